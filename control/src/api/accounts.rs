@@ -1,0 +1,115 @@
+//! Users, and their git and model logins.
+
+use axum::http::StatusCode;
+use berth_protocol::account::{Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, User};
+use berth_protocol::{Host, HostRule};
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Json, Path};
+use super::{App, Routes};
+use crate::access::{Action, Resource, check};
+use crate::error::{ControlError, Result};
+use crate::store::Service;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(me))
+        .routes(routes!(list_users, add_user))
+        .routes(routes!(list_connections))
+        .routes(routes!(connect_git, disconnect_git))
+        .routes(routes!(connect_model, disconnect_model))
+}
+
+/// The caller.
+#[utoipa::path(get, path = "/v1/me", responses((status = OK, body = User)))]
+async fn me(Caller(user): Caller) -> Json<User> {
+    Json(user)
+}
+
+/// Lists users. For owners.
+#[utoipa::path(get, path = "/v1/users", responses((status = OK, body = Vec<User>)))]
+async fn list_users(control: App, Caller(user): Caller) -> Result<Json<Vec<User>>> {
+    check(&user, Action::Use, Resource::Users)?;
+    control.store.users().await.map(Json)
+}
+
+/// Adds a user, and shows their token once. For owners.
+#[utoipa::path(post, path = "/v1/users", responses((status = OK, body = CreatedUser)))]
+async fn add_user(control: App, Caller(user): Caller, Json(new): Json<NewUser>) -> Result<Json<CreatedUser>> {
+    check(&user, Action::Change, Resource::Users)?;
+    let email = new.email.trim();
+    let is_local_part = |text: &str| {
+        (1..=64).contains(&text.len())
+            && text.chars().all(|c| c.is_alphanumeric() || ".!#$%&'*+/=?^_`{|}~-".contains(c))
+    };
+    if !email.split_once('@').is_some_and(|(local, domain)| is_local_part(local) && domain.parse::<Host>().is_ok()) {
+        return Err(ControlError::invalid(format!("{email:?} is not an email address")));
+    }
+    control.store.add_user(email, new.role).await.map(Json)
+}
+
+/// What the caller has connected.
+#[utoipa::path(get, path = "/v1/connections", responses((status = OK, body = Connections)))]
+async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Connections>> {
+    let logins = control.store.logins(&user.user_id).await?;
+    let git_hosts =
+        logins.git.into_iter().map(|(host, port, _)| HostRule::for_destination(host, port).to_string()).collect();
+    Ok(Json(Connections { git_hosts, model: logins.model.map(|(scope, _)| scope) }))
+}
+
+/// Stores the caller's token for a git host, given as `host` or `host:port`.
+#[utoipa::path(put, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
+async fn connect_git(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+    Json(login): Json<GitLogin>,
+) -> Result<StatusCode> {
+    let (host, port) = Host::parse_authority(&host)?;
+    login.token.validate()?;
+    if login
+        .username
+        .as_ref()
+        .is_some_and(|name| name.len() > 256 || name.contains(|c: char| c == ':' || c.is_control()))
+    {
+        return Err(ControlError::invalid("a git user name has up to 256 characters, and no colon"));
+    }
+    control.store.put_login(&user.user_id, Service::Git(&host, port.unwrap_or(443)), &login).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Forgets the caller's token for a git host.
+#[utoipa::path(delete, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
+async fn disconnect_git(control: App, Caller(user): Caller, Path(host): Path<String>) -> Result<StatusCode> {
+    let (host, port) = Host::parse_authority(&host)?;
+    let removed = control.store.remove_login(&user.user_id, Service::Git(&host, port.unwrap_or(443))).await?;
+    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| ControlError::not_found(format!("{host} is not connected")))
+}
+
+/// Stores the caller's model key, or as an owner the fallback for everyone.
+#[utoipa::path(put, path = "/v1/connections/model/{scope}", responses((status = NO_CONTENT)))]
+async fn connect_model(
+    control: App,
+    Caller(user): Caller,
+    Path(scope): Path<ModelScope>,
+    Json(login): Json<ModelLogin>,
+) -> Result<StatusCode> {
+    let service = model_service(&user, scope)?;
+    berth_proxy::check_model_login(&login)?;
+    control.store.put_login(&user.user_id, service, &login).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Forgets a model key.
+#[utoipa::path(delete, path = "/v1/connections/model/{scope}", responses((status = NO_CONTENT)))]
+async fn disconnect_model(control: App, Caller(user): Caller, Path(scope): Path<ModelScope>) -> Result<StatusCode> {
+    let removed = control.store.remove_login(&user.user_id, model_service(&user, scope)?).await?;
+    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| ControlError::not_found("no such model key is stored"))
+}
+
+fn model_service(user: &User, scope: ModelScope) -> Result<Service<'static>> {
+    if scope == ModelScope::Org {
+        check(user, Action::Change, Resource::OrgModelKey)?;
+    }
+    Ok(Service::Model(scope))
+}

@@ -1,0 +1,240 @@
+//! Environments and their credentials. A route names an environment by its name or its id.
+
+use axum::http::StatusCode;
+use berth_protocol::account::User;
+use berth_protocol::environment::{
+    Applied, Change, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec, TrustedHosts,
+};
+use berth_protocol::image::DEFAULT_IMAGE;
+use berth_protocol::{EnvironmentId, limits};
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Json, Path};
+use super::{App, Routes};
+use crate::Control;
+use crate::access::{Action, check};
+use crate::error::{ControlError, Result};
+use crate::store::EnvironmentRecord;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_environments, create_environment, apply_environments))
+        .routes(routes!(show_environment, update_environment))
+        .routes(routes!(use_environment))
+        .routes(routes!(archive_environment))
+        .routes(routes!(rebuild_environment))
+        .routes(routes!(list_credentials, put_credential))
+        .routes(routes!(remove_credential))
+}
+
+impl Control {
+    async fn environment_for(&self, user: &User, action: Action, name: &str) -> Result<EnvironmentRecord> {
+        let record = self.store.find_environment(&user.user_id, name).await?.ok_or_else(|| {
+            ControlError::not_found(format!(
+                "there is no environment {name:?}. See yours with `berth env list`, or make one with `berth env create`"
+            ))
+        })?;
+        check(user, action, record.resource()).map(|()| record)
+    }
+
+    /// An environment that new sessions can start in.
+    pub(super) async fn open_environment(&self, user: &User, name: &str) -> Result<EnvironmentRecord> {
+        match self.environment_for(user, Action::Use, name).await? {
+            record if record.archived => Err(ControlError::conflict(format!(
+                "the environment {name} is archived. Choose another from `berth env list`"
+            ))),
+            record => Ok(record),
+        }
+    }
+
+    /// The record that would store `spec`, as a new environment or in place of `old`.
+    async fn revised(
+        &self,
+        user: &User,
+        old: Option<EnvironmentRecord>,
+        spec: EnvironmentSpec,
+    ) -> Result<EnvironmentRecord> {
+        let spec = spec.normalised()?;
+        if spec.image != DEFAULT_IMAGE {
+            self.existing_image(&spec.image).await?;
+        }
+        let record = match old {
+            Some(old) => check(user, Action::Change, old.resource()).map(|()| EnvironmentRecord { spec, ..old })?,
+            None => EnvironmentRecord::new(&user.user_id, spec),
+        };
+        check(user, Action::Change, record.resource()).map(|()| record)
+    }
+
+    async fn present_environment(&self, user: &User, id: &EnvironmentId) -> Result<Environment> {
+        Ok(present(self.store.environment(id).await?, &self.store.default_environment(&user.user_id).await?.id))
+    }
+
+    async fn save_environment(
+        &self,
+        user: &User,
+        old: Option<EnvironmentRecord>,
+        spec: EnvironmentSpec,
+    ) -> Result<Json<Environment>> {
+        let record = self.revised(user, old, spec).await?;
+        self.store.save_environments(std::slice::from_ref(&record)).await?;
+        self.present_environment(user, &record.id).await.map(Json)
+    }
+}
+
+fn present(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
+    let EnvironmentRecord { id, owner, spec, archived, created_at, .. } = record;
+    Environment { default: id == *default, id, owner_id: owner, spec, archived, created_at }
+}
+
+/// Lists the caller's environments and the shared ones.
+#[utoipa::path(get, path = "/v1/environments", responses((status = OK, body = Vec<Environment>)))]
+async fn list_environments(control: App, Caller(user): Caller) -> Result<Json<Vec<Environment>>> {
+    let default = control.store.default_environment(&user.user_id).await?.id;
+    Ok(Json(
+        control.store.environments(&user.user_id).await?.into_iter().map(|record| present(record, &default)).collect(),
+    ))
+}
+
+/// Creates an environment.
+#[utoipa::path(post, path = "/v1/environments", responses((status = OK, body = Environment)))]
+async fn create_environment(
+    control: App,
+    Caller(user): Caller,
+    Json(spec): Json<EnvironmentSpec>,
+) -> Result<Json<Environment>> {
+    control.save_environment(&user, None, spec).await
+}
+
+/// Creates or replaces each of these by name: all of them, or none. Others are left alone.
+#[utoipa::path(put, path = "/v1/environments", responses((status = OK, body = Vec<Applied>)))]
+async fn apply_environments(
+    control: App,
+    Caller(user): Caller,
+    Json(specs): Json<Vec<EnvironmentSpec>>,
+) -> Result<Json<Vec<Applied>>> {
+    let (mut changed, mut applied) = (Vec::new(), Vec::<Applied>::new());
+    for spec in specs {
+        let name = spec.name.clone();
+        if applied.iter().any(|earlier| earlier.name.to_lowercase() == name.to_lowercase()) {
+            return Err(ControlError::invalid(format!("the environment {name} is declared twice")));
+        }
+        // A private declaration never replaces someone else's shared environment.
+        let old = control.store.find_environment(&user.user_id, &name).await?;
+        let old = old.filter(|old| !old.archived && (old.owner == user.user_id || spec.shared));
+        let old_spec = old.as_ref().map(|old| old.spec.clone());
+        let record = control.revised(&user, old, spec).await;
+        let record = record.map_err(|error| ControlError::new(error.kind, format!("environment {name}: {error}")))?;
+        let change = old_spec
+            .map_or(Change::Created, |old| if old == record.spec { Change::Unchanged } else { Change::Updated });
+        applied.push(Applied { id: record.id.clone(), name, change });
+        changed.extend((change != Change::Unchanged).then_some(record));
+    }
+    control.store.save_environments(&changed).await?;
+    Ok(Json(applied))
+}
+
+/// Shows an environment with its credentials, snapshots and trusted hosts.
+#[utoipa::path(get, path = "/v1/environments/{environment}", responses((status = OK, body = EnvironmentDetail)))]
+async fn show_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<Json<EnvironmentDetail>> {
+    let record = control.environment_for(&user, Action::Use, &environment).await?;
+    let registries = control.registries().await?;
+    let trusted =
+        TrustedHosts { built_in: berth_proxy::trusted_hosts(), registries, operator: control.operator_trusted.clone() };
+    Ok(Json(EnvironmentDetail {
+        environment: control.present_environment(&user, &record.id).await?,
+        credentials: control.store.credentials(&record.id).await?,
+        snapshots: control.store.snapshots(&record.id, &user.user_id, jiff::Timestamp::now()).await?,
+        trusted: record.spec.uses_trusted_list().then_some(trusted),
+    }))
+}
+
+/// Replaces an environment's configuration. Running sessions follow its network settings, and keep the rest.
+#[utoipa::path(put, path = "/v1/environments/{environment}", responses((status = OK, body = Environment)))]
+async fn update_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+    Json(spec): Json<EnvironmentSpec>,
+) -> Result<Json<Environment>> {
+    let old = control.environment_for(&user, Action::Change, &environment).await?;
+    control.save_environment(&user, Some(old), spec).await
+}
+
+/// Makes it the caller's default.
+#[utoipa::path(post, path = "/v1/environments/{environment}/use", responses((status = OK, body = Environment)))]
+async fn use_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<Json<Environment>> {
+    let id = control.open_environment(&user, &environment).await?.id;
+    control.store.set_default_environment(&user.user_id, &id).await?;
+    control.present_environment(&user, &id).await.map(Json)
+}
+
+/// Stops new sessions from starting in it. Running ones go on.
+#[utoipa::path(post, path = "/v1/environments/{environment}/archive", responses((status = OK, body = Environment)))]
+async fn archive_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<Json<Environment>> {
+    let id = control.environment_for(&user, Action::Change, &environment).await?.id;
+    control.store.archive_environment(&id).await?;
+    control.present_environment(&user, &id).await.map(Json)
+}
+
+/// Forgets its snapshots, so that the next start runs setup again.
+#[utoipa::path(post, path = "/v1/environments/{environment}/rebuild", responses((status = OK, body = Environment)))]
+async fn rebuild_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<Json<Environment>> {
+    let id = control.environment_for(&user, Action::Change, &environment).await?.id;
+    control.store.rebuild_environment(&id).await?;
+    control.present_environment(&user, &id).await.map(Json)
+}
+
+/// Lists an environment's credentials, without their secrets.
+#[utoipa::path(get, path = "/v1/environments/{environment}/credentials", responses((status = OK, body = Vec<Credential>)))]
+async fn list_credentials(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<Json<Vec<Credential>>> {
+    control.store.credentials(&control.environment_for(&user, Action::Use, &environment).await?.id).await.map(Json)
+}
+
+/// Stores a credential, in place of any of the same name.
+#[utoipa::path(post, path = "/v1/environments/{environment}/credentials", responses((status = OK, body = Credential)))]
+async fn put_credential(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+    Json(entry): Json<CredentialWithSecret>,
+) -> Result<Json<Credential>> {
+    let record = control.environment_for(&user, Action::Change, &environment).await?;
+    berth_proxy::check_credential(&entry, control.base_policy(&user.user_id, &record.spec, &[]).await?)?;
+    control.store.put_credential(&record.id, &user.user_id, &entry).await?;
+    Ok(Json(entry.credential))
+}
+
+/// Removes a credential.
+#[utoipa::path(delete, path = "/v1/environments/{environment}/credentials/{name}", responses((status = NO_CONTENT)))]
+async fn remove_credential(
+    control: App,
+    Caller(user): Caller,
+    Path((environment, name)): Path<(String, String)>,
+) -> Result<StatusCode> {
+    let record = control.environment_for(&user, Action::Change, &environment).await?;
+    limits::check_name("a credential", &name)?;
+    let removed = control.store.remove_credential(&record.id, &name).await?;
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found(format!("{environment} has no credential {name:?}")))
+}

@@ -1,0 +1,90 @@
+//! A session's log as server-sent events. Each viewer reads the store at its own pace, so none can slow the session.
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use axum::response::sse::{self, KeepAlive, Sse};
+use berth_protocol::event::StoredEvent;
+use berth_protocol::{ErrorKind, SessionId};
+use futures_util::{Stream, TryStreamExt, stream};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Path, Query};
+use super::{App, Routes};
+use crate::Control;
+use crate::access::Action;
+use crate::error::{ControlError, Result};
+use crate::signals::{Subscription, Topic};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(stream_events))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Following {
+    /// With `false`, the stream ends after the stored events. Otherwise it ends with the session.
+    follow: Option<bool>,
+}
+
+/// Streams a session's events. Each one's SSE id is its `seq`.
+#[utoipa::path(
+    get,
+    path = "/v1/sessions/{id}/events",
+    params(Following, ("Last-Event-ID" = Option<u64>, Header, description = "The stream starts after this event.")),
+    responses((status = OK, body = StoredEvent, content_type = "text/event-stream")),
+)]
+async fn stream_events(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Query(following): Query<Following>,
+    headers: HeaderMap,
+) -> Result<Sse<impl Stream<Item = Result<sse::Event>>>> {
+    control.session_for(&user, Action::Use, &id).await?;
+    let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
+    let after = after.ok_or_else(|| ControlError::invalid("Last-Event-ID must be the number of an event"))?;
+    let news = control.store.signals.subscribe(Topic::Events(id.clone()));
+    let viewer = Viewer { control: control.0, id, after, follow: following.follow.unwrap_or(true), news };
+    let pages = stream::try_unfold(viewer, async |mut viewer| {
+        let page = viewer.next_page().await?.map(|page| {
+            stream::iter(page.into_iter().map(|(seq, json)| Ok(sse::Event::default().id(seq.to_string()).data(json))))
+        });
+        Result::<_>::Ok(page.map(|page| (page, viewer)))
+    });
+    Ok(Sse::new(pages.try_flatten()).keep_alive(KeepAlive::default()))
+}
+
+struct Viewer {
+    control: Arc<Control>,
+    id: SessionId,
+    after: u64,
+    follow: bool,
+    news: Subscription,
+}
+
+impl Viewer {
+    async fn next_page(&mut self) -> Result<Option<Vec<(u64, String)>>> {
+        let Control { store, closing, .. } = &*self.control;
+        loop {
+            // Read before the events, so that those stored just before the server closes are still sent.
+            let is_last_look = !self.follow || closing.is_cancelled();
+            let page = store.events(&self.id, self.after).await?;
+            if let Some((seq, _)) = page.last() {
+                self.after = *seq;
+                return Ok(Some(page));
+            }
+            let has_ended = match store.session(&self.id).await {
+                Err(error) if error.kind == ErrorKind::NotFound => true,
+                session => {
+                    session.map(|session| session.progress.state.has_ended() && session.last_event <= self.after)?
+                }
+            };
+            if is_last_look || has_ended {
+                return Ok(None);
+            }
+            closing.run_until_cancelled(self.news.signalled()).await;
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Images, and the upload of their layers.
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use berth_protocol::environment::clean_script;
+use berth_protocol::image::{DEFAULT_IMAGE, Image, ImageBuild, ImageContent};
+use berth_protocol::session::Session;
+use berth_protocol::{Digest, SessionId, limits};
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Json, Path};
+use super::{App, Routes};
+use crate::access::{Action, Resource, check};
+use crate::error::{ControlError, Result};
+use crate::store::SessionRecord;
+use crate::{Control, plan};
+
+pub(super) const DEFAULT_RECIPE: &str = include_str!("../../../images/default.sh");
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_images))
+        .routes(routes!(put_image))
+        .routes(routes!(build_image))
+        .routes(routes!(put_blob))
+}
+
+impl Control {
+    pub(super) async fn existing_image(&self, name: &str) -> Result<Image> {
+        self.store.image(&image_name(name)?).await?.ok_or_else(|| {
+            ControlError::not_found(format!(
+                "there is no image {name:?}. See them with `berth image list`, or add one with `berth image import`"
+            ))
+        })
+    }
+}
+
+fn image_name(name: &str) -> Result<String> {
+    Ok(limits::check_name("an image", name).map(|()| name.to_lowercase())?)
+}
+
+/// Lists images.
+#[utoipa::path(get, path = "/v1/images", responses((status = OK, body = Vec<Image>)))]
+async fn list_images(control: App, Caller(user): Caller) -> Result<Json<Vec<Image>>> {
+    check(&user, Action::Use, Resource::Images)?;
+    control.store.images().await.map(Json)
+}
+
+/// Stores a layer: a tar compressed with zstd. For owners.
+#[utoipa::path(
+    put,
+    path = "/v1/blobs/{digest}",
+    request_body(content_type = "application/octet-stream"),
+    responses((status = NO_CONTENT)),
+)]
+async fn put_blob(control: App, Caller(user): Caller, Path(digest): Path<Digest>, body: Body) -> Result<StatusCode> {
+    check(&user, Action::Change, Resource::Images)?;
+    control.blobs.put(digest, body).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Names a stack of stored layers, in place of any image of that name. For owners.
+#[utoipa::path(put, path = "/v1/images/{name}", responses((status = OK, body = Image)))]
+async fn put_image(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+    Json(content): Json<ImageContent>,
+) -> Result<Json<Image>> {
+    check(&user, Action::Change, Resource::Images)?;
+    if content.layers.is_empty() {
+        return Err(ControlError::invalid("an image needs at least one layer"));
+    }
+    control.blobs.require(&content.layers).await?;
+    control.store.put_image(&user.user_id, &image_name(&name)?, &content).await?;
+    control.existing_image(&name).await.map(Json)
+}
+
+/// Queues a session that builds and probes an image, and is archived when it has. For owners.
+///
+/// With neither a base nor a recipe, the image `default` is built from berth's own recipe.
+#[utoipa::path(post, path = "/v1/images/{name}/build", responses((status = OK, body = Session)))]
+async fn build_image(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+    Json(build): Json<ImageBuild>,
+) -> Result<Json<Session>> {
+    check(&user, Action::Change, Resource::Images)?;
+    let name = image_name(&name)?;
+    let mut build = ImageBuild { recipe: clean_script("the recipe", build.recipe)?, ..build };
+    match &build.from {
+        Some(from) => build.from = Some(control.existing_image(from).await?.name),
+        None if build.recipe.is_some() => {}
+        None if name == DEFAULT_IMAGE => build.recipe = Some(DEFAULT_RECIPE.into()),
+        None => {
+            return Err(ControlError::invalid(format!(
+                "the image {name} needs a recipe: berth image build {name} RECIPE.sh"
+            )));
+        }
+    }
+    let environment = control.store.default_environment(&user.user_id).await?.id;
+    let plan = plan::for_image(&user, &name, build);
+    let session =
+        SessionRecord::new(SessionId::generate(), user.user_id, environment, format!("Build the image {name}"), plan);
+    Ok(Json(control.present_session(control.store.create_session(session, None, None).await?.session)))
+}

@@ -1,0 +1,235 @@
+//! What runners call. Every route but `claim` needs the current lease, and gives only what its session needs.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use berth_protocol::egress::Policy;
+use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent};
+use berth_protocol::lease::{
+    Assignment, ImageGrant, Inbox, InboxCursor, Lease, POLL_PERIOD, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+};
+use berth_protocol::{Digest, SessionId};
+use jiff::Timestamp;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::extract::{Json, Path, Query};
+use super::images::DEFAULT_RECIPE;
+use super::{App, Routes};
+use crate::error::{ControlError, Result};
+use crate::signals::Topic;
+use crate::store::Runner;
+use crate::{Control, plan};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(claim))
+        .routes(routes!(read_inbox))
+        .routes(routes!(read_policy))
+        .routes(routes!(report))
+        .routes(routes!(request_image, store_image))
+        .routes(routes!(request_snapshot, store_snapshot))
+        .routes(routes!(download_layer, upload_layer))
+}
+
+fn lease(session_id: SessionId, epoch: u64) -> Lease {
+    Lease { session_id, epoch }
+}
+
+impl Control {
+    /// Calls `look` now and after each signal, until it finds something or the poll ends.
+    async fn poll<T, F: Future<Output = Result<Option<T>>>>(
+        &self,
+        topic: Topic,
+        wait: bool,
+        look: impl Fn() -> F,
+    ) -> Result<Option<T>> {
+        let deadline = tokio::time::Instant::now() + if wait { POLL_PERIOD } else { Duration::ZERO };
+        let mut news = self.store.signals.subscribe(topic);
+        loop {
+            if let Some(found) = look().await? {
+                return Ok(Some(found));
+            }
+            let signalled = self.closing.run_until_cancelled(tokio::time::timeout_at(deadline, news.signalled())).await;
+            if !matches!(signalled, Some(Ok(()))) {
+                return Ok(None);
+            }
+        }
+    }
+}
+
+/// Leases a queued session. Answers `null` if none comes within ten seconds.
+#[utoipa::path(post, path = "/v1/runner/claim", responses((status = OK, body = Option<Assignment>)))]
+async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>> {
+    control.poll(Topic::Queue, true, || control.store.claim(&runner, Timestamp::now())).await.map(Json)
+}
+
+/// Renews the lease, and waits up to ten seconds for the user's next events or a change of policy.
+#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/inbox", responses((status = OK, body = Inbox)))]
+async fn read_inbox(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+    Json(seen): Json<InboxCursor>,
+) -> Result<Json<Inbox>> {
+    let (lease, store) = (&lease(session, epoch), &control.store);
+    store.renew(&runner, lease, Timestamp::now()).await?;
+    let look = || async {
+        let policy_version = store.policy_version(&runner, lease).await?;
+        let events = store.events_for_runner(&lease.session_id, seen.event).await?;
+        let cursor = InboxCursor { event: events.last().map_or(seen.event, |event| event.seq), policy_version };
+        let has_news = !events.is_empty() || policy_version != seen.policy_version;
+        Ok(has_news.then(|| Inbox { events: events.into_iter().map(|stored| stored.event).collect(), cursor }))
+    };
+    let inbox = control.poll(Topic::Inbox(lease.session_id.clone()), true, look).await?;
+    Ok(Json(inbox.unwrap_or(Inbox { events: Vec::new(), cursor: seen })))
+}
+
+/// The session's egress policy, with its secrets.
+#[utoipa::path(get, path = "/v1/runner/leases/{session}/{epoch}/policy", responses((status = OK, body = Policy)))]
+async fn read_policy(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+) -> Result<Json<Policy>> {
+    control.session_policy(&control.store.leased_session(&runner, &lease(session, epoch)).await?).await.map(Json)
+}
+
+/// Stores events and egress decisions.
+#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/reports", responses((status = NO_CONTENT)))]
+async fn report(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+    Json(batch): Json<ReportBatch>,
+) -> Result<StatusCode> {
+    control.store.report(&runner, &lease(session, epoch), batch).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Patience {
+    /// Whether to hold the request while another session builds.
+    #[serde(default)]
+    wait: bool,
+}
+
+/// Gives the session's image, or the task of building it.
+#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/image", params(Patience), responses((status = OK, body = ImageGrant)))]
+async fn request_image(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+    Query(patience): Query<Patience>,
+) -> Result<Json<ImageGrant>> {
+    let (lease, store) = (&lease(session, epoch), &control.store);
+    let plan = store.leased_session(&runner, lease).await?.plan;
+    let name = &plan.environment.image;
+    let look = || async {
+        let ImageBuild { from, recipe } = match &plan.image_build {
+            Some(build) => build.clone(),
+            None if name == DEFAULT_IMAGE && store.image(name).await?.is_none() => {
+                ImageBuild { from: None, recipe: Some(DEFAULT_RECIPE.into()) }
+            }
+            None => return Ok(Some(ImageGrant::Ready { image: control.existing_image(name).await?.content })),
+        };
+        if !store.claim_image(&runner, lease, name, plan.image_build.is_none()).await? {
+            return Ok(None);
+        }
+        let from = match from {
+            Some(from) => Some(control.existing_image(&from).await?.content),
+            None => None,
+        };
+        Ok(Some(ImageGrant::Build { from, recipe }))
+    };
+    Ok(Json(control.poll(Topic::Builds, patience.wait, look).await?.unwrap_or(ImageGrant::Wait)))
+}
+
+/// Stores the image that the runner was told to build.
+#[utoipa::path(put, path = "/v1/runner/leases/{session}/{epoch}/image", responses((status = NO_CONTENT)))]
+async fn store_image(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+    Json(image): Json<ImageContent>,
+) -> Result<StatusCode> {
+    control.blobs.require(&image.layers).await?;
+    control.store.finish_image(&runner, &lease(session, epoch), &image).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Gives the session's snapshot, or the task of building it.
+#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/snapshot", responses((status = OK, body = SnapshotGrant)))]
+async fn request_snapshot(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+    Json(query): Json<SnapshotQuery>,
+) -> Result<Json<SnapshotGrant>> {
+    let (lease, store) = (&lease(session, epoch), &control.store);
+    let session = store.leased_session(&runner, lease).await?;
+    let environment = store.environment(&session.environment_id).await?;
+    let key = plan::snapshot_key(
+        &session.owner,
+        &session.plan,
+        &query.image,
+        &environment,
+        &store.credentials(&environment.id).await?,
+    );
+    let look = || async {
+        let grant = store.grant_snapshot(&runner, lease, key, query.outdated, Timestamp::now()).await?;
+        Ok(Some(grant).filter(|grant| !matches!(grant, SnapshotGrant::Wait)))
+    };
+    Ok(Json(control.poll(Topic::Builds, query.wait, look).await?.unwrap_or(SnapshotGrant::Wait)))
+}
+
+/// Stores the snapshot that the runner was told to build.
+#[utoipa::path(put, path = "/v1/runner/leases/{session}/{epoch}/snapshot", responses((status = NO_CONTENT)))]
+async fn store_snapshot(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+    Json(snapshot): Json<Snapshot>,
+) -> Result<StatusCode> {
+    control.blobs.require(&[snapshot.layer]).await?;
+    control
+        .store
+        .finish_snapshot(&runner, &lease(session, epoch), &snapshot, Timestamp::now())
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Downloads a layer of an image, or of one of the session owner's snapshots of this environment.
+#[utoipa::path(
+    get,
+    path = "/v1/runner/leases/{session}/{epoch}/blobs/{digest}",
+    responses((status = OK, content_type = "application/octet-stream")),
+)]
+async fn download_layer(
+    control: App,
+    runner: Runner,
+    Path((session, epoch, digest)): Path<(SessionId, u64, Digest)>,
+) -> Result<Body> {
+    let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
+    if !control.store.may_mount(&session, digest).await? {
+        return Err(ControlError::not_found(format!("the layer {digest} is not one of this session's")));
+    }
+    control.blobs.get(digest).await
+}
+
+/// Uploads a layer.
+#[utoipa::path(
+    put,
+    path = "/v1/runner/leases/{session}/{epoch}/blobs/{digest}",
+    request_body(content_type = "application/octet-stream"),
+    responses((status = NO_CONTENT)),
+)]
+async fn upload_layer(
+    control: App,
+    runner: Runner,
+    Path((session, epoch, digest)): Path<(SessionId, u64, Digest)>,
+    body: Body,
+) -> Result<StatusCode> {
+    control.store.leased_session(&runner, &lease(session, epoch)).await?;
+    control.blobs.put(digest, body).await.map(|()| StatusCode::NO_CONTENT)
+}

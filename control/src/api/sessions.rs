@@ -1,0 +1,218 @@
+//! Sessions, as their owners drive them.
+
+use axum::http::{HeaderMap, StatusCode};
+use berth_protocol::account::User;
+use berth_protocol::egress::EgressRecord;
+use berth_protocol::environment::AgentKind;
+use berth_protocol::event::Event;
+use berth_protocol::session::{Answer, NewMessage, NewSession, Sent, Session, State};
+use berth_protocol::{Digest, SessionId, limits};
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Json, Path, Query};
+use super::{App, Routes};
+use crate::access::{Action, Resource, check};
+use crate::error::{ControlError, Result};
+use crate::store::{Idempotency, Posted, SessionRecord};
+use crate::{Control, plan};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(create_session, list_sessions))
+        .routes(routes!(show_session, delete_session))
+        .routes(routes!(send_message))
+        .routes(routes!(answer))
+        .routes(routes!(interrupt))
+        .routes(routes!(archive_session))
+        .routes(routes!(list_egress))
+}
+
+impl Control {
+    pub(super) async fn session_for(&self, user: &User, action: Action, id: &SessionId) -> Result<SessionRecord> {
+        let session = self.store.session(id).await?;
+        check(user, action, Resource::Session { owner: &session.owner }).map(|()| session)
+    }
+
+    pub(super) fn present_session(&self, record: SessionRecord) -> Session {
+        let SessionRecord { id, owner, environment_id, title, plan, progress, last_event, created_at, .. } = record;
+        Session {
+            url: format!("{}/v1/sessions/{id}", self.public_url),
+            session_id: id,
+            state: progress.state,
+            title,
+            owner_id: owner,
+            environment_id,
+            environment: plan.environment.name,
+            agent: plan.agent,
+            repositories: plan.repositories,
+            git_ref: plan.git_ref,
+            branch: plan.branch,
+            steps: progress.steps,
+            turns: progress.turns_sent,
+            prompts: progress.prompts,
+            waiting: progress.waiting,
+            error: progress.error,
+            last_event,
+            created_at,
+        }
+    }
+
+    /// Appends the event, if any, that `choose` picks for the session's state at that moment.
+    async fn act(
+        &self,
+        user: &User,
+        id: &SessionId,
+        choose: impl FnOnce(State) -> Option<Event>,
+    ) -> Result<Json<Session>> {
+        self.session_for(user, Action::Change, id).await?;
+        let mut log = self.store.lock(id).await?;
+        if let Some(event) = choose(log.session.progress.state) {
+            log.append(event).await?;
+        }
+        Ok(Json(self.present_session(log.commit().await?)))
+    }
+}
+
+fn idempotency(headers: &HeaderMap, request: &impl Serialize) -> Option<Idempotency> {
+    let key = Digest::of(headers.get("idempotency-key")?.as_bytes());
+    Some(Idempotency { key, request: Digest::of(serde_json::json!(request).to_string()) })
+}
+
+/// Queues a session with its first message, which is turn 1.
+#[utoipa::path(
+    post,
+    path = "/v1/sessions",
+    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat within a day returns the first session.")),
+    responses((status = OK, body = Session)),
+)]
+async fn create_session(
+    control: App,
+    Caller(user): Caller,
+    headers: HeaderMap,
+    Json(request): Json<NewSession>,
+) -> Result<Json<Session>> {
+    let environment = match &request.environment {
+        Some(name) => control.open_environment(&user, name).await?,
+        None => control.store.default_environment(&user.user_id).await?,
+    };
+    let id = SessionId::generate();
+    let plan = plan::for_task(&id, &user, &environment.spec, &request)?;
+    if plan.agent == AgentKind::Claude && control.store.logins(&user.user_id).await?.model.is_none() {
+        return Err(ControlError::invalid(
+            "the claude agent needs a model key. Store one with `berth model connect`, or run commands with `--agent shell`",
+        ));
+    }
+    let once = idempotency(&headers, &request);
+    let session = SessionRecord::new(id, user.user_id, environment.id, plan::title(&request.prompt), plan);
+    let posted = control.store.create_session(session, Some(request.prompt), once.as_ref()).await?;
+    Ok(Json(control.present_session(posted.session)))
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Listing {
+    /// Whether to include archived sessions.
+    #[serde(default)]
+    archived: bool,
+    /// 100 by default.
+    limit: Option<u32>,
+}
+
+/// Lists the caller's sessions, newest first.
+#[utoipa::path(get, path = "/v1/sessions", params(Listing), responses((status = OK, body = Vec<Session>)))]
+async fn list_sessions(
+    control: App,
+    Caller(user): Caller,
+    Query(listing): Query<Listing>,
+) -> Result<Json<Vec<Session>>> {
+    let sessions = control.store.sessions(&user.user_id, listing.archived, listing.limit.unwrap_or(100)).await?;
+    Ok(Json(sessions.into_iter().map(|record| control.present_session(record)).collect()))
+}
+
+/// Shows a session.
+#[utoipa::path(get, path = "/v1/sessions/{id}", responses((status = OK, body = Session)))]
+async fn show_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    Ok(Json(control.present_session(control.session_for(&user, Action::Use, &id).await?)))
+}
+
+/// Ends a session in any state, and removes it with its events.
+#[utoipa::path(delete, path = "/v1/sessions/{id}", responses((status = NO_CONTENT)))]
+async fn delete_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<StatusCode> {
+    control.session_for(&user, Action::Change, &id).await?;
+    control.store.delete_session(&id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Sends a message. Its turn starts when the turns before it have finished.
+#[utoipa::path(
+    post,
+    path = "/v1/sessions/{id}/messages",
+    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat within a day returns the first turn.")),
+    responses((status = OK, body = Sent)),
+)]
+async fn send_message(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    headers: HeaderMap,
+    Json(message): Json<NewMessage>,
+) -> Result<Json<Sent>> {
+    if control.session_for(&user, Action::Change, &id).await?.plan.image_build.is_some() {
+        return Err(ControlError::conflict("this session builds an image, and takes no messages"));
+    }
+    plan::check_message(&message.text)?;
+    let once = idempotency(&headers, &(&id, &message));
+    let Posted { session, turn, seq } = control.store.send_message(&id, message.text, once.as_ref()).await?;
+    let Session { session_id, url, state, .. } = control.present_session(session);
+    Ok(Json(Sent { session_id, url, state, turn, event: seq }))
+}
+
+/// Answers one of the session's open prompts.
+#[utoipa::path(post, path = "/v1/sessions/{id}/answers", responses((status = OK, body = Session)))]
+async fn answer(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Json(answer): Json<Answer>,
+) -> Result<Json<Session>> {
+    limits::check_size("the answer", serde_json::json!(answer).to_string().len(), limits::PROMPT_BYTES)?;
+    control.act(&user, &id, |_| Some(Event::Answer(answer))).await
+}
+
+/// Interrupts the running turn. A session that has not yet started fails instead.
+#[utoipa::path(post, path = "/v1/sessions/{id}/interrupt", responses((status = OK, body = Session)))]
+async fn interrupt(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    let choose = |state| match state {
+        State::Queued | State::Starting => {
+            Some(Event::Failed { message: "it was interrupted before it started".into() })
+        }
+        State::Idle => None,
+        _ => Some(Event::Interrupt),
+    };
+    control.act(&user, &id, choose).await
+}
+
+/// Ends a session and its sandbox, and keeps its events.
+#[utoipa::path(post, path = "/v1/sessions/{id}/archive", responses((status = OK, body = Session)))]
+async fn archive_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    control.act(&user, &id, |state| (state != State::Archived).then_some(Event::Archived)).await
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Page {
+    /// How many decisions to skip.
+    #[serde(default)]
+    offset: u64,
+}
+
+/// Lists up to 5,000 of the proxy's decisions, oldest first.
+#[utoipa::path(get, path = "/v1/sessions/{id}/egress", params(Page), responses((status = OK, body = Vec<EgressRecord>)))]
+async fn list_egress(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Query(page): Query<Page>,
+) -> Result<Json<Vec<EgressRecord>>> {
+    control.session_for(&user, Action::Use, &id).await?;
+    control.store.decisions(&id, page.offset).await.map(Json)
+}

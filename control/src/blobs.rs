@@ -1,0 +1,79 @@
+//! Layers, stored under their digests.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use berth_protocol::image::Layer;
+use berth_protocol::{Digest, Hasher};
+use futures_util::StreamExt;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
+
+use crate::error::{ControlError, Result};
+
+pub(crate) struct Blobs(Arc<dyn ObjectStore>);
+
+impl Blobs {
+    pub(crate) fn in_folder(folder: &std::path::Path) -> Result<Self> {
+        let prepare = || {
+            std::fs::create_dir_all(folder.join("sha256"))?;
+            // An upload that a crash cut short is staged as `<name>#<number>`.
+            for entry in std::fs::read_dir(folder.join("sha256"))? {
+                let path = entry?.path();
+                if path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'#')) {
+                    std::fs::remove_file(path)?;
+                }
+            }
+            std::io::Result::Ok(())
+        };
+        prepare().map_err(|error| ControlError::internal(format_args!("use {}", folder.display()), &error))?;
+        Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))))
+    }
+
+    /// Stores the body if it has this digest, and nothing otherwise.
+    pub(crate) async fn put(&self, digest: Digest, body: Body) -> Result<()> {
+        let mut upload = WriteMultipart::new(self.0.put_multipart(&path(digest)).await?);
+        let copy = async {
+            let (mut chunks, mut hasher) = (body.into_data_stream(), Hasher::default());
+            while let Some(chunk) = chunks.next().await {
+                let chunk = chunk.map_err(|_| ControlError::invalid("the upload was cut short"))?;
+                hasher.update(&chunk);
+                upload.wait_for_capacity(2).await?;
+                upload.put(chunk);
+            }
+            match hasher.finish() {
+                actual if actual == digest => Ok(()),
+                actual => Err(ControlError::invalid(format!("the upload has the digest {actual}, not {digest}"))),
+            }
+        };
+        match copy.await {
+            Ok(()) => Ok(upload.finish().await.map(drop)?),
+            Err(error) => upload.abort().await.map_err(Into::into).and(Err(error)),
+        }
+    }
+
+    pub(crate) async fn get(&self, digest: Digest) -> Result<Body> {
+        Ok(Body::from_stream(self.0.get(&path(digest)).await.map_err(|error| missing(digest, error))?.into_stream()))
+    }
+
+    pub(crate) async fn require(&self, layers: &[Layer]) -> Result<()> {
+        for layer in layers {
+            self.0.head(&path(layer.digest)).await.map_err(|error| missing(layer.digest, error))?;
+        }
+        Ok(())
+    }
+}
+
+fn path(digest: Digest) -> Path {
+    Path::from(format!("sha256/{}", digest.hex()))
+}
+
+fn missing(digest: Digest, error: object_store::Error) -> ControlError {
+    match error {
+        object_store::Error::NotFound { .. } => {
+            ControlError::not_found(format!("the layer {digest} is not in the blob store"))
+        }
+        other => other.into(),
+    }
+}

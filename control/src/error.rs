@@ -1,0 +1,75 @@
+//! What the control plane tells a caller, kept apart from what it logs.
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use berth_protocol::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ControlError {
+    pub(crate) kind: ErrorKind,
+    message: String,
+}
+
+pub(crate) type Result<T, E = ControlError> = std::result::Result<T, E>;
+
+impl ControlError {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidRequest, message)
+    }
+
+    pub(crate) fn not_found(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    /// A fault of the server's. Only its log shows the cause.
+    pub(crate) fn internal(step: impl std::fmt::Display, cause: &dyn std::error::Error) -> Self {
+        Self::new(ErrorKind::Internal, format!("cannot {step}: {}", error_chain(cause)))
+    }
+}
+
+impl From<Invalid> for ControlError {
+    fn from(error: Invalid) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
+impl From<sqlx::Error> for ControlError {
+    fn from(error: sqlx::Error) -> Self {
+        Self::internal("use the database", &error)
+    }
+}
+
+impl From<object_store::Error> for ControlError {
+    fn from(error: object_store::Error) -> Self {
+        Self::internal("use the blob store", &error)
+    }
+}
+
+impl IntoResponse for ControlError {
+    fn into_response(self) -> Response {
+        let Self { kind, mut message } = self;
+        let status = match kind {
+            ErrorKind::InvalidRequest => StatusCode::BAD_REQUEST,
+            ErrorKind::Authentication => StatusCode::UNAUTHORIZED,
+            ErrorKind::Permission => StatusCode::FORBIDDEN,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Conflict | ErrorKind::StaleLease => StatusCode::CONFLICT,
+            ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            _ => {
+                tracing::error!("{message}");
+                message = "the berth server failed to handle this. Its log has the cause".into();
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+        };
+        (status, axum::Json(ErrorBody::Error { error: ApiError { kind, message } })).into_response()
+    }
+}

@@ -1,0 +1,163 @@
+//! From a request to what a session will run, and to the key of the snapshot that it may start from.
+
+use berth_protocol::account::User;
+use berth_protocol::environment::{AgentKind, Credential, EnvironmentSpec, NetworkLevel};
+use berth_protocol::image::{ImageBuild, ImageContent};
+use berth_protocol::lease::Plan;
+use berth_protocol::session::NewSession;
+use berth_protocol::{Digest, Invalid, SessionId, UserId, limits};
+use serde_json::json;
+
+use crate::store::EnvironmentRecord;
+
+const MOST_REPOSITORIES: usize = 20;
+const PERMISSION_MODES: [&str; 7] =
+    ["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
+
+pub(crate) fn check_message(text: &str) -> Result<(), Invalid> {
+    if text.trim().is_empty() {
+        return Err(Invalid::new("the prompt is empty"));
+    }
+    limits::check_size("the prompt", text.len(), limits::PROMPT_BYTES)
+}
+
+pub(crate) fn for_task(
+    id: &SessionId,
+    user: &User,
+    environment: &EnvironmentSpec,
+    request: &NewSession,
+) -> Result<Plan, Invalid> {
+    check_message(&request.prompt)?;
+    let agent = request.agent.unwrap_or(environment.agent);
+    if agent == AgentKind::Shell
+        && (request.model.is_some() || request.permission_mode.is_some() || !request.allowed_tools.is_empty())
+    {
+        return Err(Invalid::new("a model, a permission mode and allowed tools apply only to the claude agent"));
+    }
+    let is_word =
+        |text: &String| (1..=1024).contains(&text.len()) && !text.starts_with('-') && !text.contains(char::is_control);
+    if let Some(bad) = request.model.iter().chain(&request.allowed_tools).find(|text| !is_word(text)) {
+        return Err(Invalid::new(format!("{bad:?} is not the name of a model or a tool")));
+    }
+    let known_mode = |mode: &String| {
+        let known = PERMISSION_MODES.into_iter().find(|known| known.eq_ignore_ascii_case(mode)).map(str::to_owned);
+        known.ok_or_else(|| {
+            Invalid::new(format!("{mode:?} is not a permission mode: use {}", PERMISSION_MODES.join(", ")))
+        })
+    };
+    check_repositories(request)?;
+    Ok(Plan {
+        agent,
+        repositories: request.repositories.clone(),
+        git_ref: request.git_ref.clone(),
+        branch: branch(id, &request.prompt),
+        model: request.model.clone(),
+        permission_mode: request.permission_mode.as_ref().map(known_mode).transpose()?,
+        allowed_tools: request.allowed_tools.clone(),
+        ..bare(user, environment.clone())
+    })
+}
+
+pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
+    let environment = EnvironmentSpec {
+        name: format!("image {name}"),
+        image: name.to_owned(),
+        network: NetworkLevel::Full,
+        ..Default::default()
+    };
+    Plan { image_build: Some(build), ..bare(user, environment) }
+}
+
+fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
+    Plan {
+        // The network policy is read afresh each time, so its rules need not be stored with every session.
+        environment: EnvironmentSpec { allow: Vec::new(), ..environment },
+        agent: AgentKind::Shell,
+        repositories: Vec::new(),
+        git_ref: None,
+        branch: String::new(),
+        author_email: user.email.clone(),
+        model: None,
+        permission_mode: None,
+        allowed_tools: Vec::new(),
+        image_build: None,
+    }
+}
+
+fn check_repositories(NewSession { repositories, git_ref, .. }: &NewSession) -> Result<(), Invalid> {
+    if repositories.len() > MOST_REPOSITORIES {
+        return Err(Invalid::new(format!("there are more than the limit of {MOST_REPOSITORIES} repositories")));
+    }
+    for (at, repository) in repositories.iter().enumerate() {
+        let directory = repository.directory();
+        if let Some(other) = repositories[..at].iter().find(|other| other.directory() == directory) {
+            return Err(Invalid::new(format!("{other} and {repository} would both be checked out in {directory}")));
+        }
+    }
+    match git_ref {
+        Some(_) if repositories.is_empty() => Err(Invalid::new("a ref needs a repository: add --repo URL")),
+        Some(name) if !is_ref(name) => {
+            Err(Invalid::new(format!("{name:?} is not the name of a branch, a tag or a commit")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What git would read as an option, a pattern, a refspec or a revision expression is no ref.
+fn is_ref(name: &str) -> bool {
+    (1..=255).contains(&name.len())
+        && !name.starts_with(['-', '+', '/'])
+        && !name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
+        && !name.contains("..")
+        && !name.contains("@{")
+}
+
+/// `claude/`, the prompt's first words, and the random end of the session's id.
+fn branch(id: &SessionId, prompt: &str) -> String {
+    let words = prompt.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let slug: String = words.take(5).map(|word| format!("{:.12}-", word).to_ascii_lowercase()).collect();
+    format!("claude/{slug}{}", &id.as_str()[id.as_str().len() - 8..])
+}
+
+pub(crate) fn title(prompt: &str) -> String {
+    let line = prompt.trim().lines().next().unwrap_or_default();
+    line.chars().map(|c| if c.is_control() { ' ' } else { c }).take(80).collect()
+}
+
+/// Covers all that can change what checkout and setup leave behind, and whose token fetched it.
+pub(crate) fn snapshot_key(
+    owner: &UserId,
+    plan: &Plan,
+    image: &ImageContent,
+    environment: &EnvironmentRecord,
+    credentials: &[Credential],
+) -> Digest {
+    let (fixed, live) = (&plan.environment, &environment.spec);
+    let for_setup: Vec<_> = credentials.iter().filter(|credential| credential.setup).collect();
+    let parts = json!([
+        [environment.id, environment.generation, owner],
+        [image.layers, image.variables],
+        [fixed.setup_script, fixed.variables, fixed.cache_key_files],
+        [live.network, live.allow, live.uses_trusted_list(), for_setup],
+        [plan.repositories, plan.git_ref],
+    ]);
+    Digest::of(parts.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_branch_name_is_safe_whatever_the_prompt() {
+        let id: SessionId = "session_0123456789abcdef".parse().unwrap();
+        assert_eq!(branch(&id, "Fix the `login` bug; rm -rf /"), "claude/fix-the-login-bug-rm-89abcdef");
+        assert_eq!(branch(&id, "修正 ../.."), "claude/89abcdef");
+    }
+
+    #[test]
+    fn a_ref_is_never_an_option_or_a_refspec() {
+        assert!(["main", "release/1.2", "v1.0+build", "refs/pull/7/head", "été"].into_iter().all(is_ref));
+        assert!(!["", "--upload-pack=x", "a:b", "+a", "a b", "main~1", "v*", "a..b"].into_iter().any(is_ref));
+    }
+}

@@ -1,0 +1,65 @@
+//! A session's egress policy, from its environment and its owner's connections as they are now.
+
+use berth_protocol::egress::{GitHost, Policy};
+use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
+use berth_protocol::{Host, Repository, UserId};
+
+use crate::Control;
+use crate::error::Result;
+use crate::store::SessionRecord;
+
+impl Control {
+    /// Holds the secrets that this session needs, and no others.
+    pub(crate) async fn session_policy(&self, session: &SessionRecord) -> Result<Policy> {
+        let plan = &session.plan;
+        if plan.image_build.is_some() {
+            return Ok(Policy { allow_all: true, ..Policy::default() });
+        }
+        let environment = self.store.environment(&session.environment_id).await?;
+        let mut policy = self.base_policy(&session.owner, &environment.spec, &plan.repositories).await?;
+        policy.credentials = self.store.credentials_with_secrets(&environment.id).await?;
+        if plan.agent != AgentKind::Claude {
+            policy.model = None;
+        }
+        Ok(policy)
+    }
+
+    /// All but the environment's credentials.
+    pub(crate) async fn base_policy(
+        &self,
+        user: &UserId,
+        spec: &EnvironmentSpec,
+        repositories: &[Repository],
+    ) -> Result<Policy> {
+        let logins = self.store.logins(user).await?;
+        let git_hosts = logins.git.into_iter().map(|(host, port, login)| {
+            let attached =
+                repositories.iter().any(|repository| *repository.host() == host && repository.port() == port);
+            GitHost { host, port, login: attached.then_some(login) }
+        });
+        Ok(Policy {
+            environment: spec.name.clone(),
+            allow_all: spec.network == NetworkLevel::Full,
+            allow: if spec.network == NetworkLevel::None { Vec::new() } else { spec.allow.clone() },
+            trusted: spec.uses_trusted_list(),
+            registries: self.registries().await?,
+            operator_trusted: self.operator_trusted.clone(),
+            inspect_all: spec.inspect == berth_protocol::environment::Inspect::All,
+            repositories: repositories.to_vec(),
+            git_hosts: git_hosts.collect(),
+            credentials: Vec::new(),
+            model: logins.model.map(|(_, login)| login),
+            allow_model_fetch: spec.allow_model_fetch,
+        })
+    }
+
+    /// The hosts that the probes of all this site's images found.
+    pub(crate) async fn registries(&self) -> Result<Vec<Host>> {
+        let images = self.store.images().await?;
+        let mut hosts: Vec<_> =
+            images.into_iter().flat_map(|image| image.content.registries).flat_map(|r| r.hosts).collect();
+        hosts.sort();
+        hosts.dedup();
+        Ok(hosts)
+    }
+}

@@ -1,0 +1,62 @@
+//! Wake-ups for long polls and streams. A signal carries nothing: whoever wakes reads the store.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use berth_protocol::SessionId;
+use tokio::sync::watch;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    Queue,
+    Builds,
+    Events(SessionId),
+    Inbox(SessionId),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Signals(Arc<Mutex<HashMap<Topic, watch::Sender<()>>>>);
+
+impl Signals {
+    /// Subscribe before reading the store, and no change can fall between the two.
+    pub(crate) fn subscribe(&self, topic: Topic) -> Subscription {
+        let receiver = self.lock().entry(topic.clone()).or_default().subscribe();
+        Subscription { receiver: Some(receiver), topic, signals: self.clone() }
+    }
+
+    pub(crate) fn send(&self, topic: &Topic) {
+        if let Some(sender) = self.lock().get(topic) {
+            sender.send_replace(());
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Topic, watch::Sender<()>>> {
+        self.0.lock().expect("no panic holds this lock")
+    }
+}
+
+pub(crate) struct Subscription {
+    /// Taken only on drop.
+    receiver: Option<watch::Receiver<()>>,
+    topic: Topic,
+    signals: Signals,
+}
+
+impl Subscription {
+    pub(crate) async fn signalled(&mut self) {
+        if let Some(receiver) = &mut self.receiver {
+            // The sender lives while any receiver does.
+            let _ = receiver.changed().await;
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut topics = self.signals.lock();
+        self.receiver = None;
+        if topics.get(&self.topic).is_some_and(watch::Sender::is_closed) {
+            topics.remove(&self.topic);
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Records. One set of queries serves SQLite and PostgreSQL.
+
+mod builds;
+mod environments;
+mod images;
+mod leases;
+mod log;
+mod secrets;
+mod sessions;
+mod users;
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use berth_protocol::ErrorKind;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::any::{AnyPoolOptions, AnyRow};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{Any, AnyPool, Row, SqlSafeStr};
+
+pub(crate) use environments::EnvironmentRecord;
+pub(crate) use leases::Runner;
+pub(crate) use secrets::Service;
+pub(crate) use sessions::{Idempotency, Posted, SessionRecord};
+
+use crate::error::{ControlError, Result};
+use crate::sealing::SealingKey;
+use crate::signals::{Signals, Topic};
+
+/// A released migration is never edited: its checksum is in every database.
+const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("../migrations/0001_initial.sql"))];
+
+type Transaction = sqlx::Transaction<'static, Any>;
+
+pub(crate) enum Database {
+    Sqlite(PathBuf),
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the store's tests choose PostgreSQL"))]
+    Postgres(String),
+}
+
+pub(crate) struct Store {
+    /// For SQLite this has one connection, so writers queue here and never meet a locked database.
+    writer: AnyPool,
+    reader: AnyPool,
+    is_postgres: bool,
+    key: SealingKey,
+    pub(crate) signals: Signals,
+}
+
+impl Store {
+    pub(crate) async fn open(database: Database, key_file: &Path) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let (writer, reader) = match &database {
+            Database::Postgres(url) => {
+                AnyPoolOptions::new().max_connections(16).connect(url).await.map(|pool| (pool.clone(), pool))?
+            }
+            Database::Sqlite(path) => (sqlite(path, 1).await?, sqlite(path, 4).await?),
+        };
+        let migrations = MIGRATIONS.into_iter().zip(1..).map(|((name, sql), version)| {
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        Migrator::with_migrations(migrations.collect()).run(&writer).await.map_err(|error| match error {
+            MigrateError::VersionMissing(_) => {
+                ControlError::new(ErrorKind::Internal, "the database is from a newer berth. Upgrade this one")
+            }
+            other => ControlError::internal("migrate the database", &other),
+        })?;
+        let sample: Option<String> =
+            sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections LIMIT 1")
+                .fetch_optional(&reader)
+                .await?;
+        let key = SealingKey::open(key_file, sample.as_deref())?;
+        Ok(Self {
+            writer,
+            reader,
+            is_postgres: matches!(database, Database::Postgres(_)),
+            key,
+            signals: Signals::default(),
+        })
+    }
+
+    pub(crate) async fn check_health(&self) -> Result<()> {
+        Ok(sqlx::query("SELECT 1").execute(&self.reader).await.map(drop)?)
+    }
+
+    /// Commits and signals, and finishes both even if the request that asked is dropped.
+    async fn commit(&self, transaction: Transaction, topics: Vec<Topic>) -> Result<()> {
+        let signals = self.signals.clone();
+        let committing = tokio::spawn(async move {
+            transaction.commit().await.map(|()| topics.iter().for_each(|topic| signals.send(topic)))
+        });
+        Ok(committing.await.map_err(|error| ControlError::internal("commit", &error))??)
+    }
+
+    /// Commits a change that may alter what running sessions may reach, and has their runners fetch it.
+    async fn commit_policy_change(&self, mut transaction: Transaction) -> Result<()> {
+        let bump = sqlx::query("UPDATE leases SET policy_version = policy_version + 1 RETURNING session_id");
+        let sessions = bump.fetch_all(&mut *transaction).await?;
+        let inboxes = sessions.iter().map(|row| parsed(row, "session_id").map(Topic::Inbox));
+        self.commit(transaction, inboxes.chain([Ok(Topic::Builds)]).collect::<Result<_>>()?).await
+    }
+}
+
+async fn sqlite(path: &Path, connections: u32) -> Result<AnyPool> {
+    let url = url::Url::from_file_path(path)
+        .map_err(|()| ControlError::invalid("the data folder's path must be absolute"))?;
+    let options =
+        AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(|connection, _| {
+            Box::pin(async move {
+                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+                sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
+            })
+        });
+    Ok(options.connect(&format!("sqlite://{}?mode=rwc", url.path())).await?)
+}
+
+fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("records are plain data")
+}
+
+fn unreadable(column: &str, error: &dyn std::error::Error) -> ControlError {
+    ControlError::internal(format_args!("read the stored {column}"), error)
+}
+
+fn parsed<T: FromStr<Err: std::error::Error>>(row: &AnyRow, column: &str) -> Result<T> {
+    row.try_get::<String, _>(column)?.parse().map_err(|error| unreadable(column, &error))
+}
+
+fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
+    serde_json::from_str(&row.try_get::<String, _>(column)?).map_err(|error| unreadable(column, &error))
+}
+
+fn count(row: &AnyRow, column: &str) -> Result<u64> {
+    u64::try_from(row.try_get::<i64, _>(column)?).map_err(|error| unreadable(column, &error))
+}
+
+fn time(row: &AnyRow, column: &str) -> Result<Timestamp> {
+    Timestamp::from_millisecond(row.try_get(column)?).map_err(|error| unreadable(column, &error))
+}
+
+/// A count as the database's signed integer.
+fn int(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+/// Turns the violation of a unique index into a conflict with this message.
+fn or_conflict(message: impl Into<String>) -> impl FnOnce(sqlx::Error) -> ControlError {
+    |error| match error.as_database_error().is_some_and(|error| error.is_unique_violation()) {
+        true => ControlError::conflict(message),
+        false => error.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests;

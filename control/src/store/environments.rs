@@ -1,0 +1,148 @@
+//! Environments. Names are matched in any letter case, and a user's own hides a shared one.
+
+use berth_protocol::environment::EnvironmentSpec;
+use berth_protocol::{EnvironmentId, UserId};
+use jiff::Timestamp;
+use sqlx::AnyConnection;
+use sqlx::any::AnyRow;
+
+use super::{Store, count, document, now_ms, or_conflict, parsed, time, to_json};
+use crate::access::Resource;
+use crate::error::{ControlError, Result};
+
+const DEFAULT_NAME: &str = "Default";
+
+#[derive(Clone, Debug)]
+pub(crate) struct EnvironmentRecord {
+    pub(crate) id: EnvironmentId,
+    pub(crate) owner: UserId,
+    pub(crate) spec: EnvironmentSpec,
+    pub(crate) generation: u64,
+    pub(crate) archived: bool,
+    pub(crate) created_at: Timestamp,
+}
+
+impl EnvironmentRecord {
+    pub(crate) fn new(owner: &UserId, spec: EnvironmentSpec) -> Self {
+        Self {
+            id: EnvironmentId::generate(),
+            owner: owner.clone(),
+            spec,
+            generation: 0,
+            archived: false,
+            created_at: Timestamp::now(),
+        }
+    }
+
+    pub(crate) fn resource(&self) -> Resource<'_> {
+        Resource::Environment { owner: &self.owner, shared: self.spec.shared }
+    }
+}
+
+impl Store {
+    /// Creates or updates all of them, or none.
+    pub(crate) async fn save_environments(&self, records: &[EnvironmentRecord]) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        for record in records {
+            save(&mut transaction, record).await?;
+        }
+        self.commit_policy_change(transaction).await
+    }
+
+    pub(crate) async fn environment(&self, id: &EnvironmentId) -> Result<EnvironmentRecord> {
+        record(
+            &sqlx::query("SELECT * FROM environments WHERE id = $1").bind(id.as_str()).fetch_one(&self.reader).await?,
+        )
+    }
+
+    /// Finds by id, or by name. An archived environment is found by name only if no other has it.
+    pub(crate) async fn find_environment(&self, user: &UserId, name: &str) -> Result<Option<EnvironmentRecord>> {
+        let query = sqlx::query(
+            "SELECT * FROM environments WHERE (id = $2 OR name_key = $2) AND (owner_id = $1 OR shared = 1)
+             ORDER BY archived, shared, id DESC LIMIT 1",
+        );
+        let key = name.to_lowercase().replace('\0', "?");
+        query.bind(user.as_str()).bind(key).fetch_optional(&self.reader).await?.as_ref().map(record).transpose()
+    }
+
+    /// Those that the user can start a session in.
+    pub(crate) async fn environments(&self, user: &UserId) -> Result<Vec<EnvironmentRecord>> {
+        let query = sqlx::query(
+            "SELECT * FROM environments WHERE archived = 0 AND (owner_id = $1 OR shared = 1) ORDER BY name_key, shared",
+        );
+        query.bind(user.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
+    }
+
+    /// The user's choice while they can use it, else `Default`, which is made anew if it was archived.
+    pub(crate) async fn default_environment(&self, user: &UserId) -> Result<EnvironmentRecord> {
+        let query = sqlx::query(
+            "SELECT environments.* FROM environments JOIN users ON users.id = $1
+             WHERE archived = 0 AND (owner_id = $1 OR shared = 1) AND (environments.id = default_environment_id OR name_key = $2)
+             ORDER BY CASE WHEN environments.id = default_environment_id THEN 0 ELSE 1 END, shared LIMIT 1",
+        );
+        match query.bind(user.as_str()).bind(DEFAULT_NAME.to_lowercase()).fetch_optional(&self.reader).await? {
+            Some(row) => record(&row),
+            None => insert_default(&mut *self.writer.acquire().await?, user).await,
+        }
+    }
+
+    pub(crate) async fn set_default_environment(&self, user: &UserId, id: &EnvironmentId) -> Result<()> {
+        let query = sqlx::query("UPDATE users SET default_environment_id = $2 WHERE id = $1");
+        Ok(query.bind(user.as_str()).bind(id.as_str()).execute(&self.writer).await.map(drop)?)
+    }
+
+    pub(crate) async fn archive_environment(&self, id: &EnvironmentId) -> Result<()> {
+        let query = sqlx::query("UPDATE environments SET archived = 1 WHERE id = $1");
+        Ok(query.bind(id.as_str()).execute(&self.writer).await.map(drop)?)
+    }
+
+    /// Forgets its snapshots. One that is being built has the old generation in its key, and will match no start.
+    pub(crate) async fn rebuild_environment(&self, id: &EnvironmentId) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        for sql in [
+            "UPDATE environments SET generation = generation + 1 WHERE id = $1",
+            "DELETE FROM snapshots WHERE environment_id = $1",
+        ] {
+            sqlx::query(sql).bind(id.as_str()).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+pub(super) async fn insert_default(connection: &mut AnyConnection, user: &UserId) -> Result<EnvironmentRecord> {
+    let record = EnvironmentRecord::new(user, EnvironmentSpec { name: DEFAULT_NAME.into(), ..Default::default() });
+    save(connection, &record).await.map(|()| record)
+}
+
+async fn save(connection: &mut AnyConnection, record: &EnvironmentRecord) -> Result<()> {
+    let name = &record.spec.name;
+    let saved = sqlx::query(
+        "INSERT INTO environments (id, owner_id, name_key, shared, archived, spec, generation, created_at)
+         VALUES ($1, $2, $3, $4, 0, $5, 0, $6)
+         ON CONFLICT (id) DO UPDATE SET name_key = $3, shared = $4, spec = $5 WHERE environments.archived = 0",
+    )
+    .bind(record.id.as_str())
+    .bind(record.owner.as_str())
+    .bind(name.to_lowercase())
+    .bind(i64::from(record.spec.shared))
+    .bind(to_json(&record.spec))
+    .bind(now_ms())
+    .execute(connection)
+    .await
+    .map_err(or_conflict(format!("an environment named {name} exists already. Change it with: berth env update")))?;
+    match saved.rows_affected() {
+        0 => Err(ControlError::conflict(format!("the environment {name} is archived"))),
+        _ => Ok(()),
+    }
+}
+
+fn record(row: &AnyRow) -> Result<EnvironmentRecord> {
+    Ok(EnvironmentRecord {
+        id: parsed(row, "id")?,
+        owner: parsed(row, "owner_id")?,
+        spec: document(row, "spec")?,
+        generation: count(row, "generation")?,
+        archived: count(row, "archived")? == 1,
+        created_at: time(row, "created_at")?,
+    })
+}

@@ -1,0 +1,146 @@
+//! A session's event log. A session changes only here: under its row lock, by an event that `lifecycle` accepts.
+
+use berth_protocol::SessionId;
+use berth_protocol::egress::EgressRecord;
+use berth_protocol::event::{Event, StoredEvent};
+use berth_protocol::session::State;
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
+use sqlx::Row;
+
+use super::{SessionRecord, Store, Transaction, count, document, int, now_ms, to_json};
+use crate::access::no_such_session;
+use crate::error::Result;
+use crate::lifecycle::{Author, author};
+use crate::signals::Topic;
+
+/// A page of events stops growing at this size, so a reader takes flat memory.
+const PAGE_BYTES: usize = 1 << 20;
+
+/// A locked session. Dropping it undoes what was appended.
+pub(crate) struct Log<'a> {
+    store: &'a Store,
+    pub(super) transaction: Transaction,
+    pub(crate) session: SessionRecord,
+    state_before: State,
+    wakes_runner: bool,
+}
+
+impl Store {
+    pub(crate) async fn lock(&self, id: &SessionId) -> Result<Log<'_>> {
+        self.lock_in(self.writer.begin().await?, id).await
+    }
+
+    pub(super) async fn lock_in(&self, mut transaction: Transaction, id: &SessionId) -> Result<Log<'_>> {
+        let sql = if self.is_postgres {
+            "SELECT * FROM sessions WHERE id = $1 FOR UPDATE"
+        } else {
+            "SELECT * FROM sessions WHERE id = $1"
+        };
+        let row =
+            sqlx::query(sql).bind(id.as_str()).fetch_optional(&mut *transaction).await?.ok_or_else(no_such_session)?;
+        Ok(Log::new(self, transaction, SessionRecord::from_row(&row)?))
+    }
+
+    /// The next stored events, each as its number and its JSON.
+    pub(crate) async fn events(&self, id: &SessionId, after: u64) -> Result<Vec<(u64, String)>> {
+        let query =
+            sqlx::query("SELECT seq, body FROM events WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 500");
+        let mut rows = query.bind(id.as_str()).bind(int(after)).fetch(&self.reader);
+        let (mut page, mut bytes) = (Vec::new(), 0);
+        while bytes < PAGE_BYTES
+            && let Some(row) = rows.try_next().await?
+        {
+            let body: String = row.try_get("body")?;
+            bytes += body.len();
+            page.push((count(&row, "seq")?, body));
+        }
+        Ok(page)
+    }
+
+    /// The next events that the session's runner must act on.
+    pub(crate) async fn events_for_runner(&self, id: &SessionId, after: u64) -> Result<Vec<StoredEvent>> {
+        let query = sqlx::query(
+            "SELECT body FROM events WHERE session_id = $1 AND seq > $2 AND for_runner = 1 ORDER BY seq LIMIT 16",
+        );
+        query
+            .bind(id.as_str())
+            .bind(int(after))
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(|row| document(row, "body"))
+            .collect()
+    }
+
+    pub(crate) async fn decisions(&self, id: &SessionId, offset: u64) -> Result<Vec<EgressRecord>> {
+        let query =
+            sqlx::query("SELECT body FROM decisions WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 5000");
+        query
+            .bind(id.as_str())
+            .bind(int(offset))
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(|row| document(row, "body"))
+            .collect()
+    }
+}
+
+impl<'a> Log<'a> {
+    pub(super) fn new(store: &'a Store, transaction: Transaction, session: SessionRecord) -> Self {
+        Self { store, transaction, state_before: session.progress.state, session, wakes_runner: false }
+    }
+
+    pub(crate) async fn append(&mut self, event: Event) -> Result<()> {
+        let session = &mut self.session;
+        session.progress.apply(&event)?;
+        session.last_event += 1;
+        let for_runner = author(&event) == Author::User;
+        self.wakes_runner |= for_runner;
+        let stored =
+            StoredEvent { seq: session.last_event, time: Timestamp::now(), state: session.progress.state, event };
+        let query = sqlx::query("INSERT INTO events (session_id, seq, for_runner, body) VALUES ($1, $2, $3, $4)");
+        let query =
+            query.bind(session.id.as_str()).bind(int(stored.seq)).bind(i64::from(for_runner)).bind(to_json(&stored));
+        Ok(query.execute(&mut *self.transaction).await.map(drop)?)
+    }
+
+    pub(super) async fn append_decision(&mut self, record: &EgressRecord) -> Result<()> {
+        self.session.last_decision += 1;
+        let query = sqlx::query("INSERT INTO decisions (session_id, seq, body) VALUES ($1, $2, $3)");
+        let query = query.bind(self.session.id.as_str()).bind(int(self.session.last_decision)).bind(to_json(record));
+        Ok(query.execute(&mut *self.transaction).await.map(drop)?)
+    }
+
+    /// A session that no longer needs its lease loses it in the same transaction.
+    pub(crate) async fn commit(mut self) -> Result<SessionRecord> {
+        let session = self.session;
+        let state = session.progress.state;
+        sqlx::query(
+            "UPDATE sessions SET state_since = CASE WHEN state = $2 THEN state_since ELSE $3 END, state = $2,
+             progress = $4, last_event = $5, last_decision = $6, epoch = $7 WHERE id = $1",
+        )
+        .bind(session.id.as_str())
+        .bind(state.as_str())
+        .bind(now_ms())
+        .bind(to_json(&session.progress))
+        .bind(int(session.last_event))
+        .bind(int(session.last_decision))
+        .bind(int(session.epoch))
+        .execute(&mut *self.transaction)
+        .await?;
+        let mut topics = vec![Topic::Events(session.id.clone())];
+        if state != self.state_before && !session.progress.holds_lease() {
+            sqlx::query("DELETE FROM leases WHERE session_id = $1")
+                .bind(session.id.as_str())
+                .execute(&mut *self.transaction)
+                .await?;
+            self.wakes_runner = true;
+            topics.push(Topic::Builds);
+        }
+        topics.extend(self.wakes_runner.then(|| Topic::Inbox(session.id.clone())));
+        topics.extend((state == State::Queued).then_some(Topic::Queue));
+        self.store.commit(self.transaction, topics).await.map(|()| session)
+    }
+}

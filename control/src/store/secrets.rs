@@ -1,0 +1,149 @@
+//! Sealed records: environments' credentials, and users' git and model logins.
+
+use berth_protocol::account::{GitLogin, ModelLogin, ModelScope};
+use berth_protocol::environment::{Credential, CredentialWithSecret};
+use berth_protocol::{EnvironmentId, Host, UserId};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use super::{Store, document, to_json, unreadable};
+use crate::error::Result;
+
+const ORG: &str = "org";
+const MODEL: &str = "model";
+
+/// What a login is for.
+pub(crate) enum Service<'a> {
+    Git(&'a Host, u16),
+    Model(ModelScope),
+}
+
+impl Service<'_> {
+    /// The `holder` and `service` columns.
+    fn key(&self, user: &UserId) -> (String, String) {
+        match self {
+            Self::Git(host, port) => (user.to_string(), format!("git:{host}:{port}")),
+            Self::Model(ModelScope::User) => (user.to_string(), MODEL.into()),
+            Self::Model(ModelScope::Org) => (ORG.into(), MODEL.into()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Logins {
+    pub(crate) git: Vec<(Host, u16, GitLogin)>,
+    /// The user's own key, else the organisation's.
+    pub(crate) model: Option<(ModelScope, ModelLogin)>,
+}
+
+impl Store {
+    pub(crate) async fn put_credential(
+        &self,
+        environment: &EnvironmentId,
+        by: &UserId,
+        entry: &CredentialWithSecret,
+    ) -> Result<()> {
+        // The settings are authenticated with the secret, so write access to the database cannot redirect it.
+        let settings = to_json(&entry.credential);
+        let sealed = self.seal(&format!("{environment} {settings}"), &entry.secret)?;
+        let mut transaction = self.writer.begin().await?;
+        sqlx::query(
+            "INSERT INTO credentials (environment_id, name_key, owner_id, settings, sealed) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (environment_id, name_key) DO UPDATE SET owner_id = $3, settings = $4, sealed = $5",
+        )
+        .bind(environment.as_str())
+        .bind(entry.credential.name.to_lowercase())
+        .bind(by.as_str())
+        .bind(settings)
+        .bind(sealed)
+        .execute(&mut *transaction)
+        .await?;
+        self.commit_policy_change(transaction).await
+    }
+
+    /// Returns whether there was one.
+    pub(crate) async fn remove_credential(&self, environment: &EnvironmentId, name: &str) -> Result<bool> {
+        self.remove(
+            "DELETE FROM credentials WHERE environment_id = $1 AND name_key = $2",
+            environment.as_str(),
+            &name.to_lowercase(),
+        )
+        .await
+    }
+
+    pub(crate) async fn credentials(&self, environment: &EnvironmentId) -> Result<Vec<Credential>> {
+        self.credential_rows(environment).await?.iter().map(|row| document(row, "settings")).collect()
+    }
+
+    pub(crate) async fn credentials_with_secrets(
+        &self,
+        environment: &EnvironmentId,
+    ) -> Result<Vec<CredentialWithSecret>> {
+        let open = |row: &AnyRow| {
+            let record = format!("{environment} {}", row.try_get::<String, _>("settings")?);
+            Ok(CredentialWithSecret { credential: document(row, "settings")?, secret: self.unseal(&record, row)? })
+        };
+        self.credential_rows(environment).await?.iter().map(open).collect()
+    }
+
+    async fn credential_rows(&self, environment: &EnvironmentId) -> Result<Vec<AnyRow>> {
+        let query = sqlx::query("SELECT settings, sealed FROM credentials WHERE environment_id = $1 ORDER BY name_key");
+        Ok(query.bind(environment.as_str()).fetch_all(&self.reader).await?)
+    }
+
+    pub(crate) async fn put_login(&self, user: &UserId, service: Service<'_>, login: &impl Serialize) -> Result<()> {
+        let (holder, service) = service.key(user);
+        let sealed = self.seal(&format!("{holder} {service}"), login)?;
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query(
+            "INSERT INTO connections (holder, service, owner_id, sealed) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (holder, service) DO UPDATE SET owner_id = $3, sealed = $4",
+        );
+        query.bind(holder).bind(service).bind(user.as_str()).bind(sealed).execute(&mut *transaction).await?;
+        self.commit_policy_change(transaction).await
+    }
+
+    /// Returns whether there was one.
+    pub(crate) async fn remove_login(&self, user: &UserId, service: Service<'_>) -> Result<bool> {
+        let (holder, service) = service.key(user);
+        self.remove("DELETE FROM connections WHERE holder = $1 AND service = $2", &holder, &service).await
+    }
+
+    pub(crate) async fn logins(&self, user: &UserId) -> Result<Logins> {
+        let query =
+            sqlx::query("SELECT holder, service, sealed FROM connections WHERE holder IN ($1, $2) ORDER BY service");
+        let mut logins = Logins::default();
+        for row in query.bind(user.as_str()).bind(ORG).fetch_all(&self.reader).await? {
+            let (holder, service): (String, String) = (row.try_get("holder")?, row.try_get("service")?);
+            let record = format!("{holder} {service}");
+            if let Some(authority) = service.strip_prefix("git:") {
+                let (host, port) = Host::parse_authority(authority)?;
+                logins.git.push((host, port.unwrap_or(443), self.unseal(&record, &row)?));
+            } else if holder != ORG {
+                logins.model = Some((ModelScope::User, self.unseal(&record, &row)?));
+            } else if logins.model.is_none() {
+                logins.model = Some((ModelScope::Org, self.unseal(&record, &row)?));
+            }
+        }
+        Ok(logins)
+    }
+
+    async fn remove(&self, sql: &'static str, first: &str, second: &str) -> Result<bool> {
+        let mut transaction = self.writer.begin().await?;
+        let removed = sqlx::query(sql).bind(first).bind(second).execute(&mut *transaction).await?.rows_affected();
+        self.commit_policy_change(transaction).await.map(|()| removed > 0)
+    }
+
+    fn seal(&self, record: &str, value: &impl Serialize) -> Result<String> {
+        self.key.seal(record, to_json(value).as_bytes())
+    }
+
+    fn unseal<T: DeserializeOwned>(&self, record: &str, row: &AnyRow) -> Result<T> {
+        let plain = self.key.unseal(record, &row.try_get::<String, _>("sealed")?)?;
+        // serde's own message could quote the secret.
+        serde_json::from_slice(&plain)
+            .map_err(|_| unreadable("secret", &std::io::Error::other("its format is unknown")))
+    }
+}

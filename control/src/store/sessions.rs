@@ -1,0 +1,179 @@
+//! Sessions: creating, finding, sending to and deleting them.
+
+use berth_protocol::event::Event;
+use berth_protocol::lease::Plan;
+use berth_protocol::{Digest, EnvironmentId, SessionId, UserId};
+use jiff::Timestamp;
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use super::log::Log;
+use super::{Store, count, document, int, now_ms, parsed, time, to_json};
+use crate::access::no_such_session;
+use crate::error::{ControlError, Result};
+use crate::lifecycle::Progress;
+use crate::signals::Topic;
+
+#[derive(Clone, Debug)]
+pub(crate) struct SessionRecord {
+    pub(crate) id: SessionId,
+    pub(crate) owner: UserId,
+    pub(crate) environment_id: EnvironmentId,
+    pub(crate) title: String,
+    pub(crate) plan: Plan,
+    pub(crate) progress: Progress,
+    pub(crate) last_event: u64,
+    pub(super) last_decision: u64,
+    pub(super) epoch: u64,
+    pub(crate) created_at: Timestamp,
+}
+
+impl SessionRecord {
+    pub(crate) fn new(id: SessionId, owner: UserId, environment_id: EnvironmentId, title: String, plan: Plan) -> Self {
+        let (progress, created_at) = (Progress::default(), Timestamp::now());
+        Self { id, owner, environment_id, title, plan, progress, last_event: 0, last_decision: 0, epoch: 0, created_at }
+    }
+
+    pub(super) fn from_row(row: &AnyRow) -> Result<Self> {
+        Ok(Self {
+            id: parsed(row, "id")?,
+            owner: parsed(row, "owner_id")?,
+            environment_id: parsed(row, "environment_id")?,
+            title: row.try_get("title")?,
+            plan: document(row, "plan")?,
+            progress: document(row, "progress")?,
+            last_event: count(row, "last_event")?,
+            last_decision: count(row, "last_decision")?,
+            epoch: count(row, "epoch")?,
+            created_at: time(row, "created_at")?,
+        })
+    }
+}
+
+/// A caller's `Idempotency-Key`, and the request that it came with.
+pub(crate) struct Idempotency {
+    pub(crate) key: Digest,
+    pub(crate) request: Digest,
+}
+
+/// A message that is stored.
+#[derive(Debug)]
+pub(crate) struct Posted {
+    pub(crate) session: SessionRecord,
+    pub(crate) turn: u32,
+    pub(crate) seq: u64,
+}
+
+impl Store {
+    /// Queues a session, with its first message if it has one.
+    pub(crate) async fn create_session(
+        &self,
+        session: SessionRecord,
+        prompt: Option<String>,
+        once: Option<&Idempotency>,
+    ) -> Result<Posted> {
+        let mut transaction = self.writer.begin().await?;
+        let load = super::leases::load(&mut transaction).await?;
+        sqlx::query(
+            "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state, state_since, progress, last_event,
+             last_decision, epoch, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7)",
+        )
+        .bind(session.id.as_str())
+        .bind(session.owner.as_str())
+        .bind(session.environment_id.as_str())
+        .bind(&session.title)
+        .bind(to_json(&session.plan))
+        .bind(session.progress.state.as_str())
+        .bind(session.created_at.as_millisecond())
+        .bind(to_json(&session.progress))
+        .execute(&mut *transaction)
+        .await?;
+        let mut log = Log::new(self, transaction, session);
+        if load.wanted >= load.slots {
+            let reason = format!(
+                "all {} sandboxes are in use, and idle sessions keep theirs. Free one with: berth session archive SESSION",
+                load.slots
+            );
+            log.append(Event::Waiting { reason }).await?;
+        }
+        self.post(log, prompt, once).await
+    }
+
+    pub(crate) async fn send_message(
+        &self,
+        id: &SessionId,
+        text: String,
+        once: Option<&Idempotency>,
+    ) -> Result<Posted> {
+        self.post(self.lock(id).await?, Some(text), once).await
+    }
+
+    async fn post(&self, mut log: Log<'_>, text: Option<String>, once: Option<&Idempotency>) -> Result<Posted> {
+        let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
+        if let Some(once) = once {
+            let inserted = sqlx::query(
+                "INSERT INTO idempotency_keys (owner_id, key_hash, request_hash, session_id, turn, seq, created_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
+            )
+            .bind(log.session.owner.as_str())
+            .bind(once.key.hex())
+            .bind(once.request.hex())
+            .bind(log.session.id.as_str())
+            .bind(i64::from(turn))
+            .bind(int(seq))
+            .bind(now_ms())
+            .execute(&mut *log.transaction)
+            .await?;
+            if inserted.rows_affected() == 0 {
+                let owner = log.session.owner.clone();
+                drop(log);
+                return self.earlier_post(&owner, once).await;
+            }
+        }
+        if let Some(text) = text {
+            log.append(Event::Message { turn, text }).await?;
+        }
+        Ok(Posted { session: log.commit().await?, turn, seq })
+    }
+
+    async fn earlier_post(&self, owner: &UserId, once: &Idempotency) -> Result<Posted> {
+        let query =
+            sqlx::query("SELECT * FROM idempotency_keys WHERE owner_id = $1 AND key_hash = $2 AND request_hash = $3");
+        let row = query
+            .bind(owner.as_str())
+            .bind(once.key.hex())
+            .bind(once.request.hex())
+            .fetch_optional(&self.reader)
+            .await?;
+        let row = row.ok_or_else(|| ControlError::conflict("this Idempotency-Key was used for another request"))?;
+        let session = self.session(&parsed(&row, "session_id")?).await?;
+        Ok(Posted { session, turn: count(&row, "turn")? as u32, seq: count(&row, "seq")? })
+    }
+
+    pub(crate) async fn session(&self, id: &SessionId) -> Result<SessionRecord> {
+        let row =
+            sqlx::query("SELECT * FROM sessions WHERE id = $1").bind(id.as_str()).fetch_optional(&self.reader).await?;
+        SessionRecord::from_row(&row.ok_or_else(no_such_session)?)
+    }
+
+    /// The newest first.
+    pub(crate) async fn sessions(&self, owner: &UserId, with_archived: bool, limit: u32) -> Result<Vec<SessionRecord>> {
+        let query = sqlx::query(
+            "SELECT * FROM sessions WHERE owner_id = $1 AND (state <> 'archived' OR $2 = 1) ORDER BY id DESC LIMIT $3",
+        );
+        let rows = query
+            .bind(owner.as_str())
+            .bind(i64::from(with_archived))
+            .bind(i64::from(limit))
+            .fetch_all(&self.reader)
+            .await?;
+        rows.iter().map(SessionRecord::from_row).collect()
+    }
+
+    /// Its events, decisions and lease go with it.
+    pub(crate) async fn delete_session(&self, id: &SessionId) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id.as_str()).execute(&mut *transaction).await?;
+        self.commit(transaction, vec![Topic::Events(id.clone()), Topic::Inbox(id.clone()), Topic::Builds]).await
+    }
+}

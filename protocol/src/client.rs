@@ -1,0 +1,129 @@
+//! The HTTP client of the control plane.
+
+mod runner;
+mod user;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio_util::io::ReaderStream;
+use url::Url;
+
+use crate::{ApiError, ErrorBody, ErrorKind, Host, Invalid, Secret};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("cannot talk to the berth server")]
+    Transport(#[from] reqwest::Error),
+    #[error("the server's answer is not berth's: {0}")]
+    Unexpected(String),
+}
+
+impl ClientError {
+    pub fn kind(&self) -> Option<ErrorKind> {
+        match self {
+            Self::Api(error) => Some(error.kind),
+            _ => None,
+        }
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_transient(&self) -> bool {
+        self.kind().is_none_or(|kind| kind == ErrorKind::Internal)
+    }
+}
+
+type Result<T, E = ClientError> = std::result::Result<T, E>;
+
+/// A connection to one server, as one user or one runner. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Arc<str>,
+    token: Secret,
+}
+
+impl Client {
+    pub fn new(url: &str, token: Secret) -> Result<Self, Invalid> {
+        let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let parsed = parsed.ok_or_else(|| Invalid::new(format!("{url:?} is not an http:// or https:// address")))?;
+        token.validate()?;
+        let mut builder = reqwest::Client::builder()
+            .connect_timeout(Duration::from_secs(10))
+            .redirect(reqwest::redirect::Policy::none());
+        if parsed.scheme() == "http" {
+            // Reading the system's roots would cost more than the rest of a local command.
+            builder = builder.tls_certs_only([]);
+        }
+        let host = parsed.host_str().and_then(|host| host.parse::<Host>().ok());
+        if host.is_some_and(|host| host.name() == Some("localhost") || host.address().is_some_and(|a| a.is_loopback()))
+        {
+            builder = builder.no_proxy();
+        }
+        let http = builder.build().map_err(|error| Invalid::new(crate::error_chain(&error)))?;
+        Ok(Self { http, base: url.trim_end_matches('/').into(), token })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.base
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.base)).bearer_auth(self.token.expose())
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        json(self.request(Method::GET, path)).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: &impl Serialize) -> Result<T> {
+        json(self.request(method, path).json(body)).await
+    }
+
+    /// A request whose answer has no body.
+    async fn tell(&self, method: Method, path: &str, body: &impl Serialize) -> Result<()> {
+        send(self.request(method, path).json(body).timeout(REQUEST_TIMEOUT)).await.map(drop)
+    }
+
+    /// A request with no body, whose answer has none.
+    async fn signal(&self, method: Method, path: &str) -> Result<()> {
+        send(self.request(method, path).timeout(REQUEST_TIMEOUT)).await.map(drop)
+    }
+
+    async fn upload(&self, path: &str, file: tokio::fs::File) -> Result<()> {
+        let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
+        send(self.request(Method::PUT, path).body(body)).await.map(drop)
+    }
+}
+
+/// Longer than any long poll. Blobs and event streams have no deadline.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+async fn json<T: DeserializeOwned>(request: RequestBuilder) -> Result<T> {
+    let body = send(request.timeout(REQUEST_TIMEOUT)).await?.bytes().await?;
+    serde_json::from_slice(&body).map_err(|error| ClientError::Unexpected(error.to_string()))
+}
+
+async fn send(request: RequestBuilder) -> Result<Response> {
+    let response = request.send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    match serde_json::from_slice(&response.bytes().await?) {
+        Ok(ErrorBody::Error { error }) => Err(error.into()),
+        Err(_) => Err(ClientError::Unexpected(format!("HTTP {status}"))),
+    }
+}
+
+/// A user's text as one segment of a path.
+fn segment(text: &str) -> impl std::fmt::Display + '_ {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
+}

@@ -1,0 +1,67 @@
+//! The routes that runners call. All but `claim` fail with `StaleLease` once the lease is no longer theirs.
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use reqwest::Method;
+
+use super::{Client, ClientError, Result, json, send};
+use crate::Digest;
+use crate::egress::Policy;
+use crate::image::ImageContent;
+use crate::lease::{
+    Assignment, ImageGrant, Inbox, InboxCursor, Lease, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+};
+
+impl Client {
+    /// Waits for a queued session, up to the poll period.
+    pub async fn claim(&self) -> Result<Option<Assignment>> {
+        json(self.request(Method::POST, "/v1/runner/claim")).await
+    }
+
+    /// Renews the lease, and waits up to the poll period for anything past the cursor.
+    pub async fn inbox(&self, lease: &Lease, cursor: InboxCursor) -> Result<Inbox> {
+        self.call(Method::POST, &path(lease, "inbox"), &cursor).await
+    }
+
+    pub async fn policy(&self, lease: &Lease) -> Result<Policy> {
+        self.get(&path(lease, "policy")).await
+    }
+
+    pub async fn report(&self, lease: &Lease, batch: &ReportBatch) -> Result<()> {
+        self.tell(Method::POST, &path(lease, "reports"), batch).await
+    }
+
+    /// With `wait`, the request is held while another session builds.
+    pub async fn request_image(&self, lease: &Lease, wait: bool) -> Result<ImageGrant> {
+        json(self.request(Method::POST, &path(lease, &format!("image?wait={wait}")))).await
+    }
+
+    pub async fn store_image(&self, lease: &Lease, image: &ImageContent) -> Result<()> {
+        self.tell(Method::PUT, &path(lease, "image"), image).await
+    }
+
+    pub async fn request_snapshot(&self, lease: &Lease, query: &SnapshotQuery) -> Result<SnapshotGrant> {
+        self.call(Method::POST, &path(lease, "snapshot"), query).await
+    }
+
+    pub async fn store_snapshot(&self, lease: &Lease, snapshot: &Snapshot) -> Result<()> {
+        self.tell(Method::PUT, &path(lease, "snapshot"), snapshot).await
+    }
+
+    pub async fn upload_layer(&self, lease: &Lease, digest: Digest, file: tokio::fs::File) -> Result<()> {
+        self.upload(&path(lease, &format!("blobs/{digest}")), file).await
+    }
+
+    pub async fn download_layer(
+        &self,
+        lease: &Lease,
+        digest: Digest,
+    ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
+        let response = send(self.request(Method::GET, &path(lease, &format!("blobs/{digest}")))).await?;
+        Ok(response.bytes_stream().map_err(ClientError::from))
+    }
+}
+
+fn path(lease: &Lease, rest: &str) -> String {
+    format!("/v1/runner/leases/{}/{}/{rest}", lease.session_id, lease.epoch)
+}

@@ -1,0 +1,169 @@
+//! The routes that users call.
+
+use eventsource_stream::{EventStreamError, Eventsource};
+use futures_util::{Stream, StreamExt};
+use reqwest::Method;
+
+use super::{Client, ClientError, Result, json, segment, send};
+use crate::account::{Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, User};
+use crate::egress::EgressRecord;
+use crate::environment::{Applied, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec};
+use crate::event::StoredEvent;
+use crate::image::{Image, ImageBuild, ImageContent};
+use crate::session::{Answer, NewMessage, NewSession, Sent, Session};
+use crate::{Digest, SessionId};
+
+impl Client {
+    pub async fn me(&self) -> Result<User> {
+        self.get("/v1/me").await
+    }
+
+    pub async fn users(&self) -> Result<Vec<User>> {
+        self.get("/v1/users").await
+    }
+
+    pub async fn add_user(&self, user: &NewUser) -> Result<CreatedUser> {
+        self.call(Method::POST, "/v1/users", user).await
+    }
+
+    pub async fn connections(&self) -> Result<Connections> {
+        self.get("/v1/connections").await
+    }
+
+    pub async fn connect_git(&self, host: &str, login: &GitLogin) -> Result<()> {
+        self.tell(Method::PUT, &format!("/v1/connections/git/{}", segment(host)), login).await
+    }
+
+    pub async fn disconnect_git(&self, host: &str) -> Result<()> {
+        self.signal(Method::DELETE, &format!("/v1/connections/git/{}", segment(host))).await
+    }
+
+    pub async fn connect_model(&self, scope: ModelScope, login: &ModelLogin) -> Result<()> {
+        self.tell(Method::PUT, &format!("/v1/connections/model/{scope}"), login).await
+    }
+
+    pub async fn disconnect_model(&self, scope: ModelScope) -> Result<()> {
+        self.signal(Method::DELETE, &format!("/v1/connections/model/{scope}")).await
+    }
+
+    pub async fn environments(&self) -> Result<Vec<Environment>> {
+        self.get("/v1/environments").await
+    }
+
+    pub async fn environment(&self, name: &str) -> Result<EnvironmentDetail> {
+        self.get(&environment(name)).await
+    }
+
+    pub async fn create_environment(&self, spec: &EnvironmentSpec) -> Result<Environment> {
+        self.call(Method::POST, "/v1/environments", spec).await
+    }
+
+    pub async fn update_environment(&self, name: &str, spec: &EnvironmentSpec) -> Result<Environment> {
+        self.call(Method::PUT, &environment(name), spec).await
+    }
+
+    /// Creates or updates all of them, or none.
+    pub async fn apply_environments(&self, specs: &[EnvironmentSpec]) -> Result<Vec<Applied>> {
+        self.call(Method::PUT, "/v1/environments", &specs).await
+    }
+
+    pub async fn use_environment(&self, name: &str) -> Result<Environment> {
+        json(self.request(Method::POST, &format!("{}/use", environment(name)))).await
+    }
+
+    pub async fn archive_environment(&self, name: &str) -> Result<Environment> {
+        json(self.request(Method::POST, &format!("{}/archive", environment(name)))).await
+    }
+
+    pub async fn rebuild_environment(&self, name: &str) -> Result<Environment> {
+        json(self.request(Method::POST, &format!("{}/rebuild", environment(name)))).await
+    }
+
+    pub async fn credentials(&self, name: &str) -> Result<Vec<Credential>> {
+        self.get(&format!("{}/credentials", environment(name))).await
+    }
+
+    /// Replaces any credential of the same name.
+    pub async fn put_credential(&self, name: &str, credential: &CredentialWithSecret) -> Result<Credential> {
+        self.call(Method::POST, &format!("{}/credentials", environment(name)), credential).await
+    }
+
+    pub async fn remove_credential(&self, name: &str, credential: &str) -> Result<()> {
+        self.signal(Method::DELETE, &format!("{}/credentials/{}", environment(name), segment(credential))).await
+    }
+
+    pub async fn images(&self) -> Result<Vec<Image>> {
+        self.get("/v1/images").await
+    }
+
+    pub async fn upload_blob(&self, digest: Digest, file: tokio::fs::File) -> Result<()> {
+        self.upload(&format!("/v1/blobs/{digest}"), file).await
+    }
+
+    pub async fn put_image(&self, name: &str, content: &ImageContent) -> Result<Image> {
+        self.call(Method::PUT, &format!("/v1/images/{}", segment(name)), content).await
+    }
+
+    /// Queues a session that builds the image, and is archived when it has.
+    pub async fn build_image(&self, name: &str, build: &ImageBuild) -> Result<Session> {
+        self.call(Method::POST, &format!("/v1/images/{}/build", segment(name)), build).await
+    }
+
+    pub async fn create_session(&self, session: &NewSession) -> Result<Session> {
+        self.call(Method::POST, "/v1/sessions", session).await
+    }
+
+    /// The caller's sessions, newest first.
+    pub async fn sessions(&self, include_archived: bool, limit: u32) -> Result<Vec<Session>> {
+        self.get(&format!("/v1/sessions?archived={include_archived}&limit={limit}")).await
+    }
+
+    pub async fn session(&self, id: &SessionId) -> Result<Session> {
+        self.get(&format!("/v1/sessions/{id}")).await
+    }
+
+    pub async fn send_message(&self, id: &SessionId, text: String) -> Result<Sent> {
+        self.call(Method::POST, &format!("/v1/sessions/{id}/messages"), &NewMessage { text }).await
+    }
+
+    pub async fn answer(&self, id: &SessionId, answer: &Answer) -> Result<Session> {
+        self.call(Method::POST, &format!("/v1/sessions/{id}/answers"), answer).await
+    }
+
+    pub async fn interrupt(&self, id: &SessionId) -> Result<Session> {
+        json(self.request(Method::POST, &format!("/v1/sessions/{id}/interrupt"))).await
+    }
+
+    pub async fn archive_session(&self, id: &SessionId) -> Result<Session> {
+        json(self.request(Method::POST, &format!("/v1/sessions/{id}/archive"))).await
+    }
+
+    pub async fn delete_session(&self, id: &SessionId) -> Result<()> {
+        self.signal(Method::DELETE, &format!("/v1/sessions/{id}")).await
+    }
+
+    /// One page of the proxy's decisions, oldest first. An empty page is the end.
+    pub async fn egress(&self, id: &SessionId, offset: u64) -> Result<Vec<EgressRecord>> {
+        self.get(&format!("/v1/sessions/{id}/egress?offset={offset}")).await
+    }
+
+    /// The events after number `after`. With `follow`, the stream stays open until the session or the server ends.
+    pub async fn events(
+        &self,
+        id: &SessionId,
+        after: u64,
+        follow: bool,
+    ) -> Result<impl Stream<Item = Result<StoredEvent>> + use<>> {
+        let request = self.request(Method::GET, &format!("/v1/sessions/{id}/events?follow={follow}"));
+        let response = send(request.header("last-event-id", after)).await?;
+        Ok(response.bytes_stream().eventsource().map(|item| match item {
+            Ok(event) => serde_json::from_str(&event.data).map_err(|error| ClientError::Unexpected(error.to_string())),
+            Err(EventStreamError::Transport(error)) => Err(error.into()),
+            Err(error) => Err(ClientError::Unexpected(error.to_string())),
+        }))
+    }
+}
+
+fn environment(name: &str) -> String {
+    format!("/v1/environments/{}", segment(name))
+}

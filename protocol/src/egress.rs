@@ -1,0 +1,55 @@
+//! What a session's proxy is told, and what it reports.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::account::{GitLogin, ModelLogin};
+use crate::environment::CredentialWithSecret;
+use crate::{Host, HostRule, Repository};
+
+/// Everything that one session may reach. The default allows nothing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Policy {
+    /// The environment's name, for the advice in a denial.
+    pub environment: String,
+    pub allow_all: bool,
+    pub allow: Vec<HostRule>,
+    /// Whether the built-in list, `registries` and `operator_trusted` are allowed.
+    pub trusted: bool,
+    /// The package registries that probes found. They never get a credential.
+    pub registries: Vec<Host>,
+    pub operator_trusted: Vec<HostRule>,
+    pub inspect_all: bool,
+    pub repositories: Vec<Repository>,
+    pub git_hosts: Vec<GitHost>,
+    pub credentials: Vec<CredentialWithSecret>,
+    pub model: Option<ModelLogin>,
+    pub allow_model_fetch: bool,
+}
+
+/// A host that the session's owner has connected. Its login is present only if a repository on it is attached.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct GitHost {
+    pub host: Host,
+    pub port: u16,
+    pub login: Option<GitLogin>,
+}
+
+keywords!(Decision, "a decision" {
+    Allowed = "allowed",
+    Denied = "denied",
+});
+
+/// One decision of the proxy: on a tunnelled connection, or on a request that it read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct EgressRecord {
+    pub time: Timestamp,
+    pub host: Host,
+    pub port: u16,
+    pub decision: Decision,
+    pub rule: String,
+    /// For a denial, the line that the client was given.
+    pub message: Option<String>,
+}

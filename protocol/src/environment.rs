@@ -1,0 +1,261 @@
+//! Environments: what a session starts from, and what it may reach.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::variables::{self, Variables};
+use crate::{EnvironmentId, Host, HostRule, Invalid, Secret, UserId, clean_text, limits};
+
+keywords!(AgentKind, "an agent" {
+    Claude = "claude",
+    Shell = "shell",
+});
+
+keywords!(NetworkLevel, "a network level" {
+    None = "none",
+    Trusted = "trusted",
+    Full = "full",
+    Custom = "custom",
+});
+
+keywords!(
+    /// Which TLS connections the proxy terminates.
+    Inspect, "an inspection mode" {
+    /// Those that get a credential or git rules.
+    Needed = "needed",
+    All = "all",
+});
+
+/// An environment's configuration. Only `name` is required.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct EnvironmentSpec {
+    pub name: String,
+    pub image: String,
+    pub agent: AgentKind,
+    pub network: NetworkLevel,
+    /// Hosts that `custom` allows, or that `trusted` allows beyond its list.
+    pub allow: Vec<HostRule>,
+    /// Whether `custom` also allows the trusted list.
+    pub include_trusted: bool,
+    pub inspect: Inspect,
+    /// Whether, below `full`, the agent may ask the model's servers to fetch for it.
+    pub allow_model_fetch: bool,
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub variables: Variables,
+    pub setup_script: Option<String>,
+    /// Paths or globs in the repositories. The snapshot is rebuilt when their content changes.
+    pub cache_key_files: Vec<String>,
+    /// The time that each of checkout, the setup script and the start script may take.
+    pub setup_timeout_secs: u64,
+    pub start_script: Option<String>,
+    pub cpus: f64,
+    pub memory_bytes: u64,
+    /// The most that a sandbox may write. No limit when absent.
+    pub disk_bytes: Option<u64>,
+    /// Whether every user may start sessions in it.
+    pub shared: bool,
+}
+
+impl Default for EnvironmentSpec {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            image: crate::image::DEFAULT_IMAGE.into(),
+            agent: AgentKind::Claude,
+            network: NetworkLevel::Trusted,
+            allow: Vec::new(),
+            include_trusted: false,
+            inspect: Inspect::Needed,
+            allow_model_fetch: false,
+            variables: Variables::new(),
+            setup_script: None,
+            cache_key_files: Vec::new(),
+            setup_timeout_secs: 30 * 60,
+            start_script: None,
+            cpus: 4.0,
+            memory_bytes: 16 << 30,
+            disk_bytes: None,
+            shared: false,
+        }
+    }
+}
+
+impl EnvironmentSpec {
+    pub fn uses_trusted_list(&self) -> bool {
+        self.network == NetworkLevel::Trusted || (self.network == NetworkLevel::Custom && self.include_trusted)
+    }
+
+    /// Checks every field, and gives equal configurations one form.
+    pub fn normalised(mut self) -> Result<Self, Invalid> {
+        let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
+        limits::check_name("an environment", &self.name)?;
+        require(!self.name.starts_with("env_"), "an environment's name cannot start with env_, as ids do")?;
+        limits::check_name("an image", &self.image)?;
+        self.image = self.image.to_lowercase();
+        require(self.allow.len() <= limits::HOST_RULES, "there are more than the limit of 10,000 host rules")?;
+        self.allow.sort();
+        self.allow.dedup();
+        variables::validate(&self.variables)?;
+        self.setup_script = clean_script("the setup script", self.setup_script)?;
+        self.start_script = clean_script("the start script", self.start_script)?;
+        require(self.cache_key_files.len() <= 100, "there are more than the limit of 100 cache key files")?;
+        for path in &self.cache_key_files {
+            let outside = path.starts_with('/') || path.split('/').any(|segment| segment == "..");
+            if outside || !(1..=1024).contains(&path.len()) || path.contains(char::is_control) {
+                return Err(Invalid::new(format!(
+                    "the cache key file {path:?} must be a path inside the repository, such as package-lock.json"
+                )));
+            }
+        }
+        require((1..=7200).contains(&self.setup_timeout_secs), "the setup timeout must be from 1 second to 2 hours")?;
+        require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")?;
+        require((32 << 20..1 << 50).contains(&self.memory_bytes), "memory must be from 32MiB to 1PiB, such as 4GiB")?;
+        let disk = self.disk_bytes.is_none_or(|bytes| (32 << 20..1 << 44).contains(&bytes));
+        require(disk, "disk must be from 32MiB to 16TiB, such as 30GiB")?;
+        Ok(self)
+    }
+}
+
+/// A script as bash needs it. A blank one is no script.
+pub fn clean_script(what: &str, script: Option<String>) -> Result<Option<String>, Invalid> {
+    let Some(script) = script.map(|text| clean_text(&text)).filter(|text| !text.trim().is_empty()) else {
+        return Ok(None);
+    };
+    limits::check_size(what, script.len(), limits::SCRIPT_BYTES)?;
+    if script.contains('\0') {
+        return Err(Invalid::new(format!("{what} holds NUL characters: save it as UTF-8 text")));
+    }
+    Ok(Some(script))
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Environment {
+    pub id: EnvironmentId,
+    pub owner_id: UserId,
+    #[serde(flatten)]
+    pub spec: EnvironmentSpec,
+    /// Whether the caller's sessions use it when they name no environment.
+    pub default: bool,
+    pub archived: bool,
+    pub created_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct EnvironmentDetail {
+    #[serde(flatten)]
+    pub environment: Environment,
+    pub credentials: Vec<Credential>,
+    /// The caller's snapshots that have not expired, newest first.
+    pub snapshots: Vec<SnapshotSummary>,
+    /// Present when the environment's network includes the trusted list.
+    pub trusted: Option<TrustedHosts>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SnapshotSummary {
+    pub bytes: u64,
+    pub created_at: Timestamp,
+}
+
+/// The three lists that make up `trusted`.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct TrustedHosts {
+    pub built_in: Vec<HostRule>,
+    /// Where the images' package managers went when they were probed.
+    pub registries: Vec<Host>,
+    pub operator: Vec<HostRule>,
+}
+
+keywords!(Change, "a change" {
+    Created = "created",
+    Updated = "updated",
+    Unchanged = "unchanged",
+});
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Applied {
+    pub id: EnvironmentId,
+    pub name: String,
+    pub change: Change,
+}
+
+/// A header that the proxy adds to requests for some hosts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Credential {
+    pub name: String,
+    pub hosts: Vec<HostRule>,
+    pub header: String,
+    /// Goes before the secret, with a space between. May be empty.
+    #[serde(default)]
+    pub prefix: String,
+    /// Only requests at or below this path get the credential.
+    #[serde(default)]
+    pub path_prefix: Option<String>,
+    /// Whether the setup script gets it too, on GET and HEAD.
+    #[serde(default)]
+    pub setup: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CredentialWithSecret {
+    #[serde(flatten)]
+    pub credential: Credential,
+    pub secret: Secret,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spec() -> EnvironmentSpec {
+        EnvironmentSpec { name: "web".into(), ..Default::default() }
+    }
+
+    #[test]
+    fn a_windows_script_is_stored_as_a_clean_one() {
+        let script = |text: &str| EnvironmentSpec { setup_script: Some(text.into()), ..spec() }.normalised().unwrap();
+        assert_eq!(script("\u{feff}echo a\r\necho b\r\n"), script("echo a\necho b\n"));
+        assert_eq!(script(" \r\n").setup_script, None);
+    }
+
+    #[test]
+    fn each_limit_is_named_when_passed_and_allowed_when_met() {
+        let rules = |count: usize| (0..count).map(|n| format!("h{n}.test").parse().unwrap()).collect();
+        let script = |bytes: usize| Some("#".repeat(bytes));
+        let variables = |count: usize| (0..count).map(|n| (format!("V{n:03}"), "x".repeat(1018))).collect();
+        let at_limits = EnvironmentSpec {
+            allow: rules(10_000),
+            setup_script: script(256 << 10),
+            variables: variables(256),
+            ..spec()
+        };
+        assert!(at_limits.normalised().is_ok());
+        for (spec, limit) in [
+            (EnvironmentSpec { allow: rules(10_001), ..spec() }, "10,000"),
+            (EnvironmentSpec { setup_script: script((256 << 10) + 1), ..spec() }, "256 KiB"),
+            (EnvironmentSpec { variables: variables(257), ..spec() }, "256 KiB"),
+            (EnvironmentSpec { cpus: f64::NAN, ..spec() }, "0.01"),
+            (EnvironmentSpec { cache_key_files: vec!["../x".into()], ..spec() }, "inside the repository"),
+        ] {
+            let error = spec.normalised().unwrap_err().to_string();
+            assert!(error.contains(limit), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_environment_reads_back_from_its_json() {
+        let environment = Environment {
+            id: EnvironmentId::generate(),
+            owner_id: UserId::generate(),
+            spec: spec(),
+            default: true,
+            archived: false,
+            created_at: Timestamp::UNIX_EPOCH,
+        };
+        let detail = EnvironmentDetail { environment, credentials: vec![], snapshots: vec![], trusted: None };
+        let read: EnvironmentDetail = serde_json::from_str(&serde_json::to_string(&detail).unwrap()).unwrap();
+        assert_eq!(read.environment.spec, spec());
+    }
+}

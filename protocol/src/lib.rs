@@ -1,0 +1,34 @@
+//! What berth's processes say to each other: ids, validated names, wire types and the HTTP client.
+//!
+//! A type that parses from text validates there, so holding one proves that it is well formed.
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod textual;
+
+pub mod account;
+pub mod client;
+pub mod egress;
+pub mod environment;
+pub mod event;
+pub mod image;
+pub mod lease;
+pub mod limits;
+pub mod session;
+pub mod variables;
+
+mod digest;
+mod error;
+mod host;
+mod id;
+mod repository;
+mod secret;
+
+pub use digest::{Digest, Hasher};
+pub use error::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
+pub use host::{Host, HostPattern, HostRule};
+pub use id::{EnvironmentId, RunnerId, SessionId, UserId};
+pub use repository::Repository;
+pub use secret::Secret;
+pub use textual::clean_text;

@@ -1,0 +1,29 @@
+//! The sizes that berth accepts.
+
+use crate::Invalid;
+
+pub const PROMPT_BYTES: usize = 1 << 20;
+pub const SCRIPT_BYTES: usize = 256 << 10;
+pub const VARIABLES_BYTES: usize = 256 << 10;
+pub const HOST_RULES: usize = 10_000;
+pub(crate) const SECRET_BYTES: usize = 16 << 10;
+
+/// Refuses a size past its limit, and names both.
+pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    let limit = if limit >= 1 << 20 { format!("{} MiB", limit >> 20) } else { format!("{} KiB", limit >> 10) };
+    Err(Invalid::new(format!("{what} is larger than the limit of {limit}")))
+}
+
+/// Checks a name that users choose: of an environment, an image or a credential.
+pub fn check_name(what: &str, name: &str) -> Result<(), Invalid> {
+    let plain = name.chars().all(|c| c.is_alphanumeric() || "-_. ".contains(c));
+    if plain && name.starts_with(char::is_alphanumeric) && !name.ends_with(' ') && name.chars().count() <= 64 {
+        return Ok(());
+    }
+    Err(Invalid::new(format!(
+        "{name:?} cannot name {what}: use up to 64 letters, digits, spaces and - _ . and start with a letter or digit"
+    )))
+}

@@ -1,0 +1,127 @@
+//! Git repositories, named by URL.
+
+use std::fmt;
+use std::str::FromStr;
+
+use url::Url;
+
+use crate::{Host, Invalid};
+
+/// A repository that is served over git's smart HTTP protocol. SSH and scp-style spellings name its HTTPS form.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Repository {
+    tls: bool,
+    host: Host,
+    port: u16,
+    /// As written, with any `.git`: some servers need it.
+    path: String,
+}
+
+impl Repository {
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// The path with no outer slashes and no `.git`: `owner/name` on GitHub.
+    pub fn name(&self) -> &str {
+        self.path.strip_suffix(".git").unwrap_or(&self.path)
+    }
+
+    /// Where a session checks it out: `/workspace/<owner>/<name>`. A repository with no owner stands under its host.
+    pub fn directory(&self) -> String {
+        let mut segments = self.name().rsplit('/');
+        let name = segments.next().unwrap_or_default();
+        let owner = segments.next().map_or_else(|| self.host.to_string(), str::to_owned);
+        format!("/workspace/{owner}/{name}")
+    }
+}
+
+impl FromStr for Repository {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // The text is never echoed: it may hold a password.
+        let invalid =
+            |why: &str| Invalid::new(format!("the repository URL {why}. Write it as https://github.com/owner/name"));
+        let text = text.trim();
+        let url = match text.split_once(':') {
+            Some((login, path)) if !path.starts_with("//") && !login.contains('/') => format!("ssh://{login}/{path}"),
+            _ => text.to_owned(),
+        };
+        let url = Url::parse(&url).map_err(|_| invalid("does not parse"))?;
+        let (tls, port) = match url.scheme() {
+            "https" => (true, url.port().unwrap_or(443)),
+            "http" => (false, url.port().unwrap_or(80)),
+            "ssh" => (true, 443),
+            _ => return Err(invalid("must start with https://, http:// or ssh://")),
+        };
+        if url.password().is_some() || (url.scheme() != "ssh" && !url.username().is_empty()) {
+            return Err(invalid("must not hold a user or a token (store a token with `berth git connect HOST`)"));
+        }
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err(invalid("must not have a query or a fragment (name a branch with --ref)"));
+        }
+        let host = url.host_str().ok_or_else(|| invalid("has no host"))?.parse()?;
+        let repository = Self { tls, host, port, path: url.path().trim_matches('/').to_owned() };
+        let is_segment = |segment: &str| {
+            !matches!(segment, "" | "." | "..")
+                && segment.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.~+".contains(&b))
+        };
+        if repository.path.len() > 512 || !repository.name().split('/').all(is_segment) {
+            return Err(invalid("needs a path of letters, digits and - _ . ~ +"));
+        }
+        Ok(repository)
+    }
+}
+
+impl fmt::Display for Repository {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, path, .. } = self;
+        match (self.tls, self.port) {
+            (true, 443) => write!(f, "https://{host}/{path}"),
+            (true, port) => write!(f, "https://{host}:{port}/{path}"),
+            (false, 80) => write!(f, "http://{host}/{path}"),
+            (false, port) => write!(f, "http://{host}:{port}/{path}"),
+        }
+    }
+}
+
+textual!(Repository);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ssh_spellings_name_the_https_repository() {
+        for text in
+            ["https://GitHub.com/acme/app.git/", "git@github.com:acme/app.git", "ssh://git@github.com:22/acme/app.git"]
+        {
+            let repository: Repository = text.parse().unwrap();
+            assert_eq!(repository.to_string(), "https://github.com/acme/app.git");
+            assert_eq!(repository.directory(), "/workspace/acme/app");
+        }
+    }
+
+    #[test]
+    fn the_directory_is_always_two_levels_below_the_workspace() {
+        let directory = |text: &str| text.parse::<Repository>().map(|repository| repository.directory());
+        assert_eq!(directory("https://git.test:3000/app").unwrap(), "/workspace/git.test/app");
+        assert_eq!(directory("https://git.test/group/team/app").unwrap(), "/workspace/team/app");
+        for text in
+            ["https://git.test/a/...git", "https://git.test/a/.git", "https://git.test/", "file:///etc", "./app"]
+        {
+            assert!(directory(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_token_in_the_url_is_refused_and_not_echoed() {
+        let error = "https://me:hunter2@git.test/a/b".parse::<Repository>().unwrap_err().to_string();
+        assert!(error.contains("berth git connect") && !error.contains("hunter2"), "{error}");
+    }
+}

@@ -1,0 +1,133 @@
+//! Sessions, as users see them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::environment::AgentKind;
+use crate::{EnvironmentId, Repository, SessionId, UserId};
+
+keywords!(State, "a session state" {
+    Queued = "queued",
+    Starting = "starting",
+    Running = "running",
+    NeedsInput = "needs_input",
+    Idle = "idle",
+    Suspended = "suspended",
+    Failed = "failed",
+    Archived = "archived",
+});
+
+impl State {
+    /// Whether the session will never act again by itself.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Failed | Self::Archived)
+    }
+}
+
+keywords!(StepName, "a start step" {
+    Image = "image",
+    Checkout = "checkout",
+    Setup = "setup",
+    Agent = "agent",
+});
+
+keywords!(StepStatus, "a step's status" {
+    Done = "done",
+    Cached = "cached",
+    Skipped = "skipped",
+    Failed = "failed",
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Step {
+    pub name: StepName,
+    pub status: StepStatus,
+    pub ms: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSession {
+    pub prompt: String,
+    /// A name or an id. The caller's default when absent.
+    pub environment: Option<String>,
+    #[serde(default)]
+    pub repositories: Vec<Repository>,
+    /// A branch, tag or commit of the first repository.
+    #[serde(rename = "ref")]
+    pub git_ref: Option<String>,
+    pub agent: Option<AgentKind>,
+    pub model: Option<String>,
+    pub permission_mode: Option<String>,
+    /// Claude Code's permission rules, approved in addition to its shell, file and search tools.
+    #[serde(default)]
+    pub allowed_tools: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Session {
+    pub session_id: SessionId,
+    pub url: String,
+    pub state: State,
+    pub title: String,
+    pub owner_id: UserId,
+    pub environment_id: EnvironmentId,
+    pub environment: String,
+    pub agent: AgentKind,
+    pub repositories: Vec<Repository>,
+    #[serde(rename = "ref")]
+    pub git_ref: Option<String>,
+    pub branch: String,
+    pub steps: Vec<Step>,
+    /// The number of messages sent.
+    pub turns: u32,
+    /// What the agent is waiting to be told.
+    pub prompts: Vec<Prompt>,
+    /// Why the session is still queued.
+    pub waiting: Option<String>,
+    pub error: Option<String>,
+    /// The number of its newest event.
+    pub last_event: u64,
+    pub created_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewMessage {
+    pub text: String,
+}
+
+/// A message that has been stored.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Sent {
+    pub session_id: SessionId,
+    pub url: String,
+    pub state: State,
+    /// The turn that will answer it.
+    pub turn: u32,
+    /// The number of its event.
+    pub event: u64,
+}
+
+/// The agent asks for permission to use a tool. With the tool `AskUserQuestion`, `input` holds its questions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Prompt {
+    pub request_id: String,
+    pub tool: String,
+    pub input: serde_json::Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Answer {
+    pub request_id: String,
+    pub allow: bool,
+    /// What the agent is told with a refusal.
+    #[serde(default)]
+    pub message: Option<String>,
+    /// The reply to each question, by the question's text.
+    #[serde(default)]
+    pub answers: BTreeMap<String, String>,
+}

@@ -1,0 +1,82 @@
+//! One sandbox's certificate authority. Its key is made in memory and never leaves it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use berth_protocol::Host;
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
+
+use crate::ProxyError;
+
+const CACHED_HOSTS: usize = 256;
+
+pub(crate) struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+}
+
+impl Authority {
+    pub(crate) fn generate() -> Result<Self, ProxyError> {
+        // Trust stores find an issuer by name, so no two authorities share one.
+        let mut params = params(&format!("berth sandbox {}", Timestamp::now().as_nanosecond()), 3650);
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        Ok(Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, servers: Mutex::default() })
+    }
+
+    pub(crate) fn certificate_pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    /// A TLS server that answers as `host`.
+    pub(crate) fn server_for(&self, host: &Host) -> Result<Arc<ServerConfig>, ProxyError> {
+        let mut servers = self.servers.lock().expect("no panic holds this lock");
+        if let Some(server) = servers.get(host) {
+            return Ok(server.clone());
+        }
+        let mut params = params("berth proxy", 365);
+        params.subject_alt_names = vec![match host.address() {
+            Some(address) => rcgen::SanType::IpAddress(address),
+            None => rcgen::SanType::DnsName(host.to_string().try_into()?),
+        }];
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        // rcgen derives the serial number from the key, and NSS refuses a repeated serial number.
+        let key = KeyPair::generate()?;
+        let chain = vec![params.signed_by(&key, &self.issuer)?.into()];
+        let mut server = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key.into())?;
+        server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        if servers.len() == CACHED_HOSTS {
+            servers.clear();
+        }
+        Ok(servers.entry(host.clone()).or_insert(Arc::new(server)).clone())
+    }
+}
+
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+fn params(name: &str, days: i64) -> CertificateParams {
+    let day = |offset: i64| {
+        let date = jiff::tz::TimeZone::UTC.to_datetime(Timestamp::now() + SignedDuration::from_hours(24 * offset));
+        rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())
+    };
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.not_before = day(-1);
+    params.not_after = day(days);
+    params
+}

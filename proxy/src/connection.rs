@@ -1,0 +1,112 @@
+//! One connection from a sandbox: tunnelled, terminated or refused.
+
+use std::io::{self, Cursor};
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_protocol::Host;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::denial::Denial;
+use crate::forward::{self, Handling};
+use crate::opening::{self, Opening};
+use crate::proxy::Shared;
+use crate::rules::{Destination, Rules, Verdict, name_mismatch};
+use crate::upstream::DialError;
+
+/// How long a client has to say what it wants, and again to finish the TLS handshake.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Away from the web ports, a client that is silent this long is waiting for the server to speak first.
+const GREETING_WAIT: Duration = Duration::from_millis(200);
+
+const TUNNEL_BUFFER: usize = 64 << 10;
+
+pub(crate) async fn serve(shared: Arc<Shared>, mut client: TcpStream, to: Destination) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    let verdict = verdict(shared.rules.borrow().as_deref(), &to);
+    if let Verdict::Deny(denial) = &verdict {
+        shared.record(&to, Err(denial)).await?;
+    }
+    let mut seen = Vec::new();
+    let client_speaks_first = matches!(to.port, 80 | 443) || verdict == Verdict::Intercept;
+    let patience = if client_speaks_first { OPENING_TIMEOUT } else { GREETING_WAIT };
+    let opening = match timeout(patience, opening::read(&mut client, &mut seen)).await {
+        Ok(opening) => opening?,
+        Err(_) if !client_speaks_first => Opening::Other,
+        Err(elapsed) => return Err(elapsed.into()),
+    };
+
+    let refuse = async |denial: Denial| shared.record(&to, Err(&denial)).await.map(|()| Handling::Refuse(denial));
+    let handling = match (verdict, &opening) {
+        (Verdict::Deny(denial), _) => Handling::Refuse(denial),
+        (_, Opening::Tls { server_name: Some(name) }) if !to.is_named_by(name) => {
+            refuse(name_mismatch(&to, "its TLS server name", name)).await?
+        }
+        (Verdict::Intercept | Verdict::Tunnel { any_protocol: false, .. }, Opening::Other) => {
+            refuse(not_web(&to)).await?
+        }
+        // Plain HTTP is always read, because only then can its Host be checked.
+        (Verdict::Intercept, _) | (_, Opening::Http) => Handling::Judge,
+        (Verdict::Tunnel { rule, .. }, _) => match shared.upstream.dial(&to).await {
+            Ok(server) => {
+                shared.record(&to, Ok(&rule)).await?;
+                let still_allowed = |verdict: Verdict| matches!(verdict, Verdict::Tunnel { .. });
+                return while_allowed(&shared, &to, still_allowed, tunnel(client, server, seen)).await;
+            }
+            Err(DialError::Denied(denial)) => refuse(denial).await?,
+            Err(DialError::Failed(error)) => {
+                shared.record(&to, Ok(&rule)).await?;
+                Handling::Fail(error.to_string())
+            }
+        },
+    };
+
+    let (reader, writer) = client.into_split();
+    let client = tokio::io::join(Cursor::new(seen).chain(reader), writer);
+    match opening {
+        Opening::Other => Ok(()),
+        Opening::Http => forward::serve(shared, client, to, false, handling).await,
+        Opening::Tls { server_name } => {
+            // A refusal is readable only under the name that the client expects.
+            let host = server_name.and_then(|name| name.parse::<Host>().ok()).unwrap_or(to.host.clone());
+            let acceptor = TlsAcceptor::from(shared.authority.server_for(&host).map_err(io::Error::other)?);
+            let client = timeout(OPENING_TIMEOUT, acceptor.accept(client)).await??;
+            forward::serve(shared, client, to, true, handling).await
+        }
+    }
+}
+
+fn verdict(rules: Option<&Rules>, to: &Destination) -> Verdict {
+    rules.map_or_else(|| Verdict::Deny(Denial::no_policy()), |rules| rules.judge_destination(to))
+}
+
+fn not_web(to: &Destination) -> Denial {
+    Denial::request("not HTTP", format!("only HTTP and TLS may pass to {} on port {}", to.host, to.port))
+}
+
+async fn tunnel(mut client: TcpStream, mut server: TcpStream, seen: Vec<u8>) -> io::Result<()> {
+    server.write_all(&seen).await?;
+    drop(seen);
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, TUNNEL_BUFFER, TUNNEL_BUFFER).await.map(drop)
+}
+
+/// Runs `transfer` until it ends, or until a change of policy gives a verdict that `allows` rejects.
+pub(crate) async fn while_allowed(
+    shared: &Shared,
+    to: &Destination,
+    allows: impl Fn(Verdict) -> bool,
+    transfer: impl Future<Output = io::Result<()>>,
+) -> io::Result<()> {
+    let mut rules = shared.rules.subscribe();
+    let revoked = async {
+        let _ = rules.wait_for(|rules| !allows(verdict(rules.as_deref(), to))).await;
+    };
+    tokio::select! {
+        result = transfer => result,
+        () = revoked => Err(io::Error::other("the policy no longer allows it")),
+    }
+}

@@ -1,0 +1,115 @@
+//! The sandbox's name server. It gives every name a made-up address and asks nobody, so no query leaves.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Mutex;
+
+use berth_protocol::Host;
+use hickory_proto::op::{Message, MessageType, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
+use tokio::net::UdpSocket;
+
+/// The addresses are 198.18.0.1 upwards, in a range that is reserved and never routed.
+const FIRST: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
+const CAPACITY: usize = 65_000;
+
+/// The names that one sandbox has looked up. When it is full, the oldest gives up its address.
+#[derive(Default)]
+pub(crate) struct Names(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    hosts: Vec<Host>,
+    slots: HashMap<Host, usize>,
+    issued: usize,
+}
+
+impl Names {
+    fn address_of(&self, host: Host) -> Ipv4Addr {
+        let table = &mut *self.0.lock().expect("no panic holds this lock");
+        let slot = table.slots.get(&host).copied().unwrap_or_else(|| {
+            let slot = table.issued % CAPACITY;
+            table.issued += 1;
+            match table.hosts.get_mut(slot) {
+                Some(oldest) => drop(table.slots.remove(&std::mem::replace(oldest, host.clone()))),
+                None => table.hosts.push(host.clone()),
+            }
+            table.slots.insert(host, slot);
+            slot
+        });
+        Ipv4Addr::from_bits(FIRST + slot as u32)
+    }
+
+    /// The name that this address was given for, or else the address itself.
+    pub(crate) fn host_at(&self, address: IpAddr) -> Host {
+        let IpAddr::V4(v4) = address else { return address.into() };
+        let table = self.0.lock().expect("no panic holds this lock");
+        table.hosts.get(v4.to_bits().wrapping_sub(FIRST) as usize).cloned().unwrap_or_else(|| address.into())
+    }
+
+    fn answer(&self, packet: &[u8]) -> Option<Vec<u8>> {
+        let request =
+            Message::from_vec(packet).ok().filter(|request| request.metadata.message_type == MessageType::Query)?;
+        let query = request.queries.into_iter().next()?;
+        let mut response = Message::response(request.metadata.id, request.metadata.op_code);
+        response.metadata.recursion_desired = request.metadata.recursion_desired;
+        response.metadata.recursion_available = true;
+        match query.name.to_ascii().parse::<Host>().ok().filter(|host| host.name().is_some()) {
+            Some(host) if query.query_type == RecordType::A => {
+                let local = host.name().is_some_and(|name| name.rsplit('.').next() == Some("localhost"));
+                let address = if local { Ipv4Addr::LOCALHOST } else { self.address_of(host) };
+                response.add_answer(Record::from_rdata(query.name.clone(), 300, RData::A(address.into())));
+            }
+            Some(_) => {}
+            None => response.metadata.response_code = ResponseCode::NXDomain,
+        }
+        response.add_query(query);
+        response.to_vec().ok()
+    }
+
+    pub(crate) async fn serve(&self, socket: UdpSocket) {
+        let mut packet = [0; 1500];
+        loop {
+            if let Ok((length, client)) = socket.recv_from(&mut packet).await
+                && let Some(answer) = self.answer(&packet[..length])
+            {
+                // A client that has gone needs no answer.
+                let _ = socket.send_to(&answer, client).await;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::op::Query;
+    use hickory_proto::rr::Name;
+
+    use super::*;
+
+    fn ask(names: &Names, name: &str, kind: RecordType) -> Vec<IpAddr> {
+        let mut request = Message::query();
+        request.add_query(Query::query(Name::from_ascii(name).unwrap(), kind));
+        let response = Message::from_vec(&names.answer(&request.to_vec().unwrap()).unwrap()).unwrap();
+        assert_eq!(response.metadata.response_code, ResponseCode::NoError);
+        response.answers.iter().filter_map(|record| record.data.ip_addr()).collect()
+    }
+
+    #[test]
+    fn an_address_leads_back_to_its_name() {
+        let names = Names::default();
+        let address = ask(&names, "A.Test.", RecordType::A);
+        assert_eq!(ask(&names, "a.test.", RecordType::A), address);
+        assert_ne!(ask(&names, "b.test.", RecordType::A), address);
+        assert_eq!(names.host_at(address[0]).to_string(), "a.test");
+        assert!(ask(&names, "a.test.", RecordType::AAAA).is_empty());
+    }
+
+    #[test]
+    fn a_flood_of_names_takes_bounded_memory() {
+        let names = Names::default();
+        let last = (0..CAPACITY + 10).map(|n| names.address_of(format!("h{n}.test").parse().unwrap())).last().unwrap();
+        assert_eq!(names.host_at(last.into()).to_string(), format!("h{}.test", CAPACITY + 9));
+        assert_eq!(names.0.lock().unwrap().slots.len(), CAPACITY);
+    }
+}

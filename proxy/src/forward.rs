@@ -1,0 +1,258 @@
+//! HTTP between a sandbox and a server: each request is judged, amended and streamed.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use berth_protocol::error_chain;
+use bytes::Bytes;
+use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, TE, UPGRADE};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::connection::while_allowed;
+use crate::denial::Denial;
+use crate::mask::{Mask, MaskedBody};
+use crate::model;
+use crate::proxy::Shared;
+use crate::rules::{BodyRule, Destination, Pass, Verdict};
+use crate::upstream::{Connector, DialError, Upstream};
+
+type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+
+pub(crate) const HOP_BY_HOP: [&str; 6] =
+    ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate", "upgrade"];
+
+/// How long a connection may wait for the head of its next request.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Shorter than the five seconds after which common servers close an idle connection, perhaps under a new request.
+const POOL_IDLE: Duration = Duration::from_secs(4);
+
+/// What the first request of a connection gets. Later ones are always judged.
+#[derive(Clone)]
+pub(crate) enum Handling {
+    Judge,
+    Refuse(Denial),
+    /// The server could not be reached.
+    Fail(String),
+}
+
+/// One sandbox's connections to servers. A request goes on in the HTTP version that it came in, where the server can.
+pub(crate) struct Pools {
+    http1: Client<Connector, Body>,
+    negotiated: Client<Connector, Body>,
+    cleartext_http2: Client<Connector, Body>,
+}
+
+impl Pools {
+    pub(crate) fn new(upstream: &Arc<Upstream>) -> Self {
+        let pool = |protocols: &[&str], http2_only: bool| {
+            Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .pool_idle_timeout(POOL_IDLE)
+                .http1_preserve_header_case(true)
+                .http2_only(http2_only)
+                .build(upstream.connector(protocols))
+        };
+        Self {
+            http1: pool(&["http/1.1"], false),
+            negotiated: pool(&["h2", "http/1.1"], false),
+            cleartext_http2: pool(&[], true),
+        }
+    }
+}
+
+pub(crate) async fn serve(
+    shared: Arc<Shared>,
+    client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    to: Destination,
+    tls: bool,
+    handling: Handling,
+) -> io::Result<()> {
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .preserve_header_case(true)
+        .auto_date_header(false);
+    server.http2().auto_date_header(false);
+    let fresh = AtomicBool::new(true);
+    let service = hyper::service::service_fn(|request| {
+        let (shared, to, handling) = (shared.clone(), to.clone(), handling.clone());
+        // An HTTP/2 client keeps a refused connection, and its next try must meet the policy of that moment.
+        let first = fresh.swap(false, Ordering::Relaxed);
+        async move {
+            Ok::<_, Infallible>(match handling {
+                Handling::Refuse(denial) if first => refusal(&denial),
+                Handling::Fail(cause) if first => failure(&to, &cause),
+                _ => relay(&shared, &to, tls, request).await,
+            })
+        }
+    });
+    let serving =
+        async { server.serve_connection_with_upgrades(TokioIo::new(client), service).await.map_err(io::Error::other) };
+    // A refused connection stays open to say so. It is closed only once it has been allowed and is no longer.
+    let allowed = AtomicBool::new(matches!(handling, Handling::Judge));
+    let keeps = |verdict| {
+        let allows = !matches!(verdict, Verdict::Deny(_));
+        !allowed.fetch_or(allows, Ordering::Relaxed) || allows
+    };
+    while_allowed(&shared, &to, keeps, serving).await
+}
+
+async fn relay(shared: &Arc<Shared>, to: &Destination, tls: bool, mut request: Request<Incoming>) -> Response<Body> {
+    let client_upgrade = hyper::upgrade::on(&mut request);
+    let (mut head, body) = request.into_parts();
+    let (pass, body) = match admit(shared, to, tls, &head, body).await {
+        Ok(admitted) => admitted,
+        Err(denial) => return deny(shared, to, denial).await,
+    };
+    let pool = match (head.version, tls) {
+        (Version::HTTP_2, true) => &shared.pools.negotiated,
+        (Version::HTTP_2, false) => &shared.pools.cleartext_http2,
+        _ => &shared.pools.http1,
+    };
+    let prepared = amend(&mut head, to, tls, &pass).map_err(io::Error::other);
+    if let Err(error) = prepared.and(shared.record(to, Ok(&pass.rule)).await) {
+        return failure(to, &error.to_string());
+    }
+    let mut response = match pool.request(Request::from_parts(head, body)).await {
+        Ok(response) => response,
+        Err(error) => {
+            return match error.source().and_then(|cause| cause.downcast_ref()) {
+                Some(DialError::Denied(denial)) => deny(shared, to, denial.clone()).await,
+                _ => failure(to, &error_chain(error.source().unwrap_or(&error))),
+            };
+        }
+    };
+    let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if switched && !pass.upgradable {
+        return failure(to, "it switched protocols unasked");
+    } else if switched {
+        shared.spawn(join_upgraded(shared.clone(), to.clone(), client_upgrade, hyper::upgrade::on(&mut response)));
+    }
+    strip_hop_by_hop(response.headers_mut(), switched);
+    let Some(mask) = Mask::new(&pass.mask) else { return response.map(BodyExt::boxed_unsync) };
+    mask.hide_in_headers(response.headers_mut());
+    if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return response.map(BodyExt::boxed_unsync);
+    }
+    response.map(|body| MaskedBody::new(body, mask).boxed_unsync())
+}
+
+/// Judges the request, and its body if the rule that admits it asks for that.
+async fn admit(
+    shared: &Shared,
+    to: &Destination,
+    tls: bool,
+    head: &Parts,
+    body: Incoming,
+) -> Result<(Pass, Body), Denial> {
+    let pass = shared.rules()?.judge_request(to, tls, head)?;
+    let body = match pass.body {
+        BodyRule::Any => body.boxed_unsync(),
+        BodyRule::NoModelFetch => {
+            let too_large = |_| Denial::request("model fetch", "the request to the model is cut short or over 32 MiB");
+            let bytes = Limited::new(body, model::LARGEST_REQUEST).collect().await.map_err(too_large)?.to_bytes();
+            model::check_no_fetch(&head.headers, &bytes)?;
+            full(bytes)
+        }
+    };
+    Ok((pass, body))
+}
+
+/// Turns the sandbox's request into the server's.
+fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(), http::Error> {
+    let (scheme, usual_port) = if tls { ("https", 443) } else { ("http", 80) };
+    let authority = if to.port == usual_port { to.host.to_string() } else { format!("{}:{}", to.host, to.port) };
+    let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+    head.uri = Uri::builder().scheme(scheme).authority(authority).path_and_query(path).build()?;
+
+    let headers = &mut head.headers;
+    let websocket = headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let takes_trailers = headers.get(TE).is_some_and(|te| te == "trailers");
+    strip_hop_by_hop(headers, websocket && pass.upgradable);
+    headers.remove(TE);
+    if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    if head.version == Version::HTTP_2 {
+        // The server may speak only HTTP/1.1, which has one Cookie header.
+        head.version = Version::HTTP_11;
+        let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+        if cookies.len() > 1 {
+            headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?);
+        }
+    }
+    for name in &pass.remove {
+        headers.remove(name);
+    }
+    for (name, value) in &pass.add {
+        headers.insert(name, value.clone());
+    }
+    Ok(())
+}
+
+fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
+    let upgrade = headers.get(UPGRADE).filter(|_| keep_upgrade).cloned();
+    let listed =
+        headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
+    let listed: Vec<String> = listed.map(|name| name.trim().to_owned()).collect();
+    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+    if let Some(protocol) = upgrade {
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(UPGRADE, protocol);
+    }
+}
+
+async fn join_upgraded(shared: Arc<Shared>, to: Destination, client: OnUpgrade, server: OnUpgrade) {
+    let transfer = async {
+        let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
+        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await.map(drop)
+    };
+    if let Err(error) = while_allowed(&shared, &to, |verdict| !matches!(verdict, Verdict::Deny(_)), transfer).await {
+        tracing::debug!(%error, "a WebSocket ended");
+    }
+}
+
+async fn deny(shared: &Shared, to: &Destination, denial: Denial) -> Response<Body> {
+    // The request is refused whether or not that can be recorded.
+    let _ = shared.record(to, Err(&denial)).await;
+    refusal(&denial)
+}
+
+fn refusal(denial: &Denial) -> Response<Body> {
+    let mut response = text(StatusCode::FORBIDDEN, &denial.message);
+    response.headers_mut().insert("x-deny-reason", HeaderValue::from_static(denial.reason));
+    response
+}
+
+fn failure(to: &Destination, cause: &str) -> Response<Body> {
+    text(StatusCode::BAD_GATEWAY, &format!("cannot reach {to}: {cause}"))
+}
+
+fn text(status: StatusCode, line: &str) -> Response<Body> {
+    let mut response = Response::new(full(format!("berth: {line}\n").into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}
+
+fn full(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}

@@ -1,0 +1,30 @@
+//! The only way out of a sandbox: its DNS, its egress rules, its TLS authority and its credentials.
+//!
+//! `rules` and the modules that it calls are pure decisions. `connection` and `forward` carry them out.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod authority;
+mod connection;
+mod credential;
+mod denial;
+mod dns;
+mod forward;
+mod git;
+mod mask;
+mod model;
+mod opening;
+mod path;
+mod proxy;
+mod rule_set;
+mod rules;
+mod trusted;
+mod upstream;
+
+pub use credential::check_credential;
+pub use model::check_model_login;
+pub use proxy::{Proxy, ProxyError};
+pub use rules::Phase;
+pub use trusted::trusted_hosts;
+pub use upstream::Upstream;

@@ -1,0 +1,209 @@
+//! The model API: the routes that an agent needs, and the requests that would fetch around the allowlist.
+
+use std::fmt;
+use std::io::Read;
+
+use berth_protocol::account::ModelLogin;
+use berth_protocol::{Host, Invalid, Secret};
+use http::header::{AUTHORIZATION, CONTENT_ENCODING};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName};
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use crate::denial::Denial;
+use crate::path;
+use crate::rules::{BodyRule, Destination, Pass};
+
+pub(crate) const ANTHROPIC_HOST: &str = "api.anthropic.com";
+
+/// The Messages API's own limit on a request.
+pub(crate) const LARGEST_REQUEST: usize = 32 << 20;
+
+pub(crate) struct ModelApi {
+    destination: Destination,
+    base_path: String,
+    key: Secret,
+    may_fetch: bool,
+}
+
+impl ModelApi {
+    pub(crate) fn new(login: ModelLogin, may_fetch: bool) -> Result<Self, Invalid> {
+        let invalid =
+            |why: &str| Invalid::new(format!("the model's base URL {why}, as in https://llm.example.com/anthropic"));
+        let url = url::Url::parse(login.base_url()).ok().filter(|url| url.scheme() == "https");
+        let url = url.ok_or_else(|| invalid("must start with https://"))?;
+        if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+            return Err(invalid("must have no user, query or fragment"));
+        }
+        let host: Host = url.host_str().unwrap_or_default().parse()?;
+        if host.name() == Some("localhost") || host.address().is_some_and(|address| address.is_loopback()) {
+            return Err(invalid("needs a host name, because in a sandbox loopback is the sandbox itself"));
+        }
+        let destination = Destination { host, port: url.port().unwrap_or(443) };
+        Ok(Self { destination, base_path: url.path().to_owned(), key: login.key, may_fetch })
+    }
+
+    pub(crate) fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    pub(crate) fn judge(&self, tls: bool, request: &Parts) -> Result<Pass, Denial> {
+        let route = path::below(request.uri.path(), &self.base_path).filter(|_| tls);
+        let body = match (request.method.as_str(), route) {
+            ("POST", Some("/v1/messages" | "/v1/messages/count_tokens")) if !self.may_fetch => BodyRule::NoModelFetch,
+            ("POST", Some("/v1/messages" | "/v1/messages/count_tokens")) => BodyRule::Any,
+            // These carry an organisation's policy for Claude Code.
+            ("GET", Some("/api/claude_code/policy_limits" | "/api/claude_code/settings")) => BodyRule::Any,
+            _ => {
+                return Err(Denial::request("model route", "the model key opens only the routes that the agent needs"));
+            }
+        };
+        let pass = Pass { body, remove: vec![AUTHORIZATION], ..Pass::by("model") };
+        pass.with_secret(HeaderName::from_static("x-api-key"), "", self.key.clone())
+    }
+}
+
+/// Checks a model key and its address before they are stored.
+pub fn check_model_login(login: &ModelLogin) -> Result<(), Invalid> {
+    login.key.validate()?;
+    ModelApi::new(login.clone(), false).map(drop)
+}
+
+/// Refuses a request that asks the model's servers to contact another host.
+pub(crate) fn check_no_fetch(headers: &HeaderMap, body: &[u8]) -> Result<(), Denial> {
+    let unreadable = || Denial::request("model fetch", "the request to the model is not JSON of at most 32 MiB");
+    let json: Json = match headers.get_all(CONTENT_ENCODING).iter().collect::<Vec<_>>()[..] {
+        [] => serde_json::from_slice(body),
+        [encoding] if encoding == "gzip" => {
+            let inflated = flate2::read::MultiGzDecoder::new(body).take(LARGEST_REQUEST as u64);
+            serde_json::from_reader(std::io::BufReader::new(inflated))
+        }
+        _ => return Err(unreadable()),
+    }
+    .map_err(|_| unreadable())?;
+    match json.fetch {
+        None => Ok(()),
+        Some(what) => Err(Denial::request(
+            "model fetch",
+            format!(
+                "{what} would reach hosts that the allowlist cannot see. To permit it: berth env update NAME --allow-model-fetch"
+            ),
+        )),
+    }
+}
+
+/// All that the check keeps of a JSON value, so that it takes no memory. Every repeat of a key is seen.
+#[derive(Default)]
+struct Json {
+    /// What in it asks for a fetch.
+    fetch: Option<&'static str>,
+    /// Whether it is a string that, as a `type`, would ask for one.
+    as_type: Option<&'static str>,
+    has_items: bool,
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Json::default())
+    }
+}
+
+macro_rules! visit_scalars {
+    ($($method:ident($($type:ty)?),)+) => {
+        $(fn $method<E>(self $(, _: $type)?) -> Result<Json, E> {
+            Ok(self)
+        })+
+    };
+}
+
+impl<'de> Visitor<'de> for Json {
+    type Value = Json;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    visit_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64),);
+
+    fn visit_str<E>(self, text: &str) -> Result<Json, E> {
+        let as_type = match text {
+            "url" => Some("a URL source"),
+            _ => text.starts_with("web_fetch").then_some("the web fetch tool"),
+        };
+        Ok(Json { as_type, ..self })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Json, A::Error> {
+        while let Some(item) = items.next_element::<Json>()? {
+            self.fetch = self.fetch.or(item.fetch);
+            self.has_items = true;
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Json, A::Error> {
+        while let Some((key, value)) = entries.next_entry::<String, Json>()? {
+            self.fetch = self.fetch.or(match key.as_str() {
+                // A tool's arguments and schemas are the user's data, which the servers do not act on.
+                "input" | "input_schema" | "input_examples" | "schema" => None,
+                "mcp_servers" if value.has_items => Some("mcp_servers"),
+                "type" => value.as_type,
+                _ => value.fetch,
+            });
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::rules::Phase;
+    use crate::rules::tests::{added, judge, rules};
+
+    #[test]
+    fn the_key_opens_only_the_agents_routes() {
+        let policy = json!({"model": {"base_url": "https://llm.test/anthropic/", "key": "real"}});
+        let agent = rules(policy.clone(), Phase::Agent);
+        let messages = "POST https://llm.test/anthropic/v1/messages?beta=true";
+        assert_eq!(added(judge(&agent, messages, &[("x-api-key", "mine")])).unwrap(), "real");
+        for line in [
+            "POST https://llm.test/anthropic/v1/files",
+            "POST https://llm.test/anthropic/v1/messages/batches",
+            "POST https://llm.test/v1/messages",
+        ] {
+            assert_eq!(judge(&agent, line, &[]).unwrap_err().rule, "model route");
+        }
+        assert!(judge(&rules(policy, Phase::Setup), messages, &[]).is_err());
+    }
+
+    #[test]
+    fn a_request_that_fetches_is_refused_plain_or_compressed() {
+        for body in [
+            r#"{"mcp_servers": [{"url": "https://b.test"}], "mcp_servers": []}"#,
+            r#"{"tools": [{"type": "web_fetch_20250910"}]}"#,
+            r#"{"messages": [{"content": [{"type": "tool_result", "content": [{"source": {"typ\u0065": "url"}}]}]}]}"#,
+            "{} trailing",
+        ] {
+            assert!(check_no_fetch(&HeaderMap::new(), body.as_bytes()).is_err(), "{body}");
+            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+            gzip.write_all(body.as_bytes()).unwrap();
+            let headers = HeaderMap::from_iter([(CONTENT_ENCODING, "gzip".parse().unwrap())]);
+            assert!(check_no_fetch(&headers, &gzip.finish().unwrap()).is_err(), "{body}");
+        }
+    }
+
+    #[test]
+    fn talk_of_urls_is_no_fetch() {
+        let body = json!({
+            "mcp_servers": [],
+            "tools": [{"name": "web_fetch", "input_schema": {"type": "url"}}],
+            "messages": [{"content": [{"type": "text", "text": "url"}, {"type": "tool_use", "input": {"source": {"type": "url"}}}]}],
+        });
+        assert_eq!(check_no_fetch(&HeaderMap::new(), body.to_string().as_bytes()), Ok(()));
+    }
+}

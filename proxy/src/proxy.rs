@@ -1,0 +1,145 @@
+//! One sandbox's proxy, and the state that its connections share.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_protocol::egress::{Decision, EgressRecord, Policy};
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::authority::Authority;
+use crate::denial::Denial;
+use crate::dns::Names;
+use crate::forward::Pools;
+use crate::rules::{Destination, Phase, Rules};
+use crate::{Upstream, connection};
+
+/// Further connections wait in the listener's queue.
+const MOST_CONNECTIONS: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProxyError {
+    #[error("cannot make a certificate")]
+    Certificate(#[from] rcgen::Error),
+    #[error("cannot set up TLS")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot listen for the sandbox")]
+    Listen(#[from] io::Error),
+}
+
+/// Dropping it closes the listeners and every connection.
+pub struct Proxy {
+    shared: Arc<Shared>,
+    _stop: DropGuard,
+}
+
+pub(crate) struct Shared {
+    /// `None` refuses everything.
+    pub(crate) rules: watch::Sender<Option<Arc<Rules>>>,
+    pub(crate) authority: Authority,
+    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) pools: Pools,
+    audit: mpsc::Sender<EgressRecord>,
+    stop: CancellationToken,
+}
+
+impl Proxy {
+    /// Follows `policy` as it changes; while that is `None`, nothing passes.
+    ///
+    /// Every decision is sent to `audit` before it takes effect, so traffic waits while that channel is full.
+    pub fn new(
+        upstream: Arc<Upstream>,
+        phase: Phase,
+        mut policy: watch::Receiver<Option<Arc<Policy>>>,
+        audit: mpsc::Sender<EgressRecord>,
+    ) -> Result<Self, ProxyError> {
+        let compile =
+            move |policy: Option<Arc<Policy>>| policy.map(|policy| Arc::new(Rules::new((*policy).clone(), phase)));
+        let stop = CancellationToken::new();
+        let shared = Arc::new(Shared {
+            rules: watch::Sender::new(compile(policy.borrow_and_update().clone())),
+            authority: Authority::generate()?,
+            pools: Pools::new(&upstream),
+            upstream,
+            audit,
+            stop: stop.clone(),
+        });
+        let follower = shared.clone();
+        shared.spawn(async move {
+            while policy.changed().await.is_ok() {
+                let latest = policy.borrow_and_update().clone();
+                follower.rules.send_replace(compile(latest));
+            }
+            follower.rules.send_replace(None);
+        });
+        Ok(Self { shared, _stop: stop.drop_guard() })
+    }
+
+    /// The authority that the sandbox must trust, in PEM.
+    pub fn certificate(&self) -> String {
+        self.shared.authority.certificate_pem()
+    }
+
+    /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections, each with the address that
+    /// the sandbox dialled as its local address.
+    pub fn serve_gateway(&self, tcp: std::net::TcpListener, dns: std::net::UdpSocket) -> Result<(), ProxyError> {
+        tcp.set_nonblocking(true)?;
+        dns.set_nonblocking(true)?;
+        let (tcp, dns) = (TcpListener::from_std(tcp)?, UdpSocket::from_std(dns)?);
+        let shared = self.shared.clone();
+        self.shared.spawn(async move {
+            let names = Names::default();
+            tokio::join!(names.serve(dns), accept(shared, tcp, &names));
+        });
+        Ok(())
+    }
+}
+
+async fn accept(shared: Arc<Shared>, listener: TcpListener, names: &Names) {
+    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let (dialled, client) = match listener.accept().await.and_then(|(client, _)| Ok((client.local_addr()?, client)))
+        {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a sandbox's connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let to = Destination { host: names.host_at(dialled.ip()), port: dialled.port() };
+        let serving = connection::serve(shared.clone(), client, to);
+        shared.spawn(async move {
+            if let Err(error) = serving.await {
+                tracing::debug!(%error, "a sandbox's connection ended");
+            }
+            drop(slot);
+        });
+    }
+}
+
+impl Shared {
+    /// Runs a task until it ends or the proxy is dropped.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
+
+    pub(crate) fn rules(&self) -> Result<Arc<Rules>, Denial> {
+        self.rules.borrow().clone().ok_or_else(Denial::no_policy)
+    }
+
+    /// Records a decision. An error means that it could not be recorded, and so nothing may pass.
+    pub(crate) async fn record(&self, to: &Destination, outcome: Result<&str, &Denial>) -> io::Result<()> {
+        let (decision, rule, message) = match outcome {
+            Ok(rule) => (Decision::Allowed, rule, None),
+            Err(denial) => (Decision::Denied, denial.rule, Some(denial.message.clone())),
+        };
+        let Destination { host, port } = to.clone();
+        let record =
+            EgressRecord { time: jiff::Timestamp::now(), host, port, decision, rule: rule.to_owned(), message };
+        self.audit.send(record).await.map_err(|_| io::Error::other("the audit log is closed"))
+    }
+}

@@ -1,0 +1,198 @@
+//! The host's side of the proxy: resolving, dialling, and verifying servers.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use berth_protocol::Host;
+use futures_util::future::select_ok;
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::rt::TokioIo;
+use ipnet::IpNet;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
+
+use crate::address;
+use crate::denial::Denial;
+use crate::rules::Destination;
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long one address has before the next is tried beside it (RFC 8305).
+const DIAL_STAGGER: Duration = Duration::from_millis(250);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum DialError {
+    #[error(transparent)]
+    Denied(Denial),
+    #[error(transparent)]
+    Failed(#[from] io::Error),
+}
+
+/// How this host reaches the outside. Every sandbox's proxy shares one.
+pub struct Upstream {
+    allow_private: Vec<IpNet>,
+    added_hosts: HashMap<Host, IpAddr>,
+    roots: Vec<CertificateDer<'static>>,
+    tls: ClientConfig,
+}
+
+impl Upstream {
+    /// Trusts the host's CA store and `SSL_CERT_FILE`. `added_hosts` are answered before the host's resolver is asked.
+    pub fn new(allow_private: Vec<IpNet>, added_hosts: HashMap<Host, IpAddr>) -> Self {
+        // The first call reads only `SSL_CERT_FILE` when that is set, where OpenSSL reads the system's folder too.
+        let mut roots = rustls_native_certs::load_native_certs().certs;
+        roots.extend(rustls_native_certs::load_certs_from_paths(None, Some("/etc/ssl/certs".as_ref())).certs);
+        roots.sort_unstable_by(|a, b| a[..].cmp(&b[..]));
+        roots.dedup();
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots.iter().cloned());
+        let tls = client_config(store);
+        Self { allow_private, added_hosts, roots, tls }
+    }
+
+    /// The certificates that this host trusts, in DER.
+    pub fn roots(&self) -> impl Iterator<Item = &[u8]> {
+        self.roots.iter().map(|root| &root[..])
+    }
+
+    /// Resolves once, judges the addresses, and dials only those that passed.
+    pub(crate) async fn dial(&self, to: &Destination) -> Result<TcpStream, DialError> {
+        let dial = async {
+            let addresses = self.permitted(to, self.resolve(to).await?)?;
+            let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
+                Box::pin(async move {
+                    if rank > 0 {
+                        tokio::time::sleep(DIAL_STAGGER * rank).await;
+                    }
+                    TcpStream::connect(SocketAddr::new(address, to.port)).await
+                })
+            });
+            let (stream, _) = select_ok(attempts).await?;
+            stream.set_nodelay(true)?;
+            Ok(stream)
+        };
+        tokio::time::timeout(DIAL_TIMEOUT, dial).await.map_err(io::Error::from)?
+    }
+
+    async fn resolve(&self, to: &Destination) -> io::Result<Vec<IpAddr>> {
+        if let Some(address) = self.added_hosts.get(&to.host).copied().or(to.host.address()) {
+            return Ok(vec![address]);
+        }
+        Ok(tokio::net::lookup_host((to.host.to_string(), to.port)).await?.map(|found| found.ip()).collect())
+    }
+
+    fn permitted(&self, to: &Destination, addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, DialError> {
+        let refusal = |address: &IpAddr| address::refusal(*address, &self.allow_private);
+        let first = *addresses.first().ok_or_else(|| io::Error::other("the name has no address"))?;
+        let permitted: Vec<_> = addresses.into_iter().filter(|address| refusal(address).is_none()).take(8).collect();
+        match refusal(&first) {
+            Some(kind) if permitted.is_empty() => Err(DialError::Denied(Denial::destination(
+                "private address",
+                format!(
+                    "{to} has a {kind} address. The operator can allow it: berth up --allow-private {}",
+                    IpNet::from(first)
+                ),
+            ))),
+            _ => Ok(permitted),
+        }
+    }
+
+    /// Opens HTTP connections that offer these protocols over TLS.
+    pub(crate) fn connector(self: &Arc<Self>, protocols: &[&str]) -> Connector {
+        let mut tls = self.tls.clone();
+        tls.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        Connector { upstream: self.clone(), tls: Arc::new(tls).into() }
+    }
+}
+
+pub(crate) fn client_config(roots: RootCertStore) -> ClientConfig {
+    let versions =
+        ClientConfig::builder_with_provider(crate::authority::provider()).with_safe_default_protocol_versions();
+    versions.expect("the provider supports the default versions").with_root_certificates(roots).with_no_client_auth()
+}
+
+#[derive(Clone)]
+pub(crate) struct Connector {
+    upstream: Arc<Upstream>,
+    tls: TlsConnector,
+}
+
+impl Connector {
+    async fn connect(self, uri: http::Uri) -> Result<Link, DialError> {
+        let tls = uri.scheme() == Some(&http::uri::Scheme::HTTPS);
+        let host: Host = uri.host().unwrap_or_default().parse().map_err(io::Error::other)?;
+        let to = Destination { host, port: uri.port_u16().unwrap_or(if tls { 443 } else { 80 }) };
+        let stream = self.upstream.dial(&to).await?;
+        if !tls {
+            return Ok(Link(Either::Left(stream)));
+        }
+        let name = match to.host.address() {
+            Some(address) => address.into(),
+            None => ServerName::try_from(to.host.to_string()).map_err(io::Error::other)?,
+        };
+        let stream =
+            tokio::time::timeout(DIAL_TIMEOUT, self.tls.connect(name, stream)).await.map_err(io::Error::from)??;
+        Ok(Link(Either::Right(Box::new(stream))))
+    }
+}
+
+impl tower_service::Service<http::Uri> for Connector {
+    type Response = TokioIo<Link>;
+    type Error = DialError;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, DialError>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), DialError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: http::Uri) -> Self::Future {
+        let connecting = self.clone().connect(uri);
+        Box::pin(async { connecting.await.map(TokioIo::new) })
+    }
+}
+
+/// A connection to a server, plain or verified.
+pub(crate) struct Link(Either<TcpStream, Box<TlsStream<TcpStream>>>);
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        match &self.0 {
+            Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2") => Connected::new().negotiated_h2(),
+            _ => Connected::new(),
+        }
+    }
+}
+
+impl AsyncRead for Link {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        // Many servers close without TLS's goodbye. HTTP's own framing detects a cut body.
+        Pin::new(&mut self.0).poll_read(cx, buf).map(|result| match result {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            other => other,
+        })
+    }
+}
+
+impl AsyncWrite for Link {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
+    }
+}

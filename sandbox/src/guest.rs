@@ -1,0 +1,86 @@
+//! The guest: a sandbox's init, which runs commands for the runner over one byte stream.
+//!
+//! The sandbox can take the guest over, so the runner's side bounds and distrusts all that it reads.
+
+mod client;
+mod init;
+mod prepare;
+
+use berth_protocol::variables::Variables;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio_util::codec::LengthDelimitedCodec;
+
+pub(crate) use client::Guest;
+pub use client::{Output, Process};
+pub(crate) use init::serve;
+
+use crate::SandboxError;
+
+pub(crate) const ARGUMENT: &str = "__guest";
+
+/// A folder in memory, which no layer ever holds.
+pub const SCRATCH_DIR: &str = "/run/berth";
+
+/// Every certificate that the sandbox trusts, the proxy's included.
+pub const TRUST_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Command {
+    /// The program, found in the `PATH` of `variables`, and its arguments.
+    pub argv: Vec<String>,
+    pub variables: Variables,
+    /// Created if it is missing.
+    pub directory: String,
+    /// Files to write first, by path.
+    pub files: Vec<(String, Bytes)>,
+    /// Whether it has a stdin and a stderr of its own. Otherwise it reads nothing, and writes all to stdout, in order.
+    pub piped: bool,
+}
+
+/// What makes an image usable as a session's machine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preparation {
+    /// The proxy's certificate authority, in PEM.
+    pub authority: String,
+    /// The certificates that the host trusts, in DER.
+    pub host_roots: Vec<Bytes>,
+    /// Joins the system's git configuration.
+    pub git_config: String,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Prepare(Preparation),
+    /// Ends every process, and takes the certificates of `Prepare` out of the filesystem.
+    Unprepare,
+    Read {
+        path: String,
+        limit: u64,
+    },
+    Spawn(Command),
+    Stdin(Bytes),
+    /// To the process's whole group.
+    Signal(i32),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Done(Bytes),
+    Failed(SandboxError),
+    Stdout(Bytes),
+    Stderr(Bytes),
+    Exited(i32),
+}
+
+/// Each frame is a call's id and a `Request` or `Reply`.
+fn codec(largest: usize) -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(largest).new_codec()
+}
+
+const LARGEST_REQUEST: usize = 32 << 20;
+const LARGEST_REPLY: usize = 2 << 20;
+
+fn encode(id: u64, message: &impl Serialize) -> Bytes {
+    postcard::to_stdvec(&(id, message)).expect("frames are plain data").into()
+}

@@ -1,0 +1,169 @@
+//! The runner's end of the stream to a guest.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use rustix::process::Signal;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio_util::codec::{FramedRead, FramedWrite};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Preparation, Reply, Request, codec, encode};
+use crate::error::{Result, SandboxError};
+
+/// Where each open call's replies go. `None` once the stream has ended.
+type Calls = Arc<Mutex<Option<HashMap<u64, mpsc::Sender<Reply>>>>>;
+
+pub(crate) struct Guest {
+    requests: mpsc::UnboundedSender<Bytes>,
+    calls: Calls,
+    next_id: AtomicU64,
+    _pump: AbortOnDropHandle<()>,
+}
+
+impl Guest {
+    pub(crate) fn new(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
+        let (requests, mut outgoing) = mpsc::unbounded_channel::<Bytes>();
+        let calls = Calls::new(Mutex::new(Some(HashMap::new())));
+        let ending = CloseOnDrop(calls.clone());
+        let pump = tokio::spawn(async move {
+            let (reader, writer) = tokio::io::split(stream);
+            let write = async {
+                let mut writer = FramedWrite::new(writer, codec(LARGEST_REQUEST));
+                while let Some(frame) = outgoing.recv().await
+                    && writer.send(frame).await.is_ok()
+                {}
+            };
+            let read = async {
+                let mut reader = FramedRead::new(reader, codec(LARGEST_REPLY));
+                while let Some(Ok(frame)) = reader.next().await
+                    && let Ok((id, reply)) = postcard::from_bytes::<(u64, Reply)>(&frame)
+                {
+                    let call = lock(&ending.0).as_ref().and_then(|calls| calls.get(&id).cloned());
+                    if let Some(call) = call {
+                        // The caller may have lost interest.
+                        let _ = call.send(reply).await;
+                    }
+                }
+            };
+            tokio::select! { () = write => {}, () = read => {} }
+        });
+        Self { requests, calls, next_id: AtomicU64::new(0), _pump: AbortOnDropHandle::new(pump) }
+    }
+
+    /// Resolves when the guest has gone.
+    pub(crate) async fn ended(&self) {
+        self.requests.closed().await;
+    }
+
+    pub(crate) fn spawn(&self, command: Command) -> Process {
+        self.open(&Request::Spawn(command))
+    }
+
+    pub(crate) async fn prepare(&self, preparation: Preparation) -> Result<()> {
+        self.call(&Request::Prepare(preparation)).await.map(drop)
+    }
+
+    pub(crate) async fn unprepare(&self) -> Result<()> {
+        self.call(&Request::Unprepare).await.map(drop)
+    }
+
+    pub(crate) async fn read(&self, path: &str, limit: u64) -> Result<Bytes> {
+        self.call(&Request::Read { path: path.to_owned(), limit }).await
+    }
+
+    async fn call(&self, request: &Request) -> Result<Bytes> {
+        let mut call = self.open(request);
+        match tokio::time::timeout(std::time::Duration::from_secs(60), call.replies.recv()).await {
+            Ok(Some(Reply::Done(bytes))) => Ok(bytes),
+            Ok(Some(Reply::Failed(error))) => Err(error),
+            Ok(_) => Err(gone()),
+            Err(_) => Err(SandboxError::new("the sandbox does not answer")),
+        }
+    }
+
+    fn open(&self, request: &Request) -> Process {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (sender, replies) = mpsc::channel(8);
+        if let Some(calls) = lock(&self.calls).as_mut() {
+            calls.insert(id, sender);
+        }
+        let process = Process { id, replies, requests: self.requests.clone(), calls: self.calls.clone() };
+        process.send(request);
+        process
+    }
+}
+
+struct CloseOnDrop(Calls);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        lock(&self.0).take();
+    }
+}
+
+fn lock(calls: &Calls) -> std::sync::MutexGuard<'_, Option<HashMap<u64, mpsc::Sender<Reply>>>> {
+    calls.lock().expect("no panic holds this lock")
+}
+
+fn gone() -> SandboxError {
+    SandboxError::new("the sandbox has ended")
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Stdout(Bytes),
+    Stderr(Bytes),
+    /// The status as a shell reports it. It comes when the process itself ends, whoever still holds its output.
+    Exited(i32),
+}
+
+/// A command in a sandbox. Its output must be read, or the sandbox's other commands stall. Dropping it kills nothing.
+pub struct Process {
+    id: u64,
+    replies: mpsc::Receiver<Reply>,
+    requests: mpsc::UnboundedSender<Bytes>,
+    calls: Calls,
+}
+
+impl Process {
+    /// Cancelling this loses nothing.
+    pub async fn next(&mut self) -> Result<Output> {
+        match self.replies.recv().await {
+            Some(Reply::Stdout(bytes)) => Ok(Output::Stdout(bytes)),
+            Some(Reply::Stderr(bytes)) => Ok(Output::Stderr(bytes)),
+            Some(Reply::Exited(status)) => Ok(Output::Exited(status)),
+            Some(Reply::Failed(error)) => Err(error),
+            Some(Reply::Done(_)) | None => Err(gone()),
+        }
+    }
+
+    pub fn write(&self, bytes: impl Into<Bytes>) {
+        self.send(&Request::Stdin(bytes.into()));
+    }
+
+    pub fn interrupt(&self) {
+        self.send(&Request::Signal(Signal::INT.as_raw()));
+    }
+
+    pub fn kill(&self) {
+        self.send(&Request::Signal(Signal::KILL.as_raw()));
+    }
+
+    /// If the guest has gone, `next` says so.
+    fn send(&self, request: &Request) {
+        let _ = self.requests.send(encode(self.id, request));
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Some(calls) = lock(&self.calls).as_mut() {
+            calls.remove(&self.id);
+        }
+    }
+}

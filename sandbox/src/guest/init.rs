@@ -1,0 +1,195 @@
+//! The guest's own end: pid 1 of a sandbox. It has one thread, so it works on when the process limit is reached.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{SinkExt, StreamExt};
+use rustix::process::{DumpableBehavior, Pid, Signal, WaitOptions};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::codec::{FramedRead, FramedWrite};
+
+use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Reply, Request, codec, encode, prepare};
+use crate::error::{Result, SandboxError, Step};
+
+/// Serves the stream on stdin. When that ends, so does the sandbox.
+pub(crate) fn serve() -> Result<()> {
+    if !rustix::process::getpid().is_init() {
+        return Err(SandboxError::new("the guest runs only as a sandbox's init"));
+    }
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the guest")?;
+    runtime.block_on(run()).step("serve the runner")
+}
+
+async fn run() -> io::Result<()> {
+    let stream = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    stream.set_nonblocking(true)?;
+    let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
+    let (replies, mut outgoing) = mpsc::channel::<Bytes>(4);
+    tokio::spawn(async move {
+        let mut writer = FramedWrite::new(writer, codec(LARGEST_REPLY));
+        while let Some(frame) = outgoing.recv().await
+            && writer.send(frame).await.is_ok()
+        {}
+    });
+    // A signal that berth was started ignoring would stay ignored in every command. A handled one is reset for them.
+    for kind in [SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()] {
+        drop(signal(kind)?);
+    }
+    let mut child_ended = signal(SignalKind::child())?;
+    let mut requests = FramedRead::new(reader, codec(LARGEST_REQUEST));
+    let mut init = Init { replies, children: HashMap::new() };
+    loop {
+        tokio::select! {
+            _ = child_ended.recv() => init.reap(WaitOptions::NOHANG),
+            frame = requests.next() => {
+                let Some(frame) = frame else { return Ok(()) };
+                let (id, request) = postcard::from_bytes(&frame?).map_err(io::Error::other)?;
+                if let Some(reply) = init.handle(id, request).transpose() {
+                    let _ = init.replies.send(encode(id, &reply.map_or_else(Reply::Failed, Reply::Done))).await;
+                }
+            }
+        }
+    }
+}
+
+struct Init {
+    replies: mpsc::Sender<Bytes>,
+    children: HashMap<u64, Child>,
+}
+
+struct Child {
+    pid: Pid,
+    stdin: mpsc::UnboundedSender<Bytes>,
+    exited: oneshot::Sender<i32>,
+}
+
+impl Init {
+    /// Returns the answer, for a request that has one at once.
+    fn handle(&mut self, id: u64, request: Request) -> Result<Option<Bytes>> {
+        match (request, self.children.get(&id)) {
+            (Request::Prepare(preparation), _) => return prepare::prepare(&preparation).map(|()| Some(Bytes::new())),
+            (Request::Unprepare, _) => {
+                // To init, "group 1" is every other process. There may be none.
+                let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
+                self.reap(WaitOptions::empty());
+                return prepare::unprepare().map(|()| Some(Bytes::new()));
+            }
+            (Request::Read { path, limit }, _) => {
+                return read(&path, limit).map(Some).step(format_args!("read {path}"));
+            }
+            (Request::Spawn(command), _) => self.spawn(id, &command)?,
+            (Request::Stdin(bytes), Some(child)) => drop(child.stdin.send(bytes)),
+            (Request::Signal(number), Some(child)) => {
+                Signal::from_named_raw(number).map(|signal| rustix::process::kill_process_group(child.pid, signal));
+            }
+            (Request::Stdin(_) | Request::Signal(_), None) => {}
+        }
+        Ok(None)
+    }
+
+    fn spawn(&mut self, id: u64, command: &Command) -> Result<()> {
+        for (path, content) in &command.files {
+            prepare::replace(path.as_ref(), content)?;
+        }
+        std::fs::create_dir_all(&command.directory).step(format_args!("enter {}", command.directory))?;
+        let (program, arguments) = command.argv.split_first().ok_or(SandboxError::new("the command is empty"))?;
+        let start = || -> io::Result<_> {
+            let (stdout, stdout_writer) = io::pipe()?;
+            let (stderr, stderr_writer) = io::pipe()?;
+            let mut process = std::process::Command::new(program);
+            process
+                .args(arguments)
+                .env_clear()
+                .envs(&command.variables)
+                .current_dir(&command.directory)
+                .process_group(0);
+            if command.piped {
+                process.stdin(Stdio::piped()).stderr(stderr_writer);
+            } else {
+                process.stdin(Stdio::null()).stderr(stdout_writer.try_clone()?);
+            }
+            // `/dev/stdout` must open for the users that a script switches to.
+            rustix::fs::fchmod(&stdout_writer, rustix::fs::Mode::from(0o666))?;
+            let mut child = process.stdout(stdout_writer).spawn()?;
+            let stdin = child.stdin.take().map(|stdin| pipe::Sender::from_owned_fd(stdin.into())).transpose()?;
+            let receiver = |fd: OwnedFd| pipe::Receiver::from_owned_fd(fd);
+            Ok((Pid::from_child(&child), stdin, receiver(stdout.into())?, receiver(stderr.into())?))
+        };
+        let (pid, stdin, stdout, stderr) = start().step(format_args!("start {program} in the sandbox"))?;
+        let (input, mut queued) = mpsc::unbounded_channel::<Bytes>();
+        if let Some(mut stdin) = stdin {
+            tokio::spawn(async move {
+                while let Some(bytes) = queued.recv().await
+                    && stdin.write_all(&bytes).await.is_ok()
+                {}
+            });
+        }
+        let (exited, exit) = oneshot::channel();
+        tokio::spawn(relay(id, stdout, stderr, exit, self.replies.clone()));
+        self.children.insert(id, Child { pid, stdin: input, exited });
+        Ok(())
+    }
+
+    /// Collects every process that has ended, orphans included.
+    fn reap(&mut self, options: WaitOptions) {
+        while let Ok(Some((pid, status))) = rustix::process::wait(options) {
+            for (_, child) in self.children.extract_if(|_, child| child.pid == pid) {
+                let _ =
+                    child.exited.send(status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)));
+            }
+        }
+    }
+}
+
+/// Sends a process's output until it exits, then what it left in its pipes, then its status.
+async fn relay(
+    id: u64,
+    mut stdout: pipe::Receiver,
+    mut stderr: pipe::Receiver,
+    mut exit: oneshot::Receiver<i32>,
+    replies: mpsc::Sender<Bytes>,
+) {
+    let send = async |reply: Reply| drop(replies.send(encode(id, &reply)).await);
+    let status = loop {
+        tokio::select! {
+            status = &mut exit => break status.unwrap_or(-1),
+            Some(bytes) = chunk(&mut stdout) => send(Reply::Stdout(bytes)).await,
+            Some(bytes) = chunk(&mut stderr) => send(Reply::Stderr(bytes)).await,
+        }
+    };
+    for (pipe, wrap) in [(&stdout, Reply::Stdout as fn(_) -> _), (&stderr, Reply::Stderr)] {
+        let mut rest = vec![0; rustix::io::ioctl_fionread(pipe).unwrap_or(0).min(1 << 20) as usize];
+        if let Ok(length @ 1..) = rustix::io::read(pipe, &mut rest) {
+            rest.truncate(length);
+            send(wrap(rest.into())).await;
+        }
+    }
+    send(Reply::Exited(status)).await;
+    // A service that it left behind must not die of a closed pipe.
+    let discard = async |mut pipe| while chunk(&mut pipe).await.is_some() {};
+    tokio::join!(discard(stdout), discard(stderr));
+}
+
+async fn chunk(pipe: &mut pipe::Receiver) -> Option<Bytes> {
+    let mut buffer = BytesMut::with_capacity(64 << 10);
+    pipe.read_buf(&mut buffer).await.ok().filter(|length| *length > 0).map(|_| buffer.freeze())
+}
+
+/// A missing file reads as empty, and a FIFO cannot hang the guest.
+fn read(path: &str, limit: u64) -> io::Result<Bytes> {
+    let mut content = Vec::new();
+    match std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        file => drop(file?.take(limit).read_to_end(&mut content)?),
+    }
+    Ok(content.into())
+}

@@ -1,0 +1,48 @@
+//! Images from elsewhere, turned into berth's layers on the user's own machine.
+
+mod archive;
+mod registry;
+
+use berth_protocol::image::ImageContent;
+use berth_protocol::variables::Variables;
+use oci_client::manifest::ImageIndexEntry;
+
+pub use archive::import_image;
+pub use registry::{RegistryAccess, pull_image};
+
+use crate::error::{Result, Step};
+use crate::layer::PackedLayer;
+
+/// An image that is ready to be uploaded.
+pub struct LocalImage {
+    pub layers: Vec<PackedLayer>,
+    variables: Variables,
+}
+
+impl LocalImage {
+    pub fn content(&self) -> ImageContent {
+        let layers = self.layers.iter().map(|packed| packed.layer).collect();
+        ImageContent { layers, variables: self.variables.clone(), registries: Vec::new() }
+    }
+}
+
+/// The variables in an OCI image configuration. Its user and entry point do not apply to a sandbox.
+fn variables(config: &[u8]) -> Result<Variables> {
+    let config: serde_json::Value = serde_json::from_slice(config).step("read the image's configuration")?;
+    let entries = config["config"]["Env"].as_array().into_iter().flatten();
+    Ok(entries
+        .filter_map(|entry| entry.as_str()?.split_once('='))
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect())
+}
+
+/// The manifest for Linux on this machine's architecture.
+fn choose_platform(manifests: &[ImageIndexEntry]) -> Option<String> {
+    let for_linux = manifests.iter().find(|entry| {
+        entry
+            .platform
+            .as_ref()
+            .is_none_or(|platform| platform.os.to_string() == "linux" && platform.architecture == Default::default())
+    });
+    for_linux.map(|entry| entry.digest.clone())
+}

@@ -1,0 +1,148 @@
+//! The keeper: the process that owns every mount and container of one engine.
+//!
+//! It is pid 1 of a pid namespace and ends when its channel to the engine closes. So however the engine ends, the
+//! kernel kills every sandbox and drops every mount. Each request has a thread of its own and a channel of its own.
+
+mod bootstrap;
+mod channel;
+mod identity;
+mod launch;
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use berth_protocol::Digest;
+use rustix::mount::{MountFlags, MountPropagationFlags};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use channel::Channel;
+pub(crate) use identity::Identity;
+pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch};
+
+use crate::container::{self, Cgroups, Tools};
+use crate::engine::SandboxSpec;
+use crate::error::{Result, SandboxError, Step};
+use crate::layer::{self, Ownership};
+
+pub(crate) const ARGUMENT: &str = "__keeper";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Config {
+    pub(crate) folder: PathBuf,
+    pub(crate) runtime: PathBuf,
+    pub(crate) ownership: Ownership,
+    pub(crate) cgroups: Cgroups,
+}
+
+impl Config {
+    pub(crate) fn layers(&self) -> PathBuf {
+        self.folder.join("layers")
+    }
+
+    /// Holds all that lives no longer than the keeper.
+    pub(crate) fn work(&self) -> PathBuf {
+        self.folder.join("work")
+    }
+}
+
+/// Each arrives with its reply channel, and then the descriptors that it names.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// With the compressed layer.
+    Unpack(Digest),
+    ClearLayers,
+    /// With the guest's stream and the pipe for its errors. The sandbox lasts until the reply channel closes.
+    Start(SandboxSpec),
+    /// With the pipes for the tar and for the log.
+    Bootstrap,
+}
+
+pub(crate) struct Keeper {
+    pub(crate) config: Config,
+    pub(crate) tools: Tools,
+}
+
+pub(crate) fn serve() -> Result<()> {
+    if !rustix::process::getpid().is_init() {
+        return Err(SandboxError::new("the keeper runs only as the init of its own namespace"));
+    }
+    let engine = Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
+    let keeper = Keeper::new(engine.receive::<Config>()?.0);
+    engine.send(&keeper.as_ref().map(drop), &[])?;
+    let Ok(keeper) = keeper.map(Arc::new) else { return Ok(()) };
+    for job in 0_u64.. {
+        let Ok((request, descriptors)) = engine.receive() else { break };
+        let keeper = keeper.clone();
+        // With no thread to be had, the request's channel closes, and the engine reports that.
+        let _ = std::thread::Builder::new().spawn(move || keeper.handle(job, request, descriptors));
+    }
+    Ok(())
+}
+
+impl Keeper {
+    fn new(config: Config) -> Result<Self> {
+        rustix::process::umask(0o022.into());
+        rustix::mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+            .step("detach the keeper's mounts from the host's")?;
+        rustix::mount::mount(
+            "proc",
+            "/proc",
+            "proc",
+            MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC,
+            None,
+        )
+        .step("mount /proc for the keeper")?;
+        for folder in [config.work(), config.layers()] {
+            fs::create_dir_all(&folder).step(format_args!("create {}", folder.display()))?;
+        }
+        empty(config.work())?;
+        Ok(Self { tools: Tools::mount(config.work().join("tools"))?, config })
+    }
+
+    fn handle(&self, job: u64, request: Request, descriptors: Vec<OwnedFd>) {
+        let mut descriptors = descriptors.into_iter();
+        let Some(channel) = descriptors.next().map(Channel::from) else { return };
+        let folder = self.config.work().join(job.to_string());
+        let created = fs::create_dir(&folder).step(format_args!("create {}", folder.display()));
+        let result = created.and_then(|()| match (request, descriptors.next(), descriptors.next()) {
+            (Request::Unpack(digest), Some(layer), _) => self.unpack(digest, layer.into(), &folder),
+            (Request::ClearLayers, ..) => empty(self.config.layers()),
+            (Request::Start(spec), Some(guest), Some(errors)) => {
+                container::run(self, job, &folder, &spec, [guest, errors], &channel)
+            }
+            (Request::Bootstrap, Some(tar), Some(log)) => bootstrap::run(&folder, tar, log),
+            _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
+        });
+        if let Err(error) = fs::remove_dir_all(&folder) {
+            eprintln!("berth: cannot remove {}: {error}", folder.display());
+        }
+        // The engine may have stopped listening.
+        let _ = channel.send(&result, &[]);
+    }
+
+    /// A layer appears under its digest only when it is whole and on disk.
+    fn unpack(&self, digest: Digest, packed: File, folder: &std::path::Path) -> Result<()> {
+        let (partial, whole) = (folder.join("layer"), self.config.layers().join(digest.hex()));
+        fs::create_dir(&partial).step("create a layer's folder")?;
+        layer::unpack(packed, digest, &partial, self.config.ownership)?;
+        File::open(&partial).and_then(|folder| Ok(rustix::fs::syncfs(folder)?)).step("flush a layer")?;
+        fs::rename(partial, &whole)
+            .or_else(|error| if whole.is_dir() { Ok(()) } else { Err(error) })
+            .step("store a layer")
+    }
+}
+
+/// Moves each entry aside before removing it, so that a crash leaves none half removed under its own name.
+fn empty(folder: PathBuf) -> Result<()> {
+    let remove_all = || {
+        for entry in fs::read_dir(&folder)?.collect::<std::io::Result<Vec<_>>>()? {
+            let doomed = entry.path().with_extension("old");
+            fs::rename(entry.path(), &doomed)?;
+            fs::remove_dir_all(doomed)?;
+        }
+        std::io::Result::Ok(())
+    };
+    remove_all().step(format_args!("empty {}", folder.display()))
+}

@@ -1,0 +1,78 @@
+//! Turning an archive from elsewhere into a layer. A hostile one is refused here, and again when it is unpacked.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use berth_protocol::image::Layer;
+
+use crate::error::{Result, Step};
+
+/// Reads a tar that is plain, gzip or zstd.
+pub(crate) fn decompressed<'a>(archive: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let mut archive = BufReader::with_capacity(128 << 10, archive);
+    Ok(match archive.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(archive)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(archive)?),
+        _ => Box::new(archive),
+    })
+}
+
+pub(crate) fn compress_archive(archive: impl Read, out: &File) -> Result<Layer> {
+    super::compress(out, |out| {
+        let copied = decompressed(archive).and_then(|from| {
+            let mut tee = Tee { from, to: out };
+            check(&mut tee)?;
+            io::copy(&mut tee, &mut io::sink())
+        });
+        copied.map(drop).step("use the archive (a tar, plain or compressed with gzip or zstd)")
+    })
+}
+
+fn check(archive: impl Read) -> io::Result<()> {
+    let mut links = HashSet::new();
+    let mut archive = tar::Archive::new(archive);
+    let mut entries = archive.entries()?.peekable();
+    if let Some(Err(_)) = entries.peek() {
+        // The tar crate quotes a header that it cannot read, which for another kind of file is noise.
+        return Err(io::Error::other("it does not start with a tar header"));
+    }
+    for entry in entries {
+        let entry = entry?;
+        let path = inside(&entry.path()?)?;
+        let kind = entry.header().entry_type();
+        let target = entry.link_name()?.filter(|_| kind.is_hard_link()).map(|target| inside(&target)).transpose()?;
+        for path in [Some(&path), target.as_ref()].into_iter().flatten() {
+            if let Some(link) = path.ancestors().skip(1).find(|parent| links.contains(*parent)) {
+                return Err(io::Error::other(format!("{path:?} leads through the link {link:?}")));
+            }
+        }
+        if kind.is_symlink() || target.is_some_and(|target| links.contains(&target)) {
+            links.insert(path);
+        } else {
+            links.remove(&path);
+        }
+    }
+    Ok(())
+}
+
+/// An entry's path below the layer's root. An absolute path starts at that root too.
+pub(super) fn inside(path: &Path) -> io::Result<PathBuf> {
+    if path.components().any(|part| part == Component::ParentDir) {
+        return Err(io::Error::other(format!("{path:?} leads out of the image")));
+    }
+    Ok(path.components().filter(|part| matches!(part, Component::Normal(_))).collect())
+}
+
+struct Tee<R, W> {
+    from: R,
+    to: W,
+}
+
+impl<R: Read, W: Write> Read for Tee<R, W> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let read = self.from.read(bytes)?;
+        self.to.write_all(&bytes[..read]).map(|()| read)
+    }
+}

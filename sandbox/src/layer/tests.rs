@@ -1,0 +1,114 @@
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
+
+use tar::{EntryType, Header};
+use tempfile::TempDir;
+
+use super::*;
+
+fn own() -> Ownership {
+    Ownership::Shifted { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
+}
+
+/// A tar with the names exactly as given, which the tar crate's own setters would refuse.
+fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+    let mut tar = tar::Builder::new(Vec::new());
+    for (kind, path, target) in entries {
+        let mut header = Header::new_gnu();
+        header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+        header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
+        header.set_entry_type(*kind);
+        header.set_mode(0o755);
+        header.set_size(0);
+        header.set_cksum();
+        tar.append(&header, io::empty()).unwrap();
+    }
+    tar.into_inner().unwrap()
+}
+
+fn unpack_tar(tar: &[u8], into: &Path) -> Result<()> {
+    let layer = zstd::encode_all(tar, 1).unwrap();
+    fs::create_dir(into).unwrap();
+    unpack(&layer[..], berth_protocol::Digest::of(&layer), into, own())
+}
+
+#[test]
+fn a_hostile_archive_is_refused_and_writes_nothing_outside() {
+    use EntryType::{Link, Regular, Symlink};
+    let scratch = TempDir::new().unwrap();
+    let outside = scratch.path().join("outside");
+    fs::create_dir(&outside).unwrap();
+    fs::write(outside.join("secret"), "kept").unwrap();
+    let absolute = outside.to_str().unwrap();
+    let hostile: [&[_]; 6] = [
+        &[(Regular, "../outside/x", "")],
+        &[(Symlink, "a", absolute), (Regular, "a/x", "")],
+        &[(Symlink, "a", "../outside"), (Regular, "a/.wh.secret", "")],
+        &[(Link, "a", "../outside/secret")],
+        &[(Symlink, "a", absolute), (Link, "b", "a/secret")],
+        &[(Symlink, "a", absolute), (Link, "b", "a"), (Regular, "b/x", "")],
+    ];
+    for (n, entries) in hostile.into_iter().enumerate() {
+        let tar = archive(entries);
+        assert!(compress_archive(&tar[..], &tempfile::tempfile().unwrap()).is_err(), "{entries:?}");
+        assert!(unpack_tar(&tar, &scratch.path().join(n.to_string())).is_err(), "{entries:?}");
+    }
+    assert!(unpack_tar(&archive(&[(Regular, ".wh...", "")]), &scratch.path().join("dots")).is_err());
+
+    let secret = format!("{absolute}/secret");
+    let contained = archive(&[(Regular, &format!("{absolute}/x"), ""), (Symlink, "a", &secret), (Regular, "a", "")]);
+    let root = scratch.path().join("contained");
+    unpack_tar(&contained, &root).unwrap();
+    assert!(root.join(&absolute[1..]).join("x").is_file() && !root.join("a").is_symlink());
+
+    assert_eq!(fs::read_dir(&outside).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(secret).unwrap(), "kept");
+    assert_eq!(fs::metadata(outside.join("secret")).unwrap().nlink(), 1);
+}
+
+#[test]
+fn a_folder_comes_back_as_it_was() {
+    let (from, to) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let long = format!("{}/{}", "d".repeat(200), "line\nbreak".repeat(20));
+    fs::create_dir(from.path().join("d".repeat(200))).unwrap();
+    for name in ["x", ".wh.x", &long] {
+        fs::write(from.path().join(name), name).unwrap();
+    }
+    fs::set_permissions(from.path().join("x"), fs::Permissions::from_mode(0o4751)).unwrap();
+    xattr::set(from.path().join("x"), "user.note", b"a\nb").unwrap();
+    fs::hard_link(from.path().join("x"), from.path().join("y")).unwrap();
+    symlink("./a//b/../", from.path().join("link")).unwrap();
+
+    let packed = PackedLayer::write(&std::env::temp_dir(), |out| pack(Source::Folder(from.path()), out)).unwrap();
+    (&packed.file).rewind().unwrap();
+    unpack(&packed.file, packed.layer.digest, to.path(), own()).unwrap();
+
+    for name in ["x", ".wh.x", &long] {
+        let describe = |root: &TempDir| {
+            let metadata = fs::metadata(root.path().join(name)).unwrap();
+            (fs::read(root.path().join(name)).unwrap(), metadata.mode(), metadata.nlink(), metadata.modified().unwrap())
+        };
+        assert_eq!(describe(&to), describe(&from), "{name}");
+    }
+    assert_eq!(xattr::get(to.path().join("x"), "user.note").unwrap().unwrap(), b"a\nb");
+    assert_eq!(fs::read_link(to.path().join("link")).unwrap().as_os_str(), "./a//b/../");
+}
+
+#[test]
+fn a_whiteout_becomes_the_overlays_own() {
+    let scratch = TempDir::new().unwrap();
+    let root = scratch.path().join("layer");
+    unpack_tar(&archive(&[(EntryType::Regular, "etc/.wh.motd", ""), (EntryType::Block, "dev/sda", "")]), &root)
+        .unwrap();
+    assert!(fs::metadata(root.join("etc/motd")).unwrap().file_type().is_char_device());
+    assert!(!root.join("dev/sda").exists());
+}
+
+#[test]
+fn damage_is_caught_by_the_digest() {
+    let mut layer = zstd::encode_all(&archive(&[(EntryType::Regular, "a", "")])[..], 1).unwrap();
+    let digest = berth_protocol::Digest::of(&layer);
+    layer[20] ^= 1;
+    let error = unpack(&layer[..], digest, TempDir::new().unwrap().path(), own()).unwrap_err();
+    assert!(error.to_string().contains("is corrupt"), "{error}");
+}

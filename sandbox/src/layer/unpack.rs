@@ -1,0 +1,257 @@
+//! Unpacking a layer that nobody vouches for. No link in it is ever followed.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use berth_protocol::Digest;
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::Errno;
+use tar::{Entry, EntryType};
+
+use super::check::inside;
+use super::{
+    CAPABILITY, ENCODED_XATTR_RECORD, IDS, LITERAL, Measured, NOBODY, OPAQUE, Ownership, WHITEOUT, XATTR_RECORD,
+    capability_for, keeps_xattr,
+};
+use crate::error::{Result, SandboxError, Step};
+
+/// Unpacks into the empty folder `into`. On an error, that holds a part of the layer.
+pub(crate) fn unpack(layer: impl Read, expected: Digest, into: &Path, ownership: Ownership) -> Result<()> {
+    let mut measured = Measured::new(layer);
+    let unpacked = Tree::open(into, ownership).and_then(|tree| tree.fill(zstd::Decoder::new(&mut measured)?));
+    // Damage usually shows first as a parse error, and the digest names the real cause.
+    io::copy(&mut measured, &mut io::sink()).step("read a layer")?;
+    match measured.layer().digest {
+        actual if actual == expected => unpacked.step(format_args!("unpack the layer {expected}")),
+        actual => {
+            Err(SandboxError::new(format!("the layer {expected} is corrupt: its content has the digest {actual}")))
+        }
+    }
+}
+
+struct Tree {
+    root: OwnedFd,
+    ownership: Ownership,
+}
+
+struct Attributes {
+    owner: (Uid, Gid),
+    mode: Mode,
+    times: Timestamps,
+    xattrs: Vec<(String, Vec<u8>)>,
+    literal: bool,
+}
+
+impl Tree {
+    fn open(root: &Path, ownership: Ownership) -> io::Result<Self> {
+        Ok(Self { root: File::open(root)?.into(), ownership })
+    }
+
+    fn fill(&self, tar: impl Read) -> io::Result<()> {
+        // Writing into a folder changes its time, so folders get theirs last.
+        let mut folders = Vec::new();
+        let mut last_parent: Option<(PathBuf, OwnedFd)> = None;
+        for entry in tar::Archive::new(tar).entries()? {
+            let mut entry = entry?;
+            let path = inside(&entry.path()?)?;
+            let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { continue };
+            let placed = (|| {
+                let (_, folder) = match last_parent.take().filter(|(last, _)| last == parent) {
+                    Some(same) => last_parent.insert(same),
+                    None => last_parent.insert((parent.to_owned(), self.make_folders(parent)?)),
+                };
+                let attributes = self.attributes(&mut entry)?;
+                self.place(folder, name, &mut entry, &attributes).map(|()| attributes.times)
+            })();
+            let times = placed.map_err(|error| io::Error::other(format!("{path:?}: {error}")))?;
+            if entry.header().entry_type().is_dir() {
+                folders.push((path, times));
+            }
+        }
+        for (path, times) in folders {
+            // A later entry may have replaced the folder.
+            if let Ok(folder) = self.folder(&path) {
+                fs::futimens(folder, &times)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn folder(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        fs::openat2(&self.root, Path::new(".").join(path), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve)
+    }
+
+    fn make_folders(&self, path: &Path) -> io::Result<OwnedFd> {
+        match (self.folder(path), path.parent(), path.file_name()) {
+            (Err(Errno::NOENT), Some(parent), Some(name)) => {
+                fs::mkdirat(self.make_folders(parent)?, name, Mode::from(0o755))?;
+                let (folder, (uid, gid)) = (self.folder(path)?, self.owner(0, 0));
+                fs::fchown(&folder, Some(uid), Some(gid))?;
+                Ok(folder)
+            }
+            (Err(Errno::LOOP), ..) => Err(io::Error::other("the path leads through a link")),
+            (folder, ..) => Ok(folder?),
+        }
+    }
+
+    fn owner(&self, uid: u64, gid: u64) -> (Uid, Gid) {
+        let (root_uid, root_gid) = self.ownership.root();
+        let known = |id: u64| u32::try_from(id).ok().filter(|id| *id < IDS).unwrap_or(NOBODY);
+        (Uid::from_raw(root_uid + known(uid)), Gid::from_raw(root_gid + known(gid)))
+    }
+
+    fn attributes(&self, entry: &mut Entry<impl Read>) -> io::Result<Attributes> {
+        let header = entry.header();
+        // Some archivers leave numeric fields blank.
+        let owner = self.owner(header.uid().unwrap_or(0), header.gid().unwrap_or(0));
+        let mode = Mode::from_raw_mode(header.mode().unwrap_or(0o644) & 0o7777);
+        let mut time = Timespec { tv_sec: header.mtime().unwrap_or(0) as i64, tv_nsec: 0 };
+        let (mut xattrs, mut literal) = (Vec::new(), false);
+        let global = header.entry_type().is_pax_global_extensions();
+        for record in if global { None } else { entry.pax_extensions()? }.into_iter().flatten().flatten() {
+            let key = record.key().unwrap_or_default();
+            let plain = key.strip_prefix(XATTR_RECORD).map(|name| (name, record.value_bytes().to_vec()));
+            let encoded =
+                || key.strip_prefix(ENCODED_XATTR_RECORD).zip(BASE64_STANDARD_NO_PAD.decode(record.value_bytes()).ok());
+            match plain.or_else(encoded) {
+                Some((CAPABILITY, value)) => {
+                    xattrs.push((CAPABILITY.into(), capability_for(self.ownership.root().0, &value)))
+                }
+                Some((name, value)) if keeps_xattr(name) => xattrs.push((name.to_owned(), value)),
+                None if key == "mtime" => time = record.value().ok().and_then(parse_time).unwrap_or(time),
+                _ => literal |= key == LITERAL,
+            }
+        }
+        Ok(Attributes {
+            owner,
+            mode,
+            times: Timestamps { last_access: time, last_modification: time },
+            xattrs,
+            literal,
+        })
+    }
+
+    fn place(
+        &self,
+        folder: &OwnedFd,
+        name: &OsStr,
+        entry: &mut Entry<impl Read>,
+        attributes: &Attributes,
+    ) -> io::Result<()> {
+        if !attributes.literal && name.as_bytes() == OPAQUE {
+            return self.make_opaque(folder);
+        }
+        if let Some(deleted) = name.as_bytes().strip_prefix(WHITEOUT).filter(|_| !attributes.literal) {
+            return self.white_out(folder, OsStr::from_bytes(deleted));
+        }
+        let link_target = |entry: &Entry<_>| {
+            entry.link_name()?.map(|target| target.into_owned()).ok_or(io::Error::other("a link has no target"))
+        };
+        match entry.header().entry_type() {
+            EntryType::Directory => {
+                let replaced = match fs::mkdirat(folder, name, Mode::RWXU) {
+                    Err(Errno::EXIST) if open_folder(folder, name).is_ok() => false,
+                    Err(Errno::EXIST) => {
+                        replacing(folder, name, || fs::mkdirat(folder, name, Mode::RWXU)).map(|()| true)?
+                    }
+                    made => made.map(|()| false)?,
+                };
+                let made = open_folder(folder, name)?;
+                if replaced {
+                    self.make_opaque(&made)?;
+                }
+                apply(&made, attributes)
+            }
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let file =
+                    File::from(replacing(folder, name, || fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
+                let mut writer = io::BufWriter::with_capacity(entry.size().clamp(8 << 10, 256 << 10) as usize, file);
+                io::copy(entry, &mut writer)?;
+                apply(&writer.into_inner()?.into(), attributes)
+            }
+            EntryType::Symlink => {
+                let target = link_target(entry)?;
+                replacing(folder, name, || fs::symlinkat(&target, folder, name))?;
+                fs::chownat(
+                    folder,
+                    name,
+                    Some(attributes.owner.0),
+                    Some(attributes.owner.1),
+                    AtFlags::SYMLINK_NOFOLLOW,
+                )?;
+                Ok(fs::utimensat(folder, name, &attributes.times, AtFlags::SYMLINK_NOFOLLOW)?)
+            }
+            EntryType::Link => {
+                let target = inside(&link_target(entry)?)?;
+                let target_folder = self.folder(target.parent().unwrap_or(Path::new("")))?;
+                let target_name = target.file_name().unwrap_or_default();
+                replacing(folder, name, || fs::linkat(&target_folder, target_name, folder, name, AtFlags::empty()))
+            }
+            EntryType::Fifo => {
+                replacing(folder, name, || fs::mknodat(folder, name, FileType::Fifo, Mode::RUSR, 0))?;
+                apply(
+                    &fs::openat(folder, name, OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?,
+                    attributes,
+                )
+            }
+            EntryType::Char if attributes.literal => self.white_out(folder, name),
+            // A sandbox's devices come from the runtime.
+            _ => Ok(()),
+        }
+    }
+
+    fn make_opaque(&self, folder: &OwnedFd) -> io::Result<()> {
+        Ok(fs::fsetxattr(folder, self.ownership.overlay_xattr("opaque"), b"y", XattrFlags::empty())?)
+    }
+
+    /// Hides what lower layers have under this name. What this layer has there stays.
+    fn white_out(&self, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+        if matches!(name.as_bytes(), b"" | b"." | b"..") {
+            return Err(io::Error::other("the whiteout names no file"));
+        }
+        match fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0) {
+            Err(Errno::EXIST) => open_folder(folder, name).map_or(Ok(()), |own| self.make_opaque(&own)),
+            made => Ok(made?),
+        }
+    }
+}
+
+fn open_folder(parent: &OwnedFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
+    fs::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}
+
+/// Creates an entry, in place of any earlier one of its name.
+fn replacing<T>(folder: &OwnedFd, name: &OsStr, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
+    match create() {
+        Err(Errno::EXIST) => match fs::unlinkat(folder, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => {
+                std::fs::remove_dir_all(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?
+            }
+            removed => removed?,
+        },
+        created => return Ok(created?),
+    }
+    Ok(create()?)
+}
+
+/// In this order, because a change of owner clears the set-id bits and the capabilities.
+fn apply(file: &OwnedFd, attributes: &Attributes) -> io::Result<()> {
+    fs::fchown(file, Some(attributes.owner.0), Some(attributes.owner.1))?;
+    fs::fchmod(file, attributes.mode)?;
+    for (name, value) in &attributes.xattrs {
+        fs::fsetxattr(file, name, value, XattrFlags::empty())?;
+    }
+    Ok(fs::futimens(file, &attributes.times)?)
+}
+
+fn parse_time(text: &str) -> Option<Timespec> {
+    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
+    Some(Timespec { tv_sec: seconds.parse().ok()?, tv_nsec: format!("{fraction:0<9.9}").parse::<u32>().ok()?.into() })
+}
