@@ -1,1 +1,160 @@
-fn main() {}
+//! The `berth` command: it parses arguments, wires the crates together, and prints.
+
+#![forbid(unsafe_code)]
+
+mod ask;
+mod commands;
+mod connect;
+mod data_folder;
+mod follow;
+mod input;
+mod listen;
+mod manifest;
+mod output;
+mod view;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::commands::{account, credential, doctor, env, image, run, session, up};
+use crate::data_folder::DataFolder;
+use crate::output::Format;
+
+/// The status of `run` and `send` when the fault is not the agent's.
+const BERTH_FAILED: u8 = 125;
+
+/// Runs coding agents in sandboxes on your own machines.
+#[derive(Parser)]
+#[command(name = "berth", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// JSON goes to stdout. Progress and errors always go to stderr
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text, value_name = "FORMAT", help_heading = "Global options")]
+    output_format: Format,
+    /// Where berth keeps its data [default: berth in the XDG data folder]
+    #[arg(long, global = true, env = "BERTH_DATA_DIR", value_name = "DIR", help_heading = "Global options")]
+    data_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a session with a task, and show its first turn
+    Run(run::Run),
+    /// Send a follow-up to a session, and show its turn
+    Send(run::Send),
+    /// List, inspect and end sessions
+    #[command(subcommand)]
+    Session(session::Command),
+    /// Manage environments: image, network, variables and scripts
+    #[command(subcommand)]
+    Env(env::Command),
+    /// Manage the API keys that the proxy adds outside the sandbox
+    #[command(subcommand)]
+    Credential(credential::Command),
+    /// Manage the images that sandboxes start from
+    #[command(subcommand)]
+    Image(image::Command),
+    /// Manage your tokens for git hosts
+    #[command(subcommand)]
+    Git(account::Git),
+    /// Manage the key for the model API
+    #[command(subcommand)]
+    Model(account::Model),
+    /// Manage users
+    #[command(subcommand)]
+    User(account::Users),
+    /// Run the control plane and a runner. Other commands start this in the background when needed
+    Up(up::Up),
+    /// Stop the server of this data folder, and with it every sandbox
+    Down(up::Down),
+    /// Check that this host can run sandboxes, and say how to mend it
+    Doctor(doctor::Doctor),
+}
+
+/// What every command is given.
+struct Context {
+    format: Format,
+    data_dir: Option<PathBuf>,
+}
+
+impl Context {
+    fn folder(&self) -> Result<DataFolder> {
+        DataFolder::locate(self.data_dir.clone())
+    }
+}
+
+fn main() -> ExitCode {
+    if let Some(status) = berth_sandbox::run_helper() {
+        return status;
+    }
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_arguments(&error),
+    };
+    let failure = if matches!(cli.command, Command::Run(_) | Command::Send(_)) { BERTH_FAILED } else { 1 };
+    match execute(cli.command, &Context { format: cli.output_format, data_dir: cli.data_dir }) {
+        Ok(status) => status,
+        // The reader of a pipe has seen enough, and a shell would report the same for any other program.
+        Err(error) if error.is::<output::ClosedPipe>() => ExitCode::from(141),
+        Err(error) => {
+            output::error(&berth_protocol::error_chain(error.as_ref()));
+            ExitCode::from(failure)
+        }
+    }
+}
+
+/// `run` and `send` pass on the agent's status, so their own mistakes must not look like a shell's 2.
+fn refuse_arguments(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    let matches = Cli::command().ignore_errors(true).try_get_matches();
+    let is_turn = matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "send")));
+    ExitCode::from(if is_turn && error.use_stderr() { BERTH_FAILED } else { error.exit_code() as u8 })
+}
+
+fn execute(command: Command, context: &Context) -> Result<ExitCode> {
+    let mut runtime = match command {
+        Command::Up(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let succeeded = |()| ExitCode::SUCCESS;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Run(command) => command.execute(context).await,
+            Command::Send(command) => command.execute(context).await,
+            Command::Doctor(command) => command.execute(context).await,
+            Command::Session(command) => command.execute(context).await.map(succeeded),
+            Command::Env(command) => command.execute(context).await.map(succeeded),
+            Command::Credential(command) => command.execute(context).await.map(succeeded),
+            Command::Image(command) => command.execute(context).await.map(succeeded),
+            Command::Git(command) => command.execute(context).await.map(succeeded),
+            Command::Model(command) => command.execute(context).await.map(succeeded),
+            Command::User(command) => command.execute(context).await.map(succeeded),
+            Command::Up(command) => command.execute(context).await.map(succeeded),
+            Command::Down(command) => command.execute(context).await.map(succeeded),
+        }
+    });
+    // A read of the terminal may still be blocking a thread.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent_and_documented() {
+        fn undocumented(command: &clap::Command) -> Vec<String> {
+            let own = command.get_arguments().filter(|argument| argument.get_help().is_none());
+            let own = own.map(|argument| format!("{command} {}", argument.get_id()));
+            own.chain(command.get_subcommands().flat_map(undocumented)).collect()
+        }
+        Cli::command().debug_assert();
+        assert_eq!(undocumented(&Cli::command()), [""; 0]);
+    }
+}

@@ -87,9 +87,17 @@ impl Control {
 
     /// Enforces deadlines until [`Self::close`].
     pub async fn reconcile(&self) {
+        let mut last_pass = Timestamp::now();
         while self.closing.run_until_cancelled(tokio::time::sleep(RECONCILE_PERIOD)).await.is_some() {
-            if let Err(error) = self.store.enforce_deadlines(Timestamp::now()).await {
-                tracing::error!(%error, "cannot enforce deadlines");
+            let now = Timestamp::now();
+            // After a gap (the database was away, or the machine asleep), no runner is to blame for not renewing.
+            let pass = match now > last_pass + RECONCILE_PERIOD * 3 {
+                true => self.store.extend_leases(now).await,
+                false => self.store.enforce_deadlines(now).await,
+            };
+            match pass {
+                Ok(()) => last_pass = now,
+                Err(error) => tracing::error!(%error, "cannot enforce deadlines"),
             }
         }
     }

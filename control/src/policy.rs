@@ -13,7 +13,7 @@ impl Control {
     pub(crate) async fn session_policy(&self, session: &SessionRecord) -> Result<Policy> {
         let plan = &session.plan;
         if plan.image_build.is_some() {
-            return Ok(Policy { allow_all: true, ..Policy::default() });
+            return Ok(Policy::default());
         }
         let environment = self.store.environment(&session.environment_id).await?;
         let mut policy = self.base_policy(&session.owner, &environment.spec, &plan.repositories).await?;

@@ -111,9 +111,9 @@ impl EnvironmentSpec {
         }
         require((1..=7200).contains(&self.setup_timeout_secs), "the setup timeout must be from 1 second to 2 hours")?;
         require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")?;
-        require((32 << 20..1 << 50).contains(&self.memory_bytes), "memory must be from 32MiB to 1PiB, such as 4GiB")?;
-        let disk = self.disk_bytes.is_none_or(|bytes| (32 << 20..1 << 44).contains(&bytes));
-        require(disk, "disk must be from 32MiB to 16TiB, such as 30GiB")?;
+        require((16 << 20..1 << 50).contains(&self.memory_bytes), "memory must be from 16MiB to 1PiB, such as 4GiB")?;
+        let disk = self.disk_bytes.is_none_or(|bytes| (16 << 20..1 << 44).contains(&bytes));
+        require(disk, "disk must be from 16MiB to 16TiB, such as 30GiB")?;
         Ok(self)
     }
 }

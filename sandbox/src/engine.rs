@@ -62,6 +62,8 @@ impl Engine {
         let prefix = format!("berth-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()).hex());
         let cgroups = Cgroups::create(prefix, &folder.join("cgroups.json"))?;
         let config = keeper::Config { folder, runtime, ownership: identity.ownership(), cgroups };
+        // Made here, so that they belong to the user and not to the keeper's root.
+        [config.work(), config.layers()].into_iter().try_for_each(fs::create_dir_all).step(&step)?;
         let (keeper, outer) = keeper::launch(&config, identity, &lock).inspect_err(|_| config.cgroups.remove_all())?;
         Ok(Self { config, keeper, outer: Mutex::new(outer), unpacking: Mutex::default(), _lock: lock })
     }

@@ -12,6 +12,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
 use rustix::mount::{MountFlags, MountPropagationFlags};
@@ -78,6 +79,12 @@ pub(crate) fn serve() -> Result<()> {
         // With no thread to be had, the request's channel closes, and the engine reports that.
         let _ = std::thread::Builder::new().spawn(move || keeper.handle(job, request, descriptors));
     }
+    // To init, "group 1" is every other process. The threads then get a moment to remove their folders.
+    let _ = rustix::process::kill_process_group(rustix::process::Pid::INIT, rustix::process::Signal::KILL);
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while Arc::strong_count(&keeper) > 1 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
+    }
     Ok(())
 }
 
@@ -94,9 +101,6 @@ impl Keeper {
             None,
         )
         .step("mount /proc for the keeper")?;
-        for folder in [config.work(), config.layers()] {
-            fs::create_dir_all(&folder).step(format_args!("create {}", folder.display()))?;
-        }
         empty(config.work())?;
         Ok(Self { tools: Tools::mount(config.work().join("tools"))?, config })
     }

@@ -124,7 +124,8 @@ impl Init {
             let receiver = |fd: OwnedFd| pipe::Receiver::from_owned_fd(fd);
             Ok((Pid::from_child(&child), stdin, receiver(stdout.into())?, receiver(stderr.into())?))
         };
-        let (pid, stdin, stdout, stderr) = start().step(format_args!("start {program} in the sandbox"))?;
+        let (pid, stdin, stdout, stderr) =
+            start().step(format_args!("start {program} (it must be in the image, and in PATH)"))?;
         let (input, mut queued) = mpsc::unbounded_channel::<Bytes>();
         if let Some(mut stdin) = stdin {
             tokio::spawn(async move {

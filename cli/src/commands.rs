@@ -1,0 +1,10 @@
+//! One module for each group of commands.
+
+pub(crate) mod account;
+pub(crate) mod credential;
+pub(crate) mod doctor;
+pub(crate) mod env;
+pub(crate) mod image;
+pub(crate) mod run;
+pub(crate) mod session;
+pub(crate) mod up;

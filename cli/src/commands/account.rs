@@ -1,0 +1,141 @@
+//! `berth git`, `berth model` and `berth user`.
+
+use anyhow::Result;
+use berth_protocol::account::{GitLogin, ModelLogin, ModelScope, NewUser, Role};
+use berth_protocol::{Host, HostRule, Invalid};
+use serde_json::json;
+
+use crate::Context;
+use crate::input::SecretSource;
+use crate::output::{self, age, table};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Git {
+    /// Store your token for a git host, from stdin. Sessions use it only for their own repositories
+    Connect {
+        /// Such as github.com, with :PORT if it has one
+        #[arg(value_parser = git_host)]
+        host: HostRule,
+        /// The user name that goes with the token, if the host cares [default: x-access-token]
+        #[arg(long)]
+        username: Option<String>,
+        #[command(flatten)]
+        secret: SecretSource,
+    },
+    /// List the hosts that you have connected
+    List,
+    /// Forget your token for a git host
+    Disconnect {
+        /// The host, as it was connected
+        #[arg(value_parser = git_host)]
+        host: HostRule,
+    },
+}
+
+fn git_host(text: &str) -> Result<HostRule, Invalid> {
+    let (host, port) = Host::parse_authority(text.trim().trim_start_matches("https://").trim_end_matches('/'))?;
+    Ok(HostRule::exact(host, port))
+}
+
+impl Git {
+    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Connect { host, username, secret } => {
+                let login = GitLogin { username, token: secret.read(&format!("Token for {host}"))? };
+                context.client().await?.connect_git(&host.to_string(), &login).await?;
+                context.format.print(&json!({"host": host, "connected": true}), |_| format!("{host} is connected."))
+            }
+            Self::List => context.format.print(&context.client().await?.connections().await?.git_hosts, |hosts| {
+                table(
+                    ["HOST"],
+                    hosts.iter().map(|host| [host.clone()]),
+                    "No git hosts. Add one with: berth git connect HOST",
+                )
+            }),
+            Self::Disconnect { host } => {
+                context.client().await?.disconnect_git(&host.to_string()).await?;
+                context.format.print(&json!({"host": host, "connected": false}), |_| format!("{host} is disconnected."))
+            }
+        }
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Model {
+    /// Store a key for the model API, from stdin
+    Connect {
+        /// A gateway that speaks the Messages API [default: Anthropic's]
+        #[arg(long, value_name = "URL")]
+        base_url: Option<String>,
+        #[command(flatten)]
+        scope: Scope,
+        #[command(flatten)]
+        secret: SecretSource,
+    },
+    /// Forget a stored key
+    Disconnect(Scope),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Scope {
+    /// The key for every user who has none of their own. For owners
+    #[arg(long)]
+    org: bool,
+}
+
+impl Model {
+    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        let (Self::Connect { scope, .. } | Self::Disconnect(scope)) = &self;
+        let (scope, whose) =
+            if scope.org { (ModelScope::Org, "Everyone's fallback") } else { (ModelScope::User, "Your") };
+        let (connected, what) = match self {
+            Self::Connect { base_url, secret, .. } => {
+                let login = ModelLogin { base_url, key: secret.read("API key")? };
+                context.client().await?.connect_model(scope, &login).await.map(|()| (true, "stored"))?
+            }
+            Self::Disconnect(_) => {
+                context.client().await?.disconnect_model(scope).await.map(|()| (false, "forgotten"))?
+            }
+        };
+        context
+            .format
+            .print(&json!({"scope": scope, "connected": connected}), |_| format!("{whose} model key is {what}."))
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Users {
+    /// Add a user, and print their token. For owners
+    Add {
+        /// Their address, which is also the author of their sessions' commits
+        email: String,
+        /// member or owner
+        #[arg(long, default_value = "member")]
+        role: Role,
+    },
+    /// List users. For owners
+    List,
+}
+
+impl Users {
+    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        let client = context.client().await?;
+        match self {
+            Self::Add { email, role } => {
+                context.format.print(&client.add_user(&NewUser { email, role }).await?, |user| {
+                    output::note(format_args!(
+                        "{} is added. Give them these; the token is not shown again.",
+                        user.user_id
+                    ));
+                    format!("BERTH_URL={}\nBERTH_TOKEN={}", client.url(), user.token.expose())
+                })
+            }
+            Self::List => context.format.print(&client.users().await?, |users| {
+                let rows = users.iter().map(|user| {
+                    [user.user_id.to_string(), user.email.clone(), user.role.to_string(), age(user.created_at)]
+                });
+                table(["USER", "EMAIL", "ROLE", "ADDED"], rows, "No users.")
+            }),
+        }
+    }
+}

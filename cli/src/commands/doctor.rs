@@ -1,0 +1,123 @@
+//! `berth doctor`. It judges the host by starting a real sandbox on it.
+
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Result, anyhow};
+use berth_protocol::error_chain;
+use berth_sandbox::{Engine, EngineConfig, Limits, SandboxSpec};
+use serde::Serialize;
+use serde_json::json;
+
+use super::up::{Programs, obtain_cgroup};
+use crate::Context;
+
+#[derive(clap::Args)]
+pub(crate) struct Doctor {
+    #[command(flatten)]
+    programs: Programs,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Ok,
+    /// Sandboxes run, and something else will not.
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    status: Status,
+    message: String,
+}
+
+impl Check {
+    fn new(name: &'static str, otherwise: Status, outcome: Result<String>) -> Self {
+        match outcome {
+            Ok(message) => Self { name, status: Status::Ok, message },
+            Err(error) => Self { name, status: otherwise, message: error_chain(error.as_ref()) },
+        }
+    }
+}
+
+impl Doctor {
+    pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
+        obtain_cgroup()?;
+        let mut checks = Vec::new();
+        let sandbox = self.try_sandbox(context, &mut checks).await;
+        checks.insert(0, Check::new("sandbox", Status::Failed, sandbox));
+        let can_bootstrap = Command::new("mmdebstrap").arg("--version").stdout(Stdio::null()).status().is_ok();
+        let advice = "the default image cannot be built. On Debian or Ubuntu: sudo apt-get install mmdebstrap";
+        checks.push(Check::new(
+            "image",
+            Status::Warning,
+            can_bootstrap.then(|| "mmdebstrap can build the default one".into()).ok_or(anyhow!(advice)),
+        ));
+        let claude = berth_runner::find_claude(self.programs.claude_bin.as_deref());
+        checks.push(Check::new(
+            "claude",
+            Status::Warning,
+            claude.map(|path| path.display().to_string()).map_err(Into::into),
+        ));
+        check_server(context, &mut checks).await;
+
+        let is_ok = checks.iter().all(|check| check.status != Status::Failed);
+        context.format.print(&json!({"ok": is_ok, "checks": checks}), |_| {
+            let line = |check: &Check| {
+                format!("{:9}{:9}{}\n", json!(check.status).as_str().unwrap_or_default(), check.name, check.message)
+            };
+            checks.iter().map(line).collect()
+        })?;
+        Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    /// The guest needs nothing from an image, so an empty one will do. It is made where real sandboxes will be.
+    async fn try_sandbox(&self, context: &Context, checks: &mut Vec<Check>) -> Result<String> {
+        let folder = context.folder()?;
+        folder.create()?;
+        let scratch = tempfile::Builder::new().prefix("doctor").tempdir_in(&folder.0)?;
+        let empty = scratch.path().join("image");
+        std::fs::create_dir(&empty)?;
+        let engine = Engine::open(&EngineConfig {
+            folder: scratch.path().join("sandboxes"),
+            runtime: self.programs.runtime.clone(),
+        })?;
+        let limits = engine
+            .unenforced_limits()
+            .map_or(Ok("on CPU, memory and processes are enforced".into()), |warning| Err(anyhow!(warning)));
+        checks.push(Check::new("limits", Status::Warning, limits));
+
+        let image = berth_sandbox::import_image(empty, scratch.path().into()).await?;
+        let start = async {
+            for packed in &image.layers {
+                engine.ensure_layer(packed.layer.digest, async |_| packed.open()).await?;
+            }
+            let limits = Limits { cpus: 1.0, memory_bytes: 256 << 20, processes: 64, disk_bytes: None };
+            let layers = image.layers.iter().map(|packed| packed.layer.digest).collect();
+            let (sandbox, _gateway) = engine.start(SandboxSpec { layers, limits, agent_program: None }).await?;
+            sandbox.read("/proc/version", 1).await?;
+            sandbox.stop().await
+        };
+        start.await.and(engine.clear_layers().await)?;
+        Ok(format!("a container started with {}, behind its gateway", self.programs.runtime.display()))
+    }
+}
+
+async fn check_server(context: &Context, checks: &mut Vec<Check>) {
+    let reach = async {
+        let Some(client) = context.running_server()? else {
+            return Ok("not running; the next command starts it".into());
+        };
+        let model = client.connections().await?.model.map(|scope| format!("the {scope} key is stored"));
+        checks.push(Check::new(
+            "model",
+            Status::Warning,
+            model.ok_or(anyhow!("no key is stored. Add one with: berth model connect")),
+        ));
+        Ok(format!("{} knows you as {}", client.url(), client.me().await?.email))
+    };
+    let server = reach.await;
+    checks.push(Check::new("server", Status::Failed, server));
+}

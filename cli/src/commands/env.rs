@@ -1,0 +1,255 @@
+//! `berth env`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use berth_protocol::HostRule;
+use berth_protocol::environment::{AgentKind, Environment, EnvironmentDetail, EnvironmentSpec, Inspect, NetworkLevel};
+
+use crate::output::{self, age, fields, list, size, table};
+use crate::{Context, input, manifest};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create an environment
+    Create(Box<Settings>),
+    /// Change the settings that are given, and keep the others
+    Update(Box<Update>),
+    /// Create or replace the environments that a file declares: all of them, or none
+    Apply {
+        /// The file, or - for stdin
+        #[arg(short, long, default_value = "berth.yaml")]
+        file: PathBuf,
+    },
+    /// List your environments and the shared ones
+    List,
+    /// Show an environment, with its credentials, snapshots and allowed hosts
+    Show(Named),
+    /// Make it the default for your sessions
+    Use(Named),
+    /// Stop new sessions from starting in it
+    Archive(Named),
+    /// Forget its snapshots, so that the next session runs setup again
+    Rebuild(Named),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Named {
+    /// The environment's name or id
+    name: String,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Settings {
+    /// The environment's name
+    name: String,
+    /// The image to start from [default: default]
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    /// claude or shell [default: claude]
+    #[arg(long)]
+    agent: Option<AgentKind>,
+    /// none, trusted, full or custom [default: trusted]
+    #[arg(long, value_name = "LEVEL")]
+    network: Option<NetworkLevel>,
+    /// The hosts to allow, at custom or beyond trusted. Repeatable; *.example.com means its subdomains
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    allow: Vec<HostRule>,
+    /// At custom, allow the trusted hosts too
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    include_trusted: Option<bool>,
+    /// Which TLS connections the proxy terminates: needed or all [default: needed]
+    #[arg(long, value_name = "WHICH")]
+    inspect: Option<Inspect>,
+    /// Below full, let the agent ask the model's servers to fetch for it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    allow_model_fetch: Option<bool>,
+    /// Variables, one KEY=value a line. Sessions can read them: keep secrets in `berth credential`
+    #[arg(long, value_name = "FILE")]
+    env_file: Option<PathBuf>,
+    /// A bash script whose result is cached as a snapshot
+    #[arg(long, value_name = "FILE")]
+    setup_script: Option<PathBuf>,
+    /// A path or glob in the repository whose change rebuilds the snapshot. Repeatable
+    #[arg(long, value_name = "PATH")]
+    cache_key_file: Vec<String>,
+    /// How long each of checkout, setup and the start script may take [default: 30m]
+    #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
+    setup_timeout: Option<u64>,
+    /// A bash script that runs at every start, for services
+    #[arg(long, value_name = "FILE")]
+    start_script: Option<PathBuf>,
+    /// A sandbox's CPUs [default: 4]
+    #[arg(long, value_name = "N")]
+    cpus: Option<f64>,
+    /// A sandbox's memory [default: 16GiB]
+    #[arg(long, value_name = "SIZE", value_parser = input::bytes)]
+    memory: Option<u64>,
+    /// The most that a sandbox may write, or 0 for no limit [default: 0]
+    #[arg(long, value_name = "SIZE", value_parser = input::bytes)]
+    disk: Option<u64>,
+    /// Let every user start sessions in it. For owners
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    shared: Option<bool>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Update {
+    #[command(flatten)]
+    settings: Settings,
+    /// Allow one more host, where --allow replaces the list. Repeatable
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    add_allow: Vec<HostRule>,
+    /// Take a host off the list. Repeatable
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    remove_allow: Vec<HostRule>,
+}
+
+impl Command {
+    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        let format = context.format;
+        let said = |what: &'static str| move |environment: &Environment| format!("{} {what}.", environment.spec.name);
+        match self {
+            Self::Create(settings) => {
+                let spec = EnvironmentSpec { name: settings.name.clone(), ..Default::default() };
+                let spec = settings.apply_to(spec)?.normalised()?;
+                format.print(&context.client().await?.create_environment(&spec).await?, said("is created"))
+            }
+            Self::Update(update) => {
+                let client = context.client().await?;
+                let Environment { id, spec, .. } = client.environment(&update.settings.name).await?.environment;
+                let (allowed_before, is_replacing) = (spec.allow.clone(), !update.settings.allow.is_empty());
+                let updated = client.update_environment(id.as_str(), &update.apply_to(spec)?).await?;
+                let dropped =
+                    list(allowed_before.iter().filter(|rule| updated.spec.allow.binary_search(rule).is_err()), ", ");
+                if is_replacing && !dropped.is_empty() {
+                    output::note(format_args!(
+                        "--allow replaced the list (--add-allow adds to it), and dropped: {dropped}"
+                    ));
+                }
+                format.print(&updated, said("is updated"))
+            }
+            Self::Apply { file } => {
+                let specs = manifest::read(&file)?;
+                let applied = context.client().await?.apply_environments(&specs).await?;
+                format.print(&applied, |applied| {
+                    list(applied.iter().map(|one| format!("{} is {}.", one.name, one.change)), "\n")
+                })
+            }
+            Self::List => format.print(&context.client().await?.environments().await?, |environments| {
+                let row = |Environment { spec, default, .. }: &Environment| {
+                    let notes = list(
+                        [(*default, "default"), (spec.shared, "shared")]
+                            .iter()
+                            .filter(|(is, _)| *is)
+                            .map(|(_, note)| note),
+                        ", ",
+                    );
+                    [spec.name.clone(), spec.image.clone(), spec.agent.to_string(), spec.network.to_string(), notes]
+                };
+                table(["NAME", "IMAGE", "AGENT", "NETWORK", ""], environments.iter().map(row), "No environments.")
+            }),
+            Self::Show(named) => format.print(&context.client().await?.environment(&named.name).await?, describe),
+            Self::Use(named) => {
+                format.print(&context.client().await?.use_environment(&named.name).await?, said("is your default"))
+            }
+            Self::Archive(named) => {
+                format.print(&context.client().await?.archive_environment(&named.name).await?, said("is archived"))
+            }
+            Self::Rebuild(named) => format.print(
+                &context.client().await?.rebuild_environment(&named.name).await?,
+                said("will run its setup at the next start"),
+            ),
+        }
+    }
+}
+
+impl Settings {
+    fn apply_to(self, old: EnvironmentSpec) -> Result<EnvironmentSpec> {
+        let network = self.network.unwrap_or(old.network);
+        if network == NetworkLevel::None && (!self.allow.is_empty() || self.include_trusted == Some(true)) {
+            bail!("the network level none allows no hosts. Add --network custom");
+        }
+        let script = |file: Option<PathBuf>, what| file.map(|file| input::read_script(&file, what)).transpose();
+        Ok(EnvironmentSpec {
+            name: old.name,
+            image: self.image.unwrap_or(old.image),
+            agent: self.agent.unwrap_or(old.agent),
+            network,
+            allow: if self.allow.is_empty() { old.allow } else { self.allow },
+            include_trusted: self.include_trusted.unwrap_or(old.include_trusted),
+            inspect: self.inspect.unwrap_or(old.inspect),
+            allow_model_fetch: self.allow_model_fetch.unwrap_or(old.allow_model_fetch),
+            variables: self.env_file.map(|file| input::read_variables(&file)).transpose()?.unwrap_or(old.variables),
+            setup_script: script(self.setup_script, "the setup script")?.or(old.setup_script),
+            cache_key_files: match self.cache_key_file.is_empty() {
+                true => old.cache_key_files,
+                false => self.cache_key_file.into_iter().filter(|path| !path.is_empty()).collect(),
+            },
+            setup_timeout_secs: self.setup_timeout.unwrap_or(old.setup_timeout_secs),
+            start_script: script(self.start_script, "the start script")?.or(old.start_script),
+            cpus: self.cpus.unwrap_or(old.cpus),
+            memory_bytes: self.memory.unwrap_or(old.memory_bytes),
+            disk_bytes: self.disk.or(old.disk_bytes).filter(|bytes| *bytes > 0),
+            shared: self.shared.unwrap_or(old.shared),
+        })
+    }
+}
+
+impl Update {
+    fn apply_to(self, old: EnvironmentSpec) -> Result<EnvironmentSpec> {
+        let mut spec = self.settings.apply_to(old)?;
+        if spec.network == NetworkLevel::None && !self.add_allow.is_empty() {
+            bail!("the network level none allows no hosts. Add --network custom");
+        } else if let Some(absent) = self.remove_allow.iter().find(|rule| !spec.allow.contains(rule)) {
+            bail!("{absent} is not on the list of {}. See it with: berth env show", spec.name);
+        }
+        spec.allow.retain(|rule| !self.remove_allow.contains(rule));
+        spec.allow.extend(self.add_allow);
+        Ok(spec.normalised()?)
+    }
+}
+
+fn describe(EnvironmentDetail { environment, credentials, snapshots, trusted }: &EnvironmentDetail) -> String {
+    let spec = &environment.spec;
+    let when = |holds: bool, text: &str| if holds { text.to_owned() } else { String::new() };
+    let wrapped = |hosts: Vec<String>| list(hosts.chunks(4).map(|line| line.join(" ")), "\n");
+    let disk = spec.disk_bytes.map_or(String::new(), |bytes| format!(", {} of disk", size(bytes)));
+    let own = fields([
+        (
+            "Name",
+            spec.name.clone()
+                + &when(environment.default, " (your default)")
+                + &when(environment.archived, " (archived)"),
+        ),
+        ("Id", environment.id.to_string()),
+        ("Shared", when(spec.shared, "yes")),
+        ("Image", spec.image.clone()),
+        ("Agent", spec.agent.to_string()),
+        ("Limits", format!("{} CPUs, {} of memory{disk}", spec.cpus, size(spec.memory_bytes))),
+        ("Variables", list(spec.variables.iter().map(|(key, value)| format!("{key}={value}")), "\n")),
+        ("Setup script", spec.setup_script.clone().unwrap_or_default()),
+        ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),
+        ("Cache key files", list(&spec.cache_key_files, "\n")),
+        ("Start script", spec.start_script.clone().unwrap_or_default()),
+        (
+            "Snapshots",
+            list(snapshots.iter().map(|one| format!("{}, built {}", size(one.bytes), age(one.created_at))), "\n"),
+        ),
+        (
+            "Credentials",
+            list(credentials.iter().map(|one| format!("{} for {}", one.name, list(&one.hosts, ", "))), "\n"),
+        ),
+        ("Network", spec.network.to_string() + &when(spec.inspect == Inspect::All, ", inspecting all TLS")),
+        ("Model fetch", when(spec.allow_model_fetch, "allowed")),
+        ("Allowed", when(spec.network != NetworkLevel::None, &list(&spec.allow, "\n"))),
+    ]);
+    own + &trusted.as_ref().map_or(String::new(), |trusted| {
+        let unprobed = when(trusted.registries.is_empty(), "none yet: building or probing an image finds them");
+        fields([
+            ("Registries", list(&trusted.registries, "\n") + &unprobed),
+            ("Operator's", list(&trusted.operator, "\n")),
+            ("Built in", wrapped(trusted.built_in.iter().map(HostRule::to_string).collect())),
+        ])
+    })
+}

@@ -1,0 +1,297 @@
+//! `berth session`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, anyhow, bail};
+use berth_protocol::SessionId;
+use berth_protocol::client::Client;
+use berth_protocol::event::{Event, StoredEvent};
+use berth_protocol::session::{Session, State};
+use console::style;
+use futures_util::TryStreamExt;
+use serde_json::json;
+
+use crate::follow::Follower;
+use crate::output::{self, Format, age, excerpt, fields, list, plain, table};
+use crate::view::{Happening, Verbosity, View, tool_summary};
+use crate::{Context, ask};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List your sessions, newest first
+    List {
+        /// Include archived sessions
+        #[arg(short, long)]
+        all: bool,
+        /// The most to list
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: u32,
+    },
+    /// Show a session's state, branch and start steps
+    Show(One),
+    /// Print a session's stored events
+    Events {
+        #[command(flatten)]
+        one: One,
+        /// Go on until the session ends. JSON is then one event a line
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Show a session's conversation and join it. Each line of stdin is an answer or a message
+    Attach {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        verbosity: Verbosity,
+    },
+    /// Answer the prompt that a session is waiting on
+    Answer(Answering),
+    /// Interrupt the running turn
+    Interrupt(One),
+    /// List the proxy's decisions
+    Egress(One),
+    /// End sessions and free their sandboxes. Their events stay, and their files do not
+    Archive(Several),
+    /// End sessions, and remove them with their events
+    Delete(Several),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct One {
+    /// The session's id or URL
+    #[arg(value_parser = SessionId::from_reference)]
+    session: SessionId,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Several {
+    /// The sessions' ids or URLs
+    #[arg(required = true, value_name = "SESSION", value_parser = SessionId::from_reference)]
+    sessions: Vec<SessionId>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("verdict").required(true))]
+pub(crate) struct Answering {
+    #[command(flatten)]
+    one: One,
+    /// Give permission
+    #[arg(long, group = "verdict")]
+    allow: bool,
+    /// Refuse
+    #[arg(long, group = "verdict")]
+    deny: bool,
+    /// Reply to a question, with an option's number or in words. Once for each question
+    #[arg(long, value_name = "TEXT", group = "verdict")]
+    reply: Vec<String>,
+    /// What to tell the agent with --deny
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["allow", "reply"])]
+    message: Option<String>,
+    /// The prompt's request id [default: the oldest that is open]
+    #[arg(long, value_name = "ID")]
+    request: Option<String>,
+}
+
+impl Command {
+    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        let (client, format) = (&context.client().await?, context.format);
+        let state = |session: &Session| format!("{} is {}.", session.session_id, session.state);
+        match self {
+            Self::List { all, limit } => format.print(&client.sessions(all, limit).await?, |sessions| {
+                let row = |s: &Session| {
+                    [
+                        s.session_id.to_string(),
+                        s.state.to_string(),
+                        s.environment.clone(),
+                        age(s.created_at),
+                        excerpt(&s.title, 50),
+                    ]
+                };
+                table(
+                    ["SESSION", "STATE", "ENVIRONMENT", "STARTED", "TASK"],
+                    sessions.iter().map(row),
+                    "No sessions. Start one with: berth run",
+                )
+            }),
+            Self::Show(one) => format.print(&client.session(&one.session).await?, describe),
+            Self::Events { one, follow } => print_events(client, &one.session, follow, format).await,
+            Self::Attach { one, verbosity } => attach(client, &one.session, format, verbosity).await,
+            Self::Answer(answering) => format.print(&answering.send(client).await?, state),
+            Self::Interrupt(one) => {
+                format.print(&client.interrupt(&one.session).await?, |session| match session.state {
+                    State::Idle => "No turn is running.".into(),
+                    _ => "Interrupted.".into(),
+                })
+            }
+            Self::Egress(one) => print_egress(client, &one.session, format).await,
+            Self::Archive(several) => {
+                for id in &several.sessions {
+                    format.print(&client.archive_session(id).await?, state)?;
+                }
+                Ok(())
+            }
+            Self::Delete(several) => {
+                for id in &several.sessions {
+                    client.delete_session(id).await?;
+                    format.print(&json!({"session_id": id, "deleted": true}), |_| format!("{id} is deleted."))?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+fn describe(session: &Session) -> String {
+    let steps =
+        session.steps.iter().map(|step| format!("{:9}{:8}{}", step.name, step.status, output::duration(step.ms)));
+    fields([
+        ("Session", session.session_id.to_string()),
+        ("Task", session.title.clone()),
+        ("State", session.state.to_string()),
+        ("Waiting", session.waiting.clone().unwrap_or_default()),
+        ("Error", session.error.clone().unwrap_or_default()),
+        ("Prompts", list(session.prompts.iter().map(ask::describe), "\n")),
+        ("Environment", session.environment.clone()),
+        ("Agent", session.agent.to_string()),
+        ("Repositories", list(&session.repositories, "\n")),
+        ("Ref", session.git_ref.clone().unwrap_or_default()),
+        ("Branch", session.branch.clone()),
+        ("Steps", list(steps, "\n")),
+        ("Turns", session.turns.to_string()),
+        ("Started", age(session.created_at)),
+        ("URL", session.url.clone()),
+    ])
+}
+
+impl Answering {
+    async fn send(self, client: &Client) -> Result<Session> {
+        let id = &self.one.session;
+        let prompts = client.session(id).await?.prompts;
+        let prompt =
+            prompts.iter().find(|prompt| self.request.as_ref().is_none_or(|wanted| *wanted == prompt.request_id));
+        let prompt = prompt.ok_or(anyhow!("the session is not waiting for that answer"))?;
+        let answer = match ask::approval(prompt, &self.reply) {
+            _ if self.deny => ask::refusal(prompt, self.message),
+            Ok(answer) => answer,
+            Err(0) => bail!("the session asks for permission: use --allow or --deny"),
+            Err(count) => {
+                bail!("the session asks {count} question(s): give --reply once for each\n{}", ask::describe(prompt))
+            }
+        };
+        Ok(client.answer(id, &answer).await?)
+    }
+}
+
+async fn print_egress(client: &Client, id: &SessionId, format: Format) -> Result<()> {
+    let mut records = Vec::new();
+    while let page @ [_, ..] = &client.egress(id, records.len() as u64).await?[..] {
+        records.extend_from_slice(page);
+    }
+    format.print(&records, |records| {
+        let rows = records.iter().map(|r| {
+            [format!("{:.0}", r.time), r.host.to_string(), r.port.to_string(), r.decision.to_string(), r.rule.clone()]
+        });
+        table(["TIME", "HOST", "PORT", "DECISION", "RULE"], rows, "The session has made no connections.")
+    })
+}
+
+/// Each event is printed as it arrives, so a long log takes flat memory.
+async fn print_events(client: &Client, id: &SessionId, follow: bool, format: Format) -> Result<()> {
+    let (mut last, mut mid_line) = (None, false);
+    let mut print = |stored: &StoredEvent| {
+        output::write(&match (format, stored.seq) {
+            (Format::Text, _) => event_text(stored, &mut mid_line),
+            (Format::Json, _) if follow => format!("{}\n", json!(stored)),
+            (Format::Json, 1) => format!("[\n{}", json!(stored)),
+            (Format::Json, _) => format!(",\n{}", json!(stored)),
+        })
+    };
+    let mut events = std::pin::pin!(client.events(id, 0, false).await?);
+    while let Some(stored) = events.try_next().await? {
+        print(&stored)?;
+        last = Some((stored.seq, stored.state));
+    }
+    if !follow && format == Format::Json {
+        return output::write(if last.is_some() { "\n]\n" } else { "[]\n" });
+    }
+    let (after, mut state) = last.unwrap_or((0, State::Queued));
+    let mut follower = Follower::new(client, id, after);
+    while follow && !state.has_ended() {
+        let stored = follower.next().await?;
+        print(&stored)?;
+        state = stored.state;
+    }
+    Ok(())
+}
+
+/// Output stands as it was written. Any other event is a line with its time.
+fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
+    let detail = match &stored.event {
+        Event::Output { text } | Event::StepOutput { text, .. } => {
+            *mid_line = !text.ends_with('\n');
+            return text.clone();
+        }
+        Event::Agent { .. } | Event::StepProgress { .. } | Event::Unknown => return String::new(),
+        Event::Message { text, .. } | Event::ToolResult { text, .. } => text.clone(),
+        Event::Waiting { reason } | Event::Requeued { reason } => reason.clone(),
+        Event::Failed { message } | Event::Notice { message } | Event::EgressDenied { message, .. } => message.clone(),
+        Event::Claimed { runner, .. } => format!("by the runner {runner}"),
+        Event::StepStarted { name } => name.to_string(),
+        Event::StepFinished(step) => format!("{} {} in {}", step.name, step.status, output::duration(step.ms)),
+        Event::TurnStarted { turn } | Event::TurnLost { turn } => turn.to_string(),
+        Event::TurnFinished(end) => {
+            format!("{} with status {} {}", end.turn, end.exit_code, end.error.as_deref().unwrap_or_default())
+        }
+        Event::ToolUse { tool, input, .. } => format!("{tool} {}", tool_summary(input)),
+        Event::Prompt(prompt) => ask::describe(prompt),
+        Event::Answer(answer) => {
+            format!("{} {}", if answer.allow { "allow" } else { "deny" }, list(answer.answers.values(), "; "))
+        }
+        _ => String::new(),
+    };
+    let kind = json!(stored.event)["type"].as_str().unwrap_or_default().to_owned();
+    let line = format!("[{:.0}] {kind} {detail}", stored.time);
+    format!("{}{}\n", if std::mem::take(mid_line) { "\n" } else { "" }, line.trim_end())
+}
+
+/// Returns when the session ends, or when it is idle and stdin has ended.
+async fn attach(client: &Client, id: &SessionId, format: Format, verbosity: Verbosity) -> Result<()> {
+    let session = client.session(id).await?;
+    let mut view = View::new(client, id, 0, format, verbosity);
+    view.read_stdin();
+    let (mut seen, mut wanted, mut state, mut has_input) = (0, session.last_event, session.state, true);
+    // A line that the user has just typed is on the screen already.
+    let mut typed = 0;
+    while seen < wanted || !(state.has_ended() || (state == State::Idle && !has_input)) {
+        let happening = match seen < wanted {
+            true => Happening::Event(Box::new(view.replay().await?)),
+            false => view.next((state == State::Idle).then_some("> ")).await?,
+        };
+        match happening {
+            Happening::Line(None) => has_input = false,
+            Happening::Line(Some(line)) if line.trim().is_empty() => {}
+            Happening::Line(Some(line)) => {
+                wanted = client.send_message(id, line).await?.event;
+                typed = if std::io::stdin().is_terminal() { wanted } else { 0 };
+            }
+            Happening::Event(stored) => {
+                (seen, state) = (stored.seq, stored.state);
+                if format == Format::Json {
+                    output::write(&format!("{}\n", json!(stored)))?;
+                }
+                match &stored.event {
+                    Event::Message { text, .. } if seen != typed => {
+                        view.note(style(format!("> {}", plain(text))).for_stderr().bold())
+                    }
+                    Event::TurnFinished(end) if end.exit_code != 0 => {
+                        view.warn(&end.error.clone().unwrap_or(format!("Exit status {}", end.exit_code)))
+                    }
+                    Event::Failed { message } => view.warn(&format!("The session has failed: {message}")),
+                    Event::Archived => view.warn("The session is archived."),
+                    event => view.show(event)?,
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Reading what users give: files, secrets, durations and sizes.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use berth_protocol::variables::{self, Variables};
+use berth_protocol::{Secret, limits};
+
+/// Reads a file, or stdin for `-`. One far past the limit is refused without being read to its end.
+pub(crate) fn read_text(path: &Path, what: &str, limit: usize) -> Result<String> {
+    let cannot = || format!("cannot read {what} {}", path.display());
+    let source: Box<dyn Read> = match path == Path::new("-") {
+        true => Box::new(std::io::stdin()),
+        false => Box::new(std::fs::File::open(path).with_context(cannot)?),
+    };
+    // Comments and line endings do not count against a limit, so the exact check comes after they are dropped.
+    let (mut bytes, most) = (Vec::new(), 4 * limit);
+    source.take(most as u64).read_to_end(&mut bytes).with_context(cannot)?;
+    if bytes.len() == most {
+        limits::check_size(what, most, limit)?;
+    }
+    String::from_utf8(bytes).map_err(|_| anyhow!("{what} {} is not UTF-8 text. Save it as UTF-8", path.display()))
+}
+
+pub(crate) fn read_script(path: &Path, what: &str) -> Result<String> {
+    read_text(path, what, limits::SCRIPT_BYTES)
+}
+
+pub(crate) fn read_variables(path: &Path) -> Result<Variables> {
+    let text = read_text(path, "the variables file", limits::VARIABLES_BYTES)?;
+    variables::parse(&text).with_context(|| path.display().to_string())
+}
+
+#[derive(clap::Args)]
+pub(crate) struct SecretSource {
+    /// Read the secret from this file, and not from stdin
+    #[arg(long, value_name = "FILE")]
+    secret_file: Option<PathBuf>,
+}
+
+impl SecretSource {
+    /// On a terminal, asks for it without showing it.
+    pub(crate) fn read(&self, label: &str) -> Result<Secret> {
+        let text = match &self.secret_file {
+            None if std::io::stdin().is_terminal() => dialoguer::Password::new().with_prompt(label).interact()?,
+            file => read_text(file.as_deref().unwrap_or("-".as_ref()), "the secret", 16 << 10)?,
+        };
+        Ok(Secret::from_input(&text)?)
+    }
+}
+
+/// Whole seconds, from a form such as `90s`, `10m` or `1h30m`. A bare number is seconds.
+pub(crate) fn seconds(text: &str) -> Result<u64, String> {
+    let friendly = || text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok().filter(|d| !d.is_negative());
+    let seconds = text.trim().parse().ok().or_else(|| Some(friendly()?.as_secs_f64().ceil() as u64));
+    seconds.ok_or_else(|| format!("{text:?} is not a duration such as 90s, 10m or 1h30m"))
+}
+
+pub(crate) fn bytes(text: &str) -> Result<u64, String> {
+    text.trim()
+        .parse::<bytesize::ByteSize>()
+        .map(|size| size.0)
+        .map_err(|_| format!("{text:?} is not a size such as 512MiB or 4GiB"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_and_sizes_read_as_people_write_them() {
+        assert_eq!(["90", "1m30s", "1 MIN 30 sec", "1.5m"].map(seconds), [Ok(90), Ok(90), Ok(90), Ok(90)]);
+        assert_eq!(["2GiB", "2 gi", "2G"].map(bytes), [Ok(2 << 30), Ok(2 << 30), Ok(2_000_000_000)]);
+        assert!(seconds("-1m").is_err() && seconds("soon").is_err() && bytes("lots").is_err());
+    }
+}

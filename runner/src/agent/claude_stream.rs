@@ -1,0 +1,316 @@
+//! Claude Code's stream-json protocol as a pure state machine: records in, events and input lines out.
+//!
+//! Records come from the sandbox, so they are read loosely, and none can make an event that the session's log refuses.
+
+use std::collections::{HashMap, VecDeque};
+
+use berth_protocol::event::{Event, TurnOutcome};
+use berth_protocol::session::{Answer, Prompt};
+use serde_json::{Value, json};
+
+const INITIALISE: &str = "initialise";
+const MOST_PROMPTS: usize = 32;
+const LONGEST_TOOL_RESULT: usize = 64 << 10;
+
+#[derive(Default)]
+pub(super) struct Conversation {
+    ready: bool,
+    turn: Option<Turn>,
+    in_background: bool,
+    /// The input of each open prompt, by request id.
+    prompts: HashMap<String, Value>,
+    /// Whether the current message's text has come in pieces, so that the whole message adds nothing.
+    streamed: bool,
+    mid_line: bool,
+    events: VecDeque<Event>,
+    input: Vec<Value>,
+}
+
+struct Turn {
+    number: u32,
+    uuid: String,
+    /// A result that comes before this belongs to background work.
+    taken_up: bool,
+    interrupted: Option<String>,
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+impl Conversation {
+    pub(super) fn is_ready(&self) -> bool {
+        self.ready
+    }
+
+    pub(super) fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    pub(super) fn take_input(&mut self) -> Vec<Value> {
+        std::mem::take(&mut self.input)
+    }
+
+    pub(super) fn initialise(&mut self) {
+        self.input
+            .push(json!({"type": "control_request", "request_id": INITIALISE, "request": {"subtype": "initialize"}}));
+    }
+
+    pub(super) fn begin(&mut self, number: u32, uuid: String, text: &str) {
+        self.input.push(json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": text}}));
+        self.turn = Some(Turn { number, uuid, taken_up: false, interrupted: None });
+    }
+
+    /// `why` becomes the turn's error.
+    pub(super) fn interrupt(&mut self, why: &str) {
+        self.turn.as_mut().map(|turn| turn.interrupted.get_or_insert(why.to_owned()));
+        self.input
+            .push(json!({"type": "control_request", "request_id": "interrupt", "request": {"subtype": "interrupt"}}));
+    }
+
+    pub(super) fn answer(&mut self, answer: Answer) {
+        let Some(mut input) = self.prompts.remove(&answer.request_id) else { return };
+        if let Some(input) = input.as_object_mut().filter(|_| !answer.answers.is_empty()) {
+            input.insert("answers".into(), json!(answer.answers));
+        }
+        self.respond(
+            &answer.request_id,
+            match answer.allow {
+                true => json!({"behavior": "allow", "updatedInput": input}),
+                false => {
+                    json!({"behavior": "deny", "message": answer.message.as_deref().unwrap_or("The user declined.")})
+                }
+            },
+        );
+    }
+
+    pub(super) fn lose_process(&mut self, ending: String) {
+        self.withdraw_prompts();
+        self.set_background(false);
+        match self.turn {
+            Some(_) => self.finish(&Value::Null, Some(ending)),
+            None => {
+                self.events.push_back(Event::Notice { message: format!("{ending}. The next message starts it again.") })
+            }
+        }
+    }
+
+    pub(super) fn hear(&mut self, record: Value) {
+        let is_ours = |uuid: &Value| self.turn.as_ref().is_some_and(|turn| *uuid == turn.uuid);
+        match (record["type"].as_str().unwrap_or_default(), record["subtype"].as_str().unwrap_or_default()) {
+            ("stream_event", _) => self.hear_piece(&record),
+            ("assistant", _) => self.hear_assistant(&record),
+            ("user", _) if is_ours(&record["uuid"]) => self.take_up(),
+            ("user", _) => self.hear_tool_results(&record),
+            ("command_lifecycle", _) => match record["state"].as_str().filter(|_| is_ours(&record["command_uuid"])) {
+                Some("started") => self.take_up(),
+                Some("cancelled") => self.finish(&Value::Null, Some("Claude Code cancelled the message".into())),
+                _ => {}
+            },
+            ("result", _) if self.turn.as_ref().is_some_and(|turn| turn.taken_up) => {
+                let error =
+                    [&record["result"], &record["errors"][0], &record["subtype"]].into_iter().find_map(Value::as_str);
+                self.finish(
+                    &record,
+                    (record["is_error"] == true).then(|| error.unwrap_or("the turn failed").to_owned()),
+                );
+            }
+            ("result", _) => self.end_line(),
+            ("control_request", _) => self.hear_request(&record),
+            ("control_cancel_request", _) => {
+                let withdrawn = self.prompts.remove_entry(&text(&record["request_id"]));
+                self.events.extend(withdrawn.map(|(request_id, _)| Event::PromptWithdrawn { request_id }));
+            }
+            ("control_response", _) => self.ready |= record["response"]["request_id"] == INITIALISE,
+            ("system", "session_state_changed") if record["state"] == "idle" => self.set_background(false),
+            ("system", "session_state_changed") => self.set_background(self.in_background || self.turn.is_none()),
+            // Claude Code would try a refused key ten times, over minutes.
+            ("system", "api_retry") if record["error_status"] == 401 => {
+                self.interrupt("the model API refused the key (401). Store a valid one with: berth model connect");
+            }
+            ("system", "api_retry") => {
+                let message = format!(
+                    "The model API failed ({} {}). Trying again.",
+                    record["error_status"],
+                    text(&record["error"])
+                );
+                self.events.push_back(Event::Notice { message: message.replace("null ", "") });
+            }
+            ("system", "status") => {}
+            _ => self.events.push_back(Event::Agent { data: shallow(&record) }),
+        }
+    }
+
+    /// A subagent's words are its tool's result, and no part of the reply.
+    fn hear_piece(&mut self, record: &Value) {
+        let event = &record["event"];
+        match event["type"].as_str().filter(|_| record["parent_tool_use_id"].is_null()) {
+            Some("content_block_delta") if event["delta"]["type"] == "text_delta" => {
+                self.streamed = true;
+                self.say(text(&event["delta"]["text"]));
+            }
+            Some("content_block_stop") => self.end_line(),
+            Some("message_start" | "message_stop") => self.streamed = false,
+            _ => {}
+        }
+    }
+
+    fn hear_assistant(&mut self, record: &Value) {
+        let is_reply = !self.streamed && record["parent_tool_use_id"].is_null() && record["error"].is_null();
+        for block in record["message"]["content"].as_array().into_iter().flatten() {
+            if block["type"] == "tool_use" {
+                self.end_line();
+                self.events.push_back(Event::ToolUse {
+                    id: text(&block["id"]),
+                    tool: text(&block["name"]),
+                    input: shallow(&block["input"]),
+                });
+            } else if block["type"] == "text" && is_reply {
+                self.say(text(&block["text"]));
+                self.end_line();
+            }
+        }
+    }
+
+    fn hear_tool_results(&mut self, record: &Value) {
+        for block in
+            record["message"]["content"].as_array().into_iter().flatten().filter(|block| block["type"] == "tool_result")
+        {
+            let mut result = match block["content"].as_array() {
+                Some(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n"),
+                None => text(&block["content"]),
+            };
+            result.truncate(result.floor_char_boundary(LONGEST_TOOL_RESULT));
+            self.events.push_back(Event::ToolResult {
+                id: text(&block["tool_use_id"]),
+                text: result,
+                is_error: block["is_error"] == true,
+            });
+        }
+    }
+
+    fn hear_request(&mut self, record: &Value) {
+        let (request_id, request) = (text(&record["request_id"]), &record["request"]);
+        if request["subtype"] != "can_use_tool" {
+            let response =
+                json!({"subtype": "error", "request_id": request_id, "error": "berth does not handle this request"});
+            self.input.push(json!({"type": "control_response", "response": response}));
+        } else if self.prompts.len() == MOST_PROMPTS {
+            self.respond(
+                &request_id,
+                json!({"behavior": "deny", "message": "Too many prompts are waiting for the user."}),
+            );
+        } else if self.prompts.insert(request_id.clone(), request["input"].clone()).is_none() {
+            self.events.push_back(Event::Prompt(Prompt {
+                request_id,
+                tool: text(&request["tool_name"]),
+                input: shallow(&request["input"]),
+            }));
+        }
+    }
+
+    fn respond(&mut self, request_id: &str, response: Value) {
+        self.input.push(json!({"type": "control_response", "response": {"subtype": "success", "request_id": request_id, "response": response}}));
+    }
+
+    fn take_up(&mut self) {
+        self.turn.iter_mut().for_each(|turn| turn.taken_up = true);
+    }
+
+    fn finish(&mut self, result: &Value, error: Option<String>) {
+        let Some(turn) = self.turn.take() else { return };
+        self.end_line();
+        let error = error.map(|error| turn.interrupted.unwrap_or(error));
+        self.events.push_back(Event::TurnFinished(TurnOutcome {
+            turn: turn.number,
+            exit_code: error.is_some().into(),
+            reply: result["result"].as_str().filter(|_| error.is_none()).map(str::to_owned),
+            error,
+            total_cost_usd: result["total_cost_usd"].as_f64(),
+        }));
+    }
+
+    fn withdraw_prompts(&mut self) {
+        self.events.extend(self.prompts.drain().map(|(request_id, _)| Event::PromptWithdrawn { request_id }));
+    }
+
+    fn set_background(&mut self, working: bool) {
+        if std::mem::replace(&mut self.in_background, working) != working {
+            self.events.push_back(if working { Event::BackgroundStarted } else { Event::BackgroundFinished });
+        }
+    }
+
+    fn say(&mut self, text: String) {
+        if !text.is_empty() {
+            self.mid_line = !text.ends_with('\n');
+            self.events.push_back(Event::Output { text });
+        }
+    }
+
+    fn end_line(&mut self) {
+        if self.mid_line {
+            self.say("\n".into());
+        }
+    }
+}
+
+/// The value, unless it nests so deeply that a JSON parser would refuse the event around it.
+fn shallow(value: &Value) -> Value {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    if depth(value) <= 64 { value.clone() } else { value.to_string().into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn events(conversation: &mut Conversation, records: Value) -> Vec<Event> {
+        records.as_array().unwrap().iter().for_each(|record| conversation.hear(record.clone()));
+        conversation.events.drain(..).collect()
+    }
+
+    #[test]
+    fn the_result_of_background_work_does_not_finish_the_users_turn() {
+        let mut conversation = Conversation::default();
+        let running = json!([{"type": "system", "subtype": "session_state_changed", "state": "running"}]);
+        assert_eq!(events(&mut conversation, running), [Event::BackgroundStarted]);
+        conversation.begin(2, "mine".into(), "hi");
+        let records = json!([
+            {"type": "result", "result": "background"},
+            {"type": "command_lifecycle", "command_uuid": "mine", "state": "started"},
+            {"type": "result", "result": "reply"},
+            {"type": "result", "result": "again"},
+            {"type": "system", "subtype": "session_state_changed", "state": "idle"},
+        ]);
+        let outcome = TurnOutcome { turn: 2, reply: Some("reply".into()), ..Default::default() };
+        assert_eq!(events(&mut conversation, records), [Event::TurnFinished(outcome), Event::BackgroundFinished]);
+    }
+
+    #[test]
+    fn a_dead_process_fails_its_turn_and_withdraws_its_prompts() {
+        let mut conversation = Conversation::default();
+        conversation.begin(1, "mine".into(), "hi");
+        events(
+            &mut conversation,
+            json!([{"type": "control_request", "request_id": "7", "request": {"subtype": "can_use_tool"}}]),
+        );
+        conversation.lose_process("killed".into());
+        let outcome = TurnOutcome { turn: 1, exit_code: 1, error: Some("killed".into()), ..Default::default() };
+        assert_eq!(
+            events(&mut conversation, json!([])),
+            [Event::PromptWithdrawn { request_id: "7".into() }, Event::TurnFinished(outcome)]
+        );
+    }
+
+    #[test]
+    fn an_unknown_record_is_kept() {
+        let record = json!({"type": "novelty", "value": 1});
+        assert_eq!(events(&mut Conversation::default(), json!([record])), [Event::Agent { data: record }]);
+    }
+}

@@ -1,0 +1,131 @@
+//! Holding a session: renewing its lease, and following its inbox and its policy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_protocol::client::{Client, ClientError};
+use berth_protocol::egress::Policy;
+use berth_protocol::event::Event;
+use berth_protocol::lease::{InboxCursor, LEASE_PERIOD, Lease};
+use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// How long before the lease expires the sandbox loses its network, so that two copies never act at once.
+const FENCE_MARGIN: Duration = Duration::from_secs(15);
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Repeats a request for as long as its failure may pass.
+pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
+    request: impl Fn() -> F,
+) -> Result<T, ClientError> {
+    let mut pause = Duration::from_millis(50);
+    loop {
+        match request().await {
+            Err(error) if error.is_transient() => {
+                tracing::warn!(error = berth_protocol::error_chain(&error), "will try again")
+            }
+            outcome => return outcome,
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+pub(crate) struct Tenure {
+    client: Client,
+    pub(crate) lease: Lease,
+    /// `None` until the first fetch, and while the lease is in doubt.
+    policy: watch::Sender<Option<Arc<Policy>>>,
+    /// Held during a fetch, so that an older policy never lands after a newer one.
+    fetching: Mutex<()>,
+    safe_until: watch::Sender<Instant>,
+}
+
+impl Tenure {
+    pub(crate) fn new(client: Client, lease: Lease) -> Self {
+        let safe_until = watch::Sender::new(safe_after(Instant::now()));
+        Self { client, lease, policy: watch::Sender::new(None), fetching: Mutex::new(()), safe_until }
+    }
+
+    pub(crate) fn policy(&self) -> watch::Receiver<Option<Arc<Policy>>> {
+        self.policy.subscribe()
+    }
+
+    pub(crate) async fn fetch_policy(&self) -> Result<Arc<Policy>, ClientError> {
+        let _turn = self.fetching.lock().await;
+        let fetched = persist(|| self.client.policy(&self.lease)).await.map(Arc::new);
+        let is_safe = Instant::now() < *self.safe_until.borrow();
+        self.policy.send_replace(fetched.as_ref().ok().filter(|_| is_safe).cloned());
+        fetched
+    }
+
+    /// Passes the user's events to `inbox`, and returns only when the lease has ended.
+    pub(crate) async fn hold(&self, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
+        tokio::select! {
+            error = self.renew(inbox) => error,
+            never = self.fence() => match never {},
+        }
+    }
+
+    async fn renew(&self, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
+        let mut cursor = InboxCursor::default();
+        loop {
+            // The lease was renewed no earlier than the request was sent.
+            let poll = || async move {
+                let sent = Instant::now();
+                self.client.inbox(&self.lease, cursor).await.map(|news| (sent, news))
+            };
+            let (sent, news) = match persist(poll).await {
+                Ok(polled) => polled,
+                Err(error) => return error,
+            };
+            let was_fenced = self.safe_until.send_replace(safe_after(sent)) <= Instant::now();
+            if (was_fenced || news.cursor.policy_version != cursor.policy_version)
+                && let Err(error) = self.fetch_policy().await
+            {
+                tracing::warn!(%error, session = %self.lease.session_id, "no policy, so no network");
+            }
+            cursor = news.cursor;
+            // A session that has stopped listening is about to end the lease itself.
+            news.events.into_iter().for_each(|event| drop(inbox.send(event)));
+        }
+    }
+
+    async fn fence(&self) -> std::convert::Infallible {
+        let mut safe_until = self.safe_until.subscribe();
+        loop {
+            let deadline = *safe_until.borrow_and_update();
+            sleep_until(deadline).await;
+            if *safe_until.borrow() == deadline {
+                self.policy.send_replace(None);
+                // `self` holds the sender, so this ends only with a renewal.
+                let _ = safe_until.changed().await;
+            }
+        }
+    }
+}
+
+fn safe_after(renewal: Instant) -> Instant {
+    renewal + LEASE_PERIOD - FENCE_MARGIN
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_protocol::{Secret, SessionId};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_runner_that_cannot_renew_closes_the_network_before_the_lease_expires() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = Client::new(&format!("http://{}", silent.local_addr().unwrap()), Secret::new("token")).unwrap();
+        let tenure = Tenure::new(client, Lease { session_id: SessionId::generate(), epoch: 1 });
+        tenure.policy.send_replace(Some(Arc::default()));
+        let (claimed, mut policy) = (Instant::now(), tenure.policy());
+        tokio::select! {
+            error = tenure.hold(mpsc::unbounded_channel().0) => panic!("it gave the session up: {error}"),
+            _ = policy.wait_for(Option::is_none) => assert_eq!(claimed.elapsed(), LEASE_PERIOD - FENCE_MARGIN),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The checkout and setup steps: starting from a snapshot that fits, or building one.
+
+use std::path::PathBuf;
+
+use berth_protocol::Digest;
+use berth_protocol::image::{ImageContent, Layer};
+use berth_protocol::lease::{Snapshot, SnapshotGrant, SnapshotQuery};
+use berth_protocol::session::StepStatus;
+use berth_proxy::Phase;
+
+use crate::checkout;
+use crate::error::Result;
+use crate::lease::persist;
+use crate::machine::{Boot, Machine};
+use crate::session::Session;
+use crate::steps::Steps;
+
+/// Returns the agent's machine, with the agent step begun.
+///
+/// A snapshot's builder starts again from it, as every later session does. So no process of the setup script lives on
+/// to use the agent's credentials.
+pub(crate) async fn provision(
+    session: &Session<'_>,
+    image: &ImageContent,
+    agent_program: Option<PathBuf>,
+    steps: &mut Steps<'_>,
+) -> Result<Machine> {
+    let (client, lease, plan) = (&session.runner.client, &session.tenure.lease, session.plan);
+    let (has_repositories, has_script) = (!plan.repositories.is_empty(), plan.environment.setup_script.is_some());
+    let boot = |snapshot| {
+        Machine::boot(
+            session,
+            Boot { agent_program: agent_program.clone(), ..boot(session, image, snapshot, Phase::Agent) },
+        )
+    };
+    if !has_repositories {
+        steps.end(StepStatus::Skipped).await;
+        if !has_script {
+            steps.end(StepStatus::Skipped).await;
+            return boot(None).await;
+        }
+    }
+    let mut query = SnapshotQuery { image: image.clone(), outdated: None, wait: false };
+    loop {
+        match persist(|| client.request_snapshot(lease, &query)).await? {
+            SnapshotGrant::Wait => {
+                steps.progress(None, "Waiting for another session to build the snapshot").await;
+                query.wait = true;
+            }
+            SnapshotGrant::Ready { snapshot } => {
+                let machine = boot(Some(snapshot.layer)).await?;
+                if checkout::update(session, &machine, steps).await? != Some(snapshot.key_files) {
+                    machine.sandbox.stop().await?;
+                    query.outdated = Some(snapshot.layer.digest);
+                    continue;
+                }
+                if has_repositories {
+                    steps.end(StepStatus::Cached).await;
+                }
+                steps.end(if has_script { StepStatus::Cached } else { StepStatus::Skipped }).await;
+                return Ok(machine);
+            }
+            SnapshotGrant::Build { key } => {
+                let snapshot = build(session, image, key, steps).await?;
+                persist(|| client.store_snapshot(lease, &snapshot)).await?;
+                steps.end(StepStatus::Done).await;
+                if !has_script {
+                    steps.end(StepStatus::Skipped).await;
+                }
+                return boot(Some(snapshot.layer)).await;
+            }
+        }
+    }
+}
+
+fn boot<'a>(session: &Session<'_>, image: &'a ImageContent, snapshot: Option<Layer>, phase: Phase) -> Boot<'a> {
+    Boot {
+        image,
+        snapshot,
+        phase,
+        policy: session.tenure.policy(),
+        audit: session.reporter.decisions(),
+        agent_program: None,
+    }
+}
+
+/// Leaves the last step that has work to do unfinished, because saving the snapshot counts as part of it.
+async fn build(session: &Session<'_>, image: &ImageContent, key: Digest, steps: &mut Steps<'_>) -> Result<Snapshot> {
+    let mut machine = Machine::boot(session, boot(session, image, None, Phase::Setup)).await?;
+    let key_files = checkout::clone(session, &machine, steps).await?;
+    if let Some(script) = &session.plan.environment.setup_script {
+        if !session.plan.repositories.is_empty() {
+            steps.end(StepStatus::Done).await;
+        }
+        session.user_script("the setup script", "setup", script).run(&machine, steps).await?.success()?;
+        machine.read_exports().await?;
+    }
+    steps.progress(None, "Saving the snapshot").await;
+    let layer = session.keep_layer(machine.sandbox.pack().await?).await?;
+    Ok(Snapshot { key, layer, key_files })
+}
