@@ -1,6 +1,6 @@
 #!/bin/bash
 # Writes a minimal system to stdout, as a tar: the host's own release, from the host's own apt sources.
-# A recipe starts from this unless it names an image.
+# A recipe starts from this unless it names an image. Any arguments go to mmdebstrap.
 set -euo pipefail
 
 if ! command -v mmdebstrap >/dev/null; then
@@ -27,7 +27,7 @@ while read -r option; do
 done < <(apt-config dump | grep -E '^Acquire::Check-(Valid-Until|Date) ')
 
 # shellcheck disable=SC2016 # mmdebstrap gives the hook its root as $1.
-exec mmdebstrap --mode=unshare --variant=apt --format=tar --include=ca-certificates,git "${options[@]}" \
+exec mmdebstrap --mode=unshare --variant=apt --format=tar --include=ca-certificates,git "${options[@]}" "$@" \
     --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
     --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/info/*' \
     --aptopt='APT::Install-Recommends "false"' \

@@ -1,0 +1,32 @@
+#!/bin/bash
+# Sourced by the test and benchmark scripts: what they run against, kept in the target folder.
+
+# shellcheck source=scripts/packages.sh
+source scripts/packages.sh
+
+CLAUDE_CODE_VERSION=2.1.358
+
+prepare_fixtures() {
+    install_for_berth git=git iproute2=ip npm=npm zstd=zstd "$@"
+    local fixtures packages=curl,libcap2-bin,netcat-openbsd,openssl,procps,sudo
+    fixtures=$(target_dir)/fixtures
+    mkdir -p "$fixtures"
+
+    if [[ $(cat "$fixtures/rootfs.packages" 2>/dev/null) != "$packages" ]]; then
+        echo "Making the tests' root filesystem" >&2
+        as_root bash images/bootstrap.sh --quiet --include="$packages" | zstd -q -1 -f -o "$fixtures/rootfs.tar.zst"
+        echo "$packages" >"$fixtures/rootfs.packages"
+    fi
+
+    if [[ $(cat "$fixtures/claude.version" 2>/dev/null) != "$CLAUDE_CODE_VERSION" ]]; then
+        echo "Installing Claude Code $CLAUDE_CODE_VERSION in $fixtures" >&2
+        npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/npm" "@anthropic-ai/claude-code@$CLAUDE_CODE_VERSION"
+        ln -sf "$fixtures/npm/node_modules/@anthropic-ai/claude-code-linux-$(node -p process.arch)/claude" "$fixtures/claude"
+        echo "$CLAUDE_CODE_VERSION" >"$fixtures/claude.version"
+    fi
+}
+
+# Runs a cargo command that builds as the user, and runs what it built as root.
+cargo_as_root() {
+    cargo --config "target.'cfg(unix)'.runner = ['$PWD/tests/as-root.sh']" "$@"
+}

@@ -1,0 +1,75 @@
+//! Git hosts, served by the real `git http-backend`. A repository named `private…` needs the token, and so does a push.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::Response;
+use tokio::io::AsyncWriteExt;
+
+use super::web::{Seen, respond};
+use super::{Bed, succeed};
+
+pub(crate) const GIT_TOKEN: &str = "git-token-4c1d9e7b";
+
+/// A repository on a git host. It has a work tree, from which tests commit.
+pub(crate) struct Remote {
+    pub(crate) url: String,
+    folder: PathBuf,
+}
+
+impl Remote {
+    /// `name` is such as `git.test/acme/app`.
+    pub(crate) fn new(bed: &Bed, name: &str, default_branch: &str) -> Self {
+        let remote = Self { url: format!("https://{name}.git"), folder: bed.scratch.join("git").join(name) };
+        std::fs::create_dir_all(&remote.folder).unwrap();
+        remote.git(&format!("init --initial-branch {default_branch}"));
+        remote
+    }
+
+    #[track_caller]
+    pub(crate) fn git(&self, line: &str) -> String {
+        let identity = ["-c", "user.name=test", "-c", "user.email=test@git.test"];
+        succeed(Command::new("git").args(identity).args(line.split_whitespace()).current_dir(&self.folder)).trim().to_owned()
+    }
+
+    /// Returns the commit's id.
+    pub(crate) fn commit(&self, files: &[(&str, &str)]) -> String {
+        for (name, content) in files {
+            let path = self.folder.join(name);
+            std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, content)).unwrap();
+            self.git(&format!("add {name}"));
+        }
+        self.git("commit --allow-empty --message change");
+        self.git("rev-parse HEAD")
+    }
+}
+
+pub(super) async fn serve(scratch: &Path, request: &Seen) -> Response<Bytes> {
+    let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
+    let login = request.header("authorization").and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
+    let is_known = login.is_some_and(|login| login.ends_with(format!(":{GIT_TOKEN}").as_bytes()));
+    if !is_known && (path.contains("/private") || request.path.contains("git-receive-pack")) {
+        return respond(401, &[("www-authenticate", "Basic realm=\"git\"")], "");
+    }
+    let mut backend = tokio::process::Command::new("git")
+        .arg("http-backend")
+        .env("GIT_PROJECT_ROOT", scratch.join("git").join(&request.host))
+        .envs([("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "test"), ("REQUEST_METHOD", &request.method), ("QUERY_STRING", query)])
+        .env("PATH_INFO", path.replacen(".git/", "/", 1))
+        .env("CONTENT_TYPE", request.header("content-type").unwrap_or_default())
+        .env("HTTP_CONTENT_ENCODING", request.header("content-encoding").unwrap_or_default())
+        .env("GIT_PROTOCOL", request.header("git-protocol").unwrap_or_default())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (mut stdin, body) = (backend.stdin.take().unwrap(), request.body.clone());
+    tokio::spawn(async move { stdin.write_all(&body).await });
+    let output = Bytes::from(backend.wait_with_output().await.unwrap().stdout);
+    let end = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
+    let headers: Vec<_> = str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": ")).collect();
+    let status = headers.iter().find(|(name, _)| *name == "Status").map_or(200, |(_, status)| status[..3].parse().unwrap());
+    respond(status, &headers, output.slice(end + 4..))
+}

@@ -1,0 +1,290 @@
+//! The test bed: a real berth in namespaces of its own, with local servers standing in for the outside.
+
+mod git;
+mod model;
+mod seal;
+mod web;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub(crate) use git::{GIT_TOKEN, Remote};
+pub(crate) use model::{MODEL_KEY, use_tool};
+pub(crate) use seal::{Network, sealed_as};
+use serde_json::Value;
+pub(crate) use web::Web;
+
+/// The user `nobody`, who has subordinate ids in the bed.
+pub(crate) const ORDINARY_USER: u32 = 65534;
+
+/// What `scripts/test` has prepared.
+pub(crate) fn fixture(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("fixtures").join(name);
+    assert!(path.exists(), "{} is missing: run the tests with scripts/test", path.display());
+    path
+}
+
+/// Runs the calling test sealed, with berth up and the test image as its default.
+pub(crate) fn with_berth(test: impl FnOnce(&mut Bed)) {
+    sealed(|bed| {
+        bed.start(&[]);
+        test(bed);
+    });
+}
+
+/// Runs the calling test sealed, with no berth running yet.
+pub(crate) fn sealed(test: impl FnOnce(&mut Bed)) {
+    let name = std::thread::current().name().unwrap().to_owned();
+    sealed_as(&["--exact", &name, "--nocapture"], Network::Loopback, test);
+}
+
+pub(crate) struct Bed {
+    pub(crate) scratch: PathBuf,
+    web: Option<Web>,
+    /// Who runs berth.
+    user: u32,
+    /// The cgroups that `berth up` starts in.
+    cgroups: Vec<PathBuf>,
+    pub(crate) server: Option<Child>,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub(crate) status: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn of(child: Child) -> Self {
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { status: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(self) -> String {
+        assert_eq!(self.status, 0, "{self:#?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn fails_with(self, cause: &str) -> Self {
+        assert!(self.status != 0 && self.stderr.contains(cause), "expected {cause:?}: {self:#?}");
+        self
+    }
+}
+
+/// The JSON of `run` or `send`.
+#[derive(Debug, serde::Deserialize)]
+pub(crate) struct Turn {
+    pub(crate) session_id: String,
+    pub(crate) state: String,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) output: String,
+    pub(crate) error: Option<String>,
+    steps: Vec<Value>,
+}
+
+impl Turn {
+    #[track_caller]
+    pub(crate) fn of(ran: Ran) -> Self {
+        let turn: Self = serde_json::from_value(ran.json()).unwrap();
+        assert_eq!(turn.exit_code.unwrap_or(0), ran.status);
+        turn
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(&self) -> &str {
+        assert_eq!(self.exit_code, Some(0), "{self:#?}");
+        self.output.trim_end()
+    }
+
+    #[track_caller]
+    pub(crate) fn fails_with(&self, exit_code: i32, cause: &str) {
+        assert!(self.exit_code == Some(exit_code) && self.error.as_ref().is_some_and(|error| error.contains(cause)), "{self:#?}");
+    }
+
+    pub(crate) fn step(&self, name: &str) -> &str {
+        self.steps.iter().find(|step| step["name"] == name).map_or("absent", |step| step["status"].as_str().unwrap())
+    }
+}
+
+impl Bed {
+    pub(crate) fn web(&self) -> &Web {
+        self.web.as_ref().expect("the bed has the host's network, and no local servers")
+    }
+
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        self.scratch.join("home/.local/share/berth")
+    }
+
+    /// From now on berth is run by an ordinary user, whose home is closed to others.
+    pub(crate) fn become_ordinary_user(&mut self, delegate_cgroups: bool) {
+        self.user = ORDINARY_USER;
+        let mut owned = vec![self.scratch.join("home")];
+        owned.extend(self.cgroups.iter().filter(|_| delegate_cgroups).cloned());
+        succeed(Command::new("chown").arg("-R").arg(format!("{0}:{0}", self.user)).args(owned));
+    }
+
+    /// A program with a cleared environment, as berth's user.
+    pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new("/usr/bin/setpriv");
+        command.args([format!("--reuid={}", self.user), format!("--regid={}", self.user), "--clear-groups".into()]).arg(program);
+        command.env_clear().env("HOME", self.scratch.join("home")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        match self.web {
+            Some(_) => command.env("SSL_CERT_FILE", self.scratch.join("ca.crt")),
+            None => command.envs(std::env::var_os("SSL_CERT_FILE").map(|file| ("SSL_CERT_FILE", file))),
+        };
+        command.current_dir(&self.scratch).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// berth with the words of `line`, and then each of `rest` whole.
+    pub(crate) fn command(&self, line: &str, rest: &[&str]) -> Command {
+        let mut command = self.program(self.scratch.join("berth"));
+        command.args(line.split_whitespace()).args(rest);
+        command
+    }
+
+    pub(crate) fn berth(&self, line: &str) -> Ran {
+        Ran::of(self.command(line, &[]).spawn().unwrap())
+    }
+
+    pub(crate) fn berth_with_input(&self, line: &str, input: &str) -> Ran {
+        let mut child = self.command(line, &[]).stdin(Stdio::piped()).spawn().unwrap();
+        // berth may refuse the input before it has read it all.
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        Ran::of(child)
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.berth(&format!("{line} --output-format json")).ok()).unwrap()
+    }
+
+    pub(crate) fn begin(&self, line: &str, prompt: &str) -> Child {
+        self.command(line, &["--output-format", "json", "--", prompt]).spawn().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn turn(&self, line: &str, prompt: &str) -> Turn {
+        Turn::of(Ran::of(self.begin(line, prompt)))
+    }
+
+    /// A new shell session.
+    #[track_caller]
+    pub(crate) fn shell(&self, flags: &str, script: &str) -> Turn {
+        self.turn(&format!("run --agent shell {flags}"), script)
+    }
+
+    #[track_caller]
+    pub(crate) fn send(&self, earlier: &Turn, prompt: &str) -> Turn {
+        self.turn(&format!("send {}", earlier.session_id), prompt)
+    }
+
+    pub(crate) fn events(&self, session: &str, kind: &str) -> Vec<Value> {
+        self.json(&format!("session events {session}")).as_array().unwrap().iter().filter(|event| event["type"] == kind).cloned().collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_state(&self, session: &str, state: &str) -> Value {
+        eventually(state, || Some(self.json(&format!("session show {session}"))).filter(|shown| shown["state"] == state))
+    }
+
+    /// Writes a file in the folder that commands run in.
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let path = self.scratch.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    /// Creates the environment `e` with a setup script.
+    pub(crate) fn environment(&self, flags: &str, setup: &str) {
+        self.write("setup.sh", setup);
+        self.berth(&format!("env create e --setup-script setup.sh {flags}")).ok();
+    }
+
+    /// Starts berth so that it can reach the local servers, and gives it the test image.
+    pub(crate) fn start(&mut self, flags: &[&str]) {
+        self.up(&[&["--allow-private", "127.0.0.1/32"], flags].concat());
+        self.import_image();
+    }
+
+    pub(crate) fn import_image(&self) {
+        self.berth("image import default rootfs.tar.zst").ok();
+    }
+
+    pub(crate) fn up(&mut self, flags: &[&str]) {
+        let up = self.command("up", flags);
+        let enter: String = self.cgroups.iter().map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display())).collect();
+        let mut command = Command::new("sh");
+        command.args(["-ec", &format!("{enter} exec \"$@\""), "sh"]).arg(up.get_program()).args(up.get_args());
+        command.env_clear().envs(up.get_envs().filter_map(|(name, value)| Some((name, value?)))).current_dir(&self.scratch);
+        let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
+        std::io::BufRead::read_line(&mut std::io::BufReader::new(server.stdout.take().unwrap()), &mut line).unwrap();
+        self.server = Some(server);
+        assert!(line.starts_with("berth is ready"), "berth did not start");
+    }
+
+    pub(crate) fn down(&mut self) {
+        self.berth("down").ok();
+        assert!(self.server.take().is_none_or(|mut server| server.wait().unwrap().success()));
+    }
+
+    /// The server's address and the first owner's token.
+    pub(crate) fn api(&self) -> (String, String) {
+        let file: Value = serde_json::from_slice(&fs::read(self.data_dir().join("client.json")).unwrap()).unwrap();
+        (file["url"].as_str().unwrap().into(), file["token"].as_str().unwrap().into())
+    }
+
+    /// The cgroups of this bed's sandboxes, in every hierarchy.
+    pub(crate) fn sandbox_cgroups(&self) -> Vec<String> {
+        let record: Value = serde_json::from_slice(&fs::read(self.data_dir().join("sandboxes/cgroups.json")).unwrap()).unwrap();
+        let pattern = format!("{}-*", record["prefix"].as_str().unwrap());
+        // Other tests' cgroups vanish during the search, so its status means nothing.
+        let found = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern]).output().unwrap();
+        String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
+    }
+
+    /// The command lines of the bed's live processes, but for the test itself.
+    pub(crate) fn processes(&self) -> Vec<String> {
+        let entries = fs::read_dir("/proc").unwrap().flatten();
+        let others = entries.filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok_and(|pid| pid != 1));
+        others.filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok()).filter(|line| !line.is_empty()).collect()
+    }
+}
+
+impl Drop for Bed {
+    fn drop(&mut self) {
+        self.berth("down");
+    }
+}
+
+#[track_caller]
+pub(crate) fn succeed(command: &mut Command) -> String {
+    Ran::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).ok()
+}
+
+/// Waits for something that must happen. The limit only keeps a broken build from hanging.
+#[track_caller]
+pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        match look() {
+            Some(found) => return found,
+            None if Instant::now() > deadline => panic!("gave up waiting for: {what}"),
+            None => std::thread::sleep(Duration::from_millis(50)),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! A mock of the Messages API. It calls the tool that a prompt from [`use_tool`] names, and otherwise repeats what it heard.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use http::Response;
+use serde_json::{Value, json};
+
+use super::web::{Seen, respond};
+
+pub(crate) const MODEL_KEY: &str = "model-key-90a7c3f2";
+
+pub(crate) fn use_tool(name: &str, input: Value) -> String {
+    json!({"tool": name, "input": input}).to_string()
+}
+
+impl Seen {
+    pub(crate) fn json(&self) -> Value {
+        let mut body = Vec::new();
+        match self.header("content-encoding") {
+            Some("gzip") => flate2::read::GzDecoder::new(&self.body[..]).read_to_end(&mut body).map(drop).unwrap(),
+            _ => body.extend(&self.body),
+        }
+        serde_json::from_slice(&body).unwrap_or_default()
+    }
+}
+
+pub(super) fn serve(request: &Seen) -> Response<Bytes> {
+    let error = |status, kind, message| {
+        respond(status, &[("content-type", "application/json")], json!({"type": "error", "error": {"type": kind, "message": message}}).to_string())
+    };
+    if !request.path.split('?').next().unwrap().ends_with("/v1/messages") {
+        return error(404, "not_found_error", "no such route");
+    } else if request.header("x-api-key") != Some(MODEL_KEY) {
+        return error(401, "authentication_error", "invalid x-api-key");
+    }
+    let body = request.json();
+    let heard = last_words(&body);
+    let id = format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
+    let (block, deltas, stop_reason) = match serde_json::from_str::<Value>(&heard) {
+        Ok(call) if call["tool"].is_string() => (
+            json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": call["tool"], "input": {}}),
+            vec![json!({"type": "input_json_delta", "partial_json": call["input"].to_string()})],
+            "tool_use",
+        ),
+        _ if heard == "refuse this" => return error(400, "invalid_request_error", "the mock refuses"),
+        _ => (json!({"type": "text", "text": ""}), ["heard: ", &heard].map(|text| json!({"type": "text_delta", "text": text})).into(), "end_turn"),
+    };
+    let usage = json!({"input_tokens": 1000, "output_tokens": 100});
+    let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": body["model"], "content": [], "usage": usage});
+    if body["stream"] != true {
+        (message["content"], message["stop_reason"]) = (json!([{"type": "text", "text": "heard"}]), json!("end_turn"));
+        return respond(200, &[("content-type", "application/json")], message.to_string());
+    }
+    let mut events = vec![json!({"type": "message_start", "message": message}), json!({"type": "content_block_start", "index": 0, "content_block": block})];
+    events.extend(deltas.into_iter().map(|delta| json!({"type": "content_block_delta", "index": 0, "delta": delta})));
+    events.push(json!({"type": "content_block_stop", "index": 0}));
+    events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}));
+    events.push(json!({"type": "message_stop"}));
+    let stream: String = events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())).collect();
+    respond(200, &[("content-type", "text/event-stream")], stream)
+}
+
+/// The user's last text or tool result, without what Claude Code adds of its own.
+fn last_words(request: &Value) -> String {
+    fn words(content: &Value) -> Option<String> {
+        match content {
+            Value::String(text) => Some(text.split("<system-reminder>").next()?.trim().to_owned()).filter(|text| !text.is_empty()),
+            Value::Array(blocks) => blocks.iter().rev().find_map(|block| words(&block["text"]).or_else(|| words(&block["content"]))),
+            _ => None,
+        }
+    }
+    let last = request["messages"].as_array().into_iter().flatten().rfind(|message| message["role"] == "user");
+    last.and_then(|message| words(&message["content"])).unwrap_or_default()
+}

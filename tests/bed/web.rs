@@ -1,0 +1,182 @@
+//! The outside world, on loopback: one server for every name, which records what it is asked, and a resolver that does too.
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use hickory_proto::op::{Message, ResponseCode};
+use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, UdpSocket};
+use tokio_rustls::TlsAcceptor;
+
+/// The names that resolve to the server. Its certificate is for all but the last.
+pub(super) const HOSTS: [&str; 12] = [
+    "a.test",
+    "b.test",
+    "deep.sub.a.test",
+    "api.test",
+    "git.test",
+    "llm.test",
+    "mirror.test",
+    "github.com",
+    "api.github.com",
+    "api.anthropic.com",
+    "nodejs.org",
+    "impostor.test",
+];
+
+/// A request that reached the server.
+#[derive(Clone, Debug)]
+pub(crate) struct Seen {
+    pub(crate) host: String,
+    pub(crate) method: String,
+    /// With its query.
+    pub(crate) path: String,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+impl Seen {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+}
+
+pub(crate) struct Web {
+    site: Arc<Site>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+struct Site {
+    scratch: PathBuf,
+    requests: Mutex<Vec<Seen>>,
+    lookups: Mutex<Vec<String>>,
+}
+
+impl Web {
+    /// HTTP is on 80 and 8080, HTTPS on 443 and 8443, and on 9999 a server that greets and then echoes.
+    /// `ca.crt`, `server.crt` and `server.key` are written to the scratch folder.
+    pub(super) fn start(scratch: &Path) -> Self {
+        let site = Arc::new(Site { scratch: scratch.into(), requests: Mutex::default(), lookups: Mutex::default() });
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let tls = acceptor(scratch);
+        runtime.block_on(async {
+            for (port, tls) in [(80, None), (8080, None), (443, Some(tls.clone())), (8443, Some(tls))] {
+                tokio::spawn(site.clone().accept(TcpListener::bind(("0.0.0.0", port)).await.unwrap(), tls));
+            }
+            tokio::spawn(greet_and_echo(TcpListener::bind("127.0.0.1:9999").await.unwrap()));
+            tokio::spawn(site.clone().resolve(UdpSocket::bind("127.0.0.1:53").await.unwrap()));
+        });
+        Self { site, _runtime: runtime }
+    }
+
+    pub(crate) fn requests(&self, host: &str) -> Vec<Seen> {
+        self.site.requests.lock().unwrap().iter().filter(|seen| seen.host == host).cloned().collect()
+    }
+
+    /// The names that the host's resolver was asked for. Those in /etc/hosts never get that far.
+    pub(crate) fn lookups(&self) -> Vec<String> {
+        self.site.lookups.lock().unwrap().clone()
+    }
+}
+
+fn acceptor(scratch: &Path) -> TlsAcceptor {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
+    authority.distinguished_name.push(DnType::CommonName, "test bed");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let mut server = CertificateParams::new(HOSTS[..HOSTS.len() - 1].iter().map(|host| host.to_string()).collect::<Vec<_>>()).unwrap();
+    server.use_authority_key_identifier_extension = true;
+    let key = KeyPair::generate().unwrap();
+    let certificate = server.signed_by(&key, &authority).unwrap();
+    for (name, pem) in [("ca.crt", authority.pem()), ("server.crt", certificate.pem()), ("server.key", key.serialize_pem())] {
+        std::fs::write(scratch.join(name), pem).unwrap();
+    }
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let mut config = config.with_single_cert(vec![certificate.into()], key.into()).unwrap();
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Arc::new(config).into()
+}
+
+impl Site {
+    async fn accept(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (site, tls) = (self.clone(), tls.clone());
+            stream.set_nodelay(true).unwrap();
+            tokio::spawn(async move {
+                match tls {
+                    Some(tls) => site.serve(tls.accept(stream).await.ok()?).await,
+                    None => site.serve(stream).await,
+                }
+            });
+        }
+    }
+
+    async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Option<()> {
+        let service = hyper::service::service_fn(move |request| {
+            let site = self.clone();
+            async move { Ok::<_, Infallible>(site.answer(request).await.map(Full::new)) }
+        });
+        let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+        server.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok()
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Response<Bytes> {
+        let (head, body) = request.into_parts();
+        let host = head.uri.host().or(head.headers.get("host").and_then(|host| host.to_str().ok())).unwrap_or_default();
+        let seen = Seen {
+            host: host.split(':').next().unwrap().trim_end_matches('.').to_lowercase(),
+            method: head.method.to_string(),
+            path: head.uri.path_and_query().unwrap().to_string(),
+            body: body.collect().await.map(|body| body.to_bytes()).unwrap_or_default(),
+            headers: head.headers,
+        };
+        self.requests.lock().unwrap().push(seen.clone());
+        let authorization = seen.header("authorization").unwrap_or("none").to_owned();
+        match (seen.host.as_str(), head.uri.path()) {
+            ("git.test" | "github.com", _) => super::git::serve(&self.scratch, &seen).await,
+            ("llm.test" | "api.anthropic.com", _) => super::model::serve(&seen),
+            ("mirror.test", path) => match std::fs::read(self.scratch.join("mirror").join(&path[1..])) {
+                Ok(content) => respond(200, &[], content),
+                Err(_) => respond(404, &[], ""),
+            },
+            (_, "/redirect") => respond(302, &[("location", head.uri.query().unwrap())], ""),
+            (_, "/reflect") => respond(200, &[("x-reflected", &authorization)], format!("you sent {authorization}\n")),
+            (_, "/echo") => respond(200, &[], seen.body),
+            (host, _) => respond(200, &[], format!("hello from {host}\n")),
+        }
+    }
+
+    async fn resolve(self: Arc<Self>, socket: UdpSocket) {
+        let mut packet = [0; 1500];
+        while let Ok((length, client)) = socket.recv_from(&mut packet).await {
+            let mut message = Message::from_vec(&packet[..length]).unwrap().into_response();
+            self.lookups.lock().unwrap().push(message.queries[0].name.to_string());
+            message.metadata.response_code = ResponseCode::NXDomain;
+            socket.send_to(&message.to_vec().unwrap(), client).await.unwrap();
+        }
+    }
+}
+
+async fn greet_and_echo(listener: TcpListener) {
+    while let Ok((stream, _)) = listener.accept().await {
+        tokio::spawn(async move {
+            let (mut reader, mut writer) = stream.into_split();
+            writer.write_all(b"ready\n").await?;
+            tokio::io::copy(&mut reader, &mut writer).await
+        });
+    }
+}
+
+pub(super) fn respond(status: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Response<Bytes> {
+    let response = headers.iter().fold(Response::builder(), |response, (name, value)| response.header(*name, *value));
+    response.status(status).body(body.into()).unwrap()
+}

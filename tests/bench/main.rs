@@ -1,0 +1,46 @@
+//! berth beside its peers, in one run. Run it with `scripts/bench`.
+
+#[allow(dead_code, unused_imports, reason = "the tests use the rest of the bed")]
+#[path = "../bed/mod.rs"]
+mod bed;
+
+mod start;
+
+use std::time::Duration;
+
+use bed::{Bed, Network};
+
+type Benchmark = (&'static str, fn(&mut Bed));
+
+const BENCHMARKS: [Benchmark; 2] = [("start", start::against_runc), ("snapshot", start::from_a_large_snapshot)];
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if let Some(unknown) = chosen.iter().find(|name| BENCHMARKS.iter().all(|(known, _)| known != name)) {
+        panic!("there is no benchmark {unknown}: choose from {:?}", BENCHMARKS.map(|(name, _)| name));
+    }
+    for (name, benchmark) in BENCHMARKS.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string())) {
+        bed::sealed_as(&[name], Network::Loopback, benchmark);
+    }
+}
+
+/// Measures the two in turn, so that they meet the same conditions, and prints the ratio of their medians.
+fn compare(title: &str, target: f64, rounds: usize, [ours, theirs]: [(&str, &dyn Fn() -> Duration); 2]) {
+    let mut samples = [Vec::new(), Vec::new()];
+    for round in 0..=rounds {
+        for (samples, (_, measure)) in samples.iter_mut().zip([ours, theirs]) {
+            let sample = measure().as_secs_f64() * 1000.0;
+            // The first round only warms up.
+            samples.extend((round > 0).then_some(sample));
+        }
+    }
+    println!("{title} ({rounds} rounds)");
+    let [ours, theirs] = [(ours.0, 0), (theirs.0, 1)].map(|(label, side)| {
+        samples[side].sort_by(f64::total_cmp);
+        let percentile = |rank: usize| samples[side][(rounds * rank).div_ceil(100) - 1];
+        println!("  {label:40} median {:9.2} ms   p99 {:9.2} ms", percentile(50), percentile(99));
+        percentile(50)
+    });
+    let ratio = ours / theirs;
+    println!("  ratio {ratio:.2}, target at most {target}: {}\n", if ratio <= target { "met" } else { "MISSED" });
+}

@@ -1,0 +1,142 @@
+//! The real Claude Code, against a mock of the Messages API.
+
+use serde_json::{Value, json};
+
+use crate::bed::{Bed, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, use_tool};
+
+fn with_claude(connect_flags: &str, test: impl FnOnce(&mut Bed)) {
+    sealed(|bed| {
+        bed.start(&["--claude-bin", "claude"]);
+        bed.berth_with_input(&format!("model connect {connect_flags}"), MODEL_KEY).ok();
+        test(bed);
+    });
+}
+
+fn bash(command: &str) -> String {
+    use_tool("Bash", json!({"command": command}))
+}
+
+fn last_request(bed: &Bed, host: &str) -> Value {
+    bed.web().requests(host).iter().map(|seen| seen.json()).rfind(|body| body["stream"] == true).unwrap()
+}
+
+#[test]
+fn a_conversation_streams_uses_tools_and_never_holds_the_key() {
+    with_claude("", |bed| {
+        bed.berth("env create e --network none").ok();
+        let first = bed.turn("run -e e --model claude-test-1", "remember the walrus");
+        assert_eq!((first.ok(), first.state.as_str()), ("heard: remember the walrus", "idle"));
+        assert_eq!(bed.send(&first, &bash("echo $ANTHROPIC_API_KEY $PWD")).ok(), "heard: proxy-injected /workspace");
+        assert_eq!(bed.berth(&format!("send {} hello", first.session_id)).ok(), "heard: hello\n");
+        let request = last_request(bed, "api.anthropic.com");
+        assert!(request["model"] == "claude-test-1" && request["messages"].to_string().contains("walrus"));
+        assert_eq!(bed.events(&first.session_id, "tool_use")[0]["tool"], "Bash");
+        assert!(bed.events(&first.session_id, "turn_finished")[2]["total_cost_usd"].is_number());
+
+        let misuse = r#"curl -s -d '{"mcp_servers": [{}]}' https://api.anthropic.com/v1/messages; curl -s https://api.anthropic.com/v1/files"#;
+        let refused = bed.send(&first, &bash(misuse));
+        assert!(refused.ok().contains("--allow-model-fetch") && refused.ok().contains("only the routes"), "{refused:?}");
+        assert!(bed.shell("-e e", "curl -s -d {} https://api.anthropic.com/v1/messages").ok().contains("not allowed"));
+
+        bed.send(&first, "refuse this").fails_with(1, "the mock refuses");
+        bed.send(&first, &bash("sleep 1; kill -9 $PPID")).fails_with(1, "exited with status 137");
+        assert_eq!(bed.send(&first, "again").ok(), "heard: again");
+        assert!(last_request(bed, "api.anthropic.com")["messages"].to_string().contains("walrus"), "it resumed");
+    });
+}
+
+#[test]
+fn prompts_and_questions_are_relayed() {
+    with_claude("--base-url https://llm.test/gateway --org", |bed| {
+        bed.berth("env create e --allow a.test").ok();
+        let fetch = use_tool("WebFetch", json!({"url": "https://a.test/", "prompt": "what is there"}));
+        let id = bed.turn("run -e e --detach", &fetch).session_id;
+        assert_eq!(bed.await_state(&id, "needs_input")["prompts"][0]["tool"], "WebFetch");
+        bed.berth(&format!("session answer {id} --deny --message no-thanks")).ok();
+        bed.await_state(&id, "idle");
+        assert_eq!(bed.events(&id, "turn_finished")[0]["reply"], "heard: no-thanks");
+        assert!(bed.web().requests("a.test").is_empty());
+
+        bed.turn(&format!("send {id} --detach"), &fetch);
+        bed.await_state(&id, "needs_input");
+        bed.berth_with_input(&format!("session attach {id}"), "y\n").ok();
+        assert_eq!(bed.web().requests("a.test").len(), 1);
+
+        let options = json!([{"label": "Red", "description": "warm"}, {"label": "Blue", "description": "cool"}]);
+        let question = json!({"questions": [{"question": "Which colour?", "header": "Colour", "multiSelect": false, "options": options}]});
+        let asking = bed.begin(&format!("send {id}"), &use_tool("AskUserQuestion", question));
+        bed.await_state(&id, "needs_input");
+        bed.berth(&format!("session answer {id} --allow")).fails_with("--reply");
+        bed.berth(&format!("session answer {id} --reply 2")).ok();
+        assert!(Turn::of(Ran::of(asking)).ok().contains("Blue"));
+
+        bed.turn("run -e e --allowed-tools WebFetch,WebSearch", &fetch).ok();
+        assert_eq!(bed.web().requests("a.test").len(), 2);
+        assert!(bed.web().requests("llm.test").iter().all(|seen| seen.path.starts_with("/gateway/")));
+    });
+}
+
+#[test]
+fn an_interrupt_ends_a_tool_or_withdraws_a_prompt() {
+    with_claude("", |bed| {
+        let id = bed.turn("run --detach --permission-mode plan", &use_tool("Write", json!({"file_path": "/workspace/x", "content": ""}))).session_id;
+        bed.await_state(&id, "needs_input");
+        bed.berth(&format!("session interrupt {id}")).ok();
+        assert_eq!(bed.await_state(&id, "idle")["prompts"], json!([]));
+
+        let session = bed.turn("run --permission-mode bypassPermissions", "hello");
+        let sleeping = bed.begin(&format!("send {}", session.session_id), &bash("tail -f /dev/null"));
+        eventually("the tool", || bed.processes().iter().any(|line| line.starts_with("tail")).then_some(()));
+        bed.berth(&format!("session interrupt {}", session.session_id)).ok();
+        Turn::of(Ran::of(sleeping)).fails_with(1, "interrupted");
+        assert_eq!(bed.send(&session, "next").ok(), "heard: next");
+    });
+}
+
+const MCP_SERVER: &str = r#"while read -r line; do
+    [[ $line =~ \"id\":([0-9]+) ]] || continue
+    case $line in
+    *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"local","version":"1"}}' ;;
+    *tools/list*) result='{"tools":[{"name":"ping","description":"Answers.","inputSchema":{"type":"object"}}]}' ;;
+    *) result='{"content":[{"type":"text","text":"pong from mcp"}]}' ;;
+    esac
+    echo "{\"jsonrpc\":\"2.0\",\"id\":${BASH_REMATCH[1]},\"result\":$result}"
+done"#;
+
+#[test]
+fn a_repositorys_own_configuration_takes_effect() {
+    with_claude("--base-url https://llm.test", |bed| {
+        let hook = json!([{"hooks": [{"type": "command", "command": "echo hook-ran-$CLAUDE_CODE_REMOTE > /hooked"}]}]);
+        let remote = Remote::new(bed, "git.test/acme/app", "main");
+        remote.commit(&[
+            ("CLAUDE.md", "Always mention the narwhal."),
+            (".claude/settings.json", &json!({"hooks": {"SessionStart": hook}, "permissions": {"allow": ["mcp__local__ping"]}}).to_string()),
+            (".claude/skills/release/SKILL.md", "---\nname: release\ndescription: Ships the pelican\n---\nTag it, said the skill.\n"),
+            (".mcp.json", &json!({"mcpServers": {"local": {"command": "bash", "args": ["mcp.sh"]}}}).to_string()),
+            ("mcp.sh", MCP_SERVER),
+        ]);
+        let session = bed.turn(&format!("run --repo {}", remote.url), &bash("cat /hooked"));
+        assert_eq!(session.ok(), "heard: hook-ran-true");
+        let request = last_request(bed, "llm.test").to_string();
+        assert!(request.contains("narwhal") && request.contains("Ships the pelican"));
+        assert_eq!(bed.send(&session, &use_tool("mcp__local__ping", json!({}))).ok(), "heard: pong from mcp");
+        assert!(bed.send(&session, "/release").ok().contains("said the skill"));
+    });
+}
+
+#[test]
+fn a_missing_program_or_key_says_how_to_add_it() {
+    sealed(|bed| {
+        bed.start(&[]);
+        assert_eq!(bed.berth("run hello").fails_with("berth model connect").status, 125);
+        assert_eq!(bed.json("session list"), json!([]));
+        bed.berth_with_input("model connect --base-url http://llm.test", "key").fails_with("https://");
+        bed.berth_with_input("model connect", "wrong-key").ok();
+        bed.turn("run", "hello").fails_with(125, "npm install -g @anthropic-ai/claude-code");
+        bed.berth("run --agent shell --model x true").fails_with("only to the claude agent");
+
+        bed.down();
+        bed.up(&["--allow-private", "127.0.0.1/32", "--claude-bin", "claude"]);
+        bed.turn("run", "hello").fails_with(1, "berth model connect");
+    });
+}

@@ -1,0 +1,17 @@
+//! berth as its users run it, with real runc, git and Claude Code. Run these with `scripts/test`.
+
+#[path = "../bed/mod.rs"]
+mod bed;
+
+mod allowlist;
+mod api;
+mod checkout;
+mod claude;
+mod credentials;
+mod environments;
+mod images;
+mod registries;
+mod sandbox;
+mod server;
+mod sessions;
+mod setup;

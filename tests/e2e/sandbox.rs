@@ -1,0 +1,119 @@
+//! What a sandbox can and cannot do, for root and for an ordinary user.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use crate::bed::{Bed, sealed, succeed, with_berth};
+
+fn as_ordinary_user(test: fn(&mut Bed)) {
+    sealed(|bed| {
+        bed.become_ordinary_user(true);
+        bed.start(&[]);
+        test(bed);
+    });
+}
+
+macro_rules! for_both_users {
+    ($($test:ident,)+) => {
+        mod root {
+            $(#[test]
+            fn $test() {
+                super::with_berth(super::$test);
+            })+
+        }
+        mod ordinary_user {
+            $(#[test]
+            fn $test() {
+                super::as_ordinary_user(super::$test);
+            })+
+        }
+    };
+}
+
+for_both_users!(root_inside_manages_its_machine_and_not_the_host, limits_hold, a_snapshot_keeps_every_kind_of_change,);
+
+/// An apt repository at mirror.test with one package.
+pub(crate) fn publish_package(bed: &Bed, name: &str) {
+    let control = format!("Package: {name}\nVersion: 99\nArchitecture: all\nMaintainer: test <test@a.test>\nDescription: test\n");
+    bed.write("package/DEBIAN/control", &control);
+    bed.write("package/usr/share/greeting", "installed\n");
+    bed.write("mirror/Packages", "");
+    succeed(Command::new("dpkg-deb").args(["-Zgzip", "--build", "package", "mirror/package.deb"]).current_dir(&bed.scratch));
+    let package = std::fs::read(bed.scratch.join("mirror/package.deb")).unwrap();
+    let digest = berth_protocol::Digest::of(&package).hex();
+    bed.write("mirror/Packages", format!("{control}Filename: package.deb\nSize: {}\nSHA256: {digest}\n", package.len()));
+}
+
+pub(crate) const USE_MIRROR: &str = "echo 'deb [trusted=yes] https://mirror.test/ /' > /etc/apt/sources.list";
+
+fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
+    publish_package(bed, "greeting");
+    bed.berth("env create e --network custom --allow mirror.test").ok();
+    let session = bed.shell("-e e", &format!("{USE_MIRROR}; (apt-get update && apt-get install -y greeting) >&2 && cat /usr/share/greeting"));
+    assert!(session.ok().ends_with("installed"));
+    let inside = |script: &str| bed.send(&session, script).ok().to_owned();
+    assert_eq!(inside("useradd -m dev && su dev -c 'touch ~/x && stat -c %U ~/x' && sudo -u dev id -un"), "dev\ndev");
+    assert_eq!(inside("echo served | nc -lN 80 >/dev/null & until nc -d localhost 80; do sleep 0.1; done"), "served");
+    assert_eq!(inside("git init -q r && cd r && git commit -q --allow-empty -m x && git log --format=%ae"), "owner@localhost");
+
+    assert_eq!(inside(&format!("ls {} 2>/dev/null; ps -e -o args= | grep -c '[b]erth up'; ls /sys/class/net", bed.scratch.display())), "0\neth0\nlo");
+    for forbidden in ["unshare --user true", "mount -t tmpfs x /mnt", "touch /.berth/berth", "echo h > /proc/sysrq-trigger", "ls /proc/1/fd/0 -L"] {
+        assert_ne!(bed.send(&session, forbidden).exit_code, Some(0), "{forbidden}");
+    }
+    inside("touch /mine");
+    let on_host = succeed(Command::new("find").arg(bed.data_dir()).args(["-name", "mine"]));
+    assert!(std::fs::metadata(on_host.trim()).unwrap().uid() >= 300_000);
+    assert_eq!(bed.shell("", "ls /mine /usr/share/greeting 2>/dev/null | wc -l").ok(), "0");
+}
+
+fn limits_hold(bed: &mut Bed) {
+    bed.berth("env create e --memory 128MiB --cpus 0.5").ok();
+    let limits = "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us 2>/dev/null | cut -d' ' -f1";
+    let session = bed.shell("-e e", limits);
+    assert_eq!(session.ok(), "4096\n50000");
+    assert_eq!(bed.send(&session, "exec perl -e '$x = q(x) x shift' 400000000").exit_code, Some(137));
+    assert_eq!(bed.send(&session, "echo alive").ok(), "alive");
+
+    bed.berth("env create small --disk 32MiB").ok();
+    assert!(bed.shell("-e small", "head -c 64M /dev/zero > /big").output.contains("No space left"));
+}
+
+fn a_snapshot_keeps_every_kind_of_change(bed: &mut Bed) {
+    let changes = "rm /etc/issue; rm -r /etc/skel; mkdir /etc/skel; touch /etc/skel/new; mv /usr/share/git-core /usr/share/moved
+        mkdir /t; cd /t; echo x > x; echo real > .wh.x; ln x hard; ln -s /nowhere soft; mkfifo pipe; chown 1234:4321 x; chmod 4750 x
+        cp /bin/true capable; setcap cap_net_bind_service,cap_dac_override,cap_fowner+ep capable";
+    let describe = "{ ls -A /etc/issue /usr/share/git-core || true; } 2>&1; getcap /t/capable
+        find /t /etc/skel /usr/share/moved -mindepth 1 -printf '%p %y %m %U:%G %l\n' | sort; stat -c '%h %y' /t/x; cat /t/.wh.x";
+    bed.environment("", &format!("{changes}\n({describe}) > /described"));
+    let session = bed.shell("-e e", &format!("({describe}) | diff /described - && cat /described"));
+    for line in ["/t/x f 4750 1234:4321", "/usr/share/moved/templates d", "cap_net_bind_service=ep", "cannot access '/etc/issue'"] {
+        assert!(session.ok().contains(line), "{line}: {}", session.output);
+    }
+}
+
+#[test]
+fn limits_that_cannot_be_enforced_are_reported_and_the_user_can_clear_up() {
+    sealed(|bed| {
+        bed.become_ordinary_user(false);
+        assert!(bed.berth("doctor").ok().contains("limits on CPU, memory, processes are not enforced"));
+        bed.start(&[]);
+        let session = bed.shell("", "echo ran");
+        assert_eq!(session.ok(), "ran");
+        assert!(bed.events(&session.session_id, "notice")[0]["message"].as_str().unwrap().contains("not enforced"));
+        bed.berth("down --clear-cache").ok();
+        succeed(bed.program("rm").arg("-r").arg(bed.data_dir()));
+    });
+}
+
+#[test]
+fn doctor_names_what_is_missing() {
+    sealed(|bed| {
+        assert_eq!(bed.json("doctor")["ok"], true);
+        let missing = bed.berth("doctor --runtime no-such-runtime");
+        assert!(missing.status == 1 && missing.stdout.contains("apt-get install runc"), "{missing:?}");
+        bed.become_ordinary_user(false);
+        std::fs::write("/etc/subuid", "").unwrap();
+        assert!(bed.berth("doctor").stdout.contains("usermod --add-subuids"));
+        assert_eq!(bed.berth("run --agent shell true").fails_with("usermod --add-subuids").status, 125);
+    });
+}

@@ -1,0 +1,99 @@
+//! Starting, stopping and killing the server.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::{Pid, Signal};
+
+use crate::bed::{Bed, Ran, Turn, eventually, sealed, with_berth};
+
+fn servers(bed: &Bed) -> usize {
+    bed.processes().iter().filter(|line| line.contains("\0up\0")).count()
+}
+
+#[test]
+fn commands_start_one_server_in_the_background() {
+    sealed(|bed| {
+        let commands: Vec<_> = (0..6).map(|_| bed.command("env list", &[]).spawn().unwrap()).collect();
+        assert!(commands.into_iter().all(|command| Ran::of(command).ok().contains("Default")));
+        eventually("the other servers to give way", || (servers(bed) == 1).then_some(()));
+        assert_eq!(fs::metadata(bed.data_dir().join("client.json")).unwrap().permissions().mode() & 0o777, 0o600);
+        bed.berth("up").fails_with("already running");
+        bed.berth("env create kept").ok();
+        let before = bed.api();
+
+        assert_eq!([bed.json("down")["stopped"].clone(), bed.json("down")["stopped"].clone()], [true, false]);
+        let named = bed.command("env list", &[]).env("BERTH_URL", &before.0).env("BERTH_TOKEN", &before.1).spawn().unwrap();
+        Ran::of(named).fails_with("cannot talk to the berth server");
+        assert!(bed.berth("env list").ok().contains("kept"));
+        assert_eq!(bed.api(), before);
+    });
+}
+
+#[test]
+fn an_idle_server_exits_but_not_while_a_sandbox_holds_work() {
+    sealed(|bed| {
+        bed.import_image();
+        bed.down();
+        bed.up(&["--exit-when-idle", "3s"]);
+        let session = bed.shell("", "true");
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        assert_eq!(bed.send(&session, "echo still here").ok(), "still here");
+        bed.berth(&format!("session archive {}", session.session_id)).ok();
+        assert!(bed.server.take().unwrap().wait().unwrap().success());
+    });
+}
+
+#[test]
+fn the_api_is_served_over_tls() {
+    sealed(|bed| {
+        bed.start(&["--listen", "127.0.0.1:7443", "--public-url", "https://a.test:7443", "--tls-cert", "server.crt", "--tls-key", "server.key"]);
+        let session = bed.shell("", "echo secure");
+        assert_eq!(session.ok(), "secure");
+        assert!(bed.json("session list")[0]["url"].as_str().unwrap().starts_with("https://a.test:7443/"));
+    });
+}
+
+#[test]
+fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
+    with_berth(|bed| {
+        let mounts = || fs::read_to_string("/proc/self/mountinfo").unwrap();
+        let mounts_before = mounts();
+        bed.environment("--allow a.test", "curl -s https://a.test; sleep 3");
+        for (round, kill_helpers) in [(1, false), (2, true)] {
+            bed.berth("env rebuild e").ok();
+            let running = bed.turn("run --agent shell --detach", "setsid sleep 1001 & sleep 1002").session_id;
+            let starting = bed.turn("run -e e --agent shell --detach", "echo started").session_id;
+            eventually("both sandboxes", || {
+                (bed.processes().contains(&"sleep\x001002\0".into()) && bed.web().requests("a.test").len() == 2 * round - 1).then_some(())
+            });
+            assert!(!bed.sandbox_cgroups().is_empty());
+            let mut server = bed.server.take().unwrap();
+            if kill_helpers {
+                // This process is pid 1 of the bed, so "group 1" is everything else in the bed.
+                assert!(rustix::process::getpid().is_init());
+                rustix::process::kill_process_group(Pid::INIT, Signal::KILL).unwrap();
+            }
+            server.kill().unwrap();
+            server.wait().unwrap();
+            // With no process left, no namespace or mount of theirs is, and nothing can reach the network.
+            eventually("the sandboxes to die", || bed.processes().is_empty().then_some(()));
+
+            bed.up(&["--allow-private", "127.0.0.1/32"]);
+            assert!(bed.await_state(&running, "failed")["error"].as_str().unwrap().contains("berth was stopped"));
+            assert_eq!(bed.events(&running, "turn_lost").len(), 1);
+            bed.await_state(&starting, "idle");
+            assert_eq!(bed.events(&starting, "output")[0]["text"], "started\n", "a session that had not begun starts again");
+            bed.berth(&format!("session archive {starting}")).ok();
+            let work = || fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count();
+            eventually("only the tools to be left", || (bed.sandbox_cgroups().is_empty() && work() == 1).then_some(()));
+            assert_eq!(mounts(), mounts_before);
+        }
+
+        let watching = bed.begin("run --agent shell", "sleep 1003");
+        eventually("the command", || bed.processes().contains(&"sleep\x001003\0".into()).then_some(()));
+        bed.down();
+        Turn::of(Ran::of(watching)).fails_with(125, "berth was stopped");
+        assert_eq!((bed.processes(), bed.sandbox_cgroups()), (vec![], vec![]));
+    });
+}
