@@ -22,6 +22,7 @@ struct Manifest {
 struct Declared {
     image: Option<String>,
     agent: Option<AgentKind>,
+    #[serde(deserialize_with = "present")]
     network: Option<NetworkLevel>,
     allow: Vec<HostRule>,
     include_trusted: bool,
@@ -39,6 +40,11 @@ struct Declared {
     memory: Option<String>,
     disk: Option<String>,
     shared: bool,
+}
+
+/// A key that was left blank must not fall back to a wider network than was meant.
+fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<NetworkLevel>, D::Error> {
+    Option::<String>::deserialize(deserializer)?.unwrap_or_default().parse().map(Some).map_err(serde::de::Error::custom)
 }
 
 /// Reads the file, and those that it names relative to itself.
@@ -126,6 +132,7 @@ mod tests {
         for (from, to, expected) in [
             ("network:", "netwrok:", ["netwrok", "line 3"]),
             ("custom", "open", ["not a network level", "line 3"]),
+            ("custom", "", ["not a network level", "line 3"]),
             ("a.test", "'https://a.test'", ["not a host rule", "line 4"]),
             ("1GiB", "lots", ["not a size", "environment web"]),
             ("bare:", "web:", ["duplicate", "line 13"]),

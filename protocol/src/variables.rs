@@ -11,7 +11,7 @@ const LONGEST_VARIABLE: usize = (128 << 10) - 2;
 
 /// Reads a variables file. An error gives the line's number and never its text, which may be a secret.
 pub fn parse(text: &str) -> Result<Variables, Invalid> {
-    let text = clean_text(text);
+    let text = clean_text(text).replace('\r', "\n");
     let mut variables = Variables::new();
     let mut lines = text.lines().zip(1..);
     while let Some((line, number)) = lines.next() {
@@ -104,6 +104,11 @@ mod tests {
     #[test]
     fn a_windows_file_reads_like_a_clean_one() {
         assert_eq!(parse("\u{feff}A=1\r\n\r\nB=\"x\r\ny\"\r\n"), parse("A=1\nB=\"x\ny\""));
+    }
+
+    #[test]
+    fn a_lone_carriage_return_ends_a_line() {
+        assert_eq!(parse("A=1\rB=2\r"), parse("A=1\nB=2"));
     }
 
     #[test]

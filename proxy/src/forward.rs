@@ -138,6 +138,9 @@ async fn relay(shared: &Arc<Shared>, to: &Destination, tls: bool, mut request: R
             };
         }
     };
+    if let Some(json) = pass.when_not_found.filter(|_| response.status() == StatusCode::NOT_FOUND) {
+        return answer(StatusCode::OK, "application/json", json.into());
+    }
     let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if switched && !pass.upgradable {
         return failure(to, "it switched protocols unasked");
@@ -247,9 +250,13 @@ fn failure(to: &Destination, cause: &str) -> Response<Body> {
 }
 
 fn text(status: StatusCode, line: &str) -> Response<Body> {
-    let mut response = Response::new(full(format!("berth: {line}\n").into()));
+    answer(status, "text/plain; charset=utf-8", format!("berth: {line}\n").into())
+}
+
+fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
+    let mut response = Response::new(full(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 

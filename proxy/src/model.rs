@@ -58,7 +58,9 @@ impl ModelApi {
                 return Err(Denial::request("model route", "the model key opens only the routes that the agent needs"));
             }
         };
-        let pass = Pass { body, remove: vec![AUTHORIZATION], ..Pass::by("model") };
+        // In a remote session, Claude Code does not take a 404 as "no policy", and refuses to work. Other failures still stop it.
+        let when_not_found = (route == Some("/api/claude_code/policy_limits")).then_some(r#"{"restrictions":{}}"#);
+        let pass = Pass { body, when_not_found, remove: vec![AUTHORIZATION], ..Pass::by("model") };
         pass.with_secret(HeaderName::from_static("x-api-key"), "", self.key.clone())
     }
 }

@@ -64,6 +64,8 @@ pub(crate) struct Pass {
     /// Secrets to hide if the response repeats them.
     pub(crate) mask: Vec<Secret>,
     pub(crate) body: BodyRule,
+    /// JSON that says the same as a 404, for a client that takes only that.
+    pub(crate) when_not_found: Option<&'static str>,
     /// Whether the request may become a WebSocket, whose content no rule can judge.
     pub(crate) upgradable: bool,
 }

@@ -31,7 +31,9 @@ impl Remote {
     #[track_caller]
     pub(crate) fn git(&self, line: &str) -> String {
         let identity = ["-c", "user.name=test", "-c", "user.email=test@git.test"];
-        succeed(Command::new("git").args(identity).args(line.split_whitespace()).current_dir(&self.folder)).trim().to_owned()
+        succeed(Command::new("git").args(identity).args(line.split_whitespace()).current_dir(&self.folder))
+            .trim()
+            .to_owned()
     }
 
     /// Returns the commit's id.
@@ -48,7 +50,8 @@ impl Remote {
 
 pub(super) async fn serve(scratch: &Path, request: &Seen) -> Response<Bytes> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-    let login = request.header("authorization").and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
+    let login =
+        request.header("authorization").and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
     let is_known = login.is_some_and(|login| login.ends_with(format!(":{GIT_TOKEN}").as_bytes()));
     if !is_known && (path.contains("/private") || request.path.contains("git-receive-pack")) {
         return respond(401, &[("www-authenticate", "Basic realm=\"git\"")], "");
@@ -56,7 +59,12 @@ pub(super) async fn serve(scratch: &Path, request: &Seen) -> Response<Bytes> {
     let mut backend = tokio::process::Command::new("git")
         .arg("http-backend")
         .env("GIT_PROJECT_ROOT", scratch.join("git").join(&request.host))
-        .envs([("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "test"), ("REQUEST_METHOD", &request.method), ("QUERY_STRING", query)])
+        .envs([
+            ("GIT_HTTP_EXPORT_ALL", "1"),
+            ("REMOTE_USER", "test"),
+            ("REQUEST_METHOD", &request.method),
+            ("QUERY_STRING", query),
+        ])
         .env("PATH_INFO", path.replacen(".git/", "/", 1))
         .env("CONTENT_TYPE", request.header("content-type").unwrap_or_default())
         .env("HTTP_CONTENT_ENCODING", request.header("content-encoding").unwrap_or_default())
@@ -69,7 +77,9 @@ pub(super) async fn serve(scratch: &Path, request: &Seen) -> Response<Bytes> {
     tokio::spawn(async move { stdin.write_all(&body).await });
     let output = Bytes::from(backend.wait_with_output().await.unwrap().stdout);
     let end = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
-    let headers: Vec<_> = str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": ")).collect();
-    let status = headers.iter().find(|(name, _)| *name == "Status").map_or(200, |(_, status)| status[..3].parse().unwrap());
+    let headers: Vec<_> =
+        str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": ")).collect();
+    let status =
+        headers.iter().find(|(name, _)| *name == "Status").map_or(200, |(_, status)| status[..3].parse().unwrap());
     respond(status, &headers, output.slice(end + 4..))
 }

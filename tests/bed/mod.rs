@@ -111,7 +111,10 @@ impl Turn {
 
     #[track_caller]
     pub(crate) fn fails_with(&self, exit_code: i32, cause: &str) {
-        assert!(self.exit_code == Some(exit_code) && self.error.as_ref().is_some_and(|error| error.contains(cause)), "{self:#?}");
+        assert!(
+            self.exit_code == Some(exit_code) && self.error.as_ref().is_some_and(|error| error.contains(cause)),
+            "{self:#?}"
+        );
     }
 
     pub(crate) fn step(&self, name: &str) -> &str {
@@ -139,7 +142,9 @@ impl Bed {
     /// A program with a cleared environment, as berth's user.
     pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new("/usr/bin/setpriv");
-        command.args([format!("--reuid={}", self.user), format!("--regid={}", self.user), "--clear-groups".into()]).arg(program);
+        command
+            .args([format!("--reuid={}", self.user), format!("--regid={}", self.user), "--clear-groups".into()])
+            .arg(program);
         command.env_clear().env("HOME", self.scratch.join("home")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         match self.web {
             Some(_) => command.env("SSL_CERT_FILE", self.scratch.join("ca.crt")),
@@ -193,12 +198,20 @@ impl Bed {
     }
 
     pub(crate) fn events(&self, session: &str, kind: &str) -> Vec<Value> {
-        self.json(&format!("session events {session}")).as_array().unwrap().iter().filter(|event| event["type"] == kind).cloned().collect()
+        self.json(&format!("session events {session}"))
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|event| event["type"] == kind)
+            .cloned()
+            .collect()
     }
 
     #[track_caller]
     pub(crate) fn await_state(&self, session: &str, state: &str) -> Value {
-        eventually(state, || Some(self.json(&format!("session show {session}"))).filter(|shown| shown["state"] == state))
+        eventually(state, || {
+            Some(self.json(&format!("session show {session}"))).filter(|shown| shown["state"] == state)
+        })
     }
 
     /// Writes a file in the folder that commands run in.
@@ -226,10 +239,14 @@ impl Bed {
 
     pub(crate) fn up(&mut self, flags: &[&str]) {
         let up = self.command("up", flags);
-        let enter: String = self.cgroups.iter().map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display())).collect();
+        let enter: String =
+            self.cgroups.iter().map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display())).collect();
         let mut command = Command::new("sh");
         command.args(["-ec", &format!("{enter} exec \"$@\""), "sh"]).arg(up.get_program()).args(up.get_args());
-        command.env_clear().envs(up.get_envs().filter_map(|(name, value)| Some((name, value?)))).current_dir(&self.scratch);
+        command
+            .env_clear()
+            .envs(up.get_envs().filter_map(|(name, value)| Some((name, value?))))
+            .current_dir(&self.scratch);
         let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         std::io::BufRead::read_line(&mut std::io::BufReader::new(server.stdout.take().unwrap()), &mut line).unwrap();
@@ -250,7 +267,8 @@ impl Bed {
 
     /// The cgroups of this bed's sandboxes, in every hierarchy.
     pub(crate) fn sandbox_cgroups(&self) -> Vec<String> {
-        let record: Value = serde_json::from_slice(&fs::read(self.data_dir().join("sandboxes/cgroups.json")).unwrap()).unwrap();
+        let record: Value =
+            serde_json::from_slice(&fs::read(self.data_dir().join("sandboxes/cgroups.json")).unwrap()).unwrap();
         let pattern = format!("{}-*", record["prefix"].as_str().unwrap());
         // Other tests' cgroups vanish during the search, so its status means nothing.
         let found = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern]).output().unwrap();
@@ -260,8 +278,12 @@ impl Bed {
     /// The command lines of the bed's live processes, but for the test itself.
     pub(crate) fn processes(&self) -> Vec<String> {
         let entries = fs::read_dir("/proc").unwrap().flatten();
-        let others = entries.filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok_and(|pid| pid != 1));
-        others.filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok()).filter(|line| !line.is_empty()).collect()
+        let others =
+            entries.filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok_and(|pid| pid != 1));
+        others
+            .filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok())
+            .filter(|line| !line.is_empty())
+            .collect()
     }
 }
 

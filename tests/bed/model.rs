@@ -27,12 +27,16 @@ impl Seen {
 
 pub(super) fn serve(request: &Seen) -> Response<Bytes> {
     let error = |status, kind, message| {
-        respond(status, &[("content-type", "application/json")], json!({"type": "error", "error": {"type": kind, "message": message}}).to_string())
+        respond(
+            status,
+            &[("content-type", "application/json")],
+            json!({"type": "error", "error": {"type": kind, "message": message}}).to_string(),
+        )
     };
-    if !request.path.split('?').next().unwrap().ends_with("/v1/messages") {
-        return error(404, "not_found_error", "no such route");
-    } else if request.header("x-api-key") != Some(MODEL_KEY) {
+    if request.header("x-api-key") != Some(MODEL_KEY) {
         return error(401, "authentication_error", "invalid x-api-key");
+    } else if !request.path.split('?').next().unwrap().ends_with("/v1/messages") {
+        return error(404, "not_found_error", "no such route");
     }
     let body = request.json();
     let heard = last_words(&body);
@@ -44,7 +48,11 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
             "tool_use",
         ),
         _ if heard == "refuse this" => return error(400, "invalid_request_error", "the mock refuses"),
-        _ => (json!({"type": "text", "text": ""}), ["heard: ", &heard].map(|text| json!({"type": "text_delta", "text": text})).into(), "end_turn"),
+        _ => (
+            json!({"type": "text", "text": ""}),
+            ["heard: ", &heard].map(|text| json!({"type": "text_delta", "text": text})).into(),
+            "end_turn",
+        ),
     };
     let usage = json!({"input_tokens": 1000, "output_tokens": 100});
     let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": body["model"], "content": [], "usage": usage});
@@ -52,12 +60,16 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
         (message["content"], message["stop_reason"]) = (json!([{"type": "text", "text": "heard"}]), json!("end_turn"));
         return respond(200, &[("content-type", "application/json")], message.to_string());
     }
-    let mut events = vec![json!({"type": "message_start", "message": message}), json!({"type": "content_block_start", "index": 0, "content_block": block})];
+    let mut events = vec![
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+    ];
     events.extend(deltas.into_iter().map(|delta| json!({"type": "content_block_delta", "index": 0, "delta": delta})));
     events.push(json!({"type": "content_block_stop", "index": 0}));
     events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}));
     events.push(json!({"type": "message_stop"}));
-    let stream: String = events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())).collect();
+    let stream: String =
+        events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())).collect();
     respond(200, &[("content-type", "text/event-stream")], stream)
 }
 
@@ -65,8 +77,12 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
 fn last_words(request: &Value) -> String {
     fn words(content: &Value) -> Option<String> {
         match content {
-            Value::String(text) => Some(text.split("<system-reminder>").next()?.trim().to_owned()).filter(|text| !text.is_empty()),
-            Value::Array(blocks) => blocks.iter().rev().find_map(|block| words(&block["text"]).or_else(|| words(&block["content"]))),
+            Value::String(text) => {
+                Some(text.split("<system-reminder>").next()?.trim().to_owned()).filter(|text| !text.is_empty())
+            }
+            Value::Array(blocks) => {
+                blocks.iter().rev().find_map(|block| words(&block["text"]).or_else(|| words(&block["content"])))
+            }
             _ => None,
         }
     }

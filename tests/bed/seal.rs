@@ -30,9 +30,18 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
     cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
     let mut command = Command::new("timeout");
     command.args(["--signal=KILL", "30m", "unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]);
-    command.args((network == Network::Loopback).then_some("--net")).arg(std::env::current_exe().unwrap()).args(arguments);
-    command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("HOME", scratch.path()).env(SCRATCH, scratch.path());
-    command.envs(std::env::var_os("SSL_CERT_FILE").filter(|_| network == Network::Host).map(|file| ("SSL_CERT_FILE", file)));
+    command
+        .args((network == Network::Loopback).then_some("--net"))
+        .arg(std::env::current_exe().unwrap())
+        .args(arguments);
+    command
+        .env_clear()
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .env("HOME", scratch.path())
+        .env(SCRATCH, scratch.path());
+    command.envs(
+        std::env::var_os("SSL_CERT_FILE").filter(|_| network == Network::Host).map(|file| ("SSL_CERT_FILE", file)),
+    );
     let piped = std::process::Stdio::piped;
     let ran = Ran::of(command.stdin(std::process::Stdio::null()).stdout(piped()).stderr(piped()).spawn().unwrap());
     succeed(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));
@@ -50,7 +59,9 @@ fn cgroups(scratch: &Path) -> Vec<PathBuf> {
         return own.map(|(_, path)| root.join(path).with_file_name(name)).collect();
     }
     let is_limiting = |controllers: &str| controllers.split(',').any(|one| ["cpu", "memory", "pids"].contains(&one));
-    own.filter(|(controllers, _)| is_limiting(controllers)).map(|(controllers, path)| root.join(controllers).join(path).join(name)).collect()
+    own.filter(|(controllers, _)| is_limiting(controllers))
+        .map(|(controllers, path)| root.join(controllers).join(path).join(name))
+        .collect()
 }
 
 fn furnish(scratch: PathBuf, network: Network) -> Bed {
@@ -64,7 +75,11 @@ fn furnish(scratch: PathBuf, network: Network) -> Bed {
     fs::create_dir(scratch.join("home")).unwrap();
     fs::set_permissions(scratch.join("home"), fs::Permissions::from_mode(0o700)).unwrap();
     // An ordinary user may not be able to reach the target folder.
-    for (file, name) in [(env!("CARGO_BIN_EXE_berth").into(), "berth"), (fixture("rootfs.tar.zst"), "rootfs.tar.zst"), (fixture("claude"), "claude")] {
+    for (file, name) in [
+        (env!("CARGO_BIN_EXE_berth").into(), "berth"),
+        (fixture("rootfs.tar.zst"), "rootfs.tar.zst"),
+        (fixture("claude"), "claude"),
+    ] {
         fs::write(scratch.join(name), "").unwrap();
         bind(&file, &scratch.join(name));
     }
@@ -74,7 +89,10 @@ fn furnish(scratch: PathBuf, network: Network) -> Bed {
     if Path::new("/run/systemd/system").exists() {
         replace_folder("/run/systemd");
     }
-    ["/usr/bin/claude", "/usr/sbin/claude"].into_iter().filter(|path| Path::new(path).exists()).for_each(|path| replace(path, ""));
+    ["/usr/bin/claude", "/usr/sbin/claude"]
+        .into_iter()
+        .filter(|path| Path::new(path).exists())
+        .for_each(|path| replace(path, ""));
 
     let web = (network == Network::Loopback).then(|| {
         succeed(Command::new("ip").args(["link", "set", "lo", "up"]));

@@ -92,11 +92,15 @@ fn acceptor(scratch: &Path) -> TlsAcceptor {
     authority.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
     authority.distinguished_name.push(DnType::CommonName, "test bed");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let mut server = CertificateParams::new(HOSTS[..HOSTS.len() - 1].iter().map(|host| host.to_string()).collect::<Vec<_>>()).unwrap();
+    let mut server =
+        CertificateParams::new(HOSTS[..HOSTS.len() - 1].iter().map(|host| host.to_string()).collect::<Vec<_>>())
+            .unwrap();
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate().unwrap();
     let certificate = server.signed_by(&key, &authority).unwrap();
-    for (name, pem) in [("ca.crt", authority.pem()), ("server.crt", certificate.pem()), ("server.key", key.serialize_pem())] {
+    for (name, pem) in
+        [("ca.crt", authority.pem()), ("server.crt", certificate.pem()), ("server.key", key.serialize_pem())]
+    {
         std::fs::write(scratch.join(name), pem).unwrap();
     }
     let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));

@@ -19,7 +19,9 @@ fn main() {
     if let Some(unknown) = chosen.iter().find(|name| BENCHMARKS.iter().all(|(known, _)| known != name)) {
         panic!("there is no benchmark {unknown}: choose from {:?}", BENCHMARKS.map(|(name, _)| name));
     }
-    for (name, benchmark) in BENCHMARKS.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string())) {
+    for (name, benchmark) in
+        BENCHMARKS.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string()))
+    {
         bed::sealed_as(&[name], Network::Loopback, benchmark);
     }
 }

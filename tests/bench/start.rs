@@ -25,7 +25,9 @@ fn first_output(command: &mut Command) -> (Duration, String) {
 
 fn cached_start(bed: &Bed, environment: &str) -> Duration {
     let mut run = Command::new(bed.scratch.join("berth"));
-    let (elapsed, said) = first_output(run.args(["run", "--agent", "shell", "-e", environment, "echo hi"]).env("BERTH_DATA_DIR", bed.data_dir()));
+    let (elapsed, said) = first_output(
+        run.args(["run", "--agent", "shell", "-e", environment, "echo hi"]).env("BERTH_DATA_DIR", bed.data_dir()),
+    );
     assert!(said.contains("setup    cached"), "{said}");
     finish(bed, said.lines().next().unwrap());
     elapsed
@@ -49,19 +51,32 @@ pub(crate) fn against_runc(bed: &mut Bed) {
     bed.start(&[]);
     build_snapshot(bed, "e", "touch /ready");
     let bundle = bed.scratch.join("bundle");
-    succeed(Command::new("sh").args(["-ec", "mkdir -p bundle/rootfs; tar -xf rootfs.tar.zst -C bundle/rootfs; runc spec -b bundle; sync"]).current_dir(&bed.scratch));
+    succeed(
+        Command::new("sh")
+            .args(["-ec", "mkdir -p bundle/rootfs; tar -xf rootfs.tar.zst -C bundle/rootfs; runc spec -b bundle; sync"])
+            .current_dir(&bed.scratch),
+    );
     let mut config: Value = serde_json::from_slice(&std::fs::read(bundle.join("config.json")).unwrap()).unwrap();
     (config["process"]["terminal"], config["process"]["args"]) = (json!(false), json!(["echo", "hi"]));
     bed.write("bundle/config.json", config.to_string());
     let id = format!("{}-peer", bed.scratch.file_name().unwrap().display());
     let runc = || first_output(Command::new("runc").args(["--root", "state", "run", &id]).current_dir(&bundle)).0;
-    compare("To the first output of echo", 3.0, ROUNDS, [("berth run, from a snapshot", &|| cached_start(bed, "e")), ("runc run", &runc)]);
+    compare(
+        "To the first output of echo",
+        3.0,
+        ROUNDS,
+        [("berth run, from a snapshot", &|| cached_start(bed, "e")), ("runc run", &runc)],
+    );
 }
 
 pub(crate) fn from_a_large_snapshot(bed: &mut Bed) {
     bed.start(&[]);
     build_snapshot(bed, "empty", "true");
-    build_snapshot(bed, "large", "for n in $(seq 100); do mkdir $n; head -c 5000000 /dev/urandom | split -b 10000 - $n/; done");
+    build_snapshot(
+        bed,
+        "large",
+        "for n in $(seq 100); do mkdir $n; head -c 5000000 /dev/urandom | split -b 10000 - $n/; done",
+    );
     let [large, empty] = ["large", "empty"].map(|environment| {
         let bed = &*bed;
         move || cached_start(bed, environment)

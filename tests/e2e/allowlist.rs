@@ -6,7 +6,9 @@ use crate::bed::{Bed, eventually, sealed, with_berth};
 
 /// The HTTP status that each URL gives in a new session.
 fn statuses(bed: &Bed, flags: &str, urls: &str) -> String {
-    bed.shell(flags, &format!("for url in {urls}; do curl -s -m 60 -o /dev/null -w '%{{http_code}} ' $url; done; true")).ok().to_owned()
+    bed.shell(flags, &format!("for url in {urls}; do curl -s -m 60 -o /dev/null -w '%{{http_code}} ' $url; done; true"))
+        .ok()
+        .to_owned()
 }
 
 #[test]
@@ -32,12 +34,23 @@ fn a_redirect_to_an_unlisted_host_is_refused_readably_and_logged() {
     with_berth(|bed| {
         bed.berth("env create e --network custom --allow a.test").ok();
         let turn = bed.shell("-e e", "curl -siL 'https://a.test/redirect?https://b.test/'");
-        assert!(turn.ok().contains("x-deny-reason: host_not_allowed") && turn.ok().ends_with("--add-allow b.test"), "{turn:?}");
+        assert!(
+            turn.ok().contains("x-deny-reason: host_not_allowed") && turn.ok().ends_with("--add-allow b.test"),
+            "{turn:?}"
+        );
         assert!(bed.web().requests("b.test").is_empty());
         assert_eq!(bed.events(&turn.session_id, "egress_denied")[0]["host"], "b.test");
         let egress = bed.json(&format!("session egress {}", turn.session_id));
-        let decisions: Vec<_> = egress.as_array().unwrap().iter().map(|one| json!([one["host"], one["port"], one["decision"], one["rule"]])).collect();
-        assert_eq!(decisions, [json!(["a.test", 443, "allowed", "allow a.test"]), json!(["b.test", 443, "denied", "default deny"])]);
+        let decisions: Vec<_> = egress
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|one| json!([one["host"], one["port"], one["decision"], one["rule"]]))
+            .collect();
+        assert_eq!(
+            decisions,
+            [json!(["a.test", 443, "allowed", "allow a.test"]), json!(["b.test", 443, "denied", "default deny"])]
+        );
 
         bed.berth(turn.ok().rsplit_once("To allow it: berth ").unwrap().1).ok();
         assert_eq!(statuses(bed, "-e e", "https://a.test https://b.test"), "200 200");
@@ -48,7 +61,8 @@ fn a_redirect_to_an_unlisted_host_is_refused_readably_and_logged() {
 fn an_edit_reaches_cold_cached_and_running_sessions_and_closes_tunnels() {
     with_berth(|bed| {
         bed.environment("--network custom --allow a.test:9999", "true");
-        let running = bed.shell("-e e", "nc -d a.test 9999 > /tunnel & until grep -q ready /tunnel; do sleep 0.1; done");
+        let running =
+            bed.shell("-e e", "nc -d a.test 9999 > /tunnel & until grep -q ready /tunnel; do sleep 0.1; done");
         bed.berth("env update e --allow b.test").ok();
         for status in ["done", "cached"] {
             let turn = bed.shell("-e e", "curl -s https://b.test");
@@ -63,7 +77,10 @@ fn an_edit_reaches_cold_cached_and_running_sessions_and_closes_tunnels() {
 fn a_rule_opens_only_its_ports() {
     with_berth(|bed| {
         bed.berth("env create e --network custom --allow a.test --allow b.test:9999").ok();
-        let turn = bed.shell("-e e", "for host in a.test b.test; do echo $host | nc -N $host 9999; done; curl -s a.test:8080 b.test");
+        let turn = bed.shell(
+            "-e e",
+            "for host in a.test b.test; do echo $host | nc -N $host 9999; done; curl -s a.test:8080 b.test",
+        );
         let lines: Vec<_> = turn.ok().lines().map(|line| line.split(" is not").next().unwrap()).collect();
         assert_eq!(lines, ["ready", "b.test", "berth: a.test:8080", "berth: b.test"]);
         assert_eq!(bed.events(&turn.session_id, "egress_denied")[0]["port"], 9999);
@@ -74,9 +91,16 @@ fn a_rule_opens_only_its_ports() {
 fn a_server_never_sees_a_name_that_was_not_judged() {
     with_berth(|bed| {
         bed.berth("env create e --network custom --allow a.test").ok();
-        let fronted = ["-H 'Host: b.test' http://a.test", "--request-target http://b.test/ http://a.test", "--connect-to b.test:443:a.test:443 https://b.test"];
+        let fronted = [
+            "-H 'Host: b.test' http://a.test",
+            "--request-target http://b.test/ http://a.test",
+            "--connect-to b.test:443:a.test:443 https://b.test",
+        ];
         for arguments in fronted {
-            assert!(bed.shell("-e e", &format!("curl -s {arguments}")).ok().ends_with("they must agree"), "{arguments}");
+            assert!(
+                bed.shell("-e e", &format!("curl -s {arguments}")).ok().ends_with("they must agree"),
+                "{arguments}"
+            );
         }
         let second_request = r"printf 'GET / HTTP/1.1\r\nHost: a.test\r\n\r\nGET / HTTP/1.1\r\nHost: b.test\r\nConnection: close\r\n\r\n' | nc a.test 80";
         assert!(bed.shell("-e e", second_request).ok().contains("they must agree"));
@@ -90,7 +114,8 @@ fn a_server_never_sees_a_name_that_was_not_judged() {
 fn a_denied_name_reaches_no_resolver() {
     with_berth(|bed| {
         bed.berth("env create e --network custom --allow allowed.test").ok();
-        bed.shell("-e e", "getent hosts secret.evil.test; curl -s https://secret.evil.test http://secret.evil.test").ok();
+        bed.shell("-e e", "getent hosts secret.evil.test; curl -s https://secret.evil.test http://secret.evil.test")
+            .ok();
         assert_eq!(bed.web().lookups(), [""; 0]);
         assert_eq!(statuses(bed, "-e e", "https://allowed.test"), "502");
         assert!(bed.web().lookups().contains(&"allowed.test.".into()), "the resolver does record");
@@ -102,7 +127,11 @@ fn private_addresses_need_the_operators_leave_even_at_full() {
     with_berth(|bed| {
         bed.berth("env create e --network full").ok();
         let turn = bed.shell("-e e", "curl -s http://internal.test https://internal.test");
-        assert_eq!(turn.ok().lines().filter(|line| line.ends_with("--allow-private 127.0.0.2/32")).count(), 2, "{turn:?}");
+        assert_eq!(
+            turn.ok().lines().filter(|line| line.ends_with("--allow-private 127.0.0.2/32")).count(),
+            2,
+            "{turn:?}"
+        );
         assert!(bed.web().requests("internal.test").is_empty());
     });
 }

@@ -13,13 +13,24 @@ fn a_session_starts_on_its_own_branch_at_any_kind_of_ref() {
         remote.commit(&[("file", "feature")]);
         remote.git("checkout trunk");
         remote.commit(&[("file", "tip")]);
-        for (git_ref, content) in [("", "tip"), ("feature/x", "feature"), ("v1.0", "tagged"), (&old, "old"), (&old[..8], "old")] {
-            let flags = format!("--repo {} {}", remote.url, if git_ref.is_empty() { String::new() } else { format!("--ref {git_ref}") });
+        for (git_ref, content) in
+            [("", "tip"), ("feature/x", "feature"), ("v1.0", "tagged"), (&old, "old"), (&old[..8], "old")]
+        {
+            let flags = format!(
+                "--repo {} {}",
+                remote.url,
+                if git_ref.is_empty() { String::new() } else { format!("--ref {git_ref}") }
+            );
             for status in ["done", "cached"] {
                 let turn = bed.shell(&flags, "pwd; git branch --show-current; cat file; git status --porcelain");
-                let branch = bed.json(&format!("session show {}", turn.session_id))["branch"].as_str().unwrap().to_owned();
+                let branch =
+                    bed.json(&format!("session show {}", turn.session_id))["branch"].as_str().unwrap().to_owned();
                 assert!(branch.starts_with("claude/pwd-git-branch"));
-                assert_eq!((turn.ok(), turn.step("checkout")), (&*format!("/workspace/acme/app\n{branch}\n{content}"), status), "{git_ref}");
+                assert_eq!(
+                    (turn.ok(), turn.step("checkout")),
+                    (&*format!("/workspace/acme/app\n{branch}\n{content}"), status),
+                    "{git_ref}"
+                );
             }
         }
     });
@@ -28,17 +39,22 @@ fn a_session_starts_on_its_own_branch_at_any_kind_of_ref() {
 #[test]
 fn several_repositories_or_an_empty_one_are_checked_out() {
     with_berth(|bed| {
-        let (empty, library) = (Remote::new(bed, "git.test/acme/new", "main"), Remote::new(bed, "github.com/other/lib", "master"));
+        let (empty, library) =
+            (Remote::new(bed, "git.test/acme/new", "main"), Remote::new(bed, "github.com/other/lib", "master"));
         library.commit(&[("file", "library")]);
         let flags = format!("--repo {} --repo git@github.com:other/lib.git", empty.url);
-        assert_eq!(bed.shell(&flags, "git commit -q --allow-empty -m first && pwd && cat ../../other/lib/file").ok(), "/workspace/acme/new\nlibrary");
+        assert_eq!(
+            bed.shell(&flags, "git commit -q --allow-empty -m first && pwd && cat ../../other/lib/file").ok(),
+            "/workspace/acme/new\nlibrary"
+        );
     });
 }
 
 #[test]
 fn a_checkout_that_fails_says_why_and_caches_nothing() {
     with_berth(|bed| {
-        let (remote, private) = (Remote::new(bed, "git.test/acme/app", "main"), Remote::new(bed, "git.test/acme/private", "main"));
+        let (remote, private) =
+            (Remote::new(bed, "git.test/acme/app", "main"), Remote::new(bed, "git.test/acme/private", "main"));
         remote.commit(&[]);
         private.commit(&[]);
         for (flags, cause) in [
@@ -53,7 +69,8 @@ fn a_checkout_that_fails_says_why_and_caches_nothing() {
             assert_eq!(turn.step("checkout"), "failed");
         }
         assert_eq!(bed.json("env show Default")["snapshots"], serde_json::json!([]));
-        bed.berth(&format!("run --agent shell --repo {} --ref=--upload-pack=x true", remote.url)).fails_with("not the name of a branch");
+        bed.berth(&format!("run --agent shell --repo {} --ref=--upload-pack=x true", remote.url))
+            .fails_with("not the name of a branch");
         bed.berth("run --agent shell --ref main true").fails_with("needs a repository");
     });
 }
@@ -61,7 +78,8 @@ fn a_checkout_that_fails_says_why_and_caches_nothing() {
 #[test]
 fn the_token_opens_only_attached_repositories() {
     with_berth(|bed| {
-        let [attached, other, public] = ["private", "private-other", "public"].map(|name| Remote::new(bed, &format!("github.com/acme/{name}"), "main"));
+        let [attached, other, public] = ["private", "private-other", "public"]
+            .map(|name| Remote::new(bed, &format!("github.com/acme/{name}"), "main"));
         for remote in [&attached, &other, &public] {
             remote.commit(&[("file", "content")]);
         }
@@ -71,12 +89,18 @@ fn the_token_opens_only_attached_repositories() {
         assert_eq!(session.ok(), "content");
         assert!(bed.send(&session, &format!("git ls-remote {}", other.url)).output.contains("could not read Username"));
         bed.send(&session, &format!("git ls-remote {}", public.url)).ok();
-        let with_token = bed.web().requests("github.com").into_iter().filter(|seen| seen.header("authorization").is_some());
+        let with_token =
+            bed.web().requests("github.com").into_iter().filter(|seen| seen.header("authorization").is_some());
         assert!(with_token.map(|seen| seen.path).all(|path| path.starts_with("/acme/private.git/")));
 
         let api = r#"for p in repos/acme/private/pulls user; do curl -sf -H "Authorization: token $GH_TOKEN" https://api.github.com/$p; done"#;
         bed.send(&session, api).ok();
-        let sent: Vec<_> = bed.web().requests("api.github.com").iter().map(|seen| seen.header("authorization").unwrap().contains(GIT_TOKEN)).collect();
+        let sent: Vec<_> = bed
+            .web()
+            .requests("api.github.com")
+            .iter()
+            .map(|seen| seen.header("authorization").unwrap().contains(GIT_TOKEN))
+            .collect();
         assert_eq!(sent, [true, false]);
 
         bed.berth("env create closed --network none").ok();
@@ -96,7 +120,10 @@ fn pushes_and_api_writes_are_refused() {
         bed.berth_with_input("git connect github.com", GIT_TOKEN).ok();
         let script = "git commit -q --allow-empty -m x; git push; curl -s -X PUT https://api.github.com/repos/acme/app/contents/x";
         let turn = bed.shell(&format!("--repo {}", remote.url), script);
-        assert!(turn.ok().contains("pushing from a session is not allowed") && turn.ok().contains("may not write"), "{turn:?}");
+        assert!(
+            turn.ok().contains("pushing from a session is not allowed") && turn.ok().contains("may not write"),
+            "{turn:?}"
+        );
         assert_eq!(remote.git("branch --format=%(refname)"), "refs/heads/main");
         assert!(bed.web().requests("api.github.com").is_empty());
     });

@@ -35,7 +35,10 @@ fn a_conversation_streams_uses_tools_and_never_holds_the_key() {
 
         let misuse = r#"curl -s -d '{"mcp_servers": [{}]}' https://api.anthropic.com/v1/messages; curl -s https://api.anthropic.com/v1/files"#;
         let refused = bed.send(&first, &bash(misuse));
-        assert!(refused.ok().contains("--allow-model-fetch") && refused.ok().contains("only the routes"), "{refused:?}");
+        assert!(
+            refused.ok().contains("--allow-model-fetch") && refused.ok().contains("only the routes"),
+            "{refused:?}"
+        );
         assert!(bed.shell("-e e", "curl -s -d {} https://api.anthropic.com/v1/messages").ok().contains("not allowed"));
 
         bed.send(&first, "refuse this").fails_with(1, "the mock refuses");
@@ -79,7 +82,12 @@ fn prompts_and_questions_are_relayed() {
 #[test]
 fn an_interrupt_ends_a_tool_or_withdraws_a_prompt() {
     with_claude("", |bed| {
-        let id = bed.turn("run --detach --permission-mode plan", &use_tool("Write", json!({"file_path": "/workspace/x", "content": ""}))).session_id;
+        let id = bed
+            .turn(
+                "run --detach --permission-mode plan",
+                &use_tool("Write", json!({"file_path": "/workspace/x", "content": ""})),
+            )
+            .session_id;
         bed.await_state(&id, "needs_input");
         bed.berth(&format!("session interrupt {id}")).ok();
         assert_eq!(bed.await_state(&id, "idle")["prompts"], json!([]));
@@ -110,8 +118,14 @@ fn a_repositorys_own_configuration_takes_effect() {
         let remote = Remote::new(bed, "git.test/acme/app", "main");
         remote.commit(&[
             ("CLAUDE.md", "Always mention the narwhal."),
-            (".claude/settings.json", &json!({"hooks": {"SessionStart": hook}, "permissions": {"allow": ["mcp__local__ping"]}}).to_string()),
-            (".claude/skills/release/SKILL.md", "---\nname: release\ndescription: Ships the pelican\n---\nTag it, said the skill.\n"),
+            (
+                ".claude/settings.json",
+                &json!({"hooks": {"SessionStart": hook}, "permissions": {"allow": ["mcp__local__ping"]}}).to_string(),
+            ),
+            (
+                ".claude/skills/release/SKILL.md",
+                "---\nname: release\ndescription: Ships the pelican\n---\nTag it, said the skill.\n",
+            ),
             (".mcp.json", &json!({"mcpServers": {"local": {"command": "bash", "args": ["mcp.sh"]}}}).to_string()),
             ("mcp.sh", MCP_SERVER),
         ]);
@@ -138,5 +152,7 @@ fn a_missing_program_or_key_says_how_to_add_it() {
         bed.down();
         bed.up(&["--allow-private", "127.0.0.1/32", "--claude-bin", "claude"]);
         bed.turn("run", "hello").fails_with(1, "berth model connect");
+        bed.berth_with_input("model connect --base-url https://llm.test", "wrong-key").ok();
+        bed.turn("run", "hello").fails_with(1, "refused the key (401)");
     });
 }

@@ -10,12 +10,23 @@ const SECRET: &str = "marker-7f3a91c5e2";
 fn a_credential_is_added_only_over_verified_tls_to_its_own_hosts() {
     with_berth(|bed| {
         bed.berth("env create e --network custom --allow b.test").ok();
-        bed.berth_with_input("credential add e --name api --host api.test impostor.test", &format!("{SECRET}\r\n")).ok();
-        bed.berth_with_input("credential add e --name key --host a.test --header X-Api-Key --path-prefix /v1", "other-secret").ok();
+        bed.berth_with_input("credential add e --name api --host api.test impostor.test", &format!("{SECRET}\r\n"))
+            .ok();
+        bed.berth_with_input(
+            "credential add e --name key --host a.test --header X-Api-Key --path-prefix /v1",
+            "other-secret",
+        )
+        .ok();
         let script = "curl -s --http1.1 -H 'Authorization: mine' https://api.test; curl -sL 'https://api.test/redirect?https://b.test'
             curl -s http://api.test; curl -s -X TRACE https://api.test; curl -s https://a.test/v1/x https://a.test/v2 https://impostor.test";
         let session = bed.shell("-e e", script);
-        let sent = |host, name| bed.web().requests(host).iter().map(|seen| seen.header(name).unwrap_or("none").to_owned()).collect::<Vec<_>>();
+        let sent = |host, name| {
+            bed.web()
+                .requests(host)
+                .iter()
+                .map(|seen| seen.header(name).unwrap_or("none").to_owned())
+                .collect::<Vec<_>>()
+        };
         let bearer = &format!("Bearer {SECRET}");
         assert_eq!(sent("api.test", "authorization"), [bearer, bearer, "none", "none"]);
         assert_eq!(sent("b.test", "authorization"), ["none"]);
@@ -40,15 +51,23 @@ fn no_secret_is_in_the_sandbox_the_events_or_the_data_folder() {
     with_berth(|bed| {
         let remote = Remote::new(bed, "git.test/acme/private", "main");
         remote.commit(&[]);
-        bed.environment("", "curl -si https://api.test/reflect > /from-setup; curl -s -d x https://api.test/reflect >> /from-setup");
+        bed.environment(
+            "",
+            "curl -si https://api.test/reflect > /from-setup; curl -s -d x https://api.test/reflect >> /from-setup",
+        );
         bed.berth_with_input("credential add e --name api --host api.test --setup", SECRET).ok();
         bed.berth_with_input("git connect git.test", GIT_TOKEN).ok();
-        let turn = bed.shell(&format!("-e e --repo {}", remote.url), "cat /from-setup; curl -si https://api.test/reflect | tee /from-agent; env > /env");
+        let turn = bed.shell(
+            &format!("-e e --repo {}", remote.url),
+            "cat /from-setup; curl -si https://api.test/reflect | tee /from-agent; env > /env",
+        );
         assert_eq!(turn.ok().matches("Bearer *****************").count(), 4, "{turn:?}");
         assert!(turn.ok().contains("you sent none"), "setup may only read");
 
         // The data folder holds the database, the unpacked snapshot and the sandbox's writable layer.
-        let search = |text: &str| Command::new("grep").args(["-rqF", "-D", "skip", text]).arg(bed.data_dir()).status().unwrap().success();
+        let search = |text: &str| {
+            Command::new("grep").args(["-rqF", "-D", "skip", text]).arg(bed.data_dir()).status().unwrap().success()
+        };
         assert!(search("you sent none") && !search(SECRET) && !search(GIT_TOKEN));
         assert!(!bed.berth("credential list e --output-format json").ok().contains(SECRET));
     });

@@ -11,9 +11,14 @@ fn names(environments: Value) -> Value {
 #[test]
 fn an_environment_is_created_changed_chosen_and_archived() {
     sealed(|bed| {
-        let id = bed.json("env create Web --network custom --allow B.test,a.test --memory 1GiB --agent shell")["id"].clone();
-        let updated = bed.json(&format!("env update {} --add-allow c.test --remove-allow a.test --cpus 2", id.as_str().unwrap()));
-        assert_eq!(json!([updated["allow"], updated["cpus"], updated["memory_bytes"]]), json!([["b.test", "c.test"], 2.0, 1 << 30]));
+        let id =
+            bed.json("env create Web --network custom --allow B.test,a.test --memory 1GiB --agent shell")["id"].clone();
+        let updated =
+            bed.json(&format!("env update {} --add-allow c.test --remove-allow a.test --cpus 2", id.as_str().unwrap()));
+        assert_eq!(
+            json!([updated["allow"], updated["cpus"], updated["memory_bytes"]]),
+            json!([["b.test", "c.test"], 2.0, 1 << 30])
+        );
         assert!(bed.berth("env show default").ok().contains("proxy.golang.org"));
 
         bed.import_image();
@@ -35,7 +40,13 @@ fn bad_input_gets_one_error_and_leaves_nothing() {
         bed.write("utf16.sh", b"\xff\xfee\0");
         bed.write("broken.yaml", "environments:\n  a: [\n");
         bed.write("half.yaml", "environments:\n  a: {}\n  b: {image: missing}\n");
-        bed.write("rules.yaml", format!("environments:\n  a:\n    allow:\n{}", (0..10_001).map(|n| format!("      - h{n}.test\n")).collect::<String>()));
+        bed.write(
+            "rules.yaml",
+            format!(
+                "environments:\n  a:\n    allow:\n{}",
+                (0..10_001).map(|n| format!("      - h{n}.test\n")).collect::<String>()
+            ),
+        );
         for (line, cause) in [
             ("env create e --allow https://a.test/x", "not a host rule"),
             ("env create e --network none --allow a.test", "allows no hosts"),
@@ -69,7 +80,12 @@ fn applying_a_file_again_changes_only_what_differs() {
         bed.write("project/setup.sh", "echo from a file\r\n");
         let apply = |text: &str| {
             bed.write("project/berth.yaml", text);
-            bed.json("env apply -f project/berth.yaml").as_array().unwrap().iter().map(|one| one["change"].clone()).collect::<Value>()
+            bed.json("env apply -f project/berth.yaml")
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|one| one["change"].clone())
+                .collect::<Value>()
         };
         let text = "environments:\n  a:\n    setup_script_file: setup.sh\n  b:\n    network: full\n";
         assert_eq!(apply(text), json!(["created", "created"]));
@@ -86,7 +102,9 @@ fn a_member_sees_only_their_own_and_what_is_shared() {
         bed.berth("env create team --shared").ok();
         let session = bed.shell("", "true").session_id;
         let token = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
-        let member = |line: &str| Ran::of(bed.command(line, &[]).env("BERTH_URL", bed.api().0).env("BERTH_TOKEN", &token).spawn().unwrap());
+        let member = |line: &str| {
+            Ran::of(bed.command(line, &[]).env("BERTH_URL", bed.api().0).env("BERTH_TOKEN", &token).spawn().unwrap())
+        };
         assert_eq!(names(member("env list --output-format json").json()), json!(["Default", "team"]));
         assert_eq!(member("run -e team --agent shell whoami").ok(), "root\n");
         assert_eq!(bed.json("session list").as_array().unwrap().len(), 1);

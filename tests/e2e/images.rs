@@ -38,14 +38,21 @@ fn write_layout(bed: &Bed) -> Value {
         "config": blob("config.v1+json", config.to_string().as_bytes()),
         "layers": [blob("layer.v1.tar+zstd", &base), blob("layer.v1.tar+gzip", &upper.finish().unwrap())],
     });
-    bed.write("layout/index.json", json!({"schemaVersion": 2, "manifests": [blob("manifest.v1+json", manifest.to_string().as_bytes())]}).to_string());
+    bed.write(
+        "layout/index.json",
+        json!({"schemaVersion": 2, "manifests": [blob("manifest.v1+json", manifest.to_string().as_bytes())]})
+            .to_string(),
+    );
     bed.write("layout/oci-layout", r#"{"imageLayoutVersion": "1.0.0"}"#);
     manifest
 }
 
 fn check_layered(bed: &Bed, image: &str) {
     bed.berth(&format!("env create {image} --image {image}")).ok();
-    assert_eq!(bed.shell(&format!("-e {image}"), "echo $FROM_IMAGE $(ls -A /etc/skel /etc/issue 2>/dev/null)").ok(), "yes /etc/skel: only");
+    assert_eq!(
+        bed.shell(&format!("-e {image}"), "echo $FROM_IMAGE $(ls -A /etc/skel /etc/issue 2>/dev/null)").ok(),
+        "yes /etc/skel: only"
+    );
 }
 
 #[test]
@@ -53,11 +60,16 @@ fn an_oci_archive_and_a_folder_are_imported() {
     sealed(|bed| {
         write_layout(bed);
         let shell = |script: &str| succeed(Command::new("sh").args(["-ec", script]).current_dir(&bed.scratch));
-        shell("tar -cf oci.tar -C layout .; mkdir root; tar -xf rootfs.tar.zst -C root --numeric-owner; echo folder > root/marker");
+        shell(
+            "tar -cf oci.tar -C layout .; mkdir root; tar -xf rootfs.tar.zst -C root --numeric-owner; echo folder > root/marker",
+        );
         bed.berth("image import layered oci.tar").ok();
         check_layered(bed, "layered");
         bed.berth("image import default root").ok();
-        assert_eq!(bed.shell("", "cat /marker; stat -c '%U:%G %a' /usr/bin/passwd /etc/shadow").ok(), "folder\nroot:root 4755\nroot:shadow 640");
+        assert_eq!(
+            bed.shell("", "cat /marker; stat -c '%U:%G %a' /usr/bin/passwd /etc/shadow").ok(),
+            "folder\nroot:root 4755\nroot:shadow 640"
+        );
         assert_eq!(bed.json("image list").as_array().unwrap().len(), 2);
     });
 }
@@ -67,18 +79,33 @@ fn an_image_is_pulled_from_a_real_registry() {
     sealed(|bed| {
         let manifest = write_layout(bed);
         let storage = json!({"filesystem": {"rootdirectory": bed.scratch.join("registry")}});
-        bed.write("registry.yml", json!({"version": "0.1", "storage": storage, "http": {"addr": "127.0.0.1:5000"}}).to_string());
+        bed.write(
+            "registry.yml",
+            json!({"version": "0.1", "storage": storage, "http": {"addr": "127.0.0.1:5000"}}).to_string(),
+        );
         let mut registry = Command::new("docker-registry");
-        let mut registry = registry.args(["serve", "registry.yml"]).current_dir(&bed.scratch).stderr(std::process::Stdio::null()).spawn().unwrap();
+        let mut registry = registry
+            .args(["serve", "registry.yml"])
+            .current_dir(&bed.scratch)
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
         eventually("the registry", || std::net::TcpStream::connect("127.0.0.1:5000").ok());
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let (http, base) = (reqwest::Client::new(), "http://127.0.0.1:5000/v2/acme/dev");
             for blob in std::fs::read_dir(bed.scratch.join("layout/blobs/sha256")).unwrap().flatten() {
-                let upload = http.post(format!("{base}/blobs/uploads/")).send().await.unwrap().headers()["location"].to_str().unwrap().to_owned();
-                let put = http.put(format!("{upload}&digest=sha256:{}", blob.file_name().display())).body(std::fs::read(blob.path()).unwrap());
+                let upload = http.post(format!("{base}/blobs/uploads/")).send().await.unwrap().headers()["location"]
+                    .to_str()
+                    .unwrap()
+                    .to_owned();
+                let put = http
+                    .put(format!("{upload}&digest=sha256:{}", blob.file_name().display()))
+                    .body(std::fs::read(blob.path()).unwrap());
                 put.send().await.unwrap().error_for_status().unwrap();
             }
-            let put = http.put(format!("{base}/manifests/v1")).header("content-type", manifest["mediaType"].as_str().unwrap());
+            let put = http
+                .put(format!("{base}/manifests/v1"))
+                .header("content-type", manifest["mediaType"].as_str().unwrap());
             put.body(manifest.to_string()).send().await.unwrap().error_for_status().unwrap();
         });
 
@@ -97,7 +124,13 @@ fn an_unusable_archive_is_refused_and_leaves_no_image() {
         bed.write("text.tar", "not an archive".repeat(100));
         bed.write("empty.tar", "");
         bed.write("cut.tar.zst", &std::fs::read(bed.scratch.join("rootfs.tar.zst")).unwrap()[..1 << 20]);
-        for (file, cause) in [("hostile.tar", "leads out"), ("text.tar", "tar header"), ("empty.tar", "is empty"), ("cut.tar.zst", "cannot use the archive"), ("absent", "absent")] {
+        for (file, cause) in [
+            ("hostile.tar", "leads out"),
+            ("text.tar", "tar header"),
+            ("empty.tar", "is empty"),
+            ("cut.tar.zst", "cannot use the archive"),
+            ("absent", "absent"),
+        ] {
             bed.berth(&format!("image import x {file}")).fails_with(cause);
         }
         assert_eq!(bed.json("image list"), json!([]));

@@ -7,16 +7,34 @@ fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
     let name = std::thread::current().name().unwrap().to_owned();
     sealed_as(&["--exact", &name, "--nocapture"], Network::Host, |bed| {
         // The checkout may be closed to an ordinary user.
-        succeed(std::process::Command::new("cp").arg("-r").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts")).arg(&bed.scratch));
+        succeed(
+            std::process::Command::new("cp")
+                .arg("-r")
+                .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts"))
+                .arg(&bed.scratch),
+        );
         bed.become_ordinary_user(true);
         let mut demo = bed.program("bash");
-        let shown = succeed(demo.args(["-c", "scripts/demo 2>&1"]).env("BERTH", bed.scratch.join("berth")).env("BERTH_DEMO_DIR", bed.data_dir()));
-        for line in ["setup    done", "setup    cached", "is a finite number", "example.com is not allowed", "200 OK. The key that you sent is ****"] {
+        let shown = succeed(
+            demo.args(["-c", "scripts/demo 2>&1"])
+                .env("BERTH", bed.scratch.join("berth"))
+                .env("BERTH_DEMO_DIR", bed.data_dir()),
+        );
+        for line in [
+            "setup    done",
+            "setup    cached",
+            "is a finite number",
+            "example.com is not allowed",
+            "200 OK. The key that you sent is ****",
+        ] {
             assert!(shown.contains(line), "{line}:\n{shown}");
         }
 
         bed.up(&[]);
-        bed.environment("", "pip install six; npm init -y; npm install is-number; cargo init --name app; cargo add itoa; cargo build");
+        bed.environment(
+            "",
+            "pip install six; npm init -y; npm install is-number; cargo init --name app; cargo add itoa; cargo build",
+        );
         let use_them = "set -e; type git gh curl jq rg cc; python -c 'import six'; node -e 'require(\"is-number\")'; cargo run --offline -q
             pip install -q six==1.16.0; npm install --silent is-number@6; touch src/main.rs; cargo run --offline -q";
         let turn = bed.shell("-e e", use_them);

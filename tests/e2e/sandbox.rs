@@ -34,14 +34,20 @@ for_both_users!(root_inside_manages_its_machine_and_not_the_host, limits_hold, a
 
 /// An apt repository at mirror.test with one package.
 pub(crate) fn publish_package(bed: &Bed, name: &str) {
-    let control = format!("Package: {name}\nVersion: 99\nArchitecture: all\nMaintainer: test <test@a.test>\nDescription: test\n");
+    let control =
+        format!("Package: {name}\nVersion: 99\nArchitecture: all\nMaintainer: test <test@a.test>\nDescription: test\n");
     bed.write("package/DEBIAN/control", &control);
     bed.write("package/usr/share/greeting", "installed\n");
     bed.write("mirror/Packages", "");
-    succeed(Command::new("dpkg-deb").args(["-Zgzip", "--build", "package", "mirror/package.deb"]).current_dir(&bed.scratch));
+    succeed(
+        Command::new("dpkg-deb").args(["-Zgzip", "--build", "package", "mirror/package.deb"]).current_dir(&bed.scratch),
+    );
     let package = std::fs::read(bed.scratch.join("mirror/package.deb")).unwrap();
     let digest = berth_protocol::Digest::of(&package).hex();
-    bed.write("mirror/Packages", format!("{control}Filename: package.deb\nSize: {}\nSHA256: {digest}\n", package.len()));
+    bed.write(
+        "mirror/Packages",
+        format!("{control}Filename: package.deb\nSize: {}\nSHA256: {digest}\n", package.len()),
+    );
 }
 
 pub(crate) const USE_MIRROR: &str = "echo 'deb [trusted=yes] https://mirror.test/ /' > /etc/apt/sources.list";
@@ -49,15 +55,33 @@ pub(crate) const USE_MIRROR: &str = "echo 'deb [trusted=yes] https://mirror.test
 fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
     publish_package(bed, "greeting");
     bed.berth("env create e --network custom --allow mirror.test").ok();
-    let session = bed.shell("-e e", &format!("{USE_MIRROR}; (apt-get update && apt-get install -y greeting) >&2 && cat /usr/share/greeting"));
+    let session = bed.shell(
+        "-e e",
+        &format!("{USE_MIRROR}; (apt-get update && apt-get install -y greeting) >&2 && cat /usr/share/greeting"),
+    );
     assert!(session.ok().ends_with("installed"));
     let inside = |script: &str| bed.send(&session, script).ok().to_owned();
     assert_eq!(inside("useradd -m dev && su dev -c 'touch ~/x && stat -c %U ~/x' && sudo -u dev id -un"), "dev\ndev");
     assert_eq!(inside("echo served | nc -lN 80 >/dev/null & until nc -d localhost 80; do sleep 0.1; done"), "served");
-    assert_eq!(inside("git init -q r && cd r && git commit -q --allow-empty -m x && git log --format=%ae"), "owner@localhost");
+    assert_eq!(
+        inside("git init -q r && cd r && git commit -q --allow-empty -m x && git log --format=%ae"),
+        "owner@localhost"
+    );
 
-    assert_eq!(inside(&format!("ls {} 2>/dev/null; ps -e -o args= | grep -c '[b]erth up'; ls /sys/class/net", bed.scratch.display())), "0\neth0\nlo");
-    for forbidden in ["unshare --user true", "mount -t tmpfs x /mnt", "touch /.berth/berth", "echo h > /proc/sysrq-trigger", "ls /proc/1/fd/0 -L"] {
+    assert_eq!(
+        inside(&format!(
+            "ls {} 2>/dev/null; ps -e -o args= | grep -c '[b]erth up'; ls /sys/class/net",
+            bed.scratch.display()
+        )),
+        "0\neth0\nlo"
+    );
+    for forbidden in [
+        "unshare --user true",
+        "mount -t tmpfs x /mnt",
+        "touch /.berth/berth",
+        "echo h > /proc/sysrq-trigger",
+        "ls /proc/1/fd/0 -L",
+    ] {
         assert_ne!(bed.send(&session, forbidden).exit_code, Some(0), "{forbidden}");
     }
     inside("touch /mine");
@@ -68,7 +92,8 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
 
 fn limits_hold(bed: &mut Bed) {
     bed.berth("env create e --memory 128MiB --cpus 0.5").ok();
-    let limits = "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us 2>/dev/null | cut -d' ' -f1";
+    let limits =
+        "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us 2>/dev/null | cut -d' ' -f1";
     let session = bed.shell("-e e", limits);
     assert_eq!(session.ok(), "4096\n50000");
     assert_eq!(bed.send(&session, "exec perl -e '$x = q(x) x shift' 400000000").exit_code, Some(137));
@@ -86,7 +111,12 @@ fn a_snapshot_keeps_every_kind_of_change(bed: &mut Bed) {
         find /t /etc/skel /usr/share/moved -mindepth 1 -printf '%p %y %m %U:%G %l\n' | sort; stat -c '%h %y' /t/x; cat /t/.wh.x";
     bed.environment("", &format!("{changes}\n({describe}) > /described"));
     let session = bed.shell("-e e", &format!("({describe}) | diff /described - && cat /described"));
-    for line in ["/t/x f 4750 1234:4321", "/usr/share/moved/templates d", "cap_net_bind_service=ep", "cannot access '/etc/issue'"] {
+    for line in [
+        "/t/x f 4750 1234:4321",
+        "/usr/share/moved/templates d",
+        "cap_net_bind_service=ep",
+        "cannot access '/etc/issue'",
+    ] {
         assert!(session.ok().contains(line), "{line}: {}", session.output);
     }
 }

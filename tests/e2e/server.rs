@@ -23,7 +23,8 @@ fn commands_start_one_server_in_the_background() {
         let before = bed.api();
 
         assert_eq!([bed.json("down")["stopped"].clone(), bed.json("down")["stopped"].clone()], [true, false]);
-        let named = bed.command("env list", &[]).env("BERTH_URL", &before.0).env("BERTH_TOKEN", &before.1).spawn().unwrap();
+        let named =
+            bed.command("env list", &[]).env("BERTH_URL", &before.0).env("BERTH_TOKEN", &before.1).spawn().unwrap();
         Ran::of(named).fails_with("cannot talk to the berth server");
         assert!(bed.berth("env list").ok().contains("kept"));
         assert_eq!(bed.api(), before);
@@ -47,7 +48,16 @@ fn an_idle_server_exits_but_not_while_a_sandbox_holds_work() {
 #[test]
 fn the_api_is_served_over_tls() {
     sealed(|bed| {
-        bed.start(&["--listen", "127.0.0.1:7443", "--public-url", "https://a.test:7443", "--tls-cert", "server.crt", "--tls-key", "server.key"]);
+        bed.start(&[
+            "--listen",
+            "127.0.0.1:7443",
+            "--public-url",
+            "https://a.test:7443",
+            "--tls-cert",
+            "server.crt",
+            "--tls-key",
+            "server.key",
+        ]);
         let session = bed.shell("", "echo secure");
         assert_eq!(session.ok(), "secure");
         assert!(bed.json("session list")[0]["url"].as_str().unwrap().starts_with("https://a.test:7443/"));
@@ -65,7 +75,9 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             let running = bed.turn("run --agent shell --detach", "setsid sleep 1001 & sleep 1002").session_id;
             let starting = bed.turn("run -e e --agent shell --detach", "echo started").session_id;
             eventually("both sandboxes", || {
-                (bed.processes().contains(&"sleep\x001002\0".into()) && bed.web().requests("a.test").len() == 2 * round - 1).then_some(())
+                (bed.processes().contains(&"sleep\x001002\0".into())
+                    && bed.web().requests("a.test").len() == 2 * round - 1)
+                    .then_some(())
             });
             assert!(!bed.sandbox_cgroups().is_empty());
             let mut server = bed.server.take().unwrap();
@@ -83,7 +95,11 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             assert!(bed.await_state(&running, "failed")["error"].as_str().unwrap().contains("berth was stopped"));
             assert_eq!(bed.events(&running, "turn_lost").len(), 1);
             bed.await_state(&starting, "idle");
-            assert_eq!(bed.events(&starting, "output")[0]["text"], "started\n", "a session that had not begun starts again");
+            assert_eq!(
+                bed.events(&starting, "output")[0]["text"],
+                "started\n",
+                "a session that had not begun starts again"
+            );
             bed.berth(&format!("session archive {starting}")).ok();
             let work = || fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count();
             eventually("only the tools to be left", || (bed.sandbox_cgroups().is_empty() && work() == 1).then_some(()));

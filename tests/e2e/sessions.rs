@@ -9,7 +9,10 @@ fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
     with_berth(|bed| {
         let first = bed.shell("", "echo out; echo err >&2; echo é > kept; exit 42");
         assert_eq!((first.exit_code, first.output.as_str(), first.state.as_str()), (Some(42), "out\nerr\n", "idle"));
-        assert_eq!(["image", "checkout", "setup", "agent"].map(|step| first.step(step)), ["done", "skipped", "skipped", "done"]);
+        assert_eq!(
+            ["image", "checkout", "setup", "agent"].map(|step| first.step(step)),
+            ["done", "skipped", "skipped", "done"]
+        );
         let id = &first.session_id;
         let url = bed.json(&format!("session show {id}"))["url"].as_str().unwrap().to_owned();
         for name in [id, &id.replace("session_", "cse_"), &url] {
@@ -36,11 +39,17 @@ fn a_turn_can_be_interrupted_and_joined() {
     with_berth(|bed| {
         let session = bed.shell("", "true");
         let id = &session.session_id;
-        for (script, status, by_signal) in [("sleep 1001", 130, false), ("trap '' INT; sleep 1001", 137, false), ("sleep 1001", 130, true)] {
+        for (script, status, by_signal) in
+            [("sleep 1001", 130, false), ("trap '' INT; sleep 1001", 137, false), ("sleep 1001", 130, true)]
+        {
             let sleeping = bed.begin(&format!("send {id}"), script);
             eventually("the command", || bed.processes().contains(&"sleep\x001001\0".into()).then_some(()));
             if by_signal {
-                rustix::process::kill_process(rustix::process::Pid::from_child(&sleeping), rustix::process::Signal::INT).unwrap();
+                rustix::process::kill_process(
+                    rustix::process::Pid::from_child(&sleeping),
+                    rustix::process::Signal::INT,
+                )
+                .unwrap();
             } else {
                 bed.berth(&format!("session interrupt {id}")).ok();
             }
@@ -72,7 +81,14 @@ fn a_full_runner_queues_and_says_so() {
 
         bed.berth(&format!("send {holder} true")).fails_with("archived");
         bed.berth(&format!("session show {deleted}")).fails_with("no such session");
-        let states = |line| bed.json(line).as_array().unwrap().iter().map(|session| session["state"].clone()).collect::<serde_json::Value>();
+        let states = |line| {
+            bed.json(line)
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|session| session["state"].clone())
+                .collect::<serde_json::Value>()
+        };
         assert_eq!(states("session list"), json!(["idle", "failed"]));
         assert_eq!(states("session list --all"), json!(["idle", "failed", "archived"]));
 

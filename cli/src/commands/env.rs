@@ -113,7 +113,12 @@ impl Command {
             Self::Create(settings) => {
                 let spec = EnvironmentSpec { name: settings.name.clone(), ..Default::default() };
                 let spec = settings.apply_to(spec)?.normalised()?;
-                format.print(&context.client().await?.create_environment(&spec).await?, said("is created"))
+                format.print(
+                    &context.client().await?.create_environment(&spec).await?,
+                    |Environment { spec, .. }| {
+                        format!("{} is created, at the network level {}.", spec.name, spec.network)
+                    },
+                )
             }
             Self::Update(update) => {
                 let client = context.client().await?;

@@ -220,7 +220,14 @@ impl Conversation {
     fn finish(&mut self, result: &Value, error: Option<String>) {
         let Some(turn) = self.turn.take() else { return };
         self.end_line();
-        let error = error.map(|error| turn.interrupted.unwrap_or(error));
+        let error = error.map(|error| match turn.interrupted {
+            Some(why) => why,
+            // Against Anthropic's own API, this is how a refused key first shows.
+            None if error.contains("organization's settings") => {
+                format!("{error} If that fails too, check the key: berth model connect")
+            }
+            None => error,
+        });
         self.events.push_back(Event::TurnFinished(TurnOutcome {
             turn: turn.number,
             exit_code: error.is_some().into(),

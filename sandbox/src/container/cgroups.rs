@@ -146,7 +146,7 @@ fn enable_controllers(home: &Path) -> Vec<String> {
     let is_root = !own.join("cgroup.type").exists();
     let leaf = own.join("berth");
     let vacate = || fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), "0")).is_ok();
-    if !is_root && !(is_alone(own) && vacate()) {
+    if !(is_root || (is_alone(own) && vacate())) {
         return Vec::new();
     }
     let enable = |name: &&str| {
