@@ -5,10 +5,11 @@
 source scripts/packages.sh
 
 CLAUDE_CODE_VERSION=2.1.358
+GITHUB_OPENAPI_VERSION=24.0.0
 
 prepare_fixtures() {
     install_for_berth git=git iproute2=ip npm=npm zstd=zstd "$@"
-    local fixtures packages=curl,libcap2-bin,netcat-openbsd,openssl,procps,sudo
+    local fixtures packages=curl,git-lfs,libcap2-bin,netcat-openbsd,openssl,procps,sudo
     fixtures=$(target_dir)/fixtures
     mkdir -p "$fixtures"
 
@@ -23,6 +24,35 @@ prepare_fixtures() {
         npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/npm" "@anthropic-ai/claude-code@$CLAUDE_CODE_VERSION"
         ln -sf "$fixtures/npm/node_modules/@anthropic-ai/claude-code-linux-$(node -p process.arch)/claude" "$fixtures/claude"
         echo "$CLAUDE_CODE_VERSION" >"$fixtures/claude.version"
+    fi
+}
+
+# What only the tests need.
+prepare_test_fixtures() {
+    local fixtures
+    fixtures=$(target_dir)/fixtures
+    if [[ $(cat "$fixtures/github.version" 2>/dev/null) != "$GITHUB_OPENAPI_VERSION" ]]; then
+        echo "Fetching GitHub's OpenAPI description $GITHUB_OPENAPI_VERSION" >&2
+        (
+            cd "$fixtures" || exit
+            archive=$(npm pack --silent "@octokit/openapi@$GITHUB_OPENAPI_VERSION")
+            tar -xzOf "$archive" package/generated/api.github.com.json >github.json
+            rm "$archive"
+        )
+        echo "$GITHUB_OPENAPI_VERSION" >"$fixtures/github.version"
+    fi
+
+    # Unpacked and not installed, because its package starts a service on every interface.
+    if [[ ! -x $fixtures/docker-registry ]]; then
+        echo "Unpacking Debian's docker-registry in $fixtures" >&2
+        (
+            cd "$fixtures" || exit
+            apt-cache show docker-registry 2>/dev/null | grep -c ^Filename >/dev/null || as_root apt-get update -qq
+            apt-get download -qq docker-registry 2>/dev/null
+            dpkg-deb --extract docker-registry_*.deb registry
+            mv registry/usr/bin/docker-registry .
+            rm -r docker-registry_*.deb registry
+        )
     fi
 }
 

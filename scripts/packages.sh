@@ -24,7 +24,7 @@ install_missing() {
 # What building and running berth needs.
 install_for_berth() {
     command -v cargo >/dev/null || {
-        echo "berth needs Rust 1.94 or later: https://rustup.rs" >&2
+        echo "berth needs Rust 1.94.1 or later: https://rustup.rs" >&2
         exit 1
     }
     install_missing build-essential ca-certificates runc=runc uidmap=newuidmap mmdebstrap=mmdebstrap "$@"

@@ -5,6 +5,7 @@ pub(crate) mod credential;
 pub(crate) mod doctor;
 pub(crate) mod env;
 pub(crate) mod image;
+pub(crate) mod proxy;
 pub(crate) mod run;
 pub(crate) mod session;
 pub(crate) mod up;

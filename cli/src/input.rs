@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use berth_protocol::variables::{self, Variables};
 use berth_protocol::{Secret, limits};
+use serde::de::DeserializeOwned;
 
 /// Reads a file, or stdin for `-`. One far past the limit is refused without being read to its end.
 pub(crate) fn read_text(path: &Path, what: &str, limit: usize) -> Result<String> {
@@ -42,12 +43,26 @@ pub(crate) struct SecretSource {
 impl SecretSource {
     /// On a terminal, asks for it without showing it.
     pub(crate) fn read(&self, label: &str) -> Result<Secret> {
-        let text = match &self.secret_file {
-            None if std::io::stdin().is_terminal() => dialoguer::Password::new().with_prompt(label).interact()?,
-            file => read_text(file.as_deref().unwrap_or("-".as_ref()), "the secret", 16 << 10)?,
-        };
-        Ok(Secret::from_input(&text)?)
+        match &self.secret_file {
+            None if std::io::stdin().is_terminal() => {
+                Ok(Secret::from_input(&dialoguer::Password::new().with_prompt(label).interact()?)?)
+            }
+            file => read_secret(file.as_deref().unwrap_or("-".as_ref())),
+        }
     }
+}
+
+pub(crate) fn read_secret(path: &Path) -> Result<Secret> {
+    Ok(Secret::from_input(&read_text(path, "the secret", 16 << 10)?)?)
+}
+
+pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    parse_yaml(&read_text(path, "the file", 4 << 20)?).with_context(|| path.display().to_string())
+}
+
+pub(crate) fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    // The parser's own rendering would quote the lines around an error, and those may hold a secret.
+    serde_saphyr::from_str(&berth_protocol::clean_text(text)).map_err(|error| anyhow!("{}", error.without_snippet()))
 }
 
 /// Whole seconds, from a form such as `90s`, `10m` or `1h30m`. A bare number is seconds.

@@ -11,6 +11,7 @@ mod input;
 mod listen;
 mod manifest;
 mod output;
+mod policy_file;
 mod view;
 
 use std::path::PathBuf;
@@ -19,7 +20,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{account, credential, doctor, env, image, run, session, up};
+use crate::commands::{account, credential, doctor, env, image, proxy, run, session, up};
 use crate::data_folder::DataFolder;
 use crate::output::Format;
 
@@ -71,6 +72,8 @@ enum Command {
     Up(up::Up),
     /// Stop the server of this data folder, and with it every sandbox
     Down(up::Down),
+    /// Run the egress proxy alone, as a forward proxy or a sidecar
+    Proxy(proxy::Standalone),
     /// Check that this host can run sandboxes, and say how to mend it
     Doctor(doctor::Doctor),
 }
@@ -117,7 +120,7 @@ fn refuse_arguments(error: &clap::Error) -> ExitCode {
 
 fn execute(command: Command, context: &Context) -> Result<ExitCode> {
     let mut runtime = match command {
-        Command::Up(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Up(_) | Command::Proxy(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
@@ -135,6 +138,7 @@ fn execute(command: Command, context: &Context) -> Result<ExitCode> {
             Command::Model(command) => command.execute(context).await.map(succeeded),
             Command::User(command) => command.execute(context).await.map(succeeded),
             Command::Up(command) => command.execute(context).await.map(succeeded),
+            Command::Proxy(command) => command.execute(context).await.map(succeeded),
             Command::Down(command) => command.execute(context).await.map(succeeded),
         }
     });

@@ -28,6 +28,7 @@ struct Declared {
     include_trusted: bool,
     inspect: Option<Inspect>,
     allow_model_fetch: bool,
+    push_branches: Vec<String>,
     env_file: Option<PathBuf>,
     variables: Variables,
     setup_script: Option<String>,
@@ -49,14 +50,10 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<N
 
 /// Reads the file, and those that it names relative to itself.
 pub(crate) fn read(path: &Path) -> Result<Vec<EnvironmentSpec>> {
-    let text = input::read_text(path, "the file", 4 << 20)?;
-    parse(&text, path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
+    specs(input::read_yaml(path)?, path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
 }
 
-fn parse(text: &str, folder: &Path) -> Result<Vec<EnvironmentSpec>> {
-    // The parser's own rendering would quote the lines around an error, and those may hold a secret.
-    let manifest: Manifest = serde_saphyr::from_str(&berth_protocol::clean_text(text))
-        .map_err(|error| anyhow!("{}", error.without_snippet()))?;
+fn specs(manifest: Manifest, folder: &Path) -> Result<Vec<EnvironmentSpec>> {
     let spec = |(name, declared): (String, Option<Declared>)| {
         declared.unwrap_or_default().into_spec(name.clone(), folder).with_context(|| format!("environment {name}"))
     };
@@ -89,6 +86,7 @@ impl Declared {
             include_trusted: self.include_trusted,
             inspect: self.inspect.unwrap_or(default.inspect),
             allow_model_fetch: self.allow_model_fetch,
+            push_branches: self.push_branches,
             variables,
             setup_script: script("setup_script", self.setup_script, self.setup_script_file)?,
             cache_key_files: self.cache_key_files,
@@ -107,12 +105,16 @@ impl Declared {
 mod tests {
     use super::*;
 
+    fn parse(text: &str) -> Result<Vec<EnvironmentSpec>> {
+        specs(input::parse_yaml(text)?, "".as_ref())
+    }
+
     const SAMPLE: &str = "environments:\n  web:\n    network: custom\n    allow: [a.test]\n    memory: 1GiB\n    variables:\n      \
         PORT: 080\n      VERSION: 1.10\n      DEBUG: no\n    setup_script: |\n      echo a\n      echo b\n  bare:\n";
 
     #[test]
     fn values_stay_as_written() {
-        let [bare, web] = &parse(SAMPLE, "".as_ref()).unwrap()[..] else { panic!("two are declared") };
+        let [bare, web] = &parse(SAMPLE).unwrap()[..] else { panic!("two are declared") };
         assert_eq!(*bare, EnvironmentSpec { name: "bare".into(), ..Default::default() });
         assert_eq!(web.variables.values().collect::<Vec<_>>(), ["no", "080", "1.10"]);
         assert_eq!((web.memory_bytes, web.setup_script.as_deref()), (1 << 30, Some("echo a\necho b\n")));
@@ -124,7 +126,7 @@ mod tests {
             "\u{feff}{}\r\n\r\n",
             SAMPLE.replace('\n', "\r\n").replace("custom", "Custom").replace("a.test", "A.Test")
         );
-        assert_eq!(parse(&saved, "".as_ref()).unwrap(), parse(SAMPLE, "".as_ref()).unwrap());
+        assert_eq!(parse(&saved).unwrap(), parse(SAMPLE).unwrap());
     }
 
     #[test]
@@ -137,7 +139,7 @@ mod tests {
             ("1GiB", "lots", ["not a size", "environment web"]),
             ("bare:", "web:", ["duplicate", "line 13"]),
         ] {
-            let error = format!("{:#}", parse(&SAMPLE.replace(from, to), "".as_ref()).unwrap_err());
+            let error = format!("{:#}", parse(&SAMPLE.replace(from, to)).unwrap_err());
             assert!(expected.iter().all(|part| error.contains(part)), "{error}");
         }
     }

@@ -120,6 +120,8 @@ CREATE INDEX events_for_runner ON events (session_id, seq) WHERE for_runner = 1;
 CREATE TABLE decisions (
     session_id TEXT NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
     seq BIGINT NOT NULL,
+    -- For a destination that no rule allowed, the rule that would.
+    wanted_rule TEXT,
     body TEXT NOT NULL,
     PRIMARY KEY (session_id, seq)
 );

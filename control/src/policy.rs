@@ -18,13 +18,14 @@ impl Control {
         let environment = self.store.environment(&session.environment_id).await?;
         let mut policy = self.base_policy(&session.owner, &environment.spec, &plan.repositories).await?;
         policy.credentials = self.store.credentials_with_secrets(&environment.id).await?;
+        policy.branch = Some(plan.branch.clone());
         if plan.agent != AgentKind::Claude {
             policy.model = None;
         }
         Ok(policy)
     }
 
-    /// All but the environment's credentials.
+    /// All but the environment's credentials and the session's branch.
     pub(crate) async fn base_policy(
         &self,
         user: &UserId,
@@ -46,6 +47,8 @@ impl Control {
             operator_trusted: self.operator_trusted.clone(),
             inspect_all: spec.inspect == berth_protocol::environment::Inspect::All,
             repositories: repositories.to_vec(),
+            branch: None,
+            push_branches: spec.push_branches.clone(),
             git_hosts: git_hosts.collect(),
             credentials: Vec::new(),
             model: logins.model.map(|(_, login)| login),

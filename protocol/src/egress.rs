@@ -12,7 +12,7 @@ use crate::{Host, HostRule, Repository};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Policy {
-    /// The environment's name, for the advice in a denial.
+    /// The environment's name, for the advice in a denial. Empty for a proxy that stands alone.
     pub environment: String,
     pub allow_all: bool,
     pub allow: Vec<HostRule>,
@@ -23,6 +23,9 @@ pub struct Policy {
     pub operator_trusted: Vec<HostRule>,
     pub inspect_all: bool,
     pub repositories: Vec<Repository>,
+    /// The branch that the agent may push.
+    pub branch: Option<String>,
+    pub push_branches: Vec<String>,
     pub git_hosts: Vec<GitHost>,
     pub credentials: Vec<CredentialWithSecret>,
     pub model: Option<ModelLogin>,

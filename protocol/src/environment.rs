@@ -42,6 +42,8 @@ pub struct EnvironmentSpec {
     pub inspect: Inspect,
     /// Whether, below `full`, the agent may ask the model's servers to fetch for it.
     pub allow_model_fetch: bool,
+    /// Branches that a session may push besides its own. `*` stands for any characters.
+    pub push_branches: Vec<String>,
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub variables: Variables,
     pub setup_script: Option<String>,
@@ -69,6 +71,7 @@ impl Default for EnvironmentSpec {
             include_trusted: false,
             inspect: Inspect::Needed,
             allow_model_fetch: false,
+            push_branches: Vec::new(),
             variables: Variables::new(),
             setup_script: None,
             cache_key_files: Vec::new(),
@@ -97,6 +100,7 @@ impl EnvironmentSpec {
         require(self.allow.len() <= limits::HOST_RULES, "there are more than the limit of 10,000 host rules")?;
         self.allow.sort();
         self.allow.dedup();
+        check_branch_patterns(&self.push_branches)?;
         variables::validate(&self.variables)?;
         self.setup_script = clean_script("the setup script", self.setup_script)?;
         self.start_script = clean_script("the start script", self.start_script)?;
@@ -115,6 +119,19 @@ impl EnvironmentSpec {
         let disk = self.disk_bytes.is_none_or(|bytes| (16 << 20..1 << 44).contains(&bytes));
         require(disk, "disk must be from 16MiB to 16TiB, such as 30GiB")?;
         Ok(self)
+    }
+}
+
+pub fn check_branch_patterns(patterns: &[String]) -> Result<(), Invalid> {
+    let is_pattern = |text: &&String| {
+        (1..=255).contains(&text.len())
+            && !text.starts_with("refs/")
+            && !text.contains(|c: char| c.is_control() || " ~^:?[\\%".contains(c))
+    };
+    match patterns.iter().find(|text| !is_pattern(text)) {
+        Some(bad) => Err(Invalid::new(format!("{bad:?} is not a branch pattern, such as release or fix/*"))),
+        None if patterns.len() > 100 => Err(Invalid::new("there are more than the limit of 100 branch patterns")),
+        None => Ok(()),
     }
 }
 
@@ -181,21 +198,64 @@ pub struct Applied {
     pub change: Change,
 }
 
-/// A header that the proxy adds to requests for some hosts.
+/// A secret that the proxy adds to requests for some hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Credential {
     pub name: String,
     pub hosts: Vec<HostRule>,
-    pub header: String,
-    /// Goes before the secret, with a space between. May be empty.
-    #[serde(default)]
-    pub prefix: String,
+    #[serde(flatten)]
+    pub kind: CredentialKind,
     /// Only requests at or below this path get the credential.
     #[serde(default)]
     pub path_prefix: Option<String>,
     /// Whether the setup script gets it too, on GET and HEAD.
     #[serde(default)]
     pub setup: bool,
+}
+
+/// How a request carries the secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum CredentialKind {
+    Header {
+        header: String,
+        /// Goes before the secret, with a space between. May be empty.
+        #[serde(default)]
+        prefix: String,
+    },
+    /// The secret is this user's password.
+    Basic {
+        username: String,
+    },
+    Query {
+        parameter: String,
+    },
+    /// The secret is the client's, and requests carry the access token that it buys.
+    OAuth2(OAuthClient),
+    /// The secret is the secret access key.
+    SigV4(AwsKey),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct OAuthClient {
+    pub token_url: String,
+    pub client_id: String,
+    pub scope: Option<String>,
+}
+
+/// A key for one service only: signing for any would let a sandbox ask STS for credentials of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AwsKey {
+    pub access_key_id: String,
+    pub region: String,
+    pub service: String,
+}
+
+/// A destination that an environment's sessions were refused, and that a rule would open.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct RefusedHost {
+    pub host: HostRule,
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

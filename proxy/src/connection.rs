@@ -5,33 +5,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::Host;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::denial::Denial;
-use crate::forward::{self, Handling};
+use crate::forward::{self, Handling, Scope};
 use crate::opening::{self, Opening};
 use crate::proxy::Shared;
 use crate::rules::{Destination, Rules, Verdict, name_mismatch};
 use crate::upstream::DialError;
 
 /// How long a client has to say what it wants, and again to finish the TLS handshake.
-const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Away from the web ports, a client that is silent this long is waiting for the server to speak first.
-const GREETING_WAIT: Duration = Duration::from_millis(200);
+pub(crate) const GREETING_WAIT: Duration = Duration::from_millis(200);
 
 const TUNNEL_BUFFER: usize = 64 << 10;
 
-pub(crate) async fn serve(shared: Arc<Shared>, mut client: TcpStream, to: Destination) -> io::Result<()> {
-    client.set_nodelay(true)?;
+/// `seen` holds what the client has sent so far.
+pub(crate) async fn serve(
+    shared: Arc<Shared>,
+    mut client: TcpStream,
+    to: Destination,
+    mut seen: Vec<u8>,
+) -> io::Result<()> {
     let verdict = verdict(shared.rules.borrow().as_deref(), &to);
     if let Verdict::Deny(denial) = &verdict {
         shared.record(&to, Err(denial)).await?;
     }
-    let mut seen = Vec::new();
     let client_speaks_first = matches!(to.port, 80 | 443) || verdict == Verdict::Intercept;
     let patience = if client_speaks_first { OPENING_TIMEOUT } else { GREETING_WAIT };
     let opening = match timeout(patience, opening::read(&mut client, &mut seen)).await {
@@ -65,22 +69,27 @@ pub(crate) async fn serve(shared: Arc<Shared>, mut client: TcpStream, to: Destin
         },
     };
 
-    let (reader, writer) = client.into_split();
-    let client = tokio::io::join(Cursor::new(seen).chain(reader), writer);
+    let client = replaying(seen, client);
     match opening {
         Opening::Other => Ok(()),
-        Opening::Http => forward::serve(shared, client, to, false, handling).await,
+        Opening::Http => forward::serve(shared, client, to, Scope::Plain, handling).await,
         Opening::Tls { server_name } => {
             // A refusal is readable only under the name that the client expects.
             let host = server_name.and_then(|name| name.parse::<Host>().ok()).unwrap_or(to.host.clone());
             let acceptor = TlsAcceptor::from(shared.authority.server_for(&host).map_err(io::Error::other)?);
             let client = timeout(OPENING_TIMEOUT, acceptor.accept(client)).await??;
-            forward::serve(shared, client, to, true, handling).await
+            forward::serve(shared, client, to, Scope::Tls, handling).await
         }
     }
 }
 
-fn verdict(rules: Option<&Rules>, to: &Destination) -> Verdict {
+/// The connection, with the bytes that were already read put back.
+pub(crate) fn replaying(seen: Vec<u8>, client: TcpStream) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    let (reader, writer) = client.into_split();
+    tokio::io::join(Cursor::new(seen).chain(reader), writer)
+}
+
+pub(crate) fn verdict(rules: Option<&Rules>, to: &Destination) -> Verdict {
     rules.map_or_else(|| Verdict::Deny(Denial::no_policy()), |rules| rules.judge_destination(to))
 }
 

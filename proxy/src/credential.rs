@@ -1,15 +1,18 @@
 //! Which of an environment's credentials a request gets.
 
 use berth_protocol::egress::Policy;
-use berth_protocol::environment::CredentialWithSecret;
-use berth_protocol::{HostPattern, Invalid, limits};
+use berth_protocol::environment::{CredentialKind, CredentialWithSecret};
+use berth_protocol::{HostPattern, Invalid, Secret, limits};
 use http::request::Parts;
 use http::{HeaderName, Method};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::denial::Denial;
 use crate::path;
 use crate::rule_set::RuleSet;
-use crate::rules::{Destination, Pass, Phase, Rules};
+use crate::rules::{Destination, Pass, Phase, Rules, Signing};
+
+const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(crate) struct Credentials {
     all: Vec<CredentialWithSecret>,
@@ -44,22 +47,65 @@ impl Credentials {
         let Some(CredentialWithSecret { credential, secret }) = chosen else {
             return Ok(Pass { upgradable: true, ..Pass::by("credential host") });
         };
-        let header =
-            header_name(&credential.header).map_err(|error| Denial::request("missing secret", error.to_string()))?;
-        let pass =
+        let unusable =
+            |error: Invalid| Denial::request("missing secret", format!("the credential {}: {error}", credential.name));
+        secret.validate().map_err(unusable)?;
+        let mut pass =
             Pass { upgradable: self.phase == Phase::Agent, ..Pass::by(format!("credential {}", credential.name)) };
-        pass.with_secret(header, &credential.prefix, secret.clone())
+        let encoded = |text: &str| utf8_percent_encode(text, QUERY_ESCAPES).to_string();
+        pass.signing = Some(match &credential.kind {
+            CredentialKind::Header { header, prefix } => {
+                return pass.with_secret(header_name(header).map_err(unusable)?, prefix, secret.clone());
+            }
+            CredentialKind::Basic { username } => return pass.with_login(username, secret),
+            CredentialKind::Query { parameter } => {
+                let value = Secret::new(encoded(secret.expose()));
+                pass.mask.push(value.clone());
+                Signing::Query(encoded(parameter), value)
+            }
+            CredentialKind::OAuth2(client) => Signing::OAuth(client.clone(), secret.clone()),
+            CredentialKind::SigV4(key) => Signing::Aws(key.clone(), secret.clone()),
+        });
+        pass.mask.push(secret.clone());
+        Ok(pass)
     }
 }
 
-/// Whether the request is a GET or HEAD that no framework would take for another method.
-pub(crate) fn is_read(request: &Parts) -> bool {
-    let overridden = ["x-http-method-override", "x-http-method", "x-method-override"]
+/// Whether some framework would take the request for one of another method.
+pub(crate) fn overrides_method(request: &Parts) -> bool {
+    ["x-http-method-override", "x-http-method", "x-method-override"]
         .iter()
-        .any(|h| request.headers.contains_key(*h))
+        .any(|name| request.headers.contains_key(*name))
         || url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes())
-            .any(|(key, _)| key == "_method");
-    matches!(request.method, Method::GET | Method::HEAD) && !overridden
+            .any(|(key, _)| key == "_method")
+}
+
+pub(crate) fn is_read(request: &Parts) -> bool {
+    matches!(request.method, Method::GET | Method::HEAD) && !overrides_method(request)
+}
+
+fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
+    let printable = |what: &str, text: &str, least: usize, barred: &[u8]| {
+        let fits = (least..=1024).contains(&text.len())
+            && text.bytes().all(|b| (b' '..=b'~').contains(&b) && !barred.contains(&b));
+        fits.then_some(()).ok_or_else(|| Invalid::new(format!("{text:?} cannot be {what}")))
+    };
+    match kind {
+        CredentialKind::Header { header, prefix } => header_name(header).and(printable("a prefix", prefix, 0, b"")),
+        CredentialKind::Basic { username } => printable("a user name", username, 0, b":"),
+        CredentialKind::Query { parameter } => printable("a query parameter", parameter, 1, b""),
+        CredentialKind::OAuth2(client) => match client.token_url.parse::<http::Uri>() {
+            Ok(url) if url.scheme_str() == Some("https") && !client.token_url.contains('@') => {
+                printable("a client id", &client.client_id, 1, b"")
+            }
+            _ => Err(Invalid::new("the token URL must start with https://, and hold no user")),
+        },
+        CredentialKind::SigV4(key) => {
+            [("an access key id", &key.access_key_id), ("a region", &key.region), ("a service", &key.service)]
+                .into_iter()
+                .try_for_each(|(what, text)| printable(what, text, 1, b" /,"))
+        }
+    }
 }
 
 fn header_name(text: &str) -> Result<HeaderName, Invalid> {
@@ -76,10 +122,7 @@ pub fn check_credential(entry: &CredentialWithSecret, policy: Policy) -> Result<
     let CredentialWithSecret { credential, secret } = entry;
     limits::check_name("a credential", &credential.name)?;
     secret.validate()?;
-    header_name(&credential.header)?;
-    if credential.prefix.len() > 256 || !credential.prefix.bytes().all(|b| (b' '..=b'~').contains(&b)) {
-        return Err(Invalid::new("the prefix must be up to 256 characters of printable ASCII"));
-    }
+    check_kind(&credential.kind)?;
     if let Some(prefix) =
         credential.path_prefix.as_ref().filter(|p| path::is_ambiguous(p) || p.contains(['?', '#', ' ']))
     {
@@ -109,9 +152,9 @@ mod tests {
 
     fn policy(phase: Phase) -> Rules {
         let credentials = json!([
-            {"name": "wide", "hosts": ["*.test", "*.com", "*.org"], "header": "authorization", "prefix": "Bearer", "secret": "wide"},
-            {"name": "api", "hosts": ["api.test"], "header": "x-key", "secret": "api", "setup": true},
-            {"name": "billing", "hosts": ["api.test"], "header": "x-key", "secret": "billing", "path_prefix": "/billing"},
+            {"name": "wide", "hosts": ["*.test", "*.com", "*.org"], "kind": "header", "header": "authorization", "prefix": "Bearer", "secret": "wide"},
+            {"name": "api", "hosts": ["api.test"], "kind": "header", "header": "x-key", "secret": "api", "setup": true},
+            {"name": "billing", "hosts": ["api.test"], "kind": "header", "header": "x-key", "secret": "billing", "path_prefix": "/billing"},
         ]);
         rules(json!({"trusted": true, "registries": ["mirror.test"], "credentials": credentials}), phase)
     }
@@ -155,7 +198,8 @@ mod tests {
 
     #[test]
     fn a_missing_secret_refuses_the_request() {
-        let credentials = json!([{"name": "a", "hosts": ["a.test"], "header": "x-key", "secret": ""}]);
+        let credentials =
+            json!([{"name": "a", "hosts": ["a.test"], "kind": "header", "header": "x-key", "secret": ""}]);
         let rules = rules(json!({"credentials": credentials}), Phase::Agent);
         assert_eq!(judge(&rules, "GET https://a.test/", &[]).unwrap_err().rule, "missing secret");
     }

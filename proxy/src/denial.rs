@@ -10,12 +10,14 @@ pub(crate) struct Denial {
     pub(crate) rule: &'static str,
     /// One line that says what to do about it.
     pub(crate) message: String,
+    /// For a push, the same in the form from which git prints a reason for each ref.
+    pub(crate) git_report: Option<bytes::Bytes>,
 }
 
 impl Denial {
     /// The destination itself is out of bounds.
     pub(crate) fn destination(rule: &'static str, message: String) -> Self {
-        Self { reason: "host_not_allowed", rule, message }
+        Self { reason: "host_not_allowed", rule, message, git_report: None }
     }
 
     pub(crate) fn no_policy() -> Self {
@@ -24,6 +26,6 @@ impl Denial {
 
     /// The destination is allowed, and this request to it is not.
     pub(crate) fn request(rule: &'static str, message: impl Into<String>) -> Self {
-        Self { reason: "request_not_allowed", rule, message: message.into() }
+        Self { reason: "request_not_allowed", rule, message: message.into(), git_report: None }
     }
 }

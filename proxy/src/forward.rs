@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use berth_protocol::error_chain;
 use bytes::Bytes;
-use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, TE, UPGRADE};
+use http::header::{
+    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE, UPGRADE,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::Client;
@@ -21,15 +22,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::body::{self, Body, full};
 use crate::connection::while_allowed;
 use crate::denial::Denial;
 use crate::mask::{Mask, MaskedBody};
-use crate::model;
 use crate::proxy::Shared;
-use crate::rules::{BodyRule, Destination, Pass, Verdict};
+use crate::rules::{Destination, Pass, Signing, Verdict};
+use crate::sigv4;
 use crate::upstream::{Connector, DialError, Upstream};
-
-type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
 pub(crate) const HOP_BY_HOP: [&str; 6] =
     ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate", "upgrade"];
@@ -47,6 +47,14 @@ pub(crate) enum Handling {
     Refuse(Denial),
     /// The server could not be reached.
     Fail(String),
+}
+
+/// What a client's connection carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Tls,
+    Plain,
+    OnePlainRequest,
 }
 
 /// One sandbox's connections to servers. A request goes on in the HTTP version that it came in, where the server can.
@@ -78,9 +86,10 @@ pub(crate) async fn serve(
     shared: Arc<Shared>,
     client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     to: Destination,
-    tls: bool,
+    scope: Scope,
     handling: Handling,
 ) -> io::Result<()> {
+    let tls = scope == Scope::Tls;
     let mut server = auto::Builder::new(TokioExecutor::new());
     server
         .http1()
@@ -88,24 +97,28 @@ pub(crate) async fn serve(
         .header_read_timeout(HEAD_TIMEOUT)
         .preserve_header_case(true)
         .auto_date_header(false);
+    server.http1().keep_alive(scope != Scope::OnePlainRequest);
     server.http2().auto_date_header(false);
     let fresh = AtomicBool::new(true);
-    let service = hyper::service::service_fn(|request| {
+    let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let (shared, to, handling) = (shared.clone(), to.clone(), handling.clone());
         // An HTTP/2 client keeps a refused connection, and its next try must meet the policy of that moment.
         let first = fresh.swap(false, Ordering::Relaxed);
         async move {
-            Ok::<_, Infallible>(match handling {
+            let is_head = request.method() == http::Method::HEAD;
+            let response = match handling {
                 Handling::Refuse(denial) if first => refusal(&denial),
                 Handling::Fail(cause) if first => failure(&to, &cause),
                 _ => relay(&shared, &to, tls, request).await,
-            })
+            };
+            // Over HTTP/2, hyper would send the body of a refusal, which is a protocol error.
+            Ok::<_, Infallible>(if is_head { response.map(|_| full(Bytes::new())) } else { response })
         }
     });
     let serving =
         async { server.serve_connection_with_upgrades(TokioIo::new(client), service).await.map_err(io::Error::other) };
     // A refused connection stays open to say so. It is closed only once it has been allowed and is no longer.
-    let allowed = AtomicBool::new(matches!(handling, Handling::Judge));
+    let allowed = AtomicBool::new(false);
     let keeps = |verdict| {
         let allows = !matches!(verdict, Verdict::Deny(_));
         !allowed.fetch_or(allows, Ordering::Relaxed) || allows
@@ -115,21 +128,19 @@ pub(crate) async fn serve(
 
 async fn relay(shared: &Arc<Shared>, to: &Destination, tls: bool, mut request: Request<Incoming>) -> Response<Body> {
     let client_upgrade = hyper::upgrade::on(&mut request);
-    let (mut head, body) = request.into_parts();
-    let (pass, body) = match admit(shared, to, tls, &head, body).await {
-        Ok(admitted) => admitted,
-        Err(denial) => return deny(shared, to, denial).await,
-    };
-    let pool = match (head.version, tls) {
+    let pool = match (request.version(), tls) {
         (Version::HTTP_2, true) => &shared.pools.negotiated,
         (Version::HTTP_2, false) => &shared.pools.cleartext_http2,
         _ => &shared.pools.http1,
     };
-    let prepared = amend(&mut head, to, tls, &pass).map_err(io::Error::other);
-    if let Err(error) = prepared.and(shared.record(to, Ok(&pass.rule)).await) {
+    let (pass, request) = match prepare(shared, to, tls, request).await {
+        Ok(prepared) => prepared,
+        Err(denial) => return deny(shared, to, denial).await,
+    };
+    if let Err(error) = shared.record(to, Ok(&pass.rule)).await {
         return failure(to, &error.to_string());
     }
-    let mut response = match pool.request(Request::from_parts(head, body)).await {
+    let mut response = match pool.request(request).await {
         Ok(response) => response,
         Err(error) => {
             return match error.source().and_then(|cause| cause.downcast_ref()) {
@@ -138,6 +149,9 @@ async fn relay(shared: &Arc<Shared>, to: &Destination, tls: bool, mut request: R
             };
         }
     };
+    if response.status() == StatusCode::UNAUTHORIZED {
+        shared.tokens.forget(&pass.mask).await;
+    }
     if let Some(json) = pass.when_not_found.filter(|_| response.status() == StatusCode::NOT_FOUND) {
         return answer(StatusCode::OK, "application/json", json.into());
     }
@@ -156,32 +170,51 @@ async fn relay(shared: &Arc<Shared>, to: &Destination, tls: bool, mut request: R
     response.map(|body| MaskedBody::new(body, mask).boxed_unsync())
 }
 
-/// Judges the request, and its body if the rule that admits it asks for that.
-async fn admit(
+/// Judges the sandbox's request, and turns it into the server's.
+async fn prepare(
     shared: &Shared,
     to: &Destination,
     tls: bool,
-    head: &Parts,
-    body: Incoming,
-) -> Result<(Pass, Body), Denial> {
-    let pass = shared.rules()?.judge_request(to, tls, head)?;
-    let body = match pass.body {
-        BodyRule::Any => body.boxed_unsync(),
-        BodyRule::NoModelFetch => {
-            let too_large = |_| Denial::request("model fetch", "the request to the model is cut short or over 32 MiB");
-            let bytes = Limited::new(body, model::LARGEST_REQUEST).collect().await.map_err(too_large)?.to_bytes();
-            model::check_no_fetch(&head.headers, &bytes)?;
-            full(bytes)
-        }
-    };
-    Ok((pass, body))
+    request: Request<Incoming>,
+) -> Result<(Pass, Request<Body>), Denial> {
+    let (mut head, body) = request.into_parts();
+    let mut pass = shared.rules()?.judge_request(to, tls, &head)?;
+    let mut body = body::admit(&pass.body, &head.headers, body).await?;
+    if let Some(Signing::OAuth(client, secret)) = &pass.signing {
+        let token = shared
+            .tokens
+            .get(&shared.pools.http1, client, secret)
+            .await
+            .map_err(|why| Denial::request("missing secret", why))?;
+        pass = pass.with_secret(AUTHORIZATION, "Bearer", token)?;
+    }
+    pass.add.extend(shared.upstream.proxy_login(to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
+    amend(&mut head, to, tls, &pass)
+        .map_err(|error| Denial::request("malformed", format!("the request cannot be passed on: {error}")))?;
+    if let Some(Signing::Aws(key, secret)) = &pass.signing {
+        body = sigv4::sign(&mut head, body, key, secret).await?;
+    }
+    Ok((pass, Request::from_parts(head, body)))
 }
 
-/// Turns the sandbox's request into the server's.
 fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(), http::Error> {
     let (scheme, usual_port) = if tls { ("https", 443) } else { ("http", 80) };
     let authority = if to.port == usual_port { to.host.to_string() } else { format!("{}:{}", to.host, to.port) };
-    let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+    let mut path = head.uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
+    if let Some(Signing::Query(name, value)) = &pass.signing {
+        let others = head
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split_terminator('&')
+            .filter(|pair| pair.split('=').next() != Some(name));
+        path = format!(
+            "{}?{}{name}={}",
+            head.uri.path(),
+            others.map(|pair| format!("{pair}&")).collect::<String>(),
+            value.expose()
+        );
+    }
     head.uri = Uri::builder().scheme(scheme).authority(authority).path_and_query(path).build()?;
 
     let headers = &mut head.headers;
@@ -240,7 +273,10 @@ async fn deny(shared: &Shared, to: &Destination, denial: Denial) -> Response<Bod
 }
 
 fn refusal(denial: &Denial) -> Response<Body> {
-    let mut response = text(StatusCode::FORBIDDEN, &denial.message);
+    let mut response = match denial.git_report.clone() {
+        Some(report) => answer(StatusCode::OK, "application/x-git-receive-pack-result", report),
+        None => text(StatusCode::FORBIDDEN, &denial.message),
+    };
     response.headers_mut().insert("x-deny-reason", HeaderValue::from_static(denial.reason));
     response
 }
@@ -258,8 +294,4 @@ fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Respon
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
-}
-
-fn full(bytes: Bytes) -> Body {
-    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }

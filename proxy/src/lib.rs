@@ -6,25 +6,30 @@
 
 mod address;
 mod authority;
+mod body;
+mod company_proxy;
 mod connection;
 mod credential;
 mod denial;
 mod dns;
+mod entrance;
 mod forward;
 mod git;
 mod mask;
 mod model;
+mod oauth;
 mod opening;
 mod path;
 mod proxy;
 mod rule_set;
 mod rules;
+mod sigv4;
 mod trusted;
 mod upstream;
 
 pub use credential::check_credential;
 pub use model::check_model_login;
 pub use proxy::{Proxy, ProxyError};
-pub use rules::Phase;
+pub use rules::{Phase, UNLISTED, unlisted};
 pub use trusted::trusted_hosts;
 pub use upstream::Upstream;

@@ -16,9 +16,6 @@ use crate::rules::{BodyRule, Destination, Pass};
 
 pub(crate) const ANTHROPIC_HOST: &str = "api.anthropic.com";
 
-/// The Messages API's own limit on a request.
-pub(crate) const LARGEST_REQUEST: usize = 32 << 20;
-
 pub(crate) struct ModelApi {
     destination: Destination,
     base_path: String,
@@ -77,7 +74,7 @@ pub(crate) fn check_no_fetch(headers: &HeaderMap, body: &[u8]) -> Result<(), Den
     let json: Json = match headers.get_all(CONTENT_ENCODING).iter().collect::<Vec<_>>()[..] {
         [] => serde_json::from_slice(body),
         [encoding] if encoding == "gzip" => {
-            let inflated = flate2::read::MultiGzDecoder::new(body).take(LARGEST_REQUEST as u64);
+            let inflated = flate2::read::MultiGzDecoder::new(body).take(crate::body::LARGEST_HELD as u64);
             serde_json::from_reader(std::io::BufReader::new(inflated))
         }
         _ => return Err(unreadable()),

@@ -6,7 +6,7 @@ use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// More than any real ClientHello, or any HTTP method.
-const LONGEST: usize = 64 << 10;
+pub(crate) const LONGEST: usize = 64 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Opening {

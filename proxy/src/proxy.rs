@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::egress::{Decision, EgressRecord, Policy};
-use tokio::net::{TcpListener, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -13,8 +13,9 @@ use crate::authority::Authority;
 use crate::denial::Denial;
 use crate::dns::Names;
 use crate::forward::Pools;
+use crate::oauth::Tokens;
 use crate::rules::{Destination, Phase, Rules};
-use crate::{Upstream, connection};
+use crate::{Upstream, connection, entrance};
 
 /// Further connections wait in the listener's queue.
 const MOST_CONNECTIONS: usize = 1024;
@@ -42,6 +43,7 @@ pub(crate) struct Shared {
     pub(crate) authority: Authority,
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) pools: Pools,
+    pub(crate) tokens: Tokens,
     audit: mpsc::Sender<EgressRecord>,
     stop: CancellationToken,
 }
@@ -63,6 +65,7 @@ impl Proxy {
             rules: watch::Sender::new(compile(policy.borrow_and_update().clone())),
             authority: Authority::generate()?,
             pools: Pools::new(&upstream),
+            tokens: Tokens::default(),
             upstream,
             audit,
             stop: stop.clone(),
@@ -89,20 +92,43 @@ impl Proxy {
         tcp.set_nonblocking(true)?;
         dns.set_nonblocking(true)?;
         let (tcp, dns) = (TcpListener::from_std(tcp)?, UdpSocket::from_std(dns)?);
-        let shared = self.shared.clone();
-        self.shared.spawn(async move {
-            let names = Names::default();
-            tokio::join!(names.serve(dns), accept(shared, tcp, &names));
+        let names = Arc::new(Names::default());
+        let answering = names.clone();
+        self.shared.spawn(async move { answering.serve(dns).await });
+        self.listen(tcp, move |shared, client| {
+            let to = client
+                .local_addr()
+                .map(|dialled| Destination { host: names.host_at(dialled.ip()), port: dialled.port() });
+            async { connection::serve(shared, client, to?, Vec::new()).await }
         });
         Ok(())
     }
+
+    /// Serves clients that were told to use a proxy.
+    pub fn serve_forwarded(&self, listener: TcpListener) {
+        self.listen(listener, entrance::forwarded);
+    }
+
+    /// Serves connections that a firewall's REDIRECT rule sends here.
+    pub fn serve_redirected(&self, listener: TcpListener) {
+        self.listen(listener, entrance::redirected);
+    }
+
+    fn listen<F>(&self, listener: TcpListener, serve: impl Fn(Arc<Shared>, TcpStream) -> F + Send + 'static)
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        self.shared.spawn(accept(self.shared.clone(), listener, serve));
+    }
 }
 
-async fn accept(shared: Arc<Shared>, listener: TcpListener, names: &Names) {
+async fn accept<F>(shared: Arc<Shared>, listener: TcpListener, serve: impl Fn(Arc<Shared>, TcpStream) -> F)
+where
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
     let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let (dialled, client) = match listener.accept().await.and_then(|(client, _)| Ok((client.local_addr()?, client)))
-        {
+        let client = match listener.accept().await.and_then(|(client, _)| client.set_nodelay(true).map(|()| client)) {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a sandbox's connection");
@@ -110,8 +136,7 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener, names: &Names) {
                 continue;
             }
         };
-        let to = Destination { host: names.host_at(dialled.ip()), port: dialled.port() };
-        let serving = connection::serve(shared.clone(), client, to);
+        let serving = serve(shared.clone(), client);
         shared.spawn(async move {
             if let Err(error) = serving.await {
                 tracing::debug!(%error, "a sandbox's connection ended");

@@ -2,17 +2,28 @@
 
 use std::fmt;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::egress::Policy;
+use berth_protocol::environment::{AwsKey, OAuthClient};
 use berth_protocol::{Host, HostRule, Secret};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 use crate::credential::Credentials;
 use crate::denial::Denial;
-use crate::git::GitRules;
+use crate::git::{Branches, Field, GitRules};
 use crate::model::ModelApi;
 use crate::rule_set::RuleSet;
 use crate::trusted::BUILT_IN;
+
+/// The rule in the audit log when no rule allows a destination.
+pub const UNLISTED: &str = "default deny";
+
+/// Whether `policy` leaves this destination unlisted, so that a rule for it would change something.
+pub fn unlisted(policy: Policy) -> impl Fn(&Host, u16) -> bool {
+    let rules = Rules::new(policy, Phase::Agent);
+    move |host, port| rules.level_rule(&Destination { host: host.clone(), port }).is_err()
+}
 
 /// What a sandbox is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +74,7 @@ pub(crate) struct Pass {
     pub(crate) add: Vec<(HeaderName, HeaderValue)>,
     /// Secrets to hide if the response repeats them.
     pub(crate) mask: Vec<Secret>,
+    pub(crate) signing: Option<Signing>,
     pub(crate) body: BodyRule,
     /// JSON that says the same as a 404, for a client that takes only that.
     pub(crate) when_not_found: Option<&'static str>,
@@ -75,11 +87,32 @@ pub(crate) enum BodyRule {
     #[default]
     Any,
     NoModelFetch,
+    Push(Branches),
+    GitJson(Field),
+}
+
+/// A secret that cannot be added as a fixed header.
+#[derive(Debug)]
+pub(crate) enum Signing {
+    /// A parameter's name and its value, both percent-encoded.
+    Query(String, Secret),
+    OAuth(OAuthClient, Secret),
+    Aws(AwsKey, Secret),
 }
 
 impl Pass {
     pub(crate) fn by(rule: impl Into<String>) -> Self {
         Self { rule: rule.into(), ..Self::default() }
+    }
+
+    /// Adds HTTP Basic authentication.
+    pub(crate) fn with_login(mut self, user: &str, password: &Secret) -> Result<Self, Denial> {
+        self.mask.push(password.clone());
+        self.with_secret(
+            http::header::AUTHORIZATION,
+            "Basic",
+            Secret::new(BASE64_STANDARD.encode(format!("{user}:{}", password.expose()))),
+        )
     }
 
     /// Adds the header `name: <prefix> <secret>`.
@@ -111,6 +144,7 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub(crate) fn new(policy: Policy, phase: Phase) -> Self {
+        let git = GitRules::new(&policy, phase);
         let may_fetch = policy.allow_all || policy.allow_model_fetch;
         let model = policy.model.filter(|_| phase == Phase::Agent);
         Self {
@@ -121,7 +155,7 @@ impl Rules {
             operator_trusted: policy.operator_trusted.into_iter().collect(),
             registries: policy.registries.into_iter().map(|host| HostRule::exact(host, None)).collect(),
             inspect_all: policy.inspect_all,
-            git: GitRules::new(policy.repositories, policy.git_hosts),
+            git,
             model: model.and_then(|login| ModelApi::new(login, may_fetch).ok()),
             credentials: Credentials::new(policy.credentials, phase),
         }
@@ -195,11 +229,17 @@ impl Rules {
             .or_else(|| self.allow_all.then(|| "full".into()));
         rule.ok_or_else(|| {
             let name = &self.environment;
+            if name.is_empty() {
+                return Denial::destination(
+                    UNLISTED,
+                    format!("{to} is not allowed. To allow it, add it to allow in the proxy's policy"),
+                );
+            }
             let word = if name.contains(' ') { format!("'{name}'") } else { name.clone() };
             let level = if self.trusted { "" } else { " --network custom" };
             let advice = format!("berth env update {word}{level} --add-allow {to}");
             Denial::destination(
-                "default deny",
+                UNLISTED,
                 format!("{to} is not allowed in the environment {name}. To allow it: {advice}"),
             )
         })

@@ -11,6 +11,7 @@ use std::time::Duration;
 use berth_protocol::Host;
 use futures_util::future::select_ok;
 use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use ipnet::IpNet;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -22,6 +23,7 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use crate::address;
+use crate::company_proxy::CompanyProxy;
 use crate::denial::Denial;
 use crate::rules::Destination;
 
@@ -44,10 +46,13 @@ pub struct Upstream {
     added_hosts: HashMap<Host, IpAddr>,
     roots: Vec<CertificateDer<'static>>,
     tls: ClientConfig,
+    company_proxies: Matcher,
+    own_ports: Vec<u16>,
 }
 
 impl Upstream {
-    /// Trusts the host's CA store and `SSL_CERT_FILE`. `added_hosts` are answered before the host's resolver is asked.
+    /// Trusts the host's CA store and `SSL_CERT_FILE`, and follows `HTTPS_PROXY` and its kin.
+    /// `added_hosts` are answered before the host's resolver is asked.
     pub fn new(allow_private: Vec<IpNet>, added_hosts: HashMap<Host, IpAddr>) -> Self {
         // The first call reads only `SSL_CERT_FILE` when that is set, where OpenSSL reads the system's folder too.
         let mut roots = rustls_native_certs::load_native_certs().certs;
@@ -57,7 +62,12 @@ impl Upstream {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().cloned());
         let tls = client_config(store);
-        Self { allow_private, added_hosts, roots, tls }
+        Self { allow_private, added_hosts, roots, tls, company_proxies: Matcher::from_env(), own_ports: Vec::new() }
+    }
+
+    /// Refuses these ports of this machine, on which the proxy itself listens. A gateway's are out of reach anyway.
+    pub fn never_dialling(self, own_ports: Vec<u16>) -> Self {
+        Self { own_ports, ..self }
     }
 
     /// The certificates that this host trusts, in DER.
@@ -67,8 +77,29 @@ impl Upstream {
 
     /// Resolves once, judges the addresses, and dials only those that passed.
     pub(crate) async fn dial(&self, to: &Destination) -> Result<TcpStream, DialError> {
+        self.dial_for(to, false).await
+    }
+
+    /// What a request must carry if it goes to the company's proxy, and not through it in a tunnel.
+    pub(crate) fn proxy_login(&self, to: &Destination, tls: bool) -> Option<http::HeaderValue> {
+        self.relaying_proxy(to, tls)?.login().cloned()
+    }
+
+    /// Proxies commonly refuse a tunnel to port 80, and expect the requests themselves.
+    fn relaying_proxy(&self, to: &Destination, tls: bool) -> Option<CompanyProxy> {
+        CompanyProxy::before(&self.company_proxies, to).filter(|_| !tls && to.port == 80)
+    }
+
+    async fn dial_for(&self, to: &Destination, relayed: bool) -> Result<TcpStream, DialError> {
         let dial = async {
-            let addresses = self.permitted(to, self.resolve(to).await?)?;
+            let resolved = self.resolve(to).await;
+            if let Some(proxy) = CompanyProxy::before(&self.company_proxies, to) {
+                // Behind a proxy, outside names often do not resolve. One that does is still judged.
+                resolved.ok().map(|addresses| self.permitted(to, addresses)).transpose()?;
+                let stream = if relayed { proxy.connect().await } else { proxy.tunnel(to).await }?;
+                return Ok(stream.set_nodelay(true).map(|()| stream)?);
+            }
+            let addresses = self.permitted(to, resolved?)?;
             let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
                 Box::pin(async move {
                     if rank > 0 {
@@ -78,6 +109,10 @@ impl Upstream {
                 })
             });
             let (stream, _) = select_ok(attempts).await?;
+            let server = stream.peer_addr()?.ip();
+            if self.own_ports.contains(&to.port) && (server.is_loopback() || server == stream.local_addr()?.ip()) {
+                return Err(DialError::Denied(Denial::destination("own address", format!("{to} is the proxy itself"))));
+            }
             stream.set_nodelay(true)?;
             Ok(stream)
         };
@@ -99,7 +134,7 @@ impl Upstream {
             Some(kind) if permitted.is_empty() => Err(DialError::Denied(Denial::destination(
                 "private address",
                 format!(
-                    "{to} has a {kind} address. The operator can allow it: berth up --allow-private {}",
+                    "{to} has a {kind} address. The operator can allow it with --allow-private {}",
                     IpNet::from(first)
                 ),
             ))),
@@ -132,9 +167,10 @@ impl Connector {
         let tls = uri.scheme() == Some(&http::uri::Scheme::HTTPS);
         let host: Host = uri.host().unwrap_or_default().parse().map_err(io::Error::other)?;
         let to = Destination { host, port: uri.port_u16().unwrap_or(if tls { 443 } else { 80 }) };
-        let stream = self.upstream.dial(&to).await?;
+        let relayed = self.upstream.relaying_proxy(&to, tls).is_some();
+        let stream = self.upstream.dial_for(&to, relayed).await?;
         if !tls {
-            return Ok(Link(Either::Left(stream)));
+            return Ok(Link { stream: Either::Left(stream), relayed });
         }
         let name = match to.host.address() {
             Some(address) => address.into(),
@@ -142,7 +178,7 @@ impl Connector {
         };
         let stream =
             tokio::time::timeout(DIAL_TIMEOUT, self.tls.connect(name, stream)).await.map_err(io::Error::from)??;
-        Ok(Link(Either::Right(Box::new(stream))))
+        Ok(Link { stream: Either::Right(Box::new(stream)), relayed })
     }
 }
 
@@ -162,13 +198,17 @@ impl tower_service::Service<http::Uri> for Connector {
 }
 
 /// A connection to a server, plain or verified.
-pub(crate) struct Link(Either<TcpStream, Box<TlsStream<TcpStream>>>);
+pub(crate) struct Link {
+    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    /// Whether it ends at the company's proxy, which needs each request's whole URL.
+    relayed: bool,
+}
 
 impl Connection for Link {
     fn connected(&self) -> Connected {
-        match &self.0 {
+        match &self.stream {
             Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2") => Connected::new().negotiated_h2(),
-            _ => Connected::new(),
+            _ => Connected::new().proxy(self.relayed),
         }
     }
 }
@@ -176,7 +216,7 @@ impl Connection for Link {
 impl AsyncRead for Link {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         // Many servers close without TLS's goodbye. HTTP's own framing detects a cut body.
-        Pin::new(&mut self.0).poll_read(cx, buf).map(|result| match result {
+        Pin::new(&mut self.stream).poll_read(cx, buf).map(|result| match result {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
             other => other,
         })
@@ -185,14 +225,14 @@ impl AsyncRead for Link {
 
 impl AsyncWrite for Link {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf)
+        Pin::new(&mut self.stream).poll_write(cx, buf)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::Response;
+use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use super::web::{Seen, respond};
@@ -56,6 +57,9 @@ pub(super) async fn serve(scratch: &Path, request: &Seen) -> Response<Bytes> {
     if !is_known && (path.contains("/private") || request.path.contains("git-receive-pack")) {
         return respond(401, &[("www-authenticate", "Basic realm=\"git\"")], "");
     }
+    if let Some((repository, route)) = path.split_once("/info/lfs/") {
+        return large_files(request, repository, route);
+    }
     let mut backend = tokio::process::Command::new("git")
         .arg("http-backend")
         .env("GIT_PROJECT_ROOT", scratch.join("git").join(&request.host))
@@ -82,4 +86,31 @@ pub(super) async fn serve(scratch: &Path, request: &Seen) -> Response<Bytes> {
     let status =
         headers.iter().find(|(name, _)| *name == "Status").map_or(200, |(_, status)| status[..3].parse().unwrap());
     respond(status, &headers, output.slice(end + 4..))
+}
+
+/// A mock of Git LFS. Objects are on b.test, and the client is told to repeat its login when it verifies an upload.
+fn large_files(request: &Seen, repository: &str, route: &str) -> Response<Bytes> {
+    let mut batch = request.json();
+    let operation = batch["operation"].as_str().unwrap_or_default().to_owned();
+    for object in batch["objects"].as_array_mut().into_iter().flatten() {
+        let verify = format!("https://{}{repository}/info/lfs/verify", request.host);
+        object["actions"] =
+            json!({"verify": {"href": verify, "header": {"Authorization": request.header("authorization")}}});
+        object["actions"][&operation] =
+            json!({"href": format!("https://b.test/objects/{}", object["oid"].as_str().unwrap())});
+    }
+    let status = if route.starts_with("locks") { 404 } else { 200 };
+    respond(
+        status,
+        &[("content-type", "application/vnd.git-lfs+json")],
+        json!({"objects": batch["objects"]}).to_string(),
+    )
+}
+
+pub(super) fn store_object(scratch: &Path, request: &Seen) -> Response<Bytes> {
+    let file = scratch.join(request.path.replace('/', "-"));
+    if request.method == "PUT" {
+        return std::fs::write(file, &request.body).map(|()| respond(200, &[], "")).unwrap();
+    }
+    respond(200, &[], std::fs::read(file).unwrap())
 }

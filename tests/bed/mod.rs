@@ -3,6 +3,7 @@
 mod git;
 mod model;
 mod seal;
+mod streams;
 mod web;
 
 use std::fs;
@@ -49,6 +50,8 @@ pub(crate) struct Bed {
     /// The cgroups that `berth up` starts in.
     cgroups: Vec<PathBuf>,
     pub(crate) server: Option<Child>,
+    /// Further variables for berth.
+    pub(crate) variables: Vec<(&'static str, &'static str)>,
 }
 
 /// A command that has ended.
@@ -146,6 +149,7 @@ impl Bed {
             .args([format!("--reuid={}", self.user), format!("--regid={}", self.user), "--clear-groups".into()])
             .arg(program);
         command.env_clear().env("HOME", self.scratch.join("home")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command.envs(self.variables.iter().copied());
         match self.web {
             Some(_) => command.env("SSL_CERT_FILE", self.scratch.join("ca.crt")),
             None => command.envs(std::env::var_os("SSL_CERT_FILE").map(|file| ("SSL_CERT_FILE", file))),

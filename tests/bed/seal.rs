@@ -101,7 +101,7 @@ fn furnish(scratch: PathBuf, network: Network) -> Bed {
         replace("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
         Web::start(&scratch)
     });
-    Bed { cgroups: cgroups(&scratch), scratch, web, user: 0, server: None }
+    Bed { cgroups: cgroups(&scratch), scratch, web, user: 0, server: None, variables: Vec::new() }
 }
 
 /// Keeps the resolver's files, to which /etc/resolv.conf may link.

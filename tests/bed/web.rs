@@ -125,9 +125,14 @@ impl Site {
     }
 
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Option<()> {
-        let service = hyper::service::service_fn(move |request| {
+        let service = hyper::service::service_fn(move |mut request| {
             let site = self.clone();
-            async move { Ok::<_, Infallible>(site.answer(request).await.map(Full::new)) }
+            async move {
+                Ok::<_, Infallible>(match super::streams::serve(&mut request) {
+                    Some(stream) => stream,
+                    None => site.answer(request).await.map(|body| Full::new(body).boxed_unsync()),
+                })
+            }
         });
         let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
         server.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok()
@@ -154,6 +159,12 @@ impl Site {
             },
             (_, "/redirect") => respond(302, &[("location", head.uri.query().unwrap())], ""),
             (_, "/reflect") => respond(200, &[("x-reflected", &authorization)], format!("you sent {authorization}\n")),
+            (_, "/unauthorized") => respond(401, &[], ""),
+            (_, "/token") => {
+                let issued = self.requests.lock().unwrap().iter().filter(|seen| seen.path == "/token").count();
+                respond(200, &[], format!(r#"{{"access_token": "access-token-{issued}", "expires_in": 3600}}"#))
+            }
+            (_, path) if path.starts_with("/objects/") => super::git::store_object(&self.scratch, &seen),
             (_, "/echo") => respond(200, &[], seen.body),
             (host, _) => respond(200, &[], format!("hello from {host}\n")),
         }

@@ -111,20 +111,3 @@ fn the_token_opens_only_attached_repositories() {
         bed.shell(&flags, "cat file").fails_with(125, "berth git connect");
     });
 }
-
-#[test]
-fn pushes_and_api_writes_are_refused() {
-    with_berth(|bed| {
-        let remote = Remote::new(bed, "github.com/acme/app", "main");
-        remote.commit(&[]);
-        bed.berth_with_input("git connect github.com", GIT_TOKEN).ok();
-        let script = "git commit -q --allow-empty -m x; git push; curl -s -X PUT https://api.github.com/repos/acme/app/contents/x";
-        let turn = bed.shell(&format!("--repo {}", remote.url), script);
-        assert!(
-            turn.ok().contains("pushing from a session is not allowed") && turn.ok().contains("may not write"),
-            "{turn:?}"
-        );
-        assert_eq!(remote.git("branch --format=%(refname)"), "refs/heads/main");
-        assert!(bed.web().requests("api.github.com").is_empty());
-    });
-}

@@ -72,3 +72,91 @@ fn no_secret_is_in_the_sandbox_the_events_or_the_data_folder() {
         assert!(!bed.berth("credential list e --output-format json").ok().contains(SECRET));
     });
 }
+
+#[test]
+fn basic_query_and_oauth_credentials_are_sent_and_masked() {
+    with_berth(|bed| {
+        bed.berth("env create e --network none").ok();
+        let add = |flags: &str, secret: &str| bed.berth_with_input(&format!("credential add e {flags}"), secret);
+        let oauth = "--name oauth --host api.test --oauth-token-url https://nodejs.org/token --oauth-client-id app:1 --oauth-scope read";
+        add("--name basic --host a.test --basic-user me", "pass:word+1").ok();
+        add("--name query --host b.test --query-parameter key", "k&y= secret").ok();
+        add(oauth, "client secret").ok();
+        let script = "curl -s https://a.test/reflect 'https://b.test/?key=mine&x=1' https://b.test; curl -sZ --no-progress-meter 'https://api.test/reflect?[1-5]'";
+        let session = bed.shell("-e e", script);
+        assert!(
+            session.ok().starts_with("you sent Basic ****") && session.ok().matches("Bearer *******").count() == 5,
+            "{session:?}"
+        );
+        assert_eq!(bed.web().requests("a.test")[0].header("authorization"), Some("Basic bWU6cGFzczp3b3JkKzE="));
+        let paths: Vec<_> = bed.web().requests("b.test").into_iter().map(|seen| seen.path).collect();
+        assert_eq!(paths, ["/?x=1&key=k%26y%3D%20secret", "/?key=k%26y%3D%20secret"]);
+
+        let [grant] = &bed.web().requests("nodejs.org")[..] else { panic!("five requests share one token") };
+        assert_eq!(
+            (grant.header("authorization"), &grant.body[..]),
+            (Some("Basic YXBwJTNBMTpjbGllbnQrc2VjcmV0"), &b"grant_type=client_credentials&scope=read"[..])
+        );
+        bed.send(&session, "curl -s https://api.test/unauthorized https://api.test/").ok();
+        assert_eq!(
+            bed.web().requests("api.test").last().unwrap().header("authorization"),
+            Some("Bearer access-token-2")
+        );
+
+        add(&oauth.replace("/token", "/unauthorized"), "client secret").ok();
+        let refused = || {
+            bed.send(&session, "curl -s https://api.test/")
+                .ok()
+                .contains("no token came from https://nodejs.org/unauthorized: it answered 401")
+        };
+        crate::bed::eventually("the running session to get the change", || refused().then_some(()));
+        add("--name x --host a.test --basic-user me --header X-Key", "x").fails_with("cannot be used with");
+        add("--name x --host a.test --aws-region eu-west-1", "x").fails_with("--aws-service");
+    });
+}
+
+/// Prints the signature that botocore gives to a request as the server received it.
+const BOTOCORE: &str = "
+import json, sys
+from botocore import auth, awsrequest, credentials
+seen = json.loads(sys.argv[1])
+signer = (auth.S3SigV4Auth if seen['service'] == 's3' else auth.SigV4Auth)(credentials.Credentials('AKID', seen['secret']), seen['service'], 'eu-west-1')
+request = awsrequest.AWSRequest(seen['method'], seen['url'], seen['headers'], seen['body'].encode())
+request.context['timestamp'] = seen['headers']['x-amz-date']
+print(signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request))
+";
+
+#[test]
+fn an_aws_signature_is_the_one_that_botocore_makes() {
+    with_berth(|bed| {
+        bed.berth("env create e --network none").ok();
+        for (host, service) in [("a.test", "s3"), ("b.test", "execute-api")] {
+            let flags = format!(
+                "--name {service} --host {host} --aws-access-key-id AKID --aws-region eu-west-1 --aws-service {service}"
+            );
+            bed.berth_with_input(&format!("credential add e {flags}"), SECRET).ok();
+            let script = format!(
+                "curl -s 'https://{host}/a%20b/c%3Ad?z=1&a=x%2Fy&acl' -H 'x-amz-security-token: placeholder'
+                curl -s --http1.1 --aws-sigv4 aws:amz:us-east-1:sts -u placeholder:x -H 'x-amz-meta-note: two  words' -d 'body' https://{host}/
+                curl -s -X PUT -d body -H \"x-amz-content-sha256: $(printf body | sha256sum | cut -c-64)\" https://{host}/key"
+            );
+            bed.shell("-e e", &script).ok();
+            assert_eq!(bed.web().requests(host).len(), 3);
+            for seen in bed.web().requests(host) {
+                let authorization = seen.header("authorization").unwrap();
+                assert!(
+                    authorization.contains(&format!("/eu-west-1/{service}/aws4_request"))
+                        && seen.header("x-amz-security-token").is_none()
+                );
+                let signed =
+                    authorization.split("SignedHeaders=").nth(1).unwrap().split(',').next().unwrap().split(';');
+                let headers: serde_json::Value = signed.map(|name| (name, seen.header(name).unwrap_or(host))).collect();
+                let (url, body) = (format!("https://{host}{}", seen.path), str::from_utf8(&seen.body).unwrap());
+                let request = serde_json::json!({"service": service, "secret": SECRET, "method": seen.method, "url": url, "headers": headers, "body": body});
+                let expected =
+                    crate::bed::succeed(Command::new("/usr/bin/python3").args(["-c", BOTOCORE, &request.to_string()]));
+                assert!(authorization.ends_with(&format!("Signature={}", expected.trim())), "{seen:?}");
+            }
+        }
+    });
+}

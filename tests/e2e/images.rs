@@ -83,7 +83,7 @@ fn an_image_is_pulled_from_a_real_registry() {
             "registry.yml",
             json!({"version": "0.1", "storage": storage, "http": {"addr": "127.0.0.1:5000"}}).to_string(),
         );
-        let mut registry = Command::new("docker-registry");
+        let mut registry = Command::new(crate::bed::fixture("docker-registry"));
         let mut registry = registry
             .args(["serve", "registry.yml"])
             .current_dir(&bed.scratch)

@@ -1,8 +1,8 @@
 //! `berth credential`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use berth_protocol::HostRule;
-use berth_protocol::environment::{Credential, CredentialWithSecret};
+use berth_protocol::environment::{AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient};
 use serde_json::json;
 
 use crate::Context;
@@ -12,7 +12,7 @@ use crate::output::{list, table};
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Store a secret from stdin, which the proxy adds to HTTPS requests for some hosts
-    Add(Add),
+    Add(Box<Add>),
     /// List an environment's credentials. Secrets are never shown
     List {
         /// The environment's name or id
@@ -45,12 +45,6 @@ pub(crate) struct Add {
     /// The hosts that get it, and that sessions may so reach. Repeatable
     #[arg(long, value_name = "HOST[:PORT]", required = true, num_args = 1.., value_delimiter = ',')]
     host: Vec<HostRule>,
-    /// The header that carries it
-    #[arg(long, default_value = "Authorization")]
-    header: String,
-    /// What goes before the secret [default: Bearer for Authorization, and otherwise nothing]
-    #[arg(long)]
-    prefix: Option<String>,
     /// Add it only at or below this path
     #[arg(long, value_name = "PATH")]
     path_prefix: Option<String>,
@@ -59,20 +53,91 @@ pub(crate) struct Add {
     setup: bool,
     #[command(flatten)]
     secret: SecretSource,
+    #[command(flatten)]
+    kind: Kind,
+}
+
+/// The flags of one kind rule out those of every other. With none, the secret is a bearer token.
+#[derive(clap::Args)]
+#[command(next_help_heading = "How requests carry the secret")]
+struct Kind {
+    /// In this header [default: Authorization]
+    #[arg(long, group = "how")]
+    header: Option<String>,
+    /// After this word [default: Bearer for Authorization, and otherwise nothing]
+    #[arg(long, conflicts_with_all = ["basic_user", "query_parameter", "oauth_token_url", "aws_access_key_id"])]
+    prefix: Option<String>,
+    /// As this user's password, in HTTP Basic
+    #[arg(long, value_name = "USER", group = "how")]
+    basic_user: Option<String>,
+    /// In this query parameter
+    #[arg(long, value_name = "NAME", group = "how")]
+    query_parameter: Option<String>,
+    /// As an access token from this OAuth 2 endpoint, for which it is the client secret
+    #[arg(long, value_name = "URL", group = "how")]
+    oauth_token_url: Option<String>,
+    /// The OAuth 2 client
+    #[arg(long, value_name = "ID")]
+    oauth_client_id: Option<String>,
+    /// The OAuth 2 scopes, separated by spaces
+    #[arg(long, value_name = "SCOPES")]
+    oauth_scope: Option<String>,
+    /// As an AWS signature by this key, whose secret access key it is
+    #[arg(long, value_name = "ID", group = "how")]
+    aws_access_key_id: Option<String>,
+    /// The AWS region to sign for
+    #[arg(long, value_name = "REGION")]
+    aws_region: Option<String>,
+    /// The one AWS service to sign for, such as s3
+    #[arg(long, value_name = "SERVICE")]
+    aws_service: Option<String>,
+}
+
+impl Kind {
+    fn resolve(self) -> Result<CredentialKind> {
+        let oauth = match (self.oauth_token_url, self.oauth_client_id, self.oauth_scope) {
+            (Some(token_url), Some(client_id), scope) => {
+                Some(CredentialKind::OAuth2(OAuthClient { token_url, client_id, scope }))
+            }
+            (None, None, None) => None,
+            _ => bail!("OAuth 2 needs both --oauth-token-url and --oauth-client-id"),
+        };
+        let aws = match (self.aws_access_key_id, self.aws_region, self.aws_service) {
+            (Some(access_key_id), Some(region), Some(service)) => {
+                Some(CredentialKind::SigV4(AwsKey { access_key_id, region, service }))
+            }
+            (None, None, None) => None,
+            _ => bail!("an AWS signature needs all of --aws-access-key-id, --aws-region and --aws-service"),
+        };
+        let basic = self.basic_user.map(|username| CredentialKind::Basic { username });
+        let query = self.query_parameter.map(|parameter| CredentialKind::Query { parameter });
+        Ok(oauth.or(aws).or(basic).or(query).unwrap_or_else(|| {
+            let header = self.header.unwrap_or("Authorization".into());
+            let usual = if header.eq_ignore_ascii_case("authorization") { "Bearer" } else { "" };
+            CredentialKind::Header { header, prefix: self.prefix.as_deref().unwrap_or(usual).trim().to_owned() }
+        }))
+    }
+}
+
+fn describe(kind: &CredentialKind) -> String {
+    match kind {
+        CredentialKind::Header { header, prefix } => format!("{header}: {}", format!("{prefix} …").trim_start()),
+        CredentialKind::Basic { username } => format!("Basic, as {username}"),
+        CredentialKind::Query { parameter } => format!("?{parameter}=…"),
+        CredentialKind::OAuth2(client) => format!("OAuth 2, as {}", client.client_id),
+        CredentialKind::SigV4(key) => format!("AWS {} in {}", key.service, key.region),
+    }
 }
 
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         match self {
             Self::Add(add) => {
-                let secret = add.secret.read("Secret")?;
-                let usual = if add.header.eq_ignore_ascii_case("authorization") { "Bearer" } else { "" };
-                let prefix = add.prefix.as_deref().unwrap_or(usual).trim().to_owned();
+                let (kind, secret) = (add.kind.resolve()?, add.secret.read("Secret")?);
                 let credential = Credential {
                     name: add.name,
                     hosts: add.host,
-                    header: add.header,
-                    prefix,
+                    kind,
                     path_prefix: add.path_prefix,
                     setup: add.setup,
                 };
@@ -88,18 +153,17 @@ impl Command {
             Self::List { environment } => {
                 context.format.print(&context.client().await?.credentials(&environment).await?, |credentials| {
                     let row = |one: &Credential| {
-                        let header = format!("{}: {}", one.header, format!("{} …", one.prefix).trim_start());
                         let setup = if one.setup { "yes" } else { "no" };
                         [
                             one.name.clone(),
                             list(&one.hosts, ", "),
                             one.path_prefix.clone().unwrap_or("/".into()),
-                            header,
+                            describe(&one.kind),
                             setup.into(),
                         ]
                     };
                     table(
-                        ["NAME", "HOSTS", "PATH", "HEADER", "SETUP"],
+                        ["NAME", "HOSTS", "PATH", "SENT AS", "SETUP"],
                         credentials.iter().map(row),
                         "No credentials. Add one with: berth credential add",
                     )

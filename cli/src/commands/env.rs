@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use berth_protocol::HostRule;
-use berth_protocol::environment::{AgentKind, Environment, EnvironmentDetail, EnvironmentSpec, Inspect, NetworkLevel};
+use berth_protocol::environment::{
+    AgentKind, Environment, EnvironmentDetail, EnvironmentSpec, Inspect, NetworkLevel, RefusedHost,
+};
 
 use crate::output::{self, age, fields, list, size, table};
 use crate::{Context, input, manifest};
@@ -31,6 +33,8 @@ pub(crate) enum Command {
     Archive(Named),
     /// Forget its snapshots, so that the next session runs setup again
     Rebuild(Named),
+    /// List the hosts that your sessions in it were refused, and the command that would allow them
+    Suggest(Named),
 }
 
 #[derive(clap::Args)]
@@ -64,6 +68,9 @@ pub(crate) struct Settings {
     /// Below full, let the agent ask the model's servers to fetch for it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     allow_model_fetch: Option<bool>,
+    /// Branches that sessions may push besides their own, such as fix/*. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    push_branch: Vec<String>,
     /// Variables, one KEY=value a line. Sessions can read them: keep secrets in `berth credential`
     #[arg(long, value_name = "FILE")]
     env_file: Option<PathBuf>,
@@ -155,6 +162,18 @@ impl Command {
                 table(["NAME", "IMAGE", "AGENT", "NETWORK", ""], environments.iter().map(row), "No environments.")
             }),
             Self::Show(named) => format.print(&context.client().await?.environment(&named.name).await?, describe),
+            Self::Suggest(named) => {
+                let client = context.client().await?;
+                let (spec, refused) =
+                    (client.environment(&named.name).await?.environment.spec, client.refused_hosts(&named.name).await?);
+                let command = (!refused.is_empty()).then(|| allowing_command(&spec, &refused));
+                format.print(&serde_json::json!({"hosts": refused, "command": command}), |_| {
+                    let rows = refused.iter().map(|one| [one.host.to_string(), one.count.to_string()]);
+                    table(["HOST", "REFUSALS"], rows, "Nothing was refused that is not allowed now.")
+                        + &command
+                            .map_or(String::new(), |command| format!("\nAllow only those that you expect:\n{command}"))
+                })
+            }
             Self::Use(named) => {
                 format.print(&context.client().await?.use_environment(&named.name).await?, said("is your default"))
             }
@@ -187,10 +206,8 @@ impl Settings {
             allow_model_fetch: self.allow_model_fetch.unwrap_or(old.allow_model_fetch),
             variables: self.env_file.map(|file| input::read_variables(&file)).transpose()?.unwrap_or(old.variables),
             setup_script: script(self.setup_script, "the setup script")?.or(old.setup_script),
-            cache_key_files: match self.cache_key_file.is_empty() {
-                true => old.cache_key_files,
-                false => self.cache_key_file.into_iter().filter(|path| !path.is_empty()).collect(),
-            },
+            push_branches: replaced(old.push_branches, self.push_branch),
+            cache_key_files: replaced(old.cache_key_files, self.cache_key_file),
             setup_timeout_secs: self.setup_timeout.unwrap_or(old.setup_timeout_secs),
             start_script: script(self.start_script, "the start script")?.or(old.start_script),
             cpus: self.cpus.unwrap_or(old.cpus),
@@ -199,6 +216,11 @@ impl Settings {
             shared: self.shared.unwrap_or(old.shared),
         })
     }
+}
+
+/// A repeatable flag replaces its whole list, and an empty value clears it.
+fn replaced(old: Vec<String>, given: Vec<String>) -> Vec<String> {
+    if given.is_empty() { old } else { given.into_iter().filter(|value| !value.is_empty()).collect() }
 }
 
 impl Update {
@@ -213,6 +235,13 @@ impl Update {
         spec.allow.extend(self.add_allow);
         Ok(spec.normalised()?)
     }
+}
+
+/// Names and hosts hold no quotes, and nothing else that a shell acts on but spaces.
+fn allowing_command(spec: &EnvironmentSpec, refused: &[RefusedHost]) -> String {
+    let name = if spec.name.contains(' ') { format!("'{}'", spec.name) } else { spec.name.clone() };
+    let level = if spec.network == NetworkLevel::None { " --network custom" } else { "" };
+    format!("berth env update {name}{level} --add-allow {}", list(refused.iter().map(|one| &one.host), ","))
 }
 
 fn describe(EnvironmentDetail { environment, credentials, snapshots, trusted }: &EnvironmentDetail) -> String {
@@ -246,6 +275,7 @@ fn describe(EnvironmentDetail { environment, credentials, snapshots, trusted }: 
             list(credentials.iter().map(|one| format!("{} for {}", one.name, list(&one.hosts, ", "))), "\n"),
         ),
         ("Network", spec.network.to_string() + &when(spec.inspect == Inspect::All, ", inspecting all TLS")),
+        ("Also pushes", list(&spec.push_branches, "\n")),
         ("Model fetch", when(spec.allow_model_fetch, "allowed")),
         ("Allowed", when(spec.network != NetworkLevel::None, &list(&spec.allow, "\n"))),
     ]);

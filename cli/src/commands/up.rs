@@ -52,15 +52,11 @@ pub(crate) struct Up {
     isolation: Isolation,
     #[command(flatten)]
     programs: Programs,
-    /// Let sandboxes reach this private, loopback or link-local network, under their rules. Repeatable
-    #[arg(long, value_name = "CIDR", value_parser = network)]
-    allow_private: Vec<IpNet>,
+    #[command(flatten)]
+    reach: Reach,
     /// Add a host to the trusted level. Repeatable
     #[arg(long, value_name = "HOST[:PORT]")]
     trust: Vec<HostRule>,
-    /// Have the proxy resolve a name to this address. Repeatable
-    #[arg(long, value_name = "NAME=IP", value_parser = host_entry)]
-    add_host: Vec<(Host, IpAddr)>,
     /// Exit after this long with no request, and no session that is queued or has a sandbox
     #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
     exit_when_idle: Option<u64>,
@@ -83,6 +79,33 @@ pub(crate) struct Programs {
     /// Claude Code's native program [default: claude in PATH]
     #[arg(long, value_name = "PATH", env = "BERTH_CLAUDE_BIN")]
     pub(crate) claude_bin: Option<PathBuf>,
+}
+
+/// What the proxy may dial, beyond any policy.
+#[derive(clap::Args)]
+pub(crate) struct Reach {
+    /// Let the proxy reach this private, loopback or link-local network, under its rules. Repeatable
+    #[arg(long, value_name = "CIDR", value_parser = network)]
+    allow_private: Vec<IpNet>,
+    /// Have the proxy resolve a name to this address. Repeatable
+    #[arg(long, value_name = "NAME=IP", value_parser = host_entry)]
+    add_host: Vec<(Host, IpAddr)>,
+}
+
+impl Reach {
+    pub(crate) fn upstream(self) -> Upstream {
+        Upstream::new(self.allow_private, self.add_host.into_iter().collect())
+    }
+}
+
+/// Starts the log, and raises the limit on open files: each proxy may hold a thousand connections.
+pub(crate) fn prepare_to_serve() -> Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    Ok(rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit { current: most.map(|most| most.min(1 << 20)), maximum: most },
+    )?)
 }
 
 fn network(text: &str) -> Result<IpNet, String> {
@@ -115,14 +138,7 @@ impl Up {
         if self.background {
             rustix::process::setsid()?;
         }
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-        // Each sandbox may hold a thousand connections.
-        let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-        rustix::process::setrlimit(
-            Resource::Nofile,
-            Rlimit { current: most.map(|most| most.min(1 << 20)), maximum: most },
-        )?;
-
+        prepare_to_serve()?;
         let folder = context.folder()?;
         folder.create()?;
         match folder.lock_for_server()? {
@@ -166,7 +182,7 @@ impl Up {
             &format!("http://{}", private.local_addr()?),
             control.enrol_runner(RUNNER_NAME, self.capacity).await?,
         )?;
-        let upstream = Upstream::new(self.allow_private, self.add_host.into_iter().collect());
+        let upstream = self.reach.upstream();
         let runner = Runner::new(
             client,
             Arc::new(engine),

@@ -3,10 +3,11 @@
 use axum::http::StatusCode;
 use berth_protocol::account::User;
 use berth_protocol::environment::{
-    Applied, Change, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec, TrustedHosts,
+    Applied, Change, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost,
+    TrustedHosts,
 };
 use berth_protocol::image::DEFAULT_IMAGE;
-use berth_protocol::{EnvironmentId, limits};
+use berth_protocol::{EnvironmentId, HostPattern, limits};
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Path};
@@ -23,6 +24,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(use_environment))
         .routes(routes!(archive_environment))
         .routes(routes!(rebuild_environment))
+        .routes(routes!(list_refused_hosts))
         .routes(routes!(list_credentials, put_credential))
         .routes(routes!(remove_credential))
 }
@@ -198,6 +200,20 @@ async fn rebuild_environment(
     let id = control.environment_for(&user, Action::Change, &environment).await?.id;
     control.store.rebuild_environment(&id).await?;
     control.present_environment(&user, &id).await.map(Json)
+}
+
+/// Lists what the caller's sessions in it were refused and still would be, the most frequent first.
+#[utoipa::path(get, path = "/v1/environments/{environment}/refused", responses((status = OK, body = Vec<RefusedHost>)))]
+async fn list_refused_hosts(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<Json<Vec<RefusedHost>>> {
+    let record = control.environment_for(&user, Action::Use, &environment).await?;
+    let mut refused = control.store.refused_hosts(&record.id, &user.user_id).await?;
+    let is_unlisted = berth_proxy::unlisted(control.base_policy(&user.user_id, &record.spec, &[]).await?);
+    refused.retain(|one| matches!(one.host.pattern(), HostPattern::Exact(host) if is_unlisted(host, one.host.port().unwrap_or(443))));
+    Ok(Json(refused))
 }
 
 /// Lists an environment's credentials, without their secrets.

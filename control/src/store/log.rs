@@ -1,14 +1,15 @@
 //! A session's event log. A session changes only here: under its row lock, by an event that `lifecycle` accepts.
 
-use berth_protocol::SessionId;
 use berth_protocol::egress::EgressRecord;
+use berth_protocol::environment::RefusedHost;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::State;
+use berth_protocol::{EnvironmentId, HostRule, SessionId, UserId};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use sqlx::Row;
 
-use super::{SessionRecord, Store, Transaction, count, document, int, now_ms, to_json};
+use super::{SessionRecord, Store, Transaction, count, document, int, now_ms, parsed, to_json};
 use crate::access::no_such_session;
 use crate::error::Result;
 use crate::lifecycle::{Author, author};
@@ -73,6 +74,19 @@ impl Store {
             .collect()
     }
 
+    /// What this user's sessions in an environment were refused for want of a rule, the most frequent first.
+    pub(crate) async fn refused_hosts(&self, environment: &EnvironmentId, owner: &UserId) -> Result<Vec<RefusedHost>> {
+        let query = sqlx::query(
+            "SELECT wanted_rule, COUNT(*) AS refusals FROM decisions JOIN sessions ON sessions.id = session_id
+             WHERE environment_id = $1 AND owner_id = $2 AND wanted_rule IS NOT NULL
+             GROUP BY wanted_rule ORDER BY refusals DESC, wanted_rule LIMIT 1000",
+        );
+        let rows = query.bind(environment.as_str()).bind(owner.as_str()).fetch_all(&self.reader).await?;
+        rows.iter()
+            .map(|row| Ok(RefusedHost { host: parsed(row, "wanted_rule")?, count: count(row, "refusals")? }))
+            .collect()
+    }
+
     pub(crate) async fn decisions(&self, id: &SessionId, offset: u64) -> Result<Vec<EgressRecord>> {
         let query =
             sqlx::query("SELECT body FROM decisions WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 5000");
@@ -108,8 +122,14 @@ impl<'a> Log<'a> {
 
     pub(super) async fn append_decision(&mut self, record: &EgressRecord) -> Result<()> {
         self.session.last_decision += 1;
-        let query = sqlx::query("INSERT INTO decisions (session_id, seq, body) VALUES ($1, $2, $3)");
-        let query = query.bind(self.session.id.as_str()).bind(int(self.session.last_decision)).bind(to_json(record));
+        let wanted = (record.rule == berth_proxy::UNLISTED)
+            .then(|| HostRule::for_destination(record.host.clone(), record.port).to_string());
+        let query = sqlx::query("INSERT INTO decisions (session_id, seq, wanted_rule, body) VALUES ($1, $2, $3, $4)");
+        let query = query
+            .bind(self.session.id.as_str())
+            .bind(int(self.session.last_decision))
+            .bind(wanted)
+            .bind(to_json(record));
         Ok(query.execute(&mut *self.transaction).await.map(drop)?)
     }
 

@@ -44,6 +44,7 @@ on_both_databases!(
     a_turn_that_outlives_its_lease_is_lost,
     an_idempotency_key_posts_once,
     concurrent_starts_share_one_build,
+    refusals_are_counted_by_the_rule_that_they_want,
 );
 
 struct Postgres {
@@ -182,7 +183,7 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
     let (store, owner) = (&site.store, &site.user.user_id);
     let environment = store.default_environment(owner).await.unwrap().id;
     let credential: Credential =
-        serde_json::from_str(r#"{"name": "api", "hosts": ["a.test"], "header": "x-key"}"#).unwrap();
+        serde_json::from_str(r#"{"name": "api", "hosts": ["a.test"], "kind": "header", "header": "x-key"}"#).unwrap();
     store
         .put_credential(&environment, owner, &CredentialWithSecret { credential, secret: Secret::new("hunter2") })
         .await
@@ -331,4 +332,22 @@ async fn concurrent_starts_share_one_build(site: Site) {
     );
     assert!(matches!(grant(third, None, in_seconds(8 * 86400)).await, SnapshotGrant::Build { .. }));
     assert!(matches!(grant(third, Some(snapshot.layer.digest), Timestamp::now()).await, SnapshotGrant::Build { .. }));
+}
+
+async fn refusals_are_counted_by_the_rule_that_they_want(site: Site) {
+    let lease = site.lease().await;
+    let decisions =
+        [(443, "allow a.test"), (80, berth_proxy::UNLISTED), (443, berth_proxy::UNLISTED), (22, berth_proxy::UNLISTED)];
+    let reports = decisions.map(|(port, rule)| {
+        let record = serde_json::json!({"time": Timestamp::now(), "host": "a.test", "port": port, "decision": "denied", "rule": rule});
+        Report::Egress(serde_json::from_value(record).unwrap())
+    });
+    site.store.report(&site.runner, &lease, ReportBatch { offset: 0, reports: reports.into() }).await.unwrap();
+    assert_eq!(site.store.decisions(&lease.session_id, 1).await.unwrap().len(), 3);
+    let environment = site.store.default_environment(&site.user.user_id).await.unwrap().id;
+    let refused = site.store.refused_hosts(&environment, &site.user.user_id).await.unwrap();
+    assert_eq!(
+        refused.iter().map(|one| format!("{} {}", one.host, one.count)).collect::<Vec<_>>(),
+        ["a.test 2", "a.test:22 1"]
+    );
 }

@@ -7,7 +7,9 @@ use reqwest::Method;
 use super::{Client, ClientError, Result, json, segment, send};
 use crate::account::{Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, User};
 use crate::egress::EgressRecord;
-use crate::environment::{Applied, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec};
+use crate::environment::{
+    Applied, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost,
+};
 use crate::event::StoredEvent;
 use crate::image::{Image, ImageBuild, ImageContent};
 use crate::session::{Answer, NewMessage, NewSession, Sent, Session};
@@ -77,6 +79,11 @@ impl Client {
 
     pub async fn rebuild_environment(&self, name: &str) -> Result<Environment> {
         json(self.request(Method::POST, &format!("{}/rebuild", environment(name)))).await
+    }
+
+    /// What the caller's sessions in it were refused, the most frequent first.
+    pub async fn refused_hosts(&self, name: &str) -> Result<Vec<RefusedHost>> {
+        self.get(&format!("{}/refused", environment(name))).await
     }
 
     pub async fn credentials(&self, name: &str) -> Result<Vec<Credential>> {

@@ -1,0 +1,156 @@
+//! `berth proxy`: the proxy with no control plane.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use axum::routing::get;
+use berth_protocol::egress::{EgressRecord, Policy};
+use berth_protocol::error_chain;
+use berth_proxy::{Phase, Proxy};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+
+use super::up::{Reach, prepare_to_serve};
+use crate::output::{self, Format};
+use crate::{Context, policy_file};
+
+const RELOAD_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub(crate) struct Standalone {
+    /// The policy, in YAML. It is read again when it or one of its secrets changes
+    #[arg(long, value_name = "FILE")]
+    policy: PathBuf,
+    /// The address for clients that are told to use a proxy. Whoever reaches it can use its credentials
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128")]
+    listen: SocketAddr,
+    /// The address to which a firewall redirects other clients' connections
+    #[arg(long, value_name = "ADDR")]
+    transparent_listen: Option<SocketAddr>,
+    /// The address of /healthz and /metrics
+    #[arg(long, value_name = "ADDR")]
+    health_listen: Option<SocketAddr>,
+    /// Where to write the certificate that clients must trust. It is new at every start
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+type Decisions = Family<[(&'static str, &'static str); 1], Counter>;
+
+impl Standalone {
+    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        prepare_to_serve()?;
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let policy = watch::Sender::new(Some(Arc::new(policy_file::read(&self.policy)?)));
+        let mut listeners = [None, None, None];
+        for (listener, address) in
+            listeners.iter_mut().zip([Some(self.listen), self.transparent_listen, self.health_listen])
+        {
+            if let Some(address) = address {
+                *listener =
+                    Some(TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?);
+            }
+        }
+        let addresses = listeners.iter().flatten().map(TcpListener::local_addr).collect::<std::io::Result<Vec<_>>>()?;
+        let upstream = self.reach.upstream().never_dialling(addresses.iter().map(SocketAddr::port).collect());
+        let (audit, records) = mpsc::channel(1024);
+        let proxy = Proxy::new(Arc::new(upstream), Phase::Agent, policy.subscribe(), audit)?;
+        if let Some(path) = &self.ca_cert {
+            std::fs::write(path, proxy.certificate()).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+
+        let (decisions, is_current, mut registry) =
+            (Decisions::default(), Gauge::default(), Registry::with_prefix("berth_proxy"));
+        is_current.set(1);
+        registry.register("decisions", "Connections and requests that were judged", decisions.clone());
+        registry.register(
+            "policy_current",
+            "1 if the policy in force is the file's, and 0 if the file was refused",
+            is_current.clone(),
+        );
+        let [forward, transparent, health] = listeners;
+        forward.into_iter().for_each(|listener| proxy.serve_forwarded(listener));
+        transparent.into_iter().for_each(|listener| proxy.serve_redirected(listener));
+        health.map(|listener| tokio::spawn(axum::serve(listener, health_routes(registry)).into_future()));
+        output::note(format_args!("berth's proxy is ready at {}", addresses[0]));
+        tokio::select! {
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            never = reload(&self.policy, &policy, &is_current) => match never {},
+            ended = log(records, context.format, &decisions) => ended.context("cannot write the audit log"),
+        }
+    }
+}
+
+fn health_routes(registry: Registry) -> axum::Router {
+    let registry = Arc::new(registry);
+    let metrics = move || {
+        let mut text = String::new();
+        let encoded = prometheus_client::encoding::text::encode(&mut text, &registry);
+        let content_type = [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+        std::future::ready(
+            encoded.map(|()| (content_type, text)).map_err(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR),
+        )
+    };
+    axum::Router::new()
+        .route("/healthz", get(async || axum::Json(json!({"status": "ok"}))))
+        .route("/metrics", get(metrics))
+}
+
+/// Compares content and not times, so that a swapped link, as Kubernetes makes, counts as a change.
+async fn reload(
+    path: &Path,
+    policy: &watch::Sender<Option<Arc<Policy>>>,
+    is_current: &Gauge,
+) -> std::convert::Infallible {
+    let mut last_error = None;
+    loop {
+        tokio::time::sleep(RELOAD_PERIOD).await;
+        let error = match tokio::task::block_in_place(|| policy_file::read(path)) {
+            Ok(read) if json!(read) == json!(policy.borrow().as_deref()) => None,
+            Ok(read) => {
+                policy.send_replace(Some(Arc::new(read)));
+                tracing::info!("the policy has changed");
+                None
+            }
+            Err(error) => Some(error_chain(error.as_ref())),
+        };
+        error
+            .as_ref()
+            .filter(|_| error != last_error)
+            .inspect(|error| tracing::error!("keeping the old policy: {error}"));
+        is_current.set(error.is_none().into());
+        last_error = error;
+    }
+}
+
+/// One line for each decision, on stdout.
+async fn log(mut records: mpsc::Receiver<EgressRecord>, format: Format, decisions: &Decisions) -> std::io::Result<()> {
+    let (mut stdout, mut batch) = (tokio::io::stdout(), Vec::new());
+    while records.recv_many(&mut batch, 1024).await > 0 {
+        let line = |record: EgressRecord| {
+            decisions.get_or_create(&[("decision", record.decision.as_str())]).inc();
+            match format {
+                Format::Json => format!("{}\n", json!(record)),
+                Format::Text => {
+                    format!("{:.3} {} {}:{} {}\n", record.time, record.decision, record.host, record.port, record.rule)
+                }
+            }
+        };
+        stdout.write_all(batch.drain(..).map(line).collect::<String>().as_bytes()).await?;
+        stdout.flush().await?;
+    }
+    Ok(())
+}

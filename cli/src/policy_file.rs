@@ -1,0 +1,124 @@
+//! The policy of `berth proxy`. Its secrets are in files of their own.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use berth_protocol::account::{GitLogin, ModelLogin};
+use berth_protocol::egress::{GitHost, Policy};
+use berth_protocol::environment::{Credential, CredentialWithSecret, Inspect, NetworkLevel, check_branch_patterns};
+use berth_protocol::{Host, HostRule, Repository, Secret, limits};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::input;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PolicyFile {
+    network: NetworkLevel,
+    #[serde(default)]
+    allow: Vec<HostRule>,
+    #[serde(default)]
+    include_trusted: bool,
+    inspect: Option<Inspect>,
+    #[serde(default)]
+    repositories: Vec<Repository>,
+    #[serde(default)]
+    push_branches: Vec<String>,
+    #[serde(default)]
+    git: Vec<Git>,
+    #[serde(default)]
+    credentials: Vec<Map<String, Value>>,
+    model: Option<Model>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Git {
+    host: String,
+    username: Option<String>,
+    secret_file: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Model {
+    base_url: Option<String>,
+    secret_file: PathBuf,
+    #[serde(default)]
+    allow_fetch: bool,
+}
+
+/// Reads the file, and the secrets that it names relative to itself.
+pub(crate) fn read(path: &Path) -> Result<Policy> {
+    let file: PolicyFile = input::read_yaml(path)?;
+    file.into_policy(path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
+}
+
+impl PolicyFile {
+    fn into_policy(self, folder: &Path) -> Result<Policy> {
+        let secret = |file: &Path| input::read_secret(&folder.join(file)).with_context(|| file.display().to_string());
+        ensure!(self.allow.len() <= limits::HOST_RULES, "there are more than the limit of 10,000 host rules");
+        ensure!(
+            self.network != NetworkLevel::None || (self.allow.is_empty() && !self.include_trusted),
+            "the network level none allows no hosts. Use custom"
+        );
+        check_branch_patterns(&self.push_branches)?;
+        let git_host = |git: Git| {
+            let (host, port) = Host::parse_authority(&git.host)?;
+            Ok(GitHost {
+                host,
+                port: port.unwrap_or(443),
+                login: Some(GitLogin { username: git.username, token: secret(&git.secret_file)? }),
+            })
+        };
+        let mut policy = Policy {
+            allow_all: self.network == NetworkLevel::Full,
+            allow: self.allow,
+            trusted: self.network == NetworkLevel::Trusted || self.include_trusted,
+            inspect_all: self.inspect == Some(Inspect::All),
+            repositories: self.repositories,
+            push_branches: self.push_branches,
+            git_hosts: self.git.into_iter().map(git_host).collect::<Result<_>>()?,
+            ..Policy::default()
+        };
+        if let Some(model) = self.model {
+            let login = ModelLogin { base_url: model.base_url, key: secret(&model.secret_file)? };
+            berth_proxy::check_model_login(&login)?;
+            (policy.model, policy.allow_model_fetch) = (Some(login), model.allow_fetch);
+        }
+        let checked = |(fields, number): (Map<String, Value>, usize)| {
+            let entry = credential(fields, &secret)
+                .and_then(|entry| Ok(berth_proxy::check_credential(&entry, policy.clone()).map(|()| entry)?));
+            entry.with_context(|| format!("credential {number}"))
+        };
+        policy.credentials = self.credentials.into_iter().zip(1..).map(checked).collect::<Result<_>>()?;
+        Ok(policy)
+    }
+}
+
+/// The fields are those of the API's credential, which is a bearer token unless they say otherwise.
+fn credential(
+    mut fields: Map<String, Value>,
+    secret: &dyn Fn(&Path) -> Result<Secret>,
+) -> Result<CredentialWithSecret> {
+    let Some(Value::String(file)) = fields.remove("secret_file") else { bail!("it needs a secret_file") };
+    let kind = fields.get("kind").and_then(Value::as_str).unwrap_or("header").to_lowercase();
+    if kind == "header"
+        && fields
+            .entry("header")
+            .or_insert(json!("Authorization"))
+            .as_str()
+            .is_some_and(|name| name.eq_ignore_ascii_case("authorization"))
+    {
+        fields.entry("prefix").or_insert(json!("Bearer"));
+    }
+    fields.insert("kind".into(), json!(kind));
+    let credential = Credential::deserialize(json!(fields))?;
+    // The API passes over a field that it does not know. Here a misspelt `path_prefix` would widen the credential.
+    let known = json!(credential);
+    if let Some(unknown) = fields.keys().find(|key| known.get(key).is_none() || *key == "setup") {
+        bail!("{unknown} is not a field of a {kind} credential");
+    }
+    Ok(CredentialWithSecret { credential, secret: secret(file.as_ref())? })
+}

@@ -1,0 +1,170 @@
+//! The commands that open a push, in git's pkt-line format, and the report that rejects them.
+
+use super::Branches;
+
+/// Room for the thousands of `shallow` lines that a shallow clone can send.
+const LONGEST: usize = 1 << 20;
+
+/// The most that one pkt-line holds, after its length and a side band's number.
+const BAND_PAYLOAD: usize = 65515;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Push {
+    updates: Vec<Update>,
+    capabilities: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Update {
+    name: String,
+    deletes: bool,
+}
+
+/// A push of which nothing may go upstream.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Rejection {
+    /// The first refused ref, and why.
+    pub(crate) reason: String,
+    /// The response from which git prints a reason for each ref, if it asked for one.
+    pub(crate) report: Option<Vec<u8>>,
+}
+
+/// Reads the commands at the start of a request's body. `None` asks for more bytes.
+pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
+    const MALFORMED: &str = "the push does not parse";
+    let (mut push, mut rest) = (Push::default(), body);
+    loop {
+        if body.len() - rest.len() > LONGEST {
+            return Err("the push has more than 1 MiB of commands");
+        }
+        let Some(digits) = rest.get(..4) else { return Ok(None) };
+        let length =
+            digits.iter().try_fold(0, |length, digit| Some(length * 16 + char::from(*digit).to_digit(16)? as usize));
+        let line = match length.ok_or(MALFORMED)? {
+            0 => return Ok(Some(push)),
+            length @ 5..=65520 if length > rest.len() => return Ok(None),
+            length @ 5..=65520 => str::from_utf8(&rest[4..length]).map_err(|_| MALFORMED)?,
+            _ => return Err(MALFORMED),
+        };
+        rest = &rest[4 + line.len()..];
+        let line = line.strip_suffix('\n').unwrap_or(line);
+        let command = match line.split_once('\0') {
+            Some((command, capabilities)) if push.updates.is_empty() => {
+                push.capabilities = capabilities.split_whitespace().map(str::to_owned).collect();
+                command
+            }
+            Some(_) => return Err(MALFORMED),
+            None => line,
+        };
+        match command.split(' ').collect::<Vec<_>>()[..] {
+            ["shallow", id] if is_object_id(id) && command == line => {}
+            [old, new, name]
+                if is_object_id(old) && is_object_id(new) && !name.contains(char::is_control) && name.len() <= 1024 =>
+            {
+                push.updates.push(Update { name: name.to_owned(), deletes: new.bytes().all(|digit| digit == b'0') });
+            }
+            ["push-cert"] => return Err("a signed push is refused"),
+            _ => return Err(MALFORMED),
+        }
+    }
+}
+
+fn is_object_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+impl Push {
+    /// Before a large push, git tries its login with one that has no commands.
+    pub(crate) fn is_probe(&self) -> bool {
+        self.updates.is_empty()
+    }
+
+    /// One refused update rejects them all.
+    pub(crate) fn judge(&self, branches: &Branches) -> Result<(), Rejection> {
+        let refusal = |update: &Update| {
+            let deletion = || update.deletes.then(|| "a session may not delete a branch".into());
+            // On some hosts, an option merges the branch.
+            let options = || self.asks_for("push-options").then(|| "push options are not allowed".into());
+            branches.refusal(&update.name).or_else(deletion).or_else(options)
+        };
+        let Some(reason) =
+            self.updates.iter().find_map(|update| Some(format!("{}: {}", update.name, refusal(update)?)))
+        else {
+            return Ok(());
+        };
+        let mut report = packet(&[b"unpack ok\n"]);
+        for update in &self.updates {
+            let why = refusal(update).unwrap_or_else(|| "another ref of this push is refused".into());
+            report.extend(packet(&[format!("ng {} berth: {why:.1024}\n", update.name).as_bytes()]));
+        }
+        report.extend(b"0000");
+        if self.asks_for("side-band-64k") {
+            report = report.chunks(BAND_PAYLOAD).flat_map(|chunk| packet(&[&[1], chunk])).chain(*b"0000").collect();
+        }
+        let wants_report = self.asks_for("report-status") || self.asks_for("report-status-v2");
+        Err(Rejection { reason, report: wants_report.then_some(report) })
+    }
+
+    fn asks_for(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|asked| asked == capability)
+    }
+}
+
+fn packet(parts: &[&[u8]]) -> Vec<u8> {
+    let payload = parts.concat();
+    [format!("{:04x}", payload.len() + 4).as_bytes(), &payload].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_protocol::egress::Policy;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn body(lines: &[&str]) -> Vec<u8> {
+        let lines = lines.iter().map(|line| line.replace("ID", &"a".repeat(40)).replace("ZERO", &"0".repeat(40)));
+        lines.flat_map(|line| packet(&[line.as_bytes()])).chain(*b"0000").collect()
+    }
+
+    fn passes(body: &[u8]) -> bool {
+        let branches = Branches::of(&Policy { branch: Some("own".into()), ..Policy::default() });
+        matches!(parse(body), Ok(Some(push)) if push.judge(&branches).is_ok())
+    }
+
+    #[test]
+    fn commands_are_judged_only_once_they_are_whole() {
+        let body = body(&["shallow ID\n", "ZERO ID refs/heads/own\0 report-status"]);
+        assert!((0..body.len()).all(|end| parse(&body[..end]) == Ok(None)));
+        assert!(passes(&[&body[..], b"PACK"].concat()));
+    }
+
+    #[test]
+    fn anything_beyond_moving_the_own_branch_is_refused() {
+        for lines in [
+            &["ID ID refs/heads/own", "ID ID refs/heads/main"][..],
+            &["ID ZERO refs/heads/own"],
+            &["ID ID refs/heads/own\0push-options"],
+            &["ID ID refs/heads/own", "ID ID refs/heads/own\0push-options"],
+            &["shallow ID\0push-options", "ID ID refs/heads/own\0"],
+            &["ID ID refs/heads/own\nID ID refs/heads/main"],
+            &["push-cert\0report-status"],
+            &[""],
+        ] {
+            assert!(!passes(&body(lines)), "{lines:?}");
+        }
+        assert!(parse(b"+000").is_err() && parse(b"0001").is_err() && parse(&body(&["shallow ID"; 30_000])).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn no_single_change_lets_a_second_ref_through(at in 0..208usize, byte: u8) {
+            let mut body = body(&["ID ID refs/heads/own\0 a", "ID ID refs/heads/main"]);
+            body[at] = byte;
+            prop_assert!(!passes(&body) || parse(&body).unwrap().unwrap().updates.len() < 2);
+        }
+    }
+}

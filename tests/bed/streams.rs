@@ -1,0 +1,42 @@
+//! Responses that are more than a body: a WebSocket's switch, trailers, and events that never end.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper_util::rt::TokioIo;
+
+pub(super) fn serve(request: &mut Request<Incoming>) -> Option<Response<UnsyncBoxBody<Bytes, Infallible>>> {
+    let data = |text: &'static str| Ok(Frame::data(Bytes::from(text)));
+    let has = |name: &str, value: &str| request.headers().get(name).is_some_and(|found| found == value);
+    let (head, frames) = match request.uri().path() {
+        "/events" => (
+            Response::builder().header("content-type", "text/event-stream"),
+            stream::iter([data("data: first\n\n")]).chain(stream::pending()).boxed(),
+        ),
+        "/grpc" if request.version() == http::Version::HTTP_2 && has("te", "trailers") => {
+            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), "7".parse().unwrap())]);
+            (
+                Response::builder().header("content-type", "application/grpc"),
+                stream::iter([data("message\n"), Ok(Frame::trailers(trailers))]).boxed(),
+            )
+        }
+        "/socket" if has("upgrade", "websocket") => {
+            let upgrade = hyper::upgrade::on(request);
+            tokio::spawn(async {
+                let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgrade.await.unwrap()));
+                tokio::io::copy(&mut reader, &mut writer).await
+            });
+            (
+                Response::builder().status(101).header("connection", "upgrade").header("upgrade", "websocket"),
+                stream::empty().boxed(),
+            )
+        }
+        _ => return None,
+    };
+    Some(head.body(StreamBody::new(frames).boxed_unsync()).unwrap())
+}
