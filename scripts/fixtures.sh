@@ -6,6 +6,8 @@ source scripts/packages.sh
 
 CLAUDE_CODE_VERSION=2.1.358
 GITHUB_OPENAPI_VERSION=24.0.0
+BUN=bun@1.5.0
+UV=uv==0.13.15
 
 prepare_fixtures() {
     install_for_berth git=git iproute2=ip npm=npm zstd=zstd "$@"
@@ -40,6 +42,20 @@ prepare_test_fixtures() {
             rm "$archive"
         )
         echo "$GITHUB_OPENAPI_VERSION" >"$fixtures/github.version"
+    fi
+
+    local tools=cargo,chromium,curl,default-jre-headless,golang-go,gradle,maven,npm,python3-pip
+    # Debian 12's own cargo cannot use a sparse registry.
+    if apt-cache show cargo-web >/dev/null 2>&1; then tools=${tools/cargo/cargo-web}; fi
+    if [[ $(cat "$fixtures/tools.packages" 2>/dev/null) != "$tools $BUN $UV" ]]; then
+        echo "Making the root filesystem with the tools" >&2
+        npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/bun" "$BUN"
+        /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$fixtures/uv" "$UV"
+        local bun=("$fixtures"/bun/node_modules/@oven/bun-linux-*/bin/bun)
+        as_root bash images/bootstrap.sh --quiet --include="$tools" \
+            --customize-hook="copy-in ${bun[0]@Q} ${fixtures@Q}/uv/bin/uv /usr/local/bin" |
+            zstd -q -1 -f -o "$fixtures/tools.tar.zst"
+        echo "$tools $BUN $UV" >"$fixtures/tools.packages"
     fi
 
     # Unpacked and not installed, because its package starts a service on every interface.

@@ -9,7 +9,7 @@ use berth_protocol::lease::Plan;
 use berth_protocol::variables::{self, Variables};
 use berth_protocol::{Repository, limits};
 use berth_proxy::{Phase, Proxy};
-use berth_sandbox::{Command, Limits, PackedLayer, Preparation, Sandbox, SandboxSpec, TRUST_BUNDLE};
+use berth_sandbox::{Command, JAVA_TRUST_STORE, Limits, PackedLayer, Preparation, Sandbox, SandboxSpec, TRUST_BUNDLE};
 use bytes::Bytes;
 use futures_util::{StreamExt, future};
 use tokio::io::AsyncWriteExt;
@@ -84,6 +84,9 @@ impl Machine {
         let mut variables = base_variables();
         variables.extend(boot.image.variables.clone());
         variables.extend(environment.variables.clone());
+        // Ahead of any options of the image or the environment, so that theirs win.
+        let java = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+        *java = format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_STORE} {java}").trim_end().into();
         variables.extend([
             ("BERTH_ENV".into(), EXPORTS_FILE.into()),
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),

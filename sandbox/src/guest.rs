@@ -5,6 +5,7 @@
 mod client;
 mod init;
 mod prepare;
+mod trust;
 
 use berth_protocol::variables::Variables;
 use bytes::Bytes;
@@ -24,6 +25,9 @@ pub const SCRATCH_DIR: &str = "/run/berth";
 
 /// Every certificate that the sandbox trusts, the proxy's included.
 pub const TRUST_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// The same certificates for the JVM, as they were when the sandbox started.
+pub const JAVA_TRUST_STORE: &str = "/run/berth/trust.jks";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {

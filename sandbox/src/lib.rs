@@ -22,7 +22,7 @@ pub use container::{Limits, delegating_command};
 pub use engine::{Engine, EngineConfig, SandboxSpec};
 pub use error::SandboxError;
 pub use gateway::Gateway;
-pub use guest::{Command, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE};
+pub use guest::{Command, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE};
 pub use image::{LocalImage, RegistryAccess, import_image, pull_image};
 pub use layer::PackedLayer;
 pub use sandbox::{AGENT_PROGRAM, Sandbox};

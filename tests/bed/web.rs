@@ -153,6 +153,12 @@ impl Site {
         match (seen.host.as_str(), head.uri.path()) {
             ("git.test" | "github.com", _) => super::git::serve(&self.scratch, &seen).await,
             ("llm.test" | "api.anthropic.com", _) => super::model::serve(&seen),
+            ("mirror.test", path) if path.ends_with('/') => {
+                match std::fs::read(self.scratch.join(format!("mirror{path}index.html"))) {
+                    Ok(page) => respond(200, &[("content-type", "text/html")], page),
+                    Err(_) => respond(404, &[], ""),
+                }
+            }
             ("mirror.test", path) => match std::fs::read(self.scratch.join("mirror").join(&path[1..])) {
                 Ok(content) => respond(200, &[], content),
                 Err(_) => respond(404, &[], ""),

@@ -18,3 +18,4 @@ mod server;
 mod sessions;
 mod setup;
 mod standalone;
+mod tools;

@@ -139,6 +139,8 @@ fn limits_that_cannot_be_enforced_are_reported_and_the_user_can_clear_up() {
 fn doctor_names_what_is_missing() {
     sealed(|bed| {
         assert_eq!(bed.json("doctor")["ok"], true);
+        succeed(Command::new("install").args(["-m700", "berth", "private-berth"]).current_dir(&bed.scratch));
+        succeed(bed.program("./private-berth").arg("doctor"));
         let missing = bed.berth("doctor --runtime no-such-runtime");
         assert!(missing.status == 1 && missing.stdout.contains("apt-get install runc"), "{missing:?}");
         bed.become_ordinary_user(false);

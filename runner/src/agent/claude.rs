@@ -1,6 +1,7 @@
 //! The `claude` agent: Claude Code in its headless mode. `claude_stream` reads and writes its lines.
 
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use berth_protocol::event::Event;
@@ -40,6 +41,10 @@ pub fn find_claude(named: Option<&Path>) -> Result<PathBuf> {
     let mut magic = [0; 4];
     match std::fs::File::open(&path).and_then(|mut file| file.read_exact(&mut magic)).and_then(|()| path.canonicalize())
     {
+        Ok(program) if program.metadata().is_ok_and(|file| file.mode() & 0o005 != 0o005) => Err(RunnerError(format!(
+            "a sandbox's users may not run Claude Code. Allow that with: chmod o+rx {}",
+            program.display()
+        ))),
         Ok(program) if magic == *b"\x7fELF" => Ok(program),
         Ok(_) => Err(RunnerError(format!(
             "{} is a script, and a sandbox needs Claude Code's native program. {advice}",

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::chown;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -81,8 +81,15 @@ impl Tools {
             mount::mount("berth", &folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?;
             File::create(folder.join("agent"))?;
             for (file, name) in &files {
-                File::create(folder.join(name))?;
-                bind_file(file, &folder.join(name))?;
+                let target = folder.join(name);
+                File::create(&target)?;
+                if fs::metadata(file)?.mode() & 0o004 != 0 {
+                    bind_file(file, &target)?;
+                } else {
+                    // Built under a strict umask, it is closed to the sandbox's users.
+                    fs::copy(file, &target)
+                        .and_then(|_| fs::set_permissions(&target, fs::Permissions::from_mode(0o755)))?;
+                }
             }
             io::Result::Ok(mount::mount_remount(
                 &folder,

@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
-use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Reply, Request, codec, encode, prepare};
+use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Reply, Request, codec, encode, prepare, trust};
 use crate::error::{Result, SandboxError, Step};
 
 /// Serves the stream on stdin. When that ends, so does the sandbox.
@@ -81,7 +81,7 @@ impl Init {
                 // To init, "group 1" is every other process. There may be none.
                 let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
                 self.reap(WaitOptions::empty());
-                return prepare::unprepare().map(|()| Some(Bytes::new()));
+                return trust::withdraw().map(|()| Some(Bytes::new()));
             }
             (Request::Read { path, limit }, _) => {
                 return read(&path, limit).map(Some).step(format_args!("read {path}"));
