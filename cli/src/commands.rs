@@ -3,6 +3,7 @@
 pub(crate) mod account;
 pub(crate) mod credential;
 pub(crate) mod doctor;
+pub(crate) mod down;
 pub(crate) mod env;
 pub(crate) mod image;
 pub(crate) mod proxy;

@@ -2,11 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod activity;
 mod ask;
 mod commands;
 mod connect;
 mod data_folder;
 mod follow;
+mod host;
 mod input;
 mod listen;
 mod manifest;
@@ -20,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{account, credential, doctor, env, image, proxy, run, session, up};
+use crate::commands::{account, credential, doctor, down, env, image, proxy, run, session, up};
 use crate::data_folder::DataFolder;
 use crate::output::Format;
 
@@ -71,7 +73,7 @@ enum Command {
     /// Run the control plane and a runner. Other commands start this in the background when needed
     Up(up::Up),
     /// Stop the server of this data folder, and with it every sandbox
-    Down(up::Down),
+    Down(down::Down),
     /// Run the egress proxy alone, as a forward proxy or a sidecar
     Proxy(proxy::Standalone),
     /// Check that this host can run sandboxes, and say how to mend it

@@ -1,16 +1,40 @@
 //! The policy of `berth proxy`. Its secrets are in files of their own.
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_protocol::account::{GitLogin, ModelLogin};
+use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::egress::{GitHost, Policy};
-use berth_protocol::environment::{Credential, CredentialWithSecret, Inspect, NetworkLevel, check_branch_patterns};
+use berth_protocol::environment::{Inspect, NetworkLevel, check_branch_patterns};
 use berth_protocol::{Host, HostRule, Repository, Secret, limits};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::input;
+
+/// The files that a policy was read from, as they were then.
+#[derive(Default)]
+pub(crate) struct Sources(RefCell<Vec<(PathBuf, Option<Vec<u8>>)>>);
+
+impl Sources {
+    /// Compares content and not times, so that a swapped link, as Kubernetes makes, counts.
+    pub(crate) fn have_changed(&self) -> bool {
+        self.0.borrow().iter().any(|(path, content)| content_of(path) != *content)
+    }
+
+    /// Called before the file is used, so that an edit in between shows as a change.
+    fn note<'a>(&self, path: &'a Path) -> &'a Path {
+        self.0.borrow_mut().push((path.to_owned(), content_of(path)));
+        path
+    }
+}
+
+/// Reading a pipe or a device would use it up, or never end.
+fn content_of(path: &Path) -> Option<Vec<u8>> {
+    path.is_file().then(|| std::fs::read(path).ok())?
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,14 +74,17 @@ struct Model {
 }
 
 /// Reads the file, and the secrets that it names relative to itself.
-pub(crate) fn read(path: &Path) -> Result<Policy> {
-    let file: PolicyFile = input::read_yaml(path)?;
-    file.into_policy(path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
+pub(crate) fn read(path: &Path) -> (Result<Policy>, Sources) {
+    let (sources, folder) = (Sources::default(), path.parent().unwrap_or(Path::new("")));
+    let secret =
+        |file: &Path| input::read_secret(sources.note(&folder.join(file))).with_context(|| file.display().to_string());
+    let policy = input::read_yaml::<PolicyFile>(sources.note(path))
+        .and_then(|file| file.into_policy(&secret).with_context(|| path.display().to_string()));
+    (policy, sources)
 }
 
 impl PolicyFile {
-    fn into_policy(self, folder: &Path) -> Result<Policy> {
-        let secret = |file: &Path| input::read_secret(&folder.join(file)).with_context(|| file.display().to_string());
+    fn into_policy(self, secret: &dyn Fn(&Path) -> Result<Secret>) -> Result<Policy> {
         ensure!(self.allow.len() <= limits::HOST_RULES, "there are more than the limit of 10,000 host rules");
         ensure!(
             self.network != NetworkLevel::None || (self.allow.is_empty() && !self.include_trusted),
@@ -88,7 +115,7 @@ impl PolicyFile {
             (policy.model, policy.allow_model_fetch) = (Some(login), model.allow_fetch);
         }
         let checked = |(fields, number): (Map<String, Value>, usize)| {
-            let entry = credential(fields, &secret)
+            let entry = credential(fields, secret)
                 .and_then(|entry| Ok(berth_proxy::check_credential(&entry, policy.clone()).map(|()| entry)?));
             entry.with_context(|| format!("credential {number}"))
         };

@@ -1,7 +1,8 @@
 //! From a request to what a session will run, and to the key of the snapshot that it may start from.
 
 use berth_protocol::account::User;
-use berth_protocol::environment::{AgentKind, Credential, EnvironmentSpec, NetworkLevel};
+use berth_protocol::credential::Credential;
+use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
 use berth_protocol::session::NewSession;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::account::{GitLogin, ModelLogin};
-use crate::environment::CredentialWithSecret;
+use crate::credential::CredentialWithSecret;
 use crate::{Host, HostRule, Repository};
 
 /// Everything that one session may reach. The default allows nothing.

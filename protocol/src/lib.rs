@@ -9,6 +9,7 @@ mod textual;
 
 pub mod account;
 pub mod client;
+pub mod credential;
 pub mod egress;
 pub mod environment;
 pub mod event;

@@ -1,7 +1,7 @@
 //! Which of an environment's credentials a request gets.
 
+use berth_protocol::credential::{CredentialKind, CredentialWithSecret};
 use berth_protocol::egress::Policy;
-use berth_protocol::environment::{CredentialKind, CredentialWithSecret};
 use berth_protocol::{HostPattern, Invalid, Secret, limits};
 use http::request::Parts;
 use http::{HeaderName, Method};

@@ -1,6 +1,6 @@
 //! The only way out of a sandbox: its DNS, its egress rules, its TLS authority and its credentials.
 //!
-//! `rules` and the modules that it calls are pure decisions. `connection` and `forward` carry them out.
+//! `rules` and the modules that it calls are pure decisions. `connection`, `forward` and `body` carry them out.
 
 #![forbid(unsafe_code)]
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_protocol::environment::OAuthClient;
+use berth_protocol::credential::OAuthClient;
 use berth_protocol::{Digest, Secret, error_chain};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http_body_util::{BodyExt, Limited};

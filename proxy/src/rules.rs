@@ -3,8 +3,8 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_protocol::credential::{AwsKey, OAuthClient};
 use berth_protocol::egress::Policy;
-use berth_protocol::environment::{AwsKey, OAuthClient};
 use berth_protocol::{Host, HostRule, Secret};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};

@@ -7,7 +7,7 @@ use aws_sigv4::http_request::{
     PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings, UriPathNormalizationMode,
 };
 use berth_protocol::Secret;
-use berth_protocol::environment::AwsKey;
+use berth_protocol::credential::AwsKey;
 use http::request::Parts;
 
 use crate::body::{self, Body};

@@ -1,4 +1,4 @@
-//! Responses that are more than a body: a WebSocket's switch, trailers, and events that never end.
+//! Responses that are more than a body: a WebSocket's switch, trailers, and streams that are long or endless.
 
 use std::convert::Infallible;
 
@@ -18,6 +18,12 @@ pub(super) fn serve(request: &mut Request<Incoming>) -> Option<Response<UnsyncBo
             Response::builder().header("content-type", "text/event-stream"),
             stream::iter([data("data: first\n\n")]).chain(stream::pending()).boxed(),
         ),
+        "/zeros" => {
+            static BLOCK: [u8; 1 << 18] = [0; 1 << 18];
+            let blocks = request.uri().query()?.parse::<usize>().ok()? / BLOCK.len();
+            let frames = stream::iter((0..blocks).map(|_| Ok(Frame::data(Bytes::from_static(&BLOCK)))));
+            (Response::builder().header("content-length", blocks * BLOCK.len()), frames.boxed())
+        }
         "/grpc" if request.version() == http::Version::HTTP_2 && has("te", "trailers") => {
             let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), "7".parse().unwrap())]);
             (

@@ -4,6 +4,7 @@
 #[path = "../bed/mod.rs"]
 mod bed;
 
+mod proxy;
 mod start;
 
 use std::time::Duration;
@@ -12,7 +13,14 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 2] = [("start", start::against_runc), ("snapshot", start::from_a_large_snapshot)];
+const BENCHMARKS: [Benchmark; 6] = [
+    ("start", start::against_runc),
+    ("snapshot", start::from_a_large_snapshot),
+    ("tunnel", proxy::tunnel),
+    ("intercept", proxy::interception),
+    ("rules", proxy::many_rules),
+    ("memory", proxy::memory),
+];
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -44,5 +52,5 @@ fn compare(title: &str, target: f64, rounds: usize, [ours, theirs]: [(&str, &dyn
         percentile(50)
     });
     let ratio = ours / theirs;
-    println!("  ratio {ratio:.2}, target at most {target}: {}\n", if ratio <= target { "met" } else { "MISSED" });
+    println!("  ratio {ratio:.3}, target at most {target}: {}\n", if ratio <= target { "met" } else { "MISSED" });
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use berth_protocol::HostRule;
-use berth_protocol::environment::{AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient};
+use berth_protocol::credential::{AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient};
 use serde_json::json;
 
 use crate::Context;

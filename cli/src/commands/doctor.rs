@@ -8,8 +8,8 @@ use berth_sandbox::{Engine, EngineConfig, Limits, SandboxSpec};
 use serde::Serialize;
 use serde_json::json;
 
-use super::up::{Programs, obtain_cgroup};
 use crate::Context;
+use crate::host::{Programs, obtain_cgroup};
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {

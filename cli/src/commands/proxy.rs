@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use axum::routing::get;
 use berth_protocol::egress::{EgressRecord, Policy};
-use berth_protocol::error_chain;
 use berth_proxy::{Phase, Proxy};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -20,9 +19,10 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
-use super::up::{Reach, prepare_to_serve};
+use crate::Context;
+use crate::host::{Reach, prepare_to_serve};
 use crate::output::{self, Format};
-use crate::{Context, policy_file};
+use crate::policy_file::{self, Sources};
 
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
 
@@ -53,7 +53,8 @@ impl Standalone {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         prepare_to_serve()?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let policy = watch::Sender::new(Some(Arc::new(policy_file::read(&self.policy)?)));
+        let (policy, sources) = policy_file::read(&self.policy);
+        let policy = watch::Sender::new(Some(Arc::new(policy?)));
         let mut listeners = [None, None, None];
         for (listener, address) in
             listeners.iter_mut().zip([Some(self.listen), self.transparent_listen, self.health_listen])
@@ -85,12 +86,19 @@ impl Standalone {
         transparent.into_iter().for_each(|listener| proxy.serve_redirected(listener));
         health.map(|listener| tokio::spawn(axum::serve(listener, health_routes(registry)).into_future()));
         output::note(format_args!("berth's proxy is ready at {}", addresses[0]));
-        tokio::select! {
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
-            never = reload(&self.policy, &policy, &is_current) => match never {},
-            ended = log(records, context.format, &decisions) => ended.context("cannot write the audit log"),
-        }
+        let serving = async {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+                never = reload(&self.policy, sources, &policy, &is_current) => match never {},
+            }
+            // This closes every connection, and so the log once it has the last decision.
+            drop(proxy);
+            Ok(())
+        };
+        tokio::try_join!(serving, log(records, context.format, &decisions))
+            .map(drop)
+            .context("cannot write the audit log")
     }
 }
 
@@ -109,30 +117,27 @@ fn health_routes(registry: Registry) -> axum::Router {
         .route("/metrics", get(metrics))
 }
 
-/// Compares content and not times, so that a swapped link, as Kubernetes makes, counts as a change.
 async fn reload(
     path: &Path,
+    mut sources: Sources,
     policy: &watch::Sender<Option<Arc<Policy>>>,
     is_current: &Gauge,
 ) -> std::convert::Infallible {
-    let mut last_error = None;
     loop {
         tokio::time::sleep(RELOAD_PERIOD).await;
-        let error = match tokio::task::block_in_place(|| policy_file::read(path)) {
-            Ok(read) if json!(read) == json!(policy.borrow().as_deref()) => None,
+        if !sources.have_changed() {
+            continue;
+        }
+        let read;
+        (read, sources) = tokio::task::block_in_place(|| policy_file::read(path));
+        is_current.set(read.is_ok().into());
+        match read {
             Ok(read) => {
                 policy.send_replace(Some(Arc::new(read)));
                 tracing::info!("the policy has changed");
-                None
             }
-            Err(error) => Some(error_chain(error.as_ref())),
-        };
-        error
-            .as_ref()
-            .filter(|_| error != last_error)
-            .inspect(|error| tracing::error!("keeping the old policy: {error}"));
-        is_current.set(error.is_none().into());
-        last_error = error;
+            Err(error) => tracing::error!("keeping the old policy: {error:#}"),
+        }
     }
 }
 
@@ -151,6 +156,8 @@ async fn log(mut records: mpsc::Receiver<EgressRecord>, format: Format, decision
         };
         stdout.write_all(batch.drain(..).map(line).collect::<String>().as_bytes()).await?;
         stdout.flush().await?;
+        // Waking this task for every request would cost more than judging the request.
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
     Ok(())
 }

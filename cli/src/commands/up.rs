@@ -1,34 +1,28 @@
-//! `berth up` and `berth down`.
+//! `berth up`.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use berth_control::{Control, ControlConfig};
+use berth_protocol::HostRule;
 use berth_protocol::client::Client;
-use berth_protocol::{Host, HostRule};
-use berth_proxy::Upstream;
 use berth_runner::{Runner, RunnerConfig};
 use berth_sandbox::{Engine, EngineConfig};
-use ipnet::IpNet;
-use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::activity::Activity;
 use crate::data_folder::{ClientFile, DataFolder};
+use crate::host::{Programs, Reach, obtain_cgroup, prepare_to_serve};
 use crate::{Context, input, listen};
 
 const RUNNER_NAME: &str = "local";
-
-/// Set once berth has started itself again in a cgroup of its own.
-const DELEGATED: &str = "BERTH_DELEGATED";
 
 #[derive(clap::Args)]
 pub(crate) struct Up {
@@ -68,68 +62,6 @@ pub(crate) struct Up {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Isolation {
     Container,
-}
-
-/// The programs that a runner needs.
-#[derive(clap::Args)]
-pub(crate) struct Programs {
-    /// The OCI runtime
-    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME", default_value = "runc")]
-    pub(crate) runtime: PathBuf,
-    /// Claude Code's native program [default: claude in PATH]
-    #[arg(long, value_name = "PATH", env = "BERTH_CLAUDE_BIN")]
-    pub(crate) claude_bin: Option<PathBuf>,
-}
-
-/// What the proxy may dial, beyond any policy.
-#[derive(clap::Args)]
-pub(crate) struct Reach {
-    /// Let the proxy reach this private, loopback or link-local network, under its rules. Repeatable
-    #[arg(long, value_name = "CIDR", value_parser = network)]
-    allow_private: Vec<IpNet>,
-    /// Have the proxy resolve a name to this address. Repeatable
-    #[arg(long, value_name = "NAME=IP", value_parser = host_entry)]
-    add_host: Vec<(Host, IpAddr)>,
-}
-
-impl Reach {
-    pub(crate) fn upstream(self) -> Upstream {
-        Upstream::new(self.allow_private, self.add_host.into_iter().collect())
-    }
-}
-
-/// Starts the log, and raises the limit on open files: each proxy may hold a thousand connections.
-pub(crate) fn prepare_to_serve() -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    Ok(rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit { current: most.map(|most| most.min(1 << 20)), maximum: most },
-    )?)
-}
-
-fn network(text: &str) -> Result<IpNet, String> {
-    text.parse()
-        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        .map_err(|_| "write a network such as 10.0.0.0/8".into())
-}
-
-fn host_entry(text: &str) -> Result<(Host, IpAddr), String> {
-    let parse = || text.split_once('=').and_then(|(name, address)| name.parse().ok().zip(address.parse().ok()));
-    parse().ok_or("write a name and an address, such as db.internal=10.0.0.5".into())
-}
-
-/// Starts this command again in a cgroup of its own, where limits need one and systemd can give it.
-pub(crate) fn obtain_cgroup() -> Result<()> {
-    match std::env::var_os(DELEGATED).is_none().then(berth_sandbox::delegating_command).flatten() {
-        Some(mut command) => Err(command
-            .arg(std::env::current_exe()?)
-            .args(std::env::args_os().skip(1))
-            .env(DELEGATED, "1")
-            .exec()
-            .into()),
-        None => Ok(()),
-    }
 }
 
 impl Up {
@@ -244,61 +176,4 @@ fn local_url(mut address: SocketAddr, tls: bool) -> String {
         });
     }
     format!("{}://{address}", if tls { "https" } else { "http" })
-}
-
-/// Whether users are calling the API. Each request in flight holds a clone of the inner `Arc`.
-#[derive(Default)]
-struct Activity(Arc<AtomicBool>);
-
-impl Activity {
-    fn watch(&self, router: axum::Router) -> axum::Router {
-        let activity = Arc::downgrade(&self.0);
-        router.layer(axum::middleware::from_fn(move |request, next: axum::middleware::Next| {
-            let in_flight = activity.upgrade().inspect(|was_used| was_used.store(true, Ordering::Relaxed));
-            async move { (next.run(request).await, in_flight).0 }
-        }))
-    }
-
-    /// Resolves after this many seconds with no request and no work.
-    async fn idle(&self, control: &Control, seconds: Option<u64>) {
-        let Some(limit) = seconds.map(Duration::from_secs) else { return std::future::pending().await };
-        let mut last_use = Instant::now();
-        while last_use.elapsed() < limit {
-            tokio::time::sleep(limit / 20).await;
-            let has_requests = self.0.swap(false, Ordering::Relaxed) || Arc::strong_count(&self.0) > 1;
-            if has_requests || control.is_busy().await.unwrap_or(true) {
-                last_use = Instant::now();
-            }
-        }
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Down {
-    /// Also remove the unpacked layers. For an ordinary user, they have owners that rm cannot remove
-    #[arg(long)]
-    clear_cache: bool,
-    /// The OCI runtime, which --clear-cache needs
-    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME", default_value = "runc", hide = true)]
-    runtime: PathBuf,
-}
-
-impl Down {
-    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
-        let folder = context.folder()?;
-        let (was_running, deadline) = (folder.has_server(), Instant::now() + Duration::from_secs(120));
-        while folder.has_server() {
-            if let Some(pid) = folder.ready_server().and_then(Pid::from_raw) {
-                rustix::process::kill_process(pid, Signal::TERM).context("cannot signal the server")?;
-            } else if Instant::now() > deadline {
-                bail!("the server has not stopped. See {}", folder.log().display());
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        if self.clear_cache && folder.sandboxes().exists() {
-            Engine::open(&EngineConfig { folder: folder.sandboxes(), runtime: self.runtime })?.clear_layers().await?;
-        }
-        let text = if was_running { "berth has stopped." } else { "berth was not running." };
-        context.format.print(&json!({"stopped": was_running}), |_| text.into())
-    }
 }

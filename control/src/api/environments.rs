@@ -2,9 +2,9 @@
 
 use axum::http::StatusCode;
 use berth_protocol::account::User;
+use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::environment::{
-    Applied, Change, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost,
-    TrustedHosts,
+    Applied, Change, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost, TrustedHosts,
 };
 use berth_protocol::image::DEFAULT_IMAGE;
 use berth_protocol::{EnvironmentId, HostPattern, limits};

@@ -1,7 +1,7 @@
 //! Sealed records: environments' credentials, and users' git and model logins.
 
 use berth_protocol::account::{GitLogin, ModelLogin, ModelScope};
-use berth_protocol::environment::{Credential, CredentialWithSecret};
+use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::{EnvironmentId, Host, UserId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

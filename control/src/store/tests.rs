@@ -5,7 +5,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use berth_protocol::account::{ModelLogin, ModelScope, Role, User};
-use berth_protocol::environment::{Credential, CredentialWithSecret, EnvironmentSpec};
+use berth_protocol::credential::{Credential, CredentialWithSecret};
+use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::event::Event;
 use berth_protocol::image::Layer;
 use berth_protocol::lease::{Lease, Report, ReportBatch, Snapshot, SnapshotGrant};

@@ -6,10 +6,9 @@ use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, segment, send};
 use crate::account::{Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, User};
+use crate::credential::{Credential, CredentialWithSecret};
 use crate::egress::EgressRecord;
-use crate::environment::{
-    Applied, Credential, CredentialWithSecret, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost,
-};
+use crate::environment::{Applied, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost};
 use crate::event::StoredEvent;
 use crate::image::{Image, ImageBuild, ImageContent};
 use crate::session::{Answer, NewMessage, NewSession, Sent, Session};

@@ -1,0 +1,41 @@
+//! `berth down`.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use berth_sandbox::{Engine, EngineConfig};
+use rustix::process::{Pid, Signal};
+use serde_json::json;
+
+use crate::Context;
+
+#[derive(clap::Args)]
+pub(crate) struct Down {
+    /// Also remove the unpacked layers. For an ordinary user, they have owners that rm cannot remove
+    #[arg(long)]
+    clear_cache: bool,
+    /// The OCI runtime, which --clear-cache needs
+    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME", default_value = "runc", hide = true)]
+    runtime: PathBuf,
+}
+
+impl Down {
+    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        let folder = context.folder()?;
+        let (was_running, deadline) = (folder.has_server(), Instant::now() + Duration::from_secs(120));
+        while folder.has_server() {
+            if let Some(pid) = folder.ready_server().and_then(Pid::from_raw) {
+                rustix::process::kill_process(pid, Signal::TERM).context("cannot signal the server")?;
+            } else if Instant::now() > deadline {
+                bail!("the server has not stopped. See {}", folder.log().display());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        if self.clear_cache && folder.sandboxes().exists() {
+            Engine::open(&EngineConfig { folder: folder.sandboxes(), runtime: self.runtime })?.clear_layers().await?;
+        }
+        let text = if was_running { "berth has stopped." } else { "berth was not running." };
+        context.format.print(&json!({"stopped": was_running}), |_| text.into())
+    }
+}
