@@ -18,8 +18,19 @@ pub(crate) type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 /// The most of a body that is held to be read or signed. It is also the Messages API's own limit.
 pub(crate) const LARGEST_HELD: usize = 32 << 20;
 
+const DISCARD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub(crate) fn full(bytes: Bytes) -> Body {
     Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// Gives the answer once the client has finished sending, or has had a while to.
+/// An earlier answer resets the stream, and many clients then report that in place of the refusal.
+pub(crate) async fn after_discarding<T>(body: impl hyper::body::Body, answer: T) -> T {
+    let mut body = std::pin::pin!(body);
+    let discard = async { while body.frame().await.is_some_and(|frame| frame.is_ok()) {} };
+    let _ = tokio::time::timeout(DISCARD_TIMEOUT, discard).await;
+    answer
 }
 
 pub(crate) async fn hold(body: Body) -> Result<Bytes, Denial> {

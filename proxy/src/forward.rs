@@ -107,8 +107,8 @@ pub(crate) async fn serve(
         async move {
             let is_head = request.method() == http::Method::HEAD;
             let response = match handling {
-                Handling::Refuse(denial) if first => refusal(&denial),
-                Handling::Fail(cause) if first => failure(&to, &cause),
+                Handling::Refuse(denial) if first => body::after_discarding(request, refusal(&denial)).await,
+                Handling::Fail(cause) if first => body::after_discarding(request, failure(&to, &cause)).await,
                 _ => relay(&shared, &to, tls, request).await,
             };
             // Over HTTP/2, hyper would send the body of a refusal, which is a protocol error.
@@ -178,7 +178,10 @@ async fn prepare(
     request: Request<Incoming>,
 ) -> Result<(Pass, Request<Body>), Denial> {
     let (mut head, body) = request.into_parts();
-    let mut pass = shared.rules()?.judge_request(to, tls, &head)?;
+    let mut pass = match shared.rules().and_then(|rules| rules.judge_request(to, tls, &head)) {
+        Ok(pass) => pass,
+        Err(denial) => return body::after_discarding(body, Err(denial)).await,
+    };
     let mut body = body::admit(&pass.body, &head.headers, body).await?;
     if let Some(Signing::OAuth(client, secret)) = &pass.signing {
         let token = shared

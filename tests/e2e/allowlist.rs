@@ -139,3 +139,12 @@ fn private_addresses_need_the_operators_leave_even_at_full() {
         assert!(bed.web().requests("internal.test").is_empty());
     });
 }
+
+#[test]
+fn a_refusal_is_readable_by_a_client_that_is_still_sending() {
+    with_berth(|bed| {
+        let upload = "for v in --http1.1 --http2; do for url in https://b.test/x https://github.com/a/b; do
+            (sleep 0.3; head -c 1M /dev/zero) | curl -sS $v -T - $url || exit; done; done";
+        assert_eq!(bed.shell("", upload).ok().matches("berth: ").count(), 4);
+    });
+}

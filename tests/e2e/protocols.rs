@@ -15,7 +15,7 @@ fn streams_trailers_and_websockets_pass_tunnelled_and_intercepted() {
             let events =
                 format!("for v in --http1.1 --http2; do read -r line < <(curl -sN $v {url}/events); echo $line; done");
             assert_eq!(inside(events), "data: first\ndata: first", "{url}");
-            let grpc = inside(format!("curl -s --http2-prior-knowledge -D - -H 'te: trailers' -d x {url}/grpc"));
+            let grpc = inside(format!("curl -s --http2-prior-knowledge -D - -H 'te: trailers' -X POST {url}/grpc"));
             assert!(grpc.contains("message\n") && grpc.contains("grpc-status: 7"), "{url}: {grpc}");
 
             let (scheme, host) = url.split_once("://").unwrap();
