@@ -8,6 +8,9 @@ use crate::account::{GitLogin, ModelLogin};
 use crate::credential::CredentialWithSecret;
 use crate::{Host, HostRule, Repository};
 
+/// What a sandbox holds in place of a key or token that the proxy adds.
+pub const PLACEHOLDER: &str = "proxy-injected";
+
 /// Everything that one session may reach. The default allows nothing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]

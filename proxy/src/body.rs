@@ -61,7 +61,7 @@ async fn admit_push(branches: &Branches, mut body: Body) -> Result<Body, Denial>
     let (mut start, mut parse_at) = (BytesMut::new(), 0);
     let push = loop {
         let data = body.frame().await.and_then(|frame| frame.ok()?.into_data().ok());
-        start.extend(data.iter().flatten());
+        start.extend_from_slice(data.as_deref().unwrap_or_default());
         // Parsing only as the size doubles keeps a client that sends single bytes from costing quadratic time.
         if start.len() >= parse_at || data.is_none() {
             match push::parse(&start).map_err(refuse)? {

@@ -149,7 +149,7 @@ async fn relay(shared: &Arc<Shared>, to: &Destination, tls: bool, mut request: R
             };
         }
     };
-    if response.status() == StatusCode::UNAUTHORIZED {
+    if response.status() == StatusCode::UNAUTHORIZED && matches!(pass.signing, Some(Signing::OAuth(..))) {
         shared.tokens.forget(&pass.mask).await;
     }
     if let Some(json) = pass.when_not_found.filter(|_| response.status() == StatusCode::NOT_FOUND) {

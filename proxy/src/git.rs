@@ -7,7 +7,7 @@ mod rest;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::Repository;
 use berth_protocol::account::GitLogin;
-use berth_protocol::egress::{GitHost, Policy};
+use berth_protocol::egress::{GitHost, PLACEHOLDER, Policy};
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
 
@@ -32,9 +32,6 @@ const FORGES: [&str; 10] = [
     "www.bitbucket.org",
     "api.bitbucket.org",
 ];
-
-/// What `GH_TOKEN` holds in a sandbox.
-const PLACEHOLDER: &str = "proxy-injected";
 
 pub(crate) struct GitRules {
     repositories: Vec<Repository>,

@@ -87,7 +87,7 @@ impl Upstream {
 
     /// Proxies commonly refuse a tunnel to port 80, and expect the requests themselves.
     fn relaying_proxy(&self, to: &Destination, tls: bool) -> Option<CompanyProxy> {
-        CompanyProxy::before(&self.company_proxies, to).filter(|_| !tls && to.port == 80)
+        if tls || to.port != 80 { None } else { CompanyProxy::before(&self.company_proxies, to) }
     }
 
     async fn dial_for(&self, to: &Destination, relayed: bool) -> Result<TcpStream, DialError> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use berth_protocol::egress::{EgressRecord, Policy};
+use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
 use berth_protocol::image::{ImageContent, Layer};
 use berth_protocol::lease::Plan;
 use berth_protocol::variables::{self, Variables};
@@ -153,8 +153,8 @@ fn base_variables() -> Variables {
         ("DEBIAN_FRONTEND", "noninteractive"),
         ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
         ("GIT_TERMINAL_PROMPT", "0"),
-        ("GH_TOKEN", "proxy-injected"),
-        ("GITHUB_TOKEN", "proxy-injected"),
+        ("GH_TOKEN", PLACEHOLDER),
+        ("GITHUB_TOKEN", PLACEHOLDER),
     ];
     plain
         .into_iter()

@@ -22,13 +22,13 @@ pub struct RunnerConfig {
 
 pub struct Runner {
     pub(crate) client: Client,
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Engine,
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) config: RunnerConfig,
 }
 
 impl Runner {
-    pub fn new(client: Client, engine: Arc<Engine>, upstream: Upstream, config: RunnerConfig) -> Self {
+    pub fn new(client: Client, engine: Engine, upstream: Upstream, config: RunnerConfig) -> Self {
         Self { client, engine, upstream: Arc::new(upstream), config }
     }
 

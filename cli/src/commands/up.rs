@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
@@ -115,12 +114,8 @@ impl Up {
             control.enrol_runner(RUNNER_NAME, self.capacity).await?,
         )?;
         let upstream = self.reach.upstream();
-        let runner = Runner::new(
-            client,
-            Arc::new(engine),
-            upstream,
-            RunnerConfig { capacity: self.capacity as usize, claude_bin },
-        );
+        let runner =
+            Runner::new(client, engine, upstream, RunnerConfig { capacity: self.capacity as usize, claude_bin });
 
         let (stop_runner, stop_serving, activity) =
             (CancellationToken::new(), CancellationToken::new(), Activity::default());

@@ -19,8 +19,11 @@ impl Branches {
         let allowed = name.strip_prefix("refs/heads/").filter(|branch| is_plain(branch)).is_some_and(|branch| {
             self.own.as_deref() == Some(branch) || self.patterns.iter().any(|pattern| matches(pattern, branch))
         });
+        if allowed {
+            return None;
+        }
         let names: Vec<_> = self.own.iter().chain(&self.patterns).map(String::as_str).collect();
-        (!allowed).then(|| match names.is_empty() {
+        Some(match names.is_empty() {
             true => "nothing may be pushed from here".into(),
             false => format!("this session may move only {}", names.join(", ")),
         })

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use berth_protocol::egress::PLACEHOLDER;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
 use berth_protocol::session::Answer;
@@ -74,7 +75,7 @@ impl<'a> Claude<'a> {
         command.variables.remove("ANTHROPIC_BASE_URL");
         command.variables.extend(model_url.map(|url| ("ANTHROPIC_BASE_URL".into(), url)));
         let fixed = [
-            ("ANTHROPIC_API_KEY", "proxy-injected"),
+            ("ANTHROPIC_API_KEY", PLACEHOLDER),
             ("CLAUDE_CONFIG_DIR", CONFIG_DIR),
             ("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1"),
             // Without this, bypassPermissions refuses to run as root.
@@ -127,7 +128,7 @@ impl<'a> Claude<'a> {
     async fn read(&mut self) -> Result<(), String> {
         let Some(process) = &mut self.process else { return std::future::pending().await };
         match process.next().await.map_err(|error| error.to_string())? {
-            Output::Stdout(bytes) => self.stdout.extend(bytes),
+            Output::Stdout(bytes) => self.stdout.extend_from_slice(&bytes),
             Output::Stderr(bytes) => {
                 self.stderr.extend(bytes);
                 self.stderr.drain(..self.stderr.len().saturating_sub(4096));

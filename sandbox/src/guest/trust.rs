@@ -44,8 +44,9 @@ pub(super) fn install(preparation: &Preparation) -> Result<()> {
     }
     link(ANCHOR.as_ref(), ADDED)?;
 
-    replace(JAVA_TRUST_STORE.as_ref(), &java_key_store(base64_bodies(&added).chain(base64_bodies(&bundle))))?;
-    let policy = serde_json::json!({"CACertificates": base64_bodies(&added).collect::<Vec<_>>()});
+    let bodies: Vec<_> = base64_bodies(&added).collect();
+    let policy = serde_json::json!({"CACertificates": bodies});
+    replace(JAVA_TRUST_STORE.as_ref(), &java_key_store(bodies.into_iter().chain(base64_bodies(&bundle))))?;
     replace(BROWSER_POLICY.as_ref(), policy.to_string().as_bytes())?;
     BROWSERS
         .iter()
