@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use berth_protocol::variables::{self, Variables};
@@ -70,6 +71,13 @@ pub(crate) fn seconds(text: &str) -> Result<u64, String> {
     let friendly = || text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok().filter(|d| !d.is_negative());
     let seconds = text.trim().parse().ok().or_else(|| Some(friendly()?.as_secs_f64().ceil() as u64));
     seconds.ok_or_else(|| format!("{text:?} is not a duration such as 90s, 10m or 1h30m"))
+}
+
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
+    match seconds(text)? {
+        0 => Err("it must be at least a second".into()),
+        seconds => Ok(Duration::from_secs(seconds)),
+    }
 }
 
 pub(crate) fn bytes(text: &str) -> Result<u64, String> {

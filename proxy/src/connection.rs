@@ -1,15 +1,16 @@
 //! One connection from a sandbox: tunnelled, terminated or refused.
 
-use std::io::{self, Cursor};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::Host;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use crate::client::Client;
 use crate::denial::Denial;
 use crate::forward::{self, Handling, Scope};
 use crate::opening::{self, Opening};
@@ -28,7 +29,7 @@ const TUNNEL_BUFFER: usize = 64 << 10;
 /// `seen` holds what the client has sent so far.
 pub(crate) async fn serve(
     shared: Arc<Shared>,
-    mut client: TcpStream,
+    mut client: Client,
     to: Destination,
     mut seen: Vec<u8>,
 ) -> io::Result<()> {
@@ -69,7 +70,7 @@ pub(crate) async fn serve(
         },
     };
 
-    let client = replaying(seen, client);
+    let client = client.replaying(seen);
     match opening {
         Opening::Other => Ok(()),
         Opening::Http => forward::serve(shared, client, to, Scope::Plain, handling).await,
@@ -83,12 +84,6 @@ pub(crate) async fn serve(
     }
 }
 
-/// The connection, with the bytes that were already read put back.
-pub(crate) fn replaying(seen: Vec<u8>, client: TcpStream) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {
-    let (reader, writer) = client.into_split();
-    tokio::io::join(Cursor::new(seen).chain(reader), writer)
-}
-
 pub(crate) fn verdict(rules: Option<&Rules>, to: &Destination) -> Verdict {
     rules.map_or_else(|| Verdict::Deny(Denial::no_policy()), |rules| rules.judge_destination(to))
 }
@@ -97,7 +92,7 @@ fn not_web(to: &Destination) -> Denial {
     Denial::request("not HTTP", format!("only HTTP and TLS may pass to {} on port {}", to.host, to.port))
 }
 
-async fn tunnel(mut client: TcpStream, mut server: TcpStream, seen: Vec<u8>) -> io::Result<()> {
+async fn tunnel(mut client: Client, mut server: TcpStream, seen: Vec<u8>) -> io::Result<()> {
     server.write_all(&seen).await?;
     drop(seen);
     tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, TUNNEL_BUFFER, TUNNEL_BUFFER).await.map(drop)

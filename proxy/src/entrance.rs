@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use berth_protocol::Host;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::client::Client;
 use crate::connection::{self, GREETING_WAIT, OPENING_TIMEOUT};
 use crate::forward::{self, Handling, Scope};
 use crate::opening::{self, Opening};
@@ -22,7 +22,7 @@ struct Head {
 }
 
 /// Reads into `seen` until it holds a whole request head.
-async fn read_head(client: &mut TcpStream, seen: &mut Vec<u8>) -> io::Result<Head> {
+async fn read_head(client: &mut Client, seen: &mut Vec<u8>) -> io::Result<Head> {
     loop {
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut request = httparse::Request::new(&mut headers);
@@ -44,7 +44,7 @@ async fn read_head(client: &mut TcpStream, seen: &mut Vec<u8>) -> io::Result<Hea
 }
 
 /// A client that was told to use a proxy.
-pub(crate) async fn forwarded(shared: Arc<Shared>, mut client: TcpStream) -> io::Result<()> {
+pub(crate) async fn forwarded(shared: Arc<Shared>, mut client: Client) -> io::Result<()> {
     let mut seen = Vec::new();
     let head = timeout(OPENING_TIMEOUT, read_head(&mut client, &mut seen)).await??;
     let is_tunnel = head.method == "CONNECT";
@@ -66,14 +66,7 @@ pub(crate) async fn forwarded(shared: Arc<Shared>, mut client: TcpStream) -> io:
     };
     if !is_tunnel {
         // A client may send its next request for another host, so each has a connection of its own.
-        return forward::serve(
-            shared,
-            connection::replaying(seen, client),
-            to,
-            Scope::OnePlainRequest,
-            Handling::Judge,
-        )
-        .await;
+        return forward::serve(shared, client.replaying(seen), to, Scope::OnePlainRequest, Handling::Judge).await;
     }
     if let Verdict::Deny(denial) = connection::verdict(shared.rules().ok().as_deref(), &to) {
         shared.record(&to, Err(&denial)).await?;
@@ -83,7 +76,7 @@ pub(crate) async fn forwarded(shared: Arc<Shared>, mut client: TcpStream) -> io:
     connection::serve(shared, client, to, seen.split_off(head.length)).await
 }
 
-async fn reply(mut client: TcpStream, status: &str, line: &str) -> io::Result<()> {
+async fn reply(mut client: Client, status: &str, line: &str) -> io::Result<()> {
     let body = format!("berth: {line}\n");
     client
         .write_all(
@@ -95,9 +88,9 @@ async fn reply(mut client: TcpStream, status: &str, line: &str) -> io::Result<()
 
 /// A client whose connection a firewall rule sent here. If it gives a name, that is judged and dialled, and never the
 /// address that it chose.
-pub(crate) async fn redirected(shared: Arc<Shared>, mut client: TcpStream) -> io::Result<()> {
-    let socket = socket2::SockRef::from(&client);
-    let original = if client.local_addr()?.ip().to_canonical().is_ipv4() {
+pub(crate) async fn redirected(shared: Arc<Shared>, mut client: Client) -> io::Result<()> {
+    let socket = socket2::SockRef::from(&client.stream);
+    let original = if client.stream.local_addr()?.ip().to_canonical().is_ipv4() {
         socket.original_dst_v4()
     } else {
         socket.original_dst_v6()

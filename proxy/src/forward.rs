@@ -10,7 +10,8 @@ use std::time::Duration;
 use berth_protocol::error_chain;
 use bytes::Bytes;
 use http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE, UPGRADE,
+    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
+    UPGRADE,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
@@ -21,10 +22,12 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::io::InspectReader;
 
 use crate::body::{self, Body, full};
 use crate::connection::while_allowed;
 use crate::denial::Denial;
+use crate::framing::Framing;
 use crate::mask::{Mask, MaskedBody};
 use crate::proxy::Shared;
 use crate::rules::{Destination, Pass, Signing, Verdict};
@@ -40,7 +43,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 /// Shorter than the five seconds after which common servers close an idle connection, perhaps under a new request.
 const POOL_IDLE: Duration = Duration::from_secs(4);
 
-/// What the first request of a connection gets. Later ones are always judged.
+/// What a request gets.
 #[derive(Clone)]
 pub(crate) enum Handling {
     Judge,
@@ -99,20 +102,40 @@ pub(crate) async fn serve(
         .auto_date_header(false);
     server.http1().keep_alive(scope != Scope::OnePlainRequest);
     server.http2().auto_date_header(false);
-    let fresh = AtomicBool::new(true);
+    let (fresh, saw_both_framings) = (AtomicBool::new(true), Arc::new(AtomicBool::new(false)));
+    let (mut framing, seen) = (Framing::default(), saw_both_framings.clone());
+    let client = InspectReader::new(client, move |bytes: &[u8]| {
+        seen.fetch_or(framing.feed(bytes), Ordering::Relaxed);
+    });
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
-        let (shared, to, handling) = (shared.clone(), to.clone(), handling.clone());
         // An HTTP/2 client keeps a refused connection, and its next try must meet the policy of that moment.
-        let first = fresh.swap(false, Ordering::Relaxed);
+        let handling = if fresh.swap(false, Ordering::Relaxed) { handling.clone() } else { Handling::Judge };
+        let is_ambiguous =
+            request.headers().contains_key(TRANSFER_ENCODING) && saw_both_framings.swap(false, Ordering::Relaxed);
+        let (shared, to) = (shared.clone(), to.clone());
         async move {
-            let is_head = request.method() == http::Method::HEAD;
+            let slot = shared.allowance.request().await;
+            let (mut head, mut body) = request.map(BodyExt::boxed_unsync).into_parts();
+            let is_head = head.method == http::Method::HEAD;
             let response = match handling {
-                Handling::Refuse(denial) if first => body::after_discarding(request, refusal(&denial)).await,
-                Handling::Fail(cause) if first => body::after_discarding(request, failure(&to, &cause)).await,
-                _ => relay(&shared, &to, tls, request).await,
+                Handling::Refuse(denial) => refusal(&denial),
+                Handling::Fail(cause) => failure(&to, &cause),
+                Handling::Judge if is_ambiguous => {
+                    let why = "a request may not have both Content-Length and Transfer-Encoding";
+                    deny(&shared, &to, Denial::request("malformed", why)).await
+                }
+                Handling::Judge => match prepare(&shared, &to, tls, &mut head, &mut body).await {
+                    Ok(pass) => {
+                        relay(&shared, &to, tls, pass, Request::from_parts(head, std::mem::take(&mut body))).await
+                    }
+                    Err(denial) => deny(&shared, &to, denial).await,
+                },
             };
+            body::discard(body).await;
             // Over HTTP/2, hyper would send the body of a refusal, which is a protocol error.
-            Ok::<_, Infallible>(if is_head { response.map(|_| full(Bytes::new())) } else { response })
+            let response = if is_head { response.map(|_| full(Bytes::new())) } else { response };
+            // The closure makes the body own the slot.
+            Ok::<_, Infallible>(response.map(|body| body.map_err(move |error| (&slot, error).1)))
         }
     });
     let serving =
@@ -126,17 +149,21 @@ pub(crate) async fn serve(
     while_allowed(&shared, &to, keeps, serving).await
 }
 
-async fn relay(shared: &Arc<Shared>, to: &Destination, tls: bool, mut request: Request<Incoming>) -> Response<Body> {
+async fn relay(
+    shared: &Arc<Shared>,
+    to: &Destination,
+    tls: bool,
+    pass: Pass,
+    mut request: Request<Body>,
+) -> Response<Body> {
     let client_upgrade = hyper::upgrade::on(&mut request);
     let pool = match (request.version(), tls) {
         (Version::HTTP_2, true) => &shared.pools.negotiated,
         (Version::HTTP_2, false) => &shared.pools.cleartext_http2,
         _ => &shared.pools.http1,
     };
-    let (pass, request) = match prepare(shared, to, tls, request).await {
-        Ok(prepared) => prepared,
-        Err(denial) => return deny(shared, to, denial).await,
-    };
+    // The server may speak only HTTP/1.1. A pool that has HTTP/2 uses it anyway.
+    *request.version_mut() = request.version().min(Version::HTTP_11);
     if let Err(error) = shared.record(to, Ok(&pass.rule)).await {
         return failure(to, &error.to_string());
     }
@@ -175,14 +202,11 @@ async fn prepare(
     shared: &Shared,
     to: &Destination,
     tls: bool,
-    request: Request<Incoming>,
-) -> Result<(Pass, Request<Body>), Denial> {
-    let (mut head, body) = request.into_parts();
-    let mut pass = match shared.rules().and_then(|rules| rules.judge_request(to, tls, &head)) {
-        Ok(pass) => pass,
-        Err(denial) => return body::after_discarding(body, Err(denial)).await,
-    };
-    let mut body = body::admit(&pass.body, &head.headers, body).await?;
+    head: &mut Parts,
+    body: &mut Body,
+) -> Result<Pass, Denial> {
+    let mut pass = shared.rules()?.judge_request(to, tls, head)?;
+    body::admit(&shared.allowance, &pass.body, &head.headers, body).await?;
     if let Some(Signing::OAuth(client, secret)) = &pass.signing {
         let token = shared
             .tokens
@@ -192,12 +216,12 @@ async fn prepare(
         pass = pass.with_secret(AUTHORIZATION, "Bearer", token)?;
     }
     pass.add.extend(shared.upstream.proxy_login(to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
-    amend(&mut head, to, tls, &pass)
+    amend(head, to, tls, &pass)
         .map_err(|error| Denial::request("malformed", format!("the request cannot be passed on: {error}")))?;
     if let Some(Signing::Aws(key, secret)) = &pass.signing {
-        body = sigv4::sign(&mut head, body, key, secret).await?;
+        sigv4::sign(&shared.allowance, head, body, key, secret).await?;
     }
-    Ok((pass, Request::from_parts(head, body)))
+    Ok(pass)
 }
 
 fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(), http::Error> {
@@ -230,7 +254,6 @@ fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(
     }
     if head.version == Version::HTTP_2 {
         // The server may speak only HTTP/1.1, which has one Cookie header.
-        head.version = Version::HTTP_11;
         let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
         if cookies.len() > 1 {
             headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?);

@@ -7,6 +7,7 @@
 mod address;
 mod authority;
 mod body;
+mod client;
 mod company_proxy;
 mod connection;
 mod credential;
@@ -14,7 +15,9 @@ mod denial;
 mod dns;
 mod entrance;
 mod forward;
+mod framing;
 mod git;
+mod limits;
 mod mask;
 mod model;
 mod oauth;
@@ -28,6 +31,7 @@ mod trusted;
 mod upstream;
 
 pub use credential::check_credential;
+pub use limits::Limits;
 pub use model::check_model_login;
 pub use proxy::{Proxy, ProxyError};
 pub use rules::{Phase, UNLISTED, unlisted};

@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::egress::{Decision, EgressRecord, Policy};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::net::{TcpListener, UdpSocket};
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::authority::Authority;
+use crate::client::Client;
 use crate::denial::Denial;
 use crate::dns::Names;
 use crate::forward::Pools;
+use crate::limits::{Allowance, Limits};
 use crate::oauth::Tokens;
 use crate::rules::{Destination, Phase, Rules};
 use crate::{Upstream, connection, entrance};
-
-/// Further connections wait in the listener's queue.
-const MOST_CONNECTIONS: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -44,6 +43,7 @@ pub(crate) struct Shared {
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) pools: Pools,
     pub(crate) tokens: Tokens,
+    pub(crate) allowance: Allowance,
     audit: mpsc::Sender<EgressRecord>,
     stop: CancellationToken,
 }
@@ -55,6 +55,7 @@ impl Proxy {
     pub fn new(
         upstream: Arc<Upstream>,
         phase: Phase,
+        limits: Limits,
         mut policy: watch::Receiver<Option<Arc<Policy>>>,
         audit: mpsc::Sender<EgressRecord>,
     ) -> Result<Self, ProxyError> {
@@ -66,6 +67,7 @@ impl Proxy {
             authority: Authority::generate()?,
             pools: Pools::new(&upstream),
             tokens: Tokens::default(),
+            allowance: Allowance::new(limits),
             upstream,
             audit,
             stop: stop.clone(),
@@ -97,6 +99,7 @@ impl Proxy {
         self.shared.spawn(async move { answering.serve(dns).await });
         self.listen(tcp, move |shared, client| {
             let to = client
+                .stream
                 .local_addr()
                 .map(|dialled| Destination { host: names.host_at(dialled.ip()), port: dialled.port() });
             async { connection::serve(shared, client, to?, Vec::new()).await }
@@ -114,7 +117,7 @@ impl Proxy {
         self.listen(listener, entrance::redirected);
     }
 
-    fn listen<F>(&self, listener: TcpListener, serve: impl Fn(Arc<Shared>, TcpStream) -> F + Send + 'static)
+    fn listen<F>(&self, listener: TcpListener, serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static)
     where
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
@@ -122,12 +125,13 @@ impl Proxy {
     }
 }
 
-async fn accept<F>(shared: Arc<Shared>, listener: TcpListener, serve: impl Fn(Arc<Shared>, TcpStream) -> F)
+async fn accept<F>(shared: Arc<Shared>, listener: TcpListener, serve: impl Fn(Arc<Shared>, Client) -> F)
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+    loop {
+        // Connections that are past a limit wait in the listener's queue.
+        let slot = shared.allowance.connection().await;
         let client = match listener.accept().await.and_then(|(client, _)| client.set_nodelay(true).map(|()| client)) {
             Ok(accepted) => accepted,
             Err(error) => {
@@ -136,12 +140,11 @@ where
                 continue;
             }
         };
-        let serving = serve(shared.clone(), client);
+        let serving = serve(shared.clone(), Client::new(client, shared.allowance.limits.idle, slot));
         shared.spawn(async move {
             if let Err(error) = serving.await {
                 tracing::debug!(%error, "a sandbox's connection ended");
             }
-            drop(slot);
         });
     }
 }

@@ -6,17 +6,24 @@ use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{
     PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings, UriPathNormalizationMode,
 };
-use berth_protocol::Secret;
 use berth_protocol::credential::AwsKey;
+use berth_protocol::{Digest, Secret};
 use http::request::Parts;
 
 use crate::body::{self, Body};
 use crate::denial::Denial;
+use crate::limits::Allowance;
 
 const PAYLOAD_HASH: &str = "x-amz-content-sha256";
 
 /// `head` is the request as it will go upstream.
-pub(crate) async fn sign(head: &mut Parts, body: Body, key: &AwsKey, secret: &Secret) -> Result<Body, Denial> {
+pub(crate) async fn sign(
+    allowance: &Allowance,
+    head: &mut Parts,
+    body: &mut Body,
+    key: &AwsKey,
+    secret: &Secret,
+) -> Result<(), Denial> {
     let refuse = |why: &str| Denial::request("aws signature", format!("the request cannot be signed: {why}"));
     let is_s3 = key.service == "s3";
     for name in ["authorization", "x-amz-date", "x-amz-security-token"] {
@@ -32,15 +39,13 @@ pub(crate) async fn sign(head: &mut Parts, body: Body, key: &AwsKey, secret: &Se
         settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
     }
     // The server checks a declared hash, so the body can stream.
-    let (payload, body) = match declared {
+    let payload = match declared {
         Some(hash) if hash.starts_with("STREAMING-AWS4") => {
             return Err(refuse("it signs each chunk. Turn chunked signing off"));
         }
-        Some(hash) => (SignableBody::Precomputed(hash), body),
-        None if is_s3 => (SignableBody::UnsignedPayload, body),
-        None => body::hold(body)
-            .await
-            .map(|bytes| (SignableBody::Precomputed(berth_protocol::Digest::of(&bytes).hex()), body::full(bytes)))?,
+        Some(hash) => SignableBody::Precomputed(hash),
+        None if is_s3 => SignableBody::UnsignedPayload,
+        None => SignableBody::Precomputed(Digest::of(body::hold(allowance, body, body::LARGEST_HELD).await?).hex()),
     };
 
     let identity = Credentials::new(&key.access_key_id, secret.expose(), None, None, "berth").into();
@@ -64,5 +69,5 @@ pub(crate) async fn sign(head: &mut Parts, body: Body, key: &AwsKey, secret: &Se
     for header in signed.into_parts().0.into_parts().0 {
         head.headers.insert(header.name(), header.value().parse().map_err(|_| refuse("the key's id is unusable"))?);
     }
-    Ok(body)
+    Ok(())
 }

@@ -74,7 +74,8 @@ impl Machine {
             agent_program: boot.agent_program,
         };
         let (sandbox, gateway) = runner.engine.start(spec).await?;
-        let proxy = Proxy::new(runner.upstream.clone(), boot.phase, boot.policy, boot.audit)?;
+        let proxy =
+            Proxy::new(runner.upstream.clone(), boot.phase, berth_proxy::Limits::default(), boot.policy, boot.audit)?;
         proxy.serve_gateway(gateway.tcp, gateway.dns)?;
         let host_roots = runner.upstream.roots().map(Bytes::copy_from_slice).collect();
         sandbox

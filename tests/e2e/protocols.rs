@@ -84,3 +84,19 @@ fn a_company_proxy_carries_tunnels_and_plain_requests() {
         );
     });
 }
+
+#[test]
+fn a_session_that_floods_its_proxy_waits_and_no_other_does() {
+    with_berth(|bed| {
+        bed.berth("env create e --network custom --allow a.test,a.test:9999").ok();
+        let flood = r#"ulimit -n 4096; for n in {1..1024}; do exec {last}<>/dev/tcp/a.test/9999; done
+            read -r greeting <&$last; echo $greeting
+            exec {extra}<>/dev/tcp/a.test/9999; read -t 1 -r greeting <&$extra || echo waiting
+            sleep infinity >/dev/null 2>&1 & echo $! > /holder"#;
+        let flooding = bed.shell("-e e", flood);
+        assert_eq!(flooding.ok(), "ready\nwaiting");
+        let burst = "curl -sZ --no-progress-meter 'http://a.test/?[1-10000]' | grep -c hello";
+        assert_eq!(bed.shell("-e e", burst).ok(), "10000");
+        assert_eq!(bed.send(&flooding, "kill $(cat /holder); curl -s http://a.test").ok(), "hello from a.test");
+    });
+}

@@ -1,6 +1,9 @@
 //! `berth proxy`, with no control plane.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 
@@ -12,6 +15,7 @@ const POLICY: &str =
 /// Writes `trusted.crt`, with the authorities of both the proxy and the servers.
 fn start(bed: &Bed, flags: &str) -> Child {
     bed.write("policy.yaml", POLICY);
+    bed.write("trusted.crt", std::fs::read(bed.scratch.join("ca.crt")).unwrap());
     bed.write("key", "first-secret\r\n");
     let line = format!(
         "proxy --policy policy.yaml --allow-private 127.0.0.1 --ca-cert home/proxy.crt --health-listen 127.0.0.1:9090 {flags}"
@@ -46,7 +50,6 @@ fn stop(proxy: Child) -> Ran {
 #[test]
 fn as_a_forward_proxy_it_follows_its_files_and_keeps_a_good_policy() {
     sealed(|bed| {
-        bed.write("trusted.crt", std::fs::read(bed.scratch.join("ca.crt")).unwrap());
         let proxy = start(bed, "--output-format json");
         let through = |arguments: &str| curl(bed, &format!("-x 127.0.0.1:3128 {arguments}"));
         assert_eq!(
@@ -90,7 +93,6 @@ fn as_a_forward_proxy_it_follows_its_files_and_keeps_a_good_policy() {
 #[test]
 fn as_a_sidecar_it_takes_redirected_connections() {
     sealed(|bed| {
-        bed.write("trusted.crt", std::fs::read(bed.scratch.join("ca.crt")).unwrap());
         bed.become_ordinary_user(false);
         let proxy = start(bed, "--transparent-listen 127.0.0.1:15001");
         let rule = format!("meta skuid != {ORDINARY_USER} tcp dport {{ 80, 443, 9999 }} redirect to :15001");
@@ -107,5 +109,67 @@ fn as_a_sidecar_it_takes_redirected_connections() {
         assert_eq!(curl(bed, "https://b.test http://b.test").matches("b.test is not allowed").count(), 2);
         assert_eq!(succeed(Command::new("bash").args(["-c", "cat < /dev/tcp/a.test/9999"])), "");
         assert!(stop(proxy).ok().contains("denied 127.0.0.1:9999"));
+    });
+}
+
+fn connect(first_bytes: &str) -> TcpStream {
+    let mut stream = TcpStream::connect("127.0.0.1:3128").unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(100))).unwrap();
+    stream.write_all(first_bytes.as_bytes()).unwrap();
+    stream
+}
+
+fn until_closed(mut stream: TcpStream) -> String {
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer).expect("the proxy closes the connection");
+    String::from_utf8_lossy(&answer).into_owned()
+}
+
+#[test]
+fn a_silent_client_is_cut_off_whatever_it_has_opened() {
+    sealed(|bed| {
+        let proxy = start(bed, "--idle-timeout 2s");
+        bed.write("policy.yaml", POLICY.replace("[a.test]", "[a.test, b.test, 'a.test:9999']"));
+        eventually("the new policy", || curl(bed, "-x 127.0.0.1:3128 http://b.test").contains("hello").then_some(()));
+        let tunnel = |port: u16, then: &str| connect(&format!("CONNECT a.test:{port} HTTP/1.1\r\n\r\n{then}"));
+        let silent = [
+            (connect(""), ""),
+            (tunnel(9999, ""), "ready"),
+            (tunnel(80, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"), "200 OK"),
+            (
+                tunnel(80, "GET /socket HTTP/1.1\r\nHost: a.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"),
+                "101",
+            ),
+            (tunnel(80, "GET /events HTTP/1.1\r\nHost: a.test\r\n\r\n"), "data: first"),
+            (tunnel(80, "POST /echo HTTP/1.1\r\nHost: a.test\r\nContent-Length: 9\r\n\r\nhalf"), "200 OK"),
+        ];
+        for (stream, expected) in silent {
+            assert!(until_closed(stream).contains(expected), "{expected}");
+        }
+        stop(proxy).ok();
+    });
+}
+
+#[test]
+fn a_request_with_ambiguous_framing_never_goes_upstream() {
+    sealed(|bed| {
+        let proxy = start(bed, "");
+        let post = |headers: &str| {
+            until_closed(connect(&format!(
+                "POST http://a.test/echo HTTP/1.1\r\nHost: a.test\r\n{headers}\r\n\r\n1\r\nx\r\n0\r\n\r\n"
+            )))
+        };
+        for (headers, status) in [
+            ("Content-Length: 3\r\nTransfer-Encoding: chunked", "403"),
+            ("Transfer-Encoding: chunked\r\nContent-Length: 3", "403"),
+            ("Content-Length: 3\r\nContent-Length: 4", "400"),
+            ("Content-Length: +3", "400"),
+            ("Transfer-Encoding: chunked, identity", "400"),
+        ] {
+            assert!(post(headers).starts_with(&format!("HTTP/1.1 {status}")), "{headers}");
+        }
+        assert!(bed.web().requests("a.test").is_empty());
+        assert!(post("Transfer-Encoding: chunked").ends_with("\r\n\r\nx"));
+        stop(proxy).ok();
     });
 }

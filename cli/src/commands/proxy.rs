@@ -1,6 +1,7 @@
 //! `berth proxy`: the proxy with no control plane.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use axum::routing::get;
 use berth_protocol::egress::{EgressRecord, Policy};
-use berth_proxy::{Phase, Proxy};
+use berth_proxy::{Limits, Phase, Proxy};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -19,10 +20,10 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
-use crate::Context;
 use crate::host::{Reach, prepare_to_serve};
 use crate::output::{self, Format};
 use crate::policy_file::{self, Sources};
+use crate::{Context, input};
 
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
 
@@ -43,6 +44,12 @@ pub(crate) struct Standalone {
     /// Where to write the certificate that clients must trust. It is new at every start
     #[arg(long, value_name = "FILE")]
     ca_cert: Option<PathBuf>,
+    /// New connections and requests a second, after a burst of ten times as many. Further ones wait
+    #[arg(long, value_name = "N", default_value_t = Limits::default().rate)]
+    max_rate: NonZeroU32,
+    /// Close a connection that has carried nothing for this long [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = input::positive_duration)]
+    idle_timeout: Option<Duration>,
     #[command(flatten)]
     reach: Reach,
 }
@@ -67,7 +74,9 @@ impl Standalone {
         let addresses = listeners.iter().flatten().map(TcpListener::local_addr).collect::<std::io::Result<Vec<_>>>()?;
         let upstream = self.reach.upstream().never_dialling(addresses.iter().map(SocketAddr::port).collect());
         let (audit, records) = mpsc::channel(1024);
-        let proxy = Proxy::new(Arc::new(upstream), Phase::Agent, policy.subscribe(), audit)?;
+        let mut limits = Limits::default();
+        (limits.rate, limits.idle) = (self.max_rate, self.idle_timeout.unwrap_or(limits.idle));
+        let proxy = Proxy::new(Arc::new(upstream), Phase::Agent, limits, policy.subscribe(), audit)?;
         if let Some(path) = &self.ca_cert {
             std::fs::write(path, proxy.certificate()).with_context(|| format!("cannot write {}", path.display()))?;
         }

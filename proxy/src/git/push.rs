@@ -3,7 +3,7 @@
 use super::Branches;
 
 /// Room for the thousands of `shallow` lines that a shallow clone can send.
-const LONGEST: usize = 1 << 20;
+pub(crate) const LONGEST: usize = 1 << 20;
 
 /// The most that one pkt-line holds, after its length and a side band's number.
 const BAND_PAYLOAD: usize = 65515;
