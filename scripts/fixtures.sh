@@ -6,6 +6,8 @@ source scripts/packages.sh
 
 CLAUDE_CODE_VERSION=2.1.358
 GITHUB_OPENAPI_VERSION=24.0.0
+GITHUB_GRAPHQL_VERSION=16.0.0
+CONDA_PACKAGES=(gh=2.102.0 gitea=1.25.5 grpcurl=1.9.3 python=3.13)
 BUN=bun@1.5.0
 UV=uv==0.13.15
 
@@ -29,19 +31,33 @@ prepare_fixtures() {
     fi
 }
 
+# Saves one file of an npm package: PACKAGE@VERSION FILE TARGET
+take_from_npm() {
+    [[ $(cat "$3.version" 2>/dev/null) != "$1" ]] || return 0
+    echo "Fetching $1" >&2
+    local archive
+    archive=${3%/*}/$(npm pack --silent --pack-destination "${3%/*}" "$1")
+    tar -xzOf "$archive" "package/$2" >"$3"
+    rm "$archive"
+    echo "$1" >"$3.version"
+}
+
 # What only the tests need.
 prepare_test_fixtures() {
     local fixtures
     fixtures=$(target_dir)/fixtures
-    if [[ $(cat "$fixtures/github.version" 2>/dev/null) != "$GITHUB_OPENAPI_VERSION" ]]; then
-        echo "Fetching GitHub's OpenAPI description $GITHUB_OPENAPI_VERSION" >&2
-        (
-            cd "$fixtures" || exit
-            archive=$(npm pack --silent "@octokit/openapi@$GITHUB_OPENAPI_VERSION")
-            tar -xzOf "$archive" package/generated/api.github.com.json >github.json
-            rm "$archive"
-        )
-        echo "$GITHUB_OPENAPI_VERSION" >"$fixtures/github.version"
+    take_from_npm "@octokit/openapi@$GITHUB_OPENAPI_VERSION" generated/api.github.com.json "$fixtures/github.json"
+    take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$fixtures/github.graphql"
+
+    if [[ $(cat "$fixtures/conda.packages" 2>/dev/null) != "${CONDA_PACKAGES[*]}" ]]; then
+        echo "Installing from conda-forge in $fixtures: ${CONDA_PACKAGES[*]}" >&2
+        command -v micromamba >/dev/null || {
+            echo "The tests need micromamba, for programs that Debian lacks: https://mamba.readthedocs.io" >&2
+            exit 1
+        }
+        rm -rf "$fixtures/conda"
+        micromamba create --quiet --yes --no-rc --prefix "$fixtures/conda" --channel conda-forge "${CONDA_PACKAGES[@]}"
+        echo "${CONDA_PACKAGES[*]}" >"$fixtures/conda.packages"
     fi
 
     local tools=cargo,chromium,curl,default-jre-headless,golang-go,gradle,maven,npm,python3-pip

@@ -6,6 +6,7 @@ pub(crate) mod doctor;
 pub(crate) mod down;
 pub(crate) mod env;
 pub(crate) mod image;
+pub(crate) mod model;
 pub(crate) mod proxy;
 pub(crate) mod run;
 pub(crate) mod session;

@@ -1,5 +1,6 @@
 //! Reading what users give: files, secrets, durations and sizes.
 
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -42,6 +43,10 @@ pub(crate) struct SecretSource {
 }
 
 impl SecretSource {
+    pub(crate) fn names_file(&self) -> bool {
+        self.secret_file.is_some()
+    }
+
     /// On a terminal, asks for it without showing it.
     pub(crate) fn read(&self, label: &str) -> Result<Secret> {
         match &self.secret_file {
@@ -55,6 +60,25 @@ impl SecretSource {
 
 pub(crate) fn read_secret(path: &Path) -> Result<Secret> {
     Ok(Secret::from_input(&read_text(path, "the secret", 16 << 10)?)?)
+}
+
+pub(crate) fn header(line: &str) -> Result<(String, String), &'static str> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+    let parts = line.split_once(':').map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim().to_owned()));
+    parts.filter(|(name, _)| is_name(name)).ok_or("write a header as Name: value")
+}
+
+/// An error gives the line's number and never its text.
+pub(crate) fn read_secret_headers(path: &Path) -> Result<BTreeMap<String, Secret>> {
+    let text = berth_protocol::clean_text(&read_text(path, "the headers file", 64 << 10)?);
+    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    let entry = |(line, number): (&str, u32)| {
+        let read =
+            header(line).map_err(anyhow::Error::msg).and_then(|(name, value)| Ok((name, Secret::from_input(&value)?)));
+        read.with_context(|| format!("{}: line {number}", path.display()))
+    };
+    lines.map(entry).collect()
 }
 
 pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -22,7 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{account, credential, doctor, down, env, image, proxy, run, session, up};
+use crate::commands::{account, credential, doctor, down, env, image, model, proxy, run, session, up};
 use crate::data_folder::DataFolder;
 use crate::output::Format;
 
@@ -66,7 +66,7 @@ enum Command {
     Git(account::Git),
     /// Manage the key for the model API
     #[command(subcommand)]
-    Model(account::Model),
+    Model(model::Command),
     /// Manage users
     #[command(subcommand)]
     User(account::Users),

@@ -1,11 +1,12 @@
 //! The policy of `berth proxy`. Its secrets are in files of their own.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_protocol::account::{GitLogin, ModelLogin};
-use berth_protocol::credential::{Credential, CredentialWithSecret};
+use berth_protocol::account::{Bedrock, GitLogin, ModelLogin};
+use berth_protocol::credential::{Credential, CredentialWithSecret, usual_prefix};
 use berth_protocol::egress::{GitHost, Policy};
 use berth_protocol::environment::{Inspect, NetworkLevel, check_branch_patterns};
 use berth_protocol::{Host, HostRule, Repository, Secret, limits};
@@ -69,6 +70,14 @@ struct Git {
 struct Model {
     base_url: Option<String>,
     secret_file: PathBuf,
+    header: Option<String>,
+    prefix: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    /// The file that holds each one's value.
+    #[serde(default)]
+    secret_headers: BTreeMap<String, PathBuf>,
+    bedrock: Option<Bedrock>,
     #[serde(default)]
     allow_fetch: bool,
 }
@@ -110,7 +119,10 @@ impl PolicyFile {
             ..Policy::default()
         };
         if let Some(model) = self.model {
-            let login = ModelLogin { base_url: model.base_url, key: secret(&model.secret_file)? };
+            let Model { base_url, header, prefix, headers, bedrock, .. } = model;
+            let secret_headers = model.secret_headers.into_iter().map(|(name, file)| Ok((name, secret(&file)?)));
+            let (key, secret_headers) = (secret(&model.secret_file)?, secret_headers.collect::<Result<_>>()?);
+            let login = ModelLogin { base_url, key, header, prefix, headers, secret_headers, bedrock };
             berth_proxy::check_model_login(&login)?;
             (policy.model, policy.allow_model_fetch) = (Some(login), model.allow_fetch);
         }
@@ -131,14 +143,10 @@ fn credential(
 ) -> Result<CredentialWithSecret> {
     let Some(Value::String(file)) = fields.remove("secret_file") else { bail!("it needs a secret_file") };
     let kind = fields.get("kind").and_then(Value::as_str).unwrap_or("header").to_lowercase();
-    if kind == "header"
-        && fields
-            .entry("header")
-            .or_insert(json!("Authorization"))
-            .as_str()
-            .is_some_and(|name| name.eq_ignore_ascii_case("authorization"))
-    {
-        fields.entry("prefix").or_insert(json!("Bearer"));
+    if kind == "header" {
+        let prefix =
+            usual_prefix(fields.entry("header").or_insert(json!("Authorization")).as_str().unwrap_or_default());
+        fields.entry("prefix").or_insert(json!(prefix));
     }
     fields.insert("kind".into(), json!(kind));
     let credential = Credential::deserialize(json!(fields))?;

@@ -47,12 +47,11 @@ impl Control {
             operator_trusted: self.operator_trusted.clone(),
             inspect_all: spec.inspect == berth_protocol::environment::Inspect::All,
             repositories: repositories.to_vec(),
-            branch: None,
             push_branches: spec.push_branches.clone(),
             git_hosts: git_hosts.collect(),
-            credentials: Vec::new(),
             model: logins.model.map(|(_, login)| login),
             allow_model_fetch: spec.allow_model_fetch,
+            ..Policy::default()
         })
     }
 

@@ -1,5 +1,7 @@
 //! Users, and the accounts that they connect.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -47,14 +49,43 @@ pub struct GitLogin {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModelLogin {
-    /// An HTTPS address. Anthropic's API when absent.
+    /// An HTTPS address. Anthropic's API when absent, or with `bedrock` that region's.
     pub base_url: Option<String>,
     pub key: Secret,
+    /// The header that carries the key. `x-api-key` when absent.
+    pub header: Option<String>,
+    /// The word before the key. When absent, `Bearer` for `Authorization` and otherwise nothing.
+    pub prefix: Option<String>,
+    /// Further headers that a gateway needs.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// The same, with values that are masked in responses as the key is.
+    #[serde(default)]
+    pub secret_headers: BTreeMap<String, Secret>,
+    /// When present, the model is on Amazon Bedrock, and `key` is the secret access key.
+    pub bedrock: Option<Bedrock>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bedrock {
+    pub access_key_id: String,
+    pub region: String,
 }
 
 impl ModelLogin {
-    pub fn base_url(&self) -> &str {
-        self.base_url.as_deref().unwrap_or("https://api.anthropic.com")
+    /// A key for Anthropic's own API.
+    pub fn new(key: Secret) -> Self {
+        let (headers, secret_headers) = Default::default();
+        Self { base_url: None, key, header: None, prefix: None, headers, secret_headers, bedrock: None }
+    }
+
+    pub fn base_url(&self) -> String {
+        match (&self.base_url, &self.bedrock) {
+            (Some(url), _) => url.clone(),
+            (None, Some(bedrock)) => format!("https://bedrock-runtime.{}.amazonaws.com", bedrock.region),
+            (None, None) => "https://api.anthropic.com".into(),
+        }
     }
 }
 

@@ -43,6 +43,11 @@ pub enum CredentialKind {
     SigV4(AwsKey),
 }
 
+/// What goes before a secret in this header, unless something else is asked for.
+pub fn usual_prefix(header: &str) -> &'static str {
+    if header.eq_ignore_ascii_case("authorization") { "Bearer" } else { "" }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct OAuthClient {
     pub token_url: String,

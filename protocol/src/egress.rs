@@ -30,9 +30,21 @@ pub struct Policy {
     pub branch: Option<String>,
     pub push_branches: Vec<String>,
     pub git_hosts: Vec<GitHost>,
+    /// Tokens for single repositories. Each is used in place of its host's.
+    pub repository_logins: Vec<RepositoryLogin>,
     pub credentials: Vec<CredentialWithSecret>,
     pub model: Option<ModelLogin>,
     pub allow_model_fetch: bool,
+    /// When to ask for the policy again, because a token in it will expire.
+    pub renew_in_secs: Option<u64>,
+    /// Why a token is missing, for the session's owner.
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RepositoryLogin {
+    pub repository: Repository,
+    pub login: GitLogin,
 }
 
 /// A host that the session's owner has connected. Its login is present only if a repository on it is attached.

@@ -13,6 +13,7 @@ pub mod credential;
 pub mod egress;
 pub mod environment;
 pub mod event;
+pub mod github;
 pub mod image;
 pub mod lease;
 pub mod limits;

@@ -84,7 +84,7 @@ pub(crate) fn is_read(request: &Parts) -> bool {
     matches!(request.method, Method::GET | Method::HEAD) && !overrides_method(request)
 }
 
-fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
+pub(crate) fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
     let printable = |what: &str, text: &str, least: usize, barred: &[u8]| {
         let fits = (least..=1024).contains(&text.len())
             && text.bytes().all(|b| (b' '..=b'~').contains(&b) && !barred.contains(&b));
@@ -108,7 +108,7 @@ fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
     }
 }
 
-fn header_name(text: &str) -> Result<HeaderName, Invalid> {
+pub(crate) fn header_name(text: &str) -> Result<HeaderName, Invalid> {
     let frames_request = |name: &HeaderName| {
         ["host", "content-length", "transfer-encoding", "te"].contains(&name.as_str())
             || crate::forward::HOP_BY_HOP.contains(&name.as_str())

@@ -18,7 +18,6 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -28,20 +27,18 @@ use crate::body::{self, Body, full};
 use crate::connection::while_allowed;
 use crate::denial::Denial;
 use crate::framing::Framing;
+use crate::git::{graphql, pages};
 use crate::mask::{Mask, MaskedBody};
 use crate::proxy::Shared;
 use crate::rules::{Destination, Pass, Signing, Verdict};
 use crate::sigv4;
-use crate::upstream::{Connector, DialError, Upstream};
+use crate::upstream::DialError;
 
 pub(crate) const HOP_BY_HOP: [&str; 6] =
     ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate", "upgrade"];
 
 /// How long a connection may wait for the head of its next request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// Shorter than the five seconds after which common servers close an idle connection, perhaps under a new request.
-const POOL_IDLE: Duration = Duration::from_secs(4);
 
 /// What a request gets.
 #[derive(Clone)]
@@ -58,31 +55,6 @@ pub(crate) enum Scope {
     Tls,
     Plain,
     OnePlainRequest,
-}
-
-/// One sandbox's connections to servers. A request goes on in the HTTP version that it came in, where the server can.
-pub(crate) struct Pools {
-    http1: Client<Connector, Body>,
-    negotiated: Client<Connector, Body>,
-    cleartext_http2: Client<Connector, Body>,
-}
-
-impl Pools {
-    pub(crate) fn new(upstream: &Arc<Upstream>) -> Self {
-        let pool = |protocols: &[&str], http2_only: bool| {
-            Client::builder(TokioExecutor::new())
-                .pool_timer(TokioTimer::new())
-                .pool_idle_timeout(POOL_IDLE)
-                .http1_preserve_header_case(true)
-                .http2_only(http2_only)
-                .build(upstream.connector(protocols))
-        };
-        Self {
-            http1: pool(&["http/1.1"], false),
-            negotiated: pool(&["h2", "http/1.1"], false),
-            cleartext_http2: pool(&[], true),
-        }
-    }
 }
 
 pub(crate) async fn serve(
@@ -157,17 +129,10 @@ async fn relay(
     mut request: Request<Body>,
 ) -> Response<Body> {
     let client_upgrade = hyper::upgrade::on(&mut request);
-    let pool = match (request.version(), tls) {
-        (Version::HTTP_2, true) => &shared.pools.negotiated,
-        (Version::HTTP_2, false) => &shared.pools.cleartext_http2,
-        _ => &shared.pools.http1,
-    };
-    // The server may speak only HTTP/1.1. A pool that has HTTP/2 uses it anyway.
-    *request.version_mut() = request.version().min(Version::HTTP_11);
     if let Err(error) = shared.record(to, Ok(&pass.rule)).await {
         return failure(to, &error.to_string());
     }
-    let mut response = match pool.request(request).await {
+    let mut response = match shared.pools.send(tls, request).await {
         Ok(response) => response,
         Err(error) => {
             return match error.source().and_then(|cause| cause.downcast_ref()) {
@@ -189,6 +154,7 @@ async fn relay(
         shared.spawn(join_upgraded(shared.clone(), to.clone(), client_upgrade, hyper::upgrade::on(&mut response)));
     }
     strip_hop_by_hop(response.headers_mut(), switched);
+    pass.pages_of.inspect(|name| pages::name_repository(response.headers_mut(), name));
     let Some(mask) = Mask::new(&pass.mask) else { return response.map(BodyExt::boxed_unsync) };
     mask.hide_in_headers(response.headers_mut());
     if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
@@ -207,10 +173,13 @@ async fn prepare(
 ) -> Result<Pass, Denial> {
     let mut pass = shared.rules()?.judge_request(to, tls, head)?;
     body::admit(&shared.allowance, &pass.body, &head.headers, body).await?;
+    if let Some(scope) = pass.graphql.take() {
+        pass = graphql::nodes::admit(shared, to, &scope, pass, head, body).await?;
+    }
     if let Some(Signing::OAuth(client, secret)) = &pass.signing {
         let token = shared
             .tokens
-            .get(&shared.pools.http1, client, secret)
+            .get(&shared.pools, client, secret)
             .await
             .map_err(|why| Denial::request("missing secret", why))?;
         pass = pass.with_secret(AUTHORIZATION, "Bearer", token)?;

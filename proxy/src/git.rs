@@ -1,13 +1,16 @@
 //! What a session may do on a git host, and which requests get its owner's token.
 
 mod branches;
+pub(crate) mod graphql;
+pub(crate) mod pages;
 pub(crate) mod push;
 mod rest;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::Repository;
 use berth_protocol::account::GitLogin;
-use berth_protocol::egress::{GitHost, PLACEHOLDER, Policy};
+use berth_protocol::egress::{PLACEHOLDER, Policy};
+use berth_protocol::github::Api;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
 
@@ -34,10 +37,17 @@ const FORGES: [&str; 10] = [
 ];
 
 pub(crate) struct GitRules {
-    repositories: Vec<Repository>,
-    hosts: Vec<GitHost>,
+    repositories: Vec<Attached>,
+    /// The hosts that the session's owner has connected.
+    hosts: Vec<Destination>,
     /// `None` while a snapshot is built, which may only read.
     writable: Option<Branches>,
+}
+
+struct Attached {
+    repository: Repository,
+    api: Api,
+    login: Option<GitLogin>,
 }
 
 /// One face of an attached repository, with the path below it.
@@ -45,24 +55,37 @@ pub(crate) struct GitRules {
 enum Target<'a> {
     Git(&'a str),
     Api(&'a str),
+    /// Where gh reads which version of GitHub Enterprise it talks to.
+    Version,
 }
 
 impl GitRules {
     pub(crate) fn new(policy: &Policy, phase: Phase) -> Self {
         let writable = (phase == Phase::Agent).then(|| Branches::of(policy));
-        Self { repositories: policy.repositories.clone(), hosts: policy.git_hosts.clone(), writable }
+        let attach = |repository: &Repository| {
+            let (host, port) = (repository.host(), repository.port());
+            let own =
+                policy.repository_logins.iter().find(|own| own.repository == *repository).map(|own| own.login.clone());
+            let hosts =
+                || policy.git_hosts.iter().find(|known| known.host == *host && known.port == port)?.login.clone();
+            Attached { repository: repository.clone(), api: Api::of(host, port), login: own.or_else(hosts) }
+        };
+        let hosts = policy.git_hosts.iter().map(|known| Destination { host: known.host.clone(), port: known.port });
+        Self { repositories: policy.repositories.iter().map(attach).collect(), hosts: hosts.collect(), writable }
     }
 
     pub(crate) fn governs(&self, to: &Destination) -> bool {
         let web = matches!(to.port, 80 | 443);
         let serves = |host, port| host == &to.host && (web || port == to.port);
         (web && to.host.name().is_some_and(|name| FORGES.contains(&name)))
-            || self.repositories.iter().any(|repository| serves(repository.host(), repository.port()))
+            || self.repositories.iter().any(|Attached { repository, api, .. }| {
+                serves(repository.host(), repository.port()) || serves(&api.host, api.port)
+            })
             || self.hosts.iter().any(|known| serves(&known.host, known.port))
     }
 
     pub(crate) fn has_repository_at(&self, to: &Destination) -> bool {
-        self.repositories.iter().any(|repository| serves_git(repository, to) || api_root(repository, to).is_some())
+        self.repositories.iter().any(|attached| attached.serves_git(to) || attached.serves_api(to))
     }
 
     /// `level` is what the network level says of the host. It decides for everything but attached repositories.
@@ -77,8 +100,27 @@ impl GitRules {
         if path::is_ambiguous(path) {
             return Err(Denial::request("git path", "a path with dot segments or empty ones is refused on a git host"));
         }
-        let attached =
-            self.repositories.iter().find_map(|repository| Some((repository, target(repository, to, path)?)));
+        // A server would refuse the placeholder, even for what anyone may read.
+        let has_own_token = has_own_token(request);
+        let pass = |rule, body| Pass {
+            body,
+            remove: Vec::from_iter((!has_own_token).then_some(AUTHORIZATION)),
+            ..Pass::by(rule)
+        };
+        let login = |attached: &Attached| attached.login.clone().filter(|_| tls && !has_own_token);
+
+        let at_endpoint = self.repositories.iter().filter(|one| one.serves_api(to) && path == one.api.graphql_path);
+        let repositories: Vec<_> =
+            at_endpoint.map(|one| (one.repository.name().to_owned(), login(one).map(|login| login.token))).collect();
+        if !repositories.is_empty() {
+            if !tls || request.method != "POST" || request.uri.query().is_some() || overrides_method(request) {
+                return Err(graphql::refusal("it must be a plain POST over HTTPS"));
+            }
+            let scope = graphql::Scope { repositories, may_write: self.writable.is_some() };
+            return Ok(Pass { graphql: Some(scope), ..pass("github graphql".into(), BodyRule::Any) });
+        }
+
+        let attached = self.repositories.iter().find_map(|attached| Some((attached, attached.target(to, path)?)));
         let body = match (attached, &self.writable) {
             (Some((_, target)), Some(branches)) if !overrides_method(request) => {
                 judge_write(target, request, branches).transpose()
@@ -86,24 +128,18 @@ impl GitRules {
             _ => None,
         };
         let body = body.unwrap_or_else(|| judge_read(to, request))?;
-        let Some((repository, target)) = attached else {
-            return level.map(|rule| Pass { body, ..Pass::by(rule) });
-        };
-        let mut pass = Pass { body, ..Pass::by(format!("repository {}", repository.name())) };
-        match (self.login(repository).filter(|_| tls && !has_own_token(request)), target) {
+        let Some((attached, target)) = attached else { return level.map(|rule| pass(rule, body)) };
+        let mut pass = pass(format!("repository {}", attached.repository.name()), body);
+        pass.pages_of = matches!(target, Target::Api(_)).then(|| attached.repository.name().to_owned());
+        match (login(attached), target) {
             (None, _) => Ok(pass),
-            (Some(login), Target::Api(_)) => pass.with_secret(AUTHORIZATION, "Bearer", login.token.clone()),
+            (Some(login), Target::Api(_) | Target::Version) => pass.with_secret(AUTHORIZATION, "Bearer", login.token),
             (Some(login), Target::Git(service)) => {
                 // An LFS server may repeat the login in its answer, which can be masked only if it is not compressed.
                 pass.remove.extend(service.starts_with("/info/lfs/").then_some(ACCEPT_ENCODING));
                 pass.with_login(login.username.as_deref().unwrap_or("x-access-token"), &login.token)
             }
         }
-    }
-
-    fn login(&self, repository: &Repository) -> Option<&GitLogin> {
-        let known = self.hosts.iter().find(|known| known.host == *repository.host() && known.port == repository.port());
-        known?.login.as_ref()
     }
 }
 
@@ -146,42 +182,42 @@ fn judge_read(to: &Destination, request: &Parts) -> Result<BodyRule, Denial> {
     } else if posts("/info/lfs/objects/batch", "application/vnd.git-lfs+json") {
         Ok(BodyRule::GitJson(Field::Download))
     } else if is_api && path.ends_with("/graphql") {
-        Err(Denial::request(
-            "github graphql",
-            "This GraphQL query is not enabled for this session. Use REST: gh api repos/{owner}/{repo}/...",
-        ))
+        Err(graphql::refusal("it has no repository on this host"))
     } else {
         Err(Denial::request("git host write", format!("a session may not make this write to {to}")))
     }
 }
 
-/// Which face of this repository the request addresses, if any.
-fn target<'a>(repository: &Repository, to: &Destination, path: &'a str) -> Option<Target<'a>> {
-    // GitHub ignores letter case. On another host, another case may be another repository.
-    let ignores_case = repository.host().name() == Some("github.com");
-    let after = |root: &str| {
-        let (name, rest) = path.strip_prefix(root)?.split_at_checked(repository.name().len())?;
-        (name == repository.name() || (ignores_case && name.eq_ignore_ascii_case(repository.name()))).then_some(rest)
-    };
-    if let Some(rest) = api_root(repository, to).and_then(after).and_then(|rest| path::below(rest, "")) {
-        return Some(Target::Api(rest));
+impl Attached {
+    /// Which face of this repository the request addresses, if any.
+    fn target<'a>(&self, to: &Destination, path: &'a str) -> Option<Target<'a>> {
+        let name = self.repository.name();
+        // GitHub ignores letter case. On another host, another case may be another repository.
+        let after = |path: &'a str, is_github: bool| {
+            let (start, rest) = path.split_at_checked(name.len())?;
+            (start == name || (is_github && start.eq_ignore_ascii_case(name))).then_some(rest)
+        };
+        if let Some(route) = path.strip_prefix(self.api.rest_root).filter(|_| self.serves_api(to)) {
+            if let Some(rest) = route.strip_prefix("/repos/").and_then(|rest| path::below(after(rest, true)?, "")) {
+                return Some(Target::Api(rest));
+            } else if route == "/meta" {
+                return Some(Target::Version);
+            }
+        }
+        let rest = after(path.strip_prefix('/')?, self.api.host != to.host).filter(|_| self.serves_git(to))?;
+        let service = rest.strip_prefix(".git").unwrap_or(rest);
+        let is_git = matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack")
+            || service.starts_with("/info/lfs/");
+        is_git.then_some(Target::Git(service))
     }
-    let rest = after("/").filter(|_| serves_git(repository, to))?;
-    let service = rest.strip_prefix(".git").unwrap_or(rest);
-    let is_git =
-        matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack") || service.starts_with("/info/lfs/");
-    is_git.then_some(Target::Git(service))
-}
 
-fn serves_git(repository: &Repository, to: &Destination) -> bool {
-    *repository.host() == to.host && repository.port() == to.port
-}
+    fn serves_git(&self, to: &Destination) -> bool {
+        *self.repository.host() == to.host && self.repository.port() == to.port
+    }
 
-/// Where GitHub's REST API lists repositories at this destination.
-fn api_root(repository: &Repository, to: &Destination) -> Option<&'static str> {
-    match repository.host().name() {
-        Some("github.com") => (to.host.name() == Some("api.github.com") && to.port == 443).then_some("/repos/"),
-        _ => serves_git(repository, to).then_some("/api/v3/repos/"),
+    /// GitHub's repositories have an owner and a name. Any other path would be a prefix of some, or lie inside one.
+    fn serves_api(&self, to: &Destination) -> bool {
+        self.api.host == to.host && self.api.port == to.port && self.repository.name().matches('/').count() == 1
     }
 }
 

@@ -17,12 +17,16 @@ mod entrance;
 mod forward;
 mod framing;
 mod git;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod invariants;
 mod limits;
 mod mask;
 mod model;
 mod oauth;
 mod opening;
 mod path;
+mod pools;
 mod proxy;
 mod rule_set;
 mod rules;

@@ -1,33 +1,40 @@
-//! The model API: the routes that an agent needs, and the requests that would fetch around the allowlist.
+//! The model API: the routes that an agent needs, and how its key is sent.
 
-use std::fmt;
-use std::io::Read;
+mod fetch;
 
 use berth_protocol::account::ModelLogin;
+use berth_protocol::credential::{AwsKey, CredentialKind, usual_prefix};
 use berth_protocol::{Host, Invalid, Secret};
-use http::header::{AUTHORIZATION, CONTENT_ENCODING};
+use http::header::AUTHORIZATION;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName};
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use http::{HeaderName, HeaderValue};
 
+pub(crate) use fetch::check_no_fetch;
+
+use crate::credential::{check_kind, header_name};
 use crate::denial::Denial;
 use crate::path;
-use crate::rules::{BodyRule, Destination, Pass};
+use crate::rules::{BodyRule, Destination, Pass, Signing};
 
 pub(crate) const ANTHROPIC_HOST: &str = "api.anthropic.com";
 
 pub(crate) struct ModelApi {
     destination: Destination,
     base_path: String,
-    key: Secret,
+    /// What every request gets: the key, unless it signs, and a gateway's own headers.
+    headers: Vec<(HeaderName, HeaderValue)>,
+    secrets: Vec<Secret>,
+    bedrock: Option<(AwsKey, Secret)>,
     may_fetch: bool,
 }
+
+const API_KEY: &str = "x-api-key";
 
 impl ModelApi {
     pub(crate) fn new(login: ModelLogin, may_fetch: bool) -> Result<Self, Invalid> {
         let invalid =
             |why: &str| Invalid::new(format!("the model's base URL {why}, as in https://llm.example.com/anthropic"));
-        let url = url::Url::parse(login.base_url()).ok().filter(|url| url.scheme() == "https");
+        let url = url::Url::parse(&login.base_url()).ok().filter(|url| url.scheme() == "https");
         let url = url.ok_or_else(|| invalid("must start with https://"))?;
         if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
             return Err(invalid("must have no user, query or fragment"));
@@ -37,7 +44,38 @@ impl ModelApi {
             return Err(invalid("needs a host name, because in a sandbox loopback is the sandbox itself"));
         }
         let destination = Destination { host, port: url.port().unwrap_or(443) };
-        Ok(Self { destination, base_path: url.path().to_owned(), key: login.key, may_fetch })
+
+        let secrets: Vec<_> = login.secret_headers.values().chain([&login.key]).cloned().collect();
+        secrets.iter().try_for_each(Secret::validate)?;
+        let mut lines = login.headers;
+        lines.extend(login.secret_headers.into_iter().map(|(name, value)| (name, value.expose().to_owned())));
+        let bedrock = match login.bedrock {
+            Some(_) if login.header.is_some() || login.prefix.is_some() => {
+                return Err(Invalid::new("a key for Bedrock signs requests, and goes in no header"));
+            }
+            Some(bedrock) => {
+                let key =
+                    AwsKey { access_key_id: bedrock.access_key_id, region: bedrock.region, service: "bedrock".into() };
+                check_kind(&CredentialKind::SigV4(key.clone())).map(|()| Some((key, login.key)))?
+            }
+            None => {
+                let name = login.header.unwrap_or(API_KEY.into());
+                if lines.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
+                    return Err(Invalid::new(format!("the header {name} carries the key, and cannot be set too")));
+                }
+                let prefix = login.prefix.as_deref().unwrap_or(usual_prefix(&name));
+                lines.insert(name, format!("{} {}", prefix.trim(), login.key.expose()));
+                None
+            }
+        };
+        let header = |(name, value): (String, String)| {
+            let mut value = HeaderValue::from_str(value.trim())
+                .map_err(|_| Invalid::new(format!("the header {name} must be one line of text")))?;
+            value.set_sensitive(true);
+            Ok((header_name(&name)?, value))
+        };
+        let headers = lines.into_iter().map(header).collect::<Result<_, Invalid>>()?;
+        Ok(Self { destination, base_path: url.path().to_owned(), headers, secrets, bedrock, may_fetch })
     }
 
     pub(crate) fn destination(&self) -> &Destination {
@@ -46,121 +84,48 @@ impl ModelApi {
 
     pub(crate) fn judge(&self, tls: bool, request: &Parts) -> Result<Pass, Denial> {
         let route = path::below(request.uri.path(), &self.base_path).filter(|_| tls);
+        let asks_model = |route: &str| match self.bedrock {
+            None => matches!(route, "/v1/messages" | "/v1/messages/count_tokens"),
+            Some(_) => {
+                let action = route.strip_prefix("/model/").and_then(|rest| rest.split_once('/'));
+                matches!(action, Some((_, "invoke" | "invoke-with-response-stream" | "count-tokens")))
+                    && !path::is_ambiguous(route)
+            }
+        };
         let body = match (request.method.as_str(), route) {
-            ("POST", Some("/v1/messages" | "/v1/messages/count_tokens")) if !self.may_fetch => BodyRule::NoModelFetch,
-            ("POST", Some("/v1/messages" | "/v1/messages/count_tokens")) => BodyRule::Any,
+            ("POST", Some(route)) if asks_model(route) && !self.may_fetch => BodyRule::NoModelFetch,
+            ("POST", Some(route)) if asks_model(route) => BodyRule::Any,
             // These carry an organisation's policy for Claude Code.
-            ("GET", Some("/api/claude_code/policy_limits" | "/api/claude_code/settings")) => BodyRule::Any,
+            ("GET", Some("/api/claude_code/policy_limits" | "/api/claude_code/settings")) if self.bedrock.is_none() => {
+                BodyRule::Any
+            }
             _ => {
                 return Err(Denial::request("model route", "the model key opens only the routes that the agent needs"));
             }
         };
         // In a remote session, Claude Code does not take a 404 as "no policy", and refuses to work. Other failures still stop it.
         let when_not_found = (route == Some("/api/claude_code/policy_limits")).then_some(r#"{"restrictions":{}}"#);
-        let pass = Pass { body, when_not_found, remove: vec![AUTHORIZATION], ..Pass::by("model") };
-        pass.with_secret(HeaderName::from_static("x-api-key"), "", self.key.clone())
+        Ok(Pass {
+            body,
+            when_not_found,
+            remove: vec![AUTHORIZATION, HeaderName::from_static(API_KEY)],
+            add: self.headers.clone(),
+            mask: self.secrets.clone(),
+            signing: self.bedrock.clone().map(|(key, secret)| Signing::Aws(key, secret)),
+            ..Pass::by("model")
+        })
     }
 }
 
 /// Checks a model key and its address before they are stored.
 pub fn check_model_login(login: &ModelLogin) -> Result<(), Invalid> {
-    login.key.validate()?;
     ModelApi::new(login.clone(), false).map(drop)
-}
-
-/// Refuses a request that asks the model's servers to contact another host.
-pub(crate) fn check_no_fetch(headers: &HeaderMap, body: &[u8]) -> Result<(), Denial> {
-    let unreadable = || Denial::request("model fetch", "the request to the model is not JSON of at most 32 MiB");
-    let json: Json = match headers.get_all(CONTENT_ENCODING).iter().collect::<Vec<_>>()[..] {
-        [] => serde_json::from_slice(body),
-        [encoding] if encoding == "gzip" => {
-            let inflated = flate2::read::MultiGzDecoder::new(body).take(crate::body::LARGEST_HELD as u64);
-            serde_json::from_reader(std::io::BufReader::new(inflated))
-        }
-        _ => return Err(unreadable()),
-    }
-    .map_err(|_| unreadable())?;
-    match json.fetch {
-        None => Ok(()),
-        Some(what) => Err(Denial::request(
-            "model fetch",
-            format!(
-                "{what} would reach hosts that the allowlist cannot see. To permit it: berth env update NAME --allow-model-fetch"
-            ),
-        )),
-    }
-}
-
-/// All that the check keeps of a JSON value, so that it takes no memory. Every repeat of a key is seen.
-#[derive(Default)]
-struct Json {
-    /// What in it asks for a fetch.
-    fetch: Option<&'static str>,
-    /// Whether it is a string that, as a `type`, would ask for one.
-    as_type: Option<&'static str>,
-    has_items: bool,
-}
-
-impl<'de> Deserialize<'de> for Json {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Json::default())
-    }
-}
-
-macro_rules! visit_scalars {
-    ($($method:ident($($type:ty)?),)+) => {
-        $(fn $method<E>(self $(, _: $type)?) -> Result<Json, E> {
-            Ok(self)
-        })+
-    };
-}
-
-impl<'de> Visitor<'de> for Json {
-    type Value = Json;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    visit_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64),);
-
-    fn visit_str<E>(self, text: &str) -> Result<Json, E> {
-        let as_type = match text {
-            "url" => Some("a URL source"),
-            _ => text.starts_with("web_fetch").then_some("the web fetch tool"),
-        };
-        Ok(Json { as_type, ..self })
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Json, A::Error> {
-        while let Some(item) = items.next_element::<Json>()? {
-            self.fetch = self.fetch.or(item.fetch);
-            self.has_items = true;
-        }
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Json, A::Error> {
-        while let Some((key, value)) = entries.next_entry::<String, Json>()? {
-            self.fetch = self.fetch.or(match key.as_str() {
-                // A tool's arguments and schemas are the user's data, which the servers do not act on.
-                "input" | "input_schema" | "input_examples" | "schema" => None,
-                "mcp_servers" if value.has_items => Some("mcp_servers"),
-                "type" => value.as_type,
-                _ => value.fetch,
-            });
-        }
-        Ok(self)
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use serde_json::json;
 
-    use super::*;
     use crate::rules::Phase;
     use crate::rules::tests::{added, judge, rules};
 
@@ -181,28 +146,14 @@ mod tests {
     }
 
     #[test]
-    fn a_request_that_fetches_is_refused_plain_or_compressed() {
-        for body in [
-            r#"{"mcp_servers": [{"url": "https://b.test"}], "mcp_servers": []}"#,
-            r#"{"tools": [{"type": "web_fetch_20250910"}]}"#,
-            r#"{"messages": [{"content": [{"type": "tool_result", "content": [{"source": {"typ\u0065": "url"}}]}]}]}"#,
-            "{} trailing",
-        ] {
-            assert!(check_no_fetch(&HeaderMap::new(), body.as_bytes()).is_err(), "{body}");
-            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-            gzip.write_all(body.as_bytes()).unwrap();
-            let headers = HeaderMap::from_iter([(CONTENT_ENCODING, "gzip".parse().unwrap())]);
-            assert!(check_no_fetch(&headers, &gzip.finish().unwrap()).is_err(), "{body}");
-        }
-    }
-
-    #[test]
-    fn talk_of_urls_is_no_fetch() {
-        let body = json!({
-            "mcp_servers": [],
-            "tools": [{"name": "web_fetch", "input_schema": {"type": "url"}}],
-            "messages": [{"content": [{"type": "text", "text": "url"}, {"type": "tool_use", "input": {"source": {"type": "url"}}}]}],
-        });
-        assert_eq!(check_no_fetch(&HeaderMap::new(), body.to_string().as_bytes()), Ok(()));
+    fn a_bedrock_key_only_invokes_models() {
+        let model = json!({"key": "secret", "bedrock": {"access_key_id": "AKID", "region": "eu-west-1"}});
+        let agent = rules(json!({"model": model}), Phase::Agent);
+        let signs = |path: &str| {
+            let line = format!("POST https://bedrock-runtime.eu-west-1.amazonaws.com{path}");
+            judge(&agent, &line, &[]).is_ok_and(|pass| pass.add.is_empty() && pass.signing.is_some())
+        };
+        assert!(signs("/model/eu.anthropic.claude%3A0/invoke-with-response-stream"));
+        assert!(!["/async-invoke", "/model/m/converse", "/model/../invoke", "/v1/messages"].into_iter().any(signs));
     }
 }

@@ -5,19 +5,14 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::credential::OAuthClient;
-use berth_protocol::{Digest, Secret, error_chain};
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http_body_util::{BodyExt, Limited};
-use hyper_util::client::legacy::Client;
-use serde_json::{Value, json};
+use berth_protocol::{Digest, Secret};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::form_urlencoded;
 
-use crate::body::{Body, full};
-use crate::upstream::Connector;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
+use crate::pools::Pools;
 
 /// By a digest of all that a token was asked with, so that an edited credential gets a new one.
 #[derive(Default)]
@@ -25,20 +20,14 @@ pub(crate) struct Tokens(Mutex<HashMap<Digest, (Secret, Instant)>>);
 
 impl Tokens {
     /// Concurrent requests share one grant.
-    pub(crate) async fn get(
-        &self,
-        pool: &Client<Connector, Body>,
-        client: &OAuthClient,
-        secret: &Secret,
-    ) -> Result<Secret, String> {
+    pub(crate) async fn get(&self, pools: &Pools, client: &OAuthClient, secret: &Secret) -> Result<Secret, String> {
         let key = Digest::of(json!([client, secret]).to_string());
         let mut tokens = self.0.lock().await;
         tokens.retain(|_, (_, renew_at)| *renew_at > Instant::now());
         if let Some((token, _)) = tokens.get(&key) {
             return Ok(token.clone());
         }
-        let granted =
-            tokio::time::timeout(TIMEOUT, grant(pool, client, secret)).await.unwrap_or(Err("it did not answer".into()));
+        let granted = grant(pools, client, secret).await;
         let (token, life) = granted.map_err(|why| format!("no token came from {}: {why}", client.token_url))?;
         tokens.insert(key, (token.clone(), Instant::now() + life * 9 / 10));
         Ok(token)
@@ -50,33 +39,14 @@ impl Tokens {
     }
 }
 
-/// An error never quotes the answer, which may repeat the secret.
-async fn grant(
-    pool: &Client<Connector, Body>,
-    client: &OAuthClient,
-    secret: &Secret,
-) -> Result<(Secret, Duration), String> {
+async fn grant(pools: &Pools, client: &OAuthClient, secret: &Secret) -> Result<(Secret, Duration), String> {
     let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
     let login = BASE64_STANDARD.encode(format!("{}:{}", encoded(&client.client_id), encoded(secret.expose())));
     let scope = client.scope.as_ref().map_or(String::new(), |scope| format!("&scope={}", encoded(scope)));
     let request = http::Request::post(&client.token_url)
         .header(AUTHORIZATION, format!("Basic {login}"))
-        .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-        .header(ACCEPT, "application/json")
-        .body(full(format!("grant_type=client_credentials{scope}").into()));
-    let request = request
-        .ok()
-        .filter(|request| request.uri().scheme_str() == Some("https"))
-        .ok_or("it is not an https:// address")?;
-    let response = pool.request(request).await.map_err(|error| error_chain(&error))?;
-    if !response.status().is_success() {
-        return Err(format!("it answered {}", response.status()));
-    }
-    let body = Limited::new(response.into_body(), 1 << 20)
-        .collect()
-        .await
-        .map_err(|_| "its answer is cut short or too long")?;
-    let answer: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
+        .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+    let answer = pools.ask(request, format!("grant_type=client_credentials{scope}").into()).await?;
     let token = Secret::new(answer["access_token"].as_str().ok_or("its answer has no access_token")?);
     // Some servers give the number as a string, and it is optional.
     let seconds = answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok()).unwrap_or(300);

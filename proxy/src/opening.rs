@@ -29,7 +29,7 @@ pub(crate) async fn read(client: &mut (impl AsyncRead + Unpin), seen: &mut Vec<u
 }
 
 /// `None` asks for more bytes. A TLS handshake whose server name cannot be read is an error.
-fn classify(bytes: &[u8]) -> io::Result<Option<Opening>> {
+pub(crate) fn classify(bytes: &[u8]) -> io::Result<Option<Opening>> {
     let opening = match bytes {
         [] | [0x16] => None,
         [0x16, 3, ..] => client_hello(bytes)?,

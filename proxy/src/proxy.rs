@@ -13,9 +13,9 @@ use crate::authority::Authority;
 use crate::client::Client;
 use crate::denial::Denial;
 use crate::dns::Names;
-use crate::forward::Pools;
 use crate::limits::{Allowance, Limits};
 use crate::oauth::Tokens;
+use crate::pools::Pools;
 use crate::rules::{Destination, Phase, Rules};
 use crate::{Upstream, connection, entrance};
 

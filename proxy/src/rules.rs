@@ -11,7 +11,7 @@ use http::{HeaderName, HeaderValue};
 
 use crate::credential::Credentials;
 use crate::denial::Denial;
-use crate::git::{Branches, Field, GitRules};
+use crate::git::{Branches, Field, GitRules, graphql};
 use crate::model::ModelApi;
 use crate::rule_set::RuleSet;
 use crate::trusted::BUILT_IN;
@@ -76,6 +76,10 @@ pub(crate) struct Pass {
     pub(crate) mask: Vec<Secret>,
     pub(crate) signing: Option<Signing>,
     pub(crate) body: BodyRule,
+    /// Set for GraphQL, whose body decides on its token too.
+    pub(crate) graphql: Option<graphql::Scope>,
+    /// The GitHub repository that the response's links to further pages are of.
+    pub(crate) pages_of: Option<String>,
     /// JSON that says the same as a 404, for a client that takes only that.
     pub(crate) when_not_found: Option<&'static str>,
     /// Whether the request may become a WebSocket, whose content no rule can judge.

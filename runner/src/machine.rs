@@ -83,6 +83,7 @@ impl Machine {
             .await?;
 
         let mut variables = base_variables();
+        variables.extend(enterprise_variables(plan));
         variables.extend(boot.image.variables.clone());
         variables.extend(environment.variables.clone());
         // Ahead of any options of the image or the environment, so that theirs win.
@@ -162,6 +163,17 @@ fn base_variables() -> Variables {
         .chain(TRUST_VARIABLES.map(|name| (name, TRUST_BUNDLE)))
         .map(|(name, value)| (name.into(), value.into()))
         .collect()
+}
+
+/// gh takes a host for GitHub Enterprise only if it is told to.
+fn enterprise_variables(plan: &Plan) -> Vec<(String, String)> {
+    let is_public = |name: &str| matches!(name, "github.com" | "gitlab.com" | "bitbucket.org");
+    match plan.repositories.first().filter(|first| !first.host().name().is_some_and(is_public)) {
+        Some(first) => {
+            vec![("GH_HOST".into(), first.host().to_string()), ("GH_ENTERPRISE_TOKEN".into(), PLACEHOLDER.into())]
+        }
+        None => Vec::new(),
+    }
 }
 
 /// An address holds no quote, backslash or line break, and neither does a host.

@@ -69,7 +69,10 @@ impl<'a> Session<'a> {
         steps.end(status).await;
 
         // Only now, because building the image may have added to the trusted hosts.
-        let model_url = self.tenure.fetch_policy().await?.model.as_ref().and_then(|login| login.base_url.clone());
+        let policy = self.tenure.fetch_policy().await?;
+        for notice in &policy.notices {
+            self.reporter.notice(notice).await;
+        }
         let mut machine = snapshot::provision(self, &image, claude, steps).await?;
         machine.read_exports().await?;
         if let Some(script) = &self.plan.environment.start_script {
@@ -82,7 +85,7 @@ impl<'a> Session<'a> {
                 agent::converse(Shell::new(&machine), &machine, inbox, self.reporter).await
             }
             AgentKind::Claude => {
-                let claude = Claude::start(self, &machine, model_url).await?;
+                let claude = Claude::start(self, &machine, policy.model.as_ref()).await?;
                 steps.end(StepStatus::Done).await;
                 agent::converse(claude, &machine, inbox, self.reporter).await
             }

@@ -1,7 +1,7 @@
-//! `berth git`, `berth model` and `berth user`.
+//! `berth git` and `berth user`.
 
 use anyhow::Result;
-use berth_protocol::account::{GitLogin, ModelLogin, ModelScope, NewUser, Role};
+use berth_protocol::account::{GitLogin, NewUser, Role};
 use berth_protocol::{Host, HostRule, Invalid};
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub(crate) enum Git {
     },
 }
 
-fn git_host(text: &str) -> Result<HostRule, Invalid> {
+pub(super) fn git_host(text: &str) -> Result<HostRule, Invalid> {
     let (host, port) = Host::parse_authority(text.trim().trim_start_matches("https://").trim_end_matches('/'))?;
     Ok(HostRule::exact(host, port))
 }
@@ -57,49 +57,6 @@ impl Git {
                 context.format.print(&json!({"host": host, "connected": false}), |_| format!("{host} is disconnected."))
             }
         }
-    }
-}
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Model {
-    /// Store a key for the model API, from stdin
-    Connect {
-        /// A gateway that speaks the Messages API [default: Anthropic's]
-        #[arg(long, value_name = "URL")]
-        base_url: Option<String>,
-        #[command(flatten)]
-        scope: Scope,
-        #[command(flatten)]
-        secret: SecretSource,
-    },
-    /// Forget a stored key
-    Disconnect(Scope),
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Scope {
-    /// The key for every user who has none of their own. For owners
-    #[arg(long)]
-    org: bool,
-}
-
-impl Model {
-    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
-        let (Self::Connect { scope, .. } | Self::Disconnect(scope)) = &self;
-        let (scope, whose) =
-            if scope.org { (ModelScope::Org, "Everyone's fallback") } else { (ModelScope::User, "Your") };
-        let (connected, what) = match self {
-            Self::Connect { base_url, secret, .. } => {
-                let login = ModelLogin { base_url, key: secret.read("API key")? };
-                context.client().await?.connect_model(scope, &login).await.map(|()| (true, "stored"))?
-            }
-            Self::Disconnect(_) => {
-                context.client().await?.disconnect_model(scope).await.map(|()| (false, "forgotten"))?
-            }
-        };
-        context
-            .format
-            .print(&json!({"scope": scope, "connected": connected}), |_| format!("{whose} model key is {what}."))
     }
 }
 

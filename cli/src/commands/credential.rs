@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use berth_protocol::HostRule;
-use berth_protocol::credential::{AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient};
+use berth_protocol::credential::{AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient, usual_prefix};
 use serde_json::json;
 
 use crate::Context;
@@ -113,8 +113,8 @@ impl Kind {
         let query = self.query_parameter.map(|parameter| CredentialKind::Query { parameter });
         Ok(oauth.or(aws).or(basic).or(query).unwrap_or_else(|| {
             let header = self.header.unwrap_or("Authorization".into());
-            let usual = if header.eq_ignore_ascii_case("authorization") { "Bearer" } else { "" };
-            CredentialKind::Header { header, prefix: self.prefix.as_deref().unwrap_or(usual).trim().to_owned() }
+            let prefix = self.prefix.as_deref().unwrap_or(usual_prefix(&header)).trim().to_owned();
+            CredentialKind::Header { header, prefix }
         }))
     }
 }

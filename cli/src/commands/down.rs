@@ -25,10 +25,10 @@ impl Down {
         let folder = context.folder()?;
         let (was_running, deadline) = (folder.has_server(), Instant::now() + Duration::from_secs(120));
         while folder.has_server() {
-            if let Some(pid) = folder.ready_server().and_then(Pid::from_raw) {
-                rustix::process::kill_process(pid, Signal::TERM).context("cannot signal the server")?;
-            } else if Instant::now() > deadline {
+            if Instant::now() > deadline {
                 bail!("the server has not stopped. See {}", folder.log().display());
+            } else if let Some(pid) = folder.ready_server().and_then(Pid::from_raw) {
+                rustix::process::kill_process(pid, Signal::TERM).context("cannot signal the server")?;
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }

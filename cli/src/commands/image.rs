@@ -76,6 +76,9 @@ impl Command {
                 work.upload(image).await?
             }
             Self::Pull { name, reference, username, password, plain_http } => {
+                if username.is_none() && password.names_file() {
+                    bail!("--secret-file holds the password of a --username, and none is given");
+                }
                 let login =
                     username.map(|user| password.read("Password").map(|password| (user, password))).transpose()?;
                 let last_part =

@@ -189,7 +189,7 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
         .put_credential(&environment, owner, &CredentialWithSecret { credential, secret: Secret::new("hunter2") })
         .await
         .unwrap();
-    let key = |key: &str| ModelLogin { base_url: None, key: Secret::new(key) };
+    let key = |key: &str| ModelLogin::new(Secret::new(key));
     store.put_login(owner, Service::Model(ModelScope::Org), &key("hunter3")).await.unwrap();
     store.put_login(owner, Service::Model(ModelScope::User), &key("hunter4")).await.unwrap();
 

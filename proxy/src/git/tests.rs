@@ -12,6 +12,11 @@ fn policy(trusted: bool, phase: Phase) -> Rules {
     rules(json!({"trusted": trusted, "repositories": repositories, "git_hosts": hosts, "branch": "claude/x"}), phase)
 }
 
+pub(super) fn fixture(name: &str) -> Vec<u8> {
+    let target = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
+    std::fs::read(target.join("fixtures").join(name)).expect("run the tests with scripts/test")
+}
+
 fn passes(rules: &Rules, line: &str, headers: &[(&str, &str)], body: &str) -> bool {
     judge(rules, line, headers).is_ok_and(|pass| match pass.body {
         BodyRule::GitJson(field) => field.check(body.as_bytes()).is_ok(),
@@ -49,6 +54,27 @@ fn other_repositories_get_no_token_and_follow_the_level() {
 }
 
 #[test]
+fn the_placeholder_never_goes_upstream() {
+    let removed = |token| {
+        let pass = judge(
+            &policy(true, Phase::Agent),
+            "GET https://api.github.com/repos/acme/other",
+            &[("authorization", token)],
+        );
+        !pass.unwrap().remove.is_empty()
+    };
+    assert!(removed("token proxy-injected") && !removed("token mine"));
+}
+
+#[test]
+fn a_repository_with_no_owner_opens_no_api() {
+    let hosts = json!([{"host": "github.com", "port": 443, "login": {"token": "secret"}}]);
+    let rules =
+        rules(json!({"trusted": true, "repositories": ["https://github.com/acme"], "git_hosts": hosts}), Phase::Agent);
+    assert_eq!(added(judge(&rules, "GET https://api.github.com/repos/acme/private", &[])), None);
+}
+
+#[test]
 fn only_the_agent_writes_and_only_to_attached_repositories() {
     let (agent, setup) = (policy(true, Phase::Agent), policy(true, Phase::Setup));
     for line in [
@@ -69,7 +95,9 @@ fn only_the_agent_writes_and_only_to_attached_repositories() {
     ));
     for line in [
         "POST https://api.github.com/repos/acme/other/contents/git-upload-pack",
-        "POST https://api.github.com/graphql",
+        "GET https://api.github.com/graphql",
+        "POST https://api.github.com/graphql?query=x",
+        "POST https://gitlab.com/api/graphql",
         "GET https://api.github.com/repos/acme/app/%2e%2e/other",
     ] {
         assert!(!passes(&agent, line, &FETCH, ""), "{line}");
@@ -105,9 +133,7 @@ fn contents_and_refs_are_written_only_on_the_sessions_branch() {
 
 #[test]
 fn of_all_the_writes_that_github_describes_only_the_allowlist_passes() {
-    let target = std::env::current_exe().unwrap().ancestors().nth(3).unwrap().to_owned();
-    let description = std::fs::read(target.join("fixtures/github.json")).expect("run the tests with scripts/test");
-    let description: Value = serde_json::from_slice(&description).unwrap();
+    let description: Value = serde_json::from_slice(&fixture("github.json")).unwrap();
     let rules = policy(true, Phase::Agent);
     for root in ["https://api.github.com", "https://enterprise.test/api/v3"] {
         let (mut writes, mut passed) = (0, Vec::new());

@@ -4,10 +4,12 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use berth_protocol::account::ModelLogin;
 use berth_protocol::egress::PLACEHOLDER;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
 use berth_protocol::session::Answer;
+use berth_protocol::variables::Variables;
 use berth_protocol::{Repository, SessionId};
 use berth_sandbox::{AGENT_PROGRAM, Command, Output, Process};
 use bytes::BytesMut;
@@ -68,14 +70,12 @@ pub(crate) struct Claude<'a> {
 
 impl<'a> Claude<'a> {
     /// Returns when Claude Code is ready, which is after the repository's SessionStart hooks.
-    pub(crate) async fn start(session: &Session<'_>, machine: &'a Machine, model_url: Option<String>) -> Result<Self> {
+    pub(crate) async fn start(session: &Session<'_>, machine: &'a Machine, model: Option<&ModelLogin>) -> Result<Self> {
         let mut command = machine.command(arguments(session.plan, &session.tenure.lease.session_id));
         command.piped = true;
         command.variables.entry("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into()).or_insert("1".into());
-        command.variables.remove("ANTHROPIC_BASE_URL");
-        command.variables.extend(model_url.map(|url| ("ANTHROPIC_BASE_URL".into(), url)));
+        point_at_model(&mut command.variables, model);
         let fixed = [
-            ("ANTHROPIC_API_KEY", PLACEHOLDER),
             ("CLAUDE_CONFIG_DIR", CONFIG_DIR),
             ("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1"),
             // Without this, bypassPermissions refuses to run as root.
@@ -177,6 +177,24 @@ impl Agent for Claude<'_> {
                 self.process = None;
                 self.conversation.lose_process(ending);
             }
+        }
+    }
+}
+
+/// The proxy has the key, so Claude Code is told only where the model is.
+fn point_at_model(variables: &mut Variables, model: Option<&ModelLogin>) {
+    variables.retain(|name, _| !matches!(name.as_str(), "ANTHROPIC_BASE_URL" | "CLAUDE_CODE_USE_BEDROCK"));
+    let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
+    match model {
+        Some(model @ ModelLogin { bedrock: Some(bedrock), .. }) => {
+            set("CLAUDE_CODE_USE_BEDROCK", "1");
+            set("CLAUDE_CODE_SKIP_BEDROCK_AUTH", "1");
+            set("ANTHROPIC_BEDROCK_BASE_URL", &model.base_url());
+            set("AWS_REGION", &bedrock.region);
+        }
+        _ => {
+            set("ANTHROPIC_API_KEY", PLACEHOLDER);
+            model.and_then(|model| model.base_url.as_ref()).inspect(|url| set("ANTHROPIC_BASE_URL", url));
         }
     }
 }

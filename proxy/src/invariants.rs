@@ -1,0 +1,127 @@
+//! What must hold of each parser, whatever its input. The fuzz targets and a seeded test both check these.
+
+use std::sync::LazyLock;
+
+use berth_protocol::egress::Policy;
+use berth_protocol::{HostPattern, HostRule};
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+
+use crate::git::graphql::Scope;
+use crate::git::{Branches, push};
+use crate::opening::{Opening, classify};
+use crate::rule_set::RuleSet;
+use crate::rules::{Destination, Phase, Rules};
+
+/// A rule has one spelling, opens its own host, and as a wildcard never its apex.
+pub fn host_rule(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let Ok(rule) = text.parse::<HostRule>() else { return };
+    assert_eq!(rule.to_string().parse().as_ref(), Ok(&rule));
+    assert_eq!(rule.to_string().to_ascii_uppercase().parse().as_ref(), Ok(&rule));
+    let (HostPattern::Exact(host) | HostPattern::Subdomains(host)) = rule.pattern();
+    let opens_host = RuleSet::from_iter([rule.clone()]).find(host, rule.port().unwrap_or(443)).is_some();
+    assert_eq!(opens_host, matches!(rule.pattern(), HostPattern::Exact(_)));
+}
+
+/// Later bytes never change a verdict, and what opens as TLS is taken for nothing else.
+pub fn tls_peek(bytes: &[u8]) {
+    let whole = classify(bytes).ok().flatten();
+    assert!(!bytes.starts_with(&[0x16, 3]) || !matches!(whole, Some(Opening::Http | Opening::Other)));
+    for end in [1, 5, bytes.len() / 2, bytes.len().saturating_sub(1)] {
+        let early = classify(&bytes[..end.min(bytes.len())]).ok().flatten();
+        assert!(early.is_none() || whole.is_none() || early == whole);
+    }
+}
+
+/// In a push that passes, a reader as lax as git's finds no ref but the session's.
+pub fn git_push(mut bytes: &[u8]) {
+    let branches = Branches::of(&Policy { branch: Some("own".into()), ..Policy::default() });
+    if !matches!(push::parse(bytes), Ok(Some(push)) if push.judge(&branches).is_ok()) {
+        return;
+    }
+    let length = |bytes: &[u8]| usize::from_str_radix(&String::from_utf8_lossy(&bytes[..4]), 16).expect("it parsed");
+    while length(bytes) > 0 {
+        let line;
+        (line, bytes) = bytes.split_at(length(bytes));
+        let command = line[4..].split(|byte| *byte == 0).next().unwrap_or_default().trim_ascii_end();
+        let words: Vec<_> = command.split(u8::is_ascii_whitespace).collect();
+        assert!(matches!(words[..], [b"shallow", _] | [_, _, b"refs/heads/own"]));
+    }
+}
+
+/// A request such as `PUT /repos/…` gets the token only if a server that decodes and resolves its path would still
+/// find it in the attached repository. It is then no merge.
+pub fn api_path(bytes: &[u8]) {
+    static RULES: LazyLock<Rules> = LazyLock::new(|| {
+        let hosts = json!([{"host": "github.com", "port": 443, "login": {"token": "secret"}}]);
+        let policy = json!({"repositories": ["https://github.com/acme/app"], "git_hosts": hosts, "branch": "own"});
+        Rules::new(serde_json::from_value(policy).expect("it is a policy"), Phase::Agent)
+    });
+    let text = String::from_utf8_lossy(bytes);
+    let Some((method, target)) = text.trim_end().split_once(' ') else { return };
+    let Ok(request) = http::Request::builder().method(method).uri(target).body(()) else { return };
+    let (request, to) =
+        (request.into_parts().0, Destination { host: "api.github.com".parse().expect("it is a host"), port: 443 });
+    if !RULES.judge_request(&to, true, &request).is_ok_and(|pass| !pass.add.is_empty()) {
+        return;
+    }
+    let decoded = percent_decode_str(request.uri.path()).decode_utf8_lossy().to_ascii_lowercase();
+    let mut resolved = url::Url::parse("https://api.github.com").expect("it is a URL");
+    resolved.set_path(&decoded);
+    let segments: Vec<_> = resolved.path().split('/').skip(1).collect();
+    assert!(matches!(segments[..], ["repos", "acme", "app", ..] | ["meta"]));
+    assert!(
+        matches!(method, "GET" | "HEAD")
+            || !matches!(segments[..], [_, _, _, "merges"] | [_, _, _, "pulls", _, "merge"])
+    );
+}
+
+/// What is sent in place of a query reads as the same operation.
+pub fn graphql(bytes: &[u8]) {
+    let scope = Scope { repositories: vec![("acme/app".into(), None)], may_write: true };
+    let variables = json!({"owner": "acme", "name": "app", "other": "other", "input": {"subjectId": "1"}});
+    let request = json!({"query": String::from_utf8_lossy(bytes), "variables": variables}).to_string();
+    let Ok(first) = scope.judge(request.as_bytes()) else { return };
+    let second = scope.judge(&first.body).expect("what was sent passes too");
+    assert_eq!((first.body, first.repository, first.nodes), (second.body, second.repository, second.nodes));
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use proptest::test_runner::{RngSeed, TestRunner};
+
+    use super::*;
+
+    /// Checks each input in `fuzz/seeds`, where the fuzzer's findings are kept too, and then edits of them.
+    fn holds_near_the_seeds(target: &str, invariant: fn(&[u8])) {
+        let files = std::fs::read_dir(format!("{}/../fuzz/seeds/{target}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let mut seeds: Vec<_> = files.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
+        seeds.sort();
+        seeds.iter().for_each(|seed| invariant(seed));
+        let words = ["", "/", "/..", "/%2e%2E", "%2f", "\\", ".", ":", "*", "\0", "\n", " ", "\"", "#", "é", "0000"];
+        let piece = prop_oneof![select(words.map(Vec::from).to_vec()), prop::collection::vec(any::<u8>(), 1)];
+        let edits = prop::collection::vec((any::<Index>(), 0..2usize, piece), 1..4);
+        let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() };
+        let checked = TestRunner::new(config).run(&(select(seeds), edits), |(mut bytes, edits)| {
+            for (at, removed, piece) in edits {
+                let at = at.index(bytes.len() + 1);
+                bytes.splice(at..bytes.len().min(at + removed), piece);
+            }
+            invariant(&bytes);
+            Ok(())
+        });
+        checked.unwrap();
+    }
+
+    #[test]
+    fn each_parser_keeps_its_invariant() {
+        holds_near_the_seeds("host_rule", host_rule);
+        holds_near_the_seeds("tls_peek", tls_peek);
+        holds_near_the_seeds("git_push", git_push);
+        holds_near_the_seeds("api_path", api_path);
+        holds_near_the_seeds("graphql", graphql);
+    }
+}

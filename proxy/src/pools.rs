@@ -1,0 +1,76 @@
+//! HTTP connections to servers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_protocol::error_chain;
+use bytes::Bytes;
+use http::header::ACCEPT;
+use http::request::Builder;
+use http::{Request, Response, Version};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::{Client, Error};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use serde_json::Value;
+
+use crate::body::{Body, full};
+use crate::upstream::{Connector, Upstream};
+
+const ASK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Shorter than the five seconds after which common servers close an idle connection, perhaps under a new request.
+const POOL_IDLE: Duration = Duration::from_secs(4);
+
+/// One sandbox's connections to servers. A request goes on in the HTTP version that it came in, where the server can.
+pub(crate) struct Pools {
+    http1: Client<Connector, Body>,
+    negotiated: Client<Connector, Body>,
+    cleartext_http2: Client<Connector, Body>,
+}
+
+impl Pools {
+    pub(crate) fn new(upstream: &Arc<Upstream>) -> Self {
+        let pool = |protocols: &[&str], http2_only: bool| {
+            Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .pool_idle_timeout(POOL_IDLE)
+                .http1_preserve_header_case(true)
+                .http2_only(http2_only)
+                .build(upstream.connector(protocols))
+        };
+        Self {
+            http1: pool(&["http/1.1"], false),
+            negotiated: pool(&["h2", "http/1.1"], false),
+            cleartext_http2: pool(&[], true),
+        }
+    }
+
+    pub(crate) async fn send(&self, tls: bool, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
+        let pool = match (request.version(), tls) {
+            (Version::HTTP_2, true) => &self.negotiated,
+            (Version::HTTP_2, false) => &self.cleartext_http2,
+            _ => &self.http1,
+        };
+        // The server may speak only HTTP/1.1. A pool that has HTTP/2 uses it anyway.
+        *request.version_mut() = request.version().min(Version::HTTP_11);
+        pool.request(request).await
+    }
+
+    /// Makes a request of the proxy's own, for JSON. An error never quotes the answer, which may repeat a secret.
+    pub(crate) async fn ask(&self, head: Builder, body: Bytes) -> Result<Value, String> {
+        let request = head.header(ACCEPT, "application/json").body(full(body)).ok();
+        let request = request.filter(|request| request.uri().scheme_str() == Some("https"));
+        let request = request.ok_or("it is not an https:// address")?;
+        let asking = async {
+            let response = self.http1.request(request).await.map_err(|error| error_chain(&error))?;
+            if !response.status().is_success() {
+                return Err(format!("it answered {}", response.status()));
+            }
+            let body = Limited::new(response.into_body(), 1 << 20).collect().await;
+            Ok(serde_json::from_slice(&body.map_err(|_| "its answer is cut short or too long")?.to_bytes())
+                .unwrap_or_default())
+        };
+        tokio::time::timeout(ASK_TIMEOUT, asking).await.unwrap_or(Err("it did not answer".into()))
+    }
+}
