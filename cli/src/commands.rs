@@ -5,6 +5,7 @@ pub(crate) mod credential;
 pub(crate) mod doctor;
 pub(crate) mod down;
 pub(crate) mod env;
+pub(crate) mod github;
 pub(crate) mod image;
 pub(crate) mod model;
 pub(crate) mod proxy;

@@ -4,6 +4,7 @@
 
 mod activity;
 mod ask;
+mod browser;
 mod commands;
 mod connect;
 mod data_folder;
@@ -22,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{account, credential, doctor, down, env, image, model, proxy, run, session, up};
+use crate::commands::{account, credential, doctor, down, env, github, image, model, proxy, run, session, up};
 use crate::data_folder::DataFolder;
 use crate::output::Format;
 
@@ -64,6 +65,9 @@ enum Command {
     /// Manage your tokens for git hosts
     #[command(subcommand)]
     Git(account::Git),
+    /// Give sessions their GitHub tokens through an App
+    #[command(subcommand)]
+    Github(github::Command),
     /// Manage the key for the model API
     #[command(subcommand)]
     Model(model::Command),
@@ -137,6 +141,7 @@ fn execute(command: Command, context: &Context) -> Result<ExitCode> {
             Command::Credential(command) => command.execute(context).await.map(succeeded),
             Command::Image(command) => command.execute(context).await.map(succeeded),
             Command::Git(command) => command.execute(context).await.map(succeeded),
+            Command::Github(command) => command.execute(context).await.map(succeeded),
             Command::Model(command) => command.execute(context).await.map(succeeded),
             Command::User(command) => command.execute(context).await.map(succeeded),
             Command::Up(command) => command.execute(context).await.map(succeeded),

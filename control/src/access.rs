@@ -19,6 +19,7 @@ pub(crate) enum Resource<'a> {
     Images,
     Users,
     OrgModelKey,
+    GitHubApps,
 }
 
 /// Something private to another user is reported as missing, so its existence is not given away.
@@ -37,12 +38,19 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::Environment { shared: false, .. }, _) => {
             Err(ControlError::not_found("there is no such environment"))
         }
-        (Resource::Environment { shared: true, .. } | Resource::Images | Resource::OrgModelKey, Action::Use) => Ok(()),
+        (
+            Resource::Environment { shared: true, .. }
+            | Resource::Images
+            | Resource::OrgModelKey
+            | Resource::GitHubApps,
+            Action::Use,
+        ) => Ok(()),
         (Resource::Environment { shared: true, .. }, Action::Change) => {
             only_owners("create or change a shared environment")
         }
         (Resource::Images, Action::Change) => only_owners("import, build or probe an image"),
         (Resource::OrgModelKey, Action::Change) => only_owners("set the model key for everyone"),
+        (Resource::GitHubApps, Action::Change) => only_owners("make or remove a GitHub App"),
         (Resource::Users, _) => only_owners("list or add users"),
     }
 }

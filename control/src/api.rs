@@ -4,6 +4,7 @@ mod accounts;
 mod environments;
 mod events;
 mod extract;
+mod github;
 mod images;
 mod runner;
 mod sessions;
@@ -40,6 +41,7 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .routes(routes!(health))
         .merge(accounts::routes())
         .merge(environments::routes())
+        .merge(github::routes())
         .merge(images::routes())
         .merge(sessions::routes())
         .merge(events::routes())

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::blobs::Blobs;
 use crate::error::Result;
+use crate::github::{GitHub, Grants};
 use crate::store::{Database, Store};
 
 const RECONCILE_PERIOD: Duration = Duration::from_secs(5);
@@ -27,6 +28,8 @@ pub struct ControlConfig {
 pub struct Control {
     pub(crate) store: Store,
     pub(crate) blobs: Blobs,
+    pub(crate) github: GitHub,
+    pub(crate) grants: Grants,
     pub(crate) public_url: String,
     pub(crate) operator_trusted: Vec<HostRule>,
     /// Ends long polls and streams.
@@ -43,6 +46,8 @@ impl Control {
         Ok(Arc::new(Self {
             store,
             blobs: Blobs::in_folder(&config.folder.join("blobs"))?,
+            github: GitHub::default(),
+            grants: Grants::default(),
             public_url: config.public_url.trim_end_matches('/').to_owned(),
             operator_trusted: config.operator_trusted,
             closing: CancellationToken::new(),

@@ -9,6 +9,7 @@ mod api;
 mod blobs;
 mod control;
 mod error;
+mod github;
 mod lifecycle;
 mod plan;
 mod policy;

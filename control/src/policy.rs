@@ -1,22 +1,26 @@
 //! A session's egress policy, from its environment and its owner's connections as they are now.
 
+use std::sync::Arc;
+
 use berth_protocol::egress::{GitHost, Policy};
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
-use berth_protocol::{Host, Repository, UserId};
+use berth_protocol::{Host, Repository};
 
 use crate::Control;
 use crate::error::Result;
-use crate::store::SessionRecord;
+use crate::store::{Logins, SessionRecord};
 
 impl Control {
     /// Holds the secrets that this session needs, and no others.
-    pub(crate) async fn session_policy(&self, session: &SessionRecord) -> Result<Policy> {
+    pub(crate) async fn session_policy(self: &Arc<Self>, session: &SessionRecord) -> Result<Policy> {
         let plan = &session.plan;
         if plan.image_build.is_some() {
             return Ok(Policy::default());
         }
         let environment = self.store.environment(&session.environment_id).await?;
-        let mut policy = self.base_policy(&session.owner, &environment.spec, &plan.repositories).await?;
+        let logins = self.store.logins(&session.owner).await?;
+        let mut policy = self.base_policy(&logins, &environment.spec, &plan.repositories).await?;
+        self.add_app_tokens(session, &logins, &mut policy).await;
         policy.credentials = self.store.credentials_with_secrets(&environment.id).await?;
         policy.branch = Some(plan.branch.clone());
         if plan.agent != AgentKind::Claude {
@@ -25,15 +29,14 @@ impl Control {
         Ok(policy)
     }
 
-    /// All but the environment's credentials and the session's branch.
+    /// All but the environment's credentials, the App's tokens and the session's branch.
     pub(crate) async fn base_policy(
         &self,
-        user: &UserId,
+        logins: &Logins,
         spec: &EnvironmentSpec,
         repositories: &[Repository],
     ) -> Result<Policy> {
-        let logins = self.store.logins(user).await?;
-        let git_hosts = logins.git.into_iter().map(|(host, port, login)| {
+        let git_hosts = logins.git.iter().cloned().map(|(host, port, login)| {
             let attached =
                 repositories.iter().any(|repository| *repository.host() == host && repository.port() == port);
             GitHost { host, port, login: attached.then_some(login) }
@@ -49,7 +52,7 @@ impl Control {
             repositories: repositories.to_vec(),
             push_branches: spec.push_branches.clone(),
             git_hosts: git_hosts.collect(),
-            model: logins.model.map(|(_, login)| login),
+            model: logins.model.clone().map(|(_, login)| login),
             allow_model_fetch: spec.allow_model_fetch,
             ..Policy::default()
         })

@@ -22,7 +22,7 @@ use sqlx::{Any, AnyPool, Row, SqlSafeStr};
 
 pub(crate) use environments::EnvironmentRecord;
 pub(crate) use leases::Runner;
-pub(crate) use secrets::Service;
+pub(crate) use secrets::{Logins, Service};
 pub(crate) use sessions::{Idempotency, Posted, SessionRecord};
 
 use crate::error::{ControlError, Result};

@@ -111,7 +111,7 @@ pub(crate) fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
 pub(crate) fn header_name(text: &str) -> Result<HeaderName, Invalid> {
     let frames_request = |name: &HeaderName| {
         ["host", "content-length", "transfer-encoding", "te"].contains(&name.as_str())
-            || crate::forward::HOP_BY_HOP.contains(&name.as_str())
+            || crate::exchange::HOP_BY_HOP.contains(&name.as_str())
     };
     let name = text.parse().ok().filter(|name| !frames_request(name));
     name.ok_or_else(|| Invalid::new(format!("{text:?} cannot carry a credential: name a header such as X-Api-Key")))

@@ -1,41 +1,29 @@
-//! HTTP between a sandbox and a server: each request is judged, amended and streamed.
+//! Serving HTTP on a sandbox's connection.
 
 use std::convert::Infallible;
-use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use berth_protocol::error_chain;
 use bytes::Bytes;
-use http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING,
-    UPGRADE,
-};
-use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
+use http::Request;
+use http::header::{ACCEPT, TRANSFER_ENCODING};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::InspectReader;
 
-use crate::body::{self, Body, full};
+use crate::answer::{failure, refusal};
+use crate::body::{self, full};
 use crate::connection::while_allowed;
 use crate::denial::Denial;
+use crate::exchange::{self, recorded};
 use crate::framing::Framing;
-use crate::git::{graphql, pages};
-use crate::mask::{Mask, MaskedBody};
 use crate::proxy::Shared;
-use crate::rules::{Destination, Pass, Signing, Verdict};
-use crate::sigv4;
-use crate::upstream::DialError;
-
-pub(crate) const HOP_BY_HOP: [&str; 6] =
-    ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate", "upgrade"];
+use crate::rules::{Destination, Verdict};
 
 /// How long a connection may wait for the head of its next request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
@@ -87,23 +75,22 @@ pub(crate) async fn serve(
         let (shared, to) = (shared.clone(), to.clone());
         async move {
             let slot = shared.allowance.request().await;
-            let (mut head, mut body) = request.map(BodyExt::boxed_unsync).into_parts();
+            let (head, mut body) = request.map(BodyExt::boxed_unsync).into_parts();
             let is_head = head.method == http::Method::HEAD;
-            let response = match handling {
-                Handling::Refuse(denial) => refusal(&denial),
-                Handling::Fail(cause) => failure(&to, &cause),
+            // GitHub's clients show the reason for a refusal only if it comes as GitHub's own would.
+            let as_json =
+                head.headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"application/vnd.github"));
+            let outcome = match handling {
+                Handling::Refuse(denial) => Err(denial),
+                Handling::Fail(cause) => Ok(failure(&to, &cause)),
                 Handling::Judge if is_ambiguous => {
                     let why = "a request may not have both Content-Length and Transfer-Encoding";
-                    deny(&shared, &to, Denial::request("malformed", why)).await
+                    Err(recorded(&shared, &to, Denial::request("malformed", why)).await)
                 }
-                Handling::Judge => match prepare(&shared, &to, tls, &mut head, &mut body).await {
-                    Ok(pass) => {
-                        relay(&shared, &to, tls, pass, Request::from_parts(head, std::mem::take(&mut body))).await
-                    }
-                    Err(denial) => deny(&shared, &to, denial).await,
-                },
+                Handling::Judge => exchange::run(&shared, &to, tls, head, &mut body).await,
             };
             body::discard(body).await;
+            let response = outcome.unwrap_or_else(|denial| refusal(&denial, as_json));
             // Over HTTP/2, hyper would send the body of a refusal, which is a protocol error.
             let response = if is_head { response.map(|_| full(Bytes::new())) } else { response };
             // The closure makes the body own the slot.
@@ -119,174 +106,4 @@ pub(crate) async fn serve(
         !allowed.fetch_or(allows, Ordering::Relaxed) || allows
     };
     while_allowed(&shared, &to, keeps, serving).await
-}
-
-async fn relay(
-    shared: &Arc<Shared>,
-    to: &Destination,
-    tls: bool,
-    pass: Pass,
-    mut request: Request<Body>,
-) -> Response<Body> {
-    let client_upgrade = hyper::upgrade::on(&mut request);
-    if let Err(error) = shared.record(to, Ok(&pass.rule)).await {
-        return failure(to, &error.to_string());
-    }
-    let mut response = match shared.pools.send(tls, request).await {
-        Ok(response) => response,
-        Err(error) => {
-            return match error.source().and_then(|cause| cause.downcast_ref()) {
-                Some(DialError::Denied(denial)) => deny(shared, to, denial.clone()).await,
-                _ => failure(to, &error_chain(error.source().unwrap_or(&error))),
-            };
-        }
-    };
-    if response.status() == StatusCode::UNAUTHORIZED && matches!(pass.signing, Some(Signing::OAuth(..))) {
-        shared.tokens.forget(&pass.mask).await;
-    }
-    if let Some(json) = pass.when_not_found.filter(|_| response.status() == StatusCode::NOT_FOUND) {
-        return answer(StatusCode::OK, "application/json", json.into());
-    }
-    let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-    if switched && !pass.upgradable {
-        return failure(to, "it switched protocols unasked");
-    } else if switched {
-        shared.spawn(join_upgraded(shared.clone(), to.clone(), client_upgrade, hyper::upgrade::on(&mut response)));
-    }
-    strip_hop_by_hop(response.headers_mut(), switched);
-    pass.pages_of.inspect(|name| pages::name_repository(response.headers_mut(), name));
-    let Some(mask) = Mask::new(&pass.mask) else { return response.map(BodyExt::boxed_unsync) };
-    mask.hide_in_headers(response.headers_mut());
-    if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return response.map(BodyExt::boxed_unsync);
-    }
-    response.map(|body| MaskedBody::new(body, mask).boxed_unsync())
-}
-
-/// Judges the sandbox's request, and turns it into the server's.
-async fn prepare(
-    shared: &Shared,
-    to: &Destination,
-    tls: bool,
-    head: &mut Parts,
-    body: &mut Body,
-) -> Result<Pass, Denial> {
-    let mut pass = shared.rules()?.judge_request(to, tls, head)?;
-    body::admit(&shared.allowance, &pass.body, &head.headers, body).await?;
-    if let Some(scope) = pass.graphql.take() {
-        pass = graphql::nodes::admit(shared, to, &scope, pass, head, body).await?;
-    }
-    if let Some(Signing::OAuth(client, secret)) = &pass.signing {
-        let token = shared
-            .tokens
-            .get(&shared.pools, client, secret)
-            .await
-            .map_err(|why| Denial::request("missing secret", why))?;
-        pass = pass.with_secret(AUTHORIZATION, "Bearer", token)?;
-    }
-    pass.add.extend(shared.upstream.proxy_login(to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
-    amend(head, to, tls, &pass)
-        .map_err(|error| Denial::request("malformed", format!("the request cannot be passed on: {error}")))?;
-    if let Some(Signing::Aws(key, secret)) = &pass.signing {
-        sigv4::sign(&shared.allowance, head, body, key, secret).await?;
-    }
-    Ok(pass)
-}
-
-fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(), http::Error> {
-    let (scheme, usual_port) = if tls { ("https", 443) } else { ("http", 80) };
-    let authority = if to.port == usual_port { to.host.to_string() } else { format!("{}:{}", to.host, to.port) };
-    let mut path = head.uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
-    if let Some(Signing::Query(name, value)) = &pass.signing {
-        let others = head
-            .uri
-            .query()
-            .unwrap_or_default()
-            .split_terminator('&')
-            .filter(|pair| pair.split('=').next() != Some(name));
-        path = format!(
-            "{}?{}{name}={}",
-            head.uri.path(),
-            others.map(|pair| format!("{pair}&")).collect::<String>(),
-            value.expose()
-        );
-    }
-    head.uri = Uri::builder().scheme(scheme).authority(authority).path_and_query(path).build()?;
-
-    let headers = &mut head.headers;
-    let websocket = headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
-    let takes_trailers = headers.get(TE).is_some_and(|te| te == "trailers");
-    strip_hop_by_hop(headers, websocket && pass.upgradable);
-    headers.remove(TE);
-    if takes_trailers {
-        headers.insert(TE, HeaderValue::from_static("trailers"));
-    }
-    if head.version == Version::HTTP_2 {
-        // The server may speak only HTTP/1.1, which has one Cookie header.
-        let cookies: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        if cookies.len() > 1 {
-            headers.insert(COOKIE, HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?);
-        }
-    }
-    for name in &pass.remove {
-        headers.remove(name);
-    }
-    for (name, value) in &pass.add {
-        headers.insert(name, value.clone());
-    }
-    Ok(())
-}
-
-fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
-    let upgrade = headers.get(UPGRADE).filter(|_| keep_upgrade).cloned();
-    let listed =
-        headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
-    let listed: Vec<String> = listed.map(|name| name.trim().to_owned()).collect();
-    for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
-        headers.remove(name);
-    }
-    if let Some(protocol) = upgrade {
-        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, protocol);
-    }
-}
-
-async fn join_upgraded(shared: Arc<Shared>, to: Destination, client: OnUpgrade, server: OnUpgrade) {
-    let transfer = async {
-        let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
-        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await.map(drop)
-    };
-    if let Err(error) = while_allowed(&shared, &to, |verdict| !matches!(verdict, Verdict::Deny(_)), transfer).await {
-        tracing::debug!(%error, "a WebSocket ended");
-    }
-}
-
-async fn deny(shared: &Shared, to: &Destination, denial: Denial) -> Response<Body> {
-    // The request is refused whether or not that can be recorded.
-    let _ = shared.record(to, Err(&denial)).await;
-    refusal(&denial)
-}
-
-fn refusal(denial: &Denial) -> Response<Body> {
-    let mut response = match denial.git_report.clone() {
-        Some(report) => answer(StatusCode::OK, "application/x-git-receive-pack-result", report),
-        None => text(StatusCode::FORBIDDEN, &denial.message),
-    };
-    response.headers_mut().insert("x-deny-reason", HeaderValue::from_static(denial.reason));
-    response
-}
-
-fn failure(to: &Destination, cause: &str) -> Response<Body> {
-    text(StatusCode::BAD_GATEWAY, &format!("cannot reach {to}: {cause}"))
-}
-
-fn text(status: StatusCode, line: &str) -> Response<Body> {
-    answer(status, "text/plain; charset=utf-8", format!("berth: {line}\n").into())
-}
-
-fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
-    let mut response = Response::new(full(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

@@ -1,10 +1,11 @@
 //! The only way out of a sandbox: its DNS, its egress rules, its TLS authority and its credentials.
 //!
-//! `rules` and the modules that it calls are pure decisions. `connection`, `forward` and `body` carry them out.
+//! `rules` and the modules that it calls are pure decisions. `connection`, `exchange` and `body` carry them out.
 
 #![forbid(unsafe_code)]
 
 mod address;
+mod answer;
 mod authority;
 mod body;
 mod client;
@@ -14,6 +15,7 @@ mod credential;
 mod denial;
 mod dns;
 mod entrance;
+mod exchange;
 mod forward;
 mod framing;
 mod git;

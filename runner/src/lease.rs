@@ -37,15 +37,15 @@ pub(crate) struct Tenure {
     pub(crate) lease: Lease,
     /// `None` until the first fetch, and while the lease is in doubt.
     policy: watch::Sender<Option<Arc<Policy>>>,
-    /// Held during a fetch, so that an older policy never lands after a newer one.
-    fetching: Mutex<()>,
+    /// Held during a fetch, so that an older policy never lands after a newer one. It has when the next is due.
+    fetching: Mutex<Option<Instant>>,
     safe_until: watch::Sender<Instant>,
 }
 
 impl Tenure {
     pub(crate) fn new(client: Client, lease: Lease) -> Self {
         let safe_until = watch::Sender::new(safe_after(Instant::now()));
-        Self { client, lease, policy: watch::Sender::new(None), fetching: Mutex::new(()), safe_until }
+        Self { client, lease, policy: watch::Sender::new(None), fetching: Mutex::new(None), safe_until }
     }
 
     pub(crate) fn policy(&self) -> watch::Receiver<Option<Arc<Policy>>> {
@@ -53,8 +53,10 @@ impl Tenure {
     }
 
     pub(crate) async fn fetch_policy(&self) -> Result<Arc<Policy>, ClientError> {
-        let _turn = self.fetching.lock().await;
+        let mut due = self.fetching.lock().await;
         let fetched = persist(|| self.client.policy(&self.lease)).await.map(Arc::new);
+        *due =
+            fetched.as_ref().ok().and_then(|policy| Some(Instant::now() + Duration::from_secs(policy.renew_in_secs?)));
         let is_safe = Instant::now() < *self.safe_until.borrow();
         self.policy.send_replace(fetched.as_ref().ok().filter(|_| is_safe).cloned());
         fetched
@@ -81,7 +83,8 @@ impl Tenure {
                 Err(error) => return error,
             };
             let was_fenced = self.safe_until.send_replace(safe_after(sent)) <= Instant::now();
-            if (was_fenced || news.cursor.policy_version != cursor.policy_version)
+            let is_due = self.fetching.try_lock().is_ok_and(|due| due.is_some_and(|due| due <= Instant::now()));
+            if (was_fenced || is_due || news.cursor.policy_version != cursor.policy_version)
                 && let Err(error) = self.fetch_policy().await
             {
                 tracing::warn!(%error, session = %self.lease.session_id, "no policy, so no network");

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use http::Response;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
+use super::github::GitHub;
 use super::web::{Seen, respond};
 use super::{Bed, succeed};
 
@@ -49,12 +51,15 @@ impl Remote {
     }
 }
 
-pub(super) async fn serve(scratch: &Path, request: &Seen) -> Response<Bytes> {
+pub(super) async fn serve(scratch: &Path, github: &Mutex<GitHub>, request: &Seen) -> Response<Bytes> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
     let login =
         request.header("authorization").and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
-    let is_known = login.is_some_and(|login| login.ends_with(format!(":{GIT_TOKEN}").as_bytes()));
-    if !is_known && (path.contains("/private") || request.path.contains("git-receive-pack")) {
+    let login = String::from_utf8(login.unwrap_or_default()).unwrap();
+    let (token, pushes) = (login.split_once(':').unwrap_or_default().1, request.path.contains("git-receive-pack"));
+    let repository = path.split('/').skip(1).take(2).collect::<Vec<_>>().join("/");
+    let is_known = github.lock().unwrap().opens(token, repository.trim_end_matches(".git"), pushes);
+    if !is_known && (path.contains("/private") || pushes) {
         return respond(401, &[("www-authenticate", "Basic realm=\"git\"")], "");
     }
     if let Some((repository, route)) = path.split_once("/info/lfs/") {

@@ -1,6 +1,7 @@
 //! The test bed: a real berth in namespaces of its own, with local servers standing in for the outside.
 
 mod git;
+mod github;
 mod model;
 mod seal;
 mod streams;
@@ -16,7 +17,7 @@ pub(crate) use git::{GIT_TOKEN, Remote};
 pub(crate) use model::{MODEL_KEY, use_tool};
 pub(crate) use seal::{Network, sealed_as};
 use serde_json::Value;
-pub(crate) use web::Web;
+pub(crate) use web::{Seen, Web};
 
 /// The user `nobody`, who has subordinate ids in the bed.
 pub(crate) const ORDINARY_USER: u32 = 65534;
@@ -144,10 +145,12 @@ impl Bed {
 
     /// A program with a cleared environment, as berth's user.
     pub(crate) fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        self.program_as(self.user, program)
+    }
+
+    pub(crate) fn program_as(&self, user: u32, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new("/usr/bin/setpriv");
-        command
-            .args([format!("--reuid={}", self.user), format!("--regid={}", self.user), "--clear-groups".into()])
-            .arg(program);
+        command.args([format!("--reuid={user}"), format!("--regid={user}"), "--clear-groups".into()]).arg(program);
         command.env_clear().env("HOME", self.scratch.join("home")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         command.envs(self.variables.iter().copied());
         match self.web {
@@ -225,6 +228,12 @@ impl Bed {
         fs::write(path, content).unwrap();
     }
 
+    /// Puts one of conda-forge's programs on mirror.test, and returns the script that installs it in a sandbox.
+    pub(crate) fn offer_program(&self, name: &str) -> String {
+        self.write(&format!("mirror/{name}"), fs::read(fixture("conda/bin").join(name)).unwrap());
+        format!("curl -sf -o /usr/local/bin/{name} https://mirror.test/{name} && chmod +x /usr/local/bin/{name}")
+    }
+
     /// Creates the environment `e` with a setup script.
     pub(crate) fn environment(&self, flags: &str, setup: &str) {
         self.write("setup.sh", setup);
@@ -251,11 +260,17 @@ impl Bed {
             .env_clear()
             .envs(up.get_envs().filter_map(|(name, value)| Some((name, value?))))
             .current_dir(&self.scratch);
-        let mut server = command.stdout(Stdio::piped()).spawn().unwrap();
+        let log = fs::File::options().create(true).append(true).open(self.scratch.join("up.log")).unwrap();
+        let mut server = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let mut line = String::new();
         std::io::BufRead::read_line(&mut std::io::BufReader::new(server.stdout.take().unwrap()), &mut line).unwrap();
         self.server = Some(server);
         assert!(line.starts_with("berth is ready"), "berth did not start");
+    }
+
+    /// What `berth up` has written to stderr.
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.scratch.join("up.log")).unwrap_or_default()
     }
 
     pub(crate) fn down(&mut self) {
@@ -267,6 +282,11 @@ impl Bed {
     pub(crate) fn api(&self) -> (String, String) {
         let file: Value = serde_json::from_slice(&fs::read(self.data_dir().join("client.json")).unwrap()).unwrap();
         (file["url"].as_str().unwrap().into(), file["token"].as_str().unwrap().into())
+    }
+
+    /// Whether the text is in the data folder: the database, the unpacked layers or a sandbox's writable one.
+    pub(crate) fn has_stored(&self, text: &str) -> bool {
+        Command::new("grep").args(["-rqF", "-D", "skip", "-e", text]).arg(self.data_dir()).status().unwrap().success()
     }
 
     /// The cgroups of this bed's sandboxes, in every hierarchy.
@@ -294,6 +314,7 @@ impl Bed {
 impl Drop for Bed {
     fn drop(&mut self) {
         self.berth("down");
+        eprint!("{}", self.log());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::Response;
 use serde_json::{Value, json};
@@ -33,9 +34,13 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
             json!({"type": "error", "error": {"type": kind, "message": message}}).to_string(),
         )
     };
-    if request.header("x-api-key") != Some(MODEL_KEY) {
+    let is_bedrock = request.path.starts_with("/model/");
+    let authorization = request.header("authorization").unwrap_or_default();
+    let has_key =
+        request.header("x-api-key") == Some(MODEL_KEY) || authorization.strip_prefix("Bearer ") == Some(MODEL_KEY);
+    if !(has_key || is_bedrock && authorization.starts_with("AWS4-HMAC-SHA256")) {
         return error(401, "authentication_error", "invalid x-api-key");
-    } else if !request.path.split('?').next().unwrap().ends_with("/v1/messages") {
+    } else if !is_bedrock && !request.path.split('?').next().unwrap().ends_with("/v1/messages") {
         return error(404, "not_found_error", "no such route");
     }
     let body = request.json();
@@ -56,7 +61,7 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
     };
     let usage = json!({"input_tokens": 1000, "output_tokens": 100});
     let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": body["model"], "content": [], "usage": usage});
-    if body["stream"] != true {
+    if body["stream"] != true && !request.path.ends_with("-stream") {
         (message["content"], message["stop_reason"]) = (json!([{"type": "text", "text": "heard"}]), json!("end_turn"));
         return respond(200, &[("content-type", "application/json")], message.to_string());
     }
@@ -68,9 +73,32 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
     events.push(json!({"type": "content_block_stop", "index": 0}));
     events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}));
     events.push(json!({"type": "message_stop"}));
+    if is_bedrock {
+        let stream: Vec<u8> = events.iter().flat_map(bedrock_chunk).collect();
+        return respond(200, &[("content-type", "application/vnd.amazon.eventstream")], stream);
+    }
     let stream: String =
         events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())).collect();
     respond(200, &[("content-type", "text/event-stream")], stream)
+}
+
+/// One message of AWS's event stream format.
+fn bedrock_chunk(event: &Value) -> Vec<u8> {
+    let with_checksum = |bytes: Vec<u8>| {
+        let mut crc = flate2::Crc::new();
+        crc.update(&bytes);
+        [bytes, crc.sum().to_be_bytes().into()].concat()
+    };
+    let header = |(name, value): (&str, &str)| {
+        [&[name.len() as u8], name.as_bytes(), &[7, 0, value.len() as u8], value.as_bytes()].concat()
+    };
+    let headers = [(":message-type", "event"), (":event-type", "chunk"), (":content-type", "application/json")]
+        .map(header)
+        .concat();
+    let payload = json!({"bytes": BASE64_STANDARD.encode(event.to_string())}).to_string().into_bytes();
+    let prelude =
+        [16 + headers.len() + payload.len(), headers.len()].map(|length| (length as u32).to_be_bytes()).concat();
+    with_checksum([with_checksum(prelude), headers, payload].concat())
 }
 
 /// The user's last text or tool result, without what Claude Code adds of its own.

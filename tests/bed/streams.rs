@@ -6,11 +6,13 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::{Frame, Incoming};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use hyper::body::Frame;
 use hyper_util::rt::TokioIo;
 
-pub(super) fn serve(request: &mut Request<Incoming>) -> Option<Response<UnsyncBoxBody<Bytes, Infallible>>> {
+pub(super) fn serve(
+    request: &mut Request<UnsyncBoxBody<Bytes, hyper::Error>>,
+) -> Option<Response<UnsyncBoxBody<Bytes, Infallible>>> {
     let data = |text: &'static str| Ok(Frame::data(Bytes::from(text)));
     let has = |name: &str, value: &str| request.headers().get(name).is_some_and(|found| found == value);
     let (head, frames) = match request.uri().path() {
@@ -24,12 +26,14 @@ pub(super) fn serve(request: &mut Request<Incoming>) -> Option<Response<UnsyncBo
             let frames = stream::iter((0..blocks).map(|_| Ok(Frame::data(Bytes::from_static(&BLOCK)))));
             (Response::builder().header("content-length", blocks * BLOCK.len()), frames.boxed())
         }
-        "/grpc" if request.version() == http::Version::HTTP_2 && has("te", "trailers") => {
-            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), "7".parse().unwrap())]);
-            (
-                Response::builder().header("content-type", "application/grpc"),
-                stream::iter([data("message\n"), Ok(Frame::trailers(trailers))]).boxed(),
-            )
+        "/test.Echo/Say" if request.version() == http::Version::HTTP_2 && has("te", "trailers") => {
+            let trailers = [("grpc-status", "7"), ("grpc-message", "said in the trailers")];
+            let trailers =
+                HeaderMap::from_iter(trailers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())));
+            let messages =
+                BodyStream::new(std::mem::take(request.body_mut())).filter_map(async |frame| frame.ok().map(Ok));
+            let frames = messages.chain(stream::iter([Ok(Frame::trailers(trailers))]));
+            (Response::builder().header("content-type", "application/grpc"), frames.boxed())
         }
         "/socket" if has("upgrade", "websocket") => {
             let upgrade = hyper::upgrade::on(request);

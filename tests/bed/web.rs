@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use hickory_proto::op::{Message, ResponseCode};
@@ -14,6 +14,8 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio_rustls::TlsAcceptor;
+
+use super::github::GitHub;
 
 /// The names that resolve to the server. Its certificate is for all but the last.
 pub(super) const HOSTS: [&str; 12] = [
@@ -57,13 +59,19 @@ struct Site {
     scratch: PathBuf,
     requests: Mutex<Vec<Seen>>,
     lookups: Mutex<Vec<String>>,
+    github: Mutex<GitHub>,
 }
 
 impl Web {
     /// HTTP is on 80 and 8080, HTTPS on 443 and 8443, and on 9999 a server that greets and then echoes.
     /// `ca.crt`, `server.crt` and `server.key` are written to the scratch folder.
     pub(super) fn start(scratch: &Path) -> Self {
-        let site = Arc::new(Site { scratch: scratch.into(), requests: Mutex::default(), lookups: Mutex::default() });
+        let site = Arc::new(Site {
+            scratch: scratch.into(),
+            requests: Mutex::default(),
+            lookups: Mutex::default(),
+            github: Mutex::default(),
+        });
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let tls = acceptor(scratch);
         runtime.block_on(async {
@@ -78,6 +86,10 @@ impl Web {
 
     pub(crate) fn requests(&self, host: &str) -> Vec<Seen> {
         self.site.requests.lock().unwrap().iter().filter(|seen| seen.host == host).cloned().collect()
+    }
+
+    pub(crate) fn github(&self) -> MutexGuard<'_, GitHub> {
+        self.site.github.lock().unwrap()
     }
 
     /// The names that the host's resolver was asked for. Those in /etc/hosts never get that far.
@@ -125,8 +137,8 @@ impl Site {
     }
 
     async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Option<()> {
-        let service = hyper::service::service_fn(move |mut request| {
-            let site = self.clone();
+        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+            let (site, mut request) = (self.clone(), request.map(BodyExt::boxed_unsync));
             async move {
                 Ok::<_, Infallible>(match super::streams::serve(&mut request) {
                     Some(stream) => stream,
@@ -138,7 +150,7 @@ impl Site {
         server.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok()
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response<Bytes> {
+    async fn answer(&self, request: Request<impl hyper::body::Body>) -> Response<Bytes> {
         let (head, body) = request.into_parts();
         let host = head.uri.host().or(head.headers.get("host").and_then(|host| host.to_str().ok())).unwrap_or_default();
         let seen = Seen {
@@ -149,9 +161,12 @@ impl Site {
             headers: head.headers,
         };
         self.requests.lock().unwrap().push(seen.clone());
+        if let Some(response) = self.github.lock().unwrap().serve(&self.scratch, &seen) {
+            return response;
+        }
         let authorization = seen.header("authorization").unwrap_or("none").to_owned();
         match (seen.host.as_str(), head.uri.path()) {
-            ("git.test" | "github.com", _) => super::git::serve(&self.scratch, &seen).await,
+            ("git.test" | "github.com", _) => super::git::serve(&self.scratch, &self.github, &seen).await,
             ("llm.test" | "api.anthropic.com", _) => super::model::serve(&seen),
             ("mirror.test", path) if path.ends_with('/') => {
                 match std::fs::read(self.scratch.join(format!("mirror{path}index.html"))) {
@@ -164,7 +179,9 @@ impl Site {
                 Err(_) => respond(404, &[], ""),
             },
             (_, "/redirect") => respond(302, &[("location", head.uri.query().unwrap())], ""),
-            (_, "/reflect") => respond(200, &[("x-reflected", &authorization)], format!("you sent {authorization}\n")),
+            (_, path) if path.starts_with("/reflect") => {
+                respond(200, &[("x-reflected", &authorization)], format!("you sent {authorization} to {}\n", seen.path))
+            }
             (_, "/unauthorized") => respond(401, &[], ""),
             (_, "/token") => {
                 let issued = self.requests.lock().unwrap().iter().filter(|seen| seen.path == "/token").count();

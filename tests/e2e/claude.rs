@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, use_tool};
+use crate::credentials::assert_signed_as_botocore_would;
 
 fn with_claude(connect_flags: &str, test: impl FnOnce(&mut Bed)) {
     sealed(|bed| {
@@ -154,5 +155,35 @@ fn a_missing_program_or_key_says_how_to_add_it() {
         bed.turn("run", "hello").fails_with(1, "berth model connect");
         bed.berth_with_input("model connect --base-url https://llm.test", "wrong-key").ok();
         bed.turn("run", "hello").fails_with(1, "refused the key (401)");
+    });
+}
+
+#[test]
+fn a_gateway_gets_the_key_in_its_own_header_and_its_other_headers() {
+    with_claude("", |bed| {
+        bed.write("headers", "\u{feff}# the gateway's own\r\n\r\nX-Gateway-Key:  gateway-secret-1\r\n");
+        let connect = "model connect --base-url https://llm.test --header Authorization --secret-headers headers";
+        bed.berth_with_input(&format!("{connect} --set-header X-Team:platform"), MODEL_KEY).ok();
+        assert_eq!(bed.turn("run", "the platform").ok(), "heard: the platform");
+        let seen = bed.web().requests("llm.test").pop().unwrap();
+        let headers = ["authorization", "x-gateway-key", "x-team", "x-api-key"].map(|name| seen.header(name));
+        assert_eq!(headers, [Some(&*format!("Bearer {MODEL_KEY}")), Some("gateway-secret-1"), Some("platform"), None]);
+        assert!(!bed.has_stored("gateway-secret-1") && !bed.has_stored(MODEL_KEY));
+
+        bed.berth_with_input(&format!("{connect} --set-header Host:b.test"), MODEL_KEY).fails_with("cannot carry");
+        bed.write("headers", "\ngateway-secret-2\n");
+        assert!(!bed.berth_with_input(connect, MODEL_KEY).fails_with("line 2").stderr.contains("gateway-secret"));
+    });
+}
+
+#[test]
+fn on_bedrock_the_proxy_signs_each_request() {
+    with_claude("--aws-access-key-id AKID --aws-region eu-west-1 --base-url https://llm.test", |bed| {
+        bed.berth("env create e --network none").ok();
+        let session = bed.turn("run -e e --model eu.anthropic.claude-test-v1:0", &bash("env | grep -c AKID"));
+        assert!(session.ok().ends_with('0'), "{session:?}");
+        let requests = bed.web().requests("llm.test");
+        assert!(requests.iter().any(|seen| seen.path.ends_with("/invoke-with-response-stream")));
+        requests.iter().for_each(|seen| assert_signed_as_botocore_would(seen, "bedrock", MODEL_KEY));
     });
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::bed::{GIT_TOKEN, Remote, with_berth};
+use crate::bed::{GIT_TOKEN, MODEL_KEY, Remote, Seen, sealed, use_tool, with_berth};
 
 const SECRET: &str = "marker-7f3a91c5e2";
 
@@ -47,29 +47,68 @@ fn a_credential_is_added_only_over_verified_tls_to_its_own_hosts() {
 }
 
 #[test]
-fn no_secret_is_in_the_sandbox_the_events_or_the_data_folder() {
-    with_berth(|bed| {
+fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
+    sealed(|bed| {
+        bed.start(&["--claude-bin", "claude"]);
         let remote = Remote::new(bed, "git.test/acme/private", "main");
         remote.commit(&[]);
+        // Each path repeats what it was sent. The last two hosts fail, so that their errors are searched too.
+        let probe = "for url in https://api.test/reflect/{header,basic,query,oauth,aws} https://impostor.test https://b.test; do curl -si $url; done";
         bed.environment(
             "",
-            "curl -si https://api.test/reflect > /from-setup; curl -s -d x https://api.test/reflect >> /from-setup",
+            &format!("{probe} > /from-setup; curl -s -d x https://api.test/reflect/header >> /from-setup"),
         );
-        bed.berth_with_input("credential add e --name api --host api.test --setup", SECRET).ok();
+        for (name, flags) in [
+            ("header", "--host api.test --path-prefix /reflect/header"),
+            ("basic", "--host api.test --path-prefix /reflect/basic --basic-user me"),
+            ("query", "--host api.test --path-prefix /reflect/query --query-parameter key"),
+            (
+                "oauth",
+                "--host api.test --path-prefix /reflect/oauth --oauth-token-url https://a.test/token --oauth-client-id app",
+            ),
+            (
+                "aws",
+                "--host api.test --path-prefix /reflect/aws --aws-access-key-id AKID --aws-region r --aws-service s",
+            ),
+            ("unreachable", "--host impostor.test --query-parameter key"),
+            ("ungranted", "--host b.test --oauth-token-url https://a.test/reflect --oauth-client-id app"),
+        ] {
+            bed.berth_with_input(
+                &format!("credential add e --name {name} --setup {flags}"),
+                &format!("{SECRET}-{name}"),
+            )
+            .ok();
+        }
         bed.berth_with_input("git connect git.test", GIT_TOKEN).ok();
-        let turn = bed.shell(
-            &format!("-e e --repo {}", remote.url),
-            "cat /from-setup; curl -si https://api.test/reflect | tee /from-agent; env > /env",
+        bed.berth_with_input("model connect --base-url https://llm.test", MODEL_KEY).ok();
+        let look = format!(
+            "{probe} > /from-agent; cat /proc/[0-9]*/environ /run/berth/* > /seen 2>&1; GIT_CURL_VERBOSE=1 git fetch 2>> /seen; cat /from-*"
         );
-        assert_eq!(turn.ok().matches("Bearer *****************").count(), 4, "{turn:?}");
+        let turn = bed
+            .turn(&format!("run -e e --repo {}", remote.url), &use_tool("Bash", serde_json::json!({"command": look})));
+        for (said, count) in [
+            ("you sent Bearer ***", 4),
+            ("you sent Basic ***", 2),
+            ("?key=***", 2),
+            ("you sent AWS4", 2),
+            ("cannot reach", 2),
+            ("no token came", 2),
+        ] {
+            assert_eq!(turn.ok().matches(said).count(), count, "{said}: {turn:?}");
+        }
         assert!(turn.ok().contains("you sent none"), "setup may only read");
 
-        // The data folder holds the database, the unpacked snapshot and the sandbox's writable layer.
-        let search = |text: &str| {
-            Command::new("grep").args(["-rqF", "-D", "skip", text]).arg(bed.data_dir()).status().unwrap().success()
-        };
-        assert!(search("you sent none") && !search(SECRET) && !search(GIT_TOKEN));
-        assert!(!bed.berth("credential list e --output-format json").ok().contains(SECRET));
+        let sent = ["api.test", "a.test", "git.test"].into_iter().flat_map(|host| bed.web().requests(host));
+        let mut markers: Vec<_> =
+            sent.filter_map(|seen| Some(seen.header("authorization")?.strip_prefix("Basic ")?.to_owned())).collect();
+        markers.extend([SECRET, GIT_TOKEN, MODEL_KEY, "access-token-"].map(String::from));
+        markers.dedup();
+        let shown = bed.berth("env show e --output-format json").ok()
+            + &bed.berth(&format!("session egress {}", turn.session_id)).ok();
+        assert!(bed.has_stored("you sent none") && bed.has_stored("ANTHROPIC_API_KEY=proxy-injected"));
+        for marker in markers {
+            assert!(!bed.has_stored(&marker) && !shown.contains(&marker) && !bed.log().contains(&marker), "{marker}");
+        }
     });
 }
 
@@ -126,6 +165,21 @@ request.context['timestamp'] = seen['headers']['x-amz-date']
 print(signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request))
 ";
 
+pub(crate) fn assert_signed_as_botocore_would(seen: &Seen, service: &str, secret: &str) {
+    let host = &seen.host;
+    let authorization = seen.header("authorization").unwrap();
+    assert!(
+        authorization.contains(&format!("/eu-west-1/{service}/aws4_request"))
+            && seen.header("x-amz-security-token").is_none()
+    );
+    let signed = authorization.split("SignedHeaders=").nth(1).unwrap().split(',').next().unwrap().split(';');
+    let headers: serde_json::Value = signed.map(|name| (name, seen.header(name).unwrap_or(host))).collect();
+    let (url, body) = (format!("https://{host}{}", seen.path), str::from_utf8(&seen.body).unwrap());
+    let request = serde_json::json!({"service": service, "secret": secret, "method": seen.method, "url": url, "headers": headers, "body": body});
+    let expected = crate::bed::succeed(Command::new("/usr/bin/python3").args(["-c", BOTOCORE, &request.to_string()]));
+    assert!(authorization.ends_with(&format!("Signature={}", expected.trim())), "{seen:?}");
+}
+
 #[test]
 fn an_aws_signature_is_the_one_that_botocore_makes() {
     with_berth(|bed| {
@@ -143,19 +197,7 @@ fn an_aws_signature_is_the_one_that_botocore_makes() {
             bed.shell("-e e", &script).ok();
             assert_eq!(bed.web().requests(host).len(), 3);
             for seen in bed.web().requests(host) {
-                let authorization = seen.header("authorization").unwrap();
-                assert!(
-                    authorization.contains(&format!("/eu-west-1/{service}/aws4_request"))
-                        && seen.header("x-amz-security-token").is_none()
-                );
-                let signed =
-                    authorization.split("SignedHeaders=").nth(1).unwrap().split(',').next().unwrap().split(';');
-                let headers: serde_json::Value = signed.map(|name| (name, seen.header(name).unwrap_or(host))).collect();
-                let (url, body) = (format!("https://{host}{}", seen.path), str::from_utf8(&seen.body).unwrap());
-                let request = serde_json::json!({"service": service, "secret": SECRET, "method": seen.method, "url": url, "headers": headers, "body": body});
-                let expected =
-                    crate::bed::succeed(Command::new("/usr/bin/python3").args(["-c", BOTOCORE, &request.to_string()]));
-                assert!(authorization.ends_with(&format!("Signature={}", expected.trim())), "{seen:?}");
+                assert_signed_as_botocore_would(&seen, service, SECRET);
             }
         }
     });

@@ -7,7 +7,11 @@ use crate::bed::{eventually, sealed, with_berth};
 #[test]
 fn streams_trailers_and_websockets_pass_tunnelled_and_intercepted() {
     with_berth(|bed| {
-        bed.berth("env create e --network custom --allow a.test").ok();
+        let service = r#"syntax = "proto3"; package test; message Word { string text = 1; } service Echo { rpc Say(stream Word) returns (stream Word); }"#;
+        bed.environment(
+            "--network custom --allow a.test,mirror.test",
+            &format!("{}; echo '{service}' > echo.proto", bed.offer_program("grpcurl")),
+        );
         bed.berth_with_input("credential add e --name api --host api.test", "a-long-enough-secret").ok();
         let session = bed.shell("-e e", "true");
         let inside = |script: String| bed.send(&session, &script).ok().replace('\r', "");
@@ -15,10 +19,17 @@ fn streams_trailers_and_websockets_pass_tunnelled_and_intercepted() {
             let events =
                 format!("for v in --http1.1 --http2; do read -r line < <(curl -sN $v {url}/events); echo $line; done");
             assert_eq!(inside(events), "data: first\ndata: first", "{url}");
-            let grpc = inside(format!("curl -s --http2-prior-knowledge -D - -H 'te: trailers' -X POST {url}/grpc"));
-            assert!(grpc.contains("message\n") && grpc.contains("grpc-status: 7"), "{url}: {grpc}");
 
             let (scheme, host) = url.split_once("://").unwrap();
+            let server = if scheme == "https" { format!("{host}:443") } else { format!("-plaintext {host}:80") };
+            let grpc = inside(format!(
+                r#"grpcurl -proto echo.proto -d '{{"text": "one"}} {{"text": "two"}}' {server} test.Echo/Say || true"#
+            ));
+            assert!(
+                ["one", "two", "PermissionDenied", "said in the trailers"].iter().all(|part| grpc.contains(part)),
+                "{url}: {grpc}"
+            );
+
             let client = if scheme == "https" {
                 format!("openssl s_client -quiet -verify_return_error -connect {host}:443")
             } else {

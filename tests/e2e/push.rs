@@ -129,7 +129,7 @@ fn large_files_travel_and_the_token_stays_off_their_host() {
         let remote = private_remote(bed, "git.test");
         bed.berth("env create e --allow b.test").ok();
         let flags = format!("-e e --repo {}", remote.url);
-        let push = "set -e; git lfs install >&2; git lfs track '*.bin'; seq 100000 > a.bin; git add .; git commit -qm lfs; git push -q; git branch --show-current";
+        let push = "set -e; git lfs install >&2; git lfs track '*.bin'; seq 100000 > a.bin; git add .; git commit -qm lfs; GIT_TRACE=1 GIT_CURL_VERBOSE=1 LFS_DEBUG_HTTP=1 git push -q; git branch --show-current";
         let pushed = bed.shell(&flags, push);
         let branch = pushed.ok().lines().last().unwrap();
         let pulled = bed.shell(
@@ -143,7 +143,8 @@ fn large_files_travel_and_the_token_stays_off_their_host() {
         let verified =
             bed.web().requests("git.test").into_iter().find(|seen| seen.path.ends_with("/lfs/verify")).unwrap();
         assert!(
-            !pushed.output.contains(verified.header("authorization").unwrap())
+            pushed.output.contains("Authorization")
+                && !pushed.output.contains(verified.header("authorization").unwrap())
                 && !verified.header("authorization").unwrap().contains('*')
         );
     });

@@ -33,12 +33,20 @@ fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
         bed.up(&[]);
         bed.environment(
             "",
-            "pip install six; npm init -y; npm install is-number; cargo init --name app; cargo add itoa; cargo build",
+            "pip install six; npm init -y; npm install is-number; cargo init --name app; cargo add itoa; cargo build
+            apt-get update; apt-get install --yes --reinstall ca-certificates default-jdk-headless",
         );
         let use_them = "set -e; type git gh curl jq rg cc; python -c 'import six'; node -e 'require(\"is-number\")'; cargo run --offline -q
             pip install -q six==1.16.0; npm install --silent is-number@6; touch src/main.rs; cargo run --offline -q";
         let turn = bed.shell("-e e", use_them);
         assert!(turn.ok().ends_with("Hello, world!"));
         assert_eq!(bed.events(&turn.session_id, "egress_denied"), [(); 0].map(serde_json::Value::from));
+
+        // The refusal comes over the proxy's own TLS, so reading it shows trust and sends nothing out.
+        let ask = r#"echo 'class Ask { public static void main(String[] url) throws Exception {
+            System.out.println(((java.net.HttpURLConnection) new java.net.URL(url[0]).openConnection()).getResponseCode()); } }' > Ask.java
+            java Ask.java https://unlisted.test 2>/dev/null; curl -so /dev/null -w '%{http_code}' https://unlisted.test"#;
+        let later = bed.shell("-e e", ask);
+        assert_eq!((later.step("setup"), later.ok()), ("cached", "403\n403"));
     });
 }

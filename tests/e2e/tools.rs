@@ -32,12 +32,7 @@ const TOOLS: [(&str, &str); 12] = [
     ("cargo", "cargo new app; cd app; export CARGO_HOME=$PWD/c CARGO_REGISTRIES_ACME_INDEX=sparse+$REGISTRY/cargo/; cargo add --registry acme thing; cargo fetch"),
     ("pip", "pip install --target t --index-url $REGISTRY/simple thing"),
     ("uv", "uv pip install --target t --index-url $REGISTRY/simple thing"),
-    (
-        // Python 3.13 sets this flag by default.
-        "strict python",
-        "python3 -c 'import os, ssl, urllib.request as u; c = ssl.create_default_context(); c.verify_flags |= ssl.VERIFY_X509_STRICT
-u.urlopen(os.environ[\"REGISTRY\"] + \"/npm/thing\", context=c)'",
-    ),
+    ("python 3.13", "/opt/python/bin/python3.13 -c 'import os, urllib.request as u; u.urlopen(os.environ[\"REGISTRY\"] + \"/npm/thing\")'"),
     ("apt", "rm -rf /var/lib/apt/lists/*; apt-get update --error-on=any; apt-get download greeting"),
     ("chromium", "chromium --headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom $REGISTRY/simple/thing/ | grep 'thing-1.0'"),
 ];
@@ -77,6 +72,10 @@ fn publish(bed: &Bed) {
         python3 -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1], \"w\").write(sys.argv[2])' \
             ../mirror/go/acme.test/thing/@v/v1.0.0.zip acme.test/thing@v1.0.0/go.mod"
     ));
+    shell(&format!(
+        "cd {}; tar -cf \"$OLDPWD/../mirror/python.tar\" bin/python3.13 lib/python3.13 lib/libpython3.13* lib/libssl* lib/libcrypto* lib/libz.*",
+        fixture("conda").display()
+    ));
     let entry = json!({"name": "thing", "vers": "1.0.0", "deps": [], "cksum": digest("cargo/thing.crate"), "features": {}, "yanked": false});
     bed.write("mirror/cargo/th/in/thing", entry.to_string());
 }
@@ -90,7 +89,8 @@ fn every_tool_works_unconfigured_tunnelled_and_intercepted() {
         bed.write("vars", format!("REGISTRY={REGISTRY}"));
         // Setup rewrites both trust stores, and the tools then run in a later session, behind another authority.
         let setup = format!(
-            "{USE_MIRROR}; dpkg-reconfigure ca-certificates ca-certificates-java; update-ca-certificates --fresh"
+            "{USE_MIRROR}; dpkg-reconfigure ca-certificates ca-certificates-java; update-ca-certificates --fresh
+            mkdir /opt/python; curl -sf $REGISTRY/python.tar | tar -xC /opt/python"
         );
         bed.environment("--network custom --allow mirror.test --env-file vars", &setup);
         bed.shell("-e e", "true").ok();

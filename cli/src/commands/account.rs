@@ -34,7 +34,7 @@ pub(crate) enum Git {
 
 pub(super) fn git_host(text: &str) -> Result<HostRule, Invalid> {
     let (host, port) = Host::parse_authority(text.trim().trim_start_matches("https://").trim_end_matches('/'))?;
-    Ok(HostRule::exact(host, port))
+    Ok(HostRule::for_destination(host, port.unwrap_or(443)))
 }
 
 impl Git {

@@ -211,7 +211,9 @@ async fn list_refused_hosts(
 ) -> Result<Json<Vec<RefusedHost>>> {
     let record = control.environment_for(&user, Action::Use, &environment).await?;
     let mut refused = control.store.refused_hosts(&record.id, &user.user_id).await?;
-    let is_unlisted = berth_proxy::unlisted(control.base_policy(&user.user_id, &record.spec, &[]).await?);
+    let is_unlisted = berth_proxy::unlisted(
+        control.base_policy(&control.store.logins(&user.user_id).await?, &record.spec, &[]).await?,
+    );
     refused.retain(|one| matches!(one.host.pattern(), HostPattern::Exact(host) if is_unlisted(host, one.host.port().unwrap_or(443))));
     Ok(Json(refused))
 }
@@ -235,7 +237,10 @@ async fn put_credential(
     Json(entry): Json<CredentialWithSecret>,
 ) -> Result<Json<Credential>> {
     let record = control.environment_for(&user, Action::Change, &environment).await?;
-    berth_proxy::check_credential(&entry, control.base_policy(&user.user_id, &record.spec, &[]).await?)?;
+    berth_proxy::check_credential(
+        &entry,
+        control.base_policy(&control.store.logins(&user.user_id).await?, &record.spec, &[]).await?,
+    )?;
     control.store.put_credential(&record.id, &user.user_id, &entry).await?;
     Ok(Json(entry.credential))
 }

@@ -1,4 +1,4 @@
-//! Sealed records: environments' credentials, and users' git and model logins.
+//! Sealed records: environments' credentials, users' logins, and GitHub Apps.
 
 use berth_protocol::account::{GitLogin, ModelLogin, ModelScope};
 use berth_protocol::credential::{Credential, CredentialWithSecret};
@@ -10,6 +10,7 @@ use sqlx::any::AnyRow;
 
 use super::{Store, document, to_json, unreadable};
 use crate::error::Result;
+use crate::github::{AppRecord, Link, Site};
 
 const ORG: &str = "org";
 const MODEL: &str = "model";
@@ -18,6 +19,8 @@ const MODEL: &str = "model";
 pub(crate) enum Service<'a> {
     Git(&'a Host, u16),
     Model(ModelScope),
+    GitHubApp(&'a Site),
+    GitHubLink(&'a Site),
 }
 
 impl Service<'_> {
@@ -27,6 +30,8 @@ impl Service<'_> {
             Self::Git(host, port) => (user.to_string(), format!("git:{host}:{port}")),
             Self::Model(ModelScope::User) => (user.to_string(), MODEL.into()),
             Self::Model(ModelScope::Org) => (ORG.into(), MODEL.into()),
+            Self::GitHubApp(site) => (ORG.into(), format!("github-app:{}", site.name())),
+            Self::GitHubLink(site) => (user.to_string(), format!("github:{}", site.name())),
         }
     }
 }
@@ -36,6 +41,17 @@ pub(crate) struct Logins {
     pub(crate) git: Vec<(Host, u16, GitLogin)>,
     /// The user's own key, else the organisation's.
     pub(crate) model: Option<(ModelScope, ModelLogin)>,
+    pub(crate) github_apps: Vec<(Site, AppRecord)>,
+    github_links: Vec<(Site, Link)>,
+}
+
+impl Logins {
+    /// The site's App, and the user's link to it. A link to an App that has been replaced is none.
+    pub(crate) fn github(&self, site: &Site) -> Option<(&AppRecord, Option<&Link>)> {
+        let (_, app) = self.github_apps.iter().find(|(of, _)| of == site)?;
+        let link = self.github_links.iter().find(|(of, link)| of == site && link.app_id == app.id);
+        Some((app, link.map(|(_, link)| link)))
+    }
 }
 
 impl Store {
@@ -105,6 +121,19 @@ impl Store {
         self.commit_policy_change(transaction).await
     }
 
+    /// Stores a login whose token alone has changed, unless it has been removed meanwhile.
+    pub(crate) async fn refresh_login(
+        &self,
+        user: &UserId,
+        service: Service<'_>,
+        login: &impl Serialize,
+    ) -> Result<()> {
+        let (holder, service) = service.key(user);
+        let sealed = self.seal(&format!("{holder} {service}"), login)?;
+        let query = sqlx::query("UPDATE connections SET sealed = $3 WHERE holder = $1 AND service = $2");
+        Ok(query.bind(holder).bind(service).bind(sealed).execute(&self.writer).await.map(drop)?)
+    }
+
     /// Returns whether there was one.
     pub(crate) async fn remove_login(&self, user: &UserId, service: Service<'_>) -> Result<bool> {
         let (holder, service) = service.key(user);
@@ -121,6 +150,10 @@ impl Store {
             if let Some(authority) = service.strip_prefix("git:") {
                 let (host, port) = Host::parse_authority(authority)?;
                 logins.git.push((host, port.unwrap_or(443), self.unseal(&record, &row)?));
+            } else if let Some(authority) = service.strip_prefix("github-app:") {
+                logins.github_apps.push((Site::parse(authority)?, self.unseal(&record, &row)?));
+            } else if let Some(authority) = service.strip_prefix("github:") {
+                logins.github_links.push((Site::parse(authority)?, self.unseal(&record, &row)?));
             } else if holder != ORG {
                 logins.model = Some((ModelScope::User, self.unseal(&record, &row)?));
             } else if logins.model.is_none() {

@@ -10,6 +10,7 @@ use crate::credential::{Credential, CredentialWithSecret};
 use crate::egress::EgressRecord;
 use crate::environment::{Applied, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost};
 use crate::event::StoredEvent;
+use crate::github::{App, Authorisation, ManifestCode};
 use crate::image::{Image, ImageBuild, ImageContent};
 use crate::session::{Answer, NewMessage, NewSession, Sent, Session};
 use crate::{Digest, SessionId};
@@ -45,6 +46,26 @@ impl Client {
 
     pub async fn disconnect_model(&self, scope: ModelScope) -> Result<()> {
         self.signal(Method::DELETE, &format!("/v1/connections/model/{scope}")).await
+    }
+
+    pub async fn github_apps(&self) -> Result<Vec<App>> {
+        self.get("/v1/github/apps").await
+    }
+
+    pub async fn register_github_app(&self, host: &str, code: &ManifestCode) -> Result<App> {
+        self.call(Method::PUT, &format!("/v1/github/apps/{}", segment(host)), code).await
+    }
+
+    pub async fn forget_github_app(&self, host: &str) -> Result<()> {
+        self.signal(Method::DELETE, &format!("/v1/github/apps/{}", segment(host))).await
+    }
+
+    pub async fn link_github(&self, host: &str, authorisation: &Authorisation) -> Result<App> {
+        self.call(Method::PUT, &format!("/v1/connections/github/{}", segment(host)), authorisation).await
+    }
+
+    pub async fn unlink_github(&self, host: &str) -> Result<()> {
+        self.signal(Method::DELETE, &format!("/v1/connections/github/{}", segment(host))).await
     }
 
     pub async fn environments(&self) -> Result<Vec<Environment>> {

@@ -1,0 +1,79 @@
+//! A mock of GitHub's API, at api.github.com and as GitHub Enterprise at git.test.
+//!
+//! The personal token opens everything, so only the proxy stands between a session and another repository.
+
+mod app;
+mod graph;
+
+use std::path::Path;
+
+use bytes::Bytes;
+use http::Response;
+use serde_json::{Value, json};
+
+use super::GIT_TOKEN;
+use super::web::{Seen, respond};
+
+#[derive(Default)]
+pub(crate) struct GitHub {
+    pub(crate) app: app::App,
+    pub(crate) graph: graph::Graph,
+}
+
+fn answer(status: u16, body: Value) -> Response<Bytes> {
+    respond(status, &[("content-type", "application/json")], body.to_string())
+}
+
+impl GitHub {
+    /// Whether a token opens a repository, whose name is `owner/name`.
+    pub(super) fn opens(&self, token: &str, repository: &str, to_write: bool) -> bool {
+        token == GIT_TOKEN || self.app.opens(token, repository, to_write)
+    }
+
+    /// `None` if the request is not for one of its routes.
+    pub(super) fn serve(&mut self, scratch: &Path, request: &Seen) -> Option<Response<Bytes>> {
+        let path = request.path.split('?').next()?;
+        let route = match request.host.as_str() {
+            "api.github.com" => path,
+            "git.test" if path.starts_with("/api/") => path.strip_prefix("/api/v3").unwrap_or(&path["/api".len()..]),
+            "github.com" | "git.test" => return self.app.serve_site(request, path),
+            _ => return None,
+        };
+        let token = request.header("authorization").and_then(|value| value.split(' ').nth(1)).unwrap_or_default();
+        let segments: Vec<_> = route.split('/').skip(1).collect();
+        if let Some(response) = self.app.serve_api(scratch, request, token, &segments) {
+            return Some(response);
+        }
+        let root = format!("https://{}{}", request.host, &path[..path.len() - route.len()]);
+        let run = |repository: &str| {
+            json!({"id": 7, "workflow_id": 1, "status": "completed", "conclusion": "failure", "run_attempt": 1,
+                "jobs_url": format!("{root}/repos/{repository}/actions/runs/7/jobs")})
+        };
+        Some(match segments[..] {
+            ["meta"] => answer(200, json!({"installed_version": "3.19.0"})),
+            ["graphql"] => {
+                let visible = self.graph.repositories().filter(|name| self.opens(token, name, false)).collect();
+                answer(200, self.graph.execute(&request.json(), visible))
+            }
+            ["repos", owner, name, "actions", ref rest @ ..] => match (format!("{owner}/{name}"), rest) {
+                (repository, _) if !self.opens(token, &repository, false) => {
+                    answer(404, json!({"message": "Not Found"}))
+                }
+                (repository, ["runs", "7"]) => answer(200, run(&repository)),
+                (_, ["workflows", "1"]) => answer(200, json!({"id": 1, "name": "CI"})),
+                (_, ["runs", "7", "jobs"]) if !request.path.contains("page=2") => {
+                    let next = format!("<{root}/repositories/42/actions/runs/7/jobs?page=2>; rel=\"next\"");
+                    respond(200, &[("link", &next)], json!({"total_count": 1, "jobs": []}).to_string())
+                }
+                (_, ["runs", "7", "jobs"]) => {
+                    let step = json!({"name": "Test", "number": 1, "status": "completed", "conclusion": "failure"});
+                    let job = json!({"id": 8, "name": "build", "status": "completed", "conclusion": "failure", "steps": [step]});
+                    answer(200, json!({"total_count": 1, "jobs": [job]}))
+                }
+                (_, ["runs", "7", "logs"]) => respond(302, &[("location", "https://mirror.test/logs.zip")], ""),
+                _ => return None,
+            },
+            _ => return None,
+        })
+    }
+}
