@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use berth_control::Control;
-
 /// Whether users are calling the API. Each request in flight holds a clone of the inner `Arc`.
 #[derive(Default)]
 pub(crate) struct Activity(Arc<AtomicBool>);
@@ -20,13 +18,13 @@ impl Activity {
     }
 
     /// Resolves after this many seconds with no request and no work.
-    pub(crate) async fn idle(&self, control: &Control, seconds: Option<u64>) {
+    pub(crate) async fn idle(&self, is_busy: impl AsyncFn() -> bool, seconds: Option<u64>) {
         let Some(limit) = seconds.map(Duration::from_secs) else { return std::future::pending().await };
         let mut last_use = Instant::now();
         while last_use.elapsed() < limit {
             tokio::time::sleep(limit / 20).await;
             let has_requests = self.0.swap(false, Ordering::Relaxed) || Arc::strong_count(&self.0) > 1;
-            if has_requests || control.is_busy().await.unwrap_or(true) {
+            if has_requests || is_busy().await {
                 last_use = Instant::now();
             }
         }

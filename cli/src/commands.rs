@@ -1,7 +1,9 @@
 //! One module for each group of commands.
 
 pub(crate) mod account;
+pub(crate) mod backup;
 pub(crate) mod credential;
+pub(crate) mod dispatch;
 pub(crate) mod doctor;
 pub(crate) mod down;
 pub(crate) mod env;
@@ -10,5 +12,9 @@ pub(crate) mod image;
 pub(crate) mod model;
 pub(crate) mod proxy;
 pub(crate) mod run;
+pub(crate) mod runner;
+pub(crate) mod server;
 pub(crate) mod session;
+mod task;
+mod teleport;
 pub(crate) mod up;

@@ -58,6 +58,22 @@ impl DataFolder {
         serde_json::from_str(&berth_protocol::clean_text(&fs::read_to_string(self.0.join(CLIENT_FILE)).ok()?)).ok()
     }
 
+    /// A random value that is made on first use, and kept in a file of this name.
+    pub(crate) fn lasting_secret(&self, name: &str) -> Result<Secret> {
+        if !self.0.join(name).exists() {
+            self.write_private(name, &crate::browser::random_text())?;
+        }
+        crate::input::read_secret(&self.0.join(name))
+    }
+
+    fn write_private(&self, name: &str, line: &str) -> Result<()> {
+        // A temporary file is created with mode 0600.
+        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+        writeln!(file, "{line}")?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(self.0.join(name)).map(drop)?)
+    }
+
     /// `None` if another server has the folder.
     pub(crate) fn lock_for_server(&self) -> Result<Option<File>> {
         self.lock(SERVER_LOCK)
@@ -65,10 +81,7 @@ impl DataFolder {
 
     /// Tells clients where the server is. That holds until the returned lock is dropped.
     pub(crate) fn announce(&self, client: &ClientFile) -> Result<File> {
-        // A temporary file is created with mode 0600.
-        let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-        writeln!(file, "{}", serde_json::to_string_pretty(client)?)?;
-        file.persist(self.0.join(CLIENT_FILE))?;
+        self.write_private(CLIENT_FILE, &serde_json::to_string_pretty(client)?)?;
         fs::write(self.0.join(READY_LOCK), std::process::id().to_string())?;
         self.lock(READY_LOCK)?.ok_or(anyhow!("{READY_LOCK} is locked by another process"))
     }

@@ -7,8 +7,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use berth_protocol::Host;
 use berth_proxy::Upstream;
+use berth_runner::RunnerConfig;
+use berth_sandbox::{Engine, EngineConfig};
 use ipnet::IpNet;
 use rustix::process::{Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::data_folder::DataFolder;
+use crate::input;
 
 /// Set once berth has started itself again in a cgroup of its own.
 const DELEGATED: &str = "BERTH_DELEGATED";
@@ -22,6 +29,52 @@ pub(crate) struct Programs {
     /// Claude Code's native program [default: claude in PATH]
     #[arg(long, value_name = "PATH", env = "BERTH_CLAUDE_BIN")]
     pub(crate) claude_bin: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Isolation {
+    Container,
+}
+
+/// How a runner keeps its sandboxes.
+#[derive(clap::Args)]
+pub(crate) struct Sandboxes {
+    #[command(flatten)]
+    programs: Programs,
+    /// The most that unpacked layers may take. The least recently used go first
+    #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", default_value = "50GiB", value_parser = input::bytes)]
+    cache_limit: u64,
+}
+
+impl Sandboxes {
+    pub(crate) fn open(
+        self,
+        isolation: Isolation,
+        capacity: u32,
+        folder: &DataFolder,
+    ) -> Result<(Engine, RunnerConfig)> {
+        let claude_bin = self.programs.claude_bin.as_deref().map(std::path::absolute).transpose()?;
+        claude_bin.as_deref().map(|path| berth_runner::find_claude(Some(path))).transpose()?;
+        let engine = match isolation {
+            Isolation::Container => {
+                Engine::open(&EngineConfig { folder: folder.sandboxes(), runtime: self.programs.runtime })?
+            }
+        };
+        engine.unenforced_limits().inspect(|warning| tracing::warn!("{warning}"));
+        Ok((engine, RunnerConfig { capacity: capacity as usize, claude_bin, cache_limit: self.cache_limit }))
+    }
+}
+
+/// Cancelled by SIGINT or SIGTERM.
+pub(crate) fn stop_signal() -> Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        drop(guard);
+    });
+    Ok(stop)
 }
 
 /// What the proxy may dial, beyond any policy.
@@ -43,7 +96,8 @@ impl Reach {
 
 /// Starts the log, and raises the limit on open files: each proxy may hold a thousand connections.
 pub(crate) fn prepare_to_serve() -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // A log that cannot be written, as on a full disk, must not stop the service.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     Ok(rustix::process::setrlimit(
         Resource::Nofile,

@@ -90,11 +90,12 @@ pub(crate) fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_saphyr::from_str(&berth_protocol::clean_text(text)).map_err(|error| anyhow!("{}", error.without_snippet()))
 }
 
-/// Whole seconds, from a form such as `90s`, `10m` or `1h30m`. A bare number is seconds.
+/// Whole seconds, from a form such as `90s`, `1h30m` or `7d`. A bare number is seconds.
 pub(crate) fn seconds(text: &str) -> Result<u64, String> {
-    let friendly = || text.trim().to_lowercase().parse::<jiff::SignedDuration>().ok().filter(|d| !d.is_negative());
+    let span = || text.trim().to_lowercase().parse::<jiff::Span>().ok().filter(|span| !span.is_negative());
+    let friendly = || span()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok();
     let seconds = text.trim().parse().ok().or_else(|| Some(friendly()?.as_secs_f64().ceil() as u64));
-    seconds.ok_or_else(|| format!("{text:?} is not a duration such as 90s, 10m or 1h30m"))
+    seconds.ok_or_else(|| format!("{text:?} is not a duration such as 90s, 1h30m or 7d"))
 }
 
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
@@ -119,6 +120,7 @@ mod tests {
     fn durations_and_sizes_read_as_people_write_them() {
         assert_eq!(["90", "1m30s", "1 MIN 30 sec", "1.5m"].map(seconds), [Ok(90), Ok(90), Ok(90), Ok(90)]);
         assert_eq!(["2GiB", "2 gi", "2G"].map(bytes), [Ok(2 << 30), Ok(2 << 30), Ok(2_000_000_000)]);
+        assert_eq!(seconds("2d"), Ok(172_800));
         assert!(seconds("-1m").is_err() && seconds("soon").is_err() && bytes("lots").is_err());
     }
 }

@@ -5,6 +5,7 @@
 mod activity;
 mod ask;
 mod browser;
+mod checkout;
 mod commands;
 mod connect;
 mod data_folder;
@@ -15,6 +16,8 @@ mod listen;
 mod manifest;
 mod output;
 mod policy_file;
+mod service;
+mod transcript;
 mod view;
 
 use std::path::PathBuf;
@@ -23,7 +26,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{account, credential, doctor, down, env, github, image, model, proxy, run, session, up};
+use crate::commands::{
+    account, backup, credential, dispatch, doctor, down, env, github, image, model, proxy, run, runner, server,
+    session, up,
+};
 use crate::data_folder::DataFolder;
 use crate::output::Format;
 
@@ -32,10 +38,12 @@ const BERTH_FAILED: u8 = 125;
 
 /// Runs coding agents in sandboxes on your own machines.
 #[derive(Parser)]
-#[command(name = "berth", version)]
+#[command(name = "berth", version, arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+    #[command(flatten)]
+    dispatch: dispatch::Dispatch,
     /// JSON goes to stdout. Progress and errors always go to stderr
     #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text, value_name = "FORMAT", help_heading = "Global options")]
     output_format: Format,
@@ -76,8 +84,16 @@ enum Command {
     User(account::Users),
     /// Run the control plane and a runner. Other commands start this in the background when needed
     Up(up::Up),
-    /// Stop the server of this data folder, and with it every sandbox
+    /// Stop the server of this data folder. Its own runner suspends its sessions first
     Down(down::Down),
+    /// Run the control plane alone, for runners on other hosts
+    Server(server::Server),
+    /// Run sessions for a server on another host
+    SelfHostedRunner(runner::SelfHosted),
+    /// Save this data folder's records, secrets and layers in a file. berth may be running
+    Backup(backup::Archive),
+    /// Fill an empty data folder from a backup
+    Restore(backup::Archive),
     /// Run the egress proxy alone, as a forward proxy or a sidecar
     Proxy(proxy::Standalone),
     /// Check that this host can run sandboxes, and say how to mend it
@@ -104,8 +120,12 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse_arguments(&error),
     };
-    let failure = if matches!(cli.command, Command::Run(_) | Command::Send(_)) { BERTH_FAILED } else { 1 };
-    match execute(cli.command, &Context { format: cli.output_format, data_dir: cli.data_dir }) {
+    if cli.command.is_some() && cli.dispatch != dispatch::Dispatch::default() {
+        let message = "only --output-format and --data-dir can come before a command";
+        return refuse_arguments(&Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message));
+    }
+    let failure = if matches!(cli.command, Some(Command::Run(_) | Command::Send(_))) { BERTH_FAILED } else { 1 };
+    match execute(cli.command, cli.dispatch, &Context { format: cli.output_format, data_dir: cli.data_dir }) {
         Ok(status) => status,
         // The reader of a pipe has seen enough, and a shell would report the same for any other program.
         Err(error) if error.is::<output::ClosedPipe>() => ExitCode::from(141),
@@ -124,14 +144,17 @@ fn refuse_arguments(error: &clap::Error) -> ExitCode {
     ExitCode::from(if is_turn && error.use_stderr() { BERTH_FAILED } else { error.exit_code() as u8 })
 }
 
-fn execute(command: Command, context: &Context) -> Result<ExitCode> {
+fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Context) -> Result<ExitCode> {
     let mut runtime = match command {
-        Command::Up(_) | Command::Proxy(_) => tokio::runtime::Builder::new_multi_thread(),
+        Some(Command::Up(_) | Command::Proxy(_) | Command::Server(_) | Command::SelfHostedRunner(_)) => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
     let succeeded = |()| ExitCode::SUCCESS;
     let result = runtime.block_on(async {
+        let Some(command) = command else { return dispatch.execute(context).await };
         match command {
             Command::Run(command) => command.execute(context).await,
             Command::Send(command) => command.execute(context).await,
@@ -146,6 +169,10 @@ fn execute(command: Command, context: &Context) -> Result<ExitCode> {
             Command::User(command) => command.execute(context).await.map(succeeded),
             Command::Up(command) => command.execute(context).await.map(succeeded),
             Command::Proxy(command) => command.execute(context).await.map(succeeded),
+            Command::Server(command) => command.execute(context).await.map(succeeded),
+            Command::SelfHostedRunner(command) => command.execute(context).await.map(succeeded),
+            Command::Backup(archive) => archive.back_up(context).await.map(succeeded),
+            Command::Restore(archive) => archive.restore(context).await.map(succeeded),
             Command::Down(command) => command.execute(context).await.map(succeeded),
         }
     });

@@ -20,7 +20,7 @@ impl Format {
             Self::Json => serde_json::to_string_pretty(value)?,
             Self::Text => text(value),
         };
-        if text.is_empty() { Ok(()) } else { write(&format!("{}\n", text.trim_end())) }
+        if text.is_empty() { Ok(()) } else { write(format!("{}\n", text.trim_end())) }
     }
 }
 
@@ -34,10 +34,12 @@ impl std::fmt::Display for ClosedPipe {
 }
 
 /// Writes to stdout at once: unchanged into a pipe, and without control characters to a terminal.
-pub(crate) fn write(text: &str) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    let written =
-        if stdout.is_terminal() { stdout.write_all(plain(text).as_bytes()) } else { stdout.write_all(text.as_bytes()) };
+pub(crate) fn write(text: impl AsRef<[u8]>) -> Result<()> {
+    let (mut stdout, bytes) = (std::io::stdout().lock(), text.as_ref());
+    let written = match stdout.is_terminal() {
+        true => stdout.write_all(plain(&String::from_utf8_lossy(bytes)).as_bytes()),
+        false => stdout.write_all(bytes),
+    };
     match written.and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(anyhow::Error::msg(ClosedPipe)),
         other => Ok(other?),
@@ -47,6 +49,10 @@ pub(crate) fn write(text: &str) -> Result<()> {
 /// Writes a line to stderr. If that is closed, there is nobody to tell.
 pub(crate) fn note(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+pub(crate) fn warn(message: &str) {
+    note(style(plain(message)).for_stderr().yellow());
 }
 
 pub(crate) fn error(message: &str) {

@@ -142,9 +142,10 @@ impl<'a> View<'a> {
                 }
             }
             Event::EgressDenied { message, .. } => self.warn(&format!("Refused: {message}")),
-            Event::Notice { message } => self.warn(message),
-            Event::TurnLost { turn } => {
-                self.warn(&format!("Turn {turn} was cut short. It may have had effects, and is not run again."))
+            Event::Notice { message } | Event::CheckpointFailed { message } => self.warn(message),
+            Event::PullRequest { url } => self.note(format!("Pull request: {}", plain(url))),
+            Event::TurnLost { turn, reason } => {
+                self.warn(&format!("Turn {turn} is lost, and is not run again: {reason}"))
             }
             _ => {}
         }

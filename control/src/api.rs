@@ -3,13 +3,16 @@
 mod accounts;
 mod environments;
 mod events;
+mod exports;
 mod extract;
 mod github;
 mod images;
-mod runner;
+mod leases;
+mod runners;
 mod sessions;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -23,6 +26,7 @@ use utoipa_axum::routes;
 
 use crate::Control;
 use crate::error::{ControlError, Result};
+use crate::signals::Topic;
 
 type App = State<Arc<Control>>;
 type Routes = OpenApiRouter<Arc<Control>>;
@@ -45,7 +49,9 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .merge(images::routes())
         .merge(sessions::routes())
         .merge(events::routes())
-        .merge(runner::routes())
+        .merge(exports::routes())
+        .merge(runners::routes())
+        .merge(leases::routes())
         .split_for_parts();
     document
         .components
@@ -69,6 +75,28 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
             )
         })
         .with_state(control)
+}
+
+impl Control {
+    /// Calls `look` now and after each signal, until it finds something or the poll ends.
+    async fn poll<T, F: Future<Output = Result<Option<T>>>>(
+        &self,
+        topic: Topic,
+        wait: bool,
+        look: impl Fn() -> F,
+    ) -> Result<Option<T>> {
+        let deadline = tokio::time::Instant::now() + if wait { self.config.lease_period / 6 } else { Duration::ZERO };
+        let mut news = self.store.signals.subscribe(topic);
+        loop {
+            if let Some(found) = look().await? {
+                return Ok(Some(found));
+            }
+            let signalled = self.closing.run_until_cancelled(tokio::time::timeout_at(deadline, news.signalled())).await;
+            if !matches!(signalled, Some(Ok(()))) {
+                return Ok(None);
+            }
+        }
+    }
 }
 
 /// This document.

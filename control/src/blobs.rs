@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use berth_protocol::image::Layer;
-use berth_protocol::{Digest, Hasher};
+use berth_protocol::{Digest, Hasher, limits};
 use futures_util::StreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -12,14 +12,23 @@ use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
 
 use crate::error::{ControlError, Result};
 
+/// Where they are, below the control plane's folder.
+pub(crate) const BLOBS: &str = "blobs/sha256";
+
+/// Whoever removes blobs locks this, and a backup shares it.
+pub(crate) fn removal_lock(control: &std::path::Path) -> std::io::Result<std::fs::File> {
+    std::fs::File::open(control.join(BLOBS))
+}
+
 pub(crate) struct Blobs(Arc<dyn ObjectStore>);
 
 impl Blobs {
-    pub(crate) fn in_folder(folder: &std::path::Path) -> Result<Self> {
+    pub(crate) fn in_folder(control: &std::path::Path) -> Result<Self> {
+        let folder = &control.join(BLOBS);
         let prepare = || {
-            std::fs::create_dir_all(folder.join("sha256"))?;
+            std::fs::create_dir_all(folder)?;
             // An upload that a crash cut short is staged as `<name>#<number>`.
-            for entry in std::fs::read_dir(folder.join("sha256"))? {
+            for entry in std::fs::read_dir(folder)? {
                 let path = entry?.path();
                 if path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'#')) {
                     std::fs::remove_file(path)?;
@@ -31,13 +40,15 @@ impl Blobs {
         Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))))
     }
 
-    /// Stores the body if it has this digest, and nothing otherwise.
-    pub(crate) async fn put(&self, digest: Digest, body: Body) -> Result<()> {
+    /// Stores the body if it has this digest and is within the limit for an upload, and nothing otherwise.
+    pub(crate) async fn put(&self, digest: Digest, body: Body, limit: u64) -> Result<()> {
         let mut upload = WriteMultipart::new(self.0.put_multipart(&path(digest)).await?);
         let copy = async {
-            let (mut chunks, mut hasher) = (body.into_data_stream(), Hasher::default());
+            let (mut chunks, mut hasher, mut bytes) = (body.into_data_stream(), Hasher::default(), 0);
             while let Some(chunk) = chunks.next().await {
                 let chunk = chunk.map_err(|_| ControlError::invalid("the upload was cut short"))?;
+                bytes += chunk.len() as u64;
+                limits::check_upload(bytes, limit)?;
                 hasher.update(&chunk);
                 upload.wait_for_capacity(2).await?;
                 upload.put(chunk);
@@ -57,6 +68,20 @@ impl Blobs {
         Ok(Body::from_stream(self.0.get(&path(digest)).await.map_err(|error| missing(digest, error))?.into_stream()))
     }
 
+    pub(crate) async fn has(&self, digest: Digest) -> Result<bool> {
+        match self.0.head(&path(digest)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
+    pub(crate) async fn remove(&self, digest: Digest) -> Result<()> {
+        match self.0.delete(&path(digest)).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            removed => Ok(removed?),
+        }
+    }
+
     pub(crate) async fn require(&self, layers: &[Layer]) -> Result<()> {
         for layer in layers {
             self.0.head(&path(layer.digest)).await.map_err(|error| missing(layer.digest, error))?;
@@ -66,7 +91,7 @@ impl Blobs {
 }
 
 fn path(digest: Digest) -> Path {
-    Path::from(format!("sha256/{}", digest.hex()))
+    Path::from(digest.hex())
 }
 
 fn missing(digest: Digest, error: object_store::Error) -> ControlError {

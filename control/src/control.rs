@@ -5,16 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::account::Role;
-use berth_protocol::{HostRule, Secret};
+use berth_protocol::{Digest, HostRule, Secret};
+use berth_proxy::Upstream;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::blobs::Blobs;
-use crate::error::Result;
+use crate::blobs::{self, Blobs};
+use crate::error::{ControlError, Result};
 use crate::github::{GitHub, Grants};
-use crate::store::{Database, Store};
+use crate::signals::Topic;
+use crate::store::{Database, Holder, Store};
 
-const RECONCILE_PERIOD: Duration = Duration::from_secs(5);
+pub(crate) const DATABASE: &str = "berth.db";
+pub(crate) const SEALING_KEY: &str = "sealing.key";
+
+/// How often housekeeping runs when nothing asks for it.
+const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct ControlConfig {
     /// Holds the database, the blobs and the sealing key. Only one process may use it at a time.
@@ -23,6 +29,17 @@ pub struct ControlConfig {
     pub public_url: String,
     /// The operator's additions to the `trusted` level.
     pub operator_trusted: Vec<HostRule>,
+    /// How git hosts are reached, to look up a branch or a pull request.
+    pub upstream: Arc<Upstream>,
+    /// What a runner elsewhere registers with. With none, no runner can.
+    pub runner_secret: Option<Secret>,
+    pub lease_period: Duration,
+    /// How long an archived session is kept. For ever when absent.
+    pub retention: Option<Duration>,
+    /// The most bytes that an uploaded repository may take.
+    pub upload_limit: u64,
+    /// The most bytes that snapshots may take together.
+    pub snapshot_limit: u64,
 }
 
 pub struct Control {
@@ -30,8 +47,7 @@ pub struct Control {
     pub(crate) blobs: Blobs,
     pub(crate) github: GitHub,
     pub(crate) grants: Grants,
-    pub(crate) public_url: String,
-    pub(crate) operator_trusted: Vec<HostRule>,
+    pub(crate) config: ControlConfig,
     /// Ends long polls and streams.
     pub(crate) closing: CancellationToken,
 }
@@ -39,17 +55,20 @@ pub struct Control {
 impl Control {
     /// Opens and migrates the store.
     pub async fn open(config: ControlConfig) -> Result<Arc<Self>> {
-        let store =
-            Store::open(Database::Sqlite(config.folder.join("berth.db")), &config.folder.join("sealing.key")).await?;
+        let store = Store::open(
+            Database::Sqlite(config.folder.join(DATABASE)),
+            &config.folder.join(SEALING_KEY),
+            config.lease_period,
+        )
+        .await?;
         // Runners could not renew while the control plane was down.
         store.extend_leases(Timestamp::now()).await?;
         Ok(Arc::new(Self {
             store,
-            blobs: Blobs::in_folder(&config.folder.join("blobs"))?,
+            blobs: Blobs::in_folder(&config.folder)?,
             github: GitHub::default(),
             grants: Grants::default(),
-            public_url: config.public_url.trim_end_matches('/').to_owned(),
-            operator_trusted: config.operator_trusted,
+            config,
             closing: CancellationToken::new(),
         }))
     }
@@ -72,31 +91,37 @@ impl Control {
     /// Gives a runner its token. Any earlier runner of this name has gone, and its leases end.
     pub async fn enrol_runner(&self, name: &str, capacity: u32) -> Result<Secret> {
         let token = self.store.enrol_runner(name, capacity).await?;
-        self.end_leases(name).await?;
+        self.store.end_leases_of(name, "berth was stopped").await?;
         Ok(token)
     }
 
     /// Settles the sessions of a runner that has stopped.
-    pub async fn end_leases(&self, runner: &str) -> Result<()> {
-        self.store.end_leases_of(runner, "berth was stopped").await
+    pub async fn retire_runner(&self, name: &str) -> Result<()> {
+        self.store.retire_runner(name).await
     }
 
     pub fn router(self: &Arc<Self>) -> axum::Router {
         crate::api::router(self.clone())
     }
 
-    /// Whether any session is queued or has a sandbox.
-    pub async fn is_busy(&self) -> Result<bool> {
-        Ok(self.store.load().await?.wanted > 0)
+    /// Whether any session waits for a runner.
+    pub async fn has_queue(&self) -> Result<bool> {
+        self.store.has_queue().await
     }
 
-    /// Enforces deadlines until [`Self::close`].
+    /// Enforces deadlines and frees storage until [`Self::close`].
     pub async fn reconcile(&self) {
+        self.closing.run_until_cancelled(async { tokio::join!(self.enforce_deadlines(), self.keep_house()) }).await;
+    }
+
+    async fn enforce_deadlines(&self) {
+        let period = self.config.lease_period / 12;
         let mut last_pass = Timestamp::now();
-        while self.closing.run_until_cancelled(tokio::time::sleep(RECONCILE_PERIOD)).await.is_some() {
+        loop {
+            tokio::time::sleep(period).await;
             let now = Timestamp::now();
             // After a gap (the database was away, or the machine asleep), no runner is to blame for not renewing.
-            let pass = match now > last_pass + RECONCILE_PERIOD * 3 {
+            let pass = match now > last_pass + period * 3 {
                 true => self.store.extend_leases(now).await,
                 false => self.store.enforce_deadlines(now).await,
             };
@@ -105,6 +130,45 @@ impl Control {
                 Err(error) => tracing::error!(%error, "cannot enforce deadlines"),
             }
         }
+    }
+
+    async fn keep_house(&self) {
+        let mut garbage = self.store.signals.subscribe(Topic::Garbage);
+        loop {
+            if let Err(error) = self.free_storage(Timestamp::now()).await {
+                tracing::error!(%error, "cannot free storage");
+            }
+            let period = self.config.retention.unwrap_or(Duration::MAX).min(HOUSEKEEPING_PERIOD);
+            let _ = tokio::time::timeout(period, garbage.signalled()).await;
+        }
+    }
+
+    async fn free_storage(&self, now: Timestamp) -> Result<()> {
+        if let Some(oldest) = self.config.retention.and_then(|retention| now.checked_sub(retention).ok()) {
+            self.store.delete_archived_before(oldest).await?;
+        }
+        self.store.expire(now, self.config.snapshot_limit).await?;
+        let lock = blobs::removal_lock(&self.config.folder)
+            .map_err(|error| ControlError::internal("lock the blobs", &error))?;
+        // Otherwise a backup is reading them.
+        if lock.try_lock().is_ok() {
+            self.store.collect(|digest| self.blobs.remove(digest)).await?;
+            self.store.erase_deleted().await?;
+        }
+        Ok(())
+    }
+
+    /// Stores a blob, which its holder may then read.
+    pub(crate) async fn store_blob(
+        &self,
+        holder: Holder<'_>,
+        digest: Digest,
+        body: axum::body::Body,
+        limit: u64,
+    ) -> Result<()> {
+        self.store.hold_blobs(holder, &[digest], false).await?;
+        self.blobs.put(digest, body, limit).await?;
+        self.store.hold_blobs(holder, &[digest], true).await
     }
 
     /// Ends the long polls and streams, so that a graceful shutdown of the listener can finish.

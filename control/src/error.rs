@@ -4,6 +4,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use berth_protocol::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
 
+/// As the kernel and SQLite say it. This is the one fault of the server's whose cause a caller is told.
+const FULL_DISK: [&str; 2] = ["No space left on device", "database or disk is full"];
+
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ControlError {
@@ -66,7 +69,10 @@ impl IntoResponse for ControlError {
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             _ => {
                 tracing::error!("{message}");
-                message = "the berth server failed to handle this. Its log has the cause".into();
+                message = match FULL_DISK.iter().any(|sign| message.contains(sign)) {
+                    true => "the berth server's disk is full".into(),
+                    false => "the berth server failed to handle this. Its log has the cause".into(),
+                };
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };

@@ -6,7 +6,9 @@
 
 mod access;
 mod api;
+mod backup;
 mod blobs;
+mod continuation;
 mod control;
 mod error;
 mod github;
@@ -17,5 +19,6 @@ mod sealing;
 mod signals;
 mod store;
 
+pub use backup::{back_up, restore};
 pub use control::{Control, ControlConfig};
 pub use error::ControlError;

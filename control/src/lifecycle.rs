@@ -26,6 +26,15 @@ pub(crate) struct Progress {
     pub(crate) steps: Vec<Step>,
     pub(crate) waiting: Option<String>,
     pub(crate) error: Option<String>,
+    /// Whether it has run a turn or was forked, and so may have work to come back to.
+    #[serde(default)]
+    pub(crate) has_begun: bool,
+    /// Since it last got as far as a turn or an export.
+    #[serde(default)]
+    claims: u64,
+    #[serde(default)]
+    exports: Vec<u64>,
+    pub(crate) pull_request: Option<String>,
 }
 
 impl Default for Progress {
@@ -40,6 +49,10 @@ impl Default for Progress {
             steps: Vec::new(),
             waiting: None,
             error: None,
+            has_begun: false,
+            claims: 0,
+            exports: Vec::new(),
+            pull_request: None,
         }
     }
 }
@@ -54,8 +67,15 @@ pub(crate) enum Author {
 /// Who may add this event to a log. A runner may also end the session that it holds.
 pub(crate) fn author(event: &Event) -> Author {
     match event {
-        Event::Message { .. } | Event::Interrupt | Event::Answer(_) => Author::User,
-        Event::Waiting { .. } | Event::Claimed { .. } | Event::Requeued { .. } | Event::Unknown => Author::Control,
+        Event::Message { .. } | Event::Interrupt | Event::Answer(_) | Event::Suspend | Event::Export { .. } => {
+            Author::User
+        }
+        Event::Waiting { .. }
+        | Event::Claimed { .. }
+        | Event::Requeued { .. }
+        | Event::Forked { .. }
+        | Event::Unarchived
+        | Event::Unknown => Author::Control,
         _ => Author::Runner,
     }
 }
@@ -63,25 +83,45 @@ pub(crate) fn author(event: &Event) -> Author {
 impl Progress {
     /// Takes one event into account. If it is not legal now, nothing changes.
     pub(crate) fn apply(&mut self, event: &Event) -> Result<()> {
-        use State::{Archived, Failed, Idle, NeedsInput, Queued, Running, Starting};
+        use State::{Archived, Failed, Idle, NeedsInput, Queued, Running, Starting, Suspended};
         let in_turn = self.turns_started > self.turns_finished;
         match (self.state, event) {
+            (Archived, Event::Unarchived) if self.has_begun => self.state = Suspended,
+            (Archived, _) if self.has_begun => {
+                return Err(ControlError::conflict(
+                    "the session is archived. Bring it back with: berth session unarchive",
+                ));
+            }
             (Archived, _) => {
-                return Err(ControlError::conflict("the session is archived. Start another with: berth run"));
+                return Err(ControlError::conflict(
+                    "the session was archived before it ran a turn. Start another with: berth run",
+                ));
             }
             (_, Event::Archived) => self.end(Archived),
+            (state, Event::Message { turn, .. })
+                if *turn == self.turns_sent + 1 && (state != Failed || self.has_begun) =>
+            {
+                self.turns_sent = *turn;
+                self.wake();
+            }
+            (state, Event::Export { id, .. }) if state != Failed || self.has_begun => {
+                self.exports.push(*id);
+                self.wake();
+            }
             (Failed, _) => {
                 let cause = self.error.as_deref().unwrap_or_default();
-                return Err(ControlError::conflict(format!(
-                    "the session has failed ({cause}). Start another with: berth run"
-                )));
+                let advice = if self.has_begun { "A message starts it again" } else { "Start another with: berth run" };
+                return Err(ControlError::conflict(format!("the session has failed ({cause}). {advice}")));
             }
             (_, Event::Failed { message }) => {
                 self.end(Failed);
                 self.error = Some(message.clone());
             }
 
-            (_, Event::Message { turn, .. }) if *turn == self.turns_sent + 1 => self.turns_sent = *turn,
+            (Suspended, _) => return Err(self.illegal()),
+            (_, Event::TurnLost { turn, .. }) if *turn == self.turns_finished + 1 && *turn <= self.turns_sent => {
+                (self.turns_started, self.turns_finished) = (*turn, *turn);
+            }
             (_, Event::Interrupt) => {}
             (_, Event::Answer(answer)) if self.prompts.iter().all(|prompt| prompt.request_id != answer.request_id) => {
                 return Err(ControlError::conflict(
@@ -91,7 +131,10 @@ impl Progress {
             (_, Event::Answer(answer)) => self.prompts.retain(|prompt| prompt.request_id != answer.request_id),
 
             (Queued, Event::Waiting { reason }) => self.waiting = Some(reason.clone()),
-            (Queued, Event::Claimed { .. }) => (self.state, self.waiting, self.steps) = (Starting, None, Vec::new()),
+            (Queued, Event::Forked { .. }) if self.turns_sent == 0 => (self.state, self.has_begun) = (Suspended, true),
+            (Queued, Event::Claimed { .. }) => {
+                (self.state, self.waiting, self.steps, self.claims) = (Starting, None, Vec::new(), self.claims + 1);
+            }
             (Queued, _) => return Err(self.illegal()),
             (Starting, Event::Requeued { .. }) => self.state = Queued,
             (Starting, Event::StepStarted { .. } | Event::StepProgress { .. } | Event::StepOutput { .. }) => {}
@@ -100,12 +143,21 @@ impl Progress {
             (_, Event::TurnStarted { turn })
                 if !in_turn && *turn == self.turns_started + 1 && *turn <= self.turns_sent =>
             {
-                (self.state, self.turns_started) = (Running, *turn);
+                (self.state, self.turns_started, self.has_begun, self.claims) = (Running, *turn, true, 0);
             }
             (_, Event::TurnFinished(outcome)) if in_turn && outcome.turn == self.turns_started => {
                 self.turns_finished = outcome.turn
             }
-            (_, Event::TurnLost { turn }) if in_turn && *turn == self.turns_started => self.turns_finished = *turn,
+            (_, Event::Suspended { .. }) if !in_turn => {
+                self.state = if self.unanswered() > 0 { Queued } else { Suspended };
+                (self.prompts, self.in_background) = (Vec::new(), false);
+            }
+            (_, Event::Exported { id, .. }) => {
+                self.exports.retain(|waiting| waiting != id);
+                self.claims = 0;
+            }
+            (_, Event::PullRequest { url }) => self.pull_request = Some(url.clone()),
+            (_, Event::Suspend | Event::Checkpointed { .. } | Event::CheckpointFailed { .. }) => {}
             (_, Event::Prompt(prompt)) => self.prompts.push(prompt.clone()),
             (_, Event::PromptWithdrawn { request_id }) => {
                 self.prompts.retain(|prompt| prompt.request_id != *request_id)
@@ -126,13 +178,49 @@ impl Progress {
         Ok(())
     }
 
-    /// What becomes of a session whose runner has gone, on its `epoch`th claim.
-    pub(crate) fn after_losing_runner(&self, epoch: u64, cause: &str) -> Vec<Event> {
-        if self.state == State::Starting && epoch < MOST_CLAIMS {
-            return vec![Event::Requeued { reason: cause.to_owned() }];
+    /// The reports that must come before this event, of the messages that it leaves with no finished turn.
+    pub(crate) fn lost_by(&self, event: &Event) -> Vec<Event> {
+        let (last, reason) = match event {
+            Event::Failed { message } => (self.turns_sent, message.as_str()),
+            Event::Archived => (self.turns_sent, "the session was archived before the turn finished"),
+            Event::Suspended { reason } => (self.turns_started, reason.as_str()),
+            _ => return Vec::new(),
+        };
+        (self.turns_finished + 1..=last).map(|turn| Event::TurnLost { turn, reason: reason.to_owned() }).collect()
+    }
+
+    /// What becomes of a session whose runner has gone.
+    pub(crate) fn after_losing_runner(&self, cause: &str) -> Event {
+        match self.state {
+            State::Starting if self.unanswered() == 0 && self.has_begun => {
+                Event::Suspended { reason: cause.to_owned() }
+            }
+            State::Starting if self.claims < MOST_CLAIMS => Event::Requeued { reason: cause.to_owned() },
+            State::Starting => {
+                Event::Failed { message: format!("{cause}, {MOST_CLAIMS} times while the session was starting") }
+            }
+            _ => Event::Suspended { reason: cause.to_owned() },
         }
-        let lost = (self.turns_started > self.turns_finished).then_some(Event::TurnLost { turn: self.turns_started });
-        lost.into_iter().chain([Event::Failed { message: format!("{cause}, and the sandbox ended with it") }]).collect()
+    }
+
+    /// Whether this is a message that has had no turn, or an export that has had no answer.
+    pub(crate) fn awaits(&self, event: &Event) -> bool {
+        match event {
+            Event::Message { turn, .. } => *turn > self.turns_started,
+            Event::Export { id, .. } => self.exports.contains(id),
+            _ => false,
+        }
+    }
+
+    /// How many events it [awaits](Self::awaits).
+    pub(crate) fn unanswered(&self) -> usize {
+        (self.turns_sent - self.turns_started) as usize + self.exports.len()
+    }
+
+    fn wake(&mut self) {
+        if matches!(self.state, State::Suspended | State::Failed) {
+            (self.state, self.error) = (State::Queued, None);
+        }
     }
 
     pub(crate) fn holds_lease(&self) -> bool {
@@ -141,6 +229,7 @@ impl Progress {
 
     fn end(&mut self, state: State) {
         (self.state, self.waiting, self.prompts) = (state, None, Vec::new());
+        (self.exports, self.in_background, self.claims) = (Vec::new(), false, 0);
     }
 
     fn illegal(&self) -> ControlError {
@@ -167,13 +256,19 @@ mod tests {
         Event::TurnFinished(TurnOutcome { turn, ..Default::default() })
     }
 
+    fn suspended() -> Event {
+        Event::Suspended { reason: "idle".into() }
+    }
+
     fn answer() -> Event {
         Event::Answer(Answer { request_id: "1".into(), allow: true, message: None, answers: Default::default() })
     }
 
     fn after(events: &[Event]) -> Progress {
         let mut progress = Progress::default();
-        events.iter().for_each(|event| progress.apply(event).unwrap());
+        for event in events {
+            progress.lost_by(event).iter().chain([event]).for_each(|event| progress.apply(event).unwrap());
+        }
         progress
     }
 
@@ -191,8 +286,16 @@ mod tests {
             (Event::BackgroundStarted, State::Running),
             (Event::BackgroundFinished, State::Idle),
             (message(2), State::Running),
-            (Event::Failed { message: "gone".into() }, State::Failed),
+            (suspended(), State::Queued),
+            (claimed(), State::Starting),
+            (Event::TurnStarted { turn: 2 }, State::Running),
+            (finished(2), State::Idle),
+            (suspended(), State::Suspended),
             (Event::Archived, State::Archived),
+            (Event::Unarchived, State::Suspended),
+            (Event::Export { id: 9, export: berth_protocol::session::Export::Diff }, State::Queued),
+            (Event::Failed { message: "gone".into() }, State::Failed),
+            (message(3), State::Queued),
         ] {
             progress.apply(&event).unwrap();
             assert_eq!(progress.state, state, "after {event:?}");
@@ -219,13 +322,22 @@ mod tests {
 
     #[test]
     fn a_turn_that_began_is_reported_lost_and_never_requeued() {
-        let starting = after(&[message(1), claimed()]);
-        assert!(matches!(starting.after_losing_runner(1, "gone")[..], [Event::Requeued { .. }]));
-        assert!(matches!(starting.after_losing_runner(3, "gone")[..], [Event::Failed { .. }]));
-        let running = after(&[message(1), claimed(), Event::TurnStarted { turn: 1 }]);
-        assert!(matches!(
-            running.after_losing_runner(1, "gone")[..],
-            [Event::TurnLost { turn: 1 }, Event::Failed { .. }]
-        ));
+        let requeued = || Event::Requeued { reason: "gone".into() };
+        assert_eq!(after(&[message(1), claimed()]).after_losing_runner("gone"), requeued());
+        let thrice = after(&[message(1), claimed(), requeued(), claimed(), requeued(), claimed()]);
+        assert!(matches!(thrice.after_losing_runner("gone"), Event::Failed { .. }));
+
+        let begun = [message(1), claimed(), Event::TurnStarted { turn: 1 }, message(2)];
+        let ending = after(&begun).after_losing_runner("gone");
+        assert_eq!(after(&begun).lost_by(&ending), [Event::TurnLost { turn: 1, reason: "gone".into() }]);
+        let later = after(&[&begun[..], &[ending]].concat());
+        assert!(later.state == State::Queued && !later.awaits(&message(1)) && later.awaits(&message(2)));
+    }
+
+    #[test]
+    fn a_failure_reports_every_waiting_message_lost() {
+        let failure = Event::Failed { message: "gone".into() };
+        assert_eq!(after(&[message(1), message(2)]).lost_by(&failure).len(), 2);
+        assert!(after(&[message(1), failure]).apply(&message(2)).is_err(), "it has nothing to come back to");
     }
 }

@@ -5,11 +5,11 @@ use berth_protocol::credential::Credential;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
-use berth_protocol::session::NewSession;
-use berth_protocol::{Digest, Invalid, SessionId, UserId, limits};
+use berth_protocol::session::{NewSession, Upload};
+use berth_protocol::{Digest, Invalid, SessionId, limits};
 use serde_json::json;
 
-use crate::store::EnvironmentRecord;
+use crate::store::{EnvironmentRecord, SessionRecord};
 
 const MOST_REPOSITORIES: usize = 20;
 const PERMISSION_MODES: [&str; 7] =
@@ -47,7 +47,8 @@ pub(crate) fn for_task(
         })
     };
     check_repositories(request)?;
-    Ok(Plan {
+    request.upload.as_ref().map(check_upload).transpose()?;
+    let plan = Plan {
         agent,
         repositories: request.repositories.clone(),
         git_ref: request.git_ref.clone(),
@@ -55,8 +56,29 @@ pub(crate) fn for_task(
         model: request.model.clone(),
         permission_mode: request.permission_mode.as_ref().map(known_mode).transpose()?,
         allowed_tools: request.allowed_tools.clone(),
+        upload: request.upload.clone(),
+        opens_pull_request: request.pr,
         ..bare(user, environment.clone())
-    })
+    };
+    let directories = plan.directories();
+    match (1..directories.len()).find(|at| directories[..*at].contains(&directories[*at])) {
+        Some(at) => Err(Invalid::new(format!("two repositories would both be checked out in {}", directories[at]))),
+        None => Ok(plan),
+    }
+}
+
+/// The same work and conversation, on a branch of its own.
+pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
+    let conversation = parent.plan.conversation.clone().or(Some(parent.id.clone()));
+    Plan { branch: branch(id, &parent.title), conversation, pull_request: None, ..parent.plan.clone() }
+}
+
+/// Whether its code is an upload or a pull request's head. A snapshot built from such code serves no other session.
+pub(crate) fn is_unvetted(plan: &Plan) -> bool {
+    let proposes = |name: &str| {
+        ["pull/", "merge-requests/"].iter().any(|start| name.trim_start_matches("refs/").starts_with(start))
+    };
+    plan.upload.is_some() || plan.pull_request.is_some() || plan.git_ref.as_deref().is_some_and(proposes)
 }
 
 pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
@@ -82,30 +104,41 @@ fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
         permission_mode: None,
         allowed_tools: Vec::new(),
         image_build: None,
+        upload: None,
+        opens_pull_request: false,
+        pull_request: None,
+        conversation: None,
     }
 }
 
-fn check_repositories(NewSession { repositories, git_ref, .. }: &NewSession) -> Result<(), Invalid> {
+fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
+    let NewSession { repositories, git_ref, branch, from_pr, pr, upload, .. } = request;
+    let starts = [git_ref.is_some(), branch.is_some(), from_pr.is_some()].into_iter().filter(|given| *given).count();
     if repositories.len() > MOST_REPOSITORIES {
-        return Err(Invalid::new(format!("there are more than the limit of {MOST_REPOSITORIES} repositories")));
+        Err(Invalid::new(format!("there are more than the limit of {MOST_REPOSITORIES} repositories")))
+    } else if starts > 1 {
+        Err(Invalid::new("give only one of a ref, a branch and a pull request to start from"))
+    } else if (starts == 1 || *pr) && (repositories.is_empty() || upload.is_some()) {
+        Err(Invalid::new(
+            "a ref, a branch or a pull request needs a repository on a git host: add --repo URL, and no upload",
+        ))
+    } else if let Some(name) = git_ref.iter().chain(branch).find(|name| !is_ref(name)) {
+        Err(Invalid::new(format!("{name:?} is not the name of a branch, a tag or a commit")))
+    } else {
+        Ok(())
     }
-    for (at, repository) in repositories.iter().enumerate() {
-        let directory = repository.directory();
-        if let Some(other) = repositories[..at].iter().find(|other| other.directory() == directory) {
-            return Err(Invalid::new(format!("{other} and {repository} would both be checked out in {directory}")));
-        }
+}
+
+fn check_upload(Upload { name, head, shallow, .. }: &Upload) -> Result<(), Invalid> {
+    let is_commit = |id: &String| matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    if !is_commit(head) || !shallow.iter().all(is_commit) || shallow.len() > 1000 {
+        return Err(Invalid::new("an upload's head and its up to 1,000 shallow commits must be whole commit ids"));
     }
-    match git_ref {
-        Some(_) if repositories.is_empty() => Err(Invalid::new("a ref needs a repository: add --repo URL")),
-        Some(name) if !is_ref(name) => {
-            Err(Invalid::new(format!("{name:?} is not the name of a branch, a tag or a commit")))
-        }
-        _ => Ok(()),
-    }
+    limits::check_name("an upload", name)
 }
 
 /// What git would read as an option, a pattern, a refspec or a revision expression is no ref.
-fn is_ref(name: &str) -> bool {
+pub(crate) fn is_ref(name: &str) -> bool {
     (1..=255).contains(&name.len())
         && !name.starts_with(['-', '+', '/'])
         && !name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
@@ -127,8 +160,7 @@ pub(crate) fn title(prompt: &str) -> String {
 
 /// Covers all that can change what checkout and setup leave behind, and whose token fetched it.
 pub(crate) fn snapshot_key(
-    owner: &UserId,
-    plan: &Plan,
+    SessionRecord { id, owner, plan, .. }: &SessionRecord,
     image: &ImageContent,
     environment: &EnvironmentRecord,
     credentials: &[Credential],
@@ -140,7 +172,7 @@ pub(crate) fn snapshot_key(
         [image.layers, image.variables],
         [fixed.setup_script, fixed.variables, fixed.cache_key_files],
         [live.network, live.allow, live.uses_trusted_list(), for_setup],
-        [plan.repositories, plan.git_ref],
+        [plan.repositories, plan.git_ref, is_unvetted(plan).then_some(id)],
     ]);
     Digest::of(parts.to_string())
 }

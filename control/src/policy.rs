@@ -47,7 +47,7 @@ impl Control {
             allow: if spec.network == NetworkLevel::None { Vec::new() } else { spec.allow.clone() },
             trusted: spec.uses_trusted_list(),
             registries: self.registries().await?,
-            operator_trusted: self.operator_trusted.clone(),
+            operator_trusted: self.config.operator_trusted.clone(),
             inspect_all: spec.inspect == berth_protocol::environment::Inspect::All,
             repositories: repositories.to_vec(),
             push_branches: spec.push_branches.clone(),

@@ -10,6 +10,8 @@ use tokio::sync::watch;
 pub(crate) enum Topic {
     Queue,
     Builds,
+    /// Something that held blobs has gone.
+    Garbage,
     Events(SessionId),
     Inbox(SessionId),
 }

@@ -1,6 +1,8 @@
 //! Records. One set of queries serves SQLite and PostgreSQL.
 
+mod blobs;
 mod builds;
+mod checkpoints;
 mod environments;
 mod images;
 mod leases;
@@ -11,6 +13,7 @@ mod users;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use berth_protocol::ErrorKind;
 use jiff::Timestamp;
@@ -20,8 +23,9 @@ use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{Any, AnyPool, Row, SqlSafeStr};
 
+pub(crate) use blobs::Holder;
 pub(crate) use environments::EnvironmentRecord;
-pub(crate) use leases::Runner;
+pub(crate) use leases::{Claim, Runner};
 pub(crate) use secrets::{Logins, Service};
 pub(crate) use sessions::{Idempotency, Posted, SessionRecord};
 
@@ -30,7 +34,10 @@ use crate::sealing::SealingKey;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 1] = [("initial", include_str!("../migrations/0001_initial.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("initial", include_str!("../migrations/0001_initial.sql")),
+    ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
+];
 
 type Transaction = sqlx::Transaction<'static, Any>;
 
@@ -47,10 +54,11 @@ pub(crate) struct Store {
     is_postgres: bool,
     key: SealingKey,
     pub(crate) signals: Signals,
+    pub(crate) lease_period: Duration,
 }
 
 impl Store {
-    pub(crate) async fn open(database: Database, key_file: &Path) -> Result<Self> {
+    pub(crate) async fn open(database: Database, key_file: &Path, lease_period: Duration) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let (writer, reader) = match &database {
             Database::Postgres(url) => {
@@ -78,11 +86,25 @@ impl Store {
             is_postgres: matches!(database, Database::Postgres(_)),
             key,
             signals: Signals::default(),
+            lease_period,
         })
+    }
+
+    pub(crate) async fn close(self) {
+        self.reader.close().await;
+        self.writer.close().await;
     }
 
     pub(crate) async fn check_health(&self) -> Result<()> {
         Ok(sqlx::query("SELECT 1").execute(&self.reader).await.map(drop)?)
+    }
+
+    /// SQLite overwrites what is deleted, but keeps earlier copies of its pages in a log until this is called.
+    pub(crate) async fn erase_deleted(&self) -> Result<()> {
+        if !self.is_postgres {
+            sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.writer).await?;
+        }
+        Ok(())
     }
 
     /// Commits and signals, and finishes both even if the request that asked is dropped.
@@ -103,13 +125,22 @@ impl Store {
     }
 }
 
+/// Writes a consistent copy of a SQLite database that may be in use.
+pub(crate) async fn copy_sqlite(from: &Path, to: &Path) -> Result<()> {
+    sqlx::any::install_default_drivers();
+    let pool = sqlite(from, 1).await?;
+    let copied = sqlx::query("VACUUM INTO $1").bind(to.to_string_lossy().into_owned()).execute(&pool).await;
+    pool.close().await;
+    Ok(copied.map(drop)?)
+}
+
 async fn sqlite(path: &Path, connections: u32) -> Result<AnyPool> {
     let url = url::Url::from_file_path(path)
         .map_err(|()| ControlError::invalid("the data folder's path must be absolute"))?;
     let options =
         AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(|connection, _| {
             Box::pin(async move {
-                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
                 sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
             })
         });

@@ -98,8 +98,10 @@ impl Client {
     }
 
     async fn upload(&self, path: &str, file: tokio::fs::File) -> Result<()> {
+        // With its length known, the server can refuse it before it is sent.
+        let length = file.metadata().await.ok().map(|file| (reqwest::header::CONTENT_LENGTH, file.len().into()));
         let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
-        send(self.request(Method::PUT, path).body(body)).await.map(drop)
+        send(self.request(Method::PUT, path).headers(length.into_iter().collect()).body(body)).await.map(drop)
     }
 }
 

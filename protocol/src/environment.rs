@@ -53,6 +53,10 @@ pub struct EnvironmentSpec {
     /// The time that each of checkout, the setup script and the start script may take.
     pub setup_timeout_secs: u64,
     pub start_script: Option<String>,
+    /// How long a session may be idle before it is suspended.
+    pub idle_timeout_secs: u64,
+    /// Whether commits get a trailer that links to their session.
+    pub commit_trailer: bool,
     pub cpus: f64,
     pub memory_bytes: u64,
     /// The most that a sandbox may write. No limit when absent.
@@ -78,6 +82,8 @@ impl Default for EnvironmentSpec {
             cache_key_files: Vec::new(),
             setup_timeout_secs: 30 * 60,
             start_script: None,
+            idle_timeout_secs: 30 * 60,
+            commit_trailer: true,
             cpus: 4.0,
             memory_bytes: 16 << 30,
             disk_bytes: None,
@@ -115,6 +121,10 @@ impl EnvironmentSpec {
             }
         }
         require((1..=7200).contains(&self.setup_timeout_secs), "the setup timeout must be from 1 second to 2 hours")?;
+        require(
+            (1..=7 * 86_400).contains(&self.idle_timeout_secs),
+            "the idle timeout must be from 1 second to 168 hours",
+        )?;
         require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")?;
         require((16 << 20..1 << 50).contains(&self.memory_bytes), "memory must be from 16MiB to 1PiB, such as 4GiB")?;
         let disk = self.disk_bytes.is_none_or(|bytes| (16 << 20..1 << 44).contains(&bytes));

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::Host;
-use crate::session::{Answer, Prompt, State, Step, StepName};
+use crate::session::{Answer, Export, Prompt, State, Step, StepName};
+use crate::{Digest, Host, SessionId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -19,6 +19,13 @@ pub enum Event {
     },
     Interrupt,
     Answer(Answer),
+    /// The user asks for the sandbox to be given up, once no turn is running or waiting.
+    Suspend,
+    /// The user asks for something from the session's files. `id` is this event's number.
+    Export {
+        id: u64,
+        export: Export,
+    },
 
     /// No runner can take the session yet.
     Waiting {
@@ -32,14 +39,26 @@ pub enum Event {
     Requeued {
         reason: String,
     },
-    /// The runner went away during this turn. It is never replayed, because it may have had effects.
+    /// This turn will not finish. It is never run again, because it may have had effects.
     TurnLost {
         turn: u32,
+        #[serde(default)]
+        reason: String,
+    },
+    /// The sandbox is gone. A message starts another from the last checkpoint.
+    Suspended {
+        reason: String,
+    },
+    /// The session begins with another's files and conversation: as they were after `turn`, or else the latest.
+    Forked {
+        from: SessionId,
+        turn: Option<u32>,
     },
     Failed {
         message: String,
     },
     Archived,
+    Unarchived,
 
     StepStarted {
         name: StepName,
@@ -75,7 +94,25 @@ pub enum Event {
     PromptWithdrawn {
         request_id: String,
     },
+    /// The filesystem is stored. `bytes` is what that added.
+    Checkpointed {
+        bytes: u64,
+        ms: u64,
+    },
+    /// It is not, and the sandbox is kept.
+    CheckpointFailed {
+        message: String,
+    },
     TurnFinished(TurnOutcome),
+    PullRequest {
+        url: String,
+    },
+    /// It has a digest or an error.
+    Exported {
+        id: u64,
+        digest: Option<Digest>,
+        error: Option<String>,
+    },
     /// The agent works with no message to answer, as it does when a background task ends.
     BackgroundStarted,
     BackgroundFinished,

@@ -9,13 +9,24 @@ use crate::egress::EgressRecord;
 use crate::environment::{AgentKind, EnvironmentSpec};
 use crate::event::Event;
 use crate::image::{ImageBuild, ImageContent, Layer};
-use crate::{Digest, Repository, SessionId};
+use crate::session::Upload;
+use crate::{Digest, Repository, Secret, SessionId};
 
-/// How long a lease lasts after its last renewal.
+/// How long a lease lasts after its last renewal, unless the operator chooses otherwise.
 pub const LEASE_PERIOD: Duration = Duration::from_secs(60);
 
-/// The longest that the control plane holds a long poll.
-pub const POLL_PERIOD: Duration = Duration::from_secs(10);
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Registration {
+    /// A runner that registers under a name takes the place of any earlier one, whose leases end.
+    pub name: String,
+    pub capacity: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Registered {
+    pub token: Secret,
+}
 
 /// Each claim of a session has a higher epoch than the last, and only the newest may write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -27,7 +38,30 @@ pub struct Lease {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Assignment {
     pub lease: Lease,
+    pub lease_period_ms: u64,
     pub plan: Plan,
+    pub title: String,
+    pub url: String,
+    /// What to start from, if the session has run before.
+    pub checkpoint: Option<Checkpoint>,
+    /// The messages and exports that are waiting.
+    pub inbox: Inbox,
+}
+
+/// A session's whole filesystem at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Checkpoint {
+    pub image: ImageContent,
+    pub snapshot: Option<Layer>,
+    /// What the session changed, the lowest first.
+    pub layers: Vec<Layer>,
+}
+
+impl Checkpoint {
+    /// All that a sandbox mounts for it, the lowest first.
+    pub fn stack(&self) -> Vec<Layer> {
+        self.image.layers.iter().chain(&self.snapshot).chain(&self.layers).copied().collect()
+    }
 }
 
 /// What a session runs. It is fixed when the session is created; only the network policy follows later edits.
@@ -44,6 +78,21 @@ pub struct Plan {
     pub allowed_tools: Vec<String>,
     /// When present, the session only builds the environment's image.
     pub image_build: Option<ImageBuild>,
+    pub upload: Option<Upload>,
+    #[serde(default)]
+    pub opens_pull_request: bool,
+    /// The pull request that the session continues.
+    pub pull_request: Option<String>,
+    /// For a fork, the session in which its conversation began.
+    pub conversation: Option<SessionId>,
+}
+
+impl Plan {
+    /// Where its repositories are checked out. The agent starts in the first.
+    pub fn directories(&self) -> Vec<String> {
+        let uploaded = self.upload.iter().map(|upload| format!("/workspace/local/{}", upload.name));
+        uploaded.chain(self.repositories.iter().map(Repository::directory)).collect()
+    }
 }
 
 /// The answer to a runner that needs something cached. Of all who ask at once, one is told to build.
@@ -87,6 +136,11 @@ pub struct Snapshot {
 pub enum Report {
     Event(Event),
     Egress(EgressRecord),
+    /// Its layers are uploaded. With a turn, it is the filesystem at that turn's end.
+    Checkpoint {
+        turn: Option<u32>,
+        checkpoint: Box<Checkpoint>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -103,9 +157,9 @@ pub struct InboxCursor {
     pub policy_version: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Inbox {
-    /// Messages, interrupts and answers, in order.
+    /// The user's events, in order.
     pub events: Vec<Event>,
     pub cursor: InboxCursor,
 }

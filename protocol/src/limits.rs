@@ -17,6 +17,17 @@ pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid>
     Err(Invalid::new(format!("{what} is larger than the limit of {limit}")))
 }
 
+/// Refuses a repository's bundle that is past the operator's limit.
+pub fn check_upload(bytes: u64, limit: u64) -> Result<(), Invalid> {
+    (bytes <= limit).then_some(()).ok_or_else(|| {
+        Invalid::new(format!(
+            "the repository is larger than the limit of {} MB for an upload. Push it to a git host, or have the \
+             operator raise --upload-limit",
+            limit as f64 / 1e6
+        ))
+    })
+}
+
 /// Checks a name that users choose: of an environment, an image or a credential.
 pub fn check_name(what: &str, name: &str) -> Result<(), Invalid> {
     let plain = name.chars().all(|c| c.is_alphanumeric() || "-_. ".contains(c));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::environment::AgentKind;
-use crate::{EnvironmentId, Repository, SessionId, UserId};
+use crate::{Digest, EnvironmentId, Repository, SessionId, UserId};
 
 keywords!(State, "a session state" {
     Queued = "queued",
@@ -65,6 +65,50 @@ pub struct NewSession {
     /// Claude Code's permission rules, approved in addition to its shell, file and search tools.
     #[serde(default)]
     pub allowed_tools: Vec<String>,
+    /// A branch of the first repository to go on with, in place of a new one. Never a default branch.
+    pub branch: Option<String>,
+    /// A pull request of the first repository, whose branch to go on with.
+    pub from_pr: Option<u64>,
+    /// Whether to push the branch after each turn, and open a pull request.
+    #[serde(default)]
+    pub pr: bool,
+    /// A repository from the user's own machine. The agent starts in it.
+    pub upload: Option<Upload>,
+}
+
+/// A git bundle that was sent to `/v1/uploads`. Its one ref is a commit of the uncommitted work, whose parent is `head`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upload {
+    pub digest: Digest,
+    /// Its folder's name.
+    pub name: String,
+    pub head: String,
+    /// For a shallow clone, the commits whose parents it lacks.
+    #[serde(default)]
+    pub shallow: Vec<String>,
+}
+
+/// The ref of a bundle, whichever way it travels.
+pub const BUNDLE_REF: &str = "refs/berth/work";
+
+/// What can be had from a session's files.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Export {
+    /// A patch of all its work, committed or not.
+    Diff,
+    /// A git bundle of one checkout: an upload is number 0, and the repositories follow.
+    Bundle { checkout: usize },
+    /// A tar of Claude Code's transcript.
+    Conversation,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fork {
+    /// The turn after which to fork. The latest checkpoint when absent.
+    pub at_turn: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -81,6 +125,9 @@ pub struct Session {
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
     pub branch: String,
+    pub upload: Option<Upload>,
+    /// The address of the pull request that it opened or continues.
+    pub pull_request: Option<String>,
     pub steps: Vec<Step>,
     /// The number of messages sent.
     pub turns: u32,

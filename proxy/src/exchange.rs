@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use berth_protocol::error_chain;
-use http::header::{AUTHORIZATION, CONNECTION, CONTENT_ENCODING, COOKIE, PROXY_AUTHORIZATION, TE, UPGRADE};
+use http::header::{
+    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE, UPGRADE, USER_AGENT,
+};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
@@ -38,6 +40,28 @@ pub(crate) async fn run(
         Ok(pass) => relay(shared, to, tls, pass, Request::from_parts(head, std::mem::take(body))).await,
         Err(denial) => Err(recorded(shared, to, denial).await),
     }
+}
+
+pub(crate) async fn call(
+    shared: &Arc<Shared>,
+    url: &str,
+    json: Option<&serde_json::Value>,
+) -> Result<(u16, Vec<u8>), String> {
+    let request = Request::builder().method(if json.is_some() { "POST" } else { "GET" }).uri(url);
+    let request = request.header(USER_AGENT, "berth").header(CONTENT_TYPE, "application/json").body(());
+    let (head, ()) = request.map_err(|error| error.to_string())?.into_parts();
+    let tls = head.uri.scheme_str() == Some("https");
+    let host = head.uri.host().unwrap_or_default().parse().map_err(|error| format!("{error}"))?;
+    let to = Destination { host, port: head.uri.port_u16().unwrap_or(if tls { 443 } else { 80 }) };
+    let mut body = body::full(json.map(ToString::to_string).unwrap_or_default().into());
+    let mut response = run(shared, &to, tls, head, &mut body).await.map_err(|denial| denial.message)?;
+    let mut start = Vec::new();
+    while start.len() < 1 << 20
+        && let Some(frame) = response.frame().await
+    {
+        start.extend(frame.map_err(|error| error_chain(&error))?.into_data().unwrap_or_default());
+    }
+    Ok((response.status().as_u16(), start))
 }
 
 async fn relay(

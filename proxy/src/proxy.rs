@@ -17,7 +17,9 @@ use crate::limits::{Allowance, Limits};
 use crate::oauth::Tokens;
 use crate::pools::Pools;
 use crate::rules::{Destination, Phase, Rules};
-use crate::{Upstream, connection, entrance};
+use crate::{Upstream, connection, entrance, exchange};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -28,6 +30,8 @@ pub enum ProxyError {
     Tls(#[from] rustls::Error),
     #[error("cannot listen for the sandbox")]
     Listen(#[from] io::Error),
+    #[error("{0}")]
+    Call(String),
 }
 
 /// Dropping it closes the listeners and every connection.
@@ -115,6 +119,14 @@ impl Proxy {
     /// Serves connections that a firewall's REDIRECT rule sends here.
     pub fn serve_redirected(&self, listener: TcpListener) {
         self.listen(listener, entrance::redirected);
+    }
+
+    /// Makes a request of berth's own, under the same rules and with the same secrets as a sandbox's.
+    ///
+    /// It is a POST if it has JSON. Returns the status and the first MiB of the body.
+    pub async fn call(&self, url: &str, json: Option<&serde_json::Value>) -> Result<(u16, Vec<u8>), ProxyError> {
+        let calling = tokio::time::timeout(CALL_TIMEOUT, exchange::call(&self.shared, url, json));
+        calling.await.unwrap_or_else(|_| Err(format!("{url} did not answer"))).map_err(ProxyError::Call)
     }
 
     fn listen<F>(&self, listener: TcpListener, serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static)

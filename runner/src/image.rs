@@ -7,7 +7,7 @@ use std::time::Duration;
 use berth_protocol::egress::{Decision, EgressRecord, Policy};
 use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::image::{ImageContent, Registry};
-use berth_protocol::lease::{ImageGrant, Plan};
+use berth_protocol::lease::{Checkpoint, ImageGrant, Plan};
 use berth_protocol::session::StepStatus;
 use berth_proxy::Phase;
 use tokio::sync::{mpsc, watch};
@@ -35,20 +35,26 @@ pub(crate) async fn obtain(session: &Session<'_>, steps: &Steps<'_>) -> Result<(
                 steps.progress(None, "Waiting for another session to build the image").await;
                 waited = true;
             }
-            ImageGrant::Ready { image } => {
-                let fetched = session.fetch_layers(&image.layers).await?;
-                return Ok((image, if fetched { StepStatus::Done } else { StepStatus::Cached }));
-            }
+            ImageGrant::Ready { image } => return fetch(session, &image).await.map(|status| (image, status)),
             ImageGrant::Build { from, recipe } => {
                 // All users share an image, so nothing of this session's own environment may reach its build.
-                let plan =
-                    Plan { environment: EnvironmentSpec::default(), repositories: Vec::new(), ..session.plan.clone() };
+                let plan = Plan {
+                    environment: EnvironmentSpec::default(),
+                    repositories: Vec::new(),
+                    upload: None,
+                    ..session.plan.clone()
+                };
                 let image = build(&Session { plan: &plan, ..*session }, from, recipe, steps).await?;
                 persist(|| client.store_image(lease, &image)).await?;
                 return Ok((image, StepStatus::Done));
             }
         }
     }
+}
+
+pub(crate) async fn fetch(session: &Session<'_>, image: &ImageContent) -> Result<StepStatus> {
+    let fetched = session.fetch_layers(&image.layers).await?.iter().any(|layer| layer.was_fetched);
+    Ok(if fetched { StepStatus::Done } else { StepStatus::Cached })
 }
 
 async fn build(
@@ -140,7 +146,8 @@ impl Builder {
     async fn boot(session: &Session<'_>, image: &ImageContent) -> Result<Self> {
         let (sender, policy) = watch::channel(Some(Arc::new(Policy { allow_all: true, ..Policy::default() })));
         let (audit, decisions) = mpsc::channel(512);
-        let boot = Boot { image, snapshot: None, phase: Phase::Setup, policy, audit, agent_program: None };
+        let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
+        let boot = Boot { origin, phase: Phase::Setup, policy, audit, agent_program: None };
         Ok(Self { machine: Machine::boot(session, boot).await?, decisions, _policy: sender })
     }
 

@@ -6,14 +6,11 @@ use std::time::Duration;
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::egress::Policy;
 use berth_protocol::event::Event;
-use berth_protocol::lease::{InboxCursor, LEASE_PERIOD, Lease};
+use berth_protocol::lease::{InboxCursor, Lease};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// How long before the lease expires the sandbox loses its network, so that two copies never act at once.
-const FENCE_MARGIN: Duration = Duration::from_secs(15);
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Repeats a request for as long as its failure may pass.
 pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
@@ -35,6 +32,8 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
 pub(crate) struct Tenure {
     client: Client,
     pub(crate) lease: Lease,
+    /// How long after a renewal the sandbox keeps its network. It is less than the lease, so two copies never act at once.
+    safe_for: Duration,
     /// `None` until the first fetch, and while the lease is in doubt.
     policy: watch::Sender<Option<Arc<Policy>>>,
     /// Held during a fetch, so that an older policy never lands after a newer one. It has when the next is due.
@@ -43,9 +42,11 @@ pub(crate) struct Tenure {
 }
 
 impl Tenure {
-    pub(crate) fn new(client: Client, lease: Lease) -> Self {
-        let safe_until = watch::Sender::new(safe_after(Instant::now()));
-        Self { client, lease, policy: watch::Sender::new(None), fetching: Mutex::new(None), safe_until }
+    /// `asked` is when the claim was sent. The lease began no earlier.
+    pub(crate) fn new(client: Client, lease: Lease, period: Duration, asked: Instant) -> Self {
+        let safe_for = period * 3 / 4;
+        let safe_until = watch::Sender::new(asked + safe_for);
+        Self { client, lease, safe_for, policy: watch::Sender::new(None), fetching: Mutex::new(None), safe_until }
     }
 
     pub(crate) fn policy(&self) -> watch::Receiver<Option<Arc<Policy>>> {
@@ -63,15 +64,14 @@ impl Tenure {
     }
 
     /// Passes the user's events to `inbox`, and returns only when the lease has ended.
-    pub(crate) async fn hold(&self, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
+    pub(crate) async fn hold(&self, cursor: InboxCursor, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
         tokio::select! {
-            error = self.renew(inbox) => error,
+            error = self.renew(cursor, inbox) => error,
             never = self.fence() => match never {},
         }
     }
 
-    async fn renew(&self, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
-        let mut cursor = InboxCursor::default();
+    async fn renew(&self, mut cursor: InboxCursor, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
         loop {
             // The lease was renewed no earlier than the request was sent.
             let poll = || async move {
@@ -82,7 +82,7 @@ impl Tenure {
                 Ok(polled) => polled,
                 Err(error) => return error,
             };
-            let was_fenced = self.safe_until.send_replace(safe_after(sent)) <= Instant::now();
+            let was_fenced = self.safe_until.send_replace(sent + self.safe_for) <= Instant::now();
             let is_due = self.fetching.try_lock().is_ok_and(|due| due.is_some_and(|due| due <= Instant::now()));
             if (was_fenced || is_due || news.cursor.policy_version != cursor.policy_version)
                 && let Err(error) = self.fetch_policy().await
@@ -109,10 +109,6 @@ impl Tenure {
     }
 }
 
-fn safe_after(renewal: Instant) -> Instant {
-    renewal + LEASE_PERIOD - FENCE_MARGIN
-}
-
 #[cfg(test)]
 mod tests {
     use berth_protocol::{Secret, SessionId};
@@ -123,12 +119,13 @@ mod tests {
     async fn a_runner_that_cannot_renew_closes_the_network_before_the_lease_expires() {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let client = Client::new(&format!("http://{}", silent.local_addr().unwrap()), Secret::new("token")).unwrap();
-        let tenure = Tenure::new(client, Lease { session_id: SessionId::generate(), epoch: 1 });
+        let lease = Lease { session_id: SessionId::generate(), epoch: 1 };
+        let tenure = Tenure::new(client, lease, Duration::from_secs(60), Instant::now());
         tenure.policy.send_replace(Some(Arc::default()));
         let (claimed, mut policy) = (Instant::now(), tenure.policy());
         tokio::select! {
-            error = tenure.hold(mpsc::unbounded_channel().0) => panic!("it gave the session up: {error}"),
-            _ = policy.wait_for(Option::is_none) => assert_eq!(claimed.elapsed(), LEASE_PERIOD - FENCE_MARGIN),
+            error = tenure.hold(InboxCursor::default(), mpsc::unbounded_channel().0) => panic!("it gave the session up: {error}"),
+            _ = policy.wait_for(Option::is_none) => assert_eq!(claimed.elapsed(), Duration::from_secs(45)),
         }
     }
 }

@@ -4,22 +4,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
-use berth_protocol::image::{ImageContent, Layer};
-use berth_protocol::lease::Plan;
+use berth_protocol::lease::{Checkpoint, Plan};
+use berth_protocol::limits;
 use berth_protocol::variables::{self, Variables};
-use berth_protocol::{Repository, limits};
 use berth_proxy::{Phase, Proxy};
-use berth_sandbox::{Command, JAVA_TRUST_STORE, Limits, PackedLayer, Preparation, Sandbox, SandboxSpec, TRUST_BUNDLE};
+use berth_sandbox::{
+    Command, HeldLayer, JAVA_TRUST_STORE, Limits, Output, Preparation, Sandbox, SandboxSpec, TRUST_BUNDLE,
+};
 use bytes::Bytes;
-use futures_util::{StreamExt, future};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 
 use crate::error::{Result, RunnerError};
-use crate::lease::persist;
 use crate::session::Session;
 
 const MOST_PROCESSES: u32 = 4096;
+
+const MOST_CAPTURED: usize = 1 << 30;
+const CAPTURE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(600);
 
 /// `$BERTH_ENV`. It is part of the snapshot.
 const EXPORTS_FILE: &str = "/etc/berth.env";
@@ -39,9 +41,8 @@ const TRUST_VARIABLES: [&str; 11] = [
     "REQUESTS_CA_BUNDLE",
 ];
 
-pub(crate) struct Boot<'a> {
-    pub(crate) image: &'a ImageContent,
-    pub(crate) snapshot: Option<Layer>,
+pub(crate) struct Boot {
+    pub(crate) origin: Checkpoint,
     pub(crate) phase: Phase,
     pub(crate) policy: watch::Receiver<Option<Arc<Policy>>>,
     pub(crate) audit: mpsc::Sender<EgressRecord>,
@@ -50,17 +51,20 @@ pub(crate) struct Boot<'a> {
 
 pub(crate) struct Machine {
     pub(crate) sandbox: Sandbox,
-    _proxy: Proxy,
+    pub(crate) proxy: Proxy,
+    /// What it started from.
+    pub(crate) origin: Checkpoint,
+    _layers: Vec<HeldLayer>,
     variables: Variables,
     /// Where commands start.
     directory: String,
 }
 
 impl Machine {
-    pub(crate) async fn boot(session: &Session<'_>, boot: Boot<'_>) -> Result<Self> {
+    pub(crate) async fn boot(session: &Session<'_>, boot: Boot) -> Result<Self> {
         let Session { runner, plan, .. } = session;
-        let layers: Vec<_> = boot.image.layers.iter().chain(&boot.snapshot).copied().collect();
-        session.fetch_layers(&layers).await?;
+        let layers = boot.origin.stack();
+        let held = session.fetch_layers(&layers).await?;
         let environment = &plan.environment;
         let limits = Limits {
             cpus: environment.cpus,
@@ -84,7 +88,7 @@ impl Machine {
 
         let mut variables = base_variables();
         variables.extend(enterprise_variables(plan));
-        variables.extend(boot.image.variables.clone());
+        variables.extend(boot.origin.image.variables.clone());
         variables.extend(environment.variables.clone());
         // Ahead of any options of the image or the environment, so that theirs win.
         let java = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
@@ -94,14 +98,47 @@ impl Machine {
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
             ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.tenure.lease.session_id.remote_form()),
         ]);
-        let directory = plan.repositories.first().map_or("/workspace".into(), Repository::directory);
-        Ok(Self { sandbox, _proxy: proxy, variables, directory })
+        let directory = plan.directories().into_iter().next().unwrap_or("/workspace".into());
+        Ok(Self { sandbox, proxy, origin: boot.origin, _layers: held, variables, directory })
     }
 
     /// A command in the workspace, with the session's variables.
     pub(crate) fn command(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Command {
         let argv = argv.into_iter().map(Into::into).collect();
         Command { argv, variables: self.variables.clone(), directory: self.directory.clone(), ..Command::default() }
+    }
+
+    /// Runs one of berth's own scripts outside any step. Its stdout goes to `out`, and an error holds its stderr.
+    pub(crate) async fn capture(
+        &self,
+        script: &str,
+        arguments: Vec<String>,
+        out: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<()> {
+        let mut command = self.command(["bash", "-eo", "pipefail", "-c", script, "berth"]);
+        command.argv.extend(arguments);
+        let mut process = self.sandbox.spawn(Command { piped: true, ..command });
+        let (mut said, mut bytes) = (Vec::new(), 0);
+        let follow = async {
+            loop {
+                match process.next().await? {
+                    Output::Stdout(more) => {
+                        bytes += more.len();
+                        limits::check_size("its output", bytes, MOST_CAPTURED)?;
+                        out.write_all(&more).await?;
+                    }
+                    Output::Stderr(more) => said.extend(&more[..more.len().min(4096 - said.len())]),
+                    Output::Exited(0) => return Ok(out.flush().await?),
+                    Output::Exited(status) => {
+                        return Err(RunnerError(format!("status {status}: {}", String::from_utf8_lossy(&said).trim())));
+                    }
+                }
+            }
+        };
+        let outcome = tokio::time::timeout(CAPTURE_TIMEOUT, follow)
+            .await
+            .unwrap_or(Err(RunnerError("it took over ten minutes".into())));
+        outcome.inspect_err(|_| process.kill())
     }
 
     /// Takes up the variables that scripts have appended to `$BERTH_ENV`.
@@ -112,35 +149,6 @@ impl Machine {
         self.variables
             .extend(exports.map_err(|error| RunnerError(format!("$BERTH_ENV is not a variables file: {error}")))?);
         Ok(())
-    }
-}
-
-impl Session<'_> {
-    /// Makes the layers ready to mount. Returns whether any had to be fetched.
-    pub(crate) async fn fetch_layers(&self, layers: &[Layer]) -> Result<bool> {
-        let (client, engine, lease) = (&self.runner.client, &self.runner.engine, &self.tenure.lease);
-        let missing: Vec<_> =
-            layers.iter().map(|layer| layer.digest).filter(|digest| !engine.has_layer(*digest)).collect();
-        for digest in missing.iter().copied() {
-            let download = async |mut file: tokio::fs::File| {
-                let unwritable = |error| RunnerError(format!("cannot save the layer {digest}: {error}"));
-                let mut chunks = std::pin::pin!(persist(|| client.download_layer(lease, digest)).await?);
-                while let Some(chunk) = chunks.next().await {
-                    file.write_all(&chunk?).await.map_err(unwritable)?;
-                }
-                file.flush().await.map_err(unwritable).map(|()| file)
-            };
-            engine.ensure_layer(digest, download).await?;
-        }
-        Ok(!missing.is_empty())
-    }
-
-    /// Uploads a new layer, and unpacks it here. Its builder so sees just what every later session will.
-    pub(crate) async fn keep_layer(&self, packed: PackedLayer) -> Result<Layer> {
-        let Layer { digest, .. } = packed.layer;
-        self.runner.client.upload_layer(&self.tenure.lease, digest, packed.open()?).await?;
-        self.runner.engine.ensure_layer(digest, |_| future::ready(packed.open())).await?;
-        Ok(packed.layer)
     }
 }
 

@@ -8,7 +8,7 @@ use berth_protocol::Host;
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
-use berth_protocol::lease::{Lease, Report, ReportBatch};
+use berth_protocol::lease::{Checkpoint, Lease, Report, ReportBatch};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::lease::persist;
@@ -18,8 +18,8 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Further denials of one turn are only in the list of decisions.
 const DENIALS_PER_TURN: usize = 100;
 
-/// An event, and who waits to hear that it is stored.
-type Item = (Event, Option<oneshot::Sender<()>>);
+/// A report, and who waits to hear that it is stored.
+type Item = (Report, Option<oneshot::Sender<()>>);
 
 /// Sending waits while the control plane is behind. If the lease ends, the session is dropped, so nothing here fails.
 pub(crate) struct Reporter {
@@ -39,16 +39,20 @@ pub(crate) fn channel() -> (Reporter, Outbox) {
 
 impl Reporter {
     pub(crate) async fn send(&self, event: Event) {
-        let _ = self.events.send((event, None)).await;
+        let _ = self.events.send((Report::Event(event), None)).await;
     }
 
     /// Returns when this event, and all before it, are stored.
     pub(crate) async fn store(&self, event: Event) {
         let (stored, wait) = oneshot::channel();
-        let _ = self.events.send((event, Some(stored))).await;
+        let _ = self.events.send((Report::Event(event), Some(stored))).await;
         if wait.await.is_err() {
             std::future::pending().await
         }
+    }
+
+    pub(crate) async fn checkpoint(&self, turn: Option<u32>, checkpoint: Checkpoint) {
+        let _ = self.events.send((Report::Checkpoint { turn, checkpoint: checkpoint.into() }, None)).await;
     }
 
     pub(crate) async fn notice(&self, message: impl Into<String>) {
@@ -119,8 +123,9 @@ impl Batcher {
         self.reports.push(Report::Egress(record));
     }
 
-    fn add_event(&mut self, (event, stored): Item) {
+    fn add_event(&mut self, (report, stored): Item) {
         self.waiting.extend(stored);
+        let Report::Event(event) = report else { return self.reports.push(report) };
         self.bytes += match &event {
             Event::Output { text } | Event::StepOutput { text, .. } => text.len(),
             other => serde_json::to_string(other).map_or(0, |json| json.len()),

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use berth_protocol::Digest;
-use berth_protocol::image::{ImageContent, Layer};
-use berth_protocol::lease::{Snapshot, SnapshotGrant, SnapshotQuery};
+use berth_protocol::image::ImageContent;
+use berth_protocol::lease::{Checkpoint, Snapshot, SnapshotGrant, SnapshotQuery};
 use berth_protocol::session::StepStatus;
 use berth_proxy::Phase;
 
@@ -26,12 +26,10 @@ pub(crate) async fn provision(
     steps: &mut Steps<'_>,
 ) -> Result<Machine> {
     let (client, lease, plan) = (&session.runner.client, &session.tenure.lease, session.plan);
-    let (has_repositories, has_script) = (!plan.repositories.is_empty(), plan.environment.setup_script.is_some());
+    let (has_repositories, has_script) = (!plan.directories().is_empty(), plan.environment.setup_script.is_some());
     let boot = |snapshot| {
-        Machine::boot(
-            session,
-            Boot { agent_program: agent_program.clone(), ..boot(session, image, snapshot, Phase::Agent) },
-        )
+        let origin = Checkpoint { image: image.clone(), snapshot, layers: Vec::new() };
+        boot(session, origin, Phase::Agent, agent_program.clone())
     };
     if !has_repositories {
         steps.end(StepStatus::Skipped).await;
@@ -73,23 +71,37 @@ pub(crate) async fn provision(
     }
 }
 
-fn boot<'a>(session: &Session<'_>, image: &'a ImageContent, snapshot: Option<Layer>, phase: Phase) -> Boot<'a> {
-    Boot {
-        image,
-        snapshot,
-        phase,
-        policy: session.tenure.policy(),
-        audit: session.reporter.decisions(),
-        agent_program: None,
+/// Returns the machine of a session that has run before, with the agent step begun.
+pub(crate) async fn resume(
+    session: &Session<'_>,
+    checkpoint: Checkpoint,
+    agent_program: Option<PathBuf>,
+    steps: &mut Steps<'_>,
+) -> Result<Machine> {
+    let machine = boot(session, checkpoint, Phase::Agent, agent_program).await?;
+    for had_work in [!session.plan.directories().is_empty(), session.plan.environment.setup_script.is_some()] {
+        steps.end(if had_work { StepStatus::Cached } else { StepStatus::Skipped }).await;
     }
+    Ok(machine)
+}
+
+async fn boot(
+    session: &Session<'_>,
+    origin: Checkpoint,
+    phase: Phase,
+    agent_program: Option<PathBuf>,
+) -> Result<Machine> {
+    let (policy, audit) = (session.tenure.policy(), session.reporter.decisions());
+    Machine::boot(session, Boot { origin, phase, policy, audit, agent_program }).await
 }
 
 /// Leaves the last step that has work to do unfinished, because saving the snapshot counts as part of it.
 async fn build(session: &Session<'_>, image: &ImageContent, key: Digest, steps: &mut Steps<'_>) -> Result<Snapshot> {
-    let mut machine = Machine::boot(session, boot(session, image, None, Phase::Setup)).await?;
+    let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
+    let mut machine = boot(session, origin, Phase::Setup, None).await?;
     let key_files = checkout::clone(session, &machine, steps).await?;
     if let Some(script) = &session.plan.environment.setup_script {
-        if !session.plan.repositories.is_empty() {
+        if !session.plan.directories().is_empty() {
             steps.end(StepStatus::Done).await;
         }
         session.user_script("the setup script", "setup", script).run(&machine, steps).await?.success()?;

@@ -3,7 +3,9 @@
 //! The thread has a mount namespace of its own, so no sandbox's mounts are ever in view of another's runtime.
 
 mod cgroups;
+mod checkpoint;
 mod mounts;
+mod pause;
 mod spec;
 
 use std::fs::{self, File};
@@ -22,7 +24,7 @@ use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
 use crate::gateway::Unplugged;
 use crate::keeper::{Channel, Keeper};
-use crate::layer::{self, Source};
+use crate::layer::{self, Manifest};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
@@ -32,9 +34,16 @@ pub struct Limits {
     pub disk_bytes: Option<u64>,
 }
 
-/// Asks a container to end and pack its changes into the file that comes with the message.
+/// What a running container is asked. Each but `Mark` comes with the file for a layer.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Pack;
+pub(crate) enum Order {
+    /// To leave what has changed so far out of its checkpoints.
+    Mark,
+    /// For what has changed since the last checkpoint or mark.
+    Checkpoint,
+    /// To end, and give all that has changed in it.
+    Pack,
+}
 
 /// Starts a container, sends its gateway on `channel`, and removes it when that closes.
 pub(crate) fn run(
@@ -83,12 +92,24 @@ pub(crate) fn run(
     channel.send(&Result::<()>::Ok(()), &[gateway.tcp.as_fd(), gateway.dns.as_fd()])?;
     drop(gateway);
 
-    if let Ok((Pack, mut descriptors)) = channel.receive()
-        && let Some(out) = descriptors.pop()
-    {
-        drop(container);
-        let source = Source::Overlay { upper: &root.upper, merged: &root.merged, ownership: config.ownership };
-        channel.send(&layer::pack(source, &out.into()), &[])?;
+    let (overlay, mut manifest) = (&root.overlay, Manifest::default());
+    while let Ok((order, mut descriptors)) = channel.receive() {
+        match (order, descriptors.pop().map(File::from)) {
+            (Order::Mark, _) => channel.send(&manifest.compare(overlay).map(|(now, _)| manifest = now), &[])?,
+            (Order::Checkpoint, Some(out)) => {
+                let paused = pause::Paused::new(init, config.cgroups.freezer(&container.id)).step("pause the sandbox");
+                channel.send(&paused.and_then(|paused| checkpoint::take(paused, overlay, &mut manifest, &out)), &[])?;
+            }
+            (Order::Pack, Some(out)) => {
+                drop(container);
+                let changes = Manifest::default().compare(overlay);
+                return channel
+                    .send(&changes.and_then(|(_, changes)| layer::pack_changes(overlay, &changes, &out)), &[]);
+            }
+            (_, None) => {
+                channel.send(&Result::<()>::Err(SandboxError::new("too many open files to pack a layer")), &[])?
+            }
+        }
     }
     Ok(())
 }

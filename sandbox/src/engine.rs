@@ -1,19 +1,22 @@
 //! One host's sandboxes and unpacked layers, in a folder that it has locked.
 
-use std::collections::HashMap;
+mod cache;
+
 use std::fs::{self, File, TryLockError};
-use std::io::{BufRead, BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+
+pub use cache::HeldLayer;
 
 use crate::container::{Cgroups, Limits};
 use crate::error::{Result, SandboxError, Step, blocking};
@@ -42,7 +45,7 @@ pub struct Engine {
     config: keeper::Config,
     keeper: Channel,
     outer: Mutex<Child>,
-    unpacking: Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<()>>>>,
+    held: cache::Holds,
     _lock: File,
 }
 
@@ -63,9 +66,12 @@ impl Engine {
         let cgroups = Cgroups::create(prefix, &folder.join("cgroups.json"))?;
         let config = keeper::Config { folder, runtime, ownership: identity.ownership(), cgroups };
         // Made here, so that they belong to the user and not to the keeper's root.
-        [config.work(), config.layers()].into_iter().try_for_each(fs::create_dir_all).step(&step)?;
+        [config.work(), config.layers(), config.folder.join(cache::USES)]
+            .into_iter()
+            .try_for_each(fs::create_dir_all)
+            .step(&step)?;
         let (keeper, outer) = keeper::launch(&config, identity, &lock).inspect_err(|_| config.cgroups.remove_all())?;
-        Ok(Self { config, keeper, outer: Mutex::new(outer), unpacking: Mutex::default(), _lock: lock })
+        Ok(Self { config, keeper, outer: Mutex::new(outer), held: Default::default(), _lock: lock })
     }
 
     /// Says which limits this host cannot enforce, and how to mend that.
@@ -85,38 +91,6 @@ impl Engine {
         while self.outer.lock().expect("no panic holds this lock").try_wait().is_ok_and(|status| status.is_none()) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-    }
-
-    pub fn has_layer(&self, digest: Digest) -> bool {
-        self.config.layers().join(digest.hex()).is_dir()
-    }
-
-    /// Makes a layer ready to mount. Of all who need it at once, only one calls `fetch`, which fills the file given.
-    pub async fn ensure_layer<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
-        &self,
-        digest: Digest,
-        fetch: impl FnOnce(tokio::fs::File) -> F,
-    ) -> Result<(), E> {
-        let turn = {
-            let mut unpacking = self.unpacking.lock().expect("no panic holds this lock");
-            unpacking.retain(|_, turn| Arc::strong_count(turn) > 1);
-            unpacking.entry(digest).or_default().clone()
-        };
-        let _turn = turn.lock().await;
-        if self.has_layer(digest) {
-            return Ok(());
-        }
-        let empty = tempfile::tempfile_in(&self.config.folder).step("create a file for a layer")?;
-        let mut file = fetch(empty.into()).await?.into_std().await;
-        file.rewind().step("read a layer")?;
-        let reply = self.request(&Request::Unpack(digest), &[file.as_fd()])?;
-        Ok(blocking(move || reply.outcome()).await?)
-    }
-
-    /// Removes every unpacked layer. Their owners are the sandbox's ids, so an ordinary user's `rm` cannot.
-    pub async fn clear_layers(&self) -> Result<()> {
-        let reply = self.request(&Request::ClearLayers, &[])?;
-        blocking(move || reply.outcome()).await
     }
 
     pub async fn start(&self, spec: SandboxSpec) -> Result<(Sandbox, Gateway)> {

@@ -62,6 +62,10 @@ enum Request {
         path: String,
         limit: u64,
     },
+    Append {
+        path: String,
+        bytes: Bytes,
+    },
     Spawn(Command),
     Stdin(Bytes),
     /// To the process's whole group.
@@ -70,11 +74,13 @@ enum Request {
 
 #[derive(Serialize, Deserialize)]
 enum Reply {
+    /// After `Exited`, it says that the others have ended too.
     Done(Bytes),
     Failed(SandboxError),
     Stdout(Bytes),
     Stderr(Bytes),
-    Exited(i32),
+    /// With whether others are left in its process group.
+    Exited(i32, bool),
 }
 
 /// Each frame is a call's id and a `Request` or `Reply`.

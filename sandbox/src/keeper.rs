@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
+use berth_protocol::image::Layer;
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +26,7 @@ pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch};
 use crate::container::{self, Cgroups, Tools};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
-use crate::layer::{self, Ownership};
+use crate::layer::{self, Onto, Ownership};
 
 pub(crate) const ARGUMENT: &str = "__keeper";
 
@@ -51,8 +52,11 @@ impl Config {
 /// Each arrives with its reply channel, and then the descriptors that it names.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// With the compressed layer.
+    /// With the compressed layer. The answer is the disk that it takes.
     Unpack(Digest),
+    /// With the compressed layers end to end, and the file for their sum.
+    Squash(Vec<Layer>),
+    RemoveLayer(Digest),
     ClearLayers,
     /// With the guest's stream and the pipe for its errors. The sandbox lasts until the reply channel closes.
     Start(SandboxSpec),
@@ -111,7 +115,14 @@ impl Keeper {
         let folder = self.config.work().join(job.to_string());
         let created = fs::create_dir(&folder).step(format_args!("create {}", folder.display()));
         let result = created.and_then(|()| match (request, descriptors.next(), descriptors.next()) {
-            (Request::Unpack(digest), Some(layer), _) => self.unpack(digest, layer.into(), &folder),
+            (Request::Unpack(digest), Some(layer), _) => channel.send(&self.unpack(digest, layer.into(), &folder), &[]),
+            (Request::Squash(layers), Some(packed), Some(out)) => {
+                channel.send(&layer::squash(&layers, &packed.into(), &folder, self.config.ownership, &out.into()), &[])
+            }
+            // The job's folder is about to be removed.
+            (Request::RemoveLayer(digest), ..) => {
+                fs::rename(self.config.layers().join(digest.hex()), folder.join("layer")).step("remove a layer")
+            }
             (Request::ClearLayers, ..) => empty(self.config.layers()),
             (Request::Start(spec), Some(guest), Some(errors)) => {
                 container::run(self, job, &folder, &spec, [guest, errors], &channel)
@@ -127,14 +138,15 @@ impl Keeper {
     }
 
     /// A layer appears under its digest only when it is whole and on disk.
-    fn unpack(&self, digest: Digest, packed: File, folder: &std::path::Path) -> Result<()> {
+    fn unpack(&self, digest: Digest, packed: File, folder: &std::path::Path) -> Result<u64> {
         let (partial, whole) = (folder.join("layer"), self.config.layers().join(digest.hex()));
         fs::create_dir(&partial).step("create a layer's folder")?;
-        layer::unpack(packed, digest, &partial, self.config.ownership)?;
+        let bytes = layer::unpack(packed, digest, &partial, self.config.ownership, Onto::Nothing)?;
         File::open(&partial).and_then(|folder| Ok(rustix::fs::syncfs(folder)?)).step("flush a layer")?;
         fs::rename(partial, &whole)
             .or_else(|error| if whole.is_dir() { Ok(()) } else { Err(error) })
-            .step("store a layer")
+            .step("store a layer")?;
+        Ok(bytes)
     }
 }
 

@@ -4,20 +4,24 @@
 //! `.wh.`. So a real file of such a name survives, and the deletion of one is a character device numbered 0:0.
 
 mod check;
+mod manifest;
 mod pack;
 mod unpack;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
-use std::path::Path;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use berth_protocol::Hasher;
 use berth_protocol::image::Layer;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use check::{compress_archive, decompressed};
-pub(crate) use pack::{Source, pack};
-pub(crate) use unpack::unpack;
+pub(crate) use manifest::{Manifest, Overlay};
+pub(crate) use pack::{pack_changes, pack_folder};
+pub(crate) use unpack::{Onto, unpack};
 
 use crate::error::{Result, Step};
 
@@ -77,6 +81,34 @@ impl Ownership {
             Self::Namespaced => format!("user.overlay.{name}"),
         }
     }
+}
+
+/// Opens a path below `root`, and refuses one that leads through a link.
+pub(crate) fn beneath(root: &OwnedFd, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    rustix::fs::openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
+}
+
+/// A path to an open file, for calls that take no descriptor.
+pub(crate) fn path_of(file: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Writes one layer that has the effect of these. `packed` holds them end to end, the lowest first.
+pub(crate) fn squash(
+    layers: &[Layer],
+    packed: &File,
+    scratch: &Path,
+    ownership: Ownership,
+    out: &File,
+) -> Result<Layer> {
+    for layer in layers {
+        unpack(io::Read::take(packed, layer.bytes), layer.digest, scratch, ownership, Onto::EarlierLayers)?;
+    }
+    let open = || File::open(scratch).map(OwnedFd::from).step("open the joined layers");
+    let joined = Overlay { upper: open()?, merged: open()?, index: None, ownership };
+    pack_changes(&joined, &Manifest::default().compare(&joined)?.1, out)
 }
 
 /// Whether a layer carries this extended attribute. The overlay's own never travel: they could redirect lookups.

@@ -19,7 +19,7 @@ mod unshare;
 use std::process::ExitCode;
 
 pub use container::{Limits, delegating_command};
-pub use engine::{Engine, EngineConfig, SandboxSpec};
+pub use engine::{Engine, EngineConfig, HeldLayer, SandboxSpec};
 pub use error::SandboxError;
 pub use gateway::Gateway;
 pub use guest::{Command, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE};

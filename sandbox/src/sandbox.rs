@@ -2,11 +2,12 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use crate::container::Pack;
+use crate::container::Order;
 use crate::error::{Result, Step, blocking};
 use crate::guest::{Command, Guest, Preparation, Process};
 use crate::keeper::Channel;
@@ -18,18 +19,21 @@ pub const AGENT_PROGRAM: &str = "/.berth/agent";
 /// Dropping it ends the sandbox in the background.
 pub struct Sandbox {
     guest: Guest,
-    keeper: Channel,
+    /// Locked from an order to its answer, which a caller that has gone still waits for.
+    keeper: Arc<Mutex<Channel>>,
     scratch: PathBuf,
 }
 
 impl Sandbox {
     pub(crate) fn new(keeper: Channel, stream: UnixStream, scratch: PathBuf) -> Result<Self> {
         let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
-        Ok(Self { guest: Guest::new(stream.step("reach the guest")?), keeper, scratch })
+        Ok(Self { guest: Guest::new(stream.step("reach the guest")?), keeper: Arc::new(Mutex::new(keeper)), scratch })
     }
 
+    /// What this writes is written at every start, so no checkpoint holds it.
     pub async fn prepare(&self, preparation: Preparation) -> Result<()> {
-        self.guest.prepare(preparation).await
+        self.guest.prepare(preparation).await?;
+        self.with_keeper(|keeper, _| keeper.send(&Order::Mark, &[]).and_then(|()| keeper.outcome())).await
     }
 
     /// Starts a command as the sandbox's root. If it cannot start, its first output says why.
@@ -42,6 +46,23 @@ impl Sandbox {
         self.guest.read(path, limit.min(1 << 20) as u64).await
     }
 
+    /// Adds up to 16 MiB to the end of a file, which is created if it is missing.
+    pub async fn append(&self, path: &str, bytes: Bytes) -> Result<()> {
+        self.guest.append(path, bytes).await
+    }
+
+    /// Pauses the sandbox, and returns what has changed since the last checkpoint, if anything has.
+    ///
+    /// After an error the next call returns those changes too. Cancelling this loses them.
+    pub async fn checkpoint(&self) -> Result<Option<PackedLayer>> {
+        self.with_keeper(|keeper, scratch| {
+            let file = tempfile::tempfile_in(scratch).step("create a file for a checkpoint")?;
+            keeper.send(&Order::Checkpoint, &[file.as_fd()])?;
+            Ok(keeper.outcome::<Option<_>>()?.map(|layer| PackedLayer { layer, file }))
+        })
+        .await
+    }
+
     /// Resolves if the sandbox ends by itself.
     pub async fn ended(&self) {
         self.guest.ended().await;
@@ -50,20 +71,26 @@ impl Sandbox {
     /// Ends the sandbox, and returns all that changed in it but the certificates of its preparation.
     pub async fn pack(self) -> Result<PackedLayer> {
         self.guest.unprepare().await?;
-        let Self { keeper, scratch, .. } = self;
-        blocking(move || {
-            PackedLayer::write(&scratch, |out| {
-                keeper.send(&Pack, &[out.as_fd()])?;
-                keeper.outcome()
-            })
+        self.with_keeper(|keeper, scratch| {
+            PackedLayer::write(scratch, |out| keeper.send(&Order::Pack, &[out.as_fd()]).and_then(|()| keeper.outcome()))
         })
         .await
     }
 
     /// Ends the sandbox, and waits until nothing of it is left.
     pub async fn stop(self) -> Result<()> {
-        let keeper = self.keeper;
-        keeper.finish();
-        blocking(move || keeper.outcome()).await
+        self.with_keeper(|keeper, _| {
+            keeper.finish();
+            keeper.outcome()
+        })
+        .await
+    }
+
+    async fn with_keeper<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Channel, &Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (keeper, scratch) = (self.keeper.clone(), self.scratch.clone());
+        blocking(move || work(&keeper.lock().expect("no panic holds this lock"), &scratch)).await
     }
 }

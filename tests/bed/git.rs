@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::github::GitHub;
 use super::web::{Seen, respond};
-use super::{Bed, succeed};
+use super::{Bed, Ran, succeed};
 
 pub(crate) const GIT_TOKEN: &str = "git-token-4c1d9e7b";
 
@@ -28,6 +28,14 @@ impl Remote {
         let remote = Self { url: format!("https://{name}.git"), folder: bed.scratch.join("git").join(name) };
         std::fs::create_dir_all(&remote.folder).unwrap();
         remote.git(&format!("init --initial-branch {default_branch}"));
+        remote
+    }
+
+    /// `acme/app` on this host, with one commit of `file`. berth is given the token.
+    pub(crate) fn connected(bed: &Bed, host: &str) -> Self {
+        let remote = Self::new(bed, &format!("{host}/acme/app"), "main");
+        remote.commit(&[("file", "first\n")]);
+        bed.berth_with_input(&format!("git connect {host}"), GIT_TOKEN).ok();
         remote
     }
 
@@ -48,6 +56,38 @@ impl Remote {
         }
         self.git("commit --allow-empty --message change");
         self.git("rev-parse HEAD")
+    }
+}
+
+/// A checkout of the user's own, in the scratch folder.
+pub(crate) struct Checkout<'a> {
+    bed: &'a Bed,
+    pub(crate) folder: PathBuf,
+}
+
+impl<'a> Checkout<'a> {
+    /// `script` makes it, in an empty folder.
+    pub(crate) fn new(bed: &'a Bed, name: &str, script: &str) -> Self {
+        let config =
+            "[user]\nname = test\nemail = test@git.test\n[init]\ndefaultBranch = main\n[http]\nsslCAInfo = ../ca.crt";
+        bed.write("home/.gitconfig", config.replace("..", bed.scratch.to_str().unwrap()));
+        let checkout = Self { bed, folder: bed.scratch.join(name) };
+        std::fs::create_dir(&checkout.folder).unwrap();
+        checkout.sh(script);
+        checkout
+    }
+
+    pub(crate) fn of(bed: &'a Bed, name: &str, remote: &Remote) -> Self {
+        Self::new(bed, name, &format!("git clone -q {} .", remote.url))
+    }
+
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        succeed(self.bed.program("bash").args(["-ec", script]).current_dir(&self.folder)).trim_end().to_owned()
+    }
+
+    pub(crate) fn berth(&self, line: &str, rest: &[&str]) -> Ran {
+        Ran::of(self.bed.command(line, rest).current_dir(&self.folder).spawn().unwrap())
     }
 }
 

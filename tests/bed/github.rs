@@ -18,6 +18,8 @@ use super::web::{Seen, respond};
 pub(crate) struct GitHub {
     pub(crate) app: app::App,
     pub(crate) graph: graph::Graph,
+    /// Those of the REST API, numbered from 1.
+    pub(crate) pulls: Vec<Value>,
 }
 
 fn answer(status: u16, body: Value) -> Response<Bytes> {
@@ -28,6 +30,33 @@ impl GitHub {
     /// Whether a token opens a repository, whose name is `owner/name`.
     pub(super) fn opens(&self, token: &str, repository: &str, to_write: bool) -> bool {
         token == GIT_TOKEN || self.app.opens(token, repository, to_write)
+    }
+
+    fn serve_pulls(&mut self, request: &Seen, repository: &str, number: Option<&str>) -> Response<Bytes> {
+        let mut pull = request.json();
+        match (request.method.as_str(), number) {
+            ("POST", None) if self.pulls.iter().any(|open| open["head"]["ref"] == pull["head"]) => {
+                answer(422, json!({"errors": [{"message": "A pull request already exists"}]}))
+            }
+            ("POST", None) => {
+                for side in ["head", "base"] {
+                    pull[side] = json!({"ref": pull[side], "repo": {"id": 1}});
+                }
+                pull["html_url"] = json!(format!("https://github.com/{repository}/pull/{}", self.pulls.len() + 1));
+                pull["state"] = json!("open");
+                self.pulls.push(pull.clone());
+                answer(201, pull)
+            }
+            (_, None) => {
+                let is_asked =
+                    |pull: &&Value| request.path.ends_with(&pull["head"]["ref"].as_str().unwrap().replace('/', "%2F"));
+                answer(200, self.pulls.iter().filter(is_asked).cloned().collect())
+            }
+            (_, Some(number)) => match self.pulls.get(number.parse::<usize>().unwrap() - 1) {
+                Some(pull) => answer(200, pull.clone()),
+                None => answer(404, json!({"message": "Not Found"})),
+            },
+        }
     }
 
     /// `None` if the request is not for one of its routes.
@@ -55,6 +84,12 @@ impl GitHub {
                 let visible = self.graph.repositories().filter(|name| self.opens(token, name, false)).collect();
                 answer(200, self.graph.execute(&request.json(), visible))
             }
+            ["repos", owner, name, "pulls", ref rest @ ..] if rest.len() < 2 => match format!("{owner}/{name}") {
+                repository if !self.opens(token, &repository, request.method != "GET") => {
+                    answer(404, json!({"message": "Not Found"}))
+                }
+                repository => self.serve_pulls(request, &repository, rest.first().copied()),
+            },
             ["repos", owner, name, "actions", ref rest @ ..] => match (format!("{owner}/{name}"), rest) {
                 (repository, _) if !self.opens(token, &repository, false) => {
                     answer(404, json!({"message": "Not Found"}))

@@ -1,5 +1,7 @@
 //! The test bed: a real berth in namespaces of its own, with local servers standing in for the outside.
 
+mod disk;
+mod fleet;
 mod git;
 mod github;
 mod model;
@@ -13,8 +15,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-pub(crate) use git::{GIT_TOKEN, Remote};
+pub(crate) use disk::Disk;
+pub(crate) use fleet::{Link, Runner};
+pub(crate) use git::{Checkout, GIT_TOKEN, Remote};
 pub(crate) use model::{MODEL_KEY, use_tool};
+use rustix::process::{Pid, Signal};
 pub(crate) use seal::{Network, sealed_as};
 use serde_json::Value;
 pub(crate) use web::{Seen, Web};
@@ -37,6 +42,34 @@ pub(crate) fn with_berth(test: impl FnOnce(&mut Bed)) {
     });
 }
 
+/// The same, run by an ordinary user.
+pub(crate) fn as_ordinary_user(test: impl FnOnce(&mut Bed)) {
+    sealed(|bed| {
+        bed.become_ordinary_user(true);
+        bed.start(&[]);
+        test(bed);
+    });
+}
+
+/// Makes two tests of each of these functions: one with berth run by root, and one by an ordinary user.
+macro_rules! for_both_users {
+    ($($test:ident),+ $(,)?) => {
+        mod root {
+            $(#[test]
+            fn $test() {
+                crate::bed::with_berth(super::$test);
+            })+
+        }
+        mod ordinary_user {
+            $(#[test]
+            fn $test() {
+                crate::bed::as_ordinary_user(super::$test);
+            })+
+        }
+    };
+}
+pub(crate) use for_both_users;
+
 /// Runs the calling test sealed, with no berth running yet.
 pub(crate) fn sealed(test: impl FnOnce(&mut Bed)) {
     let name = std::thread::current().name().unwrap().to_owned();
@@ -52,7 +85,7 @@ pub(crate) struct Bed {
     cgroups: Vec<PathBuf>,
     pub(crate) server: Option<Child>,
     /// Further variables for berth.
-    pub(crate) variables: Vec<(&'static str, &'static str)>,
+    pub(crate) variables: Vec<(&'static str, String)>,
 }
 
 /// A command that has ended.
@@ -152,7 +185,7 @@ impl Bed {
         let mut command = Command::new("/usr/bin/setpriv");
         command.args([format!("--reuid={user}"), format!("--regid={user}"), "--clear-groups".into()]).arg(program);
         command.env_clear().env("HOME", self.scratch.join("home")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
-        command.envs(self.variables.iter().copied());
+        command.envs(self.variables.iter().cloned());
         match self.web {
             Some(_) => command.env("SSL_CERT_FILE", self.scratch.join("ca.crt")),
             None => command.envs(std::env::var_os("SSL_CERT_FILE").map(|file| ("SSL_CERT_FILE", file))),
@@ -214,6 +247,30 @@ impl Bed {
             .collect()
     }
 
+    /// Returns when its sandbox is gone.
+    #[track_caller]
+    pub(crate) fn suspend(&self, session: &str) {
+        assert_eq!(self.json(&format!("session suspend {session}"))["state"], "suspended");
+    }
+
+    /// Returns the new session's id.
+    #[track_caller]
+    pub(crate) fn fork(&self, session: &str, flags: &str) -> String {
+        self.json(&format!("session fork {session} {flags}"))["session_id"].as_str().unwrap().to_owned()
+    }
+
+    /// Waits until a command with these words is running.
+    #[track_caller]
+    pub(crate) fn await_process(&self, line: &str) {
+        let wanted = line.replace(' ', "\0") + "\0";
+        eventually(line, || self.processes().contains(&wanted).then_some(()));
+    }
+
+    /// The stored blobs.
+    pub(crate) fn blobs(&self) -> Vec<PathBuf> {
+        fs::read_dir(self.data_dir().join("control/blobs/sha256")).unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+
     #[track_caller]
     pub(crate) fn await_state(&self, session: &str, state: &str) -> Value {
         eventually(state, || {
@@ -251,7 +308,11 @@ impl Bed {
     }
 
     pub(crate) fn up(&mut self, flags: &[&str]) {
-        let up = self.command("up", flags);
+        self.server = Some(self.launch(&self.command("up", flags)));
+    }
+
+    /// Starts a server or a runner in the bed's cgroups, and returns when it is ready.
+    fn launch(&self, up: &Command) -> Child {
         let enter: String =
             self.cgroups.iter().map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display())).collect();
         let mut command = Command::new("sh");
@@ -264,11 +325,11 @@ impl Bed {
         let mut server = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let mut line = String::new();
         std::io::BufRead::read_line(&mut std::io::BufReader::new(server.stdout.take().unwrap()), &mut line).unwrap();
-        self.server = Some(server);
         assert!(line.starts_with("berth is ready"), "berth did not start");
+        server
     }
 
-    /// What `berth up` has written to stderr.
+    /// What servers and runners have written to stderr.
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.scratch.join("up.log")).unwrap_or_default()
     }
@@ -291,24 +352,46 @@ impl Bed {
 
     /// The cgroups of this bed's sandboxes, in every hierarchy.
     pub(crate) fn sandbox_cgroups(&self) -> Vec<String> {
-        let record: Value =
-            serde_json::from_slice(&fs::read(self.data_dir().join("sandboxes/cgroups.json")).unwrap()).unwrap();
-        let pattern = format!("{}-*", record["prefix"].as_str().unwrap());
-        // Other tests' cgroups vanish during the search, so its status means nothing.
-        let found = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern]).output().unwrap();
-        String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
+        sandbox_cgroups(&self.data_dir())
     }
 
     /// The command lines of the bed's live processes, but for the test itself.
     pub(crate) fn processes(&self) -> Vec<String> {
-        let entries = fs::read_dir("/proc").unwrap().flatten();
-        let others =
-            entries.filter(|entry| entry.file_name().to_string_lossy().parse::<u32>().is_ok_and(|pid| pid != 1));
-        others
-            .filter_map(|entry| fs::read_to_string(entry.path().join("cmdline")).ok())
-            .filter(|line| !line.is_empty())
-            .collect()
+        processes().into_iter().map(|(_, line)| line).collect()
     }
+
+    /// Kills every sandbox of the bed, as the kernel does one that is out of memory.
+    pub(crate) fn kill_sandboxes(&self) {
+        kill_helpers("__guest", |_| true);
+    }
+}
+
+fn processes() -> Vec<(Pid, String)> {
+    let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    let others = fs::read_dir("/proc").unwrap().flatten().filter_map(pid).filter(|pid| !pid.is_init());
+    others
+        .filter_map(|pid| Some((pid, fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).ok()?)))
+        .filter(|(_, line)| !line.is_empty())
+        .collect()
+}
+
+/// The bed has a pid namespace of its own, so it sees only what it has started.
+fn kill_helpers(argument: &str, is_chosen: impl Fn(Pid) -> bool) {
+    assert!(rustix::process::getpid().is_init());
+    for (pid, line) in processes() {
+        if line.split('\0').any(|word| word == argument) && is_chosen(pid) {
+            // It may have ended meanwhile.
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+fn sandbox_cgroups(data_dir: &Path) -> Vec<String> {
+    let record: Value = serde_json::from_slice(&fs::read(data_dir.join("sandboxes/cgroups.json")).unwrap()).unwrap();
+    let pattern = format!("{}-*", record["prefix"].as_str().unwrap());
+    // Other tests' cgroups vanish during the search, so its status means nothing.
+    let found = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern]).output().unwrap();
+    String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
 }
 
 impl Drop for Bed {
@@ -326,7 +409,7 @@ pub(crate) fn succeed(command: &mut Command) -> String {
 /// Waits for something that must happen. The limit only keeps a broken build from hanging.
 #[track_caller]
 pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + Duration::from_secs(40);
     loop {
         match look() {
             Some(found) => return found,

@@ -93,13 +93,13 @@ fn the_token_opens_only_attached_repositories() {
             bed.web().requests("github.com").into_iter().filter(|seen| seen.header("authorization").is_some());
         assert!(with_token.map(|seen| seen.path).all(|path| path.starts_with("/acme/private.git/")));
 
-        let api = r#"for p in repos/acme/private/pulls user; do curl -sf -H "Authorization: token $GH_TOKEN" https://api.github.com/$p; done"#;
+        let api = r#"for p in repos/acme/private/issues user; do curl -s -H "Authorization: token $GH_TOKEN" https://api.github.com/$p; done"#;
         bed.send(&session, api).ok();
         let sent: Vec<_> = bed
             .web()
             .requests("api.github.com")
             .iter()
-            .map(|seen| seen.header("authorization").unwrap().contains(GIT_TOKEN))
+            .map(|seen| seen.header("authorization").is_some_and(|sent| sent.contains(GIT_TOKEN)))
             .collect();
         assert_eq!(sent, [true, false]);
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, use_tool};
+use crate::bed::{Bed, Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, succeed, use_tool};
 use crate::credentials::assert_signed_as_botocore_would;
 
 fn with_claude(connect_flags: &str, test: impl FnOnce(&mut Bed)) {
@@ -185,5 +185,51 @@ fn on_bedrock_the_proxy_signs_each_request() {
         let requests = bed.web().requests("llm.test");
         assert!(requests.iter().any(|seen| seen.path.ends_with("/invoke-with-response-stream")));
         requests.iter().for_each(|seen| assert_signed_as_botocore_would(seen, "bedrock", MODEL_KEY));
+    });
+}
+
+#[test]
+fn the_conversation_outlives_its_sandbox_and_a_fork_has_it_up_to_its_turn() {
+    with_claude("", |bed| {
+        let heard = || last_request(bed, "api.anthropic.com")["messages"].to_string();
+        let session = bed.turn("run", "the walrus");
+        bed.send(&session, &bash("echo otter > /kept")).ok();
+        let fork = bed.fork(&session.session_id, "--at-turn 1");
+        bed.turn(&format!("send {fork}"), "the heron").ok();
+        assert!(heard().contains("heard: the walrus") && !heard().contains("otter"), "{}", heard());
+
+        bed.send(&session, "the last words").ok();
+        bed.kill_sandboxes();
+        bed.await_state(&session.session_id, "suspended");
+        assert_eq!(bed.send(&session, &bash("cat /kept")).ok(), "heard: otter");
+        assert!(heard().contains("heard: the last words") && !heard().contains("heron"), "{}", heard());
+    });
+}
+
+#[test]
+fn a_background_task_is_not_idle() {
+    with_claude("", |bed| {
+        bed.berth("env create e --idle-timeout 1s").ok();
+        let task = json!({"command": "sleep 5; echo done > /task", "run_in_background": true});
+        let session = bed.turn("run -e e", &use_tool("Bash", task));
+        bed.await_state(&session.session_id, "suspended");
+        assert_eq!(bed.send(&session, &bash("cat /task")).ok(), "heard: done");
+    });
+}
+
+#[test]
+fn after_a_teleport_claude_goes_on_with_the_conversation() {
+    with_claude("", |bed| {
+        let remote = Remote::connected(bed, "git.test");
+        let here = Checkout::of(bed, "my app", &remote);
+        let session = Turn::of(here.berth("--output-format json --cloud", &[&bash("echo walrus >> file")]));
+        let arrived = here.berth(&format!("--output-format json --teleport {}", session.session_id), &[]).json();
+
+        let mut claude = bed.program(bed.scratch.join("claude"));
+        claude.args(["--resume", arrived["conversation"].as_str().unwrap(), "-p", "go on"]).current_dir(&here.folder);
+        claude.envs([("ANTHROPIC_BASE_URL", "http://llm.test"), ("ANTHROPIC_API_KEY", MODEL_KEY)]);
+        assert_eq!(succeed(claude.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")), "heard: go on\n");
+        assert!(last_request(bed, "llm.test")["messages"].to_string().contains("echo walrus"));
+        assert_eq!(here.sh("cat file"), "first\nwalrus");
     });
 }

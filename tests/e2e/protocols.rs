@@ -63,7 +63,9 @@ fn a_company_proxy_carries_tunnels_and_plain_requests() {
             .unwrap();
         eventually("tinyproxy", || std::net::TcpStream::connect("127.0.0.1:3128").ok());
         let address = "http://user:password@127.0.0.1:3128";
-        bed.variables = vec![("HTTPS_PROXY", address), ("http_proxy", address), ("NO_PROXY", "b.test")];
+        bed.variables = [("HTTPS_PROXY", address), ("http_proxy", address), ("NO_PROXY", "b.test")]
+            .map(|(name, value)| (name, value.to_owned()))
+            .into();
         bed.start(&[]);
         bed.berth("env create e --network full").ok();
         bed.berth_with_input("credential add e --name api --host api.test", "secret").ok();

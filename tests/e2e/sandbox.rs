@@ -3,32 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
-use crate::bed::{Bed, sealed, succeed, with_berth};
-
-fn as_ordinary_user(test: fn(&mut Bed)) {
-    sealed(|bed| {
-        bed.become_ordinary_user(true);
-        bed.start(&[]);
-        test(bed);
-    });
-}
-
-macro_rules! for_both_users {
-    ($($test:ident,)+) => {
-        mod root {
-            $(#[test]
-            fn $test() {
-                super::with_berth(super::$test);
-            })+
-        }
-        mod ordinary_user {
-            $(#[test]
-            fn $test() {
-                super::as_ordinary_user(super::$test);
-            })+
-        }
-    };
-}
+use crate::bed::{Bed, for_both_users, sealed, succeed};
 
 for_both_users!(root_inside_manages_its_machine_and_not_the_host, limits_hold, a_snapshot_keeps_every_kind_of_change,);
 

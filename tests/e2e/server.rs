@@ -32,16 +32,14 @@ fn commands_start_one_server_in_the_background() {
 }
 
 #[test]
-fn an_idle_server_exits_but_not_while_a_sandbox_holds_work() {
+fn an_idle_server_exits_but_not_during_a_turn_and_its_sessions_resume() {
     sealed(|bed| {
         bed.import_image();
         bed.down();
         bed.up(&["--exit-when-idle", "3s"]);
-        let session = bed.shell("", "true");
-        std::thread::sleep(std::time::Duration::from_secs(5));
-        assert_eq!(bed.send(&session, "echo still here").ok(), "still here");
-        bed.berth(&format!("session archive {}", session.session_id)).ok();
+        let id = bed.turn("run --agent shell --detach", "sleep 5; echo kept > /work").session_id;
         assert!(bed.server.take().unwrap().wait().unwrap().success());
+        assert_eq!(bed.turn(&format!("send {id}"), "cat /work").ok(), "kept");
     });
 }
 
@@ -92,8 +90,8 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             eventually("the sandboxes to die", || bed.processes().is_empty().then_some(()));
 
             bed.up(&["--allow-private", "127.0.0.1/32"]);
-            assert!(bed.await_state(&running, "failed")["error"].as_str().unwrap().contains("berth was stopped"));
-            assert_eq!(bed.events(&running, "turn_lost").len(), 1);
+            bed.await_state(&running, "suspended");
+            assert_eq!(bed.events(&running, "turn_lost")[0]["reason"], "berth was stopped");
             bed.await_state(&starting, "idle");
             assert_eq!(
                 bed.events(&starting, "output")[0]["text"],
@@ -106,10 +104,12 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             assert_eq!(mounts(), mounts_before);
         }
 
-        let watching = bed.begin("run --agent shell", "sleep 1003");
-        eventually("the command", || bed.processes().contains(&"sleep\x001003\0".into()).then_some(()));
+        let watching = bed.begin("run --agent shell", "echo partial > /work; sleep 1003");
+        bed.await_process("sleep 1003");
         bed.down();
-        Turn::of(Ran::of(watching)).fails_with(125, "berth was stopped");
+        let cut_short = Turn::of(Ran::of(watching));
+        cut_short.fails_with(125, "berth was stopped");
         assert_eq!((bed.processes(), bed.sandbox_cgroups()), (vec![], vec![]));
+        assert_eq!(bed.send(&cut_short, "cat /work").ok(), "partial");
     });
 }

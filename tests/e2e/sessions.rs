@@ -43,7 +43,7 @@ fn a_turn_can_be_interrupted_and_joined() {
             [("sleep 1001", 130, false), ("trap '' INT; sleep 1001", 137, false), ("sleep 1001", 130, true)]
         {
             let sleeping = bed.begin(&format!("send {id}"), script);
-            eventually("the command", || bed.processes().contains(&"sleep\x001001\0".into()).then_some(()));
+            bed.await_process("sleep 1001");
             if by_signal {
                 rustix::process::kill_process(
                     rustix::process::Pid::from_child(&sleeping),
@@ -63,9 +63,10 @@ fn a_turn_can_be_interrupted_and_joined() {
 fn a_full_runner_queues_and_says_so() {
     sealed(|bed| {
         bed.start(&["--capacity", "1"]);
-        let holder = bed.shell("", "true").session_id;
+        let holder = bed.turn("run --agent shell --detach", "sleep 1001").session_id;
+        bed.await_process("sleep 1001");
         let [cancelled, deleted] = [(); 2].map(|()| bed.turn("run --agent shell --detach", "true").session_id);
-        assert!(bed.await_state(&cancelled, "queued")["waiting"].as_str().unwrap().contains("berth session archive"));
+        assert!(bed.await_state(&cancelled, "queued")["waiting"].as_str().unwrap().contains("when one is idle"));
         bed.berth(&format!("session interrupt {cancelled}")).ok();
         bed.berth(&format!("session delete {deleted}")).ok();
 

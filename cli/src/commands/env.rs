@@ -86,6 +86,12 @@ pub(crate) struct Settings {
     /// A bash script that runs at every start, for services
     #[arg(long, value_name = "FILE")]
     start_script: Option<PathBuf>,
+    /// How long a session may be idle before it is suspended [default: 30m]
+    #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
+    idle_timeout: Option<u64>,
+    /// Give commits a trailer that links to their session [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    commit_trailer: Option<bool>,
     /// A sandbox's CPUs [default: 4]
     #[arg(long, value_name = "N")]
     cpus: Option<f64>,
@@ -210,6 +216,8 @@ impl Settings {
             cache_key_files: replaced(old.cache_key_files, self.cache_key_file),
             setup_timeout_secs: self.setup_timeout.unwrap_or(old.setup_timeout_secs),
             start_script: script(self.start_script, "the start script")?.or(old.start_script),
+            idle_timeout_secs: self.idle_timeout.unwrap_or(old.idle_timeout_secs),
+            commit_trailer: self.commit_trailer.unwrap_or(old.commit_trailer),
             cpus: self.cpus.unwrap_or(old.cpus),
             memory_bytes: self.memory.unwrap_or(old.memory_bytes),
             disk_bytes: self.disk.or(old.disk_bytes).filter(|bytes| *bytes > 0),
@@ -266,6 +274,8 @@ fn describe(EnvironmentDetail { environment, credentials, snapshots, trusted }: 
         ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),
         ("Cache key files", list(&spec.cache_key_files, "\n")),
         ("Start script", spec.start_script.clone().unwrap_or_default()),
+        ("Idle timeout", output::duration(spec.idle_timeout_secs * 1000)),
+        ("Commit trailer", when(!spec.commit_trailer, "off")),
         (
             "Snapshots",
             list(snapshots.iter().map(|one| format!("{}, built {}", size(one.bytes), age(one.created_at))), "\n"),

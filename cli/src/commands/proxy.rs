@@ -17,10 +17,9 @@ use prometheus_client::registry::Registry;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
-use crate::host::{Reach, prepare_to_serve};
+use crate::host::{Reach, prepare_to_serve, stop_signal};
 use crate::output::{self, Format};
 use crate::policy_file::{self, Sources};
 use crate::{Context, input};
@@ -59,7 +58,7 @@ type Decisions = Family<[(&'static str, &'static str); 1], Counter>;
 impl Standalone {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         prepare_to_serve()?;
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let stop = stop_signal()?;
         let (policy, sources) = policy_file::read(&self.policy);
         let policy = watch::Sender::new(Some(Arc::new(policy?)));
         let mut listeners = [None, None, None];
@@ -97,8 +96,7 @@ impl Standalone {
         output::note(format_args!("berth's proxy is ready at {}", addresses[0]));
         let serving = async {
             tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
+                () = stop.cancelled() => {}
                 never = reload(&self.policy, sources, &policy, &is_current) => match never {},
             }
             // This closes every connection, and so the log once it has the last decision.

@@ -5,41 +5,22 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use berth_protocol::client::Client;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::event::{Event, StoredEvent};
-use berth_protocol::session::{NewSession, Sent, State, Step};
-use berth_protocol::{Repository, SessionId, limits};
+use berth_protocol::session::{Sent, State, Step};
+use berth_protocol::{SessionId, limits};
 use console::style;
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::task::Task;
 use crate::output::{self, Format};
 use crate::view::{Verbosity, View};
 use crate::{BERTH_FAILED, Context, input};
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// An environment's name or id [default: the one chosen with `berth env use`]
-    #[arg(short, long, value_name = "ENV")]
-    environment: Option<String>,
-    /// A repository to check out. Repeatable; the agent starts in the first
-    #[arg(long, value_name = "URL")]
-    repo: Vec<String>,
-    /// The branch, tag or commit of the first repository [default: its default branch]
-    #[arg(long = "ref", value_name = "REF")]
-    git_ref: Option<String>,
-    /// claude, or shell to run the prompt with bash [default: the environment's]
-    #[arg(long)]
-    agent: Option<AgentKind>,
-    /// Claude's model
-    #[arg(long)]
-    model: Option<String>,
-    /// Claude Code's permission mode, such as plan or acceptEdits
-    #[arg(long, value_name = "MODE")]
-    permission_mode: Option<String>,
-    /// Tools to approve besides Claude's shell, file and search tools, separated by commas
-    #[arg(long, value_name = "LIST", alias = "allowedTools")]
-    allowed_tools: Vec<String>,
+    #[command(flatten)]
+    task: Task,
     #[command(flatten)]
     turn: Turn,
 }
@@ -54,7 +35,7 @@ pub(crate) struct Send {
 }
 
 #[derive(clap::Args)]
-struct Turn {
+pub(super) struct Turn {
     /// Return once the message is queued
     #[arg(short, long)]
     detach: bool,
@@ -74,43 +55,20 @@ struct Outcome {
     output: String,
     error: Option<String>,
     steps: Vec<Step>,
+    /// The address of one that this turn opened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pull_request: Option<String>,
 }
 
 impl Run {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        let request = NewSession {
-            prompt: self.turn.prompt()?,
-            environment: self.environment,
-            repositories: self.repo.iter().map(|text| repository(text)).collect::<Result<_>>()?,
-            git_ref: self.git_ref,
-            agent: self.agent,
-            model: self.model,
-            permission_mode: self.permission_mode,
-            allowed_tools: self.allowed_tools.into_iter().filter(|list| !list.trim().is_empty()).collect(),
-        };
-        let client = context.client().await?;
-        let session = client.create_session(&request).await?;
-        if !self.turn.detach {
-            output::note(style(&session.session_id).for_stderr().dim());
-        } else if let Some(reason) = &session.waiting {
-            output::note(format_args!("Queued: {reason}"));
-        }
-        let sent = Sent { session_id: session.session_id, url: session.url, state: session.state, turn: 1, event: 0 };
-        self.turn.conclude(context, &client, sent).await
+        self.turn.start(context, self.task, false).await
     }
-}
-
-/// Not left to clap, whose error would repeat a token that was written in the URL.
-fn repository(text: &str) -> Result<Repository> {
-    if std::path::Path::new(text).exists() {
-        bail!("--repo takes a URL, and {text} is a local path. Push the repository to a git host first");
-    }
-    Ok(text.parse()?)
 }
 
 impl Send {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        let prompt = self.turn.prompt()?;
+        let prompt = Turn::text(&self.turn.prompt)?;
         let client = context.client().await?;
         let sent = client.send_message(&self.session, prompt).await?;
         self.turn.conclude(context, &client, sent).await
@@ -118,8 +76,26 @@ impl Send {
 }
 
 impl Turn {
-    fn prompt(&self) -> Result<String> {
-        match self.prompt.as_str() {
+    pub(super) fn following(prompt: String) -> Self {
+        Self { detach: false, verbosity: Verbosity::default(), prompt }
+    }
+
+    /// Makes a session with this as its first turn.
+    pub(super) async fn start(&self, context: &Context, task: Task, from_here: bool) -> Result<ExitCode> {
+        let request = task.request(context, Self::text(&self.prompt)?, from_here).await?;
+        let client = context.client().await?;
+        let session = client.create_session(&request).await?;
+        if !self.detach {
+            output::note(style(&session.session_id).for_stderr().dim());
+        } else if let Some(reason) = &session.waiting {
+            output::note(format_args!("Queued: {reason}"));
+        }
+        let sent = Sent { session_id: session.session_id, url: session.url, state: session.state, turn: 1, event: 0 };
+        self.conclude(context, &client, sent).await
+    }
+
+    pub(super) fn text(prompt: &str) -> Result<String> {
+        match prompt {
             "-" => input::read_text("-".as_ref(), "the prompt", limits::PROMPT_BYTES)
                 .map(|text| berth_protocol::clean_text(&text)),
             text => Ok(text.to_owned()),
@@ -128,8 +104,16 @@ impl Turn {
 
     async fn conclude(&self, context: &Context, client: &Client, sent: Sent) -> Result<ExitCode> {
         let Sent { session_id, url, state, .. } = sent.clone();
-        let mut outcome =
-            Outcome { session_id, url, state, exit_code: None, output: String::new(), error: None, steps: Vec::new() };
+        let mut outcome = Outcome {
+            session_id,
+            url,
+            state,
+            exit_code: None,
+            output: String::new(),
+            error: None,
+            steps: Vec::new(),
+            pull_request: None,
+        };
         if self.detach {
             context.format.print(&outcome, |outcome| outcome.session_id.to_string())?;
             return Ok(ExitCode::SUCCESS);
@@ -168,6 +152,13 @@ impl Turn {
                 }
             };
             outcome.state = state;
+            if let Event::TurnLost { turn, reason } = &event
+                && *turn == sent.turn
+            {
+                // What becomes of the session is in the next event.
+                outcome.state = client.session(&sent.session_id).await.map_or(state, |session| session.state);
+                bail!("{reason}{}", if is_ours { ". The turn is not run again" } else { "" });
+            }
             if is_ours || !matches!(event, Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. }) {
                 view.show(&event)?;
             }
@@ -175,7 +166,8 @@ impl Turn {
                 Event::StepStarted { .. } => outcome.output.clear(),
                 Event::StepOutput { text, .. } if format == Format::Json => outcome.output += &text,
                 Event::StepFinished(step) => outcome.steps.push(step),
-                Event::Requeued { .. } => outcome.steps.clear(),
+                Event::Claimed { .. } => outcome.steps.clear(),
+                Event::PullRequest { url } => outcome.pull_request = Some(url),
                 Event::TurnStarted { turn } => (is_ours, outcome.output) = (turn == sent.turn, String::new()),
                 Event::Output { text } if is_ours && format == Format::Json => outcome.output += &text,
                 Event::TurnFinished(finished) if finished.turn == sent.turn => {
@@ -183,8 +175,6 @@ impl Turn {
                     finished.reply.into_iter().for_each(|reply| outcome.output = reply);
                     return Ok(());
                 }
-                Event::Failed { message } => bail!(message),
-                Event::Archived => bail!("the session was archived before the turn finished"),
                 _ => {}
             }
         }

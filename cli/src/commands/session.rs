@@ -6,13 +6,13 @@ use anyhow::{Result, anyhow, bail};
 use berth_protocol::SessionId;
 use berth_protocol::client::Client;
 use berth_protocol::event::{Event, StoredEvent};
-use berth_protocol::session::{Session, State};
+use berth_protocol::session::{Export, Fork, Session, State};
 use console::style;
 use futures_util::TryStreamExt;
 use serde_json::json;
 
 use crate::follow::Follower;
-use crate::output::{self, Format, age, excerpt, fields, list, plain, table};
+use crate::output::{self, Format, age, excerpt, fields, list, plain, size, table};
 use crate::view::{Happening, Verbosity, View, tool_summary};
 use crate::{Context, ask};
 
@@ -50,9 +50,23 @@ pub(crate) enum Command {
     Interrupt(One),
     /// List the proxy's decisions
     Egress(One),
-    /// End sessions and free their sandboxes. Their events stay, and their files do not
+    /// Print a patch of all the session's work, committed or not
+    Diff(One),
+    /// Store a session's files and end its sandbox, once no turn is running. A message wakes it
+    Suspend(One),
+    /// Make a session with another's files and conversation, on a new branch
+    Fork {
+        #[command(flatten)]
+        one: One,
+        /// As they were after this turn [default: the latest]
+        #[arg(long, value_name = "N")]
+        at_turn: Option<u32>,
+    },
+    /// End sessions. Their events and files stay for the server's retention period
     Archive(Several),
-    /// End sessions, and remove them with their events
+    /// Make archived sessions suspended ones
+    Unarchive(Several),
+    /// End sessions, and remove them with their events and files
     Delete(Several),
 }
 
@@ -119,11 +133,25 @@ impl Command {
             Self::Answer(answering) => format.print(&answering.send(client).await?, state),
             Self::Interrupt(one) => {
                 format.print(&client.interrupt(&one.session).await?, |session| match session.state {
-                    State::Idle => "No turn is running.".into(),
+                    State::Idle | State::Suspended => "No turn is running.".into(),
                     _ => "Interrupted.".into(),
                 })
             }
             Self::Egress(one) => print_egress(client, &one.session, format).await,
+            Self::Diff(one) => print_diff(client, &one.session, format).await,
+            Self::Suspend(one) => format.print(&suspend(client, &one.session).await?, state),
+            Self::Fork { one, at_turn } => {
+                format.print(&client.fork_session(&one.session, &Fork { at_turn }).await?, |fork| {
+                    output::note(format_args!("The fork is on the branch {}. A message starts it.", fork.branch));
+                    fork.session_id.to_string()
+                })
+            }
+            Self::Unarchive(several) => {
+                for id in &several.sessions {
+                    format.print(&client.unarchive_session(id).await?, state)?;
+                }
+                Ok(())
+            }
             Self::Archive(several) => {
                 for id in &several.sessions {
                     format.print(&client.archive_session(id).await?, state)?;
@@ -154,8 +182,10 @@ fn describe(session: &Session) -> String {
         ("Environment", session.environment.clone()),
         ("Agent", session.agent.to_string()),
         ("Repositories", list(&session.repositories, "\n")),
+        ("Upload", session.upload.as_ref().map_or(String::new(), |upload| upload.name.clone())),
         ("Ref", session.git_ref.clone().unwrap_or_default()),
         ("Branch", session.branch.clone()),
+        ("Pull request", session.pull_request.clone().unwrap_or_default()),
         ("Steps", list(steps, "\n")),
         ("Turns", session.turns.to_string()),
         ("Started", age(session.created_at)),
@@ -182,6 +212,47 @@ impl Answering {
     }
 }
 
+/// Returns once the sandbox is gone.
+async fn suspend(client: &Client, id: &SessionId) -> Result<Session> {
+    let asked = client.suspend_session(id).await?;
+    match asked.state {
+        State::Suspended => return Ok(asked),
+        State::Queued => bail!("the session is queued, and has no sandbox yet"),
+        State::Idle => {}
+        _ => output::note("Waiting for the turn to finish. To end it now: berth session interrupt"),
+    }
+    let mut follower = Follower::new(client, id, asked.last_event);
+    loop {
+        match follower.next().await?.event {
+            Event::Suspended { .. } => return Ok(client.session(id).await?),
+            Event::CheckpointFailed { message } | Event::Failed { message } => bail!(message),
+            Event::Archived | Event::Requeued { .. } => {
+                bail!("the session's sandbox ended another way. See: berth session show {id}")
+            }
+            _ => {}
+        }
+    }
+}
+
+async fn print_diff(client: &Client, id: &SessionId, format: Format) -> Result<()> {
+    let mut chunks = std::pin::pin!(client.export(id, Export::Diff).await?);
+    // Whole lines are written, so that no character is split on a terminal.
+    let mut pending = Vec::new();
+    while let Some(chunk) = chunks.try_next().await? {
+        pending.extend(&chunk);
+        if format == Format::Text && chunk.contains(&b'\n') {
+            let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+            output::write(pending.drain(..whole))?;
+        }
+    }
+    match format {
+        Format::Text => output::write(pending),
+        Format::Json => {
+            format.print(&json!({"session_id": id, "diff": String::from_utf8_lossy(&pending)}), |_| String::new())
+        }
+    }
+}
+
 async fn print_egress(client: &Client, id: &SessionId, format: Format) -> Result<()> {
     let mut records = Vec::new();
     while let page @ [_, ..] = &client.egress(id, records.len() as u64).await?[..] {
@@ -199,7 +270,7 @@ async fn print_egress(client: &Client, id: &SessionId, format: Format) -> Result
 async fn print_events(client: &Client, id: &SessionId, follow: bool, format: Format) -> Result<()> {
     let (mut last, mut mid_line) = (None, false);
     let mut print = |stored: &StoredEvent| {
-        output::write(&match (format, stored.seq) {
+        output::write(match (format, stored.seq) {
             (Format::Text, _) => event_text(stored, &mut mid_line),
             (Format::Json, _) if follow => format!("{}\n", json!(stored)),
             (Format::Json, 1) => format!("[\n{}", json!(stored)),
@@ -233,12 +304,22 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         }
         Event::Agent { .. } | Event::StepProgress { .. } | Event::Unknown => return String::new(),
         Event::Message { text, .. } | Event::ToolResult { text, .. } => text.clone(),
-        Event::Waiting { reason } | Event::Requeued { reason } => reason.clone(),
-        Event::Failed { message } | Event::Notice { message } | Event::EgressDenied { message, .. } => message.clone(),
+        Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => reason.clone(),
+        Event::Failed { message }
+        | Event::Notice { message }
+        | Event::CheckpointFailed { message }
+        | Event::EgressDenied { message, .. } => message.clone(),
         Event::Claimed { runner, .. } => format!("by the runner {runner}"),
         Event::StepStarted { name } => name.to_string(),
         Event::StepFinished(step) => format!("{} {} in {}", step.name, step.status, output::duration(step.ms)),
-        Event::TurnStarted { turn } | Event::TurnLost { turn } => turn.to_string(),
+        Event::TurnStarted { turn } => turn.to_string(),
+        Event::TurnLost { turn, reason } => format!("{turn}: {reason}"),
+        Event::Checkpointed { bytes, ms } => format!("{} in {}", size(*bytes), output::duration(*ms)),
+        Event::Forked { from, turn } => {
+            format!("from {from} {}", turn.map_or(String::new(), |turn| format!("at turn {turn}")))
+        }
+        Event::PullRequest { url } => url.clone(),
+        Event::Exported { error, .. } => error.clone().unwrap_or_default(),
         Event::TurnFinished(end) => {
             format!("{} with status {} {}", end.turn, end.exit_code, end.error.as_deref().unwrap_or_default())
         }
@@ -255,17 +336,18 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
 }
 
 /// Returns when the session ends, or when it is idle and stdin has ended.
-async fn attach(client: &Client, id: &SessionId, format: Format, verbosity: Verbosity) -> Result<()> {
+pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verbosity: Verbosity) -> Result<()> {
     let session = client.session(id).await?;
     let mut view = View::new(client, id, 0, format, verbosity);
     view.read_stdin();
     let (mut seen, mut wanted, mut state, mut has_input) = (0, session.last_event, session.state, true);
+    let is_at_rest = |state| matches!(state, State::Idle | State::Suspended);
     // A line that the user has just typed is on the screen already.
     let mut typed = 0;
-    while seen < wanted || !(state.has_ended() || (state == State::Idle && !has_input)) {
+    while seen < wanted || !(state.has_ended() || (is_at_rest(state) && !has_input)) {
         let happening = match seen < wanted {
             true => Happening::Event(Box::new(view.replay().await?)),
-            false => view.next((state == State::Idle).then_some("> ")).await?,
+            false => view.next(is_at_rest(state).then_some("> ")).await?,
         };
         match happening {
             Happening::Line(None) => has_input = false,
@@ -277,7 +359,7 @@ async fn attach(client: &Client, id: &SessionId, format: Format, verbosity: Verb
             Happening::Event(stored) => {
                 (seen, state) = (stored.seq, stored.state);
                 if format == Format::Json {
-                    output::write(&format!("{}\n", json!(stored)))?;
+                    output::write(format!("{}\n", json!(stored)))?;
                 }
                 match &stored.event {
                     Event::Message { text, .. } if seen != typed => {

@@ -144,8 +144,11 @@ async fn show_environment(
 ) -> Result<Json<EnvironmentDetail>> {
     let record = control.environment_for(&user, Action::Use, &environment).await?;
     let registries = control.registries().await?;
-    let trusted =
-        TrustedHosts { built_in: berth_proxy::trusted_hosts(), registries, operator: control.operator_trusted.clone() };
+    let trusted = TrustedHosts {
+        built_in: berth_proxy::trusted_hosts(),
+        registries,
+        operator: control.config.operator_trusted.clone(),
+    };
     Ok(Json(EnvironmentDetail {
         environment: control.present_environment(&user, &record.id).await?,
         credentials: control.store.credentials(&record.id).await?,

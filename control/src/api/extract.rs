@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Control;
 use crate::error::{ControlError, Result};
+use crate::sealing::token_hash;
 use crate::store::Runner;
 
 const LARGEST_BODY: usize = 32 << 20;
@@ -20,8 +22,11 @@ const LARGEST_BODY: usize = 32 << 20;
 /// The user whose token the request carries.
 pub(super) struct Caller(pub(super) User);
 
-fn bearer(parts: &Parts) -> Result<Secret> {
-    let value = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+/// Whoever has the server's secret for runners.
+pub(super) struct SecretHolder;
+
+fn bearer(headers: &HeaderMap) -> Result<Secret> {
+    let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token =
         value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| Secret::new(token.trim()));
     token.ok_or_else(|| {
@@ -40,7 +45,7 @@ impl FromRequestParts<Arc<Control>> for Caller {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        control.store.user_by_token(&bearer(parts)?).await?.map(Self).ok_or_else(unknown_token)
+        control.store.user_by_token(&bearer(&parts.headers)?).await?.map(Self).ok_or_else(unknown_token)
     }
 }
 
@@ -48,7 +53,19 @@ impl FromRequestParts<Arc<Control>> for Runner {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        control.store.runner_by_token(&bearer(parts)?).await?.ok_or_else(unknown_token)
+        control.store.runner_by_token(&bearer(&parts.headers)?).await?.ok_or_else(unknown_token)
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for SecretHolder {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        if control.config.runner_secret.as_ref().map(token_hash) != Some(token_hash(&bearer(&parts.headers)?)) {
+            let message = "that is not this server's secret for runners. `berth server` keeps it in its data folder";
+            return Err(ControlError::new(ErrorKind::Authentication, message));
+        }
+        Ok(Self)
     }
 }
 

@@ -12,7 +12,7 @@ use super::extract::{Caller, Json, Path};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
-use crate::store::SessionRecord;
+use crate::store::{Holder, SessionRecord};
 use crate::{Control, plan};
 
 pub(super) const DEFAULT_RECIPE: &str = include_str!("../../../images/default.sh");
@@ -55,7 +55,7 @@ async fn list_images(control: App, Caller(user): Caller) -> Result<Json<Vec<Imag
 )]
 async fn put_blob(control: App, Caller(user): Caller, Path(digest): Path<Digest>, body: Body) -> Result<StatusCode> {
     check(&user, Action::Change, Resource::Images)?;
-    control.blobs.put(digest, body).await.map(|()| StatusCode::NO_CONTENT)
+    control.store_blob(Holder::User(&user.user_id), digest, body, u64::MAX).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Names a stack of stored layers, in place of any image of that name. For owners.

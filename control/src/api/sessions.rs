@@ -5,7 +5,7 @@ use berth_protocol::account::User;
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
-use berth_protocol::session::{Answer, NewMessage, NewSession, Sent, Session, State};
+use berth_protocol::session::{Answer, Fork, NewMessage, NewSession, Sent, Session, State};
 use berth_protocol::{Digest, SessionId, limits};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
@@ -15,7 +15,7 @@ use super::extract::{Caller, Json, Path, Query};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
-use crate::store::{Idempotency, Posted, SessionRecord};
+use crate::store::{Holder, Idempotency, Posted, SessionRecord};
 use crate::{Control, plan};
 
 pub(super) fn routes() -> Routes {
@@ -25,7 +25,10 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(send_message))
         .routes(routes!(answer))
         .routes(routes!(interrupt))
+        .routes(routes!(suspend_session))
+        .routes(routes!(fork_session))
         .routes(routes!(archive_session))
+        .routes(routes!(unarchive_session))
         .routes(routes!(list_egress))
 }
 
@@ -35,10 +38,14 @@ impl Control {
         check(user, action, Resource::Session { owner: &session.owner }).map(|()| session)
     }
 
+    pub(super) fn session_url(&self, id: &SessionId) -> String {
+        format!("{}/v1/sessions/{id}", self.config.public_url.trim_end_matches('/'))
+    }
+
     pub(super) fn present_session(&self, record: SessionRecord) -> Session {
         let SessionRecord { id, owner, environment_id, title, plan, progress, last_event, created_at, .. } = record;
         Session {
-            url: format!("{}/v1/sessions/{id}", self.public_url),
+            url: self.session_url(&id),
             session_id: id,
             state: progress.state,
             title,
@@ -49,6 +56,8 @@ impl Control {
             repositories: plan.repositories,
             git_ref: plan.git_ref,
             branch: plan.branch,
+            upload: plan.upload,
+            pull_request: progress.pull_request.or(plan.pull_request),
             steps: progress.steps,
             turns: progress.turns_sent,
             prompts: progress.prompts,
@@ -105,7 +114,13 @@ async fn create_session(
         ));
     }
     let once = idempotency(&headers, &request);
-    let session = SessionRecord::new(id, user.user_id, environment.id, plan::title(&request.prompt), plan);
+    if let Some(upload) = &request.upload
+        && !control.store.may_read(Holder::User(&user.user_id), upload.digest).await?
+    {
+        return Err(ControlError::invalid(format!("you have not uploaded {}, or it has expired", upload.digest)));
+    }
+    let mut session = SessionRecord::new(id, user.user_id, environment.id, plan::title(&request.prompt), plan);
+    control.continue_work(&mut session, &request).await?;
     let posted = control.store.create_session(session, Some(request.prompt), once.as_ref()).await?;
     Ok(Json(control.present_session(posted.session)))
 }
@@ -136,7 +151,7 @@ async fn show_session(control: App, Caller(user): Caller, Path(id): Path<Session
     Ok(Json(control.present_session(control.session_for(&user, Action::Use, &id).await?)))
 }
 
-/// Ends a session in any state, and removes it with its events.
+/// Ends a session in any state, and removes it with its events and checkpoints.
 #[utoipa::path(delete, path = "/v1/sessions/{id}", responses((status = NO_CONTENT)))]
 async fn delete_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<StatusCode> {
     control.session_for(&user, Action::Change, &id).await?;
@@ -186,13 +201,43 @@ async fn interrupt(control: App, Caller(user): Caller, Path(id): Path<SessionId>
         State::Queued | State::Starting => {
             Some(Event::Failed { message: "it was interrupted before it started".into() })
         }
-        State::Idle => None,
+        State::Idle | State::Suspended => None,
         _ => Some(Event::Interrupt),
     };
     control.act(&user, &id, choose).await
 }
 
-/// Ends a session and its sandbox, and keeps its events.
+/// Asks the session to give up its sandbox, once no turn is running or waiting. Its events say when it has.
+#[utoipa::path(post, path = "/v1/sessions/{id}/suspend", responses((status = OK, body = Session)))]
+async fn suspend_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    control
+        .act(&user, &id, |state| (!matches!(state, State::Suspended | State::Queued)).then_some(Event::Suspend))
+        .await
+}
+
+/// Makes a suspended session with this one's files and conversation, on a new branch.
+#[utoipa::path(post, path = "/v1/sessions/{id}/fork", responses((status = OK, body = Session)))]
+async fn fork_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Json(fork): Json<Fork>,
+) -> Result<Json<Session>> {
+    let parent = control.session_for(&user, Action::Change, &id).await?;
+    let environment = control.open_environment(&user, parent.environment_id.as_str()).await?;
+    let new_id = SessionId::generate();
+    let plan = plan::for_fork(&new_id, &parent);
+    let record = SessionRecord::new(new_id, user.user_id, environment.id, parent.title, plan);
+    Ok(Json(control.present_session(control.store.fork_session(&id, fork.at_turn, record).await?)))
+}
+
+/// Makes an archived session a suspended one.
+#[utoipa::path(post, path = "/v1/sessions/{id}/unarchive", responses((status = OK, body = Session)))]
+async fn unarchive_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    control.act(&user, &id, |state| (state == State::Archived).then_some(Event::Unarchived)).await
+}
+
+/// Ends a session and its sandbox, and keeps its events and checkpoints for the server's retention period.
 #[utoipa::path(post, path = "/v1/sessions/{id}/archive", responses((status = OK, body = Session)))]
 async fn archive_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
     control.act(&user, &id, |state| (state != State::Archived).then_some(Event::Archived)).await

@@ -7,8 +7,9 @@ use berth_protocol::{Digest, EnvironmentId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
 
+use super::blobs::{Holder, hold};
 use super::log::Log;
-use super::{Runner, SessionRecord, Store, count, int, parsed, time};
+use super::{Runner, Store, count, int, parsed, time};
 use crate::error::Result;
 use crate::signals::Topic;
 
@@ -25,17 +26,25 @@ impl Store {
         now: Timestamp,
     ) -> Result<SnapshotGrant> {
         let usable = |found: Option<Snapshot>| found.filter(|snapshot| Some(snapshot.layer.digest) != outdated);
-        if let Some(snapshot) = usable(newest(&mut *self.reader.acquire().await?, key, now).await?) {
-            return Ok(SnapshotGrant::Ready { snapshot });
-        }
         let mut log = self.lock_leased(runner, lease).await?;
+        // The claim comes first, so that a builder who finishes meanwhile is seen.
         let claimed = log.claim_build(&key.to_string()).await?;
-        // A builder may have finished since the first look.
-        match usable(newest(&mut log.transaction, key, now).await?) {
-            Some(snapshot) => Ok(SnapshotGrant::Ready { snapshot }),
-            None if claimed => log.commit().await.map(|_| SnapshotGrant::Build { key }),
-            None => Ok(SnapshotGrant::Wait),
-        }
+        let grant = match usable(newest(&mut log.transaction, key, now).await?) {
+            Some(snapshot) => {
+                log.end_build(&key.to_string()).await?;
+                hold(&mut log.transaction, Holder::Session(&lease.session_id), snapshot.layer.digest, true).await?;
+                let query = sqlx::query("UPDATE snapshots SET used_at = $2 WHERE digest = $1");
+                query
+                    .bind(snapshot.layer.digest.to_string())
+                    .bind(now.as_millisecond())
+                    .execute(&mut *log.transaction)
+                    .await?;
+                SnapshotGrant::Ready { snapshot }
+            }
+            None if claimed => SnapshotGrant::Build { key },
+            None => return Ok(SnapshotGrant::Wait),
+        };
+        Ok(log.transaction.commit().await.map(|()| grant)?)
     }
 
     /// Stores the snapshot that this lease was told to build, and ends its claim. Without a claim, nothing is stored.
@@ -47,10 +56,11 @@ impl Store {
         now: Timestamp,
     ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
-        if log.end_build(&snapshot.key.to_string()).await? {
+        if log.end_build(&snapshot.key.to_string()).await? && !crate::plan::is_unvetted(&log.session.plan) {
             sqlx::query(
-                "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (cache_key, digest) DO UPDATE SET key_files = $6, created_at = $7",
+                "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at, used_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $7)
+                 ON CONFLICT (cache_key, digest) DO UPDATE SET key_files = $6, created_at = $7",
             )
             .bind(snapshot.key.to_string())
             .bind(snapshot.layer.digest.to_string())
@@ -62,7 +72,7 @@ impl Store {
             .execute(&mut *log.transaction)
             .await?;
         }
-        self.commit(log.transaction, vec![Topic::Builds]).await
+        self.commit(log.transaction, vec![Topic::Builds, Topic::Garbage]).await
     }
 
     pub(crate) async fn snapshots(
@@ -85,14 +95,6 @@ impl Store {
             .map(|row| Ok(SnapshotSummary { bytes: count(row, "bytes")?, created_at: time(row, "created_at")? }))
             .collect()
     }
-
-    /// Whether this layer is part of an image, or a snapshot of the session's own owner and environment.
-    pub(crate) async fn may_mount(&self, session: &SessionRecord, digest: Digest) -> Result<bool> {
-        let query = sqlx::query("SELECT 1 FROM snapshots WHERE environment_id = $1 AND owner_id = $2 AND digest = $3");
-        let query = query.bind(session.environment_id.as_str()).bind(session.owner.as_str()).bind(digest.to_string());
-        Ok(query.fetch_optional(&self.reader).await?.is_some()
-            || self.images().await?.iter().flat_map(|image| &image.content.layers).any(|layer| layer.digest == digest))
-    }
 }
 
 impl Log<'_> {
@@ -112,7 +114,7 @@ impl Log<'_> {
     }
 }
 
-fn expired_before(now: Timestamp) -> i64 {
+pub(super) fn expired_before(now: Timestamp) -> i64 {
     (now - SNAPSHOT_LIFE).as_millisecond()
 }
 

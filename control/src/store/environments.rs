@@ -9,6 +9,7 @@ use sqlx::any::AnyRow;
 use super::{Store, count, document, now_ms, or_conflict, parsed, time, to_json};
 use crate::access::Resource;
 use crate::error::{ControlError, Result};
+use crate::signals::Topic;
 
 const DEFAULT_NAME: &str = "Default";
 
@@ -105,7 +106,7 @@ impl Store {
         ] {
             sqlx::query(sql).bind(id.as_str()).execute(&mut *transaction).await?;
         }
-        Ok(transaction.commit().await?)
+        self.commit(transaction, vec![Topic::Garbage]).await
     }
 }
 

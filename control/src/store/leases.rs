@@ -1,11 +1,12 @@
 //! Runners, and their leases on sessions.
 
 use berth_protocol::event::Event;
-use berth_protocol::lease::{Assignment, LEASE_PERIOD, Lease, Report, ReportBatch};
+use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, Report, ReportBatch};
 use berth_protocol::{ErrorKind, RunnerId, Secret, SessionId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
 
+use super::blobs::{self, Holder};
 use super::log::Log;
 use super::{SessionRecord, Store, count, int, parsed};
 use crate::error::{ControlError, Result};
@@ -17,33 +18,52 @@ const IDEMPOTENCY_LIFE: SignedDuration = SignedDuration::from_hours(24);
 #[derive(Clone, Debug)]
 pub(crate) struct Runner {
     id: RunnerId,
-    name: String,
+    pub(crate) name: String,
 }
 
-pub(crate) struct Load {
-    /// Sessions that hold a sandbox or wait for one.
-    pub(crate) wanted: u64,
-    pub(super) slots: u64,
+/// A session that a runner has just been given.
+pub(crate) struct Claim {
+    pub(crate) lease: Lease,
+    pub(crate) session: SessionRecord,
+    pub(crate) checkpoint: Option<Checkpoint>,
+    pub(crate) inbox: Inbox,
 }
 
 fn stale() -> ControlError {
     ControlError::new(ErrorKind::StaleLease, "the lease has ended")
 }
 
-fn expiry(now: Timestamp) -> i64 {
-    (now + LEASE_PERIOD).as_millisecond()
-}
-
-pub(super) async fn load(connection: &mut AnyConnection) -> Result<Load> {
-    let sql = "SELECT (SELECT COUNT(*) FROM leases) + (SELECT COUNT(*) FROM sessions WHERE state = 'queued') AS wanted,
-               (SELECT CAST(COALESCE(SUM(capacity), 0) AS BIGINT) FROM runners) AS slots";
-    let row = sqlx::query(sql).fetch_one(connection).await?;
-    Ok(Load { wanted: count(&row, "wanted")?, slots: count(&row, "slots")? })
+/// Why this queued session may not start at once, if there is a reason. An idle session gives up its sandbox.
+pub(super) async fn shortage(connection: &mut AnyConnection, id: &SessionId) -> Result<Option<String>> {
+    let query = sqlx::query(
+        "SELECT (SELECT COUNT(*) FROM sessions WHERE state IN ('queued', 'starting', 'running', 'needs_input') AND id <> $1) AS busy,
+         (SELECT CAST(COALESCE(SUM(capacity), 0) AS BIGINT) FROM runners) AS slots",
+    );
+    let row = query.bind(id.as_str()).fetch_one(connection).await?;
+    Ok(match (count(&row, "busy")?, count(&row, "slots")?) {
+        (_, 0) => Some("no runner is connected. Start one with: berth self-hosted-runner".into()),
+        (busy, slots) => {
+            (busy >= slots).then(|| format!("all {slots} sandboxes are in use. It starts when one is idle"))
+        }
+    })
 }
 
 impl Store {
-    pub(crate) async fn load(&self) -> Result<Load> {
-        load(&mut *self.reader.acquire().await?).await
+    fn expiry(&self, now: Timestamp) -> i64 {
+        (now + self.lease_period).as_millisecond()
+    }
+
+    pub(crate) async fn has_queue(&self) -> Result<bool> {
+        Ok(sqlx::query("SELECT 1 FROM sessions WHERE state = 'queued' LIMIT 1")
+            .fetch_optional(&self.reader)
+            .await?
+            .is_some())
+    }
+
+    /// The runner has stopped, and no longer counts as capacity.
+    pub(crate) async fn retire_runner(&self, name: &str) -> Result<()> {
+        sqlx::query("UPDATE runners SET capacity = 0 WHERE name = $1").bind(name).execute(&self.writer).await?;
+        self.end_leases_of(name, "berth was stopped").await
     }
 
     /// The runner belongs to the first user. An earlier token of this name stops working.
@@ -71,7 +91,7 @@ impl Store {
     }
 
     /// Leases the session that has waited longest.
-    pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Assignment>> {
+    pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Claim>> {
         let sql = match self.is_postgres {
             true => {
                 "SELECT * FROM sessions WHERE state = 'queued' ORDER BY state_since, id LIMIT 1 FOR UPDATE SKIP LOCKED"
@@ -87,18 +107,24 @@ impl Store {
             .bind(lease.session_id.as_str())
             .bind(int(lease.epoch))
             .bind(runner.id.as_str())
-            .bind(expiry(now))
+            .bind(self.expiry(now))
             .execute(&mut *log.transaction)
             .await?;
         log.append(Event::Claimed { runner: runner.name.clone(), epoch: lease.epoch }).await?;
-        Ok(Some(Assignment { lease, plan: log.commit().await?.plan }))
+        let cursor = InboxCursor { event: log.session.last_event, policy_version: 0 };
+        let inbox = Inbox { events: log.unanswered().await?, cursor };
+        let checkpoint = super::checkpoints::find(&mut log.transaction, &lease.session_id, None).await?;
+        Ok(Some(Claim { lease, session: log.commit().await?, checkpoint, inbox }))
     }
 
     pub(crate) async fn renew(&self, runner: &Runner, lease: &Lease, now: Timestamp) -> Result<()> {
         let query =
             sqlx::query("UPDATE leases SET expires_at = $4 WHERE session_id = $1 AND epoch = $2 AND runner_id = $3");
-        let query =
-            query.bind(lease.session_id.as_str()).bind(int(lease.epoch)).bind(runner.id.as_str()).bind(expiry(now));
+        let query = query
+            .bind(lease.session_id.as_str())
+            .bind(int(lease.epoch))
+            .bind(runner.id.as_str())
+            .bind(self.expiry(now));
         if query.execute(&self.writer).await?.rows_affected() == 1 { Ok(()) } else { Err(stale()) }
     }
 
@@ -130,7 +156,13 @@ impl Store {
         for report in batch.reports.into_iter().skip(repeated as usize) {
             match report {
                 Report::Egress(record) => log.append_decision(&record).await?,
-                Report::Event(event) if author(&event) == Author::Runner => log.append(event).await?,
+                Report::Checkpoint { turn, checkpoint } => log.add_checkpoint(turn, &checkpoint).await?,
+                Report::Event(event) if author(&event) == Author::Runner => {
+                    if let Event::Exported { digest: Some(digest), .. } = event {
+                        blobs::release_soon(&mut log.transaction, Holder::Session(&lease.session_id), digest).await?;
+                    }
+                    log.append(event).await?
+                }
                 Report::Event(_) => {
                     return Err(ControlError::new(ErrorKind::Permission, "a runner cannot report that event"));
                 }
@@ -142,7 +174,11 @@ impl Store {
     }
 
     pub(crate) async fn extend_leases(&self, now: Timestamp) -> Result<()> {
-        Ok(sqlx::query("UPDATE leases SET expires_at = $1").bind(expiry(now)).execute(&self.writer).await.map(drop)?)
+        Ok(sqlx::query("UPDATE leases SET expires_at = $1")
+            .bind(self.expiry(now))
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
     }
 
     pub(crate) async fn end_leases_of(&self, runner: &str, cause: &str) -> Result<()> {
@@ -181,9 +217,7 @@ impl Store {
         if query.bind(id.as_str()).bind(expired_before).execute(&mut *log.transaction).await?.rows_affected() == 0 {
             return Ok(());
         }
-        for event in log.session.progress.after_losing_runner(log.session.epoch, cause) {
-            log.append(event).await?;
-        }
+        log.append(log.session.progress.after_losing_runner(cause)).await?;
         log.commit().await.map(drop)
     }
 }

@@ -106,7 +106,15 @@ impl<'a> Log<'a> {
         Self { store, transaction, state_before: session.progress.state, session, wakes_runner: false }
     }
 
+    /// Any turn that the event cuts short is first reported lost.
     pub(crate) async fn append(&mut self, event: Event) -> Result<()> {
+        for lost in self.session.progress.lost_by(&event) {
+            self.append_one(lost).await?;
+        }
+        self.append_one(event).await
+    }
+
+    async fn append_one(&mut self, event: Event) -> Result<()> {
         let session = &mut self.session;
         session.progress.apply(&event)?;
         session.last_event += 1;
@@ -118,6 +126,20 @@ impl<'a> Log<'a> {
         let query =
             query.bind(session.id.as_str()).bind(int(stored.seq)).bind(i64::from(for_runner)).bind(to_json(&stored));
         Ok(query.execute(&mut *self.transaction).await.map(drop)?)
+    }
+
+    /// The messages that have had no turn and the exports that have had no answer, oldest first.
+    pub(super) async fn unanswered(&mut self) -> Result<Vec<Event>> {
+        let (progress, mut found) = (&self.session.progress, Vec::new());
+        let query = sqlx::query("SELECT body FROM events WHERE session_id = $1 AND for_runner = 1 ORDER BY seq DESC");
+        let mut rows = query.bind(self.session.id.as_str()).fetch(&mut *self.transaction);
+        while found.len() < progress.unanswered()
+            && let Some(row) = rows.try_next().await?
+        {
+            found.extend(Some(document::<StoredEvent>(&row, "body")?.event).filter(|event| progress.awaits(event)));
+        }
+        found.reverse();
+        Ok(found)
     }
 
     pub(super) async fn append_decision(&mut self, record: &EgressRecord) -> Result<()> {
@@ -158,6 +180,9 @@ impl<'a> Log<'a> {
                 .await?;
             self.wakes_runner = true;
             topics.push(Topic::Builds);
+        }
+        if state.has_ended() && !session.progress.has_begun {
+            super::blobs::release_all(&mut self.transaction, &session.id).await?;
         }
         topics.extend(self.wakes_runner.then(|| Topic::Inbox(session.id.clone())));
         topics.extend((state == State::Queued).then_some(Topic::Queue));

@@ -2,13 +2,15 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
+use berth_protocol::session::State;
 use berth_protocol::{Digest, EnvironmentId, SessionId, UserId};
 use jiff::Timestamp;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
+use super::blobs::{self, Holder};
 use super::log::Log;
-use super::{Store, count, document, int, now_ms, parsed, time, to_json};
+use super::{Store, Transaction, count, document, int, now_ms, parsed, time, to_json};
 use crate::access::no_such_session;
 use crate::error::{ControlError, Result};
 use crate::lifecycle::Progress;
@@ -72,8 +74,16 @@ impl Store {
         prompt: Option<String>,
         once: Option<&Idempotency>,
     ) -> Result<Posted> {
-        let mut transaction = self.writer.begin().await?;
-        let load = super::leases::load(&mut transaction).await?;
+        let transaction = self.writer.begin().await?;
+        let mut log = self.insert_session(transaction, session).await?;
+        if let Some(upload) = &log.session.plan.upload {
+            blobs::hold(&mut log.transaction, Holder::Session(&log.session.id), upload.digest, true).await?;
+            blobs::release_soon(&mut log.transaction, Holder::User(&log.session.owner), upload.digest).await?;
+        }
+        self.post(log, prompt, once).await
+    }
+
+    pub(super) async fn insert_session(&self, mut transaction: Transaction, session: SessionRecord) -> Result<Log<'_>> {
         sqlx::query(
             "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state, state_since, progress, last_event,
              last_decision, epoch, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7)",
@@ -88,15 +98,7 @@ impl Store {
         .bind(to_json(&session.progress))
         .execute(&mut *transaction)
         .await?;
-        let mut log = Log::new(self, transaction, session);
-        if load.wanted >= load.slots {
-            let reason = format!(
-                "all {} sandboxes are in use, and idle sessions keep theirs. Free one with: berth session archive SESSION",
-                load.slots
-            );
-            log.append(Event::Waiting { reason }).await?;
-        }
-        self.post(log, prompt, once).await
+        Ok(Log::new(self, transaction, session))
     }
 
     pub(crate) async fn send_message(
@@ -132,6 +134,12 @@ impl Store {
         }
         if let Some(text) = text {
             log.append(Event::Message { turn, text }).await?;
+        }
+        if log.session.progress.state == State::Queued
+            && log.session.progress.waiting.is_none()
+            && let Some(reason) = super::leases::shortage(&mut log.transaction, &log.session.id).await?
+        {
+            log.append(Event::Waiting { reason }).await?;
         }
         Ok(Posted { session: log.commit().await?, turn, seq })
     }
@@ -170,10 +178,25 @@ impl Store {
         rows.iter().map(SessionRecord::from_row).collect()
     }
 
-    /// Its events, decisions and lease go with it.
+    /// Its events, decisions, checkpoints and lease go with it.
     pub(crate) async fn delete_session(&self, id: &SessionId) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
+        self.delete(self.lock(id).await?).await
+    }
+
+    pub(crate) async fn delete_archived_before(&self, time: Timestamp) -> Result<()> {
+        let query = sqlx::query("SELECT id FROM sessions WHERE state = 'archived' AND state_since < $1");
+        for row in query.bind(time.as_millisecond()).fetch_all(&self.reader).await? {
+            let log = self.lock(&parsed(&row, "id")?).await?;
+            if log.session.progress.state == State::Archived {
+                self.delete(log).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn delete(&self, Log { mut transaction, session: SessionRecord { id, .. }, .. }: Log<'_>) -> Result<()> {
         sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id.as_str()).execute(&mut *transaction).await?;
-        self.commit(transaction, vec![Topic::Events(id.clone()), Topic::Inbox(id.clone()), Topic::Builds]).await
+        blobs::release_all(&mut transaction, &id).await?;
+        self.commit(transaction, vec![Topic::Events(id.clone()), Topic::Inbox(id), Topic::Builds, Topic::Garbage]).await
     }
 }

@@ -9,7 +9,7 @@ use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::event::Event;
 use berth_protocol::image::Layer;
-use berth_protocol::lease::{Lease, Report, ReportBatch, Snapshot, SnapshotGrant};
+use berth_protocol::lease::{Checkpoint, LEASE_PERIOD, Lease, Report, ReportBatch, Snapshot, SnapshotGrant};
 use berth_protocol::session::{NewSession, State};
 use berth_protocol::{Digest, Secret, SessionId};
 use futures_util::future::join_all;
@@ -46,6 +46,8 @@ on_both_databases!(
     an_idempotency_key_posts_once,
     concurrent_starts_share_one_build,
     refusals_are_counted_by_the_rule_that_they_want,
+    a_layer_is_collected_only_when_no_session_or_fork_holds_it,
+    the_least_recently_used_snapshots_go_first,
 );
 
 struct Postgres {
@@ -121,7 +123,7 @@ struct Site {
 
 impl Site {
     async fn new(database: Database, folder: &Path) -> Self {
-        let store = Store::open(database, &folder.join("sealing.key")).await.unwrap();
+        let store = Store::open(database, &folder.join("sealing.key"), LEASE_PERIOD).await.unwrap();
         let token = store.add_user("owner@a.test", Role::Owner).await.unwrap().token;
         let user = store.user_by_token(&token).await.unwrap().unwrap();
         let runner = store.runner_by_token(&store.enrol_runner("local", 4).await.unwrap()).await.unwrap().unwrap();
@@ -291,8 +293,11 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
     assert_eq!(site.store.session(&lease.session_id).await.unwrap().progress.state, State::Running);
 
     site.store.enforce_deadlines(in_seconds(25 * 3600)).await.unwrap();
-    assert_eq!(site.log(&lease.session_id).await[3..], ["turn_lost", "failed"]);
-    assert_eq!(site.log(&unclaimed).await, ["message", "failed"]);
+    assert_eq!(site.log(&lease.session_id).await[3..], ["turn_lost", "suspended"]);
+    assert_eq!(site.log(&unclaimed).await, ["message", "turn_lost", "failed"]);
+    site.store.send_message(&lease.session_id, "next".into(), None).await.unwrap();
+    let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();
+    assert_eq!(claim.inbox.events, [Event::Message { turn: 2, text: "next".into() }]);
     assert!(site.claim().await.is_none());
 }
 
@@ -351,4 +356,73 @@ async fn refusals_are_counted_by_the_rule_that_they_want(site: Site) {
         refused.iter().map(|one| format!("{} {}", one.host, one.count)).collect::<Vec<_>>(),
         ["a.test 2", "a.test:22 1"]
     );
+}
+
+impl Site {
+    async fn collect(&self) -> Vec<Digest> {
+        let removed = std::sync::Mutex::new(Vec::new());
+        let remove = |digest| {
+            removed.lock().unwrap().push(digest);
+            std::future::ready(Ok(()))
+        };
+        self.store.collect(remove).await.unwrap();
+        removed.into_inner().unwrap()
+    }
+}
+
+async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) {
+    let (store, lease) = (&site.store, site.lease().await);
+    let (id, layers) = (&lease.session_id, ["one", "two"].map(|name| Layer { digest: Digest::of(name), bytes: 1 }));
+    store.hold_blobs(Holder::Session(id), &[layers[0].digest], false).await.unwrap();
+    assert!(!store.may_read(Holder::Session(id), layers[0].digest).await.unwrap(), "it has only named the digest");
+    store.hold_blobs(Holder::Session(id), &layers.map(|layer| layer.digest), true).await.unwrap();
+    let at = |turn: usize| Checkpoint { image: Default::default(), snapshot: None, layers: layers[..turn].into() };
+    let save = |turn: usize| Report::Checkpoint { turn: Some(turn as u32), checkpoint: at(turn).into() };
+    let reports = vec![Report::Event(Event::TurnStarted { turn: 1 }), save(1), Report::Event(notice()), save(2)];
+    store.report(&site.runner, &lease, ReportBatch { offset: 0, reports }).await.unwrap();
+
+    let parent = store.session(id).await.unwrap();
+    let record = || {
+        SessionRecord::new(
+            SessionId::generate(),
+            parent.owner.clone(),
+            parent.environment_id.clone(),
+            "fork".into(),
+            parent.plan.clone(),
+        )
+    };
+    assert!(store.fork_session(id, Some(3), record()).await.is_err());
+    let fork = store.fork_session(id, Some(1), record()).await.unwrap().id;
+    assert_eq!(site.collect().await, []);
+    store.delete_session(id).await.unwrap();
+    assert_eq!(site.collect().await, [layers[1].digest]);
+
+    store.send_message(&fork, "go on".into(), None).await.unwrap();
+    assert_eq!(store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap().checkpoint, Some(at(1)));
+    let mut log = store.lock(&fork).await.unwrap();
+    log.append(Event::Archived).await.unwrap();
+    log.commit().await.unwrap();
+    store.delete_archived_before(in_seconds(-60)).await.unwrap();
+    assert_eq!(site.collect().await, []);
+    store.delete_archived_before(in_seconds(60)).await.unwrap();
+    assert_eq!(site.collect().await, [layers[0].digest]);
+}
+
+async fn the_least_recently_used_snapshots_go_first(site: Site) {
+    let lease = site.lease().await;
+    let grant = async |name: &str, seconds| {
+        site.store.grant_snapshot(&site.runner, &lease, Digest::of(name), None, in_seconds(seconds)).await.unwrap()
+    };
+    for (name, seconds) in [("a", 1), ("b", 2), ("c", 3)] {
+        let (digest, _) = (Digest::of(name), grant(name, seconds).await);
+        site.store.hold_blobs(Holder::Session(&lease.session_id), &[digest], true).await.unwrap();
+        let snapshot = Snapshot { key: digest, layer: Layer { digest, bytes: 10 }, key_files: digest };
+        site.store.finish_snapshot(&site.runner, &lease, &snapshot, in_seconds(seconds)).await.unwrap();
+    }
+    grant("a", 4).await;
+    site.store.delete_session(&lease.session_id).await.unwrap();
+    site.store.expire(in_seconds(5), 25).await.unwrap();
+    assert_eq!(site.collect().await, [Digest::of("b")]);
+    site.store.expire(in_seconds(8 * 86_400), 25).await.unwrap();
+    assert_eq!(site.collect().await.len(), 2);
 }

@@ -1,4 +1,4 @@
-//! The routes that runners call. All but `claim` fail with `StaleLease` once the lease is no longer theirs.
+//! The routes that runners call. Those with a lease fail with `StaleLease` once the lease is no longer theirs.
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
@@ -9,10 +9,32 @@ use crate::Digest;
 use crate::egress::Policy;
 use crate::image::ImageContent;
 use crate::lease::{
-    Assignment, ImageGrant, Inbox, InboxCursor, Lease, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+    Assignment, ImageGrant, Inbox, InboxCursor, Lease, Registered, Registration, ReportBatch, Snapshot, SnapshotGrant,
+    SnapshotQuery,
 };
 
 impl Client {
+    /// With the secret for runners as this client's token, returns the client of a new runner.
+    pub async fn register(&self, registration: &Registration) -> Result<Self> {
+        let Registered { token } = self.call(Method::PUT, "/v1/runner/registration", registration).await?;
+        Ok(Self { token, ..self.clone() })
+    }
+
+    /// Ends this runner's leases. It has no sandbox left.
+    pub async fn leave(&self) -> Result<()> {
+        self.signal(Method::DELETE, "/v1/runner/registration").await
+    }
+
+    /// Waits up to the poll period for a session that no runner is taking. Returns whether there is one.
+    pub async fn demand(&self) -> Result<bool> {
+        self.get("/v1/runner/demand").await
+    }
+
+    /// Those of these layers that the server no longer has.
+    pub async fn collected_layers(&self, digests: &[Digest]) -> Result<Vec<Digest>> {
+        self.call(Method::POST, "/v1/runner/collected", &digests).await
+    }
+
     /// Waits for a queued session, up to the poll period.
     pub async fn claim(&self) -> Result<Option<Assignment>> {
         json(self.request(Method::POST, "/v1/runner/claim")).await

@@ -1,7 +1,7 @@
 //! The routes that users call.
 
 use eventsource_stream::{EventStreamError, Eventsource};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, segment, send};
@@ -12,7 +12,7 @@ use crate::environment::{Applied, Environment, EnvironmentDetail, EnvironmentSpe
 use crate::event::StoredEvent;
 use crate::github::{App, Authorisation, ManifestCode};
 use crate::image::{Image, ImageBuild, ImageContent};
-use crate::session::{Answer, NewMessage, NewSession, Sent, Session};
+use crate::session::{Answer, Export, Fork, NewMessage, NewSession, Sent, Session};
 use crate::{Digest, SessionId};
 
 impl Client {
@@ -163,6 +163,43 @@ impl Client {
 
     pub async fn archive_session(&self, id: &SessionId) -> Result<Session> {
         json(self.request(Method::POST, &format!("/v1/sessions/{id}/archive"))).await
+    }
+
+    pub async fn unarchive_session(&self, id: &SessionId) -> Result<Session> {
+        json(self.request(Method::POST, &format!("/v1/sessions/{id}/unarchive"))).await
+    }
+
+    /// Only asks. The session's events say when its sandbox is gone.
+    pub async fn suspend_session(&self, id: &SessionId) -> Result<Session> {
+        json(self.request(Method::POST, &format!("/v1/sessions/{id}/suspend"))).await
+    }
+
+    pub async fn fork_session(&self, id: &SessionId, fork: &Fork) -> Result<Session> {
+        self.call(Method::POST, &format!("/v1/sessions/{id}/fork"), fork).await
+    }
+
+    /// A session that is suspended needs a runner for this, and may wait for one.
+    pub async fn export(
+        &self,
+        id: &SessionId,
+        export: Export,
+    ) -> Result<impl Stream<Item = Result<bytes::Bytes>> + use<>> {
+        let route = match export {
+            Export::Diff => "diff".into(),
+            Export::Bundle { checkout } => format!("bundle?checkout={checkout}"),
+            Export::Conversation => "conversation".into(),
+        };
+        let response = send(self.request(Method::GET, &format!("/v1/sessions/{id}/{route}"))).await?;
+        Ok(response.bytes_stream().map_err(ClientError::from))
+    }
+
+    /// The most that an uploaded repository may take, in bytes.
+    pub async fn upload_limit(&self) -> Result<u64> {
+        self.get("/v1/uploads/limit").await
+    }
+
+    pub async fn upload_bundle(&self, digest: Digest, file: tokio::fs::File) -> Result<()> {
+        self.upload(&format!("/v1/uploads/{digest}"), file).await
     }
 
     pub async fn delete_session(&self, id: &SessionId) -> Result<()> {

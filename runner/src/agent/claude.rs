@@ -10,7 +10,6 @@ use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
 use berth_protocol::session::Answer;
 use berth_protocol::variables::Variables;
-use berth_protocol::{Repository, SessionId};
 use berth_sandbox::{AGENT_PROGRAM, Command, Output, Process};
 use bytes::BytesMut;
 use serde_json::{Value, json};
@@ -71,13 +70,15 @@ pub(crate) struct Claude<'a> {
 impl<'a> Claude<'a> {
     /// Returns when Claude Code is ready, which is after the repository's SessionStart hooks.
     pub(crate) async fn start(session: &Session<'_>, machine: &'a Machine, model: Option<&ModelLogin>) -> Result<Self> {
-        let mut command = machine.command(arguments(session.plan, &session.tenure.lease.session_id));
+        let mut command = machine.command(arguments(session));
         command.piped = true;
         command.variables.entry("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into()).or_insert("1".into());
         point_at_model(&mut command.variables, model);
         let fixed = [
             ("CLAUDE_CONFIG_DIR", CONFIG_DIR),
             ("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "1"),
+            // So that a turn is in the transcript by the time of its checkpoint.
+            ("CLAUDE_CODE_EAGER_FLUSH", "1"),
             // Without this, bypassPermissions refuses to run as root.
             ("IS_SANDBOX", "1"),
         ];
@@ -109,6 +110,14 @@ impl<'a> Claude<'a> {
         };
         tokio::time::timeout(session.script_timeout(), ready).await.map_err(late)??;
         Ok(claude)
+    }
+
+    /// The folder of its projects, and the name of this session's transcript in one of them.
+    pub(crate) fn transcript(session: &Session<'_>) -> [String; 2] {
+        let origin = session.plan.conversation.as_ref().unwrap_or(&session.tenure.lease.session_id);
+        let digest = berth_protocol::Digest::of(origin.as_str()).hex();
+        let bytes = u128::from_str_radix(&digest[..32], 16).unwrap_or_default().to_be_bytes();
+        [format!("{CONFIG_DIR}/projects"), uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()]
     }
 
     fn launch(&mut self, files: Vec<(String, bytes::Bytes)>) {
@@ -169,10 +178,14 @@ impl Agent for Claude<'_> {
         self.flush();
     }
 
-    async fn next(&mut self) -> Event {
+    fn is_working(&self) -> bool {
+        self.conversation.is_working()
+    }
+
+    async fn next(&mut self) -> Option<Event> {
         loop {
             if let Some(event) = self.conversation.next_event() {
-                return event;
+                return Some(event);
             } else if let Err(ending) = self.read().await {
                 self.process = None;
                 self.conversation.lose_process(ending);
@@ -203,23 +216,19 @@ fn line_codec() -> AnyDelimiterCodec {
     AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE)
 }
 
-fn arguments(plan: &Plan, session: &SessionId) -> Vec<String> {
-    let digest = berth_protocol::Digest::of(session.as_str()).hex();
-    let conversation =
-        uuid::Builder::from_random_bytes(u128::from_str_radix(&digest[..32], 16).unwrap_or_default().to_be_bytes());
+fn arguments(session: &Session<'_>) -> Vec<String> {
+    let (plan, [_, conversation]) = (session.plan, Claude::transcript(session));
     let protocol = "-p --input-format stream-json --output-format stream-json --verbose --replay-user-messages \
         --include-partial-messages --permission-prompt-tool stdio";
     // The proxy judges each fetch, and opens no route for WebFetch's own check.
     let settings = json!({"enableAllProjectMcpServers": true, "skipWebFetchPreflight": true});
 
-    let mut arguments =
-        vec!["bash".into(), "-c".into(), LAUNCHER.into(), conversation.into_uuid().to_string(), AGENT_PROGRAM.into()];
+    let mut arguments = vec!["bash".into(), "-c".into(), LAUNCHER.into(), conversation, AGENT_PROGRAM.into()];
     arguments.extend(protocol.split(' ').map(String::from));
     arguments.push(format!("--settings={settings}"));
     arguments.push(format!("--permission-mode={}", plan.permission_mode.as_deref().unwrap_or("default")));
     arguments.extend(plan.model.iter().map(|model| format!("--model={model}")));
-    arguments
-        .extend(plan.repositories.iter().skip(1).map(|repository| format!("--add-dir={}", repository.directory())));
+    arguments.extend(plan.directories().iter().skip(1).map(|directory| format!("--add-dir={directory}")));
     arguments.push("--allowed-tools".into());
     arguments.extend(APPROVED_TOOLS.map(String::from).into_iter().chain(plan.allowed_tools.iter().cloned()));
     arguments
@@ -228,7 +237,7 @@ fn arguments(plan: &Plan, session: &SessionId) -> Vec<String> {
 /// Claude Code's state file with the workspace marked trusted, without which a repository's permissions do not count.
 fn trusting(existing: &[u8], plan: &Plan) -> Value {
     let mut state = serde_json::from_slice(existing).ok().filter(Value::is_object).unwrap_or(json!({}));
-    let directories = plan.repositories.iter().map(Repository::directory).chain(["/workspace".into()]);
+    let directories = plan.directories().into_iter().chain(["/workspace".into()]);
     state["projects"] = directories.map(|directory| (directory, json!({"hasTrustDialogAccepted": true}))).collect();
     state
 }

@@ -17,6 +17,7 @@ pub(super) struct Conversation {
     ready: bool,
     turn: Option<Turn>,
     in_background: bool,
+    has_tasks: bool,
     /// The input of each open prompt, by request id.
     prompts: HashMap<String, Value>,
     /// Whether the current message's text has come in pieces, so that the whole message adds nothing.
@@ -41,6 +42,10 @@ fn text(value: &Value) -> String {
 impl Conversation {
     pub(super) fn is_ready(&self) -> bool {
         self.ready
+    }
+
+    pub(super) fn is_working(&self) -> bool {
+        self.in_background || self.has_tasks
     }
 
     pub(super) fn next_event(&mut self) -> Option<Event> {
@@ -87,6 +92,7 @@ impl Conversation {
     pub(super) fn lose_process(&mut self, ending: String) {
         self.withdraw_prompts();
         self.set_background(false);
+        self.has_tasks = false;
         match self.turn {
             Some(_) => self.finish(&Value::Null, Some(ending)),
             None => {
@@ -135,6 +141,10 @@ impl Conversation {
                     text(&record["error"])
                 );
                 self.events.push_back(Event::Notice { message: message.replace("null ", "") });
+            }
+            ("system", "background_tasks_changed") => {
+                self.has_tasks = record["tasks"].as_array().is_some_and(|tasks| !tasks.is_empty());
+                self.events.push_back(Event::Agent { data: shallow(&record) });
             }
             ("system", "status") => {}
             _ => self.events.push_back(Event::Agent { data: shallow(&record) }),

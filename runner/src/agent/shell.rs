@@ -5,22 +5,22 @@ use std::time::Duration;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::Answer;
 use berth_sandbox::{Output, Process, SCRATCH_DIR};
+use futures_util::future::select_all;
 use tokio::time::{Instant, sleep_until};
 
-use super::Agent;
+use super::{Agent, NOT_RUN};
 use crate::machine::Machine;
 use crate::script::Transcript;
 
 /// How long a command has to end by itself after an interrupt.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
 
-/// The status of a turn that berth could not run.
-const NOT_RUN: i32 = 125;
-
 pub(crate) struct Shell<'a> {
     machine: &'a Machine,
     running: Option<Running>,
     finished: Option<TurnOutcome>,
+    /// Earlier turns that may have left jobs in the background.
+    jobs: Vec<Process>,
 }
 
 struct Running {
@@ -32,7 +32,7 @@ struct Running {
 
 impl<'a> Shell<'a> {
     pub(crate) fn new(machine: &'a Machine) -> Self {
-        Self { machine, running: None, finished: None }
+        Self { machine, running: None, finished: None, jobs: Vec::new() }
     }
 }
 
@@ -60,13 +60,22 @@ impl Agent for Shell<'_> {
     /// The shell asks nothing, so the control plane accepts no answer for it.
     fn answer(&mut self, _: Answer) {}
 
-    async fn next(&mut self) -> Event {
+    fn is_working(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
+    async fn next(&mut self) -> Option<Event> {
         loop {
             if let Some(outcome) = self.finished.take() {
-                return Event::TurnFinished(outcome);
+                return Some(Event::TurnFinished(outcome));
             }
             let Some(Running { turn, process, transcript, kill_at }) = &mut self.running else {
-                return std::future::pending().await;
+                if self.jobs.is_empty() {
+                    return std::future::pending().await;
+                }
+                let (_, at, _) = select_all(self.jobs.iter_mut().map(|job| Box::pin(job.group_ended()))).await;
+                self.jobs.swap_remove(at);
+                return None;
             };
             let output = tokio::select! {
                 output = process.next() => output,
@@ -84,10 +93,11 @@ impl Agent for Shell<'_> {
             let text = transcript.text(&bytes, ending.is_some());
             if let Some((exit_code, error)) = ending {
                 self.finished = Some(TurnOutcome { turn: *turn, exit_code, error, ..TurnOutcome::default() });
-                self.running = None;
+                let job = self.running.take().map(|running| running.process);
+                self.jobs.extend(job.filter(|job| job.has_left_others()));
             }
             if !text.is_empty() {
-                return Event::Output { text };
+                return Some(Event::Output { text });
             }
         }
     }

@@ -103,11 +103,18 @@ impl Cgroups {
         })
     }
 
+    /// Where the runtime may have put a container, in every hierarchy.
+    fn places(&self, id: &str) -> impl Iterator<Item = PathBuf> {
+        self.hierarchies.iter().flat_map(move |Hierarchy { own, .. }| [own.join(id), own.join(&self.prefix).join(id)])
+    }
+
+    /// The container's cgroup in v2, if it has one.
+    pub(super) fn freezer(&self, id: &str) -> Option<PathBuf> {
+        self.places(id).find(|cgroup| cgroup.join("cgroup.freeze").exists())
+    }
+
     pub(super) fn remove_container(&self, id: &str) {
-        for Hierarchy { own, .. } in &self.hierarchies {
-            remove(&own.join(id));
-            remove(&own.join(&self.prefix).join(id));
-        }
+        self.places(id).for_each(|cgroup| remove(&cgroup));
     }
 
     pub(crate) fn remove_all(&self) {

@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,7 +15,7 @@ use rustix::thread::UnshareFlags;
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step, run};
 use crate::keeper::Keeper;
-use crate::layer::Ownership;
+use crate::layer::{Overlay, Ownership, path_of};
 use crate::unshare::unshare;
 
 /// A path that every user can traverse. The runtime must reach a bundle as the sandbox's root, and a home folder is
@@ -120,8 +120,7 @@ fn load_name(library: &Path) -> String {
 
 /// A sandbox's root: its layers under a fresh writable one.
 pub(super) struct Root {
-    pub(super) upper: PathBuf,
-    pub(super) merged: PathBuf,
+    pub(super) overlay: Overlay,
     /// Unmounted in this order.
     _mounts: Vec<Mount>,
 }
@@ -159,18 +158,25 @@ impl Root {
         if let Some(program) = &sandbox.agent_program {
             bind_file(program, &tools.join("agent")).step(format_args!("mount {}", program.display()))?;
         }
-        Ok(Self { upper, merged, _mounts: mounts })
+        let open = |folder: &Path| File::open(folder).map(OwnedFd::from).step("open the overlay's folders");
+        let index = matches!(ownership, Ownership::Shifted { .. }).then(|| open(&work.join("index")).ok()).flatten();
+        Ok(Self {
+            overlay: Overlay { upper: open(&upper)?, merged: open(&merged)?, index, ownership },
+            _mounts: mounts,
+        })
     }
 }
 
 /// Folders are named by descriptor: that is short, needs no escaping, and shows the sandbox no path of the host.
 fn mount_overlay(layers: &[PathBuf], upper: &Path, work: &Path, target: &Path, ownership: Ownership) -> Result<()> {
     if layers.len() > MOST_LAYERS {
-        return Err(SandboxError::new(format!("the image has more than the limit of {MOST_LAYERS} layers")));
+        return Err(SandboxError::new(format!(
+            "the image and the checkpoint have more than the limit of {MOST_LAYERS} layers"
+        )));
     }
     let folders = [upper, work].into_iter().chain(layers.iter().map(PathBuf::as_path));
     let folders = folders.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
-    let names: Vec<_> = folders.iter().map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd())).collect();
+    let names: Vec<_> = folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
     let features = match ownership {
         Ownership::Shifted { .. } => "redirect_dir=on,index=on,metacopy=off",
         Ownership::Namespaced => "userxattr",

@@ -76,6 +76,10 @@ impl Guest {
         self.call(&Request::Read { path: path.to_owned(), limit }).await
     }
 
+    pub(crate) async fn append(&self, path: &str, bytes: Bytes) -> Result<()> {
+        self.call(&Request::Append { path: path.to_owned(), bytes }).await.map(drop)
+    }
+
     async fn call(&self, request: &Request) -> Result<Bytes> {
         let mut call = self.open(request);
         match tokio::time::timeout(std::time::Duration::from_secs(60), call.replies.recv()).await {
@@ -92,7 +96,8 @@ impl Guest {
         if let Some(calls) = lock(&self.calls).as_mut() {
             calls.insert(id, sender);
         }
-        let process = Process { id, replies, requests: self.requests.clone(), calls: self.calls.clone() };
+        let process =
+            Process { id, replies, requests: self.requests.clone(), calls: self.calls.clone(), has_others: false };
         process.send(request);
         process
     }
@@ -128,6 +133,7 @@ pub struct Process {
     replies: mpsc::Receiver<Reply>,
     requests: mpsc::UnboundedSender<Bytes>,
     calls: Calls,
+    has_others: bool,
 }
 
 impl Process {
@@ -136,10 +142,23 @@ impl Process {
         match self.replies.recv().await {
             Some(Reply::Stdout(bytes)) => Ok(Output::Stdout(bytes)),
             Some(Reply::Stderr(bytes)) => Ok(Output::Stderr(bytes)),
-            Some(Reply::Exited(status)) => Ok(Output::Exited(status)),
+            Some(Reply::Exited(status, has_others)) => {
+                self.has_others = has_others;
+                Ok(Output::Exited(status))
+            }
             Some(Reply::Failed(error)) => Err(error),
             Some(Reply::Done(_)) | None => Err(gone()),
         }
+    }
+
+    /// Whether it has exited and left others in its process group.
+    pub fn has_left_others(&self) -> bool {
+        self.has_others
+    }
+
+    /// For a process that has exited: resolves when all that it left in its process group have too.
+    pub async fn group_ended(&mut self) {
+        self.replies.recv().await;
     }
 
     pub fn write(&self, bytes: impl Into<Bytes>) {

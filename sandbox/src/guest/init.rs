@@ -1,7 +1,7 @@
 //! The guest's own end: pid 1 of a sandbox. It has one thread, so it works on when the process limit is reached.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
@@ -86,6 +86,14 @@ impl Init {
             (Request::Read { path, limit }, _) => {
                 return read(&path, limit).map(Some).step(format_args!("read {path}"));
             }
+            (Request::Append { path, bytes }, _) => {
+                let file =
+                    std::fs::File::options().create(true).append(true).custom_flags(libc::O_NONBLOCK).open(&path);
+                return file
+                    .and_then(|mut file| file.write_all(&bytes))
+                    .map(|()| Some(Bytes::new()))
+                    .step(format_args!("write {path}"));
+            }
             (Request::Spawn(command), _) => self.spawn(id, &command)?,
             (Request::Stdin(bytes), Some(child)) => drop(child.stdin.send(bytes)),
             (Request::Signal(number), Some(child)) => {
@@ -135,7 +143,7 @@ impl Init {
             });
         }
         let (exited, exit) = oneshot::channel();
-        tokio::spawn(relay(id, stdout, stderr, exit, self.replies.clone()));
+        tokio::spawn(relay(id, pid, stdout, stderr, exit, self.replies.clone()));
         self.children.insert(id, Child { pid, stdin: input, exited });
         Ok(())
     }
@@ -152,8 +160,10 @@ impl Init {
 }
 
 /// Sends a process's output until it exits, then what it left in its pipes, then its status.
+/// Lastly it tells when the process group is empty.
 async fn relay(
     id: u64,
+    group: Pid,
     mut stdout: pipe::Receiver,
     mut stderr: pipe::Receiver,
     mut exit: oneshot::Receiver<i32>,
@@ -174,10 +184,18 @@ async fn relay(
             send(wrap(rest.into())).await;
         }
     }
-    send(Reply::Exited(status)).await;
+    let has_others = || rustix::process::test_kill_process_group(group).is_ok();
+    send(Reply::Exited(status, has_others())).await;
     // A service that it left behind must not die of a closed pipe.
     let discard = async |mut pipe| while chunk(&mut pipe).await.is_some() {};
-    tokio::join!(discard(stdout), discard(stderr));
+    // A process can leave its group with no signal to say so.
+    let watch_group = async {
+        while has_others() {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        }
+        send(Reply::Done(Bytes::new())).await;
+    };
+    tokio::join!(discard(stdout), discard(stderr), watch_group);
 }
 
 async fn chunk(pipe: &mut pipe::Receiver) -> Option<Bytes> {

@@ -9,7 +9,7 @@ use oci_client::manifest::OciManifest;
 
 use super::{LocalImage, choose_platform, variables};
 use crate::error::{Result, SandboxError, Step, blocking};
-use crate::layer::{self, PackedLayer, Source};
+use crate::layer::{self, PackedLayer};
 
 /// Reads the image at `path`. Its layers wait in unnamed files in `scratch`.
 pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage> {
@@ -19,7 +19,7 @@ pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage>
         if path.join("oci-layout").is_file() {
             return read_layout(&path, &scratch);
         } else if path.is_dir() {
-            return PackedLayer::write(&scratch, |out| layer::pack(Source::Folder(&path), out)).map(root_filesystem);
+            return PackedLayer::write(&scratch, |out| layer::pack_folder(&path, out)).map(root_filesystem);
         } else if open()?.metadata().is_ok_and(|metadata| metadata.len() == 0) {
             return Err(SandboxError::new(format!("{} is empty", path.display())));
         }

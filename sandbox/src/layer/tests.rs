@@ -29,7 +29,7 @@ fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
 fn unpack_tar(tar: &[u8], into: &Path) -> Result<()> {
     let layer = zstd::encode_all(tar, 1).unwrap();
     fs::create_dir(into).unwrap();
-    unpack(&layer[..], berth_protocol::Digest::of(&layer), into, own())
+    unpack(&layer[..], berth_protocol::Digest::of(&layer), into, own(), Onto::Nothing).map(drop)
 }
 
 #[test]
@@ -79,9 +79,9 @@ fn a_folder_comes_back_as_it_was() {
     fs::hard_link(from.path().join("x"), from.path().join("y")).unwrap();
     symlink("./a//b/../", from.path().join("link")).unwrap();
 
-    let packed = PackedLayer::write(&std::env::temp_dir(), |out| pack(Source::Folder(from.path()), out)).unwrap();
+    let packed = PackedLayer::write(&std::env::temp_dir(), |out| pack_folder(from.path(), out)).unwrap();
     (&packed.file).rewind().unwrap();
-    unpack(&packed.file, packed.layer.digest, to.path(), own()).unwrap();
+    unpack(&packed.file, packed.layer.digest, to.path(), own(), Onto::Nothing).unwrap();
 
     for name in ["x", ".wh.x", &long] {
         let describe = |root: &TempDir| {
@@ -109,6 +109,6 @@ fn damage_is_caught_by_the_digest() {
     let mut layer = zstd::encode_all(&archive(&[(EntryType::Regular, "a", "")])[..], 1).unwrap();
     let digest = berth_protocol::Digest::of(&layer);
     layer[20] ^= 1;
-    let error = unpack(&layer[..], digest, TempDir::new().unwrap().path(), own()).unwrap_err();
+    let error = unpack(&layer[..], digest, TempDir::new().unwrap().path(), own(), Onto::Nothing).unwrap_err();
     assert!(error.to_string().contains("is corrupt"), "{error}");
 }

@@ -2,28 +2,37 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use berth_protocol::Digest;
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 use tar::{Entry, EntryType};
 
 use super::check::inside;
 use super::{
     CAPABILITY, ENCODED_XATTR_RECORD, IDS, LITERAL, Measured, NOBODY, OPAQUE, Ownership, WHITEOUT, XATTR_RECORD,
-    capability_for, keeps_xattr,
+    beneath, capability_for, keeps_xattr, path_of,
 };
 use crate::error::{Result, SandboxError, Step};
 
-/// Unpacks into the empty folder `into`. On an error, that holds a part of the layer.
-pub(crate) fn unpack(layer: impl Read, expected: Digest, into: &Path, ownership: Ownership) -> Result<()> {
+/// What a folder holds before a layer is unpacked into it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Onto {
+    Nothing,
+    /// The layer's whiteouts then remove what is there. They must come before its other entries of those names.
+    EarlierLayers,
+}
+
+/// Returns about how much disk the layer takes. On an error, the folder holds a part of it.
+pub(crate) fn unpack(layer: impl Read, expected: Digest, into: &Path, ownership: Ownership, onto: Onto) -> Result<u64> {
     let mut measured = Measured::new(layer);
-    let unpacked = Tree::open(into, ownership).and_then(|tree| tree.fill(zstd::Decoder::new(&mut measured)?));
+    let unpacked = File::open(into)
+        .and_then(|root| Tree { root: root.into(), ownership, onto }.fill(zstd::Decoder::new(&mut measured)?));
     // Damage usually shows first as a parse error, and the digest names the real cause.
     io::copy(&mut measured, &mut io::sink()).step("read a layer")?;
     match measured.layer().digest {
@@ -34,9 +43,12 @@ pub(crate) fn unpack(layer: impl Read, expected: Digest, into: &Path, ownership:
     }
 }
 
+const BLOCK: usize = 4096;
+
 struct Tree {
     root: OwnedFd,
     ownership: Ownership,
+    onto: Onto,
 }
 
 struct Attributes {
@@ -48,17 +60,15 @@ struct Attributes {
 }
 
 impl Tree {
-    fn open(root: &Path, ownership: Ownership) -> io::Result<Self> {
-        Ok(Self { root: File::open(root)?.into(), ownership })
-    }
-
-    fn fill(&self, tar: impl Read) -> io::Result<()> {
+    fn fill(&self, tar: impl Read) -> io::Result<u64> {
+        let mut bytes = 0;
         // Writing into a folder changes its time, so folders get theirs last.
         let mut folders = Vec::new();
         let mut last_parent: Option<(PathBuf, OwnedFd)> = None;
         for entry in tar::Archive::new(tar).entries()? {
             let mut entry = entry?;
             let path = inside(&entry.path()?)?;
+            bytes += entry.size().max(1).next_multiple_of(BLOCK as u64);
             let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { continue };
             let placed = (|| {
                 let (_, folder) = match last_parent.take().filter(|(last, _)| last == parent) {
@@ -79,12 +89,11 @@ impl Tree {
                 fs::futimens(folder, &times)?;
             }
         }
-        Ok(())
+        Ok(bytes)
     }
 
     fn folder(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        fs::openat2(&self.root, Path::new(".").join(path), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty(), resolve)
+        beneath(&self.root, path, OFlags::DIRECTORY)
     }
 
     fn make_folders(&self, path: &Path) -> io::Result<OwnedFd> {
@@ -145,6 +154,9 @@ impl Tree {
         attributes: &Attributes,
     ) -> io::Result<()> {
         if !attributes.literal && name.as_bytes() == OPAQUE {
+            if self.onto == Onto::EarlierLayers {
+                std::fs::read_dir(path_of(folder))?.try_for_each(|entry| remove(folder, &entry?.file_name()))?;
+            }
             return self.make_opaque(folder);
         }
         if let Some(deleted) = name.as_bytes().strip_prefix(WHITEOUT).filter(|_| !attributes.literal) {
@@ -165,6 +177,9 @@ impl Tree {
                 let made = open_folder(folder, name)?;
                 if replaced {
                     self.make_opaque(&made)?;
+                } else if self.onto == Onto::EarlierLayers {
+                    let names = xattr::list_deref(path_of(&made))?.filter_map(|name| name.into_string().ok());
+                    names.filter(|name| keeps_xattr(name)).try_for_each(|name| fs::fremovexattr(&made, name))?;
                 }
                 apply(&made, attributes)
             }
@@ -172,9 +187,8 @@ impl Tree {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let file =
                     File::from(replacing(folder, name, || fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
-                let mut writer = io::BufWriter::with_capacity(entry.size().clamp(8 << 10, 256 << 10) as usize, file);
-                io::copy(entry, &mut writer)?;
-                apply(&writer.into_inner()?.into(), attributes)
+                write_sparse(entry.size(), entry, &file)?;
+                apply(&file.into(), attributes)
             }
             EntryType::Symlink => {
                 let target = link_target(entry)?;
@@ -211,12 +225,16 @@ impl Tree {
         Ok(fs::fsetxattr(folder, self.ownership.overlay_xattr("opaque"), b"y", XattrFlags::empty())?)
     }
 
-    /// Hides what lower layers have under this name. What this layer has there stays.
+    /// Hides what lower layers have under this name. What this layer itself has there stays.
     fn white_out(&self, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
         if matches!(name.as_bytes(), b"" | b"." | b"..") {
             return Err(io::Error::other("the whiteout names no file"));
         }
-        match fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0) {
+        // Without this mark, the overlay lists a whiteout in a folder that no lower layer has.
+        fs::fsetxattr(folder, self.ownership.overlay_xattr("origin"), b"", XattrFlags::empty())?;
+        let make = || fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0);
+        match make() {
+            Err(Errno::EXIST) if self.onto == Onto::EarlierLayers => replacing(folder, name, make),
             Err(Errno::EXIST) => open_folder(folder, name).map_or(Ok(()), |own| self.make_opaque(&own)),
             made => Ok(made?),
         }
@@ -230,15 +248,32 @@ fn open_folder(parent: &OwnedFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
 /// Creates an entry, in place of any earlier one of its name.
 fn replacing<T>(folder: &OwnedFd, name: &OsStr, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
     match create() {
-        Err(Errno::EXIST) => match fs::unlinkat(folder, name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => {
-                std::fs::remove_dir_all(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))?
-            }
-            removed => removed?,
-        },
-        created => return Ok(created?),
+        Err(Errno::EXIST) => remove(folder, name).and_then(|()| Ok(create()?)),
+        created => Ok(created?),
     }
-    Ok(create()?)
+}
+
+fn remove(folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    match fs::unlinkat(folder, name, AtFlags::empty()) {
+        Err(Errno::ISDIR) => std::fs::remove_dir_all(path_of(folder).join(name)),
+        removed => Ok(removed?),
+    }
+}
+
+/// Leaves a hole for each long run of zeros, so that a sparse file takes no more disk than it did.
+fn write_sparse(size: u64, mut content: impl Read, mut file: &File) -> io::Result<()> {
+    const CHUNK: u64 = 256 << 10;
+    let mut chunk = Vec::with_capacity(size.min(CHUNK) as usize);
+    while (&mut content).take(CHUNK).read_to_end(&mut chunk)? > 0 {
+        if chunk.len() as u64 == CHUNK && chunk.chunks(BLOCK).all(|block| block == [0; BLOCK]) {
+            let end = file.seek(io::SeekFrom::Current(CHUNK as i64))?;
+            file.set_len(end)?;
+        } else {
+            file.write_all(&chunk)?;
+        }
+        chunk.clear();
+    }
+    Ok(())
 }
 
 /// In this order, because a change of owner clears the set-id bits and the capabilities.

@@ -42,6 +42,7 @@ take_fetched() {
 
 clone_default_branch() {
     contact git clone --quiet --no-checkout --depth "$depth" -- "$url" . || fail "$said"
+    default_branch=$(git symbolic-ref --quiet --short HEAD || true)
     git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
     if ! tip=$(git rev-parse --verify --quiet HEAD); then
         [[ -z $(git ls-remote --heads origin) ]] || fail "The repository has no default branch. Name one with --ref."
@@ -91,7 +92,7 @@ update_submodules() {
 type -P git >/dev/null || fail "The image has no git."
 mkdir -p "$directory"
 cd "$directory" || exit
-tip='' base='' earlier=''
+tip='' base='' earlier='' default_branch=''
 if [[ $mode == update ]]; then
     [[ -d .git ]] || fail "The snapshot has no checkout."
     read -r earlier <.git/berth-branch
@@ -113,9 +114,12 @@ else
     update_submodules
 fi
 echo "$branch" >.git/berth-branch
+# The session's work is what follows this commit, and is proposed for this branch.
+echo "$tip" >.git/berth-start
+echo "${base:-$default_branch}" >.git/berth-base
 {
     [[ -z $base ]] || echo "update refs/heads/$base $tip"
-    [[ -z $earlier || $earlier == "$branch" ]] || echo "delete refs/heads/$earlier"
+    [[ -z $earlier || $earlier == "$branch" || $earlier == "$base" ]] || echo "delete refs/heads/$earlier"
 } | git update-ref --stdin
 
 if [[ -n $tip && ${#key_files[@]} -gt 0 ]]; then

@@ -1,13 +1,11 @@
-//! What runners call. Every route but `claim` needs the current lease, and gives only what its session needs.
-
-use std::time::Duration;
+//! What a runner calls about a session that it holds. Each route needs the current lease, and gives only what that session needs.
 
 use axum::body::Body;
 use axum::http::StatusCode;
 use berth_protocol::egress::Policy;
 use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent};
 use berth_protocol::lease::{
-    Assignment, ImageGrant, Inbox, InboxCursor, Lease, POLL_PERIOD, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+    ImageGrant, Inbox, InboxCursor, Lease, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
 };
 use berth_protocol::{Digest, SessionId};
 use jiff::Timestamp;
@@ -19,13 +17,12 @@ use super::extract::{Json, Path, Query};
 use super::images::DEFAULT_RECIPE;
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
+use crate::plan;
 use crate::signals::Topic;
-use crate::store::Runner;
-use crate::{Control, plan};
+use crate::store::{Holder, Runner};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(claim))
         .routes(routes!(read_inbox))
         .routes(routes!(read_policy))
         .routes(routes!(report))
@@ -38,35 +35,7 @@ fn lease(session_id: SessionId, epoch: u64) -> Lease {
     Lease { session_id, epoch }
 }
 
-impl Control {
-    /// Calls `look` now and after each signal, until it finds something or the poll ends.
-    async fn poll<T, F: Future<Output = Result<Option<T>>>>(
-        &self,
-        topic: Topic,
-        wait: bool,
-        look: impl Fn() -> F,
-    ) -> Result<Option<T>> {
-        let deadline = tokio::time::Instant::now() + if wait { POLL_PERIOD } else { Duration::ZERO };
-        let mut news = self.store.signals.subscribe(topic);
-        loop {
-            if let Some(found) = look().await? {
-                return Ok(Some(found));
-            }
-            let signalled = self.closing.run_until_cancelled(tokio::time::timeout_at(deadline, news.signalled())).await;
-            if !matches!(signalled, Some(Ok(()))) {
-                return Ok(None);
-            }
-        }
-    }
-}
-
-/// Leases a queued session. Answers `null` if none comes within ten seconds.
-#[utoipa::path(post, path = "/v1/runner/claim", responses((status = OK, body = Option<Assignment>)))]
-async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>> {
-    control.poll(Topic::Queue, true, || control.store.claim(&runner, Timestamp::now())).await.map(Json)
-}
-
-/// Renews the lease, and waits up to ten seconds for the user's next events or a change of policy.
+/// Renews the lease, and waits up to a sixth of its period for the user's next events or a change of policy.
 #[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/inbox", responses((status = OK, body = Inbox)))]
 async fn read_inbox(
     control: App,
@@ -143,7 +112,12 @@ async fn request_image(
         };
         Ok(Some(ImageGrant::Build { from, recipe }))
     };
-    Ok(Json(control.poll(Topic::Builds, patience.wait, look).await?.unwrap_or(ImageGrant::Wait)))
+    let grant = control.poll(Topic::Builds, patience.wait, look).await?.unwrap_or(ImageGrant::Wait);
+    if let ImageGrant::Ready { image } | ImageGrant::Build { from: Some(image), .. } = &grant {
+        let digests: Vec<_> = image.layers.iter().map(|layer| layer.digest).collect();
+        store.hold_blobs(Holder::Session(&lease.session_id), &digests, true).await?;
+    }
+    Ok(Json(grant))
 }
 
 /// Stores the image that the runner was told to build.
@@ -169,13 +143,7 @@ async fn request_snapshot(
     let (lease, store) = (&lease(session, epoch), &control.store);
     let session = store.leased_session(&runner, lease).await?;
     let environment = store.environment(&session.environment_id).await?;
-    let key = plan::snapshot_key(
-        &session.owner,
-        &session.plan,
-        &query.image,
-        &environment,
-        &store.credentials(&environment.id).await?,
-    );
+    let key = plan::snapshot_key(&session, &query.image, &environment, &store.credentials(&environment.id).await?);
     let look = || async {
         let grant = store.grant_snapshot(&runner, lease, key, query.outdated, Timestamp::now()).await?;
         Ok(Some(grant).filter(|grant| !matches!(grant, SnapshotGrant::Wait)))
@@ -199,7 +167,7 @@ async fn store_snapshot(
         .map(|()| StatusCode::NO_CONTENT)
 }
 
-/// Downloads a layer of an image, or of one of the session owner's snapshots of this environment.
+/// Downloads a blob that the session was granted, or that it uploaded.
 #[utoipa::path(
     get,
     path = "/v1/runner/leases/{session}/{epoch}/blobs/{digest}",
@@ -211,7 +179,7 @@ async fn download_layer(
     Path((session, epoch, digest)): Path<(SessionId, u64, Digest)>,
 ) -> Result<Body> {
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
-    if !control.store.may_mount(&session, digest).await? {
+    if !control.store.may_read(Holder::Session(&session.id), digest).await? {
         return Err(ControlError::not_found(format!("the layer {digest} is not one of this session's")));
     }
     control.blobs.get(digest).await
@@ -230,6 +198,6 @@ async fn upload_layer(
     Path((session, epoch, digest)): Path<(SessionId, u64, Digest)>,
     body: Body,
 ) -> Result<StatusCode> {
-    control.store.leased_session(&runner, &lease(session, epoch)).await?;
-    control.blobs.put(digest, body).await.map(|()| StatusCode::NO_CONTENT)
+    let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
+    control.store_blob(Holder::Session(&session.id), digest, body, u64::MAX).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -1,0 +1,154 @@
+//! The control plane as a service: what `berth up` and `berth server` share.
+
+use std::fs::File;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use berth_control::{Control, ControlConfig};
+use berth_protocol::{HostRule, Secret};
+use berth_proxy::Upstream;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::data_folder::{ClientFile, DataFolder};
+use crate::{Context, input, listen};
+
+#[derive(clap::Args)]
+pub(crate) struct Settings {
+    /// The address of the API [default: a free port on loopback, the same as last time if it can be]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// The address that others reach the API at, for links to sessions
+    #[arg(long, value_name = "URL")]
+    public_url: Option<url::Url>,
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Add a host to the trusted level. Repeatable
+    #[arg(long, value_name = "HOST[:PORT]")]
+    trust: Vec<HostRule>,
+    /// How long a runner may be silent before its sessions go to another
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = lease_period)]
+    lease_period: Duration,
+    /// Delete a session that has been archived for this long, or with 0 never
+    #[arg(long, value_name = "DURATION", env = "BERTH_RETENTION", default_value = "90d", value_parser = input::seconds)]
+    retention: u64,
+    /// The most that a repository may take when it is uploaded
+    #[arg(long, value_name = "SIZE", env = "BERTH_UPLOAD_LIMIT", default_value = "100MB", value_parser = input::bytes)]
+    upload_limit: u64,
+    /// The most that snapshots may take together. The least recently used go first
+    #[arg(long, value_name = "SIZE", env = "BERTH_SNAPSHOT_LIMIT", default_value = "50GiB", value_parser = input::bytes)]
+    snapshot_limit: u64,
+}
+
+/// A runner's long polls last a sixth of it, and must end before its requests time out.
+fn lease_period(text: &str) -> Result<Duration, String> {
+    match input::seconds(text)? {
+        seconds @ 2..=120 => Ok(Duration::from_secs(seconds)),
+        _ => Err("it must be from 2 seconds to 2 minutes".into()),
+    }
+}
+
+/// A control plane that is open, and has its address.
+pub(crate) struct Service {
+    pub(crate) control: Arc<Control>,
+    public: Option<(TcpListener, Option<TlsAcceptor>)>,
+    client: ClientFile,
+    servers: JoinSet<std::io::Result<()>>,
+    stop: CancellationToken,
+}
+
+impl Service {
+    pub(crate) async fn open(
+        settings: Settings,
+        folder: &DataFolder,
+        upstream: Arc<Upstream>,
+        runner_secret: Option<Secret>,
+    ) -> Result<Self> {
+        let tls = settings.tls_cert.as_ref().zip(settings.tls_key.as_ref());
+        let tls = tls.map(|(chain, key)| listen::tls_acceptor(chain, key)).transpose()?;
+        let earlier = folder.client_file();
+        let listener = settings.bind(earlier.as_ref()).await?;
+        let local_url = local_url(listener.local_addr()?, tls.is_some());
+        let public_url = settings.public_url.map_or(local_url.clone(), |url| url.as_str().trim_end_matches('/').into());
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.control())?;
+        let control = Control::open(ControlConfig {
+            folder: folder.control(),
+            public_url: public_url.clone(),
+            operator_trusted: settings.trust,
+            upstream,
+            runner_secret,
+            lease_period: settings.lease_period,
+            retention: (settings.retention > 0).then_some(Duration::from_secs(settings.retention)),
+            upload_limit: settings.upload_limit,
+            snapshot_limit: settings.snapshot_limit,
+        })
+        .await?;
+        let token = control.first_owner_token(earlier.map(|file| file.token)).await?;
+        // A certificate is for the public name.
+        let client = ClientFile { url: if tls.is_some() { public_url } else { local_url }, token };
+        Ok(Self {
+            control,
+            public: Some((listener, tls)),
+            client,
+            servers: JoinSet::new(),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    /// Serves on a loopback port of its own too, and returns that address.
+    pub(crate) async fn serve_privately(&mut self, router: axum::Router) -> Result<String> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        self.servers.spawn(listen::serve(listener, None, router, self.stop.clone()));
+        Ok(url)
+    }
+
+    /// Serves, and tells clients so. That holds until the returned lock is dropped.
+    pub(crate) fn serve(&mut self, router: axum::Router, context: &Context, folder: &DataFolder) -> Result<File> {
+        if let Some((listener, tls)) = self.public.take() {
+            self.servers.spawn(listen::serve(listener, tls, router, self.stop.clone()));
+        }
+        let (ready, url) = (folder.announce(&self.client)?, &self.client.url);
+        context.format.print(&json!({"url": url, "data_dir": folder.0}), |_| format!("berth is ready at {url}"))?;
+        Ok(ready)
+    }
+
+    pub(crate) async fn close(self) {
+        self.control.close();
+        self.stop.cancel();
+        // A client that has stopped reading must not keep the server alive.
+        let _ = tokio::time::timeout(Duration::from_secs(3), self.servers.join_all()).await;
+    }
+}
+
+impl Settings {
+    async fn bind(&self, earlier: Option<&ClientFile>) -> Result<TcpListener> {
+        if let Some(address) = &self.listen {
+            return TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
+        }
+        let port = earlier.and_then(|file| url::Url::parse(&file.url).ok()?.port()).unwrap_or(0);
+        Ok(TcpListener::bind(&[port, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))[..]).await?)
+    }
+}
+
+fn local_url(mut address: SocketAddr, tls: bool) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            std::net::Ipv6Addr::LOCALHOST.into()
+        });
+    }
+    format!("{}://{address}", if tls { "https" } else { "http" })
+}

@@ -1,0 +1,124 @@
+//! Keeping a session's files: a chain of layers above its image and its snapshot.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use berth_protocol::event::Event;
+use berth_protocol::image::Layer;
+use berth_protocol::lease::Checkpoint;
+use berth_sandbox::PackedLayer;
+use tokio::sync::Mutex;
+
+use crate::error::Result;
+use crate::machine::Machine;
+use crate::session::Session;
+
+/// A chain of this length is squashed without waiting for the session to be suspended.
+const LONGEST_CHAIN: usize = 32;
+
+/// A layer of this size is always worth joining to those above it.
+const SMALL_LAYER: u64 = 64 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Occasion {
+    TurnEnd(u32),
+    /// Work in the background has ended.
+    Lull,
+    /// The sandbox is about to go.
+    Parting,
+}
+
+pub(crate) struct Saver<'a> {
+    session: &'a Session<'a>,
+    machine: &'a Machine,
+    chain: Mutex<Chain>,
+}
+
+struct Chain {
+    uploaded: Checkpoint,
+    /// Taken and not yet uploaded, the oldest first.
+    waiting: VecDeque<PackedLayer>,
+}
+
+impl<'a> Saver<'a> {
+    pub(crate) fn new(session: &'a Session<'a>, machine: &'a Machine) -> Self {
+        Self {
+            session,
+            machine,
+            chain: Mutex::new(Chain { uploaded: machine.origin.clone(), waiting: VecDeque::new() }),
+        }
+    }
+
+    /// Tries once, and a failure loses nothing. Nothing may be saved after a call was cancelled.
+    pub(crate) async fn save(&self, occasion: Occasion) -> Result<()> {
+        let (began, mut chain, mut bytes) = (Instant::now(), self.chain.lock().await, 0);
+        // While uploads fail, each further layer would only take disk.
+        bytes += self.upload_waiting(&mut chain).await?;
+        chain.waiting.extend(self.machine.sandbox.checkpoint().await?);
+        bytes += self.upload_waiting(&mut chain).await?;
+
+        let layers = &mut chain.uploaded.layers;
+        if (occasion == Occasion::Parting || layers.len() >= LONGEST_CHAIN)
+            && let Err(error) = self.squash(layers).await
+        {
+            tracing::warn!(%error, session = %self.session.tenure.lease.session_id, "cannot squash a checkpoint");
+        }
+        let turn = if let Occasion::TurnEnd(turn) = occasion { Some(turn) } else { None };
+        self.session.reporter.checkpoint(turn, chain.uploaded.clone()).await;
+        self.session.reporter.send(Event::Checkpointed { bytes, ms: began.elapsed().as_millis() as u64 }).await;
+        Ok(())
+    }
+
+    async fn upload_waiting(&self, chain: &mut Chain) -> Result<u64> {
+        let mut bytes = 0;
+        while let Some(packed) = chain.waiting.front() {
+            self.session.upload(packed).await?;
+            bytes += packed.layer.bytes;
+            chain.uploaded.layers.push(packed.layer);
+            chain.waiting.pop_front();
+        }
+        Ok(bytes)
+    }
+
+    /// The layers that it replaces stay stored, for forks at their turns.
+    async fn squash(&self, layers: &mut Vec<Layer>) -> Result<()> {
+        let kept = worth_keeping(layers);
+        if let top @ [_, _, ..] = &layers[kept..] {
+            let digests = top.iter().map(|layer| layer.digest).collect();
+            let joined = self.session.runner.engine.squash(top, |file| self.session.download(digests, file)).await?;
+            self.session.upload(&joined).await?;
+            layers.splice(kept.., [joined.layer]);
+        }
+        Ok(())
+    }
+}
+
+/// How many of the lowest layers a squash leaves alone. One that dwarfs all above it is not written again, so each
+/// byte is rewritten only a few times.
+fn worth_keeping(layers: &[Layer]) -> usize {
+    let mut above = 0;
+    let dwarfs = |layer: &Layer| {
+        let is_large = above > 0 && layer.bytes > SMALL_LAYER.max(4 * above);
+        above += layer.bytes;
+        is_large
+    };
+    layers.iter().rposition(dwarfs).map_or(0, |at| at + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_protocol::Digest;
+
+    use super::*;
+
+    #[test]
+    fn only_layers_that_dwarf_those_above_them_are_kept() {
+        let kept = |kib: &[u64]| {
+            worth_keeping(&kib.iter().map(|kib| Layer { digest: Digest::of(""), bytes: kib << 10 }).collect::<Vec<_>>())
+        };
+        assert_eq!(kept(&[1, 2, 1]), 0);
+        assert_eq!(kept(&[900_000, 5000, 1, 2]), 2);
+        assert_eq!(kept(&[900_000, 300, 200, 200]), 1);
+        assert_eq!(kept(&[1, 5000, 1, 1]), 2, "a small layer is not worth rewriting a large one for");
+    }
+}

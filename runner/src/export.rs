@@ -1,0 +1,38 @@
+//! Answering a user who asks for a diff, a bundle or the conversation.
+
+use berth_protocol::event::Event;
+use berth_protocol::session::{BUNDLE_REF, Export};
+use berth_protocol::{Digest, Hasher};
+use tokio::io::AsyncSeekExt;
+use tokio_util::io::InspectWriter;
+
+use crate::agent::Claude;
+use crate::error::Result;
+use crate::machine::Machine;
+use crate::session::Session;
+
+pub(crate) async fn answer(session: &Session<'_>, machine: &Machine, id: u64, export: Export) {
+    let (digest, error) = match produce(session, machine, export).await {
+        Ok(digest) => (Some(digest), None),
+        Err(error) => (None, Some(format!("cannot read the session's work: {error}"))),
+    };
+    session.reporter.send(Event::Exported { id, digest, error }).await;
+}
+
+async fn produce(session: &Session<'_>, machine: &Machine, export: Export) -> Result<Digest> {
+    let directories = session.plan.directories();
+    let arguments = match export {
+        Export::Diff => [vec!["diff".into()], directories].concat(),
+        Export::Bundle { checkout } => {
+            vec!["bundle".into(), directories.into_iter().nth(checkout).unwrap_or_default(), BUNDLE_REF.into()]
+        }
+        Export::Conversation => [vec!["conversation".into()], Claude::transcript(session).into()].concat(),
+    };
+    let (mut file, mut hasher) = (tokio::fs::File::from(tempfile::tempfile()?), Hasher::default());
+    let mut out = InspectWriter::new(&mut file, |bytes| hasher.update(bytes));
+    machine.capture(include_str!("scripts/export.sh"), arguments, &mut out).await?;
+    let digest = hasher.finish();
+    file.rewind().await?;
+    session.runner.client.upload_layer(&session.tenure.lease, digest, file).await?;
+    Ok(digest)
+}

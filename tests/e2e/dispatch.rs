@@ -1,0 +1,107 @@
+//! Starting sessions from the current checkout, in Claude Code's forms, and uploading one that no host has.
+
+use serde_json::json;
+
+use crate::bed::{Checkout, Remote, Turn, sealed, with_berth};
+
+const JSON: &str = "--output-format json";
+
+#[test]
+fn the_repository_and_branch_come_from_the_checkout() {
+    with_berth(|bed| {
+        bed.berth("env update Default --agent shell").ok();
+        let remote = Remote::connected(bed, "git.test");
+        remote.git("checkout -b feature");
+        remote.commit(&[("file", "feature\n")]);
+        remote.git("checkout main");
+        let here = Checkout::of(bed, "here", &remote);
+        let cloud = |flag| here.berth(&format!("{JSON} {flag}"), &["cat file"]);
+        assert_eq!(Turn::of(cloud("--remote")).ok(), "first");
+
+        here.sh("git checkout -q -b mine origin/feature");
+        for url in
+            ["git@git.test:acme/app.git", "ssh://git@git.test:2222/acme/app", "https://me:secret@git.test/acme/app"]
+        {
+            here.sh(&format!("git remote set-url origin {url}"));
+            let ran = cloud("--cloud");
+            assert!(!ran.stderr.contains("will not have"), "{ran:?}");
+            assert_eq!(Turn::of(ran).ok(), "feature", "{url}");
+        }
+        assert!(!bed.has_stored("me:secret"));
+
+        here.sh("git commit -q --allow-empty -m unpushed; echo edit > file");
+        let ran = cloud("--cloud");
+        assert!(ran.stderr.contains("1 unpushed commit") && ran.stderr.contains("uncommitted changes"), "{ran:?}");
+        assert_eq!(Turn::of(ran).ok(), "feature");
+
+        here.sh(&format!("git remote set-url origin {}; git checkout -q -f --no-track -b local", remote.url));
+        let ran = cloud("--cloud");
+        assert!(ran.stderr.contains("local is not pushed"), "{ran:?}");
+        assert_eq!(Turn::of(ran).ok(), "first");
+    });
+}
+
+#[test]
+fn the_print_forms_create_and_send_without_waiting() {
+    with_berth(|bed| {
+        bed.berth("env create e --agent shell").ok();
+        let remote = Remote::connected(bed, "git.test");
+        remote.git("tag v1");
+        remote.commit(&[("file", "second\n")]);
+        let here = Checkout::of(bed, "here", &remote);
+        let created = here.berth(&format!("{JSON} --environment e --ref v1 -p"), &["cat file"]).json();
+        let (id, url) = (created["session_id"].as_str().unwrap(), created["url"].as_str().unwrap());
+        let sent = here.berth(&format!("{JSON} --cloud {url} -p"), &["echo more"]);
+        assert_eq!(sent.json(), json!({"ok": true, "session_id": id, "url": url}));
+        bed.berth_with_input(&format!("-p --cloud {id}"), "echo piped\r\n").ok();
+        assert_eq!(bed.berth(&format!("--cloud {id}")).ok(), "first\nmore\npiped\n");
+
+        bed.berth(&format!("session archive {id}")).ok();
+        let refused = here.berth(&format!("{JSON} --cloud {id} -p"), &["late"]).fails_with("archived").json();
+        assert!(refused["ok"] == false && refused["session_id"] == id && refused["error"].is_string());
+        here.berth("-p task", &[]).fails_with("--environment");
+    });
+}
+
+#[test]
+fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
+    sealed(|bed| {
+        bed.start(&["--upload-limit", "1MB"]);
+        bed.environment("--agent shell", "cat edited > /set-up-from");
+        let here = Checkout::new(
+            bed,
+            "my app",
+            "git init -q; for name in edited removed .env prod.tfvars deploy; do echo old > $name; done
+            git add .; git commit -qm one; git commit -q --allow-empty -m two
+            echo new > edited; rm removed; echo new > 'added é'; git add added*; echo untracked-secret > notes
+            echo env-secret > .env; echo tf-secret > prod.tfvars; printf -- '-----BEGIN RSA PRIVATE KEY-----\\nkey-secret' > deploy",
+        );
+        let before = here.sh("git status --porcelain; git count-objects; git for-each-ref");
+        let look = "pwd; git log --format=%s; git -c core.quotePath=off status --short; cat .env /set-up-from";
+        bed.berth("env use e").ok();
+        let ran = here.berth(&format!("{JSON} --cloud"), &[look]);
+        for named in [".env, deploy, prod.tfvars", "does not track them: notes"] {
+            assert!(ran.stderr.contains(named), "{ran:?}");
+        }
+        let session = Turn::of(ran);
+        assert_eq!(session.ok(), "/workspace/local/my-app\ntwo\none\n A \"added é\"\n M edited\n D removed\nold\nnew");
+        assert_eq!(bed.send(&session, "git cat-file --batch-all-objects --batch | grep -ac -- -secret").output, "0\n");
+        assert_eq!(here.sh("git status --porcelain; git count-objects; git for-each-ref"), before);
+
+        here.sh("echo newer > edited");
+        let again = Turn::of(here.berth(&format!("run {JSON} --repo ."), &["cat /set-up-from"]));
+        assert_eq!(
+            (again.ok(), again.step("setup")),
+            ("newer", "done"),
+            "an upload's snapshot serves no other session"
+        );
+
+        let shallow = Checkout::new(bed, "shallow", "git clone -q --depth 1 \"file://$PWD/../my app\" .");
+        assert_eq!(Turn::of(shallow.berth(&format!("{JSON} --cloud"), &["git log --format=%s"])).ok(), "two");
+
+        here.sh("head -c 2M /dev/urandom > edited");
+        here.berth("--cloud true", &[]).fails_with("--upload-limit");
+        here.berth("run --repo . --pr true", &[]).fails_with("on no git host");
+        bed.berth("run --repo ./nowhere true").fails_with("not in a git checkout");
+    });
+}
