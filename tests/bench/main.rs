@@ -1,10 +1,11 @@
 //! berth beside its peers, in one run. Run it with `scripts/bench`.
 
-#[allow(dead_code, unused_imports, reason = "the tests use the rest of the bed")]
+#[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest of the bed")]
 #[path = "../bed/mod.rs"]
 mod bed;
 
 mod proxy;
+mod sessions;
 mod start;
 
 use std::time::Duration;
@@ -13,9 +14,12 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 6] = [
+const BENCHMARKS: [Benchmark; 9] = [
     ("start", start::against_runc),
     ("snapshot", start::from_a_large_snapshot),
+    ("checkpoint", sessions::checkpoint),
+    ("resume", sessions::resume),
+    ("replay", sessions::replay),
     ("tunnel", proxy::tunnel),
     ("intercept", proxy::interception),
     ("rules", proxy::many_rules),
@@ -53,4 +57,9 @@ fn compare(title: &str, target: f64, rounds: usize, [ours, theirs]: [(&str, &dyn
     });
     let ratio = ours / theirs;
     println!("  ratio {ratio:.3}, target at most {target}: {}\n", if ratio <= target { "met" } else { "MISSED" });
+}
+
+fn peak_mib(process: &std::process::Child) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::bed::{Bed, eventually, fixture, succeed};
-use crate::compare;
+use crate::{compare, peak_mib};
 
 const GIB: u64 = 1 << 30;
 const REQUESTS: usize = 2000;
@@ -79,11 +79,6 @@ impl Server {
         runtime.block_on(futures_util::future::join_all((0..16).map(connection)));
         started.elapsed()
     }
-
-    fn peak_mib(&self) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
-    }
 }
 
 pub(crate) fn tunnel(bed: &mut Bed) {
@@ -153,13 +148,13 @@ pub(crate) fn memory(bed: &mut Bed) {
     for (how, host, authority) in [("tunnelled", "a.test", "ca.crt"), ("intercepted", "api.test", "3128.crt")] {
         let url = |bytes: u64| format!("https://{host}/zeros?{bytes}");
         let [small, large] =
-            [GIB / 10, 10 * GIB].map(|bytes| (berth.time(bed, authority, &url(bytes)), berth.peak_mib()).1);
+            [GIB / 10, 10 * GIB].map(|bytes| (berth.time(bed, authority, &url(bytes)), peak_mib(&berth.process)).1);
         let stalled =
             berth.curl(bed, authority, &url(GIB)).args(["--limit-rate", "1", "--max-time", "5"]).output().unwrap();
         assert_eq!(stalled.status.code(), Some(28), "curl timed out");
         println!(
             "  {how:12} after 0.1 GiB {small:.1} MiB, after 10 GiB {large:.1} MiB, after a stalled reader {:.1} MiB",
-            berth.peak_mib()
+            peak_mib(&berth.process)
         );
     }
     println!();

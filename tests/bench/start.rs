@@ -12,7 +12,7 @@ use crate::compare;
 const ROUNDS: usize = 100;
 
 /// The time from starting a command to its first line, and all that it then said on stderr.
-fn first_output(command: &mut Command) -> (Duration, String) {
+pub(crate) fn first_output(command: &mut Command) -> (Duration, String) {
     // The kernel frees the last round's namespaces in the background.
     std::thread::sleep(Duration::from_millis(100));
     let (started, mut line) = (Instant::now(), String::new());
@@ -23,11 +23,15 @@ fn first_output(command: &mut Command) -> (Duration, String) {
     (elapsed, ran.stderr)
 }
 
+/// berth with no other program in front, whose start would count too.
+pub(crate) fn bare(bed: &Bed) -> Command {
+    let mut command = Command::new(bed.scratch.join("berth"));
+    command.env("BERTH_DATA_DIR", bed.data_dir());
+    command
+}
+
 fn cached_start(bed: &Bed, environment: &str) -> Duration {
-    let mut run = Command::new(bed.scratch.join("berth"));
-    let (elapsed, said) = first_output(
-        run.args(["run", "--agent", "shell", "-e", environment, "echo hi"]).env("BERTH_DATA_DIR", bed.data_dir()),
-    );
+    let (elapsed, said) = first_output(bare(bed).args(["run", "--agent", "shell", "-e", environment, "echo hi"]));
     assert!(said.contains("setup    cached"), "{said}");
     finish(bed, said.lines().next().unwrap());
     elapsed
