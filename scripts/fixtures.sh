@@ -8,6 +8,7 @@ CLAUDE_CODE_VERSION=2.1.358
 GITHUB_OPENAPI_VERSION=24.0.0
 GITHUB_GRAPHQL_VERSION=16.0.0
 CONDA_PACKAGES=(gh=2.102.0 gitea=1.25.5 grpcurl=1.9.3 python=3.13)
+JOSE_VERSION=6.3.1
 BUN=bun@1.5.0
 UV=uv==0.13.15
 
@@ -42,12 +43,30 @@ take_from_npm() {
     echo "$1" >"$3.version"
 }
 
+# Saves one program of a Debian package: PACKAGE PROGRAM FOLDER. Installing it would start a service on every interface.
+take_from_debian() (
+    [[ ! -x $3/$2 ]] || exit 0
+    echo "Unpacking Debian's $2 in $3" >&2
+    cd "$3" || exit
+    apt-cache show "$1" 2>/dev/null | grep -c ^Filename >/dev/null || as_root apt-get update -qq
+    apt-get download -qq "$1" 2>/dev/null
+    dpkg-deb --extract "$1"_*.deb unpacked
+    mv "unpacked/usr/bin/$2" .
+    rm -r "$1"_*.deb unpacked
+)
+
 # What only the tests need.
 prepare_test_fixtures() {
     local fixtures
     fixtures=$(target_dir)/fixtures
     take_from_npm "@octokit/openapi@$GITHUB_OPENAPI_VERSION" generated/api.github.com.json "$fixtures/github.json"
     take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$fixtures/github.graphql"
+
+    ln -sf "$(node -p process.execPath)" "$fixtures/node"
+    if [[ $(cat "$fixtures/jose.version" 2>/dev/null) != "$JOSE_VERSION" ]]; then
+        npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/jose" "jose@$JOSE_VERSION"
+        echo "$JOSE_VERSION" >"$fixtures/jose.version"
+    fi
 
     if [[ $(cat "$fixtures/conda.packages" 2>/dev/null) != "${CONDA_PACKAGES[*]}" ]]; then
         echo "Installing from conda-forge in $fixtures: ${CONDA_PACKAGES[*]}" >&2
@@ -74,18 +93,8 @@ prepare_test_fixtures() {
         echo "$tools $BUN $UV" >"$fixtures/tools.packages"
     fi
 
-    # Unpacked and not installed, because its package starts a service on every interface.
-    if [[ ! -x $fixtures/docker-registry ]]; then
-        echo "Unpacking Debian's docker-registry in $fixtures" >&2
-        (
-            cd "$fixtures" || exit
-            apt-cache show docker-registry 2>/dev/null | grep -c ^Filename >/dev/null || as_root apt-get update -qq
-            apt-get download -qq docker-registry 2>/dev/null
-            dpkg-deb --extract docker-registry_*.deb registry
-            mv registry/usr/bin/docker-registry .
-            rm -r docker-registry_*.deb registry
-        )
-    fi
+    take_from_debian docker-registry docker-registry "$fixtures"
+    take_from_debian prometheus promtool "$fixtures"
 }
 
 # Runs a cargo command that builds as the user, and runs what it built as root.

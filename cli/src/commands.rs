@@ -10,6 +10,7 @@ pub(crate) mod env;
 pub(crate) mod github;
 pub(crate) mod image;
 pub(crate) mod model;
+pub(crate) mod pool;
 pub(crate) mod proxy;
 pub(crate) mod run;
 pub(crate) mod runner;

@@ -49,7 +49,7 @@ impl<'a> Follower<'a> {
                     self.after = event.seq;
                     return Ok(event);
                 }
-                Some(Err(error @ ClientError::Unexpected(_))) => return Err(error.into()),
+                Some(Err(error @ (ClientError::Unexpected(_) | ClientError::Status(_)))) => return Err(error.into()),
                 _ => {
                     self.stream = None;
                     tokio::time::sleep(Duration::from_millis(100)).await;

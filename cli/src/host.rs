@@ -2,16 +2,16 @@
 
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use berth_protocol::Host;
 use berth_proxy::Upstream;
-use berth_runner::RunnerConfig;
 use berth_sandbox::{Engine, EngineConfig};
 use ipnet::IpNet;
 use rustix::process::{Resource, Rlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::data_folder::DataFolder;
@@ -20,60 +20,70 @@ use crate::input;
 /// Set once berth has started itself again in a cgroup of its own.
 const DELEGATED: &str = "BERTH_DELEGATED";
 
-/// The programs that a runner needs.
+const RUNTIME: &str = "runc";
+const CACHE_LIMIT: &str = "50GiB";
+
 #[derive(clap::Args)]
-pub(crate) struct Programs {
+pub(crate) struct Runtime {
     /// The OCI runtime
-    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME", default_value = "runc")]
+    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME", default_value = RUNTIME)]
     pub(crate) runtime: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ClaudeBin {
     /// Claude Code's native program [default: claude in PATH]
     #[arg(long, value_name = "PATH", env = "BERTH_CLAUDE_BIN")]
     pub(crate) claude_bin: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Isolation {
-    Container,
+/// A program that is named must be there from the start.
+pub(crate) fn check_claude(named: Option<&Path>, for_sandbox: bool) -> Result<Option<PathBuf>> {
+    let path = named.map(std::path::absolute).transpose()?;
+    path.as_deref().map(|path| berth_runner::find_claude(Some(path), for_sandbox)).transpose()?;
+    Ok(path)
 }
 
 /// How a runner keeps its sandboxes.
 #[derive(clap::Args)]
 pub(crate) struct Sandboxes {
     #[command(flatten)]
-    programs: Programs,
+    runtime: Runtime,
     /// The most that unpacked layers may take. The least recently used go first
-    #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", default_value = "50GiB", value_parser = input::bytes)]
+    #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", default_value = CACHE_LIMIT, value_parser = input::bytes)]
     cache_limit: u64,
 }
 
 impl Sandboxes {
-    pub(crate) fn open(
-        self,
-        isolation: Isolation,
-        capacity: u32,
-        folder: &DataFolder,
-    ) -> Result<(Engine, RunnerConfig)> {
-        let claude_bin = self.programs.claude_bin.as_deref().map(std::path::absolute).transpose()?;
-        claude_bin.as_deref().map(|path| berth_runner::find_claude(Some(path))).transpose()?;
-        let engine = match isolation {
-            Isolation::Container => {
-                Engine::open(&EngineConfig { folder: folder.sandboxes(), runtime: self.programs.runtime })?
-            }
-        };
+    pub(crate) fn is_set(&self) -> bool {
+        self.runtime.runtime != Path::new(RUNTIME) || input::bytes(CACHE_LIMIT) != Ok(self.cache_limit)
+    }
+
+    pub(crate) fn open(self, folder: &DataFolder, upstream: Arc<Upstream>) -> Result<berth_runner::Sandboxes> {
+        let engine = Engine::open(&EngineConfig { folder: folder.sandboxes(), runtime: self.runtime.runtime })?;
         engine.unenforced_limits().inspect(|warning| tracing::warn!("{warning}"));
-        Ok((engine, RunnerConfig { capacity: capacity as usize, claude_bin, cache_limit: self.cache_limit }))
+        Ok(berth_runner::Sandboxes { engine, upstream, cache_limit: self.cache_limit })
+    }
+}
+
+pub(crate) struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
     }
 }
 
 /// Cancelled by SIGINT or SIGTERM.
 pub(crate) fn stop_signal() -> Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let stop = CancellationToken::new();
+    let (mut signals, stop) = (StopSignals::new()?, CancellationToken::new());
     let guard = stop.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        drop(guard);
-    });
+    tokio::spawn(async move { (signals.next().await, drop(guard)) });
     Ok(stop)
 }
 
@@ -89,15 +99,24 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
+    pub(crate) fn is_set(&self) -> bool {
+        !self.allow_private.is_empty() || !self.add_host.is_empty()
+    }
+
     pub(crate) fn upstream(self) -> Upstream {
         Upstream::new(self.allow_private, self.add_host.into_iter().collect())
     }
 }
 
-/// Starts the log, and raises the limit on open files: each proxy may hold a thousand connections.
+/// Starts the log, and raises the limit on open files.
 pub(crate) fn prepare_to_serve() -> Result<()> {
     // A log that cannot be written, as on a full disk, must not stop the service.
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    raise_file_limit()
+}
+
+/// Each proxy may hold a thousand connections.
+pub(crate) fn raise_file_limit() -> Result<()> {
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     Ok(rustix::process::setrlimit(
         Resource::Nofile,

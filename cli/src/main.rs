@@ -7,12 +7,15 @@ mod ask;
 mod browser;
 mod checkout;
 mod commands;
+mod company_proxy;
 mod connect;
 mod data_folder;
 mod follow;
+mod health;
 mod host;
 mod input;
 mod listen;
+mod log;
 mod manifest;
 mod output;
 mod policy_file;
@@ -27,7 +30,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    account, backup, credential, dispatch, doctor, down, env, github, image, model, proxy, run, runner, server,
+    account, backup, credential, dispatch, doctor, down, env, github, image, model, pool, proxy, run, runner, server,
     session, up,
 };
 use crate::data_folder::DataFolder;
@@ -79,6 +82,9 @@ enum Command {
     /// Manage the key for the model API
     #[command(subcommand)]
     Model(model::Command),
+    /// Manage pools of self-hosted runners
+    #[command(subcommand)]
+    Pool(pool::Command),
     /// Manage users
     #[command(subcommand)]
     User(account::Users),
@@ -88,8 +94,8 @@ enum Command {
     Down(down::Down),
     /// Run the control plane alone, for runners on other hosts
     Server(server::Server),
-    /// Run sessions for a server on another host
-    SelfHostedRunner(runner::SelfHosted),
+    /// Run a pool's sessions on this host, or start runners on demand
+    SelfHostedRunner(Box<runner::SelfHostedRunner>),
     /// Save this data folder's records, secrets and layers in a file. berth may be running
     Backup(backup::Archive),
     /// Fill an empty data folder from a backup
@@ -170,7 +176,8 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
             Command::Up(command) => command.execute(context).await.map(succeeded),
             Command::Proxy(command) => command.execute(context).await.map(succeeded),
             Command::Server(command) => command.execute(context).await.map(succeeded),
-            Command::SelfHostedRunner(command) => command.execute(context).await.map(succeeded),
+            Command::SelfHostedRunner(command) => command.execute(context).await,
+            Command::Pool(command) => command.execute(context).await.map(succeeded),
             Command::Backup(archive) => archive.back_up(context).await.map(succeeded),
             Command::Restore(archive) => archive.restore(context).await.map(succeeded),
             Command::Down(command) => command.execute(context).await.map(succeeded),

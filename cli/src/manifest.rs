@@ -43,6 +43,7 @@ struct Declared {
     memory: Option<String>,
     disk: Option<String>,
     shared: bool,
+    pool: Option<String>,
 }
 
 /// A key that was left blank must not fall back to a wider network than was meant.
@@ -100,6 +101,7 @@ impl Declared {
             memory_bytes: number(self.memory, input::bytes)?.unwrap_or(default.memory_bytes),
             disk_bytes: number(self.disk, input::bytes)?,
             shared: self.shared,
+            pool: self.pool,
         };
         Ok(spec.normalised()?)
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use berth_control::{Control, ControlConfig};
-use berth_protocol::{HostRule, Secret};
+use berth_protocol::HostRule;
 use berth_proxy::Upstream;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -40,6 +40,9 @@ pub(crate) struct Settings {
     /// How long a runner may be silent before its sessions go to another
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = lease_period)]
     lease_period: Duration,
+    /// How long the token of a session on a self-hosted runner lasts. It is renewed at half of that
+    #[arg(long, value_name = "DURATION", default_value = "4h", value_parser = token_life)]
+    session_token_life: Duration,
     /// Delete a session that has been archived for this long, or with 0 never
     #[arg(long, value_name = "DURATION", env = "BERTH_RETENTION", default_value = "90d", value_parser = input::seconds)]
     retention: u64,
@@ -59,6 +62,13 @@ fn lease_period(text: &str) -> Result<Duration, String> {
     }
 }
 
+fn token_life(text: &str) -> Result<Duration, String> {
+    match input::seconds(text)? {
+        seconds @ 4..=28_800 => Ok(Duration::from_secs(seconds)),
+        _ => Err("it must be from 4 seconds to 8 hours".into()),
+    }
+}
+
 /// A control plane that is open, and has its address.
 pub(crate) struct Service {
     pub(crate) control: Arc<Control>,
@@ -69,12 +79,7 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) async fn open(
-        settings: Settings,
-        folder: &DataFolder,
-        upstream: Arc<Upstream>,
-        runner_secret: Option<Secret>,
-    ) -> Result<Self> {
+    pub(crate) async fn open(settings: Settings, folder: &DataFolder, upstream: Arc<Upstream>) -> Result<Self> {
         let tls = settings.tls_cert.as_ref().zip(settings.tls_key.as_ref());
         let tls = tls.map(|(chain, key)| listen::tls_acceptor(chain, key)).transpose()?;
         let earlier = folder.client_file();
@@ -87,7 +92,7 @@ impl Service {
             public_url: public_url.clone(),
             operator_trusted: settings.trust,
             upstream,
-            runner_secret,
+            session_token_life: settings.session_token_life,
             lease_period: settings.lease_period,
             retention: (settings.retention > 0).then_some(Duration::from_secs(settings.retention)),
             upload_limit: settings.upload_limit,

@@ -20,6 +20,7 @@ pub(crate) enum Resource<'a> {
     Users,
     OrgModelKey,
     GitHubApps,
+    Pools,
 }
 
 /// Something private to another user is reported as missing, so its existence is not given away.
@@ -42,7 +43,8 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
             Resource::Environment { shared: true, .. }
             | Resource::Images
             | Resource::OrgModelKey
-            | Resource::GitHubApps,
+            | Resource::GitHubApps
+            | Resource::Pools,
             Action::Use,
         ) => Ok(()),
         (Resource::Environment { shared: true, .. }, Action::Change) => {
@@ -51,6 +53,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::Images, Action::Change) => only_owners("import, build or probe an image"),
         (Resource::OrgModelKey, Action::Change) => only_owners("set the model key for everyone"),
         (Resource::GitHubApps, Action::Change) => only_owners("make or remove a GitHub App"),
+        (Resource::Pools, Action::Change) => only_owners("manage or inspect pools"),
         (Resource::Users, _) => only_owners("list or add users"),
     }
 }

@@ -6,8 +6,12 @@ mod events;
 mod exports;
 mod extract;
 mod github;
+mod identity;
 mod images;
 mod leases;
+mod metrics;
+mod orders;
+mod pools;
 mod runners;
 mod sessions;
 
@@ -50,6 +54,10 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .merge(sessions::routes())
         .merge(events::routes())
         .merge(exports::routes())
+        .merge(pools::routes())
+        .merge(orders::routes())
+        .merge(identity::routes())
+        .merge(metrics::routes())
         .merge(runners::routes())
         .merge(leases::routes())
         .split_for_parts();
@@ -78,6 +86,10 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
 }
 
 impl Control {
+    fn poll_period(&self) -> Duration {
+        self.config.lease_period / 6
+    }
+
     /// Calls `look` now and after each signal, until it finds something or the poll ends.
     async fn poll<T, F: Future<Output = Result<Option<T>>>>(
         &self,
@@ -85,7 +97,7 @@ impl Control {
         wait: bool,
         look: impl Fn() -> F,
     ) -> Result<Option<T>> {
-        let deadline = tokio::time::Instant::now() + if wait { self.config.lease_period / 6 } else { Duration::ZERO };
+        let deadline = tokio::time::Instant::now() + if wait { self.poll_period() } else { Duration::ZERO };
         let mut news = self.store.signals.subscribe(topic);
         loop {
             if let Some(found) = look().await? {

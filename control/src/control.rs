@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::account::Role;
-use berth_protocol::{Digest, HostRule, Secret};
+use berth_protocol::{Digest, HostRule, PoolId, Secret};
 use berth_proxy::Upstream;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::blobs::{self, Blobs};
 use crate::error::{ControlError, Result};
 use crate::github::{GitHub, Grants};
+use crate::relays::Relays;
 use crate::signals::Topic;
 use crate::store::{Database, Holder, Store};
 
@@ -31,8 +32,8 @@ pub struct ControlConfig {
     pub operator_trusted: Vec<HostRule>,
     /// How git hosts are reached, to look up a branch or a pull request.
     pub upstream: Arc<Upstream>,
-    /// What a runner elsewhere registers with. With none, no runner can.
-    pub runner_secret: Option<Secret>,
+    /// At most eight hours.
+    pub session_token_life: Duration,
     pub lease_period: Duration,
     /// How long an archived session is kept. For ever when absent.
     pub retention: Option<Duration>,
@@ -47,6 +48,7 @@ pub struct Control {
     pub(crate) blobs: Blobs,
     pub(crate) github: GitHub,
     pub(crate) grants: Grants,
+    pub(crate) relays: Relays,
     pub(crate) config: ControlConfig,
     /// Ends long polls and streams.
     pub(crate) closing: CancellationToken,
@@ -68,6 +70,7 @@ impl Control {
             blobs: Blobs::in_folder(&config.folder)?,
             github: GitHub::default(),
             grants: Grants::default(),
+            relays: Relays::default(),
             config,
             closing: CancellationToken::new(),
         }))
@@ -88,25 +91,18 @@ impl Control {
         }
     }
 
-    /// Gives a runner its token. Any earlier runner of this name has gone, and its leases end.
-    pub async fn enrol_runner(&self, name: &str, capacity: u32) -> Result<Secret> {
-        let token = self.store.enrol_runner(name, capacity).await?;
-        self.store.end_leases_of(name, "berth was stopped").await?;
-        Ok(token)
-    }
-
-    /// Settles the sessions of a runner that has stopped.
-    pub async fn retire_runner(&self, name: &str) -> Result<()> {
-        self.store.retire_runner(name).await
+    /// Gives the runner in this process its token, for the built-in pool. Any earlier one has gone, and its leases end.
+    pub async fn enrol_local_runner(&self, capacity: u32) -> Result<Secret> {
+        self.store.enrol_local_runner(capacity).await
     }
 
     pub fn router(self: &Arc<Self>) -> axum::Router {
         crate::api::router(self.clone())
     }
 
-    /// Whether any session waits for a runner.
+    /// Whether any session of the built-in pool waits for a runner.
     pub async fn has_queue(&self) -> Result<bool> {
-        self.store.has_queue().await
+        self.store.has_queue(&PoolId::built_in()).await
     }
 
     /// Enforces deadlines and frees storage until [`Self::close`].
@@ -147,6 +143,7 @@ impl Control {
         if let Some(oldest) = self.config.retention.and_then(|retention| now.checked_sub(retention).ok()) {
             self.store.delete_archived_before(oldest).await?;
         }
+        self.forget_old_token_keys(now).await?;
         self.store.expire(now, self.config.snapshot_limit).await?;
         let lock = blobs::removal_lock(&self.config.folder)
             .map_err(|error| ControlError::internal("lock the blobs", &error))?;

@@ -15,6 +15,10 @@ const MOST_REPOSITORIES: usize = 20;
 const PERMISSION_MODES: [&str; 7] =
     ["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 
+/// Each is a label's value in runners' metrics, so a caller cannot invent one.
+const CLIENT_PLATFORMS: [&str; 7] =
+    ["claude_code_cli", "web_claude_ai", "desktop_app", "ios", "android", "scheduled_trigger", "claude_in_slack"];
+
 pub(crate) fn check_message(text: &str) -> Result<(), Invalid> {
     if text.trim().is_empty() {
         return Err(Invalid::new("the prompt is empty"));
@@ -46,6 +50,9 @@ pub(crate) fn for_task(
             Invalid::new(format!("{mode:?} is not a permission mode: use {}", PERMISSION_MODES.join(", ")))
         })
     };
+    if request.correlation_id.as_ref().is_some_and(|id| id.chars().count() > 256 || id.contains(char::is_control)) {
+        return Err(Invalid::new("a correlation id must be one line of up to 256 characters"));
+    }
     check_repositories(request)?;
     request.upload.as_ref().map(check_upload).transpose()?;
     let plan = Plan {
@@ -58,6 +65,8 @@ pub(crate) fn for_task(
         allowed_tools: request.allowed_tools.clone(),
         upload: request.upload.clone(),
         opens_pull_request: request.pr,
+        client_platform: request.client_platform.clone().filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
+        correlation_id: request.correlation_id.clone(),
         ..bare(user, environment.clone())
     };
     let directories = plan.directories();
@@ -108,6 +117,8 @@ fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
         opens_pull_request: false,
         pull_request: None,
         conversation: None,
+        client_platform: None,
+        correlation_id: None,
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use berth_protocol::egress::{GitHost, Policy};
+use berth_protocol::account::{Bedrock, ModelLogin};
+use berth_protocol::egress::{GitHost, PLACEHOLDER, Policy};
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
-use berth_protocol::{Host, Repository};
+use berth_protocol::pool::{Isolation, Pool};
+use berth_protocol::{Host, PoolId, Repository, Secret};
 
 use crate::Control;
-use crate::error::Result;
+use crate::error::{ControlError, Result};
 use crate::store::{Logins, SessionRecord};
 
 impl Control {
@@ -27,6 +29,44 @@ impl Control {
             policy.model = None;
         }
         Ok(policy)
+    }
+
+    /// Says only what kind of model API stands behind the relay.
+    pub(crate) async fn policy_without_secrets(&self, session: &SessionRecord) -> Result<Policy> {
+        let bedrock = self.store.logins(&session.owner).await?.model.and_then(|(_, login)| login.bedrock);
+        let bedrock = bedrock.map(|bedrock| Bedrock { access_key_id: PLACEHOLDER.into(), ..bedrock });
+        Ok(Policy {
+            model: Some(ModelLogin { bedrock, ..ModelLogin::new(Secret::new(PLACEHOLDER)) }),
+            ..Policy::default()
+        })
+    }
+
+    /// Refuses an environment that asks of its pool what that cannot do. Returns the pool.
+    pub(crate) async fn check_pool(&self, spec: &EnvironmentSpec, has_credentials: bool) -> Result<Pool> {
+        let pool = self.store.pool(spec.pool.as_deref().unwrap_or(PoolId::built_in().as_str())).await?;
+        let usual = EnvironmentSpec::default();
+        let needs = [
+            (has_credentials, "credentials", "no proxy stands between a session and the network"),
+            (
+                spec.network != NetworkLevel::Full,
+                "a network level below full",
+                "nothing could enforce it. Add --network full",
+            ),
+            (spec.setup_script.is_some(), "a setup script", "there is no snapshot to keep its work in"),
+            (spec.image != usual.image, "an image", "a session runs on the runner's own filesystem"),
+            (
+                (spec.cpus, spec.memory_bytes, spec.disk_bytes) != (usual.cpus, usual.memory_bytes, usual.disk_bytes),
+                "limits on CPU, memory or disk",
+                "a session has no cgroup. Set them on the runner, or in a wrapper",
+            ),
+        ];
+        match needs.into_iter().find(|(is_needed, ..)| *is_needed && pool.isolation == Isolation::Process) {
+            Some((_, what, why)) => Err(ControlError::invalid(format!(
+                "the pool {} has the isolation process, so its environments cannot have {what}: {why}",
+                pool.name
+            ))),
+            None => Ok(pool),
+        }
     }
 
     /// All but the environment's credentials, the App's tokens and the session's branch.

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use berth_protocol::SessionId;
+use berth_protocol::{PoolId, SessionId};
 use tokio::sync::watch;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
-    Queue,
+    Queue(PoolId),
+    /// The pool may need more runners, or fewer.
+    Demand(PoolId),
     Builds,
     /// Something that held blobs has gone.
     Garbage,

@@ -5,8 +5,12 @@ mod builds;
 mod checkpoints;
 mod environments;
 mod images;
+mod keys;
 mod leases;
 mod log;
+mod orders;
+mod pools;
+mod runners;
 mod secrets;
 mod sessions;
 mod users;
@@ -25,7 +29,11 @@ use sqlx::{Any, AnyPool, Row, SqlSafeStr};
 
 pub(crate) use blobs::Holder;
 pub(crate) use environments::EnvironmentRecord;
-pub(crate) use leases::{Claim, Runner};
+pub(crate) use keys::Purpose;
+pub(crate) use leases::Claim;
+pub(crate) use orders::Issued;
+pub(crate) use pools::Admitted;
+pub(crate) use runners::Runner;
 pub(crate) use secrets::{Logins, Service};
 pub(crate) use sessions::{Idempotency, Posted, SessionRecord};
 
@@ -34,9 +42,10 @@ use crate::sealing::SealingKey;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
+    ("pools", include_str!("../migrations/0003_pools.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;
@@ -76,7 +85,7 @@ impl Store {
             other => ControlError::internal("migrate the database", &other),
         })?;
         let sample: Option<String> =
-            sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections LIMIT 1")
+            sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT sealed FROM signing_keys LIMIT 1")
                 .fetch_optional(&reader)
                 .await?;
         let key = SealingKey::open(key_file, sample.as_deref())?;
@@ -161,6 +170,10 @@ fn unreadable(column: &str, error: &dyn std::error::Error) -> ControlError {
 
 fn parsed<T: FromStr<Err: std::error::Error>>(row: &AnyRow, column: &str) -> Result<T> {
     row.try_get::<String, _>(column)?.parse().map_err(|error| unreadable(column, &error))
+}
+
+fn optional<T: FromStr<Err: std::error::Error>>(row: &AnyRow, column: &str) -> Result<Option<T>> {
+    row.try_get::<Option<String>, _>(column)?.map(|_| parsed(row, column)).transpose()
 }
 
 fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {

@@ -1,5 +1,6 @@
 //! The HTTP client of the control plane.
 
+mod pools;
 mod runner;
 mod user;
 
@@ -24,6 +25,9 @@ pub enum ClientError {
     Transport(#[from] reqwest::Error),
     #[error("the server's answer is not berth's: {0}")]
     Unexpected(String),
+    /// An error from something that stands before the server.
+    #[error("the server's answer is not berth's: HTTP {0}")]
+    Status(reqwest::StatusCode),
 }
 
 impl ClientError {
@@ -75,6 +79,11 @@ impl Client {
         &self.base
     }
 
+    /// The same connection, with another token.
+    pub fn with_token(&self, token: Secret) -> Self {
+        Self { token, ..self.clone() }
+    }
+
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.base)).bearer_auth(self.token.expose())
     }
@@ -121,7 +130,7 @@ async fn send(request: RequestBuilder) -> Result<Response> {
     }
     match serde_json::from_slice(&response.bytes().await?) {
         Ok(ErrorBody::Error { error }) => Err(error.into()),
-        Err(_) => Err(ClientError::Unexpected(format!("HTTP {status}"))),
+        Err(_) => Err(ClientError::Status(status)),
     }
 }
 

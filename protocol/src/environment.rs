@@ -6,7 +6,9 @@ use utoipa::ToSchema;
 
 use crate::credential::Credential;
 use crate::variables::{self, Variables};
-use crate::{EnvironmentId, Host, HostRule, Invalid, UserId, clean_text, limits};
+use crate::{EnvironmentId, Host, HostRule, Invalid, PoolId, UserId, clean_text, limits};
+
+pub const LONGEST_IDLE_TIMEOUT_SECS: u64 = 7 * 86_400;
 
 keywords!(AgentKind, "an agent" {
     Claude = "claude",
@@ -63,6 +65,8 @@ pub struct EnvironmentSpec {
     pub disk_bytes: Option<u64>,
     /// Whether every user may start sessions in it.
     pub shared: bool,
+    /// The id of the pool whose runners take its sessions. A pool's name is accepted too. The built-in pool when absent.
+    pub pool: Option<String>,
 }
 
 impl Default for EnvironmentSpec {
@@ -88,6 +92,7 @@ impl Default for EnvironmentSpec {
             memory_bytes: 16 << 30,
             disk_bytes: None,
             shared: false,
+            pool: None,
         }
     }
 }
@@ -97,11 +102,16 @@ impl EnvironmentSpec {
         self.network == NetworkLevel::Trusted || (self.network == NetworkLevel::Custom && self.include_trusted)
     }
 
+    pub fn pool_id(&self) -> PoolId {
+        self.pool.as_ref().and_then(|id| id.parse().ok()).unwrap_or_else(PoolId::built_in)
+    }
+
     /// Checks every field, and gives equal configurations one form.
     pub fn normalised(mut self) -> Result<Self, Invalid> {
         let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
         limits::check_name("an environment", &self.name)?;
-        require(!self.name.starts_with("env_"), "an environment's name cannot start with env_, as ids do")?;
+        let is_like_id = ["env_", "ccpool_"].iter().any(|prefix| self.name.to_lowercase().starts_with(prefix));
+        require(!is_like_id, "an environment's name cannot start with env_ or ccpool_, as ids do")?;
         limits::check_name("an image", &self.image)?;
         self.image = self.image.to_lowercase();
         require(self.allow.len() <= limits::HOST_RULES, "there are more than the limit of 10,000 host rules")?;
@@ -122,7 +132,7 @@ impl EnvironmentSpec {
         }
         require((1..=7200).contains(&self.setup_timeout_secs), "the setup timeout must be from 1 second to 2 hours")?;
         require(
-            (1..=7 * 86_400).contains(&self.idle_timeout_secs),
+            (1..=LONGEST_IDLE_TIMEOUT_SECS).contains(&self.idle_timeout_secs),
             "the idle timeout must be from 1 second to 168 hours",
         )?;
         require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")?;

@@ -18,6 +18,11 @@ macro_rules! id {
             pub fn as_str(&self) -> &str {
                 &self.0
             }
+
+            /// The same id in a UUID's usual form. Empty if it was not generated.
+            pub fn uuid(&self) -> String {
+                self.0[$prefix.len()..].parse::<uuid::Uuid>().map(|uuid| uuid.to_string()).unwrap_or_default()
+            }
         }
 
         impl FromStr for $name {
@@ -46,7 +51,16 @@ macro_rules! id {
 id!(SessionId, "session_" | "cse_");
 id!(UserId, "user_");
 id!(EnvironmentId, "env_");
-id!(RunnerId, "runner_");
+id!(RunnerId, "ccrunner_");
+id!(PoolId, "ccpool_");
+id!(SecretId, "secret_");
+
+impl PoolId {
+    /// The pool of every environment that names no other.
+    pub fn built_in() -> Self {
+        Self("ccpool_default".into())
+    }
+}
 
 impl SessionId {
     /// Reads `session_…`, `cse_…` or a URL that ends in one of them.

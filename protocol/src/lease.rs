@@ -9,8 +9,9 @@ use crate::egress::EgressRecord;
 use crate::environment::{AgentKind, EnvironmentSpec};
 use crate::event::Event;
 use crate::image::{ImageBuild, ImageContent, Layer};
+use crate::pool::{Isolation, Pool};
 use crate::session::Upload;
-use crate::{Digest, Repository, Secret, SessionId};
+use crate::{Digest, PoolId, Repository, Secret, SessionId};
 
 /// How long a lease lasts after its last renewal, unless the operator chooses otherwise.
 pub const LEASE_PERIOD: Duration = Duration::from_secs(60);
@@ -18,14 +19,53 @@ pub const LEASE_PERIOD: Duration = Duration::from_secs(60);
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Registration {
-    /// A runner that registers under a name takes the place of any earlier one, whose leases end.
-    pub name: String,
+    /// A secret of the runner's own. A later runner with the same one takes its place, and its leases end.
+    pub key: Secret,
+    /// What sessions and owners know it by.
+    pub label: String,
     pub capacity: u32,
+    /// It must be the pool's.
+    pub isolation: Isolation,
+    /// Whether its first session locks it to that session's owner. A `process` runner must lock.
+    pub locks: bool,
+    /// The address or id of a user to lock it to from the start.
+    pub account: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Registered {
     pub token: Secret,
+    pub runner_id: String,
+    pub pool_id: PoolId,
+    /// The only session that it may take, if its work order was for one.
+    pub session_id: Option<SessionId>,
+}
+
+/// What a pool's secret or a work order opens.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Admission {
+    pub pool: Pool,
+    pub server_time: jiff::Timestamp,
+}
+
+keywords!(
+    /// Why a lease is no longer its runner's.
+    LeaseEnd, "a lease's end" {
+    /// The session was archived or deleted.
+    Closed = "closed",
+    Withdrawn = "withdrawn",
+    /// The session has been claimed again.
+    Taken = "taken",
+});
+
+/// A pull request to open for a session's branch, which is pushed.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Proposal {
+    /// The branch to propose the session's for.
+    pub base: String,
+    /// The agent's reply, which begins the body.
+    pub reply: Option<String>,
 }
 
 /// Each claim of a session has a higher epoch than the last, and only the newest may write.
@@ -85,6 +125,8 @@ pub struct Plan {
     pub pull_request: Option<String>,
     /// For a fork, the session in which its conversation began.
     pub conversation: Option<SessionId>,
+    pub client_platform: Option<String>,
+    pub correlation_id: Option<String>,
 }
 
 impl Plan {

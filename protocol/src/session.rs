@@ -74,6 +74,10 @@ pub struct NewSession {
     pub pr: bool,
     /// A repository from the user's own machine. The agent starts in it.
     pub upload: Option<Upload>,
+    /// Where the request comes from, such as `claude_code_cli`, for hooks and metrics. One that berth does not know is dropped.
+    pub client_platform: Option<String>,
+    /// Up to 256 characters of the caller's own, which a `spawn-runner` hook is given.
+    pub correlation_id: Option<String>,
 }
 
 /// A git bundle that was sent to `/v1/uploads`. Its one ref is a commit of the uncommitted work, whose parent is `head`.

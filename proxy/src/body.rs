@@ -18,7 +18,14 @@ use crate::limits::Allowance;
 use crate::model;
 use crate::rules::BodyRule;
 
-pub(crate) type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
+
+pub(crate) fn boxed<B>(body: B) -> Body
+where
+    B: hyper::body::Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+{
+    body.map_err(std::io::Error::other).boxed_unsync()
+}
 
 /// The most of a body that is held to be read or signed. It is also the Messages API's own limit.
 pub(crate) const LARGEST_HELD: usize = 32 << 20;
@@ -29,7 +36,7 @@ const HOLD_TIMEOUT: Duration = Duration::from_secs(120);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn full(bytes: Bytes) -> Body {
-    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+    boxed(Full::new(bytes))
 }
 
 /// Returns once the client has finished sending, or has had a while to.

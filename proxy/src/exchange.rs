@@ -50,9 +50,7 @@ pub(crate) async fn call(
     let request = Request::builder().method(if json.is_some() { "POST" } else { "GET" }).uri(url);
     let request = request.header(USER_AGENT, "berth").header(CONTENT_TYPE, "application/json").body(());
     let (head, ()) = request.map_err(|error| error.to_string())?.into_parts();
-    let tls = head.uri.scheme_str() == Some("https");
-    let host = head.uri.host().unwrap_or_default().parse().map_err(|error| format!("{error}"))?;
-    let to = Destination { host, port: head.uri.port_u16().unwrap_or(if tls { 443 } else { 80 }) };
+    let (to, tls) = destination(&head.uri)?;
     let mut body = body::full(json.map(ToString::to_string).unwrap_or_default().into());
     let mut response = run(shared, &to, tls, head, &mut body).await.map_err(|denial| denial.message)?;
     let mut start = Vec::new();
@@ -62,6 +60,13 @@ pub(crate) async fn call(
         start.extend(frame.map_err(|error| error_chain(&error))?.into_data().unwrap_or_default());
     }
     Ok((response.status().as_u16(), start))
+}
+
+/// Where an absolute URL leads, and whether over TLS.
+pub(crate) fn destination(url: &Uri) -> Result<(Destination, bool), String> {
+    let tls = url.scheme_str() == Some("https");
+    let host = url.host().unwrap_or_default().parse().map_err(|error| format!("{error}"))?;
+    Ok((Destination { host, port: url.port_u16().unwrap_or(if tls { 443 } else { 80 }) }, tls))
 }
 
 async fn relay(
@@ -98,12 +103,12 @@ async fn relay(
     }
     strip_hop_by_hop(response.headers_mut(), switched);
     pass.pages_of.inspect(|name| pages::name_repository(response.headers_mut(), name));
-    let Some(mask) = Mask::new(&pass.mask) else { return Ok(response.map(BodyExt::boxed_unsync)) };
+    let Some(mask) = Mask::new(&pass.mask) else { return Ok(response.map(body::boxed)) };
     mask.hide_in_headers(response.headers_mut());
     if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Ok(response.map(BodyExt::boxed_unsync));
+        return Ok(response.map(body::boxed));
     }
-    Ok(response.map(|body| MaskedBody::new(body, mask).boxed_unsync()))
+    Ok(response.map(|body| body::boxed(MaskedBody::new(body, mask))))
 }
 
 /// Judges the sandbox's request, and turns it into the server's.

@@ -75,7 +75,7 @@ pub(crate) async fn serve(
         let (shared, to) = (shared.clone(), to.clone());
         async move {
             let slot = shared.allowance.request().await;
-            let (head, mut body) = request.map(BodyExt::boxed_unsync).into_parts();
+            let (head, mut body) = request.map(body::boxed).into_parts();
             let is_head = head.method == http::Method::HEAD;
             // GitHub's clients show the reason for a refusal only if it comes as GitHub's own would.
             let as_json =

@@ -29,6 +29,7 @@ mod oauth;
 mod opening;
 mod path;
 mod pools;
+mod proposal;
 mod proxy;
 mod rule_set;
 mod rules;
@@ -36,6 +37,7 @@ mod sigv4;
 mod trusted;
 mod upstream;
 
+pub use body::Body;
 pub use credential::check_credential;
 pub use limits::Limits;
 pub use model::check_model_login;

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::egress::{Decision, EgressRecord, Policy};
+use http_body_util::BodyExt;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::answer::refusal;
 use crate::authority::Authority;
+use crate::body::{self, Body};
 use crate::client::Client;
 use crate::denial::Denial;
 use crate::dns::Names;
@@ -127,6 +130,17 @@ impl Proxy {
     pub async fn call(&self, url: &str, json: Option<&serde_json::Value>) -> Result<(u16, Vec<u8>), ProxyError> {
         let calling = tokio::time::timeout(CALL_TIMEOUT, exchange::call(&self.shared, url, json));
         calling.await.unwrap_or_else(|_| Err(format!("{url} did not answer"))).map_err(ProxyError::Call)
+    }
+
+    /// Passes on a request that came another way. Its URL must be absolute.
+    pub async fn relay(&self, request: http::Request<Body>) -> Result<http::Response<Body>, ProxyError> {
+        let (slot, (head, mut body)) = (self.shared.allowance.request().await, request.into_parts());
+        let (to, tls) = exchange::destination(&head.uri).map_err(ProxyError::Call)?;
+        let outcome = exchange::run(&self.shared, &to, tls, head, &mut body).await;
+        body::discard(body).await;
+        let response = outcome.unwrap_or_else(|denial| refusal(&denial, false));
+        // The closure makes the body own the slot.
+        Ok(response.map(|body| body.map_err(move |error| (&slot, error).1).boxed_unsync()))
     }
 
     fn listen<F>(&self, listener: TcpListener, serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static)

@@ -4,6 +4,7 @@ mod claude;
 mod claude_stream;
 mod shell;
 
+use berth_protocol::Secret;
 use berth_protocol::event::Event;
 use berth_protocol::session::Answer;
 
@@ -25,7 +26,25 @@ pub(crate) trait Agent {
     /// Whether it has work of its own going on, between turns.
     fn is_working(&self) -> bool;
 
-    /// What happened next, or `None` if only [`Self::is_working`] may have changed.
+    /// Whether it waits for the user's answer.
+    fn is_asking(&self) -> bool {
+        false
+    }
+
+    /// Whether a background task has ended, and the turn that reads its result has not begun.
+    fn expects_follow_up(&self) -> bool {
+        false
+    }
+
+    /// The status of its process, if that has ended and no message has started it again.
+    fn exit_status(&self) -> Option<i32> {
+        None
+    }
+
+    /// An agent that starts a process for each turn has the session's new token without this.
+    fn renew_token(&mut self, _: &Secret) {}
+
+    /// What happened next, or `None` if only the answers above may have changed.
     ///
     /// Every turn ends with one `TurnFinished`. Cancelling this loses nothing.
     fn next(&mut self) -> impl Future<Output = Option<Event>> + Send;

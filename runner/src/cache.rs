@@ -3,15 +3,17 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use crate::Runner;
+use berth_protocol::client::Client;
+
+use crate::Sandboxes;
 use crate::error::Result;
 
 const PERIOD: Duration = Duration::from_secs(15);
 
-pub(crate) async fn tend(runner: &Runner) -> Infallible {
+pub(crate) async fn tend(client: &Client, sandboxes: &Sandboxes) -> Infallible {
     loop {
         tokio::time::sleep(PERIOD).await;
-        if let Err(error) = trim(runner).await {
+        if let Err(error) = trim(client, sandboxes).await {
             tracing::warn!(%error, "cannot trim the cache of layers");
         }
     }
@@ -19,17 +21,15 @@ pub(crate) async fn tend(runner: &Runner) -> Infallible {
 
 /// Removes the layers that the server has collected, as it does those of a deleted session, and then the least
 /// recently used until the rest fit. A layer in use stays.
-async fn trim(runner: &Runner) -> Result<()> {
-    let mut layers = runner.engine.layers()?;
+async fn trim(client: &Client, Sandboxes { engine, cache_limit, .. }: &Sandboxes) -> Result<()> {
+    let mut layers = engine.layers()?;
     let digests: Vec<_> = layers.iter().map(|(digest, _)| *digest).collect();
     // If the server is away, the size still holds.
-    let collected = runner.client.collected_layers(&digests).await.unwrap_or_default();
+    let collected = client.collected_layers(&digests).await.unwrap_or_default();
     layers.sort_by_key(|(digest, _)| !collected.contains(digest));
     let mut total: u64 = layers.iter().map(|(_, bytes)| bytes).sum();
     for (digest, bytes) in layers {
-        if (total > runner.config.cache_limit || collected.contains(&digest))
-            && runner.engine.remove_layer(digest).await?
-        {
+        if (total > *cache_limit || collected.contains(&digest)) && engine.remove_layer(digest).await? {
             total -= bytes;
         }
     }

@@ -1,17 +1,24 @@
-//! Checking out a session's repositories. git runs only inside the sandbox.
+//! Checking out a session's repositories. git runs only in the session's machine.
 
+use std::path::Path;
+
+use berth_daemon::Hook;
 use berth_protocol::session::Upload;
-use berth_protocol::{Digest, Hasher};
-use berth_sandbox::SCRATCH_DIR;
+use berth_protocol::{Digest, Hasher, HostRule};
 use futures_util::TryStreamExt;
 use tokio::io::AsyncSeekExt;
 use tokio_util::io::ReaderStream;
 
 use crate::error::{Result, RunnerError};
 use crate::machine::Machine;
+use crate::parting::HOOK_KILL_GRACE;
 use crate::script::{Finished, Script};
 use crate::session::Session;
 use crate::steps::Steps;
+use crate::{Processes, workspace};
+
+/// How many commits a new clone has, unless the operator chooses.
+const DEPTH: u32 = 50;
 
 /// Clones them all, and returns the digest of the cache key files.
 pub(crate) async fn clone(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>) -> Result<Digest> {
@@ -42,20 +49,76 @@ pub(crate) async fn update(session: &Session<'_>, machine: &Machine, steps: &Ste
     Ok(Some(Digest::of(key_files)))
 }
 
+/// Checks them all out on the host, in a clone that is there already or by the operator's hook.
+pub(crate) async fn on_host(
+    session: &Session<'_>,
+    own: &Processes,
+    machine: &Machine,
+    steps: &Steps<'_>,
+) -> Result<()> {
+    if let Some(upload) = &session.plan.upload {
+        unpack_upload(session, machine, steps, upload).await?;
+    }
+    for at in 0..session.plan.repositories.len() {
+        let Some(hook) = &own.checkout_hook else {
+            run(session, machine, steps, "reuse", at).await?.success()?;
+            continue;
+        };
+        match by_hook(session, own, hook, machine, steps, at).await {
+            // The session starts in the first, and its results go there.
+            Err(error) if at > 0 => {
+                let Source { url, directory, .. } = source(session, machine, at);
+                tracing::warn!("skipping {url}: {error}");
+                steps.reporter.notice(format!("Skipped {url}: {error}")).await;
+                workspace::remove_tree(directory.clone()).await.and_then(|()| Ok(std::fs::create_dir(directory)?))?;
+            }
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+async fn by_hook(
+    session: &Session<'_>,
+    own: &Processes,
+    hook: &Hook,
+    machine: &Machine,
+    steps: &Steps<'_>,
+    at: usize,
+) -> Result<()> {
+    let Source { url, directory, git_ref } = source(session, machine, at);
+    steps.progress(None, &url).await;
+    let path = Path::new(&directory);
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    let mut variables = session.identity.hook_variables(session);
+    let named = git_ref.strip_prefix("refs/heads/").unwrap_or(&git_ref);
+    let own_variables = [("REPO_URL", url.as_str()), ("REPO_REF", named), ("CHECKOUT_PATH", &directory)];
+    variables.extend(own_variables.map(|(name, value)| (format!("CLAUDE_RUNNER_{name}"), value.into())));
+    if let Some(failure) = hook.run(variables, session.script_timeout(), HOOK_KILL_GRACE).await.failure {
+        return Err(RunnerError(failure));
+    } else if path.join(".git").exists() {
+        return run(session, machine, steps, "hooked", at).await?.success().map(drop);
+    }
+    let advice = "If its tree is not git's, set CLAUDE_RUNNER_SKIP_GIT_VERIFY=1 on the runner";
+    (own.skip_git_verify && path.is_dir())
+        .then_some(())
+        .ok_or(RunnerError(format!("the checkout hook left no checkout in {directory}. {advice}")))
+}
+
 async fn unpack_upload(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>, upload: &Upload) -> Result<()> {
-    const BUNDLE: &str = "/berth-upload.bundle";
+    let bundle = &machine.places.spill;
     steps.progress(None, format!("The upload of {}", upload.name)).await;
     let mut file = session.download(vec![upload.digest], tempfile::tempfile()?.into()).await?;
     file.rewind().await?;
     let (mut chunks, mut hasher) = (ReaderStream::with_capacity(file, 1 << 20), Hasher::default());
     while let Some(chunk) = chunks.try_next().await? {
         hasher.update(&chunk);
-        machine.sandbox.append(BUNDLE, chunk).await?;
+        machine.guest().append(bundle, chunk).await?;
     }
     if hasher.finish() != upload.digest {
         return Err(RunnerError(format!("the upload {} is corrupt", upload.digest)));
     }
-    let mut arguments = vec![BUNDLE.to_owned(), session.plan.branch.clone(), upload.head.clone()];
+    let mut arguments = vec![bundle.clone(), session.plan.branch.clone(), upload.head.clone()];
     arguments.extend(upload.shallow.iter().cloned());
     let script = Script {
         arguments,
@@ -70,22 +133,49 @@ pub(crate) async fn adopt(session: &Session<'_>, machine: &Machine, steps: &Step
     if plan.directories().is_empty() {
         return Ok(());
     }
-    let url = if plan.environment.commit_trailer { session.url } else { "" };
-    let arguments =
-        [vec![plan.branch.clone(), url.to_owned(), format!("{SCRATCH_DIR}/trailer")], plan.directories()].concat();
+    let link = plan.environment.commit_trailer.then(|| format!("Claude-Session: {}", session.url));
+    let email = &plan.author_email;
+    let signs = session.self_hosted().is_some_and(|own| own.commit_key.is_some());
+    let credit = signs.then(|| format!("Co-authored-by: {} <{email}>", email.split('@').next().unwrap_or_default()));
+    let own = [plan.branch.clone(), link.unwrap_or_default(), credit.unwrap_or_default()];
+    let arguments = [&own[..], &machine.places.directories].concat();
     let script = session.user_script("preparing the checkouts", "adopt", include_str!("scripts/adopt.sh"));
     Script { arguments, directives: true, ..script }.run(machine, steps).await?.success().map(drop)
 }
 
+struct Source {
+    url: String,
+    directory: String,
+    /// Empty for the default branch.
+    git_ref: String,
+}
+
+fn source(session: &Session<'_>, machine: &Machine, at: usize) -> Source {
+    let (plan, repository) = (session.plan, &session.plan.repositories[at]);
+    Source {
+        url: session.processes().map_or(repository.to_string(), |own| own.clone_url(repository)),
+        directory: machine.places.directories[at + plan.upload.iter().len()].clone(),
+        git_ref: plan.git_ref.clone().filter(|_| at == 0).unwrap_or_default(),
+    }
+}
+
 async fn run(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>, mode: &str, at: usize) -> Result<Finished> {
-    let plan = session.plan;
-    let repository = &plan.repositories[at];
-    let git_ref = plan.git_ref.clone().filter(|_| at == 0).unwrap_or_default();
-    let mut arguments =
-        vec![mode.to_owned(), repository.to_string(), repository.directory(), git_ref, plan.branch.clone()];
+    let (plan, Source { url, directory, git_ref }) = (session.plan, source(session, machine, at));
+    steps.progress(None, &url).await;
+    let title = &format!("the checkout of {url}");
+    let depth = session
+        .self_hosted()
+        .map_or(Some(DEPTH), |own| own.fetch_depth)
+        .map_or(String::new(), |depth| depth.to_string());
+    let advice = match session.processes() {
+        Some(own) if !own.git_relay => "give the runner git credentials, or --use-anthropic-git-proxy".into(),
+        _ => format!(
+            "store a token: berth git connect {}",
+            HostRule::for_destination(plan.repositories[at].host().clone(), plan.repositories[at].port())
+        ),
+    };
+    let mut arguments = vec![mode.to_owned(), url, directory, git_ref, plan.branch.clone(), depth, advice];
     arguments.extend(plan.environment.cache_key_files.iter().cloned());
-    steps.progress(None, repository.to_string()).await;
-    let title = &format!("the checkout of {repository}");
     let text = include_str!("scripts/checkout.sh");
     Script { title, file: "checkout", text, arguments, timeout: session.script_timeout(), directives: true }
         .run(machine, steps)

@@ -10,7 +10,7 @@ use berth_sandbox::PackedLayer;
 use tokio::sync::Mutex;
 
 use crate::error::Result;
-use crate::machine::Machine;
+use crate::machine::{Body, Machine};
 use crate::session::Session;
 
 /// A chain of this length is squashed without waiting for the session to be suspended.
@@ -38,6 +38,8 @@ struct Chain {
     uploaded: Checkpoint,
     /// Taken and not yet uploaded, the oldest first.
     waiting: VecDeque<PackedLayer>,
+    /// Whether the first of those holds every file, and so takes the place of all that are uploaded.
+    starts_afresh: bool,
 }
 
 impl<'a> Saver<'a> {
@@ -45,7 +47,11 @@ impl<'a> Saver<'a> {
         Self {
             session,
             machine,
-            chain: Mutex::new(Chain { uploaded: machine.origin.clone(), waiting: VecDeque::new() }),
+            chain: Mutex::new(Chain {
+                uploaded: machine.origin.clone(),
+                waiting: VecDeque::new(),
+                starts_afresh: false,
+            }),
         }
     }
 
@@ -54,11 +60,25 @@ impl<'a> Saver<'a> {
         let (began, mut chain, mut bytes) = (Instant::now(), self.chain.lock().await, 0);
         // While uploads fail, each further layer would only take disk.
         bytes += self.upload_waiting(&mut chain).await?;
-        chain.waiting.extend(self.machine.sandbox.checkpoint().await?);
+        let taken = match &self.machine.body {
+            Body::Sandboxed { sandbox, .. } => sandbox.checkpoint().await?,
+            // With nothing below the chain, packing the files again is the simplest squash.
+            Body::Hosted(host) => {
+                let whole = chain.uploaded.layers.len() >= LONGEST_CHAIN;
+                let taken = host.checkpoint(whole).await?;
+                chain.starts_afresh = whole && taken.is_some();
+                if whole && taken.is_none() {
+                    chain.uploaded.layers.clear();
+                }
+                taken
+            }
+        };
+        chain.waiting.extend(taken);
         bytes += self.upload_waiting(&mut chain).await?;
 
         let layers = &mut chain.uploaded.layers;
-        if (occasion == Occasion::Parting || layers.len() >= LONGEST_CHAIN)
+        if self.machine.is_sandboxed()
+            && (occasion == Occasion::Parting || layers.len() >= LONGEST_CHAIN)
             && let Err(error) = self.squash(layers).await
         {
             tracing::warn!(%error, session = %self.session.tenure.lease.session_id, "cannot squash a checkpoint");
@@ -74,6 +94,9 @@ impl<'a> Saver<'a> {
         while let Some(packed) = chain.waiting.front() {
             self.session.upload(packed).await?;
             bytes += packed.layer.bytes;
+            if std::mem::take(&mut chain.starts_afresh) {
+                chain.uploaded.layers.clear();
+            }
             chain.uploaded.layers.push(packed.layer);
             chain.waiting.pop_front();
         }
@@ -85,7 +108,13 @@ impl<'a> Saver<'a> {
         let kept = worth_keeping(layers);
         if let top @ [_, _, ..] = &layers[kept..] {
             let digests = top.iter().map(|layer| layer.digest).collect();
-            let joined = self.session.runner.engine.squash(top, |file| self.session.download(digests, file)).await?;
+            let joined = self
+                .session
+                .runner
+                .sandboxes()?
+                .engine
+                .squash(top, |file| self.session.download(digests, file))
+                .await?;
             self.session.upload(&joined).await?;
             layers.splice(kept.., [joined.layer]);
         }

@@ -14,18 +14,13 @@ use tokio::time::{Instant, sleep_until};
 use crate::agent::{Agent, NOT_RUN};
 use crate::checkpoint::{Occasion, Saver};
 use crate::error::RunnerError;
-use crate::idlers::Eviction;
 use crate::machine::Machine;
+use crate::parting::Parting;
+use crate::release::{Activity, Cause, Clock};
 use crate::session::Session;
 use crate::{export, pull_request};
 
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
-
-/// Why a sandbox is being given up. Its files have been stored, if that could be done.
-pub(crate) struct Parting {
-    pub(crate) reason: String,
-    pub(crate) eviction: Option<Eviction>,
-}
 
 /// What follows the agent's part of a turn.
 struct Closer<'a> {
@@ -82,8 +77,10 @@ pub(crate) async fn hold(
     machine: &Machine,
     mut inbox: mpsc::UnboundedReceiver<Event>,
 ) -> Parting {
-    let (reporter, id) = (session.reporter, &session.tenure.lease.session_id);
+    let (runner, reporter, id) = (session.runner, session.reporter, &session.tenure.lease.session_id);
     let idle_timeout = Duration::from_secs(session.plan.environment.idle_timeout_secs);
+    let clock = Clock { timing: &runner.config.timing, began: Instant::now(), idle_timeout };
+    let (mut stages, mut tokens) = (runner.stage.subscribe(), session.identity.renewals());
     let closer = &Closer {
         session,
         machine,
@@ -95,16 +92,22 @@ pub(crate) async fn hold(
     // The agent is heard while files are stored, or its output would hold up the sandbox's other commands.
     let mut storing: Option<BoxFuture<()>> = None;
     let (mut in_turn, mut has_unsaved_work, mut wanted) = (false, false, None::<Parting>);
-    let mut idle_since = Instant::now();
+    let (mut activity, mut since, mut follow_up_by, mut has_begun) = (Activity::InTurn, Instant::now(), None, false);
 
     let cause = loop {
-        let is_free = !in_turn && storing.is_none();
-        if is_free && let Some((turn, text)) = messages.pop_front() {
+        let (is_free, stage) = (!in_turn && storing.is_none(), *stages.borrow_and_update());
+        // A self-hosted runner counts an agent's process as the session, and has hooks for its end.
+        if let Some(status) = agent.exit_status().filter(|_| is_free && session.self_hosted().is_some()) {
+            break Cause::Exited(status);
+        } else if is_free
+            && clock.may_begin_turn(stage, !has_begun)
+            && let Some((turn, text)) = messages.pop_front()
+        {
             // Stored first: a turn that may have had effects must never look as if it had not begun.
             reporter.store(Event::TurnStarted { turn }).await;
             closer.abandoned.send_replace(false);
             agent.begin(turn, text);
-            (in_turn, has_unsaved_work) = (true, false);
+            (in_turn, has_unsaved_work, has_begun) = (true, false, true);
             continue;
         } else if is_free && std::mem::take(&mut has_unsaved_work) {
             storing = Some(closer.save(Occasion::Lull, "The next checkpoint will hold them").map(drop).boxed());
@@ -117,18 +120,36 @@ pub(crate) async fn hold(
                 return parting;
             }
             // Neither the clock nor a waiting session asks again at once.
-            idle_since = Instant::now() + LONGEST_RETRY_PAUSE;
+            since = Instant::now() + LONGEST_RETRY_PAUSE;
         }
 
-        let (was_working, is_idle) = (agent.is_working(), is_free && exports.is_empty() && !agent.is_working());
+        let (now, was_working) = (Instant::now(), agent.is_working());
+        follow_up_by = agent.expects_follow_up().then(|| follow_up_by.unwrap_or(now + clock.timing.follow_up_grace));
+        let settles_at = follow_up_by.filter(|by| *by > now);
+        let latest = match (is_free && exports.is_empty(), was_working || settles_at.is_some()) {
+            _ if agent.is_asking() => Activity::Asking,
+            (false, _) => Activity::InTurn,
+            (true, true) => Activity::InBackground,
+            (true, false) => Activity::Idle,
+        };
+        if latest != activity {
+            (activity, since) = (latest, since.max(now));
+            session.tracker.set_idle(matches!(activity, Activity::Idle | Activity::Asking).then_some(now));
+        }
+        let due = clock.deadline(stage, activity, since).map(|(at, cause)| sleep_until(at).map(|()| cause));
         let evicted = async move {
-            sleep_until(idle_since).await;
-            session.runner.idlers.wait_for_eviction(id, idle_since).await
+            sleep_until(since).await;
+            runner.idlers.wait_for_eviction(id, since).await
         };
         tokio::select! {
             biased;
-            () = session.parting.cancelled() => break "berth was stopped",
-            () = machine.sandbox.ended() => break "the sandbox ended by itself, perhaps for passing the environment's --memory",
+            Some(cause) = OptionFuture::from(due) => match cause {
+                Cause::Idle if activity == Activity::Idle => wanted = Some(cause.into()),
+                cause => break cause,
+            },
+            cause = machine.ended() => break cause,
+            _ = stages.changed() => {}
+            _ = tokens.changed() => agent.renew_token(&session.identity.token()),
             Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,
             Some(()) = exports.next() => {}
             Some(event) = inbox.recv() => match event {
@@ -136,7 +157,7 @@ pub(crate) async fn hold(
                 Event::Interrupt if storing.is_some() => closer.abandoned.send_modify(|is| *is = true),
                 Event::Interrupt => agent.interrupt(),
                 Event::Answer(answer) => agent.answer(answer),
-                Event::Suspend => wanted = Some(Parting { reason: "its owner asked".into(), eviction: None }),
+                Event::Suspend => wanted = Some(Cause::Asked.into()),
                 Event::Export { id, export } => exports.push(export::answer(session, machine, id, export)),
                 _ => {}
             },
@@ -144,19 +165,15 @@ pub(crate) async fn hold(
                 has_unsaved_work |= !in_turn && (heard == Some(Event::BackgroundFinished) || (was_working && !agent.is_working()));
                 match heard {
                     Some(Event::TurnFinished(outcome)) => (in_turn, storing) = (false, Some(closer.finish(outcome).boxed())),
-                    Some(event) => reporter.send(event).await,
+                    Some(event) => {
+                        runner.status.start_hook_errors.inc_by(is_start_hook_error(&event).into());
+                        reporter.send(event).await
+                    }
                     None => {}
                 }
             }
-            () = sleep_until(idle_since + idle_timeout), if is_idle => {
-                wanted = Some(Parting { reason: "it was idle".into(), eviction: None });
-            }
-            eviction = evicted, if is_idle => {
-                wanted = Some(Parting { reason: "another session needed its sandbox".into(), eviction });
-            }
-        }
-        if !is_idle {
-            idle_since = idle_since.max(Instant::now());
+            Some(()) = OptionFuture::from(settles_at.map(sleep_until)) => {}
+            eviction = evicted, if activity == Activity::Idle => wanted = Some(Parting { cause: Cause::Evicted, _eviction: eviction }),
         }
     };
 
@@ -165,5 +182,9 @@ pub(crate) async fn hold(
     closer.abandoned.send_replace(true);
     OptionFuture::from(storing).await;
     closer.save(Occasion::Parting, "What changed since the last checkpoint is lost").await;
-    Parting { reason: cause.into(), eviction: None }
+    cause.into()
+}
+
+fn is_start_hook_error(event: &Event) -> bool {
+    matches!(event, Event::Agent { data } if data["hook_event"] == "SessionStart" && data["outcome"] == "error")
 }

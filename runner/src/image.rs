@@ -80,7 +80,7 @@ async fn build(
         };
         builder.run(script, steps).await?.0.success()?;
         steps.progress(None, "Saving the image").await;
-        image.layers.push(session.keep_layer(builder.machine.sandbox.pack().await?).await?);
+        image.layers.push(session.keep_layer(builder.machine.pack().await?).await?);
     }
     image.registries = probe(session, &image, steps).await?;
     Ok(image)
@@ -98,7 +98,7 @@ async fn bootstrap(session: &Session<'_>, steps: &Steps<'_>) -> Result<ImageCont
         }
         Vec::from(last).join("\n")
     };
-    let (packed, tail) = tokio::join!(session.runner.engine.bootstrap(log), relay);
+    let (packed, tail) = tokio::join!(session.runner.sandboxes()?.engine.bootstrap(log), relay);
     let packed = packed.map_err(|error| RunnerError(format!("{error}:\n{tail}")))?;
     Ok(ImageContent { layers: vec![session.keep_layer(packed).await?], ..ImageContent::default() })
 }
@@ -131,7 +131,7 @@ async fn probe(session: &Session<'_>, image: &ImageContent, steps: &Steps<'_>) -
             }
         }
     }
-    builder.machine.sandbox.stop().await?;
+    builder.machine.stop(Duration::ZERO, 0).await;
     Ok(registries)
 }
 

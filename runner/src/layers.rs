@@ -19,7 +19,11 @@ impl Session<'_> {
         let mut held = Vec::new();
         for layer in layers {
             held.push(
-                self.runner.engine.ensure_layer(layer.digest, |file| self.download(vec![layer.digest], file)).await?,
+                self.runner
+                    .sandboxes()?
+                    .engine
+                    .ensure_layer(layer.digest, |file| self.download(vec![layer.digest], file))
+                    .await?,
             );
         }
         Ok(held)
@@ -62,7 +66,7 @@ impl Session<'_> {
             }
         };
         persist(upload).await??;
-        self.runner.engine.ensure_layer(digest, |_| future::ready(packed.open())).await?;
+        self.runner.sandboxes()?.engine.ensure_layer(digest, |_| future::ready(packed.open())).await?;
         Ok(packed.layer)
     }
 }

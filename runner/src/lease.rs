@@ -3,20 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_daemon::BackOff;
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::egress::Policy;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{InboxCursor, Lease};
 use tokio::sync::{Mutex, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+use crate::status::Status;
+
+/// Short enough that a lease is not lost in a pause.
+fn back_off() -> BackOff {
+    BackOff::new(Duration::from_millis(100), Duration::from_secs(2))
+}
 
 /// Repeats a request for as long as its failure may pass.
 pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
     request: impl Fn() -> F,
 ) -> Result<T, ClientError> {
-    let mut pause = Duration::from_millis(50);
+    let mut back_off = back_off();
     loop {
         match request().await {
             Err(error) if error.is_transient() => {
@@ -24,8 +30,7 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
             }
             outcome => return outcome,
         }
-        sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        back_off.pause().await;
     }
 }
 
@@ -63,25 +68,43 @@ impl Tenure {
         fetched
     }
 
+    pub(crate) fn close_network(&self) {
+        self.safe_until.send_replace(Instant::now());
+        self.policy.send_replace(None);
+    }
+
     /// Passes the user's events to `inbox`, and returns only when the lease has ended.
-    pub(crate) async fn hold(&self, cursor: InboxCursor, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
+    pub(crate) async fn hold(
+        &self,
+        status: &Status,
+        cursor: InboxCursor,
+        inbox: mpsc::UnboundedSender<Event>,
+    ) -> ClientError {
         tokio::select! {
-            error = self.renew(cursor, inbox) => error,
+            error = self.renew(status, cursor, inbox) => error,
             never = self.fence() => match never {},
         }
     }
 
-    async fn renew(&self, mut cursor: InboxCursor, inbox: mpsc::UnboundedSender<Event>) -> ClientError {
+    async fn renew(
+        &self,
+        status: &Status,
+        mut cursor: InboxCursor,
+        inbox: mpsc::UnboundedSender<Event>,
+    ) -> ClientError {
+        let mut pauses = back_off();
         loop {
             // The lease was renewed no earlier than the request was sent.
-            let poll = || async move {
-                let sent = Instant::now();
-                self.client.inbox(&self.lease, cursor).await.map(|news| (sent, news))
-            };
-            let (sent, news) = match persist(poll).await {
-                Ok(polled) => polled,
+            let sent = Instant::now();
+            let news = match status.note_poll(self.client.inbox(&self.lease, cursor).await) {
+                Ok(news) => news,
+                Err(error) if error.is_transient() => {
+                    pauses.pause().await;
+                    continue;
+                }
                 Err(error) => return error,
             };
+            pauses = back_off();
             let was_fenced = self.safe_until.send_replace(sent + self.safe_for) <= Instant::now();
             let is_due = self.fetching.try_lock().is_ok_and(|due| due.is_some_and(|due| due <= Instant::now()));
             if (was_fenced || is_due || news.cursor.policy_version != cursor.policy_version)
@@ -122,9 +145,9 @@ mod tests {
         let lease = Lease { session_id: SessionId::generate(), epoch: 1 };
         let tenure = Tenure::new(client, lease, Duration::from_secs(60), Instant::now());
         tenure.policy.send_replace(Some(Arc::default()));
-        let (claimed, mut policy) = (Instant::now(), tenure.policy());
+        let (claimed, mut policy, status) = (Instant::now(), tenure.policy(), Status::new());
         tokio::select! {
-            error = tenure.hold(InboxCursor::default(), mpsc::unbounded_channel().0) => panic!("it gave the session up: {error}"),
+            error = tenure.hold(&status, InboxCursor::default(), mpsc::unbounded_channel().0) => panic!("it gave the session up: {error}"),
             _ = policy.wait_for(Option::is_none) => assert_eq!(claimed.elapsed(), Duration::from_secs(45)),
         }
     }

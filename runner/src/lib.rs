@@ -1,7 +1,7 @@
 //! The runner: it claims sessions from the control plane, starts their sandboxes and drives their agents.
 //!
-//! A session's way is `session` → `image` → `snapshot` → `conversation`. `lease` keeps it claimed, `checkpoint` keeps its
-//! files, and `reporter` tells of it.
+//! A session's way is `session` → `image` and `snapshot`, or `workspace` → `conversation` → `parting`. `lease` keeps it
+//! claimed, `checkpoint` keeps its files, and `reporter` tells of it.
 
 #![forbid(unsafe_code)]
 
@@ -9,22 +9,36 @@ mod agent;
 mod cache;
 mod checkout;
 mod checkpoint;
+mod config;
 mod conversation;
 mod error;
 mod export;
+mod git_config;
+mod guard;
+mod host_config;
+mod identity;
 mod idlers;
 mod image;
 mod layers;
 mod lease;
 mod machine;
+mod parting;
 mod pull_request;
+mod release;
 mod reporter;
 mod runner;
 mod script;
 mod session;
+mod signer;
 mod snapshot;
+mod status;
 mod steps;
+mod workspace;
+mod wrapper;
 
 pub use agent::find_claude;
+pub use config::{Backend, Confinement, Processes, RunnerConfig, Sandboxes, SelfHosted, Timing};
 pub use error::RunnerError;
-pub use runner::{Runner, RunnerConfig};
+pub use host_config::HostConfig;
+pub use runner::{Exit, Runner};
+pub use workspace::BaseDir;

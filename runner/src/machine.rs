@@ -1,111 +1,127 @@
-//! A sandbox behind its proxy, ready for commands.
+//! Where a session's commands run: a sandbox behind its proxy, or the host.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+mod hosted;
+mod sandboxed;
 
-use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
-use berth_protocol::lease::{Checkpoint, Plan};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use berth_protocol::account::ModelLogin;
+use berth_protocol::lease::Checkpoint;
 use berth_protocol::limits;
 use berth_protocol::variables::{self, Variables};
-use berth_proxy::{Phase, Proxy};
-use berth_sandbox::{
-    Command, HeldLayer, JAVA_TRUST_STORE, Limits, Output, Preparation, Sandbox, SandboxSpec, TRUST_BUNDLE,
-};
-use bytes::Bytes;
+use berth_proxy::Proxy;
+use berth_sandbox::{Command, Guest, HeldLayer, HostSession, Output, PackedLayer, Process, Sandbox};
+pub(crate) use sandboxed::Boot;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::sync::{mpsc, watch};
 
+use crate::agent::Claude;
 use crate::error::{Result, RunnerError};
+use crate::release::Cause;
 use crate::session::Session;
-
-const MOST_PROCESSES: u32 = 4096;
+use crate::wrapper::Wrapper;
 
 const MOST_CAPTURED: usize = 1 << 30;
-const CAPTURE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(600);
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// `$BERTH_ENV`. It is part of the snapshot.
-const EXPORTS_FILE: &str = "/etc/berth.env";
-
-/// Each tool that keeps a trust store of its own is pointed at the system's.
-const TRUST_VARIABLES: [&str; 11] = [
-    "SSL_CERT_FILE",
-    "AWS_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-    "CURL_CA_BUNDLE",
-    "DENO_CERT",
-    "GIT_SSL_CAINFO",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "NIX_SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
+/// The operator's choice of these holds in every session of a self-hosted runner.
+const OPERATORS_VARIABLES: [&str; 8] = [
+    "CLAUDE_CODE_BYOC_ENABLE_DATADOG",
+    "CLAUDE_CODE_DISABLE_ARTIFACT",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "DISABLE_ERROR_REPORTING",
+    "DISABLE_GROWTHBOOK",
+    "DISABLE_TELEMETRY",
+    "DO_NOT_TRACK",
+    "FORCE_AUTOUPDATE_PLUGINS",
 ];
 
-pub(crate) struct Boot {
-    pub(crate) origin: Checkpoint,
-    pub(crate) phase: Phase,
-    pub(crate) policy: watch::Receiver<Option<Arc<Policy>>>,
-    pub(crate) audit: mpsc::Sender<EgressRecord>,
-    pub(crate) agent_program: Option<PathBuf>,
-}
-
 pub(crate) struct Machine {
-    pub(crate) sandbox: Sandbox,
-    pub(crate) proxy: Proxy,
+    pub(crate) body: Body,
     /// What it started from.
     pub(crate) origin: Checkpoint,
-    _layers: Vec<HeldLayer>,
+    pub(crate) places: Places,
+    /// What a wrapper starts with.
     variables: Variables,
-    /// Where commands start.
-    directory: String,
+    /// What has been set since. It is laid over what the wrapper made of the others.
+    later: Mutex<Variables>,
+    /// Once there is one, commands run behind it.
+    pub(crate) wrapper: OnceLock<Wrapper>,
+}
+
+pub(crate) enum Body {
+    Sandboxed { sandbox: Sandbox, proxy: Proxy, _layers: Vec<HeldLayer> },
+    Hosted(HostSession),
+}
+
+/// Paths, as the session sees them.
+pub(crate) struct Places {
+    /// It holds the session's files, if they are not in its checkouts.
+    pub(crate) workspace: String,
+    /// The checkouts, as the plan lists them.
+    pub(crate) directories: Vec<String>,
+    /// Claude Code's.
+    pub(crate) config: String,
+    /// No checkpoint holds it.
+    pub(crate) scratch: String,
+    /// `$BERTH_ENV`.
+    exports: String,
+    /// Where a large file can wait.
+    pub(crate) spill: String,
+    pub(crate) agent_program: String,
 }
 
 impl Machine {
-    pub(crate) async fn boot(session: &Session<'_>, boot: Boot) -> Result<Self> {
-        let Session { runner, plan, .. } = session;
-        let layers = boot.origin.stack();
-        let held = session.fetch_layers(&layers).await?;
-        let environment = &plan.environment;
-        let limits = Limits {
-            cpus: environment.cpus,
-            memory_bytes: environment.memory_bytes,
-            processes: MOST_PROCESSES,
-            disk_bytes: environment.disk_bytes,
-        };
-        let spec = SandboxSpec {
-            layers: layers.iter().map(|layer| layer.digest).collect(),
-            limits,
-            agent_program: boot.agent_program,
-        };
-        let (sandbox, gateway) = runner.engine.start(spec).await?;
-        let proxy =
-            Proxy::new(runner.upstream.clone(), boot.phase, berth_proxy::Limits::default(), boot.policy, boot.audit)?;
-        proxy.serve_gateway(gateway.tcp, gateway.dns)?;
-        let host_roots = runner.upstream.roots().map(Bytes::copy_from_slice).collect();
-        sandbox
-            .prepare(Preparation { authority: proxy.certificate(), host_roots, git_config: git_config(plan) })
-            .await?;
-
-        let mut variables = base_variables();
-        variables.extend(enterprise_variables(plan));
-        variables.extend(boot.origin.image.variables.clone());
-        variables.extend(environment.variables.clone());
-        // Ahead of any options of the image or the environment, so that theirs win.
-        let java = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-        *java = format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_STORE} {java}").trim_end().into();
+    fn new(session: &Session<'_>, body: Body, origin: Checkpoint, places: Places, mut variables: Variables) -> Self {
         variables.extend([
-            ("BERTH_ENV".into(), EXPORTS_FILE.into()),
+            ("BERTH_ENV".into(), places.exports.clone()),
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
             ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.tenure.lease.session_id.remote_form()),
         ]);
-        let directory = plan.directories().into_iter().next().unwrap_or("/workspace".into());
-        Ok(Self { sandbox, proxy, origin: boot.origin, _layers: held, variables, directory })
+        Self { body, origin, places, variables, later: Mutex::default(), wrapper: OnceLock::new() }
+    }
+
+    /// Adds what is for the agent, and must be in no snapshot.
+    pub(crate) async fn add_identity(&mut self, session: &Session<'_>, model: Option<&ModelLogin>) -> Result<()> {
+        if session.self_hosted().is_some() {
+            self.variables.extend(session.identity.session_variables(session, self));
+            let chosen =
+                OPERATORS_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+            self.variables.extend(chosen);
+            session.identity.write(self).await?;
+        }
+        Claude::add_variables(session, &self.places.config, model, &mut self.variables);
+        Ok(())
+    }
+
+    pub(crate) fn is_sandboxed(&self) -> bool {
+        matches!(self.body, Body::Sandboxed { .. })
+    }
+
+    /// The one that outlasts any wrapper.
+    pub(crate) fn guest(&self) -> &Guest {
+        match &self.body {
+            Body::Sandboxed { sandbox, .. } => sandbox.guest(),
+            Body::Hosted(host) => host.guest(),
+        }
+    }
+
+    fn launcher(&self) -> Option<&Guest> {
+        self.wrapper.get().map(|wrapper| &wrapper.launcher)
     }
 
     /// A command in the workspace, with the session's variables.
     pub(crate) fn command(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Command {
-        let argv = argv.into_iter().map(Into::into).collect();
-        Command { argv, variables: self.variables.clone(), directory: self.directory.clone(), ..Command::default() }
+        let (mut variables, directory) = match self.launcher() {
+            Some(_) => (Variables::new(), ".".into()),
+            None => (self.variables.clone(), self.places.directories.first().unwrap_or(&self.places.workspace).clone()),
+        };
+        variables.extend(self.later().clone());
+        Command { argv: argv.into_iter().map(Into::into).collect(), variables, directory, ..Command::default() }
+    }
+
+    pub(crate) fn spawn(&self, command: Command) -> Process {
+        self.launcher().unwrap_or(self.guest()).spawn(command)
     }
 
     /// Runs one of berth's own scripts outside any step. Its stdout goes to `out`, and an error holds its stderr.
@@ -117,7 +133,7 @@ impl Machine {
     ) -> Result<()> {
         let mut command = self.command(["bash", "-eo", "pipefail", "-c", script, "berth"]);
         command.argv.extend(arguments);
-        let mut process = self.sandbox.spawn(Command { piped: true, ..command });
+        let mut process = self.spawn(Command { piped: true, ..command });
         let (mut said, mut bytes) = (Vec::new(), 0);
         let follow = async {
             loop {
@@ -142,60 +158,55 @@ impl Machine {
     }
 
     /// Takes up the variables that scripts have appended to `$BERTH_ENV`.
-    pub(crate) async fn read_exports(&mut self) -> Result<()> {
-        let text = self.sandbox.read(EXPORTS_FILE, limits::VARIABLES_BYTES + 1).await?;
+    pub(crate) async fn read_exports(&self) -> Result<()> {
+        let text = self.guest().read(&self.places.exports, limits::VARIABLES_BYTES + 1).await?;
         let exports = limits::check_size("it", text.len(), limits::VARIABLES_BYTES)
             .and_then(|()| variables::parse(&String::from_utf8_lossy(&text)));
-        self.variables
-            .extend(exports.map_err(|error| RunnerError(format!("$BERTH_ENV is not a variables file: {error}")))?);
+        let exports = exports.map_err(|error| RunnerError(format!("$BERTH_ENV is not a variables file: {error}")))?;
+        self.later().extend(exports);
         Ok(())
     }
-}
 
-fn base_variables() -> Variables {
-    let plain = [
-        ("PATH", "/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
-        ("HOME", "/root"),
-        ("USER", "root"),
-        ("SHELL", "/bin/bash"),
-        ("LANG", "C.UTF-8"),
-        ("TERM", "dumb"),
-        ("DEBIAN_FRONTEND", "noninteractive"),
-        ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
-        ("GIT_TERMINAL_PROMPT", "0"),
-        ("GH_TOKEN", PLACEHOLDER),
-        ("GITHUB_TOKEN", PLACEHOLDER),
-    ];
-    plain
-        .into_iter()
-        .chain(TRUST_VARIABLES.map(|name| (name, TRUST_BUNDLE)))
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect()
-}
+    pub(crate) fn set_variable(&self, name: &str, value: &str) {
+        self.later().insert(name.into(), value.into());
+    }
 
-/// gh takes a host for GitHub Enterprise only if it is told to.
-fn enterprise_variables(plan: &Plan) -> Vec<(String, String)> {
-    let is_public = |name: &str| matches!(name, "github.com" | "gitlab.com" | "bitbucket.org");
-    match plan.repositories.first().filter(|first| !first.host().name().is_some_and(is_public)) {
-        Some(first) => {
-            vec![("GH_HOST".into(), first.host().to_string()), ("GH_ENTERPRISE_TOKEN".into(), PLACEHOLDER.into())]
+    fn later(&self) -> std::sync::MutexGuard<'_, Variables> {
+        self.later.lock().expect("no panic holds this lock")
+    }
+
+    /// Resolves if it ends by itself.
+    pub(crate) async fn ended(&self) -> Cause {
+        match self.wrapper.get() {
+            Some(wrapper) => Cause::Exited(wrapper.ended().await),
+            None => (self.guest().ended().await, Cause::Died).1,
         }
-        None => Vec::new(),
     }
-}
 
-/// An address holds no quote, backslash or line break, and neither does a host.
-fn git_config(plan: &Plan) -> String {
-    let email = &plan.author_email;
-    let name = email.split('@').next().unwrap_or_default();
-    let mut config = format!("[user]\nname = \"{name}\"\nemail = \"{email}\"\n");
-    // Unpacking a snapshot changes inodes and change times, which would make git read every file again.
-    config += "[core]\ncheckStat = minimal\ntrustctime = false\n";
-    config +=
-        "[safe]\ndirectory = *\n[push]\ndefault = current\nautoSetupRemote = true\n[init]\ndefaultBranch = main\n";
-    // A sandbox has no SSH key, so submodules and dependencies named that way go over HTTPS.
-    for host in plan.repositories.iter().map(|repository| repository.host().to_string()).chain(["github.com".into()]) {
-        config += &format!("[url \"https://{host}/\"]\ninsteadOf = git@{host}:\ninsteadOf = ssh://git@{host}/\n");
+    /// Ends a sandbox, and returns all that changed in it.
+    pub(crate) async fn pack(self) -> Result<PackedLayer> {
+        match &self.body {
+            Body::Sandboxed { sandbox, .. } => Ok(sandbox.pack().await?),
+            Body::Hosted(_) => Err(RunnerError("only a sandbox can be packed".into())),
+        }
     }
-    config
+
+    /// Gives its commands and its wrapper `grace` to end by themselves, and then ends everything.
+    pub(crate) async fn stop(&self, grace: Duration, agents_status: u8) {
+        let gently = async {
+            self.launcher().unwrap_or(self.guest()).terminate().await;
+            if let Some(wrapper) = self.wrapper.get() {
+                wrapper.launcher.exit(agents_status);
+                wrapper.exited().await;
+            }
+        };
+        if !grace.is_zero() {
+            let _ = tokio::time::timeout(grace, gently).await;
+        }
+        // If that fails, whatever held its processes has died, and they with it.
+        let _ = match &self.body {
+            Body::Sandboxed { sandbox, .. } => sandbox.stop().await,
+            Body::Hosted(host) => host.stop().await,
+        };
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_sandbox::{Output, SCRATCH_DIR};
+use berth_sandbox::Output;
 use encoding_rs::{Decoder, UTF_8};
 
 use crate::error::{Result, RunnerError};
@@ -92,11 +92,11 @@ impl Finished {
 impl Script<'_> {
     /// Returns when the script itself ends. A timeout is an error; a status of its own is not.
     pub(crate) async fn run(self, machine: &Machine, steps: &Steps<'_>) -> Result<Finished> {
-        let path = format!("{SCRATCH_DIR}/{}", self.file);
+        let path = format!("{}/{}", machine.places.scratch, self.file);
         let mut command = machine.command(["bash", "-eo", "pipefail", &path]);
         command.argv.extend(self.arguments);
         command.files.push((path, self.text.to_owned().into()));
-        let mut process = machine.sandbox.spawn(command);
+        let mut process = machine.spawn(command);
 
         let mut finished =
             Finished { title: self.title.to_owned(), status: 0, tail: String::new(), result: String::new() };

@@ -1,28 +1,34 @@
 //! One session, from its claim to its end.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use berth_protocol::ErrorKind;
-use berth_protocol::account::ModelLogin;
+use berth_protocol::client::ClientError;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
-use berth_protocol::lease::{Assignment, Checkpoint, Plan};
+use berth_protocol::lease::{Assignment, Checkpoint, LeaseEnd, Plan};
 use berth_protocol::session::StepStatus;
+use berth_protocol::{ErrorKind, error_chain};
+use futures_util::FutureExt;
+use futures_util::future::FusedFuture;
 use tokio::sync::mpsc;
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, timeout};
 
 use crate::agent::{self, Claude, Shell};
-use crate::conversation::{self, Parting};
 use crate::error::Result;
+use crate::identity::Identity;
 use crate::lease::Tenure;
 use crate::machine::Machine;
+use crate::parting::{self, Parting};
+use crate::release::{Cause, Stage};
 use crate::reporter::{self, Reporter};
 use crate::script::Script;
+use crate::signer::Signer;
+use crate::status::Tracker;
 use crate::steps::Steps;
-use crate::{Runner, checkout, export, image, snapshot};
+use crate::workspace::{self, Workspace};
+use crate::{Backend, Processes, Runner, SelfHosted, checkout, conversation, export, guard, image, snapshot, wrapper};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Session<'a> {
@@ -32,18 +38,23 @@ pub(crate) struct Session<'a> {
     pub(crate) url: &'a str,
     pub(crate) tenure: &'a Tenure,
     pub(crate) reporter: &'a Reporter,
-    /// Cancelled when the runner is stopping.
-    pub(crate) parting: &'a CancellationToken,
+    pub(crate) tracker: &'a Tracker<'a>,
+    pub(crate) identity: &'a Identity,
+    /// These outlast the work, so that they can be wound up however that ends.
+    pub(crate) machine: &'a OnceLock<Machine>,
+    pub(crate) workspace: &'a OnceLock<Workspace>,
 }
 
-/// Whichever ends first, the lease or the work, drops the rest, and with it the sandbox and its proxy.
-pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Instant, parting: CancellationToken) {
+/// The lease is kept until the session has been wound up. If it ends first, the work is dropped and the network closed.
+pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Instant) {
     let Assignment { lease, lease_period_ms, plan, title, url, checkpoint, inbox: waiting } = assignment;
+    let tracker = runner.status.track(&lease, &plan);
     let tenure = Tenure::new(runner.client.clone(), lease, Duration::from_millis(lease_period_ms), asked);
     let (reporter, outbox) = reporter::channel();
     let (to_inbox, inbox) = mpsc::unbounded_channel();
     let has_messages = waiting.events.iter().any(|event| matches!(event, Event::Message { .. }));
     waiting.events.into_iter().for_each(|event| drop(to_inbox.send(event)));
+    let (identity, machine, workspace) = Default::default();
     let session = Session {
         runner: &runner,
         plan: &plan,
@@ -51,97 +62,133 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         url: &url,
         tenure: &tenure,
         reporter: &reporter,
-        parting: &parting,
+        tracker: &tracker,
+        identity: &identity,
+        machine: &machine,
+        workspace: &workspace,
     };
 
-    runner.sessions.fetch_add(1, Ordering::Relaxed);
-    let mut eviction = None;
-    let work = async {
-        let mut steps = Steps::begin(&reporter).await;
-        let last = match session.work(checkpoint, has_messages, &mut steps, inbox).await {
-            Ok(Ending::Built) => Event::Archived,
-            Ok(Ending::Parted(parting)) => {
-                eviction = parting.eviction;
-                Event::Suspended { reason: parting.reason }
-            }
-            // The control plane queues it again when the runner leaves.
-            Ok(Ending::NotStarted) => return,
-            Err(error) => {
-                steps.end_all(StepStatus::Failed).await;
-                Event::Failed { message: error.to_string() }
-            }
+    let lease = async {
+        let error = tokio::select! {
+            error = tenure.hold(&runner.status, waiting.cursor, to_inbox) => error,
+            error = outbox.deliver(&runner.client, &tenure.lease) => error,
         };
-        reporter.store(last).await;
+        tenure.close_network();
+        error
     };
-    let error = tokio::select! {
-        () = work => None,
-        error = tenure.hold(waiting.cursor, to_inbox) => Some(error),
-        error = outbox.deliver(&runner.client, &tenure.lease) => Some(error),
+    let mut lease = pin!(lease.fuse());
+    let ended = tokio::select! {
+        parting = session.work(checkpoint, has_messages, inbox) => Ok(parting),
+        error = &mut lease => Err(error),
     };
-    runner.sessions.fetch_sub(1, Ordering::Relaxed);
-    if let Some(error) = error.filter(|error| error.kind() != Some(ErrorKind::StaleLease)) {
-        tracing::error!(%error, session = %tenure.lease.session_id, "giving up a session");
+    let parting = match ended {
+        Ok(parting) => parting,
+        Err(error) => Some(Cause::Lost(session.explain_loss(error).await).into()),
+    };
+    let last = match parting.as_ref().map(|parting| &parting.cause) {
+        // The session only built an image.
+        None => Event::Archived,
+        Some(cause @ (Cause::Failed(_) | Cause::StartupTimeout)) => Event::Failed { message: cause.reason() },
+        Some(cause) => Event::Suspended { reason: cause.reason() },
+    };
+    if let Some(parting) = &parting {
+        tokio::select! {
+            () = parting::wind_up(&session, &parting.cause) => {}
+            never = (&mut lease).then(|_| std::future::pending()) => never,
+        }
+    }
+    if !lease.is_terminated() {
+        tokio::select! { () = reporter.store(last) => {}, _ = lease => {} }
     }
 }
 
-enum Ending {
-    /// The session only built an image.
-    Built,
-    /// The runner stopped first.
-    NotStarted,
-    /// Its sandbox is gone.
-    Parted(Parting),
-}
-
 impl<'a> Session<'a> {
-    /// A session with no message has been woken only for its exports.
+    pub(crate) fn self_hosted(&self) -> Option<&'a SelfHosted> {
+        self.runner.config.self_hosted.as_ref()
+    }
+
+    pub(crate) fn processes(&self) -> Option<&'a Processes> {
+        match &self.runner.config.backend {
+            Backend::Processes(own) => Some(own),
+            Backend::Sandboxes(_) => None,
+        }
+    }
+
+    async fn explain_loss(&self, error: ClientError) -> LeaseEnd {
+        if error.kind() != Some(ErrorKind::StaleLease) {
+            tracing::error!("giving up {}: {}", self.tenure.lease.session_id, error_chain(&error));
+        } else if self.self_hosted().is_some()
+            && let Ok(Ok(end)) = timeout(Duration::from_secs(5), self.runner.client.lease_end(&self.tenure.lease)).await
+        {
+            return end;
+        }
+        LeaseEnd::Withdrawn
+    }
+
+    /// Returns nothing for a session that only builds an image.
     async fn work(
         &self,
         checkpoint: Option<Checkpoint>,
         has_messages: bool,
-        steps: &mut Steps<'_>,
-        mut inbox: mpsc::UnboundedReceiver<Event>,
-    ) -> Result<Ending> {
-        let starting = self.parting.run_until_cancelled(self.start(checkpoint, has_messages, steps));
-        let Some(started) = starting.await else { return Ok(Ending::NotStarted) };
-        let Some((machine, model)) = started? else { return Ok(Ending::Built) };
-        let parting = match self.plan.agent {
-            _ if !has_messages => {
+        inbox: mpsc::UnboundedReceiver<Event>,
+    ) -> Option<Parting> {
+        let mut steps = Steps::begin(self.reporter).await;
+        let is_resuming = checkpoint.is_some();
+        let working = async {
+            let Some(machine) = self.starting(None, self.provide(checkpoint, has_messages, &mut steps)).await? else {
+                return Ok(None);
+            };
+            if !has_messages {
                 steps.end(StepStatus::Skipped).await;
-                while let Ok(event) = inbox.try_recv() {
-                    if let Event::Export { id, export } = event {
-                        export::answer(self, &machine, id, export).await;
-                    }
-                }
-                Parting { reason: "it was woken only to be read".into(), eviction: None }
+                return Ok(Some(export::answer_all(self, machine, inbox).await));
             }
-            AgentKind::Shell => {
-                steps.end(StepStatus::Done).await;
-                conversation::hold(Shell::new(&machine), self, &machine, inbox).await
-            }
-            AgentKind::Claude => {
-                let starting = self.parting.run_until_cancelled(Claude::start(self, &machine, model.as_ref()));
-                let Some(claude) = starting.await.transpose()? else { return Ok(Ending::NotStarted) };
-                steps.end(StepStatus::Done).await;
-                conversation::hold(claude, self, &machine, inbox).await
+            let signer = self.starting(None, Signer::start(self, machine)).await?;
+            tokio::select! {
+                parting = self.converse(machine, is_resuming, &mut steps, inbox) => parting.map(Some),
+                never = signer.serve(self) => match never {},
+                never = self.identity.keep_fresh(self, machine) => match never {},
             }
         };
-        // If that fails the keeper has died, and every sandbox with it.
-        let _ = machine.sandbox.stop().await;
-        Ok(Ending::Parted(parting))
+        match working.await {
+            Ok(parting) => parting,
+            Err(cause) => {
+                if cause != Cause::Drained {
+                    steps.end_all(StepStatus::Failed).await;
+                }
+                Some(Cause::into(cause))
+            }
+        }
     }
 
-    /// Does all but start the agent. Returns nothing for a session that only builds an image.
-    async fn start(
+    /// Runs a part of the start, unless a drain or the limit comes first.
+    async fn starting<T>(&self, limit: Option<Duration>, part: impl Future<Output = Result<T>>) -> Result<T, Cause> {
+        let mut stage = self.runner.stage.subscribe();
+        tokio::select! {
+            done = timeout(limit.unwrap_or(Duration::MAX), part) => {
+                done.map_err(|_| Cause::StartupTimeout)?.map_err(|error| Cause::Failed(error.to_string()))
+            }
+            _ = stage.wait_for(|stage| matches!(stage, Stage::Draining(_))) => Err(Cause::Drained),
+        }
+    }
+
+    /// Gives the session its files, and begins the agent step.
+    async fn provide(
         &self,
         checkpoint: Option<Checkpoint>,
         for_agent: bool,
         steps: &mut Steps<'_>,
-    ) -> Result<Option<(Machine, Option<ModelLogin>)>> {
+    ) -> Result<Option<&'a Machine>> {
         let claude = (for_agent && self.plan.agent == AgentKind::Claude)
-            .then(|| agent::find_claude(self.runner.config.claude_bin.as_deref()))
+            .then(|| agent::find_claude(self.runner.config.claude_bin.as_deref(), self.runner.sandboxes().is_ok()))
             .transpose()?;
-        if let Some(warning) = self.runner.engine.unenforced_limits() {
+        self.identity.obtain(self).await?;
+        let sandboxes = match &self.runner.config.backend {
+            Backend::Processes(own) => {
+                return workspace::provision(self, own, checkpoint, claude, steps).await.map(Some);
+            }
+            Backend::Sandboxes(sandboxes) => sandboxes,
+        };
+        if let Some(warning) = sandboxes.engine.unenforced_limits() {
             self.reporter.notice(warning).await;
         }
         let (image, status) = match &checkpoint {
@@ -159,23 +206,59 @@ impl<'a> Session<'a> {
         for notice in &policy.notices {
             self.reporter.notice(notice).await;
         }
-        let is_resuming = checkpoint.is_some();
         let mut machine = match checkpoint {
             Some(checkpoint) => snapshot::resume(self, checkpoint, claude, steps).await?,
             None => snapshot::provision(self, &image, claude, steps).await?,
         };
-        if for_agent {
-            match self.make_ready(&mut machine, steps).await {
-                // The session's own work may be what broke it, and only a turn can mend that.
-                Err(error) if is_resuming => self.reporter.notice(format!("The session goes on, though {error}")).await,
-                other => other?,
-            }
-        }
-        Ok(Some((machine, policy.model.clone())))
+        machine.add_identity(self, policy.model.as_ref()).await?;
+        Ok(Some(self.machine.get_or_init(|| machine)))
     }
 
-    async fn make_ready(&self, machine: &mut Machine, steps: &Steps<'_>) -> Result<()> {
-        checkout::adopt(self, machine, steps).await?;
+    async fn converse(
+        &self,
+        machine: &Machine,
+        is_resuming: bool,
+        steps: &mut Steps<'_>,
+        inbox: mpsc::UnboundedReceiver<Event>,
+    ) -> Result<Parting, Cause> {
+        // The session's own work may be what breaks a part of a resume, and only a turn can mend that.
+        let excuse = async |outcome: Result<()>| match outcome {
+            Err(error) if is_resuming => {
+                self.reporter.notice(format!("The session goes on, though {error}")).await;
+                Ok(())
+            }
+            other => other,
+        };
+        let is_claude = self.plan.agent == AgentKind::Claude;
+        let furnish = async {
+            excuse(checkout::adopt(self, machine, steps).await).await?;
+            if is_claude {
+                guard::check(self, machine).await?;
+                Claude::furnish(self, machine).await?;
+            }
+            // A wrapper may refuse the session, so on the host the start script runs behind it.
+            if machine.is_sandboxed() { excuse(self.run_start_script(machine, steps).await).await } else { Ok(()) }
+        };
+        self.starting(None, furnish).await?;
+        let spawn = async {
+            self.tracker.spawned();
+            let mut arguments = if is_claude { Claude::arguments(self, machine) } else { Vec::new() };
+            if let Some(own) = self.processes() {
+                arguments = wrapper::launch(self, own, machine, arguments).await?;
+                excuse(self.run_start_script(machine, steps).await).await?;
+            }
+            Ok(if is_claude { Some(Claude::start(self, machine, arguments).await?) } else { None })
+        };
+        let claude = self.starting(self.runner.config.timing.startup, spawn).await?;
+        self.tracker.ready();
+        steps.end(StepStatus::Done).await;
+        Ok(match claude {
+            Some(claude) => conversation::hold(claude, self, machine, inbox).await,
+            None => conversation::hold(Shell::new(machine), self, machine, inbox).await,
+        })
+    }
+
+    async fn run_start_script(&self, machine: &Machine, steps: &Steps<'_>) -> Result<()> {
         machine.read_exports().await?;
         if let Some(script) = &self.plan.environment.start_script {
             self.user_script("the start script", "start", script).run(machine, steps).await?.success()?;

@@ -48,7 +48,7 @@ pub(crate) async fn provision(
             SnapshotGrant::Ready { snapshot } => {
                 let machine = boot(Some(snapshot.layer)).await?;
                 if checkout::update(session, &machine, steps).await? != Some(snapshot.key_files) {
-                    machine.sandbox.stop().await?;
+                    machine.stop(std::time::Duration::ZERO, 0).await;
                     query.outdated = Some(snapshot.layer.digest);
                     continue;
                 }
@@ -98,7 +98,7 @@ async fn boot(
 /// Leaves the last step that has work to do unfinished, because saving the snapshot counts as part of it.
 async fn build(session: &Session<'_>, image: &ImageContent, key: Digest, steps: &mut Steps<'_>) -> Result<Snapshot> {
     let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
-    let mut machine = boot(session, origin, Phase::Setup, None).await?;
+    let machine = boot(session, origin, Phase::Setup, None).await?;
     let key_files = checkout::clone(session, &machine, steps).await?;
     if let Some(script) = &session.plan.environment.setup_script {
         if !session.plan.directories().is_empty() {
@@ -108,6 +108,6 @@ async fn build(session: &Session<'_>, image: &ImageContent, key: Digest, steps: 
         machine.read_exports().await?;
     }
     steps.progress(None, "Saving the snapshot").await;
-    let layer = session.keep_layer(machine.sandbox.pack().await?).await?;
+    let layer = session.keep_layer(machine.pack().await?).await?;
     Ok(Snapshot { key, layer, key_files })
 }

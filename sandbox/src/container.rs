@@ -3,9 +3,7 @@
 //! The thread has a mount namespace of its own, so no sandbox's mounts are ever in view of another's runtime.
 
 mod cgroups;
-mod checkpoint;
 mod mounts;
-mod pause;
 mod spec;
 
 use std::fs::{self, File};
@@ -20,11 +18,13 @@ pub(crate) use cgroups::Cgroups;
 pub use cgroups::delegating_command;
 pub(crate) use mounts::{OPEN_PATH, Tools, bind_on_open_path, own_mounts};
 
+use crate::checkpoint::{self, Part};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
 use crate::gateway::Unplugged;
 use crate::keeper::{Channel, Keeper};
 use crate::layer::{self, Manifest};
+use crate::pause::Paused;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
@@ -97,14 +97,20 @@ pub(crate) fn run(
         match (order, descriptors.pop().map(File::from)) {
             (Order::Mark, _) => channel.send(&manifest.compare(overlay).map(|(now, _)| manifest = now), &[])?,
             (Order::Checkpoint, Some(out)) => {
-                let paused = pause::Paused::new(init, config.cgroups.freezer(&container.id)).step("pause the sandbox");
-                channel.send(&paused.and_then(|paused| checkpoint::take(paused, overlay, &mut manifest, &out)), &[])?;
+                let paused = Paused::container(init, config.cgroups.freezer(&container.id)).step("pause the sandbox");
+                channel.send(
+                    &paused
+                        .and_then(|paused| checkpoint::take(paused, &mut [Part::whole(overlay, &mut manifest)], &out)),
+                    &[],
+                )?;
             }
             (Order::Pack, Some(out)) => {
                 drop(container);
                 let changes = Manifest::default().compare(overlay);
-                return channel
-                    .send(&changes.and_then(|(_, changes)| layer::pack_changes(overlay, &changes, &out)), &[]);
+                return channel.send(
+                    &changes.and_then(|(_, changes)| layer::pack_changes(&[(Path::new(""), overlay, &changes)], &out)),
+                    &[],
+                );
             }
             (_, None) => {
                 channel.send(&Result::<()>::Err(SandboxError::new("too many open files to pack a layer")), &[])?

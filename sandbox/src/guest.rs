@@ -1,4 +1,4 @@
-//! The guest: a sandbox's init, which runs commands for the runner over one byte stream.
+//! The guest: a sandbox's init or a plain process, which runs commands for the runner over one byte stream.
 //!
 //! The sandbox can take the guest over, so the runner's side bounds and distrusts all that it reads.
 
@@ -12,9 +12,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
-pub(crate) use client::Guest;
-pub use client::{Output, Process};
-pub(crate) use init::serve;
+pub use client::{Guest, Output, Process};
+pub(crate) use init::{Place, serve, serve_stream};
 
 use crate::SandboxError;
 
@@ -70,6 +69,9 @@ enum Request {
     Stdin(Bytes),
     /// To the process's whole group.
     Signal(i32),
+    /// Signals the group of every command that is running, if a signal is given. The answer is empty if none is.
+    SignalAll(Option<i32>),
+    Exit(u8),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use channel::Channel;
 pub(crate) use identity::Identity;
-pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch};
+pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch, this_program};
 
 use crate::container::{self, Cgroups, Tools};
 use crate::engine::SandboxSpec;

@@ -64,6 +64,8 @@ pub(crate) enum Ownership {
     Shifted { uid: u32, gid: u32 },
     /// It is the root of a user namespace, whose first ids are the sandbox's.
     Namespaced,
+    /// They are this process's own plain files, in no overlay.
+    Plain,
 }
 
 impl Ownership {
@@ -72,13 +74,14 @@ impl Ownership {
         match self {
             Self::Shifted { uid, gid } => (uid, gid),
             Self::Namespaced => (0, 0),
+            Self::Plain => (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         }
     }
 
     fn overlay_xattr(self, name: &str) -> String {
         match self {
             Self::Shifted { .. } => format!("trusted.overlay.{name}"),
-            Self::Namespaced => format!("user.overlay.{name}"),
+            Self::Namespaced | Self::Plain => format!("user.overlay.{name}"),
         }
     }
 }
@@ -108,7 +111,7 @@ pub(crate) fn squash(
     }
     let open = || File::open(scratch).map(OwnedFd::from).step("open the joined layers");
     let joined = Overlay { upper: open()?, merged: open()?, index: None, ownership };
-    pack_changes(&joined, &Manifest::default().compare(&joined)?.1, out)
+    pack_changes(&[(Path::new(""), &joined, &Manifest::default().compare(&joined)?.1)], out)
 }
 
 /// Whether a layer carries this extended attribute. The overlay's own never travel: they could redirect lookups.

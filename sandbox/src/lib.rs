@@ -3,16 +3,23 @@
 //! Three processes share the work. The caller holds an [`Engine`]. The *keeper*, its child, has the namespaces and
 //! privileges to mount layers and run containers, and takes them all with it when it ends. The *guest* is the init of
 //! each sandbox. The last two are this same program, entered through [`run_helper`].
+//!
+//! A [`HostSession`] has no sandbox: its guest is a plain child process.
 
+mod checkpoint;
 mod container;
 mod engine;
 mod error;
 mod gateway;
 mod guest;
+mod host;
 mod image;
 mod keeper;
+mod launcher;
 mod layer;
 mod netlink;
+mod pause;
+mod processes;
 mod sandbox;
 mod unshare;
 
@@ -22,24 +29,28 @@ pub use container::{Limits, delegating_command};
 pub use engine::{Engine, EngineConfig, HeldLayer, SandboxSpec};
 pub use error::SandboxError;
 pub use gateway::Gateway;
-pub use guest::{Command, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE};
+use guest::Place;
+pub use guest::{Command, Guest, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE};
+pub use host::{HostSession, Root};
 pub use image::{LocalImage, RegistryAccess, import_image, pull_image};
+pub use launcher::LauncherSocket;
 pub use layer::PackedLayer;
 pub use sandbox::{AGENT_PROGRAM, Sandbox};
 
-/// Runs as the keeper or the guest if the arguments say so. `main` must call this first, before any thread starts.
+/// Runs as the keeper, a guest or a launcher if the arguments say so. `main` must call this first, before any thread starts.
 pub fn run_helper() -> Option<ExitCode> {
     let result = match std::env::args_os().nth(1)?.to_str()? {
-        keeper::OUTER_ARGUMENT => keeper::enter_namespaces(),
-        keeper::ARGUMENT => keeper::serve(),
-        guest::ARGUMENT => guest::serve(),
-        _ => return None,
+        keeper::OUTER_ARGUMENT => keeper::enter_namespaces().map(|()| 0),
+        keeper::ARGUMENT => keeper::serve().map(|()| 0),
+        guest::ARGUMENT => guest::serve(Place::Sandbox),
+        host::ARGUMENT => guest::serve(Place::Host),
+        _ => launcher::serve()?,
     };
     Some(result.map_or_else(
         |error| {
             eprintln!("berth: {error}");
             ExitCode::FAILURE
         },
-        |()| ExitCode::SUCCESS,
+        ExitCode::from,
     ))
 }

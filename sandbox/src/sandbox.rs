@@ -5,11 +5,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-
 use crate::container::Order;
 use crate::error::{Result, Step, blocking};
-use crate::guest::{Command, Guest, Preparation, Process};
+use crate::guest::{Guest, Preparation};
 use crate::keeper::Channel;
 use crate::layer::PackedLayer;
 
@@ -26,8 +24,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub(crate) fn new(keeper: Channel, stream: UnixStream, scratch: PathBuf) -> Result<Self> {
-        let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
-        Ok(Self { guest: Guest::new(stream.step("reach the guest")?), keeper: Arc::new(Mutex::new(keeper)), scratch })
+        Ok(Self { guest: Guest::over(stream)?, keeper: Arc::new(Mutex::new(keeper)), scratch })
     }
 
     /// What this writes is written at every start, so no checkpoint holds it.
@@ -36,19 +33,9 @@ impl Sandbox {
         self.with_keeper(|keeper, _| keeper.send(&Order::Mark, &[]).and_then(|()| keeper.outcome())).await
     }
 
-    /// Starts a command as the sandbox's root. If it cannot start, its first output says why.
-    pub fn spawn(&self, command: Command) -> Process {
-        self.guest.spawn(command)
-    }
-
-    /// Reads up to `limit` bytes of a file, and at most 1 MiB. A missing file is empty.
-    pub async fn read(&self, path: &str, limit: usize) -> Result<Bytes> {
-        self.guest.read(path, limit.min(1 << 20) as u64).await
-    }
-
-    /// Adds up to 16 MiB to the end of a file, which is created if it is missing.
-    pub async fn append(&self, path: &str, bytes: Bytes) -> Result<()> {
-        self.guest.append(path, bytes).await
+    /// Its commands run as the sandbox's root. It ends if the sandbox does.
+    pub fn guest(&self) -> &Guest {
+        &self.guest
     }
 
     /// Pauses the sandbox, and returns what has changed since the last checkpoint, if anything has.
@@ -63,13 +50,8 @@ impl Sandbox {
         .await
     }
 
-    /// Resolves if the sandbox ends by itself.
-    pub async fn ended(&self) {
-        self.guest.ended().await;
-    }
-
     /// Ends the sandbox, and returns all that changed in it but the certificates of its preparation.
-    pub async fn pack(self) -> Result<PackedLayer> {
+    pub async fn pack(&self) -> Result<PackedLayer> {
         self.guest.unprepare().await?;
         self.with_keeper(|keeper, scratch| {
             PackedLayer::write(scratch, |out| keeper.send(&Order::Pack, &[out.as_fd()]).and_then(|()| keeper.outcome()))
@@ -78,7 +60,7 @@ impl Sandbox {
     }
 
     /// Ends the sandbox, and waits until nothing of it is left.
-    pub async fn stop(self) -> Result<()> {
+    pub async fn stop(&self) -> Result<()> {
         self.with_keeper(|keeper, _| {
             keeper.finish();
             keeper.outcome()

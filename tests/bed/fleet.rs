@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Child;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -12,7 +11,7 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use super::Bed;
+use super::{Bed, Daemon};
 
 const SERVER: &str = "127.0.0.1:7000";
 
@@ -27,7 +26,7 @@ pub(crate) enum Link {
 
 pub(crate) struct Runner {
     pub(crate) data_dir: PathBuf,
-    process: Option<Child>,
+    process: Option<Daemon>,
     flags: String,
     relay: Arc<Relay>,
     _runtime: tokio::runtime::Runtime,
@@ -54,11 +53,15 @@ impl Bed {
 }
 
 impl Runner {
-    /// Starts one whose data folder is `name` in the scratch folder.
-    pub(crate) fn new(bed: &Bed, name: &str, flags: &str) -> Self {
+    /// Starts one for the built-in pool, whose data folder is `name` in the scratch folder.
+    pub(crate) fn new(bed: &Bed, name: &str) -> Self {
+        bed.write(&format!("{name}.secret"), bed.berth("pool rotate default").ok());
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let flags = format!("--data-dir {name} --api-url http://{} {flags}", listener.local_addr().unwrap());
+        let flags = format!(
+            "--data-dir {name} --environment-secret-file {name}.secret --api-url http://{}",
+            listener.local_addr().unwrap()
+        );
         let relay = Arc::new(Relay { link: watch::Sender::new(Link::Open), last_lease_request: Mutex::default() });
         runtime.spawn(relay.clone().accept(listener));
         let mut runner = Self { data_dir: bed.scratch.join(name), process: None, flags, relay, _runtime: runtime };
@@ -67,26 +70,28 @@ impl Runner {
     }
 
     pub(crate) fn start(&mut self, bed: &Bed) {
-        let line = format!("self-hosted-runner --isolation container --allow-private 127.0.0.1/32 {}", self.flags);
-        let mut command = bed.command(&line, &["--environment-secret-file"]);
-        self.process = Some(bed.launch(command.arg(bed.data_dir().join("runner-secret"))));
+        let line = "self-hosted-runner --isolation container --persistent --health-port 0 --allow-private 127.0.0.1/32";
+        let name = self.data_dir.file_name().unwrap().to_str().unwrap();
+        self.process =
+            Some(bed.daemon(name, &bed.command(&format!("{line} --client-label {name} {}", self.flags), &[])));
     }
 
     /// Returns whether it exited with success.
     pub(crate) fn stop(&mut self, signal: Signal) -> bool {
-        rustix::process::kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
-        self.process.take().unwrap().wait().unwrap().success()
+        let mut daemon = self.process.take().unwrap();
+        daemon.signal(signal);
+        daemon.wait() == 0
     }
 
     /// Kills the helper that holds its sandboxes, and waits for the runner to exit at that.
     pub(crate) fn kill_keeper(&mut self) {
-        let mut process = self.process.take().unwrap();
+        let mut daemon = self.process.take().unwrap();
         let parent = |pid: Pid| {
             let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).ok()?;
             Pid::from_raw(status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())?)
         };
-        super::kill_helpers("__keeper", |pid| parent(pid).and_then(parent) == Some(Pid::from_child(&process)));
-        assert!(!process.wait().unwrap().success());
+        super::kill_helpers("__keeper", |pid| parent(pid).and_then(parent) == Some(Pid::from_child(&daemon.process)));
+        assert_ne!(daemon.wait(), 0);
     }
 
     pub(crate) fn set_link(&self, link: Link) {

@@ -59,6 +59,20 @@ impl Remote {
     }
 }
 
+impl Bed {
+    /// Gives git on the host an identity, and has it trust the local servers.
+    pub(crate) fn configure_git(&self) {
+        let config = "[user]\nname = test\nemail = test@git.test\n[init]\ndefaultBranch = main\n[http]\nsslCAInfo = ";
+        self.write("home/.gitconfig", format!("{config}{}/ca.crt\n", self.scratch.display()));
+    }
+
+    /// And the token of every git host.
+    pub(crate) fn configure_git_login(&self) {
+        self.configure_git();
+        self.sh(&format!("git config --global credential.helper '!echo username=x; echo password={GIT_TOKEN} #'")).ok();
+    }
+}
+
 /// A checkout of the user's own, in the scratch folder.
 pub(crate) struct Checkout<'a> {
     bed: &'a Bed,
@@ -68,9 +82,7 @@ pub(crate) struct Checkout<'a> {
 impl<'a> Checkout<'a> {
     /// `script` makes it, in an empty folder.
     pub(crate) fn new(bed: &'a Bed, name: &str, script: &str) -> Self {
-        let config =
-            "[user]\nname = test\nemail = test@git.test\n[init]\ndefaultBranch = main\n[http]\nsslCAInfo = ../ca.crt";
-        bed.write("home/.gitconfig", config.replace("..", bed.scratch.to_str().unwrap()));
+        bed.configure_git();
         let checkout = Self { bed, folder: bed.scratch.join(name) };
         std::fs::create_dir(&checkout.folder).unwrap();
         checkout.sh(script);

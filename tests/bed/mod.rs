@@ -1,5 +1,6 @@
 //! The test bed: a real berth in namespaces of its own, with local servers standing in for the outside.
 
+mod daemon;
 mod disk;
 mod fleet;
 mod git;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub(crate) use daemon::Daemon;
 pub(crate) use disk::Disk;
 pub(crate) use fleet::{Link, Runner};
 pub(crate) use git::{Checkout, GIT_TOKEN, Remote};
@@ -42,7 +44,16 @@ pub(crate) fn with_berth(test: impl FnOnce(&mut Bed)) {
     });
 }
 
-/// The same, run by an ordinary user.
+/// Runs the calling test sealed, with `berth server` up and the `process` pool `p`.
+pub(crate) fn with_pool(server_flags: &str, test: impl FnOnce(&mut Bed)) {
+    sealed(|bed| {
+        bed.serve(server_flags);
+        bed.pool("p", "");
+        test(bed);
+    });
+}
+
+/// As [`with_berth`], run by an ordinary user.
 pub(crate) fn as_ordinary_user(test: impl FnOnce(&mut Bed)) {
     sealed(|bed| {
         bed.become_ordinary_user(true);
@@ -285,6 +296,23 @@ impl Bed {
         fs::write(path, content).unwrap();
     }
 
+    /// Writes a bash script that can be run.
+    pub(crate) fn script(&self, name: &str, text: &str) {
+        self.write(name, format!("#!/bin/bash\n{}\n", text.replace("$BED", self.scratch.to_str().unwrap())));
+        fs::set_permissions(self.scratch.join(name), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    }
+
+    /// Waits until a file has whole lines, and returns them.
+    #[track_caller]
+    pub(crate) fn read(&self, name: &str) -> String {
+        eventually(name, || Some(fs::read_to_string(self.scratch.join(name)).ok()?.strip_suffix('\n')?.to_owned()))
+    }
+
+    /// Runs bash as berth's user, in the scratch folder.
+    pub(crate) fn sh(&self, script: &str) -> Ran {
+        Ran::of(self.program("bash").args(["-eo", "pipefail", "-c", script]).spawn().unwrap())
+    }
+
     /// Puts one of conda-forge's programs on mirror.test, and returns the script that installs it in a sandbox.
     pub(crate) fn offer_program(&self, name: &str) -> String {
         self.write(&format!("mirror/{name}"), fs::read(fixture("conda/bin").join(name)).unwrap());
@@ -311,8 +339,8 @@ impl Bed {
         self.server = Some(self.launch(&self.command("up", flags)));
     }
 
-    /// Starts a server or a runner in the bed's cgroups, and returns when it is ready.
-    fn launch(&self, up: &Command) -> Child {
+    /// The same command, in the bed's cgroups.
+    fn confined(&self, up: &Command) -> Command {
         let enter: String =
             self.cgroups.iter().map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display())).collect();
         let mut command = Command::new("sh");
@@ -321,6 +349,12 @@ impl Bed {
             .env_clear()
             .envs(up.get_envs().filter_map(|(name, value)| Some((name, value?))))
             .current_dir(&self.scratch);
+        command
+    }
+
+    /// Starts a server, and returns when it is ready.
+    fn launch(&self, up: &Command) -> Child {
+        let mut command = self.confined(up);
         let log = fs::File::options().create(true).append(true).open(self.scratch.join("up.log")).unwrap();
         let mut server = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let mut line = String::new();
@@ -329,7 +363,7 @@ impl Bed {
         server
     }
 
-    /// What servers and runners have written to stderr.
+    /// What the server has written to stderr.
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.scratch.join("up.log")).unwrap_or_default()
     }
@@ -409,7 +443,7 @@ pub(crate) fn succeed(command: &mut Command) -> String {
 /// Waits for something that must happen. The limit only keeps a broken build from hanging.
 #[track_caller]
 pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(40);
+    let deadline = Instant::now() + Duration::from_secs(120);
     loop {
         match look() {
             Some(found) => return found,

@@ -63,7 +63,7 @@ struct Site {
 }
 
 impl Web {
-    /// HTTP is on 80 and 8080, HTTPS on 443 and 8443, and on 9999 a server that greets and then echoes.
+    /// HTTP is on 80 and 8081, HTTPS on 443 and 8443, and on 9999 a server that greets and then echoes.
     /// `ca.crt`, `server.crt` and `server.key` are written to the scratch folder.
     pub(super) fn start(scratch: &Path) -> Self {
         let site = Arc::new(Site {
@@ -75,7 +75,7 @@ impl Web {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let tls = acceptor(scratch);
         runtime.block_on(async {
-            for (port, tls) in [(80, None), (8080, None), (443, Some(tls.clone())), (8443, Some(tls))] {
+            for (port, tls) in [(80, None), (8081, None), (443, Some(tls.clone())), (8443, Some(tls))] {
                 tokio::spawn(site.clone().accept(TcpListener::bind(("0.0.0.0", port)).await.unwrap(), tls));
             }
             tokio::spawn(greet_and_echo(TcpListener::bind("127.0.0.1:9999").await.unwrap()));

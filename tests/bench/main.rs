@@ -5,6 +5,7 @@
 mod bed;
 
 mod proxy;
+mod runner;
 mod sessions;
 mod start;
 
@@ -14,12 +15,14 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 9] = [
+const BENCHMARKS: [Benchmark; 11] = [
     ("start", start::against_runc),
     ("snapshot", start::from_a_large_snapshot),
     ("checkpoint", sessions::checkpoint),
     ("resume", sessions::resume),
     ("replay", sessions::replay),
+    ("claim", runner::claim),
+    ("idle", runner::idle),
     ("tunnel", proxy::tunnel),
     ("intercept", proxy::interception),
     ("rules", proxy::many_rules),

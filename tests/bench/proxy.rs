@@ -63,7 +63,10 @@ impl Server {
 
     /// Requests over sixteen connections at once. One curl could not keep the proxy busy.
     fn load(&self, bed: &Bed, authority: &str) -> Duration {
-        let authority = reqwest::Certificate::from_pem(&std::fs::read(bed.scratch.join(authority)).unwrap()).unwrap();
+        let authority = eventually("the authority", || {
+            std::fs::read(bed.scratch.join(authority)).ok().filter(|pem| !pem.is_empty())
+        });
+        let authority = reqwest::Certificate::from_pem(&authority).unwrap();
         let proxy = reqwest::Proxy::all(format!("http://127.0.0.1:{}", self.port)).unwrap();
         let client = reqwest::Client::builder().proxy(proxy).tls_certs_only([authority]).http1_only().build().unwrap();
         let connection = async |_| {

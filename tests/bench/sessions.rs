@@ -4,10 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use berth_protocol::Secret;
-use berth_protocol::client::Client;
 use berth_protocol::event::Event;
-use berth_protocol::lease::{Registration, Report, ReportBatch};
+use berth_protocol::lease::{Report, ReportBatch};
 
 use crate::bed::{Bed, succeed};
 use crate::start::{bare, first_output};
@@ -55,6 +53,7 @@ pub(crate) fn resume(bed: &mut Bed) {
 
 pub(crate) fn replay(bed: &mut Bed) {
     bed.serve("");
+    bed.pool("p", "");
     let counts = [10_000, 100_000];
     let sessions = counts.map(|count| tokio::runtime::Runtime::new().unwrap().block_on(with_events(bed, count)));
     bed.kill_server();
@@ -73,10 +72,8 @@ pub(crate) fn replay(bed: &mut Bed) {
 
 /// Makes a session, and reports its events as a runner would.
 async fn with_events(bed: &Bed, count: usize) -> String {
-    let id = bed.turn("run --agent shell --detach", "true").session_id;
-    let secret = Secret::from_input(&std::fs::read_to_string(bed.data_dir().join("runner-secret")).unwrap()).unwrap();
-    let registration = Registration { name: format!("for-{count}"), capacity: 1 };
-    let runner = Client::new(&bed.api().0, secret).unwrap().register(&registration).await.unwrap();
+    let id = bed.turn("run -e p --detach", "true").session_id;
+    let runner = crate::runner::register(bed, &id).await;
     let lease = runner.claim().await.unwrap().unwrap().lease;
     for offset in (0..count as u64).step_by(1000) {
         let reports = (0..1000).map(|_| Report::Event(Event::Output { text: "x".repeat(1000) })).collect();

@@ -83,10 +83,10 @@ fn a_rule_opens_only_its_ports() {
         bed.berth("env create e --network custom --allow a.test --allow b.test:9999").ok();
         let turn = bed.shell(
             "-e e",
-            "for host in a.test b.test; do echo $host | nc -N $host 9999; done; curl -s a.test:8080 b.test",
+            "for host in a.test b.test; do echo $host | nc -N $host 9999; done; curl -s a.test:8081 b.test",
         );
         let lines: Vec<_> = turn.ok().lines().map(|line| line.split(" is not").next().unwrap()).collect();
-        assert_eq!(lines, ["ready", "b.test", "berth: a.test:8080", "berth: b.test"]);
+        assert_eq!(lines, ["ready", "b.test", "berth: a.test:8081", "berth: b.test"]);
         assert_eq!(bed.events(&turn.session_id, "egress_denied")[0]["port"], 9999);
     });
 }

@@ -34,17 +34,18 @@ fn every_described_route_needs_its_token() {
                 let (status, body) = parsed(call(bed, &line, &[("authorization", "Bearer berth_wrong")], ""));
                 match path.as_str() {
                     "/healthz" | "/openapi.json" => assert_eq!(status, 200),
+                    public if public.starts_with("/v1/code/.well-known/") => assert_eq!(status, 200),
                     _ => assert_eq!(
                         (status, &body["type"], &body["error"]["type"]),
                         (401, &json!("error"), &json!("authentication_error")),
                         "{line}"
                     ),
                 }
-                if path.starts_with("/v1/runner/") {
+                if ["/v1/runner/", "/v1/orchestrator/", "/v1/session/"].iter().any(|start| path.starts_with(start)) {
                     assert_eq!(
                         call(bed, &line, &[("authorization", &owner)], "").0,
                         401,
-                        "a user is no runner: {line}"
+                        "a user is no runner and no session: {line}"
                     );
                 }
                 routes += 1;

@@ -13,11 +13,11 @@ fn with_claude(connect_flags: &str, test: impl FnOnce(&mut Bed)) {
     });
 }
 
-fn bash(command: &str) -> String {
+pub(crate) fn bash(command: &str) -> String {
     use_tool("Bash", json!({"command": command}))
 }
 
-fn last_request(bed: &Bed, host: &str) -> Value {
+pub(crate) fn last_request(bed: &Bed, host: &str) -> Value {
     bed.web().requests(host).iter().map(|seen| seen.json()).rfind(|body| body["stream"] == true).unwrap()
 }
 
@@ -102,7 +102,7 @@ fn an_interrupt_ends_a_tool_or_withdraws_a_prompt() {
     });
 }
 
-const MCP_SERVER: &str = r#"while read -r line; do
+pub(crate) const MCP_SERVER: &str = r#"while read -r line; do
     [[ $line =~ \"id\":([0-9]+) ]] || continue
     case $line in
     *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"local","version":"1"}}' ;;

@@ -105,7 +105,7 @@ impl<'a> Trial<'a> {
         bed.environment("--agent shell --allow a.test --start-script start.sh", "touch /log");
         let runners = ["first", "second"].map(|name| {
             let disk = Disk::mount(&bed.scratch.join(name), 2048);
-            (Runner::new(bed, name, ""), disk)
+            (Runner::new(bed, name), disk)
         });
         let (pending, acknowledged, tally) = Default::default();
         let random = Rng::with_seed(seed);

@@ -104,10 +104,10 @@ fn a_session_moves_to_another_runner_when_its_own_stops_or_dies() {
         bed.serve("--lease-period 4s");
         bed.import_image();
         let waiting = bed.begin("run --agent shell", "echo one >> /log");
-        eventually("the queue", || bed.json("session list")[0]["waiting"].as_str()?.find("no runner is connected"));
-        let mut first = Runner::new(bed, "first", "");
+        eventually("the queue", || bed.json("session list")[0]["waiting"].as_str()?.find("no runner of its pool"));
+        let mut first = Runner::new(bed, "first");
         let session = Turn::of(Ran::of(waiting));
-        let (id, mut second) = (&session.session_id, Runner::new(bed, "second", ""));
+        let (id, mut second) = (&session.session_id, Runner::new(bed, "second"));
         assert!(first.stop(Signal::TERM));
         assert_eq!(bed.send(&session, "echo two >> /log; cat /log").ok(), "one\ntwo");
 
@@ -119,11 +119,7 @@ fn a_session_moves_to_another_runner_when_its_own_stops_or_dies() {
         Turn::of(Ran::of(cut_short)).fails_with(125, "the runner stopped answering");
         assert_eq!(bed.events(id, "turn_lost").len(), 1);
         let runners: Vec<_> = bed.events(id, "claimed").into_iter().map(|event| event["runner"].clone()).collect();
-        assert!(runners.len() == 3 && runners[0] == runners[2] && runners[0] != runners[1], "{runners:?}");
-
-        bed.write("wrong", "berth_wrong");
-        let line = "self-hosted-runner --isolation container --data-dir third --environment-secret-file wrong";
-        bed.berth(&format!("{line} --api-url {}", bed.api().0)).fails_with("secret");
+        assert_eq!(runners, ["first", "second", "first"]);
     });
 }
 
@@ -132,7 +128,7 @@ fn a_turn_rides_out_a_restart_of_the_server_and_a_broken_link() {
     sealed(|bed| {
         bed.serve("");
         bed.import_image();
-        let runner = Runner::new(bed, "runner", "");
+        let runner = Runner::new(bed, "runner");
         let counting = bed.begin("run --agent shell", "for n in $(seq 40); do echo $n; sleep 0.1; done");
         bed.await_process("sleep 0.1");
         bed.kill_server();

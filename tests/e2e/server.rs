@@ -108,7 +108,7 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
         bed.await_process("sleep 1003");
         bed.down();
         let cut_short = Turn::of(Ran::of(watching));
-        cut_short.fails_with(125, "berth was stopped");
+        cut_short.fails_with(125, "its runner was stopped");
         assert_eq!((bed.processes(), bed.sandbox_cgroups()), (vec![], vec![]));
         assert_eq!(bed.send(&cut_short, "cat /work").ok(), "partial");
     });

@@ -66,7 +66,7 @@ fn a_full_runner_queues_and_says_so() {
         let holder = bed.turn("run --agent shell --detach", "sleep 1001").session_id;
         bed.await_process("sleep 1001");
         let [cancelled, deleted] = [(); 2].map(|()| bed.turn("run --agent shell --detach", "true").session_id);
-        assert!(bed.await_state(&cancelled, "queued")["waiting"].as_str().unwrap().contains("when one is idle"));
+        assert!(bed.await_state(&cancelled, "queued")["waiting"].as_str().unwrap().contains("are in use"));
         bed.berth(&format!("session interrupt {cancelled}")).ok();
         bed.berth(&format!("session delete {deleted}")).ok();
 

@@ -9,17 +9,19 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::Context;
-use crate::host::{Programs, obtain_cgroup};
+use crate::host::{ClaudeBin, Runtime, obtain_cgroup};
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {
     #[command(flatten)]
-    programs: Programs,
+    runtime: Runtime,
+    #[command(flatten)]
+    claude: ClaudeBin,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Status {
+pub(super) enum Status {
     Ok,
     /// Sandboxes run, and something else will not.
     Warning,
@@ -27,14 +29,14 @@ enum Status {
 }
 
 #[derive(Serialize)]
-struct Check {
+pub(super) struct Check {
     name: &'static str,
     status: Status,
     message: String,
 }
 
 impl Check {
-    fn new(name: &'static str, otherwise: Status, outcome: Result<String>) -> Self {
+    pub(super) fn new(name: &'static str, otherwise: Status, outcome: Result<String>) -> Self {
         match outcome {
             Ok(message) => Self { name, status: Status::Ok, message },
             Err(error) => Self { name, status: otherwise, message: error_chain(error.as_ref()) },
@@ -55,7 +57,7 @@ impl Doctor {
             Status::Warning,
             can_bootstrap.then(|| "mmdebstrap can build the default one".into()).ok_or(anyhow!(advice)),
         ));
-        let claude = berth_runner::find_claude(self.programs.claude_bin.as_deref());
+        let claude = berth_runner::find_claude(self.claude.claude_bin.as_deref(), true);
         checks.push(Check::new(
             "claude",
             Status::Warning,
@@ -63,14 +65,7 @@ impl Doctor {
         ));
         check_server(context, &mut checks).await;
 
-        let is_ok = checks.iter().all(|check| check.status != Status::Failed);
-        context.format.print(&json!({"ok": is_ok, "checks": checks}), |_| {
-            let line = |check: &Check| {
-                format!("{:9}{:9}{}\n", json!(check.status).as_str().unwrap_or_default(), check.name, check.message)
-            };
-            checks.iter().map(line).collect()
-        })?;
-        Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        report(context, &checks)
     }
 
     /// The guest needs nothing from an image, so an empty one will do. It is made where real sandboxes will be.
@@ -82,7 +77,7 @@ impl Doctor {
         std::fs::create_dir(&empty)?;
         let engine = Engine::open(&EngineConfig {
             folder: scratch.path().join("sandboxes"),
-            runtime: self.programs.runtime.clone(),
+            runtime: self.runtime.runtime.clone(),
         })?;
         let limits = engine
             .unenforced_limits()
@@ -97,12 +92,23 @@ impl Doctor {
             let limits = Limits { cpus: 1.0, memory_bytes: 256 << 20, processes: 64, disk_bytes: None };
             let layers = image.layers.iter().map(|packed| packed.layer.digest).collect();
             let (sandbox, _gateway) = engine.start(SandboxSpec { layers, limits, agent_program: None }).await?;
-            sandbox.read("/proc/version", 1).await?;
+            sandbox.guest().read("/proc/version", 1).await?;
             sandbox.stop().await
         };
         start.await.and(engine.clear_layers().await)?;
-        Ok(format!("a container started with {}, behind its gateway", self.programs.runtime.display()))
+        Ok(format!("a container started with {}, behind its gateway", self.runtime.runtime.display()))
     }
+}
+
+pub(super) fn report(context: &Context, checks: &[Check]) -> Result<ExitCode> {
+    let is_ok = checks.iter().all(|check| check.status != Status::Failed);
+    context.format.print(&json!({"ok": is_ok, "checks": checks}), |_| {
+        let line = |check: &Check| {
+            format!("{:9}{:9}{}\n", json!(check.status).as_str().unwrap_or_default(), check.name, check.message)
+        };
+        checks.iter().map(line).collect()
+    })?;
+    Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 async fn check_server(context: &Context, checks: &mut Vec<Check>) {

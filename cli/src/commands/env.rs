@@ -101,6 +101,9 @@ pub(crate) struct Settings {
     /// The most that a sandbox may write, or 0 for no limit [default: 0]
     #[arg(long, value_name = "SIZE", value_parser = input::bytes)]
     disk: Option<u64>,
+    /// The pool whose runners take its sessions [default: default]
+    #[arg(long, value_name = "POOL")]
+    pool: Option<String>,
     /// Let every user start sessions in it. For owners
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     shared: Option<bool>,
@@ -222,6 +225,7 @@ impl Settings {
             memory_bytes: self.memory.unwrap_or(old.memory_bytes),
             disk_bytes: self.disk.or(old.disk_bytes).filter(|bytes| *bytes > 0),
             shared: self.shared.unwrap_or(old.shared),
+            pool: self.pool.or(old.pool),
         })
     }
 }
@@ -266,6 +270,7 @@ fn describe(EnvironmentDetail { environment, credentials, snapshots, trusted }: 
         ),
         ("Id", environment.id.to_string()),
         ("Shared", when(spec.shared, "yes")),
+        ("Pool", spec.pool.clone().unwrap_or_default()),
         ("Image", spec.image.clone()),
         ("Agent", spec.agent.to_string()),
         ("Limits", format!("{} CPUs, {} of memory{disk}", spec.cpus, size(spec.memory_bytes))),

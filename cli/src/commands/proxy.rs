@@ -7,13 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use axum::routing::get;
+use berth_daemon::Metrics;
 use berth_protocol::egress::{EgressRecord, Policy};
 use berth_proxy::{Limits, Phase, Proxy};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
+use prometheus::{Gauge, IntCounterVec};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
@@ -53,8 +50,6 @@ pub(crate) struct Standalone {
     reach: Reach,
 }
 
-type Decisions = Family<[(&'static str, &'static str); 1], Counter>;
-
 impl Standalone {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         prepare_to_serve()?;
@@ -80,19 +75,22 @@ impl Standalone {
             std::fs::write(path, proxy.certificate()).with_context(|| format!("cannot write {}", path.display()))?;
         }
 
-        let (decisions, is_current, mut registry) =
-            (Decisions::default(), Gauge::default(), Registry::with_prefix("berth_proxy"));
-        is_current.set(1);
-        registry.register("decisions", "Connections and requests that were judged", decisions.clone());
-        registry.register(
-            "policy_current",
-            "1 if the policy in force is the file's, and 0 if the file was refused",
-            is_current.clone(),
+        let metrics = Metrics::new("berth_proxy");
+        let decisions = metrics.counters(
+            "decisions_total",
+            "Connections and requests that were judged.",
+            "decision",
+            &["allowed", "denied"],
         );
+        let is_current =
+            metrics.gauge("policy_current", "1 if the policy in force is the file's, and 0 if the file was refused.");
+        is_current.set(1.0);
         let [forward, transparent, health] = listeners;
         forward.into_iter().for_each(|listener| proxy.serve_forwarded(listener));
         transparent.into_iter().for_each(|listener| proxy.serve_redirected(listener));
-        health.map(|listener| tokio::spawn(axum::serve(listener, health_routes(registry)).into_future()));
+        if let Some(listener) = health {
+            crate::health::serve(listener, || json!({"status": "ok"}), move || metrics.text());
+        }
         output::note(format_args!("berth's proxy is ready at {}", addresses[0]));
         let serving = async {
             tokio::select! {
@@ -109,21 +107,6 @@ impl Standalone {
     }
 }
 
-fn health_routes(registry: Registry) -> axum::Router {
-    let registry = Arc::new(registry);
-    let metrics = move || {
-        let mut text = String::new();
-        let encoded = prometheus_client::encoding::text::encode(&mut text, &registry);
-        let content_type = [("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-        std::future::ready(
-            encoded.map(|()| (content_type, text)).map_err(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR),
-        )
-    };
-    axum::Router::new()
-        .route("/healthz", get(async || axum::Json(json!({"status": "ok"}))))
-        .route("/metrics", get(metrics))
-}
-
 async fn reload(
     path: &Path,
     mut sources: Sources,
@@ -137,7 +120,7 @@ async fn reload(
         }
         let read;
         (read, sources) = tokio::task::block_in_place(|| policy_file::read(path));
-        is_current.set(read.is_ok().into());
+        is_current.set(u8::from(read.is_ok()).into());
         match read {
             Ok(read) => {
                 policy.send_replace(Some(Arc::new(read)));
@@ -149,11 +132,15 @@ async fn reload(
 }
 
 /// One line for each decision, on stdout.
-async fn log(mut records: mpsc::Receiver<EgressRecord>, format: Format, decisions: &Decisions) -> std::io::Result<()> {
+async fn log(
+    mut records: mpsc::Receiver<EgressRecord>,
+    format: Format,
+    decisions: &IntCounterVec,
+) -> std::io::Result<()> {
     let (mut stdout, mut batch) = (tokio::io::stdout(), Vec::new());
     while records.recv_many(&mut batch, 1024).await > 0 {
         let line = |record: EgressRecord| {
-            decisions.get_or_create(&[("decision", record.decision.as_str())]).inc();
+            decisions.with_label_values(&[record.decision.as_str()]).inc();
             match format {
                 Format::Json => format!("{}\n", json!(record)),
                 Format::Text => {

@@ -22,8 +22,7 @@ impl Server {
         let (stop, folder) = (stop_signal()?, context.folder()?);
         folder.create()?;
         let _lock = folder.lock_for_server()?.ok_or(anyhow!("berth is already running for {}", folder.0.display()))?;
-        let secret = folder.lasting_secret("runner-secret")?;
-        let mut service = Service::open(self.settings, &folder, Arc::new(self.reach.upstream()), Some(secret)).await?;
+        let mut service = Service::open(self.settings, &folder, Arc::new(self.reach.upstream())).await?;
         let ready = service.serve(service.control.router(), context, &folder)?;
         stop.run_until_cancelled(service.control.reconcile()).await;
         drop(ready);

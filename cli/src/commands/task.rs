@@ -41,6 +41,9 @@ pub(crate) struct Task {
     /// After each turn, commit and push the work, and open a pull request for it
     #[arg(long)]
     pr: bool,
+    /// Text of your own, which the pool's spawn-runner hook is given
+    #[arg(long, value_name = "ID")]
+    correlation_id: Option<String>,
 }
 
 impl Task {
@@ -57,6 +60,8 @@ impl Task {
             branch: self.branch,
             from_pr: self.from_pr,
             pr: self.pr,
+            client_platform: Some("claude_code_cli".into()),
+            correlation_id: self.correlation_id,
             ..NewSession::default()
         };
         let names_start = request.git_ref.is_some() || request.branch.is_some() || request.from_pr.is_some();

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use berth_protocol::client::Client;
-use berth_runner::Runner;
+use berth_runner::{Backend, Runner, RunnerConfig, Timing};
 
 use crate::activity::Activity;
 use crate::data_folder::DataFolder;
-use crate::host::{Isolation, Reach, Sandboxes, obtain_cgroup, prepare_to_serve, stop_signal};
+use crate::host::{ClaudeBin, Reach, Sandboxes, check_claude, obtain_cgroup, prepare_to_serve, stop_signal};
 use crate::service::{Service, Settings};
 use crate::{Context, input};
 
-const RUNNER_NAME: &str = "local";
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Isolation {
+    Container,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Up {
@@ -24,6 +27,8 @@ pub(crate) struct Up {
     /// The kind of sandbox
     #[arg(long, value_enum, default_value_t = Isolation::Container)]
     isolation: Isolation,
+    #[command(flatten)]
+    claude: ClaudeBin,
     #[command(flatten)]
     sandboxes: Sandboxes,
     #[command(flatten)]
@@ -54,15 +59,25 @@ impl Up {
 
     async fn serve(self, context: &Context, folder: &DataFolder) -> Result<()> {
         let (stop, upstream) = (stop_signal()?, Arc::new(self.reach.upstream()));
-        let (engine, config) = self.sandboxes.open(self.isolation, self.capacity, folder)?;
-        let mut service = Service::open(self.settings, folder, upstream.clone(), None).await?;
+        let claude_bin = check_claude(self.claude.claude_bin.as_deref(), true)?;
+        let backend = match self.isolation {
+            Isolation::Container => Backend::Sandboxes(self.sandboxes.open(folder, upstream.clone())?),
+        };
+        let config = RunnerConfig {
+            capacity: self.capacity as usize,
+            claude_bin,
+            backend,
+            timing: Timing::default(),
+            self_hosted: None,
+        };
+        let mut service = Service::open(self.settings, folder, upstream).await?;
         let (control, activity) = (service.control.clone(), Activity::default());
         let router = control.router();
 
         // The runner has a listener of its own, so it needs no certificate and its polls do not count as use.
         let url = service.serve_privately(router.clone()).await?;
-        let client = Client::new(&url, control.enrol_runner(RUNNER_NAME, self.capacity).await?)?;
-        let runner = Runner::new(client, engine, upstream, config);
+        let client = Client::new(&url, control.enrol_local_runner(self.capacity).await?)?;
+        let runner = Runner::new(client, config);
         let ready = service.serve(activity.watch(router), context, folder)?;
 
         let is_busy = async || runner.is_busy() || control.has_queue().await.unwrap_or(true);
@@ -73,16 +88,15 @@ impl Up {
                 () = control.reconcile() => {}
             }
             drop(ready);
-            stop.cancel();
+            runner.stop();
         };
         let running = async {
             let _stop = stop.clone().drop_guard();
-            runner.run(stop.clone()).await
+            runner.run().await
         };
         let ((), ran) = tokio::join!(wait_for_end, running);
         drop(runner);
-        control.retire_runner(RUNNER_NAME).await?;
         service.close().await;
-        Ok(ran?)
+        Ok(ran.map(drop)?)
     }
 }

@@ -7,7 +7,7 @@ use berth_protocol::environment::{
     Applied, Change, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost, TrustedHosts,
 };
 use berth_protocol::image::DEFAULT_IMAGE;
-use berth_protocol::{EnvironmentId, HostPattern, limits};
+use berth_protocol::{EnvironmentId, HostPattern, PoolId, limits};
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Path};
@@ -56,7 +56,16 @@ impl Control {
         old: Option<EnvironmentRecord>,
         spec: EnvironmentSpec,
     ) -> Result<EnvironmentRecord> {
-        let spec = spec.normalised()?;
+        let mut spec = spec.normalised()?;
+        let has_credentials = match &old {
+            Some(old) => !self.store.credentials(&old.id).await?.is_empty(),
+            None => false,
+        };
+        let pool = self.check_pool(&spec, has_credentials).await?.pool_id;
+        spec.pool = (pool != PoolId::built_in()).then(|| pool.to_string());
+        if let Some(old) = old.as_ref().filter(|old| old.spec.pool != spec.pool || !spec.shared) {
+            self.require_no_pool(old, "it stays shared, and on that pool").await?;
+        }
         if spec.image != DEFAULT_IMAGE {
             self.existing_image(&spec.image).await?;
         }
@@ -65,6 +74,17 @@ impl Control {
             None => EnvironmentRecord::new(&user.user_id, spec),
         };
         check(user, Action::Change, record.resource()).map(|()| record)
+    }
+
+    /// Refuses the environment that is a pool's own.
+    async fn require_no_pool(&self, record: &EnvironmentRecord, consequence: &str) -> Result<()> {
+        match self.store.pools().await?.into_iter().find(|pool| pool.environment_id.as_ref() == Some(&record.id)) {
+            Some(pool) => Err(ControlError::conflict(format!(
+                "that is the pool {}'s own environment, so {consequence}",
+                pool.name
+            ))),
+            None => Ok(()),
+        }
     }
 
     async fn present_environment(&self, user: &User, id: &EnvironmentId) -> Result<Environment> {
@@ -188,9 +208,10 @@ async fn archive_environment(
     Caller(user): Caller,
     Path(environment): Path<String>,
 ) -> Result<Json<Environment>> {
-    let id = control.environment_for(&user, Action::Change, &environment).await?.id;
-    control.store.archive_environment(&id).await?;
-    control.present_environment(&user, &id).await.map(Json)
+    let record = control.environment_for(&user, Action::Change, &environment).await?;
+    control.require_no_pool(&record, "it goes with: berth pool delete").await?;
+    control.store.archive_environment(&record.id).await?;
+    control.present_environment(&user, &record.id).await.map(Json)
 }
 
 /// Forgets its snapshots, so that the next start runs setup again.
@@ -240,6 +261,7 @@ async fn put_credential(
     Json(entry): Json<CredentialWithSecret>,
 ) -> Result<Json<Credential>> {
     let record = control.environment_for(&user, Action::Change, &environment).await?;
+    control.check_pool(&record.spec, true).await?;
     berth_proxy::check_credential(
         &entry,
         control.base_policy(&control.store.logins(&user.user_id).await?, &record.spec, &[]).await?,

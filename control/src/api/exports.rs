@@ -42,6 +42,7 @@ impl Control {
         content_type: &'static str,
     ) -> Result<Response> {
         let session = self.session_for(user, Action::Use, id).await?;
+        self.require_pool(&session.plan).await?;
         let checkouts = session.plan.directories().len();
         let lack = match export {
             Export::Diff if checkouts == 0 => Some("repository"),

@@ -7,45 +7,57 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::account::User;
+use berth_protocol::lease::Lease;
 use berth_protocol::{ErrorKind, Secret};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Control;
 use crate::error::{ControlError, Result};
-use crate::sealing::token_hash;
-use crate::store::Runner;
+use crate::store::{Admitted, Runner};
+use crate::tokens::Expiry;
 
 const LARGEST_BODY: usize = 32 << 20;
 
 /// The user whose token the request carries.
 pub(super) struct Caller(pub(super) User);
 
-/// Whoever has the server's secret for runners.
-pub(super) struct SecretHolder;
+/// Whoever has a pool's secret.
+pub(super) struct SecretHolder(pub(super) Admitted);
 
-fn bearer(headers: &HeaderMap) -> Result<Secret> {
-    let value = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token =
-        value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| Secret::new(token.trim()));
-    token.ok_or_else(|| {
-        ControlError::new(ErrorKind::Authentication, "the request needs the header Authorization: Bearer TOKEN")
-    })
+/// Whoever has a pool's secret or a work order.
+pub(super) struct Applicant(pub(super) Admitted);
+
+/// Whoever has the token of a session, while the lease that it was made under lasts.
+pub(super) struct Agent {
+    pub(super) runner: Runner,
+    pub(super) lease: Lease,
 }
 
-fn unknown_token() -> ControlError {
-    ControlError::new(
-        ErrorKind::Authentication,
-        "the token is not valid here. Check BERTH_TOKEN, or ask an owner for one",
-    )
+fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then_some(value.trim())
+}
+
+fn refusal(message: &str) -> ControlError {
+    ControlError::new(ErrorKind::Authentication, message)
+}
+
+fn bearer(headers: &HeaderMap) -> Result<Secret> {
+    authorization(headers, "bearer")
+        .map(Secret::new)
+        .ok_or_else(|| refusal("the request needs the header Authorization: Bearer TOKEN"))
 }
 
 impl FromRequestParts<Arc<Control>> for Caller {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        control.store.user_by_token(&bearer(&parts.headers)?).await?.map(Self).ok_or_else(unknown_token)
+        let user = control.store.user_by_token(&bearer(&parts.headers)?).await?;
+        user.map(Self).ok_or_else(|| refusal("the token is not valid here. Check BERTH_TOKEN, or ask an owner for one"))
     }
 }
 
@@ -53,7 +65,9 @@ impl FromRequestParts<Arc<Control>> for Runner {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        control.store.runner_by_token(&bearer(&parts.headers)?).await?.ok_or_else(unknown_token)
+        control.store.runner_by_token(&bearer(&parts.headers)?, Timestamp::now()).await?.ok_or_else(|| {
+            refusal("the runner's environment secret was revoked or has expired, its pool was deleted, or another runner took its place")
+        })
     }
 }
 
@@ -61,11 +75,50 @@ impl FromRequestParts<Arc<Control>> for SecretHolder {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        if control.config.runner_secret.as_ref().map(token_hash) != Some(token_hash(&bearer(&parts.headers)?)) {
-            let message = "that is not this server's secret for runners. `berth server` keeps it in its data folder";
-            return Err(ControlError::new(ErrorKind::Authentication, message));
+        control.store.admit_secret(&bearer(&parts.headers)?).await?.map(Self).ok_or_else(|| {
+            refusal("the environment secret is wrong, revoked or expired. An owner makes a new one with: berth pool rotate POOL")
+        })
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Applicant {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        let token = bearer(&parts.headers)?;
+        if !berth_protocol::pool::is_work_order(&token) {
+            return SecretHolder::from_request_parts(parts, control).await.map(|holder| Self(holder.0));
         }
-        Ok(Self)
+        let admitted = match control.order_of(&token).await? {
+            Some(order) => control.store.admit_order(order).await?,
+            None => None,
+        };
+        admitted
+            .map(Self)
+            .ok_or_else(|| refusal("the work order is not this server's, has expired, or its secret was revoked"))
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Agent {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        Self::of(&parts.headers, control, Expiry::Enforced).await
+    }
+}
+
+impl Agent {
+    /// git can send the token only as a password.
+    pub(super) async fn of(headers: &HeaderMap, control: &Control, expiry: Expiry) -> Result<Self> {
+        let login = authorization(headers, "basic").and_then(|login| BASE64_STANDARD.decode(login).ok());
+        let password = login.and_then(|login| Some(Secret::new(str::from_utf8(&login).ok()?.split_once(':')?.1)));
+        let lease = control.lease_of(&password.map_or_else(|| bearer(headers), Ok)?, expiry).await?;
+        let lease = lease.ok_or_else(|| refusal("that is not a session's token, or it has expired"))?;
+        let runner = control.store.holder(&lease).await?;
+        Ok(Self {
+            runner: runner.ok_or_else(|| refusal("the session has left the runner that this token was made on"))?,
+            lease,
+        })
     }
 }
 

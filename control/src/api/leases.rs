@@ -3,11 +3,13 @@
 use axum::body::Body;
 use axum::http::StatusCode;
 use berth_protocol::egress::Policy;
+use berth_protocol::identity::SessionToken;
 use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent};
 use berth_protocol::lease::{
-    ImageGrant, Inbox, InboxCursor, Lease, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+    ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
 };
-use berth_protocol::{Digest, SessionId};
+use berth_protocol::pool::Isolation;
+use berth_protocol::{Digest, ErrorKind, SessionId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -25,10 +27,23 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(read_inbox))
         .routes(routes!(read_policy))
+        .routes(routes!(issue_token))
+        .routes(routes!(read_end))
+        .routes(routes!(open_pull_request))
         .routes(routes!(report))
         .routes(routes!(request_image, store_image))
         .routes(routes!(request_snapshot, store_snapshot))
         .routes(routes!(download_layer, upload_layer))
+}
+
+/// A runner that shares its user with a session must neither read images and snapshots nor make them.
+fn require_sandbox(runner: &Runner) -> Result<()> {
+    match runner.isolation {
+        Isolation::Process => {
+            Err(ControlError::new(ErrorKind::Permission, "the isolation process has no images or snapshots"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn lease(session_id: SessionId, epoch: u64) -> Lease {
@@ -56,14 +71,57 @@ async fn read_inbox(
     Ok(Json(inbox.unwrap_or(Inbox { events: Vec::new(), cursor: seen })))
 }
 
-/// The session's egress policy, with its secrets.
+/// The session's egress policy. It has its secrets only if the pool's isolation is a sandbox.
 #[utoipa::path(get, path = "/v1/runner/leases/{session}/{epoch}/policy", responses((status = OK, body = Policy)))]
 async fn read_policy(
     control: App,
     runner: Runner,
     Path((session, epoch)): Path<(SessionId, u64)>,
 ) -> Result<Json<Policy>> {
-    control.session_policy(&control.store.leased_session(&runner, &lease(session, epoch)).await?).await.map(Json)
+    let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
+    match runner.isolation {
+        Isolation::Process => control.policy_without_secrets(&session).await.map(Json),
+        _ => control.session_policy(&session).await.map(Json),
+    }
+}
+
+/// Gives the session a token of its own.
+#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/token", responses((status = OK, body = SessionToken)))]
+async fn issue_token(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+) -> Result<Json<SessionToken>> {
+    let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
+    control.session_token(&session, &runner, epoch).await.map(Json)
+}
+
+/// Says why a lease has ended. It is the one route here that does not need the lease.
+#[utoipa::path(get, path = "/v1/runner/leases/{session}/{epoch}/end", responses((status = OK, body = LeaseEnd)))]
+async fn read_end(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+) -> Result<Json<LeaseEnd>> {
+    control.store.lease_end(&runner, &lease(session, epoch)).await.map(Json)
+}
+
+/// Opens the pull request of a session that was started with one in mind, and answers with its address.
+#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/pull-request", responses((status = OK, body = String)))]
+async fn open_pull_request(
+    control: App,
+    runner: Runner,
+    Path((session, epoch)): Path<(SessionId, u64)>,
+    Json(proposal): Json<Proposal>,
+) -> Result<Json<String>> {
+    let lease = &lease(session, epoch);
+    let session = control.store.leased_session(&runner, lease).await?;
+    if !session.plan.opens_pull_request {
+        return Err(ControlError::invalid("the session was not asked for a pull request"));
+    }
+    let (relay, link) = (control.relay(&runner, lease).await?, control.session_url(&session.id));
+    let opened = relay.proxy.propose(&session.plan, &session.title, &link, &proposal).await;
+    opened.map(Json).map_err(|error| ControlError::invalid(error.to_string()))
 }
 
 /// Stores events and egress decisions.
@@ -92,6 +150,7 @@ async fn request_image(
     Path((session, epoch)): Path<(SessionId, u64)>,
     Query(patience): Query<Patience>,
 ) -> Result<Json<ImageGrant>> {
+    require_sandbox(&runner)?;
     let (lease, store) = (&lease(session, epoch), &control.store);
     let plan = store.leased_session(&runner, lease).await?.plan;
     let name = &plan.environment.image;
@@ -140,6 +199,7 @@ async fn request_snapshot(
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(query): Json<SnapshotQuery>,
 ) -> Result<Json<SnapshotGrant>> {
+    require_sandbox(&runner)?;
     let (lease, store) = (&lease(session, epoch), &control.store);
     let session = store.leased_session(&runner, lease).await?;
     let environment = store.environment(&session.environment_id).await?;

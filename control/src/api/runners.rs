@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use berth_protocol::lease::{Assignment, Plan, Registered, Registration};
-use berth_protocol::{Digest, limits};
+use berth_protocol::Digest;
+use berth_protocol::lease::{Admission, Assignment, Plan, Registered, Registration};
+use berth_protocol::pool::{Isolation, Pool};
 use jiff::Timestamp;
 use utoipa_axum::routes;
 
-use super::extract::{Json, SecretHolder};
+use super::extract::{Applicant, Json};
 use super::{App, Routes};
-use crate::error::Result;
+use crate::error::{ControlError, Result};
 use crate::signals::Topic;
 use crate::store::{Claim, Runner};
 
@@ -19,29 +20,66 @@ const CLAIM_GRACE: Duration = Duration::from_millis(100);
 
 pub(super) fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(register, leave))
+        .routes(routes!(register, admission, leave))
+        .routes(routes!(drain))
         .routes(routes!(claim))
         .routes(routes!(demand))
         .routes(routes!(collected))
 }
 
-/// Gives a runner its token. This route takes the server's secret for runners as its bearer token.
+/// Gives a runner its token. This route takes a pool's secret or a work order as its bearer token.
 #[utoipa::path(put, path = "/v1/runner/registration", responses((status = OK, body = Registered)))]
-async fn register(control: App, _: SecretHolder, Json(runner): Json<Registration>) -> Result<Json<Registered>> {
-    limits::check_name("a runner", &runner.name)?;
-    control.enrol_runner(&runner.name, runner.capacity).await.map(|token| Json(Registered { token }))
+async fn register(
+    control: App,
+    Applicant(admitted): Applicant,
+    Json(runner): Json<Registration>,
+) -> Result<Json<Registered>> {
+    let Pool { name, isolation, .. } = &admitted.pool;
+    if runner.isolation != *isolation {
+        return Err(ControlError::invalid(format!(
+            "the pool {name} has the isolation {isolation}, and this runner has {}. Start it with --isolation {isolation}",
+            runner.isolation
+        )));
+    } else if *isolation == Isolation::Process && !runner.locks {
+        return Err(ControlError::invalid("a runner with the isolation process must lock to one owner"));
+    } else if !(1..=255).contains(&runner.label.len()) || runner.label.contains(char::is_control) {
+        return Err(ControlError::invalid("a runner's label must be one line of up to 255 bytes"));
+    }
+    let account = match &runner.account {
+        Some(name) => Some(control.store.find_user(name).await?.ok_or_else(|| {
+            ControlError::invalid(format!(
+                "there is no user {name:?} to lock the runner to. See them with: berth user list"
+            ))
+        })?),
+        None => None,
+    };
+    control.store.register_runner(&admitted, &runner, account.as_ref().map(|user| &user.user_id)).await.map(Json)
+}
+
+/// Says which pool a secret or a work order is for.
+#[utoipa::path(get, path = "/v1/runner/registration", responses((status = OK, body = Admission)))]
+async fn admission(Applicant(admitted): Applicant) -> Json<Admission> {
+    Json(Admission { pool: admitted.pool, server_time: Timestamp::now() })
 }
 
 /// Says that the runner has stopped, and ends its leases.
 #[utoipa::path(delete, path = "/v1/runner/registration", responses((status = NO_CONTENT)))]
 async fn leave(control: App, runner: Runner) -> Result<StatusCode> {
-    control.retire_runner(&runner.name).await.map(|()| StatusCode::NO_CONTENT)
+    control.store.remove_runner(&runner).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Says that the runner takes no more sessions.
+#[utoipa::path(post, path = "/v1/runner/drain", responses((status = NO_CONTENT)))]
+async fn drain(control: App, runner: Runner) -> Result<StatusCode> {
+    control.store.drain_runner(&runner).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Leases a queued session. Answers `null` if none comes within a sixth of the lease period.
 #[utoipa::path(post, path = "/v1/runner/claim", responses((status = OK, body = Option<Assignment>)))]
 async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>> {
-    let claimed = control.poll(Topic::Queue, true, || control.store.claim(&runner, Timestamp::now())).await?;
+    let claimed = control
+        .poll(Topic::Queue(runner.pool.clone()), true, || control.store.claim(&runner, Timestamp::now()))
+        .await?;
     Ok(Json(claimed.map(|Claim { lease, session, checkpoint, inbox }| Assignment {
         lease,
         lease_period_ms: control.config.lease_period.as_millis() as u64,
@@ -55,13 +93,13 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
 
 /// Waits as `claim` does, and answers whether a session is queued that no runner is taking.
 #[utoipa::path(get, path = "/v1/runner/demand", responses((status = OK, body = bool)))]
-async fn demand(control: App, _: Runner) -> Result<Json<bool>> {
-    let look = || async { Ok(control.store.has_queue().await?.then_some(())) };
-    if control.poll(Topic::Queue, true, look).await?.is_none() {
+async fn demand(control: App, runner: Runner) -> Result<Json<bool>> {
+    let look = || async { Ok(control.store.has_queue(&runner.pool).await?.then_some(())) };
+    if control.poll(Topic::Queue(runner.pool.clone()), true, look).await?.is_none() {
         return Ok(Json(false));
     }
     tokio::time::sleep(CLAIM_GRACE).await;
-    control.store.has_queue().await.map(Json)
+    control.store.has_queue(&runner.pool).await.map(Json)
 }
 
 /// Answers with those of these layers that the server no longer has.

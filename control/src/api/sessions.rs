@@ -5,8 +5,9 @@ use berth_protocol::account::User;
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
+use berth_protocol::lease::Plan;
 use berth_protocol::session::{Answer, Fork, NewMessage, NewSession, Sent, Session, State};
-use berth_protocol::{Digest, SessionId, limits};
+use berth_protocol::{Digest, ErrorKind, SessionId, limits};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -36,6 +37,17 @@ impl Control {
     pub(super) async fn session_for(&self, user: &User, action: Action, id: &SessionId) -> Result<SessionRecord> {
         let session = self.store.session(id).await?;
         check(user, action, Resource::Session { owner: &session.owner }).map(|()| session)
+    }
+
+    /// Refuses a session that no runner could ever take.
+    pub(super) async fn require_pool(&self, plan: &Plan) -> Result<()> {
+        let Some(pool) = &plan.environment.pool else { return Ok(()) };
+        self.store.pool(pool).await.map(drop).map_err(|error| match error.kind {
+            ErrorKind::NotFound => {
+                ControlError::conflict(format!("the pool {pool} has been deleted, so no runner can take the session"))
+            }
+            _ => error,
+        })
     }
 
     pub(super) fn session_url(&self, id: &SessionId) -> String {
@@ -108,6 +120,7 @@ async fn create_session(
     };
     let id = SessionId::generate();
     let plan = plan::for_task(&id, &user, &environment.spec, &request)?;
+    control.require_pool(&plan).await?;
     if plan.agent == AgentKind::Claude && control.store.logins(&user.user_id).await?.model.is_none() {
         return Err(ControlError::invalid(
             "the claude agent needs a model key. Store one with `berth model connect`, or run commands with `--agent shell`",
@@ -172,7 +185,9 @@ async fn send_message(
     headers: HeaderMap,
     Json(message): Json<NewMessage>,
 ) -> Result<Json<Sent>> {
-    if control.session_for(&user, Action::Change, &id).await?.plan.image_build.is_some() {
+    let plan = control.session_for(&user, Action::Change, &id).await?.plan;
+    control.require_pool(&plan).await?;
+    if plan.image_build.is_some() {
         return Err(ControlError::conflict("this session builds an image, and takes no messages"));
     }
     plan::check_message(&message.text)?;

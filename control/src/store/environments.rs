@@ -56,10 +56,11 @@ impl Store {
         )
     }
 
-    /// Finds by id, or by name. An archived environment is found by name only if no other has it.
+    /// Finds by id, by its pool's id if it is a pool's own, or by name. An archived environment is found by name only if no other has it.
     pub(crate) async fn find_environment(&self, user: &UserId, name: &str) -> Result<Option<EnvironmentRecord>> {
         let query = sqlx::query(
-            "SELECT * FROM environments WHERE (id = $2 OR name_key = $2) AND (owner_id = $1 OR shared = 1)
+            "SELECT * FROM environments WHERE (owner_id = $1 OR shared = 1)
+             AND (id = $2 OR name_key = $2 OR id = (SELECT environment_id FROM pools WHERE pools.id = $2))
              ORDER BY archived, shared, id DESC LIMIT 1",
         );
         let key = name.to_lowercase().replace('\0', "?");
@@ -115,7 +116,7 @@ pub(super) async fn insert_default(connection: &mut AnyConnection, user: &UserId
     save(connection, &record).await.map(|()| record)
 }
 
-async fn save(connection: &mut AnyConnection, record: &EnvironmentRecord) -> Result<()> {
+pub(super) async fn save(connection: &mut AnyConnection, record: &EnvironmentRecord) -> Result<()> {
     let name = &record.spec.name;
     let saved = sqlx::query(
         "INSERT INTO environments (id, owner_id, name_key, shared, archived, spec, generation, created_at)

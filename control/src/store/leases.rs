@@ -1,25 +1,20 @@
-//! Runners, and their leases on sessions.
+//! Runners' leases on sessions.
 
+use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
-use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, Report, ReportBatch};
-use berth_protocol::{ErrorKind, RunnerId, Secret, SessionId};
+use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
+use berth_protocol::session::State;
+use berth_protocol::{ErrorKind, PoolId, SessionId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
 
 use super::blobs::{self, Holder};
 use super::log::Log;
-use super::{SessionRecord, Store, count, int, parsed};
+use super::{Runner, SessionRecord, Store, count, int, parsed};
 use crate::error::{ControlError, Result};
 use crate::lifecycle::{Author, DEADLINES, author};
-use crate::sealing::{new_token, token_hash};
 
 const IDEMPOTENCY_LIFE: SignedDuration = SignedDuration::from_hours(24);
-
-#[derive(Clone, Debug)]
-pub(crate) struct Runner {
-    id: RunnerId,
-    pub(crate) name: String,
-}
 
 /// A session that a runner has just been given.
 pub(crate) struct Claim {
@@ -33,74 +28,35 @@ fn stale() -> ControlError {
     ControlError::new(ErrorKind::StaleLease, "the lease has ended")
 }
 
-/// Why this queued session may not start at once, if there is a reason. An idle session gives up its sandbox.
-pub(super) async fn shortage(connection: &mut AnyConnection, id: &SessionId) -> Result<Option<String>> {
-    let query = sqlx::query(
-        "SELECT (SELECT COUNT(*) FROM sessions WHERE state IN ('queued', 'starting', 'running', 'needs_input') AND id <> $1) AS busy,
-         (SELECT CAST(COALESCE(SUM(capacity), 0) AS BIGINT) FROM runners) AS slots",
-    );
-    let row = query.bind(id.as_str()).fetch_one(connection).await?;
-    Ok(match (count(&row, "busy")?, count(&row, "slots")?) {
-        (_, 0) => Some("no runner is connected. Start one with: berth self-hosted-runner".into()),
-        (busy, slots) => {
-            (busy >= slots).then(|| format!("all {slots} sandboxes are in use. It starts when one is idle"))
-        }
-    })
-}
-
 impl Store {
     fn expiry(&self, now: Timestamp) -> i64 {
         (now + self.lease_period).as_millisecond()
     }
 
-    pub(crate) async fn has_queue(&self) -> Result<bool> {
-        Ok(sqlx::query("SELECT 1 FROM sessions WHERE state = 'queued' LIMIT 1")
-            .fetch_optional(&self.reader)
-            .await?
-            .is_some())
+    pub(crate) async fn has_queue(&self, pool: &PoolId) -> Result<bool> {
+        let query = sqlx::query("SELECT 1 FROM sessions WHERE pool_id = $1 AND state = 'queued' LIMIT 1");
+        Ok(query.bind(pool.as_str()).fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// The runner has stopped, and no longer counts as capacity.
-    pub(crate) async fn retire_runner(&self, name: &str) -> Result<()> {
-        sqlx::query("UPDATE runners SET capacity = 0 WHERE name = $1").bind(name).execute(&self.writer).await?;
-        self.end_leases_of(name, "berth was stopped").await
-    }
-
-    /// The runner belongs to the first user. An earlier token of this name stops working.
-    pub(crate) async fn enrol_runner(&self, name: &str, capacity: u32) -> Result<Secret> {
-        let token = new_token();
-        let query = sqlx::query(
-            "INSERT INTO runners (id, owner_id, name, token_hash, capacity)
-             VALUES ($1, (SELECT id FROM users ORDER BY created_at, id LIMIT 1), $2, $3, $4)
-             ON CONFLICT (name) DO UPDATE SET token_hash = $3, capacity = $4",
-        );
-        query
-            .bind(RunnerId::generate().to_string())
-            .bind(name)
-            .bind(token_hash(&token))
-            .bind(i64::from(capacity))
-            .execute(&self.writer)
-            .await?;
-        Ok(token)
-    }
-
-    pub(crate) async fn runner_by_token(&self, token: &Secret) -> Result<Option<Runner>> {
-        let query = sqlx::query("SELECT id, name FROM runners WHERE token_hash = $1").bind(token_hash(token));
-        let row = query.fetch_optional(&self.reader).await?;
-        row.map(|row| Ok(Runner { id: parsed(&row, "id")?, name: row.try_get("name")? })).transpose()
-    }
-
-    /// Leases the session that has waited longest.
+    /// Leases the session that has waited longest, of those that this runner may take.
     pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Claim>> {
-        let sql = match self.is_postgres {
-            true => {
-                "SELECT * FROM sessions WHERE state = 'queued' ORDER BY state_since, id LIMIT 1 FOR UPDATE SKIP LOCKED"
-            }
-            false => "SELECT * FROM sessions WHERE state = 'queued' ORDER BY state_since, id LIMIT 1",
-        };
+        macro_rules! next {
+            () => {
+                "SELECT sessions.* FROM sessions JOIN runners ON runners.id = $1
+                 WHERE sessions.pool_id = $2 AND state = 'queued' AND capacity > 0
+                 AND (locked_owner IS NULL OR locked_owner = sessions.owner_id) AND (session_id IS NULL OR session_id = sessions.id)
+                 ORDER BY state_since, sessions.id LIMIT 1"
+            };
+        }
+        let sql = if self.is_postgres { concat!(next!(), " FOR UPDATE OF sessions SKIP LOCKED") } else { next!() };
         let mut transaction = self.writer.begin().await?;
-        let Some(row) = sqlx::query(sql).fetch_optional(&mut *transaction).await? else { return Ok(None) };
+        let query = sqlx::query(sql).bind(&runner.id).bind(runner.pool.as_str());
+        let Some(row) = query.fetch_optional(&mut *transaction).await? else { return Ok(None) };
         let mut log = Log::new(self, transaction, SessionRecord::from_row(&row)?);
+        if runner.locks && !super::runners::lock_to(&mut log.transaction, runner, &log.session.owner).await? {
+            return Ok(None);
+        }
+        super::orders::reset(&mut log.transaction, &log.session.id).await?;
         log.session.epoch += 1;
         let lease = Lease { session_id: log.session.id.clone(), epoch: log.session.epoch };
         sqlx::query("INSERT INTO leases (session_id, epoch, runner_id, expires_at, reports, policy_version) VALUES ($1, $2, $3, $4, 0, 0)")
@@ -110,10 +66,13 @@ impl Store {
             .bind(self.expiry(now))
             .execute(&mut *log.transaction)
             .await?;
-        log.append(Event::Claimed { runner: runner.name.clone(), epoch: lease.epoch }).await?;
+        log.append(Event::Claimed { runner: runner.label.clone(), epoch: lease.epoch }).await?;
         let cursor = InboxCursor { event: log.session.last_event, policy_version: 0 };
         let inbox = Inbox { events: log.unanswered().await?, cursor };
-        let checkpoint = super::checkpoints::find(&mut log.transaction, &lease.session_id, None).await?;
+        let checkpoint = match log.session.progress.has_begun {
+            true => super::checkpoints::find(&mut log.transaction, &lease.session_id, None).await?,
+            false => None,
+        };
         Ok(Some(Claim { lease, session: log.commit().await?, checkpoint, inbox }))
     }
 
@@ -173,16 +132,42 @@ impl Store {
         log.commit().await.map(drop)
     }
 
-    pub(crate) async fn extend_leases(&self, now: Timestamp) -> Result<()> {
-        Ok(sqlx::query("UPDATE leases SET expires_at = $1")
-            .bind(self.expiry(now))
-            .execute(&self.writer)
-            .await
-            .map(drop)?)
+    pub(crate) async fn add_decisions(&self, runner: &Runner, lease: &Lease, records: &[EgressRecord]) -> Result<()> {
+        let mut log = self.lock_leased(runner, lease).await?;
+        for record in records {
+            log.append_decision(record).await?;
+        }
+        log.commit().await.map(drop)
     }
 
-    pub(crate) async fn end_leases_of(&self, runner: &str, cause: &str) -> Result<()> {
-        let query = sqlx::query("SELECT session_id FROM leases JOIN runners ON runners.id = runner_id WHERE name = $1");
+    /// The runner that holds this lease, if it is current.
+    pub(crate) async fn holder(&self, lease: &Lease) -> Result<Option<Runner>> {
+        let query = sqlx::query("SELECT runner_id FROM leases WHERE session_id = $1 AND epoch = $2");
+        match query.bind(lease.session_id.as_str()).bind(int(lease.epoch)).fetch_optional(&self.reader).await? {
+            Some(row) => self.runner(row.try_get("runner_id")?).await,
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn lease_end(&self, runner: &Runner, lease: &Lease) -> Result<LeaseEnd> {
+        let query = sqlx::query("SELECT state, epoch FROM sessions WHERE id = $1 AND pool_id = $2");
+        let row = query.bind(lease.session_id.as_str()).bind(runner.pool.as_str()).fetch_optional(&self.reader).await?;
+        Ok(match row {
+            Some(row) if count(&row, "epoch")? > lease.epoch => LeaseEnd::Taken,
+            Some(row) if parsed::<State>(&row, "state")? != State::Archived => LeaseEnd::Withdrawn,
+            _ => LeaseEnd::Closed,
+        })
+    }
+
+    /// Gives every lease, and every runner that was alive, a fresh period.
+    pub(crate) async fn extend_leases(&self, now: Timestamp) -> Result<()> {
+        sqlx::query("UPDATE leases SET expires_at = $1").bind(self.expiry(now)).execute(&self.writer).await?;
+        let query = sqlx::query("UPDATE runners SET seen_at = $1 WHERE alive = 1");
+        Ok(query.bind(now.as_millisecond()).execute(&self.writer).await.map(drop)?)
+    }
+
+    pub(super) async fn end_leases_of(&self, runner: &str, cause: &str) -> Result<()> {
+        let query = sqlx::query("SELECT session_id FROM leases WHERE runner_id = $1");
         for row in query.bind(runner).fetch_all(&self.reader).await? {
             self.end_lease(&parsed(&row, "session_id")?, i64::MAX, cause).await?;
         }
@@ -191,6 +176,11 @@ impl Store {
 
     /// Ends the leases that have expired, and fails the sessions that have stayed too long in a passing state.
     pub(crate) async fn enforce_deadlines(&self, now: Timestamp) -> Result<()> {
+        self.forget_silent_runners(now).await?;
+        sqlx::query("DELETE FROM orders WHERE expires_at < $1")
+            .bind(now.as_millisecond())
+            .execute(&self.writer)
+            .await?;
         let query = sqlx::query("SELECT session_id FROM leases WHERE expires_at < $1");
         for row in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
             self.end_lease(&parsed(&row, "session_id")?, now.as_millisecond(), "the runner stopped answering").await?;

@@ -185,7 +185,10 @@ impl<'a> Log<'a> {
             super::blobs::release_all(&mut self.transaction, &session.id).await?;
         }
         topics.extend(self.wakes_runner.then(|| Topic::Inbox(session.id.clone())));
-        topics.extend((state == State::Queued).then_some(Topic::Queue));
+        let pool = session.plan.environment.pool_id();
+        topics.extend((state == State::Queued).then(|| Topic::Queue(pool.clone())));
+        let moves_demand = self.state_before == State::Queued || !session.progress.holds_lease();
+        topics.extend(moves_demand.then_some(Topic::Demand(pool)));
         self.store.commit(self.transaction, topics).await.map(|()| session)
     }
 }

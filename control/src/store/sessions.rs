@@ -86,7 +86,7 @@ impl Store {
     pub(super) async fn insert_session(&self, mut transaction: Transaction, session: SessionRecord) -> Result<Log<'_>> {
         sqlx::query(
             "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state, state_since, progress, last_event,
-             last_decision, epoch, created_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7)",
+             last_decision, epoch, created_at, pool_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7, $9)",
         )
         .bind(session.id.as_str())
         .bind(session.owner.as_str())
@@ -96,6 +96,7 @@ impl Store {
         .bind(session.progress.state.as_str())
         .bind(session.created_at.as_millisecond())
         .bind(to_json(&session.progress))
+        .bind(session.plan.environment.pool_id().to_string())
         .execute(&mut *transaction)
         .await?;
         Ok(Log::new(self, transaction, session))
@@ -137,7 +138,7 @@ impl Store {
         }
         if log.session.progress.state == State::Queued
             && log.session.progress.waiting.is_none()
-            && let Some(reason) = super::leases::shortage(&mut log.transaction, &log.session.id).await?
+            && let Some(reason) = super::runners::shortage(&mut log.transaction, &log.session).await?
         {
             log.append(Event::Waiting { reason }).await?;
         }
@@ -194,9 +195,17 @@ impl Store {
         Ok(())
     }
 
-    async fn delete(&self, Log { mut transaction, session: SessionRecord { id, .. }, .. }: Log<'_>) -> Result<()> {
+    async fn delete(
+        &self,
+        Log { mut transaction, session: SessionRecord { id, plan, .. }, .. }: Log<'_>,
+    ) -> Result<()> {
         sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id.as_str()).execute(&mut *transaction).await?;
         blobs::release_all(&mut transaction, &id).await?;
-        self.commit(transaction, vec![Topic::Events(id.clone()), Topic::Inbox(id), Topic::Builds, Topic::Garbage]).await
+        let demand = Topic::Demand(plan.environment.pool_id());
+        self.commit(
+            transaction,
+            vec![Topic::Events(id.clone()), Topic::Inbox(id), Topic::Builds, Topic::Garbage, demand],
+        )
+        .await
     }
 }

@@ -17,6 +17,9 @@ use jiff::SignedDuration;
 
 use super::*;
 
+mod pools;
+use pools::*;
+
 macro_rules! on_both_databases {
     ($($test:ident,)+) => {
         mod sqlite {
@@ -48,6 +51,8 @@ on_both_databases!(
     refusals_are_counted_by_the_rule_that_they_want,
     a_layer_is_collected_only_when_no_session_or_fork_holds_it,
     the_least_recently_used_snapshots_go_first,
+    concurrent_orchestrators_share_out_orders_and_each_registers_one_runner,
+    a_replaced_token_key_stays_for_a_while,
 );
 
 struct Postgres {
@@ -126,7 +131,11 @@ impl Site {
         let store = Store::open(database, &folder.join("sealing.key"), LEASE_PERIOD).await.unwrap();
         let token = store.add_user("owner@a.test", Role::Owner).await.unwrap().token;
         let user = store.user_by_token(&token).await.unwrap().unwrap();
-        let runner = store.runner_by_token(&store.enrol_runner("local", 4).await.unwrap()).await.unwrap().unwrap();
+        let runner = store
+            .runner_by_token(&store.enrol_local_runner(4).await.unwrap(), Timestamp::now())
+            .await
+            .unwrap()
+            .unwrap();
         Self { store, user, token, runner }
     }
 

@@ -42,6 +42,17 @@ impl Store {
             .collect()
     }
 
+    pub(crate) async fn first_user(&self) -> Result<User> {
+        user(&sqlx::query("SELECT * FROM users ORDER BY created_at, id LIMIT 1").fetch_one(&self.reader).await?)
+    }
+
+    /// Finds by id, or by address in any letter case.
+    pub(crate) async fn find_user(&self, name: &str) -> Result<Option<User>> {
+        let query = sqlx::query("SELECT * FROM users WHERE id = $1 OR email_key = $1");
+        let key = name.trim().to_lowercase().replace('\0', "?");
+        query.bind(key).fetch_optional(&self.reader).await?.as_ref().map(user).transpose()
+    }
+
     pub(crate) async fn user_by_token(&self, token: &Secret) -> Result<Option<User>> {
         let query = sqlx::query("SELECT users.* FROM tokens JOIN users ON users.id = tokens.owner_id WHERE hash = $1");
         query.bind(token_hash(token)).fetch_optional(&self.reader).await?.as_ref().map(user).transpose()

@@ -7,17 +7,27 @@ use reqwest::Method;
 use super::{Client, ClientError, Result, json, send};
 use crate::Digest;
 use crate::egress::Policy;
+use crate::identity::{SessionToken, Signable, Signature};
 use crate::image::ImageContent;
 use crate::lease::{
-    Assignment, ImageGrant, Inbox, InboxCursor, Lease, Registered, Registration, ReportBatch, Snapshot, SnapshotGrant,
-    SnapshotQuery,
+    Admission, Assignment, ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, Registered, Registration,
+    ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
 };
 
 impl Client {
-    /// With the secret for runners as this client's token, returns the client of a new runner.
-    pub async fn register(&self, registration: &Registration) -> Result<Self> {
-        let Registered { token } = self.call(Method::PUT, "/v1/runner/registration", registration).await?;
-        Ok(Self { token, ..self.clone() })
+    /// With a pool's secret or a work order as this client's token.
+    pub async fn register(&self, registration: &Registration) -> Result<Registered> {
+        self.call(Method::PUT, "/v1/runner/registration", registration).await
+    }
+
+    /// With the same token, says what it would register for. A work order is not used up.
+    pub async fn admission(&self) -> Result<Admission> {
+        self.get("/v1/runner/registration").await
+    }
+
+    /// Says that this runner takes no more sessions.
+    pub async fn drain(&self) -> Result<()> {
+        self.signal(Method::POST, "/v1/runner/drain").await
     }
 
     /// Ends this runner's leases. It has no sandbox left.
@@ -47,6 +57,25 @@ impl Client {
 
     pub async fn policy(&self, lease: &Lease) -> Result<Policy> {
         self.get(&path(lease, "policy")).await
+    }
+
+    /// For a lease that has ended.
+    pub async fn lease_end(&self, lease: &Lease) -> Result<LeaseEnd> {
+        self.get(&path(lease, "end")).await
+    }
+
+    pub async fn session_token(&self, lease: &Lease) -> Result<SessionToken> {
+        json(self.request(Method::POST, &path(lease, "token"))).await
+    }
+
+    /// With a session's token as this client's.
+    pub async fn sign(&self, signable: &Signable) -> Result<Signature> {
+        self.call(Method::POST, "/v1/session/signatures", signable).await
+    }
+
+    /// For a runner that has no git token. Returns the pull request's address.
+    pub async fn open_pull_request(&self, lease: &Lease, proposal: &Proposal) -> Result<String> {
+        self.call(Method::POST, &path(lease, "pull-request"), proposal).await
     }
 
     pub async fn report(&self, lease: &Lease, batch: &ReportBatch) -> Result<()> {

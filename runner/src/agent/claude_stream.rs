@@ -17,7 +17,8 @@ pub(super) struct Conversation {
     ready: bool,
     turn: Option<Turn>,
     in_background: bool,
-    has_tasks: bool,
+    tasks: usize,
+    expects_follow_up: bool,
     /// The input of each open prompt, by request id.
     prompts: HashMap<String, Value>,
     /// Whether the current message's text has come in pieces, so that the whole message adds nothing.
@@ -45,7 +46,23 @@ impl Conversation {
     }
 
     pub(super) fn is_working(&self) -> bool {
-        self.in_background || self.has_tasks
+        self.in_background || self.tasks > 0
+    }
+
+    pub(super) fn expects_follow_up(&self) -> bool {
+        self.expects_follow_up
+    }
+
+    pub(super) fn is_asking(&self) -> bool {
+        !self.prompts.is_empty()
+    }
+
+    pub(super) fn set_variables(&mut self, variables: Value) {
+        self.input.push(json!({"type": "update_environment_variables", "variables": variables}));
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        !self.events.is_empty()
     }
 
     pub(super) fn next_event(&mut self) -> Option<Event> {
@@ -92,7 +109,7 @@ impl Conversation {
     pub(super) fn lose_process(&mut self, ending: String) {
         self.withdraw_prompts();
         self.set_background(false);
-        self.has_tasks = false;
+        (self.tasks, self.expects_follow_up) = (0, false);
         match self.turn {
             Some(_) => self.finish(&Value::Null, Some(ending)),
             None => {
@@ -129,7 +146,10 @@ impl Conversation {
             }
             ("control_response", _) => self.ready |= record["response"]["request_id"] == INITIALISE,
             ("system", "session_state_changed") if record["state"] == "idle" => self.set_background(false),
-            ("system", "session_state_changed") => self.set_background(self.in_background || self.turn.is_none()),
+            ("system", "session_state_changed") => {
+                self.expects_follow_up = false;
+                self.set_background(self.in_background || self.turn.is_none())
+            }
             // Claude Code would try a refused key ten times, over minutes.
             ("system", "api_retry") if record["error_status"] == 401 => {
                 self.interrupt("the model API refused the key (401). Store a valid one with: berth model connect");
@@ -143,7 +163,8 @@ impl Conversation {
                 self.events.push_back(Event::Notice { message: message.replace("null ", "") });
             }
             ("system", "background_tasks_changed") => {
-                self.has_tasks = record["tasks"].as_array().is_some_and(|tasks| !tasks.is_empty());
+                let earlier = std::mem::replace(&mut self.tasks, record["tasks"].as_array().map_or(0, Vec::len));
+                self.expects_follow_up |= self.tasks < earlier && self.turn.is_none() && !self.in_background;
                 self.events.push_back(Event::Agent { data: shallow(&record) });
             }
             ("system", "status") => {}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::Answer;
-use berth_sandbox::{Output, Process, SCRATCH_DIR};
+use berth_sandbox::{Output, Process};
 use futures_util::future::select_all;
 use tokio::time::{Instant, sleep_until};
 
@@ -39,12 +39,12 @@ impl<'a> Shell<'a> {
 impl Agent for Shell<'_> {
     fn begin(&mut self, turn: u32, text: String) {
         // A file, because a message may be longer than an argument can be.
-        let path = format!("{SCRATCH_DIR}/message");
+        let path = format!("{}/message", self.machine.places.scratch);
         let mut command = self.machine.command(["bash", &path]);
         command.files.push((path, berth_protocol::clean_text(&text).into()));
         self.running = Some(Running {
             turn,
-            process: self.machine.sandbox.spawn(command),
+            process: self.machine.spawn(command),
             transcript: Transcript::default(),
             kill_at: None,
         });

@@ -1,12 +1,14 @@
 #!/bin/bash
-# Runs at every start. Moves a fork's checkouts to its own branch, and has commits link to the session at URL, if one is given.
-branch=$1 url=$2 trailer=$3
+# Runs at every start. Moves a fork's checkouts to its own branch, and has commits get the two trailers, where they are given.
+branch=$1 trailers=(${2:+"$2"} ${3:+"$3"})
 
-# The hook only calls this file, which is in memory. So a fork links to itself, and a hook that leaves the sandbox does nothing.
-call="[ ! -f $trailer ] || bash $trailer \"\$1\""
-# shellcheck disable=SC2016 # The hook gives it $1.
-[[ -z $url ]] || printf 'git interpret-trailers --in-place --no-divider --if-exists doNothing --trailer %q "$1"\n' \
-    "Claude-Session: $url" >"$trailer"
+# The hook only calls a file that no checkpoint holds. So a fork links to itself, and a hook that leaves the session does nothing.
+# shellcheck disable=SC2016 # It is the hook's text.
+call='[ ! -f "${BERTH_SCRATCH:-/run/berth}/trailer" ] || bash "${BERTH_SCRATCH:-/run/berth}/trailer" "$1"'
+for trailer in "${trailers[@]}"; do
+    # shellcheck disable=SC2016 # The hook gives it $1.
+    printf 'git interpret-trailers --in-place --no-divider --if-exists addIfDifferent --trailer %q "$1"\n' "$trailer"
+done >"${0%/*}/trailer"
 
 rename_branch() {
     local earlier
@@ -23,6 +25,8 @@ rename_branch() {
 add_hook() {
     local hook first rest
     hook=$(git rev-parse --git-path hooks/prepare-commit-msg) || return 0
+    # On a runner's host, a folder elsewhere is the operator's.
+    [[ -z $BERTH_SCRATCH || $hook != /* || $hook == "$PWD"/* ]] || return 1
     if [[ ! -e $hook ]]; then
         mkdir -p "${hook%/*}" .git/info && printf '#!/bin/sh\n%s\n' "$call" >"$hook" && chmod +x "$hook" || return 1
         [[ $hook == .git/* || $hook == /* ]] || echo "/$hook" >>.git/info/exclude
@@ -39,6 +43,6 @@ for directory in "${@:4}"; do
     [[ -f $directory/.git/berth-branch ]] || continue
     cd "$directory" || exit
     rename_branch
-    [[ -z $url ]] || add_hook ||
-        echo "::notice Commits in $directory get no link to the session, because it has a prepare-commit-msg hook of its own."
+    ((${#trailers[@]} == 0)) || add_hook ||
+        echo "::notice Commits in $directory get no trailer, because it has a prepare-commit-msg hook of its own."
 done

@@ -1,15 +1,20 @@
 #!/bin/bash
-# Checks out one repository, inside the sandbox, on the session's branch at the remote's tip.
-# MODE is "clone", or "update" for the checkout in a snapshot. If an update fails, berth builds a new snapshot.
+# Checks out one repository, on the session's branch at the remote's tip. MODE is one of:
+#   clone
+#   update   for the checkout in a snapshot. If that fails, berth builds a new snapshot
+#   reuse    for a clone of any shape that may be on the host. Its changes to tracked files are discarded
+#   hooked   for a tree that the operator's hook has checked out
 # The result is a digest of the cache key files as committed, so a setup script's edits to them change nothing.
-mode=$1 url=$2 directory=$3 ref=$4 branch=$5
-key_files=("${@:6}")
-depth=50
+mode=$1 url=$2 directory=$3 ref=$4 branch=$5 depth=$6 advice=$7
+key_files=("${@:8}")
 
 # Messages are matched below, and a repository's hooks are no part of berth's own work.
 export LC_ALL=C
+# Nobody is there to answer a prompt, or to notice a transfer that has stalled.
+export GIT_TERMINAL_PROMPT=0 GCM_INTERACTIVE=never GIT_HTTP_LOW_SPEED_LIMIT=1 GIT_HTTP_LOW_SPEED_TIME=120
+[[ -n $GIT_SSH ]] || export GIT_SSH_COMMAND="${GIT_SSH_COMMAND:-$(command git config core.sshCommand || echo ssh)} -o BatchMode=yes"
 git() {
-    command git -c core.hooksPath=/dev/null -c maintenance.auto=false -c gc.auto=0 -c advice.detachedHead=false "$@"
+    command git -c core.askPass= -c core.fsmonitor=false -c core.hooksPath=/dev/null -c maintenance.auto=false -c gc.auto=0 -c advice.detachedHead=false "$@"
 }
 
 fail() {
@@ -22,8 +27,7 @@ contact() {
     said=$("$@" 2>&1) && return
     case $said in
     *"could not read Username"* | *"Authentication failed"* | *"not found"* | *"error: 40"[134]*)
-        local host=${url#*://}
-        said+=$'\n'"The clone was refused. Check the URL; for a private repository, store a token: berth git connect ${host%%/*}"
+        said+=$'\n'"The clone was refused. Check the URL; for a private repository, $advice"
         ;;
     esac
     return 1
@@ -41,7 +45,7 @@ take_fetched() {
 }
 
 clone_default_branch() {
-    contact git clone --quiet --no-checkout --depth "$depth" -- "$url" . || fail "$said"
+    contact git clone --quiet --no-checkout ${depth:+--depth "$depth"} -- "$url" . || fail "$said"
     default_branch=$(git symbolic-ref --quiet --short HEAD || true)
     git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
     if ! tip=$(git rev-parse --verify --quiet HEAD); then
@@ -49,10 +53,8 @@ clone_default_branch() {
     fi
 }
 
-clone_ref() {
-    git init --quiet
-    git remote add origin "$url"
-    if contact git fetch --quiet --depth "$depth" origin "$ref"; then
+fetch_ref() {
+    if contact git fetch --quiet ${depth:+--depth "$depth"} origin "$ref"; then
         take_fetched
     elif [[ $said != *"couldn't find remote ref"* && $said != *"not our ref"* && $said != *"unadvertised object"* ]]; then
         fail "$said"
@@ -62,6 +64,20 @@ clone_ref() {
     else
         fail "There is no branch, tag or commit named $ref."
     fi
+}
+
+reuse() {
+    # It keeps the depth that it has.
+    depth='' discard=--force
+    git config --replace-all remote.origin.url "$url"
+    git config --unset berth.commit || true
+    [[ ! -f .git/berth-branch ]] || read -r earlier <.git/berth-branch
+    if [[ -z $ref ]]; then
+        contact git ls-remote --symref origin HEAD || fail "$said"
+        [[ $said =~ ref:\ (refs/heads/[^[:space:]]+) ]] || fail "The repository has no default branch. Name one with --ref."
+        ref=${BASH_REMATCH[1]}
+    fi
+    fetch_ref
 }
 
 update() {
@@ -89,28 +105,38 @@ update_submodules() {
     done < <(git config --null --file .gitmodules --get-regexp '^submodule\..*\.path$')
 }
 
-type -P git >/dev/null || fail "The image has no git."
+type -P git >/dev/null || fail "git is not installed."
 mkdir -p "$directory"
 cd "$directory" || exit
-tip='' base='' earlier='' default_branch=''
+tip='' base='' earlier='' default_branch='' discard=''
 if [[ $mode == update ]]; then
     [[ -d .git ]] || fail "The snapshot has no checkout."
     read -r earlier <.git/berth-branch
     update
+elif [[ $mode == hooked ]]; then
+    tip=$(git rev-parse --verify --quiet HEAD || true)
+    default_branch=$(git symbolic-ref --quiet --short HEAD || true)
+    git checkout --quiet --no-track -B "$branch"
+    # A linked work tree has no folder to keep notes in.
+    [[ -d .git ]] || exit 0
+elif [[ $mode == reuse && -d .git ]]; then
+    reuse
 elif [[ -n $ref ]]; then
-    clone_ref
+    git init --quiet
+    git remote add origin "$url"
+    fetch_ref
 else
     clone_default_branch
 fi
 
-if [[ -z $tip ]]; then
+if [[ -z $tip || $mode == hooked ]]; then
     git symbolic-ref HEAD "refs/heads/$branch"
 elif [[ $mode == update && $(git rev-parse HEAD) == "$tip" ]]; then
     git update-ref "refs/heads/$branch" "$tip"
     git symbolic-ref HEAD "refs/heads/$branch"
 else
     # In an update, this refuses to overwrite what the setup script changed.
-    git checkout --quiet --no-track -B "$branch" "$tip"
+    git checkout --quiet $discard --no-track -B "$branch" "$tip"
     update_submodules
 fi
 echo "$branch" >.git/berth-branch

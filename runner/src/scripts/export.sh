@@ -31,6 +31,8 @@ take_stock() {
 case $kind in
 diff)
     for directory in "$@"; do
+        # A checkout hook may have failed for any but the first.
+        [[ $directory == "$1" || -e $directory/.git ]] || continue
         take_stock "$directory"
         # What the session has merged from its base branch is no work of its own.
         read -r base <.git/berth-base || true
@@ -40,7 +42,7 @@ diff)
             start=$merged
         fi
         prefix=''
-        (($# == 1)) || prefix=${directory#/workspace/}/
+        (($# == 1)) || prefix=${directory#"${directory%/*/*}"/}/
         git diff-tree --patch --binary --find-renames --src-prefix="a/$prefix" --dst-prefix="b/$prefix" \
             "${start:-$(git hash-object -t tree /dev/null)}" "$tree"
     done

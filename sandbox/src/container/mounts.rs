@@ -179,7 +179,7 @@ fn mount_overlay(layers: &[PathBuf], upper: &Path, work: &Path, target: &Path, o
     let names: Vec<_> = folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
     let features = match ownership {
         Ownership::Shifted { .. } => "redirect_dir=on,index=on,metacopy=off",
-        Ownership::Namespaced => "userxattr",
+        Ownership::Namespaced | Ownership::Plain => "userxattr",
     };
     // `volatile` skips every fsync. The writable layer never outlives its mount.
     let options =

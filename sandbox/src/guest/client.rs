@@ -13,12 +13,13 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Preparation, Reply, Request, codec, encode};
-use crate::error::{Result, SandboxError};
+use crate::error::{Result, SandboxError, Step};
 
 /// Where each open call's replies go. `None` once the stream has ended.
 type Calls = Arc<Mutex<Option<HashMap<u64, mpsc::Sender<Reply>>>>>;
 
-pub(crate) struct Guest {
+/// Runs commands in a session. Dropping it ends the guest.
+pub struct Guest {
     requests: mpsc::UnboundedSender<Bytes>,
     calls: Calls,
     next_id: AtomicU64,
@@ -55,12 +56,18 @@ impl Guest {
         Self { requests, calls, next_id: AtomicU64::new(0), _pump: AbortOnDropHandle::new(pump) }
     }
 
+    pub(crate) fn over(stream: std::os::unix::net::UnixStream) -> Result<Self> {
+        let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
+        stream.map(Self::new).step("reach the guest")
+    }
+
     /// Resolves when the guest has gone.
-    pub(crate) async fn ended(&self) {
+    pub async fn ended(&self) {
         self.requests.closed().await;
     }
 
-    pub(crate) fn spawn(&self, command: Command) -> Process {
+    /// If the command cannot start, its first output says why.
+    pub fn spawn(&self, command: Command) -> Process {
         self.open(&Request::Spawn(command))
     }
 
@@ -72,11 +79,26 @@ impl Guest {
         self.call(&Request::Unprepare).await.map(drop)
     }
 
-    pub(crate) async fn read(&self, path: &str, limit: u64) -> Result<Bytes> {
-        self.call(&Request::Read { path: path.to_owned(), limit }).await
+    /// Sends SIGTERM to the commands that are running, and returns when they have ended.
+    pub async fn terminate(&self) {
+        let mut signal = Some(Signal::TERM.as_raw());
+        while self.call(&Request::SignalAll(signal.take())).await.is_ok_and(|running| !running.is_empty()) {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
     }
 
-    pub(crate) async fn append(&self, path: &str, bytes: Bytes) -> Result<()> {
+    /// Tells the guest to exit with this status.
+    pub fn exit(&self, status: u8) {
+        self.open(&Request::Exit(status));
+    }
+
+    /// Reads up to `limit` bytes of a file, and at most 1 MiB. A missing file is empty.
+    pub async fn read(&self, path: &str, limit: usize) -> Result<Bytes> {
+        self.call(&Request::Read { path: path.to_owned(), limit: limit.min(1 << 20) as u64 }).await
+    }
+
+    /// Adds up to 16 MiB to the end of a file, which is created if it is missing.
+    pub async fn append(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.call(&Request::Append { path: path.to_owned(), bytes }).await.map(drop)
     }
 

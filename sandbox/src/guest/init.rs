@@ -1,4 +1,4 @@
-//! The guest's own end: pid 1 of a sandbox. It has one thread, so it works on when the process limit is reached.
+//! The guest's own end. It has one thread, so it works on when the process limit is reached.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -18,19 +18,50 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Reply, Request, codec, encode, prepare, trust};
 use crate::error::{Result, SandboxError, Step};
+use crate::processes;
 
-/// Serves the stream on stdin. When that ends, so does the sandbox.
-pub(crate) fn serve() -> Result<()> {
-    if !rustix::process::getpid().is_init() {
-        return Err(SandboxError::new("the guest runs only as a sandbox's init"));
-    }
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the guest")?;
-    runtime.block_on(run()).step("serve the runner")
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    /// It is pid 1, and the kernel ends all else with it.
+    Sandbox,
+    /// It adopts the orphans among its descendants, and kills them all before it exits.
+    Host,
+    /// It is itself a command of a guest on the host. Its own commands inherit its variables.
+    Launcher,
 }
 
-async fn run() -> io::Result<()> {
-    let stream = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+/// Serves the stream on stdin. When that ends, so does the session.
+pub(crate) fn serve(place: Place) -> Result<u8> {
+    if place == Place::Host {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).step("adopt the session's orphans")?;
+    } else if rustix::process::getpid().is_init() {
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
+    } else {
+        return Err(SandboxError::new("the guest runs only as a sandbox's init"));
+    }
+    let served = serve_stream(io::stdin().as_fd().try_clone_to_owned().step("take the runner's stream")?.into(), place);
+    if place == Place::Host {
+        kill_descendants();
+    }
+    served
+}
+
+/// Returns the status to exit with.
+pub(crate) fn serve_stream(stream: std::os::unix::net::UnixStream, place: Place) -> Result<u8> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the guest")?;
+    runtime.block_on(run(stream, place)).step("serve the runner")
+}
+
+/// One that has become another user's cannot be killed, and is given up.
+fn kill_descendants() {
+    let kill = |process: &Pid| rustix::process::kill_process(*process, Signal::KILL).is_ok();
+    while processes::descendants(rustix::process::getpid()).into_iter().filter(kill).count() > 0 {
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        while let Ok(Some(_)) = rustix::process::wait(WaitOptions::NOHANG) {}
+    }
+}
+
+async fn run(stream: std::os::unix::net::UnixStream, place: Place) -> io::Result<u8> {
     stream.set_nonblocking(true)?;
     let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
     let (replies, mut outgoing) = mpsc::channel::<Bytes>(4);
@@ -44,16 +75,22 @@ async fn run() -> io::Result<()> {
     for kind in [SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()] {
         drop(signal(kind)?);
     }
+    if place == Place::Host {
+        // A service manager signals every process of the runner's, and the session is to end in its own time.
+        drop(signal(SignalKind::terminate())?);
+    }
     let mut child_ended = signal(SignalKind::child())?;
     let mut requests = FramedRead::new(reader, codec(LARGEST_REQUEST));
-    let mut init = Init { replies, children: HashMap::new() };
+    let mut init = Init { place, replies, children: HashMap::new() };
     loop {
         tokio::select! {
             _ = child_ended.recv() => init.reap(WaitOptions::NOHANG),
             frame = requests.next() => {
-                let Some(frame) = frame else { return Ok(()) };
+                let Some(frame) = frame else { return Ok(1) };
                 let (id, request) = postcard::from_bytes(&frame?).map_err(io::Error::other)?;
-                if let Some(reply) = init.handle(id, request).transpose() {
+                if let Request::Exit(status) = request {
+                    return Ok(status);
+                } else if let Some(reply) = init.handle(id, request).transpose() {
                     let _ = init.replies.send(encode(id, &reply.map_or_else(Reply::Failed, Reply::Done))).await;
                 }
             }
@@ -62,6 +99,7 @@ async fn run() -> io::Result<()> {
 }
 
 struct Init {
+    place: Place,
     replies: mpsc::Sender<Bytes>,
     children: HashMap<u64, Child>,
 }
@@ -72,10 +110,19 @@ struct Child {
     exited: oneshot::Sender<i32>,
 }
 
+impl Child {
+    fn signal(&self, number: i32) {
+        Signal::from_named_raw(number).map(|signal| rustix::process::kill_process_group(self.pid, signal));
+    }
+}
+
 impl Init {
     /// Returns the answer, for a request that has one at once.
     fn handle(&mut self, id: u64, request: Request) -> Result<Option<Bytes>> {
         match (request, self.children.get(&id)) {
+            (Request::Prepare(_) | Request::Unprepare, _) if self.place != Place::Sandbox => {
+                return Err(SandboxError::new("only a sandbox can be prepared"));
+            }
             (Request::Prepare(preparation), _) => return prepare::prepare(&preparation).map(|()| Some(Bytes::new())),
             (Request::Unprepare, _) => {
                 // To init, "group 1" is every other process. There may be none.
@@ -96,10 +143,12 @@ impl Init {
             }
             (Request::Spawn(command), _) => self.spawn(id, &command)?,
             (Request::Stdin(bytes), Some(child)) => drop(child.stdin.send(bytes)),
-            (Request::Signal(number), Some(child)) => {
-                Signal::from_named_raw(number).map(|signal| rustix::process::kill_process_group(child.pid, signal));
+            (Request::Signal(number), Some(child)) => child.signal(number),
+            (Request::SignalAll(number), _) => {
+                number.inspect(|number| self.children.values().for_each(|child| child.signal(*number)));
+                return Ok(Some(vec![0; self.children.len()].into()));
             }
-            (Request::Stdin(_) | Request::Signal(_), None) => {}
+            (Request::Stdin(_) | Request::Signal(_), None) | (Request::Exit(_), _) => {}
         }
         Ok(None)
     }
@@ -114,12 +163,10 @@ impl Init {
             let (stdout, stdout_writer) = io::pipe()?;
             let (stderr, stderr_writer) = io::pipe()?;
             let mut process = std::process::Command::new(program);
-            process
-                .args(arguments)
-                .env_clear()
-                .envs(&command.variables)
-                .current_dir(&command.directory)
-                .process_group(0);
+            if self.place != Place::Launcher {
+                process.env_clear();
+            }
+            process.args(arguments).envs(&command.variables).current_dir(&command.directory).process_group(0);
             if command.piped {
                 process.stdin(Stdio::piped()).stderr(stderr_writer);
             } else {
@@ -133,7 +180,7 @@ impl Init {
             Ok((Pid::from_child(&child), stdin, receiver(stdout.into())?, receiver(stderr.into())?))
         };
         let (pid, stdin, stdout, stderr) =
-            start().step(format_args!("start {program} (it must be in the image, and in PATH)"))?;
+            start().step(format_args!("start {program} (it must be installed, and in PATH)"))?;
         let (input, mut queued) = mpsc::unbounded_channel::<Bytes>();
         if let Some(mut stdin) = stdin {
             tokio::spawn(async move {

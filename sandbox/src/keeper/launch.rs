@@ -14,7 +14,7 @@ use crate::unshare::unshare;
 
 pub(crate) const OUTER_ARGUMENT: &str = "__namespaces";
 
-fn this_program(argument: &str) -> Command {
+pub(crate) fn this_program(argument: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("berth").arg(argument);
     command

@@ -169,6 +169,9 @@ fn read_folder(overlay: &Overlay, path: &Path, above: Above) -> io::Result<(List
 
 impl Overlay {
     fn mark(&self, file: &OwnedFd, name: &str) -> io::Result<Option<Vec<u8>>> {
+        if self.ownership == Ownership::Plain {
+            return Ok(None);
+        }
         let mut value = [0; 4096];
         match fs::fgetxattr(file, self.ownership.overlay_xattr(name), &mut value[..]) {
             Err(Errno::NODATA) => Ok(None),

@@ -25,7 +25,8 @@ use crate::error::{Result, Step};
 pub(crate) fn pack_folder(root: &Path, out: &File) -> Result<Layer> {
     let opened = File::open(root).and_then(|folder| Ok((folder.metadata()?, OwnedFd::from(folder))));
     let (top, opened) = opened.step(format_args!("read {}", root.display()))?;
-    pack(&opened, (top.uid(), top.gid()), out, |packer| {
+    pack(out, |tar| {
+        let mut packer = Packer::new(&opened, Path::new(""), (top.uid(), top.gid()), tar);
         let mut pending = vec![PathBuf::new()];
         while let Some(folder) = pending.pop() {
             let mut names = fs::read_dir(root.join(&folder))
@@ -41,46 +42,60 @@ pub(crate) fn pack_folder(root: &Path, out: &File) -> Result<Layer> {
     })
 }
 
-/// Files are read as the overlay shows them.
-pub(crate) fn pack_changes(overlay: &Overlay, changes: &Changes, out: &File) -> Result<Layer> {
-    pack(&overlay.merged, overlay.ownership.root(), out, |packer| {
-        changes.0.iter().try_for_each(|(path, change)| {
-            match change {
-                Change::Written => packer.add(path).map(drop),
-                Change::Replaced => {
-                    packer.add(path).and_then(|_| packer.add_mark(&path.join(OsStr::from_bytes(OPAQUE))))
+/// Each part's changes go below its prefix. Files are read as the overlay shows them.
+pub(crate) fn pack_changes(parts: &[(&Path, &Overlay, &Changes)], out: &File) -> Result<Layer> {
+    pack(out, |tar| {
+        for (prefix, overlay, changes) in parts {
+            let mut packer = Packer::new(&overlay.merged, prefix, overlay.ownership.root(), tar);
+            for (path, change) in &changes.0 {
+                match change {
+                    Change::Written => packer.add(path).map(drop),
+                    Change::Replaced => {
+                        packer.add(path).and_then(|_| packer.add_mark(&path.join(OsStr::from_bytes(OPAQUE))))
+                    }
+                    Change::Deleted => packer.add_deletion(path),
                 }
-                Change::Deleted => packer.add_deletion(path),
+                .step(format_args!("pack /{}", prefix.join(path).display()))?;
             }
-            .step(format_args!("pack /{}", path.display()))
-        })
+        }
+        Ok(())
     })
 }
 
-fn pack(
-    root: &OwnedFd,
-    root_ids: (u32, u32),
-    out: &File,
-    fill: impl FnOnce(&mut Packer) -> Result<()>,
-) -> Result<Layer> {
+fn pack(out: &File, fill: impl FnOnce(&mut Builder<&mut dyn Write>) -> Result<()>) -> Result<Layer> {
     super::compress(out, |out| {
-        let mut packer = Packer { root, root_ids, tar: Builder::new(out), linked: HashMap::new(), parent: None };
-        fill(&mut packer)?;
-        packer.tar.finish().step("finish a layer")
+        let mut tar = Builder::new(out);
+        fill(&mut tar)?;
+        tar.finish().step("finish a layer")
     })
 }
 
-struct Packer<'a> {
+struct Packer<'a, 'out> {
     root: &'a OwnedFd,
+    /// What the layer calls `root`.
+    prefix: &'a Path,
     root_ids: (u32, u32),
-    tar: Builder<&'a mut dyn Write>,
+    tar: &'a mut Builder<&'out mut dyn Write>,
     /// The first path of each file that has several.
     linked: HashMap<(u64, u64), PathBuf>,
     /// The folder of the last entry.
     parent: Option<(PathBuf, OwnedFd)>,
 }
 
-impl Packer<'_> {
+impl<'a, 'out> Packer<'a, 'out> {
+    fn new(
+        root: &'a OwnedFd,
+        prefix: &'a Path,
+        root_ids: (u32, u32),
+        tar: &'a mut Builder<&'out mut dyn Write>,
+    ) -> Self {
+        Self { root, prefix, root_ids, tar, linked: HashMap::new(), parent: None }
+    }
+
+    fn append(&mut self, mut header: Header, path: &Path, content: impl Read) -> io::Result<()> {
+        self.tar.append_data(&mut header, self.prefix.join(path), content)
+    }
+
     fn add(&mut self, path: &Path) -> io::Result<Metadata> {
         let folder = path.parent().unwrap_or(Path::new(""));
         let (_, parent) = match self.parent.take().filter(|(last, _)| last == folder) {
@@ -101,7 +116,7 @@ impl Packer<'_> {
             .then(|| self.linked.entry((metadata.dev(), metadata.ino())).or_insert(path.to_owned()).clone());
         if let Some(first) = first.filter(|first| first != path) {
             header.set_entry_type(EntryType::Link);
-            self.add_link_target(first.as_os_str())?;
+            self.add_link_target(self.prefix.join(first).as_os_str())?;
         } else if kind.is_dir() {
             header.set_entry_type(EntryType::Directory);
         } else if kind.is_symlink() {
@@ -114,9 +129,9 @@ impl Packer<'_> {
             header.set_size(metadata.len());
             // A file that has shrunk meanwhile must still fill its entry.
             let content = file.chain(io::repeat(0)).take(metadata.len());
-            return self.tar.append_data(&mut header, path, content).map(|()| metadata);
+            return self.append(header, path, content).map(|()| metadata);
         }
-        self.tar.append_data(&mut header, path, io::empty()).map(|()| metadata)
+        self.append(header, path, io::empty()).map(|()| metadata)
     }
 
     fn header(&self, metadata: &Metadata) -> Header {
@@ -176,11 +191,11 @@ impl Packer<'_> {
             return self.add_mark(&path.with_file_name(OsString::from_vec(name)));
         }
         self.tar.append_pax_extensions([(LITERAL, &b"1"[..])])?;
-        self.tar.append_data(&mut empty_header(EntryType::Char), path, io::empty())
+        self.append(empty_header(EntryType::Char), path, io::empty())
     }
 
     fn add_mark(&mut self, path: &Path) -> io::Result<()> {
-        self.tar.append_data(&mut empty_header(EntryType::Regular), path, io::empty())
+        self.append(empty_header(EntryType::Regular), path, io::empty())
     }
 }
 

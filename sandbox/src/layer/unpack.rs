@@ -109,8 +109,13 @@ impl Tree {
         }
     }
 
+    fn is_plain(&self) -> bool {
+        self.ownership == Ownership::Plain
+    }
+
     fn owner(&self, uid: u64, gid: u64) -> (Uid, Gid) {
         let (root_uid, root_gid) = self.ownership.root();
+        let (uid, gid) = if self.is_plain() { (0, 0) } else { (uid, gid) };
         let known = |id: u64| u32::try_from(id).ok().filter(|id| *id < IDS).unwrap_or(NOBODY);
         (Uid::from_raw(root_uid + known(uid)), Gid::from_raw(root_gid + known(gid)))
     }
@@ -119,7 +124,9 @@ impl Tree {
         let header = entry.header();
         // Some archivers leave numeric fields blank.
         let owner = self.owner(header.uid().unwrap_or(0), header.gid().unwrap_or(0));
-        let mode = Mode::from_raw_mode(header.mode().unwrap_or(0o644) & 0o7777);
+        // With no privilege, a folder must be writable to be filled.
+        let needed = if self.is_plain() && header.entry_type().is_dir() { 0o700 } else { 0 };
+        let mode = Mode::from_raw_mode(header.mode().unwrap_or(0o644) & 0o7777 | needed);
         let mut time = Timespec { tv_sec: header.mtime().unwrap_or(0) as i64, tv_nsec: 0 };
         let (mut xattrs, mut literal) = (Vec::new(), false);
         let global = header.entry_type().is_pax_global_extensions();
@@ -137,6 +144,7 @@ impl Tree {
                 _ => literal |= key == LITERAL,
             }
         }
+        xattrs.retain(|_| !self.is_plain());
         Ok(Attributes {
             owner,
             mode,
@@ -177,7 +185,7 @@ impl Tree {
                 let made = open_folder(folder, name)?;
                 if replaced {
                     self.make_opaque(&made)?;
-                } else if self.onto == Onto::EarlierLayers {
+                } else if self.onto == Onto::EarlierLayers && !self.is_plain() {
                     let names = xattr::list_deref(path_of(&made))?.filter_map(|name| name.into_string().ok());
                     names.filter(|name| keeps_xattr(name)).try_for_each(|name| fs::fremovexattr(&made, name))?;
                 }
@@ -222,6 +230,9 @@ impl Tree {
     }
 
     fn make_opaque(&self, folder: &OwnedFd) -> io::Result<()> {
+        if self.is_plain() {
+            return Ok(());
+        }
         Ok(fs::fsetxattr(folder, self.ownership.overlay_xattr("opaque"), b"y", XattrFlags::empty())?)
     }
 
@@ -229,6 +240,9 @@ impl Tree {
     fn white_out(&self, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
         if matches!(name.as_bytes(), b"" | b"." | b"..") {
             return Err(io::Error::other("the whiteout names no file"));
+        } else if self.is_plain() {
+            return remove(folder, name)
+                .or_else(|error| (error.kind() == io::ErrorKind::NotFound).then_some(()).ok_or(error));
         }
         // Without this mark, the overlay lists a whiteout in a folder that no lower layer has.
         fs::fsetxattr(folder, self.ownership.overlay_xattr("origin"), b"", XattrFlags::empty())?;

@@ -1,4 +1,4 @@
-//! Holding a container's processes still.
+//! Holding a session's processes still.
 //!
 //! cgroup v1's freezer is not used: a process in it cannot be killed, so a crash would leave it behind.
 
@@ -11,6 +11,8 @@ use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::processes;
+
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// How long a stopped process may stay in a system call. One that waits for its child after `vfork` never leaves.
@@ -19,7 +21,7 @@ const SYSTEM_CALL_GRACE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_micros(200);
 
 /// Dropping it lets them go on.
-pub(super) struct Paused {
+pub(crate) struct Paused {
     freezer: Option<PathBuf>,
     /// Those that were signalled. One that was stopped already stays so.
     stopped: HashSet<Pid>,
@@ -28,10 +30,18 @@ pub(super) struct Paused {
 
 impl Paused {
     /// Uses the container's cgroup v2 if it has one, which its processes cannot notice, and otherwise signals.
-    pub(super) fn new(init: Pid, cgroup: Option<PathBuf>) -> io::Result<Self> {
+    pub(crate) fn container(init: Pid, cgroup: Option<PathBuf>) -> io::Result<Self> {
         let freezer = cgroup.filter(|cgroup| fs::write(cgroup.join("cgroup.freeze"), "1").is_ok());
+        Self::new(freezer, || processes::in_namespace_of(init))
+    }
+
+    pub(crate) fn descendants(of: Pid) -> io::Result<Self> {
+        Self::new(None, || processes::descendants(of))
+    }
+
+    fn new(freezer: Option<PathBuf>, list: impl Fn() -> Vec<Pid>) -> io::Result<Self> {
         let (mut paused, began) = (Self { freezer, stopped: HashSet::new(), processes: Vec::new() }, Instant::now());
-        while !paused.settle(init, began.elapsed())? {
+        while !paused.settle(&list, began.elapsed())? {
             if began.elapsed() > PATIENCE {
                 return Err(io::Error::other("its processes do not stop"));
             }
@@ -41,25 +51,18 @@ impl Paused {
     }
 
     /// Returns whether all are still.
-    fn settle(&mut self, init: Pid, waited: Duration) -> io::Result<bool> {
-        let pid = |text: &str| Pid::from_raw(text.parse().ok().filter(|number| *number > 0)?);
+    fn settle(&mut self, list: impl Fn() -> Vec<Pid>, waited: Duration) -> io::Result<bool> {
         if let Some(cgroup) = &self.freezer {
             let is_frozen = fs::read_to_string(cgroup.join("cgroup.events"))?.contains("frozen 1");
-            self.processes = fs::read_to_string(cgroup.join("cgroup.procs"))?.lines().filter_map(pid).collect();
+            self.processes =
+                fs::read_to_string(cgroup.join("cgroup.procs"))?.lines().filter_map(processes::pid).collect();
             return Ok(is_frozen);
         }
-        let namespace = |process: Pid| fs::read_link(format!("/proc/{}/ns/pid", process.as_raw_pid()));
-        // With its init, all of a container has ended.
-        let Ok(own) = namespace(init) else { return Ok(true) };
-        let all = fs::read_dir("/proc")?.flatten().filter_map(|entry| pid(entry.file_name().to_str()?));
-        let earlier = std::mem::replace(
-            &mut self.processes,
-            all.filter(|other| namespace(*other).is_ok_and(|found| found == own)).collect(),
-        );
+        let earlier = std::mem::replace(&mut self.processes, list());
         // One may have forked between the listing and its own stop.
         let mut is_still = earlier == self.processes;
         for process in &self.processes {
-            let states = thread_states(*process);
+            let states = processes::thread_states(*process);
             if states.iter().any(|state| !b"TtZX".contains(state)) {
                 // It may have ended meanwhile.
                 let _ = kill_process(*process, Signal::STOP);
@@ -70,8 +73,8 @@ impl Paused {
         Ok(is_still)
     }
 
-    /// The files that they have mapped shared and writable, below the container's root.
-    pub(super) fn mapped_files(&self) -> HashSet<PathBuf> {
+    /// The files that they have mapped shared and writable, as they see them.
+    pub(crate) fn mapped_files(&self) -> HashSet<PathBuf> {
         let mut files = HashSet::new();
         for process in &self.processes {
             let maps = fs::read(format!("/proc/{}/maps", process.as_raw_pid())).unwrap_or_default();
@@ -79,7 +82,7 @@ impl Paused {
                 if let Some([_, b'w', _, b's']) = line.split(|byte| *byte == b' ').nth(1)
                     && let Some(start) = line.iter().position(|byte| *byte == b'/')
                 {
-                    files.insert(OsStr::from_bytes(&line[start + 1..]).into());
+                    files.insert(OsStr::from_bytes(&line[start..]).into());
                 }
             }
         }
@@ -94,11 +97,4 @@ impl Drop for Paused {
         }
         self.stopped.iter().for_each(|process| kill_process(*process, Signal::CONT).unwrap_or_default());
     }
-}
-
-fn thread_states(process: Pid) -> Vec<u8> {
-    let threads = fs::read_dir(format!("/proc/{}/task", process.as_raw_pid())).into_iter().flatten().flatten();
-    // The state follows the program's name, which is in brackets and may hold any byte.
-    let state = |status: Vec<u8>| status.rsplit(|byte| *byte == b')').next()?.get(1).copied();
-    threads.filter_map(|thread| state(fs::read(thread.path().join("stat")).ok()?)).collect()
 }

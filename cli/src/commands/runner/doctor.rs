@@ -1,0 +1,105 @@
+//! `berth self-hosted-runner doctor`. It takes the runner's own flags, and registers nothing.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use berth_protocol::pool::Isolation;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::flags::Flags;
+use crate::commands::doctor::{Check, Status, report};
+use crate::{Context, company_proxy};
+
+/// Services that verify a session's token commonly allow less.
+const MOST_SKEW: SignedDuration = SignedDuration::from_mins(5);
+
+pub(super) async fn examine(flags: Flags, context: &Context) -> Result<ExitCode> {
+    let mut settings = match flags.settings() {
+        Ok(settings) => settings,
+        Err(error) => return report(context, &[Check::new("flags", Status::Failed, Err(error))]),
+    };
+    let hooks = [&settings.wrapper, &settings.checkout, &settings.post_session].into_iter().flatten();
+    let hooks = crate::output::list(hooks.map(|hook| hook.path().display()), ", ");
+    let found =
+        if hooks.is_empty() { "are valid, with no wrapper or hook".into() } else { format!("are valid, with {hooks}") };
+    let mut checks = vec![Check::new("flags", Status::Failed, Ok(found))];
+    let mut check = |name, otherwise, outcome| checks.push(Check::new(name, otherwise, outcome));
+
+    if let Some(authorization) = settings.authorization.take() {
+        let value = tokio::time::timeout(Duration::from_secs(30), authorization.value()).await;
+        check(
+            "proxy",
+            Status::Failed,
+            value.map_err(Into::into).flatten().map(|_| "its authorization has a value".into()),
+        );
+        company_proxy::interpose(authorization)?;
+    }
+    let is_process = flags.isolation == Isolation::Process;
+    if is_process {
+        check("git", Status::Failed, settings.check_git());
+        check("base-dir", Status::Failed, writable(&settings.base_dir));
+    }
+    let claude = berth_runner::find_claude(flags.claude.claude_bin.as_deref(), !is_process);
+    check("claude", Status::Warning, claude.map(|path| path.display().to_string()).map_err(Into::into));
+    check(
+        "config",
+        Status::Failed,
+        flags.host_config().map(|_| "the host's Claude Code configuration can be read".into()),
+    );
+    check("server", Status::Failed, admission(&flags).await);
+    if let Some(port) = flags.shared.health_port()? {
+        check("runner", Status::Warning, health(port).await);
+    }
+    if let Some(file) = &settings.log_file {
+        check("log", Status::Warning, last_trouble(file));
+    }
+    report(context, &checks)
+}
+
+/// The runner creates it, if its nearest folder lets it.
+fn writable(folder: &Path) -> Result<String> {
+    let folder = std::path::absolute(folder)?;
+    let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(&folder);
+    tempfile::tempfile_in(nearest)
+        .with_context(|| format!("cannot create or write to base directory {}", folder.display()))?;
+    Ok(format!("{} can be written", folder.display()))
+}
+
+async fn admission(flags: &Flags) -> Result<String> {
+    let admission = flags.shared.client()?.0.admission().await?;
+    let (pool, skew) = (admission.pool, Timestamp::now().duration_since(admission.server_time).abs());
+    ensure!(pool.isolation == flags.isolation, "the pool {} needs --isolation {}", pool.name, pool.isolation);
+    ensure!(skew < MOST_SKEW, "this host's clock differs from the server's by {skew:#}. Set it with NTP");
+    Ok(format!("the secret is for the pool {} ({})", pool.name, pool.pool_id))
+}
+
+async fn health(port: u16) -> Result<String> {
+    let ask = async {
+        let (mut stream, mut answer) = (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
+        stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
+        stream.take(64 << 10).read_to_string(&mut answer).await?;
+        anyhow::Ok(serde_json::from_str::<Value>(answer.split_once("\r\n\r\n").unwrap_or_default().1)?)
+    };
+    let health = tokio::time::timeout(Duration::from_secs(5), ask).await.map_err(Into::into).flatten();
+    let health = health.with_context(|| format!("none answers on the port {port}"))?;
+    match health["last_poll_age_ms"].as_u64() {
+        Some(..60_000) => {
+            Ok(format!("{} is polling, with {} session(s)", health["runner_id"], health["active_sessions"]))
+        }
+        None if health["runner_id"].is_string() => Ok(format!("{} is in its first poll", health["runner_id"])),
+        _ => Err(anyhow!("it is running, and has not reached the server in the last minute")),
+    }
+}
+
+fn last_trouble(file: &Path) -> Result<String> {
+    let log = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let is_trouble = |line: &&str| [":fatal]", ":error]", ":warn]"].iter().any(|tag| line.contains(tag));
+    match String::from_utf8_lossy(&log).lines().rev().take(200).find(is_trouble) {
+        Some(line) => Err(anyhow!("its last trouble: {line}")),
+        None => Ok("its last 200 lines have no warning".into()),
+    }
+}

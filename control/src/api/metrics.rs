@@ -1,0 +1,52 @@
+//! The server's own series. They are read from the store, so every replica gives the same.
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use berth_daemon::Metrics;
+use berth_protocol::pool::SpawnState;
+use jiff::Timestamp;
+use utoipa_axum::routes;
+
+use super::extract::Caller;
+use super::{App, Routes};
+use crate::access::{Action, Resource, check};
+use crate::error::Result;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(metrics))
+}
+
+/// Prometheus metrics. For owners.
+#[utoipa::path(get, path = "/metrics", responses((status = OK, content_type = "text/plain")))]
+async fn metrics(control: App, Caller(user): Caller) -> Result<impl IntoResponse> {
+    check(&user, Action::Change, Resource::Pools)?;
+    let (metrics, now) = (Metrics::new("berth"), Timestamp::now());
+    metrics
+        .gauges("server_info", "The server's version.", &["version"])
+        .with_label_values(&[env!("CARGO_PKG_VERSION")])
+        .set(1.0);
+    let sessions = metrics.gauges("sessions", "Stored sessions.", &["pool_id", "state"]);
+    for (pool, state, count) in control.store.census().await? {
+        sessions.with_label_values(&[pool.as_str(), &state]).set(count as f64);
+    }
+    let series = [
+        ("pool_runners", "Runners that have been heard from within a lease period."),
+        ("pool_capacity", "The slots of those that are not draining."),
+        ("pool_circuit_broken_sessions", "Queued sessions for which no runner is ordered until an owner retries."),
+        ("pool_longest_wait_seconds", "How long the session at the head of the queue has waited."),
+    ]
+    .map(|(name, help)| metrics.gauges(name, help, &["pool_id"]));
+    for pool in control.store.pools().await? {
+        let detail = control.store.pool_detail(pool, now).await?;
+        let values = [
+            detail.runners.len() as f64,
+            detail.runners.iter().map(|runner| f64::from(runner.capacity)).sum::<f64>().abs(),
+            detail.queue.iter().filter(|session| session.spawn == SpawnState::CircuitBroken).count() as f64,
+            detail.queue.first().map_or(0.0, |session| now.duration_since(session.queued_at).as_secs_f64()),
+        ];
+        for (gauge, value) in series.iter().zip(values) {
+            gauge.with_label_values(&[detail.pool.pool_id.as_str()]).set(value);
+        }
+    }
+    Ok(([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], metrics.text()))
+}

@@ -1,0 +1,94 @@
+//! What an orchestrator calls, with its pool's secret.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use berth_protocol::pool::{Order, OrderQuery, OrderedSession, Orders, QueuedSession, SpawnFailure};
+use berth_protocol::{ErrorKind, limits};
+use jiff::Timestamp;
+use utoipa_axum::routes;
+
+use super::extract::{Json, Path, SecretHolder};
+use super::{App, Routes};
+use crate::Control;
+use crate::error::{ControlError, Result};
+use crate::signals::Topic;
+
+/// The end of a back-off, or of an order's time, is signalled by nothing.
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(take_orders)).routes(routes!(report_failure))
+}
+
+/// Takes orders for the runners that the pool lacks. It waits up to a sixth of the lease period.
+#[utoipa::path(post, path = "/v1/orchestrator/orders", responses((status = OK, body = Orders)))]
+async fn take_orders(
+    control: App,
+    SecretHolder(admitted): SecretHolder,
+    Json(query): Json<OrderQuery>,
+) -> Result<Json<Orders>> {
+    if !(10..=3600).contains(&query.expected_spawn_seconds) || query.limit > 1000 {
+        return Err(ControlError::invalid("expected_spawn_seconds must be from 10 to 3600, and limit at most 1000"));
+    }
+    let (pool_id, began) = (admitted.pool.pool_id.clone(), tokio::time::Instant::now());
+    let mut news = control.store.signals.subscribe(Topic::Demand(pool_id.clone()));
+    let (issued, counts) = loop {
+        let (issued, counts) = control.store.take_orders(&admitted, &query, Timestamp::now()).await?;
+        let is_over = began.elapsed() >= control.poll_period() || control.closing.is_cancelled();
+        if is_over || !issued.is_empty() || query.unless != Some(counts) {
+            break (issued, counts);
+        }
+        let _ = tokio::time::timeout(LOOK_PERIOD.min(control.poll_period()), news.signalled()).await;
+    };
+    let mut orders = Vec::new();
+    for order in issued {
+        let session = match &order.session {
+            Some(queued) => match control.describe_ordered(queued).await {
+                Err(deleted) if deleted.kind == ErrorKind::NotFound => continue,
+                described => Some(described?),
+            },
+            None => None,
+        };
+        orders.push(Order {
+            token: control.order_token(&pool_id, &order, session.as_ref()).await?,
+            order_id: order.id,
+            session,
+        });
+    }
+    Ok(Json(Orders { pool_id, server_time: Timestamp::now(), counts, orders }))
+}
+
+impl Control {
+    async fn describe_ordered(&self, queued: &QueuedSession) -> Result<OrderedSession> {
+        let plan = self.store.session(&queued.session_id).await?.plan;
+        Ok(OrderedSession {
+            session_id: queued.session_id.clone(),
+            attempt: queued.attempts,
+            queued_at: queued.queued_at,
+            account_id: queued.owner_id.clone(),
+            account_email: plan.author_email,
+            repositories: plan.repositories,
+            revision: plan.git_ref,
+            correlation_id: plan.correlation_id,
+            client_platform: plan.client_platform,
+        })
+    }
+}
+
+/// Says that an order's runner could not be started.
+#[utoipa::path(post, path = "/v1/orchestrator/orders/{order}/failure", responses((status = NO_CONTENT)))]
+async fn report_failure(
+    control: App,
+    SecretHolder(admitted): SecretHolder,
+    Path(order): Path<String>,
+    Json(failure): Json<SpawnFailure>,
+) -> Result<StatusCode> {
+    limits::check_size("the message", failure.message.len(), 16 << 10)?;
+    limits::check_name("an order", &order)?;
+    control
+        .store
+        .fail_order(&admitted.pool.pool_id, &order, failure, Timestamp::now())
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,111 @@
+//! The proxies that `control` runs for sessions whose runners are given no secret.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use berth_protocol::account::ModelLogin;
+use berth_protocol::egress::{EgressRecord, Policy};
+use berth_protocol::lease::Lease;
+use berth_protocol::{Repository, SessionId};
+use berth_proxy::{Limits, Phase, Proxy};
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+
+use crate::Control;
+use crate::error::{ControlError, Result};
+use crate::signals::Topic;
+use crate::store::{Runner, SessionRecord};
+
+/// How often a relay checks its lease and its tokens when nothing has been signalled.
+const CHECK_PERIOD: Duration = Duration::from_secs(10);
+
+type PolicySender = watch::Sender<Option<Arc<Policy>>>;
+
+/// One for each lease that has used one. It goes when the lease ends.
+#[derive(Default)]
+pub(crate) struct Relays(Mutex<HashMap<(SessionId, u64), Arc<Relay>>>);
+
+pub(crate) struct Relay {
+    pub(crate) proxy: Proxy,
+    policy: PolicySender,
+}
+
+impl Relay {
+    pub(crate) fn model(&self) -> Option<ModelLogin> {
+        self.policy.borrow().as_ref()?.model.clone()
+    }
+
+    pub(crate) fn repositories(&self) -> Vec<Repository> {
+        self.policy.borrow().as_ref().map(|policy| policy.repositories.clone()).unwrap_or_default()
+    }
+}
+
+impl Control {
+    fn relays(&self) -> std::sync::MutexGuard<'_, HashMap<(SessionId, u64), Arc<Relay>>> {
+        self.relays.0.lock().expect("no panic holds this lock")
+    }
+
+    pub(crate) async fn relay(self: &Arc<Self>, runner: &Runner, lease: &Lease) -> Result<Arc<Relay>> {
+        let key = (lease.session_id.clone(), lease.epoch);
+        if let Some(relay) = self.relays().get(&key) {
+            return Ok(relay.clone());
+        }
+        let version = self.store.policy_version(runner, lease).await?;
+        let session = self.store.session(&lease.session_id).await?;
+        let policy = PolicySender::new(Some(Arc::new(self.session_policy(&session).await?)));
+        let (audit, decisions) = mpsc::channel(256);
+        let proxy =
+            Proxy::new(self.config.upstream.clone(), Phase::Agent, Limits::default(), policy.subscribe(), audit)
+                .map_err(|error| ControlError::internal("start a proxy", &error))?;
+        let new = Arc::new(Relay { proxy, policy });
+        let relay = self.relays().entry(key.clone()).or_insert(new.clone()).clone();
+        if Arc::ptr_eq(&relay, &new) {
+            let (control, runner, lease) = (self.clone(), runner.clone(), lease.clone());
+            tokio::spawn(async move {
+                // Whatever ends either, the next request makes a new relay if the lease still holds.
+                tokio::select! {
+                    _ = control.follow_policy(&runner, &lease, &session, version, &new.policy) => {}
+                    _ = control.store_decisions(&runner, &lease, decisions) => {}
+                    () = control.closing.cancelled() => {}
+                }
+                control.relays().remove(&key);
+                new.policy.send_replace(None);
+            });
+        }
+        Ok(relay)
+    }
+
+    async fn follow_policy(
+        self: &Arc<Self>,
+        runner: &Runner,
+        lease: &Lease,
+        session: &SessionRecord,
+        mut version: u64,
+        policy: &PolicySender,
+    ) -> Result<()> {
+        let (mut news, mut fetched) = (self.store.signals.subscribe(Topic::Inbox(session.id.clone())), Instant::now());
+        loop {
+            let latest = self.store.policy_version(runner, lease).await?;
+            let life = policy.borrow().as_ref().and_then(|policy| policy.renew_in_secs);
+            if latest != version || life.is_some_and(|seconds| fetched.elapsed().as_secs() >= seconds) {
+                policy.send_replace(Some(Arc::new(self.session_policy(session).await?)));
+                (version, fetched) = (latest, Instant::now());
+            }
+            let _ = tokio::time::timeout(CHECK_PERIOD, news.signalled()).await;
+        }
+    }
+
+    async fn store_decisions(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+        mut decisions: mpsc::Receiver<EgressRecord>,
+    ) -> Result<()> {
+        let mut batch = Vec::new();
+        while decisions.recv_many(&mut batch, 256).await > 0 {
+            self.store.add_decisions(runner, lease, &std::mem::take(&mut batch)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The isolation `process`: a session's commands run on the host, below a guest that ends them all.
+
+use std::fs::{self, File};
+use std::io::Seek;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::sync::{Arc, Mutex};
+
+use berth_protocol::image::Layer;
+use rustix::process::Pid;
+
+use crate::checkpoint::{self, Part};
+use crate::error::{Result, Step, blocking};
+use crate::guest::Guest;
+use crate::keeper::this_program;
+use crate::layer::{self, Manifest, Onto, Overlay, Ownership, PackedLayer};
+use crate::pause::Paused;
+
+pub(crate) const ARGUMENT: &str = "__host";
+
+/// A folder that checkpoints cover.
+pub struct Root {
+    pub path: PathBuf,
+    /// Its relative path in a layer, which is the same on every runner.
+    pub stored_as: PathBuf,
+}
+
+/// Dropping it ends its processes in the background, and so does the death of this one.
+pub struct HostSession {
+    guest: Guest,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    process: Child,
+    roots: Vec<Root>,
+    manifests: Vec<Manifest>,
+    scratch: PathBuf,
+}
+
+impl Root {
+    /// The session may have removed the folder, or put another in its place.
+    fn open(&self) -> Result<Overlay> {
+        let open = || {
+            let opened = fs::create_dir_all(&self.path).and_then(|()| File::open(&self.path));
+            opened.map(OwnedFd::from).step(format_args!("open {}", self.path.display()))
+        };
+        Ok(Overlay { upper: open()?, merged: open()?, index: None, ownership: Ownership::Plain })
+    }
+}
+
+impl HostSession {
+    /// `scratch` must be on the filesystem of the roots. One whose `stored_as` lies below another's must come first.
+    pub fn start(roots: Vec<Root>, scratch: PathBuf) -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair().step("make a stream to the guest")?;
+        let mut command = this_program(ARGUMENT);
+        command.env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).process_group(0);
+        let process = command.spawn().step("start the session's guest")?;
+        let manifests = roots.iter().map(|_| Manifest::default()).collect();
+        Ok(Self {
+            guest: Guest::over(ours)?,
+            state: Arc::new(Mutex::new(State { process, roots, manifests, scratch })),
+        })
+    }
+
+    pub fn guest(&self) -> &Guest {
+        &self.guest
+    }
+
+    /// Puts a checkpoint in place of what the roots hold. `packed` has its layers end to end, the lowest first.
+    pub async fn restore(&self, layers: Vec<Layer>, packed: tokio::fs::File) -> Result<()> {
+        let mut packed = packed.into_std().await;
+        self.with_state(move |State { roots, manifests, scratch, .. }| {
+            let staged = tempfile::tempdir_in(scratch).step("make a folder for the checkpoint")?;
+            packed.rewind().step("read the checkpoint")?;
+            for layer in layers {
+                let content = std::io::Read::take(&packed, layer.bytes);
+                layer::unpack(content, layer.digest, staged.path(), Ownership::Plain, Onto::EarlierLayers)?;
+            }
+            for (root, manifest) in roots.iter().zip(manifests) {
+                let from = staged.path().join(&root.stored_as);
+                Self::remove_tree(&root.path)?;
+                // A folder can be renamed onto an empty one.
+                let made = fs::create_dir_all(&from).and_then(|()| fs::create_dir_all(&root.path));
+                made.and_then(|()| fs::rename(from, &root.path))
+                    .step(format_args!("restore {}", root.path.display()))?;
+                *manifest = Manifest::default().compare(&root.open()?)?.0;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// As [`crate::Sandbox::checkpoint`]. With `whole`, the layer holds every file, and needs none below it.
+    pub async fn checkpoint(&self, whole: bool) -> Result<Option<PackedLayer>> {
+        self.with_state(move |State { process, roots, manifests, scratch }| {
+            let file = tempfile::tempfile_in(scratch).step("create a file for a checkpoint")?;
+            let paused = Paused::descendants(Pid::from_child(process)).step("pause the session")?;
+            let overlays = roots.iter().map(Root::open).collect::<Result<Vec<_>>>()?;
+            let mut blank: Vec<_> = roots.iter().filter(|_| whole).map(|_| Manifest::default()).collect();
+            let bases = if whole { &mut blank } else { &mut *manifests };
+            let part = |((root, overlay), manifest)| {
+                let Root { path, stored_as } = root as &Root;
+                Part { stored_as, seen_at: path, overlay, manifest }
+            };
+            let mut parts: Vec<_> = roots.iter().zip(&overlays).zip(bases).map(part).collect();
+            let layer = checkpoint::take(paused, &mut parts, &file)?;
+            if whole {
+                *manifests = blank;
+            }
+            Ok(layer.map(|layer| PackedLayer { layer, file }))
+        })
+        .await
+    }
+
+    /// Kills its processes, and waits until they are gone. Its files stay.
+    pub async fn stop(&self) -> Result<()> {
+        self.guest.exit(0);
+        self.with_state(|state| state.process.wait().map(drop).step("wait for the session's guest")).await
+    }
+
+    /// Removes a folder if it exists, even where a session has made parts of it read-only.
+    pub fn remove_tree(path: &Path) -> Result<()> {
+        if path.symlink_metadata().is_err() || fs::remove_dir_all(path).is_ok() {
+            return Ok(());
+        }
+        crate::error::run(std::process::Command::new("chmod").args(["-R", "u+rwX"]).arg(path), "open a folder")?;
+        fs::remove_dir_all(path).step(format_args!("remove {}", path.display()))
+    }
+
+    async fn with_state<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let state = self.state.clone();
+        blocking(move || work(&mut state.lock().expect("no panic holds this lock"))).await
+    }
+}

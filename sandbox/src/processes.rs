@@ -1,0 +1,47 @@
+//! What /proc says of other processes. One that ends meanwhile is left out.
+
+use std::fs;
+use std::path::PathBuf;
+
+use rustix::process::Pid;
+
+pub(crate) fn pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok().filter(|number| *number > 0)?)
+}
+
+fn all() -> impl Iterator<Item = Pid> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| pid(entry.file_name().to_str()?))
+}
+
+fn folder(process: Pid) -> PathBuf {
+    format!("/proc/{}", process.as_raw_pid()).into()
+}
+
+/// A field of `stat`, counted from the state. That follows the program's name, which is in brackets and may hold any byte.
+fn field(task: PathBuf, at: usize) -> Option<String> {
+    let status = fs::read(task.join("stat")).ok()?;
+    str::from_utf8(status.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().nth(at).map(str::to_owned)
+}
+
+/// With its init, all of a namespace has ended.
+pub(crate) fn in_namespace_of(init: Pid) -> Vec<Pid> {
+    let namespace = |process| fs::read_link(folder(process).join("ns/pid")).ok();
+    namespace(init).map_or(Vec::new(), |own| all().filter(|other| namespace(*other).as_ref() == Some(&own)).collect())
+}
+
+pub(crate) fn descendants(of: Pid) -> Vec<Pid> {
+    let parents: Vec<_> = all().filter_map(|process| Some((process, pid(&field(folder(process), 1)?)?))).collect();
+    let (mut found, mut searched) = (vec![of], 0);
+    while let Some(ancestor) = found.get(searched).copied() {
+        found.extend(
+            parents.iter().filter(|(child, parent)| *parent == ancestor && *child != of).map(|(child, _)| child),
+        );
+        searched += 1;
+    }
+    found.split_off(1)
+}
+
+pub(crate) fn thread_states(process: Pid) -> Vec<u8> {
+    let threads = fs::read_dir(folder(process).join("task")).into_iter().flatten().flatten();
+    threads.filter_map(|thread| field(thread.path(), 0)?.bytes().next()).collect()
+}
