@@ -179,7 +179,7 @@ pub(crate) fn snapshot_key(
     let (fixed, live) = (&plan.environment, &environment.spec);
     let for_setup: Vec<_> = credentials.iter().filter(|credential| credential.setup).collect();
     let parts = json!([
-        [environment.id, environment.generation, owner],
+        [environment.id, environment.generation, owner, fixed.pool],
         [image.layers, image.variables],
         [fixed.setup_script, fixed.variables, fixed.cache_key_files],
         [live.network, live.allow, live.uses_trusted_list(), for_setup],

@@ -61,6 +61,11 @@ pub(super) async fn hold(
         .map(drop)?)
 }
 
+pub(super) async fn may_read(connection: &mut AnyConnection, holder: Holder<'_>, digest: Digest) -> Result<bool> {
+    let query = sqlx::query("SELECT 1 FROM blob_uses WHERE holder = $1 AND digest = $2 AND readable = 1");
+    Ok(query.bind(holder.id()).bind(digest.to_string()).fetch_optional(connection).await?.is_some())
+}
+
 pub(super) async fn release_soon(connection: &mut AnyConnection, holder: Holder<'_>, digest: Digest) -> Result<()> {
     let query = sqlx::query("UPDATE blob_uses SET expires_at = $3 WHERE holder = $1 AND digest = $2");
     let query = query.bind(holder.id()).bind(digest.to_string()).bind((Timestamp::now() + AFTERLIFE).as_millisecond());
@@ -89,8 +94,7 @@ impl Store {
     }
 
     pub(crate) async fn may_read(&self, holder: Holder<'_>, digest: Digest) -> Result<bool> {
-        let query = sqlx::query("SELECT 1 FROM blob_uses WHERE holder = $1 AND digest = $2 AND readable = 1");
-        Ok(query.bind(holder.id()).bind(digest.to_string()).fetch_optional(&self.reader).await?.is_some())
+        may_read(&mut *self.reader.acquire().await?, holder, digest).await
     }
 
     /// Forgets the uses and snapshots that have expired, and the least recently used snapshots past `snapshot_limit`.

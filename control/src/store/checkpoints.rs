@@ -5,7 +5,7 @@ use berth_protocol::event::Event;
 use berth_protocol::lease::Checkpoint;
 use sqlx::AnyConnection;
 
-use super::blobs::{Holder, hold};
+use super::blobs::{Holder, hold, may_read};
 use super::log::Log;
 use super::{SessionRecord, Store, document, int, to_json};
 use crate::error::{ControlError, Result};
@@ -52,6 +52,10 @@ impl Store {
         })?;
         let mut log = self.insert_session(transaction, fork).await?;
         for layer in checkpoint.stack() {
+            // The list is a runner's word, and must open no blob that the parent could not read.
+            if !may_read(&mut log.transaction, Holder::Session(parent), layer.digest).await? {
+                return Err(ControlError::conflict(format!("the layer {} is not one of the session's", layer.digest)));
+            }
             hold(&mut log.transaction, Holder::Session(&log.session.id), layer.digest, true).await?;
         }
         log.append(Event::Forked { from: parent.clone(), turn }).await?;

@@ -87,10 +87,13 @@ pub(super) async fn shortage(connection: &mut AnyConnection, session: &SessionRe
          FROM runners WHERE pool_id = $1 AND alive = 1 AND capacity > 0 AND runners.session_id IS NULL
          AND (locked_owner IS NULL OR locked_owner = $3)",
     );
-    let query = query.bind(session.plan.environment.pool_id().to_string()).bind(session.id.as_str());
+    let pool = session.plan.environment.pool_id();
+    let query = query.bind(pool.as_str()).bind(session.id.as_str());
     let row = query.bind(session.owner.as_str()).fetch_one(connection).await?;
     Ok(match (count(&row, "runners")?, count(&row, "slots")?) {
-        (0, _) => Some("no runner of its pool can take it yet. An owner sees why with: berth pool show".into()),
+        (0, _) => {
+            Some(format!("no runner of its pool can take it yet. An owner sees why with: berth pool show {pool}"))
+        }
         (_, slots) => (count(&row, "busy")? >= slots).then(|| format!("all {slots} sandboxes are in use")),
     })
 }

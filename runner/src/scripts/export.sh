@@ -61,13 +61,17 @@ bundle)
 conversation)
     # git is the one archiver that every image has.
     shopt -s nullglob
-    transcripts=("$1"/*/"$2.jsonl")
+    # A session that has moved to another path may have left an older one behind.
+    transcript=''
+    for other in "$1"/*/"$2.jsonl"; do
+        [[ $transcript -nt $other ]] || transcript=$other
+    done
     git init --quiet --bare "$scratch"
     export GIT_DIR=$scratch
-    for transcript in "${transcripts[@]::1}"; do
+    if [[ -n $transcript ]]; then
         cd "${transcript%/*}" || exit
         git --work-tree=. -c core.autocrlf=false add --force -- "$2"*
-    done
+    fi
     git archive --format=tar "$(git write-tree)"
     ;;
 esac

@@ -86,11 +86,10 @@ async fn health(port: u16) -> Result<String> {
     };
     let health = tokio::time::timeout(Duration::from_secs(5), ask).await.map_err(Into::into).flatten();
     let health = health.with_context(|| format!("none answers on the port {port}"))?;
+    let id = health["runner_id"].as_str().unwrap_or_default();
     match health["last_poll_age_ms"].as_u64() {
-        Some(..60_000) => {
-            Ok(format!("{} is polling, with {} session(s)", health["runner_id"], health["active_sessions"]))
-        }
-        None if health["runner_id"].is_string() => Ok(format!("{} is in its first poll", health["runner_id"])),
+        Some(..60_000) => Ok(format!("{id} is polling, with {} session(s)", health["active_sessions"])),
+        None if !id.is_empty() => Ok(format!("{id} is in its first poll")),
         _ => Err(anyhow!("it is running, and has not reached the server in the last minute")),
     }
 }
