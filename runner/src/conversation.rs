@@ -143,10 +143,6 @@ pub(crate) async fn hold(
         };
         tokio::select! {
             biased;
-            Some(cause) = OptionFuture::from(due) => match cause {
-                Cause::Idle if activity == Activity::Idle => wanted = Some(cause.into()),
-                cause => break cause,
-            },
             cause = machine.ended() => break cause,
             _ = stages.changed() => {}
             _ = tokens.changed() => agent.renew_token(&session.identity.token()),
@@ -160,6 +156,10 @@ pub(crate) async fn hold(
                 Event::Suspend => wanted = Some(Cause::Asked.into()),
                 Event::Export { id, export } => exports.push(export::answer(session, machine, id, export)),
                 _ => {}
+            },
+            Some(cause) = OptionFuture::from(due) => match cause {
+                Cause::Idle if activity == Activity::Idle => wanted = Some(cause.into()),
+                cause => break cause,
             },
             heard = agent.next() => {
                 has_unsaved_work |= !in_turn && (heard == Some(Event::BackgroundFinished) || (was_working && !agent.is_working()));

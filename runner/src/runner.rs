@@ -155,7 +155,9 @@ impl Runner {
                     claim = None;
                     if let Some((assignment, asked)) = claimed? {
                         let (id, active) = (&assignment.lease.session_id, sessions.len() + 1);
-                        tracing::info!("Picked up session {id} (active {active}/{})", self.config.capacity);
+                        if self.config.self_hosted.is_some() {
+                            tracing::info!("Picked up session {id} (active {active}/{})", self.config.capacity);
+                        }
                         has_worked = true;
                         sessions.spawn(session::run(self.clone(), assignment, asked));
                     } else if is_bound && !has_worked {
