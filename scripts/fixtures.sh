@@ -7,7 +7,9 @@ source scripts/packages.sh
 CLAUDE_CODE_VERSION=2.1.358
 GITHUB_OPENAPI_VERSION=24.0.0
 GITHUB_GRAPHQL_VERSION=16.0.0
-CONDA_PACKAGES=(gh=2.102.0 gitea=1.25.5 grpcurl=1.9.3 python=3.13)
+CONDA_PACKAGES=(gh=2.102.0 gitea=1.25.5 grpcurl=1.9.3 python=3.13 seaweedfs=4.18)
+CLUSTER_PACKAGES=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd runc)
+MOTO_VERSION=5.2.7
 JOSE_VERSION=6.3.1
 BUN=bun@1.5.0
 UV=uv==0.13.15
@@ -55,6 +57,46 @@ take_from_debian() (
     rm -r "$1"_*.deb unpacked
 )
 
+# Installs programs from conda-forge: FOLDER PACKAGE...
+take_from_conda() {
+    [[ $(cat "$1.packages" 2>/dev/null) != "${*:2}" ]] || return 0
+    echo "Installing from conda-forge in $1: ${*:2}" >&2
+    command -v micromamba >/dev/null || {
+        echo "The tests need micromamba, for programs that Debian lacks: https://mamba.readthedocs.io" >&2
+        exit 1
+    }
+    rm -rf "$1"
+    micromamba create --quiet --yes --no-rc --prefix "$1" --channel conda-forge "${@:2}"
+    echo "${*:2}" >"$1.packages"
+}
+
+# Makes a root filesystem with these packages, as a tar: FILE PACKAGES
+make_root() {
+    [[ $(cat "$1.packages" 2>/dev/null) != "$2" ]] || return 0
+    echo "Making $1" >&2
+    as_root bash images/bootstrap.sh --quiet --include="$2" >"$1"
+    echo "$2" >"$1.packages"
+}
+
+# What virtual machines and the cluster need.
+prepare_fleet_fixtures() {
+    install_missing qemu-system-x86=qemu-system-x86_64 erofs-utils=mkfs.erofs e2fsprogs=mkfs.ext4 busybox-static iptables=iptables \
+        nftables=nft jq=jq openssl=openssl binutils=strip
+    local fixtures archive
+    fixtures=$(target_dir)/fixtures
+    make_root "$fixtures/runner.tar" "$(<images/runner.packages)"
+    take_from_conda "$fixtures/cluster/conda" "${CLUSTER_PACKAGES[@]}"
+    [[ -d $fixtures/cluster/deb && -d $fixtures/kernel ]] && return
+    as_root apt-get update -qq
+    rm -rf "$fixtures"/{partial,cluster/deb,kernel}
+    mkdir -p "$fixtures/partial/kernel"
+    (cd "$fixtures/partial" && apt-get download -qq containerd containernetworking-plugins 2>/dev/null)
+    for archive in "$fixtures"/partial/*.deb; do dpkg-deb --extract "$archive" "$fixtures/cluster/deb"; done
+    (cd "$fixtures/partial/kernel" && bash "$OLDPWD/images/kernel.sh" >/dev/null)
+    mv "$fixtures/partial/kernel" "$fixtures/kernel"
+    rm -r "$fixtures/partial"
+}
+
 # What only the tests need.
 prepare_test_fixtures() {
     local fixtures
@@ -68,15 +110,12 @@ prepare_test_fixtures() {
         echo "$JOSE_VERSION" >"$fixtures/jose.version"
     fi
 
-    if [[ $(cat "$fixtures/conda.packages" 2>/dev/null) != "${CONDA_PACKAGES[*]}" ]]; then
-        echo "Installing from conda-forge in $fixtures: ${CONDA_PACKAGES[*]}" >&2
-        command -v micromamba >/dev/null || {
-            echo "The tests need micromamba, for programs that Debian lacks: https://mamba.readthedocs.io" >&2
-            exit 1
-        }
-        rm -rf "$fixtures/conda"
-        micromamba create --quiet --yes --no-rc --prefix "$fixtures/conda" --channel conda-forge "${CONDA_PACKAGES[@]}"
-        echo "${CONDA_PACKAGES[*]}" >"$fixtures/conda.packages"
+    take_from_conda "$fixtures/conda" "${CONDA_PACKAGES[@]}"
+
+    if [[ $(cat "$fixtures/moto.version" 2>/dev/null) != "$MOTO_VERSION" ]]; then
+        /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$fixtures/moto" \
+            "moto[ec2]==$MOTO_VERSION" flask flask-cors
+        echo "$MOTO_VERSION" >"$fixtures/moto.version"
     fi
 
     local tools=cargo,chromium,curl,default-jre-headless,golang-go,gradle,maven,npm,python3-pip
@@ -93,6 +132,7 @@ prepare_test_fixtures() {
         echo "$tools $BUN $UV" >"$fixtures/tools.packages"
     fi
 
+    make_root "$fixtures/docker.tar" "busybox-static docker.io iptables uidmap"
     take_from_debian docker-registry docker-registry "$fixtures"
     take_from_debian prometheus promtool "$fixtures"
 }

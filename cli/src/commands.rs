@@ -16,6 +16,7 @@ pub(crate) mod run;
 pub(crate) mod runner;
 pub(crate) mod server;
 pub(crate) mod session;
+pub(crate) mod spawn;
 mod task;
 mod teleport;
 pub(crate) mod up;

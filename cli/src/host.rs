@@ -3,32 +3,17 @@
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Result;
 use berth_protocol::Host;
 use berth_proxy::Upstream;
-use berth_sandbox::{Engine, EngineConfig};
 use ipnet::IpNet;
 use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::data_folder::DataFolder;
-use crate::input;
-
 /// Set once berth has started itself again in a cgroup of its own.
 const DELEGATED: &str = "BERTH_DELEGATED";
-
-const RUNTIME: &str = "runc";
-const CACHE_LIMIT: &str = "50GiB";
-
-#[derive(clap::Args)]
-pub(crate) struct Runtime {
-    /// The OCI runtime
-    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME", default_value = RUNTIME)]
-    pub(crate) runtime: PathBuf,
-}
 
 #[derive(clap::Args)]
 pub(crate) struct ClaudeBin {
@@ -42,28 +27,6 @@ pub(crate) fn check_claude(named: Option<&Path>, for_sandbox: bool) -> Result<Op
     let path = named.map(std::path::absolute).transpose()?;
     path.as_deref().map(|path| berth_runner::find_claude(Some(path), for_sandbox)).transpose()?;
     Ok(path)
-}
-
-/// How a runner keeps its sandboxes.
-#[derive(clap::Args)]
-pub(crate) struct Sandboxes {
-    #[command(flatten)]
-    runtime: Runtime,
-    /// The most that unpacked layers may take. The least recently used go first
-    #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", default_value = CACHE_LIMIT, value_parser = input::bytes)]
-    cache_limit: u64,
-}
-
-impl Sandboxes {
-    pub(crate) fn is_set(&self) -> bool {
-        self.runtime.runtime != Path::new(RUNTIME) || input::bytes(CACHE_LIMIT) != Ok(self.cache_limit)
-    }
-
-    pub(crate) fn open(self, folder: &DataFolder, upstream: Arc<Upstream>) -> Result<berth_runner::Sandboxes> {
-        let engine = Engine::open(&EngineConfig { folder: folder.sandboxes(), runtime: self.runtime.runtime })?;
-        engine.unenforced_limits().inspect(|warning| tracing::warn!("{warning}"));
-        Ok(berth_runner::Sandboxes { engine, upstream, cache_limit: self.cache_limit })
-    }
 }
 
 pub(crate) struct StopSignals([Signal; 2]);

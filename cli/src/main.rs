@@ -19,6 +19,7 @@ mod log;
 mod manifest;
 mod output;
 mod policy_file;
+mod sandboxes;
 mod service;
 mod transcript;
 mod view;
@@ -31,7 +32,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     account, backup, credential, dispatch, doctor, down, env, github, image, model, pool, proxy, run, runner, server,
-    session, up,
+    session, spawn, up,
 };
 use crate::data_folder::DataFolder;
 use crate::output::Format;
@@ -96,10 +97,14 @@ enum Command {
     Server(server::Server),
     /// Run a pool's sessions on this host, or start runners on demand
     SelfHostedRunner(Box<runner::SelfHostedRunner>),
+    /// Start one runner in Kubernetes or on EC2, as an orchestrator's spawn-runner hook
+    SpawnRunner(Box<spawn::SpawnRunner>),
     /// Save this data folder's records, secrets and layers in a file. berth may be running
     Backup(backup::Archive),
     /// Fill an empty data folder from a backup
     Restore(backup::Archive),
+    /// Copy this data folder's records to PostgreSQL, and its layers to a blob store
+    Migrate(server::Stores),
     /// Run the egress proxy alone, as a forward proxy or a sidecar
     Proxy(proxy::Standalone),
     /// Check that this host can run sandboxes, and say how to mend it
@@ -177,9 +182,11 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
             Command::Proxy(command) => command.execute(context).await.map(succeeded),
             Command::Server(command) => command.execute(context).await.map(succeeded),
             Command::SelfHostedRunner(command) => command.execute(context).await,
+            Command::SpawnRunner(command) => command.execute(context).await,
             Command::Pool(command) => command.execute(context).await.map(succeeded),
             Command::Backup(archive) => archive.back_up(context).await.map(succeeded),
             Command::Restore(archive) => archive.restore(context).await.map(succeeded),
+            Command::Migrate(stores) => stores.migrate(context).await.map(succeeded),
             Command::Down(command) => command.execute(context).await.map(succeeded),
         }
     });

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use berth_control::{Control, ControlConfig};
-use berth_protocol::HostRule;
+use berth_control::{Control, ControlConfig, Storage};
+use berth_protocol::{HostRule, Secret};
 use berth_proxy::Upstream;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -34,6 +34,12 @@ pub(crate) struct Settings {
     /// The PEM key of --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Make this a token of the first owner, in place of the last that was given so
+    #[arg(long, value_name = "FILE")]
+    owner_token_file: Option<PathBuf>,
+    /// Make this a secret of the pool named default, in place of the last that was given so
+    #[arg(long = "default-pool-secret-file", value_name = "FILE")]
+    pool_secret_file: Option<PathBuf>,
     /// Add a host to the trusted level. Repeatable
     #[arg(long, value_name = "HOST[:PORT]")]
     trust: Vec<HostRule>,
@@ -79,7 +85,12 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) async fn open(settings: Settings, folder: &DataFolder, upstream: Arc<Upstream>) -> Result<Self> {
+    pub(crate) async fn open(
+        settings: Settings,
+        folder: &DataFolder,
+        storage: Storage,
+        upstream: Arc<Upstream>,
+    ) -> Result<Self> {
         let tls = settings.tls_cert.as_ref().zip(settings.tls_key.as_ref());
         let tls = tls.map(|(chain, key)| listen::tls_acceptor(chain, key)).transpose()?;
         let earlier = folder.client_file();
@@ -88,7 +99,7 @@ impl Service {
         let public_url = settings.public_url.map_or(local_url.clone(), |url| url.as_str().trim_end_matches('/').into());
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.control())?;
         let control = Control::open(ControlConfig {
-            folder: folder.control(),
+            storage,
             public_url: public_url.clone(),
             operator_trusted: settings.trust,
             upstream,
@@ -99,7 +110,15 @@ impl Service {
             snapshot_limit: settings.snapshot_limit,
         })
         .await?;
-        let token = control.first_owner_token(earlier.map(|file| file.token)).await?;
+        let read = |file: &Option<PathBuf>| file.as_deref().map(input::read_secret).transpose();
+        let chosen: Option<Secret> = read(&settings.owner_token_file)?;
+        if let Some(token) = &chosen {
+            control.set_owner_token(token).await.context("cannot use --owner-token-file")?;
+        }
+        let token = control.first_owner_token(chosen.or(earlier.map(|file| file.token))).await?;
+        if let Some(secret) = &read(&settings.pool_secret_file)? {
+            control.set_pool_secret(secret).await.context("cannot use --default-pool-secret-file")?;
+        }
         // A certificate is for the public name.
         let client = ClientFile { url: if tls.is_some() { public_url } else { local_url }, token };
         Ok(Self {

@@ -8,8 +8,8 @@ use berth_protocol::lease::LEASE_PERIOD;
 use berth_protocol::{Digest, Hasher};
 
 use crate::blobs::{self, BLOBS};
-use crate::control::{DATABASE, SEALING_KEY};
 use crate::error::{ControlError, Result};
+use crate::storage::{DATABASE, SEALING_KEY, refuse_external_blobs};
 use crate::store::{Database, Store, copy_sqlite};
 
 /// The last entry. It holds the format's version and the database's digest, and shows that the tar is whole.
@@ -31,6 +31,8 @@ pub async fn back_up(folder: &Path, out: impl Write) -> Result<()> {
         return Err(ControlError::not_found(format!("{} holds no data of berth's", folder.display())));
     }
     let failed = |error: io::Error| ControlError::internal("write the backup", &error);
+    let store = Store::open(Database::Sqlite(folder.join(DATABASE)), &folder.join(SEALING_KEY), LEASE_PERIOD).await?;
+    refuse_external_blobs(&store).await?;
     // Every blob that the copy names is stored before it is made, and none is removed while this is held.
     let removals = blobs::removal_lock(folder).map_err(failed)?;
     removals.lock_shared().map_err(failed)?;

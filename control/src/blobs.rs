@@ -1,19 +1,27 @@
 //! Layers, stored under their digests.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use berth_protocol::image::Layer;
 use berth_protocol::{Digest, Hasher, limits};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
+use object_store::prefix::PrefixStore;
+use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
+use tokio::io::AsyncWriteExt;
 
 use crate::error::{ControlError, Result};
 
 /// Where they are, below the control plane's folder.
 pub(crate) const BLOBS: &str = "blobs/sha256";
+
+/// The object that says which database the store belongs to.
+const MARK: &str = "berth-store";
 
 /// Whoever removes blobs locks this, and a backup shares it.
 pub(crate) fn removal_lock(control: &std::path::Path) -> std::io::Result<std::fs::File> {
@@ -40,9 +48,43 @@ impl Blobs {
         Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))))
     }
 
+    pub(crate) fn at(url: &url::Url) -> Result<Self> {
+        match (url.scheme(), url.host_str(), url.to_file_path()) {
+            ("s3", Some(bucket), _) => {
+                // Runners repeat what fails, and a layer of any size must have the time that it needs.
+                let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..Default::default() };
+                let s3 = AmazonS3Builder::from_env()
+                    .with_bucket_name(bucket)
+                    .with_retry(retry)
+                    .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "24h")
+                    .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "60s");
+                let prefix = Path::from_url_path(url.path()).map_err(object_store::Error::from)?;
+                Ok(Self(Arc::new(PrefixStore::new(s3.build()?, prefix))))
+            }
+            ("file", _, Ok(folder)) => Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))),
+            _ => Err(ControlError::invalid("the blob store's URL must be s3://BUCKET[/PREFIX] or file:///FOLDER")),
+        }
+    }
+
+    pub(crate) async fn mark(&self) -> Result<Option<String>> {
+        match self.0.get(&MARK.into()).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(String::from_utf8_lossy(&found?.bytes().await?).into_owned())),
+        }
+    }
+
+    pub(crate) async fn set_mark(&self, mark: String) -> Result<()> {
+        Ok(self.0.put(&MARK.into(), mark.into()).await.map(drop)?)
+    }
+
+    pub(crate) async fn list(&self) -> Result<Vec<Digest>> {
+        let objects: Vec<_> = self.0.list(None).try_collect().await?;
+        Ok(objects.iter().filter_map(|object| format!("sha256:{}", object.location).parse().ok()).collect())
+    }
+
     /// Stores the body if it has this digest and is within the limit for an upload, and nothing otherwise.
     pub(crate) async fn put(&self, digest: Digest, body: Body, limit: u64) -> Result<()> {
-        let mut upload = WriteMultipart::new(self.0.put_multipart(&path(digest)).await?);
+        let mut upload = BufWriter::new(self.0.clone(), path(digest)).with_max_concurrency(2);
         let copy = async {
             let (mut chunks, mut hasher, mut bytes) = (body.into_data_stream(), Hasher::default(), 0);
             while let Some(chunk) = chunks.next().await {
@@ -50,8 +92,7 @@ impl Blobs {
                 bytes += chunk.len() as u64;
                 limits::check_upload(bytes, limit)?;
                 hasher.update(&chunk);
-                upload.wait_for_capacity(2).await?;
-                upload.put(chunk);
+                upload.put(chunk).await?;
             }
             match hasher.finish() {
                 actual if actual == digest => Ok(()),
@@ -59,7 +100,7 @@ impl Blobs {
             }
         };
         match copy.await {
-            Ok(()) => Ok(upload.finish().await.map(drop)?),
+            Ok(()) => upload.shutdown().await.map_err(|error| ControlError::internal("use the blob store", &error)),
             Err(error) => upload.abort().await.map_err(Into::into).and(Err(error)),
         }
     }

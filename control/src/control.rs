@@ -1,11 +1,11 @@
 //! The control plane as one value: opening it, serving it and closing it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_protocol::account::Role;
-use berth_protocol::{Digest, HostRule, PoolId, Secret};
+use berth_protocol::account::{Role, User};
+use berth_protocol::pool::Isolation;
+use berth_protocol::{Digest, ErrorKind, HostRule, PoolId, Secret};
 use berth_proxy::Upstream;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
@@ -15,17 +15,14 @@ use crate::error::{ControlError, Result};
 use crate::github::{GitHub, Grants};
 use crate::relays::Relays;
 use crate::signals::Topic;
-use crate::store::{Database, Holder, Store};
-
-pub(crate) const DATABASE: &str = "berth.db";
-pub(crate) const SEALING_KEY: &str = "sealing.key";
+use crate::storage::Storage;
+use crate::store::{Holder, Store};
 
 /// How often housekeeping runs when nothing asks for it.
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct ControlConfig {
-    /// Holds the database, the blobs and the sealing key. Only one process may use it at a time.
-    pub folder: PathBuf,
+    pub storage: Storage,
     /// The address that links to sessions start with.
     pub public_url: String,
     /// The operator's additions to the `trusted` level.
@@ -57,17 +54,12 @@ pub struct Control {
 impl Control {
     /// Opens and migrates the store.
     pub async fn open(config: ControlConfig) -> Result<Arc<Self>> {
-        let store = Store::open(
-            Database::Sqlite(config.folder.join(DATABASE)),
-            &config.folder.join(SEALING_KEY),
-            config.lease_period,
-        )
-        .await?;
+        let (store, blobs) = config.storage.open(config.lease_period).await?;
         // Runners could not renew while the control plane was down.
         store.extend_leases(Timestamp::now()).await?;
         Ok(Arc::new(Self {
             store,
-            blobs: Blobs::in_folder(&config.folder)?,
+            blobs,
             github: GitHub::default(),
             grants: Grants::default(),
             relays: Relays::default(),
@@ -76,10 +68,43 @@ impl Control {
         }))
     }
 
-    /// A token of the first owner, who is created if there is none. `known` is kept if it is one.
+    /// Is created if there is none.
+    async fn first_owner(&self) -> Result<(User, Option<Secret>)> {
+        let created = match self.store.users().await?.is_empty() {
+            true => self.store.add_user("owner@localhost", Role::Owner).await.map(|created| Some(created.token)),
+            false => Ok(None),
+        };
+        // Another replica may have been first.
+        let token = created.or_else(|error| if error.kind == ErrorKind::Conflict { Ok(None) } else { Err(error) })?;
+        Ok((self.store.first_user().await?, token))
+    }
+
+    /// Makes this a token of the first owner, in place of the last that was set so.
+    pub async fn set_owner_token(&self, token: &Secret) -> Result<()> {
+        self.store.set_owner_token(&self.first_owner().await?.0.user_id, token).await
+    }
+
+    /// Makes this a secret of the built-in pool, in place of the last that was set so.
+    pub async fn set_pool_secret(&self, secret: &Secret) -> Result<()> {
+        self.store.set_pool_secret(&self.first_owner().await?.0.user_id, secret).await
+    }
+
+    /// Returns the built-in pool's isolation, after changing it if one is given.
+    pub async fn built_in_isolation(&self, chosen: Option<Isolation>) -> Result<Isolation> {
+        match chosen {
+            Some(Isolation::Process) => Err(ControlError::invalid(
+                "the built-in pool needs a sandbox. For the isolation process, run: berth pool create",
+            )),
+            Some(isolation) => self.store.set_built_in_isolation(isolation).await.map(|()| isolation),
+            None => Ok(self.store.pool(PoolId::built_in().as_str()).await?.isolation),
+        }
+    }
+
+    /// A token of the first owner. `known` is kept if it is one.
     pub async fn first_owner_token(&self, known: Option<Secret>) -> Result<Secret> {
-        let Some(owner) = self.store.users().await?.into_iter().next() else {
-            return Ok(self.store.add_user("owner@localhost", Role::Owner).await?.token);
+        let owner = match self.first_owner().await? {
+            (_, Some(token)) => return Ok(token),
+            (owner, None) => owner,
         };
         match known {
             Some(token)
@@ -145,10 +170,11 @@ impl Control {
         }
         self.forget_old_token_keys(now).await?;
         self.store.expire(now, self.config.snapshot_limit).await?;
-        let lock = blobs::removal_lock(&self.config.folder)
-            .map_err(|error| ControlError::internal("lock the blobs", &error))?;
+        let Storage { folder, blob_url, .. } = &self.config.storage;
+        let lock = blob_url.is_none().then(|| blobs::removal_lock(folder)).transpose();
+        let lock = lock.map_err(|error| ControlError::internal("lock the blobs", &error))?;
         // Otherwise a backup is reading them.
-        if lock.try_lock().is_ok() {
+        if lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok()) {
             self.store.collect(|digest| self.blobs.remove(digest)).await?;
             self.store.erase_deleted().await?;
         }

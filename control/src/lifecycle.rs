@@ -118,6 +118,7 @@ impl Progress {
                 self.error = Some(message.clone());
             }
 
+            (_, Event::Notice { .. }) => {}
             (Suspended, _) => return Err(self.illegal()),
             (_, Event::TurnLost { turn, .. }) if *turn == self.turns_finished + 1 && *turn <= self.turns_sent => {
                 (self.turns_started, self.turns_finished) = (*turn, *turn);
@@ -165,7 +166,7 @@ impl Progress {
             (_, Event::BackgroundStarted) => self.in_background = true,
             (_, Event::BackgroundFinished) => self.in_background = false,
             (_, Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. } | Event::Agent { .. }) => {}
-            (_, Event::EgressDenied { .. } | Event::Notice { .. }) => {}
+            (_, Event::EgressDenied { .. }) => {}
             _ => return Err(self.illegal()),
         }
         if matches!(self.state, Running | NeedsInput | Idle) {

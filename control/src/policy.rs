@@ -12,6 +12,8 @@ use crate::Control;
 use crate::error::{ControlError, Result};
 use crate::store::{Logins, SessionRecord};
 
+const LIMITS: &str = "limits on CPU, memory or disk";
+
 impl Control {
     /// Holds the secrets that this session needs, and no others.
     pub(crate) async fn session_policy(self: &Arc<Self>, session: &SessionRecord) -> Result<Policy> {
@@ -45,25 +47,30 @@ impl Control {
     pub(crate) async fn check_pool(&self, spec: &EnvironmentSpec, has_credentials: bool) -> Result<Pool> {
         let pool = self.store.pool(spec.pool.as_deref().unwrap_or(PoolId::built_in().as_str())).await?;
         let usual = EnvironmentSpec::default();
-        let needs = [
-            (has_credentials, "credentials", "no proxy stands between a session and the network"),
-            (
-                spec.network != NetworkLevel::Full,
-                "a network level below full",
-                "nothing could enforce it. Add --network full",
-            ),
-            (spec.setup_script.is_some(), "a setup script", "there is no snapshot to keep its work in"),
-            (spec.image != usual.image, "an image", "a session runs on the runner's own filesystem"),
-            (
-                (spec.cpus, spec.memory_bytes, spec.disk_bytes) != (usual.cpus, usual.memory_bytes, usual.disk_bytes),
-                "limits on CPU, memory or disk",
-                "a session has no cgroup. Set them on the runner, or in a wrapper",
-            ),
-        ];
-        match needs.into_iter().find(|(is_needed, ..)| *is_needed && pool.isolation == Isolation::Process) {
+        let (has_image, limits) = (spec.image != usual.image, (spec.cpus, spec.memory_bytes, spec.disk_bytes));
+        let has_limits = limits != (usual.cpus, usual.memory_bytes, usual.disk_bytes);
+        let needs = match pool.isolation {
+            Isolation::Process => vec![
+                (has_credentials, "credentials", "no proxy stands between a session and the network"),
+                (
+                    spec.network != NetworkLevel::Full,
+                    "a network level below full",
+                    "nothing could enforce it. Add --network full",
+                ),
+                (spec.setup_script.is_some(), "a setup script", "there is no snapshot to keep its work in"),
+                (has_image, "an image", "a session runs on the runner's own filesystem"),
+                (has_limits, LIMITS, "a session has no cgroup. Set them on the runner, or in a wrapper"),
+            ],
+            Isolation::Sidecar => vec![
+                (has_image, "an image", "a session has its pod's, which the orchestrator's --session-image names"),
+                (has_limits, LIMITS, "a session has its pod's. Set them in the orchestrator's --pod-template"),
+            ],
+            _ => Vec::new(),
+        };
+        match needs.into_iter().find(|(is_needed, ..)| *is_needed) {
             Some((_, what, why)) => Err(ControlError::invalid(format!(
-                "the pool {} has the isolation process, so its environments cannot have {what}: {why}",
-                pool.name
+                "the pool {} has the isolation {}, so its environments cannot have {what}: {why}",
+                pool.name, pool.isolation
             ))),
             None => Ok(pool),
         }

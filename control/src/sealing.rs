@@ -28,7 +28,7 @@ impl SealingKey {
         if !path.exists() {
             if sample.is_some() {
                 return Err(unusable(
-                    "is missing, and the stored secrets cannot be opened without it. Restore it from a backup",
+                    "is missing, and the stored secrets cannot be opened without it. Restore it from a backup, or name it with --sealing-key-file",
                 ));
             }
             create(path).map_err(|error| ControlError::internal(format_args!("write {}", path.display()), &error))?;
@@ -40,9 +40,15 @@ impl SealingKey {
             RandomizedNonceKey::new(&AES_256_GCM, &bytes).map_err(|_| unusable("is not 64 hexadecimal digits"))?;
         let prefix = format!("v1:{:.8}:", Digest::of(&bytes).hex());
         if sample.is_some_and(|sealed| !sealed.starts_with(&prefix)) {
-            return Err(unusable("is not the one that sealed the stored secrets. Restore that one"));
+            return Err(unusable(
+                "is not the one that sealed the stored secrets. Restore that one, or name it with --sealing-key-file",
+            ));
         }
         Ok(Self { key, prefix })
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
     }
 
     pub(crate) fn seal(&self, record: &str, plain: &[u8]) -> Result<String> {

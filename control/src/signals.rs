@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use berth_protocol::{PoolId, SessionId};
-use tokio::sync::watch;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, watch};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Topic {
     Queue(PoolId),
     /// The pool may need more runners, or fewer.
@@ -19,9 +20,17 @@ pub(crate) enum Topic {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Signals(Arc<Mutex<HashMap<Topic, watch::Sender<()>>>>);
+pub(crate) struct Signals {
+    topics: Arc<Mutex<HashMap<Topic, watch::Sender<()>>>>,
+    /// To the other replicas.
+    outbox: Option<mpsc::UnboundedSender<Topic>>,
+}
 
 impl Signals {
+    pub(crate) fn with_outbox(outbox: mpsc::UnboundedSender<Topic>) -> Self {
+        Self { outbox: Some(outbox), ..Self::default() }
+    }
+
     /// Subscribe before reading the store, and no change can fall between the two.
     pub(crate) fn subscribe(&self, topic: Topic) -> Subscription {
         let receiver = self.lock().entry(topic.clone()).or_default().subscribe();
@@ -29,13 +38,23 @@ impl Signals {
     }
 
     pub(crate) fn send(&self, topic: &Topic) {
+        self.wake(topic);
+        self.outbox.as_ref().map(|outbox| outbox.send(topic.clone()));
+    }
+
+    pub(crate) fn wake_all(&self) {
+        self.lock().values().for_each(|sender| sender.send_replace(()));
+    }
+
+    /// Only this replica's subscribers.
+    pub(crate) fn wake(&self, topic: &Topic) {
         if let Some(sender) = self.lock().get(topic) {
             sender.send_replace(());
         }
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<Topic, watch::Sender<()>>> {
-        self.0.lock().expect("no panic holds this lock")
+        self.topics.lock().expect("no panic holds this lock")
     }
 }
 

@@ -3,16 +3,20 @@
 mod blobs;
 mod builds;
 mod checkpoints;
+mod copy;
 mod environments;
 mod images;
 mod keys;
 mod leases;
 mod log;
+mod machines;
 mod orders;
 mod pools;
+mod replicas;
 mod runners;
 mod secrets;
 mod sessions;
+mod settings;
 mod users;
 
 use std::path::{Path, PathBuf};
@@ -36,23 +40,24 @@ pub(crate) use pools::Admitted;
 pub(crate) use runners::Runner;
 pub(crate) use secrets::{Logins, Service};
 pub(crate) use sessions::{Idempotency, Posted, SessionRecord};
+pub(crate) use settings::Setting;
 
 use crate::error::{ControlError, Result};
 use crate::sealing::SealingKey;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
+    ("fleet", include_str!("../migrations/0004_fleet.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;
 
 pub(crate) enum Database {
     Sqlite(PathBuf),
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the store's tests choose PostgreSQL"))]
     Postgres(String),
 }
 
@@ -64,15 +69,14 @@ pub(crate) struct Store {
     key: SealingKey,
     pub(crate) signals: Signals,
     pub(crate) lease_period: Duration,
+    _relay: Option<tokio_util::task::AbortOnDropHandle<()>>,
 }
 
 impl Store {
     pub(crate) async fn open(database: Database, key_file: &Path, lease_period: Duration) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let (writer, reader) = match &database {
-            Database::Postgres(url) => {
-                AnyPoolOptions::new().max_connections(16).connect(url).await.map(|pool| (pool.clone(), pool))?
-            }
+            Database::Postgres(url) => replicas::pools(url).await?,
             Database::Sqlite(path) => (sqlite(path, 1).await?, sqlite(path, 4).await?),
         };
         let migrations = MIGRATIONS.into_iter().zip(1..).map(|((name, sql), version)| {
@@ -88,15 +92,20 @@ impl Store {
             sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT sealed FROM signing_keys LIMIT 1")
                 .fetch_optional(&reader)
                 .await?;
+        let sample = sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
         let key = SealingKey::open(key_file, sample.as_deref())?;
-        Ok(Self {
-            writer,
-            reader,
-            is_postgres: matches!(database, Database::Postgres(_)),
-            key,
-            signals: Signals::default(),
-            lease_period,
-        })
+        let (signals, relay) = match &database {
+            Database::Postgres(url) => {
+                replicas::signals(url, reader.clone()).await.map(|(signals, relay)| (signals, Some(relay)))?
+            }
+            Database::Sqlite(_) => (Signals::default(), None),
+        };
+        let store = Self { writer, reader, is_postgres: relay.is_some(), key, signals, lease_period, _relay: relay };
+        // A replica with another key must be refused even before anything has been sealed.
+        if store.is_postgres {
+            SealingKey::open(key_file, Some(&store.settle(Setting::SealingKey, store.key.prefix()).await?))?;
+        }
+        Ok(store)
     }
 
     pub(crate) async fn close(self) {

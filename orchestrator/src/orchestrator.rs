@@ -11,9 +11,19 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::status::Status;
+use crate::{Fleet, census};
+
+pub enum Spawner {
+    Hook(Hook),
+    /// The pool never has more than `most` of its machines, however many orchestrators there are.
+    Fleet {
+        fleet: Fleet,
+        most: u32,
+    },
+}
 
 pub struct OrchestratorConfig {
-    pub hook: Hook,
+    pub spawner: Spawner,
     pub hook_concurrency: u32,
     pub hook_timeout: Duration,
     /// How long a runner has to register before another is ordered.
@@ -47,7 +57,14 @@ impl Orchestrator {
     /// Runs until `stop`, or until the server refuses it. The hooks that are running then finish.
     pub async fn run(self: &Arc<Self>, stop: CancellationToken) -> Result<(), ClientError> {
         let mut hooks = JoinSet::new();
-        let outcome = stop.run_until_cancelled(self.poll(&mut hooks)).await;
+        let work = async {
+            let Spawner::Fleet { fleet, .. } = &self.config.spawner else { return self.poll(&mut hooks).await };
+            tokio::select! {
+                error = self.poll(&mut hooks) => error,
+                never = census::reconcile(&self.client, fleet) => match never {},
+            }
+        };
+        let outcome = stop.run_until_cancelled(work).await;
         hooks.join_all().await;
         outcome.map_or(Ok(()), Err)
     }
@@ -65,6 +82,7 @@ impl Orchestrator {
                 limit: hook_concurrency - hooks.len() as u32,
                 expected_spawn_seconds,
                 min_idle,
+                max_machines: if let Spawner::Fleet { most, .. } = self.config.spawner { Some(most) } else { None },
                 unless: seen,
             };
             match self.status.polls.note(self.client.take_orders(&query).await) {
@@ -73,7 +91,9 @@ impl Orchestrator {
                     (back_off, seen) = (fresh(), Some(taken.counts));
                     for order in taken.orders {
                         let (orchestrator, pool) = (self.clone(), taken.pool_id.clone());
-                        hooks.spawn(async move { orchestrator.spawn(order, pool, taken.server_time).await });
+                        hooks.spawn(async move {
+                            orchestrator.spawn(order, pool, taken.isolation, taken.server_time).await
+                        });
                     }
                 }
                 Err(error) if error.is_transient() => {

@@ -1,4 +1,4 @@
-//! One run of the `spawn-runner` hook.
+//! Starting the runner of one order.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -6,13 +6,13 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use berth_daemon::{BackOff, HookEnd, HookOutcome};
-use berth_protocol::pool::{Order, OrderedSession, SpawnFailure};
+use berth_daemon::{BackOff, HookEnd};
+use berth_protocol::pool::{Isolation, Order, OrderedSession, SpawnFailure};
 use berth_protocol::{PoolId, error_chain};
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::Orchestrator;
+use crate::{Orchestrator, ProviderError, Spawner};
 
 /// How long a hook that has timed out has between SIGTERM and SIGKILL.
 pub const KILL_GRACE: Duration = Duration::from_secs(5);
@@ -21,29 +21,27 @@ pub const KILL_GRACE: Duration = Duration::from_secs(5);
 const REPORT_TRIES: usize = 4;
 
 impl Orchestrator {
-    pub(crate) async fn spawn(&self, order: Order, pool: PoolId, server_time: Timestamp) {
+    pub(crate) async fn spawn(&self, order: Order, pool: PoolId, isolation: Isolation, server_time: Timestamp) {
         let (id, began) = (&order.order_id, Instant::now());
         let purpose = order.session.as_ref().map_or("standby".into(), |session| session.session_id.to_string());
         tracing::info!("Spawning a runner for {purpose} ({id})");
-        let outcome = self.run_hook(&order, &pool, server_time).await.unwrap_or_else(|error| HookOutcome {
-            end: HookEnd::NotStarted,
-            failure: Some(format!("the work order cannot be written: {error}")),
+        let started = self.start(&order, &pool, isolation, server_time).await;
+        let failure = started.unwrap_or_else(|error| {
+            Some(ProviderError::Busy(format!("the work order cannot be written: {error}")).into())
         });
-        let retryable = !matches!(outcome.end, HookEnd::Exited(2..));
-        let result = match outcome.failure {
+        let result = match &failure {
             None => "ok",
-            Some(_) if retryable => "retryable",
+            Some(failure) if failure.retryable => "retryable",
             Some(_) => "non_retryable",
         };
         self.status.note_hook(result, began.elapsed());
-        let Some(message) = outcome.failure else { return };
-        tracing::warn!("No runner for {purpose} ({id}, {result}): {message}");
-        if let Err(error) = self.keep_for_debugging(id, "stderr", &message) {
+        let Some(failure) = failure else { return };
+        tracing::warn!("No runner for {purpose} ({id}, {result}): {}", failure.message);
+        if let Err(error) = self.keep_for_debugging(id, "stderr", &failure.message) {
             tracing::warn!("cannot write to --debug-dir: {error}");
         }
-        let (failure, mut back_off) =
-            (SpawnFailure { retryable, message }, BackOff::new(Duration::from_secs(1), Duration::MAX));
-        for _ in 0..order.session.map_or(0, |_| REPORT_TRIES) {
+        let mut back_off = BackOff::new(Duration::from_secs(1), Duration::MAX);
+        for _ in 0..REPORT_TRIES {
             let Err(error) = self.client.report_spawn_failure(id, &failure).await else { return };
             tracing::warn!("cannot report the failure of {id}: {}", error_chain(&error));
             if !error.is_transient() {
@@ -53,12 +51,31 @@ impl Orchestrator {
         }
     }
 
-    async fn run_hook(&self, order: &Order, pool: &PoolId, server_time: Timestamp) -> io::Result<HookOutcome> {
-        let mut file = tempfile::Builder::new().prefix("berth-order-").tempfile()?;
-        file.write_all(order.token.expose().as_bytes())?;
+    async fn start(
+        &self,
+        order: &Order,
+        pool: &PoolId,
+        isolation: Isolation,
+        server_time: Timestamp,
+    ) -> io::Result<Option<SpawnFailure>> {
         self.keep_for_debugging(&order.order_id, "jwt", order.token.expose())?;
-        let variables = variables(order, pool, server_time, file.path());
-        Ok(self.config.hook.run(variables, self.config.hook_timeout, KILL_GRACE).await)
+        let limit = self.config.hook_timeout;
+        Ok(match &self.config.spawner {
+            Spawner::Hook(hook) => {
+                let mut file = tempfile::Builder::new().prefix("berth-order-").tempfile()?;
+                file.write_all(order.token.expose().as_bytes())?;
+                let outcome = hook.run(variables(order, pool, server_time, file.path()), limit, KILL_GRACE).await;
+                let retryable = !matches!(outcome.end, HookEnd::Exited(2..));
+                outcome.failure.map(|message| SpawnFailure { retryable, message, may_exist: true })
+            }
+            Spawner::Fleet { fleet, .. } => {
+                let launched =
+                    tokio::time::timeout(limit, fleet.launch(&order.order_id, &order.token, isolation)).await;
+                let late =
+                    |_| ProviderError::Unknown(format!("the provider did not answer in {} seconds", limit.as_secs()));
+                launched.map_err(late).flatten().err().map(Into::into)
+            }
+        })
     }
 
     fn keep_for_debugging(&self, order: &str, extension: &str, text: &str) -> io::Result<()> {

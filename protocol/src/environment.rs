@@ -54,6 +54,8 @@ pub struct EnvironmentSpec {
     pub cache_key_files: Vec<String>,
     /// The time that each of checkout, the setup script and the start script may take.
     pub setup_timeout_secs: u64,
+    /// Whether the setup script writes only to `/workspace` and `/root`. In a sidecar pod, only then is it cached.
+    pub setup_in_volumes: bool,
     pub start_script: Option<String>,
     /// How long a session may be idle before it is suspended.
     pub idle_timeout_secs: u64,
@@ -85,6 +87,7 @@ impl Default for EnvironmentSpec {
             setup_script: None,
             cache_key_files: Vec::new(),
             setup_timeout_secs: 30 * 60,
+            setup_in_volumes: false,
             start_script: None,
             idle_timeout_secs: 30 * 60,
             commit_trailer: true,

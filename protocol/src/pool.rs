@@ -10,6 +10,10 @@ keywords!(Isolation, "an isolation" {
     /// A plain child process of the runner. It is no sandbox, so the runner is given no stored secret.
     Process = "process",
     Container = "container",
+    /// A virtual machine with its own kernel.
+    Microvm = "microvm",
+    /// Another container of the runner's own pod, whose image is the pod's.
+    Sidecar = "sidecar",
 });
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -103,6 +107,8 @@ pub struct OrderQuery {
     pub expected_spawn_seconds: u32,
     /// How many free slots the pool should have.
     pub min_idle: u32,
+    /// The most machines that the pool may have. Whoever sets it must send a [`Census`] now and then.
+    pub max_machines: Option<u32>,
     /// Whether to hold the request until there is an order, or the counts differ from these.
     pub unless: Option<QueueCounts>,
 }
@@ -122,6 +128,7 @@ pub struct QueueCounts {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Orders {
     pub pool_id: PoolId,
+    pub isolation: Isolation,
     pub server_time: Timestamp,
     pub counts: QueueCounts,
     pub orders: Vec<Order>,
@@ -163,4 +170,42 @@ pub struct SpawnFailure {
     pub retryable: bool,
     /// The session's owner sees it.
     pub message: String,
+    /// Whether the machine may have been made all the same. It then counts against the limit until it is due.
+    #[serde(default)]
+    pub may_exist: bool,
+}
+
+keywords!(MachineState, "a machine's state" {
+    /// It has not started: it has no node yet, say, or no image.
+    Waiting = "waiting",
+    Running = "running",
+    /// Nothing runs on it any more.
+    Ended = "ended",
+    /// It has been removed since the last census, and is listed only for its reason.
+    Gone = "gone",
+});
+
+/// The pod or instance of one order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Machine {
+    pub order_id: String,
+    pub state: MachineState,
+    /// What is wrong with it, for its session's owner.
+    pub reason: Option<String>,
+}
+
+/// Every machine that a provider has for a pool.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Census {
+    pub machines: Vec<Machine>,
+    /// How long ago the provider was asked.
+    pub age_ms: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Orphans {
+    /// Their machines are to be removed.
+    pub order_ids: Vec<String>,
 }

@@ -89,13 +89,7 @@ async fn reply(mut client: Client, status: &str, line: &str) -> io::Result<()> {
 /// A client whose connection a firewall rule sent here. If it gives a name, that is judged and dialled, and never the
 /// address that it chose.
 pub(crate) async fn redirected(shared: Arc<Shared>, mut client: Client) -> io::Result<()> {
-    let socket = socket2::SockRef::from(&client.stream);
-    let original = if client.stream.local_addr()?.ip().to_canonical().is_ipv4() {
-        socket.original_dst_v4()
-    } else {
-        socket.original_dst_v6()
-    }?;
-    let original = original.as_socket().ok_or(io::Error::other("the connection was not redirected"))?;
+    let original = original_destination(&client)?;
     let mut seen = Vec::new();
     let patience = if matches!(original.port(), 80 | 443) { OPENING_TIMEOUT } else { GREETING_WAIT };
     let name = match timeout(patience, opening::read(&mut client, &mut seen)).await.unwrap_or(Ok(Opening::Other))? {
@@ -107,4 +101,14 @@ pub(crate) async fn redirected(shared: Arc<Shared>, mut client: Client) -> io::R
     };
     let host = name.and_then(|name| Host::parse_authority(&name).ok()).map_or(original.ip().into(), |(host, _)| host);
     connection::serve(shared, client, Destination { host, port: original.port() }, seen).await
+}
+
+pub(crate) fn original_destination(client: &Client) -> io::Result<std::net::SocketAddr> {
+    let socket = socket2::SockRef::from(&client.stream);
+    let original = if client.stream.local_addr()?.ip().to_canonical().is_ipv4() {
+        socket.original_dst_v4()
+    } else {
+        socket.original_dst_v6()
+    }?;
+    original.as_socket().ok_or(io::Error::other("the connection was not redirected"))
 }

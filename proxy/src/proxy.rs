@@ -95,9 +95,14 @@ impl Proxy {
         self.shared.authority.certificate_pem()
     }
 
-    /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections, each with the address that
-    /// the sandbox dialled as its local address.
-    pub fn serve_gateway(&self, tcp: std::net::TcpListener, dns: std::net::UdpSocket) -> Result<(), ProxyError> {
+    /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections. The address that it dialled is
+    /// each one's local address, unless a firewall has `redirected` them.
+    pub fn serve_gateway(
+        &self,
+        tcp: std::net::TcpListener,
+        dns: std::net::UdpSocket,
+        redirected: bool,
+    ) -> Result<(), ProxyError> {
         tcp.set_nonblocking(true)?;
         dns.set_nonblocking(true)?;
         let (tcp, dns) = (TcpListener::from_std(tcp)?, UdpSocket::from_std(dns)?);
@@ -105,10 +110,8 @@ impl Proxy {
         let answering = names.clone();
         self.shared.spawn(async move { answering.serve(dns).await });
         self.listen(tcp, move |shared, client| {
-            let to = client
-                .stream
-                .local_addr()
-                .map(|dialled| Destination { host: names.host_at(dialled.ip()), port: dialled.port() });
+            let to = if redirected { entrance::original_destination(&client) } else { client.stream.local_addr() };
+            let to = to.map(|dialled| Destination { host: names.host_at(dialled.ip()), port: dialled.port() });
             async { connection::serve(shared, client, to?, Vec::new()).await }
         });
         Ok(())

@@ -114,6 +114,11 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Whether its sandbox is a container of the runner's own pod.
+    pub(crate) fn is_in_pod(&self) -> bool {
+        self.runner.sandboxes().is_ok_and(|own| own.engine.pod_variables().is_some())
+    }
+
     async fn explain_loss(&self, error: ClientError) -> LeaseEnd {
         if error.kind() != Some(ErrorKind::StaleLease) {
             tracing::error!("giving up {}: {}", self.tenure.lease.session_id, error_chain(&error));
@@ -195,7 +200,14 @@ impl<'a> Session<'a> {
             Some(Checkpoint { image, .. }) => (image.clone(), image::fetch(self, image).await?),
             None => image::obtain(self, steps).await?,
         };
-        if self.plan.image_build.is_some() {
+        if self.is_in_pod() != image.layers.is_empty() {
+            return Err(crate::error::RunnerError(match self.is_in_pod() {
+                true => {
+                    "it needs an image of berth's, and a runner with the isolation sidecar has only its pod's".into()
+                }
+                false => "it began in a sidecar pod, and needs a runner with the isolation sidecar".into(),
+            }));
+        } else if self.plan.image_build.is_some() {
             steps.end_all(status).await;
             return Ok(None);
         }

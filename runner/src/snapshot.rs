@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use berth_protocol::Digest;
 use berth_protocol::image::ImageContent;
 use berth_protocol::lease::{Checkpoint, Snapshot, SnapshotGrant, SnapshotQuery};
+use berth_protocol::pod::IMAGE_VARIABLE;
 use berth_protocol::session::StepStatus;
 use berth_proxy::Phase;
+use berth_sandbox::PackedLayer;
 
 use crate::checkout;
 use crate::error::Result;
@@ -38,7 +40,16 @@ pub(crate) async fn provision(
             return boot(None).await;
         }
     }
+    if repeats_setup(session) {
+        let (packed, _) = build(session, image, steps).await?;
+        let layer = session.keep_layer(packed).await?;
+        steps.end(StepStatus::Done).await;
+        return boot(Some(layer)).await;
+    }
     let mut query = SnapshotQuery { image: image.clone(), outdated: None, wait: false };
+    // A pod's image has no layers here, so its name stands for it in the snapshot's key.
+    let pod_image = session.runner.sandboxes()?.engine.pod_variables().and_then(|own| own.get(IMAGE_VARIABLE));
+    query.image.variables.extend(pod_image.map(|name| (IMAGE_VARIABLE.into(), name.clone())));
     loop {
         match persist(|| client.request_snapshot(lease, &query)).await? {
             SnapshotGrant::Wait => {
@@ -59,7 +70,8 @@ pub(crate) async fn provision(
                 return Ok(machine);
             }
             SnapshotGrant::Build { key } => {
-                let snapshot = build(session, image, key, steps).await?;
+                let (packed, key_files) = build(session, image, steps).await?;
+                let snapshot = Snapshot { key, layer: session.keep_layer(packed).await?, key_files };
                 persist(|| client.store_snapshot(lease, &snapshot)).await?;
                 steps.end(StepStatus::Done).await;
                 if !has_script {
@@ -78,11 +90,23 @@ pub(crate) async fn resume(
     agent_program: Option<PathBuf>,
     steps: &mut Steps<'_>,
 ) -> Result<Machine> {
+    if repeats_setup(session) {
+        // On a fresh checkout, because what the agent has written must not run with setup's credentials.
+        build(session, &checkpoint.image, steps).await?;
+        steps.end(StepStatus::Done).await;
+        return boot(session, checkpoint, Phase::Agent, agent_program).await;
+    }
     let machine = boot(session, checkpoint, Phase::Agent, agent_program).await?;
     for had_work in [!session.plan.directories().is_empty(), session.plan.environment.setup_script.is_some()] {
         steps.end(if had_work { StepStatus::Cached } else { StepStatus::Skipped }).await;
     }
     Ok(machine)
+}
+
+/// In a pod, what the setup script writes outside the volumes is in no layer.
+fn repeats_setup(session: &Session<'_>) -> bool {
+    let environment = &session.plan.environment;
+    session.is_in_pod() && environment.setup_script.is_some() && !environment.setup_in_volumes
 }
 
 async fn boot(
@@ -95,8 +119,10 @@ async fn boot(
     Machine::boot(session, Boot { origin, phase, policy, audit, agent_program }).await
 }
 
+/// Returns the snapshot and the digest of the cache key files.
+///
 /// Leaves the last step that has work to do unfinished, because saving the snapshot counts as part of it.
-async fn build(session: &Session<'_>, image: &ImageContent, key: Digest, steps: &mut Steps<'_>) -> Result<Snapshot> {
+async fn build(session: &Session<'_>, image: &ImageContent, steps: &mut Steps<'_>) -> Result<(PackedLayer, Digest)> {
     let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
     let machine = boot(session, origin, Phase::Setup, None).await?;
     let key_files = checkout::clone(session, &machine, steps).await?;
@@ -108,6 +134,5 @@ async fn build(session: &Session<'_>, image: &ImageContent, key: Digest, steps: 
         machine.read_exports().await?;
     }
     steps.progress(None, "Saving the snapshot").await;
-    let layer = session.keep_layer(machine.pack().await?).await?;
-    Ok(Snapshot { key, layer, key_files })
+    Ok((machine.pack().await?, key_files))
 }

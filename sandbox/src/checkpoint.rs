@@ -7,8 +7,10 @@ use std::time::Duration;
 use berth_protocol::image::Layer;
 use rustix::fs::OFlags;
 use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, Step};
+use crate::error::{Result, SandboxError, Step};
+use crate::keeper::Channel;
 use crate::layer::{self, Manifest, Overlay};
 use crate::pause::Paused;
 
@@ -26,6 +28,55 @@ impl<'a> Part<'a> {
     pub(crate) fn whole(overlay: &'a Overlay, manifest: &'a mut Manifest) -> Self {
         Self { stored_as: Path::new(""), seen_at: Path::new("/"), overlay, manifest }
     }
+}
+
+/// What a running sandbox is asked. Each comes with the file for a layer.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Order {
+    /// To leave what has changed so far out of its checkpoints.
+    Mark,
+    /// For what has changed since the last checkpoint or mark.
+    Checkpoint,
+    /// For all that has changed in it. Its processes have been ended.
+    Pack,
+}
+
+impl Order {
+    pub(crate) fn carry_out(
+        self,
+        parts: &mut [Part],
+        pause: impl FnOnce() -> std::io::Result<Paused>,
+        out: &File,
+    ) -> Result<Option<Layer>> {
+        match self {
+            Self::Mark => {
+                for Part { overlay, manifest, .. } in parts {
+                    **manifest = manifest.compare(overlay)?.0;
+                }
+                Ok(None)
+            }
+            Self::Checkpoint => take(pause().step("pause the sandbox")?, parts, out),
+            Self::Pack => {
+                let _paused = pause().step("pause the sandbox")?;
+                let compare = |part: &Part| Ok(Manifest::default().compare(part.overlay)?.1);
+                let changes = parts.iter().map(compare).collect::<Result<Vec<_>>>()?;
+                let all = parts.iter().zip(&changes).map(|(part, changes)| (part.stored_as, part.overlay, changes));
+                layer::pack_changes(&all.collect::<Vec<_>>(), out).map(Some)
+            }
+        }
+    }
+}
+
+/// Answers the engine's orders until it has no more.
+pub(crate) fn take_orders(
+    channel: &Channel,
+    mut obey: impl FnMut(Order, &File) -> Result<Option<Layer>>,
+) -> Result<()> {
+    while let Ok((order, mut descriptors)) = channel.receive() {
+        let out = descriptors.pop().map(File::from).ok_or(SandboxError::new("too many open files to pack a layer"));
+        channel.send(&out.and_then(|out| obey(order, &out)), &[])?;
+    }
+    Ok(())
 }
 
 /// Writes what has changed since the parts' manifests, if anything has. Those move on only if all went well.

@@ -3,7 +3,7 @@
 //! The thread has a mount namespace of its own, so no sandbox's mounts are ever in view of another's runtime.
 
 mod cgroups;
-mod mounts;
+mod root;
 mod spec;
 
 use std::fs::{self, File};
@@ -16,14 +16,15 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use cgroups::Cgroups;
 pub use cgroups::delegating_command;
-pub(crate) use mounts::{OPEN_PATH, Tools, bind_on_open_path, own_mounts};
+pub(crate) use root::mount_tools;
 
 use crate::checkpoint::{self, Part};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
 use crate::gateway::Unplugged;
 use crate::keeper::{Channel, Keeper};
-use crate::layer::{self, Manifest};
+use crate::layer::Manifest;
+use crate::mounts::{OPEN_PATH, bind_on_open_path, own_mounts};
 use crate::pause::Paused;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -34,20 +35,10 @@ pub struct Limits {
     pub disk_bytes: Option<u64>,
 }
 
-/// What a running container is asked. Each but `Mark` comes with the file for a layer.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    /// To leave what has changed so far out of its checkpoints.
-    Mark,
-    /// For what has changed since the last checkpoint or mark.
-    Checkpoint,
-    /// To end, and give all that has changed in it.
-    Pack,
-}
-
 /// Starts a container, sends its gateway on `channel`, and removes it when that closes.
 pub(crate) fn run(
     keeper: &Keeper,
+    runtime: &Path,
     job: u64,
     folder: &Path,
     sandbox: &SandboxSpec,
@@ -56,13 +47,13 @@ pub(crate) fn run(
 ) -> Result<()> {
     let config = &keeper.config;
     own_mounts()?;
-    let root = mounts::Root::mount(keeper, folder, sandbox)?;
+    let root = root::Root::mount(keeper, folder, sandbox)?;
     let mut container = Container { cgroups: &config.cgroups, id: config.cgroups.container_id(job), init: None };
     let spec = spec::oci_spec(keeper, &sandbox.limits);
     fs::write(folder.join("config.json"), spec.to_string()).step("write the container's configuration")?;
 
     let opened = bind_on_open_path(folder)?;
-    let mut runtime = Command::new(&config.runtime)
+    let mut starting = Command::new(runtime)
         .current_dir(OPEN_PATH)
         .args([
             "--root",
@@ -79,10 +70,10 @@ pub(crate) fn run(
         .stdout(errors.try_clone().step("share a pipe")?)
         .stderr(errors)
         .spawn()
-        .step(format_args!("start {}", config.runtime.display()))?;
+        .step(format_args!("start {}", runtime.display()))?;
     // The gateway is built while the runtime works.
     let gateway = Unplugged::enter();
-    let status = runtime.wait().step("wait for the container runtime")?;
+    let status = starting.wait().step("wait for the container runtime")?;
     drop(opened);
     container.init =
         fs::read_to_string(folder.join("pid")).ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?));
@@ -92,32 +83,11 @@ pub(crate) fn run(
     channel.send(&Result::<()>::Ok(()), &[gateway.tcp.as_fd(), gateway.dns.as_fd()])?;
     drop(gateway);
 
-    let (overlay, mut manifest) = (&root.overlay, Manifest::default());
-    while let Ok((order, mut descriptors)) = channel.receive() {
-        match (order, descriptors.pop().map(File::from)) {
-            (Order::Mark, _) => channel.send(&manifest.compare(overlay).map(|(now, _)| manifest = now), &[])?,
-            (Order::Checkpoint, Some(out)) => {
-                let paused = Paused::container(init, config.cgroups.freezer(&container.id)).step("pause the sandbox");
-                channel.send(
-                    &paused
-                        .and_then(|paused| checkpoint::take(paused, &mut [Part::whole(overlay, &mut manifest)], &out)),
-                    &[],
-                )?;
-            }
-            (Order::Pack, Some(out)) => {
-                drop(container);
-                let changes = Manifest::default().compare(overlay);
-                return channel.send(
-                    &changes.and_then(|(_, changes)| layer::pack_changes(&[(Path::new(""), overlay, &changes)], &out)),
-                    &[],
-                );
-            }
-            (_, None) => {
-                channel.send(&Result::<()>::Err(SandboxError::new("too many open files to pack a layer")), &[])?
-            }
-        }
-    }
-    Ok(())
+    let mut manifest = Manifest::default();
+    checkpoint::take_orders(channel, |order, out| {
+        let pause = || Paused::container(init, config.cgroups.freezer(&container.id));
+        order.carry_out(&mut [Part::whole(&root.overlay, &mut manifest)], pause, out)
+    })
 }
 
 struct Container<'a> {

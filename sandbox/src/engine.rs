@@ -9,7 +9,6 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Child;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
@@ -21,14 +20,23 @@ pub use cache::HeldLayer;
 use crate::container::{Cgroups, Limits};
 use crate::error::{Result, SandboxError, Step, blocking};
 use crate::gateway::Gateway;
-use crate::keeper::{self, Channel, Identity, Request};
-use crate::layer::{self, PackedLayer};
+use crate::keeper::{self, Channel, Identity, Kind, Request};
+use crate::layer::{self, Ownership, PackedLayer};
+use crate::microvm::Microvm;
+use crate::pod::Pod;
 use crate::sandbox::Sandbox;
 
 pub struct EngineConfig {
     pub folder: PathBuf,
+    /// Whether other engines may use the folder at the same time, and so share its unpacked layers.
+    pub is_shared: bool,
+    pub driver: Driver,
+}
+
+pub enum Driver {
     /// An OCI runtime with runc's command line: a path, or a name in `PATH`.
-    pub runtime: PathBuf,
+    Container(PathBuf),
+    Microvm(Microvm),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,43 +48,86 @@ pub struct SandboxSpec {
     pub agent_program: Option<PathBuf>,
 }
 
+impl SandboxSpec {
+    /// The topmost comes first. The kernel refuses a repeat, and a lower copy would add nothing.
+    pub(crate) fn stack_in(&self, layers: &Path) -> Vec<PathBuf> {
+        let mut seen = std::collections::HashSet::new();
+        self.layers
+            .iter()
+            .rev()
+            .filter(|digest| seen.insert(**digest))
+            .map(|digest| layers.join(digest.hex()))
+            .collect()
+    }
+}
+
 /// Dropping it ends every sandbox, and blocks until nothing of them is left.
 pub struct Engine {
-    config: keeper::Config,
+    /// Its own, and locked.
+    folder: PathBuf,
+    cache: cache::Cache,
     keeper: Channel,
-    outer: Mutex<Child>,
-    held: cache::Holds,
+    home: Home,
     _lock: File,
+}
+
+/// Where the keeper is.
+enum Home {
+    Child { outer: Child, cgroups: Cgroups, needs_cgroups: bool },
+    Pod(Pod),
 }
 
 impl Engine {
     /// Locks the folder, removes whatever an earlier run left, and starts the keeper. This blocks.
     pub fn open(config: &EngineConfig) -> Result<Self> {
-        let step = format!("use the folder {}", config.folder.display());
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&config.folder).step(&step)?;
-        // Layers hold set-id programs, which no other user of the host may reach.
-        fs::set_permissions(&config.folder, fs::Permissions::from_mode(0o700)).step(&step)?;
-        let folder = config.folder.canonicalize().step(&step)?;
-        let runtime = find_program(&config.runtime)?;
-        let identity = Identity::of_this_user()?;
-        let lock = lock(&folder)?;
-        check_identity(&folder, identity)?;
+        let (top, identity) = (private_folder(&config.folder)?, Identity::of_this_user()?);
+        let (kind, ownership, cache) = match &config.driver {
+            Driver::Container(runtime) => {
+                let runtime = find_program(runtime, "the container runtime", "runc")?;
+                (Kind::Container { runtime }, identity.ownership(), cache::Cache::open(&top)?)
+            }
+            Driver::Microvm(microvm) => {
+                let first_ids = identity.range_of_root().ok_or(SandboxError::new(
+                    "the isolation microvm needs root, to make each machine's network and to give QEMU a user of its own",
+                ))?;
+                let kind = Kind::Microvm { microvm: microvm.checked()?, first_ids };
+                (kind, Ownership::Shifted { uid: 0, gid: 0 }, cache::Cache::open(&top.join(cache::DISKS))?)
+            }
+        };
+        let (folder, lock) = if config.is_shared { lock_free_slot(&top)? } else { (top.clone(), lock(&top)?) };
+        check_identity(&top, identity)?;
 
         let prefix = format!("berth-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()).hex());
         let cgroups = Cgroups::create(prefix, &folder.join("cgroups.json"))?;
-        let config = keeper::Config { folder, runtime, ownership: identity.ownership(), cgroups };
-        // Made here, so that they belong to the user and not to the keeper's root.
-        [config.work(), config.layers(), config.folder.join(cache::USES)]
-            .into_iter()
-            .try_for_each(fs::create_dir_all)
-            .step(&step)?;
+        let config = keeper::Config { folder, layers: cache.layers.clone(), kind, ownership, cgroups };
+        // Made here, so that it belongs to the user and not to the keeper's root.
+        private_folder(&config.work())?;
         let (keeper, outer) = keeper::launch(&config, identity, &lock).inspect_err(|_| config.cgroups.remove_all())?;
-        Ok(Self { config, keeper, outer: Mutex::new(outer), held: Default::default(), _lock: lock })
+        let needs_cgroups = matches!(config.kind, Kind::Container { .. });
+        let home = Home::Child { outer, cgroups: config.cgroups, needs_cgroups };
+        Ok(Self { folder: config.folder, cache, keeper, home, _lock: lock })
+    }
+
+    /// Waits for the agent's container of this pod. That is then its one sandbox, which each start resets.
+    pub async fn in_pod(folder: &Path) -> Result<Self> {
+        let folder = private_folder(folder)?;
+        let (lock, cache) = (lock(&folder)?, cache::Cache::open(&folder)?);
+        let (pod, keeper) = blocking(Pod::accept).await?;
+        Ok(Self { folder, cache, keeper, home: Home::Pod(pod), _lock: lock })
+    }
+
+    /// In a pod, the variables of the agent's container.
+    pub fn pod_variables(&self) -> Option<&berth_protocol::variables::Variables> {
+        match &self.home {
+            Home::Pod(pod) => Some(&pod.variables),
+            Home::Child { .. } => None,
+        }
     }
 
     /// Says which limits this host cannot enforce, and how to mend that.
     pub fn unenforced_limits(&self) -> Option<String> {
-        let names = self.config.cgroups.unenforced();
+        let Home::Child { cgroups, needs_cgroups: true, .. } = &self.home else { return None };
+        let names = cgroups.unenforced();
         (!names.is_empty()).then(|| {
             format!(
                 "limits on {} are not enforced: berth's cgroup is not delegated to it. Run it as a systemd service with \
@@ -88,7 +139,7 @@ impl Engine {
 
     /// Resolves if the keeper dies, after which no sandbox can start.
     pub async fn failed(&self) {
-        while self.outer.lock().expect("no panic holds this lock").try_wait().is_ok_and(|status| status.is_none()) {
+        while !self.keeper.is_closed() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
@@ -108,9 +159,12 @@ impl Engine {
                 format!("{error}: {}", String::from_utf8_lossy(&said)).trim_end_matches([' ', ':', '\n']),
             ));
         }
-        let [tcp, dns] = <[OwnedFd; 2]>::try_from(sockets)
-            .map_err(|_| SandboxError::new("too many open files to start a sandbox"))?;
-        Ok((Sandbox::new(channel, stream, self.config.folder.clone())?, Gateway { tcp: tcp.into(), dns: dns.into() }))
+        let gateway = match (&self.home, <[OwnedFd; 2]>::try_from(sockets)) {
+            (Home::Pod(pod), _) => pod.gateway()?,
+            (_, Ok([tcp, dns])) => Gateway { tcp: tcp.into(), dns: dns.into(), is_redirected: false },
+            _ => return Err(SandboxError::new("too many open files to start a sandbox")),
+        };
+        Ok((Sandbox::new(channel, stream, self.folder.clone())?, gateway))
     }
 
     /// Makes a minimal system from this host's apt sources. Each line of its log goes to `log`.
@@ -123,7 +177,7 @@ impl Engine {
             let mut lines = BufReader::new(lines).split(b'\n').map_while(|line| line.ok());
             lines.try_for_each(|line| log.blocking_send(String::from_utf8_lossy(&line).into_owned()))
         });
-        let scratch = self.config.folder.clone();
+        let scratch = self.folder.clone();
         blocking(move || {
             let packed = PackedLayer::write(&scratch, |out| layer::compress_archive(tar, out));
             reply.outcome::<()>().and(packed)
@@ -141,16 +195,24 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.keeper.finish();
-        if let Ok(outer) = self.outer.get_mut()
-            && let Err(error) = outer.wait()
-        {
-            tracing::warn!(%error, "cannot wait for the keeper");
+        if let Home::Child { outer, cgroups, .. } = &mut self.home {
+            if let Err(error) = outer.wait() {
+                tracing::warn!(%error, "cannot wait for the keeper");
+            }
+            cgroups.remove_all();
         }
-        self.config.cgroups.remove_all();
     }
 }
 
-fn find_program(name: &Path) -> Result<PathBuf> {
+/// Layers hold set-id programs, which no other user of the host may reach.
+fn private_folder(folder: &Path) -> Result<PathBuf> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.and_then(|()| fs::set_permissions(folder, fs::Permissions::from_mode(0o700)))
+        .and_then(|()| folder.canonicalize())
+        .step(format_args!("use the folder {}", folder.display()))
+}
+
+pub(crate) fn find_program(name: &Path, what: &str, package: &str) -> Result<PathBuf> {
     let search = std::env::var_os("PATH").unwrap_or_default();
     // Debian keeps runc in sbin, which an ordinary user's PATH lacks.
     let folders = std::env::split_paths(&search).chain(["/usr/sbin".into(), "/usr/local/sbin".into()]);
@@ -161,7 +223,7 @@ fn find_program(name: &Path) -> Result<PathBuf> {
     };
     found.and_then(|path| path.canonicalize().ok()).ok_or_else(|| {
         SandboxError::new(format!(
-            "the container runtime {} is not installed. On Debian: sudo apt-get install runc",
+            "{what} {} is not installed. On Debian: sudo apt-get install {package}",
             name.display()
         ))
     })
@@ -179,6 +241,19 @@ fn lock(folder: &Path) -> Result<File> {
                     .map(|()| file)
                     .step(format_args!("lock {}, which another runner may be using", folder.display()));
             }
+        }
+    }
+}
+
+/// The lowest, so that what a killed engine left is soon swept.
+fn lock_free_slot(top: &Path) -> Result<(PathBuf, File)> {
+    let mut slot = 0;
+    loop {
+        let folder = private_folder(&top.join(format!("slots/{slot}")))?;
+        let file = File::create(folder.join("lock")).step(format_args!("lock {}", folder.display()))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => slot += 1,
+            locked => return locked.step(format_args!("lock {}", folder.display())).map(|()| (folder, file)),
         }
     }
 }

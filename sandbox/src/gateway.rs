@@ -4,16 +4,18 @@ use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::process::Command;
 
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use socket2::{Domain, Socket, Type};
 
-use crate::error::{Result, Step};
+use crate::error::{Result, Step, run};
 use crate::netlink::{Attributes, Batch};
 use crate::unshare::unshare;
 
 pub(crate) const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
 const SANDBOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
+pub(crate) const TAP: &str = "tap0";
 const PROXY_PORT: u16 = 1;
 
 const LOOPBACK: u32 = 1;
@@ -23,9 +25,11 @@ const SANDBOX_LINK: u32 = 101;
 
 /// The sockets at which all of a sandbox's traffic arrives. Once they are closed, it has no network.
 pub struct Gateway {
-    /// Accepts every TCP connection, with the address that the sandbox dialled as its local address.
+    /// Accepts every TCP connection.
     pub tcp: TcpListener,
     pub dns: UdpSocket,
+    /// Whether a firewall has rewritten the address that the sandbox dialled. Otherwise that is a connection's local one.
+    pub is_redirected: bool,
 }
 
 /// A gateway namespace that the calling thread is in, with no sandbox yet.
@@ -60,23 +64,49 @@ impl Unplugged {
             .nest(libc::IFLA_INFO_DATA, Attributes::default().nest(VETH_INFO_PEER, peer));
         Batch::default()
             .request(libc::RTM_NEWLINK, link(GATEWAY_LINK, true).nest(libc::IFLA_LINKINFO, kind))
-            .request(libc::RTM_NEWADDR, address(GATEWAY_LINK, GATEWAY_ADDRESS))
             .apply(None)
             .step("link the sandbox to its gateway (the kernel needs veth)")?;
-        let dns = UdpSocket::bind((GATEWAY_ADDRESS, 53)).step("listen for the sandbox's DNS queries")?;
-
+        let plugged = self.open(GATEWAY_LINK)?;
         rustix::thread::move_into_link_name_space(sandbox.as_fd(), Some(LinkNameSpaceType::Network))
             .step("enter the sandbox's network")?;
-        let default_route =
-            route(libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST).bytes(libc::RTA_GATEWAY, &GATEWAY_ADDRESS.octets());
-        Batch::default()
-            .request(libc::RTM_NEWLINK, link(SANDBOX_LINK, true))
-            .request(libc::RTM_NEWADDR, address(SANDBOX_LINK, SANDBOX_ADDRESS))
-            .request(libc::RTM_NEWROUTE, default_route)
-            .apply(None)
-            .step("configure the sandbox's network")?;
-        Ok((Gateway { tcp: self.tcp, dns }, self.netfilter))
+        configure_sandbox(SANDBOX_LINK).map(|()| plugged)
     }
+
+    /// As [`Self::plug`], with the device [`TAP`], which this user may attach to. The thread stays in the gateway.
+    pub(crate) fn plug_tap(self, user: u32) -> Result<(Gateway, OwnedFd)> {
+        const STEP: &str = "make the virtual machine's network device";
+        run(
+            Command::new("ip").args(["tuntap", "add", TAP, "mode", "tap", "vnet_hdr", "user", &user.to_string()]),
+            STEP,
+        )?;
+        self.open(link_index(TAP)?)
+    }
+
+    fn open(self, index: u32) -> Result<(Gateway, OwnedFd)> {
+        let batch = Batch::default().request(libc::RTM_NEWLINK, link(index, true));
+        batch.request(libc::RTM_NEWADDR, address(index, GATEWAY_ADDRESS)).apply(None).step("address the gateway")?;
+        let dns = UdpSocket::bind((GATEWAY_ADDRESS, 53)).step("listen for the sandbox's DNS queries")?;
+        Ok((Gateway { tcp: self.tcp, dns, is_redirected: false }, self.netfilter))
+    }
+}
+
+pub(crate) fn link_index(name: &str) -> Result<u32> {
+    let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).step("open a socket")?;
+    rustix::net::netdevice::name_to_index(socket, name).step(format_args!("find the network device {name}"))
+}
+
+/// Routes all of the calling thread's network through this link, to the gateway.
+pub(crate) fn configure_sandbox(index: u32) -> Result<()> {
+    let default_route =
+        route(libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST).bytes(libc::RTA_GATEWAY, &GATEWAY_ADDRESS.octets());
+    Batch::default()
+        .request(libc::RTM_NEWLINK, link(LOOPBACK, true))
+        .request(libc::RTM_NEWLINK, link(index, true))
+        .request(libc::RTM_NEWADDR, address(index, SANDBOX_ADDRESS))
+        .request(libc::RTM_NEWROUTE, default_route)
+        .apply(None)
+        .map(drop)
+        .step("configure the sandbox's network")
 }
 
 fn listen() -> io::Result<TcpListener> {

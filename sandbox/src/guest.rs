@@ -7,20 +7,18 @@ mod init;
 mod prepare;
 mod trust;
 
+pub use berth_protocol::pod::SCRATCH_DIR;
 use berth_protocol::variables::Variables;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
 pub use client::{Guest, Output, Process};
-pub(crate) use init::{Place, serve, serve_stream};
+pub(crate) use init::{Place, kill_descendants, serve, serve_stream};
 
 use crate::SandboxError;
 
 pub(crate) const ARGUMENT: &str = "__guest";
-
-/// A folder in memory, which no layer ever holds.
-pub const SCRATCH_DIR: &str = "/run/berth";
 
 /// Every certificate that the sandbox trusts, the proxy's included.
 pub const TRUST_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";

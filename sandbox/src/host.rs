@@ -43,12 +43,16 @@ struct State {
 
 impl Root {
     /// The session may have removed the folder, or put another in its place.
-    fn open(&self) -> Result<Overlay> {
+    pub(crate) fn open(&self) -> Result<Overlay> {
         let open = || {
             let opened = fs::create_dir_all(&self.path).and_then(|()| File::open(&self.path));
             opened.map(OwnedFd::from).step(format_args!("open {}", self.path.display()))
         };
         Ok(Overlay { upper: open()?, merged: open()?, index: None, ownership: Ownership::Plain })
+    }
+
+    pub(crate) fn part<'a>(&'a self, overlay: &'a Overlay, manifest: &'a mut Manifest) -> Part<'a> {
+        Part { stored_as: &self.stored_as, seen_at: &self.path, overlay, manifest }
     }
 }
 
@@ -102,11 +106,8 @@ impl HostSession {
             let overlays = roots.iter().map(Root::open).collect::<Result<Vec<_>>>()?;
             let mut blank: Vec<_> = roots.iter().filter(|_| whole).map(|_| Manifest::default()).collect();
             let bases = if whole { &mut blank } else { &mut *manifests };
-            let part = |((root, overlay), manifest)| {
-                let Root { path, stored_as } = root as &Root;
-                Part { stored_as, seen_at: path, overlay, manifest }
-            };
-            let mut parts: Vec<_> = roots.iter().zip(&overlays).zip(bases).map(part).collect();
+            let parts = roots.iter().zip(&overlays).zip(bases);
+            let mut parts: Vec<_> = parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();
             let layer = checkpoint::take(paused, &mut parts, &file)?;
             if whole {
                 *manifests = blank;

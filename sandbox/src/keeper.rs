@@ -23,24 +23,39 @@ pub(crate) use channel::Channel;
 pub(crate) use identity::Identity;
 pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch, this_program};
 
-use crate::container::{self, Cgroups, Tools};
+use crate::container::{self, Cgroups};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
 use crate::layer::{self, Onto, Ownership};
+use crate::microvm::{self, Microvm, Programs};
+use crate::tools::Tools;
 
 pub(crate) const ARGUMENT: &str = "__keeper";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Config {
     pub(crate) folder: PathBuf,
-    pub(crate) runtime: PathBuf,
+    pub(crate) layers: PathBuf,
+    pub(crate) kind: Kind,
     pub(crate) ownership: Ownership,
     pub(crate) cgroups: Cgroups,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Container {
+        runtime: PathBuf,
+    },
+    /// Each QEMU has ids of its own, counted from `first_ids`.
+    Microvm {
+        microvm: Microvm,
+        first_ids: (u32, u32),
+    },
+}
+
 impl Config {
-    pub(crate) fn layers(&self) -> PathBuf {
-        self.folder.join("layers")
+    pub(crate) fn tools(&self) -> PathBuf {
+        self.work().join("tools")
     }
 
     /// Holds all that lives no longer than the keeper.
@@ -67,6 +82,7 @@ pub(crate) enum Request {
 pub(crate) struct Keeper {
     pub(crate) config: Config,
     pub(crate) tools: Tools,
+    pub(crate) programs: Programs,
 }
 
 pub(crate) fn serve() -> Result<()> {
@@ -106,7 +122,12 @@ impl Keeper {
         )
         .step("mount /proc for the keeper")?;
         empty(config.work())?;
-        Ok(Self { tools: Tools::mount(config.work().join("tools"))?, config })
+        let tools = Tools::of_this_process()?;
+        match config.kind {
+            Kind::Container { .. } => container::mount_tools(&tools, &config.tools())?,
+            Kind::Microvm { .. } => microvm::pack_tools(&tools, &config.tools())?,
+        }
+        Ok(Self { tools, config, programs: Programs::default() })
     }
 
     fn handle(&self, job: u64, request: Request, descriptors: Vec<OwnedFd>) {
@@ -121,12 +142,18 @@ impl Keeper {
             }
             // The job's folder is about to be removed.
             (Request::RemoveLayer(digest), ..) => {
-                fs::rename(self.config.layers().join(digest.hex()), folder.join("layer")).step("remove a layer")
+                fs::rename(self.config.layers.join(digest.hex()), folder.join("layer")).step("remove a layer")
             }
-            (Request::ClearLayers, ..) => empty(self.config.layers()),
-            (Request::Start(spec), Some(guest), Some(errors)) => {
-                container::run(self, job, &folder, &spec, [guest, errors], &channel)
-            }
+            (Request::ClearLayers, ..) => empty(self.config.layers.clone()),
+            (Request::Start(spec), Some(guest), Some(errors)) => match &self.config.kind {
+                Kind::Container { runtime } => {
+                    container::run(self, runtime, job, &folder, &spec, [guest, errors], &channel)
+                }
+                Kind::Microvm { microvm, first_ids: (uid, gid) } => {
+                    let own = |first: &u32| first + (job % u64::from(layer::IDS)) as u32;
+                    microvm.run(self, (own(uid), own(gid)), &folder, &spec, guest, &channel)
+                }
+            },
             (Request::Bootstrap, Some(tar), Some(log)) => bootstrap::run(&folder, tar, log),
             _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
         });
@@ -139,9 +166,12 @@ impl Keeper {
 
     /// A layer appears under its digest only when it is whole and on disk.
     fn unpack(&self, digest: Digest, packed: File, folder: &std::path::Path) -> Result<u64> {
-        let (partial, whole) = (folder.join("layer"), self.config.layers().join(digest.hex()));
+        let (partial, whole) = (folder.join("layer"), self.config.layers.join(digest.hex()));
         fs::create_dir(&partial).step("create a layer's folder")?;
         let bytes = layer::unpack(packed, digest, &partial, self.config.ownership, Onto::Nothing)?;
+        if let Kind::Microvm { .. } = self.config.kind {
+            microvm::turn_into_disk(&partial)?;
+        }
         File::open(&partial).and_then(|folder| Ok(rustix::fs::syncfs(folder)?)).step("flush a layer")?;
         fs::rename(partial, &whole)
             .or_else(|error| if whole.is_dir() { Ok(()) } else { Err(error) })

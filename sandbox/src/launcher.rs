@@ -68,7 +68,7 @@ pub(crate) fn serve() -> Option<Result<u8>> {
         stream.write_all(&[&(greeting.len() as u32).to_be_bytes(), greeting.as_bytes()].concat()).map(|()| stream)
     });
     Some(match connected {
-        Ok(stream) => guest::serve_stream(stream, Place::Launcher),
+        Ok(stream) => guest::serve_stream(stream.into(), Place::Launcher),
         Err(error) => {
             Err(SandboxError::new(format!("cannot reach the runner, which starts one agent for a session: {error}")))
         }

@@ -114,6 +114,12 @@ pub(crate) fn squash(
     pack_changes(&[(Path::new(""), &joined, &Manifest::default().compare(&joined)?.1)], out)
 }
 
+/// Copies a layer, and learns its digest on the way.
+pub(crate) fn copy(mut from: impl io::Read, out: &File) -> io::Result<Layer> {
+    let mut measured = Measured::new(out);
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut from), &mut measured).map(|_| measured.layer())
+}
+
 /// Whether a layer carries this extended attribute. The overlay's own never travel: they could redirect lookups.
 fn keeps_xattr(name: &str) -> bool {
     name == CAPABILITY || (name.starts_with("user.") && !name.starts_with("user.overlay."))

@@ -4,6 +4,9 @@
 //! privileges to mount layers and run containers, and takes them all with it when it ends. The *guest* is the init of
 //! each sandbox. The last two are this same program, entered through [`run_helper`].
 //!
+//! In a microVM, the init takes the checkpoints that the keeper takes of a container. In a pod, the init of the agent's
+//! container is both keeper and guest.
+//!
 //! A [`HostSession`] has no sandbox: its guest is a plain child process.
 
 mod checkpoint;
@@ -17,16 +20,20 @@ mod image;
 mod keeper;
 mod launcher;
 mod layer;
+mod microvm;
+mod mounts;
 mod netlink;
 mod pause;
+mod pod;
 mod processes;
 mod sandbox;
+mod tools;
 mod unshare;
 
 use std::process::ExitCode;
 
 pub use container::{Limits, delegating_command};
-pub use engine::{Engine, EngineConfig, HeldLayer, SandboxSpec};
+pub use engine::{Driver, Engine, EngineConfig, HeldLayer, SandboxSpec};
 pub use error::SandboxError;
 pub use gateway::Gateway;
 use guest::Place;
@@ -35,6 +42,8 @@ pub use host::{HostSession, Root};
 pub use image::{LocalImage, RegistryAccess, import_image, pull_image};
 pub use launcher::LauncherSocket;
 pub use layer::PackedLayer;
+pub use microvm::{Accelerator, Microvm, fetch_kernel};
+pub use pod::prepare_pod;
 pub use sandbox::{AGENT_PROGRAM, Sandbox};
 
 /// Runs as the keeper, a guest or a launcher if the arguments say so. `main` must call this first, before any thread starts.
@@ -44,6 +53,9 @@ pub fn run_helper() -> Option<ExitCode> {
         keeper::ARGUMENT => keeper::serve().map(|()| 0),
         guest::ARGUMENT => guest::serve(Place::Sandbox),
         host::ARGUMENT => guest::serve(Place::Host),
+        microvm::INIT_ARGUMENT => microvm::supervise().map(|()| 0),
+        microvm::GUEST_ARGUMENT => microvm::enter_and_serve(),
+        pod::ARGUMENT => pod::serve().map(|()| 0),
         _ => launcher::serve()?,
     };
     Some(result.map_or_else(

@@ -54,8 +54,7 @@ impl Paused {
     fn settle(&mut self, list: impl Fn() -> Vec<Pid>, waited: Duration) -> io::Result<bool> {
         if let Some(cgroup) = &self.freezer {
             let is_frozen = fs::read_to_string(cgroup.join("cgroup.events"))?.contains("frozen 1");
-            self.processes =
-                fs::read_to_string(cgroup.join("cgroup.procs"))?.lines().filter_map(processes::pid).collect();
+            self.processes = processes::in_cgroup(cgroup);
             return Ok(is_frozen);
         }
         let earlier = std::mem::replace(&mut self.processes, list());

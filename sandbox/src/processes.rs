@@ -1,7 +1,7 @@
 //! What /proc says of other processes. One that ends meanwhile is left out.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
@@ -27,6 +27,14 @@ fn field(task: PathBuf, at: usize) -> Option<String> {
 pub(crate) fn in_namespace_of(init: Pid) -> Vec<Pid> {
     let namespace = |process| fs::read_link(folder(process).join("ns/pid")).ok();
     namespace(init).map_or(Vec::new(), |own| all().filter(|other| namespace(*other).as_ref() == Some(&own)).collect())
+}
+
+/// With those in the cgroups below it.
+pub(crate) fn in_cgroup(cgroup: &Path) -> Vec<Pid> {
+    let own = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let below =
+        fs::read_dir(cgroup).into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
+    own.lines().filter_map(pid).chain(below.flat_map(|child| in_cgroup(&child))).collect()
 }
 
 pub(crate) fn descendants(of: Pid) -> Vec<Pid> {

@@ -30,6 +30,26 @@ impl Bed {
         self.daemon(name, self.command(&line, &[]).env("SELF_HOSTED_RUNNER_HEALTH_PORT", "0"))
     }
 
+    /// The words that start an orchestrator of the built-in pool, which gets a new secret.
+    pub(crate) fn orchestrator_line(&self, flags: &str) -> String {
+        self.write("default.secret", self.berth("pool rotate default").ok());
+        format!("self-hosted-runner orchestrator --environment-secret-file default.secret --health-port 0 {flags}")
+    }
+
+    /// Waits until the session's reason for waiting has this text, and returns that.
+    #[track_caller]
+    pub(crate) fn await_waiting(&self, session: &str, text: &str) -> String {
+        let reason = || self.json(&format!("session show {session}"))["waiting"].as_str().map(str::to_owned);
+        eventually(text, || reason().filter(|reason| reason.contains(text)))
+    }
+
+    #[track_caller]
+    pub(crate) fn await_notice(&self, session: &str, text: &str) {
+        eventually(text, || {
+            self.events(session, "notice").into_iter().find(|notice| notice.to_string().contains(text))
+        });
+    }
+
     /// Returns when it is ready. Its log is `NAME.log`.
     pub(crate) fn daemon(&self, name: &str, command: &Command) -> Daemon {
         let path = self.scratch.join(format!("{name}.log"));
@@ -74,6 +94,13 @@ impl Daemon {
 
     pub(crate) fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(&self.process), signal).unwrap();
+    }
+
+    /// Ends it in good order.
+    #[track_caller]
+    pub(crate) fn stop(mut self) {
+        self.signal(Signal::TERM);
+        assert_eq!(self.wait(), 0);
     }
 
     pub(crate) fn is_running(&mut self) -> bool {

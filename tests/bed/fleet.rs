@@ -40,10 +40,10 @@ struct Relay {
 impl Bed {
     /// Starts `berth server`. Commands name it from then on, so that none starts a server in its place.
     pub(crate) fn serve(&mut self, flags: &str) {
-        let line = format!("server --listen {SERVER} --allow-private 127.0.0.1/32 {flags}");
+        let line = format!("server --listen 0.0.0.0:7000 --allow-private 127.0.0.1/32 {flags}");
         self.server = Some(self.launch(&self.command(&line, &[])));
         let (url, token) = self.api();
-        self.variables = vec![("BERTH_URL", url), ("BERTH_TOKEN", token)];
+        self.variables.extend([("BERTH_URL", url), ("BERTH_TOKEN", token)]);
     }
 
     pub(crate) fn kill_server(&mut self) {

@@ -1,12 +1,16 @@
 //! The test bed: a real berth in namespaces of its own, with local servers standing in for the outside.
 
+mod cluster;
 mod daemon;
 mod disk;
+#[cfg(feature = "ec2")]
+mod ec2;
 mod fleet;
 mod git;
 mod github;
 mod model;
 mod seal;
+mod stores;
 mod streams;
 mod web;
 
@@ -16,14 +20,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub(crate) use cluster::Cluster;
 pub(crate) use daemon::Daemon;
 pub(crate) use disk::Disk;
+#[cfg(feature = "ec2")]
+pub(crate) use ec2::{Ec2, Form};
 pub(crate) use fleet::{Link, Runner};
 pub(crate) use git::{Checkout, GIT_TOKEN, Remote};
 pub(crate) use model::{MODEL_KEY, use_tool};
 use rustix::process::{Pid, Signal};
 pub(crate) use seal::{Network, sealed_as};
 use serde_json::Value;
+pub(crate) use stores::{Balancer, Stores};
 pub(crate) use web::{Seen, Web};
 
 /// The user `nobody`, who has subordinate ids in the bed.
@@ -34,6 +42,11 @@ pub(crate) fn fixture(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("fixtures").join(name);
     assert!(path.exists(), "{} is missing: run the tests with scripts/test", path.display());
     path
+}
+
+/// A file of this repository.
+pub(crate) fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(name)
 }
 
 /// Runs the calling test sealed, with berth up and the test image as its default.
@@ -325,6 +338,11 @@ impl Bed {
         self.berth(&format!("env create e --setup-script setup.sh {flags}")).ok();
     }
 
+    /// The flags for emulated virtual machines, since KVM may stall where the tests run.
+    pub(crate) fn microvm_flags(&self) -> String {
+        format!("--isolation microvm --accel tcg --boot-timeout 5m --kernel-dir {}", fixture("kernel").display())
+    }
+
     /// Starts berth so that it can reach the local servers, and gives it the test image.
     pub(crate) fn start(&mut self, flags: &[&str]) {
         self.up(&[&["--allow-private", "127.0.0.1/32"], flags].concat());
@@ -400,7 +418,7 @@ impl Bed {
     }
 }
 
-fn processes() -> Vec<(Pid, String)> {
+pub(crate) fn processes() -> Vec<(Pid, String)> {
     let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
     let others = fs::read_dir("/proc").unwrap().flatten().filter_map(pid).filter(|pid| !pid.is_init());
     others

@@ -11,6 +11,9 @@ use super::{Bed, Ran, Web, fixture, succeed, web};
 /// Names the scratch folder, and so says that this process is the sealed one.
 const SCRATCH: &str = "BERTH_BED";
 
+/// berth uses the first three, and a cluster all.
+const CONTROLLERS: [&str; 8] = ["cpu", "memory", "pids", "cpuacct", "cpuset", "devices", "freezer", "blkio"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Network {
     Loopback,
@@ -26,7 +29,7 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
     }
     assert!(rustix::process::geteuid().is_root(), "these tests need root: run them with scripts/test");
     let scratch = tempfile::Builder::new().prefix("berth-bed-").tempdir_in("/var/tmp").unwrap();
-    let cgroups = cgroups(scratch.path());
+    let cgroups = cgroups(scratch.path(), &CONTROLLERS);
     cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
     let mut command = Command::new("timeout");
     command.args(["--signal=KILL", "30m", "unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]);
@@ -51,7 +54,7 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
 }
 
 /// Cgroups for one bed, below this process's own.
-fn cgroups(scratch: &Path) -> Vec<PathBuf> {
+fn cgroups(scratch: &Path, wanted: &[&str]) -> Vec<PathBuf> {
     let (name, root) = (scratch.file_name().unwrap(), Path::new("/sys/fs/cgroup"));
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
     let own = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
@@ -59,8 +62,7 @@ fn cgroups(scratch: &Path) -> Vec<PathBuf> {
         // as-root.sh has put this process in a leaf of its delegated cgroup.
         return own.map(|(_, path)| root.join(path).with_file_name(name)).collect();
     }
-    let is_limiting = |controllers: &str| controllers.split(',').any(|one| ["cpu", "memory", "pids"].contains(&one));
-    own.filter(|(controllers, _)| is_limiting(controllers))
+    own.filter(|(controllers, _)| controllers.split(',').any(|one| wanted.contains(&one)))
         .map(|(controllers, path)| root.join(controllers).join(path).join(name))
         .collect()
 }
@@ -102,7 +104,7 @@ fn furnish(scratch: PathBuf, network: Network) -> Bed {
         replace("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
         Web::start(&scratch)
     });
-    Bed { cgroups: cgroups(&scratch), scratch, web, user: 0, server: None, variables: Vec::new() }
+    Bed { cgroups: cgroups(&scratch, &CONTROLLERS[..3]), scratch, web, user: 0, server: None, variables: Vec::new() }
 }
 
 /// Keeps the resolver's files, to which /etc/resolv.conf may link.

@@ -4,17 +4,22 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Result, anyhow};
 use berth_protocol::error_chain;
+use berth_protocol::pool::Isolation;
 use berth_sandbox::{Engine, EngineConfig, Limits, SandboxSpec};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::Context;
-use crate::host::{ClaudeBin, Runtime, obtain_cgroup};
+use crate::host::{ClaudeBin, obtain_cgroup};
+use crate::sandboxes::Drivers;
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {
+    /// The kind of sandbox to try: container or microvm
+    #[arg(long, default_value_t = Isolation::Container)]
+    isolation: Isolation,
     #[command(flatten)]
-    runtime: Runtime,
+    drivers: Drivers,
     #[command(flatten)]
     claude: ClaudeBin,
 }
@@ -77,7 +82,8 @@ impl Doctor {
         std::fs::create_dir(&empty)?;
         let engine = Engine::open(&EngineConfig {
             folder: scratch.path().join("sandboxes"),
-            runtime: self.runtime.runtime.clone(),
+            is_shared: false,
+            driver: self.drivers.driver(self.isolation, &folder)?,
         })?;
         let limits = engine
             .unenforced_limits()
@@ -96,7 +102,7 @@ impl Doctor {
             sandbox.stop().await
         };
         start.await.and(engine.clear_layers().await)?;
-        Ok(format!("a container started with {}, behind its gateway", self.runtime.runtime.display()))
+        Ok(format!("a {} started, behind its gateway", self.isolation))
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
-use berth_sandbox::{Engine, EngineConfig};
+use berth_sandbox::{Driver, Engine, EngineConfig};
 use rustix::process::{Pid, Signal};
 use serde_json::json;
 
@@ -33,7 +33,9 @@ impl Down {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         if self.clear_cache && folder.sandboxes().exists() {
-            Engine::open(&EngineConfig { folder: folder.sandboxes(), runtime: self.runtime })?.clear_layers().await?;
+            let config =
+                EngineConfig { folder: folder.sandboxes(), is_shared: false, driver: Driver::Container(self.runtime) };
+            Engine::open(&config)?.clear_layers().await?;
         }
         let text = if was_running { "berth has stopped." } else { "berth was not running." };
         context.format.print(&json!({"stopped": was_running}), |_| text.into())

@@ -89,6 +89,9 @@ pub(crate) struct Settings {
     /// How long a session may be idle before it is suspended [default: 30m]
     #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
     idle_timeout: Option<u64>,
+    /// Declare that the setup script writes only to /workspace and /root, so that sidecar pods can cache it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    setup_in_volumes: Option<bool>,
     /// Give commits a trailer that links to their session [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     commit_trailer: Option<bool>,
@@ -220,6 +223,7 @@ impl Settings {
             setup_timeout_secs: self.setup_timeout.unwrap_or(old.setup_timeout_secs),
             start_script: script(self.start_script, "the start script")?.or(old.start_script),
             idle_timeout_secs: self.idle_timeout.unwrap_or(old.idle_timeout_secs),
+            setup_in_volumes: self.setup_in_volumes.unwrap_or(old.setup_in_volumes),
             commit_trailer: self.commit_trailer.unwrap_or(old.commit_trailer),
             cpus: self.cpus.unwrap_or(old.cpus),
             memory_bytes: self.memory.unwrap_or(old.memory_bytes),
@@ -278,6 +282,7 @@ fn describe(EnvironmentDetail { environment, credentials, snapshots, trusted }: 
         ("Setup script", spec.setup_script.clone().unwrap_or_default()),
         ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),
         ("Cache key files", list(&spec.cache_key_files, "\n")),
+        ("Setup in volumes", when(spec.setup_in_volumes, "yes")),
         ("Start script", spec.start_script.clone().unwrap_or_default()),
         ("Idle timeout", output::duration(spec.idle_timeout_secs * 1000)),
         ("Commit trailer", when(!spec.commit_trailer, "off")),

@@ -15,6 +15,7 @@ use indicatif::ProgressBar;
 use crate::Context;
 use crate::input::{self, SecretSource};
 use crate::output::{age, list, size, table};
+use crate::sandboxes::KernelDir;
 use crate::view::{Verbosity, View};
 
 #[derive(clap::Subcommand)]
@@ -62,16 +63,24 @@ pub(crate) enum Command {
         #[command(flatten)]
         verbosity: Verbosity,
     },
+    /// Fetch the kernel that virtual machines boot, from this host's apt sources
+    Kernel(KernelDir),
     /// List images
     List,
 }
 
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
-        let client = &context.client().await?;
         let image = match self {
+            Self::Kernel(folder) => {
+                let folder = folder.or_in(&context.folder()?);
+                let release = berth_sandbox::fetch_kernel(&folder)?;
+                return context.format.print(&serde_json::json!({"release": release, "kernel_dir": folder}), |_| {
+                    format!("Linux {release} is in {}. Use it with: berth up --isolation microvm", folder.display())
+                });
+            }
             Self::Import { name, path } => {
-                let work = Transfer::begin(client, name, "Reading the image").await?;
+                let work = Transfer::begin(context, name, "Reading the image").await?;
                 let image = berth_sandbox::import_image(path, std::env::temp_dir()).await?;
                 work.upload(image).await?
             }
@@ -83,8 +92,9 @@ impl Command {
                     username.map(|user| password.read("Password").map(|password| (user, password))).transpose()?;
                 let last_part =
                     || reference.split('@').next()?.rsplit('/').next()?.split(':').next().map(str::to_owned);
-                let work = Transfer::begin(client, name.or_else(last_part).unwrap_or_default(), "Reading the manifest")
-                    .await?;
+                let work =
+                    Transfer::begin(context, name.or_else(last_part).unwrap_or_default(), "Reading the manifest")
+                        .await?;
                 let progress =
                     |done: usize, all| work.spinner.set_message(format!("Downloading layer {} of {all}", done + 1));
                 let image = berth_sandbox::pull_image(
@@ -98,13 +108,13 @@ impl Command {
             }
             Self::Build { name, recipe, from, verbosity } => {
                 let recipe = recipe.map(|file| input::read_script(&file, "the recipe")).transpose()?;
-                build(context, client, &name, ImageBuild { from, recipe }, verbosity).await?
+                build(context, &name, ImageBuild { from, recipe }, verbosity).await?
             }
             Self::Probe { name, verbosity } => {
-                build(context, client, &name, ImageBuild { from: Some(name.clone()), recipe: None }, verbosity).await?
+                build(context, &name, ImageBuild { from: Some(name.clone()), recipe: None }, verbosity).await?
             }
             Self::List => {
-                return context.format.print(&client.images().await?, |images| {
+                return context.format.print(&context.client().await?.images().await?, |images| {
                     let row = |image: &Image| {
                         let probed = list(image.content.registries.iter().map(|registry| &registry.tool), ", ");
                         [image.name.clone(), total_size(image), age(image.created_at), probed]
@@ -137,15 +147,16 @@ fn total_size(image: &Image) -> String {
 }
 
 /// An image on its way from this machine to the server.
-struct Transfer<'a> {
-    client: &'a Client,
+struct Transfer {
+    client: Client,
     name: String,
     spinner: ProgressBar,
 }
 
-impl<'a> Transfer<'a> {
+impl Transfer {
     /// Refuses now what the server would refuse after minutes of work.
-    async fn begin(client: &'a Client, name: String, message: &'static str) -> Result<Self> {
+    async fn begin(context: &Context, name: String, message: &'static str) -> Result<Self> {
+        let client = context.client().await?;
         limits::check_name("an image", &name)?;
         if client.me().await?.role != Role::Owner {
             bail!("only a user with the role owner can add an image");
@@ -164,13 +175,8 @@ impl<'a> Transfer<'a> {
     }
 }
 
-async fn build(
-    context: &Context,
-    client: &Client,
-    name: &str,
-    build: ImageBuild,
-    verbosity: Verbosity,
-) -> Result<Image> {
+async fn build(context: &Context, name: &str, build: ImageBuild, verbosity: Verbosity) -> Result<Image> {
+    let client = &context.client().await?;
     let id = client.build_image(name, &build).await?.session_id;
     let mut view = View::new(client, &id, 0, context.format, verbosity);
     let mut is_built = false;

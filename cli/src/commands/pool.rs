@@ -16,7 +16,7 @@ pub(crate) enum Command {
     Create {
         /// Its name
         name: String,
-        /// process or container. It cannot be changed
+        /// process, container, microvm or sidecar. It cannot be changed
         #[arg(long, default_value_t = Isolation::Process)]
         isolation: Isolation,
     },

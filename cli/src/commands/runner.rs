@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::Context;
+use crate::host::ClaudeBin;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, after_long_help = flags::VARIABLES_HELP)]
@@ -26,14 +27,17 @@ pub(crate) struct SelfHostedRunner {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Start a runner for each waiting session, through a spawn-runner hook
-    Orchestrator(orchestrator::Flags),
+    /// Start a runner for each waiting session: in Kubernetes, on EC2, or through a spawn-runner hook
+    Orchestrator(Box<orchestrator::Flags>),
     /// Verify a session's token, and print its claims
     DecodeToken(decode_token::DecodeToken),
     /// Check this host and these flags, and the runner if it is running
     Doctor(Box<flags::Flags>),
     /// Create a pool, save its secret, and write down how to start its runner
     Setup(setup::Setup),
+    /// Do the work of a sidecar pod's init container
+    #[command(hide = true)]
+    PreparePod(ClaudeBin),
 }
 
 impl SelfHostedRunner {
@@ -43,6 +47,11 @@ impl SelfHostedRunner {
             Some(Command::Orchestrator(flags)) => flags.execute(context).await,
             Some(Command::Doctor(flags)) => doctor::examine(*flags, context).await,
             Some(Command::DecodeToken(command)) => command.execute().await.map(|()| ExitCode::SUCCESS),
+            Some(Command::PreparePod(ClaudeBin { claude_bin })) => {
+                // If there is none, the runner says so to the session that needs it.
+                let claude = berth_runner::find_claude(claude_bin.as_deref(), true).ok();
+                Ok(berth_sandbox::prepare_pod(claude.as_deref()).map(|()| ExitCode::SUCCESS)?)
+            }
             Some(Command::Setup(command)) => command.execute(context).await.map(|()| ExitCode::SUCCESS),
         }
     }

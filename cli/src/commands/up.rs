@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use berth_control::Storage;
 use berth_protocol::client::Client;
+use berth_protocol::pool::Isolation;
 use berth_runner::{Backend, Runner, RunnerConfig, Timing};
 
 use crate::activity::Activity;
 use crate::data_folder::DataFolder;
-use crate::host::{ClaudeBin, Reach, Sandboxes, check_claude, obtain_cgroup, prepare_to_serve, stop_signal};
+use crate::host::{ClaudeBin, Reach, check_claude, obtain_cgroup, prepare_to_serve, stop_signal};
+use crate::sandboxes::Sandboxes;
 use crate::service::{Service, Settings};
 use crate::{Context, input};
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Isolation {
-    Container,
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Up {
@@ -24,9 +22,9 @@ pub(crate) struct Up {
     /// How many sandboxes may exist at once. For one more, the session that has been idle longest is suspended
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
     capacity: u32,
-    /// The kind of sandbox
-    #[arg(long, value_enum, default_value_t = Isolation::Container)]
-    isolation: Isolation,
+    /// container or microvm [default: as last time, at first container]
+    #[arg(long)]
+    isolation: Option<Isolation>,
     #[command(flatten)]
     claude: ClaudeBin,
     #[command(flatten)]
@@ -60,9 +58,17 @@ impl Up {
     async fn serve(self, context: &Context, folder: &DataFolder) -> Result<()> {
         let (stop, upstream) = (stop_signal()?, Arc::new(self.reach.upstream()));
         let claude_bin = check_claude(self.claude.claude_bin.as_deref(), true)?;
-        let backend = match self.isolation {
-            Isolation::Container => Backend::Sandboxes(self.sandboxes.open(folder, upstream.clone())?),
-        };
+        let mut service =
+            Service::open(self.settings, folder, Storage::in_folder(folder.control()), upstream.clone()).await?;
+        let (control, activity) = (service.control.clone(), Activity::default());
+        let isolation = self.isolation.unwrap_or(control.built_in_isolation(None).await?);
+        ensure!(
+            matches!(isolation, Isolation::Container | Isolation::Microvm),
+            "berth up needs --isolation container or microvm"
+        );
+        let backend = Backend::Sandboxes(self.sandboxes.open(isolation, false, folder, upstream).await?);
+        // Only now, so that a choice which this host cannot run does not last.
+        control.built_in_isolation(Some(isolation)).await?;
         let config = RunnerConfig {
             capacity: self.capacity as usize,
             claude_bin,
@@ -70,8 +76,6 @@ impl Up {
             timing: Timing::default(),
             self_hosted: None,
         };
-        let mut service = Service::open(self.settings, folder, upstream).await?;
-        let (control, activity) = (service.control.clone(), Activity::default());
         let router = control.router();
 
         // The runner has a listener of its own, so it needs no certificate and its polls do not count as use.

@@ -84,7 +84,8 @@ impl Viewer {
             if is_last_look || has_ended {
                 return Ok(None);
             }
-            closing.run_until_cancelled(self.news.signalled()).await;
+            // Another replica's signal can be lost.
+            closing.run_until_cancelled(tokio::time::timeout(self.control.poll_period(), self.news.signalled())).await;
         }
     }
 }

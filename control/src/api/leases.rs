@@ -153,10 +153,16 @@ async fn request_image(
     require_sandbox(&runner)?;
     let (lease, store) = (&lease(session, epoch), &control.store);
     let plan = store.leased_session(&runner, lease).await?.plan;
-    let name = &plan.environment.image;
+    let name = &runner.image_for(&plan);
+    let is_in_pod = runner.isolation == Isolation::Sidecar;
     let look = || async {
         let ImageBuild { from, recipe } = match &plan.image_build {
+            Some(ImageBuild { recipe: Some(_), .. }) if is_in_pod => {
+                return Err(ControlError::invalid("a sidecar pod cannot build an image. Use: berth image pull"));
+            }
             Some(build) => build.clone(),
+            // It has no layers, and is only probed.
+            None if is_in_pod && store.image(name).await?.is_none() => ImageBuild { from: None, recipe: None },
             None if name == DEFAULT_IMAGE && store.image(name).await?.is_none() => {
                 ImageBuild { from: None, recipe: Some(DEFAULT_RECIPE.into()) }
             }
@@ -167,7 +173,7 @@ async fn request_image(
         }
         let from = match from {
             Some(from) => Some(control.existing_image(&from).await?.content),
-            None => None,
+            None => is_in_pod.then(ImageContent::default),
         };
         Ok(Some(ImageGrant::Build { from, recipe }))
     };

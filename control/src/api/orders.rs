@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use berth_protocol::pool::{Order, OrderQuery, OrderedSession, Orders, QueuedSession, SpawnFailure};
+use berth_protocol::pool::{Census, Order, OrderQuery, OrderedSession, Orders, Orphans, QueuedSession, SpawnFailure};
 use berth_protocol::{ErrorKind, limits};
 use jiff::Timestamp;
 use utoipa_axum::routes;
@@ -17,8 +17,10 @@ use crate::signals::Topic;
 /// The end of a back-off, or of an order's time, is signalled by nothing.
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 
+const MESSAGE_BYTES: usize = 16 << 10;
+
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(take_orders)).routes(routes!(report_failure))
+    Routes::new().routes(routes!(take_orders)).routes(routes!(report_failure)).routes(routes!(report_census))
 }
 
 /// Takes orders for the runners that the pool lacks. It waits up to a sixth of the lease period.
@@ -56,7 +58,7 @@ async fn take_orders(
             session,
         });
     }
-    Ok(Json(Orders { pool_id, server_time: Timestamp::now(), counts, orders }))
+    Ok(Json(Orders { pool_id, isolation: admitted.pool.isolation, server_time: Timestamp::now(), counts, orders }))
 }
 
 impl Control {
@@ -76,6 +78,21 @@ impl Control {
     }
 }
 
+/// Lists the pool's pods or instances, and answers with those to remove.
+#[utoipa::path(post, path = "/v1/orchestrator/census", responses((status = OK, body = Orphans)))]
+async fn report_census(
+    control: App,
+    SecretHolder(admitted): SecretHolder,
+    Json(census): Json<Census>,
+) -> Result<Json<Orphans>> {
+    for machine in &census.machines {
+        limits::check_name("an order", &machine.order_id)?;
+        limits::check_size("a reason", machine.reason.as_ref().map_or(0, String::len), MESSAGE_BYTES)?;
+    }
+    let order_ids = control.store.take_census(&admitted.pool.pool_id, &census, Timestamp::now()).await?;
+    Ok(Json(Orphans { order_ids }))
+}
+
 /// Says that an order's runner could not be started.
 #[utoipa::path(post, path = "/v1/orchestrator/orders/{order}/failure", responses((status = NO_CONTENT)))]
 async fn report_failure(
@@ -84,7 +101,7 @@ async fn report_failure(
     Path(order): Path<String>,
     Json(failure): Json<SpawnFailure>,
 ) -> Result<StatusCode> {
-    limits::check_size("the message", failure.message.len(), 16 << 10)?;
+    limits::check_size("the message", failure.message.len(), MESSAGE_BYTES)?;
     limits::check_name("an order", &order)?;
     control
         .store

@@ -65,13 +65,17 @@ async fn admission(Applicant(admitted): Applicant) -> Json<Admission> {
 /// Says that the runner has stopped, and ends its leases.
 #[utoipa::path(delete, path = "/v1/runner/registration", responses((status = NO_CONTENT)))]
 async fn leave(control: App, runner: Runner) -> Result<StatusCode> {
-    control.store.remove_runner(&runner).await.map(|()| StatusCode::NO_CONTENT)
+    control
+        .store
+        .dismiss_runner(&runner.id, &runner.pool, "the runner was stopped")
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Says that the runner takes no more sessions.
 #[utoipa::path(post, path = "/v1/runner/drain", responses((status = NO_CONTENT)))]
 async fn drain(control: App, runner: Runner) -> Result<StatusCode> {
-    control.store.drain_runner(&runner).await.map(|()| StatusCode::NO_CONTENT)
+    control.store.drain_runner(&runner.id, &runner.pool).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Leases a queued session. Answers `null` if none comes within a sixth of the lease period.

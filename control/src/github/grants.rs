@@ -134,6 +134,7 @@ impl Control {
         }
         let (_turn, again) = (self.grants.refreshing.lock().await, "link your account again with `berth github login`");
         let unstored = |error: crate::ControlError| Failure::Unavailable(error.to_string());
+        let _replicas = self.store.take_turn(user.as_str()).await.map_err(unstored)?;
         let logins = self.store.logins(user).await.map_err(unstored)?;
         let link = logins.github(site).and_then(|(_, link)| link).cloned().ok_or(Failure::Refused(again.into()))?;
         let Some((_, refresh)) = due(&link) else { return Ok(link) };

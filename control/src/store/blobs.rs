@@ -93,6 +93,11 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    pub(crate) async fn has_blobs(&self) -> Result<bool> {
+        let query = sqlx::query("SELECT 1 FROM blobs UNION ALL SELECT 1 FROM images LIMIT 1");
+        Ok(query.fetch_optional(&self.reader).await?.is_some())
+    }
+
     pub(crate) async fn may_read(&self, holder: Holder<'_>, digest: Digest) -> Result<bool> {
         may_read(&mut *self.reader.acquire().await?, holder, digest).await
     }

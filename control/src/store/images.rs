@@ -28,7 +28,7 @@ impl Store {
     /// Stores the image that this lease was told to build, and ends its claim.
     pub(crate) async fn finish_image(&self, runner: &Runner, lease: &Lease, content: &ImageContent) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
-        let name = log.session.plan.environment.image.clone();
+        let name = runner.image_for(&log.session.plan);
         if log.end_build(&build_key(&name)).await? {
             save(&mut log.transaction, &log.session.owner, &name, content).await?;
         }

@@ -57,6 +57,10 @@ impl Store {
             return Ok(None);
         }
         super::orders::reset(&mut log.transaction, &log.session.id).await?;
+        if let Some(order) = &runner.order {
+            let query = sqlx::query("UPDATE machines SET session_id = $2, reason = NULL WHERE order_id = $1");
+            query.bind(order).bind(log.session.id.as_str()).execute(&mut *log.transaction).await?;
+        }
         log.session.epoch += 1;
         let lease = Lease { session_id: log.session.id.clone(), epoch: log.session.epoch };
         sqlx::query("INSERT INTO leases (session_id, epoch, runner_id, expires_at, reports, policy_version) VALUES ($1, $2, $3, $4, 0, 0)")

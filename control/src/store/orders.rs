@@ -3,7 +3,7 @@
 use berth_protocol::event::Event;
 use berth_protocol::pool::{OrderQuery, PoolRunner, QueueCounts, QueuedSession, SpawnFailure, SpawnState};
 use berth_protocol::session::State;
-use berth_protocol::{PoolId, SessionId};
+use berth_protocol::{ErrorKind, PoolId, SessionId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -105,7 +105,12 @@ impl Store {
 
         let due_at = now + SignedDuration::from_secs(query.expected_spawn_seconds.into());
         let pending = survey.queue.iter_mut().filter(|session| session.spawn == SpawnState::Pending);
-        let wanted: Vec<_> = pending.map(Some).chain((0..standby).map(|_| None)).take(query.limit as usize).collect();
+        let room = match query.max_machines {
+            Some(most) => u64::from(most).saturating_sub(super::machines::counted(&mut transaction, pool).await?),
+            None => u64::MAX,
+        };
+        let most = room.min(query.limit.into()) as usize;
+        let wanted: Vec<_> = pending.map(Some).chain((0..standby).map(|_| None)).take(most).collect();
         let mut issued = Vec::new();
         for mut session in wanted {
             let id = format!("order-{}", uuid::Uuid::now_v7().simple());
@@ -118,6 +123,9 @@ impl Store {
                 .bind((due_at + LATENESS).as_millisecond())
                 .execute(&mut *transaction)
                 .await?;
+            if query.max_machines.is_some() {
+                super::machines::add(&mut transaction, pool, &id).await?;
+            }
             if let Some(session) = &mut session {
                 let query = sqlx::query(
                     "INSERT INTO spawns (session_id, attempts, order_id, failures, next_at, blocked) VALUES ($1, 1, $2, 0, $3, 0)
@@ -144,8 +152,14 @@ impl Store {
         let query = sqlx::query("SELECT session_id FROM orders WHERE id = $1 AND pool_id = $2");
         let row = query.bind(order).bind(pool.as_str()).fetch_optional(&self.reader).await?;
         let row = row.ok_or_else(|| ControlError::not_found("the pool has no such order"))?;
+        if !failure.may_exist {
+            self.forget_machine(pool, order).await?;
+        }
         let Some(session) = optional::<SessionId>(&row, "session_id")? else { return Ok(()) };
-        let mut log = self.lock(&session).await?;
+        let mut log = match self.lock(&session).await {
+            Err(deleted) if deleted.kind == ErrorKind::NotFound => return Ok(()),
+            locked => locked?,
+        };
         let query = sqlx::query("SELECT failures FROM spawns WHERE session_id = $1 AND order_id = $2");
         let row = query.bind(session.as_str()).bind(order).fetch_optional(&mut *log.transaction).await?;
         let Some(row) = row.filter(|_| log.session.progress.state == State::Queued) else { return Ok(()) };

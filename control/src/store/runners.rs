@@ -1,6 +1,6 @@
 //! The runners that are registered, and whether they are still heard from.
 
-use berth_protocol::lease::{Registered, Registration};
+use berth_protocol::lease::{Plan, Registered, Registration};
 use berth_protocol::pool::{Isolation, PoolRunner};
 use berth_protocol::{Digest, ErrorKind, PoolId, RunnerId, Secret, UserId};
 use jiff::{SignedDuration, Timestamp};
@@ -25,7 +25,19 @@ pub(crate) struct Runner {
     /// Who made the secret that admitted it.
     pub(crate) sponsor: UserId,
     pub(super) locks: bool,
+    /// The work order that admitted it.
+    pub(super) order: Option<String>,
     seen_at: Timestamp,
+}
+
+impl Runner {
+    /// The image that it starts this session from. That of a pool's sidecar pods is known here only by its probe.
+    pub(crate) fn image_for(&self, plan: &Plan) -> String {
+        match self.isolation {
+            Isolation::Sidecar if plan.image_build.is_none() => self.pool.as_str().replacen("ccpool_", "pod-", 1),
+            _ => plan.environment.image.clone(),
+        }
+    }
 }
 
 /// A runner whose pool or secret is gone is not found.
@@ -44,6 +56,7 @@ fn runner(row: &AnyRow) -> Result<Runner> {
         isolation: parsed(row, "isolation")?,
         sponsor: parsed(row, "owner_id")?,
         locks: count(row, "locks")? == 1,
+        order: row.try_get("order_id")?,
         seen_at: time(row, "seen_at")?,
     })
 }
@@ -133,7 +146,7 @@ impl Store {
         }
         let row = sqlx::query(
             "INSERT INTO runners (id, owner_id, name, token_hash, capacity, pool_id, secret_id, label, locks, locked_owner,
-                 session_id, seen_at, alive) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 1)
+                 session_id, seen_at, alive, order_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 1, $13)
              ON CONFLICT (name) DO UPDATE SET owner_id = $2, token_hash = $4, capacity = $5, secret_id = $7, label = $8,
                  locks = $9, locked_owner = $10, session_id = $11, seen_at = $12, alive = 1 RETURNING id",
         )
@@ -149,6 +162,7 @@ impl Store {
         .bind(account.map(UserId::to_string))
         .bind(admitted.session.as_ref().map(ToString::to_string))
         .bind(super::now_ms())
+        .bind(admitted.order.clone())
         .fetch_one(&mut *transaction)
         .await?;
         let runner_id: String = row.try_get("id")?;
@@ -176,20 +190,17 @@ impl Store {
     }
 
     /// It no longer counts as capacity.
-    pub(crate) async fn drain_runner(&self, runner: &Runner) -> Result<()> {
+    pub(crate) async fn drain_runner(&self, id: &str, pool: &PoolId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        sqlx::query("UPDATE runners SET capacity = 0 WHERE id = $1")
-            .bind(&runner.id)
-            .execute(&mut *transaction)
-            .await?;
-        self.commit(transaction, vec![Topic::Demand(runner.pool.clone())]).await
+        sqlx::query("UPDATE runners SET capacity = 0 WHERE id = $1").bind(id).execute(&mut *transaction).await?;
+        self.commit(transaction, vec![Topic::Demand(pool.clone())]).await
     }
 
-    /// It has stopped.
-    pub(crate) async fn remove_runner(&self, runner: &Runner) -> Result<()> {
-        self.drain_runner(runner).await?;
-        self.end_leases_of(&runner.id, "the runner was stopped").await?;
-        Ok(sqlx::query("DELETE FROM runners WHERE id = $1").bind(&runner.id).execute(&self.writer).await.map(drop)?)
+    /// It has stopped. Its sessions are told `cause`.
+    pub(crate) async fn dismiss_runner(&self, id: &str, pool: &PoolId, cause: &str) -> Result<()> {
+        self.drain_runner(id, pool).await?;
+        self.end_leases_of(id, cause).await?;
+        Ok(sqlx::query("DELETE FROM runners WHERE id = $1").bind(id).execute(&self.writer).await.map(drop)?)
     }
 
     pub(super) async fn forget_silent_runners(&self, now: Timestamp) -> Result<()> {

@@ -4,7 +4,7 @@ use reqwest::Method;
 
 use super::{Client, Result, json, segment};
 use crate::identity::{KEY_SET_PATH, SigningKey};
-use crate::pool::{NewPool, OrderQuery, Orders, Pool, PoolDetail, PoolWithSecret, SpawnFailure};
+use crate::pool::{Census, NewPool, OrderQuery, Orders, Orphans, Pool, PoolDetail, PoolWithSecret, SpawnFailure};
 use crate::{SecretId, SessionId};
 
 const POOLS: &str = "/v1/code/runners/self-hosted/pools";
@@ -56,6 +56,10 @@ impl Client {
     /// With a pool's secret as this client's token.
     pub async fn take_orders(&self, query: &OrderQuery) -> Result<Orders> {
         self.call(Method::POST, "/v1/orchestrator/orders", query).await
+    }
+
+    pub async fn report_census(&self, census: &Census) -> Result<Orphans> {
+        self.call(Method::POST, "/v1/orchestrator/census", census).await
     }
 
     pub async fn report_spawn_failure(&self, order_id: &str, failure: &SpawnFailure) -> Result<()> {

@@ -61,14 +61,14 @@ impl Machine {
         };
         let (sandbox, gateway) = engine.start(spec).await?;
         let proxy = Proxy::new(upstream.clone(), boot.phase, berth_proxy::Limits::default(), boot.policy, boot.audit)?;
-        proxy.serve_gateway(gateway.tcp, gateway.dns)?;
+        proxy.serve_gateway(gateway.tcp, gateway.dns, gateway.is_redirected)?;
         let host_roots = upstream.roots().map(Bytes::copy_from_slice).collect();
         let git_config = git_config::for_sandbox(session, (boot.phase == Phase::Agent).then_some(SCRATCH_DIR));
         sandbox.prepare(Preparation { authority: proxy.certificate(), host_roots, git_config }).await?;
 
         let mut variables = base_variables();
         variables.extend(enterprise_variables(plan));
-        variables.extend(boot.origin.image.variables.clone());
+        variables.extend(engine.pod_variables().unwrap_or(&boot.origin.image.variables).clone());
         variables.extend(environment.variables.clone());
         // Ahead of any options of the image or the environment, so that theirs win.
         let java = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
@@ -79,7 +79,7 @@ impl Machine {
             config: format!("/{CONFIG}"),
             scratch: SCRATCH_DIR.into(),
             // It is part of the snapshot.
-            exports: "/etc/berth.env".into(),
+            exports: if session.is_in_pod() { "/root/.berth.env" } else { "/etc/berth.env" }.into(),
             spill: "/berth-spill".into(),
             agent_program: AGENT_PROGRAM.into(),
         };

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::Limits;
-use super::mounts::{OPEN_PATH, TOOLS_DIR};
 use crate::guest::SCRATCH_DIR;
 use crate::keeper::Keeper;
 use crate::layer::IDS;
+use crate::mounts::OPEN_PATH;
+use crate::tools::TOOLS_DIR;
 
 /// Enough to install packages, switch users and bind low ports. They hold only in the sandbox's user namespace.
 const CAPABILITIES: &str =
@@ -26,7 +27,7 @@ pub(super) fn oci_spec(keeper: &Keeper, limits: &Limits) -> Value {
         "hostname": "berth",
         "root": {"path": "rootfs"},
         "process": {
-            "args": keeper.tools.guest_argv,
+            "args": keeper.tools.argv(crate::guest::ARGUMENT),
             "cwd": "/",
             "env": ["HOME=/root"],
             "user": {"uid": 0, "gid": 0},

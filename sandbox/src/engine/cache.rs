@@ -1,33 +1,65 @@
 //! The layers that are unpacked on this host.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
 use std::io::Seek;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use berth_protocol::Digest;
 use berth_protocol::image::Layer;
 
-use super::Engine;
+use super::{Engine, Home, private_folder};
 use crate::error::{Result, SandboxError, Step, blocking};
 use crate::keeper::Request;
 use crate::layer::PackedLayer;
 
-/// Has a file for each layer, which holds the disk that it takes, and was modified when it was last used.
-pub(super) const USES: &str = "uses";
+/// The folder of a second cache, whose layers are virtual machines' disks.
+pub(super) const DISKS: &str = "disks";
 
-/// Locked while the layer is unpacked or removed. Every clone but the map's own is a use.
-type Hold = Arc<tokio::sync::Mutex<()>>;
+/// Locked while this engine unpacks or removes the layer.
+type Turn = Arc<tokio::sync::Mutex<()>>;
 
-pub(super) type Holds = Mutex<HashMap<Digest, Hold>>;
+pub(super) struct Cache {
+    pub(super) layers: PathBuf,
+    /// Has a record for each layer, which holds the disk that it takes, and was modified when it was last used.
+    /// Whoever uses the layer, in any engine, holds a shared lock on it.
+    uses: PathBuf,
+    turns: Mutex<HashMap<Digest, Turn>>,
+}
+
+impl Cache {
+    pub(super) fn open(folder: &Path) -> Result<Self> {
+        let (layers, uses) = (private_folder(&folder.join("layers"))?, private_folder(&folder.join("uses"))?);
+        Ok(Self { layers, uses, turns: Mutex::default() })
+    }
+
+    fn turn(&self, digest: Digest) -> Turn {
+        let mut turns = self.turns.lock().expect("no panic holds this lock");
+        turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+        turns.entry(digest).or_default().clone()
+    }
+
+    /// `None` if `lock` fails, or if the record was removed meanwhile.
+    fn locked_record(&self, digest: Digest, lock: fn(&File) -> Result<(), fs::TryLockError>) -> Result<Option<File>> {
+        let record = File::options().append(true).create(true).open(self.uses.join(digest.hex()));
+        let record = record.step("open a layer's record")?;
+        match lock(&record) {
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            locked => {
+                locked.step("lock a layer's record")?;
+                Ok((record.metadata().step("read a layer's record")?.nlink() > 0).then_some(record))
+            }
+        }
+    }
+}
 
 /// While it lives, the layer stays unpacked.
 pub struct HeldLayer {
-    _hold: Hold,
-    record: PathBuf,
+    record: File,
     /// Whether it had to be fetched.
     pub was_fetched: bool,
 }
@@ -35,38 +67,37 @@ pub struct HeldLayer {
 impl Drop for HeldLayer {
     fn drop(&mut self) {
         // At worst the layer is removed a little early.
-        let _ = fs::File::open(&self.record).and_then(|file| file.set_modified(SystemTime::now()));
+        let _ = self.record.set_modified(SystemTime::now());
     }
 }
 
 impl Engine {
-    fn hold(&self, digest: Digest) -> Hold {
-        let mut held = self.held.lock().expect("no panic holds this lock");
-        held.retain(|_, hold| Arc::strong_count(hold) > 1);
-        held.entry(digest).or_default().clone()
-    }
-
-    fn record_of(&self, digest: Digest) -> PathBuf {
-        self.config.folder.join(USES).join(digest.hex())
-    }
-
     /// Makes a layer ready to mount. Of all who need it at once, only one calls `fetch`, which fills the file given.
     pub async fn ensure_layer<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
         &self,
         digest: Digest,
         fetch: impl FnOnce(tokio::fs::File) -> F,
     ) -> Result<HeldLayer, E> {
-        let (hold, record) = (self.hold(digest), self.record_of(digest));
-        let turn = hold.lock().await;
-        let was_fetched = !self.config.layers().join(digest.hex()).is_dir();
+        let (turn, unpacked) = (self.cache.turn(digest), self.cache.layers.join(digest.hex()));
+        let _turn = turn.lock().await;
+        let record = loop {
+            match self.cache.locked_record(digest, File::try_lock_shared)? {
+                Some(record) => break record,
+                None => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+            }
+        };
+        let was_fetched = !unpacked.is_dir();
         if was_fetched {
             let file = self.fill(fetch).await?;
             let reply = self.request(&Request::Unpack(digest), &[file.as_fd()])?;
             let bytes: u64 = blocking(move || reply.outcome()).await?;
-            fs::write(&record, bytes.to_string()).step("record a layer's size")?;
+            fs::write(self.cache.uses.join(digest.hex()), bytes.to_string()).step("record a layer's size")?;
+            // A pod's keeper has the layer in its own container.
+            if let Home::Pod(_) = self.home {
+                private_folder(&unpacked)?;
+            }
         }
-        drop(turn);
-        Ok(HeldLayer { _hold: hold, record, was_fetched })
+        Ok(HeldLayer { record, was_fetched })
     }
 
     /// Makes one layer with the effect of these checkpoints. `fetch` writes them end to end, the lowest first.
@@ -81,7 +112,7 @@ impl Engine {
     }
 
     fn empty_file(&self) -> Result<fs::File> {
-        tempfile::tempfile_in(&self.config.folder).step("create a file for a layer")
+        tempfile::tempfile_in(&self.folder).step("create a file for a layer")
     }
 
     async fn fill<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
@@ -95,9 +126,9 @@ impl Engine {
 
     /// The unpacked layers with the disk that each takes, the least recently used first.
     pub fn layers(&self) -> Result<Vec<(Digest, u64)>> {
-        let entries = fs::read_dir(self.config.layers()).step("list the unpacked layers")?.flatten();
+        let entries = fs::read_dir(&self.cache.layers).step("list the unpacked layers")?.flatten();
         let describe = |digest: Digest| {
-            let record = self.record_of(digest);
+            let record = self.cache.uses.join(digest.hex());
             let bytes = fs::read_to_string(&record).ok().and_then(|text| text.parse().ok());
             (record.metadata().and_then(|file| file.modified()).ok(), digest, bytes.unwrap_or(0))
         };
@@ -109,20 +140,18 @@ impl Engine {
 
     /// Removes a layer unless it is held. Returns whether it did.
     pub async fn remove_layer(&self, digest: Digest) -> Result<bool> {
-        let hold = self.hold(digest);
         // Whoever comes for it from now on waits for the lock, and then finds it gone.
-        let Ok(_turn) = hold.try_lock() else { return Ok(false) };
-        if Arc::strong_count(&hold) > 2 {
-            return Ok(false);
-        }
+        let Some(_record) = self.cache.locked_record(digest, File::try_lock)? else { return Ok(false) };
         let reply = self.request(&Request::RemoveLayer(digest), &[])?;
         blocking(move || reply.outcome::<()>()).await?;
-        let _ = fs::remove_file(self.record_of(digest));
+        let _ = fs::remove_dir(self.cache.layers.join(digest.hex()));
+        let _ = fs::remove_file(self.cache.uses.join(digest.hex()));
         Ok(true)
     }
 
     /// Removes every unpacked layer. Their owners are the sandbox's ids, so an ordinary user's `rm` cannot.
     pub async fn clear_layers(&self) -> Result<()> {
+        crate::HostSession::remove_tree(&self.folder.join(DISKS))?;
         let reply = self.request(&Request::ClearLayers, &[])?;
         blocking(move || reply.outcome()).await
     }

@@ -39,21 +39,21 @@ pub(crate) fn serve(place: Place) -> Result<u8> {
     } else {
         return Err(SandboxError::new("the guest runs only as a sandbox's init"));
     }
-    let served = serve_stream(io::stdin().as_fd().try_clone_to_owned().step("take the runner's stream")?.into(), place);
+    let served = serve_stream(io::stdin().as_fd().try_clone_to_owned().step("take the runner's stream")?, place);
     if place == Place::Host {
         kill_descendants();
     }
     served
 }
 
-/// Returns the status to exit with.
-pub(crate) fn serve_stream(stream: std::os::unix::net::UnixStream, place: Place) -> Result<u8> {
+/// Returns the status to exit with. The stream is a socket, or a virtual machine's port.
+pub(crate) fn serve_stream(stream: OwnedFd, place: Place) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the guest")?;
     runtime.block_on(run(stream, place)).step("serve the runner")
 }
 
 /// One that has become another user's cannot be killed, and is given up.
-fn kill_descendants() {
+pub(crate) fn kill_descendants() {
     let kill = |process: &Pid| rustix::process::kill_process(*process, Signal::KILL).is_ok();
     while processes::descendants(rustix::process::getpid()).into_iter().filter(kill).count() > 0 {
         std::thread::sleep(std::time::Duration::from_millis(2));
@@ -61,9 +61,10 @@ fn kill_descendants() {
     }
 }
 
-async fn run(stream: std::os::unix::net::UnixStream, place: Place) -> io::Result<u8> {
-    stream.set_nonblocking(true)?;
-    let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
+async fn run(stream: OwnedFd, place: Place) -> io::Result<u8> {
+    rustix::io::ioctl_fionbio(&stream, true)?;
+    let reader = pipe::Receiver::from_owned_fd_unchecked(stream.try_clone()?)?;
+    let writer = pipe::Sender::from_owned_fd_unchecked(stream)?;
     let (replies, mut outgoing) = mpsc::channel::<Bytes>(4);
     tokio::spawn(async move {
         let mut writer = FramedWrite::new(writer, codec(LARGEST_REPLY));

@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::container::{OPEN_PATH, bind_on_open_path, own_mounts};
 use crate::error::{Result, SandboxError, Step};
+use crate::mounts::{OPEN_PATH, bind_on_open_path, own_mounts};
 
 const SCRIPT: &str = include_str!("../../../images/bootstrap.sh");
 

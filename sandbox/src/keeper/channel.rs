@@ -2,8 +2,9 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
@@ -22,6 +23,12 @@ pub(crate) struct Channel(OwnedFd);
 impl From<OwnedFd> for Channel {
     fn from(socket: OwnedFd) -> Self {
         Self(socket)
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 
@@ -63,6 +70,10 @@ impl Channel {
     /// Receives the other side's `Result`.
     pub(crate) fn outcome<T: DeserializeOwned>(&self) -> Result<T> {
         self.receive::<Result<T>>()?.0
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
     }
 
     /// Tells the other side that no more will be sent.

@@ -36,6 +36,11 @@ impl Identity {
         Ok(Self { is_root, first_uid: first("/etc/subuid")?, first_gid: first("/etc/subgid")? })
     }
 
+    /// The first of the subordinate ids, for root alone.
+    pub(crate) fn range_of_root(self) -> Option<(u32, u32)> {
+        self.is_root.then_some((self.first_uid, self.first_gid))
+    }
+
     pub(crate) fn ownership(self) -> Ownership {
         if self.is_root {
             Ownership::Shifted { uid: self.first_uid, gid: self.first_gid }

@@ -12,7 +12,8 @@ use berth_runner::{BaseDir, Confinement, HostConfig, Processes, Timing};
 use super::durations::Durations;
 use super::shared::{PREFIX, Shared, or_variable, read_variable, switch, variable};
 use crate::company_proxy::{self, Authorization};
-use crate::host::{ClaudeBin, Reach, Sandboxes};
+use crate::host::{ClaudeBin, Reach};
+use crate::sandboxes::Sandboxes;
 
 pub(super) const VARIABLES_HELP: &str = "[$NAME] is the variable SELF_HOSTED_RUNNER_NAME, which a flag overrides. Those that \
     end in _MS are in milliseconds. docs/migrating.md lists the settings that have only a variable.";
@@ -37,7 +38,7 @@ fn host_rewrite(text: &str) -> Result<(Host, String), String> {
 pub(super) struct Flags {
     #[command(flatten)]
     pub(super) shared: Shared,
-    /// process or container. It must be the pool's
+    /// process, container, microvm or sidecar. It must be the pool's
     #[arg(long, default_value_t = Isolation::Process)]
     pub(super) isolation: Isolation,
     /// How many sessions it runs at once
@@ -95,9 +96,12 @@ pub(super) struct Flags {
     use_anthropic_git_proxy: bool,
 
     /// Serve any owner, suspend idle sessions to make room, and never exit for want of work
-    #[arg(long, help_heading = "With --isolation container")]
+    #[arg(long, help_heading = "With a sandbox")]
     pub(super) persistent: bool,
-    #[command(flatten, next_help_heading = "With --isolation container")]
+    /// Let several runners use --data-dir at once, and so share its unpacked layers
+    #[arg(long, help_heading = "With a sandbox")]
+    pub(super) share_data_dir: bool,
+    #[command(flatten, next_help_heading = "With a sandbox")]
     pub(super) sandboxes: Sandboxes,
     #[command(flatten)]
     pub(super) reach: Reach,
@@ -179,39 +183,46 @@ impl Flags {
             checkout: hook("checkout")?,
             post_session: hook("post-session")?,
         };
+        let takes_more =
+            self.isolation == Isolation::Sidecar && settings.timing.drain_grace.is_some_and(|grace| !grace.is_zero());
+        ensure!(!takes_more, "a sidecar pod serves one session, so it takes no --drain-grace-sec");
         self.check_isolation(&settings, base_dir.is_some()).map(|()| settings)
     }
 
     fn check_isolation(&self, settings: &Settings, has_base_dir: bool) -> Result<()> {
         let has_rewrites = !self.git_host_rewrite.is_empty() || !self.git_ssh_rewrite.is_empty();
+        let (process, own_sandboxes) = (&[Isolation::Process][..], &[Isolation::Container, Isolation::Microvm][..]);
+        let (sandboxes, beside) = (
+            &[Isolation::Container, Isolation::Microvm, Isolation::Sidecar][..],
+            &[Isolation::Process, Isolation::Container, Isolation::Microvm][..],
+        );
         let misfits = [
             (
                 settings.wrapper.is_some(),
-                Isolation::Process,
+                process,
                 "a wrapper or a command hook",
                 "A sandbox's environment has a start script",
             ),
-            (settings.checkout.is_some(), Isolation::Process, "a checkout hook", "git runs only inside a sandbox"),
-            (has_base_dir, Isolation::Process, "--base-dir", "Sandboxes are kept in --data-dir"),
-            (has_rewrites, Isolation::Process, "a git rewrite", "A sandbox's proxy takes --add-host"),
+            (settings.checkout.is_some(), process, "a checkout hook", "git runs only inside a sandbox"),
+            (has_base_dir, process, "--base-dir", "Sandboxes are kept in --data-dir"),
+            (has_rewrites, process, "a git rewrite", "A sandbox's proxy takes --add-host"),
+            (settings.git_relay, process, "--use-anthropic-git-proxy", "A sandbox's own proxy does the same"),
+            (self.persistent, own_sandboxes, "--persistent", "Without a sandbox each, owners must not share a runner"),
+            (self.share_data_dir, own_sandboxes, "--share-data-dir", "Only these unpack layers"),
+            (self.reach.is_set(), sandboxes, "--allow-private or --add-host", "A process has no proxy"),
+            (self.capacity > 1, beside, "a --capacity above 1", "A pod has one container for an agent"),
             (
-                settings.git_relay,
-                Isolation::Process,
-                "--use-anthropic-git-proxy",
-                "A sandbox's own proxy does the same",
+                settings.authorization.is_some(),
+                beside,
+                "proxy authorization",
+                "Its listener would be the agent's way round the proxy",
             ),
-            (
-                self.persistent,
-                Isolation::Container,
-                "--persistent",
-                "Without a sandbox, owners must not share a runner",
-            ),
-            (self.sandboxes.is_set(), Isolation::Container, "--runtime or --cache-limit", "A process has no layers"),
-            (self.reach.is_set(), Isolation::Container, "--allow-private or --add-host", "A process has no proxy"),
         ];
-        match misfits.into_iter().find(|(is_given, needs, ..)| *is_given && *needs != self.isolation) {
-            Some((_, needs, what, why)) => bail!("{what} needs --isolation {needs}. {why}"),
-            None => Ok(()),
+        match misfits.into_iter().find(|(is_given, needs, ..)| *is_given && !needs.contains(&self.isolation)) {
+            Some((_, needs, what, why)) => {
+                bail!("{what} needs --isolation {}. {why}", crate::output::list(needs, " or "))
+            }
+            None => self.sandboxes.check(self.isolation),
         }
     }
 

@@ -4,30 +4,28 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use berth_daemon::BackOff;
-use berth_protocol::client::{Client, ClientError};
+use berth_protocol::Secret;
+use berth_protocol::client::Client;
 use berth_protocol::lease::Registration;
 use berth_protocol::pool::{Isolation, is_work_order};
-use berth_protocol::{Secret, error_chain};
 use berth_runner::{Backend, Exit, Runner, RunnerConfig, SelfHosted};
 use rustix::process::DumpableBehavior;
 
 use super::flags::{Flags, Settings, host_name};
-use super::shared::conclude;
+use super::shared::{conclude, until_answered};
 use crate::host::{StopSignals, obtain_cgroup, raise_file_limit};
 use crate::{Context, browser, company_proxy, health, log};
 
 pub(super) async fn serve(flags: Flags, context: &Context) -> Result<ExitCode> {
     let mut settings = flags.settings()?;
-    if flags.isolation != Isolation::Process {
+    if flags.isolation == Isolation::Container {
         obtain_cgroup()?;
     }
     let processes = match flags.isolation {
         Isolation::Process => Some(settings.check_git().and_then(|_| flags.processes(&settings))?),
-        Isolation::Container => None,
+        _ => None,
     };
     settings.authorization.take().map(company_proxy::interpose).transpose()?;
     let (server, secret) = flags.shared.client()?;
@@ -62,7 +60,10 @@ async fn run(
         None => {
             let folder = context.folder()?;
             raise_file_limit().and_then(|()| folder.create())?;
-            (Backend::Sandboxes(flags.sandboxes.open(&folder, Arc::new(flags.reach.upstream()))?), folder)
+            let opening =
+                flags.sandboxes.open(flags.isolation, flags.share_data_dir, &folder, Arc::new(flags.reach.upstream()));
+            let sandboxes = tokio::select! { opened = opening => opened?, () = signals.next() => return Ok(()) };
+            (Backend::Sandboxes(sandboxes), folder)
         }
     };
     let logs = home.0.join("logs");
@@ -73,7 +74,7 @@ async fn run(
 
     // The lock on its folder shows that any earlier runner with this key has gone, so its sessions need not wait for
     // their leases to expire. Machines that were cloned with the folder differ in their host names.
-    let key = match is_work_order(&secret) || flags.isolation == Isolation::Process {
+    let key = match is_work_order(&secret) || flags.isolation == Isolation::Process || flags.share_data_dir {
         true => browser::random_text(),
         false => format!("{} {}", host_name(), home.lasting_secret("runner-id")?.expose()),
     };
@@ -90,9 +91,15 @@ async fn run(
         tracing::info!("Sending git through the berth server (--use-anthropic-git-proxy)");
     }
     let admit = async {
-        let commit_key =
-            if settings.configure_git { Some(until_answered(|| server.commit_key()).await?.public_key) } else { None };
-        anyhow::Ok((until_answered(|| server.register(&registration)).await.context("cannot register")?, commit_key))
+        let commit_key = if settings.configure_git {
+            Some(until_answered("register", || server.commit_key()).await?.public_key)
+        } else {
+            None
+        };
+        anyhow::Ok((
+            until_answered("register", || server.register(&registration)).await.context("cannot register")?,
+            commit_key,
+        ))
     };
     // Until it has registered, it is alive and has no more to say.
     let runner = Arc::new(std::sync::OnceLock::<Arc<Runner>>::new());
@@ -149,18 +156,5 @@ async fn run(
             Exit::Forced => std::process::exit(1),
         },
         never = forward => never,
-    }
-}
-
-async fn until_answered<T, F: Future<Output = Result<T, ClientError>>>(
-    request: impl Fn() -> F,
-) -> Result<T, ClientError> {
-    let mut back_off = BackOff::new(Duration::from_secs(1), Duration::from_secs(20));
-    loop {
-        match request().await {
-            Err(error) if error.is_transient() => tracing::warn!("cannot register yet: {}", error_chain(&error)),
-            outcome => return outcome,
-        }
-        back_off.pause().await;
     }
 }

@@ -15,7 +15,7 @@ pub(super) struct Setup {
     /// The new pool's name. On a terminal, this and the isolation are asked for if they are left out
     #[arg(long)]
     name: Option<String>,
-    /// process or container [default: process]
+    /// process, container or microvm [default: process]
     #[arg(long)]
     isolation: Option<Isolation>,
     /// Where to write the secret and the cheat sheet
@@ -43,13 +43,21 @@ impl Setup {
             isolation => isolation.unwrap_or(Isolation::Process),
         };
 
+        ensure!(
+            isolation != Isolation::Sidecar,
+            "only an orchestrator starts sidecar pods. Make their pool with: berth pool create"
+        );
         let client = context.client().await?;
         let created = client.create_pool(&NewPool { name, isolation: Some(isolation) }).await?;
         let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&secret_file)?;
         writeln!(file, "{}", created.pool_secret.expose())?;
 
         let quoted = |name: &str| format!("'{}'", folder.join(name).to_string_lossy().replace('\'', r"'\''"));
-        let place = if isolation == Isolation::Process { "--base-dir" } else { "--isolation container --data-dir" };
+        let place = if isolation == Isolation::Process {
+            "--base-dir".into()
+        } else {
+            format!("--isolation {isolation} --data-dir")
+        };
         let flags = format!(
             "--api-url {} --environment-secret-file {} {place} {}",
             client.url(),

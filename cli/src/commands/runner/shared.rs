@@ -5,9 +5,11 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use berth_protocol::client::Client;
+use berth_daemon::BackOff;
+use berth_protocol::client::{Client, ClientError};
 use berth_protocol::{Secret, error_chain};
 use tokio::net::TcpListener;
 
@@ -116,4 +118,18 @@ pub(super) fn conclude(outcome: Result<()>) -> Result<ExitCode> {
     outcome
         .inspect_err(|error| tracing::error!(target: "fatal", "{}", error_chain(error.as_ref())))
         .map(|()| ExitCode::SUCCESS)
+}
+
+pub(super) async fn until_answered<T, F: Future<Output = Result<T, ClientError>>>(
+    purpose: &str,
+    request: impl Fn() -> F,
+) -> Result<T, ClientError> {
+    let mut back_off = BackOff::new(Duration::from_secs(1), Duration::from_secs(20));
+    loop {
+        match request().await {
+            Err(error) if error.is_transient() => tracing::warn!("cannot {purpose} yet: {}", error_chain(&error)),
+            outcome => return outcome,
+        }
+        back_off.pause().await;
+    }
 }

@@ -16,7 +16,7 @@ pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers
     assert!(site.claim().await.is_none(), "another pool's runner takes none of them");
 
     let admitted = store.admit_secret(&secret.pool_secret).await.unwrap().unwrap();
-    let query = OrderQuery { limit: 3, expected_spawn_seconds: 10, min_idle: 1, unless: None };
+    let query = OrderQuery { limit: 3, expected_spawn_seconds: 10, min_idle: 1, max_machines: None, unless: None };
     let take = async |now| store.take_orders(&admitted, &query, now).await.unwrap().0;
     let orders: Vec<_> = join_all((0..6).map(|_| take(now))).await.into_iter().flatten().collect();
     let bound: Vec<_> =
@@ -38,7 +38,12 @@ pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers
 
     for (at, retryable) in [(1, true), (2, false)] {
         store
-            .fail_order(&pool.pool_id, bound[at].1, SpawnFailure { retryable, message: "no\0".into() }, now)
+            .fail_order(
+                &pool.pool_id,
+                bound[at].1,
+                SpawnFailure { retryable, message: "no\0".into(), may_exist: false },
+                now,
+            )
             .await
             .unwrap();
     }
@@ -60,7 +65,7 @@ pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers
     store.delete_pool(&pool).await.unwrap();
     assert_eq!(store.census().await.unwrap(), [(pool.pool_id, "failed".into(), 10)]);
     assert_eq!(store.lease_end(&runner, &lease).await.unwrap(), LeaseEnd::Withdrawn);
-    store.remove_runner(&runner).await.unwrap();
+    store.dismiss_runner(&runner.id, &runner.pool, "the runner was stopped").await.unwrap();
 }
 
 pub(super) async fn a_replaced_token_key_stays_for_a_while(Site { store, .. }: Site) {

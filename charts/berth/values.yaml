@@ -1,0 +1,91 @@
+# images/build.sh makes these. Push them to a registry of your own.
+images:
+  server: localhost/berth-server:latest
+  runner: localhost/berth-runner:latest
+  # The agent's container, with the isolation sidecar.
+  session: localhost/berth-session:latest
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# container: a privileged pod makes each sandbox. sidecar: the sandbox is a container of the pod.
+isolation: container
+
+# A Secret with owner-token, pool-secret and sealing-key, each from `openssl rand -hex 32`.
+# If it is empty, the chart makes one and keeps it through upgrades. Set it wherever `helm template` renders the chart.
+existingSecret: ""
+
+server:
+  # More than one needs databaseSecret and blobUrl.
+  replicas: 1
+  # The address in links to sessions. By default the ingress's.
+  publicUrl: ""
+  # A Secret whose key url names a PostgreSQL database. If it is empty, records are in SQLite on the volume.
+  databaseSecret: ""
+  # s3://BUCKET[/PREFIX]. If it is empty, layers are on the volume.
+  blobUrl: ""
+  volume:
+    size: 100Gi
+    storageClass: ""
+    # Whether it and the chart's Secret outlast `helm uninstall`.
+    keep: false
+  clusterIP: ""
+  # For a cloud identity that may use the bucket.
+  serviceAccountAnnotations: {}
+  args: []
+  env: []
+  resources:
+    requests: { cpu: 100m, memory: 128Mi }
+  nodeSelector: {}
+  tolerations: []
+
+# Starts one Job for each session.
+orchestrator:
+  replicas: 1
+  maxRunners: 50
+  minIdle: 0
+  # An existing namespace for the Jobs. In the release's own, the orchestrator could mount the server's Secret in one.
+  namespace: ""
+  # A folder of each node in which its pods share unpacked images and snapshots. Not for the isolation sidecar.
+  nodeCache: ""
+  # The metadata and spec of each pod. Its containers are runner, and with the isolation sidecar also agent.
+  podTemplate: {}
+  resources:
+    requests: { cpu: 20m, memory: 32Mi }
+  nodeSelector: {}
+  tolerations: []
+
+# Runners that stay, and each hold several sandboxes. Not for the isolation sidecar.
+fleet:
+  replicas: 0
+  capacity: 8
+  env: []
+  resources: {}
+  nodeSelector: {}
+  tolerations: []
+
+# Of every runner, in a Job or in the fleet.
+runners:
+  # How long a pod that is told to stop lets a turn go on. Its grace period is this and two minutes.
+  drainWaitSeconds: 60
+  args: []
+
+networkPolicy:
+  enabled: true
+  # Who may reach the server besides berth's own pods, as NetworkPolicy peers. If it is empty, anyone.
+  serverFrom: []
+  # Where runners may not connect.
+  blockedCidrs: [169.254.0.0/16]
+
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  tlsSecret: ""
+  # Layers are large, and events are streamed: the controller must neither limit nor buffer bodies.
+  annotations: {}
+
+# These need the Prometheus operator.
+monitoring:
+  podMonitor: false
+  alerts: false
+  labels: {}

@@ -1,0 +1,121 @@
+//! The flags that say how a runner makes its sandboxes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use berth_protocol::pool::Isolation;
+use berth_proxy::Upstream;
+use berth_sandbox::{Accelerator, Driver, Engine, EngineConfig, Microvm};
+
+use crate::data_folder::DataFolder;
+use crate::input;
+
+const USUAL_CACHE_LIMIT: u64 = 50 << 30;
+const USUAL_BOOT_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Accel {
+    Kvm,
+    Tcg,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct KernelDir {
+    /// The folder of the virtual machines' kernel [default: kernel in the data folder]
+    #[arg(long, value_name = "DIR", env = "BERTH_KERNEL_DIR")]
+    kernel_dir: Option<PathBuf>,
+}
+
+impl KernelDir {
+    pub(crate) fn or_in(&self, folder: &DataFolder) -> PathBuf {
+        self.kernel_dir.clone().unwrap_or(folder.0.join("kernel"))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Drivers {
+    /// The OCI runtime of containers [default: runc]
+    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME")]
+    runtime: Option<PathBuf>,
+    /// How virtual machines run. tcg is emulation: slow, and no security boundary [default: kvm]
+    #[arg(long, value_enum, ignore_case = true, env = "BERTH_ACCEL")]
+    accel: Option<Accel>,
+    /// The QEMU of virtual machines [default: qemu-system-x86_64]
+    #[arg(long, value_name = "PROGRAM")]
+    qemu: Option<PathBuf>,
+    /// How long a virtual machine may take to boot [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = input::positive_duration)]
+    boot_timeout: Option<Duration>,
+    #[command(flatten)]
+    kernel: KernelDir,
+}
+
+impl Drivers {
+    /// A variable may be there for another command, and so is no misfit.
+    fn check(&self, isolation: Isolation) -> Result<()> {
+        let is_flag = |is_set: bool, variable| is_set && std::env::var_os(variable).is_none();
+        let misfits = [
+            (is_flag(self.runtime.is_some(), "BERTH_RUNTIME"), Isolation::Container, "--runtime"),
+            (is_flag(self.accel.is_some(), "BERTH_ACCEL"), Isolation::Microvm, "--accel"),
+            (is_flag(self.kernel.kernel_dir.is_some(), "BERTH_KERNEL_DIR"), Isolation::Microvm, "--kernel-dir"),
+            (self.qemu.is_some(), Isolation::Microvm, "--qemu"),
+            (self.boot_timeout.is_some(), Isolation::Microvm, "--boot-timeout"),
+        ];
+        match misfits.into_iter().find(|(is_given, needs, _)| *is_given && *needs != isolation) {
+            Some((_, needs, flag)) => bail!("{flag} needs --isolation {needs}"),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn driver(&self, isolation: Isolation, folder: &DataFolder) -> Result<Driver> {
+        self.check(isolation)?;
+        Ok(match isolation {
+            Isolation::Container => Driver::Container(self.runtime.clone().unwrap_or("runc".into())),
+            Isolation::Microvm => Driver::Microvm(Microvm {
+                kernel: self.kernel.or_in(folder),
+                qemu: self.qemu.clone().unwrap_or("qemu-system-x86_64".into()),
+                accelerator: if let Some(Accel::Tcg) = self.accel { Accelerator::Tcg } else { Accelerator::Kvm },
+                boot_timeout: self.boot_timeout.unwrap_or(USUAL_BOOT_TIMEOUT),
+            }),
+            other => bail!("this needs --isolation container or microvm, and not {other}"),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Sandboxes {
+    #[command(flatten)]
+    drivers: Drivers,
+    /// The most that unpacked layers may take. The least recently used go first [default: 50GiB]
+    #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", value_parser = input::bytes)]
+    cache_limit: Option<u64>,
+}
+
+impl Sandboxes {
+    pub(crate) fn check(&self, isolation: Isolation) -> Result<()> {
+        if self.cache_limit.is_some() && !matches!(isolation, Isolation::Container | Isolation::Microvm) {
+            bail!("--cache-limit needs --isolation container or microvm. Only these unpack layers");
+        }
+        self.drivers.check(isolation)
+    }
+
+    pub(crate) async fn open(
+        self,
+        isolation: Isolation,
+        is_shared: bool,
+        folder: &DataFolder,
+        upstream: Arc<Upstream>,
+    ) -> Result<berth_runner::Sandboxes> {
+        let engine = match isolation {
+            Isolation::Sidecar => Engine::in_pod(&folder.sandboxes()).await?,
+            _ => {
+                let driver = self.drivers.driver(isolation, folder)?;
+                Engine::open(&EngineConfig { folder: folder.sandboxes(), is_shared, driver })?
+            }
+        };
+        engine.unenforced_limits().inspect(|warning| tracing::warn!("{warning}"));
+        Ok(berth_runner::Sandboxes { engine, upstream, cache_limit: self.cache_limit.unwrap_or(USUAL_CACHE_LIMIT) })
+    }
+}

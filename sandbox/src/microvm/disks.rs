@@ -1,0 +1,145 @@
+//! A virtual machine's disks.
+//!
+//! All that it only reads is one disk, whose partitions are EROFS images in files of their own: berth, the kernel's
+//! modules, the layers from the top down, and the agent. A VMDK descriptor joins them, so nothing is copied.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use gptman::{GPT, GPTPartitionEntry};
+
+use super::{Boot, kernel};
+use crate::engine::SandboxSpec;
+use crate::error::{Result, SandboxError, Step, run};
+use crate::keeper::Keeper;
+use crate::mounts::{bind_file, make_disk};
+use crate::tools::{Tools, copy_program};
+
+pub(super) const READ_ONLY: &str = "layers.vmdk";
+/// Holds the writable layer.
+pub(super) const WRITABLE: &str = "writable";
+/// Has no filesystem. The machine writes each checkpoint to its start.
+pub(super) const OUTBOX: &str = "outbox";
+
+/// The one file in the folder of an unpacked layer.
+const IMAGE: &str = "disk.erofs";
+
+const SECTOR: u64 = 512;
+/// Room for the partition table, at each end of the disk.
+const TABLE_SECTORS: u64 = 64;
+/// A table has 128 partitions.
+const MOST_LAYERS: usize = 125;
+/// For an environment with no limit. The file is sparse.
+const USUAL_DISK: u64 = 256 << 30;
+
+/// Replaces what a folder holds with one image of it.
+pub(crate) fn turn_into_disk(folder: &Path) -> Result<()> {
+    const STEP: &str = "make a disk image of a layer";
+    let (tree, image) = (folder.with_extension("tree"), folder.join(IMAGE));
+    fs::rename(folder, &tree).and_then(|()| fs::create_dir(folder)).step(STEP)?;
+    // A compact inode has no time of its own.
+    run(Command::new("mkfs.erofs").args(["--quiet", "-Eforce-inode-extended"]).arg(&image).arg(&tree), STEP)?;
+    fs::remove_dir_all(tree).step(STEP)
+}
+
+pub(crate) fn pack_tools(tools: &Tools, folder: &Path) -> Result<()> {
+    fs::create_dir(folder)
+        .and_then(|()| File::create(folder.join("agent")))
+        .step("make a folder for berth's program")?;
+    tools.copy_to(folder).and_then(|()| turn_into_disk(folder))
+}
+
+/// The images of agents' programs, by the inode and the change time of each.
+#[derive(Default)]
+pub(crate) struct Programs(Mutex<HashMap<(u64, i64), PathBuf>>);
+
+impl Programs {
+    fn image_of(&self, program: &Path, tools: &Path) -> Result<PathBuf> {
+        let found = fs::metadata(program).step(format_args!("read {}", program.display()))?;
+        let mut made = self.0.lock().expect("no panic holds this lock");
+        let folder = tools.join(made.len().to_string());
+        if !made.contains_key(&(found.ino(), found.ctime())) {
+            fs::create_dir_all(&folder).step("make a folder for the agent's program")?;
+            copy_program(program, &folder.join("agent")).and_then(|()| turn_into_disk(&folder))?;
+        }
+        Ok(made.entry((found.ino(), found.ctime())).or_insert(folder.join(IMAGE)).clone())
+    }
+}
+
+/// Puts all that QEMU opens in the folder, in the calling thread's mount namespace. Also returns the outbox.
+pub(super) fn lay_out(
+    keeper: &Keeper,
+    kernel: &Path,
+    folder: &Path,
+    sandbox: &SandboxSpec,
+    (uid, gid): (u32, u32),
+) -> Result<(Boot, File)> {
+    const STEP: &str = "lay out the virtual machine's disks";
+    let (tools, layers) = (keeper.config.tools(), sandbox.stack_in(&keeper.config.layers));
+    if layers.len() > MOST_LAYERS {
+        return Err(SandboxError::new(format!(
+            "the image and the checkpoint have more than the limit of {MOST_LAYERS} layers"
+        )));
+    }
+    let agent = sandbox.agent_program.as_ref().map(|program| keeper.programs.image_of(program, &tools)).transpose()?;
+    let boot = Boot { layers: layers.len(), has_agent: agent.is_some(), limits: sandbox.limits };
+
+    // The kernel's folder may be on another filesystem. These mounts go with the folder's files.
+    let show =
+        |file: &Path, name: &str| File::create(folder.join(name)).and_then(|_| bind_file(file, &folder.join(name)));
+    for name in [kernel::KERNEL, kernel::INITRD] {
+        show(&kernel.join(name), name).step(STEP)?;
+    }
+    let images = [tools.join(IMAGE), kernel.join(kernel::MODULES)].into_iter();
+    let mut sectors = Vec::new();
+    for (number, image) in images.chain(layers.iter().map(|layer| layer.join(IMAGE))).chain(agent).enumerate() {
+        show(&image, &number.to_string()).step(STEP)?;
+        sectors.push(fs::metadata(image).step(STEP)?.len() / SECTOR);
+    }
+    join(folder, &sectors)?;
+
+    let bytes = sandbox.limits.disk_bytes.unwrap_or(USUAL_DISK);
+    make_disk(&folder.join(WRITABLE), bytes)?;
+    let outbox = File::create_new(folder.join(OUTBOX)).step(STEP)?;
+    // What cannot be compressed grows a little.
+    outbox.set_len((bytes + bytes / 8).next_multiple_of(1 << 20)).step(STEP)?;
+    for path in [WRITABLE, OUTBOX].map(|name| folder.join(name)) {
+        chown(&path, Some(uid), Some(gid))
+            .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o600)))
+            .step(STEP)?;
+    }
+    Ok((boot, outbox))
+}
+
+/// Describes a disk whose partitions are the files named 0, 1, 2 and so on, which have these lengths.
+fn join(folder: &Path, sectors: &[u64]) -> Result<()> {
+    const STEP: &str = "write the virtual machine's partition table";
+    let tail = TABLE_SECTORS + sectors.iter().sum::<u64>();
+    let mut file = File::create_new(folder.join("table")).step(STEP)?;
+    file.set_len((tail + TABLE_SECTORS) * SECTOR).step(STEP)?;
+    let mut table = GPT::new_from(&mut file, SECTOR, [0xbe; 16]).step(STEP)?;
+    let mut descriptor = format!(
+        "# Disk DescriptorFile\nversion=1\nCID=0\nparentCID=ffffffff\ncreateType=\"monolithicFlat\"\n\
+         RW {TABLE_SECTORS} FLAT \"table\" 0\n"
+    );
+    let mut starting_lba = TABLE_SECTORS;
+    for (number, length) in (0..).zip(sectors) {
+        table[u32::from(number) + 1] = GPTPartitionEntry {
+            partition_type_guid: [0xbe; 16],
+            unique_partition_guid: [number + 1_u8; 16],
+            starting_lba,
+            ending_lba: starting_lba + length - 1,
+            ..GPTPartitionEntry::empty()
+        };
+        starting_lba += length;
+        writeln!(descriptor, "RW {length} FLAT \"{number}\" 0").step(STEP)?;
+    }
+    writeln!(descriptor, "RW {TABLE_SECTORS} FLAT \"table\" {tail}").step(STEP)?;
+    table.write_into(&mut file).and_then(|_| GPT::write_protective_mbr_into(&mut file, SECTOR)).step(STEP)?;
+    fs::write(folder.join(READ_ONLY), descriptor).step(STEP)
+}

@@ -1,0 +1,94 @@
+//! The mounts that every kind of sandbox is made of.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::chown;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::StatVfsMountFlags;
+use rustix::mount::{self, MountFlags, UnmountFlags};
+use rustix::thread::UnshareFlags;
+
+use crate::error::{Result, SandboxError, Step};
+use crate::layer::{Overlay, Ownership, path_of};
+use crate::unshare::unshare;
+
+/// A path that every user can traverse. The runtime must reach a bundle as the sandbox's root, and a home folder is
+/// often closed to that user.
+pub(crate) const OPEN_PATH: &str = "/mnt";
+
+/// The overlay's options must fit in one page.
+const MOST_LAYERS: usize = 180;
+
+/// Gives the calling thread its own copy of the mount table.
+pub(crate) fn own_mounts() -> Result<()> {
+    unshare(UnshareFlags::NEWNS).step("create a mount namespace")
+}
+
+pub(crate) struct Mount(pub(crate) PathBuf);
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        if let Err(error) = mount::unmount(&self.0, UnmountFlags::DETACH) {
+            eprintln!("berth: cannot unmount {}: {error}", self.0.display());
+        }
+    }
+}
+
+pub(crate) fn bind_on_open_path(folder: &Path) -> Result<Mount> {
+    mount::mount_bind_recursive(folder, OPEN_PATH).step(format_args!("mount on {OPEN_PATH}"))?;
+    Ok(Mount(OPEN_PATH.into()))
+}
+
+/// Shows `file` at the existing file `target`, read-only.
+pub(crate) fn bind_file(file: &Path, target: &Path) -> io::Result<()> {
+    mount::mount_bind(file, target)?;
+    // In a user namespace, a remount must repeat the flags that the host has locked.
+    let locked = rustix::fs::statvfs(target)?.f_flag & StatVfsMountFlags::NOEXEC;
+    let flags = MountFlags::BIND | MountFlags::RDONLY | MountFlags::NOSUID | MountFlags::NODEV;
+    Ok(mount::mount_remount(target, flags | MountFlags::from_bits_retain(locked.bits() as _), "")?)
+}
+
+/// Mounts the layers, the topmost first, under a fresh writable one in `disk`.
+///
+/// Folders are named by descriptor: that is short, needs no escaping, and shows the sandbox no path of the host.
+pub(crate) fn mount_overlay(layers: &[PathBuf], disk: &Path, target: &Path, ownership: Ownership) -> Result<Overlay> {
+    if layers.len() > MOST_LAYERS {
+        return Err(SandboxError::new(format!(
+            "the image and the checkpoint have more than the limit of {MOST_LAYERS} layers"
+        )));
+    }
+    let (upper, work, (uid, gid)) = (disk.join("upper"), disk.join("work"), ownership.root());
+    [&upper, &work]
+        .into_iter()
+        .try_for_each(fs::create_dir)
+        .and_then(|()| chown(&upper, Some(uid), Some(gid)))
+        .step("create the writable layer")?;
+    let folders = [&upper, &work].into_iter().chain(layers);
+    let folders = folders.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
+    let names: Vec<_> = folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
+    let features = match ownership {
+        Ownership::Shifted { .. } => "redirect_dir=on,index=on,metacopy=off",
+        Ownership::Namespaced | Ownership::Plain => "userxattr",
+    };
+    // `volatile` skips every fsync. The writable layer never outlives its mount.
+    let options =
+        format!("upperdir={},workdir={},lowerdir={},{features},volatile", names[0], names[1], names[2..].join(":"));
+    let options = CString::new(options).step("name the overlay's options")?;
+    mount::mount("berth", target, "overlay", MountFlags::empty(), options.as_c_str())
+        .step("mount the overlay (it needs Linux 5.11, and a data folder on ext4, XFS or btrfs)")?;
+    let open = |folder: &Path| File::open(folder).map(OwnedFd::from).step("open the overlay's folders");
+    let index = matches!(ownership, Ownership::Shifted { .. }).then(|| open(&work.join("index")).ok()).flatten();
+    Ok(Overlay { upper: open(&upper)?, merged: open(target)?, index, ownership })
+}
+
+/// Makes a sparse file with an empty ext4 filesystem.
+pub(crate) fn make_disk(image: &Path, bytes: u64) -> Result<()> {
+    const STEP: &str = "make a disk of the environment's size";
+    File::create(image).and_then(|file| file.set_len(bytes)).step(STEP)?;
+    let options =
+        ["-q", "-m0", "-O", "^has_journal,^resize_inode,sparse_super2", "-E", "lazy_itable_init,num_backup_sb=0"];
+    crate::error::run(std::process::Command::new("/sbin/mkfs.ext4").args(options).arg(image), STEP)
+}

@@ -1,0 +1,136 @@
+//! The init of a pod's agent container. A sandbox here is the two volumes, filled from its layers, and a guest.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Seek;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use berth_protocol::Digest;
+use berth_protocol::pod::{KEPT_DIRS, OWN_DIR};
+use berth_protocol::variables::Variables;
+use rustix::process::{DumpableBehavior, Pid};
+
+use crate::checkpoint;
+use crate::engine::SandboxSpec;
+use crate::error::{Result, SandboxError, Step};
+use crate::guest::{self, Place, SCRATCH_DIR};
+use crate::host::Root;
+use crate::keeper::{Channel, Request};
+use crate::layer::{self, Manifest, Onto, Ownership};
+use crate::pause::Paused;
+
+/// How long the runner may take to start.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+struct Keeper {
+    /// They stay packed.
+    layers: Mutex<HashMap<Digest, Arc<File>>>,
+    /// There is room for one sandbox.
+    room: Mutex<()>,
+}
+
+/// Returns when the runner has ended, and so ends the pod.
+pub(crate) fn serve() -> Result<()> {
+    if !rustix::process::getpid().is_init() {
+        return Err(SandboxError::new("the agent's container must have a pid namespace of its own"));
+    }
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
+    let (runner, keeper) = (connect()?, Arc::new(Keeper::default()));
+    // No process here may become another user, as apt's downloaders would. The image may have no apt.
+    let _ = fs::write("/etc/apt/apt.conf.d/00berth", "APT::Sandbox::User \"root\";\n");
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let is_of_the_image =
+        |name: &str| !name.starts_with("KUBERNETES_") && !["HOSTNAME", "PWD", "SHLVL", "_"].contains(&name);
+    runner.send(&Result::<Variables>::Ok(variables.filter(|(name, _)| is_of_the_image(name)).collect()), &[])?;
+    while let Ok((request, descriptors)) = runner.receive() {
+        let keeper = keeper.clone();
+        std::thread::Builder::new().spawn(move || keeper.handle(request, descriptors)).step("start a thread")?;
+    }
+    Ok(())
+}
+
+fn connect() -> Result<Channel> {
+    let began = Instant::now();
+    loop {
+        match super::rendezvous().and_then(|(socket, name)| socket.connect(&name).map(|()| socket)) {
+            Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(10)),
+            socket => return Ok(OwnedFd::from(socket.step("reach the runner's container")?).into()),
+        }
+    }
+}
+
+impl Keeper {
+    fn layers(&self) -> MutexGuard<'_, HashMap<Digest, Arc<File>>> {
+        self.layers.lock().expect("no panic holds this lock")
+    }
+
+    fn handle(&self, request: Request, descriptors: Vec<OwnedFd>) {
+        let mut descriptors = descriptors.into_iter();
+        let Some(channel) = descriptors.next().map(Channel::from) else { return };
+        let result = match (request, descriptors.next(), descriptors.next()) {
+            (Request::Unpack(digest), Some(packed), _) => {
+                self.layers().insert(digest, Arc::new(packed.into()));
+                channel.send(&Result::<u64>::Ok(0), &[])
+            }
+            (Request::Squash(layers), Some(packed), Some(out)) => {
+                let scratch = tempfile::tempdir_in(OWN_DIR).step("make a folder to join layers in");
+                let squash = |scratch: tempfile::TempDir| {
+                    layer::squash(&layers, &packed.into(), scratch.path(), Ownership::Namespaced, &out.into())
+                };
+                channel.send(&scratch.and_then(squash), &[])
+            }
+            (Request::RemoveLayer(digest), ..) => {
+                self.layers().remove(&digest);
+                Ok(())
+            }
+            (Request::Start(spec), Some(stream), _) => self.run(&spec, stream, &channel),
+            _ => Err(SandboxError::new("a pod has the image that it was given, and cannot build another")),
+        };
+        // The runner may have stopped listening.
+        let _ = channel.send(&result, &[]);
+    }
+
+    fn run(&self, spec: &SandboxSpec, stream: OwnedFd, channel: &Channel) -> Result<()> {
+        let _room = self.room.lock().expect("no panic holds this lock");
+        for folder in KEPT_DIRS.into_iter().chain([SCRATCH_DIR]) {
+            empty(folder).step(format_args!("empty {folder}"))?;
+        }
+        for digest in &spec.layers {
+            let packed = self.layers().get(digest).cloned().ok_or(SandboxError::new("a layer is missing"))?;
+            (&*packed).rewind().step("read a layer")?;
+            layer::unpack(&*packed, *digest, "/".as_ref(), Ownership::Plain, Onto::EarlierLayers)?;
+        }
+        let roots = KEPT_DIRS.map(|path| Root { path: path.into(), stored_as: path[1..].into() });
+        let overlays = roots.iter().map(Root::open).collect::<Result<Vec<_>>>()?;
+        let mut manifests = KEPT_DIRS.map(|_| Manifest::default());
+        let parts = roots.iter().zip(&overlays).zip(&mut manifests);
+        let mut parts: Vec<_> = parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();
+
+        let end = stream.try_clone().step("share the guest's stream")?;
+        let guest = std::thread::Builder::new()
+            .spawn(|| guest::serve_stream(stream, Place::Sandbox))
+            .step("start the guest")?;
+        let served = channel.send(&Result::<()>::Ok(()), &[]).and_then(|()| {
+            checkpoint::take_orders(channel, |order, out| {
+                order.carry_out(&mut parts, || Paused::descendants(Pid::INIT), out)
+            })
+        });
+        // It fails only if the guest has ended already.
+        let _ = rustix::net::shutdown(end, rustix::net::Shutdown::Both);
+        drop(guest.join());
+        guest::kill_descendants();
+        served
+    }
+}
+
+fn empty(folder: impl AsRef<Path>) -> std::io::Result<()> {
+    fs::read_dir(folder)?.try_for_each(|entry| match entry? {
+        entry if entry.file_type()?.is_dir() => fs::remove_dir_all(entry.path()),
+        entry => fs::remove_file(entry.path()),
+    })
+}

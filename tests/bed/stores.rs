@@ -1,0 +1,92 @@
+//! What replicas share: real PostgreSQL, a real S3 server, and one address.
+
+use std::fs::File;
+use std::process::Child;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use rustix::process::{Pid, Signal};
+
+use super::{Bed, ORDINARY_USER, Ran, eventually, fixture};
+
+const S3: &str = "http://127.0.0.1:8333";
+
+pub(crate) struct Stores {
+    s3: Child,
+}
+
+impl Stores {
+    pub(crate) const FLAGS: &str = "--database-url postgres://berth@127.0.0.1/postgres --blob-url s3://layers/berth";
+
+    /// berth is given the variables that reach the bucket.
+    pub(crate) fn start(bed: &mut Bed) -> Self {
+        let login = r#"{"identities": [{"name": "berth", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin"]}]}"#;
+        bed.write("s3/login.json", login);
+        let (mut weed, log) =
+            (bed.program(fixture("conda/bin/weed")), File::create(bed.scratch.join("s3.log")).unwrap());
+        weed.args(
+            "server -dir=s3 -ip=127.0.0.1 -s3 -s3.config=s3/login.json -volume.max=20 -master.volumeSizeLimitMB=512"
+                .split(' '),
+        );
+        let stores = Self { s3: weed.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap() };
+        bed.sh(&format!("install -d -o {ORDINARY_USER} postgres")).ok();
+        stores.postgres(bed, "initdb --no-sync --auth=trust -E UTF8 -U berth data");
+        stores.postgres(bed, "pg_ctl -D data -l log -o '-k .' start");
+
+        let put = format!(
+            "curl -sf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 -u key:secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD {S3}/layers"
+        );
+        eventually("the bucket", || (bed.sh(&format!("{put} || true; {put}/probe -d x")).status == 0).then_some(()));
+        let access = [
+            ("AWS_ENDPOINT_URL", S3),
+            ("AWS_ALLOW_HTTP", "true"),
+            ("AWS_ACCESS_KEY_ID", "key"),
+            ("AWS_SECRET_ACCESS_KEY", "secret"),
+        ];
+        bed.variables.extend(access.map(|(name, value)| (name, value.into())));
+        stores
+    }
+
+    /// Runs one of PostgreSQL's programs.
+    pub(crate) fn postgres(&self, bed: &Bed, line: &str) -> String {
+        let script = format!("cd postgres; $(dirname $(ls /usr/lib/postgresql/*/bin/initdb | tail -1))/{line}");
+        Ran::of(bed.program_as(ORDINARY_USER, "bash").args(["-ec", &script]).spawn().unwrap()).ok()
+    }
+
+    pub(crate) fn signal_s3(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.s3), signal).unwrap();
+    }
+}
+
+/// Sends each request on 127.0.0.1:7000 to the next of the servers on 7001 and 7002 that is listening.
+pub(crate) struct Balancer {
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Balancer {
+    pub(crate) fn start() -> Self {
+        let (runtime, turns) = (tokio::runtime::Runtime::new().unwrap(), Arc::new(AtomicUsize::new(0)));
+        let client = reqwest::Client::new();
+        let pass = move |request| pass_on(client.clone(), turns.fetch_add(1, Ordering::Relaxed), request);
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:7000")).unwrap();
+        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(pass)).into_future());
+        Self { _runtime: runtime }
+    }
+}
+
+async fn pass_on(client: reqwest::Client, turn: usize, request: Request) -> Response {
+    let [first, second] = [turn, turn + 1].map(|turn| format!("127.0.0.1:{}", 7001 + turn % 2));
+    let server = if tokio::net::TcpStream::connect(&first).await.is_ok() { first } else { second };
+    let (head, body) = request.into_parts();
+    let request = client.request(head.method.clone(), format!("http://{server}{}", head.uri)).headers(head.headers);
+    let request =
+        if head.method == "GET" { request } else { request.body(reqwest::Body::wrap_stream(body.into_data_stream())) };
+    match request.send().await {
+        Ok(response) => http::Response::from(response).map(Body::new),
+        Err(_) => StatusCode::BAD_GATEWAY.into_response(),
+    }
+}

@@ -1,0 +1,209 @@
+//! A pod for each session, on a real cluster.
+
+use serde_json::{Value, json};
+
+use crate::bed::{Bed, Cluster, Ran, Turn, eventually, sealed};
+use crate::conformance;
+
+const SIDECAR: &str = "--session-image localhost/berth-runner:latest";
+
+/// Writes `pod.yaml`, as an editor on Windows would save it.
+fn template(bed: &Bed, edit: impl FnOnce(&mut Value)) {
+    let mut template = Cluster::pod_template(bed);
+    edit(&mut template["spec"]);
+    bed.write("pod.yaml", format!("\u{feff}{template:#}\n").replace('\n', "\r\n"));
+}
+
+fn add_agent(spec: &mut Value, resources: Value) {
+    let agent = json!({"name": "agent", "imagePullPolicy": "IfNotPresent", "resources": resources});
+    spec["containers"].as_array_mut().unwrap().push(agent);
+}
+
+fn detached(bed: &Bed, script: &str) -> String {
+    bed.turn("run --agent shell --detach", script).session_id
+}
+
+/// Has `disrupt` end the session's pod in mid-turn. The next turn is in another pod, with the files.
+fn survives(bed: &Bed, cluster: &Cluster, session: &Turn, disrupt: &str, reason: &str) {
+    let mark = bed.send(session, "date +%N | tee mark");
+    let turn = bed.begin(&format!("send {}", session.session_id), "sleep 777");
+    bed.await_process("sleep 777");
+    cluster.sh(&format!("pod=$(kubectl get pods -o jsonpath='{{.items[0].metadata.name}}'); {disrupt}")).ok();
+    assert_ne!(Turn::of(Ran::of(turn)).exit_code, Some(0));
+    bed.await_notice(&session.session_id, reason);
+    cluster.await_no_runners();
+    assert_eq!(bed.send(session, "cat mark").ok(), mark.ok());
+}
+
+#[test]
+fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
+    sealed(|bed| {
+        let cluster = Cluster::start(bed, &["runner"]);
+        bed.serve("");
+        bed.import_image();
+        template(bed, |spec| spec["containers"][0]["resources"] = json!({"requests": {"cpu": 0.1}}));
+        let cache = format!("--node-cache {}/cache", bed.scratch.display());
+        let replicas = ["one", "two"].map(|name| cluster.orchestrator(bed, name, "--max-runners 2", &cache));
+        conformance::check(bed, "", || cluster.await_no_runners());
+
+        let session = bed.shell("", "true");
+        assert_eq!(session.step("image"), "cached", "the node keeps it");
+        let [job, pod, secret] = ["jobs", "pods", "secrets"].map(|kind| cluster.get(kind).remove(0));
+        assert!(job["metadata"]["name"].as_str().unwrap().starts_with("order-"));
+        assert_eq!(secret["metadata"]["ownerReferences"][0]["uid"], job["metadata"]["uid"]);
+        assert!(
+            !pod.to_string().contains("serviceAccountToken")
+                && pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "100m"
+        );
+        survives(bed, &cluster, &session, "kubectl delete pod $pod", "its pod was deleted");
+        let evict = r#"echo "{\"apiVersion\": \"policy/v1\", \"kind\": \"Eviction\", \"metadata\": {\"name\": \"$pod\"}}" |
+            kubectl create --raw /api/v1/namespaces/default/pods/$pod/eviction -f -"#;
+        survives(bed, &cluster, &session, evict, "its pod was evicted");
+        bed.suspend(&session.session_id);
+
+        bed.berth("env create brief --agent shell --idle-timeout 1s").ok();
+        let mut turns: Vec<_> = (0..5).map(|_| bed.begin("run -e brief", "sleep 1")).collect();
+        let mut peak = 0;
+        eventually("five sessions", || {
+            peak = peak.max(cluster.get("pods").len());
+            turns.iter_mut().all(|turn| turn.try_wait().unwrap().is_some()).then_some(())
+        });
+        assert!(peak == 2 && turns.into_iter().all(|turn| Ran::of(turn).status == 0), "{peak}");
+        cluster.await_no_runners();
+        replicas.into_iter().for_each(|replica| replica.stop());
+
+        let words = cluster.command(bed, "spawn-runner", &cache);
+        let words: Vec<_> = words.get_args().map(|word| word.to_str().unwrap()).collect();
+        bed.script(
+            "hooks/spawn-runner",
+            &format!("KUBECONFIG={} setpriv {}", cluster.kubeconfig().display(), words.join(" ")),
+        );
+        let _hooked = bed.daemon("hooked", &bed.command(&bed.orchestrator_line("--hooks-dir hooks"), &[]));
+        assert_eq!(bed.shell("", "echo from a hook").ok(), "from a hook");
+    });
+}
+
+#[test]
+fn a_session_is_told_why_it_has_no_pod() {
+    sealed(|bed| {
+        let cluster = Cluster::start(bed, &["runner"]);
+        bed.serve("");
+        let told = |edit: &dyn Fn(&mut Value), flags: &str, reason: &str| {
+            template(bed, edit);
+            let (orchestrator, session) = (cluster.orchestrator(bed, "orchestrator", "", flags), detached(bed, "true"));
+            bed.await_waiting(&session, reason);
+            let spawn = bed.json("pool show default")["queue"][0]["spawn"].clone();
+            bed.berth(&format!("session delete {session}")).ok();
+            cluster.await_no_runners();
+            orchestrator.stop();
+            spawn
+        };
+        assert_eq!(
+            told(&|spec| spec["nodeSelector"] = json!({"gpu": "yes"}), "", "cannot be scheduled: 0/1 nodes"),
+            "ordered"
+        );
+        told(
+            &|spec| spec["containers"][0]["imagePullPolicy"] = "Always".into(),
+            "",
+            "cannot pull the image localhost/berth-runner",
+        );
+        let bad_variable = json!([{"name": "BERTH_CLAUDE_BIN", "value": "/absent"}]);
+        told(&|spec| spec["containers"][0]["env"] = bad_variable.clone(), "", "exited with status 1: ");
+        assert_eq!(
+            told(&|spec| spec["runtimeClassName"] = "absent".into(), "", r#"RuntimeClass "absent" not found"#),
+            "circuit_broken"
+        );
+        assert_eq!(
+            told(&|spec| spec["restartPolicy"] = "Always".into(), "", "cannot set spec.restartPolicy"),
+            "circuit_broken"
+        );
+        assert_eq!(told(&|_| {}, SIDECAR, "This pool has container"), "circuit_broken");
+
+        cluster
+            .sh("kubectl create quota none --hard pods=0; kubectl wait quota/none --for jsonpath={.status.hard.pods}=0")
+            .ok();
+        assert_ne!(told(&|_| {}, "", "exceeded quota"), "circuit_broken");
+        template(bed, |spec| spec["nodeSelectors"] = json!({}));
+        Ran::of(cluster.command(bed, &bed.orchestrator_line(""), "").spawn().unwrap())
+            .fails_with("unknown field spec.nodeSelectors");
+
+        template(bed, |_| {});
+        cluster.sh("sed 's/user: {client.*/user: {token: wrong}}]/' admin.conf > wrong.conf").ok();
+        let mut command = cluster.command(bed, &bed.orchestrator_line(""), "");
+        let _orchestrator =
+            bed.daemon("wrong", command.env("KUBECONFIG", cluster.kubeconfig().with_file_name("wrong.conf")));
+        assert!(bed.await_waiting(&detached(bed, "true"), "Unauthorized").contains("berth pool retry"));
+    });
+}
+
+#[test]
+fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
+    sealed(|bed| {
+        let cluster = Cluster::start(bed, &["runner"]);
+        bed.serve("--isolation sidecar");
+        template(bed, |spec| add_agent(spec, json!({"limits": {"memory": "1Gi"}})));
+        let _orchestrator = cluster.orchestrator(bed, "orchestrator", "", SIDECAR);
+        conformance::check(bed, "", || cluster.await_no_runners());
+        bed.berth("env create large --memory 1GB").fails_with("--pod-template");
+
+        bed.write(
+            "setup.sh",
+            "echo '#!/bin/sh' > /usr/local/bin/tool; chmod +x /usr/local/bin/tool; curl -s https://api.test/setup",
+        );
+        bed.berth("env create whole --setup-script setup.sh --network custom --allow api.test").ok();
+        let session = bed.shell("-e whole", "tool");
+        let attempts = r#"for url in http://10.88.0.1 http://10.88.0.1:7000/healthz http://127.0.0.1:15001; do curl -s $url | grep -c '^berth: '; done
+            setpriv --regid 1337 --clear-groups true 2>/dev/null || echo no setgid
+            cp /usr/bin/id /workspace/id; chgrp 1337 /workspace/id; chmod g+s /workspace/id; /workspace/id -g
+            nft flush ruleset 2>/dev/null || echo no nft
+            { echo leak > /dev/udp/10.88.0.1/9998; } 2>/dev/null || echo no udp
+            grep -lsa 'ENVIRONMENT_SECRE[T]' /proc/*/environ; ls -A /var/lib/berth /var/run/secrets 2>/dev/null | grep -v :$
+            touch /.berth/start 2>/dev/null || echo read-only
+            echo '192.0.2.1 api.test' >> /etc/hosts; curl -s --resolve api.test:443:$(getent hosts a.test | cut -d' ' -f1) https://api.test | grep -c hello
+            sed '$d' /etc/hosts > /tmp/hosts; cat /tmp/hosts > /etc/hosts
+            perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalPort => 8080, Listen => 1); print {$c} "HTTP/1.0 200 OK\n\nopen" while $c = $s->accept' &>/dev/null &
+            sleep 1; curl -s http://localhost:8080"#;
+        assert_eq!(bed.send(&session, attempts).ok(), "1\n1\n1\nno setgid\n0\nno nft\nno udp\nread-only\n0\nopen");
+        let pod = cluster.get("pods").remove(0);
+        assert_eq!(
+            bed.sh(&format!("curl -sm2 http://{}:8080", pod["status"]["podIP"].as_str().unwrap())).status,
+            28,
+            "nothing comes in"
+        );
+        assert!(
+            !cluster
+                .sh("kubectl exec job/$(kubectl get jobs -o name | cut -d/ -f2) -c runner -- cat /etc/resolv.conf")
+                .ok()
+                .contains("198.19")
+        );
+
+        survives(bed, &cluster, &session, "kubectl delete pod $pod", "its pod was deleted");
+        bed.send(&session, "tool").ok();
+        assert_eq!(
+            bed.web().requests("api.test").iter().filter(|seen| seen.path == "/setup").count(),
+            2,
+            "setup ran again"
+        );
+
+        // The kernel may choose the pod's init, and with cgroup v2 ends all of the container.
+        bed.send(&session, "head -c 2G /dev/zero | tail");
+        assert_eq!(bed.send(&session, "ls mark").ok(), "mark");
+    });
+}
+
+#[test]
+fn a_pod_that_runs_out_of_memory_says_so() {
+    sealed(|bed| {
+        let cluster = Cluster::start(bed, &["runner"]);
+        bed.serve("");
+        bed.import_image();
+        template(bed, |spec| spec["containers"][0]["resources"] = json!({"limits": {"memory": "300Mi"}}));
+        let _orchestrator = cluster.orchestrator(bed, "orchestrator", "--min-idle 1 --max-runners 1", "");
+        eventually("a standby runner", || bed.json("pool show default")["runners"].get(0).cloned());
+        let session = bed.shell("", "echo kept > file");
+        // Memory that no process owns is not freed by killing one, so the kernel goes on to the runner.
+        cluster.sh("kubectl exec $(kubectl get pods -o name) -- sh -c 'echo 1000 > /proc/1/oom_score_adj; for n in $(seq 400); do (head -c 2M /dev/zero; sleep 60) | tail & done; wait'");
+        bed.await_notice(&session.session_id, "ran out of memory (OOMKilled)");
+        assert_eq!(bed.send(&session, "cat file").ok(), "kept");
+    });
+}

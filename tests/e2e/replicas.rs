@@ -1,0 +1,126 @@
+//! Several servers on PostgreSQL and S3, and moving one machine's data there.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::bed::{Balancer, Bed, Daemon, Ran, Stores, Turn, eventually, sealed};
+use crate::conformance;
+
+const OWNER_TOKEN: &str = "0wner-token-of-thirty-two-characters";
+
+fn replica(bed: &Bed, number: u16, flags: &str) -> Daemon {
+    let own = format!("--data-dir replica{number} --listen 127.0.0.1:700{number} --public-url http://127.0.0.1:7000");
+    bed.daemon(
+        &format!("replica{number}"),
+        &bed.command(&format!("server {own} --allow-private 127.0.0.1 {} {flags}", Stores::FLAGS), &[]),
+    )
+}
+
+fn runner(bed: &Bed) -> Daemon {
+    bed.write("runner.secret", bed.berth("pool rotate default").ok());
+    let flags = "--isolation container --persistent --health-port 0 --allow-private 127.0.0.1 --claude-bin claude";
+    bed.daemon(
+        "runner",
+        &bed.command(&format!("self-hosted-runner --environment-secret-file runner.secret {flags}"), &[]),
+    )
+}
+
+#[test]
+fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
+    sealed(|bed| {
+        let (stores, _balancer) = (Stores::start(bed), Balancer::start());
+        bed.write("token", format!("\u{feff}{OWNER_TOKEN}\r\n"));
+        bed.sh("openssl rand -hex 32 > key").ok();
+        // With the longest lease, a wake-up that did not cross replicas would cost each step twenty seconds.
+        let flags = "--sealing-key-file key --owner-token-file token --lease-period 2m";
+        let [first, _second] = std::thread::scope(|scope| {
+            [1, 2]
+                .map(|number| {
+                    let bed = &*bed;
+                    scope.spawn(move || replica(bed, number, flags))
+                })
+                .map(|starting| starting.join().unwrap())
+        });
+        bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", OWNER_TOKEN.into())]);
+        bed.import_image();
+        let _runner = runner(bed);
+        let sandboxes = || std::fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count() - 1;
+        conformance::check(bed, "", || eventually("every sandbox to go", || (sandboxes() == 0).then_some(())));
+        let listening = stores.postgres(bed, r#"psql -h 127.0.0.1 -U berth postgres -Atc "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'""#);
+        assert_eq!(listening, "2\n");
+
+        let session = bed.shell("", "true");
+        let through = |name: &str, fault: &dyn Fn()| {
+            let turn = bed.begin(
+                &format!("send {}", session.session_id),
+                &format!("echo before; sleep 2.5; echo {name} >> log; echo after"),
+            );
+            bed.await_process("sleep 2.5");
+            fault();
+            assert_eq!(Turn::of(Ran::of(turn)).ok(), "before\nafter");
+        };
+        through("postgres", &|| {
+            stores.postgres(bed, "pg_ctl -D data -m immediate stop");
+            std::thread::sleep(Duration::from_secs(5));
+            stores.postgres(bed, "pg_ctl -D data -l log -o '-k .' start");
+        });
+        through("s3", &|| {
+            stores.signal_s3(Signal::STOP);
+            std::thread::sleep(Duration::from_secs(60));
+            assert_eq!(bed.events(&session.session_id, "turn_finished").len(), 2, "its checkpoint is not stored");
+            stores.signal_s3(Signal::CONT);
+        });
+        through("replica", &|| first.signal(Signal::KILL));
+        bed.suspend(&session.session_id);
+        assert_eq!(bed.send(&session, "cat log").ok(), "postgres\ns3\nreplica");
+
+        let third = |flags: &str| bed.berth(&format!("server --data-dir third {flags}"));
+        third(Stores::FLAGS).fails_with("--sealing-key-file");
+        third(&format!("{}-other --sealing-key-file key", Stores::FLAGS))
+            .fails_with("does not hold this database's layers");
+        third("--blob-url s3://layers/berth").fails_with("holds the layers of another database");
+        third("--database-url postgres://berth:hunter2@127.0.0.1:1/x --blob-url s3://layers")
+            .fails_with("Connection refused");
+        bed.write("weak", "hunter2");
+        third("--owner-token-file weak").fails_with("at least 32 random characters");
+    });
+}
+
+#[test]
+fn one_machines_data_is_whole_after_migrating() {
+    sealed(|bed| {
+        let (_stores, _balancer) = (Stores::start(bed), Balancer::start());
+        bed.start(&[]);
+        bed.environment("--network custom", "date +%N > /built");
+        bed.berth_with_input("credential add e --name api --host api.test", "sealed-secret").ok();
+        let session = bed.shell(
+            "-e e",
+            "head -c 12M /dev/urandom > large; sha1sum large /built; printf '\\0é\\\\u0000\"\\n'; seq 100000 >&2",
+        );
+        // More decisions than are copied at once.
+        bed.send(&session, "curl -s http://b.test/[1-450] > /dev/null").ok();
+        bed.berth(&format!("migrate {}", Stores::FLAGS)).fails_with("berth down");
+        bed.suspend(&session.session_id);
+        let stored = |bed: &Bed| {
+            ["session events", "session egress"].map(|line| bed.json(&format!("{line} {}", session.session_id)))
+        };
+        let (before, (_, token)) = (stored(bed), bed.api());
+        bed.down();
+
+        assert_eq!(bed.json(&format!("migrate {}", Stores::FLAGS))["layers"], bed.blobs().len());
+        bed.berth(&format!("migrate {}", Stores::FLAGS)).fails_with("in use by berth already");
+        bed.sh(&format!("cp {0}/control/sealing.key key; rm -r {0}", bed.data_dir().display())).ok();
+        let _server = replica(bed, 1, "--sealing-key-file key");
+        bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", token)]);
+        assert_eq!(stored(bed), before);
+        let _runner = runner(bed);
+        assert!(
+            session
+                .ok()
+                .starts_with(bed.send(&session, "sha1sum large /built; curl -so /dev/null https://api.test").ok())
+        );
+        assert_eq!(bed.web().requests("api.test")[0].header("authorization"), Some("Bearer sealed-secret"));
+        assert_eq!(bed.shell("-e e", "true").step("setup"), "cached");
+    });
+}
