@@ -44,6 +44,7 @@ async fn pass(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let began = Instant::now();
     let census = Census { machines: fleet.list().await?, age_ms: began.elapsed().as_millis() as u32 };
+    tracing::debug!("The census: {:?}", census.machines);
     let orphans = client.report_census(&census).await?.order_ids;
     condemned.retain(|order, _| orphans.contains(order));
     for machine in census.machines.iter().filter(|machine| orphans.contains(&machine.order_id)) {

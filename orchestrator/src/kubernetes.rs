@@ -173,18 +173,27 @@ impl Kubernetes {
     pub(crate) async fn watch(&self, fleet: &str, changed: impl Fn()) -> Infallible {
         let ours = WatchParams::default().labels(&format!("{FLEET_KEY}={fleet}"));
         let note = |event| {
-            if let WatchEvent::Modified(pod) | WatchEvent::Deleted(pod) = event {
-                self.last_reasons().extend(state::why_it_ends(&pod).map(|reason| (order_of(&pod), reason)));
-                changed();
-            }
-            std::future::ready(Ok(()))
+            std::future::ready(match event {
+                WatchEvent::Modified(pod) | WatchEvent::Deleted(pod) => {
+                    self.last_reasons().extend(state::why_it_ends(&pod).map(|reason| (order_of(&pod), reason)));
+                    changed();
+                    Ok(())
+                }
+                WatchEvent::Error(status) => Err(kube::Error::Api(status)),
+                _ => Ok(()),
+            })
         };
         loop {
-            // Listing meets the same faults, and reports them.
-            if let Ok(events) = self.pods.watch(&ours, "0").await {
-                let _ = events.try_for_each(note).await;
+            let watching = async {
+                // With an older etcd, a watch that names no version is refused.
+                let now = self.pods.list_metadata(&ListParams::default().limit(1)).await?.metadata.resource_version;
+                self.pods.watch(&ours, &now.unwrap_or_default()).await?.try_for_each(note).await
+            };
+            // Listing goes on without it, and warns of the faults that they share.
+            if let Err(error) = watching.await {
+                tracing::debug!("cannot watch the pods: {}", error_chain(&error));
             }
-            tokio::time::sleep(Duration::from_secs(2)).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 

@@ -87,7 +87,7 @@ impl Microvm {
         channel: &Channel,
     ) -> Result<()> {
         own_mounts()?;
-        let (boot, outbox) = disks::lay_out(keeper, &self.kernel, folder, sandbox, ids)?;
+        let (boot, outbox, _shown) = disks::lay_out(keeper, &self.kernel, folder, sandbox, ids)?;
         let _opened = bind_on_open_path(folder)?;
         let _devices = qemu::own_devices(ids)?;
         let (gateway, _netfilter) = Unplugged::enter()?.plug_tap(ids.0)?;

@@ -98,7 +98,7 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let look = "kubectl get pods,jobs -A; kubectl get events -A | tail -30; tail -n 20 var-log/pods/*/*/*.log";
+            let look = "kubectl get pods,jobs -A; kubectl get events -A | grep -v DNS | tail -8; tail -n 20 var-log/pods/*/*/*.log";
             eprintln!("{}", self.sh(look).stdout);
         }
         self.process.kill().and_then(|()| self.process.wait()).unwrap();

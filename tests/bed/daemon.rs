@@ -33,7 +33,9 @@ impl Bed {
     /// The words that start an orchestrator of the built-in pool, which gets a new secret.
     pub(crate) fn orchestrator_line(&self, flags: &str) -> String {
         self.write("default.secret", self.berth("pool rotate default").ok());
-        format!("self-hosted-runner orchestrator --environment-secret-file default.secret --health-port 0 {flags}")
+        format!(
+            "self-hosted-runner orchestrator --environment-secret-file default.secret --health-port 0 --log-level debug {flags}"
+        )
     }
 
     /// Waits until the session's reason for waiting has this text, and returns that.

@@ -4,6 +4,7 @@
 #[path = "../bed/mod.rs"]
 mod bed;
 
+mod fleet;
 mod proxy;
 mod runner;
 mod sessions;
@@ -15,7 +16,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 11] = [
+const BENCHMARKS: [Benchmark; 13] = [
     ("start", start::against_runc),
     ("snapshot", start::from_a_large_snapshot),
     ("checkpoint", sessions::checkpoint),
@@ -23,6 +24,8 @@ const BENCHMARKS: [Benchmark; 11] = [
     ("replay", sessions::replay),
     ("claim", runner::claim),
     ("idle", runner::idle),
+    ("microvm", fleet::microvm),
+    ("pod", fleet::pod),
     ("tunnel", proxy::tunnel),
     ("intercept", proxy::interception),
     ("rules", proxy::many_rules),

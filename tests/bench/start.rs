@@ -19,7 +19,7 @@ pub(crate) fn first_output(command: &mut Command) -> (Duration, String) {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let (elapsed, ran) = (started.elapsed(), Ran::of(child));
-    assert_eq!((line.as_str(), ran.status), ("hi\n", 0), "{ran:?}");
+    assert_eq!((line.trim_end(), ran.status), ("hi", 0), "{ran:?}");
     (elapsed, ran.stderr)
 }
 

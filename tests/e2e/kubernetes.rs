@@ -161,8 +161,8 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
             touch /.berth/start 2>/dev/null || echo read-only
             echo '192.0.2.1 api.test' >> /etc/hosts; curl -s --resolve api.test:443:$(getent hosts a.test | cut -d' ' -f1) https://api.test | grep -c hello
             sed '$d' /etc/hosts > /tmp/hosts; cat /tmp/hosts > /etc/hosts
-            perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalPort => 8080, Listen => 1); print {$c} "HTTP/1.0 200 OK\n\nopen" while $c = $s->accept' &>/dev/null &
-            sleep 1; curl -s http://localhost:8080"#;
+            perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalPort => 8080, Listen => 1); $c = $s->accept; sysread $c, $_, 999; print $c "HTTP/1.0 200 OK\n\nopen"; close $c; sleep' &>/dev/null &
+            sleep 1; curl -sm5 http://localhost:8080"#;
         assert_eq!(bed.send(&session, attempts).ok(), "1\n1\n1\nno setgid\n0\nno nft\nno udp\nread-only\n0\nopen");
         let pod = cluster.get("pods").remove(0);
         assert_eq!(
@@ -201,8 +201,8 @@ fn a_pod_that_runs_out_of_memory_says_so() {
         let _orchestrator = cluster.orchestrator(bed, "orchestrator", "--min-idle 1 --max-runners 1", "");
         eventually("a standby runner", || bed.json("pool show default")["runners"].get(0).cloned());
         let session = bed.shell("", "echo kept > file");
-        // Memory that no process owns is not freed by killing one, so the kernel goes on to the runner.
-        cluster.sh("kubectl exec $(kubectl get pods -o name) -- sh -c 'echo 1000 > /proc/1/oom_score_adj; for n in $(seq 400); do (head -c 2M /dev/zero; sleep 60) | tail & done; wait'");
+        // No process owns the memory of a tmpfs, so the kernel kills the largest, which is the runner.
+        cluster.sh("timeout 60 kubectl exec $(kubectl get pods -o name) -- sh -c 'mount -t tmpfs full /srv; fallocate -l 1G /srv/file'");
         bed.await_notice(&session.session_id, "ran out of memory (OOMKilled)");
         assert_eq!(bed.send(&session, "cat file").ok(), "kept");
     });

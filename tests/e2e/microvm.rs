@@ -105,7 +105,7 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
         bed.berth(&format!("image import default {}", fixture("docker.tar").display())).ok();
         bed.berth("env create e --cpus 1 --memory 2GiB --network custom --allow a.test").ok();
         let tiny = "mkdir -p /tiny/bin; cp /bin/busybox /bin/bash /tiny/bin; ldd /bin/bash | grep -o '/[^ ]*' | xargs cp --parents -t /tiny
-            chroot /tiny busybox --install -s /bin; uname -r; cat /sys/fs/cgroup/cgroup.controllers";
+            /tiny/bin/busybox --install /tiny/bin; uname -r; cat /sys/fs/cgroup/cgroup.controllers";
         let session = bed.shell("-e e", tiny);
         assert!(session.ok().contains("cloud-amd64\ncpuset cpu io memory pids"), "{session:?}");
 
@@ -116,12 +116,12 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
         let ran = bed.send(&session, docker);
         assert!(ran.ok().starts_with("overlay2\nhello from a.test\n") && ran.ok().contains("403"), "{ran:?}");
 
-        let nested = r#"export BERTH_DATA_DIR=/run/berth/disk/berth; cd /run/berth/disk; cp /.berth/berth .; PATH=$PATH:$PWD
+        let nested = r#"export BERTH_DATA_DIR=/run/berth/disk/data; cd /run/berth/disk; cp /.berth/berth .; PATH=$PATH:$PWD
             mkdir /sys/fs/cgroup/own; (echo 0 > /sys/fs/cgroup/own/cgroup.procs; exec berth up &>log) &
             until grep -qs ready log; do kill -0 $! || { cat log; exit 1; }; sleep 1; done
             berth image import default /tiny >/dev/null; berth env create small --agent shell --memory 200MB >/dev/null
             watch='trap "echo signalled >> /signals" CONT; while :; do sleep 0.2; done'
-            id=$(berth run -e small --output-format json "echo kept > /file; bash -c '$watch' &>/dev/null & sleep 2" | grep -om1 'session_[0-9a-f]\{32\}')
+            id=$(berth run -e small --output-format json "echo kept > /file; bash -c '$watch' &>/dev/null & sleep 2" 2>/dev/null | grep -om1 'session_[0-9a-f]\{32\}')
             berth send $id 'cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/pids.max; ls /signals; tail /dev/zero; echo $?' 2>/dev/null
             berth session suspend $id >/dev/null; berth send $id 'cat /file' 2>/dev/null
             berth down >/dev/null; find /sys/fs/cgroup/own -name 'berth-*'"#;

@@ -17,7 +17,7 @@ use super::{Boot, kernel};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step, run};
 use crate::keeper::Keeper;
-use crate::mounts::{bind_file, make_disk};
+use crate::mounts::{Mount, bind_file, make_disk};
 use crate::tools::{Tools, copy_program};
 
 pub(super) const READ_ONLY: &str = "layers.vmdk";
@@ -71,14 +71,14 @@ impl Programs {
     }
 }
 
-/// Puts all that QEMU opens in the folder, in the calling thread's mount namespace. Also returns the outbox.
+/// Puts all that QEMU opens in the folder, in the calling thread's mount namespace. Also returns the outbox, and the mounts.
 pub(super) fn lay_out(
     keeper: &Keeper,
     kernel: &Path,
     folder: &Path,
     sandbox: &SandboxSpec,
     (uid, gid): (u32, u32),
-) -> Result<(Boot, File)> {
+) -> Result<(Boot, File, Vec<Mount>)> {
     const STEP: &str = "lay out the virtual machine's disks";
     let (tools, layers) = (keeper.config.tools(), sandbox.stack_in(&keeper.config.layers));
     if layers.len() > MOST_LAYERS {
@@ -89,9 +89,12 @@ pub(super) fn lay_out(
     let agent = sandbox.agent_program.as_ref().map(|program| keeper.programs.image_of(program, &tools)).transpose()?;
     let boot = Boot { layers: layers.len(), has_agent: agent.is_some(), limits: sandbox.limits };
 
-    // The kernel's folder may be on another filesystem. These mounts go with the folder's files.
-    let show =
-        |file: &Path, name: &str| File::create(folder.join(name)).and_then(|_| bind_file(file, &folder.join(name)));
+    // The kernel's folder may be on another filesystem, so a link would not do.
+    let mut mounts = Vec::new();
+    let mut show = |file: &Path, name: &str| {
+        let target = folder.join(name);
+        File::create(&target).and_then(|_| bind_file(file, &target)).map(|()| mounts.push(Mount(target)))
+    };
     for name in [kernel::KERNEL, kernel::INITRD] {
         show(&kernel.join(name), name).step(STEP)?;
     }
@@ -113,7 +116,7 @@ pub(super) fn lay_out(
             .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o600)))
             .step(STEP)?;
     }
-    Ok((boot, outbox))
+    Ok((boot, outbox, mounts))
 }
 
 /// Describes a disk whose partitions are the files named 0, 1, 2 and so on, which have these lengths.

@@ -18,8 +18,9 @@ use crate::error::{Result, Step};
 use crate::gateway::TAP;
 use crate::mounts::{Mount, OPEN_PATH};
 
-/// How much of the console's end an error shows.
-const LAST_WORDS: usize = 1500;
+/// How much of the console's end is kept, and how many lines of that an error shows.
+const LAST_WORDS: usize = 8 << 10;
+const LAST_LINES: usize = 10;
 
 const LEAST_MEMORY: u64 = 128 << 20;
 
@@ -82,7 +83,11 @@ impl Qemu {
         let console = self.console.take();
         drop(self);
         let end = Vec::from(console.and_then(|reader| reader.join().ok()).unwrap_or_default());
-        String::from_utf8_lossy(&end).replace(|c: char| c.is_control() && c != '\n', "").trim().into()
+        let text = String::from_utf8_lossy(&end).replace(|c: char| c.is_control() && c != '\n', "");
+        let mut lines: Vec<_> = text.trim().lines().collect();
+        // What follows a panic is the kernel's stack.
+        lines.truncate(lines.iter().position(|line| line.contains("Kernel panic")).map_or(usize::MAX, |at| at + 1));
+        lines[lines.len().saturating_sub(LAST_LINES)..].join("\n")
     }
 }
 
