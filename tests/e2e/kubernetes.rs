@@ -197,12 +197,17 @@ fn a_pod_that_runs_out_of_memory_says_so() {
         let cluster = Cluster::start(bed, &["runner"]);
         bed.serve("");
         bed.import_image();
-        template(bed, |spec| spec["containers"][0]["resources"] = json!({"limits": {"memory": "300Mi"}}));
+        template(bed, |spec| {
+            spec["containers"][0]["resources"] = json!({"limits": {"memory": "300Mi"}});
+            spec["containers"][0]["volumeMounts"][1] = json!({"name": "full", "mountPath": "/full"});
+            spec["containers"][0]["env"].as_array_mut().unwrap().pop();
+            spec["volumes"][1] = json!({"name": "full", "emptyDir": {"medium": "Memory"}});
+        });
         let _orchestrator = cluster.orchestrator(bed, "orchestrator", "--min-idle 1 --max-runners 1", "");
         eventually("a standby runner", || bed.json("pool show default")["runners"].get(0).cloned());
         let session = bed.shell("", "echo kept > file");
         // No process owns the memory of a tmpfs, so the kernel kills the largest, which is the runner.
-        cluster.sh("timeout 60 kubectl exec $(kubectl get pods -o name) -- sh -c 'mount -t tmpfs full /srv; fallocate -l 1G /srv/file'");
+        cluster.sh("timeout 60 kubectl exec $(kubectl get pods -o name) -- sh -c 'head -c 1G /dev/zero > /full/file'");
         bed.await_notice(&session.session_id, "ran out of memory (OOMKilled)");
         assert_eq!(bed.send(&session, "cat file").ok(), "kept");
     });
