@@ -7,6 +7,7 @@ source scripts/packages.sh
 CLAUDE_CODE_VERSION=2.1.358
 GITHUB_OPENAPI_VERSION=24.0.0
 GITHUB_GRAPHQL_VERSION=16.0.0
+GITHUB_WEBHOOKS_VERSION=7.6.1
 CONDA_PACKAGES=(gh=2.102.0 gitea=1.25.5 grpcurl=1.9.3 python=3.13 seaweedfs=4.18)
 CLUSTER_PACKAGES=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd runc)
 MOTO_VERSION=5.2.7
@@ -103,6 +104,7 @@ prepare_test_fixtures() {
     fixtures=$(target_dir)/fixtures
     take_from_npm "@octokit/openapi@$GITHUB_OPENAPI_VERSION" generated/api.github.com.json "$fixtures/github.json"
     take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$fixtures/github.graphql"
+    take_from_npm "@octokit/webhooks-examples@$GITHUB_WEBHOOKS_VERSION" api.github.com/index.json "$fixtures/webhooks.json"
 
     ln -sf "$(node -p process.execPath)" "$fixtures/node"
     if [[ $(cat "$fixtures/jose.version" 2>/dev/null) != "$JOSE_VERSION" ]]; then

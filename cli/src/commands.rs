@@ -1,6 +1,7 @@
 //! One module for each group of commands.
 
 pub(crate) mod account;
+pub(crate) mod auto_fix;
 pub(crate) mod backup;
 pub(crate) mod credential;
 pub(crate) mod dispatch;
@@ -9,9 +10,11 @@ pub(crate) mod down;
 pub(crate) mod env;
 pub(crate) mod github;
 pub(crate) mod image;
+mod limits;
 pub(crate) mod model;
 pub(crate) mod pool;
 pub(crate) mod proxy;
+pub(crate) mod routine;
 pub(crate) mod run;
 pub(crate) mod runner;
 pub(crate) mod server;
@@ -20,3 +23,5 @@ pub(crate) mod spawn;
 mod task;
 mod teleport;
 pub(crate) mod up;
+pub(crate) mod usage;
+pub(crate) mod webhook;

@@ -21,6 +21,7 @@ mod output;
 mod policy_file;
 mod sandboxes;
 mod service;
+mod times;
 mod transcript;
 mod view;
 
@@ -31,8 +32,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    account, backup, credential, dispatch, doctor, down, env, github, image, model, pool, proxy, run, runner, server,
-    session, spawn, up,
+    account, auto_fix, backup, credential, dispatch, doctor, down, env, github, image, model, pool, proxy, routine,
+    run, runner, server, session, spawn, up, usage, webhook,
 };
 use crate::data_folder::DataFolder;
 use crate::output::Format;
@@ -65,6 +66,17 @@ enum Command {
     /// List, inspect and end sessions
     #[command(subcommand)]
     Session(session::Command),
+    /// Manage saved tasks that start on a schedule, by an API call or on GitHub's events
+    #[command(subcommand)]
+    Routine(routine::Command),
+    /// Have a session answer its pull request's failed checks and comments
+    #[command(subcommand)]
+    AutoFix(auto_fix::Command),
+    /// Show cost, tokens and sandbox time by user, environment and routine
+    Usage(usage::Report),
+    /// Manage the addresses that are told when your sessions finish, fail or need input
+    #[command(subcommand)]
+    Webhook(webhook::Command),
     /// Manage environments: image, network, variables and scripts
     #[command(subcommand)]
     Env(env::Command),
@@ -171,6 +183,10 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
             Command::Send(command) => command.execute(context).await,
             Command::Doctor(command) => command.execute(context).await,
             Command::Session(command) => command.execute(context).await.map(succeeded),
+            Command::Routine(command) => command.execute(context).await.map(succeeded),
+            Command::AutoFix(command) => command.execute(context).await.map(succeeded),
+            Command::Usage(command) => command.execute(context).await.map(succeeded),
+            Command::Webhook(command) => command.execute(context).await.map(succeeded),
             Command::Env(command) => command.execute(context).await.map(succeeded),
             Command::Credential(command) => command.execute(context).await.map(succeeded),
             Command::Image(command) => command.execute(context).await.map(succeeded),

@@ -1,11 +1,14 @@
-//! `berth.yaml`: environments, declared.
+//! `berth.yaml`: environments and routines, declared.
+
+mod routine;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_protocol::HostRule;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, Inspect, NetworkLevel};
+use berth_protocol::routine::Declarations;
 use berth_protocol::variables::Variables;
 use serde::Deserialize;
 
@@ -14,7 +17,8 @@ use crate::input;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Manifest {
-    environments: BTreeMap<String, Option<Declared>>,
+    environments: Option<BTreeMap<String, Option<Declared>>>,
+    routines: Option<BTreeMap<String, routine::Declared>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,15 +57,25 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<N
 }
 
 /// Reads the file, and those that it names relative to itself.
-pub(crate) fn read(path: &Path) -> Result<Vec<EnvironmentSpec>> {
+pub(crate) fn read(path: &Path) -> Result<Declarations> {
     specs(input::read_yaml(path)?, path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
 }
 
-fn specs(manifest: Manifest, folder: &Path) -> Result<Vec<EnvironmentSpec>> {
+fn specs(manifest: Manifest, folder: &Path) -> Result<Declarations> {
+    ensure!(
+        manifest.environments.is_some() || manifest.routines.is_some(),
+        "it declares no environments and no routines"
+    );
     let spec = |(name, declared): (String, Option<Declared>)| {
         declared.unwrap_or_default().into_spec(name.clone(), folder).with_context(|| format!("environment {name}"))
     };
-    manifest.environments.into_iter().map(spec).collect()
+    let routine = |(name, declared): (String, routine::Declared)| {
+        declared.into_spec(name.clone(), folder).with_context(|| format!("routine {name}"))
+    };
+    Ok(Declarations {
+        environments: manifest.environments.into_iter().flatten().map(spec).collect::<Result<_>>()?,
+        routines: manifest.routines.into_iter().flatten().map(routine).collect::<Result<_>>()?,
+    })
 }
 
 impl Declared {
@@ -114,7 +128,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Vec<EnvironmentSpec>> {
-        specs(input::parse_yaml(text)?, "".as_ref())
+        specs(input::parse_yaml(text)?, "".as_ref()).map(|declared| declared.environments)
     }
 
     const SAMPLE: &str = "environments:\n  web:\n    network: custom\n    allow: [a.test]\n    memory: 1GiB\n    variables:\n      \

@@ -120,6 +120,10 @@ pub(crate) fn age(time: Timestamp) -> String {
     }
 }
 
+pub(crate) fn cost(usd: f64) -> String {
+    if usd > 0.0 && usd < 1.0 { format!("${usd:.4}") } else { format!("${usd:.2}") }
+}
+
 pub(crate) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }

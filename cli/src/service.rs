@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use berth_control::{Control, ControlConfig, Storage};
+use berth_protocol::usage::Price;
 use berth_protocol::{HostRule, Secret};
 use berth_proxy::Upstream;
 use serde_json::json;
@@ -43,6 +44,9 @@ pub(crate) struct Settings {
     /// Add a host to the trusted level. Repeatable
     #[arg(long, value_name = "HOST[:PORT]")]
     trust: Vec<HostRule>,
+    /// Dollars for a million tokens of each model whose name contains MODEL, in place of the list price. Repeatable
+    #[arg(long, value_name = "MODEL=INPUT,OUTPUT[,CACHE_READ]")]
+    model_price: Vec<Price>,
     /// How long a runner may be silent before its sessions go to another
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = lease_period)]
     lease_period: Duration,
@@ -103,6 +107,7 @@ impl Service {
             public_url: public_url.clone(),
             operator_trusted: settings.trust,
             upstream,
+            model_prices: settings.model_price,
             session_token_life: settings.session_token_life,
             lease_period: settings.lease_period,
             retention: (settings.retention > 0).then_some(Duration::from_secs(settings.retention)),

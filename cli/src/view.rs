@@ -143,6 +143,8 @@ impl<'a> View<'a> {
             }
             Event::EgressDenied { message, .. } => self.warn(&format!("Refused: {message}")),
             Event::Notice { message } | Event::CheckpointFailed { message } => self.warn(message),
+            Event::LimitReached { message } => self.warn(&format!("Stopping: {message}")),
+            Event::AutoFix { message, .. } => self.note(plain(message)),
             Event::PullRequest { url } => self.note(format!("Pull request: {}", plain(url))),
             Event::TurnLost { turn, reason } => {
                 self.warn(&format!("Turn {turn} is lost, and is not run again: {reason}"))

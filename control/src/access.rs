@@ -14,8 +14,18 @@ pub(crate) enum Action {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Resource<'a> {
-    Session { owner: &'a UserId },
-    Environment { owner: &'a UserId, shared: bool },
+    Session {
+        owner: &'a UserId,
+    },
+    Environment {
+        owner: &'a UserId,
+        shared: bool,
+    },
+    Routine {
+        owner: &'a UserId,
+    },
+    /// What all users have used.
+    Usage,
     Images,
     Users,
     OrgModelKey,
@@ -35,6 +45,9 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::Session { owner } | Resource::Environment { owner, shared: false }, _) if *owner == user.user_id => {
             Ok(())
         }
+        (Resource::Routine { owner }, _) if *owner == user.user_id => Ok(()),
+        (Resource::Routine { .. }, _) => Err(ControlError::not_found("there is no such routine")),
+        (Resource::Usage, _) => only_owners("see what others have used"),
         (Resource::Session { .. }, _) => Err(no_such_session()),
         (Resource::Environment { shared: false, .. }, _) => {
             Err(ControlError::not_found("there is no such environment"))
@@ -54,7 +67,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::OrgModelKey, Action::Change) => only_owners("set the model key for everyone"),
         (Resource::GitHubApps, Action::Change) => only_owners("make or remove a GitHub App"),
         (Resource::Pools, Action::Change) => only_owners("manage or inspect pools"),
-        (Resource::Users, _) => only_owners("list or add users"),
+        (Resource::Users, _) => only_owners("list, add or limit users"),
     }
 }
 
@@ -74,6 +87,7 @@ mod tests {
                 user_id: UserId::generate(),
                 email: "a@b.test".into(),
                 role,
+                limits: Default::default(),
                 created_at: jiff::Timestamp::UNIX_EPOCH,
             };
             [

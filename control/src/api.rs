@@ -1,6 +1,8 @@
 //! The HTTP API. Its OpenAPI document is generated from the same table as its routes.
 
 mod accounts;
+mod declarations;
+mod deliveries;
 mod environments;
 mod events;
 mod exports;
@@ -12,8 +14,11 @@ mod leases;
 mod metrics;
 mod orders;
 mod pools;
+mod routines;
 mod runners;
 mod sessions;
+mod usage;
+mod webhooks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +59,11 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .merge(sessions::routes())
         .merge(events::routes())
         .merge(exports::routes())
+        .merge(routines::routes())
+        .merge(declarations::routes())
+        .merge(deliveries::routes())
+        .merge(usage::routes())
+        .merge(webhooks::routes())
         .merge(pools::routes())
         .merge(orders::routes())
         .merge(identity::routes())

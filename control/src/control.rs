@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use berth_protocol::account::{Role, User};
 use berth_protocol::pool::Isolation;
+use berth_protocol::usage::Price;
 use berth_protocol::{Digest, ErrorKind, HostRule, PoolId, Secret};
-use berth_proxy::Upstream;
+use berth_proxy::{Caller, Upstream};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use crate::blobs::{self, Blobs};
 use crate::error::{ControlError, Result};
+use crate::github::reader::Memory;
 use crate::github::{GitHub, Grants};
 use crate::relays::Relays;
 use crate::signals::Topic;
@@ -29,6 +31,8 @@ pub struct ControlConfig {
     pub operator_trusted: Vec<HostRule>,
     /// How git hosts are reached, to look up a branch or a pull request.
     pub upstream: Arc<Upstream>,
+    /// They come before the built-in prices.
+    pub model_prices: Vec<Price>,
     /// At most eight hours.
     pub session_token_life: Duration,
     pub lease_period: Duration,
@@ -46,6 +50,9 @@ pub struct Control {
     pub(crate) github: GitHub,
     pub(crate) grants: Grants,
     pub(crate) relays: Relays,
+    pub(crate) caller: Caller,
+    pub(crate) memory: Memory,
+    pub(crate) started_at: Timestamp,
     pub(crate) config: ControlConfig,
     /// Ends long polls and streams.
     pub(crate) closing: CancellationToken,
@@ -63,6 +70,9 @@ impl Control {
             github: GitHub::default(),
             grants: Grants::default(),
             relays: Relays::default(),
+            caller: Caller::new(config.upstream.clone()),
+            memory: Memory::default(),
+            started_at: Timestamp::now(),
             config,
             closing: CancellationToken::new(),
         }))
@@ -125,14 +135,16 @@ impl Control {
         crate::api::router(self.clone())
     }
 
-    /// Whether any session of the built-in pool waits for a runner.
-    pub async fn has_queue(&self) -> Result<bool> {
-        self.store.has_queue(&PoolId::built_in()).await
+    /// Whether a session of the built-in pool waits for a runner, or something may start one without a person.
+    pub async fn has_work(&self) -> Result<bool> {
+        Ok(self.store.has_queue(&PoolId::built_in()).await? || self.store.has_triggers().await?)
     }
 
-    /// Enforces deadlines and frees storage until [`Self::close`].
-    pub async fn reconcile(&self) {
-        self.closing.run_until_cancelled(async { tokio::join!(self.enforce_deadlines(), self.keep_house()) }).await;
+    /// Enforces deadlines, frees storage, fires routines and does chores until [`Self::close`].
+    pub async fn reconcile(self: &Arc<Self>) {
+        let all =
+            async { tokio::join!(self.enforce_deadlines(), self.keep_house(), self.keep_time(), self.do_chores()) };
+        self.closing.run_until_cancelled(all).await;
     }
 
     async fn enforce_deadlines(&self) {
@@ -169,6 +181,7 @@ impl Control {
             self.store.delete_archived_before(oldest).await?;
         }
         self.forget_old_token_keys(now).await?;
+        self.store.forget_old_work(now).await?;
         self.store.expire(now, self.config.snapshot_limit).await?;
         let Storage { folder, blob_url, .. } = &self.config.storage;
         let lock = blob_url.is_none().then(|| blobs::removal_lock(folder)).transpose();

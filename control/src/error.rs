@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use berth_protocol::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
+use jiff::Timestamp;
 
 /// As the kernel and SQLite say it. This is the one fault of the server's whose cause a caller is told.
 const FULL_DISK: [&str; 2] = ["No space left on device", "database or disk is full"];
@@ -12,13 +13,24 @@ const FULL_DISK: [&str; 2] = ["No space left on device", "database or disk is fu
 pub struct ControlError {
     pub(crate) kind: ErrorKind,
     message: String,
+    /// When it is worth asking again.
+    pub(crate) retry_at: Option<Timestamp>,
 }
 
 pub(crate) type Result<T, E = ControlError> = std::result::Result<T, E>;
 
 impl ControlError {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), retry_at: None }
+    }
+
+    pub(crate) fn limited(message: impl Into<String>, retry_at: Timestamp) -> Self {
+        Self { retry_at: Some(retry_at), ..Self::new(ErrorKind::RateLimited, message) }
+    }
+
+    /// The same error, said of one of several things.
+    pub(crate) fn about(self, what: impl std::fmt::Display) -> Self {
+        Self { message: format!("{what}: {}", self.message), ..self }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -59,13 +71,14 @@ impl From<object_store::Error> for ControlError {
 
 impl IntoResponse for ControlError {
     fn into_response(self) -> Response {
-        let Self { kind, mut message } = self;
+        let Self { kind, mut message, retry_at } = self;
         let status = match kind {
             ErrorKind::InvalidRequest => StatusCode::BAD_REQUEST,
             ErrorKind::Authentication => StatusCode::UNAUTHORIZED,
             ErrorKind::Permission => StatusCode::FORBIDDEN,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::Conflict | ErrorKind::StaleLease => StatusCode::CONFLICT,
+            ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             _ => {
                 tracing::error!("{message}");
@@ -76,6 +89,7 @@ impl IntoResponse for ControlError {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };
-        (status, axum::Json(ErrorBody::Error { error: ApiError { kind, message } })).into_response()
+        let wait = retry_at.map(|time| [("retry-after", time.duration_since(Timestamp::now()).as_secs().max(0) + 1)]);
+        (status, wait, axum::Json(ErrorBody::Error { error: ApiError { kind, message } })).into_response()
     }
 }

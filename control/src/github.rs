@@ -1,6 +1,10 @@
 //! The calls that the control plane makes to GitHub, as its App and as the users who have authorised that.
 
+mod feed;
 mod grants;
+pub(crate) mod happening;
+pub(crate) mod reader;
+mod triggers;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,6 +20,8 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 pub(crate) use grants::Grants;
+
+use crate::store::SessionRecord;
 
 /// github.com, or a GitHub Enterprise.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +44,22 @@ impl Site {
     }
 }
 
+/// One name for every spelling of a repository.
+pub(crate) fn key(repository: &Repository) -> String {
+    format!("{}/{}", Site::of(repository).name(), repository.name().to_lowercase())
+}
+
+/// The line that ends what a session writes on GitHub. It does not show there.
+pub(crate) fn signature(session: &SessionRecord) -> String {
+    let routine = session.plan.routine.as_ref().map(|routine| format!(" {routine}")).unwrap_or_default();
+    format!("<!-- berth {}{routine} -->", session.id)
+}
+
+/// Whether the session or the routine with this id wrote the text. A quotation of it does not count.
+pub(crate) fn is_signed_by(text: &str, id: &str) -> bool {
+    text.lines().any(|line| line.starts_with("<!-- berth ") && line.split(' ').any(|word| word == id))
+}
+
 /// An App as GitHub describes it at the end of the manifest flow, which is the only time that it gives the secrets.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct AppRecord {
@@ -47,7 +69,7 @@ pub(crate) struct AppRecord {
     pub(crate) client_id: String,
     client_secret: Secret,
     pem: Secret,
-    webhook_secret: Option<Secret>,
+    pub(crate) webhook_secret: Option<Secret>,
 }
 
 /// A user's authorisation of an App. Its token shows what they can reach, and never goes to a runner.

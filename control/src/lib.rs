@@ -1,25 +1,31 @@
 //! The control plane: the API, the store, the queue of sessions and their leases.
 //!
-//! `lifecycle`, `access` and `plan` are pure decisions. `store` keeps their results, and `api` serves them.
+//! `lifecycle`, `access`, `plan` and `schedule` are pure decisions. `store` keeps their results, and `api` serves them.
 
 #![forbid(unsafe_code)]
 
 mod access;
 mod api;
+mod auto_fix;
 mod backup;
 mod blobs;
 mod census;
+mod chores;
 mod commit_key;
 mod continuation;
 mod control;
 mod error;
+mod firing;
 mod github;
 mod lifecycle;
 mod migrate;
+mod notify;
 mod placement;
 mod plan;
 mod policy;
 mod relays;
+mod routine;
+mod schedule;
 mod sealing;
 mod signals;
 mod storage;

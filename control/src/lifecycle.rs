@@ -12,6 +12,8 @@ use crate::error::{ControlError, Result};
 pub(crate) const DEADLINES: [(State, Duration); 2] =
     [(State::Queued, Duration::from_secs(24 * 3600)), (State::Starting, Duration::from_secs(8 * 3600))];
 
+pub(crate) const INTERRUPTED_EARLY: &str = "it was interrupted before it started";
+
 /// A session that has outlived this many runners without starting may be what kills them.
 const MOST_CLAIMS: u64 = 3;
 
@@ -35,6 +37,13 @@ pub(crate) struct Progress {
     #[serde(default)]
     exports: Vec<u64>,
     pub(crate) pull_request: Option<String>,
+    /// Of the turns from the latest that started, those that no person asked for.
+    #[serde(default)]
+    unattended: Vec<u32>,
+    /// The limit for which it is being suspended.
+    pub(crate) limit: Option<String>,
+    #[serde(default)]
+    pub(crate) auto_fix: bool,
 }
 
 impl Default for Progress {
@@ -53,8 +62,15 @@ impl Default for Progress {
             claims: 0,
             exports: Vec::new(),
             pull_request: None,
+            unattended: Vec::new(),
+            limit: None,
+            auto_fix: false,
         }
     }
+}
+
+pub(crate) fn holds_lease(state: State) -> bool {
+    matches!(state, State::Starting | State::Running | State::NeedsInput | State::Idle)
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -75,6 +91,8 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::Requeued { .. }
         | Event::Forked { .. }
         | Event::Unarchived
+        | Event::LimitReached { .. }
+        | Event::AutoFix { .. }
         | Event::Unknown => Author::Control,
         _ => Author::Runner,
     }
@@ -86,6 +104,7 @@ impl Progress {
         use State::{Archived, Failed, Idle, NeedsInput, Queued, Running, Starting, Suspended};
         let in_turn = self.turns_started > self.turns_finished;
         match (self.state, event) {
+            (_, Event::AutoFix { on, .. }) => self.auto_fix = *on,
             (Archived, Event::Unarchived) if self.has_begun => self.state = Suspended,
             (Archived, _) if self.has_begun => {
                 return Err(ControlError::conflict(
@@ -98,10 +117,12 @@ impl Progress {
                 ));
             }
             (_, Event::Archived) => self.end(Archived),
-            (state, Event::Message { turn, .. })
+            (state, Event::Message { turn, origin, .. })
                 if *turn == self.turns_sent + 1 && (state != Failed || self.has_begun) =>
             {
-                self.turns_sent = *turn;
+                (self.turns_sent, self.limit) = (*turn, None);
+                self.unattended.retain(|earlier| *earlier >= self.turns_started);
+                self.unattended.extend(origin.as_ref().map(|_| *turn));
                 self.wake();
             }
             (state, Event::Export { id, .. }) if state != Failed || self.has_begun => {
@@ -133,6 +154,9 @@ impl Progress {
 
             (Queued, Event::Waiting { reason }) => self.waiting = Some(reason.clone()),
             (Queued, Event::Forked { .. }) if self.turns_sent == 0 => (self.state, self.has_begun) = (Suspended, true),
+            (Queued, Event::Suspended { .. }) if self.turns_sent == 0 && self.exports.is_empty() => {
+                self.state = Suspended
+            }
             (Queued, Event::Claimed { .. }) => {
                 (self.state, self.waiting, self.steps, self.claims) = (Starting, None, Vec::new(), self.claims + 1);
             }
@@ -151,12 +175,13 @@ impl Progress {
             }
             (_, Event::Suspended { .. }) if !in_turn => {
                 self.state = if self.unanswered() > 0 { Queued } else { Suspended };
-                (self.prompts, self.in_background) = (Vec::new(), false);
+                (self.prompts, self.in_background, self.limit) = (Vec::new(), false, None);
             }
             (_, Event::Exported { id, .. }) => {
                 self.exports.retain(|waiting| waiting != id);
                 self.claims = 0;
             }
+            (_, Event::LimitReached { message }) => self.limit = Some(message.clone()),
             (_, Event::PullRequest { url }) => self.pull_request = Some(url.clone()),
             (_, Event::Suspend | Event::Checkpointed { .. } | Event::CheckpointFailed { .. }) => {}
             (_, Event::Prompt(prompt)) => self.prompts.push(prompt.clone()),
@@ -170,7 +195,7 @@ impl Progress {
             _ => return Err(self.illegal()),
         }
         if matches!(self.state, Running | NeedsInput | Idle) {
-            self.state = match (self.prompts.is_empty(), self.in_background || self.turns_sent > self.turns_finished) {
+            self.state = match (self.prompts.is_empty(), self.in_background || self.has_open_turn()) {
                 (false, _) => NeedsInput,
                 (true, true) => Running,
                 (true, false) => Idle,
@@ -218,6 +243,15 @@ impl Progress {
         (self.turns_sent - self.turns_started) as usize + self.exports.len()
     }
 
+    /// Whether the latest turn to start, and any background work that it left, has nobody to answer a prompt.
+    pub(crate) fn is_unattended(&self) -> bool {
+        self.unattended.contains(&self.turns_started)
+    }
+
+    pub(crate) fn has_open_turn(&self) -> bool {
+        self.turns_sent > self.turns_finished
+    }
+
     fn wake(&mut self) {
         if matches!(self.state, State::Suspended | State::Failed) {
             (self.state, self.error) = (State::Queued, None);
@@ -225,11 +259,11 @@ impl Progress {
     }
 
     pub(crate) fn holds_lease(&self) -> bool {
-        matches!(self.state, State::Starting | State::Running | State::NeedsInput | State::Idle)
+        holds_lease(self.state)
     }
 
     fn end(&mut self, state: State) {
-        (self.state, self.waiting, self.prompts) = (state, None, Vec::new());
+        (self.state, self.waiting, self.prompts, self.limit) = (state, None, Vec::new(), None);
         (self.exports, self.in_background, self.claims) = (Vec::new(), false, 0);
     }
 
@@ -246,7 +280,7 @@ mod tests {
     use super::*;
 
     fn message(turn: u32) -> Event {
-        Event::Message { turn, text: "hi".into() }
+        Event::Message { turn, text: "hi".into(), origin: None }
     }
 
     fn claimed() -> Event {

@@ -5,8 +5,8 @@ use berth_protocol::credential::Credential;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{NewSession, Upload};
-use berth_protocol::{Digest, Invalid, SessionId, limits};
+use berth_protocol::session::{AutoFix, NewSession, Upload};
+use berth_protocol::{Digest, Invalid, Repository, SessionId, limits};
 use serde_json::json;
 
 use crate::store::{EnvironmentRecord, SessionRecord};
@@ -32,8 +32,13 @@ pub(crate) fn for_task(
     environment: &EnvironmentSpec,
     request: &NewSession,
 ) -> Result<Plan, Invalid> {
-    check_message(&request.prompt)?;
+    if !only_watches(request) {
+        check_message(&request.prompt)?;
+    }
     let agent = request.agent.unwrap_or(environment.agent);
+    if let Some(settings) = &request.auto_fix {
+        check_auto_fix(settings, agent, &request.repositories)?;
+    }
     if agent == AgentKind::Shell
         && (request.model.is_some() || request.permission_mode.is_some() || !request.allowed_tools.is_empty())
     {
@@ -67,6 +72,7 @@ pub(crate) fn for_task(
         opens_pull_request: request.pr,
         client_platform: request.client_platform.clone().filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
         correlation_id: request.correlation_id.clone(),
+        budget: request.budget.checked()?,
         ..bare(user, environment.clone())
     };
     let directories = plan.directories();
@@ -76,10 +82,26 @@ pub(crate) fn for_task(
     }
 }
 
+/// Whether the session has no task but to wait for its pull request's checks and comments.
+pub(crate) fn only_watches(request: &NewSession) -> bool {
+    request.prompt.is_empty() && request.auto_fix.is_some() && request.from_pr.is_some()
+}
+
+pub(crate) fn check_auto_fix(settings: &AutoFix, agent: AgentKind, repositories: &[Repository]) -> Result<(), Invalid> {
+    match &settings.prompt {
+        _ if repositories.is_empty() => Err(Invalid::new("auto-fix needs a repository on GitHub")),
+        _ if !(1..=100).contains(&settings.max_attempts) => Err(Invalid::new("auto-fix takes from 1 to 100 attempts")),
+        None if agent == AgentKind::Shell => {
+            Err(Invalid::new("with the shell agent, auto-fix needs a command to run: add --fix-prompt"))
+        }
+        prompt => prompt.as_deref().map_or(Ok(()), check_message),
+    }
+}
+
 /// The same work and conversation, on a branch of its own.
 pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
     let conversation = parent.plan.conversation.clone().or(Some(parent.id.clone()));
-    Plan { branch: branch(id, &parent.title), conversation, pull_request: None, ..parent.plan.clone() }
+    Plan { branch: branch(id, &parent.title), conversation, pull_request: None, routine: None, ..parent.plan.clone() }
 }
 
 /// Whether its code is an upload or a pull request's head. A snapshot built from such code serves no other session.
@@ -119,6 +141,9 @@ fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
         conversation: None,
         client_platform: None,
         correlation_id: None,
+        routine: None,
+        budget: Default::default(),
+        foreign: None,
     }
 }
 
@@ -133,6 +158,8 @@ fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
         Err(Invalid::new(
             "a ref, a branch or a pull request needs a repository on a git host: add --repo URL, and no upload",
         ))
+    } else if request.auto_fix.is_some() && !pr && from_pr.is_none() && branch.is_none() {
+        Err(Invalid::new("auto-fix needs a pull request: add --pr, or --from-pr N"))
     } else if let Some(name) = git_ref.iter().chain(branch).find(|name| !is_ref(name)) {
         Err(Invalid::new(format!("{name:?} is not the name of a branch, a tag or a commit")))
     } else {
@@ -158,7 +185,7 @@ pub(crate) fn is_ref(name: &str) -> bool {
 }
 
 /// `claude/`, the prompt's first words, and the random end of the session's id.
-fn branch(id: &SessionId, prompt: &str) -> String {
+pub(crate) fn branch(id: &SessionId, prompt: &str) -> String {
     let words = prompt.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let slug: String = words.take(5).map(|word| format!("{:.12}-", word).to_ascii_lowercase()).collect();
     format!("claude/{slug}{}", &id.as_str()[id.as_str().len() - 8..])

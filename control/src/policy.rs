@@ -23,12 +23,25 @@ impl Control {
         }
         let environment = self.store.environment(&session.environment_id).await?;
         let logins = self.store.logins(&session.owner).await?;
+        // A pull request from a fork gets a token only if its code cannot be fetched without one.
+        let has_logins = plan.foreign.is_none_or(|foreign| foreign.private);
         let mut policy = self.base_policy(&logins, &environment.spec, &plan.repositories).await?;
-        self.add_app_tokens(session, &logins, &mut policy).await;
-        policy.credentials = self.store.credentials_with_secrets(&environment.id).await?;
+        match has_logins {
+            true => self.add_app_tokens(session, &logins, &mut policy).await,
+            false => policy.git_hosts.iter_mut().for_each(|host| host.login = None),
+        }
+        match plan.foreign {
+            Some(_) => policy.read_only = true,
+            None => policy.credentials = self.store.credentials_with_secrets(&environment.id).await?,
+        }
         policy.branch = Some(plan.branch.clone());
+        policy.signature =
+            (plan.routine.is_some() || session.progress.auto_fix).then(|| crate::github::signature(session));
         if plan.agent != AgentKind::Claude {
             policy.model = None;
+        } else if let Some((allowance, seconds)) = self.store.allowance(session, jiff::Timestamp::now()).await? {
+            policy.model_allowance = Some(allowance);
+            policy.renew_in_secs = Some(policy.renew_in_secs.unwrap_or(seconds).min(seconds));
         }
         Ok(policy)
     }
@@ -100,6 +113,7 @@ impl Control {
             push_branches: spec.push_branches.clone(),
             git_hosts: git_hosts.collect(),
             model: logins.model.clone().map(|(_, login)| login),
+            model_prices: self.config.model_prices.clone(),
             allow_model_fetch: spec.allow_model_fetch,
             ..Policy::default()
         })

@@ -7,6 +7,7 @@ use std::time::Duration;
 use berth_protocol::account::ModelLogin;
 use berth_protocol::egress::{EgressRecord, Policy};
 use berth_protocol::lease::Lease;
+use berth_protocol::usage::ModelUsage;
 use berth_protocol::{Repository, SessionId};
 use berth_proxy::{Limits, Phase, Proxy};
 use tokio::sync::{mpsc, watch};
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 use crate::Control;
 use crate::error::{ControlError, Result};
 use crate::signals::Topic;
-use crate::store::{Runner, SessionRecord};
+use crate::store::Runner;
 
 /// How often a relay checks its lease and its tokens when nothing has been signalled.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
@@ -55,9 +56,11 @@ impl Control {
         let session = self.store.session(&lease.session_id).await?;
         let policy = PolicySender::new(Some(Arc::new(self.session_policy(&session).await?)));
         let (audit, decisions) = mpsc::channel(256);
+        let (ledger, usage) = mpsc::unbounded_channel();
         let proxy =
             Proxy::new(self.config.upstream.clone(), Phase::Agent, Limits::default(), policy.subscribe(), audit)
-                .map_err(|error| ControlError::internal("start a proxy", &error))?;
+                .map_err(|error| ControlError::internal("start a proxy", &error))?
+                .metered(ledger);
         let new = Arc::new(Relay { proxy, policy });
         let relay = self.relays().entry(key.clone()).or_insert(new.clone()).clone();
         if Arc::ptr_eq(&relay, &new) {
@@ -65,8 +68,8 @@ impl Control {
             tokio::spawn(async move {
                 // Whatever ends either, the next request makes a new relay if the lease still holds.
                 tokio::select! {
-                    _ = control.follow_policy(&runner, &lease, &session, version, &new.policy) => {}
-                    _ = control.store_decisions(&runner, &lease, decisions) => {}
+                    _ = control.follow_policy(&runner, &lease, version, &new.policy) => {}
+                    _ = control.store_relayed(&runner, &lease, decisions, usage) => {}
                     () = control.closing.cancelled() => {}
                 }
                 control.relays().remove(&key);
@@ -80,15 +83,16 @@ impl Control {
         self: &Arc<Self>,
         runner: &Runner,
         lease: &Lease,
-        session: &SessionRecord,
         mut version: u64,
         policy: &PolicySender,
     ) -> Result<()> {
-        let (mut news, mut fetched) = (self.store.signals.subscribe(Topic::Inbox(session.id.clone())), Instant::now());
+        let (mut news, mut fetched) =
+            (self.store.signals.subscribe(Topic::Inbox(lease.session_id.clone())), Instant::now());
         loop {
             let latest = self.store.policy_version(runner, lease).await?;
             let life = policy.borrow().as_ref().and_then(|policy| policy.renew_in_secs);
             if latest != version || life.is_some_and(|seconds| fetched.elapsed().as_secs() >= seconds) {
+                let session = &self.store.session(&lease.session_id).await?;
                 policy.send_replace(Some(Arc::new(self.session_policy(session).await?)));
                 (version, fetched) = (latest, Instant::now());
             }
@@ -96,16 +100,22 @@ impl Control {
         }
     }
 
-    async fn store_decisions(
+    async fn store_relayed(
         &self,
         runner: &Runner,
         lease: &Lease,
         mut decisions: mpsc::Receiver<EgressRecord>,
+        mut usage: mpsc::UnboundedReceiver<ModelUsage>,
     ) -> Result<()> {
-        let mut batch = Vec::new();
-        while decisions.recv_many(&mut batch, 256).await > 0 {
-            self.store.add_decisions(runner, lease, &std::mem::take(&mut batch)).await?;
+        loop {
+            let (mut records, mut used) = (Vec::new(), Vec::new());
+            tokio::select! {
+                biased;
+                1.. = usage.recv_many(&mut used, 256) => {}
+                1.. = decisions.recv_many(&mut records, 256) => {}
+                else => return Ok(()),
+            }
+            self.store.add_relayed(runner, lease, &records, &used).await?;
         }
-        Ok(())
     }
 }

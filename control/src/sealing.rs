@@ -78,10 +78,14 @@ fn create(path: &Path) -> io::Result<()> {
     File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
 }
 
-fn random_hex() -> String {
+pub(crate) fn random_bytes() -> [u8; 32] {
     let mut bytes = [0; 32];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
-    hex::encode(bytes)
+    bytes
+}
+
+fn random_hex() -> String {
+    hex::encode(random_bytes())
 }
 
 pub(crate) fn new_token() -> Secret {

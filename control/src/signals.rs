@@ -7,6 +7,8 @@ use berth_protocol::{PoolId, SessionId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
+use crate::store::Chore;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Topic {
     Queue(PoolId),
@@ -17,6 +19,9 @@ pub(crate) enum Topic {
     Garbage,
     Events(SessionId),
     Inbox(SessionId),
+    /// A routine may be due sooner.
+    Schedule,
+    Chore(Chore),
 }
 
 #[derive(Clone, Default)]

@@ -1,10 +1,14 @@
 //! Records. One set of queries serves SQLite and PostgreSQL.
 
+mod auto_fixes;
 mod blobs;
 mod builds;
 mod checkpoints;
+mod chores;
+mod consequences;
 mod copy;
 mod environments;
+mod feeds;
 mod images;
 mod keys;
 mod leases;
@@ -13,11 +17,15 @@ mod machines;
 mod orders;
 mod pools;
 mod replicas;
+mod routines;
 mod runners;
+mod runs;
 mod secrets;
 mod sessions;
 mod settings;
+mod usage;
 mod users;
+mod webhooks;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -31,27 +39,33 @@ use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{Any, AnyPool, Row, SqlSafeStr};
 
+pub(crate) use auto_fixes::FixRecord;
 pub(crate) use blobs::Holder;
+pub(crate) use chores::{Chore, DELIVERY_LIFE, Task};
 pub(crate) use environments::EnvironmentRecord;
 pub(crate) use keys::Purpose;
 pub(crate) use leases::Claim;
 pub(crate) use orders::Issued;
 pub(crate) use pools::Admitted;
+pub(crate) use routines::RoutineRecord;
 pub(crate) use runners::Runner;
+pub(crate) use runs::{Firing, Miss};
 pub(crate) use secrets::{Logins, Service};
 pub(crate) use sessions::{Idempotency, Posted, SessionRecord};
 pub(crate) use settings::Setting;
+pub(crate) use webhooks::Endpoint;
 
 use crate::error::{ControlError, Result};
 use crate::sealing::SealingKey;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 4] = [
+const MIGRATIONS: [(&str, &str); 5] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
     ("fleet", include_str!("../migrations/0004_fleet.sql")),
+    ("routines", include_str!("../migrations/0005_routines.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;
@@ -89,7 +103,7 @@ impl Store {
             other => ControlError::internal("migrate the database", &other),
         })?;
         let sample: Option<String> =
-            sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT sealed FROM signing_keys LIMIT 1")
+            sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT sealed FROM signing_keys UNION ALL SELECT sealed FROM webhooks LIMIT 1")
                 .fetch_optional(&reader)
                 .await?;
         let sample = sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
@@ -195,6 +209,15 @@ fn count(row: &AnyRow, column: &str) -> Result<u64> {
 
 fn time(row: &AnyRow, column: &str) -> Result<Timestamp> {
     Timestamp::from_millisecond(row.try_get(column)?).map_err(|error| unreadable(column, &error))
+}
+
+fn optional_time(row: &AnyRow, column: &str) -> Result<Option<Timestamp>> {
+    row.try_get::<Option<i64>, _>(column)?.map(|_| time(row, column)).transpose()
+}
+
+/// PostgreSQL takes no NUL in text.
+fn storable(text: &str) -> String {
+    text.replace('\0', "?")
 }
 
 /// A count as the database's signed integer.

@@ -19,6 +19,8 @@ pub struct User {
     pub user_id: UserId,
     pub email: String,
     pub role: Role,
+    #[serde(default)]
+    pub limits: crate::usage::Limits,
     pub created_at: Timestamp,
 }
 

@@ -1,6 +1,7 @@
 //! The HTTP client of the control plane.
 
 mod pools;
+mod routines;
 mod runner;
 mod user;
 

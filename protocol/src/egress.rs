@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use crate::account::{GitLogin, ModelLogin};
 use crate::credential::CredentialWithSecret;
+use crate::usage::Price;
 use crate::{Host, HostRule, Repository};
 
 /// What a sandbox holds in place of a key or token that the proxy adds.
@@ -35,10 +36,25 @@ pub struct Policy {
     pub credentials: Vec<CredentialWithSecret>,
     pub model: Option<ModelLogin>,
     pub allow_model_fetch: bool,
+    /// The operator's prices, which come before the built-in ones.
+    pub model_prices: Vec<Price>,
+    pub model_allowance: Option<Allowance>,
+    /// Whether git hosts take no write at all.
+    pub read_only: bool,
+    /// A line that is added to what the session writes in issues and pull requests, by which berth knows its own words.
+    pub signature: Option<String>,
     /// When to ask for the policy again, because a token in it will expire.
     pub renew_in_secs: Option<u64>,
     /// Why a token is missing, for the session's owner.
     pub notices: Vec<String>,
+}
+
+/// What a session may still spend on the model.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Allowance {
+    pub usd: f64,
+    /// What it is told once that is spent.
+    pub refusal: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -217,7 +217,8 @@ keywords!(Change, "a change" {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Applied {
-    pub id: EnvironmentId,
+    /// An environment's or a routine's.
+    pub id: String,
     pub name: String,
     pub change: Change,
 }

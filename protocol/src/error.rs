@@ -29,6 +29,9 @@ pub enum ErrorKind {
     Conflict,
     #[serde(rename = "request_too_large")]
     TooLarge,
+    /// A limit on rate, cost or concurrent sessions is reached for now.
+    #[serde(rename = "rate_limit_error")]
+    RateLimited,
     /// The runner's lease has ended, or a newer epoch has replaced it.
     #[serde(rename = "stale_lease_error")]
     StaleLease,

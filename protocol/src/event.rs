@@ -6,6 +6,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::session::{Answer, Export, Prompt, State, Step, StepName};
+use crate::trigger::Origin;
 use crate::{Digest, Host, SessionId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -16,6 +17,9 @@ pub enum Event {
     Message {
         turn: u32,
         text: String,
+        /// Present if no person sent it. Its turn's prompts are then denied.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        origin: Option<Origin>,
     },
     Interrupt,
     Answer(Answer),
@@ -59,6 +63,15 @@ pub enum Event {
     },
     Archived,
     Unarchived,
+    /// The session has reached a limit on cost or time, and is being suspended.
+    LimitReached {
+        message: String,
+    },
+    /// Auto-fix is switched on or off.
+    AutoFix {
+        on: bool,
+        message: String,
+    },
 
     StepStarted {
         name: StepName,

@@ -61,6 +61,31 @@ pub struct App {
     pub linked: Option<String>,
 }
 
+/// The events that triggers and auto-fix can use.
+pub const WEBHOOK_EVENTS: [&str; 9] = [
+    "check_run",
+    "issue_comment",
+    "issues",
+    "pull_request",
+    "pull_request_review",
+    "pull_request_review_comment",
+    "push",
+    "release",
+    "status",
+];
+
+/// Where a site delivers its App's events, or with a user's id those of that user's own webhooks.
+pub fn webhook_path(host: &HostRule, user: Option<&crate::UserId>) -> String {
+    format!("/v1/github/webhooks/{host}/{}", user.map_or("app", crate::UserId::as_str))
+}
+
+/// What to enter in a repository's webhook settings. The secret is not shown again.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Receiver {
+    pub url: String,
+    pub secret: Secret,
+}
+
 /// What GitHub gave the browser at the end of the manifest flow.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

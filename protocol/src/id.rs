@@ -54,6 +54,8 @@ id!(EnvironmentId, "env_");
 id!(RunnerId, "ccrunner_");
 id!(PoolId, "ccpool_");
 id!(SecretId, "secret_");
+id!(RoutineId, "trig_");
+id!(RunId, "run_");
 
 impl PoolId {
     /// The pool of every environment that names no other.

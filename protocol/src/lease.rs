@@ -11,7 +11,8 @@ use crate::event::Event;
 use crate::image::{ImageBuild, ImageContent, Layer};
 use crate::pool::{Isolation, Pool};
 use crate::session::Upload;
-use crate::{Digest, PoolId, Repository, Secret, SessionId};
+use crate::usage::{Budget, ModelUsage};
+use crate::{Digest, PoolId, Repository, RoutineId, Secret, SessionId};
 
 /// How long a lease lasts after its last renewal, unless the operator chooses otherwise.
 pub const LEASE_PERIOD: Duration = Duration::from_secs(60);
@@ -127,6 +128,19 @@ pub struct Plan {
     pub conversation: Option<SessionId>,
     pub client_platform: Option<String>,
     pub correlation_id: Option<String>,
+    /// The routine that it is a run of.
+    pub routine: Option<RoutineId>,
+    /// Its owner can change this later.
+    #[serde(default)]
+    pub budget: Budget,
+    /// Present if its code is a pull request from a fork. It then gets no credentials, and can write nothing.
+    pub foreign: Option<Foreign>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Foreign {
+    /// Whether the repository cannot be read without a token.
+    pub private: bool,
 }
 
 impl Plan {
@@ -178,6 +192,7 @@ pub struct Snapshot {
 pub enum Report {
     Event(Event),
     Egress(EgressRecord),
+    Usage(ModelUsage),
     /// Its layers are uploaded. With a turn, it is the filesystem at that turn's end.
     Checkpoint {
         turn: Option<u32>,

@@ -6,6 +6,8 @@ pub const PROMPT_BYTES: usize = 1 << 20;
 pub const SCRIPT_BYTES: usize = 256 << 10;
 pub const VARIABLES_BYTES: usize = 256 << 10;
 pub const HOST_RULES: usize = 10_000;
+/// Of the text that a routine is fired with.
+pub const TEXT_CHARACTERS: usize = 65_536;
 pub(crate) const SECRET_BYTES: usize = 16 << 10;
 
 /// Refuses a size past its limit, and names both.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::environment::AgentKind;
-use crate::{Digest, EnvironmentId, Repository, SessionId, UserId};
+use crate::usage::{Budget, Usage};
+use crate::{Digest, EnvironmentId, Repository, RoutineId, SessionId, UserId};
 
 keywords!(State, "a session state" {
     Queued = "queued",
@@ -78,6 +79,26 @@ pub struct NewSession {
     pub client_platform: Option<String>,
     /// Up to 256 characters of the caller's own, which a `spawn-runner` hook is given.
     pub correlation_id: Option<String>,
+    #[serde(default)]
+    pub budget: Budget,
+    /// With this and `from_pr`, the prompt may be empty. The session then begins suspended.
+    pub auto_fix: Option<AutoFix>,
+}
+
+/// How a session answers the failed checks and the comments of its pull request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AutoFix {
+    /// The most turns that it starts.
+    pub max_attempts: u32,
+    /// The message of each, in place of berth's own. The shell agent needs one.
+    pub prompt: Option<String>,
+}
+
+impl Default for AutoFix {
+    fn default() -> Self {
+        Self { max_attempts: 5, prompt: None }
+    }
 }
 
 /// A git bundle that was sent to `/v1/uploads`. Its one ref is a commit of the uncommitted work, whose parent is `head`.
@@ -132,6 +153,11 @@ pub struct Session {
     pub upload: Option<Upload>,
     /// The address of the pull request that it opened or continues.
     pub pull_request: Option<String>,
+    pub auto_fix: bool,
+    /// The routine that it is a run of.
+    pub routine_id: Option<RoutineId>,
+    pub budget: Budget,
+    pub usage: Usage,
     pub steps: Vec<Step>,
     /// The number of messages sent.
     pub turns: u32,

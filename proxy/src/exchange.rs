@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use berth_protocol::error_chain;
+use futures_util::future::OptionFuture;
 use http::header::{
     AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE, UPGRADE, USER_AGENT,
 };
@@ -18,8 +19,9 @@ use crate::answer::{answer, failure};
 use crate::body::{self, Body};
 use crate::connection::while_allowed;
 use crate::denial::Denial;
-use crate::git::{graphql, pages};
+use crate::git::{graphql, pages, signature};
 use crate::mask::{Mask, MaskedBody};
+use crate::model::meter;
 use crate::proxy::Shared;
 use crate::rules::{Destination, Pass, Signing, Verdict};
 use crate::sigv4;
@@ -77,10 +79,19 @@ async fn relay(
     mut request: Request<Body>,
 ) -> Result<Response<Body>, Denial> {
     let client_upgrade = hyper::upgrade::on(&mut request);
+    let admission =
+        match OptionFuture::from(pass.account.clone().map(|account| account.admit(shared))).await.transpose() {
+            Ok(admission) => admission,
+            Err(denial) => return Err(recorded(shared, to, denial).await),
+        };
     if let Err(error) = shared.record(to, Ok(&pass.rule)).await {
         return Ok(failure(to, &error.to_string()));
     }
-    let mut response = match shared.pools.send(tls, request).await {
+    let sent = match admission {
+        Some(admission) => meter::send(shared, admission, request).await,
+        None => shared.pools.send(tls, request).await.map(|response| response.map(body::boxed)),
+    };
+    let mut response = match sent {
         Ok(response) => response,
         Err(error) => {
             return match error.source().and_then(|cause| cause.downcast_ref()) {
@@ -103,10 +114,10 @@ async fn relay(
     }
     strip_hop_by_hop(response.headers_mut(), switched);
     pass.pages_of.inspect(|name| pages::name_repository(response.headers_mut(), name));
-    let Some(mask) = Mask::new(&pass.mask) else { return Ok(response.map(body::boxed)) };
+    let Some(mask) = Mask::new(&pass.mask) else { return Ok(response) };
     mask.hide_in_headers(response.headers_mut());
     if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Ok(response.map(body::boxed));
+        return Ok(response);
     }
     Ok(response.map(|body| body::boxed(MaskedBody::new(body, mask))))
 }
@@ -123,6 +134,9 @@ async fn prepare(
     body::admit(&shared.allowance, &pass.body, &head.headers, body).await?;
     if let Some(scope) = pass.graphql.take() {
         pass = graphql::nodes::admit(shared, to, &scope, pass, head, body).await?;
+    }
+    if let Some(line) = &pass.signature {
+        signature::add(&shared.allowance, line, head, body).await?;
     }
     if let Some(Signing::OAuth(client, secret)) = &pass.signing {
         let token = shared

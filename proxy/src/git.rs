@@ -5,6 +5,7 @@ pub(crate) mod graphql;
 pub(crate) mod pages;
 pub(crate) mod push;
 mod rest;
+pub(crate) mod signature;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::Repository;
@@ -40,8 +41,9 @@ pub(crate) struct GitRules {
     repositories: Vec<Attached>,
     /// The hosts that the session's owner has connected.
     hosts: Vec<Destination>,
-    /// `None` while a snapshot is built, which may only read.
+    /// `None` if the session may only read, as while a snapshot is built.
     writable: Option<Branches>,
+    signature: Option<String>,
 }
 
 struct Attached {
@@ -61,7 +63,7 @@ enum Target<'a> {
 
 impl GitRules {
     pub(crate) fn new(policy: &Policy, phase: Phase) -> Self {
-        let writable = (phase == Phase::Agent).then(|| Branches::of(policy));
+        let writable = (phase == Phase::Agent && !policy.read_only).then(|| Branches::of(policy));
         let attach = |repository: &Repository| {
             let (host, port) = (repository.host(), repository.port());
             let own =
@@ -71,7 +73,8 @@ impl GitRules {
             Attached { repository: repository.clone(), api: Api::of(host, port), login: own.or_else(hosts) }
         };
         let hosts = policy.git_hosts.iter().map(|known| Destination { host: known.host.clone(), port: known.port });
-        Self { repositories: policy.repositories.iter().map(attach).collect(), hosts: hosts.collect(), writable }
+        let repositories = policy.repositories.iter().map(attach).collect();
+        Self { repositories, hosts: hosts.collect(), writable, signature: policy.signature.clone() }
     }
 
     pub(crate) fn governs(&self, to: &Destination) -> bool {
@@ -117,7 +120,11 @@ impl GitRules {
                 return Err(graphql::refusal("it must be a plain POST over HTTPS"));
             }
             let scope = graphql::Scope { repositories, may_write: self.writable.is_some() };
-            return Ok(Pass { graphql: Some(scope), ..pass("github graphql".into(), BodyRule::Any) });
+            return Ok(Pass {
+                graphql: Some(scope),
+                signature: self.signature.clone(),
+                ..pass("github graphql".into(), BodyRule::Any)
+            });
         }
 
         let attached = self.repositories.iter().find_map(|attached| Some((attached, attached.target(to, path)?)));
@@ -131,6 +138,9 @@ impl GitRules {
         let Some((attached, target)) = attached else { return level.map(|rule| pass(rule, body)) };
         let mut pass = pass(format!("repository {}", attached.repository.name()), body);
         pass.pages_of = matches!(target, Target::Api(_)).then(|| attached.repository.name().to_owned());
+        let is_prose =
+            matches!(target, Target::Api(route) if !route.starts_with("/git/") && !route.starts_with("/contents/"));
+        pass.signature = self.signature.clone().filter(|_| is_prose && !is_read(request));
         match (login(attached), target) {
             (None, _) => Ok(pass),
             (Some(login), Target::Api(_) | Target::Version) => pass.with_secret(AUTHORIZATION, "Bearer", login.token),

@@ -12,6 +12,9 @@ const MOST_CONNECTIONS: usize = 1024;
 /// Requests that the proxy reads, each counted until its response has ended.
 const MOST_REQUESTS: usize = 1024;
 
+/// Requests that the model is working on. They bound how far a session can pass its budget.
+const MOST_ANSWERS: usize = 32;
+
 /// The bodies that are in memory, to be judged or signed.
 const MOST_HELD_BYTES: usize = 128 << 20;
 
@@ -41,14 +44,15 @@ pub(crate) struct Allowance {
     due: Mutex<Instant>,
     connections: Arc<Semaphore>,
     requests: Arc<Semaphore>,
+    answers: Arc<Semaphore>,
     held_bytes: Arc<Semaphore>,
 }
 
 impl Allowance {
     pub(crate) fn new(limits: Limits) -> Self {
-        let [connections, requests, held_bytes] =
-            [MOST_CONNECTIONS, MOST_REQUESTS, MOST_HELD_BYTES].map(|most| Arc::new(Semaphore::new(most)));
-        Self { limits, due: Mutex::new(Instant::now()), connections, requests, held_bytes }
+        let [connections, requests, answers, held_bytes] =
+            [MOST_CONNECTIONS, MOST_REQUESTS, MOST_ANSWERS, MOST_HELD_BYTES].map(|most| Arc::new(Semaphore::new(most)));
+        Self { limits, due: Mutex::new(Instant::now()), connections, requests, answers, held_bytes }
     }
 
     pub(crate) async fn connection(&self) -> OwnedSemaphorePermit {
@@ -59,6 +63,10 @@ impl Allowance {
     pub(crate) async fn request(&self) -> OwnedSemaphorePermit {
         self.pace().await;
         take(&self.requests, 1).await
+    }
+
+    pub(crate) async fn answer(&self) -> OwnedSemaphorePermit {
+        take(&self.answers, 1).await
     }
 
     pub(crate) async fn memory(&self, bytes: usize) -> OwnedSemaphorePermit {

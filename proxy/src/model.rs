@@ -1,15 +1,21 @@
 //! The model API: the routes that an agent needs, and how its key is sent.
 
 mod fetch;
+pub(crate) mod meter;
+mod prices;
+mod reading;
+
+use std::sync::Arc;
 
 use berth_protocol::account::ModelLogin;
 use berth_protocol::credential::{AwsKey, CredentialKind, usual_prefix};
 use berth_protocol::{Host, Invalid, Secret};
-use http::header::AUTHORIZATION;
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 pub(crate) use fetch::check_no_fetch;
+use meter::Account;
 
 use crate::credential::{check_kind, header_name};
 use crate::denial::Denial;
@@ -17,6 +23,9 @@ use crate::path;
 use crate::rules::{BodyRule, Destination, Pass, Signing};
 
 pub(crate) const ANTHROPIC_HOST: &str = "api.anthropic.com";
+
+/// The rule in the audit log when a session has spent its allowance.
+pub const OVER_BUDGET: &str = "budget";
 
 pub(crate) struct ModelApi {
     destination: Destination,
@@ -26,12 +35,13 @@ pub(crate) struct ModelApi {
     secrets: Vec<Secret>,
     bedrock: Option<(AwsKey, Secret)>,
     may_fetch: bool,
+    account: Arc<Account>,
 }
 
 const API_KEY: &str = "x-api-key";
 
 impl ModelApi {
-    pub(crate) fn new(login: ModelLogin, may_fetch: bool) -> Result<Self, Invalid> {
+    pub(crate) fn new(login: ModelLogin, may_fetch: bool, account: Account) -> Result<Self, Invalid> {
         let invalid =
             |why: &str| Invalid::new(format!("the model's base URL {why}, as in https://llm.example.com/anthropic"));
         let url = url::Url::parse(&login.base_url()).ok().filter(|url| url.scheme() == "https");
@@ -75,7 +85,15 @@ impl ModelApi {
             Ok((header_name(&name)?, value))
         };
         let headers = lines.into_iter().map(header).collect::<Result<_, Invalid>>()?;
-        Ok(Self { destination, base_path: url.path().to_owned(), headers, secrets, bedrock, may_fetch })
+        Ok(Self {
+            destination,
+            base_path: url.path().to_owned(),
+            headers,
+            secrets,
+            bedrock,
+            may_fetch,
+            account: account.into(),
+        })
     }
 
     pub(crate) fn destination(&self) -> &Destination {
@@ -105,10 +123,13 @@ impl ModelApi {
         };
         // In a remote session, Claude Code does not take a 404 as "no policy", and refuses to work. Other failures still stop it.
         let when_not_found = (route == Some("/api/claude_code/policy_limits")).then_some(r#"{"restrictions":{}}"#);
+        let is_counted = |route: &str| asks_model(route) && !route.ends_with("tokens");
         Ok(Pass {
+            account: route.is_some_and(is_counted).then(|| self.account.clone()),
             body,
             when_not_found,
-            remove: vec![AUTHORIZATION, HeaderName::from_static(API_KEY)],
+            // A compressed answer could not be counted.
+            remove: vec![ACCEPT_ENCODING, AUTHORIZATION, HeaderName::from_static(API_KEY)],
             add: self.headers.clone(),
             mask: self.secrets.clone(),
             signing: self.bedrock.clone().map(|(key, secret)| Signing::Aws(key, secret)),
@@ -119,7 +140,7 @@ impl ModelApi {
 
 /// Checks a model key and its address before they are stored.
 pub fn check_model_login(login: &ModelLogin) -> Result<(), Invalid> {
-    ModelApi::new(login.clone(), false).map(drop)
+    ModelApi::new(login.clone(), false, Account::default()).map(drop)
 }
 
 #[cfg(test)]

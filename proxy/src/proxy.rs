@@ -1,10 +1,11 @@
 //! One sandbox's proxy, and the state that its connections share.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use berth_protocol::egress::{Decision, EgressRecord, Policy};
+use berth_protocol::usage::ModelUsage;
 use http_body_util::BodyExt;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::{mpsc, watch};
@@ -51,6 +52,7 @@ pub(crate) struct Shared {
     pub(crate) pools: Pools,
     pub(crate) tokens: Tokens,
     pub(crate) allowance: Allowance,
+    pub(crate) usage: OnceLock<mpsc::UnboundedSender<ModelUsage>>,
     audit: mpsc::Sender<EgressRecord>,
     stop: CancellationToken,
 }
@@ -76,6 +78,7 @@ impl Proxy {
             tokens: Tokens::default(),
             allowance: Allowance::new(limits),
             upstream,
+            usage: OnceLock::new(),
             audit,
             stop: stop.clone(),
         });
@@ -88,6 +91,12 @@ impl Proxy {
             follower.rules.send_replace(None);
         });
         Ok(Self { shared, _stop: stop.drop_guard() })
+    }
+
+    /// Sends to `ledger` what each answer of the model took.
+    pub fn metered(self, ledger: mpsc::UnboundedSender<ModelUsage>) -> Self {
+        self.shared.usage.get_or_init(|| ledger);
+        self
     }
 
     /// The authority that the sandbox must trust, in PEM.

@@ -1,6 +1,7 @@
 //! The decisions: what a policy says of a destination, and of a request to it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::credential::{AwsKey, OAuthClient};
@@ -13,6 +14,7 @@ use crate::credential::Credentials;
 use crate::denial::Denial;
 use crate::git::{Branches, Field, GitRules, graphql};
 use crate::model::ModelApi;
+use crate::model::meter::Account;
 use crate::rule_set::RuleSet;
 use crate::trusted::BUILT_IN;
 
@@ -80,6 +82,10 @@ pub(crate) struct Pass {
     pub(crate) graphql: Option<graphql::Scope>,
     /// The GitHub repository that the response's links to further pages are of.
     pub(crate) pages_of: Option<String>,
+    /// The line to end a comment with.
+    pub(crate) signature: Option<String>,
+    /// Set if the answer is charged for.
+    pub(crate) account: Option<Arc<Account>>,
     /// JSON that says the same as a 404, for a client that takes only that.
     pub(crate) when_not_found: Option<&'static str>,
     /// Whether the request may become a WebSocket, whose content no rule can judge.
@@ -150,6 +156,7 @@ impl Rules {
     pub(crate) fn new(policy: Policy, phase: Phase) -> Self {
         let git = GitRules::new(&policy, phase);
         let may_fetch = policy.allow_all || policy.allow_model_fetch;
+        let account = Account::new(policy.model_prices, policy.model_allowance);
         let model = policy.model.filter(|_| phase == Phase::Agent);
         Self {
             environment: policy.environment,
@@ -160,7 +167,7 @@ impl Rules {
             registries: policy.registries.into_iter().map(|host| HostRule::exact(host, None)).collect(),
             inspect_all: policy.inspect_all,
             git,
-            model: model.and_then(|login| ModelApi::new(login, may_fetch).ok()),
+            model: model.and_then(|login| ModelApi::new(login, may_fetch, account).ok()),
             credentials: Credentials::new(policy.credentials, phase),
         }
     }

@@ -119,14 +119,14 @@ impl Upstream {
         tokio::time::timeout(DIAL_TIMEOUT, dial).await.map_err(io::Error::from)?
     }
 
-    async fn resolve(&self, to: &Destination) -> io::Result<Vec<IpAddr>> {
+    pub(crate) async fn resolve(&self, to: &Destination) -> io::Result<Vec<IpAddr>> {
         if let Some(address) = self.added_hosts.get(&to.host).copied().or(to.host.address()) {
             return Ok(vec![address]);
         }
         Ok(tokio::net::lookup_host((to.host.to_string(), to.port)).await?.map(|found| found.ip()).collect())
     }
 
-    fn permitted(&self, to: &Destination, addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, DialError> {
+    pub(crate) fn permitted(&self, to: &Destination, addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, DialError> {
         let refusal = |address: &IpAddr| address::refusal(*address, &self.allow_private);
         let first = *addresses.first().ok_or_else(|| io::Error::other("the name has no address"))?;
         let permitted: Vec<_> = addresses.into_iter().filter(|address| refusal(address).is_none()).take(8).collect();

@@ -16,8 +16,8 @@ pub(crate) use shell::Shell;
 pub(crate) const NOT_RUN: i32 = 125;
 
 pub(crate) trait Agent {
-    /// Starts a turn. The last one has finished.
-    fn begin(&mut self, turn: u32, text: String);
+    /// Starts a turn. The last one has finished. `data` came with a trigger, and anyone may have written it.
+    fn begin(&mut self, turn: u32, text: String, data: Option<String>);
 
     fn interrupt(&mut self);
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_protocol::event::{Event, TurnOutcome};
+use berth_protocol::trigger::{Origin, Source};
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -33,9 +34,9 @@ struct Closer<'a> {
 }
 
 impl Closer<'_> {
-    async fn finish(&self, mut outcome: TurnOutcome) {
-        if self.session.plan.opens_pull_request && outcome.exit_code == 0 {
-            let is_open = self.has_pull_request.load(Ordering::Relaxed);
+    async fn finish(&self, mut outcome: TurnOutcome, is_fix: bool) {
+        if (self.session.plan.opens_pull_request || is_fix) && outcome.exit_code == 0 {
+            let is_open = is_fix || self.has_pull_request.load(Ordering::Relaxed);
             match pull_request::publish(self.session, self.machine, is_open, outcome.reply.as_deref()).await {
                 Ok(is_open) => self.has_pull_request.store(is_open, Ordering::Relaxed),
                 Err(error) => (outcome.exit_code, outcome.error) = (NOT_RUN, Some(error.to_string())),
@@ -88,10 +89,10 @@ pub(crate) async fn hold(
         has_pull_request: session.plan.pull_request.is_some().into(),
         abandoned: watch::Sender::new(false),
     };
-    let (mut messages, mut exports) = (VecDeque::new(), FuturesUnordered::new());
+    let (mut messages, mut exports) = (VecDeque::<(_, _, Option<Origin>)>::new(), FuturesUnordered::new());
     // The agent is heard while files are stored, or its output would hold up the sandbox's other commands.
     let mut storing: Option<BoxFuture<()>> = None;
-    let (mut in_turn, mut has_unsaved_work, mut wanted) = (false, false, None::<Parting>);
+    let (mut in_turn, mut is_fixing, mut has_unsaved_work, mut wanted) = (false, false, false, None::<Parting>);
     let (mut activity, mut since, mut follow_up_by, mut has_begun) = (Activity::InTurn, Instant::now(), None, false);
 
     let cause = loop {
@@ -101,12 +102,16 @@ pub(crate) async fn hold(
             break Cause::Exited(status);
         } else if is_free
             && clock.may_begin_turn(stage, !has_begun)
-            && let Some((turn, text)) = messages.pop_front()
+            && let Some((turn, text, origin)) = messages.pop_front()
         {
             // Stored first: a turn that may have had effects must never look as if it had not begun.
             reporter.store(Event::TurnStarted { turn }).await;
             closer.abandoned.send_replace(false);
-            agent.begin(turn, text);
+            is_fixing = origin.as_ref().is_some_and(|origin| origin.source == Source::AutoFix);
+            if is_fixing {
+                pull_request::catch_up(session, machine).await;
+            }
+            agent.begin(turn, text, origin.and_then(|origin| origin.text));
             (in_turn, has_unsaved_work, has_begun) = (true, false, true);
             continue;
         } else if is_free && std::mem::take(&mut has_unsaved_work) {
@@ -149,7 +154,7 @@ pub(crate) async fn hold(
             Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,
             Some(()) = exports.next() => {}
             Some(event) = inbox.recv() => match event {
-                Event::Message { turn, text } => messages.push_back((turn, text)),
+                Event::Message { turn, text, origin } => messages.push_back((turn, text, origin)),
                 Event::Interrupt if storing.is_some() => closer.abandoned.send_modify(|is| *is = true),
                 Event::Interrupt => agent.interrupt(),
                 Event::Answer(answer) => agent.answer(answer),
@@ -164,7 +169,7 @@ pub(crate) async fn hold(
             heard = agent.next() => {
                 has_unsaved_work |= !in_turn && (heard == Some(Event::BackgroundFinished) || (was_working && !agent.is_working()));
                 match heard {
-                    Some(Event::TurnFinished(outcome)) => (in_turn, storing) = (false, Some(closer.finish(outcome).boxed())),
+                    Some(Event::TurnFinished(outcome)) => (in_turn, storing) = (false, Some(closer.finish(outcome, is_fixing).boxed())),
                     Some(event) => {
                         runner.status.start_hook_errors.inc_by(is_start_hook_error(&event).into());
                         reporter.send(event).await

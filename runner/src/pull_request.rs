@@ -1,4 +1,6 @@
-//! `--pr`: pushing a session's branch after a turn, and opening a pull request for it.
+//! Keeping a session's branch and its pull request in step.
+
+use std::time::Duration;
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::Proposal;
@@ -6,6 +8,17 @@ use berth_protocol::lease::Proposal;
 use crate::error::{Result, RunnerError};
 use crate::machine::{Body, Machine};
 use crate::session::Session;
+
+/// Merges what others have pushed, without which a fix could not be.
+pub(crate) async fn catch_up(session: &Session<'_>, machine: &Machine) {
+    let script = r#"git pull --quiet --no-edit --no-rebase origin "refs/heads/$1" >&2 || { git merge --abort 2>/dev/null; exit 1; }"#;
+    let (branch, out) = (&session.plan.branch, &mut tokio::io::sink());
+    let pulled =
+        tokio::time::timeout(Duration::from_secs(60), machine.capture(script, vec![branch.clone()], out)).await;
+    if let Err(error) = pulled.unwrap_or(Err(RunnerError("it took over a minute".into()))) {
+        session.reporter.notice(format!("What others have pushed to {branch} could not be merged: {error}")).await;
+    }
+}
 
 /// Returns whether the branch has a pull request now.
 pub(crate) async fn publish(

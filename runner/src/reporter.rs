@@ -9,6 +9,7 @@ use berth_protocol::client::{Client, ClientError};
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Lease, Report, ReportBatch};
+use berth_protocol::usage::ModelUsage;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::lease::persist;
@@ -25,16 +26,22 @@ type Item = (Report, Option<oneshot::Sender<()>>);
 pub(crate) struct Reporter {
     events: mpsc::Sender<Item>,
     decisions: mpsc::Sender<EgressRecord>,
+    /// Each follows a decision, so that channel bounds this one.
+    usage: mpsc::UnboundedSender<ModelUsage>,
 }
 
 pub(crate) struct Outbox {
     events: mpsc::Receiver<Item>,
     decisions: mpsc::Receiver<EgressRecord>,
+    usage: mpsc::UnboundedReceiver<ModelUsage>,
 }
 
 pub(crate) fn channel() -> (Reporter, Outbox) {
-    let (events, decisions) = (mpsc::channel(64), mpsc::channel(512));
-    (Reporter { events: events.0, decisions: decisions.0 }, Outbox { events: events.1, decisions: decisions.1 })
+    let (events, decisions, usage) = (mpsc::channel(64), mpsc::channel(512), mpsc::unbounded_channel());
+    (
+        Reporter { events: events.0, decisions: decisions.0, usage: usage.0 },
+        Outbox { events: events.1, decisions: decisions.1, usage: usage.1 },
+    )
 }
 
 impl Reporter {
@@ -62,6 +69,10 @@ impl Reporter {
     pub(crate) fn decisions(&self) -> mpsc::Sender<EgressRecord> {
         self.decisions.clone()
     }
+
+    pub(crate) fn usage(&self) -> mpsc::UnboundedSender<ModelUsage> {
+        self.usage.clone()
+    }
 }
 
 impl Outbox {
@@ -76,8 +87,10 @@ impl Outbox {
                     batch.add_decision(record);
                     None
                 }
+                Some(usage) = self.usage.recv() => Some((Report::Usage(usage), None)),
             };
             loop {
+                batch.reports.extend(std::iter::from_fn(|| self.usage.try_recv().ok()).map(Report::Usage));
                 // A decision is queued before its effect shows in any output, so decisions go first.
                 (0..self.decisions.len())
                     .filter_map(|_| self.decisions.try_recv().ok())

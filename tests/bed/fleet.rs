@@ -46,6 +46,16 @@ impl Bed {
         self.variables.extend([("BERTH_URL", url), ("BERTH_TOKEN", token)]);
     }
 
+    /// Starts a runner for the built-in pool, with containers and Claude Code.
+    pub(crate) fn sandbox_runner(&self) -> Daemon {
+        self.write("runner.secret", self.berth("pool rotate default").ok());
+        let flags = "--isolation container --persistent --capacity 8 --health-port 0 --allow-private 127.0.0.1 --claude-bin claude";
+        self.daemon(
+            "runner",
+            &self.command(&format!("self-hosted-runner --environment-secret-file runner.secret {flags}"), &[]),
+        )
+    }
+
     pub(crate) fn kill_server(&mut self) {
         let mut server = self.server.take().unwrap();
         server.kill().and_then(|()| server.wait()).unwrap();

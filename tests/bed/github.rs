@@ -4,6 +4,7 @@
 
 mod app;
 mod graph;
+mod pages;
 
 use std::path::Path;
 
@@ -18,6 +19,7 @@ use super::web::{Seen, respond};
 pub(crate) struct GitHub {
     pub(crate) app: app::App,
     pub(crate) graph: graph::Graph,
+    pub(crate) pages: pages::Pages,
     /// Those of the REST API, numbered from 1.
     pub(crate) pulls: Vec<Value>,
 }
@@ -35,22 +37,27 @@ impl GitHub {
     fn serve_pulls(&mut self, request: &Seen, repository: &str, number: Option<&str>) -> Response<Bytes> {
         let mut pull = request.json();
         match (request.method.as_str(), number) {
-            ("POST", None) if self.pulls.iter().any(|open| open["head"]["ref"] == pull["head"]) => {
+            ("POST", None)
+                if self.pulls.iter().any(|open| open["head"]["ref"] == pull["head"] && open["state"] == "open") =>
+            {
                 answer(422, json!({"errors": [{"message": "A pull request already exists"}]}))
             }
             ("POST", None) => {
                 for side in ["head", "base"] {
-                    pull[side] = json!({"ref": pull[side], "repo": {"id": 1}});
+                    pull[side] = json!({"ref": pull[side], "sha": "abc", "repo": {"id": 1}});
                 }
                 pull["html_url"] = json!(format!("https://github.com/{repository}/pull/{}", self.pulls.len() + 1));
-                pull["state"] = json!("open");
+                (pull["state"], pull["number"]) = (json!("open"), json!(self.pulls.len() + 1));
                 self.pulls.push(pull.clone());
                 answer(201, pull)
             }
             (_, None) => {
                 let is_asked =
                     |pull: &&Value| request.path.ends_with(&pull["head"]["ref"].as_str().unwrap().replace('/', "%2F"));
-                answer(200, self.pulls.iter().filter(is_asked).cloned().collect())
+                answer(
+                    200,
+                    self.pulls.iter().filter(is_asked).filter(|pull| pull["state"] == "open").cloned().collect(),
+                )
             }
             (_, Some(number)) => match self.pulls.get(number.parse::<usize>().unwrap() - 1) {
                 Some(pull) => answer(200, pull.clone()),
@@ -71,6 +78,12 @@ impl GitHub {
         let token = request.header("authorization").and_then(|value| value.split(' ').nth(1)).unwrap_or_default();
         let segments: Vec<_> = route.split('/').skip(1).collect();
         if let Some(response) = self.app.serve_api(scratch, request, token, &segments) {
+            return Some(response);
+        }
+        if let ["repos", owner, name, ref rest @ ..] = segments[..]
+            && self.opens(token, &format!("{owner}/{name}"), request.method != "GET")
+            && let Some(response) = self.pages.serve(request, rest)
+        {
             return Some(response);
         }
         let root = format!("https://{}{}", request.host, &path[..path.len() - route.len()]);

@@ -60,7 +60,7 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
         ),
     };
     let usage = json!({"input_tokens": 1000, "output_tokens": 100});
-    let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": body["model"], "content": [], "usage": usage});
+    let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": body["model"].as_str().or(request.path.split('/').nth(2)), "content": [], "usage": usage});
     if body["stream"] != true && !request.path.ends_with("-stream") {
         (message["content"], message["stop_reason"]) = (json!([{"type": "text", "text": "heard"}]), json!("end_turn"));
         return respond(200, &[("content-type", "application/json")], message.to_string());

@@ -15,6 +15,22 @@ use super::{Bed, ORDINARY_USER, Ran, eventually, fixture};
 
 const S3: &str = "http://127.0.0.1:8333";
 
+impl Bed {
+    /// Returns the flags of a server that uses it, with its blobs in a folder.
+    pub(crate) fn start_postgres(&self) -> String {
+        self.sh(&format!("install -d -o {ORDINARY_USER} postgres; mkdir -p blobs")).ok();
+        self.postgres("initdb --no-sync --auth=trust -E UTF8 -U berth data");
+        self.postgres("pg_ctl -D data -l log -o '-k .' start");
+        format!("--database-url postgres://berth@127.0.0.1/postgres --blob-url file://{}/blobs", self.scratch.display())
+    }
+
+    /// Runs one of PostgreSQL's programs.
+    pub(crate) fn postgres(&self, line: &str) -> String {
+        let script = format!("cd postgres; $(dirname $(ls /usr/lib/postgresql/*/bin/initdb | tail -1))/{line}");
+        Ran::of(self.program_as(ORDINARY_USER, "bash").args(["-ec", &script]).spawn().unwrap()).ok()
+    }
+}
+
 pub(crate) struct Stores {
     s3: Child,
 }
@@ -26,16 +42,16 @@ impl Stores {
     pub(crate) fn start(bed: &mut Bed) -> Self {
         let login = r#"{"identities": [{"name": "berth", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin"]}]}"#;
         bed.write("s3/login.json", login);
-        let (mut weed, log) =
-            (bed.program(fixture("conda/bin/weed")), File::create(bed.scratch.join("s3.log")).unwrap());
+        // It talks to itself through sockets with fixed names in /tmp, which another test's server would share.
+        let (mut weed, log) = (bed.program("unshare"), File::create(bed.scratch.join("s3.log")).unwrap());
+        let private = r#"exec 3<"$0"; mount -t tmpfs tmpfs /tmp && exec /proc/self/fd/3 "$@""#;
+        weed.args(["--mount", "sh", "-c", private]).arg(fixture("conda/bin/weed"));
         weed.args(
             "server -dir=s3 -ip=127.0.0.1 -s3 -s3.config=s3/login.json -volume.max=20 -master.volumeSizeLimitMB=512"
                 .split(' '),
         );
         let stores = Self { s3: weed.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap() };
-        bed.sh(&format!("install -d -o {ORDINARY_USER} postgres")).ok();
-        stores.postgres(bed, "initdb --no-sync --auth=trust -E UTF8 -U berth data");
-        stores.postgres(bed, "pg_ctl -D data -l log -o '-k .' start");
+        bed.start_postgres();
 
         let put = format!(
             "curl -sf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 -u key:secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD {S3}/layers"
@@ -49,12 +65,6 @@ impl Stores {
         ];
         bed.variables.extend(access.map(|(name, value)| (name, value.into())));
         stores
-    }
-
-    /// Runs one of PostgreSQL's programs.
-    pub(crate) fn postgres(&self, bed: &Bed, line: &str) -> String {
-        let script = format!("cd postgres; $(dirname $(ls /usr/lib/postgresql/*/bin/initdb | tail -1))/{line}");
-        Ran::of(bed.program_as(ORDINARY_USER, "bash").args(["-ec", &script]).spawn().unwrap()).ok()
     }
 
     pub(crate) fn signal_s3(&self, signal: Signal) {

@@ -182,6 +182,9 @@ impl Site {
             (_, path) if path.starts_with("/reflect") => {
                 respond(200, &[("x-reflected", &authorization)], format!("you sent {authorization} to {}\n", seen.path))
             }
+            (_, "/flaky") if self.requests.lock().unwrap().iter().filter(|seen| seen.path == "/flaky").count() < 3 => {
+                respond(503, &[], "")
+            }
             (_, "/unauthorized") => respond(401, &[], ""),
             (_, "/token") => {
                 let issued = self.requests.lock().unwrap().iter().filter(|seen| seen.path == "/token").count();

@@ -6,6 +6,7 @@ mod bed;
 
 mod fleet;
 mod proxy;
+mod routines;
 mod runner;
 mod sessions;
 mod start;
@@ -16,7 +17,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 13] = [
+const BENCHMARKS: [Benchmark; 14] = [
     ("start", start::against_runc),
     ("snapshot", start::from_a_large_snapshot),
     ("checkpoint", sessions::checkpoint),
@@ -24,6 +25,7 @@ const BENCHMARKS: [Benchmark; 13] = [
     ("replay", sessions::replay),
     ("claim", runner::claim),
     ("idle", runner::idle),
+    ("routines", routines::due_together),
     ("microvm", fleet::microvm),
     ("pod", fleet::pod),
     ("tunnel", proxy::tunnel),

@@ -6,7 +6,7 @@ use std::process::Command;
 use jiff::SignedDuration;
 use serde_json::json;
 
-use crate::bed::{Bed, Ran, Remote, eventually, succeed, with_berth};
+use crate::bed::{Bed, Hook, Ran, Remote, eventually, example, succeed, with_berth};
 
 fn curl(bed: &Bed, arguments: &[&str]) -> String {
     succeed(Command::new("curl").args(["-sL", "--cacert", "ca.crt"]).args(arguments).current_dir(&bed.scratch))
@@ -32,7 +32,8 @@ fn in_browser(bed: &Bed, line: &str) -> String {
 
 /// Returns the flags that attach each repository.
 fn set_up<const N: usize>(bed: &Bed, host: &str, names: [&str; N]) -> [String; N] {
-    let registered = in_browser(bed, &format!("github setup --host {host} --org acme --name \"><b>&"));
+    let registered =
+        in_browser(bed, &format!("github setup --host {host} --org acme --webhook https://berth.test --name \"><b>&"));
     assert!(registered.contains("/installations/new"));
     assert_eq!(bed.web().github().app.manifest["name"], "\"><b>&");
     names.map(|name| {
@@ -110,5 +111,27 @@ fn a_token_is_renewed_before_it_expires_and_only_while_the_user_has_access() {
         let is_refused = || bed.send(&session, "sleep 1; git fetch -q").exit_code != Some(0);
         eventually("the token to go", || is_refused().then_some(()));
         assert!(bed.web().requests("git.test").last().unwrap().header("authorization").is_none());
+    });
+}
+
+#[test]
+fn the_apps_events_reach_only_those_who_can_see_the_repository() {
+    with_berth(|bed| {
+        let [reachable, hidden] = set_up(bed, "github.com", ["private", "private-board"]);
+        in_browser(bed, "github login");
+        let url = bed.web().github().app.manifest["hook_attributes"]["url"]
+            .as_str()
+            .unwrap()
+            .replace("https://berth.test", &bed.api().0);
+        let hook = Hook { url, secret: "app_hook_secret".into() };
+        bed.shell_routine(&format!("hidden {hidden} --on issues --anyone"), "true");
+        bed.shell_routine(&format!("seen {reachable} --on issues"), "basename $PWD");
+        let mut opened = example("issues").into_iter().find(|payload| payload["action"] == "opened").unwrap();
+        for name in ["acme/private-board", "acme/private"] {
+            opened["repository"]["full_name"] = json!(name);
+            hook.deliver(&opened);
+        }
+        assert_eq!(bed.output_of(&bed.await_runs("seen", 1)[0]), "private");
+        assert!(bed.runs("hidden").is_empty());
     });
 }

@@ -17,15 +17,6 @@ fn replica(bed: &Bed, number: u16, flags: &str) -> Daemon {
     )
 }
 
-fn runner(bed: &Bed) -> Daemon {
-    bed.write("runner.secret", bed.berth("pool rotate default").ok());
-    let flags = "--isolation container --persistent --health-port 0 --allow-private 127.0.0.1 --claude-bin claude";
-    bed.daemon(
-        "runner",
-        &bed.command(&format!("self-hosted-runner --environment-secret-file runner.secret {flags}"), &[]),
-    )
-}
-
 #[test]
 fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
     sealed(|bed| {
@@ -44,10 +35,10 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
         });
         bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", OWNER_TOKEN.into())]);
         bed.import_image();
-        let _runner = runner(bed);
+        let _runner = bed.sandbox_runner();
         let sandboxes = || std::fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count() - 1;
         conformance::check(bed, "", || eventually("every sandbox to go", || (sandboxes() == 0).then_some(())));
-        let listening = stores.postgres(bed, r#"psql -h 127.0.0.1 -U berth postgres -Atc "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'""#);
+        let listening = bed.postgres(r#"psql -h 127.0.0.1 -U berth postgres -Atc "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'""#);
         assert_eq!(listening, "2\n");
 
         let session = bed.shell("", "true");
@@ -61,9 +52,9 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
             assert_eq!(Turn::of(Ran::of(turn)).ok(), "before\nafter");
         };
         through("postgres", &|| {
-            stores.postgres(bed, "pg_ctl -D data -m immediate stop");
+            bed.postgres("pg_ctl -D data -m immediate stop");
             std::thread::sleep(Duration::from_secs(5));
-            stores.postgres(bed, "pg_ctl -D data -l log -o '-k .' start");
+            bed.postgres("pg_ctl -D data -l log -o '-k .' start");
         });
         through("s3", &|| {
             stores.signal_s3(Signal::STOP);
@@ -114,7 +105,7 @@ fn one_machines_data_is_whole_after_migrating() {
         let _server = replica(bed, 1, "--sealing-key-file key");
         bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", token)]);
         assert_eq!(stored(bed), before);
-        let _runner = runner(bed);
+        let _runner = bed.sandbox_runner();
         assert!(
             session
                 .ok()
@@ -122,5 +113,40 @@ fn one_machines_data_is_whole_after_migrating() {
         );
         assert_eq!(bed.web().requests("api.test")[0].header("authorization"), Some("Bearer sealed-secret"));
         assert_eq!(bed.shell("-e e", "true").step("setup"), "cached");
+    });
+}
+
+#[test]
+fn each_firing_makes_one_session_though_replicas_race_and_are_killed() {
+    sealed(|bed| {
+        let (_stores, _balancer) = (Stores::start(bed), Balancer::start());
+        bed.write("token", OWNER_TOKEN);
+        bed.sh("openssl rand -hex 32 > key").ok();
+        let flags = "--sealing-key-file key --owner-token-file token";
+        let replicas = [1, 2].map(|number| replica(bed, number, flags));
+        bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", OWNER_TOKEN.into())]);
+        let psql = |sql: &str| bed.postgres(&format!(r#"psql -h 127.0.0.1 -U berth postgres -Atc "{sql}""#));
+        // The last routine's firing stalls after its run is written, and before its session is.
+        psql(
+            "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3); RETURN NEW; END';
+             CREATE TRIGGER stall BEFORE INSERT ON sessions FOR EACH ROW WHEN (NEW.title = 'r99') EXECUTE FUNCTION stall()",
+        );
+        let due = jiff::Timestamp::now() + Duration::from_secs(10);
+        let routine = |number| format!("  r{number}: {{prompt: 'true', agent: shell, at: '{due}'}}\n");
+        bed.write("berth.yaml", format!("routines:\n{}", (0..100).map(routine).collect::<String>()));
+        bed.berth("routine apply").ok();
+        eventually("the stall", || {
+            (psql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") != "0\n").then_some(())
+        });
+        replicas.iter().for_each(|replica| replica.signal(Signal::KILL));
+        drop(replicas);
+
+        let _replicas = [1, 2].map(|number| replica(bed, number, flags));
+        eventually("every firing", || (psql("SELECT count(next_at) FROM routines") == "0\n").then_some(()));
+        assert_eq!(
+            psql("SELECT count(*), count(DISTINCT title), (SELECT count(*) FROM runs) FROM sessions"),
+            "100|100|100\n"
+        );
+        assert_eq!(bed.runs("r99")[0]["late"], true);
     });
 }

@@ -1,10 +1,11 @@
 //! `berth git` and `berth user`.
 
 use anyhow::Result;
-use berth_protocol::account::{GitLogin, NewUser, Role};
+use berth_protocol::account::{GitLogin, NewUser, Role, User};
 use berth_protocol::{Host, HostRule, Invalid};
 use serde_json::json;
 
+use super::limits::{LimitFlags, describe_limits};
 use crate::Context;
 use crate::input::SecretSource;
 use crate::output::{self, age, table};
@@ -70,6 +71,13 @@ pub(crate) enum Users {
         #[arg(long, default_value = "member")]
         role: Role,
     },
+    /// Change the limits of a user's sessions together. For owners
+    Limit {
+        /// Their address or id
+        user: String,
+        #[command(flatten)]
+        limits: LimitFlags,
+    },
     /// List users. For owners
     List,
 }
@@ -87,11 +95,30 @@ impl Users {
                     format!("BERTH_URL={}\nBERTH_TOKEN={}", client.url(), user.token.expose())
                 })
             }
+            Self::Limit { user, limits } => {
+                let is_named = |known: &User| {
+                    known.user_id.as_str() == user || known.email.to_lowercase() == user.trim().to_lowercase()
+                };
+                let old =
+                    client.users().await?.into_iter().find(is_named).map(|known| known.limits).unwrap_or_default();
+                context.format.print(&client.set_limits(&user, &limits.over(old)).await?, |user| match describe_limits(
+                    user.limits,
+                ) {
+                    none if none.is_empty() => format!("{} has no limits.", user.email),
+                    limits => format!("{} is limited to {limits}.", user.email),
+                })
+            }
             Self::List => context.format.print(&client.users().await?, |users| {
                 let rows = users.iter().map(|user| {
-                    [user.user_id.to_string(), user.email.clone(), user.role.to_string(), age(user.created_at)]
+                    [
+                        user.user_id.to_string(),
+                        user.email.clone(),
+                        user.role.to_string(),
+                        age(user.created_at),
+                        describe_limits(user.limits),
+                    ]
                 });
-                table(["USER", "EMAIL", "ROLE", "ADDED"], rows, "No users.")
+                table(["USER", "EMAIL", "ROLE", "ADDED", "LIMITS"], rows, "No users.")
             }),
         }
     }

@@ -17,7 +17,7 @@ pub(crate) enum Command {
     Create(Box<Settings>),
     /// Change the settings that are given, and keep the others
     Update(Box<Update>),
-    /// Create or replace the environments that a file declares: all of them, or none
+    /// Create or replace the environments and routines that a file declares: all of them, or none
     Apply {
         /// The file, or - for stdin
         #[arg(short, long, default_value = "berth.yaml")]
@@ -124,6 +124,14 @@ pub(crate) struct Update {
     remove_allow: Vec<HostRule>,
 }
 
+pub(super) async fn apply(context: &Context, file: &std::path::Path) -> Result<()> {
+    let declared = manifest::read(file)?;
+    context.format.print(&context.client().await?.declare(&declared).await?, |applied| {
+        let kind = |id: &str| if id.starts_with("trig_") { "The routine " } else { "" };
+        list(applied.iter().map(|one| format!("{}{} is {}.", kind(&one.id), one.name, one.change)), "\n")
+    })
+}
+
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let format = context.format;
@@ -153,13 +161,7 @@ impl Command {
                 }
                 format.print(&updated, said("is updated"))
             }
-            Self::Apply { file } => {
-                let specs = manifest::read(&file)?;
-                let applied = context.client().await?.apply_environments(&specs).await?;
-                format.print(&applied, |applied| {
-                    list(applied.iter().map(|one| format!("{} is {}.", one.name, one.change)), "\n")
-                })
-            }
+            Self::Apply { file } => apply(context, &file).await,
             Self::List => format.print(&context.client().await?.environments().await?, |environments| {
                 let row = |Environment { spec, default, .. }: &Environment| {
                     let notes = list(

@@ -5,13 +5,15 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use berth_protocol::account::Role;
 use berth_protocol::client::Client;
-use berth_protocol::github::{APP_PERMISSIONS, App, Authorisation, ManifestCode, callback_url};
+use berth_protocol::github::{
+    APP_PERMISSIONS, App, Authorisation, ManifestCode, WEBHOOK_EVENTS, callback_url, webhook_path,
+};
 use berth_protocol::{HostRule, Secret};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::account::git_host;
-use crate::output::table;
+use crate::output::{self, fields, table};
 use crate::{Context, browser};
 
 #[derive(clap::Subcommand)]
@@ -22,6 +24,14 @@ pub(crate) enum Command {
     Login(Site),
     /// End your link
     Logout(Site),
+    /// Print the address and a new secret for your repositories' webhooks, which then take the place of polling
+    Webhook {
+        #[command(flatten)]
+        site: Site,
+        /// Forget the secret, and poll again
+        #[arg(long)]
+        remove: bool,
+    },
     /// List the Apps, and your links to them
     Status,
     /// Forget an App and its key. It stays on GitHub until you delete it there. For owners
@@ -49,6 +59,9 @@ pub(crate) struct Setup {
     /// Let accounts other than its owner install it
     #[arg(long)]
     public: bool,
+    /// Have GitHub deliver the App's events to this server, which it must be able to reach at this address
+    #[arg(long, value_name = "URL")]
+    webhook: Option<Url>,
     /// Take the place of this host's App. Every user must then log in again
     #[arg(long)]
     replace: bool,
@@ -70,6 +83,15 @@ impl Command {
                 client.unlink_github(&host).await?;
                 format.print(&json!({"host": host, "linked": null}), |_| format!("You are no longer linked on {host}."))
             }
+            Self::Webhook { site, remove: true } => {
+                let host = site.host(&apps);
+                client.remove_github_receiver(&host).await?;
+                format.print(&json!({"host": host, "removed": true}), |_| format!("berth polls your repositories on {host} again."))
+            }
+            Self::Webhook { site, .. } => format.print(&client.rotate_github_receiver(&site.host(&apps)).await?, |receiver| {
+                output::note("Enter these under Settings, Webhooks in each repository. The secret is not shown again.");
+                fields([("Payload URL", receiver.url.clone()), ("Secret", receiver.secret.expose().into()), ("Events", WEBHOOK_EVENTS.join(", "))])
+            }),
             Self::Status => format.print(&apps, |apps| {
                 let row = |app: &App| [app.host.to_string(), app.url.clone(), app.linked.clone().unwrap_or("no".into())];
                 table(["HOST", "APP", "LINKED"], apps.iter().map(row), "No App. An owner makes one with: berth github setup")
@@ -111,7 +133,7 @@ impl Setup {
         url.path_segments_mut()
             .map_err(|()| anyhow!("the host has no paths"))?
             .extend(owner.chain(["settings", "apps", "new"]));
-        let manifest = json!({
+        let mut manifest = json!({
             "name": self.name.or(self.org.map(|org| format!("berth for {org}"))).unwrap_or("berth".into()),
             "url": client.url(),
             "public": self.public,
@@ -119,6 +141,10 @@ impl Setup {
             "callback_urls": [callback_url()],
             "default_permissions": APP_PERMISSIONS.into_iter().collect::<Value>(),
         });
+        if let Some(server) = &self.webhook {
+            let url = format!("{}{}", server.as_str().trim_end_matches('/'), webhook_path(&self.host, None));
+            (manifest["hook_attributes"], manifest["default_events"]) = (json!({"url": url}), json!(WEBHOOK_EVENTS));
+        }
         let code = browser::fetch_code(url, Some(("manifest", manifest.to_string()))).await?;
         Ok(client.register_github_app(&self.host.to_string(), &ManifestCode { code }).await?)
     }

@@ -11,6 +11,7 @@ use console::style;
 use futures_util::TryStreamExt;
 use serde_json::json;
 
+use super::limits::{BudgetFlags, describe_budget};
 use crate::follow::Follower;
 use crate::output::{self, Format, age, excerpt, fields, list, plain, size, table};
 use crate::view::{Happening, Verbosity, View, tool_summary};
@@ -48,6 +49,13 @@ pub(crate) enum Command {
     Answer(Answering),
     /// Interrupt the running turn
     Interrupt(One),
+    /// Change a session's limits on cost and time
+    Limit {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        budget: BudgetFlags,
+    },
     /// List the proxy's decisions
     Egress(One),
     /// Print a patch of all the session's work, committed or not
@@ -137,6 +145,10 @@ impl Command {
                     _ => "Interrupted.".into(),
                 })
             }
+            Self::Limit { one, budget } => {
+                let budget = budget.over(client.session(&one.session).await?.budget);
+                format.print(&client.set_budget(&one.session, &budget).await?, describe)
+            }
             Self::Egress(one) => print_egress(client, &one.session, format).await,
             Self::Diff(one) => print_diff(client, &one.session, format).await,
             Self::Suspend(one) => format.print(&suspend(client, &one.session).await?, state),
@@ -186,6 +198,10 @@ fn describe(session: &Session) -> String {
         ("Ref", session.git_ref.clone().unwrap_or_default()),
         ("Branch", session.branch.clone()),
         ("Pull request", session.pull_request.clone().unwrap_or_default()),
+        ("Auto-fix", if session.auto_fix { "on" } else { "" }.into()),
+        ("Routine", list(&session.routine_id, "")),
+        ("Cost", list((session.usage.cost_usd > 0.0).then(|| output::cost(session.usage.cost_usd)), "")),
+        ("Limits", describe_budget(session.budget)),
         ("Steps", list(steps, "\n")),
         ("Turns", session.turns.to_string()),
         ("Started", age(session.created_at)),
@@ -303,10 +319,15 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
             return text.clone();
         }
         Event::Agent { .. } | Event::StepProgress { .. } | Event::Unknown => return String::new(),
+        Event::Message { text, origin: Some(origin), .. } => {
+            format!("({}) {text}\n{}", origin.source, origin.text.as_deref().unwrap_or_default())
+        }
         Event::Message { text, .. } | Event::ToolResult { text, .. } => text.clone(),
         Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => reason.clone(),
         Event::Failed { message }
         | Event::Notice { message }
+        | Event::LimitReached { message }
+        | Event::AutoFix { message, .. }
         | Event::CheckpointFailed { message }
         | Event::EgressDenied { message, .. } => message.clone(),
         Event::Claimed { runner, .. } => format!("by the runner {runner}"),

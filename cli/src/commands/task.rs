@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use berth_protocol::environment::AgentKind;
 use berth_protocol::session::NewSession;
 
+use super::auto_fix::FixFlags;
+use super::limits::BudgetFlags;
 use crate::checkout::Checkout;
 use crate::{Context, output};
 
@@ -41,6 +43,13 @@ pub(crate) struct Task {
     /// After each turn, commit and push the work, and open a pull request for it
     #[arg(long)]
     pr: bool,
+    /// Wake the session for its pull request's failed checks and comments
+    #[arg(long)]
+    auto_fix: bool,
+    #[command(flatten)]
+    fix: FixFlags,
+    #[command(flatten)]
+    budget: BudgetFlags,
     /// Text of your own, which the pool's spawn-runner hook is given
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
@@ -62,6 +71,8 @@ impl Task {
             pr: self.pr,
             client_platform: Some("claude_code_cli".into()),
             correlation_id: self.correlation_id,
+            budget: self.budget.over(Default::default()),
+            auto_fix: self.fix.over(self.auto_fix.then(Default::default))?,
             ..NewSession::default()
         };
         let names_start = request.git_ref.is_some() || request.branch.is_some() || request.from_pr.is_some();

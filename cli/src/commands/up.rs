@@ -31,7 +31,7 @@ pub(crate) struct Up {
     sandboxes: Sandboxes,
     #[command(flatten)]
     reach: Reach,
-    /// Exit after this long with no request, and no session that is queued or at work
+    /// Exit after this long with no request, no routine, and no session that is queued or at work
     #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
     exit_when_idle: Option<u64>,
     /// Leave the terminal's session, and exit quietly if a server is running already
@@ -84,7 +84,7 @@ impl Up {
         let runner = Runner::new(client, config);
         let ready = service.serve(activity.watch(router), context, folder)?;
 
-        let is_busy = async || runner.is_busy() || control.has_queue().await.unwrap_or(true);
+        let is_busy = async || runner.is_busy() || control.has_work().await.unwrap_or(true);
         let wait_for_end = async {
             tokio::select! {
                 () = stop.cancelled() => {}

@@ -4,9 +4,10 @@ use axum::http::StatusCode;
 use berth_protocol::account::User;
 use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::environment::{
-    Applied, Change, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost, TrustedHosts,
+    Applied, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost, TrustedHosts,
 };
 use berth_protocol::image::DEFAULT_IMAGE;
+use berth_protocol::routine::Declarations;
 use berth_protocol::{EnvironmentId, HostPattern, PoolId, limits};
 use utoipa_axum::routes;
 
@@ -40,17 +41,18 @@ impl Control {
     }
 
     /// An environment that new sessions can start in.
-    pub(super) async fn open_environment(&self, user: &User, name: &str) -> Result<EnvironmentRecord> {
+    pub(crate) async fn open_environment(&self, user: &User, name: &str) -> Result<EnvironmentRecord> {
         match self.environment_for(user, Action::Use, name).await? {
             record if record.archived => Err(ControlError::conflict(format!(
-                "the environment {name} is archived. Choose another from `berth env list`"
+                "the environment {} is archived. Choose another from `berth env list`",
+                record.spec.name
             ))),
             record => Ok(record),
         }
     }
 
     /// The record that would store `spec`, as a new environment or in place of `old`.
-    async fn revised(
+    pub(super) async fn revised(
         &self,
         user: &User,
         old: Option<EnvironmentRecord>,
@@ -98,7 +100,7 @@ impl Control {
         spec: EnvironmentSpec,
     ) -> Result<Json<Environment>> {
         let record = self.revised(user, old, spec).await?;
-        self.store.save_environments(std::slice::from_ref(&record)).await?;
+        self.store.save_declared(std::slice::from_ref(&record), &[]).await?;
         self.present_environment(user, &record.id).await.map(Json)
     }
 }
@@ -134,25 +136,7 @@ async fn apply_environments(
     Caller(user): Caller,
     Json(specs): Json<Vec<EnvironmentSpec>>,
 ) -> Result<Json<Vec<Applied>>> {
-    let (mut changed, mut applied) = (Vec::new(), Vec::<Applied>::new());
-    for spec in specs {
-        let name = spec.name.clone();
-        if applied.iter().any(|earlier| earlier.name.to_lowercase() == name.to_lowercase()) {
-            return Err(ControlError::invalid(format!("the environment {name} is declared twice")));
-        }
-        // A private declaration never replaces someone else's shared environment.
-        let old = control.store.find_environment(&user.user_id, &name).await?;
-        let old = old.filter(|old| !old.archived && (old.owner == user.user_id || spec.shared));
-        let old_spec = old.as_ref().map(|old| old.spec.clone());
-        let record = control.revised(&user, old, spec).await;
-        let record = record.map_err(|error| ControlError::new(error.kind, format!("environment {name}: {error}")))?;
-        let change = old_spec
-            .map_or(Change::Created, |old| if old == record.spec { Change::Unchanged } else { Change::Updated });
-        applied.push(Applied { id: record.id.clone(), name, change });
-        changed.extend((change != Change::Unchanged).then_some(record));
-    }
-    control.store.save_environments(&changed).await?;
-    Ok(Json(applied))
+    control.declare(&user, Declarations { environments: specs, routines: Vec::new() }).await.map(Json)
 }
 
 /// Shows an environment with its credentials, snapshots and trusted hosts.

@@ -42,11 +42,11 @@ fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     given.eq_ignore_ascii_case(scheme).then_some(value.trim())
 }
 
-fn refusal(message: &str) -> ControlError {
+pub(super) fn refusal(message: &str) -> ControlError {
     ControlError::new(ErrorKind::Authentication, message)
 }
 
-fn bearer(headers: &HeaderMap) -> Result<Secret> {
+pub(super) fn bearer(headers: &HeaderMap) -> Result<Secret> {
     authorization(headers, "bearer")
         .map(Secret::new)
         .ok_or_else(|| refusal("the request needs the header Authorization: Bearer TOKEN"))

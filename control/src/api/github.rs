@@ -58,6 +58,7 @@ async fn register_app(
     let site = Site::parse(&host)?;
     let app = control.github.register(&site, &given.code).await?;
     control.store.put_login(&user.user_id, Service::GitHubApp(&site), &app).await?;
+    control.store.resume_polling(&site, None).await?;
     Ok(Json(present(&site, &app, None)))
 }
 
@@ -65,7 +66,9 @@ async fn register_app(
 #[utoipa::path(delete, path = "/v1/github/apps/{host}", responses((status = NO_CONTENT)))]
 async fn forget_app(control: App, Caller(user): Caller, Path(host): Path<String>) -> Result<StatusCode> {
     check(&user, Action::Change, Resource::GitHubApps)?;
-    let removed = control.store.remove_login(&user.user_id, Service::GitHubApp(&Site::parse(&host)?)).await?;
+    let site = Site::parse(&host)?;
+    let removed = control.store.remove_login(&user.user_id, Service::GitHubApp(&site)).await?;
+    control.store.resume_polling(&site, None).await?;
     removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| ControlError::not_found(format!("{host} has no App")))
 }
 

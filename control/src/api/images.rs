@@ -102,5 +102,5 @@ async fn build_image(
     let plan = plan::for_image(&user, &name, build);
     let session =
         SessionRecord::new(SessionId::generate(), user.user_id, environment, format!("Build the image {name}"), plan);
-    Ok(Json(control.present_session(control.store.create_session(session, None, None).await?.session)))
+    Ok(Json(control.present_session(control.store.create_session(session, None, None, None).await?.session)))
 }

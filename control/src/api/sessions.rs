@@ -6,7 +6,7 @@ use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{Answer, Fork, NewMessage, NewSession, Sent, Session, State};
+use berth_protocol::session::{Answer, AutoFix, Fork, NewMessage, NewSession, Sent, Session, State};
 use berth_protocol::{Digest, ErrorKind, SessionId, limits};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
@@ -16,6 +16,7 @@ use super::extract::{Caller, Json, Path, Query};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
+use crate::lifecycle::INTERRUPTED_EARLY;
 use crate::store::{Holder, Idempotency, Posted, SessionRecord};
 use crate::{Control, plan};
 
@@ -31,6 +32,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(archive_session))
         .routes(routes!(unarchive_session))
         .routes(routes!(list_egress))
+        .routes(routes!(start_auto_fix, end_auto_fix))
 }
 
 impl Control {
@@ -50,11 +52,22 @@ impl Control {
         })
     }
 
-    pub(super) fn session_url(&self, id: &SessionId) -> String {
+    /// Refuses a new session that could not work.
+    pub(crate) async fn require_means(&self, user: &User, plan: &Plan) -> Result<()> {
+        if plan.agent == AgentKind::Claude && self.store.logins(&user.user_id).await?.model.is_none() {
+            return Err(ControlError::invalid(
+                "the claude agent needs a model key. Store one with `berth model connect`, or run commands with `--agent shell`",
+            ));
+        }
+        self.require_pool(plan).await
+    }
+
+    pub(crate) fn session_url(&self, id: &SessionId) -> String {
         format!("{}/v1/sessions/{id}", self.config.public_url.trim_end_matches('/'))
     }
 
     pub(super) fn present_session(&self, record: SessionRecord) -> Session {
+        let usage = record.usage_at(jiff::Timestamp::now());
         let SessionRecord { id, owner, environment_id, title, plan, progress, last_event, created_at, .. } = record;
         Session {
             url: self.session_url(&id),
@@ -70,6 +83,10 @@ impl Control {
             branch: plan.branch,
             upload: plan.upload,
             pull_request: progress.pull_request.or(plan.pull_request),
+            auto_fix: progress.auto_fix,
+            routine_id: plan.routine,
+            budget: plan.budget,
+            usage,
             steps: progress.steps,
             turns: progress.turns_sent,
             prompts: progress.prompts,
@@ -120,12 +137,7 @@ async fn create_session(
     };
     let id = SessionId::generate();
     let plan = plan::for_task(&id, &user, &environment.spec, &request)?;
-    control.require_pool(&plan).await?;
-    if plan.agent == AgentKind::Claude && control.store.logins(&user.user_id).await?.model.is_none() {
-        return Err(ControlError::invalid(
-            "the claude agent needs a model key. Store one with `berth model connect`, or run commands with `--agent shell`",
-        ));
-    }
+    control.require_means(&user, &plan).await?;
     let once = idempotency(&headers, &request);
     if let Some(upload) = &request.upload
         && !control.store.may_read(Holder::User(&user.user_id), upload.digest).await?
@@ -134,7 +146,11 @@ async fn create_session(
     }
     let mut session = SessionRecord::new(id, user.user_id, environment.id, plan::title(&request.prompt), plan);
     control.continue_work(&mut session, &request).await?;
-    let posted = control.store.create_session(session, Some(request.prompt), once.as_ref()).await?;
+    if plan::only_watches(&request) {
+        session.title = plan::title(&format!("Auto-fix {}", session.plan.pull_request.as_deref().unwrap_or_default()));
+    }
+    let prompt = Some(request.prompt).filter(|prompt| !prompt.is_empty());
+    let posted = control.store.create_session(session, prompt, request.auto_fix.as_ref(), once.as_ref()).await?;
     Ok(Json(control.present_session(posted.session)))
 }
 
@@ -213,9 +229,7 @@ async fn answer(
 #[utoipa::path(post, path = "/v1/sessions/{id}/interrupt", responses((status = OK, body = Session)))]
 async fn interrupt(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
     let choose = |state| match state {
-        State::Queued | State::Starting => {
-            Some(Event::Failed { message: "it was interrupted before it started".into() })
-        }
+        State::Queued | State::Starting => Some(Event::Failed { message: INTERRUPTED_EARLY.into() }),
         State::Idle | State::Suspended => None,
         _ => Some(Event::Interrupt),
     };
@@ -256,6 +270,35 @@ async fn unarchive_session(control: App, Caller(user): Caller, Path(id): Path<Se
 #[utoipa::path(post, path = "/v1/sessions/{id}/archive", responses((status = OK, body = Session)))]
 async fn archive_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
     control.act(&user, &id, |state| (state != State::Archived).then_some(Event::Archived)).await
+}
+
+/// Switches auto-fix on for the pull request of the session's branch, with a fresh count of attempts.
+#[utoipa::path(put, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
+async fn start_auto_fix(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Json(settings): Json<AutoFix>,
+) -> Result<Json<Session>> {
+    let SessionRecord { plan, progress, .. } = control.session_for(&user, Action::Change, &id).await?;
+    plan::check_auto_fix(&settings, plan.agent, &plan.repositories)?;
+    if plan.foreign.is_some() || plan.upload.is_some() {
+        return Err(ControlError::conflict("the session works on a fork's code or an upload, which it cannot push"));
+    }
+    let will_open = plan.opens_pull_request && progress.has_open_turn();
+    if !will_open
+        && control.reader(&user.user_id, &plan.repositories[0]).await?.open_pull_request(&plan.branch).await?.is_none()
+    {
+        return Err(ControlError::conflict(format!("the session's branch {} has no open pull request", plan.branch)));
+    }
+    Ok(Json(control.present_session(control.store.start_auto_fix(&id, &settings).await?)))
+}
+
+/// Switches auto-fix off.
+#[utoipa::path(delete, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
+async fn end_auto_fix(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    control.session_for(&user, Action::Change, &id).await?;
+    Ok(Json(control.present_session(control.store.end_auto_fix(&id, "its owner switched it off", false).await?)))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_protocol::account::GitLogin;
 use berth_protocol::egress::{Policy, RepositoryLogin};
-use berth_protocol::{Repository, SessionId, UserId};
+use berth_protocol::{Repository, Secret, UserId};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{AppRecord, Failure, InstallationToken, Link, Site};
@@ -19,8 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const RETRY_AFTER_OUTAGE: SignedDuration = SignedDuration::from_secs(20);
 const RETRY_AFTER_REFUSAL: SignedDuration = SignedDuration::from_mins(2);
 
-/// The session, the repository, the App and the GitHub account. A new session so asks GitHub anew.
-type Key = (SessionId, Repository, u64, String);
+/// The session or user, the repository, the App and the GitHub account. A new session so asks GitHub anew.
+type Key = (String, Repository, u64, String);
 
 #[derive(Default)]
 pub(crate) struct Grants {
@@ -69,9 +69,9 @@ impl Control {
         {
             let site = Site::of(repository);
             match logins.github(&site) {
-                Some((app, Some(link))) => {
-                    asked.push(async move { (repository, self.grant(session, repository, app, link).await) })
-                }
+                Some((app, Some(link))) => asked.push(async move {
+                    (repository, self.grant(session.id.as_str(), &session.owner, repository, app, link).await)
+                }),
                 Some((_, None))
                     if !logins.git.iter().any(|(host, port, _)| (host, *port) == (&site.host, site.port)) =>
                 {
@@ -94,20 +94,41 @@ impl Control {
         }
     }
 
+    /// The token with which berth itself acts for a user in a repository: the App's, else their own.
+    pub(super) async fn token_for(
+        self: &Arc<Self>,
+        user: &UserId,
+        logins: &Logins,
+        repository: &Repository,
+    ) -> Option<Secret> {
+        let site = Site::of(repository);
+        if let Some((app, Some(link))) = logins.github(&site)
+            && let Ok(given) = self.grant(user.as_str(), user, repository, app, link).await.token
+        {
+            return Some(given.token);
+        }
+        logins
+            .git
+            .iter()
+            .find(|(host, port, _)| (host, *port) == (&site.host, site.port))
+            .map(|(.., login)| login.token.clone())
+    }
+
     async fn grant(
         self: &Arc<Self>,
-        session: &SessionRecord,
+        holder: &str,
+        owner: &UserId,
         repository: &Repository,
         app: &AppRecord,
         link: &Link,
     ) -> Grant {
-        let key = (session.id.clone(), repository.clone(), app.id, link.login.clone());
+        let key = (holder.to_owned(), repository.clone(), app.id, link.login.clone());
         let earlier = self.grants.given().get(&key).cloned();
         if let Some(grant) = earlier.clone().filter(|grant| grant.renew_at > Timestamp::now()) {
             return grant;
         }
         let (control, owner, repository, app, link) =
-            (self.clone(), session.owner.clone(), repository.clone(), app.clone(), link.clone());
+            (self.clone(), owner.clone(), repository.clone(), app.clone(), link.clone());
         // A task, so that a refreshed link is stored even if nobody waits for it.
         let asking = tokio::spawn(async move {
             let link = control.current_link(&owner, &Site::of(&repository), &app, link).await?;
@@ -147,8 +168,6 @@ impl Control {
 
 #[cfg(test)]
 mod tests {
-    use berth_protocol::Secret;
-
     use super::*;
 
     #[test]

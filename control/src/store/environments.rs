@@ -41,15 +41,6 @@ impl EnvironmentRecord {
 }
 
 impl Store {
-    /// Creates or updates all of them, or none.
-    pub(crate) async fn save_environments(&self, records: &[EnvironmentRecord]) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
-        for record in records {
-            save(&mut transaction, record).await?;
-        }
-        self.commit_policy_change(transaction).await
-    }
-
     pub(crate) async fn environment(&self, id: &EnvironmentId) -> Result<EnvironmentRecord> {
         record(
             &sqlx::query("SELECT * FROM environments WHERE id = $1").bind(id.as_str()).fetch_one(&self.reader).await?,

@@ -4,6 +4,7 @@ use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
 use berth_protocol::session::State;
+use berth_protocol::usage::ModelUsage;
 use berth_protocol::{ErrorKind, PoolId, SessionId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
@@ -119,6 +120,7 @@ impl Store {
         for report in batch.reports.into_iter().skip(repeated as usize) {
             match report {
                 Report::Egress(record) => log.append_decision(&record).await?,
+                Report::Usage(usage) => log.charge_for_model(usage).await?,
                 Report::Checkpoint { turn, checkpoint } => log.add_checkpoint(turn, &checkpoint).await?,
                 Report::Event(event) if author(&event) == Author::Runner => {
                     if let Event::Exported { digest: Some(digest), .. } = event {
@@ -136,8 +138,20 @@ impl Store {
         log.commit().await.map(drop)
     }
 
-    pub(crate) async fn add_decisions(&self, runner: &Runner, lease: &Lease, records: &[EgressRecord]) -> Result<()> {
-        let mut log = self.lock_leased(runner, lease).await?;
+    /// Stores what a relay has seen. Usage is owed even after the lease has ended.
+    pub(crate) async fn add_relayed(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+        records: &[EgressRecord],
+        used: &[ModelUsage],
+    ) -> Result<()> {
+        let locked =
+            if records.is_empty() { self.lock(&lease.session_id).await } else { self.lock_leased(runner, lease).await };
+        let mut log = locked?;
+        for usage in used {
+            log.charge_for_model(*usage).await?;
+        }
         for record in records {
             log.append_decision(record).await?;
         }
@@ -181,6 +195,7 @@ impl Store {
     /// Ends the leases that have expired, and fails the sessions that have stayed too long in a passing state.
     pub(crate) async fn enforce_deadlines(&self, now: Timestamp) -> Result<()> {
         self.forget_silent_runners(now).await?;
+        self.enforce_time_limits(now).await?;
         sqlx::query("DELETE FROM orders WHERE expires_at < $1")
             .bind(now.as_millisecond())
             .execute(&self.writer)

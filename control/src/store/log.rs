@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use sqlx::Row;
 
-use super::{SessionRecord, Store, Transaction, count, document, int, now_ms, parsed, to_json};
+use super::{SessionRecord, Store, Transaction, count, document, int, parsed, to_json};
 use crate::access::no_such_session;
 use crate::error::Result;
 use crate::lifecycle::{Author, author};
@@ -23,8 +23,10 @@ pub(crate) struct Log<'a> {
     store: &'a Store,
     pub(super) transaction: Transaction,
     pub(crate) session: SessionRecord,
-    state_before: State,
+    pub(super) state_before: State,
     wakes_runner: bool,
+    /// To signal with the commit, besides the session's own.
+    pub(super) topics: Vec<Topic>,
 }
 
 impl Store {
@@ -103,18 +105,31 @@ impl Store {
 
 impl<'a> Log<'a> {
     pub(super) fn new(store: &'a Store, transaction: Transaction, session: SessionRecord) -> Self {
-        Self { store, transaction, state_before: session.progress.state, session, wakes_runner: false }
+        Self {
+            store,
+            transaction,
+            state_before: session.progress.state,
+            session,
+            wakes_runner: false,
+            topics: Vec::new(),
+        }
     }
 
     /// Any turn that the event cuts short is first reported lost.
-    pub(crate) async fn append(&mut self, event: Event) -> Result<()> {
+    pub(crate) async fn append(&mut self, mut event: Event) -> Result<()> {
         for lost in self.session.progress.lost_by(&event) {
-            self.append_one(lost).await?;
+            let lost = self.append_one(lost).await?;
+            self.act_on(&lost, Some(&event)).await?;
         }
-        self.append_one(event).await
+        if let (Event::TurnFinished(outcome), Some(limit)) = (&mut event, &self.session.progress.limit) {
+            outcome.error = (outcome.exit_code != 0).then(|| limit.clone());
+        }
+        let event = self.append_one(event).await?;
+        self.act_on(&event, None).await
     }
 
-    async fn append_one(&mut self, event: Event) -> Result<()> {
+    /// Gives the event back.
+    pub(super) async fn append_one(&mut self, event: Event) -> Result<Event> {
         let session = &mut self.session;
         session.progress.apply(&event)?;
         session.last_event += 1;
@@ -125,7 +140,7 @@ impl<'a> Log<'a> {
         let query = sqlx::query("INSERT INTO events (session_id, seq, for_runner, body) VALUES ($1, $2, $3, $4)");
         let query =
             query.bind(session.id.as_str()).bind(int(stored.seq)).bind(i64::from(for_runner)).bind(to_json(&stored));
-        Ok(query.execute(&mut *self.transaction).await.map(drop)?)
+        Ok(query.execute(&mut *self.transaction).await.map(|_| stored.event)?)
     }
 
     /// The messages that have had no turn and the exports that have had no answer, oldest first.
@@ -143,6 +158,9 @@ impl<'a> Log<'a> {
     }
 
     pub(super) async fn append_decision(&mut self, record: &EgressRecord) -> Result<()> {
+        if let Some(message) = record.message.clone().filter(|_| record.rule == berth_proxy::OVER_BUDGET) {
+            self.stop(message).await?;
+        }
         self.session.last_decision += 1;
         let wanted = (record.rule == berth_proxy::UNLISTED)
             .then(|| HostRule::for_destination(record.host.clone(), record.port).to_string());
@@ -157,22 +175,29 @@ impl<'a> Log<'a> {
 
     /// A session that no longer needs its lease loses it in the same transaction.
     pub(crate) async fn commit(mut self) -> Result<SessionRecord> {
+        let state = self.session.progress.state;
+        if state != self.state_before {
+            self.close_period(Timestamp::now()).await?;
+        }
         let session = self.session;
-        let state = session.progress.state;
         sqlx::query(
-            "UPDATE sessions SET state_since = CASE WHEN state = $2 THEN state_since ELSE $3 END, state = $2,
-             progress = $4, last_event = $5, last_decision = $6, epoch = $7 WHERE id = $1",
+            "UPDATE sessions SET state = $2, state_since = $3, progress = $4, last_event = $5, last_decision = $6, epoch = $7,
+             tally = $8, worked_ms = $9, stop_at = $10 WHERE id = $1",
         )
         .bind(session.id.as_str())
         .bind(state.as_str())
-        .bind(now_ms())
+        .bind(session.state_since.as_millisecond())
         .bind(to_json(&session.progress))
         .bind(int(session.last_event))
         .bind(int(session.last_decision))
         .bind(int(session.epoch))
+        .bind(to_json(&session.usage))
+        .bind(session.worked.as_millis() as i64)
+        .bind(session.deadline().map(Timestamp::as_millisecond))
         .execute(&mut *self.transaction)
         .await?;
-        let mut topics = vec![Topic::Events(session.id.clone())];
+        let mut topics = self.topics;
+        topics.push(Topic::Events(session.id.clone()));
         if state != self.state_before && !session.progress.holds_lease() {
             sqlx::query("DELETE FROM leases WHERE session_id = $1")
                 .bind(session.id.as_str())

@@ -2,7 +2,7 @@
 
 use berth_protocol::account::{GitLogin, ModelLogin, ModelScope};
 use berth_protocol::credential::{Credential, CredentialWithSecret};
-use berth_protocol::{EnvironmentId, Host, UserId};
+use berth_protocol::{EnvironmentId, Host, Secret, UserId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::Row;
@@ -21,6 +21,8 @@ pub(crate) enum Service<'a> {
     Model(ModelScope),
     GitHubApp(&'a Site),
     GitHubLink(&'a Site),
+    /// The secret of a user's own webhooks.
+    GitHubReceiver(&'a Site),
 }
 
 impl Service<'_> {
@@ -30,10 +32,15 @@ impl Service<'_> {
             Self::Git(host, port) => (user.to_string(), format!("git:{host}:{port}")),
             Self::Model(ModelScope::User) => (user.to_string(), MODEL.into()),
             Self::Model(ModelScope::Org) => (ORG.into(), MODEL.into()),
-            Self::GitHubApp(site) => (ORG.into(), format!("github-app:{}", site.name())),
+            Self::GitHubApp(site) => app_key(site),
             Self::GitHubLink(site) => (user.to_string(), format!("github:{}", site.name())),
+            Self::GitHubReceiver(site) => (user.to_string(), format!("github-receiver:{}", site.name())),
         }
     }
+}
+
+fn app_key(site: &Site) -> (String, String) {
+    (ORG.into(), format!("github-app:{}", site.name()))
 }
 
 #[derive(Default)]
@@ -141,8 +148,9 @@ impl Store {
     }
 
     pub(crate) async fn logins(&self, user: &UserId) -> Result<Logins> {
-        let query =
-            sqlx::query("SELECT holder, service, sealed FROM connections WHERE holder IN ($1, $2) ORDER BY service");
+        let query = sqlx::query(
+            "SELECT holder, service, sealed FROM connections WHERE holder IN ($1, $2) AND service NOT LIKE 'github-receiver:%' ORDER BY service",
+        );
         let mut logins = Logins::default();
         for row in query.bind(user.as_str()).bind(ORG).fetch_all(&self.reader).await? {
             let (holder, service): (String, String) = (row.try_get("holder")?, row.try_get("service")?);
@@ -163,17 +171,32 @@ impl Store {
         Ok(logins)
     }
 
+    /// What signs a site's deliveries to this user, or with none to its App.
+    pub(crate) async fn receiver_secret(&self, site: &Site, user: Option<&UserId>) -> Result<Option<Secret>> {
+        let (holder, service) = match user {
+            Some(user) => Service::GitHubReceiver(site).key(user),
+            None => app_key(site),
+        };
+        let query = sqlx::query("SELECT sealed FROM connections WHERE holder = $1 AND service = $2");
+        let Some(row) = query.bind(&holder).bind(&service).fetch_optional(&self.reader).await? else { return Ok(None) };
+        let record = format!("{holder} {service}");
+        match user {
+            Some(_) => self.unseal(&record, &row).map(Some),
+            None => self.unseal(&record, &row).map(|app: AppRecord| app.webhook_secret),
+        }
+    }
+
     async fn remove(&self, sql: &'static str, first: &str, second: &str) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
         let removed = sqlx::query(sql).bind(first).bind(second).execute(&mut *transaction).await?.rows_affected();
         self.commit_policy_change(transaction).await.map(|()| removed > 0)
     }
 
-    fn seal(&self, record: &str, value: &impl Serialize) -> Result<String> {
+    pub(super) fn seal(&self, record: &str, value: &impl Serialize) -> Result<String> {
         self.key.seal(record, to_json(value).as_bytes())
     }
 
-    fn unseal<T: DeserializeOwned>(&self, record: &str, row: &AnyRow) -> Result<T> {
+    pub(super) fn unseal<T: DeserializeOwned>(&self, record: &str, row: &AnyRow) -> Result<T> {
         let plain = self.key.unseal(record, &row.try_get::<String, _>("sealed")?)?;
         // serde's own message could quote the secret.
         serde_json::from_slice(&plain)

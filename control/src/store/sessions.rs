@@ -2,15 +2,17 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::State;
+use berth_protocol::session::{AutoFix, State};
+use berth_protocol::trigger::Origin;
+use berth_protocol::usage::Usage;
 use berth_protocol::{Digest, EnvironmentId, SessionId, UserId};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::blobs::{self, Holder};
 use super::log::Log;
-use super::{Store, Transaction, count, document, int, now_ms, parsed, time, to_json};
+use super::{Store, Transaction, count, document, int, now_ms, optional_time, parsed, time, to_json};
 use crate::access::no_such_session;
 use crate::error::{ControlError, Result};
 use crate::lifecycle::Progress;
@@ -27,13 +29,32 @@ pub(crate) struct SessionRecord {
     pub(crate) last_event: u64,
     pub(super) last_decision: u64,
     pub(super) epoch: u64,
+    pub(crate) usage: Usage,
+    pub(super) worked: SignedDuration,
+    pub(super) state_since: Timestamp,
+    pub(super) stop_at: Option<Timestamp>,
     pub(crate) created_at: Timestamp,
 }
 
 impl SessionRecord {
     pub(crate) fn new(id: SessionId, owner: UserId, environment_id: EnvironmentId, title: String, plan: Plan) -> Self {
         let (progress, created_at) = (Progress::default(), Timestamp::now());
-        Self { id, owner, environment_id, title, plan, progress, last_event: 0, last_decision: 0, epoch: 0, created_at }
+        Self {
+            id,
+            owner,
+            environment_id,
+            title,
+            plan,
+            progress,
+            last_event: 0,
+            last_decision: 0,
+            epoch: 0,
+            usage: Usage::default(),
+            worked: SignedDuration::ZERO,
+            state_since: created_at,
+            stop_at: None,
+            created_at,
+        }
     }
 
     pub(super) fn from_row(row: &AnyRow) -> Result<Self> {
@@ -47,6 +68,10 @@ impl SessionRecord {
             last_event: count(row, "last_event")?,
             last_decision: count(row, "last_decision")?,
             epoch: count(row, "epoch")?,
+            usage: document(row, "tally")?,
+            worked: SignedDuration::from_millis(row.try_get("worked_ms")?),
+            state_since: time(row, "state_since")?,
+            stop_at: optional_time(row, "stop_at")?,
             created_at: time(row, "created_at")?,
         })
     }
@@ -66,12 +91,29 @@ pub(crate) struct Posted {
     pub(crate) seq: u64,
 }
 
+impl Log<'_> {
+    pub(super) async fn add_message(&mut self, text: String, origin: Option<Origin>) -> Result<()> {
+        self.append(Event::Message { turn: self.session.progress.turns_sent + 1, text, origin }).await
+    }
+
+    pub(super) async fn explain_wait(&mut self) -> Result<()> {
+        if self.session.progress.state == State::Queued
+            && self.session.progress.waiting.is_none()
+            && let Some(reason) = super::runners::shortage(&mut self.transaction, &self.session).await?
+        {
+            self.append(Event::Waiting { reason }).await?;
+        }
+        Ok(())
+    }
+}
+
 impl Store {
     /// Queues a session, with its first message if it has one.
     pub(crate) async fn create_session(
         &self,
         session: SessionRecord,
         prompt: Option<String>,
+        auto_fix: Option<&AutoFix>,
         once: Option<&Idempotency>,
     ) -> Result<Posted> {
         let transaction = self.writer.begin().await?;
@@ -80,13 +122,19 @@ impl Store {
             blobs::hold(&mut log.transaction, Holder::Session(&log.session.id), upload.digest, true).await?;
             blobs::release_soon(&mut log.transaction, Holder::User(&log.session.owner), upload.digest).await?;
         }
+        if let Some(settings) = auto_fix {
+            log.start_auto_fix(settings).await?;
+            if prompt.is_none() {
+                log.append(Event::Suspended { reason: "it waits for a failed check or a comment".into() }).await?;
+            }
+        }
         self.post(log, prompt, once).await
     }
 
     pub(super) async fn insert_session(&self, mut transaction: Transaction, session: SessionRecord) -> Result<Log<'_>> {
         sqlx::query(
             "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state, state_since, progress, last_event,
-             last_decision, epoch, created_at, pool_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7, $9)",
+             last_decision, epoch, created_at, pool_id, routine_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7, $9, $10)",
         )
         .bind(session.id.as_str())
         .bind(session.owner.as_str())
@@ -97,6 +145,7 @@ impl Store {
         .bind(session.created_at.as_millisecond())
         .bind(to_json(&session.progress))
         .bind(session.plan.environment.pool_id().to_string())
+        .bind(session.plan.routine.as_ref().map(ToString::to_string))
         .execute(&mut *transaction)
         .await?;
         Ok(Log::new(self, transaction, session))
@@ -134,14 +183,10 @@ impl Store {
             }
         }
         if let Some(text) = text {
-            log.append(Event::Message { turn, text }).await?;
+            super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
+            log.add_message(text, None).await?;
         }
-        if log.session.progress.state == State::Queued
-            && log.session.progress.waiting.is_none()
-            && let Some(reason) = super::runners::shortage(&mut log.transaction, &log.session).await?
-        {
-            log.append(Event::Waiting { reason }).await?;
-        }
+        log.explain_wait().await?;
         Ok(Posted { session: log.commit().await?, turn, seq })
     }
 
@@ -195,10 +240,10 @@ impl Store {
         Ok(())
     }
 
-    async fn delete(
-        &self,
-        Log { mut transaction, session: SessionRecord { id, plan, .. }, .. }: Log<'_>,
-    ) -> Result<()> {
+    async fn delete(&self, mut log: Log<'_>) -> Result<()> {
+        log.close_period(Timestamp::now()).await?;
+        log.cancel_run("its session was deleted").await?;
+        let Log { mut transaction, session: SessionRecord { id, plan, .. }, .. } = log;
         sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id.as_str()).execute(&mut *transaction).await?;
         blobs::release_all(&mut transaction, &id).await?;
         let demand = Topic::Demand(plan.environment.pool_id());

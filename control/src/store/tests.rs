@@ -150,7 +150,7 @@ impl Site {
             crate::plan::title(&request.prompt),
             plan,
         );
-        self.store.create_session(session, Some(request.prompt), once).await
+        self.store.create_session(session, Some(request.prompt), None, once).await
     }
 
     async fn claim(&self) -> Option<Lease> {
@@ -230,13 +230,13 @@ async fn environments_are_saved_together_and_found_by_their_users(site: Site) {
     let find = async |user, name: &str| store.find_environment(user, name).await.unwrap().map(|record| record.id);
 
     assert_eq!(
-        store.save_environments(&[new("web", false), new("DEFAULT", false)]).await.unwrap_err().kind,
+        store.save_declared(&[new("web", false), new("DEFAULT", false)], &[]).await.unwrap_err().kind,
         ErrorKind::Conflict
     );
     assert_eq!(find(owner, "web").await, None);
 
     let (private, shared) = (new("Web", false), new("team", true));
-    store.save_environments(&[private.clone(), shared.clone()]).await.unwrap();
+    store.save_declared(&[private.clone(), shared.clone()], &[]).await.unwrap();
     assert_eq!(find(owner, "wEB").await, Some(private.id.clone()));
     assert_eq!(find(member, private.id.as_str()).await, None);
     assert_eq!(find(member, "team").await, Some(shared.id.clone()));
@@ -245,8 +245,8 @@ async fn environments_are_saved_together_and_found_by_their_users(site: Site) {
     assert_eq!(store.default_environment(member).await.unwrap().id, shared.id);
     store.archive_environment(&shared.id).await.unwrap();
     assert_eq!(store.default_environment(member).await.unwrap().spec.name, "Default");
-    assert!(store.save_environments(&[shared]).await.is_err());
-    store.save_environments(&[new("team", true)]).await.unwrap();
+    assert!(store.save_declared(&[shared], &[]).await.is_err());
+    store.save_declared(&[new("team", true)], &[]).await.unwrap();
 }
 
 async fn concurrent_claims_lease_each_session_once(site: Site) {
@@ -288,7 +288,11 @@ async fn a_repeated_batch_is_stored_once(site: Site) {
     site.report(&lease, 0, &[notice(), Event::TurnStarted { turn: 1 }]).await.unwrap();
     site.report(&lease, 0, &[notice()]).await.unwrap();
     assert!(site.report(&lease, 3, &[notice()]).await.is_err());
-    assert!(site.report(&lease, 2, &[notice(), Event::Message { turn: 2, text: "forged".into() }]).await.is_err());
+    assert!(
+        site.report(&lease, 2, &[notice(), Event::Message { turn: 2, text: "forged".into(), origin: None }])
+            .await
+            .is_err()
+    );
     assert_eq!(site.log(&lease.session_id).await, ["message", "claimed", "notice", "turn_started"]);
 }
 
@@ -306,7 +310,7 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
     assert_eq!(site.log(&unclaimed).await, ["message", "turn_lost", "failed"]);
     site.store.send_message(&lease.session_id, "next".into(), None).await.unwrap();
     let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();
-    assert_eq!(claim.inbox.events, [Event::Message { turn: 2, text: "next".into() }]);
+    assert_eq!(claim.inbox.events, [Event::Message { turn: 2, text: "next".into(), origin: None }]);
     assert!(site.claim().await.is_none());
 }
 

@@ -1,11 +1,12 @@
 //! Users and their tokens.
 
 use berth_protocol::account::{CreatedUser, Role, User};
+use berth_protocol::usage::Limits;
 use berth_protocol::{Secret, UserId};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, now_ms, or_conflict, parsed, time};
+use super::{Store, document, now_ms, or_conflict, parsed, time, to_json};
 use crate::error::Result;
 use crate::sealing::{new_token, token_hash};
 
@@ -46,6 +47,17 @@ impl Store {
         user(&sqlx::query("SELECT * FROM users ORDER BY created_at, id LIMIT 1").fetch_one(&self.reader).await?)
     }
 
+    pub(crate) async fn user(&self, id: &UserId) -> Result<User> {
+        user(&sqlx::query("SELECT * FROM users WHERE id = $1").bind(id.as_str()).fetch_one(&self.reader).await?)
+    }
+
+    pub(crate) async fn set_limits(&self, id: &UserId, limits: &Limits) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query("UPDATE users SET limits = $2 WHERE id = $1");
+        query.bind(id.as_str()).bind(to_json(limits)).execute(&mut *transaction).await?;
+        self.commit_policy_change(transaction).await
+    }
+
     /// Finds by id, or by address in any letter case.
     pub(crate) async fn find_user(&self, name: &str) -> Result<Option<User>> {
         let query = sqlx::query("SELECT * FROM users WHERE id = $1 OR email_key = $1");
@@ -71,6 +83,7 @@ fn user(row: &AnyRow) -> Result<User> {
         user_id: parsed(row, "id")?,
         email: row.try_get("email")?,
         role: parsed(row, "role")?,
+        limits: document(row, "limits")?,
         created_at: time(row, "created_at")?,
     })
 }

@@ -1,6 +1,7 @@
 //! Which refs a session may move.
 
 use berth_protocol::egress::Policy;
+use berth_protocol::fits_pattern;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Branches {
@@ -17,7 +18,7 @@ impl Branches {
     /// Says why this ref may not move, if it may not.
     pub(crate) fn refusal(&self, name: &str) -> Option<String> {
         let allowed = name.strip_prefix("refs/heads/").filter(|branch| is_plain(branch)).is_some_and(|branch| {
-            self.own.as_deref() == Some(branch) || self.patterns.iter().any(|pattern| matches(pattern, branch))
+            self.own.as_deref() == Some(branch) || self.patterns.iter().any(|pattern| fits_pattern(pattern, branch))
         });
         if allowed {
             return None;
@@ -36,13 +37,6 @@ fn is_plain(branch: &str) -> bool {
         && !branch.contains("..")
         && !branch.contains("@{")
         && branch.split('/').all(|part| !part.is_empty() && !part.starts_with('.'))
-}
-
-fn matches(pattern: &str, branch: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == branch };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = branch.strip_prefix(first).and_then(|after| after.strip_suffix(last));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
 }
 
 #[cfg(test)]

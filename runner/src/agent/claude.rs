@@ -240,11 +240,11 @@ impl<'a> Claude<'a> {
 }
 
 impl Agent for Claude<'_> {
-    fn begin(&mut self, turn: u32, text: String) {
+    fn begin(&mut self, turn: u32, text: String, data: Option<String>) {
         if self.process.is_none() {
             self.launch();
         }
-        self.conversation.begin(turn, uuid::Uuid::new_v4().to_string(), &text);
+        self.conversation.begin(turn, uuid::Uuid::new_v4().to_string(), &text, data.as_deref());
         self.flush();
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::Answer;
+use berth_protocol::trigger::TEXT_VARIABLE;
 use berth_sandbox::{Output, Process};
 use futures_util::future::select_all;
 use tokio::time::{Instant, sleep_until};
@@ -37,11 +38,16 @@ impl<'a> Shell<'a> {
 }
 
 impl Agent for Shell<'_> {
-    fn begin(&mut self, turn: u32, text: String) {
+    fn begin(&mut self, turn: u32, text: String, data: Option<String>) {
         // A file, because a message may be longer than an argument can be.
         let path = format!("{}/message", self.machine.places.scratch);
         let mut command = self.machine.command(["bash", &path]);
         command.files.push((path, berth_protocol::clean_text(&text).into()));
+        if let Some(data) = data {
+            let path = format!("{}/trigger", self.machine.places.scratch);
+            command.variables.insert(TEXT_VARIABLE.into(), path.clone());
+            command.files.push((path, data.into()));
+        }
         self.running = Some(Running {
             turn,
             process: self.machine.spawn(command),

@@ -61,6 +61,7 @@ impl Machine {
         };
         let (sandbox, gateway) = engine.start(spec).await?;
         let proxy = Proxy::new(upstream.clone(), boot.phase, berth_proxy::Limits::default(), boot.policy, boot.audit)?;
+        let proxy = proxy.metered(session.reporter.usage());
         proxy.serve_gateway(gateway.tcp, gateway.dns, gateway.is_redirected)?;
         let host_roots = upstream.roots().map(Bytes::copy_from_slice).collect();
         let git_config = git_config::for_sandbox(session, (boot.phase == Phase::Agent).then_some(SCRATCH_DIR));

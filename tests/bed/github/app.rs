@@ -104,7 +104,7 @@ impl App {
                 answer(
                     201,
                     json!({"id": 12, "name": self.manifest["name"], "html_url": "https://github.com/apps/berth",
-                    "client_id": "Iv1.client", "client_secret": "client_marker_secret", "webhook_secret": null,
+                    "client_id": "Iv1.client", "client_secret": "client_marker_secret", "webhook_secret": self.manifest.get("hook_attributes").map(|_| "app_hook_secret"),
                     "pem": std::fs::read_to_string(scratch.join("app.key")).unwrap()}),
                 )
             }
@@ -120,6 +120,7 @@ impl App {
                 self.issued.push((request.json(), expiry));
                 answer(201, json!({"token": format!("ghs_marker_{}", self.issued.len() - 1), "expires_at": expiry}))
             }
+            ["repos", "acme", name] if self.opens(token, &format!("acme/{name}"), false) => answer(200, json!({})),
             ["user"] | ["repos", _, _] | ["repos", _, _, "installation"] | ["app" | "app-manifests", ..] => {
                 answer(404, json!({"message": "Not Found"}))
             }

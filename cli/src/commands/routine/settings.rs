@@ -1,0 +1,208 @@
+//! A routine's flags.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use berth_protocol::environment::AgentKind;
+use berth_protocol::routine::RoutineSpec;
+use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
+use berth_protocol::{Invalid, limits};
+
+use crate::commands::auto_fix::FixFlags;
+use crate::commands::limits::{BudgetFlags, LimitFlags};
+use crate::commands::run::Turn;
+use crate::{input, times};
+
+#[derive(clap::Args)]
+pub(crate) struct Settings {
+    /// The task of each run, or - to read it from stdin
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Read the task from this file
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    prompt_file: Option<PathBuf>,
+    /// An environment's name or id [default: the one chosen with `berth env use`]
+    #[arg(short, long, value_name = "ENV")]
+    environment: Option<String>,
+    /// claude, or shell to run the prompt with bash [default: the environment's]
+    #[arg(long)]
+    agent: Option<AgentKind>,
+    /// A repository to check out. Repeatable
+    #[arg(long, value_name = "URL")]
+    repo: Vec<String>,
+    /// The branch, tag or commit of the first repository [default: its default branch]
+    #[arg(long = "ref", value_name = "REF")]
+    git_ref: Option<String>,
+    /// Claude's model
+    #[arg(long)]
+    model: Option<String>,
+    /// Claude Code's permission mode
+    #[arg(long, value_name = "MODE")]
+    permission_mode: Option<String>,
+    /// Tools to approve besides Claude's shell, file and search tools, separated by commas. Any other is denied
+    #[arg(long, value_name = "LIST", alias = "allowedTools")]
+    allowed_tools: Vec<String>,
+    /// Push each run's work and open a pull request, or add to the routine's while that is open
+    #[arg(long)]
+    pr: bool,
+    /// Wake a run's session for that pull request's failed checks and comments
+    #[arg(long)]
+    auto_fix: bool,
+    #[command(flatten)]
+    fix: FixFlags,
+
+    /// Such as '30 9 * * 1-5', or @hourly, @daily, @weekdays, @weekly or @monthly. Repeatable
+    #[arg(long, value_name = "EXPR", help_heading = "Schedule")]
+    cron: Vec<String>,
+    /// The IANA zone of --cron and --at [default: yours]
+    #[arg(long, value_name = "TZ", help_heading = "Schedule")]
+    timezone: Option<String>,
+    /// Run once at this time, such as '2030-01-31 09:00' or 'in 2h'. Repeatable
+    #[arg(long, value_name = "TIME", help_heading = "Schedule")]
+    at: Vec<String>,
+    /// Start a scheduled run even while another is going
+    #[arg(long, help_heading = "Schedule")]
+    allow_overlap: bool,
+
+    #[command(flatten, next_help_heading = "GitHub")]
+    github: GitHub,
+
+    #[command(flatten, next_help_heading = "Limits")]
+    budget: BudgetFlags,
+    #[command(flatten)]
+    limits: LimitFlags,
+    /// The most runs in an hour from the fire route and GitHub [default: 60]
+    #[arg(long, value_name = "N")]
+    max_runs_per_hour: Option<u32>,
+    /// Pause the routine after this many failed runs in a row, or with 0 never [default: 5]
+    #[arg(long, value_name = "N")]
+    pause_after_failures: Option<u32>,
+}
+
+/// The filters apply to every event that is given with them.
+#[derive(clap::Args)]
+struct GitHub {
+    /// pull_request, issues, issue_comment, pull_request_review, pull_request_review_comment, push or release,
+    /// with an action as in issues.labeled. Repeatable
+    #[arg(long, value_name = "EVENT[.ACTION]", value_parser = event, value_delimiter = ',')]
+    on: Vec<(GitHubEvent, Option<String>)>,
+    /// Only what this account wrote or pushed. Repeatable
+    #[arg(long, value_name = "LOGIN", requires = "on")]
+    author: Vec<String>,
+    /// Only with this base, pushed or released branch. * stands for any characters. Repeatable
+    #[arg(long, value_name = "PATTERN", requires = "on")]
+    branch: Vec<String>,
+    /// Only with this label. Repeatable
+    #[arg(long, value_name = "NAME", requires = "on")]
+    label: Vec<String>,
+    /// Only drafts, or only what is not a draft
+    #[arg(long, value_name = "true|false", requires = "on", hide_possible_values = true)]
+    draft: Option<bool>,
+    /// Only with this text in the title, body or commit message
+    #[arg(long, value_name = "TEXT", requires = "on")]
+    contains: Option<String>,
+    /// Let people without write access trigger it too
+    #[arg(long, requires = "on")]
+    anyone: bool,
+}
+
+fn event(text: &str) -> Result<(GitHubEvent, Option<String>), Invalid> {
+    let (event, action) = text.split_once('.').map_or((text, None), |(event, action)| (event, Some(action.into())));
+    Ok((event.parse()?, action))
+}
+
+impl GitHub {
+    fn triggers(self) -> Vec<GitHubTrigger> {
+        let trigger = |(event, action): (_, Option<String>)| GitHubTrigger {
+            event,
+            actions: action.into_iter().collect(),
+            authors: self.author.clone(),
+            branches: self.branch.clone(),
+            labels: self.label.clone(),
+            draft: self.draft,
+            contains: self.contains.clone(),
+            anyone: self.anyone,
+        };
+        self.on.into_iter().map(trigger).collect()
+    }
+}
+
+fn or_keep<T>(given: Vec<T>, old: Vec<T>) -> Vec<T> {
+    if given.is_empty() { old } else { given }
+}
+
+impl Settings {
+    pub(super) fn over(self, old: RoutineSpec) -> Result<RoutineSpec> {
+        let file = self.prompt_file.map(|file| input::read_text(&file, "the prompt", limits::PROMPT_BYTES));
+        let timezone = self.timezone.unwrap_or(old.timezone);
+        let zone = times::zone(&timezone)?;
+        Ok(RoutineSpec {
+            name: old.name,
+            prompt: self.prompt.as_deref().map(Turn::text).or(file).unwrap_or(Ok(old.prompt))?,
+            environment: self.environment.or(old.environment),
+            agent: self.agent.or(old.agent),
+            // Not left to clap, whose error would repeat a token that was written in the URL.
+            repositories: or_keep(self.repo.iter().map(|url| url.parse()).collect::<Result<_, _>>()?, old.repositories),
+            git_ref: self.git_ref.or(old.git_ref),
+            model: self.model.or(old.model),
+            permission_mode: self.permission_mode.or(old.permission_mode),
+            allowed_tools: or_keep(self.allowed_tools, old.allowed_tools),
+            pr: self.pr || old.pr,
+            auto_fix: self.fix.over(old.auto_fix.or(self.auto_fix.then(Default::default)))?,
+            cron: or_keep(self.cron, old.cron),
+            at: or_keep(self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?, old.at),
+            timezone,
+            github: or_keep(self.github.triggers(), old.github),
+            allow_overlap: self.allow_overlap || old.allow_overlap,
+            budget: self.budget.over(old.budget),
+            limits: self.limits.over(old.limits),
+            max_runs_per_hour: self.max_runs_per_hour.unwrap_or(old.max_runs_per_hour),
+            pause_after_failures: self.pause_after_failures.unwrap_or(old.pause_after_failures),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Removals {
+    /// Take a setting away first. Repeatable
+    #[arg(long, value_name = "FLAG", value_enum, ignore_case = true, value_delimiter = ',', help_heading = None)]
+    unset: Vec<Setting>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Setting {
+    Agent,
+    Repo,
+    Ref,
+    Model,
+    PermissionMode,
+    AllowedTools,
+    Pr,
+    AutoFix,
+    Cron,
+    At,
+    AllowOverlap,
+    On,
+}
+
+impl Removals {
+    pub(super) fn over(self, mut spec: RoutineSpec) -> RoutineSpec {
+        for setting in self.unset {
+            match setting {
+                Setting::Agent => spec.agent = None,
+                Setting::Repo => spec.repositories.clear(),
+                Setting::Ref => spec.git_ref = None,
+                Setting::Model => spec.model = None,
+                Setting::PermissionMode => spec.permission_mode = None,
+                Setting::AllowedTools => spec.allowed_tools.clear(),
+                Setting::Pr => spec.pr = false,
+                Setting::AutoFix => spec.auto_fix = None,
+                Setting::Cron => spec.cron.clear(),
+                Setting::At => spec.at.clear(),
+                Setting::AllowOverlap => spec.allow_overlap = false,
+                Setting::On => spec.github.clear(),
+            }
+        }
+        spec
+    }
+}

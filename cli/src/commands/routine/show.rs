@@ -1,0 +1,97 @@
+//! Routines and runs as text.
+
+use berth_protocol::routine::{Feed, Routine, Run};
+use berth_protocol::trigger::GitHubTrigger;
+use jiff::tz::TimeZone;
+
+use crate::commands::limits::{describe_budget, describe_limits};
+use crate::output::{age, cost, excerpt, fields, list, table};
+use crate::times;
+
+fn coming(routine: &Routine) -> impl Iterator<Item = String> {
+    let zone = times::zone(&routine.spec.timezone).unwrap_or(TimeZone::UTC);
+    routine.next.iter().map(move |time| times::show(*time, &zone))
+}
+
+fn trigger(trigger: &GitHubTrigger) -> String {
+    let lists =
+        [("", &trigger.actions), ("by ", &trigger.authors), ("on ", &trigger.branches), ("labelled ", &trigger.labels)];
+    let filters = lists
+        .into_iter()
+        .filter(|(_, words)| !words.is_empty())
+        .map(|(lead, words)| format!("{lead}{}", words.join("|")));
+    let rest = [
+        trigger.draft.map(|is| if is { "a draft" } else { "not a draft" }.into()),
+        trigger.contains.as_ref().map(|text| format!("containing {text:?}")),
+        trigger.anyone.then(|| "from anyone".into()),
+    ];
+    format!("{} {}", trigger.event, list(filters.chain(rest.into_iter().flatten()), ", "))
+}
+
+pub(super) fn routine(routine: &Routine) -> String {
+    let spec = &routine.spec;
+    let feed = |Feed { repository, polled, error }: &Feed| match error {
+        Some(error) => format!("{repository}: polling fails: {error}"),
+        None => format!("{repository}: {}", if *polled { "polled" } else { "by webhook" }),
+    };
+    let work = [
+        (spec.pr, "opens a pull request"),
+        (spec.auto_fix.is_some(), "auto-fix"),
+        (spec.allow_overlap, "runs may overlap"),
+    ];
+    fields([
+        ("Routine", format!("{} ({})", spec.name, routine.id)),
+        ("Paused", routine.paused_reason.clone().unwrap_or_default()),
+        ("Prompt", excerpt(&spec.prompt, 200)),
+        ("Environment", list(&spec.environment, "")),
+        ("Agent", list(spec.agent, "")),
+        ("Model", list(&spec.model, "")),
+        ("Approved tools", spec.allowed_tools.join(", ")),
+        ("Repositories", list(&spec.repositories, "\n")),
+        ("Ref", list(&spec.git_ref, "")),
+        ("Options", list(work.iter().filter(|(is, _)| *is).map(|(_, what)| what), ", ")),
+        ("Schedule", list(spec.cron.iter().map(|cron| format!("{cron} in {}", spec.timezone)), "\n")),
+        ("Next", list(coming(routine), "\n")),
+        ("GitHub", list(spec.github.iter().map(trigger), "\n")),
+        ("Events", list(routine.feeds.iter().map(feed), "\n")),
+        ("Fire URL", list(routine.has_token.then_some(&routine.fire_url), "")),
+        ("Each run", describe_budget(spec.budget)),
+        ("All runs", describe_limits(spec.limits)),
+    ])
+}
+
+pub(super) fn routines(routines: &[Routine]) -> String {
+    let row = |routine: &Routine| {
+        let spec = &routine.spec;
+        let others = [(!spec.at.is_empty(), "once"), (routine.has_token, "api")].into_iter().filter(|(is, _)| *is);
+        let mut triggers: Vec<_> =
+            spec.cron.iter().map(String::as_str).chain(spec.github.iter().map(|on| on.event.as_str())).collect();
+        triggers.dedup();
+        triggers.extend(others.map(|(_, name)| name));
+        let next = if routine.paused { "paused".into() } else { coming(routine).next().unwrap_or_default() };
+        [spec.name.clone(), list(&spec.environment, ""), excerpt(&triggers.join(", "), 50), next]
+    };
+    let empty = "No routines. Make one with: berth routine create NAME --prompt TEXT --cron EXPR";
+    table(["NAME", "ENVIRONMENT", "TRIGGERS", "NEXT"], routines.iter().map(row), empty)
+}
+
+pub(super) fn runs(runs: &[Run]) -> String {
+    let row = |run: &Run| {
+        let named = |lead: &str, names: &[String]| (!names.is_empty()).then(|| format!("{lead} {}", names.join(", ")));
+        let notes = [
+            run.reason.clone(),
+            run.pull_request.clone(),
+            named("refused", &run.refused_hosts),
+            named("denied", &run.denied_tools),
+        ];
+        [
+            age(run.created_at),
+            excerpt(run.event.as_deref().unwrap_or(run.trigger.as_str()), 50) + if run.late { " (late)" } else { "" },
+            run.fault.map_or(run.status.to_string(), |fault| format!("failed: {fault}")),
+            cost(run.cost_usd),
+            list(&run.session_id, ""),
+            list(notes.iter().flatten().map(|note| excerpt(note, 100)), "; "),
+        ]
+    };
+    table(["STARTED", "TRIGGER", "STATUS", "COST", "SESSION", ""], runs.iter().map(row), "No runs yet.")
+}

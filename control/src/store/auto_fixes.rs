@@ -1,0 +1,149 @@
+//! The sessions that have auto-fix on. Each change is made under the session's row lock.
+
+use berth_protocol::SessionId;
+use berth_protocol::event::Event;
+use berth_protocol::session::{AutoFix, State};
+use berth_protocol::trigger::{Origin, Source};
+use berth_protocol::webhook::Occasion;
+use jiff::Timestamp;
+use sqlx::Row;
+
+use super::log::Log;
+use super::{Chore, SessionRecord, Store, Task, document, int, now_ms, parsed, storable, to_json};
+use crate::auto_fix::Watch;
+use crate::error::{ControlError, Result};
+use crate::signals::Topic;
+
+/// GitHub's limit on a comment leaves room for the link.
+const LONGEST_ANSWER: usize = 60_000;
+
+pub(crate) struct FixRecord {
+    pub(crate) session: SessionId,
+    pub(crate) number: Option<u64>,
+    pub(crate) head: Option<String>,
+    pub(crate) watch: Watch,
+    /// The turn that has not been answered for, and once it has ended the answer.
+    pub(crate) turn: Option<(i64, Option<String>)>,
+    /// The watch as it is stored. A save succeeds only while that is so.
+    stored: String,
+}
+
+impl Task {
+    pub(crate) fn auto_fix(&self) -> Result<FixRecord> {
+        let row = &self.row;
+        let answer = row.try_get::<Option<String>, _>("answer")?.map(|_| document(row, "answer")).transpose()?;
+        Ok(FixRecord {
+            session: parsed(row, "id")?,
+            number: row.try_get::<Option<i64>, _>("number")?.map(|number| number as u64),
+            head: row.try_get("head")?,
+            watch: document(row, "state")?,
+            turn: row.try_get::<Option<i64>, _>("turn")?.map(|turn| (turn, answer)),
+            stored: row.try_get("state")?,
+        })
+    }
+}
+
+impl Log<'_> {
+    /// Begins anew if it is on already.
+    pub(super) async fn start_auto_fix(&mut self, settings: &AutoFix) -> Result<()> {
+        let repository = self.session.plan.repositories.first().map(crate::github::key).unwrap_or_default();
+        let query = sqlx::query(
+            "INSERT INTO auto_fixes (id, next_at, owner_id, repository, state) VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (id) DO UPDATE SET next_at = $2, state = $5, number = NULL",
+        );
+        let query =
+            query.bind(self.session.id.as_str()).bind(now_ms()).bind(self.session.owner.as_str()).bind(repository);
+        query.bind(to_json(&Watch::new(settings.clone(), Timestamp::now()))).execute(&mut *self.transaction).await?;
+        self.topics.push(Topic::Chore(Chore::AutoFixes));
+        let message = format!("Auto-fix is on, for up to {} attempts.", settings.max_attempts);
+        self.append_one(Event::AutoFix { on: true, message }).await?;
+        self.renew_policy().await
+    }
+
+    /// A turn has ended. If auto-fix began it, this is what to answer.
+    pub(super) async fn answer_for(&mut self, turn: u32, answer: &str) -> Result<()> {
+        if self.session.progress.auto_fix {
+            let query = sqlx::query(
+                "UPDATE auto_fixes SET next_at = $2, answer = CASE WHEN turn = $3 THEN $4 ELSE answer END WHERE id = $1",
+            );
+            let query = query.bind(self.session.id.as_str()).bind(now_ms()).bind(i64::from(turn));
+            query.bind(to_json(&format!("{answer:.LONGEST_ANSWER$}"))).execute(&mut *self.transaction).await?;
+            self.topics.push(Topic::Chore(Chore::AutoFixes));
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    pub(crate) async fn start_auto_fix(&self, id: &SessionId, settings: &AutoFix) -> Result<SessionRecord> {
+        let mut log = self.lock(id).await?;
+        if log.session.progress.state == State::Archived {
+            return Err(ControlError::conflict("the session is archived. Bring it back with: berth session unarchive"));
+        }
+        log.start_auto_fix(settings).await?;
+        log.commit().await
+    }
+
+    /// With `needs_person`, the owner's webhooks are told.
+    pub(crate) async fn end_auto_fix(&self, id: &SessionId, reason: &str, needs_person: bool) -> Result<SessionRecord> {
+        let mut log = self.lock(id).await?;
+        let query = sqlx::query("DELETE FROM auto_fixes WHERE id = $1").bind(id.as_str());
+        if query.execute(&mut *log.transaction).await?.rows_affected() == 1 {
+            let message = format!("Auto-fix is off: {reason}.");
+            log.append(Event::AutoFix { on: false, message: message.clone() }).await?;
+            if needs_person {
+                log.tell(Occasion::NeedsInput, message).await?;
+            }
+        }
+        log.commit().await
+    }
+
+    /// The same user's other sessions that watch this pull request.
+    pub(crate) async fn fixers(&self, id: &SessionId, number: u64) -> Result<Vec<SessionId>> {
+        let query = sqlx::query(
+            "SELECT other.id FROM auto_fixes AS own JOIN auto_fixes AS other USING (owner_id, repository)
+             WHERE own.id = $1 AND other.id <> $1 AND other.number = $2",
+        );
+        query
+            .bind(id.as_str())
+            .bind(int(number))
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(|row| parsed(row, "id"))
+            .collect()
+    }
+
+    pub(crate) async fn note_answered(&self, id: &SessionId, turn: i64) -> Result<()> {
+        let query = sqlx::query("UPDATE auto_fixes SET turn = NULL, answer = NULL WHERE id = $1 AND turn = $2");
+        Ok(query.bind(id.as_str()).bind(turn).execute(&self.writer).await.map(drop)?)
+    }
+
+    /// Saves the record, and with a message and its data begins a turn. Does neither if another replica was first.
+    pub(crate) async fn save_fix(&self, record: &FixRecord, message: Option<(String, String)>) -> Result<()> {
+        let mut log = self.lock(&record.session).await?;
+        let turn = message.as_ref().map(|_| i64::from(log.session.progress.turns_sent) + 1);
+        let query = sqlx::query(
+            "UPDATE auto_fixes SET state = $3, number = $4, head = $5, turn = COALESCE($6, turn) WHERE id = $1 AND state = $2",
+        );
+        let query = query.bind(record.session.as_str()).bind(&record.stored).bind(to_json(&record.watch));
+        let query = query.bind(record.number.map(int)).bind(record.head.as_deref().map(storable)).bind(turn);
+        if query.execute(&mut *log.transaction).await?.rows_affected() == 1
+            && let Some((text, data)) = message
+        {
+            super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
+            log.add_message(text, Some(Origin { source: Source::AutoFix, text: Some(data) })).await?;
+            log.explain_wait().await?;
+        }
+        log.commit().await.map(drop)
+    }
+
+    /// Tells the session why its auto-fix cannot look.
+    pub(crate) async fn note_fix_trouble(&self, id: &SessionId, cause: &ControlError) -> Result<()> {
+        let mut log = self.lock(id).await?;
+        if log.session.progress.auto_fix {
+            log.append(Event::AutoFix { on: true, message: format!("Auto-fix will try again: {cause}.") }).await?;
+        }
+        log.commit().await.map(drop)
+    }
+}

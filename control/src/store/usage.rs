@@ -1,0 +1,320 @@
+//! What sessions use, and holding them to their limits.
+
+use berth_protocol::egress::Allowance;
+use berth_protocol::environment::{AgentKind, EnvironmentSpec};
+use berth_protocol::event::Event;
+use berth_protocol::routine::RoutineSpec;
+use berth_protocol::session::State;
+use berth_protocol::usage::{Budget, Limits, ModelUsage, Usage, UsageRow};
+use berth_protocol::{SessionId, UserId};
+use jiff::{SignedDuration, Timestamp};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::log::Log;
+use super::{SessionRecord, Store, count, document, int, optional, parsed, to_json};
+use crate::error::{ControlError, Result};
+use crate::lifecycle::holds_lease;
+use crate::signals::Topic;
+
+const HOUR_MS: i64 = 3_600_000;
+const DAY_MS: i64 = 24 * HOUR_MS;
+
+/// How long a session that is past a limit has to end its turn and store its files.
+const GRACE: SignedDuration = SignedDuration::from_secs(120);
+
+pub(super) fn dollars(row: &AnyRow, column: &str) -> Result<f64> {
+    Ok(count(row, column)? as f64 / 1e9)
+}
+
+fn start_of(period_ms: i64, time: Timestamp) -> i64 {
+    time.as_millisecond().div_euclid(period_ms) * period_ms
+}
+
+fn tomorrow(now: Timestamp) -> Timestamp {
+    now + SignedDuration::from_millis(start_of(DAY_MS, now) + DAY_MS - now.as_millisecond())
+}
+
+/// The limits that a session shares with others: its owner's, or its routine's.
+struct Shared {
+    /// Empty for the owner's.
+    routine: String,
+    limits: Limits,
+    holder: &'static str,
+    command: &'static str,
+}
+
+async fn shared_limits(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Vec<Shared>> {
+    let query =
+        sqlx::query("SELECT limits, (SELECT spec FROM routines WHERE id = $2) AS spec FROM users WHERE id = $1");
+    let routine = session.plan.routine.as_ref().map(ToString::to_string).unwrap_or_default();
+    let row = query.bind(session.owner.as_str()).bind(&routine).fetch_one(connection).await?;
+    let limits = document(&row, "limits")?;
+    let mut all = vec![Shared { routine: String::new(), limits, holder: "user", command: "berth user limit" }];
+    if row.try_get::<Option<String>, _>("spec")?.is_some() {
+        let limits = document::<RoutineSpec>(&row, "spec")?.limits;
+        all.push(Shared { routine, limits, holder: "routine", command: "berth routine update" });
+    }
+    Ok(all)
+}
+
+/// What is left today under the tighter of the daily limits.
+async fn left_today(
+    connection: &mut AnyConnection,
+    owner: &UserId,
+    all: &[Shared],
+    now: Timestamp,
+) -> Result<Option<Allowance>> {
+    let mut least = None::<Allowance>;
+    for Shared { routine, limits, holder, command } in all {
+        let Some(limit) = limits.max_daily_cost_usd else { continue };
+        let query = sqlx::query(
+            "SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) AS cost FROM charges
+             WHERE owner_id = $1 AND hour_at >= $2 AND ($3 = '' OR routine_id = $3)",
+        );
+        let row =
+            query.bind(owner.as_str()).bind(start_of(DAY_MS, now)).bind(routine).fetch_one(&mut *connection).await?;
+        let usd = limit - dollars(&row, "cost")?;
+        if least.as_ref().is_none_or(|least| usd < least.usd) {
+            let refusal = format!(
+                "the {holder} has spent the daily budget of ${limit}. It begins again at 00:00 UTC, and `{command}` raises it"
+            );
+            least = Some(Allowance { usd, refusal });
+        }
+    }
+    Ok(least)
+}
+
+/// Refuses a turn that a limit leaves no room for.
+pub(super) async fn admit(connection: &mut AnyConnection, session: &SessionRecord, now: Timestamp) -> Result<()> {
+    let is_spent = |allowance: &Allowance| allowance.usd <= 0.0 && session.plan.agent == AgentKind::Claude;
+    if let Some(spent) = session.left_of_budget().filter(is_spent) {
+        return Err(ControlError::conflict(spent.refusal));
+    } else if session.time_left().is_some_and(|left| !left.is_positive()) {
+        return Err(ControlError::conflict(session.time_refusal()));
+    }
+    let all = shared_limits(connection, session).await?;
+    if let Some(spent) = left_today(connection, &session.owner, &all, now).await?.filter(is_spent) {
+        return Err(ControlError::limited(spent.refusal, tomorrow(now)));
+    }
+    for Shared { routine, limits, holder, command } in &all {
+        let Some(limit) = limits.max_sessions else { continue };
+        // The lock makes starts on several replicas count each other.
+        sqlx::query("UPDATE users SET role = role WHERE id = $1")
+            .bind(session.owner.as_str())
+            .execute(&mut *connection)
+            .await?;
+        let query = sqlx::query(
+            "SELECT COUNT(*) AS others FROM sessions WHERE state IN ('queued', 'starting', 'running', 'needs_input')
+             AND owner_id = $1 AND id <> $2 AND ($3 = '' OR routine_id = $3)",
+        );
+        let row = query
+            .bind(session.owner.as_str())
+            .bind(session.id.as_str())
+            .bind(routine)
+            .fetch_one(&mut *connection)
+            .await?;
+        if count(&row, "others")? >= limit.into() {
+            let message =
+                format!("the {holder} has reached the limit of {limit} concurrent sessions. `{command}` raises it");
+            return Err(ControlError::limited(message, now + SignedDuration::from_secs(30)));
+        }
+    }
+    Ok(())
+}
+
+impl SessionRecord {
+    fn left_of_budget(&self) -> Option<Allowance> {
+        self.plan.budget.max_cost_usd.map(|limit| Allowance {
+            usd: limit - self.usage.cost_usd,
+            refusal: format!(
+                "the session has spent its budget of ${limit}. To raise it: berth session limit {}",
+                self.id
+            ),
+        })
+    }
+
+    /// As of the start of its present state.
+    fn time_left(&self) -> Option<SignedDuration> {
+        self.plan.budget.max_time_secs.map(|seconds| SignedDuration::from_secs(int(seconds)) - self.worked)
+    }
+
+    fn time_refusal(&self) -> String {
+        let limit = SignedDuration::from_secs(int(self.plan.budget.max_time_secs.unwrap_or_default()));
+        format!("the session has run for its limit of {limit:#}. To raise it: berth session limit {}", self.id)
+    }
+
+    /// When it is to be stopped, or if it has been asked to stop, when it is to be ended.
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        match self.progress.state {
+            _ if self.progress.limit.is_some() => self.stop_at,
+            State::Running => self.time_left().map(|left| self.state_since + left),
+            _ => None,
+        }
+    }
+
+    /// With the time of its present state.
+    pub(crate) fn usage_at(&self, now: Timestamp) -> Usage {
+        let mut usage = self.usage;
+        usage += held(self.progress.state, now.duration_since(self.state_since));
+        usage
+    }
+}
+
+fn held(state: State, time: SignedDuration) -> Usage {
+    Usage { sandbox_seconds: if holds_lease(state) { time.as_secs_f64().max(0.0) } else { 0.0 }, ..Usage::default() }
+}
+
+impl Log<'_> {
+    /// Accounts for the state that the session is leaving.
+    pub(super) async fn close_period(&mut self, now: Timestamp) -> Result<()> {
+        let time = now.duration_since(std::mem::replace(&mut self.session.state_since, now));
+        if self.state_before == State::Running {
+            self.session.worked += time;
+        }
+        if holds_lease(self.state_before) { self.charge(held(self.state_before, time), now).await } else { Ok(()) }
+    }
+
+    /// Once a daily limit is reached, the owner's other sessions are told.
+    pub(super) async fn charge_for_model(&mut self, usage: ModelUsage) -> Result<()> {
+        let now = Timestamp::now();
+        self.charge(usage.into(), now).await?;
+        let (owner, all) = (&self.session.owner, shared_limits(&mut self.transaction, &self.session).await?);
+        if left_today(&mut self.transaction, owner, &all, now).await?.is_some_and(|left| left.usd <= 0.0) {
+            let query = sqlx::query(
+                "UPDATE leases SET policy_version = policy_version + 1
+                 WHERE (SELECT owner_id FROM sessions WHERE id = session_id) = $1 RETURNING session_id",
+            );
+            for row in query.bind(owner.as_str()).fetch_all(&mut *self.transaction).await? {
+                self.topics.push(Topic::Inbox(parsed(&row, "session_id")?));
+            }
+        }
+        Ok(())
+    }
+
+    async fn charge(&mut self, usage: Usage, now: Timestamp) -> Result<()> {
+        self.session.usage += usage;
+        sqlx::query(
+            "INSERT INTO charges VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) ON CONFLICT (session_id, hour_at) DO UPDATE
+             SET cost = charges.cost + $6, input_tokens = charges.input_tokens + $7, output_tokens = charges.output_tokens + $8,
+             cache_write_tokens = charges.cache_write_tokens + $9, cache_read_tokens = charges.cache_read_tokens + $10,
+             sandbox_ms = charges.sandbox_ms + $11",
+        )
+        .bind(self.session.id.as_str())
+        .bind(start_of(HOUR_MS, now))
+        .bind(self.session.owner.as_str())
+        .bind(self.session.environment_id.as_str())
+        .bind(self.session.plan.routine.as_ref().map(ToString::to_string))
+        .bind((usage.cost_usd * 1e9).round() as i64)
+        .bind(int(usage.input_tokens))
+        .bind(int(usage.output_tokens))
+        .bind(int(usage.cache_write_tokens))
+        .bind(int(usage.cache_read_tokens))
+        .bind((usage.sandbox_seconds * 1e3).round() as i64)
+        .execute(&mut *self.transaction)
+        .await?;
+        Ok(())
+    }
+
+    /// Ends the turn and suspends the session, which keeps its files.
+    pub(super) async fn stop(&mut self, message: String) -> Result<()> {
+        if self.session.progress.limit.is_none() && self.session.progress.holds_lease() {
+            self.session.stop_at = Some(Timestamp::now() + GRACE);
+            for event in [Event::LimitReached { message }, Event::Interrupt, Event::Suspend] {
+                self.append_one(event).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the session's runner fetch its policy again.
+    pub(super) async fn renew_policy(&mut self) -> Result<()> {
+        self.topics.push(Topic::Inbox(self.session.id.clone()));
+        let query = sqlx::query("UPDATE leases SET policy_version = policy_version + 1 WHERE session_id = $1");
+        Ok(query.bind(self.session.id.as_str()).execute(&mut *self.transaction).await.map(drop)?)
+    }
+}
+
+impl Store {
+    /// What the session may still spend, and for how many seconds that holds.
+    pub(crate) async fn allowance(&self, session: &SessionRecord, now: Timestamp) -> Result<Option<(Allowance, u64)>> {
+        let mut connection = self.reader.acquire().await?;
+        let all = shared_limits(&mut connection, session).await?;
+        let today = left_today(&mut connection, &session.owner, &all, now).await?;
+        let least =
+            session.left_of_budget().into_iter().chain(today).min_by(|one, other| one.usd.total_cmp(&other.usd));
+        Ok(least.map(|least| (least, tomorrow(now).duration_since(now).as_secs() as u64 + 1)))
+    }
+
+    pub(crate) async fn set_budget(&self, id: &SessionId, budget: Budget) -> Result<SessionRecord> {
+        let mut log = self.lock(id).await?;
+        log.session.plan.budget = budget;
+        let query = sqlx::query("UPDATE sessions SET plan = $2 WHERE id = $1");
+        query.bind(id.as_str()).bind(to_json(&log.session.plan)).execute(&mut *log.transaction).await?;
+        log.renew_policy().await?;
+        log.commit().await
+    }
+
+    pub(super) async fn enforce_time_limits(&self, now: Timestamp) -> Result<()> {
+        let query = sqlx::query("SELECT id FROM sessions WHERE stop_at < $1");
+        for row in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
+            let mut log = self.lock(&parsed(&row, "id")?).await?;
+            match log.session.progress.limit.clone() {
+                _ if log.session.deadline().is_none_or(|deadline| deadline > now) => continue,
+                Some(message) => log.append(Event::Failed { message }).await?,
+                None => log.stop(log.session.time_refusal()).await?,
+            }
+            log.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// Of one user, or of all. Returns the start of the first hour too.
+    pub(crate) async fn usage(
+        &self,
+        owner: Option<&UserId>,
+        since: Timestamp,
+        now: Timestamp,
+    ) -> Result<(Timestamp, Vec<UsageRow>)> {
+        let query = sqlx::query(
+            "SELECT sums.*, email, environments.spec AS environment, routines.spec AS routine FROM (
+                SELECT owner_id, environment_id, routine_id, COUNT(DISTINCT session_id) AS sessions, CAST(SUM(cost) AS BIGINT) AS cost,
+                CAST(SUM(input_tokens) AS BIGINT) AS input_tokens, CAST(SUM(output_tokens) AS BIGINT) AS output_tokens,
+                CAST(SUM(cache_write_tokens) AS BIGINT) AS cache_write_tokens, CAST(SUM(cache_read_tokens) AS BIGINT) AS cache_read_tokens,
+                CAST(SUM(sandbox_ms) AS BIGINT) AS sandbox_ms FROM (
+                    SELECT * FROM charges WHERE hour_at >= $2 UNION ALL
+                    SELECT id, 0, owner_id, environment_id, routine_id, 0, 0, 0, 0, 0, $3 - state_since
+                    FROM leases JOIN sessions ON id = session_id WHERE state_since <= $3 AND $2 <= $3
+                ) AS parts WHERE $1 IN ('', owner_id) GROUP BY owner_id, environment_id, routine_id
+             ) AS sums JOIN users ON users.id = sums.owner_id JOIN environments ON environments.id = sums.environment_id
+             LEFT JOIN routines ON routines.id = routine_id ORDER BY cost DESC, sandbox_ms DESC",
+        );
+        let start = start_of(HOUR_MS, since.max(Timestamp::UNIX_EPOCH));
+        let query = query.bind(owner.map_or("", UserId::as_str)).bind(start).bind(now.as_millisecond());
+        let rows = query.fetch_all(&self.reader).await?.iter().map(usage_row).collect::<Result<_>>()?;
+        Ok((Timestamp::UNIX_EPOCH + SignedDuration::from_millis(start), rows))
+    }
+}
+
+fn usage_row(row: &AnyRow) -> Result<UsageRow> {
+    Ok(UsageRow {
+        user_id: parsed(row, "owner_id")?,
+        user: row.try_get("email")?,
+        environment_id: parsed(row, "environment_id")?,
+        environment: document::<EnvironmentSpec>(row, "environment")?.name,
+        routine_id: optional(row, "routine_id")?,
+        routine: match row.try_get::<Option<String>, _>("routine")? {
+            Some(_) => Some(document::<RoutineSpec>(row, "routine")?.name),
+            None => row.try_get("routine_id")?,
+        },
+        sessions: count(row, "sessions")?,
+        usage: Usage {
+            cost_usd: dollars(row, "cost")?,
+            input_tokens: count(row, "input_tokens")?,
+            output_tokens: count(row, "output_tokens")?,
+            cache_write_tokens: count(row, "cache_write_tokens")?,
+            cache_read_tokens: count(row, "cache_read_tokens")?,
+            sandbox_seconds: count(row, "sandbox_ms")? as f64 / 1e3,
+        },
+    })
+}
