@@ -208,7 +208,7 @@ fn a_pod_that_runs_out_of_memory_says_so() {
         let session = bed.shell("", "echo kept > file");
         // No process owns the memory of a tmpfs, so the kernel kills the largest, which is the runner.
         cluster.sh("timeout 60 kubectl exec $(kubectl get pods -o name) -- sh -c 'head -c 1G /dev/zero > /full/file'");
-        bed.await_notice(&session.session_id, "ran out of memory (OOMKilled)");
+        bed.await_notice(&session.session_id, "ran out of memory");
         assert_eq!(bed.send(&session, "cat file").ok(), "kept");
     });
 }

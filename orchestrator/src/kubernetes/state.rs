@@ -9,6 +9,8 @@ use crate::fleet::shown;
 /// A container waits for these in every start.
 const USUAL_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
+const KILLED: i32 = 137;
+
 /// `last_reason` is why its pod was last seen to end.
 pub(super) fn of(job: Option<&Job>, pod: Option<&Pod>, last_reason: Option<String>) -> (MachineState, Option<String>) {
     let Some(pod) = pod else {
@@ -62,6 +64,12 @@ pub(super) fn why_it_ends(pod: &Pod) -> Option<String> {
         Some("its pod was deleted".into())
     } else {
         let (name, end) = ends().find(|(_, end)| end.exit_code != 0)?;
+        // containerd does not always see that the kernel did it, and nothing else kills a pod that is not being removed.
+        if end.exit_code == KILLED {
+            return Some(format!(
+                "its pod's container {name} was killed (status 137), and most likely ran out of memory"
+            ));
+        }
         let last_line = end.message.as_deref().and_then(|log| log.trim().lines().last());
         Some(explained(&format!("its pod's container {name} exited with status {}", end.exit_code), last_line))
     }
