@@ -104,6 +104,9 @@ impl Control {
         runner: &Runner,
         epoch: u64,
     ) -> Result<SessionToken> {
+        if session.plan.foreign.is_some() {
+            return Err(ControlError::conflict("a session on a fork's code gets no token"));
+        }
         let (id, owner, email, pool) = (&session.id, &session.owner, &session.plan.author_email, &runner.pool);
         // The first user is the one record that a site always has, and never replaces.
         let site = self.store.first_user().await?.user_id.uuid();

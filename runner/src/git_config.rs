@@ -47,7 +47,7 @@ fn user(name: &str, email: &str) -> String {
 
 /// `--configure-git`.
 fn signing(session: &Session<'_>, scratch: &str) -> String {
-    let Some(key) = session.self_hosted().and_then(|own| own.commit_key.as_deref()) else { return String::new() };
+    let Some(key) = session.identified().and_then(|own| own.commit_key.as_deref()) else { return String::new() };
     let (key, program) = (quoted(key), quoted(&format!("{scratch}/sign")));
     user(CLAUDE_NAME, CLAUDE_EMAIL)
         + &format!("signingKey = {key}\n[gpg]\nformat = ssh\n[gpg \"ssh\"]\nprogram = {program}\n")

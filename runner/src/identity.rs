@@ -26,7 +26,7 @@ pub(crate) struct Identity(watch::Sender<Option<(Secret, Instant)>>);
 
 impl Identity {
     pub(crate) async fn obtain(&self, session: &Session<'_>) -> Result<()> {
-        if let Some(own) = session.self_hosted() {
+        if let Some(own) = session.identified() {
             let issued = persist(|| session.runner.client.session_token(&session.tenure.lease)).await?;
             if let Some(folder) = &own.debug_token_dir {
                 let path = folder.join(format!("{}.jwt", session.tenure.lease.session_id));

@@ -107,6 +107,11 @@ impl<'a> Session<'a> {
         self.runner.config.self_hosted.as_ref()
     }
 
+    /// Present if the session gets a token and has its commits signed. A fork's code must not pass for its owner's.
+    pub(crate) fn identified(&self) -> Option<&'a SelfHosted> {
+        self.self_hosted().filter(|_| self.plan.foreign.is_none())
+    }
+
     pub(crate) fn processes(&self) -> Option<&'a Processes> {
         match &self.runner.config.backend {
             Backend::Processes(own) => Some(own),

@@ -18,7 +18,7 @@ pub(crate) struct Signer(Option<Process>);
 
 impl Signer {
     pub(crate) async fn start(session: &Session<'_>, machine: &Machine) -> Result<Self> {
-        if session.self_hosted().is_none_or(|own| own.commit_key.is_none()) {
+        if session.identified().is_none_or(|own| own.commit_key.is_none()) {
             return Ok(Self(None));
         }
         let folder = &machine.places.scratch;

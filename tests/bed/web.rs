@@ -161,6 +161,9 @@ impl Site {
             headers: head.headers,
         };
         self.requests.lock().unwrap().push(seen.clone());
+        if seen.headers.contains_key("x-slow") {
+            tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        }
         if let Some(response) = self.github.lock().unwrap().serve(&self.scratch, &seen) {
             return response;
         }

@@ -86,6 +86,18 @@ fn time_and_concurrency_are_limited(bed: &mut Bed) {
 }
 
 #[test]
+fn an_answer_counts_though_its_client_has_hung_up() {
+    sealed(|bed| {
+        bed.start(&["--claude-bin", "claude"]);
+        bed.berth_with_input("model connect", MODEL_KEY).ok();
+        let request = "curl -sm1 -H 'x-slow: 1' -d '{}' https://api.anthropic.com/v1/messages; echo $?";
+        let turn = bed.turn("run", &bash(request));
+        assert_eq!(turn.ok(), "heard: 28");
+        eventually("three answers", || (usage(bed, &turn.session_id)["input_tokens"] == 3000).then_some(()));
+    });
+}
+
+#[test]
 fn the_relay_counts_bedrocks_streams_at_the_operators_price() {
     sealed(|bed| {
         bed.serve("--model-price sonnet=10,100");

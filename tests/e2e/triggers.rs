@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Hook, Remote, eventually, example, for_both_databases, sealed, with_berth};
+use crate::bed::{Bed, Hook, Remote, eventually, example, for_both_databases, sealed};
 
-for_both_databases!(a_server_that_github_cannot_reach_polls);
+for_both_databases!(a_server_that_github_cannot_reach_polls, strangers_trigger_nothing_and_a_forks_code_gets_nothing);
 
 const REPO: &str = "--repo https://github.com/acme/app.git";
 
@@ -99,66 +99,61 @@ fn every_example_payload_is_taken_once_and_filtered() {
     });
 }
 
-#[test]
-fn strangers_trigger_nothing_and_a_forks_code_gets_nothing() {
-    with_berth(|bed| {
-        let remote = Remote::connected(bed, "github.com");
-        let other = Remote::new(bed, "github.com/acme/private", "main");
-        other.commit(&[]);
-        remote.git("checkout -b topic");
-        remote.git(&format!("update-ref refs/pull/2/head {}", remote.commit(&[("file", "proposed\n")])));
-        remote.git("checkout main");
-        bed.berth("env create e --network custom --allow api.test").ok();
-        bed.berth_with_input("credential add e --name api --host api.test", "api-secret-1234").ok();
-        let script = r#"cat file; ls /workspace/acme | xargs; grep -o '"fork": [a-z]*' "$BERTH_TRIGGER_FILE"; curl -so /dev/null https://api.test/
+fn strangers_trigger_nothing_and_a_forks_code_gets_nothing(bed: &mut Bed) {
+    let remote = Remote::connected(bed, "github.com");
+    let other = Remote::new(bed, "github.com/acme/private", "main");
+    other.commit(&[]);
+    remote.git("checkout -b topic");
+    remote.git(&format!("update-ref refs/pull/2/head {}", remote.commit(&[("file", "proposed\n")])));
+    remote.git("checkout main");
+    bed.berth("env create e --network custom --allow api.test").ok();
+    bed.berth_with_input("credential add e --name api --host api.test", "api-secret-1234").ok();
+    let script = r#"cat file; ls /workspace/acme | xargs; grep -o '"fork": [a-z]*' "$BERTH_TRIGGER_FILE"; curl -so /dev/null https://api.test/
+            [[ -z $CLAUDE_CODE_SESSION_ACCESS_TOKEN || -d ../private ]] || echo has a token
             git commit -qm x --allow-empty; git push -q origin HEAD 2>/dev/null && echo pushed
             curl -sf -o /dev/null -d '{"body": "again please"}' https://api.github.com/repos/acme/app/issues/2/comments && echo commented; true"#;
-        bed.shell_routine(
-            &format!("review -e e --repo {} {REPO} --on pull_request --on issue_comment --on push", other.url),
-            script,
-        );
-        let (hook, mut opened) = (Hook::of(bed), first("pull_request", "opened"));
-        let authorised =
-            |host: &str| bed.web().requests(host).iter().filter(|seen| seen.header("authorization").is_some()).count();
+    bed.shell_routine(
+        &format!("review -e e --repo {} {REPO} --on pull_request --on issue_comment --on push", other.url),
+        script,
+    );
+    let (hook, mut opened) = (Hook::of(bed), first("pull_request", "opened"));
+    let authorised =
+        |host: &str| bed.web().requests(host).iter().filter(|seen| seen.header("authorization").is_some()).count();
 
-        for (count, login) in ["reader", "stranger", "../octo"].into_iter().enumerate() {
-            opened["sender"]["login"] = json!(login);
-            hook.deliver(&opened);
-            assert_eq!(bed.await_runs("review", count + 1)[0]["reason"], format!("{login} has no write access"));
-        }
-        (opened["sender"]["login"], opened["pull_request"]["head"]["repo"]["id"]) = (json!("octo"), json!(99));
+    for (count, login) in ["reader", "stranger", "../octo"].into_iter().enumerate() {
+        opened["sender"]["login"] = json!(login);
         hook.deliver(&opened);
-        assert_eq!(bed.output_of(&bed.await_runs("review", 4)[0]), "proposed\napp\n\"fork\": true");
-        assert_eq!([authorised("api.test"), authorised("github.com")], [0, 0]);
+        assert_eq!(bed.await_runs("review", count + 1)[0]["reason"], format!("{login} has no write access"));
+    }
+    (opened["sender"]["login"], opened["pull_request"]["head"]["repo"]["id"]) = (json!("octo"), json!(99));
+    hook.deliver(&opened);
+    assert_eq!(bed.output_of(&bed.await_runs("review", 4)[0]), "proposed\napp\n\"fork\": true");
+    assert_eq!([authorised("api.test"), authorised("github.com")], [0, 0]);
 
-        // A comment does not say where its pull request is from.
-        let mut comment = first("issue_comment", "created");
-        (comment["issue"]["number"], comment["issue"]["pull_request"]) = (json!(2), json!({}));
-        bed.web().github().pulls = vec![pull(1, "one"), pull(2, "two")];
-        hook.deliver(&comment);
-        let run = &bed.await_runs("review", 5)[0];
-        assert_eq!(bed.output_of(run), "proposed\napp private\n\"fork\": false\npushed\ncommented");
-        assert_eq!(authorised("api.test"), 1);
+    // A comment does not say where its pull request is from.
+    let mut comment = first("issue_comment", "created");
+    (comment["issue"]["number"], comment["issue"]["pull_request"]) = (json!(2), json!({}));
+    bed.web().github().pulls = vec![pull(1, "one"), pull(2, "two")];
+    hook.deliver(&comment);
+    let run = &bed.await_runs("review", 5)[0];
+    assert_eq!(bed.output_of(run), "proposed\napp private\n\"fork\": false\npushed\ncommented");
+    assert_eq!(authorised("api.test"), 1);
 
-        let mut push = example("push").into_iter().find(|push| push["ref"] == "refs/heads/master").unwrap();
-        let branch = bed.json(&format!("session show {}", run["session_id"].as_str().unwrap()))["branch"].clone();
-        push["ref"] = format!("refs/heads/{}", branch.as_str().unwrap()).into();
-        let mut own = comment.clone();
-        own["comment"]["body"] = bed.web().github().pages.list("issues/2/comments")[0]["body"].clone();
-        [push, own].iter().for_each(|payload| hook.deliver(payload));
-        bed.web().github().pulls[1]["head"]["repo"] = Value::Null;
-        hook.deliver(&comment);
-        assert!(
-            bed.output_of(&bed.await_runs("review", 6)[0]).ends_with("true"),
-            "its own push and comment start nothing"
-        );
+    let mut push = example("push").into_iter().find(|push| push["ref"] == "refs/heads/master").unwrap();
+    let branch = bed.json(&format!("session show {}", run["session_id"].as_str().unwrap()))["branch"].clone();
+    push["ref"] = format!("refs/heads/{}", branch.as_str().unwrap()).into();
+    let mut own = comment.clone();
+    own["comment"]["body"] = bed.web().github().pages.list("issues/2/comments")[0]["body"].clone();
+    [push, own].iter().for_each(|payload| hook.deliver(payload));
+    bed.web().github().pulls[1]["head"]["repo"] = Value::Null;
+    hook.deliver(&comment);
+    assert!(bed.output_of(&bed.await_runs("review", 6)[0]).ends_with("true"), "its own push and comment start nothing");
 
-        bed.pool("p", "");
-        bed.shell_routine(&format!("bare -e p {REPO} --on pull_request --anyone"), "true");
-        opened["sender"]["login"] = json!("stranger");
-        hook.deliver(&opened);
-        assert!(bed.await_runs("bare", 1)[0]["reason"].as_str().unwrap().contains("needs a sandbox"));
-    });
+    bed.pool("p", "");
+    bed.shell_routine(&format!("bare -e p {REPO} --on pull_request --anyone"), "true");
+    opened["sender"]["login"] = json!("stranger");
+    hook.deliver(&opened);
+    assert!(bed.await_runs("bare", 1)[0]["reason"].as_str().unwrap().contains("needs a sandbox"));
 }
 
 fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
