@@ -32,12 +32,11 @@ toolchain() {
 }
 
 toolchain node20 nodejs=20
-toolchain node21 nodejs=21
 toolchain node22 nodejs=22 node npm npx
 toolchain ruby3.1 ruby=3.1
 toolchain ruby3.2 ruby=3.2
 toolchain ruby3.3 ruby=3.3 ruby gem bundle
-toolchain php php=8.3 php
+toolchain php php=8.5 php
 toolchain java "openjdk=21 gradle" java javac gradle
 toolchain go go-nocgo go gofmt
 toolchain postgresql postgresql=16 initdb pg_ctl postgres psql pg_dump createdb
@@ -54,7 +53,7 @@ cat >/usr/local/bin/check-tools <<'END'
 #!/bin/bash
 # Prints the version of each tool of this image, and fails if one does not run.
 status=0
-for tool in python3 pip poetry uv black mypy pytest ruff node /opt/node2{0,1}/bin/node npm yarn pnpm bun eslint prettier \
+for tool in python3 pip poetry uv black mypy pytest ruff node /opt/node20/bin/node npm yarn pnpm bun eslint prettier \
     chromedriver ruby /opt/ruby3.{1,2}/bin/ruby gem bundle rbenv php composer java mvn gradle 'go version' rustc cargo gcc \
     clang cmake ninja conan docker dockerd 'docker compose version' psql redis-server git gh jq yq rg 'tmux -V' vim nano; do
     [[ $tool == *' '* ]] && command=$tool || command="$tool --version"
