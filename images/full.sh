@@ -58,7 +58,7 @@ for tool in python3 pip poetry uv black mypy pytest ruff node /opt/node20/bin/no
     clang cmake ninja conan docker dockerd 'docker compose version' psql redis-server git gh jq yq rg 'tmux -V' vim nano; do
     [[ $tool == *' '* ]] && command=$tool || command="$tool --version"
     said=$($command 2>/dev/null </dev/null) || said='' status=1
-    printf '%-26s %s\n' "$tool" "$(grep -m1 '[0-9]\.[0-9]' <<<"$said" || echo 'DOES NOT RUN')"
+    printf '%-26s %s\n' "$tool" "$(grep -m1 '[0-9]\.[0-9]' <<<"$said" || echo "${said:-DOES NOT RUN}")"
 done
 exit $status
 END

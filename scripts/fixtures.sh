@@ -11,6 +11,7 @@ GITHUB_WEBHOOKS_VERSION=7.6.1
 CONDA_PACKAGES=(gh=2.102.0 gitea=1.25.5 grpcurl=1.9.3 python=3.13 seaweedfs=4.18)
 CLUSTER_PACKAGES=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd runc)
 MOTO_VERSION=5.2.7
+SCHEMATHESIS_VERSION=4.32.5
 JOSE_VERSION=6.3.1
 BUN=bun@1.5.0
 UV=uv==0.13.15
@@ -20,6 +21,7 @@ prepare_fixtures() {
     local fixtures packages=curl,git-lfs,libcap2-bin,netcat-openbsd,openssl,procps,sudo
     fixtures=$(target_dir)/fixtures
     mkdir -p "$fixtures"
+    ln -sf "$(node -p process.execPath)" "$fixtures/node"
 
     if [[ $(cat "$fixtures/rootfs.packages" 2>/dev/null) != "$packages" ]]; then
         echo "Making the tests' root filesystem" >&2
@@ -98,6 +100,14 @@ prepare_fleet_fixtures() {
     rm -r "$fixtures/partial"
 }
 
+# The console's tools, its browser and the identity provider.
+prepare_console() {
+    install_missing npm=npm chromium=chromium fonts-dejavu-core
+    cmp -s console/package-lock.json console/node_modules/installed.json && return
+    npm ci --silent --ignore-scripts --no-audit --prefix console
+    cp console/package-lock.json console/node_modules/installed.json
+}
+
 # What only the tests need.
 prepare_test_fixtures() {
     local fixtures
@@ -106,7 +116,6 @@ prepare_test_fixtures() {
     take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$fixtures/github.graphql"
     take_from_npm "@octokit/webhooks-examples@$GITHUB_WEBHOOKS_VERSION" api.github.com/index.json "$fixtures/webhooks.json"
 
-    ln -sf "$(node -p process.execPath)" "$fixtures/node"
     if [[ $(cat "$fixtures/jose.version" 2>/dev/null) != "$JOSE_VERSION" ]]; then
         npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/jose" "jose@$JOSE_VERSION"
         echo "$JOSE_VERSION" >"$fixtures/jose.version"
@@ -118,6 +127,12 @@ prepare_test_fixtures() {
         /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$fixtures/moto" \
             "moto[ec2]==$MOTO_VERSION" flask flask-cors
         echo "$MOTO_VERSION" >"$fixtures/moto.version"
+    fi
+
+    if [[ $(cat "$fixtures/schemathesis.version" 2>/dev/null) != "$SCHEMATHESIS_VERSION" ]]; then
+        /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$fixtures/schemathesis" \
+            "schemathesis==$SCHEMATHESIS_VERSION"
+        echo "$SCHEMATHESIS_VERSION" >"$fixtures/schemathesis.version"
     fi
 
     local tools=cargo,chromium,curl,default-jre-headless,golang-go,gradle,maven,npm,python3-pip

@@ -22,12 +22,19 @@ use url::Url;
 
 use crate::output;
 
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 pub(crate) fn random_text() -> String {
     let mut bytes = [0; 32];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
+}
+
+/// Opens the address for a person at a terminal. With no browser here, the printed address serves.
+pub(crate) fn show(url: &str) {
+    if std::io::stderr().is_terminal() {
+        let _ = open::that_detached(url);
+    }
 }
 
 /// Sends the browser to `url`, by a POST if there is a form's field, and returns the code that it comes back with.
@@ -66,10 +73,7 @@ pub(crate) async fn fetch_code(mut url: Url, field: Option<(&str, String)>) -> R
     output::note(format_args!(
         "Open this in a browser. For one on another machine, first forward the port: ssh -L {port}:{CALLBACK_ADDRESS}\n{url}"
     ));
-    if std::io::stderr().is_terminal() {
-        // With no browser here, the printed address serves.
-        let _ = open::that_detached(url.as_str());
-    }
+    show(url.as_str());
     let outcome = tokio::time::timeout(PATIENCE, outcomes.recv()).await.ok().flatten();
     outcome.ok_or(anyhow!("the browser did not come back within 15 minutes"))?.map(Secret::new)
 }

@@ -25,24 +25,27 @@ impl Context {
         }
     }
 
-    /// The server that was named, or else this data folder's if it is running.
+    /// The server that was named, else the one of `berth login`, else this data folder's if it is running.
     pub(crate) fn running_server(&self) -> Result<Option<Client>> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         let token =
             variable("BERTH_TOKEN").map(|token| Secret::from_input(&token)).transpose().context("BERTH_TOKEN")?;
         if let Some(url) = variable("BERTH_URL") {
             let url = url.trim().trim_end_matches('/');
-            // The local token goes only to the server that issued it.
-            let local = || self.folder().ok()?.client_file().filter(|file| file.url == url).map(|file| file.token);
+            // A stored token goes only to the server that issued it.
+            let stored = |folder: DataFolder| {
+                folder.login().into_iter().chain(folder.client_file()).find(|file| file.url == url)
+            };
+            let local = || stored(self.folder().ok()?).map(|file| file.token);
             let token = token
                 .or_else(local)
-                .ok_or(anyhow!("BERTH_URL is set and BERTH_TOKEN is not. Ask an owner for a token"))?;
+                .ok_or(anyhow!("BERTH_URL is set and BERTH_TOKEN is not. Sign in with: berth login {url}"))?;
             return Ok(Some(Client::new(url, token)?));
         }
         let folder = self.folder()?;
         // A stopped server's port may be another program's by now. A file with no data beside it was copied from elsewhere.
         let is_usable = folder.ready_server().is_some() || !folder.control().exists();
-        let file = is_usable.then(|| folder.client_file()).flatten();
+        let file = folder.login().or_else(|| is_usable.then(|| folder.client_file()).flatten());
         file.map(|ClientFile { url, token: own }| Ok(Client::new(&url, token.unwrap_or(own))?)).transpose()
     }
 }

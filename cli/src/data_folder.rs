@@ -17,6 +17,7 @@ const SERVER_LOCK: &str = "server.lock";
 const READY_LOCK: &str = "server.pid";
 
 const CLIENT_FILE: &str = "client.json";
+const LOGIN_FILE: &str = "login.json";
 
 pub(crate) struct DataFolder(pub(crate) PathBuf);
 
@@ -55,7 +56,25 @@ impl DataFolder {
     }
 
     pub(crate) fn client_file(&self) -> Option<ClientFile> {
-        serde_json::from_str(&berth_protocol::clean_text(&fs::read_to_string(self.0.join(CLIENT_FILE)).ok()?)).ok()
+        self.read_client(CLIENT_FILE)
+    }
+
+    /// What `berth login` has stored.
+    pub(crate) fn login(&self) -> Option<ClientFile> {
+        self.read_client(LOGIN_FILE)
+    }
+
+    pub(crate) fn set_login(&self, login: Option<&ClientFile>) -> Result<()> {
+        match login {
+            Some(login) => {
+                self.create().and_then(|()| self.write_private(LOGIN_FILE, &serde_json::to_string_pretty(login)?))
+            }
+            None => Ok(fs::remove_file(self.0.join(LOGIN_FILE))?),
+        }
+    }
+
+    fn read_client(&self, name: &str) -> Option<ClientFile> {
+        serde_json::from_str(&berth_protocol::clean_text(&fs::read_to_string(self.0.join(name)).ok()?)).ok()
     }
 
     /// A random value that is made on first use, and kept in a file of this name.

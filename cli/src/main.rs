@@ -17,6 +17,7 @@ mod input;
 mod listen;
 mod log;
 mod manifest;
+mod oidc;
 mod output;
 mod policy_file;
 mod sandboxes;
@@ -32,8 +33,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    account, auto_fix, backup, credential, dispatch, doctor, down, env, github, image, model, pool, proxy, routine,
-    run, runner, server, session, spawn, up, usage, webhook,
+    account, auto_fix, backup, credential, dispatch, doctor, down, env, github, image, login, model, pool, proxy,
+    routine, run, runner, server, session, spawn, team, token, up, usage, webhook,
 };
 use crate::data_folder::DataFolder;
 use crate::output::Format;
@@ -101,6 +102,20 @@ enum Command {
     /// Manage users
     #[command(subcommand)]
     User(account::Users),
+    /// Manage the team's default environment, its ceilings and its sealing key
+    #[command(subcommand)]
+    Team(team::Command),
+    /// Print the audit log as JSON lines. For owners
+    Audit(team::Audit),
+    /// Manage your API tokens
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Open the web console in your browser, signed in
+    Open(login::Open),
+    /// Sign this terminal in to a server, through the browser
+    Login(login::Login),
+    /// Revoke that sign-in
+    Logout,
     /// Run the control plane and a runner. Other commands start this in the background when needed
     Up(up::Up),
     /// Stop the server of this data folder. Its own runner suspends its sessions first
@@ -194,6 +209,12 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
             Command::Github(command) => command.execute(context).await.map(succeeded),
             Command::Model(command) => command.execute(context).await.map(succeeded),
             Command::User(command) => command.execute(context).await.map(succeeded),
+            Command::Team(command) => command.execute(context).await.map(succeeded),
+            Command::Audit(command) => command.execute(context).await.map(succeeded),
+            Command::Token(command) => command.execute(context).await.map(succeeded),
+            Command::Open(command) => command.execute(context).await.map(succeeded),
+            Command::Login(command) => command.execute(context).await.map(succeeded),
+            Command::Logout => login::log_out(context).await.map(succeeded),
             Command::Up(command) => command.execute(context).await.map(succeeded),
             Command::Proxy(command) => command.execute(context).await.map(succeeded),
             Command::Server(command) => command.execute(context).await.map(succeeded),

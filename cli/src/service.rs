@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use berth_control::{Control, ControlConfig, Storage};
 use berth_protocol::usage::Price;
-use berth_protocol::{HostRule, Secret};
+use berth_protocol::{Host, HostRule, Secret};
 use berth_proxy::Upstream;
 use serde_json::json;
 use tokio::net::TcpListener;
@@ -29,6 +29,9 @@ pub(crate) struct Settings {
     /// The address that others reach the API at, for links to sessions
     #[arg(long, value_name = "URL")]
     public_url: Option<url::Url>,
+    /// A further host name that users reach it by. Requests for others are refused. Repeatable
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<Host>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -62,6 +65,8 @@ pub(crate) struct Settings {
     /// The most that snapshots may take together. The least recently used go first
     #[arg(long, value_name = "SIZE", env = "BERTH_SNAPSHOT_LIMIT", default_value = "50GiB", value_parser = input::bytes)]
     snapshot_limit: u64,
+    #[command(flatten)]
+    oidc: crate::oidc::OidcFlags,
 }
 
 /// A runner's long polls last a sixth of it, and must end before its requests time out.
@@ -100,11 +105,16 @@ impl Service {
         let earlier = folder.client_file();
         let listener = settings.bind(earlier.as_ref()).await?;
         let local_url = local_url(listener.local_addr()?, tls.is_some());
+        let named = settings.public_url.iter().filter_map(|url| url.host_str()).chain(settings.listen.as_deref());
+        let hosts =
+            named.filter_map(|name| Some(Host::parse_authority(name).ok()?.0)).chain(settings.allow_host).collect();
         let public_url = settings.public_url.map_or(local_url.clone(), |url| url.as_str().trim_end_matches('/').into());
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.control())?;
         let control = Control::open(ControlConfig {
             storage,
             public_url: public_url.clone(),
+            hosts,
+            oidc: settings.oidc.config()?,
             operator_trusted: settings.trust,
             upstream,
             model_prices: settings.model_price,

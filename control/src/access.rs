@@ -9,6 +9,7 @@ use crate::error::{ControlError, Result};
 pub(crate) enum Action {
     /// To see it, or to start a session from it.
     Use,
+    /// To alter it, or to act or take files as its owner.
     Change,
 }
 
@@ -16,6 +17,7 @@ pub(crate) enum Action {
 pub(crate) enum Resource<'a> {
     Session {
         owner: &'a UserId,
+        shared: bool,
     },
     Environment {
         owner: &'a UserId,
@@ -31,6 +33,7 @@ pub(crate) enum Resource<'a> {
     OrgModelKey,
     GitHubApps,
     Pools,
+    Team,
 }
 
 /// Something private to another user is reported as missing, so its existence is not given away.
@@ -42,12 +45,19 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         }
     };
     match (resource, action) {
-        (Resource::Session { owner } | Resource::Environment { owner, shared: false }, _) if *owner == user.user_id => {
+        (Resource::Session { owner, .. } | Resource::Environment { owner, shared: false }, _)
+            if *owner == user.user_id =>
+        {
             Ok(())
         }
         (Resource::Routine { owner }, _) if *owner == user.user_id => Ok(()),
         (Resource::Routine { .. }, _) => Err(ControlError::not_found("there is no such routine")),
         (Resource::Usage, _) => only_owners("see what others have used"),
+        (Resource::Session { shared: true, .. } | Resource::Team, Action::Use) => Ok(()),
+        (Resource::Session { shared: true, .. }, Action::Change) => {
+            Err(ControlError::new(ErrorKind::Permission, "the session is shared to read. Only its owner can do that"))
+        }
+        (Resource::Team, Action::Change) => only_owners("change the team's settings, or read its audit log"),
         (Resource::Session { .. }, _) => Err(no_such_session()),
         (Resource::Environment { shared: false, .. }, _) => {
             Err(ControlError::not_found("there is no such environment"))
@@ -67,7 +77,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::OrgModelKey, Action::Change) => only_owners("set the model key for everyone"),
         (Resource::GitHubApps, Action::Change) => only_owners("make or remove a GitHub App"),
         (Resource::Pools, Action::Change) => only_owners("manage or inspect pools"),
-        (Resource::Users, _) => only_owners("list, add or limit users"),
+        (Resource::Users, _) => only_owners("list or manage users"),
     }
 }
 
@@ -87,12 +97,13 @@ mod tests {
                 user_id: UserId::generate(),
                 email: "a@b.test".into(),
                 role,
+                disabled: false,
                 limits: Default::default(),
                 created_at: jiff::Timestamp::UNIX_EPOCH,
             };
             [
-                (Action::Change, Resource::Session { owner: &user.user_id }),
-                (Action::Use, Resource::Session { owner: other }),
+                (Action::Change, Resource::Session { owner: &user.user_id, shared: false }),
+                (Action::Use, Resource::Session { owner: other, shared: false }),
                 (Action::Use, Resource::Environment { owner: other, shared: false }),
                 (Action::Use, Resource::Environment { owner: other, shared: true }),
                 (Action::Change, Resource::Environment { owner: other, shared: true }),

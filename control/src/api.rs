@@ -1,6 +1,7 @@
 //! The HTTP API. Its OpenAPI document is generated from the same table as its routes.
 
 mod accounts;
+mod console;
 mod declarations;
 mod deliveries;
 mod environments;
@@ -8,15 +9,20 @@ mod events;
 mod exports;
 mod extract;
 mod github;
+mod guard;
 mod identity;
 mod images;
 mod leases;
 mod metrics;
 mod orders;
 mod pools;
+mod pull_requests;
 mod routines;
 mod runners;
 mod sessions;
+mod sign_in;
+mod team;
+mod tokens;
 mod usage;
 mod webhooks;
 
@@ -25,14 +31,17 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use berth_protocol::ErrorBody;
+use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa::openapi::{ContentBuilder, Ref, RefOr, Required, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub(crate) use self::accounts::check_email;
 use crate::Control;
 use crate::error::{ControlError, Result};
 use crate::signals::Topic;
@@ -59,6 +68,10 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .merge(sessions::routes())
         .merge(events::routes())
         .merge(exports::routes())
+        .merge(pull_requests::routes())
+        .merge(sign_in::routes())
+        .merge(tokens::routes())
+        .merge(team::routes())
         .merge(routines::routes())
         .merge(declarations::routes())
         .merge(deliveries::routes())
@@ -77,14 +90,23 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     let error = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorBody"))).build();
     let error = ResponseBuilder::new().description("An error.").content("application/json", error).build();
-    for item in document.paths.paths.values_mut() {
+    for (path, item) in &mut document.paths.paths {
         for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
             operation.responses.responses.insert("default".into(), error.clone().into());
+            // utoipa sees only those that a handler takes as plain types.
+            let parameters = operation.parameters.get_or_insert_default();
+            parameters.retain(|known| !matches!(known, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. })));
+            for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
+                let parameter =
+                    ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
+                parameters.push(parameter.schema(Some(<String as utoipa::PartialSchema>::schema())).build().into());
+            }
         }
     }
     let document = Arc::new(document);
     router
         .route("/openapi.json", get(move || describe(document)))
+        .merge(console::router())
         .fallback(async || ControlError::not_found("there is no such route. /openapi.json lists them"))
         .method_not_allowed_fallback(async || {
             (
@@ -92,6 +114,8 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
                 ControlError::invalid("this route does not take that method. /openapi.json lists them"),
             )
         })
+        .layer(from_fn_with_state(control.clone(), crate::audit::layer))
+        .layer(from_fn_with_state(control.clone(), guard::layer))
         .with_state(control)
 }
 

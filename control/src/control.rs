@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_protocol::account::{Role, User};
+use berth_protocol::account::{Role, TokenKind, User};
 use berth_protocol::pool::Isolation;
 use berth_protocol::usage::Price;
-use berth_protocol::{Digest, ErrorKind, HostRule, PoolId, Secret};
+use berth_protocol::{Digest, ErrorKind, Host, HostRule, PoolId, Secret};
 use berth_proxy::{Caller, Upstream};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +15,7 @@ use crate::blobs::{self, Blobs};
 use crate::error::{ControlError, Result};
 use crate::github::reader::Memory;
 use crate::github::{GitHub, Grants};
+use crate::oidc::OidcConfig;
 use crate::relays::Relays;
 use crate::signals::Topic;
 use crate::storage::Storage;
@@ -27,6 +28,9 @@ pub struct ControlConfig {
     pub storage: Storage,
     /// The address that links to sessions start with.
     pub public_url: String,
+    /// The names that users reach it by, besides `localhost`.
+    pub hosts: Vec<Host>,
+    pub oidc: Option<OidcConfig>,
     /// The operator's additions to the `trusted` level.
     pub operator_trusted: Vec<HostRule>,
     /// How git hosts are reached, to look up a branch or a pull request.
@@ -53,6 +57,8 @@ pub struct Control {
     pub(crate) caller: Caller,
     pub(crate) memory: Memory,
     pub(crate) started_at: Timestamp,
+    /// Held while the sealing key is rotated.
+    pub(crate) rotating: tokio::sync::Mutex<()>,
     pub(crate) config: ControlConfig,
     /// Ends long polls and streams.
     pub(crate) closing: CancellationToken,
@@ -73,6 +79,7 @@ impl Control {
             caller: Caller::new(config.upstream.clone()),
             memory: Memory::default(),
             started_at: Timestamp::now(),
+            rotating: Default::default(),
             config,
             closing: CancellationToken::new(),
         }))
@@ -117,12 +124,13 @@ impl Control {
             (owner, None) => owner,
         };
         match known {
-            Some(token)
-                if self.store.user_by_token(&token).await?.is_some_and(|user| user.user_id == owner.user_id) =>
-            {
+            Some(token) if self.store.login(&token).await?.is_some_and(|login| login.user.user_id == owner.user_id) => {
                 Ok(token)
             }
-            _ => self.store.add_token(&owner.user_id).await,
+            _ => {
+                let made = self.store.add_token(&owner.user_id, ("client.json", TokenKind::Api), None, None).await?;
+                Ok(made.token.expect("it was made here"))
+            }
         }
     }
 
@@ -182,6 +190,7 @@ impl Control {
         }
         self.forget_old_token_keys(now).await?;
         self.store.forget_old_work(now).await?;
+        self.store.archive_sessions_of_the_disabled().await?;
         self.store.expire(now, self.config.snapshot_limit).await?;
         let Storage { folder, blob_url, .. } = &self.config.storage;
         let lock = blob_url.is_none().then(|| blobs::removal_lock(folder)).transpose();

@@ -85,6 +85,7 @@ impl Control {
             task.repositories.insert(0, (*repository).clone());
         }
         let mut plan = plan::for_task(&id, &user, &environment.spec, &task)?;
+        self.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
         self.require_means(&user, &plan).await?;
         if foreign.is_some()
             && self.store.pool(plan.environment.pool_id().as_str()).await?.isolation == Isolation::Process

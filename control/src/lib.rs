@@ -6,9 +6,11 @@
 
 mod access;
 mod api;
+mod audit;
 mod auto_fix;
 mod backup;
 mod blobs;
+mod ceilings;
 mod census;
 mod chores;
 mod commit_key;
@@ -20,6 +22,7 @@ mod github;
 mod lifecycle;
 mod migrate;
 mod notify;
+mod oidc;
 mod placement;
 mod plan;
 mod policy;
@@ -36,4 +39,5 @@ pub use backup::{back_up, restore};
 pub use control::{Control, ControlConfig};
 pub use error::ControlError;
 pub use migrate::{Migrated, migrate};
+pub use oidc::OidcConfig;
 pub use storage::Storage;

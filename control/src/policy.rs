@@ -8,9 +8,9 @@ use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::pool::{Isolation, Pool};
 use berth_protocol::{Host, PoolId, Repository, Secret};
 
-use crate::Control;
 use crate::error::{ControlError, Result};
 use crate::store::{Logins, SessionRecord};
+use crate::{Control, ceilings};
 
 const LIMITS: &str = "limits on CPU, memory or disk";
 
@@ -25,15 +25,19 @@ impl Control {
         let logins = self.store.logins(&session.owner).await?;
         // A pull request from a fork gets a token only if its code cannot be fetched without one.
         let has_logins = plan.foreign.is_none_or(|foreign| foreign.private);
-        let mut policy = self.base_policy(&logins, &environment.spec, &plan.repositories).await?;
+        let ceilings = self.ceilings_of(&environment).await?;
+        let mut policy =
+            self.base_policy(&logins, &ceilings::narrowed(environment.spec, &ceilings), &plan.repositories).await?;
         match has_logins {
             true => self.add_app_tokens(session, &logins, &mut policy).await,
             false => policy.git_hosts.iter_mut().for_each(|host| host.login = None),
         }
         match plan.foreign {
             Some(_) => policy.read_only = true,
+            None if !ceilings::allows_own_hosts(&ceilings) => {}
             None => policy.credentials = self.store.credentials_with_secrets(&environment.id).await?,
         }
+        policy.deny = ceilings.denied_hosts;
         policy.branch = Some(plan.branch.clone());
         policy.signature =
             (plan.routine.is_some() || session.progress.auto_fix).then(|| crate::github::signature(session));

@@ -21,6 +21,8 @@ pub(crate) enum Topic {
     Inbox(SessionId),
     /// A routine may be due sooner.
     Schedule,
+    /// Someone may have lost the right to read a stream.
+    Access,
     Chore(Chore),
 }
 

@@ -1,5 +1,6 @@
 //! Records. One set of queries serves SQLite and PostgreSQL.
 
+mod audit;
 mod auto_fixes;
 mod blobs;
 mod builds;
@@ -17,12 +18,14 @@ mod machines;
 mod orders;
 mod pools;
 mod replicas;
+mod resealing;
 mod routines;
 mod runners;
 mod runs;
 mod secrets;
 mod sessions;
 mod settings;
+mod tokens;
 mod usage;
 mod users;
 mod webhooks;
@@ -51,21 +54,23 @@ pub(crate) use routines::RoutineRecord;
 pub(crate) use runners::Runner;
 pub(crate) use runs::{Firing, Miss};
 pub(crate) use secrets::{Logins, Service};
-pub(crate) use sessions::{Idempotency, Posted, SessionRecord};
+pub(crate) use sessions::{Idempotency, Listing, Posted, SessionRecord};
 pub(crate) use settings::Setting;
+pub(crate) use tokens::Login;
 pub(crate) use webhooks::Endpoint;
 
 use crate::error::{ControlError, Result};
-use crate::sealing::SealingKey;
+use crate::sealing::KeyRing;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 5] = [
+const MIGRATIONS: [(&str, &str); 6] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
     ("fleet", include_str!("../migrations/0004_fleet.sql")),
     ("routines", include_str!("../migrations/0005_routines.sql")),
+    ("teams", include_str!("../migrations/0006_teams.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;
@@ -80,7 +85,7 @@ pub(crate) struct Store {
     writer: AnyPool,
     reader: AnyPool,
     is_postgres: bool,
-    key: SealingKey,
+    keys: KeyRing,
     pub(crate) signals: Signals,
     pub(crate) lease_period: Duration,
     _relay: Option<tokio_util::task::AbortOnDropHandle<()>>,
@@ -107,17 +112,17 @@ impl Store {
                 .fetch_optional(&reader)
                 .await?;
         let sample = sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
-        let key = SealingKey::open(key_file, sample.as_deref())?;
+        let keys = KeyRing::open(key_file, sample.as_deref())?;
         let (signals, relay) = match &database {
             Database::Postgres(url) => {
                 replicas::signals(url, reader.clone()).await.map(|(signals, relay)| (signals, Some(relay)))?
             }
             Database::Sqlite(_) => (Signals::default(), None),
         };
-        let store = Self { writer, reader, is_postgres: relay.is_some(), key, signals, lease_period, _relay: relay };
+        let store = Self { writer, reader, is_postgres: relay.is_some(), keys, signals, lease_period, _relay: relay };
         // A replica with another key must be refused even before anything has been sealed.
         if store.is_postgres {
-            SealingKey::open(key_file, Some(&store.settle(Setting::SealingKey, store.key.prefix()).await?))?;
+            KeyRing::open(key_file, Some(&store.settle(Setting::SealingKey, &store.keys.prefixes()?[0]).await?))?;
         }
         Ok(store)
     }

@@ -20,6 +20,8 @@ pub struct User {
     pub email: String,
     pub role: Role,
     #[serde(default)]
+    pub disabled: bool,
+    #[serde(default)]
     pub limits: crate::usage::Limits,
     pub created_at: Timestamp,
 }
@@ -36,6 +38,53 @@ pub struct NewUser {
 pub struct CreatedUser {
     pub user_id: UserId,
     pub token: Secret,
+}
+
+/// What is absent stays as it is.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UserChange {
+    pub role: Option<Role>,
+    /// Disabling revokes their tokens, archives their sessions and pauses their routines.
+    pub disabled: Option<bool>,
+}
+
+keywords!(TokenKind, "a kind of token" {
+    Api = "api",
+    /// It is in a browser's cookie.
+    Browser = "browser",
+    /// It signs a browser in, once.
+    Link = "link",
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Token {
+    pub token_id: String,
+    pub name: String,
+    pub kind: TokenKind,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    /// Shown only when it is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Secret>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    pub name: String,
+    /// Never when absent. A token that is made with an API token expires no later than that does.
+    pub expires_in_secs: Option<u64>,
+    /// The digest of a token that a terminal has made for itself. The server makes one when absent.
+    pub digest: Option<crate::Digest>,
+    /// For an owner, the address or id of another user to make it for.
+    pub user: Option<String>,
+}
+
+/// The ways to sign in besides a token.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SignInOptions {
+    pub oidc: bool,
 }
 
 /// A user's token for one git host.

@@ -3,6 +3,7 @@
 mod pools;
 mod routines;
 mod runner;
+mod team;
 mod user;
 
 use std::sync::Arc;

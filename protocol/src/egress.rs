@@ -20,6 +20,8 @@ pub struct Policy {
     pub environment: String,
     pub allow_all: bool,
     pub allow: Vec<HostRule>,
+    /// Refused whatever else allows them. One with no port covers every port.
+    pub deny: Vec<HostRule>,
     /// Whether the built-in list, `registries` and `operator_trusted` are allowed.
     pub trusted: bool,
     /// The package registries that probes found. They never get a credential.

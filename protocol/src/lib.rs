@@ -22,6 +22,7 @@ pub mod pod;
 pub mod pool;
 pub mod routine;
 pub mod session;
+pub mod team;
 pub mod trigger;
 pub mod usage;
 pub mod variables;

@@ -143,6 +143,10 @@ pub struct Session {
     pub state: State,
     pub title: String,
     pub owner_id: UserId,
+    /// Their address.
+    pub owner: String,
+    /// Whether every user may read it.
+    pub shared: bool,
     pub environment_id: EnvironmentId,
     pub environment: String,
     pub agent: AgentKind,
@@ -169,6 +173,23 @@ pub struct Session {
     /// The number of its newest event.
     pub last_event: u64,
     pub created_at: Timestamp,
+}
+
+/// A session's pull request, as GitHub has it now.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct PullRequest {
+    pub url: String,
+    /// `open`, `closed` or `merged`.
+    pub state: String,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Check {
+    pub name: String,
+    /// GitHub's word for it, such as `success`, `failure` or `in_progress`.
+    pub status: String,
+    pub url: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -14,6 +14,8 @@ keywords!(Source, "a trigger" {
     Api = "api",
     GitHub = "github",
     AutoFix = "auto_fix",
+    /// The turn only pushes the branch and opens its pull request. The agent has no part in it.
+    PullRequest = "pull_request",
 });
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

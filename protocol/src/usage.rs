@@ -134,6 +134,15 @@ pub struct UsageReport {
     pub total: Usage,
     /// The costliest first.
     pub rows: Vec<UsageRow>,
+    /// The UTC days on which anything was charged, in order.
+    pub days: Vec<DailyUsage>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct DailyUsage {
+    pub day: Timestamp,
+    pub cost_usd: f64,
+    pub sandbox_seconds: f64,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -143,6 +143,7 @@ pub(crate) struct Rules {
     environment: String,
     allow_all: bool,
     allow: RuleSet,
+    deny: RuleSet,
     trusted: bool,
     operator_trusted: RuleSet,
     registries: RuleSet,
@@ -155,13 +156,14 @@ pub(crate) struct Rules {
 impl Rules {
     pub(crate) fn new(policy: Policy, phase: Phase) -> Self {
         let git = GitRules::new(&policy, phase);
-        let may_fetch = policy.allow_all || policy.allow_model_fetch;
+        let may_fetch = (policy.allow_all && policy.deny.is_empty()) || policy.allow_model_fetch;
         let account = Account::new(policy.model_prices, policy.model_allowance);
         let model = policy.model.filter(|_| phase == Phase::Agent);
         Self {
             environment: policy.environment,
             allow_all: policy.allow_all,
             allow: policy.allow.into_iter().collect(),
+            deny: policy.deny.into_iter().collect(),
             trusted: policy.trusted,
             operator_trusted: policy.operator_trusted.into_iter().collect(),
             registries: policy.registries.into_iter().map(|host| HostRule::exact(host, None)).collect(),
@@ -173,7 +175,18 @@ impl Rules {
     }
 
     pub(crate) fn judge_destination(&self, to: &Destination) -> Verdict {
-        if self.model_at(to).is_some() || self.git.has_repository_at(to) || self.has_credentials_for(to) {
+        // A rule with no port matches 443.
+        if self
+            .deny
+            .find(&to.host, to.port)
+            .or(self.deny.find(&to.host, 443).filter(|(rule, ())| rule.port().is_none()))
+            .is_some()
+        {
+            return Verdict::Deny(Denial::destination(
+                "denied host",
+                format!("{to} is on the list of hosts that an owner has denied"),
+            ));
+        } else if self.model_at(to).is_some() || self.git.has_repository_at(to) || self.has_credentials_for(to) {
             return Verdict::Intercept;
         }
         match self.level_rule(to) {

@@ -28,6 +28,7 @@ struct Closer<'a> {
     session: &'a Session<'a>,
     machine: &'a Machine,
     saver: Saver<'a>,
+    publishes: AtomicBool,
     has_pull_request: AtomicBool,
     /// Set when a turn's checkpoint is no longer to be waited for.
     abandoned: watch::Sender<bool>,
@@ -35,7 +36,7 @@ struct Closer<'a> {
 
 impl Closer<'_> {
     async fn finish(&self, mut outcome: TurnOutcome, is_fix: bool) {
-        if (self.session.plan.opens_pull_request || is_fix) && outcome.exit_code == 0 {
+        if (self.publishes.load(Ordering::Relaxed) || is_fix) && outcome.exit_code == 0 {
             let is_open = is_fix || self.has_pull_request.load(Ordering::Relaxed);
             match pull_request::publish(self.session, self.machine, is_open, outcome.reply.as_deref()).await {
                 Ok(is_open) => self.has_pull_request.store(is_open, Ordering::Relaxed),
@@ -86,6 +87,7 @@ pub(crate) async fn hold(
         session,
         machine,
         saver: Saver::new(session, machine),
+        publishes: session.plan.opens_pull_request.into(),
         has_pull_request: session.plan.pull_request.is_some().into(),
         abandoned: watch::Sender::new(false),
     };
@@ -107,7 +109,14 @@ pub(crate) async fn hold(
             // Stored first: a turn that may have had effects must never look as if it had not begun.
             reporter.store(Event::TurnStarted { turn }).await;
             closer.abandoned.send_replace(false);
-            is_fixing = origin.as_ref().is_some_and(|origin| origin.source == Source::AutoFix);
+            let source = origin.as_ref().map(|origin| origin.source);
+            if source == Some(Source::PullRequest) {
+                closer.publishes.store(true, Ordering::Relaxed);
+                (storing, has_begun) =
+                    (Some(closer.finish(TurnOutcome { turn, ..Default::default() }, false).boxed()), true);
+                continue;
+            }
+            is_fixing = source == Some(Source::AutoFix);
             if is_fixing {
                 pull_request::catch_up(session, machine).await;
             }

@@ -231,6 +231,22 @@ impl Bed {
         Ran::of(self.command(line, &[]).spawn().unwrap())
     }
 
+    /// Adds a member, and returns their token.
+    pub(crate) fn member(&self, email: &str) -> String {
+        self.json(&format!("user add {email}"))["token"].as_str().unwrap().into()
+    }
+
+    /// A command with another's token.
+    pub(crate) fn command_by(&self, token: &str, line: &str, rest: &[&str]) -> Command {
+        let mut command = self.command(line, rest);
+        command.env("BERTH_URL", self.api().0).env("BERTH_TOKEN", token);
+        command
+    }
+
+    pub(crate) fn by(&self, token: &str, line: &str, rest: &[&str]) -> Ran {
+        Ran::of(self.command_by(token, line, rest).spawn().unwrap())
+    }
+
     pub(crate) fn berth_with_input(&self, line: &str, input: &str) -> Ran {
         let mut child = self.command(line, &[]).stdin(Stdio::piped()).spawn().unwrap();
         // berth may refuse the input before it has read it all.
@@ -321,6 +337,14 @@ impl Bed {
     #[track_caller]
     pub(crate) fn read(&self, name: &str) -> String {
         eventually(name, || Some(fs::read_to_string(self.scratch.join(name)).ok()?.strip_suffix('\n')?.to_owned()))
+    }
+
+    /// One of the scripts in `console/test`.
+    pub(crate) fn console_script(&self, name: &str) -> Command {
+        let mut node = self.program(fixture("node"));
+        node.arg(source("console/test").join(name)).env("MODEL_KEY", MODEL_KEY).env("GIT_TOKEN", GIT_TOKEN);
+        node.envs(std::env::var_os("BERTH_SCREENSHOTS").map(|folder| ("BERTH_SCREENSHOTS", folder)));
+        node
     }
 
     /// Runs bash as berth's user, in the scratch folder.

@@ -45,7 +45,10 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
     command.envs(
         std::env::var_os("SSL_CERT_FILE").filter(|_| network == Network::Host).map(|file| ("SSL_CERT_FILE", file)),
     );
-    command.envs(std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BERTH_FAULT")));
+    command.envs(
+        std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BERTH_FAULT") || name == "BERTH_SCREENSHOTS"),
+    );
     let piped = std::process::Stdio::piped;
     let ran = Ran::of(command.stdin(std::process::Stdio::null()).stdout(piped()).stderr(piped()).spawn().unwrap());
     succeed(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));

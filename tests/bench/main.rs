@@ -17,12 +17,13 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 14] = [
+const BENCHMARKS: [Benchmark; 15] = [
     ("start", start::against_runc),
     ("snapshot", start::from_a_large_snapshot),
     ("checkpoint", sessions::checkpoint),
     ("resume", sessions::resume),
     ("replay", sessions::replay),
+    ("console", sessions::console),
     ("claim", runner::claim),
     ("idle", runner::idle),
     ("routines", routines::due_together),

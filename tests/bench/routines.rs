@@ -20,7 +20,7 @@ pub(crate) fn due_together(bed: &mut Bed) {
     bed.serve("");
     let ((url, token), runtime) = (bed.api(), tokio::runtime::Runtime::new().unwrap());
     let (client, agent) = (&Client::new(&url, Secret::new(token)).unwrap(), Some(AgentKind::Shell));
-    let newest = async || client.sessions(false, 1).await.unwrap().pop().map(|session| session.session_id);
+    let newest = async || client.sessions(false, false, 1).await.unwrap().pop().map(|session| session.session_id);
     let scheduled = async || {
         let due = Timestamp::from_second(Timestamp::now().as_second() + 4).unwrap();
         let spec = |number| RoutineSpec {
@@ -39,7 +39,7 @@ pub(crate) fn due_together(bed: &mut Bed) {
             tokio::time::sleep(Duration::from_secs(1)).await;
             std::mem::replace(&mut last, newest().await) != last
         } {}
-        let sessions = client.sessions(false, COUNT as u32).await.unwrap();
+        let sessions = client.sessions(false, false, COUNT as u32).await.unwrap();
         assert!(sessions.iter().all(|session| session.created_at >= due));
         sessions.iter().map(|session| session.created_at.duration_since(due).unsigned_abs()).max().unwrap()
     };

@@ -1,6 +1,7 @@
 //! What checkpoints, resuming and replaying cost.
 
-use std::io::{BufRead, BufReader};
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -55,7 +56,11 @@ pub(crate) fn replay(bed: &mut Bed) {
     bed.serve("");
     bed.pool("p", "");
     let counts = [10_000, 100_000];
-    let sessions = counts.map(|count| tokio::runtime::Runtime::new().unwrap().block_on(with_events(bed, count)));
+    let sessions = counts.map(|count| {
+        tokio::runtime::Runtime::new()
+            .unwrap()
+            .block_on(with_events(bed, count, |_| Event::Output { text: "x".repeat(1000) }))
+    });
     bed.kill_server();
     bed.serve("");
     println!("Peak resident memory when replaying events of 1 kB");
@@ -70,14 +75,51 @@ pub(crate) fn replay(bed: &mut Bed) {
     println!();
 }
 
+/// From asking for the page to the frame that shows its last event. Each five events are a tool's use and a reply.
+pub(crate) fn console(bed: &mut Bed) {
+    bed.serve("");
+    bed.pool("p", "");
+    bed.berth("env update p --agent claude").ok();
+    bed.berth_with_input("model connect", "key").ok();
+    let [long, short] = [50_000, 50].map(|count| {
+        let event = |at: usize| match at % 5 {
+            0 => Event::ToolUse {
+                id: at.to_string(),
+                tool: "Bash".into(),
+                input: serde_json::json!({"command": "make test"}),
+            },
+            1 => Event::ToolResult { id: (at - 1).to_string(), text: "ok\n".repeat(100), is_error: false },
+            _ => {
+                Event::Output { text: if at + 1 == count { "The end" } else { "Some **words** of a `reply`. " }.into() }
+            }
+        };
+        tokio::runtime::Runtime::new().unwrap().block_on(with_events(bed, count, event))
+    });
+    let mut browser = bed.console_script("open.js").stdin(Stdio::piped()).stderr(Stdio::inherit()).spawn().unwrap();
+    let pipes = RefCell::new((browser.stdin.take().unwrap(), BufReader::new(browser.stdout.take().unwrap()).lines()));
+    let open = |id: &str| {
+        let (asks, answers) = &mut *pipes.borrow_mut();
+        writeln!(asks, "{id}").unwrap();
+        Duration::from_secs_f64(answers.next().unwrap().unwrap().parse::<f64>().unwrap() / 1000.0)
+    };
+    compare(
+        "Opening a session in Chromium",
+        2.0,
+        21,
+        [("of 50,000 events", &|| open(&long)), ("of 50", &|| open(&short))],
+    );
+    drop(pipes);
+    browser.wait().unwrap();
+}
+
 /// Makes a session, and reports its events as a runner would.
-async fn with_events(bed: &Bed, count: usize) -> String {
+async fn with_events(bed: &Bed, count: usize, event: impl Fn(usize) -> Event) -> String {
     let id = bed.turn("run -e p --detach", "true").session_id;
     let runner = crate::runner::register(bed, &id).await;
     let lease = runner.claim().await.unwrap().unwrap().lease;
-    for offset in (0..count as u64).step_by(1000) {
-        let reports = (0..1000).map(|_| Report::Event(Event::Output { text: "x".repeat(1000) })).collect();
-        runner.report(&lease, &ReportBatch { offset, reports }).await.unwrap();
+    for offset in (0..count).step_by(1000) {
+        let reports = (offset..count.min(offset + 1000)).map(|at| Report::Event(event(at))).collect();
+        runner.report(&lease, &ReportBatch { offset: offset as u64, reports }).await.unwrap();
     }
     id
 }

@@ -3,11 +3,14 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, sealed, with_berth};
+use crate::bed::{Bed, Ran, fixture, sealed, with_berth, with_pool};
 
 fn call(bed: &Bed, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     let (method, path) = line.split_once(' ').unwrap();
-    let request = reqwest::Client::new()
+    let request = reqwest::Client::builder()
+        .tls_certs_only([])
+        .build()
+        .unwrap()
         .request(Method::from_bytes(method.as_bytes()).unwrap(), bed.api().0 + path)
         .body(body.to_owned());
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
@@ -21,37 +24,172 @@ fn parsed((status, body): (u16, String)) -> (u16, Value) {
     (status, serde_json::from_str(&body).unwrap_or_else(|_| panic!("{status} {body}")))
 }
 
+/// Each route's method and path, with the names of real records in it.
+fn routes(document: &Value, names: &[(&str, &str)]) -> Vec<(String, String)> {
+    let paths = document["paths"].as_object().unwrap();
+    let lines = paths.iter().flat_map(|(path, item)| {
+        item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
+    });
+    let fill = |line: &String| {
+        names.iter().fold(line.clone(), |line, (name, value)| line.replace(&format!("{{{name}}}"), value))
+    };
+    lines.map(|line| (fill(&line).replace(['{', '}'], ""), line)).collect()
+}
+
+/// What answers with no token.
+const PUBLIC: [&str; 4] = ["GET /healthz", "GET /openapi.json", "GET /v1/code/.well-known/", "GET /v1/sign-in"];
+
+/// What a member can do with an empty body, none of which touches another's records.
+const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/connections, GET /v1/environments, GET /v1/github/apps, GET /v1/images, GET /v1/sessions, \
+    GET /v1/routines, GET /v1/team, GET /v1/tokens, GET /v1/usage, GET /v1/webhooks, GET /v1/uploads/limit, PUT /v1/declarations, \
+    GET /v1/code/runners/self-hosted/pools, POST /v1/sign-in/links, POST /v1/sign-in/browser, POST /v1/connections/github/{host}/webhook";
+
 #[test]
-fn every_described_route_needs_its_token() {
+fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
+    with_pool("--lease-period 6s", |bed| {
+        let runner = bed.runner("runner", "");
+        let session = bed.shell("-e p", "echo $CLAUDE_CODE_SESSION_ACCESS_TOKEN");
+        bed.berth("env create secretive --agent shell").ok();
+        bed.shell_routine("secretive", "true");
+        bed.berth_with_input("webhook add secretive", "https://a.test/").ok();
+        let registration =
+            json!({"key": "k", "label": "other", "capacity": 1, "isolation": "process", "locks": true}).to_string();
+        let secret = format!("Bearer {}", std::fs::read_to_string(bed.scratch.join("p.secret")).unwrap());
+        let registered =
+            parsed(call(bed, "PUT /v1/runner/registration", &[("authorization", &secret)], &registration)).1;
+        let id = |line: &str| bed.json(line)["id"].as_str().unwrap().to_owned();
+        let (environment, routine, digest) =
+            (id("env show secretive"), id("routine show secretive"), format!("sha256:{}", "0".repeat(64)));
+        let names = [
+            ("id", &*session.session_id),
+            ("session", &session.session_id),
+            ("epoch", "1"),
+            ("environment", &environment),
+            ("routine", &routine),
+            ("name", "secretive"),
+            ("pool", "p"),
+            ("secret", "secret_1"),
+            ("user", "owner@localhost"),
+            ("scope", "org"),
+            ("digest", &digest),
+        ];
+        let routes = routes(&parsed(call(bed, "GET /openapi.json", &[], "")).1, &names);
+        assert!(routes.len() > 100);
+        // A body that parses, so that the refusal is for want of the right.
+        let body = |line: &str| {
+            let spec = json!({"name": "x", "prompt": "x"});
+            let known = [
+                ("/messages", json!({"text": "x"})),
+                ("/answers", json!({"request_id": "1", "allow": true})),
+                ("PUT /v1/routines", spec),
+                (
+                    "/credentials",
+                    json!({"name": "x", "hosts": ["a.test"], "kind": "basic", "username": "x", "secret": "x"}),
+                ),
+                ("/model/", json!({"key": "x"})),
+                ("POST /v1/users", json!({"email": "x@a.test", "role": "owner"})),
+                ("/apps/", json!({"code": "x"})),
+                ("hosted/pools", json!({"name": "x"})),
+                ("/reports", json!({"offset": 0, "reports": []})),
+                ("/inbox", json!({"event": 0, "policy_version": 0})),
+            ];
+            known.into_iter().find(|(part, _)| line.contains(part)).map_or(json!({}), |(_, body)| body).to_string()
+        };
+        let member = bed.member("member@a.test");
+        let before =
+            ["session list", "env list", "routine list", "webhook list", "user list", "pool list", "team show"]
+                .map(|line| (line, bed.json(line)));
+        for (who, token, opened) in [
+            ("nobody", "berth_wrong", ""),
+            ("member", &member, MEMBERS_OWN),
+            ("session", session.ok(), "POST /v1/session/token"),
+            (
+                "runner",
+                registered["token"].as_str().unwrap(),
+                "POST /v1/runner/claim, GET /v1/runner/demand, POST /v1/runner/drain, DELETE /v1/runner/registration, GET /v1/runner/leases/{session}/{epoch}/end",
+            ),
+        ] {
+            for (line, route) in routes.iter().filter(|(line, _)| !PUBLIC.iter().any(|start| line.starts_with(start))) {
+                let (status, text) = call(bed, line, &[("authorization", &format!("Bearer {token}"))], &body(line));
+                let is_own = |start: &str| route.contains(start);
+                let expected: &[u16] = match who {
+                    _ if opened.split(", ").any(|open| open == route) => &[200, 204, 401],
+                    "member" if is_own("/v1/sessions/") || is_own("/v1/environments/") || is_own("/v1/routines/") => {
+                        &[404]
+                    }
+                    "member"
+                        if ["/v1/runner/", "/v1/orchestrator/", "/v1/session/", "/fire"].into_iter().any(is_own) =>
+                    {
+                        &[401]
+                    }
+                    "member" => &[400, 401, 403, 404],
+                    "session" if is_own("/v1/session/") => &[400],
+                    "runner" if is_own("/v1/runner/") => &[400, 401, 403, 409],
+                    _ => &[401],
+                };
+                assert!(
+                    expected.contains(&status) && !text.contains("secretive") || status == 404,
+                    "{who}: {line}: {status} {text}"
+                );
+                assert!(status != 404 || who == "member", "{who}: {line}: {text}");
+            }
+        }
+        let settled = |mut value: Value| {
+            value
+                .as_array_mut()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_object_mut)
+                .for_each(|record| drop(record.remove("usage")));
+            value
+        };
+        before.into_iter().for_each(|(line, value)| assert_eq!(settled(bed.json(line)), settled(value), "{line}"));
+        runner.stop();
+    });
+}
+
+/// On PostgreSQL, which refuses more than SQLite does. It leaves out what would revoke its token, wait, or call another host.
+#[test]
+fn schemathesis_finds_no_server_error() {
+    sealed(|bed| {
+        let stores = bed.start_postgres();
+        bed.sh("openssl rand -hex 32 > key").ok();
+        bed.serve(&format!("{stores} --sealing-key-file key"));
+        let session = bed.turn("run --agent shell --detach", "true").session_id;
+        bed.shell_routine("r", "true");
+        let names = json!({"id": session, "routine": "r", "environment": "default", "pool": "default", "user": "owner@localhost", "host": "github.com"});
+        let names: String =
+            names.as_object().unwrap().iter().map(|(name, value)| format!("\"path.{name}\" = {value}\n")).collect();
+        bed.write("schemathesis.toml", format!("[parameters]\n{names}"));
+        let (url, token) = bed.api();
+        let flags = "--checks not_a_server_error --phases coverage,fuzzing --max-examples 10 --seed 1 --generation-database none --no-shrink \
+            --suppress-health-check all --warnings off --exclude-path-regex /events$|/v1/(runner|orchestrator|session)/|/v1/webhooks$";
+        let mut run = bed.program("/usr/bin/python3");
+        run.args([
+            "-m",
+            "schemathesis.cli",
+            "run",
+            &format!("{url}/openapi.json"),
+            "-H",
+            &format!("Authorization: Bearer {token}"),
+        ]);
+        let report =
+            Ran::of(run.args(flags.split_whitespace()).env("PYTHONPATH", fixture("schemathesis")).spawn().unwrap());
+        assert!(
+            report.status == 0 && report.stdout.contains("passed") && !bed.log().contains("ERROR"),
+            "{}{}",
+            report.stdout,
+            report.stderr
+        );
+    });
+}
+
+#[test]
+fn the_document_is_whole_and_errors_have_one_form() {
     sealed(|bed| {
         bed.up(&[]);
         let (_, document) = parsed(call(bed, "GET /openapi.json", &[], ""));
         let owner = format!("Bearer {}", bed.api().1);
-        let mut routes = 0;
-        for (path, item) in document["paths"].as_object().unwrap() {
-            for method in item.as_object().unwrap().keys() {
-                let line = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
-                let (status, body) = parsed(call(bed, &line, &[("authorization", "Bearer berth_wrong")], ""));
-                match path.as_str() {
-                    "/healthz" | "/openapi.json" => assert_eq!(status, 200),
-                    public if public.starts_with("/v1/code/.well-known/") => assert_eq!(status, 200),
-                    _ => assert_eq!(
-                        (status, &body["type"], &body["error"]["type"]),
-                        (401, &json!("error"), &json!("authentication_error")),
-                        "{line}"
-                    ),
-                }
-                if ["/v1/runner/", "/v1/orchestrator/", "/v1/session/"].iter().any(|start| path.starts_with(start)) {
-                    assert_eq!(
-                        call(bed, &line, &[("authorization", &owner)], "").0,
-                        401,
-                        "a user is no runner and no session: {line}"
-                    );
-                }
-                routes += 1;
-            }
-        }
-        assert!(routes > 40, "{routes}");
         for reference in document.to_string().split("#/components/schemas/").skip(1) {
             let name = reference.split('"').next().unwrap();
             assert!(document["components"]["schemas"][name].is_object(), "{name} is not described");

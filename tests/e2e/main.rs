@@ -12,6 +12,7 @@ mod checkout;
 mod checkpoints;
 mod claude;
 mod conformance;
+mod console;
 mod credentials;
 mod dispatch;
 #[cfg(feature = "ec2")]
@@ -45,6 +46,7 @@ mod server;
 mod sessions;
 mod setup;
 mod standalone;
+mod team;
 mod tools;
 mod triggers;
 mod webhooks;

@@ -81,6 +81,10 @@ spec:
             - --default-pool-secret-file=/etc/berth/pool-secret
             - --sealing-key-file=/etc/berth/sealing-key
             - {{ $server.publicUrl | default (.Values.ingress.enabled | ternary $ingressUrl (include "berth.url" .)) | printf "--public-url=%s" | quote }}
+            - --allow-host={{ (include "berth.url" . | urlParse).hostname }}
+            {{- if .Values.ingress.enabled }}
+            - {{ ($ingressUrl | urlParse).hostname | printf "--allow-host=%s" | quote }}
+            {{- end }}
             {{- with $server.blobUrl }}
             - {{ printf "--blob-url=%s" . | quote }}
             {{- end }}

@@ -1,7 +1,7 @@
 //! `berth git` and `berth user`.
 
 use anyhow::Result;
-use berth_protocol::account::{GitLogin, NewUser, Role, User};
+use berth_protocol::account::{GitLogin, NewUser, Role, User, UserChange};
 use berth_protocol::{Host, HostRule, Invalid};
 use serde_json::json;
 
@@ -71,6 +71,23 @@ pub(crate) enum Users {
         #[arg(long, default_value = "member")]
         role: Role,
     },
+    /// Change a user's role. For owners
+    Role {
+        /// Their address or id
+        user: String,
+        /// member or owner
+        role: Role,
+    },
+    /// Revoke a user's tokens, archive their sessions and pause their routines. For owners
+    Disable {
+        /// Their address or id
+        user: String,
+    },
+    /// Let a disabled user sign in again. For owners
+    Enable {
+        /// Their address or id
+        user: String,
+    },
     /// Change the limits of a user's sessions together. For owners
     Limit {
         /// Their address or id
@@ -82,10 +99,22 @@ pub(crate) enum Users {
     List,
 }
 
+fn standing(user: &User) -> String {
+    if user.disabled { "disabled".into() } else { user.role.to_string() }
+}
+
 impl Users {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let client = context.client().await?;
+        let change = async |user: String, role, disabled| {
+            context.format.print(&client.change_user(&user, &UserChange { role, disabled }).await?, |user| {
+                format!("{} is now: {}", user.email, standing(user))
+            })
+        };
         match self {
+            Self::Role { user, role } => change(user, Some(role), None).await,
+            Self::Disable { user } => change(user, None, Some(true)).await,
+            Self::Enable { user } => change(user, None, Some(false)).await,
             Self::Add { email, role } => {
                 context.format.print(&client.add_user(&NewUser { email, role }).await?, |user| {
                     output::note(format_args!(
@@ -113,7 +142,7 @@ impl Users {
                     [
                         user.user_id.to_string(),
                         user.email.clone(),
-                        user.role.to_string(),
+                        standing(user),
                         age(user.created_at),
                         describe_limits(user.limits),
                     ]

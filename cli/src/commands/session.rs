@@ -24,6 +24,9 @@ pub(crate) enum Command {
         /// Include archived sessions
         #[arg(short, long)]
         all: bool,
+        /// Include the sessions that others have shared
+        #[arg(long)]
+        shared: bool,
         /// The most to list
         #[arg(long, value_name = "N", default_value_t = 100)]
         limit: u32,
@@ -49,6 +52,12 @@ pub(crate) enum Command {
     Answer(Answering),
     /// Interrupt the running turn
     Interrupt(One),
+    /// Let every user read a session
+    Share(One),
+    /// Make it private again
+    Unshare(One),
+    /// Push a session's work and open a pull request for it. Its later turns push too
+    Pr(One),
     /// Change a session's limits on cost and time
     Limit {
         #[command(flatten)]
@@ -119,22 +128,24 @@ impl Command {
         let (client, format) = (&context.client().await?, context.format);
         let state = |session: &Session| format!("{} is {}.", session.session_id, session.state);
         match self {
-            Self::List { all, limit } => format.print(&client.sessions(all, limit).await?, |sessions| {
-                let row = |s: &Session| {
-                    [
-                        s.session_id.to_string(),
-                        s.state.to_string(),
-                        s.environment.clone(),
-                        age(s.created_at),
-                        excerpt(&s.title, 50),
-                    ]
-                };
-                table(
-                    ["SESSION", "STATE", "ENVIRONMENT", "STARTED", "TASK"],
-                    sessions.iter().map(row),
-                    "No sessions. Start one with: berth run",
-                )
-            }),
+            Self::List { all, shared, limit } => {
+                format.print(&client.sessions(all, shared, limit).await?, |sessions| {
+                    let row = |s: &Session| {
+                        [
+                            s.session_id.to_string(),
+                            s.state.to_string(),
+                            s.environment.clone(),
+                            age(s.created_at),
+                            excerpt(&s.title, 50),
+                        ]
+                    };
+                    table(
+                        ["SESSION", "STATE", "ENVIRONMENT", "STARTED", "TASK"],
+                        sessions.iter().map(row),
+                        "No sessions. Start one with: berth run",
+                    )
+                })
+            }
             Self::Show(one) => format.print(&client.session(&one.session).await?, describe),
             Self::Events { one, follow } => print_events(client, &one.session, follow, format).await,
             Self::Attach { one, verbosity } => attach(client, &one.session, format, verbosity).await,
@@ -149,6 +160,15 @@ impl Command {
                 let budget = budget.over(client.session(&one.session).await?.budget);
                 format.print(&client.set_budget(&one.session, &budget).await?, describe)
             }
+            Self::Share(one) => {
+                format.print(&client.share_session(&one.session, true).await?, |session| session.url.clone())
+            }
+            Self::Unshare(one) => {
+                format.print(&client.share_session(&one.session, false).await?, |_| "It is private.".into())
+            }
+            Self::Pr(one) => format.print(&propose(client, &one.session).await?, |session| {
+                session.pull_request.clone().unwrap_or("Nothing has changed, so there is no pull request yet.".into())
+            }),
             Self::Egress(one) => print_egress(client, &one.session, format).await,
             Self::Diff(one) => print_diff(client, &one.session, format).await,
             Self::Suspend(one) => format.print(&suspend(client, &one.session).await?, state),
@@ -198,6 +218,7 @@ fn describe(session: &Session) -> String {
         ("Ref", session.git_ref.clone().unwrap_or_default()),
         ("Branch", session.branch.clone()),
         ("Pull request", session.pull_request.clone().unwrap_or_default()),
+        ("Shared by", list(session.shared.then_some(&session.owner), "")),
         ("Auto-fix", if session.auto_fix { "on" } else { "" }.into()),
         ("Routine", list(&session.routine_id, "")),
         ("Cost", list((session.usage.cost_usd > 0.0).then(|| output::cost(session.usage.cost_usd)), "")),
@@ -225,6 +246,21 @@ impl Answering {
             }
         };
         Ok(client.answer(id, &answer).await?)
+    }
+}
+
+async fn propose(client: &Client, id: &SessionId) -> Result<Session> {
+    let sent = client.propose(id).await?;
+    let mut follower = Follower::new(client, id, sent.event);
+    loop {
+        match follower.next().await?.event {
+            Event::TurnFinished(outcome) if outcome.turn == sent.turn => match outcome.error {
+                Some(error) => bail!(error),
+                None => return Ok(client.session(id).await?),
+            },
+            Event::TurnLost { turn, reason } if turn == sent.turn => bail!(reason),
+            _ => {}
+        }
     }
 }
 

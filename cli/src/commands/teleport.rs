@@ -22,7 +22,7 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
     let session = match id {
         Some(id) => client.session(&id).await?,
         None => {
-            let recent = client.sessions(false, 100).await?;
+            let recent = client.sessions(false, false, 100).await?;
             choose(recent.into_iter().filter(|session| checkout.position_in(session, &remotes).is_some()).collect())?
         }
     };

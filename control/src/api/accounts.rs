@@ -1,7 +1,9 @@
 //! Users, and their git and model logins.
 
 use axum::http::StatusCode;
-use berth_protocol::account::{Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, User};
+use berth_protocol::account::{
+    Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, Role, User, UserChange,
+};
 use berth_protocol::{Host, HostRule};
 use utoipa_axum::routes;
 
@@ -10,14 +12,34 @@ use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
 use crate::store::Service;
+use crate::{Control, audit};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(me))
         .routes(routes!(list_users, add_user))
+        .routes(routes!(change_user))
         .routes(routes!(list_connections))
         .routes(routes!(connect_git, disconnect_git))
         .routes(routes!(connect_model, disconnect_model))
+}
+
+pub(crate) fn check_email(email: &str) -> Result<()> {
+    let is_local_part = |text: &str| {
+        (1..=64).contains(&text.len())
+            && text.chars().all(|c| c.is_alphanumeric() || ".!#$%&'*+/=?^_`{|}~-".contains(c))
+    };
+    match email.split_once('@').is_some_and(|(local, domain)| is_local_part(local) && domain.parse::<Host>().is_ok()) {
+        true => Ok(()),
+        false => Err(ControlError::invalid(format!("{email:?} is not an email address"))),
+    }
+}
+
+impl Control {
+    pub(super) async fn named_user(&self, name: &str) -> Result<User> {
+        let user = self.store.find_user(name).await?;
+        user.ok_or_else(|| ControlError::not_found(format!("there is no user {name:?}. See: berth user list")))
+    }
 }
 
 /// The caller.
@@ -38,14 +60,28 @@ async fn list_users(control: App, Caller(user): Caller) -> Result<Json<Vec<User>
 async fn add_user(control: App, Caller(user): Caller, Json(new): Json<NewUser>) -> Result<Json<CreatedUser>> {
     check(&user, Action::Change, Resource::Users)?;
     let email = new.email.trim();
-    let is_local_part = |text: &str| {
-        (1..=64).contains(&text.len())
-            && text.chars().all(|c| c.is_alphanumeric() || ".!#$%&'*+/=?^_`{|}~-".contains(c))
-    };
-    if !email.split_once('@').is_some_and(|(local, domain)| is_local_part(local) && domain.parse::<Host>().is_ok()) {
-        return Err(ControlError::invalid(format!("{email:?} is not an email address")));
-    }
+    check_email(email)?;
+    audit::note(serde_json::json!({"email": email, "role": new.role}));
     control.store.add_user(email, new.role).await.map(Json)
+}
+
+/// Changes the role of the user with this id or address, or disables or enables them. For owners.
+#[utoipa::path(put, path = "/v1/users/{user}", responses((status = OK, body = User)))]
+async fn change_user(
+    control: App,
+    Caller(caller): Caller,
+    Path(name): Path<String>,
+    Json(change): Json<UserChange>,
+) -> Result<Json<User>> {
+    check(&caller, Action::Change, Resource::Users)?;
+    let user = control.named_user(&name).await?;
+    let user =
+        User { role: change.role.unwrap_or(user.role), disabled: change.disabled.unwrap_or(user.disabled), ..user };
+    if (user.role, user.disabled) != (Role::Owner, false) && user.user_id == control.store.first_user().await?.user_id {
+        return Err(ControlError::conflict("the first owner is the server's own account, and stays an owner"));
+    }
+    audit::note(&user);
+    control.store.change_user(&user.user_id, user.role, user.disabled).await.map(|()| Json(user))
 }
 
 /// What the caller has connected.

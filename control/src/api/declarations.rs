@@ -54,6 +54,9 @@ impl Control {
             applied.push(Applied { id: record.id.to_string(), name, change });
             routines.extend((change != Change::Unchanged).then_some(record));
         }
+        let audited =
+            environments.iter().map(super::environments::audited).chain(routines.iter().map(super::routines::audited));
+        crate::audit::note(audited.collect::<Vec<_>>());
         self.store.save_declared(&environments, &routines).await.map(|()| applied)
     }
 }

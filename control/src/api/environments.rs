@@ -13,10 +13,10 @@ use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Path};
 use super::{App, Routes};
-use crate::Control;
 use crate::access::{Action, check};
 use crate::error::{ControlError, Result};
 use crate::store::EnvironmentRecord;
+use crate::{Control, audit, ceilings};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -71,11 +71,13 @@ impl Control {
         if spec.image != DEFAULT_IMAGE {
             self.existing_image(&spec.image).await?;
         }
+        let before = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
         let record = match old {
             Some(old) => check(user, Action::Change, old.resource()).map(|()| EnvironmentRecord { spec, ..old })?,
             None => EnvironmentRecord::new(&user.user_id, spec),
         };
-        check(user, Action::Change, record.resource()).map(|()| record)
+        check(user, Action::Change, record.resource())?;
+        ceilings::check(&record.spec, &before, &self.ceilings_of(&record).await?).map(|()| record)
     }
 
     /// Refuses the environment that is a pool's own.
@@ -101,8 +103,20 @@ impl Control {
     ) -> Result<Json<Environment>> {
         let record = self.revised(user, old, spec).await?;
         self.store.save_declared(std::slice::from_ref(&record), &[]).await?;
+        audit::note(audited(&record));
         self.present_environment(user, &record.id).await.map(Json)
     }
+}
+
+/// With the names of its variables, and the digests of its scripts.
+pub(super) fn audited(record: &EnvironmentRecord) -> serde_json::Value {
+    let (spec, mut json) = (&record.spec, serde_json::json!(record.spec));
+    json["id"] = record.id.as_str().into();
+    json["variables"] = spec.variables.keys().cloned().collect();
+    for (key, script) in [("setup_script", &spec.setup_script), ("start_script", &spec.start_script)] {
+        json[key] = script.as_ref().map(|script| berth_protocol::Digest::of(script).to_string()).into();
+    }
+    json
 }
 
 fn present(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
@@ -246,6 +260,10 @@ async fn put_credential(
 ) -> Result<Json<Credential>> {
     let record = control.environment_for(&user, Action::Change, &environment).await?;
     control.check_pool(&record.spec, true).await?;
+    if !ceilings::allows_own_hosts(&control.ceilings_of(&record).await?) {
+        return Err(ceilings::refusal("credentials"));
+    }
+    audit::note(&entry.credential);
     berth_proxy::check_credential(
         &entry,
         control.base_policy(&control.store.logins(&user.user_id).await?, &record.spec, &[]).await?,

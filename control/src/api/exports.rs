@@ -41,7 +41,9 @@ impl Control {
         export: Export,
         content_type: &'static str,
     ) -> Result<Response> {
-        let session = self.session_for(user, Action::Use, id).await?;
+        // A bundle holds history that a reader of the session may have no right to.
+        let session =
+            self.session_for(user, if export == Export::Diff { Action::Use } else { Action::Change }, id).await?;
         self.require_pool(&session.plan).await?;
         let checkouts = session.plan.directories().len();
         let lack = match export {

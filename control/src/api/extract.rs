@@ -8,7 +8,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_protocol::account::User;
+use berth_protocol::account::{TokenKind, User};
 use berth_protocol::lease::Lease;
 use berth_protocol::{ErrorKind, Secret};
 use jiff::Timestamp;
@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Control;
 use crate::error::{ControlError, Result};
-use crate::store::{Admitted, Runner};
+use crate::store::{Admitted, Login, Runner};
 use crate::tokens::Expiry;
 
 const LARGEST_BODY: usize = 32 << 20;
@@ -52,12 +52,35 @@ pub(super) fn bearer(headers: &HeaderMap) -> Result<Secret> {
         .ok_or_else(|| refusal("the request needs the header Authorization: Bearer TOKEN"))
 }
 
+impl Control {
+    /// By the request's bearer token, or else by its cookie.
+    pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Login> {
+        // No other site can make a browser send this header, since berth allows no cross-origin request.
+        let cookie = super::sign_in::cookie(headers, &self.cookie_name("berth"))
+            .filter(|_| headers.contains_key("x-berth-console"));
+        let token = cookie.filter(|_| !headers.contains_key(AUTHORIZATION)).map_or_else(|| bearer(headers), Ok)?;
+        let login = self.store.login(&token).await?.filter(|login| login.token.kind != TokenKind::Link);
+        login.ok_or_else(|| refusal("the token is not valid here: it may have expired or been revoked. Check BERTH_TOKEN, or run: berth login URL"))
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Login {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        let login = control.authenticate(&parts.headers).await?;
+        if !parts.method.is_safe() {
+            control.begin_audit(&login.user, &login.token.token_id).await?;
+        }
+        Ok(login)
+    }
+}
+
 impl FromRequestParts<Arc<Control>> for Caller {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        let user = control.store.user_by_token(&bearer(&parts.headers)?).await?;
-        user.map(Self).ok_or_else(|| refusal("the token is not valid here. Check BERTH_TOKEN, or ask an owner for one"))
+        Login::from_request_parts(parts, control).await.map(|login| Self(login.user))
     }
 }
 

@@ -55,6 +55,7 @@ async fn create_pool(control: App, Caller(user): Caller, Json(new): Json<NewPool
     let environment = EnvironmentRecord::new(&user.user_id, spec.normalised()?);
     let (environment_id, created_at) = (Some(environment.id.clone()), environment.created_at);
     let pool = Pool { pool_id, name: new.name, isolation, environment_id, created_at };
+    crate::audit::note(&pool);
     control.store.create_pool(pool, &environment).await.map(Json)
 }
 

@@ -17,7 +17,7 @@ use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
 use crate::schedule::Schedule;
 use crate::store::{EnvironmentRecord, Firing, RoutineRecord};
-use crate::{Control, routine};
+use crate::{Control, audit, routine};
 
 /// It holds the longest text, even with every character escaped.
 const LARGEST_FIRE: usize = 1 << 20;
@@ -36,6 +36,14 @@ pub(super) fn routes() -> Routes {
 
 fn missing(name: &str) -> ControlError {
     ControlError::not_found(format!("there is no routine {name:?}. See yours with: berth routine list"))
+}
+
+pub(super) fn audited(record: &RoutineRecord) -> serde_json::Value {
+    let mut json = serde_json::json!(record.spec);
+    (json["id"], json["environment"]) = (record.id.as_str().into(), record.environment_id.as_str().into());
+    (json["prompt"], json["auto_fix"]) =
+        (Digest::of(&record.spec.prompt).to_string().into(), record.spec.auto_fix.is_some().into());
+    json
 }
 
 fn too_long() -> ControlError {
@@ -68,6 +76,7 @@ impl Control {
 
     async fn save_routine(&self, user: &User, old: Option<RoutineRecord>, spec: RoutineSpec) -> Result<Json<Routine>> {
         let record = self.revised_routine(user, old, spec, &[]).await?;
+        audit::note(audited(&record));
         self.store.save_declared(&[], std::slice::from_ref(&record)).await?;
         self.present_routine(record).await.map(Json)
     }
@@ -117,6 +126,7 @@ impl Control {
         let key = key.unwrap_or_else(|| RunId::generate().to_string());
         let firing = Firing { key, origin: Origin { source, text: fire.text }, event: None, due: None, late: false };
         let run = self.fire(routine, firing, None).await?.ok_or_else(|| missing(routine.id.as_str()))?;
+        audit::note(serde_json::json!({"session_id": run.session_id}));
         Ok(self.present_run(run))
     }
 }
@@ -276,6 +286,7 @@ async fn fire_routine(control: App, Path(id): Path<String>, headers: HeaderMap, 
     let routine = control.store.routine_by_token(&id, &bearer(&headers)?).await?;
     let routine = routine
         .ok_or_else(|| refusal("that is not this routine's token. Its owner makes one with: berth routine token"))?;
+    control.begin_audit(&control.store.user(&routine.owner).await?, routine.id.as_str()).await?;
     let fire = match axum::body::to_bytes(body, LARGEST_FIRE).await.map_err(|_| too_long())?.trim_ascii() {
         [] => Fire::default(),
         json => axum::Json::from_bytes(json).map_err(|rejection| ControlError::invalid(rejection.body_text()))?.0,

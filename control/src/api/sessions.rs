@@ -6,9 +6,10 @@ use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{Answer, AutoFix, Fork, NewMessage, NewSession, Sent, Session, State};
+use berth_protocol::session::{Answer, Fork, NewMessage, NewSession, Sent, Session, State};
 use berth_protocol::{Digest, ErrorKind, SessionId, limits};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
@@ -17,8 +18,8 @@ use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
 use crate::lifecycle::INTERRUPTED_EARLY;
-use crate::store::{Holder, Idempotency, Posted, SessionRecord};
-use crate::{Control, plan};
+use crate::store::{Holder, Idempotency, Listing, Posted, SessionRecord};
+use crate::{Control, audit, plan};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -32,13 +33,13 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(archive_session))
         .routes(routes!(unarchive_session))
         .routes(routes!(list_egress))
-        .routes(routes!(start_auto_fix, end_auto_fix))
+        .routes(routes!(share_session, unshare_session))
 }
 
 impl Control {
     pub(super) async fn session_for(&self, user: &User, action: Action, id: &SessionId) -> Result<SessionRecord> {
         let session = self.store.session(id).await?;
-        check(user, action, Resource::Session { owner: &session.owner }).map(|()| session)
+        check(user, action, Resource::Session { owner: &session.owner, shared: session.shared }).map(|()| session)
     }
 
     /// Refuses a session that no runner could ever take.
@@ -63,18 +64,21 @@ impl Control {
     }
 
     pub(crate) fn session_url(&self, id: &SessionId) -> String {
-        format!("{}/v1/sessions/{id}", self.config.public_url.trim_end_matches('/'))
+        format!("{}/sessions/{id}", self.config.public_url.trim_end_matches('/'))
     }
 
     pub(super) fn present_session(&self, record: SessionRecord) -> Session {
         let usage = record.usage_at(jiff::Timestamp::now());
-        let SessionRecord { id, owner, environment_id, title, plan, progress, last_event, created_at, .. } = record;
+        let SessionRecord { id, owner, environment_id, title, plan, progress, last_event, created_at, shared, .. } =
+            record;
         Session {
             url: self.session_url(&id),
             session_id: id,
             state: progress.state,
             title,
             owner_id: owner,
+            owner: plan.author_email,
+            shared,
             environment_id,
             environment: plan.environment.name,
             agent: plan.agent,
@@ -136,7 +140,8 @@ async fn create_session(
         None => control.store.default_environment(&user.user_id).await?,
     };
     let id = SessionId::generate();
-    let plan = plan::for_task(&id, &user, &environment.spec, &request)?;
+    let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
+    control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
     control.require_means(&user, &plan).await?;
     let once = idempotency(&headers, &request);
     if let Some(upload) = &request.upload
@@ -151,16 +156,9 @@ async fn create_session(
     }
     let prompt = Some(request.prompt).filter(|prompt| !prompt.is_empty());
     let posted = control.store.create_session(session, prompt, request.auto_fix.as_ref(), once.as_ref()).await?;
+    let SessionRecord { id, environment_id, plan, .. } = &posted.session;
+    audit::note(json!({"session_id": id, "environment_id": environment_id, "repositories": plan.repositories}));
     Ok(Json(control.present_session(posted.session)))
-}
-
-#[derive(Deserialize, IntoParams)]
-struct Listing {
-    /// Whether to include archived sessions.
-    #[serde(default)]
-    archived: bool,
-    /// 100 by default.
-    limit: Option<u32>,
 }
 
 /// Lists the caller's sessions, newest first.
@@ -170,7 +168,7 @@ async fn list_sessions(
     Caller(user): Caller,
     Query(listing): Query<Listing>,
 ) -> Result<Json<Vec<Session>>> {
-    let sessions = control.store.sessions(&user.user_id, listing.archived, listing.limit.unwrap_or(100)).await?;
+    let sessions = control.store.sessions(&user.user_id, &listing).await?;
     Ok(Json(sessions.into_iter().map(|record| control.present_session(record)).collect()))
 }
 
@@ -222,6 +220,7 @@ async fn answer(
     Json(answer): Json<Answer>,
 ) -> Result<Json<Session>> {
     limits::check_size("the answer", serde_json::json!(answer).to_string().len(), limits::PROMPT_BYTES)?;
+    audit::note(json!({"request_id": format!("{:.100}", answer.request_id), "allow": answer.allow}));
     control.act(&user, &id, |_| Some(Event::Answer(answer))).await
 }
 
@@ -255,7 +254,9 @@ async fn fork_session(
     let parent = control.session_for(&user, Action::Change, &id).await?;
     let environment = control.open_environment(&user, parent.environment_id.as_str()).await?;
     let new_id = SessionId::generate();
-    let plan = plan::for_fork(&new_id, &parent);
+    let mut plan = plan::for_fork(&new_id, &parent);
+    control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
+    audit::note(json!({"session_id": new_id}));
     let record = SessionRecord::new(new_id, user.user_id, environment.id, parent.title, plan);
     Ok(Json(control.present_session(control.store.fork_session(&id, fork.at_turn, record).await?)))
 }
@@ -272,33 +273,18 @@ async fn archive_session(control: App, Caller(user): Caller, Path(id): Path<Sess
     control.act(&user, &id, |state| (state != State::Archived).then_some(Event::Archived)).await
 }
 
-/// Switches auto-fix on for the pull request of the session's branch, with a fresh count of attempts.
-#[utoipa::path(put, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
-async fn start_auto_fix(
-    control: App,
-    Caller(user): Caller,
-    Path(id): Path<SessionId>,
-    Json(settings): Json<AutoFix>,
-) -> Result<Json<Session>> {
-    let SessionRecord { plan, progress, .. } = control.session_for(&user, Action::Change, &id).await?;
-    plan::check_auto_fix(&settings, plan.agent, &plan.repositories)?;
-    if plan.foreign.is_some() || plan.upload.is_some() {
-        return Err(ControlError::conflict("the session works on a fork's code or an upload, which it cannot push"));
-    }
-    let will_open = plan.opens_pull_request && progress.has_open_turn();
-    if !will_open
-        && control.reader(&user.user_id, &plan.repositories[0]).await?.open_pull_request(&plan.branch).await?.is_none()
-    {
-        return Err(ControlError::conflict(format!("the session's branch {} has no open pull request", plan.branch)));
-    }
-    Ok(Json(control.present_session(control.store.start_auto_fix(&id, &settings).await?)))
+/// Lets every user read the session: its conversation, its diff and its proxy's decisions.
+#[utoipa::path(put, path = "/v1/sessions/{id}/shared", responses((status = OK, body = Session)))]
+async fn share_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    control.session_for(&user, Action::Change, &id).await?;
+    Ok(Json(control.present_session(control.store.share_session(&id, true).await?)))
 }
 
-/// Switches auto-fix off.
-#[utoipa::path(delete, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
-async fn end_auto_fix(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+/// Makes the session private again, and ends the streams of those who were reading it.
+#[utoipa::path(delete, path = "/v1/sessions/{id}/shared", responses((status = OK, body = Session)))]
+async fn unshare_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
-    Ok(Json(control.present_session(control.store.end_auto_fix(&id, "its owner switched it off", false).await?)))
+    Ok(Json(control.present_session(control.store.share_session(&id, false).await?)))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use super::extract::{Caller, Json, Path, Query};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
-use crate::error::{ControlError, Result};
+use crate::error::Result;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(report_usage)).routes(routes!(set_budget)).routes(routes!(set_limits))
@@ -32,7 +32,7 @@ async fn report_usage(control: App, Caller(user): Caller, Query(period): Query<P
         control.store.usage(only, period.since.unwrap_or(now - SignedDuration::from_hours(30 * 24)), now).await?;
     let mut total = Usage::default();
     rows.iter().for_each(|row| total += row.usage);
-    Ok(Json(UsageReport { since, total, rows }))
+    Ok(Json(UsageReport { since, total, rows, days: control.store.daily_usage(only, since).await? }))
 }
 
 /// Replaces a session's limits.
@@ -44,6 +44,7 @@ async fn set_budget(
     Json(budget): Json<Budget>,
 ) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
+    crate::audit::note(budget);
     Ok(Json(control.present_session(control.store.set_budget(&id, budget.checked()?).await?)))
 }
 
@@ -56,8 +57,7 @@ async fn set_limits(
     Json(limits): Json<Limits>,
 ) -> Result<Json<User>> {
     check(&caller, Action::Change, Resource::Users)?;
-    let user = control.store.find_user(&name).await?;
-    let user =
-        user.ok_or_else(|| ControlError::not_found(format!("there is no user {name:?}. See: berth user list")))?;
+    let user = control.named_user(&name).await?;
+    crate::audit::note(limits);
     control.store.set_limits(&user.user_id, &limits.checked()?).await.map(|()| Json(User { limits, ..user }))
 }

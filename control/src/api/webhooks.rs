@@ -36,6 +36,7 @@ async fn put_webhook(
     let host = control.caller.check(url.expose()).await.map_err(|error| ControlError::invalid(error.to_string()))?;
     let wanted = |occasion: &Occasion| settings.events.is_empty() || settings.events.contains(occasion);
     settings.events = [Occasion::Finished, Occasion::Failed, Occasion::NeedsInput].into_iter().filter(wanted).collect();
+    crate::audit::note(serde_json::json!({"settings": settings, "host": host}));
     let endpoint = Endpoint { url, secret: notify::new_secret() };
     control.store.put_webhook(&user.user_id, &settings, &host, &endpoint).await?;
     Ok(Json(Webhook { settings, host, error: None, secret: Some(endpoint.secret) }))

@@ -49,6 +49,9 @@ impl Control {
     pub(crate) async fn poll_feed(self: &Arc<Self>, task: &Task) -> Result<Timestamp> {
         let (owner, repository, since) = task.feed()?;
         let routines = self.store.subscribers(&key(&repository), Some(&owner)).await?;
+        if routines.is_empty() {
+            return Ok(Timestamp::now() + POLL_PERIOD);
+        }
         let triggers: Vec<_> = routines.iter().flat_map(|routine| &routine.spec.github).collect();
         let wants_updates = triggers.iter().any(|trigger| trigger.actions.iter().any(|action| action == "synchronize"));
         let since = since.max(Timestamp::now() - DELIVERY_LIFE / 2).as_second();

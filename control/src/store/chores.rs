@@ -82,6 +82,7 @@ impl Store {
     pub(crate) async fn forget_old_work(&self, now: Timestamp) -> Result<()> {
         for (sql, life) in [
             ("DELETE FROM deliveries WHERE created_at < $1", DELIVERY_LIFE),
+            ("DELETE FROM tokens WHERE expires_at < $1", SignedDuration::ZERO),
             ("DELETE FROM runs WHERE created_at < $1 AND status <> 'running'", RUN_LIFE),
         ] {
             sqlx::query(sql).bind((now - life).as_millisecond()).execute(&self.writer).await?;

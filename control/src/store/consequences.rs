@@ -29,7 +29,7 @@ impl Log<'_> {
                 self.amend_run(|run| run.pull_request.replace(url.clone()).is_none()).await.map(drop)
             }
             Event::TurnFinished(TurnOutcome { turn, exit_code: 0, reply, .. }) => {
-                let reply = reply.clone().unwrap_or("The command succeeded.".into());
+                let reply = reply.clone().unwrap_or("The turn has finished.".into());
                 self.settle_run(None).await?;
                 self.answer_for(*turn, &reply).await?;
                 self.tell(Occasion::Finished, reply).await

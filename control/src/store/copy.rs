@@ -1,4 +1,4 @@
-//! Copying every record from SQLite to PostgreSQL. The two have one schema, so this names no table but `pools`.
+//! Copying every record from SQLite to PostgreSQL. The two have one schema, so this names only the tables that start with rows.
 
 use sqlx::{AssertSqlSafe, Row};
 
@@ -13,7 +13,9 @@ impl Store {
             "SELECT name FROM sqlite_master WHERE type = 'table' AND name <> '_sqlx_migrations' ORDER BY rowid",
         );
         let (mut transaction, mut copied) = (self.writer.begin().await?, 0);
-        sqlx::query("DELETE FROM pools").execute(&mut *transaction).await?;
+        sqlx::raw_sql("DELETE FROM pools; DELETE FROM settings WHERE name = 'sealing_key'")
+            .execute(&mut *transaction)
+            .await?;
         for table in tables.fetch_all(&sqlite.reader).await? {
             let fields =
                 sqlx::query_scalar("SELECT group_concat(quote(name) || ', ' || name) FROM pragma_table_info($1)");

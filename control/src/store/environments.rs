@@ -66,14 +66,22 @@ impl Store {
         query.bind(user.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
     }
 
-    /// The user's choice while they can use it, else `Default`, which is made anew if it was archived.
+    /// The user's choice while they can use it, else the team's, else `Default`, which is made anew if it was archived.
     pub(crate) async fn default_environment(&self, user: &UserId) -> Result<EnvironmentRecord> {
         let query = sqlx::query(
             "SELECT environments.* FROM environments JOIN users ON users.id = $1
-             WHERE archived = 0 AND (owner_id = $1 OR shared = 1) AND (environments.id = default_environment_id OR name_key = $2)
-             ORDER BY CASE WHEN environments.id = default_environment_id THEN 0 ELSE 1 END, shared LIMIT 1",
+             WHERE archived = 0 AND (owner_id = $1 OR shared = 1) AND (environments.id = default_environment_id OR name_key = $2
+             OR (environments.id = $3 AND shared = 1))
+             ORDER BY CASE WHEN environments.id = default_environment_id THEN 0 WHEN environments.id = $3 THEN 1 ELSE 2 END, shared LIMIT 1",
         );
-        match query.bind(user.as_str()).bind(DEFAULT_NAME.to_lowercase()).fetch_optional(&self.reader).await? {
+        let teams = self.team().await?.default_environment.unwrap_or_default();
+        match query
+            .bind(user.as_str())
+            .bind(DEFAULT_NAME.to_lowercase())
+            .bind(teams)
+            .fetch_optional(&self.reader)
+            .await?
+        {
             Some(row) => record(&row),
             None => insert_default(&mut *self.writer.acquire().await?, user).await,
         }

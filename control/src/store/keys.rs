@@ -34,7 +34,7 @@ impl Store {
         let query = sqlx::query("SELECT * FROM signing_keys WHERE purpose = $1 ORDER BY created_at DESC, id DESC");
         let record = |row: &AnyRow| {
             let id: String = row.try_get("id")?;
-            let pkcs8 = self.key.unseal(&format!("signing key {id}"), row.try_get("sealed")?)?;
+            let pkcs8 = self.keys.unseal(&format!("signing key {id}"), row.try_get("sealed")?)?;
             Ok(KeyRecord { id, pkcs8, created_at: time(row, "created_at")? })
         };
         query.bind(purpose.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
@@ -45,7 +45,8 @@ impl Store {
         let query = sqlx::query(
             "INSERT INTO signing_keys (id, purpose, sealed, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         );
-        let query = query.bind(id).bind(purpose.as_str()).bind(self.key.seal(&format!("signing key {id}"), pkcs8)?);
+        let query =
+            query.bind(id).bind(purpose.as_str()).bind(self.seal_bytes(&format!("signing key {id}"), pkcs8).await?);
         Ok(query.bind(now.as_millisecond()).execute(&self.writer).await.map(drop)?)
     }
 

@@ -61,6 +61,25 @@ impl Store {
         Ok(page)
     }
 
+    /// The events before this number, as JSON and in order. With a kind, the others are passed over.
+    pub(crate) async fn history(&self, id: &SessionId, before: u64, kind: Option<&str>) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT body FROM events WHERE session_id = $1 AND seq < $2 AND body LIKE $3 ORDER BY seq DESC LIMIT 200",
+        );
+        // The kind follows the three fields that every event has.
+        let pattern = kind.map_or("%".into(), |kind| format!(r#"{{"seq":%,"type":"{kind}"%"#));
+        let mut rows = query.bind(id.as_str()).bind(int(before)).bind(pattern).fetch(&self.reader);
+        let (mut page, mut bytes) = (Vec::<String>::new(), 0);
+        while bytes < PAGE_BYTES
+            && let Some(body) = rows.try_next().await?
+        {
+            page.push(body);
+            bytes += page.last().map_or(0, String::len);
+        }
+        page.reverse();
+        Ok(page)
+    }
+
     /// The next events that the session's runner must act on.
     pub(crate) async fn events_for_runner(&self, id: &SessionId, after: u64) -> Result<Vec<StoredEvent>> {
         let query = sqlx::query(

@@ -174,6 +174,18 @@ impl Store {
             let next_at = crate::schedule::Schedule::of(&routine.spec)?.after(now);
             let changed = RoutineRecord { paused: reason.map(String::from), next_at, failures: 0, ..routine };
             save_progress(&mut transaction, &changed).await?;
+            // A feed that no routine wanted has not been polled, and is not caught up with.
+            let query = sqlx::query(
+                "UPDATE feeds SET created_at = $2 WHERE owner_id = $3 AND repository IN (SELECT repository FROM subscriptions WHERE routine_id = $1)
+                 AND NOT EXISTS (SELECT 1 FROM subscriptions JOIN routines ON routines.id = routine_id
+                     WHERE subscriptions.repository = feeds.repository AND routines.owner_id = $3 AND paused IS NULL AND routines.id <> $1)",
+            );
+            query
+                .bind(id.as_str())
+                .bind(now.as_millisecond())
+                .bind(changed.owner.as_str())
+                .execute(&mut *transaction)
+                .await?;
         }
         self.commit(transaction, vec![Topic::Schedule]).await
     }

@@ -70,7 +70,7 @@ impl Store {
     ) -> Result<()> {
         // The settings are authenticated with the secret, so write access to the database cannot redirect it.
         let settings = to_json(&entry.credential);
-        let sealed = self.seal(&format!("{environment} {settings}"), &entry.secret)?;
+        let sealed = self.seal(&format!("{environment} {settings}"), &entry.secret).await?;
         let mut transaction = self.writer.begin().await?;
         sqlx::query(
             "INSERT INTO credentials (environment_id, name_key, owner_id, settings, sealed) VALUES ($1, $2, $3, $4, $5)
@@ -118,7 +118,7 @@ impl Store {
 
     pub(crate) async fn put_login(&self, user: &UserId, service: Service<'_>, login: &impl Serialize) -> Result<()> {
         let (holder, service) = service.key(user);
-        let sealed = self.seal(&format!("{holder} {service}"), login)?;
+        let sealed = self.seal(&format!("{holder} {service}"), login).await?;
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query(
             "INSERT INTO connections (holder, service, owner_id, sealed) VALUES ($1, $2, $3, $4)
@@ -136,7 +136,7 @@ impl Store {
         login: &impl Serialize,
     ) -> Result<()> {
         let (holder, service) = service.key(user);
-        let sealed = self.seal(&format!("{holder} {service}"), login)?;
+        let sealed = self.seal(&format!("{holder} {service}"), login).await?;
         let query = sqlx::query("UPDATE connections SET sealed = $3 WHERE holder = $1 AND service = $2");
         Ok(query.bind(holder).bind(service).bind(sealed).execute(&self.writer).await.map(drop)?)
     }
@@ -192,12 +192,12 @@ impl Store {
         self.commit_policy_change(transaction).await.map(|()| removed > 0)
     }
 
-    pub(super) fn seal(&self, record: &str, value: &impl Serialize) -> Result<String> {
-        self.key.seal(record, to_json(value).as_bytes())
+    pub(super) async fn seal(&self, record: &str, value: &impl Serialize) -> Result<String> {
+        self.seal_bytes(record, to_json(value).as_bytes()).await
     }
 
     pub(super) fn unseal<T: DeserializeOwned>(&self, record: &str, row: &AnyRow) -> Result<T> {
-        let plain = self.key.unseal(record, &row.try_get::<String, _>("sealed")?)?;
+        let plain = self.keys.unseal(record, &row.try_get::<String, _>("sealed")?)?;
         // serde's own message could quote the secret.
         serde_json::from_slice(&plain)
             .map_err(|_| unreadable("secret", &std::io::Error::other("its format is unknown")))

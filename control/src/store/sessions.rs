@@ -3,7 +3,7 @@
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
 use berth_protocol::session::{AutoFix, State};
-use berth_protocol::trigger::Origin;
+use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::usage::Usage;
 use berth_protocol::{Digest, EnvironmentId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
@@ -29,6 +29,7 @@ pub(crate) struct SessionRecord {
     pub(crate) last_event: u64,
     pub(super) last_decision: u64,
     pub(super) epoch: u64,
+    pub(crate) shared: bool,
     pub(crate) usage: Usage,
     pub(super) worked: SignedDuration,
     pub(super) state_since: Timestamp,
@@ -49,6 +50,7 @@ impl SessionRecord {
             last_event: 0,
             last_decision: 0,
             epoch: 0,
+            shared: false,
             usage: Usage::default(),
             worked: SignedDuration::ZERO,
             state_since: created_at,
@@ -68,6 +70,7 @@ impl SessionRecord {
             last_event: count(row, "last_event")?,
             last_decision: count(row, "last_decision")?,
             epoch: count(row, "epoch")?,
+            shared: count(row, "shared")? == 1,
             usage: document(row, "tally")?,
             worked: SignedDuration::from_millis(row.try_get("worked_ms")?),
             state_since: time(row, "state_since")?,
@@ -83,6 +86,23 @@ pub(crate) struct Idempotency {
     pub(crate) request: Digest,
 }
 
+#[derive(Default, serde::Deserialize, utoipa::IntoParams)]
+pub(crate) struct Listing {
+    /// Whether to include archived sessions.
+    #[serde(default)]
+    archived: bool,
+    /// Whether to include the sessions that others have shared.
+    #[serde(default)]
+    shared: bool,
+    /// Whether those that need input come before all others.
+    #[serde(default)]
+    needs_input_first: bool,
+    /// Text in the title or the id, in any letter case.
+    search: Option<String>,
+    /// 100 by default.
+    limit: Option<u32>,
+}
+
 /// A message that is stored.
 #[derive(Debug)]
 pub(crate) struct Posted {
@@ -94,6 +114,16 @@ pub(crate) struct Posted {
 impl Log<'_> {
     pub(super) async fn add_message(&mut self, text: String, origin: Option<Origin>) -> Result<()> {
         self.append(Event::Message { turn: self.session.progress.turns_sent + 1, text, origin }).await
+    }
+
+    pub(super) async fn save_plan(&mut self) -> Result<()> {
+        let query = sqlx::query("UPDATE sessions SET plan = $2 WHERE id = $1");
+        Ok(query
+            .bind(self.session.id.as_str())
+            .bind(to_json(&self.session.plan))
+            .execute(&mut *self.transaction)
+            .await
+            .map(drop)?)
     }
 
     pub(super) async fn explain_wait(&mut self) -> Result<()> {
@@ -211,17 +241,40 @@ impl Store {
     }
 
     /// The newest first.
-    pub(crate) async fn sessions(&self, owner: &UserId, with_archived: bool, limit: u32) -> Result<Vec<SessionRecord>> {
-        let query = sqlx::query(
-            "SELECT * FROM sessions WHERE owner_id = $1 AND (state <> 'archived' OR $2 = 1) ORDER BY id DESC LIMIT $3",
-        );
-        let rows = query
-            .bind(owner.as_str())
-            .bind(i64::from(with_archived))
-            .bind(i64::from(limit))
-            .fetch_all(&self.reader)
-            .await?;
-        rows.iter().map(SessionRecord::from_row).collect()
+    pub(crate) async fn sessions(&self, user: &UserId, listing: &Listing) -> Result<Vec<SessionRecord>> {
+        let whose = if listing.shared { "(owner_id = $1 OR shared = 1)" } else { "owner_id = $1" };
+        let first = if listing.needs_input_first { "state <> 'needs_input'," } else { "" };
+        let query = sqlx::query(sqlx::AssertSqlSafe(format!(
+            "SELECT * FROM sessions WHERE {whose} AND (state <> 'archived' OR $2 = 1)
+             AND LOWER(title || ' ' || id) LIKE LOWER($4) ESCAPE '!' ORDER BY {first} id DESC LIMIT $3"
+        )));
+        let search = super::storable(&format!("{:.200}", listing.search.as_deref().unwrap_or_default().trim()));
+        let pattern = format!("%{}%", search.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+        let query =
+            query.bind(user.as_str()).bind(i64::from(listing.archived)).bind(i64::from(listing.limit.unwrap_or(100)));
+        query.bind(pattern).fetch_all(&self.reader).await?.iter().map(SessionRecord::from_row).collect()
+    }
+
+    pub(crate) async fn share_session(&self, id: &SessionId, shared: bool) -> Result<SessionRecord> {
+        let mut log = self.lock(id).await?;
+        let query = sqlx::query("UPDATE sessions SET shared = $2 WHERE id = $1");
+        query.bind(id.as_str()).bind(i64::from(shared)).execute(&mut *log.transaction).await?;
+        log.session.shared = shared;
+        log.topics.push(Topic::Access);
+        log.commit().await
+    }
+
+    /// Queues the turn that opens its pull request.
+    pub(crate) async fn propose(&self, id: &SessionId) -> Result<Posted> {
+        let mut log = self.lock(id).await?;
+        let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
+        super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
+        log.session.plan.opens_pull_request = true;
+        log.save_plan().await?;
+        let origin = Origin { source: Source::PullRequest, text: None };
+        log.add_message("Push the branch, and open a pull request.".into(), Some(origin)).await?;
+        log.explain_wait().await?;
+        Ok(Posted { session: log.commit().await?, turn, seq })
     }
 
     /// Its events, decisions, checkpoints and lease go with it.

@@ -1,6 +1,7 @@
 //! Values that every replica must agree on, and what the operator's flags put in the database.
 
 use berth_protocol::pool::Isolation;
+use berth_protocol::team::Team;
 use berth_protocol::{PoolId, Secret, SecretId, UserId};
 use jiff::Timestamp;
 use sqlx::AnyConnection;
@@ -14,13 +15,15 @@ const SHORTEST_TOKEN: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Setting {
-    /// How each sealed value starts.
+    /// How each value that is sealed from now on starts.
     SealingKey,
     /// The mark of a blob store outside the data folder.
     BlobStore,
     /// The hashes of what the operator's files last held.
     OwnerToken,
     PoolSecret,
+    /// As JSON.
+    Team,
 }
 
 impl Setting {
@@ -30,6 +33,7 @@ impl Setting {
             Self::BlobStore => "blob_store",
             Self::OwnerToken => "owner_token",
             Self::PoolSecret => "pool_secret",
+            Self::Team => "team",
         }
     }
 }
@@ -73,6 +77,26 @@ impl Store {
     /// Of replicas that race, the first one's value holds for all.
     pub(crate) async fn settle(&self, setting: Setting, value: &str) -> Result<String> {
         settle(&mut *self.writer.acquire().await?, setting, value).await
+    }
+
+    /// Running sessions fetch their policies again.
+    pub(super) async fn set(&self, setting: Setting, value: &str) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query(
+            "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2",
+        );
+        query.bind(setting.name()).bind(value).execute(&mut *transaction).await?;
+        self.commit_policy_change(transaction).await
+    }
+
+    /// It names its default environment by id.
+    pub(crate) async fn team(&self) -> Result<Team> {
+        let json = self.setting(Setting::Team).await?;
+        serde_json::from_str(json.as_deref().unwrap_or("{}")).map_err(|error| super::unreadable("team", &error))
+    }
+
+    pub(crate) async fn set_team(&self, team: &Team) -> Result<()> {
+        self.set(Setting::Team, &super::to_json(team)).await
     }
 
     /// The token that was set this way before stops working.

@@ -130,7 +130,7 @@ impl Site {
     async fn new(database: Database, folder: &Path) -> Self {
         let store = Store::open(database, &folder.join("sealing.key"), LEASE_PERIOD).await.unwrap();
         let token = store.add_user("owner@a.test", Role::Owner).await.unwrap().token;
-        let user = store.user_by_token(&token).await.unwrap().unwrap();
+        let user = store.login(&token).await.unwrap().unwrap().user;
         let runner = store
             .runner_by_token(&store.enrol_local_runner(4).await.unwrap(), Timestamp::now())
             .await
@@ -320,7 +320,7 @@ async fn an_idempotency_key_posts_once(site: Site) {
     let posted = join_all((0..5).map(|_| site.queue(Some(&create)))).await;
     let id = &posted[0].as_ref().unwrap().session.id;
     assert!(posted.iter().all(|posted| posted.as_ref().unwrap().session.id == *id));
-    assert_eq!(site.store.sessions(&site.user.user_id, true, 10).await.unwrap().len(), 1);
+    assert_eq!(site.store.sessions(&site.user.user_id, &Listing::default()).await.unwrap().len(), 1);
     assert_eq!(site.queue(Some(&once("a", "other"))).await.unwrap_err().kind, ErrorKind::Conflict);
 
     for _ in 0..2 {

@@ -5,14 +5,14 @@ use berth_protocol::environment::{AgentKind, EnvironmentSpec};
 use berth_protocol::event::Event;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::State;
-use berth_protocol::usage::{Budget, Limits, ModelUsage, Usage, UsageRow};
+use berth_protocol::usage::{Budget, DailyUsage, Limits, ModelUsage, Usage, UsageRow};
 use berth_protocol::{SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::log::Log;
-use super::{SessionRecord, Store, count, document, int, optional, parsed, to_json};
+use super::{SessionRecord, Store, count, document, int, optional, parsed};
 use crate::error::{ControlError, Result};
 use crate::lifecycle::holds_lease;
 use crate::signals::Topic;
@@ -246,11 +246,27 @@ impl Store {
         Ok(least.map(|least| (least, tomorrow(now).duration_since(now).as_secs() as u64 + 1)))
     }
 
+    pub(crate) async fn daily_usage(&self, owner: Option<&UserId>, since: Timestamp) -> Result<Vec<DailyUsage>> {
+        let query = sqlx::query(
+            "SELECT hour_at - hour_at % 86400000 AS day_at, CAST(SUM(cost) AS BIGINT) AS cost, CAST(SUM(sandbox_ms) AS BIGINT) AS sandbox_ms
+             FROM charges WHERE hour_at >= $2 AND $1 IN ('', owner_id) GROUP BY 1 ORDER BY 1",
+        );
+        let rows =
+            query.bind(owner.map_or("", UserId::as_str)).bind(since.as_millisecond()).fetch_all(&self.reader).await?;
+        let day = |row| {
+            Ok(DailyUsage {
+                day: super::time(row, "day_at")?,
+                cost_usd: dollars(row, "cost")?,
+                sandbox_seconds: count(row, "sandbox_ms")? as f64 / 1e3,
+            })
+        };
+        rows.iter().map(day).collect()
+    }
+
     pub(crate) async fn set_budget(&self, id: &SessionId, budget: Budget) -> Result<SessionRecord> {
         let mut log = self.lock(id).await?;
         log.session.plan.budget = budget;
-        let query = sqlx::query("UPDATE sessions SET plan = $2 WHERE id = $1");
-        query.bind(id.as_str()).bind(to_json(&log.session.plan)).execute(&mut *log.transaction).await?;
+        log.save_plan().await?;
         log.renew_policy().await?;
         log.commit().await
     }

@@ -1,14 +1,16 @@
-//! Users and their tokens.
+//! Users.
 
-use berth_protocol::account::{CreatedUser, Role, User};
+use berth_protocol::UserId;
+use berth_protocol::account::{CreatedUser, Role, TokenKind, User};
+use berth_protocol::event::Event;
+use berth_protocol::session::State;
 use berth_protocol::usage::Limits;
-use berth_protocol::{Secret, UserId};
+use sqlx::Row;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
 
-use super::{Store, document, now_ms, or_conflict, parsed, time, to_json};
+use super::{Store, document, now_ms, or_conflict, parsed, storable, time, to_json, tokens};
 use crate::error::Result;
-use crate::sealing::{new_token, token_hash};
+use crate::signals::Topic;
 
 impl Store {
     pub(crate) async fn add_user(&self, email: &str, role: Role) -> Result<CreatedUser> {
@@ -23,14 +25,27 @@ impl Store {
             .execute(&mut *transaction)
             .await
             .map_err(or_conflict(format!("{email} is already a user")))?;
-        let token = insert_token(&mut transaction, &user_id).await?;
+        let token = tokens::insert(&mut transaction, &user_id, ("first", TokenKind::Api), None, None).await?;
         super::environments::insert_default(&mut transaction, &user_id).await?;
         transaction.commit().await?;
-        Ok(CreatedUser { user_id, token })
+        Ok(CreatedUser { user_id, token: token.token.expect("it was made here") })
     }
 
-    pub(crate) async fn add_token(&self, user: &UserId) -> Result<Secret> {
-        insert_token(&mut *self.writer.acquire().await?, user).await
+    /// They get no token.
+    pub(crate) async fn add_signed_in_user(&self, email: &str, role: Role) -> Result<User> {
+        let id = self.add_user(email, role).await?.user_id;
+        sqlx::query("DELETE FROM tokens WHERE owner_id = $1").bind(id.as_str()).execute(&self.writer).await?;
+        self.user(&id).await
+    }
+
+    pub(crate) async fn set_role(&self, id: &UserId, role: Role) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        sqlx::query("UPDATE users SET role = $2 WHERE id = $1")
+            .bind(id.as_str())
+            .bind(role.as_str())
+            .execute(&mut *transaction)
+            .await?;
+        self.commit_policy_change(transaction).await
     }
 
     /// The oldest first.
@@ -65,24 +80,56 @@ impl Store {
         query.bind(key).fetch_optional(&self.reader).await?.as_ref().map(user).transpose()
     }
 
-    pub(crate) async fn user_by_token(&self, token: &Secret) -> Result<Option<User>> {
-        let query = sqlx::query("SELECT users.* FROM tokens JOIN users ON users.id = tokens.owner_id WHERE hash = $1");
-        query.bind(token_hash(token)).fetch_optional(&self.reader).await?.as_ref().map(user).transpose()
+    pub(crate) async fn user_by_subject(&self, subject: &str) -> Result<Option<User>> {
+        let query = sqlx::query("SELECT * FROM users WHERE subject = $1").bind(storable(subject));
+        query.fetch_optional(&self.reader).await?.as_ref().map(user).transpose()
+    }
+
+    /// Returns whether it could, which it cannot if the user has another account.
+    pub(crate) async fn link_subject(&self, id: &UserId, subject: &str) -> Result<bool> {
+        let query = sqlx::query("UPDATE users SET subject = $2 WHERE id = $1 AND subject IS NULL");
+        Ok(query.bind(id.as_str()).bind(storable(subject)).execute(&self.writer).await?.rows_affected() == 1)
+    }
+
+    /// Whatever could start a disabled user's session ends with the flag, and the sessions after it. That can be repeated.
+    pub(crate) async fn change_user(&self, id: &UserId, role: Role, disabled: bool) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query("UPDATE users SET role = $2, disabled = $3 WHERE id = $1");
+        query.bind(id.as_str()).bind(role.as_str()).bind(i64::from(disabled)).execute(&mut *transaction).await?;
+        let endings = [
+            "DELETE FROM tokens WHERE owner_id = $1",
+            "UPDATE routines SET paused = 'its owner was disabled', next_at = NULL, token_hash = NULL WHERE owner_id = $1",
+            "DELETE FROM webhooks WHERE owner_id = $1",
+        ];
+        for sql in endings.into_iter().filter(|_| disabled) {
+            sqlx::query(sql).bind(id.as_str()).execute(&mut *transaction).await?;
+        }
+        self.commit_policy_change(transaction).await?;
+        self.signals.send(&Topic::Access);
+        self.archive_sessions_of_the_disabled().await
+    }
+
+    pub(crate) async fn archive_sessions_of_the_disabled(&self) -> Result<()> {
+        let query = sqlx::query(
+            "SELECT sessions.id FROM users JOIN sessions ON owner_id = users.id WHERE disabled = 1 AND state <> 'archived'",
+        );
+        for row in query.fetch_all(&self.reader).await? {
+            let mut log = self.lock(&parsed(&row, "id")?).await?;
+            if log.session.progress.state != State::Archived {
+                log.append(Event::Archived).await?;
+                log.commit().await?;
+            }
+        }
+        Ok(())
     }
 }
 
-async fn insert_token(connection: &mut AnyConnection, user: &UserId) -> Result<Secret> {
-    let token = new_token();
-    let query = sqlx::query("INSERT INTO tokens (hash, owner_id, created_at) VALUES ($1, $2, $3)");
-    query.bind(token_hash(&token)).bind(user.as_str()).bind(now_ms()).execute(connection).await?;
-    Ok(token)
-}
-
-fn user(row: &AnyRow) -> Result<User> {
+pub(super) fn user(row: &AnyRow) -> Result<User> {
     Ok(User {
         user_id: parsed(row, "id")?,
         email: row.try_get("email")?,
         role: parsed(row, "role")?,
+        disabled: row.try_get::<i64, _>("disabled")? == 1,
         limits: document(row, "limits")?,
         created_at: time(row, "created_at")?,
     })

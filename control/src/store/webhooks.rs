@@ -69,7 +69,11 @@ impl Store {
              ON CONFLICT (owner_id, name_key) DO UPDATE SET settings = $3, host = $4, sealed = $5, error = NULL",
         );
         let query = query.bind(owner.as_str()).bind(&key).bind(to_json(settings)).bind(host.to_string());
-        Ok(query.bind(self.seal(&format!("{owner} webhook:{key}"), endpoint)?).execute(&self.writer).await.map(drop)?)
+        Ok(query
+            .bind(self.seal(&format!("{owner} webhook:{key}"), endpoint).await?)
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
     }
 
     pub(crate) async fn webhooks(&self, owner: &UserId) -> Result<Vec<Webhook>> {

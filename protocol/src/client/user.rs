@@ -140,9 +140,19 @@ impl Client {
         self.call(Method::POST, "/v1/sessions", session).await
     }
 
-    /// The caller's sessions, newest first.
-    pub async fn sessions(&self, include_archived: bool, limit: u32) -> Result<Vec<Session>> {
-        self.get(&format!("/v1/sessions?archived={include_archived}&limit={limit}")).await
+    /// The caller's sessions, newest first. With `include_shared`, also those that others have shared.
+    pub async fn sessions(&self, include_archived: bool, include_shared: bool, limit: u32) -> Result<Vec<Session>> {
+        self.get(&format!("/v1/sessions?archived={include_archived}&shared={include_shared}&limit={limit}")).await
+    }
+
+    pub async fn share_session(&self, id: &SessionId, shared: bool) -> Result<Session> {
+        json(self.request(if shared { Method::PUT } else { Method::DELETE }, &format!("/v1/sessions/{id}/shared")))
+            .await
+    }
+
+    /// Queues a turn that pushes the branch and opens its pull request. Later turns push too.
+    pub async fn propose(&self, id: &SessionId) -> Result<Sent> {
+        json(self.request(Method::POST, &format!("/v1/sessions/{id}/pull-request"))).await
     }
 
     pub async fn session(&self, id: &SessionId) -> Result<Session> {

@@ -1,0 +1,284 @@
+import { useState } from "preact/hooks";
+import { Link, useLocation } from "wouter-preact";
+import { call, get, useLoad, useMe, without } from "../api";
+import { age, GIB, lines, size } from "../format";
+import type { Environment, EnvironmentDetail, EnvironmentSpec, Network, Pool } from "../types";
+import { Action, Badge, Card, choices, Field, Form, Loaded, Page, Table, Tick } from "../ui";
+
+const LEVELS: [Network, string][] = [
+  ["none", "None"],
+  ["trusted", "Trusted: package registries and common hosts"],
+  ["custom", "Custom: only the allowed hosts"],
+  ["full", "Full: any public host"],
+];
+
+/** Changes part of an environment as it is now. */
+export async function amend(id: string, change: (old: EnvironmentSpec) => Partial<EnvironmentSpec>): Promise<void> {
+  const old = without(
+    await get<Environment>(`/environments/${id}`),
+    "id owner_id default archived created_at credentials snapshots trusted",
+  );
+  await call("PUT", `/environments/${id}`, { ...old, ...change(old) });
+}
+
+export function Environments() {
+  const environments = useLoad<Environment[]>("/environments");
+  const [, navigate] = useLocation();
+  const create = async (field: (name: string) => string) =>
+    navigate(`/environments/${(await call<Environment>("POST", "/environments", { name: field("name").trim() })).id}`);
+  const row = (it: Environment) => [
+    <Link href={`/environments/${it.id}`}>{it.name}</Link>,
+    it.network,
+    it.image,
+    <>
+      {it.default && <Badge is="default" />} {it.shared && <Badge is="shared" />}
+    </>,
+  ];
+  return (
+    <Page title="Environments">
+      <Loaded from={environments}>
+        {(all) => (
+          <Table head={["Name", "Network", "Image", "Use"]} rows={all.map(row)} empty="None yet. Create one below." />
+        )}
+      </Loaded>
+      <Card title="New environment">
+        <Form button="Create" submit={create}>
+          <Field label="Name" name="name" required />
+        </Form>
+      </Card>
+    </Page>
+  );
+}
+
+function Variables({ pairs, set }: { pairs: [string, string][]; set: (pairs: [string, string][]) => void }) {
+  const edit = (at: number, pair: [string, string]) => set(pairs.map((old, index) => (index === at ? pair : old)));
+  return (
+    <fieldset>
+      <legend>Variables</legend>
+      {pairs.map(([name, value], at) => (
+        <div class="pair" key={at}>
+          <input
+            class="code"
+            aria-label={`Name of variable ${at + 1}`}
+            required
+            value={name}
+            onInput={(event) => edit(at, [event.currentTarget.value, value])}
+          />
+          <textarea
+            class="code"
+            rows={1}
+            aria-label={`Value of variable ${at + 1}`}
+            value={value}
+            onInput={(event) => edit(at, [name, event.currentTarget.value])}
+          />
+          <button
+            type="button"
+            aria-label={`Remove ${name}`}
+            onClick={() => set(pairs.filter((_, index) => index !== at))}
+          >
+            Remove
+          </button>
+        </div>
+      ))}
+      <div class="row">
+        <button type="button" onClick={() => set([...pairs, ["", ""]])}>
+          Add a variable
+        </button>
+        <small>The agent can read these. Put keys in credentials.</small>
+      </div>
+    </fieldset>
+  );
+}
+
+function Configuration({ it, saved }: { it: Environment; saved: () => void }) {
+  const [pairs, setPairs] = useState(Object.entries(it.variables));
+  const images = useLoad<{ name: string }[]>("/images").data?.map((image) => image.name);
+  const pools = useLoad<Pool[]>("/code/runners/self-hosted/pools").data;
+  const isOwner = useMe().role === "owner";
+  const save = (field: (name: string) => string) =>
+    amend(it.id, () => ({
+      network: field("network") as Network,
+      allow: lines(field("allow")),
+      include_trusted: !!field("include_trusted"),
+      variables: Object.fromEntries(pairs.map(([name, value]) => [name.trim(), value])),
+      setup_script: field("setup") || null,
+      start_script: field("start") || null,
+      cache_key_files: lines(field("keys")),
+      image: field("image").trim(),
+      agent: field("agent") as Environment["agent"],
+      cpus: Number(field("cpus")),
+      memory_bytes: Math.round(Number(field("memory")) * GIB),
+      pool: field("pool") || it.pool,
+      shared: !!field("shared"),
+    })).then(saved);
+  return (
+    <Form button="Save" done="Saved. The network follows within seconds, and the rest in new sessions." submit={save}>
+      <Field label="Network" name="network" options={LEVELS} initial={it.network} />
+      <Field
+        label="Allowed hosts"
+        name="allow"
+        rows={3}
+        code
+        initial={it.allow.join("\n")}
+        hint="One on each line, such as api.example.com, *.example.com or db.example.com:5432."
+      />
+      <Tick name="include_trusted" initial={it.include_trusted}>
+        With custom, allow the trusted hosts too
+      </Tick>
+      <Variables pairs={pairs} set={setPairs} />
+      <Field
+        label="Setup script"
+        name="setup"
+        rows={5}
+        code
+        initial={it.setup_script}
+        hint="It runs once as root, and its files are kept as a snapshot."
+      />
+      <Field
+        label="Cache key files"
+        name="keys"
+        rows={2}
+        code
+        initial={it.cache_key_files.join("\n")}
+        hint="Setup runs again when one of these changes, such as package-lock.json."
+      />
+      <Field
+        label="Start script"
+        name="start"
+        rows={2}
+        code
+        initial={it.start_script}
+        hint="It runs at every start, for services such as a database."
+      />
+      <div class="fields">
+        <Field label="Image" name="image" initial={it.image} suggestions={images ?? []} required />
+        <Field label="Agent" name="agent" options={choices("claude", "shell")} initial={it.agent} />
+        <Field label="CPUs" name="cpus" type="number" initial={it.cpus} required />
+        <Field label="Memory in GiB" name="memory" type="number" initial={it.memory_bytes / GIB} required />
+        {pools && pools.length > 1 && (
+          <Field
+            label="Pool"
+            name="pool"
+            options={pools.map((pool) => [pool.pool_id, pool.name])}
+            initial={it.pool ?? "ccpool_default"}
+          />
+        )}
+      </div>
+      {isOwner && (
+        <Tick name="shared" initial={it.shared}>
+          Share it with the team
+        </Tick>
+      )}
+    </Form>
+  );
+}
+
+export function EnvironmentPage({ id }: { id: string }) {
+  const path = `/environments/${id}`;
+  const environment = useLoad<EnvironmentDetail>(path);
+  const [, navigate] = useLocation();
+  const isOwner = useMe().role === "owner";
+  const act = (method: string, route: string) => () => call(method, path + route).then(environment.reload);
+  const addCredential = (field: (name: string) => string) => {
+    const [name, header, prefix, secret] = ["name", "header", "prefix", "secret"].map((name) => field(name).trim());
+    const hosts = field("hosts")
+      .split(/[\s,]+/)
+      .filter(Boolean);
+    return call("POST", `${path}/credentials`, {
+      name,
+      kind: "header",
+      hosts,
+      header,
+      prefix,
+      secret,
+      setup: !!field("setup"),
+    }).then(environment.reload);
+  };
+  return (
+    <Loaded from={environment}>
+      {(it) => {
+        const mayEdit = isOwner || !it.shared;
+        const actions = (
+          <>
+            {it.default ? (
+              <Badge is="default">your default</Badge>
+            ) : (
+              <Action run={act("POST", "/use")}>Make it my default</Action>
+            )}
+            {mayEdit && (
+              <Action
+                kind="danger"
+                ask={`Archive ${it.name}? No new session can start in it.`}
+                run={() => call("POST", `${path}/archive`).then(() => navigate("/environments"))}
+              >
+                Archive
+              </Action>
+            )}
+          </>
+        );
+        return (
+          <Page title={it.name} actions={actions}>
+            <Card title="Configuration">
+              {!mayEdit && <p class="muted">It is shared, so only an owner can change it.</p>}
+              <fieldset disabled={!mayEdit}>
+                <Configuration it={it} saved={environment.reload} />
+              </fieldset>
+            </Card>
+            <Card title="Credentials">
+              <Table
+                head={["Name", "Hosts", "Kind", ""]}
+                empty="None. The proxy adds a credential to requests after they have left the sandbox."
+                rows={it.credentials.map(({ name, hosts, kind, setup }) => [
+                  name,
+                  hosts.join(", "),
+                  setup ? `${kind}, in setup too` : kind,
+                  mayEdit && (
+                    <Action
+                      label={`Remove ${name}`}
+                      ask={`Remove ${name}?`}
+                      run={act("DELETE", `/credentials/${encodeURIComponent(name)}`)}
+                    >
+                      Remove
+                    </Action>
+                  ),
+                ])}
+              />
+              {mayEdit && (
+                <Form
+                  button="Add credential"
+                  submit={addCredential}
+                  clears
+                  beside={<Tick name="setup">Give it to setup too</Tick>}
+                >
+                  <div class="fields">
+                    <Field label="Name" name="name" required />
+                    <Field label="Hosts" name="hosts" placeholder="api.example.com" required />
+                    <Field label="Header" name="header" initial="Authorization" required />
+                    <Field label="Prefix" name="prefix" initial="Bearer" />
+                  </div>
+                  <Field
+                    label="Secret"
+                    name="secret"
+                    type="password"
+                    required
+                    hint="It is never shown again. For Basic, OAuth and AWS keys, use berth credential add."
+                  />
+                </Form>
+              )}
+            </Card>
+            <Card title="Snapshots">
+              <Table
+                head={["Built", "Size"]}
+                rows={it.snapshots.map((snapshot) => [age(snapshot.created_at), size(snapshot.bytes)])}
+                empty="None. The next session that has a repository or a setup script builds one."
+              />
+              {mayEdit && it.snapshots.length > 0 && (
+                <Action run={act("POST", "/rebuild")}>Rebuild at the next start</Action>
+              )}
+            </Card>
+          </Page>
+        );
+      }}
+    </Loaded>
+  );
+}

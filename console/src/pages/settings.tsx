@@ -1,0 +1,156 @@
+import { useState } from "preact/hooks";
+import { call, useLoad, useMe } from "../api";
+import { age } from "../format";
+import type { Connections, Token } from "../types";
+import { Action, Card, Copy, Field, Form, Loaded, Page, Table, Tick } from "../ui";
+
+const KEYS = { user: "Your sessions use your own key.", org: "Your sessions use the team's key." };
+const LIVES = [30, 90, 365].map((days) => [String(days * 86_400), `${days} days`] as const);
+
+function Tokens() {
+  const tokens = useLoad<Token[]>("/tokens");
+  const [made, setMade] = useState<Token>();
+  const create = (field: (name: string) => string) =>
+    call<Token>("POST", "/tokens", { name: field("name").trim(), expires_in_secs: Number(field("life")) || null })
+      .then(setMade)
+      .then(tokens.reload);
+  const row = (it: Token) => [
+    it.name,
+    age(it.created_at),
+    it.expires_at ? age(it.expires_at) : "never",
+    <Action
+      label={`Revoke ${it.name}`}
+      ask={`Revoke ${it.name}?`}
+      run={() => call("DELETE", `/tokens/${it.token_id}`).then(tokens.reload)}
+    >
+      Revoke
+    </Action>,
+  ];
+  return (
+    <Card title="Tokens and browsers">
+      <Loaded from={tokens}>
+        {(all) => <Table head={["Name", "Made", "Expires", ""]} rows={all.map(row)} empty="None." />}
+      </Loaded>
+      <Form button="Make a token" submit={create} clears>
+        <div class="fields">
+          <Field label="What it is for" name="name" required />
+          <Field label="It lasts" name="life" options={[...LIVES, ["", "For ever"]]} />
+        </div>
+      </Form>
+      {made?.token && (
+        <>
+          <p>It is not shown again.</p>
+          <Copy text={made.token} label="the token" />
+        </>
+      )}
+      <p class="muted">A terminal needs no token to be copied:</p>
+      <Copy text={`berth login ${location.origin}`} label="the command" />
+    </Card>
+  );
+}
+
+export function Settings() {
+  const connections = useLoad<Connections>("/connections");
+  const me = useMe();
+  const put = (route: string, body: unknown) => call("PUT", `/connections/${route}`, body).then(connections.reload);
+  const remove = (route: string) => () => call("DELETE", `/connections/${route}`).then(connections.reload);
+  const signOut = async () => {
+    await call("DELETE", "/tokens/current");
+    sessionStorage.clear();
+    location.assign("/");
+  };
+  return (
+    <Page
+      title="Settings"
+      actions={
+        <>
+          <span class="muted">
+            {me.email}, {me.role}
+          </span>
+          <Action run={signOut}>Sign out</Action>
+        </>
+      }
+    >
+      <Loaded from={connections}>
+        {({ model, git_hosts }) => (
+          <>
+            <Card title="Model key">
+              <p>{model ? KEYS[model] : "There is none yet, so only the shell agent can run."}</p>
+              <Form
+                button="Save key"
+                clears
+                submit={(field) =>
+                  put(`model/${field("org") ? "org" : "user"}`, {
+                    key: field("key").trim(),
+                    base_url: field("url").trim() || null,
+                  })
+                }
+                beside={
+                  <>
+                    {model === "user" && (
+                      <Action ask="Remove your key?" run={remove("model/user")}>
+                        Remove mine
+                      </Action>
+                    )}
+                    {me.role === "owner" && <Tick name="org">For everyone who has none</Tick>}
+                  </>
+                }
+              >
+                <div class="fields">
+                  <Field
+                    label="API key"
+                    name="key"
+                    type="password"
+                    required
+                    hint="It never enters a sandbox, and is not shown again."
+                  />
+                  <Field
+                    label="Gateway"
+                    name="url"
+                    placeholder="Anthropic's API"
+                    hint="For Bedrock, use berth model connect."
+                  />
+                </div>
+              </Form>
+            </Card>
+            <Card title="Git hosts">
+              <Table
+                head={["Host", ""]}
+                empty={
+                  <>
+                    None. Add a token, or with a GitHub App run <code>berth github login</code>.
+                  </>
+                }
+                rows={git_hosts.map((host) => [
+                  host,
+                  <Action label={`Disconnect ${host}`} run={remove(`git/${encodeURIComponent(host)}`)}>
+                    Disconnect
+                  </Action>,
+                ])}
+              />
+              <Form
+                button="Connect"
+                clears
+                submit={(field) =>
+                  put(`git/${encodeURIComponent(field("host").trim())}`, { token: field("token").trim() })
+                }
+              >
+                <div class="fields">
+                  <Field label="Host" name="host" initial="github.com" required />
+                  <Field
+                    label="Access token"
+                    name="token"
+                    type="password"
+                    required
+                    hint="A session uses it only for its own repositories."
+                  />
+                </div>
+              </Form>
+            </Card>
+          </>
+        )}
+      </Loaded>
+      <Tokens />
+    </Page>
+  );
+}

@@ -1,0 +1,182 @@
+import { useEffect, useLayoutEffect, useMemo, useRef } from "preact/hooks";
+import { call, postOnce, useDraft } from "../api";
+import { plain, words } from "../format";
+import { Markdown } from "../markdown";
+import type { Event } from "../types";
+import { Action, Empty, Form, Outside, Problem } from "../ui";
+import type { SessionProps } from "./page";
+import { PromptCard } from "./prompt";
+import type { Log } from "./stream";
+import { Timeline } from "./timeline";
+
+type Entry = Event & { result?: { text: string; is_error: boolean } };
+
+/** A piece of output is no longer joined to one of this length, so that a long one is not drawn again and again. */
+const LONGEST_JOINED = 100_000;
+
+/** Joins the pieces of a reply, and puts each tool's result with its call. */
+function fold(events: Event[]): Entry[] {
+  const entries: Entry[] = [];
+  const calls = new Map<string, Entry>();
+  for (const event of events) {
+    const last = entries.at(-1);
+    if (event.type === "output" && last?.type === "output" && last.text.length < LONGEST_JOINED) {
+      last.text += event.text;
+    } else if (event.type === "tool_result") {
+      Object.assign(calls.get(event.id) ?? {}, { result: event });
+    } else if (!["agent", "step_output", "step_progress", "checkpointed", "export", "exported"].includes(event.type)) {
+      entries.push({ ...event });
+      if (event.type === "tool_use") calls.set(event.id, entries.at(-1)!);
+    }
+  }
+  return entries;
+}
+
+function summary(input: unknown): string {
+  const fields = Object(input);
+  return (
+    ["command", "file_path", "pattern", "url", "query", "description"]
+      .map((key) => fields[key])
+      .find((value) => typeof value === "string") ?? ""
+  );
+}
+
+function Item({ entry, isShell }: { entry: Entry; isShell: boolean }) {
+  switch (entry.type) {
+    case "message":
+      return (
+        <div class={`message ${isShell ? "code" : ""}`}>
+          {entry.origin && <small>Started by: {words(entry.origin.source)}</small>}
+          {entry.text}
+          {entry.origin?.text && (
+            <details>
+              <summary>What came with it</summary>
+              <pre>{entry.origin.text}</pre>
+            </details>
+          )}
+        </div>
+      );
+    case "output":
+      return isShell ? <pre>{plain(entry.text)}</pre> : <Markdown text={entry.text} />;
+    case "tool_use":
+      return (
+        <details class={`tool ${entry.result?.is_error ? "failed" : ""}`}>
+          <summary>
+            <strong>{entry.tool}</strong> {entry.result?.is_error && "failed"} <code>{summary(entry.input)}</code>
+          </summary>
+          <pre>{JSON.stringify(entry.input, null, 2)}</pre>
+          {entry.result && <pre>{plain(entry.result.text) || "It gave no output."}</pre>}
+        </details>
+      );
+    case "answer":
+      return (
+        <p class="note">
+          {entry.allow
+            ? Object.values(entry.answers)
+                .map((text) => `Answered: ${text}`)
+                .join(". ") || "Allowed."
+            : "Denied."}
+        </p>
+      );
+    case "turn_finished":
+      return entry.exit_code === 0 ? null : (
+        <p class="note bad">The turn failed: {entry.error ?? `status ${entry.exit_code}`}</p>
+      );
+    case "pull_request":
+      return (
+        <p class="note">
+          Pull request: <Outside href={entry.url}>{entry.url}</Outside>
+        </p>
+      );
+    case "turn_lost":
+      return <p class="note bad">The turn was lost, and is not run again: {entry.reason}</p>;
+    case "suspended":
+      return <p class="note">Suspended: {entry.reason}</p>;
+    case "forked":
+      return <p class="note">Forked from another session, with its files and conversation.</p>;
+    case "notice":
+    case "auto_fix":
+      return <p class="note">{entry.message}</p>;
+    case "egress_denied":
+    case "limit_reached":
+    case "checkpoint_failed":
+      return <p class="note warn">{entry.message}</p>;
+    default:
+      return null;
+  }
+}
+
+function Composer({ session, path }: SessionProps) {
+  const [text, setText] = useDraft(`message ${path}`, "");
+  const isBusy = ["queued", "starting", "running", "needs_input"].includes(session.state);
+  const interrupt = isBusy && <Action run={() => call("POST", `${path}/interrupt`)}>Interrupt</Action>;
+  return (
+    <Form
+      button="Send"
+      submit={() => postOnce(`${path}/messages`, { text }).then(() => setText(""))}
+      beside={
+        <>
+          {interrupt}
+          <small class="keys">Ctrl+Enter sends</small>
+        </>
+      }
+    >
+      <textarea
+        aria-label="Message"
+        placeholder={session.agent === "shell" ? "A command" : "A follow-up"}
+        rows={2}
+        required
+        value={text}
+        onInput={(event) => setText(event.currentTarget.value)}
+      />
+    </Form>
+  );
+}
+
+/** Keeps the end in view, unless the reader has scrolled away from it. */
+function useFollowing(length: unknown[]) {
+  const isAtEnd = useRef(true);
+  useEffect(() => {
+    const note = () => void (isAtEnd.current = document.documentElement.scrollHeight - scrollY - innerHeight < 80);
+    addEventListener("scroll", note);
+    return () => removeEventListener("scroll", note);
+  }, []);
+  useLayoutEffect(() => void (isAtEnd.current && scrollTo(0, document.documentElement.scrollHeight)), length);
+}
+
+export function Conversation({ log, ...props }: SessionProps & { log: Log }) {
+  const { session, path, isMine } = props;
+  const { events = [] } = log;
+  const entries = useMemo(() => fold(events), [events]);
+  useFollowing([events.at(-1)?.seq, session.last_event]);
+  return (
+    <>
+      <Timeline {...props} events={events} />
+      {(events[0]?.seq ?? 1) > 1 && (
+        <p class="empty">
+          <Action run={log.loadEarlier}>Show earlier</Action>
+        </p>
+      )}
+      {!log.events && !log.trouble && <Empty>Loading…</Empty>}
+      <section class="conversation" aria-label="Conversation">
+        {entries.map((entry) => (
+          <Item key={entry.seq} entry={entry} isShell={session.agent === "shell"} />
+        ))}
+      </section>
+      {session.waiting && <p class="note warn">Queued: {session.waiting}</p>}
+      {session.state === "running" && <p class="note working">Working…</p>}
+      {session.error && <Problem error={new Error(`The session failed: ${session.error}`)} />}
+      {isMine && session.prompts.map((prompt) => <PromptCard key={prompt.request_id} prompt={prompt} path={path} />)}
+      <div class={session.prompts.length > 0 ? "" : "dock"}>
+        <Problem error={log.trouble} />
+        {!isMine ? (
+          <Empty>You can read this session. Only {session.owner} can send to it.</Empty>
+        ) : session.state === "archived" ? (
+          <Empty>It is archived. Unarchive it to go on.</Empty>
+        ) : (
+          <Composer {...props} />
+        )}
+      </div>
+    </>
+  );
+}

@@ -1,0 +1,165 @@
+// The parts of /openapi.json that the console reads.
+
+export type Agent = "claude" | "shell";
+export type Network = "none" | "trusted" | "custom" | "full";
+
+export interface User {
+  user_id: string;
+  email: string;
+  role: "member" | "owner";
+  disabled: boolean;
+}
+
+export interface Usage {
+  cost_usd: number;
+  input_tokens: number;
+  output_tokens: number;
+  cache_write_tokens: number;
+  cache_read_tokens: number;
+  sandbox_seconds: number;
+}
+
+export interface Step {
+  name: string;
+  status: string;
+  ms: number;
+}
+
+export interface Prompt {
+  request_id: string;
+  tool: string;
+  input: unknown;
+}
+
+export interface Session {
+  session_id: string;
+  state: string;
+  title: string;
+  owner_id: string;
+  owner: string;
+  shared: boolean;
+  environment_id: string;
+  environment: string;
+  agent: Agent;
+  repositories: string[];
+  upload: object | null;
+  branch: string;
+  pull_request: string | null;
+  auto_fix: boolean;
+  routine_id: string | null;
+  usage: Usage;
+  steps: Step[];
+  prompts: Prompt[];
+  waiting: string | null;
+  error: string | null;
+  last_event: number;
+  created_at: string;
+}
+
+export type Event = { seq: number } & (
+  | { type: "message"; text: string; origin?: { source: string; text: string | null } }
+  | { type: "output"; text: string }
+  | { type: "step_output"; name: string; text: string }
+  | { type: "step_progress"; name: string; label: string }
+  | { type: "tool_use"; id: string; tool: string; input: unknown }
+  | { type: "tool_result"; id: string; text: string; is_error: boolean }
+  | { type: "answer"; allow: boolean; answers: Record<string, string> }
+  | { type: "turn_finished"; exit_code: number; error: string | null }
+  | { type: "pull_request"; url: string }
+  | { type: "turn_lost" | "suspended" | "requeued"; reason: string }
+  | {
+      type: "notice" | "failed" | "egress_denied" | "checkpoint_failed" | "limit_reached" | "auto_fix";
+      message: string;
+    }
+  | { type: "agent" | "forked" | "archived" }
+);
+
+export interface Decision {
+  time: string;
+  host: string;
+  port: number;
+  decision: "allowed" | "denied";
+  rule: string;
+  message: string | null;
+}
+
+export interface EnvironmentSpec {
+  name: string;
+  image: string;
+  agent: Agent;
+  network: Network;
+  allow: string[];
+  include_trusted: boolean;
+  variables: Record<string, string>;
+  setup_script: string | null;
+  start_script: string | null;
+  cache_key_files: string[];
+  cpus: number;
+  memory_bytes: number;
+  shared: boolean;
+  pool: string | null;
+}
+
+export interface Environment extends EnvironmentSpec {
+  id: string;
+  default: boolean;
+}
+
+export interface EnvironmentDetail extends Environment {
+  credentials: { name: string; hosts: string[]; kind: string; setup: boolean }[];
+  snapshots: { bytes: number; created_at: string }[];
+}
+
+export interface Routine {
+  id: string;
+  name: string;
+  prompt: string;
+  environment: string;
+  environment_id: string;
+  repositories: string[];
+  cron: string[];
+  timezone: string;
+  github: { event: string }[];
+  pr: boolean;
+  budget: { max_cost_usd: number | null };
+  paused: boolean;
+  paused_reason: string | null;
+  next: string[];
+  has_token: boolean;
+  feeds: { repository: string; polled: boolean; error: string | null }[];
+}
+
+export interface Run {
+  run_id: string;
+  trigger: string;
+  event: string | null;
+  late: boolean;
+  status: string;
+  fault: string | null;
+  reason: string | null;
+  session_id: string | null;
+  refused_hosts: string[];
+  denied_tools: string[];
+  cost_usd: number;
+  created_at: string;
+}
+
+export interface Pool {
+  pool_id: string;
+  name: string;
+  isolation: string;
+}
+
+export interface Connections {
+  git_hosts: string[];
+  model: "user" | "org" | null;
+}
+
+export interface Token {
+  token_id: string;
+  name: string;
+  kind: string;
+  created_at: string;
+  expires_at: string | null;
+  token?: string;
+}

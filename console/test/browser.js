@@ -1,0 +1,77 @@
+// Debian's Chromium, and what the console's tests ask of every page. tests/e2e/console.rs runs them.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import axe from "axe-core";
+import { chromium } from "playwright-core";
+
+export const SERVER = "http://127.0.0.1:7000";
+const SIZES = { desktop: { width: 1180, height: 800 }, phone: { width: 390, height: 780 } };
+
+export const berth = (...words) =>
+  JSON.parse(execFileSync("./berth", ["--output-format", "json", ...words], { encoding: "utf8" }));
+
+export async function launch() {
+  const executablePath = process.env.PATH.split(":")
+    .map((folder) => `${folder}/chromium`)
+    .find(existsSync);
+  return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+}
+
+/** A page with no cookies. `faults` gathers its errors, its breaches of the policy, and its requests to other places. */
+export async function newPage(browser) {
+  const page = await (await browser.newContext({ viewport: SIZES.desktop, baseURL: SERVER })).newPage();
+  const isOurs = () => page.url().startsWith(SERVER);
+  page.faults = [];
+  page.setDefaultTimeout(20_000);
+  page.on("pageerror", (error) => page.faults.push(error.stack));
+  page.on("console", (said) => /Content Security|Trusted/.test(said.text()) && page.faults.push(said.text()));
+  page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : page.faults.push(dialog.message())));
+  page.on(
+    "request",
+    (it) => isOurs() && !it.isNavigationRequest() && !it.url().startsWith(SERVER) && page.faults.push(it.url()),
+  );
+  process.on("uncaughtException", async (error) => {
+    console.error(error, page.faults, await page.locator("body").innerText().catch(() => ""));
+    process.exit(1);
+  });
+  page.press = (name) => page.getByRole("button", { name, exact: true }).click();
+  page.go = (name) => page.getByRole("link", { name, exact: true }).click();
+  page.enter = (label, text) => page.getByLabel(label, { exact: true }).fill(text);
+  page.see = (text) => page.getByText(text).first().waitFor();
+  return page;
+}
+
+/** Checks the page at both widths, one in light and one in dark. With BERTH_SCREENSHOTS set, saves them in that folder. */
+export async function inspect(page, name) {
+  await page.getByText("Loading…").first().waitFor({ state: "detached" });
+  for (const [size, colorScheme] of [
+    ["phone", "dark"],
+    ["desktop", "light"],
+  ]) {
+    await page.setViewportSize(SIZES[size]);
+    await page.emulateMedia({ colorScheme });
+    await page.evaluate(`window.axe || (() => { ${axe.source} })()`);
+    const { violations } = await page.evaluate(() => axe.run());
+    const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+    if (process.env.BERTH_SCREENSHOTS)
+      await page.screenshot({ path: `${process.env.BERTH_SCREENSHOTS}/${name}-${size}.png`, fullPage: true });
+    assert.deepEqual(
+      serious.map(({ id, nodes }) => [name, size, id, nodes[0].html, nodes[0].failureSummary]),
+      [],
+    );
+    assert.ok(
+      await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth),
+      `${name} is wider than a ${size}`,
+    );
+  }
+  assert.deepEqual(page.faults, []);
+}
+
+export async function signInAs(page, account) {
+  await page.go("Sign in with your company account");
+  await page.locator("[name=login]").fill(account);
+  await page.locator("[name=password]").fill("any");
+  await page.press("Sign-in");
+  await page.press("Continue");
+}

@@ -1,0 +1,22 @@
+// For the benchmark. It opens each session whose id is on a line of stdin, and prints the milliseconds until its last event shows.
+import { createInterface } from "node:readline";
+import { berth, launch, newPage } from "./browser.js";
+
+const browser = await launch();
+const page = await newPage(browser);
+await page.goto(berth("open").url);
+await page.see("Sessions");
+await page.addInitScript(() => {
+  window.shown = new Promise((resolve) => {
+    const look = () =>
+      document.querySelector(".conversation")?.textContent.includes("The end") &&
+      requestAnimationFrame(() => resolve(performance.now()));
+    new MutationObserver(look).observe(document, { childList: true, subtree: true });
+  });
+});
+for await (const id of createInterface({ input: process.stdin })) {
+  await page.goto("about:blank");
+  await page.goto(`/sessions/${id}`);
+  console.log(await page.evaluate(() => window.shown));
+}
+await browser.close();

@@ -1,0 +1,109 @@
+// Who gets in, by each way, and what another site can do with their cookie.
+import assert from "node:assert/strict";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { berth, inspect, launch, newPage, SERVER, signInAs } from "./browser.js";
+
+const browser = await launch();
+const me = (page) =>
+  page.evaluate(() => fetch("/v1/me", { headers: { "x-berth-console": "1" } }).then((it) => it.json()));
+
+/** The user that the account becomes, or what it is told. */
+async function attempt(account) {
+  const page = await newPage(browser);
+  await page.goto("/");
+  await signInAs(page, account);
+  await page.locator("[role=alert], nav").waitFor();
+  const { email, role } = await me(page);
+  const outcome = email ? `${email} ${role}` : (await page.getByRole("alert").innerText()).slice(0, 24);
+  await page.context().close();
+  return outcome;
+}
+
+const DENIED = "Your account may not use";
+berth("user", "add", "known@a.test");
+const accounts = JSON.parse(readFileSync("accounts.json", "utf8"));
+const save = () => writeFileSync("accounts.json", JSON.stringify(accounts));
+const staff = (email, email_verified) => ({ email, email_verified, groups: ["staff"] });
+Object.assign(accounts, {
+  outsider: { ...accounts.bo, email: "out@a.test", groups: ["other"] },
+  unverified: staff("known@a.test"),
+  known: staff("Known@a.test", true),
+  twin: staff("known@a.test", true),
+  first: staff("owner@localhost", true),
+});
+save();
+for (const [account, expected] of Object.entries({
+  ada: "ada@a.test owner",
+  outsider: DENIED,
+  unverified: DENIED,
+  known: "known@a.test member",
+  twin: DENIED,
+  first: DENIED,
+})) {
+  assert.equal(await attempt(account), expected, account);
+}
+accounts.ada = staff("renamed@a.test", true);
+save();
+assert.equal(await attempt("ada"), "ada@a.test member");
+berth("user", "disable", "ada@a.test");
+assert.equal(await attempt("ada"), DENIED);
+
+const page = await newPage(browser);
+await page.goto("/v1/sign-in/callback?code=planted&state=guess");
+await page.see("did not work");
+
+const env = { HOME: `${process.cwd()}/terminal` };
+const login = spawn("./berth", ["login", SERVER], { env });
+let said = "";
+while (!/\/login\/\w+\n/.test(said)) said += (await once(login.stderr, "data"))[0];
+await page.goto(said.trim().split("\n").at(-1));
+await signInAs(page, "bo");
+await page.see(`Code ${/code (\w+)/.exec(said)[1]}`);
+await inspect(page, "approve");
+await page.press("Approve");
+assert.deepEqual(await once(login, "exit"), [0, null]);
+const terminal = (...words) => execFileSync("./berth", words, { env, encoding: "utf8" });
+assert.match(terminal("token", "list"), /terminal[^]*browser/);
+
+const link = terminal("open").trim();
+for (const expected of ["Get started", "has been used"]) {
+  const other = await newPage(browser);
+  await other.goto(link);
+  await other.see(expected);
+  assert.equal(other.url(), `${SERVER}/`);
+}
+terminal("logout");
+await page.go("Settings");
+await page.see("Revoke");
+assert.equal(await page.getByRole("cell", { name: "terminal", exact: true }).count(), 0);
+
+// Another port is the same site, so the browser does send it the cookie.
+const [cookie] = (await page.context().cookies(SERVER)).filter(({ name }) => name.startsWith("berth-"));
+assert.deepEqual([cookie.httpOnly, cookie.sameSite], [true, "Strict"]);
+const site = createServer((_, response) => response.end("another site")).listen(7200, "127.0.0.1");
+await page.goto("http://127.0.0.1:7200");
+const statuses = [];
+page.on("response", (it) => it.request().method() === "POST" && statuses.push(it.status()));
+await page.evaluate(async (url) => {
+  const init = { method: "POST", credentials: "include", body: '{"name": "forged"}' };
+  await fetch(url, { ...init, mode: "no-cors" }).catch(() => {});
+  await fetch(url, { ...init, headers: { "x-berth-console": "1" } }).catch(() => {});
+}, `${SERVER}/v1/environments`);
+site.close();
+assert.ok(
+  statuses.every((status) => status === 401),
+  String(statuses),
+);
+await page.goto("/environments");
+await page.see("Default");
+assert.equal(await page.getByText("forged").count(), 0);
+
+await page.go("Settings");
+await page.press("Sign out");
+await page.enter("Token", process.env.BERTH_TOKEN);
+await page.press("Sign in");
+await page.see("owner@localhost");
+await browser.close();

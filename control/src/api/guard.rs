@@ -1,0 +1,48 @@
+//! What keeps other sites' pages away from the API: a check of the Host header, and headers on every answer.
+
+use axum::extract::Request;
+use axum::http::HeaderValue;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use berth_protocol::{ErrorKind, Host};
+
+use super::App;
+use crate::error::ControlError;
+
+/// Machines call these under whatever name their network gives the server. No cookie and no user's token opens one that
+/// changes anything.
+const FOR_MACHINES: [&str; 7] = [
+    "/healthz",
+    "/metrics",
+    "/v1/runner/",
+    "/v1/orchestrator/",
+    "/v1/session/",
+    "/v1/code/.well-known/",
+    "/v1/github/webhooks/",
+];
+
+pub(super) async fn layer(control: App, request: Request, next: Next) -> Response {
+    let named =
+        request.headers().get(HOST).and_then(|host| host.to_str().ok()).or(request.uri().host()).unwrap_or_default();
+    // A name that its owner points at this server would make their page this server's origin. An address cannot be so used.
+    let is_known = Host::parse_authority(named).is_ok_and(|(host, _)| {
+        host.name().is_none_or(|name| name == "localhost") || control.config.hosts.contains(&host)
+    });
+    let mut response = match is_known || FOR_MACHINES.iter().any(|start| request.uri().path().starts_with(start)) {
+        true => next.run(request).await,
+        false => {
+            let message = "this server does not answer to that host name. Its operator can add it with --public-url or --allow-host";
+            ControlError::new(ErrorKind::Permission, message).into_response()
+        }
+    };
+    for (name, value) in [
+        (CACHE_CONTROL, "no-store"),
+        (CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+        (REFERRER_POLICY, "no-referrer"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,91 @@
+//! A session's pull request: opening it, its checks, and auto-fix.
+
+use berth_protocol::SessionId;
+use berth_protocol::session::{AutoFix, Check, PullRequest, Sent, Session};
+use serde_json::Value;
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Json, Path};
+use super::{App, Routes};
+use crate::access::Action;
+use crate::error::{ControlError, Result};
+use crate::github::happening::text;
+use crate::plan;
+use crate::store::{Posted, SessionRecord};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(propose, show_pull_request)).routes(routes!(start_auto_fix, end_auto_fix))
+}
+
+fn require_push(plan: &berth_protocol::lease::Plan) -> Result<()> {
+    match plan.repositories.is_empty() || plan.foreign.is_some() || plan.upload.is_some() {
+        true => Err(ControlError::conflict("the session has no repository that it can push to")),
+        false => Ok(()),
+    }
+}
+
+/// Queues a turn that commits and pushes the session's work, and opens a pull request for it. Later turns push too.
+#[utoipa::path(post, path = "/v1/sessions/{id}/pull-request", responses((status = OK, body = Sent)))]
+async fn propose(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Sent>> {
+    let plan = control.session_for(&user, Action::Change, &id).await?.plan;
+    require_push(&plan)?;
+    control.require_pool(&plan).await?;
+    let Posted { session, turn, seq } = control.store.propose(&id).await?;
+    Ok(Json(Sent { url: control.session_url(&id), session_id: id, state: session.progress.state, turn, event: seq }))
+}
+
+/// Asks GitHub for the state and the checks of the session's pull request, with its owner's token. For its owner.
+#[utoipa::path(get, path = "/v1/sessions/{id}/pull-request", responses((status = OK, body = PullRequest)))]
+async fn show_pull_request(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<PullRequest>> {
+    let SessionRecord { plan, progress, .. } = control.session_for(&user, Action::Change, &id).await?;
+    let url = progress.pull_request.or(plan.pull_request).unwrap_or_default();
+    let number = url.rsplit('/').next().and_then(|number| number.parse::<u64>().ok());
+    let (number, repository) = number
+        .zip(plan.repositories.first())
+        .ok_or_else(|| ControlError::not_found("the session has no pull request"))?;
+    let reader = control.reader(&user.user_id, repository).await?;
+    let pull = reader.get(&format!("/pulls/{number}")).await?;
+    let (head, mut checks) = (text(&pull["head"]["sha"]), Vec::new());
+    let first = |item: &Value, keys: [&str; 2]| {
+        text(Some(&item[keys[0]]).filter(|value| value.is_string()).unwrap_or(&item[keys[1]]))
+    };
+    for (route, list, status) in [("check-runs", "/check_runs", "status"), ("status", "/statuses", "state")] {
+        checks.extend(reader.list(&format!("/commits/{head}/{route}"), list).await?.iter().map(|item| Check {
+            name: first(item, ["name", "context"]),
+            status: first(item, ["conclusion", status]),
+            url: first(item, ["html_url", "target_url"]),
+        }));
+    }
+    Ok(Json(PullRequest {
+        url,
+        state: if pull["merged"] == true { "merged".into() } else { text(&pull["state"]) },
+        checks,
+    }))
+}
+
+/// Switches auto-fix on for the pull request of the session's branch, with a fresh count of attempts.
+#[utoipa::path(put, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
+async fn start_auto_fix(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Json(settings): Json<AutoFix>,
+) -> Result<Json<Session>> {
+    let SessionRecord { plan, progress, .. } = control.session_for(&user, Action::Change, &id).await?;
+    plan::check_auto_fix(&settings, plan.agent, &plan.repositories)?;
+    require_push(&plan)?;
+    let will_open = plan.opens_pull_request && progress.has_open_turn();
+    if !will_open
+        && control.reader(&user.user_id, &plan.repositories[0]).await?.open_pull_request(&plan.branch).await?.is_none()
+    {
+        return Err(ControlError::conflict(format!("the session's branch {} has no open pull request", plan.branch)));
+    }
+    Ok(Json(control.present_session(control.store.start_auto_fix(&id, &settings).await?)))
+}
+
+/// Switches auto-fix off.
+#[utoipa::path(delete, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
+async fn end_auto_fix(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+    control.session_for(&user, Action::Change, &id).await?;
+    Ok(Json(control.present_session(control.store.end_auto_fix(&id, "its owner switched it off", false).await?)))
+}

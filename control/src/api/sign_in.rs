@@ -1,0 +1,161 @@
+//! Signing a browser in: with a token, a link from a terminal, or OpenID Connect.
+
+use axum::http::HeaderMap;
+use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
+use berth_protocol::Secret;
+use berth_protocol::account::{SignInOptions, Token, TokenKind, User};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::extract::{Json, Query, bearer, refusal};
+use super::{App, Routes};
+use crate::error::{ControlError, Result};
+use crate::oidc::{Attempt, Failure};
+use crate::store::Login;
+use crate::{Control, audit};
+
+const BROWSER_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
+const LINK_LIFE: SignedDuration = SignedDuration::from_mins(5);
+const ATTEMPT_SECS: i64 = 600;
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_options))
+        .routes(routes!(create_link))
+        .routes(routes!(sign_in_browser))
+        .routes(routes!(begin_oidc))
+        .routes(routes!(finish_oidc))
+}
+
+pub(super) fn cookie(headers: &HeaderMap, name: &str) -> Option<Secret> {
+    let pairs = headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(';'));
+    pairs
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find(|(key, _)| *key == name)
+        .map(|(_, value)| Secret::new(value))
+}
+
+impl Control {
+    fn is_https(&self) -> bool {
+        self.config.public_url.starts_with("https:")
+    }
+
+    /// Cookies ignore ports, so the name has the address's mark. With `__Host-`, no other host of the domain can set one.
+    pub(super) fn cookie_name(&self, kind: &str) -> String {
+        let mark = berth_protocol::Digest::of(&self.config.public_url).hex();
+        format!("{}{kind}-{mark:.8}", if self.is_https() { "__Host-" } else { "" })
+    }
+
+    fn set_cookie(
+        &self,
+        kind: &str,
+        value: &Secret,
+        same_site: &str,
+        seconds: i64,
+    ) -> (axum::http::HeaderName, String) {
+        let (name, secure) = (self.cookie_name(kind), if self.is_https() { "; Secure" } else { "" });
+        (
+            SET_COOKIE,
+            format!("{name}={}; Path=/; HttpOnly; SameSite={same_site}; Max-Age={seconds}{secure}", value.expose()),
+        )
+    }
+
+    async fn sign_in(&self, user: &User, until: Option<Timestamp>) -> Result<(axum::http::HeaderName, String)> {
+        let made = self.store.add_token(&user.user_id, ("browser", TokenKind::Browser), until, None).await?;
+        audit::note(serde_json::json!({"token_id": made.token_id, "role": user.role}));
+        Ok(self.set_cookie("berth", &made.token.expect("it was made here"), "Strict", BROWSER_LIFE.as_secs()))
+    }
+}
+
+/// The ways to sign in.
+#[utoipa::path(get, path = "/v1/sign-in", security(()), responses((status = OK, body = SignInOptions)))]
+async fn list_options(control: App) -> Json<SignInOptions> {
+    Json(SignInOptions { oidc: control.config.oidc.is_some() })
+}
+
+/// Makes a token that signs one browser in, within five minutes.
+#[utoipa::path(post, path = "/v1/sign-in/links", responses((status = OK, body = Token)))]
+async fn create_link(control: App, login: Login) -> Result<Json<Token>> {
+    if login.token.kind != TokenKind::Api {
+        return Err(ControlError::conflict("a browser cannot sign another in. Run: berth open"));
+    }
+    // Its name says when the browser's sign-in is to end.
+    let name = login.expiry_of_new(Some(BROWSER_LIFE)).unwrap_or_default().to_string();
+    control
+        .store
+        .add_token(&login.user.user_id, (&name, TokenKind::Link), login.expiry_of_new(Some(LINK_LIFE)), None)
+        .await
+        .map(Json)
+}
+
+/// Sets the console's cookie, for an API token or a link's. With it, a request needs the header `X-Berth-Console`.
+#[utoipa::path(post, path = "/v1/sign-in/browser", responses((status = OK, body = User)))]
+async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
+    let invalid = || {
+        refusal("the token or link is not valid here, has expired or has been used. For a new link, run: berth open")
+    };
+    let login = control
+        .store
+        .login(&bearer(&headers)?)
+        .await?
+        .filter(|login| login.token.kind != TokenKind::Browser)
+        .ok_or_else(invalid)?;
+    control.begin_audit(&login.user, &login.token.token_id).await?;
+    let until = match login.token.kind {
+        TokenKind::Link if control.store.revoke_token(&login.user.user_id, &login.token.token_id).await? => {
+            Some(login.token.name.parse().map_err(|_| invalid())?)
+        }
+        TokenKind::Link => return Err(invalid()),
+        _ => login.expiry_of_new(Some(BROWSER_LIFE)),
+    };
+    Ok(([control.sign_in(&login.user, until).await?], Json(login.user)).into_response())
+}
+
+/// Only the kind of a failure goes in the address, so that a link cannot put words on the sign-in page.
+fn turn_back(failure: &Failure) -> Response {
+    tracing::warn!("a sign-in failed: {failure}");
+    Redirect::to(if matches!(failure, Failure::Denied(_)) { "/?sign-in=denied" } else { "/?sign-in=failed" })
+        .into_response()
+}
+
+/// Sends a browser to the identity provider.
+#[utoipa::path(get, path = "/v1/sign-in/oidc", security(()), responses((status = SEE_OTHER)))]
+async fn begin_oidc(control: App) -> Response {
+    let attempt = Attempt(crate::sealing::new_token());
+    match control.authorisation_url(&attempt).await {
+        // The provider's redirect comes from another site.
+        Ok(url) => ([control.set_cookie("berth-attempt", &attempt.0, "Lax", ATTEMPT_SECS)], Redirect::to(url.as_str()))
+            .into_response(),
+        Err(failure) => turn_back(&failure),
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Callback {
+    code: Option<String>,
+    state: Option<String>,
+}
+
+/// Where the identity provider sends the browser back to.
+#[utoipa::path(get, path = "/v1/sign-in/callback", security(()), params(Callback), responses((status = SEE_OTHER)))]
+async fn finish_oidc(control: App, headers: HeaderMap, Query(callback): Query<Callback>) -> Result<Response> {
+    let attempt = cookie(&headers, &control.cookie_name("berth-attempt")).map(Attempt);
+    let Some((attempt, code)) = attempt.filter(|attempt| callback.state == Some(attempt.state())).zip(callback.code)
+    else {
+        return Ok(turn_back(&Failure::Broken(
+            "the browser came back with no code, or from a sign-in that it had not begun".into(),
+        )));
+    };
+    let user = match control.user_of(&attempt, &code).await {
+        Ok(user) => user,
+        Err(failure) => return Ok(turn_back(&failure)),
+    };
+    let cookies = [
+        control.sign_in(&user, Some(Timestamp::now() + BROWSER_LIFE)).await?,
+        control.set_cookie("berth-attempt", &Secret::new(""), "Lax", 0),
+    ];
+    Ok((AppendHeaders(cookies), Redirect::to("/")).into_response())
+}

@@ -1,0 +1,89 @@
+//! The team's settings, its audit log and its sealing key.
+
+use axum::response::IntoResponse;
+use berth_protocol::team::{AuditEntry, KeyRotation, Team};
+use jiff::Timestamp;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Json, Query};
+use super::{App, Routes};
+use crate::access::{Action, Resource, check};
+use crate::error::{ControlError, Result};
+use crate::{Control, audit, ceilings};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(show_team, set_team)).routes(routes!(export_audit)).routes(routes!(rotate_sealing_key))
+}
+
+impl Control {
+    /// With its default environment's name, while that is one.
+    async fn present_team(&self) -> Result<Json<Team>> {
+        let mut team = self.store.team().await?;
+        if let Some(id) = team.default_environment.take() {
+            let record = self.store.environment(&id.parse()?).await?;
+            team.default_environment = (record.spec.shared && !record.archived).then_some(record.spec.name);
+        }
+        Ok(Json(team))
+    }
+}
+
+/// Shows the team's default environment and its ceilings.
+#[utoipa::path(get, path = "/v1/team", responses((status = OK, body = Team)))]
+async fn show_team(control: App, Caller(user): Caller) -> Result<Json<Team>> {
+    check(&user, Action::Use, Resource::Team)?;
+    control.present_team().await
+}
+
+/// Replaces them. Running sessions come under the ceilings on the network within seconds. For owners.
+#[utoipa::path(put, path = "/v1/team", responses((status = OK, body = Team)))]
+async fn set_team(control: App, Caller(user): Caller, Json(mut team): Json<Team>) -> Result<Json<Team>> {
+    check(&user, Action::Change, Resource::Team)?;
+    team.ceilings = ceilings::checked(team.ceilings)?;
+    if let Some(name) = team.default_environment.take() {
+        let usable = control.store.environments(&user.user_id).await?.into_iter();
+        let found = usable
+            .filter(|it| it.spec.shared)
+            .find(|it| it.id.as_str() == name || it.spec.name.to_lowercase() == name.to_lowercase());
+        let missing = || {
+            ControlError::not_found(format!(
+                "there is no shared environment {name:?}. Make one with: berth env create --shared"
+            ))
+        };
+        team.default_environment = Some(found.ok_or_else(missing)?.id.to_string());
+    }
+    audit::note(&team);
+    control.store.set_team(&team).await?;
+    control.present_team().await
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Range {
+    since: Option<Timestamp>,
+    /// The id of the last entry that the caller has.
+    after: Option<String>,
+    /// Whether to give the newest 100, the newest first.
+    #[serde(default)]
+    latest: bool,
+}
+
+/// Gives up to 1,000 entries of the audit log as JSON lines, oldest first. For owners.
+#[utoipa::path(get, path = "/v1/audit", params(Range), responses((status = OK, body = AuditEntry, content_type = "application/x-ndjson")))]
+async fn export_audit(control: App, Caller(user): Caller, Query(range): Query<Range>) -> Result<impl IntoResponse> {
+    check(&user, Action::Change, Resource::Team)?;
+    let entries =
+        control.store.audit(range.since.unwrap_or_default(), &range.after.unwrap_or_default(), range.latest).await?;
+    Ok(([("content-type", "application/x-ndjson")], entries.into_iter().map(|entry| entry + "\n").collect::<String>()))
+}
+
+/// Seals every stored secret with a new key: one that the server makes, or the last in `--sealing-key-file`. For owners.
+#[utoipa::path(post, path = "/v1/team/sealing-key", responses((status = OK, body = KeyRotation)))]
+async fn rotate_sealing_key(control: App, Caller(user): Caller) -> Result<Json<KeyRotation>> {
+    check(&user, Action::Change, Resource::Team)?;
+    let (storage, _turn) = (&control.config.storage, control.rotating.lock().await);
+    let rotation =
+        control.store.rotate_sealing_key(storage.sealing_key.is_none() && storage.database_url.is_none()).await?;
+    audit::note(&rotation);
+    Ok(Json(rotation))
+}

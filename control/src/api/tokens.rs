@@ -1,0 +1,81 @@
+//! Users' tokens.
+
+use axum::http::StatusCode;
+use berth_protocol::account::{NewToken, Token, TokenKind};
+use berth_protocol::limits;
+use jiff::{SignedDuration, Timestamp};
+use utoipa_axum::routes;
+
+use super::extract::{Caller, Json, Path};
+use super::{App, Routes};
+use crate::access::{Action, Resource, check};
+use crate::audit;
+use crate::error::{ControlError, Result};
+use crate::store::Login;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(revoke_token))
+}
+
+impl Login {
+    /// An API token cannot be used to outlive itself.
+    pub(super) fn expiry_of_new(&self, life: Option<SignedDuration>) -> Option<Timestamp> {
+        let own = self.token.expires_at.filter(|_| self.token.kind == TokenKind::Api);
+        life.map(|life| Timestamp::now() + life).into_iter().chain(own).min()
+    }
+}
+
+/// Lists the caller's tokens and signed-in browsers.
+#[utoipa::path(get, path = "/v1/tokens", responses((status = OK, body = Vec<Token>)))]
+async fn list_tokens(control: App, Caller(user): Caller) -> Result<Json<Vec<Token>>> {
+    let tokens = control.store.tokens(&user.user_id).await?;
+    Ok(Json(tokens.into_iter().filter(|token| token.kind != TokenKind::Link).collect()))
+}
+
+/// Makes an API token, and shows it once.
+#[utoipa::path(post, path = "/v1/tokens", responses((status = OK, body = Token)))]
+async fn create_token(control: App, login: Login, Json(new): Json<NewToken>) -> Result<Json<Token>> {
+    limits::check_name("a token", &new.name)?;
+    let life = match new.expires_in_secs {
+        Some(seconds @ 1..=315_360_000) => Some(SignedDuration::from_secs(seconds as i64)),
+        Some(_) => return Err(ControlError::invalid("a token can expire after a second to ten years")),
+        None => None,
+    };
+    let user = match &new.user {
+        Some(name) => {
+            check(&login.user, Action::Change, Resource::Users)?;
+            control.named_user(name).await?
+        }
+        None => login.user.clone(),
+    };
+    // It is for someone who is locked out, and no quiet way into an account.
+    if user.user_id != login.user.user_id && !control.store.tokens(&user.user_id).await?.is_empty() {
+        return Err(ControlError::conflict(format!(
+            "{} still has a token. Disabling and enabling them revokes it",
+            user.email
+        )));
+    } else if user.disabled {
+        return Err(ControlError::conflict(format!("{} is disabled", user.email)));
+    }
+    let token = control
+        .store
+        .add_token(&user.user_id, (&new.name, TokenKind::Api), login.expiry_of_new(life), new.digest)
+        .await?;
+    audit::note(
+        serde_json::json!({"token_id": token.token_id, "name": token.name, "user": user.email, "expires_at": token.expires_at}),
+    );
+    Ok(Json(token))
+}
+
+/// Revokes one of the caller's tokens, and ends its streams. The id `current` names the request's own.
+#[utoipa::path(delete, path = "/v1/tokens/{id}", responses((status = NO_CONTENT)))]
+async fn revoke_token(control: App, login: Login, Path(id): Path<String>) -> Result<StatusCode> {
+    match control
+        .store
+        .revoke_token(&login.user.user_id, if id == "current" { &login.token.token_id } else { &id })
+        .await?
+    {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(ControlError::not_found("you have no such token. See yours with: berth token list")),
+    }
+}

@@ -1,0 +1,91 @@
+//! Users' tokens. Only their hashes are kept.
+
+use berth_protocol::account::{Token, TokenKind, User};
+use berth_protocol::{Digest, Secret, UserId};
+use jiff::Timestamp;
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::{Store, now_ms, optional_time, or_conflict, parsed, storable, time, users};
+use crate::error::Result;
+use crate::sealing::{new_token, token_hash};
+use crate::signals::Topic;
+
+const ID_DIGITS: usize = 16;
+
+/// A user, and the token by which they are known.
+#[derive(Clone)]
+pub(crate) struct Login {
+    pub(crate) user: User,
+    pub(crate) token: Token,
+}
+
+fn token(row: &AnyRow) -> Result<Token> {
+    Ok(Token {
+        token_id: row.try_get::<String, _>("hash")?[..ID_DIGITS].into(),
+        name: row.try_get("name")?,
+        kind: parsed(row, "kind")?,
+        created_at: time(row, "issued_at")?,
+        expires_at: optional_time(row, "expires_at")?,
+        token: None,
+    })
+}
+
+/// With no digest, the token is made here.
+pub(super) async fn insert(
+    connection: &mut AnyConnection,
+    user: &UserId,
+    (name, kind): (&str, TokenKind),
+    expires_at: Option<Timestamp>,
+    digest: Option<Digest>,
+) -> Result<Token> {
+    let secret = new_token();
+    let query = sqlx::query(
+        "INSERT INTO tokens (hash, owner_id, created_at, name, kind, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
+         RETURNING *, created_at AS issued_at",
+    );
+    let query =
+        query.bind(digest.map_or(token_hash(&secret), |digest| digest.hex())).bind(user.as_str()).bind(now_ms());
+    let query = query.bind(name).bind(kind.as_str()).bind(expires_at.map(Timestamp::as_millisecond));
+    let rows = query.fetch_all(connection).await.map_err(or_conflict("that token is in use already"))?;
+    Ok(Token { token: digest.is_none().then_some(secret), ..token(&rows[0])? })
+}
+
+impl Store {
+    pub(crate) async fn add_token(
+        &self,
+        user: &UserId,
+        what: (&str, TokenKind),
+        expires_at: Option<Timestamp>,
+        digest: Option<Digest>,
+    ) -> Result<Token> {
+        insert(&mut *self.writer.acquire().await?, user, what, expires_at, digest).await
+    }
+
+    /// Of any kind, if it is in force.
+    pub(crate) async fn login(&self, secret: &Secret) -> Result<Option<Login>> {
+        let query = sqlx::query(
+            "SELECT users.*, hash, name, kind, expires_at, tokens.created_at AS issued_at FROM tokens JOIN users ON id = owner_id
+             WHERE hash = $1 AND disabled = 0 AND (expires_at IS NULL OR expires_at > $2)",
+        );
+        let row = query.bind(token_hash(secret)).bind(now_ms()).fetch_optional(&self.reader).await?;
+        row.map(|row| Ok(Login { user: users::user(&row)?, token: token(&row)? })).transpose()
+    }
+
+    /// Those that are in force, the newest first.
+    pub(crate) async fn tokens(&self, user: &UserId) -> Result<Vec<Token>> {
+        let query = sqlx::query(
+            "SELECT *, created_at AS issued_at FROM tokens WHERE owner_id = $1 AND (expires_at IS NULL OR expires_at > $2)
+             ORDER BY created_at DESC",
+        );
+        query.bind(user.as_str()).bind(now_ms()).fetch_all(&self.reader).await?.iter().map(token).collect()
+    }
+
+    /// Returns whether there was one.
+    pub(crate) async fn revoke_token(&self, user: &UserId, id: &str) -> Result<bool> {
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query("DELETE FROM tokens WHERE owner_id = $1 AND substr(hash, 1, 16) = $2");
+        let removed = query.bind(user.as_str()).bind(storable(id)).execute(&mut *transaction).await?.rows_affected();
+        self.commit(transaction, vec![Topic::Access]).await.map(|()| removed > 0)
+    }
+}

@@ -1,0 +1,53 @@
+//! The web console in Chromium, with a real identity provider. The steps are in `console/test`.
+
+use serde_json::json;
+
+use crate::bed::{Bed, Daemon, Ran, Remote, sealed};
+
+fn with_provider(bed: &mut Bed) -> Daemon {
+    let account =
+        |name: &str, group: &str| json!({"email": format!("{name}@a.test"), "email_verified": true, "groups": [group]});
+    bed.write("accounts.json", json!({"ada": account("ada", "admins"), "bo": account("bo", "staff")}).to_string());
+    bed.write("oidc.secret", "\u{feff}s3cret +/%\r\n");
+    let provider = bed.daemon("provider", &bed.console_script("provider.js"));
+    let client = "--oidc-issuer http://localhost:7100 --oidc-client-id berth --oidc-client-secret-file oidc.secret";
+    bed.berth(&format!("server --public-url http://a.test {client}")).fails_with("--oidc-member-group");
+    bed.serve(&format!("--public-url http://127.0.0.1:7000 {client} --oidc-scope groups --oidc-owner-group admins --oidc-member-group staff"));
+    provider
+}
+
+fn run(bed: &Bed, script: &str) {
+    let ran = Ran::of(bed.console_script(script).spawn().unwrap());
+    assert!(ran.status == 0, "{}", ran.stderr);
+}
+
+#[test]
+fn from_sign_in_to_a_pull_request() {
+    sealed(|bed| {
+        let _provider = with_provider(bed);
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        let remote = Remote::new(bed, "github.com/acme/app", "main");
+        remote.commit(&[("file", "first\n")]);
+        bed.web().github().pages.add(
+            "commits/abc/check-runs",
+            json!({"name": "build", "conclusion": "success", "html_url": "javascript:alert(4)"}),
+        );
+        run(bed, "journey.js");
+        let branch = bed.web().github().pulls[0]["head"]["ref"].as_str().unwrap().to_owned();
+        assert_eq!(remote.git(&format!("show {branch}:file")), "first\ntest");
+        assert!(
+            bed.web().requests("a.test").iter().all(|seen| seen.path == "/"),
+            "the browser loaded nothing from there"
+        );
+    });
+}
+
+#[test]
+fn groups_decide_who_signs_in_and_other_sites_get_nothing() {
+    sealed(|bed| {
+        let _provider = with_provider(bed);
+        run(bed, "sign-in.js");
+        assert!(bed.berth("audit").ok().lines().any(|line| line.contains(r#""user":"bo@a.test","via":"oidc""#)));
+    });
+}
