@@ -32,7 +32,7 @@ export const size = (bytes: number): string =>
     : bytes < GIB
       ? `${(bytes / 2 ** 20).toFixed(1)} MiB`
       : `${(bytes / GIB).toFixed(1)} GiB`;
-export const cost = (usd: number): string => `$${usd.toFixed(usd > 0 && usd < 0.1 ? 4 : 2)}`;
+export const cost = (usd: number): string => `$${usd.toFixed(usd > 0 && usd < 0.01 ? 4 : 2)}`;
 export const words = (key: string): string => key.replaceAll("_", " ");
 export const repository = (url: string): string => url.replace(/^https?:\/\/(github\.com\/)?|\.git$/g, "");
 

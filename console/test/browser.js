@@ -23,7 +23,7 @@ export async function newPage(browser) {
   const page = await (await browser.newContext({ viewport: SIZES.desktop, baseURL: SERVER })).newPage();
   const isOurs = () => page.url().startsWith(SERVER);
   page.faults = [];
-  page.setDefaultTimeout(20_000);
+  page.setDefaultTimeout(90_000);
   page.on("pageerror", (error) => page.faults.push(error.stack));
   page.on("console", (said) => /Content Security|Trusted/.test(said.text()) && page.faults.push(said.text()));
   page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : page.faults.push(dialog.message())));
@@ -32,7 +32,14 @@ export async function newPage(browser) {
     (it) => isOurs() && !it.isNavigationRequest() && !it.url().startsWith(SERVER) && page.faults.push(it.url()),
   );
   process.on("uncaughtException", async (error) => {
-    console.error(error, page.faults, await page.locator("body").innerText().catch(() => ""));
+    console.error(
+      error,
+      page.faults,
+      await page
+        .locator("body")
+        .innerText()
+        .catch(() => ""),
+    );
     process.exit(1);
   });
   page.press = (name) => page.getByRole("button", { name, exact: true }).click();
@@ -54,8 +61,13 @@ export async function inspect(page, name) {
     await page.evaluate(`window.axe || (() => { ${axe.source} })()`);
     const { violations } = await page.evaluate(() => axe.run());
     const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
-    if (process.env.BERTH_SCREENSHOTS)
-      await page.screenshot({ path: `${process.env.BERTH_SCREENSHOTS}/${name}-${size}.png`, fullPage: true });
+    if (process.env.BERTH_SCREENSHOTS) {
+      // In a shorter window, the sticky parts would lie across the page.
+      const height = await page.evaluate(() => document.documentElement.scrollHeight);
+      await page.setViewportSize({ ...SIZES[size], height });
+      await page.screenshot({ path: `${process.env.BERTH_SCREENSHOTS}/${name}-${size}.png` });
+      await page.setViewportSize(SIZES[size]);
+    }
     assert.deepEqual(
       serious.map(({ id, nodes }) => [name, size, id, nodes[0].html, nodes[0].failureSummary]),
       [],

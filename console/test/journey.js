@@ -17,7 +17,7 @@ async function send(text, reply) {
 await page.goto("/");
 await page.see("company account");
 await inspect(page, "sign-in");
-await signInAs(page, "ada");
+await signInAs(page, "lead");
 await page.see("Get started");
 await inspect(page, "first-use");
 
@@ -65,7 +65,9 @@ await page.getByText("Start log").click();
 await page.see("Installing 214 packages");
 
 await send(
-  tool("Bash", { command: `echo $NODE_ENV >> file; echo '${HOSTILE}' | tee '<b>name'; curl -s https://a.test` }),
+  tool("Bash", {
+    command: `sed -i 's/sleep(500)/page.waitForURL(home)/' login.$NODE_ENV.js; echo '${HOSTILE}'; curl -s https://a.test`,
+  }),
   "a.test is not allowed",
 );
 await state("idle");
@@ -129,13 +131,14 @@ await send(tool("Bash", { command: "sleep 1; curl -s https://a.test" }), "heard:
 await state("idle");
 
 await page.go("Changes");
-await page.press("Comment on file, line 2");
-await page.keyboard.type("Use the real name here");
-await page.see(HOSTILE);
-assert.equal(await page.locator("main :is(img, script, b)").count(), 0);
+await page.press("Comment on login.test.js, line 3");
+await page.keyboard.type("Do the same in the sign-up test");
 await inspect(page, "changes");
 await page.press("Send 1 comment");
-await page.locator(".message").getByText("file, line 2:\n> test\nUse the real name here").waitFor();
+await page
+  .locator(".message")
+  .getByText(/login.test.js, line 3:\s+>\s+await page.waitForURL\(home\);\s+Do the same/)
+  .waitFor();
 await page.see("heard: Comments on your changes");
 await page.go("Changes");
 await page.press("Create pull request");
@@ -144,14 +147,31 @@ await page.go("Changes");
 await page.getByRole("row", { name: "build success" }).waitFor();
 await page.press("Switch auto-fix on");
 await page.see("Auto-fix is on");
+await page.press("Comment on login.test.js, line 4");
+await page.keyboard.type("This line is not needed now");
 await inspect(page, "pull-request");
+
+await page.go("Conversation");
+await send(
+  tool("Bash", { command: `echo '${HOSTILE}' > '<b>a "é".txt'; echo '++ new' > query.sql; echo made` }),
+  "heard: made",
+);
+await state("idle");
+await page.go("Changes");
+await page.see(HOSTILE);
+assert.deepEqual(await page.locator(".file summary").allInnerTexts(), [
+  '<b>a "é".txt +1 −0',
+  "login.test.js +1 −1",
+  "query.sql +1 −1",
+]);
+assert.equal(await page.locator("main :is(img, script, b)").count(), 0);
 
 await page.press("Share");
 await page.see("shared with the team");
 const reader = await newPage(browser);
 await reader.goto(url);
-await signInAs(reader, "bo");
-await reader.see("Only ada@a.test can send");
+await signInAs(reader, "dev");
+await reader.see("Only lead@a.test can send");
 assert.equal(await reader.getByRole("button", { name: "Archive" }).count(), 0);
 await page.press("Make private");
 await reader.see("no such session");
@@ -181,8 +201,8 @@ await page.go("Team");
 await page.enter("Denied hosts", "pastebin.example");
 await page.press("Save");
 await page.see("Saved.");
-await page.getByRole("row", { name: "bo@a.test member" }).getByRole("button", { name: "Disable" }).click();
-await page.getByRole("row", { name: "bo@a.test disabled" }).waitFor();
+await page.getByRole("row", { name: "dev@a.test member" }).getByRole("button", { name: "Disable" }).click();
+await page.getByRole("row", { name: "dev@a.test disabled" }).waitFor();
 await reader.go("Routines");
 await reader.see("With a token");
 for (const [section, text] of Object.entries({

@@ -28,7 +28,7 @@ const accounts = JSON.parse(readFileSync("accounts.json", "utf8"));
 const save = () => writeFileSync("accounts.json", JSON.stringify(accounts));
 const staff = (email, email_verified) => ({ email, email_verified, groups: ["staff"] });
 Object.assign(accounts, {
-  outsider: { ...accounts.bo, email: "out@a.test", groups: ["other"] },
+  outsider: { ...accounts.dev, email: "out@a.test", groups: ["other"] },
   unverified: staff("known@a.test"),
   known: staff("Known@a.test", true),
   twin: staff("known@a.test", true),
@@ -36,7 +36,7 @@ Object.assign(accounts, {
 });
 save();
 for (const [account, expected] of Object.entries({
-  ada: "ada@a.test owner",
+  lead: "lead@a.test owner",
   outsider: DENIED,
   unverified: DENIED,
   known: "known@a.test member",
@@ -45,11 +45,11 @@ for (const [account, expected] of Object.entries({
 })) {
   assert.equal(await attempt(account), expected, account);
 }
-accounts.ada = staff("renamed@a.test", true);
+accounts.lead = staff("renamed@a.test", true);
 save();
-assert.equal(await attempt("ada"), "ada@a.test member");
-berth("user", "disable", "ada@a.test");
-assert.equal(await attempt("ada"), DENIED);
+assert.equal(await attempt("lead"), "lead@a.test member");
+berth("user", "disable", "lead@a.test");
+assert.equal(await attempt("lead"), DENIED);
 
 const page = await newPage(browser);
 await page.goto("/v1/sign-in/callback?code=planted&state=guess");
@@ -60,7 +60,7 @@ const login = spawn("./berth", ["login", SERVER], { env });
 let said = "";
 while (!/\/login\/\w+\n/.test(said)) said += (await once(login.stderr, "data"))[0];
 await page.goto(said.trim().split("\n").at(-1));
-await signInAs(page, "bo");
+await signInAs(page, "dev");
 await page.see(`Code ${/code (\w+)/.exec(said)[1]}`);
 await inspect(page, "approve");
 await page.press("Approve");
@@ -74,6 +74,12 @@ for (const expected of ["Get started", "has been used"]) {
   await other.goto(link);
   await other.see(expected);
   assert.equal(other.url(), `${SERVER}/`);
+  if (expected !== "Get started") continue;
+  await other.go("Settings");
+  await other.enter("What it is for", "lasting");
+  await other.getByLabel("It lasts").selectOption("For ever");
+  await other.press("Make a token");
+  await other.getByRole("row", { name: /lasting.*in 29 days/ }).waitFor();
 }
 terminal("logout");
 await page.go("Settings");

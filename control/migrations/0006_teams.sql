@@ -2,6 +2,8 @@
 ALTER TABLE tokens ADD COLUMN name TEXT NOT NULL DEFAULT 'first';
 ALTER TABLE tokens ADD COLUMN kind TEXT NOT NULL DEFAULT 'api';
 ALTER TABLE tokens ADD COLUMN expires_at BIGINT;
+-- When the API token that it came from expires. No token that is made with it lasts longer.
+ALTER TABLE tokens ADD COLUMN bound_at BIGINT;
 CREATE INDEX tokens_by_owner ON tokens (owner_id);
 
 ALTER TABLE users ADD COLUMN disabled BIGINT NOT NULL DEFAULT 0;

@@ -128,7 +128,10 @@ impl Control {
                 Ok(token)
             }
             _ => {
-                let made = self.store.add_token(&owner.user_id, ("client.json", TokenKind::Api), None, None).await?;
+                let made = self
+                    .store
+                    .add_token(&owner.user_id, ("client.json", TokenKind::Api), Default::default(), None)
+                    .await?;
                 Ok(made.token.expect("it was made here"))
             }
         }

@@ -56,7 +56,7 @@ pub(crate) use runs::{Firing, Miss};
 pub(crate) use secrets::{Logins, Service};
 pub(crate) use sessions::{Idempotency, Listing, Posted, SessionRecord};
 pub(crate) use settings::Setting;
-pub(crate) use tokens::Login;
+pub(crate) use tokens::{Login, Term};
 pub(crate) use webhooks::Endpoint;
 
 use crate::error::{ControlError, Result};

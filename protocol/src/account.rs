@@ -73,7 +73,7 @@ pub struct Token {
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     pub name: String,
-    /// Never when absent. A token that is made with an API token expires no later than that does.
+    /// Never when absent. It expires no later than the API token that the caller has, or signed in with.
     pub expires_in_secs: Option<u64>,
     /// The digest of a token that a terminal has made for itself. The server makes one when absent.
     pub digest: Option<crate::Digest>,

@@ -38,8 +38,10 @@ pub(crate) fn microvm(bed: &mut Bed) {
     let boot = |initrd: &str, devices: &str| {
         let machine =
             "-M microvm,pit=on,pic=on,rtc=on -accel tcg -cpu max,-la57 -m 1G -nodefaults -no-reboot -display none";
-        let line =
-            format!("console=ttyS0 loglevel=0 panic=-1 reboot=t cryptomgr.notests tsc_early_khz={}", bed.read("khz"));
+        let line = format!(
+            "console=ttyS0 quiet loglevel=0 panic=-1 reboot=t cryptomgr.notests tsc_early_khz={}",
+            bed.read("khz")
+        );
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(
             format!("{machine} -serial stdio -kernel {kernel}/vmlinuz -initrd {initrd} {devices}").split_whitespace(),

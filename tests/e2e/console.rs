@@ -7,7 +7,7 @@ use crate::bed::{Bed, Daemon, Ran, Remote, sealed};
 fn with_provider(bed: &mut Bed) -> Daemon {
     let account =
         |name: &str, group: &str| json!({"email": format!("{name}@a.test"), "email_verified": true, "groups": [group]});
-    bed.write("accounts.json", json!({"ada": account("ada", "admins"), "bo": account("bo", "staff")}).to_string());
+    bed.write("accounts.json", json!({"lead": account("lead", "admins"), "dev": account("dev", "staff")}).to_string());
     bed.write("oidc.secret", "\u{feff}s3cret +/%\r\n");
     let provider = bed.daemon("provider", &bed.console_script("provider.js"));
     let client = "--oidc-issuer http://localhost:7100 --oidc-client-id berth --oidc-client-secret-file oidc.secret";
@@ -28,14 +28,15 @@ fn from_sign_in_to_a_pull_request() {
         bed.import_image();
         let _runner = bed.sandbox_runner();
         let remote = Remote::new(bed, "github.com/acme/app", "main");
-        remote.commit(&[("file", "first\n")]);
+        let test = "test(\"signs in\", async ({ page }) => {\n  await page.click(\"#submit\");\n  await sleep(500);\n  expect(page.url()).toBe(home);\n});\n";
+        remote.commit(&[("login.test.js", test), ("query.sql", "-- old\n")]);
         bed.web().github().pages.add(
             "commits/abc/check-runs",
             json!({"name": "build", "conclusion": "success", "html_url": "javascript:alert(4)"}),
         );
         run(bed, "journey.js");
         let branch = bed.web().github().pulls[0]["head"]["ref"].as_str().unwrap().to_owned();
-        assert_eq!(remote.git(&format!("show {branch}:file")), "first\ntest");
+        assert!(remote.git(&format!("show {branch}:login.test.js")).contains("waitForURL"));
         assert!(
             bed.web().requests("a.test").iter().all(|seen| seen.path == "/"),
             "the browser loaded nothing from there"
@@ -48,6 +49,6 @@ fn groups_decide_who_signs_in_and_other_sites_get_nothing() {
     sealed(|bed| {
         let _provider = with_provider(bed);
         run(bed, "sign-in.js");
-        assert!(bed.berth("audit").ok().lines().any(|line| line.contains(r#""user":"bo@a.test","via":"oidc""#)));
+        assert!(bed.berth("audit").ok().lines().any(|line| line.contains(r#""user":"dev@a.test","via":"oidc""#)));
     });
 }

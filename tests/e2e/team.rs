@@ -24,65 +24,65 @@ fn follow(bed: &Bed, token: &str, session: &str) -> std::process::Child {
 }
 
 fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
-    let [ada, bo] = ["ada@a.test", "bo@a.test"].map(|email| bed.member(email));
-    let id = &shell_by(bed, &ada, "run --agent shell", "echo 100% walrus").session_id;
+    let [dev, peer] = ["dev@a.test", "peer@a.test"].map(|email| bed.member(email));
+    let id = &shell_by(bed, &dev, "run --agent shell", "echo 100% walrus").session_id;
     bed.berth(&format!("session show {id}")).fails_with("no such session");
-    bed.by(&ada, "session share", &[id]).ok();
-    assert!(bed.by(&bo, "session events", &[id]).ok().contains("walrus"));
+    bed.by(&dev, "session share", &[id]).ok();
+    assert!(bed.by(&peer, "session events", &[id]).ok().contains("walrus"));
     assert_eq!(
-        ["session list", "session list --shared"].map(|line| bed.by(&bo, line, &[]).ok().contains(id)),
+        ["session list", "session list --shared"].map(|line| bed.by(&peer, line, &[]).ok().contains(id)),
         [false, true]
     );
-    bed.by(&bo, "send", &[id, "true"]).fails_with("Only its owner");
-    let stream = follow(bed, &bo, id);
-    bed.by(&ada, "session unshare", &[id]).ok();
-    shell_by(bed, &ada, &format!("send {id}"), "echo private again");
+    bed.by(&peer, "send", &[id, "true"]).fails_with("Only its owner");
+    let stream = follow(bed, &peer, id);
+    bed.by(&dev, "session unshare", &[id]).ok();
+    shell_by(bed, &dev, &format!("send {id}"), "echo private again");
     assert!(!Ran::of(stream).ok().contains("private again"));
 
-    let made = bed.by(&ada, "token create ci --expires-in 1h --output-format json", &[]).json();
+    let made = bed.by(&dev, "token create ci --expires-in 1h --output-format json", &[]).json();
     let token = made["token"].as_str().unwrap();
     assert_eq!(bed.by(token, "token create child --output-format json", &[]).json()["expires_at"], made["expires_at"]);
-    bed.by(&bo, "token revoke", &[made["token_id"].as_str().unwrap()]).fails_with("no such token");
+    bed.by(&peer, "token revoke", &[made["token_id"].as_str().unwrap()]).fails_with("no such token");
     let stream = follow(bed, token, id);
-    bed.by(&ada, "token revoke", &[made["token_id"].as_str().unwrap()]).ok();
+    bed.by(&dev, "token revoke", &[made["token_id"].as_str().unwrap()]).ok();
     Ran::of(stream).ok();
     bed.by(token, "session list", &[]).fails_with("expired or been revoked");
-    let brief = bed.by(&ada, "token create brief --expires-in 3s", &[]).ok();
+    let brief = bed.by(&dev, "token create brief --expires-in 3s", &[]).ok();
     Ran::of(follow(bed, brief.trim(), id)).ok();
 
-    bed.by(&ada, "routine create nightly --agent shell --prompt true --cron @daily", &[]).ok();
-    shell_by(bed, &ada, &format!("send {id} --detach"), "sleep 444");
+    bed.by(&dev, "routine create nightly --agent shell --prompt true --cron @daily", &[]).ok();
+    shell_by(bed, &dev, &format!("send {id} --detach"), "sleep 444");
     bed.await_process("sleep 444");
-    let stream = follow(bed, &ada, id);
-    bed.by(&bo, "user disable ada@a.test", &[]).fails_with("role owner");
-    bed.berth("token create spy --user ada@a.test").fails_with("still has a token");
-    bed.berth("user disable ADA@a.test").ok();
+    let stream = follow(bed, &dev, id);
+    bed.by(&peer, "user disable dev@a.test", &[]).fails_with("role owner");
+    bed.berth("token create spy --user dev@a.test").fails_with("still has a token");
+    bed.berth("user disable DEV@a.test").ok();
     Ran::of(stream).ok();
-    eventually("its sandbox to end", || bed.processes().iter().all(|line| !line.contains("444")).then_some(()));
-    bed.berth("user enable ada@a.test").ok();
-    bed.by(&ada, "session list", &[]).fails_with("expired or been revoked");
-    let ada = bed.berth("token create again --user ada@a.test").ok();
-    assert!(bed.by(ada.trim(), "session show", &[id]).ok().contains("archived"));
-    assert!(bed.by(ada.trim(), "routine show nightly", &[]).ok().contains("its owner was disabled"));
+    eventually("its sandbox to end", || bed.processes().iter().all(|line| !line.starts_with("sleep")).then_some(()));
+    bed.berth("user enable dev@a.test").ok();
+    bed.by(&dev, "session list", &[]).fails_with("expired or been revoked");
+    let dev = bed.berth("token create again --user dev@a.test").ok();
+    assert!(bed.by(dev.trim(), "session show", &[id]).ok().contains("archived"));
+    assert!(bed.by(dev.trim(), "routine show nightly", &[]).ok().contains("its owner was disabled"));
     bed.berth("user role owner@localhost member").fails_with("stays an owner");
 }
 
 fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
-    let ada = &bed.member("ada@a.test");
+    let dev = &bed.member("dev@a.test");
     bed.write("secret", "api-secret-1234");
     bed.write("variables", "WHO=private-value");
-    bed.by(ada, "env create open --agent shell --network full --env-file variables", &[]).ok();
-    bed.by(ada, "credential add open --name api --host api.test --secret-file secret", &[]).ok();
+    bed.by(dev, "env create open --agent shell --network full --env-file variables", &[]).ok();
+    bed.by(dev, "credential add open --name api --host api.test --secret-file secret", &[]).ok();
     let reach =
         "for url in a.test b.test b.test:8443 api.test; do curl -sf https://$url >/dev/null && echo $url; done | xargs";
-    let session = shell_by(bed, ada, "run -e open", reach);
+    let session = shell_by(bed, dev, "run -e open", reach);
     let reaches = |expected: &str| {
         eventually(expected, || {
-            (shell_by(bed, ada, &format!("send {}", session.session_id), reach).ok() == expected).then_some(())
+            (shell_by(bed, dev, &format!("send {}", session.session_id), reach).ok() == expected).then_some(())
         })
     };
     reaches("a.test b.test b.test:8443 api.test");
-    bed.by(ada, "team set --deny a.test", &[]).fails_with("role owner");
+    bed.by(dev, "team set --deny a.test", &[]).fails_with("role owner");
     bed.berth("team set --deny b.test --deny *.example.com").ok();
     reaches("a.test api.test");
     bed.berth("team set --max-network trusted --max-memory 512MiB --max-cpus 1 --image default").ok();
@@ -95,33 +95,33 @@ fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
         ("--cpus 2", "2 CPUs"),
         ("--image other", "image other"),
     ] {
-        bed.by(ada, &format!("env create more {flags}"), &[]).fails_with(cause);
+        bed.by(dev, &format!("env create more {flags}"), &[]).fails_with(cause);
     }
-    bed.by(ada, "credential add open --name more --host a.test --secret-file secret", &[]).fails_with("credentials");
-    assert_ne!(shell_by(bed, ada, "run --agent shell", "head -c 900M /dev/zero | tail").exit_code, Some(0));
+    bed.by(dev, "credential add open --name more --host a.test --secret-file secret", &[]).fails_with("credentials");
+    assert_ne!(shell_by(bed, dev, "run --agent shell", "head -c 900M /dev/zero | tail").exit_code, Some(0));
     bed.pool("p", "");
-    bed.by(ada, "run -e open true", &[]).ok();
+    bed.by(dev, "run -e open true", &[]).ok();
     bed.berth("team set --unset max-network").ok();
-    bed.by(ada, "env create bare --pool p --network full --agent shell", &[]).ok();
-    bed.by(ada, "run -e bare true", &[]).fails_with("isolation process");
+    bed.by(dev, "env create bare --pool p --network full --agent shell", &[]).ok();
+    bed.by(dev, "run -e bare true", &[]).fails_with("isolation process");
 
     bed.berth("env create team --shared --network full --agent shell").ok();
     bed.berth("team set --default-environment Default").fails_with("no shared environment");
     bed.berth("team set --default-environment TEAM").ok();
-    assert_eq!(shell_by(bed, ada, "run", reach).ok(), "a.test b.test b.test:8443 api.test");
-    bed.by(ada, "env use open", &[]).ok();
-    assert_eq!(shell_by(bed, ada, "run", reach).ok(), "a.test api.test");
+    assert_eq!(shell_by(bed, dev, "run", reach).ok(), "a.test b.test b.test:8443 api.test");
+    bed.by(dev, "env use open", &[]).ok();
+    assert_eq!(shell_by(bed, dev, "run", reach).ok(), "a.test api.test");
 
-    bed.by(ada, "audit", &[]).fails_with("role owner");
+    bed.by(dev, "audit", &[]).fails_with("role owner");
     let text = bed.berth("audit --since 1h").ok();
     let log: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let first = |action: &str| log.iter().find(|entry| entry["action"] == action).unwrap();
-    assert_eq!(json!([first("PUT /v1/team")["user"], first("PUT /v1/team")["status"]]), json!(["ada@a.test", 403]));
+    assert_eq!(json!([first("PUT /v1/team")["user"], first("PUT /v1/team")["status"]]), json!(["dev@a.test", 403]));
     let detail = &first("POST /v1/environments")["detail"];
     assert_eq!(json!([detail["network"], detail["variables"]]), json!(["full", ["WHO"]]));
     assert_eq!(first("POST /v1/sessions")["detail"]["session_id"], *session.session_id);
     assert!(
-        ["api-secret", "private-value", "curl", ada].iter().all(|secret| !text.contains(secret))
+        ["api-secret", "private-value", "curl", dev].iter().all(|secret| !text.contains(secret))
             && !text.contains("GET ")
     );
 }

@@ -28,7 +28,7 @@ function Checklist({ environments }: { environments: Environment[] }) {
       <ol class="checklist">
         {steps.map(([title, why, href, isDone]) => (
           <li key={title}>
-            <Badge is={isDone ? "done" : "to do"} /> <Link href={href}>{title}</Link> <span class="muted">{why}</span>
+            <Badge is={isDone ? "done" : "to do"} /> <Link href={href}>{title}</Link> <small>{why}</small>
           </li>
         ))}
       </ol>

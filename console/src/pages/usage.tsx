@@ -38,6 +38,7 @@ function Chart({ label, points, showX, showY }: ChartProps) {
     const options: uPlot.Options = {
       width: element.clientWidth,
       height: 200,
+      legend: { markers: { show: false } },
       cursor: { drag: { x: false }, y: false },
       scales: {
         x: { time: false, range: (_, low, high) => [low - 0.6, high + 0.6] },
@@ -83,7 +84,8 @@ function StartTimes({ sessions }: { sessions: Session[] }) {
   const started = sessions.filter(({ steps }) => steps.at(-1)?.name === "agent" && steps.at(-1)?.status === "done");
   const times = started.map(({ steps }) => steps.reduce((sum, step) => sum + step.ms, 0)).reverse();
   if (times.length === 0) return <Empty>No session has started yet.</Empty>;
-  const median = times.toSorted((one, other) => one - other)[times.length >> 1]!;
+  const sorted = times.toSorted((one, other) => one - other);
+  const median = (sorted[(times.length - 1) >> 1]! + sorted[times.length >> 1]!) / 2;
   return (
     <>
       <p class="muted">
@@ -92,7 +94,7 @@ function StartTimes({ sessions }: { sessions: Session[] }) {
       <Chart
         label="Start time"
         points={times.map((ms, at) => [at + 1, ms])}
-        showX={(at) => `#${at}`}
+        showX={(at) => (times[at - 1] === undefined ? "" : `#${at}`)}
         showY={duration}
       />
     </>

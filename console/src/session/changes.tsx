@@ -1,10 +1,10 @@
-import parser, { type Change, type File } from "gitdiff-parser";
 import { Fragment } from "preact";
 import { useState } from "preact/hooks";
 import { useLocation } from "wouter-preact";
 import { postOnce, request, useDraft, useLoad } from "../api";
 import { Action, Empty, Loaded } from "../ui";
 import type { SessionProps } from "./page";
+import { type Change, type File, filesOf } from "./patch";
 import { PullRequest } from "./pull-request";
 
 /** A longer file's diff begins folded. */
@@ -21,7 +21,7 @@ interface FileProps {
 }
 
 function Line({ name, change, comments, setComments }: { name: string; change: Change } & Omit<FileProps, "file">) {
-  const number = change.type === "normal" ? change.newLineNumber : change.lineNumber;
+  const { number } = change;
   const place = `${name}, ${change.type === "delete" ? "removed " : ""}line ${number}`;
   const comment = comments[place];
   const set = (text?: string) =>
@@ -61,19 +61,19 @@ function Line({ name, change, comments, setComments }: { name: string; change: C
 function FileDiff({ file, ...rest }: FileProps) {
   const changes = file.hunks.flatMap((hunk) => hunk.changes);
   const [isOpen, setOpen] = useState(changes.length <= MOST_LINES_OPEN);
-  const name = file.type === "delete" ? file.oldPath : file.newPath;
+  const { name, formerName } = file;
   const count = (type: string) => changes.filter((change) => change.type === type).length;
   return (
     <details class="file" open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
-        <code>{file.type === "rename" ? `${file.oldPath} → ${name}` : name}</code>{" "}
-        <span class="added">+{count("insert")}</span> <span class="removed">−{count("delete")}</span>
+        <code>{formerName ? `${formerName} → ${name}` : name}</code> <span class="added">+{count("insert")}</span>{" "}
+        <span class="removed">−{count("delete")}</span>
       </summary>
       {changes.length === 0 && <Empty>It is binary or empty, or only its name or mode has changed.</Empty>}
       {isOpen &&
         file.hunks.map((hunk) => (
-          <Fragment key={hunk.content}>
-            <div class="hunk">{hunk.content}</div>
+          <Fragment key={hunk.header}>
+            <div class="hunk">{hunk.header}</div>
             {hunk.changes.map((change, at) => (
               <Line key={at} name={name} change={change} {...rest} />
             ))}
@@ -86,9 +86,7 @@ function FileDiff({ file, ...rest }: FileProps) {
 export function Changes({ changed, ...props }: SessionProps & { changed: () => void }) {
   const { session, path, isMine } = props;
   const isAtWork = ["running", "needs_input"].includes(session.state);
-  const diff = useLoad(`${path} ${isAtWork}`, 0, async () =>
-    parser.parse(await (await request(`${path}/diff`)).text()),
-  );
+  const diff = useLoad(`${path} ${isAtWork}`, 0, async () => filesOf(await (await request(`${path}/diff`)).text()));
   const [comments, setComments] = useDraft<Comments>(`comments ${path}`, {});
   const [, navigate] = useLocation();
   const written = Object.entries(comments).filter(([, comment]) => comment?.text.trim());
@@ -113,7 +111,7 @@ export function Changes({ changed, ...props }: SessionProps & { changed: () => v
           ) : (
             files.map((file) => (
               <FileDiff
-                key={file.oldPath + file.newPath}
+                key={file.name}
                 file={file}
                 comments={comments}
                 setComments={mayComment ? setComments : undefined}

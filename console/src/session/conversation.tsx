@@ -108,12 +108,16 @@ function Item({ entry, isShell }: { entry: Entry; isShell: boolean }) {
 
 function Composer({ session, path }: SessionProps) {
   const [text, setText] = useDraft(`message ${path}`, "");
+  const latest = useRef(text);
+  latest.current = text;
+  // What has been typed since stays.
+  const send = () => postOnce(`${path}/messages`, { text }).then(() => latest.current === text && setText(""));
   const isBusy = ["queued", "starting", "running", "needs_input"].includes(session.state);
   const interrupt = isBusy && <Action run={() => call("POST", `${path}/interrupt`)}>Interrupt</Action>;
   return (
     <Form
       button="Send"
-      submit={() => postOnce(`${path}/messages`, { text }).then(() => setText(""))}
+      submit={send}
       beside={
         <>
           {interrupt}

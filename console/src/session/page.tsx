@@ -1,3 +1,4 @@
+import { useLayoutEffect } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
 import { call, useLoad, useMe } from "../api";
 import { age, cost, repository } from "../format";
@@ -27,6 +28,7 @@ export function SessionPage({ id, tab }: { id: string; tab: string }) {
   const log = useLog(id, record.reload);
   const [, navigate] = useLocation();
   const me = useMe();
+  useLayoutEffect(() => void (tab && scrollTo(0, 0)), [tab]);
   const act = (method: string, route: string) => () => call(method, `${path}/${route}`).then(record.reload);
   const fork = async () => navigate(`/sessions/${(await call<Session>("POST", `${path}/fork`, {})).session_id}`);
   const actions = ({ state, shared }: Session) => (

@@ -5,7 +5,7 @@ use axum::http::header::{COOKIE, SET_COOKIE};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use berth_protocol::Secret;
 use berth_protocol::account::{SignInOptions, Token, TokenKind, User};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -14,7 +14,7 @@ use super::extract::{Json, Query, bearer, refusal};
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
 use crate::oidc::{Attempt, Failure};
-use crate::store::Login;
+use crate::store::{Login, Term};
 use crate::{Control, audit};
 
 const BROWSER_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -63,8 +63,8 @@ impl Control {
         )
     }
 
-    async fn sign_in(&self, user: &User, until: Option<Timestamp>) -> Result<(axum::http::HeaderName, String)> {
-        let made = self.store.add_token(&user.user_id, ("browser", TokenKind::Browser), until, None).await?;
+    async fn sign_in(&self, user: &User, term: Term) -> Result<(axum::http::HeaderName, String)> {
+        let made = self.store.add_token(&user.user_id, ("browser", TokenKind::Browser), term, None).await?;
         audit::note(serde_json::json!({"token_id": made.token_id, "role": user.role}));
         Ok(self.set_cookie("berth", &made.token.expect("it was made here"), "Strict", BROWSER_LIFE.as_secs()))
     }
@@ -82,11 +82,9 @@ async fn create_link(control: App, login: Login) -> Result<Json<Token>> {
     if login.token.kind != TokenKind::Api {
         return Err(ControlError::conflict("a browser cannot sign another in. Run: berth open"));
     }
-    // Its name says when the browser's sign-in is to end.
-    let name = login.expiry_of_new(Some(BROWSER_LIFE)).unwrap_or_default().to_string();
     control
         .store
-        .add_token(&login.user.user_id, (&name, TokenKind::Link), login.expiry_of_new(Some(LINK_LIFE)), None)
+        .add_token(&login.user.user_id, ("link", TokenKind::Link), login.term_of_new(Some(LINK_LIFE)), None)
         .await
         .map(Json)
 }
@@ -104,14 +102,12 @@ async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
         .filter(|login| login.token.kind != TokenKind::Browser)
         .ok_or_else(invalid)?;
     control.begin_audit(&login.user, &login.token.token_id).await?;
-    let until = match login.token.kind {
-        TokenKind::Link if control.store.revoke_token(&login.user.user_id, &login.token.token_id).await? => {
-            Some(login.token.name.parse().map_err(|_| invalid())?)
-        }
-        TokenKind::Link => return Err(invalid()),
-        _ => login.expiry_of_new(Some(BROWSER_LIFE)),
-    };
-    Ok(([control.sign_in(&login.user, until).await?], Json(login.user)).into_response())
+    if login.token.kind == TokenKind::Link
+        && !control.store.revoke_token(&login.user.user_id, &login.token.token_id).await?
+    {
+        return Err(invalid());
+    }
+    Ok(([control.sign_in(&login.user, login.term_of_new(Some(BROWSER_LIFE))).await?], Json(login.user)).into_response())
 }
 
 /// Only the kind of a failure goes in the address, so that a link cannot put words on the sign-in page.
@@ -154,7 +150,7 @@ async fn finish_oidc(control: App, headers: HeaderMap, Query(callback): Query<Ca
         Err(failure) => return Ok(turn_back(&failure)),
     };
     let cookies = [
-        control.sign_in(&user, Some(Timestamp::now() + BROWSER_LIFE)).await?,
+        control.sign_in(&user, Term::lasting(Some(BROWSER_LIFE))).await?,
         control.set_cookie("berth-attempt", &Secret::new(""), "Lax", 0),
     ];
     Ok((AppendHeaders(cookies), Redirect::to("/")).into_response())

@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use berth_protocol::account::{NewToken, Token, TokenKind};
 use berth_protocol::limits;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Path};
@@ -15,14 +15,6 @@ use crate::store::Login;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(revoke_token))
-}
-
-impl Login {
-    /// An API token cannot be used to outlive itself.
-    pub(super) fn expiry_of_new(&self, life: Option<SignedDuration>) -> Option<Timestamp> {
-        let own = self.token.expires_at.filter(|_| self.token.kind == TokenKind::Api);
-        life.map(|life| Timestamp::now() + life).into_iter().chain(own).min()
-    }
 }
 
 /// Lists the caller's tokens and signed-in browsers.
@@ -59,7 +51,7 @@ async fn create_token(control: App, login: Login, Json(new): Json<NewToken>) -> 
     }
     let token = control
         .store
-        .add_token(&user.user_id, (&new.name, TokenKind::Api), login.expiry_of_new(life), new.digest)
+        .add_token(&user.user_id, (&new.name, TokenKind::Api), login.term_of_new(life), new.digest)
         .await?;
     audit::note(
         serde_json::json!({"token_id": token.token_id, "name": token.name, "user": user.email, "expires_at": token.expires_at}),

@@ -2,7 +2,7 @@
 
 use berth_protocol::account::{Token, TokenKind, User};
 use berth_protocol::{Digest, Secret, UserId};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
@@ -18,6 +18,28 @@ const ID_DIGITS: usize = 16;
 pub(crate) struct Login {
     pub(crate) user: User,
     pub(crate) token: Token,
+    bound: Option<Timestamp>,
+}
+
+/// When a token ends, and the latest that one made with it may. The default never ends.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Term {
+    expires_at: Option<Timestamp>,
+    bound: Option<Timestamp>,
+}
+
+impl Term {
+    pub(crate) fn lasting(life: Option<SignedDuration>) -> Self {
+        Self { expires_at: life.map(|life| Timestamp::now() + life), bound: None }
+    }
+}
+
+impl Login {
+    /// So an API token cannot be used to outlive itself, even by way of a browser.
+    pub(crate) fn term_of_new(&self, life: Option<SignedDuration>) -> Term {
+        let bound = if self.token.kind == TokenKind::Api { self.token.expires_at } else { self.bound };
+        Term { expires_at: Term::lasting(life).expires_at.into_iter().chain(bound).min(), bound }
+    }
 }
 
 fn token(row: &AnyRow) -> Result<Token> {
@@ -36,17 +58,18 @@ pub(super) async fn insert(
     connection: &mut AnyConnection,
     user: &UserId,
     (name, kind): (&str, TokenKind),
-    expires_at: Option<Timestamp>,
+    term: Term,
     digest: Option<Digest>,
 ) -> Result<Token> {
     let secret = new_token();
     let query = sqlx::query(
-        "INSERT INTO tokens (hash, owner_id, created_at, name, kind, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
+        "INSERT INTO tokens (hash, owner_id, created_at, name, kind, expires_at, bound_at) VALUES ($1, $2, $3, $4, $5, $6, $7)
          RETURNING *, created_at AS issued_at",
     );
     let query =
         query.bind(digest.map_or(token_hash(&secret), |digest| digest.hex())).bind(user.as_str()).bind(now_ms());
-    let query = query.bind(name).bind(kind.as_str()).bind(expires_at.map(Timestamp::as_millisecond));
+    let query = query.bind(name).bind(kind.as_str()).bind(term.expires_at.map(Timestamp::as_millisecond));
+    let query = query.bind(term.bound.map(Timestamp::as_millisecond));
     let rows = query.fetch_all(connection).await.map_err(or_conflict("that token is in use already"))?;
     Ok(Token { token: digest.is_none().then_some(secret), ..token(&rows[0])? })
 }
@@ -56,20 +79,23 @@ impl Store {
         &self,
         user: &UserId,
         what: (&str, TokenKind),
-        expires_at: Option<Timestamp>,
+        term: Term,
         digest: Option<Digest>,
     ) -> Result<Token> {
-        insert(&mut *self.writer.acquire().await?, user, what, expires_at, digest).await
+        insert(&mut *self.writer.acquire().await?, user, what, term, digest).await
     }
 
     /// Of any kind, if it is in force.
     pub(crate) async fn login(&self, secret: &Secret) -> Result<Option<Login>> {
         let query = sqlx::query(
-            "SELECT users.*, hash, name, kind, expires_at, tokens.created_at AS issued_at FROM tokens JOIN users ON id = owner_id
+            "SELECT users.*, hash, name, kind, expires_at, bound_at, tokens.created_at AS issued_at FROM tokens JOIN users ON id = owner_id
              WHERE hash = $1 AND disabled = 0 AND (expires_at IS NULL OR expires_at > $2)",
         );
         let row = query.bind(token_hash(secret)).bind(now_ms()).fetch_optional(&self.reader).await?;
-        row.map(|row| Ok(Login { user: users::user(&row)?, token: token(&row)? })).transpose()
+        row.map(|row| {
+            Ok(Login { user: users::user(&row)?, token: token(&row)?, bound: optional_time(&row, "bound_at")? })
+        })
+        .transpose()
     }
 
     /// Those that are in force, the newest first.

@@ -249,10 +249,16 @@ impl Store {
     pub(crate) async fn daily_usage(&self, owner: Option<&UserId>, since: Timestamp) -> Result<Vec<DailyUsage>> {
         let query = sqlx::query(
             "SELECT hour_at - hour_at % 86400000 AS day_at, CAST(SUM(cost) AS BIGINT) AS cost, CAST(SUM(sandbox_ms) AS BIGINT) AS sandbox_ms
-             FROM charges WHERE hour_at >= $2 AND $1 IN ('', owner_id) GROUP BY 1 ORDER BY 1",
+             FROM (SELECT owner_id, hour_at, cost, sandbox_ms FROM charges UNION ALL
+                 SELECT owner_id, $3, 0, $3 - state_since FROM leases JOIN sessions ON id = session_id WHERE state_since <= $3
+             ) AS parts WHERE hour_at >= $2 AND $1 IN ('', owner_id) GROUP BY 1 ORDER BY 1",
         );
-        let rows =
-            query.bind(owner.map_or("", UserId::as_str)).bind(since.as_millisecond()).fetch_all(&self.reader).await?;
+        let rows = query
+            .bind(owner.map_or("", UserId::as_str))
+            .bind(since.as_millisecond())
+            .bind(super::now_ms())
+            .fetch_all(&self.reader)
+            .await?;
         let day = |row| {
             Ok(DailyUsage {
                 day: super::time(row, "day_at")?,

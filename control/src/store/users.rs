@@ -25,7 +25,8 @@ impl Store {
             .execute(&mut *transaction)
             .await
             .map_err(or_conflict(format!("{email} is already a user")))?;
-        let token = tokens::insert(&mut transaction, &user_id, ("first", TokenKind::Api), None, None).await?;
+        let token =
+            tokens::insert(&mut transaction, &user_id, ("first", TokenKind::Api), Default::default(), None).await?;
         super::environments::insert_default(&mut transaction, &user_id).await?;
         transaction.commit().await?;
         Ok(CreatedUser { user_id, token: token.token.expect("it was made here") })
