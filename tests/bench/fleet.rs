@@ -64,7 +64,8 @@ pub(crate) fn microvm(bed: &mut Bed) {
     );
 }
 
-/// The peer is a Job of the same image, from its creation to its container's first request.
+/// The peers are Jobs of the same image, from their creation to their container's first request. The kubelet starts
+/// the one with a volume later, as it does berth's pod.
 pub(crate) fn pod(bed: &mut Bed) {
     let cluster = Cluster::start(bed, &["runner"]);
     bed.serve("");
@@ -72,12 +73,16 @@ pub(crate) fn pod(bed: &mut Bed) {
     bed.environment("", "touch /ready");
     bed.write("pod.yaml", Cluster::pod_template(bed).to_string());
     let container = json!({"name": "peer", "image": "localhost/berth-runner:latest", "imagePullPolicy": "IfNotPresent", "command": ["curl", "10.88.0.1"]});
-    let spec = json!({"template": {"spec": {"restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [container]}}});
-    bed.write(
-        "job.json",
-        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "peer"}, "spec": spec}).to_string(),
-    );
-    let job = || {
+    let job = |has_volume: bool| {
+        let mut pod =
+            json!({"restartPolicy": "Never", "automountServiceAccountToken": false, "containers": [container]});
+        if has_volume {
+            pod["volumes"] = json!([{"name": "data", "emptyDir": {}}]);
+            pod["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+        }
+        let spec = json!({"template": {"spec": pod}});
+        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "peer"}, "spec": spec});
+        bed.write("job.json", job.to_string());
         let (heard, started) = (bed.web().requests("10.88.0.1").len(), Instant::now());
         let access = "--cacert ca.crt --cert admin.crt --key admin.key https://10.88.0.1:6443";
         cluster.sh(&format!("curl -sf --json @../job.json {access}/apis/batch/v1/namespaces/default/jobs")).ok();
@@ -92,12 +97,14 @@ pub(crate) fn pod(bed: &mut Bed) {
 
     let orchestrator = cluster.orchestrator(bed, "on-demand", "", &cache);
     let nested = || session(bed, &|| cluster.await_no_runners());
-    compare(
-        "From queued to first output",
-        1.5,
-        ROUNDS,
-        [("berth run, in a nested pod", &nested), ("a bare Job", &job)],
-    );
+    for (peer, has_volume) in [("a Job with no volume", false), ("a Job with an empty volume", true)] {
+        compare(
+            "From queued to first output",
+            1.5,
+            ROUNDS,
+            [("berth run, in a nested pod", &nested), (peer, &|| job(has_volume))],
+        );
+    }
     orchestrator.stop();
 
     let _orchestrator = cluster.orchestrator(bed, "standby", "--min-idle 1", &cache);
@@ -112,6 +119,6 @@ pub(crate) fn pod(bed: &mut Bed) {
         "From queued to first output",
         1.0,
         ROUNDS,
-        [("berth run, with --min-idle 1", &standby), ("a bare Job", &job)],
+        [("berth run, with --min-idle 1", &standby), ("a Job with no volume", &|| job(false))],
     );
 }
