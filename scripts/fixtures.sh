@@ -112,6 +112,7 @@ prepare_console() {
 prepare_test_fixtures() {
     local fixtures
     fixtures=$(target_dir)/fixtures
+    scripts/notices >"$fixtures/notices.txt"
     take_from_npm "@octokit/openapi@$GITHUB_OPENAPI_VERSION" generated/api.github.com.json "$fixtures/github.json"
     take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$fixtures/github.graphql"
     take_from_npm "@octokit/webhooks-examples@$GITHUB_WEBHOOKS_VERSION" api.github.com/index.json "$fixtures/webhooks.json"

@@ -18,6 +18,9 @@ impl Context {
     pub(crate) async fn client(&self) -> Result<Client> {
         match self.running_server()? {
             Some(client) => Ok(client),
+            None if cfg!(not(feature = "host")) => {
+                bail!("this build of berth is only a client. Sign in to a server with: berth login URL")
+            }
             None => {
                 start_in_background(&self.folder()?).await?;
                 self.running_server()?.ok_or(anyhow!("the server stopped just after it had started"))

@@ -1,27 +1,20 @@
 //! The `berth` command: it parses arguments, wires the crates together, and prints.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "host"), allow(dead_code, reason = "the shared modules serve the host's commands too"))]
 
-mod activity;
 mod ask;
 mod browser;
 mod checkout;
 mod commands;
-mod company_proxy;
 mod connect;
 mod data_folder;
 mod follow;
-mod health;
+#[cfg(feature = "host")]
 mod host;
 mod input;
-mod listen;
-mod log;
 mod manifest;
-mod oidc;
 mod output;
-mod policy_file;
-mod sandboxes;
-mod service;
 mod times;
 mod transcript;
 mod view;
@@ -33,8 +26,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    account, auto_fix, backup, credential, dispatch, doctor, down, env, github, image, login, model, pool, proxy,
-    routine, run, runner, server, session, spawn, team, token, up, usage, webhook,
+    account, auto_fix, credential, dispatch, env, github, help, image, login, model, pool, routine, run, session, team,
+    token, usage, webhook,
 };
 use crate::data_folder::DataFolder;
 use crate::output::Format;
@@ -116,26 +109,13 @@ enum Command {
     Login(login::Login),
     /// Revoke that sign-in
     Logout,
-    /// Run the control plane and a runner. Other commands start this in the background when needed
-    Up(up::Up),
-    /// Stop the server of this data folder. Its own runner suspends its sessions first
-    Down(down::Down),
-    /// Run the control plane alone, for runners on other hosts
-    Server(server::Server),
-    /// Run a pool's sessions on this host, or start runners on demand
-    SelfHostedRunner(Box<runner::SelfHostedRunner>),
-    /// Start one runner in Kubernetes or on EC2, as an orchestrator's spawn-runner hook
-    SpawnRunner(Box<spawn::SpawnRunner>),
-    /// Save this data folder's records, secrets and layers in a file. berth may be running
-    Backup(backup::Archive),
-    /// Fill an empty data folder from a backup
-    Restore(backup::Archive),
-    /// Copy this data folder's records to PostgreSQL, and its layers to a blob store
-    Migrate(server::Stores),
-    /// Run the egress proxy alone, as a forward proxy or a sidecar
-    Proxy(proxy::Standalone),
-    /// Check that this host can run sandboxes, and say how to mend it
-    Doctor(doctor::Doctor),
+    #[cfg(feature = "host")]
+    #[command(flatten)]
+    Host(host::Command),
+    /// Print a script that completes berth's commands in a shell
+    Completions(help::Completions),
+    /// Write berth's manual pages in a folder
+    Manual(help::Manual),
 }
 
 /// What every command is given.
@@ -151,6 +131,7 @@ impl Context {
 }
 
 fn main() -> ExitCode {
+    #[cfg(feature = "host")]
     if let Some(status) = berth_sandbox::run_helper() {
         return status;
     }
@@ -183,10 +164,9 @@ fn refuse_arguments(error: &clap::Error) -> ExitCode {
 }
 
 fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Context) -> Result<ExitCode> {
-    let mut runtime = match command {
-        Some(Command::Up(_) | Command::Proxy(_) | Command::Server(_) | Command::SelfHostedRunner(_)) => {
-            tokio::runtime::Builder::new_multi_thread()
-        }
+    let mut runtime = match &command {
+        #[cfg(feature = "host")]
+        Some(Command::Host(command)) if command.is_service() => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
@@ -196,7 +176,6 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
         match command {
             Command::Run(command) => command.execute(context).await,
             Command::Send(command) => command.execute(context).await,
-            Command::Doctor(command) => command.execute(context).await,
             Command::Session(command) => command.execute(context).await.map(succeeded),
             Command::Routine(command) => command.execute(context).await.map(succeeded),
             Command::AutoFix(command) => command.execute(context).await.map(succeeded),
@@ -215,16 +194,11 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
             Command::Open(command) => command.execute(context).await.map(succeeded),
             Command::Login(command) => command.execute(context).await.map(succeeded),
             Command::Logout => login::log_out(context).await.map(succeeded),
-            Command::Up(command) => command.execute(context).await.map(succeeded),
-            Command::Proxy(command) => command.execute(context).await.map(succeeded),
-            Command::Server(command) => command.execute(context).await.map(succeeded),
-            Command::SelfHostedRunner(command) => command.execute(context).await,
-            Command::SpawnRunner(command) => command.execute(context).await,
             Command::Pool(command) => command.execute(context).await.map(succeeded),
-            Command::Backup(archive) => archive.back_up(context).await.map(succeeded),
-            Command::Restore(archive) => archive.restore(context).await.map(succeeded),
-            Command::Migrate(stores) => stores.migrate(context).await.map(succeeded),
-            Command::Down(command) => command.execute(context).await.map(succeeded),
+            Command::Completions(command) => command.execute(context).map(succeeded),
+            Command::Manual(command) => command.execute(context).map(succeeded),
+            #[cfg(feature = "host")]
+            Command::Host(command) => command.execute(context).await,
         }
     });
     // A read of the terminal may still be blocking a thread.
@@ -233,17 +207,4 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_command_line_is_consistent_and_documented() {
-        fn undocumented(command: &clap::Command) -> Vec<String> {
-            let own = command.get_arguments().filter(|argument| argument.get_help().is_none());
-            let own = own.map(|argument| format!("{command} {}", argument.get_id()));
-            own.chain(command.get_subcommands().flat_map(undocumented)).collect()
-        }
-        Cli::command().debug_assert();
-        assert_eq!(undocumented(&Cli::command()), [""; 0]);
-    }
-}
+mod tests;

@@ -35,6 +35,7 @@ use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use berth_protocol::ErrorBody;
+use tokio::time::Instant;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Ref, RefOr, Required, ResponseBuilder};
@@ -131,7 +132,15 @@ impl Control {
         wait: bool,
         look: impl Fn() -> F,
     ) -> Result<Option<T>> {
-        let deadline = tokio::time::Instant::now() + if wait { self.poll_period() } else { Duration::ZERO };
+        self.poll_until(Instant::now() + if wait { self.poll_period() } else { Duration::ZERO }, topic, look).await
+    }
+
+    async fn poll_until<T, F: Future<Output = Result<Option<T>>>>(
+        &self,
+        deadline: Instant,
+        topic: Topic,
+        look: impl Fn() -> F,
+    ) -> Result<Option<T>> {
         let mut news = self.store.signals.subscribe(topic);
         loop {
             if let Some(found) = look().await? {

@@ -39,6 +39,7 @@ pub(crate) fn after_failure(error: crate::ControlError) -> Option<Timestamp> {
 impl Control {
     pub(crate) async fn do_chores(self: &Arc<Self>) {
         let chores = [Chore::Feeds, Chore::Deliveries, Chore::AutoFixes, Chore::Notifications];
+        let chores = chores.into_iter().chain(self.config.prebuild_period.map(|_| Chore::Prebuilds));
         futures_util::future::join_all(chores.map(|chore| self.keep_doing(chore))).await;
     }
 
@@ -71,6 +72,7 @@ impl Control {
             Chore::Deliveries => self.trigger(&task).await.map(|()| None),
             Chore::AutoFixes => self.watch_pull_request(&task).await.map(Some),
             Chore::Notifications => self.deliver(&task).await.map(|()| None),
+            Chore::Prebuilds => self.prebuild(&task).await,
         };
         let (next, error) = match outcome {
             Ok(next) => (next, None),

@@ -15,6 +15,7 @@ use crate::blobs::{self, Blobs};
 use crate::error::{ControlError, Result};
 use crate::github::reader::Memory;
 use crate::github::{GitHub, Grants};
+use crate::lines::Lines;
 use crate::oidc::OidcConfig;
 use crate::relays::Relays;
 use crate::signals::Topic;
@@ -46,6 +47,8 @@ pub struct ControlConfig {
     pub upload_limit: u64,
     /// The most bytes that snapshots may take together.
     pub snapshot_limit: u64,
+    /// How often recently used snapshots are checked, to be built again in the background. Never when absent.
+    pub prebuild_period: Option<Duration>,
 }
 
 pub struct Control {
@@ -56,6 +59,7 @@ pub struct Control {
     pub(crate) relays: Relays,
     pub(crate) caller: Caller,
     pub(crate) memory: Memory,
+    pub(crate) lines: Lines,
     pub(crate) started_at: Timestamp,
     /// Held while the sealing key is rotated.
     pub(crate) rotating: tokio::sync::Mutex<()>,
@@ -78,6 +82,7 @@ impl Control {
             relays: Relays::default(),
             caller: Caller::new(config.upstream.clone()),
             memory: Memory::default(),
+            lines: Lines::default(),
             started_at: Timestamp::now(),
             rotating: Default::default(),
             config,

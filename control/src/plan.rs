@@ -6,10 +6,10 @@ use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
 use berth_protocol::session::{AutoFix, NewSession, Upload};
-use berth_protocol::{Digest, Invalid, Repository, SessionId, limits};
+use berth_protocol::{Digest, Invalid, Repository, SessionId, UserId, limits};
 use serde_json::json;
 
-use crate::store::{EnvironmentRecord, SessionRecord};
+use crate::store::{EnvironmentRecord, Prebuild, SessionRecord};
 
 const MOST_REPOSITORIES: usize = 20;
 const PERMISSION_MODES: [&str; 7] =
@@ -104,12 +104,9 @@ pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
     Plan { branch: branch(id, &parent.title), conversation, pull_request: None, routine: None, ..parent.plan.clone() }
 }
 
-/// Whether its code is an upload or a pull request's head. A snapshot built from such code serves no other session.
-pub(crate) fn is_unvetted(plan: &Plan) -> bool {
-    let proposes = |name: &str| {
-        ["pull/", "merge-requests/"].iter().any(|start| name.trim_start_matches("refs/").starts_with(start))
-    };
-    plan.upload.is_some() || plan.pull_request.is_some() || plan.git_ref.as_deref().is_some_and(proposes)
+pub(crate) fn for_prebuild(id: &SessionId, user: &User, environment: EnvironmentSpec, wanted: &Prebuild) -> Plan {
+    let (repositories, git_ref) = (wanted.repositories.clone(), wanted.git_ref.clone());
+    Plan { prebuild: true, repositories, git_ref, branch: branch(id, "prebuild"), ..bare(user, environment) }
 }
 
 pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
@@ -135,6 +132,7 @@ fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
         permission_mode: None,
         allowed_tools: Vec::new(),
         image_build: None,
+        prebuild: false,
         upload: None,
         opens_pull_request: false,
         pull_request: None,
@@ -196,23 +194,42 @@ pub(crate) fn title(prompt: &str) -> String {
     line.chars().map(|c| if c.is_control() { ' ' } else { c }).take(80).collect()
 }
 
-/// Covers all that can change what checkout and setup leave behind, and whose token fetched it.
-pub(crate) fn snapshot_key(
+#[derive(Clone, Copy)]
+pub(crate) struct SnapshotKeys {
+    pub(crate) own: Digest,
+    /// In a shared environment, that of the prebuild for all who can read the repositories.
+    pub(crate) common: Option<Digest>,
+}
+
+impl SnapshotKeys {
+    /// Only a prebuild may be shared, since any other snapshot holds a branch that is named after a prompt.
+    pub(crate) fn to_build(self, plan: &Plan) -> Digest {
+        self.common.filter(|_| plan.prebuild).unwrap_or(self.own)
+    }
+}
+
+/// They cover all that can change what checkout and setup leave behind, and whose token fetched it.
+pub(crate) fn snapshot_keys(
     SessionRecord { id, owner, plan, .. }: &SessionRecord,
     image: &ImageContent,
     environment: &EnvironmentRecord,
     credentials: &[Credential],
-) -> Digest {
+) -> SnapshotKeys {
     let (fixed, live) = (&plan.environment, &environment.spec);
     let for_setup: Vec<_> = credentials.iter().filter(|credential| credential.setup).collect();
-    let parts = json!([
-        [environment.id, environment.generation, owner, fixed.pool],
-        [image.layers, image.variables],
-        [fixed.setup_script, fixed.variables, fixed.cache_key_files],
-        [live.network, live.allow, live.uses_trusted_list(), for_setup],
-        [plan.repositories, plan.git_ref, is_unvetted(plan).then_some(id)],
-    ]);
-    Digest::of(parts.to_string())
+    let key = |owner: Option<&UserId>| {
+        Digest::of(
+            json!([
+                [environment.id, environment.generation, owner, fixed.pool],
+                [image.layers, image.variables],
+                [fixed.setup_script, fixed.variables, fixed.cache_key_files],
+                [live.network, live.allow, live.uses_trusted_list(), for_setup],
+                [plan.repositories, plan.git_ref, plan.is_unvetted().then_some(id)],
+            ])
+            .to_string(),
+        )
+    };
+    SnapshotKeys { own: key(Some(owner)), common: (live.shared && !plan.is_unvetted()).then(|| key(None)) }
 }
 
 #[cfg(test)]

@@ -85,6 +85,9 @@ impl KeyRing {
         let known = find(&self.known.lock().expect("no panic holds this lock"));
         match known {
             Some(key) => Ok(key),
+            None if sealed.is_some_and(|sealed| sealed.starts_with('v') && !sealed.starts_with("v1:")) => {
+                Err(ControlError::conflict("a stored secret is from a newer berth. Upgrade this one"))
+            }
             None => find(&self.read()?).ok_or_else(|| {
                 self.unusable("is not the one that sealed the stored secrets. Restore that one, or name it with --sealing-key-file")
             }),

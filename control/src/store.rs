@@ -17,7 +17,9 @@ mod log;
 mod machines;
 mod orders;
 mod pools;
+mod prebuilds;
 mod replicas;
+mod reports;
 mod resealing;
 mod routines;
 mod runners;
@@ -44,12 +46,14 @@ use sqlx::{Any, AnyPool, Row, SqlSafeStr};
 
 pub(crate) use auto_fixes::FixRecord;
 pub(crate) use blobs::Holder;
+pub(crate) use builds::REFRESH_AGE;
 pub(crate) use chores::{Chore, DELIVERY_LIFE, Task};
 pub(crate) use environments::EnvironmentRecord;
 pub(crate) use keys::Purpose;
 pub(crate) use leases::Claim;
 pub(crate) use orders::Issued;
 pub(crate) use pools::Admitted;
+pub(crate) use prebuilds::Prebuild;
 pub(crate) use routines::RoutineRecord;
 pub(crate) use runners::Runner;
 pub(crate) use runs::{Firing, Miss};
@@ -64,13 +68,14 @@ use crate::sealing::KeyRing;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 6] = [
+const MIGRATIONS: [(&str, &str); 7] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
     ("fleet", include_str!("../migrations/0004_fleet.sql")),
     ("routines", include_str!("../migrations/0005_routines.sql")),
     ("teams", include_str!("../migrations/0006_teams.sql")),
+    ("prebuilds", include_str!("../migrations/0007_prebuilds.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;

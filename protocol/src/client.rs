@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::io::ReaderStream;
 use url::Url;
 
-use crate::{ApiError, ErrorBody, ErrorKind, Host, Invalid, Secret};
+use crate::{ApiError, ErrorBody, ErrorKind, Host, Invalid, Secret, version};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -87,7 +87,8 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.base)).bearer_auth(self.token.expose())
+        let request = self.http.request(method, format!("{}{path}", self.base));
+        request.bearer_auth(self.token.expose()).header(version::HEADER, version::VERSION)
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

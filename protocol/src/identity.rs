@@ -9,7 +9,7 @@ use crate::Secret;
 pub const TOKEN_PREFIX: &str = "sk-ant-cc-";
 
 /// The public keys of session tokens and work orders.
-pub const KEY_SET_PATH: &str = "/v1/code/.well-known/jwks.json";
+pub(crate) const KEY_SET_PATH: &str = "/v1/code/.well-known/jwks.json";
 
 /// The base URL of the model API, for a session that has only its token.
 pub const MODEL_RELAY_PATH: &str = "/v1/session/model";

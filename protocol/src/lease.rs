@@ -119,6 +119,9 @@ pub struct Plan {
     pub allowed_tools: Vec<String>,
     /// When present, the session only builds the environment's image.
     pub image_build: Option<ImageBuild>,
+    /// Whether the session only builds or checks a snapshot.
+    #[serde(default)]
+    pub prebuild: bool,
     pub upload: Option<Upload>,
     #[serde(default)]
     pub opens_pull_request: bool,
@@ -148,6 +151,14 @@ impl Plan {
     pub fn directories(&self) -> Vec<String> {
         let uploaded = self.upload.iter().map(|upload| format!("/workspace/local/{}", upload.name));
         uploaded.chain(self.repositories.iter().map(Repository::directory)).collect()
+    }
+
+    /// Whether its code is an upload or a pull request's head. A snapshot built from such code serves no other session.
+    pub fn is_unvetted(&self) -> bool {
+        let proposes = |name: &str| {
+            ["pull/", "merge-requests/"].iter().any(|start| name.trim_start_matches("refs/").starts_with(start))
+        };
+        self.upload.is_some() || self.pull_request.is_some() || self.git_ref.as_deref().is_some_and(proposes)
     }
 }
 

@@ -26,6 +26,7 @@ pub mod team;
 pub mod trigger;
 pub mod usage;
 pub mod variables;
+pub mod version;
 pub mod webhook;
 
 mod digest;

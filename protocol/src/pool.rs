@@ -16,6 +16,13 @@ keywords!(Isolation, "an isolation" {
     Sidecar = "sidecar",
 });
 
+impl Isolation {
+    /// Whether its runners start sandboxes of their own, from layers that they have unpacked.
+    pub fn makes_sandboxes(self) -> bool {
+        matches!(self, Self::Container | Self::Microvm)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPool {

@@ -16,13 +16,14 @@ use crate::ProxyError;
 
 const CACHED_HOSTS: usize = 256;
 
-pub(crate) struct Authority {
+/// What a proxy signs its certificates with.
+pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
 }
 
 impl Authority {
-    pub(crate) fn generate() -> Result<Self, ProxyError> {
+    pub fn generate() -> Result<Self, ProxyError> {
         // Trust stores find an issuer by name, so no two authorities share one.
         let mut params = params(&format!("berth sandbox {}", Timestamp::now().as_nanosecond()), 3650);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -30,7 +31,8 @@ impl Authority {
         Ok(Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, servers: Mutex::default() })
     }
 
-    pub(crate) fn certificate_pem(&self) -> String {
+    /// In PEM.
+    pub fn certificate(&self) -> String {
         self.issuer.pem()
     }
 

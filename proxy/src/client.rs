@@ -14,7 +14,7 @@ use tokio::time::{Instant, Sleep};
 pub(crate) struct Client {
     pub(crate) stream: TcpStream,
     unread: Bytes,
-    idle_limit: Duration,
+    pub(crate) idle_limit: Duration,
     last_moved: Instant,
     /// Set again only when it rings, which is cheaper than at every read.
     alarm: Pin<Box<Sleep>>,

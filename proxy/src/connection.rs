@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::Host;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -16,6 +14,7 @@ use crate::forward::{self, Handling, Scope};
 use crate::opening::{self, Opening};
 use crate::proxy::Shared;
 use crate::rules::{Destination, Rules, Verdict, name_mismatch};
+use crate::tunnel;
 use crate::upstream::DialError;
 
 /// How long a client has to say what it wants, and again to finish the TLS handshake.
@@ -23,8 +22,6 @@ pub(crate) const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Away from the web ports, a client that is silent this long is waiting for the server to speak first.
 pub(crate) const GREETING_WAIT: Duration = Duration::from_millis(200);
-
-const TUNNEL_BUFFER: usize = 64 << 10;
 
 /// `seen` holds what the client has sent so far.
 pub(crate) async fn serve(
@@ -60,7 +57,7 @@ pub(crate) async fn serve(
             Ok(server) => {
                 shared.record(&to, Ok(&rule)).await?;
                 let still_allowed = |verdict: Verdict| matches!(verdict, Verdict::Tunnel { .. });
-                return while_allowed(&shared, &to, still_allowed, tunnel(client, server, seen)).await;
+                return while_allowed(&shared, &to, still_allowed, tunnel::run(client, server, seen)).await;
             }
             Err(DialError::Denied(denial)) => refuse(denial).await?,
             Err(DialError::Failed(error)) => {
@@ -90,12 +87,6 @@ pub(crate) fn verdict(rules: Option<&Rules>, to: &Destination) -> Verdict {
 
 fn not_web(to: &Destination) -> Denial {
     Denial::request("not HTTP", format!("only HTTP and TLS may pass to {} on port {}", to.host, to.port))
-}
-
-async fn tunnel(mut client: Client, mut server: TcpStream, seen: Vec<u8>) -> io::Result<()> {
-    server.write_all(&seen).await?;
-    drop(seen);
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, TUNNEL_BUFFER, TUNNEL_BUFFER).await.map(drop)
 }
 
 /// Runs `transfer` until it ends, or until a change of policy gives a verdict that `allows` rejects.

@@ -36,8 +36,10 @@ mod rule_set;
 mod rules;
 mod sigv4;
 mod trusted;
+mod tunnel;
 mod upstream;
 
+pub use authority::Authority;
 pub use body::Body;
 pub use caller::{CallError, Caller};
 pub use credential::check_credential;

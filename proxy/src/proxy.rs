@@ -65,15 +65,27 @@ impl Proxy {
         upstream: Arc<Upstream>,
         phase: Phase,
         limits: Limits,
-        mut policy: watch::Receiver<Option<Arc<Policy>>>,
+        policy: watch::Receiver<Option<Arc<Policy>>>,
         audit: mpsc::Sender<EgressRecord>,
     ) -> Result<Self, ProxyError> {
+        Ok(Self::with_authority(Authority::generate()?, upstream, phase, limits, policy, audit))
+    }
+
+    /// As [`Self::new`], for a sandbox that already trusts this authority.
+    pub fn with_authority(
+        authority: Authority,
+        upstream: Arc<Upstream>,
+        phase: Phase,
+        limits: Limits,
+        mut policy: watch::Receiver<Option<Arc<Policy>>>,
+        audit: mpsc::Sender<EgressRecord>,
+    ) -> Self {
         let compile =
             move |policy: Option<Arc<Policy>>| policy.map(|policy| Arc::new(Rules::new((*policy).clone(), phase)));
         let stop = CancellationToken::new();
         let shared = Arc::new(Shared {
             rules: watch::Sender::new(compile(policy.borrow_and_update().clone())),
-            authority: Authority::generate()?,
+            authority,
             pools: Pools::new(&upstream),
             tokens: Tokens::default(),
             allowance: Allowance::new(limits),
@@ -90,7 +102,7 @@ impl Proxy {
             }
             follower.rules.send_replace(None);
         });
-        Ok(Self { shared, _stop: stop.drop_guard() })
+        Self { shared, _stop: stop.drop_guard() }
     }
 
     /// Sends to `ledger` what each answer of the model took.
@@ -101,7 +113,7 @@ impl Proxy {
 
     /// The authority that the sandbox must trust, in PEM.
     pub fn certificate(&self) -> String {
-        self.shared.authority.certificate_pem()
+        self.shared.authority.certificate()
     }
 
     /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections. The address that it dialled is

@@ -40,6 +40,8 @@ pub struct Sandboxes {
     pub upstream: Arc<Upstream>,
     /// The most bytes that unpacked layers may take, unless more are in use.
     pub cache_limit: u64,
+    /// How many sandboxes to keep ready on each recently used snapshot.
+    pub warm: usize,
 }
 
 pub struct Processes {

@@ -9,7 +9,7 @@ use berth_protocol::egress::Policy;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{InboxCursor, Lease};
 use tokio::sync::{Mutex, mpsc, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::status::Status;
 
@@ -92,6 +92,8 @@ impl Tenure {
         mut cursor: InboxCursor,
         inbox: mpsc::UnboundedSender<Event>,
     ) -> ClientError {
+        // The claim brought the inbox, and a renewal now would put its commit ahead of the start's.
+        sleep(Duration::from_millis(50)).await;
         let mut pauses = back_off();
         loop {
             // The lease was renewed no earlier than the request was sent.

@@ -1,7 +1,7 @@
 //! The runner: it claims sessions from the control plane, starts their sandboxes and drives their agents.
 //!
 //! A session's way is `session` → `image` and `snapshot`, or `workspace` → `conversation` → `parting`. `lease` keeps it
-//! claimed, `checkpoint` keeps its files, and `reporter` tells of it.
+//! claimed, `checkpoint` keeps its files, and `reporter` tells of it. `warm` starts sandboxes ahead of it.
 
 #![forbid(unsafe_code)]
 
@@ -33,6 +33,7 @@ mod signer;
 mod snapshot;
 mod status;
 mod steps;
+mod warm;
 mod workspace;
 mod wrapper;
 

@@ -1,8 +1,9 @@
 //! Sending a session's events and egress decisions to the control plane, in order and once.
 //!
-//! Whatever gathers while one batch is being stored forms the next, so no timer delays a report.
+//! Whatever gathers while one batch is being stored forms the next. A timer delays only the marks of a start's steps.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use berth_protocol::Host;
 use berth_protocol::client::{Client, ClientError};
@@ -11,10 +12,14 @@ use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Lease, Report, ReportBatch};
 use berth_protocol::usage::ModelUsage;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 use crate::lease::persist;
 
 const BATCH_BYTES: usize = 1 << 20;
+
+/// A quick start's steps share one commit with its first turn, which would else queue behind theirs.
+const STEPS_LINGER: Duration = Duration::from_millis(100);
 
 /// Further denials of one turn are only in the list of decisions.
 const DENIALS_PER_TURN: usize = 100;
@@ -89,6 +94,7 @@ impl Outbox {
                 }
                 Some(usage) = self.usage.recv() => Some((Report::Usage(usage), None)),
             };
+            let due = Instant::now() + STEPS_LINGER;
             loop {
                 batch.reports.extend(std::iter::from_fn(|| self.usage.try_recv().ok()).map(Report::Usage));
                 // A decision is queued before its effect shows in any output, so decisions go first.
@@ -97,6 +103,9 @@ impl Outbox {
                     .for_each(|record| batch.add_decision(record));
                 item.into_iter().for_each(|item| batch.add_event(item));
                 item = if batch.bytes < BATCH_BYTES { self.events.try_recv().ok() } else { None };
+                if item.is_none() && batch.has_only_steps() {
+                    item = timeout_at(due, self.events.recv()).await.ok().flatten();
+                }
                 if item.is_none() {
                     break;
                 }
@@ -121,6 +130,11 @@ struct Batcher {
 }
 
 impl Batcher {
+    fn has_only_steps(&self) -> bool {
+        let is_step = |report| matches!(report, &Report::Event(Event::StepStarted { .. } | Event::StepFinished(_)));
+        self.reports.iter().all(is_step)
+    }
+
     fn add_decision(&mut self, record: EgressRecord) {
         if let Some(message) = record.message.clone()
             && self.denied_this_turn.len() < DENIALS_PER_TURN

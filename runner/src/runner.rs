@@ -20,6 +20,7 @@ use crate::idlers::Idlers;
 use crate::lease::persist;
 use crate::release::Stage;
 use crate::status::Status;
+use crate::warm::WarmPool;
 use crate::{Backend, RunnerConfig, Sandboxes, cache, session};
 
 const HEALTH_PERIOD: Duration = Duration::from_secs(60);
@@ -31,6 +32,7 @@ pub struct Runner {
     pub(crate) client: Client,
     pub(crate) config: RunnerConfig,
     pub(crate) idlers: Idlers,
+    pub(crate) warm: WarmPool,
     pub(crate) status: Status,
     pub(crate) stage: watch::Sender<Stage>,
     /// How many times it has been told to stop.
@@ -63,7 +65,8 @@ async fn all_ended(sessions: &mut JoinSet<()>) {
 impl Runner {
     pub fn new(client: Client, config: RunnerConfig) -> Arc<Self> {
         let (stage, signals) = (watch::Sender::new(Stage::Serving), watch::Sender::new(0));
-        Arc::new(Self { client, config, idlers: Idlers::default(), status: Status::new(), stage, signals })
+        let (idlers, warm) = Default::default();
+        Arc::new(Self { client, config, idlers, warm, status: Status::new(), stage, signals })
     }
 
     /// Whether any of its sessions is more than idle.
@@ -268,7 +271,8 @@ impl Runner {
             std::future::pending().await
         };
         tokio::select! {
-            Some(never) = OptionFuture::from(sandboxes.map(|own| cache::tend(&self.client, own))) => match never {},
+            Some(never) = OptionFuture::from(sandboxes.map(|own| cache::tend(self, own))) => match never {},
+            Some(never) = OptionFuture::from(sandboxes.map(|own| self.warm.tend(own))) => match never {},
             Some(()) = OptionFuture::from(sandboxes.map(|own| own.engine.failed())) => {
                 RunnerError("the keeper of the sandboxes has died".into())
             }

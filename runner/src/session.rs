@@ -86,7 +86,7 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         Err(error) => Some(Cause::Lost(session.explain_loss(error).await).into()),
     };
     let last = match parting.as_ref().map(|parting| &parting.cause) {
-        // The session only built an image.
+        // The session only built an image or a snapshot.
         None => Event::Archived,
         Some(cause @ (Cause::Failed(_) | Cause::StartupTimeout)) => Event::Failed { message: cause.reason() },
         Some(cause) => Event::Suspended { reason: cause.reason() },
@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
         LeaseEnd::Withdrawn
     }
 
-    /// Returns nothing for a session that only builds an image.
+    /// Returns nothing for a session that only builds an image or a snapshot.
     async fn work(
         &self,
         checkpoint: Option<Checkpoint>,
@@ -227,6 +227,11 @@ impl<'a> Session<'a> {
             Some(checkpoint) => snapshot::resume(self, checkpoint, claude, steps).await?,
             None => snapshot::provision(self, &image, claude, steps).await?,
         };
+        if self.plan.prebuild {
+            machine.stop(Duration::ZERO, 0).await;
+            steps.end_all(StepStatus::Skipped).await;
+            return Ok(None);
+        }
         machine.add_identity(self, policy.model.as_ref()).await?;
         Ok(Some(self.machine.get_or_init(|| machine)))
     }

@@ -60,6 +60,7 @@ pub(crate) async fn provision(
                 let machine = boot(Some(snapshot.layer)).await?;
                 if checkout::update(session, &machine, steps).await? != Some(snapshot.key_files) {
                     machine.stop(std::time::Duration::ZERO, 0).await;
+                    session.runner.warm.forget(snapshot.layer.digest);
                     query.outdated = Some(snapshot.layer.digest);
                     continue;
                 }

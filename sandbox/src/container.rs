@@ -27,7 +27,7 @@ use crate::layer::Manifest;
 use crate::mounts::{OPEN_PATH, bind_on_open_path, own_mounts};
 use crate::pause::Paused;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub cpus: f64,
     pub memory_bytes: u64,

@@ -39,7 +39,7 @@ pub enum Driver {
     Microvm(Microvm),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SandboxSpec {
     /// Unpacked layers, the lowest first.
     pub layers: Vec<Digest>,

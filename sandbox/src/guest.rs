@@ -26,6 +26,9 @@ pub const TRUST_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// The same certificates for the JVM, as they were when the sandbox started.
 pub const JAVA_TRUST_STORE: &str = "/run/berth/trust.jks";
 
+/// The system's git configuration includes it.
+pub(crate) const GIT_CONFIG: &str = "/run/berth/gitconfig";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {
     /// The program, found in the `PATH` of `variables`, and its arguments.
@@ -46,8 +49,6 @@ pub struct Preparation {
     pub authority: String,
     /// The certificates that the host trusts, in DER.
     pub host_roots: Vec<Bytes>,
-    /// Joins the system's git configuration.
-    pub git_config: String,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::checkpoint::Order;
 use crate::error::{Result, SandboxError, Step, blocking};
-use crate::guest::{Guest, Preparation};
+use crate::guest::{GIT_CONFIG, Guest, Preparation};
 use crate::keeper::Channel;
 use crate::layer::PackedLayer;
 
@@ -32,6 +32,11 @@ impl Sandbox {
     pub async fn prepare(&self, preparation: Preparation) -> Result<()> {
         self.guest.prepare(preparation).await?;
         self.order(Order::Mark).await.map(drop)
+    }
+
+    /// Adds to the git configuration of a prepared sandbox. No checkpoint holds it.
+    pub async fn configure_git(&self, config: String) -> Result<()> {
+        self.guest.append(GIT_CONFIG, config.into()).await
     }
 
     /// Its commands run as the sandbox's root. It ends if the sandbox does.

@@ -59,6 +59,15 @@ pub(crate) fn with_berth(test: impl FnOnce(&mut Bed)) {
     });
 }
 
+/// As [`with_berth`], with no warm pool, so that every sandbox is a session's.
+pub(crate) fn with_cold_berth(test: impl FnOnce(&mut Bed)) {
+    sealed(|bed| {
+        bed.variables.push(("BERTH_WARM", "0".into()));
+        bed.start(&[]);
+        test(bed);
+    });
+}
+
 /// Runs the calling test sealed, with `berth server` up and the `process` pool `p`.
 pub(crate) fn with_pool(server_flags: &str, test: impl FnOnce(&mut Bed)) {
     sealed(|bed| {
@@ -211,7 +220,8 @@ impl Bed {
         let mut command = Command::new("/usr/bin/setpriv");
         command.args([format!("--reuid={user}"), format!("--regid={user}"), "--clear-groups".into()]).arg(program);
         command.env_clear().env("HOME", self.scratch.join("home")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
-        command.envs(self.variables.iter().cloned());
+        // A prebuild would race with the tests that count builds. Its own tests give the flag.
+        command.env("BERTH_PREBUILD_PERIOD", "0").envs(self.variables.iter().cloned());
         match self.web {
             Some(_) => command.env("SSL_CERT_FILE", self.scratch.join("ca.crt")),
             None => command.envs(std::env::var_os("SSL_CERT_FILE").map(|file| ("SSL_CERT_FILE", file))),
@@ -436,6 +446,20 @@ impl Bed {
     /// The command lines of the bed's live processes, but for the test itself.
     pub(crate) fn processes(&self) -> Vec<String> {
         processes().into_iter().map(|(_, line)| line).collect()
+    }
+
+    /// The init of each running container, by its pid.
+    pub(crate) fn guests(&self) -> Vec<Pid> {
+        processes().into_iter().filter(|(_, line)| line.contains("\0__guest")).map(|(pid, _)| pid).collect()
+    }
+
+    /// Runs statements on the database of this data folder, and returns the first value that the last one gives.
+    pub(crate) fn sqlite(&self, statements: &str) -> String {
+        let script = "import sqlite3, sys\ndb = sqlite3.connect(sys.argv[1], timeout=60, isolation_level=None)\n\
+            for one in sys.argv[2].split(';'): rows = db.execute(one).fetchall()\nprint(rows[0][0] if rows else '', end='')";
+        succeed(
+            Command::new("python3").args(["-c", script]).arg(self.data_dir().join("control/berth.db")).arg(statements),
+        )
     }
 
     /// Kills every sandbox of the bed, as the kernel does one that is out of memory.

@@ -32,7 +32,7 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
     let cgroups = cgroups(scratch.path(), &CONTROLLERS);
     cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
     let mut command = Command::new("timeout");
-    command.args(["--signal=KILL", "30m", "unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]);
+    command.args(["--signal=KILL", "45m", "unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]);
     command
         .args((network == Network::Loopback).then_some("--net"))
         .arg(std::env::current_exe().unwrap())
@@ -45,10 +45,11 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
     command.envs(
         std::env::var_os("SSL_CERT_FILE").filter(|_| network == Network::Host).map(|file| ("SSL_CERT_FILE", file)),
     );
-    command.envs(
-        std::env::vars_os()
-            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"BERTH_FAULT") || name == "BERTH_SCREENSHOTS"),
-    );
+    command.envs(std::env::vars_os().filter(|(name, _)| {
+        name.as_encoded_bytes().starts_with(b"BERTH_FAULT")
+            || name == "BERTH_SCREENSHOTS"
+            || name == "BERTH_NEW_RELEASE"
+    }));
     let piped = std::process::Stdio::piped;
     let ran = Ran::of(command.stdin(std::process::Stdio::null()).stdout(piped()).stderr(piped()).spawn().unwrap());
     succeed(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));

@@ -42,6 +42,8 @@ pub(crate) struct Seen {
     pub(crate) path: String,
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
+    #[allow(dead_code, reason = "a benchmark reads it")]
+    pub(crate) at: std::time::Instant,
 }
 
 impl Seen {
@@ -159,6 +161,7 @@ impl Site {
             path: head.uri.path_and_query().unwrap().to_string(),
             body: body.collect().await.map(|body| body.to_bytes()).unwrap_or_default(),
             headers: head.headers,
+            at: std::time::Instant::now(),
         };
         self.requests.lock().unwrap().push(seen.clone());
         if seen.headers.contains_key("x-slow") {

@@ -5,7 +5,9 @@
 mod bed;
 
 mod fleet;
+mod footprint;
 mod proxy;
+mod queue;
 mod routines;
 mod runner;
 mod sessions;
@@ -17,9 +19,15 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 15] = [
-    ("start", start::against_runc),
+const BENCHMARKS: [Benchmark; 22] = [
+    ("warm", start::warm),
+    ("cold", start::cold),
+    ("burst", start::burst),
     ("snapshot", start::from_a_large_snapshot),
+    ("repository", start::one_commit_behind),
+    ("claude", start::claude),
+    ("density", footprint::density),
+    ("queue", queue::claims),
     ("checkpoint", sessions::checkpoint),
     ("resume", sessions::resume),
     ("replay", sessions::replay),
@@ -33,6 +41,7 @@ const BENCHMARKS: [Benchmark; 15] = [
     ("intercept", proxy::interception),
     ("rules", proxy::many_rules),
     ("memory", proxy::memory),
+    ("soak", footprint::soak),
 ];
 
 fn main() {

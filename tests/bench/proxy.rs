@@ -94,6 +94,15 @@ pub(crate) fn tunnel(bed: &mut Bed) {
     let berth = Server::berth(bed, 3128, 10);
     let download = |proxy: &Server| proxy.time(bed, "ca.crt", &format!("https://a.test/zeros?{GIB}"));
     compare("1 GiB through a tunnel", 1.0, 11, [("berth", &|| download(&berth)), ("Squid", &|| download(&squid))]);
+    for (title, bytes) in [("0.1 GiB", GIB / 10), ("1 GiB", GIB)] {
+        let url = format!("https://a.test/zeros?{bytes}");
+        let direct = || {
+            let started = Instant::now();
+            succeed(berth.curl(bed, "ca.crt", &url).args(["--noproxy", "*"]));
+            started.elapsed()
+        };
+        compare(title, 1.1, 11, [("through a tunnel", &|| berth.time(bed, "ca.crt", &url)), ("direct", &direct)]);
+    }
 }
 
 pub(crate) fn interception(bed: &mut Bed) {

@@ -91,7 +91,7 @@ pub(crate) fn await_no_sandbox(bed: &Bed) {
 #[test]
 fn containers_conform() {
     sealed(|bed| {
-        bed.start(&["--claude-bin", "claude"]);
+        bed.start(&["--claude-bin", "claude", "--warm", "0"]);
         check(bed, "", || await_no_sandbox(bed));
     });
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::bed::{Bed, Link, Ran, Remote, Runner, Turn, eventually, sealed, with_berth};
+use crate::bed::{Bed, Link, Ran, Remote, Runner, Turn, eventually, sealed, with_berth, with_cold_berth};
 
 fn reasons(bed: &Bed, session: &str) -> Vec<String> {
     bed.events(session, "suspended").iter().map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
@@ -29,7 +29,7 @@ fn a_commit_and_an_edit_outlive_the_sandbox() {
 
 #[test]
 fn work_is_not_idle_and_the_idle_clock_starts_after_it() {
-    with_berth(|bed| {
+    with_cold_berth(|bed| {
         bed.write("start.sh", "echo started >> /starts");
         bed.environment("--idle-timeout 2s --start-script start.sh", "echo set up >> /starts");
         let session = bed.shell("-e e", "sleep 4; (sleep 4; echo background >> /starts) &>/dev/null &");

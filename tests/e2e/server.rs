@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::{Pid, Signal};
 
-use crate::bed::{Bed, Ran, Turn, eventually, sealed, with_berth};
+use crate::bed::{Bed, Ran, Turn, eventually, sealed, with_cold_berth};
 
 fn servers(bed: &Bed) -> usize {
     bed.processes().iter().filter(|line| line.contains("\0up\0")).count()
@@ -64,7 +64,7 @@ fn the_api_is_served_over_tls() {
 
 #[test]
 fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
-    with_berth(|bed| {
+    with_cold_berth(|bed| {
         let mounts = || fs::read_to_string("/proc/self/mountinfo").unwrap();
         let mounts_before = mounts();
         bed.environment("--allow a.test", "curl -s https://a.test; sleep 3");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::bed::{Ran, Turn, eventually, sealed, with_berth};
+use crate::bed::{Ran, Turn, eventually, sealed, with_berth, with_cold_berth};
 
 #[test]
 fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
@@ -36,7 +36,7 @@ fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
 
 #[test]
 fn a_turn_can_be_interrupted_and_joined() {
-    with_berth(|bed| {
+    with_cold_berth(|bed| {
         let session = bed.shell("", "true");
         let id = &session.session_id;
         for (script, status, by_signal) in

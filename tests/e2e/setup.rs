@@ -1,6 +1,6 @@
 //! The setup script, its snapshot, and the start script.
 
-use crate::bed::{Ran, Remote, Turn, with_berth};
+use crate::bed::{Ran, Remote, Turn, with_berth, with_cold_berth};
 
 #[test]
 fn variables_reach_the_scripts_and_the_agent_as_written() {
@@ -26,7 +26,7 @@ fn variables_reach_the_scripts_and_the_agent_as_written() {
 
 #[test]
 fn a_failed_setup_shows_its_output_and_caches_nothing() {
-    with_berth(|bed| {
+    with_cold_berth(|bed| {
         bed.environment("", "");
         for (flags, script, cause) in [
             ("", "echo printed; false | cat; echo unreachable", "status 1"),

@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 use berth_protocol::{SessionId, error_chain};
 use serde_json::{Value, json};
 
+use super::attach::attach;
 use super::run::Turn;
 use super::task::Task;
-use super::{session, teleport};
+use super::teleport;
 use crate::Context;
 use crate::output::{self, Format};
 
@@ -41,9 +42,7 @@ impl Dispatch {
             (Some(_), ..) => bail!("--teleport takes no task and no settings"),
             (.., Some(_)) if has_settings => bail!("a session that exists takes no --environment or other settings"),
             (_, Some(message), Some(target), _) => return send(context, &target, Turn::text(&message)?).await,
-            (_, None, _, Some(id)) => {
-                session::attach(&context.client().await?, &id, context.format, Default::default()).await?
-            }
+            (_, None, _, Some(id)) => attach(&context.client().await?, &id, context.format, Default::default()).await?,
             (_, Some(task), None, _) | (_, None, Some(task), _) if self.task.environment.is_some() => {
                 let request = self.task.request(context, Turn::text(&task)?, true).await?;
                 let session = context.client().await?.create_session(&request).await?;

@@ -1,48 +1,20 @@
 //! `berth image`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use berth_protocol::account::Role;
-use berth_protocol::client::Client;
 use berth_protocol::event::Event;
 use berth_protocol::image::{DEFAULT_IMAGE, Image, ImageBuild};
-use berth_protocol::limits;
-use berth_sandbox::{LocalImage, RegistryAccess};
-use indicatif::ProgressBar;
 
-use crate::Context;
-use crate::input::{self, SecretSource};
 use crate::output::{age, list, size, table};
-use crate::sandboxes::KernelDir;
 use crate::view::{Verbosity, View};
+use crate::{Context, input};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Add an image from a root filesystem (a folder or a tar) or an OCI archive
-    Import {
-        /// The name to give it
-        name: String,
-        /// The folder or archive
-        path: PathBuf,
-    },
-    /// Add an image from an OCI registry
-    #[command(allow_missing_positional = true)]
-    Pull {
-        /// The name to give it [default: the last part of its repository]
-        name: Option<String>,
-        /// Such as ghcr.io/acme/dev:latest
-        reference: String,
-        /// Log in as this user, with a password from stdin
-        #[arg(long)]
-        username: Option<String>,
-        #[command(flatten)]
-        password: SecretSource,
-        /// Use HTTP, and not HTTPS
-        #[arg(long)]
-        plain_http: bool,
-    },
+    #[cfg(feature = "host")]
+    #[command(flatten)]
+    Local(crate::host::images::Command),
     /// Build an image by running a recipe in a sandbox, and probe it
     Build {
         /// The name to give it
@@ -63,8 +35,6 @@ pub(crate) enum Command {
         #[command(flatten)]
         verbosity: Verbosity,
     },
-    /// Fetch the kernel that virtual machines boot, from this host's apt sources
-    Kernel(KernelDir),
     /// List images
     List,
 }
@@ -72,40 +42,8 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let image = match self {
-            Self::Kernel(folder) => {
-                let folder = folder.or_in(&context.folder()?);
-                let release = berth_sandbox::fetch_kernel(&folder)?;
-                return context.format.print(&serde_json::json!({"release": release, "kernel_dir": folder}), |_| {
-                    format!("Linux {release} is in {}. Use it with: berth up --isolation microvm", folder.display())
-                });
-            }
-            Self::Import { name, path } => {
-                let work = Transfer::begin(context, name, "Reading the image").await?;
-                let image = berth_sandbox::import_image(path, std::env::temp_dir()).await?;
-                work.upload(image).await?
-            }
-            Self::Pull { name, reference, username, password, plain_http } => {
-                if username.is_none() && password.names_file() {
-                    bail!("--secret-file holds the password of a --username, and none is given");
-                }
-                let login =
-                    username.map(|user| password.read("Password").map(|password| (user, password))).transpose()?;
-                let last_part =
-                    || reference.split('@').next()?.rsplit('/').next()?.split(':').next().map(str::to_owned);
-                let work =
-                    Transfer::begin(context, name.or_else(last_part).unwrap_or_default(), "Reading the manifest")
-                        .await?;
-                let progress =
-                    |done: usize, all| work.spinner.set_message(format!("Downloading layer {} of {all}", done + 1));
-                let image = berth_sandbox::pull_image(
-                    &reference,
-                    RegistryAccess { login, plain_http },
-                    std::env::temp_dir(),
-                    progress,
-                )
-                .await?;
-                work.upload(image).await?
-            }
+            #[cfg(feature = "host")]
+            Self::Local(command) => return command.execute(context).await,
             Self::Build { name, recipe, from, verbosity } => {
                 let recipe = recipe.map(|file| input::read_script(&file, "the recipe")).transpose()?;
                 build(context, &name, ImageBuild { from, recipe }, verbosity).await?
@@ -127,52 +65,22 @@ impl Command {
                 });
             }
         };
-        context.format.print(&image, |image| {
-            let registries = image
-                .content
-                .registries
-                .iter()
-                .map(|found| format!("\n  {:6}{}", found.tool, list(&found.hosts, ", ")));
-            let advice = match image.content.registries.is_empty() {
-                true => format!("No package registry is known for it. To find them: berth image probe {}", image.name),
-                false => format!("The trusted level allows its package registries:{}", list(registries, "")),
-            };
-            format!("{} is ready ({}).\n{advice}", image.name, total_size(image))
-        })
+        context.format.print(&image, describe)
     }
+}
+
+pub(crate) fn describe(image: &Image) -> String {
+    let registries =
+        image.content.registries.iter().map(|found| format!("\n  {:6}{}", found.tool, list(&found.hosts, ", ")));
+    let advice = match image.content.registries.is_empty() {
+        true => format!("No package registry is known for it. To find them: berth image probe {}", image.name),
+        false => format!("The trusted level allows its package registries:{}", list(registries, "")),
+    };
+    format!("{} is ready ({}).\n{advice}", image.name, total_size(image))
 }
 
 fn total_size(image: &Image) -> String {
     size(image.content.layers.iter().map(|layer| layer.bytes).sum())
-}
-
-/// An image on its way from this machine to the server.
-struct Transfer {
-    client: Client,
-    name: String,
-    spinner: ProgressBar,
-}
-
-impl Transfer {
-    /// Refuses now what the server would refuse after minutes of work.
-    async fn begin(context: &Context, name: String, message: &'static str) -> Result<Self> {
-        let client = context.client().await?;
-        limits::check_name("an image", &name)?;
-        if client.me().await?.role != Role::Owner {
-            bail!("only a user with the role owner can add an image");
-        }
-        let spinner = ProgressBar::new_spinner().with_message(message).with_finish(indicatif::ProgressFinish::AndClear);
-        spinner.enable_steady_tick(Duration::from_millis(100));
-        Ok(Self { client, name, spinner })
-    }
-
-    async fn upload(self, image: LocalImage) -> Result<Image> {
-        self.spinner.set_message("Storing the image");
-        for packed in &image.layers {
-            self.client.upload_blob(packed.layer.digest, packed.open()?).await?;
-        }
-        Ok(self.client.put_image(&self.name, &image.content()).await?)
-    }
 }
 
 async fn build(context: &Context, name: &str, build: ImageBuild, verbosity: Verbosity) -> Result<Image> {

@@ -1,20 +1,19 @@
 //! `berth session`.
 
-use std::io::IsTerminal;
-
 use anyhow::{Result, anyhow, bail};
 use berth_protocol::SessionId;
 use berth_protocol::client::Client;
-use berth_protocol::event::{Event, StoredEvent};
+use berth_protocol::event::Event;
 use berth_protocol::session::{Export, Fork, Session, State};
-use console::style;
 use futures_util::TryStreamExt;
 use serde_json::json;
 
+use super::attach::attach;
+use super::events::print_events;
 use super::limits::{BudgetFlags, describe_budget};
 use crate::follow::Follower;
-use crate::output::{self, Format, age, excerpt, fields, list, plain, size, table};
-use crate::view::{Happening, Verbosity, View, tool_summary};
+use crate::output::{self, Format, age, excerpt, fields, list, table};
+use crate::view::Verbosity;
 use crate::{Context, ask};
 
 #[derive(clap::Subcommand)]
@@ -316,121 +315,4 @@ async fn print_egress(client: &Client, id: &SessionId, format: Format) -> Result
         });
         table(["TIME", "HOST", "PORT", "DECISION", "RULE"], rows, "The session has made no connections.")
     })
-}
-
-/// Each event is printed as it arrives, so a long log takes flat memory.
-async fn print_events(client: &Client, id: &SessionId, follow: bool, format: Format) -> Result<()> {
-    let (mut last, mut mid_line) = (None, false);
-    let mut print = |stored: &StoredEvent| {
-        output::write(match (format, stored.seq) {
-            (Format::Text, _) => event_text(stored, &mut mid_line),
-            (Format::Json, _) if follow => format!("{}\n", json!(stored)),
-            (Format::Json, 1) => format!("[\n{}", json!(stored)),
-            (Format::Json, _) => format!(",\n{}", json!(stored)),
-        })
-    };
-    let mut events = std::pin::pin!(client.events(id, 0, false).await?);
-    while let Some(stored) = events.try_next().await? {
-        print(&stored)?;
-        last = Some((stored.seq, stored.state));
-    }
-    if !follow && format == Format::Json {
-        return output::write(if last.is_some() { "\n]\n" } else { "[]\n" });
-    }
-    let (after, mut state) = last.unwrap_or((0, State::Queued));
-    let mut follower = Follower::new(client, id, after);
-    while follow && !state.has_ended() {
-        let stored = follower.next().await?;
-        print(&stored)?;
-        state = stored.state;
-    }
-    Ok(())
-}
-
-/// Output stands as it was written. Any other event is a line with its time.
-fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
-    let detail = match &stored.event {
-        Event::Output { text } | Event::StepOutput { text, .. } => {
-            *mid_line = !text.ends_with('\n');
-            return text.clone();
-        }
-        Event::Agent { .. } | Event::StepProgress { .. } | Event::Unknown => return String::new(),
-        Event::Message { text, origin: Some(origin), .. } => {
-            format!("({}) {text}\n{}", origin.source, origin.text.as_deref().unwrap_or_default())
-        }
-        Event::Message { text, .. } | Event::ToolResult { text, .. } => text.clone(),
-        Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => reason.clone(),
-        Event::Failed { message }
-        | Event::Notice { message }
-        | Event::LimitReached { message }
-        | Event::AutoFix { message, .. }
-        | Event::CheckpointFailed { message }
-        | Event::EgressDenied { message, .. } => message.clone(),
-        Event::Claimed { runner, .. } => format!("by the runner {runner}"),
-        Event::StepStarted { name } => name.to_string(),
-        Event::StepFinished(step) => format!("{} {} in {}", step.name, step.status, output::duration(step.ms)),
-        Event::TurnStarted { turn } => turn.to_string(),
-        Event::TurnLost { turn, reason } => format!("{turn}: {reason}"),
-        Event::Checkpointed { bytes, ms } => format!("{} in {}", size(*bytes), output::duration(*ms)),
-        Event::Forked { from, turn } => {
-            format!("from {from} {}", turn.map_or(String::new(), |turn| format!("at turn {turn}")))
-        }
-        Event::PullRequest { url } => url.clone(),
-        Event::Exported { error, .. } => error.clone().unwrap_or_default(),
-        Event::TurnFinished(end) => {
-            format!("{} with status {} {}", end.turn, end.exit_code, end.error.as_deref().unwrap_or_default())
-        }
-        Event::ToolUse { tool, input, .. } => format!("{tool} {}", tool_summary(input)),
-        Event::Prompt(prompt) => ask::describe(prompt),
-        Event::Answer(answer) => {
-            format!("{} {}", if answer.allow { "allow" } else { "deny" }, list(answer.answers.values(), "; "))
-        }
-        _ => String::new(),
-    };
-    let kind = json!(stored.event)["type"].as_str().unwrap_or_default().to_owned();
-    let line = format!("[{:.0}] {kind} {detail}", stored.time);
-    format!("{}{}\n", if std::mem::take(mid_line) { "\n" } else { "" }, line.trim_end())
-}
-
-/// Returns when the session ends, or when it is idle and stdin has ended.
-pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verbosity: Verbosity) -> Result<()> {
-    let session = client.session(id).await?;
-    let mut view = View::new(client, id, 0, format, verbosity);
-    view.read_stdin();
-    let (mut seen, mut wanted, mut state, mut has_input) = (0, session.last_event, session.state, true);
-    let is_at_rest = |state| matches!(state, State::Idle | State::Suspended);
-    // A line that the user has just typed is on the screen already.
-    let mut typed = 0;
-    while seen < wanted || !(state.has_ended() || (is_at_rest(state) && !has_input)) {
-        let happening = match seen < wanted {
-            true => Happening::Event(Box::new(view.replay().await?)),
-            false => view.next(is_at_rest(state).then_some("> ")).await?,
-        };
-        match happening {
-            Happening::Line(None) => has_input = false,
-            Happening::Line(Some(line)) if line.trim().is_empty() => {}
-            Happening::Line(Some(line)) => {
-                wanted = client.send_message(id, line).await?.event;
-                typed = if std::io::stdin().is_terminal() { wanted } else { 0 };
-            }
-            Happening::Event(stored) => {
-                (seen, state) = (stored.seq, stored.state);
-                if format == Format::Json {
-                    output::write(format!("{}\n", json!(stored)))?;
-                }
-                match &stored.event {
-                    Event::Message { text, .. } if seen != typed => {
-                        view.note(style(format!("> {}", plain(text))).for_stderr().bold())
-                    }
-                    Event::TurnFinished(end) if end.exit_code != 0 => {
-                        view.warn(&end.error.clone().unwrap_or(format!("Exit status {}", end.exit_code)))
-                    }
-                    Event::Failed { message } => view.warn(&format!("The session has failed: {message}")),
-                    Event::Archived => view.warn("The session is archived."),
-                    event => view.show(event)?,
-                }
-            }
-        }
-    }
-    Ok(())
 }

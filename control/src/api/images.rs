@@ -26,7 +26,7 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    pub(super) async fn existing_image(&self, name: &str) -> Result<Image> {
+    pub(crate) async fn existing_image(&self, name: &str) -> Result<Image> {
         self.store.image(&image_name(name)?).await?.ok_or_else(|| {
             ControlError::not_found(format!(
                 "there is no image {name:?}. See them with `berth image list`, or add one with `berth image import`"

@@ -19,7 +19,6 @@ use super::extract::{Json, Path, Query};
 use super::images::DEFAULT_RECIPE;
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
-use crate::plan;
 use crate::signals::Topic;
 use crate::store::{Holder, Runner};
 
@@ -208,8 +207,7 @@ async fn request_snapshot(
     require_sandbox(&runner)?;
     let (lease, store) = (&lease(session, epoch), &control.store);
     let session = store.leased_session(&runner, lease).await?;
-    let environment = store.environment(&session.environment_id).await?;
-    let key = plan::snapshot_key(&session, &query.image, &environment, &store.credentials(&environment.id).await?);
+    let key = control.snapshot_key(&session, &query.image).await?;
     let look = || async {
         let grant = store.grant_snapshot(&runner, lease, key, query.outdated, Timestamp::now()).await?;
         Ok(Some(grant).filter(|grant| !matches!(grant, SnapshotGrant::Wait)))

@@ -7,6 +7,7 @@ use berth_protocol::Digest;
 use berth_protocol::lease::{Admission, Assignment, Plan, Registered, Registration};
 use berth_protocol::pool::{Isolation, Pool};
 use jiff::Timestamp;
+use tokio::time::{Instant, timeout_at};
 use utoipa_axum::routes;
 
 use super::extract::{Applicant, Json};
@@ -81,9 +82,11 @@ async fn drain(control: App, runner: Runner) -> Result<StatusCode> {
 /// Leases a queued session. Answers `null` if none comes within a sixth of the lease period.
 #[utoipa::path(post, path = "/v1/runner/claim", responses((status = OK, body = Option<Assignment>)))]
 async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>> {
-    let claimed = control
-        .poll(Topic::Queue(runner.pool.clone()), true, || control.store.claim(&runner, Timestamp::now()))
-        .await?;
+    let deadline = Instant::now() + control.poll_period();
+    let waiting = timeout_at(deadline, control.lines.reach_front(&runner.line));
+    let Some(Ok(_front)) = control.closing.run_until_cancelled(waiting).await else { return Ok(Json(None)) };
+    let look = || control.store.claim(&runner, Timestamp::now());
+    let claimed = control.poll_until(deadline, Topic::Queue(runner.pool.clone()), look).await?;
     Ok(Json(claimed.map(|Claim { lease, session, checkpoint, inbox }| Assignment {
         lease,
         lease_period_ms: control.config.lease_period.as_millis() as u64,

@@ -201,8 +201,8 @@ async fn send_message(
 ) -> Result<Json<Sent>> {
     let plan = control.session_for(&user, Action::Change, &id).await?.plan;
     control.require_pool(&plan).await?;
-    if plan.image_build.is_some() {
-        return Err(ControlError::conflict("this session builds an image, and takes no messages"));
+    if plan.image_build.is_some() || plan.prebuild {
+        return Err(ControlError::conflict("this session builds an image or a snapshot, and takes no messages"));
     }
     plan::check_message(&message.text)?;
     let once = idempotency(&headers, &(&id, &message));

@@ -112,7 +112,7 @@ impl Store {
         query.bind(super::builds::expired_before(now)).execute(&self.writer).await?;
         let query = sqlx::query(
             "DELETE FROM snapshots WHERE digest IN (SELECT digest FROM
-                (SELECT digest, SUM(bytes) OVER (ORDER BY used_at DESC, digest) AS total FROM snapshots) AS ranked
+                (SELECT digest, SUM(MAX(bytes)) OVER (ORDER BY MAX(used_at) DESC, digest) AS total FROM snapshots GROUP BY digest) AS ranked
              WHERE total > $1)",
         );
         Ok(query.bind(int(snapshot_limit)).execute(&self.writer).await.map(drop)?)

@@ -3,6 +3,7 @@
 use berth_protocol::environment::SnapshotSummary;
 use berth_protocol::image::Layer;
 use berth_protocol::lease::{Lease, Snapshot, SnapshotGrant};
+use berth_protocol::pool::Isolation;
 use berth_protocol::{Digest, EnvironmentId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
@@ -13,7 +14,10 @@ use super::{Runner, Store, count, int, parsed, time};
 use crate::error::Result;
 use crate::signals::Topic;
 
-const SNAPSHOT_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
+pub(super) const SNAPSHOT_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// A prebuild replaces a snapshot that is this old.
+pub(crate) const REFRESH_AGE: SignedDuration = SignedDuration::from_hours(6 * 24);
 
 impl Store {
     /// The newest snapshot under this key unless it is `outdated`; else the right to build one, unless another has it.
@@ -25,13 +29,17 @@ impl Store {
         outdated: Option<Digest>,
         now: Timestamp,
     ) -> Result<SnapshotGrant> {
-        let usable = |found: Option<Snapshot>| found.filter(|snapshot| Some(snapshot.layer.digest) != outdated);
         let mut log = self.lock_leased(runner, lease).await?;
+        let oldest = now - if log.session.plan.prebuild { REFRESH_AGE } else { SNAPSHOT_LIFE };
+        let is_usable = |(snapshot, built): &(Snapshot, _)| Some(snapshot.layer.digest) != outdated && *built > oldest;
         // The claim comes first, so that a builder who finishes meanwhile is seen.
         let claimed = log.claim_build(&key.to_string()).await?;
-        let grant = match usable(newest(&mut log.transaction, key, now).await?) {
-            Some(snapshot) => {
+        let grant = match newest(&mut log.transaction, key).await?.filter(is_usable) {
+            Some((snapshot, _)) => {
                 log.end_build(&key.to_string()).await?;
+                if is_prebuilt_for(runner) {
+                    log.keep_built(now).await?;
+                }
                 hold(&mut log.transaction, Holder::Session(&lease.session_id), snapshot.layer.digest, true).await?;
                 let query = sqlx::query("UPDATE snapshots SET used_at = $2 WHERE digest = $1");
                 query
@@ -56,7 +64,10 @@ impl Store {
         now: Timestamp,
     ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
-        if log.end_build(&snapshot.key.to_string()).await? && !crate::plan::is_unvetted(&log.session.plan) {
+        if log.end_build(&snapshot.key.to_string()).await? && !log.session.plan.is_unvetted() {
+            if is_prebuilt_for(runner) {
+                log.keep_built(now).await?;
+            }
             sqlx::query(
                 "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at, used_at)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $7)
@@ -75,6 +86,23 @@ impl Store {
         self.commit(log.transaction, vec![Topic::Builds, Topic::Garbage]).await
     }
 
+    /// When the newest snapshot under this key was built.
+    pub(crate) async fn snapshot_time(&self, key: Digest) -> Result<Option<Timestamp>> {
+        Ok(newest(&mut *self.reader.acquire().await?, key).await?.map(|(_, built)| built))
+    }
+
+    /// Makes the newest snapshot under `common` one of this user's too. It keeps its age.
+    pub(crate) async fn adopt_snapshot(&self, common: Digest, own: Digest, owner: &UserId) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at, used_at)
+             SELECT $2, digest, $3, environment_id, bytes, key_files, created_at, used_at FROM snapshots
+             WHERE cache_key = $1 ORDER BY created_at DESC LIMIT 1
+             ON CONFLICT (cache_key, digest) DO UPDATE SET created_at = excluded.created_at",
+        );
+        let query = query.bind(common.to_string()).bind(own.to_string()).bind(owner.as_str());
+        Ok(query.execute(&self.writer).await.map(drop)?)
+    }
+
     pub(crate) async fn snapshots(
         &self,
         environment: &EnvironmentId,
@@ -82,7 +110,7 @@ impl Store {
         now: Timestamp,
     ) -> Result<Vec<SnapshotSummary>> {
         let query = sqlx::query(
-            "SELECT bytes, created_at FROM snapshots WHERE environment_id = $1 AND owner_id = $2 AND created_at > $3
+            "SELECT DISTINCT bytes, created_at FROM snapshots WHERE environment_id = $1 AND owner_id = $2 AND created_at > $3
              ORDER BY created_at DESC",
         );
         let rows = query
@@ -114,17 +142,19 @@ impl Log<'_> {
     }
 }
 
+/// A sidecar's keys have the name of its pod's image in them, which only the pod knows.
+fn is_prebuilt_for(runner: &Runner) -> bool {
+    runner.isolation != Isolation::Sidecar
+}
+
 pub(super) fn expired_before(now: Timestamp) -> i64 {
     (now - SNAPSHOT_LIFE).as_millisecond()
 }
 
-async fn newest(connection: &mut AnyConnection, key: Digest, now: Timestamp) -> Result<Option<Snapshot>> {
-    let query = sqlx::query(
-        "SELECT * FROM snapshots WHERE cache_key = $1 AND created_at > $2 ORDER BY created_at DESC LIMIT 1",
-    );
-    let Some(row) = query.bind(key.to_string()).bind(expired_before(now)).fetch_optional(connection).await? else {
-        return Ok(None);
-    };
+/// With when it was built.
+async fn newest(connection: &mut AnyConnection, key: Digest) -> Result<Option<(Snapshot, Timestamp)>> {
+    let query = sqlx::query("SELECT * FROM snapshots WHERE cache_key = $1 ORDER BY created_at DESC LIMIT 1");
+    let Some(row) = query.bind(key.to_string()).fetch_optional(connection).await? else { return Ok(None) };
     let layer = Layer { digest: parsed(&row, "digest")?, bytes: count(&row, "bytes")? };
-    Ok(Some(Snapshot { key, layer, key_files: parsed(&row, "key_files")? }))
+    Ok(Some((Snapshot { key, layer, key_files: parsed(&row, "key_files")? }, time(&row, "created_at")?)))
 }

@@ -21,6 +21,7 @@ pub(crate) enum Chore {
     Deliveries,
     AutoFixes,
     Notifications,
+    Prebuilds,
 }
 
 impl Chore {
@@ -30,6 +31,7 @@ impl Chore {
             Self::Deliveries => "deliveries",
             Self::AutoFixes => "auto_fixes",
             Self::Notifications => "notifications",
+            Self::Prebuilds => "prebuilds",
         };
         AssertSqlSafe(text.replace("CHORE", table))
     }
@@ -82,6 +84,7 @@ impl Store {
     pub(crate) async fn forget_old_work(&self, now: Timestamp) -> Result<()> {
         for (sql, life) in [
             ("DELETE FROM deliveries WHERE created_at < $1", DELIVERY_LIFE),
+            ("DELETE FROM prebuilds WHERE used_at < $1", super::builds::SNAPSHOT_LIFE),
             ("DELETE FROM tokens WHERE expires_at < $1", SignedDuration::ZERO),
             ("DELETE FROM runs WHERE created_at < $1 AND status <> 'running'", RUN_LIFE),
         ] {

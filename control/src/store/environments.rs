@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 
-use super::{Store, count, document, now_ms, or_conflict, parsed, time, to_json};
+use super::{Store, count, document, now_ms, or_conflict, parsed, prebuilds, time, to_json};
 use crate::access::Resource;
 use crate::error::{ControlError, Result};
 use crate::signals::Topic;
@@ -106,6 +106,7 @@ impl Store {
         ] {
             sqlx::query(sql).bind(id.as_str()).execute(&mut *transaction).await?;
         }
+        prebuilds::check_soon(&mut transaction, Some(id)).await?;
         self.commit(transaction, vec![Topic::Garbage]).await
     }
 }
@@ -128,12 +129,12 @@ pub(super) async fn save(connection: &mut AnyConnection, record: &EnvironmentRec
     .bind(i64::from(record.spec.shared))
     .bind(to_json(&record.spec))
     .bind(now_ms())
-    .execute(connection)
+    .execute(&mut *connection)
     .await
     .map_err(or_conflict(format!("an environment named {name} exists already. Change it with: berth env update")))?;
     match saved.rows_affected() {
         0 => Err(ControlError::conflict(format!("the environment {name} is archived"))),
-        _ => Ok(()),
+        _ => prebuilds::check_soon(connection, Some(&record.id)).await,
     }
 }
 

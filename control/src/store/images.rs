@@ -61,6 +61,7 @@ fn build_key(name: &str) -> String {
 }
 
 async fn save(connection: &mut AnyConnection, owner: &UserId, name: &str, content: &ImageContent) -> Result<()> {
+    super::prebuilds::check_soon(connection, None).await?;
     let query = sqlx::query(
         "INSERT INTO images (name, owner_id, content, created_at) VALUES ($1, $2, $3, $4)
          ON CONFLICT (name) DO UPDATE SET owner_id = $2, content = $3, created_at = $4",

@@ -9,6 +9,7 @@ use sqlx::{AnyConnection, Row};
 
 use super::{Admitted, SessionRecord, Store, count, optional, parsed, time};
 use crate::error::{ControlError, Result};
+use crate::lines::Line;
 use crate::sealing::{new_token, token_hash};
 use crate::signals::Topic;
 
@@ -24,6 +25,7 @@ pub(crate) struct Runner {
     pub(crate) isolation: Isolation,
     /// Who made the secret that admitted it.
     pub(crate) sponsor: UserId,
+    pub(crate) line: Line,
     pub(super) locks: bool,
     /// The work order that admitted it.
     pub(super) order: Option<String>,
@@ -55,6 +57,12 @@ fn runner(row: &AnyRow) -> Result<Runner> {
         pool: parsed(row, "pool_id")?,
         isolation: parsed(row, "isolation")?,
         sponsor: parsed(row, "owner_id")?,
+        line: Line {
+            pool: parsed(row, "pool_id")?,
+            owner: optional(row, "locked_owner")?,
+            session: optional(row, "session_id")?,
+            is_draining: count(row, "capacity")? == 0,
+        },
         locks: count(row, "locks")? == 1,
         order: row.try_get("order_id")?,
         seen_at: time(row, "seen_at")?,

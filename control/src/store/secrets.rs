@@ -83,6 +83,7 @@ impl Store {
         .bind(sealed)
         .execute(&mut *transaction)
         .await?;
+        super::prebuilds::check_soon(&mut transaction, Some(environment)).await?;
         self.commit_policy_change(transaction).await
     }
 

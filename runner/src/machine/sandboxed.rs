@@ -7,13 +7,13 @@ use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
 use berth_protocol::lease::{Checkpoint, Plan};
 use berth_protocol::variables::Variables;
 use berth_proxy::{Phase, Proxy};
-use berth_sandbox::{AGENT_PROGRAM, JAVA_TRUST_STORE, Limits, Preparation, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE};
-use bytes::Bytes;
+use berth_sandbox::{AGENT_PROGRAM, JAVA_TRUST_STORE, Limits, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE};
 use tokio::sync::{mpsc, watch};
 
 use super::{Body, Machine, Places};
 use crate::error::Result;
 use crate::session::Session;
+use crate::warm::Spare;
 use crate::workspace::{CONFIG, WORKSPACE};
 use crate::{Sandboxes, git_config};
 
@@ -44,7 +44,7 @@ pub(crate) struct Boot {
 
 impl Machine {
     pub(crate) async fn boot(session: &Session<'_>, boot: Boot) -> Result<Self> {
-        let (Sandboxes { engine, upstream, .. }, plan) = (session.runner.sandboxes()?, session.plan);
+        let (own @ Sandboxes { engine, upstream, .. }, plan) = (session.runner.sandboxes()?, session.plan);
         let layers = boot.origin.stack();
         let held = session.fetch_layers(&layers).await?;
         let environment = &plan.environment;
@@ -59,13 +59,19 @@ impl Machine {
             limits,
             agent_program: boot.agent_program,
         };
-        let (sandbox, gateway) = engine.start(spec).await?;
-        let proxy = Proxy::new(upstream.clone(), boot.phase, berth_proxy::Limits::default(), boot.policy, boot.audit)?;
-        let proxy = proxy.metered(session.reporter.usage());
+        let may_recur = boot.phase == Phase::Agent && boot.origin.layers.is_empty() && !plan.is_unvetted();
+        let is_kept_warm = own.warm > 0 && may_recur && !plan.prebuild;
+        let Spare { sandbox, gateway, authority, layers: held } =
+            match is_kept_warm.then(|| session.runner.warm.take(&spec)).flatten() {
+                Some(spare) => spare,
+                None => Spare::start(own, spec, held).await?,
+            };
+        let limits = berth_proxy::Limits::default();
+        let proxy = Proxy::with_authority(authority, upstream.clone(), boot.phase, limits, boot.policy, boot.audit)
+            .metered(session.reporter.usage());
         proxy.serve_gateway(gateway.tcp, gateway.dns, gateway.is_redirected)?;
-        let host_roots = upstream.roots().map(Bytes::copy_from_slice).collect();
         let git_config = git_config::for_sandbox(session, (boot.phase == Phase::Agent).then_some(SCRATCH_DIR));
-        sandbox.prepare(Preparation { authority: proxy.certificate(), host_roots, git_config }).await?;
+        sandbox.configure_git(git_config).await?;
 
         let mut variables = base_variables();
         variables.extend(enterprise_variables(plan));

@@ -3,16 +3,14 @@
 use std::fs;
 use std::path::Path;
 
-use super::{Preparation, trust};
+use super::{GIT_CONFIG, Preparation, trust};
 use crate::error::{Result, Step};
 use crate::gateway::GATEWAY_ADDRESS;
-
-const GIT_CONFIG: &str = "/run/berth/gitconfig";
 
 pub(super) fn prepare(preparation: &Preparation) -> Result<()> {
     replace("/etc/resolv.conf".as_ref(), format!("nameserver {GATEWAY_ADDRESS}\n").as_bytes())?;
     add_once("/etc/hosts", "127.0.0.1\tlocalhost berth\n::1\tlocalhost ip6-localhost\n")?;
-    replace(GIT_CONFIG.as_ref(), preparation.git_config.as_bytes())?;
+    replace(GIT_CONFIG.as_ref(), b"")?;
     add_once("/etc/gitconfig", &format!("[include]\n\tpath = {GIT_CONFIG}\n"))?;
     trust::install(preparation)
 }

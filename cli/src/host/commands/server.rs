@@ -9,8 +9,8 @@ use berth_protocol::Secret;
 use berth_protocol::pool::Isolation;
 
 use crate::Context;
-use crate::host::{Reach, prepare_to_serve, stop_signal};
-use crate::service::{Service, Settings};
+use crate::host::process::{Reach, prepare_to_serve, stop_signal};
+use crate::host::service::{Service, Settings};
 
 #[derive(clap::Args)]
 pub(crate) struct Stores {

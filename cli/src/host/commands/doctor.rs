@@ -10,8 +10,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::Context;
-use crate::host::{ClaudeBin, obtain_cgroup};
-use crate::sandboxes::Drivers;
+use crate::host::process::{ClaudeBin, obtain_cgroup};
+use crate::host::sandboxes::Drivers;
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {

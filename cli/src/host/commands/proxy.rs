@@ -16,9 +16,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
-use crate::host::{Reach, prepare_to_serve, stop_signal};
+use crate::host::policy_file::{self, Sources};
+use crate::host::process::{Reach, prepare_to_serve, stop_signal};
 use crate::output::{self, Format};
-use crate::policy_file::{self, Sources};
 use crate::{Context, input};
 
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
@@ -89,7 +89,7 @@ impl Standalone {
         forward.into_iter().for_each(|listener| proxy.serve_forwarded(listener));
         transparent.into_iter().for_each(|listener| proxy.serve_redirected(listener));
         if let Some(listener) = health {
-            crate::health::serve(listener, || json!({"status": "ok"}), move || metrics.text());
+            crate::host::health::serve(listener, || json!({"status": "ok"}), move || metrics.text());
         }
         output::note(format_args!("berth's proxy is ready at {}", addresses[0]));
         let serving = async {

@@ -11,9 +11,9 @@ use berth_runner::{BaseDir, Confinement, HostConfig, Processes, Timing};
 
 use super::durations::Durations;
 use super::shared::{PREFIX, Shared, or_variable, read_variable, switch, variable};
-use crate::company_proxy::{self, Authorization};
-use crate::host::{ClaudeBin, Reach};
-use crate::sandboxes::Sandboxes;
+use crate::host::company_proxy::{self, Authorization};
+use crate::host::process::{ClaudeBin, Reach};
+use crate::host::sandboxes::Sandboxes;
 
 pub(super) const VARIABLES_HELP: &str = "[$NAME] is the variable SELF_HOSTED_RUNNER_NAME, which a flag overrides. Those that \
     end in _MS are in milliseconds. docs/migrating.md lists the settings that have only a variable.";

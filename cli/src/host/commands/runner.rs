@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::Context;
-use crate::host::ClaudeBin;
+use crate::host::process::ClaudeBin;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, after_long_help = flags::VARIABLES_HELP)]

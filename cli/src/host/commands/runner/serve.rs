@@ -15,8 +15,9 @@ use rustix::process::DumpableBehavior;
 
 use super::flags::{Flags, Settings, host_name};
 use super::shared::{conclude, until_answered};
-use crate::host::{StopSignals, obtain_cgroup, raise_file_limit};
-use crate::{Context, browser, company_proxy, health, log};
+use crate::host::process::{StopSignals, obtain_cgroup, raise_file_limit};
+use crate::host::{company_proxy, health, log};
+use crate::{Context, browser};
 
 pub(super) async fn serve(flags: Flags, context: &Context) -> Result<ExitCode> {
     let mut settings = flags.settings()?;
@@ -47,7 +48,7 @@ async fn run(
 ) -> Result<()> {
     let (mut signals, listener, host_config) =
         (StopSignals::new()?, flags.shared.health_listener().await?, flags.host_config()?);
-    let claude_bin = crate::host::check_claude(flags.claude.claude_bin.as_deref(), processes.is_none())?;
+    let claude_bin = crate::host::process::check_claude(flags.claude.claude_bin.as_deref(), processes.is_none())?;
     let (backend, home) = match processes {
         Some(processes) => {
             // A session has the runner's user, and must not read the secret out of this process.

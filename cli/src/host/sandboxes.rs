@@ -91,14 +91,25 @@ pub(crate) struct Sandboxes {
     /// The most that unpacked layers may take. The least recently used go first [default: 50GiB]
     #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", value_parser = input::bytes)]
     cache_limit: Option<u64>,
+    /// How many sandboxes to keep ready on each recently used snapshot, or 0 for none [default: 1 for the containers of berth up, else 0]
+    #[arg(long, value_name = "N", env = "BERTH_WARM", value_parser = clap::value_parser!(u16).range(..=256))]
+    warm: Option<u16>,
 }
 
 impl Sandboxes {
     pub(crate) fn check(&self, isolation: Isolation) -> Result<()> {
-        if self.cache_limit.is_some() && !matches!(isolation, Isolation::Container | Isolation::Microvm) {
+        if self.cache_limit.is_some() && !isolation.makes_sandboxes() {
             bail!("--cache-limit needs --isolation container or microvm. Only these unpack layers");
+        } else if self.warm.is_some_and(|count| count > 0) && !isolation.makes_sandboxes() {
+            bail!(
+                "--warm needs --isolation container or microvm. To keep runners ready, use the orchestrator's --min-idle"
+            );
         }
         self.drivers.check(isolation)
+    }
+
+    pub(crate) fn warm_by_default(self, is_warm: bool) -> Self {
+        Self { warm: self.warm.or(Some(is_warm.into())), ..self }
     }
 
     pub(crate) async fn open(
@@ -116,6 +127,7 @@ impl Sandboxes {
             }
         };
         engine.unenforced_limits().inspect(|warning| tracing::warn!("{warning}"));
-        Ok(berth_runner::Sandboxes { engine, upstream, cache_limit: self.cache_limit.unwrap_or(USUAL_CACHE_LIMIT) })
+        let (cache_limit, warm) = (self.cache_limit.unwrap_or(USUAL_CACHE_LIMIT), self.warm.unwrap_or(0).into());
+        Ok(berth_runner::Sandboxes { engine, upstream, cache_limit, warm })
     }
 }

@@ -12,9 +12,10 @@ use clap::value_parser;
 
 use super::durations::seconds;
 use super::shared::{PREFIX, Shared, conclude, until_answered, variable};
-use crate::commands::spawn::Providers;
-use crate::host::stop_signal;
-use crate::{Context, health, log};
+use crate::Context;
+use crate::host::commands::spawn::Providers;
+use crate::host::process::stop_signal;
+use crate::host::{health, log};
 
 const USUAL_MAX_RUNNERS: u32 = 50;
 

@@ -19,7 +19,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::data_folder::{ClientFile, DataFolder};
-use crate::{Context, input, listen};
+use crate::host::listen;
+use crate::{Context, input};
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
@@ -65,8 +66,11 @@ pub(crate) struct Settings {
     /// The most that snapshots may take together. The least recently used go first
     #[arg(long, value_name = "SIZE", env = "BERTH_SNAPSHOT_LIMIT", default_value = "50GiB", value_parser = input::bytes)]
     snapshot_limit: u64,
+    /// How often to check whether recently used snapshots need building again in the background, or 0 for never
+    #[arg(long, value_name = "DURATION", env = "BERTH_PREBUILD_PERIOD", default_value = "5m", value_parser = prebuild_period)]
+    prebuild_period: Duration,
     #[command(flatten)]
-    oidc: crate::oidc::OidcFlags,
+    oidc: crate::host::oidc::OidcFlags,
 }
 
 /// A runner's long polls last a sixth of it, and must end before its requests time out.
@@ -74,6 +78,14 @@ fn lease_period(text: &str) -> Result<Duration, String> {
     match input::seconds(text)? {
         seconds @ 2..=120 => Ok(Duration::from_secs(seconds)),
         _ => Err("it must be from 2 seconds to 2 minutes".into()),
+    }
+}
+
+/// A snapshot is built again in the last day of its life.
+fn prebuild_period(text: &str) -> Result<Duration, String> {
+    match input::seconds(text)? {
+        seconds @ ..=43_200 => Ok(Duration::from_secs(seconds)),
+        _ => Err("it must be at most 12 hours".into()),
     }
 }
 
@@ -123,6 +135,7 @@ impl Service {
             retention: (settings.retention > 0).then_some(Duration::from_secs(settings.retention)),
             upload_limit: settings.upload_limit,
             snapshot_limit: settings.snapshot_limit,
+            prebuild_period: Some(settings.prebuild_period).filter(|period| !period.is_zero()),
         })
         .await?;
         let read = |file: &Option<PathBuf>| file.as_deref().map(input::read_secret).transpose();

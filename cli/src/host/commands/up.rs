@@ -8,18 +8,18 @@ use berth_protocol::client::Client;
 use berth_protocol::pool::Isolation;
 use berth_runner::{Backend, Runner, RunnerConfig, Timing};
 
-use crate::activity::Activity;
 use crate::data_folder::DataFolder;
-use crate::host::{ClaudeBin, Reach, check_claude, obtain_cgroup, prepare_to_serve, stop_signal};
-use crate::sandboxes::Sandboxes;
-use crate::service::{Service, Settings};
+use crate::host::activity::Activity;
+use crate::host::process::{ClaudeBin, Reach, check_claude, obtain_cgroup, prepare_to_serve, stop_signal};
+use crate::host::sandboxes::Sandboxes;
+use crate::host::service::{Service, Settings};
 use crate::{Context, input};
 
 #[derive(clap::Args)]
 pub(crate) struct Up {
     #[command(flatten)]
     settings: Settings,
-    /// How many sandboxes may exist at once. For one more, the session that has been idle longest is suspended
+    /// How many sessions may have a sandbox at once. For one more, the session that has been idle longest is suspended
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
     capacity: u32,
     /// container or microvm [default: as last time, at first container]
@@ -62,11 +62,9 @@ impl Up {
             Service::open(self.settings, folder, Storage::in_folder(folder.control()), upstream.clone()).await?;
         let (control, activity) = (service.control.clone(), Activity::default());
         let isolation = self.isolation.unwrap_or(control.built_in_isolation(None).await?);
-        ensure!(
-            matches!(isolation, Isolation::Container | Isolation::Microvm),
-            "berth up needs --isolation container or microvm"
-        );
-        let backend = Backend::Sandboxes(self.sandboxes.open(isolation, false, folder, upstream).await?);
+        ensure!(isolation.makes_sandboxes(), "berth up needs --isolation container or microvm");
+        let sandboxes = self.sandboxes.warm_by_default(isolation == Isolation::Container);
+        let backend = Backend::Sandboxes(sandboxes.open(isolation, false, folder, upstream).await?);
         // Only now, so that a choice which this host cannot run does not last.
         control.built_in_isolation(Some(isolation)).await?;
         let config = RunnerConfig {

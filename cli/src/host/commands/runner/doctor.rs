@@ -11,8 +11,9 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::flags::Flags;
-use crate::commands::doctor::{Check, Status, report};
-use crate::{Context, company_proxy};
+use crate::Context;
+use crate::host::commands::doctor::{Check, Status, report};
+use crate::host::company_proxy;
 
 /// Services that verify a session's token commonly allow less.
 const MOST_SKEW: SignedDuration = SignedDuration::from_mins(5);

@@ -1,0 +1,66 @@
+//! The command line as a whole.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::*;
+
+#[test]
+fn the_command_line_is_consistent_and_documented() {
+    fn undocumented(command: &clap::Command) -> Vec<String> {
+        let own = command.get_arguments().filter(|argument| argument.get_help().is_none());
+        let own = own.map(|argument| format!("{command} {}", argument.get_id()));
+        own.chain(command.get_subcommands().flat_map(undocumented)).collect()
+    }
+    Cli::command().debug_assert();
+    assert_eq!(undocumented(&Cli::command()), [""; 0]);
+}
+
+/// One line for each thing that a script may rely on.
+fn facts(command: &clap::Command, path: &str) -> BTreeSet<String> {
+    let mut all = BTreeSet::from([path.to_owned()]);
+    all.extend(command.get_all_aliases().map(|alias| format!("{path}: alias {alias}")));
+    for argument in command.get_arguments().filter(|argument| !argument.is_global_set() || path == "berth") {
+        let name =
+            argument.get_long().map_or(format!("#{}", argument.get_index().unwrap_or(0)), |long| format!("--{long}"));
+        let action = format!("{:?}", argument.get_action()).to_lowercase();
+        let mut own = vec![format!("{action} {}", argument.get_num_args().unwrap())];
+        own.push(if argument.is_required_set() { "required" } else { "optional" }.into());
+        own.extend(argument.get_short().map(|short| format!("alias -{short}")));
+        own.extend(argument.get_all_aliases().into_iter().flatten().map(|alias| format!("alias --{alias}")));
+        own.extend(argument.get_env().map(|variable| format!("variable {}", variable.display())));
+        own.extend(argument.get_default_values().iter().map(|value| format!("default {}", value.display())));
+        own.extend(argument.get_possible_values().iter().map(|value| format!("takes {}", value.get_name())));
+        if !matches!(&*action, "help" | "version") {
+            all.extend(own.into_iter().map(|fact| format!("{path} {name}: {fact}")));
+        }
+    }
+    let inner = command.get_subcommands().filter(|inner| inner.get_name() != "help");
+    all.extend(inner.flat_map(|inner| facts(inner, &format!("{path} {}", inner.get_name()))));
+    all
+}
+
+#[test]
+fn the_commands_of_every_release_still_parse_as_they_did() {
+    let mut command = Cli::command();
+    command.build();
+    let (now, releases) = (facts(&command, "berth"), Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/releases"));
+    if std::env::var_os("BERTH_NEW_RELEASE").is_some() {
+        let folder = releases.join(env!("CARGO_PKG_VERSION"));
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join("commands.txt"), now.iter().map(|fact| format!("{fact}\n")).collect::<String>())
+            .unwrap();
+    }
+    assert!(releases.join("0.1.0").is_dir());
+    for release in std::fs::read_dir(releases).unwrap() {
+        let text = std::fs::read_to_string(release.unwrap().path().join("commands.txt")).unwrap();
+        let then: BTreeSet<_> = text.lines().map(str::to_owned).collect();
+        let lost: Vec<_> = then.difference(&now).filter(|fact| !fact.ends_with(": required")).collect();
+        let is_of_old_command = |fact: &str| fact.rsplit_once(' ').is_some_and(|(path, _)| then.contains(path));
+        let newly_required: Vec<_> = now
+            .difference(&then)
+            .filter(|fact| fact.strip_suffix(": required").is_some_and(is_of_old_command))
+            .collect();
+        assert_eq!((lost, newly_required), (vec![], vec![]));
+    }
+}
