@@ -12,8 +12,9 @@ use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{ClientConfigKey, GetResultPayload, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::io::AsyncWriteExt;
+use tokio_util::io::ReaderStream;
 
 use crate::error::{ControlError, Result};
 
@@ -106,7 +107,13 @@ impl Blobs {
     }
 
     pub(crate) async fn get(&self, digest: Digest) -> Result<Body> {
-        Ok(Body::from_stream(self.0.get(&path(digest)).await.map_err(|error| missing(digest, error))?.into_stream()))
+        Ok(match self.0.get(&path(digest)).await.map_err(|error| missing(digest, error))?.payload {
+            // The store's own stream would read it 8 KiB at a time, each on a blocking thread.
+            GetResultPayload::File(file, _) => {
+                Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10))
+            }
+            GetResultPayload::Stream(chunks) => Body::from_stream(chunks),
+        })
     }
 
     pub(crate) async fn has(&self, digest: Digest) -> Result<bool> {

@@ -30,9 +30,10 @@ const FAREWELL_TIME: Duration = Duration::from_secs(5);
 
 pub struct Runner {
     pub(crate) client: Client,
+    /// Dropped before the engine in `config`, which waits for its sandboxes to end.
+    pub(crate) warm: WarmPool,
     pub(crate) config: RunnerConfig,
     pub(crate) idlers: Idlers,
-    pub(crate) warm: WarmPool,
     pub(crate) status: Status,
     pub(crate) stage: watch::Sender<Stage>,
     /// How many times it has been told to stop.
