@@ -4,7 +4,7 @@
 set -euo pipefail
 
 if [[ $EUID != 0 ]]; then
-    exec sudo --preserve-env=BERTH_UPDATE_DOCS,BERTH_NEW_RELEASE,RUST_BACKTRACE,BERTH_SCREENSHOTS,http_proxy,https_proxy "$0" "$@"
+    exec sudo --preserve-env=BERTH_UPDATE_DOCS,BERTH_NEW_RELEASE,RUST_BACKTRACE,RUST_TEST_THREADS,BERTH_SCREENSHOTS,http_proxy,https_proxy "$0" "$@"
 elif [[ ! -e /sys/fs/cgroup/cgroup.controllers ]]; then
     exec "$@"
 elif [[ -d /run/systemd/system && -z ${BERTH_TEST_SCOPE:-} ]]; then
