@@ -62,7 +62,7 @@ fn a_turn_can_be_interrupted_and_joined() {
 #[test]
 fn a_full_runner_queues_and_says_so() {
     sealed(|bed| {
-        bed.start(&["--capacity", "1"]);
+        bed.start(&["--capacity", "1", "--warm", "0"]);
         let holder = bed.turn("run --agent shell --detach", "sleep 1001").session_id;
         bed.await_process("sleep 1001");
         let [cancelled, deleted] = [(); 2].map(|()| bed.turn("run --agent shell --detach", "true").session_id);
