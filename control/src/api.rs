@@ -35,6 +35,7 @@ use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use berth_protocol::ErrorBody;
+use berth_protocol::version::VERSION;
 use tokio::time::Instant;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -164,5 +165,5 @@ async fn describe(document: Arc<utoipa::openapi::OpenApi>) -> axum::response::Re
 #[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = Object)))]
 async fn health(control: App) -> Result<axum::Json<serde_json::Value>> {
     control.store.check_health().await?;
-    Ok(axum::Json(serde_json::json!({"status": "ok", "version": env!("CARGO_PKG_VERSION")})))
+    Ok(axum::Json(serde_json::json!({"status": "ok", "version": VERSION})))
 }

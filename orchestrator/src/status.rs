@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_daemon::{Metrics, Polls};
 use berth_protocol::PoolId;
 use berth_protocol::pool::{Orders, QueueCounts};
+use berth_protocol::version::VERSION;
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use serde_json::{Value, json};
@@ -96,7 +97,7 @@ impl Status {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let pool = heard.as_ref().map_or("", |heard| heard.pool.as_str());
         now.gauges("info", "Always 1.", &["version", "pool_id", "orchestrator_uuid", "hostname"])
-            .with_label_values(&[env!("CARGO_PKG_VERSION"), pool, &self.uuid, &host])
+            .with_label_values(&[VERSION, pool, &self.uuid, &host])
             .set(1.0);
         let age = Timestamp::now().duration_since(self.polls.last_attempt().unwrap_or(self.started));
         now.gauge("last_poll_age_seconds", "Since the last poll ended, in success or failure.").set(age.as_secs_f64());

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use berth_daemon::{Metrics, Polls};
 use berth_protocol::client::ClientError;
 use berth_protocol::lease::{Lease, Plan};
+use berth_protocol::version::VERSION;
 use berth_protocol::{ErrorKind, SessionId};
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
@@ -153,7 +154,7 @@ impl Status {
         let (now, sessions) = (Metrics::new(PREFIX), self.sessions());
         if let Some(own) = &config.self_hosted {
             let info = now.gauges("info", "Always 1.", &["runner_id", "version", "client_label"]);
-            info.with_label_values(&[&own.registered.runner_id, env!("CARGO_PKG_VERSION"), &own.label]).set(1.0);
+            info.with_label_values(&[&own.registered.runner_id, VERSION, &own.label]).set(1.0);
         }
         if let Some(email) = self.locked_account(config) {
             now.gauges("locked_account", "1 for the owner that it is locked to.", &["email"])

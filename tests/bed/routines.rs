@@ -10,9 +10,7 @@ use super::{Bed, Ran, eventually, fixture, sealed};
 /// Runs the calling test sealed, with `berth server` on PostgreSQL and a runner.
 pub(crate) fn on_postgres(test: impl FnOnce(&mut Bed)) {
     sealed(|bed| {
-        let stores = bed.start_postgres();
-        bed.sh("openssl rand -hex 32 > key").ok();
-        bed.serve(&format!("{stores} --sealing-key-file key --lease-period 24s"));
+        bed.serve_on_postgres("--lease-period 24s");
         bed.import_image();
         let _runner = bed.sandbox_runner();
         test(bed);

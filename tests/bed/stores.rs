@@ -16,12 +16,19 @@ use super::{Bed, ORDINARY_USER, Ran, eventually, fixture};
 const S3: &str = "http://127.0.0.1:8333";
 
 impl Bed {
-    /// Returns the flags of a server that uses it, with its blobs in a folder.
-    pub(crate) fn start_postgres(&self) -> String {
+    /// Starts `berth server` on PostgreSQL, with its blobs in a folder.
+    pub(crate) fn serve_on_postgres(&mut self, flags: &str) {
+        self.start_postgres();
+        self.sh("openssl rand -hex 32 > key").ok();
+        let blobs = format!("--blob-url file://{}/blobs", self.scratch.display());
+        let stores = format!("--database-url postgres://berth@127.0.0.1/postgres {blobs} --sealing-key-file key");
+        self.serve(format!("{stores} {flags}").trim_end());
+    }
+
+    fn start_postgres(&self) {
         self.sh(&format!("install -d -o {ORDINARY_USER} postgres; mkdir -p blobs")).ok();
         self.postgres("initdb --no-sync --auth=trust -E UTF8 -U berth data");
         self.postgres("pg_ctl -D data -l log -o '-k .' start");
-        format!("--database-url postgres://berth@127.0.0.1/postgres --blob-url file://{}/blobs", self.scratch.display())
     }
 
     /// Runs one of PostgreSQL's programs.

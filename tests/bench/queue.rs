@@ -39,9 +39,7 @@ fn add_sessions(bed: &Bed, numbers: std::ops::Range<usize>, state: &str) {
 }
 
 pub(crate) fn claims(bed: &mut Bed) {
-    let stores = bed.start_postgres();
-    bed.sh("openssl rand -hex 32 > key").ok();
-    bed.serve(&format!("{stores} --sealing-key-file key --lease-period 2m"));
+    bed.serve_on_postgres("--lease-period 2m");
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,

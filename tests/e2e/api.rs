@@ -152,9 +152,7 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
 #[test]
 fn schemathesis_finds_no_server_error() {
     sealed(|bed| {
-        let stores = bed.start_postgres();
-        bed.sh("openssl rand -hex 32 > key").ok();
-        bed.serve(&format!("{stores} --sealing-key-file key"));
+        bed.serve_on_postgres("");
         let session = bed.turn("run --agent shell --detach", "true").session_id;
         bed.shell_routine("r", "true");
         let names = json!({"id": session, "routine": "r", "environment": "default", "pool": "default", "user": "owner@localhost", "host": "github.com"});

@@ -79,9 +79,7 @@ fn a_snapshot_is_built_again_before_a_session_needs_it() {
 #[test]
 fn prebuilds_work_on_postgres_with_a_separate_runner() {
     sealed(|bed| {
-        let stores = bed.start_postgres();
-        bed.sh("openssl rand -hex 32 > key").ok();
-        bed.serve(&format!("{stores} --sealing-key-file key --prebuild-period 1s"));
+        bed.serve_on_postgres("--prebuild-period 1s");
         bed.import_image();
         let _runner = bed.sandbox_runner();
         let flags = follows_lockfiles_and_settings(bed);

@@ -4,6 +4,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use berth_daemon::Metrics;
 use berth_protocol::pool::SpawnState;
+use berth_protocol::version::VERSION;
 use jiff::Timestamp;
 use utoipa_axum::routes;
 
@@ -21,10 +22,7 @@ pub(super) fn routes() -> Routes {
 async fn metrics(control: App, Caller(user): Caller) -> Result<impl IntoResponse> {
     check(&user, Action::Change, Resource::Pools)?;
     let (metrics, now) = (Metrics::new("berth"), Timestamp::now());
-    metrics
-        .gauges("server_info", "The server's version.", &["version"])
-        .with_label_values(&[env!("CARGO_PKG_VERSION")])
-        .set(1.0);
+    metrics.gauges("server_info", "The server's version.", &["version"]).with_label_values(&[VERSION]).set(1.0);
     let sessions = metrics.gauges("sessions", "Stored sessions.", &["pool_id", "state"]);
     for (pool, state, count) in control.store.census().await? {
         sessions.with_label_values(&[pool.as_str(), &state]).set(count as f64);

@@ -3,7 +3,6 @@
 use berth_protocol::environment::SnapshotSummary;
 use berth_protocol::image::Layer;
 use berth_protocol::lease::{Lease, Snapshot, SnapshotGrant};
-use berth_protocol::pool::Isolation;
 use berth_protocol::{Digest, EnvironmentId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
@@ -37,9 +36,7 @@ impl Store {
         let grant = match newest(&mut log.transaction, key).await?.filter(is_usable) {
             Some((snapshot, _)) => {
                 log.end_build(&key.to_string()).await?;
-                if is_prebuilt_for(runner) {
-                    log.keep_built(now).await?;
-                }
+                log.keep_built(runner, now).await?;
                 hold(&mut log.transaction, Holder::Session(&lease.session_id), snapshot.layer.digest, true).await?;
                 let query = sqlx::query("UPDATE snapshots SET used_at = $2 WHERE digest = $1");
                 query
@@ -65,9 +62,7 @@ impl Store {
     ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
         if log.end_build(&snapshot.key.to_string()).await? && !log.session.plan.is_unvetted() {
-            if is_prebuilt_for(runner) {
-                log.keep_built(now).await?;
-            }
+            log.keep_built(runner, now).await?;
             sqlx::query(
                 "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at, used_at)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $7)
@@ -140,11 +135,6 @@ impl Log<'_> {
         let query = sqlx::query("DELETE FROM builds WHERE cache_key = $1 AND session_id = $2");
         Ok(query.bind(key).bind(self.session.id.as_str()).execute(&mut *self.transaction).await?.rows_affected() == 1)
     }
-}
-
-/// A sidecar's keys have the name of its pod's image in them, which only the pod knows.
-fn is_prebuilt_for(runner: &Runner) -> bool {
-    runner.isolation != Isolation::Sidecar
 }
 
 pub(super) fn expired_before(now: Timestamp) -> i64 {

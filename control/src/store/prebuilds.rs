@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use sqlx::{AnyConnection, Row};
 
 use super::log::Log;
-use super::{SessionRecord, Store, Task, document, now_ms, optional, parsed, time, to_json};
+use super::{Runner, SessionRecord, Store, Task, document, now_ms, optional, parsed, time, to_json};
 use crate::error::Result;
 
 pub(crate) struct Prebuild {
@@ -44,9 +44,10 @@ pub(super) async fn check_soon(connection: &mut AnyConnection, environment: Opti
 
 impl Log<'_> {
     /// Has this session's snapshot kept built from now on.
-    pub(super) async fn keep_built(&mut self, now: Timestamp) -> Result<()> {
+    pub(super) async fn keep_built(&mut self, runner: &Runner, now: Timestamp) -> Result<()> {
         let SessionRecord { owner, environment_id, plan, .. } = &self.session;
-        if plan.prebuild || plan.is_unvetted() {
+        // A sidecar's keys have the name of its pod's image in them, which only the pod knows.
+        if plan.prebuild || plan.is_unvetted() || !runner.isolation.makes_sandboxes() {
             return Ok(());
         }
         let whose = (!plan.environment.shared).then_some(owner);
