@@ -124,10 +124,12 @@ fn a_resumed_tree_equals_the_live_one_after_random_operations(bed: &mut Bed) {
 fn a_small_change_stores_little_and_background_processes_go_on() {
     with_berth(|bed| {
         let counter = "setsid bash -c 'while sleep 0.01; do echo >> /dev/shm/ticks; done' &>/dev/null &";
-        let session = bed.shell("", &format!("head -c 5M /dev/urandom > /large; {counter}"));
+        // Until it has left the turn's process group it is a job, whose end would bring a checkpoint of its own.
+        let has_left = "until [[ -s /dev/shm/ticks ]]; do sleep 0.01; done";
+        let session = bed.shell("", &format!("head -c 5M /dev/urandom > /large; {counter} {has_left}"));
         let ticks =
             "before=$(wc -l < /dev/shm/ticks); until (($(wc -l < /dev/shm/ticks) > before)); do sleep 0.01; done";
-        bed.send(&session, &format!("echo edit > /small; touch /dev/shm/ticks; {ticks}")).ok();
+        bed.send(&session, &format!("echo edit > /small; {ticks}")).ok();
         bed.send(&session, ticks).ok();
         let stored = bed.events(&session.session_id, "checkpointed");
         let bytes: Vec<_> = stored.iter().map(|event| event["bytes"].as_u64().unwrap()).collect();
