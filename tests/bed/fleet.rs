@@ -100,7 +100,9 @@ impl Runner {
             let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).ok()?;
             Pid::from_raw(status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())?)
         };
-        super::kill_helpers("__keeper", |pid| parent(pid).and_then(parent) == Some(Pid::from_child(&daemon.process)));
+        super::insides::kill_helpers("__keeper", |pid| {
+            parent(pid).and_then(parent) == Some(Pid::from_child(&daemon.process))
+        });
         assert_ne!(daemon.wait(), 0);
     }
 
@@ -117,7 +119,10 @@ impl Runner {
     pub(crate) fn remains(&self) -> Vec<String> {
         let work = fs::read_dir(self.data_dir.join("sandboxes/work")).unwrap();
         let folders = work.map(|entry| entry.unwrap().path().display().to_string());
-        folders.filter(|path| !path.ends_with("/tools")).chain(super::sandbox_cgroups(&self.data_dir)).collect()
+        folders
+            .filter(|path| !path.ends_with("/tools"))
+            .chain(super::insides::sandbox_cgroups(&self.data_dir))
+            .collect()
     }
 }
 

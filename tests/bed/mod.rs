@@ -8,9 +8,13 @@ mod ec2;
 mod fleet;
 mod git;
 mod github;
+mod insides;
 mod model;
+mod ran;
 mod routines;
 mod seal;
+mod server;
+mod sessions;
 mod stores;
 mod streams;
 mod web;
@@ -28,11 +32,13 @@ pub(crate) use disk::Disk;
 pub(crate) use ec2::{Ec2, Form};
 pub(crate) use fleet::{Link, Runner};
 pub(crate) use git::{Checkout, GIT_TOKEN, Remote};
+pub(crate) use insides::processes;
 pub(crate) use model::{MODEL_KEY, use_tool};
+pub(crate) use ran::{Ran, succeed};
 pub(crate) use routines::{Answer, Hook, example, for_both_databases, on_postgres};
-use rustix::process::{Pid, Signal};
 pub(crate) use seal::{Network, sealed_as};
 use serde_json::Value;
+pub(crate) use sessions::Turn;
 pub(crate) use stores::{Balancer, Stores};
 pub(crate) use web::{Seen, Web};
 
@@ -62,6 +68,7 @@ pub(crate) fn with_berth(test: impl FnOnce(&mut Bed)) {
 /// As [`with_berth`], with no warm pool, so that every sandbox is a session's.
 pub(crate) fn with_cold_berth(test: impl FnOnce(&mut Bed)) {
     sealed(|bed| {
+        // A variable, so that it also holds when the test starts berth again.
         bed.variables.push(("BERTH_WARM", "0".into()));
         bed.start(&[]);
         test(bed);
@@ -121,77 +128,6 @@ pub(crate) struct Bed {
     pub(crate) server: Option<Child>,
     /// Further variables for berth.
     pub(crate) variables: Vec<(&'static str, String)>,
-}
-
-/// A command that has ended.
-#[derive(Debug)]
-pub(crate) struct Ran {
-    pub(crate) status: i32,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
-}
-
-impl Ran {
-    pub(crate) fn of(child: Child) -> Self {
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { status: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
-    }
-
-    #[track_caller]
-    pub(crate) fn ok(self) -> String {
-        assert_eq!(self.status, 0, "{self:#?}");
-        self.stdout
-    }
-
-    #[track_caller]
-    pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
-    }
-
-    #[track_caller]
-    pub(crate) fn fails_with(self, cause: &str) -> Self {
-        assert!(self.status != 0 && self.stderr.contains(cause), "expected {cause:?}: {self:#?}");
-        self
-    }
-}
-
-/// The JSON of `run` or `send`.
-#[derive(Debug, serde::Deserialize)]
-pub(crate) struct Turn {
-    pub(crate) session_id: String,
-    pub(crate) state: String,
-    pub(crate) exit_code: Option<i32>,
-    pub(crate) output: String,
-    pub(crate) error: Option<String>,
-    steps: Vec<Value>,
-}
-
-impl Turn {
-    #[track_caller]
-    pub(crate) fn of(ran: Ran) -> Self {
-        let turn: Self = serde_json::from_value(ran.json()).unwrap();
-        assert_eq!(turn.exit_code.unwrap_or(0), ran.status);
-        turn
-    }
-
-    #[track_caller]
-    pub(crate) fn ok(&self) -> &str {
-        assert_eq!(self.exit_code, Some(0), "{self:#?}");
-        self.output.trim_end()
-    }
-
-    #[track_caller]
-    pub(crate) fn fails_with(&self, exit_code: i32, cause: &str) {
-        assert!(
-            self.exit_code == Some(exit_code) && self.error.as_ref().is_some_and(|error| error.contains(cause)),
-            "{self:#?}"
-        );
-    }
-
-    pub(crate) fn step(&self, name: &str) -> &str {
-        self.steps.iter().find(|step| step["name"] == name).map_or("absent", |step| step["status"].as_str().unwrap())
-    }
 }
 
 impl Bed {
@@ -269,67 +205,6 @@ impl Bed {
         serde_json::from_str(&self.berth(&format!("{line} --output-format json")).ok()).unwrap()
     }
 
-    pub(crate) fn begin(&self, line: &str, prompt: &str) -> Child {
-        self.command(line, &["--output-format", "json", "--", prompt]).spawn().unwrap()
-    }
-
-    #[track_caller]
-    pub(crate) fn turn(&self, line: &str, prompt: &str) -> Turn {
-        Turn::of(Ran::of(self.begin(line, prompt)))
-    }
-
-    /// A new shell session.
-    #[track_caller]
-    pub(crate) fn shell(&self, flags: &str, script: &str) -> Turn {
-        self.turn(&format!("run --agent shell {flags}"), script)
-    }
-
-    #[track_caller]
-    pub(crate) fn send(&self, earlier: &Turn, prompt: &str) -> Turn {
-        self.turn(&format!("send {}", earlier.session_id), prompt)
-    }
-
-    pub(crate) fn events(&self, session: &str, kind: &str) -> Vec<Value> {
-        self.json(&format!("session events {session}"))
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|event| event["type"] == kind)
-            .cloned()
-            .collect()
-    }
-
-    /// Returns when its sandbox is gone.
-    #[track_caller]
-    pub(crate) fn suspend(&self, session: &str) {
-        assert_eq!(self.json(&format!("session suspend {session}"))["state"], "suspended");
-    }
-
-    /// Returns the new session's id.
-    #[track_caller]
-    pub(crate) fn fork(&self, session: &str, flags: &str) -> String {
-        self.json(&format!("session fork {session} {flags}"))["session_id"].as_str().unwrap().to_owned()
-    }
-
-    /// Waits until a command with these words is running.
-    #[track_caller]
-    pub(crate) fn await_process(&self, line: &str) {
-        let wanted = line.replace(' ', "\0") + "\0";
-        eventually(line, || self.processes().contains(&wanted).then_some(()));
-    }
-
-    /// The stored blobs.
-    pub(crate) fn blobs(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.data_dir().join("control/blobs/sha256")).unwrap().map(|entry| entry.unwrap().path()).collect()
-    }
-
-    #[track_caller]
-    pub(crate) fn await_state(&self, session: &str, state: &str) -> Value {
-        eventually(state, || {
-            Some(self.json(&format!("session show {session}"))).filter(|shown| shown["state"] == state)
-        })
-    }
-
     /// Writes a file in the folder that commands run in.
     pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let path = self.scratch.join(name);
@@ -373,139 +248,6 @@ impl Bed {
         self.write("setup.sh", setup);
         self.berth(&format!("env create e --setup-script setup.sh {flags}")).ok();
     }
-
-    /// The flags for emulated virtual machines, since KVM may stall where the tests run.
-    pub(crate) fn microvm_flags(&self) -> String {
-        format!("--isolation microvm --accel tcg --boot-timeout 5m --kernel-dir {}", fixture("kernel").display())
-    }
-
-    /// Starts berth so that it can reach the local servers, and gives it the test image.
-    pub(crate) fn start(&mut self, flags: &[&str]) {
-        self.up(&[&["--allow-private", "127.0.0.1/32"], flags].concat());
-        self.import_image();
-    }
-
-    pub(crate) fn import_image(&self) {
-        self.berth("image import default rootfs.tar.zst").ok();
-    }
-
-    pub(crate) fn up(&mut self, flags: &[&str]) {
-        self.server = Some(self.launch(&self.command("up", flags)));
-    }
-
-    /// The same command, in the bed's cgroups.
-    fn confined(&self, up: &Command) -> Command {
-        let enter: String =
-            self.cgroups.iter().map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display())).collect();
-        let mut command = Command::new("sh");
-        command.args(["-ec", &format!("{enter} exec \"$@\""), "sh"]).arg(up.get_program()).args(up.get_args());
-        command
-            .env_clear()
-            .envs(up.get_envs().filter_map(|(name, value)| Some((name, value?))))
-            .current_dir(&self.scratch);
-        command
-    }
-
-    /// Starts a server, and returns when it is ready.
-    fn launch(&self, up: &Command) -> Child {
-        let mut command = self.confined(up);
-        let log = fs::File::options().create(true).append(true).open(self.scratch.join("up.log")).unwrap();
-        let mut server = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-        let mut line = String::new();
-        std::io::BufRead::read_line(&mut std::io::BufReader::new(server.stdout.take().unwrap()), &mut line).unwrap();
-        assert!(line.starts_with("berth is ready"), "berth did not start");
-        server
-    }
-
-    /// What the server has written to stderr.
-    pub(crate) fn log(&self) -> String {
-        fs::read_to_string(self.scratch.join("up.log")).unwrap_or_default()
-    }
-
-    pub(crate) fn down(&mut self) {
-        self.berth("down").ok();
-        assert!(self.server.take().is_none_or(|mut server| server.wait().unwrap().success()));
-    }
-
-    /// The server's address and the first owner's token.
-    pub(crate) fn api(&self) -> (String, String) {
-        let file: Value = serde_json::from_slice(&fs::read(self.data_dir().join("client.json")).unwrap()).unwrap();
-        (file["url"].as_str().unwrap().into(), file["token"].as_str().unwrap().into())
-    }
-
-    /// Whether the text is in the data folder: the database, the unpacked layers or a sandbox's writable one.
-    pub(crate) fn has_stored(&self, text: &str) -> bool {
-        Command::new("grep").args(["-rqF", "-D", "skip", "-e", text]).arg(self.data_dir()).status().unwrap().success()
-    }
-
-    /// The cgroups of this bed's sandboxes, in every hierarchy.
-    pub(crate) fn sandbox_cgroups(&self) -> Vec<String> {
-        sandbox_cgroups(&self.data_dir())
-    }
-
-    /// The command lines of the bed's live processes, but for the test itself.
-    pub(crate) fn processes(&self) -> Vec<String> {
-        processes().into_iter().map(|(_, line)| line).collect()
-    }
-
-    /// The init of each running container, by its pid.
-    pub(crate) fn guests(&self) -> Vec<Pid> {
-        processes().into_iter().filter(|(_, line)| line.contains("\0__guest")).map(|(pid, _)| pid).collect()
-    }
-
-    /// Runs statements on the database of this data folder, and returns the first value that the last one gives.
-    pub(crate) fn sqlite(&self, statements: &str) -> String {
-        let script = "import sqlite3, sys\ndb = sqlite3.connect(sys.argv[1], timeout=60, isolation_level=None)\n\
-            for one in sys.argv[2].split(';'): rows = db.execute(one).fetchall()\nprint(rows[0][0] if rows else '', end='')";
-        succeed(
-            Command::new("python3").args(["-c", script]).arg(self.data_dir().join("control/berth.db")).arg(statements),
-        )
-    }
-
-    /// Kills every sandbox of the bed, as the kernel does one that is out of memory.
-    pub(crate) fn kill_sandboxes(&self) {
-        kill_helpers("__guest", |_| true);
-    }
-}
-
-pub(crate) fn processes() -> Vec<(Pid, String)> {
-    let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-    let others = fs::read_dir("/proc").unwrap().flatten().filter_map(pid).filter(|pid| !pid.is_init());
-    others
-        .filter_map(|pid| Some((pid, fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).ok()?)))
-        .filter(|(_, line)| !line.is_empty())
-        .collect()
-}
-
-/// The bed has a pid namespace of its own, so it sees only what it has started.
-fn kill_helpers(argument: &str, is_chosen: impl Fn(Pid) -> bool) {
-    assert!(rustix::process::getpid().is_init());
-    for (pid, line) in processes() {
-        if line.split('\0').any(|word| word == argument) && is_chosen(pid) {
-            // It may have ended meanwhile.
-            let _ = rustix::process::kill_process(pid, Signal::KILL);
-        }
-    }
-}
-
-fn sandbox_cgroups(data_dir: &Path) -> Vec<String> {
-    let record: Value = serde_json::from_slice(&fs::read(data_dir.join("sandboxes/cgroups.json")).unwrap()).unwrap();
-    let pattern = format!("{}-*", record["prefix"].as_str().unwrap());
-    // Other tests' cgroups vanish during the search, so its status means nothing.
-    let found = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern]).output().unwrap();
-    String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
-}
-
-impl Drop for Bed {
-    fn drop(&mut self) {
-        self.berth("down");
-        eprint!("{}", self.log());
-    }
-}
-
-#[track_caller]
-pub(crate) fn succeed(command: &mut Command) -> String {
-    Ran::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).ok()
 }
 
 /// Waits for something that must happen. The limit only keeps a broken build from hanging.

@@ -1,0 +1,86 @@
+//! What no command shows: berth's processes, cgroups and stored data.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+
+use super::{Bed, eventually, succeed};
+
+impl Bed {
+    /// Waits until a command with these words is running.
+    #[track_caller]
+    pub(crate) fn await_process(&self, line: &str) {
+        let wanted = line.replace(' ', "\0") + "\0";
+        eventually(line, || self.processes().contains(&wanted).then_some(()));
+    }
+
+    /// The stored blobs.
+    pub(crate) fn blobs(&self) -> Vec<PathBuf> {
+        fs::read_dir(self.data_dir().join("control/blobs/sha256")).unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+
+    /// Whether the text is in the data folder: the database, the unpacked layers or a sandbox's writable one.
+    pub(crate) fn has_stored(&self, text: &str) -> bool {
+        Command::new("grep").args(["-rqF", "-D", "skip", "-e", text]).arg(self.data_dir()).status().unwrap().success()
+    }
+
+    /// The cgroups of this bed's sandboxes, in every hierarchy.
+    pub(crate) fn sandbox_cgroups(&self) -> Vec<String> {
+        sandbox_cgroups(&self.data_dir())
+    }
+
+    /// The command lines of the bed's live processes, but for the test itself.
+    pub(crate) fn processes(&self) -> Vec<String> {
+        processes().into_iter().map(|(_, line)| line).collect()
+    }
+
+    /// The init of each running container, by its pid.
+    pub(crate) fn guests(&self) -> Vec<Pid> {
+        processes().into_iter().filter(|(_, line)| line.contains("\0__guest")).map(|(pid, _)| pid).collect()
+    }
+
+    /// Runs statements on the database of this data folder, and returns the first value that the last one gives.
+    pub(crate) fn sqlite(&self, statements: &str) -> String {
+        let script = "import sqlite3, sys\ndb = sqlite3.connect(sys.argv[1], timeout=60, isolation_level=None)\n\
+            for one in sys.argv[2].split(';'): rows = db.execute(one).fetchall()\nprint(rows[0][0] if rows else '', end='')";
+        succeed(
+            Command::new("python3").args(["-c", script]).arg(self.data_dir().join("control/berth.db")).arg(statements),
+        )
+    }
+
+    /// Kills every sandbox of the bed, as the kernel does one that is out of memory.
+    pub(crate) fn kill_sandboxes(&self) {
+        kill_helpers("__guest", |_| true);
+    }
+}
+
+pub(crate) fn processes() -> Vec<(Pid, String)> {
+    let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    let others = fs::read_dir("/proc").unwrap().flatten().filter_map(pid).filter(|pid| !pid.is_init());
+    others
+        .filter_map(|pid| Some((pid, fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).ok()?)))
+        .filter(|(_, line)| !line.is_empty())
+        .collect()
+}
+
+/// The bed has a pid namespace of its own, so it sees only what it has started.
+pub(super) fn kill_helpers(argument: &str, is_chosen: impl Fn(Pid) -> bool) {
+    assert!(rustix::process::getpid().is_init());
+    for (pid, line) in processes() {
+        if line.split('\0').any(|word| word == argument) && is_chosen(pid) {
+            // It may have ended meanwhile.
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
+    }
+}
+
+pub(super) fn sandbox_cgroups(data_dir: &Path) -> Vec<String> {
+    let record: Value = serde_json::from_slice(&fs::read(data_dir.join("sandboxes/cgroups.json")).unwrap()).unwrap();
+    let pattern = format!("{}-*", record["prefix"].as_str().unwrap());
+    // Other tests' cgroups vanish during the search, so its status means nothing.
+    let found = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern]).output().unwrap();
+    String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
+}

@@ -1,0 +1,96 @@
+//! Running sessions as a user would.
+
+use std::process::Child;
+
+use serde_json::Value;
+
+use super::{Bed, Ran, eventually};
+
+/// The JSON of `run` or `send`.
+#[derive(Debug, serde::Deserialize)]
+pub(crate) struct Turn {
+    pub(crate) session_id: String,
+    pub(crate) state: String,
+    pub(crate) exit_code: Option<i32>,
+    pub(crate) output: String,
+    pub(crate) error: Option<String>,
+    steps: Vec<Value>,
+}
+
+impl Turn {
+    #[track_caller]
+    pub(crate) fn of(ran: Ran) -> Self {
+        let turn: Self = serde_json::from_value(ran.json()).unwrap();
+        assert_eq!(turn.exit_code.unwrap_or(0), ran.status);
+        turn
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(&self) -> &str {
+        assert_eq!(self.exit_code, Some(0), "{self:#?}");
+        self.output.trim_end()
+    }
+
+    #[track_caller]
+    pub(crate) fn fails_with(&self, exit_code: i32, cause: &str) {
+        assert!(
+            self.exit_code == Some(exit_code) && self.error.as_ref().is_some_and(|error| error.contains(cause)),
+            "{self:#?}"
+        );
+    }
+
+    pub(crate) fn step(&self, name: &str) -> &str {
+        self.steps.iter().find(|step| step["name"] == name).map_or("absent", |step| step["status"].as_str().unwrap())
+    }
+}
+
+impl Bed {
+    pub(crate) fn begin(&self, line: &str, prompt: &str) -> Child {
+        self.command(line, &["--output-format", "json", "--", prompt]).spawn().unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn turn(&self, line: &str, prompt: &str) -> Turn {
+        Turn::of(Ran::of(self.begin(line, prompt)))
+    }
+
+    /// A new shell session.
+    #[track_caller]
+    pub(crate) fn shell(&self, flags: &str, script: &str) -> Turn {
+        self.turn(&format!("run --agent shell {flags}"), script)
+    }
+
+    #[track_caller]
+    pub(crate) fn send(&self, earlier: &Turn, prompt: &str) -> Turn {
+        self.turn(&format!("send {}", earlier.session_id), prompt)
+    }
+
+    pub(crate) fn events(&self, session: &str, kind: &str) -> Vec<Value> {
+        self.json(&format!("session events {session}"))
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|event| event["type"] == kind)
+            .cloned()
+            .collect()
+    }
+
+    /// Returns when its sandbox is gone.
+    #[track_caller]
+    pub(crate) fn suspend(&self, session: &str) {
+        assert_eq!(self.json(&format!("session suspend {session}"))["state"], "suspended");
+    }
+
+    /// Returns the new session's id.
+    #[track_caller]
+    pub(crate) fn fork(&self, session: &str, flags: &str) -> String {
+        self.json(&format!("session fork {session} {flags}"))["session_id"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_state(&self, session: &str, state: &str) -> Value {
+        eventually(state, || {
+            Some(self.json(&format!("session show {session}"))).filter(|shown| shown["state"] == state)
+        })
+    }
+}
