@@ -49,8 +49,8 @@ async fn stream_events(
     let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
     let after = after.ok_or_else(|| ControlError::invalid("Last-Event-ID must be the number of an event"))?;
     let news = control.store.signals.subscribe(Topic::Events(id.clone()));
-    let viewer =
-        Viewer { control: control.0, headers, access, id, after, follow: following.follow.unwrap_or(true), news };
+    let follow = following.follow.unwrap_or(true);
+    let viewer = Viewer { control: control.0, headers, access, id, after, follow, awaits_more: false, news };
     let pages = stream::try_unfold(viewer, async |mut viewer| {
         let page = viewer.next_page().await?.map(|page| {
             stream::iter(page.into_iter().map(|(seq, json)| Ok(sse::Event::default().id(seq.to_string()).data(json))))
@@ -88,6 +88,8 @@ struct Viewer {
     id: SessionId,
     after: u64,
     follow: bool,
+    /// Whether it has had every event, and more may come.
+    awaits_more: bool,
     news: Subscription,
     /// They hold its token.
     headers: HeaderMap,
@@ -98,6 +100,13 @@ impl Viewer {
     async fn next_page(&mut self) -> Result<Option<Vec<(u64, String)>>> {
         let Control { store, closing, .. } = &*self.control;
         loop {
+            if self.awaits_more {
+                let signalled = async {
+                    tokio::select! { () = self.news.signalled() => {}, () = self.access.signalled() => {} }
+                };
+                // Another replica's signal can be lost.
+                closing.run_until_cancelled(tokio::time::timeout(self.control.poll_period(), signalled)).await;
+            }
             // Read before the events, so that those stored just before the server closes are still sent.
             let is_last_look = !self.follow || closing.is_cancelled();
             let page = store.events(&self.id, self.after).await?;
@@ -111,19 +120,15 @@ impl Viewer {
                 Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Authentication) => return Ok(None),
                 session => session?,
             };
-            if let Some((seq, _)) = page.last() {
-                self.after = *seq;
+            self.after = page.last().map_or(self.after, |(seq, _)| *seq);
+            let has_all = session.last_event <= self.after;
+            let is_over = is_last_look || (has_all && session.progress.state.has_ended());
+            self.awaits_more = has_all && !is_over;
+            if !page.is_empty() {
                 return Ok(Some(page));
-            }
-            let has_ended = session.progress.state.has_ended() && session.last_event <= self.after;
-            if is_last_look || has_ended {
+            } else if is_over {
                 return Ok(None);
             }
-            // Another replica's signal can be lost.
-            let signalled = async {
-                tokio::select! { () = self.news.signalled() => {}, () = self.access.signalled() => {} }
-            };
-            closing.run_until_cancelled(tokio::time::timeout(self.control.poll_period(), signalled)).await;
         }
     }
 }

@@ -43,7 +43,8 @@ impl Store {
     pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Claim>> {
         macro_rules! next {
             () => {
-                "SELECT sessions.* FROM sessions JOIN runners ON runners.id = $1
+                "SELECT sessions.*, (SELECT COUNT(*) FROM spawns WHERE spawns.session_id = sessions.id) AS spawns
+                 FROM sessions JOIN runners ON runners.id = $1
                  WHERE sessions.pool_id = $2 AND state = 'queued' AND capacity > 0
                  AND (locked_owner IS NULL OR locked_owner = sessions.owner_id) AND (session_id IS NULL OR session_id = sessions.id)
                  ORDER BY state_since, sessions.id LIMIT 1"
@@ -57,7 +58,9 @@ impl Store {
         if runner.locks && !super::runners::lock_to(&mut log.transaction, runner, &log.session.owner).await? {
             return Ok(None);
         }
-        super::orders::reset(&mut log.transaction, &log.session.id).await?;
+        if count(&row, "spawns")? > 0 {
+            super::orders::reset(&mut log.transaction, &log.session.id).await?;
+        }
         if let Some(order) = &runner.order {
             let query = sqlx::query("UPDATE machines SET session_id = $2, reason = NULL WHERE order_id = $1");
             query.bind(order).bind(log.session.id.as_str()).execute(&mut *log.transaction).await?;

@@ -21,6 +21,12 @@ const TOPICS_PER_NOTIFICATION: usize = 64;
 /// For the writer and for the reader each. A transaction may read, so one pool could starve itself.
 const CONNECTIONS: u32 = 8;
 
+/// A connection that was tested more recently than this is trusted. The pool tests each one that it takes back.
+const FRESH: Duration = Duration::from_millis(100);
+
+/// The least time between notifications, so that busy commits share them.
+const NOTIFICATION_GAP: Duration = Duration::from_millis(5);
+
 pub(super) async fn pools(url: &str) -> Result<(AnyPool, AnyPool)> {
     if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
         return Err(ControlError::invalid("the database's URL must start with postgres://"));
@@ -32,7 +38,14 @@ pub(super) async fn pools(url: &str) -> Result<(AnyPool, AnyPool)> {
         .close()
         .await?;
     let pool = || {
-        AnyPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(Duration::from_secs(10)).connect_lazy(url)
+        AnyPoolOptions::new()
+            .max_connections(CONNECTIONS)
+            .acquire_timeout(Duration::from_secs(10))
+            .test_before_acquire(false)
+            .before_acquire(|connection, use_of| {
+                Box::pin(async move { Ok(use_of.idle_for < FRESH || connection.ping().await.is_ok()) })
+            })
+            .connect_lazy(url)
     };
     Ok((pool()?, pool()?))
 }
@@ -55,6 +68,9 @@ pub(super) async fn signals(url: &str, pool: AnyPool) -> Result<(Signals, AbortO
                 let query = sqlx::query("SELECT 1 FROM pg_notify($1, $2)").bind(CHANNEL).bind(payload);
                 if let Err(error) = query.execute(&pool).await {
                     tracing::warn!(%error, "cannot signal the other replicas");
+                }
+                if sent.len() < TOPICS_PER_NOTIFICATION {
+                    tokio::time::sleep(NOTIFICATION_GAP).await;
                 }
             }
         };
