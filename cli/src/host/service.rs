@@ -173,6 +173,8 @@ impl Service {
         }
         let (ready, url) = (folder.announce(&self.client)?, &self.client.url);
         context.format.print(&json!({"url": url, "data_dir": folder.0}), |_| format!("berth is ready at {url}"))?;
+        sd_notify::notify(false, &[sd_notify::NotifyState::Ready])
+            .context("cannot tell systemd that berth is ready")?;
         Ok(ready)
     }
 
