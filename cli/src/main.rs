@@ -51,7 +51,9 @@ struct Cli {
     data_dir: Option<PathBuf>,
 }
 
+// Building the flags of every command would take a sixth of a warm start.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Start a session with a task, and show its first turn
     Run(run::Run),

@@ -13,7 +13,23 @@ fn the_command_line_is_consistent_and_documented() {
         own.chain(command.get_subcommands().flat_map(undocumented)).collect()
     }
     Cli::command().debug_assert();
-    assert_eq!(undocumented(&Cli::command()), [""; 0]);
+    assert_eq!(undocumented(&built()), [""; 0]);
+}
+
+fn built() -> clap::Command {
+    let mut command = Cli::command();
+    command.build();
+    command
+}
+
+/// clap would put a doc comment on a command's flags in place of the command's own.
+#[test]
+fn each_commands_help_begins_with_the_summary_that_its_parent_lists() {
+    fn compare(listed: &clap::Command, built: &clap::Command) {
+        assert_eq!(listed.get_about(), built.get_about());
+        listed.get_subcommands().for_each(|inner| compare(inner, built.find_subcommand(inner.get_name()).unwrap()));
+    }
+    compare(&Cli::command(), &built());
 }
 
 /// One line for each thing that a script may rely on.
@@ -42,9 +58,7 @@ fn facts(command: &clap::Command, path: &str) -> BTreeSet<String> {
 
 #[test]
 fn the_commands_of_every_release_still_parse_as_they_did() {
-    let mut command = Cli::command();
-    command.build();
-    let (now, releases) = (facts(&command, "berth"), Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/releases"));
+    let (now, releases) = (facts(&built(), "berth"), Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/releases"));
     if std::env::var_os("BERTH_NEW_RELEASE").is_some() {
         let folder = releases.join(env!("CARGO_PKG_VERSION"));
         std::fs::create_dir_all(&folder).unwrap();

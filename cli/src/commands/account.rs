@@ -11,6 +11,7 @@ use crate::input::SecretSource;
 use crate::output::{self, age, table};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Git {
     /// Store your token for a git host, from stdin. Sessions use it only for their own repositories
     Connect {
@@ -62,6 +63,7 @@ impl Git {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Users {
     /// Add a user, and print their token. For owners
     Add {

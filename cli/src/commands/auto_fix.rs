@@ -10,6 +10,7 @@ use super::limits::BudgetFlags;
 use crate::Context;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Switch it on for a session's pull request, or for any other in a new session
     On {

@@ -10,6 +10,7 @@ use crate::input::SecretSource;
 use crate::output::{list, table};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Store a secret from stdin, which the proxy adds to HTTPS requests for some hosts
     Add(Box<Add>),
@@ -57,7 +58,7 @@ pub(crate) struct Add {
     kind: Kind,
 }
 
-/// The flags of one kind rule out those of every other. With none, the secret is a bearer token.
+// The flags of one kind rule out those of every other. With none, the secret is a bearer token.
 #[derive(clap::Args)]
 #[command(next_help_heading = "How requests carry the secret")]
 struct Kind {

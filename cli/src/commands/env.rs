@@ -12,6 +12,7 @@ use crate::output::{self, age, fields, list, size, table};
 use crate::{Context, input, manifest};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Create an environment
     Create(Box<Settings>),

@@ -17,6 +17,7 @@ use crate::output::{self, fields, table};
 use crate::{Context, browser};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Make a GitHub App, whose tokens sessions then get in place of personal ones. For owners
     Setup(Setup),

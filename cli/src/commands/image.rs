@@ -11,6 +11,7 @@ use crate::view::{Verbosity, View};
 use crate::{Context, input};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     #[cfg(feature = "host")]
     #[command(flatten)]

@@ -10,6 +10,7 @@ use crate::Context;
 use crate::input::{self, SecretSource};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Store a key for the model API, from stdin
     Connect(Box<Connect>),

@@ -11,6 +11,7 @@ use crate::Context;
 use crate::output::{self, age, excerpt, fields, list, table};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Create a pool and an environment of the same name, and print its secret once
     Create {

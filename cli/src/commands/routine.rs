@@ -15,6 +15,7 @@ use crate::output::{self, list};
 use crate::{Context, input, times};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Create a routine, and show its coming times
     #[command(mut_arg("prompt", |prompt| prompt.required_unless_present("prompt_file")))]

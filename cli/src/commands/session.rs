@@ -17,6 +17,7 @@ use crate::view::Verbosity;
 use crate::{Context, ask};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// List your sessions, newest first
     List {

@@ -10,6 +10,7 @@ use crate::output::{self, fields, list, size};
 use crate::{Context, input, times};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Show the default environment, and the ceilings on members' own environments
     Show,

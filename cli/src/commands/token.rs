@@ -9,6 +9,7 @@ use crate::output::{self, age, list, table};
 use crate::{Context, input, times};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Make an API token, and print it
     Create {

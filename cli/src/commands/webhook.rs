@@ -9,6 +9,7 @@ use crate::input::SecretSource;
 use crate::output::{self, list, table};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Add a webhook or replace one, and print the secret that signs its deliveries. Its URL is read from stdin
     Add {

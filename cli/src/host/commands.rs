@@ -16,6 +16,7 @@ use anyhow::Result;
 use crate::Context;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Run the control plane and a runner. Other commands start this in the background when needed
     Up(Box<up::Up>),

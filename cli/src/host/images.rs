@@ -17,6 +17,7 @@ use crate::commands::image::describe;
 use crate::input::SecretSource;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Add an image from a root filesystem (a folder or a tar) or an OCI archive
     Import {

@@ -50,7 +50,7 @@ pub(crate) fn stop_signal() -> Result<CancellationToken> {
     Ok(stop)
 }
 
-/// What the proxy may dial, beyond any policy.
+// What the proxy may dial, beyond any policy.
 #[derive(clap::Args)]
 pub(crate) struct Reach {
     /// Let the proxy reach this private, loopback or link-local network, under its rules. Repeatable

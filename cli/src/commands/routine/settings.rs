@@ -79,7 +79,7 @@ pub(crate) struct Settings {
     pause_after_failures: Option<u32>,
 }
 
-/// The filters apply to every event that is given with them.
+// The filters apply to every event that is given with them.
 #[derive(clap::Args)]
 struct GitHub {
     /// pull_request, issues, issue_comment, pull_request_review, pull_request_review_comment, push or release,

@@ -26,6 +26,7 @@ pub(crate) struct SelfHostedRunner {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Start a runner for each waiting session: in Kubernetes, on EC2, or through a spawn-runner hook
     Orchestrator(Box<orchestrator::Flags>),

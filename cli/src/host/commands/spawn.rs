@@ -14,6 +14,7 @@ use berth_protocol::{PoolId, error_chain};
 use crate::{Context, input, output};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Providers {
     /// Start each runner in a Kubernetes Job
     Kubernetes(Cluster),
