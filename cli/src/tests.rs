@@ -78,3 +78,23 @@ fn the_commands_of_every_release_still_parse_as_they_did() {
         assert_eq!((lost, newly_required), (vec![], vec![]));
     }
 }
+
+#[test]
+fn every_example_in_the_manual_parses() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("");
+    let pages = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.chain([root.join("README.md")]).filter(|page| page.extension().is_some_and(|kind| kind == "md"));
+    let (session, mut parsed) = (berth_protocol::SessionId::generate(), 0);
+    for page in pages {
+        let text = std::fs::read_to_string(&page).unwrap().replace("\\\n", "").replace("session_…", session.as_str());
+        let scripts = text.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines());
+        for line in scripts.map(|line| line.trim_start_matches("sudo ")).filter(|line| line.starts_with("berth ")) {
+            let words = shlex::split(&line.replace("url …", "url https://berth.test")).unwrap();
+            if let Err(error) = Cli::try_parse_from(words.iter().take_while(|word| !matches!(&***word, "<" | ">"))) {
+                panic!("{}: {line}\n{error}", page.display());
+            }
+            parsed += 1;
+        }
+    }
+    assert!(parsed > 50, "{parsed}");
+}

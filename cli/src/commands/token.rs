@@ -40,7 +40,11 @@ impl Command {
             Self::Create { name, expires_in, user } => format.print(
                 &client.create_token(&NewToken { name, expires_in_secs: expires_in, digest: None, user }).await?,
                 |made| {
-                    output::note(format_args!("{} is not shown again. It expires: {}.", made.token_id, expiry(made)));
+                    output::note(format_args!(
+                        "The token is shown only now. Id: {}. Expires: {}.",
+                        made.token_id,
+                        expiry(made)
+                    ));
                     list(made.token.iter().map(|token| token.expose()), "")
                 },
             ),
