@@ -18,13 +18,7 @@ use crate::{Context, input, times};
 #[command(defer = true)]
 pub(crate) enum Command {
     /// Create a routine, and show its coming times
-    #[command(mut_arg("prompt", |prompt| prompt.required_unless_present("prompt_file")))]
-    Create {
-        /// A name for it
-        name: String,
-        #[command(flatten)]
-        settings: Box<Settings>,
-    },
+    Create(New),
     /// Change the settings that are given, and keep the others. A flag that can be repeated replaces its list
     Update {
         #[command(flatten)]
@@ -88,6 +82,15 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("prompt", |prompt| prompt.required_unless_present("prompt_file")))]
+pub(crate) struct New {
+    /// A name for it
+    name: String,
+    #[command(flatten)]
+    settings: Box<Settings>,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct Named {
     /// The routine's name or id
     name: String,
@@ -97,7 +100,7 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let (client, format) = (&context.client().await?, context.format);
         match self {
-            Self::Create { name, settings } => {
+            Self::Create(New { name, settings }) => {
                 let spec = settings.over(RoutineSpec { name, timezone: times::own_zone(), ..Default::default() })?;
                 format.print(&client.create_routine(&spec).await?, show::routine)
             }
