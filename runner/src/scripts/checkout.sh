@@ -81,6 +81,9 @@ reuse() {
 }
 
 update() {
+    # The bundle has every certificate, and GnuTLS takes longer to read them again from their folder than git takes to fetch.
+    local -x GIT_SSL_CAPATH=${0%/*}/empty
+    mkdir -p "$GIT_SSL_CAPATH"
     if [[ -n $ref ]]; then
         git fetch --quiet origin "$(git config berth.commit || echo "$ref")"
         take_fetched
