@@ -4,6 +4,7 @@ mod accounts;
 mod console;
 mod declarations;
 mod deliveries;
+mod document;
 mod environments;
 mod events;
 mod exports;
@@ -32,14 +33,9 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use axum::response::IntoResponse;
 use axum::routing::get;
-use berth_protocol::ErrorBody;
 use berth_protocol::version::VERSION;
 use tokio::time::Instant;
-use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{ContentBuilder, Ref, RefOr, Required, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -51,17 +47,8 @@ use crate::signals::Topic;
 type App = State<Arc<Control>>;
 type Routes = OpenApiRouter<Arc<Control>>;
 
-#[derive(utoipa::OpenApi)]
-#[openapi(
-    info(title = "berth", description = "Sessions of coding agents in sandboxes."),
-    security(("token" = [])),
-    components(schemas(ErrorBody)),
-    paths(describe),
-)]
-struct Document;
-
 pub(crate) fn router(control: Arc<Control>) -> axum::Router {
-    let (router, mut document) = Routes::with_openapi(<Document as utoipa::OpenApi>::openapi())
+    let (router, described) = Routes::with_openapi(document::begin())
         .routes(routes!(health))
         .merge(accounts::routes())
         .merge(environments::routes())
@@ -86,28 +73,9 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .merge(runners::routes())
         .merge(leases::routes())
         .split_for_parts();
-    document
-        .components
-        .get_or_insert_default()
-        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
-    let error = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorBody"))).build();
-    let error = ResponseBuilder::new().description("An error.").content("application/json", error).build();
-    for (path, item) in &mut document.paths.paths {
-        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), error.clone().into());
-            // utoipa sees only those that a handler takes as plain types.
-            let parameters = operation.parameters.get_or_insert_default();
-            parameters.retain(|known| !matches!(known, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. })));
-            for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
-                let parameter =
-                    ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
-                parameters.push(parameter.schema(Some(<String as utoipa::PartialSchema>::schema())).build().into());
-            }
-        }
-    }
-    let document = Arc::new(document);
+    let described = Arc::new(document::finish(described));
     router
-        .route("/openapi.json", get(move || describe(document)))
+        .route("/openapi.json", get(move || document::describe(described)))
         .merge(console::router())
         .fallback(async || ControlError::not_found("there is no such route. /openapi.json lists them"))
         .method_not_allowed_fallback(async || {
@@ -153,12 +121,6 @@ impl Control {
             }
         }
     }
-}
-
-/// This document.
-#[utoipa::path(get, path = "/openapi.json", security(()), responses((status = OK, body = Object)))]
-async fn describe(document: Arc<utoipa::openapi::OpenApi>) -> axum::response::Response {
-    axum::Json(&*document).into_response()
 }
 
 /// Answers 200 while the server can reach its database.

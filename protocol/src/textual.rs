@@ -26,8 +26,10 @@ macro_rules! textual {
 }
 
 /// An enum of keywords. Each is written in lower case, and read in any case.
+///
+/// `$word` is a `tt` because utoipa does not see a `literal` in serde's attributes.
 macro_rules! keywords {
-    ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$variant_meta:meta])* $variant:ident = $word:literal,)+ }) => {
+    ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$variant_meta:meta])* $variant:ident = $word:tt,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, utoipa::ToSchema)]
         pub enum $name {

@@ -150,7 +150,7 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
 
 /// On PostgreSQL, which refuses more than SQLite does. It leaves out what would revoke its token, wait, or call another host.
 #[test]
-fn schemathesis_finds_no_server_error() {
+fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_rules_out() {
     sealed(|bed| {
         bed.serve_on_postgres("");
         let session = bed.turn("run --agent shell --detach", "true").session_id;
@@ -160,7 +160,8 @@ fn schemathesis_finds_no_server_error() {
             names.as_object().unwrap().iter().map(|(name, value)| format!("\"path.{name}\" = {value}\n")).collect();
         bed.write("schemathesis.toml", format!("[parameters]\n{names}"));
         let (url, token) = bed.api();
-        let flags = "--checks not_a_server_error --phases coverage,fuzzing --max-examples 10 --seed 1 --generation-database none --no-shrink \
+        let flags = "--checks not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance \
+            --phases coverage,fuzzing --max-examples 10 --seed 1 --generation-database none --no-shrink \
             --suppress-health-check all --warnings off --exclude-path-regex /events$|/v1/(runner|orchestrator|session)/|/v1/webhooks$";
         let mut run = bed.program("/usr/bin/python3");
         run.args([

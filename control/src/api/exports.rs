@@ -95,7 +95,7 @@ impl Control {
 }
 
 /// The most bytes that an upload may take.
-#[utoipa::path(get, path = "/v1/uploads/limit", responses((status = OK, body = u64)))]
+#[utoipa::path(get, path = "/v1/uploads/limit", responses((status = OK, body = u64, content_type = "application/json")))]
 async fn upload_limit(control: App, _: Caller) -> Json<u64> {
     Json(control.config.upload_limit)
 }

@@ -106,7 +106,7 @@ async fn read_end(
 }
 
 /// Opens the pull request of a session that was started with one in mind, and answers with its address.
-#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/pull-request", responses((status = OK, body = String)))]
+#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/pull-request", responses((status = OK, body = String, content_type = "application/json")))]
 async fn open_pull_request(
     control: App,
     runner: Runner,

@@ -99,7 +99,7 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
 }
 
 /// Waits as `claim` does, and answers whether a session is queued that no runner is taking.
-#[utoipa::path(get, path = "/v1/runner/demand", responses((status = OK, body = bool)))]
+#[utoipa::path(get, path = "/v1/runner/demand", responses((status = OK, body = bool, content_type = "application/json")))]
 async fn demand(control: App, runner: Runner) -> Result<Json<bool>> {
     let look = || async { Ok(control.store.has_queue(&runner.pool).await?.then_some(())) };
     if control.poll(Topic::Queue(runner.pool.clone()), true, look).await?.is_none() {
