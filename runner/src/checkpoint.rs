@@ -10,6 +10,7 @@ use berth_sandbox::PackedLayer;
 use tokio::sync::Mutex;
 
 use crate::error::Result;
+use crate::lease::back_off;
 use crate::machine::{Body, Machine};
 use crate::session::Session;
 
@@ -87,6 +88,18 @@ impl<'a> Saver<'a> {
         self.session.reporter.checkpoint(turn, chain.uploaded.clone()).await;
         self.session.reporter.send(Event::Checkpointed { bytes, ms: began.elapsed().as_millis() as u64 }).await;
         Ok(())
+    }
+
+    /// For a sandbox that cannot be kept. An upload that fails is tried again, since the server may be restarting too.
+    pub(crate) async fn save_last(&self) -> Result<()> {
+        let (deadline, mut pauses) = (Instant::now() + self.session.runner.config.last_upload_time(), back_off());
+        loop {
+            let outcome = self.save(Occasion::Parting).await;
+            if self.chain.lock().await.waiting.is_empty() || Instant::now() >= deadline {
+                return outcome;
+            }
+            pauses.pause().await;
+        }
     }
 
     async fn upload_waiting(&self, chain: &mut Chain) -> Result<u64> {

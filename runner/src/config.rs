@@ -164,4 +164,10 @@ impl RunnerConfig {
             if self.self_hosted.as_ref().is_some_and(|own| own.push_on_release) { PUSH_TIME } else { Duration::ZERO };
         drain_wait + stop_grace + kill_grace.max(post_session + CLEAN_UP_TIME + push)
     }
+
+    /// How long a leaving session tries to upload its files. A post-session hook keeps its share of a drain.
+    pub(crate) fn last_upload_time(&self) -> Duration {
+        let has_hook = self.self_hosted.as_ref().is_some_and(|own| own.post_session.is_some());
+        Duration::from_secs(if has_hook { 10 } else { 60 })
+    }
 }

@@ -195,7 +195,9 @@ pub(crate) async fn hold(
     drop((agent, exports));
     closer.abandoned.send_replace(true);
     OptionFuture::from(storing).await;
-    closer.save(Occasion::Parting, "What changed since the last checkpoint is lost").await;
+    if let Err(RunnerError(failure)) = closer.saver.save_last().await {
+        closer.report_failure(&failure, "What changed since the last checkpoint is lost").await;
+    }
     cause.into()
 }
 

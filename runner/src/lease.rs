@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::status::Status;
 
 /// Short enough that a lease is not lost in a pause.
-fn back_off() -> BackOff {
+pub(crate) fn back_off() -> BackOff {
     BackOff::new(Duration::from_millis(100), Duration::from_secs(2))
 }
 

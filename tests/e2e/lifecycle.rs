@@ -140,3 +140,24 @@ fn a_turn_rides_out_a_restart_of_the_server_and_a_broken_link() {
         assert!(Turn::of(Ran::of(counting)).ok().lines().eq((1..=40).map(|n| n.to_string())));
     });
 }
+
+#[test]
+fn a_runner_that_stops_while_the_server_restarts_keeps_a_cut_turns_files() {
+    sealed(|bed| {
+        bed.serve("");
+        bed.import_image();
+        let mut runner = bed.sandbox_runner();
+        let session = bed.shell("", "echo one >> /log");
+        let cut_short = bed.begin(&format!("send {}", session.session_id), "echo two >> /log; sleep 1001");
+        bed.await_process("sleep 1001");
+        bed.kill_server();
+        runner.signal(Signal::TERM);
+        runner.await_log("Draining");
+        sleep(Duration::from_secs(2));
+        bed.serve("");
+        assert_eq!(runner.wait(), 0);
+        Turn::of(Ran::of(cut_short)).fails_with(125, "its runner was stopped");
+        let _runner = bed.sandbox_runner();
+        assert_eq!(bed.send(&session, "cat /log").ok(), "one\ntwo");
+    });
+}
