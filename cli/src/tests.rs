@@ -90,7 +90,9 @@ fn every_example_in_the_manual_parses() {
         let scripts = text.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines());
         for line in scripts.map(|line| line.trim_start_matches("sudo ")).filter(|line| line.starts_with("berth ")) {
             let words = shlex::split(&line.replace("url …", "url https://berth.test")).unwrap();
-            if let Err(error) = Cli::try_parse_from(words.iter().take_while(|word| !matches!(&***word, "<" | ">"))) {
+            if let Err(error) =
+                Cli::try_parse_from(words.iter().take_while(|word| !matches!(&***word, "<" | ">" | "|")))
+            {
                 panic!("{}: {line}\n{error}", page.display());
             }
             parsed += 1;
