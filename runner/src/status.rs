@@ -154,7 +154,7 @@ impl Status {
         let (now, sessions) = (Metrics::new(PREFIX), self.sessions());
         if let Some(own) = &config.self_hosted {
             let info = now.gauges("info", "Always 1.", &["runner_id", "version", "client_label"]);
-            info.with_label_values(&[&own.registered.runner_id, VERSION, &own.label]).set(1.0);
+            info.with_label_values(&[own.registered.runner_id.as_str(), VERSION, own.label.as_str()]).set(1.0);
         }
         if let Some(email) = self.locked_account(config) {
             now.gauges("locked_account", "1 for the owner that it is locked to.", &["email"])
