@@ -68,7 +68,9 @@ fn a_snapshot_is_built_again_before_a_session_needs_it() {
         let flags = follows_lockfiles_and_settings(bed);
         let before = bed.shell(&flags, "cat /tool");
         bed.down();
-        bed.sqlite("UPDATE snapshots SET created_at = created_at - 150 * 3600000; UPDATE prebuilds SET tried_at = 0");
+        bed.sqlite("UPDATE snapshots SET created_at = created_at - 150 * 3600000");
+        // A check that the stop cut short would hold its row for two minutes.
+        bed.sqlite("UPDATE prebuilds SET tried_at = 0, next_at = 0");
         bed.up(&["--allow-private", "127.0.0.1/32", "--prebuild-period", "1s"]);
         await_builds(bed, 6, "archived");
         let after = bed.shell(&flags, "cat /tool");
