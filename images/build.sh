@@ -29,20 +29,22 @@ done
 kind=$1 out=$2 tag=${tag:-localhost/berth-$1:latest}
 
 path=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+# Prints mmdebstrap's option for running a script of this folder in the new system.
+hook() {
+    echo "--customize-hook=chroot \"\$1\" bash -c \"\$(cat ${here@Q}/$1)\" >&2"
+}
+
 case $kind in
 server)
     options=()
     config='{"User": "65532:65532", "Entrypoint": ["berth"], "Cmd": ["server", "--listen", "0.0.0.0:7000"]}'
     ;;
 runner)
-    options=(--include="$(<"$here/runner.packages")")
+    options=(--include="$(<"$here/runner.packages")" "$(hook gh.sh)")
     config='{"Entrypoint": ["berth", "self-hosted-runner"]}'
     ;;
 session)
-    options=()
-    for recipe in default full; do
-        options+=(--customize-hook="chroot \"\$1\" bash -c \"\$(cat ${here@Q}/$recipe.sh)\" >&2")
-    done
+    options=("$(hook default.sh)" "$(hook full.sh)")
     config='{"Cmd": ["bash"]}'
     ;;
 *) usage ;;

@@ -7,7 +7,7 @@ berth=${1:?name the file with the berth program}
 
 apt-get update
 xargs apt-get install --yes --no-install-recommends <"$(dirname "$0")/runner.packages"
-apt-get clean
+bash "$(dirname "$0")/gh.sh"
 install -m 755 "$berth" /usr/local/bin/berth
 [[ -z ${2:-} ]] || install -m 755 "$2" /usr/local/bin/claude
 

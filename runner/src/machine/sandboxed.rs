@@ -103,6 +103,7 @@ fn base_variables() -> Variables {
         ("LANG", "C.UTF-8"),
         ("TERM", "dumb"),
         ("DEBIAN_FRONTEND", "noninteractive"),
+        ("COREPACK_ENABLE_DOWNLOAD_PROMPT", "0"),
         ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
         ("GIT_TERMINAL_PROMPT", "0"),
         ("GH_TOKEN", PLACEHOLDER),
