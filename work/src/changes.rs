@@ -1,0 +1,119 @@
+//! Reading a checkout's files as a git tree, and finding what turns changed that no tree can hold.
+
+use std::fs;
+
+use crate::baseline::Stamp;
+use crate::error::Result;
+use crate::git::{Entry, Git};
+use crate::left_out::Reason;
+use crate::path::GitPath;
+use crate::policy::{Dependencies, Policy};
+use crate::record::other_files;
+
+/// git looks inside a nested repository only if the index has a file under it.
+const PLACEHOLDER: &str = ".berth-placeholder";
+
+/// The tracked files as they are now, with the new files that may be work. It changes neither index nor files.
+pub(crate) fn work_tree(policy: &mut Policy) -> Result<String> {
+    let repo = policy.repo;
+    let (git, _index) = repo.with_index_copy()?;
+    let (declared, entries) = (repo.submodule_paths(), git.index_entries("")?);
+    let links = entries.iter().filter(|(_, entry, _)| entry.is_submodule());
+    let (submodules, undeclared): (Vec<_>, Vec<_>) = links.partition(|(path, ..)| declared.contains(path));
+    // `git add` makes a link of a repository that a turn has made, and nobody could follow that.
+    let was_there = |path: &GitPath| {
+        let in_start = |start| git.call("rev-parse --verify --quiet").arg(path.after(&format!("{start}:"))).succeeds();
+        repo.start.as_ref().is_some_and(in_start)
+    };
+    git.update_paths("--force-remove", undeclared.iter().map(|(path, ..)| path).filter(|path| !was_there(path)))?;
+    git.call("add --update").run()?;
+    // After a merge, a submodule stays at its old commit until it is updated. That is no change of a turn's.
+    let is_behind = |path: &GitPath, entry: &Entry| {
+        let is_at = |inner: &Git| inner.commit_id(&entry.id).is_none() || inner.is_ancestor("HEAD", &entry.id);
+        repo.submodule(path).is_some_and(|submodule| is_at(&submodule.git))
+    };
+    let behind = submodules.iter().filter(|(path, entry, stage)| *stage == 0 && is_behind(path, entry));
+    git.set_entries(behind.map(|(path, entry, _)| (path, entry)))?;
+    add_new_files(policy, &git)?;
+    git.call("write-tree").text()
+}
+
+fn add_new_files(policy: &mut Policy, git: &Git) -> Result<()> {
+    let mut placeholders = Vec::new();
+    let files = loop {
+        let mut paths = git.call("ls-files -z --others --exclude-standard").paths()?;
+        paths.retain(|path| policy.accepts_new(path));
+        let (nested, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(GitPath::is_folder);
+        let (worktrees, nested): (Vec<_>, Vec<_>) = nested.iter().partition(|path| is_linked_worktree(git, path));
+        worktrees.into_iter().for_each(|path| policy.left_out.add(Reason::Worktree, path));
+        let more: Vec<_> = nested.iter().map(|path| path.with(PLACEHOLDER)).collect();
+        if more.iter().all(|path| placeholders.contains(path)) {
+            break files;
+        }
+        let empty = Entry { mode: 0o100644, id: git.call("hash-object /dev/null").text()? };
+        git.set_entries(more.iter().map(|path| (path, &empty)))?;
+        placeholders.extend(more);
+    };
+    git.update_paths("--force-remove", &placeholders)?;
+    // A job in the background may remove one meanwhile.
+    git.update_paths("--add --remove --replace", &files)
+}
+
+fn is_linked_worktree(git: &Git, folder: &GitPath) -> bool {
+    fs::read_to_string(git.file(folder).join(".git")).is_ok_and(|link| link.contains("/worktrees/"))
+}
+
+/// Adds to what is left out all that has changed where git does not look.
+pub(crate) fn find_hidden(policy: &mut Policy) -> Result<()> {
+    let (repo, baseline) = (policy.repo, std::mem::take(&mut policy.baseline));
+    let files = baseline.ignored.iter().filter(|(path, _)| !path.is_folder());
+    for (path, stamp) in baseline.created.iter().chain(&baseline.replaced).chain(files) {
+        let (now, file) = (Stamp::of_tree(repo, path), repo.git.file(path));
+        if now != *stamp && now.0.is_some() && dependencies(policy, path) != Some(Dependencies::Cache) {
+            let is_services = policy.services.created(&file) || policy.services.are_writing(&file);
+            policy.left_out.add(if is_services { Reason::Service } else { Reason::Setup }, path);
+        }
+    }
+    for path in baseline.edited.keys() {
+        if let (Some(versions), Ok(content)) = (baseline.versions(&repo.notes(), path)?, fs::read(repo.git.file(path)))
+            && content != versions[1]
+            && crate::filter::clean(&repo.git, path, &versions, &content).is_err()
+        {
+            policy.left_out.add(Reason::Setup, path);
+        }
+    }
+    let [_, ignored] = other_files(repo)?;
+    for path in ignored {
+        let is_known = baseline.has_created(&path) || path.folders().any(|it| baseline.ignored.contains_key(&it));
+        if !is_known && dependencies(policy, &path).is_none() && !policy.services.created(&repo.git.file(&path)) {
+            policy.left_out.add(Reason::Ignored, &path);
+        }
+    }
+    policy.baseline = baseline;
+    find_set_aside(policy)
+}
+
+fn dependencies(policy: &mut Policy, path: &GitPath) -> Option<Dependencies> {
+    policy.dependencies_around(path).map(|(_, kind)| kind)
+}
+
+/// Stashes, and commits that are only on other branches.
+fn find_set_aside(policy: &mut Policy) -> Result<()> {
+    let git = &policy.repo.git;
+    if policy.repo.head().is_none() {
+        return Ok(());
+    }
+    for stash in git.call("stash list --format=%gd").lines()? {
+        policy.left_out.add(Reason::Stash, &GitPath(stash.into()));
+    }
+    let own = policy.repo.branch_ref();
+    let own_tip = git.commit_id(&own);
+    for branch in git.call("for-each-ref --no-merged=HEAD --format=%(refname) refs/heads").lines()? {
+        let unpushed = git.call("rev-list -1 --cherry-pick --right-only").arg(format!("HEAD...{branch}"));
+        let unpushed = unpushed.args(["--not", "--remotes", "--glob=refs/berth/uploaded/*"]).args(&own_tip);
+        if branch != own && !unpushed.text()?.is_empty() {
+            policy.left_out.add(Reason::Branch, &GitPath(branch.trim_start_matches("refs/heads/").into()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Writing out a session's work as a patch or a bundle. Its files, index and branches stay as they are.
+
+use std::fs;
+use std::io::Write;
+
+use tempfile::TempDir;
+
+use crate::changes::{find_hidden, work_tree};
+use crate::error::{Error, Result};
+use crate::git::Entry;
+use crate::history::{History, screen_commits};
+use crate::left_out::Reason;
+use crate::path::GitPath;
+use crate::policy::{Destination, Policy};
+use crate::repo::Repo;
+use crate::request::{Report, Request};
+
+/// From here on, new objects go to a folder that is removed afterwards, so that no checkpoint keeps them.
+fn use_scratch_objects(repo: &mut Repo) -> Result<TempDir> {
+    let folder = repo.notes().temporary()?;
+    fs::create_dir(folder.path().join("info"))?;
+    fs::write(folder.path().join("info/alternates"), "../../objects\n")?;
+    repo.git = repo.git.with_variable("GIT_OBJECT_DIRECTORY", folder.path()).with_setting("commit.gpgSign=false");
+    Ok(folder)
+}
+
+/// The commit that the work is on, and all its files.
+///
+/// That is `HEAD`, unless a turn has only gone to look at another commit and left its work on the session's branch.
+fn state(policy: &mut Policy) -> Result<(Option<String>, String)> {
+    let (repo, git) = (policy.repo, &policy.repo.git);
+    let (head, tree) = (repo.head(), work_tree(policy)?);
+    find_hidden(policy)?;
+    let is_elsewhere = |tip: &String| !repo.is_on_branch() && !git.is_ancestor(tip, "HEAD");
+    let Some(tip) = git.commit_id(&repo.branch_ref()).filter(is_elsewhere) else { return Ok((head, tree)) };
+    let (at_head, known) = (git.tree_id(head.as_deref())?, ["--not", "--remotes", "--glob=refs/berth/uploaded/*"]);
+    let has_own = |from: &str, other: &str| {
+        git.call("rev-list -1").arg(from).args(known).arg(other).text().is_ok_and(|commits| !commits.is_empty())
+    };
+    if policy.screen(std::slice::from_ref(&at_head), &tree)? == at_head && !has_own("HEAD", &tip) {
+        return Ok((Some(tip.clone()), git.tree_id(Some(&tip))?));
+    } else if repo.start.as_ref() != Some(&tip) {
+        policy.left_out.add(Reason::Branch, &GitPath(repo.branch().into()));
+    }
+    Ok((head, tree))
+}
+
+pub(crate) fn diff(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
+    for checkout in &request.checkouts {
+        match Repo::open(request, checkout, report) {
+            Ok(repo) => repo.with_submodules().into_iter().try_for_each(diff_one)?,
+            Err(error) if checkout.directory == request.checkouts[0].directory => return Err(error),
+            Err(error) => report(Report::Notice(format!("Left out: {error}"))),
+        }
+    }
+    Ok(())
+}
+
+fn diff_one(mut repo: Repo) -> Result<()> {
+    let _objects = use_scratch_objects(&mut repo)?;
+    let mut policy = Policy::new(&repo, Destination::User)?;
+    let (head, files) = state(&mut policy)?;
+    let base = base_tree(&repo, head.as_deref())?;
+    let tree = with_large_files(&repo, &base, policy.screen(std::slice::from_ref(&base), &files)?)?;
+    policy.left_out.name(&repo);
+    let prefixes = [format!("--src-prefix=a/{}", repo.prefix), format!("--dst-prefix=b/{}", repo.prefix)];
+    repo.git.call("diff-tree --patch --binary --find-renames").args(prefixes).args([base, tree]).print()
+}
+
+/// The files as they would be without the session: those of its start, with the changes of an upload's user and of
+/// the people who have pushed to its branch. A change that builds on the session's own stays in the diff.
+fn base_tree(repo: &Repo, head: Option<&str>) -> Result<String> {
+    if let Ok(uploaded) = fs::read_to_string(repo.git_dir.join("berth-upload")) {
+        return repo.git.tree_id(Some(uploaded.trim()));
+    }
+    let fork_point = repo.fork_point();
+    let base = repo.git.tree_id(fork_point.as_deref())?;
+    let is_in = |commit: &str, tip: Option<&str>| tip.is_some_and(|tip| repo.git.is_ancestor(commit, tip));
+    let mut received = History::read(repo)?.received;
+    received.retain(|commit| is_in(commit, head) && !is_in(commit, fork_point.as_deref()));
+    if received.is_empty() {
+        return Ok(base);
+    }
+    let folder = repo.notes().temporary()?;
+    let git = repo.git.with_variable("GIT_INDEX_FILE", folder.path().join("index"));
+    git.call("read-tree").arg(base).run()?;
+    for commit in received {
+        let patch = git.call("diff-tree --patch --binary --root --no-commit-id").arg(commit).run()?;
+        git.call("apply --cached --whitespace=nowarn -C1").input(patch).succeeds();
+    }
+    git.call("write-tree").text()
+}
+
+/// Puts the content of each changed Git LFS file in place of its pointer, since no server has that content yet.
+fn with_large_files(repo: &Repo, base: &str, tree: String) -> Result<String> {
+    if !repo.git_dir.join("lfs/objects").is_dir() {
+        return Ok(tree);
+    }
+    let mut changes = repo.git.changes(base, &tree)?;
+    let filters = repo.git.filters(changes.iter().map(|change| &change.path))?;
+    changes.retain(|it| it.new.is_file() && filters.contains(&(it.path.clone(), "lfs".into())));
+    let folder = repo.notes().temporary()?;
+    let git = repo.git.with_variable("GIT_INDEX_FILE", folder.path().join("index"));
+    git.call("read-tree").arg(tree).run()?;
+    for change in changes.iter().filter(|change| git.file(&change.path).is_file()) {
+        let id = git.call("hash-object -w --no-filters --").arg(change.path.after("")).text()?;
+        git.set_entries([(&change.path, &Entry { id, ..change.new.clone() })])?;
+    }
+    git.call("write-tree").text()
+}
+
+pub(crate) fn bundle(mut repo: Repo, name: &str) -> Result<()> {
+    for path in repo.submodule_paths() {
+        let differs = |inner: &Repo| inner.head() != inner.start;
+        let status = repo.git.call("status --porcelain --ignore-submodules=none --").arg(path.after("")).text()?;
+        if !status.is_empty() || repo.submodule(&path).as_ref().is_some_and(differs) {
+            repo.notice(Reason::Submodule.explain(&format!("{}{path}/", repo.prefix)));
+        }
+    }
+    let _objects = use_scratch_objects(&mut repo)?;
+    let (git, mut policy) = (&repo.git, Policy::new(&repo, Destination::User)?);
+    let (head, files) = state(&mut policy)?;
+    let head = head.map(|head| screen_commits(&mut policy, &head)).transpose()?.flatten();
+    let head = head.ok_or_else(|| Error::Git("the session's branch has no commit".into()))?;
+    let tree = policy.screen(&[git.tree_id(Some(&head))?], &files)?;
+    let tree = with_large_files(&repo, repo.fork_point().as_ref().unwrap_or(&head), tree)?;
+    policy.left_out.name(&repo);
+
+    let work = git.call("commit-tree -m").args(["Uncommitted work", "-p", &head, &tree]).text()?;
+    // `git bundle` would need a ref in the checkout.
+    let format = git.call("rev-parse --show-object-format").text()?;
+    let needed: String = repo.start.iter().map(|start| format!("-{start}\n")).collect();
+    write!(std::io::stdout(), "# v3 git bundle\n@object-format={format}\n{needed}{work} {name}\n\n")?;
+    let revisions = format!("{work}\n{}", needed.replace('-', "^"));
+    git.call("pack-objects --quiet --revs --thin --stdout").input(revisions).print()
+}

@@ -1,0 +1,161 @@
+//! Whose commits are whose, and taking out of unpushed commits what is no work.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::policy::Policy;
+use crate::repo::Repo;
+
+const FILE: &str = "history.json";
+
+/// What berth remembers of the branch, beyond git's own logs of its refs.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct History {
+    /// Commits that berth wrote in place of the session's own.
+    rewritten: BTreeSet<String>,
+    /// Other people's commits that it has taken in, the oldest first.
+    pub(crate) received: Vec<String>,
+    /// Tips whose history may go: they were merged into the base by squashing, or were checked after a forced push.
+    pub(crate) settled: BTreeSet<String>,
+    /// The branch, commit and pull request of the last delivery.
+    pub(crate) proposed: Option<(String, String, Option<String>)>,
+}
+
+impl History {
+    pub(crate) fn read(repo: &Repo) -> Result<Self> {
+        repo.notes().read(FILE)
+    }
+
+    pub(crate) fn update(repo: &Repo, change: impl FnOnce(&mut Self)) -> Result<()> {
+        let mut history = Self::read(repo)?;
+        change(&mut history);
+        repo.notes().write(FILE, &history)
+    }
+}
+
+/// The commits that a ref has pointed to, the latest first, each with the reason that git gives.
+pub(crate) fn reflog(repo: &Repo, name: &str) -> Vec<(String, String)> {
+    let lines = repo.git.call("log --walk-reflogs --format=%H%x20%gs").args([name, "--"]).lines().unwrap_or_default();
+    lines.iter().filter_map(|line| line.split_once(' ')).map(|(id, reason)| (id.into(), reason.into())).collect()
+}
+
+/// Whether this entry of `HEAD`'s log is for a commit that was made here, and not just moved to.
+fn is_creation(reason: &str) -> bool {
+    let (action, detail) = reason.split_once(": ").unwrap_or((reason, ""));
+    let rebase_steps = ["(pick)", "(reword)", "(squash)", "(fixup)", "(continue)", "(edit)"];
+    let creates = matches!(action.split(' ').next(), Some("commit" | "revert" | "cherry-pick" | "am"))
+        || rebase_steps.iter().any(|step| action.ends_with(step))
+        || detail.starts_with("Merge made by");
+    creates && !detail.eq_ignore_ascii_case("fast-forward")
+}
+
+/// `git log` for the commits that `included` has and `excluded` lacks, the oldest first. Missing ones are passed over.
+pub(crate) fn log<'a>(
+    repo: &Repo,
+    flags: &str,
+    included: &str,
+    excluded: impl IntoIterator<Item = &'a String>,
+) -> Result<Vec<String>> {
+    let input: String =
+        [format!("{included}\n")].into_iter().chain(excluded.into_iter().map(|id| format!("^{id}\n"))).collect();
+    repo.git.call(&format!("log --reverse --topo-order --ignore-missing {flags} --stdin")).input(input).lines()
+}
+
+/// Other people's commits that would be lost if `replacement` took the place of `tip`, the oldest first.
+///
+/// A commit is not lost if it has been in this checkout and `replacement` has a rebased copy of it. When in doubt, a
+/// commit is somebody else's.
+pub(crate) fn at_risk(repo: &Repo, tip: &str, replacement: &str) -> Result<Vec<String>> {
+    const IDENTITY: &str = "--no-merges --format=%H%x20%ae%x20%at%x20%s";
+    let (history, heads) = (History::read(repo)?, reflog(repo, "HEAD"));
+    let safe: Vec<_> = history.settled.into_iter().chain(repo.target_tip()).chain([replacement.into()]).collect();
+    let split = |line: &String| line.split_once(' ').map(|(id, identity)| (id.to_owned(), identity.to_owned()));
+    let dropped: Vec<_> = log(repo, IDENTITY, tip, &safe)?.iter().filter_map(split).collect();
+    if dropped.is_empty() {
+        return Ok(Vec::new());
+    }
+    let copies: BTreeSet<_> =
+        log(repo, IDENTITY, replacement, [&tip.to_owned()])?.iter().filter_map(split).map(|pair| pair.1).collect();
+    let unseen = log(repo, "--format=%H", tip, heads.iter().map(|(id, _)| id).chain(&safe))?;
+    let since_start = log(repo, "--format=%H", tip, repo.start.iter().chain(&safe))?;
+    let is_own = |id: &String| {
+        let was_made_here = heads.iter().any(|(head, reason)| head == id && is_creation(reason));
+        since_start.contains(id) && (was_made_here || history.rewritten.contains(id))
+    };
+    let is_safe = |(id, identity): &(String, String)| is_own(id) || (!unseen.contains(id) && copies.contains(identity));
+    Ok(dropped.into_iter().filter(|commit| !is_safe(commit)).map(|(id, _)| id).collect())
+}
+
+/// Returns `tip`, or a copy of it whose unpushed commits hold only work. A commit that holds nothing else goes.
+pub(crate) fn screen_commits(policy: &mut Policy, tip: &str) -> Result<Option<String>> {
+    let (repo, git) = (policy.repo, &policy.repo.git);
+    let mut published = git.call("for-each-ref --format=%(objectname) refs/remotes refs/berth/uploaded").lines()?;
+    published.extend(repo.start.clone());
+    let mut copies = BTreeMap::<String, Option<String>>::new();
+    for line in log(repo, "--format=%H%x20%T%x20%P", tip, &published)? {
+        let [commit, tree, old_parents @ ..] = &line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
+        let copy_of = |parent: &&str| copies.get(*parent).cloned().unwrap_or(Some(parent.to_string()));
+        let parents: Vec<_> = old_parents.iter().filter_map(copy_of).collect();
+        let mut trees = parents.iter().map(|parent| git.tree_id(Some(parent))).collect::<Result<Vec<_>>>()?;
+        if trees.is_empty() {
+            trees.push(git.tree_id(None)?);
+        }
+        let screened = policy.screen(&trees, tree)?;
+        if screened == *tree && parents == *old_parents {
+            continue;
+        }
+        let is_emptied = parents.len() < 2 && screened == trees[0] && screened != *tree;
+        let copy =
+            if is_emptied { parents.first().cloned() } else { Some(recommit(repo, commit, &screened, &parents)?) };
+        copies.insert(commit.to_string(), copy);
+    }
+    if policy.is_for_branch() && !copies.is_empty() {
+        let made = copies.values().flatten().filter(|copy| !published.iter().any(|tip| git.is_ancestor(copy, tip)));
+        History::update(repo, |history| history.rewritten.extend(made.cloned()))?;
+    }
+    Ok(copies.remove(tip).unwrap_or(Some(tip.into())))
+}
+
+/// A commit with the same author, dates and message.
+fn recommit(repo: &Repo, commit: &str, tree: &str, parents: &[String]) -> Result<String> {
+    let shown = repo.git.call("log -1 --date=raw --format=%an%n%ae%n%ad%n%cn%n%ce%n%cd%n%B").arg(commit).text()?;
+    let names = [
+        "GIT_AUTHOR_NAME",
+        "GIT_AUTHOR_EMAIL",
+        "GIT_AUTHOR_DATE",
+        "GIT_COMMITTER_NAME",
+        "GIT_COMMITTER_EMAIL",
+        "GIT_COMMITTER_DATE",
+    ];
+    let mut fields = shown.splitn(names.len() + 1, '\n');
+    let git =
+        names.into_iter().zip(fields.by_ref()).fold(repo.git.clone(), |git, (name, it)| git.with_variable(name, it));
+    let signs = git.call("config --bool commit.gpgSign").text().is_ok_and(|value| value == "true");
+    let call =
+        git.call("commit-tree").args(signs.then_some("-S")).args(parents.iter().flat_map(|parent| ["-p", parent]));
+    call.arg(tree).input(format!("{}\n", fields.next().unwrap_or_default())).text()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_commit_that_was_made_here_counts_as_made_here() {
+        let made =
+            ["commit: a", "commit (amend): a", "pull --rebase (pick): a", "merge b: Merge made by the 'ort' strategy."];
+        let reached = [
+            "merge b: Fast-forward",
+            "pull: Fast-forward",
+            "cherry-pick: fast-forward",
+            "rebase (start): checkout b",
+            "rebase (finish): returning to refs/heads/a",
+            "reset: moving to b",
+            "checkout: moving from a to b",
+        ];
+        assert!(made.into_iter().all(is_creation) && !reached.into_iter().any(is_creation));
+    }
+}

@@ -1,0 +1,203 @@
+//! Which changes are work. Every commit, patch and bundle that berth makes or pushes passes through here.
+
+use std::collections::BTreeMap;
+
+use crate::baseline::{self, Baseline, Stamp};
+use crate::error::Result;
+use crate::git::{Blobs, Change, Entry};
+use crate::left_out::{LeftOut, Reason};
+use crate::path::GitPath;
+use crate::repo::Repo;
+use crate::secrets::{is_named_like_a_credential, private_keys};
+use crate::services::Services;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Dependencies {
+    Installed,
+    /// Nobody misses these, so they are not named.
+    Cache,
+}
+
+/// What a package manager or a tool keeps in this folder, if it is such a folder.
+pub(crate) fn dependency_folder(repo: &Repo, folder: &GitPath) -> Option<Dependencies> {
+    let has = |name| repo.git.file(folder).join(name).exists();
+    match folder.name() {
+        name if name == b"node_modules" || has("pyvenv.cfg") || has("conda-meta") => Some(Dependencies::Installed),
+        name if name == b"__pycache__" || name.ends_with(b".egg-info") || has("CACHEDIR.TAG") => {
+            Some(Dependencies::Cache)
+        }
+        _ => None,
+    }
+}
+
+/// How many conflicts a file has that git's markers still surround.
+pub(crate) fn conflicts(content: &[u8]) -> usize {
+    let (markers, mut seen): ([&[u8]; 3], _) = ([b"<<<<<<< ", b"=======", b">>>>>>> "], 0);
+    for line in content.split(|byte| *byte == b'\n') {
+        seen += usize::from(line.starts_with(markers[seen % 3]));
+    }
+    seen / 3
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Destination {
+    /// A commit that others will see.
+    Branch,
+    /// A patch or a bundle for the session's user, who should see a conflict as it is.
+    User,
+}
+
+pub(crate) struct Policy<'a> {
+    pub(crate) repo: &'a Repo<'a>,
+    pub(crate) baseline: Baseline,
+    pub(crate) services: Services,
+    pub(crate) left_out: LeftOut,
+    /// The files in which a merge has left conflict markers. Holding one back would drop the other side's changes.
+    pub(crate) unresolved: Vec<GitPath>,
+    destination: Destination,
+    included: Vec<GitPath>,
+    folders: BTreeMap<GitPath, Option<Dependencies>>,
+}
+
+impl<'a> Policy<'a> {
+    pub(crate) fn new(repo: &'a Repo<'a>, destination: Destination) -> Result<Self> {
+        Ok(Self {
+            repo,
+            baseline: Baseline::current(repo)?,
+            services: Services::find(),
+            left_out: LeftOut::default(),
+            unresolved: Vec::new(),
+            destination,
+            included: baseline::included(repo),
+            folders: BTreeMap::new(),
+        })
+    }
+
+    pub(crate) fn is_for_branch(&self) -> bool {
+        self.destination == Destination::Branch
+    }
+
+    fn is_included(&self, path: &GitPath) -> bool {
+        self.included.iter().any(|included| path.is_within(included))
+    }
+
+    /// The dependency folder that holds the path, unless the repository tracked that folder at the start.
+    pub(crate) fn dependencies_around(&mut self, path: &GitPath) -> Option<(GitPath, Dependencies)> {
+        let repo = self.repo;
+        let is_tracked = |folder: &GitPath| {
+            let in_start = |start| repo.git.call("cat-file -e").arg(folder.after(&format!("{start}:"))).succeeds();
+            repo.start.as_ref().is_some_and(in_start)
+        };
+        path.folders().find_map(|folder| {
+            let look = || dependency_folder(repo, &folder).filter(|_| !is_tracked(&folder));
+            self.folders.entry(folder.clone()).or_insert_with(look).map(|kind| (folder, kind))
+        })
+    }
+
+    /// Whether a file that the repository does not have yet is work, as far as its path tells.
+    pub(crate) fn accepts_new(&mut self, path: &GitPath) -> bool {
+        let (repo, file) = (self.repo, self.repo.git.file(path));
+        let is_as_found = |path: &GitPath| self.baseline.found.get(path) == Some(&Stamp::of_tree(repo, path));
+        if self.is_included(path) {
+            return true;
+        } else if self.baseline.has_created(path) || self.baseline.was_ignored(repo, path) || is_as_found(path) {
+            // `changes` names those that a turn has changed.
+            return false;
+        }
+        match self.dependencies_around(path) {
+            Some((_, Dependencies::Cache)) => {}
+            Some((folder, Dependencies::Installed)) => self.left_out.add(Reason::Dependencies, &folder),
+            None if self.services.created(&file) => self.left_out.add(Reason::Service, path),
+            None if !path.is_folder() && is_named_like_a_credential(&file) => {
+                self.left_out.add(Reason::Credential, path)
+            }
+            None => return true,
+        }
+        false
+    }
+
+    /// Returns `tree` with each change that is no work undone. `parents` are trees: changes are from the first, and
+    /// what one of the others has is somebody else's.
+    pub(crate) fn screen(&mut self, parents: &[String], tree: &str) -> Result<String> {
+        let git = &self.repo.git;
+        let mut changes = git.changes(&parents[0], tree)?;
+        for other in &parents[1..] {
+            let own: BTreeMap<_, _> = git.changes(other, tree)?.into_iter().map(|it| (it.path, it.old)).collect();
+            changes.retain(|change| own.contains_key(&change.path));
+            // A file that the other side added is not new.
+            changes.iter_mut().filter(|it| !it.old.exists()).for_each(|it| it.old = own[&it.path].clone());
+        }
+        if changes.is_empty() {
+            return Ok(tree.into());
+        }
+        let (mut blobs, mut corrections) = (Blobs::new(git)?, Vec::new());
+        for change in changes {
+            let entry = self.judge(&change, parents.len() > 1, &mut blobs)?;
+            corrections.extend((entry != change.new).then_some((change.path, entry)));
+        }
+        if corrections.is_empty() {
+            return Ok(tree.into());
+        }
+        let folder = self.repo.notes().temporary()?;
+        let git = git.with_variable("GIT_INDEX_FILE", folder.path().join("index"));
+        git.call("read-tree").arg(tree).run()?;
+        git.set_entries(corrections.iter().map(|(path, entry)| (path, entry)))?;
+        git.call("write-tree").text()
+    }
+
+    /// What the path is to hold.
+    fn judge(&mut self, Change { path, old, new }: &Change, is_merge: bool, blobs: &mut Blobs) -> Result<Entry> {
+        if new.is_submodule() {
+            return Ok(if self.accepts_submodule(path, &new.id) { new } else { old }.clone());
+        } else if !new.exists() || self.is_included(path) {
+            return Ok(new.clone());
+        } else if !old.exists() && !self.accepts_new(path) {
+            return Ok(old.clone());
+        }
+        let is_scripts_mode = old.is_file() && self.baseline.modes.get(path) == Some(&new.mode);
+        let new = Entry { mode: if is_scripts_mode { old.mode } else { new.mode }, id: new.id.clone() };
+        if !new.is_file() || new.id == old.id {
+            return Ok(new);
+        }
+        let content = blobs.read(&new.id)?;
+        let keys = private_keys(&content);
+        let markers = if self.is_for_branch() { conflicts(&content) } else { 0 };
+        let earlier =
+            if old.is_file() && (markers > 0 || !keys.is_empty()) { blobs.read(&old.id)? } else { Vec::new() };
+        let reason = match () {
+            () if !keys.is_subset(&private_keys(&earlier)) => Reason::Credential,
+            () if markers > conflicts(&earlier) && is_merge => {
+                self.unresolved.push(path.clone());
+                return Ok(new);
+            }
+            () if markers > conflicts(&earlier) => Reason::ConflictMarkers,
+            () if self.services.are_writing(&self.repo.git.file(path)) => Reason::Service,
+            () => return Ok(new),
+        };
+        self.left_out.add(reason, path);
+        Ok(old.clone())
+    }
+
+    /// A pointer to a commit that nobody else can fetch would break every other clone.
+    fn accepts_submodule(&mut self, path: &GitPath, commit: &str) -> bool {
+        if !self.repo.submodule_paths().contains(path) {
+            // It is a repository that a turn made or cloned here. `changes` adds its files.
+            return false;
+        }
+        self.repo.submodule(path).is_none_or(|submodule| {
+            let unpushed = submodule.git.call("rev-list -1").arg(commit).args(["--not", "--remotes", "--tags"]).text();
+            unpushed.ok().is_none_or(|commits| commits.is_empty())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_conflict_needs_all_three_markers() {
+        assert_eq!(conflicts(b"a\r\n<<<<<<< HEAD\r\nb\r\n=======\r\nc\r\n>>>>>>> theirs\r\n"), 1);
+        assert_eq!(conflicts(b"Title\n=======\n>>>>>>> quoted\n <<<<<<< HEAD\n"), 0);
+    }
+}

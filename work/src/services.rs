@@ -1,0 +1,48 @@
+//! Telling what the start script's services write during a turn from what the turn writes.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// In a sandbox the start script runs in this group, `daemon` on Debian, so each file that its services create has it.
+pub const SERVICE_GROUP: u32 = 1;
+
+#[derive(Default)]
+pub(crate) struct Services {
+    /// Whether processes here can have the service group. On a runner's own host they cannot.
+    is_marked: bool,
+    /// The users other than root that have a process running, such as `postgres`.
+    users: HashSet<u32>,
+    /// The files that services have open for writing.
+    open_files: HashSet<PathBuf>,
+}
+
+impl Services {
+    pub(crate) fn find() -> Self {
+        let mut services = Self { is_marked: std::env::var_os("BERTH_SCRATCH").is_none(), ..Self::default() };
+        for process in fs::read_dir("/proc").into_iter().flatten().flatten().filter(|_| services.is_marked) {
+            let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
+            let id = |name| {
+                status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u32>().ok())
+            };
+            let (Some(user), Some(group)) = (id("Uid:"), id("Gid:")) else { continue };
+            services.users.extend(Some(user).filter(|user| *user != 0));
+            // The mode of a descriptor's link says how the file was opened.
+            let is_writing = |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
+            let links = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
+            let written = links.take_while(|_| group == SERVICE_GROUP).filter(is_writing);
+            services.open_files.extend(written.filter_map(|link| fs::read_link(link.path()).ok()));
+        }
+        services
+    }
+
+    pub(crate) fn created(&self, file: &Path) -> bool {
+        let is_theirs = |file: fs::Metadata| file.gid() == SERVICE_GROUP || self.users.contains(&file.uid());
+        self.is_marked && file.symlink_metadata().is_ok_and(is_theirs)
+    }
+
+    pub(crate) fn are_writing(&self, file: &Path) -> bool {
+        self.open_files.contains(file)
+    }
+}

@@ -1,0 +1,228 @@
+//! The branch keeps working, whatever the agent or a person does to it.
+
+use berth_work::{Operation, ReplacedTip};
+
+use crate::session::Session;
+
+/// With the commit "Add one" pushed.
+fn proposed() -> Session {
+    let session = Session::new("");
+    session.turn("echo 1 > one");
+    session.deliver().ok();
+    session
+}
+
+fn suggestion(session: &Session) -> String {
+    session.reviewer("echo theirs > theirs; git add theirs; git commit -qm suggestion")
+}
+
+#[track_caller]
+fn assert_kept(session: &Session, commit: &str) {
+    assert_eq!(session.remote(&format!("branch --contains {commit}")), "  work");
+}
+
+#[test]
+fn a_reviewers_commit_is_there_before_the_next_turn_and_is_not_the_sessions_work() {
+    let session = proposed();
+    let theirs = suggestion(&session);
+    session.turn("echo 11 >> file");
+    session.run(Operation::Sync).ok().names(&["suggestion (Reviewer)"]);
+    assert_eq!(session.turn("git pull -q; git rev-parse HEAD; git status --short"), format!("{theirs}\n M file"));
+    assert_eq!(session.diff(), "file\none");
+    assert_eq!(session.run(Operation::Sync).ok().notices, "");
+}
+
+#[test]
+fn a_commit_that_is_pushed_during_a_turn_is_merged() {
+    let session = proposed();
+    let theirs = suggestion(&session);
+    session.turn("touch two");
+    session.deliver().ok();
+    assert_kept(&session, &theirs);
+    assert_eq!(session.pushed(), "A one\nA theirs\nA two");
+}
+
+#[test]
+fn a_conflict_goes_to_the_agent_and_is_never_pushed() {
+    for resolve in ["echo both > one", "echo both > one; git commit -qam resolved"] {
+        let session = proposed();
+        let theirs = session.reviewer("echo theirs > one; git commit -qam theirs");
+        session.turn("echo ours > one");
+        session.deliver().asks_to_fix("conflict with what others have pushed to work, in one");
+        session.run(Operation::Sync).ok();
+        session.deliver().asks_to_fix("unresolved conflicts in one");
+        session.turn("git add one");
+        session.deliver().asks_to_fix("unresolved conflicts in one");
+        assert_eq!(session.remote("rev-parse work"), theirs);
+        session.turn(resolve);
+        session.deliver().ok();
+        assert_kept(&session, &theirs);
+        assert_eq!(session.remote("show work:one"), "both");
+    }
+}
+
+#[test]
+fn a_merge_that_was_committed_with_markers_is_not_pushed() {
+    let session = proposed();
+    let theirs = session.reviewer("echo theirs > one; git commit -qam theirs");
+    session.turn("echo ours > one; git commit -qam ours; git pull -q --no-rebase || git commit -qam merged");
+    session.deliver().asks_to_fix("unresolved conflicts in one");
+    assert_eq!(session.remote("rev-parse work"), theirs);
+    session.turn("echo both > one");
+    session.deliver().ok();
+    assert_eq!(session.remote("show work:one"), "both");
+}
+
+#[test]
+fn the_agent_may_rewrite_its_own_commits() {
+    for (rewrite, files) in [
+        ("git mv one two; git commit -q --amend -m two", "A two"),
+        ("git reset -q --hard main; touch two", "A two"),
+        ("git reset -q --hard main", ""),
+        ("git commit -q --amend -m pushed; git push -qf; git reset -q --hard 'HEAD@{1}'", "A one"),
+    ] {
+        let session = proposed();
+        session.turn(rewrite);
+        session.run(Operation::Sync).ok();
+        session.run(Operation::Protect { replaced: Vec::new() }).ok();
+        session.turn("touch three");
+        session.deliver().ok();
+        assert_eq!(session.pushed().replace("A three", "").trim(), files, "{rewrite}");
+        assert_eq!(session.remote("log --merges --oneline work"), "");
+    }
+}
+
+#[test]
+fn the_agents_rewrite_loses_no_one_elses_commit() {
+    for (pulls, rewrite) in [
+        (false, "git mv one two; git commit -q --amend -m two"),
+        (true, "git reset -q --hard main; touch two"),
+        (true, "git reset -q --soft main; git mv one two; git commit -qm squashed"),
+    ] {
+        let session = proposed();
+        let theirs = suggestion(&session);
+        pulls.then(|| session.run(Operation::Sync).ok());
+        session.turn(rewrite);
+        session.deliver().ok();
+        assert_kept(&session, &theirs);
+        assert_eq!(session.pushed(), "A theirs\nA two", "{rewrite}");
+    }
+}
+
+#[test]
+fn a_rebase_of_the_whole_branch_is_pushed_as_it_is() {
+    let session = proposed();
+    suggestion(&session);
+    session.sh("cd app-reviewer; git checkout -q main; touch base; git add base; git commit -qm base; git push -q");
+    session.run(Operation::Sync).ok();
+    session.turn("git rebase -q origin/main");
+    session.deliver().ok();
+    assert_eq!(
+        session.remote("log --format=%s/%an work"),
+        "suggestion/Reviewer\nAdd one/Session\nbase/Reviewer\nfirst/Reviewer"
+    );
+}
+
+#[test]
+fn the_agents_own_forced_push_is_made_good() {
+    for fetches in [false, true] {
+        let session = proposed();
+        let theirs = suggestion(&session);
+        fetches.then(|| session.turn("git fetch -q"));
+        session.turn("git mv one two; git commit -q --amend -m two; git push -qf");
+        let replaced = Vec::from_iter((!fetches).then(|| ReplacedTip { repository: 0, commit: theirs.clone() }));
+        session.run(Operation::Protect { replaced: replaced.clone() }).ok().names(&["puts them back"]);
+        assert_kept(&session, &theirs);
+        assert_eq!(session.pushed(), "A theirs\nA two");
+        assert_eq!(session.run(Operation::Protect { replaced }).ok().notices, "");
+    }
+}
+
+#[test]
+fn a_persons_rewrite_stands() {
+    for before_turn in [true, false] {
+        for (rewrite, files) in [
+            ("git mv one renamed; git commit -q --amend --no-edit", "A next\nA renamed"),
+            ("git reset -q --hard main", "A next"),
+        ] {
+            let session = proposed();
+            session.reviewer(rewrite);
+            before_turn.then(|| session.run(Operation::Sync).ok().names(&["rewritten"]));
+            session.turn("touch next");
+            session.deliver().ok();
+            assert_eq!(session.pushed(), files, "{rewrite}");
+        }
+    }
+}
+
+#[test]
+fn a_persons_merge_of_the_base_is_kept() {
+    let session = proposed();
+    let merge = session.reviewer(
+        "git checkout -q main; touch base; git add base; git commit -qm base; git push -q; git checkout -q work
+        git merge -q main",
+    );
+    session.turn("touch two");
+    session.deliver().ok();
+    assert_kept(&session, &merge);
+    assert_eq!(session.diff(), "one\ntwo");
+}
+
+#[test]
+fn after_a_merge_the_next_pull_request_has_only_what_is_new() {
+    let squash = "git merge -q --squash origin/work >/dev/null; git commit -qm squashed";
+    let rebase = "git commit -q --allow-empty -m other; git cherry-pick ..origin/work";
+    for merge in ["git merge -q --no-ff origin/work", squash, rebase] {
+        for then in ["", "git push -q origin :work"] {
+            let session = proposed();
+            session.turn("echo 2 >> one");
+            session.deliver().ok();
+            session.sh(&format!("cd app-reviewer; git fetch -q; {merge}; git push -q; {then}"));
+            session.run(Operation::Sync).ok();
+            assert!(session.deliver().ok().delivered.is_empty(), "{merge}");
+            session.turn("touch next");
+            session.deliver().ok();
+            assert_eq!(session.remote("log --format=%s main..work"), "Add next", "{merge}; {then}");
+        }
+    }
+}
+
+#[test]
+fn work_is_delivered_wherever_the_agent_has_left_head() {
+    for (script, files) in [
+        ("git checkout -qb feature; touch two; git add two; git commit -qm two", "A one\nA two"),
+        ("git checkout -q --detach; touch two", "A one\nA two"),
+        ("touch two; git add two; git commit -qm two; git checkout -q main", "A one\nA two"),
+        ("git checkout -q main; touch two", "A one\nA two"),
+        ("git branch -m renamed; touch two", "A one\nA two"),
+        ("git remote remove origin; touch two", "A one\nA two"),
+        ("git push -q origin :work; touch two", "A one\nA two"),
+    ] {
+        let session = proposed();
+        session.turn(script);
+        assert!(session.diff().contains("two"), "{script}");
+        session.deliver().ok();
+        assert_eq!((&*session.pushed(), &*session.turn("git branch --show-current")), (files, "work"), "{script}");
+    }
+}
+
+#[test]
+fn a_hook_that_refuses_is_heard() {
+    for hook in ["pre-commit", "commit-msg", "pre-push"] {
+        let session = Session::new("");
+        session.turn(&format!(
+            r"printf '#!/bin/sh\necho checking; test -e fixed' > .git/hooks/{hook}; chmod +x .git/hooks/{hook}; touch new"
+        ));
+        assert!(session.deliver().asks_to_fix("checking").output.starts_with("checking\n"));
+        session.turn("touch fixed");
+        session.deliver().ok();
+        assert_eq!(session.pushed(), "A fixed\nA new");
+    }
+}
+
+#[test]
+fn a_rebase_that_stopped_halfway_is_named() {
+    let session = proposed();
+    session.turn("git rebase -q --exec false main || true");
+    session.deliver().asks_to_fix("git rebase --continue");
+}

@@ -1,0 +1,205 @@
+//! What is work, and what is not.
+
+use berth_work::Operation;
+
+use crate::session::Session;
+
+const PROJECT: &str =
+    "printf 'name\\nversion 1\\n\\na\\nb\\n' > lock; echo run > tool; echo old > stale; echo dist/ > .gitignore";
+const SETUP: &str = "echo PASSWORD=hunter2 > .env; mkdir -p venv/lib out dist; touch venv/pyvenv.cfg venv/lib/a dist/a
+    echo made > out/report; echo made > 'odd [name]* #1 '; sed -i 's/version 1/version 2/' lock; echo setup >> lock
+    chmod +x tool; rm stale";
+
+fn after_setup() -> Session {
+    let session = Session::new(PROJECT);
+    session.setup(SETUP);
+    session.setup("echo started > app.log");
+    session
+}
+
+#[test]
+fn what_scripts_wrote_is_no_work() {
+    let session = after_setup();
+    let heard = session.deliver().ok();
+    assert!(heard.pending.is_empty() && heard.notices.is_empty(), "{heard:#?}");
+    assert_eq!([session.diff(), session.bundle()], ["", ""]);
+    assert_eq!(session.turn("git -c core.fileMode=false status --short"), "");
+}
+
+#[test]
+fn a_turns_file_arrives_alone_however_it_was_committed() {
+    for commit in
+        ["", "git add -A", "git add -A; git commit -qm all", "git add -Af; git commit -qm all", "rm .gitignore"]
+    {
+        let session = after_setup();
+        session
+            .turn(&format!("echo new > out/new; echo more >> app.log; {commit}\ngit checkout -q HEAD -- .gitignore"));
+        assert_eq!([session.diff(), session.bundle()], ["out/new", "out/new"], "{commit}");
+        session.deliver().ok().names(&["app.log"]);
+        assert_eq!(session.remote("log --format= --name-status main..work"), "A\tout/new", "{commit}");
+        assert_eq!(session.turn("cat .env; tail -1 lock"), "PASSWORD=hunter2\nsetup", "the project still works");
+        assert!(session.deliver().ok().pending.is_empty());
+    }
+}
+
+#[test]
+fn what_setup_ignored_stays_out_when_a_turn_rewrites_gitignore() {
+    let session = after_setup();
+    session.turn("echo other > .gitignore; git add -A");
+    session.deliver().ok();
+    assert_eq!(session.pushed(), "M .gitignore");
+}
+
+#[test]
+fn of_a_file_that_both_edited_only_the_turns_lines_arrive() {
+    let session = after_setup();
+    session.turn("sed -i s/name/renamed/ lock; echo turn >> lock; echo edited >> tool; echo back > stale");
+    session.turn("git stash -q; grep -q setup lock; git stash pop -q");
+    session.deliver().ok();
+    assert_eq!(session.remote("show work:lock work:stale"), "renamed\nversion 1\n\na\nb\nturn\nback");
+    assert_eq!(session.remote("ls-tree work --format='%(objectmode)' tool"), "100644");
+
+    session.reviewer("sed -i s/^a/A/ lock; git commit -qam theirs");
+    session.run(Operation::Sync).ok();
+    assert_eq!(session.turn("cat lock"), "renamed\nversion 2\n\nA\nb\nsetup\nturn");
+    assert_eq!(session.turn("git diff lock"), "");
+}
+
+#[test]
+fn a_line_with_setups_words_is_held_back_until_it_is_included() {
+    let session = Session::new("echo 'db://PASSWORD@old' > config");
+    session.setup("sed -i s/PASSWORD/hunter2/ config");
+    session.turn("sed -i s/old/new/ config; touch other; git add -A 2>/dev/null");
+    session.deliver().ok().names(&["config", "berth.include"]);
+    assert_eq!(session.pushed(), "A other");
+    session.turn("git config --add berth.include config");
+    session.deliver().ok();
+    assert_eq!(session.remote("show work:config"), "db://hunter2@new");
+}
+
+#[test]
+fn a_commit_that_makes_setups_edit_too_is_not_undone() {
+    let session = Session::new("");
+    session.setup("echo 11 >> file");
+    session.turn("touch a");
+    session.deliver().ok();
+    session.reviewer("echo 11 >> file; git commit -qam same");
+    session.run(Operation::Sync).ok();
+    session.turn("sed -i s/^1$/one/ file");
+    session.deliver().ok();
+    assert_eq!(session.remote("show work:file").replace('\n', " "), "one 2 3 4 5 6 7 8 9 10 11");
+}
+
+#[test]
+fn a_start_script_at_a_resume_leaves_the_turns_uncommitted_work_alone() {
+    let session = Session::new("");
+    session.setup("echo first >> file");
+    session.turn("sed -i s/^1$/one/ file; echo new > new");
+    session.setup("echo second >> file; echo 1 > pid");
+    assert_eq!(session.diff(), "file\nnew");
+    assert_eq!(session.sh("sed -n '1p;$p' applied/file"), "one\n10");
+}
+
+#[test]
+fn a_scripts_commits_are_no_work() {
+    let session = Session::new("");
+    session.setup("git checkout -qb local; echo secret > made; echo 11 >> file; git add -A; git commit -qm setup");
+    session.turn("touch new");
+    session.deliver().ok();
+    assert_eq!(session.remote("log --format=%s --name-only main..work"), "Add new\n\nnew");
+}
+
+#[test]
+fn credentials_and_conflict_markers_are_held_back_and_named() {
+    for commit in ["", "git add -A; git commit -qm all; git rm -q id; git commit -qm gone"] {
+        let session = Session::new("echo A=1 > .env.test");
+        session.turn(&format!(
+            r"echo A=secret > .env; echo B=2 >> .env.test; printf -- '-----BEGIN PRIVATE KEY-----\nsecret\n' > id
+            printf '<<<<<<< a\nsecret\n=======\n>>>>>>> b\n' >> file; echo fine > fine; {commit}"
+        ));
+        session.run(Operation::Diff).names(&["credentials: .env"]);
+        session.deliver().ok().names(&["credentials: .env", "id.", "conflict markers: file"]);
+        assert_eq!(session.remote("log --format= --name-only main..work"), ".env.test\nfine");
+        assert!(!session.remote("cat-file --batch-all-objects --batch").contains("secret"));
+        assert_eq!(session.turn("cat .env"), "A=secret");
+    }
+}
+
+#[test]
+fn work_arrives_from_nested_repositories_and_under_any_name() {
+    for commit in ["", "git add -A 2>/dev/null; git commit -qm link"] {
+        let session = Session::new("");
+        session.turn(&format!(
+            r"git init -q inner; cd inner; echo built > .gitignore; touch code built; git add -A; git commit -qm one
+            git init -q deeper; touch deeper/code; git -C deeper add -A; git -C deeper commit -qm one; cd ..
+            touch -- -é $'\xff' $'a\nb' ':(top)x'; ln -s file link; {commit}"
+        ));
+        session.deliver().ok();
+        let files = session.remote("ls-tree -r --format='%(objecttype) %(path)' work");
+        assert_eq!(files.matches("blob").count(), 9, "{files}");
+        assert!(
+            files.contains("inner/deeper/code") && !files.contains("commit") && !files.contains("built"),
+            "{files}"
+        );
+        assert!(session.deliver().ok().pending.is_empty());
+    }
+}
+
+#[test]
+fn whatever_stays_behind_is_named_once() {
+    let session = after_setup();
+    session.turn(
+        "echo 11 >> file; git stash -q; git checkout -qb side; git commit -q --allow-empty -m side; git checkout -q work
+        git worktree add -q --detach tree; echo local >> .git/info/exclude; touch local new venv/lib/b
+        mkdir -p node_modules/a __pycache__; touch node_modules/a/b __pycache__/c; echo turn >> out/report",
+    );
+    let names = ["stash@{0}", "branches side", "tree/", "ignores them: local", "node_modules/", "out/report, venv/"];
+    assert!(!session.deliver().ok().names(&names).notices.contains("pycache"));
+    assert_eq!(session.pushed(), "A new");
+    assert_eq!(session.deliver().notices, "");
+}
+
+#[test]
+fn a_submodules_edit_is_in_the_diff_and_is_pushed_if_its_repository_is_attached() {
+    let mut session = Session::new("");
+    session.host("lib", "");
+    session.sh("cd app-reviewer; git submodule -q add ~/lib.git lib; git commit -qm lib; git push -q; rm -rf ../app");
+    session.repositories.clear();
+    session.attach("app");
+    session.setup("touch lib/built");
+    session.turn(
+        "cd lib; echo 11 >> file; git commit -qam inner; touch new; cd ..; touch outer; git add -A; git commit -qm all",
+    );
+    assert!(session.diff().starts_with("lib/file\nlib/new\n"));
+    session.deliver().ok().names(&["submodules: lib/"]);
+    assert_eq!(session.pushed(), "A outer");
+
+    session.attach("lib");
+    assert_eq!(session.deliver().ok().delivered.len(), 2);
+    assert_eq!(session.sh("git -C lib.git diff --name-only main work"), "file\nnew");
+    assert_eq!(session.remote("rev-parse work:lib"), session.sh("git -C lib.git rev-parse work"));
+}
+
+#[test]
+fn each_changed_repository_is_delivered_with_its_template() {
+    let mut session = Session::new("");
+    session.host("lib", r"mkdir .github; printf '\xef\xbb\xbf## Why\r\n' > .github/PULL_REQUEST_TEMPLATE.md");
+    session.attach("lib");
+    session.sh("touch lib/new");
+    let heard = session.deliver().ok();
+    assert!(matches!(&heard.pending[..], [it] if it.repository == 1 && it.template.as_deref() == Some("## Why\n")));
+    assert_eq!((&*heard.delivered[0].title, &*heard.delivered[0].base), ("Add new", "main"));
+    assert_eq!(session.remote("branch --list work"), "");
+}
+
+#[test]
+fn a_reused_clone_starts_afresh() {
+    let session = Session::new("");
+    session.setup("echo 11 >> file; touch made");
+    session.turn("touch earlier again");
+    session.run(Operation::Forget);
+    session.turn("git checkout -qf work");
+    session.run(Operation::AfterCheckout);
+    assert_eq!(session.turn("echo new > again; tail -1 file"), "10");
+    assert_eq!(session.diff(), "again");
+}
