@@ -4,7 +4,9 @@
 
 mod cgroups;
 mod root;
+mod seccomp;
 mod spec;
+mod view;
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
@@ -48,8 +50,9 @@ pub(crate) fn run(
     let config = &keeper.config;
     own_mounts()?;
     let root = root::Root::mount(keeper, folder, sandbox)?;
+    let view = view::View::create(folder, &sandbox.limits, config.cgroups.has("memory"))?;
     let mut container = Container { cgroups: &config.cgroups, id: config.cgroups.container_id(job), init: None };
-    let spec = spec::oci_spec(keeper, &sandbox.limits);
+    let spec = spec::oci_spec(keeper, &sandbox.limits, &view);
     fs::write(folder.join("config.json"), spec.to_string()).step("write the container's configuration")?;
 
     let opened = bind_on_open_path(folder)?;
@@ -78,15 +81,18 @@ pub(crate) fn run(
     container.init =
         fs::read_to_string(folder.join("pid")).ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?));
     let init = container.init.filter(|_| status.success()).ok_or(SandboxError::new("cannot start the container"))?;
+    view.pin(init)?;
     let network = File::open(format!("/proc/{}/ns/net", init.as_raw_pid())).step("find the container's network")?;
     let (gateway, _netfilter) = gateway?.plug(&network)?;
     channel.send(&Result::<()>::Ok(()), &[gateway.tcp.as_fd(), gateway.dns.as_fd()])?;
     drop(gateway);
 
     let mut manifest = Manifest::default();
-    checkpoint::take_orders(channel, |order, out| {
-        let pause = || Paused::container(init, config.cgroups.freezer(&container.id));
-        order.carry_out(&mut [Part::whole(&root.overlay, &mut manifest)], pause, out)
+    view.refresh_during(config.cgroups.memory_stat(&container.id), || {
+        checkpoint::take_orders(channel, |order, out| {
+            let pause = || Paused::container(init, config.cgroups.freezer(&container.id));
+            order.carry_out(&mut [Part::whole(&root.overlay, &mut manifest)], pause, out)
+        })
     })
 }
 

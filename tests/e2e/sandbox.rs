@@ -50,6 +50,10 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
         )),
         "0\neth0\nlo"
     );
+    // What ping needs: a raw socket for Debian 12's, and a datagram socket for later ones.
+    assert_eq!(inside("perl -e 'socket S, 2, 3, 1 or die $!' && su dev -c \"perl -e 'socket S, 2, 2, 1 or die'\""), "");
+    assert_eq!(inside("perl -e 'syscall 9999; print $!'"), "Function not implemented");
+    assert!(bed.send(&session, "unshare --user true").output.contains("Operation not permitted"));
     for forbidden in [
         "unshare --user true",
         "mount -t tmpfs x /mnt",
@@ -71,7 +75,13 @@ fn limits_hold(bed: &mut Bed) {
         "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us 2>/dev/null | cut -d' ' -f1";
     let session = bed.shell("-e e", limits);
     assert_eq!(session.ok(), "4096\n50000");
-    assert_eq!(bed.send(&session, "exec perl -e '$x = q(x) x shift' 400000000").exit_code, Some(137));
+    let shown = "echo $(nproc; getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo; grep -c '^cpu[0-9]' /proc/stat) \
+        $(free -m | awk '/Mem/ {print $2}')";
+    assert_eq!(bed.send(&session, shown).ok(), "1 1 1 1 128");
+    let fill =
+        "head -c 32M /dev/zero > /dev/shm/x; until grep -E '^Shmem: +3.... kB' /proc/meminfo; do sleep 0.1; done";
+    bed.send(&session, &format!("timeout 100 bash -c {fill:?}")).ok();
+    bed.send(&session, "exec perl -e '$x = q(x) x shift' 400000000").fails_with(137, "memory limit of 128MiB");
     assert_eq!(bed.send(&session, "echo alive").ok(), "alive");
 
     bed.berth("env create small --disk 32MiB").ok();
@@ -94,6 +104,22 @@ fn a_snapshot_keeps_every_kind_of_change(bed: &mut Bed) {
     ] {
         assert!(session.ok().contains(line), "{line}: {}", session.output);
     }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_runs_and_cannot_open_a_socket_unfiltered() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    // An ELF header and one segment, and then: socketcall(SYS_SOCKET, NULL); exit(-result).
+    let header = [0x464c457f, 0x010101, 0, 0, 0x030002, 1, 0x8048054, 52, 0, 0, 0x200034, 1, 0_u32];
+    let segment = [1, 0, 0x8048000, 0x8048000, 105, 105, 5, 0x1000_u32];
+    let code = b"\x6a\x66\x58\x6a\x01\x5b\x31\xc9\xcd\x80\xf7\xd8\x89\xc3\x6a\x01\x58\xcd\x80\x90\x90";
+    let program: Vec<u8> = header.iter().chain(&segment).flat_map(|word| word.to_le_bytes()).chain(*code).collect();
+    crate::bed::with_berth(|bed| {
+        let run = format!("base64 -d <<< {} > x; chmod +x x; ./x", BASE64_STANDARD.encode(program));
+        // EPERM is the filter's answer. The kernel's would be EFAULT.
+        assert_eq!(bed.shell("", &run).exit_code, Some(1));
+    });
 }
 
 #[test]

@@ -89,7 +89,7 @@ impl Cgroups {
         names.filter(|(controller, _)| !self.has(controller)).map(|(_, name)| name).collect()
     }
 
-    fn has(&self, controller: &str) -> bool {
+    pub(super) fn has(&self, controller: &str) -> bool {
         self.usable.iter().any(|name| name == controller)
     }
 
@@ -111,6 +111,10 @@ impl Cgroups {
     /// The container's cgroup in v2, if it has one.
     pub(super) fn freezer(&self, id: &str) -> Option<PathBuf> {
         self.places(id).find(|cgroup| cgroup.join("cgroup.freeze").exists())
+    }
+
+    pub(super) fn memory_stat(&self, id: &str) -> Option<PathBuf> {
+        self.places(id).map(|cgroup| cgroup.join("memory.stat")).find(|file| file.exists())
     }
 
     pub(super) fn remove_container(&self, id: &str) {

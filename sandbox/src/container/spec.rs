@@ -2,27 +2,27 @@
 
 use serde_json::{Value, json};
 
-use super::Limits;
+use super::view::{self, View};
+use super::{Limits, seccomp};
 use crate::guest::SCRATCH_DIR;
 use crate::keeper::Keeper;
 use crate::layer::IDS;
 use crate::mounts::OPEN_PATH;
 use crate::tools::TOOLS_DIR;
 
-/// Enough to install packages, switch users and bind low ports. They hold only in the sandbox's user namespace.
-const CAPABILITIES: &str =
-    "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
+/// Enough to install packages, switch users, bind low ports and ping. They hold only in the sandbox's user namespace.
+///
+/// Debian's ping has NET_RAW as a file capability, and cannot start unless the sandbox has it too.
+const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
 
 const MASKED: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug \
     /proc/scsi /proc/timer_list /sys/devices/virtual/powercap /sys/firmware";
 
-const SYSCALLS: &str = include_str!("syscalls.txt");
-
-pub(super) fn oci_spec(keeper: &Keeper, limits: &Limits) -> Value {
+pub(super) fn oci_spec(keeper: &Keeper, limits: &Limits, view: &View) -> Value {
     let capabilities: Vec<_> = CAPABILITIES.split(' ').map(|name| format!("CAP_{name}")).collect();
     let (uid, gid) = keeper.config.ownership.root();
     let mount = |destination: &str, kind: &str, options: &str| json!({"destination": destination, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>()});
-    json!({
+    let mut spec = json!({
         "ociVersion": "1.0.2",
         "hostname": "berth",
         "root": {"path": "rootfs"},
@@ -51,37 +51,16 @@ pub(super) fn oci_spec(keeper: &Keeper, limits: &Limits) -> Value {
             "uidMappings": [{"containerID": 0, "hostID": uid, "size": IDS}],
             "gidMappings": [{"containerID": 0, "hostID": gid, "size": IDS}],
             "resources": keeper.config.cgroups.resources(limits),
+            "sysctl": {"net.ipv4.ping_group_range": format!("0 {}", IDS - 1)},
             "maskedPaths": MASKED.split(' ').collect::<Vec<_>>(),
             "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
-            "seccomp": seccomp(),
+            "seccomp": seccomp::profile(),
         },
-    })
-}
-
-/// An allowlist for the native architecture. New namespaces are refused, and with them mounts and netfilter.
-fn seccomp() -> Value {
-    let allowed: Vec<_> =
-        SYSCALLS.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).collect();
-    let namespaces = libc::CLONE_NEWNS
-        | libc::CLONE_NEWCGROUP
-        | libc::CLONE_NEWUTS
-        | libc::CLONE_NEWIPC
-        | libc::CLONE_NEWUSER
-        | libc::CLONE_NEWPID
-        | libc::CLONE_NEWNET;
-    let flags_argument = u8::from(cfg!(target_arch = "s390x"));
-    let no_namespaces =
-        json!({"index": flags_argument, "value": namespaces, "valueTwo": 0, "op": "SCMP_CMP_MASKED_EQ"});
-    let mut rules = vec![
-        json!({"names": allowed, "action": "SCMP_ACT_ALLOW"}),
-        json!({"names": ["clone"], "action": "SCMP_ACT_ALLOW", "args": [no_namespaces]}),
-        // A filter cannot read clone3's flags. ENOSYS makes the C library use clone.
-        json!({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": libc::ENOSYS}),
-    ];
-    // vsock, for one, would reach the hypervisor from any network namespace.
-    for family in [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK] {
-        let is_family = json!({"index": 0, "value": family, "op": "SCMP_CMP_EQ"});
-        rules.push(json!({"names": ["socket", "socketpair"], "action": "SCMP_ACT_ALLOW", "args": [is_family]}));
-    }
-    json!({"defaultAction": "SCMP_ACT_ERRNO", "syscalls": rules})
+    });
+    let copies = view.copies().map(|(name, path)| {
+        let source = format!("{OPEN_PATH}/{}/{name}", view::FOLDER);
+        json!({"destination": path, "type": "bind", "source": source, "options": ["bind", "ro"]})
+    });
+    spec["mounts"].as_array_mut().expect("it is a list above").extend(copies);
+    spec
 }
