@@ -18,6 +18,7 @@ mod metrics;
 mod orders;
 mod pools;
 mod pull_requests;
+mod retry;
 mod routines;
 mod runners;
 mod sessions;
@@ -55,6 +56,7 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .merge(github::routes())
         .merge(images::routes())
         .merge(sessions::routes())
+        .merge(retry::routes())
         .merge(events::routes())
         .merge(exports::routes())
         .merge(pull_requests::routes())

@@ -23,6 +23,9 @@ pub(crate) struct Progress {
     pub(crate) turns_sent: u32,
     turns_started: u32,
     turns_finished: u32,
+    /// How many of the latest turns were lost before they started. A retry runs them.
+    #[serde(default)]
+    turns_never_started: u32,
     in_background: bool,
     pub(crate) prompts: Vec<Prompt>,
     pub(crate) steps: Vec<Step>,
@@ -53,6 +56,7 @@ impl Default for Progress {
             turns_sent: 0,
             turns_started: 0,
             turns_finished: 0,
+            turns_never_started: 0,
             in_background: false,
             prompts: Vec::new(),
             steps: Vec::new(),
@@ -91,6 +95,7 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::Requeued { .. }
         | Event::Forked { .. }
         | Event::Unarchived
+        | Event::Retried
         | Event::LimitReached { .. }
         | Event::AutoFix { .. }
         | Event::Unknown => Author::Control,
@@ -106,6 +111,11 @@ impl Progress {
         match (self.state, event) {
             (_, Event::AutoFix { on, .. }) => self.auto_fix = *on,
             (Archived, Event::Unarchived) if self.has_begun => self.state = Suspended,
+            (_, Event::Retried) => {
+                let done = self.turns_sent - self.check_retry()?;
+                (self.turns_started, self.turns_finished) = (done, done);
+                self.wake();
+            }
             (Archived, _) if self.has_begun => {
                 return Err(ControlError::conflict(
                     "the session is archived. Bring it back with: berth session unarchive",
@@ -131,7 +141,8 @@ impl Progress {
             }
             (Failed, _) => {
                 let cause = self.error.as_deref().unwrap_or_default();
-                let advice = if self.has_begun { "A message starts it again" } else { "Start another with: berth run" };
+                let advice =
+                    if self.has_begun { "A message starts it again" } else { "Try it again with: berth session retry" };
                 return Err(ControlError::conflict(format!("the session has failed ({cause}). {advice}")));
             }
             (_, Event::Failed { message }) => {
@@ -142,6 +153,7 @@ impl Progress {
             (_, Event::Notice { .. }) => {}
             (Suspended, _) => return Err(self.illegal()),
             (_, Event::TurnLost { turn, .. }) if *turn == self.turns_finished + 1 && *turn <= self.turns_sent => {
+                self.turns_never_started += u32::from(!in_turn);
                 (self.turns_started, self.turns_finished) = (*turn, *turn);
             }
             (_, Event::Interrupt) => {}
@@ -204,6 +216,17 @@ impl Progress {
         Ok(())
     }
 
+    /// How many messages a retry would run, or why there can be none.
+    pub(crate) fn check_retry(&self) -> Result<u32> {
+        match (self.state, if self.has_begun { self.turns_never_started } else { self.turns_sent }) {
+            (State::Failed, 0) => Err(ControlError::conflict("the session has no message that is waiting to run")),
+            (State::Failed, turns) => Ok(turns),
+            (state, _) => Err(ControlError::conflict(format!(
+                "the session is {state}, and only one that failed to start can be retried"
+            ))),
+        }
+    }
+
     /// The reports that must come before this event, of the messages that it leaves with no finished turn.
     pub(crate) fn lost_by(&self, event: &Event) -> Vec<Event> {
         let (last, reason) = match event {
@@ -254,7 +277,7 @@ impl Progress {
 
     fn wake(&mut self) {
         if matches!(self.state, State::Suspended | State::Failed) {
-            (self.state, self.error) = (State::Queued, None);
+            (self.state, self.error, self.turns_never_started) = (State::Queued, None, 0);
         }
     }
 
@@ -367,6 +390,22 @@ mod tests {
         assert_eq!(after(&begun).lost_by(&ending), [Event::TurnLost { turn: 1, reason: "gone".into() }]);
         let later = after(&[&begun[..], &[ending]].concat());
         assert!(later.state == State::Queued && !later.awaits(&message(1)) && later.awaits(&message(2)));
+    }
+
+    #[test]
+    fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
+        let (failed, started) = (|| Event::Failed { message: "gone".into() }, Event::TurnStarted { turn: 1 });
+        let awaited = |events: &[Event]| {
+            let retried = after(&[events, &[failed(), Event::Retried]].concat());
+            assert_eq!((retried.state, &retried.error), (State::Queued, &None));
+            (1..=retried.turns_sent).filter(|turn| retried.awaits(&message(*turn))).collect::<Vec<_>>()
+        };
+        assert_eq!(awaited(&[message(1), message(2), claimed(), failed(), Event::Retried]), [1, 2]);
+        assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2)]), [2]);
+        assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2), failed(), message(3)]), [3]);
+        for events in [&[message(1)][..], &[message(1), claimed(), started, failed()], &[message(1), Event::Archived]] {
+            assert!(after(events).apply(&Event::Retried).is_err(), "{events:?}");
+        }
     }
 
     #[test]

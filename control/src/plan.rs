@@ -104,6 +104,20 @@ pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
     Plan { branch: branch(id, &parent.title), conversation, pull_request: None, routine: None, ..parent.plan.clone() }
 }
 
+/// The same task, with the environment's current settings.
+pub(crate) fn for_retry(failed: &SessionRecord, current: EnvironmentSpec) -> Plan {
+    let (plan, earlier) = (&failed.plan, &failed.plan.environment);
+    let mut environment = EnvironmentSpec { allow: Vec::new(), ..current };
+    // Checkpoints stay in their pool, and a fork's code must stay in one that has sandboxes.
+    if failed.progress.has_begun || plan.foreign.is_some() {
+        environment.pool = earlier.pool.clone();
+    }
+    if plan.routine.is_some() {
+        environment.idle_timeout_secs = environment.idle_timeout_secs.min(earlier.idle_timeout_secs);
+    }
+    Plan { environment, ..plan.clone() }
+}
+
 pub(crate) fn for_prebuild(id: &SessionId, user: &User, environment: EnvironmentSpec, wanted: &Prebuild) -> Plan {
     let (repositories, git_ref) = (wanted.repositories.clone(), wanted.git_ref.clone());
     Plan { prebuild: true, repositories, git_ref, branch: branch(id, "prebuild"), ..bare(user, environment) }

@@ -21,6 +21,7 @@ mod prebuilds;
 mod replicas;
 mod reports;
 mod resealing;
+mod retry;
 mod routines;
 mod runners;
 mod runs;

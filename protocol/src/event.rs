@@ -43,7 +43,7 @@ pub enum Event {
     Requeued {
         reason: String,
     },
-    /// This turn will not finish. It is never run again, because it may have had effects.
+    /// This turn will not finish. If it had started, it is never run again, because it may have had effects.
     TurnLost {
         turn: u32,
         #[serde(default)]
@@ -61,6 +61,8 @@ pub enum Event {
     Failed {
         message: String,
     },
+    /// The failed session is queued again. The turns that were lost before they started will run, under the same numbers.
+    Retried,
     Archived,
     Unarchived,
     /// The session has reached a limit on cost or time, and is being suspended.

@@ -73,8 +73,17 @@ pub(super) async fn release_soon(connection: &mut AnyConnection, holder: Holder<
 }
 
 pub(super) async fn release_all(connection: &mut AnyConnection, session: &SessionId) -> Result<()> {
-    Ok(sqlx::query("DELETE FROM blob_uses WHERE holder = $1")
+    release_all_but(connection, session, None).await
+}
+
+pub(super) async fn release_all_but(
+    connection: &mut AnyConnection,
+    session: &SessionId,
+    kept: Option<Digest>,
+) -> Result<()> {
+    Ok(sqlx::query("DELETE FROM blob_uses WHERE holder = $1 AND digest <> $2")
         .bind(session.as_str())
+        .bind(kept.map(|digest| digest.to_string()).unwrap_or_default())
         .execute(connection)
         .await
         .map(drop)?)

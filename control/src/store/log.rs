@@ -226,7 +226,9 @@ impl<'a> Log<'a> {
             topics.push(Topic::Builds);
         }
         if state.has_ended() && !session.progress.has_begun {
-            super::blobs::release_all(&mut self.transaction, &session.id).await?;
+            // A retry needs the upload.
+            let upload = session.plan.upload.as_ref().filter(|_| state == State::Failed).map(|upload| upload.digest);
+            super::blobs::release_all_but(&mut self.transaction, &session.id, upload).await?;
         }
         topics.extend(self.wakes_runner.then(|| Topic::Inbox(session.id.clone())));
         let pool = session.plan.environment.pool_id();

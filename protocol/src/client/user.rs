@@ -155,6 +155,11 @@ impl Client {
         json(self.request(Method::POST, &format!("/v1/sessions/{id}/pull-request"))).await
     }
 
+    /// Queues a session that failed to start, with the messages that never ran.
+    pub async fn retry_session(&self, id: &SessionId) -> Result<Sent> {
+        json(self.request(Method::POST, &format!("/v1/sessions/{id}/retry"))).await
+    }
+
     pub async fn session(&self, id: &SessionId) -> Result<Session> {
         self.get(&format!("/v1/sessions/{id}")).await
     }
