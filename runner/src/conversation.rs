@@ -36,6 +36,7 @@ struct Closer<'a> {
 
 impl Closer<'_> {
     async fn finish(&self, mut outcome: TurnOutcome, is_fix: bool) {
+        self.machine.report_memory_kill(self.session.reporter, Some(&mut outcome)).await;
         if (self.publishes.load(Ordering::Relaxed) || is_fix) && outcome.exit_code == 0 {
             let is_open = is_fix || self.has_pull_request.load(Ordering::Relaxed);
             match pull_request::publish(self.session, self.machine, is_open, outcome.reply.as_deref()).await {
@@ -57,6 +58,13 @@ impl Closer<'_> {
             pause = (pause * 2).min(LONGEST_RETRY_PAUSE);
         }
         self.session.reporter.send(Event::TurnFinished(outcome)).await;
+    }
+
+    /// For a sandbox that cannot be kept.
+    async fn save_last(&self) {
+        if let Err(RunnerError(failure)) = self.saver.save_last().await {
+            self.report_failure(&failure, "What changed since the last checkpoint is lost").await;
+        }
     }
 
     /// Returns whether it could.
@@ -94,6 +102,7 @@ pub(crate) async fn hold(
     let (mut messages, mut exports) = (VecDeque::<(_, _, Option<Origin>)>::new(), FuturesUnordered::new());
     // The agent is heard while files are stored, or its output would hold up the sandbox's other commands.
     let mut storing: Option<BoxFuture<()>> = None;
+    let mut memory_checks = FuturesUnordered::new();
     let (mut in_turn, mut is_fixing, mut has_unsaved_work, mut wanted) = (false, false, false, None::<Parting>);
     let (mut activity, mut since, mut follow_up_by, mut has_begun) = (Activity::InTurn, Instant::now(), None, false);
 
@@ -131,6 +140,11 @@ pub(crate) async fn hold(
             && let Some(parting) = wanted.take()
         {
             if closer.save(Occasion::Parting, "It keeps its sandbox").await {
+                // Only now, so that a sandbox that has to stay keeps its services.
+                drop(agent);
+                if machine.stop_services(session).await {
+                    closer.save_last().await;
+                }
                 return parting;
             }
             // Neither the clock nor a waiting session asks again at once.
@@ -162,6 +176,7 @@ pub(crate) async fn hold(
             _ = tokens.changed() => agent.renew_token(&session.identity.token()),
             Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,
             Some(()) = exports.next() => {}
+            Some(()) = memory_checks.next() => {}
             Some(event) = inbox.recv() => match event {
                 Event::Message { turn, text, origin } => messages.push_back((turn, text, origin)),
                 Event::Interrupt if storing.is_some() => closer.abandoned.send_modify(|is| *is = true),
@@ -180,6 +195,9 @@ pub(crate) async fn hold(
                 match heard {
                     Some(Event::TurnFinished(outcome)) => (in_turn, storing) = (false, Some(closer.finish(outcome, is_fixing).boxed())),
                     Some(event) => {
+                        if matches!(event, Event::ToolResult { .. }) {
+                            memory_checks.push(machine.report_memory_kill(reporter, None));
+                        }
                         runner.status.start_hook_errors.inc_by(is_start_hook_error(&event).into());
                         reporter.send(event).await
                     }
@@ -192,12 +210,11 @@ pub(crate) async fn hold(
     };
 
     // Even a turn that is cut short keeps its files.
-    drop((agent, exports));
+    drop((agent, exports, memory_checks));
     closer.abandoned.send_replace(true);
     OptionFuture::from(storing).await;
-    if let Err(RunnerError(failure)) = closer.saver.save_last().await {
-        closer.report_failure(&failure, "What changed since the last checkpoint is lost").await;
-    }
+    machine.stop_services(session).await;
+    closer.save_last().await;
     cause.into()
 }
 

@@ -1,7 +1,10 @@
 //! Where a session's commands run: a sandbox behind its proxy, or the host.
 
+mod exports;
 mod hosted;
+mod memory;
 mod sandboxed;
+mod services;
 
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
@@ -9,9 +12,10 @@ use std::time::Duration;
 use berth_protocol::account::ModelLogin;
 use berth_protocol::lease::Checkpoint;
 use berth_protocol::limits;
-use berth_protocol::variables::{self, Variables};
+use berth_protocol::variables::Variables;
 use berth_proxy::Proxy;
 use berth_sandbox::{Command, Guest, HeldLayer, HostSession, Output, PackedLayer, Process, Sandbox};
+use memory::MemoryLimit;
 pub(crate) use sandboxed::Boot;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -47,6 +51,7 @@ pub(crate) struct Machine {
     later: Mutex<Variables>,
     /// Once there is one, commands run behind it.
     pub(crate) wrapper: OnceLock<Wrapper>,
+    memory: MemoryLimit,
 }
 
 pub(crate) enum Body {
@@ -78,7 +83,8 @@ impl Machine {
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
             ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.tenure.lease.session_id.remote_form()),
         ]);
-        Self { body, origin, places, variables, later: Mutex::default(), wrapper: OnceLock::new() }
+        let memory = MemoryLimit::new(session.plan.environment.memory_bytes);
+        Self { body, origin, places, variables, later: Mutex::default(), wrapper: OnceLock::new(), memory }
     }
 
     /// Adds what is for the agent, and must be in no snapshot.
@@ -106,7 +112,7 @@ impl Machine {
         }
     }
 
-    fn launcher(&self) -> Option<&Guest> {
+    pub(crate) fn launcher(&self) -> Option<&Guest> {
         self.wrapper.get().map(|wrapper| &wrapper.launcher)
     }
 
@@ -155,16 +161,6 @@ impl Machine {
             .await
             .unwrap_or(Err(RunnerError("it took over ten minutes".into())));
         outcome.inspect_err(|_| process.kill())
-    }
-
-    /// Takes up the variables that scripts have appended to `$BERTH_ENV`.
-    pub(crate) async fn read_exports(&self) -> Result<()> {
-        let text = self.guest().read(&self.places.exports, limits::VARIABLES_BYTES + 1).await?;
-        let exports = limits::check_size("it", text.len(), limits::VARIABLES_BYTES)
-            .and_then(|()| variables::parse(&String::from_utf8_lossy(&text)));
-        let exports = exports.map_err(|error| RunnerError(format!("$BERTH_ENV is not a variables file: {error}")))?;
-        self.later().extend(exports);
-        Ok(())
     }
 
     pub(crate) fn set_variable(&self, name: &str, value: &str) {

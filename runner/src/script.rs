@@ -1,9 +1,12 @@
 //! Running a bash script as part of a start step, with its output in the session's log.
 
+mod user;
+
 use std::time::Duration;
 
-use berth_sandbox::Output;
+use berth_sandbox::{Output, Process};
 use encoding_rs::{Decoder, UTF_8};
+pub(crate) use user::{Exports, UserScript};
 
 use crate::error::{Result, RunnerError};
 use crate::machine::Machine;
@@ -57,12 +60,17 @@ pub(crate) struct Script<'a> {
     pub(crate) directives: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Finished {
     title: String,
     pub(crate) status: i32,
     tail: String,
     /// What its `::result` lines said.
     result: String,
+    /// The line that failed, if that is known.
+    location: String,
+    /// Present if it failed after a process was killed for lack of memory.
+    memory_kill: Option<String>,
 }
 
 impl Finished {
@@ -70,13 +78,19 @@ impl Finished {
     pub(crate) fn success(self) -> Result<String> {
         match self.status {
             0 => Ok(self.result),
-            137 => Err(self.error("was killed (status 137), perhaps for passing the environment's --memory")),
             status => Err(self.error(&format!("exited with status {status}"))),
         }
     }
 
     fn error(&self, what: &str) -> RunnerError {
-        RunnerError(format!("{} {what}:\n{}", self.title, self.tail).trim_end().trim_end_matches(':').to_owned())
+        let summary = match (self.location.as_str(), self.tail.trim_end()) {
+            ("", "") => format!("{} {what}", self.title),
+            ("", tail) => format!("{} {what}:\n{tail}", self.title),
+            (location, tail) => format!("{} {what} at {location}\n{tail}", self.title),
+        };
+        RunnerError(
+            format!("{}\n{}", summary.trim_end(), self.memory_kill.as_deref().unwrap_or_default()).trim_end().into(),
+        )
     }
 
     fn remember(&mut self, text: &str) {
@@ -94,12 +108,13 @@ impl Script<'_> {
     pub(crate) async fn run(self, machine: &Machine, steps: &Steps<'_>) -> Result<Finished> {
         let path = format!("{}/{}", machine.places.scratch, self.file);
         let mut command = machine.command(["bash", "-eo", "pipefail", &path]);
-        command.argv.extend(self.arguments);
+        command.argv.extend_from_slice(&self.arguments);
         command.files.push((path, self.text.to_owned().into()));
-        let mut process = machine.spawn(command);
+        self.follow(machine.spawn(command), machine, steps).await
+    }
 
-        let mut finished =
-            Finished { title: self.title.to_owned(), status: 0, tail: String::new(), result: String::new() };
+    async fn follow(self, mut process: Process, machine: &Machine, steps: &Steps<'_>) -> Result<Finished> {
+        let mut finished = Finished { title: self.title.to_owned(), ..Finished::default() };
         let (mut transcript, mut lines) = (Transcript::default(), Lines::default());
         let follow = async {
             loop {
@@ -119,7 +134,9 @@ impl Script<'_> {
             }
         };
         match tokio::time::timeout(self.timeout, follow).await {
-            Ok(status) => Ok(Finished { status: status?, ..finished }),
+            Ok(Ok(0)) => Ok(finished),
+            Ok(Ok(status)) => Ok(Finished { status, memory_kill: machine.memory_kill().await, ..finished }),
+            Ok(Err(error)) => Err(RunnerError(format!("{} could not run: {error}", self.title))),
             Err(_) => {
                 Err(finished
                     .error(&format!("timed out after {} seconds (see --setup-timeout)", self.timeout.as_secs())))

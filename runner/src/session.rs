@@ -259,7 +259,7 @@ impl<'a> Session<'a> {
                 Claude::furnish(self, machine).await?;
             }
             // A wrapper may refuse the session, so on the host the start script runs behind it.
-            if machine.is_sandboxed() { excuse(self.run_start_script(machine, steps).await).await } else { Ok(()) }
+            if machine.is_sandboxed() { excuse(machine.run_start_script(self, steps).await).await } else { Ok(()) }
         };
         self.starting(None, furnish).await?;
         let spawn = async {
@@ -267,7 +267,7 @@ impl<'a> Session<'a> {
             let mut arguments = if is_claude { Claude::arguments(self, machine) } else { Vec::new() };
             if let Some(own) = self.processes() {
                 arguments = wrapper::launch(self, own, machine, arguments).await?;
-                excuse(self.run_start_script(machine, steps).await).await?;
+                excuse(machine.run_start_script(self, steps).await).await?;
             }
             Ok(if is_claude { Some(Claude::start(self, machine, arguments).await?) } else { None })
         };
@@ -278,15 +278,6 @@ impl<'a> Session<'a> {
             Some(claude) => conversation::hold(claude, self, machine, inbox).await,
             None => conversation::hold(Shell::new(machine), self, machine, inbox).await,
         })
-    }
-
-    async fn run_start_script(&self, machine: &Machine, steps: &Steps<'_>) -> Result<()> {
-        machine.read_exports().await?;
-        if let Some(script) = &self.plan.environment.start_script {
-            self.user_script("the start script", "start", script).run(machine, steps).await?.success()?;
-            machine.read_exports().await?;
-        }
-        Ok(())
     }
 
     pub(crate) fn script_timeout(&self) -> Duration {

@@ -131,8 +131,7 @@ async fn build(session: &Session<'_>, image: &ImageContent, steps: &mut Steps<'_
         if !session.plan.directories().is_empty() {
             steps.end(StepStatus::Done).await;
         }
-        session.user_script("the setup script", "setup", script).run(&machine, steps).await?.success()?;
-        machine.read_exports().await?;
+        machine.run_setup_script(script, session, steps).await?;
     }
     steps.progress(None, "Saving the snapshot").await;
     Ok((machine.pack().await?, key_files))

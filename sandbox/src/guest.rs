@@ -5,6 +5,7 @@
 mod client;
 mod init;
 mod prepare;
+mod stale;
 mod trust;
 
 pub use berth_protocol::pod::SCRATCH_DIR;
@@ -70,6 +71,12 @@ enum Request {
     Signal(i32),
     /// Signals the group of every command that is running, if a signal is given. The answer is empty if none is.
     SignalAll(Option<i32>),
+    /// Sends SIGTERM to the services, if it is true. The answer is the name of each that is running, one a line.
+    Services(bool),
+    /// Asks for the command line of what the command of this call is waiting for.
+    Foreground(u64),
+    /// Asks how many processes the kernel has killed for lack of memory. The answer is in decimal.
+    MemoryKills,
     Exit(u8),
 }
 

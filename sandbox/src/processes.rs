@@ -37,6 +37,21 @@ pub(crate) fn in_cgroup(cgroup: &Path) -> Vec<Pid> {
     own.lines().filter_map(pid).chain(below.flat_map(|child| in_cgroup(&child))).collect()
 }
 
+/// In the order of their ids.
+pub(crate) fn children(of: Pid) -> Vec<Pid> {
+    all().filter(|process| field(folder(*process), 1).and_then(|parent| pid(&parent)) == Some(of)).collect()
+}
+
+pub(crate) fn name(process: Pid) -> String {
+    String::from_utf8_lossy(&fs::read(folder(process).join("comm")).unwrap_or_default()).trim_end().to_owned()
+}
+
+/// Its first 200 characters.
+pub(crate) fn command_line(process: Pid) -> String {
+    let words = fs::read(folder(process).join("cmdline")).unwrap_or_default();
+    format!("{:.200}", String::from_utf8_lossy(&words).replace(char::is_control, " ").trim_end())
+}
+
 pub(crate) fn descendants(of: Pid) -> Vec<Pid> {
     let parents: Vec<_> = all().filter_map(|process| Some((process, pid(&field(folder(process), 1)?)?))).collect();
     let (mut found, mut searched) = (vec![of], 0);

@@ -1,6 +1,7 @@
 //! The setup script, its snapshot, and the start script.
 
-use crate::bed::{Ran, Remote, Turn, with_berth, with_cold_berth};
+use crate::bed::{MODEL_KEY, Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth};
+use crate::claude::bash;
 
 #[test]
 fn variables_reach_the_scripts_and_the_agent_as_written() {
@@ -25,12 +26,65 @@ fn variables_reach_the_scripts_and_the_agent_as_written() {
 }
 
 #[test]
+fn what_setup_put_on_the_path_or_exported_reaches_every_agent_at_every_start() {
+    sealed(|bed| {
+        bed.start(&["--claude-bin", "claude"]);
+        bed.berth_with_input("model connect", MODEL_KEY).ok();
+        bed.write("vars", "PATH=/from/variables:$PATH");
+        bed.write("start.sh", "echo $A$B$C$D$E$F > /seen; export G=g");
+        let setup = r#"trap 'cd /' EXIT
+            echo 'case $- in *i*) ;; *) return;; esac' >> ~/.bashrc
+            echo 'export A=a PATH=/from/bashrc:$PATH' >> ~/.bashrc
+            echo 'export B=b' >> ~/.profile
+            echo 'export C=c; . ~/.bashrc' >> ~/.bash_profile
+            echo 'export D=d PATH=$PATH:/from/profile' > /etc/profile.d/tool.sh
+            echo 'E=e' >> /etc/environment
+            echo 'PATH=/from/file:$PATH' >> $BERTH_ENV
+            export F=f PATH=/from/export:$PATH
+            exit 0"#;
+        bed.environment("--env-file vars --start-script start.sh", setup);
+        let show =
+            "echo $(cat /seen) $A$B$C$D$E$F$G $(tr : '\\n' <<< $PATH | grep /from/) $CLAUDE_CODE_REMOTE_SESSION_ID";
+        let expected = |turn: &Turn| {
+            let id = turn.session_id.replace("session_", "cse_");
+            format!("abcdef abcdefg /from/file /from/export /from/bashrc /from/variables /from/profile {id}")
+        };
+        let (fresh, cached) = (bed.shell("-e e", show), bed.turn("run -e e", &bash(show)));
+        assert_eq!((fresh.step("setup"), fresh.ok()), ("done", &*expected(&fresh)));
+        assert_eq!((cached.step("setup"), cached.ok()), ("cached", &*format!("heard: {}", expected(&cached))));
+        bed.suspend(&fresh.session_id);
+        assert_eq!(bed.send(&fresh, show).ok(), expected(&fresh));
+    });
+}
+
+#[test]
+fn services_shut_down_before_their_files_are_stored_and_find_no_stale_lock() {
+    with_berth(|bed| {
+        let service = r#"[ ! -e /run/db/db.pid -a ! -e /tmp/.db.lock ]
+            setsid bash -c 'trap "sleep 0.2; echo $0 >> /data; exit" TERM; mkdir -p /run/db
+                echo $$ | tee /tmp/.db.lock > /run/db/db.pid; while :; do sleep 1; done' WHO &
+            until [ -s /run/db/db.pid ]; do sleep 0.05; done"#;
+        bed.write("start.sh", service.replace("WHO", "start"));
+        bed.environment("--start-script start.sh", &service.replace("WHO", "setup"));
+        let session = bed.shell("-e e", "echo mine > /tmp/yarn.lock");
+        session.ok();
+        bed.suspend(&session.session_id);
+        assert_eq!(bed.send(&session, "cat /data /tmp/yarn.lock").ok(), "setup\nstart\nmine");
+        bed.down();
+        bed.up(&[]);
+        assert_eq!(bed.send(&session, "cat /data").ok(), "setup\nstart\nstart");
+    });
+}
+
+#[test]
 fn a_failed_setup_shows_its_output_and_caches_nothing() {
     with_cold_berth(|bed| {
         bed.environment("", "");
         for (flags, script, cause) in [
             ("", "echo printed; false | cat; echo unreachable", "status 1"),
-            ("", "echo printed >&2; exit 7", "status 7"),
+            ("", "echo printed >&2\nv=$(grep nothing /etc/hosts)", "at line 2: v=$(grep nothing /etc/hosts)"),
+            ("", "#!/usr/bin/env perl\nprint qq(printed\\n); exit 7", "status 7"),
+            ("--memory 64MiB", "echo printed; exec perl -e '$x = q(x) x shift' 400000000", "memory limit of 64MiB"),
             ("", "echo printed; echo 'not a variable' >> $BERTH_ENV", "line 1"),
             ("--setup-timeout 2s", "echo printed; sleep 1000", "timed out"),
         ] {
@@ -47,8 +101,9 @@ fn a_failed_setup_shows_its_output_and_caches_nothing() {
         bed.berth("run -e e --agent shell true").fails_with("printed");
         bed.write("start.sh", "echo no database; exit 3");
         bed.berth("env create started --start-script start.sh").ok();
-        bed.shell("-e started", "true").fails_with(125, "the start script exited with status 3:\nno database");
-        crate::bed::eventually("the sandboxes to end", || bed.sandbox_cgroups().is_empty().then_some(()));
+        bed.shell("-e started", "true")
+            .fails_with(125, "the start script exited with status 3 at line 1: echo no database; exit 3\nno database");
+        eventually("the sandboxes to end", || bed.sandbox_cgroups().is_empty().then_some(()));
     });
 }
 
@@ -128,7 +183,7 @@ fn a_cached_start_is_on_the_tip_and_rebuilds_for_a_new_lockfile() {
 
 #[test]
 fn twenty_first_starts_at_once_build_one_snapshot() {
-    crate::bed::sealed(|bed| {
+    sealed(|bed| {
         bed.start(&["--capacity", "20"]);
         bed.environment("--allow a.test", "curl -s https://a.test; sleep 1; date +%N > /built");
         let starts: Vec<_> = (0..20).map(|_| bed.begin("run -e e --agent shell", "cat /built")).collect();

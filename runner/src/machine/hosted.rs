@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use berth_protocol::lease::Checkpoint;
-use berth_protocol::variables::Variables;
+use berth_protocol::variables::{self, Variables};
 use berth_sandbox::HostSession;
 
 use super::{Body, Machine, Places};
@@ -38,9 +38,9 @@ impl Machine {
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let mut variables: Variables =
             inherited.filter(|(name, _)| !WITHHELD.iter().any(|start| name.starts_with(start))).collect();
-        let chosen =
-            session.plan.environment.variables.iter().filter(|(name, _)| !(own.pins_proxy && is_proxy_setting(name)));
-        variables.extend(chosen.map(|(name, value)| (name.clone(), value.clone())));
+        let mut chosen = variables::expand(&session.plan.environment.variables, &variables);
+        chosen.retain(|name, _| !(own.pins_proxy && is_proxy_setting(name)));
+        variables.extend(chosen);
         variables.extend([
             ("CLAUDE_RUNNER_CLAUDE_BIN".into(), own.launcher.clone()),
             ("BERTH_SCRATCH".into(), scratch.clone()),

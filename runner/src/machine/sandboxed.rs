@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
 use berth_protocol::lease::{Checkpoint, Plan};
-use berth_protocol::variables::Variables;
+use berth_protocol::variables::{self, Variables};
 use berth_proxy::{Phase, Proxy};
 use berth_sandbox::{AGENT_PROGRAM, JAVA_TRUST_STORE, Limits, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE};
 use tokio::sync::{mpsc, watch};
@@ -76,10 +76,8 @@ impl Machine {
         let mut variables = base_variables();
         variables.extend(enterprise_variables(plan));
         variables.extend(engine.pod_variables().unwrap_or(&boot.origin.image.variables).clone());
-        variables.extend(environment.variables.clone());
-        // Ahead of any options of the image or the environment, so that theirs win.
-        let java = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
-        *java = format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_STORE} {java}").trim_end().into();
+        variables.extend(variables::expand(&environment.variables, &variables));
+        trust_in_java(&mut variables);
         let places = Places {
             workspace: format!("/{WORKSPACE}"),
             directories: plan.directories(),
@@ -90,7 +88,23 @@ impl Machine {
             spill: "/berth-spill".into(),
             agent_program: AGENT_PROGRAM.into(),
         };
-        Ok(Self::new(session, Body::Sandboxed { sandbox, proxy, _layers: held }, boot.origin, places, variables))
+        let mut machine =
+            Self::new(session, Body::Sandboxed { sandbox, proxy, _layers: held }, boot.origin, places, variables);
+        if machine.origin.snapshot.is_some() {
+            let from_setup = machine.load_setup_variables(session).await;
+            machine.variables.extend(from_setup);
+            trust_in_java(&mut machine.variables);
+        }
+        Ok(machine)
+    }
+}
+
+/// Goes ahead of any options of the image, the environment or setup, so that theirs win.
+fn trust_in_java(variables: &mut Variables) {
+    let option = format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_STORE}");
+    let options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    if !options.contains(&option) {
+        *options = format!("{option} {options}").trim_end().into();
     }
 }
 

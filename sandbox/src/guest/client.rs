@@ -87,6 +87,31 @@ impl Guest {
         }
     }
 
+    /// Sends SIGTERM to the services, and returns whether there were any.
+    ///
+    /// In a sandbox, that is every process. For a launcher, it is those that finished commands have left running.
+    pub async fn terminate_services(&self) -> Result<bool> {
+        Ok(!self.call(&Request::Services(true)).await?.is_empty())
+    }
+
+    /// The names of the services that are running.
+    pub async fn services(&self) -> Result<Vec<String>> {
+        Ok(String::from_utf8_lossy(&self.call(&Request::Services(false)).await?).lines().map(String::from).collect())
+    }
+
+    /// The command line of a running command's newest child, or its own if it has no child.
+    ///
+    /// The future does not borrow the process, whose output must still be read.
+    pub fn foreground<'a>(&'a self, process: &Process) -> impl Future<Output = Result<String>> + use<'a> {
+        let request = Request::Foreground(process.id);
+        async move { Ok(String::from_utf8_lossy(&self.call(&request).await?).into_owned()) }
+    }
+
+    /// How many of a sandbox's processes the kernel has killed for lack of memory.
+    pub async fn memory_kills(&self) -> Result<u64> {
+        Ok(String::from_utf8_lossy(&self.call(&Request::MemoryKills).await?).parse().unwrap_or(0))
+    }
+
     /// Tells the guest to exit with this status.
     pub fn exit(&self, status: u8) {
         self.open(&Request::Exit(status));

@@ -26,7 +26,7 @@ pub(crate) enum Place {
     Sandbox,
     /// It adopts the orphans among its descendants, and kills them all before it exits.
     Host,
-    /// It is itself a command of a guest on the host. Its own commands inherit its variables.
+    /// It is itself a command of a guest on the host. Its own commands inherit its variables, and it adopts their orphans.
     Launcher,
 }
 
@@ -82,7 +82,12 @@ async fn run(stream: OwnedFd, place: Place) -> io::Result<u8> {
     }
     let mut child_ended = signal(SignalKind::child())?;
     let mut requests = FramedRead::new(reader, codec(LARGEST_REQUEST));
-    let mut init = Init { place, replies, children: HashMap::new() };
+    let mut inherited = Vec::new();
+    if place == Place::Launcher {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        inherited = processes::children(rustix::process::getpid());
+    }
+    let mut init = Init { place, replies, children: HashMap::new(), inherited };
     loop {
         tokio::select! {
             _ = child_ended.recv() => init.reap(WaitOptions::NOHANG),
@@ -103,6 +108,8 @@ struct Init {
     place: Place,
     replies: mpsc::Sender<Bytes>,
     children: HashMap<u64, Child>,
+    /// What a wrapper started before it became the launcher.
+    inherited: Vec<Pid>,
 }
 
 struct Child {
@@ -149,9 +156,37 @@ impl Init {
                 number.inspect(|number| self.children.values().for_each(|child| child.signal(*number)));
                 return Ok(Some(vec![0; self.children.len()].into()));
             }
+            (Request::Services(terminate), _) => {
+                let services = self.services();
+                let names: String = services.iter().map(|service| processes::name(*service) + "\n").collect();
+                // A stopped process handles a signal only once it runs again. Any of them may have ended meanwhile.
+                for signal in [Signal::TERM, Signal::CONT].into_iter().filter(|_| terminate) {
+                    services.iter().for_each(|pid| rustix::process::kill_process(*pid, signal).unwrap_or_default());
+                }
+                return Ok(Some(names.into()));
+            }
+            (Request::Foreground(call), _) => {
+                let newest = |child: &Child| processes::children(child.pid).pop().unwrap_or(child.pid);
+                return Ok(Some(
+                    self.children.get(&call).map(newest).map(processes::command_line).unwrap_or_default().into(),
+                ));
+            }
+            (Request::MemoryKills, _) => return Ok(Some(memory_kills().into())),
             (Request::Stdin(_) | Request::Signal(_), None) | (Request::Exit(_), _) => {}
         }
         Ok(None)
+    }
+
+    /// Parents come before their children, so a script has its signal before it sees a command of its own end.
+    fn services(&self) -> Vec<Pid> {
+        let own = rustix::process::getpid();
+        if self.place == Place::Sandbox {
+            return processes::descendants(own);
+        }
+        let is_orphan =
+            |pid: &Pid| !self.inherited.contains(pid) && self.children.values().all(|child| child.pid != *pid);
+        let orphans = processes::children(own).into_iter().filter(is_orphan);
+        orphans.flat_map(|orphan| [vec![orphan], processes::descendants(orphan)].concat()).collect()
     }
 
     fn spawn(&mut self, id: u64, command: &Command) -> Result<()> {
@@ -249,6 +284,13 @@ async fn relay(
 async fn chunk(pipe: &mut pipe::Receiver) -> Option<Bytes> {
     let mut buffer = BytesMut::with_capacity(64 << 10);
     pipe.read_buf(&mut buffer).await.ok().filter(|length| *length > 0).map(|_| buffer.freeze())
+}
+
+/// From the sandbox's own cgroup, in v2 or v1. It is empty if there is none.
+fn memory_kills() -> String {
+    let counters =
+        ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"].map(prepare::text).concat();
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill ")).unwrap_or_default().to_owned()
 }
 
 /// A missing file reads as empty, and a FIFO cannot hang the guest.

@@ -3,11 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use super::{GIT_CONFIG, Preparation, trust};
+use super::{GIT_CONFIG, Preparation, stale, trust};
 use crate::error::{Result, Step};
 use crate::gateway::GATEWAY_ADDRESS;
 
 pub(super) fn prepare(preparation: &Preparation) -> Result<()> {
+    stale::remove_stale_files();
     replace("/etc/resolv.conf".as_ref(), format!("nameserver {GATEWAY_ADDRESS}\n").as_bytes())?;
     add_once("/etc/hosts", "127.0.0.1\tlocalhost berth\n::1\tlocalhost ip6-localhost\n")?;
     replace(GIT_CONFIG.as_ref(), b"")?;

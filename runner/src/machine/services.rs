@@ -1,0 +1,41 @@
+//! Stopping a machine's services as a shutdown would, so that they write their data before its files are stored.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Machine;
+use crate::session::Session;
+
+/// How long services have after SIGTERM. `docker stop` gives the same.
+const GRACE: Duration = Duration::from_secs(10);
+
+const POLL: Duration = Duration::from_millis(20);
+
+impl Machine {
+    /// Returns whether there were any. The output of every command must be read or dropped meanwhile.
+    pub(crate) async fn stop_services(&self, session: &Session<'_>) -> bool {
+        // On the host, only the launcher starts commands that can leave a service.
+        let Some(guest) = self.launcher().or(self.is_sandboxed().then(|| self.guest())) else { return false };
+        // If the guest has gone, so have the services.
+        if !guest.terminate_services().await.unwrap_or(false) {
+            return false;
+        }
+        let deadline = Instant::now() + GRACE;
+        while let Ok(mut names) = guest.services().await
+            && !names.is_empty()
+        {
+            if Instant::now() >= deadline {
+                names.sort();
+                names.dedup();
+                let (names, seconds) = (names.join(", "), GRACE.as_secs());
+                let notice =
+                    format!("Still running {seconds} seconds after SIGTERM, and about to be killed: {names:.300}");
+                session.reporter.notice(notice).await;
+                break;
+            }
+            sleep(POLL).await;
+        }
+        true
+    }
+}
