@@ -166,8 +166,16 @@ impl Plan {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "grant", rename_all = "snake_case")]
 pub enum ImageGrant {
-    Ready { image: ImageContent },
-    Build { from: Option<ImageContent>, recipe: Option<String> },
+    Ready {
+        image: ImageContent,
+    },
+    Build {
+        from: Option<ImageContent>,
+        recipe: Option<String>,
+        /// The outdated image that this build replaces. If the build fails, the runner stores and uses this one.
+        #[serde(default)]
+        fallback: Option<ImageContent>,
+    },
     Wait,
 }
 

@@ -36,7 +36,7 @@ pub(crate) async fn obtain(session: &Session<'_>, steps: &Steps<'_>) -> Result<(
                 waited = true;
             }
             ImageGrant::Ready { image } => return fetch(session, &image).await.map(|status| (image, status)),
-            ImageGrant::Build { from, recipe } => {
+            ImageGrant::Build { from, recipe, fallback } => {
                 // All users share an image, so nothing of this session's own environment may reach its build.
                 let plan = Plan {
                     environment: EnvironmentSpec::default(),
@@ -44,7 +44,20 @@ pub(crate) async fn obtain(session: &Session<'_>, steps: &Steps<'_>) -> Result<(
                     upload: None,
                     ..session.plan.clone()
                 };
-                let image = build(&Session { plan: &plan, ..*session }, from, recipe, steps).await?;
+                if fallback.is_some() {
+                    let message =
+                        "This version of berth has a new default image. Building it takes a few minutes, once.";
+                    steps.reporter.notice(message).await;
+                }
+                let image = match (build(&Session { plan: &plan, ..*session }, from, recipe, steps).await, fallback) {
+                    (Err(error), Some(old)) => {
+                        let warning = "Warning: the new default image could not be built, so sessions use the old one. \
+                            berth tries again in a day. To try now, run: berth image build";
+                        steps.reporter.notice(format!("{warning}\n{error}")).await;
+                        fetch(session, &old).await.map(|_| old)?
+                    }
+                    (built, _) => built?,
+                };
                 persist(|| client.store_image(lease, &image)).await?;
                 return Ok((image, StepStatus::Done));
             }

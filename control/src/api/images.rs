@@ -12,10 +12,8 @@ use super::extract::{Caller, Json, Path};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
-use crate::store::{Holder, SessionRecord};
+use crate::store::{Holder, SessionRecord, Store};
 use crate::{Control, plan};
-
-pub(super) const DEFAULT_RECIPE: &str = include_str!("../../../images/default.sh");
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -91,7 +89,7 @@ async fn build_image(
     match &build.from {
         Some(from) => build.from = Some(control.existing_image(from).await?.name),
         None if build.recipe.is_some() => {}
-        None if name == DEFAULT_IMAGE => build.recipe = Some(DEFAULT_RECIPE.into()),
+        None if name == DEFAULT_IMAGE => build.recipe = Some(Store::DEFAULT_RECIPE.into()),
         None => {
             return Err(ControlError::invalid(format!(
                 "the image {name} needs a recipe: berth image build {name} RECIPE.sh"

@@ -16,11 +16,10 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Json, Path, Query};
-use super::images::DEFAULT_RECIPE;
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
 use crate::signals::Topic;
-use crate::store::{Holder, Runner};
+use crate::store::{Holder, Runner, Store};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -162,8 +161,8 @@ async fn request_image(
             Some(build) => build.clone(),
             // It has no layers, and is only probed.
             None if is_in_pod && store.image(name).await?.is_none() => ImageBuild { from: None, recipe: None },
-            None if name == DEFAULT_IMAGE && store.image(name).await?.is_none() => {
-                ImageBuild { from: None, recipe: Some(DEFAULT_RECIPE.into()) }
+            None if name == DEFAULT_IMAGE && store.image_needs_build(name, Timestamp::now()).await? => {
+                ImageBuild { from: None, recipe: Some(Store::DEFAULT_RECIPE.into()) }
             }
             None => return Ok(Some(ImageGrant::Ready { image: control.existing_image(name).await?.content })),
         };
@@ -174,10 +173,14 @@ async fn request_image(
             Some(from) => Some(control.existing_image(&from).await?.content),
             None => is_in_pod.then(ImageContent::default),
         };
-        Ok(Some(ImageGrant::Build { from, recipe }))
+        let fallback = store.image(name).await?.filter(|_| plan.image_build.is_none()).map(|image| image.content);
+        Ok(Some(ImageGrant::Build { from, recipe, fallback }))
     };
     let grant = control.poll(Topic::Builds, patience.wait, look).await?.unwrap_or(ImageGrant::Wait);
-    if let ImageGrant::Ready { image } | ImageGrant::Build { from: Some(image), .. } = &grant {
+    if let ImageGrant::Ready { image }
+    | ImageGrant::Build { from: Some(image), .. }
+    | ImageGrant::Build { fallback: Some(image), .. } = &grant
+    {
         let digests: Vec<_> = image.layers.iter().map(|layer| layer.digest).collect();
         store.hold_blobs(Holder::Session(&lease.session_id), &digests, true).await?;
     }

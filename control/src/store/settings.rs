@@ -24,6 +24,8 @@ pub(crate) enum Setting {
     PoolSecret,
     /// As JSON.
     Team,
+    /// Where the image `default` came from, as JSON.
+    DefaultImage,
 }
 
 impl Setting {
@@ -34,6 +36,7 @@ impl Setting {
             Self::OwnerToken => "owner_token",
             Self::PoolSecret => "pool_secret",
             Self::Team => "team",
+            Self::DefaultImage => "default_image",
         }
     }
 }
@@ -43,8 +46,14 @@ pub(super) async fn read(connection: &mut AnyConnection, setting: Setting) -> Re
     Ok(query.bind(setting.name()).fetch_optional(connection).await?)
 }
 
+pub(super) async fn write(connection: &mut AnyConnection, setting: Setting, value: &str) -> Result<()> {
+    let query =
+        sqlx::query("INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2");
+    Ok(query.bind(setting.name()).bind(value).execute(connection).await.map(drop)?)
+}
+
 /// Stores the value unless there is one. Returns the one that is stored, and keeps its row locked.
-async fn settle(connection: &mut AnyConnection, setting: Setting, value: &str) -> Result<String> {
+pub(super) async fn settle(connection: &mut AnyConnection, setting: Setting, value: &str) -> Result<String> {
     let query = sqlx::query_scalar(
         "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING value",
     );
@@ -82,10 +91,7 @@ impl Store {
     /// Running sessions fetch their policies again.
     pub(super) async fn set(&self, setting: Setting, value: &str) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        let query = sqlx::query(
-            "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2",
-        );
-        query.bind(setting.name()).bind(value).execute(&mut *transaction).await?;
+        write(&mut transaction, setting, value).await?;
         self.commit_policy_change(transaction).await
     }
 

@@ -17,7 +17,9 @@ use jiff::SignedDuration;
 
 use super::*;
 
+mod images;
 mod pools;
+use images::*;
 use pools::*;
 
 macro_rules! on_both_databases {
@@ -48,6 +50,8 @@ on_both_databases!(
     a_turn_that_outlives_its_lease_is_lost,
     an_idempotency_key_posts_once,
     concurrent_starts_share_one_build,
+    an_outdated_default_image_is_rebuilt_once_and_kept_if_that_fails,
+    an_owners_default_image_from_the_first_release_is_never_rebuilt,
     refusals_are_counted_by_the_rule_that_they_want,
     a_layer_is_collected_only_when_no_session_or_fork_holds_it,
     the_least_recently_used_snapshots_go_first,
