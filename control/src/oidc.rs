@@ -1,9 +1,11 @@
 //! OpenID Connect's authorisation code flow, with PKCE, and from its claims to a user.
 
+mod admission;
+
 use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use berth_protocol::account::{Role, User};
+use berth_protocol::account::User;
 use berth_protocol::{Digest, Secret, error_chain};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
@@ -24,15 +26,35 @@ pub struct OidcConfig {
     pub owner_groups: Vec<String>,
     /// With `*`, everyone whom the provider signs in.
     pub member_groups: Vec<String>,
+    /// Domains whose verified accounts are members.
+    pub member_domains: Vec<String>,
+    /// Members with these verified addresses are owners.
+    pub owner_emails: Vec<String>,
+    /// The operator vouches for the provider's addresses, whatever `email_verified` says.
+    pub trusts_email: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Failure {
     /// The person is known, and may not come in.
-    #[error("{0}")]
-    Denied(String),
+    #[error("{0:?} {1}")]
+    Denied(String, Denial),
     #[error("{0}")]
     Broken(String),
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Denial {
+    #[error("is in none of the groups or domains")]
+    NotMember,
+    #[error("is not an email address. Have the provider send the claim `email`")]
+    NoEmail,
+    #[error("is not verified by the provider. If its users cannot choose their own addresses, add --oidc-trust-email")]
+    Unverified,
+    #[error("belongs to another account")]
+    Taken,
+    #[error("is disabled")]
+    Disabled,
 }
 
 fn broken(error: impl std::error::Error) -> Failure {
@@ -102,14 +124,6 @@ impl OidcConfig {
         let is_ours = claims["nonce"] == nonce && claims.get("azp").is_none_or(|party| *party == self.client_id);
         is_ours.then_some(claims).ok_or(Failure::Broken("the token is from another sign-in".into()))
     }
-
-    fn role(&self, claims: &Value) -> Option<Role> {
-        let groups = &claims[&self.groups_claim];
-        let groups = groups.as_array().map_or(std::slice::from_ref(groups), Vec::as_slice);
-        let is_in = |wanted: &[String]| wanted.iter().any(|name| groups.iter().any(|group| group == name));
-        let is_member = is_in(&self.member_groups) || self.member_groups.iter().any(|name| name == "*");
-        if is_in(&self.owner_groups) { Some(Role::Owner) } else { is_member.then_some(Role::Member) }
-    }
 }
 
 impl Control {
@@ -158,46 +172,43 @@ impl Control {
             let more: serde_json::Map<_, _> =
                 ask(http.get(url).bearer_auth(tokens["access_token"].as_str().unwrap_or_default())).await?;
             if more.get("sub") == claims.get("sub") {
+                // The token's `email_verified` is about the token's address.
+                if more.get("email").is_some_and(|email| !claims["email"].is_null() && *email != claims["email"]) {
+                    claims["email_verified"] = Value::Null;
+                }
                 more.into_iter().for_each(|(name, value)| claims[name] = value);
             }
         }
-        self.admit(
-            &format!("{} {}", provider.issuer, claims["sub"].as_str().unwrap_or_default()),
-            &claims,
-            config.role(&claims),
-        )
-        .await
+        self.admit(config, &format!("{} {}", provider.issuer, claims["sub"].as_str().unwrap_or_default()), &claims)
+            .await
     }
 
-    /// An account is known by its subject. It takes over a user who has none only with an address that the provider has verified.
-    async fn admit(&self, subject: &str, claims: &Value, role: Option<Role>) -> Result<User, Failure> {
+    /// An account is known by its subject. It takes over an invited user only with a verified address.
+    async fn admit(&self, config: &OidcConfig, subject: &str, claims: &Value) -> Result<User, Failure> {
         let email = claims["email"].as_str().unwrap_or_default();
-        let denied = |why: &str| Failure::Denied(format!("{email:?} {why}"));
-        let role = role.ok_or_else(|| denied("is in none of the groups"))?;
+        let denied = |why| Failure::Denied(email.into(), why);
+        let why_not = if config.claims_member_domain(claims) { Denial::Unverified } else { Denial::NotMember };
+        let role = config.role(claims).ok_or_else(|| denied(why_not))?;
         let user = match self.store.user_by_subject(subject).await? {
             Some(user) => user,
             None => {
-                crate::api::check_email(email)?;
-                let user = match self.store.find_user(email).await? {
-                    Some(user)
-                        if claims["email_verified"] == true
-                            && user.user_id != self.store.first_user().await?.user_id =>
-                    {
-                        user
-                    }
-                    None if claims["email_verified"] != false => self.store.add_signed_in_user(email, role).await?,
-                    _ => return Err(denied("is not an address that the provider has verified")),
+                crate::api::check_email(email).map_err(|_| denied(Denial::NoEmail))?;
+                let user = match (self.store.find_user(email).await?, config.is_verified(claims)) {
+                    (None, None | Some(true)) => self.store.add_signed_in_user(email, role).await?,
+                    (Some(user), Some(true)) if user.user_id != self.store.first_user().await?.user_id => user,
+                    (Some(_), Some(true)) => return Err(denied(Denial::Taken)),
+                    _ => return Err(denied(Denial::Unverified)),
                 };
                 self.store
                     .link_subject(&user.user_id, subject)
                     .await?
                     .then_some(user)
-                    .ok_or_else(|| denied("belongs to another account"))?
+                    .ok_or_else(|| denied(Denial::Taken))?
             }
         };
         self.begin_audit(&user, "oidc").await?;
         if user.disabled {
-            return Err(denied("is disabled"));
+            return Err(denied(Denial::Disabled));
         } else if user.role != role {
             self.store.set_role(&user.user_id, role).await?;
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use berth_control::OidcConfig;
+use berth_protocol::Host;
 use url::Url;
 
 #[derive(clap::Args)]
@@ -23,12 +24,26 @@ pub(crate) struct OidcFlags {
     /// A group whose people are members, or * for everyone whom the provider signs in. Repeatable
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_member_group: Vec<String>,
+    /// A domain whose verified accounts are members. With Google, it is the Workspace domain. Repeatable
+    #[arg(long, value_name = "DOMAIN", requires = "oidc_issuer", value_parser = domain)]
+    oidc_member_domain: Vec<String>,
+    /// Make the member with this verified address an owner, for a provider that sends no groups. Repeatable
+    #[arg(long, value_name = "ADDRESS", requires = "oidc_issuer")]
+    oidc_owner_email: Vec<String>,
+    /// Treat the provider's email addresses as verified. Safe only if its users cannot choose their own
+    #[arg(long, requires = "oidc_issuer")]
+    oidc_trust_email: bool,
     /// The claim that lists a person's groups [default: groups]
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_groups_claim: Option<String>,
     /// A scope to ask for besides openid and email, such as groups. Repeatable
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_scope: Vec<String>,
+}
+
+fn domain(text: &str) -> Result<String, &'static str> {
+    let host = text.trim().trim_start_matches('@').parse::<Host>().ok();
+    host.and_then(|host| host.name().map(Into::into)).ok_or("write a domain, such as example.com")
 }
 
 impl OidcFlags {
@@ -40,9 +55,7 @@ impl OidcFlags {
         };
         let is_local = matches!(issuer.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
         ensure!(issuer.scheme() == "https" || is_local, "--oidc-issuer must start with https://");
-        let has_groups = !self.oidc_owner_group.is_empty() || !self.oidc_member_group.is_empty();
-        ensure!(has_groups, "nobody could sign in. Add --oidc-owner-group or --oidc-member-group");
-        Ok(Some(OidcConfig {
+        let config = OidcConfig {
             issuer: issuer.into(),
             client_id,
             client_secret: crate::input::read_secret(&file)?,
@@ -50,6 +63,11 @@ impl OidcFlags {
             groups_claim: self.oidc_groups_claim.unwrap_or("groups".into()),
             owner_groups: self.oidc_owner_group,
             member_groups: self.oidc_member_group,
-        }))
+            member_domains: self.oidc_member_domain,
+            owner_emails: self.oidc_owner_email,
+            trusts_email: self.oidc_trust_email,
+        };
+        config.check().map_err(anyhow::Error::msg)?;
+        Ok(Some(config))
     }
 }

@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 use super::extract::{Json, Query, bearer, refusal};
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
-use crate::oidc::{Attempt, Failure};
+use crate::oidc::{Attempt, Denial, Failure};
 use crate::store::{Login, Term};
 use crate::{Control, audit};
 
@@ -113,8 +113,15 @@ async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
 /// Only the kind of a failure goes in the address, so that a link cannot put words on the sign-in page.
 fn turn_back(failure: &Failure) -> Response {
     tracing::warn!("a sign-in failed: {failure}");
-    Redirect::to(if matches!(failure, Failure::Denied(_)) { "/?sign-in=denied" } else { "/?sign-in=failed" })
-        .into_response()
+    let kind = match failure {
+        Failure::Denied(_, Denial::NotMember) => "denied",
+        Failure::Denied(_, Denial::NoEmail) => "no-email",
+        Failure::Denied(_, Denial::Unverified) => "unverified",
+        Failure::Denied(_, Denial::Taken) => "taken",
+        Failure::Denied(_, Denial::Disabled) => "disabled",
+        Failure::Broken(_) => "failed",
+    };
+    Redirect::to(&format!("/?sign-in={kind}")).into_response()
 }
 
 /// Sends a browser to the identity provider.
