@@ -10,7 +10,14 @@ use aws_sdk_ec2::types::{Filter, Instance, InstanceStateName};
 use berth_protocol::error_chain;
 use berth_protocol::pool::{Machine, MachineState};
 
-use crate::fleet::{FLEET_KEY, Launch, ORDER_KEY, ProviderError, Result, shown};
+use crate::fleet::{Launch, ProviderError, Result, shown};
+
+/// EC2 refuses a `/` in a key when the instance's tags are shown in its metadata.
+const FLEET_TAG: &str = "berth:fleet";
+const ORDER_TAG: &str = "berth:order";
+
+/// The keys for the fleet and the order. Instances that release 0.1.0 launched have the second pair.
+const TAG_KEYS: [(&str, &str); 2] = [(FLEET_TAG, ORDER_TAG), ("berth/fleet", "berth/order")];
 
 /// Another type, zone or market may do.
 const SHORTAGES: [&str; 10] = [
@@ -67,7 +74,9 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
                 _ => Self::Unknown(format!("cannot reach EC2: {cause}")),
             };
         };
-        let message = format!("EC2: {code}: {}", error.message().unwrap_or_default());
+        let advice =
+            if code == "UnauthorizedOperation" { " (compare your IAM policy with images/ec2-policy.json)" } else { "" };
+        let message = format!("EC2: {code}{advice}: {}", error.message().unwrap_or_default());
         match error.raw_response().is_some_and(|response| response.status().is_client_error()) {
             _ if SHORTAGES.contains(&code) || DELAYS.contains(&code) => Self::Busy(message),
             true => Self::Refused(message),
@@ -126,13 +135,20 @@ impl Ec2 {
     }
 
     pub(crate) async fn list(&self, fleet: &str) -> Result<Vec<Machine>> {
-        Ok(self.instances(&[(FLEET_KEY, fleet)]).await?.iter().filter_map(machine).collect())
+        let mut machines = Vec::new();
+        for (fleet_key, order_key) in TAG_KEYS {
+            let found = self.instances(&[(fleet_key, fleet)]).await?;
+            machines.extend(found.iter().filter_map(|instance| machine(instance, order_key)));
+        }
+        Ok(machines)
     }
 
     pub(crate) async fn remove(&self, fleet: &str, order_id: &str) -> Result<()> {
-        let found = self.instances(&[(FLEET_KEY, fleet), (ORDER_KEY, order_id)]).await?;
-        for id in found.iter().filter_map(Instance::instance_id) {
-            self.client.terminate_instances().instance_ids(id).send().await?;
+        for (fleet_key, order_key) in TAG_KEYS {
+            let found = self.instances(&[(fleet_key, fleet), (order_key, order_id)]).await?;
+            for id in found.iter().filter_map(Instance::instance_id) {
+                self.client.terminate_instances().instance_ids(id).send().await?;
+            }
         }
         Ok(())
     }
@@ -156,7 +172,7 @@ async fn run(request: RunInstancesFluentBuilder) -> Result<Option<String>> {
     doubt.map_or(Ok(None), Err)
 }
 
-fn machine(instance: &Instance) -> Option<Machine> {
+fn machine(instance: &Instance, order_key: &str) -> Option<Machine> {
     let state = match instance.state()?.name()? {
         InstanceStateName::Pending => MachineState::Waiting,
         InstanceStateName::Stopped => MachineState::Ended,
@@ -167,7 +183,7 @@ fn machine(instance: &Instance) -> Option<Machine> {
     let reason =
         instance.state_reason().filter(|reason| reason.code().is_some_and(is_news)).and_then(|reason| reason.message());
     Some(Machine {
-        order_id: instance.tags().iter().find(|tag| tag.key() == Some(ORDER_KEY))?.value()?.into(),
+        order_id: instance.tags().iter().find(|tag| tag.key() == Some(order_key))?.value()?.into(),
         state,
         reason: reason.map(|message| shown(&format!("EC2 ended its instance: {message}"))),
     })

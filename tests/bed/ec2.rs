@@ -67,7 +67,7 @@ impl Ec2 {
         eventually("moto", || (bed.sh(&format!("curl -sf {MOTO}/moto-api/")).status == 0).then_some(()));
         let image = element(&ec2.ask("Action=DescribeImages"), "imageId").to_owned();
         let data = format!(
-            "ImageId={image} InstanceType=m5.large BlockDeviceMapping.1.DeviceName=/dev/sda1 BlockDeviceMapping.1.Ebs.VolumeSize=80"
+            "ImageId={image} InstanceType=m5.large MetadataOptions.InstanceMetadataTags=enabled BlockDeviceMapping.1.DeviceName=/dev/sda1 BlockDeviceMapping.1.Ebs.VolumeSize=80"
         );
         let data: String = data.split(' ').map(|field| format!("&LaunchTemplateData.{field}")).collect();
         ec2.ask(&format!("Action=CreateLaunchTemplate&LaunchTemplateName=runners{data}"));
@@ -145,6 +145,12 @@ async fn call(State(cloud): Shared, body: String) -> (StatusCode, String) {
     ask_moto(body).await
 }
 
+/// EC2's rule for an instance whose tags are shown in its metadata, as the template here asks.
+fn is_invalid_tag_key((field, key): (&String, &String)) -> bool {
+    let is_valid = key.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-=.,_:@".contains(letter));
+    field.starts_with("TagSpecification.") && field.ends_with(".Key") && !is_valid
+}
+
 impl Cloud {
     fn intercept(&mut self, form: &Form) -> Option<(StatusCode, String)> {
         self.launches.push(form.clone());
@@ -152,6 +158,7 @@ impl Cloud {
             Some((first, answer)) if first == form => Some((StatusCode::OK, answer.clone())),
             Some(_) => Some(refusal(400, "IdempotentParameterMismatch")),
             None if form["ClientToken"].len() > 64 => Some(refusal(400, "InvalidParameterValue")),
+            None if form.iter().any(is_invalid_tag_key) => Some(refusal(400, "InvalidParameterValue")),
             None => {
                 (!self.refusals.is_empty()).then(|| self.refusals.remove(0)).map(|(status, code)| refusal(status, code))
             }

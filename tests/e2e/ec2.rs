@@ -124,10 +124,20 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
         ec2.cloud().is_image_broken = true;
         let session = detached();
         eventually("the instance", || (ec2.cloud().hosts.len() == 1).then_some(()));
+        // An orphan that release 0.1.0 launched.
+        let fleet = ec2.cloud().launches[0]["TagSpecification.1.Tag.2.Value"].clone();
+        let tags = format!(
+            "ResourceType=instance Tag.1.Key=berth/fleet Tag.1.Value={fleet} Tag.2.Key=berth/order Tag.2.Value=old"
+        );
+        let tags: String = tags.split(' ').map(|field| format!("&TagSpecification.1.{field}")).collect();
+        let old = ec2
+            .ask(&format!("Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners{tags}"));
+        assert!(old.contains("berth/order"), "{old}");
         bed.berth(&format!("session delete {session}")).ok();
         ec2.ask("Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners");
         eventually("the orphan to end", || ec2.cloud().hosts.is_empty().then_some(()));
-        assert_eq!(ec2.ask("Action=DescribeInstances").matches("<name>running</name>").count(), 1);
+        let running = || ec2.ask("Action=DescribeInstances").matches("<name>running</name>").count();
+        eventually("only the other instance to be left", || (running() == 1).then_some(()));
 
         replicas.into_iter().for_each(|replica| replica.stop());
         let _orchestrator = ec2.orchestrator(bed, "three", "", "--launch-template absent");

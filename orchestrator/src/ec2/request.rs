@@ -12,8 +12,8 @@ use aws_sdk_ec2::types::{
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Ec2Config, Market};
-use crate::fleet::{FLEET_KEY, Launch, ORDER_KEY, ProviderError, Result};
+use super::{Ec2Config, FLEET_TAG, Market, ORDER_TAG};
+use crate::fleet::{Launch, ProviderError, Result};
 
 /// Before it is encoded.
 const MOST_USER_DATA: usize = 16 << 10;
@@ -44,7 +44,7 @@ pub(super) async fn base(
         .http_put_response_hop_limit(1);
     let mut tags = BTreeMap::from([("Name", launch.order_id)]);
     tags.extend(config.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-    tags.extend([(FLEET_KEY, launch.fleet), (ORDER_KEY, launch.order_id)]);
+    tags.extend([(FLEET_TAG, launch.fleet), (ORDER_TAG, launch.order_id)]);
     let tags: Vec<_> = tags.into_iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect();
     let tagged = |kind| TagSpecification::builder().resource_type(kind).set_tags(Some(tags.clone())).build();
     Ok(client

@@ -40,7 +40,9 @@ fn market(text: &str) -> Result<Market, &'static str> {
 
 fn tag(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
-        Some((key, _)) if key.starts_with("berth/") => Err("keys that start with berth/ are berth's own"),
+        Some((key, _)) if key.starts_with("berth:") || key.starts_with("berth/") => {
+            Err("keys that start with berth: or berth/ are berth's own")
+        }
         Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
         _ => Err("write a key and a value, such as team=platform"),
     }
