@@ -12,5 +12,6 @@ mod policy_file;
 mod process;
 mod sandboxes;
 mod service;
+pub(crate) mod systemd;
 
 pub(crate) use commands::Command;

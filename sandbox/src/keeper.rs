@@ -7,6 +7,7 @@ mod bootstrap;
 mod channel;
 mod identity;
 mod launch;
+mod user_namespaces;
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};

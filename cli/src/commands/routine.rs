@@ -99,6 +99,12 @@ pub(crate) struct Named {
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let (client, format) = (&context.client().await?, context.format);
+        #[cfg(feature = "host")]
+        if matches!(self, Self::Create(_) | Self::Apply { .. } | Self::Resume(_))
+            && let Some(warning) = crate::host::systemd::logout_warning(context, Some(client))
+        {
+            eprintln!("Warning: {warning}");
+        }
         match self {
             Self::Create(New { name, settings }) => {
                 let spec = settings.over(RoutineSpec { name, timezone: times::own_zone(), ..Default::default() })?;

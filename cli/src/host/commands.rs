@@ -6,6 +6,7 @@ mod down;
 mod proxy;
 mod runner;
 mod server;
+mod service;
 mod spawn;
 mod up;
 
@@ -22,6 +23,9 @@ pub(crate) enum Command {
     Up(Box<up::Up>),
     /// Stop the server of this data folder. Its own runner suspends its sessions first
     Down(down::Down),
+    /// Keep this data folder's server running with systemd, through logouts and reboots
+    #[command(subcommand)]
+    Service(service::Service),
     /// Run the control plane alone, for runners on other hosts
     Server(Box<server::Server>),
     /// Run a pool's sessions on this host, or start runners on demand
@@ -53,6 +57,7 @@ impl Command {
             Self::SpawnRunner(command) => return command.execute(context).await,
             Self::Up(command) => command.execute(context).await,
             Self::Down(command) => command.execute(context).await,
+            Self::Service(command) => command.execute(context).await,
             Self::Server(command) => command.execute(context).await,
             Self::Backup(archive) => archive.back_up(context).await,
             Self::Restore(archive) => archive.restore(context).await,

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Gid, Uid};
 use rustix::thread::UnshareFlags;
 
-use super::{Channel, Config, Identity};
-use crate::error::{Result, Step};
+use super::{Channel, Config, Identity, Kind, user_namespaces};
+use crate::error::{Result, SandboxError, Step};
 use crate::unshare::unshare;
 
 pub(crate) const OUTER_ARGUMENT: &str = "__namespaces";
@@ -22,6 +23,10 @@ pub(crate) fn this_program(argument: &str) -> Command {
 
 /// The outer process holds `lock` until the last sandbox is gone, so a successor cannot sweep too early.
 pub(crate) fn launch(config: &Config, identity: Identity, lock: &File) -> Result<(Channel, Child)> {
+    let proc = Path::new("/proc");
+    if matches!(config.kind, Kind::Container { .. }) {
+        user_namespaces::check_limit(proc)?;
+    }
     let (channel, theirs) = Channel::pair()?;
     let lock = lock.try_clone().step("share the lock")?;
     let mut outer =
@@ -38,7 +43,11 @@ pub(crate) fn launch(config: &Config, identity: Identity, lock: &File) -> Result
         channel.finish();
         outer.wait().step("wait for the keeper")?;
     }
-    ready.map(|()| (channel, outer))
+    ready.map(|()| (channel, outer)).map_err(|error| {
+        let program = std::env::current_exe().ok().filter(|_| !rustix::process::geteuid().is_root());
+        let advice = program.and_then(|program| user_namespaces::advice(proc, &program));
+        SandboxError::new(advice.map_or(error.to_string(), |advice| format!("{error}\n{advice}")))
+    })
 }
 
 pub(crate) fn enter_namespaces() -> Result<()> {
@@ -48,7 +57,7 @@ pub(crate) fn enter_namespaces() -> Result<()> {
     let entered = unshare(user | UnshareFlags::NEWNS | UnshareFlags::NEWPID).step(if is_root {
         "create namespaces (in a container, berth needs CAP_SYS_ADMIN)"
     } else {
-        "create a user namespace (check the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone)"
+        "create a user namespace (check the sysctl user.max_user_namespaces)"
     });
     engine.send(&entered, &[])?;
     if entered.is_err() || engine.receive::<()>().is_err() {
@@ -58,6 +67,6 @@ pub(crate) fn enter_namespaces() -> Result<()> {
     rustix::thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)
         .and_then(|()| rustix::thread::set_thread_groups(&[]))
         .and_then(|()| rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
-        .step("become root of the keeper's namespace (AppArmor may restrict user namespaces)")?;
+        .step("become root of the keeper's namespace")?;
     this_program(super::ARGUMENT).current_dir("/").stdout(Stdio::null()).status().map(drop).step("run the keeper")
 }

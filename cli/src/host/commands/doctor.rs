@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::Context;
 use crate::host::process::{ClaudeBin, obtain_cgroup};
 use crate::host::sandboxes::Drivers;
+use crate::host::systemd::logout_warning;
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {
@@ -119,7 +120,11 @@ pub(super) fn report(context: &Context, checks: &[Check]) -> Result<ExitCode> {
 
 async fn check_server(context: &Context, checks: &mut Vec<Check>) {
     let reach = async {
-        let Some(client) = context.running_server()? else {
+        let client = context.running_server()?;
+        if let Some(warning) = logout_warning(context, client.as_ref()) {
+            checks.push(Check::new("service", Status::Warning, Err(anyhow!(warning))));
+        }
+        let Some(client) = client else {
             return Ok("not running; the next command starts it".into());
         };
         let model = client.connections().await?.model.map(|scope| format!("the {scope} key is stored"));
