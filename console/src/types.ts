@@ -71,7 +71,7 @@ export type Event = { seq: number } & (
       type: "notice" | "failed" | "egress_denied" | "checkpoint_failed" | "limit_reached" | "auto_fix";
       message: string;
     }
-  | { type: "agent" | "forked" | "archived" }
+  | { type: "agent" | "forked" | "archived" | "retried" }
 );
 
 export interface Decision {

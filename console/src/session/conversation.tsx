@@ -1,4 +1,5 @@
 import { useEffect, useLayoutEffect, useMemo, useRef } from "preact/hooks";
+import { Link } from "wouter-preact";
 import { call, postOnce, useDraft } from "../api";
 import { plain, words } from "../format";
 import { Markdown } from "../markdown";
@@ -89,7 +90,9 @@ function Item({ entry, isShell }: { entry: Entry; isShell: boolean }) {
         </p>
       );
     case "turn_lost":
-      return <p class="note bad">The turn was lost, and is not run again: {entry.reason}</p>;
+      return <p class="note bad">The turn did not finish: {entry.reason}</p>;
+    case "retried":
+      return <p class="note">Trying again, with the environment's current settings.</p>;
     case "suspended":
       return <p class="note">Suspended: {entry.reason}</p>;
     case "forked":
@@ -170,6 +173,12 @@ export function Conversation({ log, ...props }: SessionProps & { log: Log }) {
       {session.waiting && <p class="note warn">Queued: {session.waiting}</p>}
       {session.state === "running" && <p class="note working">Working…</p>}
       {session.error && <Problem error={new Error(`The session failed: ${session.error}`)} />}
+      {isMine && session.state === "failed" && (
+        <div class="row">
+          <Action run={() => call("POST", `${path}/retry`)}>Retry</Action>
+          <Link href={`/environments/${session.environment_id}`}>Edit the environment</Link>
+        </div>
+      )}
       {isMine && session.prompts.map((prompt) => <PromptCard key={prompt.request_id} prompt={prompt} path={path} />)}
       <div class={session.prompts.length > 0 ? "" : "dock"}>
         <Problem error={log.trouble} />
