@@ -25,7 +25,7 @@ const MAX_FILE_BYTES: usize = 1 << 20;
 /// These describe one shell, its user, or a process that ends with setup.
 const NOT_PASSED_ON: &str = "_ BASHOPTS COLUMNS DBUS_SESSION_BUS_ADDRESS GPG_TTY HISTFILE HOME LINES LOGNAME OLDPWD \
     PROMPT_COMMAND PS1 PS2 PS4 PWD SHELLOPTS SHLVL TERM USER";
-const OWN_PREFIXES: [&str; 3] = ["BERTH_ENV", "CLAUDE_CODE_REMOTE", "CLAUDE_CODE_SESSION_"];
+const OWN_PREFIXES: [&str; 4] = ["__berth_", "BERTH_ENV", "CLAUDE_CODE_REMOTE", "CLAUDE_CODE_SESSION_"];
 
 impl Machine {
     /// Runs the setup script, stops its services, and stores the variables that it leaves.
