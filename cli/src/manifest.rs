@@ -1,17 +1,19 @@
 //! `berth.yaml`: environments and routines, declared.
 
 mod routine;
+mod values;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use berth_protocol::HostRule;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, Inspect, NetworkLevel};
 use berth_protocol::routine::Declarations;
 use berth_protocol::variables::Variables;
 use serde::Deserialize;
 
+use self::values::{Bytes, Seconds};
 use crate::input;
 
 #[derive(Deserialize)]
@@ -28,25 +30,39 @@ struct Declared {
     agent: Option<AgentKind>,
     #[serde(deserialize_with = "present")]
     network: Option<NetworkLevel>,
+    #[serde(deserialize_with = "values::list")]
     allow: Vec<HostRule>,
+    #[serde(deserialize_with = "values::switch")]
     include_trusted: bool,
     inspect: Option<Inspect>,
+    #[serde(deserialize_with = "values::switch")]
     allow_model_fetch: bool,
+    #[serde(deserialize_with = "values::list")]
     push_branches: Vec<String>,
     env_file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::variables")]
     variables: Variables,
     setup_script: Option<String>,
     setup_script_file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::list")]
     cache_key_files: Vec<String>,
-    setup_timeout: Option<String>,
+    #[serde(deserialize_with = "values::optional")]
+    setup_timeout: Option<Seconds>,
     start_script: Option<String>,
     start_script_file: Option<PathBuf>,
-    idle_timeout: Option<String>,
+    #[serde(deserialize_with = "values::optional")]
+    idle_timeout: Option<Seconds>,
+    #[serde(deserialize_with = "values::optional")]
     setup_in_volumes: Option<bool>,
+    #[serde(deserialize_with = "values::optional")]
     commit_trailer: Option<bool>,
+    #[serde(deserialize_with = "values::optional")]
     cpus: Option<f64>,
-    memory: Option<String>,
-    disk: Option<String>,
+    #[serde(deserialize_with = "values::optional")]
+    memory: Option<Bytes>,
+    #[serde(deserialize_with = "values::optional")]
+    disk: Option<Bytes>,
+    #[serde(deserialize_with = "values::switch")]
     shared: bool,
     pool: Option<String>,
 }
@@ -58,7 +74,8 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<N
 
 /// Reads the file, and those that it names relative to itself.
 pub(crate) fn read(path: &Path) -> Result<Declarations> {
-    specs(input::read_yaml(path)?, path.parent().unwrap_or(Path::new(""))).with_context(|| path.display().to_string())
+    let (text, folder) = (input::read_text(path, "the file", 4 << 20)?, path.parent().unwrap_or(Path::new("")));
+    values::parse(&text).and_then(|manifest| specs(manifest, folder)).with_context(|| path.display().to_string())
 }
 
 fn specs(manifest: Manifest, folder: &Path) -> Result<Declarations> {
@@ -85,9 +102,6 @@ impl Declared {
             (None, Some(file)) => input::read_script(&folder.join(file), "the script").map(Some),
             (inline, None) => Ok(inline),
         };
-        let number = |text: Option<String>, parse: fn(&str) -> Result<u64, String>| {
-            text.map(|text| parse(&text).map_err(|e| anyhow!(e))).transpose()
-        };
         let mut variables =
             self.env_file.map(|file| input::read_variables(&folder.join(file))).transpose()?.unwrap_or_default();
         variables.extend(self.variables);
@@ -108,14 +122,14 @@ impl Declared {
             variables,
             setup_script: script("setup_script", self.setup_script, self.setup_script_file)?,
             cache_key_files: self.cache_key_files,
-            setup_timeout_secs: number(self.setup_timeout, input::seconds)?.unwrap_or(default.setup_timeout_secs),
+            setup_timeout_secs: self.setup_timeout.map_or(default.setup_timeout_secs, |given| given.0),
             start_script: script("start_script", self.start_script, self.start_script_file)?,
-            idle_timeout_secs: number(self.idle_timeout, input::seconds)?.unwrap_or(default.idle_timeout_secs),
+            idle_timeout_secs: self.idle_timeout.map_or(default.idle_timeout_secs, |given| given.0),
             setup_in_volumes: self.setup_in_volumes.unwrap_or(default.setup_in_volumes),
             commit_trailer: self.commit_trailer.unwrap_or(default.commit_trailer),
             cpus: self.cpus.unwrap_or(default.cpus),
-            memory_bytes: number(self.memory, input::bytes)?.unwrap_or(default.memory_bytes),
-            disk_bytes: number(self.disk, input::bytes)?,
+            memory_bytes: self.memory.map_or(default.memory_bytes, |given| given.0),
+            disk_bytes: self.disk.map(|given| given.0),
             shared: self.shared,
             pool: self.pool,
         };
@@ -128,7 +142,7 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Vec<EnvironmentSpec>> {
-        specs(input::parse_yaml(text)?, "".as_ref()).map(|declared| declared.environments)
+        specs(values::parse(text)?, "".as_ref()).map(|declared| declared.environments)
     }
 
     const SAMPLE: &str = "environments:\n  web:\n    network: custom\n    allow: [a.test]\n    memory: 1GiB\n    variables:\n      \
@@ -140,6 +154,24 @@ mod tests {
         assert_eq!(*bare, EnvironmentSpec { name: "bare".into(), ..Default::default() });
         assert_eq!(web.variables.values().collect::<Vec<_>>(), ["no", "080", "1.10"]);
         assert_eq!((web.memory_bytes, web.setup_script.as_deref()), (1 << 30, Some("echo a\necho b\n")));
+    }
+
+    #[test]
+    fn quotes_and_brackets_are_optional() {
+        let read = |environment: &str, routine: &str| {
+            let text = format!("environments:\n  e: {{{environment}}}\nroutines:\n  r: {{prompt: p, {routine}}}\n");
+            serde_json::json!(specs(values::parse(&text).unwrap(), "".as_ref()).unwrap())
+        };
+        assert_eq!(
+            read(
+                r#"cpus: "2", shared: "True", allow: a.test, push_branches: , variables: [A=1=2], setup_timeout: 90"#,
+                "pr: true, max_budget_usd: 1.5, max_sessions: 2, repos: [https://a.test/b/c], github: [{event: push}]"
+            ),
+            read(
+                "cpus: 2, shared: true, allow: [a.test], variables: {A: 1=2}, setup_timeout: 90s",
+                "pr: true, max_budget_usd: 1.5, max_sessions: 2, repos: [https://a.test/b/c], github: [{event: push}]"
+            )
+        );
     }
 
     #[test]
@@ -158,7 +190,14 @@ mod tests {
             ("custom", "open", ["not a network level", "line 3"]),
             ("custom", "", ["not a network level", "line 3"]),
             ("a.test", "'https://a.test'", ["not a host rule", "line 4"]),
-            ("1GiB", "lots", ["not a size", "environment web"]),
+            ("1GiB", "lots", ["not a size", "environments.web.memory"]),
+            ("memory: 1GiB", "cpus: two", ["environments.web.cpus", "not a number"]),
+            ("memory: 1GiB", "shared: maybe", ["environments.web.shared", "not true or false"]),
+            ("memory: 1GiB", "image: [a, b]", ["environments.web.image", "one value"]),
+            ("080", "", ["environments.web.variables", "PORT has no value"]),
+            ("080", "{a: b}", ["environments.web.variables.PORT", "put quotes around"]),
+            ("a.test", "~", ["environments.web.allow[0]", "needs a value"]),
+            ("bare:", "bare: 1", ["environments.bare", "`key: value`"]),
             ("bare:", "web:", ["duplicate", "line 13"]),
         ] {
             let error = format!("{:#}", parse(&SAMPLE.replace(from, to)).unwrap_err());
