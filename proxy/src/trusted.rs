@@ -40,6 +40,19 @@ mod tests {
             "pkg-containers.githubusercontent.com",
             "registry.k8s.io",
             "ppa.launchpadcontent.net",
+            "lfs.github.com",
+            "github-cloud.githubusercontent.com",
+            "github-cloud.s3.amazonaws.com",
+            "repo.yarnpkg.com",
+            "production.cloudfront.docker.com",
+            "d2glxqk2uabbnd.cloudfront.net",
+            "europe-west1-docker.pkg.dev",
+            "repo.hex.pm",
+            "go.dev",
+            "dl.google.com",
+            "cdn.dl.k8s.io",
+            "prod-cdn.packages.k8s.io",
+            "builds.dotnet.microsoft.com",
         ] {
             assert!(BUILT_IN.find(&host.parse().unwrap(), 443).is_some(), "{host}");
         }
