@@ -13,7 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Control;
-use crate::error::Result;
+use crate::error::{ControlError, Result};
 use crate::github::happening::text;
 use crate::github::reader::{POLL_PERIOD, Reader};
 use crate::github::signature;
@@ -23,7 +23,7 @@ use crate::store::{FixRecord, SessionRecord, Task};
 const QUIET: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_BURST: SignedDuration = SignedDuration::from_secs(60);
 
-const PROMPT: &str = "Your pull request has failed checks, or comments from people with write access. They are in the data \
+const PROMPT: &str = "Your pull request has failed checks, or comments from its trusted reviewers. They are in the data \
     that came with this message. Fix what failed, and make the changes that the comments ask for. Act on no other \
     comment of the pull request. When you finish, what you changed is committed and pushed, and your final message is \
     posted there as the answer, so write it for the reviewers.";
@@ -129,7 +129,16 @@ impl Control {
             return Ok(end("the pull request is closed"));
         }
         let (watch, head) = (&mut record.watch, text(&pull["head"]["sha"]));
-        let found = findings::new(&reader, session, number, &head, watch).await?;
+        let checks = reader.checks(&head).await?;
+        for permission in &checks.missing_permissions {
+            if watch.seen.insert(format!("missing {permission}")) {
+                let cause = format!(
+                    "it cannot see some checks until your GitHub token has the permission \"{permission}: Read\""
+                );
+                self.store.note_fix_trouble(&session.id, &ControlError::new(ErrorKind::Permission, cause)).await?;
+            }
+        }
+        let found = findings::new(&reader, session, number, checks, watch).await?;
         record.head = Some(head);
         let (now, limit) = (Timestamp::now(), watch.settings.max_attempts);
         let due = watch.gather(found.len(), now);

@@ -1,5 +1,6 @@
 //! The calls that the control plane makes to GitHub, as its App and as the users who have authorised that.
 
+pub(crate) mod checks;
 mod feed;
 mod grants;
 pub(crate) mod happening;
@@ -9,7 +10,7 @@ mod triggers;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_protocol::github::{APP_PERMISSIONS, Api, Authorisation, callback_url};
+use berth_protocol::github::{APP_PERMISSIONS, Api, Authorisation, WORKFLOWS_PERMISSION, callback_url, moved_message};
 use berth_protocol::{Host, HostRule, Repository, Secret, error_chain};
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
@@ -170,6 +171,8 @@ impl GitHub {
     ) -> Result<InstallationToken, Failure> {
         #[derive(Deserialize)]
         struct Reach {
+            full_name: String,
+            html_url: String,
             #[serde(default)]
             permissions: BTreeMap<String, bool>,
         }
@@ -180,9 +183,7 @@ impl GitHub {
         }
         let (site, name, as_app) = (&Site::of(repository), repository.name(), app_token(app)?);
         let (reach, installation) = tokio::join!(
-            answer::<Reach>(
-                self.rest(site, Method::GET, &format!("/repos/{name}")).await?.bearer_auth(link.token.access.expose())
-            ),
+            self.repository::<Reach>(repository, &link.token.access),
             answer::<Installation>(
                 self.rest(site, Method::GET, &format!("/repos/{name}/installation")).await?.bearer_auth(&as_app)
             ),
@@ -194,9 +195,12 @@ impl GitHub {
                 link.login, app.html_url
             )
         };
-        let reach = reach.map_err(|failure| failure.meaning(advice()))?.permissions;
+        let reach = reach.map_err(|failure| failure.meaning(advice()))?;
+        if !reach.full_name.eq_ignore_ascii_case(name) {
+            return Err(Failure::Refused(moved_message(repository, &reach.html_url)));
+        }
         let installation = installation.map_err(|failure| failure.meaning(advice()))?;
-        let can = |what: &str| reach.get(what) == Some(&true);
+        let can = |what: &str| reach.permissions.get(what) == Some(&true);
         if !can("pull") {
             return Err(Failure::Refused(advice()));
         }
@@ -204,11 +208,25 @@ impl GitHub {
             let installed = installation.permissions.get(name)?;
             Some((name, if can("push") && installed == "write" { most } else { "read" }))
         };
-        let permissions: BTreeMap<_, _> = APP_PERMISSIONS.into_iter().filter_map(narrowed).collect();
+        let mut permissions: BTreeMap<_, _> = APP_PERMISSIONS.into_iter().filter_map(narrowed).collect();
+        // This one has no level for reading.
+        permissions.extend(narrowed((WORKFLOWS_PERMISSION, "write")).filter(|(_, level)| *level == "write"));
         let request =
             self.rest(site, Method::POST, &format!("/app/installations/{}/access_tokens", installation.id)).await?;
         let wanted = json!({"repositories": [name.rsplit('/').next()], "permissions": permissions});
         answer(request.bearer_auth(&as_app).json(&wanted)).await
+    }
+
+    /// A repository that has moved is described under its new name.
+    async fn repository<T: DeserializeOwned>(&self, repository: &Repository, token: &Secret) -> Result<T, Failure> {
+        let (site, route) = (Site::of(repository), format!("/repos/{}", repository.name()));
+        let request = self.rest(&site, Method::GET, &route).await?.bearer_auth(token.expose());
+        let response = request.send().await.map_err(unavailable)?;
+        let location = response.headers().get("location").and_then(|location| location.to_str().ok());
+        match location.and_then(|location| Api::of(&site.host, site.port).split_numbered(location)) {
+            Some((url, _)) => answer(self.client().await?.get(url).bearer_auth(token.expose())).await,
+            None => parse(response).await,
+        }
     }
 
     async fn rest(&self, site: &Site, method: Method, route: &str) -> Result<RequestBuilder, Failure> {
@@ -228,9 +246,12 @@ fn unavailable(error: reqwest::Error) -> Failure {
     Failure::Unavailable(error_chain(&error.without_url()))
 }
 
-/// An error never quotes the answer, which may hold a secret.
 async fn answer<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Failure> {
-    let response = request.send().await.map_err(unavailable)?;
+    parse(request.send().await.map_err(unavailable)?).await
+}
+
+/// An error never quotes the answer, which may hold a secret.
+async fn parse<T: DeserializeOwned>(response: reqwest::Response) -> Result<T, Failure> {
     let (status, headers) = (response.status(), response.headers());
     let is_limited = status == StatusCode::TOO_MANY_REQUESTS
         || headers.contains_key("retry-after")

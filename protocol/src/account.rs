@@ -96,6 +96,9 @@ pub struct GitLogin {
     pub token: Secret,
 }
 
+/// Where the model API serves an organisation's managed settings for Claude Code.
+pub const MANAGED_SETTINGS_ROUTE: &str = "/api/claude_code/settings";
+
 /// A key for the model API.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Host, HostRule, Secret};
+use crate::{Host, HostRule, Invalid, Repository, Secret};
 
 /// Where GitHub sends a browser after its user has authorised the App. `berth github` listens there.
 /// An App's callback must match exactly, so the port is fixed.
@@ -13,7 +13,7 @@ pub fn callback_url() -> String {
     format!("http://{CALLBACK_ADDRESS}/callback")
 }
 
-/// What the App may do, and so the most that a session's token may.
+/// What a new App may do. A session's token gets no more, except [`WORKFLOWS_PERMISSION`].
 pub const APP_PERMISSIONS: [(&str, &str); 7] = [
     ("actions", "read"),
     ("checks", "read"),
@@ -23,6 +23,17 @@ pub const APP_PERMISSIONS: [(&str, &str); 7] = [
     ("pull_requests", "write"),
     ("statuses", "read"),
 ];
+
+/// Lets a token change `.github/workflows`. A session gets it only if an owner has added it to the App.
+pub const WORKFLOWS_PERMISSION: &str = "workflows";
+
+/// The error for a repository that has been renamed or transferred.
+pub fn moved_message(repository: &Repository, new_url: &str) -> String {
+    format!(
+        "{} has moved to {new_url:.600}. Use that address for --repo, in routines, and as your checkout's remote",
+        repository.name()
+    )
+}
 
 /// Where a site has its APIs, if it is github.com or GitHub Enterprise.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +57,62 @@ impl Api {
     /// The address of a REST route such as `/user`.
     pub fn url(&self, route: &str) -> String {
         format!("https://{}{}{route}", HostRule::for_destination(self.host.clone(), self.port), self.rest_root)
+    }
+
+    /// Splits an address of this API that names a repository by its number, as redirects do, after that number.
+    pub fn split_numbered<'a>(&self, url: &'a str) -> Option<(&'a str, &'a str)> {
+        let numbered = url.strip_prefix(&self.url("/repositories/"))?;
+        let rest = numbered.trim_start_matches(|c: char| c.is_ascii_digit());
+        let is_number = rest.len() < numbered.len() && (rest.is_empty() || rest.starts_with(['/', '?']));
+        is_number.then(|| url.split_at(url.len() - rest.len()))
+    }
+}
+
+/// The accounts of GitHub Apps that may start work. GitHub reports write access for none of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "Vec<String>")]
+pub struct Bots(Vec<String>);
+
+impl Bots {
+    /// No person can have a login with this ending, or Copilot's.
+    pub fn is_bot(login: &str) -> bool {
+        login.ends_with("[bot]") || login == "Copilot"
+    }
+
+    /// A person who has taken a bot's name does not count.
+    pub fn contains(&self, login: &str) -> bool {
+        Self::is_bot(login) && self.0.iter().any(|name| name.eq_ignore_ascii_case(login.trim_end_matches("[bot]")))
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl TryFrom<Vec<String>> for Bots {
+    type Error = Invalid;
+
+    /// Takes `dependabot`, `dependabot[bot]`, `@dependabot`, and `app/dependabot` as gh prints it.
+    fn try_from(names: Vec<String>) -> Result<Self, Invalid> {
+        let normalise = |given: &String| {
+            let name = given.trim().to_lowercase();
+            let name = name.trim_start_matches('@').trim_start_matches("app/").trim_end_matches("[bot]");
+            match (1..=100).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            {
+                true => Ok(name.to_owned()),
+                false => Err(Invalid::new(format!(
+                    "{given:.100?} is not a bot's name. Write it as dependabot or dependabot[bot]"
+                ))),
+            }
+        };
+        match names.len() {
+            ..=100 => names.iter().map(normalise).collect::<Result<_, _>>().map(Self),
+            _ => Err(Invalid::new("at most 100 bots can be named")),
+        }
     }
 }
 
@@ -104,6 +171,29 @@ pub struct Authorisation {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_named_bot_counts_and_a_person_of_that_name_does_not() {
+        let bots = |names: &[&str]| Bots::try_from(names.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let named = bots(&[" Dependabot[bot]", "app/renovate", "@copilot"]).unwrap();
+        assert!(["dependabot[bot]", "renovate[bot]", "Copilot"].iter().all(|login| named.contains(login)));
+        assert!(!["renovate", "other[bot]", "[bot]", ""].iter().any(|login| named.contains(login)));
+        assert!(["", "*", "[bot]", "a b"].iter().all(|name| bots(&[name]).is_err()));
+    }
+
+    #[test]
+    fn only_the_apis_own_numbered_addresses_are_split() {
+        let api = Api::of(&"github.com".parse().unwrap(), 443);
+        let split = api.split_numbered("https://api.github.com/repositories/42/pulls?page=2");
+        assert_eq!(split, Some(("https://api.github.com/repositories/42", "/pulls?page=2")));
+        for other in [
+            "https://a.test/repositories/42",
+            "https://api.github.com/repositories/",
+            "https://api.github.com/repositories/4x",
+        ] {
+            assert_eq!(api.split_numbered(other), None);
+        }
+    }
 
     #[test]
     fn each_kind_of_site_has_its_api_in_its_own_place() {

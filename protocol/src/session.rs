@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::environment::AgentKind;
+use crate::github::Bots;
 use crate::usage::{Budget, Usage};
 use crate::{Digest, EnvironmentId, Repository, RoutineId, SessionId, UserId};
 
@@ -93,11 +94,14 @@ pub struct AutoFix {
     pub max_attempts: u32,
     /// The message of each, in place of berth's own. The shell agent needs one.
     pub prompt: Option<String>,
+    /// The bots whose comments and reviews count.
+    #[serde(skip_serializing_if = "Bots::is_empty")]
+    pub bots: Bots,
 }
 
 impl Default for AutoFix {
     fn default() -> Self {
-        Self { max_attempts: 5, prompt: None }
+        Self { max_attempts: 5, prompt: None, bots: Bots::default() }
     }
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Invalid;
+use crate::github::Bots;
 
 /// Names the file in which the shell agent finds a trigger's text.
 pub const TEXT_VARIABLE: &str = "BERTH_TRIGGER_FILE";
@@ -79,6 +80,9 @@ pub struct GitHubTrigger {
     /// Whether people without write access can trigger it too.
     #[serde(default)]
     pub anyone: bool,
+    /// The bots that can trigger it, besides people with write access.
+    #[serde(default, skip_serializing_if = "Bots::is_empty")]
+    pub bots: Bots,
 }
 
 impl GitHubTrigger {

@@ -16,10 +16,17 @@ use crate::ProxyError;
 
 const CACHED_HOSTS: usize = 256;
 
+/// The version that a client gets if it offers both. One that offers only the other gets that.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Preferred {
+    Http1,
+    Http2,
+}
+
 /// What a proxy signs its certificates with.
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+    servers: Mutex<HashMap<(Host, Preferred), Arc<ServerConfig>>>,
 }
 
 impl Authority {
@@ -37,9 +44,9 @@ impl Authority {
     }
 
     /// A TLS server that answers as `host`.
-    pub(crate) fn server_for(&self, host: &Host) -> Result<Arc<ServerConfig>, ProxyError> {
+    pub(crate) fn server_for(&self, host: &Host, preferred: Preferred) -> Result<Arc<ServerConfig>, ProxyError> {
         let mut servers = self.servers.lock().expect("no panic holds this lock");
-        if let Some(server) = servers.get(host) {
+        if let Some(server) = servers.get(&(host.clone(), preferred)) {
             return Ok(server.clone());
         }
         let mut params = params("berth proxy", 365);
@@ -58,11 +65,15 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key.into())?;
-        server.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        let protocols = match preferred {
+            Preferred::Http1 => ["http/1.1", "h2", "http/1.0"],
+            Preferred::Http2 => ["h2", "http/1.1", "http/1.0"],
+        };
+        server.alpn_protocols = protocols.map(Vec::from).into();
         if servers.len() == CACHED_HOSTS {
             servers.clear();
         }
-        Ok(servers.entry(host.clone()).or_insert(Arc::new(server)).clone())
+        Ok(servers.entry((host.clone(), preferred)).or_insert(Arc::new(server)).clone())
     }
 }
 

@@ -8,12 +8,13 @@ use berth_protocol::Host;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use crate::authority::Preferred;
 use crate::client::Client;
 use crate::denial::Denial;
 use crate::forward::{self, Handling, Scope};
 use crate::opening::{self, Opening};
 use crate::proxy::Shared;
-use crate::rules::{Destination, Rules, Verdict, name_mismatch};
+use crate::rules::{Destination, Rules, UNLISTED, Verdict, name_mismatch};
 use crate::tunnel;
 use crate::upstream::DialError;
 
@@ -30,7 +31,10 @@ pub(crate) async fn serve(
     to: Destination,
     mut seen: Vec<u8>,
 ) -> io::Result<()> {
-    let verdict = verdict(shared.rules.borrow().as_deref(), &to);
+    let verdict = match verdict(shared.rules.borrow().as_deref(), &to) {
+        Verdict::Deny(denial) if denial.rule == UNLISTED && shared.lfs.has_host(&to) => Verdict::Intercept,
+        verdict => verdict,
+    };
     if let Verdict::Deny(denial) = &verdict {
         shared.record(&to, Err(denial)).await?;
     }
@@ -74,7 +78,11 @@ pub(crate) async fn serve(
         Opening::Tls { server_name } => {
             // A refusal is readable only under the name that the client expects.
             let host = server_name.and_then(|name| name.parse::<Host>().ok()).unwrap_or(to.host.clone());
-            let acceptor = TlsAcceptor::from(shared.authority.server_for(&host).map_err(io::Error::other)?);
+            // Over HTTP/2, libcurl 7.88 (Debian 12's) sends part of an upload twice if its socket fills at the end of a
+            // frame. A push then fails with PROTOCOL_ERROR, or arrives corrupt if it declared no length.
+            let is_git_host = shared.rules().is_ok_and(|rules| rules.is_git_host(&to));
+            let preferred = if is_git_host { Preferred::Http1 } else { Preferred::Http2 };
+            let acceptor = TlsAcceptor::from(shared.authority.server_for(&host, preferred).map_err(io::Error::other)?);
             let client = timeout(OPENING_TIMEOUT, acceptor.accept(client)).await??;
             forward::serve(shared, client, to, Scope::Tls, handling).await
         }

@@ -15,13 +15,13 @@ use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use crate::answer::{answer, failure};
+use crate::answer::failure;
 use crate::body::{self, Body};
 use crate::connection::while_allowed;
 use crate::denial::Denial;
-use crate::git::{graphql, pages, signature};
+use crate::git::{graphql, signature};
 use crate::mask::{Mask, MaskedBody};
-use crate::model::meter;
+use crate::model::{meter, policy_check};
 use crate::proxy::Shared;
 use crate::rules::{Destination, Pass, Signing, Verdict};
 use crate::sigv4;
@@ -38,10 +38,15 @@ pub(crate) async fn run(
     mut head: Parts,
     body: &mut Body,
 ) -> Result<Response<Body>, Denial> {
-    match prepare(shared, to, tls, &mut head, body).await {
+    let is_policy_check = head.uri.path().ends_with(policy_check::ROUTE);
+    let outcome = match prepare(shared, to, tls, &mut head, body).await {
         Ok(pass) => relay(shared, to, tls, pass, Request::from_parts(head, std::mem::take(body))).await,
         Err(denial) => Err(recorded(shared, to, denial).await),
+    };
+    if is_policy_check {
+        shared.policy_check.record(to, outcome.as_ref().map(Response::status));
     }
+    outcome
 }
 
 pub(crate) async fn call(
@@ -103,9 +108,6 @@ async fn relay(
     if response.status() == StatusCode::UNAUTHORIZED && matches!(pass.signing, Some(Signing::OAuth(..))) {
         shared.tokens.forget(&pass.mask).await;
     }
-    if let Some(json) = pass.when_not_found.filter(|_| response.status() == StatusCode::NOT_FOUND) {
-        return Ok(answer(StatusCode::OK, "application/json", json.into()));
-    }
     let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if switched && !pass.upgradable {
         return Ok(failure(to, "it switched protocols unasked"));
@@ -113,7 +115,11 @@ async fn relay(
         shared.spawn(join_upgraded(shared.clone(), to.clone(), client_upgrade, hyper::upgrade::on(&mut response)));
     }
     strip_hop_by_hop(response.headers_mut(), switched);
-    pass.pages_of.inspect(|name| pages::name_repository(response.headers_mut(), name));
+    if let Some(reply) = &pass.reply
+        && let Err(denial) = reply.read(shared, to, &pass, &mut response).await
+    {
+        return Err(recorded(shared, to, denial).await);
+    }
     let Some(mask) = Mask::new(&pass.mask) else { return Ok(response) };
     mask.hide_in_headers(response.headers_mut());
     if response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
@@ -130,7 +136,8 @@ async fn prepare(
     head: &mut Parts,
     body: &mut Body,
 ) -> Result<Pass, Denial> {
-    let mut pass = shared.rules()?.judge_request(to, tls, head)?;
+    let judged = shared.rules()?.judge_request(to, tls, head);
+    let mut pass = judged.or_else(|denial| shared.lfs.judge(to, tls, head, denial))?;
     body::admit(&shared.allowance, &pass.body, &head.headers, body).await?;
     if let Some(scope) = pass.graphql.take() {
         pass = graphql::nodes::admit(shared, to, &scope, pass, head, body).await?;

@@ -28,6 +28,10 @@ use crate::rules::{Destination, Verdict};
 /// How long a connection may wait for the head of its next request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// How much of an HTTP/2 upload a client may have under way. It fits in a new Linux socket's send buffer (85 KiB), so
+/// that does not fill. When it does, libcurl 7.88 can send the same bytes twice.
+const UPLOAD_WINDOW: u32 = (64 << 10) - 1;
+
 /// What a request gets.
 #[derive(Clone)]
 pub(crate) enum Handling {
@@ -61,7 +65,7 @@ pub(crate) async fn serve(
         .preserve_header_case(true)
         .auto_date_header(false);
     server.http1().keep_alive(scope != Scope::OnePlainRequest);
-    server.http2().auto_date_header(false);
+    server.http2().auto_date_header(false).initial_stream_window_size(UPLOAD_WINDOW);
     let (fresh, saw_both_framings) = (AtomicBool::new(true), Arc::new(AtomicBool::new(false)));
     let (mut framing, seen) = (Framing::default(), saw_both_framings.clone());
     let client = InspectReader::new(client, move |bytes: &[u8]| {

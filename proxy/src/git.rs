@@ -2,20 +2,26 @@
 
 mod branches;
 pub(crate) mod graphql;
-pub(crate) mod pages;
+pub(crate) mod lfs;
+mod moved;
+mod pages;
 pub(crate) mod push;
+mod reply;
 mod rest;
 pub(crate) mod signature;
+mod workflows;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::Repository;
 use berth_protocol::account::GitLogin;
 use berth_protocol::egress::{PLACEHOLDER, Policy};
 use berth_protocol::github::Api;
+use http::HeaderName;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE};
 use http::request::Parts;
 
 pub(crate) use branches::Branches;
+pub(crate) use reply::Reply;
 pub(crate) use rest::Field;
 
 use crate::credential::{is_read, overrides_method};
@@ -36,6 +42,16 @@ const FORGES: [&str; 10] = [
     "www.bitbucket.org",
     "api.bitbucket.org",
 ];
+
+/// Where github.com serves a repository's files and archives, and what their paths have before its name.
+const DOWNLOAD_HOSTS: [(&str, &str); 3] =
+    [("raw.githubusercontent.com", "/"), ("codeload.github.com", "/"), ("media.githubusercontent.com", "/media/")];
+
+/// Where GitLab keeps a repository's large files.
+const GITLAB_LFS: &str = "/gitlab-lfs/objects/";
+
+/// The rule in the audit log for a write that a git host may not get.
+const HOST_WRITE: &str = "git host write";
 
 pub(crate) struct GitRules {
     repositories: Vec<Attached>,
@@ -88,7 +104,28 @@ impl GitRules {
     }
 
     pub(crate) fn has_repository_at(&self, to: &Destination) -> bool {
-        self.repositories.iter().any(|attached| attached.serves_git(to) || attached.serves_api(to))
+        self.repositories.iter().any(|one| one.serves_git(to) || one.serves_api(to) || one.download_root(to).is_some())
+    }
+
+    /// `None` unless the request reads a file or an archive of an attached repository from one of GitHub's download hosts.
+    pub(crate) fn judge_download(&self, to: &Destination, tls: bool, request: &Parts) -> Option<Result<Pass, Denial>> {
+        let path = request.uri.path();
+        let attached = self.repositories.iter().find(|attached| attached.has_download(to, path))?;
+        if !tls || !is_read(request) || path::is_ambiguous(path) {
+            return None;
+        }
+        let remove = self.placeholder_header(to, request).into_iter().collect();
+        let pass = Pass { remove, ..Pass::by(format!("repository {}", attached.repository.name())) };
+        Some(match attached.login.clone().filter(|_| !has_own_token(request)) {
+            Some(login) => pass.with_secret(AUTHORIZATION, "token", login.token),
+            None => Ok(pass),
+        })
+    }
+
+    /// The header to remove on a download host, which answers 404 to a bad token even for a public file.
+    pub(crate) fn placeholder_header(&self, to: &Destination, request: &Parts) -> Option<HeaderName> {
+        let is_download_host = self.repositories.iter().any(|attached| attached.download_root(to).is_some());
+        (is_download_host && !has_own_token(request)).then_some(AUTHORIZATION)
     }
 
     /// `level` is what the network level says of the host. It decides for everything but attached repositories.
@@ -137,20 +174,38 @@ impl GitRules {
         let body = body.unwrap_or_else(|| judge_read(to, request))?;
         let Some((attached, target)) = attached else { return level.map(|rule| pass(rule, body)) };
         let mut pass = pass(format!("repository {}", attached.repository.name()), body);
-        pass.pages_of = matches!(target, Target::Api(_)).then(|| attached.repository.name().to_owned());
+        let repository = || attached.repository.clone();
+        pass.reply = match target {
+            Target::Api(_) => Some(Reply::Api(repository())),
+            // With no token to lose, a fetch can follow a redirect by itself.
+            Target::Git("/info/refs")
+                if login(attached).is_some() || request.uri.query() == Some("service=git-receive-pack") =>
+            {
+                Some(Reply::Refs(repository()))
+            }
+            Target::Git("/git-receive-pack") => Some(Reply::Push),
+            Target::Git("/info/lfs/objects/batch") => Some(Reply::LfsBatch),
+            Target::Git(route) if is_lfs(route) => Some(Reply::LfsObject),
+            _ => None,
+        };
+        // The proxy can read these answers, and mask a login that they repeat, only if they are not compressed.
+        let is_plain = matches!(pass.reply, Some(Reply::Push | Reply::LfsBatch | Reply::LfsObject));
+        pass.remove.extend(is_plain.then_some(ACCEPT_ENCODING));
         let is_prose =
             matches!(target, Target::Api(route) if !route.starts_with("/git/") && !route.starts_with("/contents/"));
         pass.signature = self.signature.clone().filter(|_| is_prose && !is_read(request));
         match (login(attached), target) {
             (None, _) => Ok(pass),
             (Some(login), Target::Api(_) | Target::Version) => pass.with_secret(AUTHORIZATION, "Bearer", login.token),
-            (Some(login), Target::Git(service)) => {
-                // An LFS server may repeat the login in its answer, which can be masked only if it is not compressed.
-                pass.remove.extend(service.starts_with("/info/lfs/").then_some(ACCEPT_ENCODING));
+            (Some(login), Target::Git(_)) => {
                 pass.with_login(login.username.as_deref().unwrap_or("x-access-token"), &login.token)
             }
         }
     }
+}
+
+fn is_lfs(route: &str) -> bool {
+    route.starts_with("/info/lfs/") || route.starts_with(GITLAB_LFS)
 }
 
 /// `None` if the request is no write that an attached repository takes.
@@ -159,9 +214,7 @@ fn judge_write(target: Target, request: &Parts, branches: &Branches) -> Result<O
     Ok(match (request.method.as_str(), target) {
         ("GET", Target::Git("/info/refs")) => Some(BodyRule::Any),
         ("POST", Target::Git("/git-receive-pack")) if !has_query => Some(BodyRule::Push(branches.clone())),
-        ("POST" | "PUT", Target::Git(lfs)) if lfs.starts_with("/info/lfs/") && !lfs.ends_with("/unlock") => {
-            Some(BodyRule::Any)
-        }
+        ("POST" | "PUT", Target::Git(lfs)) if is_lfs(lfs) && !lfs.ends_with("/unlock") => Some(BodyRule::Any),
         // A server may take its parameters from the query as well as from the body that is checked.
         (method, Target::Api(path)) if !is_read(request) && !has_query => {
             Some(rest::judge_write(method, path, branches)?)
@@ -194,7 +247,7 @@ fn judge_read(to: &Destination, request: &Parts) -> Result<BodyRule, Denial> {
     } else if is_api && path.ends_with("/graphql") {
         Err(graphql::refusal("it has no repository on this host"))
     } else {
-        Err(Denial::request("git host write", format!("a session may not make this write to {to}")))
+        Err(Denial::request(HOST_WRITE, format!("a session may not make this write to {to}")))
     }
 }
 
@@ -216,9 +269,20 @@ impl Attached {
         }
         let rest = after(path.strip_prefix('/')?, self.api.host != to.host).filter(|_| self.serves_git(to))?;
         let service = rest.strip_prefix(".git").unwrap_or(rest);
-        let is_git = matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack")
-            || service.starts_with("/info/lfs/");
+        let is_git = matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack") || is_lfs(service);
         is_git.then_some(Target::Git(service))
+    }
+
+    fn download_root(&self, to: &Destination) -> Option<&'static str> {
+        let is_on_github = self.repository.host().name() == Some("github.com") && self.repository.port() == 443;
+        let (_, root) = DOWNLOAD_HOSTS.into_iter().find(|(host, _)| to.host.name() == Some(host) && to.port == 443)?;
+        (is_on_github && self.repository.name().matches('/').count() == 1).then_some(root)
+    }
+
+    fn has_download(&self, to: &Destination, path: &str) -> bool {
+        let Some(root) = self.download_root(to) else { return false };
+        let prefix = format!("{root}{}/", self.repository.name());
+        path.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(&prefix))
     }
 
     fn serves_git(&self, to: &Destination) -> bool {

@@ -2,12 +2,13 @@
 
 mod fetch;
 pub(crate) mod meter;
+pub(crate) mod policy_check;
 mod prices;
 mod reading;
 
 use std::sync::Arc;
 
-use berth_protocol::account::ModelLogin;
+use berth_protocol::account::{MANAGED_SETTINGS_ROUTE, ModelLogin};
 use berth_protocol::credential::{AwsKey, CredentialKind, usual_prefix};
 use berth_protocol::{Host, Invalid, Secret};
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
@@ -36,9 +37,16 @@ pub(crate) struct ModelApi {
     bedrock: Option<(AwsKey, Secret)>,
     may_fetch: bool,
     account: Arc<Account>,
+    has_subscription_token: bool,
 }
 
 const API_KEY: &str = "x-api-key";
+
+/// How the access tokens and the refresh tokens of a Claude subscription start.
+const SUBSCRIPTION_PREFIXES: [&str; 2] = ["sk-ant-oat", "sk-ant-ort"];
+
+const SUBSCRIPTION_REFUSAL: &str = "that is a Claude subscription token, and Anthropic's terms do not let another product \
+    store or relay one. Create an API key at https://platform.claude.com, and store it with: berth model connect";
 
 impl ModelApi {
     pub(crate) fn new(login: ModelLogin, may_fetch: bool, account: Account) -> Result<Self, Invalid> {
@@ -57,6 +65,9 @@ impl ModelApi {
 
         let secrets: Vec<_> = login.secret_headers.values().chain([&login.key]).cloned().collect();
         secrets.iter().try_for_each(Secret::validate)?;
+        let has_subscription_token = (secrets.iter().map(Secret::expose))
+            .chain(login.headers.values().map(String::as_str))
+            .any(|text| SUBSCRIPTION_PREFIXES.iter().any(|prefix| text.contains(prefix)));
         let mut lines = login.headers;
         lines.extend(login.secret_headers.into_iter().map(|(name, value)| (name, value.expose().to_owned())));
         let bedrock = match login.bedrock {
@@ -93,6 +104,7 @@ impl ModelApi {
             bedrock,
             may_fetch,
             account: account.into(),
+            has_subscription_token,
         })
     }
 
@@ -101,6 +113,12 @@ impl ModelApi {
     }
 
     pub(crate) fn judge(&self, tls: bool, request: &Parts) -> Result<Pass, Denial> {
+        if self.has_subscription_token {
+            return Err(Denial::request(
+                "subscription token",
+                format!("the stored model key is not sent: {SUBSCRIPTION_REFUSAL}"),
+            ));
+        }
         let route = path::below(request.uri.path(), &self.base_path).filter(|_| tls);
         let asks_model = |route: &str| match self.bedrock {
             None => matches!(route, "/v1/messages" | "/v1/messages/count_tokens"),
@@ -114,20 +132,15 @@ impl ModelApi {
             ("POST", Some(route)) if asks_model(route) && !self.may_fetch => BodyRule::NoModelFetch,
             ("POST", Some(route)) if asks_model(route) => BodyRule::Any,
             // These carry an organisation's policy for Claude Code.
-            ("GET", Some("/api/claude_code/policy_limits" | "/api/claude_code/settings")) if self.bedrock.is_none() => {
-                BodyRule::Any
-            }
+            ("GET", Some(policy_check::ROUTE | MANAGED_SETTINGS_ROUTE)) if self.bedrock.is_none() => BodyRule::Any,
             _ => {
                 return Err(Denial::request("model route", "the model key opens only the routes that the agent needs"));
             }
         };
-        // In a remote session, Claude Code does not take a 404 as "no policy", and refuses to work. Other failures still stop it.
-        let when_not_found = (route == Some("/api/claude_code/policy_limits")).then_some(r#"{"restrictions":{}}"#);
         let is_counted = |route: &str| asks_model(route) && !route.ends_with("tokens");
         Ok(Pass {
             account: route.is_some_and(is_counted).then(|| self.account.clone()),
             body,
-            when_not_found,
             // A compressed answer could not be counted.
             remove: vec![ACCEPT_ENCODING, AUTHORIZATION, HeaderName::from_static(API_KEY)],
             add: self.headers.clone(),
@@ -140,7 +153,10 @@ impl ModelApi {
 
 /// Checks a model key and its address before they are stored.
 pub fn check_model_login(login: &ModelLogin) -> Result<(), Invalid> {
-    ModelApi::new(login.clone(), false, Account::default()).map(drop)
+    match ModelApi::new(login.clone(), false, Account::default())?.has_subscription_token {
+        true => Err(Invalid::new(SUBSCRIPTION_REFUSAL)),
+        false => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -164,6 +180,23 @@ mod tests {
             assert_eq!(judge(&agent, line, &[]).unwrap_err().rule, "model route");
         }
         assert!(judge(&rules(policy, Phase::Setup), messages, &[]).is_err());
+    }
+
+    #[test]
+    fn a_subscription_token_is_neither_stored_nor_relayed() {
+        for login in [
+            json!({"key": "sk-ant-oat01-abc"}),
+            json!({"key": "sk-ant-ort01-abc", "base_url": "https://api.anthropic.com", "header": "Authorization"}),
+            json!({"key": "gateway", "secret_headers": {"Authorization": "Bearer sk-ant-oat01-abc"}}),
+            json!({"key": "gateway", "headers": {"Authorization": "Bearer sk-ant-oat01-abc"}}),
+        ] {
+            let refusal = super::check_model_login(&serde_json::from_value(login.clone()).unwrap()).unwrap_err();
+            assert!(refusal.to_string().contains("terms") && !refusal.to_string().contains("abc"), "{login}");
+            let stored = rules(json!({"model": login}), Phase::Agent);
+            let denial = judge(&stored, "POST https://api.anthropic.com/v1/messages", &[]).unwrap_err();
+            assert_eq!(denial.rule, "subscription token");
+        }
+        super::check_model_login(&serde_json::from_value(json!({"key": "sk-ant-api03-abc"})).unwrap()).unwrap();
     }
 
     #[test]

@@ -17,7 +17,9 @@ use crate::body::{self, Body};
 use crate::client::Client;
 use crate::denial::Denial;
 use crate::dns::Names;
+use crate::git::lfs::Transfers;
 use crate::limits::{Allowance, Limits};
+use crate::model::policy_check::PolicyCheck;
 use crate::oauth::Tokens;
 use crate::pools::Pools;
 use crate::rules::{Destination, Phase, Rules};
@@ -51,6 +53,8 @@ pub(crate) struct Shared {
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) pools: Pools,
     pub(crate) tokens: Tokens,
+    pub(crate) lfs: Transfers,
+    pub(crate) policy_check: PolicyCheck,
     pub(crate) allowance: Allowance,
     pub(crate) usage: OnceLock<mpsc::UnboundedSender<ModelUsage>>,
     audit: mpsc::Sender<EgressRecord>,
@@ -88,6 +92,8 @@ impl Proxy {
             authority,
             pools: Pools::new(&upstream),
             tokens: Tokens::default(),
+            lfs: Transfers::default(),
+            policy_check: PolicyCheck::default(),
             allowance: Allowance::new(limits),
             upstream,
             usage: OnceLock::new(),
@@ -114,6 +120,11 @@ impl Proxy {
     /// The authority that the sandbox must trust, in PEM.
     pub fn certificate(&self) -> String {
         self.shared.authority.certificate()
+    }
+
+    /// Why Claude Code's latest request for its organisation's policy failed, if it did, and what to do.
+    pub fn policy_check_failure(&self) -> Option<String> {
+        self.shared.policy_check.failure()
     }
 
     /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections. The address that it dialled is

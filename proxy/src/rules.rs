@@ -12,7 +12,7 @@ use http::{HeaderName, HeaderValue};
 
 use crate::credential::Credentials;
 use crate::denial::Denial;
-use crate::git::{Branches, Field, GitRules, graphql};
+use crate::git::{Branches, Field, GitRules, Reply, graphql};
 use crate::model::ModelApi;
 use crate::model::meter::Account;
 use crate::rule_set::RuleSet;
@@ -80,14 +80,12 @@ pub(crate) struct Pass {
     pub(crate) body: BodyRule,
     /// Set for GraphQL, whose body decides on its token too.
     pub(crate) graphql: Option<graphql::Scope>,
-    /// The GitHub repository that the response's links to further pages are of.
-    pub(crate) pages_of: Option<String>,
+    /// Set if the response is about an attached repository, and must be read.
+    pub(crate) reply: Option<Reply>,
     /// The line to end a comment with.
     pub(crate) signature: Option<String>,
     /// Set if the answer is charged for.
     pub(crate) account: Option<Arc<Account>>,
-    /// JSON that says the same as a 404, for a client that takes only that.
-    pub(crate) when_not_found: Option<&'static str>,
     /// Whether the request may become a WebSocket, whose content no rule can judge.
     pub(crate) upgradable: bool,
 }
@@ -212,10 +210,13 @@ impl Rules {
             model.judge(tls, request)
         } else if self.git.governs(to) {
             self.git.judge(to, tls, request, level)
+        } else if let Some(download) = self.git.judge_download(to, tls, request) {
+            download
         } else if self.has_credentials_for(to) {
             self.credentials.judge(to, tls, request)
         } else {
-            level.map(|rule| Pass { upgradable: true, ..Pass::by(rule) })
+            let remove = self.git.placeholder_header(to, request).into_iter().collect();
+            level.map(|rule| Pass { upgradable: true, remove, ..Pass::by(rule) })
         }
     }
 
@@ -231,6 +232,10 @@ impl Rules {
         } else {
             None
         }
+    }
+
+    pub(crate) fn is_git_host(&self, to: &Destination) -> bool {
+        self.git.governs(to)
     }
 
     fn model_at(&self, to: &Destination) -> Option<&ModelApi> {
@@ -271,7 +276,7 @@ impl Rules {
 }
 
 /// One server may serve many names, so the request must ask for the one that was judged.
-fn check_names(to: &Destination, request: &Parts) -> Result<(), Denial> {
+pub(crate) fn check_names(to: &Destination, request: &Parts) -> Result<(), Denial> {
     if request.method == http::Method::CONNECT {
         return Err(Denial::request("nested proxy", "CONNECT is refused: a sandbox needs no proxy settings"));
     }

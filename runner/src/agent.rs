@@ -2,6 +2,7 @@
 
 mod claude;
 mod claude_stream;
+mod managed_settings;
 mod shell;
 
 use berth_protocol::Secret;

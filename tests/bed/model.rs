@@ -26,7 +26,19 @@ impl Seen {
     }
 }
 
-pub(super) fn serve(request: &Seen) -> Response<Bytes> {
+/// What the API serves for Claude Code besides the model.
+pub(crate) struct Organisation {
+    pub(crate) policy_status: u16,
+    pub(crate) managed_settings: Option<Value>,
+}
+
+impl Default for Organisation {
+    fn default() -> Self {
+        Self { policy_status: 200, managed_settings: None }
+    }
+}
+
+pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Bytes> {
     let error = |status, kind, message| {
         respond(
             status,
@@ -40,6 +52,16 @@ pub(super) fn serve(request: &Seen) -> Response<Bytes> {
         request.header("x-api-key") == Some(MODEL_KEY) || authorization.strip_prefix("Bearer ") == Some(MODEL_KEY);
     if !(has_key || is_bedrock && authorization.starts_with("AWS4-HMAC-SHA256")) {
         return error(401, "authentication_error", "invalid x-api-key");
+    } else if request.path == "/api/claude_code/policy_limits" {
+        return match organisation.policy_status {
+            200 => respond(200, &[("content-type", "application/json")], r#"{"restrictions": {}}"#),
+            status => error(status, "api_error", "no policy"),
+        };
+    } else if let Some(settings) =
+        organisation.managed_settings.as_ref().filter(|_| request.path == "/api/claude_code/settings")
+    {
+        let answer = json!({"uuid": "1", "checksum": "sha256:1", "settings": settings});
+        return respond(200, &[("content-type", "application/json")], answer.to_string());
     } else if !is_bedrock && !request.path.split('?').next().unwrap().ends_with("/v1/messages") {
         return error(404, "not_found_error", "no such route");
     }

@@ -1,5 +1,7 @@
 //! The outside world, on loopback: one server for every name, which records what it is asked, and a resolver that does too.
 
+mod github_hosts;
+
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -16,9 +18,10 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio_rustls::TlsAcceptor;
 
 use super::github::GitHub;
+use super::model::Organisation;
 
 /// The names that resolve to the server. Its certificate is for all but the last.
-pub(super) const HOSTS: [&str; 12] = [
+pub(super) const HOSTS: [&str; 17] = [
     "a.test",
     "b.test",
     "deep.sub.a.test",
@@ -28,6 +31,11 @@ pub(super) const HOSTS: [&str; 12] = [
     "mirror.test",
     "github.com",
     "api.github.com",
+    "codeload.github.com",
+    "lfs.github.com",
+    "raw.githubusercontent.com",
+    "github-cloud.githubusercontent.com",
+    "github-cloud.s3.amazonaws.com",
     "api.anthropic.com",
     "nodejs.org",
     "impostor.test",
@@ -62,6 +70,7 @@ struct Site {
     requests: Mutex<Vec<Seen>>,
     lookups: Mutex<Vec<String>>,
     github: Mutex<GitHub>,
+    organisation: Mutex<Organisation>,
 }
 
 impl Web {
@@ -73,6 +82,7 @@ impl Web {
             requests: Mutex::default(),
             lookups: Mutex::default(),
             github: Mutex::default(),
+            organisation: Mutex::default(),
         });
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let tls = acceptor(scratch);
@@ -92,6 +102,10 @@ impl Web {
 
     pub(crate) fn github(&self) -> MutexGuard<'_, GitHub> {
         self.site.github.lock().unwrap()
+    }
+
+    pub(crate) fn organisation(&self) -> MutexGuard<'_, Organisation> {
+        self.site.organisation.lock().unwrap()
     }
 
     /// The names that the host's resolver was asked for. Those in /etc/hosts never get that far.
@@ -167,13 +181,16 @@ impl Site {
         if seen.headers.contains_key("x-slow") {
             tokio::time::sleep(std::time::Duration::from_secs(3)).await;
         }
+        if let Some(response) = github_hosts::serve(&self.scratch, &self.github.lock().unwrap(), &seen) {
+            return response;
+        }
         if let Some(response) = self.github.lock().unwrap().serve(&self.scratch, &seen) {
             return response;
         }
         let authorization = seen.header("authorization").unwrap_or("none").to_owned();
         match (seen.host.as_str(), head.uri.path()) {
             ("git.test" | "github.com", _) => super::git::serve(&self.scratch, &self.github, &seen).await,
-            ("llm.test" | "api.anthropic.com", _) => super::model::serve(&seen),
+            ("llm.test" | "api.anthropic.com", _) => super::model::serve(&self.organisation.lock().unwrap(), &seen),
             ("mirror.test", path) if path.ends_with('/') => {
                 match std::fs::read(self.scratch.join(format!("mirror{path}index.html"))) {
                     Ok(page) => respond(200, &[("content-type", "text/html")], page),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Hook, MODEL_KEY, Ran, Remote, eventually, example, for_both_databases, sealed};
+use crate::bed::{Bed, Hook, MODEL_KEY, Ran, Remote, eventually, example, for_both_databases, sealed, with_berth};
 use crate::claude::last_request;
 
 for_both_databases!(a_burst_becomes_one_fix_that_is_pushed_and_answered);
@@ -97,6 +97,43 @@ fn a_burst_becomes_one_fix_that_is_pushed_and_answered(bed: &mut Bed) {
 
     bed.berth(&format!("auto-fix on {id} --fix-prompt false")).ok();
     assert_eq!(bed.json(&format!("auto-fix off {id}"))["auto_fix"], false);
+}
+
+#[test]
+fn a_fine_grained_token_finds_failed_jobs_and_only_named_bots_count() {
+    with_berth(|bed| {
+        let (remote, hook) = (Remote::connected(bed, "github.com"), Hook::of(bed));
+        bed.write("mirror/job.log", "the job's log\n");
+        let id = &bed.shell(&format!("--repo {} --pr", remote.url), "echo work > file").session_id;
+        {
+            let pages = &mut bed.web().github().pages;
+            pages.forbidden = vec!["check-runs", "status"];
+            let run = |id: u32, name: &str| json!({"id": id, "workflow_id": id, "name": name, "conclusion": "failure"});
+            pages.list("actions/runs").push(run(70, "CI"));
+            pages.add("actions/runs/70/jobs", json!({"name": "build", "conclusion": "failure"}));
+            pages.add("actions/runs/70/jobs", json!({"name": "lint", "conclusion": "success"}));
+        }
+        let on = format!("auto-fix on {id} --fix-bot Reviewer[bot] --fix-prompt");
+        Ran::of(bed.command(&on, &[r#"cat "$BERTH_TRIGGER_FILE""#]).spawn().unwrap()).ok();
+        let reports =
+            || bed.events(id, "output").iter().map(|event| event["text"].as_str().unwrap()).collect::<String>();
+        await_answer(bed, 2);
+        assert!(
+            reports().contains("\"build\" failed")
+                && reports().contains("the job's log")
+                && !reports().contains("lint")
+        );
+
+        for (login, body) in
+            [("other[bot]", "Unwanted"), ("reviewer", "Unwanted"), ("reviewer[bot]", "Check the bounds")]
+        {
+            happen(bed, &hook, COMMENTS, by(login, body));
+        }
+        await_answer(bed, 3);
+        assert!(reports().contains("Check the bounds") && !reports().contains("Unwanted"));
+        let notes = bed.events(id, "auto_fix");
+        assert_eq!(notes.iter().filter(|note| note.to_string().contains("Commit statuses: Read")).count(), 1);
+    });
 }
 
 #[test]

@@ -152,9 +152,41 @@ fn a_missing_program_or_key_says_how_to_add_it() {
 
         bed.down();
         bed.up(&["--allow-private", "127.0.0.1/32", "--claude-bin", "claude"]);
-        bed.turn("run", "hello").fails_with(1, "berth model connect");
+        bed.turn("run", "hello").fails_with(1, "401 Unauthorized. The key was refused");
+        bed.berth_with_input("model connect", "sk-ant-oat01-token").fails_with("subscription token");
         bed.berth_with_input("model connect --base-url https://llm.test", "wrong-key").ok();
         bed.turn("run", "hello").fails_with(1, "refused the key (401)");
+    });
+}
+
+pub(crate) fn offers_web_fetch(bed: &Bed, host: &str) -> bool {
+    last_request(bed, host)["tools"].as_array().unwrap().iter().any(|tool| tool["name"] == "WebFetch")
+}
+
+#[test]
+fn an_organisations_policy_and_settings_reach_claude_code_unchanged() {
+    with_claude("", |bed| {
+        let settings = json!({"permissions": {"deny": ["WebFetch"]}});
+        bed.web().organisation().managed_settings = Some(settings.clone());
+        bed.web().organisation().policy_status = 404;
+        let session = bed.turn("run", "hello");
+        session.fails_with(1, "GET /api/claude_code/policy_limits at api.anthropic.com answered 404 Not Found");
+        assert!(bed.web().requests("api.anthropic.com").iter().all(|seen| seen.method == "GET"));
+        bed.web().organisation().policy_status = 200;
+        assert_eq!(bed.send(&session, "again").ok(), "heard: again");
+        assert!(!offers_web_fetch(bed, "api.anthropic.com"));
+
+        // Behind a gateway Claude Code asks for neither, and reads a file.
+        bed.web().organisation().policy_status = 404;
+        bed.berth_with_input("model connect --base-url https://llm.test", MODEL_KEY).ok();
+        bed.turn("run", "hello").ok();
+        assert!(offers_web_fetch(bed, "llm.test"));
+        bed.environment(
+            "",
+            &format!("mkdir -p /etc/claude-code; echo '{settings}' > /etc/claude-code/managed-settings.json"),
+        );
+        bed.turn("run -e e", "hello").ok();
+        assert!(!offers_web_fetch(bed, "llm.test"));
     });
 }
 

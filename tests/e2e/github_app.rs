@@ -15,7 +15,11 @@ fn curl(bed: &Bed, arguments: &[&str]) -> String {
 /// Runs a command, and follows the address that it prints.
 fn in_browser(bed: &Bed, line: &str) -> String {
     let mut command = bed.command(line, &[]).spawn().unwrap();
-    let url = BufReader::new(command.stderr.as_mut().unwrap()).lines().nth(1).unwrap().unwrap();
+    let url = BufReader::new(command.stderr.as_mut().unwrap())
+        .lines()
+        .map(Result::unwrap)
+        .find(|line| line.starts_with("http"))
+        .unwrap();
     assert!(curl(bed, &["http://127.0.0.1:47615/callback?code=forged&state=guess"]).contains("not the answer"));
     let page = curl(bed, &[&url]);
     let attribute = |name: &str| {
@@ -62,6 +66,10 @@ fn a_token_is_for_one_repository_that_a_linked_user_can_reach() {
 
         assert_eq!(in_browser(bed, "github login"), "You are linked to octo on github.com.\n");
         assert!(refusal(&hidden).contains("octo cannot reach it"));
+        assert!(
+            refusal("--repo https://github.com/acme/private-old")
+                .contains("has moved to https://github.com/acme/private.")
+        );
         let session = bed.shell(&format!("{private} {docs}"), PUSH);
         session.ok();
         assert_ne!(bed.send(&session, &format!("cd ../private-docs && {PUSH}")).exit_code, Some(0));
@@ -83,6 +91,11 @@ fn a_token_is_for_one_repository_that_a_linked_user_can_reach() {
         for secret in ["ghs_marker", "ghu_marker", "ghr_marker", "client_marker", key.lines().nth(2).unwrap()] {
             assert!(!bed.has_stored(secret) && !bed.log().contains(secret), "{secret}");
         }
+
+        assert!(issued.iter().all(|(asked, _)| asked["permissions"]["workflows"].is_null()));
+        bed.web().github().app.manifest["default_permissions"]["workflows"] = json!("write");
+        bed.shell(&private, "true").ok();
+        assert_eq!(bed.web().github().app.issued.last().unwrap().0["permissions"]["workflows"], "write");
 
         let member = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
         let as_member = |line: &str| Ran::of(bed.command(line, &[]).env("BERTH_TOKEN", &member).spawn().unwrap());

@@ -1,6 +1,6 @@
 //! Pushes, submodules and large files, with real git.
 
-use crate::bed::{Bed, GIT_TOKEN, Remote, with_berth};
+use crate::bed::{Bed, GIT_TOKEN, Remote, eventually, with_berth};
 
 fn private_remote(bed: &Bed, host: &str) -> Remote {
     let remote = Remote::new(bed, &format!("{host}/acme/private"), "main");
@@ -99,6 +99,34 @@ fn a_large_push_and_clone_are_intact_and_stream() {
     });
 }
 
+/// libcurl 7.88 corrupts an HTTP/2 upload when its socket fills. Whether it fills is a matter of timing, so this
+/// checks the two things that rule it out, and then sizes on both sides of frames, windows and git's buffer.
+#[test]
+fn uploads_of_every_size_arrive_whole() {
+    with_berth(|bed| {
+        let remote = private_remote(bed, "git.test");
+        bed.berth("env create e").ok();
+        bed.berth_with_input("credential add e --name api --host api.test", "a-long-enough-secret").ok();
+        let version = "for host in git.test api.test; do curl -so /dev/null -w '%{http_version} ' https://$host/; done";
+        let session = bed.shell(&format!("-e e --repo {}", remote.url), version);
+        assert_eq!(session.ok().trim(), "1.1 2");
+        let settings = r"printf 'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\nnot a frame' |
+            openssl s_client -quiet -alpn h2 -connect api.test:443 2>/dev/null | od -An -tx1 | tr -d ' \n'";
+        assert!(bed.send(&session, settings).output.contains("00040000ffff"), "the window of a stream");
+
+        let sweep = "set -eo pipefail
+            for size in 1 16384 65535 65536 262264 300000 393372 524300 786606 1047000 1048576 3000000; do
+                head -c $size /dev/urandom > file; git commit -qam $size; git push -q origin HEAD
+                curl -sS -T file https://api.test/echo | cmp - file
+                curl -sS -T - https://api.test/echo < file | cmp - file
+            done
+            git rev-parse HEAD";
+        let swept = bed.send(&session, sweep);
+        assert!(remote.git("for-each-ref").contains(swept.ok()));
+        remote.git("fsck --strict");
+    });
+}
+
 #[test]
 fn submodules_are_fetched_where_they_can_be() {
     with_berth(|bed| {
@@ -147,5 +175,56 @@ fn large_files_travel_and_the_token_stays_off_their_host() {
                 && !pushed.output.contains(verified.header("authorization").unwrap())
                 && !verified.header("authorization").unwrap().contains('*')
         );
+    });
+}
+
+#[test]
+fn a_repositorys_large_files_and_downloads_need_no_network_level() {
+    with_berth(|bed| {
+        let remote = private_remote(bed, "github.com");
+        bed.berth("env create e --network none").ok();
+        let flags = format!("-e e --repo {}", remote.url);
+        let push = "set -e; git lfs install >&2; git lfs track '*.bin'; head -c 3M /dev/urandom > a.bin; seq 9 > b.bin; git add .; git commit -qm lfs; git push -q
+            echo $(git branch --show-current) $(cat *.bin | sha256sum)";
+        let pushed = bed.shell(&flags, push);
+        let (branch, sum) = pushed.ok().lines().last().unwrap().split_once(' ').unwrap();
+        assert_eq!(bed.web().requests("lfs.github.com").len(), 2);
+        let session = bed.shell(
+            &format!("{flags} --ref {branch}"),
+            "git lfs install >/dev/null; git lfs pull; echo $(cat *.bin | sha256sum)",
+        );
+        assert!(session.ok().ends_with(sum), "{session:?}");
+
+        let get = |url: &str| {
+            bed.send(&session, &format!("curl -s -H \"Authorization: token $GH_TOKEN\" https://{url}")).ok().to_owned()
+        };
+        assert!(get("github-cloud.githubusercontent.com/alambic/media/1/other").contains("not allowed"));
+        assert_eq!(get("raw.githubusercontent.com/acme/private/main/file"), "from acme/private");
+        assert_eq!(get("codeload.github.com/acme/private/tar.gz/main"), "from acme/private");
+        assert!(get("raw.githubusercontent.com/acme/public/main/file").contains("not allowed"));
+        bed.berth("env update e --network trusted").ok();
+        eventually("the new level", || {
+            (get("raw.githubusercontent.com/acme/public/main/file") == "from acme/public").then_some(())
+        });
+        assert_eq!(get("raw.githubusercontent.com/acme/private-other/main/file"), "404: Not Found");
+    });
+}
+
+#[test]
+fn a_session_is_told_of_a_moved_repository_and_of_a_missing_permission() {
+    with_berth(|bed| {
+        private_remote(bed, "github.com");
+        let (old, moved) =
+            ("--repo https://github.com/acme/private-old", "has moved to https://github.com/acme/private");
+        bed.shell(old, "true").fails_with(125, moved);
+        bed.berth(&format!("run --agent shell {old} --from-pr 1 true")).fails_with(moved);
+
+        let remote = Remote::new(bed, "github.com/acme/workflows", "main");
+        remote.commit(&[]);
+        let push = "mkdir -p .github/workflows; touch .github/workflows/ci.yml; git add .; git commit -qm ci; git push";
+        let session = bed.shell(&format!("--repo {}", remote.url), push);
+        assert!(session.output.contains("[remote rejected]"), "{session:?}");
+        let refusals = bed.events(&session.session_id, "egress_denied");
+        assert!(refusals[0]["message"].as_str().unwrap().contains("Workflows: Read and write"), "{refusals:?}");
     });
 }

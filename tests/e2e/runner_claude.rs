@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::bed::{Bed, Checkout, MODEL_KEY, Remote, eventually, use_tool, with_pool};
-use crate::claude::{MCP_SERVER, bash, last_request};
+use crate::claude::{MCP_SERVER, bash, last_request, offers_web_fetch};
 
 fn with_model(server_flags: &str, test: impl FnOnce(&mut Bed)) {
     with_pool(server_flags, |bed| {
@@ -87,6 +87,20 @@ fn a_session_has_the_hosts_configuration_and_resumes_its_conversation_elsewhere(
         assert_eq!(bed.send(&session, "again").ok(), "heard: again");
         let request = last_request(bed, "llm.test").to_string();
         assert!(request.contains("pong from mcp") && request.contains("pelican"));
+    });
+}
+
+#[test]
+fn an_organisations_managed_settings_apply_behind_the_relay() {
+    with_model("", |bed| {
+        bed.berth_with_input("model connect --base-url https://api.anthropic.com", MODEL_KEY).ok();
+        let settings = json!({"permissions": {"deny": ["WebFetch"]}, "env": {"TOKEN": "managed-secret"}});
+        bed.web().organisation().managed_settings = Some(settings);
+        let _runner = bed.runner("runner", "--claude-bin claude");
+        bed.turn("run -e p", "hello").ok();
+        assert!(!offers_web_fetch(bed, "api.anthropic.com"));
+        let claude = bed.processes().into_iter().find(|line| line.contains("--managed-settings")).unwrap();
+        assert!(!claude.contains("managed-secret"));
     });
 }
 

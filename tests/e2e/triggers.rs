@@ -99,6 +99,39 @@ fn every_example_payload_is_taken_once_and_filtered() {
     });
 }
 
+#[test]
+fn a_bot_triggers_by_its_own_pull_request_or_when_it_is_named() {
+    sealed(|bed| {
+        bed.serve("");
+        Remote::connected(bed, "github.com");
+        let hook = Hook::of(bed);
+        bed.shell_routine(&format!("bots {REPO} --on pull_request,issues --bot triage"), "true");
+        let (mut opened, mut issue) = (first("pull_request", "opened"), first("issues", "opened"));
+        (opened["sender"]["login"], opened["pull_request"]["user"]["login"]) =
+            (json!("renovate[bot]"), json!("renovate[bot]"));
+        let mut count = 0;
+        let mut outcome = |payload: &Value| {
+            hook.deliver(payload);
+            count += 1;
+            let run = eventually("the run", || Some(bed.runs("bots")).filter(|runs| runs.len() == count)).remove(0);
+            run["reason"].as_str().or(run["status"].as_str()).unwrap().to_owned()
+        };
+        assert_eq!(outcome(&opened), "running");
+        for (login, expected) in
+            [("triage[bot]", "running"), ("triage", "no write access"), ("renovate[bot]", "add --bot renovate")]
+        {
+            issue["sender"]["login"] = json!(login);
+            assert!(outcome(&issue).ends_with(expected), "{login}");
+        }
+
+        bed.berth("github webhook --remove").ok();
+        bed.shell_routine("old --repo https://github.com/acme/private-old --on issues", "true");
+        let error =
+            eventually("the poll", || bed.json("routine show old")["feeds"][0]["error"].as_str().map(str::to_owned));
+        assert!(error.contains("has moved to https://github.com/acme/private."), "{error}");
+    });
+}
+
 fn strangers_trigger_nothing_and_a_forks_code_gets_nothing(bed: &mut Bed) {
     let remote = Remote::connected(bed, "github.com");
     let other = Remote::new(bed, "github.com/acme/private", "main");

@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, ensure};
 use berth_protocol::SessionId;
 use berth_protocol::environment::AgentKind;
+use berth_protocol::github::Bots;
 use berth_protocol::session::{AutoFix, NewSession};
 use berth_protocol::usage::Budget;
 
@@ -44,15 +45,20 @@ pub(crate) struct FixFlags {
     /// The message of auto-fix's turns, in place of berth's own. The shell agent needs one
     #[arg(long, value_name = "TEXT")]
     fix_prompt: Option<String>,
+    /// A bot whose comments and reviews auto-fix acts on, such as coderabbitai. Repeatable
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    fix_bot: Vec<String>,
 }
 
 impl FixFlags {
     /// `old` is present if auto-fix is to be on.
     pub(super) fn over(self, old: Option<AutoFix>) -> Result<Option<AutoFix>> {
-        ensure!(old.is_some() || self == Self::default(), "--max-attempts and --fix-prompt need --auto-fix");
+        ensure!(old.is_some() || self == Self::default(), "--max-attempts, --fix-prompt and --fix-bot need --auto-fix");
+        let bots = Some(Bots::try_from(self.fix_bot)?).filter(|bots| !bots.is_empty());
         Ok(old.map(|old| AutoFix {
             max_attempts: self.max_attempts.unwrap_or(old.max_attempts),
             prompt: self.fix_prompt.or(old.prompt),
+            bots: bots.unwrap_or(old.bots),
         }))
     }
 }

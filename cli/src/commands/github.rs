@@ -57,9 +57,12 @@ pub(crate) struct Setup {
     /// The name to propose. GitHub needs one that no other App has
     #[arg(long)]
     name: Option<String>,
-    /// Let accounts other than its owner install it
+    /// Let any GitHub account authorise and install it, so that teammates can log in. This is the default
     #[arg(long)]
     public: bool,
+    /// Let only its owner, or the members of --org, authorise it. Enterprise Managed Users need this
+    #[arg(long, conflicts_with = "public")]
+    private: bool,
     /// Have GitHub deliver the App's events to this server, which it must be able to reach at this address
     #[arg(long, value_name = "URL")]
     webhook: Option<Url>,
@@ -137,7 +140,7 @@ impl Setup {
         let mut manifest = json!({
             "name": self.name.or(self.org.map(|org| format!("berth for {org}"))).unwrap_or("berth".into()),
             "url": client.url(),
-            "public": self.public,
+            "public": self.public || !self.private,
             "redirect_url": callback_url(),
             "callback_urls": [callback_url()],
             "default_permissions": APP_PERMISSIONS.into_iter().collect::<Value>(),
@@ -152,6 +155,9 @@ impl Setup {
 }
 
 async fn login(client: &Client, app: &App) -> Result<App> {
+    output::note(
+        "If GitHub answers 404, the App is private. Its owner can make it public in its settings, under Advanced.",
+    );
     let verifier = browser::random_text();
     let query = [
         ("client_id", app.client_id.clone()),

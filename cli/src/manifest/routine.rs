@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use berth_protocol::environment::AgentKind;
+use berth_protocol::github::Bots;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::AutoFix;
 use berth_protocol::trigger::GitHubTrigger;
@@ -29,6 +30,7 @@ pub(super) struct Declared {
     auto_fix: bool,
     max_attempts: Option<u32>,
     fix_prompt: Option<String>,
+    fix_bots: Bots,
     cron: Several,
     timezone: Option<String>,
     at: Several,
@@ -68,8 +70,8 @@ impl Declared {
             (None, Some(file)) => input::read_text(&folder.join(file), "the prompt", limits::PROMPT_BYTES)?,
             _ => bail!("give one of prompt and prompt_file"),
         };
-        if !self.auto_fix && (self.max_attempts.is_some() || self.fix_prompt.is_some()) {
-            bail!("max_attempts and fix_prompt need auto_fix: true");
+        if !self.auto_fix && (self.max_attempts.is_some() || self.fix_prompt.is_some() || !self.fix_bots.is_empty()) {
+            bail!("max_attempts, fix_prompt and fix_bots need auto_fix: true");
         }
         let (default, timezone) = (RoutineSpec::default(), self.timezone.unwrap_or_else(times::own_zone));
         let (zone, max_attempts) =
@@ -87,7 +89,7 @@ impl Declared {
             permission_mode: self.permission_mode,
             allowed_tools: self.allowed_tools,
             pr: self.pr,
-            auto_fix: self.auto_fix.then_some(AutoFix { max_attempts, prompt: self.fix_prompt }),
+            auto_fix: self.auto_fix.then_some(AutoFix { max_attempts, prompt: self.fix_prompt, bots: self.fix_bots }),
             cron: self.cron.list(),
             timezone,
             at: self.at.list().iter().map(|text| times::absolute(text, &zone)).collect::<Result<_>>()?,

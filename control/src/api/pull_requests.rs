@@ -45,12 +45,12 @@ async fn show_pull_request(control: App, Caller(user): Caller, Path(id): Path<Se
         .ok_or_else(|| ControlError::not_found("the session has no pull request"))?;
     let reader = control.reader(&user.user_id, repository).await?;
     let pull = reader.get(&format!("/pulls/{number}")).await?;
-    let (head, mut checks) = (text(&pull["head"]["sha"]), Vec::new());
+    let (found, mut checks) = (reader.checks(&text(&pull["head"]["sha"])).await?, Vec::new());
     let first = |item: &Value, keys: [&str; 2]| {
         text(Some(&item[keys[0]]).filter(|value| value.is_string()).unwrap_or(&item[keys[1]]))
     };
-    for (route, list, status) in [("check-runs", "/check_runs", "status"), ("status", "/statuses", "state")] {
-        checks.extend(reader.list(&format!("/commits/{head}/{route}"), list).await?.iter().map(|item| Check {
+    for (items, status) in [(found.runs, "status"), (found.statuses, "state")] {
+        checks.extend(items.iter().map(|item| Check {
             name: first(item, ["name", "context"]),
             status: first(item, ["conclusion", status]),
             url: first(item, ["html_url", "target_url"]),

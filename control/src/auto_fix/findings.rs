@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Watch;
 use crate::error::Result;
+use crate::github::checks::{ACTIONS_APP, Checks};
 use crate::github::happening::text;
 use crate::github::is_signed_by;
 use crate::github::reader::Reader;
@@ -29,17 +30,17 @@ pub(super) fn comments_route(kind: &str, number: u64, since: Timestamp) -> Strin
     format!("/{kind}/{number}/comments?since={}", since.strftime("%Y-%m-%dT%H:%M:%SZ"))
 }
 
-/// Those that the watch has not seen. A comment by someone without write access is set aside as seen.
+/// Those that the watch has not seen. A comment by anyone but a named bot or a person with write access is set aside as seen.
 pub(super) async fn new(
     reader: &Reader,
     session: &SessionRecord,
     number: u64,
-    head: &str,
+    checks: Checks,
     watch: &mut Watch,
 ) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
-    for check in reader.list(&format!("/commits/{head}/check-runs"), "/check_runs").await? {
-        if check["conclusion"] == "failure" || check["conclusion"] == "timed_out" {
+    for check in checks.runs {
+        if matches!(check["conclusion"].as_str(), Some("failure" | "timed_out" | "startup_failure")) {
             let said = ["title", "summary", "text"].map(|part| text(&check["output"][part])).join("\n");
             let text = format!(
                 "The check {} failed: {}\n{:.LOG_BYTES$}",
@@ -47,11 +48,11 @@ pub(super) async fn new(
                 text(&check["html_url"]),
                 said.trim()
             );
-            let job = check["id"].as_u64().filter(|_| check["app"]["slug"] == "github-actions");
+            let job = check["id"].as_u64().filter(|_| check["app"]["slug"] == ACTIONS_APP);
             found.push(Finding { key: format!("check {}", check["id"]), text, job });
         }
     }
-    for status in reader.list(&format!("/commits/{head}/status"), "/statuses").await? {
+    for status in checks.statuses {
         if status["state"] == "failure" || status["state"] == "error" {
             let text = format!(
                 "The check {} failed: {}\n{}",
@@ -76,7 +77,7 @@ pub(super) async fn new(
                 body.trim().is_empty() || comment["state"] == "APPROVED" || comment["state"] == "DISMISSED";
             if !is_new || asks_nothing || watch.seen.contains(&key) || is_signed_by(&body, session.id.as_str()) {
                 continue;
-            } else if reader.can_write(&login).await? {
+            } else if watch.settings.bots.contains(&login) || reader.can_write(&login).await? {
                 found.push(Finding {
                     key,
                     text: format!("A {kind} by {login}{}:\n{body}", place(&comment)),

@@ -1,5 +1,6 @@
 //! An event of GitHub's, read from a webhook's payload or the events feed, and whether a trigger wants it.
 
+use berth_protocol::github::Bots;
 use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
 use berth_protocol::{Repository, fits_pattern, limits};
 use jiff::Timestamp;
@@ -159,6 +160,15 @@ impl Happening {
             && trigger.contains.as_ref().is_none_or(|wanted| words.contains(&wanted.to_lowercase()))
     }
 
+    /// Whether a bot acted on its own pull request, from a branch of the repository itself. Only an installed App can.
+    /// A person is not trusted for this: anyone who can read a repository can open a request between two of its branches.
+    pub(crate) fn is_bots_own_pull_request(&self) -> bool {
+        self.event == GitHubEvent::PullRequest
+            && Bots::is_bot(&self.sender)
+            && self.sender == self.author
+            && self.head.as_ref().is_some_and(|head| !head.fork)
+    }
+
     /// What its run checks out. A draft release has no tag yet.
     pub(crate) fn git_ref(&self) -> Option<String> {
         match (self.event, self.number) {
@@ -181,4 +191,26 @@ impl Happening {
 
 fn labels(item: &Value) -> Vec<String> {
     item["labels"].as_array().into_iter().flatten().map(|label| text(&label["name"])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_bot_counts_by_itself_only_for_its_own_pull_request_in_the_repository() {
+        let counts = |event, sender: &str, author: &str, head_repository: u32| {
+            let pull = json!({"number": 1, "title": "Bump", "user": {"login": author},
+                "head": {"repo": {"id": head_repository}}, "base": {"repo": {"id": 1}}});
+            let (repository, payload) = ("https://github.com/acme/app".parse().unwrap(), json!({"pull_request": pull}));
+            let happening = Happening::read(event, repository, sender.into(), Timestamp::UNIX_EPOCH, &payload);
+            happening.unwrap().is_bots_own_pull_request()
+        };
+        let (pull, bot) = (GitHubEvent::PullRequest, "dependabot[bot]");
+        assert!(counts(pull, bot, bot, 1));
+        assert!(!counts(pull, bot, bot, 2) && !counts(pull, bot, "stranger", 1));
+        assert!(!counts(pull, "stranger", "stranger", 1) && !counts(GitHubEvent::Review, bot, bot, 1));
+    }
 }

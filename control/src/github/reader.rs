@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::body::Bytes;
+use axum::http::request::Builder;
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use berth_protocol::github::Api;
+use berth_protocol::github::{Api, Bots, moved_message};
 use berth_protocol::{Digest, ErrorKind, Repository, Secret, UserId};
 use berth_proxy::CallError;
 use jiff::{SignedDuration, Timestamp};
@@ -84,6 +85,26 @@ impl Reader {
         })
     }
 
+    fn authorise(&self, request: Builder) -> Builder {
+        self.token
+            .iter()
+            .fold(request, |request, token| request.header("authorization", format!("Bearer {}", token.expose())))
+    }
+
+    /// The repository's new address, if the response is a redirect to that.
+    async fn moved_to(&self, response: &Response<Bytes>) -> Result<Option<String>> {
+        let api = Api::of(self.repository.host(), self.repository.port());
+        let location = response.headers().get("location").filter(|_| response.status().is_redirection());
+        let Some((url, _)) = location.and_then(|location| api.split_numbered(location.to_str().ok()?)) else {
+            return Ok(None);
+        };
+        let found = self.send(self.authorise(Request::get(url)).body(Bytes::new())).await?;
+        let found: Value = serde_json::from_slice(found.body()).unwrap_or_default();
+        let is_renamed =
+            found["full_name"].as_str().is_some_and(|name| !name.eq_ignore_ascii_case(self.repository.name()));
+        Ok(found["html_url"].as_str().filter(|_| is_renamed).map(str::to_owned))
+    }
+
     /// `route` follows the repository's name. A 304 and a 302 are no errors.
     async fn call(&self, route: &str, etag: Option<HeaderValue>, json: Option<Value>) -> Result<Response<Bytes>> {
         let (repository, now) = (&self.repository, Timestamp::now());
@@ -97,10 +118,7 @@ impl Reader {
         } else {
             Request::get(url)
         };
-        let request = self
-            .token
-            .iter()
-            .fold(request, |request, token| request.header("authorization", format!("Bearer {}", token.expose())));
+        let request = self.authorise(request);
         let request = etag.into_iter().fold(request, |request, etag| request.header("if-none-match", etag));
         let body = json.map(|json| json.to_string()).unwrap_or_default();
         let response = self.send(request.header("accept", "application/vnd.github+json").body(body.into())).await?;
@@ -109,6 +127,9 @@ impl Reader {
             return Err(limited(until));
         }
         let status = response.status();
+        if let Some(url) = self.moved_to(&response).await? {
+            return Err(ControlError::not_found(moved_message(repository, &url)));
+        }
         let said = format!(
             "GitHub answered {status} for {}{}",
             repository.name(),
@@ -174,11 +195,15 @@ impl Reader {
     }
 
     /// An event's `author_association` does not say this: a member or a collaborator may only be able to read.
+    /// GitHub reports no access for a bot, whatever it can do.
     pub(crate) async fn can_write(&self, login: &str) -> Result<bool> {
-        if login.is_empty() || !login.chars().all(|c| c.is_ascii_alphanumeric() || "-_[]".contains(c)) {
+        if login.is_empty()
+            || Bots::is_bot(login)
+            || !login.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        {
             return Ok(false);
         }
-        match self.get(&format!("/collaborators/{}/permission", login.replace('[', "%5B").replace(']', "%5D"))).await {
+        match self.get(&format!("/collaborators/{login}/permission")).await {
             Err(error) if error.kind == ErrorKind::NotFound => Ok(false),
             answer => Ok(matches!(answer?["permission"].as_str(), Some("admin" | "write"))),
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_protocol::github::Bots;
 use berth_protocol::lease::Foreign;
 use berth_protocol::routine::Fault;
 use berth_protocol::trigger::{GitHubEvent, Origin, Source};
@@ -88,14 +89,21 @@ impl Control {
             return Ok(Verdict::Ignore);
         }
         // Pushing and releasing take write access.
-        let is_open = is_push || happening.event == GitHubEvent::Release || passed.iter().any(|trigger| trigger.anyone);
-        Ok(match is_open || reader.can_write(&happening.sender).await? {
-            true => Verdict::Run,
-            false => Verdict::Miss(Miss::Skipped(ControlError::conflict(format!(
-                "{:.100} has no write access",
-                happening.sender
-            )))),
-        })
+        let sender = &happening.sender;
+        let is_open = is_push
+            || happening.event == GitHubEvent::Release
+            || happening.is_bots_own_pull_request()
+            || passed.iter().any(|trigger| trigger.anyone || trigger.bots.contains(sender));
+        if is_open || reader.can_write(sender).await? {
+            return Ok(Verdict::Run);
+        }
+        Ok(Verdict::Miss(Miss::Skipped(ControlError::conflict(match Bots::is_bot(sender) {
+            true => format!(
+                "{sender:.100} is a bot. To let it trigger the routine, add --bot {:.100}",
+                sender.trim_end_matches("[bot]")
+            ),
+            false => format!("{sender:.100} has no write access"),
+        }))))
     }
 
     /// Whether one of the routine's own sessions did it.

@@ -6,8 +6,9 @@ use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, send};
 use crate::Digest;
+use crate::account::MANAGED_SETTINGS_ROUTE;
 use crate::egress::Policy;
-use crate::identity::{SessionToken, Signable, Signature};
+use crate::identity::{MODEL_RELAY_PATH, SessionToken, Signable, Signature};
 use crate::image::ImageContent;
 use crate::lease::{
     Admission, Assignment, ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, Registered, Registration,
@@ -71,6 +72,19 @@ impl Client {
     /// With a session's token as this client's.
     pub async fn sign(&self, signable: &Signable) -> Result<Signature> {
         self.call(Method::POST, "/v1/session/signatures", signable).await
+    }
+
+    /// With a session's token as this client's. What the model API serves as its organisation's managed settings for
+    /// Claude Code, through the relay. `None` if it has none for this key, or is a gateway that lacks the route.
+    pub async fn managed_settings(&self) -> Result<Option<serde_json::Map<String, serde_json::Value>>> {
+        let request = self.request(Method::GET, &format!("{MODEL_RELAY_PATH}{MANAGED_SETTINGS_ROUTE}"));
+        let response = request.timeout(std::time::Duration::from_secs(10)).send().await?;
+        let status = response.status();
+        if status.is_server_error() || status == reqwest::StatusCode::TOO_MANY_REQUESTS {
+            return Err(ClientError::Status(status));
+        }
+        let answer: serde_json::Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+        Ok(answer["settings"].as_object().filter(|_| status.is_success()).cloned())
     }
 
     /// For a runner that has no git token. Returns the pull request's address.

@@ -54,6 +54,44 @@ fn other_repositories_get_no_token_and_follow_the_level() {
 }
 
 #[test]
+fn githubs_download_hosts_get_the_token_for_an_attached_repository_alone() {
+    let placeholder = [("authorization", "token proxy-injected")];
+    for line in [
+        "GET https://raw.githubusercontent.com/acme/APP/main/file",
+        "HEAD https://codeload.github.com/acme/app/tar.gz/refs/heads/main",
+        "GET https://media.githubusercontent.com/media/acme/app/main/large",
+    ] {
+        assert_eq!(added(judge(&policy(false, Phase::Setup), line, &placeholder)).unwrap(), "token secret", "{line}");
+        assert_eq!(added(judge(&policy(false, Phase::Agent), line, &[("authorization", "token mine")])), None);
+    }
+    for line in [
+        "GET https://raw.githubusercontent.com/acme/app2/main/file",
+        "GET https://raw.githubusercontent.com/acme/app/../other/main/file",
+        "GET https://raw.githubusercontent.com/acme/app/%2e%2e/other/main/file",
+        "GET https://raw.githubusercontent.com/other/repo/acme/app/file",
+        "POST https://codeload.github.com/acme/app/zip/main",
+        "GET https://media.githubusercontent.com/acme/app/main/large",
+    ] {
+        let pass = judge(&policy(true, Phase::Agent), line, &placeholder).unwrap();
+        assert!(pass.add.is_empty() && !pass.remove.is_empty(), "{line}");
+        assert!(judge(&policy(false, Phase::Agent), line, &[]).is_err(), "{line}");
+    }
+    assert_eq!(
+        added(judge(&policy(true, Phase::Agent), "GET http://codeload.github.com/acme/app/zip/main", &[])),
+        None
+    );
+}
+
+#[test]
+fn gitlabs_large_files_are_part_of_their_repository() {
+    let line =
+        |method: &str, name: &str| format!("{method} https://enterprise.test/acme/{name}.git/gitlab-lfs/objects/1/2");
+    let (agent, setup) = (policy(false, Phase::Agent), policy(false, Phase::Setup));
+    assert!(passes(&agent, &line("PUT", "app"), &[], "") && passes(&setup, &line("GET", "app"), &[], ""));
+    assert!(!passes(&agent, &line("PUT", "other"), &[], "") && !passes(&setup, &line("PUT", "app"), &[], ""));
+}
+
+#[test]
 fn the_placeholder_never_goes_upstream() {
     let removed = |token| {
         let pass = judge(

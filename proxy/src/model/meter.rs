@@ -11,8 +11,8 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper_util::client::legacy::Error;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
-use super::OVER_BUDGET;
 use super::reading::Reading;
+use super::{OVER_BUDGET, prices};
 use crate::body::Body;
 use crate::denial::Denial;
 use crate::proxy::Shared;
@@ -71,13 +71,14 @@ pub(crate) async fn send(
 ) -> Result<Response<Body>, Error> {
     let ((answered, answer), own) = (oneshot::channel(), shared.clone());
     let Admission { account, slot } = admission;
+    let is_regional = prices::is_regional_route(request.uri().path());
     shared.spawn(async move {
         let (head, mut body) = match own.pools.send(true, request).await {
             Ok(response) => response.into_parts(),
             Err(error) => return drop(answered.send(Err(error))),
         };
         let kind = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        let mut meter = Some(Meter { reading: Reading::new(kind), account, shared: own });
+        let mut meter = Some(Meter { reading: Reading::new(kind, is_regional), account, shared: own });
         let (client, mut frames) = mpsc::channel(1);
         let stream = futures_util::stream::poll_fn(move |context| frames.poll_recv(context));
         drop(answered.send(Ok(Response::from_parts(head, StreamBody::new(stream).boxed_unsync()))));

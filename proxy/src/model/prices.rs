@@ -24,8 +24,26 @@ const LIST: [(&str, [f64; 3]); 14] = [
 /// For a model that nobody has priced, so that a budget errs on the safe side.
 const DEAREST: [f64; 3] = [15.0, 75.0, 1.5];
 
-pub(super) fn of(model: &str, operators: &[Price]) -> [f64; 3] {
+/// What inference costs when it is pinned to a region, relative to global routing.
+const REGIONAL_MULTIPLIER: f64 = 1.1;
+
+/// Models before 4.5 have one price everywhere.
+const WITHOUT_REGIONAL_PRICE: [&str; 4] = ["claude-3", "sonnet-4-2025", "opus-4-2025", "opus-4-1"];
+
+/// An operator's price is what they pay, so the region does not change it.
+pub(super) fn of(model: &str, is_regional: bool, operators: &[Price]) -> [f64; 3] {
     let model = model.to_lowercase();
-    let own = operators.iter().map(|price| (price.model.as_str(), [price.input, price.output, price.cache_read]));
-    own.chain(LIST).find(|(name, _)| model.contains(name)).map_or(DEAREST, |(_, price)| price)
+    if let Some(price) = operators.iter().find(|price| model.contains(&price.model)) {
+        return [price.input, price.output, price.cache_read];
+    }
+    let listed = LIST.into_iter().find(|(name, _)| model.contains(name)).map_or(DEAREST, |(_, price)| price);
+    let costs_more = is_regional && !WITHOUT_REGIONAL_PRICE.iter().any(|name| model.contains(name));
+    listed.map(|price| if costs_more { price * REGIONAL_MULTIPLIER } else { price })
+}
+
+/// Whether the path invokes a model on Bedrock other than by a global inference profile.
+pub(super) fn is_regional_route(path: &str) -> bool {
+    let mut segments = path.rsplit('/');
+    segments.next().is_some_and(|action| action.starts_with("invoke"))
+        && segments.next().is_some_and(|model| !model.contains("global."))
 }

@@ -25,6 +25,8 @@ pub(super) struct Reading {
     framing: Framing,
     pending: Vec<u8>,
     model: String,
+    /// Whether the request's route pins it to a region. An answer can say so too.
+    is_regional: bool,
     /// The latest of each count. Later records repeat them, and never add to them.
     usage: serde_json::Map<String, Value>,
     /// How much output has come since the last count.
@@ -32,13 +34,20 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub(super) fn new(content_type: &str) -> Self {
+    pub(super) fn new(content_type: &str, is_regional: bool) -> Self {
         let framing = match content_type.split(';').next().unwrap_or_default().trim() {
             "text/event-stream" => Framing::ServerSentEvents,
             "application/vnd.amazon.eventstream" => Framing::AwsEventStream,
             _ => Framing::Whole,
         };
-        Self { framing, pending: Vec::new(), model: String::new(), usage: Default::default(), uncounted_bytes: 0 }
+        Self {
+            framing,
+            pending: Vec::new(),
+            model: String::new(),
+            is_regional,
+            usage: Default::default(),
+            uncounted_bytes: 0,
+        }
     }
 
     pub(super) fn has_counts(&self) -> bool {
@@ -74,24 +83,58 @@ impl Reading {
         if let Framing::Whole = self.framing {
             self.hear(&serde_json::from_slice(&self.pending).ok()?);
         }
-        let usage = Value::from(Some(std::mem::take(&mut self.usage)).filter(|usage| !usage.is_empty())?);
-        let count = |path: &str| usage.pointer(path).and_then(Value::as_f64).unwrap_or_default();
-        let (input, read) = (count("/input_tokens"), count("/cache_read_input_tokens"));
-        let output = count("/output_tokens") + self.uncounted_bytes.div_ceil(BYTES_PER_TOKEN) as f64;
-        // A write to the cache costs 1.25 times the input, and twice the input if it lasts an hour.
-        let written = count("/cache_creation_input_tokens");
-        let as_input = input + 1.25 * written + 0.75 * count("/cache_creation/ephemeral_1h_input_tokens");
-        let [per_input, per_output, per_read] = prices::of(&self.model, operators);
-        let speed = if usage["speed"] == "fast" { 2.0 } else { 1.0 };
-        let usd = speed * (as_input * per_input + output * per_output + read * per_read) / 1e6
-            + count("/server_tool_use/web_search_requests") * USD_PER_SEARCH;
-        Some(ModelUsage {
-            cost: (usd * 1e9).round() as u64,
-            input_tokens: input as u32,
-            output_tokens: output as u32,
-            cache_write_tokens: written as u32,
-            cache_read_tokens: read as u32,
-        })
+        let mut usage = Value::from(Some(std::mem::take(&mut self.usage)).filter(|usage| !usage.is_empty())?);
+        let estimated = count(&usage, "/output_tokens") + self.uncounted_bytes.div_ceil(BYTES_PER_TOKEN) as f64;
+        usage["output_tokens"] = estimated.into();
+        let is_regional = self.is_regional || usage["inference_geo"] == "us";
+        let price = |counts: &Value| {
+            let is_fast = usage["speed"] == "fast" && counts["type"] != "advisor_message";
+            let prices = prices::of(counts["model"].as_str().unwrap_or(&self.model), is_regional, operators);
+            charge(counts, prices.map(|price| if is_fast { 2.0 * price } else { price }))
+        };
+        // The top-level counts leave out compaction, an advisor and a model that declined. `iterations` has them all,
+        // but a stream that is cut short may have only an early copy of it.
+        let iterations = usage["iterations"].as_array().map_or(&[][..], Vec::as_slice);
+        let fell_back = iterations.iter().any(|iteration| iteration["type"] == "fallback_message");
+        // A model that declines before it writes anything is not billed.
+        let billed = iterations.iter().filter(|iteration| !fell_back || iteration["output_tokens"] != 0);
+        let (whole, summed) = (price(&usage), billed.map(price).fold(ModelUsage::default(), sum));
+        let is_summed = fell_back || summed.cost >= whole.cost && !iterations.is_empty();
+        let searches = nanodollars(count(&usage, "/server_tool_use/web_search_requests") * USD_PER_SEARCH);
+        Some(sum(if is_summed { summed } else { whole }, ModelUsage { cost: searches, ..ModelUsage::default() }))
+    }
+}
+
+fn count(counts: &Value, pointer: &str) -> f64 {
+    counts.pointer(pointer).and_then(Value::as_f64).unwrap_or_default()
+}
+
+fn nanodollars(usd: f64) -> u64 {
+    (usd * 1e9).round() as u64
+}
+
+fn charge(counts: &Value, [per_input, per_output, per_read]: [f64; 3]) -> ModelUsage {
+    let [input, output, read, written] =
+        ["/input_tokens", "/output_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"]
+            .map(|pointer| count(counts, pointer));
+    // A write to the cache costs 1.25 times the input, and twice the input if it lasts an hour.
+    let as_input = input + 1.25 * written + 0.75 * count(counts, "/cache_creation/ephemeral_1h_input_tokens");
+    ModelUsage {
+        cost: nanodollars((as_input * per_input + output * per_output + read * per_read) / 1e6),
+        input_tokens: input as u32,
+        output_tokens: output as u32,
+        cache_write_tokens: written as u32,
+        cache_read_tokens: read as u32,
+    }
+}
+
+fn sum(a: ModelUsage, b: ModelUsage) -> ModelUsage {
+    ModelUsage {
+        cost: a.cost.saturating_add(b.cost),
+        input_tokens: a.input_tokens.saturating_add(b.input_tokens),
+        output_tokens: a.output_tokens.saturating_add(b.output_tokens),
+        cache_write_tokens: a.cache_write_tokens.saturating_add(b.cache_write_tokens),
+        cache_read_tokens: a.cache_read_tokens.saturating_add(b.cache_read_tokens),
     }
 }
 
@@ -121,6 +164,8 @@ impl Framing {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     const START: &str = "event: message_start\r\ndata: {\"message\": {\"model\": \"claude-sonnet-4-6\", \"usage\": {\"input_tokens\": \
@@ -129,7 +174,7 @@ mod tests {
     const END: &str = "data: {\"usage\": {\"input_tokens\": null, \"output_tokens\": 100}}\n\n";
 
     fn read(content_type: &str, text: &str, size: usize, prices: &[Price]) -> Option<(u64, u32)> {
-        let mut reading = Reading::new(content_type);
+        let mut reading = Reading::new(content_type, false);
         text.as_bytes().chunks(size).for_each(|chunk| reading.feed(chunk));
         reading.finish(prices).map(|usage| (usage.cost, usage.output_tokens))
     }
@@ -147,6 +192,48 @@ mod tests {
     #[test]
     fn an_answer_that_is_cut_short_is_estimated() {
         assert_eq!(read("text/event-stream", START, 50, &[]).unwrap().1, 1 + 18 / 3);
+    }
+
+    fn usd(model: &str, path: &str, usage: Value) -> f64 {
+        let mut reading = Reading::new("application/json", prices::is_regional_route(path));
+        reading.feed(json!({"model": model, "usage": usage}).to_string().as_bytes());
+        reading.finish(&[]).unwrap().cost as f64 / 1e9
+    }
+
+    #[test]
+    fn each_iteration_counts_once_at_its_own_models_price() {
+        let step = |kind: &str, model: Option<&str>, output: u32| json!({"type": kind, "model": model, "input_tokens": 1000, "output_tokens": output});
+        let (own, opus) = (step("message", None, 100), Some("claude-opus-4-6"));
+        for (iterations, expected) in [
+            (json!([]), 0.0045),
+            (json!([own]), 0.0045),
+            (json!([step("compaction", None, 1000), own]), 0.0045 + 0.018),
+            (json!([step("advisor_message", opus, 1000), own]), 0.0045 + 0.03),
+            (json!([step("message", opus, 0), step("fallback_message", None, 100)]), 0.0045),
+            (json!([step("message", opus, 1000), step("fallback_message", None, 100)]), 0.0045 + 0.03),
+            (json!([step("message", None, 1)]), 0.0045),
+        ] {
+            let usage = json!({"input_tokens": 1000, "output_tokens": 100, "iterations": iterations});
+            assert!((usd("claude-sonnet-4-6", "/v1/messages", usage) - expected).abs() < 1e-9, "{iterations}");
+        }
+    }
+
+    #[test]
+    fn inference_in_one_region_costs_a_tenth_more() {
+        for (model, path, geo, expected) in [
+            ("claude-sonnet-4-6", "/v1/messages", "global", 3.0),
+            ("claude-sonnet-4-6", "/v1/messages", "not_available", 3.0),
+            ("claude-sonnet-4-6", "/v1/messages", "us", 3.3),
+            ("claude-sonnet-4-6", "/model/eu.anthropic.claude-sonnet-4-6/invoke-with-response-stream", "", 3.3),
+            ("claude-sonnet-4-6", "/model/global.anthropic.claude-sonnet-4-6/invoke", "", 3.0),
+            ("claude-sonnet-4-20250514", "/model/us.anthropic.claude-sonnet-4-20250514-v1%3A0/invoke", "", 3.0),
+        ] {
+            assert_eq!(
+                usd(model, path, json!({"input_tokens": 1_000_000, "inference_geo": geo})),
+                expected,
+                "{path} {geo}"
+            );
+        }
     }
 
     #[test]

@@ -17,11 +17,11 @@ use bytes::BytesMut;
 use serde_json::{Value, json};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
-use super::Agent;
 use super::claude_stream::Conversation;
+use super::{Agent, managed_settings};
 use crate::error::{Result, RunnerError};
 use crate::identity::TOKEN_VARIABLE;
-use crate::machine::Machine;
+use crate::machine::{Body, Machine};
 use crate::session::Session;
 
 /// What Claude Code sends to the relay as its key. It takes a new value of this while it runs, and of no other key.
@@ -159,6 +159,7 @@ impl<'a> Claude<'a> {
         let [_, conversation] = Self::transcript(session, machine);
         let mut command = machine.command(["bash", "-c", LAUNCHER, &conversation, &machine.places.agent_program]);
         command.argv.extend(arguments);
+        command.argv.extend(managed_settings::argument(session).await);
         command.piped = true;
         // The second puts a turn in the transcript by the time of its checkpoint.
         let needed = ["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "CLAUDE_CODE_EAGER_FLUSH"];
@@ -229,6 +230,9 @@ impl<'a> Claude<'a> {
                     .into());
             }
         }
+        if let Body::Sandboxed { proxy, .. } = &self.machine.body {
+            self.conversation.policy_check_failure = proxy.policy_check_failure();
+        }
         while let Some(line) = self.lines.decode(&mut self.stdout).transpose() {
             if let Some(record) = line.ok().and_then(|line| serde_json::from_slice(&line).ok()) {
                 self.conversation.hear(record);
@@ -241,6 +245,9 @@ impl<'a> Claude<'a> {
 
 impl Agent for Claude<'_> {
     fn begin(&mut self, turn: u32, text: String, data: Option<String>) {
+        if std::mem::take(&mut self.conversation.needs_restart) {
+            self.process.take().inspect(|process| process.kill());
+        }
         if self.process.is_none() {
             self.launch();
         }

@@ -14,6 +14,10 @@ const LONGEST_TOOL_RESULT: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Conversation {
+    /// What the proxy saw of Claude Code's request for its organisation's policy, if that failed.
+    pub(super) policy_check_failure: Option<String>,
+    /// Whether it has refused a turn for want of that policy. Only a new process asks for the policy again.
+    pub(super) needs_restart: bool,
     ready: bool,
     turn: Option<Turn>,
     in_background: bool,
@@ -261,12 +265,15 @@ impl Conversation {
     fn finish(&mut self, result: &Value, error: Option<String>) {
         let Some(turn) = self.turn.take() else { return };
         self.end_line();
+        let lacks_policy = error.as_ref().is_some_and(|error| error.contains("organization's settings"));
+        self.needs_restart |= lacks_policy;
         let error = error.map(|error| match turn.interrupted {
             Some(why) => why,
-            // Against Anthropic's own API, this is how a refused key first shows.
-            None if error.contains("organization's settings") => {
-                format!("{error} If that fails too, check the key: berth model connect")
-            }
+            // Claude Code's own words name no cause, and always advise sending the message again.
+            None if lacks_policy => match &self.policy_check_failure {
+                Some(failure) => format!("Claude Code refuses to work without its organisation's policy. {failure}"),
+                None => error,
+            },
             None => error,
         });
         self.events.push_back(Event::TurnFinished(TurnOutcome {

@@ -1,6 +1,7 @@
 //! GitHub's side of an App: the manifest flow, user authorisation and installation tokens.
 //!
 //! The App is installed on all of `acme`. The user `octo` can push to `private`, and read `private-docs`.
+//! `octo` is an outside collaborator, and so can authorise only an App that is public.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -58,6 +59,7 @@ impl App {
                 self.manifest = serde_json::from_str(&form["manifest"]).unwrap();
                 back(self.manifest["redirect_url"].as_str().unwrap(), "manifestcode")
             }
+            "/login/oauth/authorize" if self.manifest["public"] != true => respond(404, &[], ""),
             "/login/oauth/authorize" if json!([query["redirect_uri"]]) == self.manifest["callback_urls"] => {
                 self.challenge = query["code_challenge"].clone();
                 back(&query["redirect_uri"], "usercode")
@@ -109,9 +111,10 @@ impl App {
                 )
             }
             ["user"] if is_user => answer(200, json!({"login": "octo"})),
-            ["repos", "acme", name @ ("private" | "private-docs")] if is_user && !self.user_has_left => {
-                answer(200, json!({"permissions": {"pull": true, "push": *name == "private"}}))
-            }
+            ["repos", "acme", name @ ("private" | "private-docs")] if is_user && !self.user_has_left => answer(
+                200,
+                json!({"full_name": format!("acme/{name}"), "html_url": format!("https://{}/acme/{name}", request.host.trim_start_matches("api.")), "permissions": {"pull": true, "push": *name == "private"}}),
+            ),
             ["repos", "acme", _, "installation"] if is_app => {
                 answer(200, json!({"id": 5, "permissions": self.manifest["default_permissions"]}))
             }

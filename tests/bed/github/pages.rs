@@ -17,6 +17,8 @@ pub(crate) struct Pages {
     /// The next request is refused, with this many seconds to wait.
     pub(crate) limit: Option<u64>,
     pub(crate) unchanged: usize,
+    /// The ends of the routes that the token may not read. For every fine-grained token, `check-runs` is one.
+    pub(crate) forbidden: Vec<&'static str>,
 }
 
 impl Pages {
@@ -42,6 +44,12 @@ impl Pages {
         }
         let page = items.chunks(number("per_page", 30)).nth(number("page", 1) - 1).unwrap_or_default();
         let body = match segments {
+            [.., last] if self.forbidden.contains(last) => {
+                return Some(answer(403, json!({"message": "Resource not accessible by personal access token"})));
+            }
+            ["actions", "runs"] if query.contains_key("head_sha") => json!({"workflow_runs": page}),
+            ["actions", "runs", _, "jobs"] if !items.is_empty() => json!({"jobs": page}),
+            ["collaborators", bot, "permission"] if bot.ends_with("%5Bbot%5D") => json!({"permission": "none"}),
             ["issues", _, "comments"] if request.method == "POST" => {
                 self.add(&route, json!({"body": request.json()["body"], "user": {"login": "octo"}}));
                 return Some(answer(201, json!({})));

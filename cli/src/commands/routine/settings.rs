@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use berth_protocol::environment::AgentKind;
+use berth_protocol::github::Bots;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
 use berth_protocol::{Invalid, limits};
@@ -104,6 +105,9 @@ struct GitHub {
     /// Let people without write access trigger it too
     #[arg(long, requires = "on")]
     anyone: bool,
+    /// Let this bot trigger it too, such as dependabot. Repeatable
+    #[arg(long, value_name = "NAME", requires = "on", value_delimiter = ',')]
+    bot: Vec<String>,
 }
 
 fn event(text: &str) -> Result<(GitHubEvent, Option<String>), Invalid> {
@@ -112,7 +116,8 @@ fn event(text: &str) -> Result<(GitHubEvent, Option<String>), Invalid> {
 }
 
 impl GitHub {
-    fn triggers(self) -> Vec<GitHubTrigger> {
+    fn triggers(self) -> Result<Vec<GitHubTrigger>> {
+        let bots = Bots::try_from(self.bot)?;
         let trigger = |(event, action): (_, Option<String>)| GitHubTrigger {
             event,
             actions: action.into_iter().collect(),
@@ -122,8 +127,9 @@ impl GitHub {
             draft: self.draft,
             contains: self.contains.clone(),
             anyone: self.anyone,
+            bots: bots.clone(),
         };
-        self.on.into_iter().map(trigger).collect()
+        Ok(self.on.into_iter().map(trigger).collect())
     }
 }
 
@@ -152,7 +158,7 @@ impl Settings {
             cron: or_keep(self.cron, old.cron),
             at: or_keep(self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?, old.at),
             timezone,
-            github: or_keep(self.github.triggers(), old.github),
+            github: or_keep(self.github.triggers()?, old.github),
             allow_overlap: self.allow_overlap || old.allow_overlap,
             budget: self.budget.over(old.budget),
             limits: self.limits.over(old.limits),
@@ -179,6 +185,7 @@ enum Setting {
     AllowedTools,
     Pr,
     AutoFix,
+    FixBot,
     Cron,
     At,
     AllowOverlap,
@@ -197,6 +204,7 @@ impl Removals {
                 Setting::AllowedTools => spec.allowed_tools.clear(),
                 Setting::Pr => spec.pr = false,
                 Setting::AutoFix => spec.auto_fix = None,
+                Setting::FixBot => spec.auto_fix.iter_mut().for_each(|fix| fix.bots = Bots::default()),
                 Setting::Cron => spec.cron.clear(),
                 Setting::At => spec.at.clear(),
                 Setting::AllowOverlap => spec.allow_overlap = false,

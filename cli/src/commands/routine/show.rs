@@ -24,6 +24,7 @@ fn trigger(trigger: &GitHubTrigger) -> String {
         trigger.draft.map(|is| if is { "a draft" } else { "not a draft" }.into()),
         trigger.contains.as_ref().map(|text| format!("containing {text:?}")),
         trigger.anyone.then(|| "from anyone".into()),
+        (!trigger.bots.is_empty()).then(|| format!("from the bots {} too", trigger.bots.names().join("|"))),
     ];
     format!("{} {}", trigger.event, list(filters.chain(rest.into_iter().flatten()), ", "))
 }
@@ -50,6 +51,7 @@ pub(super) fn routine(routine: &Routine) -> String {
         ("Repositories", list(&spec.repositories, "\n")),
         ("Ref", list(&spec.git_ref, "")),
         ("Options", list(work.iter().filter(|(is, _)| *is).map(|(_, what)| what), ", ")),
+        ("Auto-fix's bots", list(spec.auto_fix.iter().flat_map(|fix| fix.bots.names()), ", ")),
         ("Schedule", list(spec.cron.iter().map(|cron| format!("{cron} in {}", spec.timezone)), "\n")),
         ("Next", list(coming(routine), "\n")),
         ("GitHub", list(spec.github.iter().map(trigger), "\n")),

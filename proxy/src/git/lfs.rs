@@ -1,0 +1,122 @@
+//! Git LFS keeps a repository's large files at addresses that its server gives out, often on another host.
+//!
+//! Each address that an attached repository gives is open to the sandbox at every network level, for one method.
+//! Nothing else on that host is, and it gets no token.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard};
+
+use berth_protocol::Digest;
+use http::request::Parts;
+use http::{Method, Uri};
+use serde_json::Value;
+
+use super::{HOST_WRITE, Reply};
+use crate::denial::Denial;
+use crate::exchange::destination;
+use crate::rules::{Destination, Pass, UNLISTED, check_names};
+
+/// git-lfs asks for 100 objects at a time, and their addresses take about 100 KiB.
+pub(super) const MAX_BATCH_BYTES: usize = 8 << 20;
+
+/// Past this the oldest is forgotten. git-lfs finishes a batch before it is far into the next.
+const MAX_ADDRESSES: usize = 16_384;
+
+const ACTIONS: [(&str, Method); 3] = [("download", Method::GET), ("upload", Method::PUT), ("verify", Method::POST)];
+
+#[derive(Default)]
+pub(crate) struct Transfers(Mutex<VecDeque<(Destination, Digest)>>);
+
+fn digest(method: &Method, url: &Uri) -> Digest {
+    Digest::of(format!("{method} {}?{}", url.path(), url.query().unwrap_or_default()))
+}
+
+impl Transfers {
+    fn allowed(&self) -> MutexGuard<'_, VecDeque<(Destination, Digest)>> {
+        self.0.lock().expect("no panic holds this lock")
+    }
+
+    /// Opens the addresses in a response of the batch API.
+    pub(super) fn allow_batch(&self, json: &[u8]) {
+        let batch: Value = serde_json::from_slice(json).unwrap_or_default();
+        for object in batch["objects"].as_array().into_iter().flatten() {
+            for (action, method) in ACTIONS {
+                if let Some(url) = object["actions"][action]["href"].as_str() {
+                    self.allow(method, url);
+                }
+            }
+        }
+    }
+
+    pub(super) fn allow(&self, method: Method, url: &str) {
+        let Ok(url) = url.parse::<Uri>() else { return };
+        let Ok((to, true)) = destination(&url) else { return };
+        let mut allowed = self.allowed();
+        if allowed.len() == MAX_ADDRESSES {
+            allowed.pop_front();
+        }
+        allowed.push_back((to, digest(&method, &url)));
+    }
+
+    pub(crate) fn has_host(&self, to: &Destination) -> bool {
+        self.allowed().iter().any(|(host, _)| host == to)
+    }
+
+    /// Lifts the denial if the request is for an open address. The list of denied hosts is never overruled.
+    pub(crate) fn judge(&self, to: &Destination, tls: bool, request: &Parts, denial: Denial) -> Result<Pass, Denial> {
+        let wanted = (to.clone(), digest(&request.method, &request.uri));
+        if !tls || !matches!(denial.rule, UNLISTED | HOST_WRITE) || !self.allowed().contains(&wanted) {
+            return Err(denial);
+        }
+        check_names(to, request)?;
+        Ok(Pass { reply: Some(Reply::LfsObject), ..Pass::by("git lfs") })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn passes(transfers: &Transfers, line: &str, host: Option<&str>, rule: &'static str) -> bool {
+        let (method, url) = line.split_once(' ').unwrap();
+        let request = host.into_iter().fold(http::Request::builder(), |request, host| request.header("host", host));
+        let (request, ()) = request.method(method).uri(url).body(()).unwrap().into_parts();
+        let (to, tls) = destination(&request.uri).unwrap();
+        let pass = transfers.judge(&to, tls, &request, Denial::request(rule, "refused"));
+        pass.is_ok_and(|pass| pass.add.is_empty())
+    }
+
+    #[test]
+    fn only_the_addresses_of_a_batch_are_opened() {
+        let actions = json!({"upload": {"href": "https://store.test/1?key=a"}, "verify": {"href": "https://lfs.test/verify"},
+            "download": {"href": "http://plain.test/1"}});
+        let transfers = Transfers::default();
+        transfers.allow_batch(json!({"objects": [{"error": {}}, {"actions": actions}]}).to_string().as_bytes());
+        let upload = "PUT https://store.test/1?key=a";
+        assert!(passes(&transfers, upload, None, UNLISTED) && passes(&transfers, upload, None, HOST_WRITE));
+        assert!(passes(&transfers, "POST https://lfs.test/verify", None, UNLISTED));
+        assert!(!passes(&transfers, upload, None, "denied host") && !passes(&transfers, upload, None, "no policy"));
+        assert!(!passes(&transfers, upload, Some("other.test"), UNLISTED));
+        for other in [
+            "GET https://store.test/1?key=a",
+            "PUT https://store.test/1?key=b",
+            "PUT https://store.test/2?key=a",
+            "PUT https://store.test:8443/1?key=a",
+            "PUT http://store.test:443/1?key=a",
+            "PUT https://lfs.test/1?key=a",
+            "GET http://plain.test/1",
+        ] {
+            assert!(!passes(&transfers, other, None, UNLISTED), "{other}");
+        }
+    }
+
+    #[test]
+    fn the_oldest_address_is_forgotten() {
+        let transfers = Transfers::default();
+        (0..=MAX_ADDRESSES).for_each(|number| transfers.allow(Method::GET, &format!("https://store.test/{number}")));
+        let open = [0, 1].map(|number| passes(&transfers, &format!("GET https://store.test/{number}"), None, UNLISTED));
+        assert_eq!(open, [false, true]);
+    }
+}
