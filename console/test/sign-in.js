@@ -23,6 +23,8 @@ async function attempt(account) {
 }
 
 const DENIED = "Your account may not use";
+const UNVERIFIED = "Your email address is no";
+const TAKEN = "Your email address belon";
 berth("user", "add", "known@a.test");
 const accounts = JSON.parse(readFileSync("accounts.json", "utf8"));
 const save = () => writeFileSync("accounts.json", JSON.stringify(accounts));
@@ -30,6 +32,9 @@ const staff = (email, email_verified) => ({ email, email_verified, groups: ["sta
 Object.assign(accounts, {
   outsider: { ...accounts.dev, email: "out@a.test", groups: ["other"] },
   unverified: staff("known@a.test"),
+  quoted: staff("new@a.test", "false"),
+  nameless: staff(),
+  partner: { email: "dev@b.test", email_verified: true },
   known: staff("Known@a.test", true),
   twin: staff("known@a.test", true),
   first: staff("owner@localhost", true),
@@ -38,10 +43,13 @@ save();
 for (const [account, expected] of Object.entries({
   lead: "lead@a.test owner",
   outsider: DENIED,
-  unverified: DENIED,
+  unverified: UNVERIFIED,
+  quoted: UNVERIFIED,
+  nameless: "Your identity provider s",
+  partner: "dev@b.test member",
   known: "known@a.test member",
-  twin: DENIED,
-  first: DENIED,
+  twin: TAKEN,
+  first: TAKEN,
 })) {
   assert.equal(await attempt(account), expected, account);
 }
@@ -49,7 +57,7 @@ accounts.lead = staff("renamed@a.test", true);
 save();
 assert.equal(await attempt("lead"), "lead@a.test member");
 berth("user", "disable", "lead@a.test");
-assert.equal(await attempt("lead"), DENIED);
+assert.equal(await attempt("lead"), "Your user is disabled. A");
 
 const page = await newPage(browser);
 await page.goto("/v1/sign-in/callback?code=planted&state=guess");

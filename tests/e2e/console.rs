@@ -12,7 +12,7 @@ fn with_provider(bed: &mut Bed) -> Daemon {
     let provider = bed.daemon("provider", &bed.console_script("provider.js"));
     let client = "--oidc-issuer http://localhost:7100 --oidc-client-id berth --oidc-client-secret-file oidc.secret";
     bed.berth(&format!("server --public-url http://a.test {client}")).fails_with("--oidc-member-group");
-    bed.serve(&format!("--public-url http://127.0.0.1:7000 {client} --oidc-scope groups --oidc-owner-group admins --oidc-member-group staff"));
+    bed.serve(&format!("--public-url http://127.0.0.1:7000 {client} --oidc-scope groups --oidc-owner-group admins --oidc-member-group staff --oidc-member-domain b.test"));
     provider
 }
 

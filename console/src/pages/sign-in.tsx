@@ -3,7 +3,14 @@ import { call, useLoad, useMe } from "../api";
 import { Card, Copy, Empty, Field, Form, Page, Problem } from "../ui";
 
 const FAILURES = new Map([
-  ["denied", "Your account may not use this berth. Ask an owner which group you need."],
+  ["denied", "Your account may not use this berth. Ask an owner which group or domain you need."],
+  [
+    "unverified",
+    "Your email address is not verified by your identity provider. Verify it there, or ask the server's operator about --oidc-trust-email.",
+  ],
+  ["no-email", "Your identity provider sent no email address. Ask the server's operator to have it send one."],
+  ["taken", "Your email address belongs to another account here. Sign in with that account, or ask an owner."],
+  ["disabled", "Your user is disabled. Ask an owner to enable it."],
   ["failed", "Signing in did not work. Try again. If it goes on, the server's log has the cause."],
 ]);
 
