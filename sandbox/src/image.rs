@@ -1,6 +1,7 @@
 //! Images from elsewhere, turned into berth's layers on the user's own machine.
 
 mod archive;
+mod docker_login;
 mod registry;
 
 use berth_protocol::image::ImageContent;

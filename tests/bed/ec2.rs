@@ -11,12 +11,14 @@ use axum::extract::{Path, State};
 use axum::routing::{get, post, put};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, StatusCode};
+use serde_json::json;
 
 use super::{Bed, Daemon, eventually, fixture};
 
 const MOTO: &str = "http://127.0.0.1:5000";
 const ENDPOINT: &str = "http://127.0.0.1:5001";
 const METADATA_TOKEN: &str = "token-of-the-metadata-service";
+const SSO_TOKEN: &str = "token-of-the-sso-session";
 
 pub(crate) type Form = BTreeMap<String, String>;
 
@@ -56,6 +58,7 @@ impl Ec2 {
         let cloud = Arc::new(Mutex::new(Cloud { scratch: bed.scratch.clone(), ..Cloud::default() }));
         let routes = axum::Router::new()
             .route("/", post(call))
+            .route("/federation/credentials", get(role_credentials))
             .route("/latest/api/token", put(async || METADATA_TOKEN))
             .route("/latest/meta-data/spot/instance-action", get(spot_notice))
             .route("/shutdown/{id}", post(shut_down));
@@ -73,8 +76,8 @@ impl Ec2 {
         ec2.ask(&format!("Action=CreateLaunchTemplate&LaunchTemplateName=runners{data}"));
         let access =
             [("AWS_ENDPOINT_URL", ENDPOINT), ("AWS_REGION", "us-east-1"), ("AWS_EC2_METADATA_DISABLED", "true")];
-        let login = [("AWS_ACCESS_KEY_ID", "key"), ("AWS_SECRET_ACCESS_KEY", "secret")];
-        bed.variables.extend(access.into_iter().chain(login).map(|(name, value)| (name, value.into())));
+        bed.variables.extend(access.map(|(name, value)| (name, value.into())));
+        write_profiles(bed);
         bed.script("host/shutdown", &format!("curl -s -X POST {ENDPOINT}/shutdown/$HOSTNAME"));
         bed.sh("ln -s ../berth ../claude host/").ok();
         ec2
@@ -110,6 +113,27 @@ impl Ec2 {
         );
         bed.daemon(name, &bed.command(&line, &[]))
     }
+}
+
+/// The default profile gets its keys from a program, and the profile `sso` from what `aws sso login` left.
+fn write_profiles(bed: &Bed) {
+    bed.script("aws-keys", r#"echo '{"Version": 1, "AccessKeyId": "key", "SecretAccessKey": "secret"}'"#);
+    let config = [
+        &format!("[default]\ncredential_process = {}/aws-keys", bed.scratch.display()),
+        "[profile sso]\nsso_session = work\nsso_account_id = 123456789012\nsso_role_name = berth",
+        "[sso-session work]\nsso_region = us-east-1\nsso_start_url = https://sso.test/start",
+    ];
+    bed.write("home/.aws/config", config.join("\n"));
+    let token = json!({"accessToken": SSO_TOKEN, "expiresAt": "2999-01-01T00:00:00Z"});
+    // The file is named by the SHA-1 of the session's name.
+    bed.write("home/.aws/sso/cache/e274eeff768c6396088ec6eb091f4bf4d47ab1e0.json", token.to_string());
+}
+
+async fn role_credentials(headers: HeaderMap) -> Result<String, StatusCode> {
+    let keys =
+        json!({"accessKeyId": "key", "secretAccessKey": "secret", "sessionToken": "token", "expiration": 32e12 as u64});
+    let is_signed_in = headers.get("x-amz-sso_bearer_token").is_some_and(|token| token == SSO_TOKEN);
+    is_signed_in.then(|| json!({"roleCredentials": keys}).to_string()).ok_or(StatusCode::UNAUTHORIZED)
 }
 
 fn element<'a>(xml: &'a str, name: &str) -> &'a str {

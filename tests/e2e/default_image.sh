@@ -4,6 +4,7 @@ set -euxo pipefail
 cd "$(mktemp -d)"
 
 type ping wget vim nano file tree zip rsync ss ip dig nc lsof ssh sqlite3 >/dev/null
+ping -c 1 localhost
 dpkg --compare-versions "$(gh --version | awk 'NR == 1 { print $3 }')" ge 2.82.1
 git config --system filter.lfs.required
 node -e 'process.exit(parseInt(process.versions.node) >= 24 ? 0 : 1)'

@@ -7,9 +7,10 @@ use crate::conformance;
 
 const TEMPLATE: &str = "--launch-template runners";
 
-fn with_ec2(test: impl FnOnce(&Bed, &Ec2)) {
+fn with_ec2(profile: &str, test: impl FnOnce(&Bed, &Ec2)) {
     sealed(|bed| {
         let ec2 = Ec2::start(bed);
+        bed.variables.push(("AWS_PROFILE", profile.into()));
         bed.serve("");
         bed.import_image();
         test(bed, &ec2);
@@ -18,7 +19,7 @@ fn with_ec2(test: impl FnOnce(&Bed, &Ec2)) {
 
 #[test]
 fn instances_conform_and_a_spot_notice_drains_one() {
-    with_ec2(|bed, ec2| {
+    with_ec2("sso", |bed, ec2| {
         let _orchestrator =
             ec2.orchestrator(bed, "orchestrator", "", &format!("{TEMPLATE} --market spot --tag team=it's"));
         conformance::check(bed, "", || ec2.await_no_instances());
@@ -57,7 +58,7 @@ fn instances_conform_and_a_spot_notice_drains_one() {
 
 #[test]
 fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
-    with_ec2(|bed, ec2| {
+    with_ec2("default", |bed, ec2| {
         let subnets = ec2.subnets();
         let choices = format!(
             "{TEMPLATE} --market spot,on-demand --instance-type c5.large,m5.large --subnet {},{}",

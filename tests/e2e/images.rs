@@ -79,9 +79,12 @@ fn an_image_is_pulled_from_a_real_registry() {
     sealed(|bed| {
         let manifest = write_layout(bed);
         let storage = json!({"filesystem": {"rootdirectory": bed.scratch.join("registry")}});
+        // The password is s3cret.
+        bed.write("htpasswd", "dev:$2b$04$oXyL31IYUxRCYTwNd3lHTu2iJ3FSqeCoC8cMHK7oscw4LDyQGuIJO\n");
+        let auth = json!({"htpasswd": {"realm": "test", "path": bed.scratch.join("htpasswd")}});
         bed.write(
             "registry.yml",
-            json!({"version": "0.1", "storage": storage, "http": {"addr": "127.0.0.1:5000"}}).to_string(),
+            json!({"version": "0.1", "storage": storage, "auth": auth, "http": {"addr": "127.0.0.1:5000"}}).to_string(),
         );
         let mut registry = Command::new(crate::bed::fixture("docker-registry"));
         let mut registry = registry
@@ -92,7 +95,9 @@ fn an_image_is_pulled_from_a_real_registry() {
             .unwrap();
         eventually("the registry", || std::net::TcpStream::connect("127.0.0.1:5000").ok());
         tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let (http, base) = (reqwest::Client::new(), "http://127.0.0.1:5000/v2/acme/dev");
+            let login = [(http::header::AUTHORIZATION, "Basic ZGV2OnMzY3JldA==".parse().unwrap())];
+            let http = reqwest::Client::builder().default_headers(login.into_iter().collect()).build().unwrap();
+            let base = "http://127.0.0.1:5000/v2/acme/dev";
             for blob in std::fs::read_dir(bed.scratch.join("layout/blobs/sha256")).unwrap().flatten() {
                 let upload = http.post(format!("{base}/blobs/uploads/")).send().await.unwrap().headers()["location"]
                     .to_str()
@@ -109,8 +114,16 @@ fn an_image_is_pulled_from_a_real_registry() {
             put.body(manifest.to_string()).send().await.unwrap().error_for_status().unwrap();
         });
 
-        bed.berth("image pull pulled 127.0.0.1:5000/acme/dev:v1").ok();
+        let pull = "image pull pulled 127.0.0.1:5000/acme/dev:v1";
+        bed.berth(pull).fails_with("Not authorized");
+        bed.write("home/.docker/config.json", "\u{feff}{\"credHelpers\": {\"127.0.0.1:5000\": \"test\"}}\r\n");
+        bed.berth(pull).fails_with("credential helper");
+        bed.berth_with_input(&format!("{pull} --username dev"), "s3cret").ok();
         check_layered(bed, "pulled");
+
+        let helper = r#"[ "$1 $(cat)" = "get 127.0.0.1:5000" ] && echo '{"Username": "dev", "Secret": "s3cret"}'"#;
+        bed.script("bin/docker-credential-test", helper);
+        bed.variables.push(("PATH", format!("{}/bin:/usr/sbin:/usr/bin", bed.scratch.display())));
         assert_eq!(bed.json("image pull 127.0.0.1:5000/acme/dev:v1")["name"], "dev");
         bed.berth("image pull other 127.0.0.1:5000/acme/dev:v2").fails_with("cannot pull 127.0.0.1:5000/acme/dev:v2");
         registry.kill().and_then(|()| registry.wait()).unwrap();

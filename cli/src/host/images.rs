@@ -33,7 +33,7 @@ pub(crate) enum Command {
         name: Option<String>,
         /// Such as ghcr.io/acme/dev:latest
         reference: String,
-        /// Log in as this user, with a password from stdin
+        /// Log in as this user, with a password from stdin [default: the login that Docker has]
         #[arg(long)]
         username: Option<String>,
         #[command(flatten)]
@@ -65,8 +65,14 @@ impl Command {
                 if username.is_none() && password.names_file() {
                     bail!("--secret-file holds the password of a --username, and none is given");
                 }
-                let login =
-                    username.map(|user| password.read("Password").map(|password| (user, password))).transpose()?;
+                let login = match username {
+                    Some(user) => Some((user, password.read("Password")?)),
+                    // A public image needs no login, so a broken helper must not stop the pull.
+                    None => RegistryAccess::docker_login(&reference).unwrap_or_else(|error| {
+                        eprintln!("Warning: {error}. Trying without a login.");
+                        None
+                    }),
+                };
                 let last_part =
                     || reference.split('@').next()?.rsplit('/').next()?.split(':').next().map(str::to_owned);
                 let work =
