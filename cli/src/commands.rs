@@ -1,12 +1,14 @@
 //! One module for each group of commands.
 
 pub(crate) mod account;
+mod apply;
 mod attach;
 pub(crate) mod auto_fix;
 pub(crate) mod credential;
 pub(crate) mod dispatch;
 pub(crate) mod env;
 mod events;
+pub(crate) mod examples;
 pub(crate) mod github;
 pub(crate) mod help;
 pub(crate) mod image;

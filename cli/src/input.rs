@@ -26,6 +26,16 @@ pub(crate) fn read_text(path: &Path, what: &str, limit: usize) -> Result<String>
     String::from_utf8(bytes).map_err(|_| anyhow!("{what} {} is not UTF-8 text. Save it as UTF-8", path.display()))
 }
 
+/// The text itself, or stdin for `-`.
+pub(crate) fn read_prompt(prompt: &str) -> Result<String> {
+    if prompt != "-" {
+        return Ok(prompt.to_owned());
+    } else if std::io::stdin().is_terminal() {
+        crate::output::note("Type the prompt, and end it with Ctrl-D.");
+    }
+    Ok(berth_protocol::clean_text(&read_text("-".as_ref(), "the prompt", limits::PROMPT_BYTES)?))
+}
+
 pub(crate) fn read_script(path: &Path, what: &str) -> Result<String> {
     read_text(path, what, limits::SCRIPT_BYTES)
 }
@@ -33,6 +43,15 @@ pub(crate) fn read_script(path: &Path, what: &str) -> Result<String> {
 pub(crate) fn read_variables(path: &Path) -> Result<Variables> {
     let text = read_text(path, "the variables file", limits::VARIABLES_BYTES)?;
     variables::parse(&text).with_context(|| path.display().to_string())
+}
+
+/// The value of `--env`. The shell has done any unquoting, so all after the first `=` is the variable's value.
+pub(crate) fn variable(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text
+        .split_once('=')
+        .ok_or("write a variable as KEY=VALUE. To choose an environment, use -e or --environment")?;
+    variables::validate(&Variables::from([(key.into(), value.into())])).map_err(|error| error.to_string())?;
+    Ok((key.into(), value.into()))
 }
 
 #[derive(clap::Args)]
@@ -115,6 +134,14 @@ pub(crate) fn bytes(text: &str) -> Result<u64, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_variable_on_the_command_line_keeps_its_whole_value() {
+        assert_eq!(variable("A= 'b=c' # d"), Ok(("A".into(), " 'b=c' # d".into())));
+        assert_eq!(variable("A="), Ok(("A".into(), String::new())));
+        assert!(variable("staging").unwrap_err().contains("--environment"));
+        assert!(variable("=x").is_err() && variable("A B=x").is_err());
+    }
 
     #[test]
     fn durations_and_sizes_read_as_people_write_them() {

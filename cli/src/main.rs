@@ -3,18 +3,21 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(feature = "host"), allow(dead_code, reason = "the shared modules serve the host's commands too"))]
 
+mod activity;
 mod ask;
 mod browser;
 mod checkout;
 mod commands;
 mod connect;
 mod data_folder;
+mod editor;
 mod follow;
 #[cfg(feature = "host")]
 mod host;
 mod input;
 mod manifest;
 mod output;
+mod session_ref;
 mod times;
 mod transcript;
 mod view;
@@ -26,8 +29,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    account, auto_fix, credential, dispatch, env, github, help, image, login, model, pool, routine, run, session, team,
-    token, usage, webhook,
+    account, auto_fix, credential, dispatch, env, examples, github, help, image, login, model, pool, routine, run,
+    session, team, token, usage, webhook,
 };
 use crate::data_folder::DataFolder;
 use crate::output::Format;
@@ -37,7 +40,7 @@ const BERTH_FAILED: u8 = 125;
 
 /// Runs coding agents in sandboxes on your own machines.
 #[derive(Parser)]
-#[command(name = "berth", version, arg_required_else_help = true)]
+#[command(name = "berth", version, arg_required_else_help = true, after_help = examples::BERTH)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -56,34 +59,36 @@ struct Cli {
 #[command(defer = true)]
 enum Command {
     /// Start a session with a task, and show its first turn
+    #[command(after_help = examples::RUN)]
     Run(run::Run),
     /// Send a follow-up to a session, and show its turn
+    #[command(after_help = examples::SEND)]
     Send(run::Send),
     /// List, inspect and end sessions
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::SESSION)]
     Session(session::Command),
-    /// Manage saved tasks that start on a schedule, by an API call or on GitHub's events
-    #[command(subcommand)]
+    /// Run saved tasks on a schedule, an API call or a GitHub event
+    #[command(subcommand, after_help = examples::ROUTINE)]
     Routine(routine::Command),
-    /// Have a session answer its pull request's failed checks and comments
-    #[command(subcommand)]
+    /// Answer a pull request's failed checks and comments
+    #[command(subcommand, after_help = examples::AUTO_FIX)]
     AutoFix(auto_fix::Command),
-    /// Show cost, tokens and sandbox time by user, environment and routine
+    /// Show cost, tokens and sandbox time
     Usage(usage::Report),
-    /// Manage the addresses that are told when your sessions finish, fail or need input
+    /// Get notified when sessions finish, fail or need input
     #[command(subcommand)]
     Webhook(webhook::Command),
     /// Manage environments: image, network, variables and scripts
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::ENV)]
     Env(env::Command),
-    /// Manage the API keys that the proxy adds outside the sandbox
+    /// Manage API keys that sessions can use but not read
     #[command(subcommand)]
     Credential(credential::Command),
     /// Manage the images that sandboxes start from
     #[command(subcommand)]
     Image(image::Command),
     /// Manage your tokens for git hosts
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::GIT)]
     Git(account::Git),
     /// Give sessions their GitHub tokens through an App
     #[command(subcommand)]
@@ -97,7 +102,7 @@ enum Command {
     /// Manage users
     #[command(subcommand)]
     User(account::Users),
-    /// Manage the team's default environment, its ceilings and its sealing key
+    /// Manage the team's defaults, ceilings and sealing key
     #[command(subcommand)]
     Team(team::Command),
     /// Print the audit log as JSON lines. For owners
@@ -114,7 +119,7 @@ enum Command {
     #[cfg(feature = "host")]
     #[command(flatten)]
     Host(host::Command),
-    /// Print a script that completes berth's commands in a shell
+    /// Print a shell completion script
     Completions(help::Completions),
     /// Write berth's manual pages in a folder
     Manual(help::Manual),
@@ -139,7 +144,8 @@ fn main() -> ExitCode {
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return refuse_arguments(&error),
+        // Parsed again, so that only a request for help pays for its layout.
+        Err(error) => return refuse_arguments(&help::grouped(Cli::command()).try_get_matches().err().unwrap_or(error)),
     };
     if cli.command.is_some() && cli.dispatch != dispatch::Dispatch::default() {
         let message = "only --output-format and --data-dir can come before a command";

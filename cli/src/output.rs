@@ -96,7 +96,7 @@ pub(crate) fn table<const N: usize>(
 pub(crate) fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let indent = format!("\n{:16}", "");
     let shown = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    shown.map(|(label, value)| format!("{label:16}{}\n", value.trim_end().replace('\n', &indent))).collect()
+    shown.map(|(label, value)| format!("{label:15} {}\n", value.trim_end().replace('\n', &indent))).collect()
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
@@ -107,8 +107,14 @@ pub(crate) fn duration(ms: u64) -> String {
     match ms {
         0..1000 => format!("{ms} ms"),
         1000..60_000 => format!("{:.1} s", ms as f64 / 1000.0),
-        _ => format!("{} min {} s", ms / 60_000, ms % 60_000 / 1000),
+        _ => seconds(ms / 1000),
     }
+}
+
+pub(crate) fn seconds(total: u64) -> String {
+    let parts = [(total / 3600, "h"), (total / 60 % 60, "min"), (total % 60, "s")].into_iter();
+    let shown = parts.filter(|(count, unit)| *count > 0 || (total == 0 && *unit == "s"));
+    list(shown.map(|(count, unit)| format!("{count} {unit}")), " ")
 }
 
 pub(crate) fn age(time: Timestamp) -> String {

@@ -100,3 +100,34 @@ fn every_example_in_the_manual_parses() {
     }
     assert!(parsed > 50, "{parsed}");
 }
+
+#[test]
+fn the_help_lists_every_command_in_one_group() {
+    let mut grouped: Vec<_> = help::GROUPS.iter().flat_map(|(_, names)| names.iter().copied()).collect();
+    let berth = Cli::command();
+    let mut commands: Vec<_> = berth.get_subcommands().map(clap::Command::get_name).collect();
+    grouped.sort_unstable();
+    commands.sort_unstable();
+    assert_eq!(grouped, commands);
+
+    let text = help::grouped(Cli::command()).term_width(100).render_help().to_string();
+    assert!(text.contains("\nSessions:\n  run          Start a session") && text.contains("--teleport"), "{text}");
+    assert!(text.contains("Examples:") && !text.contains("--permission-mode"), "{text}");
+}
+
+#[test]
+fn every_example_in_the_help_parses() {
+    fn examples(command: &clap::Command) -> Vec<String> {
+        let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let own = text.lines().filter_map(|line| line.strip_prefix("  ")).map(str::to_owned);
+        own.chain(command.get_subcommands().flat_map(examples)).collect()
+    }
+    let lines = examples(&built());
+    assert!(lines.len() > 25, "{lines:?}");
+    for line in lines {
+        let words = shlex::split(&line).unwrap().into_iter().skip_while(|word| word != "berth");
+        if let Err(error) = Cli::try_parse_from(words.take_while(|word| !matches!(&**word, "<" | "|"))) {
+            panic!("{line}\n{error}");
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! Showing a session as it happens. The reply goes to stdout, and all else to stderr.
 
 use std::io::{IsTerminal, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use berth_protocol::SessionId;
@@ -13,11 +13,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines, Stdin};
 
+use crate::activity::Activity;
 use crate::ask::{self, OpenPrompts};
+use crate::editor::Editor;
 use crate::follow::Follower;
 use crate::output::{self, Format, excerpt, plain};
 
-#[derive(Clone, Copy, Default, clap::Args)]
+#[derive(Clone, Copy, Default, PartialEq, clap::Args)]
 pub(crate) struct Verbosity {
     /// Show the output of the start steps and of tools
     #[arg(short, long)]
@@ -33,10 +35,29 @@ pub(crate) struct View<'a> {
     bar: Option<ProgressBar>,
     /// Whether the terminal's cursor is after text that has no line end yet.
     mid_line: bool,
+    /// The same for a pipe, whose reader may be writing to the terminal.
+    pipe_mid_line: bool,
+    activity: Activity,
+    /// When the activity line is next drawn.
+    next_frame: Instant,
     prompts: OpenPrompts,
     /// The user's lines, if they can be asked.
-    stdin: Option<Lines<BufReader<Stdin>>>,
+    stdin: Option<Input>,
     cued: Option<String>,
+}
+
+enum Input {
+    Plain(Lines<BufReader<Stdin>>),
+    Edited(Box<Editor>),
+}
+
+impl Input {
+    async fn line(&mut self) -> Result<Option<String>> {
+        match self {
+            Self::Plain(lines) => Ok(lines.next_line().await?),
+            Self::Edited(editor) => editor.line().await,
+        }
+    }
 }
 
 pub(crate) enum Happening {
@@ -49,12 +70,46 @@ impl<'a> View<'a> {
     pub(crate) fn new(client: &'a Client, id: &'a SessionId, after: u64, format: Format, verbosity: Verbosity) -> Self {
         let follower = Follower::new(client, id, after);
         let (verbose, prompts) = (verbosity.verbose, OpenPrompts::default());
-        Self { client, id, follower, format, verbose, bar: None, mid_line: false, prompts, stdin: None, cued: None }
+        Self {
+            client,
+            id,
+            follower,
+            format,
+            verbose,
+            bar: None,
+            mid_line: false,
+            pipe_mid_line: false,
+            activity: Activity::default(),
+            next_frame: Instant::now(),
+            prompts,
+            stdin: None,
+            cued: None,
+        }
     }
 
     /// Takes answers, and any other lines that are asked for, from stdin.
     pub(crate) fn read_stdin(&mut self) {
-        self.stdin = Some(BufReader::new(tokio::io::stdin()).lines());
+        self.stdin = Some(Input::Plain(BufReader::new(tokio::io::stdin()).lines()));
+    }
+
+    /// The same on a terminal, with line editing and history.
+    pub(crate) fn edit_lines(&mut self) -> Result<()> {
+        self.stdin = Some(Input::Edited(Editor::new()?.into()));
+        Ok(())
+    }
+
+    /// Adds a line to the history.
+    pub(crate) fn remember(&mut self, line: &str) {
+        if let Some(editor) = self.editor() {
+            editor.remember(line);
+        }
+    }
+
+    fn editor(&mut self) -> Option<&mut Editor> {
+        match &mut self.stdin {
+            Some(Input::Edited(editor)) => Some(editor),
+            _ => None,
+        }
     }
 
     /// The next event, not yet shown. Open prompts are put to the user meanwhile.
@@ -68,26 +123,46 @@ impl<'a> View<'a> {
 
     /// The next event of the past, whose prompts may since have been answered.
     pub(crate) async fn replay(&mut self) -> Result<StoredEvent> {
-        self.follower.next().await.inspect(|stored| self.prompts.observe(&stored.event))
+        let stored = self.follower.next().await?;
+        let age = jiff::Timestamp::now().duration_since(stored.time).try_into().unwrap_or_default();
+        self.activity.observe(&stored.event, Instant::now().checked_sub(age).unwrap_or_else(Instant::now));
+        self.prompts.observe(&stored.event);
+        Ok(stored)
     }
 
     /// With a `cue`, also waits for a line of the user's own.
     pub(crate) async fn next(&mut self, cue: Option<&str>) -> Result<Happening> {
         loop {
             let cue = self.prompts.cue().or(cue.map(str::to_owned)).filter(|_| self.stdin.is_some());
-            if let Some(text) = cue.as_ref().filter(|_| cue != self.cued && std::io::stdin().is_terminal()) {
-                self.end_line();
-                write!(std::io::stderr(), "{}", style(text).for_stderr().bold())?;
-                self.mid_line = true;
-            }
-            self.cued = cue;
-            let line = tokio::select! {
-                biased;
-                Some(line) = async { Some(self.stdin.as_mut()?.next_line().await) }, if self.cued.is_some() => line?,
-                stored = self.follower.next() => {
-                    let stored = stored?;
-                    self.prompts.observe(&stored.event);
-                    return Ok(Happening::Event(Box::new(stored)));
+            self.ask_for_line(cue)?;
+            // An editor's read goes on when another client starts a turn.
+            let is_reading = self.cued.is_some() || self.editor().is_some_and(|editor| editor.is_reading());
+            let has_room = self.cued.is_none() && !self.mid_line && !self.pipe_mid_line && self.bar.is_none();
+            let is_animated = has_room
+                && self.activity.is_running()
+                && self.prompts.cue().is_none()
+                && std::io::stderr().is_terminal();
+            let line = {
+                // Kept across frames, or a slow reconnection would start again at each.
+                let mut event = std::pin::pin!(self.follower.next());
+                loop {
+                    tokio::select! {
+                        biased;
+                        Some(line) = async { Some(self.stdin.as_mut()?.line().await) }, if is_reading => break line?,
+                        () = tokio::time::sleep_until(self.next_frame.into()), if is_animated => {
+                            self.activity.tick();
+                            self.next_frame = Instant::now() + self.activity.frame_delay();
+                        }
+                        stored = &mut event => {
+                            let stored = stored?;
+                            if !self.activity.is_running() {
+                                self.next_frame = Instant::now() + self.activity.frame_delay();
+                            }
+                            self.activity.observe(&stored.event, Instant::now());
+                            self.prompts.observe(&stored.event);
+                            return Ok(Happening::Event(Box::new(stored)));
+                        }
+                    }
                 }
             };
             (self.cued, self.mid_line) = (None, self.mid_line && line.is_none());
@@ -108,6 +183,26 @@ impl<'a> View<'a> {
         }
     }
 
+    fn ask_for_line(&mut self, cue: Option<String>) -> Result<()> {
+        let new = cue.clone().filter(|_| cue != self.cued && std::io::stdin().is_terminal());
+        if let Some(text) = new {
+            self.clear_status();
+            self.end_line();
+            if self.editor().is_none() {
+                write!(std::io::stderr(), "{}", style(text).for_stderr().bold())?;
+                self.mid_line = true;
+            } else if self.prompts.cue().is_some() {
+                self.note(style(text).for_stderr().bold());
+            }
+        }
+        self.cued = cue;
+        if self.cued.is_some() && self.editor().is_some() {
+            self.end_line();
+            self.editor().map(Editor::show).transpose()?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn show(&mut self, event: &Event) -> Result<()> {
         let dim = |text: String| style(text).for_stderr().dim();
         match event {
@@ -126,9 +221,8 @@ impl<'a> View<'a> {
                     .for_each(|bar| bar.set_message(excerpt(last, 200)));
             }
             Event::StepFinished(step) => self.end_step(step),
-            Event::Output { text } if self.format == Format::Text => {
-                output::write(text)?;
-                self.mid_line = !text.ends_with('\n') && std::io::stdout().is_terminal();
+            Event::Output { text, bytes } if self.format == Format::Text => {
+                self.write(bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0))?
             }
             Event::ToolUse { tool, input, .. } => self.note(dim(format!("● {} {}", plain(tool), tool_summary(input)))),
             Event::ToolResult { text, .. } if self.verbose => self.note(dim(plain(text.trim_end()))),
@@ -154,12 +248,35 @@ impl<'a> View<'a> {
         Ok(())
     }
 
+    /// Writes to stdout.
+    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.clear_status();
+        let is_partial = !bytes.ends_with(b"\n");
+        if std::io::stdout().is_terminal() {
+            self.mid_line = is_partial;
+        } else {
+            self.pipe_mid_line = is_partial;
+        }
+        output::write(bytes)
+    }
+
+    /// Takes the activity line or the editor's prompt off the screen, so that something else can be printed.
+    fn clear_status(&mut self) {
+        self.activity.hide();
+        self.next_frame = Instant::now() + self.activity.frame_delay();
+        if let Some(editor) = self.editor() {
+            editor.hide();
+        }
+    }
+
     pub(crate) fn warn(&mut self, message: &str) {
         self.note(style(plain(message)).for_stderr().yellow());
     }
 
     pub(crate) fn note(&mut self, line: impl std::fmt::Display) {
+        self.clear_status();
         self.end_line();
+        self.pipe_mid_line = false;
         match &self.bar {
             Some(bar) => bar.suspend(|| output::note(line)),
             None => output::note(line),
@@ -173,6 +290,7 @@ impl<'a> View<'a> {
     }
 
     fn begin_step(&mut self, name: StepName) {
+        self.clear_status();
         if std::io::stderr().is_terminal() {
             let bar = ProgressBar::no_length().with_style(bar_style(false)).with_prefix(name.to_string());
             bar.enable_steady_tick(Duration::from_millis(100));
@@ -209,6 +327,7 @@ impl<'a> View<'a> {
 
 impl Drop for View<'_> {
     fn drop(&mut self) {
+        self.clear_status();
         self.bar.take().inspect(ProgressBar::finish_and_clear);
         self.end_line();
     }

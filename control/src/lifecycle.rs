@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_protocol::SessionId;
 use berth_protocol::event::Event;
 use berth_protocol::session::{Prompt, State, Step};
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,7 @@ pub(crate) struct Progress {
     pub(crate) limit: Option<String>,
     #[serde(default)]
     pub(crate) auto_fix: bool,
+    pub(crate) forked_from: Option<SessionId>,
 }
 
 impl Default for Progress {
@@ -69,6 +71,7 @@ impl Default for Progress {
             unattended: Vec::new(),
             limit: None,
             auto_fix: false,
+            forked_from: None,
         }
     }
 }
@@ -165,7 +168,9 @@ impl Progress {
             (_, Event::Answer(answer)) => self.prompts.retain(|prompt| prompt.request_id != answer.request_id),
 
             (Queued, Event::Waiting { reason }) => self.waiting = Some(reason.clone()),
-            (Queued, Event::Forked { .. }) if self.turns_sent == 0 => (self.state, self.has_begun) = (Suspended, true),
+            (Queued, Event::Forked { from, .. }) if self.turns_sent == 0 => {
+                (self.state, self.has_begun, self.forked_from) = (Suspended, true, Some(from.clone()))
+            }
             (Queued, Event::Suspended { .. }) if self.turns_sent == 0 && self.exports.is_empty() => {
                 self.state = Suspended
             }
@@ -303,7 +308,7 @@ mod tests {
     use super::*;
 
     fn message(turn: u32) -> Event {
-        Event::Message { turn, text: "hi".into(), origin: None }
+        Event::Message { turn, text: "hi".into(), origin: None, stdin: None }
     }
 
     fn claimed() -> Event {

@@ -203,6 +203,15 @@ pub(crate) fn branch(id: &SessionId, prompt: &str) -> String {
     format!("claude/{slug}{}", &id.as_str()[id.as_str().len() - 8..])
 }
 
+/// A title that a user has chosen.
+pub(crate) fn checked_title(title: &str) -> Result<String, Invalid> {
+    let title = title.trim();
+    match (1..=200).contains(&title.chars().count()) && !title.contains(char::is_control) {
+        true => Ok(title.to_owned()),
+        false => Err(Invalid::new("a title must be one line of 1 to 200 characters")),
+    }
+}
+
 pub(crate) fn title(prompt: &str) -> String {
     let line = prompt.trim().lines().next().unwrap_or_default();
     line.chars().map(|c| if c.is_control() { ' ' } else { c }).take(80).collect()

@@ -221,6 +221,17 @@ pub struct Applied {
     pub id: String,
     pub name: String,
     pub change: Change,
+    /// In a preview, the settings that would change. Those of something new are compared with the defaults.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<SettingChange>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SettingChange {
+    /// The name of its field in the API.
+    pub name: String,
+    pub from: serde_json::Value,
+    pub to: serde_json::Value,
 }
 
 /// A destination that an environment's sessions were refused, and that a rule would open.

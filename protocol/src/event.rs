@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::session::{Answer, Export, Prompt, State, Step, StepName};
 use crate::trigger::Origin;
-use crate::{Digest, Host, SessionId};
+use crate::{Binary, Digest, Host, SessionId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -20,6 +20,9 @@ pub enum Event {
         /// Present if no person sent it. Its turn's prompts are then denied.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         origin: Option<Origin>,
+        /// What was piped in beside the text, in base64.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stdin: Option<Binary>,
     },
     Interrupt,
     Answer(Answer),
@@ -94,6 +97,9 @@ pub enum Event {
     /// A piece of the reply, or of the shell's stdout and stderr.
     Output {
         text: String,
+        /// The exact bytes, in base64, if they are not UTF-8. `text` then has U+FFFD in place of the invalid ones.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        bytes: Option<Binary>,
     },
     ToolUse {
         id: String,

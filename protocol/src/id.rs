@@ -65,17 +65,48 @@ impl PoolId {
 }
 
 impl SessionId {
-    /// Reads `session_…`, `cse_…` or a URL that ends in one of them.
-    pub fn from_reference(text: &str) -> Result<Self, Invalid> {
-        let path = text.trim().split(['?', '#']).next().unwrap_or_default();
-        path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().parse().map_err(|_| {
-            Invalid::new(format!("{text:?} names no session: give its id (session_… or cse_…) or its URL"))
-        })
+    /// The id without `session_`.
+    pub fn digits(&self) -> &str {
+        &self.0["session_".len()..]
     }
 
     /// The spelling that `CLAUDE_CODE_REMOTE_SESSION_ID` uses.
     pub fn remote_form(&self) -> String {
         self.0.replacen("session_", "cse_", 1)
+    }
+}
+
+/// A session, as a user names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SessionRef {
+    /// `session_…`, `cse_…`, the digits alone, or a URL that ends in the id.
+    Id(SessionId),
+    /// The start of an id, with or without `session_`.
+    Prefix(SessionId),
+    /// `last`: the session that the user started most recently.
+    Last,
+}
+
+impl FromStr for SessionRef {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let word = text.trim().to_ascii_lowercase();
+        let id = if word == "last" {
+            return Ok(Self::Last);
+        } else if word.starts_with(|c: char| c.is_ascii_digit()) && word.bytes().all(|b| b.is_ascii_hexdigit()) {
+            format!("session_{word}").parse::<SessionId>()
+        } else {
+            let path = word.split(['?', '#']).next().unwrap_or_default();
+            path.trim_end_matches('/').rsplit('/').next().unwrap_or_default().parse()
+        };
+        match id {
+            Ok(id) if id.digits().len() < uuid::fmt::Simple::LENGTH => Ok(Self::Prefix(id)),
+            Ok(id) => Ok(Self::Id(id)),
+            Err(_) => Err(Invalid::new(format!(
+                "{text:?} names no session: give its id or the start of it (see `berth session list`), its URL, or `last`"
+            ))),
+        }
     }
 }
 
@@ -86,9 +117,19 @@ mod tests {
     #[test]
     fn every_spelling_names_the_same_session() {
         let id = SessionId::generate();
-        for text in [id.to_string(), id.remote_form(), format!("https://berth.test/v1/sessions/{id}/?tab=diff#top")] {
-            assert_eq!(SessionId::from_reference(&text), Ok(id.clone()));
+        for text in [
+            id.to_string(),
+            id.remote_form(),
+            id.digits().to_uppercase(),
+            format!("https://berth.test/v1/sessions/{id}/?tab=diff#top"),
+        ] {
+            assert_eq!(text.parse(), Ok(SessionRef::Id(id.clone())));
         }
+        for text in ["019b", "session_019b", "cse_019B"] {
+            assert_eq!(text.parse(), Ok(SessionRef::Prefix("session_019b".parse().unwrap())));
+        }
+        assert_eq!("last".parse(), Ok(SessionRef::Last));
+        assert!(["", "add", "7z", "session_", "fix the build"].iter().all(|text| text.parse::<SessionRef>().is_err()));
     }
 
     #[test]

@@ -22,6 +22,7 @@ pub mod pod;
 pub mod pool;
 pub mod routine;
 pub mod session;
+pub mod session_list;
 pub mod team;
 pub mod trigger;
 pub mod usage;
@@ -29,6 +30,7 @@ pub mod variables;
 pub mod version;
 pub mod webhook;
 
+mod binary;
 mod digest;
 mod error;
 mod host;
@@ -36,10 +38,11 @@ mod id;
 mod repository;
 mod secret;
 
+pub use binary::Binary;
 pub use digest::{Digest, Hasher};
 pub use error::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
 pub use host::{Host, HostPattern, HostRule};
-pub use id::{EnvironmentId, PoolId, RoutineId, RunId, RunnerId, SecretId, SessionId, UserId};
+pub use id::{EnvironmentId, PoolId, RoutineId, RunId, RunnerId, SecretId, SessionId, SessionRef, UserId};
 pub use repository::Repository;
 pub use secret::Secret;
 pub use textual::{clean_text, fits_pattern};

@@ -3,6 +3,8 @@
 use crate::Invalid;
 
 pub const PROMPT_BYTES: usize = 1 << 20;
+/// Of the input that comes with a prompt.
+pub const STDIN_BYTES: usize = 8 << 20;
 pub const SCRIPT_BYTES: usize = 256 << 10;
 pub const VARIABLES_BYTES: usize = 256 << 10;
 pub const HOST_RULES: usize = 10_000;

@@ -1,4 +1,4 @@
-//! Git repositories, named by URL.
+//! Git repositories, named by URL or as `owner/name`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -40,13 +40,33 @@ impl Repository {
     }
 }
 
+/// Reads a URL, `owner/name` on GitHub, or `host[:port]/owner/name`.
 impl FromStr for Repository {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim();
+        let Some((first, path)) = text.trim_end_matches('/').split_once('/') else { return Self::from_url(text) };
+        let is_deep = path.contains('/');
+        // In scp's spelling, a path follows the colon.
+        let is_url = first.split_once(':').is_some_and(|(_, port)| !is_deep || port.parse::<u16>().is_err());
+        if is_url || first.contains('@') || text.starts_with(['.', '/', '~']) {
+            Self::from_url(text)
+        } else if is_deep || first.contains('.') {
+            Self::from_url(&format!("https://{text}"))
+        } else {
+            Self::from_url(&format!("https://github.com/{text}"))
+        }
+    }
+}
+
+impl Repository {
+    /// Reads only what git takes for a remote host's URL. To git, `owner/name` is a local path.
+    pub fn from_url(text: &str) -> Result<Self, Invalid> {
         // The text is never echoed: it may hold a password.
-        let invalid =
-            |why: &str| Invalid::new(format!("the repository URL {why}. Write it as https://github.com/owner/name"));
+        let invalid = |why: &str| {
+            Invalid::new(format!("the repository URL {why}. Write it as owner/name or https://host/owner/name"))
+        };
         let text = text.trim();
         let url = match text.split_once(':') {
             Some((login, path)) if !path.starts_with("//") && !login.contains('/') => format!("ssh://{login}/{path}"),
@@ -105,6 +125,26 @@ mod tests {
             assert_eq!(repository.to_string(), "https://github.com/acme/app.git");
             assert_eq!(repository.directory(), "/workspace/acme/app");
         }
+    }
+
+    #[test]
+    fn short_forms_name_a_repository_as_they_do_for_gh() {
+        for (text, url) in [
+            ("acme/app", "https://github.com/acme/app"),
+            (" acme/app.js/ ", "https://github.com/acme/app.js"),
+            ("github.com/acme/app", "https://github.com/acme/app"),
+            ("git.test:3000/group/team/app.git", "https://git.test:3000/group/team/app.git"),
+            ("git.test/app", "https://git.test/app"),
+            ("git.test:acme/app", "https://git.test/acme/app"),
+            ("git.test:42/app", "https://git.test/42/app"),
+            ("git@git.test:42/team/app", "https://git.test/42/team/app"),
+        ] {
+            assert_eq!(text.parse::<Repository>().unwrap().to_string(), url);
+        }
+        for text in ["app", "acme/", "/srv/app", "../acme/app", "~/app", "token@git.test/acme/app", "acme/app#1"] {
+            assert!(text.parse::<Repository>().is_err(), "{text}");
+        }
+        assert!(Repository::from_url("acme/app").is_err());
     }
 
     #[test]

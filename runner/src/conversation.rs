@@ -178,7 +178,7 @@ pub(crate) async fn hold(
             Some(()) = exports.next() => {}
             Some(()) = memory_checks.next() => {}
             Some(event) = inbox.recv() => match event {
-                Event::Message { turn, text, origin } => messages.push_back((turn, text, origin)),
+                Event::Message { turn, text, origin, .. } => messages.push_back((turn, text, origin)),
                 Event::Interrupt if storing.is_some() => closer.abandoned.send_modify(|is| *is = true),
                 Event::Interrupt => agent.interrupt(),
                 Event::Answer(answer) => agent.answer(answer),

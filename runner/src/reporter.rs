@@ -154,14 +154,14 @@ impl Batcher {
         self.waiting.extend(stored);
         let Report::Event(event) = report else { return self.reports.push(report) };
         self.bytes += match &event {
-            Event::Output { text } | Event::StepOutput { text, .. } => text.len(),
+            Event::Output { text, bytes: None } | Event::StepOutput { text, .. } => text.len(),
             other => serde_json::to_string(other).map_or(0, |json| json.len()),
         };
         if let Event::TurnStarted { .. } = event {
             self.denied_this_turn.clear();
         }
         match (self.reports.last_mut(), event) {
-            (Some(Report::Event(Event::Output { text: last })), Event::Output { text })
+            (Some(Report::Event(Event::Output { text: last, bytes: None })), Event::Output { text, bytes: None })
             | (Some(Report::Event(Event::StepOutput { text: last, .. })), Event::StepOutput { text, .. })
                 if last.len() < 64 << 10 =>
             {

@@ -59,7 +59,7 @@ pub(crate) fn replay(bed: &mut Bed) {
     let sessions = counts.map(|count| {
         tokio::runtime::Runtime::new()
             .unwrap()
-            .block_on(with_events(bed, count, |_| Event::Output { text: "x".repeat(1000) }))
+            .block_on(with_events(bed, count, |_| Event::Output { text: "x".repeat(1000), bytes: None }))
     });
     bed.kill_server();
     bed.serve("");
@@ -89,9 +89,10 @@ pub(crate) fn console(bed: &mut Bed) {
                 input: serde_json::json!({"command": "make test"}),
             },
             1 => Event::ToolResult { id: (at - 1).to_string(), text: "ok\n".repeat(100), is_error: false },
-            _ => {
-                Event::Output { text: if at + 1 == count { "The end" } else { "Some **words** of a `reply`. " }.into() }
-            }
+            _ => Event::Output {
+                text: if at + 1 == count { "The end" } else { "Some **words** of a `reply`. " }.into(),
+                bytes: None,
+            },
         };
         tokio::runtime::Runtime::new().unwrap().block_on(with_events(bed, count, event))
     });

@@ -19,7 +19,7 @@ fn an_environment_is_created_changed_chosen_and_archived() {
             json!([updated["allow"], updated["cpus"], updated["memory_bytes"]]),
             json!([["b.test", "c.test"], 2.0, 1 << 30])
         );
-        assert!(bed.berth("env show default").ok().contains("proxy.golang.org"));
+        assert!(bed.berth("env show default --all").ok().contains("proxy.golang.org"));
 
         bed.import_image();
         bed.berth("env use web").ok();

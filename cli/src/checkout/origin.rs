@@ -20,7 +20,7 @@ fn repository(url: &str) -> Option<Repository> {
             url.set_username("").and(url.set_password(None)).ok()?;
             url.as_str().parse().ok()
         }
-        _ => url.replacen("git+ssh:", "ssh:", 1).replacen("git://", "https://", 1).parse().ok(),
+        _ => Repository::from_url(&url.replacen("git+ssh:", "ssh:", 1).replacen("git://", "https://", 1)).ok(),
     }
 }
 
@@ -111,6 +111,10 @@ mod tests {
                 "{url}"
             );
         }
-        assert!(["/srv/app.git", "../app", "file:///srv/app"].into_iter().all(|url| repository(url).is_none()));
+        assert!(
+            ["/srv/app.git", "../app", "mirrors/app", "file:///srv/app"]
+                .into_iter()
+                .all(|url| repository(url).is_none())
+        );
     }
 }

@@ -13,11 +13,16 @@ use serde_json::json;
 use crate::output::{self, Format, plain};
 use crate::view::{Happening, Verbosity, View};
 
-/// Returns when the session ends, or when it is idle and stdin has ended.
+/// Returns when the session ends, when the user leaves, or when it is idle and a piped stdin has ended.
 pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verbosity: Verbosity) -> Result<()> {
     let session = client.session(id).await?;
     let mut view = View::new(client, id, 0, format, verbosity);
-    view.read_stdin();
+    let is_interactive = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    if is_interactive {
+        view.edit_lines()?;
+    } else {
+        view.read_stdin();
+    }
     let (mut seen, mut wanted, mut state, mut has_input) = (0, session.last_event, session.state, true);
     let is_at_rest = |state| matches!(state, State::Idle | State::Suspended);
     // A line that the user has just typed is on the screen already.
@@ -28,20 +33,35 @@ pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verb
             false => view.next(is_at_rest(state).then_some("> ")).await?,
         };
         match happening {
+            Happening::Line(None) if is_interactive => break,
             Happening::Line(None) => has_input = false,
             Happening::Line(Some(line)) if line.trim().is_empty() => {}
-            Happening::Line(Some(line)) => {
-                wanted = client.send_message(id, line).await?.event;
-                typed = if std::io::stdin().is_terminal() { wanted } else { 0 };
-            }
+            Happening::Line(Some(line)) => match client
+                .send_message(id, &berth_protocol::session::NewMessage { text: line.clone() })
+                .await
+            {
+                Ok(sent) => (wanted, typed) = (sent.event, if std::io::stdin().is_terminal() { sent.event } else { 0 }),
+                Err(error) if is_interactive => {
+                    view.remember(&line);
+                    view.warn(&format!("Not sent: {}", berth_protocol::error_chain(&error)));
+                }
+                Err(error) => return Err(error.into()),
+            },
             Happening::Event(stored) => {
                 (seen, state) = (stored.seq, stored.state);
                 if format == Format::Json {
-                    output::write(format!("{}\n", json!(stored)))?;
+                    view.write(format!("{}\n", json!(stored)).as_bytes())?;
                 }
                 match &stored.event {
-                    Event::Message { text, .. } if seen != typed => {
-                        view.note(style(format!("> {}", plain(text))).for_stderr().bold())
+                    Event::Message { text, origin, stdin, .. } => {
+                        if origin.is_none() {
+                            view.remember(text);
+                        }
+                        if seen != typed {
+                            let size = stdin.as_ref().map(|stdin| output::size(stdin.0.len() as u64));
+                            let piped = size.map(|size| format!(" (with {size} on stdin)")).unwrap_or_default();
+                            view.note(style(format!("> {}{piped}", plain(text))).for_stderr().bold())
+                        }
                     }
                     Event::TurnFinished(end) if end.exit_code != 0 => {
                         view.warn(&end.error.clone().unwrap_or(format!("Exit status {}", end.exit_code)))
@@ -49,6 +69,9 @@ pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verb
                     Event::Failed { message } => view.warn(&format!("The session has failed: {message}")),
                     Event::Archived => view.warn("The session is archived."),
                     event => view.show(event)?,
+                }
+                if is_interactive && seen == session.last_event && !state.has_ended() {
+                    view.note(style("Attached. Ctrl-C leaves, and the session keeps running.").for_stderr().dim());
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! `berth auto-fix`.
 
 use anyhow::{Result, anyhow, ensure};
-use berth_protocol::SessionId;
+use berth_protocol::SessionRef;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::github::Bots;
 use berth_protocol::session::{AutoFix, NewSession};
@@ -9,13 +9,14 @@ use berth_protocol::usage::Budget;
 
 use super::limits::BudgetFlags;
 use crate::Context;
+use crate::session_ref::resolve;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
     /// Switch it on for a session's pull request, or for any other in a new session
     On {
-        /// A session's id or URL, or the URL of a pull request that is not from a fork
+        /// A session, or a pull request that is not from a fork: its URL, or OWNER/NAME#N
         #[arg(value_name = "SESSION|URL")]
         target: String,
         #[command(flatten)]
@@ -31,9 +32,8 @@ pub(crate) enum Command {
     },
     /// Switch it off
     Off {
-        /// The session's id or URL
-        #[arg(value_parser = SessionId::from_reference)]
-        session: SessionId,
+        /// The session: its id or the start of it, its URL, or `last`
+        session: SessionRef,
     },
 }
 
@@ -67,10 +67,11 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let client = context.client().await?;
         let session = match self {
-            Self::Off { session } => client.set_auto_fix(&session, None).await?,
+            Self::Off { session } => client.set_auto_fix(&resolve(&client, &session).await?, None).await?,
             Self::On { target, settings, environment, agent, budget } => {
                 let auto_fix = settings.over(Some(AutoFix::default()))?;
-                if let Some((repository, rest)) = target.rsplit_once("/pull/") {
+                let numbered = target.rsplit_once('#').filter(|_| target.parse::<SessionRef>().is_err());
+                if let Some((repository, rest)) = target.rsplit_once("/pull/").or(numbered) {
                     let number = rest.split(['/', '?', '#']).next().and_then(|number| number.trim().parse().ok());
                     let request = NewSession {
                         environment,
@@ -90,7 +91,7 @@ impl Command {
                         is_plain,
                         "an environment, an agent and limits are for a new session. See: berth session limit"
                     );
-                    client.set_auto_fix(&SessionId::from_reference(&target)?, auto_fix.as_ref()).await?
+                    client.set_auto_fix(&resolve(&client, &target.parse()?).await?, auto_fix.as_ref()).await?
                 }
             }
         };

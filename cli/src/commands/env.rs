@@ -1,15 +1,16 @@
 //! `berth env`.
 
+mod show;
+
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use berth_protocol::HostRule;
-use berth_protocol::environment::{
-    AgentKind, Environment, EnvironmentDetail, EnvironmentSpec, Inspect, NetworkLevel, RefusedHost,
-};
+use berth_protocol::environment::{AgentKind, Environment, EnvironmentSpec, Inspect, NetworkLevel, RefusedHost};
 
-use crate::output::{self, age, fields, list, size, table};
-use crate::{Context, input, manifest};
+use crate::output::{self, list, table};
+use crate::{Context, input};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -19,19 +20,32 @@ pub(crate) enum Command {
     /// Change the settings that are given, and keep the others
     Update(Box<Update>),
     /// Create or replace the environments and routines that a file declares: all of them, or none
-    Apply {
-        /// The file, or - for stdin
-        #[arg(short, long, default_value = "berth.yaml")]
-        file: PathBuf,
-    },
+    Apply(super::apply::Apply),
     /// List your environments and the shared ones
+    #[command(alias = "ls")]
     List,
     /// Show an environment, with its credentials, snapshots and allowed hosts
-    Show(Named),
+    #[command(alias = "view")]
+    Show {
+        #[command(flatten)]
+        named: Named,
+        /// List every trusted host, and show long scripts and lists whole
+        #[arg(short, long)]
+        all: bool,
+    },
     /// Make it the default for your sessions
     Use(Named),
     /// Stop new sessions from starting in it
     Archive(Named),
+    /// Remove it with its credentials and snapshots. No routine or open session may be using it
+    #[command(alias = "rm")]
+    Delete {
+        #[command(flatten)]
+        named: Named,
+        /// Do not ask for confirmation on a terminal
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Forget its snapshots, so that the next session runs setup again
     Rebuild(Named),
     /// List the hosts that your sessions in it were refused, and the command that would allow them
@@ -75,6 +89,9 @@ pub(crate) struct Settings {
     /// Variables, one KEY=value a line. Sessions can read them: keep secrets in `berth credential`
     #[arg(long, value_name = "FILE")]
     env_file: Option<PathBuf>,
+    /// Set one variable, and keep the others. Repeatable
+    #[arg(long = "env", value_name = "KEY=VALUE", value_parser = input::variable)]
+    variables: Vec<(String, String)>,
     /// A bash script whose result is cached as a snapshot
     #[arg(long, value_name = "FILE")]
     setup_script: Option<PathBuf>,
@@ -123,14 +140,9 @@ pub(crate) struct Update {
     /// Take a host off the list. Repeatable
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     remove_allow: Vec<HostRule>,
-}
-
-pub(super) async fn apply(context: &Context, file: &std::path::Path) -> Result<()> {
-    let declared = manifest::read(file)?;
-    context.format.print(&context.client().await?.declare(&declared).await?, |applied| {
-        let kind = |id: &str| if id.starts_with("trig_") { "The routine " } else { "" };
-        list(applied.iter().map(|one| format!("{}{} is {}.", kind(&one.id), one.name, one.change)), "\n")
-    })
+    /// Remove a variable. Repeatable
+    #[arg(long, value_name = "KEY")]
+    remove_env: Vec<String>,
 }
 
 impl Command {
@@ -162,7 +174,7 @@ impl Command {
                 }
                 format.print(&updated, said("is updated"))
             }
-            Self::Apply { file } => apply(context, &file).await,
+            Self::Apply(apply) => apply.execute(context).await,
             Self::List => format.print(&context.client().await?.environments().await?, |environments| {
                 let row = |Environment { spec, default, .. }: &Environment| {
                     let notes = list(
@@ -176,7 +188,27 @@ impl Command {
                 };
                 table(["NAME", "IMAGE", "AGENT", "NETWORK", ""], environments.iter().map(row), "No environments.")
             }),
-            Self::Show(named) => format.print(&context.client().await?.environment(&named.name).await?, describe),
+            Self::Show { named, all } => format
+                .print(&context.client().await?.environment(&named.name).await?, |detail| show::describe(detail, all)),
+            Self::Delete { named, yes } => {
+                let client = context.client().await?;
+                let Environment { id, spec, .. } = client.environment(&named.name).await?.environment;
+                if !yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
+                    let question = format!("Delete {} with its scripts, credentials and snapshots?", spec.name);
+                    ensure!(
+                        dialoguer::Confirm::new()
+                            .with_prompt(question)
+                            .default(false)
+                            .wait_for_newline(true)
+                            .interact()?,
+                        "nothing was deleted"
+                    );
+                }
+                client.delete_environment(id.as_str()).await?;
+                format.print(&serde_json::json!({"id": id, "name": spec.name, "deleted": true}), |_| {
+                    format!("{} is deleted.", spec.name)
+                })
+            }
             Self::Suggest(named) => {
                 let client = context.client().await?;
                 let (spec, refused) =
@@ -210,6 +242,9 @@ impl Settings {
             bail!("the network level none allows no hosts. Add --network custom");
         }
         let script = |file: Option<PathBuf>, what| file.map(|file| input::read_script(&file, what)).transpose();
+        let mut variables =
+            self.env_file.map(|file| input::read_variables(&file)).transpose()?.unwrap_or(old.variables);
+        variables.extend(self.variables);
         Ok(EnvironmentSpec {
             name: old.name,
             image: self.image.unwrap_or(old.image),
@@ -219,7 +254,7 @@ impl Settings {
             include_trusted: self.include_trusted.unwrap_or(old.include_trusted),
             inspect: self.inspect.unwrap_or(old.inspect),
             allow_model_fetch: self.allow_model_fetch.unwrap_or(old.allow_model_fetch),
-            variables: self.env_file.map(|file| input::read_variables(&file)).transpose()?.unwrap_or(old.variables),
+            variables,
             setup_script: script(self.setup_script, "the setup script")?.or(old.setup_script),
             push_branches: replaced(old.push_branches, self.push_branch),
             cache_key_files: replaced(old.cache_key_files, self.cache_key_file),
@@ -250,6 +285,10 @@ impl Update {
         } else if let Some(absent) = self.remove_allow.iter().find(|rule| !spec.allow.contains(rule)) {
             bail!("{absent} is not on the list of {}. See it with: berth env show", spec.name);
         }
+        if let Some(absent) = self.remove_env.iter().find(|key| !spec.variables.contains_key(*key)) {
+            bail!("{} has no variable {absent:?}. See its variables with: berth env show", spec.name);
+        }
+        spec.variables.retain(|key, _| !self.remove_env.contains(key));
         spec.allow.retain(|rule| !self.remove_allow.contains(rule));
         spec.allow.extend(self.add_allow);
         Ok(spec.normalised()?)
@@ -261,53 +300,4 @@ fn allowing_command(spec: &EnvironmentSpec, refused: &[RefusedHost]) -> String {
     let name = if spec.name.contains(' ') { format!("'{}'", spec.name) } else { spec.name.clone() };
     let level = if spec.network == NetworkLevel::None { " --network custom" } else { "" };
     format!("berth env update {name}{level} --add-allow {}", list(refused.iter().map(|one| &one.host), ","))
-}
-
-fn describe(EnvironmentDetail { environment, credentials, snapshots, trusted }: &EnvironmentDetail) -> String {
-    let spec = &environment.spec;
-    let when = |holds: bool, text: &str| if holds { text.to_owned() } else { String::new() };
-    let wrapped = |hosts: Vec<String>| list(hosts.chunks(4).map(|line| line.join(" ")), "\n");
-    let disk = spec.disk_bytes.map_or(String::new(), |bytes| format!(", {} of disk", size(bytes)));
-    let own = fields([
-        (
-            "Name",
-            spec.name.clone()
-                + &when(environment.default, " (your default)")
-                + &when(environment.archived, " (archived)"),
-        ),
-        ("Id", environment.id.to_string()),
-        ("Shared", when(spec.shared, "yes")),
-        ("Pool", spec.pool.clone().unwrap_or_default()),
-        ("Image", spec.image.clone()),
-        ("Agent", spec.agent.to_string()),
-        ("Limits", format!("{} CPUs, {} of memory{disk}", spec.cpus, size(spec.memory_bytes))),
-        ("Variables", list(spec.variables.iter().map(|(key, value)| format!("{key}={value}")), "\n")),
-        ("Setup script", spec.setup_script.clone().unwrap_or_default()),
-        ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),
-        ("Cache key files", list(&spec.cache_key_files, "\n")),
-        ("Setup in volumes", when(spec.setup_in_volumes, "yes")),
-        ("Start script", spec.start_script.clone().unwrap_or_default()),
-        ("Idle timeout", output::duration(spec.idle_timeout_secs * 1000)),
-        ("Commit trailer", when(!spec.commit_trailer, "off")),
-        (
-            "Snapshots",
-            list(snapshots.iter().map(|one| format!("{}, built {}", size(one.bytes), age(one.created_at))), "\n"),
-        ),
-        (
-            "Credentials",
-            list(credentials.iter().map(|one| format!("{} for {}", one.name, list(&one.hosts, ", "))), "\n"),
-        ),
-        ("Network", spec.network.to_string() + &when(spec.inspect == Inspect::All, ", inspecting all TLS")),
-        ("Also pushes", list(&spec.push_branches, "\n")),
-        ("Model fetch", when(spec.allow_model_fetch, "allowed")),
-        ("Allowed", when(spec.network != NetworkLevel::None, &list(&spec.allow, "\n"))),
-    ]);
-    own + &trusted.as_ref().map_or(String::new(), |trusted| {
-        let unprobed = when(trusted.registries.is_empty(), "none yet: building or probing an image finds them");
-        fields([
-            ("Registries", list(&trusted.registries, "\n") + &unprobed),
-            ("Operator's", list(&trusted.operator, "\n")),
-            ("Built in", wrapped(trusted.built_in.iter().map(HostRule::to_string).collect())),
-        ])
-    })
 }

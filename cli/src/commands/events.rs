@@ -45,13 +45,16 @@ pub(super) async fn print_events(client: &Client, id: &SessionId, follow: bool, 
 /// Output stands as it was written. Any other event is a line with its time.
 fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
     let detail = match &stored.event {
-        Event::Output { text } | Event::StepOutput { text, .. } => {
+        Event::Output { text, .. } | Event::StepOutput { text, .. } => {
             *mid_line = !text.ends_with('\n');
             return text.clone();
         }
         Event::Agent { .. } | Event::StepProgress { .. } | Event::Unknown => return String::new(),
         Event::Message { text, origin: Some(origin), .. } => {
             format!("({}) {text}\n{}", origin.source, origin.text.as_deref().unwrap_or_default())
+        }
+        Event::Message { text, stdin: Some(stdin), .. } => {
+            format!("{text} (with {} on stdin)", size(stdin.0.len() as u64))
         }
         Event::Message { text, .. } | Event::ToolResult { text, .. } => text.clone(),
         Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => reason.clone(),

@@ -1,4 +1,4 @@
-//! `berth completions` and `berth manual`.
+//! The layout of `berth --help`, `berth completions` and `berth manual`.
 
 use std::path::PathBuf;
 
@@ -8,6 +8,40 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use crate::{Cli, Context};
+
+/// A test holds this to the list of commands. A client-only build lacks some of them.
+pub(crate) const GROUPS: [(&str, &[&str]); 7] = [
+    ("Sessions", &["run", "send", "session", "open"]),
+    ("Setup", &["model", "git", "github", "env", "credential", "image"]),
+    ("Automation", &["routine", "auto-fix", "webhook"]),
+    ("Account and team", &["login", "logout", "token", "usage", "user", "team", "audit"]),
+    ("Server", &["up", "down", "doctor", "server", "backup", "restore", "migrate"]),
+    ("Runners", &["pool", "self-hosted-runner", "spawn-runner", "proxy"]),
+    ("Shell", &["completions", "manual"]),
+];
+
+/// Lists the commands by group, each with the first sentence of its summary, and leaves the flags of `run` to its own help.
+pub(crate) fn grouped(mut berth: clap::Command) -> clap::Command {
+    let (heading, literal) = (*berth.get_styles().get_header(), *berth.get_styles().get_literal());
+    let mut groups = String::new();
+    for (title, names) in GROUPS {
+        for (at, command) in names.iter().filter_map(|name| berth.find_subcommand(name)).enumerate() {
+            if at == 0 {
+                groups += &format!("\n{heading}{title}:{heading:#}\n");
+            }
+            let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+            let summary = about.split(". ").next().unwrap_or_default();
+            let width = names.iter().map(|name| name.len()).fold(11, usize::max);
+            groups += &format!("  {literal}{:width$}{literal:#}  {summary}\n", command.get_name());
+        }
+    }
+    let own = ["cloud", "print", "teleport", "output_format", "data_dir"];
+    berth = berth.mut_args(|flag| if own.contains(&flag.get_id().as_str()) { flag } else { flag.hide(true) });
+    berth.help_template(format!(
+        "{{about}}\n\n{heading}Usage:{heading:#} berth COMMAND [FLAGS]\n       berth --cloud TASK [FLAGS]\n\
+         {groups}\n{heading}Flags:{heading:#}\n{{options}}{{after-help}}"
+    ))
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Completions {

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use berth_protocol::client::Client;
-use berth_protocol::{Digest, ErrorKind, Secret, SessionId};
+use berth_protocol::{Digest, ErrorKind, Secret, SessionRef};
 use serde_json::json;
 
 use crate::data_folder::ClientFile;
+use crate::session_ref::resolve;
 use crate::{Context, browser, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Open {
-    /// The session to show
-    #[arg(value_parser = SessionId::from_reference)]
-    session: Option<SessionId>,
+    /// The session to show: its id or the start of it, its URL, or `last`
+    session: Option<SessionRef>,
 }
 
 #[derive(clap::Args)]
@@ -26,9 +26,12 @@ pub(crate) struct Login {
 impl Open {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let client = context.client().await?;
+        let page = match &self.session {
+            Some(session) => format!("sessions/{}", resolve(&client, session).await?),
+            None => String::new(),
+        };
         let link = client.sign_in_link().await?.token.ok_or(anyhow!("the server gave no link"))?;
         // A fragment reaches no server's log.
-        let page = self.session.map(|id| format!("sessions/{id}")).unwrap_or_default();
         let url = format!("{}/{page}#link={}", client.url(), link.expose());
         browser::show(&url);
         context.format.print(&json!({"url": url}), |_| {

@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use berth_protocol::pool::{
     Isolation, NewPool, Pool, PoolDetail, PoolRunner, PoolWithSecret, QueuedSession, SpawnState,
 };
-use berth_protocol::{SecretId, SessionId};
+use berth_protocol::{SecretId, SessionId, SessionRef};
 use serde_json::json;
 
 use crate::Context;
 use crate::output::{self, age, excerpt, fields, list, table};
+use crate::session_ref::resolve_all;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -41,8 +42,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         one: One,
         /// The sessions [default: all that are circuit-broken or backing off]
-        #[arg(value_name = "SESSION", value_parser = SessionId::from_reference)]
-        sessions: Vec<SessionId>,
+        #[arg(value_name = "SESSION")]
+        sessions: Vec<SessionRef>,
     },
     /// Print the public key that verifies commits made with --configure-git
     CommitKey,
@@ -85,7 +86,8 @@ impl Command {
                 client.revoke_pool_secret(&one.pool, &secret).await?;
                 format.print(&json!({"secret_id": secret, "revoked": true}), |_| format!("{secret} is revoked."))
             }
-            Self::Retry { one, mut sessions } => {
+            Self::Retry { one, sessions } => {
+                let mut sessions = resolve_all(client, &sessions).await?;
                 if sessions.is_empty() {
                     let queue = client.pool(&one.pool).await?.queue.into_iter();
                     let failed = queue

@@ -3,8 +3,6 @@
 mod settings;
 mod show;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use berth_protocol::limits;
 use berth_protocol::routine::{Fire, RoutineSpec};
@@ -29,11 +27,7 @@ pub(crate) enum Command {
         removals: Removals,
     },
     /// Create or replace the routines and environments that a file declares: all of them, or none
-    Apply {
-        /// The file, or - for stdin
-        #[arg(short, long, default_value = "berth.yaml")]
-        file: PathBuf,
-    },
+    Apply(super::apply::Apply),
     /// List your routines
     List,
     /// Show a routine
@@ -118,7 +112,7 @@ impl Command {
                     show::routine,
                 )
             }
-            Self::Apply { file } => super::env::apply(context, &file).await,
+            Self::Apply(apply) => apply.execute(context).await,
             Self::List => format.print(&client.routines().await?, |routines| show::routines(routines)),
             Self::Show(named) => format.print(&client.routine(&named.name).await?, show::routine),
             Self::Next { named, after, count } => {

@@ -6,16 +6,18 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use berth_protocol::client::Client;
 use berth_protocol::event::{Event, StoredEvent};
-use berth_protocol::session::{Sent, State, Step};
-use berth_protocol::{SessionId, limits};
+use berth_protocol::session::{NewSession, Sent, State, Step};
+use berth_protocol::{Binary, SessionId, SessionRef};
 use console::style;
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::task::Task;
+use crate::checkout::Checkout;
 use crate::output::{self, Format};
+use crate::session_ref::resolve;
 use crate::view::{Verbosity, View};
-use crate::{BERTH_FAILED, Context, input};
+use crate::{BERTH_FAILED, Context};
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
@@ -23,26 +25,27 @@ pub(crate) struct Run {
     task: Task,
     #[command(flatten)]
     turn: Turn,
+    /// The task, or - to read it from stdin
+    prompt: String,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Send {
-    /// The session's id or URL
-    #[arg(value_parser = SessionId::from_reference)]
-    session: SessionId,
+    /// The session: its id or the start of it, its URL, or `last`
+    session: SessionRef,
     #[command(flatten)]
     turn: Turn,
+    /// The message, or - to read it from stdin
+    prompt: String,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, Default, PartialEq, clap::Args)]
 pub(super) struct Turn {
     /// Return once the message is queued
     #[arg(short, long)]
-    detach: bool,
+    pub(super) detach: bool,
     #[command(flatten)]
-    verbosity: Verbosity,
-    /// The task, or - to read it from stdin
-    prompt: String,
+    pub(super) verbosity: Verbosity,
 }
 
 #[derive(Serialize)]
@@ -53,6 +56,9 @@ struct Outcome {
     /// Absent until the turn has finished.
     exit_code: Option<i32>,
     output: String,
+    /// The exact bytes of an output that is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output_base64: Option<Binary>,
     error: Option<String>,
     steps: Vec<Step>,
     /// The address of one that this turn opened.
@@ -62,29 +68,58 @@ struct Outcome {
 
 impl Run {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        self.turn.start(context, self.task, false).await
+        let request = self.turn.request(context, self.task, &self.prompt, false).await?;
+        if request.repositories.is_empty() && request.upload.is_none() {
+            mention_checkout();
+        }
+        self.turn.start(context, &request).await
     }
+}
+
+/// Someone in a checkout may expect the session to have it.
+fn mention_checkout() {
+    // Running git would slow every start that has no repository.
+    let here = std::env::current_dir().unwrap_or_default();
+    let Some(root) = here.ancestors().find(|folder| folder.join(".git").exists()) else { return };
+    let Ok(checkout) = Checkout::around(root) else { return };
+    let clone = checkout.remotes().first().map(|remote| {
+        let url = remote.repository.to_string();
+        let name = url.strip_prefix("https://github.com/").map_or(&*url, |name| name.trim_end_matches(".git"));
+        format!(", add --repo {name} to clone it, or use `berth --cloud TASK` to start from your branch")
+    });
+    output::warn(&format!(
+        "This session has no repository. To give it this one, add --repo . to upload it as it is{}.",
+        clone.unwrap_or_default()
+    ));
 }
 
 impl Send {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        let prompt = Turn::text(&self.turn.prompt)?;
         let client = context.client().await?;
-        let sent = client.send_message(&self.session, prompt).await?;
+        let id = resolve(&client, &self.session).await?;
+        let sent = client
+            .send_message(&id, &berth_protocol::session::NewMessage { text: crate::input::read_prompt(&self.prompt)? })
+            .await?;
         self.turn.conclude(context, &client, sent).await
     }
 }
 
 impl Turn {
-    pub(super) fn following(prompt: String) -> Self {
-        Self { detach: false, verbosity: Verbosity::default(), prompt }
+    /// With `from_here`, a task that names no repository gets the current checkout's.
+    pub(super) async fn request(
+        &self,
+        context: &Context,
+        task: Task,
+        prompt: &str,
+        from_here: bool,
+    ) -> Result<NewSession> {
+        task.request(context, crate::input::read_prompt(prompt)?, from_here).await
     }
 
-    /// Makes a session with this as its first turn.
-    pub(super) async fn start(&self, context: &Context, task: Task, from_here: bool) -> Result<ExitCode> {
-        let request = task.request(context, Self::text(&self.prompt)?, from_here).await?;
+    /// Makes a session, and shows its first turn.
+    pub(super) async fn start(&self, context: &Context, request: &NewSession) -> Result<ExitCode> {
         let client = context.client().await?;
-        let session = client.create_session(&request).await?;
+        let session = client.create_session(request).await?;
         if !self.detach {
             output::note(style(&session.session_id).for_stderr().dim());
         } else if let Some(reason) = &session.waiting {
@@ -92,14 +127,6 @@ impl Turn {
         }
         let sent = Sent { session_id: session.session_id, url: session.url, state: session.state, turn: 1, event: 0 };
         self.conclude(context, &client, sent).await
-    }
-
-    pub(super) fn text(prompt: &str) -> Result<String> {
-        match prompt {
-            "-" => input::read_text("-".as_ref(), "the prompt", limits::PROMPT_BYTES)
-                .map(|text| berth_protocol::clean_text(&text)),
-            text => Ok(text.to_owned()),
-        }
     }
 
     async fn conclude(&self, context: &Context, client: &Client, sent: Sent) -> Result<ExitCode> {
@@ -110,6 +137,7 @@ impl Turn {
             state,
             exit_code: None,
             output: String::new(),
+            output_base64: None,
             error: None,
             steps: Vec::new(),
             pull_request: None,
@@ -140,6 +168,7 @@ impl Turn {
         let (mut interrupts, mut interrupted) = (signal(SignalKind::interrupt())?, false);
         // Until this turn starts, a reply is an earlier turn's.
         let mut is_ours = false;
+        let mut exact: Option<Vec<u8>> = None;
         loop {
             let StoredEvent { state, event, .. } = tokio::select! {
                 stored = view.next_event() => stored?,
@@ -169,9 +198,16 @@ impl Turn {
                 Event::Claimed { .. } => outcome.steps.clear(),
                 Event::PullRequest { url } => outcome.pull_request = Some(url),
                 Event::TurnStarted { turn } => (is_ours, outcome.output) = (turn == sent.turn, String::new()),
-                Event::Output { text } if is_ours && format == Format::Json => outcome.output += &text,
+                Event::Output { text, bytes } if is_ours && format == Format::Json => {
+                    if bytes.is_some() || exact.is_some() {
+                        let exact = exact.get_or_insert_with(|| outcome.output.clone().into());
+                        exact.extend_from_slice(bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0));
+                    }
+                    outcome.output += &text;
+                }
                 Event::TurnFinished(finished) if finished.turn == sent.turn => {
                     (outcome.exit_code, outcome.error) = (Some(finished.exit_code), finished.error);
+                    outcome.output_base64 = exact.map(|bytes| Binary(bytes.into()));
                     finished.reply.into_iter().for_each(|reply| outcome.output = reply);
                     return Ok(());
                 }

@@ -1,10 +1,13 @@
 //! `berth session`.
 
+mod list;
+
 use anyhow::{Result, anyhow, bail};
-use berth_protocol::SessionId;
 use berth_protocol::client::Client;
 use berth_protocol::event::Event;
 use berth_protocol::session::{Export, Fork, Session, State};
+use berth_protocol::session_list::SessionUpdate;
+use berth_protocol::{SessionId, SessionRef};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
@@ -12,7 +15,8 @@ use super::attach::attach;
 use super::events::print_events;
 use super::limits::{BudgetFlags, describe_budget};
 use crate::follow::Follower;
-use crate::output::{self, Format, age, excerpt, fields, list, table};
+use crate::output::{self, Format, age, fields, list, table};
+use crate::session_ref::{resolve, resolve_all};
 use crate::view::Verbosity;
 use crate::{Context, ask};
 
@@ -20,19 +24,18 @@ use crate::{Context, ask};
 #[command(defer = true)]
 pub(crate) enum Command {
     /// List your sessions, newest first
-    List {
-        /// Include archived sessions
-        #[arg(short, long)]
-        all: bool,
-        /// Include the sessions that others have shared
-        #[arg(long)]
-        shared: bool,
-        /// The most to list
-        #[arg(long, value_name = "N", default_value_t = 100)]
-        limit: u32,
-    },
+    #[command(alias = "ls", after_help = super::examples::SESSION_LIST)]
+    List(list::List),
     /// Show a session's state, branch and start steps
+    #[command(alias = "view")]
     Show(One),
+    /// Change a session's title
+    Rename {
+        #[command(flatten)]
+        one: One,
+        /// The new title
+        title: String,
+    },
     /// Print a session's stored events
     Events {
         #[command(flatten)]
@@ -54,7 +57,7 @@ pub(crate) enum Command {
     Interrupt(One),
     /// Let every user read a session
     Share(One),
-    /// Make it private again
+    /// Make a shared session private again
     Unshare(One),
     /// Push a session's work and open a pull request for it. Its later turns push too
     Pr(One),
@@ -65,13 +68,13 @@ pub(crate) enum Command {
         #[command(flatten)]
         budget: BudgetFlags,
     },
-    /// List the proxy's decisions
+    /// List the connections that a session was allowed or refused
     Egress(One),
     /// Print a patch of all the session's work, committed or not
     Diff(One),
     /// Store a session's files and end its sandbox, once no turn is running. A message wakes it
     Suspend(One),
-    /// Make a session with another's files and conversation, on a new branch
+    /// Copy a session's files and conversation to a new session and branch
     Fork {
         #[command(flatten)]
         one: One,
@@ -81,24 +84,30 @@ pub(crate) enum Command {
     },
     /// End sessions. Their events and files stay for the server's retention period
     Archive(Several),
-    /// Make archived sessions suspended ones
+    /// Restore archived sessions. A message wakes each
     Unarchive(Several),
     /// End sessions, and remove them with their events and files
+    #[command(alias = "rm")]
     Delete(Several),
 }
 
 #[derive(clap::Args)]
 pub(crate) struct One {
-    /// The session's id or URL
-    #[arg(value_parser = SessionId::from_reference)]
-    session: SessionId,
+    /// The session: its id or the start of it, its URL, or `last`
+    session: SessionRef,
+}
+
+impl One {
+    async fn id(&self, client: &Client) -> Result<SessionId> {
+        resolve(client, &self.session).await
+    }
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Several {
-    /// The sessions' ids or URLs
-    #[arg(required = true, value_name = "SESSION", value_parser = SessionId::from_reference)]
-    sessions: Vec<SessionId>,
+    /// The sessions: each an id or the start of it, a URL, or `last`
+    #[arg(required = true, value_name = "SESSION")]
+    sessions: Vec<SessionRef>,
 }
 
 #[derive(clap::Args)]
@@ -128,70 +137,59 @@ impl Command {
         let (client, format) = (&context.client().await?, context.format);
         let state = |session: &Session| format!("{} is {}.", session.session_id, session.state);
         match self {
-            Self::List { all, shared, limit } => {
-                format.print(&client.sessions(all, shared, limit).await?, |sessions| {
-                    let row = |s: &Session| {
-                        [
-                            s.session_id.to_string(),
-                            s.state.to_string(),
-                            s.environment.clone(),
-                            age(s.created_at),
-                            excerpt(&s.title, 50),
-                        ]
-                    };
-                    table(
-                        ["SESSION", "STATE", "ENVIRONMENT", "STARTED", "TASK"],
-                        sessions.iter().map(row),
-                        "No sessions. Start one with: berth run",
-                    )
-                })
+            Self::List(list) => list.execute(client, format).await,
+            Self::Rename { one, title } => {
+                let renamed =
+                    client.update_session(&one.id(client).await?, &SessionUpdate { title: Some(title) }).await?;
+                format.print(&renamed, |session| format!("{} is renamed: {}", session.session_id, session.title))
             }
-            Self::Show(one) => format.print(&client.session(&one.session).await?, describe),
-            Self::Events { one, follow } => print_events(client, &one.session, follow, format).await,
-            Self::Attach { one, verbosity } => attach(client, &one.session, format, verbosity).await,
+            Self::Show(one) => format.print(&client.session(&one.id(client).await?).await?, describe),
+            Self::Events { one, follow } => print_events(client, &one.id(client).await?, follow, format).await,
+            Self::Attach { one, verbosity } => attach(client, &one.id(client).await?, format, verbosity).await,
             Self::Answer(answering) => format.print(&answering.send(client).await?, state),
             Self::Interrupt(one) => {
-                format.print(&client.interrupt(&one.session).await?, |session| match session.state {
+                format.print(&client.interrupt(&one.id(client).await?).await?, |session| match session.state {
                     State::Idle | State::Suspended => "No turn is running.".into(),
                     _ => "Interrupted.".into(),
                 })
             }
             Self::Limit { one, budget } => {
-                let budget = budget.over(client.session(&one.session).await?.budget);
-                format.print(&client.set_budget(&one.session, &budget).await?, describe)
+                let id = one.id(client).await?;
+                let budget = budget.over(client.session(&id).await?.budget);
+                format.print(&client.set_budget(&id, &budget).await?, describe)
             }
             Self::Share(one) => {
-                format.print(&client.share_session(&one.session, true).await?, |session| session.url.clone())
+                format.print(&client.share_session(&one.id(client).await?, true).await?, |session| session.url.clone())
             }
             Self::Unshare(one) => {
-                format.print(&client.share_session(&one.session, false).await?, |_| "It is private.".into())
+                format.print(&client.share_session(&one.id(client).await?, false).await?, |_| "It is private.".into())
             }
-            Self::Pr(one) => format.print(&propose(client, &one.session).await?, |session| {
+            Self::Pr(one) => format.print(&propose(client, &one.id(client).await?).await?, |session| {
                 session.pull_request.clone().unwrap_or("Nothing has changed, so there is no pull request yet.".into())
             }),
-            Self::Egress(one) => print_egress(client, &one.session, format).await,
-            Self::Diff(one) => print_diff(client, &one.session, format).await,
-            Self::Suspend(one) => format.print(&suspend(client, &one.session).await?, state),
+            Self::Egress(one) => print_egress(client, &one.id(client).await?, format).await,
+            Self::Diff(one) => print_diff(client, &one.id(client).await?, format).await,
+            Self::Suspend(one) => format.print(&suspend(client, &one.id(client).await?).await?, state),
             Self::Fork { one, at_turn } => {
-                format.print(&client.fork_session(&one.session, &Fork { at_turn }).await?, |fork| {
+                format.print(&client.fork_session(&one.id(client).await?, &Fork { at_turn }).await?, |fork| {
                     output::note(format_args!("The fork is on the branch {}. A message starts it.", fork.branch));
                     fork.session_id.to_string()
                 })
             }
             Self::Unarchive(several) => {
-                for id in &several.sessions {
+                for id in &resolve_all(client, &several.sessions).await? {
                     format.print(&client.unarchive_session(id).await?, state)?;
                 }
                 Ok(())
             }
             Self::Archive(several) => {
-                for id in &several.sessions {
+                for id in &resolve_all(client, &several.sessions).await? {
                     format.print(&client.archive_session(id).await?, state)?;
                 }
                 Ok(())
             }
             Self::Delete(several) => {
-                for id in &several.sessions {
+                for id in &resolve_all(client, &several.sessions).await? {
                     client.delete_session(id).await?;
                     format.print(&json!({"session_id": id, "deleted": true}), |_| format!("{id} is deleted."))?;
                 }
@@ -206,7 +204,7 @@ fn describe(session: &Session) -> String {
         session.steps.iter().map(|step| format!("{:9}{:8}{}", step.name, step.status, output::duration(step.ms)));
     fields([
         ("Session", session.session_id.to_string()),
-        ("Task", session.title.clone()),
+        ("Title", session.title.clone()),
         ("State", session.state.to_string()),
         ("Waiting", session.waiting.clone().unwrap_or_default()),
         ("Error", session.error.clone().unwrap_or_default()),
@@ -232,7 +230,7 @@ fn describe(session: &Session) -> String {
 
 impl Answering {
     async fn send(self, client: &Client) -> Result<Session> {
-        let id = &self.one.session;
+        let id = &self.one.id(client).await?;
         let prompts = client.session(id).await?.prompts;
         let prompt =
             prompts.iter().find(|prompt| self.request.as_ref().is_none_or(|wanted| *wanted == prompt.request_id));

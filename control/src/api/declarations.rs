@@ -1,21 +1,41 @@
 //! Environments and routines, declared together.
 
 use berth_protocol::account::User;
-use berth_protocol::environment::{Applied, Change};
-use berth_protocol::routine::Declarations;
+use berth_protocol::environment::{Applied, Change, SettingChange};
+use berth_protocol::routine::{Declarations, RoutineSpec};
+use serde::Serialize;
+use serde_json::json;
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json};
 use super::{App, Routes};
 use crate::Control;
 use crate::error::{ControlError, Result};
+use crate::store::{EnvironmentRecord, RoutineRecord};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(declare))
+    Routes::new().routes(routes!(declare)).routes(routes!(preview_declarations))
 }
 
 fn change<T: PartialEq>(old: Option<T>, new: T) -> Change {
     old.map_or(Change::Created, |old| if old == new { Change::Unchanged } else { Change::Updated })
+}
+
+/// The fields that differ. Something new is compared with the defaults.
+fn changed_settings<T: Default + Serialize>(old: Option<T>, new: &T) -> Vec<SettingChange> {
+    let (is_new, old, new) = (old.is_none(), json!(old.unwrap_or_default()), json!(new));
+    let fields = new.as_object().into_iter().flatten();
+    fields
+        .filter(|(name, to)| old[name] != **to && !(is_new && *name == "name"))
+        .map(|(name, to)| SettingChange { name: name.clone(), from: old[name].clone(), to: to.clone() })
+        .collect()
+}
+
+/// The records that declarations would store, and how each differs from what is stored.
+struct Changes {
+    environments: Vec<EnvironmentRecord>,
+    routines: Vec<RoutineRecord>,
+    applied: Vec<Applied>,
 }
 
 fn require_distinct<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
@@ -26,6 +46,16 @@ fn require_distinct<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> 
 
 impl Control {
     pub(super) async fn declare(&self, user: &User, declared: Declarations) -> Result<Vec<Applied>> {
+        let Changes { environments, routines, applied } = self.compare_declarations(user, declared).await?;
+        let audited =
+            environments.iter().map(super::environments::audited).chain(routines.iter().map(super::routines::audited));
+        crate::audit::note(audited.collect::<Vec<_>>());
+        self.store.save_declared(&environments, &routines).await?;
+        // The settings hold variables' values, which do not belong in the log of a CI job that applies the file.
+        Ok(applied.into_iter().map(|one| Applied { settings: Vec::new(), ..one }).collect())
+    }
+
+    async fn compare_declarations(&self, user: &User, declared: Declarations) -> Result<Changes> {
         require_distinct("environment", declared.environments.iter().map(|spec| &spec.name))?;
         require_distinct("routine", declared.routines.iter().map(|spec| &spec.name))?;
         let (mut environments, mut routines, mut applied) = (Vec::new(), Vec::new(), Vec::new());
@@ -39,7 +69,8 @@ impl Control {
                 .await
                 .map_err(|error| error.about(format!("environment {name}")))?;
             let change = change(old.as_ref().map(|old| &old.spec), &record.spec);
-            applied.push(Applied { id: record.id.to_string(), name, change });
+            let settings = changed_settings(old.map(|old| old.spec), &record.spec);
+            applied.push(Applied { id: record.id.to_string(), name, change, settings });
             environments.extend((change != Change::Unchanged).then_some(record));
         }
         for spec in declared.routines {
@@ -51,13 +82,27 @@ impl Control {
                 old.as_ref().map(|old| (&old.spec, &old.environment_id)),
                 (&record.spec, &record.environment_id),
             );
-            applied.push(Applied { id: record.id.to_string(), name, change });
+            let old = match &old {
+                Some(old) => Some(self.with_environment_name(old, &environments).await?),
+                None => None,
+            };
+            let settings = changed_settings(old, &self.with_environment_name(&record, &environments).await?);
+            applied.push(Applied { id: record.id.to_string(), name, change, settings });
             routines.extend((change != Change::Unchanged).then_some(record));
         }
-        let audited =
-            environments.iter().map(super::environments::audited).chain(routines.iter().map(super::routines::audited));
-        crate::audit::note(audited.collect::<Vec<_>>());
-        self.store.save_declared(&environments, &routines).await.map(|()| applied)
+        Ok(Changes { environments, routines, applied })
+    }
+
+    async fn with_environment_name(
+        &self,
+        routine: &RoutineRecord,
+        unsaved: &[EnvironmentRecord],
+    ) -> Result<RoutineSpec> {
+        let name = match unsaved.iter().find(|environment| environment.id == routine.environment_id) {
+            Some(environment) => environment.spec.name.clone(),
+            None => self.store.environment(&routine.environment_id).await?.spec.name,
+        };
+        Ok(RoutineSpec { environment: Some(name), ..routine.spec.clone() })
     }
 }
 
@@ -65,4 +110,14 @@ impl Control {
 #[utoipa::path(put, path = "/v1/declarations", responses((status = OK, body = Vec<Applied>)))]
 async fn declare(control: App, Caller(user): Caller, Json(declared): Json<Declarations>) -> Result<Json<Vec<Applied>>> {
     control.declare(&user, declared).await.map(Json)
+}
+
+/// Checks the declarations, and says what they would change. Nothing is stored, so the id of something new is not kept.
+#[utoipa::path(post, path = "/v1/declarations/preview", responses((status = OK, body = Vec<Applied>)))]
+async fn preview_declarations(
+    control: App,
+    Caller(user): Caller,
+    Json(declared): Json<Declarations>,
+) -> Result<Json<Vec<Applied>>> {
+    Ok(Json(control.compare_declarations(&user, declared).await?.applied))
 }

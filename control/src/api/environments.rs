@@ -21,7 +21,7 @@ use crate::{Control, audit, ceilings};
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_environments, create_environment, apply_environments))
-        .routes(routes!(show_environment, update_environment))
+        .routes(routes!(show_environment, update_environment, delete_environment))
         .routes(routes!(use_environment))
         .routes(routes!(archive_environment))
         .routes(routes!(rebuild_environment))
@@ -31,7 +31,7 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    async fn environment_for(&self, user: &User, action: Action, name: &str) -> Result<EnvironmentRecord> {
+    pub(super) async fn environment_for(&self, user: &User, action: Action, name: &str) -> Result<EnvironmentRecord> {
         let record = self.store.find_environment(&user.user_id, name).await?.ok_or_else(|| {
             ControlError::not_found(format!(
                 "there is no environment {name:?}. See yours with `berth env list`, or make one with `berth env create`"
@@ -210,6 +210,16 @@ async fn archive_environment(
     control.require_no_pool(&record, "it goes with: berth pool delete").await?;
     control.store.archive_environment(&record.id).await?;
     control.present_environment(&user, &record.id).await.map(Json)
+}
+
+/// Removes it with its variables, scripts, credentials and snapshots. Refused while a routine uses it, or a session
+/// that is neither archived nor failed.
+#[utoipa::path(delete, path = "/v1/environments/{environment}", responses((status = NO_CONTENT)))]
+async fn delete_environment(control: App, Caller(user): Caller, Path(environment): Path<String>) -> Result<StatusCode> {
+    let record = control.environment_for(&user, Action::Change, &environment).await?;
+    control.require_no_pool(&record, "it goes with: berth pool delete").await?;
+    audit::note(serde_json::json!({"id": record.id, "name": record.spec.name}));
+    control.store.delete_environment(&record).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Forgets its snapshots, so that the next start runs setup again.

@@ -7,6 +7,7 @@ use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
 use berth_protocol::session::{Answer, Fork, NewMessage, NewSession, Sent, Session, State};
+use berth_protocol::session_list::{SessionFilter, SessionUpdate};
 use berth_protocol::{Digest, ErrorKind, SessionId, limits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -18,13 +19,13 @@ use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
 use crate::lifecycle::INTERRUPTED_EARLY;
-use crate::store::{Holder, Idempotency, Listing, Posted, SessionRecord};
+use crate::store::{Holder, Idempotency, Posted, SessionRecord};
 use crate::{Control, audit, plan};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(create_session, list_sessions))
-        .routes(routes!(show_session, delete_session))
+        .routes(routes!(show_session, update_session, delete_session))
         .routes(routes!(send_message))
         .routes(routes!(answer))
         .routes(routes!(interrupt))
@@ -154,7 +155,7 @@ async fn create_session(
     if plan::only_watches(&request) {
         session.title = plan::title(&format!("Auto-fix {}", session.plan.pull_request.as_deref().unwrap_or_default()));
     }
-    let prompt = Some(request.prompt).filter(|prompt| !prompt.is_empty());
+    let prompt = Some(NewMessage { text: request.prompt }).filter(|first| !first.text.is_empty());
     let posted = control.store.create_session(session, prompt, request.auto_fix.as_ref(), once.as_ref()).await?;
     let SessionRecord { id, environment_id, plan, .. } = &posted.session;
     audit::note(json!({"session_id": id, "environment_id": environment_id, "repositories": plan.repositories}));
@@ -162,13 +163,16 @@ async fn create_session(
 }
 
 /// Lists the caller's sessions, newest first.
-#[utoipa::path(get, path = "/v1/sessions", params(Listing), responses((status = OK, body = Vec<Session>)))]
+#[utoipa::path(get, path = "/v1/sessions", params(SessionFilter), responses((status = OK, body = Vec<Session>)))]
 async fn list_sessions(
     control: App,
     Caller(user): Caller,
-    Query(listing): Query<Listing>,
+    Query(mut filter): Query<SessionFilter>,
 ) -> Result<Json<Vec<Session>>> {
-    let sessions = control.store.sessions(&user.user_id, &listing).await?;
+    if let Some(name) = &filter.environment {
+        filter.environment = Some(control.environment_for(&user, Action::Use, name).await?.id.to_string());
+    }
+    let sessions = control.store.sessions(&user.user_id, &filter).await?;
     Ok(Json(sessions.into_iter().map(|record| control.present_session(record)).collect()))
 }
 
@@ -176,6 +180,21 @@ async fn list_sessions(
 #[utoipa::path(get, path = "/v1/sessions/{id}", responses((status = OK, body = Session)))]
 async fn show_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
     Ok(Json(control.present_session(control.session_for(&user, Action::Use, &id).await?)))
+}
+
+/// Renames a session.
+#[utoipa::path(patch, path = "/v1/sessions/{id}", responses((status = OK, body = Session)))]
+async fn update_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Json(update): Json<SessionUpdate>,
+) -> Result<Json<Session>> {
+    let mut session = control.session_for(&user, Action::Change, &id).await?;
+    if let Some(title) = update.title {
+        session = control.store.rename_session(&id, plan::checked_title(&title)?).await?;
+    }
+    Ok(Json(control.present_session(session)))
 }
 
 /// Ends a session in any state, and removes it with its events and checkpoints.
@@ -206,7 +225,7 @@ async fn send_message(
     }
     plan::check_message(&message.text)?;
     let once = idempotency(&headers, &(&id, &message));
-    let Posted { session, turn, seq } = control.store.send_message(&id, message.text, once.as_ref()).await?;
+    let Posted { session, turn, seq } = control.store.send_message(&id, message, once.as_ref()).await?;
     let Session { session_id, url, state, .. } = control.present_session(session);
     Ok(Json(Sent { session_id, url, state, turn, event: seq }))
 }

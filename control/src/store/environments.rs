@@ -1,6 +1,6 @@
 //! Environments. Names are matched in any letter case, and a user's own hides a shared one.
 
-use berth_protocol::environment::EnvironmentSpec;
+use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
 use berth_protocol::{EnvironmentId, UserId};
 use jiff::Timestamp;
 use sqlx::AnyConnection;
@@ -50,7 +50,7 @@ impl Store {
     /// Finds by id, by its pool's id if it is a pool's own, or by name. An archived environment is found by name only if no other has it.
     pub(crate) async fn find_environment(&self, user: &UserId, name: &str) -> Result<Option<EnvironmentRecord>> {
         let query = sqlx::query(
-            "SELECT * FROM environments WHERE (owner_id = $1 OR shared = 1)
+            "SELECT * FROM environments WHERE (owner_id = $1 OR shared = 1) AND name_key <> ''
              AND (id = $2 OR name_key = $2 OR id = (SELECT environment_id FROM pools WHERE pools.id = $2))
              ORDER BY archived, shared, id DESC LIMIT 1",
         );
@@ -95,6 +95,39 @@ impl Store {
     pub(crate) async fn archive_environment(&self, id: &EnvironmentId) -> Result<()> {
         let query = sqlx::query("UPDATE environments SET archived = 1 WHERE id = $1");
         Ok(query.bind(id.as_str()).execute(&self.writer).await.map(drop)?)
+    }
+
+    /// Its row stays, for the usage report and for ended sessions: archived, with no `name_key` to be found by, and
+    /// with no settings but its name and a closed network.
+    pub(crate) async fn delete_environment(&self, record: &EnvironmentRecord) -> Result<()> {
+        let (id, name) = (record.id.as_str(), &record.spec.name);
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query(
+            "SELECT (SELECT COUNT(*) FROM routines WHERE environment_id = $1) AS routines,
+             (SELECT COUNT(*) FROM sessions WHERE environment_id = $1 AND state NOT IN ('archived', 'failed')) AS sessions",
+        );
+        let users = query.bind(id).fetch_one(&mut *transaction).await?;
+        if let routines @ 1.. = count(&users, "routines")? {
+            return Err(ControlError::conflict(format!(
+                "{name} is used by {routines} routine(s). Delete them, or move them with: berth routine update NAME -e OTHER"
+            )));
+        } else if let sessions @ 1.. = count(&users, "sessions")? {
+            return Err(ControlError::conflict(format!(
+                "{name} is used by {sessions} session(s). Archive or delete them first (see yours with: berth session list \
+                 -e '{name}'), or let them finish and only stop new ones with: berth env archive '{name}'"
+            )));
+        }
+        let closed = EnvironmentSpec { name: name.clone(), network: NetworkLevel::None, ..Default::default() };
+        let query = sqlx::query("UPDATE environments SET archived = 1, name_key = '', spec = $2 WHERE id = $1");
+        query.bind(id).bind(to_json(&closed)).execute(&mut *transaction).await?;
+        for sql in [
+            "DELETE FROM credentials WHERE environment_id = $1",
+            "DELETE FROM snapshots WHERE environment_id = $1",
+            "DELETE FROM prebuilds WHERE environment_id = $1",
+        ] {
+            sqlx::query(sql).bind(id).execute(&mut *transaction).await?;
+        }
+        self.commit(transaction, vec![Topic::Garbage]).await
     }
 
     /// Forgets its snapshots. One that is being built has the old generation in its key, and will match no start.

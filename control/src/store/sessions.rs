@@ -2,7 +2,7 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{AutoFix, State};
+use berth_protocol::session::{AutoFix, NewMessage, State};
 use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::usage::Usage;
 use berth_protocol::{Digest, EnvironmentId, SessionId, UserId};
@@ -86,23 +86,6 @@ pub(crate) struct Idempotency {
     pub(crate) request: Digest,
 }
 
-#[derive(Default, serde::Deserialize, utoipa::IntoParams)]
-pub(crate) struct Listing {
-    /// Whether to include archived sessions.
-    #[serde(default)]
-    archived: bool,
-    /// Whether to include the sessions that others have shared.
-    #[serde(default)]
-    shared: bool,
-    /// Whether those that need input come before all others.
-    #[serde(default)]
-    needs_input_first: bool,
-    /// Text in the title or the id, in any letter case.
-    search: Option<String>,
-    /// 100 by default.
-    limit: Option<u32>,
-}
-
 /// A message that is stored.
 #[derive(Debug)]
 pub(crate) struct Posted {
@@ -113,7 +96,7 @@ pub(crate) struct Posted {
 
 impl Log<'_> {
     pub(super) async fn add_message(&mut self, text: String, origin: Option<Origin>) -> Result<()> {
-        self.append(Event::Message { turn: self.session.progress.turns_sent + 1, text, origin }).await
+        self.append(Event::Message { turn: self.session.progress.turns_sent + 1, text, origin, stdin: None }).await
     }
 
     pub(super) async fn save_plan(&mut self) -> Result<()> {
@@ -142,7 +125,7 @@ impl Store {
     pub(crate) async fn create_session(
         &self,
         session: SessionRecord,
-        prompt: Option<String>,
+        prompt: Option<NewMessage>,
         auto_fix: Option<&AutoFix>,
         once: Option<&Idempotency>,
     ) -> Result<Posted> {
@@ -184,13 +167,13 @@ impl Store {
     pub(crate) async fn send_message(
         &self,
         id: &SessionId,
-        text: String,
+        message: NewMessage,
         once: Option<&Idempotency>,
     ) -> Result<Posted> {
-        self.post(self.lock(id).await?, Some(text), once).await
+        self.post(self.lock(id).await?, Some(message), once).await
     }
 
-    async fn post(&self, mut log: Log<'_>, text: Option<String>, once: Option<&Idempotency>) -> Result<Posted> {
+    async fn post(&self, mut log: Log<'_>, message: Option<NewMessage>, once: Option<&Idempotency>) -> Result<Posted> {
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
         if let Some(once) = once {
             let inserted = sqlx::query(
@@ -212,9 +195,9 @@ impl Store {
                 return self.earlier_post(&owner, once).await;
             }
         }
-        if let Some(text) = text {
+        if let Some(NewMessage { text }) = message {
             super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
-            log.add_message(text, None).await?;
+            log.append(Event::Message { turn, text, origin: None, stdin: None }).await?;
         }
         log.explain_wait().await?;
         Ok(Posted { session: log.commit().await?, turn, seq })
@@ -240,19 +223,12 @@ impl Store {
         SessionRecord::from_row(&row.ok_or_else(no_such_session)?)
     }
 
-    /// The newest first.
-    pub(crate) async fn sessions(&self, user: &UserId, listing: &Listing) -> Result<Vec<SessionRecord>> {
-        let whose = if listing.shared { "(owner_id = $1 OR shared = 1)" } else { "owner_id = $1" };
-        let first = if listing.needs_input_first { "state <> 'needs_input'," } else { "" };
-        let query = sqlx::query(sqlx::AssertSqlSafe(format!(
-            "SELECT * FROM sessions WHERE {whose} AND (state <> 'archived' OR $2 = 1)
-             AND LOWER(title || ' ' || id) LIKE LOWER($4) ESCAPE '!' ORDER BY {first} id DESC LIMIT $3"
-        )));
-        let search = super::storable(&format!("{:.200}", listing.search.as_deref().unwrap_or_default().trim()));
-        let pattern = format!("%{}%", search.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
-        let query =
-            query.bind(user.as_str()).bind(i64::from(listing.archived)).bind(i64::from(listing.limit.unwrap_or(100)));
-        query.bind(pattern).fetch_all(&self.reader).await?.iter().map(SessionRecord::from_row).collect()
+    pub(crate) async fn rename_session(&self, id: &SessionId, title: String) -> Result<SessionRecord> {
+        let mut log = self.lock(id).await?;
+        let query = sqlx::query("UPDATE sessions SET title = $2 WHERE id = $1");
+        query.bind(id.as_str()).bind(&title).execute(&mut *log.transaction).await?;
+        log.session.title = title;
+        log.commit().await
     }
 
     pub(crate) async fn share_session(&self, id: &SessionId, shared: bool) -> Result<SessionRecord> {

@@ -19,6 +19,11 @@ impl Client {
         self.call(Method::PUT, "/v1/declarations", declarations).await
     }
 
+    /// What `declare` would change.
+    pub async fn preview_declarations(&self, declarations: &Declarations) -> Result<Vec<Applied>> {
+        self.call(Method::POST, "/v1/declarations/preview", declarations).await
+    }
+
     pub async fn routines(&self) -> Result<Vec<Routine>> {
         self.get("/v1/routines").await
     }

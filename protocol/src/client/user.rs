@@ -13,6 +13,7 @@ use crate::event::StoredEvent;
 use crate::github::{App, Authorisation, ManifestCode};
 use crate::image::{Image, ImageBuild, ImageContent};
 use crate::session::{Answer, Export, Fork, NewMessage, NewSession, Sent, Session};
+use crate::session_list::{SessionFilter, SessionUpdate};
 use crate::{Digest, SessionId};
 
 impl Client {
@@ -97,6 +98,10 @@ impl Client {
         json(self.request(Method::POST, &format!("{}/archive", environment(name)))).await
     }
 
+    pub async fn delete_environment(&self, name: &str) -> Result<()> {
+        self.signal(Method::DELETE, &environment(name)).await
+    }
+
     pub async fn rebuild_environment(&self, name: &str) -> Result<Environment> {
         json(self.request(Method::POST, &format!("{}/rebuild", environment(name)))).await
     }
@@ -142,7 +147,16 @@ impl Client {
 
     /// The caller's sessions, newest first. With `include_shared`, also those that others have shared.
     pub async fn sessions(&self, include_archived: bool, include_shared: bool, limit: u32) -> Result<Vec<Session>> {
-        self.get(&format!("/v1/sessions?archived={include_archived}&shared={include_shared}&limit={limit}")).await
+        let (archived, shared, limit) = (include_archived, include_shared, Some(limit));
+        self.find_sessions(&SessionFilter { archived, shared, limit, ..SessionFilter::default() }).await
+    }
+
+    pub async fn find_sessions(&self, filter: &SessionFilter) -> Result<Vec<Session>> {
+        json(self.request(Method::GET, "/v1/sessions").query(filter)).await
+    }
+
+    pub async fn update_session(&self, id: &SessionId, update: &SessionUpdate) -> Result<Session> {
+        self.call(Method::PATCH, &format!("/v1/sessions/{id}"), update).await
     }
 
     pub async fn share_session(&self, id: &SessionId, shared: bool) -> Result<Session> {
@@ -164,8 +178,8 @@ impl Client {
         self.get(&format!("/v1/sessions/{id}")).await
     }
 
-    pub async fn send_message(&self, id: &SessionId, text: String) -> Result<Sent> {
-        self.call(Method::POST, &format!("/v1/sessions/{id}/messages"), &NewMessage { text }).await
+    pub async fn send_message(&self, id: &SessionId, message: &NewMessage) -> Result<Sent> {
+        self.call(Method::POST, &format!("/v1/sessions/{id}/messages"), message).await
     }
 
     pub async fn answer(&self, id: &SessionId, answer: &Answer) -> Result<Session> {

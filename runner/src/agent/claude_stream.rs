@@ -298,7 +298,7 @@ impl Conversation {
     fn say(&mut self, text: String) {
         if !text.is_empty() {
             self.mid_line = !text.ends_with('\n');
-            self.events.push_back(Event::Output { text });
+            self.events.push_back(Event::Output { text, bytes: None });
         }
     }
 

@@ -103,7 +103,7 @@ impl Agent for Shell<'_> {
                 self.jobs.extend(job.filter(|job| job.has_left_others()));
             }
             if !text.is_empty() {
-                return Some(Event::Output { text });
+                return Some(Event::Output { text, bytes: None });
             }
         }
     }

@@ -11,7 +11,6 @@ use berth_protocol::{Invalid, limits};
 
 use crate::commands::auto_fix::FixFlags;
 use crate::commands::limits::{BudgetFlags, LimitFlags};
-use crate::commands::run::Turn;
 use crate::{input, times};
 
 #[derive(clap::Args)]
@@ -28,7 +27,7 @@ pub(crate) struct Settings {
     /// claude, or shell to run the prompt with bash [default: the environment's]
     #[arg(long)]
     agent: Option<AgentKind>,
-    /// A repository to check out. Repeatable
+    /// A repository to check out: [HOST/]OWNER/NAME or a URL. Repeatable
     #[arg(long, value_name = "URL")]
     repo: Vec<String>,
     /// The branch, tag or commit of the first repository [default: its default branch]
@@ -144,7 +143,7 @@ impl Settings {
         let zone = times::zone(&timezone)?;
         Ok(RoutineSpec {
             name: old.name,
-            prompt: self.prompt.as_deref().map(Turn::text).or(file).unwrap_or(Ok(old.prompt))?,
+            prompt: self.prompt.as_deref().map(input::read_prompt).or(file).unwrap_or(Ok(old.prompt))?,
             environment: self.environment.or(old.environment),
             agent: self.agent.or(old.agent),
             // Not left to clap, whose error would repeat a token that was written in the URL.

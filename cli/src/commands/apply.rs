@@ -1,0 +1,120 @@
+//! `berth env apply` and `berth routine apply`, which are one command.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use berth_protocol::environment::{Applied, Change, SettingChange};
+use serde_json::Value;
+
+use crate::output::{self, list};
+use crate::{Context, manifest};
+
+#[derive(clap::Args)]
+pub(crate) struct Apply {
+    /// The file, or - for stdin
+    #[arg(short, long, default_value = "berth.yaml")]
+    file: PathBuf,
+    /// Check the file and show what would change, without changing anything
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Apply {
+    pub(super) async fn execute(self, context: &Context) -> Result<()> {
+        let (declared, client) = (manifest::read(&self.file)?, context.client().await?);
+        let applied = match self.dry_run {
+            true => client.preview_declarations(&declared).await?,
+            false => client.declare(&declared).await?,
+        };
+        let describe = |one: &Applied| {
+            let kind = if one.id.starts_with("trig_") { "The routine " } else { "" };
+            let verb = if self.dry_run && one.change != Change::Unchanged { "would be" } else { "is" };
+            let settings: String =
+                one.settings.iter().flat_map(describe_change).map(|line| format!("\n  {line}")).collect();
+            format!("{kind}{} {verb} {}.{settings}", one.name, one.change)
+        };
+        context.format.print(&applied, |applied| list(applied.iter().map(describe), "\n"))
+    }
+}
+
+/// Under its key in `berth.yaml`. Variables are named without their values.
+fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<String> {
+    let key = name.trim_end_matches("_bytes").trim_end_matches("_secs").replace("repositories", "repos");
+    let text = |value: &Value| match (value, value.as_u64()) {
+        (_, Some(bytes)) if name.ends_with("_bytes") => output::size(bytes),
+        (_, Some(seconds)) if name.ends_with("_secs") => output::seconds(seconds),
+        (Value::Null, _) => "none".into(),
+        (Value::String(text), _) => text.clone(),
+        (other, _) => other.to_string(),
+    };
+    let items = |value: &Value| -> Vec<String> {
+        match value {
+            Value::Array(items) => items.iter().map(text).collect(),
+            other => other.as_str().unwrap_or_default().lines().map(str::to_owned).collect(),
+        }
+    };
+    let lines: Vec<_> = match (from, to) {
+        (Value::Object(old), Value::Object(new)) if name == "variables" => {
+            let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| format!("- {key}"));
+            let set = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+            removed
+                .chain(set.map(|(key, _)| format!("{} {key}", if old.contains_key(key) { '~' } else { '+' })))
+                .collect()
+        }
+        (Value::Object(_), Value::Object(new)) => {
+            let fields = new.iter().filter(|(field, value)| from[field] != **value);
+            let inner = |(field, to): (&String, &Value)| SettingChange {
+                name: field.clone(),
+                from: from[field].clone(),
+                to: to.clone(),
+            };
+            fields.map(inner).flat_map(|change| describe_change(&change)).collect()
+        }
+        _ if to.is_array() || name.ends_with("_script") || name == "prompt" => {
+            let (mut old, mut added) = (items(from), Vec::new());
+            for item in items(to) {
+                match old.iter().position(|kept| *kept == item) {
+                    Some(at) => drop(old.remove(at)),
+                    None => added.push(format!("+ {item}")),
+                }
+            }
+            old.iter().map(|item| format!("- {item}")).chain(added).collect()
+        }
+        _ => return vec![format!("{key}: {} -> {}", text(from), text(to))],
+    };
+    let heading =
+        format!("{key}:{}", if lines.is_empty() { " the same lines, in another order or spacing" } else { "" });
+    [heading].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_change_is_shown_in_the_files_terms() {
+        for (name, from, to, shown) in [
+            ("network", json!("trusted"), json!("custom"), "network: trusted -> custom"),
+            ("disk_bytes", json!(null), json!(1 << 30), "disk: none -> 1.0 GiB"),
+            ("idle_timeout_secs", json!(1800), json!(7200), "idle_timeout: 30 min -> 2 h"),
+            ("allow", json!(["a.test", "b.test"]), json!(["b.test", "c.test"]), "allow:|  - a.test|  + c.test"),
+            ("setup_script", json!("a\nb\n"), json!("a\na\n"), "setup_script:|  - b|  + a"),
+            (
+                "variables",
+                json!({"A": "1", "B": "1", "C": "1"}),
+                json!({"B": "1", "C": "2", "D": "1"}),
+                "variables:|  - A|  ~ C|  + D",
+            ),
+            (
+                "budget",
+                json!({"max_time_secs": null}),
+                json!({"max_time_secs": 60}),
+                "budget:|  max_time: none -> 1 min",
+            ),
+        ] {
+            assert_eq!(describe_change(&SettingChange { name: name.into(), from, to }).join("|"), shown);
+        }
+    }
+}

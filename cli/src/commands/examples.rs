@@ -1,0 +1,62 @@
+//! The examples at the end of `--help`. A test parses each.
+
+pub(crate) const BERTH: &str = "\
+Examples:
+  berth model connect                          # store your model key, once
+  berth --cloud 'Fix the flaky test' --pr      # work on this checkout's branch
+  berth run --repo acme/app 'Explain the build'
+  berth send last 'Now add a test'
+  berth session diff last
+
+--cloud and -p also take the flags of `berth run`.
+For the flags and examples of a command: berth COMMAND --help";
+
+pub(crate) const RUN: &str = "\
+Examples:
+  berth run --repo acme/app 'Explain the build'
+  berth run --repo acme/app --pr 'Fix the flaky login test'
+  berth run --repo . 'Review my changes'       # upload this checkout
+  berth run --agent shell --repo acme/app 'make test'";
+
+pub(crate) const SEND: &str = "\
+Examples:
+  berth send last 'Now add a test'
+  berth send 019b6a1c2d3e --detach 'Update the changelog'
+  berth send last - < long-prompt.md";
+
+pub(crate) const SESSION: &str = "\
+Name a session by its id or the start of it, by its URL, or as `last`.
+
+Examples:
+  berth session list --state running,needs_input
+  berth session attach last
+  berth session diff 019b6a1c2d3e | git apply
+  berth session rename last 'Login fix'";
+
+pub(crate) const SESSION_LIST: &str = "\
+Examples:
+  berth session list --repo acme/app --state idle,suspended
+  berth session list --all --search 'login test'
+  berth session list --output-format json | jq -r '.[].branch'";
+
+pub(crate) const ENV: &str = "\
+Examples:
+  berth env create web --setup-script setup.sh --env NODE_ENV=test
+  berth env update web --add-allow api.example.com
+  berth env use web
+  berth env apply --dry-run";
+
+pub(crate) const ROUTINE: &str = "\
+Examples:
+  berth routine create deps --repo acme/app --cron @weekly --pr --prompt 'Update the dependencies'
+  berth routine run deps
+  berth routine runs deps";
+
+pub(crate) const AUTO_FIX: &str = "\
+Examples:
+  berth auto-fix on last
+  berth auto-fix on acme/app#7";
+
+pub(crate) const GIT: &str = "\
+Examples:
+  gh auth token | berth git connect github.com";

@@ -1,0 +1,31 @@
+//! Bytes that need not be text.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::display::Base64Display;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+
+use crate::Invalid;
+
+/// Written as base64 in JSON.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binary(pub Bytes);
+
+impl FromStr for Binary {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let bytes = BASE64_STANDARD.decode(text).map_err(|error| Invalid::new(format!("expected base64: {error}")))?;
+        Ok(Self(bytes.into()))
+    }
+}
+
+impl fmt::Display for Binary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Base64Display::new(&self.0, &BASE64_STANDARD).fmt(f)
+    }
+}
+
+textual!(Binary);
