@@ -5,38 +5,80 @@
 const LENGTH: &[u8] = b"content-length:";
 const CODING: &[u8] = b"transfer-encoding:";
 
+/// Enough of a line for a length or a chunk's size.
+const MAX_LINE: usize = 64;
+
 #[derive(Default)]
 pub(crate) struct Framing {
     /// The start of the current line, in lower case.
     line: Vec<u8>,
-    /// Whether each has begun a line since the last empty one.
-    has_length: bool,
+    /// What the current head has given so far.
+    length: Option<u64>,
     has_coding: bool,
+    is_in_chunks: bool,
+    /// Bytes of a body that are still to come. They may look like a head, as a pushed file of HTTP samples does.
+    skip: u64,
 }
 
 impl Framing {
-    /// Returns whether these bytes end a block of lines that has both.
+    /// Returns whether these bytes end a head that has both.
     pub(crate) fn feed(&mut self, mut bytes: &[u8]) -> bool {
         let mut is_ambiguous = false;
         loop {
+            let skipped = self.skip.min(bytes.len() as u64);
+            (self.skip, bytes) = (self.skip - skipped, &bytes[skipped as usize..]);
             let end = memchr::memchr(b'\n', bytes);
-            let wanted = end.unwrap_or(bytes.len()).min(CODING.len() - self.line.len());
+            let wanted = end.unwrap_or(bytes.len()).min(MAX_LINE - self.line.len());
             self.line.extend(bytes[..wanted].iter().map(u8::to_ascii_lowercase));
             let Some(end) = end else { return is_ambiguous };
-            self.has_length |= self.line.starts_with(LENGTH);
-            self.has_coding |= self.line == CODING;
-            if matches!(self.line[..], [] | [b'\r']) {
-                is_ambiguous |= std::mem::take(&mut self.has_length) & std::mem::take(&mut self.has_coding);
-            }
+            is_ambiguous |= self.end_line();
             self.line.clear();
             bytes = &bytes[end + 1..];
         }
     }
+
+    fn end_line(&mut self) -> bool {
+        if self.is_in_chunks {
+            // The last chunk is empty. Its trailers then read as a head with no body.
+            let size = number(self.line.split(|byte| *byte == b';').next().unwrap_or_default(), 16);
+            (self.is_in_chunks, self.skip) = if size == 0 { (false, 0) } else { (true, size.saturating_add(2)) };
+        } else if let Some(length) = self.line.strip_prefix(LENGTH) {
+            self.length = Some(number(length, 10));
+        } else if self.line.starts_with(CODING) {
+            self.has_coding = true;
+        } else if matches!(self.line[..], [] | [b'\r']) {
+            let (length, has_coding) = (self.length.take(), std::mem::take(&mut self.has_coding));
+            (self.is_in_chunks, self.skip) = (has_coding, length.filter(|_| !has_coding).unwrap_or_default());
+            return length.is_some() && has_coding;
+        }
+        false
+    }
+}
+
+/// Zero if it does not parse, so that nothing goes unwatched.
+fn number(text: &[u8], radix: u32) -> u64 {
+    str::from_utf8(text).ok().and_then(|text| u64::from_str_radix(text.trim(), radix).ok()).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_body_is_not_taken_for_a_head_and_the_head_after_it_is_watched() {
+        let both = "POST / HTTP/1.1\r\nContent-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let chunk = format!("{:X};name=value\r\n{both}\r\n", both.len());
+        for request in [
+            format!("PUT / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{both}", both.len()),
+            format!("PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{chunk}{chunk}0\r\nDigest: 1\r\n\r\n"),
+        ] {
+            for size in 1..request.len() {
+                let mut framing = Framing::default();
+                assert!(!request.as_bytes().chunks(size).any(|chunk| framing.feed(chunk)), "{request}");
+                assert!(framing.feed(both.as_bytes()), "{request}");
+            }
+        }
+    }
 
     #[test]
     fn both_in_one_head_are_found_wherever_reads_end() {
