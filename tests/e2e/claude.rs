@@ -159,8 +159,9 @@ fn a_missing_program_or_key_says_how_to_add_it() {
     });
 }
 
-pub(crate) fn offers_web_fetch(bed: &Bed, host: &str) -> bool {
-    last_request(bed, host)["tools"].as_array().unwrap().iter().any(|tool| tool["name"] == "WebFetch")
+pub(crate) fn offers_web_fetch(bed: &Bed, session: &Turn) -> bool {
+    let start = bed.events(&session.session_id, "agent").into_iter().rfind(|event| event["data"]["subtype"] == "init");
+    start.unwrap()["data"]["tools"].as_array().unwrap().contains(&json!("WebFetch"))
 }
 
 #[test]
@@ -174,19 +175,18 @@ fn an_organisations_policy_and_settings_reach_claude_code_unchanged() {
         assert!(bed.web().requests("api.anthropic.com").iter().all(|seen| seen.method == "GET"));
         bed.web().organisation().policy_status = 200;
         assert_eq!(bed.send(&session, "again").ok(), "heard: again");
-        assert!(!offers_web_fetch(bed, "api.anthropic.com"));
+        assert!(!offers_web_fetch(bed, &session));
 
         // Behind a gateway Claude Code asks for neither, and reads a file.
         bed.web().organisation().policy_status = 404;
         bed.berth_with_input("model connect --base-url https://llm.test", MODEL_KEY).ok();
-        bed.turn("run", "hello").ok();
-        assert!(offers_web_fetch(bed, "llm.test"));
+        let session = bed.turn("run", "hello");
+        assert!(session.ok() == "heard: hello" && offers_web_fetch(bed, &session));
         bed.environment(
             "",
             &format!("mkdir -p /etc/claude-code; echo '{settings}' > /etc/claude-code/managed-settings.json"),
         );
-        bed.turn("run -e e", "hello").ok();
-        assert!(!offers_web_fetch(bed, "llm.test"));
+        assert!(!offers_web_fetch(bed, &bed.turn("run -e e", "hello")));
     });
 }
 

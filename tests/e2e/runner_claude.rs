@@ -97,8 +97,8 @@ fn an_organisations_managed_settings_apply_behind_the_relay() {
         let settings = json!({"permissions": {"deny": ["WebFetch"]}, "env": {"TOKEN": "managed-secret"}});
         bed.web().organisation().managed_settings = Some(settings);
         let _runner = bed.runner("runner", "--claude-bin claude");
-        bed.turn("run -e p", "hello").ok();
-        assert!(!offers_web_fetch(bed, "api.anthropic.com"));
+        let session = bed.turn("run -e p", "hello");
+        assert!(session.ok() == "heard: hello" && !offers_web_fetch(bed, &session));
         let claude = bed.processes().into_iter().find(|line| line.contains("--managed-settings")).unwrap();
         assert!(!claude.contains("managed-secret"));
     });
