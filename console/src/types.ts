@@ -119,7 +119,7 @@ export interface Routine {
   repositories: string[];
   cron: string[];
   timezone: string;
-  github: { event: string }[];
+  github: { event: string; bots?: string[] }[];
   pr: boolean;
   budget: { max_cost_usd: number | null };
   paused: boolean;

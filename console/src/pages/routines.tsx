@@ -9,10 +9,13 @@ const EVENTS = ["pull_request", "issues", "issue_comment", "push", "release"];
 
 function Editor({ old, saved }: { old?: Routine; saved: (routine: Routine) => void }) {
   const environments = useLoad<Environment[]>("/environments");
+  const oldBots = [...new Set(old?.github.flatMap((trigger) => trigger.bots ?? []))].join(", ");
   const save = async (field: (name: string) => string) => {
     // A trigger that stays keeps its filters.
     const kept = old?.github.filter(({ event }) => !EVENTS.includes(event) || field(event)) ?? [];
     const added = EVENTS.filter((event) => field(event) && !kept.some((trigger) => trigger.event === event));
+    const bots = field("bots").match(/[^\s,]+/g) ?? [];
+    const edited = field("bots") === oldBots ? kept : kept.map((trigger) => ({ ...trigger, bots }));
     const spec = {
       ...(old &&
         without(old, "id owner_id environment_id paused paused_reason next has_token fire_url feeds created_at")),
@@ -22,7 +25,7 @@ function Editor({ old, saved }: { old?: Routine; saved: (routine: Routine) => vo
       repositories: lines(field("repositories")),
       cron: lines(field("cron")),
       timezone: field("timezone"),
-      github: [...kept, ...added.map((event) => ({ event }))],
+      github: [...edited, ...added.map((event) => ({ event, bots }))],
       pr: !!field("pr"),
       budget: { ...old?.budget, max_cost_usd: field("budget") ? Number(field("budget")) : null },
     };
@@ -92,7 +95,11 @@ function Editor({ old, saved }: { old?: Routine; saved: (routine: Routine) => vo
                 </Tick>
               ))}
             </div>
-            <small>Only people with write access trigger it. For filters, use berth routine update.</small>
+            <small>
+              People with write access trigger it, and so do bots' own pull requests. For filters, use berth routine
+              update.
+            </small>
+            <Field label="Bots that can trigger it too" name="bots" initial={oldBots} placeholder="coderabbitai" />
           </fieldset>
         </Form>
       )}
