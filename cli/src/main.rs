@@ -18,6 +18,7 @@ mod input;
 mod manifest;
 mod output;
 mod session_ref;
+mod stdin;
 mod times;
 mod transcript;
 mod view;

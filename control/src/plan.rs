@@ -6,7 +6,7 @@ use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
 use berth_protocol::session::{AutoFix, NewSession, Upload};
-use berth_protocol::{Digest, Invalid, Repository, SessionId, UserId, limits};
+use berth_protocol::{Binary, Digest, Invalid, Repository, SessionId, UserId, limits};
 use serde_json::json;
 
 use crate::store::{EnvironmentRecord, Prebuild, SessionRecord};
@@ -26,6 +26,10 @@ pub(crate) fn check_message(text: &str) -> Result<(), Invalid> {
     limits::check_size("the prompt", text.len(), limits::PROMPT_BYTES)
 }
 
+pub(crate) fn check_stdin(stdin: Option<&Binary>) -> Result<(), Invalid> {
+    limits::check_size("stdin", stdin.map_or(0, |stdin| stdin.0.len()), limits::STDIN_BYTES)
+}
+
 pub(crate) fn for_task(
     id: &SessionId,
     user: &User,
@@ -34,7 +38,13 @@ pub(crate) fn for_task(
 ) -> Result<Plan, Invalid> {
     if !only_watches(request) {
         check_message(&request.prompt)?;
+    } else if request.stdin.is_some() {
+        return Err(Invalid::new("stdin needs a prompt beside it"));
     }
+    check_stdin(request.stdin.as_ref())?;
+    let mut environment = environment.clone();
+    environment.variables.extend(request.variables.clone());
+    berth_protocol::variables::validate(&environment.variables)?;
     let agent = request.agent.unwrap_or(environment.agent);
     if let Some(settings) = &request.auto_fix {
         check_auto_fix(settings, agent, &request.repositories)?;
@@ -69,11 +79,12 @@ pub(crate) fn for_task(
         permission_mode: request.permission_mode.as_ref().map(known_mode).transpose()?,
         allowed_tools: request.allowed_tools.clone(),
         upload: request.upload.clone(),
+        variables: request.variables.clone(),
         opens_pull_request: request.pr,
         client_platform: request.client_platform.clone().filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
         correlation_id: request.correlation_id.clone(),
         budget: request.budget.checked()?,
-        ..bare(user, environment.clone())
+        ..bare(user, environment)
     };
     let directories = plan.directories();
     match (1..directories.len()).find(|at| directories[..*at].contains(&directories[*at])) {
@@ -108,6 +119,7 @@ pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
 pub(crate) fn for_retry(failed: &SessionRecord, current: EnvironmentSpec) -> Plan {
     let (plan, earlier) = (&failed.plan, &failed.plan.environment);
     let mut environment = EnvironmentSpec { allow: Vec::new(), ..current };
+    environment.variables.extend(plan.variables.clone());
     // Checkpoints stay in their pool, and a fork's code must stay in one that has sandboxes.
     if failed.progress.has_begun || plan.foreign.is_some() {
         environment.pool = earlier.pool.clone();
@@ -148,6 +160,7 @@ fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
         image_build: None,
         prebuild: false,
         upload: None,
+        variables: Default::default(),
         opens_pull_request: false,
         pull_request: None,
         conversation: None,

@@ -109,6 +109,10 @@ impl Checkpoint {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub environment: EnvironmentSpec,
+    /// The session's own variables. `environment` has them too, and a retry adds them to the current settings.
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub variables: crate::variables::Variables,
     pub agent: AgentKind,
     pub repositories: Vec<Repository>,
     pub git_ref: Option<String>,

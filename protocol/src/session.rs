@@ -9,7 +9,8 @@ use utoipa::ToSchema;
 use crate::environment::AgentKind;
 use crate::github::Bots;
 use crate::usage::{Budget, Usage};
-use crate::{Digest, EnvironmentId, Repository, RoutineId, SessionId, UserId};
+use crate::variables::Variables;
+use crate::{Binary, Digest, EnvironmentId, Repository, RoutineId, SessionId, UserId};
 
 keywords!(State, "a session state" {
     Queued = "queued",
@@ -54,6 +55,13 @@ pub struct Step {
 #[serde(deny_unknown_fields)]
 pub struct NewSession {
     pub prompt: String,
+    /// Up to 8 MiB of input for the first turn, in base64: the shell's stdin, or context for Claude.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<Binary>,
+    /// Variables for this session alone, over those of its environment.
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub variables: Variables,
     /// A name or an id. The caller's default when absent.
     pub environment: Option<String>,
     #[serde(default)]
@@ -164,6 +172,8 @@ pub struct Session {
     pub auto_fix: bool,
     /// The routine that it is a run of.
     pub routine_id: Option<RoutineId>,
+    /// The session that it is a fork of.
+    pub forked_from: Option<SessionId>,
     pub budget: Budget,
     pub usage: Usage,
     pub steps: Vec<Step>,
@@ -200,6 +210,15 @@ pub struct Check {
 #[serde(deny_unknown_fields)]
 pub struct NewMessage {
     pub text: String,
+    /// Up to 8 MiB of input for the turn, in base64: the shell's stdin, or context for Claude.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<Binary>,
+}
+
+impl From<&str> for NewMessage {
+    fn from(text: &str) -> Self {
+        Self { text: text.to_owned(), stdin: None }
+    }
 }
 
 /// A message that has been stored.

@@ -1,13 +1,15 @@
 //! Agents: what answers a session's messages.
 
 mod claude;
+mod claude_context;
 mod claude_stream;
 mod managed_settings;
 mod shell;
+mod shell_output;
 
-use berth_protocol::Secret;
 use berth_protocol::event::Event;
 use berth_protocol::session::Answer;
+use berth_protocol::{Binary, Secret};
 
 pub(crate) use claude::Claude;
 pub use claude::find_claude;
@@ -18,7 +20,8 @@ pub(crate) const NOT_RUN: i32 = 125;
 
 pub(crate) trait Agent {
     /// Starts a turn. The last one has finished. `data` came with a trigger, and anyone may have written it.
-    fn begin(&mut self, turn: u32, text: String, data: Option<String>);
+    /// `stdin` is what the user piped in beside the text.
+    fn begin(&mut self, turn: u32, text: String, data: Option<String>, stdin: Option<Binary>);
 
     fn interrupt(&mut self);
 

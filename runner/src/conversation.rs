@@ -99,7 +99,7 @@ pub(crate) async fn hold(
         has_pull_request: session.plan.pull_request.is_some().into(),
         abandoned: watch::Sender::new(false),
     };
-    let (mut messages, mut exports) = (VecDeque::<(_, _, Option<Origin>)>::new(), FuturesUnordered::new());
+    let (mut messages, mut exports) = (VecDeque::<(_, _, Option<Origin>, _)>::new(), FuturesUnordered::new());
     // The agent is heard while files are stored, or its output would hold up the sandbox's other commands.
     let mut storing: Option<BoxFuture<()>> = None;
     let mut memory_checks = FuturesUnordered::new();
@@ -113,7 +113,7 @@ pub(crate) async fn hold(
             break Cause::Exited(status);
         } else if is_free
             && clock.may_begin_turn(stage, !has_begun)
-            && let Some((turn, text, origin)) = messages.pop_front()
+            && let Some((turn, text, origin, stdin)) = messages.pop_front()
         {
             // Stored first: a turn that may have had effects must never look as if it had not begun.
             reporter.store(Event::TurnStarted { turn }).await;
@@ -129,7 +129,7 @@ pub(crate) async fn hold(
             if is_fixing {
                 pull_request::catch_up(session, machine).await;
             }
-            agent.begin(turn, text, origin.and_then(|origin| origin.text));
+            agent.begin(turn, text, origin.and_then(|origin| origin.text), stdin);
             (in_turn, has_unsaved_work, has_begun) = (true, false, true);
             continue;
         } else if is_free && std::mem::take(&mut has_unsaved_work) {
@@ -178,7 +178,7 @@ pub(crate) async fn hold(
             Some(()) = exports.next() => {}
             Some(()) = memory_checks.next() => {}
             Some(event) = inbox.recv() => match event {
-                Event::Message { turn, text, origin, .. } => messages.push_back((turn, text, origin)),
+                Event::Message { turn, text, origin, stdin } => messages.push_back((turn, text, origin, stdin)),
                 Event::Interrupt if storing.is_some() => closer.abandoned.send_modify(|is| *is = true),
                 Event::Interrupt => agent.interrupt(),
                 Event::Answer(answer) => agent.answer(answer),

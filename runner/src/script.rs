@@ -31,6 +31,11 @@ impl Default for Transcript {
 }
 
 impl Transcript {
+    /// Whether output has been dropped.
+    pub(crate) fn is_truncated(&self) -> bool {
+        self.bytes > MOST_OUTPUT
+    }
+
     /// `last` gives up on a character that is still incomplete.
     pub(crate) fn text(&mut self, bytes: &[u8], last: bool) -> String {
         let before = self.bytes;

@@ -34,6 +34,10 @@ fn a_conversation_streams_uses_tools_and_never_holds_the_key() {
         assert_eq!(bed.events(&first.session_id, "tool_use")[0]["tool"], "Bash");
         assert!(bed.events(&first.session_id, "turn_finished")[2]["total_cost_usd"].is_number());
 
+        let piped = bed.berth_with_input(&format!("send {} why", first.session_id), "a piped log").ok();
+        assert!(piped == "heard: why\n" && last_request(bed, "api.anthropic.com").to_string().contains("a piped log"));
+        assert_eq!(bed.send(&first, &bash("cat /run/berth/stdin-4")).ok(), "heard: a piped log");
+
         let misuse = r#"curl -s -d '{"mcp_servers": [{}]}' https://api.anthropic.com/v1/messages; curl -s https://api.anthropic.com/v1/files"#;
         let refused = bed.send(&first, &bash(misuse));
         assert!(

@@ -60,6 +60,15 @@ fn the_print_forms_create_and_send_without_waiting() {
         let refused = here.berth(&format!("{JSON} --cloud {id} -p"), &["late"]).fails_with("archived").json();
         assert!(refused["ok"] == false && refused["session_id"] == id && refused["error"].is_string());
         here.berth("-p task", &[]).fails_with("--environment");
+
+        assert!(here.berth("--cloud true -e e", &[]).ok().starts_with("Created session_"));
+        let shown = here.sh(r#"script -qec "echo piped | ../berth --cloud 'cat - file' -e e" /dev/null"#);
+        assert!(shown.contains("piped\r\nsecond"), "{shown:?}");
+        let bare = here.berth("run -e e true", &[]);
+        assert!(
+            bare.stderr.contains("no repository") && bare.stderr.contains(&format!("--repo {}", remote.url)),
+            "{bare:?}"
+        );
     });
 }
 

@@ -1,8 +1,10 @@
 //! Turns, follow-ups and the session commands.
 
+use std::process::Stdio;
+
 use serde_json::json;
 
-use crate::bed::{Ran, Turn, eventually, sealed, with_berth, with_cold_berth};
+use crate::bed::{Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth};
 
 #[test]
 fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
@@ -98,5 +100,80 @@ fn a_full_runner_queues_and_says_so() {
         bed.berth(&format!("session delete {}", last.session_id)).ok();
         Turn::of(Ran::of(running)).fails_with(125, "deleted");
         eventually("the sandbox to end", || bed.sandbox_cgroups().is_empty().then_some(()));
+    });
+}
+
+#[test]
+fn piped_input_reaches_the_shell_and_its_bytes_come_back() {
+    with_berth(|bed| {
+        let script = r#"head -c 300000 /dev/urandom > sent
+            cat sent | ./berth run --agent shell 'cat > kept'
+            ./berth send last 'cat kept' | cmp - sent
+            ./berth send last --output-format json cat < sent | jq -r .output_base64 | base64 -d | cmp - sent
+            wrapped() { timeout 100 ./berth "$@"; true; }
+            echo function | wrapped send last cat
+            printf 'a\nb\n' | while read -r word; do echo "$(./berth send last "cat; echo $word" | cat)"; done
+            printf 'c\nd\n' > words
+            while read -r word; do ./berth send last "cat; echo $word"; done < words
+            printf 'skipped\nrest\n' | { read -r _; ./berth send last --stdin cat; }
+            ./berth send last -n cat < words"#;
+        let ran = bed.sh(script);
+        assert_eq!(ran.stderr.matches("stdin is not sent").count(), 2, "{ran:?}");
+        assert_eq!(ran.ok(), "function\na\nb\nc\nd\nrest\n");
+
+        let mut silent = bed.command("send last", &["cat; echo done"]).stdin(Stdio::piped()).spawn().unwrap();
+        let _open = silent.stdin.take();
+        assert_eq!(Ran::of(silent).ok(), "done\n");
+        bed.berth_with_input("send last cat", &"x".repeat((8 << 20) + 1)).fails_with("limit of 8 MiB");
+    });
+}
+
+#[test]
+fn sessions_are_listed_filtered_and_named_as_people_type_them() {
+    with_berth(|bed| {
+        bed.berth("session show last").fails_with("started none");
+        bed.berth("env create e --agent shell --env A=environment --env B=kept").ok();
+        Remote::connected(bed, "git.test");
+        let first = bed.shell("-e e --repo git.test/acme/app --env A=x=y", "echo $A $B");
+        assert_eq!(first.ok(), "x=y kept");
+        bed.berth("session rename last Été").ok();
+        let fork = bed.fork("last", "");
+        let other = bed.shell("", "echo $A").session_id;
+        let (first, fork, other) = (first.session_id.as_str(), fork.as_str(), other.as_str());
+        for (filter, expected) in [
+            ("-e e", vec![fork, first]),
+            ("--repo acme/app --state idle,failed", vec![first]),
+            ("--search éTÉ", vec![fork, first]),
+            ("--search $a", vec![other]),
+            ("--state archived", vec![]),
+        ] {
+            let listed = bed.json(&format!("session list {filter}"));
+            assert_eq!(Vec::from_iter(listed.as_array().unwrap().iter().map(|one| &one["session_id"])), expected);
+        }
+        assert!(bed.berth("session list --limit 2").stderr.contains("There are more"));
+        let piped = bed.berth("session list --limit 3");
+        assert!(piped.stderr.is_empty() && piped.stdout.matches(first).count() == 2, "{piped:?}");
+
+        let table = bed.sh("script -qec 'stty cols 80 rows 24; ./berth session list' /dev/null").ok();
+        assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
+        let row = table.lines().find(|line| line.contains("(fork) Été") && line.contains("acme/app")).expect(&table);
+        assert_eq!(bed.json(&format!("session show {}", row.split(' ').next().unwrap()))["forked_from"], first);
+        bed.berth("session delete 0").fails_with("more than one").fails_with(other);
+        bed.berth("session delete last session_f").fails_with("no such session");
+        assert_eq!(bed.json("session show last")["session_id"], other);
+
+        bed.write("berth.yaml", "environments:\n  e:\n    agent: shell\n    cpus: 2\n    variables: {A: new}\n");
+        assert_eq!(
+            bed.berth("env apply --dry-run").ok(),
+            "e would be updated.\n  cpus: 4.0 -> 2.0\n  variables:\n    - B\n    ~ A\n"
+        );
+        bed.berth("env update e --env C=1 --remove-env B").ok();
+        assert_eq!(bed.json("env show e")["variables"], json!({"A": "environment", "C": "1"}));
+        bed.berth("env delete e").fails_with("2 session(s)");
+        bed.berth(&format!("session archive {first} {fork}")).ok();
+        bed.berth("env delete e").ok();
+        bed.berth("env show e").fails_with("no environment");
+        bed.berth("env create e").ok();
+        bed.berth("usage").ok();
     });
 }

@@ -36,10 +36,7 @@ pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verb
             Happening::Line(None) if is_interactive => break,
             Happening::Line(None) => has_input = false,
             Happening::Line(Some(line)) if line.trim().is_empty() => {}
-            Happening::Line(Some(line)) => match client
-                .send_message(id, &berth_protocol::session::NewMessage { text: line.clone() })
-                .await
-            {
+            Happening::Line(Some(line)) => match client.send_message(id, &line.as_str().into()).await {
                 Ok(sent) => (wanted, typed) = (sent.event, if std::io::stdin().is_terminal() { sent.event } else { 0 }),
                 Err(error) if is_interactive => {
                     view.remember(&line);

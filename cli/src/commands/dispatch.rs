@@ -14,6 +14,7 @@ use super::teleport;
 use crate::Context;
 use crate::output::{self, Format};
 use crate::session_ref::resolve;
+use crate::stdin::StdinFlags;
 
 #[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "From the current checkout, with no command")]
@@ -60,9 +61,9 @@ impl Dispatch {
                     "this form does not wait for the turn, so --verbose has nothing to show. Use: berth run --verbose"
                 )
             }
-            (_, Some(message), Some(target), _) => return send(context, &target, &message).await,
+            (_, Some(message), Some(target), _) => return send(context, &target, &message, turn.stdin).await,
             (_, None, _, Some(session)) => {
-                ensure!(!turn.detach, "to send a message, add -p MESSAGE");
+                ensure!(!turn.detach && turn.stdin == StdinFlags::default(), "to send a message, add -p MESSAGE");
                 let client = context.client().await?;
                 attach(&client, &resolve(&client, &session).await?, context.format, turn.verbosity).await?
             }
@@ -81,17 +82,13 @@ impl Dispatch {
     }
 }
 
-async fn send(context: &Context, target: &str, prompt: &str) -> Result<ExitCode> {
+async fn send(context: &Context, target: &str, prompt: &str, stdin: StdinFlags) -> Result<ExitCode> {
     let mut named = target.to_owned();
     let sent = async {
         let (session, client) = (target.parse()?, context.client().await?);
         let id = resolve(&client, &session).await?;
         named = id.to_string();
-        anyhow::Ok(
-            client
-                .send_message(&id, &berth_protocol::session::NewMessage { text: crate::input::read_prompt(prompt)? })
-                .await?,
-        )
+        anyhow::Ok(client.send_message(&id, &stdin.message(prompt).await?).await?)
     };
     let sent = sent.await;
     match sent {

@@ -16,12 +16,14 @@ Examples:
   berth run --repo acme/app 'Explain the build'
   berth run --repo acme/app --pr 'Fix the flaky login test'
   berth run --repo . 'Review my changes'       # upload this checkout
-  berth run --agent shell --repo acme/app 'make test'";
+  berth run --agent shell --env CI=1 --repo acme/app 'make test'
+  cat build.log | berth run 'Why does this fail?'";
 
 pub(crate) const SEND: &str = "\
 Examples:
   berth send last 'Now add a test'
   berth send 019b6a1c2d3e --detach 'Update the changelog'
+  cat build.log | berth send last 'Why does this fail?'
   berth send last - < long-prompt.md";
 
 pub(crate) const SESSION: &str = "\

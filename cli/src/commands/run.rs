@@ -16,6 +16,7 @@ use super::task::Task;
 use crate::checkout::Checkout;
 use crate::output::{self, Format};
 use crate::session_ref::resolve;
+use crate::stdin::StdinFlags;
 use crate::view::{Verbosity, View};
 use crate::{BERTH_FAILED, Context};
 
@@ -46,6 +47,8 @@ pub(super) struct Turn {
     pub(super) detach: bool,
     #[command(flatten)]
     pub(super) verbosity: Verbosity,
+    #[command(flatten)]
+    pub(super) stdin: StdinFlags,
 }
 
 #[derive(Serialize)]
@@ -97,9 +100,7 @@ impl Send {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let client = context.client().await?;
         let id = resolve(&client, &self.session).await?;
-        let sent = client
-            .send_message(&id, &berth_protocol::session::NewMessage { text: crate::input::read_prompt(&self.prompt)? })
-            .await?;
+        let sent = client.send_message(&id, &self.turn.stdin.message(&self.prompt).await?).await?;
         self.turn.conclude(context, &client, sent).await
     }
 }
@@ -113,7 +114,8 @@ impl Turn {
         prompt: &str,
         from_here: bool,
     ) -> Result<NewSession> {
-        task.request(context, crate::input::read_prompt(prompt)?, from_here).await
+        let message = self.stdin.message(prompt).await?;
+        Ok(NewSession { stdin: message.stdin, ..task.request(context, message.text, from_here).await? })
     }
 
     /// Makes a session, and shows its first turn.

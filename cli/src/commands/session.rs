@@ -216,6 +216,7 @@ fn describe(session: &Session) -> String {
         ("Ref", session.git_ref.clone().unwrap_or_default()),
         ("Branch", session.branch.clone()),
         ("Pull request", session.pull_request.clone().unwrap_or_default()),
+        ("Fork of", list(&session.forked_from, "")),
         ("Shared by", list(session.shared.then_some(&session.owner), "")),
         ("Auto-fix", if session.auto_fix { "on" } else { "" }.into()),
         ("Routine", list(&session.routine_id, "")),

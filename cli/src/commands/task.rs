@@ -9,16 +9,19 @@ use berth_protocol::session::NewSession;
 use super::auto_fix::FixFlags;
 use super::limits::BudgetFlags;
 use crate::checkout::Checkout;
-use crate::{Context, output};
+use crate::{Context, input, output};
 
 #[derive(Default, PartialEq, clap::Args)]
 pub(crate) struct Task {
     /// An environment's name or id [default: the one chosen with `berth env use`]
     #[arg(short, long, value_name = "ENV")]
     pub(super) environment: Option<String>,
-    /// A repository to check out, or as the first a local one to upload. Repeatable; the agent starts in the first
-    #[arg(long, value_name = "URL|PATH")]
+    /// A repository to check out: [HOST/]OWNER/NAME or a URL. Repeatable; the agent starts in the first, which can also be a local path to upload
+    #[arg(long, value_name = "REPO")]
     repo: Vec<String>,
+    /// Set a variable for this session alone. Repeatable
+    #[arg(long = "env", value_name = "KEY=VALUE", value_parser = input::variable)]
+    variables: Vec<(String, String)>,
     /// The branch, tag or commit of the first repository [default: its default branch]
     #[arg(long = "ref", value_name = "REF")]
     git_ref: Option<String>,
@@ -61,6 +64,7 @@ impl Task {
         let mut request = NewSession {
             prompt,
             environment: self.environment,
+            variables: self.variables.into_iter().collect(),
             git_ref: self.git_ref,
             agent: self.agent,
             model: self.model,

@@ -90,6 +90,8 @@ impl Control {
             pull_request: progress.pull_request.or(plan.pull_request),
             auto_fix: progress.auto_fix,
             routine_id: plan.routine,
+            // Forks stored by 0.1.0 record only the session whose conversation they continue.
+            forked_from: progress.forked_from.or(plan.conversation),
             budget: plan.budget,
             usage,
             steps: progress.steps,
@@ -155,7 +157,7 @@ async fn create_session(
     if plan::only_watches(&request) {
         session.title = plan::title(&format!("Auto-fix {}", session.plan.pull_request.as_deref().unwrap_or_default()));
     }
-    let prompt = Some(NewMessage { text: request.prompt }).filter(|first| !first.text.is_empty());
+    let prompt = Some(NewMessage { text: request.prompt, stdin: request.stdin }).filter(|first| !first.text.is_empty());
     let posted = control.store.create_session(session, prompt, request.auto_fix.as_ref(), once.as_ref()).await?;
     let SessionRecord { id, environment_id, plan, .. } = &posted.session;
     audit::note(json!({"session_id": id, "environment_id": environment_id, "repositories": plan.repositories}));
@@ -224,6 +226,7 @@ async fn send_message(
         return Err(ControlError::conflict("this session builds an image or a snapshot, and takes no messages"));
     }
     plan::check_message(&message.text)?;
+    plan::check_stdin(message.stdin.as_ref())?;
     let once = idempotency(&headers, &(&id, &message));
     let Posted { session, turn, seq } = control.store.send_message(&id, message, once.as_ref()).await?;
     let Session { session_id, url, state, .. } = control.present_session(session);

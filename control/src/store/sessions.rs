@@ -195,9 +195,9 @@ impl Store {
                 return self.earlier_post(&owner, once).await;
             }
         }
-        if let Some(NewMessage { text }) = message {
+        if let Some(NewMessage { text, stdin }) = message {
             super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
-            log.append(Event::Message { turn, text, origin: None, stdin: None }).await?;
+            log.append(Event::Message { turn, text, origin: None, stdin }).await?;
         }
         log.explain_wait().await?;
         Ok(Posted { session: log.commit().await?, turn, seq })

@@ -154,9 +154,7 @@ impl Site {
             crate::plan::title(&request.prompt),
             plan,
         );
-        self.store
-            .create_session(session, Some(berth_protocol::session::NewMessage { text: request.prompt }), None, once)
-            .await
+        self.store.create_session(session, Some(request.prompt.as_str().into()), None, once).await
     }
 
     async fn claim(&self) -> Option<Lease> {
@@ -318,10 +316,7 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
     site.store.enforce_deadlines(in_seconds(25 * 3600)).await.unwrap();
     assert_eq!(site.log(&lease.session_id).await[3..], ["turn_lost", "suspended"]);
     assert_eq!(site.log(&unclaimed).await, ["message", "turn_lost", "failed"]);
-    site.store
-        .send_message(&lease.session_id, berth_protocol::session::NewMessage { text: "next".into() }, None)
-        .await
-        .unwrap();
+    site.store.send_message(&lease.session_id, "next".into(), None).await.unwrap();
     let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();
     assert_eq!(claim.inbox.events, [Event::Message { turn: 2, text: "next".into(), origin: None, stdin: None }]);
     assert!(site.claim().await.is_none());
@@ -337,14 +332,7 @@ async fn an_idempotency_key_posts_once(site: Site) {
     assert_eq!(site.queue(Some(&once("a", "other"))).await.unwrap_err().kind, ErrorKind::Conflict);
 
     for _ in 0..2 {
-        assert_eq!(
-            site.store
-                .send_message(id, berth_protocol::session::NewMessage { text: "more".into() }, Some(&once("b", "send")))
-                .await
-                .unwrap()
-                .turn,
-            2
-        );
+        assert_eq!(site.store.send_message(id, "more".into(), Some(&once("b", "send"))).await.unwrap().turn, 2);
     }
     assert_eq!(site.log(id).await, ["message", "message"]);
 }
@@ -430,7 +418,7 @@ async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) 
     store.delete_session(id).await.unwrap();
     assert_eq!(site.collect().await, [layers[1].digest]);
 
-    store.send_message(&fork, berth_protocol::session::NewMessage { text: "go on".into() }, None).await.unwrap();
+    store.send_message(&fork, "go on".into(), None).await.unwrap();
     assert_eq!(store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap().checkpoint, Some(at(1)));
     let mut log = store.lock(&fork).await.unwrap();
     log.append(Event::Archived).await.unwrap();

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use berth_protocol::Secret;
 use berth_protocol::account::ModelLogin;
 use berth_protocol::egress::PLACEHOLDER;
 use berth_protocol::environment::AgentKind;
@@ -12,11 +11,13 @@ use berth_protocol::event::Event;
 use berth_protocol::identity::MODEL_RELAY_PATH;
 use berth_protocol::session::Answer;
 use berth_protocol::variables::Variables;
+use berth_protocol::{Binary, Secret};
 use berth_sandbox::{Command, Output, Process};
 use bytes::BytesMut;
 use serde_json::{Value, json};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
+use super::claude_context;
 use super::claude_stream::Conversation;
 use super::{Agent, managed_settings};
 use crate::error::{Result, RunnerError};
@@ -244,14 +245,24 @@ impl<'a> Claude<'a> {
 }
 
 impl Agent for Claude<'_> {
-    fn begin(&mut self, turn: u32, text: String, data: Option<String>) {
+    fn begin(&mut self, turn: u32, text: String, data: Option<String>, stdin: Option<Binary>) {
         if std::mem::take(&mut self.conversation.needs_restart) {
             self.process.take().inspect(|process| process.kill());
         }
         if self.process.is_none() {
             self.launch();
         }
-        self.conversation.begin(turn, uuid::Uuid::new_v4().to_string(), &text, data.as_deref());
+        let uuid = uuid::Uuid::new_v4().to_string();
+        let mut context = Vec::from_iter(data.map(|data| claude_context::trigger(&uuid, &data)));
+        if let Some(Binary(bytes)) = stdin {
+            let path = format!("{}/stdin-{turn}", self.machine.places.scratch);
+            context.push(claude_context::stdin(&uuid, &bytes, &path));
+            // The guest takes requests in order, so the file is there before Claude Code has the message.
+            let mut command = self.machine.command(["true"]);
+            command.files.push((path, bytes));
+            drop(self.machine.spawn(command));
+        }
+        self.conversation.begin(turn, uuid, &text, &context);
         self.flush();
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_protocol::Binary;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::Answer;
 use berth_protocol::trigger::TEXT_VARIABLE;
@@ -9,9 +10,9 @@ use berth_sandbox::{Output, Process};
 use futures_util::future::select_all;
 use tokio::time::{Instant, sleep_until};
 
+use super::shell_output::ShellOutput;
 use super::{Agent, NOT_RUN};
 use crate::machine::Machine;
-use crate::script::Transcript;
 
 /// How long a command has to end by itself after an interrupt.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(3);
@@ -27,7 +28,7 @@ pub(crate) struct Shell<'a> {
 struct Running {
     turn: u32,
     process: Process,
-    transcript: Transcript,
+    transcript: ShellOutput,
     kill_at: Option<Instant>,
 }
 
@@ -38,11 +39,17 @@ impl<'a> Shell<'a> {
 }
 
 impl Agent for Shell<'_> {
-    fn begin(&mut self, turn: u32, text: String, data: Option<String>) {
+    fn begin(&mut self, turn: u32, text: String, data: Option<String>, stdin: Option<Binary>) {
         // A file, because a message may be longer than an argument can be.
         let path = format!("{}/message", self.machine.places.scratch);
         let mut command = self.machine.command(["bash", &path]);
         command.files.push((path, berth_protocol::clean_text(&text).into()));
+        if let Some(Binary(bytes)) = stdin {
+            let input = format!("{}/stdin", self.machine.places.scratch);
+            let redirect = ["bash", "-c", r#"exec "$@" < "$0""#, &input].map(String::from);
+            command.argv = redirect.into_iter().chain(command.argv).collect();
+            command.files.push((input, bytes));
+        }
         if let Some(data) = data {
             let path = format!("{}/trigger", self.machine.places.scratch);
             command.variables.insert(TEXT_VARIABLE.into(), path.clone());
@@ -51,7 +58,7 @@ impl Agent for Shell<'_> {
         self.running = Some(Running {
             turn,
             process: self.machine.spawn(command),
-            transcript: Transcript::default(),
+            transcript: ShellOutput::default(),
             kill_at: None,
         });
     }
@@ -96,14 +103,18 @@ impl Agent for Shell<'_> {
                 Ok(Output::Exited(status)) => (Default::default(), Some((status, None))),
                 Err(error) => (Default::default(), Some((NOT_RUN, Some(error.to_string())))),
             };
-            let text = transcript.text(&bytes, ending.is_some());
+            let event = transcript.event(&bytes, ending.is_some());
             if let Some((exit_code, error)) = ending {
+                let (exit_code, error) = match transcript.corruption() {
+                    Some(cause) if exit_code == 0 => (NOT_RUN, Some(cause.into())),
+                    _ => (exit_code, error),
+                };
                 self.finished = Some(TurnOutcome { turn: *turn, exit_code, error, ..TurnOutcome::default() });
                 let job = self.running.take().map(|running| running.process);
                 self.jobs.extend(job.filter(|job| job.has_left_others()));
             }
-            if !text.is_empty() {
-                return Some(Event::Output { text, bytes: None });
+            if event.is_some() {
+                return event;
             }
         }
     }

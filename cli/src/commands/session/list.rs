@@ -79,11 +79,12 @@ fn for_pipe(sessions: &[Session], empty: &str) -> String {
             list(repositories(s), ","),
             s.branch.clone(),
             s.pull_request.clone().unwrap_or_default(),
+            list(&s.forked_from, ""),
             s.title.clone(),
         ]
         .map(|cell| if cell.is_empty() { "-".into() } else { cell })
     };
-    let header = ["SESSION", "STATE", "ENVIRONMENT", "STARTED", "REPOSITORY", "BRANCH", "PR", "TITLE"];
+    let header = ["SESSION", "STATE", "ENVIRONMENT", "STARTED", "REPOSITORY", "BRANCH", "PR", "FORK_OF", "TITLE"];
     table(header, sessions.iter().map(row), empty)
 }
 
@@ -108,7 +109,7 @@ fn for_terminal(sessions: &[Session], width: usize) -> String {
     let branch = |s: &Session| if repositories(s).is_empty() { String::new() } else { s.branch.clone() };
     let pull_request =
         |s: &Session| list(s.pull_request.iter().flat_map(|url| url.rsplit('/').next()).map(|n| format!("#{n}")), "");
-    let title = |s: &Session| s.title.clone();
+    let title = |s: &Session| format!("{}{}", if s.forked_from.is_some() { "(fork) " } else { "" }, s.title);
     let columns = vec![
         column("SESSION", WHOLE, 8, &|s| short(&s.session_id)),
         column("TITLE", 16, 7, &title),
@@ -116,6 +117,7 @@ fn for_terminal(sessions: &[Session], width: usize) -> String {
         Column { keeps_end: true, ..column("REPOSITORY", 10, 5, &repository) },
         Column { keeps_end: true, ..column("BRANCH", 9, 3, &branch) },
         column("PR", WHOLE, 4, &pull_request),
+        column("FORK OF", WHOLE, 1, &|s| s.forked_from.as_ref().map(short).unwrap_or_default()),
         column("ENVIRONMENT", 11, 0, &|s| s.environment.clone()),
         column("AGE", WHOLE, 2, &|s| short_age(s.created_at)),
     ];
