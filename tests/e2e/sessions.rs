@@ -1,5 +1,6 @@
 //! Turns, follow-ups and the session commands.
 
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use serde_json::json;
@@ -175,5 +176,33 @@ fn sessions_are_listed_filtered_and_named_as_people_type_them() {
         bed.berth("env show e").fails_with("no environment");
         bed.berth("env create e").ok();
         bed.berth("usage").ok();
+    });
+}
+
+#[test]
+fn attach_on_a_terminal_edits_lines_recalls_messages_and_shows_a_quiet_turn() {
+    with_berth(|bed| {
+        bed.shell("", "echo $((40 + 2))");
+        let mut script = bed.program("script");
+        script.args(["-qec", "stty cols 80 rows 24; ./berth session attach last", "/dev/null"]).env("TERM", "xterm");
+        let mut terminal = script.stdin(Stdio::piped()).spawn().unwrap();
+        let (mut keys, mut screen) = (terminal.stdin.take().unwrap(), BufReader::new(terminal.stdout.take().unwrap()));
+        let mut expect = |text: &str| {
+            let mut seen = Vec::new();
+            while !seen.ends_with(text.as_bytes()) {
+                let count = screen.read_until(*text.as_bytes().last().unwrap(), &mut seen).unwrap();
+                assert!(count > 0, "no {text:?} in {:?}", String::from_utf8_lossy(&seen));
+            }
+        };
+        // The editor turns bracketed paste on when it is ready for keys.
+        let (ready, up, left, home) = ("\x1b[?2004h", "\x1b[A", "\x1b[D", "\x01");
+        expect(ready);
+        write!(keys, "{up}{left}{left}0{home}sleep 1001; \r").unwrap();
+        expect("Working");
+        bed.berth("session interrupt last").ok();
+        expect(ready);
+        write!(keys, "\x04").unwrap();
+        assert!(terminal.wait().unwrap().success());
+        assert_eq!(bed.events("last", "message")[1]["text"], "sleep 1001; echo $((40 + 20))");
     });
 }

@@ -15,7 +15,7 @@ pub(crate) const GROUPS: [(&str, &[&str]); 7] = [
     ("Setup", &["model", "git", "github", "env", "credential", "image"]),
     ("Automation", &["routine", "auto-fix", "webhook"]),
     ("Account and team", &["login", "logout", "token", "usage", "user", "team", "audit"]),
-    ("Server", &["up", "down", "doctor", "server", "backup", "restore", "migrate"]),
+    ("Server", &["up", "down", "service", "doctor", "server", "backup", "restore", "migrate"]),
     ("Runners", &["pool", "self-hosted-runner", "spawn-runner", "proxy"]),
     ("Shell", &["completions", "manual"]),
 ];

@@ -20,10 +20,14 @@ impl ShellOutput {
         if !is_last && str::from_utf8(tail).is_err_and(|error| error.error_len().is_none()) {
             self.incomplete = bytes.split_off(bytes.len() - tail.len());
         }
-        let text = self.transcript.text(&bytes, is_last);
         let is_text = str::from_utf8(&bytes).is_ok();
         self.is_binary |= !is_text || bytes.contains(&0);
-        let bytes = (!is_text && !self.transcript.is_truncated()).then(|| Binary(bytes.into()));
+        let kept = self.transcript.text(&bytes, is_last);
+        let (text, bytes) = match self.transcript.is_truncated() {
+            true => (kept, None),
+            // The transcript's decoder may hold back invalid bytes, and each event's text must match its own bytes.
+            false => (String::from_utf8_lossy(&bytes).into_owned(), (!is_text).then(|| Binary(bytes.into()))),
+        };
         (!text.is_empty()).then_some(Event::Output { text, bytes })
     }
 
