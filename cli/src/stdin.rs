@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{input, output};
 
-/// How long a script's pipe may be silent before berth goes on without it.
+/// How long a calling program's pipe may be silent before berth goes on without it.
 const FIRST_BYTE_TIMEOUT: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
 #[derive(Clone, Copy, Default, PartialEq, clap::Args)]
@@ -61,9 +61,10 @@ fn is_for_berth(mut file: &File) -> Result<bool> {
         }
         return Ok(false);
     }
-    // A person who typed the pipeline sees what berth waits for, and `make | tail` is silent until its end.
-    let is_typed = std::io::stderr().is_terminal() && !is_open_in(std::os::unix::process::parent_id(), &metadata);
-    if has_unread || is_typed || poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&FIRST_BYTE_TIMEOUT))? > 0 {
+    // A shell closes its own ends of a pipeline. That input is meant for berth, though `make | tail` is silent for long.
+    let parent = std::os::unix::process::parent_id();
+    let is_pipeline = (is_shell(parent) || std::io::stderr().is_terminal()) && !is_open_in(parent, &metadata);
+    if has_unread || is_pipeline || poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&FIRST_BYTE_TIMEOUT))? > 0 {
         return Ok(true);
     }
     output::warn(
@@ -103,6 +104,11 @@ fn is_open_in(process: u32, pipe: &Metadata) -> bool {
         .any(|fd| is_same_file(fd.path(), pipe))
 }
 
+fn is_shell(process: u32) -> bool {
+    let program = std::fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
+    ["sh", "bash", "dash", "zsh", "ksh", "ksh93", "mksh", "busybox"].iter().any(|name| program.ends_with(name))
+}
+
 /// Whether berth inherited the pipe from a shell that may read more of it. Only Linux can tell.
 ///
 /// A wrapper such as `timeout` reads nothing, and neither has the new subshell of a function in a pipeline.
@@ -111,12 +117,8 @@ fn is_read_by_calling_shell(pipe: &Metadata) -> bool {
         let text = std::fs::read_to_string(format!("/proc/{process}/{file}")).ok()?;
         text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
     };
-    let is_shell = |process: &u32| {
-        let program = std::fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
-        ["sh", "bash", "dash", "zsh", "ksh", "ksh93", "mksh", "busybox"].iter().any(|name| program.ends_with(name))
-    };
     std::iter::successors(Some(std::os::unix::process::parent_id()), |process| field(*process, "status", "PPid:"))
         .take_while(|process| is_same_file(format!("/proc/{process}/fd/0"), pipe))
-        .filter(is_shell)
+        .filter(|process| is_shell(*process))
         .any(|shell| field(shell, "io", "syscr:") != Some(0))
 }

@@ -113,6 +113,7 @@ fn piped_input_reaches_the_shell_and_its_bytes_come_back() {
             ./berth send last --output-format json cat < sent | jq -r .output_base64 | base64 -d | cmp - sent
             wrapped() { timeout 100 ./berth "$@"; true; }
             echo function | wrapped send last cat
+            { sleep 4; echo slow; } | ./berth send last cat
             printf 'a\nb\n' | while read -r word; do echo "$(./berth send last "cat; echo $word" | cat)"; done
             printf 'c\nd\n' > words
             while read -r word; do ./berth send last "cat; echo $word"; done < words
@@ -120,7 +121,7 @@ fn piped_input_reaches_the_shell_and_its_bytes_come_back() {
             ./berth send last -n cat < words"#;
         let ran = bed.sh(script);
         assert_eq!(ran.stderr.matches("stdin is not sent").count(), 2, "{ran:?}");
-        assert_eq!(ran.ok(), "function\na\nb\nc\nd\nrest\n");
+        assert_eq!(ran.ok(), "function\nslow\na\nb\nc\nd\nrest\n");
 
         let mut silent = bed.command("send last", &["cat; echo done"]).stdin(Stdio::piped()).spawn().unwrap();
         let _open = silent.stdin.take();
