@@ -5,7 +5,6 @@ use utoipa::{IntoParams, ToSchema};
 
 /// Which sessions to list. A session must pass every filter.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
 pub struct SessionFilter {
     /// Whether to include archived sessions.
     #[serde(default)]

@@ -36,7 +36,9 @@ pub(super) fn finish(mut document: OpenApi) -> OpenApi {
     let error = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorBody"))).build();
     let error = ResponseBuilder::new().description("An error.").content("application/json", error).build();
     for (path, item) in &mut document.paths.paths {
-        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+        {
             operation.responses.responses.insert("default".into(), error.clone().into());
             // utoipa sees only those that a handler takes as plain types.
             let parameters = operation.parameters.get_or_insert_default();
