@@ -172,3 +172,27 @@ fn a_recipe_builds_an_image_whose_probe_teaches_trusted_the_mirror() {
         bed.berth_with_input("credential add e --name x --host mirror.test", "x").fails_with("public package registry");
     });
 }
+
+#[test]
+fn sessions_use_the_old_default_image_when_the_new_one_cannot_be_built() {
+    sealed(|bed| {
+        bed.script("bin/mmdebstrap", "echo no mirror answers >&2; exit 1");
+        bed.variables.push(("PATH", format!("{}/bin:/usr/sbin:/usr/bin", bed.scratch.display())));
+        bed.start(&[]);
+        bed.down();
+        // As if an earlier release had built it.
+        let origin = json!({"origin": "built_in", "recipe": Digest::of("an earlier recipe")});
+        let update = format!("UPDATE settings SET value = '{origin}' WHERE name = 'default_image'");
+        let run_sql = "import sqlite3, sys; sqlite3.connect(sys.argv[1], isolation_level=None).execute(sys.argv[2])";
+        let database = bed.data_dir().join("control/berth.db");
+        succeed(bed.program("/usr/bin/python3").args(["-c", run_sql]).arg(database).arg(update));
+        bed.up(&[]);
+
+        let is_warned = || {
+            let turn = bed.shell("", "echo works");
+            assert_eq!(turn.ok(), "works");
+            json!(bed.events(&turn.session_id, "notice")).to_string().contains("no mirror answers")
+        };
+        assert_eq!((is_warned(), is_warned()), (true, false), "only the first session tries the build");
+    });
+}

@@ -47,7 +47,7 @@ fn the_package_has_a_working_program_with_its_units_completions_and_manual() {
 /// systemd cannot run in a bed. These stand-ins record their calls, and `restart` runs the unit's command line.
 fn stand_in_for_systemd(bed: &mut Bed) {
     let restart = r#"line=$(sed -n 's/^ExecStart=//p' "$HOME/.config/systemd/user/$3")
-        eval "$line" >/dev/null 2>"$HOME/service.log" </dev/null &
+        eval "$line" &>"$HOME/service.log" </dev/null &
         until grep -qs 'berth is ready' "$HOME/service.log"; do kill -0 $! || exit 1; sleep 0.05; done"#;
     bed.script("bin/systemctl", &format!(r#"echo "$*" >> "$HOME/calls"; [ "$2" = restart ] || exit 0; {restart}"#));
     let linger = r#"case $1 in enable-linger) echo yes > "$HOME/linger" ;; show-user) cat "$HOME/linger" ;; esac"#;
