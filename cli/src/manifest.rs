@@ -165,7 +165,7 @@ mod tests {
         assert_eq!(
             read(
                 r#"cpus: "2", shared: "True", allow: a.test, push_branches: , variables: [A=1=2], setup_timeout: 90"#,
-                "pr: true, max_budget_usd: 1.5, max_sessions: 2, repos: [https://a.test/b/c], github: [{event: push}]"
+                r#"pr: "yes", max_budget_usd: "1.5", max_sessions: '2', repos: "https://a.test/b/c", github: {event: push}"#
             ),
             read(
                 "cpus: 2, shared: true, allow: [a.test], variables: {A: 1=2}, setup_timeout: 90s",

@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use berth_protocol::environment::AgentKind;
 use berth_protocol::github::Bots;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::AutoFix;
-use berth_protocol::trigger::GitHubTrigger;
+use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
 use berth_protocol::usage::{Budget, Limits};
 use berth_protocol::{Repository, limits};
 use serde::Deserialize;
 
+use super::values::{self, Seconds};
 use crate::{input, times};
 
 #[derive(Default, Deserialize)]
@@ -21,46 +22,74 @@ pub(super) struct Declared {
     prompt_file: Option<PathBuf>,
     environment: Option<String>,
     agent: Option<AgentKind>,
+    #[serde(deserialize_with = "values::list")]
     repos: Vec<Repository>,
     r#ref: Option<String>,
     model: Option<String>,
     permission_mode: Option<String>,
+    #[serde(deserialize_with = "values::list")]
     allowed_tools: Vec<String>,
+    #[serde(deserialize_with = "values::switch")]
     pr: bool,
+    #[serde(deserialize_with = "values::switch")]
     auto_fix: bool,
+    #[serde(deserialize_with = "values::optional")]
     max_attempts: Option<u32>,
     fix_prompt: Option<String>,
+    #[serde(deserialize_with = "bots")]
     fix_bots: Bots,
-    cron: Several,
+    #[serde(deserialize_with = "values::list")]
+    cron: Vec<String>,
     timezone: Option<String>,
-    at: Several,
-    github: Vec<GitHubTrigger>,
+    #[serde(deserialize_with = "values::list")]
+    at: Vec<String>,
+    #[serde(deserialize_with = "values::list")]
+    github: Vec<Trigger>,
+    #[serde(deserialize_with = "values::switch")]
     allow_overlap: bool,
+    #[serde(deserialize_with = "values::optional")]
     max_budget_usd: Option<f64>,
-    max_time: Option<String>,
+    #[serde(deserialize_with = "values::optional")]
+    max_time: Option<Seconds>,
+    #[serde(deserialize_with = "values::optional")]
     max_daily_usd: Option<f64>,
+    #[serde(deserialize_with = "values::optional")]
     max_sessions: Option<u32>,
+    #[serde(deserialize_with = "values::optional")]
     max_runs_per_hour: Option<u32>,
+    #[serde(deserialize_with = "values::optional")]
     pause_after_failures: Option<u32>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(untagged, expecting = "text in quotes, or a list of such")]
-enum Several {
-    One(String),
-    Many(Vec<String>),
-    #[default]
-    None,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Trigger {
+    event: GitHubEvent,
+    #[serde(default, deserialize_with = "values::list")]
+    actions: Vec<String>,
+    #[serde(default, deserialize_with = "values::list")]
+    authors: Vec<String>,
+    #[serde(default, deserialize_with = "values::list")]
+    branches: Vec<String>,
+    #[serde(default, deserialize_with = "values::list")]
+    labels: Vec<String>,
+    #[serde(default, deserialize_with = "values::optional")]
+    draft: Option<bool>,
+    contains: Option<String>,
+    #[serde(default, deserialize_with = "values::switch")]
+    anyone: bool,
+    #[serde(default, deserialize_with = "bots")]
+    bots: Bots,
 }
 
-impl Several {
-    fn list(self) -> Vec<String> {
-        match self {
-            Self::One(text) => vec![text],
-            Self::Many(texts) => texts,
-            Self::None => Vec::new(),
-        }
+impl From<Trigger> for GitHubTrigger {
+    fn from(Trigger { event, actions, authors, branches, labels, draft, contains, anyone, bots }: Trigger) -> Self {
+        Self { event, actions, authors, branches, labels, draft, contains, anyone, bots }
     }
+}
+
+fn bots<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Bots, D::Error> {
+    Bots::try_from(values::list::<D, String>(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 impl Declared {
@@ -76,8 +105,7 @@ impl Declared {
         let (default, timezone) = (RoutineSpec::default(), self.timezone.unwrap_or_else(times::own_zone));
         let (zone, max_attempts) =
             (times::zone(&timezone)?, self.max_attempts.unwrap_or(AutoFix::default().max_attempts));
-        let max_time_secs =
-            self.max_time.map(|text| input::seconds(&text).map_err(|error| anyhow!(error))).transpose()?;
+        let max_time_secs = self.max_time.map(|given| given.0);
         Ok(RoutineSpec {
             name,
             prompt,
@@ -90,10 +118,10 @@ impl Declared {
             allowed_tools: self.allowed_tools,
             pr: self.pr,
             auto_fix: self.auto_fix.then_some(AutoFix { max_attempts, prompt: self.fix_prompt, bots: self.fix_bots }),
-            cron: self.cron.list(),
+            cron: self.cron,
             timezone,
-            at: self.at.list().iter().map(|text| times::absolute(text, &zone)).collect::<Result<_>>()?,
-            github: self.github,
+            at: self.at.iter().map(|text| times::absolute(text, &zone)).collect::<Result<_>>()?,
+            github: self.github.into_iter().map(Into::into).collect(),
             allow_overlap: self.allow_overlap,
             budget: Budget { max_cost_usd: self.max_budget_usd, max_time_secs }.checked()?,
             limits: Limits { max_daily_cost_usd: self.max_daily_usd, max_sessions: self.max_sessions }.checked()?,
