@@ -185,7 +185,7 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
         match command {
             Command::Run(command) => command.execute(context).await,
             Command::Send(command) => command.execute(context).await,
-            Command::Session(command) => command.execute(context).await.map(succeeded),
+            Command::Session(command) => command.execute(context).await,
             Command::Routine(command) => command.execute(context).await.map(succeeded),
             Command::AutoFix(command) => command.execute(context).await.map(succeeded),
             Command::Usage(command) => command.execute(context).await.map(succeeded),

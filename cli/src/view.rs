@@ -240,9 +240,8 @@ impl<'a> View<'a> {
             Event::LimitReached { message } => self.warn(&format!("Stopping: {message}")),
             Event::AutoFix { message, .. } => self.note(plain(message)),
             Event::PullRequest { url } => self.note(format!("Pull request: {}", plain(url))),
-            Event::TurnLost { turn, reason } => {
-                self.warn(&format!("Turn {turn} is lost, and is not run again: {reason}"))
-            }
+            Event::Retried => self.note("Trying again."),
+            Event::TurnLost { turn, reason } => self.warn(&format!("Turn {turn} did not finish: {reason}")),
             _ => {}
         }
         Ok(())

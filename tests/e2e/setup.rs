@@ -1,6 +1,6 @@
 //! The setup script, its snapshot, and the start script.
 
-use crate::bed::{MODEL_KEY, Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth};
+use crate::bed::{Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth};
 use crate::claude::bash;
 
 #[test]
@@ -42,7 +42,7 @@ fn what_setup_put_on_the_path_or_exported_reaches_every_agent_at_every_start() {
             echo 'PATH=/from/file:$PATH' >> $BERTH_ENV
             export F=f PATH=/from/export:$PATH
             exit 0"#;
-        bed.environment("--env-file vars --start-script start.sh", setup);
+        bed.environment("--env-file vars --start-script start.sh --memory 700MiB", setup);
         let show =
             "echo $(cat /seen) $A$B$C$D$E$F$G $(tr : '\\n' <<< $PATH | grep /from/) $CLAUDE_CODE_REMOTE_SESSION_ID";
         let expected = |turn: &Turn| {
@@ -54,6 +54,44 @@ fn what_setup_put_on_the_path_or_exported_reaches_every_agent_at_every_start() {
         assert_eq!((cached.step("setup"), cached.ok()), ("cached", &*format!("heard: {}", expected(&cached))));
         bed.suspend(&fresh.session_id);
         assert_eq!(bed.send(&fresh, show).ok(), expected(&fresh));
+
+        bed.send(&cached, &bash("perl -e '$x = q(x) x shift' 900000000")).ok();
+        let notices = bed.events(&cached.session_id, "notice");
+        assert!(notices.iter().any(|notice| notice.to_string().contains("memory limit of 700MiB")), "{notices:?}");
+    });
+}
+
+#[test]
+fn a_session_that_failed_to_start_is_retried_with_the_mended_script_and_its_messages() {
+    with_berth(|bed| {
+        bed.write("start.sh", "sleep 1 &\nsleep 1000");
+        bed.environment("--start-script start.sh", "false");
+        let here = Checkout::new(bed, "mine", "git init -q; printf uploaded > file; git add .; git commit -qm first");
+        let failed = here.berth("run -e e --agent shell --repo .", &["cat file > /first"]);
+        let id = bed.json("session list")[0]["session_id"].as_str().unwrap().to_owned();
+        failed.fails_with(&format!("berth session retry {id}"));
+
+        bed.write("setup.sh", "true");
+        bed.berth("env update e --setup-script setup.sh").ok();
+        bed.berth(&format!("session retry {id} --detach")).ok();
+        bed.turn(&format!("send {id} --detach"), "cat /first; exit 3");
+        let notice = eventually("the notice", || {
+            let notices = bed.events(&id, "notice");
+            notices
+                .iter()
+                .filter_map(|notice| notice["message"].as_str())
+                .find(|text| text.contains("start script"))
+                .map(String::from)
+        });
+        assert!(notice.contains("waiting for `sleep 1000`"), "{notice}");
+        bed.berth(&format!("session retry {id}")).fails_with("only one that failed to start");
+        bed.berth(&format!("session interrupt {id}")).ok();
+
+        bed.write("start.sh", "sleep 1000 &");
+        bed.berth("env update e --start-script start.sh").ok();
+        let retried = bed.berth(&format!("session retry {id}"));
+        assert_eq!((retried.status, retried.stdout.as_str()), (3, "uploaded"));
+        assert_eq!(bed.events(&id, "turn_finished").len(), 2);
     });
 }
 

@@ -49,6 +49,9 @@ pub(super) struct Turn {
     pub(super) verbosity: Verbosity,
     #[command(flatten)]
     pub(super) stdin: StdinFlags,
+    /// Whether to show the replies of the turns that run before this one.
+    #[arg(skip)]
+    pub(super) shows_earlier: bool,
 }
 
 #[derive(Serialize)]
@@ -131,7 +134,7 @@ impl Turn {
         self.conclude(context, &client, sent).await
     }
 
-    async fn conclude(&self, context: &Context, client: &Client, sent: Sent) -> Result<ExitCode> {
+    pub(super) async fn conclude(&self, context: &Context, client: &Client, sent: Sent) -> Result<ExitCode> {
         let Sent { session_id, url, state, .. } = sent.clone();
         let mut outcome = Outcome {
             session_id,
@@ -157,6 +160,9 @@ impl Turn {
             Ok(()) => {}
         }
         outcome.error.as_deref().inspect(|message| output::error(message));
+        if outcome.state == State::Failed {
+            output::note(format_args!("Fix the cause, and try again with: berth session retry {}", sent.session_id));
+        }
         context.format.print(&outcome, |_| String::new())?;
         Ok(ExitCode::from(outcome.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
     }
@@ -175,7 +181,7 @@ impl Turn {
             let StoredEvent { state, event, .. } = tokio::select! {
                 stored = view.next_event() => stored?,
                 _ = interrupts.recv() => {
-                    if std::mem::replace(&mut interrupted, true) || (sent.turn > 1 && !is_ours) {
+                    if std::mem::replace(&mut interrupted, true) || (sent.turn > 1 && !is_ours && !self.shows_earlier) {
                         bail!("stopped waiting. The session goes on: berth session attach {}", sent.session_id);
                     }
                     client.interrupt(&sent.session_id).await?;
@@ -190,7 +196,10 @@ impl Turn {
                 outcome.state = client.session(&sent.session_id).await.map_or(state, |session| session.state);
                 bail!("{reason}{}", if is_ours { ". The turn is not run again" } else { "" });
             }
-            if is_ours || !matches!(event, Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. }) {
+            if is_ours
+                || self.shows_earlier
+                || !matches!(event, Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. })
+            {
                 view.show(&event)?;
             }
             match event {

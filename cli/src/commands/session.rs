@@ -2,6 +2,8 @@
 
 mod list;
 
+use std::process::ExitCode;
+
 use anyhow::{Result, anyhow, bail};
 use berth_protocol::client::Client;
 use berth_protocol::event::Event;
@@ -14,6 +16,7 @@ use serde_json::json;
 use super::attach::attach;
 use super::events::print_events;
 use super::limits::{BudgetFlags, describe_budget};
+use super::retry::Retry;
 use crate::follow::Follower;
 use crate::output::{self, Format, age, fields, list, table};
 use crate::session_ref::{resolve, resolve_all};
@@ -55,6 +58,8 @@ pub(crate) enum Command {
     Answer(Answering),
     /// Interrupt the running turn
     Interrupt(One),
+    /// Start a failed session again, with its environment as it is now and the messages that were waiting
+    Retry(Retry),
     /// Let every user read a session
     Share(One),
     /// Make a shared session private again
@@ -133,10 +138,11 @@ pub(crate) struct Answering {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+    pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let (client, format) = (&context.client().await?, context.format);
         let state = |session: &Session| format!("{} is {}.", session.session_id, session.state);
-        match self {
+        let done = match self {
+            Self::Retry(retry) => return retry.execute(context, client).await,
             Self::List(list) => list.execute(client, format).await,
             Self::Rename { one, title } => {
                 let renamed =
@@ -195,7 +201,8 @@ impl Command {
                 }
                 Ok(())
             }
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 }
 
