@@ -91,10 +91,12 @@ fn mention_checkout() {
     let clone = checkout.remotes().first().map(|remote| {
         let url = remote.repository.to_string();
         let name = url.strip_prefix("https://github.com/").map_or(&*url, |name| name.trim_end_matches(".git"));
-        format!(", add --repo {name} to clone it, or use `berth --cloud TASK` to start from your branch")
+        format!(
+            "\n  from your pushed branch:  berth --cloud TASK\n  from its default branch:  berth run --repo {name} TASK"
+        )
     });
     output::warn(&format!(
-        "This session has no repository. To give it this one, add --repo . to upload it as it is{}.",
+        "This session has no repository. To start one with this checkout:{}\n  with your local changes:  berth run --repo . TASK",
         clone.unwrap_or_default()
     ));
 }
