@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use berth_protocol::account::GitIdentity;
 
 pub(crate) struct Checkout {
     /// The top of its work tree.
@@ -36,11 +37,23 @@ impl Checkout {
         self.ask(["cat-file", "-e", "--end-of-options", &format!("{id}^{{commit}}")]).is_some()
     }
 
-    /// With `untracked`, files that git neither tracks nor ignores count too.
-    fn is_dirty(&self, untracked: bool) -> Result<bool> {
-        let which = if untracked { "--untracked-files=normal" } else { "--untracked-files=no" };
-        Ok(!bytes(self.git(["status", "--porcelain", which]))?.is_empty())
+    /// The tracked files that have uncommitted changes.
+    fn edited_files(&self) -> Result<Vec<String>> {
+        let listing = bytes(self.git(["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"]))?;
+        Ok(paths(&listing).iter().filter_map(|line| Some(line.get(3..)?.to_owned())).collect())
     }
+}
+
+/// The name and address that git would put in a commit in this folder, if the user has set both.
+pub(crate) fn git_identity(folder: &Path) -> Option<GitIdentity> {
+    let settings =
+        Checkout { root: folder.to_owned() }.ask(["config", "--get-regexp", r"^(user|author)\.(name|email)$"])?;
+    let setting = |key: String| settings.lines().rev().find_map(|line| line.strip_prefix(&key)?.strip_prefix(' '));
+    let find = |field: &str| {
+        let configured = || ["author", "user"].iter().find_map(|section| setting(format!("{section}.{field}")));
+        std::env::var(format!("GIT_AUTHOR_{}", field.to_uppercase())).ok().or_else(|| configured().map(str::to_owned))
+    };
+    GitIdentity { name: find("name")?, email: find("email")? }.checked().ok()
 }
 
 fn bytes(mut command: Command) -> Result<Vec<u8>> {

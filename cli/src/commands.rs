@@ -16,6 +16,7 @@ mod limits;
 pub(crate) mod login;
 pub(crate) mod model;
 pub(crate) mod pool;
+mod pull_request;
 mod retry;
 pub(crate) mod routine;
 pub(crate) mod run;

@@ -140,6 +140,10 @@ impl Context {
 
 fn main() -> ExitCode {
     #[cfg(feature = "host")]
+    if let Some(status) = berth_work::run_helper() {
+        return status;
+    }
+    #[cfg(feature = "host")]
     if let Some(status) = berth_sandbox::run_helper() {
         return status;
     }

@@ -56,6 +56,7 @@ struct Declared {
     setup_in_volumes: Option<bool>,
     #[serde(deserialize_with = "values::optional")]
     commit_trailer: Option<bool>,
+    clone_depth: Option<u32>,
     #[serde(deserialize_with = "values::optional")]
     cpus: Option<f64>,
     #[serde(deserialize_with = "values::optional")]
@@ -127,6 +128,7 @@ impl Declared {
             idle_timeout_secs: self.idle_timeout.map_or(default.idle_timeout_secs, |given| given.0),
             setup_in_volumes: self.setup_in_volumes.unwrap_or(default.setup_in_volumes),
             commit_trailer: self.commit_trailer.unwrap_or(default.commit_trailer),
+            clone_depth: self.clone_depth.and_then(std::num::NonZero::new),
             cpus: self.cpus.unwrap_or(default.cpus),
             memory_bytes: self.memory.map_or(default.memory_bytes, |given| given.0),
             disk_bytes: self.disk.map(|given| given.0),

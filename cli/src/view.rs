@@ -239,7 +239,8 @@ impl<'a> View<'a> {
             Event::Notice { message } | Event::CheckpointFailed { message } => self.warn(message),
             Event::LimitReached { message } => self.warn(&format!("Stopping: {message}")),
             Event::AutoFix { message, .. } => self.note(plain(message)),
-            Event::PullRequest { url } => self.note(format!("Pull request: {}", plain(url))),
+            Event::GitOutput { text } => self.note(dim(plain(text.strip_suffix('\n').unwrap_or(text)))),
+            Event::PullRequest { url, .. } => self.note(format!("Pull request: {}", plain(url))),
             Event::Retried => self.note("Trying again."),
             Event::TurnLost { turn, reason } => self.warn(&format!("Turn {turn} did not finish: {reason}")),
             _ => {}

@@ -8,6 +8,7 @@ export interface User {
   email: string;
   role: "member" | "owner";
   disabled: boolean;
+  git_identity: { name: string; email: string } | null;
 }
 
 export interface Usage {
@@ -45,6 +46,7 @@ export interface Session {
   upload: object | null;
   branch: string;
   pull_request: string | null;
+  pull_requests: string[];
   auto_fix: boolean;
   routine_id: string | null;
   usage: Usage;
@@ -58,7 +60,8 @@ export interface Session {
 
 export type Event = { seq: number } & (
   | { type: "message"; text: string; origin?: { source: string; text: string | null } }
-  | { type: "output"; text: string }
+  | { type: "output" | "git_output"; text: string }
+  | { type: "exported"; left_out?: string[] }
   | { type: "step_output"; name: string; text: string }
   | { type: "step_progress"; name: string; label: string }
   | { type: "tool_use"; id: string; tool: string; input: unknown }

@@ -94,6 +94,7 @@ mod tests {
         let other = &UserId::generate();
         let outcomes = |role| {
             let user = User {
+                git_identity: None,
                 user_id: UserId::generate(),
                 email: "a@b.test".into(),
                 role,

@@ -163,7 +163,11 @@ impl Control {
         turn: i64,
         answer: &str,
     ) -> Result<()> {
-        let ending = format!("Turn {turn} of {}\n\n{}", self.session_url(&session.id), signature(session));
+        let ending = format!(
+            "Turn {turn} of {}\n\n{}",
+            berth_protocol::github::session_link(&self.session_url(&session.id)),
+            signature(session)
+        );
         let comments = reader.list(&findings::comments_route("issues", number, since), "").await?;
         if !comments.iter().any(|comment| text(&comment["body"]).ends_with(&ending)) {
             reader.comment(number, format!("{answer}\n\n{ending}")).await?;

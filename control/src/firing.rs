@@ -42,8 +42,7 @@ impl Control {
     async fn fire_due(self: &Arc<Self>, now: Timestamp) -> Result<Option<Timestamp>> {
         let fire = |routine: RoutineRecord| async move {
             let due = routine.next_at.unwrap_or(now);
-            let (origin, late) =
-                (Origin { source: Source::Schedule, text: None }, due < self.started_at.max(now - LATE_AFTER));
+            let (origin, late) = (Origin::new(Source::Schedule, None), due < self.started_at.max(now - LATE_AFTER));
             self.fire(&routine, Firing { key: due.to_string(), origin, event: None, due: Some(due), late }, None).await
         };
         let fired = stream::iter(self.store.due_routines(now).await?).map(fire).buffer_unordered(MOST_AT_ONCE);

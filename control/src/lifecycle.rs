@@ -40,7 +40,11 @@ pub(crate) struct Progress {
     claims: u64,
     #[serde(default)]
     exports: Vec<u64>,
+    /// The latest in its first repository.
     pub(crate) pull_request: Option<String>,
+    /// The same in the others, by their positions.
+    #[serde(default)]
+    pub(crate) other_pull_requests: std::collections::BTreeMap<usize, String>,
     /// Of the turns from the latest that started, those that no person asked for.
     #[serde(default)]
     unattended: Vec<u32>,
@@ -68,6 +72,7 @@ impl Default for Progress {
             claims: 0,
             exports: Vec::new(),
             pull_request: None,
+            other_pull_requests: Default::default(),
             unattended: Vec::new(),
             limit: None,
             auto_fix: false,
@@ -199,7 +204,10 @@ impl Progress {
                 self.claims = 0;
             }
             (_, Event::LimitReached { message }) => self.limit = Some(message.clone()),
-            (_, Event::PullRequest { url }) => self.pull_request = Some(url.clone()),
+            (_, Event::PullRequest { url, repository: 0 }) => self.pull_request = Some(url.clone()),
+            (_, Event::PullRequest { url, repository }) if *repository < crate::plan::MOST_REPOSITORIES => {
+                self.other_pull_requests.insert(*repository, url.clone());
+            }
             (_, Event::Suspend | Event::Checkpointed { .. } | Event::CheckpointFailed { .. }) => {}
             (_, Event::Prompt(prompt)) => self.prompts.push(prompt.clone()),
             (_, Event::PromptWithdrawn { request_id }) => {
@@ -208,7 +216,7 @@ impl Progress {
             (_, Event::BackgroundStarted) => self.in_background = true,
             (_, Event::BackgroundFinished) => self.in_background = false,
             (_, Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. } | Event::Agent { .. }) => {}
-            (_, Event::EgressDenied { .. }) => {}
+            (_, Event::EgressDenied { .. } | Event::GitOutput { .. }) => {}
             _ => return Err(self.illegal()),
         }
         if matches!(self.state, Running | NeedsInput | Idle) {

@@ -1,17 +1,17 @@
 //! From a request to what a session will run, and to the key of the snapshot that it may start from.
 
-use berth_protocol::account::User;
+use berth_protocol::account::{GitIdentity, User};
 use berth_protocol::credential::Credential;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{AutoFix, NewSession, Upload};
+use berth_protocol::session::{AutoFix, NewSession, PullRequestOptions, Upload};
 use berth_protocol::{Binary, Digest, Invalid, Repository, SessionId, UserId, limits};
 use serde_json::json;
 
 use crate::store::{EnvironmentRecord, Prebuild, SessionRecord};
 
-const MOST_REPOSITORIES: usize = 20;
+pub(crate) const MOST_REPOSITORIES: usize = 20;
 const PERMISSION_MODES: [&str; 7] =
     ["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 
@@ -69,11 +69,17 @@ pub(crate) fn for_task(
         return Err(Invalid::new("a correlation id must be one line of up to 256 characters"));
     }
     check_repositories(request)?;
+    let options = check_pull_request(request.pull_request.clone())?;
+    if !request.pr && options != PullRequestOptions::default() {
+        return Err(Invalid::new("--draft, --title and --base describe a pull request: add --pr"));
+    } else if options.draft && request.from_pr.is_some() {
+        return Err(Invalid::new("that pull request is already open. To make it a draft, run: gh pr ready --undo"));
+    }
     request.upload.as_ref().map(check_upload).transpose()?;
     let plan = Plan {
         agent,
         repositories: request.repositories.clone(),
-        git_ref: request.git_ref.clone(),
+        git_ref: request.git_ref.clone().or(options.base.as_ref().map(|base| format!("refs/heads/{base}"))),
         branch: branch(id, &request.prompt),
         model: request.model.clone(),
         permission_mode: request.permission_mode.as_ref().map(known_mode).transpose()?,
@@ -81,6 +87,8 @@ pub(crate) fn for_task(
         upload: request.upload.clone(),
         variables: request.variables.clone(),
         opens_pull_request: request.pr,
+        pull_request_options: options,
+        git_identity: request.git_identity.clone().map(GitIdentity::checked).transpose()?.or(user.git_identity.clone()),
         client_platform: request.client_platform.clone().filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
         correlation_id: request.correlation_id.clone(),
         budget: request.budget.checked()?,
@@ -91,6 +99,20 @@ pub(crate) fn for_task(
         Some(at) => Err(Invalid::new(format!("two repositories would both be checked out in {}", directories[at]))),
         None => Ok(plan),
     }
+}
+
+pub(crate) fn check_pull_request(options: PullRequestOptions) -> Result<PullRequestOptions, Invalid> {
+    let title = options.title.map(|title| title.trim().to_owned());
+    let base = options.base.map(|base| base.strip_prefix("refs/heads/").unwrap_or(&base).to_owned());
+    if title
+        .as_ref()
+        .is_some_and(|title| !(1..=256).contains(&title.chars().count()) || title.contains(char::is_control))
+    {
+        return Err(Invalid::new("a pull request's title must be one line of 1 to 256 characters"));
+    } else if let Some(base) = base.as_ref().filter(|base| !is_ref(base)) {
+        return Err(Invalid::new(format!("{base:?} is not the name of a branch")));
+    }
+    Ok(PullRequestOptions { title, base, ..options })
 }
 
 /// Whether the session has no task but to wait for its pull request's checks and comments.
@@ -109,10 +131,21 @@ pub(crate) fn check_auto_fix(settings: &AutoFix, agent: AgentKind, repositories:
     }
 }
 
-/// The same work and conversation, on a branch of its own.
+/// The same work and conversation, on a branch of its own. It pushes nothing until it is told to.
 pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
     let conversation = parent.plan.conversation.clone().or(Some(parent.id.clone()));
-    Plan { branch: branch(id, &parent.title), conversation, pull_request: None, routine: None, ..parent.plan.clone() }
+    Plan {
+        branch: branch(id, &parent.title),
+        conversation,
+        pull_request: None,
+        opens_pull_request: false,
+        pull_request_options: PullRequestOptions {
+            base: parent.plan.pull_request_options.base.clone(),
+            ..Default::default()
+        },
+        routine: None,
+        ..parent.plan.clone()
+    }
 }
 
 /// The same task, with the environment's current settings.
@@ -162,6 +195,8 @@ fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
         upload: None,
         variables: Default::default(),
         opens_pull_request: false,
+        pull_request_options: PullRequestOptions::default(),
+        git_identity: user.git_identity.clone(),
         pull_request: None,
         conversation: None,
         client_platform: None,
@@ -254,16 +289,15 @@ pub(crate) fn snapshot_keys(
     let (fixed, live) = (&plan.environment, &environment.spec);
     let for_setup: Vec<_> = credentials.iter().filter(|credential| credential.setup).collect();
     let key = |owner: Option<&UserId>| {
-        Digest::of(
-            json!([
-                [environment.id, environment.generation, owner, fixed.pool],
-                [image.layers, image.variables],
-                [fixed.setup_script, fixed.variables, fixed.cache_key_files],
-                [live.network, live.allow, live.uses_trusted_list(), for_setup],
-                [plan.repositories, plan.git_ref, plan.is_unvetted().then_some(id)],
-            ])
-            .to_string(),
-        )
+        let mut parts = json!([
+            [environment.id, environment.generation, owner, fixed.pool],
+            [image.layers, image.variables],
+            [fixed.setup_script, fixed.variables, fixed.cache_key_files],
+            [live.network, live.allow, live.uses_trusted_list(), for_setup],
+            [plan.repositories, plan.git_ref, plan.is_unvetted().then_some(id)],
+        ]);
+        parts.as_array_mut().into_iter().for_each(|parts| parts.extend(fixed.clone_depth.map(|depth| json!(depth))));
+        Digest::of(parts.to_string())
     };
     SnapshotKeys { own: key(Some(owner)), common: (live.shared && !plan.is_unvetted()).then(|| key(None)) }
 }

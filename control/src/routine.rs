@@ -22,6 +22,7 @@ pub(crate) fn task(spec: &RoutineSpec) -> NewSession {
         permission_mode: spec.permission_mode.clone(),
         allowed_tools: spec.allowed_tools.clone(),
         pr: spec.pr,
+        pull_request: spec.pull_request.clone(),
         auto_fix: spec.auto_fix.clone(),
         budget: spec.budget,
         client_platform: Some("scheduled_trigger".into()),

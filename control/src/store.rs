@@ -70,7 +70,7 @@ use crate::sealing::KeyRing;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 7] = [
+const MIGRATIONS: [(&str, &str); 8] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
@@ -78,6 +78,7 @@ const MIGRATIONS: [(&str, &str); 7] = [
     ("routines", include_str!("../migrations/0005_routines.sql")),
     ("teams", include_str!("../migrations/0006_teams.sql")),
     ("prebuilds", include_str!("../migrations/0007_prebuilds.sql")),
+    ("git identity", include_str!("../migrations/0008_git_identity.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;

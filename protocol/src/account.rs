@@ -23,7 +23,41 @@ pub struct User {
     pub disabled: bool,
     #[serde(default)]
     pub limits: crate::usage::Limits,
+    /// For the commits of sessions that are started without one.
+    pub git_identity: Option<GitIdentity>,
     pub created_at: Timestamp,
+}
+
+/// The author of commits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GitIdentity {
+    pub name: String,
+    pub email: String,
+}
+
+impl GitIdentity {
+    /// Refuses what git would refuse, or would change.
+    pub fn checked(self) -> Result<Self, crate::Invalid> {
+        let (name, email) = (self.name.trim().to_owned(), self.email.trim().to_owned());
+        let fits = |text: &String| {
+            text.len() <= 256
+                && text.contains(char::is_alphanumeric)
+                && !text.contains(|c: char| c.is_control() || "<>".contains(c))
+        };
+        match fits(&name) && fits(&email) {
+            true => Ok(Self { name, email }),
+            false => Err(crate::Invalid::new(
+                "a git name and address must each be one line of up to 256 bytes, with no < or >",
+            )),
+        }
+    }
+}
+
+impl std::fmt::Display for GitIdentity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} <{}>", self.name, self.email)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

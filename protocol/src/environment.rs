@@ -61,6 +61,9 @@ pub struct EnvironmentSpec {
     pub idle_timeout_secs: u64,
     /// Whether commits get a trailer that links to their session.
     pub commit_trailer: bool,
+    /// How many commits of each branch a checkout has. All of them when absent.
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    pub clone_depth: Option<std::num::NonZeroU32>,
     pub cpus: f64,
     pub memory_bytes: u64,
     /// The most that a sandbox may write. No limit when absent.
@@ -91,6 +94,7 @@ impl Default for EnvironmentSpec {
             start_script: None,
             idle_timeout_secs: 30 * 60,
             commit_trailer: true,
+            clone_depth: None,
             cpus: 4.0,
             memory_bytes: 16 << 30,
             disk_bytes: None,

@@ -125,13 +125,23 @@ pub enum Event {
         message: String,
     },
     TurnFinished(TurnOutcome),
+    /// A piece of what git and the repository's hooks print while berth commits and pushes.
+    GitOutput {
+        text: String,
+    },
     PullRequest {
         url: String,
+        /// The position of its repository among the session's.
+        #[serde(default)]
+        repository: usize,
     },
     /// It has a digest or an error.
     Exported {
         id: u64,
         digest: Option<Digest>,
+        /// Each names changes that are not in it, and says why.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        left_out: Vec<String>,
         error: Option<String>,
     },
     /// The agent works with no message to answer, as it does when a background task ends.

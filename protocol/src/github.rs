@@ -35,6 +35,19 @@ pub fn moved_message(repository: &Repository, new_url: &str) -> String {
     )
 }
 
+/// How a text on GitHub points to its session. An address that works only on the server's own machine is no link there.
+pub fn session_link(session_url: &str) -> String {
+    let is_local = |host: url::Host<&str>| match host {
+        url::Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
+        url::Host::Ipv4(address) => address.is_loopback() || address.is_unspecified(),
+        url::Host::Ipv6(address) => address.is_loopback() || address.is_unspecified(),
+    };
+    match url::Url::parse(session_url).is_ok_and(|url| url.host().is_some_and(is_local)) {
+        true => format!("berth session `{}`", session_url.rsplit('/').next().unwrap_or_default()),
+        false => session_url.into(),
+    }
+}
+
 /// Where a site has its APIs, if it is github.com or GitHub Enterprise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Api {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::account::GitIdentity;
 use crate::egress::EgressRecord;
 use crate::environment::{AgentKind, EnvironmentSpec};
 use crate::event::Event;
 use crate::image::{ImageBuild, ImageContent, Layer};
 use crate::pool::{Isolation, Pool};
-use crate::session::Upload;
+use crate::session::{PullRequestOptions, Upload};
 use crate::usage::{Budget, ModelUsage};
 use crate::{Digest, PoolId, Repository, RoutineId, Secret, SessionId};
 
@@ -59,14 +60,27 @@ keywords!(
     Taken = "taken",
 });
 
-/// A pull request to open for a session's branch, which is pushed.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+/// A pull request to open or to update for a session's branch, which is pushed.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Proposal {
     /// The branch to propose the session's for.
     pub base: String,
-    /// The agent's reply, which begins the body.
+    /// The description, which begins the body.
     pub reply: Option<String>,
+    /// The session's own when absent.
+    pub title: Option<String>,
+    /// The position of its repository in the plan.
+    #[serde(default)]
+    pub repository: usize,
+    #[serde(default)]
+    pub draft: bool,
+    /// Whether the user has named the title, so that it replaces even one that a person wrote.
+    #[serde(default)]
+    pub sets_title: bool,
+    /// The same, for the base.
+    #[serde(default)]
+    pub sets_base: bool,
 }
 
 /// Each claim of a session has a higher epoch than the last, and only the newest may write.
@@ -117,7 +131,9 @@ pub struct Plan {
     pub repositories: Vec<Repository>,
     pub git_ref: Option<String>,
     pub branch: String,
+    /// The owner's address.
     pub author_email: String,
+    pub git_identity: Option<GitIdentity>,
     pub model: Option<String>,
     pub permission_mode: Option<String>,
     pub allowed_tools: Vec<String>,
@@ -129,6 +145,8 @@ pub struct Plan {
     pub upload: Option<Upload>,
     #[serde(default)]
     pub opens_pull_request: bool,
+    #[serde(default)]
+    pub pull_request_options: PullRequestOptions,
     /// The pull request that the session continues.
     pub pull_request: Option<String>,
     /// For a fork, the session in which its conversation began.
@@ -151,6 +169,12 @@ pub struct Foreign {
 }
 
 impl Plan {
+    /// Who its commits are by.
+    pub fn author(&self) -> GitIdentity {
+        let (email, name) = (self.author_email.clone(), self.author_email.split('@').next().unwrap_or_default());
+        self.git_identity.clone().unwrap_or(GitIdentity { name: name.into(), email })
+    }
+
     /// Where its repositories are checked out. The agent starts in the first.
     pub fn directories(&self) -> Vec<String> {
         let uploaded = self.upload.iter().map(|upload| format!("/workspace/local/{}", upload.name));

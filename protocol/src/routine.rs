@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::environment::{AgentKind, EnvironmentSpec};
-use crate::session::AutoFix;
+use crate::session::{AutoFix, PullRequestOptions};
 use crate::trigger::{GitHubTrigger, Source};
 use crate::usage::{Budget, Limits};
 use crate::{EnvironmentId, Repository, RoutineId, RunId, Secret, SessionId, UserId};
@@ -28,6 +28,7 @@ pub struct RoutineSpec {
     pub allowed_tools: Vec<String>,
     /// Whether a run pushes its work and opens a pull request. While that is open, later runs add to it.
     pub pr: bool,
+    pub pull_request: PullRequestOptions,
     pub auto_fix: Option<AutoFix>,
     /// Each has five fields, or is a preset such as `@daily`.
     pub cron: Vec<String>,
@@ -60,6 +61,7 @@ impl Default for RoutineSpec {
             permission_mode: None,
             allowed_tools: Vec::new(),
             pr: false,
+            pull_request: PullRequestOptions::default(),
             auto_fix: None,
             cron: Vec::new(),
             timezone: "UTC".into(),

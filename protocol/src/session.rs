@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::account::GitIdentity;
 use crate::environment::AgentKind;
 use crate::github::Bots;
 use crate::usage::{Budget, Usage};
@@ -82,6 +83,11 @@ pub struct NewSession {
     /// Whether to push the branch after each turn, and open a pull request.
     #[serde(default)]
     pub pr: bool,
+    /// It needs `pr`.
+    #[serde(default)]
+    pub pull_request: PullRequestOptions,
+    /// The author of its commits. When absent, the one that the caller has stored. If they have none, this is stored.
+    pub git_identity: Option<GitIdentity>,
     /// A repository from the user's own machine. The agent starts in it.
     pub upload: Option<Upload>,
     /// Where the request comes from, such as `claude_code_cli`, for hooks and metrics. One that berth does not know is dropped.
@@ -93,6 +99,31 @@ pub struct NewSession {
     /// With this and `from_pr`, the prompt may be empty. The session then begins suspended.
     pub auto_fix: Option<AutoFix>,
 }
+
+/// What the user has chosen for a session's pull requests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PullRequestOptions {
+    pub draft: bool,
+    /// The agent writes one when absent.
+    pub title: Option<String>,
+    /// A branch of the first repository. When absent, the one that the session starts from.
+    pub base: Option<String>,
+}
+
+impl PullRequestOptions {
+    /// These, with the earlier choices that they do not replace.
+    pub fn over(self, earlier: Self) -> Self {
+        Self {
+            draft: self.draft || earlier.draft,
+            title: self.title.or(earlier.title),
+            base: self.base.or(earlier.base),
+        }
+    }
+}
+
+/// The response header of an export that leaves something out. It is the number of the event that says what.
+pub const LEFT_OUT_HEADER: &str = "berth-left-out-event";
 
 /// How a session answers the failed checks and the comments of its pull request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -113,7 +144,8 @@ impl Default for AutoFix {
     }
 }
 
-/// A git bundle that was sent to `/v1/uploads`. Its one ref is a commit of the uncommitted work, whose parent is `head`.
+/// A git bundle that was sent to `/v1/uploads`. Its first ref is a commit of the uncommitted work, whose parent is
+/// `head`. Branches and tags may follow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
@@ -167,8 +199,11 @@ pub struct Session {
     pub git_ref: Option<String>,
     pub branch: String,
     pub upload: Option<Upload>,
-    /// The address of the pull request that it opened or continues.
+    /// The first of `pull_requests`.
     pub pull_request: Option<String>,
+    /// The address of the pull request that it opened or continues in each repository that has one.
+    #[serde(default)]
+    pub pull_requests: Vec<String>,
     pub auto_fix: bool,
     /// The routine that it is a run of.
     pub routine_id: Option<RoutineId>,

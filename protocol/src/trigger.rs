@@ -15,7 +15,7 @@ keywords!(Source, "a trigger" {
     Api = "api",
     GitHub = "github",
     AutoFix = "auto_fix",
-    /// The turn only pushes the branch and opens its pull request. The agent has no part in it.
+    /// The turn only pushes the branch and opens its pull request. The agent gets no message from the user.
     PullRequest = "pull_request",
 });
 
@@ -24,6 +24,15 @@ pub struct Origin {
     pub source: Source,
     /// What came with the trigger. It is data, and anyone may have written it.
     pub text: Option<String>,
+    /// With the source `pull_request`, what the user has chosen for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<crate::session::PullRequestOptions>,
+}
+
+impl Origin {
+    pub fn new(source: Source, text: Option<String>) -> Self {
+        Self { source, text, pull_request: None }
+    }
 }
 
 keywords!(GitHubEvent, "a GitHub event that can trigger a routine" {

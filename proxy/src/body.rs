@@ -76,6 +76,7 @@ pub(crate) async fn admit(
     rule: &BodyRule,
     headers: &HeaderMap,
     body: &mut Body,
+    on_push: impl FnOnce(&push::Push),
 ) -> Result<(), Denial> {
     match rule {
         BodyRule::Any => Ok(()),
@@ -84,7 +85,7 @@ pub(crate) async fn admit(
             Err(Denial::request("unreadable body", "a write to a git host may not be compressed"))
         }
         BodyRule::GitJson(field) => field.check(&hold(allowance, body, LARGEST_HELD).await?),
-        BodyRule::Push(branches) => admit_push(allowance, branches, body).await,
+        BodyRule::Push(branches) => admit_push(allowance, branches, body).await.map(|push| on_push(&push)),
     }
 }
 
@@ -93,7 +94,7 @@ fn refuse_push(why: &str) -> Denial {
 }
 
 /// Holds only the commands. The pack that follows them streams.
-async fn admit_push(allowance: &Allowance, branches: &Branches, body: &mut Body) -> Result<(), Denial> {
+async fn admit_push(allowance: &Allowance, branches: &Branches, body: &mut Body) -> Result<push::Push, Denial> {
     let memory = allowance.memory(2 * push::LONGEST).await;
     let (push, start) =
         timeout(HOLD_TIMEOUT, read_commands(body)).await.map_err(|_| refuse_push("the push is too slow"))??;
@@ -107,11 +108,11 @@ async fn admit_push(allowance: &Allowance, branches: &Branches, body: &mut Body)
             return Err(refuse_push("the push has no commands"));
         }
         *body = full(start);
-        return Ok(());
+        return Ok(push);
     }
     let start = stream::iter([Ok(Frame::data(Bytes::from_owner(Held { bytes: start, _memory: memory })))]);
     *body = StreamBody::new(start.chain(BodyStream::new(std::mem::take(body)))).boxed_unsync();
-    Ok(())
+    Ok(push)
 }
 
 /// Also returns all that was read.

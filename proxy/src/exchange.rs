@@ -51,10 +51,11 @@ pub(crate) async fn run(
 
 pub(crate) async fn call(
     shared: &Arc<Shared>,
+    method: http::Method,
     url: &str,
     json: Option<&serde_json::Value>,
 ) -> Result<(u16, Vec<u8>), String> {
-    let request = Request::builder().method(if json.is_some() { "POST" } else { "GET" }).uri(url);
+    let request = Request::builder().method(method).uri(url);
     let request = request.header(USER_AGENT, "berth").header(CONTENT_TYPE, "application/json").body(());
     let (head, ()) = request.map_err(|error| error.to_string())?.into_parts();
     let (to, tls) = destination(&head.uri)?;
@@ -138,7 +139,8 @@ async fn prepare(
 ) -> Result<Pass, Denial> {
     let judged = shared.rules()?.judge_request(to, tls, head);
     let mut pass = judged.or_else(|denial| shared.lfs.judge(to, tls, head, denial))?;
-    body::admit(&shared.allowance, &pass.body, &head.headers, body).await?;
+    let on_push = |push: &_| shared.pushes.record(to, head.uri.path(), push);
+    body::admit(&shared.allowance, &pass.body, &head.headers, body, on_push).await?;
     if let Some(scope) = pass.graphql.take() {
         pass = graphql::nodes::admit(shared, to, &scope, pass, head, body).await?;
     }

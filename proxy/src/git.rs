@@ -6,6 +6,7 @@ pub(crate) mod lfs;
 mod moved;
 mod pages;
 pub(crate) mod push;
+pub(crate) mod pushes;
 mod reply;
 mod rest;
 pub(crate) mod signature;

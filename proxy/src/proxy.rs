@@ -18,6 +18,7 @@ use crate::client::Client;
 use crate::denial::Denial;
 use crate::dns::Names;
 use crate::git::lfs::Transfers;
+use crate::git::pushes::Pushes;
 use crate::limits::{Allowance, Limits};
 use crate::model::policy_check::PolicyCheck;
 use crate::oauth::Tokens;
@@ -54,6 +55,7 @@ pub(crate) struct Shared {
     pub(crate) pools: Pools,
     pub(crate) tokens: Tokens,
     pub(crate) lfs: Transfers,
+    pub(crate) pushes: Pushes,
     pub(crate) policy_check: PolicyCheck,
     pub(crate) allowance: Allowance,
     pub(crate) usage: OnceLock<mpsc::UnboundedSender<ModelUsage>>,
@@ -93,6 +95,7 @@ impl Proxy {
             pools: Pools::new(&upstream),
             tokens: Tokens::default(),
             lfs: Transfers::default(),
+            pushes: Pushes::default(),
             policy_check: PolicyCheck::default(),
             allowance: Allowance::new(limits),
             upstream,
@@ -163,7 +166,21 @@ impl Proxy {
     ///
     /// It is a POST if it has JSON. Returns the status and the first MiB of the body.
     pub async fn call(&self, url: &str, json: Option<&serde_json::Value>) -> Result<(u16, Vec<u8>), ProxyError> {
-        let calling = tokio::time::timeout(CALL_TIMEOUT, exchange::call(&self.shared, url, json));
+        self.send(if json.is_some() { http::Method::POST } else { http::Method::GET }, url, json).await
+    }
+
+    /// The commits that pushes have moved the plan's branch from since the last call, each with its repository's position.
+    pub fn take_replaced_tips(&self, plan: &berth_protocol::lease::Plan) -> Vec<(usize, String)> {
+        self.shared.pushes.take(plan)
+    }
+
+    pub(crate) async fn send(
+        &self,
+        method: http::Method,
+        url: &str,
+        json: Option<&serde_json::Value>,
+    ) -> Result<(u16, Vec<u8>), ProxyError> {
+        let calling = tokio::time::timeout(CALL_TIMEOUT, exchange::call(&self.shared, method, url, json));
         calling.await.unwrap_or_else(|_| Err(format!("{url} did not answer"))).map_err(ProxyError::Call)
     }
 

@@ -10,6 +10,7 @@ mod shell_output;
 use berth_protocol::event::Event;
 use berth_protocol::session::Answer;
 use berth_protocol::{Binary, Secret};
+use tokio::sync::oneshot;
 
 pub(crate) use claude::Claude;
 pub use claude::find_claude;
@@ -18,10 +19,26 @@ pub(crate) use shell::Shell;
 /// The status of a turn that failed through no fault of the agent's.
 pub(crate) const NOT_RUN: i32 = 125;
 
+#[derive(Default)]
+pub(crate) struct Message {
+    pub(crate) text: String,
+    /// It came with a trigger, and anyone may have written it.
+    pub(crate) data: Option<String>,
+    /// What the user piped in beside the text.
+    pub(crate) stdin: Option<Binary>,
+    /// What has happened in the checkouts since the last message. The user has been told too.
+    pub(crate) news: Vec<String>,
+}
+
 pub(crate) trait Agent {
-    /// Starts a turn. The last one has finished. `data` came with a trigger, and anyone may have written it.
-    /// `stdin` is what the user piped in beside the text.
-    fn begin(&mut self, turn: u32, text: String, data: Option<String>, stdin: Option<Binary>);
+    /// Whether a model answers, which can describe its work and fix what keeps that from being pushed.
+    const HAS_MODEL: bool;
+
+    /// Starts on a message. It has finished the last one.
+    fn begin(&mut self, turn: u32, message: Message);
+
+    /// Asks something between messages, which the conversation does not keep. With no answer, the sender is dropped.
+    fn ask_aside(&mut self, _question: String, _answer: oneshot::Sender<String>) {}
 
     fn interrupt(&mut self);
 
@@ -50,6 +67,6 @@ pub(crate) trait Agent {
 
     /// What happened next, or `None` if only the answers above may have changed.
     ///
-    /// Every turn ends with one `TurnFinished`. Cancelling this loses nothing.
+    /// Every message ends with one `TurnFinished`. Cancelling this loses nothing.
     fn next(&mut self) -> impl Future<Output = Option<Event>> + Send;
 }

@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use berth_daemon::Hook;
+use berth_protocol::environment::AgentKind;
 use berth_protocol::session::Upload;
 use berth_protocol::{Digest, Hasher, HostRule};
+use berth_work::Operation;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncSeekExt;
 use tokio_util::io::ReaderStream;
@@ -15,10 +17,8 @@ use crate::parting::HOOK_KILL_GRACE;
 use crate::script::{Finished, Script};
 use crate::session::Session;
 use crate::steps::Steps;
+use crate::work::Work;
 use crate::{Processes, workspace};
-
-/// How many commits a new clone has, unless the operator chooses.
-const DEPTH: u32 = 50;
 
 /// Clones them all, and returns the digest of the cache key files.
 pub(crate) async fn clone(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>) -> Result<Digest> {
@@ -29,6 +29,7 @@ pub(crate) async fn clone(session: &Session<'_>, machine: &Machine, steps: &Step
     for at in 0..session.plan.repositories.len() {
         key_files += &run(session, machine, steps, "clone", at).await?.success()?;
     }
+    Work { session, machine }.record(Operation::AfterCheckout).await?;
     if key_files.is_empty() && session.plan.upload.is_none() && !session.plan.environment.cache_key_files.is_empty() {
         steps.reporter.notice("No committed file matches the environment's cache key files.").await;
     }
@@ -46,6 +47,12 @@ pub(crate) async fn update(session: &Session<'_>, machine: &Machine, steps: &Ste
             Err(_) => return Ok(None),
         }
     }
+    // A snapshot of version 0.1.0 has no record of what its setup wrote.
+    if let Some(first) = machine.places.directories.first().filter(|_| session.plan.upload.is_none())
+        && machine.guest().read(&format!("{first}/.git/berth/baseline.json"), 1).await?.is_empty()
+    {
+        Work { session, machine }.record(Operation::AfterScript).await?;
+    }
     Ok(Some(Digest::of(key_files)))
 }
 
@@ -59,6 +66,8 @@ pub(crate) async fn on_host(
     if let Some(upload) = &session.plan.upload {
         unpack_upload(session, machine, steps, upload).await?;
     }
+    let work = Work { session, machine };
+    work.record(Operation::Forget).await?;
     for at in 0..session.plan.repositories.len() {
         let Some(hook) = &own.checkout_hook else {
             run(session, machine, steps, "reuse", at).await?.success()?;
@@ -75,7 +84,7 @@ pub(crate) async fn on_host(
             other => other?,
         }
     }
-    Ok(())
+    work.record(Operation::AfterCheckout).await
 }
 
 async fn by_hook(
@@ -134,13 +143,29 @@ pub(crate) async fn adopt(session: &Session<'_>, machine: &Machine, steps: &Step
         return Ok(());
     }
     let link = plan.environment.commit_trailer.then(|| format!("Claude-Session: {}", session.url));
-    let email = &plan.author_email;
     let signs = session.self_hosted().is_some_and(|own| own.commit_key.is_some());
-    let credit = signs.then(|| format!("Co-authored-by: {} <{email}>", email.split('@').next().unwrap_or_default()));
+    let credit = signs.then(|| format!("Co-authored-by: {}", plan.author()));
     let own = [plan.branch.clone(), link.unwrap_or_default(), credit.unwrap_or_default()];
     let arguments = [&own[..], &machine.places.directories].concat();
     let script = session.user_script("preparing the checkouts", "adopt", include_str!("scripts/adopt.sh"));
     Script { arguments, directives: true, ..script }.run(machine, steps).await?.success().map(drop)
+}
+
+/// Whether a start script, a wrapper or a hook of Claude Code's may write in the checkouts while the agent starts.
+pub(crate) async fn has_start_scripts(session: &Session<'_>, machine: &Machine) -> bool {
+    let Some(first) = machine.places.directories.first() else { return false };
+    let mut files = Vec::new();
+    if session.plan.agent == AgentKind::Claude {
+        files.extend(["settings.json", "settings.local.json"].map(|name| format!("{first}/.claude/{name}")));
+        files.push(format!("{}/settings.json", machine.places.config));
+    }
+    for file in files {
+        let settings = machine.guest().read(&file, 1 << 20).await.unwrap_or_default();
+        if String::from_utf8_lossy(&settings).contains("SessionStart") {
+            return true;
+        }
+    }
+    session.plan.environment.start_script.is_some() || session.processes().is_some_and(|own| own.wrapper.is_some())
 }
 
 struct Source {
@@ -150,10 +175,15 @@ struct Source {
     git_ref: String,
 }
 
+pub(crate) fn clone_url(session: &Session<'_>, at: usize) -> String {
+    let repository = &session.plan.repositories[at];
+    session.processes().map_or(repository.to_string(), |own| own.clone_url(repository))
+}
+
 fn source(session: &Session<'_>, machine: &Machine, at: usize) -> Source {
-    let (plan, repository) = (session.plan, &session.plan.repositories[at]);
+    let plan = session.plan;
     Source {
-        url: session.processes().map_or(repository.to_string(), |own| own.clone_url(repository)),
+        url: clone_url(session, at),
         directory: machine.places.directories[at + plan.upload.iter().len()].clone(),
         git_ref: plan.git_ref.clone().filter(|_| at == 0).unwrap_or_default(),
     }
@@ -163,10 +193,8 @@ async fn run(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>, mode: 
     let (plan, Source { url, directory, git_ref }) = (session.plan, source(session, machine, at));
     steps.progress(None, &url).await;
     let title = &format!("the checkout of {url}");
-    let depth = session
-        .self_hosted()
-        .map_or(Some(DEPTH), |own| own.fetch_depth)
-        .map_or(String::new(), |depth| depth.to_string());
+    let depth = plan.environment.clone_depth.map(u32::from).or(session.self_hosted().and_then(|own| own.fetch_depth));
+    let depth = depth.map_or(String::new(), |depth| depth.to_string());
     let advice = match session.processes() {
         Some(own) if !own.git_relay => "give the runner git credentials, or --use-anthropic-git-proxy".into(),
         _ => format!(

@@ -1,88 +1,27 @@
-//! Giving an agent its messages one turn at a time, and storing each turn's files before it counts as finished.
+//! Giving an agent its messages one turn at a time, until its sandbox is to go.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use berth_protocol::event::{Event, TurnOutcome};
-use berth_protocol::trigger::{Origin, Source};
+use berth_protocol::event::Event;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::agent::{Agent, NOT_RUN};
-use crate::checkpoint::{Occasion, Saver};
-use crate::error::RunnerError;
+use crate::agent::{Agent, Message};
+use crate::checkpoint::Occasion;
+use crate::export;
 use crate::machine::Machine;
 use crate::parting::Parting;
 use crate::release::{Activity, Cause, Clock};
 use crate::session::Session;
-use crate::{export, pull_request};
-
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
-
-/// What follows the agent's part of a turn.
-struct Closer<'a> {
-    session: &'a Session<'a>,
-    machine: &'a Machine,
-    saver: Saver<'a>,
-    publishes: AtomicBool,
-    has_pull_request: AtomicBool,
-    /// Set when a turn's checkpoint is no longer to be waited for.
-    abandoned: watch::Sender<bool>,
-}
-
-impl Closer<'_> {
-    async fn finish(&self, mut outcome: TurnOutcome, is_fix: bool) {
-        self.machine.report_memory_kill(self.session.reporter, Some(&mut outcome)).await;
-        if (self.publishes.load(Ordering::Relaxed) || is_fix) && outcome.exit_code == 0 {
-            let is_open = is_fix || self.has_pull_request.load(Ordering::Relaxed);
-            match pull_request::publish(self.session, self.machine, is_open, outcome.reply.as_deref()).await {
-                Ok(is_open) => self.has_pull_request.store(is_open, Ordering::Relaxed),
-                Err(error) => (outcome.exit_code, outcome.error) = (NOT_RUN, Some(error.to_string())),
-            }
-        }
-        let (mut pause, mut abandoned, mut told) = (Duration::from_millis(250), self.abandoned.subscribe(), None);
-        while let Err(RunnerError(cause)) = self.saver.save(Occasion::TurnEnd(outcome.turn)).await {
-            if told.replace(cause.clone()).as_ref() != Some(&cause) {
-                let advice =
-                    "berth keeps trying, and the turn finishes when it succeeds. An interrupt gives the turn up";
-                self.report_failure(&cause, advice).await;
-            }
-            if tokio::time::timeout(pause, abandoned.wait_for(|is| *is)).await.is_ok() {
-                let reason = format!("the turn ran, and its files could not be stored: {cause}");
-                return self.session.reporter.send(Event::TurnLost { turn: outcome.turn, reason }).await;
-            }
-            pause = (pause * 2).min(LONGEST_RETRY_PAUSE);
-        }
-        self.session.reporter.send(Event::TurnFinished(outcome)).await;
-    }
-
-    /// For a sandbox that cannot be kept.
-    async fn save_last(&self) {
-        if let Err(RunnerError(failure)) = self.saver.save_last().await {
-            self.report_failure(&failure, "What changed since the last checkpoint is lost").await;
-        }
-    }
-
-    /// Returns whether it could.
-    async fn save(&self, occasion: Occasion, otherwise: &str) -> bool {
-        let Err(RunnerError(cause)) = self.saver.save(occasion).await else { return true };
-        self.report_failure(&cause, otherwise).await;
-        false
-    }
-
-    async fn report_failure(&self, cause: &str, consequence: &str) {
-        let message = format!("The session's files could not be stored: {cause}. {consequence}.");
-        self.session.reporter.send(Event::CheckpointFailed { message }).await;
-    }
-}
+use crate::turn::{MAX_RETRY_PAUSE, Next, Turn, Turns};
 
 /// Returns when the sandbox is to go.
-pub(crate) async fn hold(
-    mut agent: impl Agent,
+pub(crate) async fn hold<A: Agent>(
+    mut agent: A,
     session: &Session<'_>,
     machine: &Machine,
     mut inbox: mpsc::UnboundedReceiver<Event>,
@@ -91,23 +30,16 @@ pub(crate) async fn hold(
     let idle_timeout = Duration::from_secs(session.plan.environment.idle_timeout_secs);
     let clock = Clock { timing: &runner.config.timing, began: Instant::now(), idle_timeout };
     let (mut stages, mut tokens) = (runner.stage.subscribe(), session.identity.renewals());
-    let closer = &Closer {
-        session,
-        machine,
-        saver: Saver::new(session, machine),
-        publishes: session.plan.opens_pull_request.into(),
-        has_pull_request: session.plan.pull_request.is_some().into(),
-        abandoned: watch::Sender::new(false),
-    };
-    let (mut messages, mut exports) = (VecDeque::<(_, _, Option<Origin>, _)>::new(), FuturesUnordered::new());
-    // The agent is heard while files are stored, or its output would hold up the sandbox's other commands.
-    let mut storing: Option<BoxFuture<()>> = None;
+    let turns = &Turns::new(session, machine);
+    let (mut messages, mut exports) = (VecDeque::new(), FuturesUnordered::new());
+    // berth's own part of a turn. The agent is heard meanwhile, or its output would hold up the sandbox's other commands.
+    let mut own_part: Option<BoxFuture<Next>> = None;
     let mut memory_checks = FuturesUnordered::new();
-    let (mut in_turn, mut is_fixing, mut has_unsaved_work, mut wanted) = (false, false, false, None::<Parting>);
+    let (mut agents_turn, mut has_unsaved_work, mut wanted) = (None::<Turn>, false, None::<Parting>);
     let (mut activity, mut since, mut follow_up_by, mut has_begun) = (Activity::InTurn, Instant::now(), None, false);
 
     let cause = loop {
-        let (is_free, stage) = (!in_turn && storing.is_none(), *stages.borrow_and_update());
+        let (is_free, stage) = (agents_turn.is_none() && own_part.is_none(), *stages.borrow_and_update());
         // A self-hosted runner counts an agent's process as the session, and has hooks for its end.
         if let Some(status) = agent.exit_status().filter(|_| is_free && session.self_hosted().is_some()) {
             break Cause::Exited(status);
@@ -117,38 +49,29 @@ pub(crate) async fn hold(
         {
             // Stored first: a turn that may have had effects must never look as if it had not begun.
             reporter.store(Event::TurnStarted { turn }).await;
-            closer.abandoned.send_replace(false);
-            let source = origin.as_ref().map(|origin| origin.source);
-            if source == Some(Source::PullRequest) {
-                closer.publishes.store(true, Ordering::Relaxed);
-                (storing, has_begun) =
-                    (Some(closer.finish(TurnOutcome { turn, ..Default::default() }, false).boxed()), true);
-                continue;
-            }
-            is_fixing = source == Some(Source::AutoFix);
-            if is_fixing {
-                pull_request::catch_up(session, machine).await;
-            }
-            agent.begin(turn, text, origin.and_then(|origin| origin.text), stdin);
-            (in_turn, has_unsaved_work, has_begun) = (true, false, true);
+            turns.interrupted.send_replace(false);
+            let message = Message { text, stdin, ..Message::default() };
+            own_part = Some(turns.start(turn, message, origin, A::HAS_MODEL).boxed());
+            (has_unsaved_work, has_begun) = (false, true);
             continue;
         } else if is_free && std::mem::take(&mut has_unsaved_work) {
-            storing = Some(closer.save(Occasion::Lull, "The next checkpoint will hold them").map(drop).boxed());
+            own_part =
+                Some(turns.save(Occasion::Lull, "The next checkpoint will hold them").map(|_| Next::Nothing).boxed());
             continue;
         } else if is_free
             && exports.is_empty()
             && let Some(parting) = wanted.take()
         {
-            if closer.save(Occasion::Parting, "It keeps its sandbox").await {
+            if turns.save(Occasion::Parting, "It keeps its sandbox").await {
                 // Only now, so that a sandbox that has to stay keeps its services.
                 drop(agent);
                 if machine.stop_services(session).await {
-                    closer.save_last().await;
+                    turns.save_last().await;
                 }
                 return parting;
             }
             // Neither the clock nor a waiting session asks again at once.
-            since = Instant::now() + LONGEST_RETRY_PAUSE;
+            since = Instant::now() + MAX_RETRY_PAUSE;
         }
 
         let (now, was_working) = (Instant::now(), agent.is_working());
@@ -174,12 +97,20 @@ pub(crate) async fn hold(
             cause = machine.ended() => break cause,
             _ = stages.changed() => {}
             _ = tokens.changed() => agent.renew_token(&session.identity.token()),
-            Some(()) = OptionFuture::from(storing.as_mut()) => storing = None,
+            Some(next) = OptionFuture::from(own_part.as_mut()) => own_part = match next {
+                Next::Nothing => None,
+                Next::Message(turn, message) => {
+                    agent.begin(turn.number, message);
+                    agents_turn = Some(turn);
+                    None
+                }
+                Next::Questions(questions, ending) => Some(turns.push(*ending, ask_aside(&mut agent, questions)).boxed()),
+            },
             Some(()) = exports.next() => {}
             Some(()) = memory_checks.next() => {}
             Some(event) = inbox.recv() => match event {
                 Event::Message { turn, text, origin, stdin } => messages.push_back((turn, text, origin, stdin)),
-                Event::Interrupt if storing.is_some() => closer.abandoned.send_modify(|is| *is = true),
+                Event::Interrupt if own_part.is_some() => turns.interrupted.send_modify(|is| *is = true),
                 Event::Interrupt => agent.interrupt(),
                 Event::Answer(answer) => agent.answer(answer),
                 Event::Suspend => wanted = Some(Cause::Asked.into()),
@@ -191,9 +122,9 @@ pub(crate) async fn hold(
                 cause => break cause,
             },
             heard = agent.next() => {
-                has_unsaved_work |= !in_turn && (heard == Some(Event::BackgroundFinished) || (was_working && !agent.is_working()));
+                has_unsaved_work |= agents_turn.is_none() && (heard == Some(Event::BackgroundFinished) || (was_working && !agent.is_working()));
                 match heard {
-                    Some(Event::TurnFinished(outcome)) => (in_turn, storing) = (false, Some(closer.finish(outcome, is_fixing).boxed())),
+                    Some(Event::TurnFinished(outcome)) => own_part = agents_turn.take().map(|turn| turns.end(turn, outcome).boxed()),
                     Some(event) => {
                         if matches!(event, Event::ToolResult { .. }) {
                             memory_checks.push(machine.report_memory_kill(reporter, None));
@@ -211,11 +142,22 @@ pub(crate) async fn hold(
 
     // Even a turn that is cut short keeps its files.
     drop((agent, exports, memory_checks));
-    closer.abandoned.send_replace(true);
-    OptionFuture::from(storing).await;
+    turns.interrupted.send_replace(true);
+    if let Some(Next::Questions(_, ending)) = OptionFuture::from(own_part).await {
+        turns.push(*ending, Vec::new()).await;
+    }
     machine.stop_services(session).await;
-    closer.save_last().await;
+    turns.save_last().await;
     cause.into()
+}
+
+fn ask_aside(agent: &mut impl Agent, questions: Vec<String>) -> Vec<oneshot::Receiver<String>> {
+    let ask = |question| {
+        let (sender, answer) = oneshot::channel();
+        agent.ask_aside(question, sender);
+        answer
+    };
+    questions.into_iter().map(ask).collect()
 }
 
 fn is_start_hook_error(event: &Event) -> bool {

@@ -1,8 +1,11 @@
 //! Answering a user who asks for a diff, a bundle or the conversation.
 
+use std::time::Duration;
+
 use berth_protocol::event::Event;
 use berth_protocol::session::{BUNDLE_REF, Export};
 use berth_protocol::{Digest, Hasher};
+use berth_work::{Operation, Report};
 use tokio::io::AsyncSeekExt;
 use tokio::sync::mpsc;
 use tokio_util::io::InspectWriter;
@@ -13,13 +16,16 @@ use crate::machine::Machine;
 use crate::parting::Parting;
 use crate::release::Cause;
 use crate::session::Session;
+use crate::work::Work;
+
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(crate) async fn answer(session: &Session<'_>, machine: &Machine, id: u64, export: Export) {
-    let (digest, error) = match produce(session, machine, export).await {
-        Ok(digest) => (Some(digest), None),
-        Err(error) => (None, Some(format!("cannot read the session's work: {error}"))),
+    let (digest, left_out, error) = match produce(session, machine, export).await {
+        Ok((digest, left_out)) => (Some(digest), left_out, None),
+        Err(error) => (None, Vec::new(), Some(format!("cannot read the session's work: {error}"))),
     };
-    session.reporter.send(Event::Exported { id, digest, error }).await;
+    session.reporter.send(Event::Exported { id, digest, left_out, error }).await;
 }
 
 /// For a session that has been woken only for this.
@@ -36,20 +42,28 @@ pub(crate) async fn answer_all(
     Cause::Read.into()
 }
 
-async fn produce(session: &Session<'_>, machine: &Machine, export: Export) -> Result<Digest> {
-    let directories = machine.places.directories.clone();
-    let arguments = match export {
-        Export::Diff => [vec!["diff".into()], directories].concat(),
+/// Returns the uploaded export, and the notices that name what it leaves out.
+async fn produce(session: &Session<'_>, machine: &Machine, export: Export) -> Result<(Digest, Vec<String>)> {
+    let operation = match export {
+        Export::Diff => Some(Operation::Diff),
         Export::Bundle { checkout } => {
-            vec!["bundle".into(), directories.into_iter().nth(checkout).unwrap_or_default(), BUNDLE_REF.into()]
+            let directory = machine.places.directories.get(checkout).cloned().unwrap_or_default();
+            Some(Operation::Bundle { directory, name: BUNDLE_REF.into() })
         }
-        Export::Conversation => [vec!["conversation".into()], Claude::transcript(session, machine).into()].concat(),
+        Export::Conversation => None,
     };
     let (mut file, mut hasher) = (tokio::fs::File::from(tempfile::tempfile()?), Hasher::default());
     let mut out = InspectWriter::new(&mut file, |bytes| hasher.update(bytes));
-    machine.capture(include_str!("scripts/export.sh"), arguments, &mut out).await?;
+    let reports = match operation {
+        Some(operation) => Work { session, machine }.run(operation, TIMEOUT, &mut out, std::future::pending()).await?,
+        None => {
+            let arguments = Claude::transcript(session, machine).into();
+            machine.capture(include_str!("scripts/conversation.sh"), arguments, &mut out).await.map(|()| Vec::new())?
+        }
+    };
     let digest = hasher.finish();
     file.rewind().await?;
     session.runner.client.upload_layer(&session.tenure.lease, digest, file).await?;
-    Ok(digest)
+    let notice = |report| if let Report::Notice(text) = report { Some(text) } else { None };
+    Ok((digest, reports.into_iter().filter_map(notice).collect()))
 }

@@ -3,6 +3,7 @@
 use berth_protocol::identity::GIT_RELAY_PATH;
 
 use crate::Processes;
+use crate::error::Result;
 use crate::identity::TOKEN_FILE_VARIABLE;
 use crate::session::Session;
 
@@ -14,9 +15,9 @@ fn quoted(text: &str) -> String {
 }
 
 /// It joins the system's. `signer` is the folder of the signing program, which a setup script does not have.
-pub(crate) fn for_sandbox(session: &Session<'_>, signer: Option<&str>) -> String {
-    let (plan, email) = (session.plan, &session.plan.author_email);
-    let mut config = user(email.split('@').next().unwrap_or_default(), email);
+pub(crate) fn for_sandbox(session: &Session<'_>, signer: Option<&str>) -> Result<String> {
+    let (plan, author) = (session.plan, session.plan.author());
+    let mut config = identity("user", &author.name, &author.email) + &filter(session)?;
     config += &signer.map(|folder| signing(session, folder)).unwrap_or_default();
     // Unpacking a snapshot changes inodes and change times, which would make git read every file again.
     config += "[core]\ncheckStat = minimal\ntrustctime = false\n";
@@ -26,30 +27,42 @@ pub(crate) fn for_sandbox(session: &Session<'_>, signer: Option<&str>) -> String
     for host in plan.repositories.iter().map(|repository| repository.host().to_string()).chain(["github.com".into()]) {
         config += &format!("[url \"https://{host}/\"]\ninsteadOf = git@{host}:\ninsteadOf = ssh://git@{host}/\n");
     }
-    config
+    Ok(config)
 }
 
-/// It takes the place of the user's global file, and includes that. `None` if berth has nothing to add.
-pub(crate) fn for_host(session: &Session<'_>, own: &Processes, scratch: &str) -> Option<String> {
-    let added = signing(session, scratch) + &if own.git_relay { relay(session) } else { String::new() };
+/// It takes the place of the host's global file, and includes that.
+pub(crate) fn for_host(session: &Session<'_>, own: &Processes, scratch: &str) -> Result<String> {
+    let (signing, author) = (signing(session, scratch), session.plan.author());
+    // The host's own identity, which its signing key may need, stays the committer's.
+    let fallback = identity("user", &author.name, &author.email);
+    let is_named = signing.is_empty() && session.plan.git_identity.is_some();
+    let mut added = if is_named { identity("author", &author.name, &author.email) } else { signing };
+    added += &(filter(session)? + &if own.git_relay { relay(session) } else { String::new() });
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let usual = || {
         vec![format!("{}/git/config", variable("XDG_CONFIG_HOME").unwrap_or("~/.config".into())), "~/.gitconfig".into()]
     };
     let files = variable("GIT_CONFIG_GLOBAL").map(|file| vec![file]).or_else(|| variable("HOME").map(|_| usual()));
     let included: String = files.iter().flatten().map(|file| format!("[include]\npath = {}\n", quoted(file))).collect();
-    (!added.is_empty()).then(|| included + &added)
+    Ok(fallback + &included + &added)
 }
 
-fn user(name: &str, email: &str) -> String {
-    format!("[user]\nname = {}\nemail = {}\n", quoted(name), quoted(email))
+/// It hides from git what setup has changed in tracked files.
+fn filter(session: &Session<'_>) -> Result<String> {
+    let settings = berth_work::filter_config(&crate::work::program(session)?);
+    let lines: String = settings.iter().map(|(key, value)| format!("{key} = {}\n", quoted(value))).collect();
+    Ok(format!("[filter \"berth\"]\n{lines}"))
+}
+
+fn identity(section: &str, name: &str, email: &str) -> String {
+    format!("[{section}]\nname = {}\nemail = {}\n", quoted(name), quoted(email))
 }
 
 /// `--configure-git`.
 fn signing(session: &Session<'_>, scratch: &str) -> String {
     let Some(key) = session.identified().and_then(|own| own.commit_key.as_deref()) else { return String::new() };
     let (key, program) = (quoted(key), quoted(&format!("{scratch}/sign")));
-    user(CLAUDE_NAME, CLAUDE_EMAIL)
+    identity("user", CLAUDE_NAME, CLAUDE_EMAIL)
         + &format!("signingKey = {key}\n[gpg]\nformat = ssh\n[gpg \"ssh\"]\nprogram = {program}\n")
         + "[commit]\ngpgSign = true\n[tag]\ngpgSign = true\n[push]\nnegotiate = true\n"
 }

@@ -2,6 +2,7 @@
 //!
 //! A session's way is `session` → `image` and `snapshot`, or `workspace` → `conversation` → `parting`. `lease` keeps it
 //! claimed, `checkpoint` keeps its files, and `reporter` tells of it. `warm` starts sandboxes ahead of it.
+//! Around each `turn`, `delivery` keeps its branch in step, through the helper that `work` runs.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +12,7 @@ mod checkout;
 mod checkpoint;
 mod config;
 mod conversation;
+mod delivery;
 mod error;
 mod export;
 mod git_config;
@@ -23,7 +25,6 @@ mod layers;
 mod lease;
 mod machine;
 mod parting;
-mod pull_request;
 mod release;
 mod reporter;
 mod runner;
@@ -33,7 +34,9 @@ mod signer;
 mod snapshot;
 mod status;
 mod steps;
+mod turn;
 mod warm;
+mod work;
 mod workspace;
 mod wrapper;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use berth_protocol::lease::LeaseEnd;
-use tokio::time::timeout;
+use berth_work::{Operation, Report};
 
 use crate::SelfHosted;
 use crate::config::PUSH_TIME;
@@ -14,6 +14,7 @@ use crate::idlers::Eviction;
 use crate::machine::Machine;
 use crate::release::Cause;
 use crate::session::Session;
+use crate::work::Work;
 
 /// How long a hook that has timed out has between SIGTERM and SIGKILL.
 pub(crate) const HOOK_KILL_GRACE: Duration = Duration::from_secs(2);
@@ -74,17 +75,19 @@ pub(crate) async fn wind_up(session: &Session<'_>, cause: &Cause) {
 
 async fn push_outcome(session: &Session<'_>, machine: &Machine) {
     // Such a checkout's remote is the hook's own business.
-    let is_hooked = session.processes().is_some_and(|own| own.checkout_hook.is_some());
-    let hosted = machine.places.directories.iter().skip(session.plan.upload.iter().len()).filter(|_| !is_hooked);
-    let (arguments, mut nowhere) =
-        ([&session.plan.branch].into_iter().chain(hosted).cloned().collect(), tokio::io::sink());
-    let failure =
-        match timeout(PUSH_TIME, machine.capture(include_str!("scripts/push.sh"), arguments, &mut nowhere)).await {
-            Ok(Ok(())) => return,
-            Ok(Err(error)) => berth_daemon::redact(&error.to_string()),
-            Err(_) => "it took too long".into(),
-        };
-    tracing::warn!("cannot push the branch of {}: {failure}", session.tenure.lease.session_id);
+    if session.processes().is_some_and(|own| own.checkout_hook.is_some()) {
+        return;
+    }
+    let (work, nowhere) = (Work { session, machine }, &mut tokio::io::sink());
+    let problem = |report| if let Report::Problem(problem) = report { Some(problem.message) } else { None };
+    let failures = match work.run(Operation::PushCommits, PUSH_TIME, nowhere, std::future::pending()).await {
+        Ok(reports) => reports.into_iter().filter_map(problem).collect(),
+        Err(error) => vec![error.to_string()],
+    };
+    for failure in failures {
+        let (id, failure) = (&session.tenure.lease.session_id, berth_daemon::redact(&failure));
+        tracing::warn!("cannot push the branch of {id}: {failure}");
+    }
 }
 
 async fn run_hook(session: &Session<'_>, own: &SelfHosted, cause: &Cause) {

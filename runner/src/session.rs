@@ -1,15 +1,16 @@
 //! One session, from its claim to its end.
 
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use berth_protocol::client::ClientError;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Assignment, Checkpoint, LeaseEnd, Plan};
-use berth_protocol::session::StepStatus;
+use berth_protocol::session::{PullRequestOptions, StepStatus};
 use berth_protocol::{ErrorKind, error_chain};
+use berth_work::Operation;
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
 use tokio::sync::mpsc;
@@ -27,6 +28,7 @@ use crate::script::Script;
 use crate::signer::Signer;
 use crate::status::Tracker;
 use crate::steps::Steps;
+use crate::work::Work;
 use crate::workspace::{self, Workspace};
 use crate::{Backend, Processes, Runner, SelfHosted, checkout, conversation, export, guard, image, snapshot, wrapper};
 
@@ -40,6 +42,8 @@ pub(crate) struct Session<'a> {
     pub(crate) reporter: &'a Reporter,
     pub(crate) tracker: &'a Tracker<'a>,
     pub(crate) identity: &'a Identity,
+    /// The plan's, until the owner chooses others with `berth session pr`.
+    pub(crate) pull_request_options: &'a Mutex<PullRequestOptions>,
     /// These outlast the work, so that they can be wound up however that ends.
     pub(crate) machine: &'a OnceLock<Machine>,
     pub(crate) workspace: &'a OnceLock<Workspace>,
@@ -64,6 +68,7 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         reporter: &reporter,
         tracker: &tracker,
         identity: &identity,
+        pull_request_options: &Mutex::new(plan.pull_request_options.clone()),
         machine: &machine,
         workspace: &workspace,
     };
@@ -110,6 +115,15 @@ impl<'a> Session<'a> {
     /// Present if the session gets a token and has its commits signed. A fork's code must not pass for its owner's.
     pub(crate) fn identified(&self) -> Option<&'a SelfHosted> {
         self.self_hosted().filter(|_| self.plan.foreign.is_none())
+    }
+
+    pub(crate) fn pull_request_options(&self) -> PullRequestOptions {
+        self.pull_request_options.lock().expect("no panic holds this lock").clone()
+    }
+
+    pub(crate) fn set_pull_request_options(&self, chosen: PullRequestOptions) {
+        let options = chosen.over(self.pull_request_options());
+        *self.pull_request_options.lock().expect("no panic holds this lock") = options;
     }
 
     pub(crate) fn processes(&self) -> Option<&'a Processes> {
@@ -252,16 +266,24 @@ impl<'a> Session<'a> {
             other => other,
         };
         let is_claude = self.plan.agent == AgentKind::Claude;
+        let work = Work { session: self, machine };
         let furnish = async {
             excuse(checkout::adopt(self, machine, steps).await).await?;
             if is_claude {
                 guard::check(self, machine).await?;
                 Claude::furnish(self, machine).await?;
             }
+            let has_scripts = checkout::has_start_scripts(self, machine).await;
+            if has_scripts {
+                excuse(work.record(Operation::BeforeScript).await).await?;
+            }
             // A wrapper may refuse the session, so on the host the start script runs behind it.
-            if machine.is_sandboxed() { excuse(machine.run_start_script(self, steps).await).await } else { Ok(()) }
+            if machine.is_sandboxed() {
+                excuse(machine.run_start_script(self, steps).await).await?;
+            }
+            Ok(has_scripts)
         };
-        self.starting(None, furnish).await?;
+        let has_scripts = self.starting(None, furnish).await?;
         let spawn = async {
             self.tracker.spawned();
             let mut arguments = if is_claude { Claude::arguments(self, machine) } else { Vec::new() };
@@ -272,6 +294,9 @@ impl<'a> Session<'a> {
             Ok(if is_claude { Some(Claude::start(self, machine, arguments).await?) } else { None })
         };
         let claude = self.starting(self.runner.config.timing.startup, spawn).await?;
+        if has_scripts {
+            self.starting(None, async { excuse(work.record(Operation::AfterScript).await).await }).await?;
+        }
         self.tracker.ready();
         steps.end(StepStatus::Done).await;
         Ok(match claude {

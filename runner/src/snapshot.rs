@@ -9,6 +9,7 @@ use berth_protocol::pod::IMAGE_VARIABLE;
 use berth_protocol::session::StepStatus;
 use berth_proxy::Phase;
 use berth_sandbox::PackedLayer;
+use berth_work::Operation;
 
 use crate::checkout;
 use crate::error::Result;
@@ -16,6 +17,7 @@ use crate::lease::persist;
 use crate::machine::{Boot, Machine};
 use crate::session::Session;
 use crate::steps::Steps;
+use crate::work::Work;
 
 /// Returns the agent's machine, with the agent step begun.
 ///
@@ -131,7 +133,10 @@ async fn build(session: &Session<'_>, image: &ImageContent, steps: &mut Steps<'_
         if !session.plan.directories().is_empty() {
             steps.end(StepStatus::Done).await;
         }
+        let work = Work { session, machine: &machine };
+        work.record(Operation::BeforeScript).await?;
         machine.run_setup_script(script, session, steps).await?;
+        work.record(Operation::AfterScript).await?;
     }
     steps.progress(None, "Saving the snapshot").await;
     Ok((machine.pack().await?, key_files))

@@ -41,6 +41,8 @@ pub struct Command {
     pub files: Vec<(String, Bytes)>,
     /// Whether it has a stdin and a stderr of its own. Otherwise it reads nothing, and writes all to stdout, in order.
     pub piped: bool,
+    /// Its primary group, in place of the guest's own.
+    pub group: Option<u32>,
 }
 
 /// What makes an image usable as a session's machine.

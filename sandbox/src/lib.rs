@@ -45,6 +45,7 @@ pub use layer::PackedLayer;
 pub use microvm::{Accelerator, Microvm, fetch_kernel};
 pub use pod::prepare_pod;
 pub use sandbox::{AGENT_PROGRAM, Sandbox};
+pub use tools::own_command;
 
 /// Runs as the keeper, a guest or a launcher if the arguments say so. `main` must call this first, before any thread starts.
 pub fn run_helper() -> Option<ExitCode> {

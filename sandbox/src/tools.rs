@@ -41,6 +41,13 @@ impl Tools {
     }
 }
 
+/// The command that starts berth with this argument inside a sandbox.
+pub fn own_command(argument: &str) -> Result<Vec<String>> {
+    static TOOLS: std::sync::LazyLock<Result<Tools, String>> =
+        std::sync::LazyLock::new(|| Tools::of_this_process().map_err(|error| error.to_string()));
+    TOOLS.as_ref().map(|tools| tools.argv(argument)).map_err(crate::SandboxError::new)
+}
+
 /// A program that was built under a strict umask is closed to the sandbox's users.
 pub(crate) fn copy_program(from: &Path, to: &Path) -> Result<()> {
     let copied = fs::copy(from, to).and_then(|_| fs::set_permissions(to, fs::Permissions::from_mode(0o755)));

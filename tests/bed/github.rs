@@ -36,11 +36,22 @@ impl GitHub {
 
     fn serve_pulls(&mut self, request: &Seen, repository: &str, number: Option<&str>) -> Response<Bytes> {
         let mut pull = request.json();
+        let is_open_here = |pull: &Value| {
+            pull["state"] == "open"
+                && pull["html_url"].as_str().is_some_and(|url| url.contains(&format!("/{repository}/")))
+        };
         match (request.method.as_str(), number) {
             ("POST", None)
-                if self.pulls.iter().any(|open| open["head"]["ref"] == pull["head"] && open["state"] == "open") =>
+                if self.pulls.iter().any(|open| open["head"]["ref"] == pull["head"] && is_open_here(open)) =>
             {
                 answer(422, json!({"errors": [{"message": "A pull request already exists"}]}))
+            }
+            ("PATCH", Some(number)) => {
+                let stored = &mut self.pulls[number.parse::<usize>().unwrap() - 1];
+                for (field, value) in pull.as_object().unwrap() {
+                    *(if field == "base" { &mut stored[field]["ref"] } else { &mut stored[field] }) = value.clone();
+                }
+                answer(200, stored.clone())
             }
             ("POST", None) => {
                 for side in ["head", "base"] {
@@ -54,10 +65,7 @@ impl GitHub {
             (_, None) => {
                 let is_asked =
                     |pull: &&Value| request.path.ends_with(&pull["head"]["ref"].as_str().unwrap().replace('/', "%2F"));
-                answer(
-                    200,
-                    self.pulls.iter().filter(is_asked).filter(|pull| pull["state"] == "open").cloned().collect(),
-                )
+                answer(200, self.pulls.iter().filter(is_asked).filter(|pull| is_open_here(pull)).cloned().collect())
             }
             (_, Some(number)) => match self.pulls.get(number.parse::<usize>().unwrap() - 1) {
                 Some(pull) => answer(200, pull.clone()),

@@ -66,9 +66,13 @@ pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Byt
         return error(404, "not_found_error", "no such route");
     }
     let body = request.json();
-    let heard = last_words(&body);
+    let heard = fix_for(&body).unwrap_or_else(|| last_words(&body));
+    let description = description_for(&body);
     let id = format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
     let (block, deltas, stop_reason) = match serde_json::from_str::<Value>(&heard) {
+        _ if description.is_some() => {
+            (json!({"type": "text", "text": ""}), vec![json!({"type": "text_delta", "text": description})], "end_turn")
+        }
         Ok(call) if call["tool"].is_string() => (
             json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": call["tool"], "input": {}}),
             vec![json!({"type": "input_json_delta", "partial_json": call["input"].to_string()})],
@@ -121,6 +125,28 @@ fn bedrock_chunk(event: &Value) -> Vec<u8> {
     let prelude =
         [16 + headers.len() + payload.len(), headers.len()].map(|length| (length as u32).to_be_bytes()).concat();
     with_checksum([with_checksum(prelude), headers, payload].concat())
+}
+
+fn last_message(request: &Value) -> String {
+    let last = request["messages"].as_array().into_iter().flatten().rfind(|message| message["role"] == "user");
+    let content = &last.unwrap_or(&Value::Null)["content"];
+    let texts = content.as_array().into_iter().flatten().filter_map(|block| block["text"].as_str());
+    texts.chain(content.as_str()).collect()
+}
+
+/// When berth asks for a fix, this runs the command that the refusal suggests.
+fn fix_for(request: &Value) -> Option<String> {
+    let message = last_message(request);
+    let (command, _) = message.split_once("To fix this, run: `")?.1.split_once('`')?;
+    Some(use_tool("Bash", json!({"command": command})))
+}
+
+/// When berth asks for a description, the body is the template.
+fn description_for(request: &Value) -> Option<String> {
+    let message = Some(last_message(request)).filter(|message| message.contains("\"commit_message\""))?;
+    let template = message.split_once("template:\n<data>\n").and_then(|(_, rest)| rest.split("</data>").next());
+    let body = format!("{}The model's body", template.unwrap_or_default());
+    Some(json!({"commit_message": "The model's subject", "title": "The model's title", "body": body}).to_string())
 }
 
 /// The user's last text or tool result, without what Claude Code adds of its own.

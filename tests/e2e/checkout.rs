@@ -37,6 +37,42 @@ fn a_session_starts_on_its_own_branch_at_any_kind_of_ref() {
 }
 
 #[test]
+fn a_checkout_is_like_a_developers_clone_whether_it_is_cached_or_not() {
+    with_berth(|bed| {
+        let remote = Remote::new(bed, "git.test/acme/app", "main");
+        remote.commit(&[("file", "first\n")]);
+        for line in ["tag -a -m old v1", "tag moved", "tag gone", "branch side", "branch deleted"] {
+            remote.git(line);
+        }
+        (0..60).for_each(|_| drop(remote.commit(&[])));
+        bed.environment("", "git tag by-setup; test -e made || echo setup > made");
+        let survey = "git describe | cut -d- -f1,2; git merge-base HEAD origin/side; git blame -s file; git status -s
+            git for-each-ref --format='%(refname) %(objectname) %(upstream)' | grep -v -e claude/ -e by-setup; git tag | grep by-";
+        let start = || bed.shell(&format!("-e e --repo {}", remote.url), survey);
+        assert!(start().ok().starts_with("v1-60\n"));
+
+        remote.commit(&[("new", "")]);
+        for line in ["tag -a -m new v2", "tag -f moved", "tag -d gone", "branch -D deleted", "branch added"] {
+            remote.git(line);
+        }
+        remote.commit(&[]);
+        let cached = start();
+        bed.berth("env rebuild e").ok();
+        let fresh = start();
+        assert_eq!([cached.step("setup"), fresh.step("setup"), cached.ok()], ["cached", "done", fresh.ok()]);
+        assert!(fresh.ok().starts_with("v2-1\n") && fresh.ok().contains("origin/added"), "{fresh:?}");
+        remote.commit(&[("made", "committed")]);
+        assert_eq!(start().step("setup"), "done", "a commit has the name of a file that setup made");
+
+        bed.berth("env update e --clone-depth 10").ok();
+        assert_eq!(
+            bed.shell(&format!("-e e --repo {}", remote.url), "git rev-parse --is-shallow-repository").ok(),
+            "true"
+        );
+    });
+}
+
+#[test]
 fn several_repositories_or_an_empty_one_are_checked_out() {
     with_berth(|bed| {
         let (empty, library) =

@@ -81,7 +81,7 @@ fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
             bed,
             "my app",
             "git init -q; for name in edited removed .env prod.tfvars deploy; do echo old > $name; done
-            git add .; git commit -qm one; git commit -q --allow-empty -m two
+            git add .; git commit -qm one; git tag -am v1 v1; git branch side; git commit -q --allow-empty -m two
             echo new > edited; rm removed; echo new > 'added é'; git add added*; echo untracked-secret > notes
             echo env-secret > .env; echo tf-secret > prod.tfvars; printf -- '-----BEGIN RSA PRIVATE KEY-----\\nkey-secret' > deploy",
         );
@@ -95,6 +95,8 @@ fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
         let session = Turn::of(ran);
         assert_eq!(session.ok(), "/workspace/local/my-app\ntwo\none\n A \"added é\"\n M edited\n D removed\nold\nnew");
         assert_eq!(bed.send(&session, "git cat-file --batch-all-objects --batch | grep -ac -- -secret").output, "0\n");
+        assert_eq!(bed.send(&session, "git describe --abbrev=0; git log --format=%s side").ok(), "v1\none");
+        assert_eq!(bed.berth(&format!("session diff {}", session.session_id)).ok(), "", "the edits are the user's own");
         assert_eq!(here.sh("git status --porcelain; git count-objects; git for-each-ref"), before);
 
         here.sh("echo newer > edited");

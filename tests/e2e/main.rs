@@ -35,6 +35,7 @@ mod pools;
 mod prebuilds;
 mod process;
 mod protocols;
+mod pull_requests;
 mod push;
 mod registries;
 mod releases;

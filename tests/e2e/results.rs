@@ -33,32 +33,15 @@ fn the_diff_is_a_patch_of_all_the_work_and_changes_nothing() {
 }
 
 #[test]
-fn a_pull_request_is_opened_once_and_links_to_the_session() {
+fn a_pull_request_that_the_agent_opened_is_taken_up() {
     with_berth(|bed| {
-        let remote = Remote::connected(bed, "github.com");
-        let flags = format!("--repo {} --pr", remote.url);
-        let session = bed.shell(&flags, "true");
-        assert!(session.ok().is_empty() && bed.web().github().pulls.is_empty(), "there is nothing to propose");
-        bed.send(&session, WORK).ok();
-        bed.suspend(&session.session_id);
-        bed.send(&session, "echo later >> file").ok();
-
-        let (shown, pulls) =
-            (bed.json(&format!("session show {}", session.session_id)), bed.web().github().pulls.clone());
-        let (url, branch) = (shown["url"].as_str().unwrap(), branch(bed, &session));
-        assert!(pulls.len() == 1 && pulls[0]["body"].as_str().unwrap().ends_with(url), "{pulls:?}");
-        assert_eq!([&pulls[0]["head"]["ref"], &pulls[0]["base"]["ref"]], [&*branch, "main"]);
-        assert_eq!(shown["pull_request"], pulls[0]["html_url"]);
-        assert_eq!(remote.git(&format!("show {branch}:file")), "first\ncommitted\nedited\nlater");
-        let trailers = remote.git(&format!("log --format=%(trailers:separator=) main..{branch}"));
-        assert_eq!(trailers, vec![format!("Claude-Session: {url}"); 3].join("\n"));
-
+        let flags = format!("--repo {} --pr", Remote::connected(bed, "github.com").url);
         bed.berth("env create quiet --commit-trailer=false").ok();
         let opens_its_own = r#"echo own >> file; git commit -qam own; git push -q; git log -1 --format=%B
             curl -so /dev/null https://api.github.com/repos/acme/app/pulls -d "{\"head\": \"$(git branch --show-current)\"}""#;
         let quiet = bed.shell(&format!("-e quiet {flags}"), opens_its_own);
-        assert_eq!((quiet.ok(), bed.web().github().pulls.len()), ("own", 2));
-        assert_eq!(bed.events(&quiet.session_id, "pull_request")[0]["url"], "https://github.com/acme/app/pull/2");
+        assert_eq!((quiet.ok(), bed.web().github().pulls.len()), ("own", 1));
+        assert_eq!(bed.events(&quiet.session_id, "pull_request")[0]["url"], "https://github.com/acme/app/pull/1");
     });
 }
 
@@ -68,7 +51,7 @@ fn existing_work_is_continued_but_never_on_the_default_branch() {
         let remote = Remote::connected(bed, "github.com");
         remote.git("branch fix/typo");
         let pull = |branch, repository, state| {
-            json!({"head": {"ref": branch, "repo": {"id": repository}}, "base": {"repo": {"id": 1}}, "state": state,
+            json!({"number": 1, "head": {"ref": branch, "repo": {"id": repository}}, "base": {"repo": {"id": 1}}, "state": state,
                 "html_url": "https://github.com/acme/app/pull/1"})
         };
         bed.web().github().pulls = vec![
@@ -108,9 +91,11 @@ fn teleport_brings_the_branch_and_the_uncommitted_work() {
         let session = bed.shell(&format!("--repo {}", remote.url), &format!("{WORK}; git rev-parse HEAD"));
         let (teleport, branch) = (format!("--teleport {}", session.session_id), branch(bed, &session));
 
-        here.sh("touch mine");
-        here.berth(&teleport, &[]).fails_with("uncommitted changes");
-        here.sh("rm mine");
+        here.sh("echo mine > file");
+        here.berth(&teleport, &[]).fails_with("uncommitted changes to file");
+        here.sh("git checkout -q file; touch binary");
+        here.berth(&teleport, &[]).fails_with("binary");
+        here.sh("rm binary");
         let other = Checkout::new(bed, "other", "git init -q; git remote add origin git@git.test:acme/other.git");
         other.berth(&teleport, &[]).fails_with("another repository");
 

@@ -78,7 +78,7 @@ fn configured_git_signs_with_the_servers_key_and_credits_the_owner() {
         let commit = remote.git(&format!("{verify} log -1 --format=%G?%n%an%n%ae%n%b v1"));
         assert!(commit.starts_with("G\nClaude\nnoreply@anthropic.com\n"), "{commit}");
         assert!(
-            commit.contains("Co-authored-by: owner <owner@localhost>") && commit.contains(&session.session_id),
+            commit.contains("Co-authored-by: test <test@git.test>") && commit.contains(&session.session_id),
             "{commit}"
         );
         assert_eq!(bed.sh("git config user.name").ok(), "test\n", "the host's own configuration is untouched");

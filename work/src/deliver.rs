@@ -192,10 +192,7 @@ fn return_to_branch(repo: &Repo) -> Result<()> {
         }
     }
     if !repo.is_submodule {
-        (repo.report)(Report::Update(format!(
-            "{} is on {branch} again, which is the branch that is pushed.",
-            repo.name()
-        )));
+        repo.notice(format!("{} is on {branch} again, which is the branch that is pushed.", repo.name()));
     }
     Ok(())
 }

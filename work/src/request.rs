@@ -62,10 +62,8 @@ pub struct ReplacedTip {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Report {
-    /// For the user.
+    /// For the user and the agent: what is left out, or how the files have changed.
     Notice(String),
-    /// For the user and the agent: the files have changed under it.
-    Update(String),
     /// A piece of a git hook's output.
     Output(String),
     Problem(Problem),

@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::history::{History, at_risk, reflog};
 use crate::path::some_of;
 use crate::repo::Repo;
-use crate::request::{ReplacedTip, Report};
+use crate::request::ReplacedTip;
 
 /// What git writes in a tracking ref's log when this checkout has pushed.
 pub(crate) const PUSHED: &str = "update by push";
@@ -88,7 +88,7 @@ pub(crate) fn integrate(repo: &Repo, remote: &Remote) -> Result<()> {
             // Merging would bring back what they have removed.
             apply(repo, "rebase --onto", &[tip, shared], &format!("someone's rewritten history of {branch}"))?;
             let message = format!("Someone has rewritten {branch}, and {} now follows their history.", repo.name());
-            (repo.report)(Report::Update(message));
+            repo.notice(message);
         } else {
             merge_theirs(repo, tip, &head)?;
         }
@@ -122,7 +122,7 @@ fn merge_theirs(repo: &Repo, tip: &str, head: &str) -> Result<()> {
     merge(repo, tip)?;
     let subjects = git.call("log --no-walk=unsorted --format=%s%x20(%an)").args(theirs.iter().take(100)).lines()?;
     let message = format!("Pulled into {} what others have pushed to {branch}: {}", repo.name(), some_of(subjects));
-    (repo.report)(Report::Update(message));
+    repo.notice(message);
     Ok(())
 }
 
@@ -152,7 +152,7 @@ fn follow_squash(repo: &Repo, pushed: &str) -> Result<()> {
         apply(repo, "rebase --onto", &[&base, pushed], &target)?;
         let message =
             format!("{} has been merged into {target}, so {} now follows {target}.", repo.branch(), repo.name());
-        (repo.report)(Report::Update(message));
+        repo.notice(message);
     }
     Ok(())
 }
@@ -221,7 +221,7 @@ pub(crate) fn protect(repo: &Repo, replaced: &[ReplacedTip]) -> Result<()> {
         }
         let message =
             format!("A forced push removed other people's commits from {}. berth puts them back.", repo.branch());
-        (repo.report)(Report::Update(message));
+        repo.notice(message);
         // Commits that the agent has not pushed itself wait for their delivery.
         if has_newer || (repo.head().as_ref() == Some(&tip) && unfinished(repo).is_none()) {
             [&tip, &old]

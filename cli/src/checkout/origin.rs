@@ -49,7 +49,7 @@ impl Checkout {
     /// Warns of all that the remote lacks, and so the session will.
     pub(crate) async fn pushed_ref(&self, remote: &Remote) -> Result<Option<String>> {
         let (name, advice) = (&remote.name, "Push first, or send this checkout as it is with --repo .");
-        if self.is_dirty(false)? {
+        if !self.edited_files()?.is_empty() {
             output::warn(&format!("The session will not have your uncommitted changes. {advice}"));
         }
         let count = |base: &str| self.ask(["rev-list", "--count", "HEAD", "--not", base]).filter(|count| count != "0");

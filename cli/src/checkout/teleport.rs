@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use berth_protocol::Repository;
 use berth_protocol::session::Session;
 
+use super::origin::Remote;
 use super::{Checkout, bytes, paths, some_of, text};
 use crate::output;
 
@@ -30,18 +31,36 @@ fn is_same(one: &Repository, other: &Repository) -> bool {
 
 impl Checkout {
     /// Which of the session's checkouts this is of.
-    pub(crate) fn position_in(&self, session: &Session, remotes: &[super::origin::Remote]) -> Option<usize> {
+    pub(crate) fn position_in(&self, session: &Session, remotes: &[Remote]) -> Option<usize> {
         let uploaded = session.upload.iter().map(|upload| self.has_commit(&upload.head));
         let hosted =
             session.repositories.iter().map(|theirs| remotes.iter().any(|ours| is_same(&ours.repository, theirs)));
         uploaded.chain(hosted).position(|is_ours| is_ours)
     }
 
+    /// Untracked files may stay. git refuses to overwrite one, and names it.
     pub(crate) fn require_clean(&self) -> Result<()> {
+        let edited = self.edited_files()?;
         ensure!(
-            !self.is_dirty(true)?,
-            "this checkout has uncommitted changes. Commit them, or: git stash --include-untracked"
+            edited.is_empty(),
+            "this checkout has uncommitted changes to {}. Commit them, or run: git stash",
+            some_of(&edited)
         );
+        Ok(())
+    }
+
+    /// So that a plain `git push` and `git pull` use the branch of that name in the session's repository.
+    pub(crate) fn set_upstream(&self, branch: &str, repository: &Repository, remotes: &[Remote]) -> Result<()> {
+        let Some(Remote { name, .. }) = remotes.iter().find(|ours| is_same(&ours.repository, repository)) else {
+            return Ok(());
+        };
+        bytes(self.git(["config", &format!("branch.{branch}.remote"), name]))?;
+        bytes(self.git(["config", &format!("branch.{branch}.merge"), &format!("refs/heads/{branch}")]))?;
+        // The session may not have pushed it, and this machine may be offline.
+        let refspec = format!("+refs/heads/{branch}:refs/remotes/{name}/{branch}");
+        let mut fetching = self.inert_git(["fetch", "--quiet", "--no-recurse-submodules", name, &refspec]);
+        fetching.env("GIT_TERMINAL_PROMPT", "0");
+        let _ = bytes(fetching);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Sending a checkout that no git host has: the current branch's history, and the edits to tracked files.
+//! Sending a checkout that no git host has: its branches and tags, and the edits to tracked files.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -11,29 +11,15 @@ use anyhow::{Context, Result, ensure};
 use berth_protocol::client::Client;
 use berth_protocol::session::{BUNDLE_REF, Upload};
 use berth_protocol::{Hasher, limits};
+use berth_work::secrets::{is_named_like_a_credential, private_keys};
 
 use super::{Checkout, bytes, paths, some_of, text};
 use crate::output;
 
-const CREDENTIAL_NAMES: &str = ".env .envrc .git-credentials .netrc .npmrc .pgpass .pypirc credentials credentials.json \
-    id_dsa id_ecdsa id_ed25519 id_rsa kubeconfig";
-const CREDENTIAL_ENDINGS: &str = ".env .jks .key .keystore .p12 .p8 .pem .pfx .ppk .tfstate .tfvars .tfvars.json";
-
-fn is_named_like_a_credential(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_sample = [".example", ".sample", ".template"].iter().any(|ending| name.ends_with(ending));
-    CREDENTIAL_NAMES.split_whitespace().any(|known| name == known)
-        || CREDENTIAL_ENDINGS.split(' ').any(|ending| name.ends_with(ending))
-        || (name.starts_with(".env.") && !is_sample)
-}
-
 fn holds_a_private_key(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = path.is_file().then(|| File::open(path).and_then(|file| file.take(64 << 10).read_to_end(&mut start)));
-    read.is_some()
-        && String::from_utf8_lossy(&start)
-            .lines()
-            .any(|line| line.contains("-----BEGIN") && line.contains("PRIVATE KEY"))
+    read.is_some() && !private_keys(&start).is_empty()
 }
 
 /// A file that gives these bytes as a command's stdin.
@@ -67,16 +53,22 @@ impl Checkout {
         };
         let work = self.commit_edits(&head, &aside)?;
 
-        let (limit, mut bundle) = (client.upload_limit().await?, tempfile::tempfile()?);
-        let format = text(self.git(["rev-parse", "--show-object-format"]))?;
-        write!(bundle, "# v3 git bundle\n@object-format={format}\n{work} {BUNDLE_REF}\n\n")?;
-        let mut packing = aside(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);
-        let mut packer = packing.stdin(input(format!("{work}\n").as_bytes())?).stdout(Stdio::piped()).spawn()?;
-        // Past the limit, git ends at the closed pipe.
-        std::io::copy(&mut packer.stdout.take().context("git has no output")?.take(limit), &mut bundle)?;
-        let packed = packer.wait()?;
-        limits::check_upload(bundle.stream_position()?, limit)?;
-        ensure!(packed.success(), "git could not pack the repository");
+        let limit = client.upload_limit().await?;
+        let refs = |which: &[&str]| {
+            let listing = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"];
+            text(self.git(listing.into_iter().chain(which.iter().copied())))
+        };
+        let (mut bundle, others) = (self.bundle(&work, &refs(&[])?, limit, &aside), refs(&["--no-merged=HEAD"])?);
+        if bundle.is_err() && !others.is_empty() {
+            bundle = self.bundle(&work, &refs(&["--merged=HEAD"])?, limit, &aside);
+            let names: Vec<_> =
+                others.lines().filter_map(|line| Some(line.splitn(3, '/').nth(2)?.to_owned())).collect();
+            output::warn(&format!(
+                "Left out, as they do not fit in an upload: the branches and tags {}",
+                some_of(&names)
+            ));
+        }
+        let mut bundle = bundle?;
 
         let mut hasher = Hasher::default();
         bundle.rewind().and_then(|()| std::io::copy(&mut bundle, &mut hasher)).and_then(|_| bundle.rewind())?;
@@ -84,6 +76,22 @@ impl Checkout {
         client.upload_bundle(digest, bundle.into()).await?;
         let shallow = std::fs::read_to_string(own("shallow")?).unwrap_or_default().lines().map(str::to_owned).collect();
         Ok(Upload { digest, name: self.name(), head, shallow })
+    }
+
+    /// `refs` has an id and a name on each line.
+    fn bundle(&self, work: &str, refs: &str, limit: u64, aside: &dyn Fn(&[&str]) -> Command) -> Result<File> {
+        let (format, mut bundle) = (text(self.git(["rev-parse", "--show-object-format"]))?, tempfile::tempfile()?);
+        let refs = format!("{work} {BUNDLE_REF}\n{refs}");
+        write!(bundle, "# v3 git bundle\n@object-format={format}\n{}\n\n", refs.trim_end())?;
+        let ids: String = refs.lines().filter_map(|line| Some(format!("{}\n", line.split_once(' ')?.0))).collect();
+        let mut packing = aside(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);
+        let mut packer = packing.stdin(input(ids.as_bytes())?).stdout(Stdio::piped()).spawn()?;
+        // Past the limit, git ends at the closed pipe.
+        std::io::copy(&mut packer.stdout.take().context("git has no output")?.take(limit), &mut bundle)?;
+        let packed = packer.wait()?;
+        limits::check_upload(bundle.stream_position()?, limit)?;
+        ensure!(packed.success(), "git could not pack the repository");
+        Ok(bundle)
     }
 
     /// Its folder's name, as far as a path in a sandbox can have it.
@@ -147,21 +155,5 @@ impl Checkout {
         text(aside(
             &[&identity[..], &["commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, &tree]].concat(),
         ))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn credentials_are_known_by_their_names_in_any_case() {
-        let looks = |path: &str| is_named_like_a_credential(path.as_ref());
-        assert!(
-            [".env", "api/.ENV.local", "prod.env", "a/prod.auto.tfvars", "tls/Server.KEY", ".ssh/id_ed25519"]
-                .into_iter()
-                .all(looks)
-        );
-        assert!(![".env.example", "src/env.rs", "keys.rs", "id_rsa.pub", "main.tf"].into_iter().any(looks));
     }
 }

@@ -1,7 +1,7 @@
 //! `berth git` and `berth user`.
 
 use anyhow::Result;
-use berth_protocol::account::{GitLogin, NewUser, Role, User, UserChange};
+use berth_protocol::account::{GitIdentity, GitLogin, NewUser, Role, User, UserChange};
 use berth_protocol::{Host, HostRule, Invalid};
 use serde_json::json;
 
@@ -23,6 +23,15 @@ pub(crate) enum Git {
         username: Option<String>,
         #[command(flatten)]
         secret: SecretSource,
+    },
+    /// Show or change the name and address that your sessions' commits have, unless git has others where you start one
+    Identity {
+        /// As git's user.name
+        #[arg(long, requires = "email")]
+        name: Option<String>,
+        /// As git's user.email
+        #[arg(long, value_name = "ADDRESS", requires = "name")]
+        email: Option<String>,
     },
     /// List the hosts that you have connected
     List,
@@ -47,6 +56,19 @@ impl Git {
                 context.client().await?.connect_git(&host.to_string(), &login).await?;
                 context.format.print(&json!({"host": host, "connected": true}), |_| format!("{host} is connected."))
             }
+            Self::Identity { name, email } => {
+                let client = context.client().await?;
+                let user = match name.zip(email) {
+                    Some((name, email)) => client.set_git_identity(&GitIdentity { name, email }).await?,
+                    None => client.me().await?,
+                };
+                context.format.print(&user.git_identity, |identity| match identity {
+                    Some(identity) => output::plain(&identity.to_string()),
+                    None => {
+                        format!("None is stored, so commits are by {}. Store one with --name and --email.", user.email)
+                    }
+                })
+            }
             Self::List => context.format.print(&context.client().await?.connections().await?.git_hosts, |hosts| {
                 table(
                     ["HOST"],
@@ -67,7 +89,7 @@ impl Git {
 pub(crate) enum Users {
     /// Add a user, and print their token. For owners
     Add {
-        /// Their address, which is also the author of their sessions' commits
+        /// Their email address
         email: String,
         /// member or owner
         #[arg(long, default_value = "member")]

@@ -113,6 +113,9 @@ pub(crate) struct Settings {
     /// Give commits a trailer that links to their session [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     commit_trailer: Option<bool>,
+    /// Check out only this many commits of each branch, for a very large repository. 0 is all of them [default: 0]
+    #[arg(long, value_name = "N")]
+    clone_depth: Option<u32>,
     /// A sandbox's CPUs [default: 4]
     #[arg(long, value_name = "N")]
     cpus: Option<f64>,
@@ -263,6 +266,7 @@ impl Settings {
             idle_timeout_secs: self.idle_timeout.unwrap_or(old.idle_timeout_secs),
             setup_in_volumes: self.setup_in_volumes.unwrap_or(old.setup_in_volumes),
             commit_trailer: self.commit_trailer.unwrap_or(old.commit_trailer),
+            clone_depth: self.clone_depth.map_or(old.clone_depth, std::num::NonZero::new),
             cpus: self.cpus.unwrap_or(old.cpus),
             memory_bytes: self.memory.unwrap_or(old.memory_bytes),
             disk_bytes: self.disk.or(old.disk_bytes).filter(|bytes| *bytes > 0),

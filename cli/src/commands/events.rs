@@ -56,7 +56,7 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         Event::Message { text, stdin: Some(stdin), .. } => {
             format!("{text} (with {} on stdin)", size(stdin.0.len() as u64))
         }
-        Event::Message { text, .. } | Event::ToolResult { text, .. } => text.clone(),
+        Event::Message { text, .. } | Event::ToolResult { text, .. } | Event::GitOutput { text } => text.clone(),
         Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => reason.clone(),
         Event::Failed { message }
         | Event::Notice { message }
@@ -73,7 +73,7 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         Event::Forked { from, turn } => {
             format!("from {from} {}", turn.map_or(String::new(), |turn| format!("at turn {turn}")))
         }
-        Event::PullRequest { url } => url.clone(),
+        Event::PullRequest { url, .. } => url.clone(),
         Event::Exported { error, .. } => error.clone().unwrap_or_default(),
         Event::TurnFinished(end) => {
             format!("{} with status {} {}", end.turn, end.exit_code, end.error.as_deref().unwrap_or_default())

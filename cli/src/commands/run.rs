@@ -70,6 +70,9 @@ struct Outcome {
     /// The address of one that this turn opened.
     #[serde(skip_serializing_if = "Option::is_none")]
     pull_request: Option<String>,
+    /// With several repositories, it may open more than one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pull_requests: Vec<String>,
 }
 
 impl Run {
@@ -148,6 +151,7 @@ impl Turn {
             error: None,
             steps: Vec::new(),
             pull_request: None,
+            pull_requests: Vec::new(),
         };
         if self.detach {
             context.format.print(&outcome, |outcome| outcome.session_id.to_string())?;
@@ -209,7 +213,10 @@ impl Turn {
                 Event::StepOutput { text, .. } if format == Format::Json => outcome.output += &text,
                 Event::StepFinished(step) => outcome.steps.push(step),
                 Event::Claimed { .. } => outcome.steps.clear(),
-                Event::PullRequest { url } => outcome.pull_request = Some(url),
+                Event::PullRequest { url, .. } => {
+                    outcome.pull_request.get_or_insert(url.clone());
+                    outcome.pull_requests.push(url);
+                }
                 Event::TurnStarted { turn } => (is_ours, outcome.output) = (turn == sent.turn, String::new()),
                 Event::Output { text, bytes } if is_ours && format == Format::Json => {
                     if bytes.is_some() || exact.is_some() {

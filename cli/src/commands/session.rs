@@ -16,6 +16,7 @@ use serde_json::json;
 use super::attach::attach;
 use super::events::print_events;
 use super::limits::{BudgetFlags, describe_budget};
+use super::pull_request::{PullRequestFlags, propose};
 use super::retry::Retry;
 use crate::follow::Follower;
 use crate::output::{self, Format, age, fields, list, table};
@@ -65,7 +66,12 @@ pub(crate) enum Command {
     /// Make a shared session private again
     Unshare(One),
     /// Push a session's work and open a pull request for it. Its later turns push too
-    Pr(One),
+    Pr {
+        #[command(flatten)]
+        one: One,
+        #[command(flatten)]
+        flags: PullRequestFlags,
+    },
     /// Change a session's limits on cost and time
     Limit {
         #[command(flatten)]
@@ -141,67 +147,64 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let (client, format) = (&context.client().await?, context.format);
         let state = |session: &Session| format!("{} is {}.", session.session_id, session.state);
-        let done = match self {
-            Self::Retry(retry) => return retry.execute(context, client).await,
-            Self::List(list) => list.execute(client, format).await,
-            Self::Rename { one, title } => {
-                let renamed =
-                    client.update_session(&one.id(client).await?, &SessionUpdate { title: Some(title) }).await?;
-                format.print(&renamed, |session| format!("{} is renamed: {}", session.session_id, session.title))
-            }
-            Self::Show(one) => format.print(&client.session(&one.id(client).await?).await?, describe),
-            Self::Events { one, follow } => print_events(client, &one.id(client).await?, follow, format).await,
-            Self::Attach { one, verbosity } => attach(client, &one.id(client).await?, format, verbosity).await,
-            Self::Answer(answering) => format.print(&answering.send(client).await?, state),
-            Self::Interrupt(one) => {
-                format.print(&client.interrupt(&one.id(client).await?).await?, |session| match session.state {
-                    State::Idle | State::Suspended => "No turn is running.".into(),
-                    _ => "Interrupted.".into(),
-                })
-            }
-            Self::Limit { one, budget } => {
-                let id = one.id(client).await?;
-                let budget = budget.over(client.session(&id).await?.budget);
-                format.print(&client.set_budget(&id, &budget).await?, describe)
-            }
-            Self::Share(one) => {
-                format.print(&client.share_session(&one.id(client).await?, true).await?, |session| session.url.clone())
-            }
-            Self::Unshare(one) => {
-                format.print(&client.share_session(&one.id(client).await?, false).await?, |_| "It is private.".into())
-            }
-            Self::Pr(one) => format.print(&propose(client, &one.id(client).await?).await?, |session| {
-                session.pull_request.clone().unwrap_or("Nothing has changed, so there is no pull request yet.".into())
-            }),
-            Self::Egress(one) => print_egress(client, &one.id(client).await?, format).await,
-            Self::Diff(one) => print_diff(client, &one.id(client).await?, format).await,
-            Self::Suspend(one) => format.print(&suspend(client, &one.id(client).await?).await?, state),
-            Self::Fork { one, at_turn } => {
-                format.print(&client.fork_session(&one.id(client).await?, &Fork { at_turn }).await?, |fork| {
-                    output::note(format_args!("The fork is on the branch {}. A message starts it.", fork.branch));
-                    fork.session_id.to_string()
-                })
-            }
-            Self::Unarchive(several) => {
-                for id in &resolve_all(client, &several.sessions).await? {
-                    format.print(&client.unarchive_session(id).await?, state)?;
+        let done =
+            match self {
+                Self::Retry(retry) => return retry.execute(context, client).await,
+                Self::List(list) => list.execute(client, format).await,
+                Self::Rename { one, title } => {
+                    let renamed =
+                        client.update_session(&one.id(client).await?, &SessionUpdate { title: Some(title) }).await?;
+                    format.print(&renamed, |session| format!("{} is renamed: {}", session.session_id, session.title))
                 }
-                Ok(())
-            }
-            Self::Archive(several) => {
-                for id in &resolve_all(client, &several.sessions).await? {
-                    format.print(&client.archive_session(id).await?, state)?;
+                Self::Show(one) => format.print(&client.session(&one.id(client).await?).await?, describe),
+                Self::Events { one, follow } => print_events(client, &one.id(client).await?, follow, format).await,
+                Self::Attach { one, verbosity } => attach(client, &one.id(client).await?, format, verbosity).await,
+                Self::Answer(answering) => format.print(&answering.send(client).await?, state),
+                Self::Interrupt(one) => {
+                    format.print(&client.interrupt(&one.id(client).await?).await?, |session| match session.state {
+                        State::Idle | State::Suspended => "No turn is running.".into(),
+                        _ => "Interrupted.".into(),
+                    })
                 }
-                Ok(())
-            }
-            Self::Delete(several) => {
-                for id in &resolve_all(client, &several.sessions).await? {
-                    client.delete_session(id).await?;
-                    format.print(&json!({"session_id": id, "deleted": true}), |_| format!("{id} is deleted."))?;
+                Self::Limit { one, budget } => {
+                    let id = one.id(client).await?;
+                    let budget = budget.over(client.session(&id).await?.budget);
+                    format.print(&client.set_budget(&id, &budget).await?, describe)
                 }
-                Ok(())
-            }
-        };
+                Self::Share(one) => format
+                    .print(&client.share_session(&one.id(client).await?, true).await?, |session| session.url.clone()),
+                Self::Unshare(one) => format
+                    .print(&client.share_session(&one.id(client).await?, false).await?, |_| "It is private.".into()),
+                Self::Pr { one, flags } => propose(client, &one.id(client).await?, flags, format).await,
+                Self::Egress(one) => print_egress(client, &one.id(client).await?, format).await,
+                Self::Diff(one) => print_diff(client, &one.id(client).await?, format).await,
+                Self::Suspend(one) => format.print(&suspend(client, &one.id(client).await?).await?, state),
+                Self::Fork { one, at_turn } => {
+                    format.print(&client.fork_session(&one.id(client).await?, &Fork { at_turn }).await?, |fork| {
+                        output::note(format_args!("The fork is on the branch {}. A message starts it.", fork.branch));
+                        fork.session_id.to_string()
+                    })
+                }
+                Self::Unarchive(several) => {
+                    for id in &resolve_all(client, &several.sessions).await? {
+                        format.print(&client.unarchive_session(id).await?, state)?;
+                    }
+                    Ok(())
+                }
+                Self::Archive(several) => {
+                    for id in &resolve_all(client, &several.sessions).await? {
+                        format.print(&client.archive_session(id).await?, state)?;
+                    }
+                    Ok(())
+                }
+                Self::Delete(several) => {
+                    for id in &resolve_all(client, &several.sessions).await? {
+                        client.delete_session(id).await?;
+                        format.print(&json!({"session_id": id, "deleted": true}), |_| format!("{id} is deleted."))?;
+                    }
+                    Ok(())
+                }
+            };
         done.map(|()| ExitCode::SUCCESS)
     }
 }
@@ -222,7 +225,7 @@ fn describe(session: &Session) -> String {
         ("Upload", session.upload.as_ref().map_or(String::new(), |upload| upload.name.clone())),
         ("Ref", session.git_ref.clone().unwrap_or_default()),
         ("Branch", session.branch.clone()),
-        ("Pull request", session.pull_request.clone().unwrap_or_default()),
+        ("Pull request", session.pull_requests.join("\n")),
         ("Fork of", list(&session.forked_from, "")),
         ("Shared by", list(session.shared.then_some(&session.owner), "")),
         ("Auto-fix", if session.auto_fix { "on" } else { "" }.into()),
@@ -255,21 +258,6 @@ impl Answering {
     }
 }
 
-async fn propose(client: &Client, id: &SessionId) -> Result<Session> {
-    let sent = client.propose(id).await?;
-    let mut follower = Follower::new(client, id, sent.event);
-    loop {
-        match follower.next().await?.event {
-            Event::TurnFinished(outcome) if outcome.turn == sent.turn => match outcome.error {
-                Some(error) => bail!(error),
-                None => return Ok(client.session(id).await?),
-            },
-            Event::TurnLost { turn, reason } if turn == sent.turn => bail!(reason),
-            _ => {}
-        }
-    }
-}
-
 /// Returns once the sandbox is gone.
 async fn suspend(client: &Client, id: &SessionId) -> Result<Session> {
     let asked = client.suspend_session(id).await?;
@@ -293,7 +281,9 @@ async fn suspend(client: &Client, id: &SessionId) -> Result<Session> {
 }
 
 async fn print_diff(client: &Client, id: &SessionId, format: Format) -> Result<()> {
-    let mut chunks = std::pin::pin!(client.export(id, Export::Diff).await?);
+    let (chunks, left_out) = client.export(id, Export::Diff).await?;
+    left_out.iter().for_each(|notice| output::warn(notice));
+    let mut chunks = std::pin::pin!(chunks);
     // Whole lines are written, so that no character is split on a terminal.
     let mut pending = Vec::new();
     while let Some(chunk) = chunks.try_next().await? {
@@ -305,9 +295,10 @@ async fn print_diff(client: &Client, id: &SessionId, format: Format) -> Result<(
     }
     match format {
         Format::Text => output::write(pending),
-        Format::Json => {
-            format.print(&json!({"session_id": id, "diff": String::from_utf8_lossy(&pending)}), |_| String::new())
-        }
+        Format::Json => format
+            .print(&json!({"session_id": id, "diff": String::from_utf8_lossy(&pending), "left_out": left_out}), |_| {
+                String::new()
+            }),
     }
 }
 

@@ -8,6 +8,7 @@ use berth_protocol::session::NewSession;
 
 use super::auto_fix::FixFlags;
 use super::limits::BudgetFlags;
+use super::pull_request::PullRequestFlags;
 use crate::checkout::Checkout;
 use crate::{Context, input, output};
 
@@ -46,6 +47,8 @@ pub(crate) struct Task {
     /// After each turn, commit and push the work, and open a pull request for it
     #[arg(long)]
     pr: bool,
+    #[command(flatten)]
+    pull_request: PullRequestFlags,
     /// Wake the session for its pull request's failed checks and comments
     #[arg(long)]
     auto_fix: bool,
@@ -73,6 +76,7 @@ impl Task {
             branch: self.branch,
             from_pr: self.from_pr,
             pr: self.pr,
+            pull_request: self.pull_request.options(),
             client_platform: Some("claude_code_cli".into()),
             correlation_id: self.correlation_id,
             budget: self.budget.over(Default::default()),
@@ -101,6 +105,10 @@ impl Task {
                 Ok((None, here)) => local = Some(here),
                 Err(error) => output::warn(&format!("The session gets no repository: {error:#}")),
             }
+        }
+        if local.is_some() || !request.repositories.is_empty() {
+            let uploaded = self.repo.first().filter(|_| local.is_some());
+            request.git_identity = crate::checkout::git_identity(Path::new(uploaded.map_or(".", String::as_str)));
         }
         if let Some(checkout) = local {
             ensure!(

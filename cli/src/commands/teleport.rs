@@ -12,7 +12,7 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 use crate::checkout::Checkout;
-use crate::output::{age, excerpt, list};
+use crate::output::{self, age, excerpt, list};
 use crate::{Context, transcript};
 
 pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result<()> {
@@ -44,6 +44,14 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
     let (bundle, conversation) =
         tokio::try_join!(download(&client, id, Export::Bundle { checkout: position }), conversation)?;
     checkout.receive(bundle, &session.branch)?;
+    let own = position.checked_sub(session.upload.iter().len()).and_then(|at| session.repositories.get(at));
+    own.map(|repository| checkout.set_upstream(&session.branch, repository, &remotes)).transpose()?;
+    let others = list(session.repositories.iter().filter(|other| Some(*other) != own).map(ToString::to_string), ", ");
+    if !others.is_empty() {
+        output::note(format_args!(
+            "The session also has {others}. For its work there, run this in a checkout of each."
+        ));
+    }
     let conversation = conversation.map(transcript::install).transpose()?.flatten();
     context.format.print(&json!({"session_id": id, "branch": session.branch, "conversation": conversation}), |_| {
         let resume = conversation
@@ -70,7 +78,9 @@ fn choose(mut sessions: Vec<Session>) -> Result<Session> {
 }
 
 async fn download(client: &Client, id: &SessionId, export: Export) -> Result<File> {
-    let (mut chunks, mut file) = (std::pin::pin!(client.export(id, export).await?), tempfile::tempfile()?);
+    let (chunks, left_out) = client.export(id, export).await?;
+    left_out.iter().for_each(|notice| output::warn(notice));
+    let (mut chunks, mut file) = (std::pin::pin!(chunks), tempfile::tempfile()?);
     while let Some(chunk) = chunks.try_next().await? {
         file.write_all(&chunk)?;
     }

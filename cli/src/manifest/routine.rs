@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use berth_protocol::environment::AgentKind;
 use berth_protocol::github::Bots;
 use berth_protocol::routine::RoutineSpec;
-use berth_protocol::session::AutoFix;
+use berth_protocol::session::{AutoFix, PullRequestOptions};
 use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
 use berth_protocol::usage::{Budget, Limits};
 use berth_protocol::{Repository, limits};
@@ -31,6 +31,9 @@ pub(super) struct Declared {
     allowed_tools: Vec<String>,
     #[serde(deserialize_with = "values::switch")]
     pr: bool,
+    draft: bool,
+    title: Option<String>,
+    base: Option<String>,
     #[serde(deserialize_with = "values::switch")]
     auto_fix: bool,
     #[serde(deserialize_with = "values::optional")]
@@ -117,6 +120,7 @@ impl Declared {
             permission_mode: self.permission_mode,
             allowed_tools: self.allowed_tools,
             pr: self.pr,
+            pull_request: PullRequestOptions { draft: self.draft, title: self.title, base: self.base },
             auto_fix: self.auto_fix.then_some(AutoFix { max_attempts, prompt: self.fix_prompt, bots: self.fix_bots }),
             cron: self.cron,
             timezone,

@@ -27,6 +27,8 @@ function Editor({ old, saved }: { old?: Routine; saved: (routine: Routine) => vo
       timezone: field("timezone"),
       github: [...edited, ...added.map((event) => ({ event, bots }))],
       pr: !!field("pr"),
+      // A draft, title or base goes with the pull request.
+      ...(!field("pr") && { pull_request: {} }),
       budget: { ...old?.budget, max_cost_usd: field("budget") ? Number(field("budget")) : null },
     };
     saved(await call<Routine>(old ? "PUT" : "POST", old ? `/routines/${old.id}` : "/routines", spec));

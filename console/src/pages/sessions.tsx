@@ -49,7 +49,8 @@ function NewTask({ environments, recent }: { environments: Environment[]; recent
       ref: field("ref").trim() || undefined,
       environment: field("environment"),
       model: field("model").trim() || undefined,
-      pr: !!field("pr"),
+      pr: !!field("pr") || !!field("draft"),
+      pull_request: { draft: !!field("draft") },
       client_platform: "web_claude_ai",
     });
     setPrompt("");
@@ -60,7 +61,16 @@ function NewTask({ environments, recent }: { environments: Environment[]; recent
   );
   return (
     <section class="card" aria-label="New task">
-      <Form button="Start" submit={start} beside={<Tick name="pr">Open a pull request</Tick>}>
+      <Form
+        button="Start"
+        submit={start}
+        beside={
+          <>
+            <Tick name="pr">Open a pull request</Tick>
+            <Tick name="draft">As a draft</Tick>
+          </>
+        }
+      >
         <textarea
           aria-label="Task"
           placeholder="What should be done?"

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import { call, useLoad, useMe } from "../api";
 import { age } from "../format";
-import type { Connections, Token } from "../types";
+import type { Connections, Token, User } from "../types";
 import { Action, Card, Copy, Field, Form, Loaded, Page, Table, Tick } from "../ui";
 
 const KEYS = { user: "Your sessions use your own key.", org: "Your sessions use the team's key." };
@@ -45,6 +45,31 @@ function Tokens() {
       )}
       <p class="muted">A terminal needs no token to be copied:</p>
       <Copy text={`berth login ${location.origin}`} label="the command" />
+    </Card>
+  );
+}
+
+function Author() {
+  const save = (field: (name: string) => string) =>
+    call("PUT", "/me/git-identity", { name: field("author"), email: field("address") });
+  return (
+    <Card title="Commit author">
+      <Loaded from={useLoad<User>("/me")}>
+        {({ git_identity, email }) => (
+          <Form button="Save author" done="Saved." submit={save}>
+            <div class="fields">
+              <Field label="Your name" name="author" initial={git_identity?.name} required />
+              <Field
+                label="Commit address"
+                name="address"
+                initial={git_identity?.email ?? email}
+                required
+                hint="Use one that your git host knows."
+              />
+            </div>
+          </Form>
+        )}
+      </Loaded>
     </Card>
   );
 }
@@ -150,6 +175,7 @@ export function Settings() {
           </>
         )}
       </Loaded>
+      <Author />
       <Tokens />
     </Page>
   );

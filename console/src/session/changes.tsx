@@ -2,6 +2,7 @@ import { Fragment } from "preact";
 import { useState } from "preact/hooks";
 import { useLocation } from "wouter-preact";
 import { postOnce, request, useDraft, useLoad } from "../api";
+import type { Event } from "../types";
 import { Action, Empty, Loaded } from "../ui";
 import type { SessionProps } from "./page";
 import { type Change, type File, filesOf } from "./patch";
@@ -83,10 +84,15 @@ function FileDiff({ file, ...rest }: FileProps) {
   );
 }
 
-export function Changes({ changed, ...props }: SessionProps & { changed: () => void }) {
+export function Changes({ changed, events, ...props }: SessionProps & { changed: () => void; events: Event[] }) {
   const { session, path, isMine } = props;
   const isAtWork = ["running", "needs_input"].includes(session.state);
-  const diff = useLoad(`${path} ${isAtWork}`, 0, async () => filesOf(await (await request(`${path}/diff`)).text()));
+  const diff = useLoad(`${path} ${isAtWork}`, 0, async () => {
+    const response = await request(`${path}/diff`);
+    return { files: filesOf(await response.text()), event: Number(response.headers.get("berth-left-out-event")) };
+  });
+  const leftOut = (seq: number) =>
+    events.flatMap((it) => (it.seq === seq && it.type === "exported" && it.left_out) || []);
   const [comments, setComments] = useDraft<Comments>(`comments ${path}`, {});
   const [, navigate] = useLocation();
   const written = Object.entries(comments).filter(([, comment]) => comment?.text.trim());
@@ -105,20 +111,27 @@ export function Changes({ changed, ...props }: SessionProps & { changed: () => v
         <button onClick={diff.reload}>Refresh</button>
       </div>
       <Loaded from={diff}>
-        {(files) =>
-          files.length === 0 ? (
-            <Empty>Nothing has changed yet. Ask for a change in the conversation.</Empty>
-          ) : (
-            files.map((file) => (
-              <FileDiff
-                key={file.name}
-                file={file}
-                comments={comments}
-                setComments={mayComment ? setComments : undefined}
-              />
-            ))
-          )
-        }
+        {({ files, event }) => (
+          <>
+            {leftOut(event).map((notice) => (
+              <p key={notice} class="note warn">
+                {notice}
+              </p>
+            ))}
+            {files.length === 0 ? (
+              <Empty>Nothing has changed yet. Ask for a change in the conversation.</Empty>
+            ) : (
+              files.map((file) => (
+                <FileDiff
+                  key={file.name}
+                  file={file}
+                  comments={comments}
+                  setComments={mayComment ? setComments : undefined}
+                />
+              ))
+            )}
+          </>
+        )}
       </Loaded>
       {written.length > 0 && (
         <div class="dock">

@@ -21,7 +21,8 @@ function fold(events: Event[]): Entry[] {
   const calls = new Map<string, Entry>();
   for (const event of events) {
     const last = entries.at(-1);
-    if (event.type === "output" && last?.type === "output" && last.text.length < LONGEST_JOINED) {
+    const isPiece = event.type === "output" || event.type === "git_output";
+    if (isPiece && last?.type === event.type && last.text.length < LONGEST_JOINED) {
       last.text += event.text;
     } else if (event.type === "tool_result") {
       Object.assign(calls.get(event.id) ?? {}, { result: event });
@@ -59,6 +60,8 @@ function Item({ entry, isShell }: { entry: Entry; isShell: boolean }) {
       );
     case "output":
       return isShell ? <pre>{plain(entry.text)}</pre> : <Markdown text={entry.text} />;
+    case "git_output":
+      return <pre>{plain(entry.text)}</pre>;
     case "tool_use":
       return (
         <details class={`tool ${entry.result?.is_error ? "failed" : ""}`}>

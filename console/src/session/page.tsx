@@ -78,7 +78,7 @@ export function SessionPage({ id, tab }: { id: string; tab: string }) {
               ))}
             </nav>
             {tab === "changes" ? (
-              <Changes {...props} changed={record.reload} />
+              <Changes {...props} events={log.events ?? []} changed={record.reload} />
             ) : tab === "network" ? (
               <Network {...props} />
             ) : (

@@ -31,16 +31,22 @@ function Checks({ path }: { path: string }) {
 export function PullRequest({ session, path, changed }: SessionProps & { changed: () => void }) {
   const [, navigate] = useLocation();
   // The conversation shows how that turn goes.
-  const propose = () => call("POST", `${path}/pull-request`).then(() => navigate(path));
+  const propose = (draft: boolean) => () => call("POST", `${path}/pull-request`, { draft }).then(() => navigate(path));
   const toggle = () =>
     (session.auto_fix ? call("DELETE", `${path}/auto-fix`) : call("PUT", `${path}/auto-fix`, {})).then(changed);
   return (
     <Card title="Pull request">
       {session.pull_request && <Checks path={path} />}
+      {session.pull_requests.slice(1).map((url) => (
+        <p key={url}>
+          <Outside href={url}>{url}</Outside>
+        </p>
+      ))}
       <div class="row">
-        <Action kind={session.pull_request ? undefined : "primary"} run={propose}>
+        <Action kind={session.pull_request ? undefined : "primary"} run={propose(false)}>
           {session.pull_request ? "Push now" : "Create pull request"}
         </Action>
+        {!session.pull_request && <Action run={propose(true)}>Create draft</Action>}
         {session.pull_request && session.agent === "claude" ? (
           <>
             <Action run={toggle}>Switch auto-fix {session.auto_fix ? "off" : "on"}</Action>

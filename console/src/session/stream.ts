@@ -8,7 +8,7 @@ import type { Event } from "../types";
 const SILENCE_MS = 40_000;
 
 /** These change nothing else of a session. */
-const QUIET = ["output", "step_output", "step_progress", "agent", "tool_use", "tool_result"];
+const QUIET = ["output", "git_output", "step_output", "step_progress", "agent", "tool_use", "tool_result"];
 
 export interface Log {
   events?: Event[];

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use berth_protocol::account::{
-    Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, Role, User, UserChange,
+    Connections, CreatedUser, GitIdentity, GitLogin, ModelLogin, ModelScope, NewUser, Role, User, UserChange,
 };
 use berth_protocol::{Host, HostRule};
 use utoipa_axum::routes;
@@ -17,6 +17,7 @@ use crate::{Control, audit};
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(me))
+        .routes(routes!(set_git_identity))
         .routes(routes!(list_users, add_user))
         .routes(routes!(change_user))
         .routes(routes!(list_connections))
@@ -46,6 +47,14 @@ impl Control {
 #[utoipa::path(get, path = "/v1/me", responses((status = OK, body = User)))]
 async fn me(Caller(user): Caller) -> Json<User> {
     Json(user)
+}
+
+/// Stores the name and address for the commits of the caller's later sessions.
+#[utoipa::path(put, path = "/v1/me/git-identity", responses((status = OK, body = User)))]
+async fn set_git_identity(control: App, Caller(user): Caller, Json(identity): Json<GitIdentity>) -> Result<Json<User>> {
+    let identity = identity.checked()?;
+    control.store.set_git_identity(&user.user_id, &identity).await?;
+    Ok(Json(User { git_identity: Some(identity), ..user }))
 }
 
 /// Lists users. For owners.

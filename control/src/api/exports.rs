@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use berth_protocol::account::User;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::{Event, StoredEvent};
-use berth_protocol::session::Export;
+use berth_protocol::session::{Export, LEFT_OUT_HEADER};
 use berth_protocol::{Digest, SessionId, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -62,17 +62,19 @@ impl Control {
         let asked = log.session.last_event + 1;
         log.append(Event::Export { id: asked, export }).await?;
         log.commit().await?;
-        let digest = self.closing.run_until_cancelled(self.exported(id, asked)).await;
-        let digest = digest.ok_or_else(|| ControlError::conflict("berth was stopped"))??;
+        let answer = self.closing.run_until_cancelled(self.exported(id, asked)).await;
+        let (digest, left_out_event) = answer.ok_or_else(|| ControlError::conflict("berth was stopped"))??;
         if !self.store.may_read(Holder::Session(id), digest).await? {
             return Err(ControlError::conflict("the runner has not uploaded the export"));
         }
-        Ok(([(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff")], self.blobs.get(digest).await?)
-            .into_response())
+        let headers = [(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+        let left_out = left_out_event.map(|number| [(LEFT_OUT_HEADER, number.to_string())]);
+        Ok((headers, left_out, self.blobs.get(digest).await?).into_response())
     }
 
-    /// Waits for the runner's answer to the export that has this number.
-    async fn exported(&self, session: &SessionId, asked: u64) -> Result<Digest> {
+    /// Waits for the runner's answer to the export that has this number. If that leaves something out, its own number
+    /// is returned too.
+    async fn exported(&self, session: &SessionId, asked: u64) -> Result<(Digest, Option<u64>)> {
         let (mut news, mut after) = (self.store.signals.subscribe(Topic::Events(session.clone())), asked);
         loop {
             let page = self.store.events(session, after).await?;
@@ -82,8 +84,9 @@ impl Control {
             }
             for (seq, json) in page {
                 match serde_json::from_str(&json).map(|stored: StoredEvent| stored.event) {
-                    Ok(Event::Exported { id, digest, error }) if id == asked => {
-                        return digest.ok_or_else(|| ControlError::conflict(error.unwrap_or_default()));
+                    Ok(Event::Exported { id, digest, left_out, error }) if id == asked => {
+                        let digest = digest.ok_or_else(|| ControlError::conflict(error.unwrap_or_default()))?;
+                        return Ok((digest, (!left_out.is_empty()).then_some(seq)));
                     }
                     Ok(Event::Failed { message }) => return Err(ControlError::conflict(message)),
                     Ok(Event::Archived) => return Err(ControlError::conflict("the session has been archived")),
@@ -108,7 +111,8 @@ async fn upload(control: App, Caller(user): Caller, Path(digest): Path<Digest>, 
     control.store_blob(Holder::User(&user.user_id), digest, body, limit).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-/// A patch of all the session's work, committed or not.
+/// A patch of all the session's work, committed or not. If it leaves something out, the header `Berth-Left-Out-Event`
+/// has the number of the `exported` event that names that.
 #[utoipa::path(get, path = "/v1/sessions/{id}/diff", responses((status = OK, content_type = "text/x-diff")))]
 async fn diff(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Response> {
     control.export(&user, &id, Export::Diff, "text/x-diff").await

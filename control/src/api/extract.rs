@@ -169,14 +169,33 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
     type Rejection = ControlError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let body = axum::body::to_bytes(request.into_body(), LARGEST_BODY).await.map_err(|_| {
-            let message = "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script and the variables, 256 KiB each";
-            ControlError::new(ErrorKind::TooLarge, message)
-        })?;
-        axum::Json::from_bytes(&body)
-            .map(|value| Self(value.0))
-            .map_err(|rejection| ControlError::invalid(rejection.body_text()))
+        parse_json(&read_body(request).await?).map(Self)
     }
+}
+
+/// A body that the caller may leave out.
+pub(super) struct OptionalJson<T>(pub(super) T);
+
+impl<T: DeserializeOwned + Default, S: Sync> FromRequest<S> for OptionalJson<T> {
+    type Rejection = ControlError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let body = read_body(request).await?;
+        let value = if body.is_empty() { None } else { parse_json(&body)? };
+        Ok(Self(value.unwrap_or_default()))
+    }
+}
+
+async fn read_body(request: Request) -> Result<axum::body::Bytes> {
+    axum::body::to_bytes(request.into_body(), LARGEST_BODY).await.map_err(|_| {
+        let message =
+            "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script and the variables, 256 KiB each";
+        ControlError::new(ErrorKind::TooLarge, message)
+    })
+}
+
+fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    axum::Json::from_bytes(body).map(|value| value.0).map_err(|rejection| ControlError::invalid(rejection.body_text()))
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {

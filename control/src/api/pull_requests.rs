@@ -1,11 +1,11 @@
 //! A session's pull request: opening it, its checks, and auto-fix.
 
 use berth_protocol::SessionId;
-use berth_protocol::session::{AutoFix, Check, PullRequest, Sent, Session};
+use berth_protocol::session::{AutoFix, Check, PullRequest, PullRequestOptions, Sent, Session};
 use serde_json::Value;
 use utoipa_axum::routes;
 
-use super::extract::{Caller, Json, Path};
+use super::extract::{Caller, Json, OptionalJson, Path};
 use super::{App, Routes};
 use crate::access::Action;
 use crate::error::{ControlError, Result};
@@ -25,23 +25,39 @@ fn require_push(plan: &berth_protocol::lease::Plan) -> Result<()> {
 }
 
 /// Queues a turn that commits and pushes the session's work, and opens a pull request for it. Later turns push too.
-#[utoipa::path(post, path = "/v1/sessions/{id}/pull-request", responses((status = OK, body = Sent)))]
-async fn propose(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Sent>> {
-    let plan = control.session_for(&user, Action::Change, &id).await?.plan;
-    require_push(&plan)?;
-    control.require_pool(&plan).await?;
-    let Posted { session, turn, seq } = control.store.propose(&id).await?;
+#[utoipa::path(
+    post,
+    path = "/v1/sessions/{id}/pull-request",
+    request_body = Option<PullRequestOptions>,
+    responses((status = OK, body = Sent)),
+)]
+async fn propose(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    OptionalJson(options): OptionalJson<PullRequestOptions>,
+) -> Result<Json<Sent>> {
+    let (session, options) =
+        (control.session_for(&user, Action::Change, &id).await?, plan::check_pull_request(options)?);
+    require_push(&session.plan)?;
+    control.require_pool(&session.plan).await?;
+    if let Some((_, url)) = session.pull_requests().next().filter(|_| options.draft) {
+        return Err(ControlError::conflict(format!(
+            "{url} is already open. To make it a draft, run: gh pr ready --undo"
+        )));
+    }
+    let Posted { session, turn, seq } = control.store.propose(&id, options).await?;
     Ok(Json(Sent { url: control.session_url(&id), session_id: id, state: session.progress.state, turn, event: seq }))
 }
 
 /// Asks GitHub for the state and the checks of the session's pull request, with its owner's token. For its owner.
 #[utoipa::path(get, path = "/v1/sessions/{id}/pull-request", responses((status = OK, body = PullRequest)))]
 async fn show_pull_request(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<PullRequest>> {
-    let SessionRecord { plan, progress, .. } = control.session_for(&user, Action::Change, &id).await?;
-    let url = progress.pull_request.or(plan.pull_request).unwrap_or_default();
+    let session = control.session_for(&user, Action::Change, &id).await?;
+    let (position, url) = session.pull_requests().next().unwrap_or_default();
     let number = url.rsplit('/').next().and_then(|number| number.parse::<u64>().ok());
     let (number, repository) = number
-        .zip(plan.repositories.first())
+        .zip(session.plan.repositories.get(position))
         .ok_or_else(|| ControlError::not_found("the session has no pull request"))?;
     let reader = control.reader(&user.user_id, repository).await?;
     let pull = reader.get(&format!("/pulls/{number}")).await?;

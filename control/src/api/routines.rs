@@ -124,7 +124,7 @@ impl Control {
         }
         let key = headers.get("idempotency-key").map(|key| format!("{source} {}", Digest::of(key.as_bytes()).hex()));
         let key = key.unwrap_or_else(|| RunId::generate().to_string());
-        let firing = Firing { key, origin: Origin { source, text: fire.text }, event: None, due: None, late: false };
+        let firing = Firing { key, origin: Origin::new(source, fire.text), event: None, due: None, late: false };
         let run = self.fire(routine, firing, None).await?.ok_or_else(|| missing(routine.id.as_str()))?;
         audit::note(serde_json::json!({"session_id": run.session_id}));
         Ok(self.present_run(run))

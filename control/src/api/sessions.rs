@@ -69,6 +69,7 @@ impl Control {
     }
 
     pub(super) fn present_session(&self, record: SessionRecord) -> Session {
+        let pull_requests: Vec<_> = record.pull_requests().map(|(_, url)| url).collect();
         let usage = record.usage_at(jiff::Timestamp::now());
         let SessionRecord { id, owner, environment_id, title, plan, progress, last_event, created_at, shared, .. } =
             record;
@@ -87,7 +88,8 @@ impl Control {
             git_ref: plan.git_ref,
             branch: plan.branch,
             upload: plan.upload,
-            pull_request: progress.pull_request.or(plan.pull_request),
+            pull_request: pull_requests.first().cloned(),
+            pull_requests,
             auto_fix: progress.auto_fix,
             routine_id: plan.routine,
             // Forks stored by 0.1.0 record only the session whose conversation they continue.
@@ -146,6 +148,9 @@ async fn create_session(
     let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
     control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
     control.require_means(&user, &plan).await?;
+    if let (None, Some(identity)) = (&user.git_identity, &plan.git_identity) {
+        control.store.set_git_identity(&user.user_id, identity).await?;
+    }
     let once = idempotency(&headers, &request);
     if let Some(upload) = &request.upload
         && !control.store.may_read(Holder::User(&user.user_id), upload.digest).await?

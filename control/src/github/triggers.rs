@@ -48,7 +48,7 @@ impl Control {
             Err(error) => Verdict::Miss(Miss::Failed(Fault::Setup, error)),
             Ok(verdict) => verdict,
         };
-        let origin = Origin { source: Source::GitHub, text: serde_json::to_string_pretty(&happening).ok() };
+        let origin = Origin::new(Source::GitHub, serde_json::to_string_pretty(&happening).ok());
         let firing = Firing { key: id.into(), origin, event: Some(happening.summary()), due: None, late: false };
         let foreign = happening.head.as_ref().filter(|head| head.fork).map(|head| Foreign { private: head.private });
         match verdict {

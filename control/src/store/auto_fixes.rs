@@ -132,7 +132,7 @@ impl Store {
             && let Some((text, data)) = message
         {
             super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
-            log.add_message(text, Some(Origin { source: Source::AutoFix, text: Some(data) })).await?;
+            log.add_message(text, Some(Origin::new(Source::AutoFix, Some(data)))).await?;
             log.explain_wait().await?;
         }
         log.commit().await.map(drop)

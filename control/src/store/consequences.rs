@@ -25,7 +25,7 @@ impl Log<'_> {
         match event {
             Event::Prompt(prompt) if progress.is_unattended() => self.deny(prompt).await,
             Event::Prompt(prompt) => self.tell(Occasion::NeedsInput, format!("It asks to use {}.", prompt.tool)).await,
-            Event::PullRequest { url } => {
+            Event::PullRequest { url, repository } if *repository == 0 || progress.pull_request.is_none() => {
                 self.amend_run(|run| run.pull_request.replace(url.clone()).is_none()).await.map(drop)
             }
             Event::TurnFinished(TurnOutcome { turn, exit_code: 0, reply, .. }) => {
@@ -87,7 +87,7 @@ impl Log<'_> {
             routine_id: session.plan.routine.clone(),
             title: session.title.clone(),
             message: format!("{message:.LONGEST_MESSAGE$}"),
-            pull_request: session.progress.pull_request.clone().or(session.plan.pull_request.clone()),
+            pull_request: session.pull_requests().next().map(|(_, url)| url),
             cost_usd: session.usage.cost_usd,
         };
         if webhooks::notify(&mut self.transaction, &session.owner, &notification, session.progress.is_unattended())

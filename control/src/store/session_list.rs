@@ -70,7 +70,14 @@ fn has_words(SessionRecord { id, title, plan, progress, .. }: &SessionRecord, wo
     let mut texts = vec![title.as_str(), id.as_str(), &plan.branch];
     texts.extend(plan.repositories.iter().map(Repository::name));
     texts.extend(plan.upload.iter().map(|upload| upload.name.as_str()));
-    texts.extend(progress.pull_request.iter().chain(&plan.pull_request).map(String::as_str));
+    texts.extend(
+        progress
+            .pull_request
+            .iter()
+            .chain(&plan.pull_request)
+            .chain(progress.other_pull_requests.values())
+            .map(String::as_str),
+    );
     let text = texts.join(" ").to_lowercase();
     words.to_lowercase().split_whitespace().all(|word| text.contains(word))
 }

@@ -2,7 +2,7 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{AutoFix, NewMessage, State};
+use berth_protocol::session::{AutoFix, NewMessage, PullRequestOptions, State};
 use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::usage::Usage;
 use berth_protocol::{Digest, EnvironmentId, SessionId, UserId};
@@ -57,6 +57,12 @@ impl SessionRecord {
             stop_at: None,
             created_at,
         }
+    }
+
+    /// Its pull request in each repository that has one, with that repository's position.
+    pub(crate) fn pull_requests(&self) -> impl Iterator<Item = (usize, String)> + use<> {
+        let first = self.progress.pull_request.clone().or(self.plan.pull_request.clone());
+        first.map(|url| (0, url)).into_iter().chain(self.progress.other_pull_requests.clone())
     }
 
     pub(super) fn from_row(row: &AnyRow) -> Result<Self> {
@@ -241,13 +247,15 @@ impl Store {
     }
 
     /// Queues the turn that opens its pull request.
-    pub(crate) async fn propose(&self, id: &SessionId) -> Result<Posted> {
+    pub(crate) async fn propose(&self, id: &SessionId, options: PullRequestOptions) -> Result<Posted> {
         let mut log = self.lock(id).await?;
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
         super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
-        log.session.plan.opens_pull_request = true;
+        let plan = &mut log.session.plan;
+        plan.opens_pull_request = true;
+        plan.pull_request_options = options.clone().over(plan.pull_request_options.clone());
         log.save_plan().await?;
-        let origin = Origin { source: Source::PullRequest, text: None };
+        let origin = Origin { source: Source::PullRequest, text: None, pull_request: Some(options) };
         log.add_message("Push the branch, and open a pull request.".into(), Some(origin)).await?;
         log.explain_wait().await?;
         Ok(Posted { session: log.commit().await?, turn, seq })

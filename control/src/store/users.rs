@@ -1,7 +1,7 @@
 //! Users.
 
 use berth_protocol::UserId;
-use berth_protocol::account::{CreatedUser, Role, TokenKind, User};
+use berth_protocol::account::{CreatedUser, GitIdentity, Role, TokenKind, User};
 use berth_protocol::event::Event;
 use berth_protocol::session::State;
 use berth_protocol::usage::Limits;
@@ -74,6 +74,11 @@ impl Store {
         self.commit_policy_change(transaction).await
     }
 
+    pub(crate) async fn set_git_identity(&self, id: &UserId, identity: &GitIdentity) -> Result<()> {
+        let query = sqlx::query("UPDATE users SET git_identity = $2 WHERE id = $1");
+        Ok(query.bind(id.as_str()).bind(to_json(identity)).execute(&self.writer).await.map(drop)?)
+    }
+
     /// Finds by id, or by address in any letter case.
     pub(crate) async fn find_user(&self, name: &str) -> Result<Option<User>> {
         let query = sqlx::query("SELECT * FROM users WHERE id = $1 OR email_key = $1");
@@ -132,6 +137,10 @@ pub(super) fn user(row: &AnyRow) -> Result<User> {
         role: parsed(row, "role")?,
         disabled: row.try_get::<i64, _>("disabled")? == 1,
         limits: document(row, "limits")?,
+        git_identity: row
+            .try_get::<Option<String>, _>("git_identity")?
+            .map(|_| document(row, "git_identity"))
+            .transpose()?,
         created_at: time(row, "created_at")?,
     })
 }

@@ -5,14 +5,16 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, segment, send};
-use crate::account::{Connections, CreatedUser, GitLogin, ModelLogin, ModelScope, NewUser, User};
+use crate::account::{Connections, CreatedUser, GitIdentity, GitLogin, ModelLogin, ModelScope, NewUser, User};
 use crate::credential::{Credential, CredentialWithSecret};
 use crate::egress::EgressRecord;
 use crate::environment::{Applied, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost};
-use crate::event::StoredEvent;
+use crate::event::{Event, StoredEvent};
 use crate::github::{App, Authorisation, ManifestCode};
 use crate::image::{Image, ImageBuild, ImageContent};
-use crate::session::{Answer, Export, Fork, NewMessage, NewSession, Sent, Session};
+use crate::session::{
+    Answer, Export, Fork, LEFT_OUT_HEADER, NewMessage, NewSession, PullRequestOptions, Sent, Session,
+};
 use crate::session_list::{SessionFilter, SessionUpdate};
 use crate::{Digest, SessionId};
 
@@ -165,8 +167,12 @@ impl Client {
     }
 
     /// Queues a turn that pushes the branch and opens its pull request. Later turns push too.
-    pub async fn propose(&self, id: &SessionId) -> Result<Sent> {
-        json(self.request(Method::POST, &format!("/v1/sessions/{id}/pull-request"))).await
+    pub async fn propose(&self, id: &SessionId, options: &PullRequestOptions) -> Result<Sent> {
+        self.call(Method::POST, &format!("/v1/sessions/{id}/pull-request"), options).await
+    }
+
+    pub async fn set_git_identity(&self, identity: &GitIdentity) -> Result<User> {
+        self.call(Method::PUT, "/v1/me/git-identity", identity).await
     }
 
     /// Queues a session that failed to start, with the messages that never ran.
@@ -207,19 +213,28 @@ impl Client {
         self.call(Method::POST, &format!("/v1/sessions/{id}/fork"), fork).await
     }
 
-    /// A session that is suspended needs a runner for this, and may wait for one.
+    /// Returns its bytes, and the notices that name what it leaves out. A suspended session needs a runner for this.
     pub async fn export(
         &self,
         id: &SessionId,
         export: Export,
-    ) -> Result<impl Stream<Item = Result<bytes::Bytes>> + use<>> {
+    ) -> Result<(impl Stream<Item = Result<bytes::Bytes>> + use<>, Vec<String>)> {
         let route = match export {
             Export::Diff => "diff".into(),
             Export::Bundle { checkout } => format!("bundle?checkout={checkout}"),
             Export::Conversation => "conversation".into(),
         };
         let response = send(self.request(Method::GET, &format!("/v1/sessions/{id}/{route}"))).await?;
-        Ok(response.bytes_stream().map_err(ClientError::from))
+        let number = response.headers().get(LEFT_OUT_HEADER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let stored = match number {
+            Some(number) => std::pin::pin!(self.events(id, number.saturating_sub(1), false).await?).try_next().await?,
+            None => None,
+        };
+        let left_out = match stored.map(|stored| stored.event) {
+            Some(Event::Exported { left_out, .. }) => left_out,
+            _ => Vec::new(),
+        };
+        Ok((response.bytes_stream().map_err(ClientError::from), left_out))
     }
 
     /// The most that an uploaded repository may take, in bytes.

@@ -18,6 +18,8 @@ pub(crate) struct Push {
 struct Update {
     name: String,
     deletes: bool,
+    /// What the ref points to now, if it exists.
+    old: Option<String>,
 }
 
 /// A push of which nothing may go upstream.
@@ -61,7 +63,9 @@ pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
             [old, new, name]
                 if is_object_id(old) && is_object_id(new) && !name.contains(char::is_control) && name.len() <= 1024 =>
             {
-                push.updates.push(Update { name: name.to_owned(), deletes: new.bytes().all(|digit| digit == b'0') });
+                let is_none = |id: &str| id.bytes().all(|digit| digit == b'0');
+                let old = (!is_none(old)).then(|| old.to_owned());
+                push.updates.push(Update { name: name.to_owned(), deletes: is_none(new), old });
             }
             ["push-cert"] => return Err("a signed push is refused"),
             _ => return Err(MALFORMED),
@@ -77,6 +81,11 @@ impl Push {
     /// Before a large push, git tries its login with one that has no commands.
     pub(crate) fn is_probe(&self) -> bool {
         self.updates.is_empty()
+    }
+
+    /// Each ref that it moves, with the commit that it moves it from.
+    pub(crate) fn replaced(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.updates.iter().filter_map(|update| Some((update.name.as_str(), update.old.as_deref()?)))
     }
 
     /// One refused update rejects them all.

@@ -245,7 +245,16 @@ impl<'a> Claude<'a> {
 }
 
 impl Agent for Claude<'_> {
-    fn begin(&mut self, turn: u32, text: String, data: Option<String>, stdin: Option<Binary>) {
+    const HAS_MODEL: bool = true;
+
+    fn ask_aside(&mut self, question: String, answer: tokio::sync::oneshot::Sender<String>) {
+        if self.process.is_some() {
+            self.conversation.ask_aside(uuid::Uuid::new_v4().to_string(), &question, answer);
+            self.flush();
+        }
+    }
+
+    fn begin(&mut self, turn: u32, super::Message { text, data, stdin, news }: super::Message) {
         if std::mem::take(&mut self.conversation.needs_restart) {
             self.process.take().inspect(|process| process.kill());
         }
@@ -253,7 +262,8 @@ impl Agent for Claude<'_> {
             self.launch();
         }
         let uuid = uuid::Uuid::new_v4().to_string();
-        let mut context = Vec::from_iter(data.map(|data| claude_context::trigger(&uuid, &data)));
+        let mut context = Vec::from_iter((!news.is_empty()).then(|| claude_context::news(&uuid, &news)));
+        context.extend(data.map(|data| claude_context::trigger(&uuid, &data)));
         if let Some(Binary(bytes)) = stdin {
             let path = format!("{}/stdin-{turn}", self.machine.places.scratch);
             context.push(claude_context::stdin(&uuid, &bytes, &path));

@@ -7,6 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::{Answer, Prompt};
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
 
 const INITIALISE: &str = "initialise";
 const MOST_PROMPTS: usize = 32;
@@ -25,6 +26,8 @@ pub(super) struct Conversation {
     expects_follow_up: bool,
     /// The input of each open prompt, by request id.
     prompts: HashMap<String, Value>,
+    /// Where the answer to each question that was asked aside goes, by request id.
+    questions: HashMap<String, oneshot::Sender<String>>,
     /// Whether the current message's text has come in pieces, so that the whole message adds nothing.
     streamed: bool,
     mid_line: bool,
@@ -90,6 +93,14 @@ impl Conversation {
         self.turn = Some(Turn { number, uuid, taken_up: false, interrupted: None });
     }
 
+    /// Claude answers from the conversation so far, with no tools.
+    pub(super) fn ask_aside(&mut self, request_id: String, question: &str, answer: oneshot::Sender<String>) {
+        let request = json!({"subtype": "side_question", "question": question});
+        self.input.push(json!({"type": "control_request", "request_id": request_id, "request": request}));
+        self.questions.retain(|_, earlier| !earlier.is_closed());
+        self.questions.insert(request_id, answer);
+    }
+
     /// `why` becomes the turn's error.
     pub(super) fn interrupt(&mut self, why: &str) {
         self.turn.as_mut().map(|turn| turn.interrupted.get_or_insert(why.to_owned()));
@@ -114,6 +125,7 @@ impl Conversation {
     }
 
     pub(super) fn lose_process(&mut self, ending: String) {
+        self.questions.clear();
         self.withdraw_prompts();
         self.set_background(false);
         (self.tasks, self.expects_follow_up) = (0, false);
@@ -151,7 +163,12 @@ impl Conversation {
                 let withdrawn = self.prompts.remove_entry(&text(&record["request_id"]));
                 self.events.extend(withdrawn.map(|(request_id, _)| Event::PromptWithdrawn { request_id }));
             }
-            ("control_response", _) => self.ready |= record["response"]["request_id"] == INITIALISE,
+            ("control_response", _) => {
+                let response = &record["response"];
+                self.ready |= response["request_id"] == INITIALISE;
+                let answer = self.questions.remove(&text(&response["request_id"]));
+                answer.map(|answer| answer.send(text(&response["response"]["response"])));
+            }
             ("system", "session_state_changed") if record["state"] == "idle" => self.set_background(false),
             ("system", "session_state_changed") => {
                 self.expects_follow_up = false;

@@ -11,7 +11,7 @@ use futures_util::future::select_all;
 use tokio::time::{Instant, sleep_until};
 
 use super::shell_output::ShellOutput;
-use super::{Agent, NOT_RUN};
+use super::{Agent, Message, NOT_RUN};
 use crate::machine::Machine;
 
 /// How long a command has to end by itself after an interrupt.
@@ -39,7 +39,9 @@ impl<'a> Shell<'a> {
 }
 
 impl Agent for Shell<'_> {
-    fn begin(&mut self, turn: u32, text: String, data: Option<String>, stdin: Option<Binary>) {
+    const HAS_MODEL: bool = false;
+
+    fn begin(&mut self, turn: u32, Message { text, data, stdin, .. }: Message) {
         // A file, because a message may be longer than an argument can be.
         let path = format!("{}/message", self.machine.places.scratch);
         let mut command = self.machine.command(["bash", &path]);

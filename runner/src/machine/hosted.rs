@@ -45,11 +45,9 @@ impl Machine {
             ("CLAUDE_RUNNER_CLAUDE_BIN".into(), own.launcher.clone()),
             ("BERTH_SCRATCH".into(), scratch.clone()),
         ]);
-        if let Some(config) = git_config::for_host(session, own, &scratch) {
-            let path = format!("{scratch}/gitconfig");
-            std::fs::write(&path, config)?;
-            variables.insert("GIT_CONFIG_GLOBAL".into(), path);
-        }
+        let git_config = format!("{scratch}/gitconfig");
+        std::fs::write(&git_config, git_config::for_host(session, own, &scratch)?)?;
+        variables.insert("GIT_CONFIG_GLOBAL".into(), git_config);
         let host = HostSession::start(workspace.roots(session.plan), scratch.clone().into())?;
         let places = Places {
             workspace: workspace.part("workspace"),

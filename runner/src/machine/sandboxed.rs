@@ -70,7 +70,7 @@ impl Machine {
         let proxy = Proxy::with_authority(authority, upstream.clone(), boot.phase, limits, boot.policy, boot.audit)
             .metered(session.reporter.usage());
         proxy.serve_gateway(gateway.tcp, gateway.dns, gateway.is_redirected)?;
-        let git_config = git_config::for_sandbox(session, (boot.phase == Phase::Agent).then_some(SCRATCH_DIR));
+        let git_config = git_config::for_sandbox(session, (boot.phase == Phase::Agent).then_some(SCRATCH_DIR))?;
         sandbox.configure_git(git_config).await?;
 
         let mut variables = base_variables();

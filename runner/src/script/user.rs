@@ -50,6 +50,9 @@ impl UserScript {
         let mut command = machine.command(argv.into_iter().chain([path.as_str()]));
         let source = if is_bash { with_hooks(text) } else { text.to_owned() };
         command.files = vec![(format!("{path}.hooks"), HOOKS.into()), (path.clone(), source.into())];
+        // So the files that its services create can be told from a turn's. A pod may not change its group.
+        let is_marked = self == Self::Start && machine.is_sandboxed() && !session.is_in_pod();
+        command.group = is_marked.then_some(berth_work::SERVICE_GROUP);
         let process = machine.spawn(command);
 
         let foreground = machine.launcher().unwrap_or(machine.guest()).foreground(&process);

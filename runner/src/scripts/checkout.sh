@@ -1,5 +1,5 @@
 #!/bin/bash
-# Checks out one repository, on the session's branch at the remote's tip. MODE is one of:
+# Checks out one repository with all its branches and tags, on the session's branch at the remote's tip. MODE is one of:
 #   clone
 #   update   for the checkout in a snapshot. If that fails, berth builds a new snapshot
 #   reuse    for a clone of any shape that may be on the host. Its changes to tracked files are discarded
@@ -33,68 +33,93 @@ contact() {
     return 1
 }
 
-# Sets tip from FETCH_HEAD, and gives the ref its local name.
-take_fetched() {
-    tip=$(git rev-parse 'FETCH_HEAD^{commit}')
-    local object description
-    IFS=$'\t' read -r object description <.git/FETCH_HEAD
-    case $description in
-    "tag '"*) git update-ref "refs/tags/${ref#refs/tags/}" "$object" ;;
-    "branch '"*) base=${ref#refs/heads/} ;;
-    esac
-}
-
-clone_default_branch() {
-    contact git clone --quiet --no-checkout ${depth:+--depth "$depth"} -- "$url" . || fail "$said"
-    default_branch=$(git symbolic-ref --quiet --short HEAD || true)
-    git config remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
-    if ! tip=$(git rev-parse --verify --quiet HEAD); then
-        [[ -z $(git ls-remote --heads origin) ]] || fail "The repository has no default branch. Name one with --ref."
+# Brings every branch and tag up to date. A clone of limited depth gets only the tags that are in it.
+fetch_all() {
+    local flags=(--depth "$depth") refspecs=('+refs/heads/*:refs/remotes/origin/*') tag
+    if [[ -z $depth ]]; then
+        flags=() refspecs+=('+refs/tags/*:refs/tags/*')
+        [[ ! -f .git/shallow ]] || flags=(--unshallow)
+        # The tags that the setup script made are not the remote's to remove.
+        [[ ! -f .git/berth-tags ]] || while read -r tag; do
+            refspecs+=("^refs/tags/$tag")
+        done < <(git tag --list | grep -vxFf .git/berth-tags)
     fi
+    contact git fetch --quiet --prune --no-recurse-submodules "${flags[@]}" origin "$@" "${refspecs[@]}" || fail "$said"
 }
 
-fetch_ref() {
-    if contact git fetch --quiet ${depth:+--depth "$depth"} origin "$ref"; then
-        take_fetched
+commit_of() {
+    git rev-parse --verify --quiet "$1^{commit}"
+}
+
+# Sets tip to the commit that the session starts at, and base to its branch, if it has one.
+resolve_ref() {
+    local name=${ref:-refs/heads/$default_branch}
+    if [[ $name != refs/heads/* ]] && tip=$(commit_of "refs/tags/${name#refs/tags/}"); then
+        return
+    elif [[ $name != HEAD ]] && tip=$(commit_of "refs/remotes/origin/${name#refs/heads/}"); then
+        base=${name#refs/heads/}
+    elif [[ -z $ref ]]; then
+        [[ -z $(git for-each-ref --count=1 refs/remotes) ]] || fail "The repository has no default branch. Name one with --ref."
+    elif [[ $ref =~ ^[0-9a-fA-F]{4,64}$ ]] && tip=$(commit_of "$ref"); then
+        return
+    # Such as a pull request's head, or a commit that is on no branch.
+    elif contact git fetch --quiet ${depth:+--depth "$depth"} origin "$ref"; then
+        tip=$(commit_of FETCH_HEAD)
+        [[ $(<.git/FETCH_HEAD) != *$'\t'"tag '"* ]] || git update-ref "refs/tags/${ref#refs/tags/}" FETCH_HEAD
     elif [[ $said != *"couldn't find remote ref"* && $said != *"not our ref"* && $said != *"unadvertised object"* ]]; then
         fail "$said"
     # A short commit id can be looked up only in the whole history.
-    elif [[ $ref =~ ^[0-9a-fA-F]{4,64}$ ]] && git fetch --quiet --tags origin && tip=$(git rev-parse --verify --quiet "$ref^{commit}"); then
-        git config berth.commit "$tip"
-    else
+    elif [[ ! -f .git/shallow || ! $ref =~ ^[0-9a-fA-F]+$ ]] || ! git fetch --quiet --unshallow origin || ! tip=$(commit_of "$ref"); then
         fail "There is no branch, tag or commit named $ref."
     fi
 }
 
+clone() {
+    contact git clone --quiet --no-checkout ${depth:+--depth "$depth" --no-single-branch} -- "$url" . || fail "$said"
+    default_branch=$(git symbolic-ref --quiet --short HEAD || true)
+    git tag --list >.git/berth-tags
+}
+
 reuse() {
-    # It keeps the depth that it has.
-    depth='' discard=--force
+    discard=--force
+    # A whole clone is not cut short.
+    [[ -f .git/shallow ]] || depth=''
     git config --replace-all remote.origin.url "$url"
-    git config --unset berth.commit || true
+    git config --replace-all remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
     [[ ! -f .git/berth-branch ]] || read -r earlier <.git/berth-branch
-    if [[ -z $ref ]]; then
-        contact git ls-remote --symref origin HEAD || fail "$said"
-        [[ $said =~ ref:\ (refs/heads/[^[:space:]]+) ]] || fail "The repository has no default branch. Name one with --ref."
-        ref=${BASH_REMATCH[1]}
-    fi
-    fetch_ref
+    rm -f .git/berth-tags
+    fetch_all
+    contact git ls-remote --symref origin HEAD || fail "$said"
+    [[ $said =~ ref:\ refs/heads/([^[:space:]]+) ]] || return 0
+    default_branch=${BASH_REMATCH[1]}
+    git symbolic-ref refs/remotes/origin/HEAD "refs/remotes/origin/$default_branch"
 }
 
 update() {
     # The bundle has every certificate, and GnuTLS takes longer to read them again from their folder than git takes to fetch.
     local -x GIT_SSL_CAPATH=${0%/*}/empty
     mkdir -p "$GIT_SSL_CAPATH"
-    if [[ -n $ref ]]; then
-        git fetch --quiet origin "$(git config berth.commit || echo "$ref")"
-        take_fetched
-    else
-        base=$(git symbolic-ref refs/remotes/origin/HEAD)
-        base=${base#refs/remotes/origin/}
-        git fetch --quiet origin "+refs/heads/$base:refs/remotes/origin/$base" HEAD
-        local default
-        { read -r tip _ && read -r default _; } <.git/FETCH_HEAD
-        [[ $tip == "$default" ]] || fail "The default branch is no longer $base."
+    default_branch=$(git symbolic-ref --quiet refs/remotes/origin/HEAD || true)
+    default_branch=${default_branch#refs/remotes/origin/}
+    if [[ -n $ref && -z $default_branch ]]; then
+        fetch_all
+        return
     fi
+    # The first line is for the first ref that is named.
+    local remote_head
+    fetch_all HEAD
+    read -r remote_head _ <.git/FETCH_HEAD
+    [[ $remote_head == "$(commit_of origin/HEAD)" ]] || fail "The default branch is no longer $default_branch."
+}
+
+# A fresh start would run setup on the new files, so a snapshot serves only if setup has not written to those.
+require_setup_is_current() {
+    local changed=${0%/*}/changed
+    git diff-tree -r --name-only -z HEAD "$tip" >"$changed"
+    ! grep -qzxF .gitmodules "$changed" || fail "New commits change the submodules."
+    [[ -s .git/info/attributes ]] || return 0
+    [[ $(git check-attr --stdin -z filter <"$changed" | tr '\0' ' ') != *' filter berth '* ]] ||
+        fail "New commits change a file that setup edited."
 }
 
 update_submodules() {
@@ -124,13 +149,10 @@ elif [[ $mode == hooked ]]; then
     [[ -d .git ]] || exit 0
 elif [[ $mode == reuse && -d .git ]]; then
     reuse
-elif [[ -n $ref ]]; then
-    git init --quiet
-    git remote add origin "$url"
-    fetch_ref
 else
-    clone_default_branch
+    clone
 fi
+[[ $mode == hooked ]] || resolve_ref
 
 if [[ -z $tip || $mode == hooked ]]; then
     git symbolic-ref HEAD "refs/heads/$branch"
@@ -138,18 +160,29 @@ elif [[ $mode == update && $(git rev-parse HEAD) == "$tip" ]]; then
     git update-ref "refs/heads/$branch" "$tip"
     git symbolic-ref HEAD "refs/heads/$branch"
 else
-    # In an update, this refuses to overwrite what the setup script changed.
-    git checkout --quiet $discard --no-track -B "$branch" "$tip"
+    [[ $mode != update ]] || require_setup_is_current
+    # In an update, this refuses to overwrite what the setup script wrote.
+    git checkout --quiet "${discard:---no-overwrite-ignore}" --no-track -B "$branch" "$tip"
     update_submodules
 fi
 echo "$branch" >.git/berth-branch
 # The session's work is what follows this commit, and is proposed for this branch.
 echo "$tip" >.git/berth-start
 echo "${base:-$default_branch}" >.git/berth-base
-{
-    [[ -z $base ]] || echo "update refs/heads/$base $tip"
-    [[ -z $earlier || $earlier == "$branch" || $earlier == "$base" ]] || echo "delete refs/heads/$earlier"
-} | git update-ref --stdin
+if [[ $mode != hooked && -n $tip ]]; then
+    # As in a clone, the default branch and the one that was asked for are local branches too.
+    {
+        [[ -z $base ]] || echo "update refs/heads/$base $tip"
+        if [[ $default_branch != "$base" ]] && other=$(commit_of "refs/remotes/origin/$default_branch"); then
+            echo "update refs/heads/$default_branch $other"
+        fi
+        [[ -z $earlier || " $branch $base $default_branch " == *" $earlier "* ]] || echo "delete refs/heads/$earlier"
+    } | git update-ref --stdin
+    if [[ -n $base && $mode != update ]]; then
+        git config "branch.$base.remote" origin
+        git config "branch.$base.merge" "refs/heads/$base"
+    fi
+fi
 
 if [[ -n $tip && ${#key_files[@]} -gt 0 ]]; then
     listing=$(git diff-tree -r "$(git hash-object -t tree /dev/null)" HEAD -- "${key_files[@]}")

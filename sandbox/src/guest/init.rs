@@ -203,6 +203,7 @@ impl Init {
                 process.env_clear();
             }
             process.args(arguments).envs(&command.variables).current_dir(&command.directory).process_group(0);
+            command.group.map(|group| process.gid(group));
             if command.piped {
                 process.stdin(Stdio::piped()).stderr(stderr_writer);
             } else {

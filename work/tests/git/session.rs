@@ -137,7 +137,7 @@ impl Session {
         let mut heard = Heard { stdout: output.stdout, ..Heard::default() };
         for line in String::from_utf8(output.stderr).unwrap().lines() {
             match serde_json::from_str(line).unwrap() {
-                Report::Notice(text) | Report::Update(text) => heard.notices += &format!("{text}\n"),
+                Report::Notice(text) => heard.notices += &format!("{text}\n"),
                 Report::Output(text) => heard.output += &text,
                 Report::Problem(problem) => heard.problems.push(problem),
                 Report::Pending(pending) => heard.pending.push(pending),

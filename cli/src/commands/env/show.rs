@@ -44,6 +44,7 @@ pub(super) fn describe(
             ("Setup in volumes", when(spec.setup_in_volumes, "yes")),
             ("Start script", spec.start_script.clone().unwrap_or_default()),
             ("Idle timeout", output::duration(spec.idle_timeout_secs * 1000)),
+            ("Clone depth", spec.clone_depth.map(|depth| depth.to_string()).unwrap_or_default()),
             ("Commit trailer", when(!spec.commit_trailer, "off")),
             (
                 "Snapshots",

@@ -11,6 +11,7 @@ use berth_protocol::{Invalid, limits};
 
 use crate::commands::auto_fix::FixFlags;
 use crate::commands::limits::{BudgetFlags, LimitFlags};
+use crate::commands::pull_request::PullRequestFlags;
 use crate::{input, times};
 
 #[derive(clap::Args)]
@@ -45,6 +46,8 @@ pub(crate) struct Settings {
     /// Push each run's work and open a pull request, or add to the routine's while that is open
     #[arg(long)]
     pr: bool,
+    #[command(flatten)]
+    pull_request: PullRequestFlags,
     /// Wake a run's session for that pull request's failed checks and comments
     #[arg(long)]
     auto_fix: bool,
@@ -153,6 +156,7 @@ impl Settings {
             permission_mode: self.permission_mode.or(old.permission_mode),
             allowed_tools: or_keep(self.allowed_tools, old.allowed_tools),
             pr: self.pr || old.pr,
+            pull_request: self.pull_request.options().over(old.pull_request),
             auto_fix: self.fix.over(old.auto_fix.or(self.auto_fix.then(Default::default)))?,
             cron: or_keep(self.cron, old.cron),
             at: or_keep(self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?, old.at),
@@ -183,6 +187,9 @@ enum Setting {
     PermissionMode,
     AllowedTools,
     Pr,
+    Draft,
+    Title,
+    Base,
     AutoFix,
     FixBot,
     Cron,
@@ -201,7 +208,10 @@ impl Removals {
                 Setting::Model => spec.model = None,
                 Setting::PermissionMode => spec.permission_mode = None,
                 Setting::AllowedTools => spec.allowed_tools.clear(),
-                Setting::Pr => spec.pr = false,
+                Setting::Pr => (spec.pr, spec.pull_request) = Default::default(),
+                Setting::Draft => spec.pull_request.draft = false,
+                Setting::Title => spec.pull_request.title = None,
+                Setting::Base => spec.pull_request.base = None,
                 Setting::AutoFix => spec.auto_fix = None,
                 Setting::FixBot => spec.auto_fix.iter_mut().for_each(|fix| fix.bots = Bots::default()),
                 Setting::Cron => spec.cron.clear(),

@@ -36,7 +36,7 @@ pub(super) fn routine(routine: &Routine) -> String {
         None => format!("{repository}: {}", if *polled { "polled" } else { "by webhook" }),
     };
     let work = [
-        (spec.pr, "opens a pull request"),
+        (spec.pr, if spec.pull_request.draft { "opens a draft pull request" } else { "opens a pull request" }),
         (spec.auto_fix.is_some(), "auto-fix"),
         (spec.allow_overlap, "runs may overlap"),
     ];

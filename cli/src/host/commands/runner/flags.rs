@@ -1,6 +1,5 @@
 //! A runner's flags, and the configuration that they make.
 
-use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -173,8 +172,7 @@ impl Flags {
                 Some(trust) => trust,
                 None => read_variable(&own("TRUST_WORKSPACE"), switch)?.unwrap_or(true),
             },
-            fetch_depth: NonZero::new(read_variable("CLAUDE_RUNNER_FETCH_DEPTH", depth)?.unwrap_or(50))
-                .map(NonZero::get),
+            fetch_depth: read_variable("CLAUDE_RUNNER_FETCH_DEPTH", depth)?.filter(|depth| *depth > 0),
             authorization,
             debug_token_dir: or_variable(self.debug_token_dir.clone(), "DEBUG_TOKEN_DIR")?,
             base_dir: base_dir.clone().unwrap_or("/workspace".into()),
