@@ -264,7 +264,13 @@ impl Client {
     ) -> Result<impl Stream<Item = Result<StoredEvent>> + use<>> {
         let request = self.request(Method::GET, &format!("/v1/sessions/{id}/events?follow={follow}"));
         let response = send(request.header("last-event-id", after)).await?;
-        Ok(response.bytes_stream().eventsource().map(|item| match item {
+        // The parser reads an unfinished line from its start at every chunk, so it is given chunks that end a line.
+        let mut pending = Vec::new();
+        let lines = response.bytes_stream().map_ok(move |chunk| {
+            pending.extend_from_slice(&chunk);
+            if chunk.contains(&b'\n') { std::mem::take(&mut pending) } else { Vec::new() }
+        });
+        Ok(lines.try_filter(|lines| std::future::ready(!lines.is_empty())).eventsource().map(|item| match item {
             Ok(event) => serde_json::from_str(&event.data).map_err(|error| ClientError::Unexpected(error.to_string())),
             Err(EventStreamError::Transport(error)) => Err(error.into()),
             Err(error) => Err(ClientError::Unexpected(error.to_string())),
