@@ -88,8 +88,8 @@ fn require_resolved(repo: &Repo) -> Result<()> {
 
 /// The subjects of the commits that a pull request from `tip` would have.
 fn subjects(repo: &Repo, tip: &str) -> Result<Vec<String>> {
-    let continues = repo.base.as_deref() == Some(repo.branch());
-    let before: Vec<_> = repo.target_tip().into_iter().chain(repo.start.clone().filter(|_| !continues)).collect();
+    let before: Vec<_> =
+        repo.target_tip().into_iter().chain(repo.start.clone().filter(|_| !repo.continues_branch)).collect();
     history::log(repo, "--no-merges --format=%s", tip, &before)
 }
 
@@ -222,7 +222,7 @@ fn push(policy: &mut Policy) -> Result<Option<String>> {
 }
 
 fn is_merged(repo: &Repo, commit: &str) -> bool {
-    History::read(repo).is_ok_and(|history| history.settled.contains(commit))
+    History::read(repo).is_ok_and(|history| history.squashed.contains(commit))
         || repo.target_tip().is_some_and(|base| repo.git.is_ancestor(commit, &base))
 }
 

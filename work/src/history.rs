@@ -18,8 +18,10 @@ pub(crate) struct History {
     rewritten: BTreeSet<String>,
     /// Other people's commits that it has taken in, the oldest first.
     pub(crate) received: Vec<String>,
-    /// Tips whose history may go: they were merged into the base by squashing, or were checked after a forced push.
-    pub(crate) settled: BTreeSet<String>,
+    /// Tips whose history may go, because it was squashed or rebased into the base.
+    pub(crate) squashed: BTreeSet<String>,
+    /// Tips that a forced push has replaced with no loss to anyone else.
+    pub(crate) checked: BTreeSet<String>,
     /// The branch, commit and pull request of the last delivery.
     pub(crate) proposed: Option<(String, String, Option<String>)>,
 }
@@ -71,7 +73,7 @@ pub(crate) fn log<'a>(
 pub(crate) fn at_risk(repo: &Repo, tip: &str, replacement: &str) -> Result<Vec<String>> {
     const IDENTITY: &str = "--no-merges --format=%H%x20%ae%x20%at%x20%s";
     let (history, heads) = (History::read(repo)?, reflog(repo, "HEAD"));
-    let safe: Vec<_> = history.settled.into_iter().chain(repo.target_tip()).chain([replacement.into()]).collect();
+    let safe: Vec<_> = history.squashed.into_iter().chain(repo.target_tip()).chain([replacement.into()]).collect();
     let split = |line: &String| line.split_once(' ').map(|(id, identity)| (id.to_owned(), identity.to_owned()));
     let dropped: Vec<_> = log(repo, IDENTITY, tip, &safe)?.iter().filter_map(split).collect();
     if dropped.is_empty() {

@@ -28,6 +28,8 @@ pub(crate) struct Repo<'a> {
     /// The branch that the session began on, or that the user has named as the pull request's base.
     pub(crate) base: Option<String>,
     pub(crate) is_submodule: bool,
+    /// Whether the session began on its branch, which existed already.
+    pub(crate) continues_branch: bool,
 }
 
 impl<'a> Repo<'a> {
@@ -49,6 +51,7 @@ impl<'a> Repo<'a> {
             start: Some(start).filter(|start| !start.is_empty()),
             base: checkout.base.clone().or(note("berth-base").ok()).filter(|base| !base.is_empty()),
             is_submodule: false,
+            continues_branch: note("berth-base").is_ok_and(|base| base == request.branch),
             git_dir,
         })
     }
@@ -95,6 +98,7 @@ impl<'a> Repo<'a> {
                 .or_else(|| git.commit_id("origin/HEAD")),
             base: None,
             is_submodule: true,
+            continues_branch: false,
             git,
         })
     }

@@ -93,7 +93,8 @@ pub(crate) fn integrate(repo: &Repo, remote: &Remote) -> Result<()> {
             merge_theirs(repo, tip, &head)?;
         }
     }
-    log.first().map_or(Ok(()), |(pushed, _)| follow_squash(repo, pushed))
+    // A branch that was there before the session is not berth's to start afresh.
+    log.first().filter(|_| !repo.continues_branch).map_or(Ok(()), |(pushed, _)| follow_squash(repo, pushed))
 }
 
 fn merge_theirs(repo: &Repo, tip: &str, head: &str) -> Result<()> {
@@ -102,8 +103,8 @@ fn merge_theirs(repo: &Repo, tip: &str, head: &str) -> Result<()> {
         // A person's merge, such as of the base branch, is no commit at risk. It is wanted all the same.
         let is_new = !reflog(repo, "HEAD").iter().any(|(id, _)| id == tip) && !git.is_ancestor(tip, head);
         let is_pushed = reflog(repo, &repo.tracking_ref()).iter().any(|(id, reason)| id == tip && reason == PUSHED);
-        let is_settled = History::read(repo)?.settled.contains(tip);
-        return if is_new && !is_pushed && !is_settled { merge(repo, tip) } else { Ok(()) };
+        let is_squashed = History::read(repo)?.squashed.contains(tip);
+        return if is_new && !is_pushed && !is_squashed { merge(repo, tip) } else { Ok(()) };
     };
     // If the agent has amended or dropped the commits that theirs follow, its version of those stands.
     let is_dropped = |parent: &String| {
@@ -147,7 +148,7 @@ fn follow_squash(repo: &Repo, pushed: &str) -> Result<()> {
     let squashed =
         git.call("commit-tree --no-gpg-sign -m squashed -p").args([fork, format!("{pushed}^{{tree}}")]).text()?;
     if is_in_base(&squashed) || is_in_base(pushed) {
-        History::update(repo, |history| history.settled.extend([pushed.into()]))?;
+        History::update(repo, |history| history.squashed.extend([pushed.into()]))?;
         let target = repo.target_branch().unwrap_or_default();
         apply(repo, "rebase --onto", &[&base, pushed], &target)?;
         let message =
@@ -196,11 +197,11 @@ pub(crate) fn note_push(repo: &Repo, commit: &str) -> Result<()> {
 
 /// Undoes a forced push of the agent's that has removed someone else's commit, and pushes both instead.
 pub(crate) fn protect(repo: &Repo, replaced: &[ReplacedTip]) -> Result<()> {
-    let (git, log, settled) = (&repo.git, reflog(repo, &repo.tracking_ref()), History::read(repo)?.settled);
+    let (git, log, checked) = (&repo.git, reflog(repo, &repo.tracking_ref()), History::read(repo)?.checked);
     // The proxy also knows the tips that this checkout never fetched.
     let reported = replaced.iter().filter(|tip| Some(tip.repository) == repo.repository).map(|tip| tip.commit.clone());
     let logged = log.windows(2).take_while(|pair| pair[0].1 == PUSHED).map(|pair| pair[1].0.clone());
-    let is_kept = |old: &String| settled.contains(old) || git.is_ancestor(old, &repo.tracking_ref());
+    let is_kept = |old: &String| checked.contains(old) || git.is_ancestor(old, &repo.tracking_ref());
     let candidates: Vec<_> = reported.rev().chain(logged).filter(|old| !is_kept(old)).collect();
     for old in candidates {
         let Some(tip) = fetch(repo)?.tip else { break };
@@ -209,7 +210,7 @@ pub(crate) fn protect(repo: &Repo, replaced: &[ReplacedTip]) -> Result<()> {
             git.call("fetch --quiet --no-recurse-submodules").args([&repo.remote(), &old]).run().map_err(lost)?;
         }
         if at_risk(repo, &old, &tip)?.is_empty() {
-            History::update(repo, |history| history.settled.extend([old]))?;
+            History::update(repo, |history| history.checked.extend([old]))?;
             continue;
         }
         let (mut current, has_newer) = (tip.clone(), !at_risk(repo, &tip, &old)?.is_empty());

@@ -139,6 +139,29 @@ fn the_agents_own_forced_push_is_made_good() {
 }
 
 #[test]
+fn a_commit_that_outlived_one_forced_push_is_still_protected() {
+    let session = proposed();
+    let theirs = suggestion(&session);
+    session.turn("git pull -q; git commit -q --allow-empty -m a; git push -q; git commit -q --amend --allow-empty -m b; git push -qf");
+    assert_eq!(session.run(Operation::Protect { replaced: Vec::new() }).ok().notices, "");
+    session.turn("git reset -q --hard main; touch two");
+    session.deliver().ok();
+    assert_kept(&session, &theirs);
+}
+
+#[test]
+fn a_branch_that_was_there_before_keeps_its_history_when_it_is_squashed() {
+    let session = proposed();
+    session.turn("git rev-parse HEAD > .git/berth-start; echo work > .git/berth-base");
+    let tip = session.remote("rev-parse work");
+    session
+        .sh("cd app-reviewer; git fetch -q; git merge -q --squash origin/work; git commit -qm squashed; git push -q");
+    session.turn("touch next");
+    session.deliver().ok();
+    assert_kept(&session, &tip);
+}
+
+#[test]
 fn a_persons_rewrite_stands() {
     for before_turn in [true, false] {
         for (rewrite, files) in [
