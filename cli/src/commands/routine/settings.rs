@@ -6,12 +6,12 @@ use anyhow::Result;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::github::Bots;
 use berth_protocol::routine::RoutineSpec;
+use berth_protocol::session::PullRequestOptions;
 use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
 use berth_protocol::{Invalid, limits};
 
 use crate::commands::auto_fix::FixFlags;
 use crate::commands::limits::{BudgetFlags, LimitFlags};
-use crate::commands::pull_request::PullRequestFlags;
 use crate::{input, times};
 
 #[derive(clap::Args)]
@@ -46,8 +46,15 @@ pub(crate) struct Settings {
     /// Push each run's work and open a pull request, or add to the routine's while that is open
     #[arg(long)]
     pr: bool,
-    #[command(flatten)]
-    pull_request: PullRequestFlags,
+    /// Open the pull request as a draft. --draft is a filter of GitHub's events
+    #[arg(long)]
+    draft_pr: bool,
+    /// The pull request's title [default: the agent writes it]
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
+    /// The branch that the pull request is for [default: the one that a run starts from]
+    #[arg(long, value_name = "BRANCH")]
+    base: Option<String>,
     /// Wake a run's session for that pull request's failed checks and comments
     #[arg(long)]
     auto_fix: bool,
@@ -156,7 +163,8 @@ impl Settings {
             permission_mode: self.permission_mode.or(old.permission_mode),
             allowed_tools: or_keep(self.allowed_tools, old.allowed_tools),
             pr: self.pr || old.pr,
-            pull_request: self.pull_request.options().over(old.pull_request),
+            pull_request: PullRequestOptions { draft: self.draft_pr, title: self.title, base: self.base }
+                .over(old.pull_request),
             auto_fix: self.fix.over(old.auto_fix.or(self.auto_fix.then(Default::default)))?,
             cron: or_keep(self.cron, old.cron),
             at: or_keep(self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?, old.at),
@@ -187,7 +195,7 @@ enum Setting {
     PermissionMode,
     AllowedTools,
     Pr,
-    Draft,
+    DraftPr,
     Title,
     Base,
     AutoFix,
@@ -209,7 +217,7 @@ impl Removals {
                 Setting::PermissionMode => spec.permission_mode = None,
                 Setting::AllowedTools => spec.allowed_tools.clear(),
                 Setting::Pr => (spec.pr, spec.pull_request) = Default::default(),
-                Setting::Draft => spec.pull_request.draft = false,
+                Setting::DraftPr => spec.pull_request.draft = false,
                 Setting::Title => spec.pull_request.title = None,
                 Setting::Base => spec.pull_request.base = None,
                 Setting::AutoFix => spec.auto_fix = None,
