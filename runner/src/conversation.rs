@@ -64,8 +64,9 @@ pub(crate) async fn hold<A: Agent>(
         {
             if turns.save(Occasion::Parting, "It keeps its sandbox").await {
                 // Only now, so that a sandbox that has to stay keeps its services.
+                let is_quiet = !agent.is_working();
                 drop(agent);
-                if machine.stop_services(session).await {
+                if turns.stop_services(is_quiet).await {
                     turns.save_last().await;
                 }
                 return parting;

@@ -86,6 +86,10 @@ impl<'a> Delivery<'a> {
         news.push(format!("{message:.4000}"));
     }
 
+    pub(crate) fn news(&self) -> Vec<String> {
+        self.news.lock().expect("no panic holds this lock").clone()
+    }
+
     pub(crate) fn take_news(&self) -> Vec<String> {
         std::mem::take(&mut self.news.lock().expect("no panic holds this lock"))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::trigger::{Origin, Source};
-use berth_work::{Pending, Problem};
+use berth_work::{Operation, Pending, Problem};
 use tokio::sync::{oneshot, watch};
 
 use crate::agent::{Message, NOT_RUN};
@@ -124,7 +124,7 @@ impl<'a> Turns<'a> {
         if !ending.turn.has_model || !ending.pending.iter().any(has_something) {
             return self.push(ending, Vec::new()).await;
         }
-        let ask = |pending| question(pending, ending.turn.last_refusal.as_deref());
+        let ask = |pending| question(pending, &self.delivery.news(), ending.turn.last_refusal.as_deref());
         Next::Questions(ending.pending.iter().map(ask).collect(), Box::new(ending))
     }
 
@@ -159,7 +159,9 @@ impl<'a> Turns<'a> {
             );
         }
         outcome.exit_code = if problems.iter().all(|problem| problem.fixable) { 1 } else { NOT_RUN };
-        self.finish(TurnOutcome { error: Some(messages), ..outcome }).await
+        let advice =
+            "The work is kept in the session. The next turn that succeeds pushes it, as does `berth session pr`.";
+        self.finish(TurnOutcome { error: Some(format!("{messages}\n{advice}")), ..outcome }).await
     }
 
     /// Empty if the agent gives none.
@@ -196,6 +198,19 @@ impl<'a> Turns<'a> {
         let Err(RunnerError(cause)) = self.saver.save(occasion).await else { return true };
         self.report_failure(&cause, otherwise).await;
         false
+    }
+
+    /// Returns whether there were any. With `is_quiet`, no turn has left a job running, so all that is written in the
+    /// checkouts meanwhile is the services' and no work.
+    pub(crate) async fn stop_services(&self, is_quiet: bool) -> bool {
+        let (session, machine) = (self.session, self.machine);
+        let (work, has_services) = (Work { session, machine }, session.plan.environment.start_script.is_some());
+        let is_recording = is_quiet && has_services && work.record(Operation::BeforeScript).await.is_ok();
+        let were_any = machine.stop_services(session).await;
+        if is_recording && let Err(error) = work.record(Operation::AfterScript).await {
+            session.reporter.notice(format!("While the services stopped, berth {error}")).await;
+        }
+        were_any
     }
 
     /// For a sandbox that cannot be kept.

@@ -28,8 +28,13 @@ fn review(remote: &Remote, branch: &str, file: (&str, &str)) -> String {
 fn only_what_turns_changed_is_proposed() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "github.com");
-        // The service makes a new file whenever a turn asks it to.
-        bed.write("start.sh", "echo up > app.log; mkfifo /ask; (while read -r name < /ask; do date > $name; done) &");
+        remote.commit(&[("state", "")]);
+        // One service makes a new file whenever a turn asks it to, and the other writes when it is stopped.
+        bed.write(
+            "start.sh",
+            "echo up > app.log; [ -p /ask ] || mkfifo /ask; (while read -r name < /ask; do date > $name; done) &
+            (trap 'echo stopped >> state; exit' TERM; sleep infinity & wait) &",
+        );
         let setup = "echo PASSWORD=hunter2 > .env; mkdir venv; touch venv/pyvenv.cfg; echo setup >> file";
         bed.environment("--start-script start.sh", setup);
         let flags = format!("-e e --repo {} --pr", remote.url);
@@ -39,19 +44,19 @@ fn only_what_turns_changed_is_proposed() {
             assert_eq!(bed.berth(&format!("session diff {}", idle.session_id)).ok(), "");
         }
 
-        let work = "echo dump.rdb > /ask; until [ -s dump.rdb ]; do sleep 0.1; done
-            echo new > new; echo turn >> file; echo TOKEN=1 > deploy.env; git add -A; git commit -qm all";
+        let work = "for name in dump.rdb journal; do echo $name > /ask; until [ -s $name ]; do sleep 0.1; done; done
+            echo new > new; echo turn >> file; echo TOKEN=1 > deploy.env; git add -A; git commit -qm all; rm journal";
         let session = bed.shell(&flags, work);
         let (id, branch) = (&session.session_id, branch(bed, &session.session_id));
         session.ok();
-        assert_eq!(remote.git(&format!("diff --name-only main {branch}")), "file\nnew");
+        assert_eq!(remote.git(&format!("log --format= --name-only main..{branch}")), "file\nnew");
         assert_eq!(remote.git(&format!("show {branch}:file")), "first\nturn");
         assert!(["credentials: deploy.env", "dump.rdb"].iter().all(|name| notices(bed, id).contains(name)));
 
         bed.suspend(id);
         let diff = bed.berth(&format!("session diff {id}"));
         assert!(diff.stderr.contains("deploy.env") && diff.stdout.matches("diff --git").count() == 2, "{diff:?}");
-        assert_eq!(bed.send(&session, "rm /ask; cat file .env").ok(), "first\nsetup\nturn\nPASSWORD=hunter2");
+        assert_eq!(bed.send(&session, "cat file .env state").ok(), "first\nsetup\nturn\nPASSWORD=hunter2\nstopped");
     });
 }
 

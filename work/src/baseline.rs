@@ -1,6 +1,6 @@
 //! What is in a checkout that no turn wrote: the files that setup and the start script made, edited or removed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -28,6 +28,8 @@ pub(crate) struct Baseline {
     pub(crate) found: BTreeMap<GitPath, Stamp>,
     /// Tracked text files, whose edits the filter hides. The number names the copies from before and after.
     pub(crate) edited: BTreeMap<GitPath, usize>,
+    /// Those of them that a turn has moved here. It may have committed one before the filter knew this path.
+    pub(crate) moved: BTreeSet<GitPath>,
     /// Tracked files that were removed, or changed in a way that has no lines. They have git's `skip-worktree` bit.
     pub(crate) replaced: BTreeMap<GitPath, Stamp>,
     /// The modes that tracked files were given.
@@ -68,10 +70,13 @@ impl Baseline {
         notes.read(FILE)
     }
 
-    /// Reads it, and gives up the files that have become work: those that `berth.include` names, and those that a
+    /// Reads it, follows what turns have moved, and gives up the files that have become work: those that `berth.include` names, and those that a
     /// script removed and a turn made again.
     pub(crate) fn current(repo: &Repo) -> Result<Self> {
         let (mut baseline, included) = (Self::read(&repo.notes())?, included(repo));
+        if crate::moves::follow(repo, &mut baseline)? {
+            baseline.write(repo)?;
+        }
         let is_back = |path: &GitPath, stamp: &Stamp| stamp.0.is_none() && Stamp::of(&repo.git.file(path)).0.is_some();
         let back = baseline.replaced.iter().filter(|(path, stamp)| is_back(path, stamp)).map(|(path, _)| path.clone());
         let released: Vec<_> = back.chain(included).collect();
@@ -81,7 +86,8 @@ impl Baseline {
 
     /// From now on, git sees these files as they are.
     pub(crate) fn release(&mut self, repo: &Repo, is_released: impl Fn(&GitPath) -> bool) -> Result<()> {
-        let mut tracked: Vec<_> = self.edited.extract_if(.., |path, _| is_released(path)).map(|pair| pair.0).collect();
+        let mut tracked: BTreeSet<_> =
+            self.edited.extract_if(.., |path, _| is_released(path)).map(|pair| pair.0).collect();
         tracked.extend(self.replaced.extract_if(.., |path, _| is_released(path)).map(|pair| pair.0));
         let mut others = self.modes.extract_if(.., |path, _| is_released(path)).count();
         for files in [&mut self.created, &mut self.ignored, &mut self.found] {

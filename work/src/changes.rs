@@ -4,7 +4,9 @@ use std::fs;
 
 use crate::baseline::Stamp;
 use crate::error::Result;
+use crate::filter::{Versions, clean};
 use crate::git::{Entry, Git};
+use crate::history::unpushed_commits;
 use crate::left_out::Reason;
 use crate::path::GitPath;
 use crate::policy::{Dependencies, Policy};
@@ -69,15 +71,26 @@ pub(crate) fn find_hidden(policy: &mut Policy) -> Result<()> {
     let files = baseline.ignored.iter().filter(|(path, _)| !path.is_folder());
     for (path, stamp) in baseline.created.iter().chain(&baseline.replaced).chain(files) {
         let (now, file) = (Stamp::of_tree(repo, path), repo.git.file(path));
-        if now != *stamp && now.0.is_some() && dependencies(policy, path) != Some(Dependencies::Cache) {
+        // The files in a folder that took the place of a tracked file count one by one.
+        let is_changed = now != *stamp && now.0.is_some() && (path.is_folder() || !file.is_dir());
+        // Someone else may since have committed a file of that name.
+        let is_in = |commit: String| repo.git.call("cat-file -e").arg(path.after(&format!("{commit}:"))).succeeds();
+        let is_committed = || {
+            !baseline.replaced.contains_key(path)
+                && !path.is_folder()
+                && [repo.tracking_ref()].into_iter().chain(repo.fork_point()).any(is_in)
+        };
+        if is_changed && !is_committed() && dependencies(policy, path) != Some(Dependencies::Cache) {
             let is_services = policy.services.created(&file) || policy.services.are_writing(&file);
             policy.left_out.add(if is_services { Reason::Service } else { Reason::Setup }, path);
         }
     }
+    let mut stored = (!baseline.edited.is_empty()).then(|| Versions::new(&repo.git)).transpose()?;
     for path in baseline.edited.keys() {
         if let (Some(versions), Ok(content)) = (baseline.versions(&repo.notes(), path)?, fs::read(repo.git.file(path)))
             && content != versions[1]
-            && crate::filter::clean(&repo.git, path, &versions, &content).is_err()
+            && let Some(stored) = &mut stored
+            && clean(&versions, &stored.known(path, &versions[0]), &content).is_none()
         {
             policy.left_out.add(Reason::Setup, path);
         }
@@ -85,12 +98,38 @@ pub(crate) fn find_hidden(policy: &mut Policy) -> Result<()> {
     let [_, ignored] = other_files(repo)?;
     for path in ignored {
         let is_known = baseline.has_created(&path) || path.folders().any(|it| baseline.ignored.contains_key(&it));
-        if !is_known && dependencies(policy, &path).is_none() && !policy.services.created(&repo.git.file(&path)) {
+        let is_empty = || Stamp::of_tree(repo, &path).0.is_none();
+        if !is_known
+            && dependencies(policy, &path).is_none()
+            && !policy.services.created(&repo.git.file(&path))
+            && !is_empty()
+        {
             policy.left_out.add(Reason::Ignored, &path);
         }
     }
     policy.baseline = baseline;
+    find_unwatched(policy)?;
     find_set_aside(policy)
+}
+
+/// Edits to files that a turn has marked `assume-unchanged` or `skip-worktree`.
+fn find_unwatched(policy: &mut Policy) -> Result<()> {
+    let repo = policy.repo;
+    let is_marked = |line: &GitPath| line.0[0].is_ascii_lowercase() || line.0[0] == b'S';
+    let lines = repo.git.call("ls-files -z -v").paths()?.into_iter().filter(is_marked);
+    let mut marked: Vec<_> = lines.map(|line| GitPath(line.0[2..].into())).collect();
+    marked.retain(|path| !policy.baseline.replaced.contains_key(path) && repo.git.file(path).exists());
+    if marked.is_empty() {
+        return Ok(());
+    }
+    let (git, _index) = repo.with_index_copy()?;
+    ["--no-assume-unchanged", "--no-skip-worktree"].into_iter().try_for_each(|flag| git.update_paths(flag, &marked))?;
+    let changed = git.call("diff --name-only -z").paths()?;
+    changed
+        .iter()
+        .filter(|path| marked.binary_search(path).is_ok())
+        .for_each(|path| policy.left_out.add(Reason::Hidden, path));
+    Ok(())
 }
 
 fn dependencies(policy: &mut Policy, path: &GitPath) -> Option<Dependencies> {
@@ -109,9 +148,8 @@ fn find_set_aside(policy: &mut Policy) -> Result<()> {
     let own = policy.repo.branch_ref();
     let own_tip = git.commit_id(&own);
     for branch in git.call("for-each-ref --no-merged=HEAD --format=%(refname) refs/heads").lines()? {
-        let unpushed = git.call("rev-list -1 --cherry-pick --right-only").arg(format!("HEAD...{branch}"));
-        let unpushed = unpushed.args(["--not", "--remotes", "--glob=refs/berth/uploaded/*"]).args(&own_tip);
-        if branch != own && !unpushed.text()?.is_empty() {
+        let has_own = |other: &str| unpushed_commits(policy.repo, &branch, other).map(|commits| !commits.is_empty());
+        if branch != own && has_own("HEAD")? && own_tip.as_deref().map_or(Ok(true), has_own)? {
             policy.left_out.add(Reason::Branch, &GitPath(branch.trim_start_matches("refs/heads/").into()));
         }
     }

@@ -140,6 +140,13 @@ pub(crate) fn deliver(repo: &Repo, message: &str) -> Result<()> {
     if commits.is_empty() {
         return mark_proposed(repo, &None);
     }
+    if repo.start.is_none() && repo.target_tip().is_none() {
+        repo.notice(format!(
+            "{} is pushed. The repository was empty, so it has no branch to open a pull request for.",
+            repo.branch()
+        ));
+        return mark_proposed(repo, &None);
+    }
     let fork = repo.target_tip().and_then(|base| repo.git.call("merge-base").args([&base, &tip]).text().ok());
     let changes = repo.git.changes(&repo.git.tree_id(fork.or(repo.start.clone()).as_deref())?, &tip)?;
     let (title, body) = summary::pull_request(&commits, &changes);
@@ -160,6 +167,11 @@ fn base_branch(repo: &Repo) -> Result<String> {
 }
 
 fn commit(policy: &mut Policy, message: &str) -> Result<()> {
+    // First, so that the new commit does not remove what is about to be taken out of an earlier one.
+    if policy.services.are_running && unfinished(policy.repo).is_none() && policy.repo.is_on_branch() {
+        screen_commits_at_head(policy)?;
+        policy.unresolved.clear();
+    }
     let (repo, (tree, changes)) = (policy.repo, uncommitted(policy)?);
     if changes.is_empty() && unfinished(repo).is_none() {
         return Ok(());
@@ -180,9 +192,7 @@ fn return_to_branch(repo: &Repo) -> Result<()> {
     match git.commit_id(&repo.branch_ref()).filter(|tip| !git.is_ancestor(tip, &head)) {
         None => drop(git.call("checkout --quiet --no-track -B").arg(branch).run()?),
         Some(tip) => {
-            let own =
-                git.call("rev-list --reverse --no-merges --cherry-pick --right-only").arg(format!("{tip}...{head}"));
-            let own = own.args(["--not", "--remotes"]).args(&repo.start).lines()?;
+            let own = history::unpushed_commits(repo, &head, &tip)?;
             let switched = git.call("checkout --quiet").args([branch, "--"]).run();
             switched.map_err(|error| Error::Fixable(format!("the checkout cannot return to {branch}: {error}")))?;
             if !own.is_empty() {
@@ -226,10 +236,9 @@ fn is_merged(repo: &Repo, commit: &str) -> bool {
         || repo.target_tip().is_some_and(|base| repo.git.is_ancestor(commit, &base))
 }
 
-/// The files stay as they are, so what is taken out of a commit is uncommitted again.
 fn screen_branch(policy: &mut Policy) -> Result<()> {
-    let (git, Some(head)) = (&policy.repo.git, policy.repo.head()) else { return Ok(()) };
-    let screened = screen_commits(policy, &head)?;
+    screen_commits_at_head(policy)?;
+    let git = &policy.repo.git;
     // A later commit may have resolved them.
     let has_markers =
         |path: &&GitPath| git.call("cat-file blob").arg(path.after("HEAD:")).run().is_ok_and(|it| conflicts(&it) > 0);
@@ -237,6 +246,13 @@ fn screen_branch(policy: &mut Policy) -> Result<()> {
     if !marked.is_empty() {
         return Err(unresolved(marked));
     }
+    Ok(())
+}
+
+/// The files stay as they are, so what is taken out of a commit is uncommitted again.
+fn screen_commits_at_head(policy: &mut Policy) -> Result<()> {
+    let (git, Some(head)) = (&policy.repo.git, policy.repo.head()) else { return Ok(()) };
+    let screened = screen_commits(policy, &head)?;
     match &screened {
         Some(same) if *same == head => return Ok(()),
         Some(commit) => git.call("update-ref -m").args(["berth: leave out what is not work", "HEAD", commit]).run()?,

@@ -5,7 +5,10 @@ pub(crate) enum Error {
     /// The agent or the user can solve it in the checkout.
     #[error("{0}")]
     Fixable(String),
-    #[error("the session's checkout in {0} is gone")]
+    #[error(
+        "the session's checkout in {0} is gone: a turn has removed or replaced its .git folder. To go back to \
+         before that turn, run: berth session fork SESSION --at-turn N"
+    )]
     Gone(String),
     #[error("{0}")]
     Git(String),

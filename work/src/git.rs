@@ -284,7 +284,7 @@ pub(crate) struct Blobs {
 
 impl Blobs {
     /// Only this much of a blob is read.
-    const MAX_BYTES: u64 = 8 << 20;
+    pub(crate) const MAX_BYTES: u64 = 16 << 20;
 
     pub(crate) fn new(git: &Git) -> Result<Self> {
         let mut child = git.call("cat-file --batch").command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
@@ -292,12 +292,13 @@ impl Blobs {
         Ok(Self { child, output })
     }
 
-    pub(crate) fn read(&mut self, id: &str) -> Result<Vec<u8>> {
-        let (mut header, mut content) = (String::new(), Vec::new());
-        writeln!(self.child.stdin.as_ref().expect("it is piped"), "{id}")?;
-        self.output.read_line(&mut header)?;
+    pub(crate) fn read(&mut self, name: impl AsRef<[u8]>) -> Result<Vec<u8>> {
+        let (mut header, mut content) = (Vec::new(), Vec::new());
+        self.child.stdin.as_ref().expect("it is piped").write_all(&[name.as_ref(), b"\n"].concat())?;
+        self.output.read_until(b'\n', &mut header)?;
+        let header = String::from_utf8_lossy(&header);
         let size: Option<u64> = header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok());
-        let size = size.ok_or_else(|| Error::Git(format!("git cannot read the object {id}")))?;
+        let size = size.ok_or_else(|| Error::Git(format!("git cannot read an object: {}", header.trim())))?;
         let kept = self.output.by_ref().take(size.min(Self::MAX_BYTES)).read_to_end(&mut content)?;
         std::io::copy(&mut self.output.by_ref().take(size - kept as u64 + 1), &mut std::io::sink())?;
         Ok(content)

@@ -66,6 +66,18 @@ pub(crate) fn log<'a>(
     repo.git.call(&format!("log --reverse --topo-order --ignore-missing {flags} --stdin")).input(input).lines()
 }
 
+/// The commits of `tip` that no remote has, and that `other` has no copy of, the oldest first.
+pub(crate) fn unpushed_commits(repo: &Repo, tip: &str, other: &str) -> Result<Vec<String>> {
+    let published = ["--not", "--remotes", "--glob=refs/berth/uploaded/*", other];
+    let mut commits =
+        repo.git.call("rev-list --reverse --no-merges").arg(tip).args(published).args(&repo.start).lines()?;
+    if !commits.is_empty() {
+        let marks = repo.git.call("cherry").args([other, tip]).lines()?;
+        commits.retain(|commit| marks.contains(&format!("+ {commit}")));
+    }
+    Ok(commits)
+}
+
 /// Other people's commits that would be lost if `replacement` took the place of `tip`, the oldest first.
 ///
 /// A commit is not lost if it has been in this checkout and `replacement` has a rebased copy of it. When in doubt, a

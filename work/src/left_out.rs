@@ -20,6 +20,7 @@ pub(crate) enum Reason {
     Service,
     Dependencies,
     Ignored,
+    Hidden,
     Worktree,
     Submodule,
     Branch,
@@ -36,6 +37,7 @@ impl Reason {
             Self::Service => format!("Left out, as the start script or its services wrote them: {names}"),
             Self::Dependencies => format!("Left out, as they are installed dependencies: {names}. {include}"),
             Self::Ignored => format!("Left out, as git ignores them: {names}"),
+            Self::Hidden => format!("Left out, as git was told to assume them unchanged or to skip them: {names}"),
             Self::Worktree => format!("Left out, as they are other git work trees: {names}"),
             Self::Submodule => format!(
                 "Left out, as they are changes inside submodules: {names}. `berth session diff` has them, and a session \
@@ -70,13 +72,17 @@ impl LeftOut {
             return Ok(());
         }
         let named: Vec<((Reason, GitPath), Stamp)> = repo.notes().read(NAMED)?;
-        let mut named: BTreeMap<_, _> = named.into_iter().collect();
+        let named: BTreeMap<_, _> = named.into_iter().collect();
+        let mut now_named = named.clone();
         self.0.retain(|(reason, path)| {
             let keeps_changing = matches!(reason, Reason::Service | Reason::Ignored) || path.is_folder();
             let stamp = if keeps_changing { Stamp::default() } else { Stamp::of(&repo.git.file(path)) };
-            named.insert((*reason, path.clone()), stamp) != Some(stamp)
+            // A service may give each file a new name.
+            let key = if *reason == Reason::Service { path.folders().last().unwrap_or_default() } else { path.clone() };
+            now_named.insert((*reason, key.clone()), stamp);
+            named.get(&(*reason, key)) != Some(&stamp)
         });
         self.name(repo);
-        repo.notes().write(NAMED, &Vec::from_iter(named))
+        repo.notes().write(NAMED, &Vec::from_iter(now_named))
     }
 }

@@ -19,6 +19,7 @@ mod git;
 mod history;
 mod left_out;
 mod line_merge;
+mod moves;
 mod path;
 mod policy;
 mod record;
@@ -47,9 +48,8 @@ pub fn run_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     arguments.next().filter(|first| first == ARGUMENT)?;
     let first = arguments.next().unwrap_or_default();
-    let outcome = match (first.to_str(), arguments.next()) {
-        (Some("clean"), Some(path)) => filter::serve(filter::Direction::Clean, path.into()),
-        (Some("smudge"), Some(path)) => filter::serve(filter::Direction::Smudge, path.into()),
+    let outcome = match first.to_str() {
+        Some(filter::ARGUMENT) => filter::serve(),
         _ => serde_json::from_slice(first.as_encoded_bytes()).map_err(Error::from).and_then(|request| {
             let report = |report: Report| drop(writeln!(std::io::stderr(), "{}", serde_json::json!(report)));
             serve(&request, &report)

@@ -25,7 +25,8 @@ fn lines(text: &[u8]) -> Vec<&[u8]> {
 fn hunks(base: &[u8], side: &[u8], is_ours: bool) -> Vec<Hunk> {
     let input = InternedInput::new(base, side);
     let widen = |range: Range<u32>| range.start as usize..range.end as usize;
-    let diff = Diff::compute(Algorithm::Histogram, &input);
+    // The histogram algorithm takes quadratic time on a lockfile in which every other line has changed.
+    let diff = Diff::compute(Algorithm::Myers, &input);
     let split = |hunk: imara_diff::Hunk| {
         let (base, side) = (widen(hunk.before), widen(hunk.after));
         // Lines that are replaced one for one are separate changes.
@@ -131,6 +132,14 @@ mod tests {
                 assert_eq!(merge(&base, ours, theirs).content, side, "{base:?}");
             }
         }
+    }
+
+    #[test]
+    fn a_large_file_with_many_changes_is_merged() {
+        let file = |edited: &str, last: &str| {
+            (0..50_000).map(|n| format!("p{n}{} ", if n % 2 == 0 { edited } else { "" })).collect::<String>() + last
+        };
+        assert!(merged(&file("-setup", ""), &file("-setup", "turn "), &file("", "")).0 == file("", "turn "));
     }
 
     #[test]

@@ -97,7 +97,8 @@ impl<'a> Policy<'a> {
     /// Whether a file that the repository does not have yet is work, as far as its path tells.
     pub(crate) fn accepts_new(&mut self, path: &GitPath) -> bool {
         let (repo, file) = (self.repo, self.repo.git.file(path));
-        let is_as_found = |path: &GitPath| self.baseline.found.get(path) == Some(&Stamp::of_tree(repo, path));
+        let is_as_found =
+            |path: &GitPath| self.baseline.found.get(path).is_some_and(|stamp| *stamp == Stamp::of_tree(repo, path));
         if self.is_included(path) {
             return true;
         } else if self.baseline.has_created(path) || self.baseline.was_ignored(repo, path) || is_as_found(path) {
@@ -151,7 +152,7 @@ impl<'a> Policy<'a> {
             return Ok(if self.accepts_submodule(path, &new.id) { new } else { old }.clone());
         } else if !new.exists() || self.is_included(path) {
             return Ok(new.clone());
-        } else if !old.exists() && !self.accepts_new(path) {
+        } else if !old.exists() && (self.was_short_lived(path) || !self.accepts_new(path)) {
             return Ok(old.clone());
         }
         let is_scripts_mode = old.is_file() && self.baseline.modes.get(path) == Some(&new.mode);
@@ -159,6 +160,10 @@ impl<'a> Policy<'a> {
         if !new.is_file() || new.id == old.id {
             return Ok(new);
         }
+        let Some(new) = self.without_moved_edits(path, old, new, blobs)? else {
+            self.left_out.add(Reason::Setup, path);
+            return Ok(old.clone());
+        };
         let content = blobs.read(&new.id)?;
         let keys = private_keys(&content);
         let markers = if self.is_for_branch() { conflicts(&content) } else { 0 };
@@ -176,6 +181,30 @@ impl<'a> Policy<'a> {
         };
         self.left_out.add(reason, path);
         Ok(old.clone())
+    }
+
+    /// Whether a committed file has gone again while services are running, as a journal or a pid file does. Nothing
+    /// says any more who made it, and the branch's files come out the same without it.
+    fn was_short_lived(&self, path: &GitPath) -> bool {
+        let git = &self.repo.git;
+        self.services.are_running
+            && self.is_for_branch()
+            && git.file(path).symlink_metadata().is_err()
+            && git.call("cat-file -e").arg(path.after("HEAD:")).succeeds()
+    }
+
+    /// Does the filter's job for a file that git may have stored without it.
+    fn without_moved_edits(&self, path: &GitPath, old: &Entry, new: Entry, blobs: &mut Blobs) -> Result<Option<Entry>> {
+        let versions = self.baseline.moved.contains(path).then(|| self.baseline.versions(&self.repo.notes(), path));
+        let Some(versions) = versions.transpose()?.flatten() else { return Ok(Some(new)) };
+        let known = if old.is_file() { blobs.read(&old.id)? } else { versions[0].clone() };
+        let content = blobs.read(&new.id)?;
+        match crate::filter::clean(&versions, &known, &content) {
+            Some(cleaned) if cleaned != content => {
+                Ok(Some(Entry { id: self.repo.git.call("hash-object -w --stdin").input(cleaned).text()?, ..new }))
+            }
+            cleaned => Ok(cleaned.map(|_| new)),
+        }
     }
 
     /// A pointer to a commit that nobody else can fetch would break every other clone.

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::baseline::{self, Baseline, Stamp};
 use crate::error::Result;
-use crate::git::Change;
+use crate::filter::Versions;
+use crate::git::{Blobs, Change};
 use crate::path::GitPath;
 use crate::policy::dependency_folder;
 use crate::repo::{Repo, copy_with_time};
@@ -17,9 +18,6 @@ const INDEX_BEFORE: &str = "before.index";
 
 /// A new folder with more files than this is recorded as a whole, because git slows down with each pattern.
 const MAX_LISTED_FILES: usize = 500;
-
-/// The edits of a larger file are not told apart by line.
-const MAX_EDITED_BYTES: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 struct Before {
@@ -148,7 +146,7 @@ fn record_tracked(repo: &Repo, baseline: &mut Baseline, changes: &[Change]) -> R
     }
     let filters: BTreeMap<_, _> = repo.git.filters(changes.iter().map(|change| &change.path))?.into_iter().collect();
     let index: BTreeMap<_, _> = repo.git.index_entries("")?.into_iter().map(|(path, entry, _)| (path, entry)).collect();
-    let mut edited = Vec::new();
+    let (mut edited, mut stored) = (Vec::new(), Versions::new(&repo.git)?);
     for Change { path, old, new } in changes {
         let (file, are_files) = (repo.git.file(path), old.is_file() && new.is_file());
         if are_files && old.mode != new.mode {
@@ -157,10 +155,15 @@ fn record_tracked(repo: &Repo, baseline: &mut Baseline, changes: &[Change]) -> R
         if are_files && old.id == new.id {
             continue;
         }
-        let is_small = file.metadata().is_ok_and(|file| file.len() <= MAX_EDITED_BYTES);
+        let is_small = file.metadata().is_ok_and(|file| file.len() <= Blobs::MAX_BYTES / 2);
         if are_files && is_small && filters.get(path).is_none_or(|filter| filter == "berth") {
-            let (before, after) = (crate::filter::checked_out(&repo.git, path, &old.id)?, fs::read(&file)?);
-            if before != after && !before.contains(&0) && !after.contains(&0) {
+            let after = fs::read(&file)?;
+            let before = stored.read(path, &GitPath(old.id.clone().into()), &after)?;
+            if before != after
+                && (before.len() as u64) < Blobs::MAX_BYTES
+                && !before.contains(&0)
+                && !after.contains(&0)
+            {
                 baseline.add_edit(&repo.notes(), path, &before, &after)?;
                 edited.extend(index.get(path).filter(|entry| entry.id == old.id).map(|_| path.clone()));
                 continue;

@@ -12,6 +12,8 @@ pub const SERVICE_GROUP: u32 = 1;
 pub(crate) struct Services {
     /// Whether processes here can have the service group. On a runner's own host they cannot.
     is_marked: bool,
+    /// Whether any of them is running.
+    pub(crate) are_running: bool,
     /// The users other than root that have a process running, such as `postgres`.
     users: HashSet<u32>,
     /// The files that services have open for writing.
@@ -27,6 +29,7 @@ impl Services {
                 status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u32>().ok())
             };
             let (Some(user), Some(group)) = (id("Uid:"), id("Gid:")) else { continue };
+            services.are_running |= group == SERVICE_GROUP;
             services.users.extend(Some(user).filter(|user| *user != 0));
             // The mode of a descriptor's link says how the file was opened.
             let is_writing = |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);

@@ -77,7 +77,7 @@ pub(crate) fn template(repo: &Repo, commit: &str) -> Result<Option<String>> {
         plain.or(several.first().copied().filter(|_| several.len() == 1))
     };
     let Some(path) = folders.iter().find_map(find) else { return Ok(None) };
-    let content = Blobs::new(&repo.git)?.read(&format!("{commit}:{path}"))?;
+    let content = Blobs::new(&repo.git)?.read(format!("{commit}:{path}"))?;
     let text = String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').replace("\r\n", "\n");
     Ok((!text.contains('\0')).then(|| format!("{text:.MAX_TEMPLATE$}")))
 }

@@ -14,7 +14,7 @@ pub(crate) struct Description {
 }
 
 /// `refusal` is what went wrong with the last attempt, which may have been its message.
-pub(crate) fn question(pending: &Pending, refusal: Option<&str>) -> String {
+pub(crate) fn question(pending: &Pending, notices: &[String], refusal: Option<&str>) -> String {
     let section = |title: &str, text: &str| match text.trim() {
         "" => String::new(),
         text => format!("\n{title}:\n<data>\n{text}\n</data>\n"),
@@ -24,6 +24,7 @@ pub(crate) fn question(pending: &Pending, refusal: Option<&str>) -> String {
         section("Commits that the branch already has", &pending.commits.join("\n")),
         section("Recent commits of this repository, whose style to follow", &pending.examples.join("\n")),
         section("The repository's pull request template", pending.template.as_deref().unwrap_or_default()),
+        section("Notices. Do not mention a file that they name as left out or held back", &notices.join("\n")),
         section("Why the last attempt was refused", refusal.unwrap_or_default()),
     ];
     format!(

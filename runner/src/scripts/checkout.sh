@@ -129,7 +129,7 @@ update_submodules() {
     while IFS= read -r -d '' entry; do
         path=${entry#*$'\n'}
         git submodule --quiet update --init --recursive -- "$path" ||
-            echo "::notice The submodule $path of $url could not be fetched. If it is private, attach it with another --repo."
+            echo "::notice The submodule $path of $url could not be fetched. Attach it with another --repo, or if it is public, allow its host."
     done < <(git config --null --file .gitmodules --get-regexp '^submodule\..*\.path$')
 }
 

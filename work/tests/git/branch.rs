@@ -226,6 +226,7 @@ fn work_is_delivered_wherever_the_agent_has_left_head() {
         assert!(session.diff().contains("two"), "{script}");
         session.deliver().ok();
         assert_eq!((&*session.pushed(), &*session.turn("git branch --show-current")), (files, "work"), "{script}");
+        assert_eq!(session.run(Operation::Diff).notices, "", "{script}");
     }
 }
 

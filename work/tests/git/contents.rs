@@ -66,6 +66,34 @@ fn of_a_file_that_both_edited_only_the_turns_lines_arrive() {
 }
 
 #[test]
+fn what_setup_wrote_stays_out_when_a_turn_moves_it() {
+    for commit in ["", "git add -A; git commit -qm moved"] {
+        let session = Session::new("mkdir src; seq 20 30 > src/a; seq 40 50 > kept");
+        session.setup(
+            "echo SETUP | tee made -a file src/a kept; mkdir many; for n in $(seq 600); do echo SETUP > many/$n; done",
+        );
+        session
+            .turn(&format!("mv made made2; mv many many2; git mv src lib; mv file file2; sed -i 1d file2; {commit}"));
+        assert!(!String::from_utf8(session.run(Operation::Diff).stdout).unwrap().contains("SETUP"), "{commit}");
+        session.deliver().ok().names(&["made2", "many2/"]);
+        session.turn("echo turn >> file2; git add -A");
+        session.deliver().ok();
+        assert_eq!(session.remote("ls-tree -r --name-only work"), "file2\nkept\nlib/a");
+        assert_eq!(session.remote("show work:file2").replace('\n', " "), "2 3 4 5 6 7 8 9 10 turn");
+        assert!(!session.remote("cat-file --batch-all-objects --batch").contains("SETUP"), "{commit}");
+    }
+}
+
+#[test]
+fn line_ends_that_git_converts_are_no_edit() {
+    let session = Session::new("echo '* text eol=crlf' > .gitattributes");
+    session.setup(r"printf 'setup\r\n' >> file");
+    session.turn("sed -i s/^2/two/ file");
+    session.deliver().ok();
+    assert_eq!(session.remote("show work:file").replace('\n', " "), "1 two 3 4 5 6 7 8 9 10");
+}
+
+#[test]
 fn a_line_with_setups_words_is_held_back_until_it_is_included() {
     let session = Session::new("echo 'db://PASSWORD@old' > config");
     session.setup("sed -i s/PASSWORD/hunter2/ config");
@@ -151,9 +179,18 @@ fn whatever_stays_behind_is_named_once() {
     session.turn(
         "echo 11 >> file; git stash -q; git checkout -qb side; git commit -q --allow-empty -m side; git checkout -q work
         git worktree add -q --detach tree; echo local >> .git/info/exclude; touch local new venv/lib/b
-        mkdir -p node_modules/a __pycache__; touch node_modules/a/b __pycache__/c; echo turn >> out/report",
+        mkdir -p node_modules/a __pycache__; touch node_modules/a/b __pycache__/c; echo turn >> out/report
+        git update-index --assume-unchanged file; echo 12 >> file",
     );
-    let names = ["stash@{0}", "branches side", "tree/", "ignores them: local", "node_modules/", "out/report, venv/"];
+    let names = [
+        "skip them: file",
+        "stash@{0}",
+        "branches side",
+        "tree/",
+        "ignores them: local",
+        "node_modules/",
+        "out/report, venv/",
+    ];
     assert!(!session.deliver().ok().names(&names).notices.contains("pycache"));
     assert_eq!(session.pushed(), "A new");
     assert_eq!(session.deliver().notices, "");
