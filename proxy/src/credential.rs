@@ -29,6 +29,10 @@ impl Credentials {
         Self { by_host: hosts.collect(), all, phase }
     }
 
+    pub(crate) fn names(&self, host: &berth_protocol::Host) -> bool {
+        self.by_host.names(host)
+    }
+
     pub(crate) fn cover(&self, to: &Destination) -> bool {
         self.by_host.find(&to.host, to.port).is_some()
     }

@@ -1,4 +1,4 @@
-//! The sandbox's name server. It gives every name a made-up address and asks nobody, so no query leaves.
+//! The sandbox's name server. It gives each name a made-up address and asks nobody, so no query leaves.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -47,14 +47,15 @@ impl Names {
         table.hosts.get(v4.to_bits().wrapping_sub(FIRST) as usize).cloned().unwrap_or_else(|| address.into())
     }
 
-    fn answer(&self, packet: &[u8]) -> Option<Vec<u8>> {
+    fn answer(&self, packet: &[u8], may_reach: impl Fn(&Host) -> bool) -> Option<Vec<u8>> {
         let request =
             Message::from_vec(packet).ok().filter(|request| request.metadata.message_type == MessageType::Query)?;
         let query = request.queries.into_iter().next()?;
         let mut response = Message::response(request.metadata.id, request.metadata.op_code);
         response.metadata.recursion_desired = request.metadata.recursion_desired;
         response.metadata.recursion_available = true;
-        match query.name.to_ascii().parse::<Host>().ok().filter(|host| host.name().is_some()) {
+        let exists = |host: &Host| host.name().is_some_and(|name| !is_reserved(name) || may_reach(host));
+        match query.name.to_ascii().parse::<Host>().ok().filter(exists) {
             Some(host) if query.query_type == RecordType::A => {
                 let local = host.name().is_some_and(|name| name.rsplit('.').next() == Some("localhost"));
                 let address = if local { Ipv4Addr::LOCALHOST } else { self.address_of(host) };
@@ -67,17 +68,25 @@ impl Names {
         response.to_vec().ok()
     }
 
-    pub(crate) async fn serve(&self, socket: UdpSocket) {
+    pub(crate) async fn serve(&self, socket: UdpSocket, may_reach: impl Fn(&Host) -> bool) {
         let mut packet = [0; 1500];
         loop {
             if let Ok((length, client)) = socket.recv_from(&mut packet).await
-                && let Some(answer) = self.answer(&packet[..length])
+                && let Some(answer) = self.answer(&packet[..length], &may_reach)
             {
                 // A client that has gone needs no answer.
                 let _ = socket.send_to(&answer, client).await;
             }
         }
     }
+}
+
+/// Whether RFC 2606 keeps this name out of use. Projects' tests look such names up, and expect that to fail.
+fn is_reserved(name: &str) -> bool {
+    let below = |domain| name.strip_suffix(domain).is_some_and(|start| start != "www");
+    name.ends_with(".invalid")
+        || name.ends_with(".example")
+        || [".example.com", ".example.net", ".example.org"].into_iter().any(below)
 }
 
 #[cfg(test)]
@@ -90,7 +99,7 @@ mod tests {
     fn ask(names: &Names, name: &str, kind: RecordType) -> Vec<IpAddr> {
         let mut request = Message::query();
         request.add_query(Query::query(Name::from_ascii(name).unwrap(), kind));
-        let response = Message::from_vec(&names.answer(&request.to_vec().unwrap()).unwrap()).unwrap();
+        let response = Message::from_vec(&names.answer(&request.to_vec().unwrap(), |_| false).unwrap()).unwrap();
         assert_eq!(response.metadata.response_code, ResponseCode::NoError);
         response.answers.iter().filter_map(|record| record.data.ip_addr()).collect()
     }
@@ -103,6 +112,22 @@ mod tests {
         assert_ne!(ask(&names, "b.test.", RecordType::A), address);
         assert_eq!(names.host_at(address[0]).to_string(), "a.test");
         assert!(ask(&names, "a.test.", RecordType::AAAA).is_empty());
+    }
+
+    #[test]
+    fn a_reserved_name_does_not_exist_unless_the_policy_names_it() {
+        let exists = |name: &str, is_named: bool| {
+            let mut request = Message::query();
+            request.add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A));
+            let response = Names::default().answer(&request.to_vec().unwrap(), |_| is_named).unwrap();
+            Message::from_vec(&response).unwrap().metadata.response_code != ResponseCode::NXDomain
+        };
+        assert!(
+            ["fake.example.com.", "a.invalid.", "a.example."]
+                .iter()
+                .all(|name| !exists(name, false) && exists(name, true))
+        );
+        assert!(["example.com.", "www.example.org.", "a.test."].iter().all(|name| exists(name, false)));
     }
 
     #[test]

@@ -104,6 +104,10 @@ impl GitRules {
             || self.hosts.iter().any(|known| serves(&known.host, known.port))
     }
 
+    pub(crate) fn has_host(&self, host: &berth_protocol::Host) -> bool {
+        self.repositories.iter().any(|attached| attached.repository.host() == host || attached.api.host == *host)
+    }
+
     pub(crate) fn has_repository_at(&self, to: &Destination) -> bool {
         self.repositories.iter().any(|one| one.serves_git(to) || one.serves_api(to) || one.download_root(to).is_some())
     }

@@ -143,7 +143,9 @@ impl Proxy {
         let (tcp, dns) = (TcpListener::from_std(tcp)?, UdpSocket::from_std(dns)?);
         let names = Arc::new(Names::default());
         let answering = names.clone();
-        self.shared.spawn(async move { answering.serve(dns).await });
+        let rules = self.shared.rules.subscribe();
+        let may_reach = move |host: &_| rules.borrow().as_ref().is_some_and(|rules| rules.may_reach(host));
+        self.shared.spawn(async move { answering.serve(dns, may_reach).await });
         self.listen(tcp, move |shared, client| {
             let to = if redirected { entrance::original_destination(&client) } else { client.stream.local_addr() };
             let to = to.map(|dialled| Destination { host: names.host_at(dialled.ip()), port: dialled.port() });

@@ -23,6 +23,13 @@ impl<T> RuleSet<T> {
         })
     }
 
+    /// Whether a rule matches the host on any port.
+    pub(crate) fn names(&self, host: &Host) -> bool {
+        let name = host.name().unwrap_or_default();
+        self.exact.contains_key(host)
+            || name.match_indices('.').any(|(at, _)| self.subdomains.contains_key(&name[at + 1..]))
+    }
+
     pub(crate) fn find(&self, host: &Host, port: u16) -> Option<&(HostRule, T)> {
         self.matches(host, port).next()
     }

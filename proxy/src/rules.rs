@@ -172,6 +172,17 @@ impl Rules {
         }
     }
 
+    /// Whether the policy gives a reason to think that this host exists.
+    pub(crate) fn may_reach(&self, host: &Host) -> bool {
+        self.allow.names(host)
+            || self.operator_trusted.names(host)
+            || self.git.has_host(host)
+            || self.model.as_ref().is_some_and(|model| model.destination().host == *host)
+            || self.credentials.names(host)
+            || (self.allow_all && !host.name().is_some_and(|name| name.ends_with(".invalid")))
+            || self.registries.names(host)
+    }
+
     pub(crate) fn judge_destination(&self, to: &Destination) -> Verdict {
         // A rule with no port matches 443.
         if self
