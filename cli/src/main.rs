@@ -61,7 +61,7 @@ struct Cli {
 enum Command {
     /// Start a session with a task, and show its first turn
     #[command(after_help = examples::RUN)]
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Send a follow-up to a session, and show its turn
     #[command(after_help = examples::SEND)]
     Send(run::Send),

@@ -246,7 +246,8 @@ pub(crate) fn is_ref(name: &str) -> bool {
 
 /// `claude/`, the prompt's first words, and the random end of the session's id.
 pub(crate) fn branch(id: &SessionId, prompt: &str) -> String {
-    let words = prompt.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let line = prompt.trim().lines().next().unwrap_or_default();
+    let words = line.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let slug: String = words.take(5).map(|word| format!("{:.12}-", word).to_ascii_lowercase()).collect();
     format!("claude/{slug}{}", &id.as_str()[id.as_str().len() - 8..])
 }

@@ -16,7 +16,9 @@ fn the_repository_and_branch_come_from_the_checkout() {
         remote.git("checkout main");
         let here = Checkout::of(bed, "here", &remote);
         let cloud = |flag| here.berth(&format!("{JSON} {flag}"), &["cat file"]);
-        assert_eq!(Turn::of(cloud("--remote")).ok(), "first");
+        bed.shell(&format!("--repo {}", remote.url), "true").ok();
+        let first = Turn::of(cloud("--remote"));
+        assert_eq!((first.ok(), first.step("checkout")), ("first", "cached"), "the default branch has one snapshot");
 
         here.sh("git checkout -q -b mine origin/feature");
         for url in

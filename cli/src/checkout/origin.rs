@@ -67,7 +67,8 @@ impl Checkout {
         let upstream = upstream.and_then(|merged| merged.strip_prefix("refs/heads/").map(str::to_owned));
         if let Some(pushed) = [branch.clone()].into_iter().chain(upstream).find(tracks) {
             count(&format!("refs/remotes/{name}/{pushed}")).map(unpushed);
-            return Ok(Some(pushed));
+            // With no ref, the session shares the snapshot and the prebuilds of the default branch.
+            return Ok((!self.is_default_branch(name, &pushed).await).then_some(pushed));
         }
         count(&format!("--remotes={name}")).map(unpushed);
         if self.remote_lacks(name, &branch).await {
@@ -77,17 +78,29 @@ impl Checkout {
         Ok(Some(branch))
     }
 
+    /// `None` if the remote does not answer in time.
+    async fn ls_remote(&self, arguments: [&str; 3]) -> Option<std::process::Output> {
+        let mut asking = tokio::process::Command::from(self.git(["ls-remote"].into_iter().chain(arguments)));
+        let asked = asking.env("GIT_TERMINAL_PROMPT", "0").kill_on_drop(true).output();
+        tokio::time::timeout(Duration::from_secs(15), asked).await.ok()?.ok()
+    }
+
     /// If the remote cannot be asked, the session's own checkout will tell.
     async fn remote_lacks(&self, remote: &str, branch: &str) -> bool {
         const NO_SUCH_REF: i32 = 2;
-        let mut asking = tokio::process::Command::from(self.git([
-            "ls-remote",
-            "--exit-code",
-            remote,
-            &format!("refs/heads/{branch}"),
-        ]));
-        let asked = asking.env("GIT_TERMINAL_PROMPT", "0").kill_on_drop(true).output();
-        matches!(tokio::time::timeout(Duration::from_secs(15), asked).await, Ok(Ok(output)) if output.status.code() == Some(NO_SUCH_REF))
+        let answer = self.ls_remote(["--exit-code", remote, &format!("refs/heads/{branch}")]).await;
+        answer.is_some_and(|output| output.status.code() == Some(NO_SUCH_REF))
+    }
+
+    /// What this checkout remembers may be out of date, so the remote must agree.
+    async fn is_default_branch(&self, remote: &str, branch: &str) -> bool {
+        let remembered = self.ask(["symbolic-ref", "--quiet", &format!("refs/remotes/{remote}/HEAD")]);
+        let line = format!("ref: refs/heads/{branch}\tHEAD\n");
+        remembered.is_none_or(|name| name == format!("refs/remotes/{remote}/{branch}"))
+            && self
+                .ls_remote(["--symref", remote, "HEAD"])
+                .await
+                .is_some_and(|it| it.stdout.starts_with(line.as_bytes()))
     }
 }
 

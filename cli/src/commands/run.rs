@@ -167,7 +167,10 @@ impl Turn {
         }
         outcome.error.as_deref().inspect(|message| output::error(message));
         if outcome.state == State::Failed {
-            output::note(format_args!("Fix the cause, and try again with: berth session retry {}", sent.session_id));
+            output::note(format_args!(
+                "Fix the cause (after editing a script, store it again with `berth env update`), and try again with: berth session retry {}",
+                sent.session_id
+            ));
         }
         context.format.print(&outcome, |_| String::new())?;
         Ok(ExitCode::from(outcome.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))

@@ -57,7 +57,7 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
         let resume = conversation
             .as_ref()
             .map_or(String::new(), |id| format!("\nTo go on with the conversation: claude --resume {id}"));
-        format!("You are on {}, with the session's uncommitted work.{resume}", session.branch)
+        format!("You are on {}, with the session's work.{resume}", session.branch)
     })
 }
 

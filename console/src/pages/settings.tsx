@@ -56,7 +56,7 @@ function Author() {
     <Card title="Commit author">
       <Loaded from={useLoad<User>("/me")}>
         {({ git_identity, email }) => (
-          <Form button="Save author" done="Saved." submit={save}>
+          <Form button="Save author" done="Saved. New sessions use it." submit={save}>
             <div class="fields">
               <Field label="Your name" name="author" initial={git_identity?.name} required />
               <Field

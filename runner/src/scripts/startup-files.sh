@@ -5,11 +5,14 @@
 unset HISTFILE
 __berth_result=$1
 shift
+# A file that ends by starting another shell must not keep the others from being read.
+# shellcheck disable=SC2317 # The files call it.
+exec() { :; }
 for __berth_file in /etc/profile /etc/bash.bashrc /etc/bashrc ~/.profile ~/.bash_login ~/.bash_profile ~/.bashrc; do
     # shellcheck disable=SC1090
     if [[ -f $__berth_file ]]; then . "$__berth_file"; fi
     set +eu
-    # After each file, because the next may exit or replace the shell.
+    # After each file, because the next may exit the shell.
     compgen -e | while IFS= read -r __berth_name; do
         printf '%s=%s\0' "$__berth_name" "${!__berth_name-}"
     done >|"$__berth_result"
