@@ -119,6 +119,10 @@ impl<'a> Turns<'a> {
         self.delivery.protect().await;
         let Some(purpose) = turn.purpose.filter(|_| outcome.exit_code == 0) else { return self.finish(outcome).await };
         let findings = self.delivery.inspect(purpose).await;
+        if !findings.pending.is_empty() {
+            // Hooks can take minutes, and a crash in those must not cost the turn's files. `finish` reports a failure.
+            let _ = self.saver.save(Occasion::Lull).await;
+        }
         let ending = Ending { turn, outcome, pending: findings.pending, problems: findings.problems };
         let has_something = |pending: &Pending| !pending.uncommitted.is_empty() || !pending.commits.is_empty();
         if !ending.turn.has_model || !ending.pending.iter().any(has_something) {

@@ -51,7 +51,8 @@ impl Work<'_> {
             }
         };
         let checkouts = self.machine.places.directories.iter().enumerate().map(checkout).collect();
-        Ok(Request { program: program(session)?, branch: plan.branch.clone(), checkouts, operation })
+        let id = session.tenure.lease.session_id.to_string();
+        Ok(Request { program: program(session)?, session: id, branch: plan.branch.clone(), checkouts, operation })
     }
 
     /// For an operation that reports nothing.

@@ -1,5 +1,6 @@
 //! Writing out a session's work as a patch or a bundle. Its files, index and branches stay as they are.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 
@@ -7,8 +8,8 @@ use tempfile::TempDir;
 
 use crate::changes::{find_hidden, work_tree};
 use crate::error::{Error, Result};
-use crate::git::Entry;
-use crate::history::{History, screen_commits};
+use crate::git::{Change, Entry};
+use crate::history::{Commit, History, commits, screen_commits};
 use crate::left_out::Reason;
 use crate::path::GitPath;
 use crate::policy::{Destination, Policy};
@@ -67,28 +68,57 @@ fn diff_one(mut repo: Repo) -> Result<()> {
     repo.git.call("diff-tree --patch --binary --find-renames").args(prefixes).args([base, tree]).print()
 }
 
-/// The files as they would be without the session: those of its start, with the changes of an upload's user and of
-/// the people who have pushed to its branch. A change that builds on the session's own stays in the diff.
+/// The files as they would be without the session: those of its start, with the changes of an upload's user, of the base
+/// branch and of the people who have pushed to its own. A change that builds on the session's own stays in the diff.
 fn base_tree(repo: &Repo, head: Option<&str>) -> Result<String> {
     if let Ok(uploaded) = fs::read_to_string(repo.git_dir.join("berth-upload")) {
         return repo.git.tree_id(Some(uploaded.trim()));
     }
     let fork_point = repo.fork_point();
     let base = repo.git.tree_id(fork_point.as_deref())?;
-    let is_in = |commit: &str, tip: Option<&str>| tip.is_some_and(|tip| repo.git.is_ancestor(commit, tip));
-    let mut received = History::read(repo)?.received;
-    received.retain(|commit| is_in(commit, head) && !is_in(commit, fork_point.as_deref()));
-    if received.is_empty() {
+    let others = head.map_or(Ok(Vec::new()), |head| changes_of_others(repo, head, fork_point))?;
+    if others.is_empty() {
         return Ok(base);
     }
     let folder = repo.notes().temporary()?;
     let git = repo.git.with_variable("GIT_INDEX_FILE", folder.path().join("index"));
     git.call("read-tree").arg(base).run()?;
-    for commit in received {
-        let patch = git.call("diff-tree --patch --binary --root --no-commit-id").arg(commit).run()?;
-        git.call("apply --cached --whitespace=nowarn -C1").input(patch).succeeds();
+    for (old, new) in others {
+        let entries: BTreeMap<_, _> =
+            git.index_entries("")?.into_iter().map(|(path, entry, _)| (path, entry)).collect();
+        let is_as_before = |it: &Change| entries.get(&it.path) == Some(&it.old).filter(|old| old.exists());
+        let (whole, partial): (Vec<_>, Vec<_>) = git.changes(&old, &new)?.into_iter().partition(is_as_before);
+        git.set_entries(whole.iter().map(|change| (&change.path, &change.new)))?;
+        for change in
+            partial.iter().filter(|change| entries.get(&change.path).is_some_and(|entry| *entry != change.new))
+        {
+            let patch = git.call("diff-tree --patch").args([&old, &new, "--"]).arg(change.path.after("")).run()?;
+            git.call("apply --cached --whitespace=nowarn -C1").input(patch).succeeds();
+        }
     }
     git.call("write-tree").text()
+}
+
+/// What `head` has that no turn did, each as the commit before and after.
+fn changes_of_others(repo: &Repo, head: &str, fork_point: Option<String>) -> Result<Vec<(String, String)>> {
+    let (git, history, mut all) = (&repo.git, History::read(repo)?, Vec::new());
+    // A session that began on another branch may since have merged the base, or been rebased on to it.
+    if let Some((start, tip)) = fork_point.as_ref().zip(repo.target_tip()) {
+        let shared = |commit: &str| git.call("merge-base").args([commit, &tip]).text().ok();
+        all.extend(shared(start).zip(shared(head)).filter(|(old, new)| old != new && git.is_ancestor(old, new)));
+    }
+    all.extend(history.rewrites.into_iter().filter(|(_, new)| git.is_ancestor(new, head)));
+    let present =
+        if history.received.is_empty() { Vec::new() } else { commits(repo, head, &Vec::from_iter(fork_point))? };
+    for id in history.received {
+        let shown = git.call("log -1 --format=%ae%x20%at%n%s%n%b").arg(&id).text().unwrap_or_default();
+        let is_it = |commit: &Commit| shown.lines().take(2).eq([&commit.author, &commit.subject]);
+        // After a crash, the session's own commit can come back from the remote.
+        if present.iter().any(is_it) && !shown.contains(repo.session()) {
+            all.push((git.tree_id(git.commit_id(&format!("{id}^")).as_deref())?, id));
+        }
+    }
+    Ok(all)
 }
 
 /// Puts the content of each changed Git LFS file in place of its pointer, since no server has that content yet.

@@ -59,14 +59,15 @@ impl Versions {
 /// `content` with only the turns' changes to `known`. `None` if a turn changed a line that a script wrote and kept some
 /// of the script's words, so that the two cannot be told apart.
 pub(crate) fn clean([before, after]: &[Vec<u8>; 2], known: &[u8], content: &[u8]) -> Option<Vec<u8>> {
-    // Commits may since have changed the file, or made the script's edit too.
-    let untouched = if known == before { after.clone() } else { merge(before, known, after).content };
-    if content == untouched {
-        return Some(known.into());
+    // Someone may since have committed the script's edit too, and then it is no longer to be taken out.
+    let is_committed = known != before && merge(after, known, before).content != known;
+    let untouched = is_committed.then(|| merge(before, known, after).content);
+    let (with_edit, without) = untouched.as_ref().map_or((&after[..], &before[..]), |untouched| (untouched, known));
+    if content == with_edit {
+        return Some(without.into());
     }
-    let merged = merge(&untouched, content, known);
-    (merged.contested.is_empty() || !repeats_an_addition(&merged.contested, known, &untouched))
-        .then_some(merged.content)
+    let merged = merge(with_edit, content, without);
+    (merged.contested.is_empty() || !repeats_an_addition(&merged.contested, known, after)).then_some(merged.content)
 }
 
 /// Filters every file of one git command.
@@ -88,4 +89,31 @@ pub(crate) fn serve() -> Result<()> {
             known
         }))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scripts_lines_never_reach_git_however_many_turns_are_committed() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let mut file: Vec<_> = (0..random.usize(1..6)).map(|n| format!("line{n}\n")).collect();
+            let mut before = file.concat().into_bytes();
+            before.truncate(before.len() - usize::from(random.bool()));
+            (0..random.usize(1..3)).for_each(|n| file.insert(random.usize(..=file.len()), format!("secret{n}\n")));
+            let versions = [before.clone(), file.concat().into_bytes()];
+            let mut known = before;
+            for turn in 0..3 {
+                file.insert(random.usize(..=file.len()), format!("turn{turn}\n"));
+                let wanted: String = file.iter().filter(|line| !line.starts_with("secret")).cloned().collect();
+                // In doubt, the file is held back.
+                let Some(cleaned) = clean(&versions, &known, file.concat().as_bytes()) else { break };
+                assert_eq!(String::from_utf8_lossy(&cleaned).trim_end(), wanted.trim_end(), "{versions:?} {file:?}");
+                assert_eq!(clean(&versions, &cleaned, file.concat().as_bytes()).as_ref(), Some(&cleaned), "{file:?}");
+                known = cleaned;
+            }
+        }
+    }
 }

@@ -283,7 +283,7 @@ pub(crate) struct Blobs {
 }
 
 impl Blobs {
-    /// Only this much of a blob is read.
+    /// `read` returns about this much of a blob at most.
     pub(crate) const MAX_BYTES: u64 = 16 << 20;
 
     pub(crate) fn new(git: &Git) -> Result<Self> {
@@ -293,15 +293,30 @@ impl Blobs {
     }
 
     pub(crate) fn read(&mut self, name: impl AsRef<[u8]>) -> Result<Vec<u8>> {
-        let (mut header, mut content) = (Vec::new(), Vec::new());
+        let mut content = Vec::new();
+        self.scan(name, |piece| content.extend(if (content.len() as u64) < Self::MAX_BYTES { piece } else { &[] }))?;
+        Ok(content)
+    }
+
+    /// Passes on all of a blob, in pieces that end with a line.
+    pub(crate) fn scan(&mut self, name: impl AsRef<[u8]>, mut take: impl FnMut(&[u8])) -> Result<()> {
+        const PIECE_BYTES: u64 = 1 << 20;
+        let mut piece = Vec::new();
         self.child.stdin.as_ref().expect("it is piped").write_all(&[name.as_ref(), b"\n"].concat())?;
-        self.output.read_until(b'\n', &mut header)?;
-        let header = String::from_utf8_lossy(&header);
+        self.output.read_until(b'\n', &mut piece)?;
+        let header = String::from_utf8_lossy(&piece);
         let size: Option<u64> = header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok());
         let size = size.ok_or_else(|| Error::Git(format!("git cannot read an object: {}", header.trim())))?;
-        let kept = self.output.by_ref().take(size.min(Self::MAX_BYTES)).read_to_end(&mut content)?;
-        std::io::copy(&mut self.output.by_ref().take(size - kept as u64 + 1), &mut std::io::sink())?;
-        Ok(content)
+        let mut rest = self.output.by_ref().take(size);
+        loop {
+            piece.clear();
+            rest.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)?;
+            rest.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut piece)?;
+            if piece.is_empty() {
+                return Ok(self.output.read_exact(&mut [0])?);
+            }
+            take(&piece);
+        }
     }
 }
 

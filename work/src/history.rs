@@ -18,6 +18,8 @@ pub(crate) struct History {
     rewritten: BTreeSet<String>,
     /// Other people's commits that it has taken in, the oldest first.
     pub(crate) received: Vec<String>,
+    /// The branch's tip before and after each time that a person rewrote it.
+    pub(crate) rewrites: Vec<(String, String)>,
     /// Tips whose history may go, because it was squashed or rebased into the base.
     pub(crate) squashed: BTreeSet<String>,
     /// Tips that a forced push has replaced with no loss to anyone else.
@@ -78,29 +80,55 @@ pub(crate) fn unpushed_commits(repo: &Repo, tip: &str, other: &str) -> Result<Ve
     Ok(commits)
 }
 
+pub(crate) struct Commit {
+    pub(crate) id: String,
+    /// The author's address and time.
+    pub(crate) author: String,
+    pub(crate) subject: String,
+}
+
+/// As [`log`], without merges. `included` may have a commit on each line.
+pub(crate) fn commits(repo: &Repo, included: &str, excluded: &[String]) -> Result<Vec<Commit>> {
+    let parse = |line: &String| {
+        let mut fields = line.splitn(3, '\t').map(str::to_owned);
+        Some(Commit { id: fields.next()?, author: fields.next()?, subject: fields.next()? })
+    };
+    Ok(log(repo, "--no-merges --format=%H%x09%ae%x20%at%x09%s", included, excluded)?.iter().filter_map(parse).collect())
+}
+
 /// Other people's commits that would be lost if `replacement` took the place of `tip`, the oldest first.
 ///
 /// A commit is not lost if it has been in this checkout and `replacement` has a rebased copy of it. When in doubt, a
 /// commit is somebody else's.
 pub(crate) fn at_risk(repo: &Repo, tip: &str, replacement: &str) -> Result<Vec<String>> {
-    const IDENTITY: &str = "--no-merges --format=%H%x20%ae%x20%at%x20%s";
     let (history, heads) = (History::read(repo)?, reflog(repo, "HEAD"));
-    let safe: Vec<_> = history.squashed.into_iter().chain(repo.target_tip()).chain([replacement.into()]).collect();
-    let split = |line: &String| line.split_once(' ').map(|(id, identity)| (id.to_owned(), identity.to_owned()));
-    let dropped: Vec<_> = log(repo, IDENTITY, tip, &safe)?.iter().filter_map(split).collect();
+    let safe: Vec<_> = history.squashed.iter().cloned().chain(repo.target_tip()).chain([replacement.into()]).collect();
+    let dropped = commits(repo, tip, &safe)?;
     if dropped.is_empty() {
         return Ok(Vec::new());
     }
-    let copies: BTreeSet<_> =
-        log(repo, IDENTITY, replacement, [&tip.to_owned()])?.iter().filter_map(split).map(|pair| pair.1).collect();
-    let unseen = log(repo, "--format=%H", tip, heads.iter().map(|(id, _)| id).chain(&safe))?;
-    let since_start = log(repo, "--format=%H", tip, repo.start.iter().chain(&safe))?;
-    let is_own = |id: &String| {
-        let was_made_here = heads.iter().any(|(head, reason)| head == id && is_creation(reason));
-        since_start.contains(id) && (was_made_here || history.rewritten.contains(id))
-    };
-    let is_safe = |(id, identity): &(String, String)| is_own(id) || (!unseen.contains(id) && copies.contains(identity));
-    Ok(dropped.into_iter().filter(|commit| !is_safe(commit)).map(|(id, _)| id).collect())
+    let seen: Vec<_> = heads.iter().map(|(id, _)| id.clone()).chain(safe).collect();
+    let unseen: BTreeSet<_> = commits(repo, tip, &seen)?.into_iter().map(|commit| commit.id).collect();
+    let copies = commits(repo, replacement, &[tip.into()])?;
+    let copies: BTreeSet<_> = copies.iter().map(|copy| (&copy.author, &copy.subject)).collect();
+
+    // Every commit that the branch is known to have had. A rebased or amended copy keeps its author and time.
+    let earlier = reflog(repo, &repo.tracking_ref()).into_iter().map(|(id, _)| id).chain(repo.start.clone());
+    let tips = earlier.chain([tip.into()]).collect::<Vec<_>>().join("\n");
+    let base = Vec::from_iter(repo.target_tip());
+    let before_session = repo.start.as_ref().map_or(Ok(Vec::new()), |start| commits(repo, start, &base))?;
+    let mut made_here: BTreeSet<_> = heads.iter().filter(|(_, reason)| is_creation(reason)).map(|(id, _)| id).collect();
+    made_here.extend(&history.rewritten);
+    for commit in &before_session {
+        made_here.remove(&commit.id);
+    }
+    let others = commits(repo, &tips, &base)?.into_iter().filter(|commit| !made_here.contains(&commit.id));
+    let others: BTreeSet<_> = others.map(|commit| commit.author).collect();
+
+    let is_own = |commit: &Commit| made_here.contains(&commit.id) && !others.contains(&commit.author);
+    let is_copied =
+        |commit: &Commit| !unseen.contains(&commit.id) && copies.contains(&(&commit.author, &commit.subject));
+    Ok(dropped.into_iter().filter(|commit| !is_own(commit) && !is_copied(commit)).map(|commit| commit.id).collect())
 }
 
 /// Returns `tip`, or a copy of it whose unpushed commits hold only work. A commit that holds nothing else goes.

@@ -76,7 +76,9 @@ pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merged {
         if group.iter().all(|hunk| !hunk.is_ours) || our_text == their_text {
             append(&mut merged.content, &their_text);
         } else if first.base.start == end {
-            append(&mut merged.content, &[their_text, our_text].concat());
+            let is_repeated =
+                their_text.is_empty() || our_text.windows(their_text.len()).any(|lines| lines == their_text);
+            append(&mut merged.content, &[if is_repeated { Vec::new() } else { their_text }, our_text].concat());
         } else {
             append(&mut merged.content, &our_text);
             append(&mut merged.contested, if group.iter().all(|hunk| hunk.is_ours) { &[] } else { &our_text });

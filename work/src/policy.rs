@@ -1,6 +1,6 @@
 //! Which changes are work. Every commit, patch and bundle that berth makes or pushes passes through here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::baseline::{self, Baseline, Stamp};
 use crate::error::Result;
@@ -32,11 +32,26 @@ pub(crate) fn dependency_folder(repo: &Repo, folder: &GitPath) -> Option<Depende
 
 /// How many conflicts a file has that git's markers still surround.
 pub(crate) fn conflicts(content: &[u8]) -> usize {
-    let (markers, mut seen): ([&[u8]; 3], _) = ([b"<<<<<<< ", b"=======", b">>>>>>> "], 0);
-    for line in content.split(|byte| *byte == b'\n') {
-        seen += usize::from(line.starts_with(markers[seen % 3]));
+    count_markers(0, content) / 3
+}
+
+/// Adds to the number `seen` of markers that have come in their proper order.
+fn count_markers(seen: usize, content: &[u8]) -> usize {
+    let markers: [&[u8]; 3] = [b"<<<<<<< ", b"=======", b">>>>>>> "];
+    let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', content).map(|end| end + 1));
+    starts.fold(seen, |seen, start| seen + usize::from(content[start..].starts_with(markers[seen % 3])))
+}
+
+/// The private keys in a blob, and how many conflicts it has.
+fn scan(blobs: &mut Blobs, entry: &Entry) -> Result<(BTreeSet<String>, usize)> {
+    let (mut keys, mut markers) = (BTreeSet::new(), 0);
+    if entry.is_file() {
+        blobs.scan(&entry.id, |piece| {
+            keys.extend(private_keys(piece));
+            markers = count_markers(markers, piece);
+        })?;
     }
-    seen / 3
+    Ok((keys, markers / 3))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -164,18 +179,17 @@ impl<'a> Policy<'a> {
             self.left_out.add(Reason::Setup, path);
             return Ok(old.clone());
         };
-        let content = blobs.read(&new.id)?;
-        let keys = private_keys(&content);
-        let markers = if self.is_for_branch() { conflicts(&content) } else { 0 };
-        let earlier =
-            if old.is_file() && (markers > 0 || !keys.is_empty()) { blobs.read(&old.id)? } else { Vec::new() };
+        let (keys, markers) = scan(blobs, &new)?;
+        let markers = if self.is_for_branch() { markers } else { 0 };
+        let (old_keys, old_markers) =
+            if markers > 0 || !keys.is_empty() { scan(blobs, old)? } else { Default::default() };
         let reason = match () {
-            () if !keys.is_subset(&private_keys(&earlier)) => Reason::Credential,
-            () if markers > conflicts(&earlier) && is_merge => {
+            () if !keys.is_subset(&old_keys) => Reason::Credential,
+            () if markers > old_markers && is_merge => {
                 self.unresolved.push(path.clone());
                 return Ok(new);
             }
-            () if markers > conflicts(&earlier) => Reason::ConflictMarkers,
+            () if markers > old_markers => Reason::ConflictMarkers,
             () if self.services.are_writing(&self.repo.git.file(path)) => Reason::Service,
             () => return Ok(new),
         };

@@ -103,6 +103,10 @@ impl<'a> Repo<'a> {
         })
     }
 
+    pub(crate) fn session(&self) -> &'a str {
+        &self.request.session
+    }
+
     pub(crate) fn branch(&self) -> &'a str {
         &self.request.branch
     }

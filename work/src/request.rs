@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub struct Request {
     /// The command that starts this helper, which git runs as a filter.
     pub program: Vec<String>,
+    /// The session's id, which the trailer of its commits holds.
+    pub session: String,
     /// The session's branch.
     pub branch: String,
     pub checkouts: Vec<Checkout>,

@@ -56,6 +56,7 @@ pub(crate) fn pull_request(commits: &[String], changes: &[Change]) -> (String, S
     let lines: String = commits.iter().take(MAX_LISTED).map(|subject| format!("- {subject:.200}\n")).collect();
     let title = match commits {
         [only] => only.clone(),
+        [.., last] if changes.is_empty() => last.clone(),
         _ => subject(changes),
     };
     (title, format!("Commits:\n\n{lines}\nFiles:\n\n{}", listing(changes, "`")))

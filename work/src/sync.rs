@@ -85,6 +85,7 @@ pub(crate) fn integrate(repo: &Repo, remote: &Remote) -> Result<()> {
         if let Some(shared) = shared.filter(|shared| is_theirs && !git.is_ancestor(shared, tip))
             && (remote.has_moved || !git.is_ancestor(tip, &head))
         {
+            History::update(repo, |history| history.rewrites.push((shared.clone(), tip.clone())))?;
             // Merging would bring back what they have removed.
             apply(repo, "rebase --onto", &[tip, shared], &format!("someone's rewritten history of {branch}"))?;
             let message = format!("Someone has rewritten {branch}, and {} now follows their history.", repo.name());
@@ -92,6 +93,12 @@ pub(crate) fn integrate(repo: &Repo, remote: &Remote) -> Result<()> {
         } else {
             merge_theirs(repo, tip, &head)?;
         }
+    }
+    // The branch has been deleted, and the next push makes it again.
+    if let Some((last, _)) = log.first().filter(|_| remote.tip.is_none())
+        && !at_risk(repo, last, &head)?.is_empty()
+    {
+        merge_theirs(repo, last, &head)?;
     }
     // A branch that was there before the session is not berth's to start afresh.
     log.first().filter(|_| !repo.continues_branch).map_or(Ok(()), |(pushed, _)| follow_squash(repo, pushed))

@@ -124,6 +124,44 @@ fn a_rebase_of_the_whole_branch_is_pushed_as_it_is() {
 }
 
 #[test]
+fn someone_elses_commit_is_still_theirs_after_the_agent_has_rebased_it() {
+    for continues in [false, true] {
+        let session = proposed();
+        suggestion(&session);
+        session.sh("cd app-reviewer; git checkout -q main; touch base; git add base; git commit -qm base; git push -q");
+        session.run(Operation::Sync).ok();
+        continues.then(|| session.turn("git rev-parse HEAD > .git/berth-start; echo work > .git/berth-base"));
+        session.turn("git rebase -q origin/main; touch two");
+        session.deliver().ok();
+        assert_eq!(session.diff(), if continues { "two" } else { "one\ntwo" });
+        session.turn("git reset -q --hard HEAD~2; touch three");
+        session.deliver().ok();
+        assert_eq!(session.remote("log --author=Reviewer --format=%s main..work"), "suggestion");
+    }
+}
+
+#[test]
+fn a_deleted_branch_comes_back_with_the_commits_of_others() {
+    let session = proposed();
+    let theirs = suggestion(&session);
+    session.run(Operation::Sync).ok();
+    session.remote("branch -D work");
+    session.turn("git reset -q --hard HEAD~; touch two");
+    session.deliver().ok();
+    assert_kept(&session, &theirs);
+}
+
+#[test]
+fn the_diff_has_the_sessions_own_commits_however_they_come_back() {
+    let session = proposed();
+    session.reviewer("touch amended; git add amended; git commit -q --amend --no-edit");
+    session.run(Operation::Sync).ok();
+    session.reviewer("touch lost; git add lost; git commit -qm lost -m 'Claude-Session: https://a.test/session_1'");
+    session.run(Operation::Sync).ok();
+    assert_eq!(session.diff(), "lost\none");
+}
+
+#[test]
 fn the_agents_own_forced_push_is_made_good() {
     for fetches in [false, true] {
         let session = proposed();

@@ -154,6 +154,13 @@ fn credentials_and_conflict_markers_are_held_back_and_named() {
 }
 
 #[test]
+fn a_key_is_found_at_the_end_of_a_large_file() {
+    let session = Session::new("");
+    session.turn(r"truncate -s 17M large; printf -- '\n-----BEGIN PRIVATE KEY-----\nsecret\n' >> large");
+    assert!(session.deliver().ok().names(&["credentials: large"]).pending.is_empty());
+}
+
+#[test]
 fn work_arrives_from_nested_repositories_and_under_any_name() {
     for commit in ["", "git add -A 2>/dev/null; git commit -qm link"] {
         let session = Session::new("");

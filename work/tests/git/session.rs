@@ -129,6 +129,7 @@ impl Session {
         };
         let request = Request {
             program: vec![HELPER.into(), berth_work::ARGUMENT.into()],
+            session: "session_1".into(),
             branch: "work".into(),
             checkouts: self.repositories.iter().enumerate().map(checkout).collect(),
             operation,
