@@ -57,10 +57,10 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
             let use_it = format!(
                 "set -e; git config --global protocol.version {version}; git rev-parse --is-shallow-repository; head -1 lib/README.md
                 git lfs install >/dev/null; git lfs pull; seq 100000 | cmp - a.bin; git commit -q --allow-empty -m more; git push -q &>/dev/null
-                git fetch -q --unshallow; git clone -q --recurse-submodules -b {branch} {SITE}/acme/app /again >/dev/null; git tag v1"
+                git fetch -q; git clone -q --recurse-submodules -b {branch} {SITE}/acme/app /again >/dev/null; git tag v1"
             );
             let session = bed.shell(&format!("{flags} --ref {branch}"), &use_it);
-            assert_eq!(session.ok(), "true\n# lib");
+            assert_eq!(session.ok(), "false\n# lib");
             // Gitea opens a pull request for a push to refs/for.
             for refspecs in ["HEAD:main", "v1", "HEAD HEAD:main", "HEAD:refs/for/main/topic", &format!(":{branch}")] {
                 let push = bed.send(&session, &format!("git commit -q --allow-empty -m x; git push origin {refspecs}"));

@@ -15,13 +15,14 @@ fn a_push_moves_the_sessions_branch_and_nothing_else() {
     with_berth(|bed| {
         let remote = private_remote(bed, "github.com");
         (0..55).for_each(|_| drop(remote.commit(&[])));
+        bed.berth("env create shallow --clone-depth 50").ok();
         let refs = || remote.git("for-each-ref");
         for version in [0, 2] {
             let before = refs();
             let start = format!(
                 "git config protocol.version {version}; git fetch -q origin main && git commit -q --allow-empty -m x && git tag v1 && git rev-parse --is-shallow-repository"
             );
-            let session = bed.shell(&format!("--repo {}", remote.url), &start);
+            let session = bed.shell(&format!("-e shallow --repo {}", remote.url), &start);
             assert_eq!(session.ok(), "true");
             for (refspecs, rejected) in
                 [("HEAD:main", 1), ("v1", 1), (":other", 1), ("HEAD HEAD:main", 2), ("HEAD:refs/for/main", 1)]

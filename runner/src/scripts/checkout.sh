@@ -36,7 +36,10 @@ contact() {
 # Brings every branch and tag up to date. A clone of limited depth gets only the tags that are in it.
 fetch_all() {
     local flags=(--depth "$depth") refspecs=('+refs/heads/*:refs/remotes/origin/*') tag
-    if [[ -z $depth ]]; then
+    if [[ $mode == reuse && -f .git/shallow ]]; then
+        # The operator may have chosen its depth.
+        flags=()
+    elif [[ -z $depth ]]; then
         flags=() refspecs+=('+refs/tags/*:refs/tags/*')
         [[ ! -f .git/shallow ]] || flags=(--unshallow)
         # The tags that the setup script made are not the remote's to remove.
@@ -81,9 +84,8 @@ clone() {
 }
 
 reuse() {
-    discard=--force
-    # A whole clone is not cut short.
-    [[ -f .git/shallow ]] || depth=''
+    # It keeps the depth that it has.
+    depth='' discard=--force
     git config --replace-all remote.origin.url "$url"
     git config --replace-all remote.origin.fetch '+refs/heads/*:refs/remotes/origin/*'
     [[ ! -f .git/berth-branch ]] || read -r earlier <.git/berth-branch
