@@ -201,7 +201,7 @@ fn runs_tell_faults_apart_and_keep_one_pull_request(bed: &mut Bed) {
     assert_eq!([step(), step(), step()], ["2 1", "3 1", "4 1"]);
     bed.web().github().pulls[0]["state"] = json!("closed");
     assert_eq!([step(), step()], ["2 2", "3 2"]);
-    assert_eq!(bed.web().github().pulls[1]["title"], "deps");
+    assert_eq!(bed.web().github().pulls[1]["title"], "Update file");
 }
 
 #[test]
