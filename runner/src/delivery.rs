@@ -34,7 +34,7 @@ pub(crate) struct Delivery<'a> {
     interrupted: watch::Receiver<bool>,
     /// What has happened in the checkouts that the agent has not been told.
     news: Mutex<Vec<String>>,
-    has_pushed: AtomicBool,
+    has_had_work: AtomicBool,
 }
 
 /// The reports of one operation, but for those that have gone to the log.
@@ -47,7 +47,7 @@ pub(crate) struct Findings {
 
 impl<'a> Delivery<'a> {
     pub(crate) fn new(work: Work<'a>, interrupted: watch::Receiver<bool>) -> Self {
-        Self { work, interrupted, news: Mutex::default(), has_pushed: AtomicBool::default() }
+        Self { work, interrupted, news: Mutex::default(), has_had_work: AtomicBool::default() }
     }
 
     async fn run(&self, operation: Operation, limit: Duration) -> Findings {
@@ -139,13 +139,14 @@ impl<'a> Delivery<'a> {
     pub(crate) async fn push(&self, purpose: Purpose, all: Vec<(Pending, Description)>) -> Vec<Problem> {
         let (session, mut problems) = (self.work.session, Vec::new());
         for (pending, description) in all {
+            let has_work = !pending.uncommitted.is_empty() || !pending.commits.is_empty();
+            self.has_had_work.fetch_or(has_work, Ordering::Relaxed);
             let first_title = session.pull_request_options().title.filter(|_| pending.commits.is_empty());
             let message = description.commit_message.clone().or(first_title).unwrap_or(pending.message);
             let deliver = Operation::Deliver { directory: pending.directory.clone(), message };
             let findings = self.run(deliver, session.script_timeout()).await;
             problems.extend(findings.problems);
             let Some(delivered) = findings.delivered else { continue };
-            self.has_pushed.store(true, Ordering::Relaxed);
             match self.propose(purpose, pending.repository, delivered, description).await {
                 Ok(url) => {
                     let mark = Operation::MarkProposed { directory: pending.directory, url };
@@ -157,9 +158,9 @@ impl<'a> Delivery<'a> {
         problems
     }
 
-    /// Whether anything has been pushed since this sandbox started.
-    pub(crate) fn has_pushed(&self) -> bool {
-        self.has_pushed.load(Ordering::Relaxed)
+    /// Whether there has been anything to push since this sandbox started.
+    pub(crate) fn has_had_work(&self) -> bool {
+        self.has_had_work.load(Ordering::Relaxed)
     }
 
     async fn propose(

@@ -145,7 +145,7 @@ impl<'a> Turns<'a> {
         let purpose = turn.purpose.unwrap_or(Purpose::PullRequest);
         problems.extend(self.delivery.push(purpose, described).await);
         if problems.is_empty() {
-            if purpose != Purpose::Fix && !self.delivery.has_pushed() {
+            if purpose != Purpose::Fix && !self.delivery.has_had_work() {
                 self.session.reporter.notice("There is no new work, so nothing was pushed.").await;
             }
             return self.finish(outcome).await;

@@ -17,7 +17,7 @@ fn first(event: &str, action: &str) -> Value {
 fn pull(number: u64, title: &str) -> Value {
     let side = |branch| json!({"ref": branch, "sha": "abc", "repo": {"id": 1}});
     json!({"number": number, "title": title, "state": "open", "user": {"login": "octo"}, "head": side("topic"), "base": side("main"),
-        "created_at": "2020-01-01T00:00:00Z"})
+        "html_url": format!("https://github.com/acme/app/pull/{number}"), "created_at": "2020-01-01T00:00:00Z"})
 }
 
 /// No runner is needed: a run's session only waits.

@@ -47,6 +47,11 @@ pub(crate) fn inspect_all(request: &Request, again: bool, report: &dyn Fn(Report
 fn uncommitted(policy: &mut Policy) -> Result<(String, Vec<Change>)> {
     let repo = policy.repo;
     require_resolved(repo)?;
+    // First, so that the new commit does not remove what is about to be taken out of an earlier one.
+    if policy.services.are_running && repo.repository.is_some() && unfinished(repo).is_none() && repo.is_on_branch() {
+        screen_commits_at_head(policy)?;
+        policy.unresolved.clear();
+    }
     let mut parents = vec![repo.git.tree_id(repo.head().as_deref())?];
     parents.extend(repo.git.commit_id("MERGE_HEAD").map(|theirs| repo.git.tree_id(Some(&theirs))).transpose()?);
     let files = work_tree(policy)?;
@@ -167,11 +172,6 @@ fn base_branch(repo: &Repo) -> Result<String> {
 }
 
 fn commit(policy: &mut Policy, message: &str) -> Result<()> {
-    // First, so that the new commit does not remove what is about to be taken out of an earlier one.
-    if policy.services.are_running && unfinished(policy.repo).is_none() && policy.repo.is_on_branch() {
-        screen_commits_at_head(policy)?;
-        policy.unresolved.clear();
-    }
     let (repo, (tree, changes)) = (policy.repo, uncommitted(policy)?);
     if changes.is_empty() && unfinished(repo).is_none() {
         return Ok(());

@@ -127,10 +127,16 @@ fn merge_theirs(repo: &Repo, tip: &str, head: &str) -> Result<()> {
         let new: Vec<_> = theirs.iter().filter(|id| !history.received.contains(id)).cloned().collect();
         history.received.extend(new);
     })?;
-    merge(repo, tip)?;
+    // If the agent has dropped them, its own commits that followed stay dropped.
+    let is_restoring = reflog(repo, "HEAD").iter().any(|(id, _)| id == tip);
+    let last = theirs.last().filter(|last| is_restoring && theirs.iter().all(|id| git.is_ancestor(id, last)));
+    merge(repo, last.map_or(tip, String::as_str))?;
     let subjects = git.call("log --no-walk=unsorted --format=%s%x20(%an)").args(theirs.iter().take(100)).lines()?;
-    let message = format!("Pulled into {} what others have pushed to {branch}: {}", repo.name(), some_of(subjects));
-    repo.notice(message);
+    let (name, subjects) = (repo.name(), some_of(subjects));
+    repo.notice(match is_restoring {
+        true => format!("Merged back into {name} other people's commits that a turn had dropped: {subjects}"),
+        false => format!("Pulled into {name} what others have pushed to {branch}: {subjects}"),
+    });
     Ok(())
 }
 

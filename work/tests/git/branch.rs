@@ -137,6 +137,7 @@ fn someone_elses_commit_is_still_theirs_after_the_agent_has_rebased_it() {
         session.turn("git reset -q --hard HEAD~2; touch three");
         session.deliver().ok();
         assert_eq!(session.remote("log --author=Reviewer --format=%s main..work"), "suggestion");
+        assert_eq!(session.pushed(), "A one\nA theirs\nA three");
     }
 }
 
