@@ -139,5 +139,6 @@ async fn build(session: &Session<'_>, image: &ImageContent, steps: &mut Steps<'_
         work.record(Operation::AfterScript).await?;
     }
     steps.progress(None, "Saving the snapshot").await;
+    Work { session, machine: &machine }.record(Operation::RefreshIndex).await?;
     Ok((machine.pack().await?, key_files))
 }

@@ -27,7 +27,7 @@ pub(crate) fn first_output(command: &mut Command) -> (Duration, String) {
 /// berth with no other program in front, whose start would count too.
 pub(crate) fn bare(bed: &Bed) -> Command {
     let mut command = Command::new(bed.scratch.join("berth"));
-    command.env("BERTH_DATA_DIR", bed.data_dir());
+    command.env("BERTH_DATA_DIR", bed.data_dir()).current_dir(&bed.scratch);
     command
 }
 

@@ -70,6 +70,7 @@ fn serve(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
         Operation::AfterCheckout => all().try_for_each(|repo| record::after(&repo, record::Source::Checkout)),
         Operation::BeforeScript => all().try_for_each(|repo| record::before(&repo)),
         Operation::AfterScript => all().try_for_each(|repo| record::after(&repo, record::Source::Script)),
+        Operation::RefreshIndex => all().try_for_each(|repo| record::refresh_index(&repo)),
         Operation::Forget => all().try_for_each(|repo| record::forget(&repo)),
         Operation::Diff => export::diff(request, report),
         Operation::Bundle { directory, name } => export::bundle(find(directory)?, name),

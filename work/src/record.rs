@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +112,19 @@ pub(crate) fn after(repo: &Repo, source: Source) -> Result<()> {
     let skipped = entries.iter().filter(|(path, _, stage)| *stage == 0 && baseline.replaced.contains_key(path));
     repo.git.update_paths("--skip-worktree", skipped.map(|(path, ..)| path))?;
     drop(fs::remove_file(notes.0.join(BEFORE)));
+    Ok(())
+}
+
+/// git does not trust the time of a file from the same second as its index. So this writes the index again, later.
+pub(crate) fn refresh_index(repo: &Repo) -> Result<()> {
+    /// Reading the files of a smaller index again costs less than the wait.
+    const LARGE_INDEX: u64 = 50_000;
+    let Some((written, LARGE_INDEX..)) = Stamp::of(&repo.git_dir.join("index")).0 else { return Ok(()) };
+    // A file's clock lags the system's by a few milliseconds.
+    let next_second = UNIX_EPOCH + Duration::from_secs(written as u64 / 1_000_000_000 + 1) + Duration::from_millis(20);
+    std::thread::sleep(next_second.duration_since(SystemTime::now()).unwrap_or_default().min(Duration::from_secs(2)));
+    // It fails if setup has left a lock, and the snapshot is good all the same.
+    repo.git.call("update-index -q --refresh --force-write-index").succeeds();
     Ok(())
 }
 

@@ -34,6 +34,8 @@ pub enum Operation {
     BeforeScript,
     /// Records what has changed since as no part of the work. With no `BeforeScript`, that is all that is uncommitted.
     AfterScript,
+    /// Spares git from reading unchanged files again in each session that starts from this snapshot.
+    RefreshIndex,
     /// Drops those records from a clone that another session will use.
     Forget,
     /// Writes a patch of the work.

@@ -237,6 +237,17 @@ fn each_changed_repository_is_delivered_with_its_template() {
 }
 
 #[test]
+fn a_refreshed_index_is_newer_than_its_files_and_hides_no_edit() {
+    let session = Session::new("touch name-{1..1000}");
+    session.turn("sed s/1/x/ file > ../edited; cat ../edited > file");
+    session.run(Operation::RefreshIndex);
+    assert_eq!(
+        session.turn("echo $(($(stat -c %Y .git/index) > $(stat -c %Y name-1000))); git status -s"),
+        "1\n M file"
+    );
+}
+
+#[test]
 fn a_reused_clone_starts_afresh() {
     let session = Session::new("");
     session.setup("echo 11 >> file; touch made");
