@@ -78,7 +78,7 @@ impl HostSession {
     pub async fn restore(&self, layers: Vec<Layer>, packed: tokio::fs::File) -> Result<()> {
         let mut packed = packed.into_std().await;
         self.with_state(move |State { roots, manifests, scratch, .. }| {
-            let staged = tempfile::tempdir_in(scratch).step("make a folder for the checkpoint")?;
+            let staged = berth_tree::TempTree::new_in(scratch).step("make a folder for the checkpoint")?;
             packed.rewind().step("read the checkpoint")?;
             for layer in layers {
                 let content = std::io::Read::take(&packed, layer.bytes);
@@ -125,11 +125,7 @@ impl HostSession {
 
     /// Removes a folder if it exists, even where a session has made parts of it read-only.
     pub fn remove_tree(path: &Path) -> Result<()> {
-        if path.symlink_metadata().is_err() || fs::remove_dir_all(path).is_ok() {
-            return Ok(());
-        }
-        crate::error::run(std::process::Command::new("chmod").args(["-R", "u+rwX"]).arg(path), "open a folder")?;
-        fs::remove_dir_all(path).step(format_args!("remove {}", path.display()))
+        berth_tree::remove(path).step(format_args!("remove {}", path.display()))
     }
 
     async fn with_state<T: Send + 'static>(

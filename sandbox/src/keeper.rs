@@ -158,7 +158,7 @@ impl Keeper {
             (Request::Bootstrap, Some(tar), Some(log)) => bootstrap::run(&folder, tar, log),
             _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
         });
-        if let Err(error) = fs::remove_dir_all(&folder) {
+        if let Err(error) = berth_tree::remove(&folder) {
             eprintln!("berth: cannot remove {}: {error}", folder.display());
         }
         // The engine may have stopped listening.
@@ -187,7 +187,7 @@ fn empty(folder: PathBuf) -> Result<()> {
         for entry in fs::read_dir(&folder)?.collect::<std::io::Result<Vec<_>>>()? {
             let doomed = entry.path().with_extension("old");
             fs::rename(entry.path(), &doomed)?;
-            fs::remove_dir_all(doomed)?;
+            berth_tree::remove(doomed)?;
         }
         std::io::Result::Ok(())
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 
-use tempfile::TempDir;
+use berth_tree::TempTree;
 
 use crate::changes::{find_hidden, work_tree};
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::repo::Repo;
 use crate::request::{Report, Request};
 
 /// From here on, new objects go to a folder that is removed afterwards, so that no checkpoint keeps them.
-fn use_scratch_objects(repo: &mut Repo) -> Result<TempDir> {
+fn use_scratch_objects(repo: &mut Repo) -> Result<TempTree> {
     let folder = repo.notes().temporary()?;
     fs::create_dir(folder.path().join("info"))?;
     fs::write(folder.path().join("info/alternates"), "../../objects\n")?;

@@ -130,7 +130,7 @@ pub(crate) fn refresh_index(repo: &Repo) -> Result<()> {
 
 pub(crate) fn forget(repo: &Repo) -> Result<()> {
     Baseline::read(&repo.notes())?.release(repo, |_| true)?;
-    drop(fs::remove_dir_all(repo.notes().0));
+    drop(berth_tree::remove(repo.notes().0));
     Ok(())
 }
 

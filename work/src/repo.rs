@@ -4,9 +4,9 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use berth_tree::TempTree;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tempfile::TempDir;
 
 use crate::error::{Error, Result};
 use crate::git::Git;
@@ -175,7 +175,7 @@ impl<'a> Repo<'a> {
     }
 
     /// git with a copy of the index, which lasts as long as the folder.
-    pub(crate) fn with_index_copy(&self) -> Result<(Git, TempDir)> {
+    pub(crate) fn with_index_copy(&self) -> Result<(Git, TempTree)> {
         let (folder, index) = (self.notes().temporary()?, self.git_dir.join("index"));
         let copy = folder.path().join("index");
         if index.exists() {
@@ -219,9 +219,9 @@ impl Notes {
         replace_file(&self.0.join(name), content)
     }
 
-    pub(crate) fn temporary(&self) -> Result<TempDir> {
+    pub(crate) fn temporary(&self) -> Result<TempTree> {
         fs::create_dir_all(&self.0)?;
-        Ok(tempfile::Builder::new().prefix("tmp").tempdir_in(&self.0)?)
+        Ok(TempTree::new_in(&self.0)?)
     }
 }
 

@@ -269,7 +269,7 @@ fn replacing<T>(folder: &OwnedFd, name: &OsStr, create: impl Fn() -> rustix::io:
 
 fn remove(folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
     match fs::unlinkat(folder, name, AtFlags::empty()) {
-        Err(Errno::ISDIR) => std::fs::remove_dir_all(path_of(folder).join(name)),
+        Err(Errno::ISDIR) => berth_tree::remove_at(folder, name),
         removed => Ok(removed?),
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn turn_into_disk(folder: &Path) -> Result<()> {
     fs::rename(folder, &tree).and_then(|()| fs::create_dir(folder)).step(STEP)?;
     // A compact inode has no time of its own.
     run(Command::new("mkfs.erofs").args(["--quiet", "-Eforce-inode-extended"]).arg(&image).arg(&tree), STEP)?;
-    fs::remove_dir_all(tree).step(STEP)
+    berth_tree::remove(tree).step(STEP)
 }
 
 pub(crate) fn pack_tools(tools: &Tools, folder: &Path) -> Result<()> {

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Seek;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
 use berth_protocol::pod::{KEPT_DIRS, OWN_DIR};
 use berth_protocol::variables::Variables;
+use berth_tree::TempTree;
 use rustix::process::{DumpableBehavior, Pid};
 
 use crate::checkpoint;
@@ -78,8 +78,8 @@ impl Keeper {
                 channel.send(&Result::<u64>::Ok(0), &[])
             }
             (Request::Squash(layers), Some(packed), Some(out)) => {
-                let scratch = tempfile::tempdir_in(OWN_DIR).step("make a folder to join layers in");
-                let squash = |scratch: tempfile::TempDir| {
+                let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
+                let squash = |scratch: TempTree| {
                     layer::squash(&layers, &packed.into(), scratch.path(), Ownership::Namespaced, &out.into())
                 };
                 channel.send(&scratch.and_then(squash), &[])
@@ -98,7 +98,7 @@ impl Keeper {
     fn run(&self, spec: &SandboxSpec, stream: OwnedFd, channel: &Channel) -> Result<()> {
         let _room = self.room.lock().expect("no panic holds this lock");
         for folder in KEPT_DIRS.into_iter().chain([SCRATCH_DIR]) {
-            empty(folder).step(format_args!("empty {folder}"))?;
+            berth_tree::empty(folder).step(format_args!("empty {folder}"))?;
         }
         for digest in &spec.layers {
             let packed = self.layers().get(digest).cloned().ok_or(SandboxError::new("a layer is missing"))?;
@@ -126,11 +126,4 @@ impl Keeper {
         guest::kill_descendants();
         served
     }
-}
-
-fn empty(folder: impl AsRef<Path>) -> std::io::Result<()> {
-    fs::read_dir(folder)?.try_for_each(|entry| match entry? {
-        entry if entry.file_type()?.is_dir() => fs::remove_dir_all(entry.path()),
-        entry => fs::remove_file(entry.path()),
-    })
 }

@@ -1,0 +1,55 @@
+//! Visiting every entry of a tree.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::fs::{self, RawDir, SeekFrom};
+
+use crate::Cursor;
+
+/// Calls `visit` with the name and the inode number of each entry, in the filesystem's order.
+pub fn for_each_name(folder: BorrowedFd, mut visit: impl FnMut(&OsStr, u64) -> io::Result<()>) -> io::Result<()> {
+    fs::seek(folder, SeekFrom::Start(0))?;
+    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    let mut entries = RawDir::new(folder, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
+        match entry.file_name().to_bytes() {
+            b"." | b".." => {}
+            name => visit(OsStr::from_bytes(name), entry.ino())?,
+        }
+    }
+    Ok(())
+}
+
+/// Visits all that is below the cursor's folder, depth first and sorted by name.
+///
+/// `visit` gets the cursor in the entry's folder, and returns whether to go into the entry.
+pub fn walk(cursor: &mut Cursor, mut visit: impl FnMut(&Cursor, &OsStr) -> io::Result<bool>) -> io::Result<()> {
+    let list = |cursor: &Cursor| {
+        let mut names = Vec::<OsString>::new();
+        for_each_name(cursor.folder(), |name, _| {
+            names.push(name.to_owned());
+            Ok(())
+        })?;
+        names.sort_unstable();
+        io::Result::Ok(names.into_iter())
+    };
+    let mut levels = vec![list(cursor)?];
+    while let Some(names) = levels.last_mut() {
+        let Some(name) = names.next() else {
+            levels.pop();
+            if !levels.is_empty() {
+                cursor.leave()?;
+            }
+            continue;
+        };
+        if visit(cursor, &name).map_err(|error| cursor.error_at(&name, error))? {
+            cursor.enter(&name).map_err(|error| cursor.error_at(&name, error))?;
+            levels.push(list(cursor)?);
+        }
+    }
+    Ok(())
+}
