@@ -23,7 +23,7 @@ use crate::git::{graphql, signature};
 use crate::mask::{Mask, MaskedBody};
 use crate::model::{meter, policy_check};
 use crate::proxy::Shared;
-use crate::rules::{Destination, Pass, Signing, Verdict};
+use crate::rules::{BodyRule, Destination, Pass, Signing, Verdict};
 use crate::sigv4;
 use crate::upstream::DialError;
 
@@ -141,6 +141,9 @@ async fn prepare(
     let mut pass = judged.or_else(|denial| shared.lfs.judge(to, tls, head, denial))?;
     let on_push = |push: &_| shared.pushes.record(to, head.uri.path(), push);
     body::admit(&shared.allowance, &pass.body, &head.headers, body, on_push).await?;
+    if let BodyRule::GitJson(field) = &pass.body {
+        pass.add.push((CONTENT_TYPE, field.content_type()));
+    }
     if let Some(scope) = pass.graphql.take() {
         pass = graphql::nodes::admit(shared, to, &scope, pass, head, body).await?;
     }

@@ -9,6 +9,7 @@ pub(crate) mod push;
 pub(crate) mod pushes;
 mod reply;
 mod rest;
+mod review;
 pub(crate) mod signature;
 mod workflows;
 
@@ -190,11 +191,11 @@ impl GitRules {
             }
             Target::Git("/git-receive-pack") => Some(Reply::Push),
             Target::Git("/info/lfs/objects/batch") => Some(Reply::LfsBatch),
-            Target::Git(route) if is_lfs(route) => Some(Reply::LfsObject),
+            Target::Git(route) if is_lfs(route) => Some(Reply::LfsObject(to.host.clone())),
             _ => None,
         };
         // The proxy can read these answers, and mask a login that they repeat, only if they are not compressed.
-        let is_plain = matches!(pass.reply, Some(Reply::Push | Reply::LfsBatch | Reply::LfsObject));
+        let is_plain = matches!(pass.reply, Some(Reply::Push | Reply::LfsBatch | Reply::LfsObject(_)));
         pass.remove.extend(is_plain.then_some(ACCEPT_ENCODING));
         let is_prose =
             matches!(target, Target::Api(route) if !route.starts_with("/git/") && !route.starts_with("/contents/"));

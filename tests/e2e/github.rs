@@ -29,6 +29,9 @@ fn gh_does_a_days_work(bed: &Bed, host: &str) {
         ("gh pr view", "Mends \"it\""),
         ("gh pr comment --body 'a remark'", "/pull/"),
         ("gh pr review --comment --body 'a review'", ""),
+        ("gh pr review --request-changes --body 'a change'", ""),
+        ("! gh pr review --approve", "may not approve"),
+        ("! gh api repos/{owner}/{repo}/pulls/3/reviews -f event=APPROVE", "may not approve"),
         ("gh pr view 3 --comments", "a review"),
         ("gh pr view 3 --json $(gh pr view --json 2>&1 | tail -n +2 | xargs | tr ' ' ,)", "a remark"),
         ("gh pr checks || true", "build\tfail"),
@@ -52,6 +55,7 @@ fn gh_does_a_days_work(bed: &Bed, host: &str) {
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     assert_eq!(bed.web().github().graph.all("PullRequest")[0]["title"], "Mend it well");
+    assert_eq!(bed.web().github().graph.all("PullRequestReview").len(), 2);
 }
 
 #[test]

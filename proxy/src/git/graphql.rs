@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::fields::Class;
+use super::review;
 use crate::denial::Denial;
 
 pub(crate) const LARGEST: usize = 1 << 20;
@@ -70,7 +71,9 @@ impl Scope {
             serde_json::from_slice(body).map_err(|_| refusal("it is not JSON with a query and its variables"))?;
         let document = Parser::new().recursion_limit(40).token_limit(20_000).parse_ast(&request.query, "query");
         let document = document.map_err(|_| refusal("it does not parse"))?;
-        let mut operation = self.walk(&document, request.variables.clone().unwrap_or_default()).map_err(refusal)?;
+        let walked = self.walk(&document, request.variables.clone().unwrap_or_default());
+        let mut operation =
+            walked.map_err(|why| if why == review::REFUSAL { review::refusal() } else { refusal(why) })?;
         request.query = document.serialize().no_indent().to_string();
         operation.body = serde_json::to_vec(&request).map_err(refusal)?;
         Ok(operation)
@@ -163,6 +166,10 @@ impl Walk<'_> {
                 if !self.scope.repositories.iter().any(|(name, _)| owns(name)) {
                     return Err(format!("{} owns no repository of this session", text("login")));
                 }
+            }
+            ("mutation", _) if !arguments["input"].is_object() => return Err("its input must be an object".into()),
+            ("mutation", _) if !review::is_allowed_event(&arguments["input"]["event"]) => {
+                return Err(review::REFUSAL.into());
             }
             ("mutation", _) => check_input(&arguments["input"])?,
             _ => {}

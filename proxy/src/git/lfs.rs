@@ -1,17 +1,17 @@
 //! Git LFS keeps a repository's large files at addresses that its server gives out, often on another host.
 //!
-//! Each address that an attached repository gives is open to the sandbox at every network level, for one method.
-//! Nothing else on that host is, and it gets no token.
+//! An address that an attached repository gives is open to the sandbox at every network level, for one method, if its
+//! git host may choose that storage host. Nothing else on that host is, and it gets no token.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
 
-use berth_protocol::Digest;
+use berth_protocol::{Digest, Host};
 use http::request::Parts;
 use http::{Method, Uri};
 use serde_json::Value;
 
-use super::{HOST_WRITE, Reply};
+use super::{FORGES, HOST_WRITE, Reply};
 use crate::denial::Denial;
 use crate::exchange::destination;
 use crate::rules::{Destination, Pass, UNLISTED, check_names};
@@ -24,52 +24,81 @@ const MAX_ADDRESSES: usize = 16_384;
 
 const ACTIONS: [(&str, Method); 3] = [("download", Method::GET), ("upload", Method::PUT), ("verify", Method::POST)];
 
+const OBJECT_STORES: [&str; 3] = ["storage.googleapis.com", "blob.core.windows.net", "r2.cloudflarestorage.com"];
+
 #[derive(Default)]
-pub(crate) struct Transfers(Mutex<VecDeque<(Destination, Digest)>>);
+pub(crate) struct Transfers(Mutex<VecDeque<Address>>);
+
+struct Address {
+    to: Destination,
+    request: Digest,
+    git_host: Host,
+}
+
+fn is_within(name: &str, domain: &str) -> bool {
+    name.strip_suffix(domain).is_some_and(|start| start.is_empty() || start.ends_with('.'))
+}
+
+/// Anyone can run a git host, so its word must not open other hosts, least of all private ones. Only the public services
+/// are believed about any host.
+fn may_choose(git_host: &Host, storage: &Destination) -> bool {
+    let Some((git_name, name)) = git_host.name().zip(storage.host.name()) else { return *git_host == storage.host };
+    let is_s3 =
+        is_within(name, "amazonaws.com") && name.split('.').any(|label| label == "s3" || label.starts_with("s3-"));
+    let is_object_store = is_s3 || OBJECT_STORES.iter().any(|store| is_within(name, store));
+    FORGES.contains(&git_name)
+        || is_within(git_name, "ghe.com")
+        || is_within(name, git_name)
+        || (is_object_store && storage.port == 443)
+}
 
 fn digest(method: &Method, url: &Uri) -> Digest {
     Digest::of(format!("{method} {}?{}", url.path(), url.query().unwrap_or_default()))
 }
 
 impl Transfers {
-    fn allowed(&self) -> MutexGuard<'_, VecDeque<(Destination, Digest)>> {
+    fn allowed(&self) -> MutexGuard<'_, VecDeque<Address>> {
         self.0.lock().expect("no panic holds this lock")
     }
 
     /// Opens the addresses in a response of the batch API.
-    pub(super) fn allow_batch(&self, json: &[u8]) {
+    pub(super) fn allow_batch(&self, git_host: &Host, json: &[u8]) {
         let batch: Value = serde_json::from_slice(json).unwrap_or_default();
         for object in batch["objects"].as_array().into_iter().flatten() {
             for (action, method) in ACTIONS {
                 if let Some(url) = object["actions"][action]["href"].as_str() {
-                    self.allow(method, url);
+                    self.allow(git_host, method, url);
                 }
             }
         }
     }
 
-    pub(super) fn allow(&self, method: Method, url: &str) {
+    pub(super) fn allow(&self, git_host: &Host, method: Method, url: &str) {
         let Ok(url) = url.parse::<Uri>() else { return };
         let Ok((to, true)) = destination(&url) else { return };
+        if !may_choose(git_host, &to) {
+            return;
+        }
         let mut allowed = self.allowed();
         if allowed.len() == MAX_ADDRESSES {
             allowed.pop_front();
         }
-        allowed.push_back((to, digest(&method, &url)));
+        allowed.push_back(Address { to, request: digest(&method, &url), git_host: git_host.clone() });
     }
 
     pub(crate) fn has_host(&self, to: &Destination) -> bool {
-        self.allowed().iter().any(|(host, _)| host == to)
+        self.allowed().iter().any(|address| address.to == *to)
     }
 
     /// Lifts the denial if the request is for an open address. The list of denied hosts is never overruled.
     pub(crate) fn judge(&self, to: &Destination, tls: bool, request: &Parts, denial: Denial) -> Result<Pass, Denial> {
-        let wanted = (to.clone(), digest(&request.method, &request.uri));
-        if !tls || !matches!(denial.rule, UNLISTED | HOST_WRITE) || !self.allowed().contains(&wanted) {
+        let (wanted, allowed) = (digest(&request.method, &request.uri), self.allowed());
+        let address = allowed.iter().find(|address| address.to == *to && address.request == wanted);
+        let Some(address) = address.filter(|_| tls && matches!(denial.rule, UNLISTED | HOST_WRITE)) else {
             return Err(denial);
-        }
+        };
         check_names(to, request)?;
-        Ok(Pass { reply: Some(Reply::LfsObject), ..Pass::by("git lfs") })
+        Ok(Pass { reply: Some(Reply::LfsObject(address.git_host.clone())), ..Pass::by("git lfs") })
     }
 }
 
@@ -88,12 +117,40 @@ mod tests {
         pass.is_ok_and(|pass| pass.add.is_empty())
     }
 
+    fn github() -> Host {
+        "github.com".parse().unwrap()
+    }
+
+    #[test]
+    fn a_self_hosted_git_host_opens_only_itself_and_public_object_stores() {
+        let opens = |host: &str| {
+            let (transfers, url) = (Transfers::default(), format!("https://{host}/1"));
+            transfers.allow(&"git.test".parse().unwrap(), Method::GET, &url);
+            passes(&transfers, &format!("GET {url}"), None, UNLISTED)
+        };
+        for host in ["git.test:9000", "media.git.test", "files.s3.eu-west-1.amazonaws.com", "a.blob.core.windows.net"] {
+            assert!(opens(host), "{host}");
+        }
+        for host in [
+            "other.test",
+            "notgit.test",
+            "10.0.0.1",
+            "api.github.com",
+            "sts.amazonaws.com",
+            "s3.amazonaws.com.test",
+            "s3.amazonaws.com:22",
+        ] {
+            assert!(!opens(host), "{host}");
+        }
+    }
+
     #[test]
     fn only_the_addresses_of_a_batch_are_opened() {
         let actions = json!({"upload": {"href": "https://store.test/1?key=a"}, "verify": {"href": "https://lfs.test/verify"},
             "download": {"href": "http://plain.test/1"}});
         let transfers = Transfers::default();
-        transfers.allow_batch(json!({"objects": [{"error": {}}, {"actions": actions}]}).to_string().as_bytes());
+        transfers
+            .allow_batch(&github(), json!({"objects": [{"error": {}}, {"actions": actions}]}).to_string().as_bytes());
         let upload = "PUT https://store.test/1?key=a";
         assert!(passes(&transfers, upload, None, UNLISTED) && passes(&transfers, upload, None, HOST_WRITE));
         assert!(passes(&transfers, "POST https://lfs.test/verify", None, UNLISTED));
@@ -115,7 +172,8 @@ mod tests {
     #[test]
     fn the_oldest_address_is_forgotten() {
         let transfers = Transfers::default();
-        (0..=MAX_ADDRESSES).for_each(|number| transfers.allow(Method::GET, &format!("https://store.test/{number}")));
+        (0..=MAX_ADDRESSES)
+            .for_each(|number| transfers.allow(&github(), Method::GET, &format!("https://store.test/{number}")));
         let open = [0, 1].map(|number| passes(&transfers, &format!("GET https://store.test/{number}"), None, UNLISTED));
         assert_eq!(open, [false, true]);
     }

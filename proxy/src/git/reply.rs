@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_protocol::Repository;
+use berth_protocol::{Host, Repository};
 use http::Response;
 use http::header::LOCATION;
 
@@ -21,8 +21,8 @@ pub(crate) enum Reply {
     Refs(Repository),
     Push,
     LfsBatch,
-    /// A large file, or a redirect to one.
-    LfsObject,
+    /// A large file of this git host's, or a redirect to one.
+    LfsObject(Host),
 }
 
 impl Reply {
@@ -49,9 +49,9 @@ impl Reply {
                 let unreadable = |_| {
                     Denial::request("git lfs", format!("{to} sent a list of large files that is cut short or too long"))
                 };
-                shared.lfs.allow_batch(&batch.map_err(unreadable)?);
+                shared.lfs.allow_batch(&to.host, &batch.map_err(unreadable)?);
             }
-            (Self::LfsObject, Some(location)) => shared.lfs.allow(http::Method::GET, &location),
+            (Self::LfsObject(git_host), Some(location)) => shared.lfs.allow(git_host, http::Method::GET, &location),
             _ => {}
         }
         Ok(())

@@ -1,22 +1,22 @@
 //! The writes that a session may make through GitHub's REST API, on one of its own repositories.
 
+use http::HeaderValue;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Branches;
+use super::{Branches, review};
 use crate::denial::Denial;
 use crate::rules::BodyRule;
 
 /// Below `/repos/OWNER/NAME`. `#` is a number, and `*` any one segment.
 /// Merging, updating a pull request's branch and dismissing a review are left out on purpose.
-const WRITES: [(&str, &str); 23] = [
+const WRITES: [(&str, &str); 21] = [
     ("POST", "/pulls"),
     ("PATCH", "/pulls/#"),
     ("POST DELETE", "/pulls/#/requested_reviewers"),
-    ("POST", "/pulls/#/reviews"),
-    ("PUT DELETE", "/pulls/#/reviews/#"),
-    ("POST", "/pulls/#/reviews/#/events"),
+    // GitHub deletes only a pending review.
+    ("DELETE", "/pulls/#/reviews/#"),
     ("POST", "/pulls/#/comments"),
     ("POST", "/pulls/#/comments/#/replies"),
     ("PATCH DELETE", "/pulls/comments/#"),
@@ -43,6 +43,10 @@ pub(super) fn judge_write(method: &str, path: &str, branches: &Branches) -> Resu
         return Ok(BodyRule::Any);
     }
     match method {
+        "POST" if fits("/pulls/#/reviews", path) || fits("/pulls/#/reviews/#/events", path) => {
+            Ok(BodyRule::GitJson(Field::Review))
+        }
+        "PUT" if fits("/pulls/#/reviews/#", path) => Ok(BodyRule::GitJson(Field::Review)),
         "PUT" | "DELETE" if path.starts_with("/contents/") => Ok(BodyRule::GitJson(Field::Branch(branches.clone()))),
         "POST" if path == "/git/refs" => Ok(BodyRule::GitJson(Field::Ref(branches.clone()))),
         "PATCH" if path.starts_with("/git/refs/") => {
@@ -50,7 +54,7 @@ pub(super) fn judge_write(method: &str, path: &str, branches: &Branches) -> Resu
         }
         _ => Err(Denial::request(
             "github write",
-            "a session may write pull requests, reviews, issues, comments, labels and its own branch, and may not merge or administer",
+            "a session may write pull requests, reviews, issues, comments, labels and its own branch, and may not approve, merge or administer",
         )),
     }
 }
@@ -77,9 +81,19 @@ pub(crate) enum Field {
     Ref(Branches),
     /// `operation`, of Git LFS, must be `download`.
     Download,
+    /// `event`, of a review, must not approve.
+    Review,
 }
 
 impl Field {
+    /// What the server is told that the body is. One text can be both harmless JSON and a form with other fields.
+    pub(crate) fn content_type(&self) -> HeaderValue {
+        HeaderValue::from_static(match self {
+            Self::Download => "application/vnd.git-lfs+json",
+            _ => "application/json",
+        })
+    }
+
     /// A repeated field does not parse, so the proxy and the server cannot each read another.
     pub(crate) fn check(&self, body: &[u8]) -> Result<(), Denial> {
         #[derive(Default, Deserialize)]
@@ -89,15 +103,18 @@ impl Field {
             r#ref: Value,
             operation: Value,
         }
-        let fields = serde_json::from_slice::<Fields>(body).ok().filter(|_| body.trim_ascii_start().starts_with(b"{"));
-        let fields =
-            fields.ok_or_else(|| Denial::request("git host write", "the request's body is not a JSON object"))?;
+        let fields = || {
+            let fields =
+                serde_json::from_slice::<Fields>(body).ok().filter(|_| body.trim_ascii_start().starts_with(b"{"));
+            fields.ok_or_else(|| Denial::request("git host write", "the request's body is not a JSON object"))
+        };
         match self {
             Self::Branch(branches) => {
-                may_move(branches, &format!("refs/heads/{}", fields.branch.as_str().unwrap_or_default()))
+                may_move(branches, &format!("refs/heads/{}", fields()?.branch.as_str().unwrap_or_default()))
             }
-            Self::Ref(branches) => may_move(branches, fields.r#ref.as_str().unwrap_or_default()),
-            Self::Download if fields.operation == "download" => Ok(()),
+            Self::Ref(branches) => may_move(branches, fields()?.r#ref.as_str().unwrap_or_default()),
+            Self::Review => review::check_rest_body(body),
+            Self::Download if fields()?.operation == "download" => Ok(()),
             Self::Download => Err(Denial::request(
                 "git host write",
                 "large files can be uploaded only to the session's own repositories",

@@ -170,6 +170,63 @@ fn contents_and_refs_are_written_only_on_the_sessions_branch() {
 }
 
 #[test]
+fn a_review_may_comment_or_request_changes_and_never_approve() {
+    let rules = policy(true, Phase::Agent);
+    let sends = |request: &str, body: &str| {
+        passes(&rules, &request.replacen(' ', " https://api.github.com/repos/acme/app/pulls/1/", 1), &[], body)
+    };
+    for request in ["POST reviews", "POST reviews/2/events", "PUT reviews/2"] {
+        for body in [
+            "",
+            r#"{"body": "pending", "commit_id": "abc", "comments": [{"path": "a", "line": 1, "body": "APPROVE"}]}"#,
+            r#"{"event": "COMMENT", "body": "I would APPROVE"}"#,
+            r#"{"event": "REQUEST_CHANGES"}"#,
+        ] {
+            assert!(sends(request, body), "{request} {body}");
+        }
+        for body in [
+            r#"{"event": "APPROVE"}"#,
+            r#"{"event": "APPROVED"}"#,
+            r#"{"event": "approve"}"#,
+            r#"{"event": "DISMISS"}"#,
+            r#"{"event": ["APPROVE"]}"#,
+            r#"{"event": 1}"#,
+            r#"{"\u0065vent": "\u0041PPROVE"}"#,
+            r#"{"event": "COMMENT", "event": "APPROVE"}"#,
+            r#"{"event": "APPROVE", "event": "COMMENT"}"#,
+            r#"{"event": "COMMENT", "Event": "APPROVE"}"#,
+            r#"{"event": "COMMENT"} {"event": "APPROVE"}"#,
+            r#"["COMMENT"]"#,
+            "\u{feff}{\"event\": \"APPROVE\"}",
+            "event=APPROVE",
+        ] {
+            assert!(!sends(request, body), "{request} {body}");
+        }
+    }
+    for request in [
+        "POST reviews?event=APPROVE",
+        "POST reviews/",
+        "POST reviews.json",
+        "POST %72eviews",
+        "POST reviews/2",
+        "PUT reviews/2/dismissals",
+    ] {
+        assert!(!sends(request, "{}"), "{request}");
+    }
+    // Gitea's API and its web form, and GitLab's approval and its quick actions in a note.
+    for route in [
+        "api/v1/repos/acme/app/pulls/1/reviews",
+        "api/v1/repos/acme/app/pulls/1/reviews/2",
+        "api/v1/repos/acme/app/pulls/1/reviews/2/dismissals",
+        "acme/app/pulls/1/files/reviews/submit",
+        "api/v4/projects/acme%2Fapp/merge_requests/1/approve",
+        "api/v4/projects/acme%2Fapp/merge_requests/1/notes",
+    ] {
+        assert!(!passes(&rules, &format!("POST https://enterprise.test/{route}"), &[], "{}"), "{route}");
+    }
+}
+
+#[test]
 fn of_all_the_writes_that_github_describes_only_the_allowlist_passes() {
     let description: Value = serde_json::from_slice(&fixture("github.json")).unwrap();
     let rules = policy(true, Phase::Agent);
@@ -184,7 +241,8 @@ fn of_all_the_writes_that_github_describes_only_the_allowlist_passes() {
                 .join("/");
             for method in ["post", "put", "patch", "delete"].into_iter().filter(|method| operations[method].is_object())
             {
-                let body = r#"{"branch": "claude/x", "ref": "refs/heads/claude/x"}"#;
+                let on_branch = r#"{"branch": "claude/x", "ref": "refs/heads/claude/x"}"#;
+                let body = if path.contains("/reviews") { "{}" } else { on_branch };
                 if passes(&rules, &format!("{} {root}{path}", method.to_uppercase()), &[], body) {
                     passed.push(operations[method]["operationId"].as_str().unwrap());
                 }

@@ -28,7 +28,7 @@ pub(crate) async fn admit(
     shared: &Shared,
     to: &Destination,
     scope: &Scope,
-    pass: Pass,
+    mut pass: Pass,
     head: &mut Parts,
     body: &mut Body,
 ) -> Result<Pass, Denial> {
@@ -39,7 +39,7 @@ pub(crate) async fn admit(
     let token = resolve(shared, to, scope, &operation, head).await?;
     head.headers.remove(TRANSFER_ENCODING);
     head.headers.insert(CONTENT_LENGTH, operation.body.len().into());
-    head.headers.insert(CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+    pass.add.push((CONTENT_TYPE, http::HeaderValue::from_static("application/json")));
     *body = body::full(std::mem::take(&mut operation.body).into());
     match token {
         Some(token) => pass.with_secret(AUTHORIZATION, "Bearer", token.clone()),

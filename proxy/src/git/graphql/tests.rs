@@ -56,6 +56,42 @@ fn nothing_outside_the_allowlist_passes_however_it_is_written() {
 }
 
 #[test]
+fn a_review_may_comment_or_request_changes_and_never_approve() {
+    let review = |variables: &str, input: &str, values: Value| {
+        judge(
+            &format!("mutation{variables} {{ a: addPullRequestReview(input: {input}) {{ clientMutationId }} }}"),
+            values,
+        )
+    };
+    for (event, passes) in
+        [("COMMENT", true), ("REQUEST_CHANGES", true), ("APPROVE", false), ("DISMISS", false), ("approve", false)]
+    {
+        for outcome in [
+            review("", &format!("{{event: {event}}}"), json!({})),
+            review("", &format!("{{event: \"{event}\"}}"), json!({})),
+            review("($e: E)", "{event: $e}", json!({"e": event})),
+            review(&format!("($e: E = {event})"), "{event: $e}", json!({})),
+            review(&format!("($i: I = {{event: {event}}})"), "$i", json!({})),
+            review("($i: I = {event: COMMENT})", "$i", json!({"i": {"event": event}})),
+        ] {
+            assert_eq!(outcome.err().map(|denial| denial.rule), (!passes).then_some("github review"), "{event}");
+        }
+    }
+    assert!(review("", "{body: \"pending\"}", json!({})).is_ok());
+    for input in
+        ["{event: [APPROVE]}", "[{event: APPROVE}]", "{event: COMMENT, event: APPROVE}", "{Event: APPROVE}", "$i"]
+    {
+        assert!(review("($i: I)", input, json!({"i": r#"{"event": "APPROVE"}"#})).is_err(), "{input}");
+    }
+    for name in ["submitPullRequestReview", "dismissPullRequestReview", "enablePullRequestAutoMerge"] {
+        assert!(
+            judge(&format!("mutation {{ {name}(input: {{}}) {{ clientMutationId }} }}"), json!({})).is_err(),
+            "{name}"
+        );
+    }
+}
+
+#[test]
 fn what_goes_upstream_is_what_was_judged() {
     let body = br#"{"query": "query($n: String!) { # }\n repository(owner: \"\"\"acme\"\"\", name: $n) { id } }",
         "variables": {"n": "other", "n": "app"}}"#;
