@@ -156,10 +156,9 @@ impl Status {
             let info = now.gauges("info", "Always 1.", &["runner_id", "version", "client_label"]);
             info.with_label_values(&[own.registered.runner_id.as_str(), VERSION, own.label.as_str()]).set(1.0);
         }
-        if let Some(email) = self.locked_account(config) {
-            now.gauges("locked_account", "1 for the owner that it is locked to.", &["email"])
-                .with_label_values(&[email])
-                .set(1.0);
+        // Anyone who reaches the port can read this, so it does not say whose it is.
+        if self.locked_account(config).is_some() {
+            now.gauge("locked_account", "1 once it is locked to an owner.").set(1.0);
         }
         for (name, help, value) in [
             ("capacity", "How many sessions it may hold.", config.capacity),

@@ -28,7 +28,8 @@ fn a_runner_locks_to_its_first_owner_and_exits_when_their_sessions_have_left() {
         bed.variables[1].1 = bed.json("user add member@a.test")["token"].as_str().unwrap().into();
         let other = bed.begin("run -e p", "echo mine");
         eventually("the queue", || bed.json("session list")[0]["waiting"].as_str()?.find("no runner"));
-        assert_eq!(bed.metrics(9100, PREFIX)["locked_account{email=owner@localhost}"], 1.0);
+        assert_eq!(bed.metrics(9100, PREFIX)["locked_account"], 1.0);
+        assert!(!bed.sh("curl -s localhost:9100/metrics localhost:9100/healthz").ok().contains("owner@"));
 
         bed.variables[1].1 = owner;
         bed.berth(&format!("session archive {} {}", own[0], own[1])).ok();
