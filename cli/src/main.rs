@@ -115,8 +115,8 @@ enum Command {
     Open(login::Open),
     /// Sign this terminal in to a server, through the browser
     Login(login::Login),
-    /// Revoke that sign-in
-    Logout,
+    /// Revoke that sign-in, and what was made with it
+    Logout(token::Revocation),
     #[cfg(feature = "host")]
     #[command(flatten)]
     Host(host::Command),
@@ -206,7 +206,7 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
             Command::Token(command) => command.execute(context).await.map(succeeded),
             Command::Open(command) => command.execute(context).await.map(succeeded),
             Command::Login(command) => command.execute(context).await.map(succeeded),
-            Command::Logout => login::log_out(context).await.map(succeeded),
+            Command::Logout(revocation) => login::log_out(context, &revocation).await.map(succeeded),
             Command::Pool(command) => command.execute(context).await.map(succeeded),
             Command::Completions(command) => command.execute(context).map(succeeded),
             Command::Manual(command) => command.execute(context).map(succeeded),

@@ -14,6 +14,9 @@ export class ApiError extends Error {
 /** The window gets this when the cookie no longer opens the API. */
 export const SIGNED_OUT = "berth-signed-out";
 
+/** The cookie goes to every port of this host, so it works only with this key, which no other origin can read. */
+export const KEY = "x-berth-console";
+
 interface Options {
   method?: string;
   body?: unknown;
@@ -22,10 +25,13 @@ interface Options {
 }
 
 export async function request(path: string, { method, body, headers, signal }: Options = {}): Promise<Response> {
-  const init = { method, signal, body: JSON.stringify(body), headers: { "x-berth-console": "1", ...headers } };
+  const all = { [KEY]: localStorage.getItem(KEY) ?? "", ...headers };
+  const init = { method, signal, body: JSON.stringify(body), headers: all };
   const response = await fetch(`/v1${path}`, init).catch(() => {
     throw new ApiError("The server cannot be reached. Check your connection, and that berth is running.", 0);
   });
+  const key = response.headers.get(KEY);
+  if (key) localStorage.setItem(KEY, key);
   if (response.ok) return response;
   if (response.status === 401 && !headers?.authorization) dispatchEvent(new Event(SIGNED_OUT));
   const said: string | undefined = (await response.json().catch(() => null))?.error?.message;

@@ -8,7 +8,11 @@ import { berth, inspect, launch, newPage, SERVER, signInAs } from "./browser.js"
 
 const browser = await launch();
 const me = (page) =>
-  page.evaluate(() => fetch("/v1/me", { headers: { "x-berth-console": "1" } }).then((it) => it.json()));
+  page.evaluate(() =>
+    fetch("/v1/me", { headers: { "x-berth-console": localStorage.getItem("x-berth-console") } }).then((it) =>
+      it.json(),
+    ),
+  );
 
 /** The user that the account becomes, or what it is told. */
 async function attempt(account) {
@@ -92,13 +96,27 @@ for (const expected of ["Get started", "has been used"]) {
 terminal("logout");
 await page.go("Settings");
 await page.see("Revoke");
-assert.equal(await page.getByRole("cell", { name: "terminal", exact: true }).count(), 0);
+assert.equal(await page.getByRole("cell", { name: /^(terminal|lasting)$/ }).count(), 0);
+
+const tab = await page.context().newPage();
+await tab.goto(`${SERVER}/environments`);
+assert.equal((await me(tab)).email, "dev@a.test");
+await tab.close();
 
 // Another port is the same site, so the browser does send it the cookie.
 const [cookie] = (await page.context().cookies(SERVER)).filter(({ name }) => name.startsWith("berth-"));
 assert.deepEqual([cookie.httpOnly, cookie.sameSite], [true, "Strict"]);
-const site = createServer((_, response) => response.end("another site")).listen(7200, "127.0.0.1");
-await page.goto("http://127.0.0.1:7200");
+const site = createServer((request, response) => response.end(request.headers.cookie)).listen(7200, "127.0.0.1");
+const received = await (await page.goto("http://127.0.0.1:7200")).text();
+assert.ok(received.includes(cookie.value));
+assert.equal(await page.evaluate(() => localStorage.length), 0);
+for (const headers of [
+  { cookie: received, "x-berth-console": "1" },
+  { cookie: received, "x-berth-console": cookie.value },
+  { authorization: `Bearer ${cookie.value}` },
+]) {
+  assert.equal((await fetch(`${SERVER}/v1/me`, { headers })).status, 401);
+}
 const statuses = [];
 page.on("response", (it) => it.request().method() === "POST" && statuses.push(it.status()));
 await page.evaluate(async (url) => {

@@ -4,6 +4,7 @@ pub(crate) mod checks;
 mod feed;
 mod grants;
 pub(crate) mod happening;
+pub(crate) mod identity;
 pub(crate) mod reader;
 mod triggers;
 

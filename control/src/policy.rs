@@ -110,7 +110,7 @@ impl Control {
             allow_all: spec.network == NetworkLevel::Full,
             allow: if spec.network == NetworkLevel::None { Vec::new() } else { spec.allow.clone() },
             trusted: spec.uses_trusted_list(),
-            registries: self.registries().await?,
+            registries: self.registries(&spec.pool_id()).await?,
             operator_trusted: self.config.operator_trusted.clone(),
             inspect_all: spec.inspect == berth_protocol::environment::Inspect::All,
             repositories: repositories.to_vec(),
@@ -123,9 +123,10 @@ impl Control {
         })
     }
 
-    /// The hosts that the probes of all this site's images found.
-    pub(crate) async fn registries(&self) -> Result<Vec<Host>> {
-        let images = self.store.images().await?;
+    /// The hosts that the probes of this pool's images found, and of those that serve every pool.
+    pub(crate) async fn registries(&self, pool: &PoolId) -> Result<Vec<Host>> {
+        let mut images = self.store.images().await?;
+        images.retain(|image| image.pool_id.as_ref().is_none_or(|own| own == pool));
         let mut hosts: Vec<_> =
             images.into_iter().flat_map(|image| image.content.registries).flat_map(|r| r.hosts).collect();
         hosts.sort();

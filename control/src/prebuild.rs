@@ -65,7 +65,7 @@ impl Control {
         }
         let mut plan = plan::for_prebuild(&id, &user, environment.spec, wanted);
         self.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
-        let image = self.existing_image(&plan.environment.image).await?.content;
+        let image = self.existing_image(&plan.environment.image, &pool.pool_id).await?.content;
         let title = format!("Prebuild {}", plan.environment.name);
         let session = SessionRecord::new(id, user.user_id, environment.id, title, plan);
         let key = self.snapshot_keys(&session, &image).await?.to_build(&session.plan);

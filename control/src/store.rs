@@ -22,6 +22,7 @@ mod replicas;
 mod reports;
 mod resealing;
 mod retry;
+mod revocation;
 mod routines;
 mod runners;
 mod runs;
@@ -70,7 +71,7 @@ use crate::sealing::KeyRing;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 8] = [
+const MIGRATIONS: [(&str, &str); 9] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
@@ -79,6 +80,7 @@ const MIGRATIONS: [(&str, &str); 8] = [
     ("teams", include_str!("../migrations/0006_teams.sql")),
     ("prebuilds", include_str!("../migrations/0007_prebuilds.sql")),
     ("git identity", include_str!("../migrations/0008_git_identity.sql")),
+    ("access", include_str!("../migrations/0009_access.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;

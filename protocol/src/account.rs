@@ -79,13 +79,13 @@ pub struct CreatedUser {
 #[serde(deny_unknown_fields)]
 pub struct UserChange {
     pub role: Option<Role>,
-    /// Disabling revokes their tokens, archives their sessions and pauses their routines.
+    /// Disabling revokes their tokens and pool secrets, archives their sessions and pauses their routines.
     pub disabled: Option<bool>,
 }
 
 keywords!(TokenKind, "a kind of token" {
     Api = "api",
-    /// It is in a browser's cookie.
+    /// Half of it is in a browser's cookie, and half in the console's storage.
     Browser = "browser",
     /// It signs a browser in, once.
     Link = "link",
@@ -101,6 +101,37 @@ pub struct Token {
     /// Shown only when it is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<Secret>,
+}
+
+keywords!(DependentKind, "a kind of credential" {
+    Api = "api",
+    Browser = "browser",
+    Link = "link",
+    RoutineToken = "routine_token",
+    PoolSecret = "pool_secret",
+});
+
+/// A credential that was made with a token, and is revoked with it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Dependent {
+    pub kind: DependentKind,
+    /// Of the token, the routine or the secret.
+    pub id: String,
+    /// Of the token, the routine or the pool.
+    pub name: String,
+}
+
+impl std::fmt::Display for Dependent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { kind, id, name } = self;
+        match kind {
+            DependentKind::Api => write!(f, "the token {name} ({id})"),
+            DependentKind::Browser => write!(f, "a signed-in browser ({id})"),
+            DependentKind::Link => write!(f, "an unused sign-in link"),
+            DependentKind::RoutineToken => write!(f, "the token of the routine {name}"),
+            DependentKind::PoolSecret => write!(f, "a secret of the pool {name} ({id})"),
+        }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::variables::Variables;
-use crate::{Digest, Host};
+use crate::{Digest, Host, PoolId};
 
 /// The image that berth builds on first use, unless an owner has stored one under this name.
 pub const DEFAULT_IMAGE: &str = "default";
@@ -39,6 +39,8 @@ pub struct Registry {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Image {
     pub name: String,
+    /// The pool whose runner built it, which alone uses it. Absent if it serves every pool.
+    pub pool_id: Option<PoolId>,
     #[serde(flatten)]
     pub content: ImageContent,
     pub created_at: Timestamp,

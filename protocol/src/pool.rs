@@ -62,6 +62,8 @@ pub struct PoolDetail {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PoolSecret {
     pub secret_id: SecretId,
+    /// It is revoked when this user is disabled, or is no longer an owner.
+    pub made_by: Option<crate::UserId>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
 }

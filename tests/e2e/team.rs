@@ -41,10 +41,17 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
 
     let made = bed.by(&dev, "token create ci --expires-in 1h --output-format json", &[]).json();
     let token = made["token"].as_str().unwrap();
-    assert_eq!(bed.by(token, "token create child --output-format json", &[]).json()["expires_at"], made["expires_at"]);
+    let child = bed.by(token, "token create child --output-format json", &[]).json();
+    assert_eq!(child["expires_at"], made["expires_at"]);
+    let child = child["token"].as_str().unwrap();
+    bed.by(child, "routine create alert --agent shell --prompt true", &[]).ok();
+    bed.by(child, "routine token alert", &[]).ok();
     bed.by(&peer, "token revoke", &[made["token_id"].as_str().unwrap()]).fails_with("no such token");
     let stream = follow(bed, token, id);
-    bed.by(&dev, "token revoke", &[made["token_id"].as_str().unwrap()]).ok();
+    let revoked = bed.by(&dev, "token revoke", &[made["token_id"].as_str().unwrap()]);
+    assert!(revoked.stderr.contains("the token child") && revoked.stderr.contains("the token of the routine alert"));
+    bed.by(child, "session list", &[]).fails_with("expired or been revoked");
+    assert_eq!(bed.by(&dev, "routine show alert --output-format json", &[]).json()["has_token"], false);
     Ran::of(stream).ok();
     bed.by(token, "session list", &[]).fails_with("expired or been revoked");
     let brief = bed.by(&dev, "token create brief --expires-in 3s", &[]).ok();

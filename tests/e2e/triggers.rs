@@ -242,6 +242,9 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
         bed.json("routine show watch")["feeds"][0],
         json!({"repository": remote.url, "polled": false, "error": null})
     );
+    let mut polled = first("issues", "opened");
+    polled["issue"]["number"] = json!(3);
+    hook.deliver(&polled);
     hook.deliver(&first("issues", "opened"));
-    bed.await_runs("watch", 4);
+    assert!(bed.await_runs("watch", 4)[0]["event"].as_str().unwrap().contains("#1 "), "#3 has fired by poll");
 }

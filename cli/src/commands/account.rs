@@ -131,6 +131,11 @@ impl Users {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let client = context.client().await?;
         let change = async |user: String, role, disabled| {
+            if disabled == Some(true) || role == Some(Role::Member) {
+                output::note(
+                    "This revokes any pool secret that they made. Make a new one with: berth pool rotate POOL",
+                );
+            }
             context.format.print(&client.change_user(&user, &UserChange { role, disabled }).await?, |user| {
                 format!("{} is now: {}", user.email, standing(user))
             })

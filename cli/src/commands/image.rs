@@ -26,6 +26,9 @@ pub(crate) enum Command {
         /// The image to start from [default: a minimal system from the runner's apt sources]
         #[arg(long, value_name = "IMAGE", requires = "recipe")]
         from: Option<String>,
+        /// The pool that builds it. Unless the runner of `berth up` does, the image serves only that pool
+        #[arg(long, default_value = "default")]
+        pool: String,
         #[command(flatten)]
         verbosity: Verbosity,
     },
@@ -33,6 +36,9 @@ pub(crate) enum Command {
     Probe {
         /// The image
         name: String,
+        /// The pool that probes it. Unless the runner of `berth up` does, the result holds only for that pool
+        #[arg(long, default_value = "default")]
+        pool: String,
         #[command(flatten)]
         verbosity: Verbosity,
     },
@@ -45,21 +51,25 @@ impl Command {
         let image = match self {
             #[cfg(feature = "host")]
             Self::Local(command) => return command.execute(context).await,
-            Self::Build { name, recipe, from, verbosity } => {
+            Self::Build { name, recipe, from, pool, verbosity } => {
                 let recipe = recipe.map(|file| input::read_script(&file, "the recipe")).transpose()?;
-                build(context, &name, ImageBuild { from, recipe }, verbosity).await?
+                build(context, &name, ImageBuild { from, recipe }, &pool, verbosity).await?
             }
-            Self::Probe { name, verbosity } => {
-                build(context, &name, ImageBuild { from: Some(name.clone()), recipe: None }, verbosity).await?
+            Self::Probe { name, pool, verbosity } => {
+                build(context, &name, ImageBuild { from: Some(name.clone()), recipe: None }, &pool, verbosity).await?
             }
             Self::List => {
-                return context.format.print(&context.client().await?.images().await?, |images| {
+                let client = context.client().await?;
+                let pools = client.pools().await?;
+                return context.format.print(&client.images().await?, |images| {
                     let row = |image: &Image| {
                         let probed = list(image.content.registries.iter().map(|registry| &registry.tool), ", ");
-                        [image.name.clone(), total_size(image), age(image.created_at), probed]
+                        let pool = pools.iter().find(|pool| image.pool_id.as_ref() == Some(&pool.pool_id));
+                        let pool = pool.map_or("all".into(), |pool| pool.name.clone());
+                        [image.name.clone(), total_size(image), age(image.created_at), pool, probed]
                     };
                     table(
-                        ["NAME", "SIZE", "STORED", "PROBED"],
+                        ["NAME", "SIZE", "STORED", "POOL", "PROBED"],
                         images.iter().map(row),
                         "No images. The default one is built on first use.",
                     )
@@ -84,9 +94,9 @@ fn total_size(image: &Image) -> String {
     size(image.content.layers.iter().map(|layer| layer.bytes).sum())
 }
 
-async fn build(context: &Context, name: &str, build: ImageBuild, verbosity: Verbosity) -> Result<Image> {
+async fn build(context: &Context, name: &str, build: ImageBuild, pool: &str, verbosity: Verbosity) -> Result<Image> {
     let client = &context.client().await?;
-    let id = client.build_image(name, &build).await?.session_id;
+    let id = client.build_image(name, &build, pool).await?.session_id;
     let mut view = View::new(client, &id, 0, context.format, verbosity);
     let mut is_built = false;
     loop {
@@ -104,5 +114,6 @@ async fn build(context: &Context, name: &str, build: ImageBuild, verbosity: Verb
         }
     }
     let images = client.images().await?;
-    images.into_iter().find(|image| image.name == name.to_lowercase()).ok_or(anyhow!("the image {name} was not stored"))
+    let named = images.into_iter().filter(|image| image.name == name.to_lowercase());
+    named.max_by_key(|image| image.created_at).ok_or(anyhow!("the image {name} was not stored"))
 }

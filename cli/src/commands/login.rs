@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
-use berth_protocol::client::Client;
+use berth_protocol::client::{Client, ClientError};
 use berth_protocol::{Digest, ErrorKind, Secret, SessionRef};
 use serde_json::json;
 
+use super::token::Revocation;
 use crate::data_folder::ClientFile;
 use crate::session_ref::resolve;
 use crate::{Context, browser, output};
@@ -70,15 +71,15 @@ impl Login {
     }
 }
 
-pub(crate) async fn log_out(context: &Context) -> Result<()> {
+pub(crate) async fn log_out(context: &Context, revocation: &Revocation) -> Result<()> {
     let folder = context.folder()?;
     let ClientFile { url, token } =
         folder.login().ok_or(anyhow!("this terminal is not signed in with `berth login`"))?;
-    match Client::new(&url, token)?.revoke_token("current").await {
-        Err(error) if error.kind() != Some(ErrorKind::Authentication) => {
-            output::warn(&format!("The token could not be revoked, and works until it expires: {error}"))
+    if let Err(error) = revocation.revoke(&Client::new(&url, token)?, "current").await {
+        let error = error.downcast::<ClientError>()?;
+        if error.kind() != Some(ErrorKind::Authentication) {
+            output::warn(&format!("The token could not be revoked, and works until it expires: {error}"));
         }
-        _ => {}
     }
     folder.set_login(None)?;
     context.format.print(&json!({"url": url, "signed_in": false}), |_| format!("You are signed out of {url}."))

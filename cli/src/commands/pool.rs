@@ -114,7 +114,10 @@ impl Command {
 }
 
 fn describe(PoolDetail { pool, secrets, runners, queue }: &PoolDetail) -> String {
-    let secrets = secrets.iter().map(|one| format!("{}, until {}", one.secret_id, one.expires_at.strftime("%F")));
+    let secrets = secrets.iter().map(|one| {
+        let maker = one.made_by.as_ref().map(|user| format!(", made by {user}")).unwrap_or_default();
+        format!("{}, until {}{maker}", one.secret_id, one.expires_at.strftime("%F"))
+    });
     let own = fields([
         ("Name", pool.name.clone()),
         ("Id", pool.pool_id.to_string()),

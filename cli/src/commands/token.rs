@@ -1,7 +1,10 @@
 //! `berth token`.
 
-use anyhow::Result;
-use berth_protocol::account::{NewToken, Token};
+use std::io::IsTerminal;
+
+use anyhow::{Result, ensure};
+use berth_protocol::account::{Dependent, NewToken, Token};
+use berth_protocol::client::Client;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
@@ -24,11 +27,44 @@ pub(crate) enum Command {
     },
     /// List your tokens and signed-in browsers
     List,
-    /// Revoke one, and end its streams
+    /// Revoke one, and the tokens, browsers, routine tokens and pool secrets that were made with it
     Revoke {
         /// Its id
         id: String,
+        #[command(flatten)]
+        revocation: Revocation,
     },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Revocation {
+    /// Let what was made with the token go on working. Only for a token that has not leaked
+    #[arg(long)]
+    keep_dependents: bool,
+    /// Do not ask for confirmation on a terminal
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Revocation {
+    /// Says what else the revocation takes. Returns that.
+    pub(crate) async fn revoke(&self, client: &Client, id: &str) -> Result<Vec<Dependent>> {
+        let dependents = if self.keep_dependents { Vec::new() } else { client.token_dependents(id).await? };
+        if !dependents.is_empty() {
+            output::note(format_args!(
+                "These were made with the token, and are revoked with it:\n  {}",
+                list(&dependents, "\n  ")
+            ));
+            if !self.yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
+                let question = dialoguer::Confirm::new().with_prompt("Revoke them all?").default(false);
+                ensure!(
+                    question.wait_for_newline(true).interact()?,
+                    "nothing was revoked. To keep them, add --keep-dependents"
+                );
+            }
+        }
+        Ok(client.revoke_token(id, self.keep_dependents).await.map(|()| dependents)?)
+    }
 }
 
 impl Command {
@@ -53,9 +89,11 @@ impl Command {
                     |token: &Token| [token.token_id.clone(), token.name.clone(), age(token.created_at), expiry(token)];
                 table(["TOKEN", "NAME", "MADE", "EXPIRES"], tokens.iter().map(row), "No tokens.")
             }),
-            Self::Revoke { id } => {
-                client.revoke_token(&id).await?;
-                format.print(&json!({"token_id": id, "revoked": true}), |_| format!("{id} is revoked."))
+            Self::Revoke { id, revocation } => {
+                let dependents = revocation.revoke(&client, &id).await?;
+                format.print(&json!({"token_id": id, "revoked": true, "dependents": dependents}), |_| {
+                    format!("{id} is revoked.")
+                })
             }
         }
     }

@@ -1,11 +1,26 @@
 import { useState } from "preact/hooks";
-import { call, useLoad, useMe } from "../api";
+import { call, get, KEY, useLoad, useMe } from "../api";
 import { age } from "../format";
 import type { Connections, Token, User } from "../types";
 import { Action, Card, Copy, Field, Form, Loaded, Page, Table, Tick } from "../ui";
 
 const KEYS = { user: "Your sessions use your own key.", org: "Your sessions use the team's key." };
 const LIVES = [30, 90, 365].map((days) => [String(days * 86_400), `${days} days`] as const);
+
+const DEPENDENTS: Record<string, (name: string) => string> = {
+  api: (name) => `the token ${name}`,
+  browser: () => "a signed-in browser",
+  link: () => "an unused sign-in link",
+  routine_token: (name) => `the token of the routine ${name}`,
+  pool_secret: (name) => `a secret of the pool ${name}`,
+};
+
+/** The end of the question before a token is revoked. */
+async function alsoRevoked(token: Token): Promise<string> {
+  const dependents = await get<{ kind: string; name: string }[]>(`/tokens/${token.token_id}/dependents`);
+  const lines = dependents.map(({ kind, name }) => `\n- ${DEPENDENTS[kind]?.(name) ?? name}`);
+  return lines.length ? `\n\nThese were made with it, and are revoked too:${lines.join("")}` : "";
+}
 
 function Tokens() {
   const tokens = useLoad<Token[]>("/tokens");
@@ -20,8 +35,10 @@ function Tokens() {
     it.expires_at ? age(it.expires_at) : "never",
     <Action
       label={`Revoke ${it.name}`}
-      ask={`Revoke ${it.name}?`}
-      run={() => call("DELETE", `/tokens/${it.token_id}`).then(tokens.reload)}
+      run={async () =>
+        confirm(`Revoke ${it.name}?${await alsoRevoked(it)}`) &&
+        call("DELETE", `/tokens/${it.token_id}`).then(tokens.reload)
+      }
     >
       Revoke
     </Action>,
@@ -80,7 +97,8 @@ export function Settings() {
   const put = (route: string, body: unknown) => call("PUT", `/connections/${route}`, body).then(connections.reload);
   const remove = (route: string) => () => call("DELETE", `/connections/${route}`).then(connections.reload);
   const signOut = async () => {
-    await call("DELETE", "/tokens/current");
+    await call("DELETE", "/tokens/current?keep_dependents=true");
+    localStorage.removeItem(KEY);
     sessionStorage.clear();
     location.assign("/");
   };

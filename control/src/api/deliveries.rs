@@ -13,6 +13,7 @@ use super::extract::{Caller, Json, Path, refusal};
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
 use crate::github::happening::{Happening, Subject, text};
+use crate::github::identity::Identity;
 use crate::github::{Site, key};
 use crate::store::Service;
 
@@ -79,7 +80,12 @@ async fn take_delivery(
             Happening::read(event, repository, text(&payload["sender"]["login"]), Timestamp::now(), &payload)
         && !control.store.subscribers(&key(&happening.repository), owner.as_ref()).await?.is_empty()
     {
-        control.store.take_delivery(&format!("{holder} {} {id}", site.name()), owner.as_ref(), &happening).await?;
+        // A repository and its organisation may each have a webhook to this address.
+        let identity = Identity::of(format!("{holder} {:.40}", header("x-github-hook-id")), &happening, &payload);
+        control
+            .store
+            .take_delivery(&format!("{holder} {} {id}", site.name()), owner.as_ref(), &happening, &identity)
+            .await?;
     }
     Ok(StatusCode::ACCEPTED)
 }

@@ -69,7 +69,7 @@ impl Control {
             self.require_no_pool(old, "it stays shared, and on that pool").await?;
         }
         if spec.image != DEFAULT_IMAGE {
-            self.existing_image(&spec.image).await?;
+            self.existing_image(&spec.image, &pool).await?;
         }
         let before = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
         let record = match old {
@@ -161,7 +161,7 @@ async fn show_environment(
     Path(environment): Path<String>,
 ) -> Result<Json<EnvironmentDetail>> {
     let record = control.environment_for(&user, Action::Use, &environment).await?;
-    let registries = control.registries().await?;
+    let registries = control.registries(&record.spec.pool_id()).await?;
     let trusted = TrustedHosts {
         built_in: berth_proxy::trusted_hosts(),
         registries,

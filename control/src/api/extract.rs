@@ -53,13 +53,13 @@ pub(super) fn bearer(headers: &HeaderMap) -> Result<Secret> {
 }
 
 impl Control {
-    /// By the request's bearer token, or else by its cookie.
+    /// By the request's bearer token, or else by the console's cookie and key.
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Login> {
-        // No other site can make a browser send this header, since berth allows no cross-origin request.
-        let cookie = super::sign_in::cookie(headers, &self.cookie_name("berth"))
-            .filter(|_| headers.contains_key("x-berth-console"));
-        let token = cookie.filter(|_| !headers.contains_key(AUTHORIZATION)).map_or_else(|| bearer(headers), Ok)?;
-        let login = self.store.login(&token).await?.filter(|login| login.token.kind != TokenKind::Link);
+        let (token, kind) = match self.browser_token(headers).filter(|_| !headers.contains_key(AUTHORIZATION)) {
+            Some(token) => (token, TokenKind::Browser),
+            None => (bearer(headers)?, TokenKind::Api),
+        };
+        let login = self.store.login(&token).await?.filter(|login| login.token.kind == kind);
         login.ok_or_else(|| refusal("the token is not valid here: it may have expired or been revoked. Check BERTH_TOKEN, or run: berth login URL"))
     }
 }

@@ -4,11 +4,14 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use berth_protocol::environment::clean_script;
 use berth_protocol::image::{DEFAULT_IMAGE, Image, ImageBuild, ImageContent};
+use berth_protocol::pool::{Isolation, Pool};
 use berth_protocol::session::Session;
-use berth_protocol::{Digest, SessionId, limits};
+use berth_protocol::{Digest, PoolId, SessionId, limits};
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Caller, Json, Path};
+use super::extract::{Caller, Json, Path, Query};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
@@ -24,12 +27,21 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    pub(crate) async fn existing_image(&self, name: &str) -> Result<Image> {
-        self.store.image(&image_name(name)?).await?.ok_or_else(|| {
-            ControlError::not_found(format!(
+    /// The image of that name that this pool uses.
+    pub(crate) async fn existing_image(&self, name: &str, pool: &PoolId) -> Result<Image> {
+        let key = image_name(name)?;
+        if let Some(image) = self.store.image(&key, pool).await? {
+            return Ok(image);
+        }
+        Err(ControlError::not_found(match self.store.images().await?.iter().any(|image| image.name == key) {
+            true => format!(
+                "the image {name:?} was built by another pool's runner, and serves only that pool. \
+                 Build it for this one with: berth image build {name:?} RECIPE --pool {pool}"
+            ),
+            false => format!(
                 "there is no image {name:?}. See them with `berth image list`, or add one with `berth image import`"
-            ))
-        })
+            ),
+        }))
     }
 }
 
@@ -70,24 +82,38 @@ async fn put_image(
     }
     control.blobs.require(&content.layers).await?;
     control.store.put_image(&user.user_id, &image_name(&name)?, &content).await?;
-    control.existing_image(&name).await.map(Json)
+    control.existing_image(&name, &PoolId::built_in()).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Builder {
+    /// The pool that builds it, by name or id. The built-in one when absent.
+    pool: Option<String>,
 }
 
 /// Queues a session that builds and probes an image, and is archived when it has. For owners.
 ///
 /// With neither a base nor a recipe, the image `default` is built from berth's own recipe.
-#[utoipa::path(post, path = "/v1/images/{name}/build", responses((status = OK, body = Session)))]
+/// Unless the runner of `berth up` builds it, the image serves only the pool that built it.
+#[utoipa::path(post, path = "/v1/images/{name}/build", params(Builder), responses((status = OK, body = Session)))]
 async fn build_image(
     control: App,
     Caller(user): Caller,
     Path(name): Path<String>,
+    Query(builder): Query<Builder>,
     Json(build): Json<ImageBuild>,
 ) -> Result<Json<Session>> {
     check(&user, Action::Change, Resource::Images)?;
     let name = image_name(&name)?;
+    let Pool { pool_id, isolation, .. } = control.store.pool(builder.pool.as_deref().unwrap_or("default")).await?;
+    if isolation == Isolation::Process {
+        return Err(ControlError::invalid(
+            "a pool with the isolation process has no images. Choose another with --pool",
+        ));
+    }
     let mut build = ImageBuild { recipe: clean_script("the recipe", build.recipe)?, ..build };
     match &build.from {
-        Some(from) => build.from = Some(control.existing_image(from).await?.name),
+        Some(from) => build.from = Some(control.existing_image(from, &pool_id).await?.name),
         None if build.recipe.is_some() => {}
         None if name == DEFAULT_IMAGE => build.recipe = Some(Store::DEFAULT_RECIPE.into()),
         None => {
@@ -97,7 +123,8 @@ async fn build_image(
         }
     }
     let environment = control.store.default_environment(&user.user_id).await?.id;
-    let plan = plan::for_image(&user, &name, build);
+    let mut plan = plan::for_image(&user, &name, build);
+    plan.environment.pool = (pool_id != PoolId::built_in()).then(|| pool_id.to_string());
     let session =
         SessionRecord::new(SessionId::generate(), user.user_id, environment, format!("Build the image {name}"), plan);
     Ok(Json(control.present_session(control.store.create_session(session, None, None, None).await?.session)))

@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use berth_protocol::egress::Policy;
 use berth_protocol::identity::SessionToken;
-use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent};
+use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent, Layer};
 use berth_protocol::lease::{
     ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
 };
@@ -42,6 +42,18 @@ fn require_sandbox(runner: &Runner) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// By naming another pool's layer as its own, a runner would otherwise be allowed to download it.
+async fn require_own(control: &App, session: &SessionId, layers: &[Layer]) -> Result<()> {
+    for Layer { digest, .. } in layers {
+        if !control.store.may_read(Holder::Session(session), *digest).await? {
+            return Err(ControlError::invalid(format!(
+                "the layer {digest} is not one of this session's. Upload it first"
+            )));
+        }
+    }
+    control.blobs.require(layers).await
 }
 
 fn lease(session_id: SessionId, epoch: u64) -> Lease {
@@ -151,7 +163,7 @@ async fn request_image(
     require_sandbox(&runner)?;
     let (lease, store) = (&lease(session, epoch), &control.store);
     let plan = store.leased_session(&runner, lease).await?.plan;
-    let name = &runner.image_for(&plan);
+    let (name, pool) = (&runner.image_for(&plan), &runner.pool);
     let is_in_pod = runner.isolation == Isolation::Sidecar;
     let look = || async {
         let ImageBuild { from, recipe } = match &plan.image_build {
@@ -160,20 +172,20 @@ async fn request_image(
             }
             Some(build) => build.clone(),
             // It has no layers, and is only probed.
-            None if is_in_pod && store.image(name).await?.is_none() => ImageBuild { from: None, recipe: None },
-            None if name == DEFAULT_IMAGE && store.image_needs_build(name, Timestamp::now()).await? => {
+            None if is_in_pod && store.image(name, pool).await?.is_none() => ImageBuild { from: None, recipe: None },
+            None if name == DEFAULT_IMAGE && store.image_needs_build(name, pool, Timestamp::now()).await? => {
                 ImageBuild { from: None, recipe: Some(Store::DEFAULT_RECIPE.into()) }
             }
-            None => return Ok(Some(ImageGrant::Ready { image: control.existing_image(name).await?.content })),
+            None => return Ok(Some(ImageGrant::Ready { image: control.existing_image(name, pool).await?.content })),
         };
         if !store.claim_image(&runner, lease, name, plan.image_build.is_none()).await? {
             return Ok(None);
         }
         let from = match from {
-            Some(from) => Some(control.existing_image(&from).await?.content),
+            Some(from) => Some(control.existing_image(&from, pool).await?.content),
             None => is_in_pod.then(ImageContent::default),
         };
-        let fallback = store.image(name).await?.filter(|_| plan.image_build.is_none()).map(|image| image.content);
+        let fallback = store.image(name, pool).await?.filter(|_| plan.image_build.is_none()).map(|image| image.content);
         Ok(Some(ImageGrant::Build { from, recipe, fallback }))
     };
     let grant = control.poll(Topic::Builds, patience.wait, look).await?.unwrap_or(ImageGrant::Wait);
@@ -195,7 +207,7 @@ async fn store_image(
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(image): Json<ImageContent>,
 ) -> Result<StatusCode> {
-    control.blobs.require(&image.layers).await?;
+    require_own(&control, &session, &image.layers).await?;
     control.store.finish_image(&runner, &lease(session, epoch), &image).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -226,7 +238,7 @@ async fn store_snapshot(
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(snapshot): Json<Snapshot>,
 ) -> Result<StatusCode> {
-    control.blobs.require(&[snapshot.layer]).await?;
+    require_own(&control, &session, &[snapshot.layer]).await?;
     control
         .store
         .finish_snapshot(&runner, &lease(session, epoch), &snapshot, Timestamp::now())

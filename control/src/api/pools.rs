@@ -13,7 +13,7 @@ use super::{App, Routes};
 use crate::Control;
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
-use crate::store::EnvironmentRecord;
+use crate::store::{EnvironmentRecord, Login};
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -40,8 +40,8 @@ async fn list_pools(control: App, Caller(user): Caller) -> Result<Json<Vec<Pool>
 
 /// Creates a pool, with a shared environment of the same name, and shows its secret once. For owners.
 #[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools", responses((status = OK, body = PoolWithSecret)))]
-async fn create_pool(control: App, Caller(user): Caller, Json(new): Json<NewPool>) -> Result<Json<PoolWithSecret>> {
-    check(&user, Action::Change, Resource::Pools)?;
+async fn create_pool(control: App, login: Login, Json(new): Json<NewPool>) -> Result<Json<PoolWithSecret>> {
+    check(&login.user, Action::Change, Resource::Pools)?;
     let (pool_id, isolation) = (PoolId::generate(), new.isolation.unwrap_or(Isolation::Process));
     let spec = EnvironmentSpec {
         name: new.name.clone(),
@@ -52,11 +52,11 @@ async fn create_pool(control: App, Caller(user): Caller, Json(new): Json<NewPool
         pool: Some(pool_id.to_string()),
         ..Default::default()
     };
-    let environment = EnvironmentRecord::new(&user.user_id, spec.normalised()?);
+    let environment = EnvironmentRecord::new(&login.user.user_id, spec.normalised()?);
     let (environment_id, created_at) = (Some(environment.id.clone()), environment.created_at);
     let pool = Pool { pool_id, name: new.name, isolation, environment_id, created_at };
     crate::audit::note(&pool);
-    control.store.create_pool(pool, &environment).await.map(Json)
+    control.store.create_pool(pool, &environment, &login).await.map(Json)
 }
 
 /// Shows a pool's secrets, runners and queue. For owners.
@@ -77,8 +77,8 @@ async fn delete_pool(control: App, Caller(user): Caller, Path(pool): Path<String
 
 /// Adds a secret, and shows it once. Earlier ones go on working. For owners.
 #[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools/{pool}/secrets", responses((status = OK, body = PoolWithSecret)))]
-async fn add_secret(control: App, Caller(user): Caller, Path(pool): Path<String>) -> Result<Json<PoolWithSecret>> {
-    control.store.add_pool_secret(control.managed_pool(&user, &pool).await?, &user.user_id).await.map(Json)
+async fn add_secret(control: App, login: Login, Path(pool): Path<String>) -> Result<Json<PoolWithSecret>> {
+    control.store.add_pool_secret(control.managed_pool(&login.user, &pool).await?, &login).await.map(Json)
 }
 
 /// Revokes a secret. The runners and orchestrators that use it exit at their next poll. For owners.

@@ -221,18 +221,21 @@ async fn resume_routine(control: App, Caller(user): Caller, Path(name): Path<Str
 #[utoipa::path(post, path = "/v1/routines/{routine}/token", responses((status = OK, body = RoutineToken)))]
 async fn rotate_routine_token(
     control: App,
-    Caller(user): Caller,
+    login: crate::store::Login,
     Path(name): Path<String>,
 ) -> Result<Json<RoutineToken>> {
-    let id = control.routine_for(&user, Action::Change, &name).await?.id;
-    Ok(Json(RoutineToken { token: control.store.set_routine_token(&id, true).await?, fire_url: control.fire_url(&id) }))
+    let id = control.routine_for(&login.user, Action::Change, &name).await?.id;
+    Ok(Json(RoutineToken {
+        token: control.store.set_routine_token(&id, Some(&login)).await?,
+        fire_url: control.fire_url(&id),
+    }))
 }
 
 /// Revokes a routine's token.
 #[utoipa::path(delete, path = "/v1/routines/{routine}/token", responses((status = NO_CONTENT)))]
 async fn revoke_routine_token(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<StatusCode> {
     let id = control.routine_for(&user, Action::Change, &name).await?.id;
-    control.store.set_routine_token(&id, false).await.map(|_| StatusCode::NO_CONTENT)
+    control.store.set_routine_token(&id, None).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, IntoParams)]

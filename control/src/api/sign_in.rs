@@ -1,10 +1,13 @@
 //! Signing a browser in: with a token, a link from a terminal, or OpenID Connect.
+//!
+//! A browser sends a cookie to every port of its host. So its token has two halves: the cookie, which no script can read,
+//! and a key in the console's storage, which only the console's origin can read.
 
 use axum::http::HeaderMap;
 use axum::http::header::{COOKIE, SET_COOKIE};
-use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
-use berth_protocol::Secret;
+use axum::response::{IntoResponse, Redirect, Response};
 use berth_protocol::account::{SignInOptions, Token, TokenKind, User};
+use berth_protocol::{Digest, Secret};
 use jiff::SignedDuration;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -14,12 +17,16 @@ use super::extract::{Json, Query, bearer, refusal};
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
 use crate::oidc::{Attempt, Denial, Failure};
+use crate::sealing::new_token;
 use crate::store::{Login, Term};
 use crate::{Control, audit};
 
 const BROWSER_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LINK_LIFE: SignedDuration = SignedDuration::from_mins(5);
 const ATTEMPT_SECS: i64 = 600;
+
+const KEY_HEADER: &str = "x-berth-console";
+const KEY_LENGTHS: std::ops::RangeInclusive<usize> = 32..=128;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -30,7 +37,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(finish_oidc))
 }
 
-pub(super) fn cookie(headers: &HeaderMap, name: &str) -> Option<Secret> {
+fn cookie(headers: &HeaderMap, name: &str) -> Option<Secret> {
     let pairs = headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(';'));
     pairs
         .filter_map(|pair| pair.trim().split_once('='))
@@ -38,14 +45,27 @@ pub(super) fn cookie(headers: &HeaderMap, name: &str) -> Option<Secret> {
         .map(|(_, value)| Secret::new(value))
 }
 
+fn console_key(headers: &HeaderMap) -> Option<Secret> {
+    headers.get(KEY_HEADER)?.to_str().ok().filter(|key| KEY_LENGTHS.contains(&key.len())).map(Secret::new)
+}
+
+fn join_halves(cookie: &Secret, key: &Secret) -> Secret {
+    Secret::new(format!("{} {}", cookie.expose(), key.expose()))
+}
+
 impl Control {
+    /// `None` unless the request has both halves.
+    pub(super) fn browser_token(&self, headers: &HeaderMap) -> Option<Secret> {
+        Some(join_halves(&cookie(headers, &self.cookie_name("berth"))?, &console_key(headers)?))
+    }
+
     fn is_https(&self) -> bool {
         self.config.public_url.starts_with("https:")
     }
 
     /// Cookies ignore ports, so the name has the address's mark. With `__Host-`, no other host of the domain can set one.
-    pub(super) fn cookie_name(&self, kind: &str) -> String {
-        let mark = berth_protocol::Digest::of(&self.config.public_url).hex();
+    fn cookie_name(&self, kind: &str) -> String {
+        let mark = Digest::of(&self.config.public_url).hex();
         format!("{}{kind}-{mark:.8}", if self.is_https() { "__Host-" } else { "" })
     }
 
@@ -61,12 +81,6 @@ impl Control {
             SET_COOKIE,
             format!("{name}={}; Path=/; HttpOnly; SameSite={same_site}; Max-Age={seconds}{secure}", value.expose()),
         )
-    }
-
-    async fn sign_in(&self, user: &User, term: Term) -> Result<(axum::http::HeaderName, String)> {
-        let made = self.store.add_token(&user.user_id, ("browser", TokenKind::Browser), term, None).await?;
-        audit::note(serde_json::json!({"token_id": made.token_id, "role": user.role}));
-        Ok(self.set_cookie("berth", &made.token.expect("it was made here"), "Strict", BROWSER_LIFE.as_secs()))
     }
 }
 
@@ -89,7 +103,10 @@ async fn create_link(control: App, login: Login) -> Result<Json<Token>> {
         .map(Json)
 }
 
-/// Sets the console's cookie, for an API token or a link's. With it, a request needs the header `X-Berth-Console`.
+/// Sets the console's cookie, for an API token or a link's.
+///
+/// The cookie works only together with a key, which this response and every later request carry in `X-Berth-Console`.
+/// A key that the browser already has is kept, so that its other tabs stay signed in.
 #[utoipa::path(post, path = "/v1/sign-in/browser", responses((status = OK, body = User)))]
 async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
     let invalid = || {
@@ -102,12 +119,16 @@ async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
         .filter(|login| login.token.kind != TokenKind::Browser)
         .ok_or_else(invalid)?;
     control.begin_audit(&login.user, &login.token.token_id).await?;
-    if login.token.kind == TokenKind::Link
-        && !control.store.revoke_token(&login.user.user_id, &login.token.token_id).await?
-    {
+    if login.token.kind == TokenKind::Link && !control.store.use_link(&login).await? {
         return Err(invalid());
     }
-    Ok(([control.sign_in(&login.user, login.term_of_new(Some(BROWSER_LIFE))).await?], Json(login.user)).into_response())
+    let (cookie, key) = (new_token(), console_key(&headers).unwrap_or_else(new_token));
+    let (term, digest) = (login.term_of_new(Some(BROWSER_LIFE)), Digest::of(join_halves(&cookie, &key).expose()));
+    let made =
+        control.store.add_token(&login.user.user_id, ("browser", TokenKind::Browser), term, Some(digest)).await?;
+    audit::note(serde_json::json!({"token_id": made.token_id, "role": login.user.role}));
+    let cookie = control.set_cookie("berth", &cookie, "Strict", BROWSER_LIFE.as_secs());
+    Ok(([cookie], [(KEY_HEADER, key.expose())], Json(login.user)).into_response())
 }
 
 /// Only the kind of a failure goes in the address, so that a link cannot put words on the sign-in page.
@@ -127,7 +148,7 @@ fn turn_back(failure: &Failure) -> Response {
 /// Sends a browser to the identity provider.
 #[utoipa::path(get, path = "/v1/sign-in/oidc", security(()), responses((status = SEE_OTHER)))]
 async fn begin_oidc(control: App) -> Response {
-    let attempt = Attempt(crate::sealing::new_token());
+    let attempt = Attempt(new_token());
     match control.authorisation_url(&attempt).await {
         // The provider's redirect comes from another site.
         Ok(url) => ([control.set_cookie("berth-attempt", &attempt.0, "Lax", ATTEMPT_SECS)], Redirect::to(url.as_str()))
@@ -156,9 +177,10 @@ async fn finish_oidc(control: App, headers: HeaderMap, Query(callback): Query<Ca
         Ok(user) => user,
         Err(failure) => return Ok(turn_back(&failure)),
     };
-    let cookies = [
-        control.sign_in(&user, Term::lasting(Some(BROWSER_LIFE))).await?,
-        control.set_cookie("berth-attempt", &Secret::new(""), "Lax", 0),
-    ];
-    Ok((AppendHeaders(cookies), Redirect::to("/")).into_response())
+    // The console exchanges the link as it does one from `berth open`. Only its own origin sees the fragment.
+    let link =
+        control.store.add_token(&user.user_id, ("link", TokenKind::Link), Term::lasting(Some(LINK_LIFE)), None).await?;
+    audit::note(serde_json::json!({"token_id": link.token_id, "role": user.role}));
+    let console = format!("/#link={}", link.token.expect("it was made here").expose());
+    Ok(([control.set_cookie("berth-attempt", &Secret::new(""), "Lax", 0)], Redirect::to(&console)).into_response())
 }

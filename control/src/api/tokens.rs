@@ -1,12 +1,14 @@
 //! Users' tokens.
 
 use axum::http::StatusCode;
-use berth_protocol::account::{NewToken, Token, TokenKind};
+use berth_protocol::account::{Dependent, NewToken, Token, TokenKind};
 use berth_protocol::limits;
 use jiff::SignedDuration;
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Caller, Json, Path};
+use super::extract::{Caller, Json, Path, Query};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::audit;
@@ -14,7 +16,10 @@ use crate::error::{ControlError, Result};
 use crate::store::Login;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_tokens, create_token)).routes(routes!(revoke_token))
+    Routes::new()
+        .routes(routes!(list_tokens, create_token))
+        .routes(routes!(revoke_token))
+        .routes(routes!(list_dependents))
 }
 
 /// Lists the caller's tokens and signed-in browsers.
@@ -59,15 +64,35 @@ async fn create_token(control: App, login: Login, Json(new): Json<NewToken>) -> 
     Ok(Json(token))
 }
 
-/// Revokes one of the caller's tokens, and ends its streams. The id `current` names the request's own.
-#[utoipa::path(delete, path = "/v1/tokens/{id}", responses((status = NO_CONTENT)))]
-async fn revoke_token(control: App, login: Login, Path(id): Path<String>) -> Result<StatusCode> {
-    match control
-        .store
-        .revoke_token(&login.user.user_id, if id == "current" { &login.token.token_id } else { &id })
-        .await?
-    {
-        true => Ok(StatusCode::NO_CONTENT),
-        false => Err(ControlError::not_found("you have no such token. See yours with: berth token list")),
-    }
+fn named<'a>(login: &'a Login, id: &'a str) -> &'a str {
+    if id == "current" { &login.token.token_id } else { id }
+}
+
+/// Lists what revoking this token would also revoke: all that was made with it, or with a token that was.
+#[utoipa::path(get, path = "/v1/tokens/{id}/dependents", responses((status = OK, body = Vec<Dependent>)))]
+async fn list_dependents(control: App, login: Login, Path(id): Path<String>) -> Result<Json<Vec<Dependent>>> {
+    control.store.dependents(&login, named(&login, &id)).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+struct Revocation {
+    /// Whether what was made with the token goes on working. Only for a token that has not leaked.
+    #[serde(default)]
+    keep_dependents: bool,
+}
+
+/// Revokes one of the caller's tokens with its dependents, and ends their streams. The id `current` names the request's own.
+///
+/// If the request's token was made with the revoked one, it and its own dependents go on working.
+#[utoipa::path(delete, path = "/v1/tokens/{id}", params(Revocation), responses((status = NO_CONTENT)))]
+async fn revoke_token(
+    control: App,
+    login: Login,
+    Path(id): Path<String>,
+    Query(Revocation { keep_dependents }): Query<Revocation>,
+) -> Result<StatusCode> {
+    let revoked = control.store.revoke_token(&login, named(&login, &id), keep_dependents).await?;
+    let ids: Vec<_> = revoked.into_iter().map(|dependent| dependent.id).collect();
+    audit::note(serde_json::json!({"keep_dependents": keep_dependents, "dependents": ids}));
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::happening::{Happening, text};
+use super::identity::Identity;
 use super::key;
 use super::reader::POLL_PERIOD;
 use crate::Control;
@@ -66,20 +67,20 @@ impl Control {
             for (entry, happening) in recent.iter().filter_map(|entry| Some((entry, read(&repository, entry)?))) {
                 let id = format!("{} {:.40}", task.id, text(&entry["id"]));
                 if !self.store.has_delivery(&id).await? {
-                    new.push((id, happening));
+                    new.push((id, Identity::of(task.id.clone(), &happening, &entry["payload"]), happening));
                 }
             }
             if recent.len() < PAGE {
                 break;
             }
         }
-        for (id, happening) in new.into_iter().rev() {
+        for (id, identity, happening) in new.into_iter().rev() {
             // The feed does not say that a push has changed a pull request.
             if let Some(branch) =
                 happening.branch.as_ref().filter(|_| wants_updates && happening.event == GitHubEvent::Push)
                 && let Some(pull) = reader.open_pull_request(branch).await?
                 && time(&pull).is_some_and(|opened| opened < happening.time)
-                && let payload = json!({"action": "synchronize", "pull_request": pull})
+                && let payload = json!({"action": "synchronize", "pull_request": pull, "after": happening.commit})
                 && let Some(update) = Happening::read(
                     GitHubEvent::PullRequest,
                     repository.clone(),
@@ -88,9 +89,10 @@ impl Control {
                     &payload,
                 )
             {
-                self.store.take_delivery(&format!("{id} synchronize"), Some(&owner), &update).await?;
+                let identity = Identity::of(task.id.clone(), &update, &payload);
+                self.store.take_delivery(&format!("{id} synchronize"), Some(&owner), &update, &identity).await?;
             }
-            self.store.take_delivery(&id, Some(&owner), &happening).await?;
+            self.store.take_delivery(&id, Some(&owner), &happening, &identity).await?;
         }
         Ok(Timestamp::now() + period)
     }

@@ -26,8 +26,9 @@ impl Control {
     /// If it fails for one routine it is tried again for all, and those that have fired do not fire twice.
     pub(crate) async fn trigger(self: &Arc<Self>, task: &Task) -> Result<()> {
         let ((owner, happening), mut outcome) = (task.delivery()?, Ok(()));
+        let id = task.event_id()?;
         for routine in self.store.subscribers(&key(&happening.repository), owner.as_ref()).await? {
-            outcome = outcome.and(self.trigger_one(&routine, &task.id, happening.clone(), owner.is_none()).await);
+            outcome = outcome.and(self.trigger_one(&routine, &id, happening.clone(), owner.is_none()).await);
         }
         outcome
     }

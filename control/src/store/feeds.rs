@@ -3,11 +3,13 @@
 use berth_protocol::routine::Feed;
 use berth_protocol::{Repository, UserId};
 use jiff::Timestamp;
+use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{Chore, RoutineRecord, Store, Task, document, int, now_ms, optional, parsed, storable, time, to_json};
 use crate::error::Result;
 use crate::github::happening::{Happening, Subject};
+use crate::github::identity::{Identity, Seen, Times};
 use crate::github::{Site, key};
 use crate::signals::Topic;
 
@@ -41,6 +43,11 @@ impl Task {
         Ok((parsed(&self.row, "owner_id")?, parsed(&self.row, "url")?, time(&self.row, "created_at")?))
     }
 
+    /// The same for all deliveries of one event.
+    pub(crate) fn event_id(&self) -> Result<String> {
+        Ok(self.row.try_get::<Option<String>, _>("event_id")?.unwrap_or(self.id.clone()))
+    }
+
     pub(crate) fn delivery(&self) -> Result<(Option<UserId>, Happening)> {
         Ok((optional(&self.row, "owner_id")?, document(&self.row, "body")?))
     }
@@ -60,13 +67,37 @@ impl Store {
     }
 
     /// Stores an event for its routines, unless one with this id was taken.
-    pub(crate) async fn take_delivery(&self, id: &str, owner: Option<&UserId>, happening: &Happening) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
+    pub(crate) async fn take_delivery(
+        &self,
+        id: &str,
+        owner: Option<&UserId>,
+        happening: &Happening,
+        identity: &Identity,
+    ) -> Result<()> {
+        let (mut transaction, fingerprint) = (self.writer.begin().await?, identity.fingerprint.hex());
+        // The lock lets two copies that arrive at once see each other.
+        let lock = sqlx::query("UPDATE feeds SET url = url WHERE repository = $1");
+        lock.bind(key(&happening.repository)).execute(&mut *transaction).await?;
         let query = sqlx::query(
-            "INSERT INTO deliveries (id, next_at, owner_id, body, created_at) VALUES ($1, $2, $3, $4, $2) ON CONFLICT DO NOTHING",
+            "SELECT event_id, channel, event_at, changed_at FROM deliveries WHERE fingerprint = $1 ORDER BY created_at DESC LIMIT 200",
+        );
+        let seen = |row: &AnyRow| {
+            let times =
+                Times { event_at: time(row, "event_at")?, changed_at: super::optional_time(row, "changed_at")? };
+            Ok(Seen { event_id: row.try_get("event_id")?, channel: row.try_get("channel")?, times })
+        };
+        let rows = query.bind(&fingerprint).fetch_all(&mut *transaction).await?;
+        let earlier = rows.iter().rev().map(seen).collect::<Result<Vec<_>>>()?;
+        let query = sqlx::query(
+            "INSERT INTO deliveries (id, next_at, owner_id, body, created_at, event_id, channel, fingerprint, event_at, changed_at)
+             VALUES ($1, $2, $3, $4, $2, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
         );
         let query =
             query.bind(storable(id)).bind(now_ms()).bind(owner.map(ToString::to_string)).bind(to_json(happening));
+        let query =
+            query.bind(storable(identity.copy_of(&earlier).unwrap_or(id))).bind(&identity.channel).bind(fingerprint);
+        let Times { event_at, changed_at } = identity.times;
+        let query = query.bind(event_at.as_millisecond()).bind(changed_at.map(Timestamp::as_millisecond));
         query.execute(&mut *transaction).await?;
         self.commit(transaction, vec![Topic::Chore(Chore::Deliveries)]).await
     }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{EnvironmentRecord, Store, count, now_ms, optional, or_conflict, parsed, time};
+use super::{EnvironmentRecord, Login, Store, count, now_ms, optional, or_conflict, parsed, revocation, time};
 use crate::error::{ControlError, Result};
 use crate::sealing::{new_token, token_hash};
 use crate::signals::Topic;
@@ -40,23 +40,50 @@ fn admitted(row: &AnyRow) -> Result<Admitted> {
     Ok(Admitted { pool: pool(row)?, secret, sponsor, order: None, session: None })
 }
 
-async fn insert_secret(connection: &mut AnyConnection, pool: Pool, owner: &UserId) -> Result<PoolWithSecret> {
+async fn insert_secret(connection: &mut AnyConnection, pool: Pool, maker: &Login) -> Result<PoolWithSecret> {
+    let made_with = revocation::ancestry(connection, Some(maker.hash)).await?;
     let (secret_id, pool_secret, now) = (SecretId::generate(), new_token(), Timestamp::now());
-    sqlx::query("INSERT INTO pool_secrets (id, pool_id, owner_id, hash, created_at, expires_at) VALUES ($1, $2, $3, $4, $5, $6)")
+    sqlx::query("INSERT INTO pool_secrets (id, pool_id, owner_id, hash, created_at, expires_at, made_with) VALUES ($1, $2, $3, $4, $5, $6, $7)")
         .bind(secret_id.as_str())
         .bind(pool.pool_id.as_str())
-        .bind(owner.as_str())
+        .bind(maker.user.user_id.as_str())
         .bind(token_hash(&pool_secret))
         .bind(now.as_millisecond())
         .bind((now + SECRET_LIFE).as_millisecond())
+        .bind(made_with)
         .execute(connection)
         .await?;
     Ok(PoolWithSecret { pool, secret_id, pool_secret })
 }
 
+/// Its runners take no further session, even in a poll that is under way. Returns whom to wake, if there was one.
+pub(super) async fn revoke_secret(connection: &mut AnyConnection, id: &str) -> Result<Option<Topic>> {
+    let query = sqlx::query("UPDATE runners SET capacity = 0, alive = 0 WHERE secret_id = $1");
+    query.bind(id).execute(&mut *connection).await?;
+    let query = sqlx::query("DELETE FROM pool_secrets WHERE id = $1 RETURNING pool_id");
+    let rows = query.bind(id).fetch_all(connection).await?;
+    rows.first().map(|row| parsed(row, "pool_id").map(Topic::Demand)).transpose()
+}
+
+/// For a user who may no longer manage pools. Returns whom to wake.
+pub(super) async fn revoke_secrets_of(connection: &mut AnyConnection, user: &UserId) -> Result<Vec<Topic>> {
+    let query = sqlx::query_scalar::<_, String>("SELECT id FROM pool_secrets WHERE owner_id = $1");
+    let mut topics = Vec::new();
+    for id in query.bind(user.as_str()).fetch_all(&mut *connection).await? {
+        tracing::warn!("revoking the pool secret {id}, because {user} made it and is no longer an owner");
+        topics.extend(revoke_secret(connection, &id).await?);
+    }
+    Ok(topics)
+}
+
 impl Store {
     /// Stores it with its own environment and its first secret.
-    pub(crate) async fn create_pool(&self, pool: Pool, environment: &EnvironmentRecord) -> Result<PoolWithSecret> {
+    pub(crate) async fn create_pool(
+        &self,
+        pool: Pool,
+        environment: &EnvironmentRecord,
+        maker: &Login,
+    ) -> Result<PoolWithSecret> {
         let mut transaction = self.writer.begin().await?;
         let taken = format!("a pool or an environment named {} exists already", pool.name);
         let saved = super::environments::save(&mut transaction, environment).await;
@@ -78,7 +105,7 @@ impl Store {
         .execute(&mut *transaction)
         .await
         .map_err(or_conflict(taken))?;
-        let created = insert_secret(&mut transaction, pool, &environment.owner).await?;
+        let created = insert_secret(&mut transaction, pool, maker).await?;
         Ok(transaction.commit().await.map(|()| created)?)
     }
 
@@ -106,7 +133,12 @@ impl Store {
         let rows = query.bind(pool.pool_id.as_str()).bind(now.as_millisecond()).fetch_all(&mut *connection).await?;
         let secret = |row: &AnyRow| {
             let (created_at, expires_at) = (time(row, "created_at")?, time(row, "expires_at")?);
-            Ok(PoolSecret { secret_id: parsed(row, "id")?, created_at, expires_at })
+            Ok(PoolSecret {
+                secret_id: parsed(row, "id")?,
+                made_by: optional(row, "owner_id")?,
+                created_at,
+                expires_at,
+            })
         };
         let survey = super::orders::survey(connection, &pool.pool_id, now).await?;
         let secrets = rows.iter().map(secret).collect::<Result<_>>()?;
@@ -118,6 +150,7 @@ impl Store {
         let (id, mut transaction) = (pool.pool_id.as_str(), self.writer.begin().await?);
         for sql in [
             "UPDATE environments SET archived = 1 WHERE id = (SELECT environment_id FROM pools WHERE id = $1)",
+            "DELETE FROM images WHERE name LIKE '%@' || $1",
             "DELETE FROM pools WHERE id = $1",
         ] {
             sqlx::query(sql).bind(id).execute(&mut *transaction).await?;
@@ -136,22 +169,22 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) async fn add_pool_secret(&self, pool: Pool, owner: &UserId) -> Result<PoolWithSecret> {
-        insert_secret(&mut *self.writer.acquire().await?, pool, owner).await
+    pub(crate) async fn add_pool_secret(&self, pool: Pool, maker: &Login) -> Result<PoolWithSecret> {
+        let mut transaction = self.writer.begin().await?;
+        let made = insert_secret(&mut transaction, pool, maker).await?;
+        Ok(transaction.commit().await.map(|()| made)?)
     }
 
-    /// Its runners take no further session, even in a poll that is under way.
     pub(crate) async fn revoke_pool_secret(&self, pool: &PoolId, secret: &SecretId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        let query = sqlx::query("DELETE FROM pool_secrets WHERE id = $1 AND pool_id = $2");
-        if query.bind(secret.as_str()).bind(pool.as_str()).execute(&mut *transaction).await?.rows_affected() == 0 {
+        let query = sqlx::query("SELECT 1 FROM pool_secrets WHERE id = $1 AND pool_id = $2");
+        if query.bind(secret.as_str()).bind(pool.as_str()).fetch_optional(&mut *transaction).await?.is_none() {
             return Err(ControlError::not_found(format!(
                 "the pool has no secret {secret}. See them with: berth pool show"
             )));
         }
-        let query = sqlx::query("UPDATE runners SET capacity = 0, alive = 0 WHERE secret_id = $1");
-        query.bind(secret.as_str()).execute(&mut *transaction).await?;
-        self.commit(transaction, vec![Topic::Demand(pool.clone())]).await
+        let topic = revoke_secret(&mut transaction, secret.as_str()).await?;
+        self.commit(transaction, Vec::from_iter(topic)).await
     }
 
     pub(crate) async fn admit_secret(&self, secret: &Secret) -> Result<Option<Admitted>> {

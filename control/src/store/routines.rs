@@ -190,11 +190,18 @@ impl Store {
         self.commit(transaction, vec![Topic::Schedule]).await
     }
 
-    /// Any earlier one stops working.
-    pub(crate) async fn set_routine_token(&self, id: &RoutineId, is_wanted: bool) -> Result<Secret> {
-        let (token, query) = (new_token(), sqlx::query("UPDATE routines SET token_hash = $2 WHERE id = $1"));
-        query.bind(id.as_str()).bind(is_wanted.then(|| token_hash(&token))).execute(&self.writer).await?;
-        Ok(token)
+    /// Any earlier one stops working. With no maker, the routine has none.
+    pub(crate) async fn set_routine_token(&self, id: &RoutineId, maker: Option<&super::Login>) -> Result<Secret> {
+        let (token, mut transaction) = (new_token(), self.writer.begin().await?);
+        let made_with = super::revocation::ancestry(&mut transaction, maker.map(|maker| maker.hash)).await?;
+        let query = sqlx::query("UPDATE routines SET token_hash = $2, token_made_with = $3 WHERE id = $1");
+        query
+            .bind(id.as_str())
+            .bind(maker.map(|_| token_hash(&token)))
+            .bind(made_with)
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await.map(|()| token)?)
     }
 
     /// Its runs go with it, and their sessions stay.

@@ -27,6 +27,8 @@ pub(crate) struct Runner {
     pub(crate) sponsor: UserId,
     pub(crate) line: Line,
     pub(super) locks: bool,
+    /// Whether it is the server's own, which no pool's secret admitted.
+    pub(super) is_local: bool,
     /// The work order that admitted it.
     pub(super) order: Option<String>,
     seen_at: Timestamp,
@@ -64,6 +66,7 @@ fn runner(row: &AnyRow) -> Result<Runner> {
             is_draining: count(row, "capacity")? == 0,
         },
         locks: count(row, "locks")? == 1,
+        is_local: row.try_get::<Option<String>, _>("secret_id")?.is_none(),
         order: row.try_get("order_id")?,
         seen_at: time(row, "seen_at")?,
     })

@@ -6,9 +6,10 @@ use berth_protocol::{PoolId, Secret, SecretId, UserId};
 use jiff::Timestamp;
 use sqlx::AnyConnection;
 
-use super::{Store, now_ms};
+use super::{Store, now_ms, revocation};
 use crate::error::{ControlError, Result};
 use crate::sealing::token_hash;
+use crate::signals::Topic;
 
 /// About 128 bits, even in hexadecimal.
 const SHORTEST_TOKEN: usize = 32;
@@ -26,6 +27,8 @@ pub(crate) enum Setting {
     Team,
     /// Where the image `default` came from, as JSON.
     DefaultImage,
+    /// It has no value. Its row is locked while a credential is made or revoked.
+    RevocationLock,
 }
 
 impl Setting {
@@ -37,6 +40,7 @@ impl Setting {
             Self::PoolSecret => "pool_secret",
             Self::Team => "team",
             Self::DefaultImage => "default_image",
+            Self::RevocationLock => "revocation_lock",
         }
     }
 }
@@ -105,15 +109,24 @@ impl Store {
         self.set(Setting::Team, &super::to_json(team)).await
     }
 
-    /// The token that was set this way before stops working.
+    /// The token that was set this way before is revoked, with what was made with it.
     pub(crate) async fn set_owner_token(&self, owner: &UserId, token: &Secret) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let (hash, earlier) = replace(&mut transaction, Setting::OwnerToken, token).await?;
-        sqlx::query("DELETE FROM tokens WHERE hash = $1").bind(earlier).execute(&mut *transaction).await?;
+        let mut topics = vec![Topic::Access];
+        if let Some(earlier) = earlier {
+            revocation::lock(&mut transaction).await?;
+            sqlx::query("DELETE FROM tokens WHERE hash = $1").bind(&earlier).execute(&mut *transaction).await?;
+            let (revoked, woken) = revocation::revoke_made_with(&mut transaction, &earlier, &hash).await?;
+            revoked
+                .iter()
+                .for_each(|it| tracing::warn!("revoked {it}, which was made with the last --owner-token-file"));
+            topics.extend(woken);
+        }
         let query =
             sqlx::query("INSERT INTO tokens (hash, owner_id, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
         query.bind(hash).bind(owner.as_str()).bind(now_ms()).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
+        self.commit(transaction, topics).await
     }
 
     /// The same for a secret of the built-in pool, which does not expire.

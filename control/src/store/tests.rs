@@ -17,8 +17,10 @@ use jiff::SignedDuration;
 
 use super::*;
 
+mod access;
 mod images;
 mod pools;
+use access::*;
 use images::*;
 use pools::*;
 
@@ -57,6 +59,9 @@ on_both_databases!(
     the_least_recently_used_snapshots_go_first,
     concurrent_orchestrators_share_out_orders_and_each_registers_one_runner,
     a_replaced_token_key_stays_for_a_while,
+    revoking_a_token_revokes_what_was_made_with_it,
+    a_pool_secret_ends_when_its_maker_is_no_longer_an_owner,
+    an_image_that_a_pools_runner_built_serves_only_that_pool,
 );
 
 struct Postgres {

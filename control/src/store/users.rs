@@ -46,6 +46,9 @@ impl Store {
             .bind(role.as_str())
             .execute(&mut *transaction)
             .await?;
+        if role != Role::Owner {
+            super::pools::revoke_secrets_of(&mut transaction, id).await?;
+        }
         self.commit_policy_change(transaction).await
     }
 
@@ -100,6 +103,7 @@ impl Store {
     /// Whatever could start a disabled user's session ends with the flag, and the sessions after it. That can be repeated.
     pub(crate) async fn change_user(&self, id: &UserId, role: Role, disabled: bool) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
+        super::revocation::lock(&mut transaction).await?;
         let query = sqlx::query("UPDATE users SET role = $2, disabled = $3 WHERE id = $1");
         query.bind(id.as_str()).bind(role.as_str()).bind(i64::from(disabled)).execute(&mut *transaction).await?;
         let endings = [
@@ -110,8 +114,12 @@ impl Store {
         for sql in endings.into_iter().filter(|_| disabled) {
             sqlx::query(sql).bind(id.as_str()).execute(&mut *transaction).await?;
         }
+        let woken = match disabled || role != Role::Owner {
+            true => super::pools::revoke_secrets_of(&mut transaction, id).await?,
+            false => Vec::new(),
+        };
         self.commit_policy_change(transaction).await?;
-        self.signals.send(&Topic::Access);
+        woken.iter().chain([&Topic::Access]).for_each(|topic| self.signals.send(topic));
         self.archive_sessions_of_the_disabled().await
     }
 

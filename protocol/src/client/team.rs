@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, segment, send};
-use crate::account::{NewToken, SignInOptions, Token, User, UserChange};
+use crate::account::{Dependent, NewToken, SignInOptions, Token, User, UserChange};
 use crate::team::{AuditEntry, KeyRotation, Team};
 
 impl Client {
@@ -27,8 +27,14 @@ impl Client {
     }
 
     /// The id `current` names this client's own.
-    pub async fn revoke_token(&self, id: &str) -> Result<()> {
-        self.signal(Method::DELETE, &format!("/v1/tokens/{}", segment(id))).await
+    pub async fn revoke_token(&self, id: &str, keep_dependents: bool) -> Result<()> {
+        let request = self.request(Method::DELETE, &format!("/v1/tokens/{}", segment(id)));
+        send(request.query(&[("keep_dependents", keep_dependents)])).await.map(drop)
+    }
+
+    /// What revoking the token would also revoke.
+    pub async fn token_dependents(&self, id: &str) -> Result<Vec<Dependent>> {
+        self.get(&format!("/v1/tokens/{}/dependents", segment(id))).await
     }
 
     /// `user` is an id or an address.

@@ -139,8 +139,8 @@ impl Client {
     }
 
     /// Queues a session that builds the image, and is archived when it has.
-    pub async fn build_image(&self, name: &str, build: &ImageBuild) -> Result<Session> {
-        self.call(Method::POST, &format!("/v1/images/{}/build", segment(name)), build).await
+    pub async fn build_image(&self, name: &str, build: &ImageBuild, pool: &str) -> Result<Session> {
+        self.call(Method::POST, &format!("/v1/images/{}/build?pool={}", segment(name), segment(pool)), build).await
     }
 
     pub async fn create_session(&self, session: &NewSession) -> Result<Session> {

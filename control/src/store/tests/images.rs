@@ -30,7 +30,7 @@ impl Site {
         self.store.put_audit(&entry).await.unwrap();
     }
 
-    async fn request_build(&self, recipe: Option<&str>) -> SessionId {
+    pub(super) async fn request_build(&self, recipe: Option<&str>) -> SessionId {
         self.audit_request("/v1/images/default/build", 200).await;
         let (id, owner) = (SessionId::generate(), self.user.user_id.clone());
         let environment = self.store.default_environment(&owner).await.unwrap().id;
@@ -42,7 +42,7 @@ impl Site {
     }
 
     async fn needs_build(&self, now: Timestamp) -> bool {
-        self.store.image_needs_build(DEFAULT_IMAGE, now).await.unwrap()
+        self.store.image_needs_build(DEFAULT_IMAGE, &self.runner.pool, now).await.unwrap()
     }
 }
 
@@ -61,7 +61,7 @@ pub(super) async fn an_outdated_default_image_is_rebuilt_once_and_kept_if_that_f
     site.store_as_first_release().await;
     assert!(claim(&second).await);
     store.finish_image(runner, &second, &two_layers("new")).await.unwrap();
-    assert_eq!(store.image(DEFAULT_IMAGE).await.unwrap().unwrap().content, two_layers("new"));
+    assert_eq!(store.image(DEFAULT_IMAGE, &runner.pool).await.unwrap().unwrap().content, two_layers("new"));
     assert!(!site.needs_build(in_seconds(86401)).await && !claim(&first).await);
 
     // An import during a rebuild wins.
@@ -69,7 +69,7 @@ pub(super) async fn an_outdated_default_image_is_rebuilt_once_and_kept_if_that_f
     assert!(claim(&first).await);
     store.put_image(&site.user.user_id, DEFAULT_IMAGE, &two_layers("own")).await.unwrap();
     store.finish_image(runner, &first, &two_layers("new")).await.unwrap();
-    assert_eq!(store.image(DEFAULT_IMAGE).await.unwrap().unwrap().content, two_layers("own"));
+    assert_eq!(store.image(DEFAULT_IMAGE, &runner.pool).await.unwrap().unwrap().content, two_layers("own"));
 }
 
 pub(super) async fn an_owners_default_image_from_the_first_release_is_never_rebuilt(site: Site) {

@@ -10,7 +10,8 @@ pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers
     let environment = EnvironmentRecord::new(&site.user.user_id, spec);
     let pool =
         Pool { pool_id, name: "own".into(), isolation: Isolation::Process, environment_id: None, created_at: now };
-    let secret = store.create_pool(pool.clone(), &environment).await.unwrap();
+    let secret =
+        store.create_pool(pool.clone(), &environment, &store.login(&site.token).await.unwrap().unwrap()).await.unwrap();
     store.set_default_environment(&site.user.user_id, &environment.id).await.unwrap();
     join_all((0..10).map(|_| site.queue(None))).await;
     assert!(site.claim().await.is_none(), "another pool's runner takes none of them");
