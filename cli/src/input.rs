@@ -42,7 +42,7 @@ pub(crate) fn read_script(path: &Path, what: &str) -> Result<String> {
 
 pub(crate) fn read_variables(path: &Path) -> Result<Variables> {
     let text = read_text(path, "the variables file", limits::VARIABLES_BYTES)?;
-    variables::parse(&text).with_context(|| path.display().to_string())
+    variables::parse_unique(&text).with_context(|| path.display().to_string())
 }
 
 /// The value of `--env`. The shell has done any unquoting, so all after the first `=` is the variable's value.

@@ -134,6 +134,7 @@ impl Declared {
             disk_bytes: self.disk.map(|given| given.0),
             shared: self.shared,
             pool: self.pool,
+            version: None,
         };
         Ok(spec.normalised()?)
     }
@@ -200,6 +201,11 @@ mod tests {
             ("080", "{a: b}", ["environments.web.variables.PORT", "put quotes around"]),
             ("a.test", "~", ["environments.web.allow[0]", "needs a value"]),
             ("bare:", "bare: 1", ["environments.bare", "`key: value`"]),
+            (
+                "variables:",
+                "variables: [A=1, A=2]\n    start_script:",
+                ["environments.web.variables", "A is given twice"],
+            ),
             ("bare:", "web:", ["duplicate", "line 13"]),
         ] {
             let error = format!("{:#}", parse(&SAMPLE.replace(from, to)).unwrap_err());

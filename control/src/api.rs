@@ -1,6 +1,7 @@
 //! The HTTP API. Its OpenAPI document is generated from the same table as its routes.
 
 mod accounts;
+mod connections;
 mod console;
 mod declarations;
 mod deliveries;
@@ -25,6 +26,7 @@ mod sessions;
 mod sign_in;
 mod team;
 mod tokens;
+mod updates;
 mod usage;
 mod webhooks;
 
@@ -52,6 +54,7 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
     let (router, described) = Routes::with_openapi(document::begin())
         .routes(routes!(health))
         .merge(accounts::routes())
+        .merge(connections::routes())
         .merge(environments::routes())
         .merge(github::routes())
         .merge(images::routes())

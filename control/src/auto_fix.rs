@@ -7,8 +7,9 @@ mod findings;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_protocol::ErrorKind;
-use berth_protocol::session::{AutoFix, State};
+use berth_protocol::egress::Allowance;
+use berth_protocol::session::{AutoFix, AutoFixStatus, State};
+use berth_protocol::{ErrorKind, SessionId};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,20 @@ struct Burst {
 impl Watch {
     pub(crate) fn new(settings: AutoFix, since: Timestamp) -> Self {
         Self { settings, since, turns: 0, seen: BTreeSet::new(), burst: None }
+    }
+
+    pub(crate) fn status(self, cost_usd: f64) -> AutoFixStatus {
+        AutoFixStatus { settings: self.settings, attempts: self.turns, cost_usd }
+    }
+
+    /// What is left once its turns have cost `spent`.
+    pub(crate) fn allowance(&self, session: &SessionId, spent: f64) -> Option<Allowance> {
+        self.settings.max_cost_usd.map(|limit| Allowance {
+            usd: limit - spent,
+            refusal: format!(
+                "auto-fix has spent its limit of ${limit}. To start it again with another: `berth auto-fix on {session} --max-fix-usd N`"
+            ),
+        })
     }
 
     /// Takes in how many findings wait. Returns when they are to be passed on.
@@ -123,6 +138,9 @@ impl Control {
         };
         if let Some((turn, Some(answer))) = &record.turn {
             self.answer(session, &reader, number, record.watch.since, *turn, answer).await?;
+        }
+        if let Some(spent) = record.watch.allowance(&session.id, record.cost_usd).filter(|left| left.usd <= 0.0) {
+            return Ok(Step::End { reason: spent.refusal, needs_person: true });
         }
         let pull = reader.get(&format!("/pulls/{number}")).await?;
         if pull["state"] != "open" {

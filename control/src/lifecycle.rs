@@ -284,6 +284,11 @@ impl Progress {
         self.unattended.contains(&self.turns_started)
     }
 
+    /// The turn that is running or is next to run, else the last.
+    pub(crate) fn current_turn(&self) -> u32 {
+        self.turns_sent.min(self.turns_finished + 1)
+    }
+
     pub(crate) fn has_open_turn(&self) -> bool {
         self.turns_sent > self.turns_finished
     }

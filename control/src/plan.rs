@@ -121,6 +121,7 @@ pub(crate) fn only_watches(request: &NewSession) -> bool {
 }
 
 pub(crate) fn check_auto_fix(settings: &AutoFix, agent: AgentKind, repositories: &[Repository]) -> Result<(), Invalid> {
+    berth_protocol::usage::check_cost(settings.max_cost_usd)?;
     match &settings.prompt {
         _ if repositories.is_empty() => Err(Invalid::new("auto-fix needs a repository on GitHub")),
         _ if !(1..=100).contains(&settings.max_attempts) => Err(Invalid::new("auto-fix takes from 1 to 100 attempts")),

@@ -71,7 +71,7 @@ use crate::sealing::KeyRing;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 9] = [
+const MIGRATIONS: [(&str, &str); 10] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
@@ -81,6 +81,7 @@ const MIGRATIONS: [(&str, &str); 9] = [
     ("prebuilds", include_str!("../migrations/0007_prebuilds.sql")),
     ("git identity", include_str!("../migrations/0008_git_identity.sql")),
     ("access", include_str!("../migrations/0009_access.sql")),
+    ("versions and limits", include_str!("../migrations/0010_versions_and_limits.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;

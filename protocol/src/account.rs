@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::{Secret, UserId};
 
@@ -168,7 +168,7 @@ pub const MANAGED_SETTINGS_ROUTE: &str = "/api/claude_code/settings";
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModelLogin {
-    /// An HTTPS address. Anthropic's API when absent, or with `bedrock` that region's.
+    /// An HTTPS address. For a first key, Anthropic's API when absent, or with `bedrock` that region's.
     pub base_url: Option<String>,
     pub key: Secret,
     /// The header that carries the key. `x-api-key` when absent.
@@ -199,6 +199,34 @@ impl ModelLogin {
         Self { base_url: None, key, header: None, prefix: None, headers, secret_headers, bedrock: None }
     }
 
+    /// This login in place of `old`. It keeps the settings that it does not give, unless it names another host: `old`'s
+    /// headers are for `old`'s host alone.
+    pub fn over(self, old: Self) -> Self {
+        let origin = |url: &str| url::Url::parse(url).map(|url| url.origin()).ok();
+        let stays = match (&self.base_url, &self.bedrock) {
+            (Some(url), _) => origin(url) == origin(&old.base_url()),
+            (None, Some(new)) => old.bedrock.as_ref().is_some_and(|old| old.region == new.region),
+            (None, None) => true,
+        };
+        if !stays {
+            return self;
+        }
+        // A header with its prefix, and a signature, are two ways to send the key.
+        let (header, prefix) = match self.bedrock.is_none() && (self.header.is_none() || self.header == old.header) {
+            true => (old.header, self.prefix.or(old.prefix)),
+            false => (self.header, self.prefix),
+        };
+        Self {
+            base_url: self.base_url.or(old.base_url),
+            key: self.key,
+            header,
+            prefix,
+            headers: merged_headers(old.headers, self.headers),
+            secret_headers: merged_headers(old.secret_headers, self.secret_headers),
+            bedrock: self.bedrock.or(old.bedrock),
+        }
+    }
+
     pub fn base_url(&self) -> String {
         match (&self.base_url, &self.bedrock) {
             (Some(url), _) => url.clone(),
@@ -206,6 +234,31 @@ impl ModelLogin {
             (None, None) => "https://api.anthropic.com".into(),
         }
     }
+}
+
+fn merged_headers<T>(mut old: BTreeMap<String, T>, new: BTreeMap<String, T>) -> BTreeMap<String, T> {
+    old.retain(|name, _| !new.keys().any(|given| given.eq_ignore_ascii_case(name)));
+    old.into_iter().chain(new).collect()
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ModelKeyOptions {
+    /// Whether to drop the stored gateway, headers and Bedrock settings.
+    #[serde(default)]
+    pub replace: bool,
+    /// The stored key's `url` as the caller read it, or empty if there was none. If it differs now, the answer is 409.
+    pub expected_url: Option<String>,
+}
+
+/// Where a stored model key is sent.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ModelKey {
+    pub scope: ModelScope,
+    pub url: String,
+    /// The gateway, if it has one.
+    pub base_url: Option<String>,
+    pub bedrock: Option<Bedrock>,
 }
 
 keywords!(
@@ -221,4 +274,52 @@ pub struct Connections {
     pub git_hosts: Vec<String>,
     /// The key that this user's sessions use.
     pub model: Option<ModelScope>,
+    /// The stored keys that this user may replace.
+    #[serde(default)]
+    pub model_keys: Vec<ModelKey>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn login(mut settings: Value, key: &str) -> ModelLogin {
+        settings["key"] = key.into();
+        serde_json::from_value(settings).unwrap()
+    }
+
+    #[test]
+    fn a_new_key_keeps_the_settings_for_its_host_and_takes_none_to_another() {
+        let gateway = json!({"base_url": "https://llm.test/a", "header": "X-Key", "prefix": "Key", "secret_headers": {"X-Pass": "1"}});
+        let with = |key: &str, value: Value| {
+            let mut changed = gateway.clone();
+            changed[key] = value;
+            changed
+        };
+        let aws = |id: &str, region: &str| json!({"access_key_id": id, "region": region});
+        let endpoint = |id: &str| json!({"base_url": "https://vpc.test", "bedrock": aws(id, "eu-west-1")});
+        let check = |old: &Value, given: Value, wanted: Option<Value>| {
+            let wanted = login(wanted.unwrap_or(given.clone()), "new");
+            assert_eq!(json!(login(given, "new").over(login(old.clone(), "old"))), json!(wanted));
+        };
+        check(&gateway, json!({}), Some(gateway.clone()));
+        check(&gateway, json!({"base_url": null, "header": "X-Key"}), Some(gateway.clone()));
+        check(&gateway, json!({"base_url": "https://LLM.test/b"}), Some(with("base_url", json!("https://LLM.test/b"))));
+        check(
+            &gateway,
+            json!({"secret_headers": {"x-pass": "2"}}),
+            Some(with("secret_headers", json!({"x-pass": "2"}))),
+        );
+        check(&endpoint("A"), json!({}), Some(endpoint("A")));
+        check(&endpoint("A"), json!({"bedrock": aws("B", "eu-west-1")}), Some(endpoint("B")));
+        let bedrock = login(json!({"bedrock": aws("A", "eu-west-1")}), "old");
+        assert_eq!(login(json!({"header": "X-Key"}), "new").over(bedrock.clone()).base_url(), bedrock.base_url());
+        for old in [&gateway, &endpoint("A")] {
+            check(old, json!({"base_url": "https://other.test"}), None);
+            check(old, json!({"base_url": "https://llm.test:8443/a"}), None);
+            check(old, json!({"bedrock": aws("B", "us-east-1")}), None);
+        }
+    }
 }

@@ -72,6 +72,9 @@ pub struct EnvironmentSpec {
     pub shared: bool,
     /// The id of the pool whose runners take its sessions. A pool's name is accepted too. The built-in pool when absent.
     pub pool: Option<String>,
+    /// It goes up with each change. A write that carries an older one is refused with 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
 }
 
 impl Default for EnvironmentSpec {
@@ -100,6 +103,7 @@ impl Default for EnvironmentSpec {
             disk_bytes: None,
             shared: false,
             pool: None,
+            version: None,
         }
     }
 }
@@ -184,7 +188,29 @@ pub struct Environment {
     /// Whether the caller's sessions use it when they name no environment.
     pub default: bool,
     pub archived: bool,
+    /// Absent in a list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used_by: Option<UsedBy>,
     pub created_at: Timestamp,
+}
+
+/// The routines that run in an environment.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct UsedBy {
+    /// The names of the caller's own.
+    pub routines: Vec<String>,
+    /// The others are private, so they are only counted.
+    pub other_users_routines: u64,
+}
+
+impl UsedBy {
+    /// Nothing if there are none.
+    pub fn describe(&self) -> Option<String> {
+        let own = (!self.routines.is_empty()).then(|| format!("your routine(s) {}", self.routines.join(", ")));
+        let others =
+            (self.other_users_routines > 0).then(|| format!("{} routine(s) of other users", self.other_users_routines));
+        own.into_iter().chain(others).reduce(|own, others| format!("{own} and {others}"))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -225,7 +251,8 @@ pub struct Applied {
     pub id: String,
     pub name: String,
     pub change: Change,
-    /// In a preview, the settings that would change. Those of something new are compared with the defaults.
+    /// The settings that change. Only a preview has those of something new, compared with the defaults, and the values
+    /// of variables, scripts and prompts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<SettingChange>,
 }
@@ -292,6 +319,7 @@ mod tests {
             spec: spec(),
             default: true,
             archived: false,
+            used_by: None,
             created_at: Timestamp::UNIX_EPOCH,
         };
         let detail = EnvironmentDetail { environment, credentials: vec![], snapshots: vec![], trusted: None };

@@ -18,6 +18,7 @@ pub mod identity;
 pub mod image;
 pub mod lease;
 pub mod limits;
+pub mod patch;
 pub mod pod;
 pub mod pool;
 pub mod routine;

@@ -1,13 +1,13 @@
 //! Routines: saved tasks, and their runs.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::environment::{AgentKind, EnvironmentSpec};
 use crate::session::{AutoFix, PullRequestOptions};
 use crate::trigger::{GitHubTrigger, Source};
-use crate::usage::{Budget, Limits};
+use crate::usage::{Budget, DEFAULT_DAILY_USD, DEFAULT_RUN_USD, Limits};
 use crate::{EnvironmentId, Repository, RoutineId, RunId, Secret, SessionId, UserId};
 
 /// A routine's configuration. Only `name` and `prompt` are required.
@@ -16,7 +16,7 @@ use crate::{EnvironmentId, Repository, RoutineId, RunId, Secret, SessionId, User
 pub struct RoutineSpec {
     pub name: String,
     pub prompt: String,
-    /// A name or an id. When absent, the one that is the caller's default now.
+    /// A name or an id. When absent, a routine stays where it is, and a new one gets the caller's default.
     pub environment: Option<String>,
     pub agent: Option<AgentKind>,
     pub repositories: Vec<Repository>,
@@ -39,13 +39,38 @@ pub struct RoutineSpec {
     pub github: Vec<GitHubTrigger>,
     /// Whether a scheduled run starts while another run is going.
     pub allow_overlap: bool,
-    /// Of each run.
+    /// Of each run. `max_cost_usd` is 25 when absent, and `null` removes the limit.
+    #[serde(deserialize_with = "run_budget")]
     pub budget: Budget,
+    /// Of all its runs. `max_daily_cost_usd` is 100 when absent, and `null` removes the limit.
+    #[serde(deserialize_with = "daily_limits")]
     pub limits: Limits,
     /// For the fire route and GitHub together.
     pub max_runs_per_hour: u32,
     /// After this many failed runs in a row it is paused. With 0, never.
     pub pause_after_failures: u32,
+    /// It goes up with each change. A write that carries an older one is refused with 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
+}
+
+/// Reads an object in which `key` has `default` unless it is given, as `null` too.
+fn with_default<'de, D: Deserializer<'de>, T: serde::de::DeserializeOwned>(
+    deserializer: D,
+    key: &str,
+    default: f64,
+) -> Result<T, D::Error> {
+    let mut fields = serde_json::Map::deserialize(deserializer)?;
+    fields.entry(key).or_insert(default.into());
+    serde_json::from_value(fields.into()).map_err(serde::de::Error::custom)
+}
+
+fn run_budget<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Budget, D::Error> {
+    with_default(deserializer, "max_cost_usd", DEFAULT_RUN_USD)
+}
+
+fn daily_limits<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Limits, D::Error> {
+    with_default(deserializer, "max_daily_cost_usd", DEFAULT_DAILY_USD)
 }
 
 impl Default for RoutineSpec {
@@ -68,10 +93,11 @@ impl Default for RoutineSpec {
             at: Vec::new(),
             github: Vec::new(),
             allow_overlap: false,
-            budget: Budget::default(),
-            limits: Limits::default(),
+            budget: Budget { max_cost_usd: Some(DEFAULT_RUN_USD), max_time_secs: None },
+            limits: Limits { max_daily_cost_usd: Some(DEFAULT_DAILY_USD), max_sessions: None },
             max_runs_per_hour: 60,
             pause_after_failures: 5,
+            version: None,
         }
     }
 }
@@ -85,6 +111,9 @@ pub struct Routine {
     pub spec: RoutineSpec,
     pub paused: bool,
     pub paused_reason: Option<String>,
+    /// What keeps it from running now, such as an archived environment or a spent daily limit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Up to five coming times.
     pub next: Vec<Timestamp>,
     pub has_token: bool,
@@ -168,9 +197,35 @@ pub struct Run {
 }
 
 /// The content of `berth.yaml`.
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Declarations {
     pub environments: Vec<EnvironmentSpec>,
     pub routines: Vec<RoutineSpec>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn spending_is_limited_unless_the_limit_is_removed_by_name() {
+        let limits = |given| {
+            let spec: RoutineSpec = serde_json::from_value(given).unwrap();
+            [spec.budget.max_cost_usd, spec.limits.max_daily_cost_usd, spec.auto_fix.unwrap().max_cost_usd]
+        };
+        let usual = [Some(25.0), Some(100.0), Some(25.0)];
+        assert_eq!(limits(json!({"auto_fix": {}})), usual);
+        assert_eq!(
+            limits(json!({"budget": {"max_time_secs": 1}, "limits": {"max_sessions": 1}, "auto_fix": {}})),
+            usual
+        );
+        let none = json!({"max_cost_usd": null});
+        assert_eq!(
+            limits(json!({"budget": none, "limits": {"max_daily_cost_usd": null}, "auto_fix": none})),
+            [None; 3]
+        );
+    }
 }

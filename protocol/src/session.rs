@@ -131,6 +131,8 @@ pub const LEFT_OUT_HEADER: &str = "berth-left-out-event";
 pub struct AutoFix {
     /// The most turns that it starts.
     pub max_attempts: u32,
+    /// The most dollars that the model may cost in those turns together. `null` removes the limit.
+    pub max_cost_usd: Option<f64>,
     /// The message of each, in place of berth's own. The shell agent needs one.
     pub prompt: Option<String>,
     /// The bots whose comments and reviews count.
@@ -140,8 +142,29 @@ pub struct AutoFix {
 
 impl Default for AutoFix {
     fn default() -> Self {
-        Self { max_attempts: 5, prompt: None, bots: Bots::default() }
+        Self {
+            max_attempts: 5,
+            max_cost_usd: Some(crate::usage::DEFAULT_AUTO_FIX_USD),
+            prompt: None,
+            bots: Bots::default(),
+        }
     }
+}
+
+impl AutoFix {
+    pub fn describe_limits(&self) -> String {
+        let cost =
+            self.max_cost_usd.map_or(", with no limit on their cost".into(), |usd| format!(" and ${usd} in all"));
+        format!("up to {} attempts{cost}", self.max_attempts)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AutoFixStatus {
+    pub settings: AutoFix,
+    /// Both count from when it was last switched on.
+    pub attempts: u32,
+    pub cost_usd: f64,
 }
 
 /// A git bundle that was sent to `/v1/uploads`. Its first ref is a commit of the uncommitted work, whose parent is

@@ -13,6 +13,9 @@ pub struct Team {
     /// A shared environment, for users who have chosen none. A name or an id.
     pub default_environment: Option<String>,
     pub ceilings: Ceilings,
+    /// It goes up with each change. A write that carries an older one is refused with 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u64>,
 }
 
 /// What a member's own environment cannot pass.

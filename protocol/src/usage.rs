@@ -8,6 +8,12 @@ use utoipa::ToSchema;
 
 use crate::{EnvironmentId, Invalid, RoutineId, UserId};
 
+/// The default limits on work that nobody attends: one run of a routine, all its runs in a day, and all the turns of
+/// one auto-fix.
+pub const DEFAULT_RUN_USD: f64 = 25.0;
+pub const DEFAULT_DAILY_USD: f64 = 100.0;
+pub const DEFAULT_AUTO_FIX_USD: f64 = 25.0;
+
 /// Tokens are as the model API reported them to the proxy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -120,7 +126,7 @@ impl Limits {
     }
 }
 
-fn check_cost(limit: Option<f64>) -> Result<(), Invalid> {
+pub fn check_cost(limit: Option<f64>) -> Result<(), Invalid> {
     match limit.is_none_or(|usd| usd > 0.0 && usd <= 1e9) {
         true => Ok(()),
         false => Err(Invalid::new("a limit on cost must be a number of dollars above 0, such as 2.50")),

@@ -12,8 +12,29 @@ const MAX_VARIABLE_BYTES: usize = (128 << 10) - 2;
 /// A longer value is not taken for a folder, which bounds what references can add.
 const MAX_FOLDER_BYTES: usize = 512;
 
-/// Reads a variables file. An error gives the line's number and never its text, which may be a secret.
+/// Refuses two values for one name.
+pub fn unique(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Variables, Invalid> {
+    let mut variables = Variables::new();
+    for (key, value) in pairs {
+        if *variables.entry(key.clone()).or_insert_with(|| value.clone()) != value {
+            return Err(Invalid::new(format!("the variable {key} is given twice. Keep one of them")));
+        }
+    }
+    Ok(variables)
+}
+
+/// Reads a variables file that scripts append to, so a later line replaces an earlier one.
 pub fn parse(text: &str) -> Result<Variables, Invalid> {
+    parse_lines(text, true)
+}
+
+/// Reads a variables file that a person wrote. A later line may extend an earlier one, and may not replace it.
+pub fn parse_unique(text: &str) -> Result<Variables, Invalid> {
+    parse_lines(text, false)
+}
+
+/// An error gives the line's number and never a value, which may be a secret.
+fn parse_lines(text: &str, may_replace: bool) -> Result<Variables, Invalid> {
     let text = clean_text(text).replace('\r', "\n");
     let (mut variables, mut bytes) = (Variables::new(), 0);
     let mut lines = text.lines().zip(1..);
@@ -36,6 +57,9 @@ pub fn parse(text: &str) -> Result<Variables, Invalid> {
         };
         // A later line may extend an earlier one, as in PATH=/opt/bin:$PATH.
         let value = match variables.get(key) {
+            Some(earlier) if !may_replace && *earlier != value && replace_reference(&value, key, "") == value => {
+                return Err(bad(&format!("the variable {key} is given twice. Keep one of them")));
+            }
             Some(earlier) => replace_reference(&value, key, earlier),
             None => value,
         };
@@ -225,6 +249,14 @@ mod tests {
         ] {
             assert_eq!(expand(&parse(text).unwrap(), &base)[name], value, "{text}");
         }
+    }
+
+    #[test]
+    fn a_persons_file_may_repeat_or_extend_a_variable_and_not_replace_it() {
+        assert_eq!(parse_unique("A=/x\nA=/x\nA=/y:$A").unwrap()["A"], "/y:/x");
+        assert!(
+            parse_unique("A=1\nB=1\nA=2").unwrap_err().to_string().starts_with("line 3: the variable A is given twice")
+        );
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use berth_protocol::account::{GitIdentity, GitLogin, NewUser, Role, User, UserChange};
+use berth_protocol::patch::Patch;
 use berth_protocol::{Host, HostRule, Invalid};
 use serde_json::json;
 
@@ -18,7 +19,7 @@ pub(crate) enum Git {
         /// Such as github.com, with :PORT if it has one
         #[arg(value_parser = git_host)]
         host: HostRule,
-        /// The user name that goes with the token, if the host cares [default: x-access-token]
+        /// The user name that goes with the token, if the host cares. '' removes it [default: the stored one, else x-access-token]
         #[arg(long)]
         username: Option<String>,
         #[command(flatten)]
@@ -159,11 +160,12 @@ impl Users {
                 };
                 let old =
                     client.users().await?.into_iter().find(is_named).map(|known| known.limits).unwrap_or_default();
-                context.format.print(&client.set_limits(&user, &limits.over(old)).await?, |user| match describe_limits(
-                    user.limits,
-                ) {
-                    none if none.is_empty() => format!("{} has no limits.", user.email),
-                    limits => format!("{} is limited to {limits}.", user.email),
+                let patch = Patch::between(&old, &limits.over(old));
+                context.format.print(&client.update_limits(&user, &patch).await?, |user| {
+                    match describe_limits(user.limits) {
+                        none if none.is_empty() => format!("{} has no limits.", user.email),
+                        limits => format!("{} is limited to {limits}.", user.email),
+                    }
                 })
             }
             Self::List => context.format.print(&client.users().await?, |users| {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use berth_protocol::environment::{Applied, Change, SettingChange};
 use serde_json::Value;
 
+use super::limits::describe_spending;
 use crate::output::{self, list};
 use crate::{Context, manifest};
 
@@ -31,7 +32,10 @@ impl Apply {
             let verb = if self.dry_run && one.change != Change::Unchanged { "would be" } else { "is" };
             let settings: String =
                 one.settings.iter().flat_map(describe_change).map(|line| format!("\n  {line}")).collect();
-            format!("{kind}{} {verb} {}.{settings}", one.name, one.change)
+            let is_new = one.change == Change::Created && !kind.is_empty();
+            let new_routine = declared.routines.iter().find(|routine| is_new && routine.name == one.name);
+            let spending = list(new_routine.map(|routine| format!("\n  {}", describe_spending(routine))), "");
+            format!("{kind}{} {verb} {}.{settings}{spending}", one.name, one.change)
         };
         context.format.print(&applied, |applied| list(applied.iter().map(describe), "\n"))
     }
@@ -54,6 +58,7 @@ fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<Stri
         }
     };
     let lines: Vec<_> = match (from, to) {
+        (Value::Null, Value::Null) => return vec![format!("{key}: changed")],
         (Value::Object(old), Value::Object(new)) if name == "variables" => {
             let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| format!("- {key}"));
             let set = new.iter().filter(|(key, value)| old.get(*key) != Some(value));

@@ -40,9 +40,12 @@ pub(crate) struct Add {
     /// The environment's name or id
     #[arg(value_name = "ENV")]
     environment: String,
-    /// A label. A credential of the same name is replaced
+    /// A name for it
     #[arg(long)]
     name: String,
+    /// Replace the credential that has this name, with all its settings
+    #[arg(long)]
+    replace: bool,
     /// The hosts that get it, and that sessions may so reach. Repeatable
     #[arg(long, value_name = "HOST[:PORT]", required = true, num_args = 1.., value_delimiter = ',')]
     host: Vec<HostRule>,
@@ -145,7 +148,7 @@ impl Command {
                 let stored = context
                     .client()
                     .await?
-                    .put_credential(&add.environment, &CredentialWithSecret { credential, secret })
+                    .put_credential(&add.environment, &CredentialWithSecret { credential, secret }, add.replace)
                     .await?;
                 context.format.print(&stored, |stored| {
                     format!("{} is added to requests for {}.", stored.name, list(&stored.hosts, ", "))

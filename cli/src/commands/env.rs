@@ -2,12 +2,14 @@
 
 mod show;
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use berth_protocol::HostRule;
 use berth_protocol::environment::{AgentKind, Environment, EnvironmentSpec, Inspect, NetworkLevel, RefusedHost};
+use berth_protocol::patch::Patch;
+use berth_protocol::{HostRule, variables};
 
 use crate::output::{self, list, table};
 use crate::{Context, input};
@@ -167,7 +169,7 @@ impl Command {
                 let client = context.client().await?;
                 let Environment { id, spec, .. } = client.environment(&update.settings.name).await?.environment;
                 let (allowed_before, is_replacing) = (spec.allow.clone(), !update.settings.allow.is_empty());
-                let updated = client.update_environment(id.as_str(), &update.apply_to(spec)?).await?;
+                let updated = client.update_environment(id.as_str(), &update.patch(spec)?).await?;
                 let dropped =
                     list(allowed_before.iter().filter(|rule| updated.spec.allow.binary_search(rule).is_err()), ", ");
                 if is_replacing && !dropped.is_empty() {
@@ -228,7 +230,13 @@ impl Command {
                 format.print(&context.client().await?.use_environment(&named.name).await?, said("is your default"))
             }
             Self::Archive(named) => {
-                format.print(&context.client().await?.archive_environment(&named.name).await?, said("is archived"))
+                let archived = context.client().await?.archive_environment(&named.name).await?;
+                if let Some(routines) = archived.used_by.as_ref().and_then(|used_by| used_by.describe()) {
+                    output::warn(&format!(
+                        "It is used by {routines}, whose runs will fail. Move each with: berth routine update NAME -e OTHER"
+                    ));
+                }
+                format.print(&archived, said("is archived"))
             }
             Self::Rebuild(named) => format.print(
                 &context.client().await?.rebuild_environment(&named.name).await?,
@@ -247,7 +255,7 @@ impl Settings {
         let script = |file: Option<PathBuf>, what| file.map(|file| input::read_script(&file, what)).transpose();
         let mut variables =
             self.env_file.map(|file| input::read_variables(&file)).transpose()?.unwrap_or(old.variables);
-        variables.extend(self.variables);
+        variables.extend(variables::unique(self.variables)?);
         Ok(EnvironmentSpec {
             name: old.name,
             image: self.image.unwrap_or(old.image),
@@ -272,6 +280,7 @@ impl Settings {
             disk_bytes: self.disk.or(old.disk_bytes).filter(|bytes| *bytes > 0),
             shared: self.shared.unwrap_or(old.shared),
             pool: self.pool.or(old.pool),
+            version: old.version,
         })
     }
 }
@@ -282,8 +291,8 @@ fn replaced(old: Vec<String>, given: Vec<String>) -> Vec<String> {
 }
 
 impl Update {
-    fn apply_to(self, old: EnvironmentSpec) -> Result<EnvironmentSpec> {
-        let mut spec = self.settings.apply_to(old)?;
+    fn patch(self, old: EnvironmentSpec) -> Result<Patch> {
+        let mut spec = self.settings.apply_to(old.clone())?;
         if spec.network == NetworkLevel::None && !self.add_allow.is_empty() {
             bail!("the network level none allows no hosts. Add --network custom");
         } else if let Some(absent) = self.remove_allow.iter().find(|rule| !spec.allow.contains(rule)) {
@@ -293,9 +302,11 @@ impl Update {
             bail!("{} has no variable {absent:?}. See its variables with: berth env show", spec.name);
         }
         spec.variables.retain(|key, _| !self.remove_env.contains(key));
-        spec.allow.retain(|rule| !self.remove_allow.contains(rule));
-        spec.allow.extend(self.add_allow);
-        Ok(spec.normalised()?)
+        // The server edits the list, so that hosts which others add or remove meanwhile stay that way.
+        let mut patch = Patch::between(&old, &spec.normalised()?);
+        patch.remove.insert("allow".into(), serde_json::json!(BTreeSet::from_iter(self.remove_allow)));
+        patch.add.insert("allow".into(), serde_json::json!(self.add_allow));
+        Ok(patch)
     }
 }
 

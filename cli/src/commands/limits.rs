@@ -1,5 +1,6 @@
 //! The flags that set limits. Each keeps its limit if it is not given, and removes it with `none`.
 
+use berth_protocol::routine::RoutineSpec;
 use berth_protocol::usage::{Budget, Limits};
 
 use crate::input;
@@ -7,21 +8,21 @@ use crate::output::{duration, list};
 
 /// A limit, or that there is to be none.
 #[derive(Clone, Copy, PartialEq)]
-struct Limit<T>(Option<T>);
+pub(super) struct Limit<T>(pub(super) Option<T>);
 
 fn limit<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Limit<T>, String> {
     (!text.trim().eq_ignore_ascii_case("none")).then(|| parse(text.trim())).transpose().map(Limit)
 }
 
 /// JSON would carry an infinity as no limit at all.
-fn dollars(text: &str) -> Result<Limit<f64>, String> {
+pub(super) fn dollars(text: &str) -> Result<Limit<f64>, String> {
     let parse = |text: &str| text.trim_start_matches('$').parse().ok().filter(|usd: &f64| usd.is_finite());
     limit(text, |text| parse(text).ok_or("give a number of dollars such as 2.50, or none".into()))
 }
 
 #[derive(Default, PartialEq, clap::Args)]
 pub(crate) struct BudgetFlags {
-    /// Stop a session once the model has cost this many dollars in it
+    /// Stop a session once the model has cost this many dollars in it [default for a routine: 25]
     #[arg(long, value_name = "N|none", value_parser = dollars)]
     max_budget_usd: Option<Limit<f64>>,
     /// Stop a session once its turns have taken this long together
@@ -40,7 +41,7 @@ impl BudgetFlags {
 
 #[derive(clap::Args)]
 pub(crate) struct LimitFlags {
-    /// The most dollars that the model may cost in one UTC day, over all sessions
+    /// The most dollars that the model may cost in one UTC day, over all sessions [default for a routine: 100]
     #[arg(long, value_name = "N|none", value_parser = dollars)]
     max_daily_usd: Option<Limit<f64>>,
     /// The most sessions that may be queued or at work at once
@@ -65,4 +66,14 @@ pub(super) fn describe_budget(budget: Budget) -> String {
 pub(super) fn describe_limits(limits: Limits) -> String {
     let sessions = limits.max_sessions.map(|most| format!("{most} at once"));
     list(limits.max_daily_cost_usd.map(|usd| format!("${usd} a day")).into_iter().chain(sessions), ", ")
+}
+
+/// What a routine may spend, and how to change that.
+pub(super) fn describe_spending(routine: &RoutineSpec) -> String {
+    let limit = |usd: Option<f64>| usd.map_or("any amount".into(), |usd| format!("up to ${usd}"));
+    format!(
+        "It may spend {} in a run, and {} a day. To change that, set --max-budget-usd or --max-daily-usd to a number or none.",
+        limit(routine.budget.max_cost_usd),
+        limit(routine.limits.max_daily_cost_usd)
+    )
 }

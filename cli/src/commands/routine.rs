@@ -5,6 +5,7 @@ mod show;
 
 use anyhow::Result;
 use berth_protocol::limits;
+use berth_protocol::patch::Patch;
 use berth_protocol::routine::{Fire, RoutineSpec};
 use serde_json::json;
 
@@ -102,13 +103,20 @@ impl Command {
         match self {
             Self::Create(New { name, settings }) => {
                 let spec = settings.over(RoutineSpec { name, timezone: times::own_zone(), ..Default::default() })?;
-                format.print(&client.create_routine(&spec).await?, show::routine)
+                format.print(&client.create_routine(&spec).await?, |routine| {
+                    show::routine(routine) + &super::limits::describe_spending(&routine.spec)
+                })
             }
             Self::Update { named, settings, removals } => {
                 let old = client.routine(&named.name).await?;
-                let spec = RoutineSpec { environment: Some(old.environment_id.to_string()), ..old.spec };
+                let mut new = settings.over(removals.over(RoutineSpec { environment: None, ..old.spec.clone() }))?;
+                // By its id, because a new environment may have the name of the routine's archived one.
+                new.environment = match new.environment {
+                    Some(name) => Some(client.environment(&name).await?.environment.id.to_string()),
+                    None => old.spec.environment.clone(),
+                };
                 format.print(
-                    &client.update_routine(old.id.as_str(), &settings.over(removals.over(spec))?).await?,
+                    &client.update_routine(old.id.as_str(), &Patch::between(&old.spec, &new)).await?,
                     show::routine,
                 )
             }

@@ -135,6 +135,10 @@ impl Turn {
         } else if let Some(reason) = &session.waiting {
             output::note(format_args!("Queued: {reason}"));
         }
+        // One who follows the session sees this as an event.
+        if let Some(auto_fix) = request.auto_fix.as_ref().filter(|_| self.detach) {
+            output::note(format_args!("Auto-fix is on, for {}.", auto_fix.describe_limits()));
+        }
         let sent = Sent { session_id: session.session_id, url: session.url, state: session.state, turn: 1, event: 0 };
         self.conclude(context, &client, sent).await
     }

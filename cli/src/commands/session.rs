@@ -168,8 +168,9 @@ impl Command {
                 }
                 Self::Limit { one, budget } => {
                     let id = one.id(client).await?;
-                    let budget = budget.over(client.session(&id).await?.budget);
-                    format.print(&client.set_budget(&id, &budget).await?, describe)
+                    let old = client.session(&id).await?.budget;
+                    let patch = berth_protocol::patch::Patch::between(&old, &budget.over(old));
+                    format.print(&client.update_budget(&id, &patch).await?, describe)
                 }
                 Self::Share(one) => format
                     .print(&client.share_session(&one.id(client).await?, true).await?, |session| session.url.clone()),

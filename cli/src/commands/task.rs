@@ -67,7 +67,7 @@ impl Task {
         let mut request = NewSession {
             prompt,
             environment: self.environment,
-            variables: self.variables.into_iter().collect(),
+            variables: berth_protocol::variables::unique(self.variables)?,
             git_ref: self.git_ref,
             agent: self.agent,
             model: self.model,

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use berth_protocol::HostRule;
 use berth_protocol::environment::NetworkLevel;
+use berth_protocol::patch::Patch;
 use berth_protocol::team::Team;
 use jiff::tz::TimeZone;
 
@@ -78,7 +79,7 @@ impl Settings {
     }
 }
 
-fn describe(Team { default_environment, ceilings }: &Team) -> String {
+fn describe(Team { default_environment, ceilings, .. }: &Team) -> String {
     fields([
         ("Default", default_environment.clone().unwrap_or("each user's own".into())),
         ("Widest network", ceilings.network.unwrap_or(NetworkLevel::Full).to_string()),
@@ -96,7 +97,8 @@ impl Command {
         match self {
             Self::Show => format.print(&client.team().await?, describe),
             Self::Set(settings) => {
-                format.print(&client.set_team(&settings.over(client.team().await?)).await?, describe)
+                let old = client.team().await?;
+                format.print(&client.update_team(&Patch::between(&old, &settings.over(old.clone()))).await?, describe)
             }
             Self::RotateKey => format.print(&client.rotate_sealing_key().await?, |done| {
                 format!("The key is now {}, and {} secrets were sealed again.", done.key_id, done.resealed)

@@ -11,7 +11,7 @@ use crate::output::{self, list, table};
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Add a webhook or replace one, and print the secret that signs its deliveries. Its URL is read from stdin
+    /// Add a webhook, and print the secret that signs its deliveries. Its URL is read from stdin
     Add {
         /// A name for it
         name: String,
@@ -24,6 +24,9 @@ pub(crate) enum Command {
         /// Leave out the turns that a person started
         #[arg(long)]
         unattended_only: bool,
+        /// Replace the webhook that has this name, and its signing secret
+        #[arg(long)]
+        replace: bool,
         #[command(flatten)]
         url: SecretSource,
     },
@@ -45,15 +48,18 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let (client, format) = (context.client().await?, context.format);
         match self {
-            Self::Add { name, format: style, on, unattended_only, url } => {
+            Self::Add { name, format: style, on, unattended_only, replace, url } => {
                 let settings = WebhookSettings { name, format: style, events: on, unattended_only };
-                format.print(&client.put_webhook(&NewWebhook { settings, url: url.read("URL")? }).await?, |added| {
-                    output::note(format_args!(
-                        "{} is added. This secret signs its deliveries, and is not shown again.",
-                        added.settings.name
-                    ));
-                    list(added.secret.iter().map(|secret| secret.expose()), "")
-                })
+                format.print(
+                    &client.put_webhook(&NewWebhook { settings, url: url.read("URL")? }, replace).await?,
+                    |added| {
+                        output::note(format_args!(
+                            "{} is added. This secret signs its deliveries, and is not shown again.",
+                            added.settings.name
+                        ));
+                        list(added.secret.iter().map(|secret| secret.expose()), "")
+                    },
+                )
             }
             Self::List => format.print(&client.webhooks().await?, |webhooks| {
                 let row = |Webhook { settings, host, error, .. }: &Webhook| {

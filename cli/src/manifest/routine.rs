@@ -12,7 +12,7 @@ use berth_protocol::usage::{Budget, Limits};
 use berth_protocol::{Repository, limits};
 use serde::Deserialize;
 
-use super::values::{self, Seconds};
+use super::values::{self, Dollars, Seconds};
 use crate::{input, times};
 
 #[derive(Default, Deserialize)]
@@ -38,6 +38,8 @@ pub(super) struct Declared {
     auto_fix: bool,
     #[serde(deserialize_with = "values::optional")]
     max_attempts: Option<u32>,
+    #[serde(deserialize_with = "values::optional")]
+    max_fix_usd: Option<Dollars>,
     fix_prompt: Option<String>,
     #[serde(deserialize_with = "bots")]
     fix_bots: Bots,
@@ -51,11 +53,11 @@ pub(super) struct Declared {
     #[serde(deserialize_with = "values::switch")]
     allow_overlap: bool,
     #[serde(deserialize_with = "values::optional")]
-    max_budget_usd: Option<f64>,
+    max_budget_usd: Option<Dollars>,
     #[serde(deserialize_with = "values::optional")]
     max_time: Option<Seconds>,
     #[serde(deserialize_with = "values::optional")]
-    max_daily_usd: Option<f64>,
+    max_daily_usd: Option<Dollars>,
     #[serde(deserialize_with = "values::optional")]
     max_sessions: Option<u32>,
     #[serde(deserialize_with = "values::optional")]
@@ -102,13 +104,17 @@ impl Declared {
             (None, Some(file)) => input::read_text(&folder.join(file), "the prompt", limits::PROMPT_BYTES)?,
             _ => bail!("give one of prompt and prompt_file"),
         };
-        if !self.auto_fix && (self.max_attempts.is_some() || self.fix_prompt.is_some() || !self.fix_bots.is_empty()) {
-            bail!("max_attempts, fix_prompt and fix_bots need auto_fix: true");
+        let has_fix_limit = self.max_attempts.is_some() || self.max_fix_usd.is_some();
+        if !self.auto_fix && (has_fix_limit || self.fix_prompt.is_some() || !self.fix_bots.is_empty()) {
+            bail!("max_attempts, max_fix_usd, fix_prompt and fix_bots need auto_fix: true");
         }
         let (default, timezone) = (RoutineSpec::default(), self.timezone.unwrap_or_else(times::own_zone));
         let (zone, max_attempts) =
             (times::zone(&timezone)?, self.max_attempts.unwrap_or(AutoFix::default().max_attempts));
         let max_time_secs = self.max_time.map(|given| given.0);
+        let dollars = |given: Option<Dollars>, default| given.map_or(default, |given| given.0);
+        let max_cost_usd = dollars(self.max_fix_usd, AutoFix::default().max_cost_usd);
+        let max_daily_cost_usd = dollars(self.max_daily_usd, default.limits.max_daily_cost_usd);
         Ok(RoutineSpec {
             name,
             prompt,
@@ -121,16 +127,23 @@ impl Declared {
             allowed_tools: self.allowed_tools,
             pr: self.pr,
             pull_request: PullRequestOptions { draft: self.draft, title: self.title, base: self.base },
-            auto_fix: self.auto_fix.then_some(AutoFix { max_attempts, prompt: self.fix_prompt, bots: self.fix_bots }),
+            auto_fix: self.auto_fix.then_some(AutoFix {
+                max_attempts,
+                max_cost_usd,
+                prompt: self.fix_prompt,
+                bots: self.fix_bots,
+            }),
             cron: self.cron,
             timezone,
             at: self.at.iter().map(|text| times::absolute(text, &zone)).collect::<Result<_>>()?,
             github: self.github.into_iter().map(Into::into).collect(),
             allow_overlap: self.allow_overlap,
-            budget: Budget { max_cost_usd: self.max_budget_usd, max_time_secs }.checked()?,
-            limits: Limits { max_daily_cost_usd: self.max_daily_usd, max_sessions: self.max_sessions }.checked()?,
+            budget: Budget { max_cost_usd: dollars(self.max_budget_usd, default.budget.max_cost_usd), max_time_secs }
+                .checked()?,
+            limits: Limits { max_daily_cost_usd, max_sessions: self.max_sessions }.checked()?,
             max_runs_per_hour: self.max_runs_per_hour.unwrap_or(default.max_runs_per_hour),
             pause_after_failures: self.pause_after_failures.unwrap_or(default.pause_after_failures),
+            version: None,
         })
     }
 }

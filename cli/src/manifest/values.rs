@@ -76,6 +76,20 @@ impl Scalar for u32 {
     }
 }
 
+/// A limit on cost, or `none`.
+pub(super) struct Dollars(pub(super) Option<f64>);
+
+impl Scalar for Dollars {
+    fn read(text: &str) -> Result<Self, String> {
+        match text.trim() {
+            none if none.eq_ignore_ascii_case("none") => Ok(Self(None)),
+            usd => {
+                f64::read(usd.trim_start_matches('$')).map(|usd| Self(Some(usd))).map_err(|error| error + ", or none")
+            }
+        }
+    }
+}
+
 pub(super) struct Seconds(pub(super) u64);
 
 impl Scalar for Seconds {
@@ -163,12 +177,12 @@ pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Va
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Variables, A::Error> {
-            let mut all = Variables::new();
+            let mut all = Vec::new();
             while let Some(item) = items.next_element::<String>()? {
                 let (name, value) = item.split_once('=').ok_or(A::Error::custom("write each item as NAME=value"))?;
-                all.insert(name.trim().into(), value.into());
+                all.push((name.trim().into(), value.into()));
             }
-            Ok(all)
+            berth_protocol::variables::unique(all).map_err(A::Error::custom)
         }
     }
 

@@ -4,10 +4,11 @@ use berth_protocol::account::User;
 use berth_protocol::environment::{Applied, Change, SettingChange};
 use berth_protocol::routine::{Declarations, RoutineSpec};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json};
+use super::updates::{MAX_ATTEMPTS, Settings, too_many_writers};
 use super::{App, Routes};
 use crate::Control;
 use crate::error::{ControlError, Result};
@@ -31,6 +32,18 @@ fn changed_settings<T: Default + Serialize>(old: Option<T>, new: &T) -> Vec<Sett
         .collect()
 }
 
+/// Variables and scripts do not belong in the log of a CI job that applies a file, so they are only named.
+fn for_log(applied: Applied) -> Applied {
+    let hide = |setting: SettingChange| match &*setting.name {
+        "variables" | "setup_script" | "start_script" | "prompt" => {
+            SettingChange { from: Value::Null, to: Value::Null, ..setting }
+        }
+        _ => setting,
+    };
+    let changed = applied.settings.into_iter().filter(|_| applied.change == Change::Updated);
+    Applied { settings: changed.map(hide).collect(), ..applied }
+}
+
 /// The records that declarations would store, and how each differs from what is stored.
 struct Changes {
     environments: Vec<EnvironmentRecord>,
@@ -46,13 +59,18 @@ fn require_distinct<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> 
 
 impl Control {
     pub(super) async fn declare(&self, user: &User, declared: Declarations) -> Result<Vec<Applied>> {
-        let Changes { environments, routines, applied } = self.compare_declarations(user, declared).await?;
-        let audited =
-            environments.iter().map(super::environments::audited).chain(routines.iter().map(super::routines::audited));
-        crate::audit::note(audited.collect::<Vec<_>>());
-        self.store.save_declared(&environments, &routines).await?;
-        // The settings hold variables' values, which do not belong in the log of a CI job that applies the file.
-        Ok(applied.into_iter().map(|one| Applied { settings: Vec::new(), ..one }).collect())
+        for _ in 0..MAX_ATTEMPTS {
+            let Changes { environments, routines, applied } = self.compare_declarations(user, declared.clone()).await?;
+            let audited = environments
+                .iter()
+                .map(super::environments::audited)
+                .chain(routines.iter().map(super::routines::audited));
+            crate::audit::note(audited.collect::<Vec<_>>());
+            if self.store.save_declared(&environments, &routines).await? {
+                return Ok(applied.into_iter().map(for_log).collect());
+            }
+        }
+        Err(too_many_writers())
     }
 
     async fn compare_declarations(&self, user: &User, declared: Declarations) -> Result<Changes> {
@@ -93,7 +111,7 @@ impl Control {
         Ok(Changes { environments, routines, applied })
     }
 
-    async fn with_environment_name(
+    pub(super) async fn with_environment_name(
         &self,
         routine: &RoutineRecord,
         unsaved: &[EnvironmentRecord],
@@ -107,17 +125,21 @@ impl Control {
 }
 
 /// Creates or replaces each of these by name: all of them, or none. Others are left alone.
-#[utoipa::path(put, path = "/v1/declarations", responses((status = OK, body = Vec<Applied>)))]
-async fn declare(control: App, Caller(user): Caller, Json(declared): Json<Declarations>) -> Result<Json<Vec<Applied>>> {
+#[utoipa::path(put, path = "/v1/declarations", request_body = Declarations, responses((status = OK, body = Vec<Applied>)))]
+async fn declare(
+    control: App,
+    Caller(user): Caller,
+    Settings(declared): Settings<Declarations>,
+) -> Result<Json<Vec<Applied>>> {
     control.declare(&user, declared).await.map(Json)
 }
 
 /// Checks the declarations, and says what they would change. Nothing is stored, so the id of something new is not kept.
-#[utoipa::path(post, path = "/v1/declarations/preview", responses((status = OK, body = Vec<Applied>)))]
+#[utoipa::path(post, path = "/v1/declarations/preview", request_body = Declarations, responses((status = OK, body = Vec<Applied>)))]
 async fn preview_declarations(
     control: App,
     Caller(user): Caller,
-    Json(declared): Json<Declarations>,
+    Settings(declared): Settings<Declarations>,
 ) -> Result<Json<Vec<Applied>>> {
     Ok(Json(control.compare_declarations(&user, declared).await?.applied))
 }

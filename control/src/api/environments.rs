@@ -7,11 +7,13 @@ use berth_protocol::environment::{
     Applied, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost, TrustedHosts,
 };
 use berth_protocol::image::DEFAULT_IMAGE;
+use berth_protocol::patch::Patch;
 use berth_protocol::routine::Declarations;
 use berth_protocol::{EnvironmentId, HostPattern, PoolId, limits};
 use utoipa_axum::routes;
 
-use super::extract::{Caller, Json, Path};
+use super::extract::{Caller, Json, Path, Query};
+use super::updates::{MAX_ATTEMPTS, Replace, Settings, check_version, patched, too_many_writers};
 use super::{App, Routes};
 use crate::access::{Action, check};
 use crate::error::{ControlError, Result};
@@ -21,7 +23,7 @@ use crate::{Control, audit, ceilings};
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_environments, create_environment, apply_environments))
-        .routes(routes!(show_environment, update_environment, delete_environment))
+        .routes(routes!(show_environment, update_environment, patch_environment, delete_environment))
         .routes(routes!(use_environment))
         .routes(routes!(archive_environment))
         .routes(routes!(rebuild_environment))
@@ -59,6 +61,9 @@ impl Control {
         spec: EnvironmentSpec,
     ) -> Result<EnvironmentRecord> {
         let mut spec = spec.normalised()?;
+        if let (Some(old), given) = (&old, spec.version.take()) {
+            check_version(format_args!("the environment {}", old.spec.name), given, old.version)?;
+        }
         let has_credentials = match &old {
             Some(old) => !self.store.credentials(&old.id).await?.is_empty(),
             None => false,
@@ -92,19 +97,44 @@ impl Control {
     }
 
     async fn present_environment(&self, user: &User, id: &EnvironmentId) -> Result<Environment> {
-        Ok(present(self.store.environment(id).await?, &self.store.default_environment(&user.user_id).await?.id))
+        let default = self.store.default_environment(&user.user_id).await?.id;
+        let used_by = Some(self.store.routines_in(id, &user.user_id).await?);
+        Ok(Environment { used_by, ..present(self.store.environment(id).await?, &default) })
     }
 
+    /// Returns nothing if `old` has been changed meanwhile.
     async fn save_environment(
         &self,
         user: &User,
         old: Option<EnvironmentRecord>,
         spec: EnvironmentSpec,
-    ) -> Result<Json<Environment>> {
+    ) -> Result<Option<Json<Environment>>> {
         let record = self.revised(user, old, spec).await?;
-        self.store.save_declared(std::slice::from_ref(&record), &[]).await?;
+        if !self.store.save_declared(std::slice::from_ref(&record), &[]).await? {
+            return Ok(None);
+        }
         audit::note(audited(&record));
-        self.present_environment(user, &record.id).await.map(Json)
+        Ok(Some(Json(self.present_environment(user, &record.id).await?)))
+    }
+
+    async fn change_environment(
+        &self,
+        user: &User,
+        name: &str,
+        change: impl Fn(&EnvironmentSpec) -> Result<EnvironmentSpec>,
+    ) -> Result<Json<Environment>> {
+        let id = self.environment_for(user, Action::Change, name).await?.id;
+        for _ in 0..MAX_ATTEMPTS {
+            let old = self.environment_for(user, Action::Change, id.as_str()).await?;
+            if old.archived {
+                return Err(ControlError::conflict(format!("the environment {} is archived", old.spec.name)));
+            }
+            let spec = change(&EnvironmentSpec { version: Some(old.version), ..old.spec.clone() })?;
+            if let Some(saved) = self.save_environment(user, Some(old), spec).await? {
+                return Ok(saved);
+            }
+        }
+        Err(too_many_writers())
     }
 }
 
@@ -120,8 +150,9 @@ pub(super) fn audited(record: &EnvironmentRecord) -> serde_json::Value {
 }
 
 fn present(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
-    let EnvironmentRecord { id, owner, spec, archived, created_at, .. } = record;
-    Environment { default: id == *default, id, owner_id: owner, spec, archived, created_at }
+    let EnvironmentRecord { id, owner, spec, version, archived, created_at, .. } = record;
+    let spec = EnvironmentSpec { version: Some(version), ..spec };
+    Environment { default: id == *default, id, owner_id: owner, spec, archived, used_by: None, created_at }
 }
 
 /// Lists the caller's environments and the shared ones.
@@ -134,21 +165,21 @@ async fn list_environments(control: App, Caller(user): Caller) -> Result<Json<Ve
 }
 
 /// Creates an environment.
-#[utoipa::path(post, path = "/v1/environments", responses((status = OK, body = Environment)))]
+#[utoipa::path(post, path = "/v1/environments", request_body = EnvironmentSpec, responses((status = OK, body = Environment)))]
 async fn create_environment(
     control: App,
     Caller(user): Caller,
-    Json(spec): Json<EnvironmentSpec>,
+    Settings(spec): Settings<EnvironmentSpec>,
 ) -> Result<Json<Environment>> {
-    control.save_environment(&user, None, spec).await
+    control.save_environment(&user, None, spec).await?.ok_or_else(too_many_writers)
 }
 
 /// Creates or replaces each of these by name: all of them, or none. Others are left alone.
-#[utoipa::path(put, path = "/v1/environments", responses((status = OK, body = Vec<Applied>)))]
+#[utoipa::path(put, path = "/v1/environments", request_body = Vec<EnvironmentSpec>, responses((status = OK, body = Vec<Applied>)))]
 async fn apply_environments(
     control: App,
     Caller(user): Caller,
-    Json(specs): Json<Vec<EnvironmentSpec>>,
+    Settings(specs): Settings<Vec<EnvironmentSpec>>,
 ) -> Result<Json<Vec<Applied>>> {
     control.declare(&user, Declarations { environments: specs, routines: Vec::new() }).await.map(Json)
 }
@@ -175,16 +206,27 @@ async fn show_environment(
     }))
 }
 
-/// Replaces an environment's configuration. Running sessions follow its network settings, and keep the rest.
-#[utoipa::path(put, path = "/v1/environments/{environment}", responses((status = OK, body = Environment)))]
+/// Replaces an environment's configuration, unless its `version` is given and out of date. Running sessions follow its
+/// network settings, and keep the rest.
+#[utoipa::path(put, path = "/v1/environments/{environment}", request_body = EnvironmentSpec, responses((status = OK, body = Environment)))]
 async fn update_environment(
     control: App,
     Caller(user): Caller,
     Path(environment): Path<String>,
-    Json(spec): Json<EnvironmentSpec>,
+    Settings(spec): Settings<EnvironmentSpec>,
 ) -> Result<Json<Environment>> {
-    let old = control.environment_for(&user, Action::Change, &environment).await?;
-    control.save_environment(&user, Some(old), spec).await
+    control.change_environment(&user, &environment, |_| Ok(spec.clone())).await
+}
+
+/// Changes the settings that are named, and keeps the others.
+#[utoipa::path(patch, path = "/v1/environments/{environment}", request_body = Patch, responses((status = OK, body = Environment)))]
+async fn patch_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+    Settings(patch): Settings<Patch>,
+) -> Result<Json<Environment>> {
+    control.change_environment(&user, &environment, |old| patched(old, &patch)).await
 }
 
 /// Makes it the caller's default.
@@ -199,7 +241,7 @@ async fn use_environment(
     control.present_environment(&user, &id).await.map(Json)
 }
 
-/// Stops new sessions from starting in it. Running ones go on.
+/// Stops new sessions from starting in it. Running ones go on. The routines in `used_by` fail until they are moved.
 #[utoipa::path(post, path = "/v1/environments/{environment}/archive", responses((status = OK, body = Environment)))]
 async fn archive_environment(
     control: App,
@@ -219,7 +261,7 @@ async fn delete_environment(control: App, Caller(user): Caller, Path(environment
     let record = control.environment_for(&user, Action::Change, &environment).await?;
     control.require_no_pool(&record, "it goes with: berth pool delete").await?;
     audit::note(serde_json::json!({"id": record.id, "name": record.spec.name}));
-    control.store.delete_environment(&record).await.map(|()| StatusCode::NO_CONTENT)
+    control.store.delete_environment(&record, &user.user_id).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Forgets its snapshots, so that the next start runs setup again.
@@ -260,12 +302,13 @@ async fn list_credentials(
     control.store.credentials(&control.environment_for(&user, Action::Use, &environment).await?.id).await.map(Json)
 }
 
-/// Stores a credential, in place of any of the same name.
-#[utoipa::path(post, path = "/v1/environments/{environment}/credentials", responses((status = OK, body = Credential)))]
+/// Stores a credential with its secret.
+#[utoipa::path(post, path = "/v1/environments/{environment}/credentials", params(Replace), responses((status = OK, body = Credential)))]
 async fn put_credential(
     control: App,
     Caller(user): Caller,
     Path(environment): Path<String>,
+    Query(Replace { replace }): Query<Replace>,
     Json(entry): Json<CredentialWithSecret>,
 ) -> Result<Json<Credential>> {
     let record = control.environment_for(&user, Action::Change, &environment).await?;
@@ -278,7 +321,7 @@ async fn put_credential(
         &entry,
         control.base_policy(&control.store.logins(&user.user_id).await?, &record.spec, &[]).await?,
     )?;
-    control.store.put_credential(&record.id, &user.user_id, &entry).await?;
+    control.store.put_credential(&record.id, &user.user_id, &entry, replace).await?;
     Ok(Json(entry.credential))
 }
 

@@ -186,7 +186,7 @@ impl<T: DeserializeOwned + Default, S: Sync> FromRequest<S> for OptionalJson<T> 
     }
 }
 
-async fn read_body(request: Request) -> Result<axum::body::Bytes> {
+pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
     axum::body::to_bytes(request.into_body(), LARGEST_BODY).await.map_err(|_| {
         let message =
             "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script and the variables, 256 KiB each";

@@ -1,11 +1,13 @@
 //! A session's pull request: opening it, its checks, and auto-fix.
 
 use berth_protocol::SessionId;
-use berth_protocol::session::{AutoFix, Check, PullRequest, PullRequestOptions, Sent, Session};
+use berth_protocol::patch::Patch;
+use berth_protocol::session::{AutoFix, AutoFixStatus, Check, PullRequest, PullRequestOptions, Sent, Session};
 use serde_json::Value;
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, OptionalJson, Path};
+use super::updates::{Settings, patched};
 use super::{App, Routes};
 use crate::access::Action;
 use crate::error::{ControlError, Result};
@@ -14,7 +16,12 @@ use crate::plan;
 use crate::store::{Posted, SessionRecord};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(propose, show_pull_request)).routes(routes!(start_auto_fix, end_auto_fix))
+    Routes::new().routes(routes!(propose, show_pull_request)).routes(routes!(
+        start_auto_fix,
+        show_auto_fix,
+        patch_auto_fix,
+        end_auto_fix
+    ))
 }
 
 fn require_push(plan: &berth_protocol::lease::Plan) -> Result<()> {
@@ -79,7 +86,7 @@ async fn show_pull_request(control: App, Caller(user): Caller, Path(id): Path<Se
     }))
 }
 
-/// Switches auto-fix on for the pull request of the session's branch, with a fresh count of attempts.
+/// Switches auto-fix on for the pull request of the session's branch, with a fresh count of attempts and cost.
 #[utoipa::path(put, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
 async fn start_auto_fix(
     control: App,
@@ -97,6 +104,29 @@ async fn start_auto_fix(
         return Err(ControlError::conflict(format!("the session's branch {} has no open pull request", plan.branch)));
     }
     Ok(Json(control.present_session(control.store.start_auto_fix(&id, &settings).await?)))
+}
+
+/// Shows auto-fix's settings and what it has used, while it is on.
+#[utoipa::path(get, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = AutoFixStatus)))]
+async fn show_auto_fix(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<AutoFixStatus>> {
+    control.session_for(&user, Action::Change, &id).await?;
+    control.store.auto_fix(&id).await.map(Json)
+}
+
+/// While auto-fix is on, changes the settings that are named, and starts a fresh count of attempts and cost.
+#[utoipa::path(patch, path = "/v1/sessions/{id}/auto-fix", request_body = Patch, responses((status = OK, body = Session)))]
+async fn patch_auto_fix(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    Settings(patch): Settings<Patch>,
+) -> Result<Json<Session>> {
+    let plan = control.session_for(&user, Action::Change, &id).await?.plan;
+    let change = |old: AutoFix| {
+        let new = patched(&old, &patch)?;
+        Ok(plan::check_auto_fix(&new, plan.agent, &plan.repositories).map(|()| new)?)
+    };
+    Ok(Json(control.present_session(control.store.change_auto_fix(&id, change).await?)))
 }
 
 /// Switches auto-fix off.

@@ -3,6 +3,8 @@
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use berth_protocol::account::User;
+use berth_protocol::environment::AgentKind;
+use berth_protocol::patch::Patch;
 use berth_protocol::routine::{Fire, Fired, Routine, RoutineSpec, RoutineToken, Run};
 use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::{Digest, RoutineId, RunId, limits};
@@ -12,6 +14,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Path, Query, bearer, refusal};
+use super::updates::{MAX_ATTEMPTS, Settings, check_version, patched, too_many_writers};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
@@ -25,7 +28,7 @@ const LARGEST_FIRE: usize = 1 << 20;
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_routines, create_routine))
-        .routes(routes!(show_routine, update_routine, delete_routine))
+        .routes(routes!(show_routine, update_routine, patch_routine, delete_routine))
         .routes(routes!(list_times))
         .routes(routes!(pause_routine))
         .routes(routes!(resume_routine))
@@ -56,29 +59,64 @@ impl Control {
         check(user, action, Resource::Routine { owner: &record.owner }).map(|()| record)
     }
 
-    /// `unsaved` are environments that will be saved with it.
+    /// `unsaved` are environments that will be saved with it. A routine may stay in an environment that has closed.
     pub(super) async fn revised_routine(
         &self,
         user: &User,
         old: Option<RoutineRecord>,
-        spec: RoutineSpec,
+        mut spec: RoutineSpec,
         unsaved: &[EnvironmentRecord],
     ) -> Result<RoutineRecord> {
-        let environment = match &spec.environment {
-            Some(name) => match unsaved.iter().find(|new| new.spec.name.to_lowercase() == name.to_lowercase()) {
+        if let (Some(old), given) = (&old, spec.version.take()) {
+            check_version(format_args!("the routine {}", old.spec.name), given, old.version)?;
+        }
+        let present = old.as_ref().map(|old| &old.environment_id);
+        let environment = match (&spec.environment, present) {
+            (Some(name), _) => match unsaved.iter().find(|new| new.spec.name.to_lowercase() == name.to_lowercase()) {
                 Some(new) => new.clone(),
-                None => self.open_environment(user, name).await?,
+                None => match self.environment_for(user, Action::Use, name).await? {
+                    found if Some(&found.id) == present => found,
+                    found => self.open_environment(user, found.id.as_str()).await?,
+                },
             },
-            None => self.store.default_environment(&user.user_id).await?,
+            (None, Some(id)) => self.store.environment(id).await?,
+            (None, None) => self.store.default_environment(&user.user_id).await?,
         };
         Ok(routine::revised(user, old, spec, &environment, Timestamp::now())?)
     }
 
-    async fn save_routine(&self, user: &User, old: Option<RoutineRecord>, spec: RoutineSpec) -> Result<Json<Routine>> {
+    /// Returns nothing if `old` has been changed meanwhile.
+    async fn save_routine(
+        &self,
+        user: &User,
+        old: Option<RoutineRecord>,
+        spec: RoutineSpec,
+    ) -> Result<Option<Json<Routine>>> {
         let record = self.revised_routine(user, old, spec, &[]).await?;
         audit::note(audited(&record));
-        self.store.save_declared(&[], std::slice::from_ref(&record)).await?;
-        self.present_routine(record).await.map(Json)
+        if !self.store.save_declared(&[], std::slice::from_ref(&record)).await? {
+            return Ok(None);
+        }
+        Ok(Some(Json(self.present_routine(RoutineRecord { version: record.version + 1, ..record }).await?)))
+    }
+
+    /// `change` is given the settings with their environment's name.
+    async fn change_routine(
+        &self,
+        user: &User,
+        name: &str,
+        change: impl Fn(RoutineSpec) -> Result<RoutineSpec>,
+    ) -> Result<Json<Routine>> {
+        let id = self.routine_for(user, Action::Change, name).await?.id;
+        for _ in 0..MAX_ATTEMPTS {
+            let old = self.routine_for(user, Action::Change, id.as_str()).await?;
+            let spec =
+                change(RoutineSpec { version: Some(old.version), ..self.with_environment_name(&old, &[]).await? })?;
+            if let Some(saved) = self.save_routine(user, Some(old), spec).await? {
+                return Ok(saved);
+            }
+        }
+        Err(too_many_writers())
     }
 
     async fn set_paused(&self, user: &User, name: &str, reason: Option<&str>) -> Result<Json<Routine>> {
@@ -92,15 +130,26 @@ impl Control {
     }
 
     async fn present_routine(&self, record: RoutineRecord) -> Result<Routine> {
-        let environment = Some(self.store.environment(&record.environment_id).await?.spec.name);
+        let environment = self.store.environment(&record.environment_id).await?;
+        let name = environment.spec.name;
+        let closed = match environment.archived {
+            true => Some("archived"),
+            false => (!environment.spec.shared && environment.owner != record.owner).then_some("no longer shared"),
+        };
+        let closed = closed.map(|why| format!("Its environment {name} is {why}, so its runs fail. Choose another."));
+        let spent = match record.spec.agent.unwrap_or(environment.spec.agent) {
+            AgentKind::Claude => self.store.spent_daily_limit(&record, Timestamp::now()).await?,
+            AgentKind::Shell => None,
+        };
         Ok(Routine {
+            warnings: closed.into_iter().chain(spent.map(|why| format!("Its runs are skipped: {why}."))).collect(),
             next: coming(&record, None, 5)?,
             feeds: self.store.feeds(&record).await?,
             fire_url: self.fire_url(&record.id),
             id: record.id,
             owner_id: record.owner,
             environment_id: record.environment_id,
-            spec: RoutineSpec { environment, ..record.spec },
+            spec: RoutineSpec { environment: Some(name), version: Some(record.version), ..record.spec },
             paused: record.paused.is_some(),
             paused_reason: record.paused,
             has_token: record.has_token,
@@ -149,9 +198,13 @@ async fn list_routines(control: App, Caller(user): Caller) -> Result<Json<Vec<Ro
 }
 
 /// Creates a routine.
-#[utoipa::path(post, path = "/v1/routines", responses((status = OK, body = Routine)))]
-async fn create_routine(control: App, Caller(user): Caller, Json(spec): Json<RoutineSpec>) -> Result<Json<Routine>> {
-    control.save_routine(&user, None, spec).await
+#[utoipa::path(post, path = "/v1/routines", request_body = RoutineSpec, responses((status = OK, body = Routine)))]
+async fn create_routine(
+    control: App,
+    Caller(user): Caller,
+    Settings(spec): Settings<RoutineSpec>,
+) -> Result<Json<Routine>> {
+    control.save_routine(&user, None, spec).await?.ok_or_else(too_many_writers)
 }
 
 /// Shows a routine.
@@ -160,15 +213,35 @@ async fn show_routine(control: App, Caller(user): Caller, Path(name): Path<Strin
     control.present_routine(control.routine_for(&user, Action::Use, &name).await?).await.map(Json)
 }
 
-/// Replaces a routine's configuration. Its token and its runs stay.
-#[utoipa::path(put, path = "/v1/routines/{routine}", responses((status = OK, body = Routine)))]
+/// Replaces a routine's configuration, unless its `version` is given and out of date. Its token and its runs stay.
+#[utoipa::path(put, path = "/v1/routines/{routine}", request_body = RoutineSpec, responses((status = OK, body = Routine)))]
 async fn update_routine(
     control: App,
     Caller(user): Caller,
     Path(name): Path<String>,
-    Json(spec): Json<RoutineSpec>,
+    Settings(spec): Settings<RoutineSpec>,
 ) -> Result<Json<Routine>> {
-    control.save_routine(&user, Some(control.routine_for(&user, Action::Change, &name).await?), spec).await
+    // The name that was read may belong to another environment by now.
+    let replace = |old: RoutineSpec| {
+        let environment = spec.environment.clone().filter(|name| Some(name) != old.environment.as_ref());
+        Ok(RoutineSpec { environment, ..spec.clone() })
+    };
+    control.change_routine(&user, &name, replace).await
+}
+
+/// Changes the settings that are named, and keeps the others.
+#[utoipa::path(patch, path = "/v1/routines/{routine}", request_body = Patch, responses((status = OK, body = Routine)))]
+async fn patch_routine(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+    Settings(patch): Settings<Patch>,
+) -> Result<Json<Routine>> {
+    let change = |old: RoutineSpec| {
+        let new = patched(&old, &patch)?;
+        Ok(RoutineSpec { environment: new.environment.filter(|_| patch.set.contains_key("environment")), ..new })
+    };
+    control.change_routine(&user, &name, change).await
 }
 
 /// Deletes a routine and its list of runs. Their sessions stay.

@@ -1,6 +1,8 @@
 //! The team's settings, its audit log and its sealing key.
 
 use axum::response::IntoResponse;
+use berth_protocol::account::User;
+use berth_protocol::patch::Patch;
 use berth_protocol::team::{AuditEntry, KeyRotation, Team};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -8,24 +10,60 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Query};
+use super::updates::{MAX_ATTEMPTS, Settings, check_version, patched, too_many_writers};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
 use crate::{Control, audit, ceilings};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(show_team, set_team)).routes(routes!(export_audit)).routes(routes!(rotate_sealing_key))
+    Routes::new()
+        .routes(routes!(show_team, set_team, patch_team))
+        .routes(routes!(export_audit))
+        .routes(routes!(rotate_sealing_key))
 }
 
 impl Control {
     /// With its default environment's name, while that is one.
-    async fn present_team(&self) -> Result<Json<Team>> {
-        let mut team = self.store.team().await?;
+    async fn present_team(&self, mut team: Team) -> Result<Team> {
         if let Some(id) = team.default_environment.take() {
             let record = self.store.environment(&id.parse()?).await?;
             team.default_environment = (record.spec.shared && !record.archived).then_some(record.spec.name);
         }
-        Ok(Json(team))
+        Ok(team)
+    }
+
+    async fn shared_environment_id(&self, user: &User, name: &str) -> Result<String> {
+        let usable = self.store.environments(&user.user_id).await?.into_iter();
+        let found = usable
+            .filter(|it| it.spec.shared)
+            .find(|it| it.id.as_str() == name || it.spec.name.to_lowercase() == name.to_lowercase());
+        found.map(|it| it.id.to_string()).ok_or_else(|| {
+            ControlError::not_found(format!(
+                "there is no shared environment {name:?}. Make one with: berth env create --shared"
+            ))
+        })
+    }
+
+    async fn change_team(&self, user: &User, change: impl Fn(&Team) -> Result<Team>) -> Result<Json<Team>> {
+        check(user, Action::Change, Resource::Team)?;
+        for _ in 0..MAX_ATTEMPTS {
+            let stored = self.store.team().await?;
+            let (version, shown) = (stored.version.unwrap_or_default(), self.present_team(stored).await?);
+            let new = change(&shown)?;
+            check_version("the team's settings", new.version, version)?;
+            let default_environment = match &new.default_environment {
+                Some(name) => Some(self.shared_environment_id(user, name).await?),
+                None => None,
+            };
+            let team =
+                Team { default_environment, ceilings: ceilings::checked(new.ceilings)?, version: Some(version + 1) };
+            audit::note(&team);
+            if self.store.set_team(&team, version).await? {
+                return self.present_team(team).await.map(Json);
+            }
+        }
+        Err(too_many_writers())
     }
 }
 
@@ -33,29 +71,20 @@ impl Control {
 #[utoipa::path(get, path = "/v1/team", responses((status = OK, body = Team)))]
 async fn show_team(control: App, Caller(user): Caller) -> Result<Json<Team>> {
     check(&user, Action::Use, Resource::Team)?;
-    control.present_team().await
+    control.present_team(control.store.team().await?).await.map(Json)
 }
 
-/// Replaces them. Running sessions come under the ceilings on the network within seconds. For owners.
-#[utoipa::path(put, path = "/v1/team", responses((status = OK, body = Team)))]
-async fn set_team(control: App, Caller(user): Caller, Json(mut team): Json<Team>) -> Result<Json<Team>> {
-    check(&user, Action::Change, Resource::Team)?;
-    team.ceilings = ceilings::checked(team.ceilings)?;
-    if let Some(name) = team.default_environment.take() {
-        let usable = control.store.environments(&user.user_id).await?.into_iter();
-        let found = usable
-            .filter(|it| it.spec.shared)
-            .find(|it| it.id.as_str() == name || it.spec.name.to_lowercase() == name.to_lowercase());
-        let missing = || {
-            ControlError::not_found(format!(
-                "there is no shared environment {name:?}. Make one with: berth env create --shared"
-            ))
-        };
-        team.default_environment = Some(found.ok_or_else(missing)?.id.to_string());
-    }
-    audit::note(&team);
-    control.store.set_team(&team).await?;
-    control.present_team().await
+/// Replaces them, unless their `version` is given and out of date. Running sessions come under the ceilings on the
+/// network within seconds. For owners.
+#[utoipa::path(put, path = "/v1/team", request_body = Team, responses((status = OK, body = Team)))]
+async fn set_team(control: App, Caller(user): Caller, Settings(team): Settings<Team>) -> Result<Json<Team>> {
+    control.change_team(&user, |_| Ok(team.clone())).await
+}
+
+/// Changes the settings that are named, and keeps the others. For owners.
+#[utoipa::path(patch, path = "/v1/team", request_body = Patch, responses((status = OK, body = Team)))]
+async fn patch_team(control: App, Caller(user): Caller, Settings(patch): Settings<Patch>) -> Result<Json<Team>> {
+    control.change_team(&user, |old| patched(old, &patch)).await
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -5,7 +5,8 @@ use berth_protocol::limits;
 use berth_protocol::webhook::{NewWebhook, Notification, Occasion, Webhook};
 use utoipa_axum::routes;
 
-use super::extract::{Caller, Json, Path};
+use super::extract::{Caller, Json, Path, Query};
+use super::updates::Replace;
 use super::{App, Routes};
 use crate::error::{ControlError, Result};
 use crate::notify;
@@ -24,11 +25,12 @@ async fn list_webhooks(control: App, Caller(user): Caller) -> Result<Json<Vec<We
     control.store.webhooks(&user.user_id).await.map(Json)
 }
 
-/// Adds a webhook in place of any with its name, and shows its signing secret once.
-#[utoipa::path(post, path = "/v1/webhooks", responses((status = OK, body = Webhook)))]
+/// Adds a webhook, and shows its signing secret once.
+#[utoipa::path(post, path = "/v1/webhooks", params(Replace), responses((status = OK, body = Webhook)))]
 async fn put_webhook(
     control: App,
     Caller(user): Caller,
+    Query(Replace { replace }): Query<Replace>,
     Json(NewWebhook { mut settings, url }): Json<NewWebhook>,
 ) -> Result<Json<Webhook>> {
     limits::check_name("a webhook", &settings.name)?;
@@ -38,7 +40,7 @@ async fn put_webhook(
     settings.events = [Occasion::Finished, Occasion::Failed, Occasion::NeedsInput].into_iter().filter(wanted).collect();
     crate::audit::note(serde_json::json!({"settings": settings, "host": host}));
     let endpoint = Endpoint { url, secret: notify::new_secret() };
-    control.store.put_webhook(&user.user_id, &settings, &host, &endpoint).await?;
+    control.store.put_webhook(&user.user_id, &settings, &host, &endpoint, replace).await?;
     Ok(Json(Webhook { settings, host, error: None, secret: Some(endpoint.secret) }))
 }
 

@@ -1,14 +1,16 @@
 //! The sessions that have auto-fix on. Each change is made under the session's row lock.
 
 use berth_protocol::SessionId;
+use berth_protocol::egress::Allowance;
 use berth_protocol::event::Event;
-use berth_protocol::session::{AutoFix, State};
+use berth_protocol::session::{AutoFix, AutoFixStatus, State};
 use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::webhook::Occasion;
 use jiff::Timestamp;
-use sqlx::Row;
+use sqlx::{AnyConnection, Row};
 
 use super::log::Log;
+use super::usage::dollars;
 use super::{Chore, SessionRecord, Store, Task, document, int, now_ms, parsed, storable, to_json};
 use crate::auto_fix::Watch;
 use crate::error::{ControlError, Result};
@@ -22,6 +24,8 @@ pub(crate) struct FixRecord {
     pub(crate) number: Option<u64>,
     pub(crate) head: Option<String>,
     pub(crate) watch: Watch,
+    /// Of its turns.
+    pub(crate) cost_usd: f64,
     /// The turn that has not been answered for, and once it has ended the answer.
     pub(crate) turn: Option<(i64, Option<String>)>,
     /// The watch as it is stored. A save succeeds only while that is so.
@@ -37,25 +41,54 @@ impl Task {
             number: row.try_get::<Option<i64>, _>("number")?.map(|number| number as u64),
             head: row.try_get("head")?,
             watch: document(row, "state")?,
+            cost_usd: dollars(row, "cost")?,
             turn: row.try_get::<Option<i64>, _>("turn")?.map(|turn| (turn, answer)),
             stored: row.try_get("state")?,
         })
     }
 }
 
+async fn status(connection: &mut AnyConnection, id: &SessionId) -> Result<AutoFixStatus> {
+    let query = sqlx::query("SELECT state, cost FROM auto_fixes WHERE id = $1").bind(id.as_str());
+    let off = || ControlError::not_found(format!("auto-fix is off. Switch it on with: berth auto-fix on {id}"));
+    let row = query.fetch_optional(connection).await?.ok_or_else(off)?;
+    Ok(document::<Watch>(&row, "state")?.status(dollars(&row, "cost")?))
+}
+
+/// What auto-fix may still spend, if the session's current turn is one that it began.
+pub(super) async fn allowance(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Option<Allowance>> {
+    if !session.progress.auto_fix {
+        return Ok(None);
+    }
+    let query = sqlx::query("SELECT state, cost FROM auto_fixes WHERE id = $1 AND latest_turn = $2");
+    let query = query.bind(session.id.as_str()).bind(i64::from(session.progress.current_turn()));
+    let Some(row) = query.fetch_optional(connection).await? else { return Ok(None) };
+    Ok(document::<Watch>(&row, "state")?.allowance(&session.id, dollars(&row, "cost")?))
+}
+
 impl Log<'_> {
+    /// Counts an answer of the model against auto-fix's limit, if auto-fix began the current turn.
+    pub(super) async fn charge_auto_fix(&mut self, cost_usd: f64) -> Result<()> {
+        if self.session.progress.auto_fix {
+            let query = sqlx::query("UPDATE auto_fixes SET cost = cost + $3 WHERE id = $1 AND latest_turn = $2");
+            let query = query.bind(self.session.id.as_str()).bind(i64::from(self.session.progress.current_turn()));
+            query.bind((cost_usd * 1e9).round() as i64).execute(&mut *self.transaction).await?;
+        }
+        Ok(())
+    }
+
     /// Begins anew if it is on already.
     pub(super) async fn start_auto_fix(&mut self, settings: &AutoFix) -> Result<()> {
         let repository = self.session.plan.repositories.first().map(crate::github::key).unwrap_or_default();
         let query = sqlx::query(
             "INSERT INTO auto_fixes (id, next_at, owner_id, repository, state) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (id) DO UPDATE SET next_at = $2, state = $5, number = NULL",
+             ON CONFLICT (id) DO UPDATE SET next_at = $2, state = $5, number = NULL, cost = 0",
         );
         let query =
             query.bind(self.session.id.as_str()).bind(now_ms()).bind(self.session.owner.as_str()).bind(repository);
         query.bind(to_json(&Watch::new(settings.clone(), Timestamp::now()))).execute(&mut *self.transaction).await?;
         self.topics.push(Topic::Chore(Chore::AutoFixes));
-        let message = format!("Auto-fix is on, for up to {} attempts.", settings.max_attempts);
+        let message = format!("Auto-fix is on, for {}.", settings.describe_limits());
         self.append_one(Event::AutoFix { on: true, message }).await?;
         self.renew_policy().await
     }
@@ -84,6 +117,23 @@ impl Store {
         log.commit().await
     }
 
+    pub(crate) async fn auto_fix(&self, id: &SessionId) -> Result<AutoFixStatus> {
+        status(&mut *self.reader.acquire().await?, id).await
+    }
+
+    /// Begins anew, with the settings that `change` makes of the present ones.
+    pub(crate) async fn change_auto_fix(
+        &self,
+        id: &SessionId,
+        change: impl FnOnce(AutoFix) -> Result<AutoFix>,
+    ) -> Result<SessionRecord> {
+        let mut log = self.lock(id).await?;
+        let old = status(&mut log.transaction, id).await?.settings;
+        let settings = change(old)?;
+        log.start_auto_fix(&settings).await?;
+        log.commit().await
+    }
+
     /// With `needs_person`, the owner's webhooks are told.
     pub(crate) async fn end_auto_fix(&self, id: &SessionId, reason: &str, needs_person: bool) -> Result<SessionRecord> {
         let mut log = self.lock(id).await?;
@@ -91,6 +141,7 @@ impl Store {
         if query.execute(&mut *log.transaction).await?.rows_affected() == 1 {
             let message = format!("Auto-fix is off: {reason}.");
             log.append(Event::AutoFix { on: false, message: message.clone() }).await?;
+            log.renew_policy().await?;
             if needs_person {
                 log.tell(Occasion::NeedsInput, message).await?;
             }
@@ -124,7 +175,8 @@ impl Store {
         let mut log = self.lock(&record.session).await?;
         let turn = message.as_ref().map(|_| i64::from(log.session.progress.turns_sent) + 1);
         let query = sqlx::query(
-            "UPDATE auto_fixes SET state = $3, number = $4, head = $5, turn = COALESCE($6, turn) WHERE id = $1 AND state = $2",
+            "UPDATE auto_fixes SET state = $3, number = $4, head = $5, turn = COALESCE($6, turn),
+             latest_turn = COALESCE($6, latest_turn) WHERE id = $1 AND state = $2",
         );
         let query = query.bind(record.session.as_str()).bind(&record.stored).bind(to_json(&record.watch));
         let query = query.bind(record.number.map(int)).bind(record.head.as_deref().map(storable)).bind(turn);

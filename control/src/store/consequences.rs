@@ -21,6 +21,12 @@ const MOST_DENIED_TOOLS: usize = 100;
 impl Log<'_> {
     /// For a lost turn, `cause` is the event that cut it short.
     pub(super) async fn act_on(&mut self, event: &Event, cause: Option<&Event>) -> Result<()> {
+        // Auto-fix's limit on cost holds only in its own turns.
+        if self.session.progress.auto_fix
+            && matches!(event, Event::Message { .. } | Event::TurnFinished(_) | Event::TurnLost { .. })
+        {
+            self.renew_policy().await?;
+        }
         let progress = &self.session.progress;
         match event {
             Event::Prompt(prompt) if progress.is_unattended() => self.deny(prompt).await,

@@ -1,12 +1,13 @@
 //! Environments. Names are matched in any letter case, and a user's own hides a shared one.
 
-use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
+use berth_protocol::environment::{EnvironmentSpec, NetworkLevel, UsedBy};
+use berth_protocol::routine::RoutineSpec;
 use berth_protocol::{EnvironmentId, UserId};
 use jiff::Timestamp;
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 
-use super::{Store, count, document, now_ms, or_conflict, parsed, prebuilds, time, to_json};
+use super::{Store, count, document, int, now_ms, or_conflict, parsed, prebuilds, time, to_json};
 use crate::access::Resource;
 use crate::error::{ControlError, Result};
 use crate::signals::Topic;
@@ -18,6 +19,8 @@ pub(crate) struct EnvironmentRecord {
     pub(crate) id: EnvironmentId,
     pub(crate) owner: UserId,
     pub(crate) spec: EnvironmentSpec,
+    /// As it was read, or 0 if it has never been saved.
+    pub(crate) version: u64,
     pub(crate) generation: u64,
     pub(crate) archived: bool,
     pub(crate) created_at: Timestamp,
@@ -29,6 +32,7 @@ impl EnvironmentRecord {
             id: EnvironmentId::generate(),
             owner: owner.clone(),
             spec,
+            version: 0,
             generation: 0,
             archived: false,
             created_at: Timestamp::now(),
@@ -92,6 +96,11 @@ impl Store {
         Ok(query.bind(user.as_str()).bind(id.as_str()).execute(&self.writer).await.map(drop)?)
     }
 
+    /// The routines that run in it, as `viewer` may know them.
+    pub(crate) async fn routines_in(&self, id: &EnvironmentId, viewer: &UserId) -> Result<UsedBy> {
+        routines_in(&mut *self.reader.acquire().await?, id, viewer).await
+    }
+
     pub(crate) async fn archive_environment(&self, id: &EnvironmentId) -> Result<()> {
         let query = sqlx::query("UPDATE environments SET archived = 1 WHERE id = $1");
         Ok(query.bind(id.as_str()).execute(&self.writer).await.map(drop)?)
@@ -99,17 +108,16 @@ impl Store {
 
     /// Its row stays, for the usage report and for ended sessions: archived, with no `name_key` to be found by, and
     /// with no settings but its name and a closed network.
-    pub(crate) async fn delete_environment(&self, record: &EnvironmentRecord) -> Result<()> {
+    pub(crate) async fn delete_environment(&self, record: &EnvironmentRecord, by: &UserId) -> Result<()> {
         let (id, name) = (record.id.as_str(), &record.spec.name);
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query(
-            "SELECT (SELECT COUNT(*) FROM routines WHERE environment_id = $1) AS routines,
-             (SELECT COUNT(*) FROM sessions WHERE environment_id = $1 AND state NOT IN ('archived', 'failed')) AS sessions",
+            "SELECT COUNT(*) AS sessions FROM sessions WHERE environment_id = $1 AND state NOT IN ('archived', 'failed')",
         );
         let users = query.bind(id).fetch_one(&mut *transaction).await?;
-        if let routines @ 1.. = count(&users, "routines")? {
+        if let Some(routines) = routines_in(&mut transaction, &record.id, by).await?.describe() {
             return Err(ControlError::conflict(format!(
-                "{name} is used by {routines} routine(s). Delete them, or move them with: berth routine update NAME -e OTHER"
+                "{name} is used by {routines}. Delete them, or move them with: berth routine update NAME -e OTHER"
             )));
         } else if let sessions @ 1.. = count(&users, "sessions")? {
             return Err(ControlError::conflict(format!(
@@ -146,15 +154,29 @@ impl Store {
 
 pub(super) async fn insert_default(connection: &mut AnyConnection, user: &UserId) -> Result<EnvironmentRecord> {
     let record = EnvironmentRecord::new(user, EnvironmentSpec { name: DEFAULT_NAME.into(), ..Default::default() });
-    save(connection, &record).await.map(|()| record)
+    save(connection, &record).await.map(|_| EnvironmentRecord { version: 1, ..record })
 }
 
-pub(super) async fn save(connection: &mut AnyConnection, record: &EnvironmentRecord) -> Result<()> {
+async fn routines_in(connection: &mut AnyConnection, id: &EnvironmentId, viewer: &UserId) -> Result<UsedBy> {
+    let query = sqlx::query("SELECT owner_id, spec FROM routines WHERE environment_id = $1 ORDER BY name_key");
+    let mut used_by = UsedBy::default();
+    for row in query.bind(id.as_str()).fetch_all(connection).await? {
+        match parsed::<UserId>(&row, "owner_id")? == *viewer {
+            true => used_by.routines.push(document::<RoutineSpec>(&row, "spec")?.name),
+            false => used_by.other_users_routines += 1,
+        }
+    }
+    Ok(used_by)
+}
+
+/// Returns false, and saves nothing, if it has been changed or archived since it was read.
+pub(super) async fn save(connection: &mut AnyConnection, record: &EnvironmentRecord) -> Result<bool> {
     let name = &record.spec.name;
     let saved = sqlx::query(
         "INSERT INTO environments (id, owner_id, name_key, shared, archived, spec, generation, created_at)
          VALUES ($1, $2, $3, $4, 0, $5, 0, $6)
-         ON CONFLICT (id) DO UPDATE SET name_key = $3, shared = $4, spec = $5 WHERE environments.archived = 0",
+         ON CONFLICT (id) DO UPDATE SET name_key = $3, shared = $4, spec = $5, version = environments.version + 1
+         WHERE environments.archived = 0 AND environments.version = $7",
     )
     .bind(record.id.as_str())
     .bind(record.owner.as_str())
@@ -162,12 +184,13 @@ pub(super) async fn save(connection: &mut AnyConnection, record: &EnvironmentRec
     .bind(i64::from(record.spec.shared))
     .bind(to_json(&record.spec))
     .bind(now_ms())
+    .bind(int(record.version))
     .execute(&mut *connection)
     .await
     .map_err(or_conflict(format!("an environment named {name} exists already. Change it with: berth env update")))?;
     match saved.rows_affected() {
-        0 => Err(ControlError::conflict(format!("the environment {name} is archived"))),
-        _ => prebuilds::check_soon(connection, Some(&record.id)).await,
+        0 => Ok(false),
+        _ => prebuilds::check_soon(connection, Some(&record.id)).await.map(|()| true),
     }
 }
 
@@ -176,6 +199,7 @@ fn record(row: &AnyRow) -> Result<EnvironmentRecord> {
         id: parsed(row, "id")?,
         owner: parsed(row, "owner_id")?,
         spec: document(row, "spec")?,
+        version: count(row, "version")?,
         generation: count(row, "generation")?,
         archived: count(row, "archived")? == 1,
         created_at: time(row, "created_at")?,

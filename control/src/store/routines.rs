@@ -21,6 +21,8 @@ pub(crate) struct RoutineRecord {
     pub(crate) environment_id: EnvironmentId,
     /// It names no environment.
     pub(crate) spec: RoutineSpec,
+    /// As it was read, or 0 if it has never been saved.
+    pub(crate) version: u64,
     pub(crate) paused: Option<String>,
     pub(crate) next_at: Option<Timestamp>,
     /// Whether saving it replaces the stored next time. An edit of anything else must not lose a time that is due.
@@ -42,6 +44,7 @@ impl RoutineRecord {
             owner: owner.clone(),
             environment_id,
             spec,
+            version: 0,
             paused: None,
             next_at,
             is_rescheduled: true,
@@ -57,6 +60,7 @@ impl RoutineRecord {
             owner: parsed(row, "owner_id")?,
             environment_id: parsed(row, "environment_id")?,
             spec: document(row, "spec")?,
+            version: count(row, "version")?,
             paused: row.try_get("paused")?,
             next_at: optional_time(row, "next_at")?,
             is_rescheduled: false,
@@ -83,22 +87,28 @@ pub(super) async fn save_progress(connection: &mut AnyConnection, routine: &Rout
 }
 
 impl Store {
-    /// Creates or updates all of them, or none.
+    /// Creates or updates all of them. Returns false, and saves none, if one has changed or gone since it was read.
     pub(crate) async fn save_declared(
         &self,
         environments: &[EnvironmentRecord],
         routines: &[RoutineRecord],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
         for environment in environments {
-            environments::save(&mut transaction, environment).await?;
+            if !environments::save(&mut transaction, environment).await? {
+                return Ok(false);
+            }
         }
         for routine in routines {
             let name = &routine.spec.name;
+            if lock(&mut transaction, &routine.id).await?.map_or(0, |stored| stored.version) != routine.version {
+                return Ok(false);
+            }
             sqlx::query(
                 "INSERT INTO routines (id, owner_id, environment_id, name_key, spec, next_at, failures, created_at)
                  VALUES ($1, $2, $3, $4, $5, $6, 0, $7) ON CONFLICT (id) DO UPDATE SET environment_id = $3, name_key = $4,
-                 spec = $5, next_at = CASE WHEN routines.paused IS NULL AND $8 = 1 THEN $6 ELSE routines.next_at END",
+                 spec = $5, version = routines.version + 1,
+                 next_at = CASE WHEN routines.paused IS NULL AND $8 = 1 THEN $6 ELSE routines.next_at END",
             )
             .bind(routine.id.as_str())
             .bind(routine.owner.as_str())
@@ -115,7 +125,7 @@ impl Store {
         }
         self.commit_policy_change(transaction).await?;
         [Topic::Schedule, Topic::Chore(Chore::Feeds)].iter().for_each(|topic| self.signals.send(topic));
-        Ok(())
+        Ok(true)
     }
 
     async fn routines_by(&self, sql: &'static str, first: &str, second: &str) -> Result<Vec<RoutineRecord>> {

@@ -9,7 +9,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::{Store, document, to_json, unreadable};
-use crate::error::Result;
+use crate::error::{ControlError, Result};
 use crate::github::{AppRecord, Link, Site};
 
 const ORG: &str = "org";
@@ -61,28 +61,44 @@ impl Logins {
     }
 }
 
+/// A login as it was read, for `replace_login`.
+pub(crate) struct StoredLogin<T> {
+    pub(crate) login: Option<T>,
+    user: UserId,
+    key: (String, String),
+    sealed: Option<String>,
+}
+
 impl Store {
     pub(crate) async fn put_credential(
         &self,
         environment: &EnvironmentId,
         by: &UserId,
         entry: &CredentialWithSecret,
+        replace: bool,
     ) -> Result<()> {
         // The settings are authenticated with the secret, so write access to the database cannot redirect it.
         let settings = to_json(&entry.credential);
         let sealed = self.seal(&format!("{environment} {settings}"), &entry.secret).await?;
         let mut transaction = self.writer.begin().await?;
-        sqlx::query(
+        let saved = sqlx::query(
             "INSERT INTO credentials (environment_id, name_key, owner_id, settings, sealed) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (environment_id, name_key) DO UPDATE SET owner_id = $3, settings = $4, sealed = $5",
+             ON CONFLICT (environment_id, name_key) DO UPDATE SET owner_id = $3, settings = $4, sealed = $5 WHERE $6 = 1",
         )
         .bind(environment.as_str())
         .bind(entry.credential.name.to_lowercase())
         .bind(by.as_str())
         .bind(settings)
         .bind(sealed)
+        .bind(i64::from(replace))
         .execute(&mut *transaction)
         .await?;
+        if saved.rows_affected() == 0 {
+            return Err(ControlError::conflict(format!(
+                "a credential named {} exists already. Choose another name, or ask to replace it (--replace)",
+                entry.credential.name
+            )));
+        }
         super::prebuilds::check_soon(&mut transaction, Some(environment)).await?;
         self.commit_policy_change(transaction).await
     }
@@ -127,6 +143,43 @@ impl Store {
         );
         query.bind(holder).bind(service).bind(user.as_str()).bind(sealed).execute(&mut *transaction).await?;
         self.commit_policy_change(transaction).await
+    }
+
+    pub(crate) async fn stored_login<T: DeserializeOwned>(
+        &self,
+        user: &UserId,
+        service: Service<'_>,
+    ) -> Result<StoredLogin<T>> {
+        let (holder, service) = service.key(user);
+        let query = sqlx::query("SELECT sealed FROM connections WHERE holder = $1 AND service = $2");
+        let row = query.bind(&holder).bind(&service).fetch_optional(&self.reader).await?;
+        Ok(StoredLogin {
+            login: row.as_ref().map(|row| self.unseal(&format!("{holder} {service}"), row)).transpose()?,
+            sealed: row.map(|row| row.try_get("sealed")).transpose()?,
+            user: user.clone(),
+            key: (holder, service),
+        })
+    }
+
+    /// Returns false, and stores nothing, if the login has been added, changed or removed since it was read.
+    pub(crate) async fn replace_login<T: Serialize>(&self, stored: StoredLogin<T>, login: &T) -> Result<bool> {
+        let StoredLogin { user, key: (holder, service), sealed: old, .. } = stored;
+        let sealed = self.seal(&format!("{holder} {service}"), login).await?;
+        let query = match old {
+            Some(old) => sqlx::query(
+                "UPDATE connections SET owner_id = $4, sealed = $5 WHERE sealed = $1 AND holder = $2 AND service = $3",
+            )
+            .bind(old),
+            None => sqlx::query(
+                "INSERT INTO connections (holder, service, owner_id, sealed) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+            ),
+        };
+        let (query, mut transaction) =
+            (query.bind(holder).bind(service).bind(user.as_str()).bind(sealed), self.writer.begin().await?);
+        match query.execute(&mut *transaction).await?.rows_affected() {
+            0 => Ok(false),
+            _ => self.commit_policy_change(transaction).await.map(|()| true),
+        }
     }
 
     /// Stores a login whose token alone has changed, unless it has been removed meanwhile.

@@ -82,6 +82,11 @@ async fn replace(
     Ok((hash, earlier))
 }
 
+fn parse_team(json: &str) -> Result<Team> {
+    let team: Team = serde_json::from_str(json).map_err(|error| super::unreadable("team", &error))?;
+    Ok(Team { version: team.version.or(Some(1)), ..team })
+}
+
 impl Store {
     pub(crate) async fn setting(&self, setting: Setting) -> Result<Option<String>> {
         read(&mut *self.reader.acquire().await?, setting).await
@@ -101,12 +106,17 @@ impl Store {
 
     /// It names its default environment by id.
     pub(crate) async fn team(&self) -> Result<Team> {
-        let json = self.setting(Setting::Team).await?;
-        serde_json::from_str(json.as_deref().unwrap_or("{}")).map_err(|error| super::unreadable("team", &error))
+        parse_team(self.setting(Setting::Team).await?.as_deref().unwrap_or("{}"))
     }
 
-    pub(crate) async fn set_team(&self, team: &Team) -> Result<()> {
-        self.set(Setting::Team, &super::to_json(team)).await
+    /// Returns false, and saves nothing, unless `version` is still the stored one.
+    pub(crate) async fn set_team(&self, team: &Team, version: u64) -> Result<bool> {
+        let mut transaction = self.writer.begin().await?;
+        if parse_team(&settle(&mut transaction, Setting::Team, "{}").await?)?.version != Some(version) {
+            return Ok(false);
+        }
+        write(&mut transaction, Setting::Team, &super::to_json(team)).await?;
+        self.commit_policy_change(transaction).await.map(|()| true)
     }
 
     /// The token that was set this way before is revoked, with what was made with it.

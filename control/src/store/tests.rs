@@ -206,7 +206,12 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
     let credential: Credential =
         serde_json::from_str(r#"{"name": "api", "hosts": ["a.test"], "kind": "header", "header": "x-key"}"#).unwrap();
     store
-        .put_credential(&environment, owner, &CredentialWithSecret { credential, secret: Secret::new("hunter2") })
+        .put_credential(
+            &environment,
+            owner,
+            &CredentialWithSecret { credential, secret: Secret::new("hunter2") },
+            false,
+        )
         .await
         .unwrap();
     let key = |key: &str| ModelLogin::new(Secret::new(key));
@@ -254,7 +259,7 @@ async fn environments_are_saved_together_and_found_by_their_users(site: Site) {
     assert_eq!(store.default_environment(member).await.unwrap().id, shared.id);
     store.archive_environment(&shared.id).await.unwrap();
     assert_eq!(store.default_environment(member).await.unwrap().spec.name, "Default");
-    assert!(store.save_declared(&[shared], &[]).await.is_err());
+    assert!(!store.save_declared(&[EnvironmentRecord { version: 1, ..shared }], &[]).await.unwrap());
     store.save_declared(&[new("team", true)], &[]).await.unwrap();
 }
 

@@ -6,13 +6,14 @@ use berth_protocol::event::Event;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::State;
 use berth_protocol::usage::{Budget, Limits, ModelUsage, Usage};
-use berth_protocol::{SessionId, UserId};
+use berth_protocol::webhook::Occasion;
+use berth_protocol::{RoutineId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::log::Log;
-use super::{SessionRecord, Store, count, document, int, parsed};
+use super::{RoutineRecord, SessionRecord, Store, auto_fixes, count, document, int, parsed};
 use crate::error::{ControlError, Result};
 use crate::lifecycle::holds_lease;
 use crate::signals::Topic;
@@ -45,10 +46,14 @@ struct Shared {
 }
 
 async fn shared_limits(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Vec<Shared>> {
+    limits_of(connection, &session.owner, session.plan.routine.as_ref()).await
+}
+
+async fn limits_of(connection: &mut AnyConnection, owner: &UserId, routine: Option<&RoutineId>) -> Result<Vec<Shared>> {
     let query =
         sqlx::query("SELECT limits, (SELECT spec FROM routines WHERE id = $2) AS spec FROM users WHERE id = $1");
-    let routine = session.plan.routine.as_ref().map(ToString::to_string).unwrap_or_default();
-    let row = query.bind(session.owner.as_str()).bind(&routine).fetch_one(connection).await?;
+    let routine = routine.map(ToString::to_string).unwrap_or_default();
+    let row = query.bind(owner.as_str()).bind(&routine).fetch_one(connection).await?;
     let limits = document(&row, "limits")?;
     let mut all = vec![Shared { routine: String::new(), limits, holder: "user", command: "berth user limit" }];
     if row.try_get::<Option<String>, _>("spec")?.is_some() {
@@ -77,7 +82,7 @@ async fn left_today(
         let usd = limit - dollars(&row, "cost")?;
         if least.as_ref().is_none_or(|least| usd < least.usd) {
             let refusal = format!(
-                "the {holder} has spent the daily budget of ${limit}. It begins again at 00:00 UTC, and `{command}` raises it"
+                "the {holder} has spent the daily budget of ${limit}. It begins again at 00:00 UTC, and `{command} --max-daily-usd N` raises it"
             );
             least = Some(Allowance { usd, refusal });
         }
@@ -176,18 +181,23 @@ impl Log<'_> {
         if holds_lease(self.state_before) { self.charge(held(self.state_before, time), now).await } else { Ok(()) }
     }
 
-    /// Once a daily limit is reached, the owner's other sessions are told.
+    /// Once a daily limit is reached, the owner's other sessions are told. Their webhooks are told the first time.
     pub(super) async fn charge_for_model(&mut self, usage: ModelUsage) -> Result<()> {
         let now = Timestamp::now();
-        self.charge(usage.into(), now).await?;
+        let usage = Usage::from(usage);
+        self.charge(usage, now).await?;
+        self.charge_auto_fix(usage.cost_usd).await?;
         let (owner, all) = (&self.session.owner, shared_limits(&mut self.transaction, &self.session).await?);
-        if left_today(&mut self.transaction, owner, &all, now).await?.is_some_and(|left| left.usd <= 0.0) {
+        if let Some(left) = left_today(&mut self.transaction, owner, &all, now).await?.filter(|left| left.usd <= 0.0) {
             let query = sqlx::query(
                 "UPDATE leases SET policy_version = policy_version + 1
                  WHERE (SELECT owner_id FROM sessions WHERE id = session_id) = $1 RETURNING session_id",
             );
             for row in query.bind(owner.as_str()).fetch_all(&mut *self.transaction).await? {
                 self.topics.push(Topic::Inbox(parsed(&row, "session_id")?));
+            }
+            if left.usd + usage.cost_usd > 0.0 {
+                self.tell(Occasion::NeedsInput, format!("No more turns start today: {}.", left.refusal)).await?;
             }
         }
         Ok(())
@@ -242,14 +252,27 @@ impl Store {
         let mut connection = self.reader.acquire().await?;
         let all = shared_limits(&mut connection, session).await?;
         let today = left_today(&mut connection, &session.owner, &all, now).await?;
-        let least =
-            session.left_of_budget().into_iter().chain(today).min_by(|one, other| one.usd.total_cmp(&other.usd));
+        let fixing = auto_fixes::allowance(&mut connection, session).await?;
+        let all = [session.left_of_budget(), today, fixing];
+        let least = all.into_iter().flatten().min_by(|one, other| one.usd.total_cmp(&other.usd));
         Ok(least.map(|least| (least, tomorrow(now).duration_since(now).as_secs() as u64 + 1)))
     }
 
-    pub(crate) async fn set_budget(&self, id: &SessionId, budget: Budget) -> Result<SessionRecord> {
+    /// Says which daily limit keeps the routine from running, if one does.
+    pub(crate) async fn spent_daily_limit(&self, routine: &RoutineRecord, now: Timestamp) -> Result<Option<String>> {
+        let mut connection = self.reader.acquire().await?;
+        let all = limits_of(&mut connection, &routine.owner, Some(&routine.id)).await?;
+        let left = left_today(&mut connection, &routine.owner, &all, now).await?;
+        Ok(left.filter(|left| left.usd <= 0.0).map(|left| left.refusal))
+    }
+
+    pub(crate) async fn change_budget(
+        &self,
+        id: &SessionId,
+        change: impl FnOnce(Budget) -> Result<Budget>,
+    ) -> Result<SessionRecord> {
         let mut log = self.lock(id).await?;
-        log.session.plan.budget = budget;
+        log.session.plan.budget = change(log.session.plan.budget)?;
         log.save_plan().await?;
         log.renew_policy().await?;
         log.commit().await

@@ -4,7 +4,6 @@ use berth_protocol::UserId;
 use berth_protocol::account::{CreatedUser, GitIdentity, Role, TokenKind, User};
 use berth_protocol::event::Event;
 use berth_protocol::session::State;
-use berth_protocol::usage::Limits;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
@@ -70,11 +69,20 @@ impl Store {
         user(&sqlx::query("SELECT * FROM users WHERE id = $1").bind(id.as_str()).fetch_one(&self.reader).await?)
     }
 
-    pub(crate) async fn set_limits(&self, id: &UserId, limits: &Limits) -> Result<()> {
+    /// Stores the limits and the git identity that `change` returns. The row is locked meanwhile.
+    pub(crate) async fn change_user_settings(
+        &self,
+        id: &UserId,
+        change: impl FnOnce(User) -> Result<User>,
+    ) -> Result<User> {
         let mut transaction = self.writer.begin().await?;
-        let query = sqlx::query("UPDATE users SET limits = $2 WHERE id = $1");
-        query.bind(id.as_str()).bind(to_json(limits)).execute(&mut *transaction).await?;
-        self.commit_policy_change(transaction).await
+        let lock = sqlx::query("UPDATE users SET role = role WHERE id = $1 RETURNING *").bind(id.as_str());
+        let old = user(&lock.fetch_one(&mut *transaction).await?)?;
+        let changed = change(old)?;
+        let query = sqlx::query("UPDATE users SET limits = $2, git_identity = $3 WHERE id = $1").bind(id.as_str());
+        let query = query.bind(to_json(&changed.limits)).bind(changed.git_identity.as_ref().map(to_json));
+        query.execute(&mut *transaction).await?;
+        self.commit_policy_change(transaction).await.map(|()| changed)
     }
 
     pub(crate) async fn set_git_identity(&self, id: &UserId, identity: &GitIdentity) -> Result<()> {
@@ -101,20 +109,26 @@ impl Store {
     }
 
     /// Whatever could start a disabled user's session ends with the flag, and the sessions after it. That can be repeated.
-    pub(crate) async fn change_user(&self, id: &UserId, role: Role, disabled: bool) -> Result<()> {
+    pub(crate) async fn change_user(&self, id: &UserId, role: Option<Role>, disabled: Option<bool>) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         super::revocation::lock(&mut transaction).await?;
-        let query = sqlx::query("UPDATE users SET role = $2, disabled = $3 WHERE id = $1");
-        query.bind(id.as_str()).bind(role.as_str()).bind(i64::from(disabled)).execute(&mut *transaction).await?;
+        let query =
+            sqlx::query("UPDATE users SET role = COALESCE($2, role), disabled = COALESCE($3, disabled) WHERE id = $1");
+        query
+            .bind(id.as_str())
+            .bind(role.map(|role| role.to_string()))
+            .bind(disabled.map(i64::from))
+            .execute(&mut *transaction)
+            .await?;
         let endings = [
             "DELETE FROM tokens WHERE owner_id = $1",
             "UPDATE routines SET paused = 'its owner was disabled', next_at = NULL, token_hash = NULL WHERE owner_id = $1",
             "DELETE FROM webhooks WHERE owner_id = $1",
         ];
-        for sql in endings.into_iter().filter(|_| disabled) {
+        for sql in endings.into_iter().filter(|_| disabled == Some(true)) {
             sqlx::query(sql).bind(id.as_str()).execute(&mut *transaction).await?;
         }
-        let woken = match disabled || role != Role::Owner {
+        let woken = match disabled == Some(true) || role == Some(Role::Member) {
             true => super::pools::revoke_secrets_of(&mut transaction, id).await?,
             false => Vec::new(),
         };

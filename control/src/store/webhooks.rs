@@ -57,6 +57,7 @@ impl Store {
         settings: &WebhookSettings,
         host: &HostRule,
         endpoint: &Endpoint,
+        replace: bool,
     ) -> Result<()> {
         let key = settings.name.to_lowercase();
         if self.webhooks(owner).await?.iter().filter(|other| other.settings.name.to_lowercase() != key).count()
@@ -66,14 +67,17 @@ impl Store {
         }
         let query = sqlx::query(
             "INSERT INTO webhooks (owner_id, name_key, settings, host, sealed) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (owner_id, name_key) DO UPDATE SET settings = $3, host = $4, sealed = $5, error = NULL",
+             ON CONFLICT (owner_id, name_key) DO UPDATE SET settings = $3, host = $4, sealed = $5, error = NULL WHERE $6 = 1",
         );
         let query = query.bind(owner.as_str()).bind(&key).bind(to_json(settings)).bind(host.to_string());
-        Ok(query
-            .bind(self.seal(&format!("{owner} webhook:{key}"), endpoint).await?)
-            .execute(&self.writer)
-            .await
-            .map(drop)?)
+        let query = query.bind(self.seal(&format!("{owner} webhook:{key}"), endpoint).await?).bind(i64::from(replace));
+        match query.execute(&self.writer).await?.rows_affected() {
+            0 => Err(ControlError::conflict(format!(
+                "a webhook named {} exists already. Choose another name, or ask to replace it (--replace)",
+                settings.name
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn webhooks(&self, owner: &UserId) -> Result<Vec<Webhook>> {

@@ -8,9 +8,10 @@ use crate::SessionId;
 use crate::account::User;
 use crate::environment::Applied;
 use crate::github::Receiver;
+use crate::patch::Patch;
 use crate::routine::{Declarations, Fire, Routine, RoutineSpec, RoutineToken, Run};
-use crate::session::{AutoFix, Session};
-use crate::usage::{Budget, Limits, UsageReport};
+use crate::session::{AutoFix, AutoFixStatus, Session};
+use crate::usage::UsageReport;
 use crate::webhook::{NewWebhook, Webhook};
 
 impl Client {
@@ -36,8 +37,8 @@ impl Client {
         self.call(Method::POST, "/v1/routines", spec).await
     }
 
-    pub async fn update_routine(&self, name: &str, spec: &RoutineSpec) -> Result<Routine> {
-        self.call(Method::PUT, &routine(name, ""), spec).await
+    pub async fn update_routine(&self, name: &str, patch: &Patch) -> Result<Routine> {
+        self.call(Method::PATCH, &routine(name, ""), patch).await
     }
 
     pub async fn delete_routine(&self, name: &str) -> Result<()> {
@@ -80,13 +81,21 @@ impl Client {
         }
     }
 
-    pub async fn set_budget(&self, id: &SessionId, budget: &Budget) -> Result<Session> {
-        self.call(Method::PUT, &format!("/v1/sessions/{id}/budget"), budget).await
+    pub async fn auto_fix(&self, id: &SessionId) -> Result<AutoFixStatus> {
+        self.get(&format!("/v1/sessions/{id}/auto-fix")).await
+    }
+
+    pub async fn update_auto_fix(&self, id: &SessionId, patch: &Patch) -> Result<Session> {
+        self.call(Method::PATCH, &format!("/v1/sessions/{id}/auto-fix"), patch).await
+    }
+
+    pub async fn update_budget(&self, id: &SessionId, patch: &Patch) -> Result<Session> {
+        self.call(Method::PATCH, &format!("/v1/sessions/{id}/budget"), patch).await
     }
 
     /// `user` is an id or an address.
-    pub async fn set_limits(&self, user: &str, limits: &Limits) -> Result<User> {
-        self.call(Method::PUT, &format!("/v1/users/{}/limits", segment(user)), limits).await
+    pub async fn update_limits(&self, user: &str, patch: &Patch) -> Result<User> {
+        self.call(Method::PATCH, &format!("/v1/users/{}/limits", segment(user)), patch).await
     }
 
     pub async fn usage(&self, since: Option<Timestamp>) -> Result<UsageReport> {
@@ -97,9 +106,8 @@ impl Client {
         self.get("/v1/webhooks").await
     }
 
-    /// Replaces any of the same name.
-    pub async fn put_webhook(&self, webhook: &NewWebhook) -> Result<Webhook> {
-        self.call(Method::POST, "/v1/webhooks", webhook).await
+    pub async fn put_webhook(&self, webhook: &NewWebhook, replace: bool) -> Result<Webhook> {
+        self.call(Method::POST, &format!("/v1/webhooks?replace={replace}"), webhook).await
     }
 
     pub async fn test_webhook(&self, name: &str) -> Result<()> {

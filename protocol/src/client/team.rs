@@ -5,6 +5,7 @@ use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, segment, send};
 use crate::account::{Dependent, NewToken, SignInOptions, Token, User, UserChange};
+use crate::patch::Patch;
 use crate::team::{AuditEntry, KeyRotation, Team};
 
 impl Client {
@@ -46,8 +47,8 @@ impl Client {
         self.get("/v1/team").await
     }
 
-    pub async fn set_team(&self, team: &Team) -> Result<Team> {
-        self.call(Method::PUT, "/v1/team", team).await
+    pub async fn update_team(&self, patch: &Patch) -> Result<Team> {
+        self.call(Method::PATCH, "/v1/team", patch).await
     }
 
     /// One page, oldest first. An empty page is the end.

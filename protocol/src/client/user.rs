@@ -5,13 +5,16 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, segment, send};
-use crate::account::{Connections, CreatedUser, GitIdentity, GitLogin, ModelLogin, ModelScope, NewUser, User};
+use crate::account::{
+    Connections, CreatedUser, GitIdentity, GitLogin, ModelKeyOptions, ModelLogin, ModelScope, NewUser, User,
+};
 use crate::credential::{Credential, CredentialWithSecret};
 use crate::egress::EgressRecord;
 use crate::environment::{Applied, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost};
 use crate::event::{Event, StoredEvent};
 use crate::github::{App, Authorisation, ManifestCode};
 use crate::image::{Image, ImageBuild, ImageContent};
+use crate::patch::Patch;
 use crate::session::{
     Answer, Export, Fork, LEFT_OUT_HEADER, NewMessage, NewSession, PullRequestOptions, Sent, Session,
 };
@@ -43,8 +46,9 @@ impl Client {
         self.signal(Method::DELETE, &format!("/v1/connections/git/{}", segment(host))).await
     }
 
-    pub async fn connect_model(&self, scope: ModelScope, login: &ModelLogin) -> Result<()> {
-        self.tell(Method::PUT, &format!("/v1/connections/model/{scope}"), login).await
+    pub async fn connect_model(&self, scope: ModelScope, login: &ModelLogin, options: &ModelKeyOptions) -> Result<()> {
+        let request = self.request(Method::PUT, &format!("/v1/connections/model/{scope}")).query(options).json(login);
+        send(request.timeout(super::REQUEST_TIMEOUT)).await.map(drop)
     }
 
     pub async fn disconnect_model(&self, scope: ModelScope) -> Result<()> {
@@ -83,8 +87,8 @@ impl Client {
         self.call(Method::POST, "/v1/environments", spec).await
     }
 
-    pub async fn update_environment(&self, name: &str, spec: &EnvironmentSpec) -> Result<Environment> {
-        self.call(Method::PUT, &environment(name), spec).await
+    pub async fn update_environment(&self, name: &str, patch: &Patch) -> Result<Environment> {
+        self.call(Method::PATCH, &environment(name), patch).await
     }
 
     /// Creates or updates all of them, or none.
@@ -117,9 +121,13 @@ impl Client {
         self.get(&format!("{}/credentials", environment(name))).await
     }
 
-    /// Replaces any credential of the same name.
-    pub async fn put_credential(&self, name: &str, credential: &CredentialWithSecret) -> Result<Credential> {
-        self.call(Method::POST, &format!("{}/credentials", environment(name)), credential).await
+    pub async fn put_credential(
+        &self,
+        name: &str,
+        credential: &CredentialWithSecret,
+        replace: bool,
+    ) -> Result<Credential> {
+        self.call(Method::POST, &format!("{}/credentials?replace={replace}", environment(name)), credential).await
     }
 
     pub async fn remove_credential(&self, name: &str, credential: &str) -> Result<()> {

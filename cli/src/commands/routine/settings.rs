@@ -175,6 +175,7 @@ impl Settings {
             limits: self.limits.over(old.limits),
             max_runs_per_hour: self.max_runs_per_hour.unwrap_or(old.max_runs_per_hour),
             pause_after_failures: self.pause_after_failures.unwrap_or(old.pause_after_failures),
+            version: old.version,
         })
     }
 }

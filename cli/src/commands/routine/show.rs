@@ -5,7 +5,7 @@ use berth_protocol::trigger::GitHubTrigger;
 use jiff::tz::TimeZone;
 
 use crate::commands::limits::{describe_budget, describe_limits};
-use crate::output::{age, cost, excerpt, fields, list, table};
+use crate::output::{self, age, cost, excerpt, fields, list, table};
 use crate::times;
 
 fn coming(routine: &Routine) -> impl Iterator<Item = String> {
@@ -43,6 +43,7 @@ pub(super) fn routine(routine: &Routine) -> String {
     fields([
         ("Routine", format!("{} ({})", spec.name, routine.id)),
         ("Paused", routine.paused_reason.clone().unwrap_or_default()),
+        ("Warning", routine.warnings.join("\n")),
         ("Prompt", excerpt(&spec.prompt, 200)),
         ("Environment", list(&spec.environment, "")),
         ("Agent", list(spec.agent, "")),
@@ -59,6 +60,7 @@ pub(super) fn routine(routine: &Routine) -> String {
         ("Fire URL", list(routine.has_token.then_some(&routine.fire_url), "")),
         ("Each run", describe_budget(spec.budget)),
         ("All runs", describe_limits(spec.limits)),
+        ("Each auto-fix", list(spec.auto_fix.iter().map(|fix| fix.describe_limits()), "")),
     ])
 }
 
@@ -74,6 +76,9 @@ pub(super) fn routines(routines: &[Routine]) -> String {
         [spec.name.clone(), list(&spec.environment, ""), excerpt(&triggers.join(", "), 50), next]
     };
     let empty = "No routines. Make one with: berth routine create NAME --prompt TEXT --cron EXPR";
+    for routine in routines {
+        routine.warnings.iter().for_each(|warning| output::warn(&format!("{}: {warning}", routine.spec.name)));
+    }
     table(["NAME", "ENVIRONMENT", "TRIGGERS", "NEXT"], routines.iter().map(row), empty)
 }
 
