@@ -104,7 +104,3 @@ export function useDraft<T>(key: string, empty: T): [T, (value: T) => void] {
 
 export const Me = createContext<User>(null as never);
 export const useMe = (): User => useContext(Me);
-
-export function without<T extends object>(value: T, keys: string): T {
-  return Object.fromEntries(Object.entries(value).filter(([key]) => !keys.split(" ").includes(key))) as T;
-}

@@ -45,3 +45,6 @@ export const lines = (text: string): string[] =>
     .split("\n")
     .map((line) => line.trim())
     .filter(Boolean);
+
+/** A number field in which empty means no limit. */
+export const limit = (text: string): number | null => (text ? Number(text) : null);

@@ -106,10 +106,12 @@ export interface EnvironmentSpec {
 export interface Environment extends EnvironmentSpec {
   id: string;
   default: boolean;
+  archived: boolean;
 }
 
 export interface EnvironmentDetail extends Environment {
   credentials: { name: string; hosts: string[]; kind: string; setup: boolean }[];
+  used_by: { routines: string[]; other_users_routines: number };
   snapshots: { bytes: number; created_at: string }[];
 }
 
@@ -125,11 +127,19 @@ export interface Routine {
   github: { event: string; bots?: string[] }[];
   pr: boolean;
   budget: { max_cost_usd: number | null };
+  limits: { max_daily_cost_usd: number | null };
+  warnings?: string[];
   paused: boolean;
   paused_reason: string | null;
   next: string[];
   has_token: boolean;
   feeds: { repository: string; polled: boolean; error: string | null }[];
+}
+
+export interface AutoFixStatus {
+  settings: { max_attempts: number; max_cost_usd: number | null };
+  attempts: number;
+  cost_usd: number;
 }
 
 export interface Run {
@@ -156,6 +166,12 @@ export interface Pool {
 export interface Connections {
   git_hosts: string[];
   model: "user" | "org" | null;
+  model_keys: {
+    scope: "user" | "org";
+    url: string;
+    base_url: string | null;
+    bedrock: { access_key_id: string } | null;
+  }[];
 }
 
 export interface Token {

@@ -85,7 +85,7 @@ function useWork() {
       (error: Error) => setState({ error }),
     );
   };
-  return { ...state, run };
+  return { ...state, run, forget: () => state.done && setState({}) };
 }
 
 interface ActionProps extends Children {
@@ -139,7 +139,7 @@ export function Form({ submit, button, done, clears, beside, children }: FormPro
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
   };
   return (
-    <form onSubmit={onSubmit} onKeyDown={onKeyDown}>
+    <form onSubmit={onSubmit} onKeyDown={onKeyDown} onInput={work.forget}>
       {children}
       <Problem error={work.error} />
       <div class="row">
@@ -262,9 +262,22 @@ export function Table({
   );
 }
 
+/** The window gets this when something is copied, which takes the place of whatever was copied before. */
+const COPIED = "berth-copied";
+
 export function Copy({ text, label }: { text: string; label: string }) {
-  const [said, setSaid] = useState("Copy");
+  const [last, setLast] = useState<{ text: string; said: string }>();
+  const said = last?.text === text ? last.said : "Copy";
   const id = useId();
+  useEffect(() => {
+    const forget = () => setLast(undefined);
+    addEventListener(COPIED, forget);
+    return () => removeEventListener(COPIED, forget);
+  }, []);
+  const note = (said: string) => {
+    dispatchEvent(new Event(COPIED));
+    setLast({ text, said });
+  };
   // A page on plain HTTP has no clipboard.
   const copy = async () => navigator.clipboard.writeText(text);
   const select = () => (getSelection()?.selectAllChildren(document.getElementById(id)!), "Selected");
@@ -277,7 +290,7 @@ export function Copy({ text, label }: { text: string; label: string }) {
         onClick={() =>
           copy()
             .then(() => "Copied", select)
-            .then(setSaid)
+            .then(note)
         }
       >
         {said} <span class="unseen">{label}</span>

@@ -1,25 +1,18 @@
 import { useState } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
-import { call, get, useLoad, useMe, without } from "../api";
+import { call, get, useLoad, useMe } from "../api";
 import { age, GIB, lines, size } from "../format";
-import type { Environment, EnvironmentDetail, EnvironmentSpec, Network, Pool } from "../types";
+import { SettingsForm } from "../settings-form";
+import type { Environment, EnvironmentDetail, Network, Pool } from "../types";
 import { Action, Badge, Card, choices, Field, Form, Loaded, Page, Table, Tick } from "../ui";
 
+const BUILT_IN_POOL = "ccpool_default";
 const LEVELS: [Network, string][] = [
   ["none", "None"],
   ["trusted", "Trusted: package registries and common hosts"],
   ["custom", "Custom: only the allowed hosts"],
   ["full", "Full: any public host"],
 ];
-
-/** Changes part of an environment as it is now. */
-export async function amend(id: string, change: (old: EnvironmentSpec) => Partial<EnvironmentSpec>): Promise<void> {
-  const old = without(
-    await get<Environment>(`/environments/${id}`),
-    "id owner_id default archived created_at credentials snapshots trusted",
-  );
-  await call("PUT", `/environments/${id}`, { ...old, ...change(old) });
-}
 
 export function Environments() {
   const environments = useLoad<Environment[]>("/environments");
@@ -50,11 +43,13 @@ export function Environments() {
   );
 }
 
-function Variables({ pairs, set }: { pairs: [string, string][]; set: (pairs: [string, string][]) => void }) {
+function Variables({ initial }: { initial: Environment["variables"] }) {
+  const [pairs, set] = useState(Object.entries(initial));
   const edit = (at: number, pair: [string, string]) => set(pairs.map((old, index) => (index === at ? pair : old)));
   return (
     <fieldset>
       <legend>Variables</legend>
+      <input type="hidden" name="variables" value={JSON.stringify(pairs)} />
       {pairs.map(([name, value], at) => (
         <div class="pair" key={at}>
           <input
@@ -90,29 +85,35 @@ function Variables({ pairs, set }: { pairs: [string, string][]; set: (pairs: [st
   );
 }
 
-function Configuration({ it, saved }: { it: Environment; saved: () => void }) {
-  const [pairs, setPairs] = useState(Object.entries(it.variables));
+/** With `null` for each that was removed. */
+function readVariables(json: string, old: Environment["variables"]): Record<string, string | null> {
+  const pairs = (JSON.parse(json) as [string, string][]).map(([name, value]) => [name.trim(), value] as const);
+  const repeated = pairs.find(([name], at) => pairs.findIndex(([other]) => other === name) !== at);
+  if (repeated) throw new Error(`The variable ${repeated[0]} is given twice. Keep one of them.`);
+  return Object.fromEntries([...Object.keys(old).map((name) => [name, null]), ...pairs]);
+}
+
+function Configuration({ record, saved }: { record: Environment; saved: () => void }) {
   const images = useLoad<{ name: string }[]>("/images").data?.map((image) => image.name);
   const pools = useLoad<Pool[]>("/code/runners/self-hosted/pools").data;
   const isOwner = useMe().role === "owner";
-  const save = (field: (name: string) => string) =>
-    amend(it.id, () => ({
-      network: field("network") as Network,
-      allow: lines(field("allow")),
-      include_trusted: !!field("include_trusted"),
-      variables: Object.fromEntries(pairs.map(([name, value]) => [name.trim(), value])),
-      setup_script: field("setup") || null,
-      start_script: field("start") || null,
-      cache_key_files: lines(field("keys")),
-      image: field("image").trim(),
-      agent: field("agent") as Environment["agent"],
-      cpus: Number(field("cpus")),
-      memory_bytes: Math.round(Number(field("memory")) * GIB),
-      pool: field("pool") || it.pool,
-      shared: !!field("shared"),
-    })).then(saved);
-  return (
-    <Form button="Save" done="Saved. The network follows within seconds, and the rest in new sessions." submit={save}>
+  const read = (field: (name: string) => string, it: Environment) => ({
+    network: field("network") as Network,
+    allow: lines(field("allow")),
+    include_trusted: !!field("include_trusted"),
+    variables: readVariables(field("variables"), it.variables),
+    setup_script: field("setup") || null,
+    start_script: field("start") || null,
+    cache_key_files: lines(field("keys")),
+    image: field("image").trim(),
+    agent: field("agent") as Environment["agent"],
+    cpus: Number(field("cpus")),
+    memory_bytes: Math.round(Number(field("memory")) * GIB),
+    pool: field("pool") === BUILT_IN_POOL ? null : field("pool") || it.pool,
+    shared: !!field("shared"),
+  });
+  const fields = (it: Environment) => (
+    <>
       <Field label="Network" name="network" options={LEVELS} initial={it.network} />
       <Field
         label="Allowed hosts"
@@ -125,7 +126,7 @@ function Configuration({ it, saved }: { it: Environment; saved: () => void }) {
       <Tick name="include_trusted" initial={it.include_trusted}>
         With custom, allow the trusted hosts too
       </Tick>
-      <Variables pairs={pairs} set={setPairs} />
+      <Variables initial={it.variables} />
       <Field
         label="Setup script"
         name="setup"
@@ -160,7 +161,7 @@ function Configuration({ it, saved }: { it: Environment; saved: () => void }) {
             label="Pool"
             name="pool"
             options={pools.map((pool) => [pool.pool_id, pool.name])}
-            initial={it.pool ?? "ccpool_default"}
+            initial={it.pool ?? BUILT_IN_POOL}
           />
         )}
       </div>
@@ -169,8 +170,20 @@ function Configuration({ it, saved }: { it: Environment; saved: () => void }) {
           Share it with the team
         </Tick>
       )}
-    </Form>
+    </>
   );
+  const done = "Saved. The network follows within seconds, and the rest in new sessions.";
+  return (
+    <SettingsForm path={`/environments/${record.id}`} record={record} read={read} done={done} saved={saved}>
+      {fields}
+    </SettingsForm>
+  );
+}
+
+function archiveQuestion({ name, used_by: { routines, other_users_routines } }: EnvironmentDetail): string {
+  const all = [...routines, ...(other_users_routines ? [`${other_users_routines} of other users`] : [])];
+  const affected = all.length > 0 ? ` These routines will fail until they are moved: ${all.join(", ")}.` : "";
+  return `Archive ${name}? No new session can start in it.${affected}`;
 }
 
 export function EnvironmentPage({ id }: { id: string }) {
@@ -179,12 +192,18 @@ export function EnvironmentPage({ id }: { id: string }) {
   const [, navigate] = useLocation();
   const isOwner = useMe().role === "owner";
   const act = (method: string, route: string) => () => call(method, path + route).then(environment.reload);
+  const archive = async () => {
+    // A routine may have been added since the page loaded.
+    if (!confirm(archiveQuestion(await get<EnvironmentDetail>(path)))) return;
+    await call("POST", `${path}/archive`);
+    navigate("/environments");
+  };
   const addCredential = (field: (name: string) => string) => {
     const [name, header, prefix, secret] = ["name", "header", "prefix", "secret"].map((name) => field(name).trim());
     const hosts = field("hosts")
       .split(/[\s,]+/)
       .filter(Boolean);
-    return call("POST", `${path}/credentials`, {
+    return call("POST", `${path}/credentials?replace=${!!field("replace")}`, {
       name,
       kind: "header",
       hosts,
@@ -197,7 +216,7 @@ export function EnvironmentPage({ id }: { id: string }) {
   return (
     <Loaded from={environment}>
       {(it) => {
-        const mayEdit = isOwner || !it.shared;
+        const mayEdit = !it.archived && (isOwner || !it.shared);
         const actions = (
           <>
             {it.default ? (
@@ -206,11 +225,7 @@ export function EnvironmentPage({ id }: { id: string }) {
               <Action run={act("POST", "/use")}>Make it my default</Action>
             )}
             {mayEdit && (
-              <Action
-                kind="danger"
-                ask={`Archive ${it.name}? No new session can start in it.`}
-                run={() => call("POST", `${path}/archive`).then(() => navigate("/environments"))}
-              >
+              <Action kind="danger" run={archive}>
                 Archive
               </Action>
             )}
@@ -219,9 +234,11 @@ export function EnvironmentPage({ id }: { id: string }) {
         return (
           <Page title={it.name} actions={actions}>
             <Card title="Configuration">
-              {!mayEdit && <p class="muted">It is shared, so only an owner can change it.</p>}
+              {!mayEdit && (
+                <p class="muted">{it.archived ? "It is archived." : "It is shared, so only an owner can change it."}</p>
+              )}
               <fieldset disabled={!mayEdit}>
-                <Configuration it={it} saved={environment.reload} />
+                <Configuration record={it} saved={environment.reload} />
               </fieldset>
             </Card>
             <Card title="Credentials">
@@ -248,7 +265,12 @@ export function EnvironmentPage({ id }: { id: string }) {
                   button="Add credential"
                   submit={addCredential}
                   clears
-                  beside={<Tick name="setup">Give it to setup too</Tick>}
+                  beside={
+                    <>
+                      <Tick name="setup">Give it to setup too</Tick>
+                      {it.credentials.length > 0 && <Tick name="replace">Replace the one with this name</Tick>}
+                    </>
+                  }
                 >
                   <div class="fields">
                     <Field label="Name" name="name" required />

@@ -1,121 +1,132 @@
 import { useState } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
-import { call, postOnce, useLoad, without } from "../api";
-import { age, cost, lines, moment, repository, words } from "../format";
+import { call, postOnce, useLoad } from "../api";
+import { age, cost, limit, lines, moment, repository, words } from "../format";
+import { SettingsForm } from "../settings-form";
 import type { Environment, Routine, Run } from "../types";
 import { Action, Badge, Card, Copy, Empty, Field, Form, Loaded, Page, Table, Tick } from "../ui";
 
 const EVENTS = ["pull_request", "issues", "issue_comment", "push", "release"];
 
-function Editor({ old, saved }: { old?: Routine; saved: (routine: Routine) => void }) {
-  const environments = useLoad<Environment[]>("/environments");
-  const oldBots = [...new Set(old?.github.flatMap((trigger) => trigger.bots ?? []))].join(", ");
-  const save = async (field: (name: string) => string) => {
-    // A trigger that stays keeps its filters.
-    const kept = old?.github.filter(({ event }) => !EVENTS.includes(event) || field(event)) ?? [];
-    const added = EVENTS.filter((event) => field(event) && !kept.some((trigger) => trigger.event === event));
-    const bots = field("bots").match(/[^\s,]+/g) ?? [];
-    const edited = field("bots") === oldBots ? kept : kept.map((trigger) => ({ ...trigger, bots }));
-    const spec = {
-      ...(old &&
-        without(old, "id owner_id environment_id paused paused_reason next has_token fire_url feeds created_at")),
-      name: field("name").trim(),
-      prompt: field("prompt"),
-      environment: field("environment"),
-      repositories: lines(field("repositories")),
-      cron: lines(field("cron")),
-      timezone: field("timezone"),
-      github: [...edited, ...added.map((event) => ({ event, bots }))],
-      pr: !!field("pr"),
-      // A draft, title or base goes with the pull request.
-      ...(!field("pr") && { pull_request: {} }),
-      budget: { ...old?.budget, max_cost_usd: field("budget") ? Number(field("budget")) : null },
-    };
-    saved(await call<Routine>(old ? "PUT" : "POST", old ? `/routines/${old.id}` : "/routines", spec));
+// The server's defaults.
+const RUN_USD = 25;
+const DAILY_USD = 100;
+
+const botsOf = (routine?: Routine) => [...new Set(routine?.github.flatMap((trigger) => trigger.bots ?? []))].join(", ");
+
+function read(field: (name: string) => string, old?: Routine) {
+  // A trigger that stays keeps its filters.
+  const kept = old?.github.filter(({ event }) => !EVENTS.includes(event) || field(event)) ?? [];
+  const added = EVENTS.filter((event) => field(event) && !kept.some((trigger) => trigger.event === event));
+  const bots = field("bots").match(/[^\s,]+/g) ?? [];
+  const edited = field("bots") === botsOf(old) ? kept : kept.map((trigger) => ({ ...trigger, bots }));
+  return {
+    name: field("name").trim(),
+    prompt: field("prompt"),
+    ...(field("environment") !== old?.environment_id && { environment: field("environment") }),
+    repositories: lines(field("repositories")),
+    cron: lines(field("cron")),
+    timezone: field("timezone"),
+    github: [...edited, ...added.map((event) => ({ event, bots }))],
+    pr: !!field("pr"),
+    // A draft, title or base goes with the pull request.
+    ...(old?.pr && !field("pr") && { pull_request: { draft: false, title: null, base: null } }),
+    budget: { max_cost_usd: limit(field("budget")) },
+    limits: { max_daily_cost_usd: limit(field("daily")) },
   };
+}
+
+function Fields({ old, all }: { old?: Routine; all: Environment[] }) {
+  const options = all.map((it) => [it.id, it.name] as const);
+  if (old && !all.some((it) => it.id === old.environment_id)) {
+    options.unshift([old.environment_id, `${old.environment} (not available)`]);
+  }
   return (
-    <Loaded from={environments}>
-      {(all) => (
-        <Form
-          button={old ? "Save" : "Create"}
-          done="Saved."
-          submit={save}
-          beside={
-            <Tick name="pr" initial={old?.pr}>
-              Open a pull request
+    <>
+      <div class="fields">
+        <Field label="Name" name="name" initial={old?.name} required />
+        <Field
+          label="Environment"
+          name="environment"
+          options={options}
+          initial={old?.environment_id ?? all.find((it) => it.default)?.id}
+        />
+      </div>
+      <Field label="Prompt" name="prompt" rows={4} initial={old?.prompt} required />
+      <Field
+        label="Repositories"
+        name="repositories"
+        rows={2}
+        code
+        initial={old?.repositories.join("\n")}
+        hint="A URL on each line."
+      />
+      <div class="fields">
+        <Field
+          label="Schedule"
+          name="cron"
+          rows={1}
+          code
+          initial={old?.cron.join("\n")}
+          hint="Such as 30 9 * * 1-5, or @daily."
+        />
+        <Field
+          label="Time zone"
+          name="timezone"
+          initial={old?.timezone ?? Intl.DateTimeFormat().resolvedOptions().timeZone}
+          suggestions={Intl.supportedValuesOf("timeZone")}
+          required
+        />
+      </div>
+      <fieldset>
+        <legend>GitHub's events</legend>
+        <div class="row">
+          {EVENTS.map((event) => (
+            <Tick key={event} name={event} initial={old?.github.some((it) => it.event === event)}>
+              {words(event)}
             </Tick>
-          }
-        >
-          <div class="fields">
-            <Field label="Name" name="name" initial={old?.name} required />
-            <Field
-              label="Environment"
-              name="environment"
-              options={all.map((it) => [it.id, it.name])}
-              initial={old?.environment_id ?? all.find((it) => it.default)?.id}
-            />
-            <Field
-              label="Most dollars for a run"
-              name="budget"
-              type="number"
-              initial={old?.budget.max_cost_usd}
-              placeholder="No limit"
-            />
-          </div>
-          <Field label="Prompt" name="prompt" rows={4} initial={old?.prompt} required />
-          <Field
-            label="Repositories"
-            name="repositories"
-            rows={2}
-            code
-            initial={old?.repositories.join("\n")}
-            hint="A URL on each line."
-          />
-          <div class="fields">
-            <Field
-              label="Schedule"
-              name="cron"
-              rows={1}
-              code
-              initial={old?.cron.join("\n")}
-              hint="Such as 30 9 * * 1-5, or @daily."
-            />
-            <Field
-              label="Time zone"
-              name="timezone"
-              initial={old?.timezone ?? Intl.DateTimeFormat().resolvedOptions().timeZone}
-              suggestions={Intl.supportedValuesOf("timeZone")}
-              required
-            />
-          </div>
-          <fieldset>
-            <legend>GitHub's events</legend>
-            <div class="row">
-              {EVENTS.map((event) => (
-                <Tick key={event} name={event} initial={old?.github.some((it) => it.event === event)}>
-                  {words(event)}
-                </Tick>
-              ))}
-            </div>
-            <small>
-              People with write access trigger it, and so do bots' own pull requests. For filters, use berth routine
-              update.
-            </small>
-            <Field label="Bots that can trigger it too" name="bots" initial={oldBots} placeholder="coderabbitai" />
-          </fieldset>
-        </Form>
-      )}
-    </Loaded>
+          ))}
+        </div>
+        <small>
+          People with write access trigger it, and so do bots' own pull requests. For filters, use berth routine update.
+        </small>
+        <Field label="Bots that can trigger it too" name="bots" initial={botsOf(old)} placeholder="coderabbitai" />
+      </fieldset>
+      <div class="fields">
+        <Field
+          label="Most dollars for a run"
+          name="budget"
+          type="number"
+          initial={old ? old.budget.max_cost_usd : RUN_USD}
+          placeholder="No limit"
+          hint="A run stops at this cost. Leave it empty for no limit."
+        />
+        <Field
+          label="Most dollars in a day"
+          name="daily"
+          type="number"
+          initial={old ? old.limits.max_daily_cost_usd : DAILY_USD}
+          placeholder="No limit"
+          hint="For all runs together. Later ones are skipped until 00:00 UTC."
+        />
+      </div>
+      <Tick name="pr" initial={old?.pr}>
+        Open a pull request
+      </Tick>
+    </>
   );
 }
 
 export function Routines() {
   const routines = useLoad<Routine[]>("/routines", 10);
+  const environments = useLoad<Environment[]>("/environments");
   const [, navigate] = useLocation();
+  const create = async (field: (name: string) => string) =>
+    navigate(`/routines/${(await call<Routine>("POST", "/routines", read(field))).id}`);
   const row = (it: Routine) => [
     <Link href={`/routines/${it.id}`}>{it.name}</Link>,
     [...it.cron, ...new Set(it.github.map(({ event }) => words(event))), ...(it.has_token ? ["API"] : [])].join(", "),
-    it.paused ? <Badge is="paused" /> : it.next[0] && moment(it.next[0], it.timezone),
+    it.paused ? <Badge is="paused" /> : (it.warnings?.join(" ") ?? (it.next[0] && moment(it.next[0], it.timezone))),
   ];
   return (
     <Page title="Routines">
@@ -129,7 +140,13 @@ export function Routines() {
         )}
       </Loaded>
       <Card title="New routine">
-        <Editor saved={(routine) => navigate(`/routines/${routine.id}`)} />
+        <Loaded from={environments}>
+          {(all) => (
+            <Form button="Create" submit={create}>
+              <Fields all={all} />
+            </Form>
+          )}
+        </Loaded>
       </Card>
     </Page>
   );
@@ -148,7 +165,8 @@ function runRow(run: Run) {
 
 export function RoutinePage({ id }: { id: string }) {
   const path = `/routines/${id}`;
-  const routine = useLoad<Routine>(path);
+  const routine = useLoad<Routine>(path, 10);
+  const environments = useLoad<Environment[]>("/environments");
   const runs = useLoad<Run[]>(`${path}/runs`, 3);
   const [made, setMade] = useState<{ token: string; fire_url: string }>();
   const [, navigate] = useLocation();
@@ -174,6 +192,11 @@ export function RoutinePage({ id }: { id: string }) {
       {(it) => (
         <Page title={it.name} actions={actions(it)}>
           {it.paused && <p class="note warn">It is paused: {it.paused_reason}.</p>}
+          {it.warnings?.map((warning) => (
+            <p key={warning} class="note warn">
+              {warning}
+            </p>
+          ))}
           <Card title="Coming times">
             {it.next.length > 0 ? (
               <ul>
@@ -203,7 +226,13 @@ export function RoutinePage({ id }: { id: string }) {
             </Loaded>
           </Card>
           <Card title="Configuration">
-            <Editor old={it} saved={routine.reload} />
+            <Loaded from={environments}>
+              {(all) => (
+                <SettingsForm path={path} record={it} read={read} done="Saved." saved={routine.reload}>
+                  {(shown) => <Fields old={shown} all={all} />}
+                </SettingsForm>
+              )}
+            </Loaded>
           </Card>
           <Card title="Fire it by API">
             {made && (

@@ -1,10 +1,11 @@
 import { useState } from "preact/hooks";
 import { call, get, KEY, useLoad, useMe } from "../api";
 import { age } from "../format";
+import { SettingsForm } from "../settings-form";
 import type { Connections, Token, User } from "../types";
-import { Action, Card, Copy, Field, Form, Loaded, Page, Table, Tick } from "../ui";
+import { Action, Card, Copy, Field, Form, Loaded, Page, Table } from "../ui";
+import { ModelKey } from "./model-key";
 
-const KEYS = { user: "Your sessions use your own key.", org: "Your sessions use the team's key." };
 const LIVES = [30, 90, 365].map((days) => [String(days * 86_400), `${days} days`] as const);
 
 const DEPENDENTS: Record<string, (name: string) => string> = {
@@ -56,7 +57,9 @@ function Tokens() {
       </Form>
       {made?.token && (
         <>
-          <p>It is not shown again.</p>
+          <p>
+            This is the token for <strong>{made.name}</strong>. It is not shown again.
+          </p>
           <Copy text={made.token} label="the token" />
         </>
       )}
@@ -67,24 +70,36 @@ function Tokens() {
 }
 
 function Author() {
-  const save = (field: (name: string) => string) =>
-    call("PUT", "/me/git-identity", { name: field("author"), email: field("address") });
+  const load = async () => {
+    const { git_identity, email } = await get<User>("/me");
+    return { name: null, email: null, ...git_identity, account: email };
+  };
+  const read = (field: (name: string) => string) => ({ name: field("author"), email: field("address") });
   return (
     <Card title="Commit author">
-      <Loaded from={useLoad<User>("/me")}>
-        {({ git_identity, email }) => (
-          <Form button="Save author" done="Saved. New sessions use it." submit={save}>
-            <div class="fields">
-              <Field label="Your name" name="author" initial={git_identity?.name} required />
-              <Field
-                label="Commit address"
-                name="address"
-                initial={git_identity?.email ?? email}
-                required
-                hint="Use one that your git host knows."
-              />
-            </div>
-          </Form>
+      <Loaded from={useLoad("author", 0, load)}>
+        {(author) => (
+          <SettingsForm
+            path="/me/git-identity"
+            record={author}
+            read={read}
+            load={load}
+            button="Save author"
+            done="Saved. New sessions use it."
+          >
+            {({ name, email, account }) => (
+              <div class="fields">
+                <Field label="Your name" name="author" initial={name} required />
+                <Field
+                  label="Commit address"
+                  name="address"
+                  initial={email ?? account}
+                  required
+                  hint="Use one that your git host knows."
+                />
+              </div>
+            )}
+          </SettingsForm>
         )}
       </Loaded>
     </Card>
@@ -115,47 +130,9 @@ export function Settings() {
       }
     >
       <Loaded from={connections}>
-        {({ model, git_hosts }) => (
+        {(it) => (
           <>
-            <Card title="Model key">
-              <p>{model ? KEYS[model] : "There is none yet, so only the shell agent can run."}</p>
-              <Form
-                button="Save key"
-                clears
-                submit={(field) =>
-                  put(`model/${field("org") ? "org" : "user"}`, {
-                    key: field("key").trim(),
-                    base_url: field("url").trim() || null,
-                  })
-                }
-                beside={
-                  <>
-                    {model === "user" && (
-                      <Action ask="Remove your key?" run={remove("model/user")}>
-                        Remove mine
-                      </Action>
-                    )}
-                    {me.role === "owner" && <Tick name="org">For everyone who has none</Tick>}
-                  </>
-                }
-              >
-                <div class="fields">
-                  <Field
-                    label="API key"
-                    name="key"
-                    type="password"
-                    required
-                    hint="It never enters a sandbox, and is not shown again."
-                  />
-                  <Field
-                    label="Gateway"
-                    name="url"
-                    placeholder="Anthropic's API"
-                    hint="For Bedrock, use berth model connect."
-                  />
-                </div>
-              </Form>
-            </Card>
+            <ModelKey connections={it} changed={connections.reload} />
             <Card title="Git hosts">
               <Table
                 head={["Host", ""]}
@@ -164,7 +141,7 @@ export function Settings() {
                     None. Add a token, or with a GitHub App run <code>berth github login</code>.
                   </>
                 }
-                rows={git_hosts.map((host) => [
+                rows={it.git_hosts.map((host) => [
                   host,
                   <Action label={`Disconnect ${host}`} run={remove(`git/${encodeURIComponent(host)}`)}>
                     Disconnect

@@ -1,6 +1,7 @@
 import { useState } from "preact/hooks";
 import { call, request, useLoad, useMe } from "../api";
-import { age, GIB, lines } from "../format";
+import { age, GIB, limit, lines } from "../format";
+import { SettingsForm } from "../settings-form";
 import type { Environment, User } from "../types";
 import { Action, Badge, Card, choices, Copy, Field, Form, Loaded, Page, Table } from "../ui";
 
@@ -24,27 +25,30 @@ interface Entry {
   status: number | null;
 }
 
+function readTeam(field: (name: string) => string) {
+  const bytes = (name: string) => (field(name) ? Math.round(Number(field(name)) * GIB) : null);
+  const ceilings = {
+    network: field("network") || null,
+    denied_hosts: lines(field("denied")),
+    images: lines(field("images")),
+    cpus: limit(field("cpus")),
+    memory_bytes: bytes("memory"),
+    disk_bytes: bytes("disk"),
+  };
+  return { default_environment: field("default") || null, ceilings };
+}
+
 function Ceilings({ team: { default_environment, ceilings }, shared }: { team: Team; shared: string[] }) {
   const gib = (bytes: number | null) => bytes && bytes / GIB;
-  const save = (field: (name: string) => string) => {
-    const bytes = (name: string) => (field(name) ? Math.round(Number(field(name)) * GIB) : null);
-    const ceilings = {
-      network: field("network") || null,
-      denied_hosts: lines(field("denied")),
-      images: lines(field("images")),
-      cpus: field("cpus") ? Number(field("cpus")) : null,
-      memory_bytes: bytes("memory"),
-      disk_bytes: bytes("disk"),
-    };
-    return call("PUT", "/team", { default_environment: field("default") || null, ceilings });
-  };
+  // The default may have been made after the list was loaded.
+  const names = new Set(default_environment ? [...shared, default_environment] : shared);
   return (
-    <Form button="Save" done="Saved." submit={save}>
+    <>
       <div class="fields">
         <Field
           label="Default environment"
           name="default"
-          options={[["", "Each user's own"], ...choices(...shared)]}
+          options={[["", "Each user's own"], ...choices(...names)]}
           initial={default_environment}
         />
         <Field
@@ -89,16 +93,18 @@ function Ceilings({ team: { default_environment, ceilings }, shared }: { team: T
           placeholder="No ceiling"
         />
       </div>
-    </Form>
+    </>
   );
 }
 
 function Users() {
   const users = useLoad<User[]>("/users");
-  const [token, setToken] = useState("");
+  const [added, setAdded] = useState<{ email: string; token: string }[]>([]);
   const change = (user: User, body: object) => () => call("PUT", `/users/${user.user_id}`, body).then(users.reload);
   const add = async (field: (name: string) => string) => {
-    setToken((await call<{ token: string }>("POST", "/users", { email: field("email"), role: field("role") })).token);
+    const email = field("email");
+    const { token } = await call<{ token: string }>("POST", "/users", { email, role: field("role") });
+    setAdded((earlier) => [{ email, token }, ...earlier]);
     users.reload();
   };
   const row = (user: User, at: number) => {
@@ -129,12 +135,14 @@ function Users() {
           <Field label="Role" name="role" options={choices("member", "owner")} />
         </div>
       </Form>
-      {token && (
-        <>
-          <p>Give them this token to sign in with. It is not shown again.</p>
-          <Copy text={token} label="the token" />
-        </>
-      )}
+      {added.map(({ email, token }) => (
+        <div key={token}>
+          <p>
+            Give <strong>{email}</strong> this token to sign in with. It is not shown again.
+          </p>
+          <Copy text={token} label={`the token of ${email}`} />
+        </div>
+      ))}
     </Card>
   );
 }
@@ -177,7 +185,11 @@ export function TeamPage() {
             <Loaded from={team}>
               {(it) => (
                 <fieldset disabled={!isOwner}>
-                  <Ceilings team={it} shared={all.filter((one) => one.shared).map((one) => one.name)} />
+                  <SettingsForm path="/team" record={it} read={readTeam} done="Saved.">
+                    {(shown) => (
+                      <Ceilings team={shown} shared={all.filter((one) => one.shared).map((one) => one.name)} />
+                    )}
+                  </SettingsForm>
                 </fieldset>
               )}
             </Loaded>

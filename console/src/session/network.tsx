@@ -1,6 +1,5 @@
 import { useRef, useState } from "preact/hooks";
-import { get, useLoad } from "../api";
-import { amend } from "../pages/environments";
+import { call, get, useLoad } from "../api";
 import type { Decision, Environment } from "../types";
 import { Action, Badge, Card, Loaded, Table } from "../ui";
 import type { SessionProps } from "./page";
@@ -12,20 +11,26 @@ const destination = ({ host, port }: Decision): string => ([80, 443].includes(po
 function Refused({ session, decisions }: { session: SessionProps["session"]; decisions: Decision[] }) {
   const environment = useLoad<Environment>(`/environments/${session.environment_id}`);
   const hosts = [...new Set(decisions.filter(({ rule }) => rule === "default deny").map(destination))].slice(0, 50);
-  // Below custom, the hosts that it listed before do not count, and must not begin to.
+  const isClosed = environment.data?.network === "none";
+  // At the level none, a host can be allowed only by changing the level, which opens those that are listed already.
+  const opening = { network: "custom", include_trusted: false, expected: { network: "none" } };
+  const listed = isClosed ? environment.data!.allow : [];
+  const ask =
+    listed.length > 0
+      ? `This changes the network from none to custom, which also opens: ${listed.join(", ")}`
+      : undefined;
   const allow = (host: string) => () =>
-    amend(session.environment_id, (old) =>
-      old.network === "none"
-        ? { network: "custom", allow: [host], include_trusted: false }
-        : { allow: [...old.allow, host] },
-    ).then(environment.reload);
+    call("PATCH", `/environments/${session.environment_id}`, {
+      add: { allow: [host] },
+      ...(isClosed && opening),
+    }).finally(environment.reload);
   const isAllowed = (host: string) => environment.data?.network !== "none" && environment.data?.allow.includes(host);
   const row = (host: string) => [
     <code>{host}</code>,
     isAllowed(host) ? (
       <Badge is="allowed">allowed now</Badge>
     ) : (
-      <Action label={`Allow ${host}`} run={allow(host)}>
+      <Action label={`Allow ${host}`} ask={ask} run={allow(host)}>
         Allow
       </Action>
     ),
@@ -34,7 +39,7 @@ function Refused({ session, decisions }: { session: SessionProps["session"]; dec
   return (
     <Card title="Refused hosts">
       <p class="muted">Allowing one opens it to every session in {session.environment}, within seconds.</p>
-      <Table head={["Host", ""]} rows={hosts.map(row)} empty="" />
+      <Loaded from={environment}>{() => <Table head={["Host", ""]} rows={hosts.map(row)} empty="" />}</Loaded>
     </Card>
   );
 }

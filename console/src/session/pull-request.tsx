@@ -1,5 +1,7 @@
 import { call, useLoad } from "../api";
-import { Action, Badge, Card, Loaded, Outside, Table } from "../ui";
+import { cost, limit } from "../format";
+import type { AutoFixStatus } from "../types";
+import { Action, Badge, Card, Field, Form, Loaded, Outside, Table } from "../ui";
 import type { SessionProps } from "./page";
 import { useLocation } from "wouter-preact";
 
@@ -28,12 +30,46 @@ function Checks({ path }: { path: string }) {
   );
 }
 
+// The server's default.
+const AUTO_FIX_USD = 25;
+
+function AutoFixOff({ path, changed }: { path: string; changed: () => void }) {
+  const start = (field: (name: string) => string) =>
+    call("PUT", path, { max_cost_usd: limit(field("usd")) }).then(changed);
+  return (
+    <Form button="Switch auto-fix on" submit={start}>
+      <Field
+        label="Most dollars for auto-fix"
+        name="usd"
+        type="number"
+        initial={AUTO_FIX_USD}
+        placeholder="No limit"
+        hint="Auto-fix answers failed checks and review comments. It stops once its turns have cost this much together."
+      />
+    </Form>
+  );
+}
+
+function AutoFixOn({ path, changed }: { path: string; changed: () => void }) {
+  return (
+    <div class="row">
+      <Action run={() => call("DELETE", path).then(changed)}>Switch auto-fix off</Action>
+      <Loaded from={useLoad<AutoFixStatus>(path, 20)}>
+        {({ settings: { max_attempts, max_cost_usd }, attempts, cost_usd }) => (
+          <span class="muted">
+            Auto-fix is on. It has made {attempts} of {max_attempts} attempts, and spent {cost(cost_usd)}
+            {max_cost_usd === null ? ", with no limit" : ` of ${cost(max_cost_usd)}`}.
+          </span>
+        )}
+      </Loaded>
+    </div>
+  );
+}
+
 export function PullRequest({ session, path, changed }: SessionProps & { changed: () => void }) {
   const [, navigate] = useLocation();
   // The conversation shows how that turn goes.
   const propose = (draft: boolean) => () => call("POST", `${path}/pull-request`, { draft }).then(() => navigate(path));
-  const toggle = () =>
-    (session.auto_fix ? call("DELETE", `${path}/auto-fix`) : call("PUT", `${path}/auto-fix`, {})).then(changed);
   return (
     <Card title="Pull request">
       {session.pull_request && <Checks path={path} />}
@@ -47,18 +83,15 @@ export function PullRequest({ session, path, changed }: SessionProps & { changed
           {session.pull_request ? "Push now" : "Create pull request"}
         </Action>
         {!session.pull_request && <Action run={propose(true)}>Create draft</Action>}
-        {session.pull_request && session.agent === "claude" ? (
-          <>
-            <Action run={toggle}>Switch auto-fix {session.auto_fix ? "off" : "on"}</Action>
-            <span class="muted">
-              {session.auto_fix ? "Auto-fix is on. It answers" : "Auto-fix can answer"} failed checks and review
-              comments.
-            </span>
-          </>
-        ) : (
-          <span class="muted">This commits and pushes the work, now and after each later turn.</span>
-        )}
+        <span class="muted">This commits and pushes the work, now and after each later turn.</span>
       </div>
+      {session.pull_request &&
+        session.agent === "claude" &&
+        (session.auto_fix ? (
+          <AutoFixOn path={`${path}/auto-fix`} changed={changed} />
+        ) : (
+          <AutoFixOff path={`${path}/auto-fix`} changed={changed} />
+        ))}
     </Card>
   );
 }
