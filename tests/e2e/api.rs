@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::bed::{Bed, Ran, fixture, sealed, with_berth, with_pool};
 
-fn call(bed: &Bed, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
+pub(crate) fn call(bed: &Bed, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     let (method, path) = line.split_once(' ').unwrap();
     let request = reqwest::Client::builder()
         .tls_certs_only([])
@@ -20,7 +20,7 @@ fn call(bed: &Bed, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, St
     })
 }
 
-fn parsed((status, body): (u16, String)) -> (u16, Value) {
+pub(crate) fn parsed((status, body): (u16, String)) -> (u16, Value) {
     (status, serde_json::from_str(&body).unwrap_or_else(|_| panic!("{status} {body}")))
 }
 

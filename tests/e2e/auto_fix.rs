@@ -165,9 +165,21 @@ fn claude_takes_up_any_pull_request_until_it_closes() {
                 .contains("Mind the walrus")
         );
 
+        // Its limit on cost stops its own turns, and not a person's.
+        let id = session["session_id"].as_str().unwrap();
+        let work = crate::claude::bash("true");
+        Ran::of(bed.command(&format!("auto-fix on {id} --fix-prompt"), &[&work]).spawn().unwrap()).ok();
+        assert!(bed.berth(&format!("auto-fix on {id} --max-fix-usd 0.001")).ok().contains("5 attempts and $0.001"));
+        assert_eq!(bed.turn(&format!("send {id}"), &crate::claude::bash("echo attended")).ok(), "heard: attended");
+        happen(bed, &hook, "pulls/1/comments", by("octo", "Once more"));
+        await_end(bed, id, "spent its limit of $0.001");
+        bed.await_state(id, "suspended");
+        assert_eq!(bed.events(id, "limit_reached").len(), 1);
+        assert!(bed.berth(&format!("auto-fix on {id}")).ok().contains("5 attempts and $25"));
+
         bed.web().github().pulls[0]["state"] = json!("closed");
         happen(bed, &hook, COMMENTS, by("octo", "Too late"));
-        await_end(bed, session["session_id"].as_str().unwrap(), "closed");
+        await_end(bed, id, "closed");
         bed.web().github().pulls[0]["state"] = json!("open");
         bed.web().github().pulls[0]["head"]["repo"]["id"] = json!(2);
         bed.berth("auto-fix on https://github.com/acme/app/pull/1").fails_with("from a fork");

@@ -33,6 +33,7 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
     assert_eq!(bed.send(&first, &bash("cat file")).ok(), "heard: kept");
 
     bed.try_routine(&format!("costly {SONNET} --max-daily-usd 0.004 --prompt"), &[&bash("true")]).ok();
+    bed.berth_with_input("webhook add owner --on needs_input", "https://a.test/").ok();
     let run = bed.run_routine("costly");
     assert!(
         run["fault"] == "limit"
@@ -41,6 +42,9 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
         "{run:#}"
     );
     bed.berth("routine run costly").fails_with("the routine has spent");
+    assert!(bed.berth("routine show costly").ok().contains("Its runs are skipped"));
+    let told = eventually("a notification", || bed.web().requests("a.test").pop()).json();
+    assert!(told["message"].as_str().unwrap().contains("No more turns start today"), "{told}");
 
     bed.berth(&format!("session delete {id}")).ok();
     let report = bed.json("usage --since 1h");
@@ -57,6 +61,10 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
     bed.berth("user limit OWNER@localhost --max-daily-usd 0.03").ok();
     bed.berth("run hello").fails_with("the user has spent");
     bed.shell("", "true").ok();
+
+    let other_owner = bed.json("user add boss@a.test --role owner")["token"].as_str().unwrap().to_owned();
+    let seen = bed.by(&other_owner, "usage", &[]).ok();
+    assert!(seen.contains("(private)") && !seen.contains("Default") && !seen.contains("costly"), "{seen}");
 
     let member = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
     bed.variables.extend([("BERTH_URL", bed.api().0), ("BERTH_TOKEN", member)]);

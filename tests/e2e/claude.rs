@@ -200,6 +200,8 @@ fn a_gateway_gets_the_key_in_its_own_header_and_its_other_headers() {
         bed.write("headers", "\u{feff}# the gateway's own\r\n\r\nX-Gateway-Key:  gateway-secret-1\r\n");
         let connect = "model connect --base-url https://llm.test --header Authorization --secret-headers headers";
         bed.berth_with_input(&format!("{connect} --set-header X-Team:platform"), MODEL_KEY).ok();
+        // A new key keeps all of that.
+        bed.berth_with_input("model connect", MODEL_KEY).ok();
         assert_eq!(bed.turn("run", "the platform").ok(), "heard: the platform");
         let seen = bed.web().requests("llm.test").pop().unwrap();
         let headers = ["authorization", "x-gateway-key", "x-team", "x-api-key"].map(|name| seen.header(name));

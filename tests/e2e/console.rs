@@ -52,3 +52,13 @@ fn groups_decide_who_signs_in_and_other_sites_get_nothing() {
         assert!(bed.berth("audit").ok().lines().any(|line| line.contains(r#""user":"dev@a.test","via":"oidc""#)));
     });
 }
+
+#[test]
+fn a_stale_page_undoes_nothing() {
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        run(bed, "updates.js");
+    });
+}

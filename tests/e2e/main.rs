@@ -53,5 +53,6 @@ mod standalone;
 mod team;
 mod tools;
 mod triggers;
+mod updates;
 mod warm;
 mod webhooks;

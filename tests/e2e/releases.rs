@@ -95,7 +95,8 @@ fn assert_opens(bed: &mut Bed, remote: &Remote, backup: &Path) {
         Some(&*format!("Bearer {SECRET}"))
     );
 
-    bed.berth("routine resume nightly").ok();
+    let routine = bed.json("routine resume nightly");
+    assert!(routine["budget"]["max_cost_usd"] == 25.0 && routine["limits"]["max_daily_cost_usd"] == 100.0, "{routine}");
     assert_eq!(bed.output_of(&bed.run_routine("nightly")).trim_end(), "built");
     for (line, expected) in [
         ("routine next nightly --after 2030-01-01T12:00Z --count 1", "2030-01-0"),
@@ -141,6 +142,12 @@ fn what_is_from_a_newer_version_is_refused_by_name() {
         bed.berth("server").fails_with("database is from a newer berth");
     });
 }
+
+/// Each has its upgrade step in the changelog.
+const DELIBERATE_CHANGES: [&str; 2] = [
+    "/components/schemas/RoutineSpec/properties/budget/default/max_cost_usd",
+    "/components/schemas/RoutineSpec/properties/limits/default/max_daily_cost_usd",
+];
 
 /// Where `new` lacks or contradicts something that `old` says.
 fn losses(old: &Value, new: &Value, path: &str) -> Vec<String> {
@@ -202,7 +209,9 @@ fn the_api_of_every_release_is_still_served() {
         save_if_asked("openapi.json", format!("{now}\n").as_bytes());
         for folder in releases() {
             let then = serde_json::from_slice(&fs::read(folder.join("openapi.json")).unwrap()).unwrap();
-            assert_eq!(breaks(&then, &now), [""; 0], "{}", folder.display());
+            let mut found = breaks(&then, &now);
+            found.retain(|change| !DELIBERATE_CHANGES.contains(&&**change));
+            assert_eq!(found, [""; 0], "{}", folder.display());
         }
 
         let mut broken = now.clone();

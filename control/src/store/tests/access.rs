@@ -56,9 +56,9 @@ pub(super) async fn a_pool_secret_ends_when_its_maker_is_no_longer_an_owner(site
     for (email, role, disabled) in [("disabled@a.test", Role::Owner, true), ("demoted@a.test", Role::Member, false)] {
         let owner = store.login(&store.add_user(email, Role::Owner).await.unwrap().token).await.unwrap().unwrap();
         let secret = store.add_pool_secret(store.pool("default").await.unwrap(), &owner).await.unwrap().pool_secret;
-        store.change_user(&owner.user.user_id, Role::Owner, false).await.unwrap();
+        store.change_user(&owner.user.user_id, Some(Role::Owner), Some(false)).await.unwrap();
         assert!(store.admit_secret(&secret).await.unwrap().is_some());
-        store.change_user(&owner.user.user_id, role, disabled).await.unwrap();
+        store.change_user(&owner.user.user_id, Some(role), Some(disabled)).await.unwrap();
         assert!(store.admit_secret(&secret).await.unwrap().is_none(), "{email}");
     }
 }

@@ -1,0 +1,114 @@
+//! No write undoes another.
+
+use serde_json::{Value, json};
+
+use crate::api::{call, parsed};
+use crate::bed::{Bed, Ran, sealed};
+
+fn send(bed: &Bed, line: &str, body: &Value) -> (u16, Value) {
+    parsed(call(bed, line, &[("authorization", &format!("Bearer {}", bed.api().1))], &body.to_string()))
+}
+
+fn writes_at_once_all_stand_and_a_stale_one_is_refused(bed: &Bed) {
+    bed.berth("env create web").ok();
+    bed.shell_routine("r -e web", "true");
+    let member = "member@a.test";
+    bed.member(member);
+    let session = bed.turn("run --agent shell --detach", "true").session_id;
+    let mut lines: Vec<_> = (0..6).map(|n| format!("env update web --add-allow h{n}.test --env V{n}=1")).collect();
+    for (command, flags) in [
+        ("routine update r".into(), ["--max-budget-usd 3", "--max-time 60"]),
+        ("team set".into(), ["--deny paste.test", "--max-cpus 2"]),
+        (format!("user limit {member}"), ["--max-sessions 2", "--max-daily-usd 3"]),
+        (format!("session limit {session}"), ["--max-budget-usd 3", "--max-time 60"]),
+    ] {
+        lines.extend(flags.map(|flag| format!("{command} {flag}")));
+    }
+    lines.extend([format!("user disable {member}"), format!("user role {member} owner")]);
+    let running: Vec<_> = lines.iter().map(|line| bed.command(line, &[]).spawn().unwrap()).collect();
+    running.into_iter().for_each(|child| drop(Ran::of(child).ok()));
+
+    let (web, user, team) = (bed.json("env show web"), &bed.json("user list")[1], bed.json("team show"));
+    assert_eq!((web["allow"].as_array().unwrap().len(), web["variables"].as_object().unwrap().len()), (6, 6));
+    for line in ["routine show r", &format!("session show {session}")] {
+        assert_eq!(bed.json(line)["budget"], json!({"max_cost_usd": 3.0, "max_time_secs": 60}));
+    }
+    assert_eq!(json!([team["ceilings"]["denied_hosts"], team["ceilings"]["cpus"]]), json!([["paste.test"], 2.0]));
+    assert_eq!(
+        json!([user["role"], user["disabled"], user["limits"]]),
+        json!(["owner", true, {"max_daily_cost_usd": 3.0, "max_sessions": 2}])
+    );
+
+    // What was read can be sent back whole, once.
+    for path in ["/v1/environments/web", "/v1/routines/r", "/v1/team"] {
+        let (_, read) = send(bed, &format!("GET {path}"), &Value::Null);
+        let [first, second] = [(); 2].map(|()| send(bed, &format!("PUT {path}"), &read));
+        assert_eq!((first.0, second.0), (200, 409), "{first:?} {second:?}");
+        assert_eq!(send(bed, &format!("PATCH {path}"), &json!({"version": read["version"]})).0, 409);
+    }
+    assert_eq!(send(bed, "PUT /v1/declarations", &json!({"environments": [web]})).0, 409);
+    assert_eq!(send(bed, "PATCH /v1/environments/web", &json!({"network": null})).0, 400);
+}
+
+#[test]
+fn writes_at_once_on_sqlite() {
+    sealed(|bed| {
+        bed.serve("");
+        writes_at_once_all_stand_and_a_stale_one_is_refused(bed);
+    });
+}
+
+#[test]
+fn writes_at_once_on_postgres() {
+    sealed(|bed| {
+        bed.serve_on_postgres("");
+        writes_at_once_all_stand_and_a_stale_one_is_refused(bed);
+        a_name_in_use_is_replaced_only_when_asked(bed);
+    });
+}
+
+fn a_name_in_use_is_replaced_only_when_asked(bed: &Bed) {
+    for add in ["credential add default --name api --host a.test", "webhook add api"] {
+        bed.berth_with_input(add, "https://a.test/").ok();
+        bed.berth_with_input(&add.replace("api", "API"), "https://b.test/").fails_with("--replace");
+        bed.berth_with_input(&format!("{add} --replace"), "https://b.test/").ok();
+    }
+    let connect = |flags: &str| bed.berth_with_input(&format!("model connect {flags}"), "key").ok();
+    connect("--org --base-url https://llm.test");
+    assert!(connect("--org").contains("only to https://llm.test"));
+    assert!(connect("--org --replace").contains("only to https://api.anthropic.com"));
+}
+
+#[test]
+fn settings_are_not_lost_to_a_namesake_or_an_archived_environment() {
+    sealed(|bed| {
+        bed.serve("");
+        a_name_in_use_is_replaced_only_when_asked(bed);
+        bed.berth("env update default --env A=1 --env A=2").fails_with("A is given twice");
+
+        let old = bed.json("env create web --shared --network none")["id"].clone();
+        let made = bed.berth("routine create mine -e web --prompt true").ok();
+        assert!(made.contains("up to $25 in a run, and up to $100 a day"), "{made}");
+        bed.by(&bed.member("member@a.test"), "routine create secretive -e web --prompt true", &[]).ok();
+        let warning = bed.berth("env archive web").stderr;
+        assert!(
+            warning.contains("mine and 1 routine(s) of other users") && !warning.contains("secretive"),
+            "{warning}"
+        );
+
+        let new = bed.json("env create web")["id"].clone();
+        let kept = bed.json("routine update mine --max-daily-usd none");
+        assert!(kept["warnings"][0].as_str().unwrap().contains("web is archived"));
+        assert_eq!(send(bed, "PUT /v1/routines/mine", &kept).1["environment_id"], old);
+        let moved = bed.json("routine update mine -e web");
+        assert_eq!(
+            json!([moved["environment_id"], moved["warnings"], moved["limits"]["max_daily_cost_usd"]]),
+            json!([new, null, null])
+        );
+
+        bed.write("berth.yaml", "routines:\n  mine: {prompt: other, max_budget_usd: none}\n");
+        let applied = bed.berth("routine apply").ok();
+        assert!(applied.contains("prompt: changed") && applied.contains("max_cost_usd: 25.0 -> none"), "{applied}");
+        assert_eq!(bed.json("routine show mine")["environment_id"], new);
+    });
+}
