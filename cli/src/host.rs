@@ -12,6 +12,7 @@ mod policy_file;
 mod process;
 mod sandboxes;
 mod service;
+mod storage;
 pub(crate) mod systemd;
 
 pub(crate) use commands::Command;

@@ -12,6 +12,7 @@ mod exports;
 mod extract;
 mod github;
 mod guard;
+mod health;
 mod identity;
 mod images;
 mod leases;
@@ -37,10 +38,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use berth_protocol::version::VERSION;
 use tokio::time::Instant;
 use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 pub(crate) use self::accounts::check_email;
 use crate::Control;
@@ -52,7 +51,7 @@ type Routes = OpenApiRouter<Arc<Control>>;
 
 pub(crate) fn router(control: Arc<Control>) -> axum::Router {
     let (router, described) = Routes::with_openapi(document::begin())
-        .routes(routes!(health))
+        .merge(health::routes())
         .merge(accounts::routes())
         .merge(connections::routes())
         .merge(environments::routes())
@@ -126,11 +125,4 @@ impl Control {
             }
         }
     }
-}
-
-/// Answers 200 while the server can reach its database.
-#[utoipa::path(get, path = "/healthz", security(()), responses((status = OK, body = Object)))]
-async fn health(control: App) -> Result<axum::Json<serde_json::Value>> {
-    control.store.check_health().await?;
-    Ok(axum::Json(serde_json::json!({"status": "ok", "version": VERSION})))
 }

@@ -6,6 +6,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use axum::extract::{MatchedPath, Request, State};
+use axum::http::Method;
 use axum::middleware::Next;
 use axum::response::Response;
 use berth_protocol::account::User;
@@ -28,6 +29,11 @@ tokio::task_local! {
 
 pub(crate) async fn layer(State(control): State<Arc<Control>>, request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    let is_ending = ["/interrupt", "/suspend", "/archive"].iter().any(|action| route.ends_with(action));
+    // Before the entry, which is the request's first write.
+    if route.starts_with("/v1/sessions/") && (is_ending || request.method() == Method::DELETE) {
+        control.store.disk.make_room_for_request();
+    }
     let pending = Pending {
         action: format!("{} {route}", request.method()),
         path: format!("{:.500}", request.uri().path()),

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream};
 use berth_protocol::image::Layer;
-use berth_protocol::{Digest, Hasher, limits};
+use berth_protocol::{Digest, Hasher};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
@@ -24,6 +24,12 @@ pub(crate) const BLOBS: &str = "blobs/sha256";
 /// The object that says which database the store belongs to.
 const MARK: &str = "berth-store";
 
+/// An upload that sends nothing for this long has been abandoned.
+const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// In a folder that servers share, a staged upload that has not grown for this long is no other server's.
+const STAGED_LIFE: Duration = Duration::from_secs(3600);
+
 /// Whoever removes blobs locks this, and a backup shares it.
 pub(crate) fn removal_lock(control: &std::path::Path) -> std::io::Result<std::fs::File> {
     std::fs::File::open(control.join(BLOBS))
@@ -34,19 +40,28 @@ pub(crate) struct Blobs(Arc<dyn ObjectStore>);
 impl Blobs {
     pub(crate) fn in_folder(control: &std::path::Path) -> Result<Self> {
         let folder = &control.join(BLOBS);
-        let prepare = || {
-            std::fs::create_dir_all(folder)?;
-            // An upload that a crash cut short is staged as `<name>#<number>`.
-            for entry in std::fs::read_dir(folder)? {
-                let path = entry?.path();
-                if path.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'#')) {
-                    std::fs::remove_file(path)?;
-                }
+        std::fs::create_dir_all(folder).map_err(|error| unusable(folder, &error))?;
+        Self::local(folder, Duration::ZERO)
+    }
+
+    /// Removes the uploads that a crash cut short, if they are this old. Each is staged as `<name>#<number>`.
+    fn local(folder: &std::path::Path, age: Duration) -> Result<Self> {
+        let store = LocalFileSystem::new_with_prefix(folder)?.with_fsync(true);
+        for entry in std::fs::read_dir(folder).map_err(|error| unusable(folder, &error))?.flatten() {
+            let is_old = || {
+                entry
+                    .metadata()
+                    .and_then(|file| file.modified())
+                    .is_ok_and(|time| time.elapsed().unwrap_or_default() >= age)
+            };
+            if entry.file_name().as_encoded_bytes().contains(&b'#')
+                && is_old()
+                && let Err(error) = std::fs::remove_file(entry.path())
+            {
+                tracing::warn!(%error, "cannot remove {}", entry.path().display());
             }
-            std::io::Result::Ok(())
-        };
-        prepare().map_err(|error| ControlError::internal(format_args!("use {}", folder.display()), &error))?;
-        Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true))))
+        }
+        Ok(Self(Arc::new(store)))
     }
 
     pub(crate) fn at(url: &url::Url) -> Result<Self> {
@@ -62,7 +77,7 @@ impl Blobs {
                 let prefix = Path::from_url_path(url.path()).map_err(object_store::Error::from)?;
                 Ok(Self(Arc::new(PrefixStore::new(s3.build()?, prefix))))
             }
-            ("file", _, Ok(folder)) => Ok(Self(Arc::new(LocalFileSystem::new_with_prefix(folder)?.with_fsync(true)))),
+            ("file", _, Ok(folder)) => Self::local(&folder, STAGED_LIFE),
             _ => Err(ControlError::invalid("the blob store's URL must be s3://BUCKET[/PREFIX] or file:///FOLDER")),
         }
     }
@@ -83,25 +98,39 @@ impl Blobs {
         Ok(objects.iter().filter_map(|object| format!("sha256:{}", object.location).parse().ok()).collect())
     }
 
-    /// Stores the body if it has this digest and is within the limit for an upload, and nothing otherwise.
-    pub(crate) async fn put(&self, digest: Digest, body: Body, limit: u64) -> Result<()> {
+    /// Stores the body if it has this digest and `check_size` allows it, and nothing otherwise. Returns its size.
+    ///
+    /// It is written once, under a temporary name.
+    pub(crate) async fn put(
+        &self,
+        digest: Digest,
+        chunks: &mut BodyDataStream,
+        check_size: impl Fn(u64) -> Result<()>,
+    ) -> Result<u64> {
         let mut upload = BufWriter::new(self.0.clone(), path(digest)).with_max_concurrency(2);
         let copy = async {
-            let (mut chunks, mut hasher, mut bytes) = (body.into_data_stream(), Hasher::default(), 0);
-            while let Some(chunk) = chunks.next().await {
-                let chunk = chunk.map_err(|_| ControlError::invalid("the upload was cut short"))?;
+            let (mut hasher, mut bytes) = (Hasher::default(), 0);
+            let cut_short = || ControlError::invalid("the upload was cut short");
+            while let Some(chunk) =
+                tokio::time::timeout(UPLOAD_IDLE_TIMEOUT, chunks.next()).await.map_err(|_| cut_short())?
+            {
+                let chunk = chunk.map_err(|_| cut_short())?;
                 bytes += chunk.len() as u64;
-                limits::check_upload(bytes, limit)?;
+                check_size(bytes)?;
                 hasher.update(&chunk);
                 upload.put(chunk).await?;
             }
             match hasher.finish() {
-                actual if actual == digest => Ok(()),
+                actual if actual == digest => Ok(bytes),
                 actual => Err(ControlError::invalid(format!("the upload has the digest {actual}, not {digest}"))),
             }
         };
         match copy.await {
-            Ok(()) => upload.shutdown().await.map_err(|error| ControlError::internal("use the blob store", &error)),
+            Ok(bytes) => upload
+                .shutdown()
+                .await
+                .map(|()| bytes)
+                .map_err(|error| ControlError::internal("use the blob store", &error)),
             Err(error) => upload.abort().await.map_err(Into::into).and(Err(error)),
         }
     }
@@ -136,6 +165,10 @@ impl Blobs {
         }
         Ok(())
     }
+}
+
+fn unusable(folder: &std::path::Path, error: &std::io::Error) -> ControlError {
+    ControlError::internal(format_args!("use {}", folder.display()), error)
 }
 
 fn path(digest: Digest) -> Path {

@@ -5,25 +5,23 @@ use std::time::Duration;
 
 use berth_protocol::account::{Role, TokenKind, User};
 use berth_protocol::pool::Isolation;
+use berth_protocol::storage::StorageLimits;
 use berth_protocol::usage::Price;
-use berth_protocol::{Digest, ErrorKind, Host, HostRule, PoolId, Secret};
+use berth_protocol::{ErrorKind, Host, HostRule, PoolId, Secret};
 use berth_proxy::{Caller, Upstream};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::blobs::{self, Blobs};
+use crate::blobs::Blobs;
+use crate::cleanup::Retention;
 use crate::error::{ControlError, Result};
 use crate::github::reader::Memory;
 use crate::github::{GitHub, Grants};
 use crate::lines::Lines;
 use crate::oidc::OidcConfig;
 use crate::relays::Relays;
-use crate::signals::Topic;
 use crate::storage::Storage;
-use crate::store::{Holder, Store};
-
-/// How often housekeeping runs when nothing asks for it.
-const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(60);
+use crate::store::Store;
 
 pub struct ControlConfig {
     pub storage: Storage,
@@ -41,8 +39,10 @@ pub struct ControlConfig {
     /// At most eight hours.
     pub session_token_life: Duration,
     pub lease_period: Duration,
-    /// How long an archived session is kept. For ever when absent.
-    pub retention: Option<Duration>,
+    pub retention: Retention,
+    pub limits: StorageLimits,
+    /// The bytes of disk that are set aside for when it is full.
+    pub disk_reserve: u64,
     /// The most bytes that an uploaded repository may take.
     pub upload_limit: u64,
     /// The most bytes that snapshots may take together.
@@ -71,7 +71,13 @@ pub struct Control {
 impl Control {
     /// Opens and migrates the store.
     pub async fn open(config: ControlConfig) -> Result<Arc<Self>> {
-        let (store, blobs) = config.storage.open(config.lease_period).await?;
+        let disk = Arc::new(config.storage.open_disk(config.disk_reserve)?);
+        let (mut store, blobs) = config.storage.open(config.lease_period).await?;
+        (store.disk, store.limits) = (disk, config.limits);
+        if let Err(error) = store.enable_shrinking().await {
+            tracing::warn!(%error, "cannot rewrite the database, so it will reuse freed space and not shrink");
+        }
+        store.disk.maintain();
         // Runners could not renew while the control plane was down.
         store.extend_leases(Timestamp::now()).await?;
         Ok(Arc::new(Self {
@@ -159,7 +165,7 @@ impl Control {
     /// Enforces deadlines, frees storage, fires routines and does chores until [`Self::close`].
     pub async fn reconcile(self: &Arc<Self>) {
         let all =
-            async { tokio::join!(self.enforce_deadlines(), self.keep_house(), self.keep_time(), self.do_chores()) };
+            async { tokio::join!(self.enforce_deadlines(), self.run_cleanup(), self.keep_time(), self.do_chores()) };
         self.closing.run_until_cancelled(all).await;
     }
 
@@ -179,49 +185,6 @@ impl Control {
                 Err(error) => tracing::error!(%error, "cannot enforce deadlines"),
             }
         }
-    }
-
-    async fn keep_house(&self) {
-        let mut garbage = self.store.signals.subscribe(Topic::Garbage);
-        loop {
-            if let Err(error) = self.free_storage(Timestamp::now()).await {
-                tracing::error!(%error, "cannot free storage");
-            }
-            let period = self.config.retention.unwrap_or(Duration::MAX).min(HOUSEKEEPING_PERIOD);
-            let _ = tokio::time::timeout(period, garbage.signalled()).await;
-        }
-    }
-
-    async fn free_storage(&self, now: Timestamp) -> Result<()> {
-        if let Some(oldest) = self.config.retention.and_then(|retention| now.checked_sub(retention).ok()) {
-            self.store.delete_archived_before(oldest).await?;
-        }
-        self.forget_old_token_keys(now).await?;
-        self.store.forget_old_work(now).await?;
-        self.store.archive_sessions_of_the_disabled().await?;
-        self.store.expire(now, self.config.snapshot_limit).await?;
-        let Storage { folder, blob_url, .. } = &self.config.storage;
-        let lock = blob_url.is_none().then(|| blobs::removal_lock(folder)).transpose();
-        let lock = lock.map_err(|error| ControlError::internal("lock the blobs", &error))?;
-        // Otherwise a backup is reading them.
-        if lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok()) {
-            self.store.collect(|digest| self.blobs.remove(digest)).await?;
-            self.store.erase_deleted().await?;
-        }
-        Ok(())
-    }
-
-    /// Stores a blob, which its holder may then read.
-    pub(crate) async fn store_blob(
-        &self,
-        holder: Holder<'_>,
-        digest: Digest,
-        body: axum::body::Body,
-        limit: u64,
-    ) -> Result<()> {
-        self.store.hold_blobs(holder, &[digest], false).await?;
-        self.blobs.put(digest, body, limit).await?;
-        self.store.hold_blobs(holder, &[digest], true).await
     }
 
     /// Ends the long polls and streams, so that a graceful shutdown of the listener can finish.

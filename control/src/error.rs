@@ -45,6 +45,10 @@ impl ControlError {
         Self::new(ErrorKind::Conflict, message)
     }
 
+    pub(crate) fn disk_full(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::DiskFull, message)
+    }
+
     /// A fault of the server's. Only its log shows the cause.
     pub(crate) fn internal(step: impl std::fmt::Display, cause: &dyn std::error::Error) -> Self {
         Self::new(ErrorKind::Internal, format!("cannot {step}: {}", error_chain(cause)))
@@ -80,10 +84,11 @@ impl IntoResponse for ControlError {
             ErrorKind::Conflict | ErrorKind::StaleLease => StatusCode::CONFLICT,
             ErrorKind::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
             _ => {
                 tracing::error!("{message}");
                 message = match FULL_DISK.iter().any(|sign| message.contains(sign)) {
-                    true => "the berth server's disk is full".into(),
+                    true => format!("the berth server's disk is full. {}", crate::disk::ADVICE),
                     false => "the berth server failed to handle this. Its log has the cause".into(),
                 };
                 StatusCode::INTERNAL_SERVER_ERROR

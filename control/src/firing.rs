@@ -60,7 +60,7 @@ impl Control {
         let session = match self.session_for_run(routine, scene).await {
             Ok(session) => Ok(session),
             Err(error) if error.kind == ErrorKind::Internal => return Err(error),
-            Err(error) if is_foreign => Err(Miss::Skipped(error)),
+            Err(error) if is_foreign || error.kind == ErrorKind::DiskFull => Err(Miss::Skipped(error)),
             Err(error) if error.kind == ErrorKind::RateLimited => Err(Miss::Failed(Fault::Berth, error)),
             Err(error) => Err(Miss::Failed(Fault::Setup, error)),
         };

@@ -279,6 +279,11 @@ impl Progress {
         (self.turns_sent - self.turns_started) as usize + self.exports.len()
     }
 
+    /// How many of those are messages, and how many exports.
+    pub(crate) fn waiting_requests(&self) -> (u32, usize) {
+        (self.turns_sent - self.turns_started, self.exports.len())
+    }
+
     /// Whether the latest turn to start, and any background work that it left, has nobody to answer a prompt.
     pub(crate) fn is_unattended(&self) -> bool {
         self.unattended.contains(&self.turns_started)

@@ -29,7 +29,9 @@ pub async fn migrate(from: &Storage, database_url: berth_protocol::Secret, blob_
     let copy = |digest| async move {
         match blobs.has(digest).await? {
             true => Ok(()),
-            false => blobs.put(digest, old_blobs.get(digest).await?, u64::MAX).await,
+            false => {
+                blobs.put(digest, &mut old_blobs.get(digest).await?.into_data_stream(), |_| Ok(())).await.map(drop)
+            }
         }
     };
     stream::iter(digests.iter().copied()).map(copy).buffer_unordered(4).try_collect::<()>().await?;

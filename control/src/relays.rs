@@ -8,24 +8,31 @@ use berth_protocol::account::ModelLogin;
 use berth_protocol::egress::{EgressRecord, Policy};
 use berth_protocol::lease::Lease;
 use berth_protocol::usage::ModelUsage;
-use berth_protocol::{Repository, SessionId};
+use berth_protocol::{ErrorKind, Repository, SessionId};
 use berth_proxy::{Limits, Phase, Proxy};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use crate::Control;
 use crate::error::{ControlError, Result};
 use crate::signals::Topic;
-use crate::store::Runner;
+use crate::store::{Runner, SessionRecord};
 
 /// How often a relay checks its lease and its tokens when nothing has been signalled.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 type PolicySender = watch::Sender<Option<Arc<Policy>>>;
 
 /// One for each lease that has used one. It goes when the lease ends.
 #[derive(Default)]
-pub(crate) struct Relays(Mutex<HashMap<(SessionId, u64), Arc<Relay>>>);
+pub(crate) struct Relays {
+    open: Mutex<HashMap<(SessionId, u64), Arc<Relay>>>,
+    /// The tasks that store what requests cost. Each outlasts its relay.
+    ledgers: TaskTracker,
+}
 
 pub(crate) struct Relay {
     pub(crate) proxy: Proxy,
@@ -44,7 +51,7 @@ impl Relay {
 
 impl Control {
     fn relays(&self) -> std::sync::MutexGuard<'_, HashMap<(SessionId, u64), Arc<Relay>>> {
-        self.relays.0.lock().expect("no panic holds this lock")
+        self.relays.open.lock().expect("no panic holds this lock")
     }
 
     pub(crate) async fn relay(self: &Arc<Self>, runner: &Runner, lease: &Lease) -> Result<Arc<Relay>> {
@@ -64,12 +71,14 @@ impl Control {
         let new = Arc::new(Relay { proxy, policy });
         let relay = self.relays().entry(key.clone()).or_insert(new.clone()).clone();
         if Arc::ptr_eq(&relay, &new) {
+            let control = self.clone();
+            self.relays.ledgers.spawn(async move { control.store_usage(&session, usage).await });
             let (control, runner, lease) = (self.clone(), runner.clone(), lease.clone());
             tokio::spawn(async move {
                 // Whatever ends either, the next request makes a new relay if the lease still holds.
                 tokio::select! {
                     _ = control.follow_policy(&runner, &lease, version, &new.policy) => {}
-                    _ = control.store_relayed(&runner, &lease, decisions, usage) => {}
+                    _ = control.store_decisions(&runner, &lease, decisions) => {}
                     () = control.closing.cancelled() => {}
                 }
                 control.relays().remove(&key);
@@ -100,22 +109,48 @@ impl Control {
         }
     }
 
-    async fn store_relayed(
+    async fn store_decisions(
         &self,
         runner: &Runner,
         lease: &Lease,
         mut decisions: mpsc::Receiver<EgressRecord>,
-        mut usage: mpsc::UnboundedReceiver<ModelUsage>,
     ) -> Result<()> {
-        loop {
-            let (mut records, mut used) = (Vec::new(), Vec::new());
-            tokio::select! {
-                biased;
-                1.. = usage.recv_many(&mut used, 256) => {}
-                1.. = decisions.recv_many(&mut records, 256) => {}
-                else => return Ok(()),
-            }
-            self.store.add_relayed(runner, lease, &records, &used).await?;
+        let mut records = Vec::new();
+        while decisions.recv_many(&mut records, 256).await > 0 {
+            persist(|| self.store.add_relayed(runner, lease, &records)).await?;
+            records.clear();
         }
+        Ok(())
+    }
+
+    /// An answer is charged when it ends, which may be after the lease or the session has. So this runs until the proxy
+    /// and all its requests are gone.
+    async fn store_usage(&self, session: &SessionRecord, mut usage: mpsc::UnboundedReceiver<ModelUsage>) {
+        let mut used = Vec::new();
+        while usage.recv_many(&mut used, 256).await > 0 {
+            if let Err(error) = persist(|| self.store.charge_relayed(session, &used)).await {
+                tracing::error!(%error, session = %session.id, "cannot store what a model request cost");
+            }
+            used.clear();
+        }
+    }
+
+    /// After [`Self::close`], returns when what every relayed request cost is stored.
+    pub async fn flush_usage(&self) {
+        self.relays.ledgers.close();
+        self.relays.ledgers.wait().await;
+    }
+}
+
+/// Repeats a write while the database fails.
+async fn persist<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
+    loop {
+        match write().await {
+            Err(error) if error.kind == ErrorKind::Internal => {
+                tracing::warn!(%error, "will store a relay's records again")
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
     }
 }

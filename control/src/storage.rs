@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use berth_protocol::Secret;
 
-use crate::blobs::Blobs;
+use crate::blobs::{BLOBS, Blobs};
+use crate::disk::Disk;
 use crate::error::{ControlError, Result};
 use crate::store::{Database, Setting, Store};
 
@@ -30,6 +31,14 @@ impl Storage {
 
     pub(crate) fn key_file(&self) -> PathBuf {
         self.sealing_key.clone().unwrap_or(self.folder.join(SEALING_KEY))
+    }
+
+    pub(crate) fn open_disk(&self, reserve: u64) -> Result<Disk> {
+        let blob_folder = match &self.blob_url {
+            Some(url) => url.to_file_path().ok().filter(|_| url.scheme() == "file"),
+            None => Some(self.folder.join(BLOBS)),
+        };
+        Disk::open(self.database_url.is_none().then_some(&*self.folder), blob_folder, reserve)
     }
 
     pub(crate) async fn open(&self, lease_period: Duration) -> Result<(Store, Blobs)> {

@@ -16,11 +16,15 @@ mod leases;
 mod log;
 mod machines;
 mod orders;
+mod packing;
 mod pools;
 mod prebuilds;
+mod purge;
+mod relayed;
 mod replicas;
 mod reports;
 mod resealing;
+mod retention;
 mod retry;
 mod revocation;
 mod routines;
@@ -37,15 +41,17 @@ mod webhooks;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::ErrorKind;
+use berth_protocol::storage::StorageLimits;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{Any, AnyPool, Row, SqlSafeStr};
+use sqlx::{Any, AnyPool, AssertSqlSafe, Row, SqlSafeStr};
 
 pub(crate) use auto_fixes::FixRecord;
 pub(crate) use blobs::Holder;
@@ -66,12 +72,15 @@ pub(crate) use settings::Setting;
 pub(crate) use tokens::{Login, Term};
 pub(crate) use webhooks::Endpoint;
 
+use crate::disk::Disk;
 use crate::error::{ControlError, Result};
 use crate::sealing::KeyRing;
 use crate::signals::{Signals, Topic};
 
 /// A released migration is never edited: its checksum is in every database.
-const MIGRATIONS: [(&str, &str); 10] = [
+///
+/// A line that starts with `--sqlite:` or `--postgres:` runs only on that database.
+const MIGRATIONS: [(&str, &str); 11] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
@@ -82,6 +91,7 @@ const MIGRATIONS: [(&str, &str); 10] = [
     ("git identity", include_str!("../migrations/0008_git_identity.sql")),
     ("access", include_str!("../migrations/0009_access.sql")),
     ("versions and limits", include_str!("../migrations/0010_versions_and_limits.sql")),
+    ("storage", include_str!("../migrations/0011_storage.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;
@@ -99,6 +109,8 @@ pub(crate) struct Store {
     keys: KeyRing,
     pub(crate) signals: Signals,
     pub(crate) lease_period: Duration,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) limits: StorageLimits,
     _relay: Option<tokio_util::task::AbortOnDropHandle<()>>,
 }
 
@@ -109,8 +121,15 @@ impl Store {
             Database::Postgres(url) => replicas::pools(url).await?,
             Database::Sqlite(path) => (sqlite(path, 1).await?, sqlite(path, 4).await?),
         };
+        let own_lines = if matches!(database, Database::Postgres(_)) { "--postgres:" } else { "--sqlite:" };
         let migrations = MIGRATIONS.into_iter().zip(1..).map(|((name, sql), version)| {
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+            Migration::new(
+                version,
+                name.into(),
+                MigrationType::Simple,
+                AssertSqlSafe(sql.replace(own_lines, "")).into_sql_str(),
+                false,
+            )
         });
         Migrator::with_migrations(migrations.collect()).run(&writer).await.map_err(|error| match error {
             MigrateError::VersionMissing(_) => {
@@ -130,7 +149,17 @@ impl Store {
             }
             Database::Sqlite(_) => (Signals::default(), None),
         };
-        let store = Self { writer, reader, is_postgres: relay.is_some(), keys, signals, lease_period, _relay: relay };
+        let store = Self {
+            writer,
+            reader,
+            is_postgres: relay.is_some(),
+            keys,
+            signals,
+            lease_period,
+            disk: Arc::default(),
+            limits: StorageLimits::NONE,
+            _relay: relay,
+        };
         // A replica with another key must be refused even before anything has been sealed.
         if store.is_postgres {
             KeyRing::open(key_file, Some(&store.settle(Setting::SealingKey, &store.keys.prefixes()?[0]).await?))?;
@@ -188,7 +217,8 @@ async fn sqlite(path: &Path, connections: u32) -> Result<AnyPool> {
     let options =
         AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(|connection, _| {
             Box::pin(async move {
-                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON";
+                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; \
+                    PRAGMA journal_size_limit = 16777216";
                 sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
             })
         });

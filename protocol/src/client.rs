@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::io::ReaderStream;
@@ -28,8 +28,19 @@ pub enum ClientError {
     #[error("the server's answer is not berth's: {0}")]
     Unexpected(String),
     /// An error from something that stands before the server.
-    #[error("the server's answer is not berth's: HTTP {0}")]
-    Status(reqwest::StatusCode),
+    #[error("{}", explain_status(*.0))]
+    Status(StatusCode),
+}
+
+fn explain_status(status: StatusCode) -> String {
+    match status {
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            "a proxy in front of the berth server refused the request as too large (HTTP 413). \
+            Its operator must lift its limit on request bodies (in nginx: client_max_body_size 0)"
+                .into()
+        }
+        _ => format!("the server's answer is not berth's: HTTP {status}"),
+    }
 }
 
 impl ClientError {
@@ -40,9 +51,17 @@ impl ClientError {
         }
     }
 
-    /// Whether the same request may succeed later.
+    /// Whether the same request may succeed later. An ingress answers 404 while its routes are being replaced.
     pub fn is_transient(&self) -> bool {
-        self.kind().is_none_or(|kind| kind == ErrorKind::Internal)
+        match self {
+            Self::Status(status) if status.is_client_error() => matches!(status.as_u16(), 404 | 408 | 421 | 425 | 429),
+            _ => self.kind().is_none_or(|kind| kind == ErrorKind::Internal),
+        }
+    }
+
+    /// Whether the server, or a proxy in front of it, refused the request for its size.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self, Self::Status(StatusCode::PAYLOAD_TOO_LARGE)) || self.kind() == Some(ErrorKind::TooLarge)
     }
 }
 

@@ -35,6 +35,9 @@ pub enum ErrorKind {
     /// The runner's lease has ended, or a newer epoch has replaced it.
     #[serde(rename = "stale_lease_error")]
     StaleLease,
+    /// The server's disk is full or nearly so. Sessions can still be stopped and deleted.
+    #[serde(rename = "disk_full_error")]
+    DiskFull,
     #[serde(rename = "api_error", other)]
     Internal,
 }

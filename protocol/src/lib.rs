@@ -24,6 +24,7 @@ pub mod pool;
 pub mod routine;
 pub mod session;
 pub mod session_list;
+pub mod storage;
 pub mod team;
 pub mod trigger;
 pub mod usage;

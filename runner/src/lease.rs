@@ -18,13 +18,21 @@ pub(crate) fn back_off() -> BackOff {
     BackOff::new(Duration::from_millis(100), Duration::from_secs(2))
 }
 
+/// How long a proxy in front of the server may answer 404 before that is taken as final.
+const MAX_NOT_FOUND: Duration = Duration::from_secs(60);
+
 /// Repeats a request for as long as its failure may pass.
 pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
     request: impl Fn() -> F,
 ) -> Result<T, ClientError> {
-    let mut back_off = back_off();
+    let (mut back_off, mut not_found_since) = (back_off(), None);
     loop {
         match request().await {
+            Err(ClientError::Status(status))
+                if status == 404 && not_found_since.get_or_insert_with(Instant::now).elapsed() > MAX_NOT_FOUND =>
+            {
+                return Err(ClientError::Status(status));
+            }
             Err(error) if error.is_transient() => {
                 tracing::warn!(error = berth_protocol::error_chain(&error), "will try again")
             }

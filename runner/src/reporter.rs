@@ -1,22 +1,34 @@
 //! Sending a session's events and egress decisions to the control plane, in order and once.
 //!
-//! Whatever gathers while one batch is being stored forms the next. A timer delays only the marks of a start's steps.
+//! Whatever gathers while one batch is being stored forms the next. A timer delays only the marks of a start's steps,
+//! and a flood.
+
+mod refusal;
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use berth_protocol::Host;
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Lease, Report, ReportBatch};
 use berth_protocol::usage::ModelUsage;
+use berth_protocol::{Binary, Host};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use crate::lease::persist;
 
-const BATCH_BYTES: usize = 1 << 20;
+/// Of JSON. Other sessions' writes wait while a batch is stored, and many proxies refuse a request over 1 MiB.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// Pieces of output are joined up to this size.
+const OUTPUT_BYTES: usize = 64 << 10;
+
+/// After this many batches in a row that left more waiting, each is followed by a pause as long as it took. A flood so
+/// has the database for at most half of the time, and the full channels hold its writer back.
+const FLOOD_BATCHES: u32 = 4;
+const MAX_FLOOD_PAUSE: Duration = Duration::from_millis(200);
 
 /// A quick start's steps share one commit with its first turn, which would else queue behind theirs.
 const STEPS_LINGER: Duration = Duration::from_millis(100);
@@ -84,7 +96,7 @@ impl Outbox {
     /// Returns only when the control plane refuses a batch.
     pub(crate) async fn deliver(mut self, client: &Client, lease: &Lease) -> ClientError {
         let mut batch = Batcher::default();
-        let mut offset = 0;
+        let (mut offset, mut backlogged) = (0, 0);
         loop {
             let mut item = tokio::select! {
                 Some(item) = self.events.recv() => Some(item),
@@ -110,15 +122,52 @@ impl Outbox {
                     break;
                 }
             }
-            let reports = ReportBatch { offset, reports: std::mem::take(&mut batch.reports) };
-            if let Err(error) = persist(|| client.report(lease, &reports)).await {
+            let began = Instant::now();
+            if let Err(error) = send(client, lease, &mut offset, std::mem::take(&mut batch.reports)).await {
                 return error;
             }
-            offset += reports.reports.len() as u64;
+            let has_more = !self.events.is_empty() || !self.decisions.is_empty();
+            backlogged = if has_more && batch.waiting.is_empty() { FLOOD_BATCHES.min(backlogged + 1) } else { 0 };
             batch.bytes = 0;
             batch.waiting.drain(..).for_each(|stored| stored.send(()).unwrap_or_default());
+            if backlogged == FLOOD_BATCHES {
+                tokio::time::sleep(began.elapsed().min(MAX_FLOOD_PAUSE)).await;
+            }
         }
     }
+}
+
+/// What is refused is sent in smaller parts, or replaced by a notice. If neither helps, the session fails with the cause.
+async fn send(client: &Client, lease: &Lease, offset: &mut u64, reports: Vec<Report>) -> Result<(), ClientError> {
+    let mut waiting = vec![reports];
+    while let Some(reports) = waiting.pop() {
+        let batch = ReportBatch { offset: *offset, reports };
+        let error = match persist(|| client.report(lease, &batch)).await {
+            Ok(()) => {
+                *offset += batch.reports.len() as u64;
+                continue;
+            }
+            Err(error) if error.is_too_large() || error.kind().is_none() => error,
+            Err(error) => return Err(error),
+        };
+        // A route that stays missing is missing for any batch.
+        match refusal::replace(batch.reports, &error).filter(|_| !error.is_transient()) {
+            Some(parts) => waiting.extend(parts.into_iter().rev()),
+            None => {
+                let message = format!("the session's events could not be stored: {error}");
+                let last = ReportBatch { offset: *offset, reports: vec![Report::Event(Event::Failed { message })] };
+                // If this is refused too, the lease expires, and the runner's log has the cause.
+                let _ = client.report(lease, &last).await;
+                return Err(error);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Of text in JSON, at most.
+fn escaped_len(text: &str) -> usize {
+    text.len() + 5 * text.bytes().filter(|byte| *byte < b' ').count()
 }
 
 #[derive(Default)]
@@ -154,7 +203,8 @@ impl Batcher {
         self.waiting.extend(stored);
         let Report::Event(event) = report else { return self.reports.push(report) };
         self.bytes += match &event {
-            Event::Output { text, bytes: None } | Event::StepOutput { text, .. } => text.len(),
+            Event::Output { text, bytes: None } | Event::StepOutput { text, .. } => escaped_len(text),
+            Event::Output { text, bytes: Some(Binary(bytes)) } => escaped_len(text) + bytes.len() * 4 / 3,
             other => serde_json::to_string(other).map_or(0, |json| json.len()),
         };
         if let Event::TurnStarted { .. } = event {
@@ -163,8 +213,17 @@ impl Batcher {
         match (self.reports.last_mut(), event) {
             (Some(Report::Event(Event::Output { text: last, bytes: None })), Event::Output { text, bytes: None })
             | (Some(Report::Event(Event::StepOutput { text: last, .. })), Event::StepOutput { text, .. })
-                if last.len() < 64 << 10 =>
+                if last.len() < OUTPUT_BYTES =>
             {
+                last.push_str(&text);
+            }
+            // Each row of the log has a cost of its own, so a trickle of binary output is joined too.
+            (Some(Report::Event(Event::Output { text: last, bytes: exact })), Event::Output { text, bytes })
+                if last.len() < 4 << 10 =>
+            {
+                let first = exact.as_ref().map_or(last.as_bytes(), |exact| &exact.0);
+                *exact =
+                    Some(Binary([first, bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0)].concat().into()));
                 last.push_str(&text);
             }
             (_, event) => self.reports.push(Report::Event(event)),

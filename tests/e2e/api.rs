@@ -37,11 +37,12 @@ fn routes(document: &Value, names: &[(&str, &str)]) -> Vec<(String, String)> {
 }
 
 /// What answers with no token.
-const PUBLIC: [&str; 4] = ["GET /healthz", "GET /openapi.json", "GET /v1/code/.well-known/", "GET /v1/sign-in"];
+const PUBLIC: [&str; 5] =
+    ["GET /healthz", "GET /readyz", "GET /openapi.json", "GET /v1/code/.well-known/", "GET /v1/sign-in"];
 
 /// What a member can do with an empty body, none of which touches another's records.
 const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/connections, GET /v1/environments, GET /v1/github/apps, GET /v1/images, GET /v1/sessions, \
-    GET /v1/routines, GET /v1/team, GET /v1/tokens, GET /v1/usage, GET /v1/webhooks, GET /v1/uploads/limit, PUT /v1/declarations, \
+    GET /v1/routines, GET /v1/storage, GET /v1/team, GET /v1/tokens, GET /v1/usage, GET /v1/webhooks, GET /v1/uploads/limit, PUT /v1/declarations, \
     POST /v1/declarations/preview, \
     GET /v1/code/runners/self-hosted/pools, POST /v1/sign-in/links, POST /v1/sign-in/browser, POST /v1/connections/github/{host}/webhook";
 

@@ -50,6 +50,7 @@ mod server;
 mod sessions;
 mod setup;
 mod standalone;
+mod storage;
 mod team;
 mod tools;
 mod triggers;

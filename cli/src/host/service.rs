@@ -57,9 +57,8 @@ pub(crate) struct Settings {
     /// How long the token of a session on a self-hosted runner lasts. It is renewed at half of that
     #[arg(long, value_name = "DURATION", default_value = "4h", value_parser = token_life)]
     session_token_life: Duration,
-    /// Delete a session that has been archived for this long, or with 0 never
-    #[arg(long, value_name = "DURATION", env = "BERTH_RETENTION", default_value = "90d", value_parser = input::seconds)]
-    retention: u64,
+    #[command(flatten)]
+    storage: crate::host::storage::StorageFlags,
     /// The most that a repository may take when it is uploaded
     #[arg(long, value_name = "SIZE", env = "BERTH_UPLOAD_LIMIT", default_value = "100MB", value_parser = input::bytes)]
     upload_limit: u64,
@@ -132,7 +131,9 @@ impl Service {
             model_prices: settings.model_price,
             session_token_life: settings.session_token_life,
             lease_period: settings.lease_period,
-            retention: (settings.retention > 0).then_some(Duration::from_secs(settings.retention)),
+            retention: settings.storage.retention(),
+            limits: settings.storage.limits(),
+            disk_reserve: settings.storage.disk_reserve,
             upload_limit: settings.upload_limit,
             snapshot_limit: settings.snapshot_limit,
             prebuild_period: Some(settings.prebuild_period).filter(|period| !period.is_zero()),
@@ -183,6 +184,7 @@ impl Service {
         self.stop.cancel();
         // A client that has stopped reading must not keep the server alive.
         let _ = tokio::time::timeout(Duration::from_secs(3), self.servers.join_all()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(3), self.control.flush_usage()).await;
     }
 }
 

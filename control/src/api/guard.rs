@@ -13,8 +13,9 @@ use crate::error::{ControlError, Result};
 
 /// Machines call these under whatever name their network gives the server. No cookie and no user's token opens one that
 /// changes anything.
-const FOR_MACHINES: [&str; 7] = [
+const FOR_MACHINES: [&str; 8] = [
     "/healthz",
+    "/readyz",
     "/metrics",
     "/v1/runner/",
     "/v1/orchestrator/",

@@ -1,4 +1,4 @@
-//! The server's own series. They are read from the store, so every replica gives the same.
+//! The server's own series. All but the disk's are read from the store, so every replica gives the same.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -23,6 +23,14 @@ async fn metrics(control: App, Caller(user): Caller) -> Result<impl IntoResponse
     check(&user, Action::Change, Resource::Pools)?;
     let (metrics, now) = (Metrics::new("berth"), Timestamp::now());
     metrics.gauges("server_info", "The server's version.", &["version"]).with_label_values(&[VERSION]).set(1.0);
+    let disk = &control.store.disk;
+    for (name, help, value) in [
+        ("disk_low", "1 while new sessions are refused for lack of disk space.", Some(disk.problem().is_some().into())),
+        ("disk_free_bytes", "Free space for the database and the layers.", disk.free_bytes()),
+        ("disk_reserve_bytes", "What is left of the reserve.", disk.reserve_bytes()),
+    ] {
+        value.inspect(|value| metrics.gauge(name, help).set(*value as f64));
+    }
     let sessions = metrics.gauges("sessions", "Stored sessions.", &["pool_id", "state"]);
     for (pool, state, count) in control.store.census().await? {
         sessions.with_label_values(&[pool.as_str(), &state]).set(count as f64);

@@ -56,6 +56,7 @@ impl Control {
 
     /// Refuses a new session that could not work.
     pub(crate) async fn require_means(&self, user: &User, plan: &Plan) -> Result<()> {
+        self.store.disk.require_space()?;
         if plan.agent == AgentKind::Claude && self.store.logins(&user.user_id).await?.model.is_none() {
             return Err(ControlError::invalid(
                 "the claude agent needs a model key. Store one with `berth model connect`, or run commands with `--agent shell`",

@@ -1,4 +1,4 @@
-//! The audit log. Nothing in it is ever removed.
+//! The audit log. Only its retention removes an entry.
 
 use berth_protocol::team::AuditEntry;
 use jiff::Timestamp;

@@ -1,17 +1,26 @@
 //! Who holds each blob. A holder may read it, and it is not removed while it has one.
 
+use std::time::Duration;
+
 use berth_protocol::{Digest, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
 
-use super::{Store, int, parsed};
-use crate::error::Result;
+use super::{Store, Transaction, count, int, now_ms, parsed};
+use crate::error::{ControlError, Result};
+use crate::signals::Topic;
 
 /// How long a user's upload waits for the image or the session that will use it.
 const UPLOAD_LIFE: SignedDuration = SignedDuration::from_hours(24);
 
 /// How long something that has served its purpose is kept, for a request that is repeated.
 const AFTERLIFE: SignedDuration = SignedDuration::from_mins(10);
+
+/// How long the blob store has to remove a blob. Its row is marked for twice that, in case the request lands late.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a blob counts for at least, since each takes a file and some rows.
+const MIN_BLOB_BYTES: u64 = 4096;
 
 macro_rules! unused {
     () => {
@@ -43,9 +52,15 @@ pub(super) async fn hold(
     digest: Digest,
     readable: bool,
 ) -> Result<()> {
-    // The update waits for the row's lock, which a removal holds until the blob is gone.
-    let query = sqlx::query("INSERT INTO blobs (digest) VALUES ($1) ON CONFLICT (digest) DO UPDATE SET digest = $1");
-    query.bind(digest.to_string()).execute(&mut *connection).await?;
+    // The row's lock keeps a removal from starting until this use is stored.
+    let query = sqlx::query(
+        "INSERT INTO blobs (digest) VALUES ($1)
+         ON CONFLICT (digest) DO UPDATE SET removing_until = NULL WHERE COALESCE(blobs.removing_until, 0) < $2",
+    );
+    if query.bind(digest.to_string()).bind(now_ms()).execute(&mut *connection).await?.rows_affected() == 0 {
+        let message = format!("an unused copy of the layer {digest} is being removed. Try again");
+        return Err(ControlError::limited(message, Timestamp::now()));
+    }
     let expiry = matches!(holder, Holder::User(_)).then(|| (Timestamp::now() + UPLOAD_LIFE).as_millisecond());
     let query = sqlx::query(
         "INSERT INTO blob_uses (holder, digest, readable, expires_at) VALUES ($1, $2, $3, $4)
@@ -72,6 +87,15 @@ pub(super) async fn release_soon(connection: &mut AnyConnection, holder: Holder<
     Ok(query.execute(connection).await.map(drop)?)
 }
 
+/// When a lease ends, what was uploaded under it and is in no checkpoint will not be in one.
+pub(super) async fn release_unused_uploads(connection: &mut AnyConnection, session: &SessionId) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE blob_uses SET expires_at = $2 WHERE holder = $1 AND bytes > 0 AND checkpoint_seq IS NULL AND expires_at IS NULL",
+    );
+    let query = query.bind(session.as_str()).bind((Timestamp::now() + AFTERLIFE).as_millisecond());
+    Ok(query.execute(connection).await.map(drop)?)
+}
+
 pub(super) async fn release_all(connection: &mut AnyConnection, session: &SessionId) -> Result<()> {
     release_all_but(connection, session, None).await
 }
@@ -91,15 +115,69 @@ pub(super) async fn release_all_but(
 
 impl Store {
     /// A session that has been deleted meanwhile gets nothing.
-    pub(crate) async fn hold_blobs(&self, holder: Holder<'_>, digests: &[Digest], readable: bool) -> Result<()> {
-        let mut transaction = match holder {
+    async fn begin_for(&self, holder: Holder<'_>) -> Result<Transaction> {
+        Ok(match holder {
             Holder::Session(id) => self.lock(id).await?.transaction,
             Holder::User(_) => self.writer.begin().await?,
-        };
+        })
+    }
+
+    pub(crate) async fn hold_blobs(&self, holder: Holder<'_>, digests: &[Digest], readable: bool) -> Result<()> {
+        let mut transaction = self.begin_for(holder).await?;
         for digest in digests {
             hold(&mut transaction, holder, *digest, readable).await?;
         }
         Ok(transaction.commit().await?)
+    }
+
+    /// Holds a blob that is about to be written, or that has been. It first waits for any removal of an earlier copy.
+    pub(crate) async fn hold_upload(
+        &self,
+        holder: Holder<'_>,
+        digest: Digest,
+        bytes: u64,
+        is_done: bool,
+    ) -> Result<()> {
+        let mut transaction = loop {
+            let mut transaction = self.begin_for(holder).await?;
+            match hold(&mut transaction, holder, digest, false).await {
+                Err(error) if error.retry_at.is_some() => transaction.rollback().await?,
+                held => break held.map(|()| transaction)?,
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        };
+        // A blob that the holder had already is not counted again. If it was history, it is about to be current.
+        let query = sqlx::query(
+            "UPDATE blob_uses SET bytes = CASE WHEN readable = 1 THEN bytes ELSE $3 END,
+             readable = CASE WHEN $4 = 1 THEN 1 ELSE readable END, checkpoint_seq = CASE WHEN checkpoint_seq >= 0 THEN $5 END
+             WHERE holder = $1 AND digest = $2",
+        );
+        let query = query.bind(holder.id()).bind(digest.to_string()).bind(int(bytes.max(MIN_BLOB_BYTES)));
+        query.bind(i64::from(is_done)).bind(i64::MAX).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// The blob may have been written after its holder was deleted, so it gets a row to be collected by.
+    pub(crate) async fn abandon_upload(&self, holder: Holder<'_>, digest: Digest) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query("INSERT INTO blobs (digest) VALUES ($1) ON CONFLICT DO NOTHING");
+        query.bind(digest.to_string()).execute(&mut *transaction).await?;
+        // Not at once, because the same holder may be uploading it again already.
+        let query = sqlx::query(
+            "UPDATE blob_uses SET bytes = 0, expires_at = $3 WHERE holder = $1 AND digest = $2 AND readable = 0",
+        );
+        let query =
+            query.bind(holder.id()).bind(digest.to_string()).bind((Timestamp::now() + UPLOAD_LIFE).as_millisecond());
+        query.execute(&mut *transaction).await?;
+        self.commit(transaction, vec![Topic::Garbage]).await
+    }
+
+    /// The size of what the holder has uploaded and still holds, but for one blob.
+    pub(crate) async fn uploaded_bytes(&self, holder: Holder<'_>, except: Digest) -> Result<u64> {
+        let query = sqlx::query(
+            "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) AS bytes FROM blob_uses WHERE holder = $1 AND digest <> $2",
+        );
+        count(&query.bind(holder.id()).bind(except.to_string()).fetch_one(&self.reader).await?, "bytes")
     }
 
     pub(crate) async fn has_blobs(&self) -> Result<bool> {
@@ -127,16 +205,42 @@ impl Store {
         Ok(query.bind(int(snapshot_limit)).execute(&self.writer).await.map(drop)?)
     }
 
-    /// Calls `remove` for each blob that nothing uses. Nothing can take one up while that runs.
+    /// Calls `remove` for each blob that nothing uses. Nothing can take one up while that runs, and no transaction is
+    /// open. One that cannot be removed is left for the next pass, and the last such failure is returned.
     pub(crate) async fn collect<F: Future<Output = Result<()>>>(&self, remove: impl Fn(Digest) -> F) -> Result<()> {
+        let mut outcome = Ok(());
         for row in sqlx::query(concat!("SELECT digest FROM blobs WHERE ", unused!())).fetch_all(&self.reader).await? {
-            let (digest, mut transaction) = (parsed::<Digest>(&row, "digest")?, self.writer.begin().await?);
-            let query = sqlx::query(concat!("DELETE FROM blobs WHERE digest = $1 AND ", unused!()));
-            if query.bind(digest.to_string()).execute(&mut *transaction).await?.rows_affected() == 1 {
-                remove(digest).await?;
-                transaction.commit().await?;
-            }
+            let digest = parsed::<Digest>(&row, "digest")?;
+            let Some(mark) = self.mark_for_removal(digest).await? else { continue };
+            let sql = match tokio::time::timeout(REMOVAL_TIMEOUT, remove(digest)).await {
+                Ok(Ok(())) => "DELETE FROM blobs WHERE digest = $1 AND removing_until = $2",
+                Ok(Err(error)) => {
+                    outcome = Err(error.about(digest));
+                    "UPDATE blobs SET removing_until = NULL WHERE digest = $1 AND removing_until = $2"
+                }
+                Err(error) => {
+                    outcome = Err(ControlError::internal(format_args!("remove {digest}"), &error));
+                    continue;
+                }
+            };
+            sqlx::query(sql).bind(digest.to_string()).bind(mark).execute(&self.writer).await?;
         }
-        Ok(())
+        outcome
+    }
+
+    /// Returns nothing if the blob is in use after all, or another server is removing it.
+    async fn mark_for_removal(&self, digest: Digest) -> Result<Option<i64>> {
+        let (mut transaction, mark) =
+            (self.writer.begin().await?, (Timestamp::now() + REMOVAL_TIMEOUT * 2).as_millisecond());
+        let query =
+            sqlx::query("UPDATE blobs SET removing_until = $2 WHERE digest = $1 AND COALESCE(removing_until, 0) < $3");
+        query.bind(digest.to_string()).bind(mark).bind(now_ms()).execute(&mut *transaction).await?;
+        // A second statement, because on PostgreSQL the first does not see a use whose lock it waited for.
+        let query =
+            sqlx::query(concat!("SELECT 1 FROM blobs WHERE digest = $1 AND removing_until = $2 AND ", unused!()));
+        if query.bind(digest.to_string()).bind(mark).fetch_optional(&mut *transaction).await?.is_none() {
+            return Ok(None);
+        }
+        Ok(transaction.commit().await.map(|()| Some(mark))?)
     }
 }

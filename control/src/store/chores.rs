@@ -13,7 +13,6 @@ const HELD_FOR: SignedDuration = SignedDuration::from_mins(2);
 
 /// GitHub can deliver again for three days.
 pub(crate) const DELIVERY_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
-const RUN_LIFE: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Chore {
@@ -86,7 +85,6 @@ impl Store {
             ("DELETE FROM deliveries WHERE created_at < $1", DELIVERY_LIFE),
             ("DELETE FROM prebuilds WHERE used_at < $1", super::builds::SNAPSHOT_LIFE),
             ("DELETE FROM tokens WHERE expires_at < $1", SignedDuration::ZERO),
-            ("DELETE FROM runs WHERE created_at < $1 AND status <> 'running'", RUN_LIFE),
         ] {
             sqlx::query(sql).bind((now - life).as_millisecond()).execute(&self.writer).await?;
         }

@@ -17,8 +17,11 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         for table in tables.fetch_all(&sqlite.reader).await? {
-            let fields =
-                sqlx::query_scalar("SELECT group_concat(quote(name) || ', ' || name) FROM pragma_table_info($1)");
+            // JSON cannot hold bytes, and PostgreSQL reads them from hexadecimal.
+            let fields = sqlx::query_scalar(
+                r"SELECT group_concat(quote(name) || ', ' || iif(type = 'BYTEA', printf('iif(%s IS NULL, NULL, ''\x'' || hex(%s))', name, name), name))
+                  FROM pragma_table_info($1)",
+            );
             let fields: String = fields.bind(&table).fetch_one(&sqlite.reader).await?;
             let read = format!(
                 "SELECT MAX(place) AS last, '[' || group_concat(record) || ']' AS page FROM

@@ -1,10 +1,8 @@
 //! Runners' leases on sessions.
 
-use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
 use berth_protocol::session::State;
-use berth_protocol::usage::ModelUsage;
 use berth_protocol::{ErrorKind, PoolId, SessionId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
@@ -138,26 +136,6 @@ impl Store {
         }
         let query = sqlx::query("UPDATE leases SET reports = $2 WHERE session_id = $1");
         query.bind(lease.session_id.as_str()).bind(int(total)).execute(&mut *log.transaction).await?;
-        log.commit().await.map(drop)
-    }
-
-    /// Stores what a relay has seen. Usage is owed even after the lease has ended.
-    pub(crate) async fn add_relayed(
-        &self,
-        runner: &Runner,
-        lease: &Lease,
-        records: &[EgressRecord],
-        used: &[ModelUsage],
-    ) -> Result<()> {
-        let locked =
-            if records.is_empty() { self.lock(&lease.session_id).await } else { self.lock_leased(runner, lease).await };
-        let mut log = locked?;
-        for usage in used {
-            log.charge_for_model(*usage).await?;
-        }
-        for record in records {
-            log.append_decision(record).await?;
-        }
         log.commit().await.map(drop)
     }
 

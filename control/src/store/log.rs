@@ -7,24 +7,36 @@ use berth_protocol::session::State;
 use berth_protocol::{EnvironmentId, HostRule, SessionId, UserId};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
-use sqlx::Row;
+use sqlx::AssertSqlSafe;
 
+use super::packing::{Packed, pack};
 use super::{SessionRecord, Store, Transaction, count, document, int, parsed, to_json};
 use crate::access::no_such_session;
-use crate::error::Result;
+use crate::error::{ControlError, Result};
 use crate::lifecycle::{Author, author};
+use crate::log_size::{Shortage, Verdict};
 use crate::signals::Topic;
 
 /// A page of events stops growing at this size, so a reader takes flat memory.
 const PAGE_BYTES: usize = 1 << 20;
 
+/// The session's row holds its open prompts, and is written with every event.
+const MAX_OPEN_PROMPTS: usize = 100;
+const MAX_OPEN_PROMPT_BYTES: usize = 8 << 20;
+
+const MAX_WAITING_EXPORTS: usize = 32;
+
+const DECISIONS_PER_INSERT: usize = 64;
+
 /// A locked session. Dropping it undoes what was appended.
 pub(crate) struct Log<'a> {
-    store: &'a Store,
+    pub(super) store: &'a Store,
     pub(super) transaction: Transaction,
     pub(crate) session: SessionRecord,
     pub(super) state_before: State,
     wakes_runner: bool,
+    /// Each one's number, wanted rule and JSON. They are inserted together, at the commit.
+    decisions: Vec<(u64, Option<String>, String)>,
     /// To signal with the commit, besides the session's own.
     pub(super) topics: Vec<Topic>,
 }
@@ -47,33 +59,34 @@ impl Store {
 
     /// The next stored events, each as its number and its JSON.
     pub(crate) async fn events(&self, id: &SessionId, after: u64) -> Result<Vec<(u64, String)>> {
-        let query =
-            sqlx::query("SELECT seq, body FROM events WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 500");
+        let query = sqlx::query(
+            "SELECT seq, body, packed FROM events WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 500",
+        );
         let mut rows = query.bind(id.as_str()).bind(int(after)).fetch(&self.reader);
         let (mut page, mut bytes) = (Vec::new(), 0);
         while bytes < PAGE_BYTES
             && let Some(row) = rows.try_next().await?
         {
-            let body: String = row.try_get("body")?;
+            let body = Packed::from_row(&row)?.into_json()?;
             bytes += body.len();
             page.push((count(&row, "seq")?, body));
         }
         Ok(page)
     }
 
-    /// The events before this number, as JSON and in order. With a kind, the others are passed over.
+    /// The events before this number, as JSON and in order. With a kind of output, the others are passed over.
     pub(crate) async fn history(&self, id: &SessionId, before: u64, kind: Option<&str>) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(
-            "SELECT body FROM events WHERE session_id = $1 AND seq < $2 AND body LIKE $3 ORDER BY seq DESC LIMIT 200",
+        let query = sqlx::query(
+            "SELECT body, packed FROM events WHERE session_id = $1 AND seq < $2 AND body LIKE $3 ORDER BY seq DESC LIMIT 200",
         );
         // The kind follows the three fields that every event has.
         let pattern = kind.map_or("%".into(), |kind| format!(r#"{{"seq":%,"type":"{kind}"%"#));
         let mut rows = query.bind(id.as_str()).bind(int(before)).bind(pattern).fetch(&self.reader);
         let (mut page, mut bytes) = (Vec::<String>::new(), 0);
         while bytes < PAGE_BYTES
-            && let Some(body) = rows.try_next().await?
+            && let Some(row) = rows.try_next().await?
         {
-            page.push(body);
+            page.push(Packed::from_row(&row)?.into_json()?);
             bytes += page.last().map_or(0, String::len);
         }
         page.reverse();
@@ -130,12 +143,17 @@ impl<'a> Log<'a> {
             state_before: session.progress.state,
             session,
             wakes_runner: false,
+            decisions: Vec::new(),
             topics: Vec::new(),
         }
     }
 
-    /// Any turn that the event cuts short is first reported lost.
+    /// Any turn that the event cuts short is first reported lost. Past a limit, output is left out.
     pub(crate) async fn append(&mut self, mut event: Event) -> Result<()> {
+        let verdict = self.admit(&mut event)?;
+        if !self.carry_out(verdict).await? {
+            return Ok(());
+        }
         for lost in self.session.progress.lost_by(&event) {
             let lost = self.append_one(lost).await?;
             self.act_on(&lost, Some(&event)).await?;
@@ -147,6 +165,45 @@ impl<'a> Log<'a> {
         self.act_on(&event, None).await
     }
 
+    fn admit(&mut self, event: &mut Event) -> Result<Verdict> {
+        let (limits, progress) = (&self.store.limits, &self.session.progress);
+        let (messages, exports) = progress.waiting_requests();
+        match event {
+            Event::Message { .. } if messages >= limits.queued_messages => Err(ControlError::conflict(format!(
+                "the session already has {messages} messages waiting, which is the limit. Send this when a turn has \
+                 finished, or have the operator raise --message-queue-limit"
+            ))),
+            Event::Export { .. } if exports >= MAX_WAITING_EXPORTS => Err(ControlError::conflict(format!(
+                "the session is already making {exports} diffs, bundles or transcripts. Ask again when one is done"
+            ))),
+            Event::Prompt(prompt)
+                if progress.prompts.len() >= MAX_OPEN_PROMPTS
+                    || to_json(&(&progress.prompts, &*prompt)).len() > MAX_OPEN_PROMPT_BYTES =>
+            {
+                Ok(Verdict::Stop(format!(
+                    "the agent's unanswered prompts passed the limit of {MAX_OPEN_PROMPTS} prompts or {} MiB. Send a \
+                     message to go on",
+                    MAX_OPEN_PROMPT_BYTES >> 20
+                )))
+            }
+            _ => {
+                let shortage = self.session.log_size.shortage(limits, self.store.disk.is_low());
+                self.session.log_size.admit(event, shortage)
+            }
+        }
+    }
+
+    /// Returns whether to store what the verdict is about.
+    async fn carry_out(&mut self, verdict: Verdict) -> Result<bool> {
+        match verdict {
+            Verdict::Store => return Ok(true),
+            Verdict::Drop => {}
+            Verdict::Notify(message) => drop(self.append_one(Event::Notice { message }).await?),
+            Verdict::Stop(reason) => self.stop(reason).await?,
+        }
+        Ok(false)
+    }
+
     /// Gives the event back.
     pub(super) async fn append_one(&mut self, event: Event) -> Result<Event> {
         let session = &mut self.session;
@@ -156,9 +213,12 @@ impl<'a> Log<'a> {
         self.wakes_runner |= for_runner;
         let stored =
             StoredEvent { seq: session.last_event, time: Timestamp::now(), state: session.progress.state, event };
-        let query = sqlx::query("INSERT INTO events (session_id, seq, for_runner, body) VALUES ($1, $2, $3, $4)");
+        let row = if for_runner { Packed { body: to_json(&stored), packed: None } } else { pack(&stored) };
+        session.log_size.bytes += row.bytes();
         let query =
-            query.bind(session.id.as_str()).bind(int(stored.seq)).bind(i64::from(for_runner)).bind(to_json(&stored));
+            sqlx::query("INSERT INTO events (session_id, seq, for_runner, body, packed) VALUES ($1, $2, $3, $4, $5)");
+        let query = query.bind(session.id.as_str()).bind(int(stored.seq)).bind(i64::from(for_runner));
+        let query = query.bind(row.body).bind(row.packed);
         Ok(query.execute(&mut *self.transaction).await.map(|_| stored.event)?)
     }
 
@@ -180,20 +240,41 @@ impl<'a> Log<'a> {
         if let Some(message) = record.message.clone().filter(|_| record.rule == berth_proxy::OVER_BUDGET) {
             self.stop(message).await?;
         }
+        let limit = self.store.limits.egress_records;
+        let at_limit = (self.session.last_decision >= limit).then_some(Shortage::Egress(limit));
+        let verdict =
+            self.session.log_size.admit_egress(at_limit.or(self.store.disk.is_low().then_some(Shortage::Disk)));
+        if !self.carry_out(verdict).await? {
+            return Ok(());
+        }
         self.session.last_decision += 1;
         let wanted = (record.rule == berth_proxy::UNLISTED)
             .then(|| HostRule::for_destination(record.host.clone(), record.port).to_string());
-        let query = sqlx::query("INSERT INTO decisions (session_id, seq, wanted_rule, body) VALUES ($1, $2, $3, $4)");
-        let query = query
-            .bind(self.session.id.as_str())
-            .bind(int(self.session.last_decision))
-            .bind(wanted)
-            .bind(to_json(record));
-        Ok(query.execute(&mut *self.transaction).await.map(drop)?)
+        self.decisions.push((self.session.last_decision, wanted, to_json(record)));
+        Ok(())
+    }
+
+    async fn insert_decisions(&mut self) -> Result<()> {
+        for rows in self.decisions.chunks(DECISIONS_PER_INSERT) {
+            let values =
+                (0..rows.len()).map(|row| format!("($1, ${}, ${}, ${})", 3 * row + 2, 3 * row + 3, 3 * row + 4));
+            let sql = format!(
+                "INSERT INTO decisions (session_id, seq, wanted_rule, body) VALUES {}",
+                values.collect::<Vec<_>>().join(", ")
+            );
+            // The rarer sizes would push other statements out of the connection's cache.
+            let query = sqlx::query(AssertSqlSafe(sql)).persistent(matches!(rows.len(), 1..=4 | DECISIONS_PER_INSERT));
+            let query = rows.iter().fold(query.bind(self.session.id.as_str()), |query, (seq, wanted, body)| {
+                query.bind(int(*seq)).bind(wanted.clone()).bind(body)
+            });
+            query.execute(&mut *self.transaction).await?;
+        }
+        Ok(())
     }
 
     /// A session that no longer needs its lease loses it in the same transaction.
     pub(crate) async fn commit(mut self) -> Result<SessionRecord> {
+        self.insert_decisions().await?;
         let state = self.session.progress.state;
         if state != self.state_before {
             self.close_period(Timestamp::now()).await?;
@@ -201,7 +282,7 @@ impl<'a> Log<'a> {
         let session = self.session;
         sqlx::query(
             "UPDATE sessions SET state = $2, state_since = $3, progress = $4, last_event = $5, last_decision = $6, epoch = $7,
-             tally = $8, worked_ms = $9, stop_at = $10 WHERE id = $1",
+             tally = $8, worked_ms = $9, stop_at = $10, log_size = $11 WHERE id = $1",
         )
         .bind(session.id.as_str())
         .bind(state.as_str())
@@ -213,6 +294,7 @@ impl<'a> Log<'a> {
         .bind(to_json(&session.usage))
         .bind(session.worked.as_millis() as i64)
         .bind(session.deadline().map(Timestamp::as_millisecond))
+        .bind(to_json(&session.log_size))
         .execute(&mut *self.transaction)
         .await?;
         let mut topics = self.topics;
@@ -222,6 +304,7 @@ impl<'a> Log<'a> {
                 .bind(session.id.as_str())
                 .execute(&mut *self.transaction)
                 .await?;
+            super::blobs::release_unused_uploads(&mut self.transaction, &session.id).await?;
             self.wakes_runner = true;
             topics.push(Topic::Builds);
         }

@@ -16,6 +16,7 @@ use super::{Store, Transaction, count, document, int, now_ms, optional_time, par
 use crate::access::no_such_session;
 use crate::error::{ControlError, Result};
 use crate::lifecycle::Progress;
+use crate::log_size::LogSize;
 use crate::signals::Topic;
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,7 @@ pub(crate) struct SessionRecord {
     pub(crate) progress: Progress,
     pub(crate) last_event: u64,
     pub(super) last_decision: u64,
+    pub(super) log_size: LogSize,
     pub(super) epoch: u64,
     pub(crate) shared: bool,
     pub(crate) usage: Usage,
@@ -49,6 +51,7 @@ impl SessionRecord {
             progress,
             last_event: 0,
             last_decision: 0,
+            log_size: LogSize::default(),
             epoch: 0,
             shared: false,
             usage: Usage::default(),
@@ -75,6 +78,7 @@ impl SessionRecord {
             progress: document(row, "progress")?,
             last_event: count(row, "last_event")?,
             last_decision: count(row, "last_decision")?,
+            log_size: document(row, "log_size")?,
             epoch: count(row, "epoch")?,
             shared: count(row, "shared")? == 1,
             usage: document(row, "tally")?,
@@ -151,6 +155,7 @@ impl Store {
     }
 
     pub(super) async fn insert_session(&self, mut transaction: Transaction, session: SessionRecord) -> Result<Log<'_>> {
+        self.disk.require_space()?;
         sqlx::query(
             "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state, state_since, progress, last_event,
              last_decision, epoch, created_at, pool_id, routine_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7, $9, $10)",
@@ -261,7 +266,7 @@ impl Store {
         Ok(Posted { session: log.commit().await?, turn, seq })
     }
 
-    /// Its events, decisions, checkpoints and lease go with it.
+    /// Its checkpoints and lease go with it. Its events and decisions follow, by [`Self::purge_step`].
     pub(crate) async fn delete_session(&self, id: &SessionId) -> Result<()> {
         self.delete(self.lock(id).await?).await
     }
@@ -282,6 +287,7 @@ impl Store {
         log.cancel_run("its session was deleted").await?;
         let Log { mut transaction, session: SessionRecord { id, plan, .. }, .. } = log;
         sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id.as_str()).execute(&mut *transaction).await?;
+        sqlx::query("INSERT INTO deleted_sessions VALUES ($1)").bind(id.as_str()).execute(&mut *transaction).await?;
         blobs::release_all(&mut transaction, &id).await?;
         let demand = Topic::Demand(plan.environment.pool_id());
         self.commit(

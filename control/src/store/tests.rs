@@ -20,9 +20,11 @@ use super::*;
 mod access;
 mod images;
 mod pools;
+mod storage;
 use access::*;
 use images::*;
 use pools::*;
+use storage::*;
 
 macro_rules! on_both_databases {
     ($($test:ident,)+) => {
@@ -62,6 +64,12 @@ on_both_databases!(
     revoking_a_token_revokes_what_was_made_with_it,
     a_pool_secret_ends_when_its_maker_is_no_longer_an_owner,
     an_image_that_a_pools_runner_built_serves_only_that_pool,
+    a_deleted_session_goes_in_steps_and_takes_no_other_rows,
+    a_session_at_its_limits_says_so_and_its_turn_still_ends,
+    old_checkpoints_go_past_their_limit_and_the_latest_stays,
+    collection_blocks_only_an_upload_of_the_same_blob_and_passes_over_a_failure,
+    a_relayed_answer_is_charged_after_its_session_is_deleted,
+    old_records_expire_and_a_session_that_someone_took_up_stays,
 );
 
 struct Postgres {
@@ -293,6 +301,7 @@ async fn an_older_epoch_cannot_write(site: Site) {
 
     site.store.delete_session(&new.session_id).await.unwrap();
     assert_eq!(site.report(&new, 1, &[notice()]).await.unwrap_err().kind, ErrorKind::StaleLease);
+    site.purge().await;
     assert!(site.log(&new.session_id).await.is_empty());
 }
 

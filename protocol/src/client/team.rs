@@ -6,6 +6,7 @@ use reqwest::Method;
 use super::{Client, ClientError, Result, json, segment, send};
 use crate::account::{Dependent, NewToken, SignInOptions, Token, User, UserChange};
 use crate::patch::Patch;
+use crate::storage::StorageStatus;
 use crate::team::{AuditEntry, KeyRotation, Team};
 
 impl Client {
@@ -41,6 +42,10 @@ impl Client {
     /// `user` is an id or an address.
     pub async fn change_user(&self, user: &str, change: &UserChange) -> Result<User> {
         self.call(Method::PUT, &format!("/v1/users/{}", segment(user)), change).await
+    }
+
+    pub async fn storage(&self) -> Result<StorageStatus> {
+        self.get("/v1/storage").await
     }
 
     pub async fn team(&self) -> Result<Team> {

@@ -127,6 +127,14 @@ async fn check_server(context: &Context, checks: &mut Vec<Check>) {
         let Some(client) = client else {
             return Ok("not running; the next command starts it".into());
         };
+        let storage = client.storage().await?;
+        let free = |bytes| format!("the server has {} free", bytesize::ByteSize(bytes));
+        let space = storage.free_bytes.map_or("the server stores everything in PostgreSQL and S3".into(), free);
+        checks.push(Check::new(
+            "storage",
+            Status::Failed,
+            storage.problem.map_or(Ok(space), |problem| Err(anyhow!(problem))),
+        ));
         let model = client.connections().await?.model.map(|scope| format!("the {scope} key is stored"));
         checks.push(Check::new(
             "model",
