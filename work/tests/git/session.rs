@@ -1,5 +1,6 @@
 //! A session's checkout `app`, its remote, and a reviewer's clone of that.
 
+use std::cell::Cell;
 use std::process::{Command, Output};
 
 use berth_work::{Checkout, Delivered, Operation, Pending, Problem, Report, Request};
@@ -9,6 +10,8 @@ const HELPER: &str = env!("CARGO_BIN_EXE_berth-work");
 
 pub(crate) struct Session {
     folder: TempDir,
+    /// The time of the commits, in seconds. Each command is a minute after the last, however fast the machine is.
+    clock: Cell<u64>,
     pub(crate) repositories: Vec<&'static str>,
 }
 
@@ -46,7 +49,8 @@ impl Heard {
 impl Session {
     /// `script` writes the files of the first commit, besides `file`.
     pub(crate) fn new(script: &str) -> Self {
-        let mut session = Self { folder: tempfile::tempdir().unwrap(), repositories: Vec::new() };
+        let (folder, clock) = (tempfile::tempdir().unwrap(), Cell::new(1_700_000_000));
+        let mut session = Self { folder, clock, repositories: Vec::new() };
         let filter = berth_work::filter_config(&[HELPER.into(), berth_work::ARGUMENT.into()]);
         let filter: String = filter.iter().map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
         let config = "[user]\nname = Session\nemail = session@a.test\n[init]\ndefaultBranch = main\n\
@@ -80,6 +84,8 @@ impl Session {
         command.env_clear().env("HOME", self.folder.path()).env("PATH", "/usr/bin:/bin").env("GIT_EDITOR", "true");
         // As on a runner's host, where the machine's other processes are not the session's.
         command.env("BERTH_SCRATCH", "/nowhere").env("GIT_CONFIG_NOSYSTEM", "1");
+        let date = format!("@{} +0000", self.clock.replace(self.clock.get() + 60));
+        command.env("GIT_AUTHOR_DATE", &date).env("GIT_COMMITTER_DATE", &date);
         let output = command.args(arguments).current_dir(self.folder.path()).output().unwrap();
         assert!(output.status.success(), "{arguments:?}\n{}", String::from_utf8_lossy(&output.stderr));
         output
