@@ -19,6 +19,7 @@ mod continuation;
 mod control;
 mod disk;
 mod error;
+mod fairness;
 mod firing;
 mod github;
 mod lifecycle;

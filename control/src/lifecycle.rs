@@ -28,6 +28,16 @@ pub(crate) struct Progress {
     #[serde(default)]
     turns_never_started: u32,
     in_background: bool,
+    #[serde(default)]
+    pub(crate) has_jobs: bool,
+    /// The latest turn that an interrupt has named.
+    interrupted: Option<u32>,
+    #[serde(default)]
+    is_suspending: bool,
+    #[serde(default)]
+    pub(crate) is_yielding: bool,
+    pub(crate) stopping: Option<Stopping>,
+    pub(crate) checkpoint_error: Option<String>,
     pub(crate) prompts: Vec<Prompt>,
     pub(crate) steps: Vec<Step>,
     pub(crate) waiting: Option<String>,
@@ -55,6 +65,13 @@ pub(crate) struct Progress {
     pub(crate) forked_from: Option<SessionId>,
 }
 
+/// Why a session's runner is storing its files and leaving, and the state that follows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stopping {
+    pub(crate) reason: String,
+    pub(crate) becomes: State,
+}
+
 impl Default for Progress {
     fn default() -> Self {
         Self {
@@ -64,6 +81,12 @@ impl Default for Progress {
             turns_finished: 0,
             turns_never_started: 0,
             in_background: false,
+            has_jobs: false,
+            interrupted: None,
+            is_suspending: false,
+            is_yielding: false,
+            stopping: None,
+            checkpoint_error: None,
             prompts: Vec::new(),
             steps: Vec::new(),
             waiting: None,
@@ -87,6 +110,7 @@ pub(crate) fn holds_lease(state: State) -> bool {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Author {
+    /// Or the server on a user's behalf. The runner acts on these events.
     User,
     Control,
     Runner,
@@ -95,9 +119,13 @@ pub(crate) enum Author {
 /// Who may add this event to a log. A runner may also end the session that it holds.
 pub(crate) fn author(event: &Event) -> Author {
     match event {
-        Event::Message { .. } | Event::Interrupt | Event::Answer(_) | Event::Suspend | Event::Export { .. } => {
-            Author::User
-        }
+        Event::Message { .. }
+        | Event::Interrupt { .. }
+        | Event::Answer(_)
+        | Event::Suspend
+        | Event::Yield { .. }
+        | Event::Stopping { .. }
+        | Event::Export { .. } => Author::User,
         Event::Waiting { .. }
         | Event::Claimed { .. }
         | Event::Requeued { .. }
@@ -135,6 +163,13 @@ impl Progress {
                 ));
             }
             (_, Event::Archived) => self.end(Archived),
+            (_, Event::Message { .. } | Event::Export { .. })
+                if self.stopping.as_ref().is_some_and(|stopping| stopping.becomes.has_ended()) =>
+            {
+                return Err(ControlError::conflict(
+                    "the session is storing its files before it ends. See how it ended with: berth session show",
+                ));
+            }
             (state, Event::Message { turn, origin, .. })
                 if *turn == self.turns_sent + 1 && (state != Failed || self.has_begun) =>
             {
@@ -161,10 +196,10 @@ impl Progress {
             (_, Event::Notice { .. }) => {}
             (Suspended, _) => return Err(self.illegal()),
             (_, Event::TurnLost { turn, .. }) if *turn == self.turns_finished + 1 && *turn <= self.turns_sent => {
-                self.turns_never_started += u32::from(!in_turn);
+                self.turns_never_started += u32::from(!in_turn && self.interrupted != Some(*turn));
                 (self.turns_started, self.turns_finished) = (*turn, *turn);
             }
-            (_, Event::Interrupt) => {}
+            (_, Event::Interrupt { turn }) => self.interrupted = turn.or(self.interrupted),
             (_, Event::Answer(answer)) if self.prompts.iter().all(|prompt| prompt.request_id != answer.request_id) => {
                 return Err(ControlError::conflict(
                     "the agent is not waiting for that answer: it was given or withdrawn",
@@ -176,14 +211,12 @@ impl Progress {
             (Queued, Event::Forked { from, .. }) if self.turns_sent == 0 => {
                 (self.state, self.has_begun, self.forked_from) = (Suspended, true, Some(from.clone()))
             }
-            (Queued, Event::Suspended { .. }) if self.turns_sent == 0 && self.exports.is_empty() => {
-                self.state = Suspended
-            }
+            (Queued, Event::Suspended { .. }) if self.unanswered() == 0 => self.state = Suspended,
             (Queued, Event::Claimed { .. }) => {
                 (self.state, self.waiting, self.steps, self.claims) = (Starting, None, Vec::new(), self.claims + 1);
             }
             (Queued, _) => return Err(self.illegal()),
-            (Starting, Event::Requeued { .. }) => self.state = Queued,
+            (Starting, Event::Requeued { .. }) => self.leave_runner(Queued),
             (Starting, Event::StepStarted { .. } | Event::StepProgress { .. } | Event::StepOutput { .. }) => {}
             (Starting, Event::StepFinished(step)) => self.steps.push(*step),
 
@@ -196,8 +229,7 @@ impl Progress {
                 self.turns_finished = outcome.turn
             }
             (_, Event::Suspended { .. }) if !in_turn => {
-                self.state = if self.unanswered() > 0 { Queued } else { Suspended };
-                (self.prompts, self.in_background, self.limit) = (Vec::new(), false, None);
+                self.leave_runner(if self.unanswered() > 0 { Queued } else { Suspended });
             }
             (_, Event::Exported { id, .. }) => {
                 self.exports.retain(|waiting| waiting != id);
@@ -208,7 +240,16 @@ impl Progress {
             (_, Event::PullRequest { url, repository }) if *repository < crate::plan::MOST_REPOSITORIES => {
                 self.other_pull_requests.insert(*repository, url.clone());
             }
-            (_, Event::Suspend | Event::Checkpointed { .. } | Event::CheckpointFailed { .. }) => {}
+            (_, Event::Suspend) => self.is_suspending = true,
+            (_, Event::Yield { .. }) => self.is_yielding = true,
+            (_, Event::Stopping { reason, becomes }) => {
+                self.stopping = Some(Stopping { reason: reason.clone(), becomes: *becomes })
+            }
+            (_, Event::Checkpointed { .. }) => self.checkpoint_error = None,
+            (_, Event::CheckpointFailed { message }) => {
+                (self.checkpoint_error, self.is_suspending) = (Some(format!("{message:.2000}")), false)
+            }
+            (_, Event::BackgroundJobs { running }) => self.has_jobs = *running,
             (_, Event::Prompt(prompt)) => self.prompts.push(prompt.clone()),
             (_, Event::PromptWithdrawn { request_id }) => {
                 self.prompts.retain(|prompt| prompt.request_id != *request_id)
@@ -220,7 +261,7 @@ impl Progress {
             _ => return Err(self.illegal()),
         }
         if matches!(self.state, Running | NeedsInput | Idle) {
-            self.state = match (self.prompts.is_empty(), self.in_background || self.has_open_turn()) {
+            self.state = match (self.prompts.is_empty(), self.in_background || self.has_jobs || self.has_open_turn()) {
                 (false, _) => NeedsInput,
                 (true, true) => Running,
                 (true, false) => Idle,
@@ -237,6 +278,59 @@ impl Progress {
             (state, _) => Err(ControlError::conflict(format!(
                 "the session is {state}, and only one that failed to start can be retried"
             ))),
+        }
+    }
+
+    /// The events that interrupt this turn, or else the current one. There are none for a turn that has finished.
+    pub(crate) fn interruption(&self, turn: Option<u32>) -> Result<Vec<Event>> {
+        let (current, reason) = (self.current_turn(), || INTERRUPTED_EARLY.to_owned());
+        match turn {
+            Some(turn) if turn <= self.turns_finished => return Ok(Vec::new()),
+            Some(turn) if turn > self.turns_sent => {
+                return Err(ControlError::conflict(format!("the session has no turn {turn}")));
+            }
+            Some(turn) if Some(turn) != current => {
+                return Err(ControlError::conflict(format!(
+                    "turn {turn} is waiting for turn {} to finish, and can be interrupted after that",
+                    self.turns_finished + 1
+                )));
+            }
+            _ => {}
+        }
+        let is_all_it_has = !self.has_begun && !self.auto_fix && self.open_turns() <= 1;
+        Ok(match (self.state, current) {
+            (State::Queued | State::Starting, _) if is_all_it_has => vec![Event::Failed { message: reason() }],
+            (State::Queued | State::Starting, Some(turn)) => {
+                let mut events = vec![Event::Interrupt { turn: current }, Event::TurnLost { turn, reason: reason() }];
+                // A runner that is starting the session has the message already, so its lease must end.
+                if self.unanswered() == 1 {
+                    events.push(Event::Suspended { reason: "its turn was interrupted".into() });
+                } else if self.state == State::Starting {
+                    events.push(Event::Requeued { reason: "its first waiting turn was interrupted".into() });
+                }
+                events
+            }
+            (State::Queued | State::Starting | State::Suspended, _) => Vec::new(),
+            (State::Idle, _) if !self.is_suspending => Vec::new(),
+            _ => vec![Event::Interrupt { turn: current }],
+        })
+    }
+
+    /// An interrupt that the last runner left without acting on.
+    pub(crate) fn waiting_interrupt(&self) -> Option<Event> {
+        self.interrupted.filter(|turn| *turn > self.turns_started).map(|turn| Event::Interrupt { turn: Some(turn) })
+    }
+
+    /// However a session that is stopping loses its runner, it ends as was asked.
+    pub(crate) fn as_asked(&self, event: Event) -> Event {
+        match (&self.stopping, event) {
+            (Some(Stopping { becomes: State::Archived, .. }), Event::Suspended { .. } | Event::Failed { .. }) => {
+                Event::Archived
+            }
+            (Some(Stopping { becomes: State::Failed, reason }), Event::Suspended { .. }) => {
+                Event::Failed { message: reason.clone() }
+            }
+            (_, event) => event,
         }
     }
 
@@ -290,12 +384,26 @@ impl Progress {
     }
 
     /// The turn that is running or is next to run, else the last.
-    pub(crate) fn current_turn(&self) -> u32 {
+    pub(crate) fn latest_turn(&self) -> u32 {
         self.turns_sent.min(self.turns_finished + 1)
     }
 
     pub(crate) fn has_open_turn(&self) -> bool {
         self.turns_sent > self.turns_finished
+    }
+
+    pub(crate) fn open_turns(&self) -> u32 {
+        self.turns_sent - self.turns_finished
+    }
+
+    /// The oldest that has not finished.
+    pub(crate) fn current_turn(&self) -> Option<u32> {
+        self.has_open_turn().then_some(self.turns_finished + 1)
+    }
+
+    /// Whether it has a sandbox in which a turn has run, and which may so hold more than the last checkpoint.
+    pub(crate) fn has_unstored_work(&self) -> bool {
+        self.holds_lease() && self.state != State::Starting
     }
 
     fn wake(&mut self) {
@@ -309,8 +417,13 @@ impl Progress {
     }
 
     fn end(&mut self, state: State) {
-        (self.state, self.waiting, self.prompts, self.limit) = (state, None, Vec::new(), None);
-        (self.exports, self.in_background, self.claims) = (Vec::new(), false, 0);
+        self.leave_runner(state);
+        (self.waiting, self.exports, self.claims, self.interrupted) = (None, Vec::new(), 0, None);
+    }
+
+    fn leave_runner(&mut self, state: State) {
+        (self.state, self.prompts, self.limit, self.stopping) = (state, Vec::new(), None, None);
+        (self.in_background, self.has_jobs, self.is_suspending, self.is_yielding) = (false, false, false, false);
     }
 
     fn illegal(&self) -> ControlError {
@@ -319,122 +432,4 @@ impl Progress {
 }
 
 #[cfg(test)]
-mod tests {
-    use berth_protocol::event::TurnOutcome;
-    use berth_protocol::session::Answer;
-
-    use super::*;
-
-    fn message(turn: u32) -> Event {
-        Event::Message { turn, text: "hi".into(), origin: None, stdin: None }
-    }
-
-    fn claimed() -> Event {
-        Event::Claimed { runner: "local".into(), epoch: 1 }
-    }
-
-    fn finished(turn: u32) -> Event {
-        Event::TurnFinished(TurnOutcome { turn, ..Default::default() })
-    }
-
-    fn suspended() -> Event {
-        Event::Suspended { reason: "idle".into() }
-    }
-
-    fn answer() -> Event {
-        Event::Answer(Answer { request_id: "1".into(), allow: true, message: None, answers: Default::default() })
-    }
-
-    fn after(events: &[Event]) -> Progress {
-        let mut progress = Progress::default();
-        for event in events {
-            progress.lost_by(event).iter().chain([event]).for_each(|event| progress.apply(event).unwrap());
-        }
-        progress
-    }
-
-    #[test]
-    fn a_session_passes_through_its_states() {
-        let prompt = Prompt { request_id: "1".into(), tool: "WebFetch".into(), input: serde_json::Value::Null };
-        let mut progress = Progress::default();
-        for (event, state) in [
-            (message(1), State::Queued),
-            (claimed(), State::Starting),
-            (Event::TurnStarted { turn: 1 }, State::Running),
-            (Event::Prompt(prompt), State::NeedsInput),
-            (answer(), State::Running),
-            (finished(1), State::Idle),
-            (Event::BackgroundStarted, State::Running),
-            (Event::BackgroundFinished, State::Idle),
-            (message(2), State::Running),
-            (suspended(), State::Queued),
-            (claimed(), State::Starting),
-            (Event::TurnStarted { turn: 2 }, State::Running),
-            (finished(2), State::Idle),
-            (suspended(), State::Suspended),
-            (Event::Archived, State::Archived),
-            (Event::Unarchived, State::Suspended),
-            (Event::Export { id: 9, export: berth_protocol::session::Export::Diff }, State::Queued),
-            (Event::Failed { message: "gone".into() }, State::Failed),
-            (message(3), State::Queued),
-        ] {
-            progress.apply(&event).unwrap();
-            assert_eq!(progress.state, state, "after {event:?}");
-        }
-    }
-
-    #[test]
-    fn an_illegal_event_changes_nothing() {
-        let running = after(&[message(1), claimed(), Event::TurnStarted { turn: 1 }]);
-        for event in [
-            claimed(),
-            message(3),
-            answer(),
-            finished(2),
-            Event::TurnStarted { turn: 1 },
-            Event::TurnStarted { turn: 2 },
-        ] {
-            let mut progress = running.clone();
-            assert!(progress.apply(&event).is_err(), "{event:?}");
-            assert_eq!(progress, running);
-        }
-        assert!(after(&[Event::Archived]).apply(&message(1)).is_err());
-    }
-
-    #[test]
-    fn a_turn_that_began_is_reported_lost_and_never_requeued() {
-        let requeued = || Event::Requeued { reason: "gone".into() };
-        assert_eq!(after(&[message(1), claimed()]).after_losing_runner("gone"), requeued());
-        let thrice = after(&[message(1), claimed(), requeued(), claimed(), requeued(), claimed()]);
-        assert!(matches!(thrice.after_losing_runner("gone"), Event::Failed { .. }));
-
-        let begun = [message(1), claimed(), Event::TurnStarted { turn: 1 }, message(2)];
-        let ending = after(&begun).after_losing_runner("gone");
-        assert_eq!(after(&begun).lost_by(&ending), [Event::TurnLost { turn: 1, reason: "gone".into() }]);
-        let later = after(&[&begun[..], &[ending]].concat());
-        assert!(later.state == State::Queued && !later.awaits(&message(1)) && later.awaits(&message(2)));
-    }
-
-    #[test]
-    fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
-        let (failed, started) = (|| Event::Failed { message: "gone".into() }, Event::TurnStarted { turn: 1 });
-        let awaited = |events: &[Event]| {
-            let retried = after(&[events, &[failed(), Event::Retried]].concat());
-            assert_eq!((retried.state, &retried.error), (State::Queued, &None));
-            (1..=retried.turns_sent).filter(|turn| retried.awaits(&message(*turn))).collect::<Vec<_>>()
-        };
-        assert_eq!(awaited(&[message(1), message(2), claimed(), failed(), Event::Retried]), [1, 2]);
-        assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2)]), [2]);
-        assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2), failed(), message(3)]), [3]);
-        for events in [&[message(1)][..], &[message(1), claimed(), started, failed()], &[message(1), Event::Archived]] {
-            assert!(after(events).apply(&Event::Retried).is_err(), "{events:?}");
-        }
-    }
-
-    #[test]
-    fn a_failure_reports_every_waiting_message_lost() {
-        let failure = Event::Failed { message: "gone".into() };
-        assert_eq!(after(&[message(1), message(2)]).lost_by(&failure).len(), 2);
-        assert!(after(&[message(1), failure]).apply(&message(2)).is_err(), "it has nothing to come back to");
-    }
-}
+mod tests;

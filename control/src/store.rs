@@ -20,6 +20,7 @@ mod packing;
 mod pools;
 mod prebuilds;
 mod purge;
+mod queue;
 mod relayed;
 mod replicas;
 mod reports;
@@ -34,6 +35,7 @@ mod secrets;
 mod session_list;
 mod sessions;
 mod settings;
+mod stopping;
 mod tokens;
 mod usage;
 mod users;
@@ -80,7 +82,7 @@ use crate::signals::{Signals, Topic};
 /// A released migration is never edited: its checksum is in every database.
 ///
 /// A line that starts with `--sqlite:` or `--postgres:` runs only on that database.
-const MIGRATIONS: [(&str, &str); 11] = [
+const MIGRATIONS: [(&str, &str); 12] = [
     ("initial", include_str!("../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../migrations/0003_pools.sql")),
@@ -92,6 +94,7 @@ const MIGRATIONS: [(&str, &str); 11] = [
     ("access", include_str!("../migrations/0009_access.sql")),
     ("versions and limits", include_str!("../migrations/0010_versions_and_limits.sql")),
     ("storage", include_str!("../migrations/0011_storage.sql")),
+    ("fair queue", include_str!("../migrations/0012_fair_queue.sql")),
 ];
 
 type Transaction = sqlx::Transaction<'static, Any>;

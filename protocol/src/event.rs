@@ -24,10 +24,23 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stdin: Option<Binary>,
     },
-    Interrupt,
+    Interrupt {
+        /// The turn to end. When absent, what the agent or berth is doing between turns.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        turn: Option<u32>,
+    },
     Answer(Answer),
     /// The user asks for the sandbox to be given up, once no turn is running or waiting.
     Suspend,
+    /// Another user needs the sandbox. It is given up as soon as no turn is running.
+    Yield {
+        reason: String,
+    },
+    /// The files are being stored, even in mid-turn. The session is then suspended, failed or archived.
+    Stopping {
+        reason: String,
+        becomes: State,
+    },
     /// The user asks for something from the session's files. `id` is this event's number.
     Export {
         id: u64,
@@ -147,6 +160,10 @@ pub enum Event {
     /// The agent works with no message to answer, as it does when a background task ends.
     BackgroundStarted,
     BackgroundFinished,
+    /// Whether jobs that finished turns have left in the background are running. The session is not idle while they are.
+    BackgroundJobs {
+        running: bool,
+    },
     EgressDenied {
         host: Host,
         port: u16,

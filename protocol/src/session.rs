@@ -198,6 +198,13 @@ pub enum Export {
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Interrupt {
+    /// The turn to end, so that a late or repeated request cannot end the next. The session's `current_turn` when absent.
+    pub turn: Option<u32>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Fork {
     /// The turn after which to fork. The latest checkpoint when absent.
     pub at_turn: Option<u32>,
@@ -237,6 +244,15 @@ pub struct Session {
     pub steps: Vec<Step>,
     /// The number of messages sent.
     pub turns: u32,
+    /// The oldest turn that has not finished.
+    pub current_turn: Option<u32>,
+    /// Whether jobs that finished turns have left in the background keep it `running`.
+    #[serde(default)]
+    pub background_jobs: bool,
+    /// While its files are being stored before it ends, the state that it will then have.
+    pub becomes: Option<State>,
+    /// Why its latest checkpoint was not stored.
+    pub checkpoint_error: Option<String>,
     /// What the agent is waiting to be told.
     pub prompts: Vec<Prompt>,
     /// Why the session is still queued.

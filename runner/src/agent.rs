@@ -47,6 +47,9 @@ pub(crate) trait Agent {
     /// Whether it has work of its own going on, between turns.
     fn is_working(&self) -> bool;
 
+    /// Whether jobs that it has started are running in the background.
+    fn has_jobs(&self) -> bool;
+
     /// Whether it waits for the user's answer.
     fn is_asking(&self) -> bool {
         false

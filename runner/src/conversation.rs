@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use berth_protocol::event::Event;
+use berth_protocol::session::State;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -11,7 +12,6 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use crate::agent::{Agent, Message};
-use crate::checkpoint::Occasion;
 use crate::export;
 use crate::machine::Machine;
 use crate::parting::Parting;
@@ -36,48 +36,51 @@ pub(crate) async fn hold<A: Agent>(
     let mut own_part: Option<BoxFuture<Next>> = None;
     let mut memory_checks = FuturesUnordered::new();
     let (mut agents_turn, mut has_unsaved_work, mut wanted) = (None::<Turn>, false, None::<Parting>);
-    let (mut activity, mut since, mut follow_up_by, mut has_begun) = (Activity::InTurn, Instant::now(), None, false);
+    let (mut activity, mut since, mut follow_up_by) = (Activity::InTurn, Instant::now(), None);
+    // The latest turn to start here, whether it is still going, and a later one that an interrupt has named.
+    let (mut latest_turn, mut is_in_turn, mut interrupted_early) = (0, false, None);
+    let mut has_reported_jobs = false;
 
     let cause = loop {
         let (is_free, stage) = (agents_turn.is_none() && own_part.is_none(), *stages.borrow_and_update());
+        if is_free {
+            is_in_turn = false;
+            turns.cancelled.send_replace(false);
+        }
         // A self-hosted runner counts an agent's process as the session, and has hooks for its end.
         if let Some(status) = agent.exit_status().filter(|_| is_free && session.self_hosted().is_some()) {
             break Cause::Exited(status);
         } else if is_free
-            && clock.may_begin_turn(stage, !has_begun)
+            && !wanted.as_ref().is_some_and(goes_before_messages)
+            && clock.may_begin_turn(stage, latest_turn == 0)
             && let Some((turn, text, origin, stdin)) = messages.pop_front()
         {
             // Stored first: a turn that may have had effects must never look as if it had not begun.
             reporter.store(Event::TurnStarted { turn }).await;
-            turns.interrupted.send_replace(false);
+            turns.interrupted.send_replace(interrupted_early == Some(turn));
             let message = Message { text, stdin, ..Message::default() };
             own_part = Some(turns.start(turn, message, origin, A::HAS_MODEL).boxed());
-            (has_unsaved_work, has_begun) = (false, true);
+            (has_unsaved_work, latest_turn, is_in_turn) = (false, turn, true);
+            // It is in use again, so only a request to leave still stands.
+            wanted = wanted.filter(|parting| parting.cause == Cause::Asked);
+            continue;
+        } else if is_free && exports.is_empty() && wanted.is_some() {
+            (own_part, has_unsaved_work) = (Some(turns.save_before_leaving().boxed()), false);
             continue;
         } else if is_free && std::mem::take(&mut has_unsaved_work) {
-            own_part =
-                Some(turns.save(Occasion::Lull, "The next checkpoint will hold them").map(|_| Next::Nothing).boxed());
+            own_part = Some(turns.save_between_turns().boxed());
             continue;
-        } else if is_free
-            && exports.is_empty()
-            && let Some(parting) = wanted.take()
-        {
-            if turns.save(Occasion::Parting, "It keeps its sandbox").await {
-                // Only now, so that a sandbox that has to stay keeps its services.
-                let is_quiet = !agent.is_working();
-                drop(agent);
-                if turns.stop_services(is_quiet).await {
-                    turns.save_last().await;
-                }
-                return parting;
-            }
-            // Neither the clock nor a waiting session asks again at once.
-            since = Instant::now() + MAX_RETRY_PAUSE;
         }
 
         let (now, was_working) = (Instant::now(), agent.is_working());
         follow_up_by = agent.expects_follow_up().then(|| follow_up_by.unwrap_or(now + clock.timing.follow_up_grace));
         let settles_at = follow_up_by.filter(|by| *by > now);
+        // Said before the turn finishes, and taken back only once the jobs' files are stored.
+        let has_jobs = agent.has_jobs() || settles_at.is_some();
+        if has_jobs != has_reported_jobs && agents_turn.is_none() && (is_free || is_in_turn) {
+            has_reported_jobs = has_jobs;
+            reporter.send(Event::BackgroundJobs { running: has_jobs }).await;
+        }
         let latest = match (is_free && exports.is_empty(), was_working || settles_at.is_some()) {
             _ if agent.is_asking() => Activity::Asking,
             (false, _) => Activity::InTurn,
@@ -106,15 +109,47 @@ pub(crate) async fn hold<A: Agent>(
                     None
                 }
                 Next::Questions(questions, ending) => Some(turns.push(*ending, ask_aside(&mut agent, questions)).boxed()),
+                Next::Leave { had_services } => {
+                    if let Some(parting) = wanted.take_if(|it| exports.is_empty() && (messages.is_empty() || goes_before_messages(it))) {
+                        let is_quiet = !agent.is_working();
+                        drop((agent, memory_checks));
+                        if had_services || has_unsaved_work {
+                            turns.stop_services(is_quiet).await;
+                            turns.save_last().await;
+                        }
+                        return parting;
+                    }
+                    None
+                }
+                Next::Stay => {
+                    // Neither the clock nor a waiting session asks again at once.
+                    (wanted, since) = (None, Instant::now() + MAX_RETRY_PAUSE);
+                    None
+                }
             },
             Some(()) = exports.next() => {}
             Some(()) = memory_checks.next() => {}
             Some(event) = inbox.recv() => match event {
                 Event::Message { turn, text, origin, stdin } => messages.push_back((turn, text, origin, stdin)),
-                Event::Interrupt if own_part.is_some() => turns.interrupted.send_modify(|is| *is = true),
-                Event::Interrupt => agent.interrupt(),
+                Event::Interrupt { turn: Some(turn) } if turn > latest_turn => {
+                    interrupted_early = Some(turn);
+                    turns.cancelled.send_replace(!is_in_turn);
+                }
+                Event::Interrupt { turn: Some(turn) } if turn < latest_turn || !is_in_turn => {}
+                Event::Interrupt { turn } if own_part.is_some() && is_in_turn => {
+                    turns.interrupted.send_replace(true);
+                    // One that names no turn comes from a limit, which waits for the files.
+                    turns.cancelled.send_modify(|is| *is |= turn.is_some());
+                }
+                Event::Interrupt { .. } => {
+                    turns.cancelled.send_replace(own_part.is_some());
+                    agent.interrupt()
+                }
                 Event::Answer(answer) => agent.answer(answer),
                 Event::Suspend => wanted = Some(Cause::Asked.into()),
+                Event::Yield { reason } => wanted = Some(Cause::Dismissed(reason).into()),
+                Event::Stopping { becomes: State::Archived, .. } => break Cause::Archived,
+                Event::Stopping { reason, .. } => break Cause::Dismissed(reason),
                 Event::Export { id, export } => exports.push(export::answer(session, machine, id, export)),
                 _ => {}
             },
@@ -142,14 +177,20 @@ pub(crate) async fn hold<A: Agent>(
     };
 
     // Even a turn that is cut short keeps its files.
+    let is_quiet = agents_turn.is_none() && own_part.is_none() && !agent.is_working() && cause != Cause::Died;
     drop((agent, exports, memory_checks));
     turns.interrupted.send_replace(true);
     if let Some(Next::Questions(_, ending)) = OptionFuture::from(own_part).await {
         turns.push(*ending, Vec::new()).await;
     }
-    machine.stop_services(session).await;
+    turns.stop_services(is_quiet && machine.has_services().await).await;
     turns.save_last().await;
     cause.into()
+}
+
+/// Whether waiting messages go back to the queue with the session.
+fn goes_before_messages(parting: &Parting) -> bool {
+    matches!(parting.cause, Cause::Dismissed(_))
 }
 
 fn ask_aside(agent: &mut impl Agent, questions: Vec<String>) -> Vec<oneshot::Receiver<String>> {

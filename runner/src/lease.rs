@@ -1,5 +1,6 @@
 //! Holding a session: renewing its lease, and following its inbox and its policy.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +41,12 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
         }
         back_off.pause().await;
     }
+}
+
+/// What one renewal brought.
+struct News {
+    has_new_policy: bool,
+    events: Vec<Event>,
 }
 
 pub(crate) struct Tenure {
@@ -88,8 +95,10 @@ impl Tenure {
         cursor: InboxCursor,
         inbox: mpsc::UnboundedSender<Event>,
     ) -> ClientError {
+        let (to_delivery, news) = mpsc::unbounded_channel();
         tokio::select! {
-            error = self.renew(status, cursor, inbox) => error,
+            error = self.renew(status, cursor, &inbox, to_delivery) => error,
+            never = self.deliver(news, &inbox) => match never {},
             never = self.fence() => match never {},
         }
     }
@@ -98,7 +107,8 @@ impl Tenure {
         &self,
         status: &Status,
         mut cursor: InboxCursor,
-        inbox: mpsc::UnboundedSender<Event>,
+        inbox: &mpsc::UnboundedSender<Event>,
+        to_delivery: mpsc::UnboundedSender<News>,
     ) -> ClientError {
         // The claim brought the inbox, and a renewal now would put its commit ahead of the start's.
         sleep(Duration::from_millis(50)).await;
@@ -117,18 +127,40 @@ impl Tenure {
             pauses = back_off();
             let was_fenced = self.safe_until.send_replace(sent + self.safe_for) <= Instant::now();
             let is_due = self.fetching.try_lock().is_ok_and(|due| due.is_some_and(|due| due <= Instant::now()));
-            if (was_fenced || is_due || news.cursor.policy_version != cursor.policy_version)
-                && let Err(error) = self.fetch_policy().await
-            {
-                tracing::warn!(%error, session = %self.lease.session_id, "no policy, so no network");
-            }
+            let has_new_policy = was_fenced || is_due || news.cursor.policy_version != cursor.policy_version;
             cursor = news.cursor;
+            let is_urgent = |event: &Event| matches!(event, Event::Interrupt { .. } | Event::Stopping { .. });
+            let (urgent, events): (Vec<_>, _) = news.events.into_iter().partition(is_urgent);
             // A session that has stopped listening is about to end the lease itself.
-            news.events.into_iter().for_each(|event| drop(inbox.send(event)));
+            urgent.into_iter().for_each(|event| drop(inbox.send(event)));
+            let _ = to_delivery.send(News { has_new_policy, events });
         }
     }
 
-    async fn fence(&self) -> std::convert::Infallible {
+    /// A message waits for a change of policy that came before it. The lease is renewed meanwhile.
+    async fn deliver(
+        &self,
+        mut news: mpsc::UnboundedReceiver<News>,
+        inbox: &mpsc::UnboundedSender<Event>,
+    ) -> Infallible {
+        while let Some(News { has_new_policy, events }) = news.recv().await {
+            let close_if_late = async {
+                sleep(self.safe_for).await;
+                self.policy.send_replace(None);
+                std::future::pending::<Infallible>().await
+            };
+            if has_new_policy
+                && let Err(error) =
+                    tokio::select! { fetched = self.fetch_policy() => fetched, never = close_if_late => match never {} }
+            {
+                tracing::warn!(%error, session = %self.lease.session_id, "no policy, so no network");
+            }
+            events.into_iter().for_each(|event| drop(inbox.send(event)));
+        }
+        std::future::pending().await
+    }
+
+    async fn fence(&self) -> Infallible {
         let mut safe_until = self.safe_until.subscribe();
         loop {
             let deadline = *safe_until.borrow_and_update();

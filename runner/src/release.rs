@@ -24,6 +24,9 @@ pub(crate) enum Cause {
     Asked,
     Idle,
     Evicted,
+    /// The server wants its sandbox for another user, or has ended it, for this reason.
+    Dismissed(String),
+    Archived,
     /// It was woken only for its exports.
     Read,
     Retired,
@@ -52,7 +55,8 @@ impl Cause {
             Self::Exited(status) => return format!("its agent exited with status {status}"),
             Self::Died => "the sandbox ended by itself, perhaps for passing the environment's --memory",
             Self::StartupTimeout => "the agent was not ready within its runner's --startup-timeout-min",
-            Self::Failed(message) => message,
+            Self::Failed(message) | Self::Dismissed(message) => message,
+            Self::Archived => "it was archived",
             Self::Lost(LeaseEnd::Closed) => "it was archived or deleted",
             Self::Lost(_) => "its lease ended",
         }
@@ -65,14 +69,23 @@ impl Cause {
 
     /// Whether the runner lets go of a session that could have gone on.
     pub(crate) fn is_release(&self) -> bool {
-        matches!(self, Self::Asked | Self::Idle | Self::Evicted | Self::Retired | Self::Lifetime | Self::Drained)
+        matches!(
+            self,
+            Self::Asked
+                | Self::Idle
+                | Self::Evicted
+                | Self::Dismissed(_)
+                | Self::Retired
+                | Self::Lifetime
+                | Self::Drained
+        )
     }
 
     /// What the post-session hook is told.
     pub(crate) fn exit_reason(&self) -> &'static str {
         match self {
             _ if self.is_failure() => "failed",
-            Self::Exited(_) | Self::Lost(LeaseEnd::Closed) => "completed",
+            Self::Exited(_) | Self::Archived | Self::Lost(LeaseEnd::Closed) => "completed",
             _ => "interrupted",
         }
     }

@@ -24,6 +24,9 @@ const MAX_FIXES: u32 = 3;
 
 const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// How long a checkpoint may go on after an interrupt. Most finish within it, and their turn with them.
+const CANCEL_GRACE: Duration = Duration::from_secs(3);
+
 const FIX_PROMPT: &str = "Your work could not be committed and pushed. The reason is in the data that came with this \
     message. Fix its cause. Do not turn off or bypass a hook, and do not discard anyone else's changes. When you finish, \
     your work is committed and pushed again.";
@@ -48,6 +51,12 @@ pub(crate) enum Next {
     Message(Turn, Message),
     /// Ask it these questions aside, and pass its answers to [`Turns::push`].
     Questions(Vec<String>, Box<Ending>),
+    /// The files are stored, so the sandbox may go. If it had services, they may have written more since.
+    Leave {
+        had_services: bool,
+    },
+    /// They could not be.
+    Stay,
 }
 
 /// A turn whose work is about to be pushed.
@@ -66,6 +75,8 @@ pub(crate) struct Turns<'a> {
     opens_pull_request: AtomicBool,
     /// Set when berth's own part of a turn is no longer to be waited for.
     pub(crate) interrupted: watch::Sender<bool>,
+    /// Set when the user no longer wants to wait for a checkpoint either.
+    pub(crate) cancelled: watch::Sender<bool>,
 }
 
 impl<'a> Turns<'a> {
@@ -78,6 +89,7 @@ impl<'a> Turns<'a> {
             delivery: Delivery::new(Work { session, machine }, interrupted.subscribe()),
             opens_pull_request: session.plan.opens_pull_request.into(),
             interrupted,
+            cancelled: watch::Sender::new(false),
         }
     }
 
@@ -98,7 +110,7 @@ impl<'a> Turns<'a> {
             return self.end(turn, outcome).await;
         }
         // The first turn's checkouts have just been made.
-        if number > 1 {
+        if number > 1 && !*self.interrupted.borrow() {
             self.delivery.sync().await;
         }
         if !*self.interrupted.borrow() {
@@ -121,7 +133,7 @@ impl<'a> Turns<'a> {
         let findings = self.delivery.inspect(purpose).await;
         if !findings.pending.is_empty() {
             // Hooks can take minutes, and a crash in those must not cost the turn's files. `finish` reports a failure.
-            let _ = self.saver.save(Occasion::Lull).await;
+            let _ = self.checkpoint(Occasion::Lull).await;
         }
         let ending = Ending { turn, outcome, pending: findings.pending, problems: findings.problems };
         let has_something = |pending: &Pending| !pending.uncommitted.is_empty() || !pending.commits.is_empty();
@@ -180,8 +192,10 @@ impl<'a> Turns<'a> {
     /// The turn counts as finished once its files are stored.
     async fn finish(&self, outcome: TurnOutcome) -> Next {
         let (mut pause, mut interrupted, mut told) = (Duration::from_millis(250), self.interrupted.subscribe(), None);
-        while let Err(RunnerError(cause)) = self.saver.save(Occasion::TurnEnd(outcome.turn)).await {
-            if told.replace(cause.clone()).as_ref() != Some(&cause) {
+        while let Err(RunnerError(cause)) = self.checkpoint(Occasion::TurnEnd(outcome.turn)).await {
+            if *self.cancelled.borrow() {
+                self.report_failure(&cause, "They are still in the sandbox, and go into the next checkpoint").await;
+            } else if told.replace(cause.clone()).as_ref() != Some(&cause) {
                 let advice =
                     "berth keeps trying, and the turn finishes when it succeeds. An interrupt gives the turn up";
                 self.report_failure(&cause, advice).await;
@@ -197,24 +211,46 @@ impl<'a> Turns<'a> {
         Next::Nothing
     }
 
-    /// Returns whether it could.
-    pub(crate) async fn save(&self, occasion: Occasion, otherwise: &str) -> bool {
-        let Err(RunnerError(cause)) = self.saver.save(occasion).await else { return true };
-        self.report_failure(&cause, otherwise).await;
-        false
+    async fn checkpoint(&self, occasion: Occasion) -> Result<(), RunnerError> {
+        let mut cancelled = self.cancelled.subscribe();
+        let given_up = async {
+            drop(cancelled.wait_for(|is| *is).await);
+            tokio::time::sleep(CANCEL_GRACE).await;
+        };
+        tokio::select! {
+            saved = self.saver.save(occasion) => saved,
+            () = given_up => Err(RunnerError("the checkpoint was interrupted".into())),
+        }
     }
 
-    /// Returns whether there were any. With `is_quiet`, no turn has left a job running, so all that is written in the
+    /// Work in the background has ended.
+    pub(crate) async fn save_between_turns(&self) -> Next {
+        if let Err(RunnerError(cause)) = self.checkpoint(Occasion::Lull).await {
+            self.report_failure(&cause, "The next checkpoint will hold them").await;
+        }
+        Next::Nothing
+    }
+
+    /// The services run on meanwhile, so that a sandbox that has to stay keeps them.
+    pub(crate) async fn save_before_leaving(&self) -> Next {
+        let had_services = self.machine.has_services().await;
+        let Err(RunnerError(cause)) = self.checkpoint(Occasion::Parting).await else {
+            return Next::Leave { had_services };
+        };
+        self.report_failure(&cause, "It keeps its sandbox").await;
+        Next::Stay
+    }
+
+    /// With `is_quiet`, no turn has left a job running, so all that is written in the
     /// checkouts meanwhile is the services' and no work.
-    pub(crate) async fn stop_services(&self, is_quiet: bool) -> bool {
+    pub(crate) async fn stop_services(&self, is_quiet: bool) {
         let (session, machine) = (self.session, self.machine);
         let (work, has_services) = (Work { session, machine }, session.plan.environment.start_script.is_some());
         let is_recording = is_quiet && has_services && work.record(Operation::BeforeScript).await.is_ok();
-        let were_any = machine.stop_services(session).await;
+        machine.stop_services(session).await;
         if is_recording && let Err(error) = work.record(Operation::AfterScript).await {
             session.reporter.notice(format!("While the services stopped, berth {error}")).await;
         }
-        were_any
     }
 
     /// For a sandbox that cannot be kept.

@@ -17,6 +17,7 @@ mod credentials;
 mod dispatch;
 #[cfg(feature = "ec2")]
 mod ec2;
+mod ending;
 mod environments;
 mod faults;
 mod gitea;

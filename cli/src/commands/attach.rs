@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use berth_protocol::SessionId;
 use berth_protocol::client::Client;
-use berth_protocol::event::Event;
+use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::State;
 use console::style;
 use serde_json::json;
@@ -24,13 +24,15 @@ pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verb
         view.read_stdin();
     }
     let (mut seen, mut wanted, mut state, mut has_input) = (0, session.last_event, session.state, true);
-    let is_at_rest = |state| matches!(state, State::Idle | State::Suspended);
+    // A job in the background keeps the session running, and may never end.
+    let (mut has_jobs, mut sent_turn, mut ended_turn, mut is_agent_busy) = (false, 0, 0, false);
+    let mut is_at_rest = false;
     // A line that the user has just typed is on the screen already.
     let mut typed = 0;
-    while seen < wanted || !(state.has_ended() || (is_at_rest(state) && !has_input)) {
+    while seen < wanted || !(state.has_ended() || (is_at_rest && !has_input)) {
         let happening = match seen < wanted {
             true => Happening::Event(Box::new(view.replay().await?)),
-            false => view.next(is_at_rest(state).then_some("> ")).await?,
+            false => view.next(is_at_rest.then_some("> ")).await?,
         };
         match happening {
             Happening::Line(None) if is_interactive => break,
@@ -46,6 +48,17 @@ pub(super) async fn attach(client: &Client, id: &SessionId, format: Format, verb
             },
             Happening::Event(stored) => {
                 (seen, state) = (stored.seq, stored.state);
+                match &stored.event {
+                    Event::Message { turn, .. } => sent_turn = *turn,
+                    Event::TurnFinished(TurnOutcome { turn, .. }) | Event::TurnLost { turn, .. } => ended_turn = *turn,
+                    Event::BackgroundJobs { running } => has_jobs = *running,
+                    Event::BackgroundStarted => is_agent_busy = true,
+                    Event::BackgroundFinished => is_agent_busy = false,
+                    Event::Claimed { .. } => (has_jobs, is_agent_busy) = (false, false),
+                    _ => {}
+                }
+                is_at_rest = matches!(state, State::Idle | State::Suspended)
+                    || (state == State::Running && has_jobs && !is_agent_busy && sent_turn == ended_turn);
                 if format == Format::Json {
                     view.write(format!("{}\n", json!(stored)).as_bytes())?;
                 }

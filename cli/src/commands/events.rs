@@ -58,6 +58,9 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         }
         Event::Message { text, .. } | Event::ToolResult { text, .. } | Event::GitOutput { text } => text.clone(),
         Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => reason.clone(),
+        Event::Yield { reason } | Event::Stopping { reason, .. } => reason.clone(),
+        Event::Interrupt { turn: Some(turn) } => turn.to_string(),
+        Event::BackgroundJobs { running } => if *running { "running" } else { "ended" }.into(),
         Event::Failed { message }
         | Event::Notice { message }
         | Event::LimitReached { message }

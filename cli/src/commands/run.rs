@@ -197,7 +197,8 @@ impl Turn {
                     if std::mem::replace(&mut interrupted, true) || (sent.turn > 1 && !is_ours && !self.shows_earlier) {
                         bail!("stopped waiting. The session goes on: berth session attach {}", sent.session_id);
                     }
-                    client.interrupt(&sent.session_id).await?;
+                    // An earlier turn that is on show is the one that the user means.
+                    client.interrupt(&sent.session_id, is_ours.then_some(sent.turn)).await?;
                     continue;
                 }
             };

@@ -10,7 +10,7 @@ use berth_protocol::event::Event;
 use berth_protocol::session::{Export, Fork, Session, State};
 use berth_protocol::session_list::SessionUpdate;
 use berth_protocol::{SessionId, SessionRef};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use super::attach::attach;
@@ -58,7 +58,13 @@ pub(crate) enum Command {
     /// Answer the prompt that a session is waiting on
     Answer(Answering),
     /// Interrupt the running turn
-    Interrupt(One),
+    Interrupt {
+        #[command(flatten)]
+        one: One,
+        /// Only this turn. If it has finished, nothing happens
+        #[arg(long, value_name = "N")]
+        turn: Option<u32>,
+    },
     /// Start a failed session again, with its environment as it is now and the messages that were waiting
     Retry(Retry),
     /// Let every user read a session
@@ -93,7 +99,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N")]
         at_turn: Option<u32>,
     },
-    /// End sessions. Their events and files stay for the server's retention period
+    /// Store sessions' files and end them. Their events and files stay for the server's retention period
     Archive(Several),
     /// Restore archived sessions. A message wakes each
     Unarchive(Several),
@@ -160,12 +166,7 @@ impl Command {
                 Self::Events { one, follow } => print_events(client, &one.id(client).await?, follow, format).await,
                 Self::Attach { one, verbosity } => attach(client, &one.id(client).await?, format, verbosity).await,
                 Self::Answer(answering) => format.print(&answering.send(client).await?, state),
-                Self::Interrupt(one) => {
-                    format.print(&client.interrupt(&one.id(client).await?).await?, |session| match session.state {
-                        State::Idle | State::Suspended => "No turn is running.".into(),
-                        _ => "Interrupted.".into(),
-                    })
-                }
+                Self::Interrupt { one, turn } => interrupt(client, &one.id(client).await?, turn, format).await,
                 Self::Limit { one, budget } => {
                     let id = one.id(client).await?;
                     let old = client.session(&id).await?.budget;
@@ -193,8 +194,10 @@ impl Command {
                     Ok(())
                 }
                 Self::Archive(several) => {
-                    for id in &resolve_all(client, &several.sessions).await? {
-                        format.print(&client.archive_session(id).await?, state)?;
+                    let ids = resolve_all(client, &several.sessions).await?;
+                    let mut archived = futures_util::stream::iter(&ids).map(|id| archive(client, id)).buffered(16);
+                    while let Some(session) = archived.try_next().await? {
+                        format.print(&session, state)?;
                     }
                     Ok(())
                 }
@@ -218,6 +221,9 @@ fn describe(session: &Session) -> String {
         ("Title", session.title.clone()),
         ("State", session.state.to_string()),
         ("Waiting", session.waiting.clone().unwrap_or_default()),
+        ("Background", if session.background_jobs { "Jobs that a turn started are running" } else { "" }.into()),
+        ("Stopping", list(session.becomes.map(|state| format!("Storing its files, and then {state}")), "")),
+        ("Checkpoint", session.checkpoint_error.clone().unwrap_or_default()),
         ("Error", session.error.clone().unwrap_or_default()),
         ("Prompts", list(session.prompts.iter().map(ask::describe), "\n")),
         ("Environment", session.environment.clone()),
@@ -259,13 +265,41 @@ impl Answering {
     }
 }
 
+async fn interrupt(client: &Client, id: &SessionId, turn: Option<u32>, format: Format) -> Result<()> {
+    let before = client.session(id).await?;
+    let turn = turn.or(before.current_turn);
+    format.print(&client.interrupt(id, turn).await?, |after| match turn {
+        Some(turn) if Some(turn) != before.current_turn => format!("Turn {turn} has finished already."),
+        None if before.background_jobs => {
+            format!("No turn is running. To end its background jobs: berth session suspend {id}")
+        }
+        None if after.last_event == before.last_event => "No turn is running.".into(),
+        _ => "Interrupted.".into(),
+    })
+}
+
+/// Returns once the session is archived.
+async fn archive(client: &Client, id: &SessionId) -> Result<Session> {
+    let mut session = client.archive_session(id).await?;
+    if session.becomes.is_some() {
+        output::note(format_args!(
+            "Still storing the files of {id}. It is archived when that is done, even if you stop waiting."
+        ));
+        let mut follower = Follower::new(client, id, session.last_event);
+        while follower.next().await?.event != Event::Archived {}
+        session = client.session(id).await?;
+    }
+    session.checkpoint_error.iter().for_each(|error| output::warn(error));
+    Ok(session)
+}
+
 /// Returns once the sandbox is gone.
 async fn suspend(client: &Client, id: &SessionId) -> Result<Session> {
     let asked = client.suspend_session(id).await?;
     match asked.state {
         State::Suspended => return Ok(asked),
         State::Queued => bail!("the session is queued, and has no sandbox yet"),
-        State::Idle => {}
+        _ if asked.current_turn.is_none() => {}
         _ => output::note("Waiting for the turn to finish. To end it now: berth session interrupt"),
     }
     let mut follower = Follower::new(client, id, asked.last_event);

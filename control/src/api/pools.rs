@@ -65,13 +65,15 @@ async fn show_pool(control: App, Caller(user): Caller, Path(pool): Path<String>)
     control.store.pool_detail(control.managed_pool(&user, &pool).await?, Timestamp::now()).await.map(Json)
 }
 
-/// Deletes a pool. Its runners exit, and its sessions fail and cannot be resumed. For owners.
+/// Deletes a pool. Its runners store their sessions' files and exit, and those sessions fail and cannot be resumed. For owners.
 #[utoipa::path(delete, path = "/v1/code/runners/self-hosted/pools/{pool}", responses((status = NO_CONTENT)))]
 async fn delete_pool(control: App, Caller(user): Caller, Path(pool): Path<String>) -> Result<StatusCode> {
     let pool = control.managed_pool(&user, &pool).await?;
     if pool.pool_id == PoolId::built_in() {
         return Err(ControlError::conflict("the built-in pool cannot be deleted"));
     }
+    let stopping = control.store.stop_pool(&pool.pool_id, &format!("its pool {} was deleted", pool.name)).await?;
+    futures_util::future::join_all(stopping.iter().map(|id| control.wait_until_stopped(id))).await;
     control.store.delete_pool(&pool).await.map(|()| StatusCode::NO_CONTENT)
 }
 

@@ -98,15 +98,15 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
     })))
 }
 
-/// Waits as `claim` does, and answers whether a session is queued that no runner is taking.
+/// Waits as `claim` does, and answers whether a session is queued that this runner may take, and no other is taking.
 #[utoipa::path(get, path = "/v1/runner/demand", responses((status = OK, body = bool, content_type = "application/json")))]
 async fn demand(control: App, runner: Runner) -> Result<Json<bool>> {
-    let look = || async { Ok(control.store.has_queue(&runner.pool).await?.then_some(())) };
+    let look = || async { Ok(control.store.claimable_owners(&runner).await?.pop()) };
     if control.poll(Topic::Queue(runner.pool.clone()), true, look).await?.is_none() {
         return Ok(Json(false));
     }
     tokio::time::sleep(CLAIM_GRACE).await;
-    control.store.has_queue(&runner.pool).await.map(Json)
+    Ok(Json(look().await?.is_some()))
 }
 
 /// Answers with those of these layers that the server no longer has.

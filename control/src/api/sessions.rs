@@ -1,26 +1,32 @@
 //! Sessions, as their owners drive them.
 
+use std::time::Duration;
+
 use axum::http::{HeaderMap, StatusCode};
 use berth_protocol::account::User;
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{Answer, Fork, NewMessage, NewSession, Sent, Session, State};
+use berth_protocol::session::{Answer, Fork, Interrupt, NewMessage, NewSession, Sent, Session, State};
 use berth_protocol::session_list::{SessionFilter, SessionUpdate};
 use berth_protocol::{Digest, ErrorKind, SessionId, limits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::Instant;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::extract::{Caller, Json, Path, Query};
+use super::extract::{Caller, Json, OptionalJson, Path, Query};
 use super::{App, Routes};
 use crate::access::{Action, Resource, check};
 use crate::error::{ControlError, Result};
-use crate::lifecycle::INTERRUPTED_EARLY;
+use crate::signals::Topic;
 use crate::store::{Holder, Idempotency, Posted, SessionRecord};
 use crate::{Control, audit, plan};
+
+/// How long a request waits for a session's files to be stored. Proxies often give up after a minute.
+const STOP_WAIT: Duration = Duration::from_secs(50);
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -78,6 +84,10 @@ impl Control {
             url: self.session_url(&id),
             session_id: id,
             state: progress.state,
+            current_turn: progress.current_turn(),
+            background_jobs: progress.has_jobs,
+            becomes: progress.stopping.map(|stopping| stopping.becomes),
+            checkpoint_error: progress.checkpoint_error,
             title,
             owner_id: owner,
             owner: plan.author_email,
@@ -104,6 +114,15 @@ impl Control {
             error: progress.error,
             last_event,
             created_at,
+        }
+    }
+
+    /// Returns the session when it is no longer stopping, or after [`STOP_WAIT`].
+    pub(super) async fn wait_until_stopped(&self, id: &SessionId) -> Result<SessionRecord> {
+        let look = || async { Ok(Some(self.store.session(id).await?).filter(|it| it.progress.stopping.is_none())) };
+        match self.poll_until(Instant::now() + STOP_WAIT, Topic::Events(id.clone()), look).await? {
+            Some(stopped) => Ok(stopped),
+            None => self.store.session(id).await,
         }
     }
 
@@ -252,15 +271,23 @@ async fn answer(
     control.act(&user, &id, |_| Some(Event::Answer(answer))).await
 }
 
-/// Interrupts the running turn. A session that has not yet started fails instead.
-#[utoipa::path(post, path = "/v1/sessions/{id}/interrupt", responses((status = OK, body = Session)))]
-async fn interrupt(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
-    let choose = |state| match state {
-        State::Queued | State::Starting => Some(Event::Failed { message: INTERRUPTED_EARLY.into() }),
-        State::Idle | State::Suspended => None,
-        _ => Some(Event::Interrupt),
-    };
-    control.act(&user, &id, choose).await
+/// Ends one turn. A session that has never started, and has no other message, fails instead.
+#[utoipa::path(
+    post,
+    path = "/v1/sessions/{id}/interrupt",
+    request_body = Option<Interrupt>,
+    responses((status = OK, body = Session)),
+)]
+async fn interrupt(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+    OptionalJson(request): OptionalJson<Interrupt>,
+) -> Result<Json<Session>> {
+    control.session_for(&user, Action::Change, &id).await?;
+    let mut log = control.store.lock(&id).await?;
+    log.interrupt(request.turn).await?;
+    Ok(Json(control.present_session(log.commit().await?)))
 }
 
 /// Asks the session to give up its sandbox, once no turn is running or waiting. Its events say when it has.
@@ -295,10 +322,16 @@ async fn unarchive_session(control: App, Caller(user): Caller, Path(id): Path<Se
     control.act(&user, &id, |state| (state == State::Archived).then_some(Event::Unarchived)).await
 }
 
-/// Ends a session and its sandbox, and keeps its events and checkpoints for the server's retention period.
+/// Stores a session's files, ends it and its sandbox, and keeps its events and checkpoints for the retention period.
+///
+/// If storing takes over 50 seconds, the answer comes first, and has `archived` in `becomes`.
 #[utoipa::path(post, path = "/v1/sessions/{id}/archive", responses((status = OK, body = Session)))]
 async fn archive_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
-    control.act(&user, &id, |state| (state != State::Archived).then_some(Event::Archived)).await
+    control.session_for(&user, Action::Change, &id).await?;
+    let mut log = control.store.lock(&id).await?;
+    log.archive().await?;
+    log.commit().await?;
+    Ok(Json(control.present_session(control.wait_until_stopped(&id).await?)))
 }
 
 /// Lets every user read the session: its conversation, its diff and its proxy's decisions.

@@ -61,7 +61,7 @@ pub(super) async fn allowance(connection: &mut AnyConnection, session: &SessionR
         return Ok(None);
     }
     let query = sqlx::query("SELECT state, cost FROM auto_fixes WHERE id = $1 AND latest_turn = $2");
-    let query = query.bind(session.id.as_str()).bind(i64::from(session.progress.current_turn()));
+    let query = query.bind(session.id.as_str()).bind(i64::from(session.progress.latest_turn()));
     let Some(row) = query.fetch_optional(connection).await? else { return Ok(None) };
     Ok(document::<Watch>(&row, "state")?.allowance(&session.id, dollars(&row, "cost")?))
 }
@@ -71,7 +71,7 @@ impl Log<'_> {
     pub(super) async fn charge_auto_fix(&mut self, cost_usd: f64) -> Result<()> {
         if self.session.progress.auto_fix {
             let query = sqlx::query("UPDATE auto_fixes SET cost = cost + $3 WHERE id = $1 AND latest_turn = $2");
-            let query = query.bind(self.session.id.as_str()).bind(i64::from(self.session.progress.current_turn()));
+            let query = query.bind(self.session.id.as_str()).bind(i64::from(self.session.progress.latest_turn()));
             query.bind((cost_usd * 1e9).round() as i64).execute(&mut *self.transaction).await?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
 use berth_protocol::session::State;
-use berth_protocol::{ErrorKind, PoolId, SessionId};
+use berth_protocol::{ErrorKind, PoolId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
 
@@ -37,20 +37,29 @@ impl Store {
         Ok(query.bind(pool.as_str()).fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// Leases the session that has waited longest, of those that this runner may take.
+    /// Leases the oldest queued session of the user whose turn it is, of those that this runner may take.
     pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Claim>> {
+        for owner in self.claimable_owners(runner).await? {
+            if let Some(claim) = self.claim_for(runner, &owner, now).await? {
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn claim_for(&self, runner: &Runner, owner: &UserId, now: Timestamp) -> Result<Option<Claim>> {
         macro_rules! next {
             () => {
                 "SELECT sessions.*, (SELECT COUNT(*) FROM spawns WHERE spawns.session_id = sessions.id) AS spawns
                  FROM sessions JOIN runners ON runners.id = $1
-                 WHERE sessions.pool_id = $2 AND state = 'queued' AND capacity > 0
+                 WHERE sessions.pool_id = $2 AND state = 'queued' AND sessions.owner_id = $3 AND capacity > 0
                  AND (locked_owner IS NULL OR locked_owner = sessions.owner_id) AND (session_id IS NULL OR session_id = sessions.id)
                  ORDER BY state_since, sessions.id LIMIT 1"
             };
         }
         let sql = if self.is_postgres { concat!(next!(), " FOR UPDATE OF sessions SKIP LOCKED") } else { next!() };
         let mut transaction = self.writer.begin().await?;
-        let query = sqlx::query(sql).bind(&runner.id).bind(runner.pool.as_str());
+        let query = sqlx::query(sql).bind(&runner.id).bind(runner.pool.as_str()).bind(owner.as_str());
         let Some(row) = query.fetch_optional(&mut *transaction).await? else { return Ok(None) };
         let mut log = Log::new(self, transaction, SessionRecord::from_row(&row)?);
         if runner.locks && !super::runners::lock_to(&mut log.transaction, runner, &log.session.owner).await? {
@@ -74,7 +83,9 @@ impl Store {
             .await?;
         log.append(Event::Claimed { runner: runner.label.clone(), epoch: lease.epoch }).await?;
         let cursor = InboxCursor { event: log.session.last_event, policy_version: 0 };
-        let inbox = Inbox { events: log.unanswered().await?, cursor };
+        let waiting = log.unanswered().await?;
+        let inbox =
+            Inbox { events: log.session.progress.waiting_interrupt().into_iter().chain(waiting).collect(), cursor };
         let checkpoint = match log.session.progress.has_begun {
             true => super::checkpoints::find(&mut log.transaction, &lease.session_id, None).await?,
             false => None,
@@ -196,6 +207,7 @@ impl Store {
                 }
             }
         }
+        self.review_queues(now).await?;
         let query = sqlx::query("DELETE FROM idempotency_keys WHERE created_at < $1");
         Ok(query.bind((now - IDEMPOTENCY_LIFE).as_millisecond()).execute(&self.writer).await.map(drop)?)
     }

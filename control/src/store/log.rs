@@ -149,7 +149,8 @@ impl<'a> Log<'a> {
     }
 
     /// Any turn that the event cuts short is first reported lost. Past a limit, output is left out.
-    pub(crate) async fn append(&mut self, mut event: Event) -> Result<()> {
+    pub(crate) async fn append(&mut self, event: Event) -> Result<()> {
+        let mut event = self.session.progress.as_asked(event);
         let verdict = self.admit(&mut event)?;
         if !self.carry_out(verdict).await? {
             return Ok(());
@@ -315,7 +316,9 @@ impl<'a> Log<'a> {
         }
         topics.extend(self.wakes_runner.then(|| Topic::Inbox(session.id.clone())));
         let pool = session.plan.environment.pool_id();
-        topics.extend((state == State::Queued).then(|| Topic::Queue(pool.clone())));
+        // A sandbox that is no longer busy may bring its user back under their share.
+        let frees_share = state != self.state_before && matches!(state, State::Idle | State::Suspended);
+        topics.extend((state == State::Queued || frees_share).then(|| Topic::Queue(pool.clone())));
         let moves_demand = self.state_before == State::Queued || !session.progress.holds_lease();
         topics.extend(moves_demand.then_some(Topic::Demand(pool)));
         self.store.commit(self.transaction, topics).await.map(|()| session)

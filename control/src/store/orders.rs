@@ -69,6 +69,7 @@ pub(super) async fn survey(connection: &mut AnyConnection, pool: &PoolId, now: T
     };
     let rows = query.bind(pool.as_str()).fetch_all(&mut *connection).await?;
     let mut queue = rows.iter().map(queued).collect::<Result<Vec<_>>>()?;
+    crate::fairness::sort_queue(&mut queue, super::queue::held(connection, pool).await?);
     let runners = super::runners::of_pool(connection, pool).await?;
     Ok(Survey { open_slots: place(&runners, &mut queue), runners, queue })
 }

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Admitted, SessionRecord, Store, count, optional, parsed, time};
+use super::{Admitted, Store, count, optional, parsed, time};
 use crate::error::{ControlError, Result};
 use crate::lines::Line;
 use crate::sealing::{new_token, token_hash};
@@ -29,6 +29,7 @@ pub(crate) struct Runner {
     pub(super) locks: bool,
     /// Whether it is the server's own, which no pool's secret admitted.
     pub(super) is_local: bool,
+    pub(super) capacity: u64,
     /// The work order that admitted it.
     pub(super) order: Option<String>,
     seen_at: Timestamp,
@@ -67,6 +68,7 @@ fn runner(row: &AnyRow) -> Result<Runner> {
         },
         locks: count(row, "locks")? == 1,
         is_local: row.try_get::<Option<String>, _>("secret_id")?.is_none(),
+        capacity: count(row, "capacity")?,
         order: row.try_get("order_id")?,
         seen_at: time(row, "seen_at")?,
     })
@@ -98,28 +100,6 @@ pub(super) async fn lock_to(connection: &mut AnyConnection, runner: &Runner, own
         "UPDATE runners SET locked_owner = $2 WHERE id = $1 AND (locked_owner IS NULL OR locked_owner = $2)",
     );
     Ok(query.bind(&runner.id).bind(owner.as_str()).execute(connection).await?.rows_affected() == 1)
-}
-
-/// Why this queued session may not start at once, if there is a reason. A runner that does not lock makes room by
-/// suspending an idle session.
-pub(super) async fn shortage(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Option<String>> {
-    let query = sqlx::query(
-        "SELECT COUNT(*) AS runners, CAST(COALESCE(SUM(capacity), 0) AS BIGINT) AS slots,
-         CAST(COALESCE(SUM((SELECT COUNT(*) FROM leases JOIN sessions ON sessions.id = leases.session_id
-             WHERE runner_id = runners.id AND (state <> 'idle' OR locks = 1))), 0) AS BIGINT)
-         + (SELECT COUNT(*) FROM sessions WHERE pool_id = $1 AND state = 'queued' AND id <> $2) AS busy
-         FROM runners WHERE pool_id = $1 AND alive = 1 AND capacity > 0 AND runners.session_id IS NULL
-         AND (locked_owner IS NULL OR locked_owner = $3)",
-    );
-    let pool = session.plan.environment.pool_id();
-    let query = query.bind(pool.as_str()).bind(session.id.as_str());
-    let row = query.bind(session.owner.as_str()).fetch_one(connection).await?;
-    Ok(match (count(&row, "runners")?, count(&row, "slots")?) {
-        (0, _) => {
-            Some(format!("no runner of its pool can take it yet. An owner sees why with: berth pool show {pool}"))
-        }
-        (_, slots) => (count(&row, "busy")? >= slots).then(|| format!("all {slots} sandboxes are in use")),
-    })
 }
 
 impl Store {

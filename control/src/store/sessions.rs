@@ -118,16 +118,6 @@ impl Log<'_> {
             .await
             .map(drop)?)
     }
-
-    pub(super) async fn explain_wait(&mut self) -> Result<()> {
-        if self.session.progress.state == State::Queued
-            && self.session.progress.waiting.is_none()
-            && let Some(reason) = super::runners::shortage(&mut self.transaction, &self.session).await?
-        {
-            self.append(Event::Waiting { reason }).await?;
-        }
-        Ok(())
-    }
 }
 
 impl Store {

@@ -20,10 +20,12 @@ use super::*;
 mod access;
 mod images;
 mod pools;
+mod queue;
 mod storage;
 use access::*;
 use images::*;
 use pools::*;
+use queue::*;
 use storage::*;
 
 macro_rules! on_both_databases {
@@ -70,6 +72,8 @@ on_both_databases!(
     collection_blocks_only_an_upload_of_the_same_blob_and_passes_over_a_failure,
     a_relayed_answer_is_charged_after_its_session_is_deleted,
     old_records_expire_and_a_session_that_someone_took_up_stays,
+    users_share_a_runner_and_each_queued_session_says_why_it_waits,
+    an_archived_session_keeps_its_lease_until_its_files_are_stored,
 );
 
 struct Postgres {
@@ -157,16 +161,15 @@ impl Site {
     }
 
     async fn queue(&self, once: Option<&Idempotency>) -> Result<Posted> {
-        let environment = self.store.default_environment(&self.user.user_id).await?;
+        self.queue_as(&self.user, once).await
+    }
+
+    async fn queue_as(&self, user: &User, once: Option<&Idempotency>) -> Result<Posted> {
+        let environment = self.store.default_environment(&user.user_id).await?;
         let (id, request) = (SessionId::generate(), NewSession { prompt: "a\0b".into(), ..Default::default() });
-        let plan = crate::plan::for_task(&id, &self.user, &environment.spec, &request)?;
-        let session = SessionRecord::new(
-            id,
-            self.user.user_id.clone(),
-            environment.id,
-            crate::plan::title(&request.prompt),
-            plan,
-        );
+        let plan = crate::plan::for_task(&id, user, &environment.spec, &request)?;
+        let session =
+            SessionRecord::new(id, user.user_id.clone(), environment.id, crate::plan::title(&request.prompt), plan);
         self.store.create_session(session, Some(request.prompt.as_str().into()), None, once).await
     }
 
@@ -297,7 +300,7 @@ async fn an_older_epoch_cannot_write(site: Site) {
     assert_eq!(site.store.renew(&site.runner, &old, Timestamp::now()).await.unwrap_err().kind, ErrorKind::StaleLease);
     assert_eq!(site.store.leased_session(&site.runner, &old).await.unwrap_err().kind, ErrorKind::StaleLease);
     site.report(&new, 0, &[notice()]).await.unwrap();
-    assert_eq!(site.log(&new.session_id).await, ["message", "claimed", "requeued", "claimed", "notice"]);
+    assert_eq!(site.log(&new.session_id).await, ["message", "claimed", "requeued", "waiting", "claimed", "notice"]);
 
     site.store.delete_session(&new.session_id).await.unwrap();
     assert_eq!(site.report(&new, 1, &[notice()]).await.unwrap_err().kind, ErrorKind::StaleLease);
@@ -334,7 +337,7 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
 
     site.store.enforce_deadlines(in_seconds(25 * 3600)).await.unwrap();
     assert_eq!(site.log(&lease.session_id).await[3..], ["turn_lost", "suspended"]);
-    assert_eq!(site.log(&unclaimed).await, ["message", "turn_lost", "failed"]);
+    assert_eq!(site.log(&unclaimed).await, ["message", "waiting", "turn_lost", "failed"]);
     site.store.send_message(&lease.session_id, "next".into(), None).await.unwrap();
     let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();
     assert_eq!(claim.inbox.events, [Event::Message { turn: 2, text: "next".into(), origin: None, stdin: None }]);

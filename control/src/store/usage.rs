@@ -21,7 +21,7 @@ use crate::signals::Topic;
 pub(super) const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 
-/// How long a session that is past a limit has to end its turn and store its files.
+/// How long a session that is past a limit has to end its turn by itself.
 const GRACE: SignedDuration = SignedDuration::from_secs(120);
 
 pub(super) fn dollars(row: &AnyRow, column: &str) -> Result<f64> {
@@ -153,7 +153,7 @@ impl SessionRecord {
     /// When it is to be stopped, or if it has been asked to stop, when it is to be ended.
     pub(super) fn deadline(&self) -> Option<Timestamp> {
         match self.progress.state {
-            _ if self.progress.limit.is_some() => self.stop_at,
+            _ if self.progress.limit.is_some() || self.progress.stopping.is_some() => self.stop_at,
             State::Running => self.time_left().map(|left| self.state_since + left),
             _ => None,
         }
@@ -229,9 +229,10 @@ impl Log<'_> {
 
     /// Ends the turn and suspends the session, which keeps its files.
     pub(super) async fn stop(&mut self, message: String) -> Result<()> {
-        if self.session.progress.limit.is_none() && self.session.progress.holds_lease() {
+        let progress = &self.session.progress;
+        if progress.limit.is_none() && progress.stopping.is_none() && progress.holds_lease() {
             self.session.stop_at = Some(Timestamp::now() + GRACE);
-            for event in [Event::LimitReached { message }, Event::Interrupt, Event::Suspend] {
+            for event in [Event::LimitReached { message }, Event::Interrupt { turn: None }, Event::Suspend] {
                 self.append_one(event).await?;
             }
         }
@@ -282,10 +283,13 @@ impl Store {
         let query = sqlx::query("SELECT id FROM sessions WHERE stop_at < $1");
         for row in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
             let mut log = self.lock(&parsed(&row, "id")?).await?;
-            match log.session.progress.limit.clone() {
+            let progress = log.session.progress.clone();
+            match (progress.stopping.clone(), progress.limit.clone()) {
                 _ if log.session.deadline().is_none_or(|deadline| deadline > now) => continue,
-                Some(message) => log.append(Event::Failed { message }).await?,
-                None => log.stop(log.session.time_refusal()).await?,
+                (Some(stopping), _) => log.end_unstored(stopping.reason).await?,
+                (_, Some(message)) if progress.has_unstored_work() => log.store_and_end(message, State::Failed).await?,
+                (_, Some(message)) => log.append(Event::Failed { message }).await?,
+                (None, None) => log.stop(log.session.time_refusal()).await?,
             }
             log.commit().await?;
         }

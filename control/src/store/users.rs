@@ -2,8 +2,6 @@
 
 use berth_protocol::UserId;
 use berth_protocol::account::{CreatedUser, GitIdentity, Role, TokenKind, User};
-use berth_protocol::event::Event;
-use berth_protocol::session::State;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
@@ -143,10 +141,8 @@ impl Store {
         );
         for row in query.fetch_all(&self.reader).await? {
             let mut log = self.lock(&parsed(&row, "id")?).await?;
-            if log.session.progress.state != State::Archived {
-                log.append(Event::Archived).await?;
-                log.commit().await?;
-            }
+            log.archive().await?;
+            log.commit().await?;
         }
         Ok(())
     }

@@ -200,8 +200,8 @@ impl Client {
         self.call(Method::POST, &format!("/v1/sessions/{id}/answers"), answer).await
     }
 
-    pub async fn interrupt(&self, id: &SessionId) -> Result<Session> {
-        json(self.request(Method::POST, &format!("/v1/sessions/{id}/interrupt"))).await
+    pub async fn interrupt(&self, id: &SessionId, turn: Option<u32>) -> Result<Session> {
+        self.call(Method::POST, &format!("/v1/sessions/{id}/interrupt"), &crate::session::Interrupt { turn }).await
     }
 
     pub async fn archive_session(&self, id: &SessionId) -> Result<Session> {

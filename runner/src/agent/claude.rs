@@ -290,6 +290,10 @@ impl Agent for Claude<'_> {
         self.conversation.is_working()
     }
 
+    fn has_jobs(&self) -> bool {
+        self.conversation.has_jobs()
+    }
+
     fn is_asking(&self) -> bool {
         self.conversation.is_asking()
     }

@@ -53,7 +53,11 @@ impl Conversation {
     }
 
     pub(super) fn is_working(&self) -> bool {
-        self.in_background || self.tasks > 0
+        self.in_background || self.has_jobs()
+    }
+
+    pub(super) fn has_jobs(&self) -> bool {
+        self.tasks > 0
     }
 
     pub(super) fn expects_follow_up(&self) -> bool {

@@ -76,6 +76,10 @@ impl Agent for Shell<'_> {
     fn answer(&mut self, _: Answer) {}
 
     fn is_working(&self) -> bool {
+        self.has_jobs()
+    }
+
+    fn has_jobs(&self) -> bool {
         !self.jobs.is_empty()
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_sandbox::Guest;
 use tokio::time::{Instant, sleep};
 
 use super::Machine;
@@ -13,13 +14,22 @@ const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
 impl Machine {
-    /// Returns whether there were any. The output of every command must be read or dropped meanwhile.
-    pub(crate) async fn stop_services(&self, session: &Session<'_>) -> bool {
-        // On the host, only the launcher starts commands that can leave a service.
-        let Some(guest) = self.launcher().or(self.is_sandboxed().then(|| self.guest())) else { return false };
+    /// On the host, only the launcher starts commands that can leave a service.
+    fn parent_of_services(&self) -> Option<&Guest> {
+        self.launcher().or(self.is_sandboxed().then(|| self.guest()))
+    }
+
+    pub(crate) async fn has_services(&self) -> bool {
+        let Some(guest) = self.parent_of_services() else { return false };
+        guest.services().await.is_ok_and(|names| !names.is_empty())
+    }
+
+    /// The output of every command must be read or dropped meanwhile.
+    pub(crate) async fn stop_services(&self, session: &Session<'_>) {
+        let Some(guest) = self.parent_of_services() else { return };
         // If the guest has gone, so have the services.
         if !guest.terminate_services().await.unwrap_or(false) {
-            return false;
+            return;
         }
         let deadline = Instant::now() + GRACE;
         while let Ok(mut names) = guest.services().await
@@ -36,6 +46,5 @@ impl Machine {
             }
             sleep(POLL).await;
         }
-        true
     }
 }

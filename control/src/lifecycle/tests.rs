@@ -1,0 +1,162 @@
+use berth_protocol::event::TurnOutcome;
+use berth_protocol::session::Answer;
+
+use super::*;
+
+fn message(turn: u32) -> Event {
+    Event::Message { turn, text: "hi".into(), origin: None, stdin: None }
+}
+
+fn claimed() -> Event {
+    Event::Claimed { runner: "local".into(), epoch: 1 }
+}
+
+fn finished(turn: u32) -> Event {
+    Event::TurnFinished(TurnOutcome { turn, ..Default::default() })
+}
+
+fn suspended() -> Event {
+    Event::Suspended { reason: "idle".into() }
+}
+
+fn answer() -> Event {
+    Event::Answer(Answer { request_id: "1".into(), allow: true, message: None, answers: Default::default() })
+}
+
+fn after(events: &[Event]) -> Progress {
+    let mut progress = Progress::default();
+    for event in events {
+        let event = &progress.as_asked(event.clone());
+        progress.lost_by(event).iter().chain([event]).for_each(|event| progress.apply(event).unwrap());
+    }
+    progress
+}
+
+#[test]
+fn a_session_passes_through_its_states() {
+    let prompt = Prompt { request_id: "1".into(), tool: "WebFetch".into(), input: serde_json::Value::Null };
+    let mut progress = Progress::default();
+    for (event, state) in [
+        (message(1), State::Queued),
+        (claimed(), State::Starting),
+        (Event::TurnStarted { turn: 1 }, State::Running),
+        (Event::Prompt(prompt), State::NeedsInput),
+        (answer(), State::Running),
+        (finished(1), State::Idle),
+        (Event::BackgroundStarted, State::Running),
+        (Event::BackgroundFinished, State::Idle),
+        (Event::BackgroundJobs { running: true }, State::Running),
+        (Event::BackgroundJobs { running: false }, State::Idle),
+        (message(2), State::Running),
+        (suspended(), State::Queued),
+        (claimed(), State::Starting),
+        (Event::TurnStarted { turn: 2 }, State::Running),
+        (finished(2), State::Idle),
+        (suspended(), State::Suspended),
+        (Event::Archived, State::Archived),
+        (Event::Unarchived, State::Suspended),
+        (Event::Export { id: 9, export: berth_protocol::session::Export::Diff }, State::Queued),
+        (Event::Failed { message: "gone".into() }, State::Failed),
+        (message(3), State::Queued),
+    ] {
+        progress.apply(&event).unwrap();
+        assert_eq!(progress.state, state, "after {event:?}");
+    }
+}
+
+#[test]
+fn an_illegal_event_changes_nothing() {
+    let running = after(&[message(1), claimed(), Event::TurnStarted { turn: 1 }]);
+    for event in
+        [claimed(), message(3), answer(), finished(2), Event::TurnStarted { turn: 1 }, Event::TurnStarted { turn: 2 }]
+    {
+        let mut progress = running.clone();
+        assert!(progress.apply(&event).is_err(), "{event:?}");
+        assert_eq!(progress, running);
+    }
+    assert!(after(&[Event::Archived]).apply(&message(1)).is_err());
+}
+
+#[test]
+fn a_turn_that_began_is_reported_lost_and_never_requeued() {
+    let requeued = || Event::Requeued { reason: "gone".into() };
+    assert_eq!(after(&[message(1), claimed()]).after_losing_runner("gone"), requeued());
+    let thrice = after(&[message(1), claimed(), requeued(), claimed(), requeued(), claimed()]);
+    assert!(matches!(thrice.after_losing_runner("gone"), Event::Failed { .. }));
+
+    let begun = [message(1), claimed(), Event::TurnStarted { turn: 1 }, message(2)];
+    let ending = after(&begun).after_losing_runner("gone");
+    assert_eq!(after(&begun).lost_by(&ending), [Event::TurnLost { turn: 1, reason: "gone".into() }]);
+    let later = after(&[&begun[..], &[ending]].concat());
+    assert!(later.state == State::Queued && !later.awaits(&message(1)) && later.awaits(&message(2)));
+}
+
+#[test]
+fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
+    let (failed, started) = (|| Event::Failed { message: "gone".into() }, Event::TurnStarted { turn: 1 });
+    let awaited = |events: &[Event]| {
+        let retried = after(&[events, &[failed(), Event::Retried]].concat());
+        assert_eq!((retried.state, &retried.error), (State::Queued, &None));
+        (1..=retried.turns_sent).filter(|turn| retried.awaits(&message(*turn))).collect::<Vec<_>>()
+    };
+    assert_eq!(awaited(&[message(1), message(2), claimed(), failed(), Event::Retried]), [1, 2]);
+    assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2)]), [2]);
+    assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2), failed(), message(3)]), [3]);
+    for events in [&[message(1)][..], &[message(1), claimed(), started, failed()], &[message(1), Event::Archived]] {
+        assert!(after(events).apply(&Event::Retried).is_err(), "{events:?}");
+    }
+}
+
+#[test]
+fn a_failure_reports_every_waiting_message_lost() {
+    let failure = Event::Failed { message: "gone".into() };
+    assert_eq!(after(&[message(1), message(2)]).lost_by(&failure).len(), 2);
+    assert!(after(&[message(1), failure]).apply(&message(2)).is_err(), "it has nothing to come back to");
+}
+
+fn one_turn() -> Vec<Event> {
+    vec![message(1), claimed(), Event::TurnStarted { turn: 1 }, finished(1)]
+}
+
+fn interrupted(events: &[Event], turn: Option<u32>) -> Vec<Event> {
+    [events, &after(events).interruption(turn).unwrap()].concat()
+}
+
+#[test]
+fn an_interrupt_while_a_session_wakes_ends_one_turn() {
+    for start in [vec![], vec![claimed()]] {
+        let woken = [one_turn(), vec![suspended(), message(2)], start].concat();
+        assert_eq!(after(&interrupted(&woken, None)).state, State::Suspended);
+
+        let events = interrupted(&[woken, vec![message(3)]].concat(), None);
+        assert_eq!((after(&events).state, after(&events).current_turn()), (State::Queued, Some(3)));
+        assert_eq!(after(&events).waiting_interrupt(), None);
+        let retried = after(&[events, vec![Event::Failed { message: "gone".into() }, Event::Retried]].concat());
+        assert!(!retried.awaits(&message(2)) && retried.awaits(&message(3)), "a retry leaves it interrupted");
+    }
+    assert_eq!(after(&interrupted(&[message(1), claimed()], None)).state, State::Failed);
+    assert_eq!(after(&interrupted(&[message(1), message(2), claimed()], None)).current_turn(), Some(2));
+}
+
+#[test]
+fn an_interrupt_reaches_the_turn_that_it_names_and_no_other() {
+    let events = [one_turn(), vec![message(2), message(3)]].concat();
+    let second = vec![Event::Interrupt { turn: Some(2) }];
+    assert_eq!(after(&events).interruption(None).unwrap(), second);
+    assert_eq!(after(&events).interruption(Some(1)).unwrap(), []);
+    assert!(after(&events).interruption(Some(3)).is_err() && after(&events).interruption(Some(4)).is_err());
+
+    let moved = after(&[interrupted(&events, Some(2)), vec![suspended(), claimed()]].concat());
+    assert_eq!(Vec::from_iter(moved.waiting_interrupt()), second, "the next runner hears of it");
+}
+
+#[test]
+fn a_session_that_is_stopping_ends_as_was_asked() {
+    for becomes in [State::Archived, State::Failed, State::Suspended] {
+        let stopping = [one_turn(), vec![Event::Stopping { reason: "asked".into(), becomes }]].concat();
+        assert_eq!(after(&stopping).state, State::Idle);
+        assert_eq!(after(&stopping).apply(&message(2)).is_err(), becomes.has_ended());
+        let ended = after(&[stopping, vec![suspended()]].concat());
+        assert_eq!((ended.state, ended.stopping), (becomes, None));
+    }
+}
