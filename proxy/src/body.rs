@@ -13,6 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::denial::Denial;
+use crate::git::pushes::Pushes;
 use crate::git::{Branches, push};
 use crate::limits::Allowance;
 use crate::model;
@@ -76,6 +77,7 @@ pub(crate) async fn admit(
     rule: &BodyRule,
     headers: &HeaderMap,
     body: &mut Body,
+    pushes: &Pushes,
     on_push: impl FnOnce(&push::Push),
 ) -> Result<(), Denial> {
     match rule {
@@ -85,7 +87,7 @@ pub(crate) async fn admit(
             Err(Denial::request("unreadable body", "a write to a git host may not be compressed"))
         }
         BodyRule::GitJson(field) => field.check(&hold(allowance, body, LARGEST_HELD).await?),
-        BodyRule::Push(branches) => admit_push(allowance, branches, body).await.map(|push| on_push(&push)),
+        BodyRule::Push(branches) => admit_push(allowance, branches, pushes, body).await.map(|push| on_push(&push)),
     }
 }
 
@@ -94,11 +96,20 @@ fn refuse_push(why: &str) -> Denial {
 }
 
 /// Holds only the commands. The pack that follows them streams.
-async fn admit_push(allowance: &Allowance, branches: &Branches, body: &mut Body) -> Result<push::Push, Denial> {
+async fn admit_push(
+    allowance: &Allowance,
+    branches: &Branches,
+    pushes: &Pushes,
+    body: &mut Body,
+) -> Result<push::Push, Denial> {
     let memory = allowance.memory(2 * push::LONGEST).await;
     let (push, start) =
         timeout(HOLD_TIMEOUT, read_commands(body)).await.map_err(|_| refuse_push("the push is too slow"))??;
-    if let Err(rejection) = push.judge(branches) {
+    let verdict = match push.judge(branches) {
+        Ok(()) => push.reject_for(pushes.refusal(&push).await),
+        rejected => rejected,
+    };
+    if let Err(rejection) = verdict {
         // git reads no answer until it has sent its whole pack, however long that takes.
         while let Some(Ok(_)) = body.frame().await {}
         return Err(Denial { git_report: rejection.report.map(Bytes::from), ..refuse_push(&rejection.reason) });

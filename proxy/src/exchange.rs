@@ -140,7 +140,7 @@ async fn prepare(
     let judged = shared.rules()?.judge_request(to, tls, head);
     let mut pass = judged.or_else(|denial| shared.lfs.judge(to, tls, head, denial))?;
     let on_push = |push: &_| shared.pushes.record(to, head.uri.path(), push);
-    body::admit(&shared.allowance, &pass.body, &head.headers, body, on_push).await?;
+    body::admit(&shared.allowance, &pass.body, &head.headers, body, &shared.pushes, on_push).await?;
     if let BodyRule::GitJson(field) = &pass.body {
         pass.add.push((CONTENT_TYPE, field.content_type()));
     }

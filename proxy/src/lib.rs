@@ -43,6 +43,7 @@ pub use authority::Authority;
 pub use body::Body;
 pub use caller::{CallError, Caller};
 pub use credential::check_credential;
+pub use git::pushes::HeldPush;
 pub use limits::Limits;
 pub use model::{OVER_BUDGET, check_model_login};
 pub use proxy::{Proxy, ProxyError};

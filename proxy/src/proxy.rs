@@ -171,6 +171,11 @@ impl Proxy {
         self.send(if json.is_some() { http::Method::POST } else { http::Method::GET }, url, json).await
     }
 
+    /// Each push that the rules allow waits for an answer from this receiver, for as long as that lives.
+    pub fn hold_pushes(&self) -> mpsc::Receiver<crate::HeldPush> {
+        self.shared.pushes.hold()
+    }
+
     /// The commits that pushes have moved the plan's branch from since the last call, each with its repository's position.
     pub fn take_replaced_tips(&self, plan: &berth_protocol::lease::Plan) -> Vec<(usize, String)> {
         self.shared.pushes.take(plan)

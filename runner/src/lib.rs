@@ -25,6 +25,7 @@ mod layers;
 mod lease;
 mod machine;
 mod parting;
+mod push_check;
 mod release;
 mod reporter;
 mod runner;

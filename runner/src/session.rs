@@ -170,6 +170,7 @@ impl<'a> Session<'a> {
             tokio::select! {
                 parting = self.converse(machine, is_resuming, &mut steps, inbox) => parting.map(Some),
                 never = signer.serve(self) => match never {},
+                never = crate::push_check::serve(self, machine) => match never {},
                 never = self.identity.keep_fresh(self, machine) => match never {},
             }
         };

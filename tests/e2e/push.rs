@@ -46,6 +46,10 @@ fn a_push_moves_the_sessions_branch_and_nothing_else() {
             assert_eq!(rest("$(git branch --show-current)").ok(), "hello from api.github.com");
             assert_eq!(refs(), before);
 
+            let leak = "echo PASSWORD=1 > .env; git add .env; git commit -qm leak; git push --no-verify; git reset -q --hard HEAD~";
+            assert!(bed.send(&session, leak).ok().contains("(berth: these look like credentials: .env."));
+            assert_eq!(refs(), before);
+
             let unpushed = "git rev-list --count HEAD --not --remotes";
             assert_eq!(bed.send(&session, &format!("{unpushed}; git push -q; {unpushed}")).ok(), "1\n0");
             let pushed =

@@ -131,11 +131,16 @@ pub(crate) fn at_risk(repo: &Repo, tip: &str, replacement: &str) -> Result<Vec<S
     Ok(dropped.into_iter().filter(|commit| !is_own(commit) && !is_copied(commit)).map(|commit| commit.id).collect())
 }
 
+/// The tips of the history that others have already.
+pub(crate) fn published(repo: &Repo) -> Result<Vec<String>> {
+    let tips = repo.git.call("for-each-ref --format=%(objectname) refs/remotes refs/berth/uploaded").lines()?;
+    Ok(tips.into_iter().chain(repo.start.clone()).collect())
+}
+
 /// Returns `tip`, or a copy of it whose unpushed commits hold only work. A commit that holds nothing else goes.
 pub(crate) fn screen_commits(policy: &mut Policy, tip: &str) -> Result<Option<String>> {
     let (repo, git) = (policy.repo, &policy.repo.git);
-    let mut published = git.call("for-each-ref --format=%(objectname) refs/remotes refs/berth/uploaded").lines()?;
-    published.extend(repo.start.clone());
+    let published = published(repo)?;
     let mut copies = BTreeMap::<String, Option<String>>::new();
     for line in log(repo, "--format=%H%x20%T%x20%P", tip, &published)? {
         let [commit, tree, old_parents @ ..] = &line.split_whitespace().collect::<Vec<_>>()[..] else { continue };

@@ -22,6 +22,7 @@ mod line_merge;
 mod moves;
 mod path;
 mod policy;
+mod push_check;
 mod record;
 mod repo;
 mod request;
@@ -76,6 +77,9 @@ fn serve(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
         Operation::Bundle { directory, name } => export::bundle(find(directory)?, name),
         Operation::Sync => present().for_each_reporting(sync::before_turn),
         Operation::Protect { replaced } => present().for_each_reporting(|repo| sync::protect(repo, replaced)),
+        Operation::CheckPush { tips } => {
+            present().for_each_reporting(|repo| tips.iter().try_for_each(|tip| push_check::check(repo, tip)))
+        }
         Operation::PushCommits => present().for_each_reporting(deliver::push_commits),
         Operation::Inspect { again } => deliver::inspect_all(request, *again, report),
         Operation::Deliver { directory, message } => {

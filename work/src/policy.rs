@@ -43,7 +43,7 @@ fn count_markers(seen: usize, content: &[u8]) -> usize {
 }
 
 /// The private keys in a blob, and how many conflicts it has.
-fn scan(blobs: &mut Blobs, entry: &Entry) -> Result<(BTreeSet<String>, usize)> {
+pub(crate) fn scan(blobs: &mut Blobs, entry: &Entry) -> Result<(BTreeSet<String>, usize)> {
     let (mut keys, mut markers) = (BTreeSet::new(), 0);
     if entry.is_file() {
         blobs.scan(&entry.id, |piece| {

@@ -46,6 +46,8 @@ pub enum Operation {
     Sync,
     /// Puts back other people's commits that a forced push of the agent's has removed.
     Protect { replaced: Vec<ReplacedTip> },
+    /// Reports a problem if a push of these commits would publish a credential.
+    CheckPush { tips: Vec<String> },
     /// Pushes what is committed, and runs no hook.
     PushCommits,
     /// Reports each checkout that has work to deliver. With `again`, work that was delivered before counts too.

@@ -17,7 +17,8 @@ pub(crate) struct Push {
 #[derive(Debug, PartialEq, Eq)]
 struct Update {
     name: String,
-    deletes: bool,
+    /// What the ref is to point to. `None` deletes it.
+    new: Option<String>,
     /// What the ref points to now, if it exists.
     old: Option<String>,
 }
@@ -65,7 +66,7 @@ pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
             {
                 let is_none = |id: &str| id.bytes().all(|digit| digit == b'0');
                 let old = (!is_none(old)).then(|| old.to_owned());
-                push.updates.push(Update { name: name.to_owned(), deletes: is_none(new), old });
+                push.updates.push(Update { name: name.to_owned(), new: (!is_none(new)).then(|| new.to_owned()), old });
             }
             ["push-cert"] => return Err("a signed push is refused"),
             _ => return Err(MALFORMED),
@@ -88,14 +89,26 @@ impl Push {
         self.updates.iter().filter_map(|update| Some((update.name.as_str(), update.old.as_deref()?)))
     }
 
-    /// One refused update rejects them all.
+    pub(crate) fn tips(&self) -> Vec<String> {
+        self.updates.iter().filter_map(|update| update.new.clone()).collect()
+    }
+
     pub(crate) fn judge(&self, branches: &Branches) -> Result<(), Rejection> {
-        let refusal = |update: &Update| {
-            let deletion = || update.deletes.then(|| "a session may not delete a branch".into());
+        self.reject_if(|update| {
+            let deletion = || update.new.is_none().then(|| "a session may not delete a branch".into());
             // On some hosts, an option merges the branch.
             let options = || self.asks_for("push-options").then(|| "push options are not allowed".into());
             branches.refusal(&update.name).or_else(deletion).or_else(options)
-        };
+        })
+    }
+
+    /// Rejects every update, if there is a reason.
+    pub(crate) fn reject_for(&self, reason: Option<String>) -> Result<(), Rejection> {
+        self.reject_if(|_| reason.clone())
+    }
+
+    /// One refused update rejects them all.
+    fn reject_if(&self, refusal: impl Fn(&Update) -> Option<String>) -> Result<(), Rejection> {
         let Some(reason) =
             self.updates.iter().find_map(|update| Some(format!("{}: {}", update.name, refusal(update)?)))
         else {

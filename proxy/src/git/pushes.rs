@@ -1,11 +1,12 @@
-//! What a sandbox's pushes have replaced. A forced push may remove commits that the sandbox never fetched, and only the
-//! push itself names them.
+//! A sandbox's pushes: holding each for a check of its commits, and remembering what it replaced. A forced push may remove
+//! commits that the sandbox never fetched, and only the push itself names them.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use berth_protocol::Repository;
 use berth_protocol::lease::Plan;
+use tokio::sync::{mpsc, oneshot};
 
 use super::push::Push;
 use crate::rules::Destination;
@@ -13,7 +14,18 @@ use crate::rules::Destination;
 const MAX_REMEMBERED: usize = 256;
 
 #[derive(Default)]
-pub(crate) struct Pushes(Mutex<VecDeque<Replaced>>);
+pub(crate) struct Pushes {
+    replaced: Mutex<VecDeque<Replaced>>,
+    checker: Mutex<Option<mpsc::Sender<HeldPush>>>,
+}
+
+/// A push of which nothing has gone upstream yet.
+pub struct HeldPush {
+    /// The commits that it moves refs to.
+    pub tips: Vec<String>,
+    /// `None` lets it go on.
+    pub refusal: oneshot::Sender<Option<String>>,
+}
 
 struct Replaced {
     to: Destination,
@@ -24,9 +36,24 @@ struct Replaced {
 }
 
 impl Pushes {
+    pub(crate) fn hold(&self) -> mpsc::Receiver<HeldPush> {
+        let (sender, receiver) = mpsc::channel(1);
+        *self.checker.lock().expect("no panic holds this lock") = Some(sender);
+        receiver
+    }
+
+    /// Why the checker refuses the push, if there is a checker and it does.
+    pub(crate) async fn refusal(&self, push: &Push) -> Option<String> {
+        let checker = self.checker.lock().expect("no panic holds this lock").clone().filter(|_| !push.is_probe())?;
+        let (refusal, answer) = oneshot::channel();
+        checker.send(HeldPush { tips: push.tips(), refusal }).await.ok()?;
+        let refusal = answer.await.unwrap_or(Some("the session is ending".into()));
+        refusal.map(|why| why.replace(char::is_control, " "))
+    }
+
     pub(crate) fn record(&self, to: &Destination, path: &str, push: &Push) {
         let repository = path.trim_start_matches('/').trim_end_matches("/git-receive-pack").trim_end_matches(".git");
-        let mut all = self.0.lock().expect("no panic holds this lock");
+        let mut all = self.replaced.lock().expect("no panic holds this lock");
         for (ref_name, commit) in push.replaced() {
             if all.len() == MAX_REMEMBERED {
                 all.pop_front();
@@ -45,6 +72,9 @@ impl Pushes {
             let position = plan.repositories.iter().position(is_it)?;
             (it.ref_name.strip_prefix("refs/heads/")? == plan.branch).then_some((position, it.commit))
         };
-        std::mem::take(&mut *self.0.lock().expect("no panic holds this lock")).into_iter().filter_map(own).collect()
+        std::mem::take(&mut *self.replaced.lock().expect("no panic holds this lock"))
+            .into_iter()
+            .filter_map(own)
+            .collect()
     }
 }

@@ -258,3 +258,21 @@ fn a_reused_clone_starts_afresh() {
     assert_eq!(session.turn("echo new > again; tail -1 file"), "10");
     assert_eq!(session.diff(), "again");
 }
+
+#[test]
+fn the_agents_own_push_is_checked_for_credentials_in_every_commit() {
+    let session = Session::new("echo OLD=1 > tracked.env");
+    let check = |script: &str| {
+        let tip = session.turn(&format!("{script}; git add -A; git commit -qm work; git rev-parse HEAD"));
+        session.run(berth_work::Operation::CheckPush { tips: vec!["0".repeat(40), tip] })
+    };
+    check("echo NEW=2 >> tracked.env; echo A= > .env.example").ok();
+    check("echo PASSWORD=1 > .env").asks_to_fix("credentials: .env.");
+    check("rm .env").asks_to_fix("credentials: .env.");
+    check(r"git reset -q --hard HEAD~2; printf -- '-----BEGIN PRIVATE KEY-----\nabc\n' >> file")
+        .asks_to_fix("credentials: file.");
+    check("git config --add berth.include file; echo more > other").ok();
+
+    session.sh("cd app-reviewer; echo theirs > theirs.pem; git add -A; git commit -qm theirs; git push -q");
+    check("git fetch -q; git merge -q origin/main >&2; echo again > other").ok();
+}
