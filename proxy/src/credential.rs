@@ -56,6 +56,8 @@ impl Credentials {
         secret.validate().map_err(unusable)?;
         let mut pass =
             Pass { upgradable: self.phase == Phase::Agent, ..Pass::by(format!("credential {}", credential.name)) };
+        // Most clients ask for compression by default, and a secret cannot be masked in a compressed response.
+        pass.remove.push(http::header::ACCEPT_ENCODING);
         let encoded = |text: &str| utf8_percent_encode(text, QUERY_ESCAPES).to_string();
         pass.signing = Some(match &credential.kind {
             CredentialKind::Header { header, prefix } => {
