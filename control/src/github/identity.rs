@@ -55,7 +55,8 @@ impl Identity {
             GitHubEvent::PullRequest if action == "synchronize" => (json!(pushed), &payload["pull_request"]),
             GitHubEvent::PullRequest | GitHubEvent::Issues => {
                 let item = &payload[if *event == GitHubEvent::Issues { "issue" } else { "pull_request" }];
-                (json!([payload["label"]["name"], payload["assignee"]["login"]]), item)
+                let label = action.ends_with("labeled").then_some(&payload["label"]["name"]);
+                (json!([label, action.ends_with("assigned").then_some(&payload["assignee"]["login"])]), item)
             }
             GitHubEvent::IssueComment | GitHubEvent::ReviewComment => {
                 (payload["comment"]["id"].clone(), &payload["comment"])
