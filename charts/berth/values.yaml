@@ -7,7 +7,7 @@ images:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# container: a privileged pod makes each sandbox. sidecar: the sandbox is a container of the pod.
+# container: a pod makes each sandbox, in a user namespace of its own. sidecar: the sandbox is a container of the pod.
 isolation: container
 
 # A Secret with owner-token, pool-secret and sealing-key, each from `openssl rand -hex 32`.
@@ -27,7 +27,7 @@ server:
     size: 100Gi
     storageClass: ""
     # Whether it and the chart's Secret outlast `helm uninstall`.
-    keep: false
+    keep: true
   clusterIP: ""
   # For a cloud identity that may use the bucket.
   serviceAccountAnnotations: {}
@@ -65,6 +65,9 @@ fleet:
 
 # Of every runner, in a Job or in the fleet.
 runners:
+  # For the isolation container on a cluster with no user namespaces, which need Kubernetes 1.33, Linux 6.3, and
+  # containerd 2 or CRI-O. A privileged pod is root on its node.
+  privileged: false
   # How long a pod that is told to stop lets a turn go on. Its grace period is this and two minutes.
   drainWaitSeconds: 60
   args: []

@@ -10,10 +10,11 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::error_chain;
+use berth_protocol::pod::ASK_FOR_PRIVILEGE;
 use berth_protocol::pool::{Machine, MachineState};
 use futures_util::TryStreamExt;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod, Secret};
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams, WatchEvent, WatchParams};
 use kube::{Api, Resource, ResourceExt};
 
@@ -36,6 +37,8 @@ pub struct KubernetesConfig {
     pub template: serde_json::Value,
     /// A folder of the node in which pods share their unpacked layers.
     pub node_cache: Option<String>,
+    /// Whether a pod that makes sandboxes is privileged. Otherwise it gets a user namespace.
+    pub privileged: bool,
     /// A ConfigMap whose deletion removes every Job.
     pub owner: Option<String>,
 }
@@ -45,6 +48,7 @@ pub struct Kubernetes {
     jobs: Api<Job>,
     pods: Api<Pod>,
     secrets: Api<Secret>,
+    events: Api<Event>,
     config_maps: Api<ConfigMap>,
     /// By order. A pod that is evicted can go between two listings.
     last_reasons: Mutex<HashMap<String, String>>,
@@ -77,6 +81,10 @@ fn order_of(object: &impl ResourceExt) -> String {
     object.labels().get(ORDER_KEY).cloned().unwrap_or_else(|| object.name_any())
 }
 
+fn has_user_namespace(pod: &Pod) -> bool {
+    pod.spec.as_ref().is_some_and(|spec| spec.host_users == Some(false))
+}
+
 impl Kubernetes {
     /// Uses the kubeconfig if there is one, and otherwise this pod's service account. It asks the cluster nothing.
     pub async fn new(config: KubernetesConfig) -> Result<Self> {
@@ -94,6 +102,7 @@ impl Kubernetes {
             jobs: Api::default_namespaced(client.clone()),
             pods: Api::default_namespaced(client.clone()),
             secrets: Api::default_namespaced(client.clone()),
+            events: Api::default_namespaced(client.clone()),
             config_maps: Api::default_namespaced(client),
             last_reasons: Mutex::default(),
         })
@@ -109,7 +118,13 @@ impl Kubernetes {
             spec: template.spec.clone(),
             status: None,
         };
-        self.pods.create(&PostParams { dry_run: true, ..create.clone() }, &trial).await?;
+        let accepted = self.pods.create(&PostParams { dry_run: true, ..create.clone() }, &trial).await?;
+        // A cluster that has the feature turned off drops the field, and says nothing.
+        if has_user_namespace(&trial) && !has_user_namespace(&accepted) {
+            return Err(ProviderError::Refused(format!(
+                "this cluster has no user namespaces for pods. {ASK_FOR_PRIVILEGE}"
+            )));
+        }
 
         let owner = match &self.config.owner {
             Some(name) => self.config_maps.get(name).await?.owner_ref(&()),
@@ -154,15 +169,29 @@ impl Kubernetes {
             found.entry(order).or_default().1 = Some(pod);
         }
         self.last_reasons().retain(|order, _| found.contains_key(order));
+        let is_starting = |pod: &Pod| has_user_namespace(pod) && state::lacks_sandbox(pod);
+        let failures = match found.values().any(|(_, pod)| pod.as_ref().is_some_and(is_starting)) {
+            true => self.sandbox_failures().await,
+            false => Vec::new(),
+        };
         let mut machines = Vec::new();
         for (order_id, (job, pod)) in found {
             let (state, reason) = state::of(job.as_ref(), pod.as_ref(), self.last_reasons().get(&order_id).cloned());
+            let reason =
+                reason.or_else(|| state::why_no_sandbox(pod.as_ref().filter(|pod| is_starting(pod))?, &failures));
             if state == MachineState::Gone {
                 self.remove(&order_id).await?;
             }
             machines.push(Machine { order_id, state, reason });
         }
         Ok(machines)
+    }
+
+    /// A node that cannot give a pod its user namespace says so only in an event.
+    async fn sandbox_failures(&self) -> Vec<Event> {
+        let listed = self.events.list(&ListParams::default().fields("reason=FailedCreatePodSandBox")).await;
+        let warn = |error: &kube::Error| tracing::warn!("cannot read why pods wait: {}", error_chain(error));
+        listed.inspect_err(warn).map(|events| events.items).unwrap_or_default()
     }
 
     /// Its pod is given its grace period, and is listed until it has gone.

@@ -1,4 +1,4 @@
-//! What the orchestrator that makes a sidecar pod and the programs in that pod agree on.
+//! What the orchestrator that makes a pod and the programs in that pod agree on.
 
 /// The group of the runner's container, which alone may use the pod's network.
 pub const RUNNER_GROUP: u32 = 1337;
@@ -23,3 +23,7 @@ pub const SCRATCH_DIR: &str = "/run/berth";
 
 /// A variable of the agent's container that names its image.
 pub const IMAGE_VARIABLE: &str = "BERTH_POD_IMAGE";
+
+/// The next step when a pod cannot make sandboxes without privilege.
+pub const ASK_FOR_PRIVILEGE: &str = "To run privileged pods, which are root on their node, set runners.privileged=true in the \
+    chart, or give `kubernetes` the flag --privileged. The isolation sidecar needs neither";

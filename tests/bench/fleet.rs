@@ -93,7 +93,7 @@ pub(crate) fn pod(bed: &mut Bed) {
         cluster.sh("kubectl delete job peer --cascade=foreground").ok();
         elapsed
     };
-    let cache = format!("--node-cache {}/cache", bed.scratch.display());
+    let cache = format!("--privileged --node-cache {}/cache", bed.scratch.display());
 
     let orchestrator = cluster.orchestrator(bed, "on-demand", "", &cache);
     let nested = || session(bed, &|| cluster.await_no_runners());

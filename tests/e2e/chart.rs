@@ -16,6 +16,7 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
             (Cluster::start(bed, &["server", "runner"]), source("charts/berth").display().to_string());
         let render = |flags: &str| cluster.sh(&format!("helm template berth {chart} {flags}"));
         assert!(render("").ok().contains("kind: PersistentVolumeClaim"));
+        assert_eq!(render("").ok().matches("resource-policy: keep").count(), 2, "the volume and its sealing key");
         cluster.sh(&format!("helm lint --strict {chart}; helm template berth {chart} {EVERYTHING} | kubectl apply --dry-run=server -f -")).ok();
         assert!(
             render("--set monitoring.podMonitor=true,monitoring.alerts=true")
@@ -23,15 +24,16 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
                 .contains("alert: BerthSessionsBlocked")
         );
         succeed(Command::new(fixture("promtool")).args(["check", "rules"]).arg(source("charts/berth/alerts.yaml")));
+        assert!(!render("--set fleet.replicas=1").ok().contains("privileged"));
         render("--set server.replica=2").fails_with("replica");
         render("--set server.replicas=2").fails_with("needs server.databaseSecret");
 
         let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {
             "capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": bed.scratch.join("disk")}}});
         let values = json!({
-            "server": {"clusterIP": "10.96.0.50"},
+            "server": {"clusterIP": "10.96.0.50", "volume": {"keep": false}},
             "orchestrator": {"podTemplate": Cluster::pod_template(bed)},
-            "runners": {"drainWaitSeconds": 0},
+            "runners": {"drainWaitSeconds": 0, "privileged": true},
         });
         bed.write("values.yaml", values.to_string());
         let all = || {

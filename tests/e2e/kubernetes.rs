@@ -7,6 +7,9 @@ use crate::conformance;
 
 const SIDECAR: &str = "--session-image localhost/berth-runner:latest";
 
+/// The test cluster's containerd has no user namespaces.
+const PRIVILEGED: &str = "--privileged";
+
 /// Writes `pod.yaml`, as an editor on Windows would save it.
 fn template(bed: &Bed, edit: impl FnOnce(&mut Value)) {
     let mut template = Cluster::pod_template(bed);
@@ -42,7 +45,7 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
         bed.serve("");
         bed.import_image();
         template(bed, |spec| spec["containers"][0]["resources"] = json!({"requests": {"cpu": 0.1}}));
-        let cache = format!("--node-cache {}/cache", bed.scratch.display());
+        let cache = format!("{PRIVILEGED} --node-cache {}/cache", bed.scratch.display());
         let replicas = ["one", "two"].map(|name| cluster.orchestrator(bed, name, "--max-runners 2", &cache));
         conformance::check(bed, "", || cluster.await_no_runners());
 
@@ -104,11 +107,12 @@ fn a_session_is_told_why_it_has_no_pod() {
         );
         told(
             &|spec| spec["containers"][0]["imagePullPolicy"] = "Always".into(),
-            "",
+            PRIVILEGED,
             "cannot pull the image localhost/berth-runner",
         );
         let bad_variable = json!([{"name": "BERTH_CLAUDE_BIN", "value": "/absent"}]);
-        told(&|spec| spec["containers"][0]["env"] = bad_variable.clone(), "", "exited with status 1: ");
+        told(&|spec| spec["containers"][0]["env"] = bad_variable.clone(), PRIVILEGED, "exited with status 1: ");
+        told(&|_| {}, "", "runners.privileged=true");
         assert_eq!(
             told(&|spec| spec["runtimeClassName"] = "absent".into(), "", r#"RuntimeClass "absent" not found"#),
             "circuit_broken"
@@ -203,7 +207,7 @@ fn a_pod_that_runs_out_of_memory_says_so() {
             spec["containers"][0]["env"].as_array_mut().unwrap().pop();
             spec["volumes"][1] = json!({"name": "full", "emptyDir": {"medium": "Memory"}});
         });
-        let _orchestrator = cluster.orchestrator(bed, "orchestrator", "--min-idle 1 --max-runners 1", "");
+        let _orchestrator = cluster.orchestrator(bed, "orchestrator", "--min-idle 1 --max-runners 1", PRIVILEGED);
         eventually("a standby runner", || bed.json("pool show default")["runners"].get(0).cloned());
         let session = bed.shell("", "echo kept > file");
         // No process owns the memory of a tmpfs, so the kernel kills the largest, which is the runner.

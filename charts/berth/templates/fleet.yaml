@@ -16,6 +16,9 @@ spec:
       labels: {{- $labels | nindent 8 }}
     spec:
       automountServiceAccountToken: false
+      {{- if not .Values.runners.privileged }}
+      hostUsers: false
+      {{- end }}
       {{- include "berth.placement" (list . $own) | nindent 6 }}
       terminationGracePeriodSeconds: {{ include "berth.runnerGrace" . }}
       containers:
@@ -26,6 +29,9 @@ spec:
             - --api-url={{ include "berth.url" . }}
             - --isolation=container
             - --persistent
+            {{- if not .Values.runners.privileged }}
+            - --require-user-namespace
+            {{- end }}
             - --capacity={{ int $own.capacity }}
             {{- include "berth.runnerArgs" . | nindent 12 }}
           env:
@@ -35,7 +41,15 @@ spec:
             {{- end }}
           {{- include "berth.probes" . | nindent 10 }}
           resources: {{ toJson $own.resources }}
+          {{- if .Values.runners.privileged }}
           securityContext: { privileged: true }
+          {{- else }}
+          securityContext:
+            capabilities: { add: [SYS_ADMIN] }
+            procMount: Unmasked
+            seccompProfile: { type: Unconfined }
+            appArmorProfile: { type: Unconfined }
+          {{- end }}
           volumeMounts:
             - { name: data, mountPath: /var/lib/berth }
       volumes:

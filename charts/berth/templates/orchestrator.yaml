@@ -5,6 +5,7 @@
 {{- $jobs := include "berth.jobNamespace" . }}
 {{- $isSidecar := eq .Values.isolation "sidecar" }}
 {{- if and $isSidecar $own.nodeCache }}{{ fail "orchestrator.nodeCache needs the isolation container" }}{{ end }}
+{{- if and $isSidecar .Values.runners.privileged }}{{ fail "runners.privileged needs the isolation container" }}{{ end }}
 {{- $spec := dict "terminationGracePeriodSeconds" (include "berth.runnerGrace" . | int) "imagePullSecrets" .Values.images.pullSecrets }}
 {{- $template := mustMergeOverwrite (dict "spec" $spec) (deepCopy $own.podTemplate) (dict "metadata" (dict "labels" (include "berth.labels" (list . "runner") | fromYaml))) }}
 {{- $containers := $template.spec.containers | default list }}
@@ -39,6 +40,8 @@ rules:
   - { apiGroups: [batch], resources: [jobs], verbs: [create, get, list, delete] }
   # It creates pods only in a dry run, to learn whether a Job's would be refused.
   - { apiGroups: [""], resources: [pods], verbs: [create, list, watch] }
+  # Only an event says why a node cannot start a pod.
+  - { apiGroups: [""], resources: [events], verbs: [list] }
   - { apiGroups: [""], resources: [secrets], verbs: [create] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "berth.name" . }}-jobs], verbs: [get] }
 ---
@@ -95,6 +98,9 @@ spec:
             - --owner-config-map={{ include "berth.name" . }}-jobs
             {{- if $isSidecar }}
             - --session-image={{ .Values.images.session }}
+            {{- end }}
+            {{- if .Values.runners.privileged }}
+            - --privileged
             {{- end }}
             {{- with $own.nodeCache }}
             - {{ printf "--node-cache=%s" . | quote }}

@@ -1,7 +1,8 @@
 //! The two shapes of a runner's pod.
 
 use berth_protocol::pod::{
-    ETC_FILES, IMAGE_VARIABLE, INIT_ARGUMENT, KEPT_DIRS, OWN_DIR, RUNNER_GROUP, SCRATCH_DIR, TOOLS_DIR,
+    ASK_FOR_PRIVILEGE, ETC_FILES, IMAGE_VARIABLE, INIT_ARGUMENT, KEPT_DIRS, OWN_DIR, RUNNER_GROUP, SCRATCH_DIR,
+    TOOLS_DIR,
 };
 use berth_protocol::pool::Isolation;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
@@ -34,6 +35,10 @@ pub(super) fn of(config: &KubernetesConfig, launch: &Launch) -> Result<PodTempla
     });
     merge(&mut pod, usual, Clash::KeepTemplate, "")?;
     match (launch.isolation, &config.session_image) {
+        (Isolation::Sidecar | Isolation::Process, _) if config.privileged => {
+            let why = format!("--privileged is for pods that make sandboxes. This pool has {}", launch.isolation);
+            return Err(ProviderError::Refused(why));
+        }
         (Isolation::Sidecar, Some(image)) if config.node_cache.is_none() => {
             make_sidecar(&mut pod, config, launch, image)?
         }
@@ -80,12 +85,39 @@ fn make_nested(pod: &mut Value, config: &KubernetesConfig, launch: &Launch) -> R
             (&["--data-dir", DATA_DIR, "--share-data-dir"], json!({"name": "berth-data", "hostPath": path}))
         }
     };
-    let own = json!({"spec": {"containers": [runner(config, launch, arguments)], "volumes": [volume]}});
-    merge(pod, own, Clash::Refuse, "")?;
-    let security = json!({"privileged": launch.isolation != Isolation::Process});
+    let mut containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+    let is_privileged =
+        config.privileged || containers.any(|it| it["name"] == "runner" && it["securityContext"]["privileged"] == true);
+    let (mut arguments, mut spec) = (arguments.to_vec(), json!({"volumes": [volume]}));
+    let security = match launch.isolation {
+        Isolation::Container if !is_privileged => {
+            arguments.push("--require-user-namespace");
+            spec["hostUsers"] = false.into();
+            nested_security()
+        }
+        Isolation::Microvm if !is_privileged => {
+            return Err(ProviderError::Refused(format!("virtual machines need a privileged pod. {ASK_FOR_PRIVILEGE}")));
+        }
+        _ => json!({"privileged": is_privileged}),
+    };
+    spec["containers"] = json!([runner(config, launch, &arguments)]);
+    merge(pod, json!({"spec": spec}), Clash::Refuse, "")?;
     let ports = json!([{"name": "metrics", "containerPort": 8080}]);
     let usual = json!({"spec": {"containers": [{"name": "runner", "securityContext": security, "ports": ports}]}});
     merge(pod, usual, Clash::KeepTemplate, "")
+}
+
+/// What making sandboxes takes. In the pod's own user namespace, none of it holds on the node.
+fn nested_security() -> Value {
+    json!({
+        "privileged": false,
+        "capabilities": {"add": ["SYS_ADMIN"]},
+        // The kernel mounts a sandbox's /proc only if nothing covers a part of the pod's.
+        "procMount": "Unmasked",
+        // The runtime's default profiles refuse pivot_root and mount. Each sandbox has a seccomp profile of its own.
+        "seccompProfile": {"type": "Unconfined"},
+        "appArmorProfile": {"type": "Unconfined"},
+    })
 }
 
 fn confined(group: u32, capabilities: &[&str]) -> Value {
@@ -167,16 +199,42 @@ mod tests {
     use super::*;
 
     fn sidecar(spec: Value) -> Result<PodTemplateSpec> {
+        pod(Isolation::Sidecar, false, spec)
+    }
+
+    fn pod(isolation: Isolation, privileged: bool, spec: Value) -> Result<PodTemplateSpec> {
         let config = KubernetesConfig {
             namespace: None,
             image: "runner".into(),
-            session_image: Some("session".into()),
+            session_image: (isolation == Isolation::Sidecar).then(|| "session".into()),
+            privileged,
             template: json!({"spec": spec}),
             node_cache: None,
             owner: None,
         };
         let (token, arguments) = (&Secret::new("order"), vec!["$(HOME)".into()]);
-        of(&config, &Launch { fleet: "f", order_id: "order-1", token, isolation: Isolation::Sidecar, arguments })
+        of(&config, &Launch { fleet: "f", order_id: "order-1", token, isolation, arguments })
+    }
+
+    #[test]
+    fn a_nested_pod_has_a_user_namespace_unless_the_operator_asks_for_privilege() {
+        let shape = |isolation, privileged, spec| {
+            let pod = json!(pod(isolation, privileged, spec).unwrap())["spec"].take();
+            let (runner, guard) = (&pod["containers"][0], json!("--require-user-namespace"));
+            json!([
+                pod["hostUsers"],
+                runner["securityContext"]["privileged"],
+                runner["args"].as_array().unwrap().contains(&guard)
+            ])
+        };
+        let asks = json!({"containers": [{"name": "runner", "securityContext": {"privileged": true}}]});
+        assert_eq!(shape(Isolation::Container, false, json!({})), json!([false, false, true]));
+        assert_eq!(shape(Isolation::Container, true, json!({})), json!([null, true, false]));
+        assert_eq!(shape(Isolation::Container, false, asks), json!([null, true, false]));
+        assert_eq!(shape(Isolation::Process, false, json!({})), json!([null, false, false]));
+        let refusal = |isolation, spec| pod(isolation, false, spec).unwrap_err().to_string();
+        assert!(refusal(Isolation::Microvm, json!({})).contains("--privileged"));
+        assert!(refusal(Isolation::Container, json!({"hostUsers": true})).contains("spec.hostUsers"));
     }
 
     #[test]

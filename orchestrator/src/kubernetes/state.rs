@@ -1,8 +1,9 @@
 //! What a Job and its pod say of a runner's machine.
 
+use berth_protocol::pod::ASK_FOR_PRIVILEGE;
 use berth_protocol::pool::MachineState;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodCondition};
 
 use crate::fleet::shown;
 
@@ -73,6 +74,17 @@ pub(super) fn why_it_ends(pod: &Pod) -> Option<String> {
         let last_line = end.message.as_deref().and_then(|log| log.trim().lines().last());
         Some(explained(&format!("its pod's container {name} exited with status {}", end.exit_code), last_line))
     }
+}
+
+pub(super) fn lacks_sandbox(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none() && condition(pod, "PodReadyToStartContainers", "False").is_some()
+}
+
+/// For a pod that has asked for a user namespace. `failures` are the events of all pods.
+pub(super) fn why_no_sandbox(pod: &Pod, failures: &[Event]) -> Option<String> {
+    let failure = failures.iter().find(|event| event.involved_object.uid == pod.metadata.uid)?;
+    let cause = explained("its node cannot start its pod", failure.message.as_deref());
+    Some(format!("{cause}. The pod needs a user namespace, which takes containerd 2 or CRI-O. {ASK_FOR_PRIVILEGE}"))
 }
 
 fn why_it_waits(pod: &Pod) -> Option<String> {

@@ -57,6 +57,9 @@ pub(crate) struct Cluster {
     /// Keep unpacked images and snapshots in this folder of each node, for its later pods
     #[arg(long, value_name = "DIR")]
     node_cache: Option<String>,
+    /// Run pods that make sandboxes as privileged, and so as root of their node [default: in a user namespace]
+    #[arg(long)]
+    privileged: bool,
     /// Make this ConfigMap the owner of each Job, so that deleting it removes them
     #[arg(long, value_name = "NAME")]
     owner_config_map: Option<String>,
@@ -76,13 +79,21 @@ impl Providers {
                 namespace,
                 pod_template,
                 node_cache,
+                privileged,
                 owner_config_map,
                 runners,
             }) => {
                 let template: Option<serde_json::Value> = pod_template.as_deref().map(input::read_yaml).transpose()?;
                 let template = template.filter(|template| !template.is_null()).unwrap_or(serde_json::json!({}));
-                let config =
-                    KubernetesConfig { namespace, image, session_image, template, node_cache, owner: owner_config_map };
+                let config = KubernetesConfig {
+                    namespace,
+                    image,
+                    session_image,
+                    template,
+                    node_cache,
+                    privileged,
+                    owner: owner_config_map,
+                };
                 Ok(Prepared(Provider::Kubernetes(Kubernetes::new(config).await?.into()), runners))
             }
             #[cfg(feature = "ec2")]

@@ -100,6 +100,9 @@ pub(super) struct Flags {
     /// Let several runners use --data-dir at once, and so share its unpacked layers
     #[arg(long, help_heading = "With a sandbox")]
     pub(super) share_data_dir: bool,
+    /// Exit unless the runner is in a user namespace. Some clusters ignore a pod's hostUsers: false
+    #[arg(long, help_heading = "With a sandbox")]
+    pub(super) require_user_namespace: bool,
     #[command(flatten, next_help_heading = "With a sandbox")]
     pub(super) sandboxes: Sandboxes,
     #[command(flatten)]

@@ -21,6 +21,14 @@ use crate::{Context, browser};
 
 pub(super) async fn serve(flags: Flags, context: &Context) -> Result<ExitCode> {
     let mut settings = flags.settings()?;
+    if flags.require_user_namespace {
+        let ids = std::fs::read_to_string("/proc/self/uid_map").context("cannot read /proc/self/uid_map")?;
+        anyhow::ensure!(
+            !ids.split_whitespace().take(2).eq(["0", "0"]),
+            "this pod asked for a user namespace, and its cluster gave it none. {}",
+            berth_protocol::pod::ASK_FOR_PRIVILEGE
+        );
+    }
     if flags.isolation == Isolation::Container {
         obtain_cgroup()?;
     }
