@@ -102,7 +102,8 @@ spec:
             {{- end }}
           ports:
             - { name: http, containerPort: 7000 }
-          # /healthz fails while the database is away, which a restart would not mend.
+          # /readyz fails while the database is away, which a restart would not mend. /healthz also fails on a full
+          # disk, when the server must still get the requests that delete sessions.
           startupProbe:
             tcpSocket: { port: http }
             periodSeconds: 1
@@ -110,7 +111,7 @@ spec:
           livenessProbe:
             tcpSocket: { port: http }
           readinessProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /readyz, port: http }
             periodSeconds: 2
             timeoutSeconds: 5
           {{- if $server.databaseSecret }}
