@@ -107,10 +107,10 @@ impl Disk {
         self.problem().map_or(Ok(()), |problem| Err(ControlError::disk_full(problem)))
     }
 
-    /// Refuses a blob that does not fit.
-    pub(crate) fn require_room(&self, bytes: u64) -> Result<()> {
+    /// Refuses a blob of this size unless `needed` is free.
+    pub(crate) fn require_room(&self, needed: u64, bytes: u64) -> Result<()> {
         match self.free_for_blobs() {
-            free if free > bytes => Ok(()),
+            free if free > needed => Ok(()),
             _ => Err(ControlError::disk_full(format!(
                 "the berth server's disk is full: it has no room for {}. {ADVICE}",
                 ByteSize(bytes)

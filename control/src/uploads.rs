@@ -15,6 +15,9 @@ use crate::store::Holder;
 /// How long the rest of a refused upload is read. A client that is still sending would else see only a broken pipe.
 const LINGER: Duration = Duration::from_secs(10);
 
+/// More than the blob store holds in memory before it writes.
+const ROOM_AHEAD: u64 = 48 << 20;
+
 impl Control {
     /// Stores a blob of up to `limit` bytes, which its holder may then read.
     pub(crate) async fn store_blob(
@@ -51,7 +54,7 @@ impl Control {
         let (store, total_limit) = (&self.store, self.store.limits.layer_bytes);
         // A session's checkpoint may take the last free space, because the alternative is to lose its work.
         if let Holder::User(_) = holder {
-            store.disk.require_space()?;
+            store.disk.require_space().and_then(|()| store.disk.require_room(announced, announced))?;
         }
         let held = store.uploaded_bytes(holder, digest).await?;
         let check_size = |bytes: u64| match held.saturating_add(bytes) <= total_limit {
@@ -59,10 +62,12 @@ impl Control {
             false => Err(over_limit(holder, total_limit)),
         };
         check_size(announced)?;
-        store.disk.require_room(announced)?;
+        // A runner on the same disk frees its copy of a layer as it sends it, so room is needed only a little ahead.
+        let check_room = |bytes| store.disk.require_room(announced.saturating_sub(bytes).min(ROOM_AHEAD), announced);
+        check_room(0)?;
         store.hold_upload(holder, digest, announced, false).await?;
         let stored = async {
-            let bytes = self.blobs.put(digest, chunks, check_size).await?;
+            let bytes = self.blobs.put(digest, chunks, |bytes| check_size(bytes).and(check_room(bytes))).await?;
             store.hold_upload(holder, digest, bytes, true).await
         };
         let Err(error) = stored.await else { return Ok(()) };

@@ -66,7 +66,7 @@ fn output_costs_about_its_size_and_a_delete_gives_the_space_back() {
         let session = bed.shell("", "head -c 2M /dev/urandom > /data; head -c 2M /dev/zero >> /data; md5sum < /data");
         let printed = bed.command("send", &[&session.session_id, "cat /data"]).output().unwrap();
         bed.write("printed", printed.stdout);
-        assert_eq!(bed.sh("md5sum < printed").ok(), session.ok());
+        assert_eq!(bed.sh("md5sum < printed").ok().trim_end(), session.ok());
         assert!((2_000_000..2_600_000).contains(&(stored() - before)), "{}", stored() - before);
 
         bed.berth(&format!("session delete {}", session.session_id)).ok();
