@@ -1,12 +1,11 @@
 //! Keeping a session's files: a chain of layers above its image and its snapshot.
 
-use std::collections::VecDeque;
 use std::time::Instant;
 
 use berth_protocol::event::Event;
 use berth_protocol::image::Layer;
 use berth_protocol::lease::Checkpoint;
-use berth_sandbox::PackedLayer;
+use berth_sandbox::PendingCheckpoint;
 use tokio::sync::Mutex;
 
 use crate::error::Result;
@@ -15,7 +14,7 @@ use crate::machine::{Body, Machine};
 use crate::session::Session;
 
 /// A chain of this length is squashed without waiting for the session to be suspended.
-const LONGEST_CHAIN: usize = 32;
+const MAX_CHAIN: usize = 32;
 
 /// A layer of this size is always worth joining to those above it.
 const SMALL_LAYER: u64 = 64 << 10;
@@ -37,49 +36,39 @@ pub(crate) struct Saver<'a> {
 
 struct Chain {
     uploaded: Checkpoint,
-    /// Taken and not yet uploaded, the oldest first.
-    waiting: VecDeque<PackedLayer>,
-    /// Whether the first of those holds every file, and so takes the place of all that are uploaded.
-    starts_afresh: bool,
+    /// Taken and not yet uploaded.
+    waiting: Option<Waiting>,
+}
+
+struct Waiting {
+    checkpoint: PendingCheckpoint,
+    /// Whether it holds every file, and so takes the place of all that are uploaded.
+    is_whole: bool,
 }
 
 impl<'a> Saver<'a> {
     pub(crate) fn new(session: &'a Session<'a>, machine: &'a Machine) -> Self {
-        Self {
-            session,
-            machine,
-            chain: Mutex::new(Chain {
-                uploaded: machine.origin.clone(),
-                waiting: VecDeque::new(),
-                starts_afresh: false,
-            }),
-        }
+        Self { session, machine, chain: Mutex::new(Chain { uploaded: machine.origin.clone(), waiting: None }) }
     }
 
-    /// Tries once, and a failure loses nothing. Nothing may be saved after a call was cancelled.
+    /// Tries once. Dropping the future stops the work. That loses nothing, and nor does a failure: the next call stores
+    /// those changes too.
     pub(crate) async fn save(&self, occasion: Occasion) -> Result<()> {
         let (began, mut chain, mut bytes) = (Instant::now(), self.chain.lock().await, 0);
         // While uploads fail, each further layer would only take disk.
         bytes += self.upload_waiting(&mut chain).await?;
-        let taken = match &self.machine.body {
+        // With nothing below the chain, packing the files again is the simplest squash.
+        let is_whole = !self.machine.is_sandboxed() && chain.uploaded.layers.len() >= MAX_CHAIN;
+        let checkpoint = match &self.machine.body {
             Body::Sandboxed { sandbox, .. } => sandbox.checkpoint().await?,
-            // With nothing below the chain, packing the files again is the simplest squash.
-            Body::Hosted(host) => {
-                let whole = chain.uploaded.layers.len() >= LONGEST_CHAIN;
-                let taken = host.checkpoint(whole).await?;
-                chain.starts_afresh = whole && taken.is_some();
-                if whole && taken.is_none() {
-                    chain.uploaded.layers.clear();
-                }
-                taken
-            }
+            Body::Hosted(host) => host.checkpoint(is_whole).await?,
         };
-        chain.waiting.extend(taken);
+        chain.waiting = Some(Waiting { checkpoint, is_whole });
         bytes += self.upload_waiting(&mut chain).await?;
 
         let layers = &mut chain.uploaded.layers;
         if self.machine.is_sandboxed()
-            && (occasion == Occasion::Parting || layers.len() >= LONGEST_CHAIN)
+            && ((occasion == Occasion::Parting && is_worth_squashing(layers)) || layers.len() >= MAX_CHAIN)
             && let Err(error) = self.squash(layers).await
         {
             tracing::warn!(%error, session = %self.session.tenure.lease.session_id, "cannot squash a checkpoint");
@@ -95,7 +84,7 @@ impl<'a> Saver<'a> {
         let (deadline, mut pauses) = (Instant::now() + self.session.runner.config.last_upload_time(), back_off());
         loop {
             let outcome = self.save(Occasion::Parting).await;
-            if self.chain.lock().await.waiting.is_empty() || Instant::now() >= deadline {
+            if self.chain.lock().await.waiting.is_none() || Instant::now() >= deadline {
                 return outcome;
             }
             pauses.pause().await;
@@ -103,17 +92,22 @@ impl<'a> Saver<'a> {
     }
 
     async fn upload_waiting(&self, chain: &mut Chain) -> Result<u64> {
-        let mut bytes = 0;
-        while let Some(packed) = chain.waiting.front() {
-            self.session.upload(packed).await?;
-            bytes += packed.layer.bytes;
-            if std::mem::take(&mut chain.starts_afresh) {
-                chain.uploaded.layers.clear();
+        if let Some(packed) = chain.waiting.as_ref().and_then(|waiting| waiting.checkpoint.layer.as_ref()) {
+            if packed.is_spent() {
+                chain.waiting = None;
+                return Ok(0);
             }
-            chain.uploaded.layers.push(packed.layer);
-            chain.waiting.pop_front();
+            self.session.upload(packed).await?;
         }
-        Ok(bytes)
+        // Nothing is awaited from here on, so the chain and the sandbox agree on what is stored.
+        let Some(Waiting { checkpoint, is_whole }) = chain.waiting.take() else { return Ok(0) };
+        let layer = checkpoint.layer.as_ref().map(|packed| packed.layer);
+        if is_whole {
+            chain.uploaded.layers.clear();
+        }
+        chain.uploaded.layers.extend(layer);
+        checkpoint.mark_stored();
+        Ok(layer.map_or(0, |layer| layer.bytes))
     }
 
     /// The layers that it replaces stay stored, for forks at their turns.
@@ -147,17 +141,34 @@ fn worth_keeping(layers: &[Layer]) -> usize {
     layers.iter().rposition(dwarfs).map_or(0, |at| at + 1)
 }
 
+/// Not if one of the layers to be joined dwarfs the rest. Nearly all the work would then go into writing that one again.
+fn is_worth_squashing(layers: &[Layer]) -> bool {
+    let sizes = || layers[worth_keeping(layers)..].iter().map(|layer| layer.bytes);
+    let largest = sizes().max().unwrap_or(0);
+    largest <= SMALL_LAYER.max(4 * (sizes().sum::<u64>() - largest))
+}
+
 #[cfg(test)]
 mod tests {
     use berth_protocol::Digest;
 
     use super::*;
 
+    fn chain(kib: &[u64]) -> Vec<Layer> {
+        kib.iter().map(|kib| Layer { digest: Digest::of(""), bytes: kib << 10 }).collect()
+    }
+
+    #[test]
+    fn a_suspension_does_not_write_a_large_layer_again_to_join_small_ones_to_it() {
+        assert!(!is_worth_squashing(&chain(&[1, 2, 300_000])));
+        assert!(is_worth_squashing(&chain(&[1, 2, 60])));
+        assert!(is_worth_squashing(&chain(&[300_000, 1, 2])));
+        assert!(is_worth_squashing(&chain(&[1, 5000, 5000])));
+    }
+
     #[test]
     fn only_layers_that_dwarf_those_above_them_are_kept() {
-        let kept = |kib: &[u64]| {
-            worth_keeping(&kib.iter().map(|kib| Layer { digest: Digest::of(""), bytes: kib << 10 }).collect::<Vec<_>>())
-        };
+        let kept = |kib: &[u64]| worth_keeping(&chain(kib));
         assert_eq!(kept(&[1, 2, 1]), 0);
         assert_eq!(kept(&[900_000, 5000, 1, 2]), 2);
         assert_eq!(kept(&[900_000, 300, 200, 200]), 1);

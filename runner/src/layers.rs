@@ -51,9 +51,9 @@ impl Session<'_> {
         Ok(file)
     }
 
-    /// Tries once.
+    /// Tries once. A large layer gives its disk back as it is sent, and is then spent even if that fails.
     pub(crate) async fn upload(&self, packed: &PackedLayer) -> Result<()> {
-        Ok(self.runner.client.upload_layer(&self.tenure.lease, packed.layer.digest, packed.open()?).await?)
+        Ok(self.runner.client.stream_layer(&self.tenure.lease, packed.layer, packed.drain()?).await?)
     }
 
     /// Uploads a new layer, and unpacks it here. Its builder so sees just what every later session will.

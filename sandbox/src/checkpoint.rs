@@ -1,7 +1,12 @@
 //! Taking a checkpoint while the processes that could write are paused.
+//!
+//! Each checkpoint holds the changes since the last one that was *stored*. So one that is cancelled, or lost on its way
+//! to the server, costs nothing: the next holds its changes too.
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use berth_protocol::image::Layer;
@@ -9,9 +14,10 @@ use rustix::fs::OFlags;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use crate::cancel;
 use crate::error::{Result, SandboxError, Step};
 use crate::keeper::Channel;
-use crate::layer::{self, Manifest, Overlay};
+use crate::layer::{self, Changes, Manifest, Overlay, PackedLayer, Scan};
 use crate::pause::Paused;
 
 /// One tree of files that a checkpoint covers.
@@ -30,13 +36,44 @@ impl<'a> Part<'a> {
     }
 }
 
-/// What a running sandbox is asked. Each comes with the file for a layer.
+/// A checkpoint that is not stored yet.
+pub struct PendingCheckpoint {
+    /// `None` if nothing has changed.
+    pub layer: Option<PackedLayer>,
+    number: u64,
+    stored: Arc<AtomicU64>,
+}
+
+impl PendingCheckpoint {
+    /// Leaves its changes out of later checkpoints. Call this before taking another, or not at all.
+    pub fn mark_stored(self) {
+        self.stored.store(self.number, Ordering::SeqCst);
+    }
+}
+
+/// Numbers a sandbox's checkpoints from 1, and remembers the last that was stored.
+#[derive(Default)]
+pub(crate) struct Sequence {
+    last: AtomicU64,
+    stored: Arc<AtomicU64>,
+}
+
+impl Sequence {
+    /// The order for the next checkpoint, and that checkpoint without its layer.
+    pub(crate) fn next(&self, is_whole: bool) -> (Order, PendingCheckpoint) {
+        let number = self.last.fetch_add(1, Ordering::SeqCst) + 1;
+        let order = Order::Checkpoint { number, stored: self.stored.load(Ordering::SeqCst), is_whole };
+        (order, PendingCheckpoint { layer: None, number, stored: self.stored.clone() })
+    }
+}
+
+/// What a running sandbox is asked. Each comes with its reply channel and the file for a layer.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Order {
     /// To leave what has changed so far out of its checkpoints.
     Mark,
-    /// For what has changed since the last checkpoint or mark.
-    Checkpoint,
+    /// For what has changed since the checkpoint numbered `stored`, or a later mark. With `is_whole`, for every file.
+    Checkpoint { number: u64, stored: u64, is_whole: bool },
     /// For all that has changed in it. Its processes have been ended.
     Pack,
 }
@@ -51,48 +88,67 @@ impl Order {
         match self {
             Self::Mark => {
                 for Part { overlay, manifest, .. } in parts {
-                    **manifest = manifest.compare(overlay)?.0;
+                    **manifest = Manifest::of(overlay)?;
                 }
                 Ok(None)
             }
-            Self::Checkpoint => take(pause().step("pause the sandbox")?, parts, out),
+            Self::Checkpoint { number, stored, is_whole } => {
+                parts.iter_mut().for_each(|part| part.manifest.advance_to(stored));
+                let paused = pause().step("pause the sandbox")?;
+                let (mut scans, layer, is_empty) = pack(parts, is_whole, out)?;
+                expose_later_writes(&paused, parts, &mut scans)?;
+                drop(paused);
+                parts.iter_mut().zip(scans).for_each(|(part, scan)| part.manifest.pending = Some((number, scan)));
+                Ok((!is_empty).then_some(layer))
+            }
             Self::Pack => {
                 let _paused = pause().step("pause the sandbox")?;
-                let compare = |part: &Part| Ok(Manifest::default().compare(part.overlay)?.1);
-                let changes = parts.iter().map(compare).collect::<Result<Vec<_>>>()?;
-                let all = parts.iter().zip(&changes).map(|(part, changes)| (part.stored_as, part.overlay, changes));
-                layer::pack_changes(&all.collect::<Vec<_>>(), out).map(Some)
+                pack(parts, true, out).map(|(_, layer, _)| Some(layer))
             }
         }
     }
 }
 
-/// Answers the engine's orders until it has no more.
+/// Answers the engine's orders until it has no more. Closing an order's reply channel cancels that order.
 pub(crate) fn take_orders(
     channel: &Channel,
     mut obey: impl FnMut(Order, &File) -> Result<Option<Layer>>,
 ) -> Result<()> {
-    while let Ok((order, mut descriptors)) = channel.receive() {
-        let out = descriptors.pop().map(File::from).ok_or(SandboxError::new("too many open files to pack a layer"));
-        channel.send(&out.and_then(|out| obey(order, &out)), &[])?;
+    let _watch = cancel::on_hangup(channel)?;
+    while let Ok((order, descriptors)) = channel.receive() {
+        let mut descriptors = descriptors.into_iter();
+        let Some(reply) = descriptors.next().map(Channel::from) else { continue };
+        let outcome = cancel::on_hangup(&reply).and_then(|_watch| {
+            let out = descriptors.next().ok_or(SandboxError::new("too many open files to pack a layer"))?;
+            obey(order, &out.into())
+        });
+        // The engine may have stopped listening.
+        let _ = reply.send(&outcome, &[]);
     }
     Ok(())
 }
 
-/// Writes what has changed since the parts' manifests, if anything has. Those move on only if all went well.
-pub(crate) fn take(paused: Paused, parts: &mut [Part], out: &File) -> Result<Option<Layer>> {
-    let compared = parts.iter().map(|part| part.manifest.compare(part.overlay)).collect::<Result<Vec<_>>>()?;
-    let (mut manifests, changes): (Vec<_>, Vec<_>) = compared.into_iter().unzip();
-    let changed = parts.iter().zip(&changes).filter(|(_, changes)| !changes.is_empty());
-    let changed: Vec<_> = changed.map(|(part, changes)| (part.stored_as, part.overlay, changes)).collect();
-    let layer = (!changed.is_empty()).then(|| layer::pack_changes(&changed, out)).transpose()?;
+/// Returns each part as it is now, the layer, and whether that is empty.
+fn pack(parts: &[Part], is_whole: bool, out: &File) -> Result<(Vec<Scan>, Layer, bool)> {
+    let scans = parts.iter().map(|part| Scan::of(part.overlay)).collect::<Result<Vec<_>>>()?;
+    let nothing = Scan::default();
+    let changes = parts.iter().zip(&scans).map(|(part, now)| {
+        let before = if is_whole { &nothing } else { &part.manifest.stored };
+        Ok((part.stored_as, Changes::between(before, now, part.overlay)?))
+    });
+    let (layer, is_empty) = layer::pack_changes(&changes.collect::<Result<Vec<_>>>()?, out)?;
+    Ok((scans, layer, is_empty))
+}
 
+/// Makes sure that any write from now on shows as a change from these scans.
+fn expose_later_writes(paused: &Paused, parts: &[Part], scans: &mut [Scan]) -> Result<()> {
     // A write to a page that is dirty already leaves the file's times alone. Flushing it makes the next write count.
     let mapped = paused.mapped_files();
-    for (Part { seen_at, overlay, .. }, now) in parts.iter().zip(&mut manifests) {
+    for (Part { seen_at, overlay, .. }, now) in parts.iter().zip(&mut *scans) {
         let is_in_memory =
             rustix::fs::fstatfs(&overlay.upper).step("examine the writable layer")?.f_type == libc::TMPFS_MAGIC;
         for path in mapped.iter().filter_map(|path| path.strip_prefix(seen_at).ok()) {
+            cancel::check().step("flush mapped files")?;
             let flushed = layer::beneath(&overlay.upper, path, OFlags::NONBLOCK).and_then(rustix::fs::fdatasync);
             if is_in_memory || flushed.is_err() {
                 now.distrust(path);
@@ -103,12 +159,13 @@ pub(crate) fn take(paused: Paused, parts: &mut [Part], out: &File) -> Result<Opt
     // File times advance in ticks, so a write in the tick of the last one would go unseen.
     for _ in 0..20 {
         let tick = clock_gettime(ClockId::RealtimeCoarse);
-        if manifests.iter().all(|now| tick.tv_sec * 1_000_000_000 + tick.tv_nsec > now.newest_ns) {
+        if scans.iter().all(|now| tick.tv_sec * 1_000_000_000 + tick.tv_nsec > now.newest_ns) {
             break;
         }
         std::thread::sleep(Duration::from_millis(1));
     }
-    drop(paused);
-    parts.iter_mut().zip(manifests).for_each(|(part, now)| *part.manifest = now);
-    Ok(layer)
+    Ok(())
 }
+
+#[cfg(test)]
+mod tests;

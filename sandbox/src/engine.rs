@@ -91,7 +91,7 @@ impl Engine {
                     "the isolation microvm needs root, to make each machine's network and to give QEMU a user of its own",
                 ))?;
                 let kind = Kind::Microvm { microvm: microvm.checked()?, first_ids };
-                (kind, Ownership::Shifted { uid: 0, gid: 0 }, cache::Cache::open(&top.join(cache::DISKS))?)
+                (kind, Ownership::Machine, cache::Cache::open(&top.join(cache::DISKS))?)
             }
         };
         let (folder, lock) = if config.is_shared { lock_free_slot(&top)? } else { (top.clone(), lock(&top)?) };

@@ -1,7 +1,6 @@
 //! The isolation `process`: a session's commands run on the host, below a guest that ends them all.
 
 use std::fs::{self, File};
-use std::io::Seek;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,11 +11,12 @@ use std::sync::{Arc, Mutex};
 use berth_protocol::image::Layer;
 use rustix::process::Pid;
 
-use crate::checkpoint::{self, Part};
-use crate::error::{Result, Step, blocking};
+use crate::cancel;
+use crate::checkpoint::{Part, PendingCheckpoint, Sequence};
+use crate::error::{Result, Step};
 use crate::guest::Guest;
 use crate::keeper::this_program;
-use crate::layer::{self, Manifest, Onto, Overlay, Ownership, PackedLayer};
+use crate::layer::{self, Manifest, Overlay, Ownership, PackedLayer};
 use crate::pause::Paused;
 
 pub(crate) const ARGUMENT: &str = "__host";
@@ -32,6 +32,7 @@ pub struct Root {
 pub struct HostSession {
     guest: Guest,
     state: Arc<Mutex<State>>,
+    checkpoints: Sequence,
 }
 
 struct State {
@@ -67,6 +68,7 @@ impl HostSession {
         Ok(Self {
             guest: Guest::over(ours)?,
             state: Arc::new(Mutex::new(State { process, roots, manifests, scratch })),
+            checkpoints: Sequence::default(),
         })
     }
 
@@ -76,14 +78,10 @@ impl HostSession {
 
     /// Puts a checkpoint in place of what the roots hold. `packed` has its layers end to end, the lowest first.
     pub async fn restore(&self, layers: Vec<Layer>, packed: tokio::fs::File) -> Result<()> {
-        let mut packed = packed.into_std().await;
+        let packed = packed.into_std().await;
         self.with_state(move |State { roots, manifests, scratch, .. }| {
             let staged = berth_tree::TempTree::new_in(scratch).step("make a folder for the checkpoint")?;
-            packed.rewind().step("read the checkpoint")?;
-            for layer in layers {
-                let content = std::io::Read::take(&packed, layer.bytes);
-                layer::unpack(content, layer.digest, staged.path(), Ownership::Plain, Onto::EarlierLayers)?;
-            }
+            layer::unpack_all(&layers, packed, staged.path(), Ownership::Plain)?;
             for (root, manifest) in roots.iter().zip(manifests) {
                 let from = staged.path().join(&root.stored_as);
                 Self::remove_tree(&root.path)?;
@@ -91,7 +89,7 @@ impl HostSession {
                 let made = fs::create_dir_all(&from).and_then(|()| fs::create_dir_all(&root.path));
                 made.and_then(|()| fs::rename(from, &root.path))
                     .step(format_args!("restore {}", root.path.display()))?;
-                *manifest = Manifest::default().compare(&root.open()?)?.0;
+                *manifest = Manifest::of(&root.open()?)?;
             }
             Ok(())
         })
@@ -99,22 +97,18 @@ impl HostSession {
     }
 
     /// As [`crate::Sandbox::checkpoint`]. With `whole`, the layer holds every file, and needs none below it.
-    pub async fn checkpoint(&self, whole: bool) -> Result<Option<PackedLayer>> {
-        self.with_state(move |State { process, roots, manifests, scratch }| {
+    pub async fn checkpoint(&self, whole: bool) -> Result<PendingCheckpoint> {
+        let (order, mut pending) = self.checkpoints.next(whole);
+        let taking = self.with_state(move |State { process, roots, manifests, scratch }| {
             let file = tempfile::tempfile_in(scratch).step("create a file for a checkpoint")?;
-            let paused = Paused::descendants(Pid::from_child(process)).step("pause the session")?;
             let overlays = roots.iter().map(Root::open).collect::<Result<Vec<_>>>()?;
-            let mut blank: Vec<_> = roots.iter().filter(|_| whole).map(|_| Manifest::default()).collect();
-            let bases = if whole { &mut blank } else { &mut *manifests };
-            let parts = roots.iter().zip(&overlays).zip(bases);
+            let parts = roots.iter().zip(&overlays).zip(manifests);
             let mut parts: Vec<_> = parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();
-            let layer = checkpoint::take(paused, &mut parts, &file)?;
-            if whole {
-                *manifests = blank;
-            }
-            Ok(layer.map(|layer| PackedLayer { layer, file }))
-        })
-        .await
+            let layer = order.carry_out(&mut parts, || Paused::descendants(Pid::from_child(process)), &file)?;
+            Ok(layer.map(|layer| PackedLayer::new(layer, file)))
+        });
+        pending.layer = taking.await?;
+        Ok(pending)
     }
 
     /// Kills its processes, and waits until they are gone. Its files stay.
@@ -133,6 +127,6 @@ impl HostSession {
         work: impl FnOnce(&mut State) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let state = self.state.clone();
-        blocking(move || work(&mut state.lock().expect("no panic holds this lock"))).await
+        cancel::blocking(move || work(&mut state.lock().expect("no panic holds this lock"))).await
     }
 }

@@ -24,14 +24,17 @@ pub(crate) use channel::Channel;
 pub(crate) use identity::Identity;
 pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch, this_program};
 
+use crate::cancel;
 use crate::container::{self, Cgroups};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
-use crate::layer::{self, Onto, Ownership};
+use crate::layer::{self, Drain, Onto, Ownership};
 use crate::microvm::{self, Microvm, Programs};
 use crate::tools::Tools;
 
 pub(crate) const ARGUMENT: &str = "__keeper";
+
+const MAX_REMOVAL_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Config {
@@ -136,48 +139,58 @@ impl Keeper {
         let Some(channel) = descriptors.next().map(Channel::from) else { return };
         let folder = self.config.work().join(job.to_string());
         let created = fs::create_dir(&folder).step(format_args!("create {}", folder.display()));
-        let result = created.and_then(|()| match (request, descriptors.next(), descriptors.next()) {
-            (Request::Unpack(digest), Some(layer), _) => channel.send(&self.unpack(digest, layer.into(), &folder), &[]),
-            (Request::Squash(layers), Some(packed), Some(out)) => {
-                channel.send(&layer::squash(&layers, &packed.into(), &folder, self.config.ownership, &out.into()), &[])
-            }
-            // The job's folder is about to be removed.
-            (Request::RemoveLayer(digest), ..) => {
-                fs::rename(self.config.layers.join(digest.hex()), folder.join("layer")).step("remove a layer")
-            }
-            (Request::ClearLayers, ..) => empty(self.config.layers.clone()),
-            (Request::Start(spec), Some(guest), Some(errors)) => match &self.config.kind {
-                Kind::Container { runtime } => {
-                    container::run(self, runtime, job, &folder, &spec, [guest, errors], &channel)
+        let result = created.and_then(|()| cancel::on_hangup(&channel)).and_then(|_watch| {
+            match (request, descriptors.next(), descriptors.next()) {
+                (Request::Unpack(digest), Some(layer), _) => {
+                    channel.send(&self.unpack(digest, layer.into(), &folder), &[])
                 }
-                Kind::Microvm { microvm, first_ids: (uid, gid) } => {
-                    let own = |first: &u32| first + (job % u64::from(layer::IDS)) as u32;
-                    microvm.run(self, (own(uid), own(gid)), &folder, &spec, guest, &channel)
+                (Request::Squash(layers), Some(packed), Some(out)) => channel
+                    .send(&layer::squash(&layers, packed.into(), &folder, self.config.ownership, &out.into()), &[]),
+                // The job's folder is about to be removed.
+                (Request::RemoveLayer(digest), ..) => {
+                    fs::rename(self.config.layers.join(digest.hex()), folder.join("layer")).step("remove a layer")
                 }
-            },
-            (Request::Bootstrap, Some(tar), Some(log)) => bootstrap::run(&folder, tar, log),
-            _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
+                (Request::ClearLayers, ..) => empty(self.config.layers.clone()),
+                (Request::Start(spec), Some(guest), Some(errors)) => match &self.config.kind {
+                    Kind::Container { runtime } => {
+                        container::run(self, runtime, job, &folder, &spec, [guest, errors], &channel)
+                    }
+                    Kind::Microvm { microvm, first_ids: (uid, gid) } => {
+                        let own = |first: &u32| first + (job % u64::from(layer::IDS)) as u32;
+                        microvm.run(self, (own(uid), own(gid)), &folder, &spec, guest, &channel)
+                    }
+                },
+                (Request::Bootstrap, Some(tar), Some(log)) => bootstrap::run(&folder, tar, log),
+                _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
+            }
         });
+        let (removing, removed) = std::sync::mpsc::channel::<()>();
+        // The answer waits for the disk to be free, but not for as long as a million files take.
+        let answer = move || {
+            let _ = removed.recv_timeout(MAX_REMOVAL_WAIT);
+            // The engine may have stopped listening.
+            let _ = channel.send(&result, &[]);
+        };
+        // With no thread to be had, the channel closes, and the engine reports that.
+        let _ = std::thread::Builder::new().spawn(answer);
         if let Err(error) = berth_tree::remove(&folder) {
             eprintln!("berth: cannot remove {}: {error}", folder.display());
         }
-        // The engine may have stopped listening.
-        let _ = channel.send(&result, &[]);
+        drop(removing);
     }
 
-    /// A layer appears under its digest only when it is whole and on disk.
+    /// A layer appears under its digest only when it is whole. The engine's cache sees that it reaches the disk.
     fn unpack(&self, digest: Digest, packed: File, folder: &std::path::Path) -> Result<u64> {
         let (partial, whole) = (folder.join("layer"), self.config.layers.join(digest.hex()));
         fs::create_dir(&partial).step("create a layer's folder")?;
-        let bytes = layer::unpack(packed, digest, &partial, self.config.ownership, Onto::Nothing)?;
+        let unpacked = layer::unpack(Drain::new(packed), digest, &partial, self.config.ownership, Onto::Nothing)?;
         if let Kind::Microvm { .. } = self.config.kind {
-            microvm::turn_into_disk(&partial)?;
+            microvm::turn_layer_into_disk(&partial, unpacked)?;
         }
-        File::open(&partial).and_then(|folder| Ok(rustix::fs::syncfs(folder)?)).step("flush a layer")?;
         fs::rename(partial, &whole)
             .or_else(|error| if whole.is_dir() { Ok(()) } else { Err(error) })
             .step("store a layer")?;
-        Ok(bytes)
+        Ok(unpacked.bytes)
     }
 }
 

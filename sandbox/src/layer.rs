@@ -1,37 +1,59 @@
 //! Layers: OCI tars compressed with zstd, and their unpacked form, which is an overlay's lower folder.
 //!
-//! One extension: an entry with the PAX record `BERTH.literal` means just what it says, although its name starts with
-//! `.wh.`. So a real file of such a name survives, and the deletion of one is a character device numbered 0:0.
+//! The PAX records that start with `BERTH.` are extensions, for what a plain tar cannot hold.
 
+mod attributes;
+mod changes;
 mod check;
+mod drain;
+mod header;
 mod manifest;
 mod pack;
+mod sparse;
 mod unpack;
+mod xattrs;
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use berth_protocol::Hasher;
 use berth_protocol::image::Layer;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use attributes::inherit_root;
+pub(crate) use berth_tree::path_of;
+pub(crate) use changes::Changes;
 pub(crate) use check::{compress_archive, decompressed};
-pub(crate) use manifest::{Manifest, Overlay};
-pub(crate) use pack::{pack_changes, pack_folder};
-pub(crate) use unpack::{Onto, unpack};
+pub(crate) use drain::Drain;
+pub(crate) use manifest::{Manifest, Overlay, Scan};
+pub(crate) use pack::{pack_changes, pack_folder, repack};
+pub(crate) use unpack::{Onto, Unpacked, unpack};
 
+use crate::cancel;
 use crate::error::{Result, Step};
 
+/// The entry means just what it says. So a real file whose name starts with `.wh.` survives, and the deletion of one
+/// is a character device numbered 0:0. The entry `.` has the attributes of the root only with this record.
 const LITERAL: &str = "BERTH.literal";
-const XATTR_RECORD: &str = "SCHILY.xattr.";
-/// libarchive's form, in base64. The tar crate cannot read back a record that holds a line feed.
-const ENCODED_XATTR_RECORD: &str = "LIBARCHIVE.xattr.";
+/// The entry's path starts after this many components of the previous entry's. Paths over [`MAX_PATH`] are written so,
+/// which keeps a layer's size linear in the depth of its tree.
+const DEPTH: &str = "BERTH.depth";
+/// A hard link with this record refers to the last file that had the same number, and not to a path.
+const LINK_NUMBER: &str = "BERTH.link";
+
+/// The kernel's limit, which counts a final zero.
+const MAX_PATH: usize = 4096;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
-const CAPABILITY: &str = "security.capability";
+/// Beside the overlay's own attributes, on an unpacked layer whose root has stored attributes.
+const ROOT_MARK: &str = "berth";
 
 /// The ids that a sandbox has.
 pub(crate) const IDS: u32 = 65536;
@@ -41,9 +63,34 @@ const NOBODY: u32 = 65534;
 pub struct PackedLayer {
     pub layer: Layer,
     pub(crate) file: File,
+    is_spent: Arc<AtomicBool>,
 }
 
 impl PackedLayer {
+    pub(crate) fn new(layer: Layer, file: File) -> Self {
+        Self { layer, file, is_spent: Arc::default() }
+    }
+
+    /// Reads the layer, and frees its disk on the way unless it is small.
+    pub fn drain(&self) -> Result<impl Stream<Item = io::Result<Bytes>> + Send + use<>> {
+        let mut drain = Drain::new(self.file.try_clone().step("open a layer")?);
+        drain.is_spent = self.is_spent.clone();
+        Ok(stream::try_unfold(drain, |mut drain| async {
+            let reading = tokio::task::spawn_blocking(move || {
+                let mut chunk = vec![0; 256 << 10];
+                let read = drain.read(&mut chunk)?;
+                chunk.truncate(read);
+                Ok((read > 0).then(|| (chunk.into(), drain)))
+            });
+            reading.await.map_err(io::Error::other)?
+        }))
+    }
+
+    /// Whether [`Self::drain`] has freed a part of it, so that it cannot be read again.
+    pub fn is_spent(&self) -> bool {
+        self.is_spent.load(Ordering::SeqCst)
+    }
+
     /// Opens the layer at its start. Readers share one position, so use one at a time.
     pub fn open(&self) -> Result<tokio::fs::File> {
         let mut file = self.file.try_clone().step("open a layer")?;
@@ -53,7 +100,7 @@ impl PackedLayer {
 
     pub(crate) fn write(scratch: &Path, produce: impl FnOnce(&File) -> Result<Layer>) -> Result<Self> {
         let file = tempfile::tempfile_in(scratch).step(format_args!("create a file in {}", scratch.display()))?;
-        Ok(Self { layer: produce(&file)?, file })
+        Ok(Self::new(produce(&file)?, file))
     }
 }
 
@@ -64,6 +111,8 @@ pub(crate) enum Ownership {
     Shifted { uid: u32, gid: u32 },
     /// It is the root of a user namespace, whose first ids are the sandbox's.
     Namespaced,
+    /// They are a virtual machine's, whose root is a real one: it has every id, and can make devices.
+    Machine,
     /// They are this process's own plain files, in no overlay.
     Plain,
 }
@@ -73,14 +122,50 @@ impl Ownership {
     pub(crate) fn root(self) -> (u32, u32) {
         match self {
             Self::Shifted { uid, gid } => (uid, gid),
-            Self::Namespaced => (0, 0),
+            Self::Namespaced | Self::Machine => (0, 0),
             Self::Plain => (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         }
     }
 
+    /// From the ids on disk to those that the sandbox sees.
+    fn to_layer(self, uid: u32, gid: u32) -> (u32, u32) {
+        // A folder that a user unpacked is all theirs; one from a user namespace is shifted as a whole.
+        let inside = |id: u32, root: u32| match id.checked_sub(root) {
+            Some(offset) if offset == 0 || (self != Self::Plain && root >= IDS && offset < IDS) => offset,
+            _ => id,
+        };
+        let root = self.root();
+        (inside(uid, root.0), inside(gid, root.1))
+    }
+
+    fn to_host(self, uid: u64, gid: u64) -> (u32, u32) {
+        let outside = |id: u64, root: u32| match (self, u32::try_from(id).unwrap_or(u32::MAX)) {
+            (Self::Plain | Self::Machine, id) if id != 0 && id != u32::MAX => id,
+            (_, id) => root + if id < IDS { id } else { NOBODY },
+        };
+        let root = self.root();
+        (outside(uid, root.0), outside(gid, root.1))
+    }
+
+    /// Whether a layer holds such a file. A socket is nothing without its process, and a device 0:0 is a whiteout.
+    fn stores(self, status: &Stat) -> bool {
+        match FileType::from_raw_mode(status.st_mode) {
+            FileType::Socket => false,
+            FileType::CharacterDevice if status.st_rdev == 0 => false,
+            FileType::CharacterDevice | FileType::BlockDevice => self == Self::Machine,
+            _ => true,
+        }
+    }
+
+    /// Whether an error says that this user may not give plain files an owner or an attribute. The session's own
+    /// commands then could not either.
+    fn lacks_right(self, error: &io::Error) -> bool {
+        self == Self::Plain && matches!(error.raw_os_error(), Some(libc::EPERM | libc::EINVAL | libc::EOPNOTSUPP))
+    }
+
     fn overlay_xattr(self, name: &str) -> String {
         match self {
-            Self::Shifted { .. } => format!("trusted.overlay.{name}"),
+            Self::Shifted { .. } | Self::Machine => format!("trusted.overlay.{name}"),
             Self::Namespaced | Self::Plain => format!("user.overlay.{name}"),
         }
     }
@@ -93,47 +178,30 @@ pub(crate) fn beneath(root: &OwnedFd, path: &Path, flags: OFlags) -> rustix::io:
     rustix::fs::openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
 }
 
-/// A path to an open file, for calls that take no descriptor.
-pub(crate) fn path_of(file: &impl AsRawFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+/// Unpacks layers onto each other. `packed` holds them end to end, the lowest first, and is drained.
+pub(crate) fn unpack_all(layers: &[Layer], packed: File, into: &Path, ownership: Ownership) -> Result<()> {
+    let mut packed = Drain::new(packed);
+    layers.iter().try_for_each(|layer| {
+        unpack((&mut packed).take(layer.bytes), layer.digest, into, ownership, Onto::EarlierLayers).map(drop)
+    })
 }
 
-/// Writes one layer that has the effect of these. `packed` holds them end to end, the lowest first.
+/// Writes one layer that has the effect of these. `packed` is as for [`unpack_all`].
 pub(crate) fn squash(
     layers: &[Layer],
-    packed: &File,
+    packed: File,
     scratch: &Path,
     ownership: Ownership,
     out: &File,
 ) -> Result<Layer> {
-    for layer in layers {
-        unpack(io::Read::take(packed, layer.bytes), layer.digest, scratch, ownership, Onto::EarlierLayers)?;
-    }
-    let open = || File::open(scratch).map(OwnedFd::from).step("open the joined layers");
-    let joined = Overlay { upper: open()?, merged: open()?, index: None, ownership };
-    pack_changes(&[(Path::new(""), &joined, &Manifest::default().compare(&joined)?.1)], out)
+    unpack_all(layers, packed, scratch, ownership)?;
+    repack(scratch, ownership, out)
 }
 
 /// Copies a layer, and learns its digest on the way.
-pub(crate) fn copy(mut from: impl io::Read, out: &File) -> io::Result<Layer> {
-    let mut measured = Measured::new(out);
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut from), &mut measured).map(|_| measured.layer())
-}
-
-/// Whether a layer carries this extended attribute. The overlay's own never travel: they could redirect lookups.
-fn keeps_xattr(name: &str) -> bool {
-    name == CAPABILITY || (name.starts_with("user.") && !name.starts_with("user.overlay."))
-}
-
-/// Rewrites a file capability for the root of another user namespace. Revision 3 names that root; revision 2 does not.
-fn capability_for(root: u32, value: &[u8]) -> Vec<u8> {
-    let Some(sets) = value.get(..20) else { return value.to_vec() };
-    let mut value = sets.to_vec();
-    value[3] = if root == 0 { 2 } else { 3 };
-    if root != 0 {
-        value.extend(root.to_le_bytes());
-    }
-    value
+pub(crate) fn copy(from: impl Read, mut out: &File) -> io::Result<Layer> {
+    let mut measured = Measured::new(from);
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut measured), &mut out).map(|_| measured.layer())
 }
 
 /// Passes bytes through, and learns their digest and length.
@@ -169,8 +237,9 @@ impl<W: Write> Write for Measured<W> {
     }
 }
 
-impl<R: io::Read> io::Read for Measured<R> {
+impl<R: Read> Read for Measured<R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        cancel::check()?;
         self.inner.read(bytes).map(|read| self.count(&bytes[..read]))
     }
 }

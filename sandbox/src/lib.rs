@@ -9,6 +9,7 @@
 //!
 //! A [`HostSession`] has no sandbox: its guest is a plain child process.
 
+mod cancel;
 mod checkpoint;
 mod container;
 mod engine;
@@ -32,6 +33,7 @@ mod unshare;
 
 use std::process::ExitCode;
 
+pub use checkpoint::PendingCheckpoint;
 pub use container::{Limits, delegating_command};
 pub use engine::{Driver, Engine, EngineConfig, HeldLayer, SandboxSpec};
 pub use error::SandboxError;

@@ -20,7 +20,7 @@ use rustix::fs::FallocateFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use disks::{Programs, pack_tools, turn_into_disk};
+pub(crate) use disks::{Programs, pack_tools, turn_layer_into_disk};
 pub(crate) use init::{GUEST_ARGUMENT, INIT_ARGUMENT, enter_and_serve, supervise};
 pub use kernel::fetch_kernel;
 
@@ -30,9 +30,10 @@ use crate::error::{Result, SandboxError, Step};
 use crate::gateway::Unplugged;
 use crate::keeper::{Channel, Keeper};
 use crate::mounts::{bind_on_open_path, own_mounts};
-use crate::{checkpoint, layer};
+use crate::{cancel, checkpoint, layer};
 
 const LONGEST_ANSWER: usize = 16 << 10;
+const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Accelerator {
@@ -51,11 +52,13 @@ pub struct Microvm {
     pub boot_timeout: Duration,
 }
 
-/// The first line that the machine's init is sent. Each later one is a [`checkpoint::Order`].
+/// The first line that the machine's init is sent. It answers when it has booted, and again when the guest runs.
+///
+/// Each later line is a [`checkpoint::Order`], or is empty and cancels the order before it.
 #[derive(Serialize, Deserialize)]
 struct Boot {
-    /// How many partitions hold layers.
-    layers: usize,
+    /// One for each partition that holds a layer. `Some` if the layer is packed, for the machine to unpack.
+    layers: Vec<Option<Layer>>,
     has_agent: bool,
     limits: Limits,
 }
@@ -95,17 +98,18 @@ impl Microvm {
         let qemu = qemu::Qemu::start(self, &sandbox.limits, ids, [guest, port_end.into()])?;
 
         let init = Init { port, channel };
-        match init.ask::<()>(&boot, Some(Instant::now() + self.boot_timeout)) {
+        let booted = init.ask::<()>(&boot, Some(Instant::now() + self.boot_timeout));
+        match booted.and_then(|_| init.answer::<()>(None)) {
             Ok(booted) => booted?,
             Err(error) => return Err(self.explain(&error, &qemu.last_words())),
         }
         channel.send(&Result::<()>::Ok(()), &[gateway.tcp.as_fd(), gateway.dns.as_fd()])?;
         drop(gateway);
         checkpoint::take_orders(channel, |order, out| {
-            let written: Option<Layer> = init.ask(&order, None).step("hear from the virtual machine")??;
-            written
-                .map(|layer| collect(&outbox, layer, out).step("copy a layer out of the virtual machine"))
-                .transpose()
+            let written: Result<Option<Layer>> = init.ask(&order, None).step("hear from the virtual machine")?;
+            let copy = |layer| collect(&outbox, layer, out).step("copy a layer out of the virtual machine");
+            let copied = written.and_then(|layer| layer.map(copy).transpose());
+            empty(&outbox).step("empty the virtual machine's disk for layers").and(copied)
         })
     }
 
@@ -134,34 +138,42 @@ struct Init<'a> {
 }
 
 impl Init<'_> {
-    /// Gives up at the deadline, and when the engine no longer wants the sandbox.
     fn ask<T: DeserializeOwned>(&self, question: &impl Serialize, deadline: Option<Instant>) -> io::Result<Result<T>> {
         self.port.set_nonblocking(true)?;
         (&self.port).write_all((serde_json::to_string(question)? + "\n").as_bytes())?;
-        let mut answer = Vec::new();
+        self.answer(deadline)
+    }
+
+    /// Gives up at the deadline, and when the engine no longer wants the sandbox. Passes a cancellation on.
+    fn answer<T: DeserializeOwned>(&self, deadline: Option<Instant>) -> io::Result<Result<T>> {
+        let (mut answer, mut is_cancelled) = (Vec::new(), false);
         while answer.last() != Some(&b'\n') {
-            let left = deadline.map(|at| at.saturating_duration_since(Instant::now()).try_into().unwrap_or_default());
             let mut watched = [PollFd::new(&self.port, PollFlags::IN), PollFd::new(self.channel, PollFlags::RDHUP)];
-            if rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, left.as_ref()))? == 0 {
-                return Err(io::ErrorKind::TimedOut.into());
-            } else if !watched[1].revents().is_empty() || answer.len() > LONGEST_ANSWER {
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, CANCEL_POLL.try_into().ok().as_ref()))?;
+            if !watched[1].revents().is_empty() || answer.len() > LONGEST_ANSWER {
                 return Err(io::ErrorKind::ConnectionAborted.into());
-            }
-            let mut more = [0; 1024];
-            match (&self.port).read(&mut more)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                length => answer.extend(&more[..length]),
+            } else if !watched[0].revents().is_empty() {
+                // One byte at a time, because the next answer may follow at once.
+                answer.push(0);
+                (&self.port).read_exact(answer.last_chunk_mut::<1>().expect("it has a byte"))?;
+            } else if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                return Err(io::ErrorKind::TimedOut.into());
+            } else if !is_cancelled && cancel::is_cancelled() {
+                (&self.port).write_all(b"\n")?;
+                is_cancelled = true;
             }
         }
         Ok(serde_json::from_slice(&answer)?)
     }
 }
 
-/// Takes a layer from the start of the disk that the machine writes them to, and empties that.
+/// Takes a layer from the start of the disk that the machine writes them to.
 fn collect(outbox: &File, claimed: Layer, out: &File) -> io::Result<Layer> {
-    io::Seek::rewind(&mut &*outbox)?;
-    let found = layer::copy(outbox.take(claimed.bytes), out)?;
-    let whole = outbox.metadata()?.len();
-    rustix::fs::fallocate(outbox, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, whole)?;
+    let found = layer::copy(layer::Drain::new(outbox.try_clone()?).take(claimed.bytes), out)?;
     if found.digest == claimed.digest { Ok(found) } else { Err(io::Error::other("it does not have its digest")) }
+}
+
+fn empty(outbox: &File) -> io::Result<()> {
+    let whole = outbox.metadata()?.len();
+    Ok(rustix::fs::fallocate(outbox, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, whole)?)
 }

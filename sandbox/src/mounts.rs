@@ -12,7 +12,7 @@ use rustix::mount::{self, MountFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 
 use crate::error::{Result, SandboxError, Step};
-use crate::layer::{Overlay, Ownership, path_of};
+use crate::layer::{Overlay, Ownership, inherit_root, path_of};
 use crate::unshare::unshare;
 
 /// A path that every user can traverse. The runtime must reach a bundle as the sandbox's root, and a home folder is
@@ -65,12 +65,13 @@ pub(crate) fn mount_overlay(layers: &[PathBuf], disk: &Path, target: &Path, owne
         .into_iter()
         .try_for_each(fs::create_dir)
         .and_then(|()| chown(&upper, Some(uid), Some(gid)))
+        .and_then(|()| inherit_root(layers, &upper, ownership))
         .step("create the writable layer")?;
     let folders = [&upper, &work].into_iter().chain(layers);
     let folders = folders.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
     let names: Vec<_> = folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
     let features = match ownership {
-        Ownership::Shifted { .. } => "redirect_dir=on,index=on,metacopy=off",
+        Ownership::Shifted { .. } | Ownership::Machine => "redirect_dir=on,index=on,metacopy=off",
         Ownership::Namespaced | Ownership::Plain => "userxattr",
     };
     // `volatile` skips every fsync. The writable layer never outlives its mount.
@@ -80,7 +81,9 @@ pub(crate) fn mount_overlay(layers: &[PathBuf], disk: &Path, target: &Path, owne
     mount::mount("berth", target, "overlay", MountFlags::empty(), options.as_c_str())
         .step("mount the overlay (it needs Linux 5.11, and a data folder on ext4, XFS or btrfs)")?;
     let open = |folder: &Path| File::open(folder).map(OwnedFd::from).step("open the overlay's folders");
-    let index = matches!(ownership, Ownership::Shifted { .. }).then(|| open(&work.join("index")).ok()).flatten();
+    let index = matches!(ownership, Ownership::Shifted { .. } | Ownership::Machine)
+        .then(|| open(&work.join("index")).ok())
+        .flatten();
     Ok(Overlay { upper: open(&upper)?, merged: open(target)?, index, ownership })
 }
 

@@ -3,15 +3,15 @@
 //! cgroup v1's freezer is not used: a process in it cannot be killed, so a crash would leave it behind.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::processes;
+use crate::{cancel, processes};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -39,12 +39,18 @@ impl Paused {
         Self::new(None, || processes::descendants(of))
     }
 
+    #[cfg(test)]
+    pub(crate) fn nothing() -> Self {
+        Self { freezer: None, stopped: HashSet::new(), processes: Vec::new() }
+    }
+
     fn new(freezer: Option<PathBuf>, list: impl Fn() -> Vec<Pid>) -> io::Result<Self> {
         let (mut paused, began) = (Self { freezer, stopped: HashSet::new(), processes: Vec::new() }, Instant::now());
         while !paused.settle(&list, began.elapsed())? {
             if began.elapsed() > PATIENCE {
                 return Err(io::Error::other("its processes do not stop"));
             }
+            cancel::check()?;
             std::thread::sleep(POLL);
         }
         Ok(paused)
@@ -81,12 +87,25 @@ impl Paused {
                 if let Some([_, b'w', _, b's']) = line.split(|byte| *byte == b' ').nth(1)
                     && let Some(start) = line.iter().position(|byte| *byte == b'/')
                 {
-                    files.insert(OsStr::from_bytes(&line[start..]).into());
+                    // The kernel writes a line feed as `\012`, and those four characters as themselves.
+                    files.extend(
+                        [line[start..].to_vec(), unescape(&line[start..])].map(|path| OsString::from_vec(path).into()),
+                    );
                 }
             }
         }
         files
     }
+}
+
+fn unescape(mut path: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::new();
+    while let [first, rest @ ..] = path {
+        let (byte, rest) = path.strip_prefix(br"\012").map_or((*first, rest), |rest| (b'\n', rest));
+        plain.push(byte);
+        path = rest;
+    }
+    plain
 }
 
 impl Drop for Paused {

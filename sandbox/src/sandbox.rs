@@ -3,9 +3,9 @@
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use crate::checkpoint::Order;
+use crate::checkpoint::{Order, PendingCheckpoint, Sequence};
 use crate::error::{Result, SandboxError, Step, blocking};
 use crate::guest::{GIT_CONFIG, Guest, Preparation};
 use crate::keeper::Channel;
@@ -18,14 +18,13 @@ pub const AGENT_PROGRAM: &str = "/.berth/agent";
 pub struct Sandbox {
     guest: Guest,
     keeper: Arc<Channel>,
-    /// Locked from an order to its answer, which a caller that has gone still waits for.
-    turn: Arc<Mutex<()>>,
+    checkpoints: Sequence,
     scratch: PathBuf,
 }
 
 impl Sandbox {
     pub(crate) fn new(keeper: Channel, stream: UnixStream, scratch: PathBuf) -> Result<Self> {
-        Ok(Self { guest: Guest::over(stream)?, keeper: Arc::new(keeper), turn: Arc::default(), scratch })
+        Ok(Self { guest: Guest::over(stream)?, keeper: Arc::new(keeper), checkpoints: Sequence::default(), scratch })
     }
 
     /// What this writes is written at every start, so no checkpoint holds it.
@@ -44,11 +43,13 @@ impl Sandbox {
         &self.guest
     }
 
-    /// Pauses the sandbox, and returns what has changed since the last checkpoint, if anything has.
+    /// Pauses the sandbox, and returns what has changed since the last checkpoint that was marked as stored.
     ///
-    /// After an error the next call returns those changes too. Cancelling this loses them.
-    pub async fn checkpoint(&self) -> Result<Option<PackedLayer>> {
-        self.order(Order::Checkpoint).await
+    /// Dropping the future stops the work and lets the sandbox go on. That loses nothing, and nor does an error.
+    pub async fn checkpoint(&self) -> Result<PendingCheckpoint> {
+        let (order, mut pending) = self.checkpoints.next(false);
+        pending.layer = self.order(order).await?;
+        Ok(pending)
     }
 
     /// Ends the sandbox, and returns all that changed in it but the certificates of its preparation.
@@ -58,32 +59,19 @@ impl Sandbox {
         self.stop().await.map(|()| packed)
     }
 
-    /// Ends the sandbox, and waits until nothing of it is left.
+    /// Ends the sandbox, and waits until nothing of it is left. Many files may take longer to remove.
     pub async fn stop(&self) -> Result<()> {
-        // Before its turn, because this also ends an order that a virtual machine does not answer.
+        // This also cancels any order.
         self.keeper.finish();
-        self.with_keeper(Channel::outcome).await
+        let keeper = self.keeper.clone();
+        blocking(move || keeper.outcome()).await
     }
 
     async fn order(&self, order: Order) -> Result<Option<PackedLayer>> {
         let file = tempfile::tempfile_in(&self.scratch).step("create a file for a layer")?;
-        self.with_keeper(move |keeper| {
-            keeper.send(&order, &[file.as_fd()])?;
-            Ok(keeper.outcome::<Option<_>>()?.map(|layer| PackedLayer { layer, file }))
-        })
-        .await
-    }
-
-    async fn with_keeper<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Channel) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (keeper, turn) = (self.keeper.clone(), self.turn.clone());
-        blocking(move || {
-            let _turn = turn.lock().expect("no panic holds this lock");
-            work(&keeper)
-        })
-        .await
+        let (keeper, (reply, theirs)) = (self.keeper.clone(), Channel::pair()?);
+        let file = blocking(move || keeper.send(&order, &[theirs.as_fd(), file.as_fd()]).map(|()| file)).await?;
+        Ok(reply.await_outcome::<Option<_>>().await?.map(|layer| PackedLayer::new(layer, file)))
     }
 }
 

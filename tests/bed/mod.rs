@@ -5,6 +5,7 @@ mod daemon;
 mod disk;
 #[cfg(feature = "ec2")]
 mod ec2;
+pub(crate) mod files;
 mod fleet;
 mod git;
 mod github;

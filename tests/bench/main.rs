@@ -4,6 +4,7 @@
 #[path = "../bed/mod.rs"]
 mod bed;
 
+mod files;
 mod fleet;
 mod footprint;
 mod proxy;
@@ -19,7 +20,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 22] = [
+const BENCHMARKS: [Benchmark; 23] = [
     ("warm", start::warm),
     ("cold", start::cold),
     ("burst", start::burst),
@@ -30,6 +31,7 @@ const BENCHMARKS: [Benchmark; 22] = [
     ("queue", queue::claims),
     ("checkpoint", sessions::checkpoint),
     ("resume", sessions::resume),
+    ("files", files::scaling),
     ("replay", sessions::replay),
     ("console", sessions::console),
     ("claim", runner::claim),

@@ -4,6 +4,7 @@ use std::fs;
 
 use fastrand::Rng;
 
+use crate::bed::files::{describe, helpers, random_operation, set_acl, set_xattr};
 use crate::bed::{Bed, Disk, Ran, Turn, eventually, for_both_users, sealed, with_berth};
 
 for_both_users!(
@@ -11,14 +12,6 @@ for_both_users!(
     a_second_write_through_mmap_is_seen,
     a_resumed_tree_equals_the_live_one_after_random_operations,
 );
-
-/// All that a checkpoint keeps of the files below these folders.
-fn describe(folders: &str) -> String {
-    format!(
-        r"{{ find {folders} \( -type d -printf '%p %m %U:%G %T@\n' \) -o -printf '%p %y %m %U:%G %s %T@ %l\n'
-        find {folders} -type f -exec md5sum {{}} +; getcap -r {folders}; }} | LC_ALL=C sort"
-    )
-}
 
 /// Runs a script in a new sandbox that starts from the session's last checkpoint. The session's own stays.
 fn in_a_copy(bed: &Bed, session: &Turn, script: &str) -> String {
@@ -45,9 +38,16 @@ fn every_kind_of_change_survives(bed: &mut Bed) {
         "cd /t; echo real > .wh.y; rm .wh.x; rmdir gone; rm -r dir; mkdir dir; echo file > gone; echo more >> hard; chmod u+s hard",
         "cd /t; rm gone soft; mkdir gone soft; mv /usr/share/moved /t/again; echo back > /etc/issue; chmod 700 /etc/skel",
     ];
-    let describe = describe("/t /etc/skel /etc/issue* /usr/share/git-c* /usr/share/mov*") + " 2>&1";
+    let attributes = [
+        set_xattr("/t/y", b"user.overlay.opaque", b"y"),
+        set_xattr("/", b"user.a=\n\xff", b"\n\0"),
+        set_acl("/t", "default", 1234, 5),
+        set_acl("/t/pipe", "access", 65535, 6),
+    ];
+    let attributes = format!("{}{}; chmod 1770 /; chown 7:8 /", helpers(), attributes.join("; "));
+    let describe = describe("/t /etc/skel /etc/issue* /usr/share/git-c* /usr/share/mov*");
     let session = bed.shell("", "true");
-    for turn in turns {
+    for turn in turns.into_iter().chain([&*attributes]) {
         bed.send(&session, &format!("set -e; {turn}")).ok();
         assert_same_lines(bed.send(&session, &describe).ok(), &in_a_copy(bed, &session, &describe), turn);
     }
@@ -76,36 +76,13 @@ fn a_second_write_through_mmap_is_seen(bed: &mut Bed) {
     }
 }
 
-/// Few names, so that operations meet. Many of them fail, as those of a real script do.
-fn random_operation(random: &mut Rng) -> String {
-    let mut path = || {
-        let names = (0..random.usize(1..4)).map(|_| random.choice(["a", "a", "b", ".wh.a"]).unwrap());
-        format!("/t/{}", names.collect::<Vec<_>>().join("/"))
-    };
-    let (one, other, number) = (path(), path(), random.u16(..));
-    match random.u8(..14) {
-        0..=1 => format!("mkdir -p {one}"),
-        2 => format!("mkdir -p {one}; echo {number} > {one}/b"),
-        3 => format!("echo {number} > {one}"),
-        4 => format!("echo {number} >> {one}"),
-        5 => format!("rm -rf {one}"),
-        6 => format!("rm -rf {one}; mkdir {one}"),
-        7..=8 => format!("mv -T {one} {other}"),
-        9 => format!("ln -fT {one} {other}"),
-        10 => format!("ln -sfT {number} {other}"),
-        11 => format!("chmod {:o} {one}", number & 0o7777),
-        12 => format!("chown -h {0}:{0} {one}", number % 60_000),
-        _ => format!("cp -aT {one} {other}"),
-    }
-}
-
 fn a_resumed_tree_equals_the_live_one_after_random_operations(bed: &mut Bed) {
     bed.environment("", "mkdir -p /t/a/a /t/b; echo 1 > /t/a/b; ln /t/a/b /t/b/a; echo 2 > /t/a/a/a");
     for seed in 0..3 {
         let (mut random, session, mut history) = (Rng::with_seed(seed), bed.shell("-e e", "true"), String::new());
         for _ in 0..12 {
-            let operations: String = (0..12).map(|_| random_operation(&mut random) + "\n").collect();
-            let live = bed.send(&session, &format!("{{ {operations} }} 2>/dev/null; {}", describe("/t")));
+            let operations: String = (0..24).map(|_| random_operation(&mut random) + "\n").collect();
+            let live = bed.send(&session, &format!("{}{{ {operations} }} 2>/dev/null; {}", helpers(), describe("/t")));
             history += &operations;
             let resumed = if random.u8(..3) == 0 {
                 history += "# suspended\n";
@@ -118,6 +95,39 @@ fn a_resumed_tree_equals_the_live_one_after_random_operations(bed: &mut Bed) {
             assert_same_lines(live.ok(), &resumed, &history);
         }
     }
+}
+
+#[test]
+fn a_deep_tree_and_huge_holes_are_stored_resumed_and_deleted() {
+    with_berth(|bed| {
+        let scatter = r#"open F, ">", "/scattered"; for (1..500) { sysseek F, $_ << 20, 0; syswrite F, "x" x 4096 }"#;
+        let nest = r#"chdir "/"; for (1..30000) { mkdir "d"; chdir "d" or die } open F, ">", "file"; print F "deep""#;
+        let other = bed.shell("", "true");
+        let session = bed.shell("", &format!("truncate -s 2T /sparse; perl -e '{scatter}'; perl -e '{nest}'"));
+        bed.suspend(&session.session_id);
+        let read = r#"chdir "/"; $n++ while chdir "d"; open F, "file"; print "$n ", <F>"#;
+        let facts = format!("stat -c %s /sparse; (($(du -k /scattered | cut -f1) < 2100)) && perl -e '{read}'");
+        assert_eq!(bed.send(&session, &facts).ok(), "2199023255552\n30000 deep");
+        bed.berth(&format!("session delete {}", session.session_id)).ok();
+        assert_eq!(bed.send(&other, "echo alive").ok(), "alive");
+    });
+}
+
+#[test]
+fn a_checkpoint_and_a_resume_need_room_for_only_two_copies() {
+    sealed(|bed| {
+        let _disk = Disk::mount(&bed.data_dir(), 2000);
+        bed.start(&[]);
+        let session = bed.shell("", "true");
+        let room = rustix::fs::statvfs(bed.data_dir()).unwrap();
+        let filler = fs::File::create(bed.data_dir().join("filler")).unwrap();
+        let excess = room.f_bavail * room.f_frsize - (754 << 20);
+        rustix::fs::fallocate(filler, rustix::fs::FallocateFlags::empty(), 0, excess).unwrap();
+        let written = bed.send(&session, "head -c 300M /dev/urandom > /large; cksum /large");
+        assert!(bed.events(&session.session_id, "checkpoint_failed").is_empty());
+        bed.suspend(&session.session_id);
+        assert_eq!(bed.send(&session, "cksum /large").ok(), written.ok());
+    });
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What holds on every back end. Each one's own file runs it there.
 
+use crate::bed::files::{describe, unusual_files};
 use crate::bed::{Bed, GIT_TOKEN, MODEL_KEY, Remote, eventually, sealed};
 use crate::claude::bash;
 
@@ -58,6 +59,8 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
         "echo draft > draft; chmod 750 draft; ln draft again; ln -s draft link; rm fetched; sleep 600 &>/dev/null &",
     )
     .ok();
+    bed.send(&first, &format!("set -e; mkdir ~/unusual; cd ~/unusual; {}", unusual_files())).ok();
+    let look = &format!("{look}; {}", describe("/root/unusual"));
     for round in ["one", "two"] {
         let before = bed.send(&first, &format!("echo {round} >> ~/kept; {look}"));
         bed.suspend(id);

@@ -9,7 +9,7 @@ use crate::Digest;
 use crate::account::MANAGED_SETTINGS_ROUTE;
 use crate::egress::Policy;
 use crate::identity::{MODEL_RELAY_PATH, SessionToken, Signable, Signature};
-use crate::image::ImageContent;
+use crate::image::{ImageContent, Layer};
 use crate::lease::{
     Admission, Assignment, ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, Registered, Registration,
     ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
@@ -115,6 +115,18 @@ impl Client {
 
     pub async fn upload_layer(&self, lease: &Lease, digest: Digest, file: tokio::fs::File) -> Result<()> {
         self.upload(&path(lease, &format!("blobs/{digest}")), file).await
+    }
+
+    /// As [`Self::upload_layer`], with content that is read only as it is sent.
+    pub async fn stream_layer(
+        &self,
+        lease: &Lease,
+        layer: Layer,
+        content: impl Stream<Item = std::io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let request = self.request(Method::PUT, &path(lease, &format!("blobs/{}", layer.digest)));
+        let request = request.header(reqwest::header::CONTENT_LENGTH, layer.bytes);
+        send(request.body(reqwest::Body::wrap_stream(content))).await.map(drop)
     }
 
     pub async fn download_layer(

@@ -1,5 +1,7 @@
 //! The layers that are unpacked on this host.
 
+mod flush;
+
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Seek;
@@ -26,15 +28,17 @@ type Turn = Arc<tokio::sync::Mutex<()>>;
 pub(super) struct Cache {
     pub(super) layers: PathBuf,
     /// Has a record for each layer, which holds the disk that it takes, and was modified when it was last used.
+    /// Until the layer has been flushed, the record also holds the id of the boot in which it was unpacked.
     /// Whoever uses the layer, in any engine, holds a shared lock on it.
     uses: PathBuf,
     turns: Mutex<HashMap<Digest, Turn>>,
+    flusher: flush::Flusher,
 }
 
 impl Cache {
     pub(super) fn open(folder: &Path) -> Result<Self> {
         let (layers, uses) = (private_folder(&folder.join("layers"))?, private_folder(&folder.join("uses"))?);
-        Ok(Self { layers, uses, turns: Mutex::default() })
+        Ok(Self { layers, uses, turns: Mutex::default(), flusher: flush::Flusher::start()? })
     }
 
     fn turn(&self, digest: Digest) -> Turn {
@@ -73,6 +77,8 @@ impl Drop for HeldLayer {
 
 impl Engine {
     /// Makes a layer ready to mount. Of all who need it at once, only one calls `fetch`, which fills the file given.
+    ///
+    /// The file that it returns is used up. Dropping the future cancels the unpacking.
     pub async fn ensure_layer<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
         &self,
         digest: Digest,
@@ -80,6 +86,10 @@ impl Engine {
     ) -> Result<HeldLayer, E> {
         let (turn, unpacked) = (self.cache.turn(digest), self.cache.layers.join(digest.hex()));
         let _turn = turn.lock().await;
+        let record_path = self.cache.uses.join(digest.hex());
+        if unpacked.is_dir() && !self.cache.flusher.vouch_for(&record_path) {
+            self.remove_layer(digest).await?;
+        }
         let record = loop {
             match self.cache.locked_record(digest, File::try_lock_shared)? {
                 Some(record) => break record,
@@ -90,8 +100,8 @@ impl Engine {
         if was_fetched {
             let file = self.fill(fetch).await?;
             let reply = self.request(&Request::Unpack(digest), &[file.as_fd()])?;
-            let bytes: u64 = blocking(move || reply.outcome()).await?;
-            fs::write(self.cache.uses.join(digest.hex()), bytes.to_string()).step("record a layer's size")?;
+            let bytes: u64 = reply.await_outcome().await?;
+            self.cache.flusher.record(&record_path, bytes).step("record a layer's size")?;
             // A pod's keeper has the layer in its own container.
             if let Home::Pod(_) = self.home {
                 private_folder(&unpacked)?;
@@ -108,7 +118,7 @@ impl Engine {
     ) -> Result<PackedLayer, E> {
         let (packed, file) = (self.fill(fetch).await?, self.empty_file()?);
         let reply = self.request(&Request::Squash(layers.to_vec()), &[packed.as_fd(), file.as_fd()])?;
-        Ok(PackedLayer { layer: blocking(move || reply.outcome()).await?, file })
+        Ok(PackedLayer::new(reply.await_outcome().await?, file))
     }
 
     fn empty_file(&self) -> Result<fs::File> {
@@ -129,7 +139,7 @@ impl Engine {
         let entries = fs::read_dir(&self.cache.layers).step("list the unpacked layers")?.flatten();
         let describe = |digest: Digest| {
             let record = self.cache.uses.join(digest.hex());
-            let bytes = fs::read_to_string(&record).ok().and_then(|text| text.parse().ok());
+            let bytes = fs::read_to_string(&record).ok().and_then(|text| text.split(' ').next()?.parse().ok());
             (record.metadata().and_then(|file| file.modified()).ok(), digest, bytes.unwrap_or(0))
         };
         let digests = entries.filter_map(|entry| format!("sha256:{}", entry.file_name().display()).parse().ok());

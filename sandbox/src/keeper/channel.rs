@@ -3,6 +3,7 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
@@ -70,6 +71,19 @@ impl Channel {
     /// Receives the other side's `Result`.
     pub(crate) fn outcome<T: DeserializeOwned>(&self) -> Result<T> {
         self.receive::<Result<T>>()?.0
+    }
+
+    /// As [`Self::outcome`]. Dropping the future shuts the channel down, which cancels the other side's work.
+    pub(crate) async fn await_outcome<T: DeserializeOwned + Send + 'static>(self) -> Result<T> {
+        struct Hangup(Arc<Channel>);
+        impl Drop for Hangup {
+            fn drop(&mut self) {
+                let _ = rustix::net::shutdown(&*self.0, Shutdown::Both);
+            }
+        }
+        let channel = Arc::new(self);
+        let _hangup = Hangup(channel.clone());
+        crate::error::blocking(move || channel.outcome()).await
     }
 
     pub(crate) fn is_closed(&self) -> bool {

@@ -1,8 +1,9 @@
 //! Turning an archive from elsewhere into a layer. A hostile one is refused here, and again when it is unpacked.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::ops::Bound;
 use std::path::{Component, Path, PathBuf};
 
 use berth_protocol::image::Layer;
@@ -31,7 +32,8 @@ pub(crate) fn compress_archive(archive: impl Read, out: &File) -> Result<Layer> 
 }
 
 fn check(archive: impl Read) -> io::Result<()> {
-    let mut links = HashSet::new();
+    // None is below another, so a link that a path leads through comes just before it.
+    let mut links = BTreeSet::<PathBuf>::new();
     let mut archive = tar::Archive::new(archive);
     let mut entries = archive.entries()?.peekable();
     if let Some(Err(_)) = entries.peek() {
@@ -44,11 +46,15 @@ fn check(archive: impl Read) -> io::Result<()> {
         let kind = entry.header().entry_type();
         let target = entry.link_name()?.filter(|_| kind.is_hard_link()).map(|target| inside(&target)).transpose()?;
         for path in [Some(&path), target.as_ref()].into_iter().flatten() {
-            if let Some(link) = path.ancestors().skip(1).find(|parent| links.contains(*parent)) {
+            if let Some(link) = links.range::<PathBuf, _>(..path).next_back().filter(|link| path.starts_with(link)) {
                 return Err(io::Error::other(format!("{path:?} leads through the link {link:?}")));
             }
         }
         if kind.is_symlink() || target.is_some_and(|target| links.contains(&target)) {
+            let later = links.range::<PathBuf, _>((Bound::Excluded(&path), Bound::Unbounded));
+            for below in later.take_while(|link| link.starts_with(&path)).cloned().collect::<Vec<_>>() {
+                links.remove(&below);
+            }
             links.insert(path);
         } else {
             links.remove(&path);
@@ -60,7 +66,7 @@ fn check(archive: impl Read) -> io::Result<()> {
 /// An entry's path below the layer's root. An absolute path starts at that root too.
 pub(super) fn inside(path: &Path) -> io::Result<PathBuf> {
     if path.components().any(|part| part == Component::ParentDir) {
-        return Err(io::Error::other(format!("{path:?} leads out of the image")));
+        return Err(io::Error::other(format!("{:.200} leads out of the image", format!("{path:?}"))));
     }
     Ok(path.components().filter(|part| matches!(part, Component::Normal(_))).collect())
 }

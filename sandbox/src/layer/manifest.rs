@@ -1,17 +1,22 @@
-//! What has changed in an overlay's writable layer since it was last looked at.
+//! What an overlay's writable layer held when it was last looked at.
+//!
+//! A scan is a flat list of folders, and an entry takes 32 bytes plus its name. It holds no paths, so its size does
+//! not depend on the tree's depth.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::OsString;
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, OFlags, RawDir};
+use berth_tree::{Access, Cursor};
+use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::{Ownership, beneath};
+use crate::cancel;
 use crate::error::{Result, Step};
 
 /// The folders of a mounted overlay. No link in them is ever followed.
@@ -23,241 +28,235 @@ pub(crate) struct Overlay {
     pub(crate) ownership: Ownership,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Change {
-    Written,
-    /// A folder that hides all that lower layers have in it.
-    Replaced,
-    Deleted,
-}
-
-/// In an order in which each folder comes before what it holds.
-pub(crate) struct Changes(pub(super) BTreeMap<PathBuf, Change>);
-
-impl Changes {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-/// What all the names of a file have in common, seen through the overlay or not. Any write changes it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Version {
-    changed_ns: i64,
-    size: u64,
-    mode: u32,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp {
-    version: Version,
-    inode: u64,
-    has_other_names: bool,
-}
-
-impl Stamp {
-    /// Of a whiteout, and of a socket, which no layer can hold.
-    const ABSENT: Self =
-        Self { version: Version { changed_ns: 0, size: 0, mode: 0 }, inode: 0, has_other_names: false };
-
-    fn is_folder(&self) -> bool {
-        FileType::from_raw_mode(self.version.mode) == FileType::Directory
-    }
-}
-
-/// Sorted by name.
-type Listing = Vec<(OsString, Stamp)>;
-
-struct Folder {
-    /// Whether the listing is all that the overlay shows here.
-    is_whole: bool,
-    entries: Listing,
-}
-
-/// The writable layer at one moment. The default is an empty one.
+/// What the next checkpoint is compared with. The default is an empty layer.
 #[derive(Default)]
 pub(crate) struct Manifest {
-    folders: HashMap<PathBuf, Folder>,
-    indexed: HashSet<Version>,
-    /// The latest change time among what is new in it.
-    pub(crate) newest_ns: i64,
-}
-
-/// What a folder inherits from the one above it.
-#[derive(Clone, Copy)]
-struct Above {
-    is_whole: bool,
-    /// A renamed lower folder keeps its contents below, under the old name, so they are read through the overlay.
-    is_renamed: bool,
-    /// Whether the earlier manifest's listings here still describe what lies below the new layer.
-    is_known: bool,
+    pub(crate) stored: Scan,
+    /// The number and the scan of the last checkpoint, while it is not known to be stored.
+    pub(crate) pending: Option<(u64, Scan)>,
 }
 
 impl Manifest {
-    /// The layer as it is now, and the changes that lead there from this manifest.
-    pub(crate) fn compare(&self, overlay: &Overlay) -> Result<(Self, Changes)> {
-        let (mut now, mut changes, mut links) = (Self::default(), BTreeMap::new(), Links::default());
-        let mut pending = vec![(PathBuf::new(), Above { is_whole: false, is_renamed: false, is_known: true })];
-        while let Some((path, above)) = pending.pop() {
-            let (entries, is_marked, is_renamed) =
-                read_folder(overlay, &path, above).step(format_args!("list /{:.200}", path.to_string_lossy()))?;
-            let is_whole = above.is_whole || is_marked;
-            let earlier = self.folders.get(&path).filter(|_| above.is_known);
-            let comparable = earlier.filter(|earlier| earlier.is_whole == is_whole);
-            if comparable.is_none() && (is_marked || earlier.is_some()) {
-                changes.insert(path.clone(), Change::Replaced);
-            }
+    /// Counts all that is there now as stored.
+    pub(crate) fn of(overlay: &Overlay) -> Result<Self> {
+        Ok(Self { stored: Scan::of(overlay)?, pending: None })
+    }
 
-            let mut before = comparable.map_or(&[][..], |folder| &folder.entries).iter().peekable();
-            for (name, stamp) in &entries {
-                while let Some((gone, _)) = before.next_if(|(old, _)| old < name) {
-                    changes.insert(path.join(gone), Change::Deleted);
-                }
-                let is_new = before.next_if(|(old, _)| old == name).is_none_or(|(_, old)| old != stamp);
-                if is_new {
-                    changes.insert(
-                        path.join(name),
-                        if *stamp == Stamp::ABSENT { Change::Deleted } else { Change::Written },
-                    );
-                    now.newest_ns = now.newest_ns.max(stamp.version.changed_ns);
-                }
-                if stamp.is_folder() {
-                    pending.push((path.join(name), Above { is_whole, is_renamed, is_known: comparable.is_some() }));
-                } else if stamp.has_other_names {
-                    links.note(path.join(name), stamp.version, is_new, is_renamed);
-                }
-            }
-            changes.extend(before.map(|(gone, _)| (path.join(gone), Change::Deleted)));
-            now.folders.insert(path, Folder { is_whole, entries });
+    /// Takes the number of the last checkpoint that was stored.
+    pub(crate) fn advance_to(&mut self, stored: u64) {
+        if let Some((_, scan)) = self.pending.take().filter(|(number, _)| *number == stored) {
+            self.stored = scan;
         }
+    }
+}
 
-        now.indexed = links.note_index(overlay, &self.indexed).step("list the overlay's index")?;
-        for path in links.other_names(overlay).step("find the other names of a changed file")? {
-            changes.entry(path).or_insert(Change::Written);
-        }
-        let above: HashSet<_> = changes.keys().flat_map(|path| path.ancestors().skip(1)).collect();
-        for folder in above.into_iter().map(Path::to_owned).collect::<Vec<_>>() {
-            changes.entry(folder).or_insert(Change::Written);
-        }
-        changes.remove(Path::new(""));
-        Ok((now, Changes(changes)))
+/// A hash of what all the names of a file have in common, seen through the overlay or not. Any write changes it.
+pub(super) type Version = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A whiteout, or a file that no layer holds.
+    Absent,
+    Folder,
+    File,
+    /// A file with several names.
+    Linked,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub(super) version: Version,
+    inode: u64,
+    pub(super) kind: Kind,
+    /// A folder's place in [`Scan::folders`].
+    folder: u32,
+    name_start: u32,
+    name_length: u16,
+}
+
+impl Entry {
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        (self.version, self.inode, self.kind) == (other.version, other.inode, other.kind)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Folder {
+    /// Whether the folder itself is marked as hiding lower layers.
+    pub(super) is_marked: bool,
+    /// Whether the entries are all that the overlay shows here.
+    pub(super) is_whole: bool,
+    /// A renamed lower folder keeps its contents below, under the old name, so they are read through the overlay.
+    is_renamed: bool,
+    names: Box<[u8]>,
+    /// Sorted by name.
+    pub(super) entries: Box<[Entry]>,
+}
+
+impl Folder {
+    pub(super) fn name(&self, entry: &Entry) -> &OsStr {
+        name_in(&self.names, entry)
+    }
+}
+
+fn name_in<'a>(names: &'a [u8], entry: &Entry) -> &'a OsStr {
+    OsStr::from_bytes(&names[entry.name_start as usize..][..entry.name_length.into()])
+}
+
+/// A tree at one moment. The default is an empty one.
+#[derive(Default)]
+pub(crate) struct Scan {
+    /// The root comes first.
+    pub(super) folders: Vec<Folder>,
+    pub(super) root_version: Version,
+    /// The files in the overlay's index.
+    pub(super) indexed: HashSet<Version>,
+    /// Files that may have names which only a lower layer lists.
+    pub(super) scattered: HashSet<Version>,
+    /// The latest change time in it.
+    pub(crate) newest_ns: i64,
+}
+
+impl Scan {
+    /// Of the writable layer.
+    pub(crate) fn of(overlay: &Overlay) -> Result<Self> {
+        let mut scan = Self::read(overlay, &overlay.upper, true).step("list the session's files")?;
+        scan.read_index(overlay).step("list the overlay's index")?;
+        Ok(scan)
+    }
+
+    /// Of all that the overlay shows.
+    pub(super) fn of_merged(overlay: &Overlay) -> Result<Self> {
+        Self::read(overlay, &overlay.merged, false).step("find the other names of a changed file")
+    }
+
+    pub(super) fn folder(&self, entry: &Entry) -> Option<&Folder> {
+        (entry.kind == Kind::Folder).then(|| &self.folders[entry.folder as usize])
     }
 
     /// Makes the next comparison take this file for changed.
     pub(crate) fn distrust(&mut self, path: &Path) {
-        let folder = path.parent().and_then(|parent| self.folders.get_mut(parent));
-        let entry =
-            folder.and_then(|folder| folder.entries.iter_mut().find(|(name, _)| Some(&**name) == path.file_name()));
-        if let Some((_, stamp)) = entry {
-            stamp.inode = u64::MAX;
+        let mut at = 0;
+        for name in path {
+            let Folder { names, entries, .. } = &mut self.folders[at];
+            let Ok(found) = entries.binary_search_by(|entry| name_in(names, entry).cmp(name)) else { return };
+            if entries[found].kind != Kind::Folder {
+                entries[found].inode = u64::MAX;
+                return;
+            }
+            at = entries[found].folder as usize;
         }
     }
-}
 
-/// Also says whether the folder itself is marked as hiding lower layers, and whether it was read through the overlay.
-fn read_folder(overlay: &Overlay, path: &Path, above: Above) -> io::Result<(Listing, bool, bool)> {
-    let through_overlay = || list(&beneath(&overlay.merged, path, OFlags::DIRECTORY)?);
-    if above.is_renamed {
-        return Ok((through_overlay()?, false, true));
+    fn read(overlay: &Overlay, root: &OwnedFd, has_marks: bool) -> io::Result<Self> {
+        let mut scan = Self::default();
+        scan.root_version = scan.version(&fs::fstat(root)?);
+        // `merged` lags behind, and catches up only where it is needed. `upper` stops at a renamed folder.
+        let (mut upper, mut merged) = (Cursor::new(root, Access::Read)?, Cursor::new(&overlay.merged, Access::Read)?);
+        let top = scan.list(upper.folder(), overlay.ownership)?;
+        scan.folders.push(top);
+        // For each level: its folder, and how many of that folder's entries have been visited.
+        let mut levels = vec![(0, 0)];
+        while let Some(&(at, visited)) = levels.last() {
+            let (depth, above) = (levels.len() - 1, &scan.folders[at]);
+            let Some(skipped) = above.entries[visited..].iter().position(|entry| entry.kind == Kind::Folder) else {
+                levels.pop();
+                for cursor in [&mut upper, &mut merged] {
+                    if depth > 0 && cursor.depth() == depth {
+                        cursor.leave()?;
+                    }
+                }
+                continue;
+            };
+            let (index, is_whole) = (visited + skipped, above.is_whole);
+            levels[depth].1 = index + 1;
+
+            let (mut is_renamed, mut is_marked) = (above.is_renamed, false);
+            if !is_renamed {
+                let name = above.name(&above.entries[index]);
+                upper.enter(name).map_err(|error| upper.error_at(name, error))?;
+                if has_marks {
+                    is_renamed = overlay.mark(upper.folder(), "redirect")?.is_some();
+                    is_marked = is_renamed || overlay.mark(upper.folder(), "opaque")?.is_some_and(|mark| mark == b"y");
+                }
+            }
+            while is_renamed && merged.depth() <= depth {
+                let (folder, visited) = levels[merged.depth()];
+                let name = scan.folders[folder].name(&scan.folders[folder].entries[visited - 1]);
+                merged.enter(name).map_err(|error| merged.error_at(name, error))?;
+            }
+            let source = if is_renamed { &merged } else { &upper };
+            let listed = scan.list(source.folder(), overlay.ownership);
+            let listed = listed.map_err(|error| source.error_at("".as_ref(), error))?;
+            let linked = listed.entries.iter().filter(|entry| is_renamed && entry.kind == Kind::Linked);
+            scan.scattered.extend(linked.map(|entry| entry.version));
+            scan.folders[at].entries[index].folder = scan.folders.len().try_into().map_err(io::Error::other)?;
+            levels.push((scan.folders.len(), 0));
+            scan.folders.push(Folder { is_marked, is_whole: is_whole || is_marked, is_renamed, ..listed });
+        }
+        Ok(scan)
     }
-    let folder = beneath(&overlay.upper, path, OFlags::DIRECTORY)?;
-    if overlay.mark(&folder, "redirect")?.is_some() {
-        return Ok((through_overlay()?, true, true));
+
+    fn version(&mut self, status: &Stat) -> Version {
+        let changed_ns = status.st_ctime.saturating_mul(1_000_000_000).saturating_add(status.st_ctime_nsec as i64);
+        self.newest_ns = self.newest_ns.max(changed_ns);
+        let mut hasher = DefaultHasher::new();
+        [changed_ns, status.st_size, status.st_mode.into()].hash(&mut hasher);
+        hasher.finish()
     }
-    Ok((list(&folder)?, overlay.mark(&folder, "opaque")?.is_some_and(|value| value == b"y"), false))
+
+    fn list(&mut self, folder: BorrowedFd, ownership: Ownership) -> io::Result<Folder> {
+        let (mut names, mut entries) = (Vec::new(), Vec::new());
+        berth_tree::for_each_name(folder, |name, inode| {
+            let name_start = names.len().try_into().map_err(|_| io::Error::other("it has too many entries"))?;
+            let name_length = name.len() as u16;
+            entries.push(Entry { version: 0, inode, kind: Kind::Absent, folder: 0, name_start, name_length });
+            names.extend_from_slice(name.as_bytes());
+            cancel::check()
+        })?;
+        // The kernel's records of the files lie in about this order, in memory and on disk.
+        entries.sort_unstable_by_key(|entry| entry.inode);
+        for entry in &mut entries {
+            cancel::check()?;
+            let status = fs::statat(folder, name_in(&names, entry), AtFlags::SYMLINK_NOFOLLOW)?;
+            entry.kind = match FileType::from_raw_mode(status.st_mode) {
+                FileType::Directory => Kind::Folder,
+                _ if !ownership.stores(&status) => Kind::Absent,
+                _ if status.st_nlink > 1 => Kind::Linked,
+                _ => Kind::File,
+            };
+            (entry.version, entry.inode) =
+                if entry.kind == Kind::Absent { (0, 0) } else { (self.version(&status), status.st_ino) };
+        }
+        entries.sort_unstable_by(|a, b| name_in(&names, a).cmp(name_in(&names, b)));
+        Ok(Folder { names: names.into(), entries: entries.into(), ..Folder::default() })
+    }
+
+    /// A write to a lower file under one name shows under the others too, though the writable layer lacks those.
+    fn read_index(&mut self, overlay: &Overlay) -> io::Result<()> {
+        let Some(index) = &overlay.index else { return Ok(()) };
+        let listed = self.list(index.as_fd(), overlay.ownership)?;
+        for entry in listed.entries.iter().filter(|entry| matches!(entry.kind, Kind::File | Kind::Linked)) {
+            cancel::check()?;
+            let handle = beneath(index, listed.name(entry).as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?;
+            // The file's names are then its links in the writable layer, less the index's own.
+            let count = xattr::get_deref(berth_tree::path_of(&handle), overlay.ownership.overlay_xattr("nlink"))?;
+            self.scattered.extend(count.is_none_or(|count| count != b"U-1").then_some(entry.version));
+            self.indexed.insert(entry.version);
+        }
+        Ok(())
+    }
 }
 
 impl Overlay {
-    fn mark(&self, file: &OwnedFd, name: &str) -> io::Result<Option<Vec<u8>>> {
+    pub(super) fn mark(&self, folder: BorrowedFd, name: &str) -> io::Result<Option<Vec<u8>>> {
         if self.ownership == Ownership::Plain {
             return Ok(None);
         }
         let mut value = [0; 4096];
-        match fs::fgetxattr(file, self.ownership.overlay_xattr(name), &mut value[..]) {
+        match fs::fgetxattr(folder, self.ownership.overlay_xattr(name), &mut value[..]) {
             Err(Errno::NODATA) => Ok(None),
             length => Ok(Some(value[..length?].to_vec())),
         }
-    }
-}
-
-fn list(folder: &OwnedFd) -> io::Result<Listing> {
-    let (mut buffer, mut listing) = ([MaybeUninit::uninit(); 32 << 10], Vec::new());
-    let mut entries = RawDir::new(folder, &mut buffer);
-    while let Some(entry) = entries.next().transpose()? {
-        let name = entry.file_name();
-        if name == c"." || name == c".." {
-            continue;
-        }
-        let status = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
-        let stamp = match FileType::from_raw_mode(status.st_mode) {
-            FileType::CharacterDevice | FileType::BlockDevice | FileType::Socket => Stamp::ABSENT,
-            kind => {
-                let changed_ns =
-                    status.st_ctime.saturating_mul(1_000_000_000).saturating_add(status.st_ctime_nsec as i64);
-                let version = Version { changed_ns, size: status.st_size as u64, mode: status.st_mode };
-                Stamp {
-                    version,
-                    inode: status.st_ino,
-                    has_other_names: kind != FileType::Directory && status.st_nlink > 1,
-                }
-            }
-        };
-        listing.push((OsString::from_vec(name.to_bytes().to_vec()), stamp));
-    }
-    listing.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-    Ok(listing)
-}
-
-/// A hard link holds only within one layer, so a file that goes into a layer goes with all its names.
-#[derive(Default)]
-struct Links {
-    seen: Vec<(PathBuf, Version)>,
-    changed: HashSet<Version>,
-    /// Files that may have names which only a lower layer lists.
-    scattered: HashSet<Version>,
-}
-
-impl Links {
-    fn note(&mut self, path: PathBuf, version: Version, is_new: bool, may_be_lower: bool) {
-        self.changed.extend(is_new.then_some(version));
-        self.scattered.extend(may_be_lower.then_some(version));
-        self.seen.push((path, version));
-    }
-
-    /// A write to a lower file under one name shows under the others too, though the writable layer lacks those.
-    fn note_index(&mut self, overlay: &Overlay, earlier: &HashSet<Version>) -> io::Result<HashSet<Version>> {
-        let Some(index) = &overlay.index else { return Ok(HashSet::new()) };
-        let mut versions = HashSet::new();
-        for (name, Stamp { version, .. }) in list(&beneath(index, Path::new(""), OFlags::DIRECTORY)?)? {
-            if FileType::from_raw_mode(version.mode) == FileType::RegularFile {
-                // The file's names are then its links in the writable layer, less the index's own.
-                let is_gathered = overlay
-                    .mark(&beneath(index, name.as_ref(), OFlags::NONBLOCK)?, "nlink")?
-                    .is_some_and(|count| count == b"U-1");
-                self.scattered.extend((!is_gathered).then_some(version));
-                self.changed.extend((!earlier.contains(&version)).then_some(version));
-                versions.insert(version);
-            }
-        }
-        Ok(versions)
-    }
-
-    /// A file that only happens to look the same is stored once more, which does no harm.
-    fn other_names(self, overlay: &Overlay) -> io::Result<Vec<PathBuf>> {
-        if self.changed.is_disjoint(&self.scattered) {
-            let changed = self.seen.into_iter().filter(|(_, version)| self.changed.contains(version));
-            return Ok(changed.map(|(path, _)| path).collect());
-        }
-        let (mut names, mut pending) = (Vec::new(), vec![PathBuf::new()]);
-        while let Some(folder) = pending.pop() {
-            for (name, stamp) in list(&beneath(&overlay.merged, &folder, OFlags::DIRECTORY)?)? {
-                if stamp.is_folder() {
-                    pending.push(folder.join(name));
-                } else if self.changed.contains(&stamp.version) {
-                    names.push(folder.join(name));
-                }
-            }
-        }
-        Ok(names)
     }
 }

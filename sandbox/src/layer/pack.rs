@@ -1,68 +1,77 @@
 //! Packing files as a layer. No link is followed, even if one appears meanwhile.
 
 use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use berth_protocol::image::Layer;
-use rustix::fs::OFlags;
+use berth_tree::{Access, Cursor, path_of};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use tar::{Builder, EntryType, Header};
 
-use super::manifest::{Change, Changes, Overlay};
-use super::{
-    CAPABILITY, ENCODED_XATTR_RECORD, IDS, LITERAL, OPAQUE, WHITEOUT, XATTR_RECORD, beneath, capability_for,
-    keeps_xattr, path_of,
-};
+use super::attributes::Attributes;
+use super::changes::{Change, Changes};
+use super::manifest::{Overlay, Scan};
+use super::sparse::{self, Data, Extent};
+use super::xattrs::{View, Xattr};
+use super::{DEPTH, LINK_NUMBER, LITERAL, MAX_PATH, OPAQUE, Ownership, ROOT_MARK, WHITEOUT};
 use crate::error::{Result, Step};
+
+/// Past this much memory for the paths of files with several names, further ones get numbers.
+const MAX_LINK_PATH_BYTES: usize = 64 << 20;
+
+type Tar<'out> = Builder<&'out mut dyn Write>;
+type Records = Vec<(String, Vec<u8>)>;
 
 /// Packs a whole root filesystem. Whoever owns the folder becomes root, and other mounts in it are left empty.
 pub(crate) fn pack_folder(root: &Path, out: &File) -> Result<Layer> {
-    let opened = File::open(root).and_then(|folder| Ok((folder.metadata()?, OwnedFd::from(folder))));
-    let (top, opened) = opened.step(format_args!("read {}", root.display()))?;
     pack(out, |tar| {
-        let mut packer = Packer::new(&opened, Path::new(""), (top.uid(), top.gid()), tar);
-        let mut pending = vec![PathBuf::new()];
-        while let Some(folder) = pending.pop() {
-            let mut names = fs::read_dir(root.join(&folder))
-                .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>())
-                .step(format_args!("list /{}", folder.display()))?;
-            names.sort_unstable();
-            for path in names.into_iter().map(|name| folder.join(name)) {
-                let metadata = packer.add(&path).step(format_args!("pack /{}", path.display()))?;
-                pending.extend((metadata.is_dir() && metadata.dev() == top.dev()).then_some(path));
-            }
-        }
-        Ok(())
+        let mut add_all = || {
+            let opened = File::open(root)?;
+            let top = fs::fstat(&opened)?;
+            let ownership = Ownership::Shifted { uid: top.st_uid, gid: top.st_gid };
+            let mut packer = Packer::new(Path::new(""), ownership, View::Mounted, tar);
+            berth_tree::walk(&mut Cursor::new(opened, Access::Read)?, |at, name| {
+                packer.add(at, name).map(|status| is_folder(&status) && status.st_dev == top.st_dev)
+            })
+        };
+        add_all().step(format_args!("pack {}", root.display()))
     })
 }
 
-/// Each part's changes go below its prefix. Files are read as the overlay shows them.
-pub(crate) fn pack_changes(parts: &[(&Path, &Overlay, &Changes)], out: &File) -> Result<Layer> {
-    pack(out, |tar| {
-        for (prefix, overlay, changes) in parts {
-            let mut packer = Packer::new(&overlay.merged, prefix, overlay.ownership.root(), tar);
-            for (path, change) in &changes.0 {
-                match change {
-                    Change::Written => packer.add(path).map(drop),
-                    Change::Replaced => {
-                        packer.add(path).and_then(|_| packer.add_mark(&path.join(OsStr::from_bytes(OPAQUE))))
-                    }
-                    Change::Deleted => packer.add_deletion(path),
-                }
-                .step(format_args!("pack /{}", prefix.join(path).display()))?;
-            }
+/// Each part's changes go below its prefix. Also returns whether there were none.
+pub(crate) fn pack_changes(parts: &[(&Path, Changes)], out: &File) -> Result<(Layer, bool)> {
+    let mut is_empty = true;
+    let layer = pack(out, |tar| {
+        for (prefix, changes) in parts {
+            let ownership = changes.overlay.ownership;
+            let mut packer = Packer::new(prefix, ownership, View::Mounted, tar);
+            packer.add_changes(changes, ownership != Ownership::Plain).step("pack the session's files")?;
+            is_empty &= packer.is_empty;
         }
         Ok(())
+    })?;
+    Ok((layer, is_empty))
+}
+
+/// Packs a folder that layers were unpacked into.
+pub(crate) fn repack(folder: &Path, ownership: Ownership, out: &File) -> Result<Layer> {
+    const STEP: &str = "pack the unpacked layers";
+    let open = || File::open(folder).map(OwnedFd::from).step(STEP);
+    let tree = Overlay { upper: open()?, merged: open()?, index: None, ownership };
+    let has_root = tree.mark(tree.upper.as_fd(), ROOT_MARK).step(STEP)?.is_some();
+    let (nothing, all) = (Scan::default(), Scan::of(&tree)?);
+    let changes = Changes::between(&nothing, &all, &tree)?;
+    pack(out, |tar| {
+        Packer::new(Path::new(""), ownership, View::Unpacked, tar).add_changes(&changes, has_root).step(STEP)
     })
 }
 
-fn pack(out: &File, fill: impl FnOnce(&mut Builder<&mut dyn Write>) -> Result<()>) -> Result<Layer> {
+fn pack(out: &File, fill: impl FnOnce(&mut Tar) -> Result<()>) -> Result<Layer> {
     super::compress(out, |out| {
         let mut tar = Builder::new(out);
         fill(&mut tar)?;
@@ -70,133 +79,218 @@ fn pack(out: &File, fill: impl FnOnce(&mut Builder<&mut dyn Write>) -> Result<()
     })
 }
 
+/// How the later names of a file refer to its first.
+enum FirstName {
+    Path(Vec<u8>),
+    Number(usize),
+}
+
 struct Packer<'a, 'out> {
-    root: &'a OwnedFd,
-    /// What the layer calls `root`.
+    /// What the layer calls the tree's root.
     prefix: &'a Path,
-    root_ids: (u32, u32),
-    tar: &'a mut Builder<&'out mut dyn Write>,
-    /// The first path of each file that has several.
-    linked: HashMap<(u64, u64), PathBuf>,
-    /// The folder of the last entry.
-    parent: Option<(PathBuf, OwnedFd)>,
+    ownership: Ownership,
+    view: View,
+    tar: &'a mut Tar<'out>,
+    /// By device and inode.
+    linked: HashMap<(u64, u64), FirstName>,
+    link_path_bytes: usize,
+    is_empty: bool,
 }
 
 impl<'a, 'out> Packer<'a, 'out> {
-    fn new(
-        root: &'a OwnedFd,
-        prefix: &'a Path,
-        root_ids: (u32, u32),
-        tar: &'a mut Builder<&'out mut dyn Write>,
-    ) -> Self {
-        Self { root, prefix, root_ids, tar, linked: HashMap::new(), parent: None }
+    fn new(prefix: &'a Path, ownership: Ownership, view: View, tar: &'a mut Tar<'out>) -> Self {
+        Self { prefix, ownership, view, tar, linked: HashMap::new(), link_path_bytes: 0, is_empty: true }
     }
 
-    fn append(&mut self, mut header: Header, path: &Path, content: impl Read) -> io::Result<()> {
-        self.tar.append_data(&mut header, self.prefix.join(path), content)
+    /// Files are read as the overlay shows them.
+    fn add_changes(&mut self, changes: &Changes, has_root: bool) -> io::Result<()> {
+        let mut cursor = Cursor::new(&changes.overlay.merged, Access::Read)?;
+        if has_root && changes.has_root_changed() {
+            self.add(&cursor, ".".as_ref())?;
+        }
+        changes.visit(|depth, name, change| {
+            if has_root && self.is_empty {
+                self.add(&cursor, ".".as_ref())?;
+            }
+            while cursor.depth() > depth {
+                cursor.leave()?;
+            }
+            self.add_change(&mut cursor, name, change).map_err(|error| cursor.error_at(name, error))
+        })
     }
 
-    fn add(&mut self, path: &Path) -> io::Result<Metadata> {
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let (_, parent) = match self.parent.take().filter(|(last, _)| last == folder) {
-            Some(same) => self.parent.insert(same),
-            None => self.parent.insert((folder.to_owned(), beneath(self.root, folder, OFlags::DIRECTORY)?)),
-        };
-        let on_disk = path_of(parent).join(path.file_name().unwrap_or_default());
-        let metadata = fs::symlink_metadata(&on_disk)?;
-        let kind = metadata.file_type();
-        if kind.is_char_device() && metadata.rdev() == 0 {
-            return self.add_deletion(path).map(|()| metadata);
-        } else if kind.is_socket() || kind.is_char_device() || kind.is_block_device() {
-            return Ok(metadata);
-        }
-        let mut header = self.header(&metadata);
-        self.add_records(path, &on_disk, &metadata)?;
-        let first = (!kind.is_dir() && metadata.nlink() > 1)
-            .then(|| self.linked.entry((metadata.dev(), metadata.ino())).or_insert(path.to_owned()).clone());
-        if let Some(first) = first.filter(|first| first != path) {
-            header.set_entry_type(EntryType::Link);
-            self.add_link_target(self.prefix.join(first).as_os_str())?;
-        } else if kind.is_dir() {
-            header.set_entry_type(EntryType::Directory);
-        } else if kind.is_symlink() {
-            header.set_entry_type(EntryType::Symlink);
-            self.add_link_target(fs::read_link(on_disk)?.as_os_str())?;
-        } else if kind.is_fifo() {
-            header.set_entry_type(EntryType::Fifo);
-        } else {
-            let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(on_disk)?;
-            header.set_size(metadata.len());
-            // A file that has shrunk meanwhile must still fill its entry.
-            let content = file.chain(io::repeat(0)).take(metadata.len());
-            return self.append(header, path, content).map(|()| metadata);
-        }
-        self.append(header, path, io::empty()).map(|()| metadata)
-    }
-
-    fn header(&self, metadata: &Metadata) -> Header {
-        let (root_uid, root_gid) = self.root_ids;
-        // A folder that a user unpacked is all theirs; one from a user namespace is shifted as a whole.
-        let inside = |id: u32, root: u32| match id.checked_sub(root) {
-            Some(offset) if offset == 0 || (root >= IDS && offset < IDS) => offset,
-            _ => id,
-        };
-        let mut header = empty_header(EntryType::Regular);
-        header.set_uid(inside(metadata.uid(), root_uid).into());
-        header.set_gid(inside(metadata.gid(), root_gid).into());
-        header.set_mode(metadata.mode() & 0o7777);
-        header.set_mtime(metadata.mtime().max(0).unsigned_abs());
-        header
-    }
-
-    /// Adds what a tar header cannot hold.
-    fn add_records(&mut self, path: &Path, on_disk: &Path, metadata: &Metadata) -> io::Result<()> {
-        let mut records = Vec::new();
-        // Build tools compare times to the nanosecond.
-        if metadata.mtime_nsec() != 0 || metadata.mtime() < 0 {
-            records
-                .push(("mtime".to_owned(), format!("{}.{:09}", metadata.mtime(), metadata.mtime_nsec()).into_bytes()));
-        }
-        if looks_like_whiteout(path) {
-            records.push((LITERAL.to_owned(), b"1".to_vec()));
-        }
-        if metadata.is_file() || metadata.is_dir() {
-            for name in
-                xattr::list(on_disk)?.filter_map(|name| name.into_string().ok()).filter(|name| keeps_xattr(name))
-            {
-                let value = xattr::get(on_disk, &name)?.unwrap_or_default();
-                let value = if name == CAPABILITY { capability_for(0, &value) } else { value };
-                records.push(match value.contains(&b'\n') {
-                    true => {
-                        (format!("{ENCODED_XATTR_RECORD}{name}"), BASE64_STANDARD_NO_PAD.encode(value).into_bytes())
-                    }
-                    false => (format!("{XATTR_RECORD}{name}"), value),
-                });
+    fn add_change(&mut self, at: &mut Cursor, name: &OsStr, change: Change) -> io::Result<()> {
+        let mark = || empty_header(EntryType::Regular);
+        match change {
+            Change::Deleted if is_literal(name) => {
+                self.append(empty_header(EntryType::Char), at, name.as_bytes(), vec![record(LITERAL, 1)], io::empty())
+            }
+            Change::Deleted => self.append(mark(), at, &[WHITEOUT, name.as_bytes()].concat(), Vec::new(), io::empty()),
+            Change::Written | Change::Replaced => {
+                if is_folder(&self.add(at, name)?) {
+                    at.enter(name)?;
+                }
+                if change == Change::Replaced {
+                    self.append(mark(), at, OPAQUE, Vec::new(), io::empty())?;
+                }
+                Ok(())
             }
         }
-        self.tar.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))
     }
 
-    /// Writes the target as a GNU long link, which keeps it byte for byte. The tar crate would tidy it.
-    fn add_link_target(&mut self, target: &OsStr) -> io::Result<()> {
-        let mut header = Header::new_gnu();
-        header.set_entry_type(EntryType::GNULongLink);
-        header.set_size(target.len() as u64 + 1);
-        self.tar.append_data(&mut header, "LongLink", target.as_bytes().chain(&[0][..]))
-    }
-
-    fn add_deletion(&mut self, path: &Path) -> io::Result<()> {
-        let name = [WHITEOUT, path.file_name().unwrap_or_default().as_bytes()].concat();
-        if !looks_like_whiteout(path) {
-            return self.add_mark(&path.with_file_name(OsString::from_vec(name)));
+    fn add(&mut self, at: &Cursor, name: &OsStr) -> io::Result<Stat> {
+        let status = fs::statat(at.folder(), name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if !self.ownership.stores(&status) {
+            return Ok(status);
         }
-        self.tar.append_pax_extensions([(LITERAL, &b"1"[..])])?;
-        self.append(empty_header(EntryType::Char), path, io::empty())
+        let _readable = Readable::make(at, name, &status, self.ownership)?;
+        let attributes = Attributes::read(&path_of(&at.folder()).join(name), &status, self.ownership, self.view)?;
+        let (mut header, mut records) = describe(attributes);
+        records.extend(is_literal(name).then(|| record(LITERAL, 1)));
+
+        let kind = match FileType::from_raw_mode(status.st_mode) {
+            FileType::Directory => EntryType::Directory,
+            _ if status.st_nlink > 1 && self.link(at, name, &status, &mut records)? => EntryType::Link,
+            FileType::Symlink => {
+                let target = fs::readlinkat(at.folder(), name, Vec::new())?;
+                self.add_long(EntryType::GNULongLink, target.as_bytes()).map(|()| EntryType::Symlink)?
+            }
+            FileType::Fifo => EntryType::Fifo,
+            FileType::CharacterDevice => EntryType::Char,
+            FileType::BlockDevice => EntryType::Block,
+            _ => return self.add_file(header, at, name, records, status.st_size as u64).map(|()| status),
+        };
+        header.set_entry_type(kind);
+        if matches!(kind, EntryType::Char | EntryType::Block) {
+            header.set_device_major(fs::major(status.st_rdev))?;
+            header.set_device_minor(fs::minor(status.st_rdev))?;
+        }
+        self.append(header, at, name.as_bytes(), records, io::empty()).map(|()| status)
     }
 
-    fn add_mark(&mut self, path: &Path) -> io::Result<()> {
-        self.append(empty_header(EntryType::Regular), path, io::empty())
+    fn add_file(
+        &mut self,
+        mut header: Header,
+        at: &Cursor,
+        name: &OsStr,
+        mut records: Records,
+        size: u64,
+    ) -> io::Result<()> {
+        if size == 0 {
+            return self.append(header, at, name.as_bytes(), records, io::empty());
+        }
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = File::from(fs::openat(at.folder(), name, flags, Mode::empty())?);
+        let (map, mut extents) = match sparse::extents(&file, size)? {
+            Some(extents) => {
+                records.extend(sparse::VERSION.map(|(key, value)| record(key, value)));
+                records.push(record(sparse::REAL_SIZE, size));
+                (sparse::encode_map(&extents), extents)
+            }
+            None => (Vec::new(), vec![Extent { offset: 0, length: size }]),
+        };
+        header.set_size(map.len() as u64 + extents.iter().map(|extent| extent.length).sum::<u64>());
+        self.append(header, at, name.as_bytes(), records, map.chain(Data { file: &file, extents: &mut extents }))
     }
+
+    /// Returns whether the file is in the layer already. If it is, the entry that follows becomes a link to it.
+    fn link(&mut self, at: &Cursor, name: &OsStr, status: &Stat, records: &mut Records) -> io::Result<bool> {
+        let id = (status.st_dev, status.st_ino);
+        let is_known = self.linked.contains_key(&id);
+        if !is_known {
+            // With no privilege, a path may lead through a closed folder.
+            let may_use_path = self.ownership != Ownership::Plain && self.link_path_bytes < MAX_LINK_PATH_BYTES;
+            let path = self.path(at, name.as_bytes()).filter(|_| may_use_path);
+            self.link_path_bytes += path.as_ref().map_or(0, Vec::len);
+            let number = FirstName::Number(self.linked.len());
+            self.linked.insert(id, path.map_or(number, FirstName::Path));
+        }
+        match &self.linked[&id] {
+            FirstName::Number(number) => records.push(record(LINK_NUMBER, number)),
+            FirstName::Path(path) if is_known => self.add_long(EntryType::GNULongLink, &path.clone())?,
+            FirstName::Path(_) => {}
+        }
+        Ok(is_known)
+    }
+
+    /// An entry's path in the layer, unless that is too long.
+    fn path(&self, at: &Cursor, name: &[u8]) -> Option<Vec<u8>> {
+        let parts = [self.prefix.as_os_str().as_bytes(), at.path().as_os_str().as_bytes(), name];
+        let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+        (parts.iter().map(|part| part.len() + 1).sum::<usize>() <= MAX_PATH).then(|| parts.join(&b'/'))
+    }
+
+    fn append(
+        &mut self,
+        mut header: Header,
+        at: &Cursor,
+        name: &[u8],
+        mut records: Records,
+        content: impl Read,
+    ) -> io::Result<()> {
+        let path = self.path(at, name).unwrap_or_else(|| {
+            records.push(record(DEPTH, self.prefix.iter().count() + at.depth()));
+            name.to_vec()
+        });
+        self.tar.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))?;
+        let field = &mut header.as_old_mut().name;
+        let length = path.len().min(field.len());
+        field[..length].copy_from_slice(&path[..length]);
+        if length < path.len() {
+            self.add_long(EntryType::GNULongName, &path)?;
+        }
+        header.set_cksum();
+        self.is_empty = false;
+        self.tar.append(&header, content)
+    }
+
+    /// Writes the next entry's path or link target byte for byte. The tar crate would tidy it.
+    fn add_long(&mut self, kind: EntryType, text: &[u8]) -> io::Result<()> {
+        let mut header = empty_header(kind);
+        header.set_size(text.len() as u64 + 1);
+        self.tar.append_data(&mut header, "LongLink", text.chain(&[0][..]))
+    }
+}
+
+/// While it lives, a user with no privilege can read a file of their own whose mode forbids that.
+struct Readable(OwnedFd, Mode);
+
+impl Readable {
+    fn make(at: &Cursor, name: &OsStr, status: &Stat, ownership: Ownership) -> io::Result<Option<Self>> {
+        let mode = Mode::from_raw_mode(status.st_mode);
+        let may_read = || fs::accessat(at.folder(), name, fs::Access::READ_OK, AtFlags::EACCESS).is_ok();
+        if ownership != Ownership::Plain || mode.contains(Mode::RUSR) || may_read() {
+            return Ok(None);
+        }
+        let handle = fs::openat(at.folder(), name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        fs::chmod(path_of(&handle), mode | Mode::RUSR)?;
+        Ok(Some(Self(handle, mode)))
+    }
+}
+
+impl Drop for Readable {
+    fn drop(&mut self) {
+        let _ = fs::chmod(path_of(&self.0), self.1);
+    }
+}
+
+/// A header, and records for what a header cannot hold.
+fn describe(Attributes { owner, mode, time, xattrs }: Attributes) -> (Header, Records) {
+    let mut header = empty_header(EntryType::Regular);
+    header.set_uid(owner.0);
+    header.set_gid(owner.1);
+    header.set_mode(mode);
+    header.set_mtime(time.tv_sec.max(0).unsigned_abs());
+    let mut records: Records = xattrs.into_iter().map(Xattr::into_record).collect();
+    // Build tools compare times to the nanosecond.
+    if time.tv_nsec != 0 || time.tv_sec < 0 {
+        records.push(record("mtime", format_args!("{}.{:09}", time.tv_sec, time.tv_nsec)));
+    }
+    (header, records)
+}
+
+fn record(key: &str, value: impl ToString) -> (String, Vec<u8>) {
+    (key.to_owned(), value.to_string().into_bytes())
 }
 
 fn empty_header(kind: EntryType) -> Header {
@@ -209,6 +303,11 @@ fn empty_header(kind: EntryType) -> Header {
     header
 }
 
-fn looks_like_whiteout(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_bytes().starts_with(WHITEOUT))
+fn is_folder(status: &Stat) -> bool {
+    FileType::from_raw_mode(status.st_mode) == FileType::Directory
+}
+
+/// Whether an entry of this name would otherwise be taken for a whiteout, or be skipped as an image's root is.
+fn is_literal(name: &OsStr) -> bool {
+    name == "." || name.as_bytes().starts_with(WHITEOUT)
 }

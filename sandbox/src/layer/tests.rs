@@ -105,6 +105,36 @@ fn a_whiteout_becomes_the_overlays_own() {
 }
 
 #[test]
+fn a_header_that_would_fill_the_memory_is_refused() {
+    let mut tar = tar::Builder::new(Vec::new());
+    tar.append_pax_extensions([("comment", &vec![b'x'; 9 << 20][..])]).unwrap();
+    let error = unpack_tar(&tar.into_inner().unwrap(), &TempDir::new().unwrap().path().join("layer")).unwrap_err();
+    assert!(error.to_string().contains("header exceeds the limit"), "{error}");
+}
+
+#[test]
+fn a_malformed_map_of_holes_is_refused() {
+    let decode = |map: &str| sparse::decode_map(&mut map.as_bytes().chain(io::repeat(0)), 100);
+    assert_eq!(decode("2\n0\n10\n100\n0\n").unwrap().len(), 2);
+    for map in ["2\n0\n10\n5\n1\n", "1\n99\n2\n", "1\n-1\n1\n", "99999999999\n", "1\n18446744073709551615\n2\n", "1\n"]
+    {
+        assert!(decode(map).is_err(), "{map:?}");
+    }
+}
+
+#[test]
+fn a_large_layer_frees_its_disk_as_it_is_read() {
+    for (mebibytes, is_spent) in [(1, false), (20, true)] {
+        let (file, content) = (tempfile::tempfile().unwrap(), vec![7; mebibytes << 20]);
+        let layer = copy(&content[..], &file).unwrap();
+        let mut drain = Drain::new(file.try_clone().unwrap());
+        assert_eq!(copy(&mut drain, &tempfile::tempfile().unwrap()).unwrap(), layer);
+        assert_eq!(drain.is_spent.load(Ordering::SeqCst), is_spent);
+        assert!(file.metadata().unwrap().blocks() * 512 < 5 << 20);
+    }
+}
+
+#[test]
 fn damage_is_caught_by_the_digest() {
     let mut layer = zstd::encode_all(&archive(&[(EntryType::Regular, "a", "")])[..], 1).unwrap();
     let digest = berth_protocol::Digest::of(&layer);

@@ -1,23 +1,25 @@
 //! Unpacking a layer that nobody vouches for. No link in it is ever followed.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::os::fd::OwnedFd;
+use std::io::{self, BufReader, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use berth_protocol::Digest;
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use berth_tree::{Access, Cursor, TempTree, path_of, remove_at};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 use rustix::io::Errno;
 use tar::{Entry, EntryType};
 
+use super::attributes::{Attributes, modified};
 use super::check::inside;
-use super::{
-    CAPABILITY, ENCODED_XATTR_RECORD, IDS, LITERAL, Measured, NOBODY, OPAQUE, Ownership, WHITEOUT, XATTR_RECORD,
-    beneath, capability_for, keeps_xattr, path_of,
-};
+use super::header::{self, Description};
+use super::sparse::{self, BLOCK, Extent};
+use super::xattrs::{self, ACCESS_ACL, DEFAULT_ACL};
+use super::{Measured, OPAQUE, Ownership, ROOT_MARK, WHITEOUT, beneath};
 use crate::error::{Result, SandboxError, Step};
 
 /// What a folder holds before a layer is unpacked into it.
@@ -28,11 +30,26 @@ pub(crate) enum Onto {
     EarlierLayers,
 }
 
-/// Returns about how much disk the layer takes. On an error, the folder holds a part of it.
-pub(crate) fn unpack(layer: impl Read, expected: Digest, into: &Path, ownership: Ownership, onto: Onto) -> Result<u64> {
+/// What a layer turned out to hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Unpacked {
+    /// About how much disk it takes.
+    pub(crate) bytes: u64,
+    pub(crate) hole_bytes: u64,
+    pub(crate) max_path_bytes: usize,
+}
+
+/// On an error, the folder holds a part of the layer.
+pub(crate) fn unpack(
+    layer: impl Read,
+    expected: Digest,
+    into: &Path,
+    ownership: Ownership,
+    onto: Onto,
+) -> Result<Unpacked> {
     let mut measured = Measured::new(layer);
-    let unpacked = File::open(into)
-        .and_then(|root| Tree { root: root.into(), ownership, onto }.fill(zstd::Decoder::new(&mut measured)?));
+    let unpacked = Tree::open(into, ownership, onto)
+        .and_then(|tree| tree.fill(BufReader::with_capacity(128 << 10, zstd::Decoder::new(&mut measured)?)));
     // Damage usually shows first as a parse error, and the digest names the real cause.
     io::copy(&mut measured, &mut io::sink()).step("read a layer")?;
     match measured.layer().digest {
@@ -43,264 +60,289 @@ pub(crate) fn unpack(layer: impl Read, expected: Digest, into: &Path, ownership:
     }
 }
 
-const BLOCK: usize = 4096;
-
 struct Tree {
+    /// Has a name for each file that the layer links to by number. It is dropped before the cursor.
+    stash: Option<Stash>,
     root: OwnedFd,
+    cursor: Cursor,
+    /// One for each folder from the root to the cursor.
+    levels: Vec<Level>,
     ownership: Ownership,
     onto: Onto,
+    buffer: Vec<u8>,
+    unpacked: Unpacked,
 }
 
-struct Attributes {
-    owner: (Uid, Gid),
-    mode: Mode,
-    times: Timestamps,
-    xattrs: Vec<(String, Vec<u8>)>,
-    literal: bool,
+struct Level {
+    /// Writing into a folder changes its time, so it is put back on leaving.
+    time: Timespec,
+    /// New files inherit it, so they must be rid of it.
+    has_default_acl: bool,
+}
+
+impl Level {
+    fn of(folder: BorrowedFd) -> io::Result<Self> {
+        let has_default_acl = fs::fgetxattr(folder, DEFAULT_ACL, &mut [0; 0]).is_ok();
+        Ok(Self { time: modified(&fs::fstat(folder)?), has_default_acl })
+    }
+}
+
+struct Stash {
+    folder: TempTree,
+    /// The folder's path leads through it.
+    _parent: OwnedFd,
 }
 
 impl Tree {
-    fn fill(&self, tar: impl Read) -> io::Result<u64> {
-        let mut bytes = 0;
-        // Writing into a folder changes its time, so folders get theirs last.
-        let mut folders = Vec::new();
-        let mut last_parent: Option<(PathBuf, OwnedFd)> = None;
-        for entry in tar::Archive::new(tar).entries()? {
-            let mut entry = entry?;
-            let path = inside(&entry.path()?)?;
-            bytes += entry.size().max(1).next_multiple_of(BLOCK as u64);
-            let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { continue };
-            let placed = (|| {
-                let (_, folder) = match last_parent.take().filter(|(last, _)| last == parent) {
-                    Some(same) => last_parent.insert(same),
-                    None => last_parent.insert((parent.to_owned(), self.make_folders(parent)?)),
-                };
-                let attributes = self.attributes(&mut entry)?;
-                self.place(folder, name, &mut entry, &attributes).map(|()| attributes.times)
-            })();
-            let times = placed.map_err(|error| io::Error::other(format!("{path:?}: {error}")))?;
-            if entry.header().entry_type().is_dir() {
-                folders.push((path, times));
-            }
-        }
-        for (path, times) in folders {
-            // A later entry may have replaced the folder.
-            if let Ok(folder) = self.folder(&path) {
-                fs::futimens(folder, &times)?;
-            }
-        }
-        Ok(bytes)
+    fn open(root: &Path, ownership: Ownership, onto: Onto) -> io::Result<Self> {
+        let root = OwnedFd::from(File::open(root)?);
+        let cursor = Cursor::new(&root, Access::Write)?;
+        let (levels, buffer) = (vec![Level::of(cursor.folder())?], vec![0; 256 << 10]);
+        Ok(Self { stash: None, root, cursor, levels, ownership, onto, buffer, unpacked: Unpacked::default() })
     }
 
-    fn folder(&self, path: &Path) -> rustix::io::Result<OwnedFd> {
-        beneath(&self.root, path, OFlags::DIRECTORY)
-    }
-
-    fn make_folders(&self, path: &Path) -> io::Result<OwnedFd> {
-        match (self.folder(path), path.parent(), path.file_name()) {
-            (Err(Errno::NOENT), Some(parent), Some(name)) => {
-                fs::mkdirat(self.make_folders(parent)?, name, Mode::from(0o755))?;
-                let (folder, (uid, gid)) = (self.folder(path)?, self.owner(0, 0));
-                fs::fchown(&folder, Some(uid), Some(gid))?;
-                Ok(folder)
-            }
-            (Err(Errno::LOOP), ..) => Err(io::Error::other("the path leads through a link")),
-            (folder, ..) => Ok(folder?),
-        }
-    }
-
-    fn is_plain(&self) -> bool {
-        self.ownership == Ownership::Plain
-    }
-
-    fn owner(&self, uid: u64, gid: u64) -> (Uid, Gid) {
-        let (root_uid, root_gid) = self.ownership.root();
-        let (uid, gid) = if self.is_plain() { (0, 0) } else { (uid, gid) };
-        let known = |id: u64| u32::try_from(id).ok().filter(|id| *id < IDS).unwrap_or(NOBODY);
-        (Uid::from_raw(root_uid + known(uid)), Gid::from_raw(root_gid + known(gid)))
-    }
-
-    fn attributes(&self, entry: &mut Entry<impl Read>) -> io::Result<Attributes> {
-        let header = entry.header();
-        // Some archivers leave numeric fields blank.
-        let owner = self.owner(header.uid().unwrap_or(0), header.gid().unwrap_or(0));
-        // With no privilege, a folder must be writable to be filled.
-        let needed = if self.is_plain() && header.entry_type().is_dir() { 0o700 } else { 0 };
-        let mode = Mode::from_raw_mode(header.mode().unwrap_or(0o644) & 0o7777 | needed);
-        let mut time = Timespec { tv_sec: header.mtime().unwrap_or(0) as i64, tv_nsec: 0 };
-        let (mut xattrs, mut literal) = (Vec::new(), false);
-        let global = header.entry_type().is_pax_global_extensions();
-        for record in if global { None } else { entry.pax_extensions()? }.into_iter().flatten().flatten() {
-            let key = record.key().unwrap_or_default();
-            let plain = key.strip_prefix(XATTR_RECORD).map(|name| (name, record.value_bytes().to_vec()));
-            let encoded =
-                || key.strip_prefix(ENCODED_XATTR_RECORD).zip(BASE64_STANDARD_NO_PAD.decode(record.value_bytes()).ok());
-            match plain.or_else(encoded) {
-                Some((CAPABILITY, value)) => {
-                    xattrs.push((CAPABILITY.into(), capability_for(self.ownership.root().0, &value)))
+    fn fill(mut self, tar: impl Read) -> io::Result<Unpacked> {
+        let budget = Cell::new(0);
+        let mut archive = tar::Archive::new(header::Limited { tar, budget: &budget });
+        let mut entries = archive.entries()?;
+        while let Some(mut entry) = header::next(&mut entries, &budget)? {
+            let description = Description::of(&mut entry)?;
+            let path = description.path.clone();
+            let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+                if description.is_literal && self.ownership != Ownership::Plain {
+                    self.set_root(description.attributes)?;
                 }
-                Some((name, value)) if keeps_xattr(name) => xattrs.push((name.to_owned(), value)),
-                None if key == "mtime" => time = record.value().ok().and_then(parse_time).unwrap_or(time),
-                _ => literal |= key == LITERAL,
+                continue;
+            };
+            let placed = self.go_to(parent, description.depth).and_then(|()| self.place(name, &mut entry, description));
+            placed.map_err(|error| self.cursor.error_at(name, error))?;
+        }
+        self.climb_to(0)?;
+        if self.ownership != Ownership::Plain {
+            self.finish_folder()?;
+        }
+        Ok(self.unpacked)
+    }
+
+    fn set_root(&mut self, attributes: Attributes) -> io::Result<()> {
+        self.climb_to(0)?;
+        xattrs::clear(&path_of(&self.root).join("."), self.ownership)?;
+        self.mark(self.root.as_fd(), ROOT_MARK, b"y")?;
+        attributes.apply(self.root.as_fd(), ".".as_ref(), FileType::Directory, self.ownership)?;
+        self.levels[0] = Level::of(self.root.as_fd())?;
+        Ok(())
+    }
+
+    /// With a depth, the path starts at the cursor's folder of that depth. Folders that are missing are made.
+    fn go_to(&mut self, path: &Path, depth: Option<usize>) -> io::Result<()> {
+        if depth.is_none() && path.as_os_str() == self.cursor.path().as_os_str() {
+            return Ok(());
+        } else if depth.is_some_and(|depth| depth > self.cursor.depth()) {
+            return Err(io::Error::other("the entry is not below the one before it"));
+        }
+        let shared = || path.iter().zip(self.cursor.path()).take_while(|(one, other)| one == other).count();
+        let skipped = if depth.is_some() { 0 } else { shared() };
+        self.climb_to(depth.unwrap_or(skipped))?;
+        for name in path.iter().skip(skipped) {
+            match self.enter(name) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+                    self.make_folder(name, Attributes { owner: (0, 0), mode: 0o755, time: now, xattrs: Vec::new() })?
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
+                    return Err(io::Error::other("the path leads through a link or a file"));
+                }
+                entered => entered?,
             }
         }
-        xattrs.retain(|_| !self.is_plain());
-        Ok(Attributes {
-            owner,
-            mode,
-            times: Timestamps { last_access: time, last_modification: time },
-            xattrs,
-            literal,
+        Ok(())
+    }
+
+    fn enter(&mut self, name: &OsStr) -> io::Result<()> {
+        self.cursor.enter(name)?;
+        self.levels.push(Level::of(self.cursor.folder())?);
+        Ok(())
+    }
+
+    fn climb_to(&mut self, depth: usize) -> io::Result<()> {
+        while self.cursor.depth() > depth {
+            self.finish_folder()?;
+            self.cursor.leave()?;
+            self.levels.pop();
+        }
+        Ok(())
+    }
+
+    fn finish_folder(&mut self) -> io::Result<()> {
+        if self.cursor.depth() == self.stash_depth() {
+            self.stash = None;
+        }
+        let time = self.levels[self.cursor.depth()].time;
+        Ok(fs::futimens(self.cursor.folder(), &Timestamps { last_access: time, last_modification: time })?)
+    }
+
+    /// In a pod, each folder in the root is a mount of its own, and no link crosses those.
+    fn stash_depth(&self) -> usize {
+        usize::from(self.ownership == Ownership::Plain)
+    }
+
+    fn stashed(&mut self, number: u64) -> io::Result<PathBuf> {
+        let stash = match self.stash.take() {
+            Some(stash) => stash,
+            None => {
+                let parent: PathBuf = self.cursor.path().iter().take(self.stash_depth()).collect();
+                let parent = beneath(&self.root, &parent, OFlags::DIRECTORY)?;
+                Stash { folder: TempTree::new_in(path_of(&parent))?, _parent: parent }
+            }
+        };
+        Ok(self.stash.insert(stash).folder.path().join(number.to_string()))
+    }
+
+    fn place(&mut self, name: &OsStr, entry: &mut Entry<impl Read>, description: Description) -> io::Result<()> {
+        let Description { attributes, is_literal, link_number, sparse_size, .. } = description;
+        let path_bytes = self.cursor.path().as_os_str().len() + 1 + name.len();
+        self.unpacked.max_path_bytes = self.unpacked.max_path_bytes.max(path_bytes);
+        self.unpacked.bytes += BLOCK as u64;
+        if !is_literal && name.as_bytes() == OPAQUE {
+            if self.onto == Onto::EarlierLayers {
+                berth_tree::empty_at(self.cursor.folder())?;
+            }
+            return self.mark(self.cursor.folder(), "opaque", b"y");
+        } else if let Some(deleted) = name.as_bytes().strip_prefix(WHITEOUT).filter(|_| !is_literal) {
+            return self.white_out(OsStr::from_bytes(deleted));
+        }
+
+        let (folder, header) = (self.cursor.folder(), entry.header());
+        // Some archivers leave numeric fields blank.
+        let device = [header.device_major(), header.device_minor()].map(|number| number.ok().flatten().unwrap_or(0));
+        let make_node = |kind| {
+            let device = fs::makedev(device[0], device[1]);
+            replacing(folder, name, || fs::mknodat(folder, name, kind, Mode::RUSR, device)).map(|()| kind)
+        };
+        let target = || entry.link_name()?.map(PathBuf::from).ok_or(io::Error::other("a link has no target"));
+        let kind = match header.entry_type() {
+            EntryType::Directory => return self.make_folder(name, attributes),
+            EntryType::Link => {
+                return match link_number {
+                    Some(number) => self.link_to_number(name, number),
+                    None => self.link_to_path(name, &inside(&target()?)?),
+                };
+            }
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                self.make_file(name, entry, sparse_size).map(|()| FileType::RegularFile)?
+            }
+            EntryType::Symlink => {
+                let target = target()?;
+                replacing(folder, name, || fs::symlinkat(&target, folder, name)).map(|()| FileType::Symlink)?
+            }
+            EntryType::Fifo => make_node(FileType::Fifo)?,
+            EntryType::Char if device == [0, 0] => return if is_literal { self.white_out(name) } else { Ok(()) },
+            EntryType::Char if self.ownership == Ownership::Machine => make_node(FileType::CharacterDevice)?,
+            EntryType::Block if self.ownership == Ownership::Machine => make_node(FileType::BlockDevice)?,
+            // A container's devices come from the runtime.
+            _ => return Ok(()),
+        };
+        if let Some(number) = link_number {
+            let stashed = self.stashed(number)?;
+            let link = || fs::linkat(self.cursor.folder(), name, fs::CWD, &stashed, AtFlags::empty());
+            replacing(fs::CWD, stashed.as_os_str(), link)?;
+        }
+        if kind != FileType::Symlink && self.levels[self.cursor.depth()].has_default_acl {
+            let path = path_of(&self.cursor.folder()).join(name);
+            // It has none if the default ACL names no user or group.
+            let _ = fs::lremovexattr(&path, ACCESS_ACL);
+            fs::chmod(path, Mode::RUSR | Mode::WUSR)?;
+        }
+        attributes.apply(self.cursor.folder(), name, kind, self.ownership)
+    }
+
+    fn make_file(&mut self, name: &OsStr, entry: &mut Entry<impl Read>, sparse_size: Option<u64>) -> io::Result<()> {
+        let (folder, flags) = (self.cursor.folder(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC);
+        let file = File::from(replacing(folder, name, || fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
+        let (size, extents) = match sparse_size {
+            Some(size) => (size, sparse::decode_map(entry, size)?),
+            None => (entry.size(), vec![Extent { offset: 0, length: entry.size() }]),
+        };
+        let written = sparse::write(&file, size, &extents, entry, &mut self.buffer)?;
+        // The first block is counted already.
+        self.unpacked.bytes += written.saturating_sub(1) / BLOCK as u64 * BLOCK as u64;
+        self.unpacked.hole_bytes = self.unpacked.hole_bytes.saturating_add(size - written);
+        Ok(())
+    }
+
+    /// The cursor moves into it.
+    fn make_folder(&mut self, name: &OsStr, attributes: Attributes) -> io::Result<()> {
+        let folder = self.cursor.folder();
+        let make = || fs::mkdirat(folder, name, Mode::RWXU);
+        let (is_new, has_replaced) = match make() {
+            Err(Errno::EXIST) if is_folder(folder, name) => (false, false),
+            Err(Errno::EXIST) => replacing(folder, name, make).map(|()| (true, true))?,
+            made => made.map(|()| (true, false))?,
+        };
+        if !is_new || self.levels[self.cursor.depth()].has_default_acl {
+            fs::chmodat(folder, name, Mode::RWXU, AtFlags::empty())?;
+            xattrs::clear(&path_of(&folder).join(name), self.ownership)?;
+        }
+        attributes.apply(folder, name, FileType::Directory, self.ownership)?;
+        self.enter(name)?;
+        if has_replaced { self.mark(self.cursor.folder(), "opaque", b"y") } else { Ok(()) }
+    }
+
+    fn link_to_path(&self, name: &OsStr, target: &Path) -> io::Result<()> {
+        let (folder, target_name) = (self.cursor.folder(), target.file_name().unwrap_or_default());
+        let target_folder = beneath(&self.root, target.parent().unwrap_or(Path::new("")), OFlags::DIRECTORY)?;
+        replacing(folder, name, || fs::linkat(&target_folder, target_name, folder, name, AtFlags::empty()))
+    }
+
+    fn link_to_number(&mut self, name: &OsStr, number: u64) -> io::Result<()> {
+        let (stashed, folder) = (self.stashed(number)?, self.cursor.folder());
+        replacing(folder, name, || match fs::linkat(fs::CWD, &stashed, folder, name, AtFlags::empty()) {
+            // The file has as many names as it can, and the stash has one of them.
+            Err(Errno::MLINK) => fs::renameat(fs::CWD, &stashed, folder, name),
+            linked => linked,
         })
     }
 
-    fn place(
-        &self,
-        folder: &OwnedFd,
-        name: &OsStr,
-        entry: &mut Entry<impl Read>,
-        attributes: &Attributes,
-    ) -> io::Result<()> {
-        if !attributes.literal && name.as_bytes() == OPAQUE {
-            if self.onto == Onto::EarlierLayers {
-                std::fs::read_dir(path_of(folder))?.try_for_each(|entry| remove(folder, &entry?.file_name()))?;
-            }
-            return self.make_opaque(folder);
-        }
-        if let Some(deleted) = name.as_bytes().strip_prefix(WHITEOUT).filter(|_| !attributes.literal) {
-            return self.white_out(folder, OsStr::from_bytes(deleted));
-        }
-        let link_target = |entry: &Entry<_>| {
-            entry.link_name()?.map(|target| target.into_owned()).ok_or(io::Error::other("a link has no target"))
-        };
-        match entry.header().entry_type() {
-            EntryType::Directory => {
-                let replaced = match fs::mkdirat(folder, name, Mode::RWXU) {
-                    Err(Errno::EXIST) if open_folder(folder, name).is_ok() => false,
-                    Err(Errno::EXIST) => {
-                        replacing(folder, name, || fs::mkdirat(folder, name, Mode::RWXU)).map(|()| true)?
-                    }
-                    made => made.map(|()| false)?,
-                };
-                let made = open_folder(folder, name)?;
-                if replaced {
-                    self.make_opaque(&made)?;
-                } else if self.onto == Onto::EarlierLayers && !self.is_plain() {
-                    let names = xattr::list_deref(path_of(&made))?.filter_map(|name| name.into_string().ok());
-                    names.filter(|name| keeps_xattr(name)).try_for_each(|name| fs::fremovexattr(&made, name))?;
-                }
-                apply(&made, attributes)
-            }
-            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let file =
-                    File::from(replacing(folder, name, || fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
-                write_sparse(entry.size(), entry, &file)?;
-                apply(&file.into(), attributes)
-            }
-            EntryType::Symlink => {
-                let target = link_target(entry)?;
-                replacing(folder, name, || fs::symlinkat(&target, folder, name))?;
-                fs::chownat(
-                    folder,
-                    name,
-                    Some(attributes.owner.0),
-                    Some(attributes.owner.1),
-                    AtFlags::SYMLINK_NOFOLLOW,
-                )?;
-                Ok(fs::utimensat(folder, name, &attributes.times, AtFlags::SYMLINK_NOFOLLOW)?)
-            }
-            EntryType::Link => {
-                let target = inside(&link_target(entry)?)?;
-                let target_folder = self.folder(target.parent().unwrap_or(Path::new("")))?;
-                let target_name = target.file_name().unwrap_or_default();
-                replacing(folder, name, || fs::linkat(&target_folder, target_name, folder, name, AtFlags::empty()))
-            }
-            EntryType::Fifo => {
-                replacing(folder, name, || fs::mknodat(folder, name, FileType::Fifo, Mode::RUSR, 0))?;
-                apply(
-                    &fs::openat(folder, name, OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?,
-                    attributes,
-                )
-            }
-            EntryType::Char if attributes.literal => self.white_out(folder, name),
-            // A sandbox's devices come from the runtime.
-            _ => Ok(()),
-        }
-    }
-
-    fn make_opaque(&self, folder: &OwnedFd) -> io::Result<()> {
-        if self.is_plain() {
+    /// Sets one of the overlay's own attributes.
+    fn mark(&self, folder: BorrowedFd, name: &str, value: &[u8]) -> io::Result<()> {
+        if self.ownership == Ownership::Plain {
             return Ok(());
         }
-        Ok(fs::fsetxattr(folder, self.ownership.overlay_xattr("opaque"), b"y", XattrFlags::empty())?)
+        Ok(fs::fsetxattr(folder, self.ownership.overlay_xattr(name), value, XattrFlags::empty())?)
     }
 
     /// Hides what lower layers have under this name. What this layer itself has there stays.
-    fn white_out(&self, folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
+    fn white_out(&self, name: &OsStr) -> io::Result<()> {
+        let folder = self.cursor.folder();
         if matches!(name.as_bytes(), b"" | b"." | b"..") {
             return Err(io::Error::other("the whiteout names no file"));
-        } else if self.is_plain() {
-            return remove(folder, name)
-                .or_else(|error| (error.kind() == io::ErrorKind::NotFound).then_some(()).ok_or(error));
+        } else if self.ownership == Ownership::Plain {
+            return remove_at(folder, name);
         }
         // Without this mark, the overlay lists a whiteout in a folder that no lower layer has.
-        fs::fsetxattr(folder, self.ownership.overlay_xattr("origin"), b"", XattrFlags::empty())?;
+        self.mark(folder, "origin", b"")?;
         let make = || fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0);
         match make() {
             Err(Errno::EXIST) if self.onto == Onto::EarlierLayers => replacing(folder, name, make),
-            Err(Errno::EXIST) => open_folder(folder, name).map_or(Ok(()), |own| self.make_opaque(&own)),
+            Err(Errno::EXIST) if is_folder(folder, name) => {
+                let own = fs::openat(folder, name, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+                self.mark(own.as_fd(), "opaque", b"y")
+            }
+            Err(Errno::EXIST) => Ok(()),
             made => Ok(made?),
         }
     }
 }
 
-fn open_folder(parent: &OwnedFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
-    fs::openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+fn is_folder(parent: BorrowedFd, name: &OsStr) -> bool {
+    let status = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW);
+    status.is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Directory)
 }
 
 /// Creates an entry, in place of any earlier one of its name.
-fn replacing<T>(folder: &OwnedFd, name: &OsStr, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
+fn replacing<T>(folder: BorrowedFd, name: &OsStr, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
     match create() {
-        Err(Errno::EXIST) => remove(folder, name).and_then(|()| Ok(create()?)),
+        Err(Errno::EXIST) => remove_at(folder, name).and_then(|()| Ok(create()?)),
         created => Ok(created?),
     }
-}
-
-fn remove(folder: &OwnedFd, name: &OsStr) -> io::Result<()> {
-    match fs::unlinkat(folder, name, AtFlags::empty()) {
-        Err(Errno::ISDIR) => berth_tree::remove_at(folder, name),
-        removed => Ok(removed?),
-    }
-}
-
-/// Leaves a hole for each long run of zeros, so that a sparse file takes no more disk than it did.
-fn write_sparse(size: u64, mut content: impl Read, mut file: &File) -> io::Result<()> {
-    const CHUNK: u64 = 256 << 10;
-    let mut chunk = Vec::with_capacity(size.min(CHUNK) as usize);
-    while (&mut content).take(CHUNK).read_to_end(&mut chunk)? > 0 {
-        if chunk.len() as u64 == CHUNK && chunk.chunks(BLOCK).all(|block| block == [0; BLOCK]) {
-            let end = file.seek(io::SeekFrom::Current(CHUNK as i64))?;
-            file.set_len(end)?;
-        } else {
-            file.write_all(&chunk)?;
-        }
-        chunk.clear();
-    }
-    Ok(())
-}
-
-/// In this order, because a change of owner clears the set-id bits and the capabilities.
-fn apply(file: &OwnedFd, attributes: &Attributes) -> io::Result<()> {
-    fs::fchown(file, Some(attributes.owner.0), Some(attributes.owner.1))?;
-    fs::fchmod(file, attributes.mode)?;
-    for (name, value) in &attributes.xattrs {
-        fs::fsetxattr(file, name, value, XattrFlags::empty())?;
-    }
-    Ok(fs::futimens(file, &attributes.times)?)
-}
-
-fn parse_time(text: &str) -> Option<Timespec> {
-    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    Some(Timespec { tv_sec: seconds.parse().ok()?, tv_nsec: format!("{fraction:0<9.9}").parse::<u32>().ok()?.into() })
 }

@@ -2,21 +2,28 @@
 //!
 //! All that it only reads is one disk, whose partitions are EROFS images in files of their own: berth, the kernel's
 //! modules, the layers from the top down, and the agent. A VMDK descriptor joins them, so nothing is copied.
+//!
+//! mkfs.erofs recurses over a tree, and fills in holes. A layer that it would do badly stays packed in its partition,
+//! and the machine unpacks it.
 
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
+use berth_protocol::image::Layer;
 use gptman::{GPT, GPTPartitionEntry};
+use serde::{Deserialize, Serialize};
 
 use super::{Boot, kernel};
+use crate::cancel;
 use crate::engine::SandboxSpec;
-use crate::error::{Result, SandboxError, Step, run};
+use crate::error::{Result, SandboxError, Step};
 use crate::keeper::Keeper;
+use crate::layer::{self, Ownership, Unpacked};
 use crate::mounts::{Mount, bind_file, make_disk};
 use crate::tools::{Tools, copy_program};
 
@@ -26,8 +33,14 @@ pub(super) const WRITABLE: &str = "writable";
 /// Has no filesystem. The machine writes each checkpoint to its start.
 pub(super) const OUTBOX: &str = "outbox";
 
-/// The one file in the folder of an unpacked layer.
+/// A layer's partition, in that layer's folder.
 const IMAGE: &str = "disk.erofs";
+/// Beside it, if the partition holds the packed layer: a [`Packed`] in JSON.
+const PACKED: &str = "packed.json";
+
+const MAX_EROFS_PATH_BYTES: usize = 1024;
+/// On top of an eighth of the layer's size.
+const MAX_EROFS_HOLE_BYTES: u64 = 4 << 20;
 
 const SECTOR: u64 = 512;
 /// Room for the partition table, at each end of the disk.
@@ -37,14 +50,57 @@ const MOST_LAYERS: usize = 125;
 /// For an environment with no limit. The file is sparse.
 const USUAL_DISK: u64 = 256 << 30;
 
-/// Replaces what a folder holds with one image of it.
-pub(crate) fn turn_into_disk(folder: &Path) -> Result<()> {
-    const STEP: &str = "make a disk image of a layer";
-    let (tree, image) = (folder.with_extension("tree"), folder.join(IMAGE));
-    fs::rename(folder, &tree).and_then(|()| fs::create_dir(folder)).step(STEP)?;
-    // A compact inode has no time of its own.
-    run(Command::new("mkfs.erofs").args(["--quiet", "-Eforce-inode-extended"]).arg(&image).arg(&tree), STEP)?;
-    berth_tree::remove(tree).step(STEP)
+#[derive(Serialize, Deserialize)]
+struct Packed {
+    layer: Layer,
+    unpacked_bytes: u64,
+}
+
+const MAKE_IMAGE: &str = "make a disk image of a layer";
+
+/// Replaces the files of an unpacked layer with its partition.
+pub(crate) fn turn_layer_into_disk(folder: &Path, unpacked: Unpacked) -> Result<()> {
+    let max_hole_bytes = MAX_EROFS_HOLE_BYTES + unpacked.bytes / 8;
+    if unpacked.max_path_bytes <= MAX_EROFS_PATH_BYTES && unpacked.hole_bytes <= max_hole_bytes {
+        return turn_into_disk(folder);
+    }
+    replace_with_image(folder, |tree, image| {
+        let image = File::create(image).step(MAKE_IMAGE)?;
+        let layer = layer::repack(tree, Ownership::Machine, &image)?;
+        image.set_len(layer.bytes.next_multiple_of(SECTOR)).step(MAKE_IMAGE)?;
+        let packed = serde_json::json!(Packed { layer, unpacked_bytes: unpacked.bytes });
+        fs::write(folder.join(PACKED), packed.to_string()).step(MAKE_IMAGE)
+    })
+}
+
+/// Replaces what a folder holds with one EROFS image of it.
+fn turn_into_disk(folder: &Path) -> Result<()> {
+    replace_with_image(folder, |tree, image| {
+        let log = folder.with_extension("log");
+        let mut command = Command::new("mkfs.erofs");
+        // A compact inode has no time of its own.
+        command.args(["--quiet", "-Eforce-inode-extended"]).args([image, tree]);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).step(MAKE_IMAGE)?);
+        let status = command.spawn().and_then(|mut child| cancel::wait(&mut child));
+        let said = fs::read(&log).and_then(|said| fs::remove_file(log).map(|()| said)).step(MAKE_IMAGE)?;
+        match status.step(format_args!("{MAKE_IMAGE} with mkfs.erofs"))?.success() {
+            true => Ok(()),
+            false => Err(SandboxError::new(format!("cannot {MAKE_IMAGE}: {:.2000}", String::from_utf8_lossy(&said)))),
+        }
+    })
+}
+
+/// `make` gets the folder's files at another path, and the path for the image.
+fn replace_with_image(folder: &Path, make: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<()> {
+    let tree = folder.with_extension("tree");
+    fs::rename(folder, &tree).and_then(|()| fs::create_dir(folder)).step(MAKE_IMAGE)?;
+    make(&tree, &folder.join(IMAGE))?;
+    berth_tree::remove(tree).step(MAKE_IMAGE)
+}
+
+fn read_packed(folder: &Path) -> std::io::Result<Option<Packed>> {
+    let path = folder.join(PACKED);
+    path.try_exists()?.then(|| Ok(serde_json::from_slice(&fs::read(path)?)?)).transpose()
 }
 
 pub(crate) fn pack_tools(tools: &Tools, folder: &Path) -> Result<()> {
@@ -87,7 +143,10 @@ pub(super) fn lay_out(
         )));
     }
     let agent = sandbox.agent_program.as_ref().map(|program| keeper.programs.image_of(program, &tools)).transpose()?;
-    let boot = Boot { layers: layers.len(), has_agent: agent.is_some(), limits: sandbox.limits };
+    let packed = layers.iter().map(|layer| read_packed(layer)).collect::<std::io::Result<Vec<_>>>().step(STEP)?;
+    let unpacked_bytes: u64 = packed.iter().flatten().map(|packed| packed.unpacked_bytes).sum();
+    let packed = packed.into_iter().map(|packed| packed.map(|packed| packed.layer)).collect();
+    let boot = Boot { layers: packed, has_agent: agent.is_some(), limits: sandbox.limits };
 
     // The kernel's folder may be on another filesystem, so a link would not do.
     let mut mounts = Vec::new();
@@ -107,7 +166,7 @@ pub(super) fn lay_out(
     join(folder, &sectors)?;
 
     let bytes = sandbox.limits.disk_bytes.unwrap_or(USUAL_DISK);
-    make_disk(&folder.join(WRITABLE), bytes)?;
+    make_disk(&folder.join(WRITABLE), bytes + unpacked_bytes)?;
     let outbox = File::create_new(folder.join(OUTBOX)).step(STEP)?;
     // What cannot be compressed grows a little.
     outbox.set_len((bytes + bytes / 8).next_multiple_of(1 << 20)).step(STEP)?;

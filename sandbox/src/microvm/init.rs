@@ -1,12 +1,13 @@
 //! What runs inside a virtual machine. Its init mounts the root, starts the guest in there, and takes the checkpoints.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use berth_protocol::image::Layer;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::mount::{self, MountFlags};
 use rustix::process::{Pid, Resource, Rlimit};
@@ -16,12 +17,12 @@ use super::Boot;
 use crate::checkpoint::{Order, Part};
 use crate::error::{Result, SandboxError, Step};
 use crate::guest::{self, Place, SCRATCH_DIR};
-use crate::layer::{Manifest, Overlay, Ownership};
+use crate::layer::{self, Manifest, Onto, Overlay, Ownership};
 use crate::mounts::{mount_overlay, own_mounts};
 use crate::pause::Paused;
 use crate::tools::TOOLS_DIR;
 use crate::unshare::unshare;
-use crate::{AGENT_PROGRAM, gateway};
+use crate::{AGENT_PROGRAM, cancel, gateway};
 
 /// `images/kernel.sh` has it too.
 pub(crate) const INIT_ARGUMENT: &str = "__vm";
@@ -74,13 +75,16 @@ pub(crate) fn supervise() -> Result<()> {
         attach(kind, target, kind, MountFlags::empty(), c"")?;
     }
     let host = port(2)?;
-    let mut lines = BufReader::new(&host).lines().map_while(|line| line.ok());
+    // Nothing is read ahead, so that a line which cancels an order shows on the port.
+    let mut lines = BufReader::with_capacity(1, &host).lines().map_while(|line| line.ok());
     let answer = |json: serde_json::Value| (&host).write_all(format!("{json}\n").as_bytes()).step("answer the host");
     let boot = serde_json::from_str(&lines.next().unwrap_or_default()).step("hear from the host")?;
+    answer(serde_json::json!(Result::<()>::Ok(())))?;
     let started = mount_root(&boot).and_then(|overlay| Ok((overlay, start_guest(&boot)?)));
     answer(serde_json::json!(started.as_ref().map(drop)))?;
     let ((overlay, guest), mut manifest) = (started?, Manifest::default());
-    for line in lines {
+    for line in lines.filter(|line| !line.is_empty()) {
+        let _watch = cancel::on_input(&host)?;
         let order: Order = serde_json::from_str(&line).step("hear from the host")?;
         let outbox = File::options().write(true).open("/dev/vdc").step("open the disk for layers")?;
         let pause = || Paused::container(guest, Some(CGROUP.into()));
@@ -93,17 +97,26 @@ pub(crate) fn supervise() -> Result<()> {
 fn mount_root(boot: &Boot) -> Result<Overlay> {
     // The kernel loads modules from here, whoever needs them.
     attach_partition(2, "/lib/modules")?;
-    let layers: Vec<_> =
-        (FIRST_LAYER..).take(boot.layers).map(|number| (number, format!("/layers/{number}"))).collect();
-    layers.iter().try_for_each(|(number, target)| attach_partition(*number, target))?;
     if boot.has_agent {
-        attach_partition(FIRST_LAYER + boot.layers, "/agent")?;
+        attach_partition(FIRST_LAYER + boot.layers.len(), "/agent")?;
         mount::mount_bind("/agent/agent", AGENT_PROGRAM).step("mount the agent's program")?;
     }
     attach("/dev/vdb", DISK, "ext4", MountFlags::empty(), c"noinit_itable,discard")?;
     fs::create_dir(ROOT).step("make the root's folder")?;
-    let layers: Vec<PathBuf> = layers.into_iter().map(|(_, target)| target.into()).collect();
-    mount_overlay(&layers, DISK.as_ref(), ROOT.as_ref(), Ownership::Shifted { uid: 0, gid: 0 })
+    let layers = (FIRST_LAYER..).zip(&boot.layers).map(|(number, packed)| open_layer(number, *packed));
+    mount_overlay(&layers.collect::<Result<Vec<_>>>()?, DISK.as_ref(), ROOT.as_ref(), Ownership::Machine)
+}
+
+/// Returns the folder that has the layer's files.
+fn open_layer(partition: usize, packed: Option<Layer>) -> Result<PathBuf> {
+    let Some(packed) = packed else {
+        let folder = format!("/layers/{partition}");
+        return attach_partition(partition, &folder).map(|()| folder.into());
+    };
+    let folder = PathBuf::from(format!("{DISK}/layers/{partition}"));
+    let disk = fs::create_dir_all(&folder).and_then(|()| File::open(format!("/dev/vda{partition}")));
+    let content = disk.step("read a layer")?.take(packed.bytes);
+    layer::unpack(content, packed.digest, &folder, Ownership::Machine, Onto::Nothing).map(|_| folder)
 }
 
 fn start_guest(boot: &Boot) -> Result<Pid> {

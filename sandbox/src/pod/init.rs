@@ -13,7 +13,6 @@ use berth_protocol::variables::Variables;
 use berth_tree::TempTree;
 use rustix::process::{DumpableBehavior, Pid};
 
-use crate::checkpoint;
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
 use crate::guest::{self, Place, SCRATCH_DIR};
@@ -21,6 +20,7 @@ use crate::host::Root;
 use crate::keeper::{Channel, Request};
 use crate::layer::{self, Manifest, Onto, Ownership};
 use crate::pause::Paused;
+use crate::{cancel, checkpoint};
 
 /// How long the runner may take to start.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -72,25 +72,26 @@ impl Keeper {
     fn handle(&self, request: Request, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
         let Some(channel) = descriptors.next().map(Channel::from) else { return };
-        let result = match (request, descriptors.next(), descriptors.next()) {
-            (Request::Unpack(digest), Some(packed), _) => {
-                self.layers().insert(digest, Arc::new(packed.into()));
-                channel.send(&Result::<u64>::Ok(0), &[])
-            }
-            (Request::Squash(layers), Some(packed), Some(out)) => {
-                let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
-                let squash = |scratch: TempTree| {
-                    layer::squash(&layers, &packed.into(), scratch.path(), Ownership::Namespaced, &out.into())
-                };
-                channel.send(&scratch.and_then(squash), &[])
-            }
-            (Request::RemoveLayer(digest), ..) => {
-                self.layers().remove(&digest);
-                Ok(())
-            }
-            (Request::Start(spec), Some(stream), _) => self.run(&spec, stream, &channel),
-            _ => Err(SandboxError::new("a pod has the image that it was given, and cannot build another")),
-        };
+        let result =
+            cancel::on_hangup(&channel).and_then(|_watch| match (request, descriptors.next(), descriptors.next()) {
+                (Request::Unpack(digest), Some(packed), _) => {
+                    self.layers().insert(digest, Arc::new(packed.into()));
+                    channel.send(&Result::<u64>::Ok(0), &[])
+                }
+                (Request::Squash(layers), Some(packed), Some(out)) => {
+                    let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
+                    let squash = |scratch: TempTree| {
+                        layer::squash(&layers, packed.into(), scratch.path(), Ownership::Namespaced, &out.into())
+                    };
+                    channel.send(&scratch.and_then(squash), &[])
+                }
+                (Request::RemoveLayer(digest), ..) => {
+                    self.layers().remove(&digest);
+                    Ok(())
+                }
+                (Request::Start(spec), Some(stream), _) => self.run(&spec, stream, &channel),
+                _ => Err(SandboxError::new("a pod has the image that it was given, and cannot build another")),
+            });
         // The runner may have stopped listening.
         let _ = channel.send(&result, &[]);
     }
