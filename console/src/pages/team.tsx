@@ -109,14 +109,19 @@ function Users() {
   };
   const row = (user: User, at: number) => {
     const other = user.role === "owner" ? "member" : "owner";
-    const ask = user.disabled ? undefined : `Disable ${user.email}? That ends their tokens, sessions and routines.`;
+    const ask = user.disabled
+      ? undefined
+      : `Disable ${user.email}? That ends their tokens, sessions and routines, and the pool secrets that they made.`;
+    const askRole = `Make ${user.email} ${other === "member" ? "a member? That revokes the pool secrets that they made." : "an owner?"}`;
     return [
       user.email,
       <Badge is={user.disabled ? "disabled" : user.role} />,
       // The first is the server's own account.
       at > 0 && (
         <div class="row">
-          <Action run={change(user, { role: other })}>Make {other}</Action>
+          <Action ask={askRole} run={change(user, { role: other })}>
+            Make {other}
+          </Action>
           <Action kind={ask ? "danger" : undefined} ask={ask} run={change(user, { disabled: !user.disabled })}>
             {user.disabled ? "Enable" : "Disable"}
           </Action>
