@@ -110,6 +110,7 @@ impl LogSize {
                 | Event::PromptWithdrawn { .. }
                 | Event::BackgroundStarted
                 | Event::BackgroundFinished
+                | Event::BackgroundJobs { .. }
                 | Event::Checkpointed { .. }
                 | Event::Notice { .. },
                 Some(shortage),

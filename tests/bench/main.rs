@@ -7,6 +7,7 @@ mod bed;
 mod files;
 mod fleet;
 mod footprint;
+mod neighbour;
 mod proxy;
 mod queue;
 mod routines;
@@ -34,6 +35,7 @@ const BENCHMARKS: [Benchmark; 23] = [
     ("files", files::scaling),
     ("replay", sessions::replay),
     ("console", sessions::console),
+    ("neighbour", neighbour::hostile),
     ("claim", runner::claim),
     ("idle", runner::idle),
     ("routines", routines::due_together),

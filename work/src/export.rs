@@ -10,6 +10,7 @@ use crate::changes::{find_hidden, work_tree};
 use crate::error::{Error, Result};
 use crate::git::{Change, Entry};
 use crate::history::{Commit, History, commits, screen_commits};
+use crate::large_patch;
 use crate::left_out::Reason;
 use crate::path::GitPath;
 use crate::policy::{Destination, Policy};
@@ -65,7 +66,22 @@ fn diff_one(mut repo: Repo) -> Result<()> {
     let tree = with_large_files(&repo, &base, policy.screen(std::slice::from_ref(&base), &files)?)?;
     policy.left_out.name(&repo);
     let prefixes = [format!("--src-prefix=a/{}", repo.prefix), format!("--dst-prefix=b/{}", repo.prefix)];
-    repo.git.call("diff-tree --patch --binary --find-renames").args(prefixes).args([base, tree]).print()
+    let large = large_patch::find(&repo.git, &base, &tree)?;
+    let trees = [without(&repo, &base, &large)?, without(&repo, &tree, &large)?];
+    repo.git.call("diff-tree --patch --binary --find-renames").args(&prefixes).args(trees).print()?;
+    let arguments = [prefixes, [base, tree]].concat();
+    large.iter().try_for_each(|file| large_patch::print(&repo.git, &arguments, file))
+}
+
+fn without(repo: &Repo, tree: &str, files: &[(Change, u64)]) -> Result<String> {
+    if files.is_empty() {
+        return Ok(tree.into());
+    }
+    let folder = repo.notes().temporary()?;
+    let git = repo.git.with_variable("GIT_INDEX_FILE", folder.path().join("index"));
+    git.call("read-tree").arg(tree).run()?;
+    git.update_paths("--force-remove", files.iter().map(|(change, _)| &change.path))?;
+    git.call("write-tree").text()
 }
 
 /// The files as they would be without the session: those of its start, with the changes of an upload's user, of the base

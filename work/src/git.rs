@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
@@ -33,6 +34,16 @@ const SETTINGS: [&str; 6] = [
     "maintenance.auto=false",
     "log.showSignature=false",
 ];
+
+/// git holds several copies of a file that it reads whole, so it must stream one that is larger.
+pub(crate) static MAX_FILE_IN_MEMORY: LazyLock<u64> = LazyLock::new(|| {
+    const GITS_DEFAULT: u64 = 512 << 20;
+    // A sandbox shows its own limit here.
+    let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let kibibytes =
+        memory.strip_prefix("MemTotal:").and_then(|rest| rest.split_whitespace().next()?.parse::<u64>().ok());
+    kibibytes.map_or(GITS_DEFAULT, |kibibytes| GITS_DEFAULT.min(kibibytes * 1024 / 8))
+});
 
 #[derive(Clone)]
 pub(crate) struct Git {
@@ -71,7 +82,8 @@ impl Entry {
 
 impl Git {
     pub(crate) fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), settings: SETTINGS.map(String::from).into(), variables: Vec::new() }
+        let git = Self { root: root.into(), settings: SETTINGS.map(String::from).into(), variables: Vec::new() };
+        git.with_setting(format!("core.bigFileThreshold={}", *MAX_FILE_IN_MEMORY))
     }
 
     pub(crate) fn with_setting(&self, setting: impl Into<String>) -> Self {

@@ -17,6 +17,7 @@ mod export;
 mod filter;
 mod git;
 mod history;
+mod large_patch;
 mod left_out;
 mod line_merge;
 mod moves;

@@ -218,6 +218,10 @@ impl Init {
         };
         let (pid, stdin, stdout, stderr) =
             start().step(format_args!("start {program} (it must be installed, and in PATH)"))?;
+        if self.place == Place::Sandbox {
+            // When memory runs out, the kernel is to kill any command rather than the guest. It may have ended already.
+            let _ = std::fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero()), "1000");
+        }
         let (input, mut queued) = mpsc::unbounded_channel::<Bytes>();
         if let Some(mut stdin) = stdin {
             tokio::spawn(async move {

@@ -1,0 +1,68 @@
+//! Patches of files that git could not hold in the sandbox's memory. Each is streamed as a binary patch of the whole file.
+
+use std::io::{self, BufWriter, Write};
+
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+
+use crate::error::Result;
+use crate::git::{Blobs, Change, Entry, Git, MAX_FILE_IN_MEMORY};
+
+const BASE85: &[u8; 85] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+
+/// How many bytes one line of a binary patch holds.
+const LINE_BYTES: usize = 52;
+
+/// The changes of files that are too large, each with its new size.
+pub(crate) fn find(git: &Git, old: &str, new: &str) -> Result<Vec<(Change, u64)>> {
+    let mut changes = git.changes(old, new)?;
+    let is_plain = |entry: &Entry| entry.is_file() || !entry.exists();
+    changes.retain(|change| is_plain(&change.old) && is_plain(&change.new) && change.old.id != change.new.id);
+    let ids: String = changes.iter().map(|change| format!("{}\n{}\n", change.old.id, change.new.id)).collect();
+    // The side that has no file is "missing".
+    let sizes = git.call("cat-file --batch-check=%(objectsize)").input(ids).lines()?;
+    let sizes: Vec<u64> = sizes.iter().map(|size| size.parse().unwrap_or(0)).collect();
+    let sized = changes.into_iter().zip(sizes.chunks_exact(2));
+    let large = sized.filter(|(_, sizes)| sizes[0].max(sizes[1]) > *MAX_FILE_IN_MEMORY);
+    Ok(large.map(|(change, sizes)| (change, sizes[1])).collect())
+}
+
+/// `arguments` are those with which `git diff-tree` compares the two trees.
+pub(crate) fn print(git: &Git, arguments: &[String], (change, size): &(Change, u64)) -> Result<()> {
+    let call = git.call("diff-tree --patch --full-index --no-renames").args(arguments);
+    // git takes so large a file for binary without reading it, and says so after the header.
+    let said = call.arg("--").arg(change.path.after("")).run()?;
+    let lines: Vec<_> = said.split_inclusive(|byte| *byte == b'\n').collect();
+    let header = lines.iter().position(|line| line.starts_with(b"index ")).map_or(0, |index| index + 1);
+    let mut out = BufWriter::new(io::stdout().lock());
+    out.write_all(&lines[..header].concat())?;
+    writeln!(out, "GIT binary patch\nliteral {size}")?;
+
+    let (mut deflated, mut outcome) = (ZlibEncoder::new(Vec::new(), Compression::fast()), Ok(()));
+    if change.new.exists() {
+        Blobs::new(git)?.scan(&change.new.id, |piece| {
+            if outcome.is_ok() {
+                outcome = deflated.write_all(piece).and_then(|()| {
+                    let bytes = deflated.get_mut();
+                    write_lines(&mut out, bytes.drain(..bytes.len() - bytes.len() % LINE_BYTES).as_slice())
+                });
+            }
+        })?;
+    }
+    outcome?;
+    write_lines(&mut out, &deflated.finish()?)?;
+    Ok(writeln!(out).and_then(|()| out.flush())?)
+}
+
+/// Each line is a letter for its length, and then five digits for each four bytes.
+fn write_lines(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    for line in bytes.chunks(LINE_BYTES) {
+        out.write_all(&[BASE85[9 + line.len()]])?;
+        for group in line.chunks(4) {
+            let number = u32::from_be_bytes(std::array::from_fn(|at| group.get(at).copied().unwrap_or(0)));
+            out.write_all(&[4, 3, 2, 1, 0].map(|power| BASE85[(number / 85_u32.pow(power) % 85) as usize]))?;
+        }
+        out.write_all(b"\n")?;
+    }
+    Ok(())
+}
