@@ -21,7 +21,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 23] = [
+const BENCHMARKS: [Benchmark; 24] = [
     ("warm", start::warm),
     ("cold", start::cold),
     ("burst", start::burst),

@@ -157,10 +157,10 @@ fn a_diff_has_files_that_are_larger_than_the_sandboxs_memory() {
             "seq 3000000 > file; { head -c 1M /dev/urandom; head -c 99M /dev/zero; } > 'large é'; echo small > note";
         let session = bed.shell(&format!("-e small --repo {}", remote.url), work);
         let sums = bed.send(&session, "cksum file large* note");
-        bed.write("patch", bed.berth(&format!("session diff {}", session.session_id)).ok().to_owned() + "\n\n");
+        bed.write("patch", bed.berth(&format!("session diff {}", session.session_id)).ok());
         let applied =
             "mkdir applied; cd applied; git init -q; echo first > file; git apply ../patch; cksum file large* note";
-        assert_eq!(bed.sh(applied).ok(), sums.ok());
+        assert_eq!(bed.sh(applied).ok().trim_end(), sums.ok());
         assert_eq!(bed.events(&session.session_id, "claimed").len(), 1, "its sandbox lives on");
     });
 }

@@ -68,9 +68,8 @@ fn diff_one(mut repo: Repo) -> Result<()> {
     let prefixes = [format!("--src-prefix=a/{}", repo.prefix), format!("--dst-prefix=b/{}", repo.prefix)];
     let large = large_patch::find(&repo.git, &base, &tree)?;
     let trees = [without(&repo, &base, &large)?, without(&repo, &tree, &large)?];
-    repo.git.call("diff-tree --patch --binary --find-renames").args(&prefixes).args(trees).print()?;
-    let arguments = [prefixes, [base, tree]].concat();
-    large.iter().try_for_each(|file| large_patch::print(&repo.git, &arguments, file))
+    repo.git.call("diff-tree --patch --binary --find-renames").args(prefixes).args(trees).print()?;
+    large.iter().try_for_each(|file| large_patch::print(&repo.git, &repo.prefix, file))
 }
 
 fn without(repo: &Repo, tree: &str, files: &[(Change, u64)]) -> Result<String> {

@@ -227,6 +227,9 @@ impl Call {
         let output = self.spawn()?.wait_with_output()?;
         if output.status.success() {
             return Ok(output.stdout);
+        } else if output.status.code().is_none() {
+            let advice = "If it ran out of memory, raise the environment's --memory";
+            return Err(Error::Git(format!("git {} was killed ({}). {advice}", self.verb, output.status)));
         }
         let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
         Err(Error::Git(format!("git {} failed: {:.2000}", self.verb, said.trim())))

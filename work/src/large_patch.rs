@@ -27,16 +27,18 @@ pub(crate) fn find(git: &Git, old: &str, new: &str) -> Result<Vec<(Change, u64)>
     Ok(large.map(|(change, sizes)| (change, sizes[1])).collect())
 }
 
-/// `arguments` are those with which `git diff-tree` compares the two trees.
-pub(crate) fn print(git: &Git, arguments: &[String], (change, size): &(Change, u64)) -> Result<()> {
-    let call = git.call("diff-tree --patch --full-index --no-renames").args(arguments);
-    // git takes so large a file for binary without reading it, and says so after the header.
-    let said = call.arg("--").arg(change.path.after("")).run()?;
-    let lines: Vec<_> = said.split_inclusive(|byte| *byte == b'\n').collect();
-    let header = lines.iter().position(|line| line.starts_with(b"index ")).map_or(0, |index| index + 1);
-    let mut out = BufWriter::new(io::stdout().lock());
-    out.write_all(&lines[..header].concat())?;
-    writeln!(out, "GIT binary patch\nliteral {size}")?;
+/// `prefix` is the checkout's place in the session's patch.
+pub(crate) fn print(git: &Git, prefix: &str, (change, size): &(Change, u64)) -> Result<()> {
+    let (Change { path, old, new }, mut out) = (change, BufWriter::new(io::stdout().lock()));
+    let name = |side: &str| quoted(&[side.as_bytes(), prefix.as_bytes(), &path.0].concat());
+    writeln!(out, "diff --git {} {}", name("a/"), name("b/"))?;
+    match (old.mode, new.mode) {
+        (0, mode) => writeln!(out, "new file mode {mode:o}")?,
+        (mode, 0) => writeln!(out, "deleted file mode {mode:o}")?,
+        (before, after) if before != after => writeln!(out, "old mode {before:o}\nnew mode {after:o}")?,
+        _ => {}
+    }
+    writeln!(out, "index {}..{}\nGIT binary patch\nliteral {size}", old.id, new.id)?;
 
     let (mut deflated, mut outcome) = (ZlibEncoder::new(Vec::new(), Compression::fast()), Ok(()));
     if change.new.exists() {
@@ -52,6 +54,14 @@ pub(crate) fn print(git: &Git, arguments: &[String], (change, size): &(Change, u
     outcome?;
     write_lines(&mut out, &deflated.finish()?)?;
     Ok(writeln!(out).and_then(|()| out.flush())?)
+}
+
+/// As git writes a name with unusual bytes.
+fn quoted(name: &[u8]) -> String {
+    let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
+    let escape = |byte| if is_plain(byte) { char::from(*byte).to_string() } else { format!("\\{byte:03o}") };
+    let text: String = name.iter().map(escape).collect();
+    if name.iter().all(is_plain) { text } else { format!("\"{text}\"") }
 }
 
 /// Each line is a letter for its length, and then five digits for each four bytes.
