@@ -53,6 +53,10 @@ export interface Session {
   steps: Step[];
   prompts: Prompt[];
   waiting: string | null;
+  current_turn: number | null;
+  background_jobs: boolean;
+  becomes: string | null;
+  checkpoint_error: string | null;
   error: string | null;
   last_event: number;
   created_at: string;

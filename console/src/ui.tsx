@@ -105,7 +105,8 @@ export function Action({ run, kind, ask, label, children }: ActionProps) {
         class={kind}
         aria-label={label}
         aria-busy={work.busy}
-        onClick={() => (!ask || confirm(ask)) && work.run(run)}
+        // By the second click of a double click, the button may stand for the next turn or the next row.
+        onClick={(event) => event.detail < 2 && (!ask || confirm(ask)) && work.run(run)}
       >
         {children}
       </button>

@@ -119,6 +119,7 @@ fn the_token_opens_only_attached_repositories() {
         for remote in [&attached, &other, &public] {
             remote.commit(&[("file", "content")]);
         }
+        bed.berth_with_input("git connect github.com --username deploy", "an-old-token").ok();
         bed.berth_with_input("git connect GitHub.com", &format!("\u{feff}{GIT_TOKEN}\r\n")).ok();
         let flags = format!("--repo {}", attached.url);
         let session = bed.shell(&flags, "cat file; git fetch -q");
@@ -128,6 +129,8 @@ fn the_token_opens_only_attached_repositories() {
         let with_token =
             bed.web().requests("github.com").into_iter().filter(|seen| seen.header("authorization").is_some());
         assert!(with_token.map(|seen| seen.path).all(|path| path.starts_with("/acme/private.git/")));
+        let login = format!("Basic {}", bed.sh(&format!("printf deploy:{GIT_TOKEN} | base64 -w0")).ok());
+        assert!(bed.web().requests("github.com").iter().any(|seen| seen.header("authorization") == Some(&*login)));
 
         let api = r#"for p in repos/acme/private/issues user; do curl -s -H "Authorization: token $GH_TOKEN" https://api.github.com/$p; done"#;
         bed.send(&session, api).ok();

@@ -123,7 +123,7 @@ fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
     let text = bed.berth("audit --since 1h").ok();
     let log: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let first = |action: &str| log.iter().find(|entry| entry["action"] == action).unwrap();
-    assert_eq!(json!([first("PUT /v1/team")["user"], first("PUT /v1/team")["status"]]), json!(["dev@a.test", 403]));
+    assert_eq!(json!([first("PATCH /v1/team")["user"], first("PATCH /v1/team")["status"]]), json!(["dev@a.test", 403]));
     let detail = &first("POST /v1/environments")["detail"];
     assert_eq!(json!([detail["network"], detail["variables"]]), json!(["full", ["WHO"]]));
     assert_eq!(first("POST /v1/sessions")["detail"]["session_id"], *session.session_id);

@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { call, useMe } from "../api";
+import { ApiError, call, useMe } from "../api";
 import type { Connections } from "../types";
 import { Action, Card, Field, Form } from "../ui";
 
@@ -7,6 +7,7 @@ const KEYS = { user: "Your sessions use your own key.", org: "Your sessions use 
 
 export function ModelKey({ connections, changed }: { connections: Connections; changed: () => void }) {
   const [scope, setScope] = useState<"user" | "org">("user");
+  const [conflicts, setConflicts] = useState(0);
   const { model, model_keys } = connections;
   const stored = model_keys.find((key) => key.scope === scope);
   const save = async (field: (name: string) => string) => {
@@ -14,9 +15,15 @@ export function ModelKey({ connections, changed }: { connections: Connections; c
     // The server keeps the stored gateway, unless it is told that the field was emptied.
     const replace = String(!base_url && !!stored?.base_url && !stored.bedrock);
     const options = new URLSearchParams({ replace, expected_url: stored?.url ?? "" });
-    await call("PUT", `/connections/model/${scope}?${options}`, { key: field("key").trim(), base_url }).finally(
-      changed,
-    );
+    try {
+      await call("PUT", `/connections/model/${scope}?${options}`, { key: field("key").trim(), base_url });
+    } catch (error) {
+      // The form is about to show another address, for which this key was not meant.
+      if (error instanceof ApiError && error.status === 409) setConflicts(conflicts + 1);
+      throw error;
+    } finally {
+      changed();
+    }
   };
   return (
     <Card title="Model key">
@@ -27,14 +34,16 @@ export function ModelKey({ connections, changed }: { connections: Connections; c
         </p>
       ))}
       {useMe().role === "owner" && (
-        <label class="tick">
-          <input
-            type="checkbox"
-            checked={scope === "org"}
-            onChange={(event) => setScope(event.currentTarget.checked ? "org" : "user")}
-          />{" "}
-          For everyone who has none
-        </label>
+        <p>
+          <label class="tick">
+            <input
+              type="checkbox"
+              checked={scope === "org"}
+              onChange={(event) => setScope(event.currentTarget.checked ? "org" : "user")}
+            />{" "}
+            For everyone who has none
+          </label>
+        </p>
       )}
       <Form
         button="Save key"
@@ -51,6 +60,7 @@ export function ModelKey({ connections, changed }: { connections: Connections; c
       >
         <div class="fields">
           <Field
+            key={conflicts}
             label="API key"
             name="key"
             type="password"

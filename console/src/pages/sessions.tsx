@@ -102,6 +102,8 @@ function Row({ session }: { session: Session }) {
     session.routine_id && "routine",
     session.repositories.map(repository)[0],
     session.environment,
+    session.waiting && `queued: ${session.waiting}`,
+    session.background_jobs && "background jobs",
     session.usage.cost_usd && cost(session.usage.cost_usd),
     age(session.created_at),
   ];

@@ -112,14 +112,22 @@ function Item({ entry, isShell }: { entry: Entry; isShell: boolean }) {
   }
 }
 
+function activity({ state, becomes, background_jobs, current_turn }: SessionProps["session"]): string | false {
+  if (becomes) return `Storing its files. It will then be ${becomes}.`;
+  if (background_jobs && current_turn === null) return "Background jobs are running. You can still send a message.";
+  return state === "running" && "Working…";
+}
+
 function Composer({ session, path }: SessionProps) {
   const [text, setText] = useDraft(`message ${path}`, "");
   const latest = useRef(text);
   latest.current = text;
   // What has been typed since stays.
   const send = () => postOnce(`${path}/messages`, { text }).then(() => latest.current === text && setText(""));
-  const isBusy = ["queued", "starting", "running", "needs_input"].includes(session.state);
-  const interrupt = isBusy && <Action run={() => call("POST", `${path}/interrupt`)}>Interrupt</Action>;
+  // It names the turn that the page shows, so a late click cannot end the next one.
+  const turn = session.current_turn;
+  const isBusy = ["queued", "starting", "running", "needs_input"].includes(session.state) && !session.becomes;
+  const interrupt = isBusy && <Action run={() => call("POST", `${path}/interrupt`, { turn })}>Interrupt</Action>;
   return (
     <Form
       button="Send"
@@ -174,7 +182,8 @@ export function Conversation({ log, ...props }: SessionProps & { log: Log }) {
         ))}
       </section>
       {session.waiting && <p class="note warn">Queued: {session.waiting}</p>}
-      {session.state === "running" && <p class="note working">Working…</p>}
+      {activity(session) && <p class="note working">{activity(session)}</p>}
+      {session.checkpoint_error && <p class="note warn">Its latest files are not stored: {session.checkpoint_error}</p>}
       {session.error && <Problem error={new Error(`The session failed: ${session.error}`)} />}
       {isMine && session.state === "failed" && (
         <div class="row">
