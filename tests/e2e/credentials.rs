@@ -142,7 +142,7 @@ fn basic_query_and_oauth_credentials_are_sent_and_masked() {
             Some("Bearer access-token-2")
         );
 
-        add(&oauth.replace("/token", "/unauthorized"), "client secret").ok();
+        add(&oauth.replace("/token", "/unauthorized --replace"), "client secret").ok();
         let refused = || {
             bed.send(&session, "curl -s https://api.test/")
                 .ok()
