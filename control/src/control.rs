@@ -63,6 +63,8 @@ pub struct Control {
     pub(crate) started_at: Timestamp,
     /// Held while the sealing key is rotated.
     pub(crate) rotating: tokio::sync::Mutex<()>,
+    /// The default disk limit of the built-in runner, if there is one.
+    pub(crate) built_in_disk: std::sync::OnceLock<u64>,
     pub(crate) config: ControlConfig,
     /// Ends long polls and streams.
     pub(crate) closing: CancellationToken,
@@ -91,6 +93,7 @@ impl Control {
             lines: Lines::default(),
             started_at: Timestamp::now(),
             rotating: Default::default(),
+            built_in_disk: Default::default(),
             config,
             closing: CancellationToken::new(),
         }))
@@ -151,6 +154,11 @@ impl Control {
     /// Gives the runner in this process its token, for the built-in pool. Any earlier one has gone, and its leases end.
     pub async fn enrol_local_runner(&self, capacity: u32) -> Result<Secret> {
         self.store.enrol_local_runner(capacity).await
+    }
+
+    /// Only the first call counts.
+    pub fn set_built_in_disk(&self, bytes: u64) {
+        self.built_in_disk.get_or_init(|| bytes);
     }
 
     pub fn router(self: &Arc<Self>) -> axum::Router {

@@ -66,7 +66,7 @@ pub struct EnvironmentSpec {
     pub clone_depth: Option<std::num::NonZeroU32>,
     pub cpus: f64,
     pub memory_bytes: u64,
-    /// The most that a sandbox may write. No limit when absent.
+    /// The most that a sandbox may write. When absent, a third of the runner's disk and at most 100 GiB.
     pub disk_bytes: Option<u64>,
     /// Whether every user may start sessions in it.
     pub shared: bool,
@@ -222,6 +222,9 @@ pub struct EnvironmentDetail {
     pub snapshots: Vec<SnapshotSummary>,
     /// Present when the environment's network includes the trusted list.
     pub trusted: Option<TrustedHosts>,
+    /// The disk limit that applies without `disk_bytes`. Present for the built-in runner, whose disk the server knows.
+    #[serde(default)]
+    pub default_disk_bytes: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -322,7 +325,13 @@ mod tests {
             used_by: None,
             created_at: Timestamp::UNIX_EPOCH,
         };
-        let detail = EnvironmentDetail { environment, credentials: vec![], snapshots: vec![], trusted: None };
+        let detail = EnvironmentDetail {
+            environment,
+            credentials: vec![],
+            snapshots: vec![],
+            trusted: None,
+            default_disk_bytes: None,
+        };
         let read: EnvironmentDetail = serde_json::from_str(&serde_json::to_string(&detail).unwrap()).unwrap();
         assert_eq!(read.environment.spec, spec());
     }

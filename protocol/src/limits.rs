@@ -12,6 +12,15 @@ pub const HOST_RULES: usize = 10_000;
 pub const TEXT_CHARACTERS: usize = 65_536;
 pub(crate) const SECRET_BYTES: usize = 16 << 10;
 
+/// How [`default_disk_bytes`] is worked out, for a reader.
+pub const DEFAULT_DISK: &str = "a third of the runner's disk, at most 100 GiB";
+
+/// The disk limit of an environment that sets none, on a runner whose disk has this size.
+pub fn default_disk_bytes(host_bytes: u64) -> u64 {
+    let third = (host_bytes / 3).clamp(16 << 20, 100 << 30);
+    third - third % if third > 4 << 30 { 1 << 30 } else { 1 << 20 }
+}
+
 /// Refuses a size past its limit, and names both.
 pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid> {
     if bytes <= limit {

@@ -163,7 +163,7 @@ pub(crate) async fn hold<A: Agent>(
                     Some(Event::TurnFinished(outcome)) => own_part = agents_turn.take().map(|turn| turns.end(turn, outcome).boxed()),
                     Some(event) => {
                         if matches!(event, Event::ToolResult { .. }) {
-                            memory_checks.push(machine.report_memory_kill(reporter, None));
+                            memory_checks.push(machine.report_limits(reporter, None));
                         }
                         runner.status.start_hook_errors.inc_by(is_start_hook_error(&event).into());
                         reporter.send(event).await

@@ -12,6 +12,7 @@ mod checkout;
 mod checkpoint;
 mod config;
 mod conversation;
+mod crashes;
 mod delivery;
 mod error;
 mod export;

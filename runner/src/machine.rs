@@ -2,7 +2,7 @@
 
 mod exports;
 mod hosted;
-mod memory;
+mod limits;
 mod sandboxed;
 mod services;
 
@@ -11,11 +11,10 @@ use std::time::Duration;
 
 use berth_protocol::account::ModelLogin;
 use berth_protocol::lease::Checkpoint;
-use berth_protocol::limits;
 use berth_protocol::variables::Variables;
 use berth_proxy::Proxy;
 use berth_sandbox::{Command, Guest, HeldLayer, HostSession, Output, PackedLayer, Process, Sandbox};
-use memory::MemoryLimit;
+use limits::MemoryLimit;
 pub(crate) use sandboxed::Boot;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -83,7 +82,9 @@ impl Machine {
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
             ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.tenure.lease.session_id.remote_form()),
         ]);
-        let memory = MemoryLimit::new(session.plan.environment.memory_bytes);
+        let given =
+            session.runner.sandboxes().ok().map(|own| own.engine.fit(sandboxed::limits(session.plan)).memory_bytes);
+        let memory = MemoryLimit::new(session.plan.environment.memory_bytes, given);
         Self { body, origin, places, variables, later: Mutex::default(), wrapper: OnceLock::new(), memory }
     }
 
@@ -146,7 +147,7 @@ impl Machine {
                 match process.next().await? {
                     Output::Stdout(more) => {
                         bytes += more.len();
-                        limits::check_size("its output", bytes, MOST_CAPTURED)?;
+                        berth_protocol::limits::check_size("its output", bytes, MOST_CAPTURED)?;
                         out.write_all(&more).await?;
                     }
                     Output::Stderr(more) => said.extend(&more[..more.len().min(4096 - said.len())]),

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::crashes::Crashes;
 use crate::error::{Result, RunnerError};
 use crate::idlers::Idlers;
 use crate::lease::persist;
@@ -34,6 +35,7 @@ pub struct Runner {
     pub(crate) warm: WarmPool,
     pub(crate) config: RunnerConfig,
     pub(crate) idlers: Idlers,
+    pub(crate) crashes: Crashes,
     pub(crate) status: Status,
     pub(crate) stage: watch::Sender<Stage>,
     /// How many times it has been told to stop.
@@ -67,7 +69,16 @@ impl Runner {
     pub fn new(client: Client, config: RunnerConfig) -> Arc<Self> {
         let (stage, signals) = (watch::Sender::new(Stage::Serving), watch::Sender::new(0));
         let (idlers, warm) = Default::default();
-        Arc::new(Self { client, config, idlers, warm, status: Status::new(), stage, signals })
+        Arc::new(Self {
+            client,
+            config,
+            idlers,
+            warm,
+            crashes: Crashes::default(),
+            status: Status::new(),
+            stage,
+            signals,
+        })
     }
 
     /// Whether any of its sessions is more than idle.
@@ -274,9 +285,7 @@ impl Runner {
         tokio::select! {
             Some(never) = OptionFuture::from(sandboxes.map(|own| cache::tend(self, own))) => match never {},
             Some(never) = OptionFuture::from(sandboxes.map(|own| self.warm.tend(own))) => match never {},
-            Some(()) = OptionFuture::from(sandboxes.map(|own| own.engine.failed())) => {
-                RunnerError("the keeper of the sandboxes has died".into())
-            }
+            Some(error) = OptionFuture::from(sandboxes.map(|own| own.engine.supervise())) => error.into(),
             error = self.status.refused() => error,
             never = report => never,
         }

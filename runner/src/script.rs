@@ -74,8 +74,8 @@ pub(crate) struct Finished {
     result: String,
     /// The line that failed, if that is known.
     location: String,
-    /// Present if it failed after a process was killed for lack of memory.
-    memory_kill: Option<String>,
+    /// Present if it failed after the sandbox met a limit.
+    limits_met: Option<String>,
 }
 
 impl Finished {
@@ -94,7 +94,7 @@ impl Finished {
             (location, tail) => format!("{} {what} at {location}\n{tail}", self.title),
         };
         RunnerError(
-            format!("{}\n{}", summary.trim_end(), self.memory_kill.as_deref().unwrap_or_default()).trim_end().into(),
+            format!("{}\n{}", summary.trim_end(), self.limits_met.as_deref().unwrap_or_default()).trim_end().into(),
         )
     }
 
@@ -140,7 +140,7 @@ impl Script<'_> {
         };
         match tokio::time::timeout(self.timeout, follow).await {
             Ok(Ok(0)) => Ok(finished),
-            Ok(Ok(status)) => Ok(Finished { status, memory_kill: machine.memory_kill().await, ..finished }),
+            Ok(Ok(status)) => Ok(Finished { status, limits_met: machine.limits_met().await, ..finished }),
             Ok(Err(error)) => Err(RunnerError(format!("{} could not run: {error}", self.title))),
             Err(_) => {
                 Err(finished

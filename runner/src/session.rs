@@ -12,7 +12,7 @@ use berth_protocol::session::{PullRequestOptions, StepStatus};
 use berth_protocol::{ErrorKind, error_chain};
 use berth_work::Operation;
 use futures_util::FutureExt;
-use futures_util::future::FusedFuture;
+use futures_util::future::{FusedFuture, OptionFuture};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
@@ -81,6 +81,7 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         tenure.close_network();
         error
     };
+    let keeper = OptionFuture::from(runner.sandboxes().ok().map(|own| own.engine.keeper())).await.and_then(Result::ok);
     let mut lease = pin!(lease.fuse());
     let ended = tokio::select! {
         parting = session.work(checkpoint, has_messages, inbox) => Ok(parting),
@@ -90,15 +91,21 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         Ok(parting) => parting,
         Err(error) => Some(Cause::Lost(session.explain_loss(error).await).into()),
     };
-    let last = match parting.as_ref().map(|parting| &parting.cause) {
+    let mut last = match parting.as_ref().map(|parting| &parting.cause) {
         // The session only built an image or a snapshot.
         None => Event::Archived,
         Some(cause @ (Cause::Failed(_) | Cause::StartupTimeout)) => Event::Failed { message: cause.reason() },
         Some(cause) => Event::Suspended { reason: cause.reason() },
     };
     if let Some(parting) = &parting {
+        let wind_up = async {
+            if let Some(event) = runner.crashes.explain(&session, keeper, &parting.cause).await {
+                last = event;
+            }
+            parting::wind_up(&session, &parting.cause).await
+        };
         tokio::select! {
-            () = parting::wind_up(&session, &parting.cause) => {}
+            () = wind_up => {}
             never = (&mut lease).then(|_| std::future::pending()) => never,
         }
     }
@@ -207,14 +214,11 @@ impl<'a> Session<'a> {
             .then(|| agent::find_claude(self.runner.config.claude_bin.as_deref(), self.runner.sandboxes().is_ok()))
             .transpose()?;
         self.identity.obtain(self).await?;
-        let sandboxes = match &self.runner.config.backend {
+        match &self.runner.config.backend {
             Backend::Processes(own) => {
                 return workspace::provision(self, own, checkpoint, claude, steps).await.map(Some);
             }
-            Backend::Sandboxes(sandboxes) => sandboxes,
-        };
-        if let Some(warning) = sandboxes.engine.unenforced_limits() {
-            self.reporter.notice(warning).await;
+            Backend::Sandboxes(own) => drop(own.engine.keeper().await?),
         }
         let (image, status) = match &checkpoint {
             Some(Checkpoint { image, .. }) => (image.clone(), image::fetch(self, image).await?),

@@ -124,7 +124,7 @@ impl<'a> Turns<'a> {
 
     /// The agent has finished its part.
     pub(crate) async fn end(&self, mut turn: Turn, mut outcome: TurnOutcome) -> Next {
-        self.machine.report_memory_kill(self.session.reporter, Some(&mut outcome)).await;
+        self.machine.report_limits(self.session.reporter, Some(&mut outcome)).await;
         if let Some(first) = turn.first_reply.take() {
             outcome.reply = Some(format!("{first}\n\n{}", outcome.reply.unwrap_or_default()).trim_end().into());
         }

@@ -1,6 +1,7 @@
 //! One host's sandboxes and unpacked layers, in a folder that it has locked.
 
 mod cache;
+mod launch;
 
 use std::fs::{self, File, TryLockError};
 use std::io::{BufRead, BufReader, Read};
@@ -8,7 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
@@ -16,15 +17,17 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 pub use cache::HeldLayer;
+use launch::Launcher;
 
-use crate::container::{Cgroups, Limits};
-use crate::error::{Result, SandboxError, Step, blocking};
+use crate::container::{Capacity, Cgroups, Limits};
+use crate::disk::image;
+use crate::error::{self, Result, SandboxError, Step, blocking};
 use crate::gateway::Gateway;
-use crate::keeper::{self, Channel, Identity, Kind, Request};
+use crate::keeper::{self, Channel, Identity, KeeperProcess, Kind, Request, id_ranges};
 use crate::layer::{self, Ownership, PackedLayer};
 use crate::microvm::Microvm;
 use crate::pod::Pod;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Monitor, Sandbox};
 
 pub struct EngineConfig {
     pub folder: PathBuf,
@@ -46,6 +49,8 @@ pub struct SandboxSpec {
     pub limits: Limits,
     /// A program of the host, shown read-only at [`crate::AGENT_PROGRAM`].
     pub agent_program: Option<PathBuf>,
+    /// From [`Engine::user_key`]. Sandboxes with different keys never share host ids.
+    pub user: String,
 }
 
 impl SandboxSpec {
@@ -61,24 +66,33 @@ impl SandboxSpec {
     }
 }
 
+pub struct Enforcement {
+    /// The limits for which berth has no cgroup.
+    pub without_cgroup: Vec<&'static str>,
+    /// Whether a sandbox has a filesystem of its own. Otherwise a watcher limits its disk.
+    pub has_disk_quota: bool,
+    /// How users are kept apart, in words.
+    pub ids: String,
+}
+
 /// Dropping it ends every sandbox, and blocks until nothing of them is left.
 pub struct Engine {
     /// Its own, and locked.
     folder: PathBuf,
     cache: cache::Cache,
-    keeper: Channel,
+    keeper: Mutex<Arc<KeeperProcess>>,
     home: Home,
-    _lock: File,
+    capacity: Capacity,
 }
 
 /// Where the keeper is.
 enum Home {
-    Child { outer: Child, cgroups: Cgroups, needs_cgroups: bool },
-    Pod(Pod),
+    Child(Arc<Launcher>),
+    Pod(Pod, #[expect(dead_code, reason = "it is the lock on the folder")] File),
 }
 
 impl Engine {
-    /// Locks the folder, removes whatever an earlier run left, and starts the keeper. This blocks.
+    /// Locks the folder, and starts the keeper, which removes whatever an earlier run left. This blocks.
     pub fn open(config: &EngineConfig) -> Result<Self> {
         let (top, identity) = (private_folder(&config.folder)?, Identity::of_this_user()?);
         let (kind, ownership, cache) = match &config.driver {
@@ -87,25 +101,30 @@ impl Engine {
                 (Kind::Container { runtime }, identity.ownership(), cache::Cache::open(&top)?)
             }
             Driver::Microvm(microvm) => {
-                let first_ids = identity.range_of_root().ok_or(SandboxError::new(
-                    "the isolation microvm needs root, to make each machine's network and to give QEMU a user of its own",
-                ))?;
-                let kind = Kind::Microvm { microvm: microvm.checked()?, first_ids };
+                if !identity.is_host_root() {
+                    return Err(SandboxError::new(
+                        "the isolation microvm needs root, to make each machine's network and to give QEMU a user of its own",
+                    ));
+                }
+                let kind = Kind::Microvm(microvm.checked()?);
                 (kind, Ownership::Machine, cache::Cache::open(&top.join(cache::DISKS))?)
             }
         };
         let (folder, lock) = if config.is_shared { lock_free_slot(&top)? } else { (top.clone(), lock(&top)?) };
-        check_identity(&top, identity)?;
+        check_identity(&top, &identity)?;
 
         let prefix = format!("berth-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()).hex());
         let cgroups = Cgroups::create(prefix, &folder.join("cgroups.json"))?;
-        let config = keeper::Config { folder, layers: cache.layers.clone(), kind, ownership, cgroups };
-        // Made here, so that it belongs to the user and not to the keeper's root.
-        private_folder(&config.work())?;
-        let (keeper, outer) = keeper::launch(&config, identity, &lock).inspect_err(|_| config.cgroups.remove_all())?;
-        let needs_cgroups = matches!(config.kind, Kind::Container { .. });
-        let home = Home::Child { outer, cgroups: config.cgroups, needs_cgroups };
-        Ok(Self { folder: config.folder, cache, keeper, home, _lock: lock })
+        let layers = cache.layers.clone();
+        let config = keeper::Config { folder: folder.clone(), layers, kind, identity, ownership, cgroups };
+        let launcher = Arc::new(Launcher::new(config, lock));
+        let keeper = launcher.running().inspect_err(|_| launcher.config.cgroups.remove_all())?;
+        Ok(Self::new(folder, cache, keeper, Home::Child(launcher)))
+    }
+
+    fn new(folder: PathBuf, cache: cache::Cache, keeper: Arc<KeeperProcess>, home: Home) -> Self {
+        let capacity = Capacity::of_this_host();
+        Self { folder, cache, keeper: Mutex::new(keeper), home, capacity }
     }
 
     /// Waits for the agent's container of this pod. That is then its one sandbox, which each start resets.
@@ -113,42 +132,80 @@ impl Engine {
         let folder = private_folder(folder)?;
         let (lock, cache) = (lock(&folder)?, cache::Cache::open(&folder)?);
         let (pod, keeper) = blocking(Pod::accept).await?;
-        Ok(Self { folder, cache, keeper, home: Home::Pod(pod), _lock: lock })
+        Ok(Self::new(folder, cache, KeeperProcess::new(keeper, None), Home::Pod(pod, lock)))
     }
 
     /// In a pod, the variables of the agent's container.
     pub fn pod_variables(&self) -> Option<&berth_protocol::variables::Variables> {
         match &self.home {
-            Home::Pod(pod) => Some(&pod.variables),
-            Home::Child { .. } => None,
+            Home::Pod(pod, _) => Some(&pod.variables),
+            Home::Child(_) => None,
         }
     }
 
-    /// Says which limits this host cannot enforce, and how to mend that.
-    pub fn unenforced_limits(&self) -> Option<String> {
-        let Home::Child { cgroups, needs_cgroups: true, .. } = &self.home else { return None };
-        let names = cgroups.unenforced();
-        (!names.is_empty()).then(|| {
-            format!(
-                "limits on {} are not enforced: berth's cgroup is not delegated to it. Run it as a systemd service with \
-                 Delegate=yes, or as root",
-                names.join(", ")
-            )
+    fn config(&self) -> Option<&keeper::Config> {
+        if let Home::Child(launcher) = &self.home { Some(&launcher.config) } else { None }
+    }
+
+    /// The limits that a sandbox gets on this host when it asks for these.
+    pub fn fit(&self, limits: Limits) -> Limits {
+        self.config().map_or(limits, |_| self.capacity.fit(limits))
+    }
+
+    /// It is empty where every sandbox has ids of its own, so that a warm one can serve any user.
+    pub fn user_key(&self, user: &str) -> String {
+        self.config().filter(|config| !config.identity.is_host_root()).map_or("", |_| user).into()
+    }
+
+    /// What enforces each limit on this host, and whose ids the sandboxes have.
+    pub fn enforcement(&self) -> Option<Enforcement> {
+        let config = self.config()?;
+        let is_machine = matches!(config.kind, Kind::Microvm(_));
+        let limits = [("cpu", "CPU"), ("memory", "memory"), ("pids", "processes")].into_iter();
+        Some(Enforcement {
+            without_cgroup: limits
+                .filter(|(name, _)| !is_machine && !config.cgroups.has(name))
+                .map(|(_, it)| it)
+                .collect(),
+            has_disk_quota: is_machine || image::can_mount(),
+            ids: id_ranges::describe(&config.identity),
         })
     }
 
-    /// Resolves if the keeper dies, after which no sandbox can start.
-    pub async fn failed(&self) {
-        while !self.keeper.is_closed() {
+    /// The keeper that is running. If the last one has died, this starts another.
+    pub async fn keeper(&self) -> Result<Arc<KeeperProcess>> {
+        let last = error::lock(&self.keeper).clone();
+        if !last.has_ended() {
+            return Ok(last);
+        }
+        let Home::Child(launcher) = &self.home else {
+            return Err(SandboxError::new("the agent's container has ended"));
+        };
+        let launcher = launcher.clone();
+        let keeper = blocking(move || launcher.running()).await?;
+        *error::lock(&self.keeper) = keeper.clone();
+        Ok(keeper)
+    }
+
+    /// Replaces the keeper whenever it dies. It returns only in a pod, whose keeper cannot be replaced.
+    pub async fn supervise(&self) -> SandboxError {
+        loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
+            match (self.keeper().await, &self.home) {
+                (Ok(_), _) => {}
+                (Err(error), Home::Pod(..)) => return error,
+                (Err(error), Home::Child(_)) => tracing::error!(%error, "cannot start another sandbox supervisor"),
+            }
         }
     }
 
     pub async fn start(&self, spec: SandboxSpec) -> Result<(Sandbox, Gateway)> {
         let (stream, guest_end) = UnixStream::pair().step("open a stream to the guest")?;
         let (errors, errors_end) = std::io::pipe().step("open a pipe")?;
-        let channel = self.request(&Request::Start(spec), &[guest_end.as_fd(), errors_end.as_fd()])?;
-        drop((guest_end, errors_end));
+        let (keeper, (questions, questions_end)) = (self.keeper().await?, Channel::pair()?);
+        let request = Request::Start(SandboxSpec { limits: self.fit(spec.limits), ..spec });
+        let channel = keeper.request(&request, &[guest_end.as_fd(), errors_end.as_fd(), questions_end.as_fd()])?;
+        drop((guest_end, errors_end, questions_end));
         let (channel, (started, sockets)) =
             blocking(move || channel.receive::<Result<()>>().map(|reply| (channel, reply))).await?;
         if let Err(error) = started {
@@ -160,11 +217,13 @@ impl Engine {
             ));
         }
         let gateway = match (&self.home, <[OwnedFd; 2]>::try_from(sockets)) {
-            (Home::Pod(pod), _) => pod.gateway()?,
+            (Home::Pod(pod, _), _) => pod.gateway()?,
             (_, Ok([tcp, dns])) => Gateway { tcp: tcp.into(), dns: dns.into(), is_redirected: false },
             _ => return Err(SandboxError::new("too many open files to start a sandbox")),
         };
-        Ok((Sandbox::new(channel, stream, self.folder.clone())?, gateway))
+        let is_machine = self.config().is_some_and(|config| matches!(config.kind, Kind::Microvm(_)));
+        let monitor = Monitor::new(questions, keeper, is_machine);
+        Ok((Sandbox::new(channel, stream, self.folder.clone(), monitor)?, gateway))
     }
 
     /// Makes a minimal system from this host's apt sources. Each line of its log goes to `log`.
@@ -186,20 +245,16 @@ impl Engine {
     }
 
     fn request(&self, request: &Request, descriptors: &[BorrowedFd]) -> Result<Channel> {
-        let (reply, theirs) = Channel::pair()?;
-        self.keeper.send(request, &[&[theirs.as_fd()], descriptors].concat())?;
-        Ok(reply)
+        let keeper = error::lock(&self.keeper).clone();
+        keeper.request(request, descriptors)
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.keeper.finish();
-        if let Home::Child { outer, cgroups, .. } = &mut self.home {
-            if let Err(error) = outer.wait() {
-                tracing::warn!(%error, "cannot wait for the keeper");
-            }
-            cgroups.remove_all();
+        error::lock(&self.keeper).end();
+        if let Home::Child(launcher) = &self.home {
+            launcher.close();
         }
     }
 }
@@ -259,13 +314,14 @@ fn lock_free_slot(top: &Path) -> Result<(PathBuf, File)> {
 }
 
 /// Unpacked layers have the host's ids in them, and are wrong under any other mapping.
-fn check_identity(folder: &Path, identity: Identity) -> Result<()> {
+fn check_identity(folder: &Path, identity: &Identity) -> Result<()> {
     let record = folder.join("ids");
     match fs::read_to_string(&record) {
         Ok(recorded) if !recorded.is_empty() && recorded != identity.to_string() => Err(SandboxError::new(format!(
             "{} was made by another user, or with other subordinate ids. It is only a cache: remove it as root",
             folder.display()
         ))),
+        Ok(recorded) if !recorded.is_empty() => Ok(()),
         _ => fs::write(&record, identity.to_string()).step(format_args!("write {}", record.display())),
     }
 }

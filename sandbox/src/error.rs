@@ -1,6 +1,8 @@
 //! Errors that name the step that failed.
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A failure in words. It may have crossed from the keeper or the guest.
 #[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
@@ -39,4 +41,17 @@ pub(crate) fn run(command: &mut std::process::Command, step: impl Display) -> Re
 /// Runs blocking work off the async threads.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.step("finish a background task")?
+}
+
+/// Turns a panic into an error, so that it costs one sandbox and its session learns the cause.
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(SandboxError(format!("a bug in berth ended the sandbox: {}", text.unwrap_or("it panicked"))))
+    })
+}
+
+/// For a lock that sandboxes share, which a panic in one must not take from the others.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,7 +11,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::error::{Result, Step, run};
 use crate::netlink::{Attributes, Batch};
-use crate::unshare::unshare;
+use crate::syscalls::unshare;
 
 pub(crate) const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
 const SANDBOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);

@@ -79,6 +79,8 @@ enum Request {
     Foreground(u64),
     /// Asks how many processes the kernel has killed for lack of memory. The answer is in decimal.
     MemoryKills,
+    /// Asks which limit the root filesystem is at, if any. The answer is in JSON.
+    FullDisk,
     Exit(u8),
 }
 

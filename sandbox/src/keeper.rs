@@ -5,13 +5,16 @@
 
 mod bootstrap;
 mod channel;
+pub(crate) mod id_ranges;
 mod identity;
 mod launch;
+mod process;
+pub(crate) mod trash;
 mod user_namespaces;
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -21,13 +24,17 @@ use rustix::mount::{MountFlags, MountPropagationFlags};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use channel::Channel;
-pub(crate) use identity::Identity;
+pub(crate) use id_ranges::IdRange;
+pub(crate) use identity::{Identity, is_host_root};
 pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch, this_program};
+pub use process::KeeperProcess;
 
 use crate::cancel;
-use crate::container::{self, Cgroups};
+use crate::container::{self, Cgroups, IdMaps};
+use crate::disk::image::{self, Templates};
+use crate::disk::{self, Space};
 use crate::engine::SandboxSpec;
-use crate::error::{Result, SandboxError, Step};
+use crate::error::{Result, SandboxError, Step, catch_panic};
 use crate::layer::{self, Drain, Onto, Ownership};
 use crate::microvm::{self, Microvm, Programs};
 use crate::tools::Tools;
@@ -36,30 +43,38 @@ pub(crate) const ARGUMENT: &str = "__keeper";
 
 const MAX_REMOVAL_WAIT: Duration = Duration::from_secs(1);
 
+/// Beside the folder of layers. It has a folder for each layer that has been copied for other ranges of ids.
+pub(crate) const COPIES: &str = "copies";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Config {
     pub(crate) folder: PathBuf,
     pub(crate) layers: PathBuf,
     pub(crate) kind: Kind,
+    pub(crate) identity: Identity,
+    /// That of the unpacked layers.
     pub(crate) ownership: Ownership,
     pub(crate) cgroups: Cgroups,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Kind {
-    Container {
-        runtime: PathBuf,
-    },
-    /// Each QEMU has ids of its own, counted from `first_ids`.
-    Microvm {
-        microvm: Microvm,
-        first_ids: (u32, u32),
-    },
+    Container { runtime: PathBuf },
+    Microvm(Microvm),
 }
 
 impl Config {
     pub(crate) fn tools(&self) -> PathBuf {
         self.work().join("tools")
+    }
+
+    pub(crate) fn copies(&self) -> PathBuf {
+        self.layers.with_file_name(COPIES)
+    }
+
+    /// Records which user has which range of ids.
+    pub(crate) fn ranges(&self) -> PathBuf {
+        self.layers.with_file_name("ranges")
     }
 
     /// Holds all that lives no longer than the keeper.
@@ -77,26 +92,44 @@ pub(crate) enum Request {
     Squash(Vec<Layer>),
     RemoveLayer(Digest),
     ClearLayers,
-    /// With the guest's stream and the pipe for its errors. The sandbox lasts until the reply channel closes.
+    /// With the guest's stream, the pipe for its errors, and the channel for questions about its limits.
+    /// The sandbox lasts until the reply channel closes.
     Start(SandboxSpec),
     /// With the pipes for the tar and for the log.
     Bootstrap,
+    Ping,
 }
 
 pub(crate) struct Keeper {
     pub(crate) config: Config,
     pub(crate) tools: Tools,
     pub(crate) programs: Programs,
+    pub(crate) templates: Templates,
+    pub(crate) id_maps: IdMaps,
+}
+
+/// What one sandbox's thread works with.
+pub(crate) struct Job<'a> {
+    pub(crate) number: u64,
+    pub(crate) folder: &'a Path,
+    pub(crate) channel: &'a Channel,
+    pub(crate) questions: &'a Channel,
 }
 
 pub(crate) fn serve() -> Result<()> {
     if !rustix::process::getpid().is_init() {
         return Err(SandboxError::new("the keeper runs only as the init of its own namespace"));
     }
+    // The outer process holds the lock on the folder, so the keeper must not outlive it.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+        .step("tie the keeper to its parent")?;
     let engine = Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
     let keeper = Keeper::new(engine.receive::<Config>()?.0);
     engine.send(&keeper.as_ref().map(drop), &[])?;
     let Ok(keeper) = keeper.map(Arc::new) else { return Ok(()) };
+    let tidying = keeper.clone();
+    // With no thread to be had, the next keeper does it.
+    let _ = std::thread::Builder::new().spawn(move || tidying.tidy());
     for job in 0_u64.. {
         let Ok((request, descriptors)) = engine.receive() else { break };
         let keeper = keeper.clone();
@@ -125,45 +158,65 @@ impl Keeper {
             None,
         )
         .step("mount /proc for the keeper")?;
-        empty(config.work())?;
         let tools = Tools::of_this_process()?;
         match config.kind {
             Kind::Container { .. } => container::mount_tools(&tools, &config.tools())?,
-            Kind::Microvm { .. } => microvm::pack_tools(&tools, &config.tools())?,
+            Kind::Microvm(_) => microvm::pack_tools(&tools, &config.tools())?,
         }
-        Ok(Self { tools, config, programs: Programs::default() })
+        Ok(Self {
+            tools,
+            config,
+            programs: Programs::default(),
+            templates: Templates::default(),
+            id_maps: IdMaps::default(),
+        })
+    }
+
+    /// Does what no sandbox has to wait for.
+    fn tidy(&self) {
+        if let (Kind::Container { .. }, true) = (&self.config.kind, image::can_mount()) {
+            // The first sandbox tries again, and reports the error.
+            let scratch = &trash::folder(&self.config.folder);
+            let _ = Space::limit_in(scratch, None)
+                .and_then(|limit| self.templates.get(disk::quota::with_grace(limit), scratch));
+        }
+        trash::empty(&self.config.folder);
     }
 
     fn handle(&self, job: u64, request: Request, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
         let Some(channel) = descriptors.next().map(Channel::from) else { return };
+        if let Request::Ping = request {
+            return channel.send(&Result::<()>::Ok(()), &[]).unwrap_or_default();
+        }
+        let (files, questions) = ([descriptors.next(), descriptors.next()], descriptors.next().map(Channel::from));
         let folder = self.config.work().join(job.to_string());
-        let created = fs::create_dir(&folder).step(format_args!("create {}", folder.display()));
-        let result = created.and_then(|()| cancel::on_hangup(&channel)).and_then(|_watch| {
-            match (request, descriptors.next(), descriptors.next()) {
-                (Request::Unpack(digest), Some(layer), _) => {
+        let result = catch_panic(|| {
+            fs::create_dir(&folder).step(format_args!("create {}", folder.display()))?;
+            let _watch = cancel::on_hangup(&channel)?;
+            match (request, files, &questions) {
+                (Request::Unpack(digest), [Some(layer), _], _) => {
                     channel.send(&self.unpack(digest, layer.into(), &folder), &[])
                 }
-                (Request::Squash(layers), Some(packed), Some(out)) => channel
+                (Request::Squash(layers), [Some(packed), Some(out)], _) => channel
                     .send(&layer::squash(&layers, packed.into(), &folder, self.config.ownership, &out.into()), &[]),
-                // The job's folder is about to be removed.
-                (Request::RemoveLayer(digest), ..) => {
-                    fs::rename(self.config.layers.join(digest.hex()), folder.join("layer")).step("remove a layer")
+                (Request::RemoveLayer(digest), ..) => self.remove_layer(digest, &folder).step("remove a layer"),
+                (Request::ClearLayers, ..) => self.clear_layers(),
+                (Request::Start(spec), [Some(guest), Some(errors)], Some(questions)) => {
+                    let job = Job { number: job, folder: &folder, channel: &channel, questions };
+                    match &self.config.kind {
+                        Kind::Container { runtime } => container::run(self, runtime, &job, &spec, [guest, errors]),
+                        Kind::Microvm(microvm) => microvm.run(self, &job, &spec, guest),
+                    }
                 }
-                (Request::ClearLayers, ..) => empty(self.config.layers.clone()),
-                (Request::Start(spec), Some(guest), Some(errors)) => match &self.config.kind {
-                    Kind::Container { runtime } => {
-                        container::run(self, runtime, job, &folder, &spec, [guest, errors], &channel)
-                    }
-                    Kind::Microvm { microvm, first_ids: (uid, gid) } => {
-                        let own = |first: &u32| first + (job % u64::from(layer::IDS)) as u32;
-                        microvm.run(self, (own(uid), own(gid)), &folder, &spec, guest, &channel)
-                    }
-                },
-                (Request::Bootstrap, Some(tar), Some(log)) => bootstrap::run(&folder, tar, log),
+                (Request::Bootstrap, [Some(tar), Some(log)], _) => bootstrap::run(&folder, tar, log),
                 _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
             }
         });
+        if let (Some(questions), Err(_)) = (questions, &result) {
+            // The engine may have stopped listening.
+            let _ = questions.send(&result, &[]);
+        }
         let (removing, removed) = std::sync::mpsc::channel::<()>();
         // The answer waits for the disk to be free, but not for as long as a million files take.
         let answer = move || {
@@ -173,18 +226,43 @@ impl Keeper {
         };
         // With no thread to be had, the channel closes, and the engine reports that.
         let _ = std::thread::Builder::new().spawn(answer);
-        if let Err(error) = berth_tree::remove(&folder) {
-            eprintln!("berth: cannot remove {}: {error}", folder.display());
+        if berth_tree::remove(&folder).is_err() && trash::set_aside(&folder, &self.config.folder).is_ok() {
+            trash::empty(&self.config.folder);
         }
         drop(removing);
     }
 
+    /// Moves it into the job's folder, which is about to be removed.
+    fn remove_layer(&self, digest: Digest, folder: &Path) -> std::io::Result<()> {
+        let copies = self.config.copies().join(digest.hex());
+        if copies.exists() {
+            fs::rename(copies, folder.join(COPIES))?;
+        }
+        fs::rename(self.config.layers.join(digest.hex()), folder.join("layer"))
+    }
+
+    /// Each is moved aside first, so that a crash leaves none half removed under its own name.
+    fn clear_layers(&self) -> Result<()> {
+        let (config, step) = (&self.config, "remove the unpacked layers");
+        for folder in [&config.copies(), &config.layers] {
+            for entry in fs::read_dir(folder).step(step)?.collect::<Vec<_>>() {
+                entry.and_then(|entry| trash::set_aside(&entry.path(), &config.folder)).step(step)?;
+            }
+        }
+        trash::empty(&config.folder);
+        match trash::leftovers(&config.folder).first() {
+            Some((path, cause)) => Err(SandboxError::new(format!("cannot remove {}: {cause}", path.display()))),
+            None => Ok(()),
+        }
+    }
+
     /// A layer appears under its digest only when it is whole. The engine's cache sees that it reaches the disk.
-    fn unpack(&self, digest: Digest, packed: File, folder: &std::path::Path) -> Result<u64> {
+    fn unpack(&self, digest: Digest, packed: File, folder: &Path) -> Result<u64> {
         let (partial, whole) = (folder.join("layer"), self.config.layers.join(digest.hex()));
         fs::create_dir(&partial).step("create a layer's folder")?;
         let unpacked = layer::unpack(Drain::new(packed), digest, &partial, self.config.ownership, Onto::Nothing)?;
-        if let Kind::Microvm { .. } = self.config.kind {
+        disk::check_reserve(folder, unpacked.bytes)?;
+        if let Kind::Microvm(_) = self.config.kind {
             microvm::turn_layer_into_disk(&partial, unpacked)?;
         }
         fs::rename(partial, &whole)
@@ -192,17 +270,4 @@ impl Keeper {
             .step("store a layer")?;
         Ok(unpacked.bytes)
     }
-}
-
-/// Moves each entry aside before removing it, so that a crash leaves none half removed under its own name.
-fn empty(folder: PathBuf) -> Result<()> {
-    let remove_all = || {
-        for entry in fs::read_dir(&folder)?.collect::<std::io::Result<Vec<_>>>()? {
-            let doomed = entry.path().with_extension("old");
-            fs::rename(entry.path(), &doomed)?;
-            berth_tree::remove(doomed)?;
-        }
-        std::io::Result::Ok(())
-    };
-    remove_all().step(format_args!("empty {}", folder.display()))
 }

@@ -57,7 +57,7 @@ const ROOT_MARK: &str = "berth";
 
 /// The ids that a sandbox has.
 pub(crate) const IDS: u32 = 65536;
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 /// A layer in an unnamed temporary file.
 pub struct PackedLayer {
@@ -111,6 +111,8 @@ pub(crate) enum Ownership {
     Shifted { uid: u32, gid: u32 },
     /// It is the root of a user namespace, whose first ids are the sandbox's.
     Namespaced,
+    /// As [`Self::Namespaced`], with the sandbox's ids elsewhere. A range that ends below nobody's id ends with nobody.
+    Remapped { first: u32, count: u32 },
     /// They are a virtual machine's, whose root is a real one: it has every id, and can make devices.
     Machine,
     /// They are this process's own plain files, in no overlay.
@@ -123,12 +125,18 @@ impl Ownership {
         match self {
             Self::Shifted { uid, gid } => (uid, gid),
             Self::Namespaced | Self::Machine => (0, 0),
+            Self::Remapped { first, .. } => (first, first),
             Self::Plain => (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         }
     }
 
     /// From the ids on disk to those that the sandbox sees.
-    fn to_layer(self, uid: u32, gid: u32) -> (u32, u32) {
+    pub(crate) fn to_layer(self, uid: u32, gid: u32) -> (u32, u32) {
+        if let Self::Remapped { first, count } = self {
+            let inside =
+                |id: u32| id.checked_sub(first).filter(|id| count > NOBODY || id + 1 < count).unwrap_or(NOBODY);
+            return (inside(uid), inside(gid));
+        }
         // A folder that a user unpacked is all theirs; one from a user namespace is shifted as a whole.
         let inside = |id: u32, root: u32| match id.checked_sub(root) {
             Some(offset) if offset == 0 || (self != Self::Plain && root >= IDS && offset < IDS) => offset,
@@ -138,9 +146,10 @@ impl Ownership {
         (inside(uid, root.0), inside(gid, root.1))
     }
 
-    fn to_host(self, uid: u64, gid: u64) -> (u32, u32) {
+    pub(crate) fn to_host(self, uid: u64, gid: u64) -> (u32, u32) {
         let outside = |id: u64, root: u32| match (self, u32::try_from(id).unwrap_or(u32::MAX)) {
             (Self::Plain | Self::Machine, id) if id != 0 && id != u32::MAX => id,
+            (Self::Remapped { count, .. }, id) => root + if id < count { id } else { NOBODY.min(count - 1) },
             (_, id) => root + if id < IDS { id } else { NOBODY },
         };
         let root = self.root();
@@ -166,7 +175,7 @@ impl Ownership {
     fn overlay_xattr(self, name: &str) -> String {
         match self {
             Self::Shifted { .. } | Self::Machine => format!("trusted.overlay.{name}"),
-            Self::Namespaced | Self::Plain => format!("user.overlay.{name}"),
+            Self::Namespaced | Self::Remapped { .. } | Self::Plain => format!("user.overlay.{name}"),
         }
     }
 }

@@ -12,6 +12,7 @@
 mod cancel;
 mod checkpoint;
 mod container;
+mod disk;
 mod engine;
 mod error;
 mod gateway;
@@ -28,31 +29,37 @@ mod pause;
 mod pod;
 mod processes;
 mod sandbox;
+mod syscalls;
 mod tools;
-mod unshare;
+mod watch;
 
 use std::process::ExitCode;
 
 pub use checkpoint::PendingCheckpoint;
 pub use container::{Limits, delegating_command};
-pub use engine::{Driver, Engine, EngineConfig, HeldLayer, SandboxSpec};
+pub use disk::Space;
+pub use engine::{Driver, Enforcement, Engine, EngineConfig, HeldLayer, SandboxSpec};
 pub use error::SandboxError;
 pub use gateway::Gateway;
 use guest::Place;
 pub use guest::{Command, Guest, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE};
 pub use host::{HostSession, Root};
 pub use image::{LocalImage, RegistryAccess, import_image, pull_image};
+pub use keeper::KeeperProcess;
+pub use keeper::trash::leftovers;
 pub use launcher::LauncherSocket;
 pub use layer::PackedLayer;
 pub use microvm::{Accelerator, Microvm, fetch_kernel};
 pub use pod::prepare_pod;
 pub use sandbox::{AGENT_PROGRAM, Sandbox};
 pub use tools::own_command;
+pub use watch::LimitHit;
 
 /// Runs as the keeper, a guest or a launcher if the arguments say so. `main` must call this first, before any thread starts.
 pub fn run_helper() -> Option<ExitCode> {
     let result = match std::env::args_os().nth(1)?.to_str()? {
-        keeper::OUTER_ARGUMENT => keeper::enter_namespaces().map(|()| 0),
+        keeper::OUTER_ARGUMENT => keeper::enter_namespaces(),
+        container::ID_MAP_ARGUMENT => container::hold_user_namespace().map(|()| 0),
         keeper::ARGUMENT => keeper::serve().map(|()| 0),
         guest::ARGUMENT => guest::serve(Place::Sandbox),
         host::ARGUMENT => guest::serve(Place::Host),

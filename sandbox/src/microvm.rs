@@ -2,6 +2,7 @@
 //!
 //! Its kernel is the sandbox's to subvert. So the host mounts none of its disks, and bounds all that it reads from it.
 
+mod disk_guard;
 mod disks;
 mod init;
 mod kernel;
@@ -11,7 +12,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use berth_protocol::image::Layer;
@@ -20,6 +22,7 @@ use rustix::fs::FallocateFlags;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use disk_guard::DiskGuard;
 pub(crate) use disks::{Programs, pack_tools, turn_layer_into_disk};
 pub(crate) use init::{GUEST_ARGUMENT, INIT_ARGUMENT, enter_and_serve, supervise};
 pub use kernel::fetch_kernel;
@@ -28,9 +31,9 @@ use crate::container::Limits;
 use crate::engine::{SandboxSpec, find_program};
 use crate::error::{Result, SandboxError, Step};
 use crate::gateway::Unplugged;
-use crate::keeper::{Channel, Keeper};
+use crate::keeper::{Channel, Job, Keeper, id_ranges};
 use crate::mounts::{bind_on_open_path, own_mounts};
-use crate::{cancel, checkpoint, layer};
+use crate::{cancel, checkpoint, layer, watch};
 
 const LONGEST_ANSWER: usize = 16 << 10;
 const CANCEL_POLL: Duration = Duration::from_millis(50);
@@ -79,18 +82,18 @@ impl Microvm {
         Ok(Self { kernel: kernel::check(&self.kernel)?, qemu, ..self.clone() })
     }
 
-    /// Boots a machine as the user and group `ids`, sends its gateway on `channel`, and ends it when that closes.
+    /// Boots a machine, sends its gateway on the job's channel, and ends it when that closes.
     pub(crate) fn run(
         &self,
         keeper: &Keeper,
-        ids: (u32, u32),
-        folder: &Path,
+        &Job { folder, channel, questions, .. }: &Job,
         sandbox: &SandboxSpec,
         guest: OwnedFd,
-        channel: &Channel,
     ) -> Result<()> {
+        let claim = id_ranges::claim(&keeper.config, &sandbox.user)?;
+        let (ids, mut disk) = (claim.range.ownership.root(), DiskGuard::new(folder, sandbox.limits.disk_bytes)?);
         own_mounts()?;
-        let (boot, outbox, _shown) = disks::lay_out(keeper, &self.kernel, folder, sandbox, ids)?;
+        let (boot, outbox, _shown) = disks::lay_out(keeper, &self.kernel, folder, sandbox, ids, disk.size)?;
         let _opened = bind_on_open_path(folder)?;
         let _devices = qemu::own_devices(ids)?;
         let (gateway, _netfilter) = Unplugged::enter()?.plug_tap(ids.0)?;
@@ -105,12 +108,18 @@ impl Microvm {
         }
         channel.send(&Result::<()>::Ok(()), &[gateway.tcp.as_fd(), gateway.dns.as_fd()])?;
         drop(gateway);
-        checkpoint::take_orders(channel, |order, out| {
+        let was_saved = AtomicBool::new(false);
+        let obey = |order: checkpoint::Order, out: &File| {
             let written: Result<Option<Layer>> = init.ask(&order, None).step("hear from the virtual machine")?;
             let copy = |layer| collect(&outbox, layer, out).step("copy a layer out of the virtual machine");
             let copied = written.and_then(|layer| layer.map(copy).transpose());
-            empty(&outbox).step("empty the virtual machine's disk for layers").and(copied)
-        })
+            empty(&outbox)
+                .step("empty the virtual machine's disk for layers")
+                .and(copied)
+                .inspect(|_| was_saved.store(true, Ordering::Relaxed))
+        };
+        let check = |_, _: &mut _| disk.check(was_saved.swap(false, Ordering::Relaxed));
+        watch::during(questions, check, || qemu.kill(), || checkpoint::take_orders(channel, obey))
     }
 
     fn explain(&self, error: &io::Error, console: &str) -> SandboxError {

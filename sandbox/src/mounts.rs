@@ -13,7 +13,7 @@ use rustix::thread::UnshareFlags;
 
 use crate::error::{Result, SandboxError, Step};
 use crate::layer::{Overlay, Ownership, inherit_root, path_of};
-use crate::unshare::unshare;
+use crate::syscalls::unshare;
 
 /// A path that every user can traverse. The runtime must reach a bundle as the sandbox's root, and a home folder is
 /// often closed to that user.
@@ -71,27 +71,20 @@ pub(crate) fn mount_overlay(layers: &[PathBuf], disk: &Path, target: &Path, owne
     let folders = folders.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
     let names: Vec<_> = folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
     let features = match ownership {
-        Ownership::Shifted { .. } | Ownership::Machine => "redirect_dir=on,index=on,metacopy=off",
-        Ownership::Namespaced | Ownership::Plain => "userxattr",
+        // With `xino`, files show one device number although the writable layer has a filesystem of its own.
+        Ownership::Shifted { .. } => "redirect_dir=on,index=on,metacopy=off,xino=auto",
+        Ownership::Machine => "redirect_dir=on,index=on,metacopy=off",
+        Ownership::Namespaced | Ownership::Remapped { .. } | Ownership::Plain => "userxattr",
     };
     // `volatile` skips every fsync. The writable layer never outlives its mount.
     let options =
         format!("upperdir={},workdir={},lowerdir={},{features},volatile", names[0], names[1], names[2..].join(":"));
     let options = CString::new(options).step("name the overlay's options")?;
     mount::mount("berth", target, "overlay", MountFlags::empty(), options.as_c_str())
-        .step("mount the overlay (it needs Linux 5.11, and a data folder on ext4, XFS or btrfs)")?;
+        .step("mount the overlay (it needs Linux 5.19, and a data folder on ext4, XFS or btrfs)")?;
     let open = |folder: &Path| File::open(folder).map(OwnedFd::from).step("open the overlay's folders");
     let index = matches!(ownership, Ownership::Shifted { .. } | Ownership::Machine)
         .then(|| open(&work.join("index")).ok())
         .flatten();
     Ok(Overlay { upper: open(&upper)?, merged: open(target)?, index, ownership })
-}
-
-/// Makes a sparse file with an empty ext4 filesystem.
-pub(crate) fn make_disk(image: &Path, bytes: u64) -> Result<()> {
-    const STEP: &str = "make a disk of the environment's size";
-    File::create(image).and_then(|file| file.set_len(bytes)).step(STEP)?;
-    let options =
-        ["-q", "-m0", "-O", "^has_journal,^resize_inode,sparse_super2", "-E", "lazy_itable_init,num_backup_sb=0"];
-    crate::error::run(std::process::Command::new("/sbin/mkfs.ext4").args(options).arg(image), STEP)
 }

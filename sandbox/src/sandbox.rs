@@ -1,15 +1,20 @@
 //! A running sandbox.
 
+mod monitor;
+
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+pub(crate) use monitor::Monitor;
 
 use crate::checkpoint::{Order, PendingCheckpoint, Sequence};
 use crate::error::{Result, SandboxError, Step, blocking};
 use crate::guest::{GIT_CONFIG, Guest, Preparation};
 use crate::keeper::Channel;
 use crate::layer::PackedLayer;
+use crate::watch::LimitHit;
 
 /// Where a sandbox sees [`crate::SandboxSpec::agent_program`].
 pub const AGENT_PROGRAM: &str = "/.berth/agent";
@@ -20,11 +25,18 @@ pub struct Sandbox {
     keeper: Arc<Channel>,
     checkpoints: Sequence,
     scratch: PathBuf,
+    monitor: Arc<Monitor>,
 }
 
 impl Sandbox {
-    pub(crate) fn new(keeper: Channel, stream: UnixStream, scratch: PathBuf) -> Result<Self> {
-        Ok(Self { guest: Guest::over(stream)?, keeper: Arc::new(keeper), checkpoints: Sequence::default(), scratch })
+    pub(crate) fn new(keeper: Channel, stream: UnixStream, scratch: PathBuf, monitor: Monitor) -> Result<Self> {
+        Ok(Self {
+            guest: Guest::over(stream)?,
+            keeper: Arc::new(keeper),
+            checkpoints: Sequence::default(),
+            scratch,
+            monitor: Arc::new(monitor),
+        })
     }
 
     /// What this writes is written at every start, so no checkpoint holds it.
@@ -50,6 +62,18 @@ impl Sandbox {
         let (order, mut pending) = self.checkpoints.next(false);
         pending.layer = self.order(order).await?;
         Ok(pending)
+    }
+
+    /// The limits that it has met since the last call, but for a memory limit that a cgroup enforces.
+    ///
+    /// A disk that is full gets a little more room by this, so that the agent can clean up.
+    pub async fn limit_hits(&self) -> Vec<LimitHit> {
+        self.monitor.limit_hits(&self.guest).await
+    }
+
+    /// For a sandbox that has ended by itself: what on berth's side ended it, if anything did.
+    pub async fn cause_of_death(&self) -> Option<String> {
+        self.monitor.cause_of_death().await
     }
 
     /// Ends the sandbox, and returns all that changed in it but the certificates of its preparation.

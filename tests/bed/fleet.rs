@@ -93,9 +93,9 @@ impl Runner {
         daemon.wait() == 0
     }
 
-    /// Kills the helper that holds its sandboxes, and waits for the runner to exit at that.
-    pub(crate) fn kill_keeper(&mut self) {
-        let mut daemon = self.process.take().unwrap();
+    /// Kills the helper that holds its sandboxes. The runner starts another.
+    pub(crate) fn kill_keeper(&self) {
+        let daemon = self.process.as_ref().unwrap();
         let parent = |pid: Pid| {
             let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).ok()?;
             Pid::from_raw(status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())?)
@@ -103,7 +103,6 @@ impl Runner {
         super::insides::kill_helpers("__keeper", |pid| {
             parent(pid).and_then(parent) == Some(Pid::from_child(&daemon.process))
         });
-        assert_ne!(daemon.wait(), 0);
     }
 
     pub(crate) fn set_link(&self, link: Link) {

@@ -183,8 +183,8 @@ impl<'a> Trial<'a> {
         let (runner, disk) = &mut self.runners[at];
         match fault {
             Fault::KillServer => self.bed.serve(SERVER_FLAGS),
-            Fault::KillRunner | Fault::KillKeeper => runner.start(self.bed),
-            Fault::KillSandbox => {}
+            Fault::KillRunner => runner.start(self.bed),
+            Fault::KillKeeper | Fault::KillSandbox => {}
             Fault::CutLink | Fault::StallLink => runner.set_link(Link::Open),
             Fault::FillRunnerDisk => disk.empty(),
             Fault::FillServerDisk => self.server_disk.empty(),

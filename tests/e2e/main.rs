@@ -30,6 +30,7 @@ mod images;
 mod kubernetes;
 mod lifecycle;
 mod microvm;
+mod neighbours;
 mod orchestrator;
 mod package;
 mod pools;

@@ -37,17 +37,19 @@ fn a_containers_session_goes_on_in_a_machine_whose_qemu_has_no_privilege() {
         up(bed, "");
         assert_eq!(bed.send(&session, look).ok(), before.ok());
         assert!(bed.send(&session, "uname -r; nproc; ls /sys/class/net").ok().ends_with("-cloud-amd64\n1\neth0\nlo"));
-        assert!(bed.send(&session, "head -c 300M /dev/zero > /full; rm /full").output.contains("No space left"));
+        bed.send(&session, "head -c 300M /dev/zero > /full").fails_with(1, "reached its disk limit");
+        bed.send(&session, "rm /full").ok();
 
         let (qemu, _) = processes().into_iter().find(|(_, line)| line.contains("qemu-system")).unwrap();
         let of_qemu = |name: &str| fs::read_to_string(format!("/proc/{}/{name}", qemu.as_raw_pid())).unwrap();
         let status = of_qemu("status");
         assert!(
-            ["CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2", "Uid:\t18790"]
-                .iter()
-                .all(|line| status.contains(line)),
+            ["CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"].iter().all(|line| status.contains(line)),
             "{status}"
         );
+        let uid =
+            status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse::<u32>().ok());
+        assert!(uid > Some(0x7000_0000), "{status}");
         let links: Vec<_> =
             of_qemu("net/dev").lines().skip(2).map(|line| line.split(':').next().unwrap().trim().to_owned()).collect();
         assert_eq!(links, ["lo", "tap0"]);
@@ -128,6 +130,6 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
         let ran = bed.send(&session, nested);
         let lines: Vec<_> = ran.ok().lines().filter(|line| !line.contains("Killed")).collect();
         // The freezer pauses a sandbox for its checkpoint with no signal.
-        assert_eq!(lines, ["199999488", "4096", "ls: /signals: No such file or directory", "137", "kept"], "{ran:?}");
+        assert_eq!(lines, ["199999488", "1024", "ls: /signals: No such file or directory", "137", "kept"], "{ran:?}");
     });
 }

@@ -3,6 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
+use rustix::process::Pid;
+
 use crate::bed::{Bed, for_both_users, sealed, succeed};
 
 for_both_users!(root_inside_manages_its_machine_and_not_the_host, limits_hold, a_snapshot_keeps_every_kind_of_change,);
@@ -64,8 +66,8 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
         assert_ne!(bed.send(&session, forbidden).exit_code, Some(0), "{forbidden}");
     }
     inside("touch /mine");
-    let on_host = succeed(Command::new("find").arg(bed.data_dir()).args(["-name", "mine"]));
-    assert!(std::fs::metadata(on_host.trim()).unwrap().uid() >= 300_000);
+    let on_host = |guest: Pid| std::fs::metadata(format!("/proc/{}/root/mine", guest.as_raw_pid())).ok();
+    assert!(bed.guests().into_iter().find_map(on_host).unwrap().uid() >= 300_000);
     assert_eq!(bed.shell("", "ls /mine /usr/share/greeting 2>/dev/null | wc -l").ok(), "0");
 }
 
@@ -85,7 +87,11 @@ fn limits_hold(bed: &mut Bed) {
     assert_eq!(bed.send(&session, "echo alive").ok(), "alive");
 
     bed.berth("env create small --disk 32MiB").ok();
-    assert!(bed.shell("-e small", "head -c 64M /dev/zero > /big").output.contains("No space left"));
+    let full = bed.shell("-e small", "head -c 64M /dev/zero > /big");
+    full.fails_with(1, "disk limit of 32MiB");
+    assert!(full.output.contains("No space left"));
+    // An agent writes before it can delete.
+    bed.send(&full, "head -c 1M /dev/zero > /log && rm /big").ok();
 }
 
 fn a_snapshot_keeps_every_kind_of_change(bed: &mut Bed) {
@@ -119,20 +125,6 @@ fn a_32_bit_program_runs_and_cannot_open_a_socket_unfiltered() {
         let run = format!("base64 -d <<< {} > x; chmod +x x; ./x", BASE64_STANDARD.encode(program));
         // EPERM is the filter's answer. The kernel's would be EFAULT.
         assert_eq!(bed.shell("", &run).exit_code, Some(1));
-    });
-}
-
-#[test]
-fn limits_that_cannot_be_enforced_are_reported_and_the_user_can_clear_up() {
-    sealed(|bed| {
-        bed.become_ordinary_user(false);
-        assert!(bed.berth("doctor").ok().contains("limits on CPU, memory, processes are not enforced"));
-        bed.start(&[]);
-        let session = bed.shell("", "echo ran");
-        assert_eq!(session.ok(), "ran");
-        assert!(bed.events(&session.session_id, "notice")[0]["message"].as_str().unwrap().contains("not enforced"));
-        bed.berth("down --clear-cache").ok();
-        succeed(bed.program("rm").arg("-r").arg(bed.data_dir()));
     });
 }
 

@@ -124,7 +124,7 @@ pub(crate) struct Settings {
     /// A sandbox's memory [default: 16GiB]
     #[arg(long, value_name = "SIZE", value_parser = input::bytes)]
     memory: Option<u64>,
-    /// The most that a sandbox may write, or 0 for no limit [default: 0]
+    /// The most that a sandbox may write, or 0 for the default [default: a third of the runner's disk, at most 100GiB]
     #[arg(long, value_name = "SIZE", value_parser = input::bytes)]
     disk: Option<u64>,
     /// The pool whose runners take its sessions [default: default]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use berth_protocol::pool::Isolation;
 use berth_proxy::Upstream;
-use berth_sandbox::{Accelerator, Driver, Engine, EngineConfig, Microvm};
+use berth_sandbox::{Accelerator, Driver, Enforcement, Engine, EngineConfig, Microvm};
 
 use crate::data_folder::DataFolder;
 use crate::input;
@@ -126,8 +126,27 @@ impl Sandboxes {
                 Engine::open(&EngineConfig { folder: folder.sandboxes(), is_shared, driver })?
             }
         };
-        engine.unenforced_limits().inspect(|warning| tracing::warn!("{warning}"));
+        if let Some(Err(warning)) = engine.enforcement().as_ref().map(describe_cgroups) {
+            tracing::warn!("{warning}");
+        }
         let (cache_limit, warm) = (self.cache_limit.unwrap_or(USUAL_CACHE_LIMIT), self.warm.unwrap_or(0).into());
         Ok(berth_runner::Sandboxes { engine, upstream, cache_limit, warm })
     }
+}
+
+/// An error if any limit lacks a cgroup, and so is enforced less exactly.
+pub(crate) fn describe_cgroups(Enforcement { without_cgroup, .. }: &Enforcement) -> Result<String> {
+    let fallback = |limit: &&str| match *limit {
+        "CPU" => "CPU is limited by pinning to whole processors at a low priority",
+        "memory" => "memory is limited by a watcher",
+        _ => "processes are limited by RLIMIT_NPROC",
+    };
+    if !without_cgroup.is_empty() {
+        bail!(
+            "berth has no cgroup of its own, so {}. For exact limits, run it as root or as a systemd service with \
+             Delegate=yes: berth service install",
+            without_cgroup.iter().map(fallback).collect::<Vec<_>>().join(", and ")
+        );
+    }
+    Ok("on CPU, memory and processes are enforced".into())
 }

@@ -202,6 +202,11 @@ async fn show_environment(
         environment: control.present_environment(&user, &record.id).await?,
         credentials: control.store.credentials(&record.id).await?,
         snapshots: control.store.snapshots(&record.id, &user.user_id, jiff::Timestamp::now()).await?,
+        default_disk_bytes: control
+            .built_in_disk
+            .get()
+            .copied()
+            .filter(|_| record.spec.pool_id() == berth_protocol::PoolId::built_in()),
         trusted: record.spec.uses_trusted_list().then_some(trusted),
     }))
 }

@@ -48,15 +48,10 @@ impl Machine {
         let layers = boot.origin.stack();
         let held = session.fetch_layers(&layers).await?;
         let environment = &plan.environment;
-        let limits = Limits {
-            cpus: environment.cpus,
-            memory_bytes: environment.memory_bytes,
-            processes: MOST_PROCESSES,
-            disk_bytes: environment.disk_bytes,
-        };
         let spec = SandboxSpec {
             layers: layers.iter().map(|layer| layer.digest).collect(),
-            limits,
+            limits: limits(plan),
+            user: engine.user_key(&plan.author_email),
             agent_program: boot.agent_program,
         };
         let may_recur = boot.phase == Phase::Agent && boot.origin.layers.is_empty() && !plan.is_unvetted();
@@ -96,6 +91,15 @@ impl Machine {
             trust_in_java(&mut machine.variables);
         }
         Ok(machine)
+    }
+}
+
+pub(super) fn limits(Plan { environment, .. }: &Plan) -> Limits {
+    Limits {
+        cpus: environment.cpus,
+        memory_bytes: environment.memory_bytes,
+        processes: MOST_PROCESSES,
+        disk_bytes: environment.disk_bytes,
     }
 }
 

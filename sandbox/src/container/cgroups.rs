@@ -83,13 +83,7 @@ impl Cgroups {
         format!("{}-{job}", self.prefix)
     }
 
-    /// The limits that cannot be enforced here, by the names that users know.
-    pub(crate) fn unenforced(&self) -> Vec<&'static str> {
-        let names = CONTROLLERS.into_iter().zip(["CPU", "memory", "processes"]);
-        names.filter(|(controller, _)| !self.has(controller)).map(|(_, name)| name).collect()
-    }
-
-    pub(super) fn has(&self, controller: &str) -> bool {
+    pub(crate) fn has(&self, controller: &str) -> bool {
         self.usable.iter().any(|name| name == controller)
     }
 
@@ -119,6 +113,16 @@ impl Cgroups {
 
     pub(super) fn remove_container(&self, id: &str) {
         self.places(id).for_each(|cgroup| remove(&cgroup));
+    }
+
+    /// Removes what a keeper that died has left, and keeps the keeper's own cgroups.
+    pub(crate) fn remove_containers(&self) {
+        let parents = self.hierarchies.iter().flat_map(|Hierarchy { own, .. }| [own.clone(), own.join(&self.prefix)]);
+        let prefix = format!("{}-", self.prefix);
+        let children = parents.filter_map(|parent| fs::read_dir(parent).ok()).flatten().flatten();
+        children
+            .filter(|child| child.file_name().to_string_lossy().starts_with(&prefix))
+            .for_each(|child| remove(&child.path()));
     }
 
     pub(crate) fn remove_all(&self) {
@@ -181,10 +185,25 @@ pub fn delegating_command() -> Option<Command> {
     let command = || {
         let mut command = Command::new("systemd-run");
         command.args((!rustix::process::geteuid().is_root()).then_some("--user"));
-        command.args(["--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]);
+        command.args([
+            "--scope",
+            "--quiet",
+            "--collect",
+            "--property=Delegate=yes",
+            "--property=TasksMax=infinity",
+            "--",
+        ]);
         command
     };
     command().arg("true").stderr(Stdio::null()).status().is_ok_and(|status| status.success()).then(command)
+}
+
+/// The limits in these files of this process's cgroups, and of those above them.
+pub(super) fn limits_above(files: &[&str]) -> Vec<u64> {
+    let hierarchies = own_hierarchies();
+    let cgroups = hierarchies.iter().flat_map(|hierarchy| hierarchy.own.ancestors());
+    let files = cgroups.flat_map(|cgroup| files.iter().map(|file| cgroup.join(file)));
+    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).collect()
 }
 
 fn own_hierarchies() -> Vec<Hierarchy> {

@@ -1,19 +1,21 @@
 //! What a container's filesystem is made of.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Command;
 
 use rustix::mount::{self, MountFlags};
 
+use super::Limits;
+use crate::disk::quota::Quota;
+use crate::disk::{Budget, Space, image};
 use crate::engine::SandboxSpec;
-use crate::error::{Result, Step, run};
+use crate::error::{Result, Step};
 use crate::keeper::Keeper;
 use crate::layer::{Overlay, Ownership};
-use crate::mounts::{Mount, bind_file, make_disk, mount_overlay};
+use crate::mounts::{Mount, bind_file, mount_overlay};
 use crate::tools::{Tools, copy_program};
+use crate::watch::disk::DiskWatch;
 
 /// They are mounted once, so a sandbox gets the keeper's own version even after an upgrade has replaced the files.
 pub(crate) fn mount_tools(tools: &Tools, folder: &Path) -> Result<()> {
@@ -32,6 +34,9 @@ pub(crate) fn mount_tools(tools: &Tools, folder: &Path) -> Result<()> {
     mount::mount_remount(folder, flags | MountFlags::RDONLY, "").step(STEP)
 }
 
+/// Small disks of an ordinary user are in memory, where the limit is exact.
+const MAX_DISK_IN_MEMORY: u64 = 1 << 30;
+
 /// A sandbox's root: its layers under a fresh writable one.
 pub(super) struct Root {
     pub(super) overlay: Overlay,
@@ -39,16 +44,25 @@ pub(super) struct Root {
     _mounts: Vec<Mount>,
 }
 
+/// What keeps the writable layer within its limit.
+pub(super) enum Disk {
+    Quota(Quota),
+    Watched(DiskWatch),
+}
+
 impl Root {
-    pub(super) fn mount(keeper: &Keeper, folder: &Path, sandbox: &SandboxSpec) -> Result<Self> {
-        let ownership = keeper.config.ownership;
-        let (disk, tools, merged) = (folder.join("disk"), folder.join("tools"), folder.join("rootfs"));
-        let mut mounts = Vec::new();
-        [&disk, &tools, &merged].into_iter().try_for_each(fs::create_dir).step("create a sandbox's folders")?;
-        if let Some(bytes) = sandbox.limits.disk_bytes {
-            mounts.insert(0, limited_disk(&disk, bytes, ownership)?);
-        }
-        let overlay = mount_overlay(&sandbox.stack_in(&keeper.config.layers), &disk, &merged, ownership)?;
+    pub(super) fn mount(
+        keeper: &Keeper,
+        folder: &Path,
+        sandbox: &SandboxSpec,
+        ownership: Ownership,
+    ) -> Result<(Self, Disk)> {
+        let layers = super::lower::folders(keeper, folder, sandbox, ownership)?;
+        let (writable, tools, merged) = (folder.join("disk"), folder.join("tools"), folder.join("rootfs"));
+        [&writable, &tools, &merged].into_iter().try_for_each(fs::create_dir).step("create a sandbox's folders")?;
+        let (disk, mount) = limited_disk(keeper, folder, &writable, &sandbox.limits)?;
+        let mut mounts = Vec::from_iter(mount);
+        let overlay = mount_overlay(&layers, &writable, &merged, ownership)?;
         mounts.insert(0, Mount(merged));
 
         mount::mount_bind_recursive(keeper.config.tools(), &tools).step("mount berth's program")?;
@@ -56,20 +70,28 @@ impl Root {
         if let Some(program) = &sandbox.agent_program {
             bind_file(program, &tools.join("agent")).step(format_args!("mount {}", program.display()))?;
         }
-        Ok(Self { overlay, _mounts: mounts })
+        Ok((Self { overlay, _mounts: mounts }, disk))
+    }
+
+    /// Fails if the kernel has lost a write to the writable layer. The overlay is volatile, so this flushes nothing.
+    pub(super) fn check_writes(&self) -> Result<()> {
+        rustix::fs::fsync(&self.overlay.merged).step("store the sandbox's writes (the host's disk may be full)")
     }
 }
 
-/// Root gets a sparse ext4 image. An ordinary user can mount only memory.
-fn limited_disk(target: &Path, bytes: u64, ownership: Ownership) -> Result<Mount> {
-    const STEP: &str = "mount a disk of the environment's size";
-    if ownership == Ownership::Namespaced {
-        let options = CString::new(format!("size={bytes},mode=755")).step(STEP)?;
-        mount::mount("berth", target, "tmpfs", MountFlags::empty(), options.as_c_str()).step(STEP)?;
-    } else {
-        let image = target.with_extension("ext4");
-        make_disk(&image, bytes)?;
-        run(Command::new("mount").args(["-o", "loop,noinit_itable,discard"]).arg(&image).arg(target), STEP)?;
+fn limited_disk(keeper: &Keeper, folder: &Path, target: &Path, limits: &Limits) -> Result<(Disk, Option<Mount>)> {
+    let limit = Space::limit_in(folder, limits.disk_bytes)?;
+    let own = |(quota, mount)| (Disk::Quota(quota), Some(mount));
+    if image::can_mount() {
+        match Quota::on_image(&keeper.templates, folder, target, limit) {
+            Ok(mounted) => return Ok(own(mounted)),
+            // A container may have the control device, and no node for a new loop device.
+            Err(error) => eprintln!("berth: {error}. A watcher limits this sandbox's disk"),
+        }
     }
-    Ok(Mount(target.into()))
+    if limits.disk_bytes.is_some_and(|bytes| bytes <= MAX_DISK_IN_MEMORY.min(limits.memory_bytes / 4)) {
+        return Quota::in_memory(folder, target, limit).map(own);
+    }
+    let writable = File::open(target).step("open the sandbox's disk")?;
+    Ok((Disk::Watched(DiskWatch::new(Budget::new(folder, limit), writable)?), None))
 }

@@ -26,7 +26,9 @@ const NAMESPACES: [i32; 7] = [
 ///
 /// A call that is not listed fails with ENOSYS, so that the C library falls back to an older one. That includes clone3,
 /// whose flags a filter cannot read.
-pub(super) fn profile() -> Value {
+///
+/// `fallocate` takes disk faster than a watcher can stop it, so it fails for more than `max_allocation` bytes.
+pub(super) fn profile(max_allocation: Option<u64>) -> Value {
     let allowed: Vec<_> =
         ALLOWED.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).collect();
     let allow = |names: &[&str], args: Value| json!({"names": names, "action": "SCMP_ACT_ALLOW", "args": args});
@@ -48,6 +50,16 @@ pub(super) fn profile() -> Value {
     rules.extend(NAMESPACES.map(|flag| refuse(&["clone"], libc::EPERM, clone_flags(flag, flag))));
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
     rules.extend(families.map(|allowed| allow(&sockets, family("SCMP_CMP_EQ", allowed))));
+
+    let punch = |value: i32| json!({"index": 1, "value": libc::FALLOC_FL_PUNCH_HOLE, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"});
+    let taking = |op: &str, bytes: u64| json!([punch(0), {"index": 3, "value": bytes, "op": op}]);
+    rules.extend(max_allocation.map_or(vec![allow(&["fallocate"], json!([]))], |bytes| {
+        vec![
+            allow(&["fallocate"], json!([punch(libc::FALLOC_FL_PUNCH_HOLE)])),
+            allow(&["fallocate"], taking("SCMP_CMP_LE", bytes)),
+            refuse(&["fallocate"], libc::ENOSPC, taking("SCMP_CMP_GT", bytes)),
+        ]
+    }));
 
     let architectures: &[&str] = match std::env::consts::ARCH {
         "x86_64" => &["SCMP_ARCH_X86_64", "SCMP_ARCH_X86"],

@@ -31,7 +31,7 @@ const REFRESH_PERIOD: Duration = Duration::from_secs(1);
 static PINNED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
 fn pinned() -> MutexGuard<'static, Vec<usize>> {
-    PINNED.lock().expect("no panic holds this lock")
+    crate::error::lock(&PINNED)
 }
 
 pub(super) struct View {
@@ -44,7 +44,7 @@ pub(super) struct View {
 }
 
 impl View {
-    pub(super) fn create(container_folder: &Path, limits: &Limits, limits_memory: bool) -> Result<Self> {
+    pub(super) fn create(container_folder: &Path, limits: &Limits) -> Result<Self> {
         const STEP: &str = "show the sandbox its limits";
         let folder = container_folder.join(FOLDER);
         fs::create_dir(&folder).step(STEP)?;
@@ -75,7 +75,7 @@ impl View {
             ]);
         }
         let host = fs::read_to_string(MEMINFO).step(STEP)?;
-        if limits_memory && limits.memory_bytes >> 10 < number(&host, "MemTotal:") {
+        if limits.memory_bytes >> 10 < number(&host, "MemTotal:") {
             copies.push((MEMINFO, meminfo(limits.memory_bytes, "")));
         }
         for (path, text) in copies {
@@ -162,7 +162,7 @@ fn least_used(mut available: Vec<usize>, pinned: &[usize], count: usize, offset:
 }
 
 /// The number after `key`, on the line that starts with it. It is 0 if there is no such line.
-fn number(text: &str, key: &str) -> u64 {
+pub(crate) fn number(text: &str, key: &str) -> u64 {
     let mut lines = text.lines().map(str::split_whitespace);
     lines.find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?).unwrap_or(0)
 }

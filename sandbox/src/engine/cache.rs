@@ -15,8 +15,9 @@ use berth_protocol::Digest;
 use berth_protocol::image::Layer;
 
 use super::{Engine, Home, private_folder};
+use crate::container::size_of_copies;
 use crate::error::{Result, SandboxError, Step, blocking};
-use crate::keeper::Request;
+use crate::keeper::{COPIES, Request};
 use crate::layer::PackedLayer;
 
 /// The folder of a second cache, whose layers are virtual machines' disks.
@@ -103,7 +104,7 @@ impl Engine {
             let bytes: u64 = reply.await_outcome().await?;
             self.cache.flusher.record(&record_path, bytes).step("record a layer's size")?;
             // A pod's keeper has the layer in its own container.
-            if let Home::Pod(_) = self.home {
+            if let Home::Pod(..) = self.home {
                 private_folder(&unpacked)?;
             }
         }
@@ -140,7 +141,8 @@ impl Engine {
         let describe = |digest: Digest| {
             let record = self.cache.uses.join(digest.hex());
             let bytes = fs::read_to_string(&record).ok().and_then(|text| text.split(' ').next()?.parse().ok());
-            (record.metadata().and_then(|file| file.modified()).ok(), digest, bytes.unwrap_or(0))
+            let copies = size_of_copies(&self.cache.layers.with_file_name(COPIES).join(digest.hex()));
+            (record.metadata().and_then(|file| file.modified()).ok(), digest, bytes.unwrap_or(0) + copies)
         };
         let digests = entries.filter_map(|entry| format!("sha256:{}", entry.file_name().display()).parse().ok());
         let mut layers: Vec<_> = digests.map(describe).collect();

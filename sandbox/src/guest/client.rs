@@ -112,6 +112,10 @@ impl Guest {
         Ok(String::from_utf8_lossy(&self.call(&Request::MemoryKills).await?).parse().unwrap_or(0))
     }
 
+    pub(crate) async fn full_disk(&self) -> Result<Option<crate::LimitHit>> {
+        Ok(serde_json::from_slice(&self.call(&Request::FullDisk).await?).unwrap_or_default())
+    }
+
     /// Tells the guest to exit with this status.
     pub fn exit(&self, status: u8) {
         self.open(&Request::Exit(status));

@@ -171,6 +171,7 @@ impl Init {
                     self.children.get(&call).map(newest).map(processes::command_line).unwrap_or_default().into(),
                 ));
             }
+            (Request::FullDisk, _) => return Ok(Some(serde_json::json!(crate::disk::full_root()).to_string().into())),
             (Request::MemoryKills, _) => return Ok(Some(memory_kills().into())),
             (Request::Stdin(_) | Request::Signal(_), None) | (Request::Exit(_), _) => {}
         }

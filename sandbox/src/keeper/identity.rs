@@ -1,64 +1,127 @@
-//! Which of the host's ids a sandbox's users are.
+//! Which of the host's ids berth may give to sandboxes.
 
+use std::fs;
 use std::process::Command;
 
 use rustix::process::{getegid, geteuid};
+use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, SandboxError, run};
+use crate::error::{Result, SandboxError, Step, run};
 use crate::layer::{IDS, Ownership};
 
-/// For root with no range of its own: above those that useradd and systemd hand out.
-const ROOT_RANGE: u32 = 0x7000_0000;
+/// Root's ids start here, above those that useradd and systemd hand out.
+pub(super) const ROOT_RANGE: u32 = 0x7000_0000;
 
-#[derive(Clone, Copy, Debug)]
+/// The map of a user namespace must fit in one page.
+const MAX_BLOCKS: usize = 100;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
-    is_root: bool,
-    first_uid: u32,
-    first_gid: u32,
+    role: Role,
+    /// The first uid and gid of each block of ids. Unpacked layers have the ids of the first block.
+    blocks: Vec<(u32, u32)>,
+    /// How many ids each block has.
+    block_size: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Role {
+    HostRoot,
+    /// Root of a user namespace, such as a pod's. It has that namespace's ids, and an ordinary user's powers.
+    NamespaceRoot,
+    User,
+}
+
+impl Role {
+    fn of_this_process() -> Self {
+        // The file is missing if the kernel has no user namespaces.
+        let is_initial = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+        match geteuid().is_root() {
+            false => Self::User,
+            true if fs::read_to_string("/proc/self/uid_map").map_or(true, is_initial) => Self::HostRoot,
+            true => Self::NamespaceRoot,
+        }
+    }
+}
+
+pub(crate) fn is_host_root() -> bool {
+    Role::of_this_process() == Role::HostRoot
 }
 
 impl Identity {
     pub(crate) fn of_this_user() -> Result<Self> {
+        let role = Role::of_this_process();
+        let read = |file| fs::read_to_string(file).unwrap_or_default();
+        if role == Role::NamespaceRoot {
+            let (uids, gids) = (mapped(&read("/proc/self/uid_map")), mapped(&read("/proc/self/gid_map")));
+            // A pod has 65,536 ids, of which berth itself is one.
+            let fit = |size| Self::new(role, &uids, &gids, size);
+            return fit(IDS).or_else(|| fit(IDS - 1)).ok_or(SandboxError::new(format!(
+                "berth runs in a user namespace with fewer than {IDS} ids. Give its container that many"
+            )));
+        }
         let uid = geteuid().as_raw().to_string();
-        let is_root = geteuid().is_root();
         // `id` asks every source of users, where /etc/passwd is only one.
         let name = Command::new("id").arg("-un").output().map(|output| output.stdout).unwrap_or_default();
         let name = String::from_utf8_lossy(&name).trim().to_owned();
-        let first = |file: &str| {
-            let range = first_range(&std::fs::read_to_string(file).unwrap_or_default(), &[&name, &uid]);
-            range.or(is_root.then_some(ROOT_RANGE)).ok_or_else(|| {
-                SandboxError::new(format!(
-                    "{file} gives {name} no {IDS} subordinate ids. Add a free range, for example: \
-                     sudo usermod --add-subuids 200000-265535 --add-subgids 200000-265535 {name}"
-                ))
-            })
-        };
-        Ok(Self { is_root, first_uid: first("/etc/subuid")?, first_gid: first("/etc/subgid")? })
+        let [uids, gids] = ["/etc/subuid", "/etc/subgid"].map(|file| {
+            let mut ranges = subordinate(&read(file), &[&name, &uid]);
+            ranges.extend((role == Role::HostRoot).then_some((ROOT_RANGE, IDS)));
+            ranges
+        });
+        Self::new(role, &uids, &gids, IDS).ok_or_else(|| {
+            SandboxError::new(format!(
+                "/etc/subuid or /etc/subgid gives {name} no {IDS} subordinate ids. Add a free range, for example: \
+                 sudo usermod --add-subuids 2000000-3048575 --add-subgids 2000000-3048575 {name}"
+            ))
+        })
     }
 
-    /// The first of the subordinate ids, for root alone.
-    pub(crate) fn range_of_root(self) -> Option<(u32, u32)> {
-        self.is_root.then_some((self.first_uid, self.first_gid))
+    fn new(role: Role, uids: &[(u32, u32)], gids: &[(u32, u32)], block_size: u32) -> Option<Self> {
+        let blocks: Vec<_> = blocks(uids, block_size).into_iter().zip(blocks(gids, block_size)).collect();
+        (!blocks.is_empty()).then_some(Self { role, blocks, block_size })
     }
 
-    pub(crate) fn ownership(self) -> Ownership {
-        if self.is_root {
-            Ownership::Shifted { uid: self.first_uid, gid: self.first_gid }
-        } else {
-            Ownership::Namespaced
-        }
+    pub(crate) fn is_host_root(&self) -> bool {
+        self.role == Role::HostRoot
     }
 
-    /// Maps the keeper's user namespace, if it has one: the sandbox's ids, and above them the user's own.
-    pub(super) fn map(self, pid: u32) -> Result<()> {
-        if self.is_root {
-            return Ok(());
-        }
-        for (program, first, own) in
-            [("newuidmap", self.first_uid, geteuid().as_raw()), ("newgidmap", self.first_gid, getegid().as_raw())]
-        {
-            let arguments = [pid, 0, first, IDS, IDS, own, 1].map(|number| number.to_string());
-            run(Command::new(program).args(arguments), "map subordinate ids (Debian's package is uidmap)")?;
+    /// How many blocks of ids there are, and how many ids each has.
+    pub(super) fn blocks(&self) -> (u32, u32) {
+        (self.blocks.len() as u32, self.block_size)
+    }
+
+    /// Where a block starts in the keeper's user namespace. The user's own id comes after the first block.
+    pub(super) fn start_of_block(number: u32) -> u32 {
+        if number == 0 { 0 } else { (number + 1) * IDS }
+    }
+
+    /// That of unpacked layers.
+    pub(crate) fn ownership(&self) -> Ownership {
+        let (uid, gid) = self.blocks[0];
+        if self.is_host_root() { Ownership::Shifted { uid, gid } } else { Ownership::Namespaced }
+    }
+
+    /// Maps the keeper's user namespace, if it has one.
+    pub(super) fn map(&self, pid: u32) -> Result<()> {
+        let (uids, gids): (Vec<_>, Vec<_>) = self.blocks.iter().copied().unzip();
+        for (kind, firsts, own) in [("uid", uids, geteuid().as_raw()), ("gid", gids, getegid().as_raw())] {
+            let blocks =
+                (0..).zip(firsts).map(|(number, first)| [Self::start_of_block(number), first, self.block_size]);
+            let map: String = blocks
+                .chain([[IDS, own, 1]])
+                .map(|[inside, outside, count]| format!("{inside} {outside} {count}\n"))
+                .collect();
+            match self.role {
+                Role::HostRoot => {}
+                Role::NamespaceRoot => {
+                    fs::write(format!("/proc/{pid}/{kind}_map"), map).step("map the keeper's ids")?
+                }
+                Role::User => run(
+                    Command::new(format!("new{kind}map")).arg(pid.to_string()).args(map.split_whitespace()),
+                    "map subordinate ids (Debian's package is uidmap)",
+                )?,
+            }
         }
         Ok(())
     }
@@ -66,17 +129,41 @@ impl Identity {
 
 impl std::fmt::Display for Identity {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {} {}", geteuid().as_raw(), self.first_uid, self.first_gid)
+        write!(f, "{} {} {}", geteuid().as_raw(), self.blocks[0].0, self.blocks[0].1)
     }
 }
 
-fn first_range(table: &str, owners: &[&str]) -> Option<u32> {
-    table.lines().find_map(|line| match line.trim().split(':').collect::<Vec<_>>()[..] {
-        [owner, first, count] if owners.contains(&owner) && count.parse::<u32>().ok()? >= IDS => {
-            first.parse().ok().filter(|first| (1..u32::MAX - IDS).contains(first))
-        }
+/// The first id and the length of each of these owners' ranges. One that holds root's id is left out.
+fn subordinate(table: &str, owners: &[&str]) -> Vec<(u32, u32)> {
+    let range = |line: &str| match line.trim().split(':').collect::<Vec<_>>()[..] {
+        [owner, first, count] if owners.contains(&owner) => first.parse().ok().zip(count.parse().ok()),
         _ => None,
-    })
+    };
+    table.lines().filter_map(range).filter(|(first, _)| *first > 0).collect()
+}
+
+/// The ranges of a `uid_map` or `gid_map`, without root's id.
+fn mapped(map: &str) -> Vec<(u32, u32)> {
+    let range = |line: &str| match line.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>()[..] {
+        [0, _, count] => Some((1, count - 1)),
+        [first, _, count] => Some((first, count)),
+        _ => None,
+    };
+    map.lines().filter_map(range).collect()
+}
+
+/// Cuts ranges into blocks that do not overlap, and returns the first id of each.
+fn blocks(ranges: &[(u32, u32)], size: u32) -> Vec<u32> {
+    let mut blocks = Vec::<u32>::new();
+    for (first, count) in ranges {
+        for block in 0..count.min(&(u32::MAX - first)) / size {
+            let start = first + block * size;
+            if blocks.len() < MAX_BLOCKS && blocks.iter().all(|other| other.abs_diff(start) >= size) {
+                blocks.push(start);
+            }
+        }
+    }
+    blocks
 }
 
 #[cfg(test)]
@@ -84,9 +171,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_range_is_the_users_own_large_enough_and_never_the_hosts_root() {
-        let table = "other:100000:65536\nme:200000:100\nme:0:65536\n1000:300000:65536\n";
-        assert_eq!(first_range(table, &["me", "1000"]), Some(300_000));
-        assert_eq!(first_range(table, &["me"]), None);
+    fn blocks_are_the_users_own_whole_and_distinct_and_never_hold_root() {
+        let table =
+            "other:100000:65536\nme:200000:100\nme:0:65536\n1000:300000:140000\nme:310000:65536\nme:900000:65536";
+        assert_eq!(blocks(&subordinate(table, &["me", "1000"]), IDS), [300_000, 365_536, 900_000]);
+        assert!(blocks(&subordinate(table, &["stranger"]), IDS).is_empty());
+    }
+
+    #[test]
+    fn a_pods_namespace_has_one_block_without_its_root() {
+        let ranges = mapped("         0    3211264      65536\n");
+        assert_eq!((blocks(&ranges, IDS), blocks(&ranges, IDS - 1)), (vec![], vec![1]));
     }
 }

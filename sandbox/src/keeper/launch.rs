@@ -2,16 +2,17 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use rustix::process::{Gid, Uid};
 use rustix::thread::UnshareFlags;
 
-use super::{Channel, Config, Identity, Kind, user_namespaces};
+use super::{Channel, Config, KeeperProcess, Kind, is_host_root, user_namespaces};
 use crate::error::{Result, SandboxError, Step};
-use crate::unshare::unshare;
+use crate::syscalls::unshare;
 
 pub(crate) const OUTER_ARGUMENT: &str = "__namespaces";
 
@@ -22,37 +23,42 @@ pub(crate) fn this_program(argument: &str) -> Command {
 }
 
 /// The outer process holds `lock` until the last sandbox is gone, so a successor cannot sweep too early.
-pub(crate) fn launch(config: &Config, identity: Identity, lock: &File) -> Result<(Channel, Child)> {
+pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>> {
     let proc = Path::new("/proc");
     if matches!(config.kind, Kind::Container { .. }) {
         user_namespaces::check_limit(proc)?;
     }
     let (channel, theirs) = Channel::pair()?;
     let lock = lock.try_clone().step("share the lock")?;
-    let mut outer =
-        this_program(OUTER_ARGUMENT).stdin(theirs).stdout(lock).process_group(0).spawn().step("start the keeper")?;
+    let mut command = this_program(OUTER_ARGUMENT);
+    command.stdin(theirs).stdout(lock).stderr(Stdio::piped()).process_group(0);
+    let outer = command.spawn().step("start the keeper")?;
+    // It holds the other end of the channel.
+    drop(command);
+    let (pid, keeper) = (outer.id(), KeeperProcess::new(channel, Some(outer)));
+    let channel = &keeper.channel;
     let ready = (|| {
         channel.outcome::<()>()?;
-        config.cgroups.adopt(outer.id());
-        identity.map(outer.id())?;
+        config.cgroups.adopt(pid);
+        config.identity.map(pid)?;
         channel.send(&(), &[])?;
         channel.send(config, &[])?;
         channel.outcome::<()>()
     })();
     if ready.is_err() {
-        channel.finish();
-        outer.wait().step("wait for the keeper")?;
+        keeper.end();
     }
-    ready.map(|()| (channel, outer)).map_err(|error| {
+    ready.map(|()| keeper).map_err(|error| {
         let program = std::env::current_exe().ok().filter(|_| !rustix::process::geteuid().is_root());
         let advice = program.and_then(|program| user_namespaces::advice(proc, &program));
         SandboxError::new(advice.map_or(error.to_string(), |advice| format!("{error}\n{advice}")))
     })
 }
 
-pub(crate) fn enter_namespaces() -> Result<()> {
+/// Returns the keeper's status, as a shell gives it.
+pub(crate) fn enter_namespaces() -> Result<u8> {
     let engine = Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
-    let is_root = rustix::process::geteuid().is_root();
+    let is_root = is_host_root();
     let user = if is_root { UnshareFlags::empty() } else { UnshareFlags::NEWUSER };
     let entered = unshare(user | UnshareFlags::NEWNS | UnshareFlags::NEWPID).step(if is_root {
         "create namespaces (in a container, berth needs CAP_SYS_ADMIN)"
@@ -61,12 +67,14 @@ pub(crate) fn enter_namespaces() -> Result<()> {
     });
     engine.send(&entered, &[])?;
     if entered.is_err() || engine.receive::<()>().is_err() {
-        return Ok(());
+        return Ok(0);
     }
     // This process has one thread, so the thread's ids are the process's.
     rustix::thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)
         .and_then(|()| rustix::thread::set_thread_groups(&[]))
         .and_then(|()| rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
         .step("become root of the keeper's namespace")?;
-    this_program(super::ARGUMENT).current_dir("/").stdout(Stdio::null()).status().map(drop).step("run the keeper")
+    let status =
+        this_program(super::ARGUMENT).current_dir("/").stdout(Stdio::null()).status().step("run the keeper")?;
+    Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)
 }

@@ -20,11 +20,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Boot, kernel};
 use crate::cancel;
+use crate::disk::Space;
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
 use crate::keeper::Keeper;
 use crate::layer::{self, Ownership, Unpacked};
-use crate::mounts::{Mount, bind_file, make_disk};
+use crate::mounts::{Mount, bind_file};
 use crate::tools::{Tools, copy_program};
 
 pub(super) const READ_ONLY: &str = "layers.vmdk";
@@ -47,8 +48,6 @@ const SECTOR: u64 = 512;
 const TABLE_SECTORS: u64 = 64;
 /// A table has 128 partitions.
 const MOST_LAYERS: usize = 125;
-/// For an environment with no limit. The file is sparse.
-const USUAL_DISK: u64 = 256 << 30;
 
 #[derive(Serialize, Deserialize)]
 struct Packed {
@@ -117,7 +116,7 @@ pub(crate) struct Programs(Mutex<HashMap<(u64, i64), PathBuf>>);
 impl Programs {
     fn image_of(&self, program: &Path, tools: &Path) -> Result<PathBuf> {
         let found = fs::metadata(program).step(format_args!("read {}", program.display()))?;
-        let mut made = self.0.lock().expect("no panic holds this lock");
+        let mut made = crate::error::lock(&self.0);
         let folder = tools.join(made.len().to_string());
         if !made.contains_key(&(found.ino(), found.ctime())) {
             fs::create_dir_all(&folder).step("make a folder for the agent's program")?;
@@ -134,6 +133,7 @@ pub(super) fn lay_out(
     folder: &Path,
     sandbox: &SandboxSpec,
     (uid, gid): (u32, u32),
+    Space { bytes, files }: Space,
 ) -> Result<(Boot, File, Vec<Mount>)> {
     const STEP: &str = "lay out the virtual machine's disks";
     let (tools, layers) = (keeper.config.tools(), sandbox.stack_in(&keeper.config.layers));
@@ -165,8 +165,9 @@ pub(super) fn lay_out(
     }
     join(folder, &sectors)?;
 
-    let bytes = sandbox.limits.disk_bytes.unwrap_or(USUAL_DISK);
-    make_disk(&folder.join(WRITABLE), bytes + unpacked_bytes)?;
+    // The layers that the machine unpacks do not count against its limit.
+    let usable = Space { bytes: bytes + unpacked_bytes, files: files + unpacked_bytes / 4096 };
+    keeper.templates.write(&File::create_new(folder.join(WRITABLE)).step(STEP)?, usable, folder)?;
     let outbox = File::create_new(folder.join(OUTBOX)).step(STEP)?;
     // What cannot be compressed grows a little.
     outbox.set_len((bytes + bytes / 8).next_multiple_of(1 << 20)).step(STEP)?;

@@ -20,8 +20,8 @@ use crate::guest::{self, Place, SCRATCH_DIR};
 use crate::layer::{self, Manifest, Onto, Overlay, Ownership};
 use crate::mounts::{mount_overlay, own_mounts};
 use crate::pause::Paused;
+use crate::syscalls::unshare;
 use crate::tools::TOOLS_DIR;
-use crate::unshare::unshare;
 use crate::{AGENT_PROGRAM, cancel, gateway};
 
 /// `images/kernel.sh` has it too.

@@ -11,6 +11,7 @@ use std::thread::JoinHandle;
 
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::mount::MountFlags;
+use rustix::process::{Pid, Signal};
 
 use super::{Accelerator, Microvm, disks, kernel};
 use crate::container::Limits;
@@ -65,6 +66,8 @@ impl Qemu {
             .gid(gid);
         let process = command.stdin(guest).stdout(init).stderr(OwnedFd::from(console_end)).spawn();
         let mut qemu = Self { process: process.step(format_args!("start {}", microvm.qemu.display()))?, console: None };
+        fs::write(format!("/proc/{}/oom_score_adj", qemu.process.id()), crate::container::oom_score().to_string())
+            .step("rank QEMU for the kernel's OOM killer")?;
         let keep_the_end = move || {
             let (mut end, mut more) = (VecDeque::new(), [0; LAST_WORDS]);
             while let Ok(length @ 1..) = console.read(&mut more) {
@@ -76,6 +79,11 @@ impl Qemu {
         qemu.console =
             Some(std::thread::Builder::new().spawn(keep_the_end).step("read the virtual machine's console")?);
         Ok(qemu)
+    }
+
+    /// The process is reaped only when this is dropped, so its id is still its own.
+    pub(super) fn kill(&self) {
+        let _ = rustix::process::kill_process(Pid::from_child(&self.process), Signal::KILL);
     }
 
     /// Ends the machine.
@@ -100,9 +108,7 @@ impl Drop for Qemu {
 }
 
 fn arguments(accelerator: Accelerator, limits: &Limits) -> String {
-    let host = rustix::system::sysinfo();
-    let most_memory = u128::from(host.totalram) * u128::from(host.mem_unit) / 4 * 3;
-    let mebibytes = u128::from(limits.memory_bytes.max(LEAST_MEMORY)).min(most_memory) >> 20;
+    let mebibytes = limits.memory_bytes.max(LEAST_MEMORY) >> 20;
     let cpus = (limits.cpus.ceil() as usize).min(std::thread::available_parallelism().map_or(1, usize::from));
     let processor = match accelerator {
         Accelerator::Kvm => "-accel kvm -cpu host",

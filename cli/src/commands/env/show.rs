@@ -2,6 +2,7 @@
 
 use berth_protocol::HostRule;
 use berth_protocol::environment::{EnvironmentDetail, Inspect, NetworkLevel};
+use berth_protocol::limits::DEFAULT_DISK;
 
 use crate::output::{self, age, fields, list, size};
 
@@ -9,13 +10,17 @@ use crate::output::{self, age, fields, list, size};
 const MAX_LINES: usize = 10;
 
 pub(super) fn describe(
-    EnvironmentDetail { environment, credentials, snapshots, trusted }: &EnvironmentDetail,
+    EnvironmentDetail { environment, credentials, snapshots, trusted, default_disk_bytes }: &EnvironmentDetail,
     all: bool,
 ) -> String {
     let spec = &environment.spec;
     let when = |holds: bool, text: &str| if holds { text.to_owned() } else { String::new() };
     let wrapped = |hosts: Vec<String>| list(hosts.chunks(4).map(|line| line.join(" ")), "\n");
-    let disk = spec.disk_bytes.map_or(String::new(), |bytes| format!(", {} of disk", size(bytes)));
+    let disk = match (spec.disk_bytes, *default_disk_bytes) {
+        (Some(bytes), _) => format!("{} of disk", size(bytes)),
+        (None, Some(bytes)) => format!("{} of disk (the default on this host)", size(bytes)),
+        (None, None) => format!("the default disk ({DEFAULT_DISK})"),
+    };
     let shorten = |(label, value): (&'static str, String)| match value.lines().count().saturating_sub(MAX_LINES) {
         more @ 2.. if !all => (
             label,
@@ -36,7 +41,7 @@ pub(super) fn describe(
             ("Pool", spec.pool.clone().unwrap_or_default()),
             ("Image", spec.image.clone()),
             ("Agent", spec.agent.to_string()),
-            ("Limits", format!("{} CPUs, {} of memory{disk}", spec.cpus, size(spec.memory_bytes))),
+            ("Limits", format!("{} CPUs, {} of memory, {disk}", spec.cpus, size(spec.memory_bytes))),
             ("Variables", list(spec.variables.iter().map(|(key, value)| format!("{key}={value}")), "\n")),
             ("Setup script", spec.setup_script.clone().unwrap_or_default()),
             ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),

@@ -5,14 +5,15 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::{Result, anyhow};
 use berth_protocol::error_chain;
 use berth_protocol::pool::Isolation;
-use berth_sandbox::{Engine, EngineConfig, Limits, SandboxSpec};
+use berth_sandbox::{Engine, EngineConfig, Limits, SandboxSpec, Space};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::Context;
 use crate::host::process::{ClaudeBin, obtain_cgroup};
-use crate::host::sandboxes::Drivers;
+use crate::host::sandboxes::{Drivers, describe_cgroups};
 use crate::host::systemd::logout_warning;
+use crate::output::size;
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {
@@ -86,10 +87,22 @@ impl Doctor {
             is_shared: false,
             driver: self.drivers.driver(self.isolation, &folder)?,
         })?;
-        let limits = engine
-            .unenforced_limits()
-            .map_or(Ok("on CPU, memory and processes are enforced".into()), |warning| Err(anyhow!(warning)));
-        checks.push(Check::new("limits", Status::Warning, limits));
+        if let Some(enforcement) = engine.enforcement() {
+            let Space { bytes, files } = Space::limit_in(scratch.path(), None)?;
+            let means =
+                if enforcement.has_disk_quota { "on a filesystem of its own" } else { "and a watcher stops it there" };
+            let disk = format!("by default a session may write {} and {files} files, {means}", size(bytes));
+            checks.extend([
+                Check::new("limits", Status::Warning, describe_cgroups(&enforcement)),
+                Check::new("disk", Status::Warning, Ok(disk)),
+                Check::new("ids", Status::Warning, Ok(enforcement.ids)),
+            ]);
+        }
+        for (path, cause) in berth_sandbox::leftovers(&folder.sandboxes()) {
+            let warning =
+                anyhow!("berth cannot remove {} ({cause}). Nothing uses it: remove it as root", path.display());
+            checks.push(Check::new("leftover", Status::Warning, Err(warning)));
+        }
 
         let image = berth_sandbox::import_image(empty, scratch.path().into()).await?;
         let start = async {
@@ -98,7 +111,8 @@ impl Doctor {
             }
             let limits = Limits { cpus: 1.0, memory_bytes: 256 << 20, processes: 64, disk_bytes: None };
             let layers = image.layers.iter().map(|packed| packed.layer.digest).collect();
-            let (sandbox, _gateway) = engine.start(SandboxSpec { layers, limits, agent_program: None }).await?;
+            let (sandbox, _gateway) =
+                engine.start(SandboxSpec { layers, limits, agent_program: None, user: String::new() }).await?;
             sandbox.guest().read("/proc/version", 1).await?;
             sandbox.stop().await
         };

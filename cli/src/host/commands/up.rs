@@ -65,6 +65,7 @@ impl Up {
         ensure!(isolation.makes_sandboxes(), "berth up needs --isolation container or microvm");
         let sandboxes = self.sandboxes.warm_by_default(isolation == Isolation::Container);
         let backend = Backend::Sandboxes(sandboxes.open(isolation, false, folder, upstream).await?);
+        control.set_built_in_disk(berth_sandbox::Space::limit_in(&folder.sandboxes(), None)?.bytes);
         // Only now, so that a choice which this host cannot run does not last.
         control.built_in_isolation(Some(isolation)).await?;
         let config = RunnerConfig {
