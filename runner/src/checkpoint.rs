@@ -42,6 +42,7 @@ struct Chain {
 
 struct Waiting {
     checkpoint: PendingCheckpoint,
+    occasion: Occasion,
     /// Whether it holds every file, and so takes the place of all that are uploaded.
     is_whole: bool,
 }
@@ -55,7 +56,9 @@ impl<'a> Saver<'a> {
     /// those changes too.
     pub(crate) async fn save(&self, occasion: Occasion) -> Result<()> {
         let (began, mut chain, mut bytes) = (Instant::now(), self.chain.lock().await, 0);
-        // While uploads fail, each further layer would only take disk.
+        // A retry sends the same layer, and spares the sandbox another pause. On a later occasion the files are packed
+        // again, because a turn may have removed what the server refused.
+        chain.waiting.take_if(|waiting| waiting.occasion != occasion || occasion == Occasion::Lull);
         bytes += self.upload_waiting(&mut chain).await?;
         // With nothing below the chain, packing the files again is the simplest squash.
         let is_whole = !self.machine.is_sandboxed() && chain.uploaded.layers.len() >= MAX_CHAIN;
@@ -63,7 +66,7 @@ impl<'a> Saver<'a> {
             Body::Sandboxed { sandbox, .. } => sandbox.checkpoint().await?,
             Body::Hosted(host) => host.checkpoint(is_whole).await?,
         };
-        chain.waiting = Some(Waiting { checkpoint, is_whole });
+        chain.waiting = Some(Waiting { checkpoint, occasion, is_whole });
         bytes += self.upload_waiting(&mut chain).await?;
 
         let layers = &mut chain.uploaded.layers;
@@ -100,7 +103,7 @@ impl<'a> Saver<'a> {
             self.session.upload(packed).await?;
         }
         // Nothing is awaited from here on, so the chain and the sandbox agree on what is stored.
-        let Some(Waiting { checkpoint, is_whole }) = chain.waiting.take() else { return Ok(0) };
+        let Some(Waiting { checkpoint, is_whole, .. }) = chain.waiting.take() else { return Ok(0) };
         let layer = checkpoint.layer.as_ref().map(|packed| packed.layer);
         if is_whole {
             chain.uploaded.layers.clear();

@@ -145,8 +145,7 @@ fn expose_later_writes(paused: &Paused, parts: &[Part], scans: &mut [Scan]) -> R
     // A write to a page that is dirty already leaves the file's times alone. Flushing it makes the next write count.
     let mapped = paused.mapped_files();
     for (Part { seen_at, overlay, .. }, now) in parts.iter().zip(&mut *scans) {
-        let is_in_memory =
-            rustix::fs::fstatfs(&overlay.upper).step("examine the writable layer")?.f_type == libc::TMPFS_MAGIC;
+        let is_in_memory = overlay.is_in_memory()?;
         for path in mapped.iter().filter_map(|path| path.strip_prefix(seen_at).ok()) {
             cancel::check().step("flush mapped files")?;
             let flushed = layer::beneath(&overlay.upper, path, OFlags::NONBLOCK).and_then(rustix::fs::fdatasync);

@@ -28,7 +28,7 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
         return fs::write(scratch.join("passed"), "").unwrap();
     }
     assert!(rustix::process::geteuid().is_root(), "these tests need root: run them with scripts/test");
-    let scratch = tempfile::Builder::new().prefix("berth-bed-").tempdir_in("/var/tmp").unwrap();
+    let scratch = berth_tree::TempTree::with_prefix_in("berth-bed-", "/var/tmp").unwrap();
     let cgroups = cgroups(scratch.path(), &CONTROLLERS);
     cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
     let mut command = Command::new("timeout");

@@ -54,6 +54,9 @@ fn every_kind_of_change_survives(bed: &mut Bed) {
     let live = bed.send(&session, &describe);
     bed.suspend(&session.session_id);
     assert_same_lines(live.ok(), bed.send(&session, &describe).ok(), "the chain was squashed");
+    for expected in ["/ 1770 7:8", "/ user.a=", "M-^?=0a00", "/t system.posix_acl_default=02"] {
+        assert!(live.ok().contains(expected), "{expected}: {live:?}");
+    }
     let facts = "cd /t; stat -c '%h %a %u:%g' x; cat hard y .wh.y; ls -A dir; ls again; getcap capable";
     assert_eq!(
         bed.send(&session, facts).ok(),
@@ -93,6 +96,7 @@ fn a_resumed_tree_equals_the_live_one_after_random_operations(bed: &mut Bed) {
                 in_a_copy(bed, &session, &describe("/t"))
             };
             assert_same_lines(live.ok(), &resumed, &history);
+            assert!(!resumed.contains("find: ") && !resumed.contains(" at -e line "), "{resumed}");
         }
     }
 }

@@ -88,7 +88,11 @@ pub struct TempTree(PathBuf);
 
 impl TempTree {
     pub fn new_in(parent: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self(tempfile::Builder::new().prefix("tmp").tempdir_in(parent)?.keep()))
+        Self::with_prefix_in("tmp", parent)
+    }
+
+    pub fn with_prefix_in(prefix: &str, parent: impl AsRef<Path>) -> io::Result<Self> {
+        Ok(Self(tempfile::Builder::new().prefix(prefix).tempdir_in(parent)?.keep()))
     }
 
     pub fn path(&self) -> &Path {

@@ -249,6 +249,10 @@ impl Scan {
 }
 
 impl Overlay {
+    pub(crate) fn is_in_memory(&self) -> Result<bool> {
+        Ok(fs::fstatfs(&self.upper).step("examine the writable layer")?.f_type == libc::TMPFS_MAGIC)
+    }
+
     pub(super) fn mark(&self, folder: BorrowedFd, name: &str) -> io::Result<Option<Vec<u8>>> {
         if self.ownership == Ownership::Plain {
             return Ok(None);

@@ -24,6 +24,10 @@ use crate::error::{Result, Step};
 /// Past this much memory for the paths of files with several names, further ones get numbers.
 const MAX_LINK_PATH_BYTES: usize = 64 << 20;
 
+/// What ext4 holds. A writable layer in memory allows more, and a resume has to put it on a disk.
+const MAX_FILE_BYTES_ON_DISK: i64 = (1 << 44) - 4096;
+const MAX_XATTR_BYTES_ON_DISK: usize = 4060;
+
 type Tar<'out> = Builder<&'out mut dyn Write>;
 type Records = Vec<(String, Vec<u8>)>;
 
@@ -50,6 +54,7 @@ pub(crate) fn pack_changes(parts: &[(&Path, Changes)], out: &File) -> Result<(La
         for (prefix, changes) in parts {
             let ownership = changes.overlay.ownership;
             let mut packer = Packer::new(prefix, ownership, View::Mounted, tar);
+            packer.is_in_memory = ownership != Ownership::Plain && changes.overlay.is_in_memory()?;
             packer.add_changes(changes, ownership != Ownership::Plain).step("pack the session's files")?;
             is_empty &= packer.is_empty;
         }
@@ -94,12 +99,22 @@ struct Packer<'a, 'out> {
     /// By device and inode.
     linked: HashMap<(u64, u64), FirstName>,
     link_path_bytes: usize,
+    is_in_memory: bool,
     is_empty: bool,
 }
 
 impl<'a, 'out> Packer<'a, 'out> {
     fn new(prefix: &'a Path, ownership: Ownership, view: View, tar: &'a mut Tar<'out>) -> Self {
-        Self { prefix, ownership, view, tar, linked: HashMap::new(), link_path_bytes: 0, is_empty: true }
+        Self {
+            prefix,
+            ownership,
+            view,
+            tar,
+            linked: HashMap::new(),
+            link_path_bytes: 0,
+            is_in_memory: false,
+            is_empty: true,
+        }
     }
 
     /// Files are read as the overlay shows them.
@@ -145,6 +160,9 @@ impl<'a, 'out> Packer<'a, 'out> {
         }
         let _readable = Readable::make(at, name, &status, self.ownership)?;
         let attributes = Attributes::read(&path_of(&at.folder()).join(name), &status, self.ownership, self.view)?;
+        if self.is_in_memory {
+            check_fits_on_disk(&status, &attributes)?;
+        }
         let (mut header, mut records) = describe(attributes);
         records.extend(is_literal(name).then(|| record(LITERAL, 1)));
 
@@ -272,6 +290,17 @@ impl Drop for Readable {
     fn drop(&mut self) {
         let _ = fs::chmod(path_of(&self.0), self.1);
     }
+}
+
+fn check_fits_on_disk(status: &Stat, attributes: &Attributes) -> io::Result<()> {
+    let problem = if status.st_size > MAX_FILE_BYTES_ON_DISK {
+        "it is 16 TiB or longer"
+    } else if attributes.xattrs.iter().map(Xattr::bytes_on_ext4).sum::<usize>() > MAX_XATTR_BYTES_ON_DISK {
+        "its extended attributes take more than 4 KB"
+    } else {
+        return Ok(());
+    };
+    Err(io::Error::other(format!("{problem}, so a resume could not restore it. Shrink or remove it")))
 }
 
 /// A header, and records for what a header cannot hold.

@@ -135,6 +135,20 @@ fn a_large_layer_frees_its_disk_as_it_is_read() {
 }
 
 #[test]
+fn a_file_that_only_memory_can_hold_is_refused_by_name() {
+    let folder = TempDir::new_in("/dev/shm").unwrap();
+    let open = || File::open(folder.path()).unwrap().into();
+    let overlay = Overlay { upper: open(), merged: open(), index: None, ownership: own() };
+    let pack = |size| {
+        File::create(folder.path().join("huge")).unwrap().set_len(size).unwrap();
+        let (before, now) = (Scan::default(), Scan::of(&overlay)?);
+        pack_changes(&[(Path::new(""), Changes::between(&before, &now, &overlay)?)], &tempfile::tempfile().unwrap())
+    };
+    assert!(pack(15 << 40).is_ok());
+    assert!(pack(100 << 40).is_err_and(|error| error.to_string().contains(r#""huge": it is 16 TiB or longer"#)));
+}
+
+#[test]
 fn damage_is_caught_by_the_digest() {
     let mut layer = zstd::encode_all(&archive(&[(EntryType::Regular, "a", "")])[..], 1).unwrap();
     let digest = berth_protocol::Digest::of(&layer);

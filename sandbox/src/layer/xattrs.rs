@@ -142,6 +142,11 @@ fn with_ids(name: &[u8], mut value: Vec<u8>, root: u32, map: impl Fn(u32, u32) -
 }
 
 impl Xattr {
+    /// At most.
+    pub(super) fn bytes_on_ext4(&self) -> usize {
+        16 + self.name.len().next_multiple_of(4) + self.value.len().next_multiple_of(4)
+    }
+
     /// The key and the value of a PAX record.
     pub(super) fn into_record(self) -> (String, Vec<u8>) {
         let encoded = || BASE64.encode(&self.value).into_bytes();
