@@ -50,7 +50,14 @@ impl BaseDir {
         // Hooks get lists of paths with colons between them.
         let path = whole.to_str().filter(|path| !path.contains([':', '\n'])).map(str::to_owned);
         let path = path.ok_or_else(|| unusable(&"its path must be UTF-8 with no colon or line break"))?;
-        fs::read_dir(sessions)?.try_for_each(|entry| Result::<_>::Ok(HostSession::remove_tree(&entry?.path())?))?;
+        for entry in fs::read_dir(&sessions)?.collect::<std::io::Result<Vec<_>>>()? {
+            if let Err(error) = HostSession::remove_tree(&entry.path()) {
+                // Its session may come back, and then needs the name.
+                let aside = sessions.join(format!("leftover-{}", uuid::Uuid::new_v4()));
+                let kept = fs::rename(entry.path(), &aside).map_or(entry.path(), |()| aside);
+                tracing::warn!("{error}. Remove {} as root", kept.display());
+            }
+        }
         Ok(Self { path, _lock: lock })
     }
 }
