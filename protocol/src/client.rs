@@ -63,6 +63,11 @@ impl ClientError {
     pub fn is_too_large(&self) -> bool {
         matches!(self, Self::Status(StatusCode::PAYLOAD_TOO_LARGE)) || self.kind() == Some(ErrorKind::TooLarge)
     }
+
+    /// Whether this content is refused for good: for its size, or by a proxy in front of the server.
+    pub fn is_refusal(&self) -> bool {
+        self.is_too_large() || (self.kind().is_none() && !self.is_transient())
+    }
 }
 
 type Result<T, E = ClientError> = std::result::Result<T, E>;

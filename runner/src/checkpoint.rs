@@ -38,6 +38,8 @@ struct Chain {
     uploaded: Checkpoint,
     /// Taken and not yet uploaded.
     waiting: Option<Waiting>,
+    /// Whether the latest save was refused for good.
+    is_refused: bool,
 }
 
 struct Waiting {
@@ -49,7 +51,11 @@ struct Waiting {
 
 impl<'a> Saver<'a> {
     pub(crate) fn new(session: &'a Session<'a>, machine: &'a Machine) -> Self {
-        Self { session, machine, chain: Mutex::new(Chain { uploaded: machine.origin.clone(), waiting: None }) }
+        Self {
+            session,
+            machine,
+            chain: Mutex::new(Chain { uploaded: machine.origin.clone(), waiting: None, is_refused: false }),
+        }
     }
 
     /// Tries once. Dropping the future stops the work. That loses nothing, and nor does a failure: the next call stores
@@ -59,6 +65,7 @@ impl<'a> Saver<'a> {
         // A retry sends the same layer, and spares the sandbox another pause. On a later occasion the files are packed
         // again, because a turn may have removed what the server refused.
         chain.waiting.take_if(|waiting| waiting.occasion != occasion || occasion == Occasion::Lull);
+        chain.is_refused = false;
         bytes += self.upload_waiting(&mut chain).await?;
         // With nothing below the chain, packing the files again is the simplest squash.
         let is_whole = !self.machine.is_sandboxed() && chain.uploaded.layers.len() >= MAX_CHAIN;
@@ -82,6 +89,11 @@ impl<'a> Saver<'a> {
         Ok(())
     }
 
+    /// Whether saving the same files again would fail as the latest save did.
+    pub(crate) async fn is_refused(&self) -> bool {
+        self.chain.lock().await.is_refused
+    }
+
     /// For a sandbox that cannot be kept. An upload that fails is tried again, since the server may be restarting too.
     pub(crate) async fn save_last(&self) -> Result<()> {
         let (deadline, mut pauses) = (Instant::now() + self.session.runner.config.last_upload_time(), back_off());
@@ -100,7 +112,14 @@ impl<'a> Saver<'a> {
                 chain.waiting = None;
                 return Ok(0);
             }
-            self.session.upload(packed).await?;
+            match self.session.upload(packed).await? {
+                // The next save packs the files again, so removing a large one helps.
+                Err(error) if error.is_refusal() => {
+                    (chain.waiting, chain.is_refused) = (None, true);
+                    return Err(error.into());
+                }
+                sent => sent?,
+            }
         }
         // Nothing is awaited from here on, so the chain and the sandbox agree on what is stored.
         let Some(Waiting { checkpoint, is_whole, .. }) = chain.waiting.take() else { return Ok(0) };
@@ -125,7 +144,7 @@ impl<'a> Saver<'a> {
                 .engine
                 .squash(top, |file| self.session.download(digests, file))
                 .await?;
-            self.session.upload(&joined).await?;
+            self.session.upload(&joined).await??;
             layers.splice(kept.., [joined.layer]);
         }
         Ok(())

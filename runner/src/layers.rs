@@ -3,6 +3,7 @@
 use std::io::SeekFrom;
 
 use berth_protocol::Digest;
+use berth_protocol::client::ClientError;
 use berth_protocol::image::Layer;
 use berth_sandbox::{HeldLayer, PackedLayer};
 use futures_util::{StreamExt, future};
@@ -52,8 +53,9 @@ impl Session<'_> {
     }
 
     /// Tries once. A large layer gives its disk back as it is sent, and is then spent even if that fails.
-    pub(crate) async fn upload(&self, packed: &PackedLayer) -> Result<()> {
-        Ok(self.runner.client.stream_layer(&self.tenure.lease, packed.layer, packed.drain()?).await?)
+    /// The inner result is the server's answer.
+    pub(crate) async fn upload(&self, packed: &PackedLayer) -> Result<Result<(), ClientError>> {
+        Ok(self.runner.client.stream_layer(&self.tenure.lease, packed.layer, packed.drain()?).await)
     }
 
     /// Uploads a new layer, and unpacks it here. Its builder so sees just what every later session will.

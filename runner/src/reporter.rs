@@ -151,7 +151,7 @@ async fn send(client: &Client, lease: &Lease, offset: &mut u64, reports: Vec<Rep
             Err(error) => return Err(error),
         };
         // A route that stays missing is missing for any batch.
-        match refusal::replace(batch.reports, &error).filter(|_| !error.is_transient()) {
+        match refusal::replace(batch.reports, &error).filter(|_| error.is_refusal()) {
             Some(parts) => waiting.extend(parts.into_iter().rev()),
             None => {
                 let message = format!("the session's events could not be stored: {error}");

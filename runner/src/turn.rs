@@ -190,10 +190,15 @@ impl<'a> Turns<'a> {
     }
 
     /// The turn counts as finished once its files are stored.
-    async fn finish(&self, outcome: TurnOutcome) -> Next {
+    async fn finish(&self, mut outcome: TurnOutcome) -> Next {
         let (mut pause, mut interrupted, mut told) = (Duration::from_millis(250), self.interrupted.subscribe(), None);
         while let Err(RunnerError(cause)) = self.checkpoint(Occasion::TurnEnd(outcome.turn)).await {
-            if *self.cancelled.borrow() {
+            if self.saver.is_refused().await {
+                self.report_failure(&cause, "They are still in the sandbox, and the next turn can remove some").await;
+                outcome.exit_code = if outcome.exit_code == 0 { NOT_RUN } else { outcome.exit_code };
+                outcome.error.get_or_insert(format!("the turn ran, and its files could not be stored: {cause}"));
+                break;
+            } else if *self.cancelled.borrow() {
                 self.report_failure(&cause, "They are still in the sandbox, and go into the next checkpoint").await;
             } else if told.replace(cause.clone()).as_ref() != Some(&cause) {
                 let advice =

@@ -84,6 +84,9 @@ fn a_session_whose_files_pass_their_limit_is_told_and_its_turn_ends() {
         let refused = bed.send(&session, "head -c 2M /dev/urandom > /large; echo done");
         refused.fails_with(125, "--layer-limit");
         assert_eq!(refused.output, "done\n");
+        bed.send(&session, "truncate -s 10 /large").ok();
+        bed.suspend(&session.session_id);
+        assert_eq!(bed.send(&session, "wc -c < /large").ok(), "10");
     });
 }
 
