@@ -12,6 +12,8 @@ use crate::error::{ControlError, Result};
 
 /// What each turn may still store during a shortage. The bytes are those of JSON.
 const TURN_OUTPUT_BYTES: u64 = 64 << 10;
+/// Output comes in pieces, and the one that passes that size is kept up to this total.
+const MAX_TURN_OUTPUT_BYTES: u64 = 512 << 10;
 const TURN_EGRESS_RECORDS: u64 = 200;
 const TURN_OTHER_BYTES: u64 = 2 << 20;
 
@@ -71,6 +73,7 @@ pub(crate) struct LogSize {
 #[serde(default)]
 struct TurnExcess {
     output_bytes: u64,
+    is_dropping_output: bool,
     egress_records: u64,
     other_bytes: u64,
     /// Why binary output was dropped, if any was.
@@ -92,7 +95,7 @@ impl LogSize {
         match (&mut *event, shortage) {
             (Event::TurnStarted { .. } | Event::Claimed { .. }, _) => self.turn = TurnExcess::default(),
             (Event::TurnFinished(outcome), _) => self.report_corruption(outcome),
-            (_, None) => (self.turn.output_bytes, self.turn.other_bytes) = (0, 0),
+            (_, None) => (self.turn.output_bytes, self.turn.is_dropping_output, self.turn.other_bytes) = (0, false, 0),
             (Event::Message { .. } | Event::Export { .. }, Some(shortage)) => self.admit_request(event, shortage)?,
             (
                 Event::Output { .. }
@@ -139,17 +142,16 @@ impl LogSize {
     }
 
     fn admit_output(&mut self, event: &Event, shortage: Shortage) -> Verdict {
-        let was_dropping = self.turn.output_bytes > TURN_OUTPUT_BYTES;
-        if !was_dropping {
+        if self.turn.output_bytes < TURN_OUTPUT_BYTES {
             self.turn.output_bytes += json_bytes(event);
-        }
-        if self.turn.output_bytes <= TURN_OUTPUT_BYTES {
-            return Verdict::Store;
+            if self.turn.output_bytes <= MAX_TURN_OUTPUT_BYTES {
+                return Verdict::Store;
+            }
         }
         if matches!(event, Event::Output { text, bytes } if bytes.is_some() || text.contains('\0')) {
             self.turn.corruption.get_or_insert_with(|| shortage.explain());
         }
-        match was_dropping {
+        match std::mem::replace(&mut self.turn.is_dropping_output, true) {
             true => Verdict::Drop,
             false => Verdict::Notify(format!("Output is left out from here, because {}.", shortage.explain())),
         }
@@ -199,7 +201,7 @@ mod tests {
         for turn in 1..=2 {
             let mut admit = |mut event| size.admit(&mut event, FULL).unwrap();
             assert_eq!(admit(Event::TurnStarted { turn }), Verdict::Store);
-            assert_eq!(admit(output("a", 60_000)), Verdict::Store);
+            assert_eq!(admit(output("a", 100_000)), Verdict::Store);
             assert!(matches!(admit(output("a", 60_000)), Verdict::Notify(text) if text.contains("disk is full")));
             assert_eq!(admit(output("a", 1)), Verdict::Drop);
             assert_eq!(finish(&mut size).exit_code, 0);
@@ -209,7 +211,7 @@ mod tests {
     #[test]
     fn output_is_stored_again_when_the_shortage_ends_and_a_gap_in_binary_output_fails_the_turn() {
         let mut size = LogSize::default();
-        assert_ne!(size.admit(&mut output("\0", 60_000), FULL).unwrap(), Verdict::Store);
+        assert_ne!(size.admit(&mut output("\0", 100_000), FULL).unwrap(), Verdict::Store);
         assert_eq!(size.admit(&mut output("\0", 60_000), None).unwrap(), Verdict::Store);
         let outcome = finish(&mut size);
         assert!(outcome.exit_code == NOT_RUN && outcome.error.unwrap().contains("incomplete"));

@@ -112,7 +112,10 @@ pub(super) async fn a_session_at_its_limits_says_so_and_its_turn_still_ends(mut 
     reports
         .push(Report::Event(Event::TurnFinished(berth_protocol::event::TurnOutcome { turn: 1, ..Default::default() })));
     site.send(&lease, 0, reports).await;
-    assert_eq!(site.log(id).await[4..], ["output", "output", "output", "output", "notice", "notice", "turn_finished"]);
+    assert_eq!(
+        site.log(id).await[4..],
+        ["output", "output", "output", "output", "output", "notice", "notice", "turn_finished"]
+    );
     let notices = site.notices(id).await;
     assert!(notices.contains("--log-limit") && notices.contains("--egress-log-limit"), "{notices}");
     assert_eq!(site.rows("decisions").await, 210);
