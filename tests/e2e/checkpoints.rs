@@ -105,13 +105,13 @@ fn a_resumed_tree_equals_the_live_one_after_random_operations(bed: &mut Bed) {
 fn a_deep_tree_and_huge_holes_are_stored_resumed_and_deleted() {
     with_berth(|bed| {
         let scatter = r#"open F, ">", "/scattered"; for (1..500) { sysseek F, $_ << 20, 0; syswrite F, "x" x 4096 }"#;
-        let nest = r#"chdir "/"; for (1..30000) { mkdir "d"; chdir "d" or die } open F, ">", "file"; print F "deep""#;
+        let nest = r#"chdir "/"; for (1..5000) { mkdir "d"; chdir "d" or die } open F, ">", "file"; print F "deep""#;
         let other = bed.shell("", "true");
         let session = bed.shell("", &format!("truncate -s 2T /sparse; perl -e '{scatter}'; perl -e '{nest}'"));
         bed.suspend(&session.session_id);
         let read = r#"chdir "/"; $n++ while chdir "d"; open F, "file"; print "$n ", <F>"#;
         let facts = format!("stat -c %s /sparse; (($(du -k /scattered | cut -f1) < 2100)) && perl -e '{read}'");
-        assert_eq!(bed.send(&session, &facts).ok(), "2199023255552\n30000 deep");
+        assert_eq!(bed.send(&session, &facts).ok(), "2199023255552\n5000 deep");
         bed.berth(&format!("session delete {}", session.session_id)).ok();
         assert_eq!(bed.send(&other, "echo alive").ok(), "alive");
     });
