@@ -86,6 +86,35 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
     });
 }
 
+/// With no cluster that has user namespaces, this gives a runner what such a pod would: 65,536 ids, the runtime's default
+/// capabilities with SYS_ADMIN, and no cgroup that it may write.
+#[test]
+fn a_runner_makes_sandboxes_in_a_user_namespace_like_a_pods() {
+    sealed(|bed| {
+        bed.serve("");
+        bed.import_image();
+        bed.write("runner.secret", bed.berth("pool rotate default").ok());
+        let line = "self-hosted-runner --environment-secret-file runner.secret --isolation container --persistent \
+            --health-port 0 --allow-private 127.0.0.1 --data-dir home/pod --require-user-namespace";
+        bed.berth(line).fails_with("runners.privileged=true");
+
+        bed.become_ordinary_user(false);
+        let capabilities = "-all,+audit_write,+chown,+dac_override,+fowner,+fsetid,+kill,+mknod,+net_bind_service,+net_raw,\
+            +setfcap,+setgid,+setpcap,+setuid,+sys_chroot,+sys_admin";
+        let mut pod = bed.program("unshare");
+        pod.args("--map-root-user --map-auto --mount --pid --mount-proc --ipc --uts --cgroup --kill-child".split(' '));
+        pod.args(["setpriv", "--bounding-set", capabilities])
+            .arg(bed.scratch.join("berth"))
+            .args(line.split_whitespace());
+        let _runner = bed.daemon("pod", &pod);
+        bed.berth("env create e --allow a.test").ok();
+        let session = bed.shell("-e e", "echo kept > /file; chown nobody /file; curl -s https://a.test");
+        assert_eq!(session.ok(), "hello from a.test");
+        bed.suspend(&session.session_id);
+        assert_eq!(bed.send(&session, "stat -c %U /file; cat /file").ok(), "nobody\nkept");
+    });
+}
+
 #[test]
 fn a_session_is_told_why_it_has_no_pod() {
     sealed(|bed| {
