@@ -124,9 +124,10 @@ impl Store {
         let mut transaction = self.writer.begin().await?;
         let (hash, earlier) = replace(&mut transaction, Setting::OwnerToken, token).await?;
         let mut topics = vec![Topic::Access];
-        if let Some(earlier) = earlier {
-            revocation::lock(&mut transaction).await?;
-            sqlx::query("DELETE FROM tokens WHERE hash = $1").bind(&earlier).execute(&mut *transaction).await?;
+        revocation::lock(&mut transaction).await?;
+        // If it is gone already, whoever revoked it has chosen what to keep.
+        let query = sqlx::query_scalar::<_, String>("DELETE FROM tokens WHERE hash = $1 RETURNING hash");
+        if let Some(earlier) = query.bind(earlier).fetch_all(&mut *transaction).await?.pop() {
             let (revoked, woken) = revocation::revoke_made_with(&mut transaction, &earlier, &hash).await?;
             revoked
                 .iter()

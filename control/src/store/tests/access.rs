@@ -49,6 +49,15 @@ pub(super) async fn revoking_a_token_revokes_what_was_made_with_it(site: Site) {
         assert_eq!(site.working(&[&current, &next, &other]).await, [false, true, false]);
         current = next;
     }
+
+    let files = ["a", "b", "c"].map(|letter| Secret::new(letter.repeat(32)));
+    store.set_owner_token(&site.user.user_id, &files[0]).await.unwrap();
+    let lost = make(&files[0]).await;
+    store.set_owner_token(&site.user.user_id, &files[1]).await.unwrap();
+    let kept = make(&files[1]).await;
+    site.revoke(&files[1], &files[1], true).await;
+    store.set_owner_token(&site.user.user_id, &files[2]).await.unwrap();
+    assert_eq!(site.working(&[&files[0], &lost, &kept, &files[2]]).await, [false, false, true, true]);
 }
 
 pub(super) async fn a_pool_secret_ends_when_its_maker_is_no_longer_an_owner(site: Site) {
