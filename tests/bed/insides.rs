@@ -24,7 +24,9 @@ impl Bed {
 
     /// Whether the text is in the data folder: the database, the unpacked layers or a sandbox's writable one.
     pub(crate) fn has_stored(&self, text: &str) -> bool {
-        Command::new("grep").args(["-rqF", "-D", "skip", "-e", text]).arg(self.data_dir()).status().unwrap().success()
+        // A writable layer with a filesystem of its own is mounted only for its thread of the keeper.
+        let script = r#"grep -rqsF -D skip -e "$1" "$2" /proc/[0-9]*/task/*/root"$2"/sandboxes/work/*/disk/upper"#;
+        Command::new("sh").args(["-c", script, "sh", text]).arg(self.data_dir()).status().unwrap().success()
     }
 
     /// The cgroups of this bed's sandboxes, in every hierarchy.
