@@ -31,7 +31,7 @@ pub use process::KeeperProcess;
 
 use crate::cancel;
 use crate::container::{self, Cgroups, IdMaps};
-use crate::disk::image::{self, Templates};
+use crate::disk::image::{self, Disks};
 use crate::disk::{self, Space};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step, catch_panic};
@@ -104,7 +104,7 @@ pub(crate) struct Keeper {
     pub(crate) config: Config,
     pub(crate) tools: Tools,
     pub(crate) programs: Programs,
-    pub(crate) templates: Templates,
+    pub(crate) disks: Disks,
     pub(crate) id_maps: IdMaps,
 }
 
@@ -129,7 +129,7 @@ pub(crate) fn serve() -> Result<()> {
     let Ok(keeper) = keeper.map(Arc::new) else { return Ok(()) };
     let tidying = keeper.clone();
     // With no thread to be had, the next keeper does it.
-    let _ = std::thread::Builder::new().spawn(move || tidying.tidy());
+    let _ = std::thread::Builder::new().spawn(move || trash::empty(&tidying.config.folder));
     for job in 0_u64.. {
         let Ok((request, descriptors)) = engine.receive() else { break };
         let keeper = keeper.clone();
@@ -163,24 +163,12 @@ impl Keeper {
             Kind::Container { .. } => container::mount_tools(&tools, &config.tools())?,
             Kind::Microvm(_) => microvm::pack_tools(&tools, &config.tools())?,
         }
-        Ok(Self {
-            tools,
-            config,
-            programs: Programs::default(),
-            templates: Templates::default(),
-            id_maps: IdMaps::default(),
-        })
-    }
-
-    /// Does what no sandbox has to wait for.
-    fn tidy(&self) {
-        if let (Kind::Container { .. }, true) = (&self.config.kind, image::can_mount()) {
-            // The first sandbox tries again, and reports the error.
-            let scratch = &trash::folder(&self.config.folder);
-            let _ = Space::limit_in(scratch, None)
-                .and_then(|limit| self.templates.get(disk::quota::with_grace(limit), scratch));
-        }
-        trash::empty(&self.config.folder);
+        let disks = if matches!(config.kind, Kind::Container { .. }) && image::can_mount() {
+            Disks::keeping_ready(disk::quota::with_grace(Space::limit_in(&config.folder, None)?), config.work())
+        } else {
+            Disks::default()
+        };
+        Ok(Self { tools, config, programs: Programs::default(), disks, id_maps: IdMaps::default() })
     }
 
     fn handle(&self, job: u64, request: Request, descriptors: Vec<OwnedFd>) {

@@ -144,7 +144,7 @@ pub(crate) fn describe_cgroups(Enforcement { without_cgroup, .. }: &Enforcement)
     if !without_cgroup.is_empty() {
         bail!(
             "berth has no cgroup of its own, so {}. For exact limits, run it as root or as a systemd service with \
-             Delegate=yes: berth service install",
+             Delegate=yes",
             without_cgroup.iter().map(fallback).collect::<Vec<_>>().join(", and ")
         );
     }

@@ -83,7 +83,7 @@ fn limited_disk(keeper: &Keeper, folder: &Path, target: &Path, limits: &Limits) 
     let limit = Space::limit_in(folder, limits.disk_bytes)?;
     let own = |(quota, mount)| (Disk::Quota(quota), Some(mount));
     if image::can_mount() {
-        match Quota::on_image(&keeper.templates, folder, target, limit) {
+        match Quota::on_image(&keeper.disks, folder, target, limit) {
             Ok(mounted) => return Ok(own(mounted)),
             // A container may have the control device, and no node for a new loop device.
             Err(error) => eprintln!("berth: {error}. A watcher limits this sandbox's disk"),

@@ -3,14 +3,18 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
-use rustix::mount::MountFlags;
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
+};
 
 use super::Space;
 use crate::error::{Result, Step, lock, run};
@@ -52,7 +56,7 @@ impl Templates {
             .step("make the sandbox's disk")
     }
 
-    pub(crate) fn get(&self, usable: Space, scratch: &Path) -> Result<Template> {
+    fn get(&self, usable: Space, scratch: &Path) -> Result<Template> {
         let mut templates = lock(&self.0);
         if let Some(template) = templates.get(&usable) {
             return Ok(template.clone());
@@ -96,19 +100,63 @@ fn read_blocks(image: &File) -> io::Result<Vec<(u64, Vec<u8>)>> {
     }
 }
 
-/// The loop device is freed when the filesystem is unmounted.
-pub(super) fn mount(image: &File, target: &Path) -> io::Result<()> {
+/// A filesystem that is ready to be attached. Its loop device and its space are freed when it is unmounted.
+pub(super) struct Mounted {
+    /// It has no name, so the host gets its space back however the sandbox ends.
+    pub(super) image: File,
+    pub(super) mount: OwnedFd,
+}
+
+/// Makes containers' filesystems. Mounting one waits for the disk, so one of the default size is kept ready.
+#[derive(Default)]
+pub(crate) struct Disks {
+    pub(crate) templates: Arc<Templates>,
+    ready: Option<(Space, Mutex<Receiver<Mounted>>)>,
+}
+
+impl Disks {
+    pub(crate) fn keeping_ready(usable: Space, scratch: PathBuf) -> Self {
+        let (templates, (sender, ready)) = (Arc::<Templates>::default(), sync_channel(0));
+        let own = templates.clone();
+        // After any failure here, each sandbox makes its own disk and reports the error.
+        let _ = std::thread::Builder::new()
+            .spawn(move || while mount_new(&own, usable, &scratch).is_ok_and(|disk| sender.send(disk).is_ok()) {});
+        Self { templates, ready: Some((usable, Mutex::new(ready))) }
+    }
+
+    pub(super) fn take(&self, usable: Space, scratch: &Path) -> Result<Mounted> {
+        let ready = self.ready.as_ref().filter(|(size, _)| *size == usable);
+        ready
+            .and_then(|(_, ready)| lock(ready).try_recv().ok())
+            .map_or_else(|| mount_new(&self.templates, usable, scratch), Ok)
+    }
+}
+
+fn mount_new(templates: &Templates, usable: Space, scratch: &Path) -> Result<Mounted> {
+    const STEP: &str = "mount the sandbox's disk";
+    let image = tempfile::tempfile_in(scratch).step(STEP)?;
+    templates.write(&image, usable, scratch)?;
+    Ok(Mounted { mount: mount(&image).step(STEP)?, image })
+}
+
+fn mount(image: &File) -> io::Result<OwnedFd> {
     let control = File::open(LOOP_CONTROL)?;
     loop {
-        let path = PathBuf::from(format!("/dev/loop{}", free_loop_device(&control)?));
+        let path = format!("/dev/loop{}", free_loop_device(&control)?);
         let device = File::options().read(true).write(true).open(&path)?;
         match attach_loop_device(&device, image, BLOCK as u32) {
             // Another process took it first.
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy => continue,
             attached => attached?,
         }
+        let ext4 = fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_set_string(&ext4, "source", path.as_str())?;
         // Nothing on it outlives the mount, so the host's disk is never flushed for it.
-        let options = c"noinit_itable,no_prefetch_block_bitmaps,nobarrier,noauto_da_alloc,errors=remount-ro";
-        return Ok(rustix::mount::mount(&path, target, "ext4", MountFlags::empty(), options)?);
+        for flag in ["noinit_itable", "no_prefetch_block_bitmaps", "nobarrier", "noauto_da_alloc"] {
+            fsconfig_set_flag(&ext4, flag)?;
+        }
+        fsconfig_set_string(&ext4, "errors", "remount-ro")?;
+        fsconfig_create(&ext4)?;
+        return Ok(fsmount(&ext4, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())?);
     }
 }

@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{CWD, FallocateFlags};
 use rustix::io::Errno;
-use rustix::mount::MountFlags;
+use rustix::mount::{MountFlags, MoveMountFlags};
 
-use super::image::{self, SPARE_FILES, SPARE_FOLDER, Templates};
+use super::image::{Disks, Mounted, SPARE_FILES, SPARE_FOLDER};
 use super::{Budget, Space};
 use crate::error::{Result, Step};
 use crate::mounts::Mount;
@@ -51,12 +51,11 @@ pub(crate) fn with_grace(limit: Space) -> Space {
 }
 
 impl Quota {
-    /// The image has no name, so the host gets its space back however the sandbox ends.
-    pub(crate) fn on_image(templates: &Templates, folder: &Path, target: &Path, limit: Space) -> Result<(Self, Mount)> {
+    pub(crate) fn on_image(disks: &Disks, folder: &Path, target: &Path, limit: Space) -> Result<(Self, Mount)> {
         const STEP: &str = "mount the sandbox's disk";
-        let file = tempfile::tempfile_in(folder).step(STEP)?;
-        templates.write(&file, with_grace(limit), folder)?;
-        let mount = image::mount(&file, target).map(|()| Mount(target.into())).step(STEP)?;
+        let Mounted { image: file, mount } = disks.take(with_grace(limit), folder)?;
+        rustix::mount::move_mount(mount, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).step(STEP)?;
+        let mount = Mount(target.into());
         let ballast = File::create(target.join("ballast")).step(STEP)?;
         Ok((Self::new(folder, target, limit, Some(Image { file, ballast, overhead: 0 }))?, mount))
     }

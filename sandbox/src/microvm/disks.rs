@@ -167,7 +167,7 @@ pub(super) fn lay_out(
 
     // The layers that the machine unpacks do not count against its limit.
     let usable = Space { bytes: bytes + unpacked_bytes, files: files + unpacked_bytes / 4096 };
-    keeper.templates.write(&File::create_new(folder.join(WRITABLE)).step(STEP)?, usable, folder)?;
+    keeper.disks.templates.write(&File::create_new(folder.join(WRITABLE)).step(STEP)?, usable, folder)?;
     let outbox = File::create_new(folder.join(OUTBOX)).step(STEP)?;
     // What cannot be compressed grows a little.
     outbox.set_len((bytes + bytes / 8).next_multiple_of(1 << 20)).step(STEP)?;
