@@ -22,6 +22,8 @@ fn database_bytes(bed: &Bed) -> u64 {
 fn on_a_disk_that_is_full_to_the_last_byte_sessions_can_be_stopped_and_deleted() {
     sealed(|bed| {
         let disk = Disk::mount(&bed.data_dir(), 1500);
+        // Root's sandboxes end if the kernel flushes their images to the full disk, and it chooses when.
+        bed.become_ordinary_user(true);
         bed.start(&[]);
         let [busy, idle, archived, last] = [(); 4].map(|()| bed.shell("", "echo work > /work"));
         let waiting = bed.begin(&format!("send {}", busy.session_id), "sleep 1001");
