@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::bed::{Bed, succeed};
 
 const COUNTS: [u32; 2] = [10_000, 100_000];
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const STEPS: [&str; 4] = ["checkpoint", "suspend", "resume", "delete"];
 
 pub(crate) fn scaling(bed: &mut Bed) {

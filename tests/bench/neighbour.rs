@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use crate::bed::{Bed, Disk, eventually};
+use crate::bed::{Bed, eventually};
 use crate::start::bare;
 
 const TARGET: f64 = 3.0;
@@ -13,9 +13,10 @@ const SAMPLE_TIME: Duration = Duration::from_secs(10);
 
 const BURN: &str = "timeout 10 bash -c 'while :; do :; done'";
 
-const ATTACKS: [(&str, &str); 5] = [
+const FILL: &str = "for n in 1 2 3; do head -c 30G /dev/zero > /fill; rm /fill; done";
+
+const ATTACKS: [(&str, &str); 4] = [
     ("floods output", "timeout 10 base64 /dev/urandom; head -c 200M /dev/zero"),
-    ("fills its disk", "for n in 1 2 3; do head -c 30G /dev/zero > /fill; rm /fill; done"),
     ("makes a million files", r#"perl -e 'for $d (1..1000) { mkdir "/m$d"; open F, ">/m$d/$_" for 1..1000 }'"#),
     ("nests 30,000 folders", "cd /; perl -e 'mkdir q(d) and chdir q(d) for 1..30000'"),
     (
@@ -45,10 +46,12 @@ fn beside(bed: &Bed, victim: &str, neighbour: &str, script: &str) -> Vec<f64> {
 }
 
 pub(crate) fn hostile(bed: &mut Bed) {
-    let _disk = Disk::mount(&bed.data_dir(), 24 << 10);
     bed.start(&[]);
+    // The default limit is a third of the host's disk, which is too much to fill.
+    bed.berth("env create small --disk 2GiB").ok();
     bed.berth("env create open --network custom --allow a.test").ok();
     let [victim, burner, neighbour] = [(); 3].map(|()| bed.shell("-e open", "true").session_id);
+    let filler = bed.shell("-e small", "true").session_id;
     let median = |samples: &[f64]| samples[samples.len() / 2];
     let report = |attack: &str, samples: Vec<f64>| {
         let peer = median(&beside(bed, &victim, &burner, BURN));
@@ -61,6 +64,7 @@ pub(crate) fn hostile(bed: &mut Bed) {
         );
     };
     println!("A one-line turn beside a neighbour that");
+    report("fills its disk", beside(bed, &victim, &filler, FILL));
     for (attack, script) in ATTACKS {
         report(attack, beside(bed, &victim, &neighbour, script));
     }
