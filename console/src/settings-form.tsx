@@ -1,25 +1,8 @@
 import { type ComponentChildren, Fragment } from "preact";
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { ApiError, call, get } from "./api";
-import { Action, Form } from "./ui";
-
-type Fields = Record<string, unknown>;
-
-const isObject = (value: unknown): value is Fields => !!value && typeof value === "object" && !Array.isArray(value);
-
-/** The old and the new values of the fields of `edited` that differ. */
-function difference(old: Fields, edited: Fields): [Fields, Fields] {
-  const before: [string, unknown][] = [];
-  const after: [string, unknown][] = [];
-  for (const [key, to] of Object.entries(edited)) {
-    const from = Object.hasOwn(old, key) ? old[key] : null;
-    const pair = isObject(from) && isObject(to) ? difference(from, to) : [from, to];
-    if (JSON.stringify(pair[0]) === JSON.stringify(pair[1])) continue;
-    before.push([key, pair[0]]);
-    after.push([key, pair[1]]);
-  }
-  return [Object.fromEntries(before), Object.fromEntries(after)];
-}
+import { difference, type Fields, merged, rebase } from "./edits";
+import { Action, Form, readerOf } from "./ui";
 
 interface Props<T> {
   /** The route that takes a PATCH. */
@@ -37,35 +20,55 @@ interface Props<T> {
 
 /** Saves only what was edited here, and only if nobody has changed the same settings since the form was filled. */
 export function SettingsForm<T extends object>({ path, record, read, load, button, done, saved, children }: Props<T>) {
-  // The fields and the comparison must start from the same values, however often the page loads the record again.
-  const [{ shown, round }, setFilled] = useState({ shown: record, round: 0 });
+  // Edits are measured from `base`, however often the page loads the record again. The fields start as `shown`.
+  const [{ base, shown, round }, setFilled] = useState({ base: record, shown: record, round: 0 });
   const [hasConflict, setConflict] = useState(false);
   const [resets, setResets] = useState(0);
-  const fill = (shown: T) => {
-    setFilled({ shown, round: round + 1 });
+  const inside = useRef<HTMLInputElement>(null);
+  const fill = (base: T, shown = base) => {
+    setFilled({ base, shown, round: round + 1 });
     setConflict(false);
     saved?.();
   };
+  const patch = (old: T, edited: Fields) => {
+    const [expected, changes] = difference(old as Fields, edited);
+    return call<T>("PATCH", path, { ...changes, expected });
+  };
+  const compare = async (edited: Fields) => {
+    const current = await (load?.() ?? get<T>(path));
+    const [kept, conflicts] = rebase(...difference(base as Fields, edited), current as Fields);
+    return { current, kept, conflicts };
+  };
   const submit = async (field: (name: string) => string) => {
-    const [expected, changes] = difference(shown as Fields, read(field, shown));
-    const answer = await call<T>("PATCH", path, { ...changes, expected }).catch((error: unknown) => {
-      setConflict(error instanceof ApiError && error.status === 409);
-      throw error;
+    const edited = read(field, base);
+    const answer = await patch(base, edited).catch(async (error: unknown) => {
+      if (!(error instanceof ApiError && error.status === 409)) throw error;
+      const { current, kept, conflicts } = await compare(edited);
+      setConflict(conflicts.length > 0);
+      if (conflicts.length === 0) return patch(current, kept);
+      throw new Error(
+        ["Nothing was saved, because some of what you edited was changed elsewhere.", ...conflicts].join("\n"),
+      );
     });
     fill(load ? await load() : answer);
   };
-  const discard = async () => {
-    fill(await (load?.() ?? get<T>(path)));
+  const refresh = async () => {
+    const { current, kept } = await compare(read(readerOf(inside.current!.form!), base));
+    fill(current, merged(current as Fields, kept) as T);
     setResets(resets + 1);
   };
   const beside = hasConflict && (
-    <Action ask="Discard your edits, and show the settings as they are now?" run={discard}>
+    <Action
+      ask="Show the current values of the settings that were changed elsewhere? Your other edits stay."
+      run={refresh}
+    >
       Load the current settings
     </Action>
   );
   return (
     <Form key={resets} button={button ?? "Save"} done={done} submit={submit} beside={beside}>
       <Fragment key={round}>{children(shown)}</Fragment>
+      <input type="hidden" ref={inside} />
     </Form>
   );
 }

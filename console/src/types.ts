@@ -63,7 +63,7 @@ export interface Session {
 }
 
 export type Event = { seq: number } & (
-  | { type: "message"; text: string; origin?: { source: string; text: string | null } }
+  | { type: "message"; turn: number; text: string; origin?: { source: string; text: string | null } }
   | { type: "output" | "git_output"; text: string }
   | { type: "exported"; left_out?: string[] }
   | { type: "step_output"; name: string; text: string }
@@ -71,9 +71,10 @@ export type Event = { seq: number } & (
   | { type: "tool_use"; id: string; tool: string; input: unknown }
   | { type: "tool_result"; id: string; text: string; is_error: boolean }
   | { type: "answer"; allow: boolean; answers: Record<string, string> }
-  | { type: "turn_finished"; exit_code: number; error: string | null }
+  | { type: "turn_finished"; turn: number; exit_code: number; error: string | null }
   | { type: "pull_request"; url: string }
-  | { type: "turn_lost" | "suspended" | "requeued"; reason: string }
+  | { type: "turn_lost"; turn: number; reason: string }
+  | { type: "suspended" | "requeued"; reason: string }
   | {
       type: "notice" | "failed" | "egress_denied" | "checkpoint_failed" | "limit_reached" | "auto_fix";
       message: string;
@@ -130,6 +131,7 @@ export interface Routine {
   timezone: string;
   github: { event: string; bots?: string[] }[];
   pr: boolean;
+  auto_fix?: object | null;
   budget: { max_cost_usd: number | null };
   limits: { max_daily_cost_usd: number | null };
   warnings?: string[];
@@ -169,11 +171,13 @@ export interface Pool {
 
 export interface Connections {
   git_hosts: string[];
+  git_usernames: Record<string, string>;
   model: "user" | "org" | null;
   model_keys: {
     scope: "user" | "org";
     url: string;
     base_url: string | null;
+    header_names: string[];
     bedrock: { access_key_id: string } | null;
   }[];
 }

@@ -125,14 +125,19 @@ interface FormProps extends Children {
   beside?: ComponentChildren;
 }
 
+export function readerOf(form: HTMLFormElement): (name: string) => string {
+  const data = new FormData(form);
+  return (name) => data.getAll(name).join(", ");
+}
+
 export function Form({ submit, button, done, clears, beside, children }: FormProps) {
   const work = useWork();
   const onSubmit = (event: JSX.TargetedSubmitEvent<HTMLFormElement>) => {
     event.preventDefault();
     const form = event.currentTarget;
-    const data = new FormData(form);
+    const field = readerOf(form);
     work.run(async () => {
-      await submit((name) => data.getAll(name).join(", "));
+      await submit(field);
       if (clears) form.reset();
     });
   };

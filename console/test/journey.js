@@ -126,7 +126,7 @@ assert.equal(before.split("heard: wal1rus").length, 2);
 assert.equal(await page.getByLabel("Message").inputValue(), "half a thought");
 await send(tool("Bash", { command: "sleep 777" }), "sleep 777");
 await page.press("Interrupt");
-await page.see("The turn failed");
+await page.see("The turn was interrupted");
 await inspect(page, "conversation");
 
 await page.go("Network");

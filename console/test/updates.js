@@ -31,11 +31,16 @@ const { cpus, variables } = run("env show web");
 assert.deepEqual([cpus, variables], [1, { A: "1", B: "2" }]);
 await page.enter("CPUs", "3");
 run("env update web --cpus 2");
-await save("cpus was changed elsewhere");
+await page.enter("Start script", "true");
+await page.enter("Value of variable 1", "typed");
+await save("CPUs is now: 2");
 await inspect(page, "conflict");
 await page.press("Load the current settings");
 await page.getByText("changed elsewhere").waitFor({ state: "detached" });
-assert.equal(await value("CPUs"), "2");
+assert.deepEqual([await value("CPUs"), await value("Start script")], ["2", "true"]);
+await save();
+const after = run("env show web");
+assert.deepEqual([after.cpus, after.start_script.trim(), after.variables], [2, "true", { A: "typed", B: "2" }]);
 await page.enter("Name of variable 2", "A");
 await save("A is given twice");
 
@@ -75,12 +80,21 @@ await save();
 const { environment_id, budget, limits } = run("routine show nightly");
 assert.deepEqual([environment_id, budget.max_cost_usd, limits.max_daily_cost_usd], [web, 3, null]);
 await inspect(page, "routine-archived");
+await page.go("Environments");
+await page.go("web");
+await page.press("Unarchive");
+await page.see("Make it my default");
+assert.equal(run("env show web").archived, false);
 
 await page.go("Team");
 await page.enter("Most CPUs", "2");
 run("team set --deny paste.test");
 await save();
 assert.deepEqual([run("team show").ceilings.cpus, await value("Denied hosts")], [2, "paste.test"]);
+await page.enter("Denied hosts", "mine.test");
+run("team set --deny paste.test --deny theirs.test");
+await save();
+assert.deepEqual(run("team show").ceilings.denied_hosts.sort(), ["mine.test", "theirs.test"]);
 for (const email of ["a@a.test", "b@a.test"]) {
   await page.enter("Address", email);
   await page.press("Add user");
@@ -88,6 +102,10 @@ for (const email of ["a@a.test", "b@a.test"]) {
   await page.getByRole("button", { name: `Copied the token of ${email}` }).waitFor();
 }
 await page.getByRole("button", { name: "Copy the token of a@a.test" }).waitFor();
+const first = await page.locator(".copy code").first().innerText();
+await page.press("New token for b@a.test");
+await page.getByText(first).waitFor({ state: "detached" });
+await page.getByRole("button", { name: "Copy the token of b@a.test" }).waitFor();
 await inspect(page, "new-users");
 
 writeFileSync("key", "first-key");
@@ -99,7 +117,7 @@ assert.equal(run("model connect --secret-file key").url, "https://llm.test");
 run("model connect --base-url https://other.test --secret-file key");
 await page.enter("API key", "third-key");
 await page.press("Save key");
-await page.see("nothing was saved");
+await page.see("Paste the key again");
 await page.see("https://other.test");
 assert.equal(await value("API key"), "");
 await page.enter("Your name", "Ada");

@@ -88,7 +88,7 @@ pub(crate) fn check(spec: &EnvironmentSpec, before: &EnvironmentSpec, ceilings: 
     let excesses = [
         (spec.network != most.network && spec.network != before.network, format!("the network level {}", spec.network)),
         (spec.allow_model_fetch && !most.allow_model_fetch && !before.allow_model_fetch, "--allow-model-fetch".into()),
-        (spec.cpus > most.cpus && spec.cpus != before.cpus, format!("{} CPUs", spec.cpus)),
+        (spec.cpus > most.cpus && spec.cpus != before.cpus, format!("{} CPUs (the most is {})", spec.cpus, most.cpus)),
         (spec.memory_bytes > most.memory_bytes && spec.memory_bytes != before.memory_bytes, "that much memory".into()),
         (spec.disk_bytes > most.disk_bytes && spec.disk_bytes != before.disk_bytes, "that much disk".into()),
     ];

@@ -144,6 +144,9 @@ pub struct NewToken {
     pub digest: Option<crate::Digest>,
     /// For an owner, the address or id of another user to make it for.
     pub user: Option<String>,
+    /// With `user`, first revokes all of their tokens and browsers, and what was made with those.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replace: bool,
 }
 
 /// The ways to sign in besides a token.
@@ -259,6 +262,11 @@ pub struct ModelKey {
     /// The gateway, if it has one.
     pub base_url: Option<String>,
     pub bedrock: Option<Bedrock>,
+    /// The header that carries the key, if one was chosen.
+    pub header: Option<String>,
+    /// The names of the further headers, secret or not.
+    #[serde(default)]
+    pub header_names: Vec<String>,
 }
 
 keywords!(
@@ -272,6 +280,9 @@ keywords!(
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Connections {
     pub git_hosts: Vec<String>,
+    /// By host, for those that have one stored.
+    #[serde(default)]
+    pub git_usernames: BTreeMap<String, String>,
     /// The key that this user's sessions use.
     pub model: Option<ModelScope>,
     /// The stored keys that this user may replace.

@@ -211,6 +211,14 @@ impl UsedBy {
             (self.other_users_routines > 0).then(|| format!("{} routine(s) of other users", self.other_users_routines));
         own.into_iter().chain(others).reduce(|own, others| format!("{own} and {others}"))
     }
+
+    /// Who can move them to another environment, and how.
+    pub fn advice(&self) -> &'static str {
+        match self.other_users_routines {
+            0 => "Move each with: berth routine update NAME -e OTHER",
+            _ => "Only its own user can move a routine, with: berth routine update NAME -e OTHER",
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

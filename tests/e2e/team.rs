@@ -72,6 +72,23 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     assert!(bed.by(dev.trim(), "session show", &[id]).ok().contains("archived"));
     assert!(bed.by(dev.trim(), "routine show nightly", &[]).ok().contains("its owner was disabled"));
     bed.berth("user role owner@localhost member").fails_with("stays an owner");
+
+    // A lost token is replaced, and nothing else of its user's ends.
+    let lost = dev.trim();
+    bed.by(lost, "routine resume nightly", &[]).ok();
+    bed.by(lost, "routine token nightly", &[]).ok();
+    bed.by(&peer, "token create new --user dev@a.test --replace", &[]).fails_with("role owner");
+    bed.berth("token create new --user owner@localhost --replace").fails_with("only another user's");
+    let new = bed.berth("token create new --user dev@a.test --replace").ok();
+    bed.by(lost, "session list", &[]).fails_with("expired or been revoked");
+    let routine = bed.by(new.trim(), "routine show nightly --output-format json", &[]).json();
+    assert_eq!(json!([routine["paused"], routine["has_token"]]), json!([false, false]));
+    let entry: Value =
+        serde_json::from_str(bed.berth("audit").ok().lines().rfind(|line| line.contains("/v1/tokens")).unwrap())
+            .unwrap();
+    assert!(entry["detail"]["revoked"].as_array().unwrap().contains(&routine["id"]), "{entry}");
+    bed.berth("user role dev@a.test owner").ok();
+    bed.by(new.trim(), "token create mine --user owner@localhost --replace", &[]).fails_with("server's own account");
 }
 
 fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {

@@ -74,9 +74,54 @@ fn a_name_in_use_is_replaced_only_when_asked(bed: &Bed) {
         bed.berth_with_input(&format!("{add} --replace"), "https://b.test/").ok();
     }
     let connect = |flags: &str| bed.berth_with_input(&format!("model connect {flags}"), "key").ok();
-    connect("--org --base-url https://llm.test");
-    assert!(connect("--org").contains("only to https://llm.test"));
-    assert!(connect("--org --replace").contains("only to https://api.anthropic.com"));
+    connect("--org --base-url https://llm.test --header X-Key");
+    assert!(connect("--org").contains("only to https://llm.test. Its headers: X-Key."));
+    assert!(bed.berth("model show").ok().contains("https://llm.test"));
+    let replaced = bed.berth_with_input("model connect --org --replace", "key");
+    assert!(replaced.stderr.contains("dropped: X-Key"), "{}", replaced.stderr);
+    assert!(replaced.ok().contains("only to https://api.anthropic.com"));
+    bed.berth_with_input("git connect git.test --username lead", "first").ok();
+    assert!(bed.berth_with_input("git connect git.test", "second").ok().contains("the user name lead"));
+    assert!(bed.berth("git list").ok().contains("lead"));
+}
+
+#[test]
+fn a_change_says_what_else_it_does_and_archiving_can_be_undone() {
+    sealed(|bed| {
+        bed.serve("");
+        let says = |line: &str, parts: &[&str]| {
+            let ran = bed.berth(line);
+            assert!(ran.status == 0 && parts.iter().all(|part| ran.stderr.contains(part)), "{line}: {}", ran.stderr);
+        };
+        let old = bed.json("env create web --shared --network custom --allow old.test")["id"].clone();
+        bed.berth("env update web --network none").ok();
+        assert!(bed.berth("env show web").ok().contains("old.test"));
+        says("env update web --network custom --add-allow new.test", &["also opens", "--remove-allow 'old.test'"]);
+
+        bed.berth("team set --default-environment web").ok();
+        bed.by(&bed.member("member@a.test"), "routine create theirs -e web --prompt true", &[]).ok();
+        says("env update web --shared=false", &["1 routine(s) of other users", "the team's default"]);
+        bed.berth("env use web").ok();
+        bed.berth_with_input("credential add web --name api --host a.test", "api-secret-1234").ok();
+        says("env archive web", &["now Default, at the network level trusted", "berth env unarchive"]);
+        bed.berth("env create web").ok();
+        bed.berth("env unarchive web").fails_with("--archived");
+        let unarchive = format!("env unarchive {}", old.as_str().unwrap());
+        bed.berth(&unarchive).fails_with("another environment is named web");
+        bed.berth("env delete web").ok();
+        assert_eq!(bed.json("env list --archived").as_array().unwrap().len(), 1);
+        bed.berth(&unarchive).ok();
+        let web = bed.json("env show web");
+        assert_eq!(json!([web["id"], web["default"], web["credentials"][0]["name"]]), json!([old, true, "api"]));
+
+        bed.berth("routine create t --prompt true --label bug").fails_with("add --on");
+        bed.berth("routine create t --prompt true --repo github.com/acme/app --on pull_request --author joe").ok();
+        bed.berth("routine update t --branch main").ok();
+        let on = &bed.json("routine update t --on pull_request --label bug")["github"][0];
+        assert_eq!(json!([on["authors"], on["branches"], on["labels"]]), json!([["joe"], ["main"], ["bug"]]));
+        says("routine update t --on issues", &["dropped", "by joe, on main"]);
+        assert!(bed.berth("routine update t --max-daily-usd none").ok().contains("All runs        no limit"));
+    });
 }
 
 #[test]

@@ -54,8 +54,15 @@ impl Git {
         match self {
             Self::Connect { host, username, secret } => {
                 let login = GitLogin { username, token: secret.read(&format!("Token for {host}"))? };
-                context.client().await?.connect_git(&host.to_string(), &login).await?;
-                context.format.print(&json!({"host": host, "connected": true}), |_| format!("{host} is connected."))
+                let client = context.client().await?;
+                client.connect_git(&host.to_string(), &login).await?;
+                let username = client.connections().await?.git_usernames.remove(&host.to_string());
+                context.format.print(&json!({"host": host, "connected": true, "username": username}), |_| {
+                    match &username {
+                        Some(name) => format!("{host} is connected, with the user name {name}."),
+                        None => format!("{host} is connected."),
+                    }
+                })
             }
             Self::Identity { name, email } => {
                 let client = context.client().await?;
@@ -70,13 +77,17 @@ impl Git {
                     }
                 })
             }
-            Self::List => context.format.print(&context.client().await?.connections().await?.git_hosts, |hosts| {
-                table(
-                    ["HOST"],
-                    hosts.iter().map(|host| [host.clone()]),
-                    "No git hosts. Add one with: berth git connect HOST",
-                )
-            }),
+            Self::List => {
+                let all = context.client().await?.connections().await?;
+                let row = |host: &String| [host.clone(), all.git_usernames.get(host).cloned().unwrap_or_default()];
+                context.format.print(&all.git_hosts, |hosts| {
+                    table(
+                        ["HOST", "USER NAME"],
+                        hosts.iter().map(row),
+                        "No git hosts. Add one with: berth git connect HOST",
+                    )
+                })
+            }
             Self::Disconnect { host } => {
                 context.client().await?.disconnect_git(&host.to_string()).await?;
                 context.format.print(&json!({"host": host, "connected": false}), |_| format!("{host} is disconnected."))
@@ -103,7 +114,7 @@ pub(crate) enum Users {
         /// member or owner
         role: Role,
     },
-    /// Revoke a user's tokens, archive their sessions and pause their routines. For owners
+    /// Revoke a user's tokens, archive their sessions, pause their routines and remove their webhooks. For owners
     Disable {
         /// Their address or id
         user: String,
@@ -132,14 +143,18 @@ impl Users {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let client = context.client().await?;
         let change = async |user: String, role, disabled| {
-            if disabled == Some(true) || role == Some(Role::Member) {
+            let user = client.change_user(&user, &UserChange { role, disabled }).await?;
+            if disabled == Some(true) {
+                output::note(
+                    "Their tokens are revoked, their sessions archived, their routines paused and their webhooks removed.",
+                );
+            }
+            if (disabled == Some(true) && user.role == Role::Owner) || role == Some(Role::Member) {
                 output::note(
                     "This revokes any pool secret that they made. Make a new one with: berth pool rotate POOL",
                 );
             }
-            context.format.print(&client.change_user(&user, &UserChange { role, disabled }).await?, |user| {
-                format!("{} is now: {}", user.email, standing(user))
-            })
+            context.format.print(&user, |user| format!("{} is now: {}", user.email, standing(user)))
         };
         match self {
             Self::Role { user, role } => change(user, Some(role), None).await,

@@ -1,5 +1,6 @@
 //! `berth env`.
 
+mod consequences;
 mod show;
 
 use std::collections::BTreeSet;
@@ -7,7 +8,9 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use berth_protocol::environment::{AgentKind, Environment, EnvironmentSpec, Inspect, NetworkLevel, RefusedHost};
+use berth_protocol::environment::{
+    AgentKind, Environment, EnvironmentSpec, Inspect, NetworkLevel, RefusedHost, UsedBy,
+};
 use berth_protocol::patch::Patch;
 use berth_protocol::{HostRule, variables};
 
@@ -25,7 +28,11 @@ pub(crate) enum Command {
     Apply(super::apply::Apply),
     /// List your environments and the shared ones
     #[command(alias = "ls")]
-    List,
+    List {
+        /// List the archived ones instead, with their ids
+        #[arg(long)]
+        archived: bool,
+    },
     /// Show an environment, with its credentials, snapshots and allowed hosts
     #[command(alias = "view")]
     Show {
@@ -39,6 +46,8 @@ pub(crate) enum Command {
     Use(Named),
     /// Stop new sessions from starting in it
     Archive(Named),
+    /// Bring an archived one back, with its settings and credentials
+    Unarchive(Named),
     /// Remove it with its credentials and snapshots. No routine or open session may be using it
     #[command(alias = "rm")]
     Delete {
@@ -169,7 +178,16 @@ impl Command {
                 let client = context.client().await?;
                 let Environment { id, spec, .. } = client.environment(&update.settings.name).await?.environment;
                 let (allowed_before, is_replacing) = (spec.allow.clone(), !update.settings.allow.is_empty());
-                let updated = client.update_environment(id.as_str(), &update.patch(spec)?).await?;
+                let given = [&update.settings.allow[..], &update.add_allow[..]].concat();
+                let is_given_trusted = update.settings.include_trusted.is_some();
+                let is_unsharing = spec.shared && update.settings.shared == Some(false);
+                let was_team_default = is_unsharing && consequences::is_team_default(&client, &spec).await?;
+                let updated = client.update_environment(id.as_str(), &update.patch(spec.clone())?).await?;
+                consequences::warn_of_reopened(&spec, &updated.spec, &given, is_given_trusted);
+                if is_unsharing {
+                    let others = updated.used_by.clone().map(|used_by| UsedBy { routines: Vec::new(), ..used_by });
+                    consequences::warn_of_closing(others.as_ref(), was_team_default);
+                }
                 let dropped =
                     list(allowed_before.iter().filter(|rule| updated.spec.allow.binary_search(rule).is_err()), ", ");
                 if is_replacing && !dropped.is_empty() {
@@ -180,19 +198,28 @@ impl Command {
                 format.print(&updated, said("is updated"))
             }
             Self::Apply(apply) => apply.execute(context).await,
-            Self::List => format.print(&context.client().await?.environments().await?, |environments| {
-                let row = |Environment { spec, default, .. }: &Environment| {
-                    let notes = list(
-                        [(*default, "default"), (spec.shared, "shared")]
-                            .iter()
-                            .filter(|(is, _)| *is)
-                            .map(|(_, note)| note),
-                        ", ",
-                    );
-                    [spec.name.clone(), spec.image.clone(), spec.agent.to_string(), spec.network.to_string(), notes]
-                };
-                table(["NAME", "IMAGE", "AGENT", "NETWORK", ""], environments.iter().map(row), "No environments.")
-            }),
+            Self::List { archived: true } => {
+                format.print(&context.client().await?.archived_environments().await?, |environments| {
+                    let row =
+                        |one: &Environment| [one.spec.name.clone(), one.id.to_string(), output::age(one.created_at)];
+                    table(["NAME", "ID", "CREATED"], environments.iter().map(row), "No archived environments.")
+                })
+            }
+            Self::List { archived: false } => {
+                format.print(&context.client().await?.environments().await?, |environments| {
+                    let row = |Environment { spec, default, .. }: &Environment| {
+                        let notes = list(
+                            [(*default, "default"), (spec.shared, "shared")]
+                                .iter()
+                                .filter(|(is, _)| *is)
+                                .map(|(_, note)| note),
+                            ", ",
+                        );
+                        [spec.name.clone(), spec.image.clone(), spec.agent.to_string(), spec.network.to_string(), notes]
+                    };
+                    table(["NAME", "IMAGE", "AGENT", "NETWORK", ""], environments.iter().map(row), "No environments.")
+                })
+            }
             Self::Show { named, all } => format
                 .print(&context.client().await?.environment(&named.name).await?, |detail| show::describe(detail, all)),
             Self::Delete { named, yes } => {
@@ -230,13 +257,19 @@ impl Command {
                 format.print(&context.client().await?.use_environment(&named.name).await?, said("is your default"))
             }
             Self::Archive(named) => {
-                let archived = context.client().await?.archive_environment(&named.name).await?;
-                if let Some(routines) = archived.used_by.as_ref().and_then(|used_by| used_by.describe()) {
-                    output::warn(&format!(
-                        "It is used by {routines}, whose runs will fail. Move each with: berth routine update NAME -e OTHER"
-                    ));
+                let client = context.client().await?;
+                let old = client.environment(&named.name).await?.environment;
+                let was_team_default = consequences::is_team_default(&client, &old.spec).await?;
+                let archived = client.archive_environment(old.id.as_str()).await?;
+                consequences::warn_of_closing(archived.used_by.as_ref(), was_team_default);
+                if old.default {
+                    consequences::warn_of_new_default(&client).await?;
                 }
+                output::note(format_args!("To undo this: berth env unarchive {}", archived.id));
                 format.print(&archived, said("is archived"))
+            }
+            Self::Unarchive(named) => {
+                format.print(&context.client().await?.unarchive_environment(&named.name).await?, said("is unarchived"))
             }
             Self::Rebuild(named) => format.print(
                 &context.client().await?.rebuild_environment(&named.name).await?,

@@ -64,7 +64,8 @@ pub(super) fn describe_budget(budget: Budget) -> String {
 }
 
 pub(super) fn describe_limits(limits: Limits) -> String {
-    let sessions = limits.max_sessions.map(|most| format!("{most} at once"));
+    let sessions =
+        limits.max_sessions.map(|most| format!("{most} session{} at once", if most == 1 { "" } else { "s" }));
     list(limits.max_daily_cost_usd.map(|usd| format!("${usd} a day")).into_iter().chain(sessions), ", ")
 }
 

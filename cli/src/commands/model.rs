@@ -3,18 +3,21 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use berth_protocol::account::{Bedrock, ModelKeyOptions, ModelLogin, ModelScope};
+use berth_protocol::account::{Bedrock, ModelKey, ModelKeyOptions, ModelLogin, ModelScope};
 use berth_protocol::client::Client;
 use serde_json::json;
 
 use crate::Context;
 use crate::input::{self, SecretSource};
+use crate::output::{self, list, table};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
     /// Store a key for the model API, from stdin. A new key keeps the stored gateway and headers
     Connect(Box<Connect>),
+    /// Show where the stored keys are sent, and the names of their headers
+    Show,
     /// Forget a stored key
     Disconnect(Scope),
 }
@@ -90,9 +93,12 @@ impl Scope {
     }
 }
 
-/// Where the stored key is sent, if there is one.
-async fn stored_url(client: &Client, scope: ModelScope) -> Result<Option<String>> {
-    Ok(client.connections().await?.model_keys.into_iter().find(|key| key.scope == scope).map(|key| key.url))
+async fn stored_key(client: &Client, scope: ModelScope) -> Result<Option<ModelKey>> {
+    Ok(client.connections().await?.model_keys.into_iter().find(|key| key.scope == scope))
+}
+
+fn header_names(key: &ModelKey) -> impl Iterator<Item = &String> {
+    key.header.iter().chain(&key.header_names)
 }
 
 impl Command {
@@ -101,15 +107,45 @@ impl Command {
         match self {
             Self::Connect(connect) => {
                 let ((scope, whose), replace) = (connect.scope.resolve(), connect.replace);
-                let old_url = stored_url(&client, scope).await?;
+                let old = stored_key(&client, scope).await?;
+                let old_url = old.as_ref().map(|key| key.url.clone());
                 let keeps_url = !replace && connect.base_url.is_none() && connect.aws_region.is_none();
                 let login = connect.login(old_url.as_deref().filter(|_| keeps_url))?;
                 let options = ModelKeyOptions { replace, expected_url: keeps_url.then(|| old_url.unwrap_or_default()) };
                 client.connect_model(scope, &login, &options).await?;
-                let url = stored_url(&client, scope).await?.unwrap_or_default();
-                context.format.print(&json!({"scope": scope, "connected": true, "url": url}), |_| {
-                    format!("{whose} model key is stored. It is sent only to {url}.")
-                })
+                let new = stored_key(&client, scope).await?;
+                let (url, headers) =
+                    (list(new.iter().map(|key| &key.url), ""), Vec::from_iter(new.iter().flat_map(header_names)));
+                let is_dropped = |name: &&String| !headers.iter().any(|kept| kept.eq_ignore_ascii_case(name));
+                let dropped = list(old.iter().flat_map(header_names).filter(is_dropped), ", ");
+                if !dropped.is_empty() {
+                    output::warn(&format!("These headers of the old key are dropped: {dropped}"));
+                }
+                context.format.print(
+                    &json!({"scope": scope, "connected": true, "url": url, "headers": headers}),
+                    |_| {
+                        let with = if headers.is_empty() {
+                            String::new()
+                        } else {
+                            format!(" Its headers: {}.", list(&headers, ", "))
+                        };
+                        format!("{whose} model key is stored. It is sent only to {url}.{with}")
+                    },
+                )
+            }
+            Self::Show => {
+                let all = client.connections().await?;
+                let row = |key: &ModelKey| {
+                    let whose = if key.scope == ModelScope::Org { "the team's" } else { "yours" };
+                    [whose.into(), key.url.clone(), list(header_names(key), ", ")]
+                };
+                let empty = match all.model {
+                    Some(_) => "Your sessions use the team's key. Store your own with: berth model connect",
+                    None => "No model key. Store one with: berth model connect",
+                };
+                context
+                    .format
+                    .print(&all.model_keys, |keys| table(["KEY", "SENT TO", "HEADERS"], keys.iter().map(row), empty))
             }
             Self::Disconnect(scope) => {
                 let (scope, whose) = scope.resolve();

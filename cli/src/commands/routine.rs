@@ -115,10 +115,11 @@ impl Command {
                     Some(name) => Some(client.environment(&name).await?.environment.id.to_string()),
                     None => old.spec.environment.clone(),
                 };
-                format.print(
-                    &client.update_routine(old.id.as_str(), &Patch::between(&old.spec, &new)).await?,
-                    show::routine,
-                )
+                let updated = client.update_routine(old.id.as_str(), &Patch::between(&old.spec, &new)).await?;
+                for gone in old.spec.github.iter().filter(|old| new.github.iter().all(|new| new.event != old.event)) {
+                    output::warn(&format!("This trigger is dropped, with its filters: {}", show::trigger(gone)));
+                }
+                format.print(&updated, show::routine)
             }
             Self::Apply(apply) => apply.execute(context).await,
             Self::List => format.print(&client.routines().await?, |routines| show::routines(routines)),

@@ -82,7 +82,7 @@ impl Settings {
 fn describe(Team { default_environment, ceilings, .. }: &Team) -> String {
     fields([
         ("Default", default_environment.clone().unwrap_or("each user's own".into())),
-        ("Widest network", ceilings.network.unwrap_or(NetworkLevel::Full).to_string()),
+        ("Widest network", ceilings.network.map_or("no ceiling".into(), |level| level.to_string())),
         ("Denied hosts", list(&ceilings.denied_hosts, "\n")),
         ("Images", list(&ceilings.images, ", ")),
         ("Most CPUs", list(ceilings.cpus, "")),

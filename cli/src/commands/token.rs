@@ -21,9 +21,12 @@ pub(crate) enum Command {
         /// How long it works, such as 30d [default: for ever]
         #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
         expires_in: Option<u64>,
-        /// Make it for this user, who has none. For owners
+        /// Make it for this user, who has none or has lost theirs. For owners
         #[arg(long, value_name = "EMAIL")]
         user: Option<String>,
+        /// First revoke that user's tokens and browsers, and what was made with them. Their sessions, routines and webhooks stay
+        #[arg(long, requires = "user")]
+        replace: bool,
     },
     /// List your tokens and signed-in browsers
     List,
@@ -73,9 +76,12 @@ impl Command {
         let expiry =
             |token: &Token| token.expires_at.map_or("never".into(), |time| times::show(time, &TimeZone::system()));
         match self {
-            Self::Create { name, expires_in, user } => format.print(
-                &client.create_token(&NewToken { name, expires_in_secs: expires_in, digest: None, user }).await?,
+            Self::Create { name, expires_in, user, replace } => format.print(
+                &client.create_token(&NewToken { name, expires_in_secs: expires_in, digest: None, user, replace }).await?,
                 |made| {
+                    if replace {
+                        output::note("Their other tokens and browsers are revoked, with the routine tokens and pool secrets made with those.");
+                    }
                     output::note(format_args!(
                         "The token is shown only now. Id: {}. Expires: {}.",
                         made.token_id,

@@ -16,6 +16,7 @@ const LEVELS: [Network, string][] = [
 
 export function Environments() {
   const environments = useLoad<Environment[]>("/environments");
+  const archived = useLoad<Environment[]>("/environments?archived=true").data ?? [];
   const [, navigate] = useLocation();
   const create = async (field: (name: string) => string) =>
     navigate(`/environments/${(await call<Environment>("POST", "/environments", { name: field("name").trim() })).id}`);
@@ -39,6 +40,11 @@ export function Environments() {
           <Field label="Name" name="name" required />
         </Form>
       </Card>
+      {archived.length > 0 && (
+        <Card title="Archived">
+          <Table head={["Name", "Network", "Image", "Use"]} rows={archived.map(row)} empty="None." />
+        </Card>
+      )}
     </Page>
   );
 }
@@ -180,10 +186,15 @@ function Configuration({ record, saved }: { record: Environment; saved: () => vo
   );
 }
 
-function archiveQuestion({ name, used_by: { routines, other_users_routines } }: EnvironmentDetail): string {
+function archiveQuestion({
+  name,
+  default: isDefault,
+  used_by: { routines, other_users_routines },
+}: EnvironmentDetail): string {
   const all = [...routines, ...(other_users_routines ? [`${other_users_routines} of other users`] : [])];
   const affected = all.length > 0 ? ` These routines will fail until they are moved: ${all.join(", ")}.` : "";
-  return `Archive ${name}? No new session can start in it.${affected}`;
+  const fallback = isDefault ? " It is your default, so another takes its place, which may have a wider network." : "";
+  return `Archive ${name}? No new session can start in it until it is unarchived.${fallback}${affected}`;
 }
 
 export function EnvironmentPage({ id }: { id: string }) {
@@ -211,7 +222,9 @@ export function EnvironmentPage({ id }: { id: string }) {
       prefix,
       secret,
       setup: !!field("setup"),
-    }).then(environment.reload);
+    }).then(environment.reload, (error: Error) => {
+      throw new Error(error.message.replace("ask to replace it (--replace)", "tick the box that replaces it"));
+    });
   };
   return (
     <Loaded from={environment}>
@@ -222,8 +235,9 @@ export function EnvironmentPage({ id }: { id: string }) {
             {it.default ? (
               <Badge is="default">your default</Badge>
             ) : (
-              <Action run={act("POST", "/use")}>Make it my default</Action>
+              !it.archived && <Action run={act("POST", "/use")}>Make it my default</Action>
             )}
+            {it.archived && (isOwner || !it.shared) && <Action run={act("POST", "/unarchive")}>Unarchive</Action>}
             {mayEdit && (
               <Action kind="danger" run={archive}>
                 Archive

@@ -18,9 +18,12 @@ export function ModelKey({ connections, changed }: { connections: Connections; c
     try {
       await call("PUT", `/connections/model/${scope}?${options}`, { key: field("key").trim(), base_url });
     } catch (error) {
+      if (!(error instanceof ApiError && error.status === 409)) throw error;
       // The form is about to show another address, for which this key was not meant.
-      if (error instanceof ApiError && error.status === 409) setConflicts(conflicts + 1);
-      throw error;
+      setConflicts(conflicts + 1);
+      throw new Error(
+        `${error.message}. Paste the key again: it was cleared, so that it goes to no other address by mistake.`,
+      );
     } finally {
       changed();
     }
@@ -30,7 +33,8 @@ export function ModelKey({ connections, changed }: { connections: Connections; c
       <p>{model ? KEYS[model] : "There is none yet, so only the shell agent can run."}</p>
       {model_keys.map((key) => (
         <p key={key.scope} class="muted">
-          {key.scope === "user" ? "Your key" : "The team's key"} is sent only to <code>{key.url}</code>.
+          {key.scope === "user" ? "Your key" : "The team's key"} is sent only to <code>{key.url}</code>
+          {key.header_names.length > 0 && `, with the headers ${key.header_names.join(", ")}`}.
         </p>
       ))}
       {useMe().role === "owner" && (

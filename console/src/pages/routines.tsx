@@ -29,8 +29,8 @@ function read(field: (name: string) => string, old?: Routine) {
     timezone: field("timezone"),
     github: [...edited, ...added.map((event) => ({ event, bots }))],
     pr: !!field("pr"),
-    // A draft, title or base goes with the pull request.
-    ...(old?.pr && !field("pr") && { pull_request: { draft: false, title: null, base: null } }),
+    // A draft, title, base or auto-fix goes with the pull request.
+    ...(old?.pr && !field("pr") && { pull_request: { draft: false, title: null, base: null }, auto_fix: null }),
     budget: { max_cost_usd: limit(field("budget")) },
     limits: { max_daily_cost_usd: limit(field("daily")) },
   };
@@ -38,6 +38,8 @@ function read(field: (name: string) => string, old?: Routine) {
 
 function Fields({ old, all }: { old?: Routine; all: Environment[] }) {
   const options = all.map((it) => [it.id, it.name] as const);
+  // An edit that is not saved yet has an id in place of the name.
+  const chosen = all.find((it) => it.id === old?.environment);
   if (old && !all.some((it) => it.id === old.environment_id)) {
     options.unshift([old.environment_id, `${old.environment} (not available)`]);
   }
@@ -49,7 +51,7 @@ function Fields({ old, all }: { old?: Routine; all: Environment[] }) {
           label="Environment"
           name="environment"
           options={options}
-          initial={old?.environment_id ?? all.find((it) => it.default)?.id}
+          initial={chosen?.id ?? old?.environment_id ?? all.find((it) => it.default)?.id}
         />
       </div>
       <Field label="Prompt" name="prompt" rows={4} initial={old?.prompt} required />
@@ -65,10 +67,10 @@ function Fields({ old, all }: { old?: Routine; all: Environment[] }) {
         <Field
           label="Schedule"
           name="cron"
-          rows={1}
+          rows={Math.max(2, old?.cron.length ?? 0)}
           code
           initial={old?.cron.join("\n")}
-          hint="Such as 30 9 * * 1-5, or @daily."
+          hint="One on each line, such as 30 9 * * 1-5, or @daily."
         />
         <Field
           label="Time zone"
@@ -111,7 +113,7 @@ function Fields({ old, all }: { old?: Routine; all: Environment[] }) {
         />
       </div>
       <Tick name="pr" initial={old?.pr}>
-        Open a pull request
+        Open a pull request{old?.auto_fix && ", and auto-fix it"}
       </Tick>
     </>
   );

@@ -25,10 +25,10 @@ async function alsoRevoked(token: Token): Promise<string> {
 
 function Tokens() {
   const tokens = useLoad<Token[]>("/tokens");
-  const [made, setMade] = useState<Token>();
+  const [made, setMade] = useState<Token[]>([]);
   const create = (field: (name: string) => string) =>
     call<Token>("POST", "/tokens", { name: field("name").trim(), expires_in_secs: Number(field("life")) || null })
-      .then(setMade)
+      .then((token) => setMade((earlier) => [token, ...earlier]))
       .then(tokens.reload);
   const row = (it: Token) => [
     it.name,
@@ -38,7 +38,9 @@ function Tokens() {
       label={`Revoke ${it.name}`}
       run={async () =>
         confirm(`Revoke ${it.name}?${await alsoRevoked(it)}`) &&
-        call("DELETE", `/tokens/${it.token_id}`).then(tokens.reload)
+        call("DELETE", `/tokens/${it.token_id}`)
+          .then(() => setMade((all) => all.filter((one) => one.token_id !== it.token_id)))
+          .then(tokens.reload)
       }
     >
       Revoke
@@ -55,14 +57,14 @@ function Tokens() {
           <Field label="It lasts" name="life" options={[...LIVES, ["", "For ever"]]} />
         </div>
       </Form>
-      {made?.token && (
-        <>
+      {made.map(({ token_id, name, token }) => (
+        <div key={token_id}>
           <p>
-            This is the token for <strong>{made.name}</strong>. It is not shown again.
+            This is the token for <strong>{name}</strong>. It is not shown again.
           </p>
-          <Copy text={made.token} label="the token" />
-        </>
-      )}
+          <Copy text={token ?? ""} label={`the token for ${name}`} />
+        </div>
+      ))}
       <p class="muted">A terminal needs no token to be copied:</p>
       <Copy text={`berth login ${location.origin}`} label="the command" />
     </Card>
@@ -135,7 +137,7 @@ export function Settings() {
             <ModelKey connections={it} changed={connections.reload} />
             <Card title="Git hosts">
               <Table
-                head={["Host", ""]}
+                head={["Host", "User name", ""]}
                 empty={
                   <>
                     None. Add a token, or with a GitHub App run <code>berth github login</code>.
@@ -143,6 +145,7 @@ export function Settings() {
                 }
                 rows={it.git_hosts.map((host) => [
                   host,
+                  it.git_usernames[host],
                   <Action label={`Disconnect ${host}`} run={remove(`git/${encodeURIComponent(host)}`)}>
                     Disconnect
                   </Action>,
@@ -150,6 +153,7 @@ export function Settings() {
               />
               <Form
                 button="Connect"
+                done="The token is stored."
                 clears
                 submit={(field) =>
                   put(`git/${encodeURIComponent(field("host").trim())}`, { token: field("token").trim() })

@@ -2,7 +2,7 @@ import { useState } from "preact/hooks";
 import { call, request, useLoad, useMe } from "../api";
 import { age, GIB, limit, lines } from "../format";
 import { SettingsForm } from "../settings-form";
-import type { Environment, User } from "../types";
+import type { Environment, Token, User } from "../types";
 import { Action, Badge, Card, choices, Copy, Field, Form, Loaded, Page, Table } from "../ui";
 
 interface Team {
@@ -107,11 +107,16 @@ function Users() {
     setAdded((earlier) => [{ email, token }, ...earlier]);
     users.reload();
   };
+  const me = useMe();
+  const replaceTokens = async ({ email }: User) => {
+    const { token = "" } = await call<Token>("POST", "/tokens", { name: "replacement", user: email, replace: true });
+    setAdded((earlier) => [{ email, token }, ...earlier.filter((one) => one.email !== email)]);
+  };
   const row = (user: User, at: number) => {
     const other = user.role === "owner" ? "member" : "owner";
     const ask = user.disabled
       ? undefined
-      : `Disable ${user.email}? That ends their tokens, sessions and routines, and the pool secrets that they made.`;
+      : `Disable ${user.email}? That ends their tokens, sessions, routines and webhooks, and the pool secrets that they made.`;
     const askRole = `Make ${user.email} ${other === "member" ? "a member? That revokes the pool secrets that they made." : "an owner?"}`;
     return [
       user.email,
@@ -122,6 +127,15 @@ function Users() {
           <Action ask={askRole} run={change(user, { role: other })}>
             Make {other}
           </Action>
+          {!user.disabled && user.user_id !== me.user_id && (
+            <Action
+              label={`New token for ${user.email}`}
+              ask={`Give ${user.email} a new token? That revokes their other tokens and browsers, and the routine tokens and pool secrets made with those.`}
+              run={() => replaceTokens(user)}
+            >
+              New token
+            </Action>
+          )}
           <Action kind={ask ? "danger" : undefined} ask={ask} run={change(user, { disabled: !user.disabled })}>
             {user.disabled ? "Enable" : "Disable"}
           </Action>

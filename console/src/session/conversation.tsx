@@ -1,4 +1,4 @@
-import { useEffect, useLayoutEffect, useMemo, useRef } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Link } from "wouter-preact";
 import { call, postOnce, useDraft } from "../api";
 import { plain, words } from "../format";
@@ -10,7 +10,14 @@ import { PromptCard } from "./prompt";
 import type { Log } from "./stream";
 import { Timeline } from "./timeline";
 
-type Entry = Event & { result?: { text: string; is_error: boolean } };
+type Entry = Event & {
+  result?: { text: string; is_error: boolean };
+  /** For a turn's end that follows a later message, the words that say which turn it is. */
+  which?: string;
+};
+
+/** Longer than a double click, after which the button may stand for the next turn. */
+const INTERRUPT_PAUSE_MS = 2000;
 
 /** A piece of output is no longer joined to one of this length, so that a long one is not drawn again and again. */
 const LONGEST_JOINED = 100_000;
@@ -19,13 +26,20 @@ const LONGEST_JOINED = 100_000;
 function fold(events: Event[]): Entry[] {
   const entries: Entry[] = [];
   const calls = new Map<string, Entry>();
+  const messages = new Map<number, string>();
+  let latest = 0;
   for (const event of events) {
     const last = entries.at(-1);
+    if (event.type === "message") messages.set((latest = event.turn), event.text);
     const isPiece = event.type === "output" || event.type === "git_output";
     if (isPiece && last?.type === event.type && last.text.length < LONGEST_JOINED) {
       last.text += event.text;
     } else if (event.type === "tool_result") {
       Object.assign(calls.get(event.id) ?? {}, { result: event });
+    } else if ((event.type === "turn_finished" || event.type === "turn_lost") && event.turn < latest) {
+      const text = messages.get(event.turn);
+      const which = text ? ` for “${text.slice(0, 60)}${text.length > 60 ? "…" : ""}”` : " for an earlier message";
+      entries.push({ ...event, which });
     } else if (!["agent", "step_output", "step_progress", "checkpointed", "export", "exported"].includes(event.type)) {
       entries.push({ ...event });
       if (event.type === "tool_use") calls.set(event.id, entries.at(-1)!);
@@ -83,8 +97,11 @@ function Item({ entry, isShell }: { entry: Entry; isShell: boolean }) {
         </p>
       );
     case "turn_finished":
+      if (entry.error === "the turn was interrupted") return <p class="note">The turn{entry.which} was interrupted.</p>;
       return entry.exit_code === 0 ? null : (
-        <p class="note bad">The turn failed: {entry.error ?? `status ${entry.exit_code}`}</p>
+        <p class="note bad">
+          The turn{entry.which} failed: {entry.error ?? `status ${entry.exit_code}`}
+        </p>
       );
     case "pull_request":
       return (
@@ -93,7 +110,11 @@ function Item({ entry, isShell }: { entry: Entry; isShell: boolean }) {
         </p>
       );
     case "turn_lost":
-      return <p class="note bad">The turn did not finish: {entry.reason}</p>;
+      return (
+        <p class="note bad">
+          The turn{entry.which} did not finish: {entry.reason}
+        </p>
+      );
     case "retried":
       return <p class="note">Trying again, with the environment's current settings.</p>;
     case "suspended":
@@ -127,7 +148,21 @@ function Composer({ session, path }: SessionProps) {
   // It names the turn that the page shows, so a late click cannot end the next one.
   const turn = session.current_turn;
   const isBusy = ["queued", "starting", "running", "needs_input"].includes(session.state) && !session.becomes;
-  const interrupt = isBusy && <Action run={() => call("POST", `${path}/interrupt`, { turn })}>Interrupt</Action>;
+  const [isPaused, setPaused] = useState(false);
+  const stop = async () => {
+    await call("POST", `${path}/interrupt`, { turn });
+    setPaused(true);
+    setTimeout(() => setPaused(false), INTERRUPT_PAUSE_MS);
+  };
+  const interrupt =
+    isBusy &&
+    (isPaused ? (
+      <button type="button" disabled>
+        Interrupting…
+      </button>
+    ) : (
+      <Action run={stop}>Interrupt</Action>
+    ));
   return (
     <Form
       button="Send"

@@ -24,8 +24,12 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(get, path = "/v1/connections", responses((status = OK, body = Connections)))]
 async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Connections>> {
     let logins = control.store.logins(&user.user_id).await?;
-    let git_hosts =
-        logins.git.into_iter().map(|(host, port, _)| HostRule::for_destination(host, port).to_string()).collect();
+    let (mut git_hosts, mut git_usernames) = (Vec::new(), std::collections::BTreeMap::new());
+    for (host, port, login) in logins.git {
+        let host = HostRule::for_destination(host, port).to_string();
+        git_usernames.extend(login.username.map(|name| (host.clone(), name)));
+        git_hosts.push(host);
+    }
     let mut model_keys = Vec::new();
     for scope in [ModelScope::User, ModelScope::Org] {
         if let Ok(service) = model_service(&user, scope)
@@ -36,10 +40,12 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
                 url: login.base_url(),
                 base_url: login.base_url,
                 bedrock: login.bedrock,
+                header: login.header,
+                header_names: login.headers.into_keys().chain(login.secret_headers.into_keys()).collect(),
             });
         }
     }
-    Ok(Json(Connections { git_hosts, model: logins.model.map(|(scope, _)| scope), model_keys }))
+    Ok(Json(Connections { git_hosts, git_usernames, model: logins.model.map(|(scope, _)| scope), model_keys }))
 }
 
 /// Stores the caller's token for a git host, given as `host` or `host:port`. The stored user name stays unless another

@@ -10,6 +10,8 @@ use berth_protocol::image::DEFAULT_IMAGE;
 use berth_protocol::patch::Patch;
 use berth_protocol::routine::Declarations;
 use berth_protocol::{EnvironmentId, HostPattern, PoolId, limits};
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Path, Query};
@@ -26,6 +28,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(show_environment, update_environment, patch_environment, delete_environment))
         .routes(routes!(use_environment))
         .routes(routes!(archive_environment))
+        .routes(routes!(unarchive_environment))
         .routes(routes!(rebuild_environment))
         .routes(routes!(list_refused_hosts))
         .routes(routes!(list_credentials, put_credential))
@@ -46,8 +49,8 @@ impl Control {
     pub(crate) async fn open_environment(&self, user: &User, name: &str) -> Result<EnvironmentRecord> {
         match self.environment_for(user, Action::Use, name).await? {
             record if record.archived => Err(ControlError::conflict(format!(
-                "the environment {} is archived. Choose another from `berth env list`",
-                record.spec.name
+                "the environment {} is archived. Choose another from `berth env list`, or bring it back with `berth env unarchive {}`",
+                record.spec.name, record.id
             ))),
             record => Ok(record),
         }
@@ -127,7 +130,10 @@ impl Control {
         for _ in 0..MAX_ATTEMPTS {
             let old = self.environment_for(user, Action::Change, id.as_str()).await?;
             if old.archived {
-                return Err(ControlError::conflict(format!("the environment {} is archived", old.spec.name)));
+                return Err(ControlError::conflict(format!(
+                    "the environment {} is archived. Bring it back with: berth env unarchive {id}",
+                    old.spec.name
+                )));
             }
             let spec = change(&EnvironmentSpec { version: Some(old.version), ..old.spec.clone() })?;
             if let Some(saved) = self.save_environment(user, Some(old), spec).await? {
@@ -155,13 +161,26 @@ fn present(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
     Environment { default: id == *default, id, owner_id: owner, spec, archived, used_by: None, created_at }
 }
 
+#[derive(Deserialize, IntoParams)]
+struct Listing {
+    /// Whether to list the archived ones instead.
+    #[serde(default)]
+    archived: bool,
+}
+
 /// Lists the caller's environments and the shared ones.
-#[utoipa::path(get, path = "/v1/environments", responses((status = OK, body = Vec<Environment>)))]
-async fn list_environments(control: App, Caller(user): Caller) -> Result<Json<Vec<Environment>>> {
+#[utoipa::path(get, path = "/v1/environments", params(Listing), responses((status = OK, body = Vec<Environment>)))]
+async fn list_environments(
+    control: App,
+    Caller(user): Caller,
+    Query(Listing { archived }): Query<Listing>,
+) -> Result<Json<Vec<Environment>>> {
     let default = control.store.default_environment(&user.user_id).await?.id;
-    Ok(Json(
-        control.store.environments(&user.user_id).await?.into_iter().map(|record| present(record, &default)).collect(),
-    ))
+    let records = match archived {
+        true => control.store.archived_environments(&user.user_id).await?,
+        false => control.store.environments(&user.user_id).await?,
+    };
+    Ok(Json(records.into_iter().map(|record| present(record, &default)).collect()))
 }
 
 /// Creates an environment.
@@ -256,6 +275,26 @@ async fn archive_environment(
     let record = control.environment_for(&user, Action::Change, &environment).await?;
     control.require_no_pool(&record, "it goes with: berth pool delete").await?;
     control.store.archive_environment(&record.id).await?;
+    control.present_environment(&user, &record.id).await.map(Json)
+}
+
+/// Brings an archived one back, with its settings and credentials. Refused while another has its name.
+#[utoipa::path(post, path = "/v1/environments/{environment}/unarchive", responses((status = OK, body = Environment)))]
+async fn unarchive_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<Json<Environment>> {
+    let record = control.environment_for(&user, Action::Change, &environment).await?;
+    if !record.archived {
+        return Err(ControlError::conflict(format!(
+            "the environment {} is not archived. For an earlier one of that name, give its id from: berth env list --archived",
+            record.spec.name
+        )));
+    }
+    // Its pool may have been deleted meanwhile.
+    control.check_pool(&record.spec, !control.store.credentials(&record.id).await?.is_empty()).await?;
+    control.store.unarchive_environment(&record).await?;
     control.present_environment(&user, &record.id).await.map(Json)
 }
 

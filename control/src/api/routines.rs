@@ -136,7 +136,10 @@ impl Control {
             true => Some("archived"),
             false => (!environment.spec.shared && environment.owner != record.owner).then_some("no longer shared"),
         };
-        let closed = closed.map(|why| format!("Its environment {name} is {why}, so its runs fail. Choose another."));
+        let routine = &record.spec.name;
+        let closed = closed.map(|why| {
+            format!("Its environment {name} is {why}, so its runs fail. Move it with: berth routine update '{routine}' -e OTHER")
+        });
         let spent = match record.spec.agent.unwrap_or(environment.spec.agent) {
             AgentKind::Claude => self.store.spent_daily_limit(&record, Timestamp::now()).await?,
             AgentKind::Shell => None,

@@ -45,22 +45,33 @@ async fn create_token(control: App, login: Login, Json(new): Json<NewToken>) -> 
         }
         None => login.user.clone(),
     };
-    // It is for someone who is locked out, and no quiet way into an account.
-    if user.user_id != login.user.user_id && !control.store.tokens(&user.user_id).await?.is_empty() {
+    let is_for_another = user.user_id != login.user.user_id;
+    if new.replace && !is_for_another {
+        return Err(ControlError::invalid(
+            "only another user's tokens can be replaced. Revoke your own with: berth token revoke ID",
+        ));
+    } else if new.replace && user.user_id == control.store.first_user().await?.user_id {
+        return Err(ControlError::conflict(
+            "the first owner is the server's own account, so nobody else can replace its tokens",
+        ));
+    } else if is_for_another && !new.replace && !control.store.tokens(&user.user_id).await?.is_empty() {
+        // It is for someone who is locked out, and no quiet way into an account.
         return Err(ControlError::conflict(format!(
-            "{} still has a token. Disabling and enabling them revokes it",
+            "{} still has a token. If it is lost, add --replace, which revokes all their tokens and browsers, and the \
+             routine tokens and pool secrets made with those",
             user.email
         )));
     } else if user.disabled {
         return Err(ControlError::conflict(format!("{} is disabled", user.email)));
     }
-    let token = control
-        .store
-        .add_token(&user.user_id, (&new.name, TokenKind::Api), login.term_of_new(life), new.digest)
-        .await?;
-    audit::note(
-        serde_json::json!({"token_id": token.token_id, "name": token.name, "user": user.email, "expires_at": token.expires_at}),
-    );
+    let (id, term) = (&user.user_id, login.term_of_new(life));
+    let (token, revoked) = match new.replace {
+        true => control.store.replace_tokens(&login, id, &new.name, term, new.digest).await?,
+        false => (control.store.add_token(id, (&new.name, TokenKind::Api), term, new.digest).await?, Vec::new()),
+    };
+    audit::note(serde_json::json!({
+        "token_id": token.token_id, "name": token.name, "user": user.email, "expires_at": token.expires_at, "revoked": revoked,
+    }));
     Ok(Json(token))
 }
 

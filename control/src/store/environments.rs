@@ -70,6 +70,14 @@ impl Store {
         query.bind(user.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
     }
 
+    /// The newest first, and none that was deleted.
+    pub(crate) async fn archived_environments(&self, user: &UserId) -> Result<Vec<EnvironmentRecord>> {
+        let query = sqlx::query(
+            "SELECT * FROM environments WHERE archived = 1 AND name_key <> '' AND (owner_id = $1 OR shared = 1) ORDER BY id DESC",
+        );
+        query.bind(user.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
+    }
+
     /// The user's choice while they can use it, else the team's, else `Default`, which is made anew if it was archived.
     pub(crate) async fn default_environment(&self, user: &UserId) -> Result<EnvironmentRecord> {
         let query = sqlx::query(
@@ -106,6 +114,15 @@ impl Store {
         Ok(query.bind(id.as_str()).execute(&self.writer).await.map(drop)?)
     }
 
+    pub(crate) async fn unarchive_environment(&self, record: &EnvironmentRecord) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        let taken = format!("another environment is named {} now. Archive or delete that one first", record.spec.name);
+        let query = sqlx::query("UPDATE environments SET archived = 0 WHERE id = $1 AND name_key <> ''");
+        query.bind(record.id.as_str()).execute(&mut *transaction).await.map_err(or_conflict(taken))?;
+        prebuilds::check_soon(&mut transaction, Some(&record.id)).await?;
+        Ok(transaction.commit().await?)
+    }
+
     /// Its row stays, for the usage report and for ended sessions: archived, with no `name_key` to be found by, and
     /// with no settings but its name and a closed network.
     pub(crate) async fn delete_environment(&self, record: &EnvironmentRecord, by: &UserId) -> Result<()> {
@@ -115,9 +132,11 @@ impl Store {
             "SELECT COUNT(*) AS sessions FROM sessions WHERE environment_id = $1 AND state NOT IN ('archived', 'failed')",
         );
         let users = query.bind(id).fetch_one(&mut *transaction).await?;
-        if let Some(routines) = routines_in(&mut transaction, &record.id, by).await?.describe() {
+        let used_by = routines_in(&mut transaction, &record.id, by).await?;
+        if let Some(routines) = used_by.describe() {
             return Err(ControlError::conflict(format!(
-                "{name} is used by {routines}. Delete them, or move them with: berth routine update NAME -e OTHER"
+                "{name} is used by {routines}, so it can only be archived until they are moved or deleted. {}",
+                used_by.advice()
             )));
         } else if let sessions @ 1.. = count(&users, "sessions")? {
             return Err(ControlError::conflict(format!(

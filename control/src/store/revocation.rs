@@ -2,11 +2,12 @@
 //!
 //! A credential records its whole ancestry, because a token in the middle may expire first.
 
-use berth_protocol::account::{Dependent, DependentKind};
-use berth_protocol::{Digest, ErrorKind};
+use berth_protocol::account::{Dependent, DependentKind, Token, TokenKind};
+use berth_protocol::{Digest, ErrorKind, UserId};
 use sqlx::{AnyConnection, Row};
 
 use super::settings::{self, Setting};
+use super::tokens::{self, ID_DIGITS, Term};
 use super::{Login, Store, now_ms, parsed, pools, storable};
 use crate::error::{ControlError, Result};
 use crate::signals::Topic;
@@ -104,10 +105,16 @@ const SPARE_NOTHING: &str = "nothing";
 async fn find(connection: &mut AnyConnection, caller: &Login, id: &str) -> Result<(String, String)> {
     let query = sqlx::query_scalar("SELECT hash FROM tokens WHERE owner_id = $1 AND substr(hash, 1, 16) = $2");
     let query = query.bind(caller.user.user_id.as_str()).bind(storable(id));
-    let missing = || ControlError::not_found("you have no such token. See yours with: berth token list");
+    let missing = || {
+        ControlError::not_found("you have no such token. Give its id, which is the first column of: berth token list")
+    };
     let hash: String = query.fetch_optional(connection).await?.ok_or_else(missing)?;
-    let spared = if caller.made_with.contains(&hash) { caller.hash.hex() } else { SPARE_NOTHING.into() };
+    let spared = spared(caller, &hash);
     Ok((hash, spared))
+}
+
+fn spared(caller: &Login, revoked: &str) -> String {
+    if caller.made_with.contains(revoked) { caller.hash.hex() } else { SPARE_NOTHING.into() }
 }
 
 impl Store {
@@ -120,6 +127,30 @@ impl Store {
             false => Dependent { name: format!("of {owner}"), ..dependent },
         };
         Ok(made_with(connection, &hash, &spared).await?.into_iter().map(present).collect())
+    }
+
+    /// Revokes all of another user's tokens with their dependents, and makes them one. Returns it, and the revoked ids.
+    pub(crate) async fn replace_tokens(
+        &self,
+        caller: &Login,
+        user: &UserId,
+        name: &str,
+        term: Term,
+        digest: Option<Digest>,
+    ) -> Result<(Token, Vec<String>)> {
+        let mut transaction = self.writer.begin().await?;
+        lock(&mut transaction).await?;
+        let query = sqlx::query_scalar::<_, String>("DELETE FROM tokens WHERE owner_id = $1 RETURNING hash");
+        let hashes = query.bind(user.as_str()).fetch_all(&mut *transaction).await?;
+        let (mut ids, mut topics) = (Vec::new(), vec![Topic::Access]);
+        for hash in hashes {
+            let (dependents, woken) = revoke_made_with(&mut transaction, &hash, &spared(caller, &hash)).await?;
+            ids.push(hash[..ID_DIGITS].to_owned());
+            ids.extend(dependents.into_iter().map(|dependent| dependent.id));
+            topics.extend(woken);
+        }
+        let token = tokens::insert(&mut transaction, user, (name, TokenKind::Api), term, digest).await?;
+        self.commit(transaction, topics).await.map(|()| (token, ids))
     }
 
     /// Returns what else it has revoked.

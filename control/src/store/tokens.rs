@@ -10,7 +10,7 @@ use super::{Store, now_ms, optional_time, or_conflict, parsed, revocation, time,
 use crate::error::Result;
 use crate::sealing::{new_token, token_hash};
 
-const ID_DIGITS: usize = 16;
+pub(super) const ID_DIGITS: usize = 16;
 
 /// A user, and the token by which they are known.
 #[derive(Clone)]

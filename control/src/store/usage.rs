@@ -42,7 +42,8 @@ struct Shared {
     routine: String,
     limits: Limits,
     holder: &'static str,
-    command: &'static str,
+    /// How to raise a limit, up to its flag.
+    advice: String,
 }
 
 async fn shared_limits(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Vec<Shared>> {
@@ -55,10 +56,12 @@ async fn limits_of(connection: &mut AnyConnection, owner: &UserId, routine: Opti
     let routine = routine.map(ToString::to_string).unwrap_or_default();
     let row = query.bind(owner.as_str()).bind(&routine).fetch_one(connection).await?;
     let limits = document(&row, "limits")?;
-    let mut all = vec![Shared { routine: String::new(), limits, holder: "user", command: "berth user limit" }];
+    let advice = format!("An owner can raise it with: berth user limit {owner}");
+    let mut all = vec![Shared { routine: String::new(), limits, holder: "user", advice }];
     if row.try_get::<Option<String>, _>("spec")?.is_some() {
-        let limits = document::<RoutineSpec>(&row, "spec")?.limits;
-        all.push(Shared { routine, limits, holder: "routine", command: "berth routine update" });
+        let RoutineSpec { name, limits, .. } = document(&row, "spec")?;
+        let advice = format!("Raise it with: berth routine update '{name}'");
+        all.push(Shared { routine, limits, holder: "routine", advice });
     }
     Ok(all)
 }
@@ -71,7 +74,7 @@ async fn left_today(
     now: Timestamp,
 ) -> Result<Option<Allowance>> {
     let mut least = None::<Allowance>;
-    for Shared { routine, limits, holder, command } in all {
+    for Shared { routine, limits, holder, advice } in all {
         let Some(limit) = limits.max_daily_cost_usd else { continue };
         let query = sqlx::query(
             "SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) AS cost FROM charges
@@ -82,7 +85,7 @@ async fn left_today(
         let usd = limit - dollars(&row, "cost")?;
         if least.as_ref().is_none_or(|least| usd < least.usd) {
             let refusal = format!(
-                "the {holder} has spent the daily budget of ${limit}. It begins again at 00:00 UTC, and `{command} --max-daily-usd N` raises it"
+                "the {holder} has spent the daily budget of ${limit}, which begins again at 00:00 UTC. {advice} --max-daily-usd N"
             );
             least = Some(Allowance { usd, refusal });
         }
@@ -102,7 +105,7 @@ pub(super) async fn admit(connection: &mut AnyConnection, session: &SessionRecor
     if let Some(spent) = left_today(connection, &session.owner, &all, now).await?.filter(is_spent) {
         return Err(ControlError::limited(spent.refusal, tomorrow(now)));
     }
-    for Shared { routine, limits, holder, command } in &all {
+    for Shared { routine, limits, holder, advice } in &all {
         let Some(limit) = limits.max_sessions else { continue };
         // The lock makes starts on several replicas count each other.
         sqlx::query("UPDATE users SET role = role WHERE id = $1")
@@ -121,8 +124,11 @@ pub(super) async fn admit(connection: &mut AnyConnection, session: &SessionRecor
             .fetch_one(&mut *connection)
             .await?;
         if count(&row, "others")? >= limit.into() {
-            let message =
-                format!("the {holder} has reached the limit of {limit} concurrent sessions. `{command}` raises it");
+            let message = format!(
+                "the {holder} has reached the limit of {limit} concurrent session{}. Wait for one to finish, or interrupt one \
+                 (see: berth session list). {advice} --max-sessions N",
+                if limit == 1 { "" } else { "s" }
+            );
             return Err(ControlError::limited(message, now + SignedDuration::from_secs(30)));
         }
     }

@@ -104,6 +104,14 @@ impl Client {
         json(self.request(Method::POST, &format!("{}/archive", environment(name)))).await
     }
 
+    pub async fn unarchive_environment(&self, name: &str) -> Result<Environment> {
+        json(self.request(Method::POST, &format!("{}/unarchive", environment(name)))).await
+    }
+
+    pub async fn archived_environments(&self) -> Result<Vec<Environment>> {
+        self.get("/v1/environments?archived=true").await
+    }
+
     pub async fn delete_environment(&self, name: &str) -> Result<()> {
         self.signal(Method::DELETE, &environment(name)).await
     }

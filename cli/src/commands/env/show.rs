@@ -28,6 +28,10 @@ pub(super) fn describe(
         ),
         _ => (label, value),
     };
+    let saved = list(
+        spec.allow.iter().map(HostRule::to_string).chain(spec.include_trusted.then(|| "the trusted hosts".into())),
+        "\n",
+    );
     let own = fields(
         [
             (
@@ -63,6 +67,13 @@ pub(super) fn describe(
             ("Also pushes", list(&spec.push_branches, "\n")),
             ("Model fetch", when(spec.allow_model_fetch, "allowed")),
             ("Allowed", when(spec.network != NetworkLevel::None, &list(&spec.allow, "\n"))),
+            (
+                "Saved hosts",
+                when(
+                    spec.network == NetworkLevel::None && !saved.is_empty(),
+                    &format!("closed now, and open again at the level custom:\n{saved}"),
+                ),
+            ),
         ]
         .map(shorten),
     );

@@ -1,8 +1,9 @@
 //! A routine's flags.
 
+use std::mem::take;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use berth_protocol::environment::AgentKind;
 use berth_protocol::github::Bots;
 use berth_protocol::routine::RoutineSpec;
@@ -89,7 +90,7 @@ pub(crate) struct Settings {
     pause_after_failures: Option<u32>,
 }
 
-// The filters apply to every event that is given with them.
+// The filters apply to every event of the routine.
 #[derive(clap::Args)]
 struct GitHub {
     /// pull_request, issues, issue_comment, pull_request_review, pull_request_review_comment, push or release,
@@ -97,25 +98,25 @@ struct GitHub {
     #[arg(long, value_name = "EVENT[.ACTION]", value_parser = event, value_delimiter = ',')]
     on: Vec<(GitHubEvent, Option<String>)>,
     /// Only what this account wrote or pushed. Repeatable
-    #[arg(long, value_name = "LOGIN", requires = "on")]
+    #[arg(long, value_name = "LOGIN")]
     author: Vec<String>,
     /// Only with this base, pushed or released branch. * stands for any characters. Repeatable
-    #[arg(long, value_name = "PATTERN", requires = "on")]
+    #[arg(long, value_name = "PATTERN")]
     branch: Vec<String>,
     /// Only with this label. Repeatable
-    #[arg(long, value_name = "NAME", requires = "on")]
+    #[arg(long, value_name = "NAME")]
     label: Vec<String>,
     /// Only drafts, or only what is not a draft
-    #[arg(long, value_name = "true|false", requires = "on", hide_possible_values = true)]
+    #[arg(long, value_name = "true|false", hide_possible_values = true)]
     draft: Option<bool>,
     /// Only with this text in the title, body or commit message
-    #[arg(long, value_name = "TEXT", requires = "on")]
+    #[arg(long, value_name = "TEXT")]
     contains: Option<String>,
     /// Let people without write access trigger it too
-    #[arg(long, requires = "on")]
+    #[arg(long)]
     anyone: bool,
     /// Let this bot trigger it too, such as dependabot. Repeatable
-    #[arg(long, value_name = "NAME", requires = "on", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     bot: Vec<String>,
 }
 
@@ -125,21 +126,50 @@ fn event(text: &str) -> Result<(GitHubEvent, Option<String>), Invalid> {
 }
 
 impl GitHub {
-    fn triggers(self) -> Result<Vec<GitHubTrigger>> {
-        let bots = Bots::try_from(self.bot)?;
-        let trigger = |(event, action): (_, Option<String>)| GitHubTrigger {
-            event,
-            actions: action.into_iter().collect(),
-            authors: self.author.clone(),
-            branches: self.branch.clone(),
-            labels: self.label.clone(),
-            draft: self.draft,
-            contains: self.contains.clone(),
-            anyone: self.anyone,
-            bots: bots.clone(),
+    /// `--on` replaces the list of events. An event that stays keeps the filters that are not given.
+    fn over(self, old: Vec<GitHubTrigger>) -> Result<Vec<GitHubTrigger>> {
+        let mut triggers = match self.on.is_empty() {
+            true => old,
+            false => self.on.iter().flat_map(|(event, action)| triggers_for(*event, action.as_ref(), &old)).collect(),
         };
-        Ok(self.on.into_iter().map(trigger).collect())
+        let has_list = [&self.author, &self.branch, &self.label, &self.bot].iter().any(|list| !list.is_empty());
+        let has_filter = has_list || self.draft.is_some() || self.contains.is_some() || self.anyone;
+        ensure!(!has_filter || !triggers.is_empty(), "a filter needs an event: add --on EVENT");
+        let bots = Bots::try_from(self.bot)?;
+        for trigger in &mut triggers {
+            trigger.authors = or_keep(self.author.clone(), take(&mut trigger.authors));
+            trigger.branches = or_keep(self.branch.clone(), take(&mut trigger.branches));
+            trigger.labels = or_keep(self.label.clone(), take(&mut trigger.labels));
+            trigger.draft = self.draft.or(trigger.draft);
+            trigger.contains = self.contains.clone().or(trigger.contains.take());
+            trigger.anyone |= self.anyone;
+            if !bots.is_empty() {
+                trigger.bots = bots.clone();
+            }
+        }
+        triggers.dedup();
+        Ok(triggers)
     }
+}
+
+/// With the filters of the old triggers for this action, or else of those for this event.
+fn triggers_for(event: GitHubEvent, action: Option<&String>, old: &[GitHubTrigger]) -> Vec<GitHubTrigger> {
+    let of_event: Vec<_> = old.iter().filter(|old| old.event == event).collect();
+    let of_action = of_event.iter().copied().filter(|old| action.is_some_and(|action| old.actions.contains(action)));
+    let unfiltered = GitHubTrigger {
+        event,
+        actions: Vec::new(),
+        authors: Vec::new(),
+        branches: Vec::new(),
+        labels: Vec::new(),
+        draft: None,
+        contains: None,
+        anyone: false,
+        bots: Bots::default(),
+    };
+    let of_action = of_action.collect();
+    let kept = or_keep(or_keep(of_action, of_event), vec![&unfiltered]);
+    kept.into_iter().map(|old| GitHubTrigger { actions: Vec::from_iter(action.cloned()), ..old.clone() }).collect()
 }
 
 fn or_keep<T>(given: Vec<T>, old: Vec<T>) -> Vec<T> {
@@ -169,7 +199,7 @@ impl Settings {
             cron: or_keep(self.cron, old.cron),
             at: or_keep(self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?, old.at),
             timezone,
-            github: or_keep(self.github.triggers()?, old.github),
+            github: self.github.over(old.github)?,
             allow_overlap: self.allow_overlap || old.allow_overlap,
             budget: self.budget.over(old.budget),
             limits: self.limits.over(old.limits),

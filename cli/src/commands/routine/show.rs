@@ -13,7 +13,7 @@ fn coming(routine: &Routine) -> impl Iterator<Item = String> {
     routine.next.iter().map(move |time| times::show(*time, &zone))
 }
 
-fn trigger(trigger: &GitHubTrigger) -> String {
+pub(super) fn trigger(trigger: &GitHubTrigger) -> String {
     let lists =
         [("", &trigger.actions), ("by ", &trigger.authors), ("on ", &trigger.branches), ("labelled ", &trigger.labels)];
     let filters = lists
@@ -40,6 +40,7 @@ pub(super) fn routine(routine: &Routine) -> String {
         (spec.auto_fix.is_some(), "auto-fix"),
         (spec.allow_overlap, "runs may overlap"),
     ];
+    let or_none = |limits: String| if limits.is_empty() { "no limit".into() } else { limits };
     fields([
         ("Routine", format!("{} ({})", spec.name, routine.id)),
         ("Paused", routine.paused_reason.clone().unwrap_or_default()),
@@ -58,8 +59,8 @@ pub(super) fn routine(routine: &Routine) -> String {
         ("GitHub", list(spec.github.iter().map(trigger), "\n")),
         ("Events", list(routine.feeds.iter().map(feed), "\n")),
         ("Fire URL", list(routine.has_token.then_some(&routine.fire_url), "")),
-        ("Each run", describe_budget(spec.budget)),
-        ("All runs", describe_limits(spec.limits)),
+        ("Each run", or_none(describe_budget(spec.budget))),
+        ("All runs", or_none(describe_limits(spec.limits))),
         ("Each auto-fix", list(spec.auto_fix.iter().map(|fix| fix.describe_limits()), "")),
     ])
 }
