@@ -38,6 +38,8 @@ pub(crate) struct Progress {
     pub(crate) is_yielding: bool,
     pub(crate) stopping: Option<Stopping>,
     pub(crate) checkpoint_error: Option<String>,
+    /// Why it last gave up its sandbox.
+    pub(crate) suspension: Option<String>,
     pub(crate) prompts: Vec<Prompt>,
     pub(crate) steps: Vec<Step>,
     pub(crate) waiting: Option<String>,
@@ -87,6 +89,7 @@ impl Default for Progress {
             is_yielding: false,
             stopping: None,
             checkpoint_error: None,
+            suspension: None,
             prompts: Vec::new(),
             steps: Vec::new(),
             waiting: None,
@@ -146,7 +149,7 @@ impl Progress {
         let in_turn = self.turns_started > self.turns_finished;
         match (self.state, event) {
             (_, Event::AutoFix { on, .. }) => self.auto_fix = *on,
-            (Archived, Event::Unarchived) if self.has_begun => self.state = Suspended,
+            (Archived, Event::Unarchived) if self.has_begun => (self.state, self.suspension) = (Suspended, None),
             (_, Event::Retried) => {
                 let done = self.turns_sent - self.check_retry()?;
                 (self.turns_started, self.turns_finished) = (done, done);
@@ -228,7 +231,9 @@ impl Progress {
             (_, Event::TurnFinished(outcome)) if in_turn && outcome.turn == self.turns_started => {
                 self.turns_finished = outcome.turn
             }
-            (_, Event::Suspended { .. }) if !in_turn => {
+            (_, Event::Suspended { reason }) if !in_turn => {
+                let jobs = if self.has_jobs { ". Its background jobs were ended" } else { "" };
+                self.suspension = Some(format!("{reason:.2000}{jobs}"));
                 self.leave_runner(if self.unanswered() > 0 { Queued } else { Suspended });
             }
             (_, Event::Exported { id, .. }) => {
@@ -311,7 +316,7 @@ impl Progress {
                 events
             }
             (State::Queued | State::Starting | State::Suspended, _) => Vec::new(),
-            (State::Idle, _) if !self.is_suspending => Vec::new(),
+            (State::Idle, _) if !self.is_suspending && self.exports.is_empty() => Vec::new(),
             _ => vec![Event::Interrupt { turn: current }],
         })
     }
@@ -404,6 +409,11 @@ impl Progress {
     /// Whether it has a sandbox in which a turn has run, and which may so hold more than the last checkpoint.
     pub(crate) fn has_unstored_work(&self) -> bool {
         self.holds_lease() && self.state != State::Starting
+    }
+
+    /// Whether something has been running in its sandbox since the last checkpoint.
+    pub(crate) fn is_at_work(&self) -> bool {
+        self.turns_started > self.turns_finished || self.in_background || self.has_jobs
     }
 
     fn wake(&mut self) {

@@ -255,6 +255,8 @@ pub struct Session {
     pub checkpoint_error: Option<String>,
     /// What the agent is waiting to be told.
     pub prompts: Vec<Prompt>,
+    /// Why a suspended session gave up its sandbox.
+    pub suspended_because: Option<String>,
     /// Why the session is still queued.
     pub waiting: Option<String>,
     pub error: Option<String>,

@@ -8,7 +8,7 @@ use berth_protocol::session::State;
 use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 
 use crate::agent::{Agent, Message};
@@ -39,13 +39,16 @@ pub(crate) async fn hold<A: Agent>(
     let (mut activity, mut since, mut follow_up_by) = (Activity::InTurn, Instant::now(), None);
     // The latest turn to start here, whether it is still going, and a later one that an interrupt has named.
     let (mut latest_turn, mut is_in_turn, mut interrupted_early) = (0, false, None);
-    let mut has_reported_jobs = false;
+    let (mut has_reported_jobs, exports_cancelled) = (false, watch::Sender::new(false));
 
     let cause = loop {
         let (is_free, stage) = (agents_turn.is_none() && own_part.is_none(), *stages.borrow_and_update());
         if is_free {
             is_in_turn = false;
             turns.cancelled.send_replace(false);
+        }
+        if exports.is_empty() || (is_free && wanted.is_some()) {
+            exports_cancelled.send_replace(!exports.is_empty());
         }
         // A self-hosted runner counts an agent's process as the session, and has hooks for its end.
         if let Some(status) = agent.exit_status().filter(|_| is_free && session.self_hosted().is_some()) {
@@ -92,6 +95,8 @@ pub(crate) async fn hold<A: Agent>(
             session.tracker.set_idle(matches!(activity, Activity::Idle | Activity::Asking).then_some(now));
         }
         let due = clock.deadline(stage, activity, since).map(|(at, cause)| sleep_until(at).map(|()| cause));
+        // An export does not keep the sandbox from a session that needs it.
+        let can_be_evicted = is_free && wanted.is_none() && !was_working && settles_at.is_none() && !agent.is_asking();
         let evicted = async move {
             sleep_until(since).await;
             runner.idlers.wait_for_eviction(id, since).await
@@ -143,6 +148,7 @@ pub(crate) async fn hold<A: Agent>(
                 }
                 Event::Interrupt { .. } => {
                     turns.cancelled.send_replace(own_part.is_some());
+                    exports_cancelled.send_replace(!is_in_turn);
                     agent.interrupt()
                 }
                 Event::Answer(answer) => agent.answer(answer),
@@ -150,7 +156,7 @@ pub(crate) async fn hold<A: Agent>(
                 Event::Yield { reason } => wanted = Some(Cause::Dismissed(reason).into()),
                 Event::Stopping { becomes: State::Archived, .. } => break Cause::Archived,
                 Event::Stopping { reason, .. } => break Cause::Dismissed(reason),
-                Event::Export { id, export } => exports.push(export::answer(session, machine, id, export)),
+                Event::Export { id, export } => exports.push(export::answer(session, machine, id, export, exports_cancelled.subscribe())),
                 _ => {}
             },
             Some(cause) = OptionFuture::from(due) => match cause {
@@ -172,7 +178,7 @@ pub(crate) async fn hold<A: Agent>(
                 }
             }
             Some(()) = OptionFuture::from(settles_at.map(sleep_until)) => {}
-            eviction = evicted, if activity == Activity::Idle => wanted = Some(Parting { cause: Cause::Evicted, _eviction: eviction }),
+            eviction = evicted, if can_be_evicted => wanted = Some(Parting { cause: Cause::Evicted, _eviction: eviction }),
         }
     };
 

@@ -7,7 +7,7 @@ use berth_protocol::session::{BUNDLE_REF, Export};
 use berth_protocol::{Digest, Hasher};
 use berth_work::{Operation, Report};
 use tokio::io::AsyncSeekExt;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::io::InspectWriter;
 
 use crate::agent::Claude;
@@ -20,8 +20,21 @@ use crate::work::Work;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(crate) async fn answer(session: &Session<'_>, machine: &Machine, id: u64, export: Export) {
-    let (digest, left_out, error) = match produce(session, machine, export).await {
+/// How long an export may go on once its session is to give up its sandbox, or has been interrupted.
+const CANCEL_GRACE: Duration = Duration::from_secs(10);
+
+pub(crate) async fn answer(
+    session: &Session<'_>,
+    machine: &Machine,
+    id: u64,
+    export: Export,
+    mut cancelled: watch::Receiver<bool>,
+) {
+    let given_up = async move {
+        drop(cancelled.wait_for(|is| *is).await);
+        tokio::time::sleep(CANCEL_GRACE).await;
+    };
+    let (digest, left_out, error) = match produce(session, machine, export, given_up).await {
         Ok((digest, left_out)) => (Some(digest), left_out, None),
         Err(error) => (None, Vec::new(), Some(format!("cannot read the session's work: {error}"))),
     };
@@ -34,16 +47,22 @@ pub(crate) async fn answer_all(
     machine: &Machine,
     mut inbox: mpsc::UnboundedReceiver<Event>,
 ) -> Parting {
+    let never = watch::Sender::new(false);
     while let Ok(event) = inbox.try_recv() {
         if let Event::Export { id, export } = event {
-            answer(session, machine, id, export).await;
+            answer(session, machine, id, export, never.subscribe()).await;
         }
     }
     Cause::Read.into()
 }
 
 /// Returns the uploaded export, and the notices that name what it leaves out.
-async fn produce(session: &Session<'_>, machine: &Machine, export: Export) -> Result<(Digest, Vec<String>)> {
+async fn produce(
+    session: &Session<'_>,
+    machine: &Machine,
+    export: Export,
+    given_up: impl Future<Output = ()>,
+) -> Result<(Digest, Vec<String>)> {
     let operation = match export {
         Export::Diff => Some(Operation::Diff),
         Export::Bundle { checkout } => {
@@ -55,7 +74,7 @@ async fn produce(session: &Session<'_>, machine: &Machine, export: Export) -> Re
     let (mut file, mut hasher) = (tokio::fs::File::from(tempfile::tempfile()?), Hasher::default());
     let mut out = InspectWriter::new(&mut file, |bytes| hasher.update(bytes));
     let reports = match operation {
-        Some(operation) => Work { session, machine }.run(operation, TIMEOUT, &mut out, std::future::pending()).await?,
+        Some(operation) => Work { session, machine }.run(operation, TIMEOUT, &mut out, given_up).await?,
         None => {
             let arguments = Claude::transcript(session, machine).into();
             machine.capture(include_str!("scripts/conversation.sh"), arguments, &mut out).await.map(|()| Vec::new())?

@@ -8,12 +8,13 @@ use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::trigger::{Origin, Source};
 use berth_work::{Operation, Pending, Problem};
 use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use crate::agent::{Message, NOT_RUN};
 use crate::checkpoint::{Occasion, Saver};
 use crate::delivery::{Delivery, Description, Purpose, question};
 use crate::error::RunnerError;
-use crate::machine::Machine;
+use crate::machine::{Body, Machine};
 use crate::session::Session;
 use crate::work::Work;
 
@@ -26,6 +27,9 @@ const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How long a checkpoint may go on after an interrupt. Most finish within it, and their turn with them.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
+
+/// How long after a failed checkpoint the end of its sandbox may become known.
+const DEATH_NOTICE: Duration = Duration::from_millis(100);
 
 const FIX_PROMPT: &str = "Your work could not be committed and pushed. The reason is in the data that came with this \
     message. Fix its cause. Do not turn off or bypass a hook, and do not discard anyone else's changes. When you finish, \
@@ -185,7 +189,7 @@ impl<'a> Turns<'a> {
         let (Some(answer), mut interrupted) = (answer, self.interrupted.subscribe()) else { return String::new() };
         tokio::select! {
             answer = answer => answer.unwrap_or_default(),
-            _ = tokio::time::timeout(DESCRIPTION_TIMEOUT, interrupted.wait_for(|is| *is)) => String::new(),
+            _ = timeout(DESCRIPTION_TIMEOUT, interrupted.wait_for(|is| *is)) => String::new(),
         }
     }
 
@@ -205,7 +209,7 @@ impl<'a> Turns<'a> {
                     "berth keeps trying, and the turn finishes when it succeeds. An interrupt gives the turn up";
                 self.report_failure(&cause, advice).await;
             }
-            if tokio::time::timeout(pause, interrupted.wait_for(|is| *is)).await.is_ok() {
+            if timeout(pause, interrupted.wait_for(|is| *is)).await.is_ok() {
                 let reason = format!("the turn ran, and its files could not be stored: {cause}");
                 self.session.reporter.send(Event::TurnLost { turn: outcome.turn, reason }).await;
                 return Next::Nothing;
@@ -223,8 +227,18 @@ impl<'a> Turns<'a> {
             tokio::time::sleep(CANCEL_GRACE).await;
         };
         tokio::select! {
-            saved = self.saver.save(occasion) => saved,
+            saved = self.saver.save(occasion) => self.with_true_cause(saved).await,
             () = given_up => Err(RunnerError("the checkpoint was interrupted".into())),
+        }
+    }
+
+    /// If the sandbox's supervisor has died, that is the cause, and not the socket that it left broken.
+    async fn with_true_cause(&self, saved: Result<(), RunnerError>) -> Result<(), RunnerError> {
+        match (&saved, &self.machine.body) {
+            (Err(_), Body::Sandboxed { sandbox, .. }) if timeout(DEATH_NOTICE, self.machine.ended()).await.is_ok() => {
+                sandbox.cause_of_death().await.map_or(saved, |cause| Err(RunnerError(cause)))
+            }
+            _ => saved,
         }
     }
 
@@ -260,7 +274,7 @@ impl<'a> Turns<'a> {
 
     /// For a sandbox that cannot be kept.
     pub(crate) async fn save_last(&self) {
-        if let Err(RunnerError(failure)) = self.saver.save_last().await {
+        if let Err(RunnerError(failure)) = self.with_true_cause(self.saver.save_last().await).await {
             self.report_failure(&failure, "What changed since the last checkpoint is lost").await;
         }
     }

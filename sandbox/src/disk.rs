@@ -21,6 +21,8 @@ const SERVER_RESERVE: u64 = 64 << 20;
 const RESERVE: u64 = SERVER_RESERVE + (64 << 20);
 /// Checkpoints beyond this size are given a quarter more room, because a late stop costs more with a large writer.
 const LARGE_CHECKPOINTS: u64 = 320 << 20;
+/// What each further writer may take, with its checkpoint, before a watcher stops it.
+const LATE_STOP: u64 = 32 << 20;
 const RESERVED_FILES: u64 = 4096;
 
 /// What a sandbox may write between two checkpoints however full the host is, so that a turn can still clean up.
@@ -122,9 +124,13 @@ impl Budget {
         self.saved = used;
     }
 
-    /// Records what the sandbox uses, and returns how much more the host has room for.
+    /// For a sandbox that is watched. Records what it uses, and returns how much more the host has room for.
     pub(crate) fn room(&mut self, used: u64) -> Result<Space> {
-        Ok(self.room_within(Space::free_in(&self.folder)?, used, 0))
+        let is_large_writer =
+            |(folder, demand): &(&PathBuf, &Demand)| **folder != self.folder && demand.unsaved > MIN_ALLOWANCE;
+        let late_stops = lock(&DEMANDS).iter().filter(is_large_writer).count() as u64 * LATE_STOP;
+        let free = Space::free_in(&self.folder)?.minus(Space { bytes: late_stops, files: 0 });
+        Ok(self.room_within(free, used, 0))
     }
 
     /// Read `free` before `unflushed`, or what is flushed in between counts twice.

@@ -1,6 +1,6 @@
 //! Interrupting, archiving and giving way to another user. None of them costs a session its files or its next turn.
 
-use crate::bed::{Ran, Turn, sealed, with_berth};
+use crate::bed::{Ran, Remote, Turn, sealed, with_berth};
 
 #[test]
 fn archiving_stores_what_a_turn_and_a_job_have_written() {
@@ -65,7 +65,22 @@ fn one_users_background_jobs_cannot_keep_another_user_out() {
         let own = bed.shell("", "echo hi");
         assert_eq!(own.ok(), "hi");
         assert!(bed.events(&own.session_id, "waiting")[0]["reason"].as_str().unwrap().contains("all 2 sandboxes"));
-        assert_eq!(as_member("session show", &first).json()["state"], "suspended");
+        let because = as_member("session show", &first).json()["suspended_because"].to_string();
+        assert!(because.contains("another user was waiting") && because.contains("jobs were ended"), "{because}");
         assert_eq!(Turn::of(as_member(&format!("send {first}"), "cat /log")).ok(), "stored");
+    });
+}
+
+#[test]
+fn a_diff_that_never_ends_does_not_keep_its_sandbox() {
+    sealed(|bed| {
+        bed.start(&["--capacity", "1"]);
+        let remote = Remote::connected(bed, "git.test");
+        let stall = "git config filter.slow.clean 'sleep 1001'; echo 'new filter=slow' > .gitattributes; echo x > new";
+        let session = bed.shell(&format!("--repo {}", remote.url), stall);
+        let diff = bed.command("session diff", &[&session.session_id]).spawn().unwrap();
+        bed.await_process("sleep 1001");
+        assert_eq!(bed.shell("", "echo hi").ok(), "hi");
+        Ran::of(diff).fails_with("interrupted");
     });
 }

@@ -25,6 +25,7 @@ pub(crate) enum Reason {
     Submodule,
     Branch,
     Stash,
+    TooLarge,
 }
 
 impl Reason {
@@ -44,6 +45,7 @@ impl Reason {
                  that attaches a submodule's repository with another --repo can push them"
             ),
             Self::Branch => format!("Left out: the unpushed commits of the other branches {names}"),
+            Self::TooLarge => format!("Left out, as they are larger than 5 GiB: {names}. {include}"),
             Self::Stash => format!("Left out: the stashed changes {names}"),
         }
     }

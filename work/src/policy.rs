@@ -54,6 +54,9 @@ pub(crate) fn scan(blobs: &mut Blobs, entry: &Entry) -> Result<(BTreeSet<String>
     Ok((keys, markers / 3))
 }
 
+/// The most that Git LFS takes on GitHub. git would read every byte of a larger one, even of a sparse disk image.
+const MAX_FILE_BYTES: u64 = 5 << 30;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Destination {
     /// A commit that others will see.
@@ -126,6 +129,9 @@ impl<'a> Policy<'a> {
             None if self.services.created(&file) => self.left_out.add(Reason::Service, path),
             None if !path.is_folder() && is_named_like_a_credential(&file) => {
                 self.left_out.add(Reason::Credential, path)
+            }
+            None if file.symlink_metadata().is_ok_and(|status| status.len() > MAX_FILE_BYTES) => {
+                self.left_out.add(Reason::TooLarge, path)
             }
             None => return true,
         }

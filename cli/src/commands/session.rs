@@ -220,6 +220,7 @@ fn describe(session: &Session) -> String {
         ("Session", session.session_id.to_string()),
         ("Title", session.title.clone()),
         ("State", session.state.to_string()),
+        ("Because", session.suspended_because.clone().unwrap_or_default()),
         ("Waiting", session.waiting.clone().unwrap_or_default()),
         ("Background", if session.background_jobs { "Jobs that a turn started are running" } else { "" }.into()),
         ("Stopping", list(session.becomes.map(|state| format!("Storing its files, and then {state}")), "")),

@@ -110,6 +110,7 @@ impl Control {
             steps: progress.steps,
             turns: progress.turns_sent,
             prompts: progress.prompts,
+            suspended_because: progress.suspension.filter(|_| progress.state == State::Suspended),
             waiting: progress.waiting,
             error: progress.error,
             last_event,

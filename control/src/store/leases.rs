@@ -219,6 +219,12 @@ impl Store {
         if query.bind(id.as_str()).bind(expired_before).execute(&mut *log.transaction).await?.rows_affected() == 0 {
             return Ok(());
         }
+        if log.session.progress.is_at_work() {
+            let message = format!(
+                "The session's files could not be stored: {cause}. What changed since the last checkpoint is lost."
+            );
+            log.append(Event::CheckpointFailed { message }).await?;
+        }
         log.append(log.session.progress.after_losing_runner(cause)).await?;
         log.commit().await.map(drop)
     }

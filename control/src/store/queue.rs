@@ -21,6 +21,9 @@ const MAX_COUNTED: u64 = 1000;
 /// A session that has been queued for less is probably being claimed.
 const CLAIM_TIME: SignedDuration = SignedDuration::from_secs(2);
 
+/// An idle sandbox that a waiting user has not got in this time is not counted on.
+const HANDOVER_TIME: SignedDuration = SignedDuration::from_secs(30);
+
 /// How many of a pool's sandboxes each user keeps busy.
 pub(super) async fn held(connection: &mut AnyConnection, pool: &PoolId) -> Result<HashMap<UserId, u64>> {
     let query = sqlx::query(
@@ -66,7 +69,11 @@ async fn shortage(connection: &mut AnyConnection, session: &SessionRecord) -> Re
     let advice =
         "See them with `berth session list --state running,needs_input`, and free one with `berth session suspend`";
     Ok(if busy + queued >= slots && own == 0 {
-        Some(format!("all {slots} sandboxes are in use. The user with the fewest gets the next one"))
+        Some(format!(
+            "all {slots} sandboxes are in use. The user with the fewest gets the next one. If you have none, berth \
+             frees one for you after {} minutes, unless each is running its user's only turn",
+            fairness::MAX_WAIT.as_mins()
+        ))
     } else if own + queued >= share && busy < slots && share < slots && has_several_users(connection).await? {
         let kept = slots - share;
         Some(format!(
@@ -197,10 +204,13 @@ impl Store {
         );
         let slots =
             query.bind(pool.as_str()).fetch_all(&self.reader).await?.iter().map(slot).collect::<Result<Vec<_>>>()?;
-        if (slots.len() as u64) < runners.iter().map(|runner| u64::from(runner.capacity)).sum() {
+        let mut waiters = self.waiters(pool).await?;
+        if runners.iter().any(|runner| runner.active_sessions < runner.capacity) {
             return Ok(());
+        } else if (slots.len() as u64) < runners.iter().map(|runner| u64::from(runner.capacity)).sum() {
+            waiters.retain(|waiter| now.duration_since(waiter.since) >= HANDOVER_TIME);
         }
-        for (id, request) in fairness::make_room(slots, &self.waiters(pool).await?, now) {
+        for (id, request) in fairness::make_room(slots, &waiters, now) {
             let Some(mut log) = self.lock_if_present(&id).await? else { continue };
             if log.session.progress.has_unstored_work() {
                 let reason = "all sandboxes were busy, and another user was waiting for their share".to_owned();

@@ -336,7 +336,7 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
     assert_eq!(site.store.session(&lease.session_id).await.unwrap().progress.state, State::Running);
 
     site.store.enforce_deadlines(in_seconds(25 * 3600)).await.unwrap();
-    assert_eq!(site.log(&lease.session_id).await[3..], ["turn_lost", "suspended"]);
+    assert_eq!(site.log(&lease.session_id).await[3..], ["checkpoint_failed", "turn_lost", "suspended"]);
     assert_eq!(site.log(&unclaimed).await, ["message", "waiting", "turn_lost", "failed"]);
     site.store.send_message(&lease.session_id, "next".into(), None).await.unwrap();
     let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();

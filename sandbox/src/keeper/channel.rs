@@ -47,7 +47,7 @@ impl Channel {
         control.push(SendAncillaryMessage::ScmRights(descriptors));
         retry_on_intr(|| rustix::net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL))
             .map(drop)
-            .step("reach the keeper of the sandboxes")
+            .step("reach the sandbox supervisor")
     }
 
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>)> {
@@ -57,9 +57,9 @@ impl Channel {
         let received = retry_on_intr(|| {
             rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)
         });
-        let length = received.step("hear from the keeper of the sandboxes")?.bytes;
+        let length = received.step("hear from the sandbox supervisor")?.bytes;
         if length == 0 {
-            return Err(SandboxError::new("the keeper of the sandboxes has ended"));
+            return Err(SandboxError::new("the sandbox supervisor has ended"));
         }
         let descriptors = control.drain().flat_map(|message| match message {
             RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),

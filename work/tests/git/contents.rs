@@ -154,6 +154,14 @@ fn credentials_and_conflict_markers_are_held_back_and_named() {
 }
 
 #[test]
+fn a_huge_sparse_file_is_named_and_never_read() {
+    let session = Session::new("");
+    session.turn("truncate -s 1T disk.img; touch note");
+    session.deliver().ok().names(&["larger than 5 GiB: disk.img"]);
+    assert_eq!((session.pushed(), session.diff()), ("A note".into(), "note".into()));
+}
+
+#[test]
 fn a_key_is_found_at_the_end_of_a_large_file() {
     let session = Session::new("");
     session.turn(r"truncate -s 17M large; printf -- '\n-----BEGIN PRIVATE KEY-----\nsecret\n' >> large");
