@@ -86,6 +86,12 @@ impl Disk {
         folders.filter_map(|folder| free_bytes(folder)).min()
     }
 
+    /// What one session's earlier checkpoints may take of the blobs' disk.
+    pub(crate) fn max_history_bytes(&self) -> u64 {
+        let disk = self.blob_folder.as_ref().and_then(|folder| statvfs(folder).ok()).filter(|disk| disk.f_blocks > 0);
+        disk.map_or(u64::MAX, |disk| disk.f_blocks.saturating_mul(disk.f_frsize) / 10)
+    }
+
     /// Whether the database's disk is short of space.
     pub(crate) fn is_low(&self) -> bool {
         let Some(reserve) = &self.reserve else { return false };

@@ -19,6 +19,10 @@ const MAX_CHAIN: usize = 32;
 /// A layer of this size is always worth joining to those above it.
 const SMALL_LAYER: u64 = 64 << 10;
 
+/// So many layers of this size are squashed at once, or the chain could take 32 times the session's disk limit.
+const MAX_LARGE_LAYERS: usize = 3;
+const LARGE_LAYER: u64 = 64 << 20;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Occasion {
     TurnEnd(u32),
@@ -78,7 +82,8 @@ impl<'a> Saver<'a> {
 
         let layers = &mut chain.uploaded.layers;
         if self.machine.is_sandboxed()
-            && ((occasion == Occasion::Parting && is_worth_squashing(layers)) || layers.len() >= MAX_CHAIN)
+            && (((occasion == Occasion::Parting || is_heavy(layers)) && is_worth_squashing(layers))
+                || layers.len() >= MAX_CHAIN)
             && let Err(error) = self.squash(layers).await
         {
             tracing::warn!(%error, session = %self.session.tenure.lease.session_id, "cannot squash a checkpoint");
@@ -163,6 +168,11 @@ fn worth_keeping(layers: &[Layer]) -> usize {
     layers.iter().rposition(dwarfs).map_or(0, |at| at + 1)
 }
 
+/// Whether its top may be several copies of the same large files, as when each turn builds a project again.
+fn is_heavy(layers: &[Layer]) -> bool {
+    layers[worth_keeping(layers)..].iter().filter(|layer| layer.bytes >= LARGE_LAYER).count() >= MAX_LARGE_LAYERS
+}
+
 /// Not if one of the layers to be joined dwarfs the rest. Nearly all the work would then go into writing that one again.
 fn is_worth_squashing(layers: &[Layer]) -> bool {
     let sizes = || layers[worth_keeping(layers)..].iter().map(|layer| layer.bytes);
@@ -175,6 +185,15 @@ mod tests {
     use berth_protocol::Digest;
 
     use super::*;
+
+    #[test]
+    fn a_few_large_layers_of_like_size_are_squashed_early() {
+        let heavy = |mib: &[u64]| {
+            is_heavy(&mib.iter().map(|mib| Layer { digest: Digest::of(""), bytes: mib << 20 }).collect::<Vec<_>>())
+        };
+        assert!(heavy(&[200, 1, 200, 200]) && heavy(&[9000, 200, 200, 200]));
+        assert!(!heavy(&[200, 200]) && !heavy(&[9000, 200, 200]) && !heavy(&[10; 20]));
+    }
 
     fn chain(kib: &[u64]) -> Vec<Layer> {
         kib.iter().map(|kib| Layer { digest: Digest::of(""), bytes: kib << 10 }).collect()

@@ -49,7 +49,8 @@ impl Log<'_> {
 
     /// Removes the oldest checkpoints, until the layers that the latest does not need are within their limit.
     async fn trim_checkpoints(&mut self, latest: i64) -> Result<()> {
-        let (id, limit) = (self.session.id.as_str(), self.store.limits.checkpoint_history_bytes);
+        let id = self.session.id.as_str();
+        let limit = self.store.limits.checkpoint_history_bytes.min(self.store.disk.max_history_bytes());
         let query = sqlx::query(
             "SELECT MAX(checkpoint_seq) AS last FROM (
                 SELECT checkpoint_seq, SUM(bytes) OVER (ORDER BY checkpoint_seq DESC) AS total FROM blob_uses
@@ -67,7 +68,7 @@ impl Log<'_> {
         let Some(turn) = turns.into_iter().max() else { return Ok(()) };
         let message = format!(
             "The session can no longer be forked at turn {turn} or earlier, because its earlier checkpoints passed the \
-             limit of {}. Its current files are kept. The operator can raise --checkpoint-history-limit.",
+             limit of {}. Its current files are kept. The operator can raise --checkpoint-history-limit, up to a tenth of the disk.",
             ByteSize(limit)
         );
         self.append_one(Event::Notice { message }).await.map(drop)
