@@ -14,7 +14,7 @@ use crate::agent::Claude;
 use crate::error::Result;
 use crate::machine::Machine;
 use crate::parting::Parting;
-use crate::release::Cause;
+use crate::release::{Cause, Stage};
 use crate::session::Session;
 use crate::work::Work;
 
@@ -47,12 +47,20 @@ pub(crate) async fn answer_all(
     machine: &Machine,
     mut inbox: mpsc::UnboundedReceiver<Event>,
 ) -> Parting {
-    let never = watch::Sender::new(false);
-    while let Ok(event) = inbox.try_recv() {
-        if let Event::Export { id, export } = event {
-            answer(session, machine, id, export, never.subscribe()).await;
+    let (cancelled, mut stage) = (watch::Sender::new(false), session.runner.stage.subscribe());
+    let answering = async {
+        while let Ok(event) = inbox.try_recv() {
+            if let Event::Export { id, export } = event {
+                answer(session, machine, id, export, cancelled.subscribe()).await;
+            }
         }
-    }
+    };
+    let cancel_on_drain = async {
+        drop(stage.wait_for(|stage| matches!(stage, Stage::Draining(_))).await);
+        cancelled.send_replace(true);
+        std::future::pending().await
+    };
+    tokio::select! { () = answering => {}, () = cancel_on_drain => {} }
     Cause::Read.into()
 }
 

@@ -194,11 +194,19 @@ impl Turn {
             let StoredEvent { state, event, .. } = tokio::select! {
                 stored = view.next_event() => stored?,
                 _ = interrupts.recv() => {
-                    if std::mem::replace(&mut interrupted, true) || (sent.turn > 1 && !is_ours && !self.shows_earlier) {
+                    if std::mem::replace(&mut interrupted, true) {
                         bail!("stopped waiting. The session goes on: berth session attach {}", sent.session_id);
                     }
                     // An earlier turn that is on show is the one that the user means.
-                    client.interrupt(&sent.session_id, is_ours.then_some(sent.turn)).await?;
+                    let (id, turn) = (&sent.session_id, Some(sent.turn).filter(|_| is_ours || !self.shows_earlier));
+                    if turn.is_some() && client.session(id).await?.current_turn.is_some_and(|current| current < sent.turn) {
+                        bail!(
+                            "stopped waiting. The message is still queued behind another turn, and will run. \
+                             Once it has started, end it with: berth session interrupt {id} --turn {}",
+                            sent.turn
+                        );
+                    }
+                    client.interrupt(id, turn).await?;
                     continue;
                 }
             };

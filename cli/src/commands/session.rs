@@ -301,7 +301,11 @@ async fn suspend(client: &Client, id: &SessionId) -> Result<Session> {
         State::Suspended => return Ok(asked),
         State::Queued => bail!("the session is queued, and has no sandbox yet"),
         _ if asked.current_turn.is_none() => {}
-        _ => output::note("Waiting for the turn to finish. To end it now: berth session interrupt"),
+        State::NeedsInput => output::note(format_args!(
+            "Its turn is waiting for your answer, and it is suspended after that turn. Answer with \
+             `berth session answer {id}`, or end the turn with `berth session interrupt {id}`."
+        )),
+        _ => output::note(format_args!("Waiting for the turn to finish. To end it now: berth session interrupt {id}")),
     }
     let mut follower = Follower::new(client, id, asked.last_event);
     loop {

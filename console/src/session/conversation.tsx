@@ -160,6 +160,8 @@ function Composer({ session, path }: SessionProps) {
       <button type="button" disabled>
         Interrupting…
       </button>
+    ) : session.background_jobs && turn == null ? (
+      <Action run={() => call("POST", `${path}/suspend`)}>Stop jobs and suspend</Action>
     ) : (
       <Action run={stop}>Interrupt</Action>
     ));

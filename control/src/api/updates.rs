@@ -20,7 +20,7 @@ use crate::error::{ControlError, Result};
 pub(super) const MAX_ATTEMPTS: usize = 100;
 
 /// What answers have besides settings.
-const READ_ONLY: [&str; 17] = [
+const READ_ONLY: [&str; 18] = [
     "id",
     "owner_id",
     "created_at",
@@ -30,6 +30,7 @@ const READ_ONLY: [&str; 17] = [
     "snapshots",
     "trusted",
     "used_by",
+    "default_disk_bytes",
     "environment_id",
     "paused",
     "paused_reason",
