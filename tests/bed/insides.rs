@@ -27,6 +27,19 @@ impl Bed {
         // A writable layer with a filesystem of its own is mounted only for its thread of the keeper.
         let script = r#"grep -rqsF -D skip -e "$1" "$2" /proc/[0-9]*/task/*/root"$2"/sandboxes/work/*/disk/upper"#;
         Command::new("sh").args(["-c", script, "sh", text]).arg(self.data_dir()).status().unwrap().success()
+            || self.data_dir().join("control/berth.db").exists() && self.compressed_events().contains(text)
+    }
+
+    /// What grep cannot see in the database.
+    fn compressed_events(&self) -> String {
+        let hex = self.sqlite("SELECT COALESCE(group_concat(hex(packed), ''), '') FROM events");
+        let frames: Vec<_> =
+            (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+        if frames.is_empty() {
+            String::new()
+        } else {
+            String::from_utf8_lossy(&zstd::decode_all(&frames[..]).unwrap()).into()
+        }
     }
 
     /// The cgroups of this bed's sandboxes, in every hierarchy.
