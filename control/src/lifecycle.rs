@@ -302,9 +302,10 @@ impl Progress {
             }
             _ => {}
         }
-        let is_all_it_has = !self.has_begun && !self.auto_fix && self.open_turns() <= 1;
+        // Its setup may be what hangs, so it is not started again. A retry runs all its messages.
+        let is_new = !self.has_begun && !self.auto_fix;
         Ok(match (self.state, current) {
-            (State::Queued | State::Starting, _) if is_all_it_has => vec![Event::Failed { message: reason() }],
+            (State::Queued | State::Starting, _) if is_new => vec![Event::Failed { message: reason() }],
             (State::Queued | State::Starting, Some(turn)) => {
                 let mut events = vec![Event::Interrupt { turn: current }, Event::TurnLost { turn, reason: reason() }];
                 // A runner that is starting the session has the message already, so its lease must end.

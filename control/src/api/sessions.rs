@@ -272,7 +272,7 @@ async fn answer(
     control.act(&user, &id, |_| Some(Event::Answer(answer))).await
 }
 
-/// Ends one turn. A session that has never started, and has no other message, fails instead.
+/// Ends one turn. A session that has never run a turn fails instead, and a retry runs all its messages.
 #[utoipa::path(
     post,
     path = "/v1/sessions/{id}/interrupt",

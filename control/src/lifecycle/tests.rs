@@ -135,7 +135,7 @@ fn an_interrupt_while_a_session_wakes_ends_one_turn() {
         assert!(!retried.awaits(&message(2)) && retried.awaits(&message(3)), "a retry leaves it interrupted");
     }
     assert_eq!(after(&interrupted(&[message(1), claimed()], None)).state, State::Failed);
-    assert_eq!(after(&interrupted(&[message(1), message(2), claimed()], None)).current_turn(), Some(2));
+    assert_eq!(after(&interrupted(&[message(1), message(2), claimed()], None)).check_retry().unwrap(), 2);
 }
 
 #[test]
