@@ -72,26 +72,28 @@ impl Keeper {
     fn handle(&self, request: Request, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
         let Some(channel) = descriptors.next().map(Channel::from) else { return };
-        let result =
-            cancel::on_hangup(&channel).and_then(|_watch| match (request, descriptors.next(), descriptors.next()) {
-                (Request::Unpack(digest), Some(packed), _) => {
-                    self.layers().insert(digest, Arc::new(packed.into()));
-                    channel.send(&Result::<u64>::Ok(0), &[])
-                }
-                (Request::Squash(layers), Some(packed), Some(out)) => {
-                    let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
-                    let squash = |scratch: TempTree| {
-                        layer::squash(&layers, packed.into(), scratch.path(), Ownership::Namespaced, &out.into())
-                    };
-                    channel.send(&scratch.and_then(squash), &[])
-                }
-                (Request::RemoveLayer(digest), ..) => {
-                    self.layers().remove(&digest);
-                    Ok(())
-                }
-                (Request::Start(spec), Some(stream), _) => self.run(&spec, stream, &channel),
-                _ => Err(SandboxError::new("a pod has the image that it was given, and cannot build another")),
-            });
+        let (first, second) = (descriptors.next(), descriptors.next());
+        // A pod has no watcher. Closing the channel for questions about limits says so, or the runner would wait on it.
+        drop(descriptors);
+        let result = cancel::on_hangup(&channel).and_then(|_watch| match (request, first, second) {
+            (Request::Unpack(digest), Some(packed), _) => {
+                self.layers().insert(digest, Arc::new(packed.into()));
+                channel.send(&Result::<u64>::Ok(0), &[])
+            }
+            (Request::Squash(layers), Some(packed), Some(out)) => {
+                let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
+                let squash = |scratch: TempTree| {
+                    layer::squash(&layers, packed.into(), scratch.path(), Ownership::Namespaced, &out.into())
+                };
+                channel.send(&scratch.and_then(squash), &[])
+            }
+            (Request::RemoveLayer(digest), ..) => {
+                self.layers().remove(&digest);
+                Ok(())
+            }
+            (Request::Start(spec), Some(stream), _) => self.run(&spec, stream, &channel),
+            _ => Err(SandboxError::new("a pod has the image that it was given, and cannot build another")),
+        });
         // The runner may have stopped listening.
         let _ = channel.send(&result, &[]);
     }
