@@ -110,7 +110,8 @@ fn every_tool_works_unconfigured_tunnelled_and_intercepted() {
                     failures.push(format!("{tool}, by {rule}: {}", turn.output));
                 }
             }
-            bed.berth_with_input("credential add e --name registry --host mirror.test", "registry-secret").ok();
+            bed.berth_with_input("credential add e --replace --name registry --host mirror.test", "registry-secret")
+                .ok();
         }
         assert!(failures.is_empty(), "{}", failures.join("\n"));
     });
