@@ -22,9 +22,11 @@ impl Activity {
     pub(crate) fn observe(&mut self, event: &Event, at: Instant) {
         match event {
             Event::TurnStarted { .. } | Event::BackgroundStarted => self.turn = Some(at),
-            Event::ToolUse { id, tool, input } => {
-                self.tools.push((id.clone(), format!("{} {}", plain(tool), tool_summary(input)), at))
-            }
+            Event::ToolUse { id, tool, input } => self.tools.push((
+                id.clone(),
+                format!("{} {}", plain(tool), tool_summary(input)),
+                at,
+            )),
             Event::ToolResult { id, .. } => self.tools.retain(|(running, ..)| running != id),
             Event::TurnFinished(_) | Event::TurnLost { .. } | Event::BackgroundFinished => {
                 (self.turn, self.tools) = (None, Vec::new());
@@ -39,20 +41,26 @@ impl Activity {
     }
 
     fn describe(&self, now: Instant) -> Option<String> {
-        let (what, since) = self.tools.last().map_or(("Working", self.turn?), |(_, what, since)| (what, *since));
+        let (what, since) =
+            self.tools.last().map_or(("Working", self.turn?), |(_, what, since)| (what, *since));
         Some(format!("{} · {what}", output::seconds(now.duration_since(since).as_secs())))
     }
 
     /// Draws the next frame.
     pub(crate) fn tick(&mut self) {
         let Some(text) = self.describe(Instant::now()) else { return };
-        let style = || ProgressStyle::with_template("{spinner:.cyan} {wide_msg:.dim}").expect("the template is valid");
-        let spinner = self.spinner.get_or_insert_with(|| ProgressBar::no_length().with_style(style()));
+        let style = || {
+            ProgressStyle::with_template("{spinner:.cyan} {wide_msg:.dim}")
+                .expect("the template is valid")
+        };
+        let spinner =
+            self.spinner.get_or_insert_with(|| ProgressBar::no_length().with_style(style()));
         spinner.set_message(text);
         spinner.tick();
     }
 
-    /// How long to wait for the next frame. The first is late, so that steady output does not flicker.
+    /// How long to wait for the next frame. The first is late, so that steady output does not
+    /// flicker.
     pub(crate) fn frame_delay(&self) -> Duration {
         Duration::from_millis(if self.spinner.is_some() { 100 } else { 500 })
     }
@@ -75,11 +83,18 @@ mod tests {
         assert_eq!(activity.describe(start), None);
         activity.observe(&Event::TurnStarted { turn: 1 }, start);
         activity.observe(
-            &Event::ToolUse { id: "1".into(), tool: "Bash".into(), input: json!({"command": "make"}) },
+            &Event::ToolUse {
+                id: "1".into(),
+                tool: "Bash".into(),
+                input: json!({"command": "make"}),
+            },
             at(60),
         );
         assert_eq!(activity.describe(at(72)).unwrap(), "12 s · Bash make");
-        activity.observe(&Event::ToolResult { id: "1".into(), text: String::new(), is_error: false }, at(73));
+        activity.observe(
+            &Event::ToolResult { id: "1".into(), text: String::new(), is_error: false },
+            at(73),
+        );
         assert_eq!(activity.describe(at(75)).unwrap(), "1 min 15 s · Working");
         activity.observe(&Event::TurnFinished(Default::default()), at(76));
         assert_eq!(activity.describe(at(77)), None);

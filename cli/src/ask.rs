@@ -24,7 +24,8 @@ struct Choice {
 
 /// The questions of a prompt. A request for permission has none.
 fn questions(prompt: &Prompt) -> Vec<Question> {
-    let listed = (prompt.tool == "AskUserQuestion").then(|| Vec::deserialize(&prompt.input["questions"]).ok());
+    let listed = (prompt.tool == "AskUserQuestion")
+        .then(|| Vec::deserialize(&prompt.input["questions"]).ok());
     listed.flatten().unwrap_or_default()
 }
 
@@ -35,15 +36,25 @@ impl Question {
             .iter()
             .zip(1..)
             .map(|(choice, n)| format!("\n  {n}. {}  {}", choice.label, choice.description));
-        plain(&format!("{}{}", self.question, options.map(|line| line.trim_end().to_owned()).collect::<String>()))
+        plain(&format!(
+            "{}{}",
+            self.question,
+            options.map(|line| line.trim_end().to_owned()).collect::<String>()
+        ))
     }
 
     /// Numbers choose options. Anything else is the user's own answer.
     fn resolve(&self, reply: &str) -> String {
         let choose = |number: &str| {
-            self.options.get(number.trim().parse::<usize>().ok()?.checked_sub(1)?).map(|choice| &choice.label)
+            self.options
+                .get(number.trim().parse::<usize>().ok()?.checked_sub(1)?)
+                .map(|choice| &choice.label)
         };
-        reply.split(',').map(choose).collect::<Option<Vec<_>>>().map_or(reply.to_owned(), |labels| list(labels, ", "))
+        reply
+            .split(',')
+            .map(choose)
+            .collect::<Option<Vec<_>>>()
+            .map_or(reply.to_owned(), |labels| list(labels, ", "))
     }
 }
 
@@ -51,23 +62,34 @@ impl Question {
 pub(crate) fn describe(prompt: &Prompt) -> String {
     match &questions(prompt)[..] {
         [] => plain(&format!("Claude asks to use {}: {}", prompt.tool, prompt.input)),
-        questions => format!("Claude asks: {}", list(questions.iter().map(Question::describe), "\n")),
+        questions => {
+            format!("Claude asks: {}", list(questions.iter().map(Question::describe), "\n"))
+        }
     }
 }
 
-/// An approval with these replies to the prompt's questions, or the number of replies that it needs.
+/// An approval with these replies to the prompt's questions, or the number of replies that it
+/// needs.
 pub(crate) fn approval(prompt: &Prompt, replies: &[String]) -> Result<Answer, usize> {
     let questions = questions(prompt);
     if replies.len() != questions.len() {
         return Err(questions.len());
     }
-    let answers =
-        questions.iter().zip(replies).map(|(asked, reply)| (asked.question.clone(), asked.resolve(reply))).collect();
+    let answers = questions
+        .iter()
+        .zip(replies)
+        .map(|(asked, reply)| (asked.question.clone(), asked.resolve(reply)))
+        .collect();
     Ok(Answer { request_id: prompt.request_id.clone(), allow: true, message: None, answers })
 }
 
 pub(crate) fn refusal(prompt: &Prompt, message: Option<String>) -> Answer {
-    Answer { request_id: prompt.request_id.clone(), allow: false, message, answers: BTreeMap::new() }
+    Answer {
+        request_id: prompt.request_id.clone(),
+        allow: false,
+        message,
+        answers: BTreeMap::new(),
+    }
 }
 
 /// The prompts that are open, and the replies typed so far to the first.
@@ -129,11 +151,22 @@ mod tests {
         let options = json!([{"label": "Red"}, {"label": "Blue"}]);
         let input = json!({"questions": [{"question": "Colour?", "options": options}, {"question": "Count?", "options": options}]});
         let mut open = OpenPrompts::default();
-        open.observe(&Event::Prompt(Prompt { request_id: "1".into(), tool: "AskUserQuestion".into(), input }));
-        open.observe(&Event::Prompt(Prompt { request_id: "2".into(), tool: "WebFetch".into(), input: json!({}) }));
+        open.observe(&Event::Prompt(Prompt {
+            request_id: "1".into(),
+            tool: "AskUserQuestion".into(),
+            input,
+        }));
+        open.observe(&Event::Prompt(Prompt {
+            request_id: "2".into(),
+            tool: "WebFetch".into(),
+            input: json!({}),
+        }));
 
         assert_eq!(open.take_line("2, 1"), None);
-        assert_eq!(json!(open.take_line("7").unwrap().answers), json!({"Colour?": "Blue, Red", "Count?": "7"}));
+        assert_eq!(
+            json!(open.take_line("7").unwrap().answers),
+            json!({"Colour?": "Blue, Red", "Count?": "7"})
+        );
         assert_eq!(open.take_line(""), None);
         let refused = open.take_line("yes, but use curl").unwrap();
         assert_eq!((refused.request_id.as_str(), refused.allow), ("2", false));

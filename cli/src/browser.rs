@@ -1,7 +1,7 @@
 //! A round trip through the user's browser, which ends with a code on this machine's loopback.
 //!
-//! The code so reaches only the person whose browser it is. Were it sent to the server, whoever passed on their own link
-//! could have someone else's account tied to theirs.
+//! The code so reaches only the person whose browser it is. Were it sent to the server, whoever
+//! passed on their own link could have someone else's account tied to theirs.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -37,11 +37,13 @@ pub(crate) fn show(url: &str) {
     }
 }
 
-/// Sends the browser to `url`, by a POST if there is a form's field, and returns the code that it comes back with.
+/// Sends the browser to `url`, by a POST if there is a form's field, and returns the code that it
+/// comes back with.
 pub(crate) async fn fetch_code(mut url: Url, field: Option<(&str, String)>) -> Result<Secret> {
     let listener = TcpListener::bind(CALLBACK_ADDRESS).await;
-    let listener =
-        listener.with_context(|| format!("cannot listen on {CALLBACK_ADDRESS}. Is another `berth github` waiting?"))?;
+    let listener = listener.with_context(|| {
+        format!("cannot listen on {CALLBACK_ADDRESS}. Is another `berth github` waiting?")
+    })?;
     let (state, (sender, mut outcomes)) = (random_text(), mpsc::channel(1));
     url.query_pairs_mut().append_pair("state", &state);
 
@@ -61,9 +63,9 @@ pub(crate) async fn fetch_code(mut url: Url, field: Option<(&str, String)>) -> R
         if query.get("state") != Some(&state) {
             return (StatusCode::BAD_REQUEST, "This is not the answer that berth is waiting for.");
         }
-        let outcome = query
-            .remove("code")
-            .ok_or_else(|| anyhow!("GitHub answered {}", query.remove("error").unwrap_or_default()));
+        let outcome = query.remove("code").ok_or_else(|| {
+            anyhow!("GitHub answered {}", query.remove("error").unwrap_or_default())
+        });
         let _ = sender.try_send(outcome);
         (StatusCode::OK, "You can close this page. The terminal has the result.")
     };

@@ -19,12 +19,21 @@ impl Checkout {
     /// The one that holds this folder.
     pub(crate) fn around(folder: &Path) -> Result<Self> {
         let found = text(Self { root: folder.to_owned() }.git(["rev-parse", "--show-toplevel"]));
-        Ok(Self { root: found.with_context(|| format!("{} is not in a git checkout", folder.display()))?.into() })
+        Ok(Self {
+            root: found
+                .with_context(|| format!("{} is not in a git checkout", folder.display()))?
+                .into(),
+        })
     }
 
     fn git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
         let mut command = Command::new("git");
-        command.arg("-C").arg(&self.root).args(arguments).stdin(Stdio::null()).env("GIT_OPTIONAL_LOCKS", "0");
+        command
+            .arg("-C")
+            .arg(&self.root)
+            .args(arguments)
+            .stdin(Stdio::null())
+            .env("GIT_OPTIONAL_LOCKS", "0");
         command
     }
 
@@ -39,19 +48,33 @@ impl Checkout {
 
     /// The tracked files that have uncommitted changes.
     fn edited_files(&self) -> Result<Vec<String>> {
-        let listing = bytes(self.git(["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"]))?;
+        let listing = bytes(self.git([
+            "status",
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--untracked-files=no",
+        ]))?;
         Ok(paths(&listing).iter().filter_map(|line| Some(line.get(3..)?.to_owned())).collect())
     }
 }
 
 /// The name and address that git would put in a commit in this folder, if the user has set both.
 pub(crate) fn git_identity(folder: &Path) -> Option<GitIdentity> {
-    let settings =
-        Checkout { root: folder.to_owned() }.ask(["config", "--get-regexp", r"^(user|author)\.(name|email)$"])?;
-    let setting = |key: String| settings.lines().rev().find_map(|line| line.strip_prefix(&key)?.strip_prefix(' '));
+    let settings = Checkout { root: folder.to_owned() }.ask([
+        "config",
+        "--get-regexp",
+        r"^(user|author)\.(name|email)$",
+    ])?;
+    let setting = |key: String| {
+        settings.lines().rev().find_map(|line| line.strip_prefix(&key)?.strip_prefix(' '))
+    };
     let find = |field: &str| {
-        let configured = || ["author", "user"].iter().find_map(|section| setting(format!("{section}.{field}")));
-        std::env::var(format!("GIT_AUTHOR_{}", field.to_uppercase())).ok().or_else(|| configured().map(str::to_owned))
+        let configured =
+            || ["author", "user"].iter().find_map(|section| setting(format!("{section}.{field}")));
+        std::env::var(format!("GIT_AUTHOR_{}", field.to_uppercase()))
+            .ok()
+            .or_else(|| configured().map(str::to_owned))
     };
     GitIdentity { name: find("name")?, email: find("email")? }.checked().ok()
 }
@@ -59,7 +82,10 @@ pub(crate) fn git_identity(folder: &Path) -> Option<GitIdentity> {
 fn bytes(mut command: Command) -> Result<Vec<u8>> {
     let output = command.output().context("cannot run git. Is it installed?")?;
     if !output.status.success() {
-        bail!("git: {}", String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("fatal: "));
+        bail!(
+            "git: {}",
+            String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("fatal: ")
+        );
     }
     Ok(output.stdout)
 }
@@ -71,7 +97,10 @@ fn text(command: Command) -> Result<String> {
 /// The first few paths, for a message.
 fn some_of(paths: &[String]) -> String {
     const SHOWN: usize = 20;
-    let rest = paths.len().checked_sub(SHOWN + 1).map_or(String::new(), |more| format!(", and {} more", more + 1));
+    let rest = paths
+        .len()
+        .checked_sub(SHOWN + 1)
+        .map_or(String::new(), |more| format!(", and {} more", more + 1));
     crate::output::plain(&paths[..paths.len().min(SHOWN)].join(", ")) + &rest
 }
 

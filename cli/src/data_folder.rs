@@ -29,10 +29,15 @@ pub(crate) struct ClientFile {
 
 impl DataFolder {
     pub(crate) fn locate(named: Option<PathBuf>) -> Result<Self> {
-        let xdg = || std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-        let default = || Some(xdg().or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("berth"));
-        let path =
-            named.or_else(default).ok_or(anyhow!("there is no home folder. Name a data folder with --data-dir"))?;
+        let xdg = || {
+            std::env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute())
+        };
+        let default = || {
+            Some(xdg().or_else(|| Some(std::env::home_dir()?.join(".local/share")))?.join("berth"))
+        };
+        let path = named
+            .or_else(default)
+            .ok_or(anyhow!("there is no home folder. Name a data folder with --data-dir"))?;
         Ok(Self(std::path::absolute(path)?))
     }
 
@@ -66,15 +71,18 @@ impl DataFolder {
 
     pub(crate) fn set_login(&self, login: Option<&ClientFile>) -> Result<()> {
         match login {
-            Some(login) => {
-                self.create().and_then(|()| self.write_private(LOGIN_FILE, &serde_json::to_string_pretty(login)?))
-            }
+            Some(login) => self.create().and_then(|()| {
+                self.write_private(LOGIN_FILE, &serde_json::to_string_pretty(login)?)
+            }),
             None => Ok(fs::remove_file(self.0.join(LOGIN_FILE))?),
         }
     }
 
     fn read_client(&self, name: &str) -> Option<ClientFile> {
-        serde_json::from_str(&berth_protocol::clean_text(&fs::read_to_string(self.0.join(name)).ok()?)).ok()
+        serde_json::from_str(&berth_protocol::clean_text(
+            &fs::read_to_string(self.0.join(name)).ok()?,
+        ))
+        .ok()
     }
 
     /// A random value that is made on first use, and kept in a file of this name.
@@ -111,11 +119,13 @@ impl DataFolder {
 
     /// The pid of the server, while it accepts requests.
     pub(crate) fn ready_server(&self) -> Option<i32> {
-        self.is_locked(READY_LOCK).then(|| fs::read_to_string(self.0.join(READY_LOCK)).ok()?.parse().ok())?
+        self.is_locked(READY_LOCK)
+            .then(|| fs::read_to_string(self.0.join(READY_LOCK)).ok()?.parse().ok())?
     }
 
     fn is_locked(&self, name: &str) -> bool {
-        File::open(self.0.join(name)).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        File::open(self.0.join(name))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// Tries a few times, because a client holds the lock for the instant in which it tests it.

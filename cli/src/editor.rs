@@ -1,4 +1,5 @@
-//! Reading lines from a terminal, with editing and history, while a session's events go on arriving.
+//! Reading lines from a terminal, with editing and history, while a session's events go on
+//! arriving.
 
 use std::io::Write;
 use std::sync::{Arc, Mutex};
@@ -16,7 +17,8 @@ const END_BRACKETED_PASTE: &str = "\x1b[?2004l";
 
 type Readline = rustyline::Editor<Draft, MemHistory>;
 
-/// A read blocks a thread, and cannot be cancelled. So when something else is printed, its line is erased and later redrawn.
+/// A read blocks a thread, and cannot be cancelled. So when something else is printed, its line is
+/// erased and later redrawn.
 pub(crate) struct Editor {
     /// Absent during a read.
     readline: Option<Readline>,
@@ -31,10 +33,18 @@ pub(crate) struct Editor {
 impl Editor {
     pub(crate) fn new() -> Result<Self> {
         let config = Config::builder().behavior(Behavior::PreferTerm).build();
-        let (mut readline, draft) = (Readline::with_history(config, MemHistory::new())?, Draft::default());
+        let (mut readline, draft) =
+            (Readline::with_history(config, MemHistory::new())?, Draft::default());
         readline.set_helper(Some(draft.clone()));
         let modes = tcgetattr(std::io::stdin())?;
-        Ok(Self { readline: Some(readline), reading: None, history: Vec::new(), draft, is_hidden: false, modes })
+        Ok(Self {
+            readline: Some(readline),
+            reading: None,
+            history: Vec::new(),
+            draft,
+            is_hidden: false,
+            modes,
+        })
     }
 
     pub(crate) fn remember(&mut self, line: &str) {
@@ -78,7 +88,9 @@ impl Editor {
         match line {
             Ok(line) => Ok(Some(line)),
             // As in a shell, Ctrl-C discards what was typed.
-            Err(ReadlineError::Interrupted) if !self.draft.get().is_empty() => Ok(Some(String::new())),
+            Err(ReadlineError::Interrupted) if !self.draft.get().is_empty() => {
+                Ok(Some(String::new()))
+            }
             Err(ReadlineError::Interrupted | ReadlineError::Eof) => Ok(None),
             Err(error) => Err(error.into()),
         }

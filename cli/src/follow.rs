@@ -32,14 +32,18 @@ impl<'a> Follower<'a> {
                 match self.client.events(self.id, self.after, true).await {
                     Ok(stream) => (self.stream, lost_since) = (Some(stream.boxed()), None),
                     Err(error)
-                        if error.is_transient() && lost_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+                        if error.is_transient()
+                            && lost_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
                     {
                         tokio::time::sleep(Duration::from_millis(500)).await;
                     }
-                    Err(error) if error.kind() == Some(ErrorKind::NotFound) => bail!("the session has been deleted"),
+                    Err(error) if error.kind() == Some(ErrorKind::NotFound) => {
+                        bail!("the session has been deleted")
+                    }
                     Err(error) => {
-                        return Err(error)
-                            .with_context(|| format!("lost sight of the session (berth session attach {})", self.id));
+                        return Err(error).with_context(|| {
+                            format!("lost sight of the session (berth session attach {})", self.id)
+                        });
                     }
                 }
                 continue;
@@ -49,7 +53,9 @@ impl<'a> Follower<'a> {
                     self.after = event.seq;
                     return Ok(event);
                 }
-                Some(Err(error @ (ClientError::Unexpected(_) | ClientError::Status(_)))) => return Err(error.into()),
+                Some(Err(error @ (ClientError::Unexpected(_) | ClientError::Status(_)))) => {
+                    return Err(error.into());
+                }
                 _ => {
                     self.stream = None;
                     tokio::time::sleep(Duration::from_millis(100)).await;

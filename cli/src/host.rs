@@ -1,4 +1,5 @@
-//! The commands that work on this machine and not through a server's API. A client-only build has none of them.
+//! The commands that work on this machine and not through a server's API. A client-only build has
+//! none of them.
 
 mod activity;
 mod commands;

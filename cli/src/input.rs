@@ -17,13 +17,15 @@ pub(crate) fn read_text(path: &Path, what: &str, limit: usize) -> Result<String>
         true => Box::new(std::io::stdin()),
         false => Box::new(std::fs::File::open(path).with_context(cannot)?),
     };
-    // Comments and line endings do not count against a limit, so the exact check comes after they are dropped.
+    // Comments and line endings do not count against a limit, so the exact check comes after they
+    // are dropped.
     let (mut bytes, most) = (Vec::new(), 4 * limit);
     source.take(most as u64).read_to_end(&mut bytes).with_context(cannot)?;
     if bytes.len() == most {
         limits::check_size(what, most, limit)?;
     }
-    String::from_utf8(bytes).map_err(|_| anyhow!("{what} {} is not UTF-8 text. Save it as UTF-8", path.display()))
+    String::from_utf8(bytes)
+        .map_err(|_| anyhow!("{what} {} is not UTF-8 text. Save it as UTF-8", path.display()))
 }
 
 /// The text itself, or stdin for `-`.
@@ -45,12 +47,14 @@ pub(crate) fn read_variables(path: &Path) -> Result<Variables> {
     variables::parse_unique(&text).with_context(|| path.display().to_string())
 }
 
-/// The value of `--env`. The shell has done any unquoting, so all after the first `=` is the variable's value.
+/// The value of `--env`. The shell has done any unquoting, so all after the first `=` is the
+/// variable's value.
 pub(crate) fn variable(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text
-        .split_once('=')
-        .ok_or("write a variable as KEY=VALUE. To choose an environment, use -e or --environment")?;
-    variables::validate(&Variables::from([(key.into(), value.into())])).map_err(|error| error.to_string())?;
+    let (key, value) = text.split_once('=').ok_or(
+        "write a variable as KEY=VALUE. To choose an environment, use -e or --environment",
+    )?;
+    variables::validate(&Variables::from([(key.into(), value.into())]))
+        .map_err(|error| error.to_string())?;
     Ok((key.into(), value.into()))
 }
 
@@ -82,19 +86,27 @@ pub(crate) fn read_secret(path: &Path) -> Result<Secret> {
 }
 
 pub(crate) fn header(line: &str) -> Result<(String, String), &'static str> {
-    let is_name =
-        |name: &str| !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-    let parts = line.split_once(':').map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim().to_owned()));
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+    };
+    let parts = line
+        .split_once(':')
+        .map(|(name, value)| (name.trim().to_ascii_lowercase(), value.trim().to_owned()));
     parts.filter(|(name, _)| is_name(name)).ok_or("write a header as Name: value")
 }
 
 /// An error gives the line's number and never its text.
 pub(crate) fn read_secret_headers(path: &Path) -> Result<BTreeMap<String, Secret>> {
     let text = berth_protocol::clean_text(&read_text(path, "the headers file", 64 << 10)?);
-    let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .zip(1..)
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let entry = |(line, number): (&str, u32)| {
-        let read =
-            header(line).map_err(anyhow::Error::msg).and_then(|(name, value)| Ok((name, Secret::from_input(&value)?)));
+        let read = header(line)
+            .map_err(anyhow::Error::msg)
+            .and_then(|(name, value)| Ok((name, Secret::from_input(&value)?)));
         read.with_context(|| format!("{}: line {number}", path.display()))
     };
     lines.map(entry).collect()
@@ -105,15 +117,19 @@ pub(crate) fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 pub(crate) fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
-    // The parser's own rendering would quote the lines around an error, and those may hold a secret.
-    serde_saphyr::from_str(&berth_protocol::clean_text(text)).map_err(|error| anyhow!("{}", error.without_snippet()))
+    // The parser's own rendering would quote the lines around an error, and those may hold a
+    // secret.
+    serde_saphyr::from_str(&berth_protocol::clean_text(text))
+        .map_err(|error| anyhow!("{}", error.without_snippet()))
 }
 
 /// Whole seconds, from a form such as `90s`, `1h30m` or `7d`. A bare number is seconds.
 pub(crate) fn seconds(text: &str) -> Result<u64, String> {
-    let span = || text.trim().to_lowercase().parse::<jiff::Span>().ok().filter(|span| !span.is_negative());
+    let span =
+        || text.trim().to_lowercase().parse::<jiff::Span>().ok().filter(|span| !span.is_negative());
     let friendly = || span()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok();
-    let seconds = text.trim().parse().ok().or_else(|| Some(friendly()?.as_secs_f64().ceil() as u64));
+    let seconds =
+        text.trim().parse().ok().or_else(|| Some(friendly()?.as_secs_f64().ceil() as u64));
     seconds.ok_or_else(|| format!("{text:?} is not a duration such as 90s, 1h30m or 7d"))
 }
 
@@ -145,8 +161,14 @@ mod tests {
 
     #[test]
     fn durations_and_sizes_read_as_people_write_them() {
-        assert_eq!(["90", "1m30s", "1 MIN 30 sec", "1.5m"].map(seconds), [Ok(90), Ok(90), Ok(90), Ok(90)]);
-        assert_eq!(["2GiB", "2 gi", "2G"].map(bytes), [Ok(2 << 30), Ok(2 << 30), Ok(2_000_000_000)]);
+        assert_eq!(
+            ["90", "1m30s", "1 MIN 30 sec", "1.5m"].map(seconds),
+            [Ok(90), Ok(90), Ok(90), Ok(90)]
+        );
+        assert_eq!(
+            ["2GiB", "2 gi", "2G"].map(bytes),
+            [Ok(2 << 30), Ok(2 << 30), Ok(2_000_000_000)]
+        );
         assert_eq!(seconds("2d"), Ok(172_800));
         assert!(seconds("-1m").is_err() && seconds("soon").is_err() && bytes("lots").is_err());
     }

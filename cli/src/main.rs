@@ -1,7 +1,10 @@
 //! The `berth` command: it parses arguments, wires the crates together, and prints.
 
 #![forbid(unsafe_code)]
-#![cfg_attr(not(feature = "host"), allow(dead_code, reason = "the shared modules serve the host's commands too"))]
+#![cfg_attr(
+    not(feature = "host"),
+    allow(dead_code, reason = "the shared modules serve the host's commands too")
+)]
 
 mod activity;
 mod ask;
@@ -30,8 +33,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    account, auto_fix, credential, dispatch, env, examples, github, help, image, login, model, pool, routine, run,
-    session, team, token, usage, webhook,
+    account, auto_fix, credential, dispatch, env, examples, github, help, image, login, model,
+    pool, routine, run, session, team, token, usage, webhook,
 };
 use crate::data_folder::DataFolder;
 use crate::output::Format;
@@ -51,7 +54,13 @@ struct Cli {
     #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text, value_name = "FORMAT", help_heading = "Global options")]
     output_format: Format,
     /// Where berth keeps its data [default: berth in the XDG data folder]
-    #[arg(long, global = true, env = "BERTH_DATA_DIR", value_name = "DIR", help_heading = "Global options")]
+    #[arg(
+        long,
+        global = true,
+        env = "BERTH_DATA_DIR",
+        value_name = "DIR",
+        help_heading = "Global options"
+    )]
     data_dir: Option<PathBuf>,
 }
 
@@ -150,16 +159,31 @@ fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // Parsed again, so that only a request for help pays for its layout.
-        Err(error) => return refuse_arguments(&help::grouped(Cli::command()).try_get_matches().err().unwrap_or(error)),
+        Err(error) => {
+            return refuse_arguments(
+                &help::grouped(Cli::command()).try_get_matches().err().unwrap_or(error),
+            );
+        }
     };
     if cli.command.is_some() && cli.dispatch != dispatch::Dispatch::default() {
         let message = "only --output-format and --data-dir can come before a command";
-        return refuse_arguments(&Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message));
+        return refuse_arguments(
+            &Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message),
+        );
     }
-    let failure = if matches!(cli.command, Some(Command::Run(_) | Command::Send(_))) { BERTH_FAILED } else { 1 };
-    match execute(cli.command, cli.dispatch, &Context { format: cli.output_format, data_dir: cli.data_dir }) {
+    let failure = if matches!(cli.command, Some(Command::Run(_) | Command::Send(_))) {
+        BERTH_FAILED
+    } else {
+        1
+    };
+    match execute(
+        cli.command,
+        cli.dispatch,
+        &Context { format: cli.output_format, data_dir: cli.data_dir },
+    ) {
         Ok(status) => status,
-        // The reader of a pipe has seen enough, and a shell would report the same for any other program.
+        // The reader of a pipe has seen enough, and a shell would report the same for any other
+        // program.
         Err(error) if error.is::<output::ClosedPipe>() => ExitCode::from(141),
         Err(error) => {
             output::error(&berth_protocol::error_chain(error.as_ref()));
@@ -168,18 +192,30 @@ fn main() -> ExitCode {
     }
 }
 
-/// `run` and `send` pass on the agent's status, so their own mistakes must not look like a shell's 2.
+/// `run` and `send` pass on the agent's status, so their own mistakes must not look like a shell's
+/// 2.
 fn refuse_arguments(error: &clap::Error) -> ExitCode {
     let _ = error.print();
     let matches = Cli::command().ignore_errors(true).try_get_matches();
-    let is_turn = matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "send")));
-    ExitCode::from(if is_turn && error.use_stderr() { BERTH_FAILED } else { error.exit_code() as u8 })
+    let is_turn =
+        matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "send")));
+    ExitCode::from(if is_turn && error.use_stderr() {
+        BERTH_FAILED
+    } else {
+        error.exit_code() as u8
+    })
 }
 
-fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Context) -> Result<ExitCode> {
+fn execute(
+    command: Option<Command>,
+    dispatch: dispatch::Dispatch,
+    context: &Context,
+) -> Result<ExitCode> {
     let mut runtime = match &command {
         #[cfg(feature = "host")]
-        Some(Command::Host(command)) if command.is_service() => tokio::runtime::Builder::new_multi_thread(),
+        Some(Command::Host(command)) if command.is_service() => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build()?;
@@ -206,7 +242,9 @@ fn execute(command: Option<Command>, dispatch: dispatch::Dispatch, context: &Con
             Command::Token(command) => command.execute(context).await.map(succeeded),
             Command::Open(command) => command.execute(context).await.map(succeeded),
             Command::Login(command) => command.execute(context).await.map(succeeded),
-            Command::Logout(revocation) => login::log_out(context, &revocation).await.map(succeeded),
+            Command::Logout(revocation) => {
+                login::log_out(context, &revocation).await.map(succeeded)
+            }
             Command::Pool(command) => command.execute(context).await.map(succeeded),
             Command::Completions(command) => command.execute(context).map(succeeded),
             Command::Manual(command) => command.execute(context).map(succeeded),

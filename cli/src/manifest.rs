@@ -69,14 +69,23 @@ struct Declared {
 }
 
 /// A key that was left blank must not fall back to a wider network than was meant.
-fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<NetworkLevel>, D::Error> {
-    Option::<String>::deserialize(deserializer)?.unwrap_or_default().parse().map(Some).map_err(serde::de::Error::custom)
+fn present<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<NetworkLevel>, D::Error> {
+    Option::<String>::deserialize(deserializer)?
+        .unwrap_or_default()
+        .parse()
+        .map(Some)
+        .map_err(serde::de::Error::custom)
 }
 
 /// Reads the file, and those that it names relative to itself.
 pub(crate) fn read(path: &Path) -> Result<Declarations> {
-    let (text, folder) = (input::read_text(path, "the file", 4 << 20)?, path.parent().unwrap_or(Path::new("")));
-    values::parse(&text).and_then(|manifest| specs(manifest, folder)).with_context(|| path.display().to_string())
+    let (text, folder) =
+        (input::read_text(path, "the file", 4 << 20)?, path.parent().unwrap_or(Path::new("")));
+    values::parse(&text)
+        .and_then(|manifest| specs(manifest, folder))
+        .with_context(|| path.display().to_string())
 }
 
 fn specs(manifest: Manifest, folder: &Path) -> Result<Declarations> {
@@ -85,28 +94,42 @@ fn specs(manifest: Manifest, folder: &Path) -> Result<Declarations> {
         "it declares no environments and no routines"
     );
     let spec = |(name, declared): (String, Option<Declared>)| {
-        declared.unwrap_or_default().into_spec(name.clone(), folder).with_context(|| format!("environment {name}"))
+        declared
+            .unwrap_or_default()
+            .into_spec(name.clone(), folder)
+            .with_context(|| format!("environment {name}"))
     };
     let routine = |(name, declared): (String, routine::Declared)| {
         declared.into_spec(name.clone(), folder).with_context(|| format!("routine {name}"))
     };
     Ok(Declarations {
-        environments: manifest.environments.into_iter().flatten().map(spec).collect::<Result<_>>()?,
+        environments: manifest
+            .environments
+            .into_iter()
+            .flatten()
+            .map(spec)
+            .collect::<Result<_>>()?,
         routines: manifest.routines.into_iter().flatten().map(routine).collect::<Result<_>>()?,
     })
 }
 
 impl Declared {
     fn into_spec(self, name: String, folder: &Path) -> Result<EnvironmentSpec> {
-        let script = |key: &str, inline: Option<String>, file: Option<PathBuf>| match (inline, file) {
+        let script = |key: &str, inline: Option<String>, file: Option<PathBuf>| match (inline, file)
+        {
             (Some(_), Some(_)) => bail!("give {key} or {key}_file, and not both"),
             (None, Some(file)) => input::read_script(&folder.join(file), "the script").map(Some),
             (inline, None) => Ok(inline),
         };
-        let mut variables =
-            self.env_file.map(|file| input::read_variables(&folder.join(file))).transpose()?.unwrap_or_default();
+        let mut variables = self
+            .env_file
+            .map(|file| input::read_variables(&folder.join(file)))
+            .transpose()?
+            .unwrap_or_default();
         variables.extend(self.variables);
-        if self.network == Some(NetworkLevel::None) && (self.include_trusted || !self.allow.is_empty()) {
+        if self.network == Some(NetworkLevel::None)
+            && (self.include_trusted || !self.allow.is_empty())
+        {
             bail!("the network level none allows no hosts. Use custom");
         }
         let default = EnvironmentSpec::default();
@@ -123,7 +146,9 @@ impl Declared {
             variables,
             setup_script: script("setup_script", self.setup_script, self.setup_script_file)?,
             cache_key_files: self.cache_key_files,
-            setup_timeout_secs: self.setup_timeout.map_or(default.setup_timeout_secs, |given| given.0),
+            setup_timeout_secs: self
+                .setup_timeout
+                .map_or(default.setup_timeout_secs, |given| given.0),
             start_script: script("start_script", self.start_script, self.start_script_file)?,
             idle_timeout_secs: self.idle_timeout.map_or(default.idle_timeout_secs, |given| given.0),
             setup_in_volumes: self.setup_in_volumes.unwrap_or(default.setup_in_volumes),
@@ -156,13 +181,18 @@ mod tests {
         let [bare, web] = &parse(SAMPLE).unwrap()[..] else { panic!("two are declared") };
         assert_eq!(*bare, EnvironmentSpec { name: "bare".into(), ..Default::default() });
         assert_eq!(web.variables.values().collect::<Vec<_>>(), ["no", "080", "1.10"]);
-        assert_eq!((web.memory_bytes, web.setup_script.as_deref()), (1 << 30, Some("echo a\necho b\n")));
+        assert_eq!(
+            (web.memory_bytes, web.setup_script.as_deref()),
+            (1 << 30, Some("echo a\necho b\n"))
+        );
     }
 
     #[test]
     fn quotes_and_brackets_are_optional() {
         let read = |environment: &str, routine: &str| {
-            let text = format!("environments:\n  e: {{{environment}}}\nroutines:\n  r: {{prompt: p, {routine}}}\n");
+            let text = format!(
+                "environments:\n  e: {{{environment}}}\nroutines:\n  r: {{prompt: p, {routine}}}\n"
+            );
             serde_json::json!(specs(values::parse(&text).unwrap(), "".as_ref()).unwrap())
         };
         assert_eq!(

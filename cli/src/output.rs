@@ -15,7 +15,11 @@ pub(crate) enum Format {
 
 impl Format {
     /// Prints the value as JSON, or else the lines that `text` makes of it.
-    pub(crate) fn print<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
+    pub(crate) fn print<T: Serialize>(
+        self,
+        value: &T,
+        text: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
         let text = match self {
             Self::Json => serde_json::to_string_pretty(value)?,
             Self::Text => text(value),
@@ -41,7 +45,9 @@ pub(crate) fn write(text: impl AsRef<[u8]>) -> Result<()> {
         false => stdout.write_all(bytes),
     };
     match written.and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(anyhow::Error::msg(ClosedPipe)),
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::msg(ClosedPipe))
+        }
         other => Ok(other?),
     }
 }
@@ -60,7 +66,10 @@ pub(crate) fn error(message: &str) {
 }
 
 pub(crate) fn plain(text: &str) -> String {
-    console::strip_ansi_codes(text).chars().filter(|c| !c.is_control() || "\n\r\t".contains(*c)).collect()
+    console::strip_ansi_codes(text)
+        .chars()
+        .filter(|c| !c.is_control() || "\n\r\t".contains(*c))
+        .collect()
 }
 
 /// The text on one line, cut to this many characters.
@@ -80,8 +89,9 @@ pub(crate) fn table<const N: usize>(
         note(empty);
         return String::new();
     }
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| measure_text_width(&row[at])).max().unwrap_or(0));
+    let widths: [usize; N] = std::array::from_fn(|at| {
+        rows.iter().map(|row| measure_text_width(&row[at])).max().unwrap_or(0)
+    });
     let line = |row: &[String; N]| {
         let cells = row
             .iter()
@@ -96,7 +106,9 @@ pub(crate) fn table<const N: usize>(
 pub(crate) fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let indent = format!("\n{:16}", "");
     let shown = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    shown.map(|(label, value)| format!("{label:15} {}\n", value.trim_end().replace('\n', &indent))).collect()
+    shown
+        .map(|(label, value)| format!("{label:15} {}\n", value.trim_end().replace('\n', &indent)))
+        .collect()
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {

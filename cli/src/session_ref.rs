@@ -17,20 +17,31 @@ pub(crate) async fn resolve(client: &Client, session: &SessionRef) -> Result<Ses
     match session {
         SessionRef::Id(id) => Ok(id.clone()),
         SessionRef::Last => {
-            match &client.find_sessions(&SessionFilter { manual: true, limit: Some(1), ..all }).await?[..] {
+            match &client
+                .find_sessions(&SessionFilter { manual: true, limit: Some(1), ..all })
+                .await?[..]
+            {
                 [last, ..] => Ok(last.session_id.clone()),
                 [] => {
-                    bail!("there is no last session, because you have started none. Start one with: berth run 'TASK'")
+                    bail!(
+                        "there is no last session, because you have started none. Start one with: berth run 'TASK'"
+                    )
                 }
             }
         }
         SessionRef::Prefix(prefix) => {
-            let filter =
-                SessionFilter { id_prefix: Some(prefix.to_string()), shared: true, limit: Some(MAX_CANDIDATES), ..all };
+            let filter = SessionFilter {
+                id_prefix: Some(prefix.to_string()),
+                shared: true,
+                limit: Some(MAX_CANDIDATES),
+                ..all
+            };
             let mut found = client.find_sessions(&filter).await?;
             // An older server ignores the filter, and its only session must not pass for a match.
             found.retain(|session| session.session_id.as_str().starts_with(prefix.as_str()));
-            let line = |one: &Session| format!("  {}  {:11}  {}", one.session_id, one.state, excerpt(&one.title, 40));
+            let line = |one: &Session| {
+                format!("  {}  {:11}  {}", one.session_id, one.state, excerpt(&one.title, 40))
+            };
             match &found[..] {
                 [only] => Ok(only.session_id.clone()),
                 [] => bail!(
@@ -48,7 +59,10 @@ pub(crate) async fn resolve(client: &Client, session: &SessionRef) -> Result<Ses
 }
 
 /// All are found before any is changed, and each is returned once.
-pub(crate) async fn resolve_all(client: &Client, sessions: &[SessionRef]) -> Result<Vec<SessionId>> {
+pub(crate) async fn resolve_all(
+    client: &Client,
+    sessions: &[SessionRef],
+) -> Result<Vec<SessionId>> {
     let mut ids = Vec::new();
     for session in sessions {
         let id = resolve(client, session).await?;
@@ -59,11 +73,20 @@ pub(crate) async fn resolve_all(client: &Client, sessions: &[SessionRef]) -> Res
     Ok(ids)
 }
 
-/// An id's first 12 digits are its time in milliseconds. More are shown only to tell it from one of `others`.
-pub(crate) fn short_id<'a, 'b>(id: &'a SessionId, others: impl IntoIterator<Item = &'b SessionId>) -> &'a str {
-    let shared =
-        |other: &SessionId| id.digits().bytes().zip(other.digits().bytes()).take_while(|(a, b)| a == b).count();
-    let needed = others.into_iter().filter(|other| *other != id).map(|other| shared(other) + 1).fold(12, usize::max);
+/// An id's first 12 digits are its time in milliseconds. More are shown only to tell it from one of
+/// `others`.
+pub(crate) fn short_id<'a, 'b>(
+    id: &'a SessionId,
+    others: impl IntoIterator<Item = &'b SessionId>,
+) -> &'a str {
+    let shared = |other: &SessionId| {
+        id.digits().bytes().zip(other.digits().bytes()).take_while(|(a, b)| a == b).count()
+    };
+    let needed = others
+        .into_iter()
+        .filter(|other| *other != id)
+        .map(|other| shared(other) + 1)
+        .fold(12, usize::max);
     id.digits().get(..needed).unwrap_or(id.digits())
 }
 

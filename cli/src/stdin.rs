@@ -1,7 +1,8 @@
 //! The input that is piped in beside a prompt.
 //!
-//! Not every stdin is meant for berth. A calling program may leave a pipe open and never write to it, and a shell may be
-//! reading its `while read` loop, or its own script, from the stdin that berth inherits.
+//! Not every stdin is meant for berth. A calling program may leave a pipe open and never write to
+//! it, and a shell may be reading its `while read` loop, or its own script, from the stdin that
+//! berth inherits.
 
 use std::fs::{File, Metadata};
 use std::io::{IsTerminal, Read, Seek};
@@ -38,7 +39,10 @@ impl StdinFlags {
         }
         let file = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         let is_wanted = self.stdin || (!self.no_stdin && is_for_berth(&file)?);
-        Ok(NewMessage { text: prompt.to_owned(), stdin: if is_wanted { read(file).await? } else { None } })
+        Ok(NewMessage {
+            text: prompt.to_owned(),
+            stdin: if is_wanted { read(file).await? } else { None },
+        })
     }
 }
 
@@ -61,10 +65,15 @@ fn is_for_berth(mut file: &File) -> Result<bool> {
         }
         return Ok(false);
     }
-    // A shell closes its own ends of a pipeline. That input is meant for berth, though `make | tail` is silent for long.
+    // A shell closes its own ends of a pipeline. That input is meant for berth, though `make |
+    // tail` is silent for long.
     let parent = std::os::unix::process::parent_id();
-    let is_pipeline = (is_shell(parent) || std::io::stderr().is_terminal()) && !is_open_in(parent, &metadata);
-    if has_unread || is_pipeline || poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&FIRST_BYTE_TIMEOUT))? > 0 {
+    let is_pipeline =
+        (is_shell(parent) || std::io::stderr().is_terminal()) && !is_open_in(parent, &metadata);
+    if has_unread
+        || is_pipeline
+        || poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&FIRST_BYTE_TIMEOUT))? > 0
+    {
         return Ok(true);
     }
     output::warn(
@@ -106,19 +115,24 @@ fn is_open_in(process: u32, pipe: &Metadata) -> bool {
 
 fn is_shell(process: u32) -> bool {
     let program = std::fs::read_link(format!("/proc/{process}/exe")).unwrap_or_default();
-    ["sh", "bash", "dash", "zsh", "ksh", "ksh93", "mksh", "busybox"].iter().any(|name| program.ends_with(name))
+    ["sh", "bash", "dash", "zsh", "ksh", "ksh93", "mksh", "busybox"]
+        .iter()
+        .any(|name| program.ends_with(name))
 }
 
 /// Whether berth inherited the pipe from a shell that may read more of it. Only Linux can tell.
 ///
-/// A wrapper such as `timeout` reads nothing, and neither has the new subshell of a function in a pipeline.
+/// A wrapper such as `timeout` reads nothing, and neither has the new subshell of a function in a
+/// pipeline.
 fn is_read_by_calling_shell(pipe: &Metadata) -> bool {
     let field = |process: u32, file: &str, name: &str| -> Option<u32> {
         let text = std::fs::read_to_string(format!("/proc/{process}/{file}")).ok()?;
         text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
     };
-    std::iter::successors(Some(std::os::unix::process::parent_id()), |process| field(*process, "status", "PPid:"))
-        .take_while(|process| is_same_file(format!("/proc/{process}/fd/0"), pipe))
-        .filter(|process| is_shell(*process))
-        .any(|shell| field(shell, "io", "syscr:") != Some(0))
+    std::iter::successors(Some(std::os::unix::process::parent_id()), |process| {
+        field(*process, "status", "PPid:")
+    })
+    .take_while(|process| is_same_file(format!("/proc/{process}/fd/0"), pipe))
+    .filter(|process| is_shell(*process))
+    .any(|shell| field(shell, "io", "syscr:") != Some(0))
 }

@@ -9,23 +9,35 @@ pub(crate) fn own_zone() -> String {
 }
 
 pub(crate) fn zone(name: &str) -> Result<TimeZone> {
-    TimeZone::get(name.trim())
-        .map_err(|_| anyhow!("{name:?} is not a time zone. Give an IANA name, such as Europe/Paris or UTC"))
+    TimeZone::get(name.trim()).map_err(|_| {
+        anyhow!("{name:?} is not a time zone. Give an IANA name, such as Europe/Paris or UTC")
+    })
 }
 
 /// An instant, or a time on the zone's clocks.
 pub(crate) fn absolute(text: &str, zone: &TimeZone) -> Result<Timestamp> {
-    let local = || Some(text.trim().parse::<civil::DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp());
+    let local = || {
+        Some(
+            text.trim()
+                .parse::<civil::DateTime>()
+                .ok()?
+                .to_zoned_datetime(zone.clone())
+                .ok()?
+                .timestamp(),
+        )
+    };
     let zoned = || text.trim().parse::<ZonedDateTime>().ok().map(|zoned| zoned.timestamp());
     text.trim().parse().ok().or_else(zoned).or_else(local).ok_or_else(|| {
-        let day = (Timestamp::now() + SignedDuration::from_hours(24)).strftime("%Y-%m-%d").to_string();
+        let day =
+            (Timestamp::now() + SignedDuration::from_hours(24)).strftime("%Y-%m-%d").to_string();
         anyhow!("{text:?} is not a time. Write one as '{day} 09:00' or {day}T09:00:00Z")
     })
 }
 
 /// The same, or a duration such as `in 2h`, which is counted from now in the direction of `sign`.
 pub(crate) fn read(text: &str, zone: &TimeZone, sign: i32) -> Result<Timestamp> {
-    let span = text.trim().trim_start_matches("in ").trim_start_matches('+').trim_end_matches(" ago");
+    let span =
+        text.trim().trim_start_matches("in ").trim_start_matches('+').trim_end_matches(" ago");
     let seconds = crate::input::seconds(span)
         .ok()
         .filter(|_| span.contains(char::is_alphabetic))
@@ -49,17 +61,26 @@ mod tests {
     #[test]
     fn a_time_without_an_offset_is_on_the_zones_clocks() {
         let paris = zone(" europe/paris ").unwrap();
-        for text in
-            ["2030-07-01 09:00", "2030-07-01t07:00:00z", "2030-07-01T03:00-04:00", "2030-07-01T16:00[Asia/Tokyo]"]
-        {
-            assert_eq!(show(read(text, &paris, 1).unwrap(), &paris), "Mon 2030-07-01 09:00 CEST", "{text}");
+        for text in [
+            "2030-07-01 09:00",
+            "2030-07-01t07:00:00z",
+            "2030-07-01T03:00-04:00",
+            "2030-07-01T16:00[Asia/Tokyo]",
+        ] {
+            assert_eq!(
+                show(read(text, &paris, 1).unwrap(), &paris),
+                "Mon 2030-07-01 09:00 CEST",
+                "{text}"
+            );
         }
         assert!(
             read("in 2h", &paris, 1).unwrap() > Timestamp::now()
                 && read("7d ago", &paris, -1).unwrap() < Timestamp::now()
         );
         assert!(
-            ["tomorrow", "2030", "2030-02-30 09:00", "99999999999d"].iter().all(|text| read(text, &paris, 1).is_err())
+            ["tomorrow", "2030", "2030-02-30 09:00", "99999999999d"]
+                .iter()
+                .all(|text| read(text, &paris, 1).is_err())
         );
     }
 }

@@ -8,16 +8,26 @@ use anyhow::{Context, Result, ensure};
 
 use crate::output;
 
-/// Unpacks the export for the project in the current folder. Returns the conversation's id, if there was one.
+/// Unpacks the export for the project in the current folder. Returns the conversation's id, if
+/// there was one.
 pub(crate) fn install(export: impl Read) -> Result<Option<String>> {
     let config = std::env::var_os("CLAUDE_CONFIG_DIR")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".claude")));
-    let slug = std::env::current_dir()?.to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    unpack(export, &config.context("there is no home folder for the conversation")?.join("projects").join(slug))
+    let slug = std::env::current_dir()?
+        .to_string_lossy()
+        .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    unpack(
+        export,
+        &config
+            .context("there is no home folder for the conversation")?
+            .join("projects")
+            .join(slug),
+    )
 }
 
-/// Takes only plain files of one conversation. A project's folder also holds others, and Claude's memory.
+/// Takes only plain files of one conversation. A project's folder also holds others, and Claude's
+/// memory.
 fn unpack(export: impl Read, project: &Path) -> Result<Option<String>> {
     let mut conversation = None;
     for entry in tar::Archive::new(export).entries()? {
@@ -39,12 +49,20 @@ fn unpack(export: impl Read, project: &Path) -> Result<Option<String>> {
         entry.read_to_end(&mut content)?;
         // The user may have gone on with an earlier copy.
         if std::fs::read(&path).is_ok_and(|existing| !content.starts_with(&existing)) {
-            let kept = path.with_added_extension(format!("{}.old", jiff::Timestamp::now().as_millisecond()));
+            let kept = path
+                .with_added_extension(format!("{}.old", jiff::Timestamp::now().as_millisecond()));
             std::fs::rename(&path, &kept)?;
-            output::warn(&format!("Your own copy of the conversation differs, and is kept as {}", kept.display()));
+            output::warn(&format!(
+                "Your own copy of the conversation differs, and is kept as {}",
+                kept.display()
+            ));
         }
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(project))?;
-        std::fs::write(&path, content).with_context(|| format!("cannot write {}", path.display()))?;
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path.parent().unwrap_or(project))?;
+        std::fs::write(&path, content)
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(conversation)
 }
@@ -68,13 +86,17 @@ mod tests {
     fn only_the_conversations_own_files_are_written_and_a_different_copy_is_kept() {
         let project = tempfile::tempdir().unwrap();
         let files = || std::fs::read_dir(project.path()).unwrap().count();
-        for name in ["memory/MEMORY.md", "../settings.json", &format!("{ID}/../../settings.json"), "/etc/x"] {
+        for name in
+            ["memory/MEMORY.md", "../settings.json", &format!("{ID}/../../settings.json"), "/etc/x"]
+        {
             assert!(unpack(&export(name, "x")[..], project.path()).is_err(), "{name}");
         }
         assert_eq!(files(), 0);
         for (content, count) in [("one", 1), ("one two", 1), ("other", 2)] {
             assert_eq!(
-                unpack(&export(&format!("{ID}.jsonl"), content)[..], project.path()).unwrap().as_deref(),
+                unpack(&export(&format!("{ID}.jsonl"), content)[..], project.path())
+                    .unwrap()
+                    .as_deref(),
                 Some(ID)
             );
             assert_eq!(files(), count);

@@ -67,7 +67,13 @@ pub(crate) enum Happening {
 }
 
 impl<'a> View<'a> {
-    pub(crate) fn new(client: &'a Client, id: &'a SessionId, after: u64, format: Format, verbosity: Verbosity) -> Self {
+    pub(crate) fn new(
+        client: &'a Client,
+        id: &'a SessionId,
+        after: u64,
+        format: Format,
+        verbosity: Verbosity,
+    ) -> Self {
         let follower = Follower::new(client, id, after);
         let (verbose, prompts) = (verbosity.verbose, OpenPrompts::default());
         Self {
@@ -125,7 +131,8 @@ impl<'a> View<'a> {
     pub(crate) async fn replay(&mut self) -> Result<StoredEvent> {
         let stored = self.follower.next().await?;
         let age = jiff::Timestamp::now().duration_since(stored.time).try_into().unwrap_or_default();
-        self.activity.observe(&stored.event, Instant::now().checked_sub(age).unwrap_or_else(Instant::now));
+        self.activity
+            .observe(&stored.event, Instant::now().checked_sub(age).unwrap_or_else(Instant::now));
         self.prompts.observe(&stored.event);
         Ok(stored)
     }
@@ -133,11 +140,14 @@ impl<'a> View<'a> {
     /// With a `cue`, also waits for a line of the user's own.
     pub(crate) async fn next(&mut self, cue: Option<&str>) -> Result<Happening> {
         loop {
-            let cue = self.prompts.cue().or(cue.map(str::to_owned)).filter(|_| self.stdin.is_some());
+            let cue =
+                self.prompts.cue().or(cue.map(str::to_owned)).filter(|_| self.stdin.is_some());
             self.ask_for_line(cue)?;
             // An editor's read goes on when another client starts a turn.
-            let is_reading = self.cued.is_some() || self.editor().is_some_and(|editor| editor.is_reading());
-            let has_room = self.cued.is_none() && !self.mid_line && !self.pipe_mid_line && self.bar.is_none();
+            let is_reading =
+                self.cued.is_some() || self.editor().is_some_and(|editor| editor.is_reading());
+            let has_room =
+                self.cued.is_none() && !self.mid_line && !self.pipe_mid_line && self.bar.is_none();
             let is_animated = has_room
                 && self.activity.is_running()
                 && self.prompts.cue().is_none()
@@ -209,7 +219,9 @@ impl<'a> View<'a> {
             Event::Waiting { reason } => self.warn(&format!("Queued: {reason}")),
             Event::Requeued { reason } => self.warn(&format!("Queued again: {reason}")),
             Event::StepStarted { name } => self.begin_step(*name),
-            Event::StepProgress { name, percent, label } => self.show_progress(*name, *percent, label),
+            Event::StepProgress { name, percent, label } => {
+                self.show_progress(*name, *percent, label)
+            }
             Event::StepOutput { text, .. } if self.verbose => {
                 self.note(dim(plain(text.strip_suffix('\n').unwrap_or(text))))
             }
@@ -224,25 +236,36 @@ impl<'a> View<'a> {
             Event::Output { text, bytes } if self.format == Format::Text => {
                 self.write(bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0))?
             }
-            Event::ToolUse { tool, input, .. } => self.note(dim(format!("● {} {}", plain(tool), tool_summary(input)))),
-            Event::ToolResult { text, .. } if self.verbose => self.note(dim(plain(text.trim_end()))),
+            Event::ToolUse { tool, input, .. } => {
+                self.note(dim(format!("● {} {}", plain(tool), tool_summary(input))))
+            }
+            Event::ToolResult { text, .. } if self.verbose => {
+                self.note(dim(plain(text.trim_end())))
+            }
             Event::ToolResult { text, is_error: true, .. } => {
                 self.note(dim(format!("  failed: {}", excerpt(text, 120))))
             }
             Event::Prompt(prompt) => {
                 self.note(style(ask::describe(prompt)).for_stderr().cyan());
                 if self.stdin.is_none() {
-                    self.note(format!("Answer with: berth session answer {} --allow | --deny | --reply TEXT", self.id));
+                    self.note(format!(
+                        "Answer with: berth session answer {} --allow | --deny | --reply TEXT",
+                        self.id
+                    ));
                 }
             }
             Event::EgressDenied { message, .. } => self.warn(&format!("Refused: {message}")),
             Event::Notice { message } | Event::CheckpointFailed { message } => self.warn(message),
             Event::LimitReached { message } => self.warn(&format!("Stopping: {message}")),
             Event::AutoFix { message, .. } => self.note(plain(message)),
-            Event::GitOutput { text } => self.note(dim(plain(text.strip_suffix('\n').unwrap_or(text)))),
+            Event::GitOutput { text } => {
+                self.note(dim(plain(text.strip_suffix('\n').unwrap_or(text))))
+            }
             Event::PullRequest { url, .. } => self.note(format!("Pull request: {}", plain(url))),
             Event::Retried => self.note("Trying again."),
-            Event::TurnLost { turn, reason } => self.warn(&format!("Turn {turn} did not finish: {reason}")),
+            Event::TurnLost { turn, reason } => {
+                self.warn(&format!("Turn {turn} did not finish: {reason}"))
+            }
             _ => {}
         }
         Ok(())
@@ -260,7 +283,8 @@ impl<'a> View<'a> {
         output::write(bytes)
     }
 
-    /// Takes the activity line or the editor's prompt off the screen, so that something else can be printed.
+    /// Takes the activity line or the editor's prompt off the screen, so that something else can be
+    /// printed.
     fn clear_status(&mut self) {
         self.activity.hide();
         self.next_frame = Instant::now() + self.activity.frame_delay();
@@ -292,7 +316,8 @@ impl<'a> View<'a> {
     fn begin_step(&mut self, name: StepName) {
         self.clear_status();
         if std::io::stderr().is_terminal() {
-            let bar = ProgressBar::no_length().with_style(bar_style(false)).with_prefix(name.to_string());
+            let bar =
+                ProgressBar::no_length().with_style(bar_style(false)).with_prefix(name.to_string());
             bar.enable_steady_tick(Duration::from_millis(100));
             self.bar.replace(bar).inspect(ProgressBar::finish_and_clear);
         }
@@ -307,7 +332,9 @@ impl<'a> View<'a> {
                 bar.set_message(excerpt(label, 200));
             }
             // The image is the one step that is slow with no script of the user's to blame.
-            (None, None) if name == StepName::Image || self.verbose => self.note(format!("{name}: {}", plain(label))),
+            (None, None) if name == StepName::Image || self.verbose => {
+                self.note(format!("{name}: {}", plain(label)))
+            }
             (None, _) => {}
         }
     }
@@ -320,8 +347,13 @@ impl<'a> View<'a> {
             StepStatus::Failed => style("✗ ").red(),
             StepStatus::Done | StepStatus::Cached => style("✓ ").green(),
         };
-        let time = if *status == StepStatus::Skipped { String::new() } else { output::duration(*ms) };
-        self.note(format!("{}{}", mark.for_stderr(), format!("{name:9}{status:8}{time}").trim_end()));
+        let time =
+            if *status == StepStatus::Skipped { String::new() } else { output::duration(*ms) };
+        self.note(format!(
+            "{}{}",
+            mark.for_stderr(),
+            format!("{name:9}{status:8}{time}").trim_end()
+        ));
     }
 }
 
@@ -335,7 +367,9 @@ impl Drop for View<'_> {
 
 fn bar_style(measured: bool) -> ProgressStyle {
     let template = match measured {
-        true => "{spinner:.cyan} {prefix:8} {elapsed:>3} {bar:24.cyan} {percent:>3}% {wide_msg:.dim}",
+        true => {
+            "{spinner:.cyan} {prefix:8} {elapsed:>3} {bar:24.cyan} {percent:>3}% {wide_msg:.dim}"
+        }
         false => "{spinner:.cyan} {prefix:8} {elapsed:>3} {wide_msg:.dim}",
     };
     ProgressStyle::with_template(template).expect("the templates are valid")

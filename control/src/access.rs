@@ -40,9 +40,10 @@ pub(crate) enum Resource<'a> {
 pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<()> {
     let only_owners = |what: &str| match user.role {
         Role::Owner => Ok(()),
-        Role::Member => {
-            Err(ControlError::new(ErrorKind::Permission, format!("only a user with the role owner can {what}")))
-        }
+        Role::Member => Err(ControlError::new(
+            ErrorKind::Permission,
+            format!("only a user with the role owner can {what}"),
+        )),
     };
     match (resource, action) {
         (Resource::Session { owner, .. } | Resource::Environment { owner, shared: false }, _)
@@ -54,10 +55,13 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::Routine { .. }, _) => Err(ControlError::not_found("there is no such routine")),
         (Resource::Usage, _) => only_owners("see what others have used"),
         (Resource::Session { shared: true, .. } | Resource::Team, Action::Use) => Ok(()),
-        (Resource::Session { shared: true, .. }, Action::Change) => {
-            Err(ControlError::new(ErrorKind::Permission, "the session is shared to read. Only its owner can do that"))
+        (Resource::Session { shared: true, .. }, Action::Change) => Err(ControlError::new(
+            ErrorKind::Permission,
+            "the session is shared to read. Only its owner can do that",
+        )),
+        (Resource::Team, Action::Change) => {
+            only_owners("change the team's settings, or read its audit log")
         }
-        (Resource::Team, Action::Change) => only_owners("change the team's settings, or read its audit log"),
         (Resource::Session { .. }, _) => Err(no_such_session()),
         (Resource::Environment { shared: false, .. }, _) => {
             Err(ControlError::not_found("there is no such environment"))

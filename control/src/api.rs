@@ -81,11 +81,15 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
     router
         .route("/openapi.json", get(move || document::describe(described)))
         .merge(console::router())
-        .fallback(async || ControlError::not_found("there is no such route. /openapi.json lists them"))
+        .fallback(async || {
+            ControlError::not_found("there is no such route. /openapi.json lists them")
+        })
         .method_not_allowed_fallback(async || {
             (
                 StatusCode::METHOD_NOT_ALLOWED,
-                ControlError::invalid("this route does not take that method. /openapi.json lists them"),
+                ControlError::invalid(
+                    "this route does not take that method. /openapi.json lists them",
+                ),
             )
         })
         .layer(from_fn_with_state(control.clone(), crate::audit::layer))
@@ -105,7 +109,12 @@ impl Control {
         wait: bool,
         look: impl Fn() -> F,
     ) -> Result<Option<T>> {
-        self.poll_until(Instant::now() + if wait { self.poll_period() } else { Duration::ZERO }, topic, look).await
+        self.poll_until(
+            Instant::now() + if wait { self.poll_period() } else { Duration::ZERO },
+            topic,
+            look,
+        )
+        .await
     }
 
     async fn poll_until<T, F: Future<Output = Result<Option<T>>>>(
@@ -119,7 +128,10 @@ impl Control {
             if let Some(found) = look().await? {
                 return Ok(Some(found));
             }
-            let signalled = self.closing.run_until_cancelled(tokio::time::timeout_at(deadline, news.signalled())).await;
+            let signalled = self
+                .closing
+                .run_until_cancelled(tokio::time::timeout_at(deadline, news.signalled()))
+                .await;
             if !matches!(signalled, Some(Ok(()))) {
                 return Ok(None);
             }

@@ -1,6 +1,7 @@
 //! Recording each request that could change something, from the moment that its user is known.
 //!
-//! The entry is stored before the change is made, so no change can go unrecorded. Its outcome is added afterwards.
+//! The entry is stored before the change is made, so no change can go unrecorded. Its outcome is
+//! added afterwards.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -27,9 +28,14 @@ tokio::task_local! {
     static PENDING: RefCell<Pending>;
 }
 
-pub(crate) async fn layer(State(control): State<Arc<Control>>, request: Request, next: Next) -> Response {
+pub(crate) async fn layer(
+    State(control): State<Arc<Control>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    let is_ending = ["/interrupt", "/suspend", "/archive"].iter().any(|action| route.ends_with(action));
+    let is_ending =
+        ["/interrupt", "/suspend", "/archive"].iter().any(|action| route.ends_with(action));
     // Before the entry, which is the request's first write.
     if route.starts_with("/v1/sessions/") && (is_ending || request.method() == Method::DELETE) {
         control.store.disk.make_room_for_request();
@@ -40,11 +46,15 @@ pub(crate) async fn layer(State(control): State<Arc<Control>>, request: Request,
         entry: None,
     };
     let (response, entry) = PENDING
-        .scope(pending.into(), async { (next.run(request).await, PENDING.with(|own| own.borrow_mut().entry.take())) })
+        .scope(pending.into(), async {
+            (next.run(request).await, PENDING.with(|own| own.borrow_mut().entry.take()))
+        })
         .await;
     if let Some(entry) = entry
-        && let Err(error) =
-            control.store.put_audit(&AuditEntry { status: Some(response.status().as_u16()), ..entry }).await
+        && let Err(error) = control
+            .store
+            .put_audit(&AuditEntry { status: Some(response.status().as_u16()), ..entry })
+            .await
     {
         tracing::error!(%error, "cannot add a request's outcome to the audit log");
     }
@@ -53,13 +63,15 @@ pub(crate) async fn layer(State(control): State<Arc<Control>>, request: Request,
 
 /// Says what the request in hand has made or set.
 pub(crate) fn note(detail: impl Serialize) {
-    let _ =
-        PENDING.try_with(|own| own.borrow_mut().entry.as_mut().map(|entry| entry.detail = serde_json::json!(detail)));
+    let _ = PENDING.try_with(|own| {
+        own.borrow_mut().entry.as_mut().map(|entry| entry.detail = serde_json::json!(detail))
+    });
 }
 
 impl Control {
     pub(crate) async fn begin_audit(&self, user: &User, via: &str) -> Result<()> {
-        let (action, path) = PENDING.with(|own| (own.borrow().action.clone(), own.borrow().path.clone()));
+        let (action, path) =
+            PENDING.with(|own| (own.borrow().action.clone(), own.borrow().path.clone()));
         let entry = AuditEntry {
             id: uuid::Uuid::now_v7().simple().to_string(),
             time: jiff::Timestamp::now(),

@@ -1,6 +1,8 @@
-//! Auto-fix: waking a session for its pull request's failed checks and comments, and answering for it.
+//! Auto-fix: waking a session for its pull request's failed checks and comments, and answering for
+//! it.
 //!
-//! Each look reads the pull request's state. A webhook only makes the next look sooner, so a lost one loses nothing.
+//! Each look reads the pull request's state. A webhook only makes the next look sooner, so a lost
+//! one loses nothing.
 
 mod findings;
 
@@ -112,7 +114,11 @@ impl Control {
         Ok(Timestamp::now() + POLL_PERIOD)
     }
 
-    async fn look(self: &Arc<Self>, session: &SessionRecord, record: &mut FixRecord) -> Result<Step> {
+    async fn look(
+        self: &Arc<Self>,
+        session: &SessionRecord,
+        record: &mut FixRecord,
+    ) -> Result<Step> {
         let (progress, repository) = (&session.progress, session.plan.repositories.first());
         let Some(repository) = repository.filter(|_| progress.state != State::Archived) else {
             return Ok(end("the session is archived"));
@@ -123,10 +129,14 @@ impl Control {
         }
         let reader = self.reader(&session.owner, repository).await?;
         if record.number.is_none() {
-            record.number =
-                reader.open_pull_request(&session.plan.branch).await?.and_then(|pull| pull["number"].as_u64());
+            record.number = reader
+                .open_pull_request(&session.plan.branch)
+                .await?
+                .and_then(|pull| pull["number"].as_u64());
             for other in self.store.fixers(&session.id, record.number.unwrap_or_default()).await? {
-                self.store.end_auto_fix(&other, &format!("{} has taken over", session.id), false).await?;
+                self.store
+                    .end_auto_fix(&other, &format!("{} has taken over", session.id), false)
+                    .await?;
             }
         }
         let Some(number) = record.number else {
@@ -139,7 +149,9 @@ impl Control {
         if let Some((turn, Some(answer))) = &record.turn {
             self.answer(session, &reader, number, record.watch.since, *turn, answer).await?;
         }
-        if let Some(spent) = record.watch.allowance(&session.id, record.cost_usd).filter(|left| left.usd <= 0.0) {
+        if let Some(spent) =
+            record.watch.allowance(&session.id, record.cost_usd).filter(|left| left.usd <= 0.0)
+        {
             return Ok(Step::End { reason: spent.refusal, needs_person: true });
         }
         let pull = reader.get(&format!("/pulls/{number}")).await?;
@@ -153,7 +165,9 @@ impl Control {
                 let cause = format!(
                     "it cannot see some checks until your GitHub token has the permission \"{permission}: Read\""
                 );
-                self.store.note_fix_trouble(&session.id, &ControlError::new(ErrorKind::Permission, cause)).await?;
+                self.store
+                    .note_fix_trouble(&session.id, &ControlError::new(ErrorKind::Permission, cause))
+                    .await?;
             }
         }
         let found = findings::new(&reader, session, number, checks, watch).await?;
@@ -161,7 +175,10 @@ impl Control {
         let (now, limit) = (Timestamp::now(), watch.settings.max_attempts);
         let due = watch.gather(found.len(), now);
         if due.is_some() && watch.turns >= limit {
-            return Ok(Step::End { reason: format!("it has made its limit of {limit} attempts"), needs_person: true });
+            return Ok(Step::End {
+                reason: format!("it has made its limit of {limit} attempts"),
+                needs_person: true,
+            });
         } else if due.is_none_or(|due| due > now) {
             return self.store.save_fix(record, None).await.map(|()| Step::LookAgain(due));
         }
@@ -204,6 +221,9 @@ mod tests {
         let mut watch = Watch::new(AutoFix::default(), at(0));
         let ends = [(0, 0), (1, 10), (1, 12), (2, 14), (30, 68), (0, 69), (1, 80)]
             .map(|(count, time)| watch.gather(count, at(time)));
-        assert_eq!(ends, [None, Some(15), Some(15), Some(19), Some(70), None, Some(85)].map(|time| time.map(at)));
+        assert_eq!(
+            ends,
+            [None, Some(15), Some(15), Some(19), Some(70), None, Some(85)].map(|time| time.map(at))
+        );
     }
 }

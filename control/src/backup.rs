@@ -12,7 +12,8 @@ use crate::error::{ControlError, Result};
 use crate::storage::{DATABASE, SEALING_KEY, refuse_external_blobs};
 use crate::store::{Database, Store, copy_sqlite};
 
-/// The last entry. It holds the format's version and the database's digest, and shows that the tar is whole.
+/// The last entry. It holds the format's version and the database's digest, and shows that the tar
+/// is whole.
 const SEAL: &str = "berth-backup";
 const VERSION: &str = "1";
 
@@ -28,12 +29,21 @@ fn digest(file: &mut File) -> io::Result<Digest> {
 /// Writes a backup of the control plane in `folder`, which may be running.
 pub async fn back_up(folder: &Path, out: impl Write) -> Result<()> {
     if !folder.join(DATABASE).exists() {
-        return Err(ControlError::not_found(format!("{} holds no data of berth's", folder.display())));
+        return Err(ControlError::not_found(format!(
+            "{} holds no data of berth's",
+            folder.display()
+        )));
     }
     let failed = |error: io::Error| ControlError::internal("write the backup", &error);
-    let store = Store::open(Database::Sqlite(folder.join(DATABASE)), &folder.join(SEALING_KEY), LEASE_PERIOD).await?;
+    let store = Store::open(
+        Database::Sqlite(folder.join(DATABASE)),
+        &folder.join(SEALING_KEY),
+        LEASE_PERIOD,
+    )
+    .await?;
     refuse_external_blobs(&store).await?;
-    // Every blob that the copy names is stored before it is made, and none is removed while this is held.
+    // Every blob that the copy names is stored before it is made, and none is removed while this is
+    // held.
     let removals = blobs::removal_lock(folder).map_err(failed)?;
     removals.lock_shared().map_err(failed)?;
     let scratch = tempfile::tempdir_in(folder).map_err(failed)?;
@@ -61,11 +71,15 @@ fn blob_digest(name: &Path) -> Option<Digest> {
     format!("sha256:{}", name.strip_prefix(BLOBS).ok()?.to_str()?).parse().ok()
 }
 
-/// Makes `folder`, which must not exist, from a backup. It appears only once all of the backup has been checked.
+/// Makes `folder`, which must not exist, from a backup. It appears only once all of the backup has
+/// been checked.
 pub async fn restore(folder: &Path, backup: impl Read) -> Result<()> {
     if folder.exists() {
         let advice = "Restore into an empty data folder, named with --data-dir";
-        return Err(ControlError::conflict(format!("{} exists already. {advice}", folder.display())));
+        return Err(ControlError::conflict(format!(
+            "{} exists already. {advice}",
+            folder.display()
+        )));
     }
     let failed = |error: io::Error| ControlError::internal("restore the backup", &error);
     let staged = tempfile::tempdir_in(folder.parent().unwrap_or(folder)).map_err(failed)?;
@@ -82,7 +96,9 @@ fn unpack(backup: impl Read, into: &Path) -> io::Result<()> {
         let mut entry = entry.map_err(|_| not_ours())?;
         let name = entry.path()?.into_owned();
         let expected = blob_digest(&name);
-        if expected.is_none() && ![DATABASE, SEALING_KEY, SEAL].iter().any(|known| name == Path::new(known)) {
+        if expected.is_none()
+            && ![DATABASE, SEALING_KEY, SEAL].iter().any(|known| name == Path::new(known))
+        {
             return Err(not_ours());
         }
         let mut file = std::os::unix::fs::OpenOptionsExt::mode(&mut File::options(), 0o600)
@@ -103,7 +119,9 @@ fn unpack(backup: impl Read, into: &Path) -> io::Result<()> {
         found if found.split(' ').next() != Some(VERSION) => {
             Err(io::Error::other("it is from a newer berth. Upgrade this one"))
         }
-        found if found != seal(&into.join(DATABASE))? => Err(io::Error::other("its database is corrupt")),
+        found if found != seal(&into.join(DATABASE))? => {
+            Err(io::Error::other("its database is corrupt"))
+        }
         _ => fs::remove_file(into.join(SEAL)),
     }
 }

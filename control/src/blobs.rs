@@ -27,7 +27,8 @@ const MARK: &str = "berth-store";
 /// An upload that sends nothing for this long has been abandoned.
 const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// In a folder that servers share, a staged upload that has not grown for this long is no other server's.
+/// In a folder that servers share, a staged upload that has not grown for this long is no other
+/// server's.
 const STAGED_LIFE: Duration = Duration::from_secs(3600);
 
 /// Whoever removes blobs locks this, and a backup shares it.
@@ -44,10 +45,12 @@ impl Blobs {
         Self::local(folder, Duration::ZERO)
     }
 
-    /// Removes the uploads that a crash cut short, if they are this old. Each is staged as `<name>#<number>`.
+    /// Removes the uploads that a crash cut short, if they are this old. Each is staged as
+    /// `<name>#<number>`.
     fn local(folder: &std::path::Path, age: Duration) -> Result<Self> {
         let store = LocalFileSystem::new_with_prefix(folder)?.with_fsync(true);
-        for entry in std::fs::read_dir(folder).map_err(|error| unusable(folder, &error))?.flatten() {
+        for entry in std::fs::read_dir(folder).map_err(|error| unusable(folder, &error))?.flatten()
+        {
             let is_old = || {
                 entry
                     .metadata()
@@ -67,8 +70,13 @@ impl Blobs {
     pub(crate) fn at(url: &url::Url) -> Result<Self> {
         match (url.scheme(), url.host_str(), url.to_file_path()) {
             ("s3", Some(bucket), _) => {
-                // Runners repeat what fails, and a layer of any size must have the time that it needs.
-                let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(5), ..Default::default() };
+                // Runners repeat what fails, and a layer of any size must have the time that it
+                // needs.
+                let retry = RetryConfig {
+                    max_retries: 2,
+                    retry_timeout: Duration::from_secs(5),
+                    ..Default::default()
+                };
                 let s3 = AmazonS3Builder::from_env()
                     .with_bucket_name(bucket)
                     .with_retry(retry)
@@ -78,7 +86,9 @@ impl Blobs {
                 Ok(Self(Arc::new(PrefixStore::new(s3.build()?, prefix))))
             }
             ("file", _, Ok(folder)) => Self::local(&folder, STAGED_LIFE),
-            _ => Err(ControlError::invalid("the blob store's URL must be s3://BUCKET[/PREFIX] or file:///FOLDER")),
+            _ => Err(ControlError::invalid(
+                "the blob store's URL must be s3://BUCKET[/PREFIX] or file:///FOLDER",
+            )),
         }
     }
 
@@ -95,10 +105,14 @@ impl Blobs {
 
     pub(crate) async fn list(&self) -> Result<Vec<Digest>> {
         let objects: Vec<_> = self.0.list(None).try_collect().await?;
-        Ok(objects.iter().filter_map(|object| format!("sha256:{}", object.location).parse().ok()).collect())
+        Ok(objects
+            .iter()
+            .filter_map(|object| format!("sha256:{}", object.location).parse().ok())
+            .collect())
     }
 
-    /// Stores the body if it has this digest and `check_size` allows it, and nothing otherwise. Returns its size.
+    /// Stores the body if it has this digest and `check_size` allows it, and nothing otherwise.
+    /// Returns its size.
     ///
     /// It is written once, under a temporary name.
     pub(crate) async fn put(
@@ -111,8 +125,9 @@ impl Blobs {
         let copy = async {
             let (mut hasher, mut bytes) = (Hasher::default(), 0);
             let cut_short = || ControlError::invalid("the upload was cut short");
-            while let Some(chunk) =
-                tokio::time::timeout(UPLOAD_IDLE_TIMEOUT, chunks.next()).await.map_err(|_| cut_short())?
+            while let Some(chunk) = tokio::time::timeout(UPLOAD_IDLE_TIMEOUT, chunks.next())
+                .await
+                .map_err(|_| cut_short())?
             {
                 let chunk = chunk.map_err(|_| cut_short())?;
                 bytes += chunk.len() as u64;
@@ -122,7 +137,9 @@ impl Blobs {
             }
             match hasher.finish() {
                 actual if actual == digest => Ok(bytes),
-                actual => Err(ControlError::invalid(format!("the upload has the digest {actual}, not {digest}"))),
+                actual => Err(ControlError::invalid(format!(
+                    "the upload has the digest {actual}, not {digest}"
+                ))),
             }
         };
         match copy.await {
@@ -138,9 +155,10 @@ impl Blobs {
     pub(crate) async fn get(&self, digest: Digest) -> Result<Body> {
         Ok(match self.0.get(&path(digest)).await.map_err(|error| missing(digest, error))?.payload {
             // The store's own stream would read it 8 KiB at a time, each on a blocking thread.
-            GetResultPayload::File(file, _) => {
-                Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10))
-            }
+            GetResultPayload::File(file, _) => Body::from_stream(ReaderStream::with_capacity(
+                tokio::fs::File::from_std(file),
+                256 << 10,
+            )),
             GetResultPayload::Stream(chunks) => Body::from_stream(chunks),
         })
     }

@@ -1,6 +1,7 @@
 //! Holding a member's own environment under the team's ceilings.
 //!
-//! One that would pass them cannot be saved. One that was saved before they were lowered is narrowed at each use.
+//! One that would pass them cannot be saved. One that was saved before they were lowered is
+//! narrowed at each use.
 
 use berth_protocol::account::{Role, User};
 use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
@@ -31,13 +32,16 @@ pub(crate) fn allows_own_hosts(ceilings: &Ceilings) -> bool {
 
 /// Whether they ask for anything that only a sandbox can enforce.
 pub(crate) fn need_sandbox(ceilings: &Ceilings) -> bool {
-    !allows(ceilings, NetworkLevel::Full) || *ceilings != Ceilings { network: ceilings.network, ..Ceilings::default() }
+    !allows(ceilings, NetworkLevel::Full)
+        || *ceilings != Ceilings { network: ceilings.network, ..Ceilings::default() }
 }
 
 pub(crate) fn refusal(what: impl std::fmt::Display) -> ControlError {
     ControlError::new(
         ErrorKind::Permission,
-        format!("a member's own environment cannot have {what}. See the ceilings with: berth team show"),
+        format!(
+            "a member's own environment cannot have {what}. See the ceilings with: berth team show"
+        ),
     )
 }
 
@@ -48,7 +52,8 @@ pub(crate) fn checked(mut ceilings: Ceilings) -> Result<Ceilings, Invalid> {
     let (cpus, memory_bytes) =
         (ceilings.cpus.unwrap_or(usual.cpus), ceilings.memory_bytes.unwrap_or(usual.memory_bytes));
     let (allow, disk_bytes) = (ceilings.denied_hosts.clone(), ceilings.disk_bytes);
-    EnvironmentSpec { name: "ceilings".into(), allow, cpus, memory_bytes, disk_bytes, ..usual }.normalised()?;
+    EnvironmentSpec { name: "ceilings".into(), allow, cpus, memory_bytes, disk_bytes, ..usual }
+        .normalised()?;
     ceilings
         .images
         .iter()
@@ -67,7 +72,8 @@ pub(crate) fn narrowed(mut spec: EnvironmentSpec, ceilings: &Ceilings) -> Enviro
     }
     spec.allow.retain(|_| allows_own_hosts(ceilings));
     // The model's servers would fetch from any host.
-    spec.allow_model_fetch &= allows(ceilings, NetworkLevel::Full) && ceilings.denied_hosts.is_empty();
+    spec.allow_model_fetch &=
+        allows(ceilings, NetworkLevel::Full) && ceilings.denied_hosts.is_empty();
     spec.cpus = spec.cpus.min(ceilings.cpus.unwrap_or(f64::MAX));
     spec.memory_bytes = spec.memory_bytes.min(ceilings.memory_bytes.unwrap_or(u64::MAX));
     spec.disk_bytes = spec.disk_bytes.into_iter().chain(ceilings.disk_bytes).min();
@@ -75,22 +81,43 @@ pub(crate) fn narrowed(mut spec: EnvironmentSpec, ceilings: &Ceilings) -> Enviro
 }
 
 pub(crate) fn check_image(image: &str, ceilings: &Ceilings) -> Result<()> {
-    let is_allowed = ceilings.images.is_empty() || ceilings.images.iter().any(|allowed| allowed == image);
+    let is_allowed =
+        ceilings.images.is_empty() || ceilings.images.iter().any(|allowed| allowed == image);
     if is_allowed { Ok(()) } else { Err(refusal(format_args!("the image {image}"))) }
 }
 
 /// Refuses what would be narrowed, unless it is only as it was `before`.
-pub(crate) fn check(spec: &EnvironmentSpec, before: &EnvironmentSpec, ceilings: &Ceilings) -> Result<()> {
+pub(crate) fn check(
+    spec: &EnvironmentSpec,
+    before: &EnvironmentSpec,
+    ceilings: &Ceilings,
+) -> Result<()> {
     let most = narrowed(spec.clone(), ceilings);
     let is_denied = |rule: &&_| {
-        !before.allow.contains(rule) && (!most.allow.contains(rule) || ceilings.denied_hosts.contains(rule))
+        !before.allow.contains(rule)
+            && (!most.allow.contains(rule) || ceilings.denied_hosts.contains(rule))
     };
     let excesses = [
-        (spec.network != most.network && spec.network != before.network, format!("the network level {}", spec.network)),
-        (spec.allow_model_fetch && !most.allow_model_fetch && !before.allow_model_fetch, "--allow-model-fetch".into()),
-        (spec.cpus > most.cpus && spec.cpus != before.cpus, format!("{} CPUs (the most is {})", spec.cpus, most.cpus)),
-        (spec.memory_bytes > most.memory_bytes && spec.memory_bytes != before.memory_bytes, "that much memory".into()),
-        (spec.disk_bytes > most.disk_bytes && spec.disk_bytes != before.disk_bytes, "that much disk".into()),
+        (
+            spec.network != most.network && spec.network != before.network,
+            format!("the network level {}", spec.network),
+        ),
+        (
+            spec.allow_model_fetch && !most.allow_model_fetch && !before.allow_model_fetch,
+            "--allow-model-fetch".into(),
+        ),
+        (
+            spec.cpus > most.cpus && spec.cpus != before.cpus,
+            format!("{} CPUs (the most is {})", spec.cpus, most.cpus),
+        ),
+        (
+            spec.memory_bytes > most.memory_bytes && spec.memory_bytes != before.memory_bytes,
+            "that much memory".into(),
+        ),
+        (
+            spec.disk_bytes > most.disk_bytes && spec.disk_bytes != before.disk_bytes,
+            "that much disk".into(),
+        ),
     ];
     let host = spec.allow.iter().find(is_denied).map(|rule| format!("the host {rule}"));
     match excesses.into_iter().find_map(|(is_excess, what)| is_excess.then_some(what)).or(host) {
@@ -118,9 +145,12 @@ impl Control {
     ) -> Result<()> {
         let ceilings = self.ceilings_of(&self.store.environment(environment).await?).await?;
         if need_sandbox(&ceilings)
-            && self.store.pool(spec.pool_id().as_str()).await?.isolation == berth_protocol::pool::Isolation::Process
+            && self.store.pool(spec.pool_id().as_str()).await?.isolation
+                == berth_protocol::pool::Isolation::Process
         {
-            return Err(refusal("a pool with the isolation process, where no ceiling could be enforced"));
+            return Err(refusal(
+                "a pool with the isolation process, where no ceiling could be enforced",
+            ));
         }
         *spec = narrowed(std::mem::take(spec), &ceilings);
         check_image(&spec.image, &ceilings)
@@ -152,6 +182,9 @@ mod tests {
             (Trusted, false, Closed),
             (Closed, false, Full),
         ];
-        assert_eq!(cases.map(level), [(Trusted, 1), (Trusted, 0), (Closed, 0), (Trusted, 0), (Closed, 0), (Closed, 1)]);
+        assert_eq!(
+            cases.map(level),
+            [(Trusted, 1), (Trusted, 0), (Closed, 0), (Trusted, 0), (Closed, 0), (Closed, 1)]
+        );
     }
 }

@@ -3,7 +3,8 @@
 use berth_protocol::pool::MachineState;
 use jiff::{SignedDuration, Timestamp};
 
-/// How long a runner may be silent before its machine is ended. It has stopped its sessions long before.
+/// How long a runner may be silent before its machine is ended. It has stopped its sessions long
+/// before.
 const SILENCE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 
 /// What the control plane knows of one order's machine.
@@ -34,11 +35,17 @@ pub(crate) fn judge(known: Known, state: Option<MachineState>, asked_at: Timesta
     let is_coming = known.due_at.is_some_and(|due_at| due_at > asked_at);
     match (state, known.heard_at) {
         // The census may be older than the machine.
-        (None | Some(MachineState::Gone), _) if known.found_at.map_or(is_coming, |at| at >= asked_at) => Verdict::Keep,
+        (None | Some(MachineState::Gone), _)
+            if known.found_at.map_or(is_coming, |at| at >= asked_at) =>
+        {
+            Verdict::Keep
+        }
         (None | Some(MachineState::Gone), _) => Verdict::Forget,
         (Some(MachineState::Ended), _) => Verdict::Remove,
         (_, Some(heard_at)) if heard_at + SILENCE_LIMIT > asked_at => Verdict::Keep,
-        (Some(MachineState::Waiting), None) if known.due_at.is_some() && known.is_awaited => Verdict::Await,
+        (Some(MachineState::Waiting), None) if known.due_at.is_some() && known.is_awaited => {
+            Verdict::Await
+        }
         (Some(MachineState::Running), None) if is_coming => Verdict::Keep,
         _ => Verdict::Remove,
     }
@@ -70,7 +77,10 @@ mod tests {
         assert_eq!(judge(ordered, Some(Running), at(1)), Verdict::Keep);
         assert_eq!(judge(ordered, Some(Running), at(3)), Verdict::Remove);
         assert_eq!(judge(ordered, Some(Waiting), at(3)), Verdict::Await);
-        assert_eq!(judge(Known { is_awaited: false, ..ordered }, Some(Waiting), at(1)), Verdict::Remove);
+        assert_eq!(
+            judge(Known { is_awaited: false, ..ordered }, Some(Waiting), at(1)),
+            Verdict::Remove
+        );
         let working = Known { heard_at: Some(at(60)), ..Known::default() };
         assert_eq!(judge(working, Some(Running), at(64)), Verdict::Keep);
         assert_eq!(judge(working, Some(Running), at(66)), Verdict::Remove);

@@ -26,7 +26,8 @@ fn pause_after(attempts: u64) -> SignedDuration {
 }
 
 pub(crate) fn sleep_until(time: Option<Timestamp>) -> tokio::time::Sleep {
-    let left = time.map(|time| Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default());
+    let left = time
+        .map(|time| Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default());
     tokio::time::sleep(left.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP))
 }
 
@@ -39,12 +40,14 @@ pub(crate) fn after_failure(error: crate::ControlError) -> Option<Timestamp> {
 impl Control {
     pub(crate) async fn do_chores(self: &Arc<Self>) {
         let chores = [Chore::Feeds, Chore::Deliveries, Chore::AutoFixes, Chore::Notifications];
-        let chores = chores.into_iter().chain(self.config.prebuild_period.map(|_| Chore::Prebuilds));
+        let chores =
+            chores.into_iter().chain(self.config.prebuild_period.map(|_| Chore::Prebuilds));
         futures_util::future::join_all(chores.map(|chore| self.keep_doing(chore))).await;
     }
 
     async fn keep_doing(self: &Arc<Self>, chore: Chore) {
-        let (mut news, mut working) = (self.store.signals.subscribe(Topic::Chore(chore)), JoinSet::new());
+        let (mut news, mut working) =
+            (self.store.signals.subscribe(Topic::Chore(chore)), JoinSet::new());
         loop {
             let next = self.begin_due(chore, &mut working).await.unwrap_or_else(after_failure);
             tokio::select! {
@@ -56,7 +59,11 @@ impl Control {
     }
 
     /// Returns when to look again.
-    async fn begin_due(self: &Arc<Self>, chore: Chore, working: &mut JoinSet<()>) -> Result<Option<Timestamp>> {
+    async fn begin_due(
+        self: &Arc<Self>,
+        chore: Chore,
+        working: &mut JoinSet<()>,
+    ) -> Result<Option<Timestamp>> {
         let (next, now) = (self.store.next_chore_time(chore).await?, Timestamp::now());
         if next.is_some_and(|next| next <= now) {
             for task in self.store.take_tasks(chore, MOST_AT_ONCE - working.len(), now).await? {
@@ -78,8 +85,8 @@ impl Control {
             Ok(next) => (next, None),
             Err(error) => {
                 tracing::warn!(%error, ?chore, task.id, task.attempts, "a chore failed");
-                let gives_up =
-                    matches!(chore, Chore::Deliveries | Chore::Notifications) && task.attempts >= MOST_ATTEMPTS;
+                let gives_up = matches!(chore, Chore::Deliveries | Chore::Notifications)
+                    && task.attempts >= MOST_ATTEMPTS;
                 let next = error.retry_at.max(Some(Timestamp::now() + pause_after(task.attempts)));
                 (next.filter(|_| !gives_up), Some(error.to_string()))
             }

@@ -23,7 +23,8 @@ pub struct Retention {
     pub usage: Option<Duration>,
 }
 
-/// Repeats a step until it finds nothing to do, and leaves the database to others for two thirds of the time.
+/// Repeats a step until it finds nothing to do, and leaves the database to others for two thirds of
+/// the time.
 async fn in_steps<F: Future<Output = Result<bool>>>(step: impl Fn() -> F) -> Result<()> {
     loop {
         let began = Instant::now();
@@ -53,7 +54,10 @@ impl Control {
 
     async fn on_garbage<F: Future<Output = ()>>(&self, pass: impl Fn() -> F) {
         let Retention { archived_sessions, audit, runs, usage } = self.config.retention;
-        let period = [archived_sessions, audit, runs, usage].into_iter().flatten().fold(CLEANUP_PERIOD, Duration::min);
+        let period = [archived_sessions, audit, runs, usage]
+            .into_iter()
+            .flatten()
+            .fold(CLEANUP_PERIOD, Duration::min);
         let mut garbage = self.store.signals.subscribe(Topic::Garbage);
         loop {
             pass().await;
@@ -69,7 +73,10 @@ impl Control {
         }
         log_failure("remove old keys", self.forget_old_token_keys(now).await);
         log_failure("remove finished work", store.forget_old_work(now).await);
-        log_failure("archive disabled users' sessions", store.archive_sessions_of_the_disabled().await);
+        log_failure(
+            "archive disabled users' sessions",
+            store.archive_sessions_of_the_disabled().await,
+        );
         if let Some(oldest) = oldest(retention.runs) {
             log_failure("remove old runs", in_steps(|| store.expire_runs(oldest)).await);
         }
@@ -82,7 +89,10 @@ impl Control {
     }
 
     async fn free_blobs(&self, now: Timestamp) {
-        log_failure("expire uploads and snapshots", self.store.expire(now, self.config.snapshot_limit).await);
+        log_failure(
+            "expire uploads and snapshots",
+            self.store.expire(now, self.config.snapshot_limit).await,
+        );
         let collect = async {
             let Storage { folder, blob_url, .. } = &self.config.storage;
             let lock = blob_url.is_none().then(|| blobs::removal_lock(folder)).transpose();
@@ -99,8 +109,9 @@ impl Control {
     async fn free_database(&self) {
         let (store, purged) = (&self.store, &std::sync::atomic::AtomicU64::new(0));
         let order = std::sync::atomic::Ordering::Relaxed;
-        let purge =
-            || async move { Ok(store.purge_step().await?.map(|bytes| purged.fetch_add(bytes, order)).is_some()) };
+        let purge = || async move {
+            Ok(store.purge_step().await?.map(|bytes| purged.fetch_add(bytes, order)).is_some())
+        };
         log_failure("remove deleted sessions' events", in_steps(purge).await);
         log_failure("vacuum the database", store.vacuum(purged.load(order)).await);
         log_failure("shrink the database", in_steps(|| store.shrink_step()).await);

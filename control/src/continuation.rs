@@ -17,20 +17,27 @@ impl Control {
         session: &mut SessionRecord,
         request: &NewSession,
     ) -> Result<()> {
-        let Some(first) =
-            request.repositories.first().filter(|_| request.branch.is_some() || request.from_pr.is_some())
+        let Some(first) = request
+            .repositories
+            .first()
+            .filter(|_| request.branch.is_some() || request.from_pr.is_some())
         else {
             return Ok(());
         };
         let remotes = self.remotes(session).await?;
         let mut branch = request.branch.clone().unwrap_or_default();
         if let Some(number) = request.from_pr {
-            let url = Api::of(first.host(), first.port()).url(&format!("/repos/{}/pulls/{number}", first.name()));
-            let pull: Value = serde_json::from_slice(&remotes.read(first, &url).await?).unwrap_or_default();
+            let url = Api::of(first.host(), first.port())
+                .url(&format!("/repos/{}/pulls/{number}", first.name()));
+            let pull: Value =
+                serde_json::from_slice(&remotes.read(first, &url).await?).unwrap_or_default();
             if pull["state"] != "open" {
-                return Err(ControlError::invalid(format!("the pull request {number} of {first} is not open")));
+                return Err(ControlError::invalid(format!(
+                    "the pull request {number} of {first} is not open"
+                )));
             } else if pull["head"]["repo"]["id"] != pull["base"]["repo"]["id"] {
-                let advice = format!("To work from it on a new branch: --ref refs/pull/{number}/head");
+                let advice =
+                    format!("To work from it on a new branch: --ref refs/pull/{number}/head");
                 return Err(ControlError::invalid(format!(
                     "the pull request {number} comes from a fork, where a session cannot push. {advice}"
                 )));
@@ -46,10 +53,13 @@ impl Control {
         for repository in &request.repositories {
             if remotes.head(repository).await?.branch.eq_ignore_ascii_case(branch) {
                 let advice = "Leave it out, and the session gets a branch of its own";
-                return Err(ControlError::invalid(format!("{branch} is the default branch of {repository}. {advice}")));
+                return Err(ControlError::invalid(format!(
+                    "{branch} is the default branch of {repository}. {advice}"
+                )));
             }
         }
-        (session.plan.git_ref, session.plan.branch) = (Some(format!("refs/heads/{branch}")), branch.to_owned());
+        (session.plan.git_ref, session.plan.branch) =
+            (Some(format!("refs/heads/{branch}")), branch.to_owned());
         Ok(())
     }
 }

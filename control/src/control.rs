@@ -47,7 +47,8 @@ pub struct ControlConfig {
     pub upload_limit: u64,
     /// The most bytes that snapshots may take together.
     pub snapshot_limit: u64,
-    /// How often recently used snapshots are checked, to be built again in the background. Never when absent.
+    /// How often recently used snapshots are checked, to be built again in the background. Never
+    /// when absent.
     pub prebuild_period: Option<Duration>,
 }
 
@@ -102,11 +103,17 @@ impl Control {
     /// Is created if there is none.
     async fn first_owner(&self) -> Result<(User, Option<Secret>)> {
         let created = match self.store.users().await?.is_empty() {
-            true => self.store.add_user("owner@localhost", Role::Owner).await.map(|created| Some(created.token)),
+            true => self
+                .store
+                .add_user("owner@localhost", Role::Owner)
+                .await
+                .map(|created| Some(created.token)),
             false => Ok(None),
         };
         // Another replica may have been first.
-        let token = created.or_else(|error| if error.kind == ErrorKind::Conflict { Ok(None) } else { Err(error) })?;
+        let token = created.or_else(|error| {
+            if error.kind == ErrorKind::Conflict { Ok(None) } else { Err(error) }
+        })?;
         Ok((self.store.first_user().await?, token))
     }
 
@@ -126,7 +133,9 @@ impl Control {
             Some(Isolation::Process) => Err(ControlError::invalid(
                 "the built-in pool needs a sandbox. For the isolation process, run: berth pool create",
             )),
-            Some(isolation) => self.store.set_built_in_isolation(isolation).await.map(|()| isolation),
+            Some(isolation) => {
+                self.store.set_built_in_isolation(isolation).await.map(|()| isolation)
+            }
             None => Ok(self.store.pool(PoolId::built_in().as_str()).await?.isolation),
         }
     }
@@ -138,20 +147,32 @@ impl Control {
             (owner, None) => owner,
         };
         match known {
-            Some(token) if self.store.login(&token).await?.is_some_and(|login| login.user.user_id == owner.user_id) => {
+            Some(token)
+                if self
+                    .store
+                    .login(&token)
+                    .await?
+                    .is_some_and(|login| login.user.user_id == owner.user_id) =>
+            {
                 Ok(token)
             }
             _ => {
                 let made = self
                     .store
-                    .add_token(&owner.user_id, ("client.json", TokenKind::Api), Default::default(), None)
+                    .add_token(
+                        &owner.user_id,
+                        ("client.json", TokenKind::Api),
+                        Default::default(),
+                        None,
+                    )
                     .await?;
                 Ok(made.token.expect("it was made here"))
             }
         }
     }
 
-    /// Gives the runner in this process its token, for the built-in pool. Any earlier one has gone, and its leases end.
+    /// Gives the runner in this process its token, for the built-in pool. Any earlier one has gone,
+    /// and its leases end.
     pub async fn enrol_local_runner(&self, capacity: u32) -> Result<Secret> {
         self.store.enrol_local_runner(capacity).await
     }
@@ -165,15 +186,22 @@ impl Control {
         crate::api::router(self.clone())
     }
 
-    /// Whether a session of the built-in pool waits for a runner, or something may start one without a person.
+    /// Whether a session of the built-in pool waits for a runner, or something may start one
+    /// without a person.
     pub async fn has_work(&self) -> Result<bool> {
         Ok(self.store.has_queue(&PoolId::built_in()).await? || self.store.has_triggers().await?)
     }
 
     /// Enforces deadlines, frees storage, fires routines and does chores until [`Self::close`].
     pub async fn reconcile(self: &Arc<Self>) {
-        let all =
-            async { tokio::join!(self.enforce_deadlines(), self.run_cleanup(), self.keep_time(), self.do_chores()) };
+        let all = async {
+            tokio::join!(
+                self.enforce_deadlines(),
+                self.run_cleanup(),
+                self.keep_time(),
+                self.do_chores()
+            )
+        };
         self.closing.run_until_cancelled(all).await;
     }
 
@@ -183,7 +211,8 @@ impl Control {
         loop {
             tokio::time::sleep(period).await;
             let now = Timestamp::now();
-            // After a gap (the database was away, or the machine asleep), no runner is to blame for not renewing.
+            // After a gap (the database was away, or the machine asleep), no runner is to blame for
+            // not renewing.
             let pass = match now > last_pass + period * 3 {
                 true => self.store.extend_leases(now).await,
                 false => self.store.enforce_deadlines(now).await,

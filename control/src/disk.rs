@@ -1,7 +1,8 @@
-//! The free space of the server's disks, and the reserve that keeps its database writable when one is full.
+//! The free space of the server's disks, and the reserve that keeps its database writable when one
+//! is full.
 //!
-//! The reserve has two parts. SQLite's write-ahead log has blocks allocated ahead of its end, which no other process can
-//! take. The file `reserve` is given up a step at a time, for everything else.
+//! The reserve has two parts. SQLite's write-ahead log has blocks allocated ahead of its end, which
+//! no other process can take. The file `reserve` is given up a step at a time, for everything else.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -19,11 +20,10 @@ const RESERVE: &str = "reserve";
 const STEP: u64 = 4 << 20;
 const MIN_FREE_INODES: u64 = 64;
 
-pub(crate) const ADVICE: &str =
-    "Delete sessions that you no longer need (berth session delete), or have the operator free space";
+pub(crate) const ADVICE: &str = "Delete sessions that you no longer need (berth session delete), or have the operator free space";
 
-/// Who asks for part of the reserve. A process that keeps filling the disk takes whatever is given up, so each leaves
-/// some for those after it.
+/// Who asks for part of the reserve. A process that keeps filling the disk takes whatever is given
+/// up, so each leaves some for those after it.
 #[derive(Clone, Copy)]
 pub(crate) enum Need {
     /// The disk has been found full.
@@ -64,11 +64,17 @@ fn free_bytes(folder: &Path) -> Option<u64> {
 
 impl Disk {
     /// Call this before the database is opened, which needs some space.
-    pub(crate) fn open(database_folder: Option<&Path>, blob_folder: Option<PathBuf>, size: u64) -> Result<Self> {
+    pub(crate) fn open(
+        database_folder: Option<&Path>,
+        blob_folder: Option<PathBuf>,
+        size: u64,
+    ) -> Result<Self> {
         let open = |folder: &Path| -> Result<_> {
             let path = folder.join(RESERVE);
             let file = File::options().create(true).write(true).truncate(false).open(&path);
-            let file = file.map_err(|error| ControlError::internal(format_args!("open {}", path.display()), &error))?;
+            let file = file.map_err(|error| {
+                ControlError::internal(format_args!("open {}", path.display()), &error)
+            })?;
             Ok(Reserve { folder: folder.into(), file, resizing: Mutex::default() })
         };
         let disk = Self { size, reserve: database_folder.map(open).transpose()?, blob_folder };
@@ -88,14 +94,19 @@ impl Disk {
 
     /// What one session's earlier checkpoints may take of the blobs' disk.
     pub(crate) fn max_history_bytes(&self) -> u64 {
-        let disk = self.blob_folder.as_ref().and_then(|folder| statvfs(folder).ok()).filter(|disk| disk.f_blocks > 0);
+        let disk = self
+            .blob_folder
+            .as_ref()
+            .and_then(|folder| statvfs(folder).ok())
+            .filter(|disk| disk.f_blocks > 0);
         disk.map_or(u64::MAX, |disk| disk.f_blocks.saturating_mul(disk.f_frsize) / 10)
     }
 
     /// Whether the database's disk is short of space.
     pub(crate) fn is_low(&self) -> bool {
         let Some(reserve) = &self.reserve else { return false };
-        free_bytes(&reserve.folder).is_some_and(|free| free + reserve.bytes() < self.size.saturating_mul(2))
+        free_bytes(&reserve.folder)
+            .is_some_and(|free| free + reserve.bytes() < self.size.saturating_mul(2))
     }
 
     fn free_for_blobs(&self) -> u64 {
@@ -124,7 +135,8 @@ impl Disk {
         }
     }
 
-    /// Gives up enough of the reserve for this much to be free, if `need` may take that much. Returns whether it is.
+    /// Gives up enough of the reserve for this much to be free, if `need` may take that much.
+    /// Returns whether it is.
     pub(crate) fn make_room(&self, bytes: u64, need: Need) -> bool {
         let Some(reserve) = &self.reserve else { return true };
         let _resizing = reserve.resizing.lock().expect("no panic holds this lock");
@@ -138,7 +150,8 @@ impl Disk {
         missing == 0 || left.is_some_and(|left| reserve.file.set_len(left).is_ok())
     }
 
-    /// For a request that stops or deletes a session. Its runner may need the space too, for a last checkpoint.
+    /// For a request that stops or deletes a session. Its runner may need the space too, for a last
+    /// checkpoint.
     pub(crate) fn make_room_for_request(&self) {
         self.make_room(STEP, Need::Request);
     }
@@ -146,7 +159,9 @@ impl Disk {
     /// Takes back the reserve when there is room, and gives some up when there is none.
     pub(crate) fn maintain(&self) {
         let Some(reserve) = &self.reserve else { return };
-        if allocate_log(&reserve.folder) == Err(Errno::NOSPC) && self.make_room(2 * STEP, Need::Database) {
+        if allocate_log(&reserve.folder) == Err(Errno::NOSPC)
+            && self.make_room(2 * STEP, Need::Database)
+        {
             let _ = allocate_log(&reserve.folder);
         }
         let Some(free) = free_bytes(&reserve.folder) else { return };
@@ -160,15 +175,26 @@ impl Disk {
         if held > self.size {
             let _ = reserve.file.set_len(self.size);
         } else if held < self.size && spare > 0 {
-            let _ = fallocate(&reserve.file, FallocateFlags::empty(), held, spare.min(self.size - held));
+            let _ = fallocate(
+                &reserve.file,
+                FallocateFlags::empty(),
+                held,
+                spare.min(self.size - held),
+            );
         }
     }
 }
 
 /// SQLite takes no lock on this file, so closing it here drops none of that library's locks.
 fn allocate_log(folder: &Path) -> rustix::io::Result<()> {
-    let Ok(log) = File::options().write(true).open(folder.join(format!("{DATABASE}-wal"))) else { return Ok(()) };
+    let Ok(log) = File::options().write(true).open(folder.join(format!("{DATABASE}-wal"))) else {
+        return Ok(());
+    };
     let Ok(file) = log.metadata() else { return Ok(()) };
     let wanted = (file.len() + STEP / 2).next_multiple_of(STEP).max(2 * STEP);
-    if file.blocks() * 512 < wanted { fallocate(&log, FallocateFlags::KEEP_SIZE, 0, wanted) } else { Ok(()) }
+    if file.blocks() * 512 < wanted {
+        fallocate(&log, FallocateFlags::KEEP_SIZE, 0, wanted)
+    } else {
+        Ok(())
+    }
 }

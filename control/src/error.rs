@@ -5,7 +5,8 @@ use axum::response::{IntoResponse, Response};
 use berth_protocol::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
 use jiff::Timestamp;
 
-/// As the kernel and SQLite say it. This is the one fault of the server's whose cause a caller is told.
+/// As the kernel and SQLite say it. This is the one fault of the server's whose cause a caller is
+/// told.
 const FULL_DISK: [&str; 2] = ["No space left on device", "database or disk is full"];
 
 #[derive(Debug, thiserror::Error)]
@@ -94,7 +95,10 @@ impl IntoResponse for ControlError {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };
-        let wait = retry_at.map(|time| [("retry-after", time.duration_since(Timestamp::now()).as_secs().max(0) + 1)]);
-        (status, wait, axum::Json(ErrorBody::Error { error: ApiError { kind, message } })).into_response()
+        let wait = retry_at.map(|time| {
+            [("retry-after", time.duration_since(Timestamp::now()).as_secs().max(0) + 1)]
+        });
+        (status, wait, axum::Json(ErrorBody::Error { error: ApiError { kind, message } }))
+            .into_response()
     }
 }

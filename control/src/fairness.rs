@@ -1,6 +1,7 @@
 //! Sharing a pool's sandboxes among its users.
 //!
-//! The user who holds the fewest is served first. When all are busy, a user with more than their share gives one up.
+//! The user who holds the fewest is served first. When all are busy, a user with more than their
+//! share gives one up.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -68,8 +69,13 @@ pub(crate) enum Request {
     Stop,
 }
 
-/// What to ask of which sessions in a pool whose every slot is busy. It frees at most one for each waiter.
-pub(crate) fn make_room(mut slots: Vec<Slot>, waiters: &[Waiter], now: Timestamp) -> Vec<(SessionId, Request)> {
+/// What to ask of which sessions in a pool whose every slot is busy. It frees at most one for each
+/// waiter.
+pub(crate) fn make_room(
+    mut slots: Vec<Slot>,
+    waiters: &[Waiter],
+    now: Timestamp,
+) -> Vec<(SessionId, Request)> {
     let mut requests = Vec::new();
     for waiter in waiters {
         let mut held = HashMap::<_, u64>::new();
@@ -85,11 +91,15 @@ pub(crate) fn make_room(mut slots: Vec<Slot>, waiters: &[Waiter], now: Timestamp
                 Work::Starting => false,
             }
         };
-        // The oldest job is the likeliest to be a forgotten server, and the newest turn has the least to lose.
-        let age = |slot: &Slot| slot.since.as_millisecond() * if slot.work <= Work::Asking { 1 } else { -1 };
+        // The oldest job is the likeliest to be a forgotten server, and the newest turn has the
+        // least to lose.
+        let age = |slot: &Slot| {
+            slot.since.as_millisecond() * if slot.work <= Work::Asking { 1 } else { -1 }
+        };
         let candidates = slots.iter().enumerate().filter(|(_, slot)| can_go(slot));
-        let cheapest =
-            candidates.min_by_key(|(_, slot)| (slot.work, !slot.is_yielding, Reverse(held[&slot.owner]), age(slot)));
+        let cheapest = candidates.min_by_key(|(_, slot)| {
+            (slot.work, !slot.is_yielding, Reverse(held[&slot.owner]), age(slot))
+        });
         let Some((at, _)) = cheapest else { continue };
         let slot = slots.swap_remove(at);
         let request = match slot.work {
@@ -128,7 +138,8 @@ mod tests {
             held,
             since: now - SignedDuration::from_mins(minutes),
         };
-        let requests = make_room(slots.clone(), &waiters.iter().map(waiter).collect::<Vec<_>>(), now);
+        let requests =
+            make_room(slots.clone(), &waiters.iter().map(waiter).collect::<Vec<_>>(), now);
         let position = |id| slots.iter().position(|slot| slot.session == id).unwrap();
         requests.into_iter().map(|(id, request)| (position(id), request)).collect()
     }
@@ -137,15 +148,26 @@ mod tests {
     fn a_user_with_more_than_their_share_gives_up_background_work_first() {
         assert_eq!(asked(&[Turn, Background, Background], false, &[(0, 0)]), [(1, Yield)]);
         assert_eq!(asked(&[Turn, Turns], false, &[(0, 0)]), [(1, Yield)]);
-        assert_eq!(asked(&[Background; 3], false, &[(0, 0), (0, 0), (0, 0)]), [(0, Yield), (1, Yield)]);
-        assert_eq!(asked(&[Background; 3], false, &[(2, 60)]), [], "three and two is as fair as two and three");
+        assert_eq!(
+            asked(&[Background; 3], false, &[(0, 0), (0, 0), (0, 0)]),
+            [(0, Yield), (1, Yield)]
+        );
+        assert_eq!(
+            asked(&[Background; 3], false, &[(2, 60)]),
+            [],
+            "three and two is as fair as two and three"
+        );
     }
 
     #[test]
     fn a_session_that_is_leaving_already_is_enough() {
         assert_eq!(asked(&[Background; 4], true, &[(0, 0)]), []);
         assert_eq!(asked(&[Background, Background, Stopping], false, &[(0, 60)]), []);
-        assert_eq!(asked(&[Background; 4], true, &[(0, 5)]), [(0, Stop)], "unless it does not leave");
+        assert_eq!(
+            asked(&[Background; 4], true, &[(0, 5)]),
+            [(0, Stop)],
+            "unless it does not leave"
+        );
     }
 
     #[test]
@@ -176,7 +198,9 @@ mod tests {
         };
         let mut queue = [0, 0, 0, 1, 1, 2].map(queued).to_vec();
         sort_queue(&mut queue, [(users[0].clone(), 1)].into());
-        let order = queue.iter().map(|session| users.iter().position(|user| *user == session.owner_id).unwrap());
+        let order = queue
+            .iter()
+            .map(|session| users.iter().position(|user| *user == session.owner_id).unwrap());
         assert_eq!(order.collect::<Vec<_>>(), [1, 2, 0, 1, 0, 0]);
     }
 }

@@ -42,10 +42,18 @@ impl Control {
     async fn fire_due(self: &Arc<Self>, now: Timestamp) -> Result<Option<Timestamp>> {
         let fire = |routine: RoutineRecord| async move {
             let due = routine.next_at.unwrap_or(now);
-            let (origin, late) = (Origin::new(Source::Schedule, None), due < self.started_at.max(now - LATE_AFTER));
-            self.fire(&routine, Firing { key: due.to_string(), origin, event: None, due: Some(due), late }, None).await
+            let (origin, late) =
+                (Origin::new(Source::Schedule, None), due < self.started_at.max(now - LATE_AFTER));
+            self.fire(
+                &routine,
+                Firing { key: due.to_string(), origin, event: None, due: Some(due), late },
+                None,
+            )
+            .await
         };
-        let fired = stream::iter(self.store.due_routines(now).await?).map(fire).buffer_unordered(MOST_AT_ONCE);
+        let fired = stream::iter(self.store.due_routines(now).await?)
+            .map(fire)
+            .buffer_unordered(MOST_AT_ONCE);
         fired.collect::<Vec<_>>().await.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         self.store.next_routine_time().await
     }
@@ -60,8 +68,12 @@ impl Control {
         let session = match self.session_for_run(routine, scene).await {
             Ok(session) => Ok(session),
             Err(error) if error.kind == ErrorKind::Internal => return Err(error),
-            Err(error) if is_foreign || error.kind == ErrorKind::DiskFull => Err(Miss::Skipped(error)),
-            Err(error) if error.kind == ErrorKind::RateLimited => Err(Miss::Failed(Fault::Berth, error)),
+            Err(error) if is_foreign || error.kind == ErrorKind::DiskFull => {
+                Err(Miss::Skipped(error))
+            }
+            Err(error) if error.kind == ErrorKind::RateLimited => {
+                Err(Miss::Failed(Fault::Berth, error))
+            }
             Err(error) => Err(Miss::Failed(Fault::Setup, error)),
         };
         self.store.fire(&routine.id, firing, session, Timestamp::now()).await
@@ -87,7 +99,8 @@ impl Control {
         self.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
         self.require_means(&user, &plan).await?;
         if foreign.is_some()
-            && self.store.pool(plan.environment.pool_id().as_str()).await?.isolation == Isolation::Process
+            && self.store.pool(plan.environment.pool_id().as_str()).await?.isolation
+                == Isolation::Process
         {
             return Err(ControlError::conflict(
                 "a pull request from a fork needs a sandbox, and the pool has the isolation process",
@@ -96,12 +109,20 @@ impl Control {
         (plan.routine, plan.foreign, plan.branch) =
             (Some(routine.id.clone()), foreign, plan::branch(&id, &routine.spec.name));
         plan.opens_pull_request &= foreign.is_none();
-        plan.environment.idle_timeout_secs = plan.environment.idle_timeout_secs.min(IDLE_TIMEOUT_SECS);
-        if let Some(repository) = plan.repositories.first().filter(|_| plan.opens_pull_request && scene.is_none())
+        plan.environment.idle_timeout_secs =
+            plan.environment.idle_timeout_secs.min(IDLE_TIMEOUT_SECS);
+        if let Some(repository) =
+            plan.repositories.first().filter(|_| plan.opens_pull_request && scene.is_none())
             && let Some((url, branch)) = self.store.last_pull_request(&routine.id).await?
-            && self.reader(&user.user_id, repository).await?.open_pull_request(&branch).await?.is_some()
+            && self
+                .reader(&user.user_id, repository)
+                .await?
+                .open_pull_request(&branch)
+                .await?
+                .is_some()
         {
-            (plan.git_ref, plan.branch, plan.pull_request) = (Some(format!("refs/heads/{branch}")), branch, Some(url));
+            (plan.git_ref, plan.branch, plan.pull_request) =
+                (Some(format!("refs/heads/{branch}")), branch, Some(url));
         }
         Ok(SessionRecord::new(id, user.user_id, environment.id, routine.spec.name.clone(), plan))
     }

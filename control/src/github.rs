@@ -1,4 +1,5 @@
-//! The calls that the control plane makes to GitHub, as its App and as the users who have authorised that.
+//! The calls that the control plane makes to GitHub, as its App and as the users who have
+//! authorised that.
 
 pub(crate) mod checks;
 mod feed;
@@ -11,7 +12,9 @@ mod triggers;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_protocol::github::{APP_PERMISSIONS, Api, Authorisation, WORKFLOWS_PERMISSION, callback_url, moved_message};
+use berth_protocol::github::{
+    APP_PERMISSIONS, Api, Authorisation, WORKFLOWS_PERMISSION, callback_url, moved_message,
+};
 use berth_protocol::{Host, HostRule, Repository, Secret, error_chain};
 use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
@@ -38,7 +41,8 @@ impl Site {
     }
 
     pub(crate) fn parse(authority: &str) -> Result<Self, berth_protocol::Invalid> {
-        Host::parse_authority(authority).map(|(host, port)| Self { host, port: port.unwrap_or(443) })
+        Host::parse_authority(authority)
+            .map(|(host, port)| Self { host, port: port.unwrap_or(443) })
     }
 
     pub(crate) fn name(&self) -> HostRule {
@@ -53,16 +57,20 @@ pub(crate) fn key(repository: &Repository) -> String {
 
 /// The line that ends what a session writes on GitHub. It does not show there.
 pub(crate) fn signature(session: &SessionRecord) -> String {
-    let routine = session.plan.routine.as_ref().map(|routine| format!(" {routine}")).unwrap_or_default();
+    let routine =
+        session.plan.routine.as_ref().map(|routine| format!(" {routine}")).unwrap_or_default();
     format!("<!-- berth {}{routine} -->", session.id)
 }
 
-/// Whether the session or the routine with this id wrote the text. A quotation of it does not count.
+/// Whether the session or the routine with this id wrote the text. A quotation of it does not
+/// count.
 pub(crate) fn is_signed_by(text: &str, id: &str) -> bool {
-    text.lines().any(|line| line.starts_with("<!-- berth ") && line.split(' ').any(|word| word == id))
+    text.lines()
+        .any(|line| line.starts_with("<!-- berth ") && line.split(' ').any(|word| word == id))
 }
 
-/// An App as GitHub describes it at the end of the manifest flow, which is the only time that it gives the secrets.
+/// An App as GitHub describes it at the end of the manifest flow, which is the only time that it
+/// gives the secrets.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct AppRecord {
     pub(crate) id: u64,
@@ -74,7 +82,8 @@ pub(crate) struct AppRecord {
     pub(crate) webhook_secret: Option<Secret>,
 }
 
-/// A user's authorisation of an App. Its token shows what they can reach, and never goes to a runner.
+/// A user's authorisation of an App. Its token shows what they can reach, and never goes to a
+/// runner.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub(crate) app_id: u64,
@@ -129,7 +138,12 @@ impl GitHub {
         converted.map_err(|failure| failure.meaning("the App's code is used or over an hour old"))
     }
 
-    pub(crate) async fn link(&self, site: &Site, app: &AppRecord, given: &Authorisation) -> Result<Link, Failure> {
+    pub(crate) async fn link(
+        &self,
+        site: &Site,
+        app: &AppRecord,
+        given: &Authorisation,
+    ) -> Result<Link, Failure> {
         #[derive(Deserialize)]
         struct Account {
             login: String,
@@ -141,11 +155,17 @@ impl GitHub {
             ("redirect_uri", &callback),
         ];
         let token = self.user_token(site, app, &grant).await?;
-        let request = self.rest(site, Method::GET, "/user").await?.bearer_auth(token.access.expose());
+        let request =
+            self.rest(site, Method::GET, "/user").await?.bearer_auth(token.access.expose());
         Ok(Link { app_id: app.id, login: answer::<Account>(request).await?.login, token })
     }
 
-    async fn user_token(&self, site: &Site, app: &AppRecord, grant: &[(&str, &str)]) -> Result<UserToken, Failure> {
+    async fn user_token(
+        &self,
+        site: &Site,
+        app: &AppRecord,
+        grant: &[(&str, &str)],
+    ) -> Result<UserToken, Failure> {
         #[derive(Deserialize)]
         struct Granted {
             access_token: Option<Secret>,
@@ -153,14 +173,26 @@ impl GitHub {
             expires_in: Option<u32>,
             error: Option<String>,
         }
-        let form =
-            [&[("client_id", app.client_id.as_str()), ("client_secret", app.client_secret.expose())], grant].concat();
-        let request = self.client().await?.post(format!("https://{}/login/oauth/access_token", site.name()));
+        let form = [
+            &[("client_id", app.client_id.as_str()), ("client_secret", app.client_secret.expose())],
+            grant,
+        ]
+        .concat();
+        let request =
+            self.client().await?.post(format!("https://{}/login/oauth/access_token", site.name()));
         // A refusal here has the status 200.
-        let granted: Granted = answer(request.header("accept", "application/json").form(&form)).await?;
-        let refusal = || Failure::Refused(format!("GitHub answered {:.80}", granted.error.unwrap_or_default()));
-        let expiry = granted.expires_in.map(|seconds| Timestamp::now() + SignedDuration::from_secs(seconds.into()));
-        Ok(UserToken { access: granted.access_token.ok_or_else(refusal)?, renewal: expiry.zip(granted.refresh_token) })
+        let granted: Granted =
+            answer(request.header("accept", "application/json").form(&form)).await?;
+        let refusal = || {
+            Failure::Refused(format!("GitHub answered {:.80}", granted.error.unwrap_or_default()))
+        };
+        let expiry = granted
+            .expires_in
+            .map(|seconds| Timestamp::now() + SignedDuration::from_secs(seconds.into()));
+        Ok(UserToken {
+            access: granted.access_token.ok_or_else(refusal)?,
+            renewal: expiry.zip(granted.refresh_token),
+        })
     }
 
     /// A token for this one repository, which can write only if the user can.
@@ -186,7 +218,9 @@ impl GitHub {
         let (reach, installation) = tokio::join!(
             self.repository::<Reach>(repository, &link.token.access),
             answer::<Installation>(
-                self.rest(site, Method::GET, &format!("/repos/{name}/installation")).await?.bearer_auth(&as_app)
+                self.rest(site, Method::GET, &format!("/repos/{name}/installation"))
+                    .await?
+                    .bearer_auth(&as_app)
             ),
         );
         // The same words for both, so that they do not tell which private repositories exist.
@@ -209,36 +243,64 @@ impl GitHub {
             let installed = installation.permissions.get(name)?;
             Some((name, if can("push") && installed == "write" { most } else { "read" }))
         };
-        let mut permissions: BTreeMap<_, _> = APP_PERMISSIONS.into_iter().filter_map(narrowed).collect();
+        let mut permissions: BTreeMap<_, _> =
+            APP_PERMISSIONS.into_iter().filter_map(narrowed).collect();
         // This one has no level for reading.
-        permissions.extend(narrowed((WORKFLOWS_PERMISSION, "write")).filter(|(_, level)| *level == "write"));
-        let request =
-            self.rest(site, Method::POST, &format!("/app/installations/{}/access_tokens", installation.id)).await?;
+        permissions.extend(
+            narrowed((WORKFLOWS_PERMISSION, "write")).filter(|(_, level)| *level == "write"),
+        );
+        let request = self
+            .rest(
+                site,
+                Method::POST,
+                &format!("/app/installations/{}/access_tokens", installation.id),
+            )
+            .await?;
         let wanted = json!({"repositories": [name.rsplit('/').next()], "permissions": permissions});
         answer(request.bearer_auth(&as_app).json(&wanted)).await
     }
 
     /// A repository that has moved is described under its new name.
-    async fn repository<T: DeserializeOwned>(&self, repository: &Repository, token: &Secret) -> Result<T, Failure> {
+    async fn repository<T: DeserializeOwned>(
+        &self,
+        repository: &Repository,
+        token: &Secret,
+    ) -> Result<T, Failure> {
         let (site, route) = (Site::of(repository), format!("/repos/{}", repository.name()));
         let request = self.rest(&site, Method::GET, &route).await?.bearer_auth(token.expose());
         let response = request.send().await.map_err(unavailable)?;
-        let location = response.headers().get("location").and_then(|location| location.to_str().ok());
-        match location.and_then(|location| Api::of(&site.host, site.port).split_numbered(location)) {
-            Some((url, _)) => answer(self.client().await?.get(url).bearer_auth(token.expose())).await,
+        let location =
+            response.headers().get("location").and_then(|location| location.to_str().ok());
+        match location.and_then(|location| Api::of(&site.host, site.port).split_numbered(location))
+        {
+            Some((url, _)) => {
+                answer(self.client().await?.get(url).bearer_auth(token.expose())).await
+            }
             None => parse(response).await,
         }
     }
 
-    async fn rest(&self, site: &Site, method: Method, route: &str) -> Result<RequestBuilder, Failure> {
-        let request = self.client().await?.request(method, Api::of(&site.host, site.port).url(route));
+    async fn rest(
+        &self,
+        site: &Site,
+        method: Method,
+        route: &str,
+    ) -> Result<RequestBuilder, Failure> {
+        let request =
+            self.client().await?.request(method, Api::of(&site.host, site.port).url(route));
         Ok(request.header("accept", "application/vnd.github+json"))
     }
 
-    /// It follows no redirect: one leads from a renamed repository to another name than was attached.
+    /// It follows no redirect: one leads from a renamed repository to another name than was
+    /// attached.
     async fn client(&self) -> Result<&reqwest::Client, Failure> {
-        let builder = reqwest::Client::builder().user_agent("berth").redirect(reqwest::redirect::Policy::none());
-        self.http.get_or_try_init(async || builder.timeout(Duration::from_secs(10)).build()).await.map_err(unavailable)
+        let builder = reqwest::Client::builder()
+            .user_agent("berth")
+            .redirect(reqwest::redirect::Policy::none());
+        self.http
+            .get_or_try_init(async || builder.timeout(Duration::from_secs(10)).build())
+            .await
+            .map_err(unavailable)
     }
 }
 
@@ -258,9 +320,13 @@ async fn parse<T: DeserializeOwned>(response: reqwest::Response) -> Result<T, Fa
         || headers.contains_key("retry-after")
         || headers.get("x-ratelimit-remaining").is_some_and(|remaining| remaining == "0");
     match status {
-        _ if status.is_success() => serde_json::from_slice(&response.bytes().await.map_err(unavailable)?)
-            .map_err(|_| Failure::Unavailable("the answer is not GitHub's".into())),
-        _ if is_limited || status.is_server_error() => Err(Failure::Unavailable(format!("it answered {status}"))),
+        _ if status.is_success() => {
+            serde_json::from_slice(&response.bytes().await.map_err(unavailable)?)
+                .map_err(|_| Failure::Unavailable("the answer is not GitHub's".into()))
+        }
+        _ if is_limited || status.is_server_error() => {
+            Err(Failure::Unavailable(format!("it answered {status}")))
+        }
         _ => Err(Failure::Refused(format!("GitHub answered {status}"))),
     }
 }
@@ -271,5 +337,9 @@ fn app_token(app: &AppRecord) -> Result<String, Failure> {
     let claims = json!({"iss": app.id.to_string(), "iat": now - 60, "exp": now + 540});
     EncodingKey::from_rsa_pem(app.pem.expose().as_bytes())
         .and_then(|key| jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &key))
-        .map_err(|_| Failure::Refused("the App's key is unusable. Make the App again with: berth github setup".into()))
+        .map_err(|_| {
+            Failure::Refused(
+                "the App's key is unusable. Make the App again with: berth github setup".into(),
+            )
+        })
 }

@@ -1,6 +1,7 @@
 //! The control plane: the API, the store, the queue of sessions and their leases.
 //!
-//! `lifecycle`, `access`, `plan` and `schedule` are pure decisions. `store` keeps their results, and `api` serves them.
+//! `lifecycle`, `access`, `plan` and `schedule` are pure decisions. `store` keeps their results,
+//! and `api` serves them.
 
 #![forbid(unsafe_code)]
 

@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{ControlError, Result};
 
-/// How long a session may stay in each state that should pass. The others last while a runner renews the lease.
-pub(crate) const DEADLINES: [(State, Duration); 2] =
-    [(State::Queued, Duration::from_secs(24 * 3600)), (State::Starting, Duration::from_secs(8 * 3600))];
+/// How long a session may stay in each state that should pass. The others last while a runner
+/// renews the lease.
+pub(crate) const DEADLINES: [(State, Duration); 2] = [
+    (State::Queued, Duration::from_secs(24 * 3600)),
+    (State::Starting, Duration::from_secs(8 * 3600)),
+];
 
 pub(crate) const INTERRUPTED_EARLY: &str = "it was interrupted before it started";
 
@@ -149,7 +152,9 @@ impl Progress {
         let in_turn = self.turns_started > self.turns_finished;
         match (self.state, event) {
             (_, Event::AutoFix { on, .. }) => self.auto_fix = *on,
-            (Archived, Event::Unarchived) if self.has_begun => (self.state, self.suspension) = (Suspended, None),
+            (Archived, Event::Unarchived) if self.has_begun => {
+                (self.state, self.suspension) = (Suspended, None)
+            }
             (_, Event::Retried) => {
                 let done = self.turns_sent - self.check_retry()?;
                 (self.turns_started, self.turns_finished) = (done, done);
@@ -187,9 +192,14 @@ impl Progress {
             }
             (Failed, _) => {
                 let cause = self.error.as_deref().unwrap_or_default();
-                let advice =
-                    if self.has_begun { "A message starts it again" } else { "Try it again with: berth session retry" };
-                return Err(ControlError::conflict(format!("the session has failed ({cause}). {advice}")));
+                let advice = if self.has_begun {
+                    "A message starts it again"
+                } else {
+                    "Try it again with: berth session retry"
+                };
+                return Err(ControlError::conflict(format!(
+                    "the session has failed ({cause}). {advice}"
+                )));
             }
             (_, Event::Failed { message }) => {
                 self.end(Failed);
@@ -198,35 +208,47 @@ impl Progress {
 
             (_, Event::Notice { .. }) => {}
             (Suspended, _) => return Err(self.illegal()),
-            (_, Event::TurnLost { turn, .. }) if *turn == self.turns_finished + 1 && *turn <= self.turns_sent => {
+            (_, Event::TurnLost { turn, .. })
+                if *turn == self.turns_finished + 1 && *turn <= self.turns_sent =>
+            {
                 self.turns_never_started += u32::from(!in_turn && self.interrupted != Some(*turn));
                 (self.turns_started, self.turns_finished) = (*turn, *turn);
             }
             (_, Event::Interrupt { turn }) => self.interrupted = turn.or(self.interrupted),
-            (_, Event::Answer(answer)) if self.prompts.iter().all(|prompt| prompt.request_id != answer.request_id) => {
+            (_, Event::Answer(answer))
+                if self.prompts.iter().all(|prompt| prompt.request_id != answer.request_id) =>
+            {
                 return Err(ControlError::conflict(
                     "the agent is not waiting for that answer: it was given or withdrawn",
                 ));
             }
-            (_, Event::Answer(answer)) => self.prompts.retain(|prompt| prompt.request_id != answer.request_id),
+            (_, Event::Answer(answer)) => {
+                self.prompts.retain(|prompt| prompt.request_id != answer.request_id)
+            }
 
             (Queued, Event::Waiting { reason }) => self.waiting = Some(reason.clone()),
             (Queued, Event::Forked { from, .. }) if self.turns_sent == 0 => {
-                (self.state, self.has_begun, self.forked_from) = (Suspended, true, Some(from.clone()))
+                (self.state, self.has_begun, self.forked_from) =
+                    (Suspended, true, Some(from.clone()))
             }
             (Queued, Event::Suspended { .. }) if self.unanswered() == 0 => self.state = Suspended,
             (Queued, Event::Claimed { .. }) => {
-                (self.state, self.waiting, self.steps, self.claims) = (Starting, None, Vec::new(), self.claims + 1);
+                (self.state, self.waiting, self.steps, self.claims) =
+                    (Starting, None, Vec::new(), self.claims + 1);
             }
             (Queued, _) => return Err(self.illegal()),
             (Starting, Event::Requeued { .. }) => self.leave_runner(Queued),
-            (Starting, Event::StepStarted { .. } | Event::StepProgress { .. } | Event::StepOutput { .. }) => {}
+            (
+                Starting,
+                Event::StepStarted { .. } | Event::StepProgress { .. } | Event::StepOutput { .. },
+            ) => {}
             (Starting, Event::StepFinished(step)) => self.steps.push(*step),
 
             (_, Event::TurnStarted { turn })
                 if !in_turn && *turn == self.turns_started + 1 && *turn <= self.turns_sent =>
             {
-                (self.state, self.turns_started, self.has_begun, self.claims) = (Running, *turn, true, 0);
+                (self.state, self.turns_started, self.has_begun, self.claims) =
+                    (Running, *turn, true, 0);
             }
             (_, Event::TurnFinished(outcome)) if in_turn && outcome.turn == self.turns_started => {
                 self.turns_finished = outcome.turn
@@ -242,7 +264,9 @@ impl Progress {
             }
             (_, Event::LimitReached { message }) => self.limit = Some(message.clone()),
             (_, Event::PullRequest { url, repository: 0 }) => self.pull_request = Some(url.clone()),
-            (_, Event::PullRequest { url, repository }) if *repository < crate::plan::MOST_REPOSITORIES => {
+            (_, Event::PullRequest { url, repository })
+                if *repository < crate::plan::MOST_REPOSITORIES =>
+            {
                 self.other_pull_requests.insert(*repository, url.clone());
             }
             (_, Event::Suspend) => self.is_suspending = true,
@@ -252,7 +276,8 @@ impl Progress {
             }
             (_, Event::Checkpointed { .. }) => self.checkpoint_error = None,
             (_, Event::CheckpointFailed { message }) => {
-                (self.checkpoint_error, self.is_suspending) = (Some(format!("{message:.2000}")), false)
+                (self.checkpoint_error, self.is_suspending) =
+                    (Some(format!("{message:.2000}")), false)
             }
             (_, Event::BackgroundJobs { running }) => self.has_jobs = *running,
             (_, Event::Prompt(prompt)) => self.prompts.push(prompt.clone()),
@@ -261,12 +286,21 @@ impl Progress {
             }
             (_, Event::BackgroundStarted) => self.in_background = true,
             (_, Event::BackgroundFinished) => self.in_background = false,
-            (_, Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. } | Event::Agent { .. }) => {}
+            (
+                _,
+                Event::Output { .. }
+                | Event::ToolUse { .. }
+                | Event::ToolResult { .. }
+                | Event::Agent { .. },
+            ) => {}
             (_, Event::EgressDenied { .. } | Event::GitOutput { .. }) => {}
             _ => return Err(self.illegal()),
         }
         if matches!(self.state, Running | NeedsInput | Idle) {
-            self.state = match (self.prompts.is_empty(), self.in_background || self.has_jobs || self.has_open_turn()) {
+            self.state = match (
+                self.prompts.is_empty(),
+                self.in_background || self.has_jobs || self.has_open_turn(),
+            ) {
                 (false, _) => NeedsInput,
                 (true, true) => Running,
                 (true, false) => Idle,
@@ -277,8 +311,11 @@ impl Progress {
 
     /// How many messages a retry would run, or why there can be none.
     pub(crate) fn check_retry(&self) -> Result<u32> {
-        match (self.state, if self.has_begun { self.turns_never_started } else { self.turns_sent }) {
-            (State::Failed, 0) => Err(ControlError::conflict("the session has no message that is waiting to run")),
+        match (self.state, if self.has_begun { self.turns_never_started } else { self.turns_sent })
+        {
+            (State::Failed, 0) => {
+                Err(ControlError::conflict("the session has no message that is waiting to run"))
+            }
             (State::Failed, turns) => Ok(turns),
             (state, _) => Err(ControlError::conflict(format!(
                 "the session is {state}, and only one that failed to start can be retried"
@@ -286,7 +323,8 @@ impl Progress {
         }
     }
 
-    /// The events that interrupt this turn, or else the current one. There are none for a turn that has finished.
+    /// The events that interrupt this turn, or else the current one. There are none for a turn that
+    /// has finished.
     pub(crate) fn interruption(&self, turn: Option<u32>) -> Result<Vec<Event>> {
         let (current, reason) = (self.current_turn(), || INTERRUPTED_EARLY.to_owned());
         match turn {
@@ -305,14 +343,22 @@ impl Progress {
         // Its setup may be what hangs, so it is not started again. A retry runs all its messages.
         let is_new = !self.has_begun && !self.auto_fix;
         Ok(match (self.state, current) {
-            (State::Queued | State::Starting, _) if is_new => vec![Event::Failed { message: reason() }],
+            (State::Queued | State::Starting, _) if is_new => {
+                vec![Event::Failed { message: reason() }]
+            }
             (State::Queued | State::Starting, Some(turn)) => {
-                let mut events = vec![Event::Interrupt { turn: current }, Event::TurnLost { turn, reason: reason() }];
-                // A runner that is starting the session has the message already, so its lease must end.
+                let mut events = vec![
+                    Event::Interrupt { turn: current },
+                    Event::TurnLost { turn, reason: reason() },
+                ];
+                // A runner that is starting the session has the message already, so its lease must
+                // end.
                 if self.unanswered() == 1 {
                     events.push(Event::Suspended { reason: "its turn was interrupted".into() });
                 } else if self.state == State::Starting {
-                    events.push(Event::Requeued { reason: "its first waiting turn was interrupted".into() });
+                    events.push(Event::Requeued {
+                        reason: "its first waiting turn was interrupted".into(),
+                    });
                 }
                 events
             }
@@ -324,15 +370,18 @@ impl Progress {
 
     /// An interrupt that the last runner left without acting on.
     pub(crate) fn waiting_interrupt(&self) -> Option<Event> {
-        self.interrupted.filter(|turn| *turn > self.turns_started).map(|turn| Event::Interrupt { turn: Some(turn) })
+        self.interrupted
+            .filter(|turn| *turn > self.turns_started)
+            .map(|turn| Event::Interrupt { turn: Some(turn) })
     }
 
     /// However a session that is stopping loses its runner, it ends as was asked.
     pub(crate) fn as_asked(&self, event: Event) -> Event {
         match (&self.stopping, event) {
-            (Some(Stopping { becomes: State::Archived, .. }), Event::Suspended { .. } | Event::Failed { .. }) => {
-                Event::Archived
-            }
+            (
+                Some(Stopping { becomes: State::Archived, .. }),
+                Event::Suspended { .. } | Event::Failed { .. },
+            ) => Event::Archived,
             (Some(Stopping { becomes: State::Failed, reason }), Event::Suspended { .. }) => {
                 Event::Failed { message: reason.clone() }
             }
@@ -340,15 +389,20 @@ impl Progress {
         }
     }
 
-    /// The reports that must come before this event, of the messages that it leaves with no finished turn.
+    /// The reports that must come before this event, of the messages that it leaves with no
+    /// finished turn.
     pub(crate) fn lost_by(&self, event: &Event) -> Vec<Event> {
         let (last, reason) = match event {
             Event::Failed { message } => (self.turns_sent, message.as_str()),
-            Event::Archived => (self.turns_sent, "the session was archived before the turn finished"),
+            Event::Archived => {
+                (self.turns_sent, "the session was archived before the turn finished")
+            }
             Event::Suspended { reason } => (self.turns_started, reason.as_str()),
             _ => return Vec::new(),
         };
-        (self.turns_finished + 1..=last).map(|turn| Event::TurnLost { turn, reason: reason.to_owned() }).collect()
+        (self.turns_finished + 1..=last)
+            .map(|turn| Event::TurnLost { turn, reason: reason.to_owned() })
+            .collect()
     }
 
     /// What becomes of a session whose runner has gone.
@@ -357,10 +411,12 @@ impl Progress {
             State::Starting if self.unanswered() == 0 && self.has_begun => {
                 Event::Suspended { reason: cause.to_owned() }
             }
-            State::Starting if self.claims < MOST_CLAIMS => Event::Requeued { reason: cause.to_owned() },
-            State::Starting => {
-                Event::Failed { message: format!("{cause}, {MOST_CLAIMS} times while the session was starting") }
+            State::Starting if self.claims < MOST_CLAIMS => {
+                Event::Requeued { reason: cause.to_owned() }
             }
+            State::Starting => Event::Failed {
+                message: format!("{cause}, {MOST_CLAIMS} times while the session was starting"),
+            },
             _ => Event::Suspended { reason: cause.to_owned() },
         }
     }
@@ -384,7 +440,8 @@ impl Progress {
         (self.turns_sent - self.turns_started, self.exports.len())
     }
 
-    /// Whether the latest turn to start, and any background work that it left, has nobody to answer a prompt.
+    /// Whether the latest turn to start, and any background work that it left, has nobody to answer
+    /// a prompt.
     pub(crate) fn is_unattended(&self) -> bool {
         self.unattended.contains(&self.turns_started)
     }
@@ -407,7 +464,8 @@ impl Progress {
         self.has_open_turn().then_some(self.turns_finished + 1)
     }
 
-    /// Whether it has a sandbox in which a turn has run, and which may so hold more than the last checkpoint.
+    /// Whether it has a sandbox in which a turn has run, and which may so hold more than the last
+    /// checkpoint.
     pub(crate) fn has_unstored_work(&self) -> bool {
         self.holds_lease() && self.state != State::Starting
     }
@@ -434,11 +492,15 @@ impl Progress {
 
     fn leave_runner(&mut self, state: State) {
         (self.state, self.prompts, self.limit, self.stopping) = (state, Vec::new(), None, None);
-        (self.in_background, self.has_jobs, self.is_suspending, self.is_yielding) = (false, false, false, false);
+        (self.in_background, self.has_jobs, self.is_suspending, self.is_yielding) =
+            (false, false, false, false);
     }
 
     fn illegal(&self) -> ControlError {
-        ControlError::conflict(format!("that event cannot happen while the session is {}", self.state))
+        ControlError::conflict(format!(
+            "that event cannot happen while the session is {}",
+            self.state
+        ))
     }
 }
 

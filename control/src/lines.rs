@@ -1,7 +1,7 @@
 //! The order in which waiting runners look at the queue.
 //!
-//! Runners that may take the same sessions stand in one line, and only its front looks. So a new session costs a few
-//! queries, however many runners wait.
+//! Runners that may take the same sessions stand in one line, and only its front looks. So a new
+//! session costs a few queries, however many runners wait.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -49,11 +49,19 @@ mod tests {
 
     #[test]
     fn a_full_front_holds_up_its_own_line_and_no_other() {
-        let (lines, free) =
-            (Lines::default(), Line { pool: PoolId::built_in(), owner: None, session: None, is_draining: false });
-        let mut front: Vec<_> = std::iter::from_fn(|| lines.reach_front(&free).now_or_never()).collect();
+        let (lines, free) = (
+            Lines::default(),
+            Line { pool: PoolId::built_in(), owner: None, session: None, is_draining: false },
+        );
+        let mut front: Vec<_> =
+            std::iter::from_fn(|| lines.reach_front(&free).now_or_never()).collect();
         assert_eq!(front.len(), FRONT);
-        assert!(lines.reach_front(&Line { owner: Some(UserId::generate()), ..free.clone() }).now_or_never().is_some());
+        assert!(
+            lines
+                .reach_front(&Line { owner: Some(UserId::generate()), ..free.clone() })
+                .now_or_never()
+                .is_some()
+        );
         front.pop();
         assert!(lines.reach_front(&free).now_or_never().is_some());
     }

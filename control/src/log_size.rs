@@ -1,7 +1,8 @@
-//! Deciding which of a session's events and egress decisions are stored, once its log is at a limit or the disk is short.
+//! Deciding which of a session's events and egress decisions are stored, once its log is at a limit
+//! or the disk is short.
 //!
-//! Each turn still gets a little output, so that its owner can look around and remove files. The events that start and end
-//! turns and sessions are always stored.
+//! Each turn still gets a little output, so that its owner can look around and remove files. The
+//! events that start and end turns and sessions are always stored.
 
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::storage::StorageLimits;
@@ -91,12 +92,23 @@ impl LogSize {
     }
 
     /// A user's request that cannot be stored is refused, since it must not be dropped.
-    pub(crate) fn admit(&mut self, event: &mut Event, shortage: Option<Shortage>) -> Result<Verdict> {
+    pub(crate) fn admit(
+        &mut self,
+        event: &mut Event,
+        shortage: Option<Shortage>,
+    ) -> Result<Verdict> {
         match (&mut *event, shortage) {
-            (Event::TurnStarted { .. } | Event::Claimed { .. }, _) => self.turn = TurnExcess::default(),
+            (Event::TurnStarted { .. } | Event::Claimed { .. }, _) => {
+                self.turn = TurnExcess::default()
+            }
             (Event::TurnFinished(outcome), _) => self.report_corruption(outcome),
-            (_, None) => (self.turn.output_bytes, self.turn.is_dropping_output, self.turn.other_bytes) = (0, false, 0),
-            (Event::Message { .. } | Event::Export { .. }, Some(shortage)) => self.admit_request(event, shortage)?,
+            (_, None) => {
+                (self.turn.output_bytes, self.turn.is_dropping_output, self.turn.other_bytes) =
+                    (0, false, 0)
+            }
+            (Event::Message { .. } | Event::Export { .. }, Some(shortage)) => {
+                self.admit_request(event, shortage)?
+            }
             (
                 Event::Output { .. }
                 | Event::StepOutput { .. }
@@ -107,7 +119,8 @@ impl LogSize {
                 | Event::Agent { .. },
                 Some(shortage),
             ) => return Ok(self.admit_output(event, shortage)),
-            // Code in a sandbox can cause any number of these, and the session cannot go on without them.
+            // Code in a sandbox can cause any number of these, and the session cannot go on without
+            // them.
             (
                 Event::Prompt(_)
                 | Event::PromptWithdrawn { .. }
@@ -130,15 +143,24 @@ impl LogSize {
     }
 
     fn admit_request(&self, event: &Event, shortage: Shortage) -> Result<()> {
-        let is_overrun = matches!(shortage, Shortage::Log(limit) if self.bytes - limit > MAX_OVERRUN_BYTES);
+        let is_overrun =
+            matches!(shortage, Shortage::Log(limit) if self.bytes - limit > MAX_OVERRUN_BYTES);
         let cause = match json_bytes(event) > TURN_OUTPUT_BYTES {
             true => {
-                format!("a message over {} is refused, because {}", ByteSize(TURN_OUTPUT_BYTES), shortage.explain())
+                format!(
+                    "a message over {} is refused, because {}",
+                    ByteSize(TURN_OUTPUT_BYTES),
+                    shortage.explain()
+                )
             }
             false if is_overrun => shortage.explain(),
             false => return Ok(()),
         };
-        Err(if shortage == Shortage::Disk { ControlError::disk_full(cause) } else { ControlError::conflict(cause) })
+        Err(if shortage == Shortage::Disk {
+            ControlError::disk_full(cause)
+        } else {
+            ControlError::conflict(cause)
+        })
     }
 
     fn admit_output(&mut self, event: &Event, shortage: Shortage) -> Verdict {
@@ -148,12 +170,16 @@ impl LogSize {
                 return Verdict::Store;
             }
         }
-        if matches!(event, Event::Output { text, bytes } if bytes.is_some() || text.contains('\0')) {
+        if matches!(event, Event::Output { text, bytes } if bytes.is_some() || text.contains('\0'))
+        {
             self.turn.corruption.get_or_insert_with(|| shortage.explain());
         }
         match std::mem::replace(&mut self.turn.is_dropping_output, true) {
             true => Verdict::Drop,
-            false => Verdict::Notify(format!("Output is left out from here, because {}.", shortage.explain())),
+            false => Verdict::Notify(format!(
+                "Output is left out from here, because {}.",
+                shortage.explain()
+            )),
         }
     }
 
@@ -161,17 +187,21 @@ impl LogSize {
     fn report_corruption(&mut self, outcome: &mut TurnOutcome) {
         if let Some(cause) = self.turn.corruption.take() {
             outcome.exit_code = if outcome.exit_code == 0 { NOT_RUN } else { outcome.exit_code };
-            outcome.error.get_or_insert(format!("the binary output is incomplete, because {cause}"));
+            outcome
+                .error
+                .get_or_insert(format!("the binary output is incomplete, because {cause}"));
         }
     }
 
     pub(crate) fn admit_egress(&mut self, shortage: Option<Shortage>) -> Verdict {
         self.turn.egress_records = shortage.map_or(0, |_| self.turn.egress_records + 1);
         match shortage {
-            Some(shortage) if self.turn.egress_records == TURN_EGRESS_RECORDS + 1 => Verdict::Notify(format!(
-                "Network rules still apply, but decisions are not recorded from here, because {}.",
-                shortage.explain()
-            )),
+            Some(shortage) if self.turn.egress_records == TURN_EGRESS_RECORDS + 1 => {
+                Verdict::Notify(format!(
+                    "Network rules still apply, but decisions are not recorded from here, because {}.",
+                    shortage.explain()
+                ))
+            }
             _ if self.turn.egress_records > TURN_EGRESS_RECORDS => Verdict::Drop,
             _ => Verdict::Store,
         }
@@ -189,7 +219,10 @@ mod tests {
     }
 
     fn finish(size: &mut LogSize) -> TurnOutcome {
-        let mut event = Event::TurnFinished(TurnOutcome { reply: Some("x".repeat(9 << 20)), ..Default::default() });
+        let mut event = Event::TurnFinished(TurnOutcome {
+            reply: Some("x".repeat(9 << 20)),
+            ..Default::default()
+        });
         assert_eq!(size.admit(&mut event, FULL).unwrap(), Verdict::Store);
         let Event::TurnFinished(outcome) = event else { unreachable!() };
         outcome
@@ -202,7 +235,9 @@ mod tests {
             let mut admit = |mut event| size.admit(&mut event, FULL).unwrap();
             assert_eq!(admit(Event::TurnStarted { turn }), Verdict::Store);
             assert_eq!(admit(output("a", 100_000)), Verdict::Store);
-            assert!(matches!(admit(output("a", 60_000)), Verdict::Notify(text) if text.contains("disk is full")));
+            assert!(
+                matches!(admit(output("a", 60_000)), Verdict::Notify(text) if text.contains("disk is full"))
+            );
             assert_eq!(admit(output("a", 1)), Verdict::Drop);
             assert_eq!(finish(&mut size).exit_code, 0);
         }
@@ -220,17 +255,24 @@ mod tests {
     #[test]
     fn a_flood_of_events_that_cannot_be_left_out_stops_the_session() {
         let mut size = LogSize::default();
-        let stored =
-            (0..100_000).take_while(|_| size.admit(&mut Event::BackgroundStarted, FULL).unwrap() == Verdict::Store);
+        let stored = (0..100_000).take_while(|_| {
+            size.admit(&mut Event::BackgroundStarted, FULL).unwrap() == Verdict::Store
+        });
         assert!((1000..10_000).contains(&stored.count()));
-        assert!(matches!(size.admit(&mut Event::BackgroundStarted, FULL).unwrap(), Verdict::Stop(_)));
+        assert!(matches!(
+            size.admit(&mut Event::BackgroundStarted, FULL).unwrap(),
+            Verdict::Stop(_)
+        ));
     }
 
     #[test]
     fn short_messages_are_taken_until_the_log_is_far_past_its_limit() {
         let send = |bytes, length| {
-            let mut message = Event::Message { turn: 1, text: "a".repeat(length), origin: None, stdin: None };
-            LogSize { bytes, ..Default::default() }.admit(&mut message, Some(Shortage::Log(1000))).is_ok()
+            let mut message =
+                Event::Message { turn: 1, text: "a".repeat(length), origin: None, stdin: None };
+            LogSize { bytes, ..Default::default() }
+                .admit(&mut message, Some(Shortage::Log(1000)))
+                .is_ok()
         };
         assert_eq!([send(1000, 10), send(1000, 100_000), send(1 << 30, 10)], [true, false, false]);
     }

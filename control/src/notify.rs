@@ -19,12 +19,20 @@ pub(crate) fn new_id() -> String {
 }
 
 pub(crate) fn new_secret() -> Secret {
-    Secret::new(format!("{SECRET_PREFIX}{}", BASE64_STANDARD.encode(crate::sealing::random_bytes())))
+    Secret::new(format!(
+        "{SECRET_PREFIX}{}",
+        BASE64_STANDARD.encode(crate::sealing::random_bytes())
+    ))
 }
 
 fn sign(secret: &Secret, id: &str, seconds: i64, body: &str) -> String {
-    let key = BASE64_STANDARD.decode(secret.expose().trim_start_matches(SECRET_PREFIX)).unwrap_or_default();
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), format!("{id}.{seconds}.{body}").as_bytes());
+    let key = BASE64_STANDARD
+        .decode(secret.expose().trim_start_matches(SECRET_PREFIX))
+        .unwrap_or_default();
+    let tag = hmac::sign(
+        &hmac::Key::new(hmac::HMAC_SHA256, &key),
+        format!("{id}.{seconds}.{body}").as_bytes(),
+    );
     format!("v1,{}", BASE64_STANDARD.encode(tag))
 }
 
@@ -36,8 +44,10 @@ fn for_slack(notification: &Notification) -> Value {
         Occasion::Failed => "Failed",
         Occasion::NeedsInput => "Needs input",
     };
-    let lines =
-        [format!("{what}: {title}"), message.clone()].into_iter().chain(pull_request.clone()).chain(url.clone());
+    let lines = [format!("{what}: {title}"), message.clone()]
+        .into_iter()
+        .chain(pull_request.clone())
+        .chain(url.clone());
     json!({"text": html_escape::encode_text(&lines.collect::<Vec<_>>().join("\n")), "mrkdwn": false, "unfurl_links": false})
 }
 
@@ -55,7 +65,8 @@ impl Control {
         mut notification: Notification,
     ) -> Result<()> {
         let (settings, endpoint) = self.store.endpoint(owner, name).await?;
-        notification.url = notification.session_id.as_ref().map(|session| self.session_url(session));
+        notification.url =
+            notification.session_id.as_ref().map(|session| self.session_url(session));
         let body = match settings.format {
             Style::Json => json!(notification),
             Style::Slack => for_slack(&notification),
@@ -74,6 +85,8 @@ impl Control {
             Err(error) => Some(error.to_string()),
         };
         self.store.note_webhook_error(owner, name, error.clone()).await?;
-        error.map_or(Ok(()), |error| Err(ControlError::conflict(format!("the webhook {name} failed: {error}"))))
+        error.map_or(Ok(()), |error| {
+            Err(ControlError::conflict(format!("the webhook {name} failed: {error}")))
+        })
     }
 }

@@ -2,23 +2,28 @@
 
 use berth_protocol::pool::{PoolRunner, QueuedSession, SpawnState};
 
-/// Marks those sessions placed, as their runners would take them. Returns the free slots that anyone could still use.
+/// Marks those sessions placed, as their runners would take them. Returns the free slots that
+/// anyone could still use.
 pub(crate) fn place(runners: &[PoolRunner], queue: &mut [QueuedSession]) -> u32 {
-    let mut free: Vec<_> = runners.iter().filter(|runner| runner.capacity > runner.active_sessions).cloned().collect();
+    let mut free: Vec<_> =
+        runners.iter().filter(|runner| runner.capacity > runner.active_sessions).cloned().collect();
     for session in queue {
         let fits = |runner: &&mut PoolRunner| {
             runner.capacity > runner.active_sessions
                 && runner.locked_account.as_ref().is_none_or(|owner| *owner == session.owner_id)
                 && runner.session_id.as_ref().is_none_or(|id| *id == session.session_id)
         };
-        let choosiest = |runner: &&mut PoolRunner| (runner.session_id.is_some(), runner.locked_account.is_some());
+        let choosiest = |runner: &&mut PoolRunner| {
+            (runner.session_id.is_some(), runner.locked_account.is_some())
+        };
         if let Some(runner) = free.iter_mut().filter(fits).max_by_key(choosiest) {
             runner.active_sessions += 1;
             runner.locked_account = runner.locks.then(|| session.owner_id.clone());
             session.spawn = SpawnState::Placed;
         }
     }
-    let open = free.iter().filter(|runner| runner.locked_account.is_none() && runner.session_id.is_none());
+    let open =
+        free.iter().filter(|runner| runner.locked_account.is_none() && runner.session_id.is_none());
     open.map(|runner| runner.capacity - runner.active_sessions).fold(0, u32::saturating_add)
 }
 
@@ -52,6 +57,9 @@ mod tests {
         let bound = PoolRunner { session_id: Some(queue[3].session_id.clone()), ..open.clone() };
         let draining = PoolRunner { capacity: 0, active_sessions: 1, ..open.clone() };
         assert_eq!(place(&[open, bound, draining], &mut queue), 0);
-        assert_eq!(queue.map(|session| session.spawn == SpawnState::Placed), [true, false, true, true]);
+        assert_eq!(
+            queue.map(|session| session.spawn == SpawnState::Placed),
+            [true, false, true, true]
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! From a request to what a session will run, and to the key of the snapshot that it may start from.
+//! From a request to what a session will run, and to the key of the snapshot that it may start
+//! from.
 
 use berth_protocol::account::{GitIdentity, User};
 use berth_protocol::credential::Credential;
@@ -16,8 +17,15 @@ const PERMISSION_MODES: [&str; 7] =
     ["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 
 /// Each is a label's value in runners' metrics, so a caller cannot invent one.
-const CLIENT_PLATFORMS: [&str; 7] =
-    ["claude_code_cli", "web_claude_ai", "desktop_app", "ios", "android", "scheduled_trigger", "claude_in_slack"];
+const CLIENT_PLATFORMS: [&str; 7] = [
+    "claude_code_cli",
+    "web_claude_ai",
+    "desktop_app",
+    "ios",
+    "android",
+    "scheduled_trigger",
+    "claude_in_slack",
+];
 
 pub(crate) fn check_message(text: &str) -> Result<(), Invalid> {
     if text.trim().is_empty() {
@@ -50,22 +58,41 @@ pub(crate) fn for_task(
         check_auto_fix(settings, agent, &request.repositories)?;
     }
     if agent == AgentKind::Shell
-        && (request.model.is_some() || request.permission_mode.is_some() || !request.allowed_tools.is_empty())
+        && (request.model.is_some()
+            || request.permission_mode.is_some()
+            || !request.allowed_tools.is_empty())
     {
-        return Err(Invalid::new("a model, a permission mode and allowed tools apply only to the claude agent"));
+        return Err(Invalid::new(
+            "a model, a permission mode and allowed tools apply only to the claude agent",
+        ));
     }
-    let is_word =
-        |text: &String| (1..=1024).contains(&text.len()) && !text.starts_with('-') && !text.contains(char::is_control);
-    if let Some(bad) = request.model.iter().chain(&request.allowed_tools).find(|text| !is_word(text)) {
+    let is_word = |text: &String| {
+        (1..=1024).contains(&text.len())
+            && !text.starts_with('-')
+            && !text.contains(char::is_control)
+    };
+    if let Some(bad) =
+        request.model.iter().chain(&request.allowed_tools).find(|text| !is_word(text))
+    {
         return Err(Invalid::new(format!("{bad:?} is not the name of a model or a tool")));
     }
     let known_mode = |mode: &String| {
-        let known = PERMISSION_MODES.into_iter().find(|known| known.eq_ignore_ascii_case(mode)).map(str::to_owned);
+        let known = PERMISSION_MODES
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(mode))
+            .map(str::to_owned);
         known.ok_or_else(|| {
-            Invalid::new(format!("{mode:?} is not a permission mode: use {}", PERMISSION_MODES.join(", ")))
+            Invalid::new(format!(
+                "{mode:?} is not a permission mode: use {}",
+                PERMISSION_MODES.join(", ")
+            ))
         })
     };
-    if request.correlation_id.as_ref().is_some_and(|id| id.chars().count() > 256 || id.contains(char::is_control)) {
+    if request
+        .correlation_id
+        .as_ref()
+        .is_some_and(|id| id.chars().count() > 256 || id.contains(char::is_control))
+    {
         return Err(Invalid::new("a correlation id must be one line of up to 256 characters"));
     }
     check_repositories(request)?;
@@ -73,13 +100,18 @@ pub(crate) fn for_task(
     if !request.pr && options != PullRequestOptions::default() {
         return Err(Invalid::new("--draft, --title and --base describe a pull request: add --pr"));
     } else if options.draft && request.from_pr.is_some() {
-        return Err(Invalid::new("that pull request is already open. To make it a draft, run: gh pr ready --undo"));
+        return Err(Invalid::new(
+            "that pull request is already open. To make it a draft, run: gh pr ready --undo",
+        ));
     }
     request.upload.as_ref().map(check_upload).transpose()?;
     let plan = Plan {
         agent,
         repositories: request.repositories.clone(),
-        git_ref: request.git_ref.clone().or(options.base.as_ref().map(|base| format!("refs/heads/{base}"))),
+        git_ref: request
+            .git_ref
+            .clone()
+            .or(options.base.as_ref().map(|base| format!("refs/heads/{base}"))),
         branch: branch(id, &request.prompt),
         model: request.model.clone(),
         permission_mode: request.permission_mode.as_ref().map(known_mode).transpose()?,
@@ -88,26 +120,39 @@ pub(crate) fn for_task(
         variables: request.variables.clone(),
         opens_pull_request: request.pr,
         pull_request_options: options,
-        git_identity: request.git_identity.clone().map(GitIdentity::checked).transpose()?.or(user.git_identity.clone()),
-        client_platform: request.client_platform.clone().filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
+        git_identity: request
+            .git_identity
+            .clone()
+            .map(GitIdentity::checked)
+            .transpose()?
+            .or(user.git_identity.clone()),
+        client_platform: request
+            .client_platform
+            .clone()
+            .filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
         correlation_id: request.correlation_id.clone(),
         budget: request.budget.checked()?,
         ..bare(user, environment)
     };
     let directories = plan.directories();
     match (1..directories.len()).find(|at| directories[..*at].contains(&directories[*at])) {
-        Some(at) => Err(Invalid::new(format!("two repositories would both be checked out in {}", directories[at]))),
+        Some(at) => Err(Invalid::new(format!(
+            "two repositories would both be checked out in {}",
+            directories[at]
+        ))),
         None => Ok(plan),
     }
 }
 
-pub(crate) fn check_pull_request(options: PullRequestOptions) -> Result<PullRequestOptions, Invalid> {
+pub(crate) fn check_pull_request(
+    options: PullRequestOptions,
+) -> Result<PullRequestOptions, Invalid> {
     let title = options.title.map(|title| title.trim().to_owned());
-    let base = options.base.map(|base| base.strip_prefix("refs/heads/").unwrap_or(&base).to_owned());
-    if title
-        .as_ref()
-        .is_some_and(|title| !(1..=256).contains(&title.chars().count()) || title.contains(char::is_control))
-    {
+    let base =
+        options.base.map(|base| base.strip_prefix("refs/heads/").unwrap_or(&base).to_owned());
+    if title.as_ref().is_some_and(|title| {
+        !(1..=256).contains(&title.chars().count()) || title.contains(char::is_control)
+    }) {
         return Err(Invalid::new("a pull request's title must be one line of 1 to 256 characters"));
     } else if let Some(base) = base.as_ref().filter(|base| !is_ref(base)) {
         return Err(Invalid::new(format!("{base:?} is not the name of a branch")));
@@ -120,14 +165,20 @@ pub(crate) fn only_watches(request: &NewSession) -> bool {
     request.prompt.is_empty() && request.auto_fix.is_some() && request.from_pr.is_some()
 }
 
-pub(crate) fn check_auto_fix(settings: &AutoFix, agent: AgentKind, repositories: &[Repository]) -> Result<(), Invalid> {
+pub(crate) fn check_auto_fix(
+    settings: &AutoFix,
+    agent: AgentKind,
+    repositories: &[Repository],
+) -> Result<(), Invalid> {
     berth_protocol::usage::check_cost(settings.max_cost_usd)?;
     match &settings.prompt {
         _ if repositories.is_empty() => Err(Invalid::new("auto-fix needs a repository on GitHub")),
-        _ if !(1..=100).contains(&settings.max_attempts) => Err(Invalid::new("auto-fix takes from 1 to 100 attempts")),
-        None if agent == AgentKind::Shell => {
-            Err(Invalid::new("with the shell agent, auto-fix needs a command to run: add --fix-prompt"))
+        _ if !(1..=100).contains(&settings.max_attempts) => {
+            Err(Invalid::new("auto-fix takes from 1 to 100 attempts"))
         }
+        None if agent == AgentKind::Shell => Err(Invalid::new(
+            "with the shell agent, auto-fix needs a command to run: add --fix-prompt",
+        )),
         prompt => prompt.as_deref().map_or(Ok(()), check_message),
     }
 }
@@ -159,14 +210,26 @@ pub(crate) fn for_retry(failed: &SessionRecord, current: EnvironmentSpec) -> Pla
         environment.pool = earlier.pool.clone();
     }
     if plan.routine.is_some() {
-        environment.idle_timeout_secs = environment.idle_timeout_secs.min(earlier.idle_timeout_secs);
+        environment.idle_timeout_secs =
+            environment.idle_timeout_secs.min(earlier.idle_timeout_secs);
     }
     Plan { environment, ..plan.clone() }
 }
 
-pub(crate) fn for_prebuild(id: &SessionId, user: &User, environment: EnvironmentSpec, wanted: &Prebuild) -> Plan {
+pub(crate) fn for_prebuild(
+    id: &SessionId,
+    user: &User,
+    environment: EnvironmentSpec,
+    wanted: &Prebuild,
+) -> Plan {
     let (repositories, git_ref) = (wanted.repositories.clone(), wanted.git_ref.clone());
-    Plan { prebuild: true, repositories, git_ref, branch: branch(id, "prebuild"), ..bare(user, environment) }
+    Plan {
+        prebuild: true,
+        repositories,
+        git_ref,
+        branch: branch(id, "prebuild"),
+        ..bare(user, environment)
+    }
 }
 
 pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
@@ -181,7 +244,8 @@ pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
 
 fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
     Plan {
-        // The network policy is read afresh each time, so its rules need not be stored with every session.
+        // The network policy is read afresh each time, so its rules need not be stored with every
+        // session.
         environment: EnvironmentSpec { allow: Vec::new(), ..environment },
         agent: AgentKind::Shell,
         repositories: Vec::new(),
@@ -210,9 +274,14 @@ fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
 
 fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
     let NewSession { repositories, git_ref, branch, from_pr, pr, upload, .. } = request;
-    let starts = [git_ref.is_some(), branch.is_some(), from_pr.is_some()].into_iter().filter(|given| *given).count();
+    let starts = [git_ref.is_some(), branch.is_some(), from_pr.is_some()]
+        .into_iter()
+        .filter(|given| *given)
+        .count();
     if repositories.len() > MOST_REPOSITORIES {
-        Err(Invalid::new(format!("there are more than the limit of {MOST_REPOSITORIES} repositories")))
+        Err(Invalid::new(format!(
+            "there are more than the limit of {MOST_REPOSITORIES} repositories"
+        )))
     } else if starts > 1 {
         Err(Invalid::new("give only one of a ref, a branch and a pull request to start from"))
     } else if (starts == 1 || *pr) && (repositories.is_empty() || upload.is_some()) {
@@ -229,9 +298,13 @@ fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
 }
 
 fn check_upload(Upload { name, head, shallow, .. }: &Upload) -> Result<(), Invalid> {
-    let is_commit = |id: &String| matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let is_commit = |id: &String| {
+        matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit())
+    };
     if !is_commit(head) || !shallow.iter().all(is_commit) || shallow.len() > 1000 {
-        return Err(Invalid::new("an upload's head and its up to 1,000 shallow commits must be whole commit ids"));
+        return Err(Invalid::new(
+            "an upload's head and its up to 1,000 shallow commits must be whole commit ids",
+        ));
     }
     limits::check_name("an upload", name)
 }
@@ -249,7 +322,8 @@ pub(crate) fn is_ref(name: &str) -> bool {
 pub(crate) fn branch(id: &SessionId, prompt: &str) -> String {
     let line = prompt.trim().lines().next().unwrap_or_default();
     let words = line.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let slug: String = words.take(5).map(|word| format!("{:.12}-", word).to_ascii_lowercase()).collect();
+    let slug: String =
+        words.take(5).map(|word| format!("{:.12}-", word).to_ascii_lowercase()).collect();
     format!("claude/{slug}{}", &id.as_str()[id.as_str().len() - 8..])
 }
 
@@ -275,7 +349,8 @@ pub(crate) struct SnapshotKeys {
 }
 
 impl SnapshotKeys {
-    /// Only a prebuild may be shared, since any other snapshot holds a branch that is named after a prompt.
+    /// Only a prebuild may be shared, since any other snapshot holds a branch that is named after a
+    /// prompt.
     pub(crate) fn to_build(self, plan: &Plan) -> Digest {
         self.common.filter(|_| plan.prebuild).unwrap_or(self.own)
     }
@@ -298,10 +373,16 @@ pub(crate) fn snapshot_keys(
             [live.network, live.allow, live.uses_trusted_list(), for_setup],
             [plan.repositories, plan.git_ref, plan.is_unvetted().then_some(id)],
         ]);
-        parts.as_array_mut().into_iter().for_each(|parts| parts.extend(fixed.clone_depth.map(|depth| json!(depth))));
+        parts
+            .as_array_mut()
+            .into_iter()
+            .for_each(|parts| parts.extend(fixed.clone_depth.map(|depth| json!(depth))));
         Digest::of(parts.to_string())
     };
-    SnapshotKeys { own: key(Some(owner)), common: (live.shared && !plan.is_unvetted()).then(|| key(None)) }
+    SnapshotKeys {
+        own: key(Some(owner)),
+        common: (live.shared && !plan.is_unvetted()).then(|| key(None)),
+    }
 }
 
 #[cfg(test)]
@@ -311,13 +392,24 @@ mod tests {
     #[test]
     fn a_branch_name_is_safe_whatever_the_prompt() {
         let id: SessionId = "session_0123456789abcdef".parse().unwrap();
-        assert_eq!(branch(&id, "Fix the `login` bug; rm -rf /"), "claude/fix-the-login-bug-rm-89abcdef");
+        assert_eq!(
+            branch(&id, "Fix the `login` bug; rm -rf /"),
+            "claude/fix-the-login-bug-rm-89abcdef"
+        );
         assert_eq!(branch(&id, "修正 ../.."), "claude/89abcdef");
     }
 
     #[test]
     fn a_ref_is_never_an_option_or_a_refspec() {
-        assert!(["main", "release/1.2", "v1.0+build", "refs/pull/7/head", "été"].into_iter().all(is_ref));
-        assert!(!["", "--upload-pack=x", "a:b", "+a", "a b", "main~1", "v*", "a..b"].into_iter().any(is_ref));
+        assert!(
+            ["main", "release/1.2", "v1.0+build", "refs/pull/7/head", "été"]
+                .into_iter()
+                .all(is_ref)
+        );
+        assert!(
+            !["", "--upload-pack=x", "a:b", "+a", "a b", "main~1", "v*", "a..b"]
+                .into_iter()
+                .any(is_ref)
+        );
     }
 }

@@ -27,25 +27,30 @@ impl Control {
             // The next session that can start from it brings it back.
             _ => return Ok(None),
         };
-        let is_fresh = self.store.snapshot_time(key).await?.is_some_and(|built| built > now - REFRESH_AGE);
+        let is_fresh =
+            self.store.snapshot_time(key).await?.is_some_and(|built| built > now - REFRESH_AGE);
         let follows_commits = !session.plan.environment.cache_key_files.is_empty();
         if is_fresh && !follows_commits {
             return later;
         }
 
         let heads = self.remotes(&session).await?.heads(&wanted.repositories).await?;
-        let branch = wanted.git_ref.as_deref().map(|name| name.strip_prefix("refs/heads/").unwrap_or(name));
+        let branch =
+            wanted.git_ref.as_deref().map(|name| name.strip_prefix("refs/heads/").unwrap_or(name));
         if branch.zip(heads.first()).is_some_and(|(branch, head)| branch != head.branch) {
             return Ok(None);
         }
-        let commits: String = heads.iter().filter(|_| follows_commits).map(|head| head.commit.as_str()).collect();
+        let commits: String =
+            heads.iter().filter(|_| follows_commits).map(|head| head.commit.as_str()).collect();
         let attempt = Digest::of(format!("{key} {commits}"));
         if wanted.tried == Some(attempt) && (is_fresh || wanted.tried_at > now - RETRY_AFTER) {
             return later;
         }
         if let Some(last) = &wanted.last_session {
             match self.store.session(last).await {
-                Ok(last) if last.progress.state.has_ended() => self.store.delete_session(&last.id).await?,
+                Ok(last) if last.progress.state.has_ended() => {
+                    self.store.delete_session(&last.id).await?
+                }
                 Ok(_) => return later,
                 Err(error) if error.kind == ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
@@ -54,7 +59,8 @@ impl Control {
         self.store.queue_prebuild(task, session, attempt).await.and(later)
     }
 
-    /// The session, and the key that it would build. `None` if it has nothing to build, or nobody to build it for.
+    /// The session, and the key that it would build. `None` if it has nothing to build, or nobody
+    /// to build it for.
     async fn plan_prebuild(&self, wanted: &Prebuild) -> Result<Option<(SessionRecord, Digest)>> {
         let (id, user) = (SessionId::generate(), self.store.user(&wanted.owner).await?);
         let environment = self.open_environment(&user, wanted.environment_id.as_str()).await?;
@@ -72,14 +78,19 @@ impl Control {
         Ok(Some((session, key)))
     }
 
-    async fn snapshot_keys(&self, session: &SessionRecord, image: &ImageContent) -> Result<SnapshotKeys> {
+    async fn snapshot_keys(
+        &self,
+        session: &SessionRecord,
+        image: &ImageContent,
+    ) -> Result<SnapshotKeys> {
         let id = &session.environment_id;
-        let (environment, credentials) = tokio::try_join!(self.store.environment(id), self.store.credentials(id))?;
+        let (environment, credentials) =
+            tokio::try_join!(self.store.environment(id), self.store.credentials(id))?;
         Ok(plan::snapshot_keys(session, image, &environment, &credentials))
     }
 
-    /// The key of this session's snapshot. A newer shared prebuild is first put under it, if the git hosts show that
-    /// the session's owner can read every repository in that.
+    /// The key of this session's snapshot. A newer shared prebuild is first put under it, if the
+    /// git hosts show that the session's owner can read every repository in that.
     pub(crate) async fn snapshot_key(
         self: &Arc<Self>,
         session: &SessionRecord,

@@ -54,7 +54,11 @@ impl Control {
         self.relays.open.lock().expect("no panic holds this lock")
     }
 
-    pub(crate) async fn relay(self: &Arc<Self>, runner: &Runner, lease: &Lease) -> Result<Arc<Relay>> {
+    pub(crate) async fn relay(
+        self: &Arc<Self>,
+        runner: &Runner,
+        lease: &Lease,
+    ) -> Result<Arc<Relay>> {
         let key = (lease.session_id.clone(), lease.epoch);
         if let Some(relay) = self.relays().get(&key) {
             return Ok(relay.clone());
@@ -64,10 +68,15 @@ impl Control {
         let policy = PolicySender::new(Some(Arc::new(self.session_policy(&session).await?)));
         let (audit, decisions) = mpsc::channel(256);
         let (ledger, usage) = mpsc::unbounded_channel();
-        let proxy =
-            Proxy::new(self.config.upstream.clone(), Phase::Agent, Limits::default(), policy.subscribe(), audit)
-                .map_err(|error| ControlError::internal("start a proxy", &error))?
-                .metered(ledger);
+        let proxy = Proxy::new(
+            self.config.upstream.clone(),
+            Phase::Agent,
+            Limits::default(),
+            policy.subscribe(),
+            audit,
+        )
+        .map_err(|error| ControlError::internal("start a proxy", &error))?
+        .metered(ledger);
         let new = Arc::new(Relay { proxy, policy });
         let relay = self.relays().entry(key.clone()).or_insert(new.clone()).clone();
         if Arc::ptr_eq(&relay, &new) {
@@ -75,7 +84,8 @@ impl Control {
             self.relays.ledgers.spawn(async move { control.store_usage(&session, usage).await });
             let (control, runner, lease) = (self.clone(), runner.clone(), lease.clone());
             tokio::spawn(async move {
-                // Whatever ends either, the next request makes a new relay if the lease still holds.
+                // Whatever ends either, the next request makes a new relay if the lease still
+                // holds.
                 tokio::select! {
                     _ = control.follow_policy(&runner, &lease, version, &new.policy) => {}
                     _ = control.store_decisions(&runner, &lease, decisions) => {}
@@ -100,7 +110,9 @@ impl Control {
         loop {
             let latest = self.store.policy_version(runner, lease).await?;
             let life = policy.borrow().as_ref().and_then(|policy| policy.renew_in_secs);
-            if latest != version || life.is_some_and(|seconds| fetched.elapsed().as_secs() >= seconds) {
+            if latest != version
+                || life.is_some_and(|seconds| fetched.elapsed().as_secs() >= seconds)
+            {
                 let session = &self.store.session(&lease.session_id).await?;
                 policy.send_replace(Some(Arc::new(self.session_policy(session).await?)));
                 (version, fetched) = (latest, Instant::now());
@@ -123,9 +135,13 @@ impl Control {
         Ok(())
     }
 
-    /// An answer is charged when it ends, which may be after the lease or the session has. So this runs until the proxy
-    /// and all its requests are gone.
-    async fn store_usage(&self, session: &SessionRecord, mut usage: mpsc::UnboundedReceiver<ModelUsage>) {
+    /// An answer is charged when it ends, which may be after the lease or the session has. So this
+    /// runs until the proxy and all its requests are gone.
+    async fn store_usage(
+        &self,
+        session: &SessionRecord,
+        mut usage: mpsc::UnboundedReceiver<ModelUsage>,
+    ) {
         let mut used = Vec::new();
         while usage.recv_many(&mut used, 256).await > 0 {
             if let Err(error) = persist(|| self.store.charge_relayed(session, &used)).await {

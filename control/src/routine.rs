@@ -38,9 +38,13 @@ pub(crate) fn revised(
     environment: &EnvironmentRecord,
     now: Timestamp,
 ) -> Result<RoutineRecord, Invalid> {
-    let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
+    let require =
+        |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
     limits::check_name("a routine", &spec.name)?;
-    require(!spec.name.to_lowercase().starts_with("trig_"), "a routine's name cannot start with trig_, as ids do")?;
+    require(
+        !spec.name.to_lowercase().starts_with("trig_"),
+        "a routine's name cannot start with trig_, as ids do",
+    )?;
     let triggers = spec.cron.len() + spec.at.len() + spec.github.len();
     require(triggers <= MOST_TRIGGERS, "there are more than the limit of 100 triggers")?;
     require(
@@ -49,26 +53,30 @@ pub(crate) fn revised(
     )?;
     require(spec.max_runs_per_hour > 0, "the limit on runs in an hour must be at least 1")?;
     (spec.prompt, spec.limits) = (clean_text(&spec.prompt), spec.limits.checked()?);
-    spec.github = spec.github.into_iter().map(|trigger| trigger.normalised()).collect::<Result<_, _>>()?;
+    spec.github =
+        spec.github.into_iter().map(|trigger| trigger.normalised()).collect::<Result<_, _>>()?;
     plan::for_task(&SessionId::generate(), user, &environment.spec, &task(&spec))?;
 
     // The database keeps milliseconds.
-    spec.at
-        .iter_mut()
-        .for_each(|time| *time -= SignedDuration::from_nanos((time.subsec_nanosecond() % 1_000_000).into()));
+    spec.at.iter_mut().for_each(|time| {
+        *time -= SignedDuration::from_nanos((time.subsec_nanosecond() % 1_000_000).into())
+    });
     spec.at.sort();
     spec.at.dedup();
     let is_new = |time: &&Timestamp| old.as_ref().is_none_or(|old| !old.spec.at.contains(time));
     if let Some(past) = spec.at.iter().filter(is_new).find(|time| **time <= now) {
         let example = (now + SignedDuration::from_hours(24)).strftime("%Y-%m-%dT09:00:00Z");
-        return Err(Invalid::new(format!("{past} is in the past. Give a time to come, such as {example}")));
+        return Err(Invalid::new(format!(
+            "{past} is in the past. Give a time to come, such as {example}"
+        )));
     }
     let schedule = Schedule::of(&spec)?;
     (spec.timezone, spec.environment) = (schedule.zone_name().into(), None);
     let (next_at, environment_id) = (schedule.after(now), environment.id.clone());
     Ok(match old {
         Some(old) => {
-            let is_same = (&old.spec.cron, &old.spec.at, &old.spec.timezone) == (&spec.cron, &spec.at, &spec.timezone);
+            let is_same = (&old.spec.cron, &old.spec.at, &old.spec.timezone)
+                == (&spec.cron, &spec.at, &spec.timezone);
             RoutineRecord { spec, environment_id, next_at, is_rescheduled: !is_same, ..old }
         }
         None => RoutineRecord::new(&user.user_id, environment_id, spec, next_at),

@@ -26,19 +26,28 @@ pub(crate) struct Schedule {
 
 impl Schedule {
     pub(crate) fn of(spec: &RoutineSpec) -> Result<Self, Invalid> {
-        let zone =
-            TimeZone::get(spec.timezone.trim()).ok().filter(|zone| zone.iana_name().is_some()).ok_or_else(|| {
+        let zone = TimeZone::get(spec.timezone.trim())
+            .ok()
+            .filter(|zone| zone.iana_name().is_some())
+            .ok_or_else(|| {
                 Invalid::new(format!(
                     "{:?} is not a time zone. Give an IANA name, such as Europe/Paris or UTC",
                     spec.timezone
                 ))
             })?;
-        // By this rule a job at set times of day runs once in an hour that the clocks skip or repeat.
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
+        // By this rule a job at set times of day runs once in an hour that the clocks skip or
+        // repeat.
+        let parser = CronParser::builder()
+            .seconds(Seconds::Disallowed)
+            .year(Year::Disallowed)
+            .sloppy_ranges(true);
         let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
         let parse = |text: &String| {
             let word = text.trim().trim_start_matches('@').to_lowercase();
-            let fields = PRESETS.iter().find(|(name, _)| *name == word).map_or(text.as_str(), |(_, fields)| fields);
+            let fields = PRESETS
+                .iter()
+                .find(|(name, _)| *name == word)
+                .map_or(text.as_str(), |(_, fields)| fields);
             let bad = |why: &dyn std::fmt::Display| {
                 Invalid::new(format!(
                     "{text:?} is not a schedule: {}. Give minute, hour, day, month and weekday, such as '30 9 * * 1-5', \
@@ -47,10 +56,17 @@ impl Schedule {
                 ))
             };
             let cron = parser.parse(fields).map_err(|error| bad(&error))?;
-            let first = cron.find_next_occurrence(&Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC), false);
+            let first = cron.find_next_occurrence(
+                &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC),
+                false,
+            );
             first.map(|_| cron).map_err(|_| bad(&"it would never be due"))
         };
-        Ok(Self { crons: spec.cron.iter().map(parse).collect::<Result<_, _>>()?, zone, once: spec.at.clone() })
+        Ok(Self {
+            crons: spec.cron.iter().map(parse).collect::<Result<_, _>>()?,
+            zone,
+            once: spec.at.clone(),
+        })
     }
 
     pub(crate) fn zone_name(&self) -> &str {
@@ -59,9 +75,14 @@ impl Schedule {
 
     /// The first time that is later than this.
     pub(crate) fn after(&self, time: Timestamp) -> Option<Timestamp> {
-        let local = Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.clone());
-        let recurring = self.crons.iter().filter_map(|cron| cron.find_next_occurrence(&local, false).ok());
-        recurring.map(|next| next.timestamp()).chain(self.once.iter().copied().filter(|once| *once > time)).min()
+        let local =
+            Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.clone());
+        let recurring =
+            self.crons.iter().filter_map(|cron| cron.find_next_occurrence(&local, false).ok());
+        recurring
+            .map(|next| next.timestamp())
+            .chain(self.once.iter().copied().filter(|once| *once > time))
+            .min()
     }
 
     pub(crate) fn times(&self, after: Timestamp) -> impl Iterator<Item = Timestamp> {
@@ -79,7 +100,11 @@ mod tests {
     use super::*;
 
     fn schedule(cron: &str, zone: &str) -> Result<Schedule, Invalid> {
-        Schedule::of(&RoutineSpec { cron: vec![cron.into()], timezone: zone.into(), ..Default::default() })
+        Schedule::of(&RoutineSpec {
+            cron: vec![cron.into()],
+            timezone: zone.into(),
+            ..Default::default()
+        })
     }
 
     #[test]
@@ -96,8 +121,9 @@ mod tests {
             (" Hourly ", "2027-11-07T07:30Z", "07 01:00 PDT, 07 01:00 PST, 07 02:00 PST"),
         ] {
             let schedule = schedule(cron, "america/los_angeles").unwrap();
-            let local =
-                |time: Timestamp| time.to_zoned_datetime(schedule.zone.clone()).strftime("%d %H:%M %Z").to_string();
+            let local = |time: Timestamp| {
+                time.to_zoned_datetime(schedule.zone.clone()).strftime("%d %H:%M %Z").to_string()
+            };
             let times: Vec<_> = schedule.times(after.parse().unwrap()).take(3).map(local).collect();
             assert_eq!(times.join(", "), expected, "{cron}");
         }
@@ -105,15 +131,33 @@ mod tests {
 
     #[test]
     fn a_mistake_is_refused_with_an_example() {
-        for cron in ["", "61 * * * *", "* * * *", "0 0 0 * * *", "0 0 30 2 *", "@reboot", "*/0 * * * *", "é"] {
-            assert!(schedule(cron, "UTC").is_err_and(|error| error.to_string().contains("30 9 * * 1-5")), "{cron}");
+        for cron in [
+            "",
+            "61 * * * *",
+            "* * * *",
+            "0 0 0 * * *",
+            "0 0 30 2 *",
+            "@reboot",
+            "*/0 * * * *",
+            "é",
+        ] {
+            assert!(
+                schedule(cron, "UTC")
+                    .is_err_and(|error| error.to_string().contains("30 9 * * 1-5")),
+                "{cron}"
+            );
         }
         for zone in ["Mars/Olympus", "", "../etc/passwd", "Etc/Unknown"] {
-            assert!(schedule("@daily", zone).is_err_and(|error| error.to_string().contains("Europe/Paris")), "{zone}");
+            assert!(
+                schedule("@daily", zone)
+                    .is_err_and(|error| error.to_string().contains("Europe/Paris")),
+                "{zone}"
+            );
         }
     }
 
-    /// The clock wakes up to a minute after the earliest time, as a server's may. The calendar is the oracle.
+    /// The clock wakes up to a minute after the earliest time, as a server's may. The calendar is
+    /// the oracle.
     #[test]
     fn ten_thousand_routines_run_for_a_year_with_none_missed_or_doubled() {
         const ZONES: [&str; 6] = [
@@ -128,21 +172,33 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         let mut routines = Vec::new();
         for number in 0..10_000 {
-            let (minute, hour, weekday, day) = (random.u8(..60), random.u8(..24), random.i8(0..7), random.i8(1..=31));
+            let (minute, hour, weekday, day) =
+                (random.u8(..60), random.u8(..24), random.i8(0..7), random.i8(1..=31));
             let (days, is_chosen): (_, &dyn Fn(&&Date) -> bool) = match number % 20 {
                 0 => ("* * *".to_owned(), &|_| true),
-                1..10 => (format!("* * {weekday}"), &|date| date.weekday().to_sunday_zero_offset() == weekday),
+                1..10 => (format!("* * {weekday}"), &|date| {
+                    date.weekday().to_sunday_zero_offset() == weekday
+                }),
                 _ => (format!("{day} * *"), &|date| date.day() == day),
             };
-            let schedule = schedule(&format!("{minute} {hour} {days}"), ZONES[random.usize(..6)]).unwrap();
-            routines.push((schedule, year.iter().filter(is_chosen).copied().collect::<Vec<_>>().into_iter()));
+            let schedule =
+                schedule(&format!("{minute} {hour} {days}"), ZONES[random.usize(..6)]).unwrap();
+            routines.push((
+                schedule,
+                year.iter().filter(is_chosen).copied().collect::<Vec<_>>().into_iter(),
+            ));
         }
-        let midnight =
-            |date: Date, schedule: &Schedule| date.to_zoned_datetime(schedule.zone.clone()).unwrap().timestamp();
-        let first = |(at, (schedule, _)): (usize, &(Schedule, _))| {
-            (schedule.after(midnight(year[0], schedule) - SignedDuration::from_secs(1)).unwrap(), at)
+        let midnight = |date: Date, schedule: &Schedule| {
+            date.to_zoned_datetime(schedule.zone.clone()).unwrap().timestamp()
         };
-        let (mut due, mut now): (BTreeSet<_>, _) = (routines.iter().enumerate().map(first).collect(), Timestamp::MIN);
+        let first = |(at, (schedule, _)): (usize, &(Schedule, _))| {
+            (
+                schedule.after(midnight(year[0], schedule) - SignedDuration::from_secs(1)).unwrap(),
+                at,
+            )
+        };
+        let (mut due, mut now): (BTreeSet<_>, _) =
+            (routines.iter().enumerate().map(first).collect(), Timestamp::MIN);
         while let Some((time, at)) = due.pop_first() {
             let (schedule, expected) = &mut routines[at];
             let day = time.to_zoned_datetime(schedule.zone.clone()).date();

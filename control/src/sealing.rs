@@ -1,9 +1,10 @@
 //! Secrets at rest, and new bearer tokens.
 //!
-//! A sealed value is `v1:<key id>:<base64 of nonce, ciphertext and tag>`, made with AES-256-GCM. The name of its record
-//! is authenticated with it, so it opens in no other record.
+//! A sealed value is `v1:<key id>:<base64 of nonce, ciphertext and tag>`, made with AES-256-GCM.
+//! The name of its record is authenticated with it, so it opens in no other record.
 //!
-//! The key file has one key on each line. It is read again for a key that was not in it, so one can be added at any time.
+//! The key file has one key on each line. It is read again for a key that was not in it, so one can
+//! be added at any time.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -28,7 +29,8 @@ struct Key {
 }
 
 impl KeyRing {
-    /// `sample` is any value that is already sealed, or its prefix. Only without one is a missing file made.
+    /// `sample` is any value that is already sealed, or its prefix. Only without one is a missing
+    /// file made.
     pub(crate) fn open(path: &Path, sample: Option<&str>) -> Result<Self> {
         let ring = Self { path: path.into(), known: Mutex::default() };
         if !path.exists() {
@@ -43,20 +45,27 @@ impl KeyRing {
     }
 
     fn unusable(&self, why: &str) -> ControlError {
-        ControlError::new(ErrorKind::Internal, format!("the sealing key {} {why}", self.path.display()))
+        ControlError::new(
+            ErrorKind::Internal,
+            format!("the sealing key {} {why}", self.path.display()),
+        )
     }
 
     /// Gives at least one.
     fn read(&self) -> Result<Vec<Arc<Key>>> {
-        let text = std::fs::read_to_string(&self.path)
-            .map_err(|error| ControlError::internal(format_args!("read {}", self.path.display()), &error))?;
+        let text = std::fs::read_to_string(&self.path).map_err(|error| {
+            ControlError::internal(format_args!("read {}", self.path.display()), &error)
+        })?;
         let key = |line: &str| {
             let bytes = hex::decode(line).ok()?;
-            let (key, prefix) =
-                (RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()?, format!("v1:{:.8}:", Digest::of(&bytes).hex()));
+            let (key, prefix) = (
+                RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()?,
+                format!("v1:{:.8}:", Digest::of(&bytes).hex()),
+            );
             Some(Arc::new(Key { key, line: Secret::new(line), prefix }))
         };
-        let keys: Option<Vec<_>> = berth_protocol::clean_text(&text).split_whitespace().map(key).collect();
+        let keys: Option<Vec<_>> =
+            berth_protocol::clean_text(&text).split_whitespace().map(key).collect();
         let keys = keys
             .filter(|keys| !keys.is_empty())
             .ok_or_else(|| self.unusable("is not 64 hexadecimal digits on each line"))?;
@@ -66,7 +75,8 @@ impl KeyRing {
 
     /// The file appears under its name only when it is whole and on disk.
     fn write(&self, lines: &str) -> Result<()> {
-        let folder = self.path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let folder =
+            self.path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
         let write = || -> io::Result<()> {
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             writeln!(file, "{lines}")?;
@@ -74,13 +84,17 @@ impl KeyRing {
             file.persist(&self.path)?;
             std::fs::File::open(folder)?.sync_all()
         };
-        write().map_err(|error| ControlError::internal(format_args!("write {}", self.path.display()), &error))
+        write().map_err(|error| {
+            ControlError::internal(format_args!("write {}", self.path.display()), &error)
+        })
     }
 
     /// The key that a sealed value or a prefix names, or else the first.
     fn key_of(&self, sealed: Option<&str>) -> Result<Arc<Key>> {
         let find = |keys: &[Arc<Key>]| {
-            keys.iter().find(|key| sealed.is_none_or(|sealed| sealed.starts_with(&key.prefix))).cloned()
+            keys.iter()
+                .find(|key| sealed.is_none_or(|sealed| sealed.starts_with(&key.prefix)))
+                .cloned()
         };
         let known = find(&self.known.lock().expect("no panic holds this lock"));
         match known {
@@ -116,9 +130,18 @@ impl KeyRing {
         let open = || {
             let mut bytes = BASE64_STANDARD.decode(sealed.strip_prefix(&key.prefix)?).ok()?;
             let (nonce, rest) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
-            Some(key.key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(record), rest).ok()?.to_vec())
+            Some(
+                key.key
+                    .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(record), rest)
+                    .ok()?
+                    .to_vec(),
+            )
         };
-        open().ok_or_else(|| ControlError::conflict(format!("the stored secret {record:?} is damaged. Store it again")))
+        open().ok_or_else(|| {
+            ControlError::conflict(format!(
+                "the stored secret {record:?} is damaged. Store it again"
+            ))
+        })
     }
 }
 
@@ -155,8 +178,14 @@ mod tests {
         assert_eq!(key.unseal("one", &sealed).unwrap(), b"hunter2");
         assert!(key.unseal("two", &sealed).is_err());
 
-        assert!(KeyRing::open(&other, Some(&sealed)).is_err_and(|error| error.to_string().contains("is missing")));
+        assert!(
+            KeyRing::open(&other, Some(&sealed))
+                .is_err_and(|error| error.to_string().contains("is missing"))
+        );
         KeyRing::open(&other, None).unwrap();
-        assert!(KeyRing::open(&other, Some(&sealed)).is_err_and(|error| error.to_string().contains("is not the one")));
+        assert!(
+            KeyRing::open(&other, Some(&sealed))
+                .is_err_and(|error| error.to_string().contains("is not the one"))
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Where a control plane keeps its records, its blobs and its sealing key, and the check that they belong together.
+//! Where a control plane keeps its records, its blobs and its sealing key, and the check that they
+//! belong together.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -43,14 +44,18 @@ impl Storage {
 
     pub(crate) async fn open(&self, lease_period: Duration) -> Result<(Store, Blobs)> {
         let database = match (&self.database_url, &self.blob_url) {
-            (Some(_), None) => return Err(ControlError::invalid("a shared database needs a shared blob store")),
+            (Some(_), None) => {
+                return Err(ControlError::invalid("a shared database needs a shared blob store"));
+            }
             (Some(url), Some(_)) => Database::Postgres(url.expose().into()),
             (None, _) => Database::Sqlite(self.folder.join(DATABASE)),
         };
         let store = Store::open(database, &self.key_file(), lease_period).await?;
         let blobs = match &self.blob_url {
             Some(url) => paired(&store, Blobs::at(url)?, url).await?,
-            None => refuse_external_blobs(&store).await.and_then(|()| Blobs::in_folder(&self.folder))?,
+            None => {
+                refuse_external_blobs(&store).await.and_then(|()| Blobs::in_folder(&self.folder))?
+            }
         };
         Ok((store, blobs))
     }
@@ -65,7 +70,8 @@ pub(crate) async fn refuse_external_blobs(store: &Store) -> Result<()> {
     }
 }
 
-/// A database and its blob store hold the same random mark. Two databases would collect each other's blobs.
+/// A database and its blob store hold the same random mark. Two databases would collect each
+/// other's blobs.
 async fn paired(store: &Store, blobs: Blobs, url: &url::Url) -> Result<Blobs> {
     match (blobs.mark().await?, store.setting(Setting::BlobStore).await?) {
         (Some(found), Some(own)) if found == own => Ok(blobs),

@@ -118,13 +118,18 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) async fn open(database: Database, key_file: &Path, lease_period: Duration) -> Result<Self> {
+    pub(crate) async fn open(
+        database: Database,
+        key_file: &Path,
+        lease_period: Duration,
+    ) -> Result<Self> {
         sqlx::any::install_default_drivers();
         let (writer, reader) = match &database {
             Database::Postgres(url) => replicas::pools(url).await?,
             Database::Sqlite(path) => (sqlite(path, 1).await?, sqlite(path, 4).await?),
         };
-        let own_lines = if matches!(database, Database::Postgres(_)) { "--postgres:" } else { "--sqlite:" };
+        let own_lines =
+            if matches!(database, Database::Postgres(_)) { "--postgres:" } else { "--sqlite:" };
         let migrations = MIGRATIONS.into_iter().zip(1..).map(|((name, sql), version)| {
             Migration::new(
                 version,
@@ -134,22 +139,26 @@ impl Store {
                 false,
             )
         });
-        Migrator::with_migrations(migrations.collect()).run(&writer).await.map_err(|error| match error {
-            MigrateError::VersionMissing(_) => {
-                ControlError::new(ErrorKind::Internal, "the database is from a newer berth. Upgrade this one")
+        Migrator::with_migrations(migrations.collect()).run(&writer).await.map_err(|error| {
+            match error {
+                MigrateError::VersionMissing(_) => ControlError::new(
+                    ErrorKind::Internal,
+                    "the database is from a newer berth. Upgrade this one",
+                ),
+                other => ControlError::internal("migrate the database", &other),
             }
-            other => ControlError::internal("migrate the database", &other),
         })?;
         let sample: Option<String> =
             sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT sealed FROM signing_keys UNION ALL SELECT sealed FROM webhooks LIMIT 1")
                 .fetch_optional(&reader)
                 .await?;
-        let sample = sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
+        let sample =
+            sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
         let keys = KeyRing::open(key_file, sample.as_deref())?;
         let (signals, relay) = match &database {
-            Database::Postgres(url) => {
-                replicas::signals(url, reader.clone()).await.map(|(signals, relay)| (signals, Some(relay)))?
-            }
+            Database::Postgres(url) => replicas::signals(url, reader.clone())
+                .await
+                .map(|(signals, relay)| (signals, Some(relay)))?,
             Database::Sqlite(_) => (Signals::default(), None),
         };
         let store = Self {
@@ -165,7 +174,10 @@ impl Store {
         };
         // A replica with another key must be refused even before anything has been sealed.
         if store.is_postgres {
-            KeyRing::open(key_file, Some(&store.settle(Setting::SealingKey, &store.keys.prefixes()?[0]).await?))?;
+            KeyRing::open(
+                key_file,
+                Some(&store.settle(Setting::SealingKey, &store.keys.prefixes()?[0]).await?),
+            )?;
         }
         Ok(store)
     }
@@ -179,7 +191,8 @@ impl Store {
         Ok(sqlx::query("SELECT 1").execute(&self.reader).await.map(drop)?)
     }
 
-    /// SQLite overwrites what is deleted, but keeps earlier copies of its pages in a log until this is called.
+    /// SQLite overwrites what is deleted, but keeps earlier copies of its pages in a log until this
+    /// is called.
     pub(crate) async fn erase_deleted(&self) -> Result<()> {
         if !self.is_postgres {
             sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.writer).await?;
@@ -196,9 +209,12 @@ impl Store {
         Ok(committing.await.map_err(|error| ControlError::internal("commit", &error))??)
     }
 
-    /// Commits a change that may alter what running sessions may reach, and has their runners fetch it.
+    /// Commits a change that may alter what running sessions may reach, and has their runners fetch
+    /// it.
     async fn commit_policy_change(&self, mut transaction: Transaction) -> Result<()> {
-        let bump = sqlx::query("UPDATE leases SET policy_version = policy_version + 1 RETURNING session_id");
+        let bump = sqlx::query(
+            "UPDATE leases SET policy_version = policy_version + 1 RETURNING session_id",
+        );
         let sessions = bump.fetch_all(&mut *transaction).await?;
         let inboxes = sessions.iter().map(|row| parsed(row, "session_id").map(Topic::Inbox));
         self.commit(transaction, inboxes.chain([Ok(Topic::Builds)]).collect::<Result<_>>()?).await
@@ -209,7 +225,8 @@ impl Store {
 pub(crate) async fn copy_sqlite(from: &Path, to: &Path) -> Result<()> {
     sqlx::any::install_default_drivers();
     let pool = sqlite(from, 1).await?;
-    let copied = sqlx::query("VACUUM INTO $1").bind(to.to_string_lossy().into_owned()).execute(&pool).await;
+    let copied =
+        sqlx::query("VACUUM INTO $1").bind(to.to_string_lossy().into_owned()).execute(&pool).await;
     pool.close().await;
     Ok(copied.map(drop)?)
 }
@@ -249,7 +266,8 @@ fn optional<T: FromStr<Err: std::error::Error>>(row: &AnyRow, column: &str) -> R
 }
 
 fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
-    serde_json::from_str(&row.try_get::<String, _>(column)?).map_err(|error| unreadable(column, &error))
+    serde_json::from_str(&row.try_get::<String, _>(column)?)
+        .map_err(|error| unreadable(column, &error))
 }
 
 fn count(row: &AnyRow, column: &str) -> Result<u64> {

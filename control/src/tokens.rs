@@ -43,7 +43,8 @@ fn coordinates(pkcs8: &[u8]) -> Result<[String; 2]> {
 impl Control {
     pub(crate) async fn rotate_token_key(&self) -> Result<()> {
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).map_err(failed)?;
-        let (id, pkcs8) = (uuid::Uuid::now_v7().simple().to_string(), pair.to_pkcs8v1().map_err(failed)?);
+        let (id, pkcs8) =
+            (uuid::Uuid::now_v7().simple().to_string(), pair.to_pkcs8v1().map_err(failed)?);
         self.store.add_signing_key(Purpose::Token, &id, pkcs8.as_ref(), Timestamp::now()).await
     }
 
@@ -63,7 +64,13 @@ impl Control {
     }
 
     /// Adds the claims that every token has.
-    async fn sign(&self, role: &str, pool: &PoolId, expires_at: Timestamp, mut claims: Value) -> Result<String> {
+    async fn sign(
+        &self,
+        role: &str,
+        pool: &PoolId,
+        expires_at: Timestamp,
+        mut claims: Value,
+    ) -> Result<String> {
         let now = Timestamp::now();
         let key = loop {
             match self.store.signing_keys(Purpose::Token).await?.into_iter().next() {
@@ -82,19 +89,24 @@ impl Control {
         }
         let mut header = Header::new(Algorithm::ES256);
         header.kid = Some(key.id);
-        jsonwebtoken::encode(&header, &claims, &EncodingKey::from_ec_der(&key.pkcs8)).map_err(failed)
+        jsonwebtoken::encode(&header, &claims, &EncodingKey::from_ec_der(&key.pkcs8))
+            .map_err(failed)
     }
 
     /// The claims of a token of ours that has this role.
     async fn verify(&self, role: &str, jwt: &str, expiry: Expiry) -> Result<Option<Value>> {
-        let Some(id) = jsonwebtoken::decode_header(jwt).ok().and_then(|header| header.kid) else { return Ok(None) };
+        let Some(id) = jsonwebtoken::decode_header(jwt).ok().and_then(|header| header.kid) else {
+            return Ok(None);
+        };
         let keys = self.store.signing_keys(Purpose::Token).await?;
         let Some(key) = keys.iter().find(|key| key.id == id) else { return Ok(None) };
         let [x, y] = coordinates(&key.pkcs8)?;
         let mut validation = Validation::new(Algorithm::ES256);
-        (validation.leeway, validation.validate_aud, validation.validate_exp) = (0, false, expiry == Expiry::Enforced);
+        (validation.leeway, validation.validate_aud, validation.validate_exp) =
+            (0, false, expiry == Expiry::Enforced);
         let key = DecodingKey::from_ec_components(&x, &y).map_err(failed)?;
-        let claims = jsonwebtoken::decode::<Value>(jwt, &key, &validation).ok().map(|token| token.claims);
+        let claims =
+            jsonwebtoken::decode::<Value>(jwt, &key, &validation).ok().map(|token| token.claims);
         Ok(claims.filter(|claims| claims["ccr:role"] == role))
     }
 
@@ -107,7 +119,8 @@ impl Control {
         if session.plan.foreign.is_some() {
             return Err(ControlError::conflict("a session on a fork's code gets no token"));
         }
-        let (id, owner, email, pool) = (&session.id, &session.owner, &session.plan.author_email, &runner.pool);
+        let (id, owner, email, pool) =
+            (&session.id, &session.owner, &session.plan.author_email, &runner.pool);
         // The first user is the one record that a site always has, and never replaces.
         let site = self.store.first_user().await?.user_id.uuid();
         let sponsor = json!({"sub": format!("user:{}", runner.sponsor)});
@@ -127,7 +140,10 @@ impl Control {
         });
         let life = self.config.session_token_life;
         let jwt = self.sign(SESSION_ROLE, pool, Timestamp::now() + life, claims).await?;
-        Ok(SessionToken { token: Secret::new(format!("{TOKEN_PREFIX}{jwt}")), expires_in_secs: life.as_secs() })
+        Ok(SessionToken {
+            token: Secret::new(format!("{TOKEN_PREFIX}{jwt}")),
+            expires_in_secs: life.as_secs(),
+        })
     }
 
     /// The lease that a session's token was made under. It may have ended since.

@@ -1,4 +1,5 @@
-//! Receiving a blob, within its holder's limit and the disk's free space. One that fails leaves nothing behind.
+//! Receiving a blob, within its holder's limit and the disk's free space. One that fails leaves
+//! nothing behind.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +13,8 @@ use crate::Control;
 use crate::error::{ControlError, Result};
 use crate::store::Holder;
 
-/// How long the rest of a refused upload is read. A client that is still sending would else see only a broken pipe.
+/// How long the rest of a refused upload is read. A client that is still sending would else see
+/// only a broken pipe.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// More than the blob store holds in memory before it writes.
@@ -31,12 +33,12 @@ impl Control {
         // In a task of its own, so that it cleans up even if its request is dropped.
         let upload = tokio::spawn(async move {
             let (announced, mut chunks) = (body.size_hint().lower(), body.into_data_stream());
-            let stored = control.receive(uploader.holder(), digest, announced, &mut chunks, limit).await;
+            let stored =
+                control.receive(uploader.holder(), digest, announced, &mut chunks, limit).await;
             if stored.is_err() {
-                tokio::spawn(tokio::time::timeout(
-                    LINGER,
-                    async move { while let Some(Ok(_)) = chunks.next().await {} },
-                ));
+                tokio::spawn(tokio::time::timeout(LINGER, async move {
+                    while let Some(Ok(_)) = chunks.next().await {}
+                }));
             }
             stored
         });
@@ -52,9 +54,13 @@ impl Control {
         limit: u64,
     ) -> Result<()> {
         let (store, total_limit) = (&self.store, self.store.limits.layer_bytes);
-        // A session's checkpoint may take the last free space, because the alternative is to lose its work.
+        // A session's checkpoint may take the last free space, because the alternative is to lose
+        // its work.
         if let Holder::User(_) = holder {
-            store.disk.require_space().and_then(|()| store.disk.require_room(announced, announced))?;
+            store
+                .disk
+                .require_space()
+                .and_then(|()| store.disk.require_room(announced, announced))?;
         }
         let held = store.uploaded_bytes(holder, digest).await?;
         let check_size = |bytes: u64| match held.saturating_add(bytes) <= total_limit {
@@ -62,12 +68,18 @@ impl Control {
             false => Err(over_limit(holder, total_limit)),
         };
         check_size(announced)?;
-        // A runner on the same disk frees its copy of a layer as it sends it, so room is needed only a little ahead.
-        let check_room = |bytes| store.disk.require_room(announced.saturating_sub(bytes).min(ROOM_AHEAD), announced);
+        // A runner on the same disk frees its copy of a layer as it sends it, so room is needed
+        // only a little ahead.
+        let check_room = |bytes| {
+            store.disk.require_room(announced.saturating_sub(bytes).min(ROOM_AHEAD), announced)
+        };
         check_room(0)?;
         store.hold_upload(holder, digest, announced, false).await?;
         let stored = async {
-            let bytes = self.blobs.put(digest, chunks, |bytes| check_size(bytes).and(check_room(bytes))).await?;
+            let bytes = self
+                .blobs
+                .put(digest, chunks, |bytes| check_size(bytes).and(check_room(bytes)))
+                .await?;
             store.hold_upload(holder, digest, bytes, true).await
         };
         let Err(error) = stored.await else { return Ok(()) };
@@ -83,7 +95,10 @@ fn over_limit(holder: Holder<'_>, limit: u64) -> ControlError {
         Holder::Session(_) => "the session's stored files",
         Holder::User(_) => "your uploads of the last day",
     };
-    let message = format!("{whose} would pass the limit of {}. The operator can raise --layer-limit", ByteSize(limit));
+    let message = format!(
+        "{whose} would pass the limit of {}. The operator can raise --layer-limit",
+        ByteSize(limit)
+    );
     ControlError::new(ErrorKind::TooLarge, message)
 }
 

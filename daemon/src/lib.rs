@@ -1,4 +1,5 @@
-//! What the processes that an operator runs have in common: how they poll, run hooks and show metrics.
+//! What the processes that an operator runs have in common: how they poll, run hooks and show
+//! metrics.
 
 #![forbid(unsafe_code)]
 

@@ -1,10 +1,14 @@
 //! Prometheus series under one prefix, in the text format that every Prometheus reads.
 
 use prometheus::core::Collector;
-use prometheus::{Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry,
+    TextEncoder,
+};
 
 /// For durations, from a warm start to a cold machine.
-const BUCKETS: [f64; 14] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
+const BUCKETS: [f64; 14] =
+    [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0];
 
 #[derive(Clone)]
 pub struct Metrics {
@@ -40,11 +44,15 @@ impl Metrics {
     }
 
     pub fn durations(&self, name: &str, help: &str) -> Histogram {
-        self.add(Histogram::with_opts(HistogramOpts::from(self.options(name, help)).buckets(BUCKETS.into())))
+        self.add(Histogram::with_opts(
+            HistogramOpts::from(self.options(name, help)).buckets(BUCKETS.into()),
+        ))
     }
 
     pub fn text(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.registry.gather()).expect("a gathered family has a name and a series")
+        TextEncoder::new()
+            .encode_to_string(&self.registry.gather())
+            .expect("a gathered family has a name and a series")
     }
 
     fn options(&self, name: &str, help: &str) -> Opts {
@@ -52,7 +60,8 @@ impl Metrics {
     }
 
     fn add<T: Collector + Clone + 'static>(&self, made: prometheus::Result<T>) -> T {
-        let added = made.and_then(|series| self.registry.register(Box::new(series.clone())).map(|()| series));
+        let added = made
+            .and_then(|series| self.registry.register(Box::new(series.clone())).map(|()| series));
         added.expect("names are constants, valid and distinct")
     }
 }

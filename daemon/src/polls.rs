@@ -1,4 +1,5 @@
-//! Polling the control plane: what is known of the last polls, and how long to pause after one has failed.
+//! Polling the control plane: what is known of the last polls, and how long to pause after one has
+//! failed.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -47,7 +48,12 @@ impl Polls {
     pub fn new(metrics: &Metrics) -> Self {
         let kinds = ["transport", "timeout", "5xx", "429", "4xx"];
         Self {
-            errors: metrics.counters("poll_errors_total", "Polls that failed.", "error_kind", &kinds),
+            errors: metrics.counters(
+                "poll_errors_total",
+                "Polls that failed.",
+                "error_kind",
+                &kinds,
+            ),
             last: Mutex::default(),
         }
     }
@@ -56,7 +62,9 @@ impl Polls {
     pub fn note<T>(&self, outcome: Result<T, ClientError>) -> Result<T, ClientError> {
         let (now, mut last) = (Timestamp::now(), self.last());
         last.attempt = Some(now);
-        let Some(error) = outcome.as_ref().err().filter(|error| error.kind() != Some(ErrorKind::StaleLease)) else {
+        let Some(error) =
+            outcome.as_ref().err().filter(|error| error.kind() != Some(ErrorKind::StaleLease))
+        else {
             last.success = Some(now);
             return outcome;
         };

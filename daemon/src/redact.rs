@@ -1,8 +1,19 @@
 //! Taking what looks like a credential out of a hook's output. It is best effort.
 
 /// How JWTs, and the tokens of berth, Anthropic, GitHub, GitLab and AWS, begin.
-const PREFIXES: [&str; 11] =
-    ["eyJ", "berth_", "sk-ant-", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "AKIA", "ASIA"];
+const PREFIXES: [&str; 11] = [
+    "eyJ",
+    "berth_",
+    "sk-ant-",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "ghu_",
+    "github_pat_",
+    "glpat-",
+    "AKIA",
+    "ASIA",
+];
 
 const SHORTEST: usize = 20;
 const MARK: &str = "[redacted]";
@@ -12,10 +23,12 @@ pub fn redact(text: &str) -> String {
     let (mut redacted, mut follows_scheme) = (String::new(), false);
     for piece in without_logins(text).split_inclusive(ends_token) {
         let word = piece.trim_end_matches(ends_token);
-        let is_token = word.len() >= SHORTEST && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+        let is_token =
+            word.len() >= SHORTEST && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
         redacted += if is_token || (follows_scheme && word.len() >= 12) { MARK } else { word };
         redacted += &piece[word.len()..];
-        follows_scheme = ["bearer ", "basic "].iter().any(|scheme| piece.eq_ignore_ascii_case(scheme));
+        follows_scheme =
+            ["bearer ", "basic "].iter().any(|scheme| piece.eq_ignore_ascii_case(scheme));
     }
     redacted
 }
@@ -27,7 +40,13 @@ fn without_logins(text: &str) -> String {
         authority.rfind('@').map_or(rest.to_owned(), |at| format!("{MARK}{}", &rest[at..]))
     };
     let mut parts = text.split("://");
-    parts.next().map(str::to_owned).into_iter().chain(parts.map(hide)).collect::<Vec<_>>().join("://")
+    parts
+        .next()
+        .map(str::to_owned)
+        .into_iter()
+        .chain(parts.map(hide))
+        .collect::<Vec<_>>()
+        .join("://")
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! The reconciler: it tells the control plane which machines there are, and removes those that it calls orphans.
+//! The reconciler: it tells the control plane which machines there are, and removes those that it
+//! calls orphans.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -27,7 +28,10 @@ pub(crate) async fn reconcile(client: &Client, fleet: &Fleet) -> Infallible {
         loop {
             let outcome = timeout(PATIENCE, pass(client, fleet, &mut condemned)).await;
             if let Err(error) = outcome.map_err(Into::into).flatten() {
-                tracing::warn!("cannot take a census of the pool's machines: {}", error_chain(&*error));
+                tracing::warn!(
+                    "cannot take a census of the pool's machines: {}",
+                    error_chain(&*error)
+                );
             }
             sleep(SHORTEST_PAUSE).await;
             let _ = timeout(LONGEST_PAUSE - SHORTEST_PAUSE, news.notified()).await;
@@ -43,12 +47,14 @@ async fn pass(
     condemned: &mut HashMap<String, Instant>,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let began = Instant::now();
-    let census = Census { machines: fleet.list().await?, age_ms: began.elapsed().as_millis() as u32 };
+    let census =
+        Census { machines: fleet.list().await?, age_ms: began.elapsed().as_millis() as u32 };
     tracing::debug!("The census: {:?}", census.machines);
     let orphans = client.report_census(&census).await?.order_ids;
     condemned.retain(|order, _| orphans.contains(order));
     for machine in census.machines.iter().filter(|machine| orphans.contains(&machine.order_id)) {
-        let (order, since) = (&machine.order_id, *condemned.entry(machine.order_id.clone()).or_insert(began));
+        let (order, since) =
+            (&machine.order_id, *condemned.entry(machine.order_id.clone()).or_insert(began));
         if machine.state != MachineState::Running || since.elapsed() >= LAST_WORD_TIME {
             tracing::debug!("Removing the machine of {order}");
             if let Err(error) = fleet.remove(order).await {

@@ -16,7 +16,8 @@ use crate::fleet::{Launch, ProviderError, Result, shown};
 const FLEET_TAG: &str = "berth:fleet";
 const ORDER_TAG: &str = "berth:order";
 
-/// The keys for the fleet and the order. Instances that release 0.1.0 launched have the second pair.
+/// The keys for the fleet and the order. Instances that release 0.1.0 launched have the second
+/// pair.
 const TAG_KEYS: [(&str, &str); 2] = [(FLEET_TAG, ORDER_TAG), ("berth/fleet", "berth/order")];
 
 /// Another type, zone or market may do.
@@ -34,7 +35,8 @@ const SHORTAGES: [&str; 10] = [
 ];
 
 /// Only waiting helps.
-const DELAYS: [&str; 4] = ["RequestLimitExceeded", "Throttling", "VolumeLimitExceeded", "PendingVerification"];
+const DELAYS: [&str; 4] =
+    ["RequestLimitExceeded", "Throttling", "VolumeLimitExceeded", "PendingVerification"];
 
 /// An instance ends in these ways when all is well.
 const USUAL_ENDS: [&str; 2] = ["Client.InstanceInitiatedShutdown", "Client.UserInitiatedShutdown"];
@@ -53,7 +55,8 @@ pub struct Ec2Config {
     pub launch_template: String,
     /// A number, `$Default` or `$Latest`.
     pub template_version: String,
-    /// Each of these three lists is in order of preference. The template's type and subnet stand in for an empty one.
+    /// Each of these three lists is in order of preference. The template's type and subnet stand
+    /// in for an empty one.
     pub markets: Vec<Market>,
     pub instance_types: Vec<String>,
     pub subnets: Vec<String>,
@@ -70,12 +73,17 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
         let Some(code) = error.code() else {
             let cause = error_chain(&error);
             return match error {
-                SdkError::DispatchFailure(_) if cause.contains("credentials") => Self::Refused(format!("EC2: {cause}")),
+                SdkError::DispatchFailure(_) if cause.contains("credentials") => {
+                    Self::Refused(format!("EC2: {cause}"))
+                }
                 _ => Self::Unknown(format!("cannot reach EC2: {cause}")),
             };
         };
-        let advice =
-            if code == "UnauthorizedOperation" { " (compare your IAM policy with images/ec2-policy.json)" } else { "" };
+        let advice = if code == "UnauthorizedOperation" {
+            " (compare your IAM policy with images/ec2-policy.json)"
+        } else {
+            ""
+        };
         let message = format!("EC2: {code}{advice}: {}", error.message().unwrap_or_default());
         match error.raw_response().is_some_and(|response| response.status().is_client_error()) {
             _ if SHORTAGES.contains(&code) || DELAYS.contains(&code) => Self::Busy(message),
@@ -86,7 +94,11 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
 }
 
 fn or_the_templates(choices: &[String]) -> Vec<Option<&str>> {
-    if choices.is_empty() { vec![None] } else { choices.iter().map(|choice| Some(choice.as_str())).collect() }
+    if choices.is_empty() {
+        vec![None]
+    } else {
+        choices.iter().map(|choice| Some(choice.as_str())).collect()
+    }
 }
 
 impl Ec2 {
@@ -94,26 +106,36 @@ impl Ec2 {
     pub async fn new(config: Ec2Config) -> Result<Self> {
         // The SDK would repeat a request for a type that has no capacity, which is only time lost.
         let access = aws_config::from_env().retry_config(RetryConfig::disabled()).load().await;
-        access.region().ok_or(ProviderError::Refused("no AWS region is set. Set AWS_REGION".into()))?;
+        access
+            .region()
+            .ok_or(ProviderError::Refused("no AWS region is set. Set AWS_REGION".into()))?;
         Ok(Self { client: Client::new(&access), config })
     }
 
     pub(crate) async fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         // Nothing has been made yet.
-        let base = request::base(&self.client, &self.config, launch).await.map_err(|error| match error {
-            ProviderError::Unknown(message) => ProviderError::Busy(message),
-            other => other,
-        })?;
+        let base =
+            request::base(&self.client, &self.config, launch).await.map_err(
+                |error| match error {
+                    ProviderError::Unknown(message) => ProviderError::Busy(message),
+                    other => other,
+                },
+            )?;
         let (mut tries, mut last) = (0, String::new());
         for market in &self.config.markets {
             for kind in or_the_templates(&self.config.instance_types) {
                 for subnet in or_the_templates(&self.config.subnets) {
                     // A token that is used again must come with the same parameters.
-                    let token =
-                        if tries == 0 { launch.order_id.into() } else { format!("{}-{tries}", launch.order_id) };
+                    let token = if tries == 0 {
+                        launch.order_id.into()
+                    } else {
+                        format!("{}-{tries}", launch.order_id)
+                    };
                     let request = request::in_market(base.clone(), *market).client_token(token);
-                    match run(request.set_instance_type(kind.map(Into::into)).set_subnet_id(subnet.map(Into::into)))
-                        .await?
+                    match run(request
+                        .set_instance_type(kind.map(Into::into))
+                        .set_subnet_id(subnet.map(Into::into)))
+                    .await?
                     {
                         Some(shortage) => (tries, last) = (tries + 1, shortage),
                         None => return Ok(()),
@@ -127,11 +149,21 @@ impl Ec2 {
     }
 
     async fn instances(&self, tags: &[(&str, &str)]) -> Result<Vec<Instance>> {
-        let filters =
-            tags.iter().map(|(key, value)| Filter::builder().name(format!("tag:{key}")).values(*value).build());
-        let pages = self.client.describe_instances().set_filters(Some(filters.collect())).into_paginator().items();
+        let filters = tags.iter().map(|(key, value)| {
+            Filter::builder().name(format!("tag:{key}")).values(*value).build()
+        });
+        let pages = self
+            .client
+            .describe_instances()
+            .set_filters(Some(filters.collect()))
+            .into_paginator()
+            .items();
         let reservations = pages.send().try_collect().await?;
-        Ok(reservations.into_iter().filter_map(|reservation| reservation.instances).flatten().collect())
+        Ok(reservations
+            .into_iter()
+            .filter_map(|reservation| reservation.instances)
+            .flatten()
+            .collect())
     }
 
     pub(crate) async fn list(&self, fleet: &str) -> Result<Vec<Machine>> {
@@ -180,8 +212,10 @@ fn machine(instance: &Instance, order_key: &str) -> Option<Machine> {
         _ => MachineState::Running,
     };
     let is_news = |code: &str| code.contains('.') && !USUAL_ENDS.contains(&code);
-    let reason =
-        instance.state_reason().filter(|reason| reason.code().is_some_and(is_news)).and_then(|reason| reason.message());
+    let reason = instance
+        .state_reason()
+        .filter(|reason| reason.code().is_some_and(is_news))
+        .and_then(|reason| reason.message());
     Some(Machine {
         order_id: instance.tags().iter().find(|tag| tag.key() == Some(order_key))?.value()?.into(),
         state,

@@ -67,15 +67,28 @@ pub(crate) struct Launch<'a> {
 
 impl Fleet {
     /// Its runners reach the server at `api_url`, and are given the further arguments.
-    pub fn new(provider: Provider, pool: &PoolId, api_url: String, runner_arguments: Vec<String>) -> Self {
-        let name = format!("{:.16}", Digest::of(format!("{} {pool}", api_url.trim_end_matches('/'))).hex());
+    pub fn new(
+        provider: Provider,
+        pool: &PoolId,
+        api_url: String,
+        runner_arguments: Vec<String>,
+    ) -> Self {
+        let name = format!(
+            "{:.16}",
+            Digest::of(format!("{} {pool}", api_url.trim_end_matches('/'))).hex()
+        );
         Self { provider, name, api_url, runner_arguments }
     }
 
     /// Starts a runner with this work order. A repeat makes no second machine.
     pub async fn launch(&self, order_id: &str, token: &Secret, isolation: Isolation) -> Result<()> {
-        let own = ["self-hosted-runner", "--api-url", &self.api_url, "--isolation", isolation.as_str()];
-        let arguments = own.into_iter().map(str::to_owned).chain(self.runner_arguments.iter().cloned()).collect();
+        let own =
+            ["self-hosted-runner", "--api-url", &self.api_url, "--isolation", isolation.as_str()];
+        let arguments = own
+            .into_iter()
+            .map(str::to_owned)
+            .chain(self.runner_arguments.iter().cloned())
+            .collect();
         let launch = Launch { fleet: &self.name, order_id, token, isolation, arguments };
         match &self.provider {
             Provider::Kubernetes(cluster) => cluster.launch(&launch).await,
@@ -100,7 +113,8 @@ impl Fleet {
         }
     }
 
-    /// Calls `changed` when a machine may have changed, if the provider tells of that. It never returns.
+    /// Calls `changed` when a machine may have changed, if the provider tells of that. It never
+    /// returns.
     pub(crate) async fn watch(&self, changed: impl Fn()) -> std::convert::Infallible {
         match &self.provider {
             Provider::Kubernetes(cluster) => cluster.watch(&self.name, changed).await,

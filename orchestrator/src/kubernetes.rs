@@ -86,7 +86,8 @@ fn has_user_namespace(pod: &Pod) -> bool {
 }
 
 impl Kubernetes {
-    /// Uses the kubeconfig if there is one, and otherwise this pod's service account. It asks the cluster nothing.
+    /// Uses the kubeconfig if there is one, and otherwise this pod's service account. It asks the
+    /// cluster nothing.
     pub async fn new(config: KubernetesConfig) -> Result<Self> {
         template::check(&config.template)?;
         let unusable = |error: &dyn std::error::Error| {
@@ -109,16 +110,22 @@ impl Kubernetes {
     }
 
     pub(crate) async fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let (template, name, create) = (pod::of(&self.config, launch)?, launch.order_id, PostParams::default());
+        let (template, name, create) =
+            (pod::of(&self.config, launch)?, launch.order_id, PostParams::default());
         let labels = template.metadata.as_ref().and_then(|metadata| metadata.labels.clone());
         let metadata = ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() };
-        // A Job is accepted even if no pod of it can be: for a quota, a policy or a missing runtime class.
+        // A Job is accepted even if no pod of it can be: for a quota, a policy or a missing runtime
+        // class.
         let trial = Pod {
-            metadata: ObjectMeta { name: Some(name.into()), ..template.metadata.clone().unwrap_or_default() },
+            metadata: ObjectMeta {
+                name: Some(name.into()),
+                ..template.metadata.clone().unwrap_or_default()
+            },
             spec: template.spec.clone(),
             status: None,
         };
-        let accepted = self.pods.create(&PostParams { dry_run: true, ..create.clone() }, &trial).await?;
+        let accepted =
+            self.pods.create(&PostParams { dry_run: true, ..create.clone() }, &trial).await?;
         // A cluster that has the feature turned off drops the field, and says nothing.
         if has_user_namespace(&trial) && !has_user_namespace(&accepted) {
             return Err(ProviderError::Refused(format!(
@@ -137,7 +144,10 @@ impl Kubernetes {
             ..JobSpec::default()
         };
         let job = Job {
-            metadata: ObjectMeta { owner_references: owner.map(|owner| vec![owner]), ..metadata.clone() },
+            metadata: ObjectMeta {
+                owner_references: owner.map(|owner| vec![owner]),
+                ..metadata.clone()
+            },
             spec: Some(spec),
             status: None,
         };
@@ -146,7 +156,10 @@ impl Kubernetes {
             None => self.jobs.get(name).await?,
         };
         let secret = Secret {
-            metadata: ObjectMeta { owner_references: job.owner_ref(&()).map(|owner| vec![owner]), ..metadata },
+            metadata: ObjectMeta {
+                owner_references: job.owner_ref(&()).map(|owner| vec![owner]),
+                ..metadata
+            },
             string_data: Some([(ORDER.into(), launch.token.expose().into())].into()),
             immutable: Some(true),
             ..Secret::default()
@@ -176,9 +189,11 @@ impl Kubernetes {
         };
         let mut machines = Vec::new();
         for (order_id, (job, pod)) in found {
-            let (state, reason) = state::of(job.as_ref(), pod.as_ref(), self.last_reasons().get(&order_id).cloned());
-            let reason =
-                reason.or_else(|| state::why_no_sandbox(pod.as_ref().filter(|pod| is_starting(pod))?, &failures));
+            let (state, reason) =
+                state::of(job.as_ref(), pod.as_ref(), self.last_reasons().get(&order_id).cloned());
+            let reason = reason.or_else(|| {
+                state::why_no_sandbox(pod.as_ref().filter(|pod| is_starting(pod))?, &failures)
+            });
             if state == MachineState::Gone {
                 self.remove(&order_id).await?;
             }
@@ -189,8 +204,11 @@ impl Kubernetes {
 
     /// A node that cannot give a pod its user namespace says so only in an event.
     async fn sandbox_failures(&self) -> Vec<Event> {
-        let listed = self.events.list(&ListParams::default().fields("reason=FailedCreatePodSandBox")).await;
-        let warn = |error: &kube::Error| tracing::warn!("cannot read why pods wait: {}", error_chain(error));
+        let listed =
+            self.events.list(&ListParams::default().fields("reason=FailedCreatePodSandBox")).await;
+        let warn = |error: &kube::Error| {
+            tracing::warn!("cannot read why pods wait: {}", error_chain(error))
+        };
         listed.inspect_err(warn).map(|events| events.items).unwrap_or_default()
     }
 
@@ -204,7 +222,8 @@ impl Kubernetes {
         let note = |event| {
             std::future::ready(match event {
                 WatchEvent::Modified(pod) | WatchEvent::Deleted(pod) => {
-                    self.last_reasons().extend(state::why_it_ends(&pod).map(|reason| (order_of(&pod), reason)));
+                    self.last_reasons()
+                        .extend(state::why_it_ends(&pod).map(|reason| (order_of(&pod), reason)));
                     changed();
                     Ok(())
                 }
@@ -215,7 +234,12 @@ impl Kubernetes {
         loop {
             let watching = async {
                 // With an older etcd, a watch that names no version is refused.
-                let now = self.pods.list_metadata(&ListParams::default().limit(1)).await?.metadata.resource_version;
+                let now = self
+                    .pods
+                    .list_metadata(&ListParams::default().limit(1))
+                    .await?
+                    .metadata
+                    .resource_version;
                 self.pods.watch(&ours, &now.unwrap_or_default()).await?.try_for_each(note).await
             };
             // Listing goes on without it, and warns of the faults that they share.

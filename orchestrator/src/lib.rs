@@ -1,5 +1,5 @@
-//! The orchestrator: it takes a pool's work orders from the control plane, and starts a runner for each, through a
-//! hook or a provider of pods or instances.
+//! The orchestrator: it takes a pool's work orders from the control plane, and starts a runner for
+//! each, through a hook or a provider of pods or instances.
 //!
 //! It keeps nothing between polls, so any number can serve one pool.
 

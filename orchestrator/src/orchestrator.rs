@@ -58,7 +58,9 @@ impl Orchestrator {
     pub async fn run(self: &Arc<Self>, stop: CancellationToken) -> Result<(), ClientError> {
         let mut hooks = JoinSet::new();
         let work = async {
-            let Spawner::Fleet { fleet, .. } = &self.config.spawner else { return self.poll(&mut hooks).await };
+            let Spawner::Fleet { fleet, .. } = &self.config.spawner else {
+                return self.poll(&mut hooks).await;
+            };
             tokio::select! {
                 error = self.poll(&mut hooks) => error,
                 never = census::reconcile(&self.client, fleet) => match never {},
@@ -70,7 +72,8 @@ impl Orchestrator {
     }
 
     async fn poll(self: &Arc<Self>, hooks: &mut JoinSet<()>) -> ClientError {
-        let OrchestratorConfig { hook_concurrency, expected_spawn_seconds, min_idle, .. } = self.config;
+        let OrchestratorConfig { hook_concurrency, expected_spawn_seconds, min_idle, .. } =
+            self.config;
         let fresh = || BackOff::new(Duration::from_secs(2), Duration::from_secs(20));
         let (mut back_off, mut seen) = (fresh(), None);
         loop {
@@ -82,7 +85,11 @@ impl Orchestrator {
                 limit: hook_concurrency - hooks.len() as u32,
                 expected_spawn_seconds,
                 min_idle,
-                max_machines: if let Spawner::Fleet { most, .. } = self.config.spawner { Some(most) } else { None },
+                max_machines: if let Spawner::Fleet { most, .. } = self.config.spawner {
+                    Some(most)
+                } else {
+                    None
+                },
                 unless: seen,
             };
             match self.status.polls.note(self.client.take_orders(&query).await) {
@@ -92,7 +99,9 @@ impl Orchestrator {
                     for order in taken.orders {
                         let (orchestrator, pool) = (self.clone(), taken.pool_id.clone());
                         hooks.spawn(async move {
-                            orchestrator.spawn(order, pool, taken.isolation, taken.server_time).await
+                            orchestrator
+                                .spawn(order, pool, taken.isolation, taken.server_time)
+                                .await
                         });
                     }
                 }

@@ -21,9 +21,18 @@ pub const KILL_GRACE: Duration = Duration::from_secs(5);
 const REPORT_TRIES: usize = 4;
 
 impl Orchestrator {
-    pub(crate) async fn spawn(&self, order: Order, pool: PoolId, isolation: Isolation, server_time: Timestamp) {
+    pub(crate) async fn spawn(
+        &self,
+        order: Order,
+        pool: PoolId,
+        isolation: Isolation,
+        server_time: Timestamp,
+    ) {
         let (id, began) = (&order.order_id, Instant::now());
-        let purpose = order.session.as_ref().map_or("standby".into(), |session| session.session_id.to_string());
+        let purpose = order
+            .session
+            .as_ref()
+            .map_or("standby".into(), |session| session.session_id.to_string());
         tracing::info!("Spawning a runner for {purpose} ({id})");
         let started = self.start(&order, &pool, isolation, server_time).await;
         let failure = started.unwrap_or_else(|error| {
@@ -64,15 +73,24 @@ impl Orchestrator {
             Spawner::Hook(hook) => {
                 let mut file = tempfile::Builder::new().prefix("berth-order-").tempfile()?;
                 file.write_all(order.token.expose().as_bytes())?;
-                let outcome = hook.run(variables(order, pool, server_time, file.path()), limit, KILL_GRACE).await;
+                let outcome = hook
+                    .run(variables(order, pool, server_time, file.path()), limit, KILL_GRACE)
+                    .await;
                 let retryable = !matches!(outcome.end, HookEnd::Exited(2..));
                 outcome.failure.map(|message| SpawnFailure { retryable, message, may_exist: true })
             }
             Spawner::Fleet { fleet, .. } => {
-                let launched =
-                    tokio::time::timeout(limit, fleet.launch(&order.order_id, &order.token, isolation)).await;
-                let late =
-                    |_| ProviderError::Unknown(format!("the provider did not answer in {} seconds", limit.as_secs()));
+                let launched = tokio::time::timeout(
+                    limit,
+                    fleet.launch(&order.order_id, &order.token, isolation),
+                )
+                .await;
+                let late = |_| {
+                    ProviderError::Unknown(format!(
+                        "the provider did not answer in {} seconds",
+                        limit.as_secs()
+                    ))
+                };
                 launched.map_err(late).flatten().err().map(Into::into)
             }
         })
@@ -81,18 +99,33 @@ impl Orchestrator {
     fn keep_for_debugging(&self, order: &str, extension: &str, text: &str) -> io::Result<()> {
         let Some(folder) = &self.config.debug_dir else { return Ok(()) };
         let path = folder.join(format!("{}.{extension}", order.replace('/', "")));
-        std::fs::File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(text.as_bytes())
+        std::fs::File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)?
+            .write_all(text.as_bytes())
     }
 }
 
-fn variables(order: &Order, pool: &PoolId, server_time: Timestamp, file: &Path) -> Vec<(String, OsString)> {
+fn variables(
+    order: &Order,
+    pool: &PoolId,
+    server_time: Timestamp,
+    file: &Path,
+) -> Vec<(String, OsString)> {
     let session = order.session.as_ref();
-    let of = |read: fn(&OrderedSession) -> Option<String>| session.and_then(read).unwrap_or_default();
+    let of =
+        |read: fn(&OrderedSession) -> Option<String>| session.and_then(read).unwrap_or_default();
     let sources = |session: &OrderedSession| {
         let revisions = session.revision.as_deref().into_iter().chain(std::iter::repeat(""));
-        let sources =
-            session.repositories.iter().zip(revisions).map(|(url, revision)| json!({"url": url, "revision": revision}));
-        Some(sources.collect::<serde_json::Value>().to_string()).filter(|_| !session.repositories.is_empty())
+        let sources = session
+            .repositories
+            .iter()
+            .zip(revisions)
+            .map(|(url, revision)| json!({"url": url, "revision": revision}));
+        Some(sources.collect::<serde_json::Value>().to_string())
+            .filter(|_| !session.repositories.is_empty())
     };
     let always = [
         ("ORDER_ID", order.order_id.clone()),
@@ -108,7 +141,8 @@ fn variables(order: &Order, pool: &PoolId, server_time: Timestamp, file: &Path) 
         ("REPO_SOURCES", of(sources)),
         ("CORRELATION_ID", of(|session| session.correlation_id.clone())),
     ];
-    let platform = session.and_then(|session| Some(("CLIENT_PLATFORM", session.client_platform.clone()?)));
+    let platform =
+        session.and_then(|session| Some(("CLIENT_PLATFORM", session.client_platform.clone()?)));
     let all = always
         .into_iter()
         .chain(platform)

@@ -47,10 +47,14 @@ impl Status {
                 "result",
                 &["ok", "retryable", "non_retryable"],
             ),
-            hook_durations: lasting.durations("spawn_hook_duration_seconds", "How long the hook took."),
-            warm_orders: lasting.counter("warm_hints_dispatched_total", "Orders for standby runners."),
-            queue_waits: lasting
-                .durations("session_queue_wait_seconds", "How long a session was queued before its order was taken."),
+            hook_durations: lasting
+                .durations("spawn_hook_duration_seconds", "How long the hook took."),
+            warm_orders: lasting
+                .counter("warm_hints_dispatched_total", "Orders for standby runners."),
+            queue_waits: lasting.durations(
+                "session_queue_wait_seconds",
+                "How long a session was queued before its order was taken.",
+            ),
             heard: Mutex::default(),
             lasting,
         }
@@ -59,9 +63,9 @@ impl Status {
     pub(crate) fn note(&self, taken: &Orders) {
         for order in &taken.orders {
             match &order.session {
-                Some(session) => {
-                    self.queue_waits.observe(taken.server_time.duration_since(session.queued_at).as_secs_f64())
-                }
+                Some(session) => self
+                    .queue_waits
+                    .observe(taken.server_time.duration_since(session.queued_at).as_secs_f64()),
                 None => self.warm_orders.inc(),
             }
         }
@@ -99,21 +103,40 @@ impl Status {
         now.gauges("info", "Always 1.", &["version", "pool_id", "orchestrator_uuid", "hostname"])
             .with_label_values(&[VERSION, pool, &self.uuid, &host])
             .set(1.0);
-        let age = Timestamp::now().duration_since(self.polls.last_attempt().unwrap_or(self.started));
-        now.gauge("last_poll_age_seconds", "Since the last poll ended, in success or failure.").set(age.as_secs_f64());
+        let age =
+            Timestamp::now().duration_since(self.polls.last_attempt().unwrap_or(self.started));
+        now.gauge("last_poll_age_seconds", "Since the last poll ended, in success or failure.")
+            .set(age.as_secs_f64());
         let counts = heard.as_ref().map(|heard| heard.counts).unwrap_or_default();
         for (name, help, value) in [
             ("connected", "1 if the last poll succeeded.", self.polls.is_connected().into()),
-            ("queue_pending_sessions", "Sessions for which a runner can be ordered now.", counts.pending),
-            ("queue_backing_off_sessions", "Sessions that wait after a hook's failure.", counts.backing_off),
-            ("queue_circuit_broken_sessions", "Sessions that wait for an owner's retry.", counts.circuit_broken),
+            (
+                "queue_pending_sessions",
+                "Sessions for which a runner can be ordered now.",
+                counts.pending,
+            ),
+            (
+                "queue_backing_off_sessions",
+                "Sessions that wait after a hook's failure.",
+                counts.backing_off,
+            ),
+            (
+                "queue_circuit_broken_sessions",
+                "Sessions that wait for an owner's retry.",
+                counts.circuit_broken,
+            ),
             ("pool_pending_sessions", "The pool's queued sessions.", counts.pool_pending),
-            ("pool_active_sessions", "The sessions that the pool's runners hold.", counts.pool_active),
+            (
+                "pool_active_sessions",
+                "The sessions that the pool's runners hold.",
+                counts.pool_active,
+            ),
         ] {
             now.gauge(name, help).set(value.into());
         }
         if let Some(heard) = heard {
-            now.gauge("clock_skew_seconds", "This host's time less the server's.").set(heard.skew_seconds);
+            now.gauge("clock_skew_seconds", "This host's time less the server's.")
+                .set(heard.skew_seconds);
         }
         now.text() + &self.lasting.text()
     }

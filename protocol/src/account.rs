@@ -79,7 +79,8 @@ pub struct CreatedUser {
 #[serde(deny_unknown_fields)]
 pub struct UserChange {
     pub role: Option<Role>,
-    /// Disabling revokes their tokens and pool secrets, archives their sessions and pauses their routines.
+    /// Disabling revokes their tokens and pool secrets, archives their sessions and pauses their
+    /// routines.
     pub disabled: Option<bool>,
 }
 
@@ -138,9 +139,11 @@ impl std::fmt::Display for Dependent {
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     pub name: String,
-    /// Never when absent. It expires no later than the API token that the caller has, or signed in with.
+    /// Never when absent. It expires no later than the API token that the caller has, or signed in
+    /// with.
     pub expires_in_secs: Option<u64>,
-    /// The digest of a token that a terminal has made for itself. The server makes one when absent.
+    /// The digest of a token that a terminal has made for itself. The server makes one when
+    /// absent.
     pub digest: Option<crate::Digest>,
     /// For an owner, the address or id of another user to make it for.
     pub user: Option<String>,
@@ -171,7 +174,8 @@ pub const MANAGED_SETTINGS_ROUTE: &str = "/api/claude_code/settings";
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModelLogin {
-    /// An HTTPS address. For a first key, Anthropic's API when absent, or with `bedrock` that region's.
+    /// An HTTPS address. For a first key, Anthropic's API when absent, or with `bedrock` that
+    /// region's.
     pub base_url: Option<String>,
     pub key: Secret,
     /// The header that carries the key. `x-api-key` when absent.
@@ -199,11 +203,19 @@ impl ModelLogin {
     /// A key for Anthropic's own API.
     pub fn new(key: Secret) -> Self {
         let (headers, secret_headers) = Default::default();
-        Self { base_url: None, key, header: None, prefix: None, headers, secret_headers, bedrock: None }
+        Self {
+            base_url: None,
+            key,
+            header: None,
+            prefix: None,
+            headers,
+            secret_headers,
+            bedrock: None,
+        }
     }
 
-    /// This login in place of `old`. It keeps the settings that it does not give, unless it names another host: `old`'s
-    /// headers are for `old`'s host alone.
+    /// This login in place of `old`. It keeps the settings that it does not give, unless it names
+    /// another host: `old`'s headers are for `old`'s host alone.
     pub fn over(self, old: Self) -> Self {
         let origin = |url: &str| url::Url::parse(url).map(|url| url.origin()).ok();
         let stays = match (&self.base_url, &self.bedrock) {
@@ -215,10 +227,11 @@ impl ModelLogin {
             return self;
         }
         // A header with its prefix, and a signature, are two ways to send the key.
-        let (header, prefix) = match self.bedrock.is_none() && (self.header.is_none() || self.header == old.header) {
-            true => (old.header, self.prefix.or(old.prefix)),
-            false => (self.header, self.prefix),
-        };
+        let (header, prefix) =
+            match self.bedrock.is_none() && (self.header.is_none() || self.header == old.header) {
+                true => (old.header, self.prefix.or(old.prefix)),
+                false => (self.header, self.prefix),
+            };
         Self {
             base_url: self.base_url.or(old.base_url),
             key: self.key,
@@ -233,13 +246,18 @@ impl ModelLogin {
     pub fn base_url(&self) -> String {
         match (&self.base_url, &self.bedrock) {
             (Some(url), _) => url.clone(),
-            (None, Some(bedrock)) => format!("https://bedrock-runtime.{}.amazonaws.com", bedrock.region),
+            (None, Some(bedrock)) => {
+                format!("https://bedrock-runtime.{}.amazonaws.com", bedrock.region)
+            }
             (None, None) => "https://api.anthropic.com".into(),
         }
     }
 }
 
-fn merged_headers<T>(mut old: BTreeMap<String, T>, new: BTreeMap<String, T>) -> BTreeMap<String, T> {
+fn merged_headers<T>(
+    mut old: BTreeMap<String, T>,
+    new: BTreeMap<String, T>,
+) -> BTreeMap<String, T> {
     old.retain(|name, _| !new.keys().any(|given| given.eq_ignore_ascii_case(name)));
     old.into_iter().chain(new).collect()
 }
@@ -250,7 +268,8 @@ pub struct ModelKeyOptions {
     /// Whether to drop the stored gateway, headers and Bedrock settings.
     #[serde(default)]
     pub replace: bool,
-    /// The stored key's `url` as the caller read it, or empty if there was none. If it differs now, the answer is 409.
+    /// The stored key's `url` as the caller read it, or empty if there was none. If it differs
+    /// now, the answer is 409.
     pub expected_url: Option<String>,
 }
 
@@ -310,14 +329,19 @@ mod tests {
             changed
         };
         let aws = |id: &str, region: &str| json!({"access_key_id": id, "region": region});
-        let endpoint = |id: &str| json!({"base_url": "https://vpc.test", "bedrock": aws(id, "eu-west-1")});
+        let endpoint =
+            |id: &str| json!({"base_url": "https://vpc.test", "bedrock": aws(id, "eu-west-1")});
         let check = |old: &Value, given: Value, wanted: Option<Value>| {
             let wanted = login(wanted.unwrap_or(given.clone()), "new");
             assert_eq!(json!(login(given, "new").over(login(old.clone(), "old"))), json!(wanted));
         };
         check(&gateway, json!({}), Some(gateway.clone()));
         check(&gateway, json!({"base_url": null, "header": "X-Key"}), Some(gateway.clone()));
-        check(&gateway, json!({"base_url": "https://LLM.test/b"}), Some(with("base_url", json!("https://LLM.test/b"))));
+        check(
+            &gateway,
+            json!({"base_url": "https://LLM.test/b"}),
+            Some(with("base_url", json!("https://LLM.test/b"))),
+        );
         check(
             &gateway,
             json!({"secret_headers": {"x-pass": "2"}}),
@@ -326,7 +350,10 @@ mod tests {
         check(&endpoint("A"), json!({}), Some(endpoint("A")));
         check(&endpoint("A"), json!({"bedrock": aws("B", "eu-west-1")}), Some(endpoint("B")));
         let bedrock = login(json!({"bedrock": aws("A", "eu-west-1")}), "old");
-        assert_eq!(login(json!({"header": "X-Key"}), "new").over(bedrock.clone()).base_url(), bedrock.base_url());
+        assert_eq!(
+            login(json!({"header": "X-Key"}), "new").over(bedrock.clone()).base_url(),
+            bedrock.base_url()
+        );
         for old in [&gateway, &endpoint("A")] {
             check(old, json!({"base_url": "https://other.test"}), None);
             check(old, json!({"base_url": "https://llm.test:8443/a"}), None);

@@ -17,7 +17,9 @@ impl FromStr for Binary {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let bytes = BASE64_STANDARD.decode(text).map_err(|error| Invalid::new(format!("expected base64: {error}")))?;
+        let bytes = BASE64_STANDARD
+            .decode(text)
+            .map_err(|error| Invalid::new(format!("expected base64: {error}")))?;
         Ok(Self(bytes.into()))
     }
 }

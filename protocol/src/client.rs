@@ -51,20 +51,25 @@ impl ClientError {
         }
     }
 
-    /// Whether the same request may succeed later. An ingress answers 404 while its routes are being replaced.
+    /// Whether the same request may succeed later. An ingress answers 404 while its routes are
+    /// being replaced.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Status(status) if status.is_client_error() => matches!(status.as_u16(), 404 | 408 | 421 | 425 | 429),
+            Self::Status(status) if status.is_client_error() => {
+                matches!(status.as_u16(), 404 | 408 | 421 | 425 | 429)
+            }
             _ => self.kind().is_none_or(|kind| kind == ErrorKind::Internal),
         }
     }
 
     /// Whether the server, or a proxy in front of it, refused the request for its size.
     pub fn is_too_large(&self) -> bool {
-        matches!(self, Self::Status(StatusCode::PAYLOAD_TOO_LARGE)) || self.kind() == Some(ErrorKind::TooLarge)
+        matches!(self, Self::Status(StatusCode::PAYLOAD_TOO_LARGE))
+            || self.kind() == Some(ErrorKind::TooLarge)
     }
 
-    /// Whether this content is refused for good: for its size, or by a proxy in front of the server.
+    /// Whether this content is refused for good: for its size, or by a proxy in front of the
+    /// server.
     pub fn is_refusal(&self) -> bool {
         self.is_too_large() || (self.kind().is_none() && !self.is_transient())
     }
@@ -83,7 +88,9 @@ pub struct Client {
 impl Client {
     pub fn new(url: &str, token: Secret) -> Result<Self, Invalid> {
         let parsed = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let parsed = parsed.ok_or_else(|| Invalid::new(format!("{url:?} is not an http:// or https:// address")))?;
+        let parsed = parsed.ok_or_else(|| {
+            Invalid::new(format!("{url:?} is not an http:// or https:// address"))
+        })?;
         token.validate()?;
         let mut builder = reqwest::Client::builder()
             .connect_timeout(Duration::from_secs(10))
@@ -93,8 +100,9 @@ impl Client {
             builder = builder.tls_certs_only([]);
         }
         let host = parsed.host_str().and_then(|host| host.parse::<Host>().ok());
-        if host.is_some_and(|host| host.name() == Some("localhost") || host.address().is_some_and(|a| a.is_loopback()))
-        {
+        if host.is_some_and(|host| {
+            host.name() == Some("localhost") || host.address().is_some_and(|a| a.is_loopback())
+        }) {
             builder = builder.no_proxy();
         }
         let http = builder.build().map_err(|error| Invalid::new(crate::error_chain(&error)))?;
@@ -119,7 +127,12 @@ impl Client {
         json(self.request(Method::GET, path)).await
     }
 
-    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: &impl Serialize) -> Result<T> {
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
         json(self.request(method, path).json(body)).await
     }
 
@@ -135,9 +148,15 @@ impl Client {
 
     async fn upload(&self, path: &str, file: tokio::fs::File) -> Result<()> {
         // With its length known, the server can refuse it before it is sent.
-        let length = file.metadata().await.ok().map(|file| (reqwest::header::CONTENT_LENGTH, file.len().into()));
+        let length = file
+            .metadata()
+            .await
+            .ok()
+            .map(|file| (reqwest::header::CONTENT_LENGTH, file.len().into()));
         let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, 256 << 10));
-        send(self.request(Method::PUT, path).headers(length.into_iter().collect()).body(body)).await.map(drop)
+        send(self.request(Method::PUT, path).headers(length.into_iter().collect()).body(body))
+            .await
+            .map(drop)
     }
 }
 

@@ -55,7 +55,8 @@ pub struct OAuthClient {
     pub scope: Option<String>,
 }
 
-/// A key for one service only: signing for any would let a sandbox ask STS for credentials of its own.
+/// A key for one service only: signing for any would let a sandbox ask STS for credentials of its
+/// own.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct AwsKey {
     pub access_key_id: String,

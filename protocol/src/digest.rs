@@ -30,7 +30,9 @@ impl FromStr for Digest {
         let mut bytes = [0; 32];
         match text.strip_prefix("sha256:").map(|digits| hex::decode_to_slice(digits, &mut bytes)) {
             Some(Ok(())) => Ok(Self(bytes)),
-            _ => Err(Invalid::new(format!("{text:?} is not a digest of the form sha256:<64 hex digits>"))),
+            _ => Err(Invalid::new(format!(
+                "{text:?} is not a digest of the form sha256:<64 hex digits>"
+            ))),
         }
     }
 }

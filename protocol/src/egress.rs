@@ -43,7 +43,8 @@ pub struct Policy {
     pub model_allowance: Option<Allowance>,
     /// Whether git hosts take no write at all.
     pub read_only: bool,
-    /// A line that is added to what the session writes in issues and pull requests, by which berth knows its own words.
+    /// A line that is added to what the session writes in issues and pull requests, by which berth
+    /// knows its own words.
     pub signature: Option<String>,
     /// When to ask for the policy again, because a token in it will expire.
     pub renew_in_secs: Option<u64>,
@@ -65,7 +66,8 @@ pub struct RepositoryLogin {
     pub login: GitLogin,
 }
 
-/// A host that the session's owner has connected. Its login is present only if a repository on it is attached.
+/// A host that the session's owner has connected. Its login is present only if a repository on it
+/// is attached.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct GitHost {
     pub host: Host,

@@ -54,7 +54,8 @@ pub struct EnvironmentSpec {
     pub cache_key_files: Vec<String>,
     /// The time that each of checkout, the setup script and the start script may take.
     pub setup_timeout_secs: u64,
-    /// Whether the setup script writes only to `/workspace` and `/root`. In a sidecar pod, only then is it cached.
+    /// Whether the setup script writes only to `/workspace` and `/root`. In a sidecar pod, only
+    /// then is it cached.
     pub setup_in_volumes: bool,
     pub start_script: Option<String>,
     /// How long a session may be idle before it is suspended.
@@ -66,11 +67,13 @@ pub struct EnvironmentSpec {
     pub clone_depth: Option<std::num::NonZeroU32>,
     pub cpus: f64,
     pub memory_bytes: u64,
-    /// The most that a sandbox may write. When absent, a third of the runner's disk and at most 100 GiB.
+    /// The most that a sandbox may write. When absent, a third of the runner's disk and at most
+    /// 100 GiB.
     pub disk_bytes: Option<u64>,
     /// Whether every user may start sessions in it.
     pub shared: bool,
-    /// The id of the pool whose runners take its sessions. A pool's name is accepted too. The built-in pool when absent.
+    /// The id of the pool whose runners take its sessions. A pool's name is accepted too. The
+    /// built-in pool when absent.
     pub pool: Option<String>,
     /// It goes up with each change. A write that carries an older one is refused with 409.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,7 +113,8 @@ impl Default for EnvironmentSpec {
 
 impl EnvironmentSpec {
     pub fn uses_trusted_list(&self) -> bool {
-        self.network == NetworkLevel::Trusted || (self.network == NetworkLevel::Custom && self.include_trusted)
+        self.network == NetworkLevel::Trusted
+            || (self.network == NetworkLevel::Custom && self.include_trusted)
     }
 
     pub fn pool_id(&self) -> PoolId {
@@ -119,20 +123,28 @@ impl EnvironmentSpec {
 
     /// Checks every field, and gives equal configurations one form.
     pub fn normalised(mut self) -> Result<Self, Invalid> {
-        let require = |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
+        let require =
+            |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
         limits::check_name("an environment", &self.name)?;
-        let is_like_id = ["env_", "ccpool_"].iter().any(|prefix| self.name.to_lowercase().starts_with(prefix));
+        let is_like_id =
+            ["env_", "ccpool_"].iter().any(|prefix| self.name.to_lowercase().starts_with(prefix));
         require(!is_like_id, "an environment's name cannot start with env_ or ccpool_, as ids do")?;
         limits::check_name("an image", &self.image)?;
         self.image = self.image.to_lowercase();
-        require(self.allow.len() <= limits::HOST_RULES, "there are more than the limit of 10,000 host rules")?;
+        require(
+            self.allow.len() <= limits::HOST_RULES,
+            "there are more than the limit of 10,000 host rules",
+        )?;
         self.allow.sort();
         self.allow.dedup();
         check_branch_patterns(&self.push_branches)?;
         variables::validate(&self.variables)?;
         self.setup_script = clean_script("the setup script", self.setup_script)?;
         self.start_script = clean_script("the start script", self.start_script)?;
-        require(self.cache_key_files.len() <= 100, "there are more than the limit of 100 cache key files")?;
+        require(
+            self.cache_key_files.len() <= 100,
+            "there are more than the limit of 100 cache key files",
+        )?;
         for path in &self.cache_key_files {
             let outside = path.starts_with('/') || path.split('/').any(|segment| segment == "..");
             if outside || !(1..=1024).contains(&path.len()) || path.contains(char::is_control) {
@@ -141,13 +153,19 @@ impl EnvironmentSpec {
                 )));
             }
         }
-        require((1..=7200).contains(&self.setup_timeout_secs), "the setup timeout must be from 1 second to 2 hours")?;
+        require(
+            (1..=7200).contains(&self.setup_timeout_secs),
+            "the setup timeout must be from 1 second to 2 hours",
+        )?;
         require(
             (1..=LONGEST_IDLE_TIMEOUT_SECS).contains(&self.idle_timeout_secs),
             "the idle timeout must be from 1 second to 168 hours",
         )?;
         require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")?;
-        require((16 << 20..1 << 50).contains(&self.memory_bytes), "memory must be from 16MiB to 1PiB, such as 4GiB")?;
+        require(
+            (16 << 20..1 << 50).contains(&self.memory_bytes),
+            "memory must be from 16MiB to 1PiB, such as 4GiB",
+        )?;
         let disk = self.disk_bytes.is_none_or(|bytes| (16 << 20..1 << 44).contains(&bytes));
         require(disk, "disk must be from 16MiB to 16TiB, such as 30GiB")?;
         Ok(self)
@@ -161,15 +179,20 @@ pub fn check_branch_patterns(patterns: &[String]) -> Result<(), Invalid> {
             && !text.contains(|c: char| c.is_control() || " ~^:?[\\%".contains(c))
     };
     match patterns.iter().find(|text| !is_pattern(text)) {
-        Some(bad) => Err(Invalid::new(format!("{bad:?} is not a branch pattern, such as release or fix/*"))),
-        None if patterns.len() > 100 => Err(Invalid::new("there are more than the limit of 100 branch patterns")),
+        Some(bad) => {
+            Err(Invalid::new(format!("{bad:?} is not a branch pattern, such as release or fix/*")))
+        }
+        None if patterns.len() > 100 => {
+            Err(Invalid::new("there are more than the limit of 100 branch patterns"))
+        }
         None => Ok(()),
     }
 }
 
 /// A script as bash needs it. A blank one is no script.
 pub fn clean_script(what: &str, script: Option<String>) -> Result<Option<String>, Invalid> {
-    let Some(script) = script.map(|text| clean_text(&text)).filter(|text| !text.trim().is_empty()) else {
+    let Some(script) = script.map(|text| clean_text(&text)).filter(|text| !text.trim().is_empty())
+    else {
         return Ok(None);
     };
     limits::check_size(what, script.len(), limits::SCRIPT_BYTES)?;
@@ -206,9 +229,10 @@ pub struct UsedBy {
 impl UsedBy {
     /// Nothing if there are none.
     pub fn describe(&self) -> Option<String> {
-        let own = (!self.routines.is_empty()).then(|| format!("your routine(s) {}", self.routines.join(", ")));
-        let others =
-            (self.other_users_routines > 0).then(|| format!("{} routine(s) of other users", self.other_users_routines));
+        let own = (!self.routines.is_empty())
+            .then(|| format!("your routine(s) {}", self.routines.join(", ")));
+        let others = (self.other_users_routines > 0)
+            .then(|| format!("{} routine(s) of other users", self.other_users_routines));
         own.into_iter().chain(others).reduce(|own, others| format!("{own} and {others}"))
     }
 
@@ -230,7 +254,8 @@ pub struct EnvironmentDetail {
     pub snapshots: Vec<SnapshotSummary>,
     /// Present when the environment's network includes the trusted list.
     pub trusted: Option<TrustedHosts>,
-    /// The disk limit that applies without `disk_bytes`. Present for the built-in runner, whose disk the server knows.
+    /// The disk limit that applies without `disk_bytes`. Present for the built-in runner, whose
+    /// disk the server knows.
     #[serde(default)]
     pub default_disk_bytes: Option<u64>,
 }
@@ -262,8 +287,8 @@ pub struct Applied {
     pub id: String,
     pub name: String,
     pub change: Change,
-    /// The settings that change. Only a preview has those of something new, compared with the defaults, and the values
-    /// of variables, scripts and prompts.
+    /// The settings that change. Only a preview has those of something new, compared with the
+    /// defaults, and the values of variables, scripts and prompts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<SettingChange>,
 }
@@ -293,16 +318,20 @@ mod tests {
 
     #[test]
     fn a_windows_script_is_stored_as_a_clean_one() {
-        let script = |text: &str| EnvironmentSpec { setup_script: Some(text.into()), ..spec() }.normalised().unwrap();
+        let script = |text: &str| {
+            EnvironmentSpec { setup_script: Some(text.into()), ..spec() }.normalised().unwrap()
+        };
         assert_eq!(script("\u{feff}echo a\r\necho b\r\n"), script("echo a\necho b\n"));
         assert_eq!(script(" \r\n").setup_script, None);
     }
 
     #[test]
     fn each_limit_is_named_when_passed_and_allowed_when_met() {
-        let rules = |count: usize| (0..count).map(|n| format!("h{n}.test").parse().unwrap()).collect();
+        let rules =
+            |count: usize| (0..count).map(|n| format!("h{n}.test").parse().unwrap()).collect();
         let script = |bytes: usize| Some("#".repeat(bytes));
-        let variables = |count: usize| (0..count).map(|n| (format!("V{n:03}"), "x".repeat(1018))).collect();
+        let variables =
+            |count: usize| (0..count).map(|n| (format!("V{n:03}"), "x".repeat(1018))).collect();
         let at_limits = EnvironmentSpec {
             allow: rules(10_000),
             setup_script: script(256 << 10),
@@ -315,7 +344,10 @@ mod tests {
             (EnvironmentSpec { setup_script: script((256 << 10) + 1), ..spec() }, "256 KiB"),
             (EnvironmentSpec { variables: variables(257), ..spec() }, "256 KiB"),
             (EnvironmentSpec { cpus: f64::NAN, ..spec() }, "0.01"),
-            (EnvironmentSpec { cache_key_files: vec!["../x".into()], ..spec() }, "inside the repository"),
+            (
+                EnvironmentSpec { cache_key_files: vec!["../x".into()], ..spec() },
+                "inside the repository",
+            ),
         ] {
             let error = spec.normalised().unwrap_err().to_string();
             assert!(error.contains(limit), "{error}");
@@ -340,7 +372,8 @@ mod tests {
             trusted: None,
             default_disk_bytes: None,
         };
-        let read: EnvironmentDetail = serde_json::from_str(&serde_json::to_string(&detail).unwrap()).unwrap();
+        let read: EnvironmentDetail =
+            serde_json::from_str(&serde_json::to_string(&detail).unwrap()).unwrap();
         assert_eq!(read.environment.spec, spec());
     }
 }

@@ -36,7 +36,8 @@ pub enum Event {
     Yield {
         reason: String,
     },
-    /// The files are being stored, even in mid-turn. The session is then suspended, failed or archived.
+    /// The files are being stored, even in mid-turn. The session is then suspended, failed or
+    /// archived.
     Stopping {
         reason: String,
         becomes: State,
@@ -59,7 +60,8 @@ pub enum Event {
     Requeued {
         reason: String,
     },
-    /// This turn will not finish. If it had started, it is never run again, because it may have had effects.
+    /// This turn will not finish. If it had started, it is never run again, because it may have had
+    /// effects.
     TurnLost {
         turn: u32,
         #[serde(default)]
@@ -69,7 +71,8 @@ pub enum Event {
     Suspended {
         reason: String,
     },
-    /// The session begins with another's files and conversation: as they were after `turn`, or else the latest.
+    /// The session begins with another's files and conversation: as they were after `turn`, or else
+    /// the latest.
     Forked {
         from: SessionId,
         turn: Option<u32>,
@@ -77,7 +80,8 @@ pub enum Event {
     Failed {
         message: String,
     },
-    /// The failed session is queued again. The turns that were lost before they started will run, under the same numbers.
+    /// The failed session is queued again. The turns that were lost before they started will run,
+    /// under the same numbers.
     Retried,
     Archived,
     Unarchived,
@@ -110,7 +114,8 @@ pub enum Event {
     /// A piece of the reply, or of the shell's stdout and stderr.
     Output {
         text: String,
-        /// The exact bytes, in base64, if they are not UTF-8. `text` then has U+FFFD in place of the invalid ones.
+        /// The exact bytes, in base64, if they are not UTF-8. `text` then has U+FFFD in place of
+        /// the invalid ones.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         bytes: Option<Binary>,
     },
@@ -160,7 +165,8 @@ pub enum Event {
     /// The agent works with no message to answer, as it does when a background task ends.
     BackgroundStarted,
     BackgroundFinished,
-    /// Whether jobs that finished turns have left in the background are running. The session is not idle while they are.
+    /// Whether jobs that finished turns have left in the background are running. The session is not
+    /// idle while they are.
     BackgroundJobs {
         running: bool,
     },

@@ -5,8 +5,8 @@ use utoipa::ToSchema;
 
 use crate::{Host, HostRule, Invalid, Repository, Secret};
 
-/// Where GitHub sends a browser after its user has authorised the App. `berth github` listens there.
-/// An App's callback must match exactly, so the port is fixed.
+/// Where GitHub sends a browser after its user has authorised the App. `berth github` listens
+/// there. An App's callback must match exactly, so the port is fixed.
 pub const CALLBACK_ADDRESS: &str = "127.0.0.1:47615";
 
 pub fn callback_url() -> String {
@@ -24,7 +24,8 @@ pub const APP_PERMISSIONS: [(&str, &str); 7] = [
     ("statuses", "read"),
 ];
 
-/// Lets a token change `.github/workflows`. A session gets it only if an owner has added it to the App.
+/// Lets a token change `.github/workflows`. A session gets it only if an owner has added it to the
+/// App.
 pub const WORKFLOWS_PERMISSION: &str = "workflows";
 
 /// The error for a repository that has been renamed or transferred.
@@ -35,7 +36,8 @@ pub fn moved_message(repository: &Repository, new_url: &str) -> String {
     )
 }
 
-/// How a text on GitHub points to its session. An address that works only on the server's own machine is no link there.
+/// How a text on GitHub points to its session. An address that works only on the server's own
+/// machine is no link there.
 pub fn session_link(session_url: &str) -> String {
     let is_local = |host: url::Host<&str>| match host {
         url::Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
@@ -60,23 +62,35 @@ pub struct Api {
 
 impl Api {
     pub fn of(site: &Host, port: u16) -> Self {
-        let is_hosted = site.name().is_some_and(|name| name == "github.com" || name.ends_with(".ghe.com"));
+        let is_hosted =
+            site.name().is_some_and(|name| name == "github.com" || name.ends_with(".ghe.com"));
         match is_hosted.then(|| format!("api.{site}").parse().ok()).flatten() {
             Some(host) => Self { host, port: 443, rest_root: "", graphql_path: "/graphql" },
-            None => Self { host: site.clone(), port, rest_root: "/api/v3", graphql_path: "/api/graphql" },
+            None => Self {
+                host: site.clone(),
+                port,
+                rest_root: "/api/v3",
+                graphql_path: "/api/graphql",
+            },
         }
     }
 
     /// The address of a REST route such as `/user`.
     pub fn url(&self, route: &str) -> String {
-        format!("https://{}{}{route}", HostRule::for_destination(self.host.clone(), self.port), self.rest_root)
+        format!(
+            "https://{}{}{route}",
+            HostRule::for_destination(self.host.clone(), self.port),
+            self.rest_root
+        )
     }
 
-    /// Splits an address of this API that names a repository by its number, as redirects do, after that number.
+    /// Splits an address of this API that names a repository by its number, as redirects do, after
+    /// that number.
     pub fn split_numbered<'a>(&self, url: &'a str) -> Option<(&'a str, &'a str)> {
         let numbered = url.strip_prefix(&self.url("/repositories/"))?;
         let rest = numbered.trim_start_matches(|c: char| c.is_ascii_digit());
-        let is_number = rest.len() < numbered.len() && (rest.is_empty() || rest.starts_with(['/', '?']));
+        let is_number =
+            rest.len() < numbered.len() && (rest.is_empty() || rest.starts_with(['/', '?']));
         is_number.then(|| url.split_at(url.len() - rest.len()))
     }
 }
@@ -94,7 +108,8 @@ impl Bots {
 
     /// A person who has taken a bot's name does not count.
     pub fn contains(&self, login: &str) -> bool {
-        Self::is_bot(login) && self.0.iter().any(|name| name.eq_ignore_ascii_case(login.trim_end_matches("[bot]")))
+        Self::is_bot(login)
+            && self.0.iter().any(|name| name.eq_ignore_ascii_case(login.trim_end_matches("[bot]")))
     }
 
     pub fn names(&self) -> &[String] {
@@ -113,8 +128,10 @@ impl TryFrom<Vec<String>> for Bots {
     fn try_from(names: Vec<String>) -> Result<Self, Invalid> {
         let normalise = |given: &String| {
             let name = given.trim().to_lowercase();
-            let name = name.trim_start_matches('@').trim_start_matches("app/").trim_end_matches("[bot]");
-            match (1..=100).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            let name =
+                name.trim_start_matches('@').trim_start_matches("app/").trim_end_matches("[bot]");
+            match (1..=100).contains(&name.len())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
             {
                 true => Ok(name.to_owned()),
                 false => Err(Invalid::new(format!(
@@ -173,7 +190,8 @@ pub struct ManifestCode {
     pub code: Secret,
 }
 
-/// What GitHub gave the browser when a user authorised the App, with the PKCE verifier of that request.
+/// What GitHub gave the browser when a user authorised the App, with the PKCE verifier of that
+/// request.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Authorisation {
@@ -187,9 +205,15 @@ mod tests {
 
     #[test]
     fn a_named_bot_counts_and_a_person_of_that_name_does_not() {
-        let bots = |names: &[&str]| Bots::try_from(names.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let bots = |names: &[&str]| {
+            Bots::try_from(names.iter().map(ToString::to_string).collect::<Vec<_>>())
+        };
         let named = bots(&[" Dependabot[bot]", "app/renovate", "@copilot"]).unwrap();
-        assert!(["dependabot[bot]", "renovate[bot]", "Copilot"].iter().all(|login| named.contains(login)));
+        assert!(
+            ["dependabot[bot]", "renovate[bot]", "Copilot"]
+                .iter()
+                .all(|login| named.contains(login))
+        );
         assert!(!["renovate", "other[bot]", "[bot]", ""].iter().any(|login| named.contains(login)));
         assert!(["", "*", "[bot]", "a b"].iter().all(|name| bots(&[name]).is_err()));
     }

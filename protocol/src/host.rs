@@ -37,7 +37,9 @@ impl Host {
         match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => match port.parse() {
                 Ok(number @ 1..) if !port.starts_with('+') => Ok((host.parse()?, Some(number))),
-                _ => Err(Invalid::new(format!("the port in {text:?} is not a number from 1 to 65535"))),
+                _ => Err(Invalid::new(format!(
+                    "the port in {text:?} is not a number from 1 to 65535"
+                ))),
             },
             _ => Ok((text.parse()?, None)),
         }
@@ -56,7 +58,8 @@ impl FromStr for Host {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let invalid = || Invalid::new(format!("{text:?} is not a host name or an IP address"));
         let is_label = |label: &str| {
-            (1..=63).contains(&label.len()) && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
+            (1..=63).contains(&label.len())
+                && label.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b))
         };
         if text.contains('%') {
             return Err(invalid());
@@ -131,9 +134,12 @@ impl FromStr for HostRule {
         if text.contains('/') {
             return Err(invalid(&"a rule has no scheme and no path"));
         }
-        let (wildcard, authority) = text.strip_prefix("*.").map_or((false, text), |rest| (true, rest));
+        let (wildcard, authority) =
+            text.strip_prefix("*.").map_or((false, text), |rest| (true, rest));
         if authority.contains('*') {
-            return Err(invalid(&"* stands only as a whole first label (the network level full allows every host)"));
+            return Err(invalid(
+                &"* stands only as a whole first label (the network level full allows every host)",
+            ));
         }
         let (host, port) = Host::parse_authority(authority).map_err(|error| invalid(&error))?;
         match (wildcard, host.address()) {

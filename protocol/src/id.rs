@@ -94,7 +94,9 @@ impl FromStr for SessionRef {
         let word = text.trim().to_ascii_lowercase();
         let id = if word == "last" {
             return Ok(Self::Last);
-        } else if word.starts_with(|c: char| c.is_ascii_digit()) && word.bytes().all(|b| b.is_ascii_hexdigit()) {
+        } else if word.starts_with(|c: char| c.is_ascii_digit())
+            && word.bytes().all(|b| b.is_ascii_hexdigit())
+        {
             format!("session_{word}").parse::<SessionId>()
         } else {
             let path = word.split(['?', '#']).next().unwrap_or_default();
@@ -129,7 +131,11 @@ mod tests {
             assert_eq!(text.parse(), Ok(SessionRef::Prefix("session_019b".parse().unwrap())));
         }
         assert_eq!("last".parse(), Ok(SessionRef::Last));
-        assert!(["", "add", "7z", "session_", "fix the build"].iter().all(|text| text.parse::<SessionRef>().is_err()));
+        assert!(
+            ["", "add", "7z", "session_", "fix the build"]
+                .iter()
+                .all(|text| text.parse::<SessionRef>().is_err())
+        );
     }
 
     #[test]

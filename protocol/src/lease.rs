@@ -21,7 +21,8 @@ pub const LEASE_PERIOD: Duration = Duration::from_secs(60);
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Registration {
-    /// A secret of the runner's own. A later runner with the same one takes its place, and its leases end.
+    /// A secret of the runner's own. A later runner with the same one takes its place, and its
+    /// leases end.
     pub key: Secret,
     /// What sessions and owners know it by.
     pub label: String,
@@ -119,11 +120,13 @@ impl Checkpoint {
     }
 }
 
-/// What a session runs. It is fixed when the session is created; only the network policy follows later edits.
+/// What a session runs. It is fixed when the session is created; only the network policy follows
+/// later edits.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub environment: EnvironmentSpec,
-    /// The session's own variables. `environment` has them too, and a retry adds them to the current settings.
+    /// The session's own variables. `environment` has them too, and a retry adds them to the
+    /// current settings.
     #[serde(default)]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub variables: crate::variables::Variables,
@@ -158,7 +161,8 @@ pub struct Plan {
     /// Its owner can change this later.
     #[serde(default)]
     pub budget: Budget,
-    /// Present if its code is a pull request from a fork. It then gets no credentials, and can write nothing.
+    /// Present if its code is a pull request from a fork. It then gets no credentials, and can
+    /// write nothing.
     pub foreign: Option<Foreign>,
 }
 
@@ -171,7 +175,8 @@ pub struct Foreign {
 impl Plan {
     /// Who its commits are by.
     pub fn author(&self) -> GitIdentity {
-        let (email, name) = (self.author_email.clone(), self.author_email.split('@').next().unwrap_or_default());
+        let (email, name) =
+            (self.author_email.clone(), self.author_email.split('@').next().unwrap_or_default());
         self.git_identity.clone().unwrap_or(GitIdentity { name: name.into(), email })
     }
 
@@ -181,16 +186,22 @@ impl Plan {
         uploaded.chain(self.repositories.iter().map(Repository::directory)).collect()
     }
 
-    /// Whether its code is an upload or a pull request's head. A snapshot built from such code serves no other session.
+    /// Whether its code is an upload or a pull request's head. A snapshot built from such code
+    /// serves no other session.
     pub fn is_unvetted(&self) -> bool {
         let proposes = |name: &str| {
-            ["pull/", "merge-requests/"].iter().any(|start| name.trim_start_matches("refs/").starts_with(start))
+            ["pull/", "merge-requests/"]
+                .iter()
+                .any(|start| name.trim_start_matches("refs/").starts_with(start))
         };
-        self.upload.is_some() || self.pull_request.is_some() || self.git_ref.as_deref().is_some_and(proposes)
+        self.upload.is_some()
+            || self.pull_request.is_some()
+            || self.git_ref.as_deref().is_some_and(proposes)
     }
 }
 
-/// The answer to a runner that needs something cached. Of all who ask at once, one is told to build.
+/// The answer to a runner that needs something cached. Of all who ask at once, one is told to
+/// build.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "grant", rename_all = "snake_case")]
 pub enum ImageGrant {
@@ -200,7 +211,8 @@ pub enum ImageGrant {
     Build {
         from: Option<ImageContent>,
         recipe: Option<String>,
-        /// The outdated image that this build replaces. If the build fails, the runner stores and uses this one.
+        /// The outdated image that this build replaces. If the build fails, the runner stores and
+        /// uses this one.
         #[serde(default)]
         fallback: Option<ImageContent>,
     },

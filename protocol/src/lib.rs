@@ -44,7 +44,9 @@ pub use binary::Binary;
 pub use digest::{Digest, Hasher};
 pub use error::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
 pub use host::{Host, HostPattern, HostRule};
-pub use id::{EnvironmentId, PoolId, RoutineId, RunId, RunnerId, SecretId, SessionId, SessionRef, UserId};
+pub use id::{
+    EnvironmentId, PoolId, RoutineId, RunId, RunnerId, SecretId, SessionId, SessionRef, UserId,
+};
 pub use repository::Repository;
 pub use secret::Secret;
 pub use textual::{clean_text, fits_pattern};

@@ -26,7 +26,11 @@ pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<(), Invalid>
     if bytes <= limit {
         return Ok(());
     }
-    let limit = if limit >= 1 << 20 { format!("{} MiB", limit >> 20) } else { format!("{} KiB", limit >> 10) };
+    let limit = if limit >= 1 << 20 {
+        format!("{} MiB", limit >> 20)
+    } else {
+        format!("{} KiB", limit >> 10)
+    };
     Err(Invalid::new(format!("{what} is larger than the limit of {limit}")))
 }
 
@@ -44,7 +48,11 @@ pub fn check_upload(bytes: u64, limit: u64) -> Result<(), Invalid> {
 /// Checks a name that users choose: of an environment, an image or a credential.
 pub fn check_name(what: &str, name: &str) -> Result<(), Invalid> {
     let plain = name.chars().all(|c| c.is_alphanumeric() || "-_. ".contains(c));
-    if plain && name.starts_with(char::is_alphanumeric) && !name.ends_with(' ') && name.chars().count() <= 64 {
+    if plain
+        && name.starts_with(char::is_alphanumeric)
+        && !name.ends_with(' ')
+        && name.chars().count() <= 64
+    {
         return Ok(());
     }
     Err(Invalid::new(format!(

@@ -9,8 +9,9 @@ type Fields = Map<String, Value>;
 /// The one object whose keys users choose. There, `null` removes a key.
 const VARIABLES: &str = "variables";
 
-/// Any other key is a setting of the record, with its new value. A setting that is not named stays as it is, inside an
-/// object too. A list is replaced whole. `null` removes an optional setting or a variable.
+/// Any other key is a setting of the record, with its new value. A setting that is not named stays
+/// as it is, inside an object too. A list is replaced whole. `null` removes an optional setting or
+/// a variable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Patch {
     #[serde(flatten)]
@@ -24,7 +25,8 @@ pub struct Patch {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = Object)]
     pub remove: Fields,
-    /// Settings as the caller read them. If one has changed since, and not to its new value, the answer is 409.
+    /// Settings as the caller read them. If one has changed since, and not to its new value, the
+    /// answer is 409.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = Object)]
     pub expected: Fields,
@@ -33,7 +35,9 @@ pub struct Patch {
 /// Each names a setting by its path, and never quotes a variable's value.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PatchError {
-    #[error("the setting {0} was changed elsewhere after you read it, so nothing was saved. Check it, and try again")]
+    #[error(
+        "the setting {0} was changed elsewhere after you read it, so nothing was saved. Check it, and try again"
+    )]
     Stale(String),
     #[error("add and remove take a list of items for a setting that is a list, and {0} is not one")]
     NotAList(String),
@@ -42,7 +46,8 @@ pub enum PatchError {
 }
 
 impl Patch {
-    /// Changes only what differs between two forms of a record, provided that nobody else has changed the same.
+    /// Changes only what differs between two forms of a record, provided that nobody else has
+    /// changed the same.
     pub fn between<T: Serialize>(old: &T, new: &T) -> Self {
         let fields = |record: &T| json!(record).as_object().cloned().unwrap_or_default();
         let (expected, set) = difference(&fields(old), &fields(new), false);
@@ -55,7 +60,10 @@ impl Patch {
         merge(&mut record, &self.set, false);
         edit_lists(&mut record, &self.remove, "", &|list, item, path| {
             let missing = || PatchError::NotListed { list: path.into(), item: item.clone() };
-            list.iter().position(|listed| listed == item).map(|at| drop(list.remove(at))).ok_or_else(missing)
+            list.iter()
+                .position(|listed| listed == item)
+                .map(|at| drop(list.remove(at)))
+                .ok_or_else(missing)
         })?;
         edit_lists(&mut record, &self.add, "", &|list, item, _| {
             list.extend((!list.contains(item)).then(|| item.clone()));
@@ -93,14 +101,23 @@ fn is_same(one: &Value, other: &Value) -> bool {
     }
 }
 
-fn check_expected(expected: &Fields, record: &Value, set: Option<&Fields>, parent: &str) -> Result<(), PatchError> {
+fn check_expected(
+    expected: &Fields,
+    record: &Value,
+    set: Option<&Fields>,
+    parent: &str,
+) -> Result<(), PatchError> {
     for (key, expected) in expected {
-        let (path, stored, wanted) = (format!("{parent}{key}"), &record[key], set.and_then(|set| set.get(key)));
+        let (path, stored, wanted) =
+            (format!("{parent}{key}"), &record[key], set.and_then(|set| set.get(key)));
         match expected {
             _ if wanted.is_some_and(|wanted| is_same(wanted, stored)) => {}
-            Value::Object(inner) if stored.is_object() => {
-                check_expected(inner, stored, wanted.and_then(Value::as_object), &format!("{path}."))?
-            }
+            Value::Object(inner) if stored.is_object() => check_expected(
+                inner,
+                stored,
+                wanted.and_then(Value::as_object),
+                &format!("{path}."),
+            )?,
             _ if is_same(expected, stored) => {}
             _ => return Err(PatchError::Stale(path)),
         }
@@ -114,7 +131,9 @@ fn merge(record: &mut Value, set: &Fields, is_variables: bool) {
     }
     for (key, value) in set {
         match value {
-            Value::Null if is_variables => drop(record.as_object_mut().and_then(|all| all.remove(key))),
+            Value::Null if is_variables => {
+                drop(record.as_object_mut().and_then(|all| all.remove(key)))
+            }
             Value::Object(inner) => merge(&mut record[key], inner, key == VARIABLES),
             _ => record[key] = value.clone(),
         }
@@ -130,7 +149,9 @@ fn edit_lists(
     for (key, given) in edits {
         let path = format!("{parent}{key}");
         match (given, record.as_object_mut().map(|fields| fields.entry(key).or_insert(json!([])))) {
-            (Value::Object(inner), Some(stored)) => edit_lists(stored, inner, &format!("{path}."), edit)?,
+            (Value::Object(inner), Some(stored)) => {
+                edit_lists(stored, inner, &format!("{path}."), edit)?
+            }
             (Value::Array(items), Some(Value::Array(list))) => {
                 items.iter().try_for_each(|item| edit(list, item, &path))?
             }
@@ -165,17 +186,27 @@ mod tests {
     #[test]
     fn only_what_is_named_changes() {
         let mut wanted = record();
-        (wanted["variables"], wanted["budget"]["cost"]) = (json!({"B": "2", "C": "3"}), Value::Null);
-        assert_eq!(with(json!({"variables": {"A": null, "C": "3"}, "budget": {"cost": null}})), wanted);
+        (wanted["variables"], wanted["budget"]["cost"]) =
+            (json!({"B": "2", "C": "3"}), Value::Null);
+        assert_eq!(
+            with(json!({"variables": {"A": null, "C": "3"}, "budget": {"cost": null}})),
+            wanted
+        );
         assert_eq!(with(json!({})), record());
     }
 
     #[test]
     fn items_are_added_once_and_removed_only_if_listed() {
-        assert_eq!(with(json!({"add": {"allow": ["b.test", "a.test"]}}))["allow"], json!(["a.test", "b.test"]));
+        assert_eq!(
+            with(json!({"add": {"allow": ["b.test", "a.test"]}}))["allow"],
+            json!(["a.test", "b.test"])
+        );
         assert_eq!(with(json!({"remove": {"fix": {"bots": ["x"]}}}))["fix"]["bots"], json!([]));
         let error = |patch| patched(record(), patch).unwrap_err().to_string();
-        assert_eq!(error(json!({"remove": {"allow": ["b.test"]}})), r#""b.test" is not on the list allow"#);
+        assert_eq!(
+            error(json!({"remove": {"allow": ["b.test"]}})),
+            r#""b.test" is not on the list allow"#
+        );
         for bad in [json!({"cpus": [1]}), json!({"allow": "b.test"}), json!({"cpus": {"x": [1]}})] {
             assert!(error(json!({"add": bad})).contains("is not one"));
         }
@@ -185,9 +216,14 @@ mod tests {
     fn two_edits_of_one_reading_both_stand_unless_they_disagree() {
         let edit = |change| Patch::between(&record(), &with(change));
         let after = |first, second| edit(second).apply(edit(first).apply(record()).unwrap());
-        let (first, second) =
-            (json!({"variables": {"A": null}, "cpus": 2}), json!({"variables": {"C": "3"}, "cpus": 2}));
-        assert_eq!(after(first, second), Ok(with(json!({"variables": {"A": null, "C": "3"}, "cpus": 2}))));
+        let (first, second) = (
+            json!({"variables": {"A": null}, "cpus": 2}),
+            json!({"variables": {"C": "3"}, "cpus": 2}),
+        );
+        assert_eq!(
+            after(first, second),
+            Ok(with(json!({"variables": {"A": null, "C": "3"}, "cpus": 2})))
+        );
         for (first, second, path) in [
             (json!({"allow": []}), json!({"allow": ["b.test"]}), "allow"),
             (json!({"variables": {"C": "1"}}), json!({"variables": {"C": "2"}}), "variables.C"),

@@ -3,7 +3,8 @@
 /// The group of the runner's container, which alone may use the pod's network.
 pub const RUNNER_GROUP: u32 = 1337;
 
-/// A volume that the init container fills with berth's program. The agent's container may only read it.
+/// A volume that the init container fills with berth's program. The agent's container may only read
+/// it.
 pub const TOOLS_DIR: &str = "/.berth";
 
 /// What the agent's container gives to the script `start` in there.
@@ -12,7 +13,8 @@ pub const INIT_ARGUMENT: &str = "__pod";
 /// A volume of the agent's container, for berth's own use.
 pub const OWN_DIR: &str = "/.berth-own";
 
-/// Files in that volume which are mounted in `/etc`. The pod's own are the runner's too, and must not be written.
+/// Files in that volume which are mounted in `/etc`. The pod's own are the runner's too, and must
+/// not be written.
 pub const ETC_FILES: [&str; 2] = ["hosts", "resolv.conf"];
 
 /// The volumes that snapshots and checkpoints cover.

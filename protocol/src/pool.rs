@@ -116,7 +116,8 @@ pub struct OrderQuery {
     pub expected_spawn_seconds: u32,
     /// How many free slots the pool should have.
     pub min_idle: u32,
-    /// The most machines that the pool may have. Whoever sets it must send a [`Census`] now and then.
+    /// The most machines that the pool may have. Whoever sets it must send a [`Census`] now and
+    /// then.
     pub max_machines: Option<u32>,
     /// Whether to hold the request until there is an order, or the counts differ from these.
     pub unless: Option<QueueCounts>,
@@ -179,7 +180,8 @@ pub struct SpawnFailure {
     pub retryable: bool,
     /// The session's owner sees it.
     pub message: String,
-    /// Whether the machine may have been made all the same. It then counts against the limit until it is due.
+    /// Whether the machine may have been made all the same. It then counts against the limit until
+    /// it is due.
     #[serde(default)]
     pub may_exist: bool,
 }

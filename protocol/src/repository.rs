@@ -7,7 +7,8 @@ use url::Url;
 
 use crate::{Host, Invalid};
 
-/// A repository that is served over git's smart HTTP protocol. SSH and scp-style spellings name its HTTPS form.
+/// A repository that is served over git's smart HTTP protocol. SSH and scp-style spellings name its
+/// HTTPS form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Repository {
     tls: bool,
@@ -31,7 +32,8 @@ impl Repository {
         self.path.strip_suffix(".git").unwrap_or(&self.path)
     }
 
-    /// Where a session checks it out: `/workspace/<owner>/<name>`. A repository with no owner stands under its host.
+    /// Where a session checks it out: `/workspace/<owner>/<name>`. A repository with no owner
+    /// stands under its host.
     pub fn directory(&self) -> String {
         let mut segments = self.name().rsplit('/');
         let name = segments.next().unwrap_or_default();
@@ -46,10 +48,13 @@ impl FromStr for Repository {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
-        let Some((first, path)) = text.trim_end_matches('/').split_once('/') else { return Self::from_url(text) };
+        let Some((first, path)) = text.trim_end_matches('/').split_once('/') else {
+            return Self::from_url(text);
+        };
         let is_deep = path.contains('/');
         // In scp's spelling, a path follows the colon.
-        let is_url = first.split_once(':').is_some_and(|(_, port)| !is_deep || port.parse::<u16>().is_err());
+        let is_url =
+            first.split_once(':').is_some_and(|(_, port)| !is_deep || port.parse::<u16>().is_err());
         if is_url || first.contains('@') || text.starts_with(['.', '/', '~']) {
             Self::from_url(text)
         } else if is_deep || first.contains('.') {
@@ -65,11 +70,15 @@ impl Repository {
     pub fn from_url(text: &str) -> Result<Self, Invalid> {
         // The text is never echoed: it may hold a password.
         let invalid = |why: &str| {
-            Invalid::new(format!("the repository URL {why}. Write it as owner/name or https://host/owner/name"))
+            Invalid::new(format!(
+                "the repository URL {why}. Write it as owner/name or https://host/owner/name"
+            ))
         };
         let text = text.trim();
         let url = match text.split_once(':') {
-            Some((login, path)) if !path.starts_with("//") && !login.contains('/') => format!("ssh://{login}/{path}"),
+            Some((login, path)) if !path.starts_with("//") && !login.contains('/') => {
+                format!("ssh://{login}/{path}")
+            }
             _ => text.to_owned(),
         };
         let url = Url::parse(&url).map_err(|_| invalid("does not parse"))?;
@@ -80,7 +89,9 @@ impl Repository {
             _ => return Err(invalid("must start with https://, http:// or ssh://")),
         };
         if url.password().is_some() || (url.scheme() != "ssh" && !url.username().is_empty()) {
-            return Err(invalid("must not hold a user or a token (store a token with `berth git connect HOST`)"));
+            return Err(invalid(
+                "must not hold a user or a token (store a token with `berth git connect HOST`)",
+            ));
         }
         if url.query().is_some() || url.fragment().is_some() {
             return Err(invalid("must not have a query or a fragment (name a branch with --ref)"));
@@ -118,9 +129,11 @@ mod tests {
 
     #[test]
     fn ssh_spellings_name_the_https_repository() {
-        for text in
-            ["https://GitHub.com/acme/app.git/", "git@github.com:acme/app.git", "ssh://git@github.com:22/acme/app.git"]
-        {
+        for text in [
+            "https://GitHub.com/acme/app.git/",
+            "git@github.com:acme/app.git",
+            "ssh://git@github.com:22/acme/app.git",
+        ] {
             let repository: Repository = text.parse().unwrap();
             assert_eq!(repository.to_string(), "https://github.com/acme/app.git");
             assert_eq!(repository.directory(), "/workspace/acme/app");
@@ -141,7 +154,15 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Repository>().unwrap().to_string(), url);
         }
-        for text in ["app", "acme/", "/srv/app", "../acme/app", "~/app", "token@git.test/acme/app", "acme/app#1"] {
+        for text in [
+            "app",
+            "acme/",
+            "/srv/app",
+            "../acme/app",
+            "~/app",
+            "token@git.test/acme/app",
+            "acme/app#1",
+        ] {
             assert!(text.parse::<Repository>().is_err(), "{text}");
         }
         assert!(Repository::from_url("acme/app").is_err());
@@ -149,19 +170,25 @@ mod tests {
 
     #[test]
     fn the_directory_is_always_two_levels_below_the_workspace() {
-        let directory = |text: &str| text.parse::<Repository>().map(|repository| repository.directory());
+        let directory =
+            |text: &str| text.parse::<Repository>().map(|repository| repository.directory());
         assert_eq!(directory("https://git.test:3000/app").unwrap(), "/workspace/git.test/app");
         assert_eq!(directory("https://git.test/group/team/app").unwrap(), "/workspace/team/app");
-        for text in
-            ["https://git.test/a/...git", "https://git.test/a/.git", "https://git.test/", "file:///etc", "./app"]
-        {
+        for text in [
+            "https://git.test/a/...git",
+            "https://git.test/a/.git",
+            "https://git.test/",
+            "file:///etc",
+            "./app",
+        ] {
             assert!(directory(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn a_token_in_the_url_is_refused_and_not_echoed() {
-        let error = "https://me:hunter2@git.test/a/b".parse::<Repository>().unwrap_err().to_string();
+        let error =
+            "https://me:hunter2@git.test/a/b".parse::<Repository>().unwrap_err().to_string();
         assert!(error.contains("berth git connect") && !error.contains("hunter2"), "{error}");
     }
 }

@@ -16,7 +16,8 @@ use crate::{EnvironmentId, Repository, RoutineId, RunId, Secret, SessionId, User
 pub struct RoutineSpec {
     pub name: String,
     pub prompt: String,
-    /// A name or an id. When absent, a routine stays where it is, and a new one gets the caller's default.
+    /// A name or an id. When absent, a routine stays where it is, and a new one gets the caller's
+    /// default.
     pub environment: Option<String>,
     pub agent: Option<AgentKind>,
     pub repositories: Vec<Repository>,
@@ -26,7 +27,8 @@ pub struct RoutineSpec {
     pub model: Option<String>,
     pub permission_mode: Option<String>,
     pub allowed_tools: Vec<String>,
-    /// Whether a run pushes its work and opens a pull request. While that is open, later runs add to it.
+    /// Whether a run pushes its work and opens a pull request. While that is open, later runs add
+    /// to it.
     pub pr: bool,
     pub pull_request: PullRequestOptions,
     pub auto_fix: Option<AutoFix>,
@@ -180,7 +182,8 @@ pub struct Run {
     /// For GitHub, which event it was.
     pub event: Option<String>,
     pub scheduled_for: Option<Timestamp>,
-    /// Whether berth was down or behind at that time. The one run stands for all the times that were missed.
+    /// Whether berth was down or behind at that time. The one run stands for all the times that
+    /// were missed.
     pub late: bool,
     pub status: RunStatus,
     pub fault: Option<Fault>,
@@ -214,17 +217,25 @@ mod tests {
     fn spending_is_limited_unless_the_limit_is_removed_by_name() {
         let limits = |given| {
             let spec: RoutineSpec = serde_json::from_value(given).unwrap();
-            [spec.budget.max_cost_usd, spec.limits.max_daily_cost_usd, spec.auto_fix.unwrap().max_cost_usd]
+            [
+                spec.budget.max_cost_usd,
+                spec.limits.max_daily_cost_usd,
+                spec.auto_fix.unwrap().max_cost_usd,
+            ]
         };
         let usual = [Some(25.0), Some(100.0), Some(25.0)];
         assert_eq!(limits(json!({"auto_fix": {}})), usual);
         assert_eq!(
-            limits(json!({"budget": {"max_time_secs": 1}, "limits": {"max_sessions": 1}, "auto_fix": {}})),
+            limits(
+                json!({"budget": {"max_time_secs": 1}, "limits": {"max_sessions": 1}, "auto_fix": {}})
+            ),
             usual
         );
         let none = json!({"max_cost_usd": null});
         assert_eq!(
-            limits(json!({"budget": none, "limits": {"max_daily_cost_usd": null}, "auto_fix": none})),
+            limits(
+                json!({"budget": none, "limits": {"max_daily_cost_usd": null}, "auto_fix": none})
+            ),
             [None; 3]
         );
     }

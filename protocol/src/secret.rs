@@ -17,7 +17,8 @@ impl Secret {
         Self(text.into())
     }
 
-    /// Reads a secret as an editor or `echo` leaves it: a byte-order mark and outer white space are no part of it.
+    /// Reads a secret as an editor or `echo` leaves it: a byte-order mark and outer white space are
+    /// no part of it.
     pub fn from_input(text: &str) -> Result<Self, Invalid> {
         let secret = Self::new(crate::clean_text(text).trim());
         secret.validate().map(|()| secret)
@@ -26,7 +27,9 @@ impl Secret {
     /// Checks that the secret can travel in an HTTP header.
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.0.is_empty() {
-            Err(Invalid::new("the secret is empty: pipe it to standard input, or name a file that holds it"))
+            Err(Invalid::new(
+                "the secret is empty: pipe it to standard input, or name a file that holds it",
+            ))
         } else if self.0.len() > crate::limits::SECRET_BYTES {
             Err(Invalid::new("the secret is longer than the limit of 16 KiB"))
         } else if !self.0.bytes().all(|b| (b' '..=b'~').contains(&b)) {

@@ -56,7 +56,8 @@ pub struct Step {
 #[serde(deny_unknown_fields)]
 pub struct NewSession {
     pub prompt: String,
-    /// Up to 8 MiB of input for the first turn, in base64: the shell's stdin, or context for Claude.
+    /// Up to 8 MiB of input for the first turn, in base64: the shell's stdin, or context for
+    /// Claude.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stdin: Option<Binary>,
     /// Variables for this session alone, over those of its environment.
@@ -76,7 +77,8 @@ pub struct NewSession {
     /// Claude Code's permission rules, approved in addition to its shell, file and search tools.
     #[serde(default)]
     pub allowed_tools: Vec<String>,
-    /// A branch of the first repository to go on with, in place of a new one. Never a default branch.
+    /// A branch of the first repository to go on with, in place of a new one. Never a default
+    /// branch.
     pub branch: Option<String>,
     /// A pull request of the first repository, whose branch to go on with.
     pub from_pr: Option<u64>,
@@ -86,11 +88,13 @@ pub struct NewSession {
     /// It needs `pr`.
     #[serde(default)]
     pub pull_request: PullRequestOptions,
-    /// The author of its commits. When absent, the one that the caller has stored. If they have none, this is stored.
+    /// The author of its commits. When absent, the one that the caller has stored. If they have
+    /// none, this is stored.
     pub git_identity: Option<GitIdentity>,
     /// A repository from the user's own machine. The agent starts in it.
     pub upload: Option<Upload>,
-    /// Where the request comes from, such as `claude_code_cli`, for hooks and metrics. One that berth does not know is dropped.
+    /// Where the request comes from, such as `claude_code_cli`, for hooks and metrics. One that
+    /// berth does not know is dropped.
     pub client_platform: Option<String>,
     /// Up to 256 characters of the caller's own, which a `spawn-runner` hook is given.
     pub correlation_id: Option<String>,
@@ -122,7 +126,8 @@ impl PullRequestOptions {
     }
 }
 
-/// The response header of an export that leaves something out. It is the number of the event that says what.
+/// The response header of an export that leaves something out. It is the number of the event that
+/// says what.
 pub const LEFT_OUT_HEADER: &str = "berth-left-out-event";
 
 /// How a session answers the failed checks and the comments of its pull request.
@@ -153,8 +158,9 @@ impl Default for AutoFix {
 
 impl AutoFix {
     pub fn describe_limits(&self) -> String {
-        let cost =
-            self.max_cost_usd.map_or(", with no limit on their cost".into(), |usd| format!(" and ${usd} in all"));
+        let cost = self
+            .max_cost_usd
+            .map_or(", with no limit on their cost".into(), |usd| format!(" and ${usd} in all"));
         format!("up to {} attempts{cost}", self.max_attempts)
     }
 }
@@ -167,8 +173,8 @@ pub struct AutoFixStatus {
     pub cost_usd: f64,
 }
 
-/// A git bundle that was sent to `/v1/uploads`. Its first ref is a commit of the uncommitted work, whose parent is
-/// `head`. Branches and tags may follow.
+/// A git bundle that was sent to `/v1/uploads`. Its first ref is a commit of the uncommitted work,
+/// whose parent is `head`. Branches and tags may follow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upload {
@@ -199,7 +205,8 @@ pub enum Export {
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Interrupt {
-    /// The turn to end, so that a late or repeated request cannot end the next. The session's `current_turn` when absent.
+    /// The turn to end, so that a late or repeated request cannot end the next. The session's
+    /// `current_turn` when absent.
     pub turn: Option<u32>,
 }
 
@@ -231,7 +238,8 @@ pub struct Session {
     pub upload: Option<Upload>,
     /// The first of `pull_requests`.
     pub pull_request: Option<String>,
-    /// The address of the pull request that it opened or continues in each repository that has one.
+    /// The address of the pull request that it opened or continues in each repository that has
+    /// one.
     #[serde(default)]
     pub pull_requests: Vec<String>,
     pub auto_fix: bool,
@@ -309,7 +317,8 @@ pub struct Sent {
     pub event: u64,
 }
 
-/// The agent asks for permission to use a tool. With the tool `AskUserQuestion`, `input` holds its questions.
+/// The agent asks for permission to use a tool. With the tool `AskUserQuestion`, `input` holds its
+/// questions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Prompt {
     pub request_id: String,

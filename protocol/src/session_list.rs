@@ -26,7 +26,8 @@ pub struct SessionFilter {
     pub repository: Option<String>,
     /// The start of the id, such as `session_019b`.
     pub id_prefix: Option<String>,
-    /// Words that are all in the title, id, repositories, branch or pull request, in any letter case.
+    /// Words that are all in the title, id, repositories, branch or pull request, in any letter
+    /// case.
     pub search: Option<String>,
     /// 100 by default.
     pub limit: Option<u32>,

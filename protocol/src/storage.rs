@@ -32,7 +32,8 @@ impl StorageLimits {
 pub struct StorageStatus {
     /// Present while disk space is short. It says what is refused, and what to do.
     pub problem: Option<String>,
-    /// On the fuller of the disks that hold the database and the layers. Absent with PostgreSQL and S3.
+    /// On the fuller of the disks that hold the database and the layers. Absent with PostgreSQL
+    /// and S3.
     pub free_bytes: Option<u64>,
     /// What is left of the reserve. Absent with PostgreSQL.
     pub reserve_bytes: Option<u64>,

@@ -22,7 +22,8 @@ pub struct Team {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ceilings {
-    /// From the narrowest: `none`, `trusted`, `custom`, `full`. Below `custom` it can add no hosts and no credentials.
+    /// From the narrowest: `none`, `trusted`, `custom`, `full`. Below `custom` it can add no hosts
+    /// and no credentials.
     pub network: Option<NetworkLevel>,
     /// No rule, credential or repository opens these. One with no port covers every port.
     pub denied_hosts: Vec<HostRule>,

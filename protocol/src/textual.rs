@@ -79,5 +79,9 @@ pub fn fits_pattern(pattern: &str, name: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = name.strip_prefix(first).and_then(|after| after.strip_suffix(last));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+    between
+        .and_then(|text| {
+            middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))
+        })
+        .is_some()
 }

@@ -62,12 +62,15 @@ impl GitHubEvent {
             Self::IssueComment | Self::ReviewComment => ("created", "deleted edited"),
             Self::Review => ("submitted", "dismissed edited"),
             Self::Push => ("", ""),
-            Self::Release => ("published", "created deleted edited prereleased released unpublished"),
+            Self::Release => {
+                ("published", "created deleted edited prereleased released unpublished")
+            }
         }
     }
 }
 
-/// Fires for an event in any of the routine's repositories that passes every filter. A list passes if any entry does.
+/// Fires for an event in any of the routine's repositories that passes every filter. A list passes
+/// if any entry does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GitHubTrigger {
@@ -105,7 +108,11 @@ impl GitHubTrigger {
         self.authors.iter_mut().for_each(|login| *login = login.trim_start_matches('@').into());
         let known: Vec<_> = usual.split_whitespace().chain(others.split_whitespace()).collect();
         if let Some(action) = self.actions.iter().find(|action| !known.contains(&action.as_str())) {
-            let advice = if known.is_empty() { "it has none".into() } else { format!("use {}", known.join(", ")) };
+            let advice = if known.is_empty() {
+                "it has none".into()
+            } else {
+                format!("use {}", known.join(", "))
+            };
             return Err(Invalid::new(format!("{action:?} is not an action of {event}: {advice}")));
         } else if self.actions.is_empty() {
             self.actions = usual.split_whitespace().map(String::from).collect();
@@ -118,11 +125,18 @@ impl GitHubTrigger {
         if let Some((what, _)) = misfits.into_iter().find(|(_, is_misfit)| *is_misfit) {
             return Err(Invalid::new(format!("the event {event} has no {what} to filter by")));
         }
-        let filters: Vec<_> =
-            self.authors.iter().chain(&self.branches).chain(&self.labels).chain(&self.contains).collect();
+        let filters: Vec<_> = self
+            .authors
+            .iter()
+            .chain(&self.branches)
+            .chain(&self.labels)
+            .chain(&self.contains)
+            .collect();
         match filters.len() <= 1000 && filters.iter().all(|text| (1..=256).contains(&text.len())) {
             true => Ok(self),
-            false => Err(Invalid::new("a trigger takes up to 1,000 filters, each of 1 to 256 bytes")),
+            false => {
+                Err(Invalid::new("a trigger takes up to 1,000 filters, each of 1 to 256 bytes"))
+            }
         }
     }
 }

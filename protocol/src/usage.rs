@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use crate::{EnvironmentId, Invalid, RoutineId, UserId};
 
-/// The default limits on work that nobody attends: one run of a routine, all its runs in a day, and all the turns of
-/// one auto-fix.
+/// The default limits on work that nobody attends: one run of a routine, all its runs in a day, and
+/// all the turns of one auto-fix.
 pub const DEFAULT_RUN_USD: f64 = 25.0;
 pub const DEFAULT_DAILY_USD: f64 = 100.0;
 pub const DEFAULT_AUTO_FIX_USD: f64 = 25.0;
@@ -84,7 +84,9 @@ impl std::str::FromStr for Price {
         match numbers.split(',').map(number).collect::<Option<Vec<f64>>>().as_deref() {
             Some(&[input, output]) => Ok(Self { model, input, output, cache_read: input / 10.0 }),
             Some(&[input, output, cache_read]) => Ok(Self { model, input, output, cache_read }),
-            _ => Err(Invalid::new("write a price as MODEL=INPUT,OUTPUT[,CACHE_READ], such as sonnet=3,15")),
+            _ => Err(Invalid::new(
+                "write a price as MODEL=INPUT,OUTPUT[,CACHE_READ], such as sonnet=3,15",
+            )),
         }
     }
 }
@@ -129,7 +131,9 @@ impl Limits {
 pub fn check_cost(limit: Option<f64>) -> Result<(), Invalid> {
     match limit.is_none_or(|usd| usd > 0.0 && usd <= 1e9) {
         true => Ok(()),
-        false => Err(Invalid::new("a limit on cost must be a number of dollars above 0, such as 2.50")),
+        false => {
+            Err(Invalid::new("a limit on cost must be a number of dollars above 0, such as 2.50"))
+        }
     }
 }
 

@@ -17,7 +17,9 @@ pub fn unique(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Varia
     let mut variables = Variables::new();
     for (key, value) in pairs {
         if *variables.entry(key.clone()).or_insert_with(|| value.clone()) != value {
-            return Err(Invalid::new(format!("the variable {key} is given twice. Keep one of them")));
+            return Err(Invalid::new(format!(
+                "the variable {key} is given twice. Keep one of them"
+            )));
         }
     }
     Ok(variables)
@@ -28,7 +30,8 @@ pub fn parse(text: &str) -> Result<Variables, Invalid> {
     parse_lines(text, true)
 }
 
-/// Reads a variables file that a person wrote. A later line may extend an earlier one, and may not replace it.
+/// Reads a variables file that a person wrote. A later line may extend an earlier one, and may not
+/// replace it.
 pub fn parse_unique(text: &str) -> Result<Variables, Invalid> {
     parse_lines(text, false)
 }
@@ -47,17 +50,31 @@ fn parse_lines(text: &str, may_replace: bool) -> Result<Variables, Invalid> {
         let (key, value) = line.split_once('=').ok_or_else(|| bad("expected KEY=value"))?;
         let key = match key.split_whitespace().collect::<Vec<_>>()[..] {
             [key] | ["export", key] if is_key(key) => key,
-            _ => return Err(bad("a name is letters, digits and _, and does not start with a digit")),
+            _ => {
+                return Err(bad(
+                    "a name is letters, digits and _, and does not start with a digit",
+                ));
+            }
         };
         let trimmed = value.trim_start();
         let value = match trimmed.chars().next() {
-            Some(quote @ ('"' | '\'')) => quoted(&trimmed[1..], quote, lines.by_ref().map(|(line, _)| line))
-                .ok_or_else(|| bad(&format!("the value opens with {quote} and no line ends with the closing one")))?,
+            Some(quote @ ('"' | '\'')) => quoted(
+                &trimmed[1..],
+                quote,
+                lines.by_ref().map(|(line, _)| line),
+            )
+            .ok_or_else(|| {
+                bad(&format!("the value opens with {quote} and no line ends with the closing one"))
+            })?,
             _ => without_comment(value).trim().to_owned(),
         };
         // A later line may extend an earlier one, as in PATH=/opt/bin:$PATH.
         let value = match variables.get(key) {
-            Some(earlier) if !may_replace && *earlier != value && replace_reference(&value, key, "") == value => {
+            Some(earlier)
+                if !may_replace
+                    && *earlier != value
+                    && replace_reference(&value, key, "") == value =>
+            {
                 return Err(bad(&format!("the variable {key} is given twice. Keep one of them")));
             }
             Some(earlier) => replace_reference(&value, key, earlier),
@@ -91,14 +108,19 @@ fn without_comment(value: &str) -> &str {
 }
 
 /// Reads up to the quote that ends a line, comments aside. Quotes before it are part of the value.
-fn quoted<'a>(first: &'a str, quote: char, mut rest: impl Iterator<Item = &'a str>) -> Option<String> {
+fn quoted<'a>(
+    first: &'a str,
+    quote: char,
+    mut rest: impl Iterator<Item = &'a str>,
+) -> Option<String> {
     let mut value = String::new();
     let mut line = first;
     loop {
         let closes = |at: &usize| {
             let after = line[at + 1..].trim_start();
             after.is_empty()
-                || after.starts_with('#') && (line[at + 1..].starts_with([' ', '\t']) || !after.contains(quote))
+                || after.starts_with('#')
+                    && (line[at + 1..].starts_with([' ', '\t']) || !after.contains(quote))
         };
         if let Some(end) = line.match_indices(quote).map(|(at, _)| at).find(closes) {
             return Some(value + &line[..end]);
@@ -109,20 +131,27 @@ fn quoted<'a>(first: &'a str, quote: char, mut rest: impl Iterator<Item = &'a st
 }
 
 fn is_key(key: &str) -> bool {
-    key.starts_with(|c: char| !c.is_ascii_digit()) && key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
+    key.starts_with(|c: char| !c.is_ascii_digit())
+        && key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
 }
 
-/// Returns `variables` with their references resolved. `base` has the variables that they are laid over.
+/// Returns `variables` with their references resolved. `base` has the variables that they are laid
+/// over.
 ///
 /// Any other `$` is literal, so passwords need no escapes. A reference is:
-/// - the variable's own name, anywhere in its value, which stands for its value in `base`. A search path need not
-///   have one there;
-/// - another variable that is set, as the first folder of a path: `$HOME/bin`. In a search path, that holds for each
-///   entry, and `~` stands for `$HOME`.
+/// - the variable's own name, anywhere in its value, which stands for its value in `base`. A search
+///   path need not have one there;
+/// - another variable that is set, as the first folder of a path: `$HOME/bin`. In a search path,
+///   that holds for each entry, and `~` stands for `$HOME`.
 pub fn expand(variables: &Variables, base: &Variables) -> Variables {
     let pass = |known: &Variables| -> Variables {
-        let lookup = |name: &str| known.get(name).or(base.get(name)).filter(|value| value.len() <= MAX_FOLDER_BYTES);
-        variables.iter().map(|(name, value)| (name.clone(), resolve(name, value, base.get(name), lookup))).collect()
+        let lookup = |name: &str| {
+            known.get(name).or(base.get(name)).filter(|value| value.len() <= MAX_FOLDER_BYTES)
+        };
+        variables
+            .iter()
+            .map(|(name, value)| (name.clone(), resolve(name, value, base.get(name), lookup)))
+            .collect()
     };
     // The second pass follows two references in a row, as from PATH to JAVA_HOME to HOME.
     pass(&pass(variables))
@@ -139,17 +168,26 @@ fn resolve<'a>(
         let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
         let other = match first.strip_prefix('$') {
             _ if is_search_path && first == "~" => Some("HOME"),
-            Some(other) if is_search_path || !rest.is_empty() => Some(other.trim_matches(['{', '}'])),
+            Some(other) if is_search_path || !rest.is_empty() => {
+                Some(other.trim_matches(['{', '}']))
+            }
             _ => None,
         };
-        other.filter(|other| *other != name).and_then(&lookup).map_or(path.to_owned(), |start| format!("{start}{rest}"))
+        other
+            .filter(|other| *other != name)
+            .and_then(&lookup)
+            .map_or(path.to_owned(), |start| format!("{start}{rest}"))
     };
     if !is_search_path {
         let value = with_folder(value);
         return earlier.map(|earlier| replace_reference(&value, name, earlier)).unwrap_or(value);
     }
     let earlier = earlier.map_or("", String::as_str);
-    let mut path = replace_reference(&value.split(':').map(with_folder).collect::<Vec<_>>().join(":"), name, earlier);
+    let mut path = replace_reference(
+        &value.split(':').map(with_folder).collect::<Vec<_>>().join(":"),
+        name,
+        earlier,
+    );
     // berth's own scripts need bash and git.
     if name == "PATH" && !path.split(':').any(|entry| matches!(entry, "/usr/bin" | "/bin")) {
         path = format!("{path}:{earlier}");
@@ -157,7 +195,8 @@ fn resolve<'a>(
     if path == value { path } else { join_path(path.split(':')) }
 }
 
-/// Replaces `$name` and `${name}`, and the shell's idioms for extending a search path that may be empty.
+/// Replaces `$name` and `${name}`, and the shell's idioms for extending a search path that may be
+/// empty.
 fn replace_reference(value: &str, name: &str, replacement: &str) -> String {
     let value = value
         .replace(&format!("${{{name}:+:${name}}}"), &format!(":${{{name}}}"))
@@ -165,9 +204,12 @@ fn replace_reference(value: &str, name: &str, replacement: &str) -> String {
     let (mut pieces, braced) = (value.split('$'), [format!("{{{name}}}"), format!("{{{name}:-}}")]);
     let mut replaced = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let ends_name = |rest: &&str| !rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
-        let rest =
-            braced.iter().find_map(|form| piece.strip_prefix(form)).or(piece.strip_prefix(name).filter(ends_name));
+        let ends_name =
+            |rest: &&str| !rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        let rest = braced
+            .iter()
+            .find_map(|form| piece.strip_prefix(form))
+            .or(piece.strip_prefix(name).filter(ends_name));
         match rest.filter(|_| replaced.len() <= MAX_VARIABLE_BYTES) {
             Some(rest) => replaced.extend([replacement, rest]),
             None => replaced.extend(["$", piece]),
@@ -179,7 +221,11 @@ fn replace_reference(value: &str, name: &str, replacement: &str) -> String {
 /// Leaves out repeated entries, and empty ones, which would stand for the current folder.
 pub fn join_path<'a>(entries: impl IntoIterator<Item = &'a str>) -> String {
     let mut seen = BTreeSet::new();
-    entries.into_iter().filter(|entry| !entry.is_empty() && seen.insert(*entry)).collect::<Vec<_>>().join(":")
+    entries
+        .into_iter()
+        .filter(|entry| !entry.is_empty() && seen.insert(*entry))
+        .collect::<Vec<_>>()
+        .join(":")
 }
 
 pub fn validate(variables: &Variables) -> Result<(), Invalid> {
@@ -187,11 +233,15 @@ pub fn validate(variables: &Variables) -> Result<(), Invalid> {
     limits::check_size("the list of variables", size, limits::VARIABLES_BYTES)?;
     for (key, value) in variables {
         if !is_key(key) {
-            return Err(Invalid::new(format!("{key:?} cannot name a variable: use letters, digits and _")));
+            return Err(Invalid::new(format!(
+                "{key:?} cannot name a variable: use letters, digits and _"
+            )));
         } else if value.contains('\0') {
             return Err(Invalid::new(format!("the variable {key} holds a NUL character")));
         } else if key.len() + value.len() > MAX_VARIABLE_BYTES {
-            return Err(Invalid::new(format!("the variable {key} is larger than Linux's limit of 128 KiB for one")));
+            return Err(Invalid::new(format!(
+                "the variable {key} is larger than Linux's limit of 128 KiB for one"
+            )));
         }
     }
     Ok(())
@@ -226,7 +276,11 @@ mod tests {
             ("A=''", ""),
             ("A=old\nA=new", "new"),
         ] {
-            assert_eq!(parse(line).unwrap(), Variables::from([("A".into(), value.into())]), "{line}");
+            assert_eq!(
+                parse(line).unwrap(),
+                Variables::from([("A".into(), value.into())]),
+                "{line}"
+            );
         }
     }
 
@@ -255,7 +309,10 @@ mod tests {
     fn a_persons_file_may_repeat_or_extend_a_variable_and_not_replace_it() {
         assert_eq!(parse_unique("A=/x\nA=/x\nA=/y:$A").unwrap()["A"], "/y:/x");
         assert!(
-            parse_unique("A=1\nB=1\nA=2").unwrap_err().to_string().starts_with("line 3: the variable A is given twice")
+            parse_unique("A=1\nB=1\nA=2")
+                .unwrap_err()
+                .to_string()
+                .starts_with("line 3: the variable A is given twice")
         );
     }
 
@@ -271,7 +328,8 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_reported_by_number_and_not_quoted() {
-        for text in ["A='1\n'\nhunter2", "A=1\n\n9hunter2=x", "A=1\n#\nB='hunter2", "\n\n=hunter2"] {
+        for text in ["A='1\n'\nhunter2", "A=1\n\n9hunter2=x", "A=1\n#\nB='hunter2", "\n\n=hunter2"]
+        {
             let error = parse(text).unwrap_err().to_string();
             assert!(error.starts_with("line 3:") && !error.contains("hunter2"), "{error}");
         }

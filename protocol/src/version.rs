@@ -5,7 +5,8 @@ pub const HEADER: &str = "berth-version";
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Whether `other` may say what this version does not know. A patch release adds nothing to the protocol.
+/// Whether `other` may say what this version does not know. A patch release adds nothing to the
+/// protocol.
 pub fn is_newer(other: &str) -> bool {
     series(other) > series(VERSION)
 }
@@ -22,7 +23,10 @@ mod tests {
     #[test]
     fn only_a_later_major_or_minor_version_is_newer() {
         let (major, minor) = series(VERSION).unwrap();
-        assert!(is_newer(&format!("{major}.{}.0-rc1", minor + 10)) && is_newer(&format!("{}.0.0", major + 1)));
+        assert!(
+            is_newer(&format!("{major}.{}.0-rc1", minor + 10))
+                && is_newer(&format!("{}.0.0", major + 1))
+        );
         assert!(![VERSION, &format!("{major}.{minor}.99"), "0.0.1", ""].into_iter().any(is_newer));
     }
 }

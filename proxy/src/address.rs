@@ -31,8 +31,9 @@ fn classify_v4(address: Ipv4Addr) -> Option<&'static str> {
 }
 
 fn classify_v6(address: Ipv6Addr, allowed: &[IpNet]) -> Option<&'static str> {
-    let embedded =
-        |high: u16, low: u16| refusal(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into(), allowed);
+    let embedded = |high: u16, low: u16| {
+        refusal(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into(), allowed)
+    };
     match address.segments() {
         [0, 0, 0, 0, 0, 0, 0, 0 | 1] => Some("loopback"),
         // NAT64 and 6to4 deliver to the IPv4 address inside.
@@ -64,7 +65,14 @@ mod tests {
 
     #[test]
     fn public_addresses_pass() {
-        for address in ["1.1.1.1", "172.32.0.1", "100.128.0.1", "2606:4700::1", "::ffff:1.1.1.1", "64:ff9b::101:101"] {
+        for address in [
+            "1.1.1.1",
+            "172.32.0.1",
+            "100.128.0.1",
+            "2606:4700::1",
+            "::ffff:1.1.1.1",
+            "64:ff9b::101:101",
+        ] {
             assert_eq!(refusal(address.parse().unwrap(), &[]), None, "{address}");
         }
     }

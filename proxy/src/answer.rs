@@ -29,7 +29,11 @@ fn text(status: StatusCode, line: &str) -> Response<Body> {
     answer(status, "text/plain; charset=utf-8", format!("berth: {line}\n").into())
 }
 
-pub(crate) fn answer(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Body> {
+pub(crate) fn answer(
+    status: StatusCode,
+    content_type: &'static str,
+    body: Bytes,
+) -> Response<Body> {
     let mut response = Response::new(full(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use berth_protocol::Host;
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
@@ -32,10 +32,14 @@ pub struct Authority {
 impl Authority {
     pub fn generate() -> Result<Self, ProxyError> {
         // Trust stores find an issuer by name, so no two authorities share one.
-        let mut params = params(&format!("berth sandbox {}", Timestamp::now().as_nanosecond()), 3650);
+        let mut params =
+            params(&format!("berth sandbox {}", Timestamp::now().as_nanosecond()), 3650);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, servers: Mutex::default() })
+        Ok(Self {
+            issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?,
+            servers: Mutex::default(),
+        })
     }
 
     /// In PEM.
@@ -44,7 +48,11 @@ impl Authority {
     }
 
     /// A TLS server that answers as `host`.
-    pub(crate) fn server_for(&self, host: &Host, preferred: Preferred) -> Result<Arc<ServerConfig>, ProxyError> {
+    pub(crate) fn server_for(
+        &self,
+        host: &Host,
+        preferred: Preferred,
+    ) -> Result<Arc<ServerConfig>, ProxyError> {
         let mut servers = self.servers.lock().expect("no panic holds this lock");
         if let Some(server) = servers.get(&(host.clone(), preferred)) {
             return Ok(server.clone());
@@ -83,8 +91,13 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 
 fn params(name: &str, days: i64) -> CertificateParams {
     let day = |offset: i64| {
-        let date = jiff::tz::TimeZone::UTC.to_datetime(Timestamp::now() + SignedDuration::from_hours(24 * offset));
-        rcgen::date_time_ymd(date.year().into(), date.month().unsigned_abs(), date.day().unsigned_abs())
+        let date = jiff::tz::TimeZone::UTC
+            .to_datetime(Timestamp::now() + SignedDuration::from_hours(24 * offset));
+        rcgen::date_time_ymd(
+            date.year().into(),
+            date.month().unsigned_abs(),
+            date.day().unsigned_abs(),
+        )
     };
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();

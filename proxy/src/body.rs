@@ -1,4 +1,5 @@
-//! Requests whose bodies decide whether they pass. Nothing of one goes upstream before it is judged.
+//! Requests whose bodies decide whether they pass. Nothing of one goes upstream before it is
+//! judged.
 
 use std::time::Duration;
 
@@ -23,7 +24,9 @@ pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 
 pub(crate) fn boxed<B>(body: B) -> Body
 where
-    B: hyper::body::Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
+    B: hyper::body::Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
+        + Send
+        + 'static,
 {
     body.map_err(std::io::Error::other).boxed_unsync()
 }
@@ -59,11 +62,18 @@ impl AsRef<[u8]> for Held {
 }
 
 /// Reads the whole body, and leaves a copy in its place.
-pub(crate) async fn hold(allowance: &Allowance, body: &mut Body, largest: usize) -> Result<Bytes, Denial> {
+pub(crate) async fn hold(
+    allowance: &Allowance,
+    body: &mut Body,
+    largest: usize,
+) -> Result<Bytes, Denial> {
     let declared = body.size_hint().upper().unwrap_or(u64::MAX);
     let memory = allowance.memory(declared.min(largest as u64) as usize).await;
-    let Ok(Ok(collected)) = timeout(HOLD_TIMEOUT, Limited::new(&mut *body, largest).collect()).await else {
-        let message = format!("the request's body is cut short, too slow or over {} MiB", largest >> 20);
+    let Ok(Ok(collected)) =
+        timeout(HOLD_TIMEOUT, Limited::new(&mut *body, largest).collect()).await
+    else {
+        let message =
+            format!("the request's body is cut short, too slow or over {} MiB", largest >> 20);
         return Err(Denial::request("unreadable body", message));
     };
     let bytes = Bytes::from_owner(Held { bytes: collected.to_bytes(), _memory: memory });
@@ -82,12 +92,16 @@ pub(crate) async fn admit(
 ) -> Result<(), Denial> {
     match rule {
         BodyRule::Any => Ok(()),
-        BodyRule::NoModelFetch => model::check_no_fetch(headers, &hold(allowance, body, LARGEST_HELD).await?),
+        BodyRule::NoModelFetch => {
+            model::check_no_fetch(headers, &hold(allowance, body, LARGEST_HELD).await?)
+        }
         _ if headers.contains_key(CONTENT_ENCODING) => {
             Err(Denial::request("unreadable body", "a write to a git host may not be compressed"))
         }
         BodyRule::GitJson(field) => field.check(&hold(allowance, body, LARGEST_HELD).await?),
-        BodyRule::Push(branches) => admit_push(allowance, branches, pushes, body).await.map(|push| on_push(&push)),
+        BodyRule::Push(branches) => {
+            admit_push(allowance, branches, pushes, body).await.map(|push| on_push(&push))
+        }
     }
 }
 
@@ -103,8 +117,9 @@ async fn admit_push(
     body: &mut Body,
 ) -> Result<push::Push, Denial> {
     let memory = allowance.memory(2 * push::LONGEST).await;
-    let (push, start) =
-        timeout(HOLD_TIMEOUT, read_commands(body)).await.map_err(|_| refuse_push("the push is too slow"))??;
+    let (push, start) = timeout(HOLD_TIMEOUT, read_commands(body))
+        .await
+        .map_err(|_| refuse_push("the push is too slow"))??;
     let verdict = match push.judge(branches) {
         Ok(()) => push.reject_for(pushes.refusal(&push).await),
         rejected => rejected,
@@ -112,7 +127,10 @@ async fn admit_push(
     if let Err(rejection) = verdict {
         // git reads no answer until it has sent its whole pack, however long that takes.
         while let Some(Ok(_)) = body.frame().await {}
-        return Err(Denial { git_report: rejection.report.map(Bytes::from), ..refuse_push(&rejection.reason) });
+        return Err(Denial {
+            git_report: rejection.report.map(Bytes::from),
+            ..refuse_push(&rejection.reason)
+        });
     } else if push.is_probe() {
         let has_more = Limited::new(&mut *body, 0).collect().await.is_err();
         if start != "0000" || has_more {
@@ -121,7 +139,8 @@ async fn admit_push(
         *body = full(start);
         return Ok(push);
     }
-    let start = stream::iter([Ok(Frame::data(Bytes::from_owner(Held { bytes: start, _memory: memory })))]);
+    let start =
+        stream::iter([Ok(Frame::data(Bytes::from_owner(Held { bytes: start, _memory: memory })))]);
     *body = StreamBody::new(start.chain(BodyStream::new(std::mem::take(body)))).boxed_unsync();
     Ok(push)
 }
@@ -132,7 +151,8 @@ async fn read_commands(body: &mut Body) -> Result<(push::Push, Bytes), Denial> {
     loop {
         let data = body.frame().await.and_then(|frame| frame.ok()?.into_data().ok());
         start.extend_from_slice(data.as_deref().unwrap_or_default());
-        // Parsing only as the size doubles keeps a client that sends single bytes from costing quadratic time.
+        // Parsing only as the size doubles keeps a client that sends single bytes from costing
+        // quadratic time.
         if start.len() >= parse_at || data.is_none() {
             match push::parse(&start).map_err(refuse_push)? {
                 Some(push) => return Ok((push, start.freeze())),

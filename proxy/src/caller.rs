@@ -1,4 +1,5 @@
-//! The control plane's requests to addresses that users chose. They obey the rule on private addresses.
+//! The control plane's requests to addresses that users chose. They obey the rule on private
+//! addresses.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -40,16 +41,23 @@ impl Caller {
         Self { pools: Pools::new(&upstream), upstream }
     }
 
-    /// Refuses an address that would be refused now, and returns its host. A name that does not resolve passes.
+    /// Refuses an address that would be refused now, and returns its host. A name that does not
+    /// resolve passes.
     pub async fn check(&self, url: &str) -> Result<HostRule, CallError> {
         let url = url.parse().ok().filter(|url: &Uri| {
             matches!(url.scheme_str(), Some("http" | "https"))
                 && url.authority().is_some_and(|at| !at.as_str().contains('@'))
         });
-        let url =
-            url.ok_or(CallError::Refused("the address must start with https:// or http://, and hold no user".into()))?;
+        let url = url.ok_or(CallError::Refused(
+            "the address must start with https:// or http://, and hold no user".into(),
+        ))?;
         let (to, _) = destination(&url).map_err(CallError::Refused)?;
-        match self.upstream.resolve(&to).await.map(|addresses| self.upstream.permitted(&to, addresses)) {
+        match self
+            .upstream
+            .resolve(&to)
+            .await
+            .map(|addresses| self.upstream.permitted(&to, addresses))
+        {
             Ok(Err(DialError::Denied(denial))) => Err(CallError::Refused(denial.message)),
             _ => Ok(HostRule::for_destination(to.host, to.port)),
         }
@@ -58,8 +66,12 @@ impl Caller {
     pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, CallError> {
         let (to, tls) = destination(request.uri()).map_err(CallError::Refused)?;
         request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("berth"));
-        request.headers_mut().extend(self.upstream.proxy_login(&to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
-        let failed = |cause: &dyn Error| CallError::Failed(format!("cannot reach {to}: {}", error_chain(cause)));
+        request
+            .headers_mut()
+            .extend(self.upstream.proxy_login(&to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
+        let failed = |cause: &dyn Error| {
+            CallError::Failed(format!("cannot reach {to}: {}", error_chain(cause)))
+        };
         let calling = async {
             let response = self.pools.send(tls, request.map(full)).await.map_err(|error| {
                 match error.source().and_then(|cause| cause.downcast_ref()) {
@@ -69,7 +81,9 @@ impl Caller {
             })?;
             let ((head, mut body), mut end) = (response.into_parts(), BytesMut::new());
             while let Some(frame) = body.frame().await {
-                end.extend_from_slice(&frame.map_err(|error| failed(&error))?.into_data().unwrap_or_default());
+                end.extend_from_slice(
+                    &frame.map_err(|error| failed(&error))?.into_data().unwrap_or_default(),
+                );
                 end.advance(end.len().saturating_sub(KEPT));
             }
             Ok(Response::from_parts(head, end.freeze()))

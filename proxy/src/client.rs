@@ -1,4 +1,5 @@
-//! A sandbox's end of one connection. It counts against the limit for as long as it is open, and fails once it is idle.
+//! A sandbox's end of one connection. It counts against the limit for as long as it is open, and
+//! fails once it is idle.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -24,7 +25,14 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn new(stream: TcpStream, idle_limit: Duration, slot: OwnedSemaphorePermit) -> Self {
         let alarm = Box::pin(tokio::time::sleep(idle_limit));
-        Self { stream, unread: Bytes::new(), idle_limit, last_moved: Instant::now(), alarm, _slot: slot }
+        Self {
+            stream,
+            unread: Bytes::new(),
+            idle_limit,
+            last_moved: Instant::now(),
+            alarm,
+            _slot: slot,
+        }
     }
 
     /// The connection, with the bytes that were already read put back.
@@ -32,7 +40,11 @@ impl Client {
         Self { unread: seen.into(), ..self }
     }
 
-    fn watch<T>(&mut self, cx: &mut Context<'_>, transfer: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+    fn watch<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        transfer: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
         if transfer.is_ready() {
             self.last_moved = Instant::now();
             return transfer;
@@ -48,7 +60,11 @@ impl Client {
 }
 
 impl AsyncRead for Client {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         if !self.unread.is_empty() {
             let length = self.unread.len().min(buf.remaining());
             buf.put_slice(&self.unread.split_to(length));
@@ -60,7 +76,11 @@ impl AsyncRead for Client {
 }
 
 impl AsyncWrite for Client {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 

@@ -12,7 +12,8 @@ use crate::rules::Destination;
 pub(crate) struct CompanyProxy(Intercept);
 
 impl CompanyProxy {
-    /// The proxy that stands before this destination, if one does. All but plain HTTP on port 80 counts as HTTPS.
+    /// The proxy that stands before this destination, if one does. All but plain HTTP on port 80
+    /// counts as HTTPS.
     pub(crate) fn before(settings: &Matcher, to: &Destination) -> Option<Self> {
         let scheme = if to.port == 80 { "http" } else { "https" };
         settings.intercept(&format!("{scheme}://{}:{}", to.host, to.port).parse().ok()?).map(Self)
@@ -28,17 +29,28 @@ impl CompanyProxy {
         if uri.scheme_str() != Some("http") {
             return Err(io::Error::other("the company proxy's address must start with http://"));
         }
-        let stream =
-            TcpStream::connect(format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80))).await;
+        let stream = TcpStream::connect(format!(
+            "{}:{}",
+            uri.host().unwrap_or_default(),
+            uri.port_u16().unwrap_or(80)
+        ))
+        .await;
         stream.map_err(|error| io::Error::other(format!("the company proxy: {error}")))
     }
 
     pub(crate) async fn tunnel(&self, to: &Destination) -> io::Result<TcpStream> {
         let mut stream = self.connect().await?;
         let login = self.login().and_then(|login| login.to_str().ok());
-        let login = login.map_or(String::new(), |login| format!("Proxy-Authorization: {login}\r\n"));
+        let login =
+            login.map_or(String::new(), |login| format!("Proxy-Authorization: {login}\r\n"));
         stream
-            .write_all(format!("CONNECT {0}:{1} HTTP/1.1\r\nHost: {0}:{1}\r\n{login}\r\n", to.host, to.port).as_bytes())
+            .write_all(
+                format!(
+                    "CONNECT {0}:{1} HTTP/1.1\r\nHost: {0}:{1}\r\n{login}\r\n",
+                    to.host, to.port
+                )
+                .as_bytes(),
+            )
             .await?;
         // A byte at a time, because what follows the head is the server's.
         let mut head = Vec::new();

@@ -21,7 +21,8 @@ use crate::upstream::DialError;
 /// How long a client has to say what it wants, and again to finish the TLS handshake.
 pub(crate) const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Away from the web ports, a client that is silent this long is waiting for the server to speak first.
+/// Away from the web ports, a client that is silent this long is waiting for the server to speak
+/// first.
 pub(crate) const GREETING_WAIT: Duration = Duration::from_millis(200);
 
 /// `seen` holds what the client has sent so far.
@@ -32,7 +33,9 @@ pub(crate) async fn serve(
     mut seen: Vec<u8>,
 ) -> io::Result<()> {
     let verdict = match verdict(shared.rules.borrow().as_deref(), &to) {
-        Verdict::Deny(denial) if denial.rule == UNLISTED && shared.lfs.has_host(&to) => Verdict::Intercept,
+        Verdict::Deny(denial) if denial.rule == UNLISTED && shared.lfs.has_host(&to) => {
+            Verdict::Intercept
+        }
         verdict => verdict,
     };
     if let Verdict::Deny(denial) = &verdict {
@@ -46,7 +49,9 @@ pub(crate) async fn serve(
         Err(elapsed) => return Err(elapsed.into()),
     };
 
-    let refuse = async |denial: Denial| shared.record(&to, Err(&denial)).await.map(|()| Handling::Refuse(denial));
+    let refuse = async |denial: Denial| {
+        shared.record(&to, Err(&denial)).await.map(|()| Handling::Refuse(denial))
+    };
     let handling = match (verdict, &opening) {
         (Verdict::Deny(denial), _) => Handling::Refuse(denial),
         (_, Opening::Tls { server_name: Some(name) }) if !to.is_named_by(name) => {
@@ -61,7 +66,13 @@ pub(crate) async fn serve(
             Ok(server) => {
                 shared.record(&to, Ok(&rule)).await?;
                 let still_allowed = |verdict: Verdict| matches!(verdict, Verdict::Tunnel { .. });
-                return while_allowed(&shared, &to, still_allowed, tunnel::run(client, server, seen)).await;
+                return while_allowed(
+                    &shared,
+                    &to,
+                    still_allowed,
+                    tunnel::run(client, server, seen),
+                )
+                .await;
             }
             Err(DialError::Denied(denial)) => refuse(denial).await?,
             Err(DialError::Failed(error)) => {
@@ -77,12 +88,16 @@ pub(crate) async fn serve(
         Opening::Http => forward::serve(shared, client, to, Scope::Plain, handling).await,
         Opening::Tls { server_name } => {
             // A refusal is readable only under the name that the client expects.
-            let host = server_name.and_then(|name| name.parse::<Host>().ok()).unwrap_or(to.host.clone());
-            // Over HTTP/2, libcurl 7.88 (Debian 12's) sends part of an upload twice if its socket fills at the end of a
-            // frame. A push then fails with PROTOCOL_ERROR, or arrives corrupt if it declared no length.
+            let host =
+                server_name.and_then(|name| name.parse::<Host>().ok()).unwrap_or(to.host.clone());
+            // Over HTTP/2, libcurl 7.88 (Debian 12's) sends part of an upload twice if its socket
+            // fills at the end of a frame. A push then fails with PROTOCOL_ERROR, or
+            // arrives corrupt if it declared no length.
             let is_git_host = shared.rules().is_ok_and(|rules| rules.is_git_host(&to));
             let preferred = if is_git_host { Preferred::Http1 } else { Preferred::Http2 };
-            let acceptor = TlsAcceptor::from(shared.authority.server_for(&host, preferred).map_err(io::Error::other)?);
+            let acceptor = TlsAcceptor::from(
+                shared.authority.server_for(&host, preferred).map_err(io::Error::other)?,
+            );
             let client = timeout(OPENING_TIMEOUT, acceptor.accept(client)).await??;
             forward::serve(shared, client, to, Scope::Tls, handling).await
         }
@@ -94,10 +109,14 @@ pub(crate) fn verdict(rules: Option<&Rules>, to: &Destination) -> Verdict {
 }
 
 fn not_web(to: &Destination) -> Denial {
-    Denial::request("not HTTP", format!("only HTTP and TLS may pass to {} on port {}", to.host, to.port))
+    Denial::request(
+        "not HTTP",
+        format!("only HTTP and TLS may pass to {} on port {}", to.host, to.port),
+    )
 }
 
-/// Runs `transfer` until it ends, or until a change of policy gives a verdict that `allows` rejects.
+/// Runs `transfer` until it ends, or until a change of policy gives a verdict that `allows`
+/// rejects.
 pub(crate) async fn while_allowed(
     shared: &Shared,
     to: &Destination,

@@ -12,7 +12,8 @@ use crate::path;
 use crate::rule_set::RuleSet;
 use crate::rules::{Destination, Pass, Phase, Rules, Signing};
 
-const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const QUERY_ESCAPES: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(crate) struct Credentials {
     all: Vec<CredentialWithSecret>,
@@ -23,9 +24,13 @@ pub(crate) struct Credentials {
 impl Credentials {
     pub(crate) fn new(mut all: Vec<CredentialWithSecret>, phase: Phase) -> Self {
         // Among credentials for one host, the longest path prefix is the most specific.
-        all.sort_by_key(|entry| std::cmp::Reverse(entry.credential.path_prefix.as_ref().map_or(0, String::len)));
-        let hosts =
-            all.iter().enumerate().flat_map(|(at, entry)| entry.credential.hosts.iter().map(move |h| (h.clone(), at)));
+        all.sort_by_key(|entry| {
+            std::cmp::Reverse(entry.credential.path_prefix.as_ref().map_or(0, String::len))
+        });
+        let hosts = all
+            .iter()
+            .enumerate()
+            .flat_map(|(at, entry)| entry.credential.hosts.iter().map(move |h| (h.clone(), at)));
         Self { by_host: hosts.collect(), all, phase }
     }
 
@@ -38,30 +43,50 @@ impl Credentials {
     }
 
     /// The host of a credential is always reachable. The credential goes only where it applies.
-    pub(crate) fn judge(&self, to: &Destination, tls: bool, request: &Parts) -> Result<Pass, Denial> {
+    pub(crate) fn judge(
+        &self,
+        to: &Destination,
+        tls: bool,
+        request: &Parts,
+    ) -> Result<Pass, Denial> {
         let path = request.uri.path();
         let applies = |CredentialWithSecret { credential, .. }: &&CredentialWithSecret| {
             let in_phase = self.phase == Phase::Agent || (credential.setup && is_read(request));
-            let in_prefix = |prefix: &String| path::below(path, prefix).is_some() && !path::is_ambiguous(path);
+            let in_prefix =
+                |prefix: &String| path::below(path, prefix).is_some() && !path::is_ambiguous(path);
             // TRACE would send the header straight back.
-            let echoes = ["TRACE", "TRACK"].iter().any(|echo| request.method.as_str().eq_ignore_ascii_case(echo));
+            let echoes = ["TRACE", "TRACK"]
+                .iter()
+                .any(|echo| request.method.as_str().eq_ignore_ascii_case(echo));
             tls && !echoes && in_phase && credential.path_prefix.as_ref().is_none_or(in_prefix)
         };
-        let chosen = self.by_host.matches(&to.host, to.port).map(|(_, at)| &self.all[*at]).find(applies);
+        let chosen =
+            self.by_host.matches(&to.host, to.port).map(|(_, at)| &self.all[*at]).find(applies);
         let Some(CredentialWithSecret { credential, secret }) = chosen else {
             return Ok(Pass { upgradable: true, ..Pass::by("credential host") });
         };
-        let unusable =
-            |error: Invalid| Denial::request("missing secret", format!("the credential {}: {error}", credential.name));
+        let unusable = |error: Invalid| {
+            Denial::request(
+                "missing secret",
+                format!("the credential {}: {error}", credential.name),
+            )
+        };
         secret.validate().map_err(unusable)?;
-        let mut pass =
-            Pass { upgradable: self.phase == Phase::Agent, ..Pass::by(format!("credential {}", credential.name)) };
-        // Most clients ask for compression by default, and a secret cannot be masked in a compressed response.
+        let mut pass = Pass {
+            upgradable: self.phase == Phase::Agent,
+            ..Pass::by(format!("credential {}", credential.name))
+        };
+        // Most clients ask for compression by default, and a secret cannot be masked in a
+        // compressed response.
         pass.remove.push(http::header::ACCEPT_ENCODING);
         let encoded = |text: &str| utf8_percent_encode(text, QUERY_ESCAPES).to_string();
         pass.signing = Some(match &credential.kind {
             CredentialKind::Header { header, prefix } => {
-                return pass.with_secret(header_name(header).map_err(unusable)?, prefix, secret.clone());
+                return pass.with_secret(
+                    header_name(header).map_err(unusable)?,
+                    prefix,
+                    secret.clone(),
+                );
             }
             CredentialKind::Basic { username } => return pass.with_login(username, secret),
             CredentialKind::Query { parameter } => {
@@ -97,7 +122,9 @@ pub(crate) fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
         fits.then_some(()).ok_or_else(|| Invalid::new(format!("{text:?} cannot be {what}")))
     };
     match kind {
-        CredentialKind::Header { header, prefix } => header_name(header).and(printable("a prefix", prefix, 0, b"")),
+        CredentialKind::Header { header, prefix } => {
+            header_name(header).and(printable("a prefix", prefix, 0, b""))
+        }
         CredentialKind::Basic { username } => printable("a user name", username, 0, b":"),
         CredentialKind::Query { parameter } => printable("a query parameter", parameter, 1, b""),
         CredentialKind::OAuth2(client) => match client.token_url.parse::<http::Uri>() {
@@ -106,11 +133,13 @@ pub(crate) fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
             }
             _ => Err(Invalid::new("the token URL must start with https://, and hold no user")),
         },
-        CredentialKind::SigV4(key) => {
-            [("an access key id", &key.access_key_id), ("a region", &key.region), ("a service", &key.service)]
-                .into_iter()
-                .try_for_each(|(what, text)| printable(what, text, 1, b" /,"))
-        }
+        CredentialKind::SigV4(key) => [
+            ("an access key id", &key.access_key_id),
+            ("a region", &key.region),
+            ("a service", &key.service),
+        ]
+        .into_iter()
+        .try_for_each(|(what, text)| printable(what, text, 1, b" /,")),
     }
 }
 
@@ -120,19 +149,26 @@ pub(crate) fn header_name(text: &str) -> Result<HeaderName, Invalid> {
             || crate::exchange::HOP_BY_HOP.contains(&name.as_str())
     };
     let name = text.parse().ok().filter(|name| !frames_request(name));
-    name.ok_or_else(|| Invalid::new(format!("{text:?} cannot carry a credential: name a header such as X-Api-Key")))
+    name.ok_or_else(|| {
+        Invalid::new(format!("{text:?} cannot carry a credential: name a header such as X-Api-Key"))
+    })
 }
 
-/// Checks a credential before it is stored, so that one which `policy` would never send is refused at once.
+/// Checks a credential before it is stored, so that one which `policy` would never send is refused
+/// at once.
 pub fn check_credential(entry: &CredentialWithSecret, policy: Policy) -> Result<(), Invalid> {
     let CredentialWithSecret { credential, secret } = entry;
     limits::check_name("a credential", &credential.name)?;
     secret.validate()?;
     check_kind(&credential.kind)?;
-    if let Some(prefix) =
-        credential.path_prefix.as_ref().filter(|p| path::is_ambiguous(p) || p.contains(['?', '#', ' ']))
+    if let Some(prefix) = credential
+        .path_prefix
+        .as_ref()
+        .filter(|p| path::is_ambiguous(p) || p.contains(['?', '#', ' ']))
     {
-        return Err(Invalid::new(format!("the path prefix {prefix:?} must be a plain path, such as /v1/billing")));
+        return Err(Invalid::new(format!(
+            "the path prefix {prefix:?} must be a plain path, such as /v1/billing"
+        )));
     }
     if !(1..=100).contains(&credential.hosts.len()) {
         return Err(Invalid::new("a credential needs from 1 to 100 hosts"));
@@ -140,8 +176,10 @@ pub fn check_credential(entry: &CredentialWithSecret, policy: Policy) -> Result<
     let rules = Rules::new(policy, Phase::Agent);
     for rule in &credential.hosts {
         if let HostPattern::Exact(host) = rule.pattern()
-            && let Some(why) =
-                rules.never_gets_credentials(&Destination { host: host.clone(), port: rule.port().unwrap_or(443) })
+            && let Some(why) = rules.never_gets_credentials(&Destination {
+                host: host.clone(),
+                port: rule.port().unwrap_or(443),
+            })
         {
             return Err(Invalid::new(format!("{rule} never gets a credential: it is {why}")));
         }
@@ -162,7 +200,10 @@ mod tests {
             {"name": "api", "hosts": ["api.test"], "kind": "header", "header": "x-key", "secret": "api", "setup": true},
             {"name": "billing", "hosts": ["api.test"], "kind": "header", "header": "x-key", "secret": "billing", "path_prefix": "/billing"},
         ]);
-        rules(json!({"trusted": true, "registries": ["mirror.test"], "credentials": credentials}), phase)
+        rules(
+            json!({"trusted": true, "registries": ["mirror.test"], "credentials": credentials}),
+            phase,
+        )
     }
 
     #[test]
@@ -198,14 +239,16 @@ mod tests {
         let rules = policy(Phase::Setup);
         assert_eq!(added(judge(&rules, "GET https://api.test/billing", &[])).unwrap(), "api");
         assert_eq!(added(judge(&rules, "POST https://api.test/", &[])), None);
-        assert_eq!(added(judge(&rules, "GET https://api.test/", &[("x-http-method-override", "PUT")])), None);
+        assert_eq!(
+            added(judge(&rules, "GET https://api.test/", &[("x-http-method-override", "PUT")])),
+            None
+        );
         assert_eq!(added(judge(&rules, "GET https://other.test/", &[])), None);
     }
 
     #[test]
     fn a_missing_secret_refuses_the_request() {
-        let credentials =
-            json!([{"name": "a", "hosts": ["a.test"], "kind": "header", "header": "x-key", "secret": ""}]);
+        let credentials = json!([{"name": "a", "hosts": ["a.test"], "kind": "header", "header": "x-key", "secret": ""}]);
         let rules = rules(json!({"credentials": credentials}), Phase::Agent);
         assert_eq!(judge(&rules, "GET https://a.test/", &[]).unwrap_err().rule, "missing secret");
     }

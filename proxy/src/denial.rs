@@ -21,7 +21,10 @@ impl Denial {
     }
 
     pub(crate) fn no_policy() -> Self {
-        Self::destination("no policy", "the network is closed until the runner reaches the berth server".into())
+        Self::destination(
+            "no policy",
+            "the network is closed until the runner reaches the berth server".into(),
+        )
     }
 
     /// The destination is allowed, and this request to it is not.

@@ -1,4 +1,5 @@
-//! The sandbox's name server. It gives each name a made-up address and asks nobody, so no query leaves.
+//! The sandbox's name server. It gives each name a made-up address and asks nobody, so no query
+//! leaves.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -44,22 +45,33 @@ impl Names {
     pub(crate) fn host_at(&self, address: IpAddr) -> Host {
         let IpAddr::V4(v4) = address else { return address.into() };
         let table = self.0.lock().expect("no panic holds this lock");
-        table.hosts.get(v4.to_bits().wrapping_sub(FIRST) as usize).cloned().unwrap_or_else(|| address.into())
+        table
+            .hosts
+            .get(v4.to_bits().wrapping_sub(FIRST) as usize)
+            .cloned()
+            .unwrap_or_else(|| address.into())
     }
 
     fn answer(&self, packet: &[u8], may_reach: impl Fn(&Host) -> bool) -> Option<Vec<u8>> {
-        let request =
-            Message::from_vec(packet).ok().filter(|request| request.metadata.message_type == MessageType::Query)?;
+        let request = Message::from_vec(packet)
+            .ok()
+            .filter(|request| request.metadata.message_type == MessageType::Query)?;
         let query = request.queries.into_iter().next()?;
         let mut response = Message::response(request.metadata.id, request.metadata.op_code);
         response.metadata.recursion_desired = request.metadata.recursion_desired;
         response.metadata.recursion_available = true;
-        let exists = |host: &Host| host.name().is_some_and(|name| !is_reserved(name) || may_reach(host));
+        let exists =
+            |host: &Host| host.name().is_some_and(|name| !is_reserved(name) || may_reach(host));
         match query.name.to_ascii().parse::<Host>().ok().filter(exists) {
             Some(host) if query.query_type == RecordType::A => {
-                let local = host.name().is_some_and(|name| name.rsplit('.').next() == Some("localhost"));
+                let local =
+                    host.name().is_some_and(|name| name.rsplit('.').next() == Some("localhost"));
                 let address = if local { Ipv4Addr::LOCALHOST } else { self.address_of(host) };
-                response.add_answer(Record::from_rdata(query.name.clone(), 300, RData::A(address.into())));
+                response.add_answer(Record::from_rdata(
+                    query.name.clone(),
+                    300,
+                    RData::A(address.into()),
+                ));
             }
             Some(_) => {}
             None => response.metadata.response_code = ResponseCode::NXDomain,
@@ -81,7 +93,8 @@ impl Names {
     }
 }
 
-/// Whether RFC 2606 keeps this name out of use. Projects' tests look such names up, and expect that to fail.
+/// Whether RFC 2606 keeps this name out of use. Projects' tests look such names up, and expect that
+/// to fail.
 fn is_reserved(name: &str) -> bool {
     let below = |domain| name.strip_suffix(domain).is_some_and(|start| start != "www");
     name.ends_with(".invalid")
@@ -99,7 +112,9 @@ mod tests {
     fn ask(names: &Names, name: &str, kind: RecordType) -> Vec<IpAddr> {
         let mut request = Message::query();
         request.add_query(Query::query(Name::from_ascii(name).unwrap(), kind));
-        let response = Message::from_vec(&names.answer(&request.to_vec().unwrap(), |_| false).unwrap()).unwrap();
+        let response =
+            Message::from_vec(&names.answer(&request.to_vec().unwrap(), |_| false).unwrap())
+                .unwrap();
         assert_eq!(response.metadata.response_code, ResponseCode::NoError);
         response.answers.iter().filter_map(|record| record.data.ip_addr()).collect()
     }
@@ -119,21 +134,27 @@ mod tests {
         let exists = |name: &str, is_named: bool| {
             let mut request = Message::query();
             request.add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A));
-            let response = Names::default().answer(&request.to_vec().unwrap(), |_| is_named).unwrap();
+            let response =
+                Names::default().answer(&request.to_vec().unwrap(), |_| is_named).unwrap();
             Message::from_vec(&response).unwrap().metadata.response_code != ResponseCode::NXDomain
         };
+        assert!(["fake.example.com.", "a.invalid.", "a.example."].iter().all(|name| !exists(
+            name, false
+        ) && exists(
+            name, true
+        )));
         assert!(
-            ["fake.example.com.", "a.invalid.", "a.example."]
-                .iter()
-                .all(|name| !exists(name, false) && exists(name, true))
+            ["example.com.", "www.example.org.", "a.test."].iter().all(|name| exists(name, false))
         );
-        assert!(["example.com.", "www.example.org.", "a.test."].iter().all(|name| exists(name, false)));
     }
 
     #[test]
     fn a_flood_of_names_takes_bounded_memory() {
         let names = Names::default();
-        let last = (0..CAPACITY + 10).map(|n| names.address_of(format!("h{n}.test").parse().unwrap())).last().unwrap();
+        let last = (0..CAPACITY + 10)
+            .map(|n| names.address_of(format!("h{n}.test").parse().unwrap()))
+            .last()
+            .unwrap();
         assert_eq!(names.host_at(last.into()).to_string(), format!("h{}.test", CAPACITY + 9));
         assert_eq!(names.0.lock().unwrap().slots.len(), CAPACITY);
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use berth_protocol::error_chain;
 use futures_util::future::OptionFuture;
 use http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE, UPGRADE, USER_AGENT,
+    AUTHORIZATION, CONNECTION, CONTENT_ENCODING, CONTENT_TYPE, COOKIE, PROXY_AUTHORIZATION, TE,
+    UPGRADE, USER_AGENT,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Uri, Version};
@@ -27,8 +28,14 @@ use crate::rules::{BodyRule, Destination, Pass, Signing, Verdict};
 use crate::sigv4;
 use crate::upstream::DialError;
 
-pub(crate) const HOP_BY_HOP: [&str; 6] =
-    ["connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate", "upgrade"];
+pub(crate) const HOP_BY_HOP: [&str; 6] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "proxy-authorization",
+    "proxy-authenticate",
+    "upgrade",
+];
 
 /// A denial has been recorded, and leaves in `body` what the client has yet to send.
 pub(crate) async fn run(
@@ -40,7 +47,9 @@ pub(crate) async fn run(
 ) -> Result<Response<Body>, Denial> {
     let is_policy_check = head.uri.path().ends_with(policy_check::ROUTE);
     let outcome = match prepare(shared, to, tls, &mut head, body).await {
-        Ok(pass) => relay(shared, to, tls, pass, Request::from_parts(head, std::mem::take(body))).await,
+        Ok(pass) => {
+            relay(shared, to, tls, pass, Request::from_parts(head, std::mem::take(body))).await
+        }
         Err(denial) => Err(recorded(shared, to, denial).await),
     };
     if is_policy_check {
@@ -56,11 +65,13 @@ pub(crate) async fn call(
     json: Option<&serde_json::Value>,
 ) -> Result<(u16, Vec<u8>), String> {
     let request = Request::builder().method(method).uri(url);
-    let request = request.header(USER_AGENT, "berth").header(CONTENT_TYPE, "application/json").body(());
+    let request =
+        request.header(USER_AGENT, "berth").header(CONTENT_TYPE, "application/json").body(());
     let (head, ()) = request.map_err(|error| error.to_string())?.into_parts();
     let (to, tls) = destination(&head.uri)?;
     let mut body = body::full(json.map(ToString::to_string).unwrap_or_default().into());
-    let mut response = run(shared, &to, tls, head, &mut body).await.map_err(|denial| denial.message)?;
+    let mut response =
+        run(shared, &to, tls, head, &mut body).await.map_err(|denial| denial.message)?;
     let mut start = Vec::new();
     while start.len() < 1 << 20
         && let Some(frame) = response.frame().await
@@ -86,7 +97,10 @@ async fn relay(
 ) -> Result<Response<Body>, Denial> {
     let client_upgrade = hyper::upgrade::on(&mut request);
     let admission =
-        match OptionFuture::from(pass.account.clone().map(|account| account.admit(shared))).await.transpose() {
+        match OptionFuture::from(pass.account.clone().map(|account| account.admit(shared)))
+            .await
+            .transpose()
+        {
             Ok(admission) => admission,
             Err(denial) => return Err(recorded(shared, to, denial).await),
         };
@@ -106,14 +120,21 @@ async fn relay(
             };
         }
     };
-    if response.status() == StatusCode::UNAUTHORIZED && matches!(pass.signing, Some(Signing::OAuth(..))) {
+    if response.status() == StatusCode::UNAUTHORIZED
+        && matches!(pass.signing, Some(Signing::OAuth(..)))
+    {
         shared.tokens.forget(&pass.mask).await;
     }
     let switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if switched && !pass.upgradable {
         return Ok(failure(to, "it switched protocols unasked"));
     } else if switched {
-        shared.spawn(join_upgraded(shared.clone(), to.clone(), client_upgrade, hyper::upgrade::on(&mut response)));
+        shared.spawn(join_upgraded(
+            shared.clone(),
+            to.clone(),
+            client_upgrade,
+            hyper::upgrade::on(&mut response),
+        ));
     }
     strip_hop_by_hop(response.headers_mut(), switched);
     if let Some(reply) = &pass.reply
@@ -140,7 +161,8 @@ async fn prepare(
     let judged = shared.rules()?.judge_request(to, tls, head);
     let mut pass = judged.or_else(|denial| shared.lfs.judge(to, tls, head, denial))?;
     let on_push = |push: &_| shared.pushes.record(to, head.uri.path(), push);
-    body::admit(&shared.allowance, &pass.body, &head.headers, body, &shared.pushes, on_push).await?;
+    body::admit(&shared.allowance, &pass.body, &head.headers, body, &shared.pushes, on_push)
+        .await?;
     if let BodyRule::GitJson(field) = &pass.body {
         pass.add.push((CONTENT_TYPE, field.content_type()));
     }
@@ -159,8 +181,9 @@ async fn prepare(
         pass = pass.with_secret(AUTHORIZATION, "Bearer", token)?;
     }
     pass.add.extend(shared.upstream.proxy_login(to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
-    amend(head, to, tls, &pass)
-        .map_err(|error| Denial::request("malformed", format!("the request cannot be passed on: {error}")))?;
+    amend(head, to, tls, &pass).map_err(|error| {
+        Denial::request("malformed", format!("the request cannot be passed on: {error}"))
+    })?;
     if let Some(Signing::Aws(key, secret)) = &pass.signing {
         sigv4::sign(&shared.allowance, head, body, key, secret).await?;
     }
@@ -169,7 +192,11 @@ async fn prepare(
 
 fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(), http::Error> {
     let (scheme, usual_port) = if tls { ("https", 443) } else { ("http", 80) };
-    let authority = if to.port == usual_port { to.host.to_string() } else { format!("{}:{}", to.host, to.port) };
+    let authority = if to.port == usual_port {
+        to.host.to_string()
+    } else {
+        format!("{}:{}", to.host, to.port)
+    };
     let mut path = head.uri.path_and_query().map_or("/", |path| path.as_str()).to_owned();
     if let Some(Signing::Query(name, value)) = &pass.signing {
         let others = head
@@ -188,7 +215,9 @@ fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(
     head.uri = Uri::builder().scheme(scheme).authority(authority).path_and_query(path).build()?;
 
     let headers = &mut head.headers;
-    let websocket = headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
+    let websocket = headers
+        .get(UPGRADE)
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let takes_trailers = headers.get(TE).is_some_and(|te| te == "trailers");
     strip_hop_by_hop(headers, websocket && pass.upgradable);
     headers.remove(TE);
@@ -213,8 +242,11 @@ fn amend(head: &mut Parts, to: &Destination, tls: bool, pass: &Pass) -> Result<(
 
 fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
     let upgrade = headers.get(UPGRADE).filter(|_| keep_upgrade).cloned();
-    let listed =
-        headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
+    let listed = headers
+        .get_all(CONNECTION)
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|list| list.split(','));
     let listed: Vec<String> = listed.map(|name| name.trim().to_owned()).collect();
     for name in listed.iter().map(String::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
@@ -228,9 +260,13 @@ fn strip_hop_by_hop(headers: &mut HeaderMap, keep_upgrade: bool) {
 async fn join_upgraded(shared: Arc<Shared>, to: Destination, client: OnUpgrade, server: OnUpgrade) {
     let transfer = async {
         let (client, server) = tokio::try_join!(client, server).map_err(io::Error::other)?;
-        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await.map(drop)
+        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server))
+            .await
+            .map(drop)
     };
-    if let Err(error) = while_allowed(&shared, &to, |verdict| !matches!(verdict, Verdict::Deny(_)), transfer).await {
+    if let Err(error) =
+        while_allowed(&shared, &to, |verdict| !matches!(verdict, Verdict::Deny(_)), transfer).await
+    {
         tracing::debug!(%error, "a WebSocket ended");
     }
 }

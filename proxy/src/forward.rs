@@ -28,8 +28,9 @@ use crate::rules::{Destination, Verdict};
 /// How long a connection may wait for the head of its next request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How much of an HTTP/2 upload a client may have under way. It fits in a new Linux socket's send buffer (85 KiB), so
-/// that does not fill. When it does, libcurl 7.88 can send the same bytes twice.
+/// How much of an HTTP/2 upload a client may have under way. It fits in a new Linux socket's send
+/// buffer (85 KiB), so that does not fill. When it does, libcurl 7.88 can send the same bytes
+/// twice.
 const UPLOAD_WINDOW: u32 = (64 << 10) - 1;
 
 /// What a request gets.
@@ -72,18 +73,23 @@ pub(crate) async fn serve(
         seen.fetch_or(framing.feed(bytes), Ordering::Relaxed);
     });
     let service = hyper::service::service_fn(|request: Request<Incoming>| {
-        // An HTTP/2 client keeps a refused connection, and its next try must meet the policy of that moment.
-        let handling = if fresh.swap(false, Ordering::Relaxed) { handling.clone() } else { Handling::Judge };
-        let is_ambiguous =
-            request.headers().contains_key(TRANSFER_ENCODING) && saw_both_framings.swap(false, Ordering::Relaxed);
+        // An HTTP/2 client keeps a refused connection, and its next try must meet the policy of
+        // that moment.
+        let handling =
+            if fresh.swap(false, Ordering::Relaxed) { handling.clone() } else { Handling::Judge };
+        let is_ambiguous = request.headers().contains_key(TRANSFER_ENCODING)
+            && saw_both_framings.swap(false, Ordering::Relaxed);
         let (shared, to) = (shared.clone(), to.clone());
         async move {
             let slot = shared.allowance.request().await;
             let (head, mut body) = request.map(body::boxed).into_parts();
             let is_head = head.method == http::Method::HEAD;
-            // GitHub's clients show the reason for a refusal only if it comes as GitHub's own would.
-            let as_json =
-                head.headers.get(ACCEPT).is_some_and(|accept| accept.as_bytes().starts_with(b"application/vnd.github"));
+            // GitHub's clients show the reason for a refusal only if it comes as GitHub's own
+            // would.
+            let as_json = head
+                .headers
+                .get(ACCEPT)
+                .is_some_and(|accept| accept.as_bytes().starts_with(b"application/vnd.github"));
             let outcome = match handling {
                 Handling::Refuse(denial) => Err(denial),
                 Handling::Fail(cause) => Ok(failure(&to, &cause)),
@@ -101,9 +107,14 @@ pub(crate) async fn serve(
             Ok::<_, Infallible>(response.map(|body| body.map_err(move |error| (&slot, error).1)))
         }
     });
-    let serving =
-        async { server.serve_connection_with_upgrades(TokioIo::new(client), service).await.map_err(io::Error::other) };
-    // A refused connection stays open to say so. It is closed only once it has been allowed and is no longer.
+    let serving = async {
+        server
+            .serve_connection_with_upgrades(TokioIo::new(client), service)
+            .await
+            .map_err(io::Error::other)
+    };
+    // A refused connection stays open to say so. It is closed only once it has been allowed and is
+    // no longer.
     let allowed = AtomicBool::new(false);
     let keeps = |verdict| {
         let allows = !matches!(verdict, Verdict::Deny(_));

@@ -1,6 +1,7 @@
 //! Noticing a request that gives both a length and a transfer coding.
 //!
-//! hyper drops the length before the proxy sees the request, so the bytes are watched on their way to it.
+//! hyper drops the length before the proxy sees the request, so the bytes are watched on their way
+//! to it.
 
 const LENGTH: &[u8] = b"content-length:";
 const CODING: &[u8] = b"transfer-encoding:";
@@ -16,7 +17,8 @@ pub(crate) struct Framing {
     length: Option<u64>,
     has_coding: bool,
     is_in_chunks: bool,
-    /// Bytes of a body that are still to come. They may look like a head, as a pushed file of HTTP samples does.
+    /// Bytes of a body that are still to come. They may look like a head, as a pushed file of HTTP
+    /// samples does.
     skip: u64,
 }
 
@@ -41,14 +43,16 @@ impl Framing {
         if self.is_in_chunks {
             // The last chunk is empty. Its trailers then read as a head with no body.
             let size = number(self.line.split(|byte| *byte == b';').next().unwrap_or_default(), 16);
-            (self.is_in_chunks, self.skip) = if size == 0 { (false, 0) } else { (true, size.saturating_add(2)) };
+            (self.is_in_chunks, self.skip) =
+                if size == 0 { (false, 0) } else { (true, size.saturating_add(2)) };
         } else if let Some(length) = self.line.strip_prefix(LENGTH) {
             self.length = Some(number(length, 10));
         } else if self.line.starts_with(CODING) {
             self.has_coding = true;
         } else if matches!(self.line[..], [] | [b'\r']) {
             let (length, has_coding) = (self.length.take(), std::mem::take(&mut self.has_coding));
-            (self.is_in_chunks, self.skip) = (has_coding, length.filter(|_| !has_coding).unwrap_or_default());
+            (self.is_in_chunks, self.skip) =
+                (has_coding, length.filter(|_| !has_coding).unwrap_or_default());
             return length.is_some() && has_coding;
         }
         false
@@ -57,7 +61,10 @@ impl Framing {
 
 /// Zero if it does not parse, so that nothing goes unwatched.
 fn number(text: &[u8], radix: u32) -> u64 {
-    str::from_utf8(text).ok().and_then(|text| u64::from_str_radix(text.trim(), radix).ok()).unwrap_or_default()
+    str::from_utf8(text)
+        .ok()
+        .and_then(|text| u64::from_str_radix(text.trim(), radix).ok())
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -70,11 +77,16 @@ mod tests {
         let chunk = format!("{:X};name=value\r\n{both}\r\n", both.len());
         for request in [
             format!("PUT / HTTP/1.1\r\nContent-Length: {}\r\n\r\n{both}", both.len()),
-            format!("PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{chunk}{chunk}0\r\nDigest: 1\r\n\r\n"),
+            format!(
+                "PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{chunk}{chunk}0\r\nDigest: 1\r\n\r\n"
+            ),
         ] {
             for size in 1..request.len() {
                 let mut framing = Framing::default();
-                assert!(!request.as_bytes().chunks(size).any(|chunk| framing.feed(chunk)), "{request}");
+                assert!(
+                    !request.as_bytes().chunks(size).any(|chunk| framing.feed(chunk)),
+                    "{request}"
+                );
                 assert!(framing.feed(both.as_bytes()), "{request}");
             }
         }
@@ -89,11 +101,18 @@ mod tests {
                 "POST / HTTP/1.1\r\nContent-Length: 0\r\n\r\nPOST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n",
                 false,
             ),
-            ("PUT / HTTP/1.1\r\nX-Amz-Decoded-Content-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n", false),
+            (
+                "PUT / HTTP/1.1\r\nX-Amz-Decoded-Content-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n",
+                false,
+            ),
         ] {
             for size in 1..text.len() {
                 let mut framing = Framing::default();
-                assert_eq!(text.as_bytes().chunks(size).any(|chunk| framing.feed(chunk)), expected, "{text}");
+                assert_eq!(
+                    text.as_bytes().chunks(size).any(|chunk| framing.feed(chunk)),
+                    expected,
+                    "{text}"
+                );
             }
         }
     }

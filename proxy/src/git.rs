@@ -45,9 +45,13 @@ const FORGES: [&str; 10] = [
     "api.bitbucket.org",
 ];
 
-/// Where github.com serves a repository's files and archives, and what their paths have before its name.
-const DOWNLOAD_HOSTS: [(&str, &str); 3] =
-    [("raw.githubusercontent.com", "/"), ("codeload.github.com", "/"), ("media.githubusercontent.com", "/media/")];
+/// Where github.com serves a repository's files and archives, and what their paths have before its
+/// name.
+const DOWNLOAD_HOSTS: [(&str, &str); 3] = [
+    ("raw.githubusercontent.com", "/"),
+    ("codeload.github.com", "/"),
+    ("media.githubusercontent.com", "/media/"),
+];
 
 /// Where GitLab keeps a repository's large files.
 const GITLAB_LFS: &str = "/gitlab-lfs/objects/";
@@ -84,13 +88,29 @@ impl GitRules {
         let writable = (phase == Phase::Agent && !policy.read_only).then(|| Branches::of(policy));
         let attach = |repository: &Repository| {
             let (host, port) = (repository.host(), repository.port());
-            let own =
-                policy.repository_logins.iter().find(|own| own.repository == *repository).map(|own| own.login.clone());
-            let hosts =
-                || policy.git_hosts.iter().find(|known| known.host == *host && known.port == port)?.login.clone();
-            Attached { repository: repository.clone(), api: Api::of(host, port), login: own.or_else(hosts) }
+            let own = policy
+                .repository_logins
+                .iter()
+                .find(|own| own.repository == *repository)
+                .map(|own| own.login.clone());
+            let hosts = || {
+                policy
+                    .git_hosts
+                    .iter()
+                    .find(|known| known.host == *host && known.port == port)?
+                    .login
+                    .clone()
+            };
+            Attached {
+                repository: repository.clone(),
+                api: Api::of(host, port),
+                login: own.or_else(hosts),
+            }
         };
-        let hosts = policy.git_hosts.iter().map(|known| Destination { host: known.host.clone(), port: known.port });
+        let hosts = policy
+            .git_hosts
+            .iter()
+            .map(|known| Destination { host: known.host.clone(), port: known.port });
         let repositories = policy.repositories.iter().map(attach).collect();
         Self { repositories, hosts: hosts.collect(), writable, signature: policy.signature.clone() }
     }
@@ -106,35 +126,53 @@ impl GitRules {
     }
 
     pub(crate) fn has_host(&self, host: &berth_protocol::Host) -> bool {
-        self.repositories.iter().any(|attached| attached.repository.host() == host || attached.api.host == *host)
+        self.repositories
+            .iter()
+            .any(|attached| attached.repository.host() == host || attached.api.host == *host)
     }
 
     pub(crate) fn has_repository_at(&self, to: &Destination) -> bool {
-        self.repositories.iter().any(|one| one.serves_git(to) || one.serves_api(to) || one.download_root(to).is_some())
+        self.repositories
+            .iter()
+            .any(|one| one.serves_git(to) || one.serves_api(to) || one.download_root(to).is_some())
     }
 
-    /// `None` unless the request reads a file or an archive of an attached repository from one of GitHub's download hosts.
-    pub(crate) fn judge_download(&self, to: &Destination, tls: bool, request: &Parts) -> Option<Result<Pass, Denial>> {
+    /// `None` unless the request reads a file or an archive of an attached repository from one of
+    /// GitHub's download hosts.
+    pub(crate) fn judge_download(
+        &self,
+        to: &Destination,
+        tls: bool,
+        request: &Parts,
+    ) -> Option<Result<Pass, Denial>> {
         let path = request.uri.path();
         let attached = self.repositories.iter().find(|attached| attached.has_download(to, path))?;
         if !tls || !is_read(request) || path::is_ambiguous(path) {
             return None;
         }
         let remove = self.placeholder_header(to, request).into_iter().collect();
-        let pass = Pass { remove, ..Pass::by(format!("repository {}", attached.repository.name())) };
+        let pass =
+            Pass { remove, ..Pass::by(format!("repository {}", attached.repository.name())) };
         Some(match attached.login.clone().filter(|_| !has_own_token(request)) {
             Some(login) => pass.with_secret(AUTHORIZATION, "token", login.token),
             None => Ok(pass),
         })
     }
 
-    /// The header to remove on a download host, which answers 404 to a bad token even for a public file.
-    pub(crate) fn placeholder_header(&self, to: &Destination, request: &Parts) -> Option<HeaderName> {
-        let is_download_host = self.repositories.iter().any(|attached| attached.download_root(to).is_some());
+    /// The header to remove on a download host, which answers 404 to a bad token even for a public
+    /// file.
+    pub(crate) fn placeholder_header(
+        &self,
+        to: &Destination,
+        request: &Parts,
+    ) -> Option<HeaderName> {
+        let is_download_host =
+            self.repositories.iter().any(|attached| attached.download_root(to).is_some());
         (is_download_host && !has_own_token(request)).then_some(AUTHORIZATION)
     }
 
-    /// `level` is what the network level says of the host. It decides for everything but attached repositories.
+    /// `level` is what the network level says of the host. It decides for everything but attached
+    /// repositories.
     pub(crate) fn judge(
         &self,
         to: &Destination,
@@ -144,7 +182,10 @@ impl GitRules {
     ) -> Result<Pass, Denial> {
         let path = request.uri.path();
         if path::is_ambiguous(path) {
-            return Err(Denial::request("git path", "a path with dot segments or empty ones is refused on a git host"));
+            return Err(Denial::request(
+                "git path",
+                "a path with dot segments or empty ones is refused on a git host",
+            ));
         }
         // A server would refuse the placeholder, even for what anyone may read.
         let has_own_token = has_own_token(request);
@@ -155,11 +196,19 @@ impl GitRules {
         };
         let login = |attached: &Attached| attached.login.clone().filter(|_| tls && !has_own_token);
 
-        let at_endpoint = self.repositories.iter().filter(|one| one.serves_api(to) && path == one.api.graphql_path);
-        let repositories: Vec<_> =
-            at_endpoint.map(|one| (one.repository.name().to_owned(), login(one).map(|login| login.token))).collect();
+        let at_endpoint = self
+            .repositories
+            .iter()
+            .filter(|one| one.serves_api(to) && path == one.api.graphql_path);
+        let repositories: Vec<_> = at_endpoint
+            .map(|one| (one.repository.name().to_owned(), login(one).map(|login| login.token)))
+            .collect();
         if !repositories.is_empty() {
-            if !tls || request.method != "POST" || request.uri.query().is_some() || overrides_method(request) {
+            if !tls
+                || request.method != "POST"
+                || request.uri.query().is_some()
+                || overrides_method(request)
+            {
                 return Err(graphql::refusal("it must be a plain POST over HTTPS"));
             }
             let scope = graphql::Scope { repositories, may_write: self.writable.is_some() };
@@ -170,7 +219,10 @@ impl GitRules {
             });
         }
 
-        let attached = self.repositories.iter().find_map(|attached| Some((attached, attached.target(to, path)?)));
+        let attached = self
+            .repositories
+            .iter()
+            .find_map(|attached| Some((attached, attached.target(to, path)?)));
         let body = match (attached, &self.writable) {
             (Some((_, target)), Some(branches)) if !overrides_method(request) => {
                 judge_write(target, request, branches).transpose()
@@ -185,7 +237,8 @@ impl GitRules {
             Target::Api(_) => Some(Reply::Api(repository())),
             // With no token to lose, a fetch can follow a redirect by itself.
             Target::Git("/info/refs")
-                if login(attached).is_some() || request.uri.query() == Some("service=git-receive-pack") =>
+                if login(attached).is_some()
+                    || request.uri.query() == Some("service=git-receive-pack") =>
             {
                 Some(Reply::Refs(repository()))
             }
@@ -194,15 +247,18 @@ impl GitRules {
             Target::Git(route) if is_lfs(route) => Some(Reply::LfsObject(to.host.clone())),
             _ => None,
         };
-        // The proxy can read these answers, and mask a login that they repeat, only if they are not compressed.
-        let is_plain = matches!(pass.reply, Some(Reply::Push | Reply::LfsBatch | Reply::LfsObject(_)));
+        // The proxy can read these answers, and mask a login that they repeat, only if they are not
+        // compressed.
+        let is_plain =
+            matches!(pass.reply, Some(Reply::Push | Reply::LfsBatch | Reply::LfsObject(_)));
         pass.remove.extend(is_plain.then_some(ACCEPT_ENCODING));
-        let is_prose =
-            matches!(target, Target::Api(route) if !route.starts_with("/git/") && !route.starts_with("/contents/"));
+        let is_prose = matches!(target, Target::Api(route) if !route.starts_with("/git/") && !route.starts_with("/contents/"));
         pass.signature = self.signature.clone().filter(|_| is_prose && !is_read(request));
         match (login(attached), target) {
             (None, _) => Ok(pass),
-            (Some(login), Target::Api(_) | Target::Version) => pass.with_secret(AUTHORIZATION, "Bearer", login.token),
+            (Some(login), Target::Api(_) | Target::Version) => {
+                pass.with_secret(AUTHORIZATION, "Bearer", login.token)
+            }
             (Some(login), Target::Git(_)) => {
                 pass.with_login(login.username.as_deref().unwrap_or("x-access-token"), &login.token)
             }
@@ -215,12 +271,20 @@ fn is_lfs(route: &str) -> bool {
 }
 
 /// `None` if the request is no write that an attached repository takes.
-fn judge_write(target: Target, request: &Parts, branches: &Branches) -> Result<Option<BodyRule>, Denial> {
+fn judge_write(
+    target: Target,
+    request: &Parts,
+    branches: &Branches,
+) -> Result<Option<BodyRule>, Denial> {
     let has_query = request.uri.query().is_some();
     Ok(match (request.method.as_str(), target) {
         ("GET", Target::Git("/info/refs")) => Some(BodyRule::Any),
-        ("POST", Target::Git("/git-receive-pack")) if !has_query => Some(BodyRule::Push(branches.clone())),
-        ("POST" | "PUT", Target::Git(lfs)) if is_lfs(lfs) && !lfs.ends_with("/unlock") => Some(BodyRule::Any),
+        ("POST", Target::Git("/git-receive-pack")) if !has_query => {
+            Some(BodyRule::Push(branches.clone()))
+        }
+        ("POST" | "PUT", Target::Git(lfs)) if is_lfs(lfs) && !lfs.ends_with("/unlock") => {
+            Some(BodyRule::Any)
+        }
         // A server may take its parameters from the query as well as from the body that is checked.
         (method, Target::Api(path)) if !is_read(request) && !has_query => {
             Some(rest::judge_write(method, path, branches)?)
@@ -233,18 +297,30 @@ fn judge_write(target: Target, request: &Parts, branches: &Branches) -> Result<O
 fn judge_read(to: &Destination, request: &Parts) -> Result<BodyRule, Denial> {
     let path = request.uri.path();
     let mut query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-    if path.ends_with("/git-receive-pack") || query.any(|(key, value)| key == "service" && value != "git-upload-pack") {
-        return Err(Denial::request("git push", "only the agent may push, and only to the session's own repositories"));
+    if path.ends_with("/git-receive-pack")
+        || query.any(|(key, value)| key == "service" && value != "git-upload-pack")
+    {
+        return Err(Denial::request(
+            "git push",
+            "only the agent may push, and only to the session's own repositories",
+        ));
     }
     // An API may take a file's name last, and that name could be anything.
     let is_api = path.starts_with("/api/")
-        || to.host.name().is_some_and(|name| name.starts_with("api.") || name.starts_with("uploads."));
+        || to
+            .host
+            .name()
+            .is_some_and(|name| name.starts_with("api.") || name.starts_with("uploads."));
     let posts = |ending: &str, content_type: &str| {
         let has_type = request
             .headers
             .get(CONTENT_TYPE)
             .is_some_and(|value| value.as_bytes().starts_with(content_type.as_bytes()));
-        request.method == "POST" && path.ends_with(ending) && has_type && !is_api && !overrides_method(request)
+        request.method == "POST"
+            && path.ends_with(ending)
+            && has_type
+            && !is_api
+            && !overrides_method(request)
     };
     if is_read(request) || posts("/git-upload-pack", "application/x-git-upload-pack-request") {
         Ok(BodyRule::Any)
@@ -267,21 +343,28 @@ impl Attached {
             (start == name || (is_github && start.eq_ignore_ascii_case(name))).then_some(rest)
         };
         if let Some(route) = path.strip_prefix(self.api.rest_root).filter(|_| self.serves_api(to)) {
-            if let Some(rest) = route.strip_prefix("/repos/").and_then(|rest| path::below(after(rest, true)?, "")) {
+            if let Some(rest) =
+                route.strip_prefix("/repos/").and_then(|rest| path::below(after(rest, true)?, ""))
+            {
                 return Some(Target::Api(rest));
             } else if route == "/meta" {
                 return Some(Target::Version);
             }
         }
-        let rest = after(path.strip_prefix('/')?, self.api.host != to.host).filter(|_| self.serves_git(to))?;
+        let rest = after(path.strip_prefix('/')?, self.api.host != to.host)
+            .filter(|_| self.serves_git(to))?;
         let service = rest.strip_prefix(".git").unwrap_or(rest);
-        let is_git = matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack") || is_lfs(service);
+        let is_git = matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack")
+            || is_lfs(service);
         is_git.then_some(Target::Git(service))
     }
 
     fn download_root(&self, to: &Destination) -> Option<&'static str> {
-        let is_on_github = self.repository.host().name() == Some("github.com") && self.repository.port() == 443;
-        let (_, root) = DOWNLOAD_HOSTS.into_iter().find(|(host, _)| to.host.name() == Some(host) && to.port == 443)?;
+        let is_on_github =
+            self.repository.host().name() == Some("github.com") && self.repository.port() == 443;
+        let (_, root) = DOWNLOAD_HOSTS
+            .into_iter()
+            .find(|(host, _)| to.host.name() == Some(host) && to.port == 443)?;
         (is_on_github && self.repository.name().matches('/').count() == 1).then_some(root)
     }
 
@@ -295,13 +378,17 @@ impl Attached {
         *self.repository.host() == to.host && self.repository.port() == to.port
     }
 
-    /// GitHub's repositories have an owner and a name. Any other path would be a prefix of some, or lie inside one.
+    /// GitHub's repositories have an owner and a name. Any other path would be a prefix of some, or
+    /// lie inside one.
     fn serves_api(&self, to: &Destination) -> bool {
-        self.api.host == to.host && self.api.port == to.port && self.repository.name().matches('/').count() == 1
+        self.api.host == to.host
+            && self.api.port == to.port
+            && self.repository.name().matches('/').count() == 1
     }
 }
 
-/// The placeholder is no token, and neither is a masked one that an LFS server told the client to send back.
+/// The placeholder is no token, and neither is a masked one that an LFS server told the client to
+/// send back.
 fn has_own_token(request: &Parts) -> bool {
     request.headers.get(AUTHORIZATION).is_some_and(|value| {
         let token = value.as_bytes().rsplit(|b| *b == b' ').next().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! What must hold of each parser, whatever its input. The fuzz targets and a seeded test both check these.
+//! What must hold of each parser, whatever its input. The fuzz targets and a seeded test both check
+//! these.
 
 use std::sync::LazyLock;
 
@@ -20,14 +21,17 @@ pub fn host_rule(bytes: &[u8]) {
     assert_eq!(rule.to_string().parse().as_ref(), Ok(&rule));
     assert_eq!(rule.to_string().to_ascii_uppercase().parse().as_ref(), Ok(&rule));
     let (HostPattern::Exact(host) | HostPattern::Subdomains(host)) = rule.pattern();
-    let opens_host = RuleSet::from_iter([rule.clone()]).find(host, rule.port().unwrap_or(443)).is_some();
+    let opens_host =
+        RuleSet::from_iter([rule.clone()]).find(host, rule.port().unwrap_or(443)).is_some();
     assert_eq!(opens_host, matches!(rule.pattern(), HostPattern::Exact(_)));
 }
 
 /// Later bytes never change a verdict, and what opens as TLS is taken for nothing else.
 pub fn tls_peek(bytes: &[u8]) {
     let whole = classify(bytes).ok().flatten();
-    assert!(!bytes.starts_with(&[0x16, 3]) || !matches!(whole, Some(Opening::Http | Opening::Other)));
+    assert!(
+        !bytes.starts_with(&[0x16, 3]) || !matches!(whole, Some(Opening::Http | Opening::Other))
+    );
     for end in [1, 5, bytes.len() / 2, bytes.len().saturating_sub(1)] {
         let early = classify(&bytes[..end.min(bytes.len())]).ok().flatten();
         assert!(early.is_none() || whole.is_none() || early == whole);
@@ -40,18 +44,21 @@ pub fn git_push(mut bytes: &[u8]) {
     if !matches!(push::parse(bytes), Ok(Some(push)) if push.judge(&branches).is_ok()) {
         return;
     }
-    let length = |bytes: &[u8]| usize::from_str_radix(&String::from_utf8_lossy(&bytes[..4]), 16).expect("it parsed");
+    let length = |bytes: &[u8]| {
+        usize::from_str_radix(&String::from_utf8_lossy(&bytes[..4]), 16).expect("it parsed")
+    };
     while length(bytes) > 0 {
         let line;
         (line, bytes) = bytes.split_at(length(bytes));
-        let command = line[4..].split(|byte| *byte == 0).next().unwrap_or_default().trim_ascii_end();
+        let command =
+            line[4..].split(|byte| *byte == 0).next().unwrap_or_default().trim_ascii_end();
         let words: Vec<_> = command.split(u8::is_ascii_whitespace).collect();
         assert!(matches!(words[..], [b"shallow", _] | [_, _, b"refs/heads/own"]));
     }
 }
 
-/// A request such as `PUT /repos/…` gets the token only if a server that decodes and resolves its path would still
-/// find it in the attached repository. It is then no merge.
+/// A request such as `PUT /repos/…` gets the token only if a server that decodes and resolves its
+/// path would still find it in the attached repository. It is then no merge.
 pub fn api_path(bytes: &[u8]) {
     static RULES: LazyLock<Rules> = LazyLock::new(|| {
         let hosts = json!([{"host": "github.com", "port": 443, "login": {"token": "secret"}}]);
@@ -61,8 +68,10 @@ pub fn api_path(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let Some((method, target)) = text.trim_end().split_once(' ') else { return };
     let Ok(request) = http::Request::builder().method(method).uri(target).body(()) else { return };
-    let (request, to) =
-        (request.into_parts().0, Destination { host: "api.github.com".parse().expect("it is a host"), port: 443 });
+    let (request, to) = (
+        request.into_parts().0,
+        Destination { host: "api.github.com".parse().expect("it is a host"), port: 443 },
+    );
     if !RULES.judge_request(&to, true, &request).is_ok_and(|pass| !pass.add.is_empty()) {
         return;
     }
@@ -80,11 +89,16 @@ pub fn api_path(bytes: &[u8]) {
 /// What is sent in place of a query reads as the same operation.
 pub fn graphql(bytes: &[u8]) {
     let scope = Scope { repositories: vec![("acme/app".into(), None)], may_write: true };
-    let variables = json!({"owner": "acme", "name": "app", "other": "other", "input": {"subjectId": "1"}});
-    let request = json!({"query": String::from_utf8_lossy(bytes), "variables": variables}).to_string();
+    let variables =
+        json!({"owner": "acme", "name": "app", "other": "other", "input": {"subjectId": "1"}});
+    let request =
+        json!({"query": String::from_utf8_lossy(bytes), "variables": variables}).to_string();
     let Ok(first) = scope.judge(request.as_bytes()) else { return };
     let second = scope.judge(&first.body).expect("what was sent passes too");
-    assert_eq!((first.body, first.repository, first.nodes), (second.body, second.repository, second.nodes));
+    assert_eq!(
+        (first.body, first.repository, first.nodes),
+        (second.body, second.repository, second.nodes)
+    );
 }
 
 #[cfg(test)]
@@ -95,16 +109,27 @@ mod tests {
 
     use super::*;
 
-    /// Checks each input in `fuzz/seeds`, where the fuzzer's findings are kept too, and then edits of them.
+    /// Checks each input in `fuzz/seeds`, where the fuzzer's findings are kept too, and then edits
+    /// of them.
     fn holds_near_the_seeds(target: &str, invariant: fn(&[u8])) {
-        let files = std::fs::read_dir(format!("{}/../fuzz/seeds/{target}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let mut seeds: Vec<_> = files.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
+        let files =
+            std::fs::read_dir(format!("{}/../fuzz/seeds/{target}", env!("CARGO_MANIFEST_DIR")))
+                .unwrap();
+        let mut seeds: Vec<_> =
+            files.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
         seeds.sort();
         seeds.iter().for_each(|seed| invariant(seed));
-        let words = ["", "/", "/..", "/%2e%2E", "%2f", "\\", ".", ":", "*", "\0", "\n", " ", "\"", "#", "é", "0000"];
-        let piece = prop_oneof![select(words.map(Vec::from).to_vec()), prop::collection::vec(any::<u8>(), 1)];
+        let words = [
+            "", "/", "/..", "/%2e%2E", "%2f", "\\", ".", ":", "*", "\0", "\n", " ", "\"", "#", "é",
+            "0000",
+        ];
+        let piece = prop_oneof![
+            select(words.map(Vec::from).to_vec()),
+            prop::collection::vec(any::<u8>(), 1)
+        ];
         let edits = prop::collection::vec((any::<Index>(), 0..2usize, piece), 1..4);
-        let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() };
+        let config =
+            ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() };
         let checked = TestRunner::new(config).run(&(select(seeds), edits), |(mut bytes, edits)| {
             for (at, removed, piece) in edits {
                 let at = at.index(bytes.len() + 1);

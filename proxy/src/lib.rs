@@ -1,6 +1,7 @@
 //! The only way out of a sandbox: its DNS, its egress rules, its TLS authority and its credentials.
 //!
-//! `rules` and the modules that it calls are pure decisions. `connection`, `exchange` and `body` carry them out.
+//! `rules` and the modules that it calls are pure decisions. `connection`, `exchange` and `body`
+//! carry them out.
 
 #![forbid(unsafe_code)]
 

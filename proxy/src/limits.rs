@@ -33,7 +33,10 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { rate: NonZeroU32::new(3000).expect("it is not zero"), idle: Duration::from_secs(3600) }
+        Self {
+            rate: NonZeroU32::new(3000).expect("it is not zero"),
+            idle: Duration::from_secs(3600),
+        }
     }
 }
 
@@ -51,7 +54,8 @@ pub(crate) struct Allowance {
 impl Allowance {
     pub(crate) fn new(limits: Limits) -> Self {
         let [connections, requests, answers, held_bytes] =
-            [MOST_CONNECTIONS, MOST_REQUESTS, MOST_ANSWERS, MOST_HELD_BYTES].map(|most| Arc::new(Semaphore::new(most)));
+            [MOST_CONNECTIONS, MOST_REQUESTS, MOST_ANSWERS, MOST_HELD_BYTES]
+                .map(|most| Arc::new(Semaphore::new(most)));
         Self { limits, due: Mutex::new(Instant::now()), connections, requests, answers, held_bytes }
     }
 

@@ -29,7 +29,8 @@ impl Mask {
         let mut copy = None;
         for secret in &self.secrets {
             for at in secret.find_iter(&bytes) {
-                copy.get_or_insert_with(|| bytes.to_vec())[at..at + secret.needle().len()].fill(b'*');
+                copy.get_or_insert_with(|| bytes.to_vec())[at..at + secret.needle().len()]
+                    .fill(b'*');
             }
         }
         copy.map_or(bytes, Bytes::from)
@@ -39,14 +40,17 @@ impl Mask {
         for value in headers.values_mut() {
             if self.secrets.iter().any(|secret| secret.find(value.as_bytes()).is_some()) {
                 let hidden = self.hide(Bytes::copy_from_slice(value.as_bytes()));
-                *value = HeaderValue::from_maybe_shared(hidden).expect("asterisks keep a header value valid");
+                *value = HeaderValue::from_maybe_shared(hidden)
+                    .expect("asterisks keep a header value valid");
             }
         }
     }
 
-    /// Returns what can be passed on now. Only a possible start of a secret waits, so streams are not delayed.
+    /// Returns what can be passed on now. Only a possible start of a secret waits, so streams are
+    /// not delayed.
     fn feed(&mut self, chunk: Bytes) -> Bytes {
-        let chunk = if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
+        let chunk =
+            if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
         let mut chunk = self.hide(chunk);
         let starts = self.secrets.iter().filter_map(|secret| {
             let from = chunk.len().saturating_sub(secret.needle().len() - 1);
@@ -74,13 +78,19 @@ impl<B: Body<Data = Bytes> + Unpin> Body for MaskedBody<B> {
     type Data = Bytes;
     type Error = B::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = &mut *self;
         loop {
             if let Some(trailers) = &mut this.ending {
                 return Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))));
             }
-            let data = match ready!(Pin::new(&mut this.body).poll_frame(cx)).transpose()?.map(Frame::into_data) {
+            let data = match ready!(Pin::new(&mut this.body).poll_frame(cx))
+                .transpose()?
+                .map(Frame::into_data)
+            {
                 Some(Ok(data)) => this.mask.feed(data),
                 end => {
                     let mut trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
@@ -96,7 +106,8 @@ impl<B: Body<Data = Bytes> + Unpin> Body for MaskedBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.mask.held.is_empty() && self.ending.as_ref().map_or(self.body.is_end_stream(), Option::is_none)
+        self.mask.held.is_empty()
+            && self.ending.as_ref().map_or(self.body.is_end_stream(), Option::is_none)
     }
 }
 

@@ -49,17 +49,32 @@ const SUBSCRIPTION_REFUSAL: &str = "that is a Claude subscription token, and Ant
     store or relay one. Create an API key at https://platform.claude.com, and store it with: berth model connect";
 
 impl ModelApi {
-    pub(crate) fn new(login: ModelLogin, may_fetch: bool, account: Account) -> Result<Self, Invalid> {
-        let invalid =
-            |why: &str| Invalid::new(format!("the model's base URL {why}, as in https://llm.example.com/anthropic"));
+    pub(crate) fn new(
+        login: ModelLogin,
+        may_fetch: bool,
+        account: Account,
+    ) -> Result<Self, Invalid> {
+        let invalid = |why: &str| {
+            Invalid::new(format!(
+                "the model's base URL {why}, as in https://llm.example.com/anthropic"
+            ))
+        };
         let url = url::Url::parse(&login.base_url()).ok().filter(|url| url.scheme() == "https");
         let url = url.ok_or_else(|| invalid("must start with https://"))?;
-        if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+        if !url.username().is_empty()
+            || url.password().is_some()
+            || url.query().is_some()
+            || url.fragment().is_some()
+        {
             return Err(invalid("must have no user, query or fragment"));
         }
         let host: Host = url.host_str().unwrap_or_default().parse()?;
-        if host.name() == Some("localhost") || host.address().is_some_and(|address| address.is_loopback()) {
-            return Err(invalid("needs a host name, because in a sandbox loopback is the sandbox itself"));
+        if host.name() == Some("localhost")
+            || host.address().is_some_and(|address| address.is_loopback())
+        {
+            return Err(invalid(
+                "needs a host name, because in a sandbox loopback is the sandbox itself",
+            ));
         }
         let destination = Destination { host, port: url.port().unwrap_or(443) };
 
@@ -69,20 +84,29 @@ impl ModelApi {
             .chain(login.headers.values().map(String::as_str))
             .any(|text| SUBSCRIPTION_PREFIXES.iter().any(|prefix| text.contains(prefix)));
         let mut lines = login.headers;
-        lines.extend(login.secret_headers.into_iter().map(|(name, value)| (name, value.expose().to_owned())));
+        lines.extend(
+            login.secret_headers.into_iter().map(|(name, value)| (name, value.expose().to_owned())),
+        );
         let bedrock = match login.bedrock {
             Some(_) if login.header.is_some() || login.prefix.is_some() => {
-                return Err(Invalid::new("a key for Bedrock signs requests, and goes in no header"));
+                return Err(Invalid::new(
+                    "a key for Bedrock signs requests, and goes in no header",
+                ));
             }
             Some(bedrock) => {
-                let key =
-                    AwsKey { access_key_id: bedrock.access_key_id, region: bedrock.region, service: "bedrock".into() };
+                let key = AwsKey {
+                    access_key_id: bedrock.access_key_id,
+                    region: bedrock.region,
+                    service: "bedrock".into(),
+                };
                 check_kind(&CredentialKind::SigV4(key.clone())).map(|()| Some((key, login.key)))?
             }
             None => {
                 let name = login.header.unwrap_or(API_KEY.into());
                 if lines.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
-                    return Err(Invalid::new(format!("the header {name} carries the key, and cannot be set too")));
+                    return Err(Invalid::new(format!(
+                        "the header {name} carries the key, and cannot be set too"
+                    )));
                 }
                 let prefix = login.prefix.as_deref().unwrap_or(usual_prefix(&name));
                 lines.insert(name, format!("{} {}", prefix.trim(), login.key.expose()));
@@ -124,17 +148,26 @@ impl ModelApi {
             None => matches!(route, "/v1/messages" | "/v1/messages/count_tokens"),
             Some(_) => {
                 let action = route.strip_prefix("/model/").and_then(|rest| rest.split_once('/'));
-                matches!(action, Some((_, "invoke" | "invoke-with-response-stream" | "count-tokens")))
-                    && !path::is_ambiguous(route)
+                matches!(
+                    action,
+                    Some((_, "invoke" | "invoke-with-response-stream" | "count-tokens"))
+                ) && !path::is_ambiguous(route)
             }
         };
         let body = match (request.method.as_str(), route) {
             ("POST", Some(route)) if asks_model(route) && !self.may_fetch => BodyRule::NoModelFetch,
             ("POST", Some(route)) if asks_model(route) => BodyRule::Any,
             // These carry an organisation's policy for Claude Code.
-            ("GET", Some(policy_check::ROUTE | MANAGED_SETTINGS_ROUTE)) if self.bedrock.is_none() => BodyRule::Any,
+            ("GET", Some(policy_check::ROUTE | MANAGED_SETTINGS_ROUTE))
+                if self.bedrock.is_none() =>
+            {
+                BodyRule::Any
+            }
             _ => {
-                return Err(Denial::request("model route", "the model key opens only the routes that the agent needs"));
+                return Err(Denial::request(
+                    "model route",
+                    "the model key opens only the routes that the agent needs",
+                ));
             }
         };
         let is_counted = |route: &str| asks_model(route) && !route.ends_with("tokens");
@@ -190,24 +223,38 @@ mod tests {
             json!({"key": "gateway", "secret_headers": {"Authorization": "Bearer sk-ant-oat01-abc"}}),
             json!({"key": "gateway", "headers": {"Authorization": "Bearer sk-ant-oat01-abc"}}),
         ] {
-            let refusal = super::check_model_login(&serde_json::from_value(login.clone()).unwrap()).unwrap_err();
-            assert!(refusal.to_string().contains("terms") && !refusal.to_string().contains("abc"), "{login}");
+            let refusal = super::check_model_login(&serde_json::from_value(login.clone()).unwrap())
+                .unwrap_err();
+            assert!(
+                refusal.to_string().contains("terms") && !refusal.to_string().contains("abc"),
+                "{login}"
+            );
             let stored = rules(json!({"model": login}), Phase::Agent);
-            let denial = judge(&stored, "POST https://api.anthropic.com/v1/messages", &[]).unwrap_err();
+            let denial =
+                judge(&stored, "POST https://api.anthropic.com/v1/messages", &[]).unwrap_err();
             assert_eq!(denial.rule, "subscription token");
         }
-        super::check_model_login(&serde_json::from_value(json!({"key": "sk-ant-api03-abc"})).unwrap()).unwrap();
+        super::check_model_login(
+            &serde_json::from_value(json!({"key": "sk-ant-api03-abc"})).unwrap(),
+        )
+        .unwrap();
     }
 
     #[test]
     fn a_bedrock_key_only_invokes_models() {
-        let model = json!({"key": "secret", "bedrock": {"access_key_id": "AKID", "region": "eu-west-1"}});
+        let model =
+            json!({"key": "secret", "bedrock": {"access_key_id": "AKID", "region": "eu-west-1"}});
         let agent = rules(json!({"model": model}), Phase::Agent);
         let signs = |path: &str| {
             let line = format!("POST https://bedrock-runtime.eu-west-1.amazonaws.com{path}");
-            judge(&agent, &line, &[]).is_ok_and(|pass| pass.add.is_empty() && pass.signing.is_some())
+            judge(&agent, &line, &[])
+                .is_ok_and(|pass| pass.add.is_empty() && pass.signing.is_some())
         };
         assert!(signs("/model/eu.anthropic.claude%3A0/invoke-with-response-stream"));
-        assert!(!["/async-invoke", "/model/m/converse", "/model/../invoke", "/v1/messages"].into_iter().any(signs));
+        assert!(
+            !["/async-invoke", "/model/m/converse", "/model/../invoke", "/v1/messages"]
+                .into_iter()
+                .any(signs)
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! Access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4). They stay in the proxy too.
+//! Access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4). They stay in the
+//! proxy too.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -20,7 +21,12 @@ pub(crate) struct Tokens(Mutex<HashMap<Digest, (Secret, Instant)>>);
 
 impl Tokens {
     /// Concurrent requests share one grant.
-    pub(crate) async fn get(&self, pools: &Pools, client: &OAuthClient, secret: &Secret) -> Result<Secret, String> {
+    pub(crate) async fn get(
+        &self,
+        pools: &Pools,
+        client: &OAuthClient,
+        secret: &Secret,
+    ) -> Result<Secret, String> {
         let key = Digest::of(json!([client, secret]).to_string());
         let mut tokens = self.0.lock().await;
         tokens.retain(|_, (_, renew_at)| *renew_at > Instant::now());
@@ -28,7 +34,8 @@ impl Tokens {
             return Ok(token.clone());
         }
         let granted = grant(pools, client, secret).await;
-        let (token, life) = granted.map_err(|why| format!("no token came from {}: {why}", client.token_url))?;
+        let (token, life) =
+            granted.map_err(|why| format!("no token came from {}: {why}", client.token_url))?;
         tokens.insert(key, (token.clone(), Instant::now() + life * 9 / 10));
         Ok(token)
     }
@@ -39,16 +46,29 @@ impl Tokens {
     }
 }
 
-async fn grant(pools: &Pools, client: &OAuthClient, secret: &Secret) -> Result<(Secret, Duration), String> {
+async fn grant(
+    pools: &Pools,
+    client: &OAuthClient,
+    secret: &Secret,
+) -> Result<(Secret, Duration), String> {
     let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-    let login = BASE64_STANDARD.encode(format!("{}:{}", encoded(&client.client_id), encoded(secret.expose())));
-    let scope = client.scope.as_ref().map_or(String::new(), |scope| format!("&scope={}", encoded(scope)));
+    let login = BASE64_STANDARD.encode(format!(
+        "{}:{}",
+        encoded(&client.client_id),
+        encoded(secret.expose())
+    ));
+    let scope =
+        client.scope.as_ref().map_or(String::new(), |scope| format!("&scope={}", encoded(scope)));
     let request = http::Request::post(&client.token_url)
         .header(AUTHORIZATION, format!("Basic {login}"))
         .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
     let answer = pools.ask(request, format!("grant_type=client_credentials{scope}").into()).await?;
-    let token = Secret::new(answer["access_token"].as_str().ok_or("its answer has no access_token")?);
+    let token =
+        Secret::new(answer["access_token"].as_str().ok_or("its answer has no access_token")?);
     // Some servers give the number as a string, and it is optional.
-    let seconds = answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok()).unwrap_or(300);
+    let seconds = answer["expires_in"]
+        .as_u64()
+        .or_else(|| answer["expires_in"].as_str()?.parse().ok())
+        .unwrap_or(300);
     Ok((token, Duration::from_secs(seconds.min(86_400))))
 }

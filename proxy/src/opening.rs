@@ -16,14 +16,21 @@ pub(crate) enum Opening {
 }
 
 /// Reads into `seen` until the protocol is known. Cancelling it loses no bytes.
-pub(crate) async fn read(client: &mut (impl AsyncRead + Unpin), seen: &mut Vec<u8>) -> io::Result<Opening> {
+pub(crate) async fn read(
+    client: &mut (impl AsyncRead + Unpin),
+    seen: &mut Vec<u8>,
+) -> io::Result<Opening> {
     loop {
         if let Some(opening) = classify(seen)? {
             return Ok(opening);
         }
         seen.reserve(2048);
         if client.read_buf(seen).await? == 0 {
-            return if seen.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(Opening::Other) };
+            return if seen.is_empty() {
+                Err(io::ErrorKind::UnexpectedEof.into())
+            } else {
+                Ok(Opening::Other)
+            };
         }
     }
 }
@@ -46,21 +53,26 @@ fn client_hello(mut bytes: &[u8]) -> io::Result<Option<Opening>> {
     while !bytes.is_empty() {
         acceptor.read_tls(&mut bytes)?;
         if let Some(accepted) = acceptor.accept().map_err(|(error, _)| io::Error::other(error))? {
-            return Ok(Some(Opening::Tls { server_name: accepted.client_hello().server_name().map(str::to_owned) }));
+            return Ok(Some(Opening::Tls {
+                server_name: accepted.client_hello().server_name().map(str::to_owned),
+            }));
         }
     }
     Ok(None)
 }
 
-/// Other line protocols also open with a word in capitals, so only the version at the line's end decides.
+/// Other line protocols also open with a word in capitals, so only the version at the line's end
+/// decides.
 fn request_line(bytes: &[u8]) -> Option<Opening> {
-    let (line, complete) = memchr::memchr(b'\n', bytes).map_or((bytes, false), |end| (&bytes[..end], true));
+    let (line, complete) =
+        memchr::memchr(b'\n', bytes).map_or((bytes, false), |end| (&bytes[..end], true));
     let method = line.split(|b| *b == b' ').next().unwrap_or_default();
     if method.len() > 20 || !method.iter().all(|b| b.is_ascii_alphabetic() || *b == b'-') {
         return Some(Opening::Other);
     }
-    let is_http =
-        [b" HTTP/1.1", b" HTTP/1.0", b" HTTP/2.0"].iter().any(|version| line.trim_ascii_end().ends_with(*version));
+    let is_http = [b" HTTP/1.1", b" HTTP/1.0", b" HTTP/2.0"]
+        .iter()
+        .any(|version| line.trim_ascii_end().ends_with(*version));
     complete.then_some(if is_http { Opening::Http } else { Opening::Other })
 }
 
@@ -77,7 +89,8 @@ mod tests {
     fn hello(fragment: Option<usize>) -> Vec<u8> {
         let mut config = crate::upstream::client_config(RootCertStore::empty());
         config.max_fragment_size = fragment;
-        let mut client = ClientConnection::new(Arc::new(config), "a.test".try_into().unwrap()).unwrap();
+        let mut client =
+            ClientConnection::new(Arc::new(config), "a.test".try_into().unwrap()).unwrap();
         let mut bytes = Vec::new();
         while client.wants_write() {
             client.write_tls(&mut bytes).unwrap();
@@ -89,7 +102,10 @@ mod tests {
     fn a_hello_is_read_whole_however_it_is_split() {
         for bytes in [hello(None), hello(Some(64))] {
             assert!((0..bytes.len()).all(|end| classify(&bytes[..end]).unwrap().is_none()));
-            assert_eq!(classify(&bytes).unwrap(), Some(Opening::Tls { server_name: Some("a.test".into()) }));
+            assert_eq!(
+                classify(&bytes).unwrap(),
+                Some(Opening::Tls { server_name: Some("a.test".into()) })
+            );
         }
     }
 

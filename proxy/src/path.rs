@@ -2,11 +2,13 @@
 
 use percent_encoding::percent_decode_str;
 
-/// Whether a server could take this path for another: by a dot segment in any spelling, or a doubled slash.
+/// Whether a server could take this path for another: by a dot segment in any spelling, or a
+/// doubled slash.
 pub(crate) fn is_ambiguous(path: &str) -> bool {
     let once: Vec<u8> = percent_decode_str(path).collect();
     let twice: Vec<u8> = percent_encoding::percent_decode(&once).collect();
-    let is_dots = |segment: &[u8]| matches!(segment.split(|b| *b == b';').next(), Some(b"." | b".."));
+    let is_dots =
+        |segment: &[u8]| matches!(segment.split(|b| *b == b';').next(), Some(b"." | b".."));
     !path.starts_with('/')
         || path.contains("//")
         || twice.iter().any(u8::is_ascii_control)
@@ -15,7 +17,8 @@ pub(crate) fn is_ambiguous(path: &str) -> bool {
 
 /// What follows `prefix`, if the path is the prefix or lies below it.
 pub(crate) fn below<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
-    path.strip_prefix(prefix.trim_end_matches('/')).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    path.strip_prefix(prefix.trim_end_matches('/'))
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 #[cfg(test)]

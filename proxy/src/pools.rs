@@ -19,10 +19,12 @@ use crate::upstream::{Connector, Upstream};
 
 const ASK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Shorter than the five seconds after which common servers close an idle connection, perhaps under a new request.
+/// Shorter than the five seconds after which common servers close an idle connection, perhaps under
+/// a new request.
 const POOL_IDLE: Duration = Duration::from_secs(4);
 
-/// One sandbox's connections to servers. A request goes on in the HTTP version that it came in, where the server can.
+/// One sandbox's connections to servers. A request goes on in the HTTP version that it came in,
+/// where the server can.
 pub(crate) struct Pools {
     http1: Client<Connector, Body>,
     negotiated: Client<Connector, Body>,
@@ -46,7 +48,11 @@ impl Pools {
         }
     }
 
-    pub(crate) async fn send(&self, tls: bool, mut request: Request<Body>) -> Result<Response<Incoming>, Error> {
+    pub(crate) async fn send(
+        &self,
+        tls: bool,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Error> {
         let pool = match (request.version(), tls) {
             (Version::HTTP_2, true) => &self.negotiated,
             (Version::HTTP_2, false) => &self.cleartext_http2,
@@ -57,19 +63,23 @@ impl Pools {
         pool.request(request).await
     }
 
-    /// Makes a request of the proxy's own, for JSON. An error never quotes the answer, which may repeat a secret.
+    /// Makes a request of the proxy's own, for JSON. An error never quotes the answer, which may
+    /// repeat a secret.
     pub(crate) async fn ask(&self, head: Builder, body: Bytes) -> Result<Value, String> {
         let request = head.header(ACCEPT, "application/json").body(full(body)).ok();
         let request = request.filter(|request| request.uri().scheme_str() == Some("https"));
         let request = request.ok_or("it is not an https:// address")?;
         let asking = async {
-            let response = self.http1.request(request).await.map_err(|error| error_chain(&error))?;
+            let response =
+                self.http1.request(request).await.map_err(|error| error_chain(&error))?;
             if !response.status().is_success() {
                 return Err(format!("it answered {}", response.status()));
             }
             let body = Limited::new(response.into_body(), 1 << 20).collect().await;
-            Ok(serde_json::from_slice(&body.map_err(|_| "its answer is cut short or too long")?.to_bytes())
-                .unwrap_or_default())
+            Ok(serde_json::from_slice(
+                &body.map_err(|_| "its answer is cut short or too long")?.to_bytes(),
+            )
+            .unwrap_or_default())
         };
         tokio::time::timeout(ASK_TIMEOUT, asking).await.unwrap_or(Err("it did not answer".into()))
     }

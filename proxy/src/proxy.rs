@@ -66,7 +66,8 @@ pub(crate) struct Shared {
 impl Proxy {
     /// Follows `policy` as it changes; while that is `None`, nothing passes.
     ///
-    /// Every decision is sent to `audit` before it takes effect, so traffic waits while that channel is full.
+    /// Every decision is sent to `audit` before it takes effect, so traffic waits while that
+    /// channel is full.
     pub fn new(
         upstream: Arc<Upstream>,
         phase: Phase,
@@ -86,8 +87,9 @@ impl Proxy {
         mut policy: watch::Receiver<Option<Arc<Policy>>>,
         audit: mpsc::Sender<EgressRecord>,
     ) -> Self {
-        let compile =
-            move |policy: Option<Arc<Policy>>| policy.map(|policy| Arc::new(Rules::new((*policy).clone(), phase)));
+        let compile = move |policy: Option<Arc<Policy>>| {
+            policy.map(|policy| Arc::new(Rules::new((*policy).clone(), phase)))
+        };
         let stop = CancellationToken::new();
         let shared = Arc::new(Shared {
             rules: watch::Sender::new(compile(policy.borrow_and_update().clone())),
@@ -125,13 +127,15 @@ impl Proxy {
         self.shared.authority.certificate()
     }
 
-    /// Why Claude Code's latest request for its organisation's policy failed, if it did, and what to do.
+    /// Why Claude Code's latest request for its organisation's policy failed, if it did, and what
+    /// to do.
     pub fn policy_check_failure(&self) -> Option<String> {
         self.shared.policy_check.failure()
     }
 
-    /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections. The address that it dialled is
-    /// each one's local address, unless a firewall has `redirected` them.
+    /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections. The
+    /// address that it dialled is each one's local address, unless a firewall has `redirected`
+    /// them.
     pub fn serve_gateway(
         &self,
         tcp: std::net::TcpListener,
@@ -144,11 +148,19 @@ impl Proxy {
         let names = Arc::new(Names::default());
         let answering = names.clone();
         let rules = self.shared.rules.subscribe();
-        let may_reach = move |host: &_| rules.borrow().as_ref().is_some_and(|rules| rules.may_reach(host));
+        let may_reach =
+            move |host: &_| rules.borrow().as_ref().is_some_and(|rules| rules.may_reach(host));
         self.shared.spawn(async move { answering.serve(dns, may_reach).await });
         self.listen(tcp, move |shared, client| {
-            let to = if redirected { entrance::original_destination(&client) } else { client.stream.local_addr() };
-            let to = to.map(|dialled| Destination { host: names.host_at(dialled.ip()), port: dialled.port() });
+            let to = if redirected {
+                entrance::original_destination(&client)
+            } else {
+                client.stream.local_addr()
+            };
+            let to = to.map(|dialled| Destination {
+                host: names.host_at(dialled.ip()),
+                port: dialled.port(),
+            });
             async { connection::serve(shared, client, to?, Vec::new()).await }
         });
         Ok(())
@@ -164,19 +176,27 @@ impl Proxy {
         self.listen(listener, entrance::redirected);
     }
 
-    /// Makes a request of berth's own, under the same rules and with the same secrets as a sandbox's.
+    /// Makes a request of berth's own, under the same rules and with the same secrets as a
+    /// sandbox's.
     ///
     /// It is a POST if it has JSON. Returns the status and the first MiB of the body.
-    pub async fn call(&self, url: &str, json: Option<&serde_json::Value>) -> Result<(u16, Vec<u8>), ProxyError> {
-        self.send(if json.is_some() { http::Method::POST } else { http::Method::GET }, url, json).await
+    pub async fn call(
+        &self,
+        url: &str,
+        json: Option<&serde_json::Value>,
+    ) -> Result<(u16, Vec<u8>), ProxyError> {
+        self.send(if json.is_some() { http::Method::POST } else { http::Method::GET }, url, json)
+            .await
     }
 
-    /// Each push that the rules allow waits for an answer from this receiver, for as long as that lives.
+    /// Each push that the rules allow waits for an answer from this receiver, for as long as that
+    /// lives.
     pub fn hold_pushes(&self) -> mpsc::Receiver<crate::HeldPush> {
         self.shared.pushes.hold()
     }
 
-    /// The commits that pushes have moved the plan's branch from since the last call, each with its repository's position.
+    /// The commits that pushes have moved the plan's branch from since the last call, each with its
+    /// repository's position.
     pub fn take_replaced_tips(&self, plan: &berth_protocol::lease::Plan) -> Vec<(usize, String)> {
         self.shared.pushes.take(plan)
     }
@@ -187,13 +207,21 @@ impl Proxy {
         url: &str,
         json: Option<&serde_json::Value>,
     ) -> Result<(u16, Vec<u8>), ProxyError> {
-        let calling = tokio::time::timeout(CALL_TIMEOUT, exchange::call(&self.shared, method, url, json));
-        calling.await.unwrap_or_else(|_| Err(format!("{url} did not answer"))).map_err(ProxyError::Call)
+        let calling =
+            tokio::time::timeout(CALL_TIMEOUT, exchange::call(&self.shared, method, url, json));
+        calling
+            .await
+            .unwrap_or_else(|_| Err(format!("{url} did not answer")))
+            .map_err(ProxyError::Call)
     }
 
     /// Passes on a request that came another way. Its URL must be absolute.
-    pub async fn relay(&self, request: http::Request<Body>) -> Result<http::Response<Body>, ProxyError> {
-        let (slot, (head, mut body)) = (self.shared.allowance.request().await, request.into_parts());
+    pub async fn relay(
+        &self,
+        request: http::Request<Body>,
+    ) -> Result<http::Response<Body>, ProxyError> {
+        let (slot, (head, mut body)) =
+            (self.shared.allowance.request().await, request.into_parts());
         let (to, tls) = exchange::destination(&head.uri).map_err(ProxyError::Call)?;
         let outcome = exchange::run(&self.shared, &to, tls, head, &mut body).await;
         body::discard(body).await;
@@ -202,22 +230,32 @@ impl Proxy {
         Ok(response.map(|body| body.map_err(move |error| (&slot, error).1).boxed_unsync()))
     }
 
-    fn listen<F>(&self, listener: TcpListener, serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static)
-    where
+    fn listen<F>(
+        &self,
+        listener: TcpListener,
+        serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static,
+    ) where
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
         self.shared.spawn(accept(self.shared.clone(), listener, serve));
     }
 }
 
-async fn accept<F>(shared: Arc<Shared>, listener: TcpListener, serve: impl Fn(Arc<Shared>, Client) -> F)
-where
+async fn accept<F>(
+    shared: Arc<Shared>,
+    listener: TcpListener,
+    serve: impl Fn(Arc<Shared>, Client) -> F,
+) where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
     loop {
         // Connections that are past a limit wait in the listener's queue.
         let slot = shared.allowance.connection().await;
-        let client = match listener.accept().await.and_then(|(client, _)| client.set_nodelay(true).map(|()| client)) {
+        let client = match listener
+            .accept()
+            .await
+            .and_then(|(client, _)| client.set_nodelay(true).map(|()| client))
+        {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a sandbox's connection");
@@ -225,7 +263,8 @@ where
                 continue;
             }
         };
-        let serving = serve(shared.clone(), Client::new(client, shared.allowance.limits.idle, slot));
+        let serving =
+            serve(shared.clone(), Client::new(client, shared.allowance.limits.idle, slot));
         shared.spawn(async move {
             if let Err(error) = serving.await {
                 tracing::debug!(%error, "a sandbox's connection ended");
@@ -245,14 +284,24 @@ impl Shared {
     }
 
     /// Records a decision. An error means that it could not be recorded, and so nothing may pass.
-    pub(crate) async fn record(&self, to: &Destination, outcome: Result<&str, &Denial>) -> io::Result<()> {
+    pub(crate) async fn record(
+        &self,
+        to: &Destination,
+        outcome: Result<&str, &Denial>,
+    ) -> io::Result<()> {
         let (decision, rule, message) = match outcome {
             Ok(rule) => (Decision::Allowed, rule, None),
             Err(denial) => (Decision::Denied, denial.rule, Some(denial.message.clone())),
         };
         let Destination { host, port } = to.clone();
-        let record =
-            EgressRecord { time: jiff::Timestamp::now(), host, port, decision, rule: rule.to_owned(), message };
+        let record = EgressRecord {
+            time: jiff::Timestamp::now(),
+            host,
+            port,
+            decision,
+            rule: rule.to_owned(),
+            message,
+        };
         self.audit.send(record).await.map_err(|_| io::Error::other("the audit log is closed"))
     }
 }

@@ -14,9 +14,14 @@ pub(crate) struct RuleSet<T = ()> {
 impl<T> RuleSet<T> {
     /// The rules that match, the most specific first: the exact host, then ever shorter wildcards.
     /// For one pattern, a rule that names the port comes first; then the order given.
-    pub(crate) fn matches<'a>(&'a self, host: &Host, port: u16) -> impl Iterator<Item = &'a (HostRule, T)> {
+    pub(crate) fn matches<'a>(
+        &'a self,
+        host: &Host,
+        port: u16,
+    ) -> impl Iterator<Item = &'a (HostRule, T)> {
         let name = host.name().unwrap_or_default();
-        let wildcards = name.match_indices('.').filter_map(|(at, _)| self.subdomains.get(&name[at + 1..]));
+        let wildcards =
+            name.match_indices('.').filter_map(|(at, _)| self.subdomains.get(&name[at + 1..]));
         self.exact.get(host).into_iter().chain(wildcards).flat_map(move |by_port| {
             let web = by_port.get(&None).filter(|_| matches!(port, 80 | 443));
             by_port.get(&Some(port)).into_iter().chain(web).flatten()
@@ -41,7 +46,9 @@ impl<T> FromIterator<(HostRule, T)> for RuleSet<T> {
         for (rule, value) in entries {
             let by_port = match rule.pattern() {
                 HostPattern::Exact(host) => set.exact.entry(host.clone()).or_default(),
-                HostPattern::Subdomains(host) => set.subdomains.entry(host.to_string()).or_default(),
+                HostPattern::Subdomains(host) => {
+                    set.subdomains.entry(host.to_string()).or_default()
+                }
             };
             by_port.entry(rule.port()).or_default().push((rule, value));
         }
@@ -71,7 +78,11 @@ mod tests {
     fn a_wildcard_matches_subdomains_at_any_depth_and_nothing_else() {
         let allowed = |host| find(&["*.example.test"], host, 443).is_some();
         assert!(allowed("a.example.test") && allowed("A.b.Example.test."));
-        assert!(!allowed("example.test") && !allowed("badexample.test") && !allowed("a.example.test.evil.test"));
+        assert!(
+            !allowed("example.test")
+                && !allowed("badexample.test")
+                && !allowed("a.example.test.evil.test")
+        );
     }
 
     #[test]

@@ -124,11 +124,20 @@ impl Pass {
     }
 
     /// Adds the header `name: <prefix> <secret>`.
-    pub(crate) fn with_secret(mut self, name: HeaderName, prefix: &str, secret: Secret) -> Result<Self, Denial> {
-        let value = HeaderValue::from_str(format!("{prefix} {}", secret.expose()).trim_start()).ok();
-        let mut value = value
-            .filter(|_| !secret.expose().is_empty())
-            .ok_or_else(|| Denial::request("missing secret", "the secret for this host is unusable: store it again"))?;
+    pub(crate) fn with_secret(
+        mut self,
+        name: HeaderName,
+        prefix: &str,
+        secret: Secret,
+    ) -> Result<Self, Denial> {
+        let value =
+            HeaderValue::from_str(format!("{prefix} {}", secret.expose()).trim_start()).ok();
+        let mut value = value.filter(|_| !secret.expose().is_empty()).ok_or_else(|| {
+            Denial::request(
+                "missing secret",
+                "the secret for this host is unusable: store it again",
+            )
+        })?;
         value.set_sensitive(true);
         self.add.push((name, value));
         self.mask.push(secret);
@@ -164,7 +173,11 @@ impl Rules {
             deny: policy.deny.into_iter().collect(),
             trusted: policy.trusted,
             operator_trusted: policy.operator_trusted.into_iter().collect(),
-            registries: policy.registries.into_iter().map(|host| HostRule::exact(host, None)).collect(),
+            registries: policy
+                .registries
+                .into_iter()
+                .map(|host| HostRule::exact(host, None))
+                .collect(),
             inspect_all: policy.inspect_all,
             git,
             model: model.and_then(|login| ModelApi::new(login, may_fetch, account).ok()),
@@ -195,23 +208,35 @@ impl Rules {
                 "denied host",
                 format!("{to} is on the list of hosts that an owner has denied"),
             ));
-        } else if self.model_at(to).is_some() || self.git.has_repository_at(to) || self.has_credentials_for(to) {
+        } else if self.model_at(to).is_some()
+            || self.git.has_repository_at(to)
+            || self.has_credentials_for(to)
+        {
             return Verdict::Intercept;
         }
         match self.level_rule(to) {
             Ok(_) if self.inspect_all || self.git.governs(to) => Verdict::Intercept,
             Ok(rule) => {
-                let names_port = |set: &RuleSet| set.matches(&to.host, to.port).any(|(rule, ())| rule.port().is_some());
-                let any_protocol =
-                    self.allow_all || names_port(&self.allow) || (self.trusted && names_port(&self.operator_trusted));
+                let names_port = |set: &RuleSet| {
+                    set.matches(&to.host, to.port).any(|(rule, ())| rule.port().is_some())
+                };
+                let any_protocol = self.allow_all
+                    || names_port(&self.allow)
+                    || (self.trusted && names_port(&self.operator_trusted));
                 Verdict::Tunnel { rule, any_protocol }
             }
             Err(denial) => Verdict::Deny(denial),
         }
     }
 
-    /// `tls` says whether the request will travel upstream over verified TLS. No secret is added otherwise.
-    pub(crate) fn judge_request(&self, to: &Destination, tls: bool, request: &Parts) -> Result<Pass, Denial> {
+    /// `tls` says whether the request will travel upstream over verified TLS. No secret is added
+    /// otherwise.
+    pub(crate) fn judge_request(
+        &self,
+        to: &Destination,
+        tls: bool,
+        request: &Parts,
+    ) -> Result<Pass, Denial> {
         let level = self.level_rule(to);
         if let Verdict::Deny(denial) = self.judge_destination(to) {
             return Err(denial);
@@ -233,10 +258,13 @@ impl Rules {
 
     /// Why this destination never gets one of an environment's credentials, if it does not.
     pub(crate) fn never_gets_credentials(&self, to: &Destination) -> Option<&'static str> {
-        let built_in_registry = BUILT_IN.find(&to.host, to.port).is_some_and(|(_, entry)| entry.is_registry);
+        let built_in_registry =
+            BUILT_IN.find(&to.host, to.port).is_some_and(|(_, entry)| entry.is_registry);
         if self.git.governs(to) {
             Some("a git host, whose token comes from `berth git connect`")
-        } else if self.model_at(to).is_some() || to.host.name() == Some(crate::model::ANTHROPIC_HOST) {
+        } else if self.model_at(to).is_some()
+            || to.host.name() == Some(crate::model::ANTHROPIC_HOST)
+        {
             Some("the model API, whose key comes from `berth model connect`")
         } else if built_in_registry || self.registries.find(&to.host, to.port).is_some() {
             Some("a public package registry")
@@ -259,10 +287,15 @@ impl Rules {
 
     /// The rule by which the network level allows this destination.
     fn level_rule(&self, to: &Destination) -> Result<String, Denial> {
-        let find = |set: &RuleSet, list: &str| set.find(&to.host, to.port).map(|(rule, ())| format!("{list} {rule}"));
+        let find = |set: &RuleSet, list: &str| {
+            set.find(&to.host, to.port).map(|(rule, ())| format!("{list} {rule}"))
+        };
         let trusted = || {
-            let built_in = BUILT_IN.find(&to.host, to.port).map(|(rule, _)| format!("trusted {rule}"));
-            built_in.or_else(|| find(&self.registries, "registry")).or_else(|| find(&self.operator_trusted, "operator"))
+            let built_in =
+                BUILT_IN.find(&to.host, to.port).map(|(rule, _)| format!("trusted {rule}"));
+            built_in
+                .or_else(|| find(&self.registries, "registry"))
+                .or_else(|| find(&self.operator_trusted, "operator"))
         };
         let rule = find(&self.allow, "allow")
             .or_else(|| self.trusted.then(trusted).flatten())
@@ -272,7 +305,9 @@ impl Rules {
             if name.is_empty() {
                 return Denial::destination(
                     UNLISTED,
-                    format!("{to} is not allowed. To allow it, add it to allow in the proxy's policy"),
+                    format!(
+                        "{to} is not allowed. To allow it, add it to allow in the proxy's policy"
+                    ),
                 );
             }
             let word = if name.contains(' ') { format!("'{name}'") } else { name.clone() };
@@ -289,10 +324,19 @@ impl Rules {
 /// One server may serve many names, so the request must ask for the one that was judged.
 pub(crate) fn check_names(to: &Destination, request: &Parts) -> Result<(), Denial> {
     if request.method == http::Method::CONNECT {
-        return Err(Denial::request("nested proxy", "CONNECT is refused: a sandbox needs no proxy settings"));
+        return Err(Denial::request(
+            "nested proxy",
+            "CONNECT is refused: a sandbox needs no proxy settings",
+        ));
     }
-    let headers = request.headers.get_all(http::header::HOST).iter().map(|value| value.to_str().unwrap_or_default());
-    match headers.chain(request.uri.authority().map(|authority| authority.as_str())).find(|name| !to.is_named_by(name))
+    let headers = request
+        .headers
+        .get_all(http::header::HOST)
+        .iter()
+        .map(|value| value.to_str().unwrap_or_default());
+    match headers
+        .chain(request.uri.authority().map(|authority| authority.as_str()))
+        .find(|name| !to.is_named_by(name))
     {
         Some(other) => Err(name_mismatch(to, "its Host", other)),
         None => Ok(()),
@@ -318,14 +362,23 @@ pub(crate) mod tests {
     }
 
     /// Judges a request such as `GET https://a.test/path`.
-    pub(crate) fn judge(rules: &Rules, line: &str, headers: &[(&str, &str)]) -> Result<Pass, Denial> {
+    pub(crate) fn judge(
+        rules: &Rules,
+        line: &str,
+        headers: &[(&str, &str)],
+    ) -> Result<Pass, Denial> {
         let (method, url) = line.split_once(' ').unwrap();
-        let request =
-            headers.iter().fold(http::Request::builder(), |request, (name, value)| request.header(*name, *value));
+        let request = headers
+            .iter()
+            .fold(http::Request::builder(), |request, (name, value)| request.header(*name, *value));
         let (parts, ()) = request.method(method).uri(url).body(()).unwrap().into_parts();
         let tls = url.starts_with("https:");
         let port = parts.uri.port_u16().unwrap_or(if tls { 443 } else { 80 });
-        rules.judge_request(&Destination { host: parts.uri.host().unwrap().parse().unwrap(), port }, tls, &parts)
+        rules.judge_request(
+            &Destination { host: parts.uri.host().unwrap().parse().unwrap(), port },
+            tls,
+            &parts,
+        )
     }
 
     /// The value of the first header that a pass adds.
@@ -334,7 +387,8 @@ pub(crate) mod tests {
     }
 
     fn verdict(policy: Value, host: &str, port: u16) -> Verdict {
-        rules(policy, Phase::Agent).judge_destination(&Destination { host: host.parse().unwrap(), port })
+        rules(policy, Phase::Agent)
+            .judge_destination(&Destination { host: host.parse().unwrap(), port })
     }
 
     #[test]
@@ -353,11 +407,16 @@ pub(crate) mod tests {
 
     #[test]
     fn a_denial_gives_the_command_that_lifts_it() {
-        let Verdict::Deny(denial) = verdict(json!({"environment": "my env", "trusted": true}), "DB.test.", 5432) else {
+        let Verdict::Deny(denial) =
+            verdict(json!({"environment": "my env", "trusted": true}), "DB.test.", 5432)
+        else {
             panic!("it was allowed");
         };
         assert_eq!(denial.reason, "host_not_allowed");
-        assert!(denial.message.ends_with("berth env update 'my env' --add-allow db.test:5432"), "{denial}");
+        assert!(
+            denial.message.ends_with("berth env update 'my env' --add-allow db.test:5432"),
+            "{denial}"
+        );
     }
 
     #[test]
@@ -371,8 +430,15 @@ pub(crate) mod tests {
     fn every_host_header_must_name_the_destination() {
         let rules = rules(json!({"allow": ["a.test", "b.test"]}), Phase::Agent);
         assert!(judge(&rules, "GET http://a.test/", &[("host", "A.TEST.:80")]).is_ok());
-        for hosts in [&[("host", "b.test")][..], &[("host", "a.test"), ("host", "b.test")], &[("host", "a.test:81")]] {
-            assert_eq!(judge(&rules, "GET http://a.test/", hosts).unwrap_err().rule, "name mismatch");
+        for hosts in [
+            &[("host", "b.test")][..],
+            &[("host", "a.test"), ("host", "b.test")],
+            &[("host", "a.test:81")],
+        ] {
+            assert_eq!(
+                judge(&rules, "GET http://a.test/", hosts).unwrap_err().rule,
+                "name mismatch"
+            );
         }
     }
 }

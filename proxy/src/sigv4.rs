@@ -4,7 +4,8 @@ use std::time::SystemTime;
 
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{
-    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings, UriPathNormalizationMode,
+    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+    UriPathNormalizationMode,
 };
 use berth_protocol::credential::AwsKey;
 use berth_protocol::{Digest, Secret};
@@ -24,12 +25,15 @@ pub(crate) async fn sign(
     key: &AwsKey,
     secret: &Secret,
 ) -> Result<(), Denial> {
-    let refuse = |why: &str| Denial::request("aws signature", format!("the request cannot be signed: {why}"));
+    let refuse = |why: &str| {
+        Denial::request("aws signature", format!("the request cannot be signed: {why}"))
+    };
     let is_s3 = key.service == "s3";
     for name in ["authorization", "x-amz-date", "x-amz-security-token"] {
         head.headers.remove(name);
     }
-    let declared = head.headers.remove(PAYLOAD_HASH).and_then(|value| value.to_str().ok().map(str::to_owned));
+    let declared =
+        head.headers.remove(PAYLOAD_HASH).and_then(|value| value.to_str().ok().map(str::to_owned));
     let mut settings = SigningSettings::default();
     if is_s3 || declared.is_some() {
         settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
@@ -45,19 +49,26 @@ pub(crate) async fn sign(
         }
         Some(hash) => SignableBody::Precomputed(hash),
         None if is_s3 => SignableBody::UnsignedPayload,
-        None => SignableBody::Precomputed(Digest::of(body::hold(allowance, body, body::LARGEST_HELD).await?).hex()),
+        None => SignableBody::Precomputed(
+            Digest::of(body::hold(allowance, body, body::LARGEST_HELD).await?).hex(),
+        ),
     };
 
-    let identity = Credentials::new(&key.access_key_id, secret.expose(), None, None, "berth").into();
-    let parameters =
-        aws_sigv4::sign::v4::SigningParams::builder().identity(&identity).region(&key.region).name(&key.service);
+    let identity =
+        Credentials::new(&key.access_key_id, secret.expose(), None, None, "berth").into();
+    let parameters = aws_sigv4::sign::v4::SigningParams::builder()
+        .identity(&identity)
+        .region(&key.region)
+        .name(&key.service);
     let parameters = parameters
         .time(SystemTime::now())
         .settings(settings)
         .build()
         .map_err(|error| refuse(&error.to_string()))?
         .into();
-    let is_signed = |name: &str| name.starts_with("x-amz-") || matches!(name, "host" | "content-type" | "content-md5");
+    let is_signed = |name: &str| {
+        name.starts_with("x-amz-") || matches!(name, "host" | "content-type" | "content-md5")
+    };
     let headers = head
         .headers
         .iter()
@@ -67,7 +78,10 @@ pub(crate) async fn sign(
         .and_then(|request| aws_sigv4::http_request::sign(request, &parameters))
         .map_err(|error| refuse(&error.to_string()))?;
     for header in signed.into_parts().0.into_parts().0 {
-        head.headers.insert(header.name(), header.value().parse().map_err(|_| refuse("the key's id is unusable"))?);
+        head.headers.insert(
+            header.name(),
+            header.value().parse().map_err(|_| refuse("the key's id is unusable"))?,
+        );
     }
     Ok(())
 }

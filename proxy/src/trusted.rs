@@ -17,7 +17,10 @@ pub(crate) static BUILT_IN: LazyLock<RuleSet<Entry>> = LazyLock::new(|| entries(
 fn entries() -> impl Iterator<Item = (HostRule, Entry)> {
     LIST.lines().filter(|line| !line.is_empty() && !line.starts_with(['#', '['])).map(|line| {
         let rule = line.strip_suffix(" registry");
-        (rule.unwrap_or(line).parse().expect("trusted.txt holds rules"), Entry { is_registry: rule.is_some() })
+        (
+            rule.unwrap_or(line).parse().expect("trusted.txt holds rules"),
+            Entry { is_registry: rule.is_some() },
+        )
     })
 }
 
@@ -60,18 +63,26 @@ mod tests {
 
     #[test]
     fn the_manual_shows_the_list() {
-        let mut page = "# Trusted hosts\n\nThe built-in part of the `trusted` [network level](network.md). \
+        let mut page =
+            "# Trusted hosts\n\nThe built-in part of the `trusted` [network level](network.md). \
             This page is generated from `proxy/trusted.txt`.\n\n| Group | Hosts |\n|---|---|\n"
-            .to_owned();
+                .to_owned();
         for group in LIST.split("\n[").skip(1) {
             let (name, lines) = group.split_once("]\n").unwrap();
-            let hosts: Vec<_> = lines.lines().map(|line| format!("`{}`", line.trim_end_matches(" registry"))).collect();
+            let hosts: Vec<_> = lines
+                .lines()
+                .map(|line| format!("`{}`", line.trim_end_matches(" registry")))
+                .collect();
             page += &format!("| {name} | {} |\n", hosts.join(", "));
         }
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/trusted-hosts.md");
         if std::env::var_os("BERTH_UPDATE_DOCS").is_some() {
             std::fs::write(path, &page).unwrap();
         }
-        assert_eq!(std::fs::read_to_string(path).unwrap(), page, "run this test with BERTH_UPDATE_DOCS=1");
+        assert_eq!(
+            std::fs::read_to_string(path).unwrap(),
+            page,
+            "run this test with BERTH_UPDATE_DOCS=1"
+        );
     }
 }

@@ -24,9 +24,14 @@ pub(crate) async fn run(client: Client, mut server: TcpStream, seen: Vec<u8>) ->
     let transfer = async {
         server.write_all(&seen).await?;
         drop(seen);
-        tokio::try_join!(pump(&client.stream, &server, &moved), pump(&server, &client.stream, &moved)).map(drop)
+        tokio::try_join!(
+            pump(&client.stream, &server, &moved),
+            pump(&server, &client.stream, &moved)
+        )
+        .map(drop)
     };
-    let time_left = || client.idle_limit.checked_sub(last_moved().elapsed()).filter(|left| !left.is_zero());
+    let time_left =
+        || client.idle_limit.checked_sub(last_moved().elapsed()).filter(|left| !left.is_zero());
     let idle = async {
         while let Some(left) = time_left() {
             sleep(left).await;

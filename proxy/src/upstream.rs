@@ -54,18 +54,29 @@ impl Upstream {
     /// Trusts the host's CA store and `SSL_CERT_FILE`, and follows `HTTPS_PROXY` and its kin.
     /// `added_hosts` are answered before the host's resolver is asked.
     pub fn new(allow_private: Vec<IpNet>, added_hosts: HashMap<Host, IpAddr>) -> Self {
-        // The first call reads only `SSL_CERT_FILE` when that is set, where OpenSSL reads the system's folder too.
+        // The first call reads only `SSL_CERT_FILE` when that is set, where OpenSSL reads the
+        // system's folder too.
         let mut roots = rustls_native_certs::load_native_certs().certs;
-        roots.extend(rustls_native_certs::load_certs_from_paths(None, Some("/etc/ssl/certs".as_ref())).certs);
+        roots.extend(
+            rustls_native_certs::load_certs_from_paths(None, Some("/etc/ssl/certs".as_ref())).certs,
+        );
         roots.sort_unstable_by(|a, b| a[..].cmp(&b[..]));
         roots.dedup();
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().cloned());
         let tls = client_config(store);
-        Self { allow_private, added_hosts, roots, tls, company_proxies: Matcher::from_env(), own_ports: Vec::new() }
+        Self {
+            allow_private,
+            added_hosts,
+            roots,
+            tls,
+            company_proxies: Matcher::from_env(),
+            own_ports: Vec::new(),
+        }
     }
 
-    /// Refuses these ports of this machine, on which the proxy itself listens. A gateway's are out of reach anyway.
+    /// Refuses these ports of this machine, on which the proxy itself listens. A gateway's are out
+    /// of reach anyway.
     pub fn never_dialling(self, own_ports: Vec<u16>) -> Self {
         Self { own_ports, ..self }
     }
@@ -94,7 +105,8 @@ impl Upstream {
         let dial = async {
             let resolved = self.resolve(to).await;
             if let Some(proxy) = CompanyProxy::before(&self.company_proxies, to) {
-                // Behind a proxy, outside names often do not resolve. One that does is still judged.
+                // Behind a proxy, outside names often do not resolve. One that does is still
+                // judged.
                 resolved.ok().map(|addresses| self.permitted(to, addresses)).transpose()?;
                 let stream = if relayed { proxy.connect().await } else { proxy.tunnel(to).await }?;
                 return Ok(stream.set_nodelay(true).map(|()| stream)?);
@@ -110,8 +122,13 @@ impl Upstream {
             });
             let (stream, _) = select_ok(attempts).await?;
             let server = stream.peer_addr()?.ip();
-            if self.own_ports.contains(&to.port) && (server.is_loopback() || server == stream.local_addr()?.ip()) {
-                return Err(DialError::Denied(Denial::destination("own address", format!("{to} is the proxy itself"))));
+            if self.own_ports.contains(&to.port)
+                && (server.is_loopback() || server == stream.local_addr()?.ip())
+            {
+                return Err(DialError::Denied(Denial::destination(
+                    "own address",
+                    format!("{to} is the proxy itself"),
+                )));
             }
             stream.set_nodelay(true)?;
             Ok(stream)
@@ -123,13 +140,22 @@ impl Upstream {
         if let Some(address) = self.added_hosts.get(&to.host).copied().or(to.host.address()) {
             return Ok(vec![address]);
         }
-        Ok(tokio::net::lookup_host((to.host.to_string(), to.port)).await?.map(|found| found.ip()).collect())
+        Ok(tokio::net::lookup_host((to.host.to_string(), to.port))
+            .await?
+            .map(|found| found.ip())
+            .collect())
     }
 
-    pub(crate) fn permitted(&self, to: &Destination, addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, DialError> {
+    pub(crate) fn permitted(
+        &self,
+        to: &Destination,
+        addresses: Vec<IpAddr>,
+    ) -> Result<Vec<IpAddr>, DialError> {
         let refusal = |address: &IpAddr| address::refusal(*address, &self.allow_private);
-        let first = *addresses.first().ok_or_else(|| io::Error::other("the name has no address"))?;
-        let permitted: Vec<_> = addresses.into_iter().filter(|address| refusal(address).is_none()).take(8).collect();
+        let first =
+            *addresses.first().ok_or_else(|| io::Error::other("the name has no address"))?;
+        let permitted: Vec<_> =
+            addresses.into_iter().filter(|address| refusal(address).is_none()).take(8).collect();
         match refusal(&first) {
             Some(kind) if permitted.is_empty() => Err(DialError::Denied(Denial::destination(
                 "private address",
@@ -145,15 +171,19 @@ impl Upstream {
     /// Opens HTTP connections that offer these protocols over TLS.
     pub(crate) fn connector(self: &Arc<Self>, protocols: &[&str]) -> Connector {
         let mut tls = self.tls.clone();
-        tls.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        tls.alpn_protocols =
+            protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
         Connector { upstream: self.clone(), tls: Arc::new(tls).into() }
     }
 }
 
 pub(crate) fn client_config(roots: RootCertStore) -> ClientConfig {
-    let versions =
-        ClientConfig::builder_with_provider(crate::authority::provider()).with_safe_default_protocol_versions();
-    versions.expect("the provider supports the default versions").with_root_certificates(roots).with_no_client_auth()
+    let versions = ClientConfig::builder_with_provider(crate::authority::provider())
+        .with_safe_default_protocol_versions();
+    versions
+        .expect("the provider supports the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth()
 }
 
 #[derive(Clone)]
@@ -176,8 +206,9 @@ impl Connector {
             Some(address) => address.into(),
             None => ServerName::try_from(to.host.to_string()).map_err(io::Error::other)?,
         };
-        let stream =
-            tokio::time::timeout(DIAL_TIMEOUT, self.tls.connect(name, stream)).await.map_err(io::Error::from)??;
+        let stream = tokio::time::timeout(DIAL_TIMEOUT, self.tls.connect(name, stream))
+            .await
+            .map_err(io::Error::from)??;
         Ok(Link { stream: Either::Right(Box::new(stream)), relayed })
     }
 }
@@ -207,14 +238,20 @@ pub(crate) struct Link {
 impl Connection for Link {
     fn connected(&self) -> Connected {
         match &self.stream {
-            Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2") => Connected::new().negotiated_h2(),
+            Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2") => {
+                Connected::new().negotiated_h2()
+            }
             _ => Connected::new().proxy(self.relayed),
         }
     }
 }
 
 impl AsyncRead for Link {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         // Many servers close without TLS's goodbye. HTTP's own framing detects a cut body.
         Pin::new(&mut self.stream).poll_read(cx, buf).map(|result| match result {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
@@ -224,7 +261,11 @@ impl AsyncRead for Link {
 }
 
 impl AsyncWrite for Link {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }
 

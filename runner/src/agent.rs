@@ -31,13 +31,15 @@ pub(crate) struct Message {
 }
 
 pub(crate) trait Agent {
-    /// Whether a model answers, which can describe its work and fix what keeps that from being pushed.
+    /// Whether a model answers, which can describe its work and fix what keeps that from being
+    /// pushed.
     const HAS_MODEL: bool;
 
     /// Starts on a message. It has finished the last one.
     fn begin(&mut self, turn: u32, message: Message);
 
-    /// Asks something between messages, which the conversation does not keep. With no answer, the sender is dropped.
+    /// Asks something between messages, which the conversation does not keep. With no answer, the
+    /// sender is dropped.
     fn ask_aside(&mut self, _question: String, _answer: oneshot::Sender<String>) {}
 
     fn interrupt(&mut self);

@@ -17,8 +17,8 @@ pub(crate) async fn tend(runner: &Runner, sandboxes: &Sandboxes) -> Infallible {
     }
 }
 
-/// Removes the layers that the server has collected, as it does those of a deleted session, and then the least
-/// recently used until the rest fit. A layer that a session uses stays.
+/// Removes the layers that the server has collected, as it does those of a deleted session, and
+/// then the least recently used until the rest fit. A layer that a session uses stays.
 async fn trim(runner: &Runner, Sandboxes { engine, cache_limit, .. }: &Sandboxes) -> Result<()> {
     let mut layers = engine.layers()?;
     let digests: Vec<_> = layers.iter().map(|(digest, _)| *digest).collect();

@@ -21,7 +21,11 @@ use crate::work::Work;
 use crate::{Processes, workspace};
 
 /// Clones them all, and returns the digest of the cache key files.
-pub(crate) async fn clone(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>) -> Result<Digest> {
+pub(crate) async fn clone(
+    session: &Session<'_>,
+    machine: &Machine,
+    steps: &Steps<'_>,
+) -> Result<Digest> {
     if let Some(upload) = &session.plan.upload {
         unpack_upload(session, machine, steps, upload).await?;
     }
@@ -30,7 +34,10 @@ pub(crate) async fn clone(session: &Session<'_>, machine: &Machine, steps: &Step
         key_files += &run(session, machine, steps, "clone", at).await?.success()?;
     }
     Work { session, machine }.record(Operation::AfterCheckout).await?;
-    if key_files.is_empty() && session.plan.upload.is_none() && !session.plan.environment.cache_key_files.is_empty() {
+    if key_files.is_empty()
+        && session.plan.upload.is_none()
+        && !session.plan.environment.cache_key_files.is_empty()
+    {
         steps.reporter.notice("No committed file matches the environment's cache key files.").await;
     }
     Ok(Digest::of(key_files))
@@ -38,8 +45,13 @@ pub(crate) async fn clone(session: &Session<'_>, machine: &Machine, steps: &Step
 
 /// Brings a snapshot's checkouts to their tips, and returns the digest of the cache key files.
 ///
-/// `None` means that the snapshot cannot get there. If the remote is at fault, the clone that follows says why.
-pub(crate) async fn update(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>) -> Result<Option<Digest>> {
+/// `None` means that the snapshot cannot get there. If the remote is at fault, the clone that
+/// follows says why.
+pub(crate) async fn update(
+    session: &Session<'_>,
+    machine: &Machine,
+    steps: &Steps<'_>,
+) -> Result<Option<Digest>> {
     let mut key_files = String::new();
     for at in 0..session.plan.repositories.len() {
         match run(session, machine, steps, "update", at).await?.success() {
@@ -48,7 +60,8 @@ pub(crate) async fn update(session: &Session<'_>, machine: &Machine, steps: &Ste
         }
     }
     // A snapshot of version 0.1.0 has no record of what its setup wrote.
-    if let Some(first) = machine.places.directories.first().filter(|_| session.plan.upload.is_none())
+    if let Some(first) =
+        machine.places.directories.first().filter(|_| session.plan.upload.is_none())
         && machine.guest().read(&format!("{first}/.git/berth/baseline.json"), 1).await?.is_empty()
     {
         Work { session, machine }.record(Operation::AfterScript).await?;
@@ -79,7 +92,9 @@ pub(crate) async fn on_host(
                 let Source { url, directory, .. } = source(session, machine, at);
                 tracing::warn!("skipping {url}: {error}");
                 steps.reporter.notice(format!("Skipped {url}: {error}")).await;
-                workspace::remove_tree(directory.clone()).await.and_then(|()| Ok(std::fs::create_dir(directory)?))?;
+                workspace::remove_tree(directory.clone())
+                    .await
+                    .and_then(|()| Ok(std::fs::create_dir(directory)?))?;
             }
             other => other?,
         }
@@ -101,9 +116,13 @@ async fn by_hook(
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
     let mut variables = session.identity.hook_variables(session);
     let named = git_ref.strip_prefix("refs/heads/").unwrap_or(&git_ref);
-    let own_variables = [("REPO_URL", url.as_str()), ("REPO_REF", named), ("CHECKOUT_PATH", &directory)];
-    variables.extend(own_variables.map(|(name, value)| (format!("CLAUDE_RUNNER_{name}"), value.into())));
-    if let Some(failure) = hook.run(variables, session.script_timeout(), HOOK_KILL_GRACE).await.failure {
+    let own_variables =
+        [("REPO_URL", url.as_str()), ("REPO_REF", named), ("CHECKOUT_PATH", &directory)];
+    variables
+        .extend(own_variables.map(|(name, value)| (format!("CLAUDE_RUNNER_{name}"), value.into())));
+    if let Some(failure) =
+        hook.run(variables, session.script_timeout(), HOOK_KILL_GRACE).await.failure
+    {
         return Err(RunnerError(failure));
     } else if path.join(".git").exists() {
         return run(session, machine, steps, "hooked", at).await?.success().map(drop);
@@ -114,7 +133,12 @@ async fn by_hook(
         .ok_or(RunnerError(format!("the checkout hook left no checkout in {directory}. {advice}")))
 }
 
-async fn unpack_upload(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>, upload: &Upload) -> Result<()> {
+async fn unpack_upload(
+    session: &Session<'_>,
+    machine: &Machine,
+    steps: &Steps<'_>,
+    upload: &Upload,
+) -> Result<()> {
     let bundle = &machine.places.spill;
     steps.progress(None, format!("The upload of {}", upload.name)).await;
     let mut file = session.download(vec![upload.digest], tempfile::tempfile()?.into()).await?;
@@ -137,7 +161,11 @@ async fn unpack_upload(session: &Session<'_>, machine: &Machine, steps: &Steps<'
 }
 
 /// Makes the checkouts this session's: a fork's move to its own branch, and commits link to it.
-pub(crate) async fn adopt(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>) -> Result<()> {
+pub(crate) async fn adopt(
+    session: &Session<'_>,
+    machine: &Machine,
+    steps: &Steps<'_>,
+) -> Result<()> {
     let plan = session.plan;
     if plan.directories().is_empty() {
         return Ok(());
@@ -147,16 +175,20 @@ pub(crate) async fn adopt(session: &Session<'_>, machine: &Machine, steps: &Step
     let credit = signs.then(|| format!("Co-authored-by: {}", plan.author()));
     let own = [plan.branch.clone(), link.unwrap_or_default(), credit.unwrap_or_default()];
     let arguments = [&own[..], &machine.places.directories].concat();
-    let script = session.user_script("preparing the checkouts", "adopt", include_str!("scripts/adopt.sh"));
+    let script =
+        session.user_script("preparing the checkouts", "adopt", include_str!("scripts/adopt.sh"));
     Script { arguments, directives: true, ..script }.run(machine, steps).await?.success().map(drop)
 }
 
-/// Whether a start script, a wrapper or a hook of Claude Code's may write in the checkouts while the agent starts.
+/// Whether a start script, a wrapper or a hook of Claude Code's may write in the checkouts while
+/// the agent starts.
 pub(crate) async fn has_start_scripts(session: &Session<'_>, machine: &Machine) -> bool {
     let Some(first) = machine.places.directories.first() else { return false };
     let mut files = Vec::new();
     if session.plan.agent == AgentKind::Claude {
-        files.extend(["settings.json", "settings.local.json"].map(|name| format!("{first}/.claude/{name}")));
+        files.extend(
+            ["settings.json", "settings.local.json"].map(|name| format!("{first}/.claude/{name}")),
+        );
         files.push(format!("{}/settings.json", machine.places.config));
     }
     for file in files {
@@ -165,7 +197,8 @@ pub(crate) async fn has_start_scripts(session: &Session<'_>, machine: &Machine) 
             return true;
         }
     }
-    session.plan.environment.start_script.is_some() || session.processes().is_some_and(|own| own.wrapper.is_some())
+    session.plan.environment.start_script.is_some()
+        || session.processes().is_some_and(|own| own.wrapper.is_some())
 }
 
 struct Source {
@@ -189,23 +222,46 @@ fn source(session: &Session<'_>, machine: &Machine, at: usize) -> Source {
     }
 }
 
-async fn run(session: &Session<'_>, machine: &Machine, steps: &Steps<'_>, mode: &str, at: usize) -> Result<Finished> {
+async fn run(
+    session: &Session<'_>,
+    machine: &Machine,
+    steps: &Steps<'_>,
+    mode: &str,
+    at: usize,
+) -> Result<Finished> {
     let (plan, Source { url, directory, git_ref }) = (session.plan, source(session, machine, at));
     steps.progress(None, &url).await;
     let title = &format!("the checkout of {url}");
-    let depth = plan.environment.clone_depth.map(u32::from).or(session.self_hosted().and_then(|own| own.fetch_depth));
+    let depth = plan
+        .environment
+        .clone_depth
+        .map(u32::from)
+        .or(session.self_hosted().and_then(|own| own.fetch_depth));
     let depth = depth.map_or(String::new(), |depth| depth.to_string());
     let advice = match session.processes() {
-        Some(own) if !own.git_relay => "give the runner git credentials, or --use-anthropic-git-proxy".into(),
+        Some(own) if !own.git_relay => {
+            "give the runner git credentials, or --use-anthropic-git-proxy".into()
+        }
         _ => format!(
             "store a token: berth git connect {}",
-            HostRule::for_destination(plan.repositories[at].host().clone(), plan.repositories[at].port())
+            HostRule::for_destination(
+                plan.repositories[at].host().clone(),
+                plan.repositories[at].port()
+            )
         ),
     };
-    let mut arguments = vec![mode.to_owned(), url, directory, git_ref, plan.branch.clone(), depth, advice];
+    let mut arguments =
+        vec![mode.to_owned(), url, directory, git_ref, plan.branch.clone(), depth, advice];
     arguments.extend(plan.environment.cache_key_files.iter().cloned());
     let text = include_str!("scripts/checkout.sh");
-    Script { title, file: "checkout", text, arguments, timeout: session.script_timeout(), directives: true }
-        .run(machine, steps)
-        .await
+    Script {
+        title,
+        file: "checkout",
+        text,
+        arguments,
+        timeout: session.script_timeout(),
+        directives: true,
+    }
+    .run(machine, steps)
+    .await
 }

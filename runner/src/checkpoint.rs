@@ -19,7 +19,8 @@ const MAX_CHAIN: usize = 32;
 /// A layer of this size is always worth joining to those above it.
 const SMALL_LAYER: u64 = 64 << 10;
 
-/// So many layers of this size are squashed at once, or the chain could take 32 times the session's disk limit.
+/// So many layers of this size are squashed at once, or the chain could take 32 times the session's
+/// disk limit.
 const MAX_LARGE_LAYERS: usize = 3;
 const LARGE_LAYER: u64 = 64 << 20;
 
@@ -58,16 +59,21 @@ impl<'a> Saver<'a> {
         Self {
             session,
             machine,
-            chain: Mutex::new(Chain { uploaded: machine.origin.clone(), waiting: None, is_refused: false }),
+            chain: Mutex::new(Chain {
+                uploaded: machine.origin.clone(),
+                waiting: None,
+                is_refused: false,
+            }),
         }
     }
 
-    /// Tries once. Dropping the future stops the work. That loses nothing, and nor does a failure: the next call stores
-    /// those changes too.
+    /// Tries once. Dropping the future stops the work. That loses nothing, and nor does a failure:
+    /// the next call stores those changes too.
     pub(crate) async fn save(&self, occasion: Occasion) -> Result<()> {
         let (began, mut chain, mut bytes) = (Instant::now(), self.chain.lock().await, 0);
-        // A retry sends the same layer, and spares the sandbox another pause. On a later occasion the files are packed
-        // again, because a turn may have removed what the server refused.
+        // A retry sends the same layer, and spares the sandbox another pause. On a later occasion
+        // the files are packed again, because a turn may have removed what the server
+        // refused.
         chain.waiting.take_if(|waiting| waiting.occasion != occasion || occasion == Occasion::Lull);
         chain.is_refused = false;
         bytes += self.upload_waiting(&mut chain).await?;
@@ -90,7 +96,10 @@ impl<'a> Saver<'a> {
         }
         let turn = if let Occasion::TurnEnd(turn) = occasion { Some(turn) } else { None };
         self.session.reporter.checkpoint(turn, chain.uploaded.clone()).await;
-        self.session.reporter.send(Event::Checkpointed { bytes, ms: began.elapsed().as_millis() as u64 }).await;
+        self.session
+            .reporter
+            .send(Event::Checkpointed { bytes, ms: began.elapsed().as_millis() as u64 })
+            .await;
         Ok(())
     }
 
@@ -99,9 +108,11 @@ impl<'a> Saver<'a> {
         self.chain.lock().await.is_refused
     }
 
-    /// For a sandbox that cannot be kept. An upload that fails is tried again, since the server may be restarting too.
+    /// For a sandbox that cannot be kept. An upload that fails is tried again, since the server may
+    /// be restarting too.
     pub(crate) async fn save_last(&self) -> Result<()> {
-        let (deadline, mut pauses) = (Instant::now() + self.session.runner.config.last_upload_time(), back_off());
+        let (deadline, mut pauses) =
+            (Instant::now() + self.session.runner.config.last_upload_time(), back_off());
         loop {
             let outcome = self.save(Occasion::Parting).await;
             if self.chain.lock().await.waiting.is_none() || Instant::now() >= deadline {
@@ -112,7 +123,9 @@ impl<'a> Saver<'a> {
     }
 
     async fn upload_waiting(&self, chain: &mut Chain) -> Result<u64> {
-        if let Some(packed) = chain.waiting.as_ref().and_then(|waiting| waiting.checkpoint.layer.as_ref()) {
+        if let Some(packed) =
+            chain.waiting.as_ref().and_then(|waiting| waiting.checkpoint.layer.as_ref())
+        {
             if packed.is_spent() {
                 chain.waiting = None;
                 return Ok(0);
@@ -156,8 +169,8 @@ impl<'a> Saver<'a> {
     }
 }
 
-/// How many of the lowest layers a squash leaves alone. One that dwarfs all above it is not written again, so each
-/// byte is rewritten only a few times.
+/// How many of the lowest layers a squash leaves alone. One that dwarfs all above it is not written
+/// again, so each byte is rewritten only a few times.
 fn worth_keeping(layers: &[Layer]) -> usize {
     let mut above = 0;
     let dwarfs = |layer: &Layer| {
@@ -168,12 +181,15 @@ fn worth_keeping(layers: &[Layer]) -> usize {
     layers.iter().rposition(dwarfs).map_or(0, |at| at + 1)
 }
 
-/// Whether its top may be several copies of the same large files, as when each turn builds a project again.
+/// Whether its top may be several copies of the same large files, as when each turn builds a
+/// project again.
 fn is_heavy(layers: &[Layer]) -> bool {
-    layers[worth_keeping(layers)..].iter().filter(|layer| layer.bytes >= LARGE_LAYER).count() >= MAX_LARGE_LAYERS
+    layers[worth_keeping(layers)..].iter().filter(|layer| layer.bytes >= LARGE_LAYER).count()
+        >= MAX_LARGE_LAYERS
 }
 
-/// Not if one of the layers to be joined dwarfs the rest. Nearly all the work would then go into writing that one again.
+/// Not if one of the layers to be joined dwarfs the rest. Nearly all the work would then go into
+/// writing that one again.
 fn is_worth_squashing(layers: &[Layer]) -> bool {
     let sizes = || layers[worth_keeping(layers)..].iter().map(|layer| layer.bytes);
     let largest = sizes().max().unwrap_or(0);
@@ -189,7 +205,11 @@ mod tests {
     #[test]
     fn a_few_large_layers_of_like_size_are_squashed_early() {
         let heavy = |mib: &[u64]| {
-            is_heavy(&mib.iter().map(|mib| Layer { digest: Digest::of(""), bytes: mib << 20 }).collect::<Vec<_>>())
+            is_heavy(
+                &mib.iter()
+                    .map(|mib| Layer { digest: Digest::of(""), bytes: mib << 20 })
+                    .collect::<Vec<_>>(),
+            )
         };
         assert!(heavy(&[200, 1, 200, 200]) && heavy(&[9000, 200, 200, 200]));
         assert!(!heavy(&[200, 200]) && !heavy(&[9000, 200, 200]) && !heavy(&[10; 20]));
@@ -213,6 +233,10 @@ mod tests {
         assert_eq!(kept(&[1, 2, 1]), 0);
         assert_eq!(kept(&[900_000, 5000, 1, 2]), 2);
         assert_eq!(kept(&[900_000, 300, 200, 200]), 1);
-        assert_eq!(kept(&[1, 5000, 1, 1]), 2, "a small layer is not worth rewriting a large one for");
+        assert_eq!(
+            kept(&[1, 5000, 1, 1]),
+            2,
+            "a small layer is not worth rewriting a large one for"
+        );
     }
 }

@@ -21,7 +21,8 @@ pub(crate) const PUSH_TIME: Duration = Duration::from_secs(30);
 pub struct RunnerConfig {
     /// How many sessions it may hold at once.
     pub capacity: usize,
-    /// Claude Code's program. When absent, `claude` is looked for in `PATH` as each session starts.
+    /// Claude Code's program. When absent, `claude` is looked for in `PATH` as each session
+    /// starts.
     pub claude_bin: Option<PathBuf>,
     pub backend: Backend,
     pub timing: Timing,
@@ -66,13 +67,19 @@ impl Processes {
         let url = repository.to_string();
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let (authority, path) = rest.split_once('/').unwrap_or_default();
-        let rewrite = self.host_rewrites.iter().find(|(from, _)| from == repository.host()).map(|(_, to)| to);
-        let host = rewrite.map_or(repository.host().to_string(), |to| to.split(':').next().unwrap_or_default().into());
+        let rewrite =
+            self.host_rewrites.iter().find(|(from, _)| from == repository.host()).map(|(_, to)| to);
+        let host = rewrite.map_or(repository.host().to_string(), |to| {
+            to.split(':').next().unwrap_or_default().into()
+        });
         match rewrite {
             _ if self.git_relay => url,
             _ if self.ssh_hosts.contains(&host) => format!("git@{host}:{path}"),
             Some(to) if to.contains(':') => format!("{scheme}://{to}/{path}"),
-            _ => format!("{scheme}://{}/{path}", authority.replacen(&repository.host().to_string(), &host, 1)),
+            _ => format!(
+                "{scheme}://{}/{path}",
+                authority.replacen(&repository.host().to_string(), &host, 1)
+            ),
         }
     }
 }
@@ -106,7 +113,8 @@ pub struct SelfHosted {
 /// The default is that of `berth up`.
 #[derive(Clone, Debug)]
 pub struct Timing {
-    /// How long it waits for more after its last session. When absent it stays, and suspends idle sessions to make room.
+    /// How long it waits for more after its last session. When absent it stays, and suspends idle
+    /// sessions to make room.
     pub drain_grace: Option<Duration>,
     /// How long it waits for its first session.
     pub exit_if_unused: Option<Duration>,
@@ -123,7 +131,8 @@ pub struct Timing {
     /// How long an agent has between SIGTERM and SIGKILL.
     pub stop_grace: Duration,
     pub post_session: Duration,
-    /// How long a session counts as busy after a background task, for the turn that reads its result to begin.
+    /// How long a session counts as busy after a background task, for the turn that reads its
+    /// result to begin.
     pub follow_up_grace: Duration,
     /// The least time that sessions get to end, once their agents have been told to.
     pub kill_grace: Duration,
@@ -160,12 +169,16 @@ impl RunnerConfig {
     /// The longest that a drain takes.
     pub(crate) fn drain_time(&self) -> Duration {
         let Timing { drain_wait, stop_grace, post_session, kill_grace, .. } = self.timing;
-        let push =
-            if self.self_hosted.as_ref().is_some_and(|own| own.push_on_release) { PUSH_TIME } else { Duration::ZERO };
+        let push = if self.self_hosted.as_ref().is_some_and(|own| own.push_on_release) {
+            PUSH_TIME
+        } else {
+            Duration::ZERO
+        };
         drain_wait + stop_grace + kill_grace.max(post_session + CLEAN_UP_TIME + push)
     }
 
-    /// How long a leaving session tries to upload its files. A post-session hook keeps its share of a drain.
+    /// How long a leaving session tries to upload its files. A post-session hook keeps its share of
+    /// a drain.
     pub(crate) fn last_upload_time(&self) -> Duration {
         let has_hook = self.self_hosted.as_ref().is_some_and(|own| own.post_session.is_some());
         Duration::from_secs(if has_hook { 10 } else { 60 })

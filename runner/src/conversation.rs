@@ -26,23 +26,28 @@ pub(crate) async fn hold<A: Agent>(
     machine: &Machine,
     mut inbox: mpsc::UnboundedReceiver<Event>,
 ) -> Parting {
-    let (runner, reporter, id) = (session.runner, session.reporter, &session.tenure.lease.session_id);
+    let (runner, reporter, id) =
+        (session.runner, session.reporter, &session.tenure.lease.session_id);
     let idle_timeout = Duration::from_secs(session.plan.environment.idle_timeout_secs);
     let clock = Clock { timing: &runner.config.timing, began: Instant::now(), idle_timeout };
     let (mut stages, mut tokens) = (runner.stage.subscribe(), session.identity.renewals());
     let turns = &Turns::new(session, machine);
     let (mut messages, mut exports) = (VecDeque::new(), FuturesUnordered::new());
-    // berth's own part of a turn. The agent is heard meanwhile, or its output would hold up the sandbox's other commands.
+    // berth's own part of a turn. The agent is heard meanwhile, or its output would hold up the
+    // sandbox's other commands.
     let mut own_part: Option<BoxFuture<Next>> = None;
     let mut memory_checks = FuturesUnordered::new();
-    let (mut agents_turn, mut has_unsaved_work, mut wanted) = (None::<Turn>, false, None::<Parting>);
+    let (mut agents_turn, mut has_unsaved_work, mut wanted) =
+        (None::<Turn>, false, None::<Parting>);
     let (mut activity, mut since, mut follow_up_by) = (Activity::InTurn, Instant::now(), None);
-    // The latest turn to start here, whether it is still going, and a later one that an interrupt has named.
+    // The latest turn to start here, whether it is still going, and a later one that an interrupt
+    // has named.
     let (mut latest_turn, mut is_in_turn, mut interrupted_early) = (0, false, None);
     let (mut has_reported_jobs, exports_cancelled) = (false, watch::Sender::new(false));
 
     let cause = loop {
-        let (is_free, stage) = (agents_turn.is_none() && own_part.is_none(), *stages.borrow_and_update());
+        let (is_free, stage) =
+            (agents_turn.is_none() && own_part.is_none(), *stages.borrow_and_update());
         if is_free {
             is_in_turn = false;
             turns.cancelled.send_replace(false);
@@ -51,14 +56,17 @@ pub(crate) async fn hold<A: Agent>(
             exports_cancelled.send_replace(!exports.is_empty());
         }
         // A self-hosted runner counts an agent's process as the session, and has hooks for its end.
-        if let Some(status) = agent.exit_status().filter(|_| is_free && session.self_hosted().is_some()) {
+        if let Some(status) =
+            agent.exit_status().filter(|_| is_free && session.self_hosted().is_some())
+        {
             break Cause::Exited(status);
         } else if is_free
             && !wanted.as_ref().is_some_and(goes_before_messages)
             && clock.may_begin_turn(stage, latest_turn == 0)
             && let Some((turn, text, origin, stdin)) = messages.pop_front()
         {
-            // Stored first: a turn that may have had effects must never look as if it had not begun.
+            // Stored first: a turn that may have had effects must never look as if it had not
+            // begun.
             reporter.store(Event::TurnStarted { turn }).await;
             turns.interrupted.send_replace(interrupted_early == Some(turn));
             let message = Message { text, stdin, ..Message::default() };
@@ -76,7 +84,9 @@ pub(crate) async fn hold<A: Agent>(
         }
 
         let (now, was_working) = (Instant::now(), agent.is_working());
-        follow_up_by = agent.expects_follow_up().then(|| follow_up_by.unwrap_or(now + clock.timing.follow_up_grace));
+        follow_up_by = agent
+            .expects_follow_up()
+            .then(|| follow_up_by.unwrap_or(now + clock.timing.follow_up_grace));
         let settles_at = follow_up_by.filter(|by| *by > now);
         // Said before the turn finishes, and taken back only once the jobs' files are stored.
         let has_jobs = agent.has_jobs() || settles_at.is_some();
@@ -92,11 +102,19 @@ pub(crate) async fn hold<A: Agent>(
         };
         if latest != activity {
             (activity, since) = (latest, since.max(now));
-            session.tracker.set_idle(matches!(activity, Activity::Idle | Activity::Asking).then_some(now));
+            session
+                .tracker
+                .set_idle(matches!(activity, Activity::Idle | Activity::Asking).then_some(now));
         }
-        let due = clock.deadline(stage, activity, since).map(|(at, cause)| sleep_until(at).map(|()| cause));
+        let due = clock
+            .deadline(stage, activity, since)
+            .map(|(at, cause)| sleep_until(at).map(|()| cause));
         // An export does not keep the sandbox from a session that needs it.
-        let can_be_evicted = is_free && wanted.is_none() && !was_working && settles_at.is_none() && !agent.is_asking();
+        let can_be_evicted = is_free
+            && wanted.is_none()
+            && !was_working
+            && settles_at.is_none()
+            && !agent.is_asking();
         let evicted = async move {
             sleep_until(since).await;
             runner.idlers.wait_for_eviction(id, since).await
@@ -183,7 +201,8 @@ pub(crate) async fn hold<A: Agent>(
     };
 
     // Even a turn that is cut short keeps its files.
-    let is_quiet = agents_turn.is_none() && own_part.is_none() && !agent.is_working() && cause != Cause::Died;
+    let is_quiet =
+        agents_turn.is_none() && own_part.is_none() && !agent.is_working() && cause != Cause::Died;
     drop((agent, exports, memory_checks));
     turns.interrupted.send_replace(true);
     if let Some(Next::Questions(_, ending)) = OptionFuture::from(own_part).await {

@@ -13,13 +13,14 @@ use crate::session::Session;
 
 const MAX_REMEMBERED: usize = 1024;
 
-/// The sessions whose last start ended with the keeper's death. A start may itself be what kills the keeper, and with
-/// it every other session, so it is repeated only once.
+/// The sessions whose last start ended with the keeper's death. A start may itself be what kills
+/// the keeper, and with it every other session, so it is repeated only once.
 #[derive(Default)]
 pub(crate) struct Crashes(Mutex<VecDeque<SessionId>>);
 
 impl Crashes {
-    /// The session's last event, if a crash is why it leaves. `keeper` is the one that ran when it was claimed.
+    /// The session's last event, if a crash is why it leaves. `keeper` is the one that ran when it
+    /// was claimed.
     pub(crate) async fn explain(
         &self,
         session: &Session<'_>,
@@ -38,7 +39,9 @@ impl Crashes {
             (Cause::Failed(_), _) => {
                 let reason = keeper?.cause_of_death().await?;
                 if is_repeat {
-                    return Some(Event::Failed { message: format!("{reason}, twice while the session was starting") });
+                    return Some(Event::Failed {
+                        message: format!("{reason}, twice while the session was starting"),
+                    });
                 }
                 let mut starts = self.0.lock().expect("no panic holds this lock");
                 starts.truncate(MAX_REMEMBERED);

@@ -23,7 +23,8 @@ const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) enum Purpose {
     /// The session has `--pr`.
     PullRequest,
-    /// Its owner has just asked for a pull request, so even work that was pushed before is proposed.
+    /// Its owner has just asked for a pull request, so even work that was pushed before is
+    /// proposed.
     Asked,
     /// Auto-fix began the turn. The pull request exists, and may be someone else's.
     Fix,
@@ -52,7 +53,8 @@ impl<'a> Delivery<'a> {
 
     async fn run(&self, operation: Operation, limit: Duration) -> Findings {
         let mut interrupted = self.interrupted.clone();
-        self.run_until(operation, limit, async move { drop(interrupted.wait_for(|is| *is).await) }).await
+        self.run_until(operation, limit, async move { drop(interrupted.wait_for(|is| *is).await) })
+            .await
     }
 
     async fn run_until(
@@ -63,8 +65,12 @@ impl<'a> Delivery<'a> {
     ) -> Findings {
         let mut findings = Findings::default();
         let reports = self.work.run(operation, limit, &mut tokio::io::sink(), interrupted).await;
-        let failure =
-            |error| vec![Report::Problem(Problem { message: format!("git did not finish: {error}"), fixable: false })];
+        let failure = |error| {
+            vec![Report::Problem(Problem {
+                message: format!("git did not finish: {error}"),
+                fixable: false,
+            })]
+        };
         for report in reports.unwrap_or_else(failure) {
             match report {
                 Report::Notice(message) => self.tell(message).await,
@@ -111,16 +117,20 @@ impl<'a> Delivery<'a> {
     /// Puts back other people's commits, if the agent has pushed over them by force.
     pub(crate) async fn protect(&self) {
         let replaced = match &self.work.machine.body {
-            Body::Sandboxed { proxy, .. } => {
-                Some(proxy.take_replaced_tips(self.work.session.plan)).filter(|tips| !tips.is_empty())
-            }
+            Body::Sandboxed { proxy, .. } => Some(proxy.take_replaced_tips(self.work.session.plan))
+                .filter(|tips| !tips.is_empty()),
             // With no proxy in between, only git's own log knows of a push.
             Body::Hosted(_) => Some(Vec::new()).filter(|_| self.has_remote()),
         };
         let Some(replaced) = replaced else { return };
-        let replaced = replaced.into_iter().map(|(repository, commit)| ReplacedTip { repository, commit }).collect();
+        let replaced = replaced
+            .into_iter()
+            .map(|(repository, commit)| ReplacedTip { repository, commit })
+            .collect();
         // An interrupt is no reason to leave their commits lost.
-        let findings = self.run_until(Operation::Protect { replaced }, SYNC_TIMEOUT, std::future::pending()).await;
+        let findings = self
+            .run_until(Operation::Protect { replaced }, SYNC_TIMEOUT, std::future::pending())
+            .await;
         for problem in findings.problems {
             self.tell(format!("After a forced push: {}", problem.message)).await;
         }
@@ -129,20 +139,28 @@ impl<'a> Delivery<'a> {
     /// Finds the checkouts that have work to deliver.
     pub(crate) async fn inspect(&self, purpose: Purpose) -> Findings {
         let session = self.work.session;
-        let mut findings =
-            self.run(Operation::Inspect { again: purpose == Purpose::Asked }, session.script_timeout()).await;
+        let mut findings = self
+            .run(Operation::Inspect { again: purpose == Purpose::Asked }, session.script_timeout())
+            .await;
         findings.pending.retain(|pending| pending.repository < session.plan.repositories.len());
         findings
     }
 
-    /// Commits and pushes each checkout's work, and opens or updates its pull request. Returns what went wrong.
-    pub(crate) async fn push(&self, purpose: Purpose, all: Vec<(Pending, Description)>) -> Vec<Problem> {
+    /// Commits and pushes each checkout's work, and opens or updates its pull request. Returns what
+    /// went wrong.
+    pub(crate) async fn push(
+        &self,
+        purpose: Purpose,
+        all: Vec<(Pending, Description)>,
+    ) -> Vec<Problem> {
         let (session, mut problems) = (self.work.session, Vec::new());
         for (pending, description) in all {
             let has_work = !pending.uncommitted.is_empty() || !pending.commits.is_empty();
             self.has_had_work.fetch_or(has_work, Ordering::Relaxed);
-            let first_title = session.pull_request_options().title.filter(|_| pending.commits.is_empty());
-            let message = description.commit_message.clone().or(first_title).unwrap_or(pending.message);
+            let first_title =
+                session.pull_request_options().title.filter(|_| pending.commits.is_empty());
+            let message =
+                description.commit_message.clone().or(first_title).unwrap_or(pending.message);
             let deliver = Operation::Deliver { directory: pending.directory.clone(), message };
             let findings = self.run(deliver, session.script_timeout()).await;
             problems.extend(findings.problems);
@@ -174,7 +192,8 @@ impl<'a> Delivery<'a> {
             return Ok(None);
         }
         let (session, options) = (self.work.session, self.work.session.pull_request_options());
-        // What the user has named is set when they name it. After that, a person's change to it stands.
+        // What the user has named is set when they name it. After that, a person's change to it
+        // stands.
         let is_fresh = purpose == Purpose::Asked || delivered.url.is_none();
         let proposal = Proposal {
             repository,
@@ -186,8 +205,12 @@ impl<'a> Delivery<'a> {
             title: Some(options.title.or(description.title).unwrap_or(delivered.title)),
         };
         let url = match &self.work.machine.body {
-            Body::Sandboxed { proxy, .. } => proxy.propose(session.plan, session.title, session.url, &proposal).await?,
-            Body::Hosted(_) => session.runner.client.open_pull_request(&session.tenure.lease, &proposal).await?,
+            Body::Sandboxed { proxy, .. } => {
+                proxy.propose(session.plan, session.title, session.url, &proposal).await?
+            }
+            Body::Hosted(_) => {
+                session.runner.client.open_pull_request(&session.tenure.lease, &proposal).await?
+            }
         };
         if delivered.url.as_ref() != Some(&url) || purpose == Purpose::Asked {
             session.reporter.send(Event::PullRequest { url: url.clone(), repository }).await;

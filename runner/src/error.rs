@@ -20,4 +20,10 @@ macro_rules! from_causes {
     };
 }
 
-from_causes!(std::io::Error, ClientError, Invalid, berth_sandbox::SandboxError, berth_proxy::ProxyError);
+from_causes!(
+    std::io::Error,
+    ClientError,
+    Invalid,
+    berth_sandbox::SandboxError,
+    berth_proxy::ProxyError
+);

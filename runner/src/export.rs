@@ -20,7 +20,8 @@ use crate::work::Work;
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 
-/// How long an export may go on once its session is to give up its sandbox, or has been interrupted.
+/// How long an export may go on once its session is to give up its sandbox, or has been
+/// interrupted.
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn answer(
@@ -82,10 +83,15 @@ async fn produce(
     let (mut file, mut hasher) = (tokio::fs::File::from(tempfile::tempfile()?), Hasher::default());
     let mut out = InspectWriter::new(&mut file, |bytes| hasher.update(bytes));
     let reports = match operation {
-        Some(operation) => Work { session, machine }.run(operation, TIMEOUT, &mut out, given_up).await?,
+        Some(operation) => {
+            Work { session, machine }.run(operation, TIMEOUT, &mut out, given_up).await?
+        }
         None => {
             let arguments = Claude::transcript(session, machine).into();
-            machine.capture(include_str!("scripts/conversation.sh"), arguments, &mut out).await.map(|()| Vec::new())?
+            machine
+                .capture(include_str!("scripts/conversation.sh"), arguments, &mut out)
+                .await
+                .map(|()| Vec::new())?
         }
     };
     let digest = hasher.finish();

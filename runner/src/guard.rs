@@ -1,4 +1,5 @@
-//! The guard on a repository's own Claude Code settings: they should grant nothing beyond the session's workspace.
+//! The guard on a repository's own Claude Code settings: they should grant nothing beyond the
+//! session's workspace.
 
 use std::path::Path;
 
@@ -22,7 +23,8 @@ const POSTURE: [(&str, bool); 4] = [
     ("/sandbox/enableWeakerNestedSandbox", true),
 ];
 
-/// Something in a settings file. It is a violation unless it has a path, and that leads into the workspace.
+/// Something in a settings file. It is a violation unless it has a path, and that leads into the
+/// workspace.
 #[derive(Debug, PartialEq)]
 struct Grant {
     what: String,
@@ -30,7 +32,9 @@ struct Grant {
 }
 
 pub(crate) async fn check(session: &Session<'_>, machine: &Machine) -> Result<()> {
-    let Some(mode) = session.self_hosted().map(|own| own.confinement).filter(|mode| *mode != Confinement::Off) else {
+    let Some(mode) =
+        session.self_hosted().map(|own| own.confinement).filter(|mode| *mode != Confinement::Off)
+    else {
         return Ok(());
     };
     let mut violations = Vec::new();
@@ -45,10 +49,13 @@ pub(crate) async fn check(session: &Session<'_>, machine: &Machine) -> Result<()
     if violations.is_empty() {
         return Ok(());
     }
-    let message = format!("a repository's settings reach beyond its workspace:\n{}", violations.join("\n"));
+    let message =
+        format!("a repository's settings reach beyond its workspace:\n{}", violations.join("\n"));
     tracing::warn!("in {}, {}", session.tenure.lease.session_id, message.escape_debug());
     if mode == Confinement::Enforce {
-        return Err(RunnerError(format!("the runner has --confine-repo-settings enforce, and {message}")));
+        return Err(RunnerError(format!(
+            "the runner has --confine-repo-settings enforce, and {message}"
+        )));
     }
     session.reporter.notice(format!("The session goes on, though {message}")).await;
     Ok(())
@@ -57,8 +64,11 @@ pub(crate) async fn check(session: &Session<'_>, machine: &Machine) -> Result<()
 async fn scan(machine: &Machine, directory: &str, file: &str) -> Result<Vec<String>> {
     let bytes = machine.guest().read(file, usize::MAX).await?;
     let text = clean_text(&String::from_utf8_lossy(&bytes));
-    let settings =
-        if text.trim().is_empty() && bytes.len() < 1 << 20 { Ok(Value::Null) } else { serde_json::from_str(&text) };
+    let settings = if text.trim().is_empty() && bytes.len() < 1 << 20 {
+        Ok(Value::Null)
+    } else {
+        serde_json::from_str(&text)
+    };
     let grants = grants(&settings.map_err(|error| RunnerError(error.to_string()))?, directory);
     let (paths, mut resolved): (Vec<_>, _) =
         (grants.iter().filter_map(|grant| grant.path.clone()).collect(), Vec::new());
@@ -70,31 +80,52 @@ async fn scan(machine: &Machine, directory: &str, file: &str) -> Result<Vec<Stri
     }
     let resolved = String::from_utf8_lossy(&resolved);
     let mut resolved = resolved.split('\0');
-    let is_inside = |path: &str| machine.places.directories.iter().any(|own| Path::new(path).starts_with(own));
-    let outside = grants.into_iter().filter(|grant| grant.path.is_none() || !resolved.next().is_some_and(is_inside));
+    let is_inside =
+        |path: &str| machine.places.directories.iter().any(|own| Path::new(path).starts_with(own));
+    let outside = grants
+        .into_iter()
+        .filter(|grant| grant.path.is_none() || !resolved.next().is_some_and(is_inside));
     Ok(outside.map(|grant| grant.what).collect())
 }
 
 fn grants(settings: &Value, directory: &str) -> Vec<Grant> {
-    let list =
-        |pointer| settings.pointer(pointer).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-    // A pattern covers at most the folder before its first wildcard, unless it climbs out again after that.
+    let list = |pointer| {
+        settings
+            .pointer(pointer)
+            .and_then(Value::as_array)
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+    };
+    // A pattern covers at most the folder before its first wildcard, unless it climbs out again
+    // after that.
     let place = |path: &str| {
         let (fixed, rest) = path.split_at(path.find(['*', '?', '[', '{']).unwrap_or(path.len()));
-        let fixed = if rest.is_empty() { fixed } else { &fixed[..fixed.rfind('/').map_or(0, |at| at + 1)] };
+        let fixed =
+            if rest.is_empty() { fixed } else { &fixed[..fixed.rfind('/').map_or(0, |at| at + 1)] };
         (!path.starts_with(['~', '$', '{']) && !rest.contains(".."))
             .then(|| Path::new(directory).join(fixed).to_string_lossy().into_owned())
     };
     let mut found = Vec::new();
-    for pointer in
-        ["/permissions/additionalDirectories", "/sandbox/filesystem/allowWrite", "/sandbox/filesystem/allowRead"]
-    {
+    for pointer in [
+        "/permissions/additionalDirectories",
+        "/sandbox/filesystem/allowWrite",
+        "/sandbox/filesystem/allowRead",
+    ] {
         let key = pointer[1..].replace('/', ".");
-        found.extend(list(pointer).map(|path| Grant { what: format!("{key} has {path:?}"), path: place(path.trim()) }));
+        found.extend(
+            list(pointer).map(|path| Grant {
+                what: format!("{key} has {path:?}"),
+                path: place(path.trim()),
+            }),
+        );
     }
     for rule in list("/permissions/allow") {
-        let (tool, pattern) =
-            rule.trim().strip_suffix(')').and_then(|rule| rule.split_once('(')).unwrap_or((rule.trim(), ""));
+        let (tool, pattern) = rule
+            .trim()
+            .strip_suffix(')')
+            .and_then(|rule| rule.split_once('('))
+            .unwrap_or((rule.trim(), ""));
         if WRITING_TOOLS.contains(&tool.trim()) || tool == "*" {
             // In a rule, one leading slash is the project's root, and two are the filesystem's.
             let path = Some(pattern.trim()).filter(|pattern| !matches!(*pattern, "" | "*"));
@@ -105,13 +136,13 @@ fn grants(settings: &Value, directory: &str) -> Vec<Grant> {
     if settings["env"].as_object().is_some_and(|variables| !variables.is_empty()) {
         found.push(Grant { what: "it sets env".into(), path: None });
     }
-    let loosened = POSTURE.iter().filter(|(pointer, value)| settings.pointer(pointer).is_some_and(|set| set == value));
-    found.extend(
-        loosened.map(|(pointer, value)| Grant {
-            what: format!("{} is {value}", pointer[1..].replace('/', ".")),
-            path: None,
-        }),
-    );
+    let loosened = POSTURE
+        .iter()
+        .filter(|(pointer, value)| settings.pointer(pointer).is_some_and(|set| set == value));
+    found.extend(loosened.map(|(pointer, value)| Grant {
+        what: format!("{} is {value}", pointer[1..].replace('/', ".")),
+        path: None,
+    }));
     found
 }
 
@@ -123,8 +154,11 @@ mod tests {
 
     #[test]
     fn each_rule_is_read_as_claude_code_reads_it() {
-        let path =
-            |rule: &str| grants(&json!({"permissions": {"allow": [rule]}}), "/w/app").pop().map(|grant| grant.path);
+        let path = |rule: &str| {
+            grants(&json!({"permissions": {"allow": [rule]}}), "/w/app")
+                .pop()
+                .map(|grant| grant.path)
+        };
         for (rule, folder) in [
             ("Edit(/**)", "/w/app/"),
             ("Write(src/*.rs)", "/w/app/src/"),
@@ -134,13 +168,19 @@ mod tests {
         ] {
             assert_eq!(path(rule), Some(Some(folder.into())), "{rule}");
         }
-        for unbounded in ["Edit", "Write()", "NotebookEdit(*)", "Edit(~/.ssh/**)", "Edit(**/../../x)"] {
+        for unbounded in
+            ["Edit", "Write()", "NotebookEdit(*)", "Edit(~/.ssh/**)", "Edit(**/../../x)"]
+        {
             assert_eq!(path(unbounded), Some(None), "{unbounded}");
         }
         assert_eq!([path("Bash(make *)"), path("Read")], [None, None]);
         assert_eq!(grants(&json!({"env": {}, "sandbox": {"enabled": true}}), "/w"), []);
         assert_eq!(
-            grants(&json!({"env": {"A": "1"}, "sandbox": {"enabled": false}, "disableAllHooks": true}), "/w").len(),
+            grants(
+                &json!({"env": {"A": "1"}, "sandbox": {"enabled": false}, "disableAllHooks": true}),
+                "/w"
+            )
+            .len(),
             3
         );
     }

@@ -12,8 +12,17 @@ use crate::error::{Result, RunnerError};
 use crate::machine::Machine;
 
 /// The rest of the folder is the operator's state: logins, history and transcripts.
-const SEEDED: [&str; 9] =
-    ["settings.json", "CLAUDE.md", "agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills"];
+const SEEDED: [&str; 9] = [
+    "settings.json",
+    "CLAUDE.md",
+    "agents",
+    "commands",
+    "hooks",
+    "output-styles",
+    "plugins",
+    "rules",
+    "skills",
+];
 
 const MOST_BYTES: u64 = 64 << 20;
 
@@ -45,17 +54,25 @@ impl HostConfig {
         };
         let mut pending: Vec<_> = SEEDED.iter().map(|name| name.to_string()).collect();
         while let Some(name) = pending.pop() {
-            config.take(folder, &name, &mut pending).map_err(|error| failed(&folder.join(name), &error))?;
+            config
+                .take(folder, &name, &mut pending)
+                .map_err(|error| failed(&folder.join(name), &error))?;
         }
         if state.exists() {
-            let text = clean_text(&fs::read_to_string(state).map_err(|error| failed(state, &error))?);
-            let parsed: Value = serde_json::from_str(&text).map_err(|error| failed(state, &error))?;
+            let text =
+                clean_text(&fs::read_to_string(state).map_err(|error| failed(state, &error))?);
+            let parsed: Value =
+                serde_json::from_str(&text).map_err(|error| failed(state, &error))?;
             config.mcp_servers = parsed["mcpServers"].as_object().cloned().unwrap_or_default();
         }
         config.mcp_servers.retain(|name, server| {
-            let is_known = server.get("type").is_none_or(|kind| MCP_TYPES.iter().any(|known| kind == known));
+            let is_known =
+                server.get("type").is_none_or(|kind| MCP_TYPES.iter().any(|known| kind == known));
             if !is_known {
-                tracing::warn!("sessions do not get the MCP server {name}, whose type {} is not known", server["type"]);
+                tracing::warn!(
+                    "sessions do not get the MCP server {name}, whose type {} is not known",
+                    server["type"]
+                );
             }
             is_known
         });
@@ -63,24 +80,36 @@ impl HostConfig {
     }
 
     /// Links are followed, as Kubernetes mounts a ConfigMap's files through them.
-    fn take(&mut self, folder: &Path, name: &str, pending: &mut Vec<String>) -> std::io::Result<()> {
+    fn take(
+        &mut self,
+        folder: &Path,
+        name: &str,
+        pending: &mut Vec<String>,
+    ) -> std::io::Result<()> {
         let path = folder.join(name);
         let Ok(file) = fs::metadata(&path) else { return Ok(()) };
         self.bytes += file.len();
         if self.bytes > MOST_BYTES || name.split('/').count() > MOST_DEPTH {
-            return Err(std::io::Error::other("the configuration is past the limit of 64 MiB, or of 32 folders deep"));
+            return Err(std::io::Error::other(
+                "the configuration is past the limit of 64 MiB, or of 32 folders deep",
+            ));
         } else if file.is_dir() {
             for entry in fs::read_dir(path)? {
                 pending.push(format!("{name}/{}", entry?.file_name().to_string_lossy()));
             }
         } else if file.is_file() {
             let is_executable = file.permissions().mode() & 0o100 != 0;
-            self.files.push(SeededFile { name: name.into(), content: fs::read(path)?.into(), is_executable });
+            self.files.push(SeededFile {
+                name: name.into(),
+                content: fs::read(path)?.into(),
+                is_executable,
+            });
         }
         Ok(())
     }
 
-    /// What a resumed session has under the same top names gives way, so the operator's configuration of today holds.
+    /// What a resumed session has under the same top names gives way, so the operator's
+    /// configuration of today holds.
     pub(crate) async fn seed(&self, machine: &Machine) -> Result<()> {
         if self.files.is_empty() {
             return Ok(());
@@ -92,9 +121,15 @@ impl HostConfig {
             }
             Result::<_>::Ok(())
         };
-        let is_seeded = |top: &&&str| self.files.iter().any(|file| file.name.split('/').next() == Some(top));
-        run(r#"rm -rf "$@""#, SEEDED.iter().filter(is_seeded).map(|top| path(top)).collect()).await?;
-        run(r#"mkdir -p "${@%/*}"; touch "$@""#, self.files.iter().map(|file| path(&file.name)).collect()).await?;
+        let is_seeded =
+            |top: &&&str| self.files.iter().any(|file| file.name.split('/').next() == Some(top));
+        run(r#"rm -rf "$@""#, SEEDED.iter().filter(is_seeded).map(|top| path(top)).collect())
+            .await?;
+        run(
+            r#"mkdir -p "${@%/*}"; touch "$@""#,
+            self.files.iter().map(|file| path(&file.name)).collect(),
+        )
+        .await?;
         for file in &self.files {
             for piece in file.content.chunks(8 << 20) {
                 machine.guest().append(&path(&file.name), file.content.slice_ref(piece)).await?;
@@ -102,7 +137,11 @@ impl HostConfig {
         }
         run(
             r#"chmod +x "$@""#,
-            self.files.iter().filter(|file| file.is_executable).map(|file| path(&file.name)).collect(),
+            self.files
+                .iter()
+                .filter(|file| file.is_executable)
+                .map(|file| path(&file.name))
+                .collect(),
         )
         .await
     }

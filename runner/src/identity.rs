@@ -27,15 +27,26 @@ pub(crate) struct Identity(watch::Sender<Option<(Secret, Instant)>>);
 impl Identity {
     pub(crate) async fn obtain(&self, session: &Session<'_>) -> Result<()> {
         if let Some(own) = session.identified() {
-            let issued = persist(|| session.runner.client.session_token(&session.tenure.lease)).await?;
+            let issued =
+                persist(|| session.runner.client.session_token(&session.tenure.lease)).await?;
             if let Some(folder) = &own.debug_token_dir {
                 let path = folder.join(format!("{}.jwt", session.tenure.lease.session_id));
-                let file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
-                if let Err(error) = file.and_then(|mut file| file.write_all(issued.token.expose().as_bytes())) {
+                let file = std::fs::File::options()
+                    .write(true)
+                    .create(true)
+                    .truncate(true)
+                    .mode(0o600)
+                    .open(&path);
+                if let Err(error) =
+                    file.and_then(|mut file| file.write_all(issued.token.expose().as_bytes()))
+                {
                     tracing::warn!("cannot write {}: {error}", path.display());
                 }
             }
-            self.0.send_replace(Some((issued.token, Instant::now() + Duration::from_secs(issued.expires_in_secs) / 2)));
+            self.0.send_replace(Some((
+                issued.token,
+                Instant::now() + Duration::from_secs(issued.expires_in_secs) / 2,
+            )));
         }
         Ok(())
     }
@@ -57,7 +68,10 @@ impl Identity {
             let Ok(()) = self.obtain(session).await else { break };
             machine.set_variable(TOKEN_VARIABLE, self.token().expose());
             if let Err(error) = self.write(machine).await {
-                tracing::warn!("cannot give {} its new token: {error}", session.tenure.lease.session_id);
+                tracing::warn!(
+                    "cannot give {} its new token: {error}",
+                    session.tenure.lease.session_id
+                );
             }
         }
         std::future::pending().await
@@ -90,10 +104,17 @@ impl Identity {
             ("CLAUDE_RUNNER_SESSION_UUID", id.uuid()),
         ];
         if session.self_hosted().is_some_and(|own| own.commit_key.is_some()) {
-            all.extend(["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"].map(|name| (name, CLAUDE_NAME.into())));
-            all.extend(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"].map(|name| (name, CLAUDE_EMAIL.into())));
+            all.extend(
+                ["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"].map(|name| (name, CLAUDE_NAME.into())),
+            );
+            all.extend(
+                ["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"].map(|name| (name, CLAUDE_EMAIL.into())),
+            );
         }
-        all.into_iter().chain(origin(session)).map(|(name, value)| (name.into(), value.into())).collect()
+        all.into_iter()
+            .chain(origin(session))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
     }
 }
 
@@ -102,6 +123,9 @@ fn token_file(machine: &Machine) -> String {
 }
 
 fn origin(session: &Session<'_>) -> impl Iterator<Item = (&'static str, String)> {
-    let platform = session.plan.client_platform.clone().map(|name| ("CLAUDE_RUNNER_CLIENT_PLATFORM", name));
-    platform.into_iter().chain([("CLAUDE_RUNNER_API_BASE_URL", session.runner.client.url().to_owned())])
+    let platform =
+        session.plan.client_platform.clone().map(|name| ("CLAUDE_RUNNER_CLIENT_PLATFORM", name));
+    platform
+        .into_iter()
+        .chain([("CLAUDE_RUNNER_API_BASE_URL", session.runner.client.url().to_owned())])
 }

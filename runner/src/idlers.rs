@@ -22,7 +22,11 @@ impl Drop for Listed<'_> {
 
 impl Idlers {
     /// The session counts as idle for as long as this is awaited.
-    pub(crate) async fn wait_for_eviction(&self, id: &SessionId, since: Instant) -> Option<Eviction> {
+    pub(crate) async fn wait_for_eviction(
+        &self,
+        id: &SessionId,
+        since: Instant,
+    ) -> Option<Eviction> {
         let ((sender, eviction), listed) = (oneshot::channel(), Listed(self, (since, id.clone())));
         self.0.send_modify(|idlers| drop(idlers.insert(listed.1.clone(), sender)));
         eviction.await.ok()
@@ -40,7 +44,9 @@ impl Idlers {
     /// Asks the one that has been idle longest, and returns when it has left or declined.
     pub(crate) async fn evict_one(&self) {
         let (eviction, settled) = oneshot::channel();
-        self.0.send_modify(|idlers| drop(idlers.pop_first().map(|(_, session)| session.send(eviction))));
+        self.0.send_modify(|idlers| {
+            drop(idlers.pop_first().map(|(_, session)| session.send(eviction)))
+        });
         let _ = settled.await;
     }
 }

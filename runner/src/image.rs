@@ -26,7 +26,10 @@ const PACKAGE_MANAGERS: [&str; 5] = ["apt", "pip", "npm", "cargo", "conda"];
 /// How `probe.sh` says that the image lacks a package manager.
 const NOT_INSTALLED: i32 = 100;
 
-pub(crate) async fn obtain(session: &Session<'_>, steps: &Steps<'_>) -> Result<(ImageContent, StepStatus)> {
+pub(crate) async fn obtain(
+    session: &Session<'_>,
+    steps: &Steps<'_>,
+) -> Result<(ImageContent, StepStatus)> {
     let (client, lease) = (&session.runner.client, &session.tenure.lease);
     let mut waited = false;
     loop {
@@ -35,9 +38,12 @@ pub(crate) async fn obtain(session: &Session<'_>, steps: &Steps<'_>) -> Result<(
                 steps.progress(None, "Waiting for another session to build the image").await;
                 waited = true;
             }
-            ImageGrant::Ready { image } => return fetch(session, &image).await.map(|status| (image, status)),
+            ImageGrant::Ready { image } => {
+                return fetch(session, &image).await.map(|status| (image, status));
+            }
             ImageGrant::Build { from, recipe, fallback } => {
-                // All users share an image, so nothing of this session's own environment may reach its build.
+                // All users share an image, so nothing of this session's own environment may reach
+                // its build.
                 let plan = Plan {
                     environment: EnvironmentSpec::default(),
                     repositories: Vec::new(),
@@ -45,11 +51,13 @@ pub(crate) async fn obtain(session: &Session<'_>, steps: &Steps<'_>) -> Result<(
                     ..session.plan.clone()
                 };
                 if fallback.is_some() {
-                    let message =
-                        "This version of berth has a new default image. Building it takes a few minutes, once.";
+                    let message = "This version of berth has a new default image. Building it takes a few minutes, once.";
                     steps.reporter.notice(message).await;
                 }
-                let image = match (build(&Session { plan: &plan, ..*session }, from, recipe, steps).await, fallback) {
+                let image = match (
+                    build(&Session { plan: &plan, ..*session }, from, recipe, steps).await,
+                    fallback,
+                ) {
                     (Err(error), Some(old)) => {
                         let warning = "Warning: the new default image could not be built, so sessions use the old one. \
                             berth tries again in a day. To try now, run: berth image build";
@@ -116,13 +124,19 @@ async fn bootstrap(session: &Session<'_>, steps: &Steps<'_>) -> Result<ImageCont
     Ok(ImageContent { layers: vec![session.keep_layer(packed).await?], ..ImageContent::default() })
 }
 
-/// Only a package manager that succeeded teaches anything: its hosts serve packages with no credential.
-async fn probe(session: &Session<'_>, image: &ImageContent, steps: &Steps<'_>) -> Result<Vec<Registry>> {
+/// Only a package manager that succeeded teaches anything: its hosts serve packages with no
+/// credential.
+async fn probe(
+    session: &Session<'_>,
+    image: &ImageContent,
+    steps: &Steps<'_>,
+) -> Result<Vec<Registry>> {
     let mut builder = Builder::boot(session, image).await?;
     let mut registries = Vec::new();
     for tool in PACKAGE_MANAGERS {
         steps.progress(None, format!("Finding the registries of {tool}")).await;
-        let (title, text) = (&format!("the probe of {tool}"), include_str!("../../images/probe.sh"));
+        let (title, text) =
+            (&format!("the probe of {tool}"), include_str!("../../images/probe.sh"));
         let script = Script {
             title,
             file: "probe",
@@ -134,13 +148,20 @@ async fn probe(session: &Session<'_>, image: &ImageContent, steps: &Steps<'_>) -
         match builder.run(script, steps).await {
             Ok((finished, _)) if finished.status == NOT_INSTALLED => {}
             Ok((finished, decisions)) if finished.status == 0 => {
-                let hosts: BTreeSet<_> =
-                    decisions.into_iter().filter(|d| d.decision == Decision::Allowed).map(|d| d.host).collect();
+                let hosts: BTreeSet<_> = decisions
+                    .into_iter()
+                    .filter(|d| d.decision == Decision::Allowed)
+                    .map(|d| d.host)
+                    .collect();
                 registries.push(Registry { tool: tool.into(), hosts: hosts.into_iter().collect() });
             }
             _ => {
-                let advice = "so `trusted` has not learnt its hosts. The session's events have its output";
-                steps.reporter.notice(format!("{tool} could not download a package, {advice}.")).await;
+                let advice =
+                    "so `trusted` has not learnt its hosts. The session's events have its output";
+                steps
+                    .reporter
+                    .notice(format!("{tool} could not download a package, {advice}."))
+                    .await;
             }
         }
     }
@@ -157,14 +178,16 @@ struct Builder {
 
 impl Builder {
     async fn boot(session: &Session<'_>, image: &ImageContent) -> Result<Self> {
-        let (sender, policy) = watch::channel(Some(Arc::new(Policy { allow_all: true, ..Policy::default() })));
+        let (sender, policy) =
+            watch::channel(Some(Arc::new(Policy { allow_all: true, ..Policy::default() })));
         let (audit, decisions) = mpsc::channel(512);
         let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
         let boot = Boot { origin, phase: Phase::Setup, policy, audit, agent_program: None };
         Ok(Self { machine: Machine::boot(session, boot).await?, decisions, _policy: sender })
     }
 
-    /// Also returns the proxy's decisions while the script ran. Its denials are reported as the session's own.
+    /// Also returns the proxy's decisions while the script ran. Its denials are reported as the
+    /// session's own.
     async fn run(
         &mut self,
         script: Script<'_>,

@@ -30,7 +30,9 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
     loop {
         match request().await {
             Err(ClientError::Status(status))
-                if status == 404 && not_found_since.get_or_insert_with(Instant::now).elapsed() > MAX_NOT_FOUND =>
+                if status == 404
+                    && not_found_since.get_or_insert_with(Instant::now).elapsed()
+                        > MAX_NOT_FOUND =>
             {
                 return Err(ClientError::Status(status));
             }
@@ -52,11 +54,13 @@ struct News {
 pub(crate) struct Tenure {
     client: Client,
     pub(crate) lease: Lease,
-    /// How long after a renewal the sandbox keeps its network. It is less than the lease, so two copies never act at once.
+    /// How long after a renewal the sandbox keeps its network. It is less than the lease, so two
+    /// copies never act at once.
     safe_for: Duration,
     /// `None` until the first fetch, and while the lease is in doubt.
     policy: watch::Sender<Option<Arc<Policy>>>,
-    /// Held during a fetch, so that an older policy never lands after a newer one. It has when the next is due.
+    /// Held during a fetch, so that an older policy never lands after a newer one. It has when the
+    /// next is due.
     fetching: Mutex<Option<Instant>>,
     safe_until: watch::Sender<Instant>,
 }
@@ -66,7 +70,14 @@ impl Tenure {
     pub(crate) fn new(client: Client, lease: Lease, period: Duration, asked: Instant) -> Self {
         let safe_for = period * 3 / 4;
         let safe_until = watch::Sender::new(asked + safe_for);
-        Self { client, lease, safe_for, policy: watch::Sender::new(None), fetching: Mutex::new(None), safe_until }
+        Self {
+            client,
+            lease,
+            safe_for,
+            policy: watch::Sender::new(None),
+            fetching: Mutex::new(None),
+            safe_until,
+        }
     }
 
     pub(crate) fn policy(&self) -> watch::Receiver<Option<Arc<Policy>>> {
@@ -76,8 +87,10 @@ impl Tenure {
     pub(crate) async fn fetch_policy(&self) -> Result<Arc<Policy>, ClientError> {
         let mut due = self.fetching.lock().await;
         let fetched = persist(|| self.client.policy(&self.lease)).await.map(Arc::new);
-        *due =
-            fetched.as_ref().ok().and_then(|policy| Some(Instant::now() + Duration::from_secs(policy.renew_in_secs?)));
+        *due = fetched
+            .as_ref()
+            .ok()
+            .and_then(|policy| Some(Instant::now() + Duration::from_secs(policy.renew_in_secs?)));
         let is_safe = Instant::now() < *self.safe_until.borrow();
         self.policy.send_replace(fetched.as_ref().ok().filter(|_| is_safe).cloned());
         fetched
@@ -126,10 +139,15 @@ impl Tenure {
             };
             pauses = back_off();
             let was_fenced = self.safe_until.send_replace(sent + self.safe_for) <= Instant::now();
-            let is_due = self.fetching.try_lock().is_ok_and(|due| due.is_some_and(|due| due <= Instant::now()));
-            let has_new_policy = was_fenced || is_due || news.cursor.policy_version != cursor.policy_version;
+            let is_due = self
+                .fetching
+                .try_lock()
+                .is_ok_and(|due| due.is_some_and(|due| due <= Instant::now()));
+            let has_new_policy =
+                was_fenced || is_due || news.cursor.policy_version != cursor.policy_version;
             cursor = news.cursor;
-            let is_urgent = |event: &Event| matches!(event, Event::Interrupt { .. } | Event::Stopping { .. });
+            let is_urgent =
+                |event: &Event| matches!(event, Event::Interrupt { .. } | Event::Stopping { .. });
             let (urgent, events): (Vec<_>, _) = news.events.into_iter().partition(is_urgent);
             // A session that has stopped listening is about to end the lease itself.
             urgent.into_iter().for_each(|event| drop(inbox.send(event)));
@@ -150,8 +168,7 @@ impl Tenure {
                 std::future::pending::<Infallible>().await
             };
             if has_new_policy
-                && let Err(error) =
-                    tokio::select! { fetched = self.fetch_policy() => fetched, never = close_if_late => match never {} }
+                && let Err(error) = tokio::select! { fetched = self.fetch_policy() => fetched, never = close_if_late => match never {} }
             {
                 tracing::warn!(%error, session = %self.lease.session_id, "no policy, so no network");
             }
@@ -183,7 +200,9 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_runner_that_cannot_renew_closes_the_network_before_the_lease_expires() {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let client = Client::new(&format!("http://{}", silent.local_addr().unwrap()), Secret::new("token")).unwrap();
+        let client =
+            Client::new(&format!("http://{}", silent.local_addr().unwrap()), Secret::new("token"))
+                .unwrap();
         let lease = Lease { session_id: SessionId::generate(), epoch: 1 };
         let tenure = Tenure::new(client, lease, Duration::from_secs(60), Instant::now());
         tenure.policy.send_replace(Some(Arc::default()));

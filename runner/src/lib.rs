@@ -1,8 +1,10 @@
-//! The runner: it claims sessions from the control plane, starts their sandboxes and drives their agents.
+//! The runner: it claims sessions from the control plane, starts their sandboxes and drives their
+//! agents.
 //!
-//! A session's way is `session` → `image` and `snapshot`, or `workspace` → `conversation` → `parting`. `lease` keeps it
-//! claimed, `checkpoint` keeps its files, and `reporter` tells of it. `warm` starts sandboxes ahead of it.
-//! Around each `turn`, `delivery` keeps its branch in step, through the helper that `work` runs.
+//! A session's way is `session` → `image` and `snapshot`, or `workspace` → `conversation` →
+//! `parting`. `lease` keeps it claimed, `checkpoint` keeps its files, and `reporter` tells of it.
+//! `warm` starts sandboxes ahead of it. Around each `turn`, `delivery` keeps its branch in step,
+//! through the helper that `work` runs.
 
 #![forbid(unsafe_code)]
 

@@ -13,7 +13,9 @@ use berth_protocol::account::ModelLogin;
 use berth_protocol::lease::Checkpoint;
 use berth_protocol::variables::Variables;
 use berth_proxy::Proxy;
-use berth_sandbox::{Command, Guest, HeldLayer, HostSession, Output, PackedLayer, Process, Sandbox};
+use berth_sandbox::{
+    Command, Guest, HeldLayer, HostSession, Output, PackedLayer, Process, Sandbox,
+};
 use limits::MemoryLimit;
 pub(crate) use sandboxed::Boot;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -76,24 +78,46 @@ pub(crate) struct Places {
 }
 
 impl Machine {
-    fn new(session: &Session<'_>, body: Body, origin: Checkpoint, places: Places, mut variables: Variables) -> Self {
+    fn new(
+        session: &Session<'_>,
+        body: Body,
+        origin: Checkpoint,
+        places: Places,
+        mut variables: Variables,
+    ) -> Self {
         variables.extend([
             ("BERTH_ENV".into(), places.exports.clone()),
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
             ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.tenure.lease.session_id.remote_form()),
         ]);
-        let given =
-            session.runner.sandboxes().ok().map(|own| own.engine.fit(sandboxed::limits(session.plan)).memory_bytes);
+        let given = session
+            .runner
+            .sandboxes()
+            .ok()
+            .map(|own| own.engine.fit(sandboxed::limits(session.plan)).memory_bytes);
         let memory = MemoryLimit::new(session.plan.environment.memory_bytes, given);
-        Self { body, origin, places, variables, later: Mutex::default(), wrapper: OnceLock::new(), memory }
+        Self {
+            body,
+            origin,
+            places,
+            variables,
+            later: Mutex::default(),
+            wrapper: OnceLock::new(),
+            memory,
+        }
     }
 
     /// Adds what is for the agent, and must be in no snapshot.
-    pub(crate) async fn add_identity(&mut self, session: &Session<'_>, model: Option<&ModelLogin>) -> Result<()> {
+    pub(crate) async fn add_identity(
+        &mut self,
+        session: &Session<'_>,
+        model: Option<&ModelLogin>,
+    ) -> Result<()> {
         if session.self_hosted().is_some() {
             self.variables.extend(session.identity.session_variables(session, self));
-            let chosen =
-                OPERATORS_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
+            let chosen = OPERATORS_VARIABLES
+                .iter()
+                .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
             self.variables.extend(chosen);
             session.identity.write(self).await?;
         }
@@ -121,17 +145,26 @@ impl Machine {
     pub(crate) fn command(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Command {
         let (mut variables, directory) = match self.launcher() {
             Some(_) => (Variables::new(), ".".into()),
-            None => (self.variables.clone(), self.places.directories.first().unwrap_or(&self.places.workspace).clone()),
+            None => (
+                self.variables.clone(),
+                self.places.directories.first().unwrap_or(&self.places.workspace).clone(),
+            ),
         };
         variables.extend(self.later().clone());
-        Command { argv: argv.into_iter().map(Into::into).collect(), variables, directory, ..Command::default() }
+        Command {
+            argv: argv.into_iter().map(Into::into).collect(),
+            variables,
+            directory,
+            ..Command::default()
+        }
     }
 
     pub(crate) fn spawn(&self, command: Command) -> Process {
         self.launcher().unwrap_or(self.guest()).spawn(command)
     }
 
-    /// Runs one of berth's own scripts outside any step. Its stdout goes to `out`, and an error holds its stderr.
+    /// Runs one of berth's own scripts outside any step. Its stdout goes to `out`, and an error
+    /// holds its stderr.
     pub(crate) async fn capture(
         &self,
         script: &str,
@@ -153,7 +186,10 @@ impl Machine {
                     Output::Stderr(more) => said.extend(&more[..more.len().min(4096 - said.len())]),
                     Output::Exited(0) => return Ok(out.flush().await?),
                     Output::Exited(status) => {
-                        return Err(RunnerError(format!("status {status}: {}", String::from_utf8_lossy(&said).trim())));
+                        return Err(RunnerError(format!(
+                            "status {status}: {}",
+                            String::from_utf8_lossy(&said).trim()
+                        )));
                     }
                 }
             }

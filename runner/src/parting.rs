@@ -46,7 +46,10 @@ impl Session<'_> {
 pub(crate) async fn wind_up(session: &Session<'_>, cause: &Cause) {
     let (id, own) = (&session.tenure.lease.session_id, session.self_hosted());
     if let Some(machine) = session.machine.get() {
-        if cause.is_release() && own.is_some_and(|own| own.push_on_release) && session.tracker.is_spawned() {
+        if cause.is_release()
+            && own.is_some_and(|own| own.push_on_release)
+            && session.tracker.is_spawned()
+        {
             push_outcome(session, machine).await;
         }
         let status = if let Cause::Exited(status) = cause { *status as u8 } else { 0 };
@@ -54,11 +57,17 @@ pub(crate) async fn wind_up(session: &Session<'_>, cause: &Cause) {
     }
     session.tracker.ended(cause);
     if let Some(own) = own {
-        session.open_debug_log().map(|mut log| writeln!(log, "The session left its runner: {}", cause.reason()));
+        session
+            .open_debug_log()
+            .map(|mut log| writeln!(log, "The session left its runner: {}", cause.reason()));
         if session.tracker.is_spawned() && *cause != Cause::Lost(LeaseEnd::Taken) {
             run_hook(session, own, cause).await;
         }
-        tracing::info!("Session {id} has left ({}): {}", cause.exit_reason(), berth_daemon::redact(&cause.reason()));
+        tracing::info!(
+            "Session {id} has left ({}): {}",
+            cause.exit_reason(),
+            berth_daemon::redact(&cause.reason())
+        );
     }
     match session.debug_log() {
         Some(log) if cause.is_failure() || *cause == Cause::StartupTimeout => {
@@ -79,11 +88,13 @@ async fn push_outcome(session: &Session<'_>, machine: &Machine) {
         return;
     }
     let (work, nowhere) = (Work { session, machine }, &mut tokio::io::sink());
-    let problem = |report| if let Report::Problem(problem) = report { Some(problem.message) } else { None };
-    let failures = match work.run(Operation::PushCommits, PUSH_TIME, nowhere, std::future::pending()).await {
-        Ok(reports) => reports.into_iter().filter_map(problem).collect(),
-        Err(error) => vec![error.to_string()],
-    };
+    let problem =
+        |report| if let Report::Problem(problem) = report { Some(problem.message) } else { None };
+    let failures =
+        match work.run(Operation::PushCommits, PUSH_TIME, nowhere, std::future::pending()).await {
+            Ok(reports) => reports.into_iter().filter_map(problem).collect(),
+            Err(error) => vec![error.to_string()],
+        };
     for failure in failures {
         let (id, failure) = (&session.tenure.lease.session_id, berth_daemon::redact(&failure));
         tracing::warn!("cannot push the branch of {id}: {failure}");

@@ -53,8 +53,12 @@ impl Cause {
             Self::Lifetime => "it reached its runner's --kill-session-after-min",
             Self::Drained => "its runner was stopped",
             Self::Exited(status) => return format!("its agent exited with status {status}"),
-            Self::Died => "the sandbox ended by itself, perhaps for passing the environment's --memory",
-            Self::StartupTimeout => "the agent was not ready within its runner's --startup-timeout-min",
+            Self::Died => {
+                "the sandbox ended by itself, perhaps for passing the environment's --memory"
+            }
+            Self::StartupTimeout => {
+                "the agent was not ready within its runner's --startup-timeout-min"
+            }
             Self::Failed(message) | Self::Dismissed(message) => message,
             Self::Archived => "it was archived",
             Self::Lost(LeaseEnd::Closed) => "it was archived or deleted",
@@ -119,24 +123,36 @@ pub(crate) struct Clock<'a> {
 }
 
 impl Clock<'_> {
-    /// If not, a waiting message goes to another runner. The one that a session was claimed for waits only for a drain.
+    /// If not, a waiting message goes to another runner. The one that a session was claimed for
+    /// waits only for a drain.
     pub(crate) fn may_begin_turn(&self, stage: Stage, is_first: bool) -> bool {
         match stage {
-            Stage::Serving => is_first || self.timing.lifetime.is_none_or(|lifetime| self.began.elapsed() < lifetime),
+            Stage::Serving => {
+                is_first
+                    || self.timing.lifetime.is_none_or(|lifetime| self.began.elapsed() < lifetime)
+            }
             Stage::Releasing(_) => is_first,
             Stage::Draining(_) => false,
         }
     }
 
     /// When it must leave, if it goes on with what it has been doing since `since`.
-    pub(crate) fn deadline(&self, stage: Stage, activity: Activity, since: Instant) -> Option<(Instant, Cause)> {
+    pub(crate) fn deadline(
+        &self,
+        stage: Stage,
+        activity: Activity,
+        since: Instant,
+    ) -> Option<(Instant, Cause)> {
         let timing = self.timing;
         let idle = match activity {
-            Activity::Idle => Some(timing.idle_release.map_or(self.idle_timeout, |own| own.min(self.idle_timeout))),
+            Activity::Idle => Some(
+                timing.idle_release.map_or(self.idle_timeout, |own| own.min(self.idle_timeout)),
+            ),
             Activity::Asking => timing.idle_release,
             _ => None,
         };
-        let grace = if activity == Activity::InTurn { timing.lifetime_grace } else { Duration::ZERO };
+        let grace =
+            if activity == Activity::InTurn { timing.lifetime_grace } else { Duration::ZERO };
         let staged = match (stage, activity) {
             (Stage::Serving, _) | (Stage::Releasing(_), Activity::InTurn) => None,
             (Stage::Releasing(began), Activity::InBackground) => {
@@ -146,8 +162,12 @@ impl Clock<'_> {
             (Stage::Draining(began), Activity::Idle) => Some((began, Cause::Drained)),
             (Stage::Draining(began), _) => Some((began + timing.drain_wait, Cause::Drained)),
         };
-        let lifetime = timing.lifetime.map(|lifetime| (self.began + lifetime + grace, Cause::Lifetime));
-        [staged, lifetime, idle.map(|idle| (since + idle, Cause::Idle))].into_iter().flatten().min_by_key(|(at, _)| *at)
+        let lifetime =
+            timing.lifetime.map(|lifetime| (self.began + lifetime + grace, Cause::Lifetime));
+        [staged, lifetime, idle.map(|idle| (since + idle, Cause::Idle))]
+            .into_iter()
+            .flatten()
+            .min_by_key(|(at, _)| *at)
     }
 }
 
@@ -160,9 +180,13 @@ mod tests {
         let (began, seconds) = (Instant::now(), Duration::from_secs);
         let deadlines = |timing: Timing, stage| {
             let clock = Clock { timing: &timing, began, idle_timeout: seconds(1800) };
-            [Activity::InTurn, Activity::Asking, Activity::InBackground, Activity::Idle].map(|activity| {
-                clock.deadline(stage, activity, began + seconds(10)).map(|(at, _)| (at - began).as_secs())
-            })
+            [Activity::InTurn, Activity::Asking, Activity::InBackground, Activity::Idle].map(
+                |activity| {
+                    clock
+                        .deadline(stage, activity, began + seconds(10))
+                        .map(|(at, _)| (at - began).as_secs())
+                },
+            )
         };
         let usual = Timing::default;
         assert_eq!(deadlines(usual(), Stage::Serving), [None, None, None, Some(1810)]);

@@ -1,7 +1,7 @@
 //! Sending a session's events and egress decisions to the control plane, in order and once.
 //!
-//! Whatever gathers while one batch is being stored forms the next. A timer delays only the marks of a start's steps,
-//! and a flood.
+//! Whatever gathers while one batch is being stored forms the next. A timer delays only the marks
+//! of a start's steps, and a flood.
 
 mod refusal;
 
@@ -19,18 +19,21 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::lease::persist;
 
-/// Of JSON. Other sessions' writes wait while a batch is stored, and many proxies refuse a request over 1 MiB.
+/// Of JSON. Other sessions' writes wait while a batch is stored, and many proxies refuse a request
+/// over 1 MiB.
 const BATCH_BYTES: usize = 256 << 10;
 
 /// Pieces of output are joined up to this size.
 const OUTPUT_BYTES: usize = 64 << 10;
 
-/// After this many batches in a row that left more waiting, each is followed by a pause as long as it took. A flood so
-/// has the database for at most half of the time, and the full channels hold its writer back.
+/// After this many batches in a row that left more waiting, each is followed by a pause as long as
+/// it took. A flood so has the database for at most half of the time, and the full channels hold
+/// its writer back.
 const FLOOD_BATCHES: u32 = 4;
 const MAX_FLOOD_PAUSE: Duration = Duration::from_millis(200);
 
-/// A quick start's steps share one commit with its first turn, which would else queue behind theirs.
+/// A quick start's steps share one commit with its first turn, which would else queue behind
+/// theirs.
 const STEPS_LINGER: Duration = Duration::from_millis(100);
 
 /// Further denials of one turn are only in the list of decisions.
@@ -39,7 +42,8 @@ const DENIALS_PER_TURN: usize = 100;
 /// A report, and who waits to hear that it is stored.
 type Item = (Report, Option<oneshot::Sender<()>>);
 
-/// Sending waits while the control plane is behind. If the lease ends, the session is dropped, so nothing here fails.
+/// Sending waits while the control plane is behind. If the lease ends, the session is dropped, so
+/// nothing here fails.
 pub(crate) struct Reporter {
     events: mpsc::Sender<Item>,
     decisions: mpsc::Sender<EgressRecord>,
@@ -54,7 +58,8 @@ pub(crate) struct Outbox {
 }
 
 pub(crate) fn channel() -> (Reporter, Outbox) {
-    let (events, decisions, usage) = (mpsc::channel(64), mpsc::channel(512), mpsc::unbounded_channel());
+    let (events, decisions, usage) =
+        (mpsc::channel(64), mpsc::channel(512), mpsc::unbounded_channel());
     (
         Reporter { events: events.0, decisions: decisions.0, usage: usage.0 },
         Outbox { events: events.1, decisions: decisions.1, usage: usage.1 },
@@ -76,7 +81,10 @@ impl Reporter {
     }
 
     pub(crate) async fn checkpoint(&self, turn: Option<u32>, checkpoint: Checkpoint) {
-        let _ = self.events.send((Report::Checkpoint { turn, checkpoint: checkpoint.into() }, None)).await;
+        let _ = self
+            .events
+            .send((Report::Checkpoint { turn, checkpoint: checkpoint.into() }, None))
+            .await;
     }
 
     pub(crate) async fn notice(&self, message: impl Into<String>) {
@@ -108,8 +116,11 @@ impl Outbox {
             };
             let due = Instant::now() + STEPS_LINGER;
             loop {
-                batch.reports.extend(std::iter::from_fn(|| self.usage.try_recv().ok()).map(Report::Usage));
-                // A decision is queued before its effect shows in any output, so decisions go first.
+                batch
+                    .reports
+                    .extend(std::iter::from_fn(|| self.usage.try_recv().ok()).map(Report::Usage));
+                // A decision is queued before its effect shows in any output, so decisions go
+                // first.
                 (0..self.decisions.len())
                     .filter_map(|_| self.decisions.try_recv().ok())
                     .for_each(|record| batch.add_decision(record));
@@ -123,11 +134,17 @@ impl Outbox {
                 }
             }
             let began = Instant::now();
-            if let Err(error) = send(client, lease, &mut offset, std::mem::take(&mut batch.reports)).await {
+            if let Err(error) =
+                send(client, lease, &mut offset, std::mem::take(&mut batch.reports)).await
+            {
                 return error;
             }
             let has_more = !self.events.is_empty() || !self.decisions.is_empty();
-            backlogged = if has_more && batch.waiting.is_empty() { FLOOD_BATCHES.min(backlogged + 1) } else { 0 };
+            backlogged = if has_more && batch.waiting.is_empty() {
+                FLOOD_BATCHES.min(backlogged + 1)
+            } else {
+                0
+            };
             batch.bytes = 0;
             batch.waiting.drain(..).for_each(|stored| stored.send(()).unwrap_or_default());
             if backlogged == FLOOD_BATCHES {
@@ -137,8 +154,14 @@ impl Outbox {
     }
 }
 
-/// What is refused is sent in smaller parts, or replaced by a notice. If neither helps, the session fails with the cause.
-async fn send(client: &Client, lease: &Lease, offset: &mut u64, reports: Vec<Report>) -> Result<(), ClientError> {
+/// What is refused is sent in smaller parts, or replaced by a notice. If neither helps, the session
+/// fails with the cause.
+async fn send(
+    client: &Client,
+    lease: &Lease,
+    offset: &mut u64,
+    reports: Vec<Report>,
+) -> Result<(), ClientError> {
     let mut waiting = vec![reports];
     while let Some(reports) = waiting.pop() {
         let batch = ReportBatch { offset: *offset, reports };
@@ -155,7 +178,10 @@ async fn send(client: &Client, lease: &Lease, offset: &mut u64, reports: Vec<Rep
             Some(parts) => waiting.extend(parts.into_iter().rev()),
             None => {
                 let message = format!("the session's events could not be stored: {error}");
-                let last = ReportBatch { offset: *offset, reports: vec![Report::Event(Event::Failed { message })] };
+                let last = ReportBatch {
+                    offset: *offset,
+                    reports: vec![Report::Event(Event::Failed { message })],
+                };
                 // If this is refused too, the lease expires, and the runner's log has the cause.
                 let _ = client.report(lease, &last).await;
                 return Err(error);
@@ -180,7 +206,9 @@ struct Batcher {
 
 impl Batcher {
     fn has_only_steps(&self) -> bool {
-        let is_step = |report| matches!(report, &Report::Event(Event::StepStarted { .. } | Event::StepFinished(_)));
+        let is_step = |report| {
+            matches!(report, &Report::Event(Event::StepStarted { .. } | Event::StepFinished(_)))
+        };
         self.reports.iter().all(is_step)
     }
 
@@ -203,27 +231,40 @@ impl Batcher {
         self.waiting.extend(stored);
         let Report::Event(event) = report else { return self.reports.push(report) };
         self.bytes += match &event {
-            Event::Output { text, bytes: None } | Event::StepOutput { text, .. } => escaped_len(text),
-            Event::Output { text, bytes: Some(Binary(bytes)) } => escaped_len(text) + bytes.len() * 4 / 3,
+            Event::Output { text, bytes: None } | Event::StepOutput { text, .. } => {
+                escaped_len(text)
+            }
+            Event::Output { text, bytes: Some(Binary(bytes)) } => {
+                escaped_len(text) + bytes.len() * 4 / 3
+            }
             other => serde_json::to_string(other).map_or(0, |json| json.len()),
         };
         if let Event::TurnStarted { .. } = event {
             self.denied_this_turn.clear();
         }
         match (self.reports.last_mut(), event) {
-            (Some(Report::Event(Event::Output { text: last, bytes: None })), Event::Output { text, bytes: None })
-            | (Some(Report::Event(Event::StepOutput { text: last, .. })), Event::StepOutput { text, .. })
-                if last.len() < OUTPUT_BYTES =>
-            {
+            (
+                Some(Report::Event(Event::Output { text: last, bytes: None })),
+                Event::Output { text, bytes: None },
+            )
+            | (
+                Some(Report::Event(Event::StepOutput { text: last, .. })),
+                Event::StepOutput { text, .. },
+            ) if last.len() < OUTPUT_BYTES => {
                 last.push_str(&text);
             }
-            // Each row of the log has a cost of its own, so a trickle of binary output is joined too.
-            (Some(Report::Event(Event::Output { text: last, bytes: exact })), Event::Output { text, bytes })
-                if last.len() < 4 << 10 =>
-            {
+            // Each row of the log has a cost of its own, so a trickle of binary output is joined
+            // too.
+            (
+                Some(Report::Event(Event::Output { text: last, bytes: exact })),
+                Event::Output { text, bytes },
+            ) if last.len() < 4 << 10 => {
                 let first = exact.as_ref().map_or(last.as_bytes(), |exact| &exact.0);
-                *exact =
-                    Some(Binary([first, bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0)].concat().into()));
+                *exact = Some(Binary(
+                    [first, bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0)]
+                        .concat()
+                        .into(),
+                ));
                 last.push_str(&text);
             }
             (_, event) => self.reports.push(Report::Event(event)),

@@ -103,7 +103,8 @@ impl Runner {
         self.signals.send_modify(|count| *count += 1);
     }
 
-    /// Runs sessions until it is stopped, retires, has no more work or can run no more. It then suspends them.
+    /// Runs sessions until it is stopped, retires, has no more work or can run no more. It then
+    /// suspends them.
     pub async fn run(self: &Arc<Self>) -> Result<Exit> {
         let (timing, mut sessions) = (&self.config.timing, JoinSet::new());
         if self.config.self_hosted.is_some() {
@@ -111,7 +112,10 @@ impl Runner {
             tracing::info!("A drain takes up to {} seconds", drain.as_secs());
             if let Some(deferral) = timing.defer_shutdown {
                 let total = deferral + timing.release_grace() + drain;
-                tracing::info!("With --defer-shutdown-max-min, a shutdown takes up to {} seconds", total.as_secs());
+                tracing::info!(
+                    "With --defer-shutdown-max-min, a shutdown takes up to {} seconds",
+                    total.as_secs()
+                );
             }
         }
         let serving = async {
@@ -132,7 +136,9 @@ impl Runner {
         if exit == Exit::Orderly && self.status.refusal().is_none() {
             let left = timeout(FAREWELL_TIME, self.client.leave()).await;
             if !matches!(left, Ok(Ok(()))) {
-                tracing::warn!("cannot tell the server that this runner has stopped, so any leases are left to expire");
+                tracing::warn!(
+                    "cannot tell the server that this runner has stopped, so any leases are left to expire"
+                );
             }
         }
         served.and(self.status.refusal().map_or(Ok(exit), Err))
@@ -141,18 +147,22 @@ impl Runner {
     pub(crate) fn sandboxes(&self) -> Result<&Sandboxes> {
         match &self.config.backend {
             Backend::Sandboxes(sandboxes) => Ok(sandboxes),
-            Backend::Processes(_) => Err(RunnerError("a runner with the isolation process has no sandboxes".into())),
+            Backend::Processes(_) => {
+                Err(RunnerError("a runner with the isolation process has no sandboxes".into()))
+            }
         }
     }
 
     async fn take_work(self: &Arc<Self>, sessions: &mut JoinSet<()>) -> Result<Closing> {
         let timing = &self.config.timing;
-        let is_bound = self.config.self_hosted.as_ref().is_some_and(|own| own.registered.session_id.is_some());
+        let is_bound =
+            self.config.self_hosted.as_ref().is_some_and(|own| own.registered.session_id.is_some());
         // A claim that is dropped may have been granted, so it lasts from one round to the next.
         let (mut claim, mut has_worked, mut last_change) = (None, false, Instant::now());
         loop {
             let patience = if has_worked { timing.drain_grace } else { timing.exit_if_unused };
-            let exit_at = patience.filter(|_| sessions.is_empty()).map(|patience| last_change + patience);
+            let exit_at =
+                patience.filter(|_| sessions.is_empty()).map(|patience| last_change + patience);
             if exit_at.is_some_and(|at| at <= Instant::now()) {
                 tracing::info!("Exiting, with no session to run");
                 return Ok(Closing::NoWork);
@@ -235,7 +245,11 @@ impl Runner {
             return Exit::Orderly;
         }
         let (hooks, signals) = (|| self.status.running_hooks(), *self.signals.borrow());
-        tracing::info!("Draining {} session(s); {} post-session hook(s) are running", sessions.len(), hooks());
+        tracing::info!(
+            "Draining {} session(s); {} post-session hook(s) are running",
+            sessions.len(),
+            hooks()
+        );
         self.stage.send_replace(Stage::Draining(Instant::now()));
         tokio::select! {
             _ = timeout(self.config.drain_time(), all_ended(sessions)) => {}
@@ -254,7 +268,10 @@ impl Runner {
         if let Err(error) = persist(|| self.client.drain()).await
             && error.kind() != Some(ErrorKind::Authentication)
         {
-            tracing::warn!("cannot tell the server that this runner is draining: {}", error_chain(&error));
+            tracing::warn!(
+                "cannot tell the server that this runner is draining: {}",
+                error_chain(&error)
+            );
         }
         std::future::pending().await
     }
@@ -265,7 +282,8 @@ impl Runner {
     }
 
     async fn retirement(&self) {
-        let left = |at: Timestamp| at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+        let left =
+            |at: Timestamp| at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         match self.config.timing.retire_at.map(left) {
             Some(Duration::ZERO) => {}
             left => after(left).await,

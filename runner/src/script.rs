@@ -61,7 +61,8 @@ pub(crate) struct Script<'a> {
     pub(crate) text: &'a str,
     pub(crate) arguments: Vec<String>,
     pub(crate) timeout: Duration,
-    /// Whether a line such as `::progress 40 Label`, `::notice Text` or `::result Text` speaks to berth.
+    /// Whether a line such as `::progress 40 Label`, `::notice Text` or `::result Text` speaks to
+    /// berth.
     pub(crate) directives: bool,
 }
 
@@ -94,7 +95,9 @@ impl Finished {
             (location, tail) => format!("{} {what} at {location}\n{tail}", self.title),
         };
         RunnerError(
-            format!("{}\n{}", summary.trim_end(), self.limits_met.as_deref().unwrap_or_default()).trim_end().into(),
+            format!("{}\n{}", summary.trim_end(), self.limits_met.as_deref().unwrap_or_default())
+                .trim_end()
+                .into(),
         )
     }
 
@@ -118,17 +121,26 @@ impl Script<'_> {
         self.follow(machine.spawn(command), machine, steps).await
     }
 
-    async fn follow(self, mut process: Process, machine: &Machine, steps: &Steps<'_>) -> Result<Finished> {
+    async fn follow(
+        self,
+        mut process: Process,
+        machine: &Machine,
+        steps: &Steps<'_>,
+    ) -> Result<Finished> {
         let mut finished = Finished { title: self.title.to_owned(), ..Finished::default() };
         let (mut transcript, mut lines) = (Transcript::default(), Lines::default());
         let follow = async {
             loop {
                 let (text, status) = match process.next().await? {
-                    Output::Stdout(bytes) | Output::Stderr(bytes) => (transcript.text(&bytes, false), None),
+                    Output::Stdout(bytes) | Output::Stderr(bytes) => {
+                        (transcript.text(&bytes, false), None)
+                    }
                     Output::Exited(status) => (transcript.text(&[], true), Some(status)),
                 };
                 let text = match self.directives {
-                    true => lines.interpret(&text, status.is_some(), steps, &mut finished.result).await,
+                    true => {
+                        lines.interpret(&text, status.is_some(), steps, &mut finished.result).await
+                    }
                     false => text,
                 };
                 finished.remember(&text);
@@ -140,12 +152,14 @@ impl Script<'_> {
         };
         match tokio::time::timeout(self.timeout, follow).await {
             Ok(Ok(0)) => Ok(finished),
-            Ok(Ok(status)) => Ok(Finished { status, limits_met: machine.limits_met().await, ..finished }),
-            Ok(Err(error)) => Err(RunnerError(format!("{} could not run: {error}", self.title))),
-            Err(_) => {
-                Err(finished
-                    .error(&format!("timed out after {} seconds (see --setup-timeout)", self.timeout.as_secs())))
+            Ok(Ok(status)) => {
+                Ok(Finished { status, limits_met: machine.limits_met().await, ..finished })
             }
+            Ok(Err(error)) => Err(RunnerError(format!("{} could not run: {error}", self.title))),
+            Err(_) => Err(finished.error(&format!(
+                "timed out after {} seconds (see --setup-timeout)",
+                self.timeout.as_secs()
+            ))),
         }
     }
 }
@@ -158,7 +172,13 @@ struct Lines {
 
 impl Lines {
     /// Acts on the directives among the lines that are now whole, and returns the other lines.
-    async fn interpret(&mut self, text: &str, last: bool, steps: &Steps<'_>, result: &mut String) -> String {
+    async fn interpret(
+        &mut self,
+        text: &str,
+        last: bool,
+        steps: &Steps<'_>,
+        result: &mut String,
+    ) -> String {
         self.partial += text;
         let whole = if last || self.partial.len() > TAIL_BYTES && !self.partial.contains('\n') {
             self.partial.len()

@@ -30,7 +30,10 @@ use crate::status::Tracker;
 use crate::steps::Steps;
 use crate::work::Work;
 use crate::workspace::{self, Workspace};
-use crate::{Backend, Processes, Runner, SelfHosted, checkout, conversation, export, guard, image, snapshot, wrapper};
+use crate::{
+    Backend, Processes, Runner, SelfHosted, checkout, conversation, export, guard, image, snapshot,
+    wrapper,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Session<'a> {
@@ -49,11 +52,14 @@ pub(crate) struct Session<'a> {
     pub(crate) workspace: &'a OnceLock<Workspace>,
 }
 
-/// The lease is kept until the session has been wound up. If it ends first, the work is dropped and the network closed.
+/// The lease is kept until the session has been wound up. If it ends first, the work is dropped and
+/// the network closed.
 pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Instant) {
-    let Assignment { lease, lease_period_ms, plan, title, url, checkpoint, inbox: waiting } = assignment;
+    let Assignment { lease, lease_period_ms, plan, title, url, checkpoint, inbox: waiting } =
+        assignment;
     let tracker = runner.status.track(&lease, &plan);
-    let tenure = Tenure::new(runner.client.clone(), lease, Duration::from_millis(lease_period_ms), asked);
+    let tenure =
+        Tenure::new(runner.client.clone(), lease, Duration::from_millis(lease_period_ms), asked);
     let (reporter, outbox) = reporter::channel();
     let (to_inbox, inbox) = mpsc::unbounded_channel();
     let has_messages = waiting.events.iter().any(|event| matches!(event, Event::Message { .. }));
@@ -81,7 +87,9 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         tenure.close_network();
         error
     };
-    let keeper = OptionFuture::from(runner.sandboxes().ok().map(|own| own.engine.keeper())).await.and_then(Result::ok);
+    let keeper = OptionFuture::from(runner.sandboxes().ok().map(|own| own.engine.keeper()))
+        .await
+        .and_then(Result::ok);
     let mut lease = pin!(lease.fuse());
     let ended = tokio::select! {
         parting = session.work(checkpoint, has_messages, inbox) => Ok(parting),
@@ -94,7 +102,9 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
     let mut last = match parting.as_ref().map(|parting| &parting.cause) {
         // The session only built an image or a snapshot.
         None => Event::Archived,
-        Some(cause @ (Cause::Failed(_) | Cause::StartupTimeout)) => Event::Failed { message: cause.reason() },
+        Some(cause @ (Cause::Failed(_) | Cause::StartupTimeout)) => {
+            Event::Failed { message: cause.reason() }
+        }
         Some(cause) => Event::Suspended { reason: cause.reason() },
     };
     if let Some(parting) = &parting {
@@ -119,7 +129,8 @@ impl<'a> Session<'a> {
         self.runner.config.self_hosted.as_ref()
     }
 
-    /// Present if the session gets a token and has its commits signed. A fork's code must not pass for its owner's.
+    /// Present if the session gets a token and has its commits signed. A fork's code must not pass
+    /// for its owner's.
     pub(crate) fn identified(&self) -> Option<&'a SelfHosted> {
         self.self_hosted().filter(|_| self.plan.foreign.is_none())
     }
@@ -149,7 +160,9 @@ impl<'a> Session<'a> {
         if error.kind() != Some(ErrorKind::StaleLease) {
             tracing::error!("giving up {}: {}", self.tenure.lease.session_id, error_chain(&error));
         } else if self.self_hosted().is_some()
-            && let Ok(Ok(end)) = timeout(Duration::from_secs(5), self.runner.client.lease_end(&self.tenure.lease)).await
+            && let Ok(Ok(end)) =
+                timeout(Duration::from_secs(5), self.runner.client.lease_end(&self.tenure.lease))
+                    .await
         {
             return end;
         }
@@ -166,7 +179,9 @@ impl<'a> Session<'a> {
         let mut steps = Steps::begin(self.reporter).await;
         let is_resuming = checkpoint.is_some();
         let working = async {
-            let Some(machine) = self.starting(None, self.provide(checkpoint, has_messages, &mut steps)).await? else {
+            let Some(machine) =
+                self.starting(None, self.provide(checkpoint, has_messages, &mut steps)).await?
+            else {
                 return Ok(None);
             };
             if !has_messages {
@@ -193,7 +208,11 @@ impl<'a> Session<'a> {
     }
 
     /// Runs a part of the start, unless a drain or the limit comes first.
-    async fn starting<T>(&self, limit: Option<Duration>, part: impl Future<Output = Result<T>>) -> Result<T, Cause> {
+    async fn starting<T>(
+        &self,
+        limit: Option<Duration>,
+        part: impl Future<Output = Result<T>>,
+    ) -> Result<T, Cause> {
         let mut stage = self.runner.stage.subscribe();
         tokio::select! {
             done = timeout(limit.unwrap_or(Duration::MAX), part) => {
@@ -211,7 +230,12 @@ impl<'a> Session<'a> {
         steps: &mut Steps<'_>,
     ) -> Result<Option<&'a Machine>> {
         let claude = (for_agent && self.plan.agent == AgentKind::Claude)
-            .then(|| agent::find_claude(self.runner.config.claude_bin.as_deref(), self.runner.sandboxes().is_ok()))
+            .then(|| {
+                agent::find_claude(
+                    self.runner.config.claude_bin.as_deref(),
+                    self.runner.sandboxes().is_ok(),
+                )
+            })
             .transpose()?;
         self.identity.obtain(self).await?;
         match &self.runner.config.backend {
@@ -262,7 +286,8 @@ impl<'a> Session<'a> {
         steps: &mut Steps<'_>,
         inbox: mpsc::UnboundedReceiver<Event>,
     ) -> Result<Parting, Cause> {
-        // The session's own work may be what breaks a part of a resume, and only a turn can mend that.
+        // The session's own work may be what breaks a part of a resume, and only a turn can mend
+        // that.
         let excuse = async |outcome: Result<()>| match outcome {
             Err(error) if is_resuming => {
                 self.reporter.notice(format!("The session goes on, though {error}")).await;
@@ -291,7 +316,8 @@ impl<'a> Session<'a> {
         let has_scripts = self.starting(None, furnish).await?;
         let spawn = async {
             self.tracker.spawned();
-            let mut arguments = if is_claude { Claude::arguments(self, machine) } else { Vec::new() };
+            let mut arguments =
+                if is_claude { Claude::arguments(self, machine) } else { Vec::new() };
             if let Some(own) = self.processes() {
                 arguments = wrapper::launch(self, own, machine, arguments).await?;
                 excuse(machine.run_start_script(self, steps).await).await?;
@@ -300,7 +326,8 @@ impl<'a> Session<'a> {
         };
         let claude = self.starting(self.runner.config.timing.startup, spawn).await?;
         if has_scripts {
-            self.starting(None, async { excuse(work.record(Operation::AfterScript).await).await }).await?;
+            self.starting(None, async { excuse(work.record(Operation::AfterScript).await).await })
+                .await?;
         }
         self.tracker.ready();
         steps.end(StepStatus::Done).await;
@@ -315,6 +342,13 @@ impl<'a> Session<'a> {
     }
 
     pub(crate) fn user_script(&self, title: &'a str, file: &'a str, text: &'a str) -> Script<'a> {
-        Script { title, file, text, arguments: Vec::new(), timeout: self.script_timeout(), directives: false }
+        Script {
+            title,
+            file,
+            text,
+            arguments: Vec::new(),
+            timeout: self.script_timeout(),
+            directives: false,
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Getting a session's commits signed. It needs no network in the session, so it works in a sandbox too.
+//! Getting a session's commits signed. It needs no network in the session, so it works in a sandbox
+//! too.
 
 use std::convert::Infallible;
 
@@ -22,7 +23,13 @@ impl Signer {
             return Ok(Self(None));
         }
         let folder = &machine.places.scratch;
-        let mut command = machine.command(["bash", "-ec", include_str!("scripts/signer.sh"), "berth-signer", folder]);
+        let mut command = machine.command([
+            "bash",
+            "-ec",
+            include_str!("scripts/signer.sh"),
+            "berth-signer",
+            folder,
+        ]);
         (command.piped, command.files) =
             (true, vec![(format!("{folder}/sign"), include_str!("scripts/sign.sh").into())]);
         let mut process = machine.spawn(command);
@@ -38,11 +45,19 @@ impl Signer {
             && let Ok(output) = process.next().await
         {
             let Output::Stdout(line) = output else { continue };
-            let signable =
-                Signable { sha512: String::from_utf8_lossy(&line[..line.len().min(LONGEST_REQUEST)]).trim().into() };
-            let signed = session.runner.client.with_token(session.identity.token()).sign(&signable).await;
-            let signed = signed.inspect_err(|error| tracing::warn!("cannot sign a commit: {}", error_chain(error)));
-            process.write(signed.map_or(String::new(), |signed| signed.signature.replace('\n', "\\n")) + "\n");
+            let signable = Signable {
+                sha512: String::from_utf8_lossy(&line[..line.len().min(LONGEST_REQUEST)])
+                    .trim()
+                    .into(),
+            };
+            let signed =
+                session.runner.client.with_token(session.identity.token()).sign(&signable).await;
+            let signed = signed.inspect_err(|error| {
+                tracing::warn!("cannot sign a commit: {}", error_chain(error))
+            });
+            process.write(
+                signed.map_or(String::new(), |signed| signed.signature.replace('\n', "\\n")) + "\n",
+            );
         }
         std::future::pending().await
     }

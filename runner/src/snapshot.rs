@@ -21,8 +21,8 @@ use crate::work::Work;
 
 /// Returns the agent's machine, with the agent step begun.
 ///
-/// A snapshot's builder starts again from it, as every later session does. So no process of the setup script lives on
-/// to use the agent's credentials.
+/// A snapshot's builder starts again from it, as every later session does. So no process of the
+/// setup script lives on to use the agent's credentials.
 pub(crate) async fn provision(
     session: &Session<'_>,
     image: &ImageContent,
@@ -30,7 +30,8 @@ pub(crate) async fn provision(
     steps: &mut Steps<'_>,
 ) -> Result<Machine> {
     let (client, lease, plan) = (&session.runner.client, &session.tenure.lease, session.plan);
-    let (has_repositories, has_script) = (!plan.directories().is_empty(), plan.environment.setup_script.is_some());
+    let (has_repositories, has_script) =
+        (!plan.directories().is_empty(), plan.environment.setup_script.is_some());
     let boot = |snapshot| {
         let origin = Checkpoint { image: image.clone(), snapshot, layers: Vec::new() };
         boot(session, origin, Phase::Agent, agent_program.clone())
@@ -50,7 +51,8 @@ pub(crate) async fn provision(
     }
     let mut query = SnapshotQuery { image: image.clone(), outdated: None, wait: false };
     // A pod's image has no layers here, so its name stands for it in the snapshot's key.
-    let pod_image = session.runner.sandboxes()?.engine.pod_variables().and_then(|own| own.get(IMAGE_VARIABLE));
+    let pod_image =
+        session.runner.sandboxes()?.engine.pod_variables().and_then(|own| own.get(IMAGE_VARIABLE));
     query.image.variables.extend(pod_image.map(|name| (IMAGE_VARIABLE.into(), name.clone())));
     loop {
         match persist(|| client.request_snapshot(lease, &query)).await? {
@@ -74,7 +76,8 @@ pub(crate) async fn provision(
             }
             SnapshotGrant::Build { key } => {
                 let (packed, key_files) = build(session, image, steps).await?;
-                let snapshot = Snapshot { key, layer: session.keep_layer(packed).await?, key_files };
+                let snapshot =
+                    Snapshot { key, layer: session.keep_layer(packed).await?, key_files };
                 persist(|| client.store_snapshot(lease, &snapshot)).await?;
                 steps.end(StepStatus::Done).await;
                 if !has_script {
@@ -94,13 +97,16 @@ pub(crate) async fn resume(
     steps: &mut Steps<'_>,
 ) -> Result<Machine> {
     if repeats_setup(session) {
-        // On a fresh checkout, because what the agent has written must not run with setup's credentials.
+        // On a fresh checkout, because what the agent has written must not run with setup's
+        // credentials.
         build(session, &checkpoint.image, steps).await?;
         steps.end(StepStatus::Done).await;
         return boot(session, checkpoint, Phase::Agent, agent_program).await;
     }
     let machine = boot(session, checkpoint, Phase::Agent, agent_program).await?;
-    for had_work in [!session.plan.directories().is_empty(), session.plan.environment.setup_script.is_some()] {
+    for had_work in
+        [!session.plan.directories().is_empty(), session.plan.environment.setup_script.is_some()]
+    {
         steps.end(if had_work { StepStatus::Cached } else { StepStatus::Skipped }).await;
     }
     Ok(machine)
@@ -124,8 +130,13 @@ async fn boot(
 
 /// Returns the snapshot and the digest of the cache key files.
 ///
-/// Leaves the last step that has work to do unfinished, because saving the snapshot counts as part of it.
-async fn build(session: &Session<'_>, image: &ImageContent, steps: &mut Steps<'_>) -> Result<(PackedLayer, Digest)> {
+/// Leaves the last step that has work to do unfinished, because saving the snapshot counts as part
+/// of it.
+async fn build(
+    session: &Session<'_>,
+    image: &ImageContent,
+    steps: &mut Steps<'_>,
+) -> Result<(PackedLayer, Digest)> {
     let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
     let machine = boot(session, origin, Phase::Setup, None).await?;
     let key_files = checkout::clone(session, &machine, steps).await?;

@@ -81,12 +81,18 @@ impl Status {
             sessions: Mutex::default(),
             hooks: AtomicUsize::new(0),
             counts: counts.into(),
-            init_durations: lasting
-                .durations("session_init_duration_seconds", "From a claim until the agent is ready."),
-            init_errors: lasting
-                .counter("session_init_errors_total", "Sessions that failed before their agent was ready."),
-            start_hook_errors: lasting
-                .counter("session_start_hook_errors_total", "Runs of SessionStart hooks that failed."),
+            init_durations: lasting.durations(
+                "session_init_duration_seconds",
+                "From a claim until the agent is ready.",
+            ),
+            init_errors: lasting.counter(
+                "session_init_errors_total",
+                "Sessions that failed before their agent was ready.",
+            ),
+            start_hook_errors: lasting.counter(
+                "session_start_hook_errors_total",
+                "Runs of SessionStart hooks that failed.",
+            ),
             lasting,
         }
     }
@@ -112,9 +118,17 @@ impl Status {
 
     pub(crate) fn track(&self, lease: &Lease, plan: &Plan) -> Tracker<'_> {
         self.first_account.get_or_init(|| plan.author_email.clone());
-        let (key, platform) =
-            ((lease.session_id.clone(), lease.epoch), plan.client_platform.clone().unwrap_or(UNKNOWN.into()));
-        let held = Held { platform, claimed: Instant::now(), is_spawned: false, is_ready: false, idle_since: None };
+        let (key, platform) = (
+            (lease.session_id.clone(), lease.epoch),
+            plan.client_platform.clone().unwrap_or(UNKNOWN.into()),
+        );
+        let held = Held {
+            platform,
+            claimed: Instant::now(),
+            is_spawned: false,
+            is_ready: false,
+            idle_since: None,
+        };
         self.sessions().insert(key.clone(), held);
         Tracker { status: self, key }
     }
@@ -147,14 +161,23 @@ impl Status {
 
     pub(crate) fn summary(&self, config: &RunnerConfig) -> String {
         let (account, age) = (self.locked_account(config).unwrap_or("no"), self.poll_age());
-        format!("active={}/{} locked_account={account} last_poll_age={age:.0}s", self.active(), config.capacity)
+        format!(
+            "active={}/{} locked_account={account} last_poll_age={age:.0}s",
+            self.active(),
+            config.capacity
+        )
     }
 
     pub(crate) fn metrics(&self, config: &RunnerConfig) -> String {
         let (now, sessions) = (Metrics::new(PREFIX), self.sessions());
         if let Some(own) = &config.self_hosted {
             let info = now.gauges("info", "Always 1.", &["runner_id", "version", "client_label"]);
-            info.with_label_values(&[own.registered.runner_id.as_str(), VERSION, own.label.as_str()]).set(1.0);
+            info.with_label_values(&[
+                own.registered.runner_id.as_str(),
+                VERSION,
+                own.label.as_str(),
+            ])
+            .set(1.0);
         }
         // Anyone who reaches the port can read this, so it does not say whose it is.
         if self.locked_account(config).is_some() {
@@ -171,7 +194,8 @@ impl Status {
         ] {
             now.gauge(name, help).set(value as f64);
         }
-        now.gauge("last_poll_age_seconds", "Since the last poll that succeeded.").set(self.poll_age());
+        now.gauge("last_poll_age_seconds", "Since the last poll that succeeded.")
+            .set(self.poll_age());
         let idle = now.gauges(
             "session_idle_seconds",
             "How long a session has waited for its user.",
@@ -189,7 +213,9 @@ impl Status {
     }
 
     fn poll_age(&self) -> f64 {
-        Timestamp::now().duration_since(self.polls.last_success().unwrap_or(self.started)).as_secs_f64()
+        Timestamp::now()
+            .duration_since(self.polls.last_success().unwrap_or(self.started))
+            .as_secs_f64()
     }
 
     fn sessions(&self) -> MutexGuard<'_, BTreeMap<(SessionId, u64), Held>> {
@@ -199,7 +225,9 @@ impl Status {
 
 impl Tracker<'_> {
     fn with<T>(&self, change: impl FnOnce(&mut Held) -> T) -> T {
-        change(self.status.sessions().get_mut(&self.key).expect("it is there until this is dropped"))
+        change(
+            self.status.sessions().get_mut(&self.key).expect("it is there until this is dropped"),
+        )
     }
 
     fn count(&self, how: &str, held: &Held) {

@@ -7,7 +7,8 @@ use berth_protocol::session::{Step, StepName, StepStatus};
 
 use crate::reporter::Reporter;
 
-const ORDER: [StepName; 4] = [StepName::Image, StepName::Checkout, StepName::Setup, StepName::Agent];
+const ORDER: [StepName; 4] =
+    [StepName::Image, StepName::Checkout, StepName::Setup, StepName::Agent];
 
 /// The steps run in order. Each begins when the one before it ends.
 pub(crate) struct Steps<'a> {

@@ -1,5 +1,5 @@
-//! berth's own parts of a turn: updating the checkouts before the agent's part, and after it delivering the work and
-//! storing the files.
+//! berth's own parts of a turn: updating the checkouts before the agent's part, and after it
+//! delivering the work and storing the files.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -25,7 +25,8 @@ const MAX_FIXES: u32 = 3;
 
 const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// How long a checkpoint may go on after an interrupt. Most finish within it, and their turn with them.
+/// How long a checkpoint may go on after an interrupt. Most finish within it, and their turn with
+/// them.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
 
 /// How long after a failed checkpoint the end of its sandbox may become known.
@@ -55,7 +56,8 @@ pub(crate) enum Next {
     Message(Turn, Message),
     /// Ask it these questions aside, and pass its answers to [`Turns::push`].
     Questions(Vec<String>, Box<Ending>),
-    /// The files are stored, so the sandbox may go. If it had services, they may have written more since.
+    /// The files are stored, so the sandbox may go. If it had services, they may have written more
+    /// since.
     Leave {
         had_services: bool,
     },
@@ -97,7 +99,13 @@ impl<'a> Turns<'a> {
         }
     }
 
-    pub(crate) async fn start(&self, number: u32, message: Message, origin: Option<Origin>, has_model: bool) -> Next {
+    pub(crate) async fn start(
+        &self,
+        number: u32,
+        message: Message,
+        origin: Option<Origin>,
+        has_model: bool,
+    ) -> Next {
         let purpose = match origin.as_ref().map(|origin| origin.source) {
             Some(Source::PullRequest) => Some(Purpose::Asked),
             _ if self.opens_pull_request.load(Ordering::Relaxed) => Some(Purpose::PullRequest),
@@ -110,7 +118,9 @@ impl<'a> Turns<'a> {
         );
         if purpose == Some(Purpose::Asked) {
             self.opens_pull_request.store(true, Ordering::Relaxed);
-            self.session.set_pull_request_options(origin.and_then(|origin| origin.pull_request).unwrap_or_default());
+            self.session.set_pull_request_options(
+                origin.and_then(|origin| origin.pull_request).unwrap_or_default(),
+            );
             return self.end(turn, outcome).await;
         }
         // The first turn's checkouts have just been made.
@@ -120,35 +130,55 @@ impl<'a> Turns<'a> {
         if !*self.interrupted.borrow() {
             return Next::Message(
                 turn,
-                Message { data: origin.and_then(|it| it.text), news: self.delivery.take_news(), ..message },
+                Message {
+                    data: origin.and_then(|it| it.text),
+                    news: self.delivery.take_news(),
+                    ..message
+                },
             );
         }
-        self.finish(TurnOutcome { exit_code: 130, error: Some("the turn was interrupted".into()), ..outcome }).await
+        self.finish(TurnOutcome {
+            exit_code: 130,
+            error: Some("the turn was interrupted".into()),
+            ..outcome
+        })
+        .await
     }
 
     /// The agent has finished its part.
     pub(crate) async fn end(&self, mut turn: Turn, mut outcome: TurnOutcome) -> Next {
         self.machine.report_limits(self.session.reporter, Some(&mut outcome)).await;
         if let Some(first) = turn.first_reply.take() {
-            outcome.reply = Some(format!("{first}\n\n{}", outcome.reply.unwrap_or_default()).trim_end().into());
+            outcome.reply =
+                Some(format!("{first}\n\n{}", outcome.reply.unwrap_or_default()).trim_end().into());
         }
         self.delivery.protect().await;
-        let Some(purpose) = turn.purpose.filter(|_| outcome.exit_code == 0) else { return self.finish(outcome).await };
+        let Some(purpose) = turn.purpose.filter(|_| outcome.exit_code == 0) else {
+            return self.finish(outcome).await;
+        };
         let findings = self.delivery.inspect(purpose).await;
         if !findings.pending.is_empty() {
-            // Hooks can take minutes, and a crash in those must not cost the turn's files. `finish` reports a failure.
+            // Hooks can take minutes, and a crash in those must not cost the turn's files. `finish`
+            // reports a failure.
             let _ = self.checkpoint(Occasion::Lull).await;
         }
-        let ending = Ending { turn, outcome, pending: findings.pending, problems: findings.problems };
-        let has_something = |pending: &Pending| !pending.uncommitted.is_empty() || !pending.commits.is_empty();
+        let ending =
+            Ending { turn, outcome, pending: findings.pending, problems: findings.problems };
+        let has_something =
+            |pending: &Pending| !pending.uncommitted.is_empty() || !pending.commits.is_empty();
         if !ending.turn.has_model || !ending.pending.iter().any(has_something) {
             return self.push(ending, Vec::new()).await;
         }
-        let ask = |pending| question(pending, &self.delivery.news(), ending.turn.last_refusal.as_deref());
+        let ask =
+            |pending| question(pending, &self.delivery.news(), ending.turn.last_refusal.as_deref());
         Next::Questions(ending.pending.iter().map(ask).collect(), Box::new(ending))
     }
 
-    pub(crate) async fn push(&self, ending: Ending, answers: Vec<oneshot::Receiver<String>>) -> Next {
+    pub(crate) async fn push(
+        &self,
+        ending: Ending,
+        answers: Vec<oneshot::Receiver<String>>,
+    ) -> Next {
         let Ending { mut turn, mut outcome, pending, mut problems } = ending;
         let (mut answers, mut described) = (answers.into_iter(), Vec::new());
         for pending in pending {
@@ -166,27 +196,41 @@ impl<'a> Turns<'a> {
             }
             return self.finish(outcome).await;
         }
-        let messages =
-            problems.iter().map(|problem| format!("{:.10000}", problem.message)).collect::<Vec<_>>().join("\n");
+        let messages = problems
+            .iter()
+            .map(|problem| format!("{:.10000}", problem.message))
+            .collect::<Vec<_>>()
+            .join("\n");
         let is_fixable = problems.iter().any(|problem| problem.fixable);
         if is_fixable && turn.has_model && turn.fixes < MAX_FIXES && !*self.interrupted.borrow() {
             let summary = messages.lines().next().unwrap_or_default().trim_end_matches(':');
-            self.session.reporter.notice(format!("Not pushed yet: {summary}. The agent is asked to fix that.")).await;
-            (turn.first_reply, turn.fixes, turn.last_refusal) = (outcome.reply, turn.fixes + 1, Some(messages.clone()));
+            self.session
+                .reporter
+                .notice(format!("Not pushed yet: {summary}. The agent is asked to fix that."))
+                .await;
+            (turn.first_reply, turn.fixes, turn.last_refusal) =
+                (outcome.reply, turn.fixes + 1, Some(messages.clone()));
             return Next::Message(
                 turn,
-                Message { text: FIX_PROMPT.into(), data: Some(messages), stdin: None, news: self.delivery.take_news() },
+                Message {
+                    text: FIX_PROMPT.into(),
+                    data: Some(messages),
+                    stdin: None,
+                    news: self.delivery.take_news(),
+                },
             );
         }
-        outcome.exit_code = if problems.iter().all(|problem| problem.fixable) { 1 } else { NOT_RUN };
-        let advice =
-            "The work is kept in the session. The next turn that succeeds pushes it, as does `berth session pr`.";
+        outcome.exit_code =
+            if problems.iter().all(|problem| problem.fixable) { 1 } else { NOT_RUN };
+        let advice = "The work is kept in the session. The next turn that succeeds pushes it, as does `berth session pr`.";
         self.finish(TurnOutcome { error: Some(format!("{messages}\n{advice}")), ..outcome }).await
     }
 
     /// Empty if the agent gives none.
     async fn await_answer(&self, answer: Option<oneshot::Receiver<String>>) -> String {
-        let (Some(answer), mut interrupted) = (answer, self.interrupted.subscribe()) else { return String::new() };
+        let (Some(answer), mut interrupted) = (answer, self.interrupted.subscribe()) else {
+            return String::new();
+        };
         tokio::select! {
             answer = answer => answer.unwrap_or_default(),
             _ = timeout(DESCRIPTION_TIMEOUT, interrupted.wait_for(|is| *is)) => String::new(),
@@ -195,18 +239,29 @@ impl<'a> Turns<'a> {
 
     /// The turn counts as finished once its files are stored.
     async fn finish(&self, mut outcome: TurnOutcome) -> Next {
-        let (mut pause, mut interrupted, mut told) = (Duration::from_millis(250), self.interrupted.subscribe(), None);
+        let (mut pause, mut interrupted, mut told) =
+            (Duration::from_millis(250), self.interrupted.subscribe(), None);
         while let Err(RunnerError(cause)) = self.checkpoint(Occasion::TurnEnd(outcome.turn)).await {
             if self.saver.is_refused().await {
-                self.report_failure(&cause, "They are still in the sandbox, and the next turn can remove some").await;
-                outcome.exit_code = if outcome.exit_code == 0 { NOT_RUN } else { outcome.exit_code };
-                outcome.error.get_or_insert(format!("the turn ran, and its files could not be stored: {cause}"));
+                self.report_failure(
+                    &cause,
+                    "They are still in the sandbox, and the next turn can remove some",
+                )
+                .await;
+                outcome.exit_code =
+                    if outcome.exit_code == 0 { NOT_RUN } else { outcome.exit_code };
+                outcome.error.get_or_insert(format!(
+                    "the turn ran, and its files could not be stored: {cause}"
+                ));
                 break;
             } else if *self.cancelled.borrow() {
-                self.report_failure(&cause, "They are still in the sandbox, and go into the next checkpoint").await;
+                self.report_failure(
+                    &cause,
+                    "They are still in the sandbox, and go into the next checkpoint",
+                )
+                .await;
             } else if told.replace(cause.clone()).as_ref() != Some(&cause) {
-                let advice =
-                    "berth keeps trying, and the turn finishes when it succeeds. An interrupt gives the turn up";
+                let advice = "berth keeps trying, and the turn finishes when it succeeds. An interrupt gives the turn up";
                 self.report_failure(&cause, advice).await;
             }
             if timeout(pause, interrupted.wait_for(|is| *is)).await.is_ok() {
@@ -232,10 +287,13 @@ impl<'a> Turns<'a> {
         }
     }
 
-    /// If the sandbox's supervisor has died, that is the cause, and not the socket that it left broken.
+    /// If the sandbox's supervisor has died, that is the cause, and not the socket that it left
+    /// broken.
     async fn with_true_cause(&self, saved: Result<(), RunnerError>) -> Result<(), RunnerError> {
         match (&saved, &self.machine.body) {
-            (Err(_), Body::Sandboxed { sandbox, .. }) if timeout(DEATH_NOTICE, self.machine.ended()).await.is_ok() => {
+            (Err(_), Body::Sandboxed { sandbox, .. })
+                if timeout(DEATH_NOTICE, self.machine.ended()).await.is_ok() =>
+            {
                 sandbox.cause_of_death().await.map_or(saved, |cause| Err(RunnerError(cause)))
             }
             _ => saved,
@@ -264,8 +322,10 @@ impl<'a> Turns<'a> {
     /// checkouts meanwhile is the services' and no work.
     pub(crate) async fn stop_services(&self, is_quiet: bool) {
         let (session, machine) = (self.session, self.machine);
-        let (work, has_services) = (Work { session, machine }, session.plan.environment.start_script.is_some());
-        let is_recording = is_quiet && has_services && work.record(Operation::BeforeScript).await.is_ok();
+        let (work, has_services) =
+            (Work { session, machine }, session.plan.environment.start_script.is_some());
+        let is_recording =
+            is_quiet && has_services && work.record(Operation::BeforeScript).await.is_ok();
         machine.stop_services(session).await;
         if is_recording && let Err(error) = work.record(Operation::AfterScript).await {
             session.reporter.notice(format!("While the services stopped, berth {error}")).await;
@@ -274,7 +334,8 @@ impl<'a> Turns<'a> {
 
     /// For a sandbox that cannot be kept.
     pub(crate) async fn save_last(&self) {
-        if let Err(RunnerError(failure)) = self.with_true_cause(self.saver.save_last().await).await {
+        if let Err(RunnerError(failure)) = self.with_true_cause(self.saver.save_last().await).await
+        {
             self.report_failure(&failure, "What changed since the last checkpoint is lost").await;
         }
     }

@@ -1,7 +1,7 @@
 //! Sandboxes that are started before their sessions exist.
 //!
-//! A spare has run only the guest. Nothing serves its gateway, and it knows no policy, variable or secret. It leaves the
-//! pool for one session, and never comes back.
+//! A spare has run only the guest. Nothing serves its gateway, and it knows no policy, variable or
+//! secret. It leaves the pool for one session, and never comes back.
 
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
@@ -23,7 +23,8 @@ use crate::error::{Result, RunnerError};
 const MOST_SHELVES: usize = 4;
 const SHELF_LIFE: Duration = Duration::from_secs(30 * 60);
 
-/// Lets the session that took a spare start before the next one competes with it for the processors.
+/// Lets the session that took a spare start before the next one competes with it for the
+/// processors.
 const REFILL_DELAY: Duration = Duration::from_millis(250);
 
 /// A running sandbox that is nobody's yet.
@@ -36,7 +37,11 @@ pub(crate) struct Spare {
 }
 
 impl Spare {
-    pub(crate) async fn start(own: &Sandboxes, spec: SandboxSpec, layers: Vec<HeldLayer>) -> Result<Self> {
+    pub(crate) async fn start(
+        own: &Sandboxes,
+        spec: SandboxSpec,
+        layers: Vec<HeldLayer>,
+    ) -> Result<Self> {
         let authority = Authority::generate()?;
         let (sandbox, gateway) = own.engine.start(spec).await?;
         let host_roots = own.upstream.roots().map(Bytes::copy_from_slice).collect();
@@ -53,14 +58,18 @@ impl Spare {
 #[derive(Clone, PartialEq)]
 struct Kind {
     spec: SandboxSpec,
-    /// The inode and change time of the agent's program. An upgrade replaces the file that a spare has mounted.
+    /// The inode and change time of the agent's program. An upgrade replaces the file that a spare
+    /// has mounted.
     agent_version: Option<(u64, i64, i64)>,
 }
 
 impl Kind {
     fn of(spec: &SandboxSpec) -> Self {
         let file = spec.agent_program.as_ref().and_then(|path| path.metadata().ok());
-        Self { spec: spec.clone(), agent_version: file.map(|file| (file.ino(), file.ctime(), file.ctime_nsec())) }
+        Self {
+            spec: spec.clone(),
+            agent_version: file.map(|file| (file.ino(), file.ctime(), file.ctime_nsec())),
+        }
     }
 }
 
@@ -131,7 +140,9 @@ impl WarmPool {
 async fn start_from_cache(own: &Sandboxes, spec: &SandboxSpec) -> Result<Spare> {
     let mut layers = Vec::new();
     for digest in &spec.layers {
-        let missing = |_| future::ready(Err(RunnerError(format!("the layer {digest} is no longer on this host"))));
+        let missing = |_| {
+            future::ready(Err(RunnerError(format!("the layer {digest} is no longer on this host"))))
+        };
         layers.push(own.engine.ensure_layer(*digest, missing).await?);
     }
     Spare::start(own, spec.clone(), layers).await

@@ -1,4 +1,5 @@
-//! Running the helper that knows a session's work. It runs in the session's machine, so its reports are only data.
+//! Running the helper that knows a session's work. It runs in the session's machine, so its reports
+//! are only data.
 
 use std::time::Duration;
 
@@ -46,23 +47,34 @@ impl Work<'_> {
             Checkout {
                 directory: directory.clone(),
                 repository,
-                url: repository.filter(|_| !is_hooked).map(|at| crate::checkout::clone_url(session, at)),
+                url: repository
+                    .filter(|_| !is_hooked)
+                    .map(|at| crate::checkout::clone_url(session, at)),
                 base: session.pull_request_options().base.filter(|_| at == 0),
             }
         };
         let checkouts = self.machine.places.directories.iter().enumerate().map(checkout).collect();
         let id = session.tenure.lease.session_id.to_string();
-        Ok(Request { program: program(session)?, session: id, branch: plan.branch.clone(), checkouts, operation })
+        Ok(Request {
+            program: program(session)?,
+            session: id,
+            branch: plan.branch.clone(),
+            checkouts,
+            operation,
+        })
     }
 
     /// For an operation that reports nothing.
     pub(crate) async fn record(&self, operation: Operation) -> Result<()> {
         let (limit, never) = (self.session.script_timeout(), std::future::pending());
         let outcome = self.run(operation, limit, &mut tokio::io::sink(), never).await;
-        outcome.map(drop).map_err(|error| RunnerError(format!("cannot record what is in the checkouts: {error}")))
+        outcome.map(drop).map_err(|error| {
+            RunnerError(format!("cannot record what is in the checkouts: {error}"))
+        })
     }
 
-    /// An export goes to `out`, and the output of git's hooks to the session's log. It returns the other reports.
+    /// An export goes to `out`, and the output of git's hooks to the session's log. It returns the
+    /// other reports.
     pub(crate) async fn run(
         &self,
         operation: Operation,
@@ -97,8 +109,13 @@ impl Work<'_> {
         Err(RunnerError(error))
     }
 
-    async fn follow(&self, process: &mut Process, out: &mut (impl AsyncWrite + Unpin)) -> Result<Vec<Report>> {
-        let mut lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_REPORT_BYTES);
+    async fn follow(
+        &self,
+        process: &mut Process,
+        out: &mut (impl AsyncWrite + Unpin),
+    ) -> Result<Vec<Report>> {
+        let mut lines =
+            AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_REPORT_BYTES);
         let (mut stderr, mut said, mut bytes) = (BytesMut::new(), String::new(), 0);
         let (mut reports, mut transcript) = (Vec::new(), Transcript::default());
         loop {
@@ -111,7 +128,9 @@ impl Work<'_> {
                 Output::Stderr(more) => stderr.extend_from_slice(&more),
                 Output::Exited(0) => return Ok(out.flush().await.map(|()| reports)?),
                 Output::Exited(status) if said.is_empty() => {
-                    return Err(RunnerError(format!("berth's helper for git exited with status {status}")));
+                    return Err(RunnerError(format!(
+                        "berth's helper for git exited with status {status}"
+                    )));
                 }
                 Output::Exited(_) => return Err(RunnerError(said.trim().into())),
             }
@@ -121,7 +140,9 @@ impl Work<'_> {
                 match serde_json::from_slice(&line) {
                     Ok(Report::Output(more)) => text += &transcript.text(more.as_bytes(), false),
                     Ok(report) if reports.len() < MAX_REPORTS => reports.push(report),
-                    Err(_) if said.len() < 4096 => said += &format!("{:.4096}\n", String::from_utf8_lossy(&line)),
+                    Err(_) if said.len() < 4096 => {
+                        said += &format!("{:.4096}\n", String::from_utf8_lossy(&line))
+                    }
                     _ => {}
                 }
             }

@@ -1,7 +1,8 @@
 //! The folders of sessions that run on the host.
 //!
-//! `<base>/_sessions/<id>` holds `workspace`, `config` and `run`, and goes when the session leaves. A runner with one
-//! slot has its checkouts at `<base>/<owner>/<name>` instead, and keeps them for the next session.
+//! `<base>/_sessions/<id>` holds `workspace`, `config` and `run`, and goes when the session leaves.
+//! A runner with one slot has its checkouts at `<base>/<owner>/<name>` instead, and keeps them for
+//! the next session.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::ErrorKind;
@@ -49,7 +50,8 @@ impl BaseDir {
         lock.try_lock().map_err(|_| unusable(&"another runner is using it"))?;
         // Hooks get lists of paths with colons between them.
         let path = whole.to_str().filter(|path| !path.contains([':', '\n'])).map(str::to_owned);
-        let path = path.ok_or_else(|| unusable(&"its path must be UTF-8 with no colon or line break"))?;
+        let path =
+            path.ok_or_else(|| unusable(&"its path must be UTF-8 with no colon or line break"))?;
         for entry in fs::read_dir(&sessions)?.collect::<std::io::Result<Vec<_>>>()? {
             if let Err(error) = HostSession::remove_tree(&entry.path()) {
                 // Its session may come back, and then needs the name.
@@ -104,7 +106,10 @@ impl Workspace {
             .filter(|(path, _)| !path.starts_with(&self.folder));
         let own = [(self.part(WORKSPACE), WORKSPACE.into()), (self.part("config"), CONFIG.into())];
         kept.chain(own)
-            .map(|(path, name)| Root { path: path.into(), stored_as: name.trim_start_matches('/').into() })
+            .map(|(path, name)| Root {
+                path: path.into(),
+                stored_as: name.trim_start_matches('/').into(),
+            })
             .collect()
     }
 
@@ -129,22 +134,30 @@ pub(crate) async fn provision<'a>(
     steps.end(StepStatus::Skipped).await;
     let workspace = Workspace::create(session, own).await?;
     let workspace = session.workspace.get_or_init(|| workspace);
-    [WORKSPACE, "config", "run"].iter().try_for_each(|name| fs::create_dir(workspace.part(name)))?;
+    [WORKSPACE, "config", "run"]
+        .iter()
+        .try_for_each(|name| fs::create_dir(workspace.part(name)))?;
     let (is_resuming, policy) = (checkpoint.is_some(), session.tenure.fetch_policy().await?);
     let blank = || Checkpoint { image: Default::default(), snapshot: None, layers: Vec::new() };
-    let mut machine = Machine::host(session, own, workspace, checkpoint.unwrap_or_else(blank), agent_program)?;
+    let mut machine =
+        Machine::host(session, own, workspace, checkpoint.unwrap_or_else(blank), agent_program)?;
     if let (Body::Hosted(host), true) = (&machine.body, is_resuming) {
         let layers = machine.origin.layers.clone();
         let file = tempfile::tempfile_in(&machine.places.scratch)?.into();
-        host.restore(layers.clone(), session.download(layers.iter().map(|layer| layer.digest).collect(), file).await?)
-            .await?;
+        host.restore(
+            layers.clone(),
+            session.download(layers.iter().map(|layer| layer.digest).collect(), file).await?,
+        )
+        .await?;
     }
     machine.add_identity(session, policy.model.as_ref()).await?;
     let machine = session.machine.get_or_init(|| machine);
     let status = match is_resuming {
         _ if workspace.directories.is_empty() => StepStatus::Skipped,
         true => StepStatus::Cached,
-        false => checkout::on_host(session, own, machine, steps).await.map(|()| StepStatus::Done)?,
+        false => {
+            checkout::on_host(session, own, machine, steps).await.map(|()| StepStatus::Done)?
+        }
     };
     steps.end(status).await;
     steps.end(StepStatus::Skipped).await;

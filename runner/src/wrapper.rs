@@ -1,4 +1,5 @@
-//! Starting a session's agent on the host: through the operator's wrapper if there is one, and then the launcher.
+//! Starting a session's agent on the host: through the operator's wrapper if there is one, and then
+//! the launcher.
 
 use std::io::Write;
 use std::time::Duration;
@@ -44,7 +45,11 @@ impl Wrapper {
 }
 
 async fn exit_of(mut exit: watch::Receiver<Option<(i32, String)>>) -> (i32, String) {
-    exit.wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone()).unwrap_or((KILLED, String::new()))
+    exit.wait_for(Option::is_some)
+        .await
+        .ok()
+        .and_then(|exit| exit.clone())
+        .unwrap_or((KILLED, String::new()))
 }
 
 /// Returns the agent's arguments, as the wrapper has left them.
@@ -55,13 +60,19 @@ pub(crate) async fn launch(
     arguments: Vec<String>,
 ) -> Result<Vec<String>> {
     let socket = LauncherSocket::bind(&machine.places.scratch)?;
-    let program =
-        own.wrapper.as_ref().map_or(own.launcher.clone(), |wrapper| wrapper.path().to_string_lossy().into_owned());
-    let mut command = machine.command([program, socket.argument().to_owned()].into_iter().chain(arguments));
+    let program = own
+        .wrapper
+        .as_ref()
+        .map_or(own.launcher.clone(), |wrapper| wrapper.path().to_string_lossy().into_owned());
+    let mut command =
+        machine.command([program, socket.argument().to_owned()].into_iter().chain(arguments));
     command.piped = true;
     let (sender, exit) = watch::channel(None);
-    let follower =
-        AbortOnDropHandle::new(tokio::spawn(follow(machine.spawn(command), session.open_debug_log(), sender)));
+    let follower = AbortOnDropHandle::new(tokio::spawn(follow(
+        machine.spawn(command),
+        session.open_debug_log(),
+        sender,
+    )));
     let (launcher, arguments) = tokio::select! {
         accepted = socket.accept() => accepted?,
         (status, said) = exit_of(exit.clone()) => {
@@ -73,7 +84,11 @@ pub(crate) async fn launch(
     Ok(arguments)
 }
 
-async fn follow(mut process: Process, mut log: Option<std::fs::File>, exit: watch::Sender<Option<(i32, String)>>) {
+async fn follow(
+    mut process: Process,
+    mut log: Option<std::fs::File>,
+    exit: watch::Sender<Option<(i32, String)>>,
+) {
     let mut tail = Vec::new();
     let status = loop {
         let bytes = match process.next().await {
@@ -88,5 +103,8 @@ async fn follow(mut process: Process, mut log: Option<std::fs::File>, exit: watc
     };
     // It is cut after it is redacted, so that the end of a token is not taken for something else.
     let said = redact(&String::from_utf8_lossy(&tail));
-    exit.send_replace(Some((status, said[said.ceil_char_boundary(said.len().saturating_sub(TAIL_BYTES))..].into())));
+    exit.send_replace(Some((
+        status,
+        said[said.ceil_char_boundary(said.len().saturating_sub(TAIL_BYTES))..].into(),
+    )));
 }

@@ -1,7 +1,7 @@
 //! Stopping long work when nobody waits for it any more.
 //!
-//! Each piece of work has a thread of its own, and a socket to whoever asked for it. The thread watches that socket,
-//! and every loop whose length a sandbox decides calls [`check`].
+//! Each piece of work has a thread of its own, and a socket to whoever asked for it. The thread
+//! watches that socket, and every loop whose length a sandbox decides calls [`check`].
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -50,8 +50,11 @@ fn watch(file: impl AsFd, events: PollFlags) -> Result<Watch> {
 
 pub(crate) fn is_cancelled() -> bool {
     WATCHED.with_borrow(|watched| {
-        let mut polled: Vec<_> = watched.iter().map(|(file, events)| PollFd::new(file, *events)).collect();
-        !polled.is_empty() && rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+        let mut polled: Vec<_> =
+            watched.iter().map(|(file, events)| PollFd::new(file, *events)).collect();
+        !polled.is_empty()
+            && rustix::event::poll(&mut polled, Some(&Timespec::default()))
+                .is_ok_and(|ready| ready > 0)
     })
 }
 
@@ -77,7 +80,9 @@ pub(crate) fn wait(child: &mut Child) -> io::Result<ExitStatus> {
 }
 
 /// Runs blocking work off the async threads. Dropping the future cancels it.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (_held, watched) = UnixStream::pair().step("watch for cancellation")?;
     error::blocking(move || {
         let _watch = on_hangup(watched)?;

@@ -1,7 +1,7 @@
 //! Taking a checkpoint while the processes that could write are paused.
 //!
-//! Each checkpoint holds the changes since the last one that was *stored*. So one that is cancelled, or lost on its way
-//! to the server, costs nothing: the next holds its changes too.
+//! Each checkpoint holds the changes since the last one that was *stored*. So one that is
+//! cancelled, or lost on its way to the server, costs nothing: the next holds its changes too.
 
 use std::fs::File;
 use std::path::Path;
@@ -62,7 +62,8 @@ impl Sequence {
     /// The order for the next checkpoint, and that checkpoint without its layer.
     pub(crate) fn next(&self, is_whole: bool) -> (Order, PendingCheckpoint) {
         let number = self.last.fetch_add(1, Ordering::SeqCst) + 1;
-        let order = Order::Checkpoint { number, stored: self.stored.load(Ordering::SeqCst), is_whole };
+        let order =
+            Order::Checkpoint { number, stored: self.stored.load(Ordering::SeqCst), is_whole };
         (order, PendingCheckpoint { layer: None, number, stored: self.stored.clone() })
     }
 }
@@ -72,7 +73,8 @@ impl Sequence {
 pub(crate) enum Order {
     /// To leave what has changed so far out of its checkpoints.
     Mark,
-    /// For what has changed since the checkpoint numbered `stored`, or a later mark. With `is_whole`, for every file.
+    /// For what has changed since the checkpoint numbered `stored`, or a later mark. With
+    /// `is_whole`, for every file.
     Checkpoint { number: u64, stored: u64, is_whole: bool },
     /// For all that has changed in it. Its processes have been ended.
     Pack,
@@ -98,7 +100,10 @@ impl Order {
                 let (mut scans, layer, is_empty) = pack(parts, is_whole, out)?;
                 expose_later_writes(&paused, parts, &mut scans)?;
                 drop(paused);
-                parts.iter_mut().zip(scans).for_each(|(part, scan)| part.manifest.pending = Some((number, scan)));
+                parts
+                    .iter_mut()
+                    .zip(scans)
+                    .for_each(|(part, scan)| part.manifest.pending = Some((number, scan)));
                 Ok((!is_empty).then_some(layer))
             }
             Self::Pack => {
@@ -109,7 +114,8 @@ impl Order {
     }
 }
 
-/// Answers the engine's orders until it has no more. Closing an order's reply channel cancels that order.
+/// Answers the engine's orders until it has no more. Closing an order's reply channel cancels that
+/// order.
 pub(crate) fn take_orders(
     channel: &Channel,
     mut obey: impl FnMut(Order, &File) -> Result<Option<Layer>>,
@@ -119,7 +125,9 @@ pub(crate) fn take_orders(
         let mut descriptors = descriptors.into_iter();
         let Some(reply) = descriptors.next().map(Channel::from) else { continue };
         let outcome = cancel::on_hangup(&reply).and_then(|_watch| {
-            let out = descriptors.next().ok_or(SandboxError::new("too many open files to pack a layer"))?;
+            let out = descriptors
+                .next()
+                .ok_or(SandboxError::new("too many open files to pack a layer"))?;
             obey(order, &out.into())
         });
         // The engine may have stopped listening.
@@ -142,13 +150,15 @@ fn pack(parts: &[Part], is_whole: bool, out: &File) -> Result<(Vec<Scan>, Layer,
 
 /// Makes sure that any write from now on shows as a change from these scans.
 fn expose_later_writes(paused: &Paused, parts: &[Part], scans: &mut [Scan]) -> Result<()> {
-    // A write to a page that is dirty already leaves the file's times alone. Flushing it makes the next write count.
+    // A write to a page that is dirty already leaves the file's times alone. Flushing it makes the
+    // next write count.
     let mapped = paused.mapped_files();
     for (Part { seen_at, overlay, .. }, now) in parts.iter().zip(&mut *scans) {
         let is_in_memory = overlay.is_in_memory()?;
         for path in mapped.iter().filter_map(|path| path.strip_prefix(seen_at).ok()) {
             cancel::check().step("flush mapped files")?;
-            let flushed = layer::beneath(&overlay.upper, path, OFlags::NONBLOCK).and_then(rustix::fs::fdatasync);
+            let flushed = layer::beneath(&overlay.upper, path, OFlags::NONBLOCK)
+                .and_then(rustix::fs::fdatasync);
             if is_in_memory || flushed.is_err() {
                 now.distrust(path);
             }

@@ -1,6 +1,7 @@
 //! One container's life, on a keeper's thread.
 //!
-//! The thread has a mount namespace of its own, so no sandbox's mounts are ever in view of another's runtime.
+//! The thread has a mount namespace of its own, so no sandbox's mounts are ever in view of
+//! another's runtime.
 
 mod cgroups;
 mod limits;
@@ -44,9 +45,12 @@ use crate::watch::{self, LimitHit};
 /// The priority of a container that has no cgroup for its processors.
 const NICENESS: i32 = 10;
 
-/// If the whole host runs out of memory, the kernel kills in a sandbox first. Only root may go below its own score.
+/// If the whole host runs out of memory, the kernel kills in a sandbox first. Only root may go
+/// below its own score.
 pub(crate) fn oom_score() -> i32 {
-    let own = fs::read_to_string("/proc/self/oom_score_adj").ok().and_then(|text| text.trim().parse().ok());
+    let own = fs::read_to_string("/proc/self/oom_score_adj")
+        .ok()
+        .and_then(|text| text.trim().parse().ok());
     (own.unwrap_or(0) + 800).clamp(800, 1000)
 }
 
@@ -63,9 +67,11 @@ pub(crate) fn run(
     own_mounts()?;
     let (root, mut disk) = root::Root::mount(keeper, folder, sandbox, ids.range.ownership)?;
     let view = view::View::create(folder, limits)?;
-    let mut container = Container { cgroups: &config.cgroups, id: config.cgroups.container_id(job), init: None };
+    let mut container =
+        Container { cgroups: &config.cgroups, id: config.cgroups.container_id(job), init: None };
     let spec = spec::oci_spec(keeper, limits, &view, &ids.range, &disk);
-    fs::write(folder.join("config.json"), spec.to_string()).step("write the container's configuration")?;
+    fs::write(folder.join("config.json"), spec.to_string())
+        .step("write the container's configuration")?;
 
     let opened = bind_on_open_path(folder)?;
     let mut starting = Command::new(runtime)
@@ -90,22 +96,29 @@ pub(crate) fn run(
     let gateway = Unplugged::enter();
     let status = starting.wait().step("wait for the container runtime")?;
     drop(opened);
-    container.init =
-        fs::read_to_string(folder.join("pid")).ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?));
-    let init = container.init.filter(|_| status.success()).ok_or(SandboxError::new("cannot start the container"))?;
+    container.init = fs::read_to_string(folder.join("pid"))
+        .ok()
+        .and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?));
+    let init = container
+        .init
+        .filter(|_| status.success())
+        .ok_or(SandboxError::new("cannot start the container"))?;
     view.pin(init)?;
     if !config.cgroups.has("cpu") {
         // It fails only if berth's own priority is lower still.
         let _ = rustix::process::setpriority_process(Some(init), NICENESS);
     }
     let tasks = Tasks::of(init)?;
-    let network = File::open(format!("/proc/{}/ns/net", init.as_raw_pid())).step("find the container's network")?;
+    let network = File::open(format!("/proc/{}/ns/net", init.as_raw_pid()))
+        .step("find the container's network")?;
     let (gateway, _netfilter) = gateway?.plug(&network)?;
     channel.send(&Result::<()>::Ok(()), &[gateway.tcp.as_fd(), gateway.dns.as_fd()])?;
     drop(gateway);
 
-    let (freezer, pausing, was_saved) = (config.cgroups.freezer(&container.id), Mutex::new(()), AtomicBool::new(false));
-    let mut memory = MemoryWatch::new(limits, !config.cgroups.has("memory"), !config.cgroups.has("pids"));
+    let (freezer, pausing, was_saved) =
+        (config.cgroups.freezer(&container.id), Mutex::new(()), AtomicBool::new(false));
+    let mut memory =
+        MemoryWatch::new(limits, !config.cgroups.has("memory"), !config.cgroups.has("pids"));
     let has_quota = matches!(disk, Disk::Quota(_));
     let check_writes = || if has_quota { root.check_writes() } else { Ok(()) };
     let check = |is_asked: bool, hits: &mut Vec<LimitHit>| {
@@ -126,7 +139,8 @@ pub(crate) fn run(
     let obey = |order: Order, out: &File| {
         let _pausing = lock(&pausing);
         let pause = || Paused::container(init, freezer.clone());
-        let layer = order.carry_out(&mut [Part::whole(&root.overlay, &mut manifest)], pause, out)?;
+        let layer =
+            order.carry_out(&mut [Part::whole(&root.overlay, &mut manifest)], pause, out)?;
         was_saved.fetch_or(!matches!(order, Order::Mark), Ordering::Relaxed);
         check_writes().map(|()| layer)
     };
@@ -139,7 +153,8 @@ pub(crate) fn run(
 struct Container<'a> {
     cgroups: &'a Cgroups,
     id: String,
-    /// The keeper inherits it when the runtime exits, and reaps it only here, so the pid cannot be reused before.
+    /// The keeper inherits it when the runtime exits, and reaps it only here, so the pid cannot be
+    /// reused before.
     init: Option<Pid>,
 }
 
@@ -147,7 +162,9 @@ impl Drop for Container<'_> {
     fn drop(&mut self) {
         if let Some(init) = self.init {
             let ended = rustix::process::kill_process(init, Signal::KILL).and_then(|()| {
-                rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(init), WaitOptions::empty()))
+                rustix::io::retry_on_intr(|| {
+                    rustix::process::waitpid(Some(init), WaitOptions::empty())
+                })
             });
             if let Err(error) = ended {
                 eprintln!("berth: cannot end the container {}: {error}", self.id);

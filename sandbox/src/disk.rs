@@ -1,7 +1,7 @@
 //! How much of the host's disk a sandbox may take.
 //!
-//! Two limits apply. One is the sandbox's own. The other is shared: together, sandboxes leave the server its reserve,
-//! and room for the checkpoint of what each has written since its last one.
+//! Two limits apply. One is the sandbox's own. The other is shared: together, sandboxes leave the
+//! server its reserve, and room for the checkpoint of what each has written since its last one.
 
 pub(crate) mod image;
 pub(crate) mod quota;
@@ -19,13 +19,15 @@ use crate::watch::LimitHit;
 const SERVER_RESERVE: u64 = 64 << 20;
 /// The server takes an upload only with 48 MiB more. The rest is for writers that are stopped late.
 const RESERVE: u64 = SERVER_RESERVE + (64 << 20);
-/// Checkpoints beyond this size are given a quarter more room, because a late stop costs more with a large writer.
+/// Checkpoints beyond this size are given a quarter more room, because a late stop costs more with
+/// a large writer.
 const LARGE_CHECKPOINTS: u64 = 320 << 20;
 /// What each further writer may take, with its checkpoint, before a watcher stops it.
 const LATE_STOP: u64 = 32 << 20;
 const RESERVED_FILES: u64 = 4096;
 
-/// What a sandbox may write between two checkpoints however full the host is, so that a turn can still clean up.
+/// What a sandbox may write between two checkpoints however full the host is, so that a turn can
+/// still clean up.
 pub(crate) const MIN_ALLOWANCE: u64 = 8 << 20;
 
 const DEFAULT_MAX_FILES: u64 = 1 << 20;
@@ -42,7 +44,10 @@ impl Space {
     /// The limit of a sandbox in this folder, whose environment asks for `bytes` or has no setting.
     pub fn limit_in(folder: &Path, bytes: Option<u64>) -> Result<Self> {
         let host = rustix::fs::statvfs(folder).step("measure the host's disk")?;
-        Ok(Self::limit_on(Self { bytes: host.f_blocks * host.f_frsize, files: host.f_files }, bytes))
+        Ok(Self::limit_on(
+            Self { bytes: host.f_blocks * host.f_frsize, files: host.f_files },
+            bytes,
+        ))
     }
 
     fn limit_on(host: Self, asked: Option<u64>) -> Self {
@@ -60,11 +65,17 @@ impl Space {
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
-        Self { bytes: self.bytes.saturating_add(other.bytes), files: self.files.saturating_add(other.files) }
+        Self {
+            bytes: self.bytes.saturating_add(other.bytes),
+            files: self.files.saturating_add(other.files),
+        }
     }
 
     pub(crate) fn minus(self, other: Self) -> Self {
-        Self { bytes: self.bytes.saturating_sub(other.bytes), files: self.files.saturating_sub(other.files) }
+        Self {
+            bytes: self.bytes.saturating_sub(other.bytes),
+            files: self.files.saturating_sub(other.files),
+        }
     }
 
     pub(crate) fn least(self, other: Self) -> Self {
@@ -76,7 +87,8 @@ impl Space {
     }
 }
 
-/// Refuses to keep a layer that has taken the reserve. A small one passes, so that its session can resume and clean up.
+/// Refuses to keep a layer that has taken the reserve. A small one passes, so that its session can
+/// resume and clean up.
 pub(crate) fn check_reserve(folder: &Path, layer_bytes: u64) -> Result<()> {
     if layer_bytes > MIN_ALLOWANCE && Space::free_in(folder)?.bytes < SERVER_RESERVE {
         return Err(SandboxError::new(format!(
@@ -124,10 +136,12 @@ impl Budget {
         self.saved = used;
     }
 
-    /// For a sandbox that is watched. Records what it uses, and returns how much more the host has room for.
+    /// For a sandbox that is watched. Records what it uses, and returns how much more the host has
+    /// room for.
     pub(crate) fn room(&mut self, used: u64) -> Result<Space> {
-        let is_large_writer =
-            |(folder, demand): &(&PathBuf, &Demand)| **folder != self.folder && demand.unsaved > MIN_ALLOWANCE;
+        let is_large_writer = |(folder, demand): &(&PathBuf, &Demand)| {
+            **folder != self.folder && demand.unsaved > MIN_ALLOWANCE
+        };
         let late_stops = lock(&DEMANDS).iter().filter(is_large_writer).count() as u64 * LATE_STOP;
         let free = Space::free_in(&self.folder)?.minus(Space { bytes: late_stops, files: 0 });
         Ok(self.room_within(free, used, 0))
@@ -141,7 +155,10 @@ impl Budget {
         demands.insert(self.folder.clone(), own);
         let sum = |part: fn(&Demand) -> u64| demands.values().map(part).sum();
         let all = Demand { unflushed: sum(|one| one.unflushed), unsaved: sum(|one| one.unsaved) };
-        Space { bytes: room(free.bytes, own, all), files: free.files.saturating_sub(RESERVED_FILES) }
+        Space {
+            bytes: room(free.bytes, own, all),
+            files: free.files.saturating_sub(RESERVED_FILES),
+        }
     }
 
     pub(crate) fn is_reserve_taken(&self) -> Result<bool> {
@@ -167,7 +184,8 @@ impl Drop for Budget {
     }
 }
 
-/// A sandbox that has written little gives way only a little to others' checkpoints, so the largest writer stops first.
+/// A sandbox that has written little gives way only a little to others' checkpoints, so the largest
+/// writer stops first.
 fn room(free: u64, own: Demand, all: Demand) -> u64 {
     let for_checkpoints = all.unsaved.min(own.unsaved.saturating_mul(8));
     let for_checkpoints = for_checkpoints + for_checkpoints.saturating_sub(LARGE_CHECKPOINTS) / 4;
@@ -184,7 +202,9 @@ mod tests {
 
     #[test]
     fn the_default_follows_the_host_and_a_setting_overrides_it() {
-        let limit = |mebibytes: u64, files, asked| Space::limit_on(Space { bytes: mebibytes * MIB, files }, asked);
+        let limit = |mebibytes: u64, files, asked| {
+            Space::limit_on(Space { bytes: mebibytes * MIB, files }, asked)
+        };
         assert_eq!(limit(1200, 75_000, None), Space { bytes: 400 * MIB, files: 25_000 });
         assert_eq!(limit(2 << 20, 0, None), Space { bytes: 100 << 30, files: 1 << 20 });
         assert_eq!(limit(1200, 75_000, Some(64 << 30)), Space { bytes: 64 << 30, files: 4 << 20 });

@@ -31,7 +31,8 @@ use crate::sandbox::{Monitor, Sandbox};
 
 pub struct EngineConfig {
     pub folder: PathBuf,
-    /// Whether other engines may use the folder at the same time, and so share its unpacked layers.
+    /// Whether other engines may use the folder at the same time, and so share its unpacked
+    /// layers.
     pub is_shared: bool,
     pub driver: Driver,
 }
@@ -92,7 +93,8 @@ enum Home {
 }
 
 impl Engine {
-    /// Locks the folder, and starts the keeper, which removes whatever an earlier run left. This blocks.
+    /// Locks the folder, and starts the keeper, which removes whatever an earlier run left. This
+    /// blocks.
     pub fn open(config: &EngineConfig) -> Result<Self> {
         let (top, identity) = (private_folder(&config.folder)?, Identity::of_this_user()?);
         let (kind, ownership, cache) = match &config.driver {
@@ -110,13 +112,16 @@ impl Engine {
                 (kind, Ownership::Machine, cache::Cache::open(&top.join(cache::DISKS))?)
             }
         };
-        let (folder, lock) = if config.is_shared { lock_free_slot(&top)? } else { (top.clone(), lock(&top)?) };
+        let (folder, lock) =
+            if config.is_shared { lock_free_slot(&top)? } else { (top.clone(), lock(&top)?) };
         check_identity(&top, &identity)?;
 
-        let prefix = format!("berth-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()).hex());
+        let prefix =
+            format!("berth-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()).hex());
         let cgroups = Cgroups::create(prefix, &folder.join("cgroups.json"))?;
         let layers = cache.layers.clone();
-        let config = keeper::Config { folder: folder.clone(), layers, kind, identity, ownership, cgroups };
+        let config =
+            keeper::Config { folder: folder.clone(), layers, kind, identity, ownership, cgroups };
         let launcher = Arc::new(Launcher::new(config, lock));
         let keeper = launcher.running().inspect_err(|_| launcher.config.cgroups.remove_all())?;
         Ok(Self::new(folder, cache, keeper, Home::Child(launcher)))
@@ -127,7 +132,8 @@ impl Engine {
         Self { folder, cache, keeper: Mutex::new(keeper), home, capacity }
     }
 
-    /// Waits for the agent's container of this pod. That is then its one sandbox, which each start resets.
+    /// Waits for the agent's container of this pod. That is then its one sandbox, which each start
+    /// resets.
     pub async fn in_pod(folder: &Path) -> Result<Self> {
         let folder = private_folder(folder)?;
         let (lock, cache) = (lock(&folder)?, cache::Cache::open(&folder)?);
@@ -187,14 +193,17 @@ impl Engine {
         Ok(keeper)
     }
 
-    /// Replaces the keeper whenever it dies. It returns only in a pod, whose keeper cannot be replaced.
+    /// Replaces the keeper whenever it dies. It returns only in a pod, whose keeper cannot be
+    /// replaced.
     pub async fn supervise(&self) -> SandboxError {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
             match (self.keeper().await, &self.home) {
                 (Ok(_), _) => {}
                 (Err(error), Home::Pod(..)) => return error,
-                (Err(error), Home::Child(_)) => tracing::error!(%error, "cannot start another sandbox supervisor"),
+                (Err(error), Home::Child(_)) => {
+                    tracing::error!(%error, "cannot start another sandbox supervisor")
+                }
             }
         }
     }
@@ -204,7 +213,8 @@ impl Engine {
         let (errors, errors_end) = std::io::pipe().step("open a pipe")?;
         let (keeper, (questions, questions_end)) = (self.keeper().await?, Channel::pair()?);
         let request = Request::Start(SandboxSpec { limits: self.fit(spec.limits), ..spec });
-        let channel = keeper.request(&request, &[guest_end.as_fd(), errors_end.as_fd(), questions_end.as_fd()])?;
+        let channel = keeper
+            .request(&request, &[guest_end.as_fd(), errors_end.as_fd(), questions_end.as_fd()])?;
         drop((guest_end, errors_end, questions_end));
         let (channel, (started, sockets)) =
             blocking(move || channel.receive::<Result<()>>().map(|reply| (channel, reply))).await?;
@@ -213,15 +223,19 @@ impl Engine {
             let mut said = Vec::new();
             errors.take(4096).read_to_end(&mut said).step("read the runtime's error")?;
             return Err(SandboxError::new(
-                format!("{error}: {}", String::from_utf8_lossy(&said)).trim_end_matches([' ', ':', '\n']),
+                format!("{error}: {}", String::from_utf8_lossy(&said))
+                    .trim_end_matches([' ', ':', '\n']),
             ));
         }
         let gateway = match (&self.home, <[OwnedFd; 2]>::try_from(sockets)) {
             (Home::Pod(pod, _), _) => pod.gateway()?,
-            (_, Ok([tcp, dns])) => Gateway { tcp: tcp.into(), dns: dns.into(), is_redirected: false },
+            (_, Ok([tcp, dns])) => {
+                Gateway { tcp: tcp.into(), dns: dns.into(), is_redirected: false }
+            }
             _ => return Err(SandboxError::new("too many open files to start a sandbox")),
         };
-        let is_machine = self.config().is_some_and(|config| matches!(config.kind, Kind::Microvm(_)));
+        let is_machine =
+            self.config().is_some_and(|config| matches!(config.kind, Kind::Microvm(_)));
         let monitor = Monitor::new(questions, keeper, is_machine);
         Ok((Sandbox::new(channel, stream, self.folder.clone(), monitor)?, gateway))
     }
@@ -234,7 +248,8 @@ impl Engine {
         drop((tar_end, lines_end));
         tokio::task::spawn_blocking(move || {
             let mut lines = BufReader::new(lines).split(b'\n').map_while(|line| line.ok());
-            lines.try_for_each(|line| log.blocking_send(String::from_utf8_lossy(&line).into_owned()))
+            lines
+                .try_for_each(|line| log.blocking_send(String::from_utf8_lossy(&line).into_owned()))
         });
         let scratch = self.folder.clone();
         blocking(move || {
@@ -270,7 +285,8 @@ fn private_folder(folder: &Path) -> Result<PathBuf> {
 pub(crate) fn find_program(name: &Path, what: &str, package: &str) -> Result<PathBuf> {
     let search = std::env::var_os("PATH").unwrap_or_default();
     // Debian keeps runc in sbin, which an ordinary user's PATH lacks.
-    let folders = std::env::split_paths(&search).chain(["/usr/sbin".into(), "/usr/local/sbin".into()]);
+    let folders =
+        std::env::split_paths(&search).chain(["/usr/sbin".into(), "/usr/local/sbin".into()]);
     let found = if name.components().count() > 1 {
         Some(name.to_owned())
     } else {
@@ -290,11 +306,14 @@ fn lock(folder: &Path) -> Result<File> {
     let deadline = Instant::now() + Duration::from_secs(20);
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(20))
+            }
             locked => {
-                return locked
-                    .map(|()| file)
-                    .step(format_args!("lock {}, which another runner may be using", folder.display()));
+                return locked.map(|()| file).step(format_args!(
+                    "lock {}, which another runner may be using",
+                    folder.display()
+                ));
             }
         }
     }
@@ -305,10 +324,15 @@ fn lock_free_slot(top: &Path) -> Result<(PathBuf, File)> {
     let mut slot = 0;
     loop {
         let folder = private_folder(&top.join(format!("slots/{slot}")))?;
-        let file = File::create(folder.join("lock")).step(format_args!("lock {}", folder.display()))?;
+        let file =
+            File::create(folder.join("lock")).step(format_args!("lock {}", folder.display()))?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => slot += 1,
-            locked => return locked.step(format_args!("lock {}", folder.display())).map(|()| (folder, file)),
+            locked => {
+                return locked
+                    .step(format_args!("lock {}", folder.display()))
+                    .map(|()| (folder, file));
+            }
         }
     }
 }
@@ -317,11 +341,14 @@ fn lock_free_slot(top: &Path) -> Result<(PathBuf, File)> {
 fn check_identity(folder: &Path, identity: &Identity) -> Result<()> {
     let record = folder.join("ids");
     match fs::read_to_string(&record) {
-        Ok(recorded) if !recorded.is_empty() && recorded != identity.to_string() => Err(SandboxError::new(format!(
-            "{} was made by another user, or with other subordinate ids. It is only a cache: remove it as root",
-            folder.display()
-        ))),
+        Ok(recorded) if !recorded.is_empty() && recorded != identity.to_string() => {
+            Err(SandboxError::new(format!(
+                "{} was made by another user, or with other subordinate ids. It is only a cache: remove it as root",
+                folder.display()
+            )))
+        }
         Ok(recorded) if !recorded.is_empty() => Ok(()),
-        _ => fs::write(&record, identity.to_string()).step(format_args!("write {}", record.display())),
+        _ => fs::write(&record, identity.to_string())
+            .step(format_args!("write {}", record.display())),
     }
 }

@@ -24,14 +24,19 @@ pub(crate) trait Step<T> {
 
 impl<T, E: std::error::Error> Step<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T> {
-        self.map_err(|error| SandboxError(format!("cannot {step}: {}", berth_protocol::error_chain(&error))))
+        self.map_err(|error| {
+            SandboxError(format!("cannot {step}: {}", berth_protocol::error_chain(&error)))
+        })
     }
 }
 
 /// Runs a program to its end. A failure carries what the program said.
 pub(crate) fn run(command: &mut std::process::Command, step: impl Display) -> Result<()> {
     let program = command.get_program().to_string_lossy().into_owned();
-    let output = command.stdin(std::process::Stdio::null()).output().step(format_args!("{step} with {program}"))?;
+    let output = command
+        .stdin(std::process::Stdio::null())
+        .output()
+        .step(format_args!("{step} with {program}"))?;
     if output.status.success() {
         return Ok(());
     }
@@ -39,15 +44,23 @@ pub(crate) fn run(command: &mut std::process::Command, step: impl Display) -> Re
 }
 
 /// Runs blocking work off the async threads.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.step("finish a background task")?
 }
 
 /// Turns a panic into an error, so that it costs one sandbox and its session learns the cause.
 pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(SandboxError(format!("a bug in berth ended the sandbox: {}", text.unwrap_or("it panicked"))))
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied());
+        Err(SandboxError(format!(
+            "a bug in berth ended the sandbox: {}",
+            text.unwrap_or("it panicked")
+        )))
     })
 }
 

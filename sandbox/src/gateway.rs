@@ -1,4 +1,5 @@
-//! A sandbox's network: one link to a private namespace that routes nowhere, in which the proxy listens.
+//! A sandbox's network: one link to a private namespace that routes nowhere, in which the proxy
+//! listens.
 
 use std::fs::File;
 use std::io;
@@ -19,16 +20,19 @@ pub(crate) const TAP: &str = "tap0";
 const PROXY_PORT: u16 = 1;
 
 const LOOPBACK: u32 = 1;
-// The two ends differ because the kernel can take a second to notice the carrier of a veth whose ends share an index.
+// The two ends differ because the kernel can take a second to notice the carrier of a veth whose
+// ends share an index.
 const GATEWAY_LINK: u32 = 100;
 const SANDBOX_LINK: u32 = 101;
 
-/// The sockets at which all of a sandbox's traffic arrives. Once they are closed, it has no network.
+/// The sockets at which all of a sandbox's traffic arrives. Once they are closed, it has no
+/// network.
 pub struct Gateway {
     /// Accepts every TCP connection.
     pub tcp: TcpListener,
     pub dns: UdpSocket,
-    /// Whether a firewall has rewritten the address that the sandbox dialled. Otherwise that is a connection's local one.
+    /// Whether a firewall has rewritten the address that the sandbox dialled. Otherwise that is a
+    /// connection's local one.
     pub is_redirected: bool,
 }
 
@@ -43,12 +47,13 @@ impl Unplugged {
     pub(crate) fn enter() -> Result<Self> {
         unshare(UnshareFlags::NEWNET).step("create the gateway's network namespace")?;
         // In the main table, the link's own narrower route still wins for replies.
-        let all_is_local = route(libc::RT_SCOPE_HOST, libc::RTN_LOCAL).bytes(libc::RTA_OIF, &LOOPBACK.to_ne_bytes());
+        let all_is_local = route(libc::RT_SCOPE_HOST, libc::RTN_LOCAL)
+            .bytes(libc::RTA_OIF, &LOOPBACK.to_ne_bytes());
         let batch = Batch::default().request(libc::RTM_NEWLINK, link(LOOPBACK, true));
         batch.request(libc::RTM_NEWROUTE, all_is_local).apply(None).step("route the gateway")?;
         let tcp = listen().step("listen in the gateway")?;
-        let netfilter =
-            divert_tcp().step("divert the gateway's traffic (the kernel needs nf_tables and nft_tproxy)")?;
+        let netfilter = divert_tcp()
+            .step("divert the gateway's traffic (the kernel needs nf_tables and nft_tproxy)")?;
         Ok(Self { tcp, netfilter })
     }
 
@@ -67,16 +72,29 @@ impl Unplugged {
             .apply(None)
             .step("link the sandbox to its gateway (the kernel needs veth)")?;
         let plugged = self.open(GATEWAY_LINK)?;
-        rustix::thread::move_into_link_name_space(sandbox.as_fd(), Some(LinkNameSpaceType::Network))
-            .step("enter the sandbox's network")?;
+        rustix::thread::move_into_link_name_space(
+            sandbox.as_fd(),
+            Some(LinkNameSpaceType::Network),
+        )
+        .step("enter the sandbox's network")?;
         configure_sandbox(SANDBOX_LINK).map(|()| plugged)
     }
 
-    /// As [`Self::plug`], with the device [`TAP`], which this user may attach to. The thread stays in the gateway.
+    /// As [`Self::plug`], with the device [`TAP`], which this user may attach to. The thread stays
+    /// in the gateway.
     pub(crate) fn plug_tap(self, user: u32) -> Result<(Gateway, OwnedFd)> {
         const STEP: &str = "make the virtual machine's network device";
         run(
-            Command::new("ip").args(["tuntap", "add", TAP, "mode", "tap", "vnet_hdr", "user", &user.to_string()]),
+            Command::new("ip").args([
+                "tuntap",
+                "add",
+                TAP,
+                "mode",
+                "tap",
+                "vnet_hdr",
+                "user",
+                &user.to_string(),
+            ]),
             STEP,
         )?;
         self.open(link_index(TAP)?)
@@ -84,21 +102,26 @@ impl Unplugged {
 
     fn open(self, index: u32) -> Result<(Gateway, OwnedFd)> {
         let batch = Batch::default().request(libc::RTM_NEWLINK, link(index, true));
-        batch.request(libc::RTM_NEWADDR, address(index, GATEWAY_ADDRESS)).apply(None).step("address the gateway")?;
-        let dns = UdpSocket::bind((GATEWAY_ADDRESS, 53)).step("listen for the sandbox's DNS queries")?;
+        batch
+            .request(libc::RTM_NEWADDR, address(index, GATEWAY_ADDRESS))
+            .apply(None)
+            .step("address the gateway")?;
+        let dns =
+            UdpSocket::bind((GATEWAY_ADDRESS, 53)).step("listen for the sandbox's DNS queries")?;
         Ok((Gateway { tcp: self.tcp, dns, is_redirected: false }, self.netfilter))
     }
 }
 
 pub(crate) fn link_index(name: &str) -> Result<u32> {
     let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).step("open a socket")?;
-    rustix::net::netdevice::name_to_index(socket, name).step(format_args!("find the network device {name}"))
+    rustix::net::netdevice::name_to_index(socket, name)
+        .step(format_args!("find the network device {name}"))
 }
 
 /// Routes all of the calling thread's network through this link, to the gateway.
 pub(crate) fn configure_sandbox(index: u32) -> Result<()> {
-    let default_route =
-        route(libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST).bytes(libc::RTA_GATEWAY, &GATEWAY_ADDRESS.octets());
+    let default_route = route(libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST)
+        .bytes(libc::RTA_GATEWAY, &GATEWAY_ADDRESS.octets());
     Batch::default()
         .request(libc::RTM_NEWLINK, link(LOOPBACK, true))
         .request(libc::RTM_NEWLINK, link(index, true))
@@ -131,13 +154,27 @@ fn address(link: u32, address: Ipv4Addr) -> Attributes {
 
 /// `struct rtmsg`, for a default route in the main table.
 fn route(scope: u8, kind: u8) -> Attributes {
-    Attributes::after(&[libc::AF_INET as u8, 0, 0, 0, libc::RT_TABLE_MAIN, libc::RTPROT_BOOT, scope, kind, 0, 0, 0, 0])
+    Attributes::after(&[
+        libc::AF_INET as u8,
+        0,
+        0,
+        0,
+        libc::RT_TABLE_MAIN,
+        libc::RTPROT_BOOT,
+        scope,
+        kind,
+        0,
+        0,
+        0,
+        0,
+    ])
 }
 
-/// Hands connections on every port to the one listener, so that `full` can allow any port and every refusal is logged.
+/// Hands connections on every port to the one listener, so that `full` can allow any port and every
+/// refusal is logged.
 ///
-/// In nft's words: `chain divert { type filter hook prerouting priority mangle; meta l4proto tcp tproxy to :1 }`.
-/// The attribute numbers are those of `linux/netfilter/nf_tables.h`.
+/// In nft's words: `chain divert { type filter hook prerouting priority mangle; meta l4proto tcp
+/// tproxy to :1 }`. The attribute numbers are those of `linux/netfilter/nf_tables.h`.
 fn divert_tcp() -> io::Result<OwnedFd> {
     let none = Attributes::default;
     let number = |value: i32| value.to_be_bytes();
@@ -147,14 +184,20 @@ fn divert_tcp() -> io::Result<OwnedFd> {
         ("meta", none().bytes(1, &register).bytes(2, &number(libc::NFT_META_L4PROTO))),
         (
             "cmp",
-            none().bytes(1, &register).bytes(2, &number(libc::NFT_CMP_EQ)).nest(3, value(&[libc::IPPROTO_TCP as u8])),
+            none()
+                .bytes(1, &register)
+                .bytes(2, &number(libc::NFT_CMP_EQ))
+                .nest(3, value(&[libc::IPPROTO_TCP as u8])),
         ),
         ("immediate", none().bytes(1, &register).nest(2, value(&PROXY_PORT.to_be_bytes()))),
         ("tproxy", none().bytes(1, &number(libc::NFPROTO_IPV4)).bytes(3, &register)),
     ];
-    let expressions =
-        expressions.into_iter().fold(none(), |list, (name, data)| list.nest(1, none().text(1, name).nest(2, data)));
-    let hook = none().bytes(1, &number(libc::NF_INET_PRE_ROUTING)).bytes(2, &number(libc::NF_IP_PRI_MANGLE));
+    let expressions = expressions
+        .into_iter()
+        .fold(none(), |list, (name, data)| list.nest(1, none().text(1, name).nest(2, data)));
+    let hook = none()
+        .bytes(1, &number(libc::NF_INET_PRE_ROUTING))
+        .bytes(2, &number(libc::NF_IP_PRI_MANGLE));
 
     let table = || Attributes::after(&[libc::NFPROTO_IPV4 as u8, 0, 0, 0]).text(1, "berth");
     let subsystem = || Attributes::after(&[0, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8]);
@@ -162,7 +205,10 @@ fn divert_tcp() -> io::Result<OwnedFd> {
     Batch::default()
         .marker(libc::NFNL_MSG_BATCH_BEGIN as u16, subsystem())
         .request(new(libc::NFT_MSG_NEWTABLE), table())
-        .request(new(libc::NFT_MSG_NEWCHAIN), table().text(3, "divert").nest(4, hook).text(7, "filter"))
+        .request(
+            new(libc::NFT_MSG_NEWCHAIN),
+            table().text(3, "divert").nest(4, hook).text(7, "filter"),
+        )
         .request(new(libc::NFT_MSG_NEWRULE), table().text(2, "divert").nest(4, expressions))
         .marker(libc::NFNL_MSG_BATCH_END as u16, subsystem())
         .apply(Some(rustix::net::netlink::NETFILTER))

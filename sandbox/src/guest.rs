@@ -1,6 +1,8 @@
-//! The guest: a sandbox's init or a plain process, which runs commands for the runner over one byte stream.
+//! The guest: a sandbox's init or a plain process, which runs commands for the runner over one byte
+//! stream.
 //!
-//! The sandbox can take the guest over, so the runner's side bounds and distrusts all that it reads.
+//! The sandbox can take the guest over, so the runner's side bounds and distrusts all that it
+//! reads.
 
 mod client;
 mod init;
@@ -39,7 +41,8 @@ pub struct Command {
     pub directory: String,
     /// Files to write first, by path.
     pub files: Vec<(String, Bytes)>,
-    /// Whether it has a stdin and a stderr of its own. Otherwise it reads nothing, and writes all to stdout, in order.
+    /// Whether it has a stdin and a stderr of its own. Otherwise it reads nothing, and writes all
+    /// to stdout, in order.
     pub piped: bool,
     /// Its primary group, in place of the guest's own.
     pub group: Option<u32>,
@@ -71,9 +74,11 @@ enum Request {
     Stdin(Bytes),
     /// To the process's whole group.
     Signal(i32),
-    /// Signals the group of every command that is running, if a signal is given. The answer is empty if none is.
+    /// Signals the group of every command that is running, if a signal is given. The answer is
+    /// empty if none is.
     SignalAll(Option<i32>),
-    /// Sends SIGTERM to the services, if it is true. The answer is the name of each that is running, one a line.
+    /// Sends SIGTERM to the services, if it is true. The answer is the name of each that is
+    /// running, one a line.
     Services(bool),
     /// Asks for the command line of what the command of this call is waiting for.
     Foreground(u64),

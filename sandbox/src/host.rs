@@ -58,7 +58,8 @@ impl Root {
 }
 
 impl HostSession {
-    /// `scratch` must be on the filesystem of the roots. One whose `stored_as` lies below another's must come first.
+    /// `scratch` must be on the filesystem of the roots. One whose `stored_as` lies below another's
+    /// must come first.
     pub fn start(roots: Vec<Root>, scratch: PathBuf) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair().step("make a stream to the guest")?;
         let mut command = this_program(ARGUMENT);
@@ -76,11 +77,13 @@ impl HostSession {
         &self.guest
     }
 
-    /// Puts a checkpoint in place of what the roots hold. `packed` has its layers end to end, the lowest first.
+    /// Puts a checkpoint in place of what the roots hold. `packed` has its layers end to end, the
+    /// lowest first.
     pub async fn restore(&self, layers: Vec<Layer>, packed: tokio::fs::File) -> Result<()> {
         let packed = packed.into_std().await;
         self.with_state(move |State { roots, manifests, scratch, .. }| {
-            let staged = berth_tree::TempTree::new_in(scratch).step("make a folder for the checkpoint")?;
+            let staged =
+                berth_tree::TempTree::new_in(scratch).step("make a folder for the checkpoint")?;
             layer::unpack_all(&layers, packed, staged.path(), Ownership::Plain)?;
             for (root, manifest) in roots.iter().zip(manifests) {
                 let from = staged.path().join(&root.stored_as);
@@ -96,15 +99,21 @@ impl HostSession {
         .await
     }
 
-    /// As [`crate::Sandbox::checkpoint`]. With `whole`, the layer holds every file, and needs none below it.
+    /// As [`crate::Sandbox::checkpoint`]. With `whole`, the layer holds every file, and needs none
+    /// below it.
     pub async fn checkpoint(&self, whole: bool) -> Result<PendingCheckpoint> {
         let (order, mut pending) = self.checkpoints.next(whole);
         let taking = self.with_state(move |State { process, roots, manifests, scratch }| {
             let file = tempfile::tempfile_in(scratch).step("create a file for a checkpoint")?;
             let overlays = roots.iter().map(Root::open).collect::<Result<Vec<_>>>()?;
             let parts = roots.iter().zip(&overlays).zip(manifests);
-            let mut parts: Vec<_> = parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();
-            let layer = order.carry_out(&mut parts, || Paused::descendants(Pid::from_child(process)), &file)?;
+            let mut parts: Vec<_> =
+                parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();
+            let layer = order.carry_out(
+                &mut parts,
+                || Paused::descendants(Pid::from_child(process)),
+                &file,
+            )?;
             Ok(layer.map(|layer| PackedLayer::new(layer, file)))
         });
         pending.layer = taking.await?;
@@ -114,7 +123,8 @@ impl HostSession {
     /// Kills its processes, and waits until they are gone. Its files stay.
     pub async fn stop(&self) -> Result<()> {
         self.guest.exit(0);
-        self.with_state(|state| state.process.wait().map(drop).step("wait for the session's guest")).await
+        self.with_state(|state| state.process.wait().map(drop).step("wait for the session's guest"))
+            .await
     }
 
     /// Removes a folder if it exists, even where a session has made parts of it read-only.

@@ -29,7 +29,8 @@ impl LocalImage {
 
 /// The variables in an OCI image configuration. Its user and entry point do not apply to a sandbox.
 fn variables(config: &[u8]) -> Result<Variables> {
-    let config: serde_json::Value = serde_json::from_slice(config).step("read the image's configuration")?;
+    let config: serde_json::Value =
+        serde_json::from_slice(config).step("read the image's configuration")?;
     let entries = config["config"]["Env"].as_array().into_iter().flatten();
     Ok(entries
         .filter_map(|entry| entry.as_str()?.split_once('='))
@@ -40,10 +41,9 @@ fn variables(config: &[u8]) -> Result<Variables> {
 /// The manifest for Linux on this machine's architecture.
 fn choose_platform(manifests: &[ImageIndexEntry]) -> Option<String> {
     let for_linux = manifests.iter().find(|entry| {
-        entry
-            .platform
-            .as_ref()
-            .is_none_or(|platform| platform.os.to_string() == "linux" && platform.architecture == Default::default())
+        entry.platform.as_ref().is_none_or(|platform| {
+            platform.os.to_string() == "linux" && platform.architecture == Default::default()
+        })
     });
     for_linux.map(|entry| entry.digest.clone())
 }

@@ -1,7 +1,8 @@
 //! The keeper: the process that owns every mount and container of one engine.
 //!
-//! It is pid 1 of a pid namespace and ends when its channel to the engine closes. So however the engine ends, the
-//! kernel kills every sandbox and drops every mount. Each request has a thread of its own and a channel of its own.
+//! It is pid 1 of a pid namespace and ends when its channel to the engine closes. So however the
+//! engine ends, the kernel kills every sandbox and drops every mount. Each request has a thread of
+//! its own and a channel of its own.
 
 mod bootstrap;
 mod channel;
@@ -43,7 +44,8 @@ pub(crate) const ARGUMENT: &str = "__keeper";
 
 const MAX_REMOVAL_WAIT: Duration = Duration::from_secs(1);
 
-/// Beside the folder of layers. It has a folder for each layer that has been copied for other ranges of ids.
+/// Beside the folder of layers. It has a folder for each layer that has been copied for other
+/// ranges of ids.
 pub(crate) const COPIES: &str = "copies";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -92,8 +94,8 @@ pub(crate) enum Request {
     Squash(Vec<Layer>),
     RemoveLayer(Digest),
     ClearLayers,
-    /// With the guest's stream, the pipe for its errors, and the channel for questions about its limits.
-    /// The sandbox lasts until the reply channel closes.
+    /// With the guest's stream, the pipe for its errors, and the channel for questions about its
+    /// limits. The sandbox lasts until the reply channel closes.
     Start(SandboxSpec),
     /// With the pipes for the tar and for the log.
     Bootstrap,
@@ -123,7 +125,8 @@ pub(crate) fn serve() -> Result<()> {
     // The outer process holds the lock on the folder, so the keeper must not outlive it.
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
         .step("tie the keeper to its parent")?;
-    let engine = Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
+    let engine =
+        Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
     let keeper = Keeper::new(engine.receive::<Config>()?.0);
     engine.send(&keeper.as_ref().map(drop), &[])?;
     let Ok(keeper) = keeper.map(Arc::new) else { return Ok(()) };
@@ -136,8 +139,12 @@ pub(crate) fn serve() -> Result<()> {
         // With no thread to be had, the request's channel closes, and the engine reports that.
         let _ = std::thread::Builder::new().spawn(move || keeper.handle(job, request, descriptors));
     }
-    // To init, "group 1" is every other process. The threads then get a moment to remove their folders.
-    let _ = rustix::process::kill_process_group(rustix::process::Pid::INIT, rustix::process::Signal::KILL);
+    // To init, "group 1" is every other process. The threads then get a moment to remove their
+    // folders.
+    let _ = rustix::process::kill_process_group(
+        rustix::process::Pid::INIT,
+        rustix::process::Signal::KILL,
+    );
     let deadline = Instant::now() + Duration::from_secs(10);
     while Arc::strong_count(&keeper) > 1 && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
@@ -148,8 +155,11 @@ pub(crate) fn serve() -> Result<()> {
 impl Keeper {
     fn new(config: Config) -> Result<Self> {
         rustix::process::umask(0o022.into());
-        rustix::mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
-            .step("detach the keeper's mounts from the host's")?;
+        rustix::mount::mount_change(
+            "/",
+            MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
+        )
+        .step("detach the keeper's mounts from the host's")?;
         rustix::mount::mount(
             "proc",
             "/proc",
@@ -164,7 +174,10 @@ impl Keeper {
             Kind::Microvm(_) => microvm::pack_tools(&tools, &config.tools())?,
         }
         let disks = if matches!(config.kind, Kind::Container { .. }) && image::can_mount() {
-            Disks::keeping_ready(disk::quota::with_grace(Space::limit_in(&config.folder, None)?), config.work())
+            Disks::keeping_ready(
+                disk::quota::with_grace(Space::limit_in(&config.folder, None)?),
+                config.work(),
+            )
         } else {
             Disks::default()
         };
@@ -177,7 +190,8 @@ impl Keeper {
         if let Request::Ping = request {
             return channel.send(&Result::<()>::Ok(()), &[]).unwrap_or_default();
         }
-        let (files, questions) = ([descriptors.next(), descriptors.next()], descriptors.next().map(Channel::from));
+        let (files, questions) =
+            ([descriptors.next(), descriptors.next()], descriptors.next().map(Channel::from));
         let folder = self.config.work().join(job.to_string());
         let result = catch_panic(|| {
             fs::create_dir(&folder).step(format_args!("create {}", folder.display()))?;
@@ -186,18 +200,32 @@ impl Keeper {
                 (Request::Unpack(digest), [Some(layer), _], _) => {
                     channel.send(&self.unpack(digest, layer.into(), &folder), &[])
                 }
-                (Request::Squash(layers), [Some(packed), Some(out)], _) => channel
-                    .send(&layer::squash(&layers, packed.into(), &folder, self.config.ownership, &out.into()), &[]),
-                (Request::RemoveLayer(digest), ..) => self.remove_layer(digest, &folder).step("remove a layer"),
+                (Request::Squash(layers), [Some(packed), Some(out)], _) => channel.send(
+                    &layer::squash(
+                        &layers,
+                        packed.into(),
+                        &folder,
+                        self.config.ownership,
+                        &out.into(),
+                    ),
+                    &[],
+                ),
+                (Request::RemoveLayer(digest), ..) => {
+                    self.remove_layer(digest, &folder).step("remove a layer")
+                }
                 (Request::ClearLayers, ..) => self.clear_layers(),
                 (Request::Start(spec), [Some(guest), Some(errors)], Some(questions)) => {
                     let job = Job { number: job, folder: &folder, channel: &channel, questions };
                     match &self.config.kind {
-                        Kind::Container { runtime } => container::run(self, runtime, &job, &spec, [guest, errors]),
+                        Kind::Container { runtime } => {
+                            container::run(self, runtime, &job, &spec, [guest, errors])
+                        }
                         Kind::Microvm(microvm) => microvm.run(self, &job, &spec, guest),
                     }
                 }
-                (Request::Bootstrap, [Some(tar), Some(log)], _) => bootstrap::run(&folder, tar, log),
+                (Request::Bootstrap, [Some(tar), Some(log)], _) => {
+                    bootstrap::run(&folder, tar, log)
+                }
                 _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
             }
         });
@@ -214,7 +242,9 @@ impl Keeper {
         };
         // With no thread to be had, the channel closes, and the engine reports that.
         let _ = std::thread::Builder::new().spawn(answer);
-        if berth_tree::remove(&folder).is_err() && trash::set_aside(&folder, &self.config.folder).is_ok() {
+        if berth_tree::remove(&folder).is_err()
+            && trash::set_aside(&folder, &self.config.folder).is_ok()
+        {
             trash::empty(&self.config.folder);
         }
         drop(removing);
@@ -234,21 +264,32 @@ impl Keeper {
         let (config, step) = (&self.config, "remove the unpacked layers");
         for folder in [&config.copies(), &config.layers] {
             for entry in fs::read_dir(folder).step(step)?.collect::<Vec<_>>() {
-                entry.and_then(|entry| trash::set_aside(&entry.path(), &config.folder)).step(step)?;
+                entry
+                    .and_then(|entry| trash::set_aside(&entry.path(), &config.folder))
+                    .step(step)?;
             }
         }
         trash::empty(&config.folder);
         match trash::leftovers(&config.folder).first() {
-            Some((path, cause)) => Err(SandboxError::new(format!("cannot remove {}: {cause}", path.display()))),
+            Some((path, cause)) => {
+                Err(SandboxError::new(format!("cannot remove {}: {cause}", path.display())))
+            }
             None => Ok(()),
         }
     }
 
-    /// A layer appears under its digest only when it is whole. The engine's cache sees that it reaches the disk.
+    /// A layer appears under its digest only when it is whole. The engine's cache sees that it
+    /// reaches the disk.
     fn unpack(&self, digest: Digest, packed: File, folder: &Path) -> Result<u64> {
         let (partial, whole) = (folder.join("layer"), self.config.layers.join(digest.hex()));
         fs::create_dir(&partial).step("create a layer's folder")?;
-        let unpacked = layer::unpack(Drain::new(packed), digest, &partial, self.config.ownership, Onto::Nothing)?;
+        let unpacked = layer::unpack(
+            Drain::new(packed),
+            digest,
+            &partial,
+            self.config.ownership,
+            Onto::Nothing,
+        )?;
         disk::check_reserve(folder, unpacked.bytes)?;
         if let Kind::Microvm(_) = self.config.kind {
             microvm::turn_layer_into_disk(&partial, unpacked)?;

@@ -1,4 +1,5 @@
-//! Layers: OCI tars compressed with zstd, and their unpacked form, which is an overlay's lower folder.
+//! Layers: OCI tars compressed with zstd, and their unpacked form, which is an overlay's lower
+//! folder.
 //!
 //! The PAX records that start with `BERTH.` are extensions, for what a plain tar cannot hold.
 
@@ -39,13 +40,15 @@ pub(crate) use unpack::{Onto, Unpacked, unpack};
 use crate::cancel;
 use crate::error::{Result, Step};
 
-/// The entry means just what it says. So a real file whose name starts with `.wh.` survives, and the deletion of one
-/// is a character device numbered 0:0. The entry `.` has the attributes of the root only with this record.
+/// The entry means just what it says. So a real file whose name starts with `.wh.` survives, and
+/// the deletion of one is a character device numbered 0:0. The entry `.` has the attributes of the
+/// root only with this record.
 const LITERAL: &str = "BERTH.literal";
-/// The entry's path starts after this many components of the previous entry's. Paths over [`MAX_PATH`] are written so,
-/// which keeps a layer's size linear in the depth of its tree.
+/// The entry's path starts after this many components of the previous entry's. Paths over
+/// [`MAX_PATH`] are written so, which keeps a layer's size linear in the depth of its tree.
 const DEPTH: &str = "BERTH.depth";
-/// A hard link with this record refers to the last file that had the same number, and not to a path.
+/// A hard link with this record refers to the last file that had the same number, and not to a
+/// path.
 const LINK_NUMBER: &str = "BERTH.link";
 
 /// The kernel's limit, which counts a final zero.
@@ -98,8 +101,12 @@ impl PackedLayer {
         Ok(file.into())
     }
 
-    pub(crate) fn write(scratch: &Path, produce: impl FnOnce(&File) -> Result<Layer>) -> Result<Self> {
-        let file = tempfile::tempfile_in(scratch).step(format_args!("create a file in {}", scratch.display()))?;
+    pub(crate) fn write(
+        scratch: &Path,
+        produce: impl FnOnce(&File) -> Result<Layer>,
+    ) -> Result<Self> {
+        let file = tempfile::tempfile_in(scratch)
+            .step(format_args!("create a file in {}", scratch.display()))?;
         Ok(Self::new(produce(&file)?, file))
     }
 }
@@ -111,9 +118,11 @@ pub(crate) enum Ownership {
     Shifted { uid: u32, gid: u32 },
     /// It is the root of a user namespace, whose first ids are the sandbox's.
     Namespaced,
-    /// As [`Self::Namespaced`], with the sandbox's ids elsewhere. A range that ends below nobody's id ends with nobody.
+    /// As [`Self::Namespaced`], with the sandbox's ids elsewhere. A range that ends below nobody's
+    /// id ends with nobody.
     Remapped { first: u32, count: u32 },
-    /// They are a virtual machine's, whose root is a real one: it has every id, and can make devices.
+    /// They are a virtual machine's, whose root is a real one: it has every id, and can make
+    /// devices.
     Machine,
     /// They are this process's own plain files, in no overlay.
     Plain,
@@ -126,20 +135,28 @@ impl Ownership {
             Self::Shifted { uid, gid } => (uid, gid),
             Self::Namespaced | Self::Machine => (0, 0),
             Self::Remapped { first, .. } => (first, first),
-            Self::Plain => (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
+            Self::Plain => {
+                (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+            }
         }
     }
 
     /// From the ids on disk to those that the sandbox sees.
     pub(crate) fn to_layer(self, uid: u32, gid: u32) -> (u32, u32) {
         if let Self::Remapped { first, count } = self {
-            let inside =
-                |id: u32| id.checked_sub(first).filter(|id| count > NOBODY || id + 1 < count).unwrap_or(NOBODY);
+            let inside = |id: u32| {
+                id.checked_sub(first)
+                    .filter(|id| count > NOBODY || id + 1 < count)
+                    .unwrap_or(NOBODY)
+            };
             return (inside(uid), inside(gid));
         }
-        // A folder that a user unpacked is all theirs; one from a user namespace is shifted as a whole.
+        // A folder that a user unpacked is all theirs; one from a user namespace is shifted as a
+        // whole.
         let inside = |id: u32, root: u32| match id.checked_sub(root) {
-            Some(offset) if offset == 0 || (self != Self::Plain && root >= IDS && offset < IDS) => offset,
+            Some(offset) if offset == 0 || (self != Self::Plain && root >= IDS && offset < IDS) => {
+                offset
+            }
             _ => id,
         };
         let root = self.root();
@@ -149,14 +166,17 @@ impl Ownership {
     pub(crate) fn to_host(self, uid: u64, gid: u64) -> (u32, u32) {
         let outside = |id: u64, root: u32| match (self, u32::try_from(id).unwrap_or(u32::MAX)) {
             (Self::Plain | Self::Machine, id) if id != 0 && id != u32::MAX => id,
-            (Self::Remapped { count, .. }, id) => root + if id < count { id } else { NOBODY.min(count - 1) },
+            (Self::Remapped { count, .. }, id) => {
+                root + if id < count { id } else { NOBODY.min(count - 1) }
+            }
             (_, id) => root + if id < IDS { id } else { NOBODY },
         };
         let root = self.root();
         (outside(uid, root.0), outside(gid, root.1))
     }
 
-    /// Whether a layer holds such a file. A socket is nothing without its process, and a device 0:0 is a whiteout.
+    /// Whether a layer holds such a file. A socket is nothing without its process, and a device 0:0
+    /// is a whiteout.
     fn stores(self, status: &Stat) -> bool {
         match FileType::from_raw_mode(status.st_mode) {
             FileType::Socket => false,
@@ -166,16 +186,19 @@ impl Ownership {
         }
     }
 
-    /// Whether an error says that this user may not give plain files an owner or an attribute. The session's own
-    /// commands then could not either.
+    /// Whether an error says that this user may not give plain files an owner or an attribute. The
+    /// session's own commands then could not either.
     fn lacks_right(self, error: &io::Error) -> bool {
-        self == Self::Plain && matches!(error.raw_os_error(), Some(libc::EPERM | libc::EINVAL | libc::EOPNOTSUPP))
+        self == Self::Plain
+            && matches!(error.raw_os_error(), Some(libc::EPERM | libc::EINVAL | libc::EOPNOTSUPP))
     }
 
     fn overlay_xattr(self, name: &str) -> String {
         match self {
             Self::Shifted { .. } | Self::Machine => format!("trusted.overlay.{name}"),
-            Self::Namespaced | Self::Remapped { .. } | Self::Plain => format!("user.overlay.{name}"),
+            Self::Namespaced | Self::Remapped { .. } | Self::Plain => {
+                format!("user.overlay.{name}")
+            }
         }
     }
 }
@@ -187,11 +210,18 @@ pub(crate) fn beneath(root: &OwnedFd, path: &Path, flags: OFlags) -> rustix::io:
     rustix::fs::openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
 }
 
-/// Unpacks layers onto each other. `packed` holds them end to end, the lowest first, and is drained.
-pub(crate) fn unpack_all(layers: &[Layer], packed: File, into: &Path, ownership: Ownership) -> Result<()> {
+/// Unpacks layers onto each other. `packed` holds them end to end, the lowest first, and is
+/// drained.
+pub(crate) fn unpack_all(
+    layers: &[Layer],
+    packed: File,
+    into: &Path,
+    ownership: Ownership,
+) -> Result<()> {
     let mut packed = Drain::new(packed);
     layers.iter().try_for_each(|layer| {
-        unpack((&mut packed).take(layer.bytes), layer.digest, into, ownership, Onto::EarlierLayers).map(drop)
+        unpack((&mut packed).take(layer.bytes), layer.digest, into, ownership, Onto::EarlierLayers)
+            .map(drop)
     })
 }
 
@@ -210,7 +240,8 @@ pub(crate) fn squash(
 /// Copies a layer, and learns its digest on the way.
 pub(crate) fn copy(from: impl Read, mut out: &File) -> io::Result<Layer> {
     let mut measured = Measured::new(from);
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut measured), &mut out).map(|_| measured.layer())
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut measured), &mut out)
+        .map(|_| measured.layer())
 }
 
 /// Passes bytes through, and learns their digest and length.

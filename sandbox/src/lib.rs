@@ -1,11 +1,12 @@
 //! Sandboxes, the layers that they start from, and the gateway that is their only network.
 //!
-//! Three processes share the work. The caller holds an [`Engine`]. The *keeper*, its child, has the namespaces and
-//! privileges to mount layers and run containers, and takes them all with it when it ends. The *guest* is the init of
-//! each sandbox. The last two are this same program, entered through [`run_helper`].
+//! Three processes share the work. The caller holds an [`Engine`]. The *keeper*, its child, has the
+//! namespaces and privileges to mount layers and run containers, and takes them all with it when it
+//! ends. The *guest* is the init of each sandbox. The last two are this same program, entered
+//! through [`run_helper`].
 //!
-//! In a microVM, the init takes the checkpoints that the keeper takes of a container. In a pod, the init of the agent's
-//! container is both keeper and guest.
+//! In a microVM, the init takes the checkpoints that the keeper takes of a container. In a pod, the
+//! init of the agent's container is both keeper and guest.
 //!
 //! A [`HostSession`] has no sandbox: its guest is a plain child process.
 
@@ -42,7 +43,9 @@ pub use engine::{Driver, Enforcement, Engine, EngineConfig, HeldLayer, SandboxSp
 pub use error::SandboxError;
 pub use gateway::Gateway;
 use guest::Place;
-pub use guest::{Command, Guest, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE};
+pub use guest::{
+    Command, Guest, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE,
+};
 pub use host::{HostSession, Root};
 pub use image::{LocalImage, RegistryAccess, import_image, pull_image};
 pub use keeper::KeeperProcess;
@@ -55,7 +58,8 @@ pub use sandbox::{AGENT_PROGRAM, Sandbox};
 pub use tools::own_command;
 pub use watch::LimitHit;
 
-/// Runs as the keeper, a guest or a launcher if the arguments say so. `main` must call this first, before any thread starts.
+/// Runs as the keeper, a guest or a launcher if the arguments say so. `main` must call this first,
+/// before any thread starts.
 pub fn run_helper() -> Option<ExitCode> {
     let result = match std::env::args_os().nth(1)?.to_str()? {
         keeper::OUTER_ARGUMENT => keeper::enter_namespaces(),

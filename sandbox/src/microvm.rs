@@ -1,6 +1,7 @@
 //! One virtual machine's life, on a keeper's thread.
 //!
-//! Its kernel is the sandbox's to subvert. So the host mounts none of its disks, and bounds all that it reads from it.
+//! Its kernel is the sandbox's to subvert. So the host mounts none of its disks, and bounds all
+//! that it reads from it.
 
 mod disk_guard;
 mod disks;
@@ -41,7 +42,8 @@ const CANCEL_POLL: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Accelerator {
     Kvm,
-    /// Emulation, which is many times slower, and which QEMU does not support as a security boundary.
+    /// Emulation, which is many times slower, and which QEMU does not support as a security
+    /// boundary.
     Tcg,
 }
 
@@ -55,12 +57,14 @@ pub struct Microvm {
     pub boot_timeout: Duration,
 }
 
-/// The first line that the machine's init is sent. It answers when it has booted, and again when the guest runs.
+/// The first line that the machine's init is sent. It answers when it has booted, and again when
+/// the guest runs.
 ///
 /// Each later line is a [`checkpoint::Order`], or is empty and cancels the order before it.
 #[derive(Serialize, Deserialize)]
 struct Boot {
-    /// One for each partition that holds a layer. `Some` if the layer is packed, for the machine to unpack.
+    /// One for each partition that holds a layer. `Some` if the layer is packed, for the machine
+    /// to unpack.
     layers: Vec<Option<Layer>>,
     has_agent: bool,
     limits: Limits,
@@ -91,9 +95,11 @@ impl Microvm {
         guest: OwnedFd,
     ) -> Result<()> {
         let claim = id_ranges::claim(&keeper.config, &sandbox.user)?;
-        let (ids, mut disk) = (claim.range.ownership.root(), DiskGuard::new(folder, sandbox.limits.disk_bytes)?);
+        let (ids, mut disk) =
+            (claim.range.ownership.root(), DiskGuard::new(folder, sandbox.limits.disk_bytes)?);
         own_mounts()?;
-        let (boot, outbox, _shown) = disks::lay_out(keeper, &self.kernel, folder, sandbox, ids, disk.size)?;
+        let (boot, outbox, _shown) =
+            disks::lay_out(keeper, &self.kernel, folder, sandbox, ids, disk.size)?;
         let _opened = bind_on_open_path(folder)?;
         let _devices = qemu::own_devices(ids)?;
         let (gateway, _netfilter) = Unplugged::enter()?.plug_tap(ids.0)?;
@@ -110,8 +116,11 @@ impl Microvm {
         drop(gateway);
         let was_saved = AtomicBool::new(false);
         let obey = |order: checkpoint::Order, out: &File| {
-            let written: Result<Option<Layer>> = init.ask(&order, None).step("hear from the virtual machine")?;
-            let copy = |layer| collect(&outbox, layer, out).step("copy a layer out of the virtual machine");
+            let written: Result<Option<Layer>> =
+                init.ask(&order, None).step("hear from the virtual machine")?;
+            let copy = |layer| {
+                collect(&outbox, layer, out).step("copy a layer out of the virtual machine")
+            };
             let copied = written.and_then(|layer| layer.map(copy).transpose());
             empty(&outbox)
                 .step("empty the virtual machine's disk for layers")
@@ -126,7 +135,9 @@ impl Microvm {
         let cause = match error.kind() {
             io::ErrorKind::TimedOut => {
                 let advice = match self.accelerator {
-                    Accelerator::Kvm => "Where this host is itself a virtual machine, KVM may stall: try --accel tcg",
+                    Accelerator::Kvm => {
+                        "Where this host is itself a virtual machine, KVM may stall: try --accel tcg"
+                    }
                     Accelerator::Tcg => {
                         "Emulation is slow: raise --boot-timeout, or give the environment less --memory"
                     }
@@ -136,7 +147,9 @@ impl Microvm {
             _ => "ended while it was booting".into(),
         };
         let console = if console.is_empty() { "nothing" } else { console };
-        SandboxError::new(format!("the virtual machine {cause}. QEMU and its console said:\n{console}"))
+        SandboxError::new(format!(
+            "the virtual machine {cause}. QEMU and its console said:\n{console}"
+        ))
     }
 }
 
@@ -147,18 +160,28 @@ struct Init<'a> {
 }
 
 impl Init<'_> {
-    fn ask<T: DeserializeOwned>(&self, question: &impl Serialize, deadline: Option<Instant>) -> io::Result<Result<T>> {
+    fn ask<T: DeserializeOwned>(
+        &self,
+        question: &impl Serialize,
+        deadline: Option<Instant>,
+    ) -> io::Result<Result<T>> {
         self.port.set_nonblocking(true)?;
         (&self.port).write_all((serde_json::to_string(question)? + "\n").as_bytes())?;
         self.answer(deadline)
     }
 
-    /// Gives up at the deadline, and when the engine no longer wants the sandbox. Passes a cancellation on.
+    /// Gives up at the deadline, and when the engine no longer wants the sandbox. Passes a
+    /// cancellation on.
     fn answer<T: DeserializeOwned>(&self, deadline: Option<Instant>) -> io::Result<Result<T>> {
         let (mut answer, mut is_cancelled) = (Vec::new(), false);
         while answer.last() != Some(&b'\n') {
-            let mut watched = [PollFd::new(&self.port, PollFlags::IN), PollFd::new(self.channel, PollFlags::RDHUP)];
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, CANCEL_POLL.try_into().ok().as_ref()))?;
+            let mut watched = [
+                PollFd::new(&self.port, PollFlags::IN),
+                PollFd::new(self.channel, PollFlags::RDHUP),
+            ];
+            rustix::io::retry_on_intr(|| {
+                rustix::event::poll(&mut watched, CANCEL_POLL.try_into().ok().as_ref())
+            })?;
             if !watched[1].revents().is_empty() || answer.len() > LONGEST_ANSWER {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             } else if !watched[0].revents().is_empty() {
@@ -179,10 +202,19 @@ impl Init<'_> {
 /// Takes a layer from the start of the disk that the machine writes them to.
 fn collect(outbox: &File, claimed: Layer, out: &File) -> io::Result<Layer> {
     let found = layer::copy(layer::Drain::new(outbox.try_clone()?).take(claimed.bytes), out)?;
-    if found.digest == claimed.digest { Ok(found) } else { Err(io::Error::other("it does not have its digest")) }
+    if found.digest == claimed.digest {
+        Ok(found)
+    } else {
+        Err(io::Error::other("it does not have its digest"))
+    }
 }
 
 fn empty(outbox: &File) -> io::Result<()> {
     let whole = outbox.metadata()?.len();
-    Ok(rustix::fs::fallocate(outbox, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, 0, whole)?)
+    Ok(rustix::fs::fallocate(
+        outbox,
+        FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+        0,
+        whole,
+    )?)
 }

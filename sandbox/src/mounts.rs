@@ -15,8 +15,8 @@ use crate::error::{Result, SandboxError, Step};
 use crate::layer::{Overlay, Ownership, inherit_root, path_of};
 use crate::syscalls::unshare;
 
-/// A path that every user can traverse. The runtime must reach a bundle as the sandbox's root, and a home folder is
-/// often closed to that user.
+/// A path that every user can traverse. The runtime must reach a bundle as the sandbox's root, and
+/// a home folder is often closed to that user.
 pub(crate) const OPEN_PATH: &str = "/mnt";
 
 /// The overlay's options must fit in one page.
@@ -53,8 +53,14 @@ pub(crate) fn bind_file(file: &Path, target: &Path) -> io::Result<()> {
 
 /// Mounts the layers, the topmost first, under a fresh writable one in `disk`.
 ///
-/// Folders are named by descriptor: that is short, needs no escaping, and shows the sandbox no path of the host.
-pub(crate) fn mount_overlay(layers: &[PathBuf], disk: &Path, target: &Path, ownership: Ownership) -> Result<Overlay> {
+/// Folders are named by descriptor: that is short, needs no escaping, and shows the sandbox no path
+/// of the host.
+pub(crate) fn mount_overlay(
+    layers: &[PathBuf],
+    disk: &Path,
+    target: &Path,
+    ownership: Ownership,
+) -> Result<Overlay> {
     if layers.len() > MOST_LAYERS {
         return Err(SandboxError::new(format!(
             "the image and the checkpoint have more than the limit of {MOST_LAYERS} layers"
@@ -68,21 +74,29 @@ pub(crate) fn mount_overlay(layers: &[PathBuf], disk: &Path, target: &Path, owne
         .and_then(|()| inherit_root(layers, &upper, ownership))
         .step("create the writable layer")?;
     let folders = [&upper, &work].into_iter().chain(layers);
-    let folders = folders.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
-    let names: Vec<_> = folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
+    let folders =
+        folders.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
+    let names: Vec<_> =
+        folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
     let features = match ownership {
-        // With `xino`, files show one device number although the writable layer has a filesystem of its own.
+        // With `xino`, files show one device number although the writable layer has a filesystem of
+        // its own.
         Ownership::Shifted { .. } => "redirect_dir=on,index=on,metacopy=off,xino=auto",
         Ownership::Machine => "redirect_dir=on,index=on,metacopy=off",
         Ownership::Namespaced | Ownership::Remapped { .. } | Ownership::Plain => "userxattr",
     };
     // `volatile` skips every fsync. The writable layer never outlives its mount.
-    let options =
-        format!("upperdir={},workdir={},lowerdir={},{features},volatile", names[0], names[1], names[2..].join(":"));
+    let options = format!(
+        "upperdir={},workdir={},lowerdir={},{features},volatile",
+        names[0],
+        names[1],
+        names[2..].join(":")
+    );
     let options = CString::new(options).step("name the overlay's options")?;
     mount::mount("berth", target, "overlay", MountFlags::empty(), options.as_c_str())
         .step("mount the overlay (it needs Linux 5.19, and a data folder on ext4, XFS or btrfs)")?;
-    let open = |folder: &Path| File::open(folder).map(OwnedFd::from).step("open the overlay's folders");
+    let open =
+        |folder: &Path| File::open(folder).map(OwnedFd::from).step("open the overlay's folders");
     let index = matches!(ownership, Ownership::Shifted { .. } | Ownership::Machine)
         .then(|| open(&work.join("index")).ok())
         .flatten();

@@ -1,4 +1,5 @@
-//! Requests to the kernel's network configuration. Starting `ip` and `nft` would cost a third of a sandbox's start.
+//! Requests to the kernel's network configuration. Starting `ip` and `nft` would cost a third of a
+//! sandbox's start.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -62,9 +63,15 @@ impl Batch {
         self
     }
 
-    /// Applies the batch to the calling thread's network namespace, and returns the socket that it used.
+    /// Applies the batch to the calling thread's network namespace, and returns the socket that it
+    /// used.
     pub(crate) fn apply(self, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
-        let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
+        let socket = rustix::net::socket_with(
+            AddressFamily::NETLINK,
+            SocketType::RAW,
+            SocketFlags::CLOEXEC,
+            protocol,
+        )?;
         rustix::net::send(&socket, &self.bytes, SendFlags::empty())?;
         // The kernel has answered by the time that `send` returns.
         for _ in 0..self.answers {

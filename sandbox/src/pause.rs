@@ -1,6 +1,7 @@
 //! Holding a session's processes still.
 //!
-//! cgroup v1's freezer is not used: a process in it cannot be killed, so a crash would leave it behind.
+//! cgroup v1's freezer is not used: a process in it cannot be killed, so a crash would leave it
+//! behind.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -15,7 +16,8 @@ use crate::{cancel, processes};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// How long a stopped process may stay in a system call. One that waits for its child after `vfork` never leaves.
+/// How long a stopped process may stay in a system call. One that waits for its child after `vfork`
+/// never leaves.
 const SYSTEM_CALL_GRACE: Duration = Duration::from_secs(1);
 
 const POLL: Duration = Duration::from_micros(200);
@@ -29,7 +31,8 @@ pub(crate) struct Paused {
 }
 
 impl Paused {
-    /// Uses the container's cgroup v2 if it has one, which its processes cannot notice, and otherwise signals.
+    /// Uses the container's cgroup v2 if it has one, which its processes cannot notice, and
+    /// otherwise signals.
     pub(crate) fn container(init: Pid, cgroup: Option<PathBuf>) -> io::Result<Self> {
         let freezer = cgroup.filter(|cgroup| fs::write(cgroup.join("cgroup.freeze"), "1").is_ok());
         Self::new(freezer, || processes::in_namespace_of(init))
@@ -45,7 +48,8 @@ impl Paused {
     }
 
     fn new(freezer: Option<PathBuf>, list: impl Fn() -> Vec<Pid>) -> io::Result<Self> {
-        let (mut paused, began) = (Self { freezer, stopped: HashSet::new(), processes: Vec::new() }, Instant::now());
+        let (mut paused, began) =
+            (Self { freezer, stopped: HashSet::new(), processes: Vec::new() }, Instant::now());
         while !paused.settle(&list, began.elapsed())? {
             if began.elapsed() > PATIENCE {
                 return Err(io::Error::other("its processes do not stop"));
@@ -87,9 +91,11 @@ impl Paused {
                 if let Some([_, b'w', _, b's']) = line.split(|byte| *byte == b' ').nth(1)
                     && let Some(start) = line.iter().position(|byte| *byte == b'/')
                 {
-                    // The kernel writes a line feed as `\012`, and those four characters as themselves.
+                    // The kernel writes a line feed as `\012`, and those four characters as
+                    // themselves.
                     files.extend(
-                        [line[start..].to_vec(), unescape(&line[start..])].map(|path| OsString::from_vec(path).into()),
+                        [line[start..].to_vec(), unescape(&line[start..])]
+                            .map(|path| OsString::from_vec(path).into()),
                     );
                 }
             }
@@ -110,9 +116,13 @@ fn unescape(mut path: &[u8]) -> Vec<u8> {
 
 impl Drop for Paused {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.freezer.as_ref().map(|cgroup| fs::write(cgroup.join("cgroup.freeze"), "0")) {
+        if let Some(Err(error)) =
+            self.freezer.as_ref().map(|cgroup| fs::write(cgroup.join("cgroup.freeze"), "0"))
+        {
             eprintln!("berth: cannot thaw a container: {error}");
         }
-        self.stopped.iter().for_each(|process| kill_process(*process, Signal::CONT).unwrap_or_default());
+        self.stopped
+            .iter()
+            .for_each(|process| kill_process(*process, Signal::CONT).unwrap_or_default());
     }
 }

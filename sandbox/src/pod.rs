@@ -1,6 +1,8 @@
-//! The isolation `sidecar`: the sandbox is another container of the runner's pod, and shares only its network.
+//! The isolation `sidecar`: the sandbox is another container of the runner's pod, and shares only
+//! its network.
 //!
-//! The init of that container is the keeper. It is the sandbox's to subvert, and is given nothing but its own layers.
+//! The init of that container is the keeper. It is the sandbox's to subvert, and is given nothing
+//! but its own layers.
 
 mod init;
 
@@ -44,14 +46,20 @@ impl Pod {
     /// Takes one connection, which the init makes before it runs anything.
     pub(crate) fn accept() -> Result<(Self, Channel)> {
         if rustix::process::getegid().as_raw() != RUNNER_GROUP {
-            return Err(SandboxError::new("the isolation sidecar needs a pod that berth's orchestrator has made"));
+            return Err(SandboxError::new(
+                "the isolation sidecar needs a pod that berth's orchestrator has made",
+            ));
         }
-        let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, TCP_PORT)).step("listen for the agent's connections")?;
-        let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT)).step("listen for the agent's DNS queries")?;
+        let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, TCP_PORT))
+            .step("listen for the agent's connections")?;
+        let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT))
+            .step("listen for the agent's DNS queries")?;
         let accepted = rendezvous().and_then(|(socket, name)| {
             socket.bind(&name).and_then(|()| socket.listen(1)).and_then(|()| socket.accept())
         });
-        let keeper = Channel::from(std::os::fd::OwnedFd::from(accepted.step("wait for the agent's container")?.0));
+        let keeper = Channel::from(std::os::fd::OwnedFd::from(
+            accepted.step("wait for the agent's container")?.0,
+        ));
         Ok((Self { variables: keeper.outcome()?, tcp, dns }, keeper))
     }
 
@@ -97,11 +105,17 @@ fn firewall() -> String {
     )
 }
 
-/// What a pod's init container does: it closes the network, and copies berth and the agent's program to their volume.
+/// What a pod's init container does: it closes the network, and copies berth and the agent's
+/// program to their volume.
 pub fn prepare_pod(agent_program: Option<&Path>) -> Result<()> {
-    const STEP: &str = "close the pod's network with nft (it needs NET_ADMIN, and nf_tables in the node's kernel)";
+    const STEP: &str =
+        "close the pod's network with nft (it needs NET_ADMIN, and nf_tables in the node's kernel)";
     let mut nft = Command::new("nft").args(["-f", "-"]).stdin(Stdio::piped()).spawn().step(STEP)?;
-    nft.stdin.take().map(|mut rules| rules.write_all(firewall().as_bytes())).transpose().step(STEP)?;
+    nft.stdin
+        .take()
+        .map(|mut rules| rules.write_all(firewall().as_bytes()))
+        .transpose()
+        .step(STEP)?;
     if !nft.wait().step(STEP)?.success() {
         return Err(SandboxError::new(format!("cannot {STEP}")));
     }

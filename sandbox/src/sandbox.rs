@@ -29,7 +29,12 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub(crate) fn new(keeper: Channel, stream: UnixStream, scratch: PathBuf, monitor: Monitor) -> Result<Self> {
+    pub(crate) fn new(
+        keeper: Channel,
+        stream: UnixStream,
+        scratch: PathBuf,
+        monitor: Monitor,
+    ) -> Result<Self> {
         Ok(Self {
             guest: Guest::over(stream)?,
             keeper: Arc::new(keeper),
@@ -55,16 +60,19 @@ impl Sandbox {
         &self.guest
     }
 
-    /// Pauses the sandbox, and returns what has changed since the last checkpoint that was marked as stored.
+    /// Pauses the sandbox, and returns what has changed since the last checkpoint that was marked
+    /// as stored.
     ///
-    /// Dropping the future stops the work and lets the sandbox go on. That loses nothing, and nor does an error.
+    /// Dropping the future stops the work and lets the sandbox go on. That loses nothing, and nor
+    /// does an error.
     pub async fn checkpoint(&self) -> Result<PendingCheckpoint> {
         let (order, mut pending) = self.checkpoints.next(false);
         pending.layer = self.order(order).await?;
         Ok(pending)
     }
 
-    /// The limits that it has met since the last call, but for a memory limit that a cgroup enforces.
+    /// The limits that it has met since the last call, but for a memory limit that a cgroup
+    /// enforces.
     ///
     /// A disk that is full gets a little more room by this, so that the agent can clean up.
     pub async fn limit_hits(&self) -> Vec<LimitHit> {
@@ -76,14 +84,19 @@ impl Sandbox {
         self.monitor.cause_of_death().await
     }
 
-    /// Ends the sandbox, and returns all that changed in it but the certificates of its preparation.
+    /// Ends the sandbox, and returns all that changed in it but the certificates of its
+    /// preparation.
     pub async fn pack(&self) -> Result<PackedLayer> {
         self.guest.unprepare().await?;
-        let packed = self.order(Order::Pack).await?.ok_or(SandboxError::new("the sandbox packed no layer"))?;
+        let packed = self
+            .order(Order::Pack)
+            .await?
+            .ok_or(SandboxError::new("the sandbox packed no layer"))?;
         self.stop().await.map(|()| packed)
     }
 
-    /// Ends the sandbox, and waits until nothing of it is left. Many files may take longer to remove.
+    /// Ends the sandbox, and waits until nothing of it is left. Many files may take longer to
+    /// remove.
     pub async fn stop(&self) -> Result<()> {
         // This also cancels any order.
         self.keeper.finish();
@@ -94,7 +107,9 @@ impl Sandbox {
     async fn order(&self, order: Order) -> Result<Option<PackedLayer>> {
         let file = tempfile::tempfile_in(&self.scratch).step("create a file for a layer")?;
         let (keeper, (reply, theirs)) = (self.keeper.clone(), Channel::pair()?);
-        let file = blocking(move || keeper.send(&order, &[theirs.as_fd(), file.as_fd()]).map(|()| file)).await?;
+        let file =
+            blocking(move || keeper.send(&order, &[theirs.as_fd(), file.as_fd()]).map(|()| file))
+                .await?;
         Ok(reply.await_outcome::<Option<_>>().await?.map(|layer| PackedLayer::new(layer, file)))
     }
 }

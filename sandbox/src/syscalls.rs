@@ -11,7 +11,8 @@ use rustix::thread::UnshareFlags;
 /// Moves the calling thread into new namespaces.
 pub(crate) fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
     assert!(!namespaces.contains(UnshareFlags::FILES));
-    // SAFETY: only unsharing the descriptor table can invalidate what other threads own, and that is excluded above.
+    // SAFETY: only unsharing the descriptor table can invalidate what other threads own, and that
+    // is excluded above.
     unsafe { rustix::thread::unshare_unsafe(namespaces) }
 }
 
@@ -24,7 +25,8 @@ pub(crate) fn idmap_mount(mount: BorrowedFd, namespace: BorrowedFd) -> io::Resul
     // struct mount_attr: the attributes to set and to clear, the propagation, and the namespace.
     let attributes: [u64; 4] = [libc::MOUNT_ATTR_IDMAP, 0, 0, namespace.as_raw_fd() as u64];
     let (path, size) = (c"".as_ptr(), size_of_val(&attributes));
-    // SAFETY: the kernel only reads the path and `size` bytes of the attributes, and both outlive the call.
+    // SAFETY: the kernel only reads the path and `size` bytes of the attributes, and both outlive
+    // the call.
     checked(unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
@@ -45,16 +47,20 @@ pub(crate) fn free_loop_device(control: &File) -> io::Result<libc::c_long> {
     checked(unsafe { libc::ioctl(control.as_raw_fd(), LOOP_CTL_GET_FREE) }.into())
 }
 
-/// Backs a loop device with a file, until the device's last user closes it. Its I/O skips the host's page cache.
+/// Backs a loop device with a file, until the device's last user closes it. Its I/O skips the
+/// host's page cache.
 pub(crate) fn attach_loop_device(device: &File, file: &File, block_size: u32) -> io::Result<()> {
     const LOOP_CONFIGURE: libc::Ioctl = 0x4C0A;
     const LO_FLAGS_AUTOCLEAR: u32 = 4;
     const LO_FLAGS_DIRECT_IO: u32 = 16;
-    // struct loop_config is 304 bytes. It has `fd` at byte 0, `block_size` at 4 and `info.lo_flags` at 60.
+    // struct loop_config is 304 bytes. It has `fd` at byte 0, `block_size` at 4 and `info.lo_flags`
+    // at 60.
     let mut config = [0_u32; 76];
-    (config[0], config[1], config[15]) = (file.as_raw_fd() as u32, block_size, LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO);
+    (config[0], config[1], config[15]) =
+        (file.as_raw_fd() as u32, block_size, LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO);
     // SAFETY: the kernel only reads the configuration, which has the size that it expects.
-    checked(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE, &raw const config) }.into()).map(drop)
+    checked(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE, &raw const config) }.into())
+        .map(drop)
 }
 
 /// Has a filesystem discard its free blocks, as `fstrim` does.
@@ -62,7 +68,8 @@ pub(crate) fn trim(folder: &File) -> io::Result<()> {
     const FITRIM: libc::Ioctl = 0xC018_5879_u32 as libc::Ioctl;
     // struct fstrim_range: the start, the length, and the shortest run to discard.
     let mut range: [u64; 3] = [0, u64::MAX, 0];
-    // SAFETY: the kernel reads and writes only the range, which has the size that the request names.
+    // SAFETY: the kernel reads and writes only the range, which has the size that the request
+    // names.
     checked(unsafe { libc::ioctl(folder.as_raw_fd(), FITRIM, &raw mut range) }.into()).map(drop)
 }
 

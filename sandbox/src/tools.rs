@@ -15,7 +15,8 @@ impl Tools {
     pub(crate) fn of_this_process() -> Result<Self> {
         let program = std::env::current_exe().step("find berth's program")?;
         let maps = fs::read_to_string("/proc/self/maps").step("list berth's libraries")?;
-        let mut libraries: Vec<_> = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).collect();
+        let mut libraries: Vec<_> =
+            maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).collect();
         libraries.retain(|path| *path != program);
         libraries.dedup();
         let libraries = libraries.into_iter().map(|path| (path.to_owned(), load_name(path)));
@@ -24,8 +25,11 @@ impl Tools {
 
     /// The command that starts berth with this argument, in a sandbox's paths.
     pub(crate) fn argv(&self, argument: &str) -> Vec<String> {
-        let loader =
-            self.0.iter().map(|(_, name)| name).find(|name| name.starts_with("ld-") || name.starts_with("ld64"));
+        let loader = self
+            .0
+            .iter()
+            .map(|(_, name)| name)
+            .find(|name| name.starts_with("ld-") || name.starts_with("ld64"));
         let mut argv = loader.map_or_else(Vec::new, |loader| {
             vec![format!("{TOOLS_DIR}/{loader}"), "--library-path".into(), TOOLS_DIR.into()]
         });
@@ -50,11 +54,13 @@ pub fn own_command(argument: &str) -> Result<Vec<String>> {
 
 /// A program that was built under a strict umask is closed to the sandbox's users.
 pub(crate) fn copy_program(from: &Path, to: &Path) -> Result<()> {
-    let copied = fs::copy(from, to).and_then(|_| fs::set_permissions(to, fs::Permissions::from_mode(0o755)));
+    let copied =
+        fs::copy(from, to).and_then(|_| fs::set_permissions(to, fs::Permissions::from_mode(0o755)));
     copied.step(format_args!("copy {}", from.display()))
 }
 
-/// The name by which the loader asks for a library: the shortest link to it in its folder that still has a version.
+/// The name by which the loader asks for a library: the shortest link to it in its folder that
+/// still has a version.
 fn load_name(library: &Path) -> String {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let own = name(library);

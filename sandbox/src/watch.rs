@@ -1,4 +1,5 @@
-//! A thread beside each sandbox that enforces the limits which the kernel does not, and reports those that were met.
+//! A thread beside each sandbox that enforces the limits which the kernel does not, and reports
+//! those that were met.
 
 pub(crate) mod disk;
 pub(crate) mod memory;
@@ -29,9 +30,11 @@ pub(crate) fn time_to_fill(bytes: u64) -> Duration {
     Duration::from_millis((bytes / BYTES_PER_MILLISECOND).clamp(10, 1000))
 }
 
-/// Calls `check` while `work` runs: when it said to, and with `true` whenever the engine asks for the limits met.
+/// Calls `check` while `work` runs: when it said to, and with `true` whenever the engine asks for
+/// the limits met.
 ///
-/// A sandbox must not run unwatched, so `end` is called if a check fails. The error then answers every question.
+/// A sandbox must not run unwatched, so `end` is called if a check fails. The error then answers
+/// every question.
 pub(crate) fn during<T>(
     questions: &Channel,
     mut check: impl FnMut(bool, &mut Vec<LimitHit>) -> Result<Duration> + Send,
@@ -45,26 +48,34 @@ pub(crate) fn during<T>(
             if next.is_ok() {
                 let mut new = Vec::new();
                 next = catch_panic(|| check(is_asked, &mut new)).inspect_err(|_| end());
-                new.retain(|hit| !hits.iter().any(|old| std::mem::discriminant(old) == std::mem::discriminant(hit)));
+                new.retain(|hit| {
+                    !hits
+                        .iter()
+                        .any(|old| std::mem::discriminant(old) == std::mem::discriminant(hit))
+                });
                 hits.extend(new);
             }
             if is_asked {
                 // If the engine has gone, `work` ends too.
                 let _ = questions.send(&next.as_ref().map(|_| std::mem::take(&mut hits)), &[]);
             }
-            let mut watched = [PollFd::new(questions, PollFlags::IN), PollFd::new(&ended, PollFlags::IN)];
+            let mut watched =
+                [PollFd::new(questions, PollFlags::IN), PollFd::new(&ended, PollFlags::IN)];
             let timeout = next.as_ref().ok().and_then(|wait| (*wait).try_into().ok());
             // After an error no event is set, and the next round checks early.
             let _ = rustix::event::poll(&mut watched, timeout.as_ref());
             is_asked = !watched[0].revents().is_empty();
-            if !watched[1].revents().is_empty() || (is_asked && questions.receive::<()>().is_err()) {
+            if !watched[1].revents().is_empty() || (is_asked && questions.receive::<()>().is_err())
+            {
                 return;
             }
         }
     };
     std::thread::scope(|scope| {
         let _running = running;
-        std::thread::Builder::new().spawn_scoped(scope, watch).step("watch the sandbox's limits")?;
+        std::thread::Builder::new()
+            .spawn_scoped(scope, watch)
+            .step("watch the sandbox's limits")?;
         work()
     })
 }
@@ -87,7 +98,8 @@ mod tests {
             Ok(Duration::ZERO)
         };
         let end = || has_ended.store(true, Ordering::SeqCst);
-        let [first, second, third] = during(&questions.into(), check, end, || Ok([ask(), ask(), ask()])).unwrap();
+        let [first, second, third] =
+            during(&questions.into(), check, end, || Ok([ask(), ask(), ask()])).unwrap();
         assert_eq!((first.unwrap(), second.unwrap()), (vec![LimitHit::Disk(7)], vec![]));
         assert!(third.unwrap_err().to_string().ends_with("a bug") && has_ended.into_inner());
     }

@@ -19,13 +19,19 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Its images, `localhost/berth-KIND:latest`, are made as a user makes them.
     pub(crate) fn start(bed: &Bed, kinds: &[&str]) -> Self {
-        let (state, mut command) = (bed.scratch.join("cluster"), Command::new(source("tests/cluster.sh")));
+        let (state, mut command) =
+            (bed.scratch.join("cluster"), Command::new(source("tests/cluster.sh")));
         command.arg(fixture("cluster")).arg(&state).arg(bed.scratch.file_name().unwrap());
         let mut cluster = Self { state, process: command.stdout(Stdio::piped()).spawn().unwrap() };
         let (build, base) = (source("images/build.sh"), fixture("runner.tar"));
         bed.sh("strip -o stripped berth").ok();
         for kind in kinds {
-            bed.sh(&format!("{} --berth stripped --base {} {kind} {kind}.tar", build.display(), base.display())).ok();
+            bed.sh(&format!(
+                "{} --berth stripped --base {} {kind} {kind}.tar",
+                build.display(),
+                base.display()
+            ))
+            .ok();
         }
         let mut said = String::new();
         BufReader::new(cluster.process.stdout.as_mut().unwrap()).read_line(&mut said).unwrap();
@@ -42,7 +48,9 @@ impl Cluster {
     pub(crate) fn sh(&self, script: &str) -> Ran {
         let (tools, mut bash) = (fixture("cluster"), Command::new("bash"));
         bash.env("PATH", format!("{0}/conda/bin:{0}/deb/usr/bin:/usr/bin:/bin", tools.display()));
-        bash.args(["-eo", "pipefail", "-c", script]).current_dir(&self.state).env("KUBECONFIG", self.kubeconfig());
+        bash.args(["-eo", "pipefail", "-c", script])
+            .current_dir(&self.state)
+            .env("KUBECONFIG", self.kubeconfig());
         Ran::of(bash.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
     }
 
@@ -52,7 +60,8 @@ impl Cluster {
 
     #[track_caller]
     pub(crate) fn get(&self, what: &str) -> Vec<Value> {
-        let found: Value = serde_json::from_str(&self.sh(&format!("kubectl get {what} -o json")).ok()).unwrap();
+        let found: Value =
+            serde_json::from_str(&self.sh(&format!("kubectl get {what} -o json")).ok()).unwrap();
         found["items"].as_array().unwrap().clone()
     }
 
@@ -80,17 +89,26 @@ impl Cluster {
         }})
     }
 
-    /// `berth` with these words before `kubernetes`, and these after it. Its pods have the template `pod.yaml`.
+    /// `berth` with these words before `kubernetes`, and these after it. Its pods have the template
+    /// `pod.yaml`.
     pub(crate) fn command(&self, bed: &Bed, before: &str, after: &str) -> Command {
         let provider = "kubernetes --pod-template pod.yaml --image localhost/berth-runner:latest";
-        let line = format!("{before} {provider} --runner-api-url http://{NODE}:7000 {after} -- --allow-private {NODE}");
+        let line = format!(
+            "{before} {provider} --runner-api-url http://{NODE}:7000 {after} -- --allow-private {NODE}"
+        );
         let mut command = bed.command(&line, &[]);
         command.env("KUBECONFIG", self.kubeconfig());
         command
     }
 
     /// An orchestrator of the built-in pool.
-    pub(crate) fn orchestrator(&self, bed: &Bed, name: &str, flags: &str, provider_flags: &str) -> Daemon {
+    pub(crate) fn orchestrator(
+        &self,
+        bed: &Bed,
+        name: &str,
+        flags: &str,
+        provider_flags: &str,
+    ) -> Daemon {
         bed.daemon(name, &self.command(bed, &bed.orchestrator_line(flags), provider_flags))
     }
 }

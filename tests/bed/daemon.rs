@@ -16,7 +16,8 @@ pub(crate) struct Daemon {
 }
 
 impl Bed {
-    /// Creates a pool, saves its secret as `NAME.secret`, and returns its id. Its own environment runs the shell.
+    /// Creates a pool, saves its secret as `NAME.secret`, and returns its id. Its own environment
+    /// runs the shell.
     pub(crate) fn pool(&self, name: &str, flags: &str) -> String {
         let created = self.json(&format!("pool create {name} {flags}"));
         self.write(&format!("{name}.secret"), created["pool_secret"].as_str().unwrap());
@@ -24,9 +25,12 @@ impl Bed {
         created["pool"]["pool_id"].as_str().unwrap().to_owned()
     }
 
-    /// Starts a runner of the pool `p`, whose base folder is `name`. It has a health port only if the flags give one.
+    /// Starts a runner of the pool `p`, whose base folder is `name`. It has a health port only if
+    /// the flags give one.
     pub(crate) fn runner(&self, name: &str, flags: &str) -> Daemon {
-        let line = format!("self-hosted-runner --environment-secret-file p.secret --base-dir home/{name} {flags}");
+        let line = format!(
+            "self-hosted-runner --environment-secret-file p.secret --base-dir home/{name} {flags}"
+        );
         self.daemon(name, self.command(&line, &[]).env("SELF_HOSTED_RUNNER_HEALTH_PORT", "0"))
     }
 
@@ -41,14 +45,17 @@ impl Bed {
     /// Waits until the session's reason for waiting has this text, and returns that.
     #[track_caller]
     pub(crate) fn await_waiting(&self, session: &str, text: &str) -> String {
-        let reason = || self.json(&format!("session show {session}"))["waiting"].as_str().map(str::to_owned);
+        let reason =
+            || self.json(&format!("session show {session}"))["waiting"].as_str().map(str::to_owned);
         eventually(text, || reason().filter(|reason| reason.contains(text)))
     }
 
     #[track_caller]
     pub(crate) fn await_notice(&self, session: &str, text: &str) {
         eventually(text, || {
-            self.events(session, "notice").into_iter().find(|notice| notice.to_string().contains(text))
+            self.events(session, "notice")
+                .into_iter()
+                .find(|notice| notice.to_string().contains(text))
         });
     }
 
@@ -56,7 +63,8 @@ impl Bed {
     pub(crate) fn daemon(&self, name: &str, command: &Command) -> Daemon {
         let path = self.scratch.join(format!("{name}.log"));
         let log = File::create(&path).unwrap();
-        let process = self.confined(command).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let process =
+            self.confined(command).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         let mut daemon = Daemon { process, log: path };
         eventually("berth to be ready", || {
             let has_ended = daemon.process.try_wait().unwrap().is_some();
@@ -71,8 +79,13 @@ impl Bed {
         self.sh(&format!("curl -sSf http://127.0.0.1:{port}/healthz")).json()
     }
 
-    /// The value of each series on this port, after `promtool` has passed them. Names are without `prefix`.
-    pub(crate) fn metrics(&self, port: u16, prefix: &str) -> std::collections::BTreeMap<String, f64> {
+    /// The value of each series on this port, after `promtool` has passed them. Names are without
+    /// `prefix`.
+    pub(crate) fn metrics(
+        &self,
+        port: u16,
+        prefix: &str,
+    ) -> std::collections::BTreeMap<String, f64> {
         let text = self
             .sh(&format!(r#"curl -sSf -H "Authorization: Bearer $BERTH_TOKEN" http://127.0.0.1:{port}/metrics"#))
             .ok();

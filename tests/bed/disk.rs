@@ -16,7 +16,9 @@ impl Disk {
     /// It lasts as long as the bed's mount namespace.
     pub(crate) fn mount(folder: &Path, mebibytes: u64) -> Self {
         let image = folder.with_extension("ext4");
-        fs::create_dir_all(folder).and_then(|()| File::create(&image)?.set_len(mebibytes << 20)).unwrap();
+        fs::create_dir_all(folder)
+            .and_then(|()| File::create(&image)?.set_len(mebibytes << 20))
+            .unwrap();
         succeed(Command::new("mkfs.ext4").args(["-q", "-m", "0"]).arg(&image));
         succeed(Command::new("mount").args(["-o", "loop"]).arg(image).arg(folder));
         File::create(folder.join("filler")).unwrap();
@@ -26,8 +28,13 @@ impl Disk {
     pub(crate) fn fill(&self) {
         let filler = File::options().write(true).open(&self.filler).unwrap();
         for step in [64 << 20, 1 << 20, 4 << 10] {
-            while rustix::fs::fallocate(&filler, FallocateFlags::empty(), filler.metadata().unwrap().len(), step)
-                .is_ok()
+            while rustix::fs::fallocate(
+                &filler,
+                FallocateFlags::empty(),
+                filler.metadata().unwrap().len(),
+                step,
+            )
+            .is_ok()
             {}
         }
     }

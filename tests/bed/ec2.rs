@@ -1,5 +1,6 @@
-//! EC2: moto, behind a fake for what moto leaves out. That refuses what it is told to, honours client tokens, and runs
-//! each instance's user data in a host of its own namespaces, with a metadata service.
+//! EC2: moto, behind a fake for what moto leaves out. That refuses what it is told to, honours
+//! client tokens, and runs each instance's user data in a host of its own namespaces, with a
+//! metadata service.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -52,10 +53,19 @@ type Shared = State<Arc<Mutex<Cloud>>>;
 impl Ec2 {
     /// It has the launch template `runners`, and berth is given the variables that reach it.
     pub(crate) fn start(bed: &mut Bed) -> Self {
-        let (mut moto, log) = (bed.program("/usr/bin/python3"), File::create(bed.scratch.join("moto.log")).unwrap());
-        moto.env("PYTHONPATH", fixture("moto")).args(["-m", "moto.server", "-H", "127.0.0.1", "-p", "5000"]);
+        let (mut moto, log) =
+            (bed.program("/usr/bin/python3"), File::create(bed.scratch.join("moto.log")).unwrap());
+        moto.env("PYTHONPATH", fixture("moto")).args([
+            "-m",
+            "moto.server",
+            "-H",
+            "127.0.0.1",
+            "-p",
+            "5000",
+        ]);
         let moto = moto.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        let cloud = Arc::new(Mutex::new(Cloud { scratch: bed.scratch.clone(), ..Cloud::default() }));
+        let cloud =
+            Arc::new(Mutex::new(Cloud { scratch: bed.scratch.clone(), ..Cloud::default() }));
         let routes = axum::Router::new()
             .route("/", post(call))
             .route("/federation/credentials", get(role_credentials))
@@ -63,19 +73,26 @@ impl Ec2 {
             .route("/latest/meta-data/spot/instance-action", get(spot_notice))
             .route("/shutdown/{id}", post(shut_down));
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind(&ENDPOINT["http://".len()..])).unwrap();
+        let listener =
+            runtime.block_on(tokio::net::TcpListener::bind(&ENDPOINT["http://".len()..])).unwrap();
         runtime.spawn(axum::serve(listener, routes.with_state(cloud.clone())).into_future());
         let ec2 = Self { cloud, _moto: moto, _runtime: runtime };
 
-        eventually("moto", || (bed.sh(&format!("curl -sf {MOTO}/moto-api/")).status == 0).then_some(()));
+        eventually("moto", || {
+            (bed.sh(&format!("curl -sf {MOTO}/moto-api/")).status == 0).then_some(())
+        });
         let image = element(&ec2.ask("Action=DescribeImages"), "imageId").to_owned();
         let data = format!(
             "ImageId={image} InstanceType=m5.large MetadataOptions.InstanceMetadataTags=enabled BlockDeviceMapping.1.DeviceName=/dev/sda1 BlockDeviceMapping.1.Ebs.VolumeSize=80"
         );
-        let data: String = data.split(' ').map(|field| format!("&LaunchTemplateData.{field}")).collect();
+        let data: String =
+            data.split(' ').map(|field| format!("&LaunchTemplateData.{field}")).collect();
         ec2.ask(&format!("Action=CreateLaunchTemplate&LaunchTemplateName=runners{data}"));
-        let access =
-            [("AWS_ENDPOINT_URL", ENDPOINT), ("AWS_REGION", "us-east-1"), ("AWS_EC2_METADATA_DISABLED", "true")];
+        let access = [
+            ("AWS_ENDPOINT_URL", ENDPOINT),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ];
         bed.variables.extend(access.map(|(name, value)| (name, value.into())));
         write_profiles(bed);
         bed.script("host/shutdown", &format!("curl -s -X POST {ENDPOINT}/shutdown/$HOSTNAME"));
@@ -106,7 +123,13 @@ impl Ec2 {
         assert!(!self.ask("Action=DescribeInstances").contains("<name>running</name>"));
     }
 
-    pub(crate) fn orchestrator(&self, bed: &Bed, name: &str, flags: &str, provider_flags: &str) -> Daemon {
+    pub(crate) fn orchestrator(
+        &self,
+        bed: &Bed,
+        name: &str,
+        flags: &str,
+        provider_flags: &str,
+    ) -> Daemon {
         let line = format!(
             "{} ec2 {provider_flags} -- --health-port 0 --allow-private 127.0.0.1",
             bed.orchestrator_line(flags)
@@ -115,9 +138,13 @@ impl Ec2 {
     }
 }
 
-/// The default profile gets its keys from a program, and the profile `sso` from what `aws sso login` left.
+/// The default profile gets its keys from a program, and the profile `sso` from what `aws sso
+/// login` left.
 fn write_profiles(bed: &Bed) {
-    bed.script("aws-keys", r#"echo '{"Version": 1, "AccessKeyId": "key", "SecretAccessKey": "secret"}'"#);
+    bed.script(
+        "aws-keys",
+        r#"echo '{"Version": 1, "AccessKeyId": "key", "SecretAccessKey": "secret"}'"#,
+    );
     let config = [
         &format!("[default]\ncredential_process = {}/aws-keys", bed.scratch.display()),
         "[profile sso]\nsso_session = work\nsso_account_id = 123456789012\nsso_role_name = berth",
@@ -126,25 +153,39 @@ fn write_profiles(bed: &Bed) {
     bed.write("home/.aws/config", config.join("\n"));
     let token = json!({"accessToken": SSO_TOKEN, "expiresAt": "2999-01-01T00:00:00Z"});
     // The file is named by the SHA-1 of the session's name.
-    bed.write("home/.aws/sso/cache/e274eeff768c6396088ec6eb091f4bf4d47ab1e0.json", token.to_string());
+    bed.write(
+        "home/.aws/sso/cache/e274eeff768c6396088ec6eb091f4bf4d47ab1e0.json",
+        token.to_string(),
+    );
 }
 
 async fn role_credentials(headers: HeaderMap) -> Result<String, StatusCode> {
-    let keys =
-        json!({"accessKeyId": "key", "secretAccessKey": "secret", "sessionToken": "token", "expiration": 32e12 as u64});
-    let is_signed_in = headers.get("x-amz-sso_bearer_token").is_some_and(|token| token == SSO_TOKEN);
-    is_signed_in.then(|| json!({"roleCredentials": keys}).to_string()).ok_or(StatusCode::UNAUTHORIZED)
+    let keys = json!({"accessKeyId": "key", "secretAccessKey": "secret", "sessionToken": "token", "expiration": 32e12 as u64});
+    let is_signed_in =
+        headers.get("x-amz-sso_bearer_token").is_some_and(|token| token == SSO_TOKEN);
+    is_signed_in
+        .then(|| json!({"roleCredentials": keys}).to_string())
+        .ok_or(StatusCode::UNAUTHORIZED)
 }
 
 fn element<'a>(xml: &'a str, name: &str) -> &'a str {
-    xml.split_once(&format!("<{name}>")).unwrap_or_else(|| panic!("{xml}")).1.split('<').next().unwrap()
+    xml.split_once(&format!("<{name}>"))
+        .unwrap_or_else(|| panic!("{xml}"))
+        .1
+        .split('<')
+        .next()
+        .unwrap()
 }
 
 async fn ask_moto(form: String) -> (StatusCode, String) {
-    let signature =
-        "AWS4-HMAC-SHA256 Credential=key/20260101/us-east-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
+    let signature = "AWS4-HMAC-SHA256 Credential=key/20260101/us-east-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
     let request = reqwest::Client::new().post(MOTO).header("authorization", signature);
-    let response = request.header("content-type", "application/x-www-form-urlencoded").body(form).send().await.unwrap();
+    let response = request
+        .header("content-type", "application/x-www-form-urlencoded")
+        .body(form)
+        .send()
+        .await
+        .unwrap();
     (response.status(), response.text().await.unwrap())
 }
 
@@ -164,14 +205,19 @@ async fn call(State(cloud): Shared, body: String) -> (StatusCode, String) {
             return answer;
         }
         let (status, answer) = ask_moto(body).await;
-        return if status.is_success() { cloud.lock().unwrap().boot(form, answer) } else { (status, answer) };
+        return if status.is_success() {
+            cloud.lock().unwrap().boot(form, answer)
+        } else {
+            (status, answer)
+        };
     }
     ask_moto(body).await
 }
 
 /// EC2's rule for an instance whose tags are shown in its metadata, as the template here asks.
 fn is_invalid_tag_key((field, key): (&String, &String)) -> bool {
-    let is_valid = key.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-=.,_:@".contains(letter));
+    let is_valid =
+        key.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-=.,_:@".contains(letter));
     field.starts_with("TagSpecification.") && field.ends_with(".Key") && !is_valid
 }
 
@@ -182,10 +228,12 @@ impl Cloud {
             Some((first, answer)) if first == form => Some((StatusCode::OK, answer.clone())),
             Some(_) => Some(refusal(400, "IdempotentParameterMismatch")),
             None if form["ClientToken"].len() > 64 => Some(refusal(400, "InvalidParameterValue")),
-            None if form.iter().any(is_invalid_tag_key) => Some(refusal(400, "InvalidParameterValue")),
-            None => {
-                (!self.refusals.is_empty()).then(|| self.refusals.remove(0)).map(|(status, code)| refusal(status, code))
+            None if form.iter().any(is_invalid_tag_key) => {
+                Some(refusal(400, "InvalidParameterValue"))
             }
+            None => (!self.refusals.is_empty())
+                .then(|| self.refusals.remove(0))
+                .map(|(status, code)| refusal(status, code)),
         }
     }
 
@@ -193,21 +241,37 @@ impl Cloud {
         let id = element(&answer, "instanceId").to_owned();
         let home = self.scratch.join(&id);
         std::fs::create_dir(&home).unwrap();
-        std::fs::write(home.join("user-data"), BASE64_STANDARD.decode(&form["UserData"]).unwrap()).unwrap();
+        std::fs::write(home.join("user-data"), BASE64_STANDARD.decode(&form["UserData"]).unwrap())
+            .unwrap();
         let init = if self.is_image_broken {
             "sleep infinity"
         } else {
             "hostname ${HOME##*/}; chmod +x user-data; ./user-data &>log"
         };
         let mut host = Command::new("unshare");
-        host.args(["--pid", "--uts", "--mount-proc", "--kill-child", "bash", "-c", &format!("{init}; exit")])
-            .current_dir(&home);
-        host.env_clear().env("HOME", &home).env("PATH", format!("{}/host:/usr/sbin:/usr/bin", self.scratch.display()));
-        host.env("SSL_CERT_FILE", self.scratch.join("ca.crt")).env("AWS_EC2_METADATA_SERVICE_ENDPOINT", ENDPOINT);
+        host.args([
+            "--pid",
+            "--uts",
+            "--mount-proc",
+            "--kill-child",
+            "bash",
+            "-c",
+            &format!("{init}; exit"),
+        ])
+        .current_dir(&home);
+        host.env_clear()
+            .env("HOME", &home)
+            .env("PATH", format!("{}/host:/usr/sbin:/usr/bin", self.scratch.display()));
+        host.env("SSL_CERT_FILE", self.scratch.join("ca.crt"))
+            .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", ENDPOINT);
         self.hosts.insert(id, host.spawn().unwrap());
         self.peak = self.peak.max(self.hosts.len());
         self.answers.insert(form["ClientToken"].clone(), (form, answer.clone()));
-        if std::mem::take(&mut self.loses_answer) { refusal(500, "InternalError") } else { (StatusCode::OK, answer) }
+        if std::mem::take(&mut self.loses_answer) {
+            refusal(500, "InternalError")
+        } else {
+            (StatusCode::OK, answer)
+        }
     }
 
     fn power_off(&mut self, id: &str) {
@@ -223,7 +287,9 @@ async fn shut_down(State(cloud): Shared, Path(id): Path<String>) {
 async fn spot_notice(State(cloud): Shared, headers: HeaderMap) -> Result<&'static str, StatusCode> {
     match headers.get("x-aws-ec2-metadata-token").is_some_and(|token| token == METADATA_TOKEN) {
         false => Err(StatusCode::UNAUTHORIZED),
-        true if !std::mem::take(&mut cloud.lock().unwrap().has_spot_notice) => Err(StatusCode::NOT_FOUND),
+        true if !std::mem::take(&mut cloud.lock().unwrap().has_spot_notice) => {
+            Err(StatusCode::NOT_FOUND)
+        }
         true => Ok(r#"{"action": "terminate", "time": "2030-01-01T00:00:00Z"}"#),
     }
 }

@@ -6,7 +6,8 @@ use fastrand::Rng;
 const SET_XATTR: &str = r#"require "syscall.ph"; my ($name, $value) = map { pack "H*", $_ } @ARGV[1, 2];
 exit(syscall(SYS_lsetxattr(), "$ARGV[0]", $name, $value, length $value, 0) != 0)"#;
 
-/// Prints what `find` cannot: extended attributes, which names share a file, and the data between a file's holes.
+/// Prints what `find` cannot: extended attributes, which names share a file, and the data between a
+/// file's holes.
 const DESCRIBE_CONTENT: &str = r#"require "syscall.ph"; use Digest::MD5; my %first;
 sub xattrs { my ($file, $list) = ("$_[0]", "\0" x 65536); my $length = syscall(SYS_llistxattr(), $file, $list, 65536);
   map { my ($name, $value) = ($_, "\0" x 65536); my $length = syscall(SYS_lgetxattr(), $file, $name, $value, 65536);
@@ -21,7 +22,8 @@ sub visit { my ($label, $name) = @_; my @status = lstat $name or return; return 
 for (@ARGV) { my ($above, $name) = m|(.*/)(.*)|; chdir $above or die; visit $_, $name }
 print join(" ", "/", xattrs "/"), "\n""#;
 
-/// Defines `xattr`, `$long` (the longest name) and `deep`, which goes to a path that is too long for a system call.
+/// Defines `xattr`, `$long` (the longest name) and `deep`, which goes to a path that is too long
+/// for a system call.
 pub(crate) fn helpers() -> String {
     format!(
         "xattr() {{ perl -e '{SET_XATTR}' -- \"$@\"; }}; long=$(printf 'L%.0s' {{1..255}})
@@ -29,7 +31,8 @@ pub(crate) fn helpers() -> String {
     )
 }
 
-/// Prints all that a checkpoint stores of these absolute paths and what is below them, and of `/` itself.
+/// Prints all that a checkpoint stores of these absolute paths and what is below them, and of `/`
+/// itself.
 pub(crate) fn describe(paths: &str) -> String {
     format!(
         r"{{ find {paths} \( -type d -printf '%p %m %U:%G %T@\n' \) -o ! -type s -printf '%p %y %m %U:%G %s %T@ %l\n'
@@ -48,21 +51,33 @@ pub(crate) fn set_xattr(path: &str, name: &[u8], value: &[u8]) -> String {
 /// Sets an ACL that names a user and a group. `kind` is `access` or `default`.
 pub(crate) fn set_acl(path: &str, kind: &str, id: u32, permissions: u8) -> String {
     let entry = |(tag, id): (u8, u32)| [[tag, 0, permissions & 7, 0], id.to_le_bytes()].concat();
-    let entries = [(1, u32::MAX), (2, id), (4, u32::MAX), (8, id), (16, u32::MAX), (32, u32::MAX)].map(entry).concat();
-    set_xattr(path, format!("system.posix_acl_{kind}").as_bytes(), &[&[2, 0, 0, 0], &entries[..]].concat())
+    let entries = [(1, u32::MAX), (2, id), (4, u32::MAX), (8, id), (16, u32::MAX), (32, u32::MAX)]
+        .map(entry)
+        .concat();
+    set_xattr(
+        path,
+        format!("system.posix_acl_{kind}").as_bytes(),
+        &[&[2, 0, 0, 0], &entries[..]].concat(),
+    )
 }
 
-/// A command that changes something in /t. Few names are used, so that operations meet. Many fail, as real ones do.
+/// A command that changes something in /t. Few names are used, so that operations meet. Many fail,
+/// as real ones do.
 pub(crate) fn random_operation(random: &mut Rng) -> String {
-    let every_byte: String = (1..=255_u8).filter(|byte| *byte != b'/').map(|byte| format!("\\x{byte:02x}")).collect();
+    let every_byte: String =
+        (1..=255_u8).filter(|byte| *byte != b'/').map(|byte| format!("\\x{byte:02x}")).collect();
     let odd = [".wh.a", ".wh..wh..opq", "$long", r"$'\n\xff ='", &format!("$'{every_byte}'")];
     let mut path = || {
-        let name = |_| if random.u8(..4) == 0 { random.choice(odd) } else { random.choice(["a", "a", "b"]) }.unwrap();
+        let name = |_| {
+            if random.u8(..4) == 0 { random.choice(odd) } else { random.choice(["a", "a", "b"]) }
+                .unwrap()
+        };
         let names: Vec<_> = (0..3).map(name).collect();
         names[..random.usize(1..4)].join("/")
     };
     let (one, other, number) = (path(), format!("/t/{}", path()), random.u16(..));
-    let mut bytes = |length| (0..length).map(|_| random.choice(*b"a=\n%\xff\0").unwrap()).collect::<Vec<_>>();
+    let mut bytes =
+        |length| (0..length).map(|_| random.choice(*b"a=\n%\xff\0").unwrap()).collect::<Vec<_>>();
     let (odd_name, value) = (bytes(4), bytes(number % 40));
     let holder = if random.u8(..6) == 0 { "/" } else { &one };
     let operation = match random.u8(..30) {
@@ -77,10 +92,15 @@ pub(crate) fn random_operation(random: &mut Rng) -> String {
         12..=13 => format!("ln -fT {one} {other}"),
         14 => format!("ln -fT {other} {one}"),
         15 => {
-            format!("ln -sfT {} {one}", random.choice(["x//./", r"$'\n\xff'", "$(printf %4095s | tr ' ' x)"]).unwrap())
+            format!(
+                "ln -sfT {} {one}",
+                random.choice(["x//./", r"$'\n\xff'", "$(printf %4095s | tr ' ' x)"]).unwrap()
+            )
         }
         16 => format!("chmod {:o} {holder}", random.choice([0, number & 0o7777, 0o6755]).unwrap()),
-        17 => format!("chown -h {}:{number} {holder}", random.choice([0, 1, 65534, 65535]).unwrap()),
+        17 => {
+            format!("chown -h {}:{number} {holder}", random.choice([0, 1, 65534, 65535]).unwrap())
+        }
         18 => format!("cp -aT --remove-destination {one} {other}"),
         19 => format!("rm -rf {one}; mkfifo {one}"),
         20 => format!(
@@ -91,11 +111,16 @@ pub(crate) fn random_operation(random: &mut Rng) -> String {
             random.choice(["-2147483000.25", "-0.5", "0", "15000000000.000000001"]).unwrap()
         ),
         22 => format!("[[ -p {one} ]] || truncate -s {} {one}", random.u64(..1 << 40)),
-        23 => format!("[[ -p {one} ]] || echo {number} | dd of={one} bs=1 seek={} conv=notrunc", random.u64(..1 << 36)),
+        23 => format!(
+            "[[ -p {one} ]] || echo {number} | dd of={one} bs=1 seek={} conv=notrunc",
+            random.u64(..1 << 36)
+        ),
         24 => set_xattr(holder, &[b"user.x", &odd_name[..]].concat(), &value),
         25 => set_xattr(holder, format!("user.{}", "n".repeat(250)).as_bytes(), &value.repeat(20)),
         26 => {
-            let name = random.choice(["opaque", "redirect", "whiteout", "overlay.opaque", "berth"]).unwrap();
+            let name = random
+                .choice(["opaque", "redirect", "whiteout", "overlay.opaque", "berth"])
+                .unwrap();
             set_xattr(holder, format!("user.overlay.{name}").as_bytes(), b"y")
         }
         27 => set_acl(holder, "access", number.into(), random.u8(..)),
@@ -106,9 +131,11 @@ pub(crate) fn random_operation(random: &mut Rng) -> String {
     format!("(cd /t {place} && {{ {operation}; }})")
 }
 
-/// Makes, in the current folder, the files that are hardest to store and that every back end allows.
+/// Makes, in the current folder, the files that are hardest to store and that every back end
+/// allows.
 pub(crate) fn unusual_files() -> String {
-    let (xattr, acl) = (set_xattr("sparse", b"user.a=\n", b"\n\0"), set_acl("sparse", "access", 1234, 5));
+    let (xattr, acl) =
+        (set_xattr("sparse", b"user.a=\n", b"\n\0"), set_acl("sparse", "access", 1234, 5));
     format!(
         "{} truncate -s 2T sparse; echo x | dd of=sparse bs=1 seek=9G conv=notrunc status=none; {xattr}; {acl}
         (top=$PWD; deep && echo deep > file && ln file $top/deep-link); mkdir -m 0 closed; touch -d 1960-01-01 closed",

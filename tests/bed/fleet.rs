@@ -38,7 +38,8 @@ struct Relay {
 }
 
 impl Bed {
-    /// Starts `berth server`. Commands name it from then on, so that none starts a server in its place.
+    /// Starts `berth server`. Commands name it from then on, so that none starts a server in its
+    /// place.
     pub(crate) fn serve(&mut self, flags: &str) {
         let line = format!("server --listen 0.0.0.0:7000 --allow-private 127.0.0.1/32 {flags}");
         self.server = Some(self.launch(&self.command(&line, &[])));
@@ -52,7 +53,10 @@ impl Bed {
         let flags = "--isolation container --persistent --capacity 8 --health-port 0 --allow-private 127.0.0.1 --claude-bin claude";
         self.daemon(
             "runner",
-            &self.command(&format!("self-hosted-runner --environment-secret-file runner.secret {flags}"), &[]),
+            &self.command(
+                &format!("self-hosted-runner --environment-secret-file runner.secret {flags}"),
+                &[],
+            ),
         )
     }
 
@@ -66,15 +70,28 @@ impl Runner {
     /// Starts one for the built-in pool, whose data folder is `name` in the scratch folder.
     pub(crate) fn new(bed: &Bed, name: &str) -> Self {
         bed.write(&format!("{name}.secret"), bed.berth("pool rotate default").ok());
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let flags = format!(
             "--data-dir {name} --environment-secret-file {name}.secret --api-url http://{}",
             listener.local_addr().unwrap()
         );
-        let relay = Arc::new(Relay { link: watch::Sender::new(Link::Open), last_lease_request: Mutex::default() });
+        let relay = Arc::new(Relay {
+            link: watch::Sender::new(Link::Open),
+            last_lease_request: Mutex::default(),
+        });
         runtime.spawn(relay.clone().accept(listener));
-        let mut runner = Self { data_dir: bed.scratch.join(name), process: None, flags, relay, _runtime: runtime };
+        let mut runner = Self {
+            data_dir: bed.scratch.join(name),
+            process: None,
+            flags,
+            relay,
+            _runtime: runtime,
+        };
         runner.start(bed);
         runner
     }
@@ -82,8 +99,10 @@ impl Runner {
     pub(crate) fn start(&mut self, bed: &Bed) {
         let line = "self-hosted-runner --isolation container --persistent --health-port 0 --allow-private 127.0.0.1/32";
         let name = self.data_dir.file_name().unwrap().to_str().unwrap();
-        self.process =
-            Some(bed.daemon(name, &bed.command(&format!("{line} --client-label {name} {}", self.flags), &[])));
+        self.process = Some(bed.daemon(
+            name,
+            &bed.command(&format!("{line} --client-label {name} {}", self.flags), &[]),
+        ));
     }
 
     /// Returns whether it exited with success.
@@ -98,7 +117,9 @@ impl Runner {
         let daemon = self.process.as_ref().unwrap();
         let parent = |pid: Pid| {
             let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).ok()?;
-            Pid::from_raw(status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())?)
+            Pid::from_raw(
+                status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())?,
+            )
         };
         super::insides::kill_helpers("__keeper", |pid| {
             parent(pid).and_then(parent) == Some(Pid::from_child(&daemon.process))
@@ -132,7 +153,8 @@ impl Relay {
             tokio::spawn(async move {
                 let mut server = TcpStream::connect(SERVER).await?;
                 runner.set_nodelay(true).and(server.set_nodelay(true))?;
-                let ((from_runner, to_runner), (from_server, to_server)) = (runner.split(), server.split());
+                let ((from_runner, to_runner), (from_server, to_server)) =
+                    (runner.split(), server.split());
                 tokio::select! {
                     biased;
                     _ = link.wait_for(|link| *link == Link::Cut) => Ok(()),

@@ -1,4 +1,5 @@
-//! Git hosts, served by the real `git http-backend`. A repository named `private…` needs the token, and so does a push.
+//! Git hosts, served by the real `git http-backend`. A repository named `private…` needs the token,
+//! and so does a push.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -25,7 +26,8 @@ pub(crate) struct Remote {
 impl Remote {
     /// `name` is such as `git.test/acme/app`.
     pub(crate) fn new(bed: &Bed, name: &str, default_branch: &str) -> Self {
-        let remote = Self { url: format!("https://{name}.git"), folder: bed.scratch.join("git").join(name) };
+        let remote =
+            Self { url: format!("https://{name}.git"), folder: bed.scratch.join("git").join(name) };
         std::fs::create_dir_all(&remote.folder).unwrap();
         remote.git(&format!("init --initial-branch {default_branch}"));
         remote
@@ -42,16 +44,23 @@ impl Remote {
     #[track_caller]
     pub(crate) fn git(&self, line: &str) -> String {
         let identity = ["-c", "user.name=test", "-c", "user.email=test@git.test"];
-        succeed(Command::new("git").args(identity).args(line.split_whitespace()).current_dir(&self.folder))
-            .trim()
-            .to_owned()
+        succeed(
+            Command::new("git")
+                .args(identity)
+                .args(line.split_whitespace())
+                .current_dir(&self.folder),
+        )
+        .trim()
+        .to_owned()
     }
 
     /// Returns the commit's id.
     pub(crate) fn commit(&self, files: &[(&str, &str)]) -> String {
         for (name, content) in files {
             let path = self.folder.join(name);
-            std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, content)).unwrap();
+            std::fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| std::fs::write(path, content))
+                .unwrap();
             self.git(&format!("add {name}"));
         }
         self.git("commit --allow-empty --message change");
@@ -69,7 +78,10 @@ impl Bed {
     /// And the token of every git host.
     pub(crate) fn configure_git_login(&self) {
         self.configure_git();
-        self.sh(&format!("git config --global credential.helper '!echo username=x; echo password={GIT_TOKEN} #'")).ok();
+        self.sh(&format!(
+            "git config --global credential.helper '!echo username=x; echo password={GIT_TOKEN} #'"
+        ))
+        .ok();
     }
 }
 
@@ -95,7 +107,9 @@ impl<'a> Checkout<'a> {
 
     #[track_caller]
     pub(crate) fn sh(&self, script: &str) -> String {
-        succeed(self.bed.program("bash").args(["-ec", script]).current_dir(&self.folder)).trim_end().to_owned()
+        succeed(self.bed.program("bash").args(["-ec", script]).current_dir(&self.folder))
+            .trim_end()
+            .to_owned()
     }
 
     pub(crate) fn berth(&self, line: &str, rest: &[&str]) -> Ran {
@@ -103,12 +117,18 @@ impl<'a> Checkout<'a> {
     }
 }
 
-pub(super) async fn serve(scratch: &Path, github: &Mutex<GitHub>, request: &Seen) -> Response<Bytes> {
+pub(super) async fn serve(
+    scratch: &Path,
+    github: &Mutex<GitHub>,
+    request: &Seen,
+) -> Response<Bytes> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
-    let login =
-        request.header("authorization").and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
+    let login = request
+        .header("authorization")
+        .and_then(|value| BASE64_STANDARD.decode(value.strip_prefix("Basic ")?).ok());
     let login = String::from_utf8(login.unwrap_or_default()).unwrap();
-    let (token, pushes) = (login.split_once(':').unwrap_or_default().1, request.path.contains("git-receive-pack"));
+    let (token, pushes) =
+        (login.split_once(':').unwrap_or_default().1, request.path.contains("git-receive-pack"));
     let repository = path.split('/').skip(1).take(2).collect::<Vec<_>>().join("/");
     let is_known = github.lock().unwrap().opens(token, repository.trim_end_matches(".git"), pushes);
     if !is_known && (path.contains("/private") || pushes) {
@@ -138,21 +158,26 @@ pub(super) async fn serve(scratch: &Path, github: &Mutex<GitHub>, request: &Seen
     tokio::spawn(async move { stdin.write_all(&body).await });
     let output = Bytes::from(backend.wait_with_output().await.unwrap().stdout);
     let end = output.windows(4).position(|window| window == b"\r\n\r\n").unwrap();
-    let headers: Vec<_> =
-        str::from_utf8(&output[..end]).unwrap().lines().filter_map(|line| line.split_once(": ")).collect();
-    let status =
-        headers.iter().find(|(name, _)| *name == "Status").map_or(200, |(_, status)| status[..3].parse().unwrap());
+    let headers: Vec<_> = str::from_utf8(&output[..end])
+        .unwrap()
+        .lines()
+        .filter_map(|line| line.split_once(": "))
+        .collect();
+    let status = headers
+        .iter()
+        .find(|(name, _)| *name == "Status")
+        .map_or(200, |(_, status)| status[..3].parse().unwrap());
     respond(status, &headers, output.slice(end + 4..))
 }
 
-/// A mock of Git LFS. Objects are on b.test, and the client is told to repeat its login when it verifies an upload.
+/// A mock of Git LFS. Objects are on b.test, and the client is told to repeat its login when it
+/// verifies an upload.
 fn large_files(request: &Seen, repository: &str, route: &str) -> Response<Bytes> {
     let mut batch = request.json();
     let operation = batch["operation"].as_str().unwrap_or_default().to_owned();
     for object in batch["objects"].as_array_mut().into_iter().flatten() {
         let verify = format!("https://{}{repository}/info/lfs/verify", request.host);
-        object["actions"] =
-            json!({"verify": {"href": verify, "header": {"Authorization": request.header("authorization")}}});
+        object["actions"] = json!({"verify": {"href": verify, "header": {"Authorization": request.header("authorization")}}});
         object["actions"][&operation] =
             json!({"href": format!("https://b.test/objects/{}", object["oid"].as_str().unwrap())});
     }

@@ -1,6 +1,7 @@
 //! A mock of GitHub's API, at api.github.com and as GitHub Enterprise at git.test.
 //!
-//! The personal token opens everything, so only the proxy stands between a session and another repository.
+//! The personal token opens everything, so only the proxy stands between a session and another
+//! repository.
 
 mod app;
 mod graph;
@@ -34,22 +35,36 @@ impl GitHub {
         token == GIT_TOKEN || self.app.opens(token, repository, to_write)
     }
 
-    fn serve_pulls(&mut self, request: &Seen, repository: &str, number: Option<&str>) -> Response<Bytes> {
+    fn serve_pulls(
+        &mut self,
+        request: &Seen,
+        repository: &str,
+        number: Option<&str>,
+    ) -> Response<Bytes> {
         let mut pull = request.json();
         let is_open_here = |pull: &Value| {
             pull["state"] == "open"
-                && pull["html_url"].as_str().is_some_and(|url| url.contains(&format!("/{repository}/")))
+                && pull["html_url"]
+                    .as_str()
+                    .is_some_and(|url| url.contains(&format!("/{repository}/")))
         };
         match (request.method.as_str(), number) {
             ("POST", None)
-                if self.pulls.iter().any(|open| open["head"]["ref"] == pull["head"] && is_open_here(open)) =>
+                if self
+                    .pulls
+                    .iter()
+                    .any(|open| open["head"]["ref"] == pull["head"] && is_open_here(open)) =>
             {
                 answer(422, json!({"errors": [{"message": "A pull request already exists"}]}))
             }
             ("PATCH", Some(number)) => {
                 let stored = &mut self.pulls[number.parse::<usize>().unwrap() - 1];
                 for (field, value) in pull.as_object().unwrap() {
-                    *(if field == "base" { &mut stored[field]["ref"] } else { &mut stored[field] }) = value.clone();
+                    *(if field == "base" {
+                        &mut stored[field]["ref"]
+                    } else {
+                        &mut stored[field]
+                    }) = value.clone();
                 }
                 answer(200, stored.clone())
             }
@@ -57,15 +72,27 @@ impl GitHub {
                 for side in ["head", "base"] {
                     pull[side] = json!({"ref": pull[side], "sha": "abc", "repo": {"id": 1}});
                 }
-                pull["html_url"] = json!(format!("https://github.com/{repository}/pull/{}", self.pulls.len() + 1));
+                pull["html_url"] =
+                    json!(format!("https://github.com/{repository}/pull/{}", self.pulls.len() + 1));
                 (pull["state"], pull["number"]) = (json!("open"), json!(self.pulls.len() + 1));
                 self.pulls.push(pull.clone());
                 answer(201, pull)
             }
             (_, None) => {
-                let is_asked =
-                    |pull: &&Value| request.path.ends_with(&pull["head"]["ref"].as_str().unwrap().replace('/', "%2F"));
-                answer(200, self.pulls.iter().filter(is_asked).filter(|pull| is_open_here(pull)).cloned().collect())
+                let is_asked = |pull: &&Value| {
+                    request
+                        .path
+                        .ends_with(&pull["head"]["ref"].as_str().unwrap().replace('/', "%2F"))
+                };
+                answer(
+                    200,
+                    self.pulls
+                        .iter()
+                        .filter(is_asked)
+                        .filter(|pull| is_open_here(pull))
+                        .cloned()
+                        .collect(),
+                )
             }
             (_, Some(number)) => match self.pulls.get(number.parse::<usize>().unwrap() - 1) {
                 Some(pull) => answer(200, pull.clone()),
@@ -79,11 +106,16 @@ impl GitHub {
         let path = request.path.split('?').next()?;
         let route = match request.host.as_str() {
             "api.github.com" => path,
-            "git.test" if path.starts_with("/api/") => path.strip_prefix("/api/v3").unwrap_or(&path["/api".len()..]),
+            "git.test" if path.starts_with("/api/") => {
+                path.strip_prefix("/api/v3").unwrap_or(&path["/api".len()..])
+            }
             "github.com" | "git.test" => return self.app.serve_site(request, path),
             _ => return None,
         };
-        let token = request.header("authorization").and_then(|value| value.split(' ').nth(1)).unwrap_or_default();
+        let token = request
+            .header("authorization")
+            .and_then(|value| value.split(' ').nth(1))
+            .unwrap_or_default();
         let segments: Vec<_> = route.split('/').skip(1).collect();
         if let Some(response) = self.app.serve_api(scratch, request, token, &segments) {
             return Some(response);
@@ -102,33 +134,49 @@ impl GitHub {
         Some(match segments[..] {
             ["meta"] => answer(200, json!({"installed_version": "3.19.0"})),
             ["graphql"] => {
-                let visible = self.graph.repositories().filter(|name| self.opens(token, name, false)).collect();
+                let visible = self
+                    .graph
+                    .repositories()
+                    .filter(|name| self.opens(token, name, false))
+                    .collect();
                 answer(200, self.graph.execute(&request.json(), visible))
             }
-            ["repos", owner, name, "pulls", ref rest @ ..] if rest.len() < 2 => match format!("{owner}/{name}") {
-                repository if !self.opens(token, &repository, request.method != "GET") => {
-                    answer(404, json!({"message": "Not Found"}))
+            ["repos", owner, name, "pulls", ref rest @ ..] if rest.len() < 2 => {
+                match format!("{owner}/{name}") {
+                    repository if !self.opens(token, &repository, request.method != "GET") => {
+                        answer(404, json!({"message": "Not Found"}))
+                    }
+                    repository => self.serve_pulls(request, &repository, rest.first().copied()),
                 }
-                repository => self.serve_pulls(request, &repository, rest.first().copied()),
-            },
-            ["repos", owner, name, "actions", ref rest @ ..] => match (format!("{owner}/{name}"), rest) {
-                (repository, _) if !self.opens(token, &repository, false) => {
-                    answer(404, json!({"message": "Not Found"}))
+            }
+            ["repos", owner, name, "actions", ref rest @ ..] => {
+                match (format!("{owner}/{name}"), rest) {
+                    (repository, _) if !self.opens(token, &repository, false) => {
+                        answer(404, json!({"message": "Not Found"}))
+                    }
+                    (repository, ["runs", "7"]) => answer(200, run(&repository)),
+                    (_, ["workflows", "1"]) => answer(200, json!({"id": 1, "name": "CI"})),
+                    (_, ["runs", "7", "jobs"]) if !request.path.contains("page=2") => {
+                        let next = format!(
+                            "<{root}/repositories/42/actions/runs/7/jobs?page=2>; rel=\"next\""
+                        );
+                        respond(
+                            200,
+                            &[("link", &next)],
+                            json!({"total_count": 1, "jobs": []}).to_string(),
+                        )
+                    }
+                    (_, ["runs", "7", "jobs"]) => {
+                        let step = json!({"name": "Test", "number": 1, "status": "completed", "conclusion": "failure"});
+                        let job = json!({"id": 8, "name": "build", "status": "completed", "conclusion": "failure", "steps": [step]});
+                        answer(200, json!({"total_count": 1, "jobs": [job]}))
+                    }
+                    (_, ["runs", "7", "logs"]) => {
+                        respond(302, &[("location", "https://mirror.test/logs.zip")], "")
+                    }
+                    _ => return None,
                 }
-                (repository, ["runs", "7"]) => answer(200, run(&repository)),
-                (_, ["workflows", "1"]) => answer(200, json!({"id": 1, "name": "CI"})),
-                (_, ["runs", "7", "jobs"]) if !request.path.contains("page=2") => {
-                    let next = format!("<{root}/repositories/42/actions/runs/7/jobs?page=2>; rel=\"next\"");
-                    respond(200, &[("link", &next)], json!({"total_count": 1, "jobs": []}).to_string())
-                }
-                (_, ["runs", "7", "jobs"]) => {
-                    let step = json!({"name": "Test", "number": 1, "status": "completed", "conclusion": "failure"});
-                    let job = json!({"id": 8, "name": "build", "status": "completed", "conclusion": "failure", "steps": [step]});
-                    answer(200, json!({"total_count": 1, "jobs": [job]}))
-                }
-                (_, ["runs", "7", "logs"]) => respond(302, &[("location", "https://mirror.test/logs.zip")], ""),
-                _ => return None,
-            },
+            }
             _ => return None,
         })
     }

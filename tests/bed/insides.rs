@@ -19,22 +19,35 @@ impl Bed {
 
     /// The stored blobs.
     pub(crate) fn blobs(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.data_dir().join("control/blobs/sha256")).unwrap().map(|entry| entry.unwrap().path()).collect()
+        fs::read_dir(self.data_dir().join("control/blobs/sha256"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect()
     }
 
-    /// Whether the text is in the data folder: the database, the unpacked layers or a sandbox's writable one.
+    /// Whether the text is in the data folder: the database, the unpacked layers or a sandbox's
+    /// writable one.
     pub(crate) fn has_stored(&self, text: &str) -> bool {
-        // A writable layer with a filesystem of its own is mounted only for its thread of the keeper.
+        // A writable layer with a filesystem of its own is mounted only for its thread of the
+        // keeper.
         let script = r#"grep -rqsF -D skip -e "$1" "$2" /proc/[0-9]*/task/*/root"$2"/sandboxes/work/*/disk/upper"#;
-        Command::new("sh").args(["-c", script, "sh", text]).arg(self.data_dir()).status().unwrap().success()
-            || self.data_dir().join("control/berth.db").exists() && self.compressed_events().contains(text)
+        Command::new("sh")
+            .args(["-c", script, "sh", text])
+            .arg(self.data_dir())
+            .status()
+            .unwrap()
+            .success()
+            || self.data_dir().join("control/berth.db").exists()
+                && self.compressed_events().contains(text)
     }
 
     /// What grep cannot see in the database.
     fn compressed_events(&self) -> String {
         let hex = self.sqlite("SELECT COALESCE(group_concat(hex(packed), ''), '') FROM events");
-        let frames: Vec<_> =
-            (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+        let frames: Vec<_> = (0..hex.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
+            .collect();
         if frames.is_empty() {
             String::new()
         } else {
@@ -54,15 +67,23 @@ impl Bed {
 
     /// The init of each running container, by its pid.
     pub(crate) fn guests(&self) -> Vec<Pid> {
-        processes().into_iter().filter(|(_, line)| line.contains("\0__guest")).map(|(pid, _)| pid).collect()
+        processes()
+            .into_iter()
+            .filter(|(_, line)| line.contains("\0__guest"))
+            .map(|(pid, _)| pid)
+            .collect()
     }
 
-    /// Runs statements on the database of this data folder, and returns the first value that the last one gives.
+    /// Runs statements on the database of this data folder, and returns the first value that the
+    /// last one gives.
     pub(crate) fn sqlite(&self, statements: &str) -> String {
         let script = "import sqlite3, sys\ndb = sqlite3.connect(sys.argv[1], timeout=60, isolation_level=None)\n\
             for one in sys.argv[2].split(';'): rows = db.execute(one).fetchall()\nprint(rows[0][0] if rows else '', end='')";
         succeed(
-            Command::new("python3").args(["-c", script]).arg(self.data_dir().join("control/berth.db")).arg(statements),
+            Command::new("python3")
+                .args(["-c", script])
+                .arg(self.data_dir().join("control/berth.db"))
+                .arg(statements),
         )
     }
 
@@ -74,9 +95,12 @@ impl Bed {
 
 pub(crate) fn processes() -> Vec<(Pid, String)> {
     let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-    let others = fs::read_dir("/proc").unwrap().flatten().filter_map(pid).filter(|pid| !pid.is_init());
+    let others =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(pid).filter(|pid| !pid.is_init());
     others
-        .filter_map(|pid| Some((pid, fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).ok()?)))
+        .filter_map(|pid| {
+            Some((pid, fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).ok()?))
+        })
         .filter(|(_, line)| !line.is_empty())
         .collect()
 }
@@ -93,9 +117,14 @@ pub(super) fn kill_helpers(argument: &str, is_chosen: impl Fn(Pid) -> bool) {
 }
 
 pub(super) fn sandbox_cgroups(data_dir: &Path) -> Vec<String> {
-    let record: Value = serde_json::from_slice(&fs::read(data_dir.join("sandboxes/cgroups.json")).unwrap()).unwrap();
+    let record: Value =
+        serde_json::from_slice(&fs::read(data_dir.join("sandboxes/cgroups.json")).unwrap())
+            .unwrap();
     let pattern = format!("{}-*", record["prefix"].as_str().unwrap());
     // Other tests' cgroups vanish during the search, so its status means nothing.
-    let found = Command::new("find").args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern]).output().unwrap();
+    let found = Command::new("find")
+        .args(["/sys/fs/cgroup", "-type", "d", "-name", &pattern])
+        .output()
+        .unwrap();
     String::from_utf8(found.stdout).unwrap().lines().map(str::to_owned).collect()
 }

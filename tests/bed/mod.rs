@@ -1,4 +1,5 @@
-//! The test bed: a real berth in namespaces of its own, with local servers standing in for the outside.
+//! The test bed: a real berth in namespaces of its own, with local servers standing in for the
+//! outside.
 
 mod cluster;
 mod daemon;
@@ -94,7 +95,8 @@ pub(crate) fn as_ordinary_user(test: impl FnOnce(&mut Bed)) {
     });
 }
 
-/// Makes two tests of each of these functions: one with berth run by root, and one by an ordinary user.
+/// Makes two tests of each of these functions: one with berth run by root, and one by an ordinary
+/// user.
 macro_rules! for_both_users {
     ($($test:ident),+ $(,)?) => {
         mod root {
@@ -155,15 +157,26 @@ impl Bed {
 
     pub(crate) fn program_as(&self, user: u32, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new("/usr/bin/setpriv");
-        command.args([format!("--reuid={user}"), format!("--regid={user}"), "--clear-groups".into()]).arg(program);
-        command.env_clear().env("HOME", self.scratch.join("home")).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        command
+            .args([format!("--reuid={user}"), format!("--regid={user}"), "--clear-groups".into()])
+            .arg(program);
+        command
+            .env_clear()
+            .env("HOME", self.scratch.join("home"))
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         // A prebuild would race with the tests that count builds. Its own tests give the flag.
         command.env("BERTH_PREBUILD_PERIOD", "0").envs(self.variables.iter().cloned());
         match self.web {
             Some(_) => command.env("SSL_CERT_FILE", self.scratch.join("ca.crt")),
-            None => command.envs(std::env::var_os("SSL_CERT_FILE").map(|file| ("SSL_CERT_FILE", file))),
+            None => {
+                command.envs(std::env::var_os("SSL_CERT_FILE").map(|file| ("SSL_CERT_FILE", file)))
+            }
         };
-        command.current_dir(&self.scratch).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(&self.scratch)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -215,21 +228,34 @@ impl Bed {
 
     /// Writes a bash script that can be run.
     pub(crate) fn script(&self, name: &str, text: &str) {
-        self.write(name, format!("#!/bin/bash\n{}\n", text.replace("$BED", self.scratch.to_str().unwrap())));
-        fs::set_permissions(self.scratch.join(name), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        self.write(
+            name,
+            format!("#!/bin/bash\n{}\n", text.replace("$BED", self.scratch.to_str().unwrap())),
+        );
+        fs::set_permissions(
+            self.scratch.join(name),
+            std::os::unix::fs::PermissionsExt::from_mode(0o755),
+        )
+        .unwrap();
     }
 
     /// Waits until a file has whole lines, and returns them.
     #[track_caller]
     pub(crate) fn read(&self, name: &str) -> String {
-        eventually(name, || Some(fs::read_to_string(self.scratch.join(name)).ok()?.strip_suffix('\n')?.to_owned()))
+        eventually(name, || {
+            Some(fs::read_to_string(self.scratch.join(name)).ok()?.strip_suffix('\n')?.to_owned())
+        })
     }
 
     /// One of the scripts in `console/test`.
     pub(crate) fn console_script(&self, name: &str) -> Command {
         let mut node = self.program(fixture("node"));
-        node.arg(source("console/test").join(name)).env("MODEL_KEY", MODEL_KEY).env("GIT_TOKEN", GIT_TOKEN);
-        node.envs(std::env::var_os("BERTH_SCREENSHOTS").map(|folder| ("BERTH_SCREENSHOTS", folder)));
+        node.arg(source("console/test").join(name))
+            .env("MODEL_KEY", MODEL_KEY)
+            .env("GIT_TOKEN", GIT_TOKEN);
+        node.envs(
+            std::env::var_os("BERTH_SCREENSHOTS").map(|folder| ("BERTH_SCREENSHOTS", folder)),
+        );
         node
     }
 
@@ -238,10 +264,13 @@ impl Bed {
         Ran::of(self.program("bash").args(["-eo", "pipefail", "-c", script]).spawn().unwrap())
     }
 
-    /// Puts one of conda-forge's programs on mirror.test, and returns the script that installs it in a sandbox.
+    /// Puts one of conda-forge's programs on mirror.test, and returns the script that installs it
+    /// in a sandbox.
     pub(crate) fn offer_program(&self, name: &str) -> String {
         self.write(&format!("mirror/{name}"), fs::read(fixture("conda/bin").join(name)).unwrap());
-        format!("curl -sf -o /usr/local/bin/{name} https://mirror.test/{name} && chmod +x /usr/local/bin/{name}")
+        format!(
+            "curl -sf -o /usr/local/bin/{name} https://mirror.test/{name} && chmod +x /usr/local/bin/{name}"
+        )
     }
 
     /// Creates the environment `e` with a setup script.

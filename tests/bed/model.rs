@@ -1,4 +1,5 @@
-//! A mock of the Messages API. It calls the tool that a prompt from [`use_tool`] names, and otherwise repeats what it heard.
+//! A mock of the Messages API. It calls the tool that a prompt from [`use_tool`] names, and
+//! otherwise repeats what it heard.
 
 use std::io::Read;
 
@@ -19,7 +20,10 @@ impl Seen {
     pub(crate) fn json(&self) -> Value {
         let mut body = Vec::new();
         match self.header("content-encoding") {
-            Some("gzip") => flate2::read::GzDecoder::new(&self.body[..]).read_to_end(&mut body).map(drop).unwrap(),
+            Some("gzip") => flate2::read::GzDecoder::new(&self.body[..])
+                .read_to_end(&mut body)
+                .map(drop)
+                .unwrap(),
             _ => body.extend(&self.body),
         }
         serde_json::from_slice(&body).unwrap_or_default()
@@ -48,8 +52,8 @@ pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Byt
     };
     let is_bedrock = request.path.starts_with("/model/");
     let authorization = request.header("authorization").unwrap_or_default();
-    let has_key =
-        request.header("x-api-key") == Some(MODEL_KEY) || authorization.strip_prefix("Bearer ") == Some(MODEL_KEY);
+    let has_key = request.header("x-api-key") == Some(MODEL_KEY)
+        || authorization.strip_prefix("Bearer ") == Some(MODEL_KEY);
     if !(has_key || is_bedrock && authorization.starts_with("AWS4-HMAC-SHA256")) {
         return error(401, "authentication_error", "invalid x-api-key");
     } else if request.path == "/api/claude_code/policy_limits" {
@@ -57,8 +61,10 @@ pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Byt
             200 => respond(200, &[("content-type", "application/json")], r#"{"restrictions": {}}"#),
             status => error(status, "api_error", "no policy"),
         };
-    } else if let Some(settings) =
-        organisation.managed_settings.as_ref().filter(|_| request.path == "/api/claude_code/settings")
+    } else if let Some(settings) = organisation
+        .managed_settings
+        .as_ref()
+        .filter(|_| request.path == "/api/claude_code/settings")
     {
         let answer = json!({"uuid": "1", "checksum": "sha256:1", "settings": settings});
         return respond(200, &[("content-type", "application/json")], answer.to_string());
@@ -70,15 +76,19 @@ pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Byt
     let description = description_for(&body);
     let id = format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
     let (block, deltas, stop_reason) = match serde_json::from_str::<Value>(&heard) {
-        _ if description.is_some() => {
-            (json!({"type": "text", "text": ""}), vec![json!({"type": "text_delta", "text": description})], "end_turn")
-        }
+        _ if description.is_some() => (
+            json!({"type": "text", "text": ""}),
+            vec![json!({"type": "text_delta", "text": description})],
+            "end_turn",
+        ),
         Ok(call) if call["tool"].is_string() => (
             json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": call["tool"], "input": {}}),
             vec![json!({"type": "input_json_delta", "partial_json": call["input"].to_string()})],
             "tool_use",
         ),
-        _ if heard == "refuse this" => return error(400, "invalid_request_error", "the mock refuses"),
+        _ if heard == "refuse this" => {
+            return error(400, "invalid_request_error", "the mock refuses");
+        }
         _ => (
             json!({"type": "text", "text": ""}),
             ["heard: ", &heard].map(|text| json!({"type": "text_delta", "text": text})).into(),
@@ -88,23 +98,32 @@ pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Byt
     let usage = json!({"input_tokens": 1000, "output_tokens": 100});
     let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": body["model"].as_str().or(request.path.split('/').nth(2)), "content": [], "usage": usage});
     if body["stream"] != true && !request.path.ends_with("-stream") {
-        (message["content"], message["stop_reason"]) = (json!([{"type": "text", "text": "heard"}]), json!("end_turn"));
+        (message["content"], message["stop_reason"]) =
+            (json!([{"type": "text", "text": "heard"}]), json!("end_turn"));
         return respond(200, &[("content-type", "application/json")], message.to_string());
     }
     let mut events = vec![
         json!({"type": "message_start", "message": message}),
         json!({"type": "content_block_start", "index": 0, "content_block": block}),
     ];
-    events.extend(deltas.into_iter().map(|delta| json!({"type": "content_block_delta", "index": 0, "delta": delta})));
+    events.extend(
+        deltas
+            .into_iter()
+            .map(|delta| json!({"type": "content_block_delta", "index": 0, "delta": delta})),
+    );
     events.push(json!({"type": "content_block_stop", "index": 0}));
-    events.push(json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}));
+    events.push(
+        json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}),
+    );
     events.push(json!({"type": "message_stop"}));
     if is_bedrock {
         let stream: Vec<u8> = events.iter().flat_map(bedrock_chunk).collect();
         return respond(200, &[("content-type", "application/vnd.amazon.eventstream")], stream);
     }
-    let stream: String =
-        events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())).collect();
+    let stream: String = events
+        .iter()
+        .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
+        .collect();
     respond(200, &[("content-type", "text/event-stream")], stream)
 }
 
@@ -116,19 +135,30 @@ fn bedrock_chunk(event: &Value) -> Vec<u8> {
         [bytes, crc.sum().to_be_bytes().into()].concat()
     };
     let header = |(name, value): (&str, &str)| {
-        [&[name.len() as u8], name.as_bytes(), &[7, 0, value.len() as u8], value.as_bytes()].concat()
+        [&[name.len() as u8], name.as_bytes(), &[7, 0, value.len() as u8], value.as_bytes()]
+            .concat()
     };
-    let headers = [(":message-type", "event"), (":event-type", "chunk"), (":content-type", "application/json")]
-        .map(header)
+    let headers = [
+        (":message-type", "event"),
+        (":event-type", "chunk"),
+        (":content-type", "application/json"),
+    ]
+    .map(header)
+    .concat();
+    let payload =
+        json!({"bytes": BASE64_STANDARD.encode(event.to_string())}).to_string().into_bytes();
+    let prelude = [16 + headers.len() + payload.len(), headers.len()]
+        .map(|length| (length as u32).to_be_bytes())
         .concat();
-    let payload = json!({"bytes": BASE64_STANDARD.encode(event.to_string())}).to_string().into_bytes();
-    let prelude =
-        [16 + headers.len() + payload.len(), headers.len()].map(|length| (length as u32).to_be_bytes()).concat();
     with_checksum([with_checksum(prelude), headers, payload].concat())
 }
 
 fn last_message(request: &Value) -> String {
-    let last = request["messages"].as_array().into_iter().flatten().rfind(|message| message["role"] == "user");
+    let last = request["messages"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .rfind(|message| message["role"] == "user");
     let content = &last.unwrap_or(&Value::Null)["content"];
     let texts = content.as_array().into_iter().flatten().filter_map(|block| block["text"].as_str());
     texts.chain(content.as_str()).collect()
@@ -143,8 +173,11 @@ fn fix_for(request: &Value) -> Option<String> {
 
 /// When berth asks for a description, the body is the template.
 fn description_for(request: &Value) -> Option<String> {
-    let message = Some(last_message(request)).filter(|message| message.contains("\"commit_message\""))?;
-    let template = message.split_once("template:\n<data>\n").and_then(|(_, rest)| rest.split("</data>").next());
+    let message =
+        Some(last_message(request)).filter(|message| message.contains("\"commit_message\""))?;
+    let template = message
+        .split_once("template:\n<data>\n")
+        .and_then(|(_, rest)| rest.split("</data>").next());
     let body = format!("{}The model's body", template.unwrap_or_default());
     Some(json!({"commit_message": "The model's subject", "title": "The model's title", "body": body}).to_string())
 }
@@ -153,15 +186,19 @@ fn description_for(request: &Value) -> Option<String> {
 fn last_words(request: &Value) -> String {
     fn words(content: &Value) -> Option<String> {
         match content {
-            Value::String(text) => {
-                Some(text.split("<system-reminder>").next()?.trim().to_owned()).filter(|text| !text.is_empty())
-            }
-            Value::Array(blocks) => {
-                blocks.iter().rev().find_map(|block| words(&block["text"]).or_else(|| words(&block["content"])))
-            }
+            Value::String(text) => Some(text.split("<system-reminder>").next()?.trim().to_owned())
+                .filter(|text| !text.is_empty()),
+            Value::Array(blocks) => blocks
+                .iter()
+                .rev()
+                .find_map(|block| words(&block["text"]).or_else(|| words(&block["content"]))),
             _ => None,
         }
     }
-    let last = request["messages"].as_array().into_iter().flatten().rfind(|message| message["role"] == "user");
+    let last = request["messages"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .rfind(|message| message["role"] == "user");
     last.and_then(|message| words(&message["content"])).unwrap_or_default()
 }

@@ -17,7 +17,8 @@ pub(crate) fn on_postgres(test: impl FnOnce(&mut Bed)) {
     });
 }
 
-/// Makes two tests of each of these functions: one on SQLite, and one on PostgreSQL. Both have Claude Code.
+/// Makes two tests of each of these functions: one on SQLite, and one on PostgreSQL. Both have
+/// Claude Code.
 macro_rules! for_both_databases {
     ($($test:ident),+ $(,)?) => {
         mod sqlite {
@@ -41,16 +42,20 @@ pub(crate) use for_both_databases;
 
 /// GitHub's example payloads of an event, moved to `acme/app`.
 pub(crate) fn example(event: &str) -> Vec<Value> {
-    static ALL: LazyLock<Vec<Value>> =
-        LazyLock::new(|| serde_json::from_slice(&std::fs::read(fixture("webhooks.json")).unwrap()).unwrap());
+    static ALL: LazyLock<Vec<Value>> = LazyLock::new(|| {
+        serde_json::from_slice(&std::fs::read(fixture("webhooks.json")).unwrap()).unwrap()
+    });
     let chosen = ALL.iter().filter(|kind| event == "*" || kind["name"] == event);
     let moved = |kind: &Value, payload: &Value| {
         let mut payload = payload.clone();
-        (payload["repository"]["full_name"], payload["event"]) = (json!("Acme/App"), kind["name"].clone());
+        (payload["repository"]["full_name"], payload["event"]) =
+            (json!("Acme/App"), kind["name"].clone());
         payload
     };
     chosen
-        .flat_map(|kind| kind["examples"].as_array().unwrap().iter().map(move |payload| moved(kind, payload)))
+        .flat_map(|kind| {
+            kind["examples"].as_array().unwrap().iter().map(move |payload| moved(kind, payload))
+        })
         .collect()
 }
 
@@ -63,14 +68,24 @@ pub(crate) struct Answer {
 
 impl Answer {
     pub(crate) fn to_post(url: &str, headers: &[(&str, &str)], body: String) -> Self {
-        let request = reqwest::Client::builder().tls_certs_only([]).build().unwrap().post(url).body(body);
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let response = request.send().await.unwrap();
-            let retry_after =
-                response.headers().get("retry-after").map(|value| value.to_str().unwrap().parse().unwrap());
-            Self { status: response.status().as_u16(), retry_after, json: response.json().await.unwrap_or_default() }
-        })
+        let request =
+            reqwest::Client::builder().tls_certs_only([]).build().unwrap().post(url).body(body);
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
+            async {
+                let response = request.send().await.unwrap();
+                let retry_after = response
+                    .headers()
+                    .get("retry-after")
+                    .map(|value| value.to_str().unwrap().parse().unwrap());
+                Self {
+                    status: response.status().as_u16(),
+                    retry_after,
+                    json: response.json().await.unwrap_or_default(),
+                }
+            },
+        )
     }
 }
 
@@ -83,13 +98,24 @@ pub(crate) struct Hook {
 impl Hook {
     pub(crate) fn of(bed: &Bed) -> Self {
         let made = bed.json("github webhook");
-        Self { url: made["url"].as_str().unwrap().into(), secret: made["secret"].as_str().unwrap().into() }
+        Self {
+            url: made["url"].as_str().unwrap().into(),
+            secret: made["secret"].as_str().unwrap().into(),
+        }
     }
 
     pub(crate) fn send(&self, event: &str, id: &str, body: String) -> u16 {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.secret.as_bytes()), body.as_bytes());
-        let signature = tag.as_ref().iter().fold("sha256=".to_owned(), |text, byte| format!("{text}{byte:02x}"));
-        let headers = [("x-github-event", event), ("x-github-delivery", id), ("x-hub-signature-256", &signature)];
+        let tag =
+            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.secret.as_bytes()), body.as_bytes());
+        let signature = tag
+            .as_ref()
+            .iter()
+            .fold("sha256=".to_owned(), |text, byte| format!("{text}{byte:02x}"));
+        let headers = [
+            ("x-github-event", event),
+            ("x-github-delivery", id),
+            ("x-hub-signature-256", &signature),
+        ];
         Answer::to_post(&self.url, &headers, body).status
     }
 
@@ -97,7 +123,11 @@ impl Hook {
     #[track_caller]
     pub(crate) fn deliver(&self, payload: &Value) {
         assert_eq!(
-            self.send(payload["event"].as_str().unwrap(), &fastrand::u64(..).to_string(), payload.to_string()),
+            self.send(
+                payload["event"].as_str().unwrap(),
+                &fastrand::u64(..).to_string(),
+                payload.to_string()
+            ),
             202
         );
     }
@@ -118,11 +148,16 @@ impl Bed {
         self.json(&format!("routine runs {routine} --limit 1000")).as_array().unwrap().clone()
     }
 
-    /// Waits until the routine has exactly this many runs and all have ended. The newest comes first.
+    /// Waits until the routine has exactly this many runs and all have ended. The newest comes
+    /// first.
     #[track_caller]
     pub(crate) fn await_runs(&self, routine: &str, count: usize) -> Vec<Value> {
-        let have_ended = |runs: &Vec<Value>| runs.len() >= count && runs.iter().all(|run| run["status"] != "running");
-        let runs = eventually(&format!("{count} runs of {routine}"), || Some(self.runs(routine)).filter(have_ended));
+        let have_ended = |runs: &Vec<Value>| {
+            runs.len() >= count && runs.iter().all(|run| run["status"] != "running")
+        };
+        let runs = eventually(&format!("{count} runs of {routine}"), || {
+            Some(self.runs(routine)).filter(have_ended)
+        });
         assert_eq!(runs.len(), count, "{runs:#?}");
         runs
     }
@@ -135,7 +170,13 @@ impl Bed {
     }
 
     pub(crate) fn output_of(&self, run: &Value) -> String {
-        let pieces = self.events(run["session_id"].as_str().unwrap_or_else(|| panic!("{run:#}")), "output");
-        pieces.iter().map(|piece| piece["text"].as_str().unwrap()).collect::<String>().trim_end().into()
+        let pieces =
+            self.events(run["session_id"].as_str().unwrap_or_else(|| panic!("{run:#}")), "output");
+        pieces
+            .iter()
+            .map(|piece| piece["text"].as_str().unwrap())
+            .collect::<String>()
+            .trim_end()
+            .into()
     }
 }

@@ -12,7 +12,8 @@ use super::{Bed, Ran, Web, fixture, succeed, web};
 const SCRATCH: &str = "BERTH_BED";
 
 /// berth uses the first three, and a cluster all.
-const CONTROLLERS: [&str; 8] = ["cpu", "memory", "pids", "cpuacct", "cpuset", "devices", "freezer", "blkio"];
+const CONTROLLERS: [&str; 8] =
+    ["cpu", "memory", "pids", "cpuacct", "cpuset", "devices", "freezer", "blkio"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Network {
@@ -27,12 +28,23 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
         test(&mut furnish(scratch.clone(), network));
         return fs::write(scratch.join("passed"), "").unwrap();
     }
-    assert!(rustix::process::geteuid().is_root(), "these tests need root: run them with scripts/test");
+    assert!(
+        rustix::process::geteuid().is_root(),
+        "these tests need root: run them with scripts/test"
+    );
     let scratch = berth_tree::TempTree::with_prefix_in("berth-bed-", "/var/tmp").unwrap();
     let cgroups = cgroups(scratch.path(), &CONTROLLERS);
     cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
     let mut command = Command::new("timeout");
-    command.args(["--signal=KILL", "45m", "unshare", "--mount", "--pid", "--mount-proc", "--kill-child"]);
+    command.args([
+        "--signal=KILL",
+        "45m",
+        "unshare",
+        "--mount",
+        "--pid",
+        "--mount-proc",
+        "--kill-child",
+    ]);
     command
         .args((network == Network::Loopback).then_some("--net"))
         .arg(std::env::current_exe().unwrap())
@@ -43,7 +55,9 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
         .env("HOME", scratch.path())
         .env(SCRATCH, scratch.path());
     command.envs(
-        std::env::var_os("SSL_CERT_FILE").filter(|_| network == Network::Host).map(|file| ("SSL_CERT_FILE", file)),
+        std::env::var_os("SSL_CERT_FILE")
+            .filter(|_| network == Network::Host)
+            .map(|file| ("SSL_CERT_FILE", file)),
     );
     command.envs(std::env::vars_os().filter(|(name, _)| {
         name.as_encoded_bytes().starts_with(b"BERTH_FAULT")
@@ -51,7 +65,9 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
             || name == "BERTH_NEW_RELEASE"
     }));
     let piped = std::process::Stdio::piped;
-    let ran = Ran::of(command.stdin(std::process::Stdio::null()).stdout(piped()).stderr(piped()).spawn().unwrap());
+    let ran = Ran::of(
+        command.stdin(std::process::Stdio::null()).stdout(piped()).stderr(piped()).spawn().unwrap(),
+    );
     succeed(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));
     print!("{}{}", ran.stdout, ran.stderr);
     assert!(ran.status == 0 && scratch.path().join("passed").exists(), "the sealed test failed");
@@ -103,19 +119,32 @@ fn furnish(scratch: PathBuf, network: Network) -> Bed {
 
     let web = (network == Network::Loopback).then(|| {
         succeed(Command::new("ip").args(["link", "set", "lo", "up"]));
-        replace("/etc/hosts", &format!("127.0.0.1 localhost {}\n127.0.0.2 internal.test\n", web::HOSTS.join(" ")));
+        replace(
+            "/etc/hosts",
+            &format!("127.0.0.1 localhost {}\n127.0.0.2 internal.test\n", web::HOSTS.join(" ")),
+        );
         replace("/etc/resolv.conf", "nameserver 127.0.0.1\n");
         replace("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
         Web::start(&scratch)
     });
-    Bed { cgroups: cgroups(&scratch, &CONTROLLERS[..3]), scratch, web, user: 0, server: None, variables: Vec::new() }
+    Bed {
+        cgroups: cgroups(&scratch, &CONTROLLERS[..3]),
+        scratch,
+        web,
+        user: 0,
+        server: None,
+        variables: Vec::new(),
+    }
 }
 
 /// Keeps the resolver's files, to which /etc/resolv.conf may link.
 fn replace_folder(folder: &str) {
-    let resolver = fs::canonicalize("/etc/resolv.conf").and_then(|path| Ok((fs::read(&path)?, path))).unwrap();
+    let resolver =
+        fs::canonicalize("/etc/resolv.conf").and_then(|path| Ok((fs::read(&path)?, path))).unwrap();
     rustix::mount::mount("bed", folder, "tmpfs", rustix::mount::MountFlags::empty(), None).unwrap();
     if resolver.1.starts_with(folder) {
-        fs::create_dir_all(resolver.1.parent().unwrap()).and_then(|()| fs::write(&resolver.1, resolver.0)).unwrap();
+        fs::create_dir_all(resolver.1.parent().unwrap())
+            .and_then(|()| fs::write(&resolver.1, resolver.0))
+            .unwrap();
     }
 }

@@ -10,7 +10,10 @@ use super::{Bed, fixture};
 impl Bed {
     /// The flags for emulated virtual machines, since KVM may stall where the tests run.
     pub(crate) fn microvm_flags(&self) -> String {
-        format!("--isolation microvm --accel tcg --boot-timeout 5m --kernel-dir {}", fixture("kernel").display())
+        format!(
+            "--isolation microvm --accel tcg --boot-timeout 5m --kernel-dir {}",
+            fixture("kernel").display()
+        )
     }
 
     /// Starts berth so that it can reach the local servers, and gives it the test image.
@@ -29,10 +32,16 @@ impl Bed {
 
     /// The same command, in the bed's cgroups.
     pub(super) fn confined(&self, up: &Command) -> Command {
-        let enter: String =
-            self.cgroups.iter().map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display())).collect();
+        let enter: String = self
+            .cgroups
+            .iter()
+            .map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display()))
+            .collect();
         let mut command = Command::new("sh");
-        command.args(["-ec", &format!("{enter} exec \"$@\""), "sh"]).arg(up.get_program()).args(up.get_args());
+        command
+            .args(["-ec", &format!("{enter} exec \"$@\""), "sh"])
+            .arg(up.get_program())
+            .args(up.get_args());
         command
             .env_clear()
             .envs(up.get_envs().filter_map(|(name, value)| Some((name, value?))))
@@ -43,10 +52,18 @@ impl Bed {
     /// Starts a server, and returns when it is ready.
     pub(super) fn launch(&self, up: &Command) -> Child {
         let mut command = self.confined(up);
-        let log = fs::File::options().create(true).append(true).open(self.scratch.join("up.log")).unwrap();
+        let log = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.scratch.join("up.log"))
+            .unwrap();
         let mut server = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let mut line = String::new();
-        std::io::BufRead::read_line(&mut std::io::BufReader::new(server.stdout.take().unwrap()), &mut line).unwrap();
+        std::io::BufRead::read_line(
+            &mut std::io::BufReader::new(server.stdout.take().unwrap()),
+            &mut line,
+        )
+        .unwrap();
         assert!(line.starts_with("berth is ready"), "berth did not start");
         server
     }
@@ -63,7 +80,9 @@ impl Bed {
 
     /// The server's address and the first owner's token.
     pub(crate) fn api(&self) -> (String, String) {
-        let file: Value = serde_json::from_slice(&fs::read(self.data_dir().join("client.json")).unwrap()).unwrap();
+        let file: Value =
+            serde_json::from_slice(&fs::read(self.data_dir().join("client.json")).unwrap())
+                .unwrap();
         (file["url"].as_str().unwrap().into(), file["token"].as_str().unwrap().into())
     }
 }

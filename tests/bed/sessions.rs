@@ -34,13 +34,17 @@ impl Turn {
     #[track_caller]
     pub(crate) fn fails_with(&self, exit_code: i32, cause: &str) {
         assert!(
-            self.exit_code == Some(exit_code) && self.error.as_ref().is_some_and(|error| error.contains(cause)),
+            self.exit_code == Some(exit_code)
+                && self.error.as_ref().is_some_and(|error| error.contains(cause)),
             "{self:#?}"
         );
     }
 
     pub(crate) fn step(&self, name: &str) -> &str {
-        self.steps.iter().find(|step| step["name"] == name).map_or("absent", |step| step["status"].as_str().unwrap())
+        self.steps
+            .iter()
+            .find(|step| step["name"] == name)
+            .map_or("absent", |step| step["status"].as_str().unwrap())
     }
 }
 
@@ -84,13 +88,17 @@ impl Bed {
     /// Returns the new session's id.
     #[track_caller]
     pub(crate) fn fork(&self, session: &str, flags: &str) -> String {
-        self.json(&format!("session fork {session} {flags}"))["session_id"].as_str().unwrap().to_owned()
+        self.json(&format!("session fork {session} {flags}"))["session_id"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     #[track_caller]
     pub(crate) fn await_state(&self, session: &str, state: &str) -> Value {
         eventually(state, || {
-            Some(self.json(&format!("session show {session}"))).filter(|shown| shown["state"] == state)
+            Some(self.json(&format!("session show {session}")))
+                .filter(|shown| shown["state"] == state)
         })
     }
 }

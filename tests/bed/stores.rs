@@ -21,7 +21,9 @@ impl Bed {
         self.start_postgres();
         self.sh("openssl rand -hex 32 > key").ok();
         let blobs = format!("--blob-url file://{}/blobs", self.scratch.display());
-        let stores = format!("--database-url postgres://berth@127.0.0.1/postgres {blobs} --sealing-key-file key");
+        let stores = format!(
+            "--database-url postgres://berth@127.0.0.1/postgres {blobs} --sealing-key-file key"
+        );
         self.serve(format!("{stores} {flags}").trim_end());
     }
 
@@ -33,7 +35,9 @@ impl Bed {
 
     /// Runs one of PostgreSQL's programs.
     pub(crate) fn postgres(&self, line: &str) -> String {
-        let script = format!("cd postgres; $(dirname $(ls /usr/lib/postgresql/*/bin/initdb | tail -1))/{line}");
+        let script = format!(
+            "cd postgres; $(dirname $(ls /usr/lib/postgresql/*/bin/initdb | tail -1))/{line}"
+        );
         Ran::of(self.program_as(ORDINARY_USER, "bash").args(["-ec", &script]).spawn().unwrap()).ok()
     }
 }
@@ -43,27 +47,33 @@ pub(crate) struct Stores {
 }
 
 impl Stores {
-    pub(crate) const FLAGS: &str = "--database-url postgres://berth@127.0.0.1/postgres --blob-url s3://layers/berth";
+    pub(crate) const FLAGS: &str =
+        "--database-url postgres://berth@127.0.0.1/postgres --blob-url s3://layers/berth";
 
     /// berth is given the variables that reach the bucket.
     pub(crate) fn start(bed: &mut Bed) -> Self {
         let login = r#"{"identities": [{"name": "berth", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin"]}]}"#;
         bed.write("s3/login.json", login);
-        // It talks to itself through sockets with fixed names in /tmp, which another test's server would share.
-        let (mut weed, log) = (bed.program("unshare"), File::create(bed.scratch.join("s3.log")).unwrap());
+        // It talks to itself through sockets with fixed names in /tmp, which another test's server
+        // would share.
+        let (mut weed, log) =
+            (bed.program("unshare"), File::create(bed.scratch.join("s3.log")).unwrap());
         let private = r#"exec 3<"$0"; mount -t tmpfs tmpfs /tmp && exec /proc/self/fd/3 "$@""#;
         weed.args(["--mount", "sh", "-c", private]).arg(fixture("conda/bin/weed"));
         weed.args(
             "server -dir=s3 -ip=127.0.0.1 -s3 -s3.config=s3/login.json -volume.max=20 -master.volumeSizeLimitMB=512"
                 .split(' '),
         );
-        let stores = Self { s3: weed.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap() };
+        let stores =
+            Self { s3: weed.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap() };
         bed.start_postgres();
 
         let put = format!(
             "curl -sf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 -u key:secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD {S3}/layers"
         );
-        eventually("the bucket", || (bed.sh(&format!("{put} || true; {put}/probe -d x")).status == 0).then_some(()));
+        eventually("the bucket", || {
+            (bed.sh(&format!("{put} || true; {put}/probe -d x")).status == 0).then_some(())
+        });
         let access = [
             ("AWS_ENDPOINT_URL", S3),
             ("AWS_ALLOW_HTTP", "true"),
@@ -79,16 +89,19 @@ impl Stores {
     }
 }
 
-/// Sends each request on 127.0.0.1:7000 to the next of the servers on 7001 and 7002 that is listening.
+/// Sends each request on 127.0.0.1:7000 to the next of the servers on 7001 and 7002 that is
+/// listening.
 pub(crate) struct Balancer {
     _runtime: tokio::runtime::Runtime,
 }
 
 impl Balancer {
     pub(crate) fn start() -> Self {
-        let (runtime, turns) = (tokio::runtime::Runtime::new().unwrap(), Arc::new(AtomicUsize::new(0)));
+        let (runtime, turns) =
+            (tokio::runtime::Runtime::new().unwrap(), Arc::new(AtomicUsize::new(0)));
         let client = reqwest::Client::new();
-        let pass = move |request| pass_on(client.clone(), turns.fetch_add(1, Ordering::Relaxed), request);
+        let pass =
+            move |request| pass_on(client.clone(), turns.fetch_add(1, Ordering::Relaxed), request);
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:7000")).unwrap();
         runtime.spawn(axum::serve(listener, axum::Router::new().fallback(pass)).into_future());
         Self { _runtime: runtime }
@@ -99,9 +112,14 @@ async fn pass_on(client: reqwest::Client, turn: usize, request: Request) -> Resp
     let [first, second] = [turn, turn + 1].map(|turn| format!("127.0.0.1:{}", 7001 + turn % 2));
     let server = if tokio::net::TcpStream::connect(&first).await.is_ok() { first } else { second };
     let (head, body) = request.into_parts();
-    let request = client.request(head.method.clone(), format!("http://{server}{}", head.uri)).headers(head.headers);
-    let request =
-        if head.method == "GET" { request } else { request.body(reqwest::Body::wrap_stream(body.into_data_stream())) };
+    let request = client
+        .request(head.method.clone(), format!("http://{server}{}", head.uri))
+        .headers(head.headers);
+    let request = if head.method == "GET" {
+        request
+    } else {
+        request.body(reqwest::Body::wrap_stream(body.into_data_stream()))
+    };
     match request.send().await {
         Ok(response) => http::Response::from(response).map(Body::new),
         Err(_) => StatusCode::BAD_GATEWAY.into_response(),

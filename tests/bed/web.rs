@@ -1,4 +1,5 @@
-//! The outside world, on loopback: one server for every name, which records what it is asked, and a resolver that does too.
+//! The outside world, on loopback: one server for every name, which records what it is asked, and a
+//! resolver that does too.
 
 mod github_hosts;
 
@@ -74,8 +75,8 @@ struct Site {
 }
 
 impl Web {
-    /// HTTP is on 80 and 8081, HTTPS on 443 and 8443, and on 9999 a server that greets and then echoes.
-    /// `ca.crt`, `server.crt` and `server.key` are written to the scratch folder.
+    /// HTTP is on 80 and 8081, HTTPS on 443 and 8443, and on 9999 a server that greets and then
+    /// echoes. `ca.crt`, `server.crt` and `server.key` are written to the scratch folder.
     pub(super) fn start(scratch: &Path) -> Self {
         let site = Arc::new(Site {
             scratch: scratch.into(),
@@ -87,8 +88,12 @@ impl Web {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let tls = acceptor(scratch);
         runtime.block_on(async {
-            for (port, tls) in [(80, None), (8081, None), (443, Some(tls.clone())), (8443, Some(tls))] {
-                tokio::spawn(site.clone().accept(TcpListener::bind(("0.0.0.0", port)).await.unwrap(), tls));
+            for (port, tls) in
+                [(80, None), (8081, None), (443, Some(tls.clone())), (8443, Some(tls))]
+            {
+                tokio::spawn(
+                    site.clone().accept(TcpListener::bind(("0.0.0.0", port)).await.unwrap(), tls),
+                );
             }
             tokio::spawn(greet_and_echo(TcpListener::bind("127.0.0.1:9999").await.unwrap()));
             tokio::spawn(site.clone().resolve(UdpSocket::bind("127.0.0.1:53").await.unwrap()));
@@ -97,7 +102,14 @@ impl Web {
     }
 
     pub(crate) fn requests(&self, host: &str) -> Vec<Seen> {
-        self.site.requests.lock().unwrap().iter().filter(|seen| seen.host == host).cloned().collect()
+        self.site
+            .requests
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|seen| seen.host == host)
+            .cloned()
+            .collect()
     }
 
     pub(crate) fn github(&self) -> MutexGuard<'_, GitHub> {
@@ -120,18 +132,23 @@ fn acceptor(scratch: &Path) -> TlsAcceptor {
     authority.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
     authority.distinguished_name.push(DnType::CommonName, "test bed");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let mut server =
-        CertificateParams::new(HOSTS[..HOSTS.len() - 1].iter().map(|host| host.to_string()).collect::<Vec<_>>())
-            .unwrap();
+    let mut server = CertificateParams::new(
+        HOSTS[..HOSTS.len() - 1].iter().map(|host| host.to_string()).collect::<Vec<_>>(),
+    )
+    .unwrap();
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate().unwrap();
     let certificate = server.signed_by(&key, &authority).unwrap();
-    for (name, pem) in
-        [("ca.crt", authority.pem()), ("server.crt", certificate.pem()), ("server.key", key.serialize_pem())]
-    {
+    for (name, pem) in [
+        ("ca.crt", authority.pem()),
+        ("server.crt", certificate.pem()),
+        ("server.key", key.serialize_pem()),
+    ] {
         std::fs::write(scratch.join(name), pem).unwrap();
     }
-    let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let mut config = config.with_single_cert(vec![certificate.into()], key.into()).unwrap();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
@@ -152,7 +169,10 @@ impl Site {
         }
     }
 
-    async fn serve(self: Arc<Self>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Option<()> {
+    async fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Option<()> {
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
             let (site, mut request) = (self.clone(), request.map(BodyExt::boxed_unsync));
             async move {
@@ -168,7 +188,11 @@ impl Site {
 
     async fn answer(&self, request: Request<impl hyper::body::Body>) -> Response<Bytes> {
         let (head, body) = request.into_parts();
-        let host = head.uri.host().or(head.headers.get("host").and_then(|host| host.to_str().ok())).unwrap_or_default();
+        let host = head
+            .uri
+            .host()
+            .or(head.headers.get("host").and_then(|host| host.to_str().ok()))
+            .unwrap_or_default();
         let seen = Seen {
             host: host.split(':').next().unwrap().trim_end_matches('.').to_lowercase(),
             method: head.method.to_string(),
@@ -181,7 +205,9 @@ impl Site {
         if seen.headers.contains_key("x-slow") {
             tokio::time::sleep(std::time::Duration::from_secs(3)).await;
         }
-        if let Some(response) = github_hosts::serve(&self.scratch, &self.github.lock().unwrap(), &seen) {
+        if let Some(response) =
+            github_hosts::serve(&self.scratch, &self.github.lock().unwrap(), &seen)
+        {
             return response;
         }
         if let Some(response) = self.github.lock().unwrap().serve(&self.scratch, &seen) {
@@ -189,31 +215,60 @@ impl Site {
         }
         let authorization = seen.header("authorization").unwrap_or("none").to_owned();
         match (seen.host.as_str(), head.uri.path()) {
-            ("git.test" | "github.com", _) => super::git::serve(&self.scratch, &self.github, &seen).await,
-            ("llm.test" | "api.anthropic.com", _) => super::model::serve(&self.organisation.lock().unwrap(), &seen),
+            ("git.test" | "github.com", _) => {
+                super::git::serve(&self.scratch, &self.github, &seen).await
+            }
+            ("llm.test" | "api.anthropic.com", _) => {
+                super::model::serve(&self.organisation.lock().unwrap(), &seen)
+            }
             ("mirror.test", path) if path.ends_with('/') => {
                 match std::fs::read(self.scratch.join(format!("mirror{path}index.html"))) {
                     Ok(page) => respond(200, &[("content-type", "text/html")], page),
                     Err(_) => respond(404, &[], ""),
                 }
             }
-            ("mirror.test", path) => match std::fs::read(self.scratch.join("mirror").join(&path[1..])) {
-                Ok(content) => respond(200, &[], content),
-                Err(_) => respond(404, &[], ""),
-            },
-            (_, "/redirect") => respond(302, &[("location", head.uri.query().unwrap())], ""),
-            (_, path) if path.starts_with("/reflect") => {
-                respond(200, &[("x-reflected", &authorization)], format!("you sent {authorization} to {}\n", seen.path))
+            ("mirror.test", path) => {
+                match std::fs::read(self.scratch.join("mirror").join(&path[1..])) {
+                    Ok(content) => respond(200, &[], content),
+                    Err(_) => respond(404, &[], ""),
+                }
             }
-            (_, "/flaky") if self.requests.lock().unwrap().iter().filter(|seen| seen.path == "/flaky").count() < 3 => {
+            (_, "/redirect") => respond(302, &[("location", head.uri.query().unwrap())], ""),
+            (_, path) if path.starts_with("/reflect") => respond(
+                200,
+                &[("x-reflected", &authorization)],
+                format!("you sent {authorization} to {}\n", seen.path),
+            ),
+            (_, "/flaky")
+                if self
+                    .requests
+                    .lock()
+                    .unwrap()
+                    .iter()
+                    .filter(|seen| seen.path == "/flaky")
+                    .count()
+                    < 3 =>
+            {
                 respond(503, &[], "")
             }
             (_, "/unauthorized") => respond(401, &[], ""),
             (_, "/token") => {
-                let issued = self.requests.lock().unwrap().iter().filter(|seen| seen.path == "/token").count();
-                respond(200, &[], format!(r#"{{"access_token": "access-token-{issued}", "expires_in": 3600}}"#))
+                let issued = self
+                    .requests
+                    .lock()
+                    .unwrap()
+                    .iter()
+                    .filter(|seen| seen.path == "/token")
+                    .count();
+                respond(
+                    200,
+                    &[],
+                    format!(r#"{{"access_token": "access-token-{issued}", "expires_in": 3600}}"#),
+                )
             }
-            (_, path) if path.starts_with("/objects/") => super::git::store_object(&self.scratch, &seen),
+            (_, path) if path.starts_with("/objects/") => {
+                super::git::store_object(&self.scratch, &seen)
+            }
             (_, "/echo") => respond(200, &[], seen.body),
             (host, _) => respond(200, &[], format!("hello from {host}\n")),
         }
@@ -240,7 +295,13 @@ async fn greet_and_echo(listener: TcpListener) {
     }
 }
 
-pub(super) fn respond(status: u16, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Response<Bytes> {
-    let response = headers.iter().fold(Response::builder(), |response, (name, value)| response.header(*name, *value));
+pub(super) fn respond(
+    status: u16,
+    headers: &[(&str, &str)],
+    body: impl Into<Bytes>,
+) -> Response<Bytes> {
+    let response = headers
+        .iter()
+        .fold(Response::builder(), |response, (name, value)| response.header(*name, *value));
     response.status(status).body(body.into()).unwrap()
 }

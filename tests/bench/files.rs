@@ -15,7 +15,10 @@ pub(crate) fn scaling(bed: &mut Bed) {
     // The first session builds the image.
     measure(bed, 100);
     let rounds: Vec<_> = (0..ROUNDS).map(|_| COUNTS.map(|count| measure(bed, count))).collect();
-    println!("A session with {} new files, and one with {} ({ROUNDS} rounds)", COUNTS[0], COUNTS[1]);
+    println!(
+        "A session with {} new files, and one with {} ({ROUNDS} rounds)",
+        COUNTS[0], COUNTS[1]
+    );
     for (step, name) in STEPS.into_iter().enumerate() {
         let [few, many] = [0, 1].map(|size| {
             let mut samples: Vec<_> = rounds.iter().map(|round| round[size][step]).collect();
@@ -23,7 +26,9 @@ pub(crate) fn scaling(bed: &mut Bed) {
             samples[ROUNDS / 2].as_secs_f64() * 1000.0
         });
         let (ratio, verdict) = (many / few, if many <= 12.0 * few { "met" } else { "MISSED" });
-        println!("  {name:12} medians {few:9.1} ms and {many:9.1} ms   ratio {ratio:.2}, target at most 12: {verdict}");
+        println!(
+            "  {name:12} medians {few:9.1} ms and {many:9.1} ms   ratio {ratio:.2}, target at most 12: {verdict}"
+        );
     }
     println!();
 }
@@ -47,7 +52,9 @@ fn measure(bed: &Bed, count: u32) -> [Duration; 4] {
     let session = bed.shell("", "echo $SRANDOM > /first");
     let id = &session.session_id;
     bed.send(&session, &make("stored")).ok();
-    let checkpoint = Duration::from_millis(bed.events(id, "checkpointed").pop().unwrap()["ms"].as_u64().unwrap());
+    let checkpoint = Duration::from_millis(
+        bed.events(id, "checkpointed").pop().unwrap()["ms"].as_u64().unwrap(),
+    );
     bed.send(&session, &make("more")).ok();
     let suspend = time(&|| bed.suspend(id));
     let resume = time(&|| assert_eq!(bed.send(&session, "ls -d /more").ok(), "/more"));

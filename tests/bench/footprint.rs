@@ -30,25 +30,33 @@ fn entries(folder: &str) -> usize {
 pub(crate) fn density(bed: &mut Bed) {
     bed.start(&["--capacity", "200", "--warm", "0"]);
     bed.berth("env create e --allow a.test").ok();
-    println!("The memory of berth's server, keeper and guests (target: at most 3 MiB for each of 200)");
+    println!(
+        "The memory of berth's server, keeper and guests (target: at most 3 MiB for each of 200)"
+    );
     for count in [0, 20, 200] {
         while bed.guests().len() < count {
             bed.shell("-e e", "curl -sf https://a.test > /page").ok();
         }
         std::thread::sleep(Duration::from_secs(15));
         let all = proportional_mib("Pss:");
-        println!("  {count:3} idle sessions: {all:6.1} MiB, {:5.2} for each", all / count.max(1) as f64);
+        println!(
+            "  {count:3} idle sessions: {all:6.1} MiB, {:5.2} for each",
+            all / count.max(1) as f64
+        );
     }
     println!();
 }
 
-/// Two users of the machine start, suspend, resume and delete sessions. Each sample is taken when none is left.
+/// Two users of the machine start, suspend, resume and delete sessions. Each sample is taken when
+/// none is left.
 pub(crate) fn soak(bed: &mut Bed) {
     bed.start(&["--prebuild-period", "1m"]);
     let remote = Remote::connected(bed, "git.test");
     bed.environment("--allow a.test --cache-key-file file", "head -c 1000000 /dev/urandom > /tool");
     let (flags, started, bed) = (&format!("-e e --repo {}", remote.url), Instant::now(), &*bed);
-    let kib = |path: &str| bed.sh(&format!("du -skx home/.local/share/berth/{path} | cut -f1")).ok().trim().to_owned();
+    let kib = |path: &str| {
+        bed.sh(&format!("du -skx home/.local/share/berth/{path} | cut -f1")).ok().trim().to_owned()
+    };
     println!(
         "minute  sessions  private MiB  descriptors  threads  mounts  cgroups  layers KiB  blobs KiB  database KiB"
     );
@@ -56,22 +64,30 @@ pub(crate) fn soak(bed: &mut Bed) {
     for sample in 1..=10 {
         let work = || {
             let one = |_| {
-                let session = bed.shell(flags, "curl -sf https://a.test; head -c 100000 /dev/urandom > /work");
+                let session = bed
+                    .shell(flags, "curl -sf https://a.test; head -c 100000 /dev/urandom > /work");
                 session.ok();
                 bed.suspend(&session.session_id);
                 bed.send(&session, "test -s /work").ok();
                 bed.berth(&format!("session delete {}", session.session_id)).ok();
                 std::thread::sleep(Duration::from_secs(1));
             };
-            (0..).take_while(|_| started.elapsed() + Duration::from_secs(20) < SOAK * sample / 10).map(one).count()
+            (0..)
+                .take_while(|_| started.elapsed() + Duration::from_secs(20) < SOAK * sample / 10)
+                .map(one)
+                .count()
         };
-        sessions += std::thread::scope(|scope| [scope.spawn(work), scope.spawn(work)].map(|one| one.join().unwrap()))
-            .iter()
-            .sum::<usize>();
+        sessions += std::thread::scope(|scope| {
+            [scope.spawn(work), scope.spawn(work)].map(|one| one.join().unwrap())
+        })
+        .iter()
+        .sum::<usize>();
         // Unused layers go within 15 seconds.
         std::thread::sleep(Duration::from_secs(20));
         eventually("only the spare to be left", || (bed.guests().len() == 1).then_some(()));
-        let mounts = total(|process| fs::read_to_string(format!("{process}/mountinfo")).unwrap().lines().count());
+        let mounts = total(|process| {
+            fs::read_to_string(format!("{process}/mountinfo")).unwrap().lines().count()
+        });
         println!(
             "{:6}  {sessions:8}  {:11.1}  {:11}  {:7}  {mounts:6}  {:7}  {:>10}  {:>9}  {:>12}",
             started.elapsed().as_secs() / 60,

@@ -49,19 +49,32 @@ const BENCHMARKS: [Benchmark; 24] = [
 ];
 
 fn main() {
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    if let Some(unknown) = chosen.iter().find(|name| BENCHMARKS.iter().all(|(known, _)| known != name)) {
-        panic!("there is no benchmark {unknown}: choose from {:?}", BENCHMARKS.map(|(name, _)| name));
+    let chosen: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if let Some(unknown) =
+        chosen.iter().find(|name| BENCHMARKS.iter().all(|(known, _)| known != name))
+    {
+        panic!(
+            "there is no benchmark {unknown}: choose from {:?}",
+            BENCHMARKS.map(|(name, _)| name)
+        );
     }
-    for (name, benchmark) in
-        BENCHMARKS.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string()))
+    for (name, benchmark) in BENCHMARKS
+        .into_iter()
+        .filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string()))
     {
         bed::sealed_as(&[name], Network::Loopback, benchmark);
     }
 }
 
-/// Measures the two in turn, so that they meet the same conditions, and prints the ratio of their medians.
-fn compare(title: &str, target: f64, rounds: usize, [ours, theirs]: [(&str, &dyn Fn() -> Duration); 2]) {
+/// Measures the two in turn, so that they meet the same conditions, and prints the ratio of their
+/// medians.
+fn compare(
+    title: &str,
+    target: f64,
+    rounds: usize,
+    [ours, theirs]: [(&str, &dyn Fn() -> Duration); 2],
+) {
     let mut samples = [Vec::new(), Vec::new()];
     for round in 0..=rounds {
         for (samples, (_, measure)) in samples.iter_mut().zip([ours, theirs]) {
@@ -78,10 +91,22 @@ fn compare(title: &str, target: f64, rounds: usize, [ours, theirs]: [(&str, &dyn
         percentile(50)
     });
     let ratio = ours / theirs;
-    println!("  ratio {ratio:.3}, target at most {target}: {}\n", if ratio <= target { "met" } else { "MISSED" });
+    println!(
+        "  ratio {ratio:.3}, target at most {target}: {}\n",
+        if ratio <= target { "met" } else { "MISSED" }
+    );
 }
 
 fn peak_mib(process: &std::process::Child) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+    status
+        .split("VmHWM:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }

@@ -8,7 +8,8 @@ use crate::start::bare;
 
 const TARGET: f64 = 3.0;
 
-/// A deleted session's files and log go in the background, so the turns beside that are timed for this long.
+/// A deleted session's files and log go in the background, so the turns beside that are timed for
+/// this long.
 const SAMPLE_TIME: Duration = Duration::from_secs(10);
 
 const BURN: &str = "timeout 10 bash -c 'while :; do :; done'";
@@ -17,7 +18,10 @@ const FILL: &str = "for n in 1 2 3; do head -c 30G /dev/zero > /fill; rm /fill; 
 
 const ATTACKS: [(&str, &str); 4] = [
     ("floods output", "timeout 10 base64 /dev/urandom; head -c 200M /dev/zero"),
-    ("makes a million files", r#"perl -e 'for $d (1..1000) { mkdir "/m$d"; open F, ">/m$d/$_" for 1..1000 }'"#),
+    (
+        "makes a million files",
+        r#"perl -e 'for $d (1..1000) { mkdir "/m$d"; open F, ">/m$d/$_" for 1..1000 }'"#,
+    ),
     ("nests 30,000 folders", "cd /; perl -e 'mkdir q(d) and chdir q(d) for 1..30000'"),
     (
         "opens connections",
@@ -30,7 +34,11 @@ fn sample(bed: &Bed, victim: &str, mut is_over: impl FnMut() -> bool) -> Vec<f64
     let mut samples = Vec::new();
     while samples.is_empty() || !is_over() {
         let started = Instant::now();
-        let ran = bare(bed).args(["send", victim, "echo $RANDOM > /line"]).stdin(Stdio::null()).output().unwrap();
+        let ran = bare(bed)
+            .args(["send", victim, "echo $RANDOM > /line"])
+            .stdin(Stdio::null())
+            .output()
+            .unwrap();
         assert!(ran.status.success(), "{ran:?}");
         samples.push(started.elapsed().as_secs_f64() * 1000.0);
         std::thread::sleep(Duration::from_millis(50));
@@ -68,7 +76,8 @@ pub(crate) fn hostile(bed: &mut Bed) {
     for (attack, script) in ATTACKS {
         report(attack, beside(bed, &victim, &neighbour, script));
     }
-    let mut deleting = bare(bed).args(["session", "delete", &neighbour]).stdout(Stdio::null()).spawn().unwrap();
+    let mut deleting =
+        bare(bed).args(["session", "delete", &neighbour]).stdout(Stdio::null()).spawn().unwrap();
     let started = Instant::now();
     report("is deleted", sample(bed, &victim, || started.elapsed() >= SAMPLE_TIME));
     assert!(eventually("the deletion", || deleting.try_wait().unwrap()).success());

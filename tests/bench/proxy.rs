@@ -17,7 +17,10 @@ struct Server {
 
 impl Server {
     fn start(port: u16, command: &mut Command) -> Self {
-        let server = Self { port, process: command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap() };
+        let server = Self {
+            port,
+            process: command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(),
+        };
         eventually("a proxy", || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
         server
     }
@@ -68,7 +71,12 @@ impl Server {
         });
         let authority = reqwest::Certificate::from_pem(&authority).unwrap();
         let proxy = reqwest::Proxy::all(format!("http://127.0.0.1:{}", self.port)).unwrap();
-        let client = reqwest::Client::builder().proxy(proxy).tls_certs_only([authority]).http1_only().build().unwrap();
+        let client = reqwest::Client::builder()
+            .proxy(proxy)
+            .tls_certs_only([authority])
+            .http1_only()
+            .build()
+            .unwrap();
         let connection = async |_| {
             for _ in 0..REQUESTS / 16 {
                 assert_eq!(
@@ -89,11 +97,19 @@ pub(crate) fn tunnel(bed: &mut Bed) {
     bed.write("squid.conf", settings);
     let squid = Server::start(
         3129,
-        Command::new("squid").args(["-N", "-n", "berthbench", "-f"]).arg(bed.scratch.join("squid.conf")),
+        Command::new("squid")
+            .args(["-N", "-n", "berthbench", "-f"])
+            .arg(bed.scratch.join("squid.conf")),
     );
     let berth = Server::berth(bed, 3128, 10);
-    let download = |proxy: &Server| proxy.time(bed, "ca.crt", &format!("https://a.test/zeros?{GIB}"));
-    compare("1 GiB through a tunnel", 1.0, 11, [("berth", &|| download(&berth)), ("Squid", &|| download(&squid))]);
+    let download =
+        |proxy: &Server| proxy.time(bed, "ca.crt", &format!("https://a.test/zeros?{GIB}"));
+    compare(
+        "1 GiB through a tunnel",
+        1.0,
+        11,
+        [("berth", &|| download(&berth)), ("Squid", &|| download(&squid))],
+    );
     for (title, bytes) in [("0.1 GiB", GIB / 10), ("1 GiB", GIB)] {
         let url = format!("https://a.test/zeros?{bytes}");
         let direct = || {
@@ -101,7 +117,12 @@ pub(crate) fn tunnel(bed: &mut Bed) {
             succeed(berth.curl(bed, "ca.crt", &url).args(["--noproxy", "*"]));
             started.elapsed()
         };
-        compare(title, 1.1, 11, [("through a tunnel", &|| berth.time(bed, "ca.crt", &url)), ("direct", &direct)]);
+        compare(
+            title,
+            1.1,
+            11,
+            [("through a tunnel", &|| berth.time(bed, "ca.crt", &url)), ("direct", &direct)],
+        );
     }
 }
 
@@ -119,8 +140,10 @@ pub(crate) fn interception(bed: &mut Bed) {
         "--set",
         "ssl_verify_upstream_trusted_ca=ca.crt",
     ]);
-    let mitmproxy =
-        Server::start(3129, mitmproxy.args(["--modify-headers", "/~q/Authorization/Bearer benchmark-secret"]));
+    let mitmproxy = Server::start(
+        3129,
+        mitmproxy.args(["--modify-headers", "/~q/Authorization/Bearer benchmark-secret"]),
+    );
     let berth = Server::berth(bed, 3128, 10);
     let url = &format!("https://api.test/?[1-{REQUESTS}]");
     let ours = || berth.time(bed, "3128.crt", url);
@@ -130,7 +153,12 @@ pub(crate) fn interception(bed: &mut Bed) {
         ("mitmproxy", &|| mitmproxy.load(bed, "mitm/mitmproxy-ca-cert.pem")),
     ];
     compare("2,000 requests that get a credential, 16 at a time", 0.1, 7, sides);
-    compare("The same, one at a time from curl", 0.1, 7, [("berth", &ours), ("mitmproxy", &theirs)]);
+    compare(
+        "The same, one at a time from curl",
+        0.1,
+        7,
+        [("berth", &ours), ("mitmproxy", &theirs)],
+    );
     let started = Instant::now();
     succeed(
         Command::new("curl")
@@ -149,20 +177,27 @@ pub(crate) fn interception(bed: &mut Bed) {
 pub(crate) fn many_rules(bed: &mut Bed) {
     let (many, few) = (Server::berth(bed, 3128, 10_000), Server::berth(bed, 3129, 10));
     let url = &format!("https://api.test/?[1-{REQUESTS}]");
-    let sides: [(_, &dyn Fn() -> _); 2] =
-        [("10,000 rules", &|| many.time(bed, "3128.crt", url)), ("10 rules", &|| few.time(bed, "3129.crt", url))];
+    let sides: [(_, &dyn Fn() -> _); 2] = [
+        ("10,000 rules", &|| many.time(bed, "3128.crt", url)),
+        ("10 rules", &|| few.time(bed, "3129.crt", url)),
+    ];
     compare("2,000 requests, each judged", 1.1, 21, sides);
 }
 
 pub(crate) fn memory(bed: &mut Bed) {
     let berth = Server::berth(bed, 3128, 10);
     println!("The proxy's peak resident memory");
-    for (how, host, authority) in [("tunnelled", "a.test", "ca.crt"), ("intercepted", "api.test", "3128.crt")] {
+    for (how, host, authority) in
+        [("tunnelled", "a.test", "ca.crt"), ("intercepted", "api.test", "3128.crt")]
+    {
         let url = |bytes: u64| format!("https://{host}/zeros?{bytes}");
-        let [small, large] =
-            [GIB / 10, 10 * GIB].map(|bytes| (berth.time(bed, authority, &url(bytes)), peak_mib(&berth.process)).1);
-        let stalled =
-            berth.curl(bed, authority, &url(GIB)).args(["--limit-rate", "1", "--max-time", "5"]).output().unwrap();
+        let [small, large] = [GIB / 10, 10 * GIB]
+            .map(|bytes| (berth.time(bed, authority, &url(bytes)), peak_mib(&berth.process)).1);
+        let stalled = berth
+            .curl(bed, authority, &url(GIB))
+            .args(["--limit-rate", "1", "--max-time", "5"])
+            .output()
+            .unwrap();
         assert_eq!(stalled.status.code(), Some(28), "curl timed out");
         println!(
             "  {how:12} after 0.1 GiB {small:.1} MiB, after 10 GiB {large:.1} MiB, after a stalled reader {:.1} MiB",

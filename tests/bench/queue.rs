@@ -31,7 +31,10 @@ fn sql(bed: &Bed, statements: &str) {
 /// Copies the session that the API made, with its events.
 fn add_sessions(bed: &Bed, numbers: std::ops::Range<usize>, state: &str) {
     let (first, last) = (numbers.start, numbers.end - 1);
-    let (ids, id) = (format!("generate_series({first}, {last}) AS n"), "'session_' || lpad(to_hex(n), 32, '0')");
+    let (ids, id) = (
+        format!("generate_series({first}, {last}) AS n"),
+        "'session_' || lpad(to_hex(n), 32, '0')",
+    );
     sql(bed, &format!(
         "INSERT INTO sessions SELECT (jsonb_populate_record(model, jsonb_build_object('id', {id}, 'state', '{state}'))).* FROM model, {ids};
          INSERT INTO events SELECT {id}, seq, for_runner, body FROM model_events, {ids};"
@@ -47,10 +50,17 @@ pub(crate) fn claims(bed: &mut Bed) {
     )
     .unwrap();
     bed.turn("run --agent shell --detach", "true");
-    sql(bed, "CREATE TABLE model AS TABLE sessions; CREATE TABLE model_events AS TABLE events; DELETE FROM sessions");
+    sql(
+        bed,
+        "CREATE TABLE model AS TABLE sessions; CREATE TABLE model_events AS TABLE events; DELETE FROM sessions",
+    );
     bed.write("postgres/claim.sql", BARE_CLAIM);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let pool = Client::new(&bed.api().0, Secret::from_input(&bed.berth("pool rotate default").ok()).unwrap()).unwrap();
+    let pool = Client::new(
+        &bed.api().0,
+        Secret::from_input(&bed.berth("pool rotate default").ok()).unwrap(),
+    )
+    .unwrap();
     let user = Client::new(&bed.api().0, Secret::new(bed.api().1)).unwrap();
     let (mut runners, mut stored) = (Vec::new(), 0);
 
@@ -59,11 +69,21 @@ pub(crate) fn claims(bed: &mut Bed) {
         stored = count * 100;
         while runners.len() < count {
             let (key, label) = (Secret::new(runners.len().to_string()), "simulated".into());
-            let registration =
-                Registration { key, label, capacity: 64, isolation: Isolation::Container, locks: false, account: None };
-            runners.push(pool.with_token(runtime.block_on(pool.register(&registration)).unwrap().token));
+            let registration = Registration {
+                key,
+                label,
+                capacity: 64,
+                isolation: Isolation::Container,
+                locks: false,
+                account: None,
+            };
+            runners.push(
+                pool.with_token(runtime.block_on(pool.register(&registration)).unwrap().token),
+            );
         }
-        let clear = || sql(bed, "DELETE FROM sessions WHERE state <> 'suspended'; VACUUM ANALYZE; CHECKPOINT");
+        let clear = || {
+            sql(bed, "DELETE FROM sessions WHERE state <> 'suspended'; VACUUM ANALYZE; CHECKPOINT")
+        };
         let timed = |claim_all: &dyn Fn()| {
             add_sessions(bed, stored..stored + CLAIMS, "queued");
             let started = Instant::now();
@@ -76,8 +96,10 @@ pub(crate) fn claims(bed: &mut Bed) {
             }
         };
         let by_runners = || drop(runtime.block_on(join_all(runners.iter().map(take_share))));
-        let pgbench =
-            format!("pgbench -n -M prepared -c 6 -t {} -f claim.sql -h 127.0.0.1 -U berth postgres", CLAIMS / 6);
+        let pgbench = format!(
+            "pgbench -n -M prepared -c 6 -t {} -f claim.sql -h 127.0.0.1 -U berth postgres",
+            CLAIMS / 6
+        );
         let theirs = || timed(&|| drop(bed.postgres(&pgbench)));
         clear();
         let title = format!(
@@ -85,14 +107,23 @@ pub(crate) fn claims(bed: &mut Bed) {
         );
         compare(&title, 2.0, 7, [("berth", &|| timed(&by_runners)), ("the bare SQL", &theirs)]);
 
-        let request = NewSession { prompt: "true".into(), agent: "shell".parse().ok(), ..Default::default() };
+        let request =
+            NewSession { prompt: "true".into(), agent: "shell".parse().ok(), ..Default::default() };
         let wake = |waiting: usize| {
             runtime.block_on(async {
                 let claiming = async {
-                    (select_all(runners[..waiting].iter().map(|one| Box::pin(one.claim()))).await.0, Instant::now())
+                    (
+                        select_all(runners[..waiting].iter().map(|one| Box::pin(one.claim())))
+                            .await
+                            .0,
+                        Instant::now(),
+                    )
                 };
                 let creating = async {
-                    tokio::time::sleep(Duration::from_millis(100) + Duration::from_millis(count as u64)).await;
+                    tokio::time::sleep(
+                        Duration::from_millis(100) + Duration::from_millis(count as u64),
+                    )
+                    .await;
                     (Instant::now(), user.create_session(&request).await.unwrap())
                 };
                 let ((claim, claimed), (asked, _)) = tokio::join!(claiming, creating);

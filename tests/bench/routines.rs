@@ -20,7 +20,9 @@ pub(crate) fn due_together(bed: &mut Bed) {
     bed.serve("");
     let ((url, token), runtime) = (bed.api(), tokio::runtime::Runtime::new().unwrap());
     let (client, agent) = (&Client::new(&url, Secret::new(token)).unwrap(), Some(AgentKind::Shell));
-    let newest = async || client.sessions(false, false, 1).await.unwrap().pop().map(|session| session.session_id);
+    let newest = async || {
+        client.sessions(false, false, 1).await.unwrap().pop().map(|session| session.session_id)
+    };
     let scheduled = async || {
         let due = Timestamp::from_second(Timestamp::now().as_second() + 4).unwrap();
         let spec = |number| RoutineSpec {
@@ -31,20 +33,32 @@ pub(crate) fn due_together(bed: &mut Bed) {
             allow_overlap: true,
             ..RoutineSpec::default()
         };
-        client.declare(&Declarations { routines: (0..COUNT).map(spec).collect(), ..Default::default() }).await.unwrap();
+        client
+            .declare(&Declarations {
+                routines: (0..COUNT).map(spec).collect(),
+                ..Default::default()
+            })
+            .await
+            .unwrap();
         let mut last = newest().await;
         tokio::time::sleep(due.duration_since(Timestamp::now()).try_into().unwrap()).await;
-        // The end is read from the sessions once they have stopped coming, so that looking costs the server nothing.
+        // The end is read from the sessions once they have stopped coming, so that looking costs
+        // the server nothing.
         while {
             tokio::time::sleep(Duration::from_secs(1)).await;
             std::mem::replace(&mut last, newest().await) != last
         } {}
         let sessions = client.sessions(false, false, COUNT as u32).await.unwrap();
         assert!(sessions.iter().all(|session| session.created_at >= due));
-        sessions.iter().map(|session| session.created_at.duration_since(due).unsigned_abs()).max().unwrap()
+        sessions
+            .iter()
+            .map(|session| session.created_at.duration_since(due).unsigned_abs())
+            .max()
+            .unwrap()
     };
     let posted = async || {
-        let (started, request) = (Instant::now(), &NewSession { prompt: "true".into(), agent, ..Default::default() });
+        let (started, request) =
+            (Instant::now(), &NewSession { prompt: "true".into(), agent, ..Default::default() });
         stream::iter(0..COUNT)
             .for_each_concurrent(8, async |_| drop(client.create_session(request).await.unwrap()))
             .await;

@@ -16,20 +16,30 @@ use crate::{compare, peak_mib};
 pub(crate) async fn register(bed: &Bed, key: &str) -> Client {
     let secret = Secret::new(std::fs::read_to_string(bed.scratch.join("p.secret")).unwrap());
     let (key, label) = (Secret::new(key), key.into());
-    let registration =
-        Registration { key, label, capacity: 1, isolation: Isolation::Process, locks: true, account: None };
+    let registration = Registration {
+        key,
+        label,
+        capacity: 1,
+        isolation: Isolation::Process,
+        locks: true,
+        account: None,
+    };
     let server = Client::new(&bed.api().0, secret).unwrap();
     server.with_token(server.register(&registration).await.unwrap().token)
 }
 
-/// The peer's round trip is to a server that does nothing, and its commit is one page written over another and flushed.
+/// The peer's round trip is to a server that does nothing, and its commit is one page written over
+/// another and flushed.
 pub(crate) fn claim(bed: &mut Bed) {
     bed.serve("");
     bed.pool("p", "");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (runner, user) =
-        (runtime.block_on(register(bed, "key")), Client::new(&bed.api().0, Secret::new(bed.api().1)).unwrap());
-    let request = NewSession { prompt: "true".into(), environment: Some("p".into()), ..Default::default() };
+    let (runner, user) = (
+        runtime.block_on(register(bed, "key")),
+        Client::new(&bed.api().0, Secret::new(bed.api().1)).unwrap(),
+    );
+    let request =
+        NewSession { prompt: "true".into(), environment: Some("p".into()), ..Default::default() };
     let rest = || tokio::time::sleep(Duration::from_millis(10));
     let ours = |from_request: bool| {
         runtime.block_on(async {
@@ -43,7 +53,8 @@ pub(crate) fn claim(bed: &mut Bed) {
             claimed - if from_request { asked } else { stored }
         })
     };
-    let (http, file) = (reqwest::Client::new(), std::fs::File::create(bed.data_dir().join("peer")).unwrap());
+    let (http, file) =
+        (reqwest::Client::new(), std::fs::File::create(bed.data_dir().join("peer")).unwrap());
     let theirs = || {
         runtime.block_on(async {
             rest().await;
@@ -63,7 +74,12 @@ pub(crate) fn claim(bed: &mut Bed) {
         300,
         [("from the session's acknowledgement", &|| ours(false)), (peer, &theirs)],
     );
-    compare("The same, with the session's creation", 5.0, 300, [("from the request", &|| ours(true)), (peer, &theirs)]);
+    compare(
+        "The same, with the session's creation",
+        5.0,
+        300,
+        [("from the request", &|| ours(true)), (peer, &theirs)],
+    );
 }
 
 pub(crate) fn idle(bed: &mut Bed) {

@@ -22,13 +22,22 @@ pub(crate) fn checkpoint(bed: &mut Bed) {
     bed.start(&[]);
     let files = "mkdir /many; cd /many; for n in $(seq 1000); do mkdir $n; seq 100 | split -l 1 - $n/; done";
     let id = &bed.shell("", files).session_id;
-    let found = succeed(Command::new("find").arg(bed.data_dir()).args(["-path", "*/upper/many", "-prune"]));
+    let found =
+        succeed(Command::new("find").arg(bed.data_dir()).args(["-path", "*/upper/many", "-prune"]));
     let layer = std::path::Path::new(found.trim()).parent().unwrap();
     succeed(&mut Command::new("sync"));
     let turn = || time(bare(bed).args(["send", id, "echo $RANDOM > /many/1/aa"]));
     let find = || time(Command::new("find").arg(layer).args(["-printf", "%C@ %s\n"]));
-    compare("With 100,000 files in the writable layer", 1.5, 31, [("a turn that changes one", &turn), ("find", &find)]);
-    println!("  Such a turn stores {} bytes\n", bed.events(id, "checkpointed").pop().unwrap()["bytes"]);
+    compare(
+        "With 100,000 files in the writable layer",
+        1.5,
+        31,
+        [("a turn that changes one", &turn), ("find", &find)],
+    );
+    println!(
+        "  Such a turn stores {} bytes\n",
+        bed.events(id, "checkpointed").pop().unwrap()["bytes"]
+    );
 }
 
 /// Each round has a new session, whose checkpoint must be fetched and unpacked.
@@ -57,25 +66,33 @@ pub(crate) fn replay(bed: &mut Bed) {
     bed.pool("p", "");
     let counts = [10_000, 100_000];
     let sessions = counts.map(|count| {
-        tokio::runtime::Runtime::new()
-            .unwrap()
-            .block_on(with_events(bed, count, |_| Event::Output { text: "x".repeat(1000), bytes: None }))
+        tokio::runtime::Runtime::new().unwrap().block_on(with_events(bed, count, |_| {
+            Event::Output { text: "x".repeat(1000), bytes: None }
+        }))
     });
     bed.kill_server();
     bed.serve("");
     println!("Peak resident memory when replaying events of 1 kB");
     for (count, id) in counts.into_iter().zip(sessions) {
         let started = Instant::now();
-        let mut viewer = bed.command("session events --follow --output-format json", &[&id]).spawn().unwrap();
-        assert_eq!(BufReader::new(viewer.stdout.as_mut().unwrap()).lines().take(count).count(), count);
+        let mut viewer =
+            bed.command("session events --follow --output-format json", &[&id]).spawn().unwrap();
+        assert_eq!(
+            BufReader::new(viewer.stdout.as_mut().unwrap()).lines().take(count).count(),
+            count
+        );
         let (server, command) = (peak_mib(bed.server.as_ref().unwrap()), peak_mib(&viewer));
-        println!("  {count:7} in {:.2?}: the server {server:.1} MiB, the command {command:.1} MiB", started.elapsed());
+        println!(
+            "  {count:7} in {:.2?}: the server {server:.1} MiB, the command {command:.1} MiB",
+            started.elapsed()
+        );
         viewer.kill().and_then(|()| viewer.wait()).unwrap();
     }
     println!();
 }
 
-/// From asking for the page to the frame that shows its last event. Each five events are a tool's use and a reply.
+/// From asking for the page to the frame that shows its last event. Each five events are a tool's
+/// use and a reply.
 pub(crate) fn console(bed: &mut Bed) {
     bed.serve("");
     bed.pool("p", "");
@@ -88,16 +105,29 @@ pub(crate) fn console(bed: &mut Bed) {
                 tool: "Bash".into(),
                 input: serde_json::json!({"command": "make test"}),
             },
-            1 => Event::ToolResult { id: (at - 1).to_string(), text: "ok\n".repeat(100), is_error: false },
+            1 => Event::ToolResult {
+                id: (at - 1).to_string(),
+                text: "ok\n".repeat(100),
+                is_error: false,
+            },
             _ => Event::Output {
-                text: if at + 1 == count { "The end" } else { "Some **words** of a `reply`. " }.into(),
+                text: if at + 1 == count { "The end" } else { "Some **words** of a `reply`. " }
+                    .into(),
                 bytes: None,
             },
         };
         tokio::runtime::Runtime::new().unwrap().block_on(with_events(bed, count, event))
     });
-    let mut browser = bed.console_script("open.js").stdin(Stdio::piped()).stderr(Stdio::inherit()).spawn().unwrap();
-    let pipes = RefCell::new((browser.stdin.take().unwrap(), BufReader::new(browser.stdout.take().unwrap()).lines()));
+    let mut browser = bed
+        .console_script("open.js")
+        .stdin(Stdio::piped())
+        .stderr(Stdio::inherit())
+        .spawn()
+        .unwrap();
+    let pipes = RefCell::new((
+        browser.stdin.take().unwrap(),
+        BufReader::new(browser.stdout.take().unwrap()).lines(),
+    ));
     let open = |id: &str| {
         let (asks, answers) = &mut *pipes.borrow_mut();
         writeln!(asks, "{id}").unwrap();
@@ -119,7 +149,8 @@ async fn with_events(bed: &Bed, count: usize, event: impl Fn(usize) -> Event) ->
     let runner = crate::runner::register(bed, &id).await;
     let lease = runner.claim().await.unwrap().unwrap().lease;
     for offset in (0..count).step_by(1000) {
-        let reports = (offset..count.min(offset + 1000)).map(|at| Report::Event(event(at))).collect();
+        let reports =
+            (offset..count.min(offset + 1000)).map(|at| Report::Event(event(at))).collect();
         runner.report(&lease, &ReportBatch { offset: offset as u64, reports }).await.unwrap();
     }
     id

@@ -17,7 +17,8 @@ pub(crate) fn first_output(command: &mut Command) -> (Duration, String) {
     // The kernel frees the last round's namespaces in the background.
     std::thread::sleep(Duration::from_millis(100));
     let (started, mut line) = (Instant::now(), String::new());
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let (elapsed, ran) = (started.elapsed(), Ran::of(child));
     assert_eq!((line.trim_end(), ran.status), ("hi", 0), "{ran:?}");
@@ -33,8 +34,9 @@ pub(crate) fn bare(bed: &Bed) -> Command {
 
 /// Starts a session on a snapshot that is there.
 fn cached_start(bed: &Bed, flags: &str, spares: usize) -> Duration {
-    let (elapsed, said) =
-        first_output(bare(bed).args(["run", "--agent", "shell"]).args(flags.split(' ')).arg("echo hi"));
+    let (elapsed, said) = first_output(
+        bare(bed).args(["run", "--agent", "shell"]).args(flags.split(' ')).arg("echo hi"),
+    );
     assert!(said.contains("setup    cached"), "{said}");
     finish(bed, said.lines().next().unwrap(), spares);
     elapsed
@@ -55,15 +57,21 @@ fn build_snapshot(bed: &Bed, environment: &str, setup: &str, spares: usize) {
     finish(bed, &built.session_id, spares);
 }
 
-/// runc's own default configuration on the same files: no user namespace, seccomp, overlay or network.
+/// runc's own default configuration on the same files: no user namespace, seccomp, overlay or
+/// network.
 fn runc(bed: &Bed) -> impl Fn(usize) -> Command {
     let bundle = bed.scratch.join("bundle");
     bed.sh("mkdir -p bundle/rootfs; tar -xf rootfs.tar.zst -C bundle/rootfs; runc spec -b bundle; sync").ok();
-    let mut config: Value = serde_json::from_slice(&std::fs::read(bundle.join("config.json")).unwrap()).unwrap();
-    (config["process"]["terminal"], config["process"]["args"]) = (json!(false), json!(["echo", "hi"]));
+    let mut config: Value =
+        serde_json::from_slice(&std::fs::read(bundle.join("config.json")).unwrap()).unwrap();
+    (config["process"]["terminal"], config["process"]["args"]) =
+        (json!(false), json!(["echo", "hi"]));
     bed.write("bundle/config.json", config.to_string());
     move |number| {
-        let (mut runc, id) = (Command::new("runc"), format!("{}-{number}", bed.scratch.file_name().unwrap().display()));
+        let (mut runc, id) = (
+            Command::new("runc"),
+            format!("{}-{number}", bed.scratch.file_name().unwrap().display()),
+        );
         runc.args(["--root", "state", "run", &id]).current_dir(&bundle);
         runc
     }
@@ -95,8 +103,10 @@ pub(crate) fn burst(bed: &mut Bed) {
             std::thread::sleep(Duration::from_millis(30) * count as u32);
             let commands: Vec<_> = (0..count).map(command).collect();
             std::thread::scope(|scope| {
-                let all: Vec<_> =
-                    commands.into_iter().map(|mut one| scope.spawn(move || first_output(&mut one))).collect();
+                let all: Vec<_> = commands
+                    .into_iter()
+                    .map(|mut one| scope.spawn(move || first_output(&mut one)))
+                    .collect();
                 all.into_iter().map(|one| one.join().unwrap()).unzip::<_, _, Vec<_>, Vec<_>>()
             })
         };
@@ -106,13 +116,19 @@ pub(crate) fn burst(bed: &mut Bed) {
                 run.args(["run", "--agent", "shell", "-e", "e", "echo hi"]);
                 run
             });
-            said.iter()
-                .for_each(|said| drop(succeed(bare(bed).args(["session", "delete", said.lines().next().unwrap()]))));
+            said.iter().for_each(|said| {
+                drop(succeed(bare(bed).args(["session", "delete", said.lines().next().unwrap()])))
+            });
             eventually("the sandboxes to end", || (bed.processes().len() == 3).then_some(()));
             times.into_iter().max().unwrap()
         };
         let theirs = || at_once(&runc).0.into_iter().max().unwrap();
-        compare(&format!("{count} at once, with --warm 0"), 2.0, 15, [("berth run", &ours), ("runc run", &theirs)]);
+        compare(
+            &format!("{count} at once, with --warm 0"),
+            2.0,
+            15,
+            [("berth run", &ours), ("runc run", &theirs)],
+        );
     }
 }
 
@@ -124,9 +140,17 @@ pub(crate) fn from_a_large_snapshot(bed: &mut Bed) {
             "for n in $(seq {folders}); do mkdir $n; head -c 5000000 /dev/urandom | split -b 10000 - $n/; done"
         );
         build_snapshot(bed, &format!("e{folders}"), &setup, 0);
-        let (large, empty) = (|| cached_start(bed, &format!("-e e{folders}"), 0), || cached_start(bed, "-e empty", 0));
+        let (large, empty) = (
+            || cached_start(bed, &format!("-e e{folders}"), 0),
+            || cached_start(bed, "-e empty", 0),
+        );
         let title = format!("{} files and {} MB", folders * 500, folders * 5);
-        compare("Starting from a snapshot, with --warm 0", 1.2, ROUNDS / 2, [(&title, &large), ("empty", &empty)]);
+        compare(
+            "Starting from a snapshot, with --warm 0",
+            1.2,
+            ROUNDS / 2,
+            [(&title, &large), ("empty", &empty)],
+        );
     }
 }
 
@@ -141,14 +165,18 @@ pub(crate) fn one_commit_behind(bed: &mut Bed) {
             "for n in $(seq {folders}); do mkdir $n; head -c 75000 /dev/urandom | base64 | split -b 1014 - $n/; done"
         );
         bed.sh(&format!("cd git/git.test/acme/r{folders}; {fill}")).ok();
-        ["add .", "-c gc.auto=0 commit -qm first", "gc -q"].into_iter().for_each(|line| drop(remote.git(line)));
+        ["add .", "-c gc.auto=0 commit -qm first", "gc -q"]
+            .into_iter()
+            .for_each(|line| drop(remote.git(line)));
         let flags = format!("-e e --repo {}", remote.url);
         finish(bed, &bed.shell(&flags, "true").session_id, spares);
         remote.commit(&[("1/aa", "changed")]);
         let clones = Cell::new(0);
         let clone = || {
-            let (mut git, folder) =
-                (bed.program("git"), format!("clone-{folders}-{}", clones.replace(clones.get() + 1)));
+            let (mut git, folder) = (
+                bed.program("git"),
+                format!("clone-{folders}-{}", clones.replace(clones.get() + 1)),
+            );
             let started = Instant::now();
             succeed(git.args(["clone", "--quiet", "--depth", "1", &remote.url, &folder]));
             (started.elapsed(), bed.sh("sync").ok()).0
@@ -158,7 +186,10 @@ pub(crate) fn one_commit_behind(bed: &mut Bed) {
             &title,
             0.25,
             11,
-            [("berth run, one commit behind", &|| cached_start(bed, &flags, spares)), ("git clone --depth 1", &clone)],
+            [
+                ("berth run, one commit behind", &|| cached_start(bed, &flags, spares)),
+                ("git clone --depth 1", &clone),
+            ],
         );
     }
 }
@@ -170,11 +201,22 @@ pub(crate) fn claude(bed: &mut Bed) {
     let first_request = |command: &mut Command| {
         std::thread::sleep(Duration::from_millis(100));
         let started = Instant::now();
-        let ran = Ran::of(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+        let ran = Ran::of(
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
         assert_eq!(ran.stdout, "heard: hello\n", "{ran:?}");
         let requests = bed.web().requests("api.anthropic.com");
         (
-            requests.iter().find(|seen| seen.at > started && seen.path.starts_with("/v1/messages")).unwrap().at
+            requests
+                .iter()
+                .find(|seen| seen.at > started && seen.path.starts_with("/v1/messages"))
+                .unwrap()
+                .at
                 - started,
             ran.stderr,
         )
@@ -192,9 +234,17 @@ pub(crate) fn claude(bed: &mut Bed) {
             .env("HOME", bed.scratch.join("home"))
             .env("ANTHROPIC_API_KEY", MODEL_KEY);
         claude.env("NODE_EXTRA_CA_CERTS", bed.scratch.join("ca.crt"));
-        claude.envs([("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"), ("DISABLE_AUTOUPDATER", "1")]);
+        claude.envs([
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+            ("DISABLE_AUTOUPDATER", "1"),
+        ]);
         first_request(claude.args(["-p", "hello"]).current_dir(bed.scratch.join("empty"))).0
     };
     bed.sh("mkdir empty").ok();
-    compare("To Claude Code's first request to the model", 1.2, 21, [("berth run", &ours), ("claude -p", &theirs)]);
+    compare(
+        "To Claude Code's first request to the model",
+        1.2,
+        21,
+        [("berth run", &ours), ("claude -p", &theirs)],
+    );
 }

@@ -6,9 +6,14 @@ use crate::bed::{Bed, eventually, sealed, with_berth};
 
 /// The HTTP status that each URL gives in a new session.
 fn statuses(bed: &Bed, flags: &str, urls: &str) -> String {
-    bed.shell(flags, &format!("for url in {urls}; do curl -s -m 60 -o /dev/null -w '%{{http_code}} ' $url; done; true"))
-        .ok()
-        .to_owned()
+    bed.shell(
+        flags,
+        &format!(
+            "for url in {urls}; do curl -s -m 60 -o /dev/null -w '%{{http_code}} ' $url; done; true"
+        ),
+    )
+    .ok()
+    .to_owned()
 }
 
 #[test]
@@ -20,7 +25,11 @@ fn each_level_allows_its_own_hosts() {
             ("none", "--network none", "403 403 403 403 403 403 403"),
             ("trusted", "--network trusted", "200 200 403 403 403 403 403"),
             ("custom", "--network custom --allow a.test", "403 403 200 200 403 403 403"),
-            ("both", "--network custom --allow *.a.test --include-trusted", "200 200 403 403 200 403 403"),
+            (
+                "both",
+                "--network custom --allow *.a.test --include-trusted",
+                "200 200 403 403 200 403 403",
+            ),
             ("full", "--network full", "200 200 200 200 200 200 200"),
         ] {
             bed.berth(&format!("env create {name} {flags}")).ok();
@@ -35,7 +44,8 @@ fn a_redirect_to_an_unlisted_host_is_refused_readably_and_logged() {
         bed.berth("env create e --network custom --allow a.test").ok();
         let turn = bed.shell("-e e", "curl -siL 'https://a.test/redirect?https://b.test/'");
         assert!(
-            turn.ok().contains("x-deny-reason: host_not_allowed") && turn.ok().ends_with("--add-allow b.test"),
+            turn.ok().contains("x-deny-reason: host_not_allowed")
+                && turn.ok().ends_with("--add-allow b.test"),
             "{turn:?}"
         );
         assert!(bed.web().requests("b.test").is_empty());
@@ -49,7 +59,10 @@ fn a_redirect_to_an_unlisted_host_is_refused_readably_and_logged() {
             .collect();
         assert_eq!(
             decisions,
-            [json!(["a.test", 443, "allowed", "allow a.test"]), json!(["b.test", 443, "denied", "default deny"])]
+            [
+                json!(["a.test", 443, "allowed", "allow a.test"]),
+                json!(["b.test", 443, "denied", "default deny"])
+            ]
         );
 
         let suggested = bed.json("env suggest e");
@@ -65,14 +78,18 @@ fn a_redirect_to_an_unlisted_host_is_refused_readably_and_logged() {
 fn an_edit_reaches_cold_cached_and_running_sessions_and_closes_tunnels() {
     with_berth(|bed| {
         bed.environment("--network custom --allow a.test:9999", "true");
-        let running =
-            bed.shell("-e e", "nc -d a.test 9999 > /tunnel & until grep -q ready /tunnel; do sleep 0.1; done");
+        let running = bed.shell(
+            "-e e",
+            "nc -d a.test 9999 > /tunnel & until grep -q ready /tunnel; do sleep 0.1; done",
+        );
         bed.berth("env update e --allow b.test").ok();
         for status in ["done", "cached"] {
             let turn = bed.shell("-e e", "curl -s https://b.test");
             assert_eq!((turn.ok(), turn.step("setup")), ("hello from b.test", status));
         }
-        let settled = || bed.send(&running, "pgrep -x nc; curl -s https://b.test").ok() == "hello from b.test";
+        let settled = || {
+            bed.send(&running, "pgrep -x nc; curl -s https://b.test").ok() == "hello from b.test"
+        };
         eventually("the running session to follow the edit", || settled().then_some(()));
     });
 }
@@ -85,7 +102,8 @@ fn a_rule_opens_only_its_ports() {
             "-e e",
             "for host in a.test b.test; do echo $host | nc -N $host 9999; done; curl -s a.test:8081 b.test",
         );
-        let lines: Vec<_> = turn.ok().lines().map(|line| line.split(" is not").next().unwrap()).collect();
+        let lines: Vec<_> =
+            turn.ok().lines().map(|line| line.split(" is not").next().unwrap()).collect();
         assert_eq!(lines, ["ready", "b.test", "berth: a.test:8081", "berth: b.test"]);
         assert_eq!(bed.events(&turn.session_id, "egress_denied")[0]["port"], 9999);
     });
@@ -102,14 +120,20 @@ fn a_server_never_sees_a_name_that_was_not_judged() {
         ];
         for arguments in fronted {
             assert!(
-                bed.shell("-e e", &format!("curl -s {arguments}")).ok().ends_with("they must agree"),
+                bed.shell("-e e", &format!("curl -s {arguments}"))
+                    .ok()
+                    .ends_with("they must agree"),
                 "{arguments}"
             );
         }
         let second_request = r"printf 'GET / HTTP/1.1\r\nHost: a.test\r\n\r\nGET / HTTP/1.1\r\nHost: b.test\r\nConnection: close\r\n\r\n' | nc a.test 80";
         assert!(bed.shell("-e e", second_request).ok().contains("they must agree"));
         bed.berth("env update e --inspect all").ok();
-        assert!(bed.shell("-e e", "curl -s -H 'Host: b.test' https://a.test").ok().ends_with("they must agree"));
+        assert!(
+            bed.shell("-e e", "curl -s -H 'Host: b.test' https://a.test")
+                .ok()
+                .ends_with("they must agree")
+        );
         assert!(bed.web().requests("b.test").is_empty());
     });
 }
@@ -143,7 +167,8 @@ fn private_addresses_need_the_operators_leave_even_at_full() {
 #[test]
 fn a_refusal_is_readable_by_a_client_that_is_still_sending() {
     with_berth(|bed| {
-        let upload = "for v in --http1.1 --http2; do for url in https://b.test/x https://github.com/a/b; do
+        let upload =
+            "for v in --http1.1 --http2; do for url in https://b.test/x https://github.com/a/b; do
             (sleep 0.3; head -c 1M /dev/zero) | curl -sS $v -T - $url || exit; done; done";
         assert_eq!(bed.shell("", upload).ok().matches("berth: ").count(), 4);
     });

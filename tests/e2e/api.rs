@@ -13,7 +13,8 @@ pub(crate) fn call(bed: &Bed, line: &str, headers: &[(&str, &str)], body: &str) 
         .unwrap()
         .request(Method::from_bytes(method.as_bytes()).unwrap(), bed.api().0 + path)
         .body(body.to_owned());
-    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let request =
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let response = request.send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
@@ -28,17 +29,27 @@ pub(crate) fn parsed((status, body): (u16, String)) -> (u16, Value) {
 fn routes(document: &Value, names: &[(&str, &str)]) -> Vec<(String, String)> {
     let paths = document["paths"].as_object().unwrap();
     let lines = paths.iter().flat_map(|(path, item)| {
-        item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
+        item.as_object()
+            .unwrap()
+            .keys()
+            .map(move |method| format!("{} {path}", method.to_uppercase()))
     });
     let fill = |line: &String| {
-        names.iter().fold(line.clone(), |line, (name, value)| line.replace(&format!("{{{name}}}"), value))
+        names
+            .iter()
+            .fold(line.clone(), |line, (name, value)| line.replace(&format!("{{{name}}}"), value))
     };
     lines.map(|line| (fill(&line).replace(['{', '}'], ""), line)).collect()
 }
 
 /// What answers with no token.
-const PUBLIC: [&str; 5] =
-    ["GET /healthz", "GET /readyz", "GET /openapi.json", "GET /v1/code/.well-known/", "GET /v1/sign-in"];
+const PUBLIC: [&str; 5] = [
+    "GET /healthz",
+    "GET /readyz",
+    "GET /openapi.json",
+    "GET /v1/code/.well-known/",
+    "GET /v1/sign-in",
+];
 
 /// What a member can do with an empty body, none of which touches another's records.
 const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/connections, GET /v1/environments, GET /v1/github/apps, GET /v1/images, GET /v1/sessions, \
@@ -56,12 +67,21 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
         bed.berth_with_input("webhook add secretive", "https://a.test/").ok();
         let registration =
             json!({"key": "k", "label": "other", "capacity": 1, "isolation": "process", "locks": true}).to_string();
-        let secret = format!("Bearer {}", std::fs::read_to_string(bed.scratch.join("p.secret")).unwrap());
-        let registered =
-            parsed(call(bed, "PUT /v1/runner/registration", &[("authorization", &secret)], &registration)).1;
+        let secret =
+            format!("Bearer {}", std::fs::read_to_string(bed.scratch.join("p.secret")).unwrap());
+        let registered = parsed(call(
+            bed,
+            "PUT /v1/runner/registration",
+            &[("authorization", &secret)],
+            &registration,
+        ))
+        .1;
         let id = |line: &str| bed.json(line)["id"].as_str().unwrap().to_owned();
-        let (environment, routine, digest) =
-            (id("env show secretive"), id("routine show secretive"), format!("sha256:{}", "0".repeat(64)));
+        let (environment, routine, digest) = (
+            id("env show secretive"),
+            id("routine show secretive"),
+            format!("sha256:{}", "0".repeat(64)),
+        );
         let names = [
             ("id", &*session.session_id),
             ("session", &session.session_id),
@@ -95,12 +115,23 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
                 ("/reports", json!({"offset": 0, "reports": []})),
                 ("/inbox", json!({"event": 0, "policy_version": 0})),
             ];
-            known.into_iter().find(|(part, _)| line.contains(part)).map_or(json!({}), |(_, body)| body).to_string()
+            known
+                .into_iter()
+                .find(|(part, _)| line.contains(part))
+                .map_or(json!({}), |(_, body)| body)
+                .to_string()
         };
         let member = bed.member("member@a.test");
-        let before =
-            ["session list", "env list", "routine list", "webhook list", "user list", "pool list", "team show"]
-                .map(|line| (line, bed.json(line)));
+        let before = [
+            "session list",
+            "env list",
+            "routine list",
+            "webhook list",
+            "user list",
+            "pool list",
+            "team show",
+        ]
+        .map(|line| (line, bed.json(line)));
         for (who, token, opened) in [
             ("nobody", "berth_wrong", ""),
             ("member", &member, MEMBERS_OWN),
@@ -111,16 +142,26 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
                 "POST /v1/runner/claim, GET /v1/runner/demand, POST /v1/runner/drain, DELETE /v1/runner/registration, GET /v1/runner/leases/{session}/{epoch}/end",
             ),
         ] {
-            for (line, route) in routes.iter().filter(|(line, _)| !PUBLIC.iter().any(|start| line.starts_with(start))) {
-                let (status, text) = call(bed, line, &[("authorization", &format!("Bearer {token}"))], &body(line));
+            for (line, route) in routes
+                .iter()
+                .filter(|(line, _)| !PUBLIC.iter().any(|start| line.starts_with(start)))
+            {
+                let (status, text) =
+                    call(bed, line, &[("authorization", &format!("Bearer {token}"))], &body(line));
                 let is_own = |start: &str| route.contains(start);
                 let expected: &[u16] = match who {
                     _ if opened.split(", ").any(|open| open == route) => &[200, 204, 401],
-                    "member" if is_own("/v1/sessions/") || is_own("/v1/environments/") || is_own("/v1/routines/") => {
+                    "member"
+                        if is_own("/v1/sessions/")
+                            || is_own("/v1/environments/")
+                            || is_own("/v1/routines/") =>
+                    {
                         &[404]
                     }
                     "member"
-                        if ["/v1/runner/", "/v1/orchestrator/", "/v1/session/", "/fire"].into_iter().any(is_own) =>
+                        if ["/v1/runner/", "/v1/orchestrator/", "/v1/session/", "/fire"]
+                            .into_iter()
+                            .any(is_own) =>
                     {
                         &[401]
                     }
@@ -145,12 +186,15 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
                 .for_each(|record| drop(record.remove("usage")));
             value
         };
-        before.into_iter().for_each(|(line, value)| assert_eq!(settled(bed.json(line)), settled(value), "{line}"));
+        before.into_iter().for_each(|(line, value)| {
+            assert_eq!(settled(bed.json(line)), settled(value), "{line}")
+        });
         runner.stop();
     });
 }
 
-/// On PostgreSQL, which refuses more than SQLite does. It leaves out what would revoke its token, wait, or call another host.
+/// On PostgreSQL, which refuses more than SQLite does. It leaves out what would revoke its token,
+/// wait, or call another host.
 #[test]
 fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_rules_out() {
     sealed(|bed| {
@@ -158,8 +202,12 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_rules_out(
         let session = bed.turn("run --agent shell --detach", "true").session_id;
         bed.shell_routine("r", "true");
         let names = json!({"id": session, "routine": "r", "environment": "default", "pool": "default", "user": "owner@localhost", "host": "github.com"});
-        let names: String =
-            names.as_object().unwrap().iter().map(|(name, value)| format!("\"path.{name}\" = {value}\n")).collect();
+        let names: String = names
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(|(name, value)| format!("\"path.{name}\" = {value}\n"))
+            .collect();
         bed.write("schemathesis.toml", format!("[parameters]\n{names}"));
         let (url, token) = bed.api();
         let flags = "--checks not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance \
@@ -174,8 +222,12 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_rules_out(
             "-H",
             &format!("Authorization: Bearer {token}"),
         ]);
-        let report =
-            Ran::of(run.args(flags.split_whitespace()).env("PYTHONPATH", fixture("schemathesis")).spawn().unwrap());
+        let report = Ran::of(
+            run.args(flags.split_whitespace())
+                .env("PYTHONPATH", fixture("schemathesis"))
+                .spawn()
+                .unwrap(),
+        );
         assert!(
             report.status == 0 && report.stdout.contains("passed") && !bed.log().contains("ERROR"),
             "{}{}",
@@ -215,7 +267,11 @@ fn posts_are_idempotent_and_events_resume() {
             parsed(call(
                 bed,
                 &format!("POST {path}"),
-                &[("authorization", &owner), ("idempotency-key", key), ("anthropic-version", "2023-06-01")],
+                &[
+                    ("authorization", &owner),
+                    ("idempotency-key", key),
+                    ("anthropic-version", "2023-06-01"),
+                ],
                 &body.to_string(),
             ))
         };
@@ -223,12 +279,19 @@ fn posts_are_idempotent_and_events_resume() {
             post("/v1/sessions", "one", json!({"prompt": "echo a", "agent": "shell"})).1["session_id"].clone()
         });
         assert_eq!(first, again);
-        assert_eq!(post("/v1/sessions", "one", json!({"prompt": "echo other", "agent": "shell"})).0, 409);
+        assert_eq!(
+            post("/v1/sessions", "one", json!({"prompt": "echo other", "agent": "shell"})).0,
+            409
+        );
         let id = first.as_str().unwrap();
         assert_eq!(
-            [(); 2]
-                .map(|()| post(&format!("/v1/sessions/{id}/messages"), "two", json!({"text": "echo b"})).1["turn"]
-                    .clone()),
+            [(); 2].map(|()| post(
+                &format!("/v1/sessions/{id}/messages"),
+                "two",
+                json!({"text": "echo b"})
+            )
+            .1["turn"]
+                .clone()),
             [2, 2]
         );
         bed.await_state(id, "idle");
@@ -244,7 +307,8 @@ fn posts_are_idempotent_and_events_resume() {
             .1
         };
         let whole = stream("0");
-        let ids: Vec<u64> = whole.lines().filter_map(|line| line.strip_prefix("id: ")?.parse().ok()).collect();
+        let ids: Vec<u64> =
+            whole.lines().filter_map(|line| line.strip_prefix("id: ")?.parse().ok()).collect();
         assert!(ids.len() > 10 && ids.iter().copied().eq(1..=ids.len() as u64));
         assert_eq!(stream("5"), whole[whole.find("id: 6\n").unwrap()..]);
         assert_eq!(whole.matches(r#""type":"output""#).count(), 2);

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 use crate::bed::{Bed, MODEL_KEY, Ran, eventually, for_both_databases, sealed};
 use crate::claude::bash;
 
-for_both_databases!(cost_is_counted_at_the_proxy_and_stops_a_session, time_and_concurrency_are_limited);
+for_both_databases!(
+    cost_is_counted_at_the_proxy_and_stops_a_session,
+    time_and_concurrency_are_limited
+);
 
 fn usage(bed: &Bed, session: &str) -> Value {
     bed.json(&format!("session show {session}"))["usage"].clone()
@@ -19,20 +22,35 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
     let first = bed.turn(&format!("run {SONNET} --max-budget-usd 0.02"), "hello");
     let id = &first.session_id;
     let claimed = bed.events(id, "turn_finished")[0]["total_cost_usd"].as_f64().unwrap();
-    assert!(usage(bed, id)["cost_usd"] == 0.0045 && (claimed - 0.0045).abs() < 1e-9, "Claude Code agrees");
+    assert!(
+        usage(bed, id)["cost_usd"] == 0.0045 && (claimed - 0.0045).abs() < 1e-9,
+        "Claude Code agrees"
+    );
 
     // Claude Code knows nothing of these requests.
     let request = r#"curl -s --compressed -d '{"model": "claude-sonnet-4-6"}' https://api.anthropic.com/v1/messages"#;
-    bed.send(&first, &bash(&format!("echo kept > file; for n in $(seq 20); do {request}; done; sleep 100")))
-        .fails_with(1, "budget of $0.02");
+    bed.send(
+        &first,
+        &bash(&format!("echo kept > file; for n in $(seq 20); do {request}; done; sleep 100")),
+    )
+    .fails_with(1, "budget of $0.02");
     let shown = bed.await_state(id, "suspended");
-    assert_eq!((&shown["usage"]["cost_usd"], &shown["usage"]["output_tokens"]), (&json!(0.0225), &json!(500)));
-    assert!(bed.web().requests("api.anthropic.com").iter().all(|seen| seen.header("accept-encoding").is_none()));
+    assert_eq!(
+        (&shown["usage"]["cost_usd"], &shown["usage"]["output_tokens"]),
+        (&json!(0.0225), &json!(500))
+    );
+    assert!(
+        bed.web()
+            .requests("api.anthropic.com")
+            .iter()
+            .all(|seen| seen.header("accept-encoding").is_none())
+    );
     bed.berth(&format!("send {id} more")).fails_with("berth session limit");
     bed.berth(&format!("session limit {id} --max-budget-usd none")).ok();
     assert_eq!(bed.send(&first, &bash("cat file")).ok(), "heard: kept");
 
-    bed.try_routine(&format!("costly {SONNET} --max-daily-usd 0.004 --prompt"), &[&bash("true")]).ok();
+    bed.try_routine(&format!("costly {SONNET} --max-daily-usd 0.004 --prompt"), &[&bash("true")])
+        .ok();
     bed.berth_with_input("webhook add owner --on needs_input", "https://a.test/").ok();
     let run = bed.run_routine("costly");
     assert!(
@@ -48,13 +66,20 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
 
     bed.berth(&format!("session delete {id}")).ok();
     let report = bed.json("usage --since 1h");
-    let row = |at: usize| ["user", "environment", "routine", "cost_usd"].map(|field| report["rows"][at][field].clone());
+    let row = |at: usize| {
+        ["user", "environment", "routine", "cost_usd"]
+            .map(|field| report["rows"][at][field].clone())
+    };
     assert_eq!(
         json!([row(0), row(1)]),
-        json!([["owner@localhost", "Default", null, 0.0315], ["owner@localhost", "Default", "costly", 0.0045]])
+        json!([
+            ["owner@localhost", "Default", null, 0.0315],
+            ["owner@localhost", "Default", "costly", 0.0045]
+        ])
     );
     assert!(
-        report["total"]["input_tokens"] == 8000 && report["total"]["sandbox_seconds"].as_f64() > Some(1.0),
+        report["total"]["input_tokens"] == 8000
+            && report["total"]["sandbox_seconds"].as_f64() > Some(1.0),
         "{report:#}"
     );
     assert_eq!(bed.json("usage --since 2099-01-01")["rows"], json!([]));
@@ -62,9 +87,13 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
     bed.berth("run hello").fails_with("the user has spent");
     bed.shell("", "true").ok();
 
-    let other_owner = bed.json("user add boss@a.test --role owner")["token"].as_str().unwrap().to_owned();
+    let other_owner =
+        bed.json("user add boss@a.test --role owner")["token"].as_str().unwrap().to_owned();
     let seen = bed.by(&other_owner, "usage", &[]).ok();
-    assert!(seen.contains("(private)") && !seen.contains("Default") && !seen.contains("costly"), "{seen}");
+    assert!(
+        seen.contains("(private)") && !seen.contains("Default") && !seen.contains("costly"),
+        "{seen}"
+    );
 
     let member = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
     bed.variables.extend([("BERTH_URL", bed.api().0), ("BERTH_TOKEN", member)]);
@@ -85,10 +114,13 @@ fn time_and_concurrency_are_limited(bed: &mut Bed) {
     bed.berth("routine run single").ok();
     bed.berth("routine run single").fails_with("the routine has reached the limit of 1");
     bed.berth("routine update single --at 1s").ok();
-    eventually("a skipped run", || bed.runs("single").into_iter().find(|run| run["status"] == "skipped"));
+    eventually("a skipped run", || {
+        bed.runs("single").into_iter().find(|run| run["status"] == "skipped")
+    });
 
     bed.berth("user limit owner@localhost --max-sessions 3").ok();
-    let starts: Vec<_> = (0..6).map(|_| bed.begin("run --agent shell --detach", "sleep 600")).collect();
+    let starts: Vec<_> =
+        (0..6).map(|_| bed.begin("run --agent shell --detach", "sleep 600")).collect();
     assert_eq!(starts.into_iter().map(Ran::of).filter(|ran| ran.status == 0).count(), 2);
     bed.berth(&format!("send {} true", slow.session_id)).fails_with("3 concurrent sessions");
 }
@@ -98,10 +130,13 @@ fn an_answer_counts_though_its_client_has_hung_up() {
     sealed(|bed| {
         bed.start(&["--claude-bin", "claude"]);
         bed.berth_with_input("model connect", MODEL_KEY).ok();
-        let request = "curl -sm1 -H 'x-slow: 1' -d '{}' https://api.anthropic.com/v1/messages; echo $?";
+        let request =
+            "curl -sm1 -H 'x-slow: 1' -d '{}' https://api.anthropic.com/v1/messages; echo $?";
         let turn = bed.turn("run", &bash(request));
         assert_eq!(turn.ok(), "heard: 28");
-        eventually("three answers", || (usage(bed, &turn.session_id)["input_tokens"] == 3000).then_some(()));
+        eventually("three answers", || {
+            (usage(bed, &turn.session_id)["input_tokens"] == 3000).then_some(())
+        });
     });
 }
 
@@ -116,10 +151,15 @@ fn the_relay_counts_bedrocks_streams_at_the_operators_price() {
             "aws-secret-key",
         )
         .ok();
-        let turn = bed.turn("run -e p --agent claude --model eu.anthropic.claude-sonnet-4-6", "hello");
+        let turn =
+            bed.turn("run -e p --agent claude --model eu.anthropic.claude-sonnet-4-6", "hello");
         turn.ok();
-        let used =
-            eventually("the charge", || Some(usage(bed, &turn.session_id)).filter(|used| used["cost_usd"] != 0.0));
-        assert_eq!(used["cost_usd"].as_f64().unwrap() / used["output_tokens"].as_f64().unwrap(), 0.02 / 100.0);
+        let used = eventually("the charge", || {
+            Some(usage(bed, &turn.session_id)).filter(|used| used["cost_usd"] != 0.0)
+        });
+        assert_eq!(
+            used["cost_usd"].as_f64().unwrap() / used["output_tokens"].as_f64().unwrap(),
+            0.02 / 100.0
+        );
     });
 }

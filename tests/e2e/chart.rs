@@ -12,18 +12,28 @@ const EVERYTHING: &str = "--set server.replicas=2,server.databaseSecret=db,serve
 #[test]
 fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
     sealed(|bed| {
-        let (cluster, chart) =
-            (Cluster::start(bed, &["server", "runner"]), source("charts/berth").display().to_string());
+        let (cluster, chart) = (
+            Cluster::start(bed, &["server", "runner"]),
+            source("charts/berth").display().to_string(),
+        );
         let render = |flags: &str| cluster.sh(&format!("helm template berth {chart} {flags}"));
         assert!(render("").ok().contains("kind: PersistentVolumeClaim"));
-        assert_eq!(render("").ok().matches("resource-policy: keep").count(), 2, "the volume and its sealing key");
+        assert_eq!(
+            render("").ok().matches("resource-policy: keep").count(),
+            2,
+            "the volume and its sealing key"
+        );
         cluster.sh(&format!("helm lint --strict {chart}; helm template berth {chart} {EVERYTHING} | kubectl apply --dry-run=server -f -")).ok();
         assert!(
             render("--set monitoring.podMonitor=true,monitoring.alerts=true")
                 .ok()
                 .contains("alert: BerthSessionsBlocked")
         );
-        succeed(Command::new(fixture("promtool")).args(["check", "rules"]).arg(source("charts/berth/alerts.yaml")));
+        succeed(
+            Command::new(fixture("promtool"))
+                .args(["check", "rules"])
+                .arg(source("charts/berth/alerts.yaml")),
+        );
         assert!(!render("--set fleet.replicas=1").ok().contains("privileged"));
         render("--set server.replica=2").fails_with("replica");
         render("--set server.replicas=2").fails_with("needs server.databaseSecret");
@@ -42,9 +52,16 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
                 .ok()
         };
         let (before, helm) = (all(), format!("berth {chart} -f ../values.yaml --wait"));
-        cluster.sh(&format!("mkdir -m 777 ../disk; echo '{volume}' | kubectl create -f -; helm install {helm}")).ok();
-        let token = cluster.sh("kubectl get secret berth -o jsonpath='{.data.owner-token}' | base64 -d").ok();
-        bed.variables = vec![("BERTH_URL", "http://10.96.0.50:7000".into()), ("BERTH_TOKEN", token)];
+        cluster
+            .sh(&format!(
+                "mkdir -m 777 ../disk; echo '{volume}' | kubectl create -f -; helm install {helm}"
+            ))
+            .ok();
+        let token = cluster
+            .sh("kubectl get secret berth -o jsonpath='{.data.owner-token}' | base64 -d")
+            .ok();
+        bed.variables =
+            vec![("BERTH_URL", "http://10.96.0.50:7000".into()), ("BERTH_TOKEN", token)];
         eventually("the Service", || (bed.berth("user list").status == 0).then_some(()));
         bed.import_image();
         let may = |action: &str| {
@@ -61,9 +78,11 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
         );
 
         let session = bed.shell("", "echo kept > file");
-        let turn = bed.begin(&format!("send {}", session.session_id), "echo before; sleep 888; echo after");
+        let turn = bed
+            .begin(&format!("send {}", session.session_id), "echo before; sleep 888; echo after");
         bed.await_process("sleep 888");
-        let servers = || cluster.sh("kubectl get pods -l app.kubernetes.io/name=berth-server -o name").ok();
+        let servers =
+            || cluster.sh("kubectl get pods -l app.kubernetes.io/name=berth-server -o name").ok();
         let old = servers();
         cluster
             .sh(&format!(
@@ -71,13 +90,19 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
             ))
             .ok();
         assert_ne!(servers(), old);
-        let (sleep, _) = crate::bed::processes().into_iter().find(|(_, line)| line == "sleep\0888\0").unwrap();
+        let (sleep, _) =
+            crate::bed::processes().into_iter().find(|(_, line)| line == "sleep\0888\0").unwrap();
         rustix::process::kill_process(sleep, rustix::process::Signal::INT).unwrap();
         assert_eq!(Turn::of(Ran::of(turn)).ok(), "before\nafter");
 
         // The one Job that it may have is taken, so this is the fleet's.
         let other = bed.shell("", "true");
-        assert!(bed.events(&other.session_id, "claimed")[0]["runner"].as_str().unwrap().starts_with("berth-fleet-"));
+        assert!(
+            bed.events(&other.session_id, "claimed")[0]["runner"]
+                .as_str()
+                .unwrap()
+                .starts_with("berth-fleet-")
+        );
         assert_eq!(bed.send(&session, "cat file").ok(), "kept");
 
         cluster.sh("helm uninstall berth --wait").ok();

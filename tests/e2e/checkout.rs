@@ -13,18 +13,27 @@ fn a_session_starts_on_its_own_branch_at_any_kind_of_ref() {
         remote.commit(&[("file", "feature")]);
         remote.git("checkout trunk");
         remote.commit(&[("file", "tip")]);
-        for (git_ref, content) in
-            [("", "tip"), ("feature/x", "feature"), ("v1.0", "tagged"), (&old, "old"), (&old[..8], "old")]
-        {
+        for (git_ref, content) in [
+            ("", "tip"),
+            ("feature/x", "feature"),
+            ("v1.0", "tagged"),
+            (&old, "old"),
+            (&old[..8], "old"),
+        ] {
             let flags = format!(
                 "--repo {} {}",
                 remote.url,
                 if git_ref.is_empty() { String::new() } else { format!("--ref {git_ref}") }
             );
             for status in ["done", "cached"] {
-                let turn = bed.shell(&flags, "pwd; git branch --show-current; cat file; git status --porcelain");
-                let branch =
-                    bed.json(&format!("session show {}", turn.session_id))["branch"].as_str().unwrap().to_owned();
+                let turn = bed.shell(
+                    &flags,
+                    "pwd; git branch --show-current; cat file; git status --porcelain",
+                );
+                let branch = bed.json(&format!("session show {}", turn.session_id))["branch"]
+                    .as_str()
+                    .unwrap()
+                    .to_owned();
                 assert!(branch.starts_with("claude/pwd-git-branch"));
                 assert_eq!(
                     (turn.ok(), turn.step("checkout")),
@@ -52,21 +61,37 @@ fn a_checkout_is_like_a_developers_clone_whether_it_is_cached_or_not() {
         assert!(start().ok().starts_with("v1-60\n"));
 
         remote.commit(&[("new", "")]);
-        for line in ["tag -a -m new v2", "tag -f moved", "tag -d gone", "branch -D deleted", "branch added"] {
+        for line in
+            ["tag -a -m new v2", "tag -f moved", "tag -d gone", "branch -D deleted", "branch added"]
+        {
             remote.git(line);
         }
         remote.commit(&[]);
         let cached = start();
         bed.berth("env rebuild e").ok();
         let fresh = start();
-        assert_eq!([cached.step("setup"), fresh.step("setup"), cached.ok()], ["cached", "done", fresh.ok()]);
-        assert!(fresh.ok().starts_with("v2-1\n") && fresh.ok().contains("origin/added"), "{fresh:?}");
+        assert_eq!(
+            [cached.step("setup"), fresh.step("setup"), cached.ok()],
+            ["cached", "done", fresh.ok()]
+        );
+        assert!(
+            fresh.ok().starts_with("v2-1\n") && fresh.ok().contains("origin/added"),
+            "{fresh:?}"
+        );
         remote.commit(&[("made", "committed")]);
-        assert_eq!(start().step("setup"), "done", "a commit has the name of a file that setup made");
+        assert_eq!(
+            start().step("setup"),
+            "done",
+            "a commit has the name of a file that setup made"
+        );
 
         bed.berth("env update e --clone-depth 10").ok();
         assert_eq!(
-            bed.shell(&format!("-e e --repo {}", remote.url), "git rev-parse --is-shallow-repository").ok(),
+            bed.shell(
+                &format!("-e e --repo {}", remote.url),
+                "git rev-parse --is-shallow-repository"
+            )
+            .ok(),
             "true"
         );
     });
@@ -75,12 +100,18 @@ fn a_checkout_is_like_a_developers_clone_whether_it_is_cached_or_not() {
 #[test]
 fn several_repositories_or_an_empty_one_are_checked_out() {
     with_berth(|bed| {
-        let (empty, library) =
-            (Remote::new(bed, "git.test/acme/new", "main"), Remote::new(bed, "github.com/other/lib", "master"));
+        let (empty, library) = (
+            Remote::new(bed, "git.test/acme/new", "main"),
+            Remote::new(bed, "github.com/other/lib", "master"),
+        );
         library.commit(&[("file", "library")]);
         let flags = format!("--repo {} --repo git@github.com:other/lib.git", empty.url);
         assert_eq!(
-            bed.shell(&flags, "git commit -q --allow-empty -m first && pwd && cat ../../other/lib/file").ok(),
+            bed.shell(
+                &flags,
+                "git commit -q --allow-empty -m first && pwd && cat ../../other/lib/file"
+            )
+            .ok(),
             "/workspace/acme/new\nlibrary"
         );
     });
@@ -89,13 +120,18 @@ fn several_repositories_or_an_empty_one_are_checked_out() {
 #[test]
 fn a_checkout_that_fails_says_why_and_caches_nothing() {
     with_berth(|bed| {
-        let (remote, private) =
-            (Remote::new(bed, "git.test/acme/app", "main"), Remote::new(bed, "git.test/acme/private", "main"));
+        let (remote, private) = (
+            Remote::new(bed, "git.test/acme/app", "main"),
+            Remote::new(bed, "git.test/acme/private", "main"),
+        );
         remote.commit(&[]);
         private.commit(&[]);
         for (flags, cause) in [
             (format!("--repo {} --ref nope", remote.url), "no branch, tag or commit named nope"),
-            (format!("--repo {} --ref {}", remote.url, "a".repeat(40)), "no branch, tag or commit named aaaa"),
+            (
+                format!("--repo {} --ref {}", remote.url, "a".repeat(40)),
+                "no branch, tag or commit named aaaa",
+            ),
             (format!("--repo {}", private.url), "berth git connect git.test"),
             ("--repo https://git.test/acme/missing".into(), "not found"),
             ("--repo https://unknown.test/acme/app".into(), "cannot reach unknown.test"),
@@ -124,13 +160,28 @@ fn the_token_opens_only_attached_repositories() {
         let flags = format!("--repo {}", attached.url);
         let session = bed.shell(&flags, "cat file; git fetch -q");
         assert_eq!(session.ok(), "content");
-        assert!(bed.send(&session, &format!("git ls-remote {}", other.url)).output.contains("could not read Username"));
+        assert!(
+            bed.send(&session, &format!("git ls-remote {}", other.url))
+                .output
+                .contains("could not read Username")
+        );
         bed.send(&session, &format!("git ls-remote {}", public.url)).ok();
-        let with_token =
-            bed.web().requests("github.com").into_iter().filter(|seen| seen.header("authorization").is_some());
-        assert!(with_token.map(|seen| seen.path).all(|path| path.starts_with("/acme/private.git/")));
-        let login = format!("Basic {}", bed.sh(&format!("printf deploy:{GIT_TOKEN} | base64 -w0")).ok());
-        assert!(bed.web().requests("github.com").iter().any(|seen| seen.header("authorization") == Some(&*login)));
+        let with_token = bed
+            .web()
+            .requests("github.com")
+            .into_iter()
+            .filter(|seen| seen.header("authorization").is_some());
+        assert!(
+            with_token.map(|seen| seen.path).all(|path| path.starts_with("/acme/private.git/"))
+        );
+        let login =
+            format!("Basic {}", bed.sh(&format!("printf deploy:{GIT_TOKEN} | base64 -w0")).ok());
+        assert!(
+            bed.web()
+                .requests("github.com")
+                .iter()
+                .any(|seen| seen.header("authorization") == Some(&*login))
+        );
 
         let api = r#"for p in repos/acme/private/issues user; do curl -s -H "Authorization: token $GH_TOKEN" https://api.github.com/$p; done"#;
         bed.send(&session, api).ok();
@@ -143,7 +194,10 @@ fn the_token_opens_only_attached_repositories() {
         assert_eq!(sent, [true, false]);
 
         bed.berth("env create closed --network none").ok();
-        let closed = bed.shell(&format!("-e closed {flags}"), &format!("git fetch -q && git ls-remote {}", public.url));
+        let closed = bed.shell(
+            &format!("-e closed {flags}"),
+            &format!("git fetch -q && git ls-remote {}", public.url),
+        );
         assert!(closed.output.contains("github.com is not allowed"), "{closed:?}");
 
         bed.berth("git disconnect github.com").ok();

@@ -13,7 +13,8 @@ for_both_users!(
     a_resumed_tree_equals_the_live_one_after_random_operations,
 );
 
-/// Runs a script in a new sandbox that starts from the session's last checkpoint. The session's own stays.
+/// Runs a script in a new sandbox that starts from the session's last checkpoint. The session's own
+/// stays.
 fn in_a_copy(bed: &Bed, session: &Turn, script: &str) -> String {
     let copy = bed.fork(&session.session_id, "");
     let output = bed.turn(&format!("send {copy}"), script).ok().to_owned();
@@ -24,9 +25,17 @@ fn in_a_copy(bed: &Bed, session: &Turn, script: &str) -> String {
 #[track_caller]
 fn assert_same_lines(live: &str, resumed: &str, after: &str) {
     let only = |one: &str, other: &str| -> Vec<_> {
-        one.lines().filter(|line| other.lines().all(|found| found != *line)).map(str::to_owned).collect()
+        one.lines()
+            .filter(|line| other.lines().all(|found| found != *line))
+            .map(str::to_owned)
+            .collect()
     };
-    assert!(live == resumed, "live: {:#?}\nresumed: {:#?}\nafter:\n{after}", only(live, resumed), only(resumed, live));
+    assert!(
+        live == resumed,
+        "live: {:#?}\nresumed: {:#?}\nafter:\n{after}",
+        only(live, resumed),
+        only(resumed, live)
+    );
 }
 
 fn every_kind_of_change_survives(bed: &mut Bed) {
@@ -49,7 +58,11 @@ fn every_kind_of_change_survives(bed: &mut Bed) {
     let session = bed.shell("", "true");
     for turn in turns.into_iter().chain([&*attributes]) {
         bed.send(&session, &format!("set -e; {turn}")).ok();
-        assert_same_lines(bed.send(&session, &describe).ok(), &in_a_copy(bed, &session, &describe), turn);
+        assert_same_lines(
+            bed.send(&session, &describe).ok(),
+            &in_a_copy(bed, &session, &describe),
+            turn,
+        );
     }
     let live = bed.send(&session, &describe);
     bed.suspend(&session.session_id);
@@ -57,7 +70,8 @@ fn every_kind_of_change_survives(bed: &mut Bed) {
     for expected in ["/ 1770 7:8", "/ user.a=", "M-^?=0a00", "/t system.posix_acl_default=02"] {
         assert!(live.ok().contains(expected), "{expected}: {live:?}");
     }
-    let facts = "cd /t; stat -c '%h %a %u:%g' x; cat hard y .wh.y; ls -A dir; ls again; getcap capable";
+    let facts =
+        "cd /t; stat -c '%h %a %u:%g' x; cat hard y .wh.y; ls -A dir; ls again; getcap capable";
     assert_eq!(
         bed.send(&session, facts).ok(),
         "2 4750 1234:4321\nx\nmore\ny\nreal\ncontrib\ntemplates\ncapable cap_net_bind_service=ep"
@@ -70,22 +84,34 @@ my $address = syscall(SYS_mmap(), 0, 4096, 3, 1, fileno $file, 0);
 while (syscall(SYS_read(), fileno $words, $address, 3) == 3) { open my $done, ">", "/dev/shm/done" }"#;
 
 fn a_second_write_through_mmap_is_seen(bed: &mut Bed) {
-    let start = format!("printf ... > /mapped; mkfifo /dev/shm/words; setsid perl -e '{MAPPER}' &>/dev/null &");
+    let start = format!(
+        "printf ... > /mapped; mkfifo /dev/shm/words; setsid perl -e '{MAPPER}' &>/dev/null &"
+    );
     let session = bed.shell("", &start);
     for word in ["one", "two", "six"] {
-        let write = format!("printf {word} > /dev/shm/words; until rm /dev/shm/done 2>/dev/null; do sleep 0.01; done");
+        let write = format!(
+            "printf {word} > /dev/shm/words; until rm /dev/shm/done 2>/dev/null; do sleep 0.01; done"
+        );
         bed.send(&session, &write).ok();
         assert_eq!(in_a_copy(bed, &session, "cat /mapped"), word);
     }
 }
 
 fn a_resumed_tree_equals_the_live_one_after_random_operations(bed: &mut Bed) {
-    bed.environment("", "mkdir -p /t/a/a /t/b; echo 1 > /t/a/b; ln /t/a/b /t/b/a; echo 2 > /t/a/a/a");
+    bed.environment(
+        "",
+        "mkdir -p /t/a/a /t/b; echo 1 > /t/a/b; ln /t/a/b /t/b/a; echo 2 > /t/a/a/a",
+    );
     for seed in 0..3 {
-        let (mut random, session, mut history) = (Rng::with_seed(seed), bed.shell("-e e", "true"), String::new());
+        let (mut random, session, mut history) =
+            (Rng::with_seed(seed), bed.shell("-e e", "true"), String::new());
         for _ in 0..12 {
-            let operations: String = (0..24).map(|_| random_operation(&mut random) + "\n").collect();
-            let live = bed.send(&session, &format!("{}{{ {operations} }} 2>/dev/null; {}", helpers(), describe("/t")));
+            let operations: String =
+                (0..24).map(|_| random_operation(&mut random) + "\n").collect();
+            let live = bed.send(
+                &session,
+                &format!("{}{{ {operations} }} 2>/dev/null; {}", helpers(), describe("/t")),
+            );
             history += &operations;
             let resumed = if random.u8(..3) == 0 {
                 history += "# suspended\n";
@@ -107,10 +133,13 @@ fn a_deep_tree_and_huge_holes_are_stored_resumed_and_deleted() {
         let scatter = r#"open F, ">", "/scattered"; for (1..500) { sysseek F, $_ << 20, 0; syswrite F, "x" x 4096 }"#;
         let nest = r#"chdir "/"; for (1..5000) { mkdir "d"; chdir "d" or die } open F, ">", "file"; print F "deep""#;
         let other = bed.shell("", "true");
-        let session = bed.shell("", &format!("truncate -s 2T /sparse; perl -e '{scatter}'; perl -e '{nest}'"));
+        let session = bed
+            .shell("", &format!("truncate -s 2T /sparse; perl -e '{scatter}'; perl -e '{nest}'"));
         bed.suspend(&session.session_id);
         let read = r#"chdir "/"; $n++ while chdir "d"; open F, "file"; print "$n ", <F>"#;
-        let facts = format!("stat -c %s /sparse; (($(du -k /scattered | cut -f1) < 2100)) && perl -e '{read}'");
+        let facts = format!(
+            "stat -c %s /sparse; (($(du -k /scattered | cut -f1) < 2100)) && perl -e '{read}'"
+        );
         assert_eq!(bed.send(&session, &facts).ok(), "2199023255552\n5000 deep");
         bed.berth(&format!("session delete {}", session.session_id)).ok();
         assert_eq!(bed.send(&other, "echo alive").ok(), "alive");
@@ -137,12 +166,14 @@ fn a_checkpoint_and_a_resume_need_room_for_only_two_copies() {
 #[test]
 fn a_small_change_stores_little_and_background_processes_go_on() {
     with_berth(|bed| {
-        let counter = "setsid bash -c 'while sleep 0.01; do echo >> /dev/shm/ticks; done' &>/dev/null &";
-        // Until it has left the turn's process group it is a job, whose end would bring a checkpoint of its own.
+        let counter =
+            "setsid bash -c 'while sleep 0.01; do echo >> /dev/shm/ticks; done' &>/dev/null &";
+        // Until it has left the turn's process group it is a job, whose end would bring a
+        // checkpoint of its own.
         let has_left = "until [[ -s /dev/shm/ticks ]]; do sleep 0.01; done";
-        let session = bed.shell("", &format!("head -c 5M /dev/urandom > /large; {counter} {has_left}"));
-        let ticks =
-            "before=$(wc -l < /dev/shm/ticks); until (($(wc -l < /dev/shm/ticks) > before)); do sleep 0.01; done";
+        let session =
+            bed.shell("", &format!("head -c 5M /dev/urandom > /large; {counter} {has_left}"));
+        let ticks = "before=$(wc -l < /dev/shm/ticks); until (($(wc -l < /dev/shm/ticks) > before)); do sleep 0.01; done";
         bed.send(&session, &format!("echo edit > /small; {ticks}")).ok();
         bed.send(&session, ticks).ok();
         let stored = bed.events(&session.session_id, "checkpointed");
@@ -176,11 +207,15 @@ fn a_long_chain_is_squashed_and_every_turn_can_still_be_forked() {
             );
         }
         bed.send(&session, "true").ok();
-        let layers = "grep -m1 ' / overlay' /proc/mounts | tr , '\\n' | grep ^lowerdir | tr : '\\n' | wc -l";
+        let layers =
+            "grep -m1 ' / overlay' /proc/mounts | tr , '\\n' | grep ^lowerdir | tr : '\\n' | wc -l";
         assert!(in_a_copy(bed, &session, layers).parse::<u32>().unwrap() < 16);
         for turn in [1, 31, 32, 33, 40] {
             let fork = bed.fork(&session.session_id, &format!("--at-turn {turn}"));
-            assert_eq!(bed.turn(&format!("send {fork}"), "cat /turns; ls /file*").ok(), format!("{turn}\n/file{turn}"));
+            assert_eq!(
+                bed.turn(&format!("send {fork}"), "cat /turns; ls /file*").ok(),
+                format!("{turn}\n/file{turn}")
+            );
         }
     });
 }
@@ -193,7 +228,9 @@ fn a_turn_is_not_finished_until_its_files_are_stored() {
         let session = bed.shell("", "setsid sleep 1001 &>/dev/null &");
         let id = &session.session_id;
         let await_failures = |count| {
-            eventually("the report", || (bed.events(id, "checkpoint_failed").len() >= count).then_some(()));
+            eventually("the report", || {
+                (bed.events(id, "checkpoint_failed").len() >= count).then_some(())
+            });
         };
         disk.fill();
         let waiting = bed.begin(&format!("send {id}"), "head -c 1M /dev/urandom > /work");
@@ -202,7 +239,10 @@ fn a_turn_is_not_finished_until_its_files_are_stored() {
         bed.await_state(id, "running");
         disk.empty();
         let ran = Ran::of(waiting);
-        assert!(ran.stderr.contains("could not be stored") && ran.stderr.contains("disk is full"), "{ran:?}");
+        assert!(
+            ran.stderr.contains("could not be stored") && ran.stderr.contains("disk is full"),
+            "{ran:?}"
+        );
         Turn::of(ran).ok();
         assert_eq!(in_a_copy(bed, &session, "wc -c < /work"), "1048576");
 

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, succeed, use_tool};
+use crate::bed::{
+    Bed, Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, succeed, use_tool,
+};
 use crate::credentials::assert_signed_as_botocore_would;
 
 fn with_claude(connect_flags: &str, test: impl FnOnce(&mut Bed)) {
@@ -18,7 +20,12 @@ pub(crate) fn bash(command: &str) -> String {
 }
 
 pub(crate) fn last_request(bed: &Bed, host: &str) -> Value {
-    bed.web().requests(host).iter().map(|seen| seen.json()).rfind(|body| body["stream"] == true).unwrap()
+    bed.web()
+        .requests(host)
+        .iter()
+        .map(|seen| seen.json())
+        .rfind(|body| body["stream"] == true)
+        .unwrap()
 }
 
 #[test]
@@ -27,29 +34,47 @@ fn a_conversation_streams_uses_tools_and_never_holds_the_key() {
         bed.berth("env create e --network none").ok();
         let first = bed.turn("run -e e --model claude-test-1", "remember the walrus");
         assert_eq!((first.ok(), first.state.as_str()), ("heard: remember the walrus", "idle"));
-        assert_eq!(bed.send(&first, &bash("echo $ANTHROPIC_API_KEY $PWD")).ok(), "heard: proxy-injected /workspace");
+        assert_eq!(
+            bed.send(&first, &bash("echo $ANTHROPIC_API_KEY $PWD")).ok(),
+            "heard: proxy-injected /workspace"
+        );
         assert_eq!(bed.berth(&format!("send {} hello", first.session_id)).ok(), "heard: hello\n");
         let request = last_request(bed, "api.anthropic.com");
-        assert!(request["model"] == "claude-test-1" && request["messages"].to_string().contains("walrus"));
+        assert!(
+            request["model"] == "claude-test-1"
+                && request["messages"].to_string().contains("walrus")
+        );
         assert_eq!(bed.events(&first.session_id, "tool_use")[0]["tool"], "Bash");
         assert!(bed.events(&first.session_id, "turn_finished")[2]["total_cost_usd"].is_number());
 
-        let piped = bed.berth_with_input(&format!("send {} why", first.session_id), "a piped log").ok();
-        assert!(piped == "heard: why\n" && last_request(bed, "api.anthropic.com").to_string().contains("a piped log"));
+        let piped =
+            bed.berth_with_input(&format!("send {} why", first.session_id), "a piped log").ok();
+        assert!(
+            piped == "heard: why\n"
+                && last_request(bed, "api.anthropic.com").to_string().contains("a piped log")
+        );
         assert_eq!(bed.send(&first, &bash("cat /run/berth/stdin-4")).ok(), "heard: a piped log");
 
         let misuse = r#"curl -s -d '{"mcp_servers": [{}]}' https://api.anthropic.com/v1/messages; curl -s https://api.anthropic.com/v1/files"#;
         let refused = bed.send(&first, &bash(misuse));
         assert!(
-            refused.ok().contains("--allow-model-fetch") && refused.ok().contains("only the routes"),
+            refused.ok().contains("--allow-model-fetch")
+                && refused.ok().contains("only the routes"),
             "{refused:?}"
         );
-        assert!(bed.shell("-e e", "curl -s -d {} https://api.anthropic.com/v1/messages").ok().contains("not allowed"));
+        assert!(
+            bed.shell("-e e", "curl -s -d {} https://api.anthropic.com/v1/messages")
+                .ok()
+                .contains("not allowed")
+        );
 
         bed.send(&first, "refuse this").fails_with(1, "the mock refuses");
         bed.send(&first, &bash("sleep 1; kill -9 $PPID")).fails_with(1, "exited with status 137");
         assert_eq!(bed.send(&first, "again").ok(), "heard: again");
-        assert!(last_request(bed, "api.anthropic.com")["messages"].to_string().contains("walrus"), "it resumed");
+        assert!(
+            last_request(bed, "api.anthropic.com")["messages"].to_string().contains("walrus"),
+            "it resumed"
+        );
     });
 }
 
@@ -57,7 +82,8 @@ fn a_conversation_streams_uses_tools_and_never_holds_the_key() {
 fn prompts_and_questions_are_relayed() {
     with_claude("--base-url https://llm.test/gateway --org", |bed| {
         bed.berth("env create e --allow a.test").ok();
-        let fetch = use_tool("WebFetch", json!({"url": "https://a.test/", "prompt": "what is there"}));
+        let fetch =
+            use_tool("WebFetch", json!({"url": "https://a.test/", "prompt": "what is there"}));
         let id = bed.turn("run -e e --detach", &fetch).session_id;
         assert_eq!(bed.await_state(&id, "needs_input")["prompts"][0]["tool"], "WebFetch");
         bed.berth(&format!("session answer {id} --deny --message no-thanks")).ok();
@@ -80,7 +106,9 @@ fn prompts_and_questions_are_relayed() {
 
         bed.turn("run -e e --allowed-tools WebFetch,WebSearch", &fetch).ok();
         assert_eq!(bed.web().requests("a.test").len(), 2);
-        assert!(bed.web().requests("llm.test").iter().all(|seen| seen.path.starts_with("/gateway/")));
+        assert!(
+            bed.web().requests("llm.test").iter().all(|seen| seen.path.starts_with("/gateway/"))
+        );
     });
 }
 
@@ -98,8 +126,11 @@ fn an_interrupt_ends_a_tool_or_withdraws_a_prompt() {
         assert_eq!(bed.await_state(&id, "idle")["prompts"], json!([]));
 
         let session = bed.turn("run --permission-mode bypassPermissions", "hello");
-        let sleeping = bed.begin(&format!("send {}", session.session_id), &bash("tail -f /dev/null"));
-        eventually("the tool", || bed.processes().iter().any(|line| line.starts_with("tail")).then_some(()));
+        let sleeping =
+            bed.begin(&format!("send {}", session.session_id), &bash("tail -f /dev/null"));
+        eventually("the tool", || {
+            bed.processes().iter().any(|line| line.starts_with("tail")).then_some(())
+        });
         bed.berth(&format!("session interrupt {}", session.session_id)).ok();
         Turn::of(Ran::of(sleeping)).fails_with(1, "interrupted");
         assert_eq!(bed.send(&session, "next").ok(), "heard: next");
@@ -138,7 +169,10 @@ fn a_repositorys_own_configuration_takes_effect() {
         assert_eq!(session.ok(), "heard: hook-ran-true");
         let request = last_request(bed, "llm.test").to_string();
         assert!(request.contains("narwhal") && request.contains("Ships the pelican"));
-        assert_eq!(bed.send(&session, &use_tool("mcp__local__ping", json!({}))).ok(), "heard: pong from mcp");
+        assert_eq!(
+            bed.send(&session, &use_tool("mcp__local__ping", json!({}))).ok(),
+            "heard: pong from mcp"
+        );
         assert!(bed.send(&session, "/release").ok().contains("said the skill"));
     });
 }
@@ -149,7 +183,8 @@ fn a_missing_program_or_key_says_how_to_add_it() {
         bed.start(&[]);
         assert_eq!(bed.berth("run hello").fails_with("berth model connect").status, 125);
         assert_eq!(bed.json("session list"), json!([]));
-        bed.berth_with_input("model connect --base-url http://llm.test", "key").fails_with("https://");
+        bed.berth_with_input("model connect --base-url http://llm.test", "key")
+            .fails_with("https://");
         bed.berth_with_input("model connect", "wrong-key").ok();
         bed.turn("run", "hello").fails_with(125, "npm install -g @anthropic-ai/claude-code");
         bed.berth("run --agent shell --model x true").fails_with("only to the claude agent");
@@ -157,14 +192,18 @@ fn a_missing_program_or_key_says_how_to_add_it() {
         bed.down();
         bed.up(&["--allow-private", "127.0.0.1/32", "--claude-bin", "claude"]);
         bed.turn("run", "hello").fails_with(1, "401 Unauthorized. The key was refused");
-        bed.berth_with_input("model connect", "sk-ant-oat01-token").fails_with("subscription token");
+        bed.berth_with_input("model connect", "sk-ant-oat01-token")
+            .fails_with("subscription token");
         bed.berth_with_input("model connect --base-url https://llm.test", "wrong-key").ok();
         bed.turn("run", "hello").fails_with(1, "refused the key (401)");
     });
 }
 
 pub(crate) fn offers_web_fetch(bed: &Bed, session: &Turn) -> bool {
-    let start = bed.events(&session.session_id, "agent").into_iter().rfind(|event| event["data"]["subtype"] == "init");
+    let start = bed
+        .events(&session.session_id, "agent")
+        .into_iter()
+        .rfind(|event| event["data"]["subtype"] == "init");
     start.unwrap()["data"]["tools"].as_array().unwrap().contains(&json!("WebFetch"))
 }
 
@@ -175,7 +214,10 @@ fn an_organisations_policy_and_settings_reach_claude_code_unchanged() {
         bed.web().organisation().managed_settings = Some(settings.clone());
         bed.web().organisation().policy_status = 404;
         let session = bed.turn("run", "hello");
-        session.fails_with(1, "GET /api/claude_code/policy_limits at api.anthropic.com answered 404 Not Found");
+        session.fails_with(
+            1,
+            "GET /api/claude_code/policy_limits at api.anthropic.com answered 404 Not Found",
+        );
         assert!(bed.web().requests("api.anthropic.com").iter().all(|seen| seen.method == "GET"));
         bed.web().organisation().policy_status = 200;
         assert_eq!(bed.send(&session, "again").ok(), "heard: again");
@@ -197,33 +239,61 @@ fn an_organisations_policy_and_settings_reach_claude_code_unchanged() {
 #[test]
 fn a_gateway_gets_the_key_in_its_own_header_and_its_other_headers() {
     with_claude("", |bed| {
-        bed.write("headers", "\u{feff}# the gateway's own\r\n\r\nX-Gateway-Key:  gateway-secret-1\r\n");
+        bed.write(
+            "headers",
+            "\u{feff}# the gateway's own\r\n\r\nX-Gateway-Key:  gateway-secret-1\r\n",
+        );
         let connect = "model connect --base-url https://llm.test --header Authorization --secret-headers headers";
         bed.berth_with_input(&format!("{connect} --set-header X-Team:platform"), MODEL_KEY).ok();
         // A new key keeps all of that.
         bed.berth_with_input("model connect", MODEL_KEY).ok();
         assert_eq!(bed.turn("run", "the platform").ok(), "heard: the platform");
         let seen = bed.web().requests("llm.test").pop().unwrap();
-        let headers = ["authorization", "x-gateway-key", "x-team", "x-api-key"].map(|name| seen.header(name));
-        assert_eq!(headers, [Some(&*format!("Bearer {MODEL_KEY}")), Some("gateway-secret-1"), Some("platform"), None]);
+        let headers =
+            ["authorization", "x-gateway-key", "x-team", "x-api-key"].map(|name| seen.header(name));
+        assert_eq!(
+            headers,
+            [
+                Some(&*format!("Bearer {MODEL_KEY}")),
+                Some("gateway-secret-1"),
+                Some("platform"),
+                None
+            ]
+        );
         assert!(!bed.has_stored("gateway-secret-1") && !bed.has_stored(MODEL_KEY));
 
-        bed.berth_with_input(&format!("{connect} --set-header Host:b.test"), MODEL_KEY).fails_with("cannot carry");
+        bed.berth_with_input(&format!("{connect} --set-header Host:b.test"), MODEL_KEY)
+            .fails_with("cannot carry");
         bed.write("headers", "\ngateway-secret-2\n");
-        assert!(!bed.berth_with_input(connect, MODEL_KEY).fails_with("line 2").stderr.contains("gateway-secret"));
+        assert!(
+            !bed.berth_with_input(connect, MODEL_KEY)
+                .fails_with("line 2")
+                .stderr
+                .contains("gateway-secret")
+        );
     });
 }
 
 #[test]
 fn on_bedrock_the_proxy_signs_each_request() {
-    with_claude("--aws-access-key-id AKID --aws-region eu-west-1 --base-url https://llm.test", |bed| {
-        bed.berth("env create e --network none").ok();
-        let session = bed.turn("run -e e --model eu.anthropic.claude-test-v1:0", &bash("env | grep -c AKID"));
-        assert!(session.ok().ends_with('0'), "{session:?}");
-        let requests = bed.web().requests("llm.test");
-        assert!(requests.iter().any(|seen| seen.path.ends_with("/invoke-with-response-stream")));
-        requests.iter().for_each(|seen| assert_signed_as_botocore_would(seen, "bedrock", MODEL_KEY));
-    });
+    with_claude(
+        "--aws-access-key-id AKID --aws-region eu-west-1 --base-url https://llm.test",
+        |bed| {
+            bed.berth("env create e --network none").ok();
+            let session = bed.turn(
+                "run -e e --model eu.anthropic.claude-test-v1:0",
+                &bash("env | grep -c AKID"),
+            );
+            assert!(session.ok().ends_with('0'), "{session:?}");
+            let requests = bed.web().requests("llm.test");
+            assert!(
+                requests.iter().any(|seen| seen.path.ends_with("/invoke-with-response-stream"))
+            );
+            requests
+                .iter()
+                .for_each(|seen| assert_signed_as_botocore_would(seen, "bedrock", MODEL_KEY));
+        },
+    );
 }
 
 #[test]
@@ -240,7 +310,11 @@ fn the_conversation_outlives_its_sandbox_and_a_fork_has_it_up_to_its_turn() {
         bed.kill_sandboxes();
         bed.await_state(&session.session_id, "suspended");
         assert_eq!(bed.send(&session, &bash("cat /kept")).ok(), "heard: otter");
-        assert!(heard().contains("heard: the last words") && !heard().contains("heron"), "{}", heard());
+        assert!(
+            heard().contains("heard: the last words") && !heard().contains("heron"),
+            "{}",
+            heard()
+        );
     });
 }
 
@@ -260,13 +334,21 @@ fn after_a_teleport_claude_goes_on_with_the_conversation() {
     with_claude("", |bed| {
         let remote = Remote::connected(bed, "git.test");
         let here = Checkout::of(bed, "my app", &remote);
-        let session = Turn::of(here.berth("--output-format json --cloud", &[&bash("echo walrus >> file")]));
-        let arrived = here.berth(&format!("--output-format json --teleport {}", session.session_id), &[]).json();
+        let session =
+            Turn::of(here.berth("--output-format json --cloud", &[&bash("echo walrus >> file")]));
+        let arrived = here
+            .berth(&format!("--output-format json --teleport {}", session.session_id), &[])
+            .json();
 
         let mut claude = bed.program(bed.scratch.join("claude"));
-        claude.args(["--resume", arrived["conversation"].as_str().unwrap(), "-p", "go on"]).current_dir(&here.folder);
+        claude
+            .args(["--resume", arrived["conversation"].as_str().unwrap(), "-p", "go on"])
+            .current_dir(&here.folder);
         claude.envs([("ANTHROPIC_BASE_URL", "http://llm.test"), ("ANTHROPIC_API_KEY", MODEL_KEY)]);
-        assert_eq!(succeed(claude.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")), "heard: go on\n");
+        assert_eq!(
+            succeed(claude.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")),
+            "heard: go on\n"
+        );
         assert!(last_request(bed, "llm.test")["messages"].to_string().contains("echo walrus"));
         assert_eq!(here.sh("cat file"), "first\nwalrus");
     });

@@ -6,7 +6,8 @@ use crate::claude::bash;
 
 const SECRET: &str = "marker-5be07d1c94";
 
-/// The built-in pool must have its image, and runners with Claude Code that may reach the bed's servers.
+/// The built-in pool must have its image, and runners with Claude Code that may reach the bed's
+/// servers.
 ///
 /// `await_nothing_left` returns once no sandbox or machine is left.
 pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
@@ -19,7 +20,10 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     let start = format!("-e e --repo {}", remote.url);
 
     // Checkout and setup.
-    let first = bed.shell(&start, "cat file fetched; echo $FROM_SETUP $PWD; git branch --show-current | cut -d/ -f1");
+    let first = bed.shell(
+        &start,
+        "cat file fetched; echo $FROM_SETUP $PWD; git branch --show-current | cut -d/ -f1",
+    );
     assert_eq!(
         (first.ok(), first.step("setup")),
         ("first\nhello from a.test\nyes /workspace/acme/private\nclaude", "done")
@@ -32,25 +36,41 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
         "for url in https://a.test https://b.test http://b.test:8081 http://192.0.2.1; do curl -s $url; done",
     );
     assert!(
-        reached.ok().starts_with("hello from a.test") && reached.ok().matches("berth: ").count() == 3,
+        reached.ok().starts_with("hello from a.test")
+            && reached.ok().matches("berth: ").count() == 3,
         "{reached:?}"
     );
     let decisions = bed.json(&format!("session egress {id}")).to_string();
     assert!(
-        decisions.contains(r#""decision":"denied","host":"b.test""#) && bed.web().requests("b.test").is_empty(),
+        decisions.contains(r#""decision":"denied","host":"b.test""#)
+            && bed.web().requests("b.test").is_empty(),
         "{decisions}"
     );
 
     // Injection. The pattern is not itself the secret, since a prompt is in the sandbox.
-    let pattern = [SECRET, GIT_TOKEN].map(|secret| format!("-e '[{}]{}'", &secret[..1], &secret[1..])).join(" ");
-    let search = format!("grep -rlsa {pattern} /proc/[0-9]*/environ /etc /root /run/berth /workspace; true");
-    assert_eq!(bed.send(&first, &format!("curl -s https://api.test; {search}")).ok(), "hello from api.test");
-    assert_eq!(bed.web().requests("api.test")[0].header("authorization"), Some(&*format!("Bearer {SECRET}")));
+    let pattern = [SECRET, GIT_TOKEN]
+        .map(|secret| format!("-e '[{}]{}'", &secret[..1], &secret[1..]))
+        .join(" ");
+    let search =
+        format!("grep -rlsa {pattern} /proc/[0-9]*/environ /etc /root /run/berth /workspace; true");
+    assert_eq!(
+        bed.send(&first, &format!("curl -s https://api.test; {search}")).ok(),
+        "hello from api.test"
+    );
+    assert_eq!(
+        bed.web().requests("api.test")[0].header("authorization"),
+        Some(&*format!("Bearer {SECRET}"))
+    );
 
     // The push rule.
-    let pushed = bed.send(&first, "git commit -q --allow-empty -m work && git push -q && git rev-parse HEAD");
+    let pushed = bed
+        .send(&first, "git commit -q --allow-empty -m work && git push -q && git rev-parse HEAD");
     assert!(remote.git("for-each-ref refs/heads/claude").starts_with(pushed.ok()));
-    assert!(bed.send(&first, "git push origin HEAD:main").output.contains("berth: this session may move only"));
+    assert!(
+        bed.send(&first, "git push origin HEAD:main")
+            .output
+            .contains("berth: this session may move only")
+    );
 
     // Suspend and resume, twice, so that a squashed chain is read too.
     let look = "cat draft ~/kept; readlink link; stat -c '%a %h %y' draft; ls fetched 2>&1 | grep -c 'No such'; git status --short";
@@ -72,8 +92,10 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     // Cached setup, at the remote's new tip, with the real agent.
     remote.commit(&[("file", "second\n")]);
     bed.berth_with_input("model connect", MODEL_KEY).ok();
-    let second =
-        bed.turn(&format!("run --agent claude {start}"), &bash("echo $(cat file /root/built; ls) $ANTHROPIC_API_KEY"));
+    let second = bed.turn(
+        &format!("run --agent claude {start}"),
+        &bash("echo $(cat file /root/built; ls) $ANTHROPIC_API_KEY"),
+    );
     assert_eq!(
         (second.ok(), second.step("setup")),
         (&*format!("heard: second {} fetched file proxy-injected", built.trim()), "cached")
@@ -88,7 +110,9 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
 pub(crate) fn await_no_sandbox(bed: &Bed) {
     let folders = || std::fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count();
     // berth and the keeper's two processes stay, and so does the folder of berth's program.
-    eventually("every sandbox to go", || (bed.processes().len() == 3 && folders() == 1).then_some(()));
+    eventually("every sandbox to go", || {
+        (bed.processes().len() == 3 && folders() == 1).then_some(())
+    });
 }
 
 #[test]

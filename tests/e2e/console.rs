@@ -5,13 +5,16 @@ use serde_json::json;
 use crate::bed::{Bed, Daemon, Ran, Remote, sealed};
 
 fn with_provider(bed: &mut Bed) -> Daemon {
-    let account =
-        |name: &str, group: &str| json!({"email": format!("{name}@a.test"), "email_verified": true, "groups": [group]});
-    bed.write("accounts.json", json!({"lead": account("lead", "admins"), "dev": account("dev", "staff")}).to_string());
+    let account = |name: &str, group: &str| json!({"email": format!("{name}@a.test"), "email_verified": true, "groups": [group]});
+    bed.write(
+        "accounts.json",
+        json!({"lead": account("lead", "admins"), "dev": account("dev", "staff")}).to_string(),
+    );
     bed.write("oidc.secret", "\u{feff}s3cret +/%\r\n");
     let provider = bed.daemon("provider", &bed.console_script("provider.js"));
     let client = "--oidc-issuer http://localhost:7100 --oidc-client-id berth --oidc-client-secret-file oidc.secret";
-    bed.berth(&format!("server --public-url http://a.test {client}")).fails_with("--oidc-member-group");
+    bed.berth(&format!("server --public-url http://a.test {client}"))
+        .fails_with("--oidc-member-group");
     bed.serve(&format!("--public-url http://127.0.0.1:7000 {client} --oidc-scope groups --oidc-owner-group admins --oidc-member-group staff --oidc-member-domain b.test"));
     provider
 }
@@ -49,7 +52,12 @@ fn groups_decide_who_signs_in_and_other_sites_get_nothing() {
     sealed(|bed| {
         let _provider = with_provider(bed);
         run(bed, "sign-in.js");
-        assert!(bed.berth("audit").ok().lines().any(|line| line.contains(r#""user":"dev@a.test","via":"oidc""#)));
+        assert!(
+            bed.berth("audit")
+                .ok()
+                .lines()
+                .any(|line| line.contains(r#""user":"dev@a.test","via":"oidc""#))
+        );
     });
 }
 

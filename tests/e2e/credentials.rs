@@ -10,8 +10,11 @@ const SECRET: &str = "marker-7f3a91c5e2";
 fn a_credential_is_added_only_over_verified_tls_to_its_own_hosts() {
     with_berth(|bed| {
         bed.berth("env create e --network custom --allow b.test").ok();
-        bed.berth_with_input("credential add e --name api --host api.test impostor.test", &format!("{SECRET}\r\n"))
-            .ok();
+        bed.berth_with_input(
+            "credential add e --name api --host api.test impostor.test",
+            &format!("{SECRET}\r\n"),
+        )
+        .ok();
         bed.berth_with_input(
             "credential add e --name key --host a.test --header X-Api-Key --path-prefix /v1",
             "other-secret",
@@ -31,7 +34,10 @@ fn a_credential_is_added_only_over_verified_tls_to_its_own_hosts() {
         assert_eq!(sent("api.test", "authorization"), [bearer, bearer, "none", "none"]);
         assert_eq!(sent("b.test", "authorization"), ["none"]);
         assert_eq!(sent("a.test", "x-api-key"), ["other-secret", "none"]);
-        assert!(session.ok().contains("cannot reach impostor.test: invalid peer certificate"), "{session:?}");
+        assert!(
+            session.ok().contains("cannot reach impostor.test: invalid peer certificate"),
+            "{session:?}"
+        );
         assert!(bed.web().requests("impostor.test").is_empty());
 
         let intact = "head -c 5M /dev/urandom > f; for v in --http1.1 --http2; do curl -s $v --data-binary @f https://api.test/echo | cmp - f || exit; done";
@@ -41,8 +47,10 @@ fn a_credential_is_added_only_over_verified_tls_to_its_own_hosts() {
 
         bed.berth("credential remove e api").ok();
         assert!(bed.shell("-e e", "curl -s https://api.test").ok().contains("not allowed"));
-        bed.berth_with_input("credential add e --name x --host github.com", "x").fails_with("berth git connect");
-        bed.berth_with_input("credential add e --name x --host a.test", "\n").fails_with("the secret is empty");
+        bed.berth_with_input("credential add e --name x --host github.com", "x")
+            .fails_with("berth git connect");
+        bed.berth_with_input("credential add e --name x --host a.test", "\n")
+            .fails_with("the secret is empty");
     });
 }
 
@@ -52,11 +60,14 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
         bed.start(&["--claude-bin", "claude"]);
         let remote = Remote::new(bed, "git.test/acme/private", "main");
         remote.commit(&[]);
-        // Each path repeats what it was sent. The last two hosts fail, so that their errors are searched too.
+        // Each path repeats what it was sent. The last two hosts fail, so that their errors are
+        // searched too.
         let probe = "for url in https://api.test/reflect/{header,basic,query,oauth,aws} https://impostor.test https://b.test; do curl -si $url; done";
         bed.environment(
             "",
-            &format!("{probe} > /from-setup; curl -s -d x https://api.test/reflect/header >> /from-setup"),
+            &format!(
+                "{probe} > /from-setup; curl -s -d x https://api.test/reflect/header >> /from-setup"
+            ),
         );
         for (name, flags) in [
             ("header", "--host api.test --path-prefix /reflect/header"),
@@ -71,7 +82,10 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
                 "--host api.test --path-prefix /reflect/aws --aws-access-key-id AKID --aws-region r --aws-service s",
             ),
             ("unreachable", "--host impostor.test --query-parameter key"),
-            ("ungranted", "--host b.test --oauth-token-url https://a.test/reflect --oauth-client-id app"),
+            (
+                "ungranted",
+                "--host b.test --oauth-token-url https://a.test/reflect --oauth-client-id app",
+            ),
         ] {
             bed.berth_with_input(
                 &format!("credential add e --name {name} --setup {flags}"),
@@ -84,8 +98,10 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
         let look = format!(
             "{probe} > /from-agent; cat /proc/[0-9]*/environ /run/berth/* > /seen 2>&1; GIT_CURL_VERBOSE=1 git fetch 2>> /seen; cat /from-*"
         );
-        let turn = bed
-            .turn(&format!("run -e e --repo {}", remote.url), &use_tool("Bash", serde_json::json!({"command": look})));
+        let turn = bed.turn(
+            &format!("run -e e --repo {}", remote.url),
+            &use_tool("Bash", serde_json::json!({"command": look})),
+        );
         for (said, count) in [
             ("you sent Bearer ***", 4),
             ("you sent Basic ***", 2),
@@ -98,16 +114,28 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
         }
         assert!(turn.ok().contains("you sent none"), "setup may only read");
 
-        let sent = ["api.test", "a.test", "git.test"].into_iter().flat_map(|host| bed.web().requests(host));
-        let mut markers: Vec<_> =
-            sent.filter_map(|seen| Some(seen.header("authorization")?.strip_prefix("Basic ")?.to_owned())).collect();
+        let sent = ["api.test", "a.test", "git.test"]
+            .into_iter()
+            .flat_map(|host| bed.web().requests(host));
+        let mut markers: Vec<_> = sent
+            .filter_map(|seen| {
+                Some(seen.header("authorization")?.strip_prefix("Basic ")?.to_owned())
+            })
+            .collect();
         markers.extend([SECRET, GIT_TOKEN, MODEL_KEY, "access-token-"].map(String::from));
         markers.dedup();
         let shown = bed.berth("env show e --output-format json").ok()
             + &bed.berth(&format!("session egress {}", turn.session_id)).ok();
-        assert!(bed.has_stored("you sent none") && bed.has_stored("ANTHROPIC_API_KEY=proxy-injected"));
+        assert!(
+            bed.has_stored("you sent none") && bed.has_stored("ANTHROPIC_API_KEY=proxy-injected")
+        );
         for marker in markers {
-            assert!(!bed.has_stored(&marker) && !shown.contains(&marker) && !bed.log().contains(&marker), "{marker}");
+            assert!(
+                !bed.has_stored(&marker)
+                    && !shown.contains(&marker)
+                    && !bed.log().contains(&marker),
+                "{marker}"
+            );
         }
     });
 }
@@ -116,7 +144,9 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
 fn basic_query_and_oauth_credentials_are_sent_and_masked() {
     with_berth(|bed| {
         bed.berth("env create e --network none").ok();
-        let add = |flags: &str, secret: &str| bed.berth_with_input(&format!("credential add e {flags}"), secret);
+        let add = |flags: &str, secret: &str| {
+            bed.berth_with_input(&format!("credential add e {flags}"), secret)
+        };
         let oauth = "--name oauth --host api.test --oauth-token-url https://nodejs.org/token --oauth-client-id app:1 --oauth-scope read";
         add("--name basic --host a.test --basic-user me", "pass:word+1").ok();
         add("--name query --host b.test --query-parameter key", "k&y= secret").ok();
@@ -124,17 +154,27 @@ fn basic_query_and_oauth_credentials_are_sent_and_masked() {
         let script = "curl -s https://a.test/reflect 'https://b.test/?key=mine&x=1' https://b.test; curl -sZ --no-progress-meter 'https://api.test/reflect?[1-5]'";
         let session = bed.shell("-e e", script);
         assert!(
-            session.ok().starts_with("you sent Basic ****") && session.ok().matches("Bearer *******").count() == 5,
+            session.ok().starts_with("you sent Basic ****")
+                && session.ok().matches("Bearer *******").count() == 5,
             "{session:?}"
         );
-        assert_eq!(bed.web().requests("a.test")[0].header("authorization"), Some("Basic bWU6cGFzczp3b3JkKzE="));
-        let paths: Vec<_> = bed.web().requests("b.test").into_iter().map(|seen| seen.path).collect();
+        assert_eq!(
+            bed.web().requests("a.test")[0].header("authorization"),
+            Some("Basic bWU6cGFzczp3b3JkKzE=")
+        );
+        let paths: Vec<_> =
+            bed.web().requests("b.test").into_iter().map(|seen| seen.path).collect();
         assert_eq!(paths, ["/?x=1&key=k%26y%3D%20secret", "/?key=k%26y%3D%20secret"]);
 
-        let [grant] = &bed.web().requests("nodejs.org")[..] else { panic!("five requests share one token") };
+        let [grant] = &bed.web().requests("nodejs.org")[..] else {
+            panic!("five requests share one token")
+        };
         assert_eq!(
             (grant.header("authorization"), &grant.body[..]),
-            (Some("Basic YXBwJTNBMTpjbGllbnQrc2VjcmV0"), &b"grant_type=client_credentials&scope=read"[..])
+            (
+                Some("Basic YXBwJTNBMTpjbGllbnQrc2VjcmV0"),
+                &b"grant_type=client_credentials&scope=read"[..]
+            )
         );
         bed.send(&session, "curl -s https://api.test/unauthorized https://api.test/").ok();
         assert_eq!(
@@ -149,7 +189,8 @@ fn basic_query_and_oauth_credentials_are_sent_and_masked() {
                 .contains("no token came from https://nodejs.org/unauthorized: it answered 401")
         };
         crate::bed::eventually("the running session to get the change", || refused().then_some(()));
-        add("--name x --host a.test --basic-user me --header X-Key", "x").fails_with("cannot be used with");
+        add("--name x --host a.test --basic-user me --header X-Key", "x")
+            .fails_with("cannot be used with");
         add("--name x --host a.test --aws-region eu-west-1", "x").fails_with("--aws-service");
     });
 }
@@ -172,11 +213,17 @@ pub(crate) fn assert_signed_as_botocore_would(seen: &Seen, service: &str, secret
         authorization.contains(&format!("/eu-west-1/{service}/aws4_request"))
             && seen.header("x-amz-security-token").is_none()
     );
-    let signed = authorization.split("SignedHeaders=").nth(1).unwrap().split(',').next().unwrap().split(';');
-    let headers: serde_json::Value = signed.map(|name| (name, seen.header(name).unwrap_or(host))).collect();
+    let signed =
+        authorization.split("SignedHeaders=").nth(1).unwrap().split(',').next().unwrap().split(';');
+    let headers: serde_json::Value =
+        signed.map(|name| (name, seen.header(name).unwrap_or(host))).collect();
     let (url, body) = (format!("https://{host}{}", seen.path), str::from_utf8(&seen.body).unwrap());
     let request = serde_json::json!({"service": service, "secret": secret, "method": seen.method, "url": url, "headers": headers, "body": body});
-    let expected = crate::bed::succeed(Command::new("/usr/bin/python3").args(["-c", BOTOCORE, &request.to_string()]));
+    let expected = crate::bed::succeed(Command::new("/usr/bin/python3").args([
+        "-c",
+        BOTOCORE,
+        &request.to_string(),
+    ]));
     assert!(authorization.ends_with(&format!("Signature={}", expected.trim())), "{seen:?}");
 }
 

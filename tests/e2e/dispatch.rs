@@ -1,4 +1,5 @@
-//! Starting sessions from the current checkout, in Claude Code's forms, and uploading one that no host has.
+//! Starting sessions from the current checkout, in Claude Code's forms, and uploading one that no
+//! host has.
 
 use serde_json::json;
 
@@ -18,12 +19,18 @@ fn the_repository_and_branch_come_from_the_checkout() {
         let cloud = |flag| here.berth(&format!("{JSON} {flag}"), &["cat file"]);
         bed.shell(&format!("--repo {}", remote.url), "true").ok();
         let first = Turn::of(cloud("--remote"));
-        assert_eq!((first.ok(), first.step("checkout")), ("first", "cached"), "the default branch has one snapshot");
+        assert_eq!(
+            (first.ok(), first.step("checkout")),
+            ("first", "cached"),
+            "the default branch has one snapshot"
+        );
 
         here.sh("git checkout -q -b mine origin/feature");
-        for url in
-            ["git@git.test:acme/app.git", "ssh://git@git.test:2222/acme/app", "https://me:secret@git.test/acme/app"]
-        {
+        for url in [
+            "git@git.test:acme/app.git",
+            "ssh://git@git.test:2222/acme/app",
+            "https://me:secret@git.test/acme/app",
+        ] {
             here.sh(&format!("git remote set-url origin {url}"));
             let ran = cloud("--cloud");
             assert!(!ran.stderr.contains("will not have"), "{ran:?}");
@@ -33,10 +40,16 @@ fn the_repository_and_branch_come_from_the_checkout() {
 
         here.sh("git commit -q --allow-empty -m unpushed; echo edit > file");
         let ran = cloud("--cloud");
-        assert!(ran.stderr.contains("1 unpushed commit") && ran.stderr.contains("uncommitted changes"), "{ran:?}");
+        assert!(
+            ran.stderr.contains("1 unpushed commit") && ran.stderr.contains("uncommitted changes"),
+            "{ran:?}"
+        );
         assert_eq!(Turn::of(ran).ok(), "feature");
 
-        here.sh(&format!("git remote set-url origin {}; git checkout -q -f --no-track -b local", remote.url));
+        here.sh(&format!(
+            "git remote set-url origin {}; git checkout -q -f --no-track -b local",
+            remote.url
+        ));
         let ran = cloud("--cloud");
         assert!(ran.stderr.contains("local is not pushed"), "{ran:?}");
         assert_eq!(Turn::of(ran).ok(), "first");
@@ -51,7 +64,8 @@ fn the_print_forms_create_and_send_without_waiting() {
         remote.git("tag v1");
         remote.commit(&[("file", "second\n")]);
         let here = Checkout::of(bed, "here", &remote);
-        let created = here.berth(&format!("{JSON} --environment e --ref v1 -p"), &["cat file"]).json();
+        let created =
+            here.berth(&format!("{JSON} --environment e --ref v1 -p"), &["cat file"]).json();
         let (id, url) = (created["session_id"].as_str().unwrap(), created["url"].as_str().unwrap());
         let sent = here.berth(&format!("{JSON} --cloud {url} -p"), &["echo more"]);
         assert_eq!(sent.json(), json!({"ok": true, "session_id": id, "url": url}));
@@ -59,16 +73,21 @@ fn the_print_forms_create_and_send_without_waiting() {
         assert_eq!(bed.berth(&format!("--cloud {id}")).ok(), "first\nmore\npiped\n");
 
         bed.berth(&format!("session archive {id}")).ok();
-        let refused = here.berth(&format!("{JSON} --cloud {id} -p"), &["late"]).fails_with("archived").json();
-        assert!(refused["ok"] == false && refused["session_id"] == id && refused["error"].is_string());
+        let refused =
+            here.berth(&format!("{JSON} --cloud {id} -p"), &["late"]).fails_with("archived").json();
+        assert!(
+            refused["ok"] == false && refused["session_id"] == id && refused["error"].is_string()
+        );
         here.berth("-p task", &[]).fails_with("--environment");
 
         assert!(here.berth("--cloud true -e e", &[]).ok().starts_with("Created session_"));
-        let shown = here.sh(r#"script -qec "echo piped | ../berth --cloud 'cat - file' -e e" /dev/null"#);
+        let shown =
+            here.sh(r#"script -qec "echo piped | ../berth --cloud 'cat - file' -e e" /dev/null"#);
         assert!(shown.contains("piped\r\nsecond"), "{shown:?}");
         let bare = here.berth("run -e e true", &[]);
         assert!(
-            bare.stderr.contains("no repository") && bare.stderr.contains(&format!("--repo {}", remote.url)),
+            bare.stderr.contains("no repository")
+                && bare.stderr.contains(&format!("--repo {}", remote.url)),
             "{bare:?}"
         );
     });
@@ -95,10 +114,24 @@ fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
             assert!(ran.stderr.contains(named), "{ran:?}");
         }
         let session = Turn::of(ran);
-        assert_eq!(session.ok(), "/workspace/local/my-app\ntwo\none\n A \"added é\"\n M edited\n D removed\nold\nnew");
-        assert_eq!(bed.send(&session, "git cat-file --batch-all-objects --batch | grep -ac -- -secret").output, "0\n");
-        assert_eq!(bed.send(&session, "git describe --abbrev=0; git log --format=%s side").ok(), "v1\none");
-        assert_eq!(bed.berth(&format!("session diff {}", session.session_id)).ok(), "", "the edits are the user's own");
+        assert_eq!(
+            session.ok(),
+            "/workspace/local/my-app\ntwo\none\n A \"added é\"\n M edited\n D removed\nold\nnew"
+        );
+        assert_eq!(
+            bed.send(&session, "git cat-file --batch-all-objects --batch | grep -ac -- -secret")
+                .output,
+            "0\n"
+        );
+        assert_eq!(
+            bed.send(&session, "git describe --abbrev=0; git log --format=%s side").ok(),
+            "v1\none"
+        );
+        assert_eq!(
+            bed.berth(&format!("session diff {}", session.session_id)).ok(),
+            "",
+            "the edits are the user's own"
+        );
         assert_eq!(here.sh("git status --porcelain; git count-objects; git for-each-ref"), before);
 
         here.sh("echo newer > edited");
@@ -109,8 +142,12 @@ fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
             "an upload's snapshot serves no other session"
         );
 
-        let shallow = Checkout::new(bed, "shallow", "git clone -q --depth 1 \"file://$PWD/../my app\" .");
-        assert_eq!(Turn::of(shallow.berth(&format!("{JSON} --cloud"), &["git log --format=%s"])).ok(), "two");
+        let shallow =
+            Checkout::new(bed, "shallow", "git clone -q --depth 1 \"file://$PWD/../my app\" .");
+        assert_eq!(
+            Turn::of(shallow.berth(&format!("{JSON} --cloud"), &["git log --format=%s"])).ok(),
+            "two"
+        );
 
         here.sh("head -c 2M /dev/urandom > edited");
         here.berth("--cloud true", &[]).fails_with("--upload-limit");

@@ -20,8 +20,12 @@ fn with_ec2(profile: &str, test: impl FnOnce(&Bed, &Ec2)) {
 #[test]
 fn instances_conform_and_a_spot_notice_drains_one() {
     with_ec2("sso", |bed, ec2| {
-        let _orchestrator =
-            ec2.orchestrator(bed, "orchestrator", "", &format!("{TEMPLATE} --market spot --tag team=it's"));
+        let _orchestrator = ec2.orchestrator(
+            bed,
+            "orchestrator",
+            "",
+            &format!("{TEMPLATE} --market spot --tag team=it's"),
+        );
         conformance::check(bed, "", || ec2.await_no_instances());
 
         let launch = ec2.cloud().launches[0].clone();
@@ -38,7 +42,8 @@ fn instances_conform_and_a_spot_notice_drains_one() {
         ] {
             assert_eq!(launch.get(field).map(String::as_str), Some(value), "{field} in {launch:?}");
         }
-        let user_data = String::from_utf8(BASE64_STANDARD.decode(&launch["UserData"]).unwrap()).unwrap();
+        let user_data =
+            String::from_utf8(BASE64_STANDARD.decode(&launch["UserData"]).unwrap()).unwrap();
         assert!(!user_data.contains(&bed.read("default.secret")));
         bed.write("used", user_data.split('\'').nth(1).unwrap());
         bed.berth(
@@ -47,7 +52,8 @@ fn instances_conform_and_a_spot_notice_drains_one() {
         .fails_with("already");
 
         let session = bed.shell("", "true");
-        let turn = bed.begin(&format!("send {}", session.session_id), "echo unfinished > file; sleep 777");
+        let turn =
+            bed.begin(&format!("send {}", session.session_id), "echo unfinished > file; sleep 777");
         bed.await_process("sleep 777");
         ec2.cloud().has_spot_notice = true;
         assert_ne!(Turn::of(Ran::of(turn)).exit_code, Some(0));
@@ -99,7 +105,8 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
             "a lost answer makes no second instance"
         );
 
-        ec2.cloud().refusals = [vec![(503, "RequestLimitExceeded")], vec![(400, "VcpuLimitExceeded"); 8]].concat();
+        ec2.cloud().refusals =
+            [vec![(503, "RequestLimitExceeded")], vec![(400, "VcpuLimitExceeded"); 8]].concat();
         let session = detached();
         assert_eq!(take_launches(&session).len(), 10);
         let reasons = serde_json::json!(bed.events(&session, "waiting")).to_string();
@@ -112,7 +119,10 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
 
         ec2.cloud().refusals = vec![(401, "AuthFailure")];
         let session = detached();
-        assert!(bed.await_waiting(&session, "AuthFailure: the fake says no").contains("berth pool retry"));
+        assert!(
+            bed.await_waiting(&session, "AuthFailure: the fake says no")
+                .contains("berth pool retry")
+        );
         bed.berth("pool retry default").ok();
         assert_eq!(take_launches(&session).len(), 2);
 
@@ -130,18 +140,25 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
         let tags = format!(
             "ResourceType=instance Tag.1.Key=berth/fleet Tag.1.Value={fleet} Tag.2.Key=berth/order Tag.2.Value=old"
         );
-        let tags: String = tags.split(' ').map(|field| format!("&TagSpecification.1.{field}")).collect();
+        let tags: String =
+            tags.split(' ').map(|field| format!("&TagSpecification.1.{field}")).collect();
         let old = ec2
             .ask(&format!("Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners{tags}"));
         assert!(old.contains("berth/order"), "{old}");
         bed.berth(&format!("session delete {session}")).ok();
-        ec2.ask("Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners");
+        ec2.ask(
+            "Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners",
+        );
         eventually("the orphan to end", || ec2.cloud().hosts.is_empty().then_some(()));
-        let running = || ec2.ask("Action=DescribeInstances").matches("<name>running</name>").count();
+        let running =
+            || ec2.ask("Action=DescribeInstances").matches("<name>running</name>").count();
         eventually("only the other instance to be left", || (running() == 1).then_some(()));
 
         replicas.into_iter().for_each(|replica| replica.stop());
         let _orchestrator = ec2.orchestrator(bed, "three", "", "--launch-template absent");
-        assert!(bed.await_waiting(&detached(), "InvalidLaunchTemplateName").contains("berth pool retry"));
+        assert!(
+            bed.await_waiting(&detached(), "InvalidLaunchTemplateName")
+                .contains("berth pool retry")
+        );
     });
 }

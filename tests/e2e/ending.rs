@@ -1,4 +1,5 @@
-//! Interrupting, archiving and giving way to another user. None of them costs a session its files or its next turn.
+//! Interrupting, archiving and giving way to another user. None of them costs a session its files
+//! or its next turn.
 
 use crate::bed::{Ran, Remote, Turn, sealed, with_berth};
 
@@ -32,7 +33,9 @@ fn an_interrupt_ends_one_turn() {
         bed.berth(&format!("session interrupt {id} --turn 2")).ok();
         assert_eq!(Turn::of(Ran::of(second)).exit_code, Some(130));
         bed.await_process("sleep 1003");
-        assert!(bed.berth(&format!("session interrupt {id} --turn 2")).ok().contains("has finished"));
+        assert!(
+            bed.berth(&format!("session interrupt {id} --turn 2")).ok().contains("has finished")
+        );
         assert_eq!(bed.events(id, "interrupt").len(), 1);
         bed.berth(&format!("session interrupt {id}")).ok();
 
@@ -53,7 +56,12 @@ fn one_users_background_jobs_cannot_keep_another_user_out() {
         bed.start(&["--capacity", "2"]);
         let token = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
         let as_member = |line: &str, last: &str| {
-            Ran::of(bed.command(line, &["--output-format", "json", last]).env("BERTH_TOKEN", &token).spawn().unwrap())
+            Ran::of(
+                bed.command(line, &["--output-format", "json", last])
+                    .env("BERTH_TOKEN", &token)
+                    .spawn()
+                    .unwrap(),
+            )
         };
         let job = "(trap 'echo stored > /log; exit' TERM; sleep 1001 & wait) &>/dev/null &";
         let first = Turn::of(as_member("run --agent shell", job)).session_id;
@@ -64,9 +72,17 @@ fn one_users_background_jobs_cannot_keep_another_user_out() {
 
         let own = bed.shell("", "echo hi");
         assert_eq!(own.ok(), "hi");
-        assert!(bed.events(&own.session_id, "waiting")[0]["reason"].as_str().unwrap().contains("all 2 sandboxes"));
+        assert!(
+            bed.events(&own.session_id, "waiting")[0]["reason"]
+                .as_str()
+                .unwrap()
+                .contains("all 2 sandboxes")
+        );
         let because = as_member("session show", &first).json()["suspended_because"].to_string();
-        assert!(because.contains("another user was waiting") && because.contains("jobs were ended"), "{because}");
+        assert!(
+            because.contains("another user was waiting") && because.contains("jobs were ended"),
+            "{because}"
+        );
         assert_eq!(Turn::of(as_member(&format!("send {first}"), "cat /log")).ok(), "stored");
     });
 }

@@ -11,10 +11,14 @@ fn names(environments: Value) -> Value {
 #[test]
 fn an_environment_is_created_changed_chosen_and_archived() {
     sealed(|bed| {
-        let id =
-            bed.json("env create Web --network custom --allow B.test,a.test --memory 1GiB --agent shell")["id"].clone();
-        let updated =
-            bed.json(&format!("env update {} --add-allow c.test --remove-allow a.test --cpus 2", id.as_str().unwrap()));
+        let id = bed.json(
+            "env create Web --network custom --allow B.test,a.test --memory 1GiB --agent shell",
+        )["id"]
+            .clone();
+        let updated = bed.json(&format!(
+            "env update {} --add-allow c.test --remove-allow a.test --cpus 2",
+            id.as_str().unwrap()
+        ));
         assert_eq!(
             json!([updated["allow"], updated["cpus"], updated["memory_bytes"]]),
             json!([["b.test", "c.test"], 2.0, 1 << 30])
@@ -35,7 +39,10 @@ fn an_environment_is_created_changed_chosen_and_archived() {
 fn bad_input_gets_one_error_and_leaves_nothing() {
     sealed(|bed| {
         bed.write("bad.env", "A=1\n\nnot a variable\n");
-        bed.write("large.env", (0..300).map(|n| format!("V{n}={}\n", "x".repeat(1000))).collect::<String>());
+        bed.write(
+            "large.env",
+            (0..300).map(|n| format!("V{n}={}\n", "x".repeat(1000))).collect::<String>(),
+        );
         bed.write("large.sh", "#".repeat((256 << 10) + 1));
         bed.write("utf16.sh", b"\xff\xfee\0");
         bed.write("broken.yaml", "environments:\n  a: [\n");
@@ -68,9 +75,15 @@ fn bad_input_gets_one_error_and_leaves_nothing() {
             ("user add nobody", "not an email"),
         ] {
             let refused = bed.berth(line).fails_with(cause);
-            assert!(refused.stdout.is_empty() && refused.stderr.matches("error:").count() == 1, "{refused:?}");
+            assert!(
+                refused.stdout.is_empty() && refused.stderr.matches("error:").count() == 1,
+                "{refused:?}"
+            );
         }
-        assert_eq!((names(bed.json("env list")), bed.json("session list --all")), (json!(["Default"]), json!([])));
+        assert_eq!(
+            (names(bed.json("env list")), bed.json("session list --all")),
+            (json!(["Default"]), json!([]))
+        );
     });
 }
 
@@ -87,7 +100,8 @@ fn applying_a_file_again_changes_only_what_differs() {
                 .map(|one| one["change"].clone())
                 .collect::<Value>()
         };
-        let text = "environments:\n  a:\n    setup_script_file: setup.sh\n  b:\n    network: full\n";
+        let text =
+            "environments:\n  a:\n    setup_script_file: setup.sh\n  b:\n    network: full\n";
         assert_eq!(apply(text), json!(["created", "created"]));
         assert_eq!(apply(&text.replace("full", "none")), json!(["unchanged", "updated"]));
         assert_eq!(bed.json("env show a")["setup_script"], "echo from a file\n");
@@ -103,9 +117,18 @@ fn a_member_sees_only_their_own_and_what_is_shared() {
         let session = bed.shell("", "true").session_id;
         let token = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
         let member = |line: &str| {
-            Ran::of(bed.command(line, &[]).env("BERTH_URL", bed.api().0).env("BERTH_TOKEN", &token).spawn().unwrap())
+            Ran::of(
+                bed.command(line, &[])
+                    .env("BERTH_URL", bed.api().0)
+                    .env("BERTH_TOKEN", &token)
+                    .spawn()
+                    .unwrap(),
+            )
         };
-        assert_eq!(names(member("env list --output-format json").json()), json!(["Default", "team"]));
+        assert_eq!(
+            names(member("env list --output-format json").json()),
+            json!(["Default", "team"])
+        );
         assert_eq!(member("run -e team --agent shell whoami").ok(), "root\n");
         assert_eq!(bed.json("session list").as_array().unwrap().len(), 1);
 

@@ -1,4 +1,5 @@
-//! Faults at random points of a session's life, among a real server, two runners and their sandboxes.
+//! Faults at random points of a session's life, among a real server, two runners and their
+//! sandboxes.
 //!
 //! `BERTH_FAULTS=COUNT` and `BERTH_FAULT_SEED=SEED` make a longer run, or another one.
 
@@ -34,7 +35,16 @@ enum Fault {
 
 const FAULTS: [Fault; 8] = {
     use Fault::*;
-    [KillServer, KillRunner, KillKeeper, KillSandbox, CutLink, StallLink, FillRunnerDisk, FillServerDisk]
+    [
+        KillServer,
+        KillRunner,
+        KillKeeper,
+        KillSandbox,
+        CutLink,
+        StallLink,
+        FillRunnerDisk,
+        FillServerDisk,
+    ]
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -63,11 +73,13 @@ struct Trial<'a> {
 
 #[test]
 fn no_fault_loses_a_finished_turn_or_runs_one_twice() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |text| text.parse::<u64>().unwrap());
     sealed(|bed| {
         let (count, seed) = (setting("BERTH_FAULTS", 16), setting("BERTH_FAULT_SEED", 1));
         let mut trial = Trial::new(bed, seed);
-        // Each fault comes once in every eight, and each pair of a fault and a phase once in every 32.
+        // Each fault comes once in every eight, and each pair of a fault and a phase once in every
+        // 32.
         let mut faults = FAULTS;
         for round in 0..count as usize {
             if round % 32 == 0 {
@@ -109,12 +121,25 @@ impl<'a> Trial<'a> {
         });
         let (pending, acknowledged, tally) = Default::default();
         let random = Rng::with_seed(seed);
-        Self { bed, random, server_disk, runners, session: None, messages: 0, pending, acknowledged, tally }
+        Self {
+            bed,
+            random,
+            server_disk,
+            runners,
+            session: None,
+            messages: 0,
+            pending,
+            acknowledged,
+            tally,
+        }
     }
 
     fn send(&mut self) -> u32 {
         self.messages += 1;
-        let line = self.session.as_ref().map_or("run -e e --detach".into(), |id| format!("send {id} --detach"));
+        let line = self
+            .session
+            .as_ref()
+            .map_or("run -e e --detach".into(), |id| format!("send {id} --detach"));
         self.pending.push((self.bed.begin(&line, &script(self.messages)), Some(self.messages)));
         if self.session.is_none() {
             self.collect();
@@ -157,7 +182,8 @@ impl<'a> Trial<'a> {
             Phase::Checkpoint => (self.wait_to_hear(&format!("/ended/{message}")), 80).1,
             Phase::Suspend => {
                 let id = self.settle()["session_id"].as_str().unwrap().to_owned();
-                self.pending.push((self.bed.command("session suspend", &[&id]).spawn().unwrap(), None));
+                self.pending
+                    .push((self.bed.command("session suspend", &[&id]).spawn().unwrap(), None));
                 100
             }
         };
@@ -196,32 +222,53 @@ impl<'a> Trial<'a> {
         self.collect();
         eventually("the session to come to rest", || {
             let shown = self.bed.json(&format!("session show {}", self.session.as_ref().unwrap()));
-            ["idle", "suspended", "failed"].contains(&shown["state"].as_str().unwrap()).then_some(shown)
+            ["idle", "suspended", "failed"]
+                .contains(&shown["state"].as_str().unwrap())
+                .then_some(shown)
         })
     }
 
     fn events(&self) -> Vec<Value> {
-        self.bed.json(&format!("session events {}", self.session.as_ref().unwrap())).as_array().unwrap().clone()
+        self.bed
+            .json(&format!("session events {}", self.session.as_ref().unwrap()))
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     /// Returns each message of the session, and how its turn ended: with a status, or lost.
     fn outcomes(&self) -> BTreeMap<u32, Option<i64>> {
         let events = self.events();
-        assert!(events.iter().map(|event| event["seq"].as_u64().unwrap()).eq(1..=events.len() as u64), "{events:#?}");
+        assert!(
+            events.iter().map(|event| event["seq"].as_u64().unwrap()).eq(1..=events.len() as u64),
+            "{events:#?}"
+        );
         let mut outcomes = BTreeMap::new();
         for sent in events.iter().filter(|event| event["type"] == "message") {
             let of_turn = |kind: &str| -> Vec<_> {
-                events.iter().filter(|event| event["type"] == kind && event["turn"] == sent["turn"]).collect()
+                events
+                    .iter()
+                    .filter(|event| event["type"] == kind && event["turn"] == sent["turn"])
+                    .collect()
             };
-            let (started, finished, lost) = (of_turn("turn_started"), of_turn("turn_finished"), of_turn("turn_lost"));
+            let (started, finished, lost) =
+                (of_turn("turn_started"), of_turn("turn_finished"), of_turn("turn_lost"));
             assert!(started.len() <= 1 && finished.len() + lost.len() == 1, "{sent}: {events:#?}");
-            if let Some(message) = (1..=self.messages).find(|message| sent["text"] == script(*message)) {
-                assert!(self.heard(&format!("/began/{message}")) <= started.len(), "{message} ran again: {events:#?}");
+            if let Some(message) =
+                (1..=self.messages).find(|message| sent["text"] == script(*message))
+            {
+                assert!(
+                    self.heard(&format!("/began/{message}")) <= started.len(),
+                    "{message} ran again: {events:#?}"
+                );
                 let status = finished.first().map(|event| event["exit_code"].as_i64().unwrap());
                 assert!(outcomes.insert(message, status).is_none(), "{message} was stored twice");
             }
         }
-        assert!(self.acknowledged.iter().all(|message| outcomes.contains_key(message)), "{events:#?}");
+        assert!(
+            self.acknowledged.iter().all(|message| outcomes.contains_key(message)),
+            "{events:#?}"
+        );
         outcomes
     }
 
@@ -240,17 +287,23 @@ impl<'a> Trial<'a> {
             return self.end_session();
         }
 
-        let finished: Vec<_> = outcomes.iter().filter(|(_, status)| **status == Some(0)).map(|(one, _)| one).collect();
-        let sums: String = finished.iter().map(|message| format!("md5sum --quiet -c /sum{message}; ")).collect();
+        let finished: Vec<_> =
+            outcomes.iter().filter(|(_, status)| **status == Some(0)).map(|(one, _)| one).collect();
+        let sums: String =
+            finished.iter().map(|message| format!("md5sum --quiet -c /sum{message}; ")).collect();
         let look = eventually("a turn that is not lost", || {
             let turn = self.bed.turn(&format!("send {id}"), &format!("set -e; {sums} cat /log"));
-            let is_lost = turn.error.as_ref().is_some_and(|error| error.contains("stopped answering"));
+            let is_lost =
+                turn.error.as_ref().is_some_and(|error| error.contains("stopped answering"));
             (!is_lost).then_some(turn)
         });
         let logged: Vec<u32> = look.ok().lines().map(|line| line.parse().unwrap()).collect();
         for (message, status) in &outcomes {
             let times = logged.iter().filter(|logged| *logged == message).count();
-            assert!(times == 1 || (times == 0 && *status != Some(0)), "{message} is in {logged:?} {times} times");
+            assert!(
+                times == 1 || (times == 0 && *status != Some(0)),
+                "{message} is in {logged:?} {times} times"
+            );
         }
     }
 
@@ -258,10 +311,16 @@ impl<'a> Trial<'a> {
     fn check_copies(&self) {
         let requests = self.bed.web().requests("a.test");
         let mut copies = BTreeMap::<_, Vec<_>>::new();
-        for (session, copy) in requests.iter().filter_map(|seen| seen.path.strip_prefix("/copy/")?.split_once('/')) {
+        for (session, copy) in
+            requests.iter().filter_map(|seen| seen.path.strip_prefix("/copy/")?.split_once('/'))
+        {
             let order = copies.entry(session).or_default();
             if order.last() != Some(&copy) {
-                assert!(!order.contains(&copy), "two copies of {session} reached the network: {:#?}", self.events());
+                assert!(
+                    !order.contains(&copy),
+                    "two copies of {session} reached the network: {:#?}",
+                    self.events()
+                );
                 order.push(copy);
             }
         }
@@ -269,12 +328,18 @@ impl<'a> Trial<'a> {
 
     fn check_orphans(&self) {
         // The server, and each runner with its two helpers.
-        let is_clean =
-            || self.bed.processes().len() == 7 && self.runners.iter().all(|(runner, _)| runner.remains().is_empty());
+        let is_clean = || {
+            self.bed.processes().len() == 7
+                && self.runners.iter().all(|(runner, _)| runner.remains().is_empty())
+        };
         let deadline = Instant::now() + Duration::from_secs(60);
         while !is_clean() {
             let remains = self.runners.each_ref().map(|(runner, _)| runner.remains());
-            assert!(Instant::now() < deadline, "orphans remain: {:#?} {remains:#?}", self.bed.processes());
+            assert!(
+                Instant::now() < deadline,
+                "orphans remain: {:#?} {remains:#?}",
+                self.bed.processes()
+            );
             sleep(Duration::from_millis(50));
         }
     }
@@ -282,7 +347,9 @@ impl<'a> Trial<'a> {
     fn end_session(&mut self) {
         let Some(id) = self.session.clone() else { return };
         let outcomes = self.outcomes();
-        let count = |wanted: fn(&Option<i64>) -> bool| outcomes.values().filter(|status| wanted(status)).count();
+        let count = |wanted: fn(&Option<i64>) -> bool| {
+            outcomes.values().filter(|status| wanted(status)).count()
+        };
         for (what, count) in [
             ("sessions", 1),
             ("messages", outcomes.len()),

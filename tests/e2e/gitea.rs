@@ -8,13 +8,22 @@ const SITE: &str = "https://git.test:3000";
 
 fn gitea(bed: &Bed, line: &str) -> Command {
     let mut command = bed.program_as(ORDINARY_USER, bed.scratch.join("gitea/gitea"));
-    command.envs([("HOME", bed.scratch.join("gitea")), ("USER", "nobody".into())]).args(line.split(' '));
+    command
+        .envs([("HOME", bed.scratch.join("gitea")), ("USER", "nobody".into())])
+        .args(line.split(' '));
     command
 }
 
 fn api(bed: &Bed, route: &str, body: Option<&str>) -> Ran {
     let mut curl = bed.program("curl");
-    curl.args(["-sf", "--cacert", "ca.crt", "-u", "acme:a-long-password", &format!("{SITE}/api/v1{route}")]);
+    curl.args([
+        "-sf",
+        "--cacert",
+        "ca.crt",
+        "-u",
+        "acme:a-long-password",
+        &format!("{SITE}/api/v1{route}"),
+    ]);
     Ran::of(curl.args(body.iter().flat_map(|body| ["--json", body])).spawn().unwrap())
 }
 
@@ -34,12 +43,20 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
             bed,
             "admin user create --admin --username acme --password a-long-password --email acme@git.test",
         ));
-        let token = succeed(&mut gitea(bed, "admin user generate-access-token --username acme --scopes all --raw"));
+        let token = succeed(&mut gitea(
+            bed,
+            "admin user generate-access-token --username acme --scopes all --raw",
+        ));
         let token = token.lines().last().unwrap();
         let mut server = gitea(bed, "web").stdout(Stdio::null()).spawn().unwrap();
         eventually("Gitea", || (api(bed, "/version", None).status == 0).then_some(()));
         for name in ["app", "lib", "other"] {
-            api(bed, "/user/repos", Some(&format!(r#"{{"name": "{name}", "private": true, "auto_init": true}}"#))).ok();
+            api(
+                bed,
+                "/user/repos",
+                Some(&format!(r#"{{"name": "{name}", "private": true, "auto_init": true}}"#)),
+            )
+            .ok();
         }
         bed.berth_with_input("git connect git.test:3000", token).ok();
         bed.berth("env create e --network none").ok();
@@ -62,22 +79,47 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
             let session = bed.shell(&format!("{flags} --ref {branch}"), &use_it);
             assert_eq!(session.ok(), "false\n# lib");
             // Gitea opens a pull request for a push to refs/for.
-            for refspecs in ["HEAD:main", "v1", "HEAD HEAD:main", "HEAD:refs/for/main/topic", &format!(":{branch}")] {
-                let push = bed.send(&session, &format!("git commit -q --allow-empty -m x; git push origin {refspecs}"));
+            for refspecs in [
+                "HEAD:main",
+                "v1",
+                "HEAD HEAD:main",
+                "HEAD:refs/for/main/topic",
+                &format!(":{branch}"),
+            ] {
+                let push = bed.send(
+                    &session,
+                    &format!("git commit -q --allow-empty -m x; git push origin {refspecs}"),
+                );
                 assert!(
-                    push.exit_code == Some(1) && push.output.contains("(berth: this session may move only"),
+                    push.exit_code == Some(1)
+                        && push.output.contains("(berth: this session may move only"),
                     "{push:?}"
                 );
             }
-            assert_ne!(bed.send(&session, &format!("git ls-remote {SITE}/acme/other")).exit_code, Some(0));
-            let through_api = format!("curl -s --json '{{}}' {SITE}/api/v1/repos/acme/app/contents/x");
+            assert_ne!(
+                bed.send(&session, &format!("git ls-remote {SITE}/acme/other")).exit_code,
+                Some(0)
+            );
+            let through_api =
+                format!("curl -s --json '{{}}' {SITE}/api/v1/repos/acme/app/contents/x");
             assert!(bed.send(&session, &through_api).ok().contains("may not make this write"));
         }
         assert_eq!(api(bed, "/repos/acme/app/git/refs/heads/main", None).ok(), main);
         let refs = api(bed, "/repos/acme/app/git/refs", None).json();
-        assert_eq!(refs.as_array().unwrap().len(), 4, "main and the three sessions' branches: {refs}");
-        let login = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("x-access-token:{token}"));
-        assert!(bed.has_stored("info/lfs/objects/batch") && !bed.has_stored(token) && !bed.has_stored(&login));
+        assert_eq!(
+            refs.as_array().unwrap().len(),
+            4,
+            "main and the three sessions' branches: {refs}"
+        );
+        let login = base64::Engine::encode(
+            &base64::prelude::BASE64_STANDARD,
+            format!("x-access-token:{token}"),
+        );
+        assert!(
+            bed.has_stored("info/lfs/objects/batch")
+                && !bed.has_stored(token)
+                && !bed.has_stored(&login)
+        );
         server.kill().and_then(|()| server.wait()).unwrap();
     });
 }

@@ -8,15 +8,21 @@ use crate::bed::{Bed, GIT_TOKEN, Remote, Turn, succeed, with_berth};
 fn session_on(bed: &Bed, host: &str) -> Turn {
     let remote = Remote::new(bed, &format!("{host}/acme/private"), "main");
     remote.commit(&[("file", "one")]);
-    ["acme/private", "acme/private-other"].into_iter().for_each(|name| bed.web().github().graph.add_repository(name));
+    ["acme/private", "acme/private-other"]
+        .into_iter()
+        .for_each(|name| bed.web().github().graph.add_repository(name));
     bed.berth_with_input(&format!("git connect {host}"), GIT_TOKEN).ok();
     bed.environment("--network custom --allow mirror.test", &bed.offer_program("gh"));
     bed.write("build/1_Test.txt", "2026-01-01T00:00:00Z the walrus test failed\n");
     succeed(
-        Command::new("python3").args(["-m", "zipfile", "-c", "mirror/logs.zip", "build"]).current_dir(&bed.scratch),
+        Command::new("python3")
+            .args(["-m", "zipfile", "-c", "mirror/logs.zip", "build"])
+            .current_dir(&bed.scratch),
     );
-    let session =
-        bed.shell(&format!("-e e --repo {}", remote.url), "git commit -q --allow-empty -m work && git push -q");
+    let session = bed.shell(
+        &format!("-e e --repo {}", remote.url),
+        "git commit -q --allow-empty -m work && git push -q",
+    );
     session.ok();
     session
 }
@@ -25,7 +31,10 @@ fn gh_does_a_days_work(bed: &Bed, host: &str) {
     let session = session_on(bed, host);
     let mut failures = Vec::new();
     for (command, expected) in [
-        ("gh pr create --title 'Mend it' --body 'Mends \"it\"' --label bug --assignee octo --reviewer octo", "/pull/3"),
+        (
+            "gh pr create --title 'Mend it' --body 'Mends \"it\"' --label bug --assignee octo --reviewer octo",
+            "/pull/3",
+        ),
         ("gh pr view", "Mends \"it\""),
         ("gh pr comment --body 'a remark'", "/pull/"),
         ("gh pr review --comment --body 'a review'", ""),
@@ -33,7 +42,10 @@ fn gh_does_a_days_work(bed: &Bed, host: &str) {
         ("! gh pr review --approve", "may not approve"),
         ("! gh api repos/{owner}/{repo}/pulls/3/reviews -f event=APPROVE", "may not approve"),
         ("gh pr view 3 --comments", "a review"),
-        ("gh pr view 3 --json $(gh pr view --json 2>&1 | tail -n +2 | xargs | tr ' ' ,)", "a remark"),
+        (
+            "gh pr view 3 --json $(gh pr view --json 2>&1 | tail -n +2 | xargs | tr ' ' ,)",
+            "a remark",
+        ),
         ("gh pr checks || true", "build\tfail"),
         ("gh pr list", "Mend it"),
         ("gh pr list --search 'mend OR fix' --author octo", "Mend it"),
@@ -41,12 +53,24 @@ fn gh_does_a_days_work(bed: &Bed, host: &str) {
         ("gh pr edit --title 'Mend it well' --remove-label bug --add-assignee octo", "/pull/3"),
         ("gh pr ready --undo && gh pr close 3 && gh pr reopen 3", "Reopened"),
         ("gh run view 7 --log-failed", "the walrus test failed"),
-        ("gh issue create --title 'It leaks' --body 'Badly' --label bug --assignee octo", "/issues/4"),
+        (
+            "gh issue create --title 'It leaks' --body 'Badly' --label bug --assignee octo",
+            "/issues/4",
+        ),
         ("gh issue comment 4 --body 'me too' && gh issue view 4 --comments", "me too"),
-        ("gh issue view 4 --json $(gh issue view --json 2>&1 | tail -n +2 | xargs | tr ' ' ,)", "Badly"),
+        (
+            "gh issue view 4 --json $(gh issue view --json 2>&1 | tail -n +2 | xargs | tr ' ' ,)",
+            "Badly",
+        ),
         ("gh issue edit 4 --title 'It drips' --add-label bug && gh issue view 4", "It drips"),
-        ("gh issue list && gh issue list --search drips --label bug && gh issue status", "It drips"),
-        ("gh issue close 4 --reason completed && gh issue reopen 4 && gh issue lock 4 && gh issue pin 4", "Reopened"),
+        (
+            "gh issue list && gh issue list --search drips --label bug && gh issue status",
+            "It drips",
+        ),
+        (
+            "gh issue close 4 --reason completed && gh issue reopen 4 && gh issue lock 4 && gh issue pin 4",
+            "Reopened",
+        ),
     ] {
         let turn = bed.send(&session, command);
         if turn.exit_code != Some(0) || !turn.output.contains(expected) {

@@ -9,7 +9,12 @@ use serde_json::json;
 use crate::bed::{Bed, Hook, Ran, Remote, eventually, example, succeed, with_berth};
 
 fn curl(bed: &Bed, arguments: &[&str]) -> String {
-    succeed(Command::new("curl").args(["-sL", "--cacert", "ca.crt"]).args(arguments).current_dir(&bed.scratch))
+    succeed(
+        Command::new("curl")
+            .args(["-sL", "--cacert", "ca.crt"])
+            .args(arguments)
+            .current_dir(&bed.scratch),
+    )
 }
 
 /// Runs a command, and follows the address that it prints.
@@ -20,12 +25,17 @@ fn in_browser(bed: &Bed, line: &str) -> String {
         .map(Result::unwrap)
         .find(|line| line.starts_with("http"))
         .unwrap();
-    assert!(curl(bed, &["http://127.0.0.1:47615/callback?code=forged&state=guess"]).contains("not the answer"));
+    assert!(
+        curl(bed, &["http://127.0.0.1:47615/callback?code=forged&state=guess"])
+            .contains("not the answer")
+    );
     let page = curl(bed, &[&url]);
     let attribute = |name: &str| {
         Some(
-            html_escape::decode_html_entities(page.split_once(&format!("{name}=\""))?.1.split_once('"')?.0)
-                .into_owned(),
+            html_escape::decode_html_entities(
+                page.split_once(&format!("{name}=\""))?.1.split_once('"')?.0,
+            )
+            .into_owned(),
         )
     };
     if let Some((action, manifest)) = attribute("action").zip(attribute("value")) {
@@ -36,8 +46,12 @@ fn in_browser(bed: &Bed, line: &str) -> String {
 
 /// Returns the flags that attach each repository.
 fn set_up<const N: usize>(bed: &Bed, host: &str, names: [&str; N]) -> [String; N] {
-    let registered =
-        in_browser(bed, &format!("github setup --host {host} --org acme --webhook https://berth.test --name \"><b>&"));
+    let registered = in_browser(
+        bed,
+        &format!(
+            "github setup --host {host} --org acme --webhook https://berth.test --name \"><b>&"
+        ),
+    );
     assert!(registered.contains("/installations/new"));
     assert_eq!(bed.web().github().app.manifest["name"], "\"><b>&");
     names.map(|name| {
@@ -54,7 +68,8 @@ const PUSH: &str = "git commit -q --allow-empty -m work && git push -q";
 fn a_token_is_for_one_repository_that_a_linked_user_can_reach() {
     with_berth(|bed| {
         bed.berth("github login").fails_with("berth github setup");
-        let [private, docs, hidden] = set_up(bed, "github.com", ["private", "private-docs", "private-hidden"]);
+        let [private, docs, hidden] =
+            set_up(bed, "github.com", ["private", "private-docs", "private-hidden"]);
         bed.berth("github setup").fails_with("--replace");
         let refusal = |flags: &str| {
             let turn = bed.shell(flags, "true");
@@ -76,34 +91,47 @@ fn a_token_is_for_one_repository_that_a_linked_user_can_reach() {
         let issued = bed.web().github().app.issued.clone();
         let mut asked: Vec<_> = issued
             .iter()
-            .map(|(asked, _)| json!([asked["repositories"], asked["permissions"]["issues"]]).to_string())
+            .map(|(asked, _)| {
+                json!([asked["repositories"], asked["permissions"]["issues"]]).to_string()
+            })
             .collect();
         asked.sort();
         assert_eq!(asked, [r#"[["private"],"write"]"#, r#"[["private-docs"],"read"]"#]);
         assert_eq!(bed.web().github().app.user_tokens, 2, "the user's token is refreshed once");
-        let second = json!({"query": r#"{ node(id: "acme/private-docs/1") { ... on Issue { title } } }"#});
+        let second =
+            json!({"query": r#"{ node(id: "acme/private-docs/1") { ... on Issue { title } } }"#});
         assert!(
             bed.send(&session, &format!("curl -s -d '{second}' https://api.github.com/graphql"))
                 .ok()
                 .contains("The first of")
         );
         let key = std::fs::read_to_string(bed.scratch.join("app.key")).unwrap();
-        for secret in ["ghs_marker", "ghu_marker", "ghr_marker", "client_marker", key.lines().nth(2).unwrap()] {
+        for secret in
+            ["ghs_marker", "ghu_marker", "ghr_marker", "client_marker", key.lines().nth(2).unwrap()]
+        {
             assert!(!bed.has_stored(secret) && !bed.log().contains(secret), "{secret}");
         }
 
         assert!(issued.iter().all(|(asked, _)| asked["permissions"]["workflows"].is_null()));
         bed.web().github().app.manifest["default_permissions"]["workflows"] = json!("write");
         bed.shell(&private, "true").ok();
-        assert_eq!(bed.web().github().app.issued.last().unwrap().0["permissions"]["workflows"], "write");
+        assert_eq!(
+            bed.web().github().app.issued.last().unwrap().0["permissions"]["workflows"],
+            "write"
+        );
 
         let member = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
-        let as_member = |line: &str| Ran::of(bed.command(line, &[]).env("BERTH_TOKEN", &member).spawn().unwrap());
-        as_member(&format!("run --agent shell {private} true")).fails_with("until you link your account");
+        let as_member = |line: &str| {
+            Ran::of(bed.command(line, &[]).env("BERTH_TOKEN", &member).spawn().unwrap())
+        };
+        as_member(&format!("run --agent shell {private} true"))
+            .fails_with("until you link your account");
         as_member("github remove").fails_with("role owner");
 
         bed.berth("github logout").ok();
-        eventually("the token to go", || (bed.send(&session, "git fetch -q").exit_code != Some(0)).then_some(()));
+        eventually("the token to go", || {
+            (bed.send(&session, "git fetch -q").exit_code != Some(0)).then_some(())
+        });
         bed.berth("github remove").ok();
         assert_eq!(bed.json("github status"), json!([]));
     });
@@ -139,7 +167,8 @@ fn the_apps_events_reach_only_those_who_can_see_the_repository() {
         let hook = Hook { url, secret: "app_hook_secret".into() };
         bed.shell_routine(&format!("hidden {hidden} --on issues --anyone"), "true");
         bed.shell_routine(&format!("seen {reachable} --on issues"), "basename $PWD");
-        let mut opened = example("issues").into_iter().find(|payload| payload["action"] == "opened").unwrap();
+        let mut opened =
+            example("issues").into_iter().find(|payload| payload["action"] == "opened").unwrap();
         for name in ["acme/private-board", "acme/private"] {
             opened["repository"]["full_name"] = json!(name);
             hook.deliver(&opened);

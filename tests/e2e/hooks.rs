@@ -30,19 +30,27 @@ fn a_wrapper_sets_the_agent_up_and_may_redirect_and_outlive_it() {
         );
         bed.write("start.sh", "echo STARTED=$MINTED >> $BERTH_ENV");
         bed.berth("env update p --start-script start.sh").ok();
-        let _runner = bed.runner("runner", "--exec-path wrapper --hooks-dir hooks --debug-token-dir tokens");
-        let session = bed.shell("-e p", "echo $MINTED $STARTED [$CCR_SESSION_ACCOUNT_EMAIL] $(ulimit -n)");
+        let _runner =
+            bed.runner("runner", "--exec-path wrapper --hooks-dir hooks --debug-token-dir tokens");
+        let session =
+            bed.shell("-e p", "echo $MINTED $STARTED [$CCR_SESSION_ACCOUNT_EMAIL] $(ulimit -n)");
         assert_eq!(session.ok(), "owner@localhost owner@localhost [] 333");
 
         let (seen, id) = (variables(bed, "seen"), &session.session_id);
         let token = &seen["CLAUDE_CODE_SESSION_ACCESS_TOKEN"];
         assert_eq!(seen["CLAUDE_CODE_REMOTE_SESSION_ID"], id.replace("session_", "cse_"));
-        assert_eq!(format!("session_{}", seen["CLAUDE_CODE_REMOTE_SESSION_UUID"].replace('-', "")), *id);
+        assert_eq!(
+            format!("session_{}", seen["CLAUDE_CODE_REMOTE_SESSION_UUID"].replace('-', "")),
+            *id
+        );
         assert_eq!(
             [&seen["CCR_SESSION_ACCOUNT_EMAIL"], &seen["CLAUDE_RUNNER_CLIENT_PLATFORM"]],
             ["owner@localhost", "claude_code_cli"]
         );
-        assert!(seen["ANTHROPIC_BASE_URL"].starts_with(&bed.api().0) && seen["CLAUDE_CODE_OAUTH_TOKEN"] == *token);
+        assert!(
+            seen["ANTHROPIC_BASE_URL"].starts_with(&bed.api().0)
+                && seen["CLAUDE_CODE_OAUTH_TOKEN"] == *token
+        );
         let files = format!(
             "test -d {}; cat {} tokens/{id}.jwt",
             seen["CLAUDE_CONFIG_DIR"], seen["CLAUDE_SESSION_INGRESS_TOKEN_FILE"]
@@ -56,14 +64,18 @@ fn a_wrapper_sets_the_agent_up_and_may_redirect_and_outlive_it() {
 #[test]
 fn a_wrapper_that_refuses_a_session_is_ahead_of_all_its_code() {
     with_pool("", |bed| {
-        bed.script("wrapper", "echo no human creator: $CLAUDE_CODE_SESSION_ACCESS_TOKEN >&2; exit 1");
+        bed.script(
+            "wrapper",
+            "echo no human creator: $CLAUDE_CODE_SESSION_ACCESS_TOKEN >&2; exit 1",
+        );
         bed.write("start.sh", format!("touch {}/ran", bed.scratch.display()));
         bed.berth("env update p --start-script start.sh").ok();
         let runner = bed.runner("runner", "--exec-path wrapper");
         bed.shell("-e p", "true").fails_with(125, "no human creator: [redacted]");
         runner.await_log("is kept at");
         assert!(
-            !bed.scratch.join("ran").exists() && bed.sh("cat home/runner/_runner/logs/*").ok().contains("no human")
+            !bed.scratch.join("ran").exists()
+                && bed.sh("cat home/runner/_runner/logs/*").ok().contains("no human")
         );
     });
 }
@@ -85,14 +97,26 @@ fn a_checkout_hook_takes_the_place_of_the_clone() {
         );
         bed.script("hooks/post-session", r#"env > $BED/after; cd "${CLAUDE_RUNNER_WORKSPACE_PATHS%%:*}"; cat file $CLAUDE_RUNNER_DEBUG_LOG_PATH > $BED/left; exit 1"#);
         let rewrites = "--git-host-rewrite Git.test=inner.test --git-ssh-rewrite inner.test";
-        let mut runner = bed.runner("runner", &format!("--hooks-dir hooks --drain-grace-sec 60 {rewrites}"));
-        let flags = format!("-e p --repo {} --ref v1 --repo https://git.test/acme/other", remote.url);
-        let session = bed.shell(&flags, "git branch --show-current | cut -d/ -f1; ls -A ../other; echo edit >> file");
+        let mut runner =
+            bed.runner("runner", &format!("--hooks-dir hooks --drain-grace-sec 60 {rewrites}"));
+        let flags =
+            format!("-e p --repo {} --ref v1 --repo https://git.test/acme/other", remote.url);
+        let session = bed.shell(
+            &flags,
+            "git branch --show-current | cut -d/ -f1; ls -A ../other; echo edit >> file",
+        );
         assert_eq!(session.ok(), "claude");
         assert!(
-            bed.events(&session.session_id, "notice")[0]["message"].as_str().unwrap().contains("the mirror lacks it")
+            bed.events(&session.session_id, "notice")[0]["message"]
+                .as_str()
+                .unwrap()
+                .contains("the mirror lacks it")
         );
-        assert!(bed.berth(&format!("session diff {}", session.session_id)).ok().contains("+++ b/acme/app/file"));
+        assert!(
+            bed.berth(&format!("session diff {}", session.session_id))
+                .ok()
+                .contains("+++ b/acme/app/file")
+        );
         bed.suspend(&session.session_id);
 
         let (seen, after) = (variables(bed, "seen"), variables(bed, "after"));
@@ -117,13 +141,18 @@ fn a_checkout_hook_takes_the_place_of_the_clone() {
         );
         assert!(!std::path::Path::new(&seen["CLAUDE_RUNNER_CHECKOUT_PATH"]).exists());
 
-        bed.shell("-e p --repo https://git.test/acme/other", "true").fails_with(125, "status 4: the mirror lacks it");
-        bed.shell("-e p --repo https://git.test/acme/plain", "true").fails_with(125, "CLAUDE_RUNNER_SKIP_GIT_VERIFY");
+        bed.shell("-e p --repo https://git.test/acme/other", "true")
+            .fails_with(125, "status 4: the mirror lacks it");
+        bed.shell("-e p --repo https://git.test/acme/plain", "true")
+            .fails_with(125, "CLAUDE_RUNNER_SKIP_GIT_VERIFY");
         runner.signal(rustix::process::Signal::TERM);
         runner.wait();
         bed.variables.push(("CLAUDE_RUNNER_SKIP_GIT_VERIFY", "1".into()));
         let _runner = bed.runner("runner", "--hooks-dir hooks");
-        assert_eq!(bed.shell("-e p --repo https://git.test/acme/plain", "cat file").ok(), "unpacked");
+        assert_eq!(
+            bed.shell("-e p --repo https://git.test/acme/plain", "cat file").ok(),
+            "unpacked"
+        );
     });
 }
 
@@ -134,9 +163,14 @@ fn a_hook_that_hangs_is_killed_with_its_whole_tree() {
         bed.script("hooks/post-session", hang);
         bed.script("hooks/checkout", hang);
         bed.berth("env update p --setup-timeout 2s").ok();
-        let runner = bed.runner("runner", "--hooks-dir hooks --post-session-hook-timeout-sec 1 --drain-grace-sec 60");
-        let is_clean = || eventually("the tree to go", || (bed.processes().len() == 2).then_some(()));
-        bed.shell("-e p --repo https://git.test/acme/app", "true").fails_with(125, "the checkout hook timed out");
+        let runner = bed.runner(
+            "runner",
+            "--hooks-dir hooks --post-session-hook-timeout-sec 1 --drain-grace-sec 60",
+        );
+        let is_clean =
+            || eventually("the tree to go", || (bed.processes().len() == 2).then_some(()));
+        bed.shell("-e p --repo https://git.test/acme/app", "true")
+            .fails_with(125, "the checkout hook timed out");
         is_clean();
         bed.suspend(&bed.shell("-e p", "true").session_id);
         runner.await_log("the post-session hook timed out");
@@ -144,25 +178,39 @@ fn a_hook_that_hangs_is_killed_with_its_whole_tree() {
     });
 }
 
-/// A proxy that wants the authorization which the file `wanted` has at that moment. Its log is the file `passed`.
+/// A proxy that wants the authorization which the file `wanted` has at that moment. Its log is the
+/// file `passed`.
 fn guarded_proxy(bed: &Bed) {
     let (listener, scratch) = (TcpListener::bind("127.0.0.1:3128").unwrap(), bed.scratch.clone());
     let serve = move |mut client: std::net::TcpStream| {
         let mut reader = BufReader::new(client.try_clone()?);
-        let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        if !head.contains(&format!("Proxy-Authorization: {}", std::fs::read_to_string(scratch.join("wanted"))?)) {
+        let head: Vec<_> = (&mut reader)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        if !head.contains(&format!(
+            "Proxy-Authorization: {}",
+            std::fs::read_to_string(scratch.join("wanted"))?
+        )) {
             return client.write_all(b"HTTP/1.1 407 Who\r\ncontent-length: 0\r\n\r\n");
         }
         let target = head[0].split(' ').nth(1).unwrap();
-        writeln!(std::fs::File::options().create(true).append(true).open(scratch.join("passed"))?, "{target}")?;
-        let mut server = std::net::TcpStream::connect(target.trim_start_matches("http://").split('/').next().unwrap())?;
+        writeln!(
+            std::fs::File::options().create(true).append(true).open(scratch.join("passed"))?,
+            "{target}"
+        )?;
+        let mut server = std::net::TcpStream::connect(
+            target.trim_start_matches("http://").split('/').next().unwrap(),
+        )?;
         match head[0].starts_with("CONNECT") {
             true => client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?,
             false => write!(server, "{}\r\n\r\n", head.join("\r\n"))?,
         }
         let mut upstream = server.try_clone()?;
         std::thread::spawn(move || std::io::copy(&mut reader, &mut upstream));
-        std::io::copy(&mut server, &mut client).and_then(|_| client.shutdown(std::net::Shutdown::Both))
+        std::io::copy(&mut server, &mut client)
+            .and_then(|_| client.shutdown(std::net::Shutdown::Both))
     };
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
@@ -178,20 +226,30 @@ fn the_runner_and_its_sessions_get_a_changing_proxy_authorization() {
         guarded_proxy(bed);
         bed.write("variables", "https_proxy=http://127.0.0.1:1\nNO_PROXY=a.test");
         bed.berth("env update p --env-file variables").ok();
-        for (flag, value) in [("--proxy-authorization-file", "token"), ("--proxy-authorization-command", "cat token")] {
-            let rotate = |value: &str| (bed.write("wanted", value), bed.write("token", format!("{value}\r\n")));
+        for (flag, value) in [
+            ("--proxy-authorization-file", "token"),
+            ("--proxy-authorization-command", "cat token"),
+        ] {
+            let rotate = |value: &str| {
+                (bed.write("wanted", value), bed.write("token", format!("{value}\r\n")))
+            };
             rotate("Bearer first-value");
             let line = "self-hosted-runner --api-url http://api.test:7000 --environment-secret-file p.secret --base-dir w --health-port 0";
             let mut command = bed.command(line, &[flag, value]);
-            command.envs(["HTTPS_PROXY", "http_proxy", "ALL_PROXY"].map(|name| (name, "http://127.0.0.1:3128")));
+            command.envs(
+                ["HTTPS_PROXY", "http_proxy", "ALL_PROXY"]
+                    .map(|name| (name, "http://127.0.0.1:3128")),
+            );
             let mut runner = bed.daemon("runner", &command);
-            let session = bed.shell("-e p", "curl -s https://a.test http://b.test:8081/; echo [$ALL_PROXY]");
+            let session =
+                bed.shell("-e p", "curl -s https://a.test http://b.test:8081/; echo [$ALL_PROXY]");
             assert_eq!(session.ok(), "hello from a.test\nhello from b.test\n[]");
             rotate("Bearer second-value");
             assert_eq!(bed.send(&session, "curl -s https://a.test").ok(), "hello from a.test");
             let passed = bed.read("passed");
             assert!(
-                passed.contains("a.test:443") && passed.contains("http://api.test:7000/v1/runner/claim"),
+                passed.contains("a.test:443")
+                    && passed.contains("http://api.test:7000/v1/runner/claim"),
                 "{passed}"
             );
 

@@ -21,9 +21,14 @@ fn deleting_a_session_removes_its_events_and_the_layers_that_no_fork_needs() {
 
         bed.berth(&format!("session delete {}", parent.session_id)).ok();
         eventually("the layers to go", || (bed.blobs().len() == image.len() + 1).then_some(()));
-        assert_eq!(bed.turn(&format!("send {fork}"), "cat /shared /own 2>/dev/null").output, "shared-42\n");
+        assert_eq!(
+            bed.turn(&format!("send {fork}"), "cat /shared /own 2>/dev/null").output,
+            "shared-42\n"
+        );
         bed.berth(&format!("session delete {fork}")).ok();
-        eventually("the unpacked layers to go", || (bed.blobs() == image && unpacked_layers(bed) == 1).then_some(()));
+        eventually("the unpacked layers to go", || {
+            (bed.blobs() == image && unpacked_layers(bed) == 1).then_some(())
+        });
         bed.down();
         assert!(!bed.has_stored("own-42") && !bed.has_stored("shared-42"));
     });
@@ -63,13 +68,21 @@ fn past_its_limit_the_least_recently_used_snapshot_goes_and_a_session_on_it_stay
         bed.berth("env create third --setup-script setup.sh").ok();
         start("first").ok();
         let third = start("third");
-        eventually("a snapshot to go", || (bed.json("env show second")["snapshots"][0].is_null()).then_some(()));
+        eventually("a snapshot to go", || {
+            (bed.json("env show second")["snapshots"][0].is_null()).then_some(())
+        });
         assert_eq!(start("first").step("setup"), "cached");
 
         let others = bed.json("session list");
-        let others = others.as_array().unwrap().iter().map(|session| session["session_id"].as_str().unwrap());
+        let others = others
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|session| session["session_id"].as_str().unwrap());
         others.filter(|id| *id != third.session_id).for_each(|id| bed.suspend(id));
-        eventually("only the layers in use to be left", || (unpacked_layers(bed) == 2).then_some(()));
+        eventually("only the layers in use to be left", || {
+            (unpacked_layers(bed) == 2).then_some(())
+        });
         assert_eq!(bed.send(&third, "md5sum /tool").ok(), third.ok());
         assert_eq!(bed.send(&second, "md5sum /tool").ok(), second.ok());
     });
@@ -95,7 +108,9 @@ fn a_backup_of_a_running_server_restores_whole_into_an_empty_folder() {
         let whole = fs::read(bed.scratch.join("backup.tar")).unwrap();
         let mut flipped = whole.clone();
         flipped[whole.len() / 2] ^= 1;
-        for (damaged, cause) in [(&flipped[..], "corrupt"), (&whole[..whole.len() / 2], "not a whole backup")] {
+        for (damaged, cause) in
+            [(&flipped[..], "corrupt"), (&whole[..whole.len() / 2], "not a whole backup")]
+        {
             bed.write("damaged.tar", damaged);
             bed.berth("restore damaged.tar").fails_with(cause);
         }

@@ -62,23 +62,31 @@ fn a_token_verifies_with_pyjwt_and_jose_across_a_rotation() {
         );
 
         let [claims, same] = verified(bed, &pool, &old).map(|ran| ran.json());
-        let (owner, runner) =
-            (&bed.json("user list")[0]["user_id"], bed.json("pool show p")["runners"][0]["runner_id"].clone());
+        let (owner, runner) = (
+            &bed.json("user list")[0]["user_id"],
+            bed.json("pool show p")["runners"][0]["runner_id"].clone(),
+        );
         let user = format!("user:{}", owner.as_str().unwrap());
         let chain = json!({"sub": format!("ccr:runner:{}", runner.as_str().unwrap()), "act": {"sub": format!("ccr:pool:{pool}"), "act": {"sub": user}}});
         let expected = json!({"sub": format!("ccr:session:{id}"), "aud": ["anthropic-api", pool], "ccr:role": "session_worker",
             "ccr:session_id": id, "ccr:pool_id": pool, "ccr:account_id": owner, "account_email": "owner@localhost",
             "act": {"sub": user, "email": "owner@localhost", "act": chain}});
-        expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(claims[name], *value, "{name}"));
+        expected
+            .as_object()
+            .unwrap()
+            .iter()
+            .for_each(|(name, value)| assert_eq!(claims[name], *value, "{name}"));
         assert!(
-            ["jti", "ccr:org_id", "organization_uuid", "account_uuid"].iter().all(|name| claims[name]
+            ["jti", "ccr:org_id", "organization_uuid", "account_uuid"].iter().all(|name| claims
+                [name]
                 .as_str()
                 .unwrap()
                 .len()
                 > 30)
         );
         assert!(
-            (14_399..=14_400).contains(&(claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap()))
+            (14_399..=14_400)
+                .contains(&(claims["exp"].as_u64().unwrap() - claims["iat"].as_u64().unwrap()))
                 && claims == same
         );
         assert!(
@@ -89,7 +97,8 @@ fn a_token_verifies_with_pyjwt_and_jose_across_a_rotation() {
 
         let decode = "self-hosted-runner decode-token";
         assert_eq!(bed.berth_with_input(decode, &format!("{old}\r\n")).json(), claims);
-        let forged = format!("{}.{}", new.rsplit_once('.').unwrap().0, old.rsplit_once('.').unwrap().1);
+        let forged =
+            format!("{}.{}", new.rsplit_once('.').unwrap().0, old.rsplit_once('.').unwrap().1);
         bed.berth(&format!("{decode} {forged}")).fails_with("not valid");
         assert_eq!(bed.berth(&format!("{decode} --no-verify {forged}")).json()["iss"], "ccr");
         assert_eq!(status(bed, &forged, "POST /v1/session/token"), "401");
@@ -122,7 +131,11 @@ fn a_token_opens_only_its_own_routes_and_only_while_its_session_is_on_the_runner
             }
         }
         assert_eq!(opened, ["POST /v1/session/signatures", "POST /v1/session/token"]);
-        assert_eq!(status(bed, &token, "POST /v1/session/model/v1/messages"), "403", "a shell session has no model");
+        assert_eq!(
+            status(bed, &token, "POST /v1/session/model/v1/messages"),
+            "403",
+            "a shell session has no model"
+        );
 
         assert_eq!(status(bed, &token, "POST /v1/session/token"), "200");
         let fresh = bed.sh("jq -jr .token answer").ok();

@@ -29,7 +29,13 @@ fn write_layout(bed: &Bed) -> Value {
         json!({"mediaType": format!("application/vnd.oci.image.{media_type}"), "digest": Digest::of(bytes), "size": bytes.len()})
     };
     let mut upper = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    upper.write_all(&tar(&[("etc/.wh.issue", ""), ("etc/skel/.wh..wh..opq", ""), ("etc/skel/only", "upper")])).unwrap();
+    upper
+        .write_all(&tar(&[
+            ("etc/.wh.issue", ""),
+            ("etc/skel/.wh..wh..opq", ""),
+            ("etc/skel/only", "upper"),
+        ]))
+        .unwrap();
     let base = std::fs::read(bed.scratch.join("rootfs.tar.zst")).unwrap();
     let config = json!({"os": "linux", "config": {"Env": ["FROM_IMAGE=yes"]}});
     let manifest = json!({
@@ -50,7 +56,11 @@ fn write_layout(bed: &Bed) -> Value {
 fn check_layered(bed: &Bed, image: &str) {
     bed.berth(&format!("env create {image} --image {image}")).ok();
     assert_eq!(
-        bed.shell(&format!("-e {image}"), "echo $FROM_IMAGE $(ls -A /etc/skel /etc/issue 2>/dev/null)").ok(),
+        bed.shell(
+            &format!("-e {image}"),
+            "echo $FROM_IMAGE $(ls -A /etc/skel /etc/issue 2>/dev/null)"
+        )
+        .ok(),
         "yes /etc/skel: only"
     );
 }
@@ -59,7 +69,9 @@ fn check_layered(bed: &Bed, image: &str) {
 fn an_oci_archive_and_a_folder_are_imported() {
     sealed(|bed| {
         write_layout(bed);
-        let shell = |script: &str| succeed(Command::new("sh").args(["-ec", script]).current_dir(&bed.scratch));
+        let shell = |script: &str| {
+            succeed(Command::new("sh").args(["-ec", script]).current_dir(&bed.scratch))
+        };
         shell(
             "tar -cf oci.tar -C layout .; mkdir root; tar -xf rootfs.tar.zst -C root --numeric-owner; echo folder > root/marker",
         );
@@ -96,10 +108,20 @@ fn an_image_is_pulled_from_a_real_registry() {
         eventually("the registry", || std::net::TcpStream::connect("127.0.0.1:5000").ok());
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let login = [(http::header::AUTHORIZATION, "Basic ZGV2OnMzY3JldA==".parse().unwrap())];
-            let http = reqwest::Client::builder().default_headers(login.into_iter().collect()).build().unwrap();
+            let http = reqwest::Client::builder()
+                .default_headers(login.into_iter().collect())
+                .build()
+                .unwrap();
             let base = "http://127.0.0.1:5000/v2/acme/dev";
-            for blob in std::fs::read_dir(bed.scratch.join("layout/blobs/sha256")).unwrap().flatten() {
-                let upload = http.post(format!("{base}/blobs/uploads/")).send().await.unwrap().headers()["location"]
+            for blob in
+                std::fs::read_dir(bed.scratch.join("layout/blobs/sha256")).unwrap().flatten()
+            {
+                let upload = http
+                    .post(format!("{base}/blobs/uploads/"))
+                    .send()
+                    .await
+                    .unwrap()
+                    .headers()["location"]
                     .to_str()
                     .unwrap()
                     .to_owned();
@@ -116,7 +138,10 @@ fn an_image_is_pulled_from_a_real_registry() {
 
         let pull = "image pull pulled 127.0.0.1:5000/acme/dev:v1";
         bed.berth(pull).fails_with("Not authorized");
-        bed.write("home/.docker/config.json", "\u{feff}{\"credHelpers\": {\"127.0.0.1:5000\": \"test\"}}\r\n");
+        bed.write(
+            "home/.docker/config.json",
+            "\u{feff}{\"credHelpers\": {\"127.0.0.1:5000\": \"test\"}}\r\n",
+        );
         bed.berth(pull).fails_with("credential helper");
         bed.berth_with_input(&format!("{pull} --username dev"), "s3cret").ok();
         check_layered(bed, "pulled");
@@ -125,7 +150,8 @@ fn an_image_is_pulled_from_a_real_registry() {
         bed.script("bin/docker-credential-test", helper);
         bed.variables.push(("PATH", format!("{}/bin:/usr/sbin:/usr/bin", bed.scratch.display())));
         assert_eq!(bed.json("image pull 127.0.0.1:5000/acme/dev:v1")["name"], "dev");
-        bed.berth("image pull other 127.0.0.1:5000/acme/dev:v2").fails_with("cannot pull 127.0.0.1:5000/acme/dev:v2");
+        bed.berth("image pull other 127.0.0.1:5000/acme/dev:v2")
+            .fails_with("cannot pull 127.0.0.1:5000/acme/dev:v2");
         registry.kill().and_then(|()| registry.wait()).unwrap();
     });
 }
@@ -136,7 +162,10 @@ fn an_unusable_archive_is_refused_and_leaves_no_image() {
         bed.write("hostile.tar", tar(&[("fine", ""), ("../../escaped", "x")]));
         bed.write("text.tar", "not an archive".repeat(100));
         bed.write("empty.tar", "");
-        bed.write("cut.tar.zst", &std::fs::read(bed.scratch.join("rootfs.tar.zst")).unwrap()[..1 << 20]);
+        bed.write(
+            "cut.tar.zst",
+            &std::fs::read(bed.scratch.join("rootfs.tar.zst")).unwrap()[..1 << 20],
+        );
         for (file, cause) in [
             ("hostile.tar", "leads out"),
             ("text.tar", "tar header"),
@@ -168,8 +197,12 @@ fn a_recipe_builds_an_image_whose_probe_teaches_trusted_the_mirror() {
 
         bed.berth("env create e --image site").ok();
         assert_eq!(bed.json("env show e")["trusted"]["registries"], json!(["mirror.test"]));
-        assert_eq!(bed.shell("-e e", "apt-get -qq update --error-on=any 2>/dev/null && cat /marker").ok(), "built");
-        bed.berth_with_input("credential add e --name x --host mirror.test", "x").fails_with("public package registry");
+        assert_eq!(
+            bed.shell("-e e", "apt-get -qq update --error-on=any 2>/dev/null && cat /marker").ok(),
+            "built"
+        );
+        bed.berth_with_input("credential add e --name x --host mirror.test", "x")
+            .fails_with("public package registry");
     });
 }
 
@@ -193,6 +226,10 @@ fn sessions_use_the_old_default_image_when_the_new_one_cannot_be_built() {
             assert_eq!(turn.ok(), "works");
             json!(bed.events(&turn.session_id, "notice")).to_string().contains("no mirror answers")
         };
-        assert_eq!((is_warned(), is_warned()), (true, false), "only the first session tries the build");
+        assert_eq!(
+            (is_warned(), is_warned()),
+            (true, false),
+            "only the first session tries the build"
+        );
     });
 }

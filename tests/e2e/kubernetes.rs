@@ -26,12 +26,17 @@ fn detached(bed: &Bed, script: &str) -> String {
     bed.turn("run --agent shell --detach", script).session_id
 }
 
-/// Has `disrupt` end the session's pod in mid-turn. The next turn is in another pod, with the files.
+/// Has `disrupt` end the session's pod in mid-turn. The next turn is in another pod, with the
+/// files.
 fn survives(bed: &Bed, cluster: &Cluster, session: &Turn, disrupt: &str, reason: &str) {
     let mark = bed.send(session, "date +%N | tee mark");
     let turn = bed.begin(&format!("send {}", session.session_id), "sleep 777");
     bed.await_process("sleep 777");
-    cluster.sh(&format!("pod=$(kubectl get pods -o jsonpath='{{.items[0].metadata.name}}'); {disrupt}")).ok();
+    cluster
+        .sh(&format!(
+            "pod=$(kubectl get pods -o jsonpath='{{.items[0].metadata.name}}'); {disrupt}"
+        ))
+        .ok();
     assert_ne!(Turn::of(Ran::of(turn)).exit_code, Some(0));
     bed.await_notice(&session.session_id, reason);
     cluster.await_no_runners();
@@ -44,14 +49,18 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
         let cluster = Cluster::start(bed, &["runner"]);
         bed.serve("");
         bed.import_image();
-        template(bed, |spec| spec["containers"][0]["resources"] = json!({"requests": {"cpu": 0.1}}));
+        template(bed, |spec| {
+            spec["containers"][0]["resources"] = json!({"requests": {"cpu": 0.1}})
+        });
         let cache = format!("{PRIVILEGED} --node-cache {}/cache", bed.scratch.display());
-        let replicas = ["one", "two"].map(|name| cluster.orchestrator(bed, name, "--max-runners 2", &cache));
+        let replicas =
+            ["one", "two"].map(|name| cluster.orchestrator(bed, name, "--max-runners 2", &cache));
         conformance::check(bed, "", || cluster.await_no_runners());
 
         let session = bed.shell("", "true");
         assert_eq!(session.step("image"), "cached", "the node keeps it");
-        let [job, pod, secret] = ["jobs", "pods", "secrets"].map(|kind| cluster.get(kind).remove(0));
+        let [job, pod, secret] =
+            ["jobs", "pods", "secrets"].map(|kind| cluster.get(kind).remove(0));
         assert!(job["metadata"]["name"].as_str().unwrap().starts_with("order-"));
         assert_eq!(secret["metadata"]["ownerReferences"][0]["uid"], job["metadata"]["uid"]);
         assert!(
@@ -81,13 +90,14 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
             "hooks/spawn-runner",
             &format!("KUBECONFIG={} setpriv {}", cluster.kubeconfig().display(), words.join(" ")),
         );
-        let _hooked = bed.daemon("hooked", &bed.command(&bed.orchestrator_line("--hooks-dir hooks"), &[]));
+        let _hooked =
+            bed.daemon("hooked", &bed.command(&bed.orchestrator_line("--hooks-dir hooks"), &[]));
         assert_eq!(bed.shell("", "echo from a hook").ok(), "from a hook");
     });
 }
 
-/// With no cluster that has user namespaces, this gives a runner what such a pod would: 65,536 ids, the runtime's default
-/// capabilities with SYS_ADMIN, and no cgroup that it may write.
+/// With no cluster that has user namespaces, this gives a runner what such a pod would: 65,536 ids,
+/// the runtime's default capabilities with SYS_ADMIN, and no cgroup that it may write.
 #[test]
 fn a_runner_makes_sandboxes_in_a_user_namespace_like_a_pods() {
     sealed(|bed| {
@@ -108,7 +118,8 @@ fn a_runner_makes_sandboxes_in_a_user_namespace_like_a_pods() {
             .args(line.split_whitespace());
         let _runner = bed.daemon("pod", &pod);
         bed.berth("env create e --allow a.test").ok();
-        let session = bed.shell("-e e", "echo kept > /file; chown nobody /file; curl -s https://a.test");
+        let session =
+            bed.shell("-e e", "echo kept > /file; chown nobody /file; curl -s https://a.test");
         assert_eq!(session.ok(), "hello from a.test");
         bed.suspend(&session.session_id);
         assert_eq!(bed.send(&session, "stat -c %U /file; cat /file").ok(), "nobody\nkept");
@@ -122,7 +133,8 @@ fn a_session_is_told_why_it_has_no_pod() {
         bed.serve("");
         let told = |edit: &dyn Fn(&mut Value), flags: &str, reason: &str| {
             template(bed, edit);
-            let (orchestrator, session) = (cluster.orchestrator(bed, "orchestrator", "", flags), detached(bed, "true"));
+            let (orchestrator, session) =
+                (cluster.orchestrator(bed, "orchestrator", "", flags), detached(bed, "true"));
             bed.await_waiting(&session, reason);
             let spawn = bed.json("pool show default")["queue"][0]["spawn"].clone();
             bed.berth(&format!("session delete {session}")).ok();
@@ -131,7 +143,11 @@ fn a_session_is_told_why_it_has_no_pod() {
             spawn
         };
         assert_eq!(
-            told(&|spec| spec["nodeSelector"] = json!({"gpu": "yes"}), "", "cannot be scheduled: 0/1 nodes"),
+            told(
+                &|spec| spec["nodeSelector"] = json!({"gpu": "yes"}),
+                "",
+                "cannot be scheduled: 0/1 nodes"
+            ),
             "ordered"
         );
         told(
@@ -140,14 +156,26 @@ fn a_session_is_told_why_it_has_no_pod() {
             "cannot pull the image localhost/berth-runner",
         );
         let bad_variable = json!([{"name": "BERTH_CLAUDE_BIN", "value": "/absent"}]);
-        told(&|spec| spec["containers"][0]["env"] = bad_variable.clone(), PRIVILEGED, "exited with status 1: ");
+        told(
+            &|spec| spec["containers"][0]["env"] = bad_variable.clone(),
+            PRIVILEGED,
+            "exited with status 1: ",
+        );
         told(&|_| {}, "", "runners.privileged=true");
         assert_eq!(
-            told(&|spec| spec["runtimeClassName"] = "absent".into(), "", r#"RuntimeClass "absent" not found"#),
+            told(
+                &|spec| spec["runtimeClassName"] = "absent".into(),
+                "",
+                r#"RuntimeClass "absent" not found"#
+            ),
             "circuit_broken"
         );
         assert_eq!(
-            told(&|spec| spec["restartPolicy"] = "Always".into(), "", "cannot set spec.restartPolicy"),
+            told(
+                &|spec| spec["restartPolicy"] = "Always".into(),
+                "",
+                "cannot set spec.restartPolicy"
+            ),
             "circuit_broken"
         );
         assert_eq!(told(&|_| {}, SIDECAR, "This pool has container"), "circuit_broken");
@@ -163,9 +191,13 @@ fn a_session_is_told_why_it_has_no_pod() {
         template(bed, |_| {});
         cluster.sh("sed 's/user: {client.*/user: {token: wrong}}]/' admin.conf > wrong.conf").ok();
         let mut command = cluster.command(bed, &bed.orchestrator_line(""), "");
-        let _orchestrator =
-            bed.daemon("wrong", command.env("KUBECONFIG", cluster.kubeconfig().with_file_name("wrong.conf")));
-        assert!(bed.await_waiting(&detached(bed, "true"), "Unauthorized").contains("berth pool retry"));
+        let _orchestrator = bed.daemon(
+            "wrong",
+            command.env("KUBECONFIG", cluster.kubeconfig().with_file_name("wrong.conf")),
+        );
+        assert!(
+            bed.await_waiting(&detached(bed, "true"), "Unauthorized").contains("berth pool retry")
+        );
     });
 }
 
@@ -183,7 +215,8 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
             "setup.sh",
             "echo '#!/bin/sh' > /usr/local/bin/tool; chmod +x /usr/local/bin/tool; curl -s https://api.test/setup",
         );
-        bed.berth("env create whole --setup-script setup.sh --network custom --allow api.test").ok();
+        bed.berth("env create whole --setup-script setup.sh --network custom --allow api.test")
+            .ok();
         let session = bed.shell("-e whole", "tool");
         let attempts = r#"for url in http://10.88.0.1 http://10.88.0.1:7000/healthz http://127.0.0.1:15001; do curl -s $url | grep -c '^berth: '; done
             setpriv --regid 1337 --clear-groups true 2>/dev/null || echo no setgid
@@ -196,10 +229,14 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
             sed '$d' /etc/hosts > /tmp/hosts; cat /tmp/hosts > /etc/hosts
             perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalPort => 8080, Listen => 1); $c = $s->accept; sysread $c, $_, 999; print $c "HTTP/1.0 200 OK\n\nopen"; close $c; sleep' &>/dev/null &
             sleep 1; curl -sm5 http://localhost:8080"#;
-        assert_eq!(bed.send(&session, attempts).ok(), "1\n1\n1\nno setgid\n0\nno nft\nno udp\nread-only\n0\nopen");
+        assert_eq!(
+            bed.send(&session, attempts).ok(),
+            "1\n1\n1\nno setgid\n0\nno nft\nno udp\nread-only\n0\nopen"
+        );
         let pod = cluster.get("pods").remove(0);
         assert_eq!(
-            bed.sh(&format!("curl -sm2 http://{}:8080", pod["status"]["podIP"].as_str().unwrap())).status,
+            bed.sh(&format!("curl -sm2 http://{}:8080", pod["status"]["podIP"].as_str().unwrap()))
+                .status,
             28,
             "nothing comes in"
         );
@@ -232,14 +269,17 @@ fn a_pod_that_runs_out_of_memory_says_so() {
         bed.import_image();
         template(bed, |spec| {
             spec["containers"][0]["resources"] = json!({"limits": {"memory": "300Mi"}});
-            spec["containers"][0]["volumeMounts"][1] = json!({"name": "full", "mountPath": "/full"});
+            spec["containers"][0]["volumeMounts"][1] =
+                json!({"name": "full", "mountPath": "/full"});
             spec["containers"][0]["env"].as_array_mut().unwrap().pop();
             spec["volumes"][1] = json!({"name": "full", "emptyDir": {"medium": "Memory"}});
         });
-        let _orchestrator = cluster.orchestrator(bed, "orchestrator", "--min-idle 1 --max-runners 1", PRIVILEGED);
+        let _orchestrator =
+            cluster.orchestrator(bed, "orchestrator", "--min-idle 1 --max-runners 1", PRIVILEGED);
         eventually("a standby runner", || bed.json("pool show default")["runners"].get(0).cloned());
         let session = bed.shell("", "echo kept > file");
-        // No process owns the memory of a tmpfs, so the kernel kills the largest, which is the runner.
+        // No process owns the memory of a tmpfs, so the kernel kills the largest, which is the
+        // runner.
         cluster.sh("timeout 60 kubectl exec $(kubectl get pods -o name) -- sh -c 'head -c 1G /dev/zero > /full/file'");
         bed.await_notice(&session.session_id, "ran out of memory");
         assert_eq!(bed.send(&session, "cat file").ok(), "kept");

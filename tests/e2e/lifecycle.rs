@@ -5,10 +5,15 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::bed::{Bed, Link, Ran, Remote, Runner, Turn, eventually, sealed, with_berth, with_cold_berth};
+use crate::bed::{
+    Bed, Link, Ran, Remote, Runner, Turn, eventually, sealed, with_berth, with_cold_berth,
+};
 
 fn reasons(bed: &Bed, session: &str) -> Vec<String> {
-    bed.events(session, "suspended").iter().map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
+    bed.events(session, "suspended")
+        .iter()
+        .map(|event| event["reason"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -18,7 +23,10 @@ fn a_commit_and_an_edit_outlive_the_sandbox() {
         let work = "echo second >> file; git commit -qam second; git push -q; echo edit >> file; git rev-parse HEAD";
         let session = bed.shell(&format!("--repo {}", remote.url), work);
         bed.kill_sandboxes();
-        let branch = bed.await_state(&session.session_id, "suspended")["branch"].as_str().unwrap().to_owned();
+        let branch = bed.await_state(&session.session_id, "suspended")["branch"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         remote.commit(&[("file", "the default branch moves on\n")]);
         assert_eq!(
             bed.send(&session, "git rev-parse HEAD; cat file").ok(),
@@ -32,11 +40,14 @@ fn work_is_not_idle_and_the_idle_clock_starts_after_it() {
     with_cold_berth(|bed| {
         bed.write("start.sh", "echo started >> /starts");
         bed.environment("--idle-timeout 2s --start-script start.sh", "echo set up >> /starts");
-        let session = bed.shell("-e e", "sleep 4; (sleep 4; echo background >> /starts) &>/dev/null &");
+        let session =
+            bed.shell("-e e", "sleep 4; (sleep 4; echo background >> /starts) &>/dev/null &");
         session.ok();
         let id = &session.session_id;
         bed.await_state(id, "suspended");
-        let time = |kind| bed.events(id, kind)[0]["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+        let time = |kind| {
+            bed.events(id, kind)[0]["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
+        };
         assert!(time("suspended").duration_since(time("turn_finished")).as_secs() >= 5);
         assert_eq!((reasons(bed, id), bed.sandbox_cgroups()), (vec!["it was idle".into()], vec![]));
         assert_eq!(bed.send(&session, "cat /starts").ok(), "set up\nstarted\nbackground\nstarted");
@@ -61,7 +72,8 @@ fn a_start_script_that_the_session_broke_does_not_lock_it_out() {
 fn the_session_that_has_been_idle_longest_gives_up_its_sandbox() {
     sealed(|bed| {
         bed.start(&["--capacity", "2"]);
-        let [first, second] = ["first", "second"].map(|name| bed.shell("", &format!("echo {name} > /name")));
+        let [first, second] =
+            ["first", "second"].map(|name| bed.shell("", &format!("echo {name} > /name")));
         bed.send(&first, "true").ok();
         let third = bed.shell("", "sleep 1001 &>/dev/null &");
         let states = || [&first, &second, &third].map(|one| reasons(bed, &one.session_id).len());
@@ -77,7 +89,10 @@ fn the_session_that_has_been_idle_longest_gives_up_its_sandbox() {
 fn forks_share_a_past_and_nothing_after_it() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "git.test");
-        let parent = bed.shell(&format!("--repo {}", remote.url), "echo one >> file; git commit -qam one; git push -q");
+        let parent = bed.shell(
+            &format!("--repo {}", remote.url),
+            "echo one >> file; git commit -qam one; git push -q",
+        );
         bed.send(&parent, "echo two >> file").ok();
         let id = &parent.session_id;
         let (early, late) = (bed.fork(id, "--at-turn 1"), bed.fork(id, ""));
@@ -86,14 +101,18 @@ fn forks_share_a_past_and_nothing_after_it() {
 
         for (fork, lines) in [(&early, "first\none\nfork"), (&late, "first\none\ntwo\nfork")] {
             let branch = bed.await_state(fork, "suspended")["branch"].as_str().unwrap().to_owned();
-            let work = "echo fork >> file; git commit -qam fork; git push -q; git branch --show-current";
+            let work =
+                "echo fork >> file; git commit -qam fork; git push -q; git branch --show-current";
             assert_eq!(bed.turn(&format!("send {fork}"), work).ok(), branch);
             assert_eq!(remote.git(&format!("show {branch}:file")), lines);
             assert!(remote.git(&format!("log -1 --format=%b {branch}")).ends_with(fork));
         }
         let branch = bed.await_state(id, "idle")["branch"].as_str().unwrap().to_owned();
         assert_eq!(bed.send(&parent, "cat file").ok(), "first\none\ntwo\nparent");
-        assert_ne!(bed.turn(&format!("send {late}"), &format!("git push origin HEAD:{branch}")).exit_code, Some(0));
+        assert_ne!(
+            bed.turn(&format!("send {late}"), &format!("git push origin HEAD:{branch}")).exit_code,
+            Some(0)
+        );
         assert_eq!(remote.git(&format!("show {branch}:file")), "first\none");
     });
 }
@@ -104,7 +123,9 @@ fn a_session_moves_to_another_runner_when_its_own_stops_or_dies() {
         bed.serve("--lease-period 4s");
         bed.import_image();
         let waiting = bed.begin("run --agent shell", "echo one >> /log");
-        eventually("the queue", || bed.json("session list")[0]["waiting"].as_str()?.find("no runner of its pool"));
+        eventually("the queue", || {
+            bed.json("session list")[0]["waiting"].as_str()?.find("no runner of its pool")
+        });
         let mut first = Runner::new(bed, "first");
         let session = Turn::of(Ran::of(waiting));
         let (id, mut second) = (&session.session_id, Runner::new(bed, "second"));
@@ -118,7 +139,8 @@ fn a_session_moves_to_another_runner_when_its_own_stops_or_dies() {
         assert_eq!(bed.send(&session, "echo three >> /log; cat /log").ok(), "one\ntwo\nthree");
         Turn::of(Ran::of(cut_short)).fails_with(125, "the runner stopped answering");
         assert_eq!(bed.events(id, "turn_lost").len(), 1);
-        let runners: Vec<_> = bed.events(id, "claimed").into_iter().map(|event| event["runner"].clone()).collect();
+        let runners: Vec<_> =
+            bed.events(id, "claimed").into_iter().map(|event| event["runner"].clone()).collect();
         assert_eq!(runners, ["first", "second", "first"]);
     });
 }
@@ -129,7 +151,8 @@ fn a_turn_rides_out_a_restart_of_the_server_and_a_broken_link() {
         bed.serve("");
         bed.import_image();
         let runner = Runner::new(bed, "runner");
-        let counting = bed.begin("run --agent shell", "for n in $(seq 40); do echo $n; sleep 0.1; done");
+        let counting =
+            bed.begin("run --agent shell", "for n in $(seq 40); do echo $n; sleep 0.1; done");
         bed.await_process("sleep 0.1");
         bed.kill_server();
         sleep(Duration::from_secs(1));
@@ -148,7 +171,8 @@ fn a_runner_that_stops_while_the_server_restarts_keeps_a_cut_turns_files() {
         bed.import_image();
         let mut runner = bed.sandbox_runner();
         let session = bed.shell("", "echo one >> /log");
-        let cut_short = bed.begin(&format!("send {}", session.session_id), "echo two >> /log; sleep 1001");
+        let cut_short =
+            bed.begin(&format!("send {}", session.session_id), "echo two >> /log; sleep 1001");
         bed.await_process("sleep 1001");
         bed.kill_server();
         runner.signal(Signal::TERM);

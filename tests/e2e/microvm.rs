@@ -30,37 +30,53 @@ fn a_containers_session_goes_on_in_a_machine_whose_qemu_has_no_privilege() {
             &format!("{SMALL} --disk 200MB"),
             "rm -r /usr/share/misc /etc/apt; mkdir /etc/apt; cp /bin/true /opt/t; setcap cap_kill+p /opt/t",
         );
-        let session = bed.shell("-e e", "echo kept > /opt/file; chown 7:8 /opt/file; rm /etc/debian_version");
+        let session =
+            bed.shell("-e e", "echo kept > /opt/file; chown 7:8 /opt/file; rm /etc/debian_version");
         let look = "stat -c %u:%g /opt/file; getcap /opt/t; ls -A /etc/apt; ls /etc/debian_version /usr/share/misc 2>&1 | wc -l";
         let before = bed.send(&session, look);
         bed.down();
         up(bed, "");
         assert_eq!(bed.send(&session, look).ok(), before.ok());
-        assert!(bed.send(&session, "uname -r; nproc; ls /sys/class/net").ok().ends_with("-cloud-amd64\n1\neth0\nlo"));
-        bed.send(&session, "head -c 300M /dev/zero > /full").fails_with(1, "reached its disk limit");
+        assert!(
+            bed.send(&session, "uname -r; nproc; ls /sys/class/net")
+                .ok()
+                .ends_with("-cloud-amd64\n1\neth0\nlo")
+        );
+        bed.send(&session, "head -c 300M /dev/zero > /full")
+            .fails_with(1, "reached its disk limit");
         bed.send(&session, "rm /full").ok();
 
-        let (qemu, _) = processes().into_iter().find(|(_, line)| line.contains("qemu-system")).unwrap();
-        let of_qemu = |name: &str| fs::read_to_string(format!("/proc/{}/{name}", qemu.as_raw_pid())).unwrap();
+        let (qemu, _) =
+            processes().into_iter().find(|(_, line)| line.contains("qemu-system")).unwrap();
+        let of_qemu =
+            |name: &str| fs::read_to_string(format!("/proc/{}/{name}", qemu.as_raw_pid())).unwrap();
         let status = of_qemu("status");
         assert!(
-            ["CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"].iter().all(|line| status.contains(line)),
+            ["CapPrm:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"]
+                .iter()
+                .all(|line| status.contains(line)),
             "{status}"
         );
-        let uid =
-            status.lines().find_map(|line| line.strip_prefix("Uid:")?.split_whitespace().next()?.parse::<u32>().ok());
+        let uid = status.lines().find_map(|line| {
+            line.strip_prefix("Uid:")?.split_whitespace().next()?.parse::<u32>().ok()
+        });
         assert!(uid > Some(0x7000_0000), "{status}");
-        let links: Vec<_> =
-            of_qemu("net/dev").lines().skip(2).map(|line| line.split(':').next().unwrap().trim().to_owned()).collect();
+        let links: Vec<_> = of_qemu("net/dev")
+            .lines()
+            .skip(2)
+            .map(|line| line.split(':').next().unwrap().trim().to_owned())
+            .collect();
         assert_eq!(links, ["lo", "tap0"]);
         // Its mounts are those of the keeper's thread that runs it.
         assert!(
-            !of_qemu("mounts")
-                .lines()
-                .any(|mount| mount.starts_with("/dev/loop") && mount.contains(bed.scratch.to_str().unwrap()))
+            !of_qemu("mounts").lines().any(|mount| mount.starts_with("/dev/loop")
+                && mount.contains(bed.scratch.to_str().unwrap()))
         );
 
-        assert_ne!(bed.send(&session, "echo lost > /opt/file; echo c > /proc/sysrq-trigger").exit_code, Some(0));
+        assert_ne!(
+            bed.send(&session, "echo lost > /opt/file; echo c > /proc/sysrq-trigger").exit_code,
+            Some(0)
+        );
         assert_eq!(bed.send(&session, "cat /opt/file").ok(), "kept");
 
         // The choice lasts, so a later start cannot fall back to containers unasked.
@@ -75,7 +91,16 @@ fn a_machine_that_does_not_boot_says_why() {
     sealed(|bed| {
         bed.berth("up --accel tcg").fails_with("--accel needs --isolation microvm");
         bed.sh(&format!("cp -r {} kernel; mkdir empty", fixture("kernel").display())).ok();
-        bed.up(&["--isolation", "microvm", "--accel", "tcg", "--boot-timeout", "20s", "--kernel-dir", "kernel"]);
+        bed.up(&[
+            "--isolation",
+            "microvm",
+            "--accel",
+            "tcg",
+            "--boot-timeout",
+            "20s",
+            "--kernel-dir",
+            "kernel",
+        ]);
         bed.berth("image import default empty").ok();
         bed.berth(&format!("env create e {SMALL}")).ok();
         let initrd = |script: &str| {
@@ -116,7 +141,10 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
             tar -C /tiny -c . | docker import - tiny >/dev/null; docker info -f '{{.Driver}}'
             docker run --rm tiny sh -c 'wget -qO- http://a.test; wget -qO- http://b.test 2>&1'; kill $!; wait";
         let ran = bed.send(&session, docker);
-        assert!(ran.ok().starts_with("overlay2\nhello from a.test\n") && ran.ok().contains("403"), "{ran:?}");
+        assert!(
+            ran.ok().starts_with("overlay2\nhello from a.test\n") && ran.ok().contains("403"),
+            "{ran:?}"
+        );
 
         let nested = r#"export BERTH_DATA_DIR=/run/berth/disk/data; cd /run/berth/disk; cp /.berth/berth .; PATH=$PATH:$PWD
             mkdir /sys/fs/cgroup/own; (echo 0 > /sys/fs/cgroup/own/cgroup.procs; exec berth up &>log) &
@@ -130,6 +158,10 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
         let ran = bed.send(&session, nested);
         let lines: Vec<_> = ran.ok().lines().filter(|line| !line.contains("Killed")).collect();
         // The freezer pauses a sandbox for its checkpoint with no signal.
-        assert_eq!(lines, ["199999488", "1024", "ls: /signals: No such file or directory", "137", "kept"], "{ran:?}");
+        assert_eq!(
+            lines,
+            ["199999488", "1024", "ls: /signals: No such file or directory", "137", "kept"],
+            "{ran:?}"
+        );
     });
 }

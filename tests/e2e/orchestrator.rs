@@ -17,13 +17,17 @@ setsid $BED/berth self-hosted-runner \
     --base-dir $BED/runners/$CLAUDE_RUNNER_ORDER_ID --health-port 0 $RUNNER_FLAGS &>> $BED/runners.log &"#;
 
 fn orchestrator(bed: &Bed, name: &str, flags: &str) -> Daemon {
-    let line = "self-hosted-runner orchestrator --environment-secret-file p.secret --hooks-dir hooks";
-    let mut command = bed.command(&format!("{line} --expected-spawn-seconds 10 --hook-timeout 4 {flags}"), &[]);
+    let line =
+        "self-hosted-runner orchestrator --environment-secret-file p.secret --hooks-dir hooks";
+    let mut command =
+        bed.command(&format!("{line} --expected-spawn-seconds 10 --hook-timeout 4 {flags}"), &[]);
     bed.daemon(name, command.env("SELF_HOSTED_RUNNER_HEALTH_PORT", "0"))
 }
 
 fn await_spawn_state(bed: &Bed, state: &str) -> serde_json::Value {
-    eventually(state, || Some(bed.json("pool show p")["queue"][0].clone()).filter(|queued| queued["spawn"] == state))
+    eventually(state, || {
+        Some(bed.json("pool show p")["queue"][0].clone()).filter(|queued| queued["spawn"] == state)
+    })
 }
 
 #[test]
@@ -31,15 +35,20 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
     with_pool("--lease-period 6s", |bed| {
         bed.configure_git();
         let remote = crate::bed::Remote::connected(bed, "git.test");
-        let keep =
-            "cp $CLAUDE_RUNNER_WORK_ORDER_FILE $BED/order$CLAUDE_RUNNER_ATTEMPT; env > $BED/seen$CLAUDE_RUNNER_ATTEMPT";
-        bed.script("hooks/spawn-runner", &format!("{keep}; echo submitted with $(<$CLAUDE_RUNNER_WORK_ORDER_FILE)"));
-        let mut orchestrator = orchestrator(bed, "orchestrator", "--debug-dir debug --health-port 9100");
+        let keep = "cp $CLAUDE_RUNNER_WORK_ORDER_FILE $BED/order$CLAUDE_RUNNER_ATTEMPT; env > $BED/seen$CLAUDE_RUNNER_ATTEMPT";
+        bed.script(
+            "hooks/spawn-runner",
+            &format!("{keep}; echo submitted with $(<$CLAUDE_RUNNER_WORK_ORDER_FILE)"),
+        );
+        let mut orchestrator =
+            orchestrator(bed, "orchestrator", "--debug-dir debug --health-port 9100");
         let older = bed.turn("run -e p --detach", "true").session_id;
         bed.read("seen1");
         bed.sh("rm seen1").ok();
-        let turn =
-            bed.begin(&format!("run -e p --repo {} --ref main --correlation-id build-7", remote.url), "cat file");
+        let turn = bed.begin(
+            &format!("run -e p --repo {} --ref main --correlation-id build-7", remote.url),
+            "cat file",
+        );
 
         let (seen, shown) = (variables(bed, "seen1"), bed.json("session list")[0].clone());
         let own = |name: &str| &seen[&format!("CLAUDE_RUNNER_{name}")];
@@ -57,13 +66,18 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
         ] {
             assert_eq!(own(name), value);
         }
-        assert!(own("SESSION_UUID").len() == 36 && jiff::fmt::rfc2822::parse(own("ORDER_SERVER_TIME")).is_ok());
+        assert!(
+            own("SESSION_UUID").len() == 36
+                && jiff::fmt::rfc2822::parse(own("ORDER_SERVER_TIME")).is_ok()
+        );
         assert!(
             own("ORDER_ID").len() <= 63
                 && own("ORDER_ID").bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
         );
         orchestrator.await_log("spawn-runner: submitted with [redacted]");
-        eventually("the file to go", || (!std::path::Path::new(own("WORK_ORDER_FILE")).exists()).then_some(()));
+        eventually("the file to go", || {
+            (!std::path::Path::new(own("WORK_ORDER_FILE")).exists()).then_some(())
+        });
         bed.sh(&format!("cmp order1 debug/{}.jwt", own("ORDER_ID"))).ok();
 
         bed.sh("cp order1 first").ok();
@@ -96,8 +110,14 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
             "spawn_hook_duration_seconds_count",
         ];
         assert_eq!(names.map(|name| metrics[name]), [1.0, 1.0, 1.0, 3.0, 3.0]);
-        assert!(metrics["clock_skew_seconds"].abs() < 5.0 && metrics.contains_key("last_poll_age_seconds"));
-        assert_eq!(bed.metrics(7000, "berth_")[&format!("pool_runners{{pool_id={}}}", own("POOL_ID"))], 1.0);
+        assert!(
+            metrics["clock_skew_seconds"].abs() < 5.0
+                && metrics.contains_key("last_poll_age_seconds")
+        );
+        assert_eq!(
+            bed.metrics(7000, "berth_")[&format!("pool_runners{{pool_id={}}}", own("POOL_ID"))],
+            1.0
+        );
 
         bed.kill_server();
         eventually("it to notice", || (bed.health(9100)["connected"] == false).then_some(()));
@@ -105,9 +125,14 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
         eventually("it to come back", || (bed.health(9100)["connected"] == true).then_some(()));
         let secret = bed.json("pool show p")["secrets"][0]["secret_id"].clone();
         bed.berth(&format!("pool revoke p {}", secret.as_str().unwrap())).ok();
-        assert!(orchestrator.wait() == 1 && orchestrator.log().contains("[orchestrator:fatal] poll auth failed"));
-        bed.berth("self-hosted-runner --environment-secret-file order2 --health-port 0 --base-dir three")
-            .fails_with("revoked");
+        assert!(
+            orchestrator.wait() == 1
+                && orchestrator.log().contains("[orchestrator:fatal] poll auth failed")
+        );
+        bed.berth(
+            "self-hosted-runner --environment-secret-file order2 --health-port 0 --base-dir three",
+        )
+        .fails_with("revoked");
     });
 }
 
@@ -119,11 +144,18 @@ fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
         bed.script("hooks/spawn-runner", &format!("{failures}\n{START_RUNNER}"));
         let _orchestrator = orchestrator(bed, "orchestrator", "--health-port 9100");
         let turn = bed.begin("run -e p", "echo ran");
-        assert!(await_spawn_state(bed, "backing_off")["error"].as_str().unwrap().contains("timed out"));
+        assert!(
+            await_spawn_state(bed, "backing_off")["error"].as_str().unwrap().contains("timed out")
+        );
         let broken = await_spawn_state(bed, "circuit_broken");
-        assert!(broken["attempts"] == 3 && broken["error"].as_str().unwrap().ends_with("status 2: bad image"));
+        assert!(
+            broken["attempts"] == 3
+                && broken["error"].as_str().unwrap().ends_with("status 2: bad image")
+        );
         assert!(bed.processes().iter().all(|line| !line.starts_with("sleep")));
-        eventually("the count", || (bed.health(9100)["queue_counts"]["circuit_broken"] == 1).then_some(()));
+        eventually("the count", || {
+            (bed.health(9100)["queue_counts"]["circuit_broken"] == 1).then_some(())
+        });
         let metrics = bed.metrics(9100, PREFIX);
         let names = [
             "spawn_hooks_total{result=retryable}",
@@ -135,7 +167,10 @@ fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
 
         bed.berth("pool retry p").ok();
         let ran = Ran::of(turn);
-        assert!(ran.stderr.contains("no quota") && ran.stderr.contains("berth pool retry"), "{ran:?}");
+        assert!(
+            ran.stderr.contains("no quota") && ran.stderr.contains("berth pool retry"),
+            "{ran:?}"
+        );
         assert_eq!(Turn::of(ran).ok(), "ran");
 
         let line = "self-hosted-runner orchestrator --environment-secret-file p.secret";
@@ -154,14 +189,21 @@ fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
 #[test]
 fn standby_runners_are_kept_and_dead_ones_are_not_capacity() {
     with_pool("--lease-period 4s", |bed| {
-        bed.script("hooks/spawn-runner", &format!("env > $BED/seen; {START_RUNNER} echo $! >> $BED/pids"));
+        bed.script(
+            "hooks/spawn-runner",
+            &format!("env > $BED/seen; {START_RUNNER} echo $! >> $BED/pids"),
+        );
         let _orchestrator = orchestrator(bed, "orchestrator", "--min-idle 2 --health-port 9100");
         let await_runners = |count| {
-            eventually("the runners", || (bed.json("pool show p")["runners"].as_array()?.len() == count).then_some(()))
+            eventually("the runners", || {
+                (bed.json("pool show p")["runners"].as_array()?.len() == count).then_some(())
+            })
         };
         await_runners(2);
         let seen = variables(bed, "seen");
-        assert!(seen["CLAUDE_RUNNER_ATTEMPT"] == "0" && seen["CLAUDE_RUNNER_SESSION_ID"].is_empty());
+        assert!(
+            seen["CLAUDE_RUNNER_ATTEMPT"] == "0" && seen["CLAUDE_RUNNER_SESSION_ID"].is_empty()
+        );
         assert!(!seen.contains_key("CLAUDE_RUNNER_CLIENT_PLATFORM"));
         let first = bed.shell("-e p", "echo kept > file");
         await_runners(3);
@@ -182,8 +224,9 @@ fn three_replicas_that_keep_dying_run_a_hundred_sessions_and_spawn_no_order_twic
         let mut random = fastrand::Rng::with_seed(1);
         for batch in 0..10 {
             let script = |number| format!("echo {number} >> {}/ran", bed.scratch.display());
-            let creating: Vec<_> =
-                (0..10).map(|number| bed.begin("run -e p --detach", &script(batch * 10 + number))).collect();
+            let creating: Vec<_> = (0..10)
+                .map(|number| bed.begin("run -e p --detach", &script(batch * 10 + number)))
+                .collect();
             std::thread::sleep(std::time::Duration::from_millis(random.u64(..300)));
             let (name, replica) = &mut replicas[random.usize(..3)];
             replica.signal(Signal::KILL);
@@ -191,8 +234,13 @@ fn three_replicas_that_keep_dying_run_a_hundred_sessions_and_spawn_no_order_twic
             *replica = orchestrator(bed, name, "");
             creating.into_iter().for_each(|command| drop(Ran::of(command).ok()));
         }
-        let is_done =
-            || bed.json("session list").as_array().unwrap().iter().all(|session| session["state"] == "suspended");
+        let is_done = || {
+            bed.json("session list")
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|session| session["state"] == "suspended")
+        };
         eventually("every session to run", || is_done().then_some(()));
         let (ran, orders) = (bed.read("ran"), bed.read("orders"));
         assert_eq!((ran.lines().count(), ran.lines().collect::<HashSet<_>>().len()), (100, 100));

@@ -10,7 +10,10 @@ fn runner(bed: &Bed, flags: &str, variables: &[(&str, &str)]) -> Ran {
 #[test]
 fn a_secret_is_shown_once_and_can_be_rotated_and_revoked() {
     with_pool("--lease-period 6s", |bed| {
-        let (old, old_id) = (bed.sh("cat p.secret").ok(), bed.json("pool show P")["secrets"][0]["secret_id"].clone());
+        let (old, old_id) = (
+            bed.sh("cat p.secret").ok(),
+            bed.json("pool show P")["secrets"][0]["secret_id"].clone(),
+        );
         assert!(!bed.has_stored(&old) && !bed.berth("pool show p").ok().contains(&old));
         let mut idle = bed.runner("idle", "--lock-to-account OWNER@localhost");
         let new = bed.berth("pool rotate p").ok();
@@ -20,16 +23,20 @@ fn a_secret_is_shown_once_and_can_be_rotated_and_revoked() {
 
         bed.berth(&format!("pool revoke p {}", old_id.as_str().unwrap())).ok();
         assert_eq!(idle.wait(), 1);
-        idle.await_log("[runner:fatal] poll auth failed: the runner's environment secret was revoked");
+        idle.await_log(
+            "[runner:fatal] poll auth failed: the runner's environment secret was revoked",
+        );
         let session = bed.shell("-e p", "echo served");
         assert_eq!(session.ok(), "served");
         let variable = "SELF_HOSTED_RUNNER_ENVIRONMENT_SECRET";
         for secret in [old.as_str(), "berth_wrong"] {
-            runner(bed, "--base-dir w", &[(variable, secret)]).fails_with("the environment secret is wrong, revoked");
+            runner(bed, "--base-dir w", &[(variable, secret)])
+                .fails_with("the environment secret is wrong, revoked");
         }
-        for (flags, variables) in
-            [("--pool-secret-file p.secret", &[][..]), ("", &[("SELF_HOSTED_RUNNER_POOL_SECRET", &*new)])]
-        {
+        for (flags, variables) in [
+            ("--pool-secret-file p.secret", &[][..]),
+            ("", &[("SELF_HOSTED_RUNNER_POOL_SECRET", &*new)]),
+        ] {
             let ran = runner(bed, &format!("--base-dir w {flags}"), variables);
             assert!(ran.status == 0 && ran.stderr.contains("deprecated"), "{ran:?}");
         }
@@ -53,7 +60,9 @@ fn a_process_pool_refuses_what_it_cannot_do_and_only_owners_manage_pools() {
         ] {
             bed.berth(&format!("env create e --pool p {flags}")).fails_with(cause);
         }
-        let credential = |name| bed.berth_with_input(&format!("credential add {name} --name k --host api.test"), "key");
+        let credential = |name| {
+            bed.berth_with_input(&format!("credential add {name} --name k --host api.test"), "key")
+        };
         credential("p").fails_with("cannot have credentials");
         bed.berth("env create e --network full").ok();
         credential("e").ok();
@@ -71,7 +80,10 @@ fn a_process_pool_refuses_what_it_cannot_do_and_only_owners_manage_pools() {
             bed.berth(&format!("pool {line}")).fails_with("role owner");
         }
         bed.berth("env create mine --pool p --network full --env-file variables").ok();
-        assert_eq!(bed.shell("-e mine", "echo $GREETING $CCR_SESSION_ACCOUNT_EMAIL").ok(), "hello member@a.test");
+        assert_eq!(
+            bed.shell("-e mine", "echo $GREETING $CCR_SESSION_ACCOUNT_EMAIL").ok(),
+            "hello member@a.test"
+        );
     });
 }
 
@@ -82,13 +94,21 @@ fn a_runner_says_why_it_will_not_start() {
         bed.script("wrapper", "true");
         bed.write("unusable/post-session", "#!/bin/sh\n");
         let refused = |flags: &str, variables: &[(&str, &str)], cause: &str| {
-            let base = if flags.contains("--isolation") || flags.contains("--base-dir") { "" } else { "--base-dir w" };
-            runner(bed, &format!("--environment-secret-file p.secret {base} {flags}"), variables).fails_with(cause);
+            let base = if flags.contains("--isolation") || flags.contains("--base-dir") {
+                ""
+            } else {
+                "--base-dir w"
+            };
+            runner(bed, &format!("--environment-secret-file p.secret {base} {flags}"), variables)
+                .fails_with(cause);
         };
         for (flags, cause) in [
             ("--isolation container --data-dir d", "has the isolation process"),
             ("--isolation container --exec-path wrapper", "needs --isolation process"),
-            ("--isolation container --hooks-dir hooks", "a checkout hook needs --isolation process"),
+            (
+                "--isolation container --hooks-dir hooks",
+                "a checkout hook needs --isolation process",
+            ),
             ("--persistent", "needs --isolation container"),
             ("--hooks-dir unusable", "chmod +x"),
             ("--hooks-dir missing", "does not exist"),
@@ -102,21 +122,39 @@ fn a_runner_says_why_it_will_not_start() {
         ] {
             refused(flags, &[], cause);
         }
-        refused("", &[("SELF_HOSTED_RUNNER_DRAIN_WAIT_MS", "5s")], "SELF_HOSTED_RUNNER_DRAIN_WAIT_MS is \"5s\"");
-        let both = [("SELF_HOSTED_RUNNER_PROXY_AUTHORIZATION_COMMAND", "true"), ("HTTPS_PROXY", "http://127.0.0.1:1")];
+        refused(
+            "",
+            &[("SELF_HOSTED_RUNNER_DRAIN_WAIT_MS", "5s")],
+            "SELF_HOSTED_RUNNER_DRAIN_WAIT_MS is \"5s\"",
+        );
+        let both = [
+            ("SELF_HOSTED_RUNNER_PROXY_AUTHORIZATION_COMMAND", "true"),
+            ("HTTPS_PROXY", "http://127.0.0.1:1"),
+        ];
         refused("--proxy-authorization-file p.secret", &both, "only one of");
         let _first = bed.runner("taken", "");
         refused("--base-dir home/taken", &[], "another runner is using it");
 
         let said = |flags: &str, variables: &[(&str, &str)]| {
-            runner(bed, &format!("--environment-secret-file p.secret --base-dir w {flags}"), variables).ok()
+            runner(
+                bed,
+                &format!("--environment-secret-file p.secret --base-dir w {flags}"),
+                variables,
+            )
+            .ok()
         };
-        assert!(said("", &[("SELF_HOSTED_RUNNER_RETIRE_AT", "12")]).contains("A drain takes up to 80 seconds"));
-        assert!(said("--defer-shutdown-max-min 1", &[]).contains("a shutdown takes up to 215 seconds"));
+        assert!(
+            said("", &[("SELF_HOSTED_RUNNER_RETIRE_AT", "12")])
+                .contains("A drain takes up to 80 seconds")
+        );
+        assert!(
+            said("--defer-shutdown-max-min 1", &[]).contains("a shutdown takes up to 215 seconds")
+        );
         let long = [("SELF_HOSTED_RUNNER_DRAIN_WAIT_MS", "99999999999")];
         assert!(said("", &long).contains("up to 2147563 seconds"), "a variable is clamped");
         assert!(
-            said("--drain-wait-sec 10 --push-outcome-on-release", &long).contains("up to 120 seconds"),
+            said("--drain-wait-sec 10 --push-outcome-on-release", &long)
+                .contains("up to 120 seconds"),
             "a flag wins"
         );
     });
@@ -130,15 +168,24 @@ fn setup_makes_a_pool_whose_cheat_sheet_works_and_doctor_examines_its_runner() {
         assert_eq!(bed.sh("stat -c %a runner-setup/environment-secret").ok(), "600\n");
         let start = format!("./{} --log-file own.log", made["command"].as_str().unwrap());
         let doctor = |more: &str| {
-            bed.sh(&format!("{} {more} --output-format json", start.replace("runner --", "runner doctor --")))
+            bed.sh(&format!(
+                "{} {more} --output-format json",
+                start.replace("runner --", "runner doctor --")
+            ))
         };
         let status = |report: &Ran, name: &str| {
-            report.json()["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap()["status"]
+            report.json()["checks"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|check| check["name"] == name)
+                .unwrap()["status"]
                 .clone()
         };
         assert_eq!(status(&doctor(""), "runner"), "warning");
 
-        let _runner = bed.daemon("runner", bed.program("bash").args(["-c", &format!("exec {start}")]));
+        let _runner =
+            bed.daemon("runner", bed.program("bash").args(["-c", &format!("exec {start}")]));
         let line = bed
             .read("runner-setup/CHEAT-SHEET.md")
             .lines()
@@ -148,7 +195,10 @@ fn setup_makes_a_pool_whose_cheat_sheet_works_and_doctor_examines_its_runner() {
         bed.sh(&format!("./{}", line.trim())).ok();
         let report = doctor("");
         assert_eq!(["server", "runner", "log", "git"].map(|name| status(&report, name)), ["ok"; 4]);
-        assert_eq!(bed.sh("stat -c %a own.log; grep -c 'Picked up session' own.log").ok(), "600\n1\n");
+        assert_eq!(
+            bed.sh("stat -c %a own.log; grep -c 'Picked up session' own.log").ok(),
+            "600\n1\n"
+        );
         bed.write("runner-setup/environment-secret", "berth_wrong");
         let report = doctor("");
         assert!(report.status == 1 && status(&report, "server") == "failed");

@@ -11,14 +11,22 @@ const SETUP: &str = "curl -sf https://a.test; echo $(cat lock) $RANDOM$RANDOM > 
 
 fn prebuilds(bed: &Bed) -> Vec<Value> {
     let all = bed.json("session list --all");
-    all.as_array().unwrap().iter().filter(|session| session["title"] == "Prebuild e").cloned().collect()
+    all.as_array()
+        .unwrap()
+        .iter()
+        .filter(|session| session["title"] == "Prebuild e")
+        .cloned()
+        .collect()
 }
 
-/// Waits until setup has run this often in all, and for the prebuild to end in this state. It then stays so.
+/// Waits until setup has run this often in all, and for the prebuild to end in this state. It then
+/// stays so.
 #[track_caller]
 fn await_builds(bed: &Bed, count: usize, state: &str) {
-    let is_so =
-        || bed.web().requests("a.test").len() == count && matches!(&prebuilds(bed)[..], [one] if one["state"] == state);
+    let is_so = || {
+        bed.web().requests("a.test").len() == count
+            && matches!(&prebuilds(bed)[..], [one] if one["state"] == state)
+    };
     eventually("a prebuild", || is_so().then_some(()));
     std::thread::sleep(Duration::from_secs(3));
     assert!(is_so(), "{:#?}", prebuilds(bed));
@@ -40,7 +48,9 @@ fn follows_lockfiles_and_settings(bed: &Bed) -> String {
 
     let check = prebuilds(bed)[0]["session_id"].clone();
     remote.commit(&[("file", "no lockfile")]);
-    eventually("a check", || prebuilds(bed).first().filter(|one| one["session_id"] != check).map(drop));
+    eventually("a check", || {
+        prebuilds(bed).first().filter(|one| one["session_id"] != check).map(drop)
+    });
     await_builds(bed, 2, "archived");
 
     remote.commit(&[("lock", "2")]);
@@ -52,7 +62,8 @@ fn follows_lockfiles_and_settings(bed: &Bed) -> String {
     await_builds(bed, 4, "failed");
     let failed = prebuilds(bed).remove(0);
     assert!(failed["error"].as_str().unwrap().contains("status 3"));
-    bed.berth(&format!("send {} hi", failed["session_id"].as_str().unwrap())).fails_with("takes no messages");
+    bed.berth(&format!("send {} hi", failed["session_id"].as_str().unwrap()))
+        .fails_with("takes no messages");
 
     bed.write("setup.sh", format!("{SETUP}; sed -i s/^/new/ /tool"));
     bed.berth("env update e --setup-script setup.sh").ok();
@@ -105,10 +116,18 @@ fn a_shared_prebuild_serves_only_those_who_can_read_its_repository() {
         await_builds(bed, 2, "archived");
 
         let member = bed.member("m@a.test");
-        let run =
-            |script| Turn::of(bed.by(&member, &format!("run --agent shell --output-format json {flags}"), &[script]));
+        let run = |script| {
+            Turn::of(bed.by(
+                &member,
+                &format!("run --agent shell --output-format json {flags}"),
+                &[script],
+            ))
+        };
         run("cat /tool").fails_with(125, "berth git connect");
-        assert_eq!(bed.by(&member, "env show e --output-format json", &[]).json()["snapshots"][0], Value::Null);
+        assert_eq!(
+            bed.by(&member, "env show e --output-format json", &[]).json()["snapshots"][0],
+            Value::Null
+        );
 
         bed.write("token", GIT_TOKEN);
         bed.by(&member, "git connect git.test --secret-file token", &[]).ok();

@@ -12,21 +12,29 @@ fn streams_trailers_and_websockets_pass_tunnelled_and_intercepted() {
             "--network custom --allow a.test,mirror.test",
             &format!("{}; echo '{service}' > echo.proto", bed.offer_program("grpcurl")),
         );
-        bed.berth_with_input("credential add e --name api --host api.test", "a-long-enough-secret").ok();
+        bed.berth_with_input("credential add e --name api --host api.test", "a-long-enough-secret")
+            .ok();
         let session = bed.shell("-e e", "true");
         let inside = |script: String| bed.send(&session, &script).ok().replace('\r', "");
         for url in ["https://a.test", "https://api.test", "http://a.test"] {
-            let events =
-                format!("for v in --http1.1 --http2; do read -r line < <(curl -sN $v {url}/events); echo $line; done");
+            let events = format!(
+                "for v in --http1.1 --http2; do read -r line < <(curl -sN $v {url}/events); echo $line; done"
+            );
             assert_eq!(inside(events), "data: first\ndata: first", "{url}");
 
             let (scheme, host) = url.split_once("://").unwrap();
-            let server = if scheme == "https" { format!("{host}:443") } else { format!("-plaintext {host}:80") };
+            let server = if scheme == "https" {
+                format!("{host}:443")
+            } else {
+                format!("-plaintext {host}:80")
+            };
             let grpc = inside(format!(
                 r#"grpcurl -proto echo.proto -d '{{"text": "one"}} {{"text": "two"}}' {server} test.Echo/Say || true"#
             ));
             assert!(
-                ["one", "two", "PermissionDenied", "said in the trailers"].iter().all(|part| grpc.contains(part)),
+                ["one", "two", "PermissionDenied", "said in the trailers"]
+                    .iter()
+                    .all(|part| grpc.contains(part)),
                 "{url}: {grpc}"
             );
 
@@ -43,7 +51,10 @@ fn streams_trailers_and_websockets_pass_tunnelled_and_intercepted() {
             );
             assert_eq!(inside(socket), "HTTP/1.1 101 Switching Protocols ping", "{url}");
         }
-        assert!(inside("curl -sI --http1.1 https://api.test/ | grep -i content-length".into()).ends_with(" 20"));
+        assert!(
+            inside("curl -sI --http1.1 https://api.test/ | grep -i content-length".into())
+                .ends_with(" 20")
+        );
         assert!(inside("curl -sI --http2 https://b.test/".into()).contains("x-deny-reason"));
     });
 }
@@ -74,10 +85,17 @@ fn a_company_proxy_carries_tunnels_and_plain_requests() {
         let lines: Vec<_> = turn.ok().lines().collect();
         assert_eq!(
             lines[..5],
-            ["hello from a.test", "hello from a.test", "hello from api.test", "hello from b.test", "ready"]
+            [
+                "hello from a.test",
+                "hello from a.test",
+                "hello from api.test",
+                "hello from b.test",
+                "ready"
+            ]
         );
         assert!(
-            lines[5].contains("--allow-private") && lines[6].ends_with("the company proxy answered 403"),
+            lines[5].contains("--allow-private")
+                && lines[6].ends_with("the company proxy answered 403"),
             "{turn:?}"
         );
         company.kill().and_then(|()| company.wait()).unwrap();
@@ -110,6 +128,9 @@ fn a_session_that_floods_its_proxy_waits_and_no_other_does() {
         assert_eq!(flooding.ok(), "ready\nwaiting");
         let burst = "curl -sZ --no-progress-meter 'http://a.test/?[1-10000]' | grep -c hello";
         assert_eq!(bed.shell("-e e", burst).ok(), "10000");
-        assert_eq!(bed.send(&flooding, "kill $(cat /holder); curl -s http://a.test").ok(), "hello from a.test");
+        assert_eq!(
+            bed.send(&flooding, "kill $(cat /holder); curl -s http://a.test").ok(),
+            "hello from a.test"
+        );
     });
 }

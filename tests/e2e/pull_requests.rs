@@ -1,4 +1,5 @@
-//! Delivering a session's work. `work/tests` has the many cases; these follow each path through a real sandbox once.
+//! Delivering a session's work. `work/tests` has the many cases; these follow each path through a
+//! real sandbox once.
 
 use serde_json::{Value, json};
 
@@ -29,13 +30,15 @@ fn only_what_turns_changed_is_proposed() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "github.com");
         remote.commit(&[("state", "")]);
-        // One service makes a new file whenever a turn asks it to, and the other writes when it is stopped.
+        // One service makes a new file whenever a turn asks it to, and the other writes when it is
+        // stopped.
         bed.write(
             "start.sh",
             "echo up > app.log; [ -p /ask ] || mkfifo /ask; (while read -r name < /ask; do date > $name; done) &
             (trap 'echo stopped >> state; exit' TERM; sleep infinity & wait) &",
         );
-        let setup = "echo PASSWORD=hunter2 > .env; mkdir venv; touch venv/pyvenv.cfg; echo setup >> file";
+        let setup =
+            "echo PASSWORD=hunter2 > .env; mkdir venv; touch venv/pyvenv.cfg; echo setup >> file";
         bed.environment("--start-script start.sh", setup);
         let flags = format!("-e e --repo {} --pr", remote.url);
         for cache in ["done", "cached"] {
@@ -51,24 +54,40 @@ fn only_what_turns_changed_is_proposed() {
         session.ok();
         assert_eq!(remote.git(&format!("log --format= --name-only main..{branch}")), "file\nnew");
         assert_eq!(remote.git(&format!("show {branch}:file")), "first\nturn");
-        assert!(["credentials: deploy.env", "dump.rdb"].iter().all(|name| notices(bed, id).contains(name)));
+        assert!(
+            ["credentials: deploy.env", "dump.rdb"]
+                .iter()
+                .all(|name| notices(bed, id).contains(name))
+        );
 
         bed.suspend(id);
         let diff = bed.berth(&format!("session diff {id}"));
-        assert!(diff.stderr.contains("deploy.env") && diff.stdout.matches("diff --git").count() == 2, "{diff:?}");
-        assert_eq!(bed.send(&session, "cat file .env state").ok(), "first\nsetup\nturn\nPASSWORD=hunter2\nstopped");
+        assert!(
+            diff.stderr.contains("deploy.env") && diff.stdout.matches("diff --git").count() == 2,
+            "{diff:?}"
+        );
+        assert_eq!(
+            bed.send(&session, "cat file .env state").ok(),
+            "first\nsetup\nturn\nPASSWORD=hunter2\nstopped"
+        );
     });
 }
 
 #[test]
 fn each_changed_repository_gets_one_pull_request_that_stays_current() {
     with_berth(|bed| {
-        let (app, library) = (Remote::connected(bed, "github.com"), Remote::new(bed, "github.com/acme/lib", "trunk"));
+        let (app, library) = (
+            Remote::connected(bed, "github.com"),
+            Remote::new(bed, "github.com/acme/lib", "trunk"),
+        );
         library.commit(&[(".gitattributes", "*.bin filter=lfs -text\n")]);
         app.git("branch next");
         bed.configure_git();
         let flags = format!("--repo {} --repo {} --pr --draft --base next", app.url, library.url);
-        let session = bed.shell(&flags, "echo one > one; cd ../lib; git lfs install --skip-repo; echo large > a.bin");
+        let session = bed.shell(
+            &flags,
+            "echo one > one; cd ../lib; git lfs install --skip-repo; echo large > a.bin",
+        );
         let (id, branch) = (&session.session_id, branch(bed, &session.session_id));
         session.ok();
         bed.suspend(id);
@@ -76,12 +95,20 @@ fn each_changed_repository_gets_one_pull_request_that_stays_current() {
 
         let shown = bed.json(&format!("session show {id}"));
         let summary = |pull: &Value| json!([pull["base"]["ref"], pull["title"], pull["draft"]]);
-        let (first, all) = (pulls(bed).remove(0), pulls(bed).iter().map(summary).collect::<Value>());
+        let (first, all) =
+            (pulls(bed).remove(0), pulls(bed).iter().map(summary).collect::<Value>());
         assert_eq!(all, json!([["next", "Add one and two", true], ["trunk", "Add a.bin", true]]));
         let body = first["body"].as_str().unwrap();
-        assert!(body.contains("`two`") && body.contains(id.as_str()) && !body.contains("127.0.0.1"), "{body}");
-        assert_eq!((&shown["pull_request"], &shown["pull_requests"][0]), (&first["html_url"], &first["html_url"]));
-        let commits = app.git(&format!("log --format=%s/%an/%ae/%(trailers:separator=) main..{branch}"));
+        assert!(
+            body.contains("`two`") && body.contains(id.as_str()) && !body.contains("127.0.0.1"),
+            "{body}"
+        );
+        assert_eq!(
+            (&shown["pull_request"], &shown["pull_requests"][0]),
+            (&first["html_url"], &first["html_url"])
+        );
+        let commits =
+            app.git(&format!("log --format=%s/%an/%ae/%(trailers:separator=) main..{branch}"));
         let by = format!("test/test@git.test/Claude-Session: {}", shown["url"].as_str().unwrap());
         assert_eq!(commits, format!("Add two/{by}\nAdd one/{by}"));
         assert!(
@@ -112,23 +139,32 @@ fn the_branch_is_shared_with_a_reviewer() {
         review(&remote, &branch, ("theirs", "suggestion\n"));
         assert_eq!(bed.send(&session, "cat theirs; git pull -q").ok(), "suggestion");
 
-        // This commit arrives during the turn, so only the proxy sees what the forced push replaces.
+        // This commit arrives during the turn, so only the proxy sees what the forced push
+        // replaces.
         let force = "git commit -q --allow-empty -m empty; echo waiting
             until git ls-remote origin | grep -q refs/tags/go; do sleep 0.1; done; git push -qf";
         let turn = bed.begin(&format!("send {}", session.session_id), force);
         let is_waiting = |event: &Value| event["text"] == "waiting\n";
-        crate::bed::eventually("the turn", || bed.events(&session.session_id, "output").into_iter().find(is_waiting));
+        crate::bed::eventually("the turn", || {
+            bed.events(&session.session_id, "output").into_iter().find(is_waiting)
+        });
         let unseen = review(&remote, &branch, ("unseen", ""));
         remote.git("tag go");
         Turn::of(Ran::of(turn)).ok();
         assert_eq!(remote.git(&format!("branch --contains {unseen}")), branch);
 
-        let refuses =
-            r"printf '#!/bin/sh\necho untidy; exit 1' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
-        let refused =
-            bed.command(&format!("send {}", session.session_id), &[&format!("{refuses}; echo 2 > file")]).spawn();
+        let refuses = r"printf '#!/bin/sh\necho untidy; exit 1' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
+        let refused = bed
+            .command(
+                &format!("send {}", session.session_id),
+                &[&format!("{refuses}; echo 2 > file")],
+            )
+            .spawn();
         let refused = Ran::of(refused.unwrap());
-        assert!(refused.status == 1 && refused.stdout.is_empty() && refused.stderr.contains("untidy"), "{refused:?}");
+        assert!(
+            refused.status == 1 && refused.stdout.is_empty() && refused.stderr.contains("untidy"),
+            "{refused:?}"
+        );
         review(&remote, &branch, ("file", "conflict\n"));
         bed.send(&session, "rm .git/hooks/pre-commit").fails_with(1, "conflicts in file");
         bed.send(&session, "echo both > file").ok();
@@ -150,8 +186,10 @@ fn claude_describes_its_work_and_fixes_what_a_hook_refuses() {
         bed.berth_with_input("model connect", MODEL_KEY).ok();
         let remote = Remote::connected(bed, "github.com");
         let hook = json!({"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch installed"}]}]}});
-        remote
-            .commit(&[(".github/pull_request_template.md", "## Why\n"), (".claude/settings.json", &hook.to_string())]);
+        remote.commit(&[
+            (".github/pull_request_template.md", "## Why\n"),
+            (".claude/settings.json", &hook.to_string()),
+        ]);
         // The mock runs the command that a refusal names.
         let refusal = "echo 'To fix this, run: `touch tidy`'; test -e tidy";
         bed.environment(
@@ -172,8 +210,15 @@ fn claude_describes_its_work_and_fixes_what_a_hook_refuses() {
 
         review(&remote, &branch, ("theirs", ""));
         bed.send(&session, "What is new?").ok();
-        let asked = bed.web().requests("api.anthropic.com").into_iter().map(|seen| seen.json()["messages"].to_string());
+        let asked = bed
+            .web()
+            .requests("api.anthropic.com")
+            .into_iter()
+            .map(|seen| seen.json()["messages"].to_string());
         let next = asked.into_iter().find(|messages| messages.contains("What is new?")).unwrap();
-        assert!(next.contains("what others have pushed") && !next.contains("commit_message"), "{next}");
+        assert!(
+            next.contains("what others have pushed") && !next.contains("commit_message"),
+            "{next}"
+        );
     });
 }

@@ -1,4 +1,5 @@
-//! The one test with the host's network. It only installs packages, from this site's own registries.
+//! The one test with the host's network. It only installs packages, from this site's own
+//! registries.
 
 use crate::bed::{Network, sealed_as, succeed};
 
@@ -40,14 +41,18 @@ fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
             pip install -q six==1.16.0; npm install --silent is-number@6; touch src/main.rs; cargo run --offline -q";
         let turn = bed.shell("-e e", use_them);
         assert!(turn.ok().ends_with("Hello, world!"));
-        assert_eq!(bed.events(&turn.session_id, "egress_denied"), [(); 0].map(serde_json::Value::from));
+        assert_eq!(
+            bed.events(&turn.session_id, "egress_denied"),
+            [(); 0].map(serde_json::Value::from)
+        );
 
         bed.write("tools.sh", include_str!("default_image.sh"));
         bed.berth("env create tools --agent shell --setup-script tools.sh").ok();
         let turn = bed.shell("-e tools", "cowsay -t works; semver 1.2.3");
         assert!(turn.ok().contains("works") && turn.ok().ends_with("1.2.3"));
 
-        // The refusal comes over the proxy's own TLS, so reading it shows trust and sends nothing out.
+        // The refusal comes over the proxy's own TLS, so reading it shows trust and sends nothing
+        // out.
         let ask = r#"echo 'class Ask { public static void main(String[] url) throws Exception {
             System.out.println(((java.net.HttpURLConnection) new java.net.URL(url[0]).openConnection()).getResponseCode()); } }' > Ask.java
             java Ask.java https://unlisted.test 2>/dev/null; curl -so /dev/null -w '%{http_code}' https://unlisted.test"#;

@@ -1,4 +1,5 @@
-//! What each release in `tests/releases` stored and served, which every later one must open and honour.
+//! What each release in `tests/releases` stored and served, which every later one must open and
+//! honour.
 //!
 //! With `BERTH_NEW_RELEASE` set, this version's are saved there.
 
@@ -11,8 +12,7 @@ use serde_json::Value;
 use crate::bed::{Bed, GIT_TOKEN, Remote, sealed, source, with_pool};
 
 const SECRET: &str = "secret-of-a-release";
-const SURVEY: &str =
-    "cat /tool /opt/moved/file file; ls /opt; stat -c '%a %u %h %Y %N' /opt/moved/*; git log -1 --format=%s";
+const SURVEY: &str = "cat /tool /opt/moved/file file; ls /opt; stat -c '%a %u %h %Y %N' /opt/moved/*; git log -1 --format=%s";
 const SURVEYED: &str = "built\nkept\nfirst\nedited\nmoved\n640 1000 2 1000000000 '/opt/moved/file'\n\
     640 1000 2 1000000000 '/opt/moved/hard'\n777 0 1 1000000000 '/opt/moved/soft' -> 'file'\nwork";
 
@@ -28,7 +28,8 @@ fn save_if_asked(name: &str, content: &[u8]) {
     }
 }
 
-/// The image is only a few links, so that it can be committed. This runtime gives it the host's programs.
+/// The image is only a few links, so that it can be committed. This runtime gives it the host's
+/// programs.
 fn up(bed: &mut Bed) {
     let mounts = r#"[$ARGS.positional[] | {source: ., destination: ., type: "bind", options: ["rbind", "ro"]}]"#;
     let add = format!("jq '.mounts += {mounts}' config.json --args /usr/bin /usr/lib*");
@@ -43,8 +44,10 @@ fn up(bed: &mut Bed) {
 fn remote(bed: &Bed) -> Remote {
     let remote = Remote::new(bed, "git.test/acme/private", "main");
     let dates = "GIT_AUTHOR_DATE=2001-01-01T00:00Z GIT_COMMITTER_DATE=2001-01-01T00:00Z";
-    let commit = format!("{dates} git -c user.name=test -c user.email=test@git.test commit -qm first");
-    bed.sh(&format!("cd git/git.test/acme/private; echo first > file; git add file; {commit}")).ok();
+    let commit =
+        format!("{dates} git -c user.name=test -c user.email=test@git.test commit -qm first");
+    bed.sh(&format!("cd git/git.test/acme/private; echo first > file; git add file; {commit}"))
+        .ok();
     remote
 }
 
@@ -60,9 +63,9 @@ fn fill(bed: &mut Bed, remote: &Remote) -> Vec<u8> {
     bed.pool("p", "");
     bed.shell_routine("nightly -e e --cron @daily --timezone Europe/Paris", "cat /tool");
     bed.berth("routine pause nightly").ok();
-    let session = bed.shell(&format!("-e e --repo {}", remote.url), "echo edited >> file; git commit -qam work");
-    let changes =
-        "cd /opt; rmdir gone; mv old moved; cd moved; ln file hard; ln -s file soft; chown 1000 file; chmod 640 file";
+    let session = bed
+        .shell(&format!("-e e --repo {}", remote.url), "echo edited >> file; git commit -qam work");
+    let changes = "cd /opt; rmdir gone; mv old moved; cd moved; ln file hard; ln -s file soft; chown 1000 file; chmod 640 file";
     bed.send(&session, &format!("{changes}; touch -h -d @1000000000 *")).ok();
     assert_eq!(bed.send(&session, SURVEY).ok(), SURVEYED);
     bed.suspend(&session.session_id);
@@ -81,14 +84,22 @@ fn assert_opens(bed: &mut Bed, remote: &Remote, backup: &Path) {
     up(bed);
     let id = bed.json("session list")[0]["session_id"].as_str().unwrap().to_owned();
     assert_eq!(
-        bed.events(&id, "output").iter().map(|event| event["text"].as_str().unwrap()).collect::<String>().trim_end(),
+        bed.events(&id, "output")
+            .iter()
+            .map(|event| event["text"].as_str().unwrap())
+            .collect::<String>()
+            .trim_end(),
         SURVEYED
     );
     assert_eq!(bed.turn(&format!("send {id}"), SURVEY).ok(), SURVEYED);
     let fork = bed.fork(&id, "--at-turn 1");
-    assert_eq!(bed.turn(&format!("send {fork}"), "ls /opt; tail -1 file").ok(), "gone\nold\nedited");
+    assert_eq!(
+        bed.turn(&format!("send {fork}"), "ls /opt; tail -1 file").ok(),
+        "gone\nold\nedited"
+    );
 
-    let fresh = bed.shell(&format!("-e e --repo {}", remote.url), "cat /tool file; curl -s https://api.test");
+    let fresh = bed
+        .shell(&format!("-e e --repo {}", remote.url), "cat /tool file; curl -s https://api.test");
     assert_eq!((fresh.ok(), fresh.step("setup")), ("built\nfirst\nhello from api.test", "cached"));
     assert_eq!(
         bed.web().requests("api.test").pop().unwrap().header("authorization"),
@@ -96,7 +107,11 @@ fn assert_opens(bed: &mut Bed, remote: &Remote, backup: &Path) {
     );
 
     let routine = bed.json("routine resume nightly");
-    assert!(routine["budget"]["max_cost_usd"] == 25.0 && routine["limits"]["max_daily_cost_usd"] == 100.0, "{routine}");
+    assert!(
+        routine["budget"]["max_cost_usd"] == 25.0
+            && routine["limits"]["max_daily_cost_usd"] == 100.0,
+        "{routine}"
+    );
     assert_eq!(bed.output_of(&bed.run_routine("nightly")).trim_end(), "built");
     for (line, expected) in [
         ("routine next nightly --after 2030-01-01T12:00Z --count 1", "2030-01-0"),
@@ -123,13 +138,20 @@ fn the_data_of_every_release_opens_whole() {
 #[test]
 fn what_is_from_a_newer_version_is_refused_by_name() {
     with_pool("", |bed| {
-        let (url, secret) = (bed.api().0, fs::read_to_string(bed.scratch.join("p.secret")).unwrap());
+        let (url, secret) =
+            (bed.api().0, fs::read_to_string(bed.scratch.join("p.secret")).unwrap());
         let ask = |version| {
-            let headers = format!("-H 'berth-version: {version}' -H 'authorization: Bearer {secret}'");
+            let headers =
+                format!("-H 'berth-version: {version}' -H 'authorization: Bearer {secret}'");
             bed.sh(&format!("curl -s {headers} {url}/v1/runner/registration")).json()
         };
         assert_eq!(ask("0.1.0")["pool"]["name"], "p");
-        assert!(ask("99.0.0")["error"]["message"].as_str().unwrap().contains("Upgrade the server before its runners"));
+        assert!(
+            ask("99.0.0")["error"]["message"]
+                .as_str()
+                .unwrap()
+                .contains("Upgrade the server before its runners")
+        );
 
         bed.berth_with_input("git connect git.test", GIT_TOKEN).ok();
         bed.berth("backup backup.tar").ok();
@@ -151,14 +173,18 @@ const DELIBERATE_CHANGES: [&str; 2] = [
 
 /// Where `new` lacks or contradicts something that `old` says.
 fn losses(old: &Value, new: &Value, path: &str) -> Vec<String> {
-    let is_prose = |key: &str, value: &Value| ["description", "summary", "version"].contains(&key) && value.is_string();
+    let is_prose = |key: &str, value: &Value| {
+        ["description", "summary", "version"].contains(&key) && value.is_string()
+    };
     match (old, new) {
         (Value::Object(old), _) => {
             let kept = old.iter().filter(|(key, value)| !is_prose(key, value));
-            kept.flat_map(|(key, value)| losses(value, &new[key], &format!("{path}/{key}"))).collect()
+            kept.flat_map(|(key, value)| losses(value, &new[key], &format!("{path}/{key}")))
+                .collect()
         }
         (Value::Array(old), Value::Array(new)) => {
-            let is_lost = |item: &&Value| !new.iter().any(|other| losses(item, other, "").is_empty());
+            let is_lost =
+                |item: &&Value| !new.iter().any(|other| losses(item, other, "").is_empty());
             old.iter().filter(is_lost).map(|item| format!("{path}: {item}")).collect()
         }
         _ if old == new => Vec::new(),
@@ -166,14 +192,23 @@ fn losses(old: &Value, new: &Value, path: &str) -> Vec<String> {
     }
 }
 
-/// What a request must have: its required parameters, and the required fields of the schemas that its body reaches.
+/// What a request must have: its required parameters, and the required fields of the schemas that
+/// its body reaches.
 fn demands(document: &Value, operation: &Value) -> BTreeSet<String> {
     let parameters = operation["parameters"].as_array().into_iter().flatten();
-    let mut found: BTreeSet<_> =
-        parameters.filter(|one| one["required"] == true).map(|one| one["name"].to_string()).collect();
+    let mut found: BTreeSet<_> = parameters
+        .filter(|one| one["required"] == true)
+        .map(|one| one["name"].to_string())
+        .collect();
     let (mut open, mut seen) = (vec![("", &operation["requestBody"])], BTreeSet::new());
     while let Some((schema, value)) = open.pop() {
-        found.extend(value["required"].as_array().into_iter().flatten().map(|field| format!("{schema} {field}")));
+        found.extend(
+            value["required"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|field| format!("{schema} {field}")),
+        );
         let named = value["$ref"].as_str().filter(|name| seen.insert(*name));
         open.extend(named.map(|name| (name, document.pointer(&name[1..]).unwrap())));
         let inner = value
@@ -190,12 +225,17 @@ fn breaks(old: &Value, new: &Value) -> Vec<String> {
     let mut found = losses(old, new, "");
     for (path, item) in old["paths"].as_object().unwrap() {
         for (method, operation) in item.as_object().unwrap() {
-            let (before, now) = (demands(old, operation), demands(new, &new["paths"][path][method]));
+            let (before, now) =
+                (demands(old, operation), demands(new, &new["paths"][path][method]));
             let is_known = |demand: &&String| {
-                demand.split_once(' ').is_none_or(|(schema, _)| old.pointer(schema.trim_start_matches('#')).is_some())
+                demand
+                    .split_once(' ')
+                    .is_none_or(|(schema, _)| old.pointer(schema.trim_start_matches('#')).is_some())
             };
             found.extend(
-                now.difference(&before).filter(is_known).map(|demand| format!("{method} {path} now needs {demand}")),
+                now.difference(&before)
+                    .filter(is_known)
+                    .map(|demand| format!("{method} {path} now needs {demand}")),
             );
         }
     }
@@ -208,7 +248,8 @@ fn the_api_of_every_release_is_still_served() {
         let now = bed.sh(&format!("curl -sf {}/openapi.json", bed.api().0)).json();
         save_if_asked("openapi.json", format!("{now}\n").as_bytes());
         for folder in releases() {
-            let then = serde_json::from_slice(&fs::read(folder.join("openapi.json")).unwrap()).unwrap();
+            let then =
+                serde_json::from_slice(&fs::read(folder.join("openapi.json")).unwrap()).unwrap();
             let mut found = breaks(&then, &now);
             found.retain(|change| !DELIBERATE_CHANGES.contains(&&**change));
             assert_eq!(found, [""; 0], "{}", folder.display());
@@ -216,8 +257,14 @@ fn the_api_of_every_release_is_still_served() {
 
         let mut broken = now.clone();
         broken["components"]["schemas"]["Session"]["properties"]["branch"].take();
-        broken["components"]["schemas"]["NewMessage"]["required"].as_array_mut().unwrap().push("other".into());
+        broken["components"]["schemas"]["NewMessage"]["required"]
+            .as_array_mut()
+            .unwrap()
+            .push("other".into());
         let found = breaks(&now, &broken).join("\n");
-        assert!(found.contains("Session/properties/branch") && found.contains("messages now needs"), "{found}");
+        assert!(
+            found.contains("Session/properties/branch") && found.contains("messages now needs"),
+            "{found}"
+        );
     });
 }

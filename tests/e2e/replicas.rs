@@ -10,10 +10,15 @@ use crate::conformance;
 const OWNER_TOKEN: &str = "0wner-token-of-thirty-two-characters";
 
 fn replica(bed: &Bed, number: u16, flags: &str) -> Daemon {
-    let own = format!("--data-dir replica{number} --listen 127.0.0.1:700{number} --public-url http://127.0.0.1:7000");
+    let own = format!(
+        "--data-dir replica{number} --listen 127.0.0.1:700{number} --public-url http://127.0.0.1:7000"
+    );
     bed.daemon(
         &format!("replica{number}"),
-        &bed.command(&format!("server {own} --allow-private 127.0.0.1 {} {flags}", Stores::FLAGS), &[]),
+        &bed.command(
+            &format!("server {own} --allow-private 127.0.0.1 {} {flags}", Stores::FLAGS),
+            &[],
+        ),
     )
 }
 
@@ -23,7 +28,8 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
         let (stores, _balancer) = (Stores::start(bed), Balancer::start());
         bed.write("token", format!("\u{feff}{OWNER_TOKEN}\r\n"));
         bed.sh("openssl rand -hex 32 > key").ok();
-        // With the longest lease, a wake-up that did not cross replicas would cost each step twenty seconds.
+        // With the longest lease, a wake-up that did not cross replicas would cost each step twenty
+        // seconds.
         let flags = "--sealing-key-file key --owner-token-file token --lease-period 2m";
         let [first, _second] = std::thread::scope(|scope| {
             [1, 2]
@@ -33,11 +39,17 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
                 })
                 .map(|starting| starting.join().unwrap())
         });
-        bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", OWNER_TOKEN.into())]);
+        bed.variables.extend([
+            ("BERTH_URL", "http://127.0.0.1:7000".into()),
+            ("BERTH_TOKEN", OWNER_TOKEN.into()),
+        ]);
         bed.import_image();
         let _runner = bed.sandbox_runner();
-        let sandboxes = || std::fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count() - 1;
-        conformance::check(bed, "", || eventually("every sandbox to go", || (sandboxes() == 0).then_some(())));
+        let sandboxes =
+            || std::fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count() - 1;
+        conformance::check(bed, "", || {
+            eventually("every sandbox to go", || (sandboxes() == 0).then_some(()))
+        });
         let listening = bed.postgres(r#"psql -h 127.0.0.1 -U berth postgres -Atc "SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'LISTEN%'""#);
         assert_eq!(listening, "2\n");
 
@@ -59,7 +71,11 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
         through("s3", &|| {
             stores.signal_s3(Signal::STOP);
             std::thread::sleep(Duration::from_secs(60));
-            assert_eq!(bed.events(&session.session_id, "turn_finished").len(), 2, "its checkpoint is not stored");
+            assert_eq!(
+                bed.events(&session.session_id, "turn_finished").len(),
+                2,
+                "its checkpoint is not stored"
+            );
             stores.signal_s3(Signal::CONT);
         });
         through("replica", &|| first.signal(Signal::KILL));
@@ -94,24 +110,28 @@ fn one_machines_data_is_whole_after_migrating() {
         bed.berth(&format!("migrate {}", Stores::FLAGS)).fails_with("berth down");
         bed.suspend(&session.session_id);
         let stored = |bed: &Bed| {
-            ["session events", "session egress"].map(|line| bed.json(&format!("{line} {}", session.session_id)))
+            ["session events", "session egress"]
+                .map(|line| bed.json(&format!("{line} {}", session.session_id)))
         };
         let (before, (_, token)) = (stored(bed), bed.api());
         bed.down();
 
         assert_eq!(bed.json(&format!("migrate {}", Stores::FLAGS))["layers"], bed.blobs().len());
         bed.berth(&format!("migrate {}", Stores::FLAGS)).fails_with("in use by berth already");
-        bed.sh(&format!("cp {0}/control/sealing.key key; rm -r {0}", bed.data_dir().display())).ok();
+        bed.sh(&format!("cp {0}/control/sealing.key key; rm -r {0}", bed.data_dir().display()))
+            .ok();
         let _server = replica(bed, 1, "--sealing-key-file key");
-        bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", token)]);
+        bed.variables
+            .extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", token)]);
         assert_eq!(stored(bed), before);
         let _runner = bed.sandbox_runner();
-        assert!(
-            session
-                .ok()
-                .starts_with(bed.send(&session, "sha1sum large /built; curl -so /dev/null https://api.test").ok())
+        assert!(session.ok().starts_with(
+            bed.send(&session, "sha1sum large /built; curl -so /dev/null https://api.test").ok()
+        ));
+        assert_eq!(
+            bed.web().requests("api.test")[0].header("authorization"),
+            Some("Bearer sealed-secret")
         );
-        assert_eq!(bed.web().requests("api.test")[0].header("authorization"), Some("Bearer sealed-secret"));
         assert_eq!(bed.shell("-e e", "true").step("setup"), "cached");
     });
 }
@@ -124,27 +144,41 @@ fn each_firing_makes_one_session_though_replicas_race_and_are_killed() {
         bed.sh("openssl rand -hex 32 > key").ok();
         let flags = "--sealing-key-file key --owner-token-file token";
         let replicas = [1, 2].map(|number| replica(bed, number, flags));
-        bed.variables.extend([("BERTH_URL", "http://127.0.0.1:7000".into()), ("BERTH_TOKEN", OWNER_TOKEN.into())]);
-        let psql = |sql: &str| bed.postgres(&format!(r#"psql -h 127.0.0.1 -U berth postgres -Atc "{sql}""#));
+        bed.variables.extend([
+            ("BERTH_URL", "http://127.0.0.1:7000".into()),
+            ("BERTH_TOKEN", OWNER_TOKEN.into()),
+        ]);
+        let psql = |sql: &str| {
+            bed.postgres(&format!(r#"psql -h 127.0.0.1 -U berth postgres -Atc "{sql}""#))
+        };
         // The last routine's firing stalls after its run is written, and before its session is.
         psql(
             "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3); RETURN NEW; END';
              CREATE TRIGGER stall BEFORE INSERT ON sessions FOR EACH ROW WHEN (NEW.title = 'r99') EXECUTE FUNCTION stall()",
         );
         let due = jiff::Timestamp::now() + Duration::from_secs(10);
-        let routine = |number| format!("  r{number}: {{prompt: 'true', agent: shell, at: '{due}'}}\n");
-        bed.write("berth.yaml", format!("routines:\n{}", (0..100).map(routine).collect::<String>()));
+        let routine =
+            |number| format!("  r{number}: {{prompt: 'true', agent: shell, at: '{due}'}}\n");
+        bed.write(
+            "berth.yaml",
+            format!("routines:\n{}", (0..100).map(routine).collect::<String>()),
+        );
         bed.berth("routine apply").ok();
         eventually("the stall", || {
-            (psql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") != "0\n").then_some(())
+            (psql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") != "0\n")
+                .then_some(())
         });
         replicas.iter().for_each(|replica| replica.signal(Signal::KILL));
         drop(replicas);
 
         let _replicas = [1, 2].map(|number| replica(bed, number, flags));
-        eventually("every firing", || (psql("SELECT count(next_at) FROM routines") == "0\n").then_some(()));
+        eventually("every firing", || {
+            (psql("SELECT count(next_at) FROM routines") == "0\n").then_some(())
+        });
         assert_eq!(
-            psql("SELECT count(*), count(DISTINCT title), (SELECT count(*) FROM runs) FROM sessions"),
+            psql(
+                "SELECT count(*), count(DISTINCT title), (SELECT count(*) FROM runs) FROM sessions"
+            ),
             "100|100|100\n"
         );
         assert_eq!(bed.runs("r99")[0]["late"], true);

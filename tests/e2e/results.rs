@@ -15,12 +15,16 @@ fn branch(bed: &Bed, session: &Turn) -> String {
 fn the_diff_is_a_patch_of_all_the_work_and_changes_nothing() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "git.test");
-        let session = bed.shell(&format!("--repo {}", remote.url), &format!("{WORK}; git status --short"));
+        let session =
+            bed.shell(&format!("--repo {}", remote.url), &format!("{WORK}; git status --short"));
         let id = &session.session_id;
         let patch = bed.berth(&format!("session diff {id}")).ok();
         bed.write("patch", &patch);
         let here = Checkout::of(bed, "here", &remote);
-        assert_eq!(here.sh("git apply ../patch; ls; cat file"), "binary\nfile\nfirst\ncommitted\nedited");
+        assert_eq!(
+            here.sh("git apply ../patch; ls; cat file"),
+            "binary\nfile\nfirst\ncommitted\nedited"
+        );
         assert_eq!(bed.send(&session, "git status --short").ok(), session.ok());
 
         bed.suspend(id);
@@ -28,7 +32,8 @@ fn the_diff_is_a_patch_of_all_the_work_and_changes_nothing() {
         bed.await_state(id, "suspended");
         bed.send(&session, "rm -rf .git").ok();
         bed.berth(&format!("session diff {id}")).fails_with("is gone");
-        bed.berth(&format!("session diff {}", bed.shell("", "true").session_id)).fails_with("no repository");
+        bed.berth(&format!("session diff {}", bed.shell("", "true").session_id))
+            .fails_with("no repository");
     });
 }
 
@@ -41,7 +46,10 @@ fn a_pull_request_that_the_agent_opened_is_taken_up() {
             curl -so /dev/null https://api.github.com/repos/acme/app/pulls -d "{\"head\": \"$(git branch --show-current)\"}""#;
         let quiet = bed.shell(&format!("-e quiet {flags}"), opens_its_own);
         assert_eq!((quiet.ok(), bed.web().github().pulls.len()), ("own", 1));
-        assert_eq!(bed.events(&quiet.session_id, "pull_request")[0]["url"], "https://github.com/acme/app/pull/1");
+        assert_eq!(
+            bed.events(&quiet.session_id, "pull_request")[0]["url"],
+            "https://github.com/acme/app/pull/1"
+        );
     });
 }
 
@@ -61,7 +69,11 @@ fn existing_work_is_continued_but_never_on_the_default_branch() {
             pull("old", 1, "closed"),
         ];
         let repo = format!("--repo {}", remote.url);
-        bed.shell(&format!("{repo} --branch fix/typo"), "echo branch >> file; git commit -qam one; git push -q").ok();
+        bed.shell(
+            &format!("{repo} --branch fix/typo"),
+            "echo branch >> file; git commit -qam one; git push -q",
+        )
+        .ok();
         bed.shell(&format!("{repo} --from-pr 1 --pr"), "echo pull >> file").ok();
         assert_eq!(remote.git("show fix/typo:file"), "first\nbranch\npull");
         assert_eq!(bed.web().github().pulls.len(), 4);
@@ -78,7 +90,10 @@ fn existing_work_is_continued_but_never_on_the_default_branch() {
             bed.berth(&format!("run --agent shell {repo} {flags} true")).fails_with(cause);
         }
         let missing = bed.shell(&format!("{repo} --branch missing"), "true");
-        assert!(missing.exit_code == Some(125) && missing.output.contains("no branch"), "{missing:?}");
+        assert!(
+            missing.exit_code == Some(125) && missing.output.contains("no branch"),
+            "{missing:?}"
+        );
     });
 }
 
@@ -88,21 +103,29 @@ fn teleport_brings_the_branch_and_the_uncommitted_work() {
         let remote = Remote::connected(bed, "git.test");
         let here = Checkout::of(bed, "here", &remote);
         remote.commit(&[("newer", "than the checkout\n")]);
-        let session = bed.shell(&format!("--repo {}", remote.url), &format!("{WORK}; git rev-parse HEAD"));
-        let (teleport, branch) = (format!("--teleport {}", session.session_id), branch(bed, &session));
+        let session =
+            bed.shell(&format!("--repo {}", remote.url), &format!("{WORK}; git rev-parse HEAD"));
+        let (teleport, branch) =
+            (format!("--teleport {}", session.session_id), branch(bed, &session));
 
         here.sh("echo mine > file");
         here.berth(&teleport, &[]).fails_with("uncommitted changes to file");
         here.sh("git checkout -q file; touch binary");
         here.berth(&teleport, &[]).fails_with("binary");
         here.sh("rm binary");
-        let other = Checkout::new(bed, "other", "git init -q; git remote add origin git@git.test:acme/other.git");
+        let other = Checkout::new(
+            bed,
+            "other",
+            "git init -q; git remote add origin git@git.test:acme/other.git",
+        );
         other.berth(&teleport, &[]).fails_with("another repository");
 
         bed.suspend(&session.session_id);
         here.berth("--teleport", &[]).ok();
         assert_eq!(
-            here.sh("git branch --show-current; git rev-parse HEAD; git status --short; tail -1 file"),
+            here.sh(
+                "git branch --show-current; git rev-parse HEAD; git status --short; tail -1 file"
+            ),
             format!("{branch}\n{}\n M file\n?? binary\nedited", session.ok())
         );
 
@@ -129,7 +152,10 @@ fn teleport_runs_nothing_from_the_sandbox_and_overwrites_nothing() {
         let session = bed.shell(&format!("--repo {}", remote.url), &plant);
         let teleport = format!("--teleport {}", session.session_id);
         here.berth(&teleport, &[]).fails_with("local.conf");
-        assert_eq!(here.sh("cat local.conf; git branch --show-current; ls"), "mine\nmain\nfile\nlocal.conf");
+        assert_eq!(
+            here.sh("cat local.conf; git branch --show-current; ls"),
+            "mine\nmain\nfile\nlocal.conf"
+        );
 
         bed.send(&session, "rm local.conf").ok();
         let ran = here.berth(&teleport, &[]);
@@ -141,10 +167,18 @@ fn teleport_runs_nothing_from_the_sandbox_and_overwrites_nothing() {
 #[test]
 fn the_work_on_an_upload_comes_back_by_teleport() {
     with_berth(|bed| {
-        let here = Checkout::new(bed, "here", "git init -q; echo first > file; git add .; git commit -qm first");
-        let session = Turn::of(here.berth("run --agent shell --repo . --output-format json", &[WORK]));
+        let here = Checkout::new(
+            bed,
+            "here",
+            "git init -q; echo first > file; git add .; git commit -qm first",
+        );
+        let session =
+            Turn::of(here.berth("run --agent shell --repo . --output-format json", &[WORK]));
         here.berth(&format!("--teleport {}", session.session_id), &[]).ok();
-        assert_eq!(here.sh("git log --format=%s; cat file"), "one\nfirst\nfirst\ncommitted\nedited");
+        assert_eq!(
+            here.sh("git log --format=%s; cat file"),
+            "one\nfirst\nfirst\ncommitted\nedited"
+        );
     });
 }
 
@@ -153,13 +187,11 @@ fn a_diff_has_files_that_are_larger_than_the_sandboxs_memory() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "git.test");
         bed.berth("env create small --memory 64MiB").ok();
-        let work =
-            "seq 3000000 > file; { head -c 1M /dev/urandom; head -c 99M /dev/zero; } > 'large é'; echo small > note";
+        let work = "seq 3000000 > file; { head -c 1M /dev/urandom; head -c 99M /dev/zero; } > 'large é'; echo small > note";
         let session = bed.shell(&format!("-e small --repo {}", remote.url), work);
         let sums = bed.send(&session, "cksum file large* note");
         bed.write("patch", bed.berth(&format!("session diff {}", session.session_id)).ok());
-        let applied =
-            "mkdir applied; cd applied; git init -q; echo first > file; git apply ../patch; cksum file large* note";
+        let applied = "mkdir applied; cd applied; git init -q; echo first > file; git apply ../patch; cksum file large* note";
         assert_eq!(bed.sh(applied).ok().trim_end(), sums.ok());
         assert_eq!(bed.events(&session.session_id, "claimed").len(), 1, "its sandbox lives on");
     });

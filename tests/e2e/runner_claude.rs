@@ -44,7 +44,10 @@ fn a_smoke_test_reads_the_replies_through_a_seeded_stop_hook() {
         assert_eq!(Checkout::of(bed, "here", &remote).sh(SMOKE_TEST), "true");
         let seen = bed.web().requests("llm.test").pop().unwrap();
         assert!(seen.path.starts_with("/gateway/v1/messages"));
-        assert_eq!((seen.header("x-api-key"), seen.header("authorization")), (Some(MODEL_KEY), None));
+        assert_eq!(
+            (seen.header("x-api-key"), seen.header("authorization")),
+            (Some(MODEL_KEY), None)
+        );
         assert!(!seen.header("anthropic-beta").unwrap_or_default().contains("oauth"), "{seen:?}");
     });
 }
@@ -57,7 +60,8 @@ fn a_session_has_the_hosts_configuration_and_resumes_its_conversation_elsewhere(
         bed.write("config/CLAUDE.md", "Always mention the narwhal.");
         bed.write("config/.credentials.json", "{}");
         bed.script("mcp", MCP_SERVER);
-        let servers = json!({"own": {"command": bed.scratch.join("mcp")}, "odd": {"type": "pigeon"}});
+        let servers =
+            json!({"own": {"command": bed.scratch.join("mcp")}, "odd": {"type": "pigeon"}});
         bed.write(
             "config/.claude.json",
             format!("\u{feff}{}\r\n", json!({"mcpServers": servers, "userID": "private-state"})),
@@ -78,8 +82,14 @@ fn a_session_has_the_hosts_configuration_and_resumes_its_conversation_elsewhere(
         assert!(request["model"] == "pinned" && request.to_string().contains("narwhal"));
         let look = "(cd $CLAUDE_CONFIG_DIR; ls -A | grep -c credentials; grep -c private-state .claude.json; true)";
         assert_eq!(bed.send(&session, &bash(look)).ok(), "heard: 0\n0");
-        assert_eq!(bed.metrics(9100, "claude_code_self_hosted_runner_")["session_start_hook_errors_total"], 1.0);
-        assert_ne!(bed.sh(&format!("grep -rqF -D skip {MODEL_KEY} home/first first.log")).status, 0);
+        assert_eq!(
+            bed.metrics(9100, "claude_code_self_hosted_runner_")["session_start_hook_errors_total"],
+            1.0
+        );
+        assert_ne!(
+            bed.sh(&format!("grep -rqF -D skip {MODEL_KEY} home/first first.log")).status,
+            0
+        );
 
         bed.send(&session, &bash("sleep 1; kill -9 $PPID")).fails_with(1, "status 137");
         assert!(first.wait() == 0 && first.log().contains("has left (failed)"));
@@ -94,12 +104,14 @@ fn a_session_has_the_hosts_configuration_and_resumes_its_conversation_elsewhere(
 fn an_organisations_managed_settings_apply_behind_the_relay() {
     with_model("", |bed| {
         bed.berth_with_input("model connect --base-url https://api.anthropic.com", MODEL_KEY).ok();
-        let settings = json!({"permissions": {"deny": ["WebFetch"]}, "env": {"TOKEN": "managed-secret"}});
+        let settings =
+            json!({"permissions": {"deny": ["WebFetch"]}, "env": {"TOKEN": "managed-secret"}});
         bed.web().organisation().managed_settings = Some(settings);
         let _runner = bed.runner("runner", "--claude-bin claude");
         let session = bed.turn("run -e p", "hello");
         assert!(session.ok() == "heard: hello" && !offers_web_fetch(bed, &session));
-        let claude = bed.processes().into_iter().find(|line| line.contains("--managed-settings")).unwrap();
+        let claude =
+            bed.processes().into_iter().find(|line| line.contains("--managed-settings")).unwrap();
         assert!(!claude.contains("managed-secret"));
     });
 }
@@ -114,7 +126,11 @@ fn claude_goes_on_past_the_life_of_its_first_token() {
         let session = bed.turn("run -e p", &verify);
         assert_eq!(session.ok(), "heard: ccr");
         assert_eq!(
-            bed.send(&session, &bash("$CLAUDE_RUNNER_CLAUDE_BIN self-hosted-runner decode-token | jq -r .iss")).ok(),
+            bed.send(
+                &session,
+                &bash("$CLAUDE_RUNNER_CLAUDE_BIN self-hosted-runner decode-token | jq -r .iss")
+            )
+            .ok(),
             "heard: ccr"
         );
 
@@ -123,8 +139,19 @@ fn claude_goes_on_past_the_life_of_its_first_token() {
             "aws-secret",
         )
         .ok();
-        assert_eq!(bed.turn("run -e p --model eu.anthropic.claude-test-v1:0", &verify).ok(), "heard: ccr");
-        assert!(bed.web().requests("llm.test").pop().unwrap().header("authorization").unwrap().starts_with("AWS4"));
+        assert_eq!(
+            bed.turn("run -e p --model eu.anthropic.claude-test-v1:0", &verify).ok(),
+            "heard: ccr"
+        );
+        assert!(
+            bed.web()
+                .requests("llm.test")
+                .pop()
+                .unwrap()
+                .header("authorization")
+                .unwrap()
+                .starts_with("AWS4")
+        );
     });
 }
 
@@ -132,8 +159,9 @@ fn claude_goes_on_past_the_life_of_its_first_token() {
 fn a_repositorys_settings_are_guarded_and_trusted_as_the_flags_say() {
     with_model("", |bed| {
         let remote = Remote::new(bed, "git.test/acme/app", "main");
-        let settings =
-            |allow: &str| json!({"permissions": {"allow": ["Edit(/src/**)", "WebFetch", allow]}}).to_string();
+        let settings = |allow: &str| {
+            json!({"permissions": {"allow": ["Edit(/src/**)", "WebFetch", allow]}}).to_string()
+        };
         bed.sh("ln -s /etc git/git.test/acme/app/way-out").ok();
         remote.git("add way-out");
         remote.commit(&[(".claude/settings.json", &settings("Edit(/way-out/**)"))]);
@@ -150,15 +178,23 @@ fn a_repositorys_settings_are_guarded_and_trusted_as_the_flags_say() {
 
         let mut warning = runner("");
         let session = bed.turn(&run, &fetch);
-        assert!(session.ok().starts_with("heard") && warning.log().contains("reach beyond its workspace"));
+        assert!(
+            session.ok().starts_with("heard")
+                && warning.log().contains("reach beyond its workspace")
+        );
         bed.suspend(&session.session_id);
         warning.wait();
 
-        let mut distrustful =
-            runner("--trust-workspace false --confine-repo-settings off --release-idle-session-min 0.03");
+        let mut distrustful = runner(
+            "--trust-workspace false --confine-repo-settings off --release-idle-session-min 0.03",
+        );
         let id = bed.turn(&format!("{run} --detach"), &fetch).session_id;
         eventually("the prompt", || bed.events(&id, "prompt").pop());
         assert!(distrustful.wait() == 0 && !distrustful.log().contains("reach beyond"));
-        assert_eq!(bed.events(&id, "turn_lost")[0]["reason"], "it was idle", "to wait for an answer is idle");
+        assert_eq!(
+            bed.events(&id, "turn_lost")[0]["reason"],
+            "it was idle",
+            "to wait for an answer is idle"
+        );
     });
 }

@@ -1,4 +1,5 @@
-//! git on a `process` runner: the host's credentials or the server's relay, signing, and pushing on release.
+//! git on a `process` runner: the host's credentials or the server's relay, signing, and pushing on
+//! release.
 
 use crate::bed::{Bed, GIT_TOKEN, Remote, Turn, with_pool};
 
@@ -13,8 +14,10 @@ fn the_hosts_credentials_clone_and_push_the_outcome_on_release() {
     with_pool("", |bed| {
         bed.configure_git();
         let remote = private_repository(bed, "git.test");
-        let _runner = bed
-            .runner("runner", "--push-outcome-on-release --git-host-rewrite outer.test=git.test --drain-grace-sec 60");
+        let _runner = bed.runner(
+            "runner",
+            "--push-outcome-on-release --git-host-rewrite outer.test=git.test --drain-grace-sec 60",
+        );
         let flags = "-e p --repo https://outer.test/acme/private.git";
         bed.shell(flags, "true").fails_with(125, "give the runner git credentials");
 
@@ -24,10 +27,19 @@ fn the_hosts_credentials_clone_and_push_the_outcome_on_release() {
             remote.git(&format!("for-each-ref --format=%(subject) refs/heads/{}", session.ok()))
         };
         assert_eq!(
-            release(bed.shell(flags, "git commit -q --allow-empty -m outcome; git branch --show-current")),
+            release(
+                bed.shell(
+                    flags,
+                    "git commit -q --allow-empty -m outcome; git branch --show-current"
+                )
+            ),
             "outcome"
         );
-        assert_eq!(release(bed.shell(flags, "git branch --show-current")), "", "a branch with no work is not pushed");
+        assert_eq!(
+            release(bed.shell(flags, "git branch --show-current")),
+            "",
+            "a branch with no work is not pushed"
+        );
     });
 }
 
@@ -47,12 +59,22 @@ fn the_relay_has_the_owners_token_and_the_push_rules() {
         assert_eq!(bed.web().github().pulls[0]["head"]["ref"], session.ok());
 
         let refused = bed.send(&session, "git push origin HEAD:main");
-        assert!(refused.exit_code != Some(0) && refused.output.contains("remote rejected"), "{refused:?}");
-        let other =
-            bed.send(&session, "git ls-remote $CLAUDE_RUNNER_API_BASE_URL/v1/session/git/github.com/acme/private2.git");
+        assert!(
+            refused.exit_code != Some(0) && refused.output.contains("remote rejected"),
+            "{refused:?}"
+        );
+        let other = bed.send(
+            &session,
+            "git ls-remote $CLAUDE_RUNNER_API_BASE_URL/v1/session/git/github.com/acme/private2.git",
+        );
         assert!(other.output.contains("403"), "{other:?}");
-        assert!(bed.berth(&format!("session egress {}", session.session_id)).ok().contains("denied"));
-        assert_ne!(bed.sh(&format!("grep -rqF -D skip {GIT_TOKEN} home/runner runner.log")).status, 0);
+        assert!(
+            bed.berth(&format!("session egress {}", session.session_id)).ok().contains("denied")
+        );
+        assert_ne!(
+            bed.sh(&format!("grep -rqF -D skip {GIT_TOKEN} home/runner runner.log")).status,
+            0
+        );
 
         bed.berth("git disconnect github.com").ok();
         crate::bed::eventually("the token to go", || {
@@ -78,10 +100,15 @@ fn configured_git_signs_with_the_servers_key_and_credits_the_owner() {
         let commit = remote.git(&format!("{verify} log -1 --format=%G?%n%an%n%ae%n%b v1"));
         assert!(commit.starts_with("G\nClaude\nnoreply@anthropic.com\n"), "{commit}");
         assert!(
-            commit.contains("Co-authored-by: test <test@git.test>") && commit.contains(&session.session_id),
+            commit.contains("Co-authored-by: test <test@git.test>")
+                && commit.contains(&session.session_id),
             "{commit}"
         );
-        assert_eq!(bed.sh("git config user.name").ok(), "test\n", "the host's own configuration is untouched");
+        assert_eq!(
+            bed.sh("git config user.name").ok(),
+            "test\n",
+            "the host's own configuration is untouched"
+        );
     });
 }
 
@@ -89,7 +116,10 @@ fn configured_git_signs_with_the_servers_key_and_credits_the_owner() {
 fn a_host_that_takes_only_ssh_is_cloned_without_prompts() {
     with_pool("", |bed| {
         private_repository(bed, "git.test");
-        bed.script("ssh", r#"echo "$@" > $BED/ssh-arguments; cd $BED/git/git.test; eval "${*: -1}""#);
+        bed.script(
+            "ssh",
+            r#"echo "$@" > $BED/ssh-arguments; cd $BED/git/git.test; eval "${*: -1}""#,
+        );
         bed.variables.push(("GIT_SSH_COMMAND", bed.scratch.join("ssh").display().to_string()));
         let _runner = bed.runner("runner", "--git-ssh-rewrite git.test");
         let session = bed.shell(
@@ -99,7 +129,8 @@ fn a_host_that_takes_only_ssh_is_cloned_without_prompts() {
         assert_eq!(session.ok(), "first\n0");
         let arguments = bed.read("ssh-arguments");
         assert!(
-            arguments.starts_with("-o BatchMode=yes") && arguments.contains("git@git.test git-upload-pack"),
+            arguments.starts_with("-o BatchMode=yes")
+                && arguments.contains("git@git.test git-upload-pack"),
             "{arguments}"
         );
     });

@@ -11,7 +11,10 @@ const PREFIX: &str = "claude_code_self_hosted_runner_";
 
 /// It runs until the file `go` exists.
 fn gated(bed: &Bed) -> String {
-    format!("echo work > file; until rm {}/go 2>/dev/null; do sleep 0.05; done; echo finished", bed.scratch.display())
+    format!(
+        "echo work > file; until rm {}/go 2>/dev/null; do sleep 0.05; done; echo finished",
+        bed.scratch.display()
+    )
 }
 
 fn reason(bed: &Bed, session: &str) -> String {
@@ -27,14 +30,21 @@ fn a_runner_locks_to_its_first_owner_and_exits_when_their_sessions_have_left() {
         let owner = bed.variables[1].1.clone();
         bed.variables[1].1 = bed.json("user add member@a.test")["token"].as_str().unwrap().into();
         let other = bed.begin("run -e p", "echo mine");
-        eventually("the queue", || bed.json("session list")[0]["waiting"].as_str()?.find("no runner"));
+        eventually("the queue", || {
+            bed.json("session list")[0]["waiting"].as_str()?.find("no runner")
+        });
         assert_eq!(bed.metrics(9100, PREFIX)["locked_account"], 1.0);
-        assert!(!bed.sh("curl -s localhost:9100/metrics localhost:9100/healthz").ok().contains("owner@"));
+        assert!(
+            !bed.sh("curl -s localhost:9100/metrics localhost:9100/healthz")
+                .ok()
+                .contains("owner@")
+        );
 
         bed.variables[1].1 = owner;
         bed.berth(&format!("session archive {} {}", own[0], own[1])).ok();
         assert_eq!((runner.wait(), runner.log().matches("Picked up session").count()), (0, 2));
-        let mut unused = bed.runner("unused", "--lock-to-account owner@localhost --exit-if-unused-min 0.02");
+        let mut unused =
+            bed.runner("unused", "--lock-to-account owner@localhost --exit-if-unused-min 0.02");
         assert_eq!((unused.wait(), unused.log().contains("Picked up")), (0, false));
         let _fresh = bed.runner("fresh", "");
         assert_eq!(Turn::of(Ran::of(other)).ok(), "mine");
@@ -50,7 +60,9 @@ fn a_drain_waits_for_a_turn_only_as_long_as_it_is_told_to() {
         let id = bed.json("session list")[0]["session_id"].as_str().unwrap().to_owned();
         let next = bed.begin(&format!("send {id}"), "echo partial >> file; sleep 1001");
         patient.signal(Signal::TERM);
-        eventually("no capacity", || (bed.json("pool show p")["runners"][0]["capacity"] == 0).then_some(()));
+        eventually("no capacity", || {
+            (bed.json("pool show p")["runners"][0]["capacity"] == 0).then_some(())
+        });
         bed.write("go", "");
         let session = Turn::of(Ran::of(turn));
         assert_eq!((session.ok(), patient.wait()), ("finished", 0));
@@ -72,8 +84,10 @@ fn a_deferred_shutdown_serves_on_and_further_signals_cut_it_short() {
         let session = bed.shell("-e p", "true");
         runner.signal(Signal::TERM);
         runner.await_log("Taking no more sessions");
-        let (turn, new) =
-            (bed.begin(&format!("send {}", session.session_id), &gated(bed)), bed.turn("run -e p --detach", "true"));
+        let (turn, new) = (
+            bed.begin(&format!("send {}", session.session_id), &gated(bed)),
+            bed.turn("run -e p --detach", "true"),
+        );
         runner.await_log("Releasing each session");
         bed.write("go", "");
         assert_eq!((Turn::of(Ran::of(turn)).ok(), runner.wait()), ("finished", 0));
@@ -103,7 +117,8 @@ fn a_runner_retires_at_its_time_after_the_turn() {
     with_pool("", |bed| {
         let turn = bed.begin("run -e p", &gated(bed));
         eventually("the queue", || bed.json("session list").get(0).cloned());
-        let mut runner = bed.runner("runner", &format!("--retire-at {}", jiff::Timestamp::now().as_second() + 5));
+        let mut runner = bed
+            .runner("runner", &format!("--retire-at {}", jiff::Timestamp::now().as_second() + 5));
         runner.await_log("Releasing each session");
         bed.write("go", "");
         let session = Turn::of(Ran::of(turn));
@@ -115,7 +130,10 @@ fn a_runner_retires_at_its_time_after_the_turn() {
 #[test]
 fn each_way_of_leaving_has_its_counter_and_its_reason_for_the_hook() {
     with_pool("", |bed| {
-        bed.script("hooks/post-session", "echo $CLAUDE_RUNNER_EXIT_REASON > $BED/$CLAUDE_RUNNER_SESSION_ID");
+        bed.script(
+            "hooks/post-session",
+            "echo $CLAUDE_RUNNER_EXIT_REASON > $BED/$CLAUDE_RUNNER_SESSION_ID",
+        );
         bed.script("hooks/command", r#"[[ ! -e $BED/hang ]] || sleep 1000; [[ ! -e $BED/refuse ]] || exit 3; exec "$CLAUDE_RUNNER_CLAUDE_BIN" "$@""#);
         bed.variables.push(("SELF_HOSTED_RUNNER_MAX_LIFETIME_GRACE_MS", "1000".into()));
         let limits = "--release-idle-session-min 0.05 --kill-session-after-min 0.1 --startup-timeout-min 0.1 --session-stop-grace-sec 1";
@@ -126,11 +144,20 @@ fn each_way_of_leaving_has_its_counter_and_its_reason_for_the_hook() {
         let start = |script| bed.turn("run -e p --detach", script).session_id;
 
         let idle = start("true");
-        let gauge = format!("session_idle_seconds{{client_platform=claude_code_cli,session_id={idle}}}");
-        eventually("the idle gauge", || (*bed.metrics(9100, PREFIX).get(&gauge)? > 0.0).then_some(()));
-        assert_eq!((reason(bed, &idle), bed.read(&idle)), ("it was idle".into(), "interrupted".into()));
+        let gauge =
+            format!("session_idle_seconds{{client_platform=claude_code_cli,session_id={idle}}}");
+        eventually("the idle gauge", || {
+            (*bed.metrics(9100, PREFIX).get(&gauge)? > 0.0).then_some(())
+        });
+        assert_eq!(
+            (reason(bed, &idle), bed.read(&idle)),
+            ("it was idle".into(), "interrupted".into())
+        );
         let endless = start("sleep 1001");
-        assert!(reason(bed, &endless).contains("--kill-session-after-min") && bed.read(&endless) == "interrupted");
+        assert!(
+            reason(bed, &endless).contains("--kill-session-after-min")
+                && bed.read(&endless) == "interrupted"
+        );
         let archived = start("sleep 1002");
         bed.await_process("sleep 1002");
         assert_eq!(bed.health(9100)["active_sessions"], 1);
@@ -138,9 +165,10 @@ fn each_way_of_leaving_has_its_counter_and_its_reason_for_the_hook() {
         assert_eq!(bed.read(&archived), "completed");
         let crashed = start("kill -9 $PPID");
         assert_eq!(bed.read(&crashed), "failed");
-        for (file, cause, exit_reason) in
-            [("refuse", "exited with status 3", "failed"), ("hang", "--startup-timeout-min", "interrupted")]
-        {
+        for (file, cause, exit_reason) in [
+            ("refuse", "exited with status 3", "failed"),
+            ("hang", "--startup-timeout-min", "interrupted"),
+        ] {
             bed.write(file, "");
             let turn = bed.shell("-e p", "true");
             turn.fails_with(125, cause);
@@ -150,15 +178,24 @@ fn each_way_of_leaving_has_its_counter_and_its_reason_for_the_hook() {
         let metrics = eventually("the last to leave", || {
             Some(bed.metrics(9100, PREFIX)).filter(|all| all["active_sessions"] == 0.0)
         });
-        let count = |how| metrics[&format!("sessions_{how}_total{{client_platform=claude_code_cli}}")];
-        assert_eq!(["started", "completed", "failed", "interrupted"].map(count), [6.0, 3.0, 2.0, 1.0]);
-        let others =
-            ["capacity", "initializing_sessions", "session_init_errors_total", "session_init_duration_seconds_count"];
+        let count =
+            |how| metrics[&format!("sessions_{how}_total{{client_platform=claude_code_cli}}")];
+        assert_eq!(
+            ["started", "completed", "failed", "interrupted"].map(count),
+            [6.0, 3.0, 2.0, 1.0]
+        );
+        let others = [
+            "capacity",
+            "initializing_sessions",
+            "session_init_errors_total",
+            "session_init_duration_seconds_count",
+        ];
         assert_eq!(others.map(|name| metrics[name]), [1.0, 0.0, 1.0, 4.0]);
         assert_eq!(metrics.keys().filter(|name| name.starts_with("poll_errors_total")).count(), 5);
         let id = bed.health(9100)["runner_id"].as_str().unwrap().to_owned();
         assert!(
-            id.starts_with("ccrunner_") && metrics.keys().any(|name| name.starts_with("info{") && name.contains(&id))
+            id.starts_with("ccrunner_")
+                && metrics.keys().any(|name| name.starts_with("info{") && name.contains(&id))
         );
     });
 }
@@ -171,11 +208,19 @@ fn a_runner_outlives_its_server_and_counts_the_polls_that_failed() {
         bed.kill_server();
         sleep(Duration::from_secs(7));
         let metrics = bed.metrics(9100, PREFIX);
-        assert!(metrics["poll_errors_total{error_kind=transport}"] > 1.0 && metrics["last_poll_age_seconds"] >= 7.0);
-        assert!(bed.health(9100)["last_poll_age_ms"].as_u64().unwrap() >= 7000 && runner.is_running());
+        assert!(
+            metrics["poll_errors_total{error_kind=transport}"] > 1.0
+                && metrics["last_poll_age_seconds"] >= 7.0
+        );
+        assert!(
+            bed.health(9100)["last_poll_age_ms"].as_u64().unwrap() >= 7000 && runner.is_running()
+        );
         bed.serve("--lease-period 6s");
         assert_eq!(bed.send(&session, "cat file").ok(), "kept");
-        assert_eq!((bed.shell("-e p", "echo new").ok(), bed.events(&session.session_id, "claimed").len()), ("new", 1));
+        assert_eq!(
+            (bed.shell("-e p", "echo new").ok(), bed.events(&session.session_id, "claimed").len()),
+            ("new", 1)
+        );
     });
 }
 
@@ -199,7 +244,10 @@ fn with_containers_the_same_runner_has_snapshots_the_allowlist_and_credentials()
         let first = bed
             .shell("-e e", "curl -s https://a.test https://api.test; curl -s https://b.test | grep -o 'not allowed'");
         assert_eq!(first.ok(), "hello from a.test\nhello from api.test\nnot allowed");
-        assert_eq!(bed.web().requests("api.test")[0].header("authorization"), Some("Bearer the-api-key"));
+        assert_eq!(
+            bed.web().requests("api.test")[0].header("authorization"),
+            Some("Bearer the-api-key")
+        );
         let second = bed.shell(
             "-e e",
             "git init -q; git commit -q --allow-empty -m x; git cat-file commit HEAD | grep -c 'SSH SIG'",

@@ -7,17 +7,24 @@ use rustix::process::Pid;
 
 use crate::bed::{Bed, for_both_users, sealed, succeed};
 
-for_both_users!(root_inside_manages_its_machine_and_not_the_host, limits_hold, a_snapshot_keeps_every_kind_of_change,);
+for_both_users!(
+    root_inside_manages_its_machine_and_not_the_host,
+    limits_hold,
+    a_snapshot_keeps_every_kind_of_change,
+);
 
 /// An apt repository at mirror.test with one package.
 pub(crate) fn publish_package(bed: &Bed, name: &str) {
-    let control =
-        format!("Package: {name}\nVersion: 99\nArchitecture: all\nMaintainer: test <test@a.test>\nDescription: test\n");
+    let control = format!(
+        "Package: {name}\nVersion: 99\nArchitecture: all\nMaintainer: test <test@a.test>\nDescription: test\n"
+    );
     bed.write("package/DEBIAN/control", &control);
     bed.write("package/usr/share/greeting", "installed\n");
     bed.write("mirror/Packages", "");
     succeed(
-        Command::new("dpkg-deb").args(["-Zgzip", "--build", "package", "mirror/package.deb"]).current_dir(&bed.scratch),
+        Command::new("dpkg-deb")
+            .args(["-Zgzip", "--build", "package", "mirror/package.deb"])
+            .current_dir(&bed.scratch),
     );
     let package = std::fs::read(bed.scratch.join("mirror/package.deb")).unwrap();
     let digest = berth_protocol::Digest::of(&package).hex();
@@ -27,7 +34,8 @@ pub(crate) fn publish_package(bed: &Bed, name: &str) {
     );
 }
 
-pub(crate) const USE_MIRROR: &str = "echo 'deb [trusted=yes] https://mirror.test/ /' > /etc/apt/sources.list";
+pub(crate) const USE_MIRROR: &str =
+    "echo 'deb [trusted=yes] https://mirror.test/ /' > /etc/apt/sources.list";
 
 fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
     publish_package(bed, "greeting");
@@ -38,8 +46,14 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
     );
     assert!(session.ok().ends_with("installed"));
     let inside = |script: &str| bed.send(&session, script).ok().to_owned();
-    assert_eq!(inside("useradd -m dev && su dev -c 'touch ~/x && stat -c %U ~/x' && sudo -u dev id -un"), "dev\ndev");
-    assert_eq!(inside("echo served | nc -lN 80 >/dev/null & until nc -d localhost 80; do sleep 0.1; done"), "served");
+    assert_eq!(
+        inside("useradd -m dev && su dev -c 'touch ~/x && stat -c %U ~/x' && sudo -u dev id -un"),
+        "dev\ndev"
+    );
+    assert_eq!(
+        inside("echo served | nc -lN 80 >/dev/null & until nc -d localhost 80; do sleep 0.1; done"),
+        "served"
+    );
     assert_eq!(
         inside("git init -q r && cd r && git commit -q --allow-empty -m x && git log --format=%ae"),
         "owner@localhost"
@@ -53,7 +67,12 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
         "0\neth0\nlo"
     );
     // What ping needs: a raw socket for Debian 12's, and a datagram socket for later ones.
-    assert_eq!(inside("perl -e 'socket S, 2, 3, 1 or die $!' && su dev -c \"perl -e 'socket S, 2, 2, 1 or die'\""), "");
+    assert_eq!(
+        inside(
+            "perl -e 'socket S, 2, 3, 1 or die $!' && su dev -c \"perl -e 'socket S, 2, 2, 1 or die'\""
+        ),
+        ""
+    );
     assert_eq!(inside("perl -e 'syscall 9999; print $!'"), "Function not implemented");
     assert!(bed.send(&session, "unshare --user true").output.contains("Operation not permitted"));
     for forbidden in [
@@ -66,24 +85,24 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
         assert_ne!(bed.send(&session, forbidden).exit_code, Some(0), "{forbidden}");
     }
     inside("touch /mine");
-    let on_host = |guest: Pid| std::fs::metadata(format!("/proc/{}/root/mine", guest.as_raw_pid())).ok();
+    let on_host =
+        |guest: Pid| std::fs::metadata(format!("/proc/{}/root/mine", guest.as_raw_pid())).ok();
     assert!(bed.guests().into_iter().find_map(on_host).unwrap().uid() >= 300_000);
     assert_eq!(bed.shell("", "ls /mine /usr/share/greeting 2>/dev/null | wc -l").ok(), "0");
 }
 
 fn limits_hold(bed: &mut Bed) {
     bed.berth("env create e --memory 128MiB --cpus 0.5").ok();
-    let limits =
-        "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us 2>/dev/null | cut -d' ' -f1";
+    let limits = "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us 2>/dev/null | cut -d' ' -f1";
     let session = bed.shell("-e e", limits);
     assert_eq!(session.ok(), "4096\n50000");
     let shown = "echo $(nproc; getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo; grep -c '^cpu[0-9]' /proc/stat) \
         $(free -m | awk '/Mem/ {print $2}')";
     assert_eq!(bed.send(&session, shown).ok(), "1 1 1 1 128");
-    let fill =
-        "head -c 32M /dev/zero > /dev/shm/x; until grep -E '^Shmem: +3.... kB' /proc/meminfo; do sleep 0.1; done";
+    let fill = "head -c 32M /dev/zero > /dev/shm/x; until grep -E '^Shmem: +3.... kB' /proc/meminfo; do sleep 0.1; done";
     bed.send(&session, &format!("timeout 100 bash -c {fill:?}")).ok();
-    bed.send(&session, "exec perl -e '$x = q(x) x shift' 400000000").fails_with(137, "memory limit of 128MiB");
+    bed.send(&session, "exec perl -e '$x = q(x) x shift' 400000000")
+        .fails_with(137, "memory limit of 128MiB");
     assert_eq!(bed.send(&session, "echo alive").ok(), "alive");
 
     bed.berth("env create small --disk 32MiB").ok();
@@ -119,8 +138,10 @@ fn a_32_bit_program_runs_and_cannot_open_a_socket_unfiltered() {
     // An ELF header and one segment, and then: socketcall(SYS_SOCKET, NULL); exit(-result).
     let header = [0x464c457f, 0x010101, 0, 0, 0x030002, 1, 0x8048054, 52, 0, 0, 0x200034, 1, 0_u32];
     let segment = [1, 0, 0x8048000, 0x8048000, 105, 105, 5, 0x1000_u32];
-    let code = b"\x6a\x66\x58\x6a\x01\x5b\x31\xc9\xcd\x80\xf7\xd8\x89\xc3\x6a\x01\x58\xcd\x80\x90\x90";
-    let program: Vec<u8> = header.iter().chain(&segment).flat_map(|word| word.to_le_bytes()).chain(*code).collect();
+    let code =
+        b"\x6a\x66\x58\x6a\x01\x5b\x31\xc9\xcd\x80\xf7\xd8\x89\xc3\x6a\x01\x58\xcd\x80\x90\x90";
+    let program: Vec<u8> =
+        header.iter().chain(&segment).flat_map(|word| word.to_le_bytes()).chain(*code).collect();
     crate::bed::with_berth(|bed| {
         let run = format!("base64 -d <<< {} > x; chmod +x x; ./x", BASE64_STANDARD.encode(program));
         // EPERM is the filter's answer. The kernel's would be EFAULT.
@@ -132,13 +153,23 @@ fn a_32_bit_program_runs_and_cannot_open_a_socket_unfiltered() {
 fn doctor_names_what_is_missing() {
     sealed(|bed| {
         assert_eq!(bed.json("doctor")["ok"], true);
-        succeed(Command::new("install").args(["-m700", "berth", "private-berth"]).current_dir(&bed.scratch));
+        succeed(
+            Command::new("install")
+                .args(["-m700", "berth", "private-berth"])
+                .current_dir(&bed.scratch),
+        );
         succeed(bed.program("./private-berth").arg("doctor"));
         let missing = bed.berth("doctor --runtime no-such-runtime");
-        assert!(missing.status == 1 && missing.stdout.contains("apt-get install runc"), "{missing:?}");
+        assert!(
+            missing.status == 1 && missing.stdout.contains("apt-get install runc"),
+            "{missing:?}"
+        );
         bed.become_ordinary_user(false);
         std::fs::write("/etc/subuid", "").unwrap();
         assert!(bed.berth("doctor").stdout.contains("usermod --add-subuids"));
-        assert_eq!(bed.berth("run --agent shell true").fails_with("usermod --add-subuids").status, 125);
+        assert_eq!(
+            bed.berth("run --agent shell true").fails_with("usermod --add-subuids").status,
+            125
+        );
     });
 }

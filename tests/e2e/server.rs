@@ -14,17 +14,28 @@ fn servers(bed: &Bed) -> usize {
 #[test]
 fn commands_start_one_server_in_the_background() {
     sealed(|bed| {
-        let commands: Vec<_> = (0..6).map(|_| bed.command("env list", &[]).spawn().unwrap()).collect();
+        let commands: Vec<_> =
+            (0..6).map(|_| bed.command("env list", &[]).spawn().unwrap()).collect();
         assert!(commands.into_iter().all(|command| Ran::of(command).ok().contains("Default")));
         eventually("the other servers to give way", || (servers(bed) == 1).then_some(()));
-        assert_eq!(fs::metadata(bed.data_dir().join("client.json")).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(
+            fs::metadata(bed.data_dir().join("client.json")).unwrap().permissions().mode() & 0o777,
+            0o600
+        );
         bed.berth("up").fails_with("already running");
         bed.berth("env create kept").ok();
         let before = bed.api();
 
-        assert_eq!([bed.json("down")["stopped"].clone(), bed.json("down")["stopped"].clone()], [true, false]);
-        let named =
-            bed.command("env list", &[]).env("BERTH_URL", &before.0).env("BERTH_TOKEN", &before.1).spawn().unwrap();
+        assert_eq!(
+            [bed.json("down")["stopped"].clone(), bed.json("down")["stopped"].clone()],
+            [true, false]
+        );
+        let named = bed
+            .command("env list", &[])
+            .env("BERTH_URL", &before.0)
+            .env("BERTH_TOKEN", &before.1)
+            .spawn()
+            .unwrap();
         Ran::of(named).fails_with("cannot talk to the berth server");
         assert!(bed.berth("env list").ok().contains("kept"));
         assert_eq!(bed.api(), before);
@@ -58,7 +69,12 @@ fn the_api_is_served_over_tls() {
         ]);
         let session = bed.shell("", "echo secure");
         assert_eq!(session.ok(), "secure");
-        assert!(bed.json("session list")[0]["url"].as_str().unwrap().starts_with("https://a.test:7443/"));
+        assert!(
+            bed.json("session list")[0]["url"]
+                .as_str()
+                .unwrap()
+                .starts_with("https://a.test:7443/")
+        );
     });
 }
 
@@ -70,7 +86,8 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
         bed.environment("--allow a.test", "curl -s https://a.test; sleep 3");
         for (round, kill_helpers) in [(1, false), (2, true)] {
             bed.berth("env rebuild e").ok();
-            let running = bed.turn("run --agent shell --detach", "setsid sleep 1001 & sleep 1002").session_id;
+            let running =
+                bed.turn("run --agent shell --detach", "setsid sleep 1001 & sleep 1002").session_id;
             let starting = bed.turn("run -e e --agent shell --detach", "echo started").session_id;
             eventually("both sandboxes", || {
                 (bed.processes().contains(&"sleep\x001002\0".into())
@@ -86,7 +103,8 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             }
             server.kill().unwrap();
             server.wait().unwrap();
-            // With no process left, no namespace or mount of theirs is, and nothing can reach the network.
+            // With no process left, no namespace or mount of theirs is, and nothing can reach the
+            // network.
             eventually("the sandboxes to die", || bed.processes().is_empty().then_some(()));
 
             bed.up(&["--allow-private", "127.0.0.1/32"]);
@@ -100,7 +118,9 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             );
             bed.berth(&format!("session archive {starting}")).ok();
             let work = || fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count();
-            eventually("only the tools to be left", || (bed.sandbox_cgroups().is_empty() && work() == 1).then_some(()));
+            eventually("only the tools to be left", || {
+                (bed.sandbox_cgroups().is_empty() && work() == 1).then_some(())
+            });
             assert_eq!(mounts(), mounts_before);
         }
 

@@ -11,7 +11,10 @@ use crate::bed::{Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_be
 fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
     with_berth(|bed| {
         let first = bed.shell("", "echo out; echo err >&2; echo é > kept; exit 42");
-        assert_eq!((first.exit_code, first.output.as_str(), first.state.as_str()), (Some(42), "out\nerr\n", "idle"));
+        assert_eq!(
+            (first.exit_code, first.output.as_str(), first.state.as_str()),
+            (Some(42), "out\nerr\n", "idle")
+        );
         assert_eq!(
             ["image", "checkout", "setup", "agent"].map(|step| first.step(step)),
             ["done", "skipped", "skipped", "done"]
@@ -27,10 +30,15 @@ fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
 
         let long = format!("# {}\necho long", "x".repeat(1_000_000));
         assert_eq!(bed.berth_with_input(&format!("send {id} -"), &long).ok(), "long\n");
-        bed.berth_with_input(&format!("send {id} -"), &"x".repeat((1 << 20) + 1)).fails_with("limit of 1 MiB");
+        bed.berth_with_input(&format!("send {id} -"), &"x".repeat((1 << 20) + 1))
+            .fails_with("limit of 1 MiB");
 
-        let piped = Ran::of(bed.command("run --agent shell", &["printf 'no line end'"]).spawn().unwrap());
-        assert!(piped.stderr.contains("\nimage    cached  ") && !piped.stderr.contains('\x1b'), "{piped:?}");
+        let piped =
+            Ran::of(bed.command("run --agent shell", &["printf 'no line end'"]).spawn().unwrap());
+        assert!(
+            piped.stderr.contains("\nimage    cached  ") && !piped.stderr.contains('\x1b'),
+            "{piped:?}"
+        );
         assert_eq!(piped.ok(), "no line end");
         assert!(bed.berth(&format!("session events {id}")).ok().contains("\nout\nerr\n"));
         assert_eq!(bed.berth("run --no-such-flag x").status, 125);
@@ -42,9 +50,11 @@ fn a_turn_can_be_interrupted_and_joined() {
     with_cold_berth(|bed| {
         let session = bed.shell("", "true");
         let id = &session.session_id;
-        for (script, status, by_signal) in
-            [("sleep 1001", 130, false), ("trap '' INT; sleep 1001", 137, false), ("sleep 1001", 130, true)]
-        {
+        for (script, status, by_signal) in [
+            ("sleep 1001", 130, false),
+            ("trap '' INT; sleep 1001", 137, false),
+            ("sleep 1001", 130, true),
+        ] {
             let sleeping = bed.begin(&format!("send {id}"), script);
             bed.await_process("sleep 1001");
             if by_signal {
@@ -58,7 +68,10 @@ fn a_turn_can_be_interrupted_and_joined() {
             }
             assert_eq!(Turn::of(Ran::of(sleeping)).exit_code, Some(status));
         }
-        assert_eq!(bed.berth_with_input(&format!("session attach {id}"), "echo one\n\necho two\n").ok(), "one\ntwo\n");
+        assert_eq!(
+            bed.berth_with_input(&format!("session attach {id}"), "echo one\n\necho two\n").ok(),
+            "one\ntwo\n"
+        );
     });
 }
 
@@ -68,14 +81,23 @@ fn a_full_runner_queues_and_says_so() {
         bed.start(&["--capacity", "1", "--warm", "0"]);
         let holder = bed.turn("run --agent shell --detach", "sleep 1001").session_id;
         bed.await_process("sleep 1001");
-        let [cancelled, deleted] = [(); 2].map(|()| bed.turn("run --agent shell --detach", "true").session_id);
-        assert!(bed.await_state(&cancelled, "queued")["waiting"].as_str().unwrap().contains("are in use"));
+        let [cancelled, deleted] =
+            [(); 2].map(|()| bed.turn("run --agent shell --detach", "true").session_id);
+        assert!(
+            bed.await_state(&cancelled, "queued")["waiting"]
+                .as_str()
+                .unwrap()
+                .contains("are in use")
+        );
         bed.berth(&format!("session interrupt {cancelled}")).ok();
         bed.berth(&format!("session delete {deleted}")).ok();
 
         let waiting = bed.begin("run --agent shell", "echo my turn");
-        eventually("the queue", || (bed.json("session list")[0]["state"] == "queued").then_some(()));
-        let following = bed.command(&format!("session events {holder} --follow"), &[]).spawn().unwrap();
+        eventually("the queue", || {
+            (bed.json("session list")[0]["state"] == "queued").then_some(())
+        });
+        let following =
+            bed.command(&format!("session events {holder} --follow"), &[]).spawn().unwrap();
         bed.berth(&format!("session archive {holder}")).ok();
         let waited = Ran::of(waiting);
         assert!(waited.stderr.contains("Queued: all 1 sandboxes are in use"), "{waited:?}");
@@ -123,10 +145,12 @@ fn piped_input_reaches_the_shell_and_its_bytes_come_back() {
         assert_eq!(ran.stderr.matches("stdin is not sent").count(), 2, "{ran:?}");
         assert_eq!(ran.ok(), "function\nslow\na\nb\nc\nd\nrest\n");
 
-        let mut silent = bed.command("send last", &["cat; echo done"]).stdin(Stdio::piped()).spawn().unwrap();
+        let mut silent =
+            bed.command("send last", &["cat; echo done"]).stdin(Stdio::piped()).spawn().unwrap();
         let _open = silent.stdin.take();
         assert_eq!(Ran::of(silent).ok(), "done\n");
-        bed.berth_with_input("send last cat", &"x".repeat((8 << 20) + 1)).fails_with("limit of 8 MiB");
+        bed.berth_with_input("send last cat", &"x".repeat((8 << 20) + 1))
+            .fails_with("limit of 8 MiB");
     });
 }
 
@@ -150,21 +174,34 @@ fn sessions_are_listed_filtered_and_named_as_people_type_them() {
             ("--state archived", vec![]),
         ] {
             let listed = bed.json(&format!("session list {filter}"));
-            assert_eq!(Vec::from_iter(listed.as_array().unwrap().iter().map(|one| &one["session_id"])), expected);
+            assert_eq!(
+                Vec::from_iter(listed.as_array().unwrap().iter().map(|one| &one["session_id"])),
+                expected
+            );
         }
         assert!(bed.berth("session list --limit 2").stderr.contains("There are more"));
         let piped = bed.berth("session list --limit 3");
         assert!(piped.stderr.is_empty() && piped.stdout.matches(first).count() == 2, "{piped:?}");
 
-        let table = bed.sh("script -qec 'stty cols 80 rows 24; ./berth session list' /dev/null").ok();
+        let table =
+            bed.sh("script -qec 'stty cols 80 rows 24; ./berth session list' /dev/null").ok();
         assert!(table.lines().all(|line| line.chars().count() <= 80), "{table}");
-        let row = table.lines().find(|line| line.contains("(fork) Été") && line.contains("acme/app")).expect(&table);
-        assert_eq!(bed.json(&format!("session show {}", row.split(' ').next().unwrap()))["forked_from"], first);
+        let row = table
+            .lines()
+            .find(|line| line.contains("(fork) Été") && line.contains("acme/app"))
+            .expect(&table);
+        assert_eq!(
+            bed.json(&format!("session show {}", row.split(' ').next().unwrap()))["forked_from"],
+            first
+        );
         bed.berth("session delete 0").fails_with("more than one").fails_with(other);
         bed.berth("session delete last session_f").fails_with("no such session");
         assert_eq!(bed.json("session show last")["session_id"], other);
 
-        bed.write("berth.yaml", "environments:\n  e:\n    agent: shell\n    cpus: 2\n    variables: {A: new}\n");
+        bed.write(
+            "berth.yaml",
+            "environments:\n  e:\n    agent: shell\n    cpus: 2\n    variables: {A: new}\n",
+        );
         assert_eq!(
             bed.berth("env apply --dry-run").ok(),
             "e would be updated.\n  cpus: 4.0 -> 2.0\n  variables:\n    - B\n    ~ A\n"
@@ -185,9 +222,12 @@ fn attach_on_a_terminal_edits_lines_recalls_messages_and_shows_a_quiet_turn() {
     with_berth(|bed| {
         bed.shell("", "echo $((40 + 2))");
         let mut script = bed.program("script");
-        script.args(["-qec", "stty cols 80 rows 24; ./berth session attach last", "/dev/null"]).env("TERM", "xterm");
+        script
+            .args(["-qec", "stty cols 80 rows 24; ./berth session attach last", "/dev/null"])
+            .env("TERM", "xterm");
         let mut terminal = script.stdin(Stdio::piped()).spawn().unwrap();
-        let (mut keys, mut screen) = (terminal.stdin.take().unwrap(), BufReader::new(terminal.stdout.take().unwrap()));
+        let (mut keys, mut screen) =
+            (terminal.stdin.take().unwrap(), BufReader::new(terminal.stdout.take().unwrap()));
         let mut expect = |text: &str| {
             let mut seen = Vec::new();
             while !seen.ends_with(text.as_bytes()) {

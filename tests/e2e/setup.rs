@@ -1,12 +1,17 @@
 //! The setup script, its snapshot, and the start script.
 
-use crate::bed::{Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth};
+use crate::bed::{
+    Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth,
+};
 use crate::claude::bash;
 
 #[test]
 fn variables_reach_the_scripts_and_the_agent_as_written() {
     with_berth(|bed| {
-        bed.write("vars", "\u{feff}export FOO = bar # note\r\n\r\nPASSWORD=p@ss$word\r\nQUOTED='say \"hi\"'\r\n");
+        bed.write(
+            "vars",
+            "\u{feff}export FOO = bar # note\r\n\r\nPASSWORD=p@ss$word\r\nQUOTED='say \"hi\"'\r\n",
+        );
         bed.write("start.sh", "echo STARTED=$FROM_SETUP-again >> $BERTH_ENV; sleep 1000 &");
         bed.environment(
             "--env-file vars --start-script start.sh",
@@ -16,7 +21,10 @@ fn variables_reach_the_scripts_and_the_agent_as_written() {
         let (first, second) = (bed.shell("-e e", show), bed.shell("-e e", show));
         assert_eq!(bed.events(&first.session_id, "step_output")[0]["text"], "bar 0 /workspace\n");
         for (turn, status) in [(first, "done"), (second, "cached")] {
-            assert_eq!((turn.ok(), turn.step("setup")), (r#"bar|p@ss$word|say "hi"|yes|yes-again|true|1"#, status));
+            assert_eq!(
+                (turn.ok(), turn.step("setup")),
+                (r#"bar|p@ss$word|say "hi"|yes|yes-again|true|1"#, status)
+            );
             assert_eq!(
                 bed.send(&turn, "echo $CLAUDE_CODE_REMOTE_SESSION_ID").ok(),
                 turn.session_id.replace("session_", "cse_")
@@ -43,21 +51,28 @@ fn what_setup_put_on_the_path_or_exported_reaches_every_agent_at_every_start() {
             export F=f PATH=/from/export:$PATH
             exit 0"#;
         bed.environment("--env-file vars --start-script start.sh --memory 700MiB", setup);
-        let show =
-            "echo $(cat /seen) $A$B$C$D$E$F$G $(tr : '\\n' <<< $PATH | grep /from/) $CLAUDE_CODE_REMOTE_SESSION_ID";
+        let show = "echo $(cat /seen) $A$B$C$D$E$F$G $(tr : '\\n' <<< $PATH | grep /from/) $CLAUDE_CODE_REMOTE_SESSION_ID";
         let expected = |turn: &Turn| {
             let id = turn.session_id.replace("session_", "cse_");
-            format!("abcdef abcdefg /from/file /from/export /from/bashrc /from/variables /from/profile {id}")
+            format!(
+                "abcdef abcdefg /from/file /from/export /from/bashrc /from/variables /from/profile {id}"
+            )
         };
         let (fresh, cached) = (bed.shell("-e e", show), bed.turn("run -e e", &bash(show)));
         assert_eq!((fresh.step("setup"), fresh.ok()), ("done", &*expected(&fresh)));
-        assert_eq!((cached.step("setup"), cached.ok()), ("cached", &*format!("heard: {}", expected(&cached))));
+        assert_eq!(
+            (cached.step("setup"), cached.ok()),
+            ("cached", &*format!("heard: {}", expected(&cached)))
+        );
         bed.suspend(&fresh.session_id);
         assert_eq!(bed.send(&fresh, show).ok(), expected(&fresh));
 
         bed.send(&cached, &bash("perl -e '$x = q(x) x shift' 900000000")).ok();
         let notices = bed.events(&cached.session_id, "notice");
-        assert!(notices.iter().any(|notice| notice.to_string().contains("memory limit of 700MiB")), "{notices:?}");
+        assert!(
+            notices.iter().any(|notice| notice.to_string().contains("memory limit of 700MiB")),
+            "{notices:?}"
+        );
     });
 }
 
@@ -66,7 +81,11 @@ fn a_session_that_failed_to_start_is_retried_with_the_mended_script_and_its_mess
     with_berth(|bed| {
         bed.write("start.sh", "sleep 1 &\nsleep 1000");
         bed.environment("--start-script start.sh", "false");
-        let here = Checkout::new(bed, "mine", "git init -q; printf uploaded > file; git add .; git commit -qm first");
+        let here = Checkout::new(
+            bed,
+            "mine",
+            "git init -q; printf uploaded > file; git add .; git commit -qm first",
+        );
         let failed = here.berth("run -e e --agent shell --repo .", &["cat file > /first"]);
         let id = bed.json("session list")[0]["session_id"].as_str().unwrap().to_owned();
         failed.fails_with(&format!("berth session retry {id}"));
@@ -120,9 +139,17 @@ fn a_failed_setup_shows_its_output_and_caches_nothing() {
         bed.environment("", "");
         for (flags, script, cause) in [
             ("", "echo printed; false | cat; echo unreachable", "status 1"),
-            ("", "echo printed >&2\nv=$(grep nothing /etc/hosts)", "at line 2: v=$(grep nothing /etc/hosts)"),
+            (
+                "",
+                "echo printed >&2\nv=$(grep nothing /etc/hosts)",
+                "at line 2: v=$(grep nothing /etc/hosts)",
+            ),
             ("", "#!/usr/bin/env perl\nprint qq(printed\\n); exit 7", "status 7"),
-            ("--memory 64MiB", "echo printed; exec perl -e '$x = q(x) x shift' 400000000", "memory limit of 64MiB"),
+            (
+                "--memory 64MiB",
+                "echo printed; exec perl -e '$x = q(x) x shift' 400000000",
+                "memory limit of 64MiB",
+            ),
             ("", "echo printed; echo 'not a variable' >> $BERTH_ENV", "line 1"),
             ("--setup-timeout 2s", "echo printed; sleep 1000", "timed out"),
         ] {
@@ -149,10 +176,15 @@ fn a_failed_setup_shows_its_output_and_caches_nothing() {
 fn setup_ends_with_its_script_and_leaves_no_process_or_authority_behind() {
     with_berth(|bed| {
         bed.environment("", "sleep 100000 & sed -n 2p /run/berth/trust.crt | rev > /authority; update-ca-certificates");
-        let turn =
-            bed.shell("-e e", "pgrep sleep; grep -rlF $(rev /authority) /etc /usr/local /var /root; echo searched");
+        let turn = bed.shell(
+            "-e e",
+            "pgrep sleep; grep -rlF $(rev /authority) /etc /usr/local /var /root; echo searched",
+        );
         assert_eq!(turn.ok(), "searched");
-        assert!(bed.send(&turn, "curl -s https://b.test").ok().contains("not allowed"), "the new proxy is trusted");
+        assert!(
+            bed.send(&turn, "curl -s https://b.test").ok().contains("not allowed"),
+            "the new proxy is trusted"
+        );
     });
 }
 
@@ -168,11 +200,18 @@ fn a_snapshot_serves_until_something_in_its_key_changes() {
 
         bed.write("vars", "A=1");
         bed.write("other.sh", "date +%N > /built # edited");
-        for change in
-            ["update e --env-file vars", "update e --setup-script other.sh", "update e --allow a.test", "rebuild e"]
-        {
+        for change in [
+            "update e --env-file vars",
+            "update e --setup-script other.sh",
+            "update e --allow a.test",
+            "rebuild e",
+        ] {
             bed.berth(&format!("env {change}")).ok();
-            assert_eq!([start().step("setup"), start().step("setup")], ["done", "cached"], "{change}");
+            assert_eq!(
+                [start().step("setup"), start().step("setup")],
+                ["done", "cached"],
+                "{change}"
+            );
         }
 
         bed.berth("env update e --shared").ok();
@@ -224,7 +263,8 @@ fn twenty_first_starts_at_once_build_one_snapshot() {
     sealed(|bed| {
         bed.start(&["--capacity", "20"]);
         bed.environment("--allow a.test", "curl -s https://a.test; sleep 1; date +%N > /built");
-        let starts: Vec<_> = (0..20).map(|_| bed.begin("run -e e --agent shell", "cat /built")).collect();
+        let starts: Vec<_> =
+            (0..20).map(|_| bed.begin("run -e e --agent shell", "cat /built")).collect();
         let turns: Vec<_> = starts.into_iter().map(|start| Turn::of(Ran::of(start))).collect();
         assert!(turns.iter().all(|turn| turn.ok() == turns[0].ok()));
         assert_eq!(turns.iter().filter(|turn| turn.step("setup") == "done").count(), 1);

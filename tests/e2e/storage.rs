@@ -22,7 +22,8 @@ fn database_bytes(bed: &Bed) -> u64 {
 fn on_a_disk_that_is_full_to_the_last_byte_sessions_can_be_stopped_and_deleted() {
     sealed(|bed| {
         let disk = Disk::mount(&bed.data_dir(), 1500);
-        // Root's sandboxes end if the kernel flushes their images to the full disk, and it chooses when.
+        // Root's sandboxes end if the kernel flushes their images to the full disk, and it chooses
+        // when.
         bed.become_ordinary_user(true);
         bed.start(&[]);
         let [busy, idle, archived, last] = [(); 4].map(|()| bed.shell("", "echo work > /work"));
@@ -51,7 +52,9 @@ fn on_a_disk_that_is_full_to_the_last_byte_sessions_can_be_stopped_and_deleted()
 
         disk.empty();
         let reserve = bed.data_dir().join("control/reserve");
-        eventually("the reserve", || (fs::metadata(&reserve).unwrap().len() == 64 << 20).then_some(()));
+        eventually("the reserve", || {
+            (fs::metadata(&reserve).unwrap().len() == 64 << 20).then_some(())
+        });
         assert_eq!(status(bed, "/healthz"), "200");
         assert_eq!(bed.send(&idle, "cat /work").ok(), "work");
     });
@@ -61,11 +64,15 @@ fn on_a_disk_that_is_full_to_the_last_byte_sessions_can_be_stopped_and_deleted()
 fn output_costs_about_its_size_and_a_delete_gives_the_space_back() {
     with_berth(|bed| {
         let stored = || {
-            let pages = bed.sqlite("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
+            let pages = bed
+                .sqlite("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
             pages.parse::<u64>().unwrap()
         };
         let before = stored();
-        let session = bed.shell("", "head -c 2M /dev/urandom > /data; head -c 2M /dev/zero >> /data; md5sum < /data");
+        let session = bed.shell(
+            "",
+            "head -c 2M /dev/urandom > /data; head -c 2M /dev/zero >> /data; md5sum < /data",
+        );
         let printed = bed.command("send", &[&session.session_id, "cat /data"]).output().unwrap();
         bed.write("printed", printed.stdout);
         assert_eq!(bed.sh("md5sum < printed").ok().trim_end(), session.ok());
@@ -97,11 +104,16 @@ async fn limit_bodies(request: Request) -> Response {
     let (head, body) = request.into_parts();
     let body = axum::body::to_bytes(body, usize::MAX).await.unwrap();
     if body.len() > 20_000 {
-        return (StatusCode::PAYLOAD_TOO_LARGE, "<html><title>413 Request Entity Too Large</title></html>")
+        return (
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "<html><title>413 Request Entity Too Large</title></html>",
+        )
             .into_response();
     }
     let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
-    let request = client.request(head.method, format!("http://127.0.0.1:7000{}", head.uri)).headers(head.headers);
+    let request = client
+        .request(head.method, format!("http://127.0.0.1:7000{}", head.uri))
+        .headers(head.headers);
     match request.body(body).send().await {
         Ok(answer) => axum::http::Response::from(answer).map(Body::new),
         Err(_) => StatusCode::BAD_GATEWAY.into_response(),
@@ -109,13 +121,16 @@ async fn limit_bodies(request: Request) -> Response {
 }
 
 #[test]
-fn behind_a_proxy_that_limits_bodies_output_arrives_whole_and_a_large_checkpoint_fails_with_the_cause() {
+fn behind_a_proxy_that_limits_bodies_output_arrives_whole_and_a_large_checkpoint_fails_with_the_cause()
+ {
     with_pool("", |bed| {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:7001")).unwrap();
-        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(limit_bodies)).into_future());
+        runtime
+            .spawn(axum::serve(listener, axum::Router::new().fallback(limit_bodies)).into_future());
         let line = "self-hosted-runner --environment-secret-file p.secret --base-dir home/runner --health-port 0";
-        let _runner = bed.daemon("runner", bed.command(line, &[]).env("BERTH_URL", "http://127.0.0.1:7001"));
+        let _runner =
+            bed.daemon("runner", bed.command(line, &[]).env("BERTH_URL", "http://127.0.0.1:7001"));
         let session = bed.shell("-e p", "seq 30000");
         assert!(session.ok().lines().eq((1..=30_000).map(|line| line.to_string())));
         bed.send(&session, "head -c 100K /dev/urandom > large").fails_with(125, "HTTP 413");

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, MODEL_KEY, Ran, Remote, Turn, eventually, for_both_databases, sealed, with_berth};
+use crate::bed::{
+    Bed, MODEL_KEY, Ran, Remote, Turn, eventually, for_both_databases, sealed, with_berth,
+};
 
 for_both_databases!(
     sharing_revoking_and_disabling_end_streams,
@@ -14,11 +16,18 @@ fn shell_by(bed: &Bed, token: &str, line: &str, script: &str) -> Turn {
     Turn::of(bed.by(token, &format!("{line} --output-format json"), &[script]))
 }
 
-/// Follows a session with curl, and returns once it has begun to. curl ends when the server ends the stream.
+/// Follows a session with curl, and returns once it has begun to. curl ends when the server ends
+/// the stream.
 fn follow(bed: &Bed, token: &str, session: &str) -> std::process::Child {
-    let (header, url) =
-        (format!("authorization: Bearer {token}"), format!("{}/v1/sessions/{session}/events", bed.api().0));
-    let mut curl = bed.program("curl").args(["-sfN", "--max-time", "100", "-H", &header, &url]).spawn().unwrap();
+    let (header, url) = (
+        format!("authorization: Bearer {token}"),
+        format!("{}/v1/sessions/{session}/events", bed.api().0),
+    );
+    let mut curl = bed
+        .program("curl")
+        .args(["-sfN", "--max-time", "100", "-H", &header, &url])
+        .spawn()
+        .unwrap();
     std::io::Read::read_exact(curl.stdout.as_mut().unwrap(), &mut [0]).unwrap();
     curl
 }
@@ -30,7 +39,8 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     bed.by(&dev, "session share", &[id]).ok();
     assert!(bed.by(&peer, "session events", &[id]).ok().contains("walrus"));
     assert_eq!(
-        ["session list", "session list --shared"].map(|line| bed.by(&peer, line, &[]).ok().contains(id)),
+        ["session list", "session list --shared"]
+            .map(|line| bed.by(&peer, line, &[]).ok().contains(id)),
         [false, true]
     );
     bed.by(&peer, "send", &[id, "true"]).fails_with("Only its owner");
@@ -46,12 +56,19 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     let child = child["token"].as_str().unwrap();
     bed.by(child, "routine create alert --agent shell --prompt true", &[]).ok();
     bed.by(child, "routine token alert", &[]).ok();
-    bed.by(&peer, "token revoke", &[made["token_id"].as_str().unwrap()]).fails_with("no such token");
+    bed.by(&peer, "token revoke", &[made["token_id"].as_str().unwrap()])
+        .fails_with("no such token");
     let stream = follow(bed, token, id);
     let revoked = bed.by(&dev, "token revoke", &[made["token_id"].as_str().unwrap()]);
-    assert!(revoked.stderr.contains("the token child") && revoked.stderr.contains("the token of the routine alert"));
+    assert!(
+        revoked.stderr.contains("the token child")
+            && revoked.stderr.contains("the token of the routine alert")
+    );
     bed.by(child, "session list", &[]).fails_with("expired or been revoked");
-    assert_eq!(bed.by(&dev, "routine show alert --output-format json", &[]).json()["has_token"], false);
+    assert_eq!(
+        bed.by(&dev, "routine show alert --output-format json", &[]).json()["has_token"],
+        false
+    );
     Ran::of(stream).ok();
     bed.by(token, "session list", &[]).fails_with("expired or been revoked");
     let brief = bed.by(&dev, "token create brief --expires-in 3s", &[]).ok();
@@ -65,12 +82,16 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     bed.berth("token create spy --user dev@a.test").fails_with("still has a token");
     bed.berth("user disable DEV@a.test").ok();
     Ran::of(stream).ok();
-    eventually("its sandbox to end", || bed.processes().iter().all(|line| !line.starts_with("sleep")).then_some(()));
+    eventually("its sandbox to end", || {
+        bed.processes().iter().all(|line| !line.starts_with("sleep")).then_some(())
+    });
     bed.berth("user enable dev@a.test").ok();
     bed.by(&dev, "session list", &[]).fails_with("expired or been revoked");
     let dev = bed.berth("token create again --user dev@a.test").ok();
     assert!(bed.by(dev.trim(), "session show", &[id]).ok().contains("archived"));
-    assert!(bed.by(dev.trim(), "routine show nightly", &[]).ok().contains("its owner was disabled"));
+    assert!(
+        bed.by(dev.trim(), "routine show nightly", &[]).ok().contains("its owner was disabled")
+    );
     bed.berth("user role owner@localhost member").fails_with("stays an owner");
 
     // A lost token is replaced, and nothing else of its user's ends.
@@ -78,17 +99,20 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     bed.by(lost, "routine resume nightly", &[]).ok();
     bed.by(lost, "routine token nightly", &[]).ok();
     bed.by(&peer, "token create new --user dev@a.test --replace", &[]).fails_with("role owner");
-    bed.berth("token create new --user owner@localhost --replace").fails_with("only another user's");
+    bed.berth("token create new --user owner@localhost --replace")
+        .fails_with("only another user's");
     let new = bed.berth("token create new --user dev@a.test --replace").ok();
     bed.by(lost, "session list", &[]).fails_with("expired or been revoked");
     let routine = bed.by(new.trim(), "routine show nightly --output-format json", &[]).json();
     assert_eq!(json!([routine["paused"], routine["has_token"]]), json!([false, false]));
-    let entry: Value =
-        serde_json::from_str(bed.berth("audit").ok().lines().rfind(|line| line.contains("/v1/tokens")).unwrap())
-            .unwrap();
+    let entry: Value = serde_json::from_str(
+        bed.berth("audit").ok().lines().rfind(|line| line.contains("/v1/tokens")).unwrap(),
+    )
+    .unwrap();
     assert!(entry["detail"]["revoked"].as_array().unwrap().contains(&routine["id"]), "{entry}");
     bed.berth("user role dev@a.test owner").ok();
-    bed.by(new.trim(), "token create mine --user owner@localhost --replace", &[]).fails_with("server's own account");
+    bed.by(new.trim(), "token create mine --user owner@localhost --replace", &[])
+        .fails_with("server's own account");
 }
 
 fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
@@ -97,19 +121,20 @@ fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
     bed.write("variables", "WHO=private-value");
     bed.by(dev, "env create open --agent shell --network full --env-file variables", &[]).ok();
     bed.by(dev, "credential add open --name api --host api.test --secret-file secret", &[]).ok();
-    let reach =
-        "for url in a.test b.test b.test:8443 api.test; do curl -sf https://$url >/dev/null && echo $url; done | xargs";
+    let reach = "for url in a.test b.test b.test:8443 api.test; do curl -sf https://$url >/dev/null && echo $url; done | xargs";
     let session = shell_by(bed, dev, "run -e open", reach);
     let reaches = |expected: &str| {
         eventually(expected, || {
-            (shell_by(bed, dev, &format!("send {}", session.session_id), reach).ok() == expected).then_some(())
+            (shell_by(bed, dev, &format!("send {}", session.session_id), reach).ok() == expected)
+                .then_some(())
         })
     };
     reaches("a.test b.test b.test:8443 api.test");
     bed.by(dev, "team set --deny a.test", &[]).fails_with("role owner");
     bed.berth("team set --deny b.test --deny *.example.com").ok();
     reaches("a.test api.test");
-    bed.berth("team set --max-network trusted --max-memory 512MiB --max-cpus 1 --image default").ok();
+    bed.berth("team set --max-network trusted --max-memory 512MiB --max-cpus 1 --image default")
+        .ok();
     reaches("");
     bed.berth("image import other rootfs.tar.zst").ok();
     for (flags, cause) in [
@@ -121,8 +146,12 @@ fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
     ] {
         bed.by(dev, &format!("env create more {flags}"), &[]).fails_with(cause);
     }
-    bed.by(dev, "credential add open --name more --host a.test --secret-file secret", &[]).fails_with("credentials");
-    assert_ne!(shell_by(bed, dev, "run --agent shell", "head -c 900M /dev/zero | tail").exit_code, Some(0));
+    bed.by(dev, "credential add open --name more --host a.test --secret-file secret", &[])
+        .fails_with("credentials");
+    assert_ne!(
+        shell_by(bed, dev, "run --agent shell", "head -c 900M /dev/zero | tail").exit_code,
+        Some(0)
+    );
     bed.pool("p", "");
     bed.by(dev, "run -e open true", &[]).ok();
     bed.berth("team set --unset max-network").ok();
@@ -140,7 +169,10 @@ fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
     let text = bed.berth("audit --since 1h").ok();
     let log: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let first = |action: &str| log.iter().find(|entry| entry["action"] == action).unwrap();
-    assert_eq!(json!([first("PATCH /v1/team")["user"], first("PATCH /v1/team")["status"]]), json!(["dev@a.test", 403]));
+    assert_eq!(
+        json!([first("PATCH /v1/team")["user"], first("PATCH /v1/team")["status"]]),
+        json!(["dev@a.test", 403])
+    );
     let detail = &first("POST /v1/environments")["detail"];
     assert_eq!(json!([detail["network"], detail["variables"]]), json!(["full", ["WHO"]]));
     assert_eq!(first("POST /v1/sessions")["detail"]["session_id"], *session.session_id);
@@ -162,13 +194,20 @@ fn the_sealing_key_changes_while_a_session_works(bed: &mut Bed) {
     eventually("its first request", || bed.web().requests("api.test").pop());
 
     let is_operators = bed.scratch.join("key").exists();
-    let file = if is_operators { bed.scratch.join("key") } else { bed.data_dir().join("control/sealing.key") };
+    let file = if is_operators {
+        bed.scratch.join("key")
+    } else {
+        bed.data_dir().join("control/sealing.key")
+    };
     let keys = || std::fs::read_to_string(&file).unwrap();
     let oldest = keys();
     for _ in 0..2 {
         if is_operators {
             bed.berth("team rotate-key").fails_with("has one key");
-            bed.write("key", format!("\u{feff}{}\r\n{}", keys().trim(), bed.sh("openssl rand -hex 32").ok()));
+            bed.write(
+                "key",
+                format!("\u{feff}{}\r\n{}", keys().trim(), bed.sh("openssl rand -hex 32").ok()),
+            );
         }
         assert!(bed.json("team rotate-key")["resealed"].as_u64() >= Some(3));
         if is_operators {
@@ -211,7 +250,10 @@ fn a_suspended_sessions_pull_request_can_be_opened_later() {
             bed.send(&session, &format!("echo {word} > file")).ok();
             bed.suspend(&session.session_id);
             assert_eq!(
-                remote.git(&format!("show {}:file", bed.web().github().pulls[0]["head"]["ref"].as_str().unwrap())),
+                remote.git(&format!(
+                    "show {}:file",
+                    bed.web().github().pulls[0]["head"]["ref"].as_str().unwrap()
+                )),
                 word
             );
         }
@@ -227,8 +269,20 @@ fn a_foreign_host_header_is_refused() {
             bed.sh(&format!("curl -so /dev/null -w '%{{http_code}}' -H 'Host: {host}' --oauth2-bearer {token} http://127.0.0.1:7000{path}")).ok()
         };
         for path in ["/", "/v1/me", "/assets/console.js"] {
-            let hosts = ["a.test:7000", "b.test", "localhost:1", "[::1]:7000", "api.test", "a.test.api.test", "x y"];
-            assert_eq!(hosts.map(|host| status(host, path)).join(" "), "200 200 200 200 403 403 403", "{path}");
+            let hosts = [
+                "a.test:7000",
+                "b.test",
+                "localhost:1",
+                "[::1]:7000",
+                "api.test",
+                "a.test.api.test",
+                "x y",
+            ];
+            assert_eq!(
+                hosts.map(|host| status(host, path)).join(" "),
+                "200 200 200 200 403 403 403",
+                "{path}"
+            );
         }
         assert_eq!(status("api.test", "/healthz"), "200");
     });

@@ -1,4 +1,5 @@
-//! Real package managers, runtimes and a browser behind the proxy, with no proxy or certificate settings.
+//! Real package managers, runtimes and a browser behind the proxy, with no proxy or certificate
+//! settings.
 
 use std::process::Command;
 
@@ -40,9 +41,12 @@ const TOOLS: [(&str, &str); 12] = [
 /// One small package in each registry's layout.
 fn publish(bed: &Bed) {
     publish_package(bed, "greeting");
-    let shell =
-        |script: &str| succeed(Command::new("sh").args(["-ec", script]).current_dir(bed.scratch.join("source")));
-    let digest = |file: &str| Digest::of(std::fs::read(bed.scratch.join("mirror").join(file)).unwrap()).hex();
+    let shell = |script: &str| {
+        succeed(Command::new("sh").args(["-ec", script]).current_dir(bed.scratch.join("source")))
+    };
+    let digest = |file: &str| {
+        Digest::of(std::fs::read(bed.scratch.join("mirror").join(file)).unwrap()).hex()
+    };
     let wheel = "thing-1.0-py3-none-any.whl";
     let tarball = format!("{REGISTRY}/npm/thing.tgz");
     let packument = json!({"name": "thing", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "thing", "version": "1.0.0", "dist": {"tarball": tarball}}}});
@@ -56,12 +60,24 @@ fn publish(bed: &Bed) {
         ("mirror/go/acme.test/thing/@v/v1.0.0.info", r#"{"Version": "v1.0.0"}"#),
         ("mirror/go/acme.test/thing/@v/v1.0.0.mod", "module acme.test/thing\n"),
         ("source/acme.test/thing@v1.0.0/go.mod", "module acme.test/thing\n"),
-        ("mirror/cargo/config.json", &json!({"dl": format!("{REGISTRY}/cargo/{{crate}}.crate")}).to_string()),
+        (
+            "mirror/cargo/config.json",
+            &json!({"dl": format!("{REGISTRY}/cargo/{{crate}}.crate")}).to_string(),
+        ),
         ("source/thing-1.0.0/Cargo.toml", "[package]\nname = 'thing'\nversion = '1.0.0'\n"),
         ("source/thing-1.0.0/src/lib.rs", ""),
-        ("mirror/simple/thing/index.html", &format!("<!DOCTYPE html><a href=\"{wheel}\">{wheel}</a>")),
-        ("source/thing-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: thing\nVersion: 1.0\n"),
-        ("source/thing-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"),
+        (
+            "mirror/simple/thing/index.html",
+            &format!("<!DOCTYPE html><a href=\"{wheel}\">{wheel}</a>"),
+        ),
+        (
+            "source/thing-1.0.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: thing\nVersion: 1.0\n",
+        ),
+        (
+            "source/thing-1.0.dist-info/WHEEL",
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        ),
         ("source/thing-1.0.dist-info/RECORD", ""),
     ] {
         bed.write(file, content);
@@ -87,7 +103,8 @@ fn every_tool_works_unconfigured_tunnelled_and_intercepted() {
         bed.berth(&format!("image import default {}", fixture("tools.tar.zst").display())).ok();
         publish(bed);
         bed.write("vars", format!("REGISTRY={REGISTRY}"));
-        // Setup rewrites both trust stores, and the tools then run in a later session, behind another authority.
+        // Setup rewrites both trust stores, and the tools then run in a later session, behind
+        // another authority.
         let setup = format!(
             "{USE_MIRROR}; dpkg-reconfigure ca-certificates ca-certificates-java; update-ca-certificates --fresh
             mkdir /opt/python; curl -sf $REGISTRY/python.tar | tar -xC /opt/python"
@@ -101,17 +118,28 @@ fn every_tool_works_unconfigured_tunnelled_and_intercepted() {
             assert_eq!(session.step("setup"), "cached");
             let decisions = || {
                 let egress = bed.json(&format!("session egress {}", session.session_id));
-                egress.as_array().unwrap().iter().filter(|decision| decision["rule"] == rule).count()
+                egress
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .filter(|decision| decision["rule"] == rule)
+                    .count()
             };
             for (tool, script) in TOOLS {
                 let before = decisions();
-                let turn = bed.send(&session, &format!("set -eo pipefail; export HOME=$(mktemp -d); cd; {script}"));
+                let turn = bed.send(
+                    &session,
+                    &format!("set -eo pipefail; export HOME=$(mktemp -d); cd; {script}"),
+                );
                 if turn.exit_code != Some(0) || decisions() == before {
                     failures.push(format!("{tool}, by {rule}: {}", turn.output));
                 }
             }
-            bed.berth_with_input("credential add e --replace --name registry --host mirror.test", "registry-secret")
-                .ok();
+            bed.berth_with_input(
+                "credential add e --replace --name registry --host mirror.test",
+                "registry-secret",
+            )
+            .ok();
         }
         assert!(failures.is_empty(), "{}", failures.join("\n"));
     });

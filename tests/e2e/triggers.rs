@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 use crate::bed::{Bed, Hook, Remote, eventually, example, for_both_databases, sealed};
 
-for_both_databases!(a_server_that_github_cannot_reach_polls, strangers_trigger_nothing_and_a_forks_code_gets_nothing);
+for_both_databases!(
+    a_server_that_github_cannot_reach_polls,
+    strangers_trigger_nothing_and_a_forks_code_gets_nothing
+);
 
 const REPO: &str = "--repo https://github.com/acme/app.git";
 
@@ -30,10 +33,15 @@ fn every_example_payload_is_taken_once_and_filtered() {
         type Expected = fn(&Value) -> bool;
         let cases: [(&str, Expected); 12] = [
             ("pull_request", |it| {
-                ["opened", "reopened", "synchronize", "ready_for_review"].contains(&it["action"].as_str().unwrap())
+                ["opened", "reopened", "synchronize", "ready_for_review"]
+                    .contains(&it["action"].as_str().unwrap())
             }),
-            ("pull_request.converted_to_draft --draft true --branch mas*", |it| it["action"] == "converted_to_draft"),
-            ("pull_request.labeled --label BUG --author codertocat", |it| it["action"] == "labeled"),
+            ("pull_request.converted_to_draft --draft true --branch mas*", |it| {
+                it["action"] == "converted_to_draft"
+            }),
+            ("pull_request.labeled --label BUG --author codertocat", |it| {
+                it["action"] == "labeled"
+            }),
             ("pull_request.opened --author octo", |_| false),
             ("pull_request.opened --branch release/*", |_| false),
             ("issues --contains SPELLING", |it| it["action"] == "opened"),
@@ -41,7 +49,9 @@ fn every_example_payload_is_taken_once_and_filtered() {
             ("issue_comment --contains totally", |it| it["action"] == "created"),
             ("pull_request_review", |it| it["action"] == "submitted"),
             ("pull_request_review_comment.edited", |it| it["action"] == "edited"),
-            ("push --branch master", |it| it["ref"] == "refs/heads/master" && it["deleted"] == false),
+            ("push --branch master", |it| {
+                it["ref"] == "refs/heads/master" && it["deleted"] == false
+            }),
             ("release", |it| it["action"] == "published"),
         ];
         for (number, (flags, _)) in cases.iter().enumerate() {
@@ -64,9 +74,13 @@ fn every_example_payload_is_taken_once_and_filtered() {
         eventually("the last run", || bed.runs("last").pop());
         let mut total = 0;
         for (number, (flags, is_expected)) in cases.iter().enumerate() {
-            let expected = example(flags.split(['.', ' ']).next().unwrap()).into_iter().filter(is_expected).count();
-            let runs =
-                eventually(flags, || Some(bed.runs(&format!("r{number}"))).filter(|runs| runs.len() >= expected));
+            let expected = example(flags.split(['.', ' ']).next().unwrap())
+                .into_iter()
+                .filter(is_expected)
+                .count();
+            let runs = eventually(flags, || {
+                Some(bed.runs(&format!("r{number}"))).filter(|runs| runs.len() >= expected)
+            });
             assert!(
                 runs.len() == expected && runs.iter().all(|run| run["status"] == "running"),
                 "{flags}: {expected}: {runs:#?}"
@@ -76,7 +90,14 @@ fn every_example_payload_is_taken_once_and_filtered() {
         assert!(total > 25, "{total}");
 
         let payload = first("issues", "pinned").to_string();
-        assert_eq!(Hook { secret: "wrong".into(), url: hook.url.clone() }.send("issues", "x", payload.clone()), 401);
+        assert_eq!(
+            Hook { secret: "wrong".into(), url: hook.url.clone() }.send(
+                "issues",
+                "x",
+                payload.clone()
+            ),
+            401
+        );
         assert_eq!(
             Hook { secret: String::new(), url: hook.url.replace("/user_", "/user_0") }.send(
                 "issues",
@@ -86,13 +107,19 @@ fn every_example_payload_is_taken_once_and_filtered() {
             401
         );
         assert_eq!(
-            [hook.send("issues", "y", "{".into()), hook.send("from_the_future", "z", payload.clone())],
+            [
+                hook.send("issues", "y", "{".into()),
+                hook.send("from_the_future", "z", payload.clone())
+            ],
             [400, 202]
         );
         assert_eq!(bed.json("routine show last")["feeds"][0]["polled"], false);
         bed.berth("github webhook --remove").ok();
         assert_eq!(
-            (hook.send("issues", "w", payload), &bed.json("routine show last")["feeds"][0]["polled"]),
+            (
+                hook.send("issues", "w", payload),
+                &bed.json("routine show last")["feeds"][0]["polled"]
+            ),
             (401, &json!(true))
         );
         assert_eq!(bed.runs("last").len(), 1);
@@ -113,21 +140,26 @@ fn a_bot_triggers_by_its_own_pull_request_or_when_it_is_named() {
         let mut outcome = |payload: &Value| {
             hook.deliver(payload);
             count += 1;
-            let run = eventually("the run", || Some(bed.runs("bots")).filter(|runs| runs.len() == count)).remove(0);
+            let run =
+                eventually("the run", || Some(bed.runs("bots")).filter(|runs| runs.len() == count))
+                    .remove(0);
             run["reason"].as_str().or(run["status"].as_str()).unwrap().to_owned()
         };
         assert_eq!(outcome(&opened), "running");
-        for (login, expected) in
-            [("triage[bot]", "running"), ("triage", "no write access"), ("renovate[bot]", "add --bot renovate")]
-        {
+        for (login, expected) in [
+            ("triage[bot]", "running"),
+            ("triage", "no write access"),
+            ("renovate[bot]", "add --bot renovate"),
+        ] {
             issue["sender"]["login"] = json!(login);
             assert!(outcome(&issue).ends_with(expected), "{login}");
         }
 
         bed.berth("github webhook --remove").ok();
         bed.shell_routine("old --repo https://github.com/acme/private-old --on issues", "true");
-        let error =
-            eventually("the poll", || bed.json("routine show old")["feeds"][0]["error"].as_str().map(str::to_owned));
+        let error = eventually("the poll", || {
+            bed.json("routine show old")["feeds"][0]["error"].as_str().map(str::to_owned)
+        });
         assert!(error.contains("has moved to https://github.com/acme/private."), "{error}");
     });
 }
@@ -137,7 +169,8 @@ fn strangers_trigger_nothing_and_a_forks_code_gets_nothing(bed: &mut Bed) {
     let other = Remote::new(bed, "github.com/acme/private", "main");
     other.commit(&[]);
     remote.git("checkout -b topic");
-    remote.git(&format!("update-ref refs/pull/2/head {}", remote.commit(&[("file", "proposed\n")])));
+    remote
+        .git(&format!("update-ref refs/pull/2/head {}", remote.commit(&[("file", "proposed\n")])));
     remote.git("checkout main");
     bed.berth("env create e --network custom --allow api.test").ok();
     bed.berth_with_input("credential add e --name api --host api.test", "api-secret-1234").ok();
@@ -146,19 +179,31 @@ fn strangers_trigger_nothing_and_a_forks_code_gets_nothing(bed: &mut Bed) {
             git commit -qm x --allow-empty; git push -q origin HEAD 2>/dev/null && echo pushed
             curl -sf -o /dev/null -d '{"body": "again please"}' https://api.github.com/repos/acme/app/issues/2/comments && echo commented; true"#;
     bed.shell_routine(
-        &format!("review -e e --repo {} {REPO} --on pull_request --on issue_comment --on push", other.url),
+        &format!(
+            "review -e e --repo {} {REPO} --on pull_request --on issue_comment --on push",
+            other.url
+        ),
         script,
     );
     let (hook, mut opened) = (Hook::of(bed), first("pull_request", "opened"));
-    let authorised =
-        |host: &str| bed.web().requests(host).iter().filter(|seen| seen.header("authorization").is_some()).count();
+    let authorised = |host: &str| {
+        bed.web()
+            .requests(host)
+            .iter()
+            .filter(|seen| seen.header("authorization").is_some())
+            .count()
+    };
 
     for (count, login) in ["reader", "stranger", "../octo"].into_iter().enumerate() {
         opened["sender"]["login"] = json!(login);
         hook.deliver(&opened);
-        assert_eq!(bed.await_runs("review", count + 1)[0]["reason"], format!("{login} has no write access"));
+        assert_eq!(
+            bed.await_runs("review", count + 1)[0]["reason"],
+            format!("{login} has no write access")
+        );
     }
-    (opened["sender"]["login"], opened["pull_request"]["head"]["repo"]["id"]) = (json!("octo"), json!(99));
+    (opened["sender"]["login"], opened["pull_request"]["head"]["repo"]["id"]) =
+        (json!("octo"), json!(99));
     hook.deliver(&opened);
     assert_eq!(bed.output_of(&bed.await_runs("review", 4)[0]), "proposed\napp\n\"fork\": true");
     assert_eq!([authorised("api.test"), authorised("github.com")], [0, 0]);
@@ -172,15 +217,21 @@ fn strangers_trigger_nothing_and_a_forks_code_gets_nothing(bed: &mut Bed) {
     assert_eq!(bed.output_of(run), "proposed\napp private\n\"fork\": false\npushed\ncommented");
     assert_eq!(authorised("api.test"), 1);
 
-    let mut push = example("push").into_iter().find(|push| push["ref"] == "refs/heads/master").unwrap();
-    let branch = bed.json(&format!("session show {}", run["session_id"].as_str().unwrap()))["branch"].clone();
+    let mut push =
+        example("push").into_iter().find(|push| push["ref"] == "refs/heads/master").unwrap();
+    let branch =
+        bed.json(&format!("session show {}", run["session_id"].as_str().unwrap()))["branch"]
+            .clone();
     push["ref"] = format!("refs/heads/{}", branch.as_str().unwrap()).into();
     let mut own = comment.clone();
     own["comment"]["body"] = bed.web().github().pages.list("issues/2/comments")[0]["body"].clone();
     [push, own].iter().for_each(|payload| hook.deliver(payload));
     bed.web().github().pulls[1]["head"]["repo"] = Value::Null;
     hook.deliver(&comment);
-    assert!(bed.output_of(&bed.await_runs("review", 6)[0]).ends_with("true"), "its own push and comment start nothing");
+    assert!(
+        bed.output_of(&bed.await_runs("review", 6)[0]).ends_with("true"),
+        "its own push and comment start nothing"
+    );
 
     bed.pool("p", "");
     bed.shell_routine(&format!("bare -e p {REPO} --on pull_request --anyone"), "true");
@@ -194,10 +245,12 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
     remote.git("update-ref refs/pull/1/head HEAD");
     bed.web().github().pulls = vec![pull(1, "From the lookup")];
     let happen = |kind: &str, payload: Value| {
-        bed.web().github().pages.add("events", json!({"type": kind, "actor": {"login": "octo"}, "payload": payload}));
+        bed.web()
+            .github()
+            .pages
+            .add("events", json!({"type": kind, "actor": {"login": "octo"}, "payload": payload}));
     };
-    let issue =
-        |title: &str| json!({"action": "opened", "issue": {"number": 3, "title": title, "user": {"login": "octo"}}});
+    let issue = |title: &str| json!({"action": "opened", "issue": {"number": 3, "title": title, "user": {"login": "octo"}}});
     happen("IssuesEvent", issue("Before the routine"));
     bed.web().github().pages.list("events")[0]["created_at"] = json!("2020-01-01T00:00:00Z");
     let script = r#"grep -E '"(action|title)"' "$BERTH_TRIGGER_FILE" | cut -d'"' -f4 | xargs"#;
@@ -214,7 +267,10 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
     let limited = Instant::now();
     bed.web().github().pages.limit = Some(4);
     eventually("the limit", || {
-        bed.json("routine show watch")["feeds"][0]["error"].as_str()?.contains("rate limit").then_some(())
+        bed.json("routine show watch")["feeds"][0]["error"]
+            .as_str()?
+            .contains("rate limit")
+            .then_some(())
     });
     happen("IssuesEvent", issue("On the second page"));
     (0..150).for_each(|_| happen("WatchEvent", json!({"action": "started"})));
@@ -228,7 +284,12 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
             json!({"action": "merged", "number": 1, "pull_request": {"number": 1}}),
             "closed From the lookup",
         ),
-        (3, "PushEvent", json!({"ref": "refs/heads/topic", "head": "abc"}), "synchronize From the lookup"),
+        (
+            3,
+            "PushEvent",
+            json!({"ref": "refs/heads/topic", "head": "abc"}),
+            "synchronize From the lookup",
+        ),
     ] {
         happen(kind, payload);
         assert_eq!(bed.output_of(&bed.await_runs("watch", count)[0]), expected);
@@ -246,5 +307,8 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
     polled["issue"]["number"] = json!(3);
     hook.deliver(&polled);
     hook.deliver(&first("issues", "opened"));
-    assert!(bed.await_runs("watch", 4)[0]["event"].as_str().unwrap().contains("#1 "), "#3 has fired by poll");
+    assert!(
+        bed.await_runs("watch", 4)[0]["event"].as_str().unwrap().contains("#1 "),
+        "#3 has fired by poll"
+    );
 }

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
-use crate::bed::{Bed, GIT_TOKEN, MODEL_KEY, Remote, eventually, for_both_users, sealed, with_cold_berth};
+use crate::bed::{
+    Bed, GIT_TOKEN, MODEL_KEY, Remote, eventually, for_both_users, sealed, with_cold_berth,
+};
 
 for_both_users!(a_spare_knows_no_secret_and_serves_one_session);
 
 /// Waits until there are this many sandboxes besides those in `known`, all prepared.
 #[track_caller]
 fn await_spares(bed: &Bed, known: &[Pid], count: usize) -> Vec<Pid> {
-    let is_prepared =
-        |pid: &Pid| fs::exists(format!("/proc/{}/root/run/berth/chromium.json", pid.as_raw_pid())).unwrap_or(false);
+    let is_prepared = |pid: &Pid| {
+        fs::exists(format!("/proc/{}/root/run/berth/chromium.json", pid.as_raw_pid()))
+            .unwrap_or(false)
+    };
     let spares = eventually("the spares", || {
         let others: Vec<_> = bed.guests().into_iter().filter(|pid| !known.contains(pid)).collect();
         (others.len() == count && others.iter().all(is_prepared)).then_some(others)
@@ -51,13 +55,22 @@ fn a_spare_knows_no_secret_and_serves_one_session(bed: &mut Bed) {
     let memory = bed.program_as(0, "python3").args(["-c", &scan]).output().unwrap().stdout;
     let memory = String::from_utf8_lossy(&memory);
     assert!(memory.contains("/run/berth"), "its memory was read");
-    assert!([GIT_TOKEN, "secret-81b3", "variable-5f2a", "session_"].iter().all(|text| !memory.contains(text)));
+    assert!(
+        [GIT_TOKEN, "secret-81b3", "variable-5f2a", "session_"]
+            .iter()
+            .all(|text| !memory.contains(text))
+    );
 
     remote.commit(&[("file", "second\n")]);
-    let script =
-        "cat /tool file; ls /first 2>/dev/null; git config user.email; curl -s https://api.test; touch /second";
-    assert_eq!(run(bed, flags, script), (spare, "built\nsecond\nowner@localhost\nhello from api.test".into()));
-    assert_eq!(bed.web().requests("api.test")[0].header("authorization"), Some("Bearer secret-81b3"));
+    let script = "cat /tool file; ls /first 2>/dev/null; git config user.email; curl -s https://api.test; touch /second";
+    assert_eq!(
+        run(bed, flags, script),
+        (spare, "built\nsecond\nowner@localhost\nhello from api.test".into())
+    );
+    assert_eq!(
+        bed.web().requests("api.test")[0].header("authorization"),
+        Some("Bearer secret-81b3")
+    );
     let next = await_spares(bed, &[first, spare], 1)[0];
     assert_eq!(run(bed, flags, "ls /second 2>/dev/null; true"), (next, String::new()));
 }
@@ -111,6 +124,7 @@ fn with_none_asked_for_there_are_none() {
         std::thread::sleep(Duration::from_secs(3));
         assert_eq!(bed.guests(), used);
         bed.pool("p", "");
-        bed.berth("self-hosted-runner --environment-secret-file p.secret --warm 1").fails_with("--warm needs");
+        bed.berth("self-hosted-runner --environment-secret-file p.secret --warm 1")
+            .fails_with("--warm needs");
     });
 }

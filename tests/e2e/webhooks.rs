@@ -20,14 +20,13 @@ fn a_notification_is_signed_and_retried(bed: &mut Bed) {
     .ok();
     let session = bed.shell("", "true");
     let posts = await_posts(bed, "a.test", 3);
-    assert!(
-        posts
-            .iter()
-            .all(|post| post.header("webhook-id") == posts[0].header("webhook-id") && post.body == posts[0].body)
-    );
+    assert!(posts.iter().all(|post| post.header("webhook-id") == posts[0].header("webhook-id")
+        && post.body == posts[0].body));
     let (post, body) = (&posts[2], posts[2].json());
     assert!(
-        body["type"] == "finished" && body["session_id"] == *session.session_id && body["url"].is_string(),
+        body["type"] == "finished"
+            && body["session_id"] == *session.session_id
+            && body["url"].is_string(),
         "{body:#}"
     );
     let [id, time] = ["webhook-id", "webhook-timestamp"].map(|name| post.header(name).unwrap());
@@ -36,7 +35,9 @@ fn a_notification_is_signed_and_retried(bed: &mut Bed) {
         "$(echo {} | base64 -d | od -An -v -tx1 | tr -d ' \\n')",
         secret.trim().strip_prefix("whsec_").unwrap()
     );
-    let expected = bed.sh(&format!("openssl dgst -sha256 -mac hmac -macopt hexkey:{key} -binary signed | base64")).ok();
+    let expected = bed
+        .sh(&format!("openssl dgst -sha256 -mac hmac -macopt hexkey:{key} -binary signed | base64"))
+        .ok();
     assert_eq!(post.header("webhook-signature"), Some(&*format!("v1,{}", expected.trim())));
 
     bed.send(&session, "false");
@@ -44,13 +45,21 @@ fn a_notification_is_signed_and_retried(bed: &mut Bed) {
     bed.environment("", "echo '<!channel> & all'; false");
     bed.shell_routine("nightly -e e --pause-after-failures 1", "true");
     bed.run_routine("nightly");
-    let [post] = &await_posts(bed, "b.test", 1)[..] else { panic!("only the routine's failure is for it") };
+    let [post] = &await_posts(bed, "b.test", 1)[..] else {
+        panic!("only the routine's failure is for it")
+    };
     let text = post.json()["text"].as_str().unwrap().to_owned();
-    assert!(text.starts_with("Failed: nightly\n") && text.contains("now paused") && !text.contains('<'), "{text}");
+    assert!(
+        text.starts_with("Failed: nightly\n") && text.contains("now paused") && !text.contains('<'),
+        "{text}"
+    );
 
     await_posts(bed, "a.test", 5);
     bed.berth_with_input("model connect", MODEL_KEY).ok();
-    bed.turn("run --detach", &use_tool("WebFetch", json!({"url": "https://a.test", "prompt": "read"})));
+    bed.turn(
+        "run --detach",
+        &use_tool("WebFetch", json!({"url": "https://a.test", "prompt": "read"})),
+    );
     assert_eq!(await_posts(bed, "a.test", 6)[5].json()["type"], "needs_input");
     assert!(
         !bed.berth("webhook list --output-format json").ok().contains("token-in-path")
@@ -80,6 +89,9 @@ fn an_address_obeys_the_rule_on_private_addresses() {
         bed.up(&[]);
         bed.berth("webhook test good").fails_with("loopback address");
         assert!(bed.berth("webhook list").ok().contains("--allow-private"));
-        assert_eq!([bed.web().requests("a.test").len(), bed.web().requests("b.test").len()], [2, 0]);
+        assert_eq!(
+            [bed.web().requests("a.test").len(), bed.web().requests("b.test").len()],
+            [2, 0]
+        );
     });
 }

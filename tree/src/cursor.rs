@@ -16,7 +16,8 @@ pub enum Access {
     Write,
 }
 
-/// If a folder's mode denies this user the access, the cursor grants it on entering and takes it back on leaving.
+/// If a folder's mode denies this user the access, the cursor grants it on entering and takes it
+/// back on leaving.
 pub struct Cursor {
     folder: OwnedFd,
     access: Access,
@@ -48,7 +49,8 @@ fn open(handle: BorrowedFd, access: Access) -> io::Result<(OwnedFd, Level)> {
         Access::Write => (Mode::RWXU, read | fs::Access::WRITE_OK),
     };
     let mode = Mode::from_raw_mode(status.st_mode);
-    let is_locked = !mode.contains(bits) && fs::accessat(handle, ".", needed, AtFlags::EACCESS).is_err();
+    let is_locked =
+        !mode.contains(bits) && fs::accessat(handle, ".", needed, AtFlags::EACCESS).is_err();
     if is_locked {
         fs::chmod(path_of(&handle), mode | bits)?;
     }
@@ -78,7 +80,9 @@ impl Cursor {
 
     /// Moves into a subfolder. A link is refused with `NotADirectory`.
     pub fn enter(&mut self, name: &OsStr) -> io::Result<()> {
-        if matches!(name.as_encoded_bytes(), b"." | b"..") || name.as_encoded_bytes().contains(&b'/') {
+        if matches!(name.as_encoded_bytes(), b"." | b"..")
+            || name.as_encoded_bytes().contains(&b'/')
+        {
             return Err(io::Error::other(format!("{name:?} is not the name of a subfolder")));
         }
         let handle = fs::openat(&self.folder, name, FOLDER | OFlags::PATH, Mode::empty())?;
@@ -89,9 +93,12 @@ impl Cursor {
         Ok(())
     }
 
-    /// Moves to the parent. It fails at the root, and if the folder has been moved, so it never leads out of the tree.
+    /// Moves to the parent. It fails at the root, and if the folder has been moved, so it never
+    /// leads out of the tree.
     pub fn leave(&mut self) -> io::Result<()> {
-        let [.., above, here] = &self.levels[..] else { return Err(io::Error::other("the root has no parent")) };
+        let [.., above, here] = &self.levels[..] else {
+            return Err(io::Error::other("the root has no parent"));
+        };
         let parent = fs::openat(&self.folder, "..", FOLDER, Mode::empty())?;
         if id(&fs::fstat(&parent)?) != above.id {
             return Err(io::Error::other("a folder was moved while it was being read"));
@@ -116,7 +123,9 @@ impl Cursor {
 
 impl Drop for Cursor {
     fn drop(&mut self) {
-        let Some(first) = self.levels.iter().position(|level| level.locked_mode.is_some()) else { return };
+        let Some(first) = self.levels.iter().position(|level| level.locked_mode.is_some()) else {
+            return;
+        };
         while self.depth() > first && self.leave().is_ok() {}
         if let Some(Level { locked_mode: Some(mode), .. }) = self.levels.last() {
             let _ = fs::fchmod(&self.folder, *mode);

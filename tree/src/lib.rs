@@ -1,8 +1,8 @@
 //! Walking and removing folder trees that a session made.
 //!
-//! Such a tree can have any depth. Nothing here recurses, holds a descriptor for each level, passes a whole path to the
-//! kernel or follows a link. `std::fs::remove_dir_all` and `tempfile::TempDir` recurse, so use [`remove`] and
-//! [`TempTree`] in their place.
+//! Such a tree can have any depth. Nothing here recurses, holds a descriptor for each level, passes
+//! a whole path to the kernel or follows a link. `std::fs::remove_dir_all` and `tempfile::TempDir`
+//! recurse, so use [`remove`] and [`TempTree`] in their place.
 
 mod cursor;
 mod remove;

@@ -35,7 +35,8 @@ pub fn empty(path: impl AsRef<Path>) -> io::Result<()> {
 /// As [`empty`], for an open folder.
 pub fn empty_at(folder: impl AsFd) -> io::Result<()> {
     let mut cursor = Cursor::new(folder, Access::Write)?;
-    // The subfolders that are left at each level. The cursor is in the last one of each level above its own.
+    // The subfolders that are left at each level. The cursor is in the last one of each level above
+    // its own.
     let mut levels = vec![remove_leaves(&cursor)?];
     while let Some(subfolders) = levels.last() {
         if let Some(name) = subfolders.last() {
@@ -53,7 +54,8 @@ pub fn empty_at(folder: impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns false for a folder that holds something. A mount point is an error, so no other filesystem is emptied.
+/// Returns false for a folder that holds something. A mount point is an error, so no other
+/// filesystem is emptied.
 fn remove_leaf(folder: BorrowedFd, name: &OsStr) -> io::Result<bool> {
     let removed = match fs::unlinkat(folder, name, AtFlags::empty()) {
         Err(Errno::ISDIR) => fs::unlinkat(folder, name, AtFlags::REMOVEDIR),

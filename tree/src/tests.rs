@@ -76,7 +76,8 @@ fn an_ordinary_user_reads_and_removes_closed_folders() {
         let root = TempTree::new_in("/tmp").unwrap();
         fs::create_dir_all(root.path().join("a/b/c")).unwrap();
         for (folder, mode) in [("a/b", 0o400), ("a", 0)] {
-            fs::set_permissions(root.path().join(folder), fs::Permissions::from_mode(mode)).unwrap();
+            fs::set_permissions(root.path().join(folder), fs::Permissions::from_mode(mode))
+                .unwrap();
         }
         let stopped = walk(&mut cursor(root.path(), Access::Read), |_, name| match name == "c" {
             true => Err(std::io::Error::other("found")),

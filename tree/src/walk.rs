@@ -11,7 +11,10 @@ use rustix::fs::{self, RawDir, SeekFrom};
 use crate::Cursor;
 
 /// Calls `visit` with the name and the inode number of each entry, in the filesystem's order.
-pub fn for_each_name(folder: BorrowedFd, mut visit: impl FnMut(&OsStr, u64) -> io::Result<()>) -> io::Result<()> {
+pub fn for_each_name(
+    folder: BorrowedFd,
+    mut visit: impl FnMut(&OsStr, u64) -> io::Result<()>,
+) -> io::Result<()> {
     fs::seek(folder, SeekFrom::Start(0))?;
     let mut buffer = [MaybeUninit::uninit(); 32 << 10];
     let mut entries = RawDir::new(folder, &mut buffer);
@@ -27,7 +30,10 @@ pub fn for_each_name(folder: BorrowedFd, mut visit: impl FnMut(&OsStr, u64) -> i
 /// Visits all that is below the cursor's folder, depth first and sorted by name.
 ///
 /// `visit` gets the cursor in the entry's folder, and returns whether to go into the entry.
-pub fn walk(cursor: &mut Cursor, mut visit: impl FnMut(&Cursor, &OsStr) -> io::Result<bool>) -> io::Result<()> {
+pub fn walk(
+    cursor: &mut Cursor,
+    mut visit: impl FnMut(&Cursor, &OsStr) -> io::Result<bool>,
+) -> io::Result<()> {
     let list = |cursor: &Cursor| {
         let mut names = Vec::<OsString>::new();
         for_each_name(cursor.folder(), |name, _| {

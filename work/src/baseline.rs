@@ -1,4 +1,5 @@
-//! What is in a checkout that no turn wrote: the files that setup and the start script made, edited or removed.
+//! What is in a checkout that no turn wrote: the files that setup and the start script made, edited
+//! or removed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -19,34 +20,43 @@ const BLOCK_END: &[u8] = b"# berth: end\n";
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Baseline {
-    /// Files and folders that git does not track. `info/exclude` lists them, so `git add -A` passes them by.
+    /// Files and folders that git does not track. `info/exclude` lists them, so `git add -A`
+    /// passes them by.
     pub(crate) created: BTreeMap<GitPath, Stamp>,
-    /// Those that the repository ignores. They are listed too, in case a turn changes `.gitignore`. A folder has the
-    /// time at which it was recorded.
+    /// Those that the repository ignores. They are listed too, in case a turn changes
+    /// `.gitignore`. A folder has the time at which it was recorded.
     pub(crate) ignored: BTreeMap<GitPath, Stamp>,
-    /// Untracked files that were there before any script, as in a clone that is reused. A turn may make them work.
+    /// Untracked files that were there before any script, as in a clone that is reused. A turn may
+    /// make them work.
     pub(crate) found: BTreeMap<GitPath, Stamp>,
-    /// Tracked text files, whose edits the filter hides. The number names the copies from before and after.
+    /// Tracked text files, whose edits the filter hides. The number names the copies from before
+    /// and after.
     pub(crate) edited: BTreeMap<GitPath, usize>,
-    /// Those of them that a turn has moved here. It may have committed one before the filter knew this path.
+    /// Those of them that a turn has moved here. It may have committed one before the filter knew
+    /// this path.
     pub(crate) moved: BTreeSet<GitPath>,
-    /// Tracked files that were removed, or changed in a way that has no lines. They have git's `skip-worktree` bit.
+    /// Tracked files that were removed, or changed in a way that has no lines. They have git's
+    /// `skip-worktree` bit.
     pub(crate) replaced: BTreeMap<GitPath, Stamp>,
     /// The modes that tracked files were given.
     pub(crate) modes: BTreeMap<GitPath, u32>,
 }
 
-/// A file's time in nanoseconds and its size, which snapshots and checkpoints keep. `None` if there is no file.
+/// A file's time in nanoseconds and its size, which snapshots and checkpoints keep. `None` if there
+/// is no file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp(pub(crate) Option<(i64, u64)>);
 
 impl Stamp {
     pub(crate) fn of(path: &Path) -> Self {
-        let time = |file: &fs::Metadata| file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec());
+        let time = |file: &fs::Metadata| {
+            file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec())
+        };
         Self(path.symlink_metadata().ok().map(|file| (time(&file), file.size())))
     }
 
-    /// For a folder: the latest time of the files in it, and their number. Python's caches do not count.
+    /// For a folder: the latest time of the files in it, and their number. Python's caches do not
+    /// count.
     pub(crate) fn of_tree(repo: &Repo, path: &GitPath) -> Self {
         if !path.is_folder() {
             return Self::of(&repo.git.file(path));
@@ -55,7 +65,8 @@ impl Stamp {
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
                 if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    (latest, count) = (latest.max(Self::of(&entry.path()).0.unwrap_or_default().0), count + 1);
+                    (latest, count) =
+                        (latest.max(Self::of(&entry.path()).0.unwrap_or_default().0), count + 1);
                 } else if !matches!(entry.file_name().to_str(), Some("__pycache__" | ".git")) {
                     folders.push(entry.path());
                 }
@@ -70,32 +81,46 @@ impl Baseline {
         notes.read(FILE)
     }
 
-    /// Reads it, follows what turns have moved, and gives up the files that have become work: those that `berth.include` names, and those that a
-    /// script removed and a turn made again.
+    /// Reads it, follows what turns have moved, and gives up the files that have become work: those
+    /// that `berth.include` names, and those that a script removed and a turn made again.
     pub(crate) fn current(repo: &Repo) -> Result<Self> {
         let (mut baseline, included) = (Self::read(&repo.notes())?, included(repo));
         if crate::moves::follow(repo, &mut baseline)? {
             baseline.write(repo)?;
         }
-        let is_back = |path: &GitPath, stamp: &Stamp| stamp.0.is_none() && Stamp::of(&repo.git.file(path)).0.is_some();
-        let back = baseline.replaced.iter().filter(|(path, stamp)| is_back(path, stamp)).map(|(path, _)| path.clone());
+        let is_back = |path: &GitPath, stamp: &Stamp| {
+            stamp.0.is_none() && Stamp::of(&repo.git.file(path)).0.is_some()
+        };
+        let back = baseline
+            .replaced
+            .iter()
+            .filter(|(path, stamp)| is_back(path, stamp))
+            .map(|(path, _)| path.clone());
         let released: Vec<_> = back.chain(included).collect();
-        baseline.release(repo, |path| released.iter().any(|other| path.is_within(other) || other.is_within(path)))?;
+        baseline.release(repo, |path| {
+            released.iter().any(|other| path.is_within(other) || other.is_within(path))
+        })?;
         Ok(baseline)
     }
 
     /// From now on, git sees these files as they are.
-    pub(crate) fn release(&mut self, repo: &Repo, is_released: impl Fn(&GitPath) -> bool) -> Result<()> {
+    pub(crate) fn release(
+        &mut self,
+        repo: &Repo,
+        is_released: impl Fn(&GitPath) -> bool,
+    ) -> Result<()> {
         let mut tracked: BTreeSet<_> =
             self.edited.extract_if(.., |path, _| is_released(path)).map(|pair| pair.0).collect();
-        tracked.extend(self.replaced.extract_if(.., |path, _| is_released(path)).map(|pair| pair.0));
+        tracked
+            .extend(self.replaced.extract_if(.., |path, _| is_released(path)).map(|pair| pair.0));
         let mut others = self.modes.extract_if(.., |path, _| is_released(path)).count();
         for files in [&mut self.created, &mut self.ignored, &mut self.found] {
             others += files.extract_if(.., |path, _| is_released(path)).count();
         }
         if !tracked.is_empty() {
             let entries = repo.git.index_entries("")?;
-            let entries = entries.iter().filter(|(path, _, stage)| *stage == 0 && tracked.contains(path));
+            let entries =
+                entries.iter().filter(|(path, _, stage)| *stage == 0 && tracked.contains(path));
             repo.git.set_entries(entries.map(|(path, entry, _)| (path, entry)))?;
         }
         if others + tracked.len() > 0 { self.write(repo) } else { Ok(()) }
@@ -106,14 +131,19 @@ impl Baseline {
         let untracked = self.created.keys().chain(self.ignored.keys());
         let excluded = untracked.flat_map(|path| [path.pattern(), b"\n".into()].concat());
         write_block(&repo.git_dir.join("info/exclude"), excluded.collect())?;
-        let filtered = self.edited.keys().flat_map(|path| [path.pattern(), b" filter=berth\n".into()].concat());
+        let filtered = self
+            .edited
+            .keys()
+            .flat_map(|path| [path.pattern(), b" filter=berth\n".into()].concat());
         write_block(&repo.git_dir.join("info/attributes"), filtered.collect())
     }
 
     /// Whether a script made this file, or a folder that holds it.
     pub(crate) fn has_created(&self, path: &GitPath) -> bool {
         let is_listed = |path: &GitPath| self.created.contains_key(path);
-        is_listed(path) || self.ignored.contains_key(path) || path.folders().any(|folder| is_listed(&folder))
+        is_listed(path)
+            || self.ignored.contains_key(path)
+            || path.folders().any(|folder| is_listed(&folder))
     }
 
     /// Whether the file was in an ignored folder when that was recorded.
@@ -130,7 +160,13 @@ impl Baseline {
         Ok(Some([read("before")?, read("after")?]))
     }
 
-    pub(crate) fn add_edit(&mut self, notes: &Notes, path: &GitPath, before: &[u8], after: &[u8]) -> Result<()> {
+    pub(crate) fn add_edit(
+        &mut self,
+        notes: &Notes,
+        path: &GitPath,
+        before: &[u8],
+        after: &[u8],
+    ) -> Result<()> {
         let unused = self.edited.values().max().map_or(0, |last| last + 1);
         let number = *self.edited.entry(path.clone()).or_insert(unused);
         notes.write_bytes(&format!("edits/{number}.before"), before)?;
@@ -141,7 +177,10 @@ impl Baseline {
 /// The paths that the git setting `berth.include` names. They are work, whatever they look like.
 pub(crate) fn included(repo: &Repo) -> Vec<GitPath> {
     let paths = repo.git.call("config -z --get-all berth.include").paths().unwrap_or_default();
-    paths.into_iter().map(|path| GitPath(path.0.strip_prefix(b"./").unwrap_or(&path.0).into())).collect()
+    paths
+        .into_iter()
+        .map(|path| GitPath(path.0.strip_prefix(b"./").unwrap_or(&path.0).into()))
+        .collect()
 }
 
 /// Puts berth's lines at the end of a file that others write to as well.
@@ -149,7 +188,9 @@ fn write_block(path: &Path, lines: Vec<u8>) -> Result<()> {
     let old = fs::read(path).unwrap_or_default();
     let find = |marker| memchr::memmem::find(&old, marker);
     let mut new = match (find(BLOCK_START), find(BLOCK_END)) {
-        (Some(start), Some(end)) if start < end => [&old[..start], &old[end + BLOCK_END.len()..]].concat(),
+        (Some(start), Some(end)) if start < end => {
+            [&old[..start], &old[end + BLOCK_END.len()..]].concat()
+        }
         _ => old.clone(),
     };
     if !lines.is_empty() {

@@ -15,26 +15,37 @@ use crate::record::other_files;
 /// git looks inside a nested repository only if the index has a file under it.
 const PLACEHOLDER: &str = ".berth-placeholder";
 
-/// The tracked files as they are now, with the new files that may be work. It changes neither index nor files.
+/// The tracked files as they are now, with the new files that may be work. It changes neither index
+/// nor files.
 pub(crate) fn work_tree(policy: &mut Policy) -> Result<String> {
     let repo = policy.repo;
     let (git, _index) = repo.with_index_copy()?;
     let (declared, entries) = (repo.submodule_paths(), git.index_entries("")?);
     let links = entries.iter().filter(|(_, entry, _)| entry.is_submodule());
-    let (submodules, undeclared): (Vec<_>, Vec<_>) = links.partition(|(path, ..)| declared.contains(path));
+    let (submodules, undeclared): (Vec<_>, Vec<_>) =
+        links.partition(|(path, ..)| declared.contains(path));
     // `git add` makes a link of a repository that a turn has made, and nobody could follow that.
     let was_there = |path: &GitPath| {
-        let in_start = |start| git.call("rev-parse --verify --quiet").arg(path.after(&format!("{start}:"))).succeeds();
+        let in_start = |start| {
+            git.call("rev-parse --verify --quiet").arg(path.after(&format!("{start}:"))).succeeds()
+        };
         repo.start.as_ref().is_some_and(in_start)
     };
-    git.update_paths("--force-remove", undeclared.iter().map(|(path, ..)| path).filter(|path| !was_there(path)))?;
+    git.update_paths(
+        "--force-remove",
+        undeclared.iter().map(|(path, ..)| path).filter(|path| !was_there(path)),
+    )?;
     git.call("add --update").run()?;
-    // After a merge, a submodule stays at its old commit until it is updated. That is no change of a turn's.
+    // After a merge, a submodule stays at its old commit until it is updated. That is no change of
+    // a turn's.
     let is_behind = |path: &GitPath, entry: &Entry| {
-        let is_at = |inner: &Git| inner.commit_id(&entry.id).is_none() || inner.is_ancestor("HEAD", &entry.id);
+        let is_at = |inner: &Git| {
+            inner.commit_id(&entry.id).is_none() || inner.is_ancestor("HEAD", &entry.id)
+        };
         repo.submodule(path).is_some_and(|submodule| is_at(&submodule.git))
     };
-    let behind = submodules.iter().filter(|(path, entry, stage)| *stage == 0 && is_behind(path, entry));
+    let behind =
+        submodules.iter().filter(|(path, entry, stage)| *stage == 0 && is_behind(path, entry));
     git.set_entries(behind.map(|(path, entry, _)| (path, entry)))?;
     add_new_files(policy, &git)?;
     git.call("write-tree").text()
@@ -46,7 +57,8 @@ fn add_new_files(policy: &mut Policy, git: &Git) -> Result<()> {
         let mut paths = git.call("ls-files -z --others --exclude-standard").paths()?;
         paths.retain(|path| policy.accepts_new(path));
         let (nested, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(GitPath::is_folder);
-        let (worktrees, nested): (Vec<_>, Vec<_>) = nested.iter().partition(|path| is_linked_worktree(git, path));
+        let (worktrees, nested): (Vec<_>, Vec<_>) =
+            nested.iter().partition(|path| is_linked_worktree(git, path));
         worktrees.into_iter().for_each(|path| policy.left_out.add(Reason::Worktree, path));
         let more: Vec<_> = nested.iter().map(|path| path.with(PLACEHOLDER)).collect();
         if more.iter().all(|path| placeholders.contains(path)) {
@@ -74,20 +86,24 @@ pub(crate) fn find_hidden(policy: &mut Policy) -> Result<()> {
         // The files in a folder that took the place of a tracked file count one by one.
         let is_changed = now != *stamp && now.0.is_some() && (path.is_folder() || !file.is_dir());
         // Someone else may since have committed a file of that name.
-        let is_in = |commit: String| repo.git.call("cat-file -e").arg(path.after(&format!("{commit}:"))).succeeds();
+        let is_in = |commit: String| {
+            repo.git.call("cat-file -e").arg(path.after(&format!("{commit}:"))).succeeds()
+        };
         let is_committed = || {
             !baseline.replaced.contains_key(path)
                 && !path.is_folder()
                 && [repo.tracking_ref()].into_iter().chain(repo.fork_point()).any(is_in)
         };
-        if is_changed && !is_committed() && dependencies(policy, path) != Some(Dependencies::Cache) {
+        if is_changed && !is_committed() && dependencies(policy, path) != Some(Dependencies::Cache)
+        {
             let is_services = policy.services.created(&file) || policy.services.are_writing(&file);
             policy.left_out.add(if is_services { Reason::Service } else { Reason::Setup }, path);
         }
     }
     let mut stored = (!baseline.edited.is_empty()).then(|| Versions::new(&repo.git)).transpose()?;
     for path in baseline.edited.keys() {
-        if let (Some(versions), Ok(content)) = (baseline.versions(&repo.notes(), path)?, fs::read(repo.git.file(path)))
+        if let (Some(versions), Ok(content)) =
+            (baseline.versions(&repo.notes(), path)?, fs::read(repo.git.file(path)))
             && content != versions[1]
             && let Some(stored) = &mut stored
             && clean(&versions, &stored.known(path, &versions[0]), &content).is_none()
@@ -97,7 +113,8 @@ pub(crate) fn find_hidden(policy: &mut Policy) -> Result<()> {
     }
     let [_, ignored] = other_files(repo)?;
     for path in ignored {
-        let is_known = baseline.has_created(&path) || path.folders().any(|it| baseline.ignored.contains_key(&it));
+        let is_known = baseline.has_created(&path)
+            || path.folders().any(|it| baseline.ignored.contains_key(&it));
         let is_empty = || Stamp::of_tree(repo, &path).0.is_none();
         if !is_known
             && dependencies(policy, &path).is_none()
@@ -118,12 +135,16 @@ fn find_unwatched(policy: &mut Policy) -> Result<()> {
     let is_marked = |line: &GitPath| line.0[0].is_ascii_lowercase() || line.0[0] == b'S';
     let lines = repo.git.call("ls-files -z -v").paths()?.into_iter().filter(is_marked);
     let mut marked: Vec<_> = lines.map(|line| GitPath(line.0[2..].into())).collect();
-    marked.retain(|path| !policy.baseline.replaced.contains_key(path) && repo.git.file(path).exists());
+    marked.retain(|path| {
+        !policy.baseline.replaced.contains_key(path) && repo.git.file(path).exists()
+    });
     if marked.is_empty() {
         return Ok(());
     }
     let (git, _index) = repo.with_index_copy()?;
-    ["--no-assume-unchanged", "--no-skip-worktree"].into_iter().try_for_each(|flag| git.update_paths(flag, &marked))?;
+    ["--no-assume-unchanged", "--no-skip-worktree"]
+        .into_iter()
+        .try_for_each(|flag| git.update_paths(flag, &marked))?;
     let changed = git.call("diff --name-only -z").paths()?;
     changed
         .iter()
@@ -147,10 +168,16 @@ fn find_set_aside(policy: &mut Policy) -> Result<()> {
     }
     let own = policy.repo.branch_ref();
     let own_tip = git.commit_id(&own);
-    for branch in git.call("for-each-ref --no-merged=HEAD --format=%(refname) refs/heads").lines()? {
-        let has_own = |other: &str| unpushed_commits(policy.repo, &branch, other).map(|commits| !commits.is_empty());
+    for branch in
+        git.call("for-each-ref --no-merged=HEAD --format=%(refname) refs/heads").lines()?
+    {
+        let has_own = |other: &str| {
+            unpushed_commits(policy.repo, &branch, other).map(|commits| !commits.is_empty())
+        };
         if branch != own && has_own("HEAD")? && own_tip.as_deref().map_or(Ok(true), has_own)? {
-            policy.left_out.add(Reason::Branch, &GitPath(branch.trim_start_matches("refs/heads/").into()));
+            policy
+                .left_out
+                .add(Reason::Branch, &GitPath(branch.trim_start_matches("refs/heads/").into()));
         }
     }
     Ok(())

@@ -22,8 +22,13 @@ pub(crate) fn inspect_all(request: &Request, again: bool, report: &dyn Fn(Report
     for checkout in &request.checkouts {
         let repos = match Repo::open(request, checkout, report) {
             Ok(repo) => repo.with_submodules(),
-            Err(error) if checkout.directory == request.checkouts[0].directory => return Err(error),
-            Err(error) => (report(Report::Notice(format!("Nothing is pushed from it: {error}"))), Vec::new()).1,
+            Err(error) if checkout.directory == request.checkouts[0].directory => {
+                return Err(error);
+            }
+            Err(error) => {
+                (report(Report::Notice(format!("Nothing is pushed from it: {error}"))), Vec::new())
+                    .1
+            }
         };
         // A pushed submodule moves the pointer to it, which is work in the checkout that holds it.
         let mut has_pending_submodule = false;
@@ -47,13 +52,23 @@ pub(crate) fn inspect_all(request: &Request, again: bool, report: &dyn Fn(Report
 fn uncommitted(policy: &mut Policy) -> Result<(String, Vec<Change>)> {
     let repo = policy.repo;
     require_resolved(repo)?;
-    // First, so that the new commit does not remove what is about to be taken out of an earlier one.
-    if policy.services.are_running && repo.repository.is_some() && unfinished(repo).is_none() && repo.is_on_branch() {
+    // First, so that the new commit does not remove what is about to be taken out of an earlier
+    // one.
+    if policy.services.are_running
+        && repo.repository.is_some()
+        && unfinished(repo).is_none()
+        && repo.is_on_branch()
+    {
         screen_commits_at_head(policy)?;
         policy.unresolved.clear();
     }
     let mut parents = vec![repo.git.tree_id(repo.head().as_deref())?];
-    parents.extend(repo.git.commit_id("MERGE_HEAD").map(|theirs| repo.git.tree_id(Some(&theirs))).transpose()?);
+    parents.extend(
+        repo.git
+            .commit_id("MERGE_HEAD")
+            .map(|theirs| repo.git.tree_id(Some(&theirs)))
+            .transpose()?,
+    );
     let files = work_tree(policy)?;
     let tree = policy.screen(&parents, &files)?;
     if !policy.unresolved.is_empty() {
@@ -70,7 +85,8 @@ fn unresolved<'a>(paths: impl IntoIterator<Item = &'a GitPath>) -> Error {
     ))
 }
 
-/// A merge whose markers have been edited away can be finished here. Anything else that stopped halfway cannot.
+/// A merge whose markers have been edited away can be finished here. Anything else that stopped
+/// halfway cannot.
 fn require_resolved(repo: &Repo) -> Result<()> {
     let mut sides = BTreeMap::<_, u8>::new();
     for (path, _, stage) in repo.git.index_entries("--unmerged")? {
@@ -78,7 +94,8 @@ fn require_resolved(repo: &Repo) -> Result<()> {
     }
     let is_edited = |path: &GitPath| {
         let file = repo.git.file(path);
-        !file.is_symlink() && fs::read(file).is_ok_and(|content| !content.contains(&0) && conflicts(&content) == 0)
+        !file.is_symlink()
+            && fs::read(file).is_ok_and(|content| !content.contains(&0) && conflicts(&content) == 0)
     };
     sides.retain(|path, sides| *sides < 2 || !is_edited(path));
     match unfinished(repo).filter(|command| *command != "merge") {
@@ -93,8 +110,11 @@ fn require_resolved(repo: &Repo) -> Result<()> {
 
 /// The subjects of the commits that a pull request from `tip` would have.
 fn subjects(repo: &Repo, tip: &str) -> Result<Vec<String>> {
-    let before: Vec<_> =
-        repo.target_tip().into_iter().chain(repo.start.clone().filter(|_| !repo.continues_branch)).collect();
+    let before: Vec<_> = repo
+        .target_tip()
+        .into_iter()
+        .chain(repo.start.clone().filter(|_| !repo.continues_branch))
+        .collect();
     history::log(repo, "--no-merges --format=%s", tip, &before)
 }
 
@@ -102,18 +122,24 @@ fn inspect(repo: &Repo, again: bool) -> Result<Option<Pending>> {
     let mut policy = Policy::new(repo, Destination::Branch)?;
     let (_, changes) = uncommitted(&mut policy)?;
     find_hidden(&mut policy)?;
-    let tips: Vec<_> = repo.head().into_iter().chain(repo.git.commit_id(&repo.branch_ref())).collect();
+    let tips: Vec<_> =
+        repo.head().into_iter().chain(repo.git.commit_id(&repo.branch_ref())).collect();
     let commits = tips.iter().map(|tip| subjects(repo, tip)).collect::<Result<Vec<_>>>()?;
     let commits = commits.into_iter().max_by_key(Vec::len).unwrap_or_default();
     let proposed = History::read(repo)?.proposed.filter(|(branch, ..)| branch == repo.branch());
-    let is_proposed = proposed.as_ref().is_some_and(|(_, commit, _)| tips.iter().all(|tip| tip == commit));
+    let is_proposed =
+        proposed.as_ref().is_some_and(|(_, commit, _)| tips.iter().all(|tip| tip == commit));
     // With no commit left, what was pushed is still to be taken back.
     let has_commits = !commits.is_empty() || proposed.is_some();
-    let has_work = !changes.is_empty() || unfinished(repo).is_some() || (has_commits && !is_proposed);
+    let has_work =
+        !changes.is_empty() || unfinished(repo).is_some() || (has_commits && !is_proposed);
 
     let Some(repository) = repo.repository else {
-        let unpushed = repo.git.call("rev-list -1 HEAD --not --remotes --tags").args(&repo.start).text();
-        if repo.is_submodule && (!changes.is_empty() || unpushed.is_ok_and(|commits| !commits.is_empty())) {
+        let unpushed =
+            repo.git.call("rev-list -1 HEAD --not --remotes --tags").args(&repo.start).text();
+        if repo.is_submodule
+            && (!changes.is_empty() || unpushed.is_ok_and(|commits| !commits.is_empty()))
+        {
             repo.notice(Reason::Submodule.explain(&repo.prefix));
         }
         return Ok(None);
@@ -123,8 +149,11 @@ fn inspect(repo: &Repo, again: bool) -> Result<Option<Pending>> {
         return Ok(None);
     }
     let base = repo.target_tip().or(repo.start.clone());
-    let examples = base.as_ref().map(|base| repo.git.call("log -10 --no-merges --format=%s").arg(base).lines());
-    let shorten = |lines: Vec<String>| lines.iter().take(100).map(|line| format!("{line:.200}")).collect();
+    let examples = base
+        .as_ref()
+        .map(|base| repo.git.call("log -10 --no-merges --format=%s").arg(base).lines());
+    let shorten =
+        |lines: Vec<String>| lines.iter().take(100).map(|line| format!("{line:.200}")).collect();
     Ok(Some(Pending {
         directory: repo.name(),
         repository,
@@ -138,7 +167,9 @@ fn inspect(repo: &Repo, again: bool) -> Result<Option<Pending>> {
 
 pub(crate) fn deliver(repo: &Repo, message: &str) -> Result<()> {
     let mut policy = Policy::new(repo, Destination::Branch)?;
-    let pushed = commit(&mut policy, message).and_then(|()| return_to_branch(repo)).and_then(|()| push(&mut policy));
+    let pushed = commit(&mut policy, message)
+        .and_then(|()| return_to_branch(repo))
+        .and_then(|()| push(&mut policy));
     policy.left_out.name_new(repo)?;
     let Some(tip) = pushed? else { return Ok(()) };
     let commits = subjects(repo, &tip)?;
@@ -152,10 +183,16 @@ pub(crate) fn deliver(repo: &Repo, message: &str) -> Result<()> {
         ));
         return mark_proposed(repo, &None);
     }
-    let fork = repo.target_tip().and_then(|base| repo.git.call("merge-base").args([&base, &tip]).text().ok());
-    let changes = repo.git.changes(&repo.git.tree_id(fork.or(repo.start.clone()).as_deref())?, &tip)?;
+    let fork = repo
+        .target_tip()
+        .and_then(|base| repo.git.call("merge-base").args([&base, &tip]).text().ok());
+    let changes =
+        repo.git.changes(&repo.git.tree_id(fork.or(repo.start.clone()).as_deref())?, &tip)?;
     let (title, body) = summary::pull_request(&commits, &changes);
-    let url = History::read(repo)?.proposed.filter(|(branch, ..)| branch == repo.branch()).and_then(|it| it.2);
+    let url = History::read(repo)?
+        .proposed
+        .filter(|(branch, ..)| branch == repo.branch())
+        .and_then(|it| it.2);
     (repo.report)(Report::Delivered(Delivered { base: base_branch(repo)?, title, body, url }));
     Ok(())
 }
@@ -166,9 +203,9 @@ fn base_branch(repo: &Repo) -> Result<String> {
     }
     let listing = repo.git.call("ls-remote --symref").args([&repo.remote(), "HEAD"]).text()?;
     let default = listing.split_whitespace().find_map(|word| word.strip_prefix("refs/heads/"));
-    default
-        .map(str::to_owned)
-        .ok_or_else(|| Error::Git("the repository has no default branch. Name one with --base".into()))
+    default.map(str::to_owned).ok_or_else(|| {
+        Error::Git("the repository has no default branch. Name one with --base".into())
+    })
 }
 
 fn commit(policy: &mut Policy, message: &str) -> Result<()> {
@@ -177,11 +214,18 @@ fn commit(policy: &mut Policy, message: &str) -> Result<()> {
         return Ok(());
     }
     // A lock that a killed git left behind is the usual cause.
-    repo.git.call("read-tree --reset -i").arg(tree).run().map_err(|error| Error::Fixable(error.to_string()))?;
-    let committing = repo.git.call_with_hooks("commit --quiet --cleanup=whitespace --file=-").input(message);
+    repo.git
+        .call("read-tree --reset -i")
+        .arg(tree)
+        .run()
+        .map_err(|error| Error::Fixable(error.to_string()))?;
+    let committing =
+        repo.git.call_with_hooks("commit --quiet --cleanup=whitespace --file=-").input(message);
     committing.stream(|line| (repo.report)(Report::Output(line)))?.map_err(|output| {
         let subject = message.lines().next().unwrap_or_default();
-        Error::Fixable(format!("git or one of the repository's hooks refused the commit {subject:?}:\n{output}"))
+        Error::Fixable(format!(
+            "git or one of the repository's hooks refused the commit {subject:?}:\n{output}"
+        ))
     })
 }
 
@@ -194,15 +238,25 @@ fn return_to_branch(repo: &Repo) -> Result<()> {
         Some(tip) => {
             let own = history::unpushed_commits(repo, &head, &tip)?;
             let switched = git.call("checkout --quiet").args([branch, "--"]).run();
-            switched.map_err(|error| Error::Fixable(format!("the checkout cannot return to {branch}: {error}")))?;
+            switched.map_err(|error| {
+                Error::Fixable(format!("the checkout cannot return to {branch}: {error}"))
+            })?;
             if !own.is_empty() {
                 let own: Vec<_> = own.iter().map(String::as_str).collect();
-                sync::apply(repo, "cherry-pick --keep-redundant-commits", &own, "its commits on another branch")?;
+                sync::apply(
+                    repo,
+                    "cherry-pick --keep-redundant-commits",
+                    &own,
+                    "its commits on another branch",
+                )?;
             }
         }
     }
     if !repo.is_submodule {
-        repo.notice(format!("{} is on {branch} again, which is the branch that is pushed.", repo.name()));
+        repo.notice(format!(
+            "{} is on {branch} again, which is the branch that is pushed.",
+            repo.name()
+        ));
     }
     Ok(())
 }
@@ -217,14 +271,19 @@ fn push(policy: &mut Policy) -> Result<Option<String>> {
         let Some(tip) = repo.head() else { break };
         if remote.tip.as_ref() == Some(&tip) {
             return Ok(Some(tip));
-        } else if subjects(repo, &tip)?.is_empty() && remote.tip.as_ref().is_none_or(|old| is_merged(repo, old)) {
+        } else if subjects(repo, &tip)?.is_empty()
+            && remote.tip.as_ref().is_none_or(|old| is_merged(repo, old))
+        {
             break;
         }
         upload_large_files(repo, &tip)?;
-        let pushing = git.call_with_hooks(PUSH).args(sync::push_arguments(repo, &tip, remote.tip.as_deref()));
+        let pushing =
+            git.call_with_hooks(PUSH).args(sync::push_arguments(repo, &tip, remote.tip.as_deref()));
         match pushing.stream(|line| (repo.report)(Report::Output(line)))? {
             Ok(()) => return sync::note_push(repo, &tip).map(|()| Some(tip)),
-            Err(_) if attempt < PUSH_ATTEMPTS && sync::fetch(repo).is_ok_and(|now| now.tip != remote.tip) => {}
+            Err(_)
+                if attempt < PUSH_ATTEMPTS
+                    && sync::fetch(repo).is_ok_and(|now| now.tip != remote.tip) => {}
             Err(output) => return Err(explain_refusal(repo.branch(), &output)),
         }
     }
@@ -240,8 +299,9 @@ fn screen_branch(policy: &mut Policy) -> Result<()> {
     screen_commits_at_head(policy)?;
     let git = &policy.repo.git;
     // A later commit may have resolved them.
-    let has_markers =
-        |path: &&GitPath| git.call("cat-file blob").arg(path.after("HEAD:")).run().is_ok_and(|it| conflicts(&it) > 0);
+    let has_markers = |path: &&GitPath| {
+        git.call("cat-file blob").arg(path.after("HEAD:")).run().is_ok_and(|it| conflicts(&it) > 0)
+    };
     let marked: Vec<_> = policy.unresolved.iter().filter(has_markers).collect();
     if !marked.is_empty() {
         return Err(unresolved(marked));
@@ -255,7 +315,10 @@ fn screen_commits_at_head(policy: &mut Policy) -> Result<()> {
     let screened = screen_commits(policy, &head)?;
     match &screened {
         Some(same) if *same == head => return Ok(()),
-        Some(commit) => git.call("update-ref -m").args(["berth: leave out what is not work", "HEAD", commit]).run()?,
+        Some(commit) => git
+            .call("update-ref -m")
+            .args(["berth: leave out what is not work", "HEAD", commit])
+            .run()?,
         None => git.call("update-ref -d HEAD").run()?,
     };
     let changes = git.changes(&head, &git.tree_id(screened.as_deref())?)?;
@@ -278,7 +341,12 @@ fn explain_refusal(branch: &str, output: &str) -> Error {
              token needs the scope `workflow`, and a fine-grained token or an App the permission \"Workflows: write\". \
              Store such a token with `berth git connect`, or take the work with `berth --teleport` and push it yourself"
         ))
-    } else if has(&["could not read Username", "Authentication failed", "error: 403", "Permission to"]) {
+    } else if has(&[
+        "could not read Username",
+        "Authentication failed",
+        "error: 403",
+        "Permission to",
+    ]) {
         Error::Git(format!(
             "cannot push {branch}. Store a token that may write with `berth git connect HOST`:\n{output}"
         ))
@@ -292,7 +360,9 @@ fn explain_refusal(branch: &str, output: &str) -> Error {
 /// For a session that is leaving its runner.
 pub(crate) fn push_commits(repo: &Repo) -> Result<()> {
     let mut policy = Policy::new(repo, Destination::Branch)?;
-    let Some(tip) = repo.git.commit_id(&repo.branch_ref()).filter(|tip| repo.start.as_ref() != Some(tip)) else {
+    let Some(tip) =
+        repo.git.commit_id(&repo.branch_ref()).filter(|tip| repo.start.as_ref() != Some(tip))
+    else {
         return Ok(());
     };
     // Its files are stored already, so the checkout must stay as it is, and nothing can be merged.
@@ -308,8 +378,13 @@ pub(crate) fn push_commits(repo: &Repo) -> Result<()> {
 
 pub(crate) fn mark_proposed(repo: &Repo, url: &Option<String>) -> Result<()> {
     History::update(repo, |history| {
-        let earlier = history.proposed.take().filter(|(branch, ..)| branch == repo.branch()).and_then(|it| it.2);
-        history.proposed = repo.head().map(|head| (repo.branch().into(), head, url.clone().or(earlier)));
+        let earlier = history
+            .proposed
+            .take()
+            .filter(|(branch, ..)| branch == repo.branch())
+            .and_then(|it| it.2);
+        history.proposed =
+            repo.head().map(|head| (repo.branch().into(), head, url.clone().or(earlier)));
     })
 }
 
@@ -321,7 +396,12 @@ mod tests {
     fn a_refusal_for_workflows_names_the_permission() {
         let said = "! [remote rejected] a -> a (refusing to allow a GitHub App to create or update workflow \
             `.github/workflows/ci.yml` without `workflows` permission)";
-        assert!(matches!(explain_refusal("a", said), Error::Git(message) if message.contains("Workflows: write")));
-        assert!(matches!(explain_refusal("a", "remote: error: File big.bin is 120.00 MB"), Error::Fixable(_)));
+        assert!(
+            matches!(explain_refusal("a", said), Error::Git(message) if message.contains("Workflows: write"))
+        );
+        assert!(matches!(
+            explain_refusal("a", "remote: error: File big.bin is 120.00 MB"),
+            Error::Fixable(_)
+        ));
     }
 }

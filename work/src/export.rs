@@ -1,4 +1,5 @@
-//! Writing out a session's work as a patch or a bundle. Its files, index and branches stay as they are.
+//! Writing out a session's work as a patch or a bundle. Its files, index and branches stay as they
+//! are.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,27 +18,40 @@ use crate::policy::{Destination, Policy};
 use crate::repo::Repo;
 use crate::request::{Report, Request};
 
-/// From here on, new objects go to a folder that is removed afterwards, so that no checkpoint keeps them.
+/// From here on, new objects go to a folder that is removed afterwards, so that no checkpoint keeps
+/// them.
 fn use_scratch_objects(repo: &mut Repo) -> Result<TempTree> {
     let folder = repo.notes().temporary()?;
     fs::create_dir(folder.path().join("info"))?;
     fs::write(folder.path().join("info/alternates"), "../../objects\n")?;
-    repo.git = repo.git.with_variable("GIT_OBJECT_DIRECTORY", folder.path()).with_setting("commit.gpgSign=false");
+    repo.git = repo
+        .git
+        .with_variable("GIT_OBJECT_DIRECTORY", folder.path())
+        .with_setting("commit.gpgSign=false");
     Ok(folder)
 }
 
 /// The commit that the work is on, and all its files.
 ///
-/// That is `HEAD`, unless a turn has only gone to look at another commit and left its work on the session's branch.
+/// That is `HEAD`, unless a turn has only gone to look at another commit and left its work on the
+/// session's branch.
 fn state(policy: &mut Policy) -> Result<(Option<String>, String)> {
     let (repo, git) = (policy.repo, &policy.repo.git);
     let (head, tree) = (repo.head(), work_tree(policy)?);
     find_hidden(policy)?;
     let is_elsewhere = |tip: &String| !repo.is_on_branch() && !git.is_ancestor(tip, "HEAD");
-    let Some(tip) = git.commit_id(&repo.branch_ref()).filter(is_elsewhere) else { return Ok((head, tree)) };
-    let (at_head, known) = (git.tree_id(head.as_deref())?, ["--not", "--remotes", "--glob=refs/berth/uploaded/*"]);
+    let Some(tip) = git.commit_id(&repo.branch_ref()).filter(is_elsewhere) else {
+        return Ok((head, tree));
+    };
+    let (at_head, known) =
+        (git.tree_id(head.as_deref())?, ["--not", "--remotes", "--glob=refs/berth/uploaded/*"]);
     let has_own = |from: &str, other: &str| {
-        git.call("rev-list -1").arg(from).args(known).arg(other).text().is_ok_and(|commits| !commits.is_empty())
+        git.call("rev-list -1")
+            .arg(from)
+            .args(known)
+            .arg(other)
+            .text()
+            .is_ok_and(|commits| !commits.is_empty())
     };
     if policy.screen(std::slice::from_ref(&at_head), &tree)? == at_head && !has_own("HEAD", &tip) {
         return Ok((Some(tip.clone()), git.tree_id(Some(&tip))?));
@@ -51,7 +65,9 @@ pub(crate) fn diff(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
     for checkout in &request.checkouts {
         match Repo::open(request, checkout, report) {
             Ok(repo) => repo.with_submodules().into_iter().try_for_each(diff_one)?,
-            Err(error) if checkout.directory == request.checkouts[0].directory => return Err(error),
+            Err(error) if checkout.directory == request.checkouts[0].directory => {
+                return Err(error);
+            }
             Err(error) => report(Report::Notice(format!("Left out: {error}"))),
         }
     }
@@ -65,10 +81,15 @@ fn diff_one(mut repo: Repo) -> Result<()> {
     let base = base_tree(&repo, head.as_deref())?;
     let tree = with_large_files(&repo, &base, policy.screen(std::slice::from_ref(&base), &files)?)?;
     policy.left_out.name(&repo);
-    let prefixes = [format!("--src-prefix=a/{}", repo.prefix), format!("--dst-prefix=b/{}", repo.prefix)];
+    let prefixes =
+        [format!("--src-prefix=a/{}", repo.prefix), format!("--dst-prefix=b/{}", repo.prefix)];
     let large = large_patch::find(&repo.git, &base, &tree)?;
     let trees = [without(&repo, &base, &large)?, without(&repo, &tree, &large)?];
-    repo.git.call("diff-tree --patch --binary --find-renames").args(prefixes).args(trees).print()?;
+    repo.git
+        .call("diff-tree --patch --binary --find-renames")
+        .args(prefixes)
+        .args(trees)
+        .print()?;
     large.iter().try_for_each(|file| large_patch::print(&repo.git, &repo.prefix, file))
 }
 
@@ -83,8 +104,9 @@ fn without(repo: &Repo, tree: &str, files: &[(Change, u64)]) -> Result<String> {
     git.call("write-tree").text()
 }
 
-/// The files as they would be without the session: those of its start, with the changes of an upload's user, of the base
-/// branch and of the people who have pushed to its own. A change that builds on the session's own stays in the diff.
+/// The files as they would be without the session: those of its start, with the changes of an
+/// upload's user, of the base branch and of the people who have pushed to its own. A change that
+/// builds on the session's own stays in the diff.
 fn base_tree(repo: &Repo, head: Option<&str>) -> Result<String> {
     if let Ok(uploaded) = fs::read_to_string(repo.git_dir.join("berth-upload")) {
         return repo.git.tree_id(Some(uploaded.trim()));
@@ -101,13 +123,20 @@ fn base_tree(repo: &Repo, head: Option<&str>) -> Result<String> {
     for (old, new) in others {
         let entries: BTreeMap<_, _> =
             git.index_entries("")?.into_iter().map(|(path, entry, _)| (path, entry)).collect();
-        let is_as_before = |it: &Change| entries.get(&it.path) == Some(&it.old).filter(|old| old.exists());
-        let (whole, partial): (Vec<_>, Vec<_>) = git.changes(&old, &new)?.into_iter().partition(is_as_before);
+        let is_as_before =
+            |it: &Change| entries.get(&it.path) == Some(&it.old).filter(|old| old.exists());
+        let (whole, partial): (Vec<_>, Vec<_>) =
+            git.changes(&old, &new)?.into_iter().partition(is_as_before);
         git.set_entries(whole.iter().map(|change| (&change.path, &change.new)))?;
-        for change in
-            partial.iter().filter(|change| entries.get(&change.path).is_some_and(|entry| *entry != change.new))
+        for change in partial
+            .iter()
+            .filter(|change| entries.get(&change.path).is_some_and(|entry| *entry != change.new))
         {
-            let patch = git.call("diff-tree --patch").args([&old, &new, "--"]).arg(change.path.after("")).run()?;
+            let patch = git
+                .call("diff-tree --patch")
+                .args([&old, &new, "--"])
+                .arg(change.path.after(""))
+                .run()?;
             git.call("apply --cached --whitespace=nowarn -C1").input(patch).succeeds();
         }
     }
@@ -115,18 +144,31 @@ fn base_tree(repo: &Repo, head: Option<&str>) -> Result<String> {
 }
 
 /// What `head` has that no turn did, each as the commit before and after.
-fn changes_of_others(repo: &Repo, head: &str, fork_point: Option<String>) -> Result<Vec<(String, String)>> {
+fn changes_of_others(
+    repo: &Repo,
+    head: &str,
+    fork_point: Option<String>,
+) -> Result<Vec<(String, String)>> {
     let (git, history, mut all) = (&repo.git, History::read(repo)?, Vec::new());
-    // A session that began on another branch may since have merged the base, or been rebased on to it.
+    // A session that began on another branch may since have merged the base, or been rebased on to
+    // it.
     if let Some((start, tip)) = fork_point.as_ref().zip(repo.target_tip()) {
         let shared = |commit: &str| git.call("merge-base").args([commit, &tip]).text().ok();
-        all.extend(shared(start).zip(shared(head)).filter(|(old, new)| old != new && git.is_ancestor(old, new)));
+        all.extend(
+            shared(start)
+                .zip(shared(head))
+                .filter(|(old, new)| old != new && git.is_ancestor(old, new)),
+        );
     }
     all.extend(history.rewrites.into_iter().filter(|(_, new)| git.is_ancestor(new, head)));
-    let present =
-        if history.received.is_empty() { Vec::new() } else { commits(repo, head, &Vec::from_iter(fork_point))? };
+    let present = if history.received.is_empty() {
+        Vec::new()
+    } else {
+        commits(repo, head, &Vec::from_iter(fork_point))?
+    };
     for id in history.received {
-        let shown = git.call("log -1 --format=%ae%x20%at%n%s%n%b").arg(&id).text().unwrap_or_default();
+        let shown =
+            git.call("log -1 --format=%ae%x20%at%n%s%n%b").arg(&id).text().unwrap_or_default();
         let is_it = |commit: &Commit| shown.lines().take(2).eq([&commit.author, &commit.subject]);
         // After a crash, the session's own commit can come back from the remote.
         if present.iter().any(is_it) && !shown.contains(repo.session()) {
@@ -136,7 +178,8 @@ fn changes_of_others(repo: &Repo, head: &str, fork_point: Option<String>) -> Res
     Ok(all)
 }
 
-/// Puts the content of each changed Git LFS file in place of its pointer, since no server has that content yet.
+/// Puts the content of each changed Git LFS file in place of its pointer, since no server has that
+/// content yet.
 fn with_large_files(repo: &Repo, base: &str, tree: String) -> Result<String> {
     if !repo.git_dir.join("lfs/objects").is_dir() {
         return Ok(tree);
@@ -157,7 +200,11 @@ fn with_large_files(repo: &Repo, base: &str, tree: String) -> Result<String> {
 pub(crate) fn bundle(mut repo: Repo, name: &str) -> Result<()> {
     for path in repo.submodule_paths() {
         let differs = |inner: &Repo| inner.head() != inner.start;
-        let status = repo.git.call("status --porcelain --ignore-submodules=none --").arg(path.after("")).text()?;
+        let status = repo
+            .git
+            .call("status --porcelain --ignore-submodules=none --")
+            .arg(path.after(""))
+            .text()?;
         if !status.is_empty() || repo.submodule(&path).as_ref().is_some_and(differs) {
             repo.notice(Reason::Submodule.explain(&format!("{}{path}/", repo.prefix)));
         }
@@ -175,7 +222,10 @@ pub(crate) fn bundle(mut repo: Repo, name: &str) -> Result<()> {
     // `git bundle` would need a ref in the checkout.
     let format = git.call("rev-parse --show-object-format").text()?;
     let needed: String = repo.start.iter().map(|start| format!("-{start}\n")).collect();
-    write!(std::io::stdout(), "# v3 git bundle\n@object-format={format}\n{needed}{work} {name}\n\n")?;
+    write!(
+        std::io::stdout(),
+        "# v3 git bundle\n@object-format={format}\n{needed}{work} {name}\n\n"
+    )?;
     let revisions = format!("{work}\n{}", needed.replace('-', "^"));
     git.call("pack-objects --quiet --revs --thin --stdout").input(revisions).print()
 }

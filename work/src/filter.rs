@@ -1,7 +1,8 @@
 //! The git filter for tracked files that a script has edited.
 //!
-//! On its way into git, a file loses the script's edits, and on its way out it gets them back. So `status`, `diff`,
-//! `add`, `stash` and `merge` all see only what turns changed, and the project keeps working.
+//! On its way into git, a file loses the script's edits, and on its way out it gets them back. So
+//! `status`, `diff`, `add`, `stash` and `merge` all see only what turns changed, and the project
+//! keeps working.
 
 mod protocol;
 
@@ -19,13 +20,16 @@ pub(crate) const ARGUMENT: &str = "filter";
 
 /// The keys and values of the section `filter "berth"`, for a session's git configuration.
 pub fn filter_config(program: &[String]) -> [(&'static str, String); 2] {
-    let command: String = program.iter().map(|word| format!("'{}' ", word.replace('\'', r"'\''"))).collect();
+    let command: String =
+        program.iter().map(|word| format!("'{}' ", word.replace('\'', r"'\''"))).collect();
     [("process", command + ARGUMENT), ("required", "true".into())]
 }
 
 /// The helper's own commands have the filter whatever has become of that configuration.
 pub(crate) fn enable(git: Git, program: &[String]) -> Git {
-    filter_config(program).iter().fold(git, |git, (key, value)| git.with_setting(format!("filter.berth.{key}={value}")))
+    filter_config(program)
+        .iter()
+        .fold(git, |git, (key, value)| git.with_setting(format!("filter.berth.{key}={value}")))
 }
 
 /// Reads files as git would write them to the work tree, without this filter.
@@ -36,38 +40,59 @@ pub(crate) struct Versions {
 
 impl Versions {
     pub(crate) fn new(git: &Git) -> Result<Self> {
-        let git = git.with_setting("filter.berth.process=").with_setting("filter.berth.required=false");
+        let git =
+            git.with_setting("filter.berth.process=").with_setting("filter.berth.required=false");
         Ok(Self { blobs: Blobs::new(&git)?, git })
     }
 
-    /// `object` names the blob. `sample` is another version from the work tree, and shows whether git converts the file.
-    pub(crate) fn read(&mut self, path: &GitPath, object: &GitPath, sample: &[u8]) -> Result<Vec<u8>> {
-        let is_converted = sample.contains(&b'\r') || memchr::memmem::find(sample, b"$Id").is_some();
+    /// `object` names the blob. `sample` is another version from the work tree, and shows whether
+    /// git converts the file.
+    pub(crate) fn read(
+        &mut self,
+        path: &GitPath,
+        object: &GitPath,
+        sample: &[u8],
+    ) -> Result<Vec<u8>> {
+        let is_converted =
+            sample.contains(&b'\r') || memchr::memmem::find(sample, b"$Id").is_some();
         match is_converted || object.0.iter().any(u8::is_ascii_control) {
-            true => self.git.call("cat-file --filters").args([path.after("--path="), object.after("")]).run(),
+            true => self
+                .git
+                .call("cat-file --filters")
+                .args([path.after("--path="), object.after("")])
+                .run(),
             false => self.blobs.read(&object.0),
         }
     }
 
     /// What git has of the file: in the index, or during a conflict in `HEAD`.
     pub(crate) fn known(&mut self, path: &GitPath, before: &[u8]) -> Vec<u8> {
-        let known = [":0:", "HEAD:"].iter().find_map(|place| self.read(path, &path.after(place).into(), before).ok());
+        let known = [":0:", "HEAD:"]
+            .iter()
+            .find_map(|place| self.read(path, &path.after(place).into(), before).ok());
         known.unwrap_or_else(|| before.into())
     }
 }
 
-/// `content` with only the turns' changes to `known`. `None` if a turn changed a line that a script wrote and kept some
-/// of the script's words, so that the two cannot be told apart.
-pub(crate) fn clean([before, after]: &[Vec<u8>; 2], known: &[u8], content: &[u8]) -> Option<Vec<u8>> {
-    // Someone may since have committed the script's edit too, and then it is no longer to be taken out.
+/// `content` with only the turns' changes to `known`. `None` if a turn changed a line that a script
+/// wrote and kept some of the script's words, so that the two cannot be told apart.
+pub(crate) fn clean(
+    [before, after]: &[Vec<u8>; 2],
+    known: &[u8],
+    content: &[u8],
+) -> Option<Vec<u8>> {
+    // Someone may since have committed the script's edit too, and then it is no longer to be taken
+    // out.
     let is_committed = known != before && merge(after, known, before).content != known;
     let untouched = is_committed.then(|| merge(before, known, after).content);
-    let (with_edit, without) = untouched.as_ref().map_or((&after[..], &before[..]), |untouched| (untouched, known));
+    let (with_edit, without) =
+        untouched.as_ref().map_or((&after[..], &before[..]), |untouched| (untouched, known));
     if content == with_edit {
         return Some(without.into());
     }
     let merged = merge(with_edit, content, without);
-    (merged.contested.is_empty() || !repeats_an_addition(&merged.contested, known, after)).then_some(merged.content)
+    (merged.contested.is_empty() || !repeats_an_addition(&merged.contested, known, after))
+        .then_some(merged.content)
 }
 
 /// Filters every file of one git command.
@@ -76,7 +101,9 @@ pub(crate) fn serve() -> Result<()> {
     let notes = Notes(Path::new(&git.call("rev-parse --git-dir").text()?).join("berth"));
     let (baseline, mut stored) = (Baseline::read(&notes)?, Versions::new(&git)?);
     protocol::serve(|is_clean, path, content| {
-        let Some(versions @ [before, after]) = &baseline.versions(&notes, path)? else { return Ok(content) };
+        let Some(versions @ [before, after]) = &baseline.versions(&notes, path)? else {
+            return Ok(content);
+        };
         if !is_clean {
             return Ok(merge(before, &content, after).content);
         }
@@ -102,16 +129,28 @@ mod tests {
             let mut file: Vec<_> = (0..random.usize(1..6)).map(|n| format!("line{n}\n")).collect();
             let mut before = file.concat().into_bytes();
             before.truncate(before.len() - usize::from(random.bool()));
-            (0..random.usize(1..3)).for_each(|n| file.insert(random.usize(..=file.len()), format!("secret{n}\n")));
+            (0..random.usize(1..3))
+                .for_each(|n| file.insert(random.usize(..=file.len()), format!("secret{n}\n")));
             let versions = [before.clone(), file.concat().into_bytes()];
             let mut known = before;
             for turn in 0..3 {
                 file.insert(random.usize(..=file.len()), format!("turn{turn}\n"));
-                let wanted: String = file.iter().filter(|line| !line.starts_with("secret")).cloned().collect();
+                let wanted: String =
+                    file.iter().filter(|line| !line.starts_with("secret")).cloned().collect();
                 // In doubt, the file is held back.
-                let Some(cleaned) = clean(&versions, &known, file.concat().as_bytes()) else { break };
-                assert_eq!(String::from_utf8_lossy(&cleaned).trim_end(), wanted.trim_end(), "{versions:?} {file:?}");
-                assert_eq!(clean(&versions, &cleaned, file.concat().as_bytes()).as_ref(), Some(&cleaned), "{file:?}");
+                let Some(cleaned) = clean(&versions, &known, file.concat().as_bytes()) else {
+                    break;
+                };
+                assert_eq!(
+                    String::from_utf8_lossy(&cleaned).trim_end(),
+                    wanted.trim_end(),
+                    "{versions:?} {file:?}"
+                );
+                assert_eq!(
+                    clean(&versions, &cleaned, file.concat().as_bytes()).as_ref(),
+                    Some(&cleaned),
+                    "{file:?}"
+                );
                 known = cleaned;
             }
         }

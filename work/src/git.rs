@@ -14,7 +14,8 @@ use crate::path::GitPath;
 /// How much of a hook's output an error repeats.
 const TAIL_BYTES: usize = 8 << 10;
 
-/// Paths are not patterns, the messages that berth reads are in English, and a mere look takes no lock.
+/// Paths are not patterns, the messages that berth reads are in English, and a mere look takes no
+/// lock.
 const PLUMBING_VARIABLES: [(&str, &str); 3] =
     [("GIT_LITERAL_PATHSPECS", "1"), ("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")];
 
@@ -40,8 +41,9 @@ pub(crate) static MAX_FILE_IN_MEMORY: LazyLock<u64> = LazyLock::new(|| {
     const GITS_DEFAULT: u64 = 512 << 20;
     // A sandbox shows its own limit here.
     let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let kibibytes =
-        memory.strip_prefix("MemTotal:").and_then(|rest| rest.split_whitespace().next()?.parse::<u64>().ok());
+    let kibibytes = memory
+        .strip_prefix("MemTotal:")
+        .and_then(|rest| rest.split_whitespace().next()?.parse::<u64>().ok());
     kibibytes.map_or(GITS_DEFAULT, |kibibytes| GITS_DEFAULT.min(kibibytes * 1024 / 8))
 });
 
@@ -82,7 +84,11 @@ impl Entry {
 
 impl Git {
     pub(crate) fn new(root: impl Into<PathBuf>) -> Self {
-        let git = Self { root: root.into(), settings: SETTINGS.map(String::from).into(), variables: Vec::new() };
+        let git = Self {
+            root: root.into(),
+            settings: SETTINGS.map(String::from).into(),
+            variables: Vec::new(),
+        };
         git.with_setting(format!("core.bigFileThreshold={}", *MAX_FILE_IN_MEMORY))
     }
 
@@ -101,14 +107,19 @@ impl Git {
     fn base_command(&self) -> Command {
         let mut command = Command::new("git");
         command.current_dir(&self.root).stdin(Stdio::null()).envs(UNATTENDED_VARIABLES);
-        command.envs(self.variables.iter().cloned()).args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        command
+            .envs(self.variables.iter().cloned())
+            .args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         command
     }
 
     /// git with the words of `line`. It runs no hook.
     pub(crate) fn call(&self, line: &str) -> Call {
         let mut command = self.base_command();
-        command.envs(PLUMBING_VARIABLES).args(["-c", "core.hooksPath=/dev/null"]).args(line.split_whitespace());
+        command
+            .envs(PLUMBING_VARIABLES)
+            .args(["-c", "core.hooksPath=/dev/null"])
+            .args(line.split_whitespace());
         Call { command, verb: line.split(' ').next().unwrap_or_default().into(), input: Vec::new() }
     }
 
@@ -120,13 +131,18 @@ impl Git {
     }
 
     pub(crate) fn commit_id(&self, name: &str) -> Option<String> {
-        self.call("rev-parse --verify --quiet --end-of-options").arg(format!("{name}^{{commit}}")).text().ok()
+        self.call("rev-parse --verify --quiet --end-of-options")
+            .arg(format!("{name}^{{commit}}"))
+            .text()
+            .ok()
     }
 
     /// The tree of a commit, or the empty tree.
     pub(crate) fn tree_id(&self, commit: Option<&str>) -> Result<String> {
         match commit {
-            Some(commit) => self.call("rev-parse --verify").arg(format!("{commit}^{{tree}}")).text(),
+            Some(commit) => {
+                self.call("rev-parse --verify").arg(format!("{commit}^{{tree}}")).text()
+            }
             None => self.call("hash-object -t tree /dev/null").text(),
         }
     }
@@ -136,12 +152,19 @@ impl Git {
     }
 
     pub(crate) fn changes(&self, old: &str, new: &str) -> Result<Vec<Change>> {
-        let listing = self.call("diff-tree -r -z --no-renames --ignore-submodules=none").args([old, new]).run()?;
+        let listing = self
+            .call("diff-tree -r -z --no-renames --ignore-submodules=none")
+            .args([old, new])
+            .run()?;
         let fields: Vec<_> = listing.split(|byte| *byte == 0).collect();
         let change = |pair: &[&[u8]]| {
-            let words: Vec<_> = str::from_utf8(pair[0]).ok()?.strip_prefix(':')?.split(' ').collect();
+            let words: Vec<_> =
+                str::from_utf8(pair[0]).ok()?.strip_prefix(':')?.split(' ').collect();
             let entry = |at: usize| {
-                Some(Entry { mode: u32::from_str_radix(words.get(at)?, 8).ok()?, id: words.get(at + 2)?.to_string() })
+                Some(Entry {
+                    mode: u32::from_str_radix(words.get(at)?, 8).ok()?,
+                    id: words.get(at + 2)?.to_string(),
+                })
             };
             Some(Change { path: GitPath(pair[1].into()), old: entry(0)?, new: entry(1)? })
         };
@@ -152,15 +175,27 @@ impl Git {
     pub(crate) fn index_entries(&self, flags: &str) -> Result<Vec<(GitPath, Entry, u8)>> {
         let entry = |line: GitPath| {
             let (words, path) = line.0.split_at(memchr::memchr(b'\t', &line.0)?);
-            let [mode, id, stage] = str::from_utf8(words).ok()?.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let [mode, id, stage] = str::from_utf8(words).ok()?.split(' ').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
             let entry = Entry { mode: u32::from_str_radix(mode, 8).ok()?, id: id.into() };
             Some((GitPath(path[1..].into()), entry, stage.parse().ok()?))
         };
-        Ok(self.call(&format!("ls-files -z --stage {flags}")).paths()?.into_iter().filter_map(entry).collect())
+        Ok(self
+            .call(&format!("ls-files -z --stage {flags}"))
+            .paths()?
+            .into_iter()
+            .filter_map(entry)
+            .collect())
     }
 
-    /// Sets entries of the index, or with a mode of 0 removes them. git forgets what it knew of those files.
-    pub(crate) fn set_entries<'a>(&self, entries: impl IntoIterator<Item = (&'a GitPath, &'a Entry)>) -> Result<()> {
+    /// Sets entries of the index, or with a mode of 0 removes them. git forgets what it knew of
+    /// those files.
+    pub(crate) fn set_entries<'a>(
+        &self,
+        entries: impl IntoIterator<Item = (&'a GitPath, &'a Entry)>,
+    ) -> Result<()> {
         let line = |(path, entry): (&GitPath, &Entry)| {
             [format!("{:o} {}\t", entry.mode, entry.id).as_bytes(), &path.0, b"\0"].concat()
         };
@@ -168,7 +203,11 @@ impl Git {
     }
 
     /// Runs `git update-index` on paths.
-    pub(crate) fn update_paths<'a>(&self, flags: &str, paths: impl IntoIterator<Item = &'a GitPath>) -> Result<()> {
+    pub(crate) fn update_paths<'a>(
+        &self,
+        flags: &str,
+        paths: impl IntoIterator<Item = &'a GitPath>,
+    ) -> Result<()> {
         self.update_index(&format!("{flags} --stdin"), GitPath::join(paths))
     }
 
@@ -180,8 +219,12 @@ impl Git {
     }
 
     /// The value of the attribute `filter` for each path that has one.
-    pub(crate) fn filters<'a>(&self, paths: impl IntoIterator<Item = &'a GitPath>) -> Result<Vec<(GitPath, String)>> {
-        let fields = self.call("check-attr -z --stdin filter").input(GitPath::join(paths)).paths()?;
+    pub(crate) fn filters<'a>(
+        &self,
+        paths: impl IntoIterator<Item = &'a GitPath>,
+    ) -> Result<Vec<(GitPath, String)>> {
+        let fields =
+            self.call("check-attr -z --stdin filter").input(GitPath::join(paths)).paths()?;
         let pairs = fields.chunks_exact(3).map(|fields| (fields[0].clone(), fields[2].to_string()));
         Ok(pairs.filter(|(_, value)| !matches!(value.as_str(), "unspecified" | "unset")).collect())
     }
@@ -229,9 +272,16 @@ impl Call {
             return Ok(output.stdout);
         } else if output.status.code().is_none() {
             let advice = "If it ran out of memory, raise the environment's --memory";
-            return Err(Error::Git(format!("git {} was killed ({}). {advice}", self.verb, output.status)));
+            return Err(Error::Git(format!(
+                "git {} was killed ({}). {advice}",
+                self.verb, output.status
+            )));
         }
-        let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
+        let said = String::from_utf8_lossy(if output.stderr.is_empty() {
+            &output.stdout
+        } else {
+            &output.stderr
+        });
         Err(Error::Git(format!("git {} failed: {:.2000}", self.verb, said.trim())))
     }
 
@@ -261,7 +311,8 @@ impl Call {
         Ok(GitPath::list(&self.run()?).collect())
     }
 
-    /// Passes on each line that it writes as it comes. If it fails, the inner error is the end of its output.
+    /// Passes on each line that it writes as it comes. If it fails, the inner error is the end of
+    /// its output.
     pub(crate) fn stream(mut self, show: impl Fn(String)) -> Result<Result<(), String>> {
         let (reader, writer) = std::io::pipe()?;
         self.command.stdout(writer.try_clone()?).stderr(writer);
@@ -270,8 +321,14 @@ impl Call {
         let (sender, lines) = sync_channel(64);
         std::thread::spawn(move || {
             let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
-            while reader.by_ref().take(4096).read_until(b'\n', &mut line).is_ok_and(|length| length > 0)
-                && sender.send(String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned()).is_ok()
+            while reader
+                .by_ref()
+                .take(4096)
+                .read_until(b'\n', &mut line)
+                .is_ok_and(|length| length > 0)
+                && sender
+                    .send(String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned())
+                    .is_ok()
             {}
         });
         let mut tail = String::new();
@@ -302,26 +359,43 @@ impl Blobs {
     pub(crate) const MAX_BYTES: u64 = 16 << 20;
 
     pub(crate) fn new(git: &Git) -> Result<Self> {
-        let mut child = git.call("cat-file --batch").command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut child = git
+            .call("cat-file --batch")
+            .command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         let output = BufReader::new(child.stdout.take().expect("it is piped"));
         Ok(Self { child, output })
     }
 
     pub(crate) fn read(&mut self, name: impl AsRef<[u8]>) -> Result<Vec<u8>> {
         let mut content = Vec::new();
-        self.scan(name, |piece| content.extend(if (content.len() as u64) < Self::MAX_BYTES { piece } else { &[] }))?;
+        self.scan(name, |piece| {
+            content.extend(if (content.len() as u64) < Self::MAX_BYTES { piece } else { &[] })
+        })?;
         Ok(content)
     }
 
     /// Passes on all of a blob, in pieces that end with a line.
-    pub(crate) fn scan(&mut self, name: impl AsRef<[u8]>, mut take: impl FnMut(&[u8])) -> Result<()> {
+    pub(crate) fn scan(
+        &mut self,
+        name: impl AsRef<[u8]>,
+        mut take: impl FnMut(&[u8]),
+    ) -> Result<()> {
         const PIECE_BYTES: u64 = 1 << 20;
         let mut piece = Vec::new();
-        self.child.stdin.as_ref().expect("it is piped").write_all(&[name.as_ref(), b"\n"].concat())?;
+        self.child
+            .stdin
+            .as_ref()
+            .expect("it is piped")
+            .write_all(&[name.as_ref(), b"\n"].concat())?;
         self.output.read_until(b'\n', &mut piece)?;
         let header = String::from_utf8_lossy(&piece);
-        let size: Option<u64> = header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok());
-        let size = size.ok_or_else(|| Error::Git(format!("git cannot read an object: {}", header.trim())))?;
+        let size: Option<u64> =
+            header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok());
+        let size = size
+            .ok_or_else(|| Error::Git(format!("git cannot read an object: {}", header.trim())))?;
         let mut rest = self.output.by_ref().take(size);
         loop {
             piece.clear();

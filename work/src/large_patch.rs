@@ -1,4 +1,5 @@
-//! Patches of files that git could not hold in the sandbox's memory. Each is streamed as a binary patch of the whole file.
+//! Patches of files that git could not hold in the sandbox's memory. Each is streamed as a binary
+//! patch of the whole file.
 
 use std::io::{self, BufWriter, Write};
 
@@ -8,7 +9,8 @@ use flate2::write::ZlibEncoder;
 use crate::error::Result;
 use crate::git::{Blobs, Change, Entry, Git, MAX_FILE_IN_MEMORY};
 
-const BASE85: &[u8; 85] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
+const BASE85: &[u8; 85] =
+    b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
 
 /// How many bytes one line of a binary patch holds.
 const LINE_BYTES: usize = 52;
@@ -17,8 +19,11 @@ const LINE_BYTES: usize = 52;
 pub(crate) fn find(git: &Git, old: &str, new: &str) -> Result<Vec<(Change, u64)>> {
     let mut changes = git.changes(old, new)?;
     let is_plain = |entry: &Entry| entry.is_file() || !entry.exists();
-    changes.retain(|change| is_plain(&change.old) && is_plain(&change.new) && change.old.id != change.new.id);
-    let ids: String = changes.iter().map(|change| format!("{}\n{}\n", change.old.id, change.new.id)).collect();
+    changes.retain(|change| {
+        is_plain(&change.old) && is_plain(&change.new) && change.old.id != change.new.id
+    });
+    let ids: String =
+        changes.iter().map(|change| format!("{}\n{}\n", change.old.id, change.new.id)).collect();
     // The side that has no file is "missing".
     let sizes = git.call("cat-file --batch-check=%(objectsize)").input(ids).lines()?;
     let sizes: Vec<u64> = sizes.iter().map(|size| size.parse().unwrap_or(0)).collect();
@@ -35,7 +40,9 @@ pub(crate) fn print(git: &Git, prefix: &str, (change, size): &(Change, u64)) -> 
     match (old.mode, new.mode) {
         (0, mode) => writeln!(out, "new file mode {mode:o}")?,
         (mode, 0) => writeln!(out, "deleted file mode {mode:o}")?,
-        (before, after) if before != after => writeln!(out, "old mode {before:o}\nnew mode {after:o}")?,
+        (before, after) if before != after => {
+            writeln!(out, "old mode {before:o}\nnew mode {after:o}")?
+        }
         _ => {}
     }
     writeln!(out, "index {}..{}\nGIT binary patch\nliteral {size}", old.id, new.id)?;
@@ -46,7 +53,10 @@ pub(crate) fn print(git: &Git, prefix: &str, (change, size): &(Change, u64)) -> 
             if outcome.is_ok() {
                 outcome = deflated.write_all(piece).and_then(|()| {
                     let bytes = deflated.get_mut();
-                    write_lines(&mut out, bytes.drain(..bytes.len() - bytes.len() % LINE_BYTES).as_slice())
+                    write_lines(
+                        &mut out,
+                        bytes.drain(..bytes.len() - bytes.len() % LINE_BYTES).as_slice(),
+                    )
                 });
             }
         })?;
@@ -59,7 +69,8 @@ pub(crate) fn print(git: &Git, prefix: &str, (change, size): &(Change, u64)) -> 
 /// As git writes a name with unusual bytes.
 fn quoted(name: &[u8]) -> String {
     let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
-    let escape = |byte| if is_plain(byte) { char::from(*byte).to_string() } else { format!("\\{byte:03o}") };
+    let escape =
+        |byte| if is_plain(byte) { char::from(*byte).to_string() } else { format!("\\{byte:03o}") };
     let text: String = name.iter().map(escape).collect();
     if name.iter().all(is_plain) { text } else { format!("\"{text}\"") }
 }
@@ -69,8 +80,11 @@ fn write_lines(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
     for line in bytes.chunks(LINE_BYTES) {
         out.write_all(&[BASE85[9 + line.len()]])?;
         for group in line.chunks(4) {
-            let number = u32::from_be_bytes(std::array::from_fn(|at| group.get(at).copied().unwrap_or(0)));
-            out.write_all(&[4, 3, 2, 1, 0].map(|power| BASE85[(number / 85_u32.pow(power) % 85) as usize]))?;
+            let number =
+                u32::from_be_bytes(std::array::from_fn(|at| group.get(at).copied().unwrap_or(0)));
+            out.write_all(
+                &[4, 3, 2, 1, 0].map(|power| BASE85[(number / 85_u32.pow(power) % 85) as usize]),
+            )?;
         }
         out.write_all(b"\n")?;
     }

@@ -25,7 +25,8 @@ fn lines(text: &[u8]) -> Vec<&[u8]> {
 fn hunks(base: &[u8], side: &[u8], is_ours: bool) -> Vec<Hunk> {
     let input = InternedInput::new(base, side);
     let widen = |range: Range<u32>| range.start as usize..range.end as usize;
-    // The histogram algorithm takes quadratic time on a lockfile in which every other line has changed.
+    // The histogram algorithm takes quadratic time on a lockfile in which every other line has
+    // changed.
     let diff = Diff::compute(Algorithm::Myers, &input);
     let split = |hunk: imara_diff::Hunk| {
         let (base, side) = (widen(hunk.before), widen(hunk.after));
@@ -46,13 +47,15 @@ fn append(text: &mut Vec<u8>, lines: &[&[u8]]) {
     }
 }
 
-/// Applies to `base` both what `ours` and what `theirs` changed. Where they changed the same lines, ours wins.
+/// Applies to `base` both what `ours` and what `theirs` changed. Where they changed the same lines,
+/// ours wins.
 pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merged {
     let mut all = hunks(base, theirs, false);
     all.extend(hunks(base, ours, true));
     all.sort_by_key(|hunk| (hunk.base.start, hunk.base.end));
     let (base, ours, theirs) = (lines(base), lines(ours), lines(theirs));
-    let (mut merged, mut done, mut rest) = (Merged { content: Vec::new(), contested: Vec::new() }, 0, &all[..]);
+    let (mut merged, mut done, mut rest) =
+        (Merged { content: Vec::new(), contested: Vec::new() }, 0, &all[..]);
     while let [first, ..] = rest {
         let mut end = first.base.end;
         let overlaps = |hunk: &&Hunk| {
@@ -76,12 +79,18 @@ pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merged {
         if group.iter().all(|hunk| !hunk.is_ours) || our_text == their_text {
             append(&mut merged.content, &their_text);
         } else if first.base.start == end {
-            let is_repeated =
-                their_text.is_empty() || our_text.windows(their_text.len()).any(|lines| lines == their_text);
-            append(&mut merged.content, &[if is_repeated { Vec::new() } else { their_text }, our_text].concat());
+            let is_repeated = their_text.is_empty()
+                || our_text.windows(their_text.len()).any(|lines| lines == their_text);
+            append(
+                &mut merged.content,
+                &[if is_repeated { Vec::new() } else { their_text }, our_text].concat(),
+            );
         } else {
             append(&mut merged.content, &our_text);
-            append(&mut merged.contested, if group.iter().all(|hunk| hunk.is_ours) { &[] } else { &our_text });
+            append(
+                &mut merged.contested,
+                if group.iter().all(|hunk| hunk.is_ours) { &[] } else { &our_text },
+            );
         }
         done = end;
     }
@@ -92,7 +101,9 @@ pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merged {
 /// Whether `text` has a word that is in `edited` and not in `original`.
 pub(crate) fn repeats_an_addition(text: &[u8], original: &[u8], edited: &[u8]) -> bool {
     fn words(text: &[u8]) -> HashSet<&[u8]> {
-        text.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect()
+        text.split(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect()
     }
     let (original, edited) = (words(original), words(edited));
     words(text).iter().any(|word| edited.contains(word) && !original.contains(word))
@@ -128,7 +139,9 @@ mod tests {
     fn a_side_that_changed_nothing_leaves_the_other_as_it_is() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let mut text = || (0..random.usize(..24)).map(|_| b"ab\n\n"[random.usize(..4)]).collect::<Vec<_>>();
+            let mut text = || {
+                (0..random.usize(..24)).map(|_| b"ab\n\n"[random.usize(..4)]).collect::<Vec<_>>()
+            };
             let (base, side) = (text(), text());
             for [ours, theirs] in [[&base, &side], [&side, &base], [&side, &side]] {
                 assert_eq!(merge(&base, ours, theirs).content, side, "{base:?}");
@@ -139,14 +152,22 @@ mod tests {
     #[test]
     fn a_large_file_with_many_changes_is_merged() {
         let file = |edited: &str, last: &str| {
-            (0..50_000).map(|n| format!("p{n}{} ", if n % 2 == 0 { edited } else { "" })).collect::<String>() + last
+            (0..50_000)
+                .map(|n| format!("p{n}{} ", if n % 2 == 0 { edited } else { "" }))
+                .collect::<String>()
+                + last
         };
-        assert!(merged(&file("-setup", ""), &file("-setup", "turn "), &file("", "")).0 == file("", "turn "));
+        assert!(
+            merged(&file("-setup", ""), &file("-setup", "turn "), &file("", "")).0
+                == file("", "turn ")
+        );
     }
 
     #[test]
     fn a_word_that_setup_added_is_found() {
-        let repeats = |text: &str| repeats_an_addition(text.as_bytes(), b"url=db://PASS@a", b"url=db://hunter2@a");
+        let repeats = |text: &str| {
+            repeats_an_addition(text.as_bytes(), b"url=db://PASS@a", b"url=db://hunter2@a")
+        };
         assert!(repeats("url=db://hunter2@b") && !repeats("url=db://other@b"));
     }
 }

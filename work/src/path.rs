@@ -18,7 +18,10 @@ pub(crate) struct GitPath(pub(crate) Vec<u8>);
 impl GitPath {
     /// Reads the output of a git command with `-z`.
     pub(crate) fn list(listing: &[u8]) -> impl Iterator<Item = Self> {
-        listing.split(|byte| *byte == 0).filter(|path| !path.is_empty()).map(|path| Self(path.into()))
+        listing
+            .split(|byte| *byte == 0)
+            .filter(|path| !path.is_empty())
+            .map(|path| Self(path.into()))
     }
 
     /// Writes the input of a git command with `-z`.
@@ -100,7 +103,11 @@ impl From<GitPath> for String {
 pub(crate) fn some_of(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
     const SHOWN: usize = 20;
     let mut items = items.into_iter();
-    let shown = items.by_ref().take(SHOWN).map(|item| format!("{:.200}", item.to_string())).collect::<Vec<_>>();
+    let shown = items
+        .by_ref()
+        .take(SHOWN)
+        .map(|item| format!("{:.200}", item.to_string()))
+        .collect::<Vec<_>>();
     match items.count() {
         0 => shown.join(", "),
         more => format!("{}, and {more} more", shown.join(", ")),

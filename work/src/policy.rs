@@ -1,4 +1,5 @@
-//! Which changes are work. Every commit, patch and bundle that berth makes or pushes passes through here.
+//! Which changes are work. Every commit, patch and bundle that berth makes or pushes passes through
+//! here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +23,9 @@ pub(crate) enum Dependencies {
 pub(crate) fn dependency_folder(repo: &Repo, folder: &GitPath) -> Option<Dependencies> {
     let has = |name| repo.git.file(folder).join(name).exists();
     match folder.name() {
-        name if name == b"node_modules" || has("pyvenv.cfg") || has("conda-meta") => Some(Dependencies::Installed),
+        name if name == b"node_modules" || has("pyvenv.cfg") || has("conda-meta") => {
+            Some(Dependencies::Installed)
+        }
         name if name == b"__pycache__" || name.ends_with(b".egg-info") || has("CACHEDIR.TAG") => {
             Some(Dependencies::Cache)
         }
@@ -39,7 +42,9 @@ pub(crate) fn conflicts(content: &[u8]) -> usize {
 fn count_markers(seen: usize, content: &[u8]) -> usize {
     let markers: [&[u8]; 3] = [b"<<<<<<< ", b"=======", b">>>>>>> "];
     let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', content).map(|end| end + 1));
-    starts.fold(seen, |seen, start| seen + usize::from(content[start..].starts_with(markers[seen % 3])))
+    starts.fold(seen, |seen, start| {
+        seen + usize::from(content[start..].starts_with(markers[seen % 3]))
+    })
 }
 
 /// The private keys in a blob, and how many conflicts it has.
@@ -54,7 +59,8 @@ pub(crate) fn scan(blobs: &mut Blobs, entry: &Entry) -> Result<(BTreeSet<String>
     Ok((keys, markers / 3))
 }
 
-/// The most that Git LFS takes on GitHub. git would read every byte of a larger one, even of a sparse disk image.
+/// The most that Git LFS takes on GitHub. git would read every byte of a larger one, even of a
+/// sparse disk image.
 const MAX_FILE_BYTES: u64 = 5 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +76,8 @@ pub(crate) struct Policy<'a> {
     pub(crate) baseline: Baseline,
     pub(crate) services: Services,
     pub(crate) left_out: LeftOut,
-    /// The files in which a merge has left conflict markers. Holding one back would drop the other side's changes.
+    /// The files in which a merge has left conflict markers. Holding one back would drop the other
+    /// side's changes.
     pub(crate) unresolved: Vec<GitPath>,
     destination: Destination,
     included: Vec<GitPath>,
@@ -99,11 +106,17 @@ impl<'a> Policy<'a> {
         self.included.iter().any(|included| path.is_within(included))
     }
 
-    /// The dependency folder that holds the path, unless the repository tracked that folder at the start.
-    pub(crate) fn dependencies_around(&mut self, path: &GitPath) -> Option<(GitPath, Dependencies)> {
+    /// The dependency folder that holds the path, unless the repository tracked that folder at the
+    /// start.
+    pub(crate) fn dependencies_around(
+        &mut self,
+        path: &GitPath,
+    ) -> Option<(GitPath, Dependencies)> {
         let repo = self.repo;
         let is_tracked = |folder: &GitPath| {
-            let in_start = |start| repo.git.call("cat-file -e").arg(folder.after(&format!("{start}:"))).succeeds();
+            let in_start = |start| {
+                repo.git.call("cat-file -e").arg(folder.after(&format!("{start}:"))).succeeds()
+            };
             repo.start.as_ref().is_some_and(in_start)
         };
         path.folders().find_map(|folder| {
@@ -115,17 +128,23 @@ impl<'a> Policy<'a> {
     /// Whether a file that the repository does not have yet is work, as far as its path tells.
     pub(crate) fn accepts_new(&mut self, path: &GitPath) -> bool {
         let (repo, file) = (self.repo, self.repo.git.file(path));
-        let is_as_found =
-            |path: &GitPath| self.baseline.found.get(path).is_some_and(|stamp| *stamp == Stamp::of_tree(repo, path));
+        let is_as_found = |path: &GitPath| {
+            self.baseline.found.get(path).is_some_and(|stamp| *stamp == Stamp::of_tree(repo, path))
+        };
         if self.is_included(path) {
             return true;
-        } else if self.baseline.has_created(path) || self.baseline.was_ignored(repo, path) || is_as_found(path) {
+        } else if self.baseline.has_created(path)
+            || self.baseline.was_ignored(repo, path)
+            || is_as_found(path)
+        {
             // `changes` names those that a turn has changed.
             return false;
         }
         match self.dependencies_around(path) {
             Some((_, Dependencies::Cache)) => {}
-            Some((folder, Dependencies::Installed)) => self.left_out.add(Reason::Dependencies, &folder),
+            Some((folder, Dependencies::Installed)) => {
+                self.left_out.add(Reason::Dependencies, &folder)
+            }
             None if self.services.created(&file) => self.left_out.add(Reason::Service, path),
             None if !path.is_folder() && is_named_like_a_credential(&file) => {
                 self.left_out.add(Reason::Credential, path)
@@ -138,16 +157,20 @@ impl<'a> Policy<'a> {
         false
     }
 
-    /// Returns `tree` with each change that is no work undone. `parents` are trees: changes are from the first, and
-    /// what one of the others has is somebody else's.
+    /// Returns `tree` with each change that is no work undone. `parents` are trees: changes are
+    /// from the first, and what one of the others has is somebody else's.
     pub(crate) fn screen(&mut self, parents: &[String], tree: &str) -> Result<String> {
         let git = &self.repo.git;
         let mut changes = git.changes(&parents[0], tree)?;
         for other in &parents[1..] {
-            let own: BTreeMap<_, _> = git.changes(other, tree)?.into_iter().map(|it| (it.path, it.old)).collect();
+            let own: BTreeMap<_, _> =
+                git.changes(other, tree)?.into_iter().map(|it| (it.path, it.old)).collect();
             changes.retain(|change| own.contains_key(&change.path));
             // A file that the other side added is not new.
-            changes.iter_mut().filter(|it| !it.old.exists()).for_each(|it| it.old = own[&it.path].clone());
+            changes
+                .iter_mut()
+                .filter(|it| !it.old.exists())
+                .for_each(|it| it.old = own[&it.path].clone());
         }
         if changes.is_empty() {
             return Ok(tree.into());
@@ -168,7 +191,12 @@ impl<'a> Policy<'a> {
     }
 
     /// What the path is to hold.
-    fn judge(&mut self, Change { path, old, new }: &Change, is_merge: bool, blobs: &mut Blobs) -> Result<Entry> {
+    fn judge(
+        &mut self,
+        Change { path, old, new }: &Change,
+        is_merge: bool,
+        blobs: &mut Blobs,
+    ) -> Result<Entry> {
         if new.is_submodule() {
             return Ok(if self.accepts_submodule(path, &new.id) { new } else { old }.clone());
         } else if !new.exists() || self.is_included(path) {
@@ -177,7 +205,8 @@ impl<'a> Policy<'a> {
             return Ok(old.clone());
         }
         let is_scripts_mode = old.is_file() && self.baseline.modes.get(path) == Some(&new.mode);
-        let new = Entry { mode: if is_scripts_mode { old.mode } else { new.mode }, id: new.id.clone() };
+        let new =
+            Entry { mode: if is_scripts_mode { old.mode } else { new.mode }, id: new.id.clone() };
         if !new.is_file() || new.id == old.id {
             return Ok(new);
         }
@@ -203,8 +232,9 @@ impl<'a> Policy<'a> {
         Ok(old.clone())
     }
 
-    /// Whether a committed file has gone again while services are running, as a journal or a pid file does. Nothing
-    /// says any more who made it, and the branch's files come out the same without it.
+    /// Whether a committed file has gone again while services are running, as a journal or a pid
+    /// file does. Nothing says any more who made it, and the branch's files come out the same
+    /// without it.
     fn was_short_lived(&self, path: &GitPath) -> bool {
         let git = &self.repo.git;
         self.services.are_running
@@ -214,15 +244,26 @@ impl<'a> Policy<'a> {
     }
 
     /// Does the filter's job for a file that git may have stored without it.
-    fn without_moved_edits(&self, path: &GitPath, old: &Entry, new: Entry, blobs: &mut Blobs) -> Result<Option<Entry>> {
-        let versions = self.baseline.moved.contains(path).then(|| self.baseline.versions(&self.repo.notes(), path));
+    fn without_moved_edits(
+        &self,
+        path: &GitPath,
+        old: &Entry,
+        new: Entry,
+        blobs: &mut Blobs,
+    ) -> Result<Option<Entry>> {
+        let versions = self
+            .baseline
+            .moved
+            .contains(path)
+            .then(|| self.baseline.versions(&self.repo.notes(), path));
         let Some(versions) = versions.transpose()?.flatten() else { return Ok(Some(new)) };
         let known = if old.is_file() { blobs.read(&old.id)? } else { versions[0].clone() };
         let content = blobs.read(&new.id)?;
         match crate::filter::clean(&versions, &known, &content) {
-            Some(cleaned) if cleaned != content => {
-                Ok(Some(Entry { id: self.repo.git.call("hash-object -w --stdin").input(cleaned).text()?, ..new }))
-            }
+            Some(cleaned) if cleaned != content => Ok(Some(Entry {
+                id: self.repo.git.call("hash-object -w --stdin").input(cleaned).text()?,
+                ..new
+            })),
             cleaned => Ok(cleaned.map(|_| new)),
         }
     }
@@ -234,7 +275,12 @@ impl<'a> Policy<'a> {
             return false;
         }
         self.repo.submodule(path).is_none_or(|submodule| {
-            let unpushed = submodule.git.call("rev-list -1").arg(commit).args(["--not", "--remotes", "--tags"]).text();
+            let unpushed = submodule
+                .git
+                .call("rev-list -1")
+                .arg(commit)
+                .args(["--not", "--remotes", "--tags"])
+                .text();
             unpushed.ok().is_none_or(|commits| commits.is_empty())
         })
     }

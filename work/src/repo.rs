@@ -25,7 +25,8 @@ pub(crate) struct Repo<'a> {
     pub(crate) prefix: String,
     /// The commit that the session began at. An empty repository has none.
     pub(crate) start: Option<String>,
-    /// The branch that the session began on, or that the user has named as the pull request's base.
+    /// The branch that the session began on, or that the user has named as the pull request's
+    /// base.
     pub(crate) base: Option<String>,
     pub(crate) is_submodule: bool,
     /// Whether the session began on its branch, which existed already.
@@ -33,7 +34,11 @@ pub(crate) struct Repo<'a> {
 }
 
 impl<'a> Repo<'a> {
-    pub(crate) fn open(request: &'a Request, checkout: &Checkout, report: &'a dyn Fn(Report)) -> Result<Self> {
+    pub(crate) fn open(
+        request: &'a Request,
+        checkout: &Checkout,
+        report: &'a dyn Fn(Report),
+    ) -> Result<Self> {
         let git_dir = Path::new(&checkout.directory).join(".git");
         let note = |name| fs::read_to_string(git_dir.join(name)).map(|text| text.trim().to_owned());
         let start = note("berth-start").map_err(|_| Error::Gone(checkout.directory.clone()))?;
@@ -69,8 +74,12 @@ impl<'a> Repo<'a> {
         if !self.git.file(".gitmodules").is_file() {
             return Vec::new();
         }
-        let listing = self.git.call(r"config -z --file .gitmodules --get-regexp ^submodule\..*\.path$").paths();
-        let value = |line: GitPath| Some(GitPath(line.0[memchr::memchr(b'\n', &line.0)? + 1..].into()));
+        let listing = self
+            .git
+            .call(r"config -z --file .gitmodules --get-regexp ^submodule\..*\.path$")
+            .paths();
+        let value =
+            |line: GitPath| Some(GitPath(line.0[memchr::memchr(b'\n', &line.0)? + 1..].into()));
         listing.unwrap_or_default().into_iter().filter_map(value).collect()
     }
 
@@ -81,9 +90,14 @@ impl<'a> Repo<'a> {
         root.canonicalize().ok().filter(|real| real.starts_with(&parent) && *real != parent)?;
         let git = crate::filter::enable(Git::new(root), &self.request.program);
         let url = git.call("config remote.origin.url").text().unwrap_or_default();
-        let is_same = |checkout: &&Checkout| checkout.url.as_deref().is_some_and(|own| location(own) == location(&url));
+        let is_same = |checkout: &&Checkout| {
+            checkout.url.as_deref().is_some_and(|own| location(own) == location(&url))
+        };
         let attached = self.request.checkouts.iter().find(is_same);
-        let pinned = self.git.call("rev-parse --verify --quiet").arg(path.after(&format!("{}:", self.fork_point()?)));
+        let pinned = self
+            .git
+            .call("rev-parse --verify --quiet")
+            .arg(path.after(&format!("{}:", self.fork_point()?)));
         Some(Self {
             git_dir: git.call("rev-parse --absolute-git-dir").text().ok()?.into(),
             request: self.request,
@@ -125,19 +139,25 @@ impl<'a> Repo<'a> {
     }
 
     pub(crate) fn is_on_branch(&self) -> bool {
-        self.git.call("symbolic-ref --quiet HEAD").text().is_ok_and(|name| name == self.branch_ref())
+        self.git
+            .call("symbolic-ref --quiet HEAD")
+            .text()
+            .is_ok_and(|name| name == self.branch_ref())
     }
 
     /// `origin`, unless a turn has removed that or pointed it elsewhere.
     pub(crate) fn remote(&self) -> String {
-        let is_changed = |url: &String| self.git.call("config remote.origin.url").text().ok().as_ref() != Some(url);
+        let is_changed = |url: &String| {
+            self.git.call("config remote.origin.url").text().ok().as_ref() != Some(url)
+        };
         self.url.clone().filter(is_changed).unwrap_or("origin".into())
     }
 
     /// The branch that the work is proposed for, as far as this checkout knows.
     pub(crate) fn target_branch(&self) -> Option<String> {
         self.base.clone().filter(|base| base != self.branch()).or_else(|| {
-            let default = self.git.call("symbolic-ref --quiet refs/remotes/origin/HEAD").text().ok()?;
+            let default =
+                self.git.call("symbolic-ref --quiet refs/remotes/origin/HEAD").text().ok()?;
             default.strip_prefix("refs/remotes/origin/").map(str::to_owned)
         })
     }
@@ -146,10 +166,14 @@ impl<'a> Repo<'a> {
         self.git.commit_id(&format!("refs/remotes/origin/{}", self.target_branch()?))
     }
 
-    /// The commit that the work follows: the start, or a later one of the base branch that the session has taken in.
+    /// The commit that the work follows: the start, or a later one of the base branch that the
+    /// session has taken in.
     pub(crate) fn fork_point(&self) -> Option<String> {
-        let merged = self.target_tip().and_then(|tip| self.git.call("merge-base HEAD").arg(tip).text().ok());
-        let is_later = |merged: &String| self.start.as_ref().is_none_or(|start| self.git.is_ancestor(start, merged));
+        let merged =
+            self.target_tip().and_then(|tip| self.git.call("merge-base HEAD").arg(tip).text().ok());
+        let is_later = |merged: &String| {
+            self.start.as_ref().is_none_or(|start| self.git.is_ancestor(start, merged))
+        };
         merged.filter(is_later).or(self.start.clone())
     }
 
@@ -166,7 +190,10 @@ impl<'a> Repo<'a> {
     pub(crate) fn reporting(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
             let fixable = matches!(error, Error::Fixable(_));
-            (self.report)(Report::Problem(Problem { message: format!("in {}, {error}", self.name()), fixable }));
+            (self.report)(Report::Problem(Problem {
+                message: format!("in {}, {error}", self.name()),
+                fixable,
+            }));
         }
     }
 
@@ -194,13 +221,17 @@ pub(crate) fn copy_with_time(from: &Path, to: &Path) -> Result<()> {
 
 /// The host and path of a repository's URL, in any spelling.
 fn location(url: &str) -> String {
-    let rest = url.split_once("://").map_or_else(|| url.replacen(':', "/", 1), |(_, rest)| rest.to_owned());
+    let rest = url
+        .split_once("://")
+        .map_or_else(|| url.replacen(':', "/", 1), |(_, rest)| rest.to_owned());
     let (authority, path) = rest.split_once('/').unwrap_or_default();
-    let host = authority.rsplit('@').next().and_then(|host| host.split(':').next()).unwrap_or_default();
+    let host =
+        authority.rsplit('@').next().and_then(|host| host.split(':').next()).unwrap_or_default();
     format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git")).to_lowercase()
 }
 
-/// The folder `berth` in a git folder. Snapshots and checkpoints hold it, so its formats only ever gain fields.
+/// The folder `berth` in a git folder. Snapshots and checkpoints hold it, so its formats only ever
+/// gain fields.
 pub(crate) struct Notes(pub(crate) PathBuf);
 
 impl Notes {
@@ -230,7 +261,9 @@ pub(crate) fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
     use std::os::unix::fs::PermissionsExt;
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o644)).tempfile_in(folder)?;
+    let mut file = tempfile::Builder::new()
+        .permissions(fs::Permissions::from_mode(0o644))
+        .tempfile_in(folder)?;
     file.write_all(content)?;
     file.persist(path).map(drop).map_err(|error| error.error.into())
 }
@@ -241,7 +274,11 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_url_has_one_location() {
-        for url in ["https://git.test/Acme/lib.git/", "git@git.test:acme/lib", "ssh://git@git.test:22/acme/lib.git"] {
+        for url in [
+            "https://git.test/Acme/lib.git/",
+            "git@git.test:acme/lib",
+            "ssh://git@git.test:22/acme/lib.git",
+        ] {
             assert_eq!(location(url), "git.test/acme/lib", "{url}");
         }
     }

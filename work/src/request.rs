@@ -28,13 +28,16 @@ pub struct Checkout {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
-    /// Records what is uncommitted in a checkout that has just been made, or taken over from another session.
+    /// Records what is uncommitted in a checkout that has just been made, or taken over from
+    /// another session.
     AfterCheckout,
     /// Notes the state of the checkouts before a script that is no turn.
     BeforeScript,
-    /// Records what has changed since as no part of the work. With no `BeforeScript`, that is all that is uncommitted.
+    /// Records what has changed since as no part of the work. With no `BeforeScript`, that is all
+    /// that is uncommitted.
     AfterScript,
-    /// Spares git from reading unchanged files again in each session that starts from this snapshot.
+    /// Spares git from reading unchanged files again in each session that starts from this
+    /// snapshot.
     RefreshIndex,
     /// Drops those records from a clone that another session will use.
     Forget,
@@ -50,7 +53,8 @@ pub enum Operation {
     CheckPush { tips: Vec<String> },
     /// Pushes what is committed, and runs no hook.
     PushCommits,
-    /// Reports each checkout that has work to deliver. With `again`, work that was delivered before counts too.
+    /// Reports each checkout that has work to deliver. With `again`, work that was delivered before
+    /// counts too.
     Inspect { again: bool },
     /// Commits what is uncommitted with this message, and pushes.
     Deliver { directory: String, message: String },

@@ -5,7 +5,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// In a sandbox the start script runs in this group, `daemon` on Debian, so each file that its services create has it.
+/// In a sandbox the start script runs in this group, `daemon` on Debian, so each file that its
+/// services create has it.
 pub const SERVICE_GROUP: u32 = 1;
 
 #[derive(Default)]
@@ -22,17 +23,23 @@ pub(crate) struct Services {
 
 impl Services {
     pub(crate) fn find() -> Self {
-        let mut services = Self { is_marked: std::env::var_os("BERTH_SCRATCH").is_none(), ..Self::default() };
-        for process in fs::read_dir("/proc").into_iter().flatten().flatten().filter(|_| services.is_marked) {
+        let mut services =
+            Self { is_marked: std::env::var_os("BERTH_SCRATCH").is_none(), ..Self::default() };
+        for process in
+            fs::read_dir("/proc").into_iter().flatten().flatten().filter(|_| services.is_marked)
+        {
             let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
             let id = |name| {
-                status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u32>().ok())
+                status.lines().find_map(|line| {
+                    line.strip_prefix(name)?.split_whitespace().next()?.parse::<u32>().ok()
+                })
             };
             let (Some(user), Some(group)) = (id("Uid:"), id("Gid:")) else { continue };
             services.are_running |= group == SERVICE_GROUP;
             services.users.extend(Some(user).filter(|user| *user != 0));
             // The mode of a descriptor's link says how the file was opened.
-            let is_writing = |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
+            let is_writing =
+                |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
             let links = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
             let written = links.take_while(|_| group == SERVICE_GROUP).filter(is_writing);
             services.open_files.extend(written.filter_map(|link| fs::read_link(link.path()).ok()));
@@ -41,7 +48,8 @@ impl Services {
     }
 
     pub(crate) fn created(&self, file: &Path) -> bool {
-        let is_theirs = |file: fs::Metadata| file.gid() == SERVICE_GROUP || self.users.contains(&file.uid());
+        let is_theirs =
+            |file: fs::Metadata| file.gid() == SERVICE_GROUP || self.users.contains(&file.uid());
         self.is_marked && file.symlink_metadata().is_ok_and(is_theirs)
     }
 

@@ -20,40 +20,62 @@ fn verb(change: &Change) -> &'static str {
 /// Such as `Add notes.txt`, or `Update 12 files in src`.
 pub(crate) fn subject(changes: &[Change]) -> String {
     let Some(first) = changes.first() else { return "Finish the merge".into() };
-    let verb = if changes.iter().all(|change| verb(change) == verb(first)) { verb(first) } else { "Update" };
+    let verb = if changes.iter().all(|change| verb(change) == verb(first)) {
+        verb(first)
+    } else {
+        "Update"
+    };
     let listed = |name: &dyn Fn(&GitPath) -> String| {
         let mut names: Vec<_> = changes.iter().take(4).map(|change| name(&change.path)).collect();
         let last = names.pop().unwrap_or_default();
-        let text =
-            if names.is_empty() { format!("{verb} {last}") } else { format!("{verb} {} and {last}", names.join(", ")) };
+        let text = if names.is_empty() {
+            format!("{verb} {last}")
+        } else {
+            format!("{verb} {} and {last}", names.join(", "))
+        };
         (changes.len() <= 3 && text.len() <= MAX_SUBJECT).then_some(text)
     };
-    let shared = first.path.folders().take_while(|folder| changes.iter().all(|change| change.path.is_within(folder)));
-    let place = shared.filter(|folder| folder.0.len() < 40).last().map(|folder| format!(" in {folder}"));
-    let files = if changes.len() == 1 { "a file".into() } else { format!("{} files", changes.len()) };
+    let shared = first
+        .path
+        .folders()
+        .take_while(|folder| changes.iter().all(|change| change.path.is_within(folder)));
+    let place =
+        shared.filter(|folder| folder.0.len() < 40).last().map(|folder| format!(" in {folder}"));
+    let files =
+        if changes.len() == 1 { "a file".into() } else { format!("{} files", changes.len()) };
     listed(&|path| path.to_string())
         .or_else(|| listed(&|path| GitPath(path.name().into()).to_string()))
-        .unwrap_or_else(|| format!("{verb} {files}{}", place.unwrap_or_default().trim_end_matches('/')))
+        .unwrap_or_else(|| {
+            format!("{verb} {files}{}", place.unwrap_or_default().trim_end_matches('/'))
+        })
 }
 
 /// A line for each file. `quote` surrounds its name.
 pub(crate) fn listing(changes: &[Change], quote: &str) -> String {
     let line = |change: &Change| {
-        format!("- {} {quote}{:.200}{quote}\n", verb(change), change.path.to_string().replace('`', "'"))
+        format!(
+            "- {} {quote}{:.200}{quote}\n",
+            verb(change),
+            change.path.to_string().replace('`', "'")
+        )
     };
     let mut lines: String = changes.iter().take(MAX_LISTED).map(line).collect();
-    lines.extend(changes.len().checked_sub(MAX_LISTED + 1).map(|more| format!("- and {} more\n", more + 1)));
+    lines.extend(
+        changes.len().checked_sub(MAX_LISTED + 1).map(|more| format!("- and {} more\n", more + 1)),
+    );
     lines
 }
 
 pub(crate) fn commit_message(changes: &[Change]) -> String {
-    let body = if changes.len() > 1 { format!("\n{}", listing(changes, "")) } else { String::new() };
+    let body =
+        if changes.len() > 1 { format!("\n{}", listing(changes, "")) } else { String::new() };
     format!("{}\n{body}", subject(changes))
 }
 
 /// The title and body of a pull request.
 pub(crate) fn pull_request(commits: &[String], changes: &[Change]) -> (String, String) {
-    let lines: String = commits.iter().take(MAX_LISTED).map(|subject| format!("- {subject:.200}\n")).collect();
+    let lines: String =
+        commits.iter().take(MAX_LISTED).map(|subject| format!("- {subject:.200}\n")).collect();
     let title = match commits {
         [only] => only.clone(),
         [.., last] if changes.is_empty() => last.clone(),
@@ -62,24 +84,37 @@ pub(crate) fn pull_request(commits: &[String], changes: &[Change]) -> (String, S
     (title, format!("Commits:\n\n{lines}\nFiles:\n\n{}", listing(changes, "`")))
 }
 
-/// It is looked for where GitHub does, in any letter case. A folder of several has no default, unless it holds just one.
+/// It is looked for where GitHub does, in any letter case. A folder of several has no default,
+/// unless it holds just one.
 pub(crate) fn template(repo: &Repo, commit: &str) -> Result<Option<String>> {
     const NAME: &str = "pull_request_template";
     let folders = [".github/", "", "docs/"];
-    let list = |flags: &str, paths: &[&str]| repo.git.call(flags).arg(commit).arg("--").args(paths).paths();
+    let list = |flags: &str, paths: &[&str]| {
+        repo.git.call(flags).arg(commit).arg("--").args(paths).paths()
+    };
     let mut paths = list("ls-tree -z --name-only", &[".", "docs/"])?;
     paths.extend(list("ls-tree -z --name-only -r", &[".github/"])?);
     let find = |folder: &&str| {
-        let rest =
-            |path: &GitPath| Some(path.to_string().to_lowercase().strip_prefix(&format!("{folder}{NAME}"))?.to_owned());
-        let plain = paths.iter().find(|path| matches!(rest(path).as_deref(), Some(".md" | ".txt" | "")));
-        let several: Vec<_> =
-            paths.iter().filter(|path| rest(path).is_some_and(|rest| rest.starts_with('/'))).collect();
+        let rest = |path: &GitPath| {
+            Some(
+                path.to_string()
+                    .to_lowercase()
+                    .strip_prefix(&format!("{folder}{NAME}"))?
+                    .to_owned(),
+            )
+        };
+        let plain =
+            paths.iter().find(|path| matches!(rest(path).as_deref(), Some(".md" | ".txt" | "")));
+        let several: Vec<_> = paths
+            .iter()
+            .filter(|path| rest(path).is_some_and(|rest| rest.starts_with('/')))
+            .collect();
         plain.or(several.first().copied().filter(|_| several.len() == 1))
     };
     let Some(path) = folders.iter().find_map(find) else { return Ok(None) };
     let content = Blobs::new(&repo.git)?.read(format!("{commit}:{path}"))?;
-    let text = String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text =
+        String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').replace("\r\n", "\n");
     Ok((!text.contains('\0')).then(|| format!("{text:.MAX_TEMPLATE$}")))
 }
 
@@ -91,7 +126,8 @@ mod tests {
     #[test]
     fn a_subject_says_what_changed_and_is_never_cut() {
         let subject_of = |files: &[&str]| {
-            let entry = |exists: bool| Entry { mode: if exists { 0o100644 } else { 0 }, id: String::new() };
+            let entry =
+                |exists: bool| Entry { mode: if exists { 0o100644 } else { 0 }, id: String::new() };
             let change = |file: &&str| Change {
                 path: GitPath(file[1..].into()),
                 old: entry(!file.starts_with('+')),
@@ -102,7 +138,10 @@ mod tests {
         let deep = format!(" {}/main.rs", "folder/".repeat(12));
         assert_eq!(subject_of(&["+notes.txt"]), "Add notes.txt");
         assert_eq!(subject_of(&["-a", "-b", "-c"]), "Remove a, b and c");
-        assert_eq!(subject_of(&["+src/a", " src/b", " src/c", " src/d/e"]), "Update 4 files in src");
+        assert_eq!(
+            subject_of(&["+src/a", " src/b", " src/c", " src/d/e"]),
+            "Update 4 files in src"
+        );
         assert_eq!(subject_of(&[&deep]), "Update main.rs");
     }
 }

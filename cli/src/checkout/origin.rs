@@ -20,51 +20,80 @@ fn repository(url: &str) -> Option<Repository> {
             url.set_username("").and(url.set_password(None)).ok()?;
             url.as_str().parse().ok()
         }
-        _ => Repository::from_url(&url.replacen("git+ssh:", "ssh:", 1).replacen("git://", "https://", 1)).ok(),
+        _ => Repository::from_url(
+            &url.replacen("git+ssh:", "ssh:", 1).replacen("git://", "https://", 1),
+        )
+        .ok(),
     }
 }
 
 impl Checkout {
     fn branch(&self) -> Option<String> {
-        self.ask(["symbolic-ref", "--quiet", "HEAD"])?.strip_prefix("refs/heads/").map(str::to_owned)
+        self.ask(["symbolic-ref", "--quiet", "HEAD"])?
+            .strip_prefix("refs/heads/")
+            .map(str::to_owned)
     }
 
     /// The remotes that a session could clone: the current branch's first, and then `origin`.
     pub(crate) fn remotes(&self) -> Vec<Remote> {
-        let tracked = self.branch().and_then(|branch| self.ask(["config", &format!("branch.{branch}.remote")]));
+        let tracked = self
+            .branch()
+            .and_then(|branch| self.ask(["config", &format!("branch.{branch}.remote")]));
         let describe = |name: &str| {
-            // The user's `insteadOf` may spell out a short name, or lead to a mirror that only they can reach.
-            let written = self.ask(["config", &format!("remote.{name}.url")]).and_then(|url| repository(&url));
+            // The user's `insteadOf` may spell out a short name, or lead to a mirror that only they
+            // can reach.
+            let written = self
+                .ask(["config", &format!("remote.{name}.url")])
+                .and_then(|url| repository(&url));
             let rewritten = || repository(&self.ask(["remote", "get-url", name])?);
-            let is_hosted = |repository: &Repository| repository.host().name().is_none_or(|host| host.contains('.'));
-            Some(Remote { name: name.to_owned(), repository: written.filter(is_hosted).or_else(rewritten)? })
+            let is_hosted = |repository: &Repository| {
+                repository.host().name().is_none_or(|host| host.contains('.'))
+            };
+            Some(Remote {
+                name: name.to_owned(),
+                repository: written.filter(is_hosted).or_else(rewritten)?,
+            })
         };
-        let mut remotes: Vec<_> = self.ask(["remote"]).unwrap_or_default().lines().filter_map(describe).collect();
-        remotes.sort_by_key(|remote| (Some(&remote.name) != tracked.as_ref(), remote.name != "origin"));
+        let mut remotes: Vec<_> =
+            self.ask(["remote"]).unwrap_or_default().lines().filter_map(describe).collect();
+        remotes.sort_by_key(|remote| {
+            (Some(&remote.name) != tracked.as_ref(), remote.name != "origin")
+        });
         remotes
     }
 
-    /// The current branch as the remote names it, or a detached commit. `None` is the default branch.
+    /// The current branch as the remote names it, or a detached commit. `None` is the default
+    /// branch.
     ///
     /// Warns of all that the remote lacks, and so the session will.
     pub(crate) async fn pushed_ref(&self, remote: &Remote) -> Result<Option<String>> {
-        let (name, advice) = (&remote.name, "Push first, or send this checkout as it is with --repo .");
+        let (name, advice) =
+            (&remote.name, "Push first, or send this checkout as it is with --repo .");
         if !self.edited_files()?.is_empty() {
             output::warn(&format!("The session will not have your uncommitted changes. {advice}"));
         }
-        let count = |base: &str| self.ask(["rev-list", "--count", "HEAD", "--not", base]).filter(|count| count != "0");
+        let count = |base: &str| {
+            self.ask(["rev-list", "--count", "HEAD", "--not", base]).filter(|count| count != "0")
+        };
         let unpushed = |count: String| {
-            output::warn(&format!("The session will not have your {count} unpushed commit(s). {advice}"))
+            output::warn(&format!(
+                "The session will not have your {count} unpushed commit(s). {advice}"
+            ))
         };
         let Some(branch) = self.branch() else {
             let missing = count(&format!("--remotes={name}"));
-            return Ok(missing.map_or_else(|| self.ask(["rev-parse", "HEAD"]), |count| (unpushed(count), None).1));
+            return Ok(missing.map_or_else(
+                || self.ask(["rev-parse", "HEAD"]),
+                |count| (unpushed(count), None).1,
+            ));
         };
         let tracks = |branch: &String| {
-            self.ask(["rev-parse", "--verify", "--quiet", &format!("refs/remotes/{name}/{branch}")]).is_some()
+            self.ask(["rev-parse", "--verify", "--quiet", &format!("refs/remotes/{name}/{branch}")])
+                .is_some()
         };
         let upstream = self.ask(["config", &format!("branch.{branch}.merge")]);
-        let upstream = upstream.and_then(|merged| merged.strip_prefix("refs/heads/").map(str::to_owned));
+        let upstream =
+            upstream.and_then(|merged| merged.strip_prefix("refs/heads/").map(str::to_owned));
         if let Some(pushed) = [branch.clone()].into_iter().chain(upstream).find(tracks) {
             count(&format!("refs/remotes/{name}/{pushed}")).map(unpushed);
             // With no ref, the session shares the snapshot and the prebuilds of the default branch.
@@ -72,7 +101,9 @@ impl Checkout {
         }
         count(&format!("--remotes={name}")).map(unpushed);
         if self.remote_lacks(name, &branch).await {
-            output::warn(&format!("The branch {branch} is not pushed, so the session starts from the default branch."));
+            output::warn(&format!(
+                "The branch {branch} is not pushed, so the session starts from the default branch."
+            ));
             return Ok(None);
         }
         Ok(Some(branch))
@@ -80,7 +111,8 @@ impl Checkout {
 
     /// `None` if the remote does not answer in time.
     async fn ls_remote(&self, arguments: [&str; 3]) -> Option<std::process::Output> {
-        let mut asking = tokio::process::Command::from(self.git(["ls-remote"].into_iter().chain(arguments)));
+        let mut asking =
+            tokio::process::Command::from(self.git(["ls-remote"].into_iter().chain(arguments)));
         let asked = asking.env("GIT_TERMINAL_PROMPT", "0").kill_on_drop(true).output();
         tokio::time::timeout(Duration::from_secs(15), asked).await.ok()?.ok()
     }
@@ -94,7 +126,8 @@ impl Checkout {
 
     /// What this checkout remembers may be out of date, so the remote must agree.
     async fn is_default_branch(&self, remote: &str, branch: &str) -> bool {
-        let remembered = self.ask(["symbolic-ref", "--quiet", &format!("refs/remotes/{remote}/HEAD")]);
+        let remembered =
+            self.ask(["symbolic-ref", "--quiet", &format!("refs/remotes/{remote}/HEAD")]);
         let line = format!("ref: refs/heads/{branch}\tHEAD\n");
         remembered.is_none_or(|name| name == format!("refs/remotes/{remote}/{branch}"))
             && self

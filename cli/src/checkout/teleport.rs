@@ -1,4 +1,5 @@
-//! Bringing a session's branch and uncommitted work into a checkout. All that comes from the sandbox is only data.
+//! Bringing a session's branch and uncommitted work into a checkout. All that comes from the
+//! sandbox is only data.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
@@ -33,8 +34,10 @@ impl Checkout {
     /// Which of the session's checkouts this is of.
     pub(crate) fn position_in(&self, session: &Session, remotes: &[Remote]) -> Option<usize> {
         let uploaded = session.upload.iter().map(|upload| self.has_commit(&upload.head));
-        let hosted =
-            session.repositories.iter().map(|theirs| remotes.iter().any(|ours| is_same(&ours.repository, theirs)));
+        let hosted = session
+            .repositories
+            .iter()
+            .map(|theirs| remotes.iter().any(|ours| is_same(&ours.repository, theirs)));
         uploaded.chain(hosted).position(|is_ours| is_ours)
     }
 
@@ -49,57 +52,90 @@ impl Checkout {
         Ok(())
     }
 
-    /// So that a plain `git push` and `git pull` use the branch of that name in the session's repository.
-    pub(crate) fn set_upstream(&self, branch: &str, repository: &Repository, remotes: &[Remote]) -> Result<()> {
-        let Some(Remote { name, .. }) = remotes.iter().find(|ours| is_same(&ours.repository, repository)) else {
+    /// So that a plain `git push` and `git pull` use the branch of that name in the session's
+    /// repository.
+    pub(crate) fn set_upstream(
+        &self,
+        branch: &str,
+        repository: &Repository,
+        remotes: &[Remote],
+    ) -> Result<()> {
+        let Some(Remote { name, .. }) =
+            remotes.iter().find(|ours| is_same(&ours.repository, repository))
+        else {
             return Ok(());
         };
         bytes(self.git(["config", &format!("branch.{branch}.remote"), name]))?;
-        bytes(self.git(["config", &format!("branch.{branch}.merge"), &format!("refs/heads/{branch}")]))?;
+        bytes(self.git([
+            "config",
+            &format!("branch.{branch}.merge"),
+            &format!("refs/heads/{branch}"),
+        ]))?;
         // The session may not have pushed it, and this machine may be offline.
         let refspec = format!("+refs/heads/{branch}:refs/remotes/{name}/{branch}");
-        let mut fetching = self.inert_git(["fetch", "--quiet", "--no-recurse-submodules", name, &refspec]);
+        let mut fetching =
+            self.inert_git(["fetch", "--quiet", "--no-recurse-submodules", name, &refspec]);
         fetching.env("GIT_TERMINAL_PROMPT", "0");
         let _ = bytes(fetching);
         Ok(())
     }
 
-    /// git with no hook, filter or monitor. The user's own may be files of the work tree, or be chosen by them.
+    /// git with no hook, filter or monitor. The user's own may be files of the work tree, or be
+    /// chosen by them.
     fn inert_git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
-        let fixed = [("core.hooksPath", "/dev/null"), ("core.fsmonitor", "false"), ("submodule.recurse", "false")];
+        let fixed = [
+            ("core.hooksPath", "/dev/null"),
+            ("core.fsmonitor", "false"),
+            ("submodule.recurse", "false"),
+        ];
         let mut settings: Vec<_> = fixed.map(|(key, value)| (key.to_owned(), value)).into();
-        let configured =
-            self.ask(["config", "--name-only", "--get-regexp", r"^(filter|hook)\..+\."]).unwrap_or_default();
+        let configured = self
+            .ask(["config", "--name-only", "--get-regexp", r"^(filter|hook)\..+\."])
+            .unwrap_or_default();
         for (section, _) in configured.lines().filter_map(|key| key.rsplit_once('.')) {
-            let off = [("smudge", ""), ("clean", ""), ("process", ""), ("required", "false"), ("enabled", "false")];
+            let off = [
+                ("smudge", ""),
+                ("clean", ""),
+                ("process", ""),
+                ("required", "false"),
+                ("enabled", "false"),
+            ];
             settings.extend(off.map(|(key, value)| (format!("{section}.{key}"), value)));
         }
         let mut command = self.git(arguments);
         command.env("GIT_CONFIG_COUNT", settings.len().to_string());
         for (at, (key, value)) in settings.into_iter().enumerate() {
-            command.env(format!("GIT_CONFIG_KEY_{at}"), key).env(format!("GIT_CONFIG_VALUE_{at}"), value);
+            command
+                .env(format!("GIT_CONFIG_KEY_{at}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{at}"), value);
         }
         command
     }
 
-    /// Checks `branch` out at the bundle's work. If that would lose anything of the user's, nothing changes.
+    /// Checks `branch` out at the bundle's work. If that would lose anything of the user's, nothing
+    /// changes.
     pub(crate) fn receive(&self, bundle: File, branch: &str) -> Result<()> {
         let work = self.take_objects(bundle)?;
         let head = text(self.inert_git(["rev-parse", "--verify", &format!("{work}^")]))?;
         let name = format!("refs/heads/{branch}");
-        bytes(self.git(["check-ref-format", &name])).with_context(|| format!("{branch} cannot name a branch"))?;
-        if self.has_commit(&name) && self.ask(["merge-base", "--is-ancestor", &name, &head]).is_none() {
+        bytes(self.git(["check-ref-format", &name]))
+            .with_context(|| format!("{branch} cannot name a branch"))?;
+        if self.has_commit(&name)
+            && self.ask(["merge-base", "--is-ancestor", &name, &head]).is_none()
+        {
             bail!(
                 "your branch {branch} has commits that the session lacks. Rename it first: git branch -m {branch} NAME"
             );
         }
-        let tree = self.ask(["for-each-ref", "--format=%(worktreepath)", &name]).unwrap_or_default();
+        let tree =
+            self.ask(["for-each-ref", "--format=%(worktreepath)", &name]).unwrap_or_default();
         ensure!(
             tree.is_empty() || tree == self.root.to_string_lossy(),
             "{branch} is checked out in {tree}. Run this there"
         );
         let changed =
-            bytes(self.inert_git(["diff-tree", "-r", "--name-only", "-z", "HEAD", &work])).unwrap_or_default();
+            bytes(self.inert_git(["diff-tree", "-r", "--name-only", "-z", "HEAD", &work]))
+                .unwrap_or_default();
 
         self.require_clean()?;
         bytes(self.inert_git(["checkout", "--quiet", "--no-overwrite-ignore", "--detach", &work]))?;
@@ -108,7 +144,9 @@ impl Checkout {
         bytes(self.inert_git(["reset", "--quiet"]))?;
 
         let runs_itself = |path: &String| {
-            SELF_RUNNING.iter().any(|known| format!("/{path}").to_lowercase().contains(&format!("/{known}")))
+            SELF_RUNNING
+                .iter()
+                .any(|known| format!("/{path}").to_lowercase().contains(&format!("/{known}")))
         };
         let notable: Vec<_> = paths(&changed).into_iter().filter(runs_itself).collect();
         if !notable.is_empty() {
@@ -123,7 +161,9 @@ impl Checkout {
     /// Returns the id of the bundle's one ref.
     fn take_objects(&self, mut bundle: File) -> Result<String> {
         let (mut length, mut work) = (0, None);
-        let is_id = |text: &&str| matches!(text.len(), 40 | 64) && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let is_id = |text: &&str| {
+            matches!(text.len(), 40 | 64) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+        };
         for line in BufReader::new((&bundle).take(4096)).lines() {
             let line = line.context("the session's bundle is damaged")?;
             length += line.len() as u64 + 1;
@@ -146,7 +186,11 @@ impl Checkout {
         for remote in self.remotes() {
             for wanted in [None, Some(commit)] {
                 if !self.has_commit(commit) {
-                    self.ask(["fetch", "--quiet", "--no-recurse-submodules", &remote.name].into_iter().chain(wanted));
+                    self.ask(
+                        ["fetch", "--quiet", "--no-recurse-submodules", &remote.name]
+                            .into_iter()
+                            .chain(wanted),
+                    );
                 }
             }
         }

@@ -18,7 +18,9 @@ use crate::output;
 
 fn holds_a_private_key(path: &Path) -> bool {
     let mut start = Vec::new();
-    let read = path.is_file().then(|| File::open(path).and_then(|file| file.take(64 << 10).read_to_end(&mut start)));
+    let read = path
+        .is_file()
+        .then(|| File::open(path).and_then(|file| file.take(64 << 10).read_to_end(&mut start)));
     read.is_some() && !private_keys(&start).is_empty()
 }
 
@@ -36,10 +38,13 @@ impl Checkout {
             .ask(["rev-parse", "--verify", "--quiet", "HEAD"])
             .context("the checkout has no commit yet. Make one")?;
         let scratch = tempfile::tempdir()?;
-        let own = |name: &str| text(self.git(["rev-parse", "--path-format=absolute", "--git-path", name]));
+        let own = |name: &str| {
+            text(self.git(["rev-parse", "--path-format=absolute", "--git-path", name]))
+        };
         let objects = own("objects")?;
         let aside = |arguments: &[&str]| {
-            let mut command = self.git(["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]);
+            let mut command =
+                self.git(["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]);
             command
                 .args(arguments)
                 .env("GIT_INDEX_FILE", scratch.path().join("index"))
@@ -55,14 +60,18 @@ impl Checkout {
 
         let limit = client.upload_limit().await?;
         let refs = |which: &[&str]| {
-            let listing = ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"];
+            let listing =
+                ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"];
             text(self.git(listing.into_iter().chain(which.iter().copied())))
         };
-        let (mut bundle, others) = (self.bundle(&work, &refs(&[])?, limit, &aside), refs(&["--no-merged=HEAD"])?);
+        let (mut bundle, others) =
+            (self.bundle(&work, &refs(&[])?, limit, &aside), refs(&["--no-merged=HEAD"])?);
         if bundle.is_err() && !others.is_empty() {
             bundle = self.bundle(&work, &refs(&["--merged=HEAD"])?, limit, &aside);
-            let names: Vec<_> =
-                others.lines().filter_map(|line| Some(line.splitn(3, '/').nth(2)?.to_owned())).collect();
+            let names: Vec<_> = others
+                .lines()
+                .filter_map(|line| Some(line.splitn(3, '/').nth(2)?.to_owned()))
+                .collect();
             output::warn(&format!(
                 "Left out, as they do not fit in an upload: the branches and tags {}",
                 some_of(&names)
@@ -71,23 +80,44 @@ impl Checkout {
         let mut bundle = bundle?;
 
         let mut hasher = Hasher::default();
-        bundle.rewind().and_then(|()| std::io::copy(&mut bundle, &mut hasher)).and_then(|_| bundle.rewind())?;
+        bundle
+            .rewind()
+            .and_then(|()| std::io::copy(&mut bundle, &mut hasher))
+            .and_then(|_| bundle.rewind())?;
         let digest = hasher.finish();
         client.upload_bundle(digest, bundle.into()).await?;
-        let shallow = std::fs::read_to_string(own("shallow")?).unwrap_or_default().lines().map(str::to_owned).collect();
+        let shallow = std::fs::read_to_string(own("shallow")?)
+            .unwrap_or_default()
+            .lines()
+            .map(str::to_owned)
+            .collect();
         Ok(Upload { digest, name: self.name(), head, shallow })
     }
 
     /// `refs` has an id and a name on each line.
-    fn bundle(&self, work: &str, refs: &str, limit: u64, aside: &dyn Fn(&[&str]) -> Command) -> Result<File> {
-        let (format, mut bundle) = (text(self.git(["rev-parse", "--show-object-format"]))?, tempfile::tempfile()?);
+    fn bundle(
+        &self,
+        work: &str,
+        refs: &str,
+        limit: u64,
+        aside: &dyn Fn(&[&str]) -> Command,
+    ) -> Result<File> {
+        let (format, mut bundle) =
+            (text(self.git(["rev-parse", "--show-object-format"]))?, tempfile::tempfile()?);
         let refs = format!("{work} {BUNDLE_REF}\n{refs}");
         write!(bundle, "# v3 git bundle\n@object-format={format}\n{}\n\n", refs.trim_end())?;
-        let ids: String = refs.lines().filter_map(|line| Some(format!("{}\n", line.split_once(' ')?.0))).collect();
-        let mut packing = aside(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);
+        let ids: String = refs
+            .lines()
+            .filter_map(|line| Some(format!("{}\n", line.split_once(' ')?.0)))
+            .collect();
+        let mut packing =
+            aside(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);
         let mut packer = packing.stdin(input(ids.as_bytes())?).stdout(Stdio::piped()).spawn()?;
         // Past the limit, git ends at the closed pipe.
-        std::io::copy(&mut packer.stdout.take().context("git has no output")?.take(limit), &mut bundle)?;
+        std::io::copy(
+            &mut packer.stdout.take().context("git has no output")?.take(limit),
+            &mut bundle,
+        )?;
         let packed = packer.wait()?;
         limits::check_upload(bundle.stream_position()?, limit)?;
         ensure!(packed.success(), "git could not pack the repository");
@@ -97,7 +127,8 @@ impl Checkout {
     /// Its folder's name, as far as a path in a sandbox can have it.
     fn name(&self) -> String {
         let folder = self.root.file_name().unwrap_or_default().to_string_lossy();
-        let plain = folder.chars().map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' });
+        let plain =
+            folder.chars().map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' });
         Some(plain.skip_while(|c| !c.is_alphanumeric()).take(64).collect::<String>())
             .filter(|name| !name.is_empty())
             .unwrap_or("repository".into())
@@ -120,7 +151,8 @@ impl Checkout {
             let (status, path) = (edit[0], Path::new(OsStr::from_bytes(edit[1])));
             if status == b"D" {
                 removed.extend([edit[1], b"\0"].concat());
-            } else if is_named_like_a_credential(path) || holds_a_private_key(&self.root.join(path)) {
+            } else if is_named_like_a_credential(path) || holds_a_private_key(&self.root.join(path))
+            {
                 withheld.push(path.to_string_lossy().into_owned());
             } else {
                 written.extend([edit[1], b"\0"].concat());
@@ -153,7 +185,11 @@ impl Checkout {
         let tree = text(aside(&["write-tree"]))?;
         let identity = ["-c", "user.name=berth", "-c", "user.email=berth@localhost"];
         text(aside(
-            &[&identity[..], &["commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, &tree]].concat(),
+            &[
+                &identity[..],
+                &["commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, &tree],
+            ]
+            .concat(),
         ))
     }
 }

@@ -19,13 +19,15 @@ pub(crate) enum Git {
         /// Such as github.com, with :PORT if it has one
         #[arg(value_parser = git_host)]
         host: HostRule,
-        /// The user name that goes with the token, if the host cares. '' removes it [default: the stored one, else x-access-token]
+        /// The user name that goes with the token, if the host cares. '' removes it [default: the
+        /// stored one, else x-access-token]
         #[arg(long)]
         username: Option<String>,
         #[command(flatten)]
         secret: SecretSource,
     },
-    /// Show or change the name and address that your sessions' commits have, unless git has others where you start one
+    /// Show or change the name and address that your sessions' commits have, unless git has others
+    /// where you start one
     Identity {
         /// As git's user.name
         #[arg(long, requires = "email")]
@@ -45,7 +47,8 @@ pub(crate) enum Git {
 }
 
 pub(super) fn git_host(text: &str) -> Result<HostRule, Invalid> {
-    let (host, port) = Host::parse_authority(text.trim().trim_start_matches("https://").trim_end_matches('/'))?;
+    let (host, port) =
+        Host::parse_authority(text.trim().trim_start_matches("https://").trim_end_matches('/'))?;
     Ok(HostRule::for_destination(host, port.unwrap_or(443)))
 }
 
@@ -53,21 +56,25 @@ impl Git {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         match self {
             Self::Connect { host, username, secret } => {
-                let login = GitLogin { username, token: secret.read(&format!("Token for {host}"))? };
+                let login =
+                    GitLogin { username, token: secret.read(&format!("Token for {host}"))? };
                 let client = context.client().await?;
                 client.connect_git(&host.to_string(), &login).await?;
                 let username = client.connections().await?.git_usernames.remove(&host.to_string());
-                context.format.print(&json!({"host": host, "connected": true, "username": username}), |_| {
-                    match &username {
+                context.format.print(
+                    &json!({"host": host, "connected": true, "username": username}),
+                    |_| match &username {
                         Some(name) => format!("{host} is connected, with the user name {name}."),
                         None => format!("{host} is connected."),
-                    }
-                })
+                    },
+                )
             }
             Self::Identity { name, email } => {
                 let client = context.client().await?;
                 let user = match name.zip(email) {
-                    Some((name, email)) => client.set_git_identity(&GitIdentity { name, email }).await?,
+                    Some((name, email)) => {
+                        client.set_git_identity(&GitIdentity { name, email }).await?
+                    }
                     None => client.me().await?,
                 };
                 context.format.print(&user.git_identity, |identity| match identity {
@@ -79,7 +86,9 @@ impl Git {
             }
             Self::List => {
                 let all = context.client().await?.connections().await?;
-                let row = |host: &String| [host.clone(), all.git_usernames.get(host).cloned().unwrap_or_default()];
+                let row = |host: &String| {
+                    [host.clone(), all.git_usernames.get(host).cloned().unwrap_or_default()]
+                };
                 context.format.print(&all.git_hosts, |hosts| {
                     table(
                         ["HOST", "USER NAME"],
@@ -90,7 +99,9 @@ impl Git {
             }
             Self::Disconnect { host } => {
                 context.client().await?.disconnect_git(&host.to_string()).await?;
-                context.format.print(&json!({"host": host, "connected": false}), |_| format!("{host} is disconnected."))
+                context.format.print(&json!({"host": host, "connected": false}), |_| {
+                    format!("{host} is disconnected.")
+                })
             }
         }
     }
@@ -114,7 +125,8 @@ pub(crate) enum Users {
         /// member or owner
         role: Role,
     },
-    /// Revoke a user's tokens, archive their sessions, pause their routines and remove their webhooks. For owners
+    /// Revoke a user's tokens, archive their sessions, pause their routines and remove their
+    /// webhooks. For owners
     Disable {
         /// Their address or id
         user: String,
@@ -171,10 +183,16 @@ impl Users {
             }
             Self::Limit { user, limits } => {
                 let is_named = |known: &User| {
-                    known.user_id.as_str() == user || known.email.to_lowercase() == user.trim().to_lowercase()
+                    known.user_id.as_str() == user
+                        || known.email.to_lowercase() == user.trim().to_lowercase()
                 };
-                let old =
-                    client.users().await?.into_iter().find(is_named).map(|known| known.limits).unwrap_or_default();
+                let old = client
+                    .users()
+                    .await?
+                    .into_iter()
+                    .find(is_named)
+                    .map(|known| known.limits)
+                    .unwrap_or_default();
                 let patch = Patch::between(&old, &limits.over(old));
                 context.format.print(&client.update_limits(&user, &patch).await?, |user| {
                     match describe_limits(user.limits) {

@@ -29,12 +29,19 @@ impl Apply {
         };
         let describe = |one: &Applied| {
             let kind = if one.id.starts_with("trig_") { "The routine " } else { "" };
-            let verb = if self.dry_run && one.change != Change::Unchanged { "would be" } else { "is" };
-            let settings: String =
-                one.settings.iter().flat_map(describe_change).map(|line| format!("\n  {line}")).collect();
+            let verb =
+                if self.dry_run && one.change != Change::Unchanged { "would be" } else { "is" };
+            let settings: String = one
+                .settings
+                .iter()
+                .flat_map(describe_change)
+                .map(|line| format!("\n  {line}"))
+                .collect();
             let is_new = one.change == Change::Created && !kind.is_empty();
-            let new_routine = declared.routines.iter().find(|routine| is_new && routine.name == one.name);
-            let spending = list(new_routine.map(|routine| format!("\n  {}", describe_spending(routine))), "");
+            let new_routine =
+                declared.routines.iter().find(|routine| is_new && routine.name == one.name);
+            let spending =
+                list(new_routine.map(|routine| format!("\n  {}", describe_spending(routine))), "");
             format!("{kind}{} {verb} {}.{settings}{spending}", one.name, one.change)
         };
         context.format.print(&applied, |applied| list(applied.iter().map(describe), "\n"))
@@ -43,7 +50,8 @@ impl Apply {
 
 /// Under its key in `berth.yaml`. Variables are named without their values.
 fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<String> {
-    let key = name.trim_end_matches("_bytes").trim_end_matches("_secs").replace("repositories", "repos");
+    let key =
+        name.trim_end_matches("_bytes").trim_end_matches("_secs").replace("repositories", "repos");
     let text = |value: &Value| match (value, value.as_u64()) {
         (_, Some(bytes)) if name.ends_with("_bytes") => output::size(bytes),
         (_, Some(seconds)) if name.ends_with("_secs") => output::seconds(seconds),
@@ -60,10 +68,13 @@ fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<Stri
     let lines: Vec<_> = match (from, to) {
         (Value::Null, Value::Null) => return vec![format!("{key}: changed")],
         (Value::Object(old), Value::Object(new)) if name == "variables" => {
-            let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| format!("- {key}"));
+            let removed =
+                old.keys().filter(|key| !new.contains_key(*key)).map(|key| format!("- {key}"));
             let set = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
             removed
-                .chain(set.map(|(key, _)| format!("{} {key}", if old.contains_key(key) { '~' } else { '+' })))
+                .chain(set.map(|(key, _)| {
+                    format!("{} {key}", if old.contains_key(key) { '~' } else { '+' })
+                }))
                 .collect()
         }
         (Value::Object(_), Value::Object(new)) => {
@@ -87,8 +98,10 @@ fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<Stri
         }
         _ => return vec![format!("{key}: {} -> {}", text(from), text(to))],
     };
-    let heading =
-        format!("{key}:{}", if lines.is_empty() { " the same lines, in another order or spacing" } else { "" });
+    let heading = format!(
+        "{key}:{}",
+        if lines.is_empty() { " the same lines, in another order or spacing" } else { "" }
+    );
     [heading].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
@@ -104,7 +117,12 @@ mod tests {
             ("network", json!("trusted"), json!("custom"), "network: trusted -> custom"),
             ("disk_bytes", json!(null), json!(1 << 30), "disk: none -> 1.0 GiB"),
             ("idle_timeout_secs", json!(1800), json!(7200), "idle_timeout: 30 min -> 2 h"),
-            ("allow", json!(["a.test", "b.test"]), json!(["b.test", "c.test"]), "allow:|  - a.test|  + c.test"),
+            (
+                "allow",
+                json!(["a.test", "b.test"]),
+                json!(["b.test", "c.test"]),
+                "allow:|  - a.test|  + c.test",
+            ),
             ("setup_script", json!("a\nb\n"), json!("a\na\n"), "setup_script:|  - b|  + a"),
             (
                 "variables",
@@ -119,7 +137,10 @@ mod tests {
                 "budget:|  max_time: none -> 1 min",
             ),
         ] {
-            assert_eq!(describe_change(&SettingChange { name: name.into(), from, to }).join("|"), shown);
+            assert_eq!(
+                describe_change(&SettingChange { name: name.into(), from, to }).join("|"),
+                shown
+            );
         }
     }
 }

@@ -15,7 +15,8 @@ use crate::session_ref::resolve;
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Switch it on for a session's pull request, or for any other in a new session. If it is on, change the settings that are given
+    /// Switch it on for a session's pull request, or for any other in a new session. If it is on,
+    /// change the settings that are given
     On {
         /// A session, or a pull request that is not from a fork: its URL, or OWNER/NAME#N
         #[arg(value_name = "SESSION|URL")]
@@ -75,25 +76,33 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let client = context.client().await?;
         let (session, auto_fix) = match self {
-            Self::Off { session } => (client.set_auto_fix(&resolve(&client, &session).await?, None).await?, None),
+            Self::Off { session } => {
+                (client.set_auto_fix(&resolve(&client, &session).await?, None).await?, None)
+            }
             Self::On { target, settings, environment, agent, budget } => {
-                let numbered = target.rsplit_once('#').filter(|_| target.parse::<SessionRef>().is_err());
+                let numbered =
+                    target.rsplit_once('#').filter(|_| target.parse::<SessionRef>().is_err());
                 if let Some((repository, rest)) = target.rsplit_once("/pull/").or(numbered) {
-                    let number = rest.split(['/', '?', '#']).next().and_then(|number| number.trim().parse().ok());
+                    let number = rest
+                        .split(['/', '?', '#'])
+                        .next()
+                        .and_then(|number| number.trim().parse().ok());
                     let request = NewSession {
                         environment,
                         agent,
                         repositories: vec![format!("{repository}.git").parse()?],
-                        from_pr: Some(
-                            number.ok_or(anyhow!("write a pull request as https://github.com/owner/name/pull/7"))?,
-                        ),
+                        from_pr: Some(number.ok_or(anyhow!(
+                            "write a pull request as https://github.com/owner/name/pull/7"
+                        ))?),
                         budget: budget.over(Budget::default()),
                         auto_fix: settings.over(Some(AutoFix::default()))?,
                         ..NewSession::default()
                     };
                     (client.create_session(&request).await?, request.auto_fix)
                 } else {
-                    let is_plain = environment.is_none() && agent.is_none() && budget == BudgetFlags::default();
+                    let is_plain = environment.is_none()
+                        && agent.is_none()
+                        && budget == BudgetFlags::default();
                     ensure!(
                         is_plain,
                         "an environment, an agent and limits are for a new session. See: berth session limit"

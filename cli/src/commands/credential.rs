@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail};
 use berth_protocol::HostRule;
-use berth_protocol::credential::{AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient, usual_prefix};
+use berth_protocol::credential::{
+    AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient, usual_prefix,
+};
 use serde_json::json;
 
 use crate::Context;
@@ -111,7 +113,9 @@ impl Kind {
                 Some(CredentialKind::SigV4(AwsKey { access_key_id, region, service }))
             }
             (None, None, None) => None,
-            _ => bail!("an AWS signature needs all of --aws-access-key-id, --aws-region and --aws-service"),
+            _ => bail!(
+                "an AWS signature needs all of --aws-access-key-id, --aws-region and --aws-service"
+            ),
         };
         let basic = self.basic_user.map(|username| CredentialKind::Basic { username });
         let query = self.query_parameter.map(|parameter| CredentialKind::Query { parameter });
@@ -125,7 +129,9 @@ impl Kind {
 
 fn describe(kind: &CredentialKind) -> String {
     match kind {
-        CredentialKind::Header { header, prefix } => format!("{header}: {}", format!("{prefix} …").trim_start()),
+        CredentialKind::Header { header, prefix } => {
+            format!("{header}: {}", format!("{prefix} …").trim_start())
+        }
         CredentialKind::Basic { username } => format!("Basic, as {username}"),
         CredentialKind::Query { parameter } => format!("?{parameter}=…"),
         CredentialKind::OAuth2(client) => format!("OAuth 2, as {}", client.client_id),
@@ -148,14 +154,23 @@ impl Command {
                 let stored = context
                     .client()
                     .await?
-                    .put_credential(&add.environment, &CredentialWithSecret { credential, secret }, add.replace)
+                    .put_credential(
+                        &add.environment,
+                        &CredentialWithSecret { credential, secret },
+                        add.replace,
+                    )
                     .await?;
                 context.format.print(&stored, |stored| {
-                    format!("{} is added to requests for {}.", stored.name, list(&stored.hosts, ", "))
+                    format!(
+                        "{} is added to requests for {}.",
+                        stored.name,
+                        list(&stored.hosts, ", ")
+                    )
                 })
             }
-            Self::List { environment } => {
-                context.format.print(&context.client().await?.credentials(&environment).await?, |credentials| {
+            Self::List { environment } => context.format.print(
+                &context.client().await?.credentials(&environment).await?,
+                |credentials| {
                     let row = |one: &Credential| {
                         let setup = if one.setup { "yes" } else { "no" };
                         [
@@ -171,12 +186,14 @@ impl Command {
                         credentials.iter().map(row),
                         "No credentials. Add one with: berth credential add",
                     )
-                })
-            }
+                },
+            ),
             Self::Remove { environment, credential, name } => {
                 let name = credential.or(name).unwrap_or_default();
                 context.client().await?.remove_credential(&environment, &name).await?;
-                context.format.print(&json!({"name": name, "removed": true}), |_| format!("{name} is removed."))
+                context.format.print(&json!({"name": name, "removed": true}), |_| {
+                    format!("{name} is removed.")
+                })
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Claude Code's own forms of starting, messaging and fetching a cloud session, which have no subcommand.
+//! Claude Code's own forms of starting, messaging and fetching a cloud session, which have no
+//! subcommand.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -43,7 +44,8 @@ impl Dispatch {
             .as_deref()
             .filter(|text| !text.trim().contains(char::is_whitespace))
             .and_then(|text| text.parse().ok());
-        // Scripts written for Claude Code expect `--cloud TASK --environment ENV` to print an id and exit.
+        // Scripts written for Claude Code expect `--cloud TASK --environment ENV` to print an id
+        // and exit.
         let is_script = context.format == Format::Json || !std::io::stdout().is_terminal();
         let detaches = self.print.is_some() || (self.task.environment.is_some() && is_script);
         match (self.teleport, self.print, cloud, session) {
@@ -55,34 +57,57 @@ impl Dispatch {
                 teleport::teleport(context, id).await?
             }
             (Some(_), ..) => bail!("--teleport takes no task and no settings"),
-            (.., Some(_)) if has_settings => bail!("a session that exists takes no --environment or other settings"),
+            (.., Some(_)) if has_settings => {
+                bail!("a session that exists takes no --environment or other settings")
+            }
             _ if detaches && turn.verbosity != Default::default() => {
                 bail!(
                     "this form does not wait for the turn, so --verbose has nothing to show. Use: berth run --verbose"
                 )
             }
-            (_, Some(message), Some(target), _) => return send(context, &target, &message, turn.stdin).await,
-            (_, None, _, Some(session)) => {
-                ensure!(!turn.detach && turn.stdin == StdinFlags::default(), "to send a message, add -p MESSAGE");
-                let client = context.client().await?;
-                attach(&client, &resolve(&client, &session).await?, context.format, turn.verbosity).await?
+            (_, Some(message), Some(target), _) => {
+                return send(context, &target, &message, turn.stdin).await;
             }
-            (_, Some(task), None, _) | (_, None, Some(task), _) if detaches && self.task.environment.is_some() => {
+            (_, None, _, Some(session)) => {
+                ensure!(
+                    !turn.detach && turn.stdin == StdinFlags::default(),
+                    "to send a message, add -p MESSAGE"
+                );
+                let client = context.client().await?;
+                attach(&client, &resolve(&client, &session).await?, context.format, turn.verbosity)
+                    .await?
+            }
+            (_, Some(task), None, _) | (_, None, Some(task), _)
+                if detaches && self.task.environment.is_some() =>
+            {
                 let request = turn.request(context, self.task, &task, true).await?;
                 let session = context.client().await?.create_session(&request).await?;
                 let (id, url) = (session.session_id, session.url);
-                print_line(context, json!({"ok": true, "session_id": id, "url": url}), format!("Created {id}\n{url}"))?;
+                print_line(
+                    context,
+                    json!({"ok": true, "session_id": id, "url": url}),
+                    format!("Created {id}\n{url}"),
+                )?;
             }
             (_, None, Some(task), _) => {
-                return turn.start(context, &turn.request(context, self.task, &task, true).await?).await;
+                return turn
+                    .start(context, &turn.request(context, self.task, &task, true).await?)
+                    .await;
             }
-            _ => bail!("give a task as --cloud TASK, or as -p TASK with --environment ENV. See: berth --help"),
+            _ => bail!(
+                "give a task as --cloud TASK, or as -p TASK with --environment ENV. See: berth --help"
+            ),
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-async fn send(context: &Context, target: &str, prompt: &str, stdin: StdinFlags) -> Result<ExitCode> {
+async fn send(
+    context: &Context,
+    target: &str,
+    prompt: &str,
+    stdin: StdinFlags,
+) -> Result<ExitCode> {
     let mut named = target.to_owned();
     let sent = async {
         let (session, client) = (target.parse()?, context.client().await?);
@@ -104,7 +129,11 @@ async fn send(context: &Context, target: &str, prompt: &str, stdin: StdinFlags) 
         Err(error) => {
             let error = error_chain(error.as_ref());
             output::error(&error);
-            print_line(context, json!({"ok": false, "session_id": named, "error": error}), String::new())?;
+            print_line(
+                context,
+                json!({"ok": false, "session_id": named, "error": error}),
+                String::new(),
+            )?;
             Ok(ExitCode::FAILURE)
         }
     }
@@ -112,5 +141,6 @@ async fn send(context: &Context, target: &str, prompt: &str, stdin: StdinFlags) 
 
 /// Scripts written for Claude Code read the JSON as one line.
 fn print_line(context: &Context, json: Value, text: String) -> Result<()> {
-    Format::Text.print(&(), |()| if context.format == Format::Json { json.to_string() } else { text })
+    Format::Text
+        .print(&(), |()| if context.format == Format::Json { json.to_string() } else { text })
 }

@@ -82,7 +82,8 @@ pub(crate) struct Settings {
     /// none, trusted, full or custom [default: trusted]
     #[arg(long, value_name = "LEVEL")]
     network: Option<NetworkLevel>,
-    /// The hosts to allow, at custom or beyond trusted. Repeatable; *.example.com means its subdomains
+    /// The hosts to allow, at custom or beyond trusted. Repeatable; *.example.com means its
+    /// subdomains
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow: Vec<HostRule>,
     /// At custom, allow the trusted hosts too
@@ -118,13 +119,15 @@ pub(crate) struct Settings {
     /// How long a session may be idle before it is suspended [default: 30m]
     #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
     idle_timeout: Option<u64>,
-    /// Declare that the setup script writes only to /workspace and /root, so that sidecar pods can cache it
+    /// Declare that the setup script writes only to /workspace and /root, so that sidecar pods can
+    /// cache it
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     setup_in_volumes: Option<bool>,
     /// Give commits a trailer that links to their session [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     commit_trailer: Option<bool>,
-    /// Check out only this many commits of each branch, for a very large repository. 0 is all of them [default: 0]
+    /// Check out only this many commits of each branch, for a very large repository. 0 is all of
+    /// them [default: 0]
     #[arg(long, value_name = "N")]
     clone_depth: Option<u32>,
     /// A sandbox's CPUs [default: 4]
@@ -133,7 +136,8 @@ pub(crate) struct Settings {
     /// A sandbox's memory [default: 16GiB]
     #[arg(long, value_name = "SIZE", value_parser = input::bytes)]
     memory: Option<u64>,
-    /// The most that a sandbox may write, or 0 for the default [default: a third of the runner's disk, at most 100GiB]
+    /// The most that a sandbox may write, or 0 for the default [default: a third of the runner's
+    /// disk, at most 100GiB]
     #[arg(long, value_name = "SIZE", value_parser = input::bytes)]
     disk: Option<u64>,
     /// The pool whose runners take its sessions [default: default]
@@ -162,7 +166,9 @@ pub(crate) struct Update {
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let format = context.format;
-        let said = |what: &'static str| move |environment: &Environment| format!("{} {what}.", environment.spec.name);
+        let said = |what: &'static str| {
+            move |environment: &Environment| format!("{} {what}.", environment.spec.name)
+        };
         match self {
             Self::Create(settings) => {
                 let spec = EnvironmentSpec { name: settings.name.clone(), ..Default::default() };
@@ -176,20 +182,31 @@ impl Command {
             }
             Self::Update(update) => {
                 let client = context.client().await?;
-                let Environment { id, spec, .. } = client.environment(&update.settings.name).await?.environment;
-                let (allowed_before, is_replacing) = (spec.allow.clone(), !update.settings.allow.is_empty());
+                let Environment { id, spec, .. } =
+                    client.environment(&update.settings.name).await?.environment;
+                let (allowed_before, is_replacing) =
+                    (spec.allow.clone(), !update.settings.allow.is_empty());
                 let given = [&update.settings.allow[..], &update.add_allow[..]].concat();
                 let is_given_trusted = update.settings.include_trusted.is_some();
                 let is_unsharing = spec.shared && update.settings.shared == Some(false);
-                let was_team_default = is_unsharing && consequences::is_team_default(&client, &spec).await?;
-                let updated = client.update_environment(id.as_str(), &update.patch(spec.clone())?).await?;
+                let was_team_default =
+                    is_unsharing && consequences::is_team_default(&client, &spec).await?;
+                let updated =
+                    client.update_environment(id.as_str(), &update.patch(spec.clone())?).await?;
                 consequences::warn_of_reopened(&spec, &updated.spec, &given, is_given_trusted);
                 if is_unsharing {
-                    let others = updated.used_by.clone().map(|used_by| UsedBy { routines: Vec::new(), ..used_by });
+                    let others = updated
+                        .used_by
+                        .clone()
+                        .map(|used_by| UsedBy { routines: Vec::new(), ..used_by });
                     consequences::warn_of_closing(others.as_ref(), was_team_default);
                 }
-                let dropped =
-                    list(allowed_before.iter().filter(|rule| updated.spec.allow.binary_search(rule).is_err()), ", ");
+                let dropped = list(
+                    allowed_before
+                        .iter()
+                        .filter(|rule| updated.spec.allow.binary_search(rule).is_err()),
+                    ", ",
+                );
                 if is_replacing && !dropped.is_empty() {
                     output::note(format_args!(
                         "--allow replaced the list (--add-allow adds to it), and dropped: {dropped}"
@@ -198,13 +215,19 @@ impl Command {
                 format.print(&updated, said("is updated"))
             }
             Self::Apply(apply) => apply.execute(context).await,
-            Self::List { archived: true } => {
-                format.print(&context.client().await?.archived_environments().await?, |environments| {
-                    let row =
-                        |one: &Environment| [one.spec.name.clone(), one.id.to_string(), output::age(one.created_at)];
-                    table(["NAME", "ID", "CREATED"], environments.iter().map(row), "No archived environments.")
-                })
-            }
+            Self::List { archived: true } => format.print(
+                &context.client().await?.archived_environments().await?,
+                |environments| {
+                    let row = |one: &Environment| {
+                        [one.spec.name.clone(), one.id.to_string(), output::age(one.created_at)]
+                    };
+                    table(
+                        ["NAME", "ID", "CREATED"],
+                        environments.iter().map(row),
+                        "No archived environments.",
+                    )
+                },
+            ),
             Self::List { archived: false } => {
                 format.print(&context.client().await?.environments().await?, |environments| {
                     let row = |Environment { spec, default, .. }: &Environment| {
@@ -215,18 +238,34 @@ impl Command {
                                 .map(|(_, note)| note),
                             ", ",
                         );
-                        [spec.name.clone(), spec.image.clone(), spec.agent.to_string(), spec.network.to_string(), notes]
+                        [
+                            spec.name.clone(),
+                            spec.image.clone(),
+                            spec.agent.to_string(),
+                            spec.network.to_string(),
+                            notes,
+                        ]
                     };
-                    table(["NAME", "IMAGE", "AGENT", "NETWORK", ""], environments.iter().map(row), "No environments.")
+                    table(
+                        ["NAME", "IMAGE", "AGENT", "NETWORK", ""],
+                        environments.iter().map(row),
+                        "No environments.",
+                    )
                 })
             }
             Self::Show { named, all } => format
-                .print(&context.client().await?.environment(&named.name).await?, |detail| show::describe(detail, all)),
+                .print(&context.client().await?.environment(&named.name).await?, |detail| {
+                    show::describe(detail, all)
+                }),
             Self::Delete { named, yes } => {
                 let client = context.client().await?;
-                let Environment { id, spec, .. } = client.environment(&named.name).await?.environment;
+                let Environment { id, spec, .. } =
+                    client.environment(&named.name).await?.environment;
                 if !yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
-                    let question = format!("Delete {} with its scripts, credentials and snapshots?", spec.name);
+                    let question = format!(
+                        "Delete {} with its scripts, credentials and snapshots?",
+                        spec.name
+                    );
                     ensure!(
                         dialoguer::Confirm::new()
                             .with_prompt(question)
@@ -237,25 +276,34 @@ impl Command {
                     );
                 }
                 client.delete_environment(id.as_str()).await?;
-                format.print(&serde_json::json!({"id": id, "name": spec.name, "deleted": true}), |_| {
-                    format!("{} is deleted.", spec.name)
-                })
+                format.print(
+                    &serde_json::json!({"id": id, "name": spec.name, "deleted": true}),
+                    |_| format!("{} is deleted.", spec.name),
+                )
             }
             Self::Suggest(named) => {
                 let client = context.client().await?;
-                let (spec, refused) =
-                    (client.environment(&named.name).await?.environment.spec, client.refused_hosts(&named.name).await?);
+                let (spec, refused) = (
+                    client.environment(&named.name).await?.environment.spec,
+                    client.refused_hosts(&named.name).await?,
+                );
                 let command = (!refused.is_empty()).then(|| allowing_command(&spec, &refused));
                 format.print(&serde_json::json!({"hosts": refused, "command": command}), |_| {
-                    let rows = refused.iter().map(|one| [one.host.to_string(), one.count.to_string()]);
-                    table(["HOST", "REFUSALS"], rows, "Nothing was refused that is not allowed now.")
-                        + &command
-                            .map_or(String::new(), |command| format!("\nAllow only those that you expect:\n{command}"))
+                    let rows =
+                        refused.iter().map(|one| [one.host.to_string(), one.count.to_string()]);
+                    table(
+                        ["HOST", "REFUSALS"],
+                        rows,
+                        "Nothing was refused that is not allowed now.",
+                    ) + &command.map_or(String::new(), |command| {
+                        format!("\nAllow only those that you expect:\n{command}")
+                    })
                 })
             }
-            Self::Use(named) => {
-                format.print(&context.client().await?.use_environment(&named.name).await?, said("is your default"))
-            }
+            Self::Use(named) => format.print(
+                &context.client().await?.use_environment(&named.name).await?,
+                said("is your default"),
+            ),
             Self::Archive(named) => {
                 let client = context.client().await?;
                 let old = client.environment(&named.name).await?.environment;
@@ -268,9 +316,10 @@ impl Command {
                 output::note(format_args!("To undo this: berth env unarchive {}", archived.id));
                 format.print(&archived, said("is archived"))
             }
-            Self::Unarchive(named) => {
-                format.print(&context.client().await?.unarchive_environment(&named.name).await?, said("is unarchived"))
-            }
+            Self::Unarchive(named) => format.print(
+                &context.client().await?.unarchive_environment(&named.name).await?,
+                said("is unarchived"),
+            ),
             Self::Rebuild(named) => format.print(
                 &context.client().await?.rebuild_environment(&named.name).await?,
                 said("will run its setup at the next start"),
@@ -282,12 +331,19 @@ impl Command {
 impl Settings {
     fn apply_to(self, old: EnvironmentSpec) -> Result<EnvironmentSpec> {
         let network = self.network.unwrap_or(old.network);
-        if network == NetworkLevel::None && (!self.allow.is_empty() || self.include_trusted == Some(true)) {
+        if network == NetworkLevel::None
+            && (!self.allow.is_empty() || self.include_trusted == Some(true))
+        {
             bail!("the network level none allows no hosts. Add --network custom");
         }
-        let script = |file: Option<PathBuf>, what| file.map(|file| input::read_script(&file, what)).transpose();
-        let mut variables =
-            self.env_file.map(|file| input::read_variables(&file)).transpose()?.unwrap_or(old.variables);
+        let script = |file: Option<PathBuf>, what| {
+            file.map(|file| input::read_script(&file, what)).transpose()
+        };
+        let mut variables = self
+            .env_file
+            .map(|file| input::read_variables(&file))
+            .transpose()?
+            .unwrap_or(old.variables);
         variables.extend(variables::unique(self.variables)?);
         Ok(EnvironmentSpec {
             name: old.name,
@@ -320,7 +376,11 @@ impl Settings {
 
 /// A repeatable flag replaces its whole list, and an empty value clears it.
 fn replaced(old: Vec<String>, given: Vec<String>) -> Vec<String> {
-    if given.is_empty() { old } else { given.into_iter().filter(|value| !value.is_empty()).collect() }
+    if given.is_empty() {
+        old
+    } else {
+        given.into_iter().filter(|value| !value.is_empty()).collect()
+    }
 }
 
 impl Update {
@@ -328,16 +388,25 @@ impl Update {
         let mut spec = self.settings.apply_to(old.clone())?;
         if spec.network == NetworkLevel::None && !self.add_allow.is_empty() {
             bail!("the network level none allows no hosts. Add --network custom");
-        } else if let Some(absent) = self.remove_allow.iter().find(|rule| !spec.allow.contains(rule)) {
+        } else if let Some(absent) =
+            self.remove_allow.iter().find(|rule| !spec.allow.contains(rule))
+        {
             bail!("{absent} is not on the list of {}. See it with: berth env show", spec.name);
         }
-        if let Some(absent) = self.remove_env.iter().find(|key| !spec.variables.contains_key(*key)) {
-            bail!("{} has no variable {absent:?}. See its variables with: berth env show", spec.name);
+        if let Some(absent) = self.remove_env.iter().find(|key| !spec.variables.contains_key(*key))
+        {
+            bail!(
+                "{} has no variable {absent:?}. See its variables with: berth env show",
+                spec.name
+            );
         }
         spec.variables.retain(|key, _| !self.remove_env.contains(key));
-        // The server edits the list, so that hosts which others add or remove meanwhile stay that way.
+        // The server edits the list, so that hosts which others add or remove meanwhile stay that
+        // way.
         let mut patch = Patch::between(&old, &spec.normalised()?);
-        patch.remove.insert("allow".into(), serde_json::json!(BTreeSet::from_iter(self.remove_allow)));
+        patch
+            .remove
+            .insert("allow".into(), serde_json::json!(BTreeSet::from_iter(self.remove_allow)));
         patch.add.insert("allow".into(), serde_json::json!(self.add_allow));
         Ok(patch)
     }
@@ -347,5 +416,8 @@ impl Update {
 fn allowing_command(spec: &EnvironmentSpec, refused: &[RefusedHost]) -> String {
     let name = if spec.name.contains(' ') { format!("'{}'", spec.name) } else { spec.name.clone() };
     let level = if spec.network == NetworkLevel::None { " --network custom" } else { "" };
-    format!("berth env update {name}{level} --add-allow {}", list(refused.iter().map(|one| &one.host), ","))
+    format!(
+        "berth env update {name}{level} --add-allow {}",
+        list(refused.iter().map(|one| &one.host), ",")
+    )
 }

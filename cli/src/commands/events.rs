@@ -14,7 +14,12 @@ use crate::output::{self, Format, list, size};
 use crate::view::tool_summary;
 
 /// Each event is printed as it arrives, so a long log takes flat memory.
-pub(super) async fn print_events(client: &Client, id: &SessionId, follow: bool, format: Format) -> Result<()> {
+pub(super) async fn print_events(
+    client: &Client,
+    id: &SessionId,
+    follow: bool,
+    format: Format,
+) -> Result<()> {
     let (mut last, mut mid_line) = (None, false);
     let mut print = |stored: &StoredEvent| {
         output::write(match (format, stored.seq) {
@@ -56,8 +61,12 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         Event::Message { text, stdin: Some(stdin), .. } => {
             format!("{text} (with {} on stdin)", size(stdin.0.len() as u64))
         }
-        Event::Message { text, .. } | Event::ToolResult { text, .. } | Event::GitOutput { text } => text.clone(),
-        Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => reason.clone(),
+        Event::Message { text, .. }
+        | Event::ToolResult { text, .. }
+        | Event::GitOutput { text } => text.clone(),
+        Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => {
+            reason.clone()
+        }
         Event::Yield { reason } | Event::Stopping { reason, .. } => reason.clone(),
         Event::Interrupt { turn: Some(turn) } => turn.to_string(),
         Event::BackgroundJobs { running } => if *running { "running" } else { "ended" }.into(),
@@ -69,22 +78,35 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         | Event::EgressDenied { message, .. } => message.clone(),
         Event::Claimed { runner, .. } => format!("by the runner {runner}"),
         Event::StepStarted { name } => name.to_string(),
-        Event::StepFinished(step) => format!("{} {} in {}", step.name, step.status, output::duration(step.ms)),
+        Event::StepFinished(step) => {
+            format!("{} {} in {}", step.name, step.status, output::duration(step.ms))
+        }
         Event::TurnStarted { turn } => turn.to_string(),
         Event::TurnLost { turn, reason } => format!("{turn}: {reason}"),
-        Event::Checkpointed { bytes, ms } => format!("{} in {}", size(*bytes), output::duration(*ms)),
+        Event::Checkpointed { bytes, ms } => {
+            format!("{} in {}", size(*bytes), output::duration(*ms))
+        }
         Event::Forked { from, turn } => {
             format!("from {from} {}", turn.map_or(String::new(), |turn| format!("at turn {turn}")))
         }
         Event::PullRequest { url, .. } => url.clone(),
         Event::Exported { error, .. } => error.clone().unwrap_or_default(),
         Event::TurnFinished(end) => {
-            format!("{} with status {} {}", end.turn, end.exit_code, end.error.as_deref().unwrap_or_default())
+            format!(
+                "{} with status {} {}",
+                end.turn,
+                end.exit_code,
+                end.error.as_deref().unwrap_or_default()
+            )
         }
         Event::ToolUse { tool, input, .. } => format!("{tool} {}", tool_summary(input)),
         Event::Prompt(prompt) => ask::describe(prompt),
         Event::Answer(answer) => {
-            format!("{} {}", if answer.allow { "allow" } else { "deny" }, list(answer.answers.values(), "; "))
+            format!(
+                "{} {}",
+                if answer.allow { "allow" } else { "deny" },
+                list(answer.answers.values(), "; ")
+            )
         }
         _ => String::new(),
     };

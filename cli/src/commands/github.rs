@@ -25,7 +25,8 @@ pub(crate) enum Command {
     Login(Site),
     /// End your link
     Logout(Site),
-    /// Print the address and a new secret for your repositories' webhooks, which then take the place of polling
+    /// Print the address and a new secret for your repositories' webhooks, which then take the
+    /// place of polling
     Webhook {
         #[command(flatten)]
         site: Site,
@@ -41,7 +42,8 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Site {
-    /// github.com, or the host of a GitHub Enterprise [default: the one that has an App, else github.com]
+    /// github.com, or the host of a GitHub Enterprise [default: the one that has an App, else
+    /// github.com]
     #[arg(long, value_parser = git_host)]
     host: Option<HostRule>,
 }
@@ -57,13 +59,16 @@ pub(crate) struct Setup {
     /// The name to propose. GitHub needs one that no other App has
     #[arg(long)]
     name: Option<String>,
-    /// Let any GitHub account authorise and install it, so that teammates can log in. This is the default
+    /// Let any GitHub account authorise and install it, so that teammates can log in. This is the
+    /// default
     #[arg(long)]
     public: bool,
-    /// Let only its owner, or the members of --org, authorise it. Enterprise Managed Users need this
+    /// Let only its owner, or the members of --org, authorise it. Enterprise Managed Users need
+    /// this
     #[arg(long, conflicts_with = "public")]
     private: bool,
-    /// Have GitHub deliver the App's events to this server, which it must be able to reach at this address
+    /// Have GitHub deliver the App's events to this server, which it must be able to reach at this
+    /// address
     #[arg(long, value_name = "URL")]
     webhook: Option<Url>,
     /// Take the place of this host's App. Every user must then log in again
@@ -120,7 +125,9 @@ impl Site {
     fn app<'a>(&self, apps: &'a [App]) -> Result<&'a App> {
         let host = self.host(apps);
         let found = apps.iter().find(|app| app.host.to_string() == host);
-        found.ok_or(anyhow!("{host} has no App. An owner makes one with: berth github setup --host {host}"))
+        found.ok_or(anyhow!(
+            "{host} has no App. An owner makes one with: berth github setup --host {host}"
+        ))
     }
 }
 
@@ -130,7 +137,11 @@ impl Setup {
         if client.me().await?.role != Role::Owner {
             bail!("only a user with the role owner can make a GitHub App");
         } else if let Some(app) = apps.iter().find(|app| app.host == self.host && !self.replace) {
-            bail!("{} has an App already: {}. To make another in its place, add --replace", app.host, app.url);
+            bail!(
+                "{} has an App already: {}. To make another in its place, add --replace",
+                app.host,
+                app.url
+            );
         }
         let mut url = Url::parse(&format!("https://{}", self.host))?;
         let owner = self.org.iter().flat_map(|org| ["organizations", org]);
@@ -146,8 +157,13 @@ impl Setup {
             "default_permissions": APP_PERMISSIONS.into_iter().collect::<Value>(),
         });
         if let Some(server) = &self.webhook {
-            let url = format!("{}{}", server.as_str().trim_end_matches('/'), webhook_path(&self.host, None));
-            (manifest["hook_attributes"], manifest["default_events"]) = (json!({"url": url}), json!(WEBHOOK_EVENTS));
+            let url = format!(
+                "{}{}",
+                server.as_str().trim_end_matches('/'),
+                webhook_path(&self.host, None)
+            );
+            (manifest["hook_attributes"], manifest["default_events"]) =
+                (json!({"url": url}), json!(WEBHOOK_EVENTS));
         }
         let code = browser::fetch_code(url, Some(("manifest", manifest.to_string()))).await?;
         Ok(client.register_github_app(&self.host.to_string(), &ManifestCode { code }).await?)
@@ -170,5 +186,10 @@ async fn login(client: &Client, app: &App) -> Result<App> {
         None,
     )
     .await?;
-    Ok(client.link_github(&app.host.to_string(), &Authorisation { code, code_verifier: Secret::new(verifier) }).await?)
+    Ok(client
+        .link_github(
+            &app.host.to_string(),
+            &Authorisation { code, code_verifier: Secret::new(verifier) },
+        )
+        .await?)
 }

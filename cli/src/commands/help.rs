@@ -20,12 +20,14 @@ pub(crate) const GROUPS: [(&str, &[&str]); 7] = [
     ("Shell", &["completions", "manual"]),
 ];
 
-/// Lists the commands by group, each with the first sentence of its summary, and leaves the flags of `run` to its own help.
+/// Lists the commands by group, each with the first sentence of its summary, and leaves the flags
+/// of `run` to its own help.
 pub(crate) fn grouped(mut berth: clap::Command) -> clap::Command {
     let (heading, literal) = (*berth.get_styles().get_header(), *berth.get_styles().get_literal());
     let mut groups = String::new();
     for (title, names) in GROUPS {
-        for (at, command) in names.iter().filter_map(|name| berth.find_subcommand(name)).enumerate() {
+        for (at, command) in names.iter().filter_map(|name| berth.find_subcommand(name)).enumerate()
+        {
             if at == 0 {
                 groups += &format!("\n{heading}{title}:{heading:#}\n");
             }
@@ -36,7 +38,10 @@ pub(crate) fn grouped(mut berth: clap::Command) -> clap::Command {
         }
     }
     let own = ["cloud", "print", "teleport", "output_format", "data_dir"];
-    berth = berth.mut_args(|flag| if own.contains(&flag.get_id().as_str()) { flag } else { flag.hide(true) });
+    berth =
+        berth.mut_args(
+            |flag| if own.contains(&flag.get_id().as_str()) { flag } else { flag.hide(true) },
+        );
     berth.help_template(format!(
         "{{about}}\n\n{heading}Usage:{heading:#} berth COMMAND [FLAGS]\n       berth --cloud TASK [FLAGS]\n\
          {groups}\n{heading}Flags:{heading:#}\n{{options}}{{after-help}}"
@@ -69,8 +74,11 @@ pub(crate) struct Manual {
 impl Manual {
     pub(crate) fn execute(self, context: &Context) -> Result<()> {
         let folder = &self.folder;
-        let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+        let written = std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
         written.with_context(|| format!("cannot write to {}", folder.display()))?;
-        context.format.print(&json!({"folder": folder}), |_| format!("The pages are in {}.", folder.display()))
+        context.format.print(&json!({"folder": folder}), |_| {
+            format!("The pages are in {}.", folder.display())
+        })
     }
 }

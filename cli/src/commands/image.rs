@@ -26,7 +26,8 @@ pub(crate) enum Command {
         /// The image to start from [default: a minimal system from the runner's apt sources]
         #[arg(long, value_name = "IMAGE", requires = "recipe")]
         from: Option<String>,
-        /// The pool that builds it. Unless the runner of `berth up` does, the image serves only that pool
+        /// The pool that builds it. Unless the runner of `berth up` does, the image serves only
+        /// that pool
         #[arg(long, default_value = "default")]
         pool: String,
         #[command(flatten)]
@@ -36,7 +37,8 @@ pub(crate) enum Command {
     Probe {
         /// The image
         name: String,
-        /// The pool that probes it. Unless the runner of `berth up` does, the result holds only for that pool
+        /// The pool that probes it. Unless the runner of `berth up` does, the result holds only
+        /// for that pool
         #[arg(long, default_value = "default")]
         pool: String,
         #[command(flatten)]
@@ -52,19 +54,31 @@ impl Command {
             #[cfg(feature = "host")]
             Self::Local(command) => return command.execute(context).await,
             Self::Build { name, recipe, from, pool, verbosity } => {
-                let recipe = recipe.map(|file| input::read_script(&file, "the recipe")).transpose()?;
+                let recipe =
+                    recipe.map(|file| input::read_script(&file, "the recipe")).transpose()?;
                 build(context, &name, ImageBuild { from, recipe }, &pool, verbosity).await?
             }
             Self::Probe { name, pool, verbosity } => {
-                build(context, &name, ImageBuild { from: Some(name.clone()), recipe: None }, &pool, verbosity).await?
+                build(
+                    context,
+                    &name,
+                    ImageBuild { from: Some(name.clone()), recipe: None },
+                    &pool,
+                    verbosity,
+                )
+                .await?
             }
             Self::List => {
                 let client = context.client().await?;
                 let pools = client.pools().await?;
                 return context.format.print(&client.images().await?, |images| {
                     let row = |image: &Image| {
-                        let probed = list(image.content.registries.iter().map(|registry| &registry.tool), ", ");
-                        let pool = pools.iter().find(|pool| image.pool_id.as_ref() == Some(&pool.pool_id));
+                        let probed = list(
+                            image.content.registries.iter().map(|registry| &registry.tool),
+                            ", ",
+                        );
+                        let pool =
+                            pools.iter().find(|pool| image.pool_id.as_ref() == Some(&pool.pool_id));
                         let pool = pool.map_or("all".into(), |pool| pool.name.clone());
                         [image.name.clone(), total_size(image), age(image.created_at), pool, probed]
                     };
@@ -81,11 +95,19 @@ impl Command {
 }
 
 pub(crate) fn describe(image: &Image) -> String {
-    let registries =
-        image.content.registries.iter().map(|found| format!("\n  {:6}{}", found.tool, list(&found.hosts, ", ")));
+    let registries = image
+        .content
+        .registries
+        .iter()
+        .map(|found| format!("\n  {:6}{}", found.tool, list(&found.hosts, ", ")));
     let advice = match image.content.registries.is_empty() {
-        true => format!("No package registry is known for it. To find them: berth image probe {}", image.name),
-        false => format!("The trusted level allows its package registries:{}", list(registries, "")),
+        true => format!(
+            "No package registry is known for it. To find them: berth image probe {}",
+            image.name
+        ),
+        false => {
+            format!("The trusted level allows its package registries:{}", list(registries, ""))
+        }
     };
     format!("{} is ready ({}).\n{advice}", image.name, total_size(image))
 }
@@ -94,7 +116,13 @@ fn total_size(image: &Image) -> String {
     size(image.content.layers.iter().map(|layer| layer.bytes).sum())
 }
 
-async fn build(context: &Context, name: &str, build: ImageBuild, pool: &str, verbosity: Verbosity) -> Result<Image> {
+async fn build(
+    context: &Context,
+    name: &str,
+    build: ImageBuild,
+    pool: &str,
+    verbosity: Verbosity,
+) -> Result<Image> {
     let client = &context.client().await?;
     let id = client.build_image(name, &build, pool).await?.session_id;
     let mut view = View::new(client, &id, 0, context.format, verbosity);
@@ -107,7 +135,9 @@ async fn build(context: &Context, name: &str, build: ImageBuild, pool: &str, ver
         view.show(&event)?;
         match event {
             Event::StepFinished(_) => is_built = true,
-            Event::Failed { message } => bail!("{message}\nAll of its output: berth session events {id}"),
+            Event::Failed { message } => {
+                bail!("{message}\nAll of its output: berth session events {id}")
+            }
             Event::Archived if is_built => break,
             Event::Archived => bail!("the build was archived before it finished"),
             _ => {}

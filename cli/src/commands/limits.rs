@@ -16,7 +16,8 @@ fn limit<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Lim
 
 /// JSON would carry an infinity as no limit at all.
 pub(super) fn dollars(text: &str) -> Result<Limit<f64>, String> {
-    let parse = |text: &str| text.trim_start_matches('$').parse().ok().filter(|usd: &f64| usd.is_finite());
+    let parse =
+        |text: &str| text.trim_start_matches('$').parse().ok().filter(|usd: &f64| usd.is_finite());
     limit(text, |text| parse(text).ok_or("give a number of dollars such as 2.50, or none".into()))
 }
 
@@ -41,7 +42,8 @@ impl BudgetFlags {
 
 #[derive(clap::Args)]
 pub(crate) struct LimitFlags {
-    /// The most dollars that the model may cost in one UTC day, over all sessions [default for a routine: 100]
+    /// The most dollars that the model may cost in one UTC day, over all sessions [default for a
+    /// routine: 100]
     #[arg(long, value_name = "N|none", value_parser = dollars)]
     max_daily_usd: Option<Limit<f64>>,
     /// The most sessions that may be queued or at work at once
@@ -64,9 +66,13 @@ pub(super) fn describe_budget(budget: Budget) -> String {
 }
 
 pub(super) fn describe_limits(limits: Limits) -> String {
-    let sessions =
-        limits.max_sessions.map(|most| format!("{most} session{} at once", if most == 1 { "" } else { "s" }));
-    list(limits.max_daily_cost_usd.map(|usd| format!("${usd} a day")).into_iter().chain(sessions), ", ")
+    let sessions = limits
+        .max_sessions
+        .map(|most| format!("{most} session{} at once", if most == 1 { "" } else { "s" }));
+    list(
+        limits.max_daily_cost_usd.map(|usd| format!("${usd} a day")).into_iter().chain(sessions),
+        ", ",
+    )
 }
 
 /// What a routine may spend, and how to change that.

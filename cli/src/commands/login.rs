@@ -46,8 +46,12 @@ impl Login {
     /// The token is made here, and only its digest goes through the browser.
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let token = Secret::new(format!("berth_{}", browser::random_text()));
-        let (client, digest) = (Client::new(self.url.trim(), token.clone())?, Digest::of(token.expose()).hex());
-        client.sign_in_options().await.with_context(|| format!("{} does not answer as berth does", client.url()))?;
+        let (client, digest) =
+            (Client::new(self.url.trim(), token.clone())?, Digest::of(token.expose()).hex());
+        client
+            .sign_in_options()
+            .await
+            .with_context(|| format!("{} does not answer as berth does", client.url()))?;
         let page = format!("{}/login/{digest}", client.url());
         output::note(format_args!(
             "Open this in any browser, and approve the code {:.8}.\n{page}",
@@ -57,7 +61,9 @@ impl Login {
         let approved = async {
             loop {
                 match client.me().await {
-                    Err(error) if error.is_transient() || error.kind() == Some(ErrorKind::Authentication) => {}
+                    Err(error)
+                        if error.is_transient()
+                            || error.kind() == Some(ErrorKind::Authentication) => {}
                     outcome => return outcome,
                 }
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -67,7 +73,9 @@ impl Login {
             .await
             .map_err(|_| anyhow!("nobody approved it within 15 minutes"))??;
         context.folder()?.set_login(Some(&ClientFile { url: client.url().into(), token }))?;
-        context.format.print(&user, |user| format!("You are signed in to {} as {}.", client.url(), user.email))
+        context.format.print(&user, |user| {
+            format!("You are signed in to {} as {}.", client.url(), user.email)
+        })
     }
 }
 
@@ -78,9 +86,13 @@ pub(crate) async fn log_out(context: &Context, revocation: &Revocation) -> Resul
     if let Err(error) = revocation.revoke(&Client::new(&url, token)?, "current").await {
         let error = error.downcast::<ClientError>()?;
         if error.kind() != Some(ErrorKind::Authentication) {
-            output::warn(&format!("The token could not be revoked, and works until it expires: {error}"));
+            output::warn(&format!(
+                "The token could not be revoked, and works until it expires: {error}"
+            ));
         }
     }
     folder.set_login(None)?;
-    context.format.print(&json!({"url": url, "signed_in": false}), |_| format!("You are signed out of {url}."))
+    context.format.print(&json!({"url": url, "signed_in": false}), |_| {
+        format!("You are signed out of {url}.")
+    })
 }

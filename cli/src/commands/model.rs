@@ -31,10 +31,12 @@ pub(crate) struct Scope {
 
 #[derive(clap::Args)]
 pub(crate) struct Connect {
-    /// A gateway that speaks the Messages API, or Bedrock's [default: the stored one, else Anthropic's or the region's]
+    /// A gateway that speaks the Messages API, or Bedrock's [default: the stored one, else
+    /// Anthropic's or the region's]
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
-    /// Drop the stored gateway, headers and Bedrock settings, and use only the flags that are given
+    /// Drop the stored gateway, headers and Bedrock settings, and use only the flags that are
+    /// given
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
@@ -109,14 +111,21 @@ impl Command {
                 let ((scope, whose), replace) = (connect.scope.resolve(), connect.replace);
                 let old = stored_key(&client, scope).await?;
                 let old_url = old.as_ref().map(|key| key.url.clone());
-                let keeps_url = !replace && connect.base_url.is_none() && connect.aws_region.is_none();
+                let keeps_url =
+                    !replace && connect.base_url.is_none() && connect.aws_region.is_none();
                 let login = connect.login(old_url.as_deref().filter(|_| keeps_url))?;
-                let options = ModelKeyOptions { replace, expected_url: keeps_url.then(|| old_url.unwrap_or_default()) };
+                let options = ModelKeyOptions {
+                    replace,
+                    expected_url: keeps_url.then(|| old_url.unwrap_or_default()),
+                };
                 client.connect_model(scope, &login, &options).await?;
                 let new = stored_key(&client, scope).await?;
-                let (url, headers) =
-                    (list(new.iter().map(|key| &key.url), ""), Vec::from_iter(new.iter().flat_map(header_names)));
-                let is_dropped = |name: &&String| !headers.iter().any(|kept| kept.eq_ignore_ascii_case(name));
+                let (url, headers) = (
+                    list(new.iter().map(|key| &key.url), ""),
+                    Vec::from_iter(new.iter().flat_map(header_names)),
+                );
+                let is_dropped =
+                    |name: &&String| !headers.iter().any(|kept| kept.eq_ignore_ascii_case(name));
                 let dropped = list(old.iter().flat_map(header_names).filter(is_dropped), ", ");
                 if !dropped.is_empty() {
                     output::warn(&format!("These headers of the old key are dropped: {dropped}"));
@@ -140,12 +149,14 @@ impl Command {
                     [whose.into(), key.url.clone(), list(header_names(key), ", ")]
                 };
                 let empty = match all.model {
-                    Some(_) => "Your sessions use the team's key. Store your own with: berth model connect",
+                    Some(_) => {
+                        "Your sessions use the team's key. Store your own with: berth model connect"
+                    }
                     None => "No model key. Store one with: berth model connect",
                 };
-                context
-                    .format
-                    .print(&all.model_keys, |keys| table(["KEY", "SENT TO", "HEADERS"], keys.iter().map(row), empty))
+                context.format.print(&all.model_keys, |keys| {
+                    table(["KEY", "SENT TO", "HEADERS"], keys.iter().map(row), empty)
+                })
             }
             Self::Disconnect(scope) => {
                 let (scope, whose) = scope.resolve();

@@ -69,29 +69,37 @@ impl Command {
             made.pool_secret.expose().to_owned()
         };
         match self {
-            Self::Create { name, isolation } => {
-                format.print(&client.create_pool(&NewPool { name, isolation: Some(isolation) }).await?, secret)
-            }
+            Self::Create { name, isolation } => format.print(
+                &client.create_pool(&NewPool { name, isolation: Some(isolation) }).await?,
+                secret,
+            ),
             Self::Rotate(one) => format.print(&client.add_pool_secret(&one.pool).await?, secret),
             Self::List => format.print(&client.pools().await?, |pools| {
-                let row = |pool: &Pool| [pool.name.clone(), pool.pool_id.to_string(), pool.isolation.to_string()];
+                let row = |pool: &Pool| {
+                    [pool.name.clone(), pool.pool_id.to_string(), pool.isolation.to_string()]
+                };
                 table(["NAME", "ID", "ISOLATION"], pools.iter().map(row), "")
             }),
             Self::Show(one) => format.print(&client.pool(&one.pool).await?, describe),
             Self::Delete(One { pool }) => {
                 client.delete_pool(&pool).await?;
-                format.print(&json!({"pool": pool, "deleted": true}), |_| format!("The pool {pool} is deleted."))
+                format.print(&json!({"pool": pool, "deleted": true}), |_| {
+                    format!("The pool {pool} is deleted.")
+                })
             }
             Self::Revoke { one, secret } => {
                 client.revoke_pool_secret(&one.pool, &secret).await?;
-                format.print(&json!({"secret_id": secret, "revoked": true}), |_| format!("{secret} is revoked."))
+                format.print(&json!({"secret_id": secret, "revoked": true}), |_| {
+                    format!("{secret} is revoked.")
+                })
             }
             Self::Retry { one, sessions } => {
                 let mut sessions = resolve_all(client, &sessions).await?;
                 if sessions.is_empty() {
                     let queue = client.pool(&one.pool).await?.queue.into_iter();
-                    let failed = queue
-                        .filter(|queued| matches!(queued.spawn, SpawnState::CircuitBroken | SpawnState::BackingOff));
+                    let failed = queue.filter(|queued| {
+                        matches!(queued.spawn, SpawnState::CircuitBroken | SpawnState::BackingOff)
+                    });
                     sessions.extend(failed.map(|queued| queued.session_id));
                 }
                 ensure!(!sessions.is_empty(), "no session of the pool is waiting after a failure");
@@ -102,7 +110,9 @@ impl Command {
                     format!("A runner can be ordered again for {}.", list(&sessions, ", "))
                 })
             }
-            Self::CommitKey => format.print(&client.commit_key().await?, |key| key.public_key.clone()),
+            Self::CommitKey => {
+                format.print(&client.commit_key().await?, |key| key.public_key.clone())
+            }
             Self::RotateTokenKey => {
                 client.rotate_token_key().await?;
                 format.print(&json!({"rotated": true}), |_| {
@@ -115,7 +125,8 @@ impl Command {
 
 fn describe(PoolDetail { pool, secrets, runners, queue }: &PoolDetail) -> String {
     let secrets = secrets.iter().map(|one| {
-        let maker = one.made_by.as_ref().map(|user| format!(", made by {user}")).unwrap_or_default();
+        let maker =
+            one.made_by.as_ref().map(|user| format!(", made by {user}")).unwrap_or_default();
         format!("{}, until {}{maker}", one.secret_id, one.expires_at.strftime("%F"))
     });
     let own = fields([
@@ -130,7 +141,11 @@ fn describe(PoolDetail { pool, secrets, runners, queue }: &PoolDetail) -> String
             .as_ref()
             .map(SessionId::to_string)
             .or(runner.locked_account.as_ref().map(ToString::to_string));
-        let load = if runner.capacity == 0 { "draining".into() } else { format!("of {}", runner.capacity) };
+        let load = if runner.capacity == 0 {
+            "draining".into()
+        } else {
+            format!("of {}", runner.capacity)
+        };
         [
             runner.runner_id.clone(),
             excerpt(&runner.label, 40),
@@ -140,7 +155,13 @@ fn describe(PoolDetail { pool, secrets, runners, queue }: &PoolDetail) -> String
     };
     let queued = |one: &QueuedSession| {
         let error = excerpt(&one.error.as_deref().unwrap_or_default().replace('\n', " "), 200);
-        [one.session_id.to_string(), age(one.queued_at), one.spawn.to_string(), one.attempts.to_string(), error]
+        [
+            one.session_id.to_string(),
+            age(one.queued_at),
+            one.spawn.to_string(),
+            one.attempts.to_string(),
+            error,
+        ]
     };
     [
         own,
@@ -149,7 +170,11 @@ fn describe(PoolDetail { pool, secrets, runners, queue }: &PoolDetail) -> String
             runners.iter().map(runner),
             "No runner is connected. Start one with: berth self-hosted-runner",
         ),
-        table(["QUEUED", "SINCE", "RUNNER", "ORDERS", "ERROR"], queue.iter().map(queued), "No session is queued."),
+        table(
+            ["QUEUED", "SINCE", "RUNNER", "ORDERS", "ERROR"],
+            queue.iter().map(queued),
+            "No session is queued.",
+        ),
     ]
     .map(|part| part.trim_end().to_owned())
     .join("\n\n")

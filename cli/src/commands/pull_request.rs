@@ -29,7 +29,12 @@ impl PullRequestFlags {
 }
 
 /// Shows the turn that pushes the work, and prints the address of each pull request.
-pub(super) async fn propose(client: &Client, id: &SessionId, flags: PullRequestFlags, format: Format) -> Result<()> {
+pub(super) async fn propose(
+    client: &Client,
+    id: &SessionId,
+    flags: PullRequestFlags,
+    format: Format,
+) -> Result<()> {
     let sent = client.propose(id, &flags.options()).await?;
     // As for JSON, the agent's words stay off stdout.
     let mut view = View::new(client, id, sent.event, Format::Json, Default::default());

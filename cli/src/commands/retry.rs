@@ -26,7 +26,12 @@ impl Retry {
     /// Shows every turn that was waiting, and exits with the status of the last.
     pub(crate) async fn execute(self, context: &Context, client: &Client) -> Result<ExitCode> {
         let sent = client.retry_session(&resolve(client, &self.session).await?).await?;
-        let turn = Turn { detach: self.detach, verbosity: self.verbosity, shows_earlier: true, ..Turn::default() };
+        let turn = Turn {
+            detach: self.detach,
+            verbosity: self.verbosity,
+            shows_earlier: true,
+            ..Turn::default()
+        };
         turn.conclude(context, client, sent).await
     }
 }

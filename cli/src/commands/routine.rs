@@ -18,7 +18,8 @@ use crate::{Context, input, times};
 pub(crate) enum Command {
     /// Create a routine, and show its coming times
     Create(New),
-    /// Change the settings that are given, and keep the others. A flag that can be repeated replaces its list
+    /// Change the settings that are given, and keep the others. A flag that can be repeated
+    /// replaces its list
     Update {
         #[command(flatten)]
         named: Named,
@@ -102,27 +103,45 @@ impl Command {
         }
         match self {
             Self::Create(New { name, settings }) => {
-                let spec = settings.over(RoutineSpec { name, timezone: times::own_zone(), ..Default::default() })?;
+                let spec = settings.over(RoutineSpec {
+                    name,
+                    timezone: times::own_zone(),
+                    ..Default::default()
+                })?;
                 format.print(&client.create_routine(&spec).await?, |routine| {
                     show::routine(routine) + &super::limits::describe_spending(&routine.spec)
                 })
             }
             Self::Update { named, settings, removals } => {
                 let old = client.routine(&named.name).await?;
-                let mut new = settings.over(removals.over(RoutineSpec { environment: None, ..old.spec.clone() }))?;
-                // By its id, because a new environment may have the name of the routine's archived one.
+                let mut new = settings
+                    .over(removals.over(RoutineSpec { environment: None, ..old.spec.clone() }))?;
+                // By its id, because a new environment may have the name of the routine's archived
+                // one.
                 new.environment = match new.environment {
                     Some(name) => Some(client.environment(&name).await?.environment.id.to_string()),
                     None => old.spec.environment.clone(),
                 };
-                let updated = client.update_routine(old.id.as_str(), &Patch::between(&old.spec, &new)).await?;
-                for gone in old.spec.github.iter().filter(|old| new.github.iter().all(|new| new.event != old.event)) {
-                    output::warn(&format!("This trigger is dropped, with its filters: {}", show::trigger(gone)));
+                let updated = client
+                    .update_routine(old.id.as_str(), &Patch::between(&old.spec, &new))
+                    .await?;
+                for gone in old
+                    .spec
+                    .github
+                    .iter()
+                    .filter(|old| new.github.iter().all(|new| new.event != old.event))
+                {
+                    output::warn(&format!(
+                        "This trigger is dropped, with its filters: {}",
+                        show::trigger(gone)
+                    ));
                 }
                 format.print(&updated, show::routine)
             }
             Self::Apply(apply) => apply.execute(context).await,
-            Self::List => format.print(&client.routines().await?, |routines| show::routines(routines)),
+            Self::List => {
+                format.print(&client.routines().await?, |routines| show::routines(routines))
+            }
             Self::Show(named) => format.print(&client.routine(&named.name).await?, show::routine),
             Self::Next { named, after, count } => {
                 let zone = times::zone(&client.routine(&named.name).await?.spec.timezone)?;
@@ -134,32 +153,45 @@ impl Command {
             }
             Self::Run { named, text } => {
                 let text = match text.as_deref() {
-                    Some("-") => Some(input::read_text("-".as_ref(), "the text", limits::PROMPT_BYTES)?),
+                    Some("-") => {
+                        Some(input::read_text("-".as_ref(), "the text", limits::PROMPT_BYTES)?)
+                    }
                     _ => text,
                 };
-                format.print(&client.run_routine(&named.name, &Fire { text }).await?, |run| list(&run.session_id, ""))
+                format.print(&client.run_routine(&named.name, &Fire { text }).await?, |run| {
+                    list(&run.session_id, "")
+                })
             }
             Self::Runs { named, limit } => {
                 format.print(&client.runs(&named.name, limit).await?, |runs| show::runs(runs))
             }
             Self::Token { named: Named { name }, revoke: true } => {
                 client.revoke_routine_token(&name).await?;
-                format.print(&json!({"name": name, "revoked": true}), |_| format!("{name} has no token now."))
+                format.print(&json!({"name": name, "revoked": true}), |_| {
+                    format!("{name} has no token now.")
+                })
             }
-            Self::Token { named, .. } => format.print(&client.rotate_routine_token(&named.name).await?, |made| {
-                output::note(format_args!(
-                    "POST to {} with this as the bearer token. It is not shown again.",
-                    made.fire_url
-                ));
-                made.token.expose().into()
-            }),
-            Self::Pause(named) => {
-                format.print(&client.pause_routine(&named.name, true).await?, |_| format!("{} is paused.", named.name))
+            Self::Token { named, .. } => {
+                format.print(&client.rotate_routine_token(&named.name).await?, |made| {
+                    output::note(format_args!(
+                        "POST to {} with this as the bearer token. It is not shown again.",
+                        made.fire_url
+                    ));
+                    made.token.expose().into()
+                })
             }
-            Self::Resume(named) => format.print(&client.pause_routine(&named.name, false).await?, show::routine),
+            Self::Pause(named) => format
+                .print(&client.pause_routine(&named.name, true).await?, |_| {
+                    format!("{} is paused.", named.name)
+                }),
+            Self::Resume(named) => {
+                format.print(&client.pause_routine(&named.name, false).await?, show::routine)
+            }
             Self::Delete(Named { name }) => {
                 client.delete_routine(&name).await?;
-                format.print(&json!({"name": name, "deleted": true}), |_| format!("{name} is deleted."))
+                format.print(&json!({"name": name, "deleted": true}), |_| {
+                    format!("{name} is deleted.")
+                })
             }
         }
     }

@@ -123,7 +123,10 @@ impl Turn {
         from_here: bool,
     ) -> Result<NewSession> {
         let message = self.stdin.message(prompt).await?;
-        Ok(NewSession { stdin: message.stdin, ..task.request(context, message.text, from_here).await? })
+        Ok(NewSession {
+            stdin: message.stdin,
+            ..task.request(context, message.text, from_here).await?
+        })
     }
 
     /// Makes a session, and shows its first turn.
@@ -139,11 +142,22 @@ impl Turn {
         if let Some(auto_fix) = request.auto_fix.as_ref().filter(|_| self.detach) {
             output::note(format_args!("Auto-fix is on, for {}.", auto_fix.describe_limits()));
         }
-        let sent = Sent { session_id: session.session_id, url: session.url, state: session.state, turn: 1, event: 0 };
+        let sent = Sent {
+            session_id: session.session_id,
+            url: session.url,
+            state: session.state,
+            turn: 1,
+            event: 0,
+        };
         self.conclude(context, &client, sent).await
     }
 
-    pub(super) async fn conclude(&self, context: &Context, client: &Client, sent: Sent) -> Result<ExitCode> {
+    pub(super) async fn conclude(
+        &self,
+        context: &Context,
+        client: &Client,
+        sent: Sent,
+    ) -> Result<ExitCode> {
         let Sent { session_id, url, state, .. } = sent.clone();
         let mut outcome = Outcome {
             session_id,
@@ -181,7 +195,13 @@ impl Turn {
     }
 
     /// Shows the turn until it has finished. Ctrl-C interrupts it, and a second one stops waiting.
-    async fn follow(&self, format: Format, client: &Client, sent: &Sent, outcome: &mut Outcome) -> Result<()> {
+    async fn follow(
+        &self,
+        format: Format,
+        client: &Client,
+        sent: &Sent,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
         let mut view = View::new(client, &sent.session_id, sent.event, format, self.verbosity);
         if std::io::stdin().is_terminal() {
             view.read_stdin();
@@ -215,12 +235,16 @@ impl Turn {
                 && *turn == sent.turn
             {
                 // What becomes of the session is in the next event.
-                outcome.state = client.session(&sent.session_id).await.map_or(state, |session| session.state);
+                outcome.state =
+                    client.session(&sent.session_id).await.map_or(state, |session| session.state);
                 bail!("{reason}{}", if is_ours { ". The turn is not run again" } else { "" });
             }
             if is_ours
                 || self.shows_earlier
-                || !matches!(event, Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. })
+                || !matches!(
+                    event,
+                    Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. }
+                )
             {
                 view.show(&event)?;
             }
@@ -233,11 +257,15 @@ impl Turn {
                     outcome.pull_request.get_or_insert(url.clone());
                     outcome.pull_requests.push(url);
                 }
-                Event::TurnStarted { turn } => (is_ours, outcome.output) = (turn == sent.turn, String::new()),
+                Event::TurnStarted { turn } => {
+                    (is_ours, outcome.output) = (turn == sent.turn, String::new())
+                }
                 Event::Output { text, bytes } if is_ours && format == Format::Json => {
                     if bytes.is_some() || exact.is_some() {
                         let exact = exact.get_or_insert_with(|| outcome.output.clone().into());
-                        exact.extend_from_slice(bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0));
+                        exact.extend_from_slice(
+                            bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0),
+                        );
                     }
                     outcome.output += &text;
                 }

@@ -65,7 +65,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N")]
         turn: Option<u32>,
     },
-    /// Start a failed session again, with its environment as it is now and the messages that were waiting
+    /// Start a failed session again, with its environment as it is now and the messages that were
+    /// waiting
     Retry(Retry),
     /// Let every user read a session
     Share(One),
@@ -99,7 +100,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N")]
         at_turn: Option<u32>,
     },
-    /// Store sessions' files and end them. Their events and files stay for the server's retention period
+    /// Store sessions' files and end them. Their events and files stay for the server's retention
+    /// period
     Archive(Several),
     /// Restore archived sessions. A message wakes each
     Unarchive(Several),
@@ -153,77 +155,109 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let (client, format) = (&context.client().await?, context.format);
         let state = |session: &Session| format!("{} is {}.", session.session_id, session.state);
-        let done =
-            match self {
-                Self::Retry(retry) => return retry.execute(context, client).await,
-                Self::List(list) => list.execute(client, format).await,
-                Self::Rename { one, title } => {
-                    let renamed =
-                        client.update_session(&one.id(client).await?, &SessionUpdate { title: Some(title) }).await?;
-                    format.print(&renamed, |session| format!("{} is renamed: {}", session.session_id, session.title))
+        let done = match self {
+            Self::Retry(retry) => return retry.execute(context, client).await,
+            Self::List(list) => list.execute(client, format).await,
+            Self::Rename { one, title } => {
+                let renamed = client
+                    .update_session(&one.id(client).await?, &SessionUpdate { title: Some(title) })
+                    .await?;
+                format.print(&renamed, |session| {
+                    format!("{} is renamed: {}", session.session_id, session.title)
+                })
+            }
+            Self::Show(one) => {
+                format.print(&client.session(&one.id(client).await?).await?, describe)
+            }
+            Self::Events { one, follow } => {
+                print_events(client, &one.id(client).await?, follow, format).await
+            }
+            Self::Attach { one, verbosity } => {
+                attach(client, &one.id(client).await?, format, verbosity).await
+            }
+            Self::Answer(answering) => format.print(&answering.send(client).await?, state),
+            Self::Interrupt { one, turn } => {
+                interrupt(client, &one.id(client).await?, turn, format).await
+            }
+            Self::Limit { one, budget } => {
+                let id = one.id(client).await?;
+                let old = client.session(&id).await?.budget;
+                let patch = berth_protocol::patch::Patch::between(&old, &budget.over(old));
+                format.print(&client.update_budget(&id, &patch).await?, describe)
+            }
+            Self::Share(one) => format
+                .print(&client.share_session(&one.id(client).await?, true).await?, |session| {
+                    session.url.clone()
+                }),
+            Self::Unshare(one) => format
+                .print(&client.share_session(&one.id(client).await?, false).await?, |_| {
+                    "It is private.".into()
+                }),
+            Self::Pr { one, flags } => propose(client, &one.id(client).await?, flags, format).await,
+            Self::Egress(one) => print_egress(client, &one.id(client).await?, format).await,
+            Self::Diff(one) => print_diff(client, &one.id(client).await?, format).await,
+            Self::Suspend(one) => {
+                format.print(&suspend(client, &one.id(client).await?).await?, state)
+            }
+            Self::Fork { one, at_turn } => format.print(
+                &client.fork_session(&one.id(client).await?, &Fork { at_turn }).await?,
+                |fork| {
+                    output::note(format_args!(
+                        "The fork is on the branch {}. A message starts it.",
+                        fork.branch
+                    ));
+                    fork.session_id.to_string()
+                },
+            ),
+            Self::Unarchive(several) => {
+                for id in &resolve_all(client, &several.sessions).await? {
+                    format.print(&client.unarchive_session(id).await?, state)?;
                 }
-                Self::Show(one) => format.print(&client.session(&one.id(client).await?).await?, describe),
-                Self::Events { one, follow } => print_events(client, &one.id(client).await?, follow, format).await,
-                Self::Attach { one, verbosity } => attach(client, &one.id(client).await?, format, verbosity).await,
-                Self::Answer(answering) => format.print(&answering.send(client).await?, state),
-                Self::Interrupt { one, turn } => interrupt(client, &one.id(client).await?, turn, format).await,
-                Self::Limit { one, budget } => {
-                    let id = one.id(client).await?;
-                    let old = client.session(&id).await?.budget;
-                    let patch = berth_protocol::patch::Patch::between(&old, &budget.over(old));
-                    format.print(&client.update_budget(&id, &patch).await?, describe)
+                Ok(())
+            }
+            Self::Archive(several) => {
+                let ids = resolve_all(client, &several.sessions).await?;
+                let mut archived =
+                    futures_util::stream::iter(&ids).map(|id| archive(client, id)).buffered(16);
+                while let Some(session) = archived.try_next().await? {
+                    format.print(&session, state)?;
                 }
-                Self::Share(one) => format
-                    .print(&client.share_session(&one.id(client).await?, true).await?, |session| session.url.clone()),
-                Self::Unshare(one) => format
-                    .print(&client.share_session(&one.id(client).await?, false).await?, |_| "It is private.".into()),
-                Self::Pr { one, flags } => propose(client, &one.id(client).await?, flags, format).await,
-                Self::Egress(one) => print_egress(client, &one.id(client).await?, format).await,
-                Self::Diff(one) => print_diff(client, &one.id(client).await?, format).await,
-                Self::Suspend(one) => format.print(&suspend(client, &one.id(client).await?).await?, state),
-                Self::Fork { one, at_turn } => {
-                    format.print(&client.fork_session(&one.id(client).await?, &Fork { at_turn }).await?, |fork| {
-                        output::note(format_args!("The fork is on the branch {}. A message starts it.", fork.branch));
-                        fork.session_id.to_string()
-                    })
+                Ok(())
+            }
+            Self::Delete(several) => {
+                for id in &resolve_all(client, &several.sessions).await? {
+                    client.delete_session(id).await?;
+                    format.print(&json!({"session_id": id, "deleted": true}), |_| {
+                        format!("{id} is deleted.")
+                    })?;
                 }
-                Self::Unarchive(several) => {
-                    for id in &resolve_all(client, &several.sessions).await? {
-                        format.print(&client.unarchive_session(id).await?, state)?;
-                    }
-                    Ok(())
-                }
-                Self::Archive(several) => {
-                    let ids = resolve_all(client, &several.sessions).await?;
-                    let mut archived = futures_util::stream::iter(&ids).map(|id| archive(client, id)).buffered(16);
-                    while let Some(session) = archived.try_next().await? {
-                        format.print(&session, state)?;
-                    }
-                    Ok(())
-                }
-                Self::Delete(several) => {
-                    for id in &resolve_all(client, &several.sessions).await? {
-                        client.delete_session(id).await?;
-                        format.print(&json!({"session_id": id, "deleted": true}), |_| format!("{id} is deleted."))?;
-                    }
-                    Ok(())
-                }
-            };
+                Ok(())
+            }
+        };
         done.map(|()| ExitCode::SUCCESS)
     }
 }
 
 fn describe(session: &Session) -> String {
-    let steps =
-        session.steps.iter().map(|step| format!("{:9}{:8}{}", step.name, step.status, output::duration(step.ms)));
+    let steps = session
+        .steps
+        .iter()
+        .map(|step| format!("{:9}{:8}{}", step.name, step.status, output::duration(step.ms)));
     fields([
         ("Session", session.session_id.to_string()),
         ("Title", session.title.clone()),
         ("State", session.state.to_string()),
         ("Because", session.suspended_because.clone().unwrap_or_default()),
         ("Waiting", session.waiting.clone().unwrap_or_default()),
-        ("Background", if session.background_jobs { "Jobs that a turn started are running" } else { "" }.into()),
-        ("Stopping", list(session.becomes.map(|state| format!("Storing its files, and then {state}")), "")),
+        (
+            "Background",
+            if session.background_jobs { "Jobs that a turn started are running" } else { "" }
+                .into(),
+        ),
+        (
+            "Stopping",
+            list(session.becomes.map(|state| format!("Storing its files, and then {state}")), ""),
+        ),
         ("Checkpoint", session.checkpoint_error.clone().unwrap_or_default()),
         ("Error", session.error.clone().unwrap_or_default()),
         ("Prompts", list(session.prompts.iter().map(ask::describe), "\n")),
@@ -238,7 +272,10 @@ fn describe(session: &Session) -> String {
         ("Shared by", list(session.shared.then_some(&session.owner), "")),
         ("Auto-fix", if session.auto_fix { "on" } else { "" }.into()),
         ("Routine", list(&session.routine_id, "")),
-        ("Cost", list((session.usage.cost_usd > 0.0).then(|| output::cost(session.usage.cost_usd)), "")),
+        (
+            "Cost",
+            list((session.usage.cost_usd > 0.0).then(|| output::cost(session.usage.cost_usd)), ""),
+        ),
         ("Limits", describe_budget(session.budget)),
         ("Steps", list(steps, "\n")),
         ("Turns", session.turns.to_string()),
@@ -251,26 +288,37 @@ impl Answering {
     async fn send(self, client: &Client) -> Result<Session> {
         let id = &self.one.id(client).await?;
         let prompts = client.session(id).await?.prompts;
-        let prompt =
-            prompts.iter().find(|prompt| self.request.as_ref().is_none_or(|wanted| *wanted == prompt.request_id));
+        let prompt = prompts
+            .iter()
+            .find(|prompt| self.request.as_ref().is_none_or(|wanted| *wanted == prompt.request_id));
         let prompt = prompt.ok_or(anyhow!("the session is not waiting for that answer"))?;
         let answer = match ask::approval(prompt, &self.reply) {
             _ if self.deny => ask::refusal(prompt, self.message),
             Ok(answer) => answer,
             Err(0) => bail!("the session asks for permission: use --allow or --deny"),
             Err(count) => {
-                bail!("the session asks {count} question(s): give --reply once for each\n{}", ask::describe(prompt))
+                bail!(
+                    "the session asks {count} question(s): give --reply once for each\n{}",
+                    ask::describe(prompt)
+                )
             }
         };
         Ok(client.answer(id, &answer).await?)
     }
 }
 
-async fn interrupt(client: &Client, id: &SessionId, turn: Option<u32>, format: Format) -> Result<()> {
+async fn interrupt(
+    client: &Client,
+    id: &SessionId,
+    turn: Option<u32>,
+    format: Format,
+) -> Result<()> {
     let before = client.session(id).await?;
     let turn = turn.or(before.current_turn);
     format.print(&client.interrupt(id, turn).await?, |after| match turn {
-        Some(turn) if Some(turn) != before.current_turn => format!("Turn {turn} has finished already."),
+        Some(turn) if Some(turn) != before.current_turn => {
+            format!("Turn {turn} has finished already.")
+        }
         None if before.background_jobs => {
             format!("No turn is running. To end its background jobs: berth session suspend {id}")
         }
@@ -305,7 +353,9 @@ async fn suspend(client: &Client, id: &SessionId) -> Result<Session> {
             "Its turn is waiting for your answer, and it is suspended after that turn. Answer with \
              `berth session answer {id}`, or end the turn with `berth session interrupt {id}`."
         )),
-        _ => output::note(format_args!("Waiting for the turn to finish. To end it now: berth session interrupt {id}")),
+        _ => output::note(format_args!(
+            "Waiting for the turn to finish. To end it now: berth session interrupt {id}"
+        )),
     }
     let mut follower = Follower::new(client, id, asked.last_event);
     loop {
@@ -349,8 +399,18 @@ async fn print_egress(client: &Client, id: &SessionId, format: Format) -> Result
     }
     format.print(&records, |records| {
         let rows = records.iter().map(|r| {
-            [format!("{:.0}", r.time), r.host.to_string(), r.port.to_string(), r.decision.to_string(), r.rule.clone()]
+            [
+                format!("{:.0}", r.time),
+                r.host.to_string(),
+                r.port.to_string(),
+                r.decision.to_string(),
+                r.rule.clone(),
+            ]
         });
-        table(["TIME", "HOST", "PORT", "DECISION", "RULE"], rows, "The session has made no connections.")
+        table(
+            ["TIME", "HOST", "PORT", "DECISION", "RULE"],
+            rows,
+            "The session has made no connections.",
+        )
     })
 }

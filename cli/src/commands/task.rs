@@ -17,7 +17,8 @@ pub(crate) struct Task {
     /// An environment's name or id [default: the one chosen with `berth env use`]
     #[arg(short, long, value_name = "ENV")]
     pub(super) environment: Option<String>,
-    /// A repository to check out: [HOST/]OWNER/NAME or a URL. Repeatable; the agent starts in the first, which can also be a local path to upload
+    /// A repository to check out: [HOST/]OWNER/NAME or a URL. Repeatable; the agent starts in the
+    /// first, which can also be a local path to upload
     #[arg(long, value_name = "REPO")]
     repo: Vec<String>,
     /// Set a variable for this session alone. Repeatable
@@ -62,8 +63,14 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    /// With `from_here`, a task that names no repository gets the current checkout's. A local one is uploaded.
-    pub(super) async fn request(self, context: &Context, prompt: String, from_here: bool) -> Result<NewSession> {
+    /// With `from_here`, a task that names no repository gets the current checkout's. A local one
+    /// is uploaded.
+    pub(super) async fn request(
+        self,
+        context: &Context,
+        prompt: String,
+        from_here: bool,
+    ) -> Result<NewSession> {
         let mut request = NewSession {
             prompt,
             environment: self.environment,
@@ -72,7 +79,11 @@ impl Task {
             agent: self.agent,
             model: self.model,
             permission_mode: self.permission_mode,
-            allowed_tools: self.allowed_tools.into_iter().filter(|list| !list.trim().is_empty()).collect(),
+            allowed_tools: self
+                .allowed_tools
+                .into_iter()
+                .filter(|list| !list.trim().is_empty())
+                .collect(),
             branch: self.branch,
             from_pr: self.from_pr,
             pr: self.pr,
@@ -83,7 +94,8 @@ impl Task {
             auto_fix: self.fix.over(self.auto_fix.then(Default::default))?,
             ..NewSession::default()
         };
-        let names_start = request.git_ref.is_some() || request.branch.is_some() || request.from_pr.is_some();
+        let names_start =
+            request.git_ref.is_some() || request.branch.is_some() || request.from_pr.is_some();
         let mut local = None;
         for (at, text) in self.repo.iter().enumerate() {
             if Path::new(text).exists() || text.starts_with(['.', '/', '~']) {
@@ -95,7 +107,9 @@ impl Task {
             }
         }
         if from_here && self.repo.is_empty() {
-            match Checkout::around(".".as_ref()).map(|here| (here.remotes().into_iter().next(), here)) {
+            match Checkout::around(".".as_ref())
+                .map(|here| (here.remotes().into_iter().next(), here))
+            {
                 Ok((Some(remote), here)) => {
                     if !names_start {
                         request.git_ref = here.pushed_ref(&remote).await?;
@@ -108,7 +122,8 @@ impl Task {
         }
         if local.is_some() || !request.repositories.is_empty() {
             let uploaded = self.repo.first().filter(|_| local.is_some());
-            request.git_identity = crate::checkout::git_identity(Path::new(uploaded.map_or(".", String::as_str)));
+            request.git_identity =
+                crate::checkout::git_identity(Path::new(uploaded.map_or(".", String::as_str)));
         }
         if let Some(checkout) = local {
             ensure!(

@@ -68,7 +68,11 @@ impl Settings {
             }
         }
         let (ceilings, unset) = (&mut team.ceilings, |setting| self.unset.contains(&setting));
-        change(&mut team.default_environment, self.default_environment, unset(Setting::DefaultEnvironment));
+        change(
+            &mut team.default_environment,
+            self.default_environment,
+            unset(Setting::DefaultEnvironment),
+        );
         change(&mut ceilings.network, self.max_network, unset(Setting::MaxNetwork));
         change(&mut ceilings.denied_hosts, self.deny, unset(Setting::Deny));
         change(&mut ceilings.images, self.image, unset(Setting::Image));
@@ -98,10 +102,16 @@ impl Command {
             Self::Show => format.print(&client.team().await?, describe),
             Self::Set(settings) => {
                 let old = client.team().await?;
-                format.print(&client.update_team(&Patch::between(&old, &settings.over(old.clone()))).await?, describe)
+                format.print(
+                    &client.update_team(&Patch::between(&old, &settings.over(old.clone()))).await?,
+                    describe,
+                )
             }
             Self::RotateKey => format.print(&client.rotate_sealing_key().await?, |done| {
-                format!("The key is now {}, and {} secrets were sealed again.", done.key_id, done.resealed)
+                format!(
+                    "The key is now {}, and {} secrets were sealed again.",
+                    done.key_id, done.resealed
+                )
             }),
         }
     }
@@ -116,7 +126,8 @@ pub(crate) struct Audit {
 
 impl Audit {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
-        let since = self.since.map(|text| times::read(&text, &TimeZone::system(), -1)).transpose()?;
+        let since =
+            self.since.map(|text| times::read(&text, &TimeZone::system(), -1)).transpose()?;
         let (client, mut last) = (context.client().await?, None::<String>);
         loop {
             let page = client.audit(since, last.as_deref()).await?;

@@ -24,7 +24,8 @@ pub(crate) enum Command {
         /// Make it for this user, who has none or has lost theirs. For owners
         #[arg(long, value_name = "EMAIL")]
         user: Option<String>,
-        /// First revoke that user's tokens and browsers, and what was made with them. Their sessions, routines and webhooks stay
+        /// First revoke that user's tokens and browsers, and what was made with them. Their
+        /// sessions, routines and webhooks stay
         #[arg(long, requires = "user")]
         replace: bool,
     },
@@ -52,14 +53,16 @@ pub(crate) struct Revocation {
 impl Revocation {
     /// Says what else the revocation takes. Returns that.
     pub(crate) async fn revoke(&self, client: &Client, id: &str) -> Result<Vec<Dependent>> {
-        let dependents = if self.keep_dependents { Vec::new() } else { client.token_dependents(id).await? };
+        let dependents =
+            if self.keep_dependents { Vec::new() } else { client.token_dependents(id).await? };
         if !dependents.is_empty() {
             output::note(format_args!(
                 "These were made with the token, and are revoked with it:\n  {}",
                 list(&dependents, "\n  ")
             ));
             if !self.yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
-                let question = dialoguer::Confirm::new().with_prompt("Revoke them all?").default(false);
+                let question =
+                    dialoguer::Confirm::new().with_prompt("Revoke them all?").default(false);
                 ensure!(
                     question.wait_for_newline(true).interact()?,
                     "nothing was revoked. To keep them, add --keep-dependents"
@@ -73,8 +76,9 @@ impl Revocation {
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let (client, format) = (context.client().await?, context.format);
-        let expiry =
-            |token: &Token| token.expires_at.map_or("never".into(), |time| times::show(time, &TimeZone::system()));
+        let expiry = |token: &Token| {
+            token.expires_at.map_or("never".into(), |time| times::show(time, &TimeZone::system()))
+        };
         match self {
             Self::Create { name, expires_in, user, replace } => format.print(
                 &client.create_token(&NewToken { name, expires_in_secs: expires_in, digest: None, user, replace }).await?,

@@ -20,8 +20,11 @@ impl Report {
         let since = self.since.map(|text| times::read(&text, &zone, -1)).transpose()?;
         context.format.print(&context.client().await?.usage(since).await?, |report| {
             let line = |[user, environment, routine]: [&str; 3], sessions: u64, usage: &Usage| {
-                let tokens =
-                    [usage.input_tokens + usage.cache_write_tokens, usage.cache_read_tokens, usage.output_tokens];
+                let tokens = [
+                    usage.input_tokens + usage.cache_write_tokens,
+                    usage.cache_read_tokens,
+                    usage.output_tokens,
+                ];
                 let [input, cached, output] = tokens.map(|count| count.to_string());
                 let time = duration((usage.sandbox_seconds * 1e3) as u64);
                 [
@@ -37,13 +40,28 @@ impl Report {
                 ]
             };
             let rows = &report.rows;
-            let total = (rows.len() > 1)
-                .then(|| line(["Total", "", ""], rows.iter().map(|row| row.sessions).sum(), &report.total));
+            let total = (rows.len() > 1).then(|| {
+                line(["Total", "", ""], rows.iter().map(|row| row.sessions).sum(), &report.total)
+            });
             let lines = rows.iter().map(|row| {
-                line([&row.user, &row.environment, row.routine.as_deref().unwrap_or("")], row.sessions, &row.usage)
+                line(
+                    [&row.user, &row.environment, row.routine.as_deref().unwrap_or("")],
+                    row.sessions,
+                    &row.usage,
+                )
             });
             output::note(format_args!("Since {}", times::show(report.since, &zone)));
-            let header = ["USER", "ENVIRONMENT", "ROUTINE", "SESSIONS", "COST", "INPUT", "CACHED", "OUTPUT", "SANDBOX"];
+            let header = [
+                "USER",
+                "ENVIRONMENT",
+                "ROUTINE",
+                "SESSIONS",
+                "COST",
+                "INPUT",
+                "CACHED",
+                "OUTPUT",
+                "SANDBOX",
+            ];
             table(header, lines.chain(total), "Nothing was used.")
         })
     }

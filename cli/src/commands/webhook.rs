@@ -63,8 +63,8 @@ impl Command {
             }
             Self::List => format.print(&client.webhooks().await?, |webhooks| {
                 let row = |Webhook { settings, host, error, .. }: &Webhook| {
-                    let events =
-                        list(&settings.events, ",") + if settings.unattended_only { " (unattended)" } else { "" };
+                    let events = list(&settings.events, ",")
+                        + if settings.unattended_only { " (unattended)" } else { "" };
                     [
                         settings.name.clone(),
                         host.to_string(),
@@ -81,11 +81,15 @@ impl Command {
             }),
             Self::Test(Named { name }) => {
                 client.test_webhook(&name).await?;
-                format.print(&json!({"name": name, "delivered": true}), |_| format!("{name} took the test."))
+                format.print(&json!({"name": name, "delivered": true}), |_| {
+                    format!("{name} took the test.")
+                })
             }
             Self::Remove(Named { name }) => {
                 client.remove_webhook(&name).await?;
-                format.print(&json!({"name": name, "removed": true}), |_| format!("{name} is removed."))
+                format.print(&json!({"name": name, "removed": true}), |_| {
+                    format!("{name} is removed.")
+                })
             }
         }
     }

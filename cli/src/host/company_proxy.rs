@@ -1,7 +1,8 @@
-//! A company proxy that wants a changing `Proxy-Authorization`: a listener on loopback that adds the header.
+//! A company proxy that wants a changing `Proxy-Authorization`: a listener on loopback that adds
+//! the header.
 //!
-//! The runner starts itself again with its proxy variables pointing at the listener, so that they hold for it, its
-//! hooks and its sessions alike. The listener crosses that as stdin.
+//! The runner starts itself again with its proxy variables pointing at the listener, so that they
+//! hold for it, its hooks and its sessions alike. The listener crosses that as stdin.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -40,31 +41,42 @@ struct Relay {
 /// The proxies for HTTPS and for HTTP. Either stands in for the other.
 pub(crate) fn named() -> Result<[Url; 2]> {
     let first = |names: &[&str]| {
-        let mut urls = names.iter().filter_map(|name| std::env::var(name).ok()?.trim().parse::<Url>().ok());
+        let mut urls =
+            names.iter().filter_map(|name| std::env::var(name).ok()?.trim().parse::<Url>().ok());
         urls.find(|url| matches!(url.scheme(), "http" | "https"))
     };
     let (secure, plain) = (first(&VARIABLES[..2]), first(&VARIABLES[2..]));
     let both = secure.clone().or(plain.clone()).zip(plain.or(secure));
-    both.map(Into::into)
-        .ok_or(anyhow!("proxy authorization needs an http:// or https:// URL in HTTPS_PROXY or HTTP_PROXY"))
+    both.map(Into::into).ok_or(anyhow!(
+        "proxy authorization needs an http:// or https:// URL in HTTPS_PROXY or HTTP_PROXY"
+    ))
 }
 
-/// The first call does not return unless it fails. The second, in the new process, serves in the background.
+/// The first call does not return unless it fails. The second, in the new process, serves in the
+/// background.
 pub(crate) fn interpose(authorization: Authorization) -> Result<()> {
     let cannot = "could not start the proxy-authorization listener";
     let Ok(upstream) = std::env::var(UPSTREAM) else {
-        let (upstream, listener) = (named()?, std::net::TcpListener::bind("127.0.0.1:0").context(cannot)?);
-        let (mut again, address) = (std::process::Command::new(std::env::current_exe()?), listener.local_addr()?);
+        let (upstream, listener) =
+            (named()?, std::net::TcpListener::bind("127.0.0.1:0").context(cannot)?);
+        let (mut again, address) =
+            (std::process::Command::new(std::env::current_exe()?), listener.local_addr()?);
         again.args(std::env::args_os().skip(1)).env(UPSTREAM, serde_json::to_string(&upstream)?);
         again.env_remove("ALL_PROXY").env_remove("all_proxy").stdin(OwnedFd::from(listener));
-        for name in VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty())) {
+        for name in VARIABLES
+            .into_iter()
+            .filter(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+        {
             again.env(name, format!("http://{address}"));
         }
         return Err(again.exec()).context(cannot);
     };
     let [for_tunnels, for_plain] = serde_json::from_str(&upstream)?;
     let listener = std::net::TcpListener::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    let listener = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)).context(cannot)?;
+    let listener = listener
+        .set_nonblocking(true)
+        .and_then(|()| TcpListener::from_std(listener))
+        .context(cannot)?;
     let relay = Arc::new(Relay { authorization, for_tunnels, for_plain });
     tokio::spawn(async move {
         loop {
@@ -95,7 +107,8 @@ impl Relay {
         }
     }
 
-    /// Sends the request's head on. A plain request is the last of its connection, since the next would lack the header.
+    /// Sends the request's head on. A plain request is the last of its connection, since the next
+    /// would lack the header.
     async fn open(&self, client: &mut BufReader<TcpStream>) -> Result<Box<dyn Stream>> {
         let (mut head, mut limited) = (Vec::new(), client.take(LONGEST_HEAD));
         while !head.ends_with(b"\r\n\r\n") {
@@ -109,20 +122,31 @@ impl Relay {
             let name = line.split(':').next().unwrap_or_default().to_lowercase();
             ["proxy-authorization", "proxy-connection", "connection"].contains(&name.as_str())
         };
-        let kept: String =
-            head.trim_end().lines().filter(|line| !is_replaced(line)).flat_map(|line| [line, "\r\n"]).collect();
-        let value =
-            timeout(PATIENCE, self.authorization.value()).await.context("the authorization took over 30 seconds")??;
+        let kept: String = head
+            .trim_end()
+            .lines()
+            .filter(|line| !is_replaced(line))
+            .flat_map(|line| [line, "\r\n"])
+            .collect();
+        let value = timeout(PATIENCE, self.authorization.value())
+            .await
+            .context("the authorization took over 30 seconds")??;
         let mut proxy =
-            timeout(PATIENCE, connect(if is_tunnel { &self.for_tunnels } else { &self.for_plain })).await??;
+            timeout(PATIENCE, connect(if is_tunnel { &self.for_tunnels } else { &self.for_plain }))
+                .await??;
         let last = if is_tunnel { "" } else { "Connection: close\r\n" };
-        proxy.write_all(format!("{kept}Proxy-Authorization: {}\r\n{last}\r\n", value.expose()).as_bytes()).await?;
+        proxy
+            .write_all(
+                format!("{kept}Proxy-Authorization: {}\r\n{last}\r\n", value.expose()).as_bytes(),
+            )
+            .await?;
         Ok(proxy)
     }
 }
 
 async fn connect(proxy: &Url) -> Result<Box<dyn Stream>> {
-    let (host, port) = (proxy.host_str().unwrap_or_default(), proxy.port_or_known_default().unwrap_or_default());
+    let (host, port) =
+        (proxy.host_str().unwrap_or_default(), proxy.port_or_known_default().unwrap_or_default());
     let stream = TcpStream::connect(format!("{host}:{port}")).await?;
     stream.set_nodelay(true)?;
     if proxy.scheme() == "http" {
@@ -130,8 +154,13 @@ async fn connect(proxy: &Url) -> Result<Box<dyn Stream>> {
     }
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let config = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+    let config = rustls::ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let config = config
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
     let name = host.trim_matches(['[', ']']).to_owned().try_into()?;
     Ok(Box::new(tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, stream).await?))
 }
@@ -140,7 +169,9 @@ impl Authorization {
     /// An error never holds the value, or what the command said.
     pub(crate) async fn value(&self) -> Result<Secret> {
         let text = match self {
-            Self::File(path) => return input::read_secret(path).context("--proxy-authorization-file"),
+            Self::File(path) => {
+                return input::read_secret(path).context("--proxy-authorization-file");
+            }
             Self::Command(text) => text,
         };
         let mut command = tokio::process::Command::new("sh");
@@ -149,7 +180,10 @@ impl Authorization {
         VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
         let output = command.output().await?;
         if !output.status.success() {
-            bail!("--proxy-authorization-command failed ({}). Run it by hand to see why", output.status);
+            bail!(
+                "--proxy-authorization-command failed ({}). Run it by hand to see why",
+                output.status
+            );
         }
         Secret::from_input(&String::from_utf8_lossy(&output.stdout))
             .context("the output of --proxy-authorization-command")

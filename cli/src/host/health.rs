@@ -13,6 +13,9 @@ pub(crate) fn serve(
 ) {
     let routes = axum::Router::new()
         .route("/healthz", get(move || std::future::ready(axum::Json(health()))))
-        .route("/metrics", get(move || std::future::ready(([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], metrics()))));
+        .route(
+            "/metrics",
+            get(move || std::future::ready(([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], metrics()))),
+        );
     tokio::spawn(axum::serve(listener, routes).into_future());
 }

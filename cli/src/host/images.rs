@@ -52,9 +52,15 @@ impl Command {
             Self::Kernel(folder) => {
                 let folder = folder.or_in(&context.folder()?);
                 let release = berth_sandbox::fetch_kernel(&folder)?;
-                return context.format.print(&serde_json::json!({"release": release, "kernel_dir": folder}), |_| {
-                    format!("Linux {release} is in {}. Use it with: berth up --isolation microvm", folder.display())
-                });
+                return context.format.print(
+                    &serde_json::json!({"release": release, "kernel_dir": folder}),
+                    |_| {
+                        format!(
+                            "Linux {release} is in {}. Use it with: berth up --isolation microvm",
+                            folder.display()
+                        )
+                    },
+                );
             }
             Self::Import { name, path } => {
                 let work = Transfer::begin(context, name, "Reading the image").await?;
@@ -73,13 +79,25 @@ impl Command {
                         None
                     }),
                 };
-                let last_part =
-                    || reference.split('@').next()?.rsplit('/').next()?.split(':').next().map(str::to_owned);
-                let work =
-                    Transfer::begin(context, name.or_else(last_part).unwrap_or_default(), "Reading the manifest")
-                        .await?;
-                let progress =
-                    |done: usize, all| work.spinner.set_message(format!("Downloading layer {} of {all}", done + 1));
+                let last_part = || {
+                    reference
+                        .split('@')
+                        .next()?
+                        .rsplit('/')
+                        .next()?
+                        .split(':')
+                        .next()
+                        .map(str::to_owned)
+                };
+                let work = Transfer::begin(
+                    context,
+                    name.or_else(last_part).unwrap_or_default(),
+                    "Reading the manifest",
+                )
+                .await?;
+                let progress = |done: usize, all| {
+                    work.spinner.set_message(format!("Downloading layer {} of {all}", done + 1))
+                };
                 let image = berth_sandbox::pull_image(
                     &reference,
                     RegistryAccess { login, plain_http },
@@ -109,7 +127,9 @@ impl Transfer {
         if client.me().await?.role != Role::Owner {
             bail!("only a user with the role owner can add an image");
         }
-        let spinner = ProgressBar::new_spinner().with_message(message).with_finish(indicatif::ProgressFinish::AndClear);
+        let spinner = ProgressBar::new_spinner()
+            .with_message(message)
+            .with_finish(indicatif::ProgressFinish::AndClear);
         spinner.enable_steady_tick(Duration::from_millis(100));
         Ok(Self { client, name, spinner })
     }

@@ -20,13 +20,17 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-    let chain = chain.with_context(|| format!("cannot read the certificate {}", certificate.display()))?;
-    let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read the key {}", key.display()))?;
-    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .context("cannot use --tls-cert with --tls-key")?;
+    let chain =
+        chain.with_context(|| format!("cannot read the certificate {}", certificate.display()))?;
+    let key = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("cannot read the key {}", key.display()))?;
+    let config = ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()?
+    .with_no_client_auth()
+    .with_single_cert(chain, key)
+    .context("cannot use --tls-cert with --tls-key")?;
     Ok(Arc::new(config).into())
 }
 
@@ -37,7 +41,8 @@ pub(crate) async fn serve(
     router: axum::Router,
     stop: CancellationToken,
 ) -> std::io::Result<()> {
-    // Small events must not wait for an acknowledgement. A socket that refuses this is about to fail anyway.
+    // Small events must not wait for an acknowledgement. A socket that refuses this is about to
+    // fail anyway.
     let tcp = listener.tap_io(|stream| stream.set_nodelay(true).unwrap_or_default());
     match tls {
         None => axum::serve(tcp, router).with_graceful_shutdown(stop.cancelled_owned()).await,

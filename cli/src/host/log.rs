@@ -1,4 +1,5 @@
-//! The log of a runner or an orchestrator: plain lines on stdout, and those for debugging on stderr.
+//! The log of a runner or an orchestrator: plain lines on stdout, and those for debugging on
+//! stderr.
 
 use std::fmt::Write as _;
 use std::fs::File;
@@ -25,7 +26,12 @@ struct Log {
 }
 
 /// A line reads `TIME [runner:warn] TEXT`. With JSON, it is an object.
-pub(crate) fn start(process: &'static str, level: Level, format: Format, file: Option<&Path>) -> Result<()> {
+pub(crate) fn start(
+    process: &'static str,
+    level: Level,
+    format: Format,
+    file: Option<&Path>,
+) -> Result<()> {
     let open = |path: &Path| {
         let opened = File::options().create(true).append(true).mode(0o600).open(path);
         opened.with_context(|| format!("cannot write the log {}", path.display()))
@@ -37,7 +43,8 @@ pub(crate) fn start(process: &'static str, level: Level, format: Format, file: O
 impl<S: Subscriber> Layer<S> for Log {
     /// The libraries' own lines for debugging may hold headers.
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        *metadata.level() <= if metadata.target().starts_with("berth") { self.level } else { Level::INFO }
+        *metadata.level()
+            <= if metadata.target().starts_with("berth") { self.level } else { Level::INFO }
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -54,7 +61,8 @@ impl<S: Subscriber> Layer<S> for Log {
             Level::INFO => String::new(),
             level => format!(":{}", level.as_str().to_lowercase()),
         };
-        let (time, tag) = (format!("{:.3}", jiff::Timestamp::now()), format!("{}{topic}", self.process));
+        let (time, tag) =
+            (format!("{:.3}", jiff::Timestamp::now()), format!("{}{topic}", self.process));
         let line = match self.format {
             // Indented, so that no text from a session can pass for a line of the runner's.
             Format::Text => format!("{time} [{tag}] {}\n", plain(&message).replace('\n', "\n    ")),

@@ -24,13 +24,16 @@ pub(crate) struct OidcFlags {
     /// A group whose people are members, or * for everyone whom the provider signs in. Repeatable
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_member_group: Vec<String>,
-    /// A domain whose verified accounts are members. With Google, it is the Workspace domain. Repeatable
+    /// A domain whose verified accounts are members. With Google, it is the Workspace domain.
+    /// Repeatable
     #[arg(long, value_name = "DOMAIN", requires = "oidc_issuer", value_parser = domain)]
     oidc_member_domain: Vec<String>,
-    /// Make the member with this verified address an owner, for a provider that sends no groups. Repeatable
+    /// Make the member with this verified address an owner, for a provider that sends no groups.
+    /// Repeatable
     #[arg(long, value_name = "ADDRESS", requires = "oidc_issuer")]
     oidc_owner_email: Vec<String>,
-    /// Treat the provider's email addresses as verified. Safe only if its users cannot choose their own
+    /// Treat the provider's email addresses as verified. Safe only if its users cannot choose
+    /// their own
     #[arg(long, requires = "oidc_issuer")]
     oidc_trust_email: bool,
     /// The claim that lists a person's groups [default: groups]

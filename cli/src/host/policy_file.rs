@@ -85,8 +85,10 @@ struct Model {
 /// Reads the file, and the secrets that it names relative to itself.
 pub(crate) fn read(path: &Path) -> (Result<Policy>, Sources) {
     let (sources, folder) = (Sources::default(), path.parent().unwrap_or(Path::new("")));
-    let secret =
-        |file: &Path| input::read_secret(sources.note(&folder.join(file))).with_context(|| file.display().to_string());
+    let secret = |file: &Path| {
+        input::read_secret(sources.note(&folder.join(file)))
+            .with_context(|| file.display().to_string())
+    };
     let policy = input::read_yaml::<PolicyFile>(sources.note(path))
         .and_then(|file| file.into_policy(&secret).with_context(|| path.display().to_string()));
     (policy, sources)
@@ -94,7 +96,10 @@ pub(crate) fn read(path: &Path) -> (Result<Policy>, Sources) {
 
 impl PolicyFile {
     fn into_policy(self, secret: &dyn Fn(&Path) -> Result<Secret>) -> Result<Policy> {
-        ensure!(self.allow.len() <= limits::HOST_RULES, "there are more than the limit of 10,000 host rules");
+        ensure!(
+            self.allow.len() <= limits::HOST_RULES,
+            "there are more than the limit of 10,000 host rules"
+        );
         ensure!(
             self.network != NetworkLevel::None || (self.allow.is_empty() && !self.include_trusted),
             "the network level none allows no hosts. Use custom"
@@ -120,18 +125,23 @@ impl PolicyFile {
         };
         if let Some(model) = self.model {
             let Model { base_url, header, prefix, headers, bedrock, .. } = model;
-            let secret_headers = model.secret_headers.into_iter().map(|(name, file)| Ok((name, secret(&file)?)));
-            let (key, secret_headers) = (secret(&model.secret_file)?, secret_headers.collect::<Result<_>>()?);
-            let login = ModelLogin { base_url, key, header, prefix, headers, secret_headers, bedrock };
+            let secret_headers =
+                model.secret_headers.into_iter().map(|(name, file)| Ok((name, secret(&file)?)));
+            let (key, secret_headers) =
+                (secret(&model.secret_file)?, secret_headers.collect::<Result<_>>()?);
+            let login =
+                ModelLogin { base_url, key, header, prefix, headers, secret_headers, bedrock };
             berth_proxy::check_model_login(&login)?;
             (policy.model, policy.allow_model_fetch) = (Some(login), model.allow_fetch);
         }
         let checked = |(fields, number): (Map<String, Value>, usize)| {
-            let entry = credential(fields, secret)
-                .and_then(|entry| Ok(berth_proxy::check_credential(&entry, policy.clone()).map(|()| entry)?));
+            let entry = credential(fields, secret).and_then(|entry| {
+                Ok(berth_proxy::check_credential(&entry, policy.clone()).map(|()| entry)?)
+            });
             entry.with_context(|| format!("credential {number}"))
         };
-        policy.credentials = self.credentials.into_iter().zip(1..).map(checked).collect::<Result<_>>()?;
+        policy.credentials =
+            self.credentials.into_iter().zip(1..).map(checked).collect::<Result<_>>()?;
         Ok(policy)
     }
 }
@@ -141,16 +151,20 @@ fn credential(
     mut fields: Map<String, Value>,
     secret: &dyn Fn(&Path) -> Result<Secret>,
 ) -> Result<CredentialWithSecret> {
-    let Some(Value::String(file)) = fields.remove("secret_file") else { bail!("it needs a secret_file") };
+    let Some(Value::String(file)) = fields.remove("secret_file") else {
+        bail!("it needs a secret_file")
+    };
     let kind = fields.get("kind").and_then(Value::as_str).unwrap_or("header").to_lowercase();
     if kind == "header" {
-        let prefix =
-            usual_prefix(fields.entry("header").or_insert(json!("Authorization")).as_str().unwrap_or_default());
+        let prefix = usual_prefix(
+            fields.entry("header").or_insert(json!("Authorization")).as_str().unwrap_or_default(),
+        );
         fields.entry("prefix").or_insert(json!(prefix));
     }
     fields.insert("kind".into(), json!(kind));
     let credential = Credential::deserialize(json!(fields))?;
-    // The API passes over a field that it does not know. Here a misspelt `path_prefix` would widen the credential.
+    // The API passes over a field that it does not know. Here a misspelt `path_prefix` would widen
+    // the credential.
     let known = json!(credential);
     if let Some(unknown) = fields.keys().find(|key| known.get(key).is_none() || *key == "setup") {
         bail!("{unknown} is not a field of a {kind} credential");

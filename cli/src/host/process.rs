@@ -53,7 +53,8 @@ pub(crate) fn stop_signal() -> Result<CancellationToken> {
 // What the proxy may dial, beyond any policy.
 #[derive(clap::Args)]
 pub(crate) struct Reach {
-    /// Let the proxy reach this private, loopback or link-local network, under its rules. Repeatable
+    /// Let the proxy reach this private, loopback or link-local network, under its rules.
+    /// Repeatable
     #[arg(long, value_name = "CIDR", value_parser = network)]
     allow_private: Vec<IpNet>,
     /// Have the proxy resolve a name to this address. Repeatable
@@ -74,7 +75,11 @@ impl Reach {
 /// Starts the log, and raises the limit on open files.
 pub(crate) fn prepare_to_serve() -> Result<()> {
     // A log that cannot be written, as on a full disk, must not stop the service.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
     raise_file_limit()
 }
 
@@ -94,7 +99,9 @@ fn network(text: &str) -> Result<IpNet, String> {
 }
 
 fn host_entry(text: &str) -> Result<(Host, IpAddr), String> {
-    let parse = || text.split_once('=').and_then(|(name, address)| name.parse().ok().zip(address.parse().ok()));
+    let parse = || {
+        text.split_once('=').and_then(|(name, address)| name.parse().ok().zip(address.parse().ok()))
+    };
     parse().ok_or("write a name and an address, such as db.internal=10.0.0.5".into())
 }
 

@@ -59,7 +59,11 @@ impl Drivers {
         let misfits = [
             (is_flag(self.runtime.is_some(), "BERTH_RUNTIME"), Isolation::Container, "--runtime"),
             (is_flag(self.accel.is_some(), "BERTH_ACCEL"), Isolation::Microvm, "--accel"),
-            (is_flag(self.kernel.kernel_dir.is_some(), "BERTH_KERNEL_DIR"), Isolation::Microvm, "--kernel-dir"),
+            (
+                is_flag(self.kernel.kernel_dir.is_some(), "BERTH_KERNEL_DIR"),
+                Isolation::Microvm,
+                "--kernel-dir",
+            ),
             (self.qemu.is_some(), Isolation::Microvm, "--qemu"),
             (self.boot_timeout.is_some(), Isolation::Microvm, "--boot-timeout"),
         ];
@@ -72,11 +76,17 @@ impl Drivers {
     pub(crate) fn driver(&self, isolation: Isolation, folder: &DataFolder) -> Result<Driver> {
         self.check(isolation)?;
         Ok(match isolation {
-            Isolation::Container => Driver::Container(self.runtime.clone().unwrap_or("runc".into())),
+            Isolation::Container => {
+                Driver::Container(self.runtime.clone().unwrap_or("runc".into()))
+            }
             Isolation::Microvm => Driver::Microvm(Microvm {
                 kernel: self.kernel.or_in(folder),
                 qemu: self.qemu.clone().unwrap_or("qemu-system-x86_64".into()),
-                accelerator: if let Some(Accel::Tcg) = self.accel { Accelerator::Tcg } else { Accelerator::Kvm },
+                accelerator: if let Some(Accel::Tcg) = self.accel {
+                    Accelerator::Tcg
+                } else {
+                    Accelerator::Kvm
+                },
                 boot_timeout: self.boot_timeout.unwrap_or(USUAL_BOOT_TIMEOUT),
             }),
             other => bail!("this needs --isolation container or microvm, and not {other}"),
@@ -91,7 +101,8 @@ pub(crate) struct Sandboxes {
     /// The most that unpacked layers may take. The least recently used go first [default: 50GiB]
     #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", value_parser = input::bytes)]
     cache_limit: Option<u64>,
-    /// How many sandboxes to keep ready on each recently used snapshot, or 0 for none [default: 1 for the containers of berth up, else 0]
+    /// How many sandboxes to keep ready on each recently used snapshot, or 0 for none [default: 1
+    /// for the containers of berth up, else 0]
     #[arg(long, value_name = "N", env = "BERTH_WARM", value_parser = clap::value_parser!(u16).range(..=256))]
     warm: Option<u16>,
 }
@@ -129,7 +140,8 @@ impl Sandboxes {
         if let Some(Err(warning)) = engine.enforcement().as_ref().map(describe_cgroups) {
             tracing::warn!("{warning}");
         }
-        let (cache_limit, warm) = (self.cache_limit.unwrap_or(USUAL_CACHE_LIMIT), self.warm.unwrap_or(0).into());
+        let (cache_limit, warm) =
+            (self.cache_limit.unwrap_or(USUAL_CACHE_LIMIT), self.warm.unwrap_or(0).into());
         Ok(berth_runner::Sandboxes { engine, upstream, cache_limit, warm })
     }
 }

@@ -24,7 +24,8 @@ use crate::{Context, input};
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
-    /// The address of the API [default: a free port on loopback, the same as last time if it can be]
+    /// The address of the API [default: a free port on loopback, the same as last time if it can
+    /// be]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     /// The address that others reach the API at, for links to sessions
@@ -48,13 +49,15 @@ pub(crate) struct Settings {
     /// Add a host to the trusted level. Repeatable
     #[arg(long, value_name = "HOST[:PORT]")]
     trust: Vec<HostRule>,
-    /// Dollars for a million tokens of each model whose name contains MODEL, in place of the list price. Repeatable
+    /// Dollars for a million tokens of each model whose name contains MODEL, in place of the list
+    /// price. Repeatable
     #[arg(long, value_name = "MODEL=INPUT,OUTPUT[,CACHE_READ]")]
     model_price: Vec<Price>,
     /// How long a runner may be silent before its sessions go to another
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = lease_period)]
     lease_period: Duration,
-    /// How long the token of a session on a self-hosted runner lasts. It is renewed at half of that
+    /// How long the token of a session on a self-hosted runner lasts. It is renewed at half of
+    /// that
     #[arg(long, value_name = "DURATION", default_value = "4h", value_parser = token_life)]
     session_token_life: Duration,
     #[command(flatten)]
@@ -65,7 +68,8 @@ pub(crate) struct Settings {
     /// The most that snapshots may take together. The least recently used go first
     #[arg(long, value_name = "SIZE", env = "BERTH_SNAPSHOT_LIMIT", default_value = "50GiB", value_parser = input::bytes)]
     snapshot_limit: u64,
-    /// How often to check whether recently used snapshots need building again in the background, or 0 for never
+    /// How often to check whether recently used snapshots need building again in the background,
+    /// or 0 for never
     #[arg(long, value_name = "DURATION", env = "BERTH_PREBUILD_PERIOD", default_value = "5m", value_parser = prebuild_period)]
     prebuild_period: Duration,
     #[command(flatten)]
@@ -116,10 +120,18 @@ impl Service {
         let earlier = folder.client_file();
         let listener = settings.bind(earlier.as_ref()).await?;
         let local_url = local_url(listener.local_addr()?, tls.is_some());
-        let named = settings.public_url.iter().filter_map(|url| url.host_str()).chain(settings.listen.as_deref());
-        let hosts =
-            named.filter_map(|name| Some(Host::parse_authority(name).ok()?.0)).chain(settings.allow_host).collect();
-        let public_url = settings.public_url.map_or(local_url.clone(), |url| url.as_str().trim_end_matches('/').into());
+        let named = settings
+            .public_url
+            .iter()
+            .filter_map(|url| url.host_str())
+            .chain(settings.listen.as_deref());
+        let hosts = named
+            .filter_map(|name| Some(Host::parse_authority(name).ok()?.0))
+            .chain(settings.allow_host)
+            .collect();
+        let public_url = settings
+            .public_url
+            .map_or(local_url.clone(), |url| url.as_str().trim_end_matches('/').into());
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.control())?;
         let control = Control::open(ControlConfig {
             storage,
@@ -146,7 +158,10 @@ impl Service {
         }
         let token = control.first_owner_token(chosen.or(earlier.map(|file| file.token))).await?;
         if let Some(secret) = &read(&settings.pool_secret_file)? {
-            control.set_pool_secret(secret).await.context("cannot use --default-pool-secret-file")?;
+            control
+                .set_pool_secret(secret)
+                .await
+                .context("cannot use --default-pool-secret-file")?;
         }
         // A certificate is for the public name.
         let client = ClientFile { url: if tls.is_some() { public_url } else { local_url }, token };
@@ -168,12 +183,19 @@ impl Service {
     }
 
     /// Serves, and tells clients so. That holds until the returned lock is dropped.
-    pub(crate) fn serve(&mut self, router: axum::Router, context: &Context, folder: &DataFolder) -> Result<File> {
+    pub(crate) fn serve(
+        &mut self,
+        router: axum::Router,
+        context: &Context,
+        folder: &DataFolder,
+    ) -> Result<File> {
         if let Some((listener, tls)) = self.public.take() {
             self.servers.spawn(listen::serve(listener, tls, router, self.stop.clone()));
         }
         let (ready, url) = (folder.announce(&self.client)?, &self.client.url);
-        context.format.print(&json!({"url": url, "data_dir": folder.0}), |_| format!("berth is ready at {url}"))?;
+        context.format.print(&json!({"url": url, "data_dir": folder.0}), |_| {
+            format!("berth is ready at {url}")
+        })?;
         sd_notify::notify(false, &[sd_notify::NotifyState::Ready])
             .context("cannot tell systemd that berth is ready")?;
         Ok(ready)
@@ -191,10 +213,15 @@ impl Service {
 impl Settings {
     async fn bind(&self, earlier: Option<&ClientFile>) -> Result<TcpListener> {
         if let Some(address) = &self.listen {
-            return TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
+            return TcpListener::bind(address)
+                .await
+                .with_context(|| format!("cannot listen on {address}"));
         }
         let port = earlier.and_then(|file| url::Url::parse(&file.url).ok()?.port()).unwrap_or(0);
-        Ok(TcpListener::bind(&[port, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))[..]).await?)
+        Ok(TcpListener::bind(
+            &[port, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))[..],
+        )
+        .await?)
     }
 }
 

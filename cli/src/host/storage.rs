@@ -12,7 +12,8 @@ pub(crate) struct StorageFlags {
     /// Delete a session that has been archived for this long, or with 0 never
     #[arg(long, value_name = "DURATION", env = "BERTH_RETENTION", default_value = "90d", value_parser = input::seconds)]
     retention: u64,
-    /// Remove a routine's finished run after this long, and archive its session if nobody has used it. 0 is never
+    /// Remove a routine's finished run after this long, and archive its session if nobody has used
+    /// it. 0 is never
     #[arg(long, value_name = "DURATION", env = "BERTH_RUN_RETENTION", default_value = "365d", value_parser = input::seconds)]
     run_retention: u64,
     /// Remove an audit entry after this long, or with 0 never
@@ -21,7 +22,8 @@ pub(crate) struct StorageFlags {
     /// Remove a record of cost and sandbox time after this long, or with 0 never
     #[arg(long, value_name = "DURATION", env = "BERTH_USAGE_RETENTION", default_value = "730d", value_parser = usage_retention)]
     usage_retention: u64,
-    /// The most that one session's events may take, after compression. Past it, long output is left out
+    /// The most that one session's events may take, after compression. Past it, long output is
+    /// left out
     #[arg(long, value_name = "SIZE", env = "BERTH_LOG_LIMIT", default_value = "1GiB", value_parser = positive_bytes)]
     log_limit: u64,
     /// How many of one session's network decisions are recorded
@@ -33,7 +35,8 @@ pub(crate) struct StorageFlags {
     /// The most that one session's checkpoints and exports may take, or one user's unused uploads
     #[arg(long, value_name = "SIZE", env = "BERTH_LAYER_LIMIT", default_value = "200GiB", value_parser = positive_bytes)]
     layer_limit: u64,
-    /// The most that one session keeps only for forks at earlier turns. The oldest turns' checkpoints go first
+    /// The most that one session keeps only for forks at earlier turns. The oldest turns'
+    /// checkpoints go first
     #[arg(long, value_name = "SIZE", env = "BERTH_CHECKPOINT_HISTORY_LIMIT", default_value = "10GiB", value_parser = input::bytes)]
     checkpoint_history_limit: u64,
     /// Disk space to set aside, so that sessions can be stopped and deleted when the disk is full
@@ -54,7 +57,9 @@ fn positive_bytes(text: &str) -> Result<u64, String> {
 }
 
 fn reserve(text: &str) -> Result<u64, String> {
-    Some(input::bytes(text)?).filter(|bytes| *bytes >= 32 << 20).ok_or("it must be at least 32MiB".into())
+    Some(input::bytes(text)?)
+        .filter(|bytes| *bytes >= 32 << 20)
+        .ok_or("it must be at least 32MiB".into())
 }
 
 impl StorageFlags {

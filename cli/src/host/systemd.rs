@@ -12,7 +12,8 @@ use berth_protocol::client::Client;
 use crate::Context;
 use crate::data_folder::DataFolder;
 
-/// A service gets none of the shell's variables. The server needs these to find programs and to reach the network.
+/// A service gets none of the shell's variables. The server needs these to find programs and to
+/// reach the network.
 const KEPT_VARIABLES: [&str; 8] = [
     "PATH",
     "BERTH_CLAUDE_BIN",
@@ -32,7 +33,8 @@ pub(super) struct Unit {
 
 impl Unit {
     pub(super) fn of(folder: &DataFolder) -> Self {
-        let name = format!("berth-{:.8}.service", Digest::of(folder.0.as_os_str().as_bytes()).hex());
+        let name =
+            format!("berth-{:.8}.service", Digest::of(folder.0.as_os_str().as_bytes()).hex());
         Self { name, is_user: !rustix::process::geteuid().is_root() }
     }
 
@@ -40,21 +42,28 @@ impl Unit {
         if !self.is_user {
             return Ok(Path::new("/etc/systemd/system").join(&self.name));
         }
-        let named = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let named = std::env::var_os("XDG_CONFIG_HOME")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute());
         let config = named.or_else(|| Some(std::env::home_dir()?.join(".config")));
         Ok(config.ok_or(anyhow!("there is no home folder"))?.join("systemd/user").join(&self.name))
     }
 
     pub(super) fn systemctl(&self, arguments: &[&str]) -> Result<()> {
-        run(Command::new("systemctl").args(self.is_user.then_some("--user")).args(arguments)).map(drop)
+        run(Command::new("systemctl").args(self.is_user.then_some("--user")).args(arguments))
+            .map(drop)
     }
 
     /// The package's unit for `berth up`, with this command line and this process's variables.
     pub(super) fn text(&self, program: &Path, arguments: &[&OsStr]) -> String {
         let mut start = format!("ExecStart={}", quote(program.as_os_str()));
-        start.extend(arguments.iter().map(|argument| format!(" {}", quote(argument).replace('$', "$$"))));
+        start.extend(
+            arguments.iter().map(|argument| format!(" {}", quote(argument).replace('$', "$$"))),
+        );
         let is_kept = |name: &str| KEPT_VARIABLES.contains(&&*name.to_uppercase());
-        for (mut variable, value) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept)) {
+        for (mut variable, value) in
+            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept))
+        {
             variable.extend([OsStr::new("="), &value]);
             start += &format!("\nEnvironment={}", quote(&variable));
         }
@@ -80,8 +89,13 @@ fn quote(word: &OsStr) -> String {
 pub(super) fn run(command: &mut Command) -> Result<String> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
-    let output = command.stdin(Stdio::inherit()).output().with_context(|| format!("cannot run `{line}`"))?;
-    ensure!(output.status.success(), "`{line}` failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    let output =
+        command.stdin(Stdio::inherit()).output().with_context(|| format!("cannot run `{line}`"))?;
+    ensure!(
+        output.status.success(),
+        "`{line}` failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
@@ -92,7 +106,8 @@ pub(super) fn is_lingering() -> bool {
         .is_ok_and(|said| said == "yes")
 }
 
-/// A warning, if the server belongs to a login on this machine. With no client, it judges one that would start now.
+/// A warning, if the server belongs to a login on this machine. With no client, it judges one that
+/// would start now.
 pub(crate) fn logout_warning(context: &Context, client: Option<&Client>) -> Option<&'static str> {
     let folder = context.folder().ok()?;
     let process = match client {
@@ -108,8 +123,12 @@ pub(crate) fn logout_warning(context: &Context, client: Option<&Client>) -> Opti
 }
 
 fn depends_on_login(cgroups: &str, is_lingering: impl FnOnce() -> bool) -> bool {
-    let Some((_, units)) = cgroups.lines().find_map(|line| line.split_once("/user.slice/user-")) else { return false };
-    let is_own_service = units.split('/').any(|unit| unit.starts_with("berth") && unit.ends_with(".service"));
+    let Some((_, units)) = cgroups.lines().find_map(|line| line.split_once("/user.slice/user-"))
+    else {
+        return false;
+    };
+    let is_own_service =
+        units.split('/').any(|unit| unit.starts_with("berth") && unit.ends_with(".service"));
     !(is_own_service && is_lingering())
 }
 
@@ -123,9 +142,21 @@ mod tests {
         for (cgroups, is_lingering, expected) in [
             (format!("{user}/session-3.scope"), true, true),
             (format!("{user}/user@1000.service/app.slice/run-r1.scope/berth"), false, true),
-            (format!("{user}/user@1000.service/app.slice/berth-1a2b3c4d.service/berth"), false, true),
-            (format!("{user}/user@1000.service/app.slice/berth-1a2b3c4d.service/berth"), true, false),
-            ("2:cpu:/\n1:name=systemd:/user.slice/user-1000.slice/session-3.scope".into(), false, true),
+            (
+                format!("{user}/user@1000.service/app.slice/berth-1a2b3c4d.service/berth"),
+                false,
+                true,
+            ),
+            (
+                format!("{user}/user@1000.service/app.slice/berth-1a2b3c4d.service/berth"),
+                true,
+                false,
+            ),
+            (
+                "2:cpu:/\n1:name=systemd:/user.slice/user-1000.slice/session-3.scope".into(),
+                false,
+                true,
+            ),
             ("0::/system.slice/berth.service/berth".into(), false, false),
             ("0::/".into(), false, false),
         ] {
@@ -136,8 +167,15 @@ mod tests {
     #[test]
     fn a_units_arguments_stay_literal() {
         let unit = Unit { name: String::new(), is_user: true };
-        let text = unit.text("/my bin/berth".as_ref(), &["up".as_ref(), "100% \"$HOME\"\n\\é".as_ref()]);
-        assert!(text.contains(r#"ExecStart="/my bin/berth" "up" "100%% \"$$HOME\"\n\\\xc3\xa9""#), "{text}");
-        assert!(text.ends_with("WantedBy=default.target\n") && !text.contains("/etc/default"), "{text}");
+        let text =
+            unit.text("/my bin/berth".as_ref(), &["up".as_ref(), "100% \"$HOME\"\n\\é".as_ref()]);
+        assert!(
+            text.contains(r#"ExecStart="/my bin/berth" "up" "100%% \"$$HOME\"\n\\\xc3\xa9""#),
+            "{text}"
+        );
+        assert!(
+            text.ends_with("WantedBy=default.target\n") && !text.contains("/etc/default"),
+            "{text}"
+        );
     }
 }

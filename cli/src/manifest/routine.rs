@@ -88,7 +88,9 @@ struct Trigger {
 }
 
 impl From<Trigger> for GitHubTrigger {
-    fn from(Trigger { event, actions, authors, branches, labels, draft, contains, anyone, bots }: Trigger) -> Self {
+    fn from(
+        Trigger { event, actions, authors, branches, labels, draft, contains, anyone, bots }: Trigger,
+    ) -> Self {
         Self { event, actions, authors, branches, labels, draft, contains, anyone, bots }
     }
 }
@@ -101,14 +103,19 @@ impl Declared {
     pub(super) fn into_spec(self, name: String, folder: &Path) -> Result<RoutineSpec> {
         let prompt = match (self.prompt, self.prompt_file) {
             (Some(prompt), None) => prompt,
-            (None, Some(file)) => input::read_text(&folder.join(file), "the prompt", limits::PROMPT_BYTES)?,
+            (None, Some(file)) => {
+                input::read_text(&folder.join(file), "the prompt", limits::PROMPT_BYTES)?
+            }
             _ => bail!("give one of prompt and prompt_file"),
         };
         let has_fix_limit = self.max_attempts.is_some() || self.max_fix_usd.is_some();
-        if !self.auto_fix && (has_fix_limit || self.fix_prompt.is_some() || !self.fix_bots.is_empty()) {
+        if !self.auto_fix
+            && (has_fix_limit || self.fix_prompt.is_some() || !self.fix_bots.is_empty())
+        {
             bail!("max_attempts, max_fix_usd, fix_prompt and fix_bots need auto_fix: true");
         }
-        let (default, timezone) = (RoutineSpec::default(), self.timezone.unwrap_or_else(times::own_zone));
+        let (default, timezone) =
+            (RoutineSpec::default(), self.timezone.unwrap_or_else(times::own_zone));
         let (zone, max_attempts) =
             (times::zone(&timezone)?, self.max_attempts.unwrap_or(AutoFix::default().max_attempts));
         let max_time_secs = self.max_time.map(|given| given.0);
@@ -126,7 +133,11 @@ impl Declared {
             permission_mode: self.permission_mode,
             allowed_tools: self.allowed_tools,
             pr: self.pr,
-            pull_request: PullRequestOptions { draft: self.draft, title: self.title, base: self.base },
+            pull_request: PullRequestOptions {
+                draft: self.draft,
+                title: self.title,
+                base: self.base,
+            },
             auto_fix: self.auto_fix.then_some(AutoFix {
                 max_attempts,
                 max_cost_usd,
@@ -138,8 +149,11 @@ impl Declared {
             at: self.at.iter().map(|text| times::absolute(text, &zone)).collect::<Result<_>>()?,
             github: self.github.into_iter().map(Into::into).collect(),
             allow_overlap: self.allow_overlap,
-            budget: Budget { max_cost_usd: dollars(self.max_budget_usd, default.budget.max_cost_usd), max_time_secs }
-                .checked()?,
+            budget: Budget {
+                max_cost_usd: dollars(self.max_budget_usd, default.budget.max_cost_usd),
+                max_time_secs,
+            }
+            .checked()?,
             limits: Limits { max_daily_cost_usd, max_sessions: self.max_sessions }.checked()?,
             max_runs_per_hour: self.max_runs_per_hour.unwrap_or(default.max_runs_per_hour),
             pause_after_failures: self.pause_after_failures.unwrap_or(default.pause_after_failures),

@@ -8,7 +8,9 @@ use anyhow::{Result, anyhow};
 use berth_protocol::variables::Variables;
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, DeserializeOwned, Deserializer, Error as _, IntoDeserializer, MapAccess, SeqAccess};
+use serde::de::{
+    self, DeserializeOwned, Deserializer, Error as _, IntoDeserializer, MapAccess, SeqAccess,
+};
 use serde_saphyr::UserMessageFormatter;
 
 use crate::input;
@@ -21,7 +23,9 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     parsed.map_err(|error| {
         // The snippet would quote the lines around an error, and those may hold a secret.
         let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
-        let message = PLAIN_WORDS.iter().fold(message, |message, (theirs, ours)| message.replace(theirs, ours));
+        let message = PLAIN_WORDS
+            .iter()
+            .fold(message, |message, (theirs, ours)| message.replace(theirs, ours));
         match track.path().to_string().trim_end_matches(['.', '?']) {
             "" => anyhow!("{message}"),
             key => anyhow!("{key}: {message}"),
@@ -83,9 +87,9 @@ impl Scalar for Dollars {
     fn read(text: &str) -> Result<Self, String> {
         match text.trim() {
             none if none.eq_ignore_ascii_case("none") => Ok(Self(None)),
-            usd => {
-                f64::read(usd.trim_start_matches('$')).map(|usd| Self(Some(usd))).map_err(|error| error + ", or none")
-            }
+            usd => f64::read(usd.trim_start_matches('$'))
+                .map(|usd| Self(Some(usd)))
+                .map_err(|error| error + ", or none"),
         }
     }
 }
@@ -107,8 +111,12 @@ impl Scalar for Bytes {
 }
 
 /// A key that is left blank has its default.
-pub(super) fn optional<'de, D: Deserializer<'de>, T: Scalar>(deserializer: D) -> Result<Option<T>, D::Error> {
-    Option::<String>::deserialize(deserializer)?.map(|text| T::read(&text).map_err(D::Error::custom)).transpose()
+pub(super) fn optional<'de, D: Deserializer<'de>, T: Scalar>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Option::<String>::deserialize(deserializer)?
+        .map(|text| T::read(&text).map_err(D::Error::custom))
+        .transpose()
 }
 
 pub(super) fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
@@ -116,7 +124,9 @@ pub(super) fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool,
 }
 
 /// A list, or one item without the brackets.
-pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
     struct Items<T>(PhantomData<T>);
 
     impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Items<T> {
@@ -169,7 +179,11 @@ pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Va
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Variables, A::Error> {
             let mut all = Variables::new();
             while let Some((name, value)) = map.next_entry::<String, Option<String>>()? {
-                let blank = || A::Error::custom(format!("{name} has no value. For an empty one, write {name}: \"\""));
+                let blank = || {
+                    A::Error::custom(format!(
+                        "{name} has no value. For an empty one, write {name}: \"\""
+                    ))
+                };
                 let value = value.ok_or_else(blank)?;
                 all.insert(name, value);
             }
@@ -179,7 +193,9 @@ pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Va
         fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Variables, A::Error> {
             let mut all = Vec::new();
             while let Some(item) = items.next_element::<String>()? {
-                let (name, value) = item.split_once('=').ok_or(A::Error::custom("write each item as NAME=value"))?;
+                let (name, value) = item
+                    .split_once('=')
+                    .ok_or(A::Error::custom("write each item as NAME=value"))?;
                 all.push((name.trim().into(), value.into()));
             }
             berth_protocol::variables::unique(all).map_err(A::Error::custom)

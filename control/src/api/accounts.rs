@@ -25,7 +25,10 @@ pub(crate) fn check_email(email: &str) -> Result<()> {
         (1..=64).contains(&text.len())
             && text.chars().all(|c| c.is_alphanumeric() || ".!#$%&'*+/=?^_`{|}~-".contains(c))
     };
-    match email.split_once('@').is_some_and(|(local, domain)| is_local_part(local) && domain.parse::<Host>().is_ok()) {
+    match email
+        .split_once('@')
+        .is_some_and(|(local, domain)| is_local_part(local) && domain.parse::<Host>().is_ok())
+    {
         true => Ok(()),
         false => Err(ControlError::invalid(format!("{email:?} is not an email address"))),
     }
@@ -34,7 +37,9 @@ pub(crate) fn check_email(email: &str) -> Result<()> {
 impl Control {
     pub(super) async fn named_user(&self, name: &str) -> Result<User> {
         let user = self.store.find_user(name).await?;
-        user.ok_or_else(|| ControlError::not_found(format!("there is no user {name:?}. See: berth user list")))
+        user.ok_or_else(|| {
+            ControlError::not_found(format!("there is no user {name:?}. See: berth user list"))
+        })
     }
 }
 
@@ -46,7 +51,11 @@ async fn me(Caller(user): Caller) -> Json<User> {
 
 /// Stores the name and address for the commits of the caller's later sessions.
 #[utoipa::path(put, path = "/v1/me/git-identity", responses((status = OK, body = User)))]
-async fn set_git_identity(control: App, Caller(user): Caller, Json(identity): Json<GitIdentity>) -> Result<Json<User>> {
+async fn set_git_identity(
+    control: App,
+    Caller(user): Caller,
+    Json(identity): Json<GitIdentity>,
+) -> Result<Json<User>> {
     let identity = identity.checked()?;
     control.store.set_git_identity(&user.user_id, &identity).await?;
     Ok(Json(User { git_identity: Some(identity), ..user }))
@@ -75,7 +84,11 @@ async fn list_users(control: App, Caller(user): Caller) -> Result<Json<Vec<User>
 
 /// Adds a user, and shows their token once. For owners.
 #[utoipa::path(post, path = "/v1/users", responses((status = OK, body = CreatedUser)))]
-async fn add_user(control: App, Caller(user): Caller, Json(new): Json<NewUser>) -> Result<Json<CreatedUser>> {
+async fn add_user(
+    control: App,
+    Caller(user): Caller,
+    Json(new): Json<NewUser>,
+) -> Result<Json<CreatedUser>> {
     check(&user, Action::Change, Resource::Users)?;
     let email = new.email.trim();
     check_email(email)?;
@@ -93,10 +106,17 @@ async fn change_user(
 ) -> Result<Json<User>> {
     check(&caller, Action::Change, Resource::Users)?;
     let user = control.named_user(&name).await?;
-    let user =
-        User { role: change.role.unwrap_or(user.role), disabled: change.disabled.unwrap_or(user.disabled), ..user };
-    if (user.role, user.disabled) != (Role::Owner, false) && user.user_id == control.store.first_user().await?.user_id {
-        return Err(ControlError::conflict("the first owner is the server's own account, and stays an owner"));
+    let user = User {
+        role: change.role.unwrap_or(user.role),
+        disabled: change.disabled.unwrap_or(user.disabled),
+        ..user
+    };
+    if (user.role, user.disabled) != (Role::Owner, false)
+        && user.user_id == control.store.first_user().await?.user_id
+    {
+        return Err(ControlError::conflict(
+            "the first owner is the server's own account, and stays an owner",
+        ));
     }
     audit::note(&user);
     control.store.change_user(&user.user_id, change.role, change.disabled).await?;

@@ -1,7 +1,9 @@
 //! Users' git tokens and model keys. A new secret keeps the settings of the one that it replaces.
 
 use axum::http::StatusCode;
-use berth_protocol::account::{Connections, GitLogin, ModelKey, ModelKeyOptions, ModelLogin, ModelScope, User};
+use berth_protocol::account::{
+    Connections, GitLogin, ModelKey, ModelKeyOptions, ModelLogin, ModelScope, User,
+};
 use berth_protocol::{Host, HostRule};
 use utoipa_axum::routes;
 
@@ -33,7 +35,8 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
     let mut model_keys = Vec::new();
     for scope in [ModelScope::User, ModelScope::Org] {
         if let Ok(service) = model_service(&user, scope)
-            && let Some(login) = control.store.stored_login::<ModelLogin>(&user.user_id, service).await?.login
+            && let Some(login) =
+                control.store.stored_login::<ModelLogin>(&user.user_id, service).await?.login
         {
             model_keys.push(ModelKey {
                 scope,
@@ -41,15 +44,24 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
                 base_url: login.base_url,
                 bedrock: login.bedrock,
                 header: login.header,
-                header_names: login.headers.into_keys().chain(login.secret_headers.into_keys()).collect(),
+                header_names: login
+                    .headers
+                    .into_keys()
+                    .chain(login.secret_headers.into_keys())
+                    .collect(),
             });
         }
     }
-    Ok(Json(Connections { git_hosts, git_usernames, model: logins.model.map(|(scope, _)| scope), model_keys }))
+    Ok(Json(Connections {
+        git_hosts,
+        git_usernames,
+        model: logins.model.map(|(scope, _)| scope),
+        model_keys,
+    }))
 }
 
-/// Stores the caller's token for a git host, given as `host` or `host:port`. The stored user name stays unless another
-/// is given. An empty one removes it.
+/// Stores the caller's token for a git host, given as `host` or `host:port`. The stored user name
+/// stays unless another is given. An empty one removes it.
 #[utoipa::path(put, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
 async fn connect_git(
     control: App,
@@ -59,15 +71,21 @@ async fn connect_git(
 ) -> Result<StatusCode> {
     let (host, port) = Host::parse_authority(&host)?;
     given.token.validate()?;
-    let is_bad = |name: &String| name.len() > 256 || name.contains(|c: char| c == ':' || c.is_control());
+    let is_bad =
+        |name: &String| name.len() > 256 || name.contains(|c: char| c == ':' || c.is_control());
     if given.username.as_ref().is_some_and(is_bad) {
-        return Err(ControlError::invalid("a git user name has up to 256 characters, and no colon"));
+        return Err(ControlError::invalid(
+            "a git user name has up to 256 characters, and no colon",
+        ));
     }
     for _ in 0..MAX_ATTEMPTS {
         let service = Service::Git(&host, port.unwrap_or(443));
         let stored = control.store.stored_login::<GitLogin>(&user.user_id, service).await?;
         let username = given.username.clone().or_else(|| stored.login.as_ref()?.username.clone());
-        let login = GitLogin { username: username.filter(|name| !name.is_empty()), token: given.token.clone() };
+        let login = GitLogin {
+            username: username.filter(|name| !name.is_empty()),
+            token: given.token.clone(),
+        };
         if control.store.replace_login(stored, &login).await? {
             return Ok(StatusCode::NO_CONTENT);
         }
@@ -77,14 +95,22 @@ async fn connect_git(
 
 /// Forgets the caller's token for a git host.
 #[utoipa::path(delete, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
-async fn disconnect_git(control: App, Caller(user): Caller, Path(host): Path<String>) -> Result<StatusCode> {
+async fn disconnect_git(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
     let (host, port) = Host::parse_authority(&host)?;
-    let removed = control.store.remove_login(&user.user_id, Service::Git(&host, port.unwrap_or(443))).await?;
-    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| ControlError::not_found(format!("{host} is not connected")))
+    let removed =
+        control.store.remove_login(&user.user_id, Service::Git(&host, port.unwrap_or(443))).await?;
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found(format!("{host} is not connected")))
 }
 
-/// Stores the caller's model key, or as an owner the fallback for everyone. The stored gateway, headers and Bedrock
-/// settings stay unless others are given. None of them is carried over to another host.
+/// Stores the caller's model key, or as an owner the fallback for everyone. The stored gateway,
+/// headers and Bedrock settings stay unless others are given. None of them is carried over to
+/// another host.
 #[utoipa::path(put, path = "/v1/connections/model/{scope}", params(ModelKeyOptions), responses((status = NO_CONTENT)))]
 async fn connect_model(
     control: App,
@@ -94,7 +120,10 @@ async fn connect_model(
     Json(given): Json<ModelLogin>,
 ) -> Result<StatusCode> {
     for _ in 0..MAX_ATTEMPTS {
-        let stored = control.store.stored_login::<ModelLogin>(&user.user_id, model_service(&user, scope)?).await?;
+        let stored = control
+            .store
+            .stored_login::<ModelLogin>(&user.user_id, model_service(&user, scope)?)
+            .await?;
         let login = match stored.login.clone().filter(|_| !options.replace) {
             Some(old) => given.clone().over(old),
             None => given.clone(),
@@ -117,9 +146,15 @@ async fn connect_model(
 
 /// Forgets a model key.
 #[utoipa::path(delete, path = "/v1/connections/model/{scope}", responses((status = NO_CONTENT)))]
-async fn disconnect_model(control: App, Caller(user): Caller, Path(scope): Path<ModelScope>) -> Result<StatusCode> {
+async fn disconnect_model(
+    control: App,
+    Caller(user): Caller,
+    Path(scope): Path<ModelScope>,
+) -> Result<StatusCode> {
     let removed = control.store.remove_login(&user.user_id, model_service(&user, scope)?).await?;
-    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| ControlError::not_found("no such model key is stored"))
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found("no such model key is stored"))
 }
 
 fn model_service(user: &User, scope: ModelScope) -> Result<Service<'static>> {

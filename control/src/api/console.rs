@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG, IF_NONE_MATCH,
+};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -13,20 +15,34 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 const PAGE: &[u8] = include_bytes!("../../../console/dist/index.html");
 const ASSETS: [(&str, &str, &[u8]); 3] = [
-    ("/assets/console.js", "text/javascript; charset=utf-8", include_bytes!("../../../console/dist/console.js")),
-    ("/assets/console.css", "text/css; charset=utf-8", include_bytes!("../../../console/dist/console.css")),
+    (
+        "/assets/console.js",
+        "text/javascript; charset=utf-8",
+        include_bytes!("../../../console/dist/console.js"),
+    ),
+    (
+        "/assets/console.css",
+        "text/css; charset=utf-8",
+        include_bytes!("../../../console/dist/console.css"),
+    ),
     ("/assets/icon.svg", "image/svg+xml", include_bytes!("../../../console/dist/icon.svg")),
 ];
 
 /// The console's own router tells these apart.
-const SECTIONS: [&str; 8] = ["sessions", "environments", "routines", "pools", "usage", "team", "settings", "login"];
+const SECTIONS: [&str; 8] =
+    ["sessions", "environments", "routines", "pools", "usage", "team", "settings", "login"];
 
-static VERSION: LazyLock<String> =
-    LazyLock::new(|| format!("\"{:.16}\"", Digest::of([PAGE, ASSETS[0].2, ASSETS[1].2, ASSETS[2].2].concat()).hex()));
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    format!("\"{:.16}\"", Digest::of([PAGE, ASSETS[0].2, ASSETS[1].2, ASSETS[2].2].concat()).hex())
+});
 
 fn serve(asked: &HeaderMap, kind: &'static str, content: &'static [u8]) -> Response {
-    let headers =
-        [(CONTENT_TYPE, kind), (CACHE_CONTROL, "no-cache"), (ETAG, &VERSION), (CONTENT_SECURITY_POLICY, POLICY)];
+    let headers = [
+        (CONTENT_TYPE, kind),
+        (CACHE_CONTROL, "no-cache"),
+        (ETAG, &VERSION),
+        (CONTENT_SECURITY_POLICY, POLICY),
+    ];
     match asked.get(IF_NONE_MATCH).is_some_and(|tag| *tag == **VERSION) {
         true => (StatusCode::NOT_MODIFIED, headers).into_response(),
         false => (headers, content).into_response(),

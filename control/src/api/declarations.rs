@@ -28,11 +28,16 @@ fn changed_settings<T: Default + Serialize>(old: Option<T>, new: &T) -> Vec<Sett
     let fields = new.as_object().into_iter().flatten();
     fields
         .filter(|(name, to)| old[name] != **to && !(is_new && *name == "name"))
-        .map(|(name, to)| SettingChange { name: name.clone(), from: old[name].clone(), to: to.clone() })
+        .map(|(name, to)| SettingChange {
+            name: name.clone(),
+            from: old[name].clone(),
+            to: to.clone(),
+        })
         .collect()
 }
 
-/// Variables and scripts do not belong in the log of a CI job that applies a file, so they are only named.
+/// Variables and scripts do not belong in the log of a CI job that applies a file, so they are only
+/// named.
 fn for_log(applied: Applied) -> Applied {
     let hide = |setting: SettingChange| match &*setting.name {
         "variables" | "setup_script" | "start_script" | "prompt" => {
@@ -54,13 +59,20 @@ struct Changes {
 fn require_distinct<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
     let repeated = names.into_iter().find(|name| !seen.insert(name.to_lowercase()));
-    repeated.map_or(Ok(()), |name| Err(ControlError::invalid(format!("the {what} {name} is declared twice"))))
+    repeated.map_or(Ok(()), |name| {
+        Err(ControlError::invalid(format!("the {what} {name} is declared twice")))
+    })
 }
 
 impl Control {
-    pub(super) async fn declare(&self, user: &User, declared: Declarations) -> Result<Vec<Applied>> {
+    pub(super) async fn declare(
+        &self,
+        user: &User,
+        declared: Declarations,
+    ) -> Result<Vec<Applied>> {
         for _ in 0..MAX_ATTEMPTS {
-            let Changes { environments, routines, applied } = self.compare_declarations(user, declared.clone()).await?;
+            let Changes { environments, routines, applied } =
+                self.compare_declarations(user, declared.clone()).await?;
             let audited = environments
                 .iter()
                 .map(super::environments::audited)
@@ -104,7 +116,8 @@ impl Control {
                 Some(old) => Some(self.with_environment_name(old, &environments).await?),
                 None => None,
             };
-            let settings = changed_settings(old, &self.with_environment_name(&record, &environments).await?);
+            let settings =
+                changed_settings(old, &self.with_environment_name(&record, &environments).await?);
             applied.push(Applied { id: record.id.to_string(), name, change, settings });
             routines.extend((change != Change::Unchanged).then_some(record));
         }
@@ -116,7 +129,8 @@ impl Control {
         routine: &RoutineRecord,
         unsaved: &[EnvironmentRecord],
     ) -> Result<RoutineSpec> {
-        let name = match unsaved.iter().find(|environment| environment.id == routine.environment_id) {
+        let name = match unsaved.iter().find(|environment| environment.id == routine.environment_id)
+        {
             Some(environment) => environment.spec.name.clone(),
             None => self.store.environment(&routine.environment_id).await?.spec.name,
         };
@@ -134,7 +148,8 @@ async fn declare(
     control.declare(&user, declared).await.map(Json)
 }
 
-/// Checks the declarations, and says what they would change. Nothing is stored, so the id of something new is not kept.
+/// Checks the declarations, and says what they would change. Nothing is stored, so the id of
+/// something new is not kept.
 #[utoipa::path(post, path = "/v1/declarations/preview", request_body = Declarations, responses((status = OK, body = Vec<Applied>)))]
 async fn preview_declarations(
     control: App,

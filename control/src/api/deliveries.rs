@@ -25,9 +25,13 @@ pub(super) fn routes() -> Routes {
 }
 
 fn is_signed(secret: &Secret, body: &[u8], signature: &str) -> bool {
-    let tag = signature.strip_prefix("sha256=").and_then(|digits| hex::decode(digits).ok()).unwrap_or_default();
+    let tag = signature
+        .strip_prefix("sha256=")
+        .and_then(|digits| hex::decode(digits).ok())
+        .unwrap_or_default();
     !secret.expose().is_empty()
-        && hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()), body, &tag).is_ok()
+        && hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()), body, &tag)
+            .is_ok()
 }
 
 /// Takes an event of the App's, if `holder` is `app`, or of the webhooks of the user with that id.
@@ -49,14 +53,21 @@ async fn take_delivery(
     headers: HeaderMap,
     body: Body,
 ) -> Result<StatusCode> {
-    let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let forged =
-        || refusal("X-Hub-Signature-256 does not match. The address and its secret come from: berth github webhook");
+    let header =
+        |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let forged = || {
+        refusal(
+            "X-Hub-Signature-256 does not match. The address and its secret come from: berth github webhook",
+        )
+    };
     let site = Site::parse(&host).map_err(|_| forged())?;
-    let owner = (holder != "app").then(|| holder.parse::<UserId>()).transpose().map_err(|_| forged())?;
+    let owner =
+        (holder != "app").then(|| holder.parse::<UserId>()).transpose().map_err(|_| forged())?;
     let secret = control.store.receiver_secret(&site, owner.as_ref()).await?.ok_or_else(forged)?;
     let body = axum::body::to_bytes(body, LARGEST).await;
-    let body = body.map_err(|_| ControlError::new(ErrorKind::TooLarge, "the payload is cut short or over 25 MiB"))?;
+    let body = body.map_err(|_| {
+        ControlError::new(ErrorKind::TooLarge, "the payload is cut short or over 25 MiB")
+    })?;
     if !is_signed(&secret, &body, header("x-hub-signature-256")) {
         return Err(forged());
     }
@@ -70,29 +81,49 @@ async fn take_delivery(
     let id = Some(header("x-github-delivery")).filter(|id| (1..=128).contains(&id.len()));
     let id = id.ok_or_else(|| ControlError::invalid("the header X-GitHub-Delivery is missing"))?;
     let Ok(repository) =
-        format!("https://{}/{}", site.name(), text(&payload["repository"]["full_name"])).parse::<Repository>()
+        format!("https://{}/{}", site.name(), text(&payload["repository"]["full_name"]))
+            .parse::<Repository>()
     else {
         return Ok(StatusCode::ACCEPTED);
     };
     control.store.hear_of(&key(&repository), owner.as_ref(), &Subject::of(&payload)).await?;
     if let Ok(event) = header("x-github-event").parse()
-        && let Some(happening) =
-            Happening::read(event, repository, text(&payload["sender"]["login"]), Timestamp::now(), &payload)
+        && let Some(happening) = Happening::read(
+            event,
+            repository,
+            text(&payload["sender"]["login"]),
+            Timestamp::now(),
+            &payload,
+        )
         && !control.store.subscribers(&key(&happening.repository), owner.as_ref()).await?.is_empty()
     {
         // A repository and its organisation may each have a webhook to this address.
-        let identity = Identity::of(format!("{holder} {:.40}", header("x-github-hook-id")), &happening, &payload);
+        let identity = Identity::of(
+            format!("{holder} {:.40}", header("x-github-hook-id")),
+            &happening,
+            &payload,
+        );
         control
             .store
-            .take_delivery(&format!("{holder} {} {id}", site.name()), owner.as_ref(), &happening, &identity)
+            .take_delivery(
+                &format!("{holder} {} {id}", site.name()),
+                owner.as_ref(),
+                &happening,
+                &identity,
+            )
             .await?;
     }
     Ok(StatusCode::ACCEPTED)
 }
 
-/// Makes the secret of the caller's own webhooks on a site, in place of any other, and shows it once.
+/// Makes the secret of the caller's own webhooks on a site, in place of any other, and shows it
+/// once.
 #[utoipa::path(post, path = "/v1/connections/github/{host}/webhook", responses((status = OK, body = Receiver)))]
-async fn rotate_receiver(control: App, Caller(user): Caller, Path(host): Path<String>) -> Result<Json<Receiver>> {
+async fn rotate_receiver(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<Json<Receiver>> {
     let (site, secret) = (Site::parse(&host)?, crate::sealing::new_token());
     control.store.put_login(&user.user_id, Service::GitHubReceiver(&site), &secret).await?;
     control.store.resume_polling(&site, Some(&user.user_id)).await?;
@@ -106,10 +137,18 @@ async fn rotate_receiver(control: App, Caller(user): Caller, Path(host): Path<St
 
 /// Forgets that secret. The caller's repositories on the site are polled again.
 #[utoipa::path(delete, path = "/v1/connections/github/{host}/webhook", responses((status = NO_CONTENT)))]
-async fn remove_receiver(control: App, Caller(user): Caller, Path(host): Path<String>) -> Result<StatusCode> {
+async fn remove_receiver(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
     let site = Site::parse(&host)?;
     match control.store.remove_login(&user.user_id, Service::GitHubReceiver(&site)).await? {
-        true => control.store.resume_polling(&site, Some(&user.user_id)).await.map(|()| StatusCode::NO_CONTENT),
+        true => control
+            .store
+            .resume_polling(&site, Some(&user.user_id))
+            .await
+            .map(|()| StatusCode::NO_CONTENT),
         false => Err(ControlError::not_found(format!("you have no webhook secret for {host}"))),
     }
 }
@@ -124,6 +163,9 @@ mod tests {
         let secret = Secret::new("It's a Secret to Everybody");
         let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
         assert!(is_signed(&secret, b"Hello, World!", signature));
-        assert!(!is_signed(&secret, b"Hello, World?", signature) && !is_signed(&secret, b"Hello, World!", "sha256="));
+        assert!(
+            !is_signed(&secret, b"Hello, World?", signature)
+                && !is_signed(&secret, b"Hello, World!", "sha256=")
+        );
     }
 }

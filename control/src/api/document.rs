@@ -24,29 +24,48 @@ pub(super) fn begin() -> OpenApi {
 
 pub(super) fn finish(mut document: OpenApi) -> OpenApi {
     let components = document.components.get_or_insert_default();
-    components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
-    // What a request may not add to, an answer may: by holding it among other fields, or in a later version.
+    components
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    // What a request may not add to, an answer may: by holding it among other fields, or in a later
+    // version.
     for schema in components.schemas.values_mut() {
         if let RefOr::T(Schema::Object(object)) = schema
-            && matches!(object.additional_properties.as_deref(), Some(AdditionalProperties::FreeForm(false)))
+            && matches!(
+                object.additional_properties.as_deref(),
+                Some(AdditionalProperties::FreeForm(false))
+            )
         {
             object.additional_properties = None;
         }
     }
     let error = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorBody"))).build();
-    let error = ResponseBuilder::new().description("An error.").content("application/json", error).build();
+    let error =
+        ResponseBuilder::new().description("An error.").content("application/json", error).build();
     for (path, item) in &mut document.paths.paths {
         for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]
+                .into_iter()
+                .flatten()
         {
             operation.responses.responses.insert("default".into(), error.clone().into());
             // utoipa sees only those that a handler takes as plain types.
             let parameters = operation.parameters.get_or_insert_default();
-            parameters.retain(|known| !matches!(known, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. })));
-            for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
-                let parameter =
-                    ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
-                parameters.push(parameter.schema(Some(<String as utoipa::PartialSchema>::schema())).build().into());
+            parameters.retain(|known| {
+                !matches!(known, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. }))
+            });
+            for name in
+                path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'))
+            {
+                let parameter = ParameterBuilder::new()
+                    .name(name)
+                    .parameter_in(ParameterIn::Path)
+                    .required(Required::True);
+                parameters.push(
+                    parameter
+                        .schema(Some(<String as utoipa::PartialSchema>::schema()))
+                        .build()
+                        .into(),
+                );
             }
         }
     }

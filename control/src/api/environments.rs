@@ -25,7 +25,12 @@ use crate::{Control, audit, ceilings};
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_environments, create_environment, apply_environments))
-        .routes(routes!(show_environment, update_environment, patch_environment, delete_environment))
+        .routes(routes!(
+            show_environment,
+            update_environment,
+            patch_environment,
+            delete_environment
+        ))
         .routes(routes!(use_environment))
         .routes(routes!(archive_environment))
         .routes(routes!(unarchive_environment))
@@ -36,7 +41,12 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    pub(super) async fn environment_for(&self, user: &User, action: Action, name: &str) -> Result<EnvironmentRecord> {
+    pub(super) async fn environment_for(
+        &self,
+        user: &User,
+        action: Action,
+        name: &str,
+    ) -> Result<EnvironmentRecord> {
         let record = self.store.find_environment(&user.user_id, name).await?.ok_or_else(|| {
             ControlError::not_found(format!(
                 "there is no environment {name:?}. See yours with `berth env list`, or make one with `berth env create`"
@@ -46,7 +56,11 @@ impl Control {
     }
 
     /// An environment that new sessions can start in.
-    pub(crate) async fn open_environment(&self, user: &User, name: &str) -> Result<EnvironmentRecord> {
+    pub(crate) async fn open_environment(
+        &self,
+        user: &User,
+        name: &str,
+    ) -> Result<EnvironmentRecord> {
         match self.environment_for(user, Action::Use, name).await? {
             record if record.archived => Err(ControlError::conflict(format!(
                 "the environment {} is archived. Choose another from `berth env list`, or bring it back with `berth env unarchive {}`",
@@ -81,7 +95,8 @@ impl Control {
         }
         let before = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
         let record = match old {
-            Some(old) => check(user, Action::Change, old.resource()).map(|()| EnvironmentRecord { spec, ..old })?,
+            Some(old) => check(user, Action::Change, old.resource())
+                .map(|()| EnvironmentRecord { spec, ..old })?,
             None => EnvironmentRecord::new(&user.user_id, spec),
         };
         check(user, Action::Change, record.resource())?;
@@ -90,7 +105,13 @@ impl Control {
 
     /// Refuses the environment that is a pool's own.
     async fn require_no_pool(&self, record: &EnvironmentRecord, consequence: &str) -> Result<()> {
-        match self.store.pools().await?.into_iter().find(|pool| pool.environment_id.as_ref() == Some(&record.id)) {
+        match self
+            .store
+            .pools()
+            .await?
+            .into_iter()
+            .find(|pool| pool.environment_id.as_ref() == Some(&record.id))
+        {
             Some(pool) => Err(ControlError::conflict(format!(
                 "that is the pool {}'s own environment, so {consequence}",
                 pool.name
@@ -149,8 +170,11 @@ pub(super) fn audited(record: &EnvironmentRecord) -> serde_json::Value {
     let (spec, mut json) = (&record.spec, serde_json::json!(record.spec));
     json["id"] = record.id.as_str().into();
     json["variables"] = spec.variables.keys().cloned().collect();
-    for (key, script) in [("setup_script", &spec.setup_script), ("start_script", &spec.start_script)] {
-        json[key] = script.as_ref().map(|script| berth_protocol::Digest::of(script).to_string()).into();
+    for (key, script) in
+        [("setup_script", &spec.setup_script), ("start_script", &spec.start_script)]
+    {
+        json[key] =
+            script.as_ref().map(|script| berth_protocol::Digest::of(script).to_string()).into();
     }
     json
 }
@@ -158,7 +182,15 @@ pub(super) fn audited(record: &EnvironmentRecord) -> serde_json::Value {
 fn present(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
     let EnvironmentRecord { id, owner, spec, version, archived, created_at, .. } = record;
     let spec = EnvironmentSpec { version: Some(version), ..spec };
-    Environment { default: id == *default, id, owner_id: owner, spec, archived, used_by: None, created_at }
+    Environment {
+        default: id == *default,
+        id,
+        owner_id: owner,
+        spec,
+        archived,
+        used_by: None,
+        created_at,
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -200,7 +232,10 @@ async fn apply_environments(
     Caller(user): Caller,
     Settings(specs): Settings<Vec<EnvironmentSpec>>,
 ) -> Result<Json<Vec<Applied>>> {
-    control.declare(&user, Declarations { environments: specs, routines: Vec::new() }).await.map(Json)
+    control
+        .declare(&user, Declarations { environments: specs, routines: Vec::new() })
+        .await
+        .map(Json)
 }
 
 /// Shows an environment with its credentials, snapshots and trusted hosts.
@@ -220,7 +255,10 @@ async fn show_environment(
     Ok(Json(EnvironmentDetail {
         environment: control.present_environment(&user, &record.id).await?,
         credentials: control.store.credentials(&record.id).await?,
-        snapshots: control.store.snapshots(&record.id, &user.user_id, jiff::Timestamp::now()).await?,
+        snapshots: control
+            .store
+            .snapshots(&record.id, &user.user_id, jiff::Timestamp::now())
+            .await?,
         default_disk_bytes: control
             .built_in_disk
             .get()
@@ -230,8 +268,8 @@ async fn show_environment(
     }))
 }
 
-/// Replaces an environment's configuration, unless its `version` is given and out of date. Running sessions follow its
-/// network settings, and keep the rest.
+/// Replaces an environment's configuration, unless its `version` is given and out of date. Running
+/// sessions follow its network settings, and keep the rest.
 #[utoipa::path(put, path = "/v1/environments/{environment}", request_body = EnvironmentSpec, responses((status = OK, body = Environment)))]
 async fn update_environment(
     control: App,
@@ -265,7 +303,8 @@ async fn use_environment(
     control.present_environment(&user, &id).await.map(Json)
 }
 
-/// Stops new sessions from starting in it. Running ones go on. The routines in `used_by` fail until they are moved.
+/// Stops new sessions from starting in it. Running ones go on. The routines in `used_by` fail until
+/// they are moved.
 #[utoipa::path(post, path = "/v1/environments/{environment}/archive", responses((status = OK, body = Environment)))]
 async fn archive_environment(
     control: App,
@@ -278,7 +317,8 @@ async fn archive_environment(
     control.present_environment(&user, &record.id).await.map(Json)
 }
 
-/// Brings an archived one back, with its settings and credentials. Refused while another has its name.
+/// Brings an archived one back, with its settings and credentials. Refused while another has its
+/// name.
 #[utoipa::path(post, path = "/v1/environments/{environment}/unarchive", responses((status = OK, body = Environment)))]
 async fn unarchive_environment(
     control: App,
@@ -293,15 +333,21 @@ async fn unarchive_environment(
         )));
     }
     // Its pool may have been deleted meanwhile.
-    control.check_pool(&record.spec, !control.store.credentials(&record.id).await?.is_empty()).await?;
+    control
+        .check_pool(&record.spec, !control.store.credentials(&record.id).await?.is_empty())
+        .await?;
     control.store.unarchive_environment(&record).await?;
     control.present_environment(&user, &record.id).await.map(Json)
 }
 
-/// Removes it with its variables, scripts, credentials and snapshots. Refused while a routine uses it, or a session
-/// that is neither archived nor failed.
+/// Removes it with its variables, scripts, credentials and snapshots. Refused while a routine uses
+/// it, or a session that is neither archived nor failed.
 #[utoipa::path(delete, path = "/v1/environments/{environment}", responses((status = NO_CONTENT)))]
-async fn delete_environment(control: App, Caller(user): Caller, Path(environment): Path<String>) -> Result<StatusCode> {
+async fn delete_environment(
+    control: App,
+    Caller(user): Caller,
+    Path(environment): Path<String>,
+) -> Result<StatusCode> {
     let record = control.environment_for(&user, Action::Change, &environment).await?;
     control.require_no_pool(&record, "it goes with: berth pool delete").await?;
     audit::note(serde_json::json!({"id": record.id, "name": record.spec.name}));
@@ -343,7 +389,11 @@ async fn list_credentials(
     Caller(user): Caller,
     Path(environment): Path<String>,
 ) -> Result<Json<Vec<Credential>>> {
-    control.store.credentials(&control.environment_for(&user, Action::Use, &environment).await?.id).await.map(Json)
+    control
+        .store
+        .credentials(&control.environment_for(&user, Action::Use, &environment).await?.id)
+        .await
+        .map(Json)
 }
 
 /// Stores a credential with its secret.

@@ -1,4 +1,5 @@
-//! A session's log as server-sent events. Each viewer reads the store at its own pace, so none can slow the session.
+//! A session's log as server-sent events. Each viewer reads the store at its own pace, so none can
+//! slow the session.
 
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ pub(super) fn routes() -> Routes {
 
 #[derive(Deserialize, IntoParams)]
 struct Following {
-    /// With `false`, the stream ends after the stored events. Otherwise it ends with the session, or with the right to read that.
+    /// With `false`, the stream ends after the stored events. Otherwise it ends with the session,
+    /// or with the right to read that.
     follow: Option<bool>,
 }
 
@@ -46,14 +48,20 @@ async fn stream_events(
 ) -> Result<Sse<impl Stream<Item = Result<sse::Event>>>> {
     let access = control.store.signals.subscribe(Topic::Access);
     control.session_for(&login.user, Action::Use, &id).await?;
-    let after = headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
-    let after = after.ok_or_else(|| ControlError::invalid("Last-Event-ID must be the number of an event"))?;
+    let after =
+        headers.get("last-event-id").map_or(Some(0), |value| value.to_str().ok()?.parse().ok());
+    let after = after
+        .ok_or_else(|| ControlError::invalid("Last-Event-ID must be the number of an event"))?;
     let news = control.store.signals.subscribe(Topic::Events(id.clone()));
     let follow = following.follow.unwrap_or(true);
-    let viewer = Viewer { control: control.0, headers, access, id, after, follow, awaits_more: false, news };
+    let viewer =
+        Viewer { control: control.0, headers, access, id, after, follow, awaits_more: false, news };
     let pages = stream::try_unfold(viewer, async |mut viewer| {
         let page = viewer.next_page().await?.map(|page| {
-            stream::iter(page.into_iter().map(|(seq, json)| Ok(sse::Event::default().id(seq.to_string()).data(json))))
+            stream::iter(
+                page.into_iter()
+                    .map(|(seq, json)| Ok(sse::Event::default().id(seq.to_string()).data(json))),
+            )
         });
         Result::<_>::Ok(page.map(|page| (page, viewer)))
     });
@@ -78,8 +86,10 @@ async fn list_history(
     Query(window): Query<Window>,
 ) -> Result<impl IntoResponse> {
     control.session_for(&user, Action::Use, &id).await?;
-    let page =
-        control.store.history(&id, window.before.unwrap_or(u64::MAX), window.steps.then_some("step_output")).await?;
+    let page = control
+        .store
+        .history(&id, window.before.unwrap_or(u64::MAX), window.steps.then_some("step_output"))
+        .await?;
     Ok(([("content-type", "application/json")], format!("[{}]", page.join(","))))
 }
 
@@ -105,19 +115,33 @@ impl Viewer {
                     tokio::select! { () = self.news.signalled() => {}, () = self.access.signalled() => {} }
                 };
                 // Another replica's signal can be lost.
-                closing.run_until_cancelled(tokio::time::timeout(self.control.poll_period(), signalled)).await;
+                closing
+                    .run_until_cancelled(tokio::time::timeout(
+                        self.control.poll_period(),
+                        signalled,
+                    ))
+                    .await;
             }
-            // Read before the events, so that those stored just before the server closes are still sent.
+            // Read before the events, so that those stored just before the server closes are still
+            // sent.
             let is_last_look = !self.follow || closing.is_cancelled();
             let page = store.events(&self.id, self.after).await?;
             // Asked after the read, so that nothing stored after the right was lost is sent.
             let looking = async {
                 self.control
-                    .session_for(&self.control.authenticate(&self.headers).await?.user, Action::Use, &self.id)
+                    .session_for(
+                        &self.control.authenticate(&self.headers).await?.user,
+                        Action::Use,
+                        &self.id,
+                    )
                     .await
             };
             let session = match looking.await {
-                Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Authentication) => return Ok(None),
+                Err(error)
+                    if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Authentication) =>
+                {
+                    return Ok(None);
+                }
                 session => session?,
             };
             self.after = page.last().map_or(self.after, |(seq, _)| *seq);

@@ -1,7 +1,7 @@
 //! Work on its way into a session and out of it.
 //!
-//! Only a sandbox runs git on a workspace, so an export is asked of the session's runner. A suspended session gets a
-//! sandbox for just that, in which no start script and no agent runs.
+//! Only a sandbox runs git on a workspace, so an export is asked of the session's runner. A
+//! suspended session gets a sandbox for just that, in which no start script and no agent runs.
 
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
@@ -42,8 +42,13 @@ impl Control {
         content_type: &'static str,
     ) -> Result<Response> {
         // A bundle holds history that a reader of the session may have no right to.
-        let session =
-            self.session_for(user, if export == Export::Diff { Action::Use } else { Action::Change }, id).await?;
+        let session = self
+            .session_for(
+                user,
+                if export == Export::Diff { Action::Use } else { Action::Change },
+                id,
+            )
+            .await?;
         self.require_pool(&session.plan).await?;
         let checkouts = session.plan.directories().len();
         let lack = match export {
@@ -63,7 +68,8 @@ impl Control {
         log.append(Event::Export { id: asked, export }).await?;
         log.commit().await?;
         let answer = self.closing.run_until_cancelled(self.exported(id, asked)).await;
-        let (digest, left_out_event) = answer.ok_or_else(|| ControlError::conflict("berth was stopped"))??;
+        let (digest, left_out_event) =
+            answer.ok_or_else(|| ControlError::conflict("berth was stopped"))??;
         if !self.store.may_read(Holder::Session(id), digest).await? {
             return Err(ControlError::conflict("the runner has not uploaded the export"));
         }
@@ -72,10 +78,11 @@ impl Control {
         Ok((headers, left_out, self.blobs.get(digest).await?).into_response())
     }
 
-    /// Waits for the runner's answer to the export that has this number. If that leaves something out, its own number
-    /// is returned too.
+    /// Waits for the runner's answer to the export that has this number. If that leaves something
+    /// out, its own number is returned too.
     async fn exported(&self, session: &SessionId, asked: u64) -> Result<(Digest, Option<u64>)> {
-        let (mut news, mut after) = (self.store.signals.subscribe(Topic::Events(session.clone())), asked);
+        let (mut news, mut after) =
+            (self.store.signals.subscribe(Topic::Events(session.clone())), asked);
         loop {
             let page = self.store.events(session, after).await?;
             if page.is_empty() {
@@ -85,11 +92,14 @@ impl Control {
             for (seq, json) in page {
                 match serde_json::from_str(&json).map(|stored: StoredEvent| stored.event) {
                     Ok(Event::Exported { id, digest, left_out, error }) if id == asked => {
-                        let digest = digest.ok_or_else(|| ControlError::conflict(error.unwrap_or_default()))?;
+                        let digest = digest
+                            .ok_or_else(|| ControlError::conflict(error.unwrap_or_default()))?;
                         return Ok((digest, (!left_out.is_empty()).then_some(seq)));
                     }
                     Ok(Event::Failed { message }) => return Err(ControlError::conflict(message)),
-                    Ok(Event::Archived) => return Err(ControlError::conflict("the session has been archived")),
+                    Ok(Event::Archived) => {
+                        return Err(ControlError::conflict("the session has been archived"));
+                    }
                     _ => after = seq,
                 }
             }
@@ -105,14 +115,22 @@ async fn upload_limit(control: App, _: Caller) -> Json<u64> {
 
 /// Stores a git bundle for a day, in which a new session can name it as its `upload`.
 #[utoipa::path(put, path = "/v1/uploads/{digest}", request_body(content_type = "application/octet-stream"), responses((status = NO_CONTENT)))]
-async fn upload(control: App, Caller(user): Caller, Path(digest): Path<Digest>, body: Body) -> Result<StatusCode> {
+async fn upload(
+    control: App,
+    Caller(user): Caller,
+    Path(digest): Path<Digest>,
+    body: Body,
+) -> Result<StatusCode> {
     let limit = control.config.upload_limit;
     limits::check_upload(body.size_hint().lower(), limit)?;
-    control.store_blob(Holder::User(&user.user_id), digest, body, limit).await.map(|()| StatusCode::NO_CONTENT)
+    control
+        .store_blob(Holder::User(&user.user_id), digest, body, limit)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
-/// A patch of all the session's work, committed or not. If it leaves something out, the header `Berth-Left-Out-Event`
-/// has the number of the `exported` event that names that.
+/// A patch of all the session's work, committed or not. If it leaves something out, the header
+/// `Berth-Left-Out-Event` has the number of the `exported` event that names that.
 #[utoipa::path(get, path = "/v1/sessions/{id}/diff", responses((status = OK, content_type = "text/x-diff")))]
 async fn diff(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Response> {
     control.export(&user, &id, Export::Diff, "text/x-diff").await
@@ -125,7 +143,8 @@ struct Which {
     checkout: usize,
 }
 
-/// A git bundle of the session's commits. Its ref `refs/berth/work` is one more commit, of the uncommitted work.
+/// A git bundle of the session's commits. Its ref `refs/berth/work` is one more commit, of the
+/// uncommitted work.
 #[utoipa::path(get, path = "/v1/sessions/{id}/bundle", params(Which), responses((status = OK, content_type = "application/octet-stream")))]
 async fn bundle(
     control: App,
@@ -138,6 +157,10 @@ async fn bundle(
 
 /// A tar of Claude Code's transcript, as it lies in a project's folder.
 #[utoipa::path(get, path = "/v1/sessions/{id}/conversation", responses((status = OK, content_type = "application/x-tar")))]
-async fn conversation(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Response> {
+async fn conversation(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Response> {
     control.export(&user, &id, Export::Conversation, "application/x-tar").await
 }

@@ -55,10 +55,11 @@ pub(super) fn bearer(headers: &HeaderMap) -> Result<Secret> {
 impl Control {
     /// By the request's bearer token, or else by the console's cookie and key.
     pub(super) async fn authenticate(&self, headers: &HeaderMap) -> Result<Login> {
-        let (token, kind) = match self.browser_token(headers).filter(|_| !headers.contains_key(AUTHORIZATION)) {
-            Some(token) => (token, TokenKind::Browser),
-            None => (bearer(headers)?, TokenKind::Api),
-        };
+        let (token, kind) =
+            match self.browser_token(headers).filter(|_| !headers.contains_key(AUTHORIZATION)) {
+                Some(token) => (token, TokenKind::Browser),
+                None => (bearer(headers)?, TokenKind::Api),
+            };
         let login = self.store.login(&token).await?.filter(|login| login.token.kind == kind);
         login.ok_or_else(|| refusal("the token is not valid here: it may have expired or been revoked. Check BERTH_TOKEN, or run: berth login URL"))
     }
@@ -110,15 +111,17 @@ impl FromRequestParts<Arc<Control>> for Applicant {
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
         let token = bearer(&parts.headers)?;
         if !berth_protocol::pool::is_work_order(&token) {
-            return SecretHolder::from_request_parts(parts, control).await.map(|holder| Self(holder.0));
+            return SecretHolder::from_request_parts(parts, control)
+                .await
+                .map(|holder| Self(holder.0));
         }
         let admitted = match control.order_of(&token).await? {
             Some(order) => control.store.admit_order(order).await?,
             None => None,
         };
-        admitted
-            .map(Self)
-            .ok_or_else(|| refusal("the work order is not this server's, has expired, or its secret was revoked"))
+        admitted.map(Self).ok_or_else(|| {
+            refusal("the work order is not this server's, has expired, or its secret was revoked")
+        })
     }
 }
 
@@ -133,13 +136,19 @@ impl FromRequestParts<Arc<Control>> for Agent {
 impl Agent {
     /// git can send the token only as a password.
     pub(super) async fn of(headers: &HeaderMap, control: &Control, expiry: Expiry) -> Result<Self> {
-        let login = authorization(headers, "basic").and_then(|login| BASE64_STANDARD.decode(login).ok());
-        let password = login.and_then(|login| Some(Secret::new(str::from_utf8(&login).ok()?.split_once(':')?.1)));
-        let lease = control.lease_of(&password.map_or_else(|| bearer(headers), Ok)?, expiry).await?;
-        let lease = lease.ok_or_else(|| refusal("that is not a session's token, or it has expired"))?;
+        let login =
+            authorization(headers, "basic").and_then(|login| BASE64_STANDARD.decode(login).ok());
+        let password = login
+            .and_then(|login| Some(Secret::new(str::from_utf8(&login).ok()?.split_once(':')?.1)));
+        let lease =
+            control.lease_of(&password.map_or_else(|| bearer(headers), Ok)?, expiry).await?;
+        let lease =
+            lease.ok_or_else(|| refusal("that is not a session's token, or it has expired"))?;
         let runner = control.store.holder(&lease).await?;
         Ok(Self {
-            runner: runner.ok_or_else(|| refusal("the session has left the runner that this token was made on"))?,
+            runner: runner.ok_or_else(|| {
+                refusal("the session has left the runner that this token was made on")
+            })?,
             lease,
         })
     }
@@ -154,7 +163,9 @@ macro_rules! from_parts {
 
             async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
                 let extracted = axum::extract::$name::from_request_parts(parts, state).await;
-                extracted.map(|value| Self(value.0)).map_err(|rejection| ControlError::invalid(rejection.body_text()))
+                extracted
+                    .map(|value| Self(value.0))
+                    .map_err(|rejection| ControlError::invalid(rejection.body_text()))
             }
         }
     };
@@ -195,7 +206,9 @@ pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
 }
 
 fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    axum::Json::from_bytes(body).map(|value| value.0).map_err(|rejection| ControlError::invalid(rejection.body_text()))
+    axum::Json::from_bytes(body)
+        .map(|value| value.0)
+        .map_err(|rejection| ControlError::invalid(rejection.body_text()))
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {

@@ -1,4 +1,5 @@
-//! GitHub Apps, and users' links to them. The browser's part of each flow ends at the command line, which calls these.
+//! GitHub Apps, and users' links to them. The browser's part of each flow ends at the command line,
+//! which calls these.
 
 use axum::http::StatusCode;
 use berth_protocol::account::User;
@@ -14,7 +15,10 @@ use crate::github::{AppRecord, Failure, Link, Site};
 use crate::store::Service;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(list_apps)).routes(routes!(register_app, forget_app)).routes(routes!(link, unlink))
+    Routes::new()
+        .routes(routes!(list_apps))
+        .routes(routes!(register_app, forget_app))
+        .routes(routes!(link, unlink))
 }
 
 impl From<Failure> for ControlError {
@@ -27,14 +31,23 @@ impl Control {
     async fn github_app(&self, user: &User, site: &Site) -> Result<AppRecord> {
         let logins = self.store.logins(&user.user_id).await?;
         logins.github(site).map(|(app, _)| app.clone()).ok_or_else(|| {
-            ControlError::not_found(format!("{} has no App. An owner makes one with: berth github setup", site.name()))
+            ControlError::not_found(format!(
+                "{} has no App. An owner makes one with: berth github setup",
+                site.name()
+            ))
         })
     }
 }
 
 fn present(site: &Site, app: &AppRecord, link: Option<&Link>) -> GitHubApp {
     let AppRecord { name, client_id, html_url, .. } = app.clone();
-    GitHubApp { host: site.name(), name, client_id, url: html_url, linked: link.map(|link| link.login.clone()) }
+    GitHubApp {
+        host: site.name(),
+        name,
+        client_id,
+        url: html_url,
+        linked: link.map(|link| link.login.clone()),
+    }
 }
 
 /// Lists the Apps, each with the account that the caller has linked to it.
@@ -43,7 +56,11 @@ async fn list_apps(control: App, Caller(user): Caller) -> Result<Json<Vec<GitHub
     check(&user, Action::Use, Resource::GitHubApps)?;
     let logins = control.store.logins(&user.user_id).await?;
     let sites = logins.github_apps.iter().map(|(site, _)| site);
-    Ok(Json(sites.filter_map(|site| logins.github(site).map(|(app, link)| present(site, app, link))).collect()))
+    Ok(Json(
+        sites
+            .filter_map(|site| logins.github(site).map(|(app, link)| present(site, app, link)))
+            .collect(),
+    ))
 }
 
 /// Finishes the manifest flow, and stores the App in place of any for that host. For owners.
@@ -64,12 +81,18 @@ async fn register_app(
 
 /// Forgets an App and its secrets. It stays on GitHub. For owners.
 #[utoipa::path(delete, path = "/v1/github/apps/{host}", responses((status = NO_CONTENT)))]
-async fn forget_app(control: App, Caller(user): Caller, Path(host): Path<String>) -> Result<StatusCode> {
+async fn forget_app(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
     check(&user, Action::Change, Resource::GitHubApps)?;
     let site = Site::parse(&host)?;
     let removed = control.store.remove_login(&user.user_id, Service::GitHubApp(&site)).await?;
     control.store.resume_polling(&site, None).await?;
-    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| ControlError::not_found(format!("{host} has no App")))
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found(format!("{host} has no App")))
 }
 
 /// Links the caller to the GitHub account that has just authorised the App.
@@ -89,8 +112,15 @@ async fn link(
 
 /// Ends the caller's link. Their running sessions lose the App's tokens.
 #[utoipa::path(delete, path = "/v1/connections/github/{host}", responses((status = NO_CONTENT)))]
-async fn unlink(control: App, Caller(user): Caller, Path(host): Path<String>) -> Result<StatusCode> {
-    let removed = control.store.remove_login(&user.user_id, Service::GitHubLink(&Site::parse(&host)?)).await?;
+async fn unlink(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
+    let removed = control
+        .store
+        .remove_login(&user.user_id, Service::GitHubLink(&Site::parse(&host)?))
+        .await?;
     removed
         .then_some(StatusCode::NO_CONTENT)
         .ok_or_else(|| ControlError::not_found(format!("you have no link to {host}")))

@@ -20,8 +20,8 @@ async fn health(control: App) -> Result<Json<Value>> {
     readiness(control).await
 }
 
-/// Answers 200 while the server can reach its database. It is for load balancers: a server whose disk is full must still
-/// get the requests that delete sessions.
+/// Answers 200 while the server can reach its database. It is for load balancers: a server whose
+/// disk is full must still get the requests that delete sessions.
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = OK, body = Object)))]
 async fn readiness(control: App) -> Result<Json<Value>> {
     control.store.check_health().await?;

@@ -5,7 +5,9 @@ use axum::extract::Request;
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
-use berth_protocol::identity::{GIT_RELAY_PATH, MODEL_RELAY_PATH, SessionToken, Signable, Signature, SigningKey};
+use berth_protocol::identity::{
+    GIT_RELAY_PATH, MODEL_RELAY_PATH, SessionToken, Signable, Signature, SigningKey,
+};
 use berth_protocol::pool::Isolation;
 use berth_protocol::{ErrorKind, Repository};
 use http_body_util::BodyExt;
@@ -43,7 +45,8 @@ async fn commit_key(control: App) -> Result<Json<SigningKey>> {
     Ok(Json(SigningKey { public_key: control.commit_key().await?.public_line() }))
 }
 
-/// Signs tokens with a new key from now on. The old one stays in the set until its tokens have expired. For owners.
+/// Signs tokens with a new key from now on. The old one stays in the set until its tokens have
+/// expired. For owners.
 #[utoipa::path(post, path = "/v1/code/keys/rotate", responses((status = NO_CONTENT)))]
 async fn rotate_key(control: App, Caller(user): Caller) -> Result<StatusCode> {
     check(&user, Action::Change, Resource::Pools)?;
@@ -53,7 +56,10 @@ async fn rotate_key(control: App, Caller(user): Caller) -> Result<StatusCode> {
 /// Gives a session a fresh token, for one that has not expired.
 #[utoipa::path(post, path = "/v1/session/token", responses((status = OK, body = SessionToken)))]
 async fn refresh(control: App, Agent { runner, lease }: Agent) -> Result<Json<SessionToken>> {
-    control.session_token(&control.store.session(&lease.session_id).await?, &runner, lease.epoch).await.map(Json)
+    control
+        .session_token(&control.store.session(&lease.session_id).await?, &runner, lease.epoch)
+        .await
+        .map(Json)
 }
 
 /// Signs a session's commit or tag. It takes the session's token.
@@ -67,25 +73,42 @@ async fn sign(control: App, _: Agent, Json(signable): Json<Signable>) -> Result<
 async fn relay_model(control: App, agent: Result<Agent>, mut request: Request) -> Result<Response> {
     let relay = match agent {
         Ok(agent) => open_relay(&control, &agent).await?,
-        // On Bedrock, Claude Code cannot be given a new key while it runs. Its first then lasts as long as the lease.
+        // On Bedrock, Claude Code cannot be given a new key while it runs. Its first then lasts as
+        // long as the lease.
         Err(expired) => {
-            let relay =
-                open_relay(&control, &Agent::of(request.headers(), &control, Expiry::Overlooked).await?).await?;
-            Some(relay).filter(|relay| relay.model().is_some_and(|model| model.bedrock.is_some())).ok_or(expired)?
+            let relay = open_relay(
+                &control,
+                &Agent::of(request.headers(), &control, Expiry::Overlooked).await?,
+            )
+            .await?;
+            Some(relay)
+                .filter(|relay| relay.model().is_some_and(|model| model.bedrock.is_some()))
+                .ok_or(expired)?
         }
     };
-    // Claude Code takes the token for a subscriber's login, and says so. Upstream gets a key in its place.
-    let betas =
-        request.headers().get_all(BETAS).iter().filter_map(|list| list.to_str().ok()).flat_map(|list| list.split(','));
-    let betas = betas.map(str::trim).filter(|beta| !beta.starts_with("oauth-")).collect::<Vec<_>>().join(",");
+    // Claude Code takes the token for a subscriber's login, and says so. Upstream gets a key in its
+    // place.
+    let betas = request
+        .headers()
+        .get_all(BETAS)
+        .iter()
+        .filter_map(|list| list.to_str().ok())
+        .flat_map(|list| list.split(','));
+    let betas = betas
+        .map(str::trim)
+        .filter(|beta| !beta.starts_with("oauth-"))
+        .collect::<Vec<_>>()
+        .join(",");
     request.headers_mut().remove(BETAS);
-    request
-        .headers_mut()
-        .extend(HeaderValue::from_str(&betas).ok().filter(|list| !list.is_empty()).map(|list| (BETAS, list)));
-    let base = relay
-        .model()
-        .map(|model| model.base_url())
-        .ok_or_else(|| refusal("the session has no model. Store a key with: berth model connect"))?;
+    request.headers_mut().extend(
+        HeaderValue::from_str(&betas)
+            .ok()
+            .filter(|list| !list.is_empty())
+            .map(|list| (BETAS, list)),
+    );
+    let base = relay.model().map(|model| model.base_url()).ok_or_else(|| {
+        refusal("the session has no model. Store a key with: berth model connect")
+    })?;
     let url = format!("{}{}", base.trim_end_matches('/'), below(&request, MODEL_RELAY_PATH));
     pass_on(&relay, &url, request).await
 }
@@ -94,13 +117,19 @@ async fn relay_model(control: App, agent: Result<Agent>, mut request: Request) -
 async fn relay_git(control: App, agent: Result<Agent>, request: Request) -> Result<Response> {
     let agent = match agent {
         Ok(agent) => agent,
-        Err(error) => return Ok(([(header::WWW_AUTHENTICATE, "Basic realm=\"berth\"")], error).into_response()),
+        Err(error) => {
+            return Ok(
+                ([(header::WWW_AUTHENTICATE, "Basic realm=\"berth\"")], error).into_response()
+            );
+        }
     };
     let (relay, target) = (open_relay(&control, &agent).await?, below(&request, GIT_RELAY_PATH));
     let url = relay.repositories().iter().find_map(|repository| git_url(repository, target));
     pass_on(
         &relay,
-        &url.ok_or_else(|| refusal("the relay serves only git, for the session's own repositories"))?,
+        &url.ok_or_else(|| {
+            refusal("the relay serves only git, for the session's own repositories")
+        })?,
         request,
     )
     .await
@@ -122,7 +151,11 @@ fn refusal(message: &str) -> ControlError {
 }
 
 fn below<'a>(request: &'a Request, prefix: &str) -> &'a str {
-    request.uri().path_and_query().and_then(|target| target.as_str().strip_prefix(prefix)).unwrap_or_default()
+    request
+        .uri()
+        .path_and_query()
+        .and_then(|target| target.as_str().strip_prefix(prefix))
+        .unwrap_or_default()
 }
 
 /// A sandbox has a proxy of its own, and a token that got out of one must not spend its keys.
@@ -139,11 +172,17 @@ async fn pass_on(relay: &Relay, url: &str, request: Request) -> Result<Response>
     for name in ["authorization", "x-api-key", "cookie", "host"] {
         head.headers.remove(name);
     }
-    head.headers
-        .extend(head.uri.authority().and_then(|host| Some((header::HOST, HeaderValue::from_str(host.as_str()).ok()?))));
-    let relayed =
-        relay.proxy.relay(Request::from_parts(head, body.map_err(std::io::Error::other).boxed_unsync())).await;
-    let (mut head, body) = relayed.map_err(|error| ControlError::invalid(error.to_string()))?.into_parts();
+    head.headers.extend(
+        head.uri
+            .authority()
+            .and_then(|host| Some((header::HOST, HeaderValue::from_str(host.as_str()).ok()?))),
+    );
+    let relayed = relay
+        .proxy
+        .relay(Request::from_parts(head, body.map_err(std::io::Error::other).boxed_unsync()))
+        .await;
+    let (mut head, body) =
+        relayed.map_err(|error| ControlError::invalid(error.to_string()))?.into_parts();
     // Another host's content must not act as this origin's.
     head.headers.remove(header::SET_COOKIE);
     head.headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
@@ -163,9 +202,11 @@ mod tests {
             "https://git.test:8443/acme/app/info/refs?a=b"
         );
         assert!(url("/git.test:8443/acme/app.git/info/lfs/objects/batch").is_some());
-        for other in
-            ["/git.test:8443/acme/app2/info/refs", "/git.test:8443/acme/app/settings", "/git.test/acme/app/info/refs"]
-        {
+        for other in [
+            "/git.test:8443/acme/app2/info/refs",
+            "/git.test:8443/acme/app/settings",
+            "/git.test/acme/app/info/refs",
+        ] {
             assert_eq!(url(other), None);
         }
     }

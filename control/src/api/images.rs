@@ -33,15 +33,17 @@ impl Control {
         if let Some(image) = self.store.image(&key, pool).await? {
             return Ok(image);
         }
-        Err(ControlError::not_found(match self.store.images().await?.iter().any(|image| image.name == key) {
-            true => format!(
-                "the image {name:?} was built by another pool's runner, and serves only that pool. \
+        Err(ControlError::not_found(
+            match self.store.images().await?.iter().any(|image| image.name == key) {
+                true => format!(
+                    "the image {name:?} was built by another pool's runner, and serves only that pool. \
                  Build it for this one with: berth image build {name:?} RECIPE --pool {pool}"
-            ),
-            false => format!(
-                "there is no image {name:?}. See them with `berth image list`, or add one with `berth image import`"
-            ),
-        }))
+                ),
+                false => format!(
+                    "there is no image {name:?}. See them with `berth image list`, or add one with `berth image import`"
+                ),
+            },
+        ))
     }
 }
 
@@ -63,9 +65,17 @@ async fn list_images(control: App, Caller(user): Caller) -> Result<Json<Vec<Imag
     request_body(content_type = "application/octet-stream"),
     responses((status = NO_CONTENT)),
 )]
-async fn put_blob(control: App, Caller(user): Caller, Path(digest): Path<Digest>, body: Body) -> Result<StatusCode> {
+async fn put_blob(
+    control: App,
+    Caller(user): Caller,
+    Path(digest): Path<Digest>,
+    body: Body,
+) -> Result<StatusCode> {
     check(&user, Action::Change, Resource::Images)?;
-    control.store_blob(Holder::User(&user.user_id), digest, body, u64::MAX).await.map(|()| StatusCode::NO_CONTENT)
+    control
+        .store_blob(Holder::User(&user.user_id), digest, body, u64::MAX)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Names a stack of stored layers, in place of any image of that name. For owners.
@@ -105,7 +115,8 @@ async fn build_image(
 ) -> Result<Json<Session>> {
     check(&user, Action::Change, Resource::Images)?;
     let name = image_name(&name)?;
-    let Pool { pool_id, isolation, .. } = control.store.pool(builder.pool.as_deref().unwrap_or("default")).await?;
+    let Pool { pool_id, isolation, .. } =
+        control.store.pool(builder.pool.as_deref().unwrap_or("default")).await?;
     if isolation == Isolation::Process {
         return Err(ControlError::invalid(
             "a pool with the isolation process has no images. Choose another with --pool",
@@ -125,7 +136,16 @@ async fn build_image(
     let environment = control.store.default_environment(&user.user_id).await?.id;
     let mut plan = plan::for_image(&user, &name, build);
     plan.environment.pool = (pool_id != PoolId::built_in()).then(|| pool_id.to_string());
-    let session =
-        SessionRecord::new(SessionId::generate(), user.user_id, environment, format!("Build the image {name}"), plan);
-    Ok(Json(control.present_session(control.store.create_session(session, None, None, None).await?.session)))
+    let session = SessionRecord::new(
+        SessionId::generate(),
+        user.user_id,
+        environment,
+        format!("Build the image {name}"),
+        plan,
+    );
+    Ok(Json(
+        control.present_session(
+            control.store.create_session(session, None, None, None).await?.session,
+        ),
+    ))
 }

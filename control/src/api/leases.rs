@@ -1,4 +1,5 @@
-//! What a runner calls about a session that it holds. Each route needs the current lease, and gives only what that session needs.
+//! What a runner calls about a session that it holds. Each route needs the current lease, and gives
+//! only what that session needs.
 
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -6,7 +7,8 @@ use berth_protocol::egress::Policy;
 use berth_protocol::identity::SessionToken;
 use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent, Layer};
 use berth_protocol::lease::{
-    ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+    ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, ReportBatch, Snapshot,
+    SnapshotGrant, SnapshotQuery,
 };
 use berth_protocol::pool::Isolation;
 use berth_protocol::{Digest, ErrorKind, SessionId};
@@ -34,12 +36,14 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(download_layer, upload_layer))
 }
 
-/// A runner that shares its user with a session must neither read images and snapshots nor make them.
+/// A runner that shares its user with a session must neither read images and snapshots nor make
+/// them.
 fn require_sandbox(runner: &Runner) -> Result<()> {
     match runner.isolation {
-        Isolation::Process => {
-            Err(ControlError::new(ErrorKind::Permission, "the isolation process has no images or snapshots"))
-        }
+        Isolation::Process => Err(ControlError::new(
+            ErrorKind::Permission,
+            "the isolation process has no images or snapshots",
+        )),
         _ => Ok(()),
     }
 }
@@ -60,7 +64,8 @@ fn lease(session_id: SessionId, epoch: u64) -> Lease {
     Lease { session_id, epoch }
 }
 
-/// Renews the lease, and waits up to a sixth of its period for the user's next events or a change of policy.
+/// Renews the lease, and waits up to a sixth of its period for the user's next events or a change
+/// of policy.
 #[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/inbox", responses((status = OK, body = Inbox)))]
 async fn read_inbox(
     control: App,
@@ -73,9 +78,15 @@ async fn read_inbox(
     let look = || async {
         let policy_version = store.policy_version(&runner, lease).await?;
         let events = store.events_for_runner(&lease.session_id, seen.event).await?;
-        let cursor = InboxCursor { event: events.last().map_or(seen.event, |event| event.seq), policy_version };
+        let cursor = InboxCursor {
+            event: events.last().map_or(seen.event, |event| event.seq),
+            policy_version,
+        };
         let has_news = !events.is_empty() || policy_version != seen.policy_version;
-        Ok(has_news.then(|| Inbox { events: events.into_iter().map(|stored| stored.event).collect(), cursor }))
+        Ok(has_news.then(|| Inbox {
+            events: events.into_iter().map(|stored| stored.event).collect(),
+            cursor,
+        }))
     };
     let inbox = control.poll(Topic::Inbox(lease.session_id.clone()), true, look).await?;
     Ok(Json(inbox.unwrap_or(Inbox { events: Vec::new(), cursor: seen })))
@@ -116,7 +127,8 @@ async fn read_end(
     control.store.lease_end(&runner, &lease(session, epoch)).await.map(Json)
 }
 
-/// Opens the pull request of a session that was started with one in mind, and answers with its address.
+/// Opens the pull request of a session that was started with one in mind, and answers with its
+/// address.
 #[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/pull-request", responses((status = OK, body = String, content_type = "application/json")))]
 async fn open_pull_request(
     control: App,
@@ -142,7 +154,11 @@ async fn report(
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(batch): Json<ReportBatch>,
 ) -> Result<StatusCode> {
-    control.store.report(&runner, &lease(session, epoch), batch).await.map(|()| StatusCode::NO_CONTENT)
+    control
+        .store
+        .report(&runner, &lease(session, epoch), batch)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -168,15 +184,25 @@ async fn request_image(
     let look = || async {
         let ImageBuild { from, recipe } = match &plan.image_build {
             Some(ImageBuild { recipe: Some(_), .. }) if is_in_pod => {
-                return Err(ControlError::invalid("a sidecar pod cannot build an image. Use: berth image pull"));
+                return Err(ControlError::invalid(
+                    "a sidecar pod cannot build an image. Use: berth image pull",
+                ));
             }
             Some(build) => build.clone(),
             // It has no layers, and is only probed.
-            None if is_in_pod && store.image(name, pool).await?.is_none() => ImageBuild { from: None, recipe: None },
-            None if name == DEFAULT_IMAGE && store.image_needs_build(name, pool, Timestamp::now()).await? => {
+            None if is_in_pod && store.image(name, pool).await?.is_none() => {
+                ImageBuild { from: None, recipe: None }
+            }
+            None if name == DEFAULT_IMAGE
+                && store.image_needs_build(name, pool, Timestamp::now()).await? =>
+            {
                 ImageBuild { from: None, recipe: Some(Store::DEFAULT_RECIPE.into()) }
             }
-            None => return Ok(Some(ImageGrant::Ready { image: control.existing_image(name, pool).await?.content })),
+            None => {
+                return Ok(Some(ImageGrant::Ready {
+                    image: control.existing_image(name, pool).await?.content,
+                }));
+            }
         };
         if !store.claim_image(&runner, lease, name, plan.image_build.is_none()).await? {
             return Ok(None);
@@ -185,7 +211,11 @@ async fn request_image(
             Some(from) => Some(control.existing_image(&from, pool).await?.content),
             None => is_in_pod.then(ImageContent::default),
         };
-        let fallback = store.image(name, pool).await?.filter(|_| plan.image_build.is_none()).map(|image| image.content);
+        let fallback = store
+            .image(name, pool)
+            .await?
+            .filter(|_| plan.image_build.is_none())
+            .map(|image| image.content);
         Ok(Some(ImageGrant::Build { from, recipe, fallback }))
     };
     let grant = control.poll(Topic::Builds, patience.wait, look).await?.unwrap_or(ImageGrant::Wait);
@@ -208,7 +238,11 @@ async fn store_image(
     Json(image): Json<ImageContent>,
 ) -> Result<StatusCode> {
     require_own(&control, &session, &image.layers).await?;
-    control.store.finish_image(&runner, &lease(session, epoch), &image).await.map(|()| StatusCode::NO_CONTENT)
+    control
+        .store
+        .finish_image(&runner, &lease(session, epoch), &image)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Gives the session's snapshot, or the task of building it.
@@ -224,7 +258,8 @@ async fn request_snapshot(
     let session = store.leased_session(&runner, lease).await?;
     let key = control.snapshot_key(&session, &query.image).await?;
     let look = || async {
-        let grant = store.grant_snapshot(&runner, lease, key, query.outdated, Timestamp::now()).await?;
+        let grant =
+            store.grant_snapshot(&runner, lease, key, query.outdated, Timestamp::now()).await?;
         Ok(Some(grant).filter(|grant| !matches!(grant, SnapshotGrant::Wait)))
     };
     Ok(Json(control.poll(Topic::Builds, query.wait, look).await?.unwrap_or(SnapshotGrant::Wait)))
@@ -259,7 +294,9 @@ async fn download_layer(
 ) -> Result<Body> {
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
     if !control.store.may_read(Holder::Session(&session.id), digest).await? {
-        return Err(ControlError::not_found(format!("the layer {digest} is not one of this session's")));
+        return Err(ControlError::not_found(format!(
+            "the layer {digest} is not one of this session's"
+        )));
     }
     control.blobs.get(digest).await
 }
@@ -278,5 +315,8 @@ async fn upload_layer(
     body: Body,
 ) -> Result<StatusCode> {
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
-    control.store_blob(Holder::Session(&session.id), digest, body, u64::MAX).await.map(|()| StatusCode::NO_CONTENT)
+    control
+        .store_blob(Holder::Session(&session.id), digest, body, u64::MAX)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
 }

@@ -1,4 +1,5 @@
-//! The server's own series. All but the disk's are read from the store, so every replica gives the same.
+//! The server's own series. All but the disk's are read from the store, so every replica gives the
+//! same.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -22,10 +23,17 @@ pub(super) fn routes() -> Routes {
 async fn metrics(control: App, Caller(user): Caller) -> Result<impl IntoResponse> {
     check(&user, Action::Change, Resource::Pools)?;
     let (metrics, now) = (Metrics::new("berth"), Timestamp::now());
-    metrics.gauges("server_info", "The server's version.", &["version"]).with_label_values(&[VERSION]).set(1.0);
+    metrics
+        .gauges("server_info", "The server's version.", &["version"])
+        .with_label_values(&[VERSION])
+        .set(1.0);
     let disk = &control.store.disk;
     for (name, help, value) in [
-        ("disk_low", "1 while new sessions are refused for lack of disk space.", Some(disk.problem().is_some().into())),
+        (
+            "disk_low",
+            "1 while new sessions are refused for lack of disk space.",
+            Some(disk.problem().is_some().into()),
+        ),
         ("disk_free_bytes", "Free space for the database and the layers.", disk.free_bytes()),
         ("disk_reserve_bytes", "What is left of the reserve.", disk.reserve_bytes()),
     ] {
@@ -38,7 +46,10 @@ async fn metrics(control: App, Caller(user): Caller) -> Result<impl IntoResponse
     let series = [
         ("pool_runners", "Runners that have been heard from within a lease period."),
         ("pool_capacity", "The slots of those that are not draining."),
-        ("pool_circuit_broken_sessions", "Queued sessions for which no runner is ordered until an owner retries."),
+        (
+            "pool_circuit_broken_sessions",
+            "Queued sessions for which no runner is ordered until an owner retries.",
+        ),
         ("pool_longest_wait_seconds", "How long the session at the head of the queue has waited."),
     ]
     .map(|(name, help)| metrics.gauges(name, help, &["pool_id"]));
@@ -47,8 +58,12 @@ async fn metrics(control: App, Caller(user): Caller) -> Result<impl IntoResponse
         let values = [
             detail.runners.len() as f64,
             detail.runners.iter().map(|runner| f64::from(runner.capacity)).sum::<f64>().abs(),
-            detail.queue.iter().filter(|session| session.spawn == SpawnState::CircuitBroken).count() as f64,
-            detail.queue.first().map_or(0.0, |session| now.duration_since(session.queued_at).as_secs_f64()),
+            detail.queue.iter().filter(|session| session.spawn == SpawnState::CircuitBroken).count()
+                as f64,
+            detail
+                .queue
+                .first()
+                .map_or(0.0, |session| now.duration_since(session.queued_at).as_secs_f64()),
         ];
         for (gauge, value) in series.iter().zip(values) {
             gauge.with_label_values(&[detail.pool.pool_id.as_str()]).set(value);

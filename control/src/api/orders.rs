@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use berth_protocol::pool::{Census, Order, OrderQuery, OrderedSession, Orders, Orphans, QueuedSession, SpawnFailure};
+use berth_protocol::pool::{
+    Census, Order, OrderQuery, OrderedSession, Orders, Orphans, QueuedSession, SpawnFailure,
+};
 use berth_protocol::{ErrorKind, limits};
 use jiff::Timestamp;
 use utoipa_axum::routes;
@@ -20,7 +22,10 @@ const LOOK_PERIOD: Duration = Duration::from_secs(1);
 const MESSAGE_BYTES: usize = 16 << 10;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(take_orders)).routes(routes!(report_failure)).routes(routes!(report_census))
+    Routes::new()
+        .routes(routes!(take_orders))
+        .routes(routes!(report_failure))
+        .routes(routes!(report_census))
 }
 
 /// Takes orders for the runners that the pool lacks. It waits up to a sixth of the lease period.
@@ -31,17 +36,21 @@ async fn take_orders(
     Json(query): Json<OrderQuery>,
 ) -> Result<Json<Orders>> {
     if !(10..=3600).contains(&query.expected_spawn_seconds) || query.limit > 1000 {
-        return Err(ControlError::invalid("expected_spawn_seconds must be from 10 to 3600, and limit at most 1000"));
+        return Err(ControlError::invalid(
+            "expected_spawn_seconds must be from 10 to 3600, and limit at most 1000",
+        ));
     }
     let (pool_id, began) = (admitted.pool.pool_id.clone(), tokio::time::Instant::now());
     let mut news = control.store.signals.subscribe(Topic::Demand(pool_id.clone()));
     let (issued, counts) = loop {
-        let (issued, counts) = control.store.take_orders(&admitted, &query, Timestamp::now()).await?;
+        let (issued, counts) =
+            control.store.take_orders(&admitted, &query, Timestamp::now()).await?;
         let is_over = began.elapsed() >= control.poll_period() || control.closing.is_cancelled();
         if is_over || !issued.is_empty() || query.unless != Some(counts) {
             break (issued, counts);
         }
-        let _ = tokio::time::timeout(LOOK_PERIOD.min(control.poll_period()), news.signalled()).await;
+        let _ =
+            tokio::time::timeout(LOOK_PERIOD.min(control.poll_period()), news.signalled()).await;
     };
     let mut orders = Vec::new();
     for order in issued {
@@ -58,7 +67,13 @@ async fn take_orders(
             session,
         });
     }
-    Ok(Json(Orders { pool_id, isolation: admitted.pool.isolation, server_time: Timestamp::now(), counts, orders }))
+    Ok(Json(Orders {
+        pool_id,
+        isolation: admitted.pool.isolation,
+        server_time: Timestamp::now(),
+        counts,
+        orders,
+    }))
 }
 
 impl Control {
@@ -87,9 +102,14 @@ async fn report_census(
 ) -> Result<Json<Orphans>> {
     for machine in &census.machines {
         limits::check_name("an order", &machine.order_id)?;
-        limits::check_size("a reason", machine.reason.as_ref().map_or(0, String::len), MESSAGE_BYTES)?;
+        limits::check_size(
+            "a reason",
+            machine.reason.as_ref().map_or(0, String::len),
+            MESSAGE_BYTES,
+        )?;
     }
-    let order_ids = control.store.take_census(&admitted.pool.pool_id, &census, Timestamp::now()).await?;
+    let order_ids =
+        control.store.take_census(&admitted.pool.pool_id, &census, Timestamp::now()).await?;
     Ok(Json(Orphans { order_ids }))
 }
 

@@ -38,14 +38,23 @@ async fn list_pools(control: App, Caller(user): Caller) -> Result<Json<Vec<Pool>
     control.store.pools().await.map(Json)
 }
 
-/// Creates a pool, with a shared environment of the same name, and shows its secret once. For owners.
+/// Creates a pool, with a shared environment of the same name, and shows its secret once. For
+/// owners.
 #[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools", responses((status = OK, body = PoolWithSecret)))]
-async fn create_pool(control: App, login: Login, Json(new): Json<NewPool>) -> Result<Json<PoolWithSecret>> {
+async fn create_pool(
+    control: App,
+    login: Login,
+    Json(new): Json<NewPool>,
+) -> Result<Json<PoolWithSecret>> {
     check(&login.user, Action::Change, Resource::Pools)?;
     let (pool_id, isolation) = (PoolId::generate(), new.isolation.unwrap_or(Isolation::Process));
     let spec = EnvironmentSpec {
         name: new.name.clone(),
-        network: if isolation == Isolation::Process { NetworkLevel::Full } else { NetworkLevel::Trusted },
+        network: if isolation == Isolation::Process {
+            NetworkLevel::Full
+        } else {
+            NetworkLevel::Trusted
+        },
         // So that the runners' own --release-idle-session-min decides.
         idle_timeout_secs: LONGEST_IDLE_TIMEOUT_SECS,
         shared: true,
@@ -61,26 +70,50 @@ async fn create_pool(control: App, login: Login, Json(new): Json<NewPool>) -> Re
 
 /// Shows a pool's secrets, runners and queue. For owners.
 #[utoipa::path(get, path = "/v1/code/runners/self-hosted/pools/{pool}", responses((status = OK, body = PoolDetail)))]
-async fn show_pool(control: App, Caller(user): Caller, Path(pool): Path<String>) -> Result<Json<PoolDetail>> {
-    control.store.pool_detail(control.managed_pool(&user, &pool).await?, Timestamp::now()).await.map(Json)
+async fn show_pool(
+    control: App,
+    Caller(user): Caller,
+    Path(pool): Path<String>,
+) -> Result<Json<PoolDetail>> {
+    control
+        .store
+        .pool_detail(control.managed_pool(&user, &pool).await?, Timestamp::now())
+        .await
+        .map(Json)
 }
 
-/// Deletes a pool. Its runners store their sessions' files and exit, and those sessions fail and cannot be resumed. For owners.
+/// Deletes a pool. Its runners store their sessions' files and exit, and those sessions fail and
+/// cannot be resumed. For owners.
 #[utoipa::path(delete, path = "/v1/code/runners/self-hosted/pools/{pool}", responses((status = NO_CONTENT)))]
-async fn delete_pool(control: App, Caller(user): Caller, Path(pool): Path<String>) -> Result<StatusCode> {
+async fn delete_pool(
+    control: App,
+    Caller(user): Caller,
+    Path(pool): Path<String>,
+) -> Result<StatusCode> {
     let pool = control.managed_pool(&user, &pool).await?;
     if pool.pool_id == PoolId::built_in() {
         return Err(ControlError::conflict("the built-in pool cannot be deleted"));
     }
-    let stopping = control.store.stop_pool(&pool.pool_id, &format!("its pool {} was deleted", pool.name)).await?;
+    let stopping = control
+        .store
+        .stop_pool(&pool.pool_id, &format!("its pool {} was deleted", pool.name))
+        .await?;
     futures_util::future::join_all(stopping.iter().map(|id| control.wait_until_stopped(id))).await;
     control.store.delete_pool(&pool).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Adds a secret, and shows it once. Earlier ones go on working. For owners.
 #[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools/{pool}/secrets", responses((status = OK, body = PoolWithSecret)))]
-async fn add_secret(control: App, login: Login, Path(pool): Path<String>) -> Result<Json<PoolWithSecret>> {
-    control.store.add_pool_secret(control.managed_pool(&login.user, &pool).await?, &login).await.map(Json)
+async fn add_secret(
+    control: App,
+    login: Login,
+    Path(pool): Path<String>,
+) -> Result<Json<PoolWithSecret>> {
+    control
+        .store
+        .add_pool_secret(control.managed_pool(&login.user, &pool).await?, &login)
+        .await
+        .map(Json)
 }
 
 /// Revokes a secret. The runners and orchestrators that use it exit at their next poll. For owners.
@@ -94,7 +127,8 @@ async fn revoke_secret(
     control.store.revoke_pool_secret(&pool.pool_id, &secret).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-/// Lets a runner be ordered for a queued session at once, whatever became of its earlier orders. For owners.
+/// Lets a runner be ordered for a queued session at once, whatever became of its earlier orders.
+/// For owners.
 #[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools/{pool}/queue/{session}/retry", responses((status = NO_CONTENT)))]
 async fn retry(
     control: App,

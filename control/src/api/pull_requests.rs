@@ -2,7 +2,9 @@
 
 use berth_protocol::SessionId;
 use berth_protocol::patch::Patch;
-use berth_protocol::session::{AutoFix, AutoFixStatus, Check, PullRequest, PullRequestOptions, Sent, Session};
+use berth_protocol::session::{
+    AutoFix, AutoFixStatus, Check, PullRequest, PullRequestOptions, Sent, Session,
+};
 use serde_json::Value;
 use utoipa_axum::routes;
 
@@ -31,7 +33,8 @@ fn require_push(plan: &berth_protocol::lease::Plan) -> Result<()> {
     }
 }
 
-/// Queues a turn that commits and pushes the session's work, and opens a pull request for it. Later turns push too.
+/// Queues a turn that commits and pushes the session's work, and opens a pull request for it. Later
+/// turns push too.
 #[utoipa::path(
     post,
     path = "/v1/sessions/{id}/pull-request",
@@ -44,8 +47,10 @@ async fn propose(
     Path(id): Path<SessionId>,
     OptionalJson(options): OptionalJson<PullRequestOptions>,
 ) -> Result<Json<Sent>> {
-    let (session, options) =
-        (control.session_for(&user, Action::Change, &id).await?, plan::check_pull_request(options)?);
+    let (session, options) = (
+        control.session_for(&user, Action::Change, &id).await?,
+        plan::check_pull_request(options)?,
+    );
     require_push(&session.plan)?;
     control.require_pool(&session.plan).await?;
     if let Some((_, url)) = session.pull_requests().next().filter(|_| options.draft) {
@@ -54,12 +59,23 @@ async fn propose(
         )));
     }
     let Posted { session, turn, seq } = control.store.propose(&id, options).await?;
-    Ok(Json(Sent { url: control.session_url(&id), session_id: id, state: session.progress.state, turn, event: seq }))
+    Ok(Json(Sent {
+        url: control.session_url(&id),
+        session_id: id,
+        state: session.progress.state,
+        turn,
+        event: seq,
+    }))
 }
 
-/// Asks GitHub for the state and the checks of the session's pull request, with its owner's token. For its owner.
+/// Asks GitHub for the state and the checks of the session's pull request, with its owner's token.
+/// For its owner.
 #[utoipa::path(get, path = "/v1/sessions/{id}/pull-request", responses((status = OK, body = PullRequest)))]
-async fn show_pull_request(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<PullRequest>> {
+async fn show_pull_request(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<PullRequest>> {
     let session = control.session_for(&user, Action::Change, &id).await?;
     let (position, url) = session.pull_requests().next().unwrap_or_default();
     let number = url.rsplit('/').next().and_then(|number| number.parse::<u64>().ok());
@@ -86,7 +102,8 @@ async fn show_pull_request(control: App, Caller(user): Caller, Path(id): Path<Se
     }))
 }
 
-/// Switches auto-fix on for the pull request of the session's branch, with a fresh count of attempts and cost.
+/// Switches auto-fix on for the pull request of the session's branch, with a fresh count of
+/// attempts and cost.
 #[utoipa::path(put, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
 async fn start_auto_fix(
     control: App,
@@ -94,26 +111,40 @@ async fn start_auto_fix(
     Path(id): Path<SessionId>,
     Json(settings): Json<AutoFix>,
 ) -> Result<Json<Session>> {
-    let SessionRecord { plan, progress, .. } = control.session_for(&user, Action::Change, &id).await?;
+    let SessionRecord { plan, progress, .. } =
+        control.session_for(&user, Action::Change, &id).await?;
     plan::check_auto_fix(&settings, plan.agent, &plan.repositories)?;
     require_push(&plan)?;
     let will_open = plan.opens_pull_request && progress.has_open_turn();
     if !will_open
-        && control.reader(&user.user_id, &plan.repositories[0]).await?.open_pull_request(&plan.branch).await?.is_none()
+        && control
+            .reader(&user.user_id, &plan.repositories[0])
+            .await?
+            .open_pull_request(&plan.branch)
+            .await?
+            .is_none()
     {
-        return Err(ControlError::conflict(format!("the session's branch {} has no open pull request", plan.branch)));
+        return Err(ControlError::conflict(format!(
+            "the session's branch {} has no open pull request",
+            plan.branch
+        )));
     }
     Ok(Json(control.present_session(control.store.start_auto_fix(&id, &settings).await?)))
 }
 
 /// Shows auto-fix's settings and what it has used, while it is on.
 #[utoipa::path(get, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = AutoFixStatus)))]
-async fn show_auto_fix(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<AutoFixStatus>> {
+async fn show_auto_fix(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<AutoFixStatus>> {
     control.session_for(&user, Action::Change, &id).await?;
     control.store.auto_fix(&id).await.map(Json)
 }
 
-/// While auto-fix is on, changes the settings that are named, and starts a fresh count of attempts and cost.
+/// While auto-fix is on, changes the settings that are named, and starts a fresh count of attempts
+/// and cost.
 #[utoipa::path(patch, path = "/v1/sessions/{id}/auto-fix", request_body = Patch, responses((status = OK, body = Session)))]
 async fn patch_auto_fix(
     control: App,
@@ -131,7 +162,13 @@ async fn patch_auto_fix(
 
 /// Switches auto-fix off.
 #[utoipa::path(delete, path = "/v1/sessions/{id}/auto-fix", responses((status = OK, body = Session)))]
-async fn end_auto_fix(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+async fn end_auto_fix(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
-    Ok(Json(control.present_session(control.store.end_auto_fix(&id, "its owner switched it off", false).await?)))
+    Ok(Json(control.present_session(
+        control.store.end_auto_fix(&id, "its owner switched it off", false).await?,
+    )))
 }

@@ -38,12 +38,15 @@ pub(super) fn routes() -> Routes {
 }
 
 fn missing(name: &str) -> ControlError {
-    ControlError::not_found(format!("there is no routine {name:?}. See yours with: berth routine list"))
+    ControlError::not_found(format!(
+        "there is no routine {name:?}. See yours with: berth routine list"
+    ))
 }
 
 pub(super) fn audited(record: &RoutineRecord) -> serde_json::Value {
     let mut json = serde_json::json!(record.spec);
-    (json["id"], json["environment"]) = (record.id.as_str().into(), record.environment_id.as_str().into());
+    (json["id"], json["environment"]) =
+        (record.id.as_str().into(), record.environment_id.as_str().into());
     (json["prompt"], json["auto_fix"]) =
         (Digest::of(&record.spec.prompt).to_string().into(), record.spec.auto_fix.is_some().into());
     json
@@ -55,11 +58,13 @@ fn too_long() -> ControlError {
 
 impl Control {
     async fn routine_for(&self, user: &User, action: Action, name: &str) -> Result<RoutineRecord> {
-        let record = self.store.find_routine(&user.user_id, name).await?.ok_or_else(|| missing(name))?;
+        let record =
+            self.store.find_routine(&user.user_id, name).await?.ok_or_else(|| missing(name))?;
         check(user, action, Resource::Routine { owner: &record.owner }).map(|()| record)
     }
 
-    /// `unsaved` are environments that will be saved with it. A routine may stay in an environment that has closed.
+    /// `unsaved` are environments that will be saved with it. A routine may stay in an environment
+    /// that has closed.
     pub(super) async fn revised_routine(
         &self,
         user: &User,
@@ -72,13 +77,16 @@ impl Control {
         }
         let present = old.as_ref().map(|old| &old.environment_id);
         let environment = match (&spec.environment, present) {
-            (Some(name), _) => match unsaved.iter().find(|new| new.spec.name.to_lowercase() == name.to_lowercase()) {
-                Some(new) => new.clone(),
-                None => match self.environment_for(user, Action::Use, name).await? {
-                    found if Some(&found.id) == present => found,
-                    found => self.open_environment(user, found.id.as_str()).await?,
-                },
-            },
+            (Some(name), _) => {
+                match unsaved.iter().find(|new| new.spec.name.to_lowercase() == name.to_lowercase())
+                {
+                    Some(new) => new.clone(),
+                    None => match self.environment_for(user, Action::Use, name).await? {
+                        found if Some(&found.id) == present => found,
+                        found => self.open_environment(user, found.id.as_str()).await?,
+                    },
+                }
+            }
             (None, Some(id)) => self.store.environment(id).await?,
             (None, None) => self.store.default_environment(&user.user_id).await?,
         };
@@ -97,7 +105,9 @@ impl Control {
         if !self.store.save_declared(&[], std::slice::from_ref(&record)).await? {
             return Ok(None);
         }
-        Ok(Some(Json(self.present_routine(RoutineRecord { version: record.version + 1, ..record }).await?)))
+        Ok(Some(Json(
+            self.present_routine(RoutineRecord { version: record.version + 1, ..record }).await?,
+        )))
     }
 
     /// `change` is given the settings with their environment's name.
@@ -110,8 +120,10 @@ impl Control {
         let id = self.routine_for(user, Action::Change, name).await?.id;
         for _ in 0..MAX_ATTEMPTS {
             let old = self.routine_for(user, Action::Change, id.as_str()).await?;
-            let spec =
-                change(RoutineSpec { version: Some(old.version), ..self.with_environment_name(&old, &[]).await? })?;
+            let spec = change(RoutineSpec {
+                version: Some(old.version),
+                ..self.with_environment_name(&old, &[]).await?
+            })?;
             if let Some(saved) = self.save_routine(user, Some(old), spec).await? {
                 return Ok(saved);
             }
@@ -119,14 +131,24 @@ impl Control {
         Err(too_many_writers())
     }
 
-    async fn set_paused(&self, user: &User, name: &str, reason: Option<&str>) -> Result<Json<Routine>> {
+    async fn set_paused(
+        &self,
+        user: &User,
+        name: &str,
+        reason: Option<&str>,
+    ) -> Result<Json<Routine>> {
         let id = self.routine_for(user, Action::Change, name).await?.id;
         self.store.pause_routine(&id, reason, Timestamp::now()).await?;
-        self.present_routine(self.routine_for(user, Action::Use, id.as_str()).await?).await.map(Json)
+        self.present_routine(self.routine_for(user, Action::Use, id.as_str()).await?)
+            .await
+            .map(Json)
     }
 
     fn fire_url(&self, id: &RoutineId) -> String {
-        format!("{}/v1/claude_code/routines/{id}/fire", self.config.public_url.trim_end_matches('/'))
+        format!(
+            "{}/v1/claude_code/routines/{id}/fire",
+            self.config.public_url.trim_end_matches('/')
+        )
     }
 
     async fn present_routine(&self, record: RoutineRecord) -> Result<Routine> {
@@ -134,7 +156,8 @@ impl Control {
         let name = environment.spec.name;
         let closed = match environment.archived {
             true => Some("archived"),
-            false => (!environment.spec.shared && environment.owner != record.owner).then_some("no longer shared"),
+            false => (!environment.spec.shared && environment.owner != record.owner)
+                .then_some("no longer shared"),
         };
         let routine = &record.spec.name;
         let closed = closed.map(|why| {
@@ -145,14 +168,21 @@ impl Control {
             AgentKind::Shell => None,
         };
         Ok(Routine {
-            warnings: closed.into_iter().chain(spent.map(|why| format!("Its runs are skipped: {why}."))).collect(),
+            warnings: closed
+                .into_iter()
+                .chain(spent.map(|why| format!("Its runs are skipped: {why}.")))
+                .collect(),
             next: coming(&record, None, 5)?,
             feeds: self.store.feeds(&record).await?,
             fire_url: self.fire_url(&record.id),
             id: record.id,
             owner_id: record.owner,
             environment_id: record.environment_id,
-            spec: RoutineSpec { environment: Some(name), version: Some(record.version), ..record.spec },
+            spec: RoutineSpec {
+                environment: Some(name),
+                version: Some(record.version),
+                ..record.spec
+            },
             paused: record.paused.is_some(),
             paused_reason: record.paused,
             has_token: record.has_token,
@@ -174,10 +204,19 @@ impl Control {
         if fire.text.as_ref().is_some_and(|text| text.chars().count() > limits::TEXT_CHARACTERS) {
             return Err(too_long());
         }
-        let key = headers.get("idempotency-key").map(|key| format!("{source} {}", Digest::of(key.as_bytes()).hex()));
+        let key = headers
+            .get("idempotency-key")
+            .map(|key| format!("{source} {}", Digest::of(key.as_bytes()).hex()));
         let key = key.unwrap_or_else(|| RunId::generate().to_string());
-        let firing = Firing { key, origin: Origin::new(source, fire.text), event: None, due: None, late: false };
-        let run = self.fire(routine, firing, None).await?.ok_or_else(|| missing(routine.id.as_str()))?;
+        let firing = Firing {
+            key,
+            origin: Origin::new(source, fire.text),
+            event: None,
+            due: None,
+            late: false,
+        };
+        let run =
+            self.fire(routine, firing, None).await?.ok_or_else(|| missing(routine.id.as_str()))?;
         audit::note(serde_json::json!({"session_id": run.session_id}));
         Ok(self.present_run(run))
     }
@@ -212,11 +251,16 @@ async fn create_routine(
 
 /// Shows a routine.
 #[utoipa::path(get, path = "/v1/routines/{routine}", responses((status = OK, body = Routine)))]
-async fn show_routine(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<Json<Routine>> {
+async fn show_routine(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Routine>> {
     control.present_routine(control.routine_for(&user, Action::Use, &name).await?).await.map(Json)
 }
 
-/// Replaces a routine's configuration, unless its `version` is given and out of date. Its token and its runs stay.
+/// Replaces a routine's configuration, unless its `version` is given and out of date. Its token and
+/// its runs stay.
 #[utoipa::path(put, path = "/v1/routines/{routine}", request_body = RoutineSpec, responses((status = OK, body = Routine)))]
 async fn update_routine(
     control: App,
@@ -226,7 +270,8 @@ async fn update_routine(
 ) -> Result<Json<Routine>> {
     // The name that was read may belong to another environment by now.
     let replace = |old: RoutineSpec| {
-        let environment = spec.environment.clone().filter(|name| Some(name) != old.environment.as_ref());
+        let environment =
+            spec.environment.clone().filter(|name| Some(name) != old.environment.as_ref());
         Ok(RoutineSpec { environment, ..spec.clone() })
     };
     control.change_routine(&user, &name, replace).await
@@ -242,14 +287,21 @@ async fn patch_routine(
 ) -> Result<Json<Routine>> {
     let change = |old: RoutineSpec| {
         let new = patched(&old, &patch)?;
-        Ok(RoutineSpec { environment: new.environment.filter(|_| patch.set.contains_key("environment")), ..new })
+        Ok(RoutineSpec {
+            environment: new.environment.filter(|_| patch.set.contains_key("environment")),
+            ..new
+        })
     };
     control.change_routine(&user, &name, change).await
 }
 
 /// Deletes a routine and its list of runs. Their sessions stay.
 #[utoipa::path(delete, path = "/v1/routines/{routine}", responses((status = NO_CONTENT)))]
-async fn delete_routine(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<StatusCode> {
+async fn delete_routine(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
     control
         .store
         .delete_routine(&control.routine_for(&user, Action::Change, &name).await?)
@@ -274,22 +326,33 @@ async fn list_times(
     Query(times): Query<Times>,
 ) -> Result<Json<Vec<Timestamp>>> {
     match times.count.unwrap_or(5) {
-        count @ ..=1000 => {
-            coming(&control.routine_for(&user, Action::Use, &name).await?, times.after, count as u16).map(Json)
-        }
+        count @ ..=1000 => coming(
+            &control.routine_for(&user, Action::Use, &name).await?,
+            times.after,
+            count as u16,
+        )
+        .map(Json),
         _ => Err(ControlError::invalid("the count is past the limit of 1,000 times")),
     }
 }
 
 /// Stops a routine's triggers.
 #[utoipa::path(post, path = "/v1/routines/{routine}/pause", responses((status = OK, body = Routine)))]
-async fn pause_routine(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<Json<Routine>> {
+async fn pause_routine(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Routine>> {
     control.set_paused(&user, &name, Some("its owner paused it")).await
 }
 
 /// Starts a routine's triggers again. The times that it missed are not made up for.
 #[utoipa::path(post, path = "/v1/routines/{routine}/resume", responses((status = OK, body = Routine)))]
-async fn resume_routine(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<Json<Routine>> {
+async fn resume_routine(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<Json<Routine>> {
     control.set_paused(&user, &name, None).await
 }
 
@@ -309,7 +372,11 @@ async fn rotate_routine_token(
 
 /// Revokes a routine's token.
 #[utoipa::path(delete, path = "/v1/routines/{routine}/token", responses((status = NO_CONTENT)))]
-async fn revoke_routine_token(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<StatusCode> {
+async fn revoke_routine_token(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
     let id = control.routine_for(&user, Action::Change, &name).await?.id;
     control.store.set_routine_token(&id, None).await.map(|_| StatusCode::NO_CONTENT)
 }
@@ -330,7 +397,10 @@ async fn list_runs(
 ) -> Result<Json<Vec<Run>>> {
     let runs = control
         .store
-        .runs(&control.routine_for(&user, Action::Use, &name).await?.id, listing.limit.unwrap_or(20))
+        .runs(
+            &control.routine_for(&user, Action::Use, &name).await?.id,
+            listing.limit.unwrap_or(20),
+        )
         .await?;
     Ok(Json(runs.into_iter().map(|run| control.present_run(run)).collect()))
 }
@@ -361,16 +431,32 @@ async fn run_routine(
     request_body = Option<Fire>,
     responses((status = OK, body = Fired)),
 )]
-async fn fire_routine(control: App, Path(id): Path<String>, headers: HeaderMap, body: Body) -> Result<Json<Fired>> {
+async fn fire_routine(
+    control: App,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Fired>> {
     let routine = control.store.routine_by_token(&id, &bearer(&headers)?).await?;
-    let routine = routine
-        .ok_or_else(|| refusal("that is not this routine's token. Its owner makes one with: berth routine token"))?;
+    let routine = routine.ok_or_else(|| {
+        refusal("that is not this routine's token. Its owner makes one with: berth routine token")
+    })?;
     control.begin_audit(&control.store.user(&routine.owner).await?, routine.id.as_str()).await?;
-    let fire = match axum::body::to_bytes(body, LARGEST_FIRE).await.map_err(|_| too_long())?.trim_ascii() {
+    let fire = match axum::body::to_bytes(body, LARGEST_FIRE)
+        .await
+        .map_err(|_| too_long())?
+        .trim_ascii()
+    {
         [] => Fire::default(),
-        json => axum::Json::from_bytes(json).map_err(|rejection| ControlError::invalid(rejection.body_text()))?.0,
+        json => {
+            axum::Json::from_bytes(json)
+                .map_err(|rejection| ControlError::invalid(rejection.body_text()))?
+                .0
+        }
     };
-    let Run { session_id, url, .. } = control.fire_now(&routine, Source::Api, &headers, fire).await?;
-    let (claude_code_session_id, claude_code_session_url) = session_id.zip(url).ok_or_else(|| missing(&id))?;
+    let Run { session_id, url, .. } =
+        control.fire_now(&routine, Source::Api, &headers, fire).await?;
+    let (claude_code_session_id, claude_code_session_url) =
+        session_id.zip(url).ok_or_else(|| missing(&id))?;
     Ok(Json(Fired::RoutineFire { claude_code_session_id, claude_code_session_url }))
 }

@@ -42,7 +42,9 @@ async fn register(
             runner.isolation
         )));
     } else if *isolation == Isolation::Process && !runner.locks {
-        return Err(ControlError::invalid("a runner with the isolation process must lock to one owner"));
+        return Err(ControlError::invalid(
+            "a runner with the isolation process must lock to one owner",
+        ));
     } else if !(1..=255).contains(&runner.label.len()) || runner.label.contains(char::is_control) {
         return Err(ControlError::invalid("a runner's label must be one line of up to 255 bytes"));
     }
@@ -54,7 +56,11 @@ async fn register(
         })?),
         None => None,
     };
-    control.store.register_runner(&admitted, &runner, account.as_ref().map(|user| &user.user_id)).await.map(Json)
+    control
+        .store
+        .register_runner(&admitted, &runner, account.as_ref().map(|user| &user.user_id))
+        .await
+        .map(Json)
 }
 
 /// Says which pool a secret or a work order is for.
@@ -84,7 +90,9 @@ async fn drain(control: App, runner: Runner) -> Result<StatusCode> {
 async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>> {
     let deadline = Instant::now() + control.poll_period();
     let waiting = timeout_at(deadline, control.lines.reach_front(&runner.line));
-    let Some(Ok(_front)) = control.closing.run_until_cancelled(waiting).await else { return Ok(Json(None)) };
+    let Some(Ok(_front)) = control.closing.run_until_cancelled(waiting).await else {
+        return Ok(Json(None));
+    };
     let look = || control.store.claim(&runner, Timestamp::now());
     let claimed = control.poll_until(deadline, Topic::Queue(runner.pool.clone()), look).await?;
     Ok(Json(claimed.map(|Claim { lease, session, checkpoint, inbox }| Assignment {
@@ -92,13 +100,17 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
         lease_period_ms: control.config.lease_period.as_millis() as u64,
         url: control.session_url(&session.id),
         title: session.title,
-        plan: Plan { pull_request: session.progress.pull_request.or(session.plan.pull_request), ..session.plan },
+        plan: Plan {
+            pull_request: session.progress.pull_request.or(session.plan.pull_request),
+            ..session.plan
+        },
         checkpoint,
         inbox,
     })))
 }
 
-/// Waits as `claim` does, and answers whether a session is queued that this runner may take, and no other is taking.
+/// Waits as `claim` does, and answers whether a session is queued that this runner may take, and no
+/// other is taking.
 #[utoipa::path(get, path = "/v1/runner/demand", responses((status = OK, body = bool, content_type = "application/json")))]
 async fn demand(control: App, runner: Runner) -> Result<Json<bool>> {
     let look = || async { Ok(control.store.claimable_owners(&runner).await?.pop()) };
@@ -111,7 +123,11 @@ async fn demand(control: App, runner: Runner) -> Result<Json<bool>> {
 
 /// Answers with those of these layers that the server no longer has.
 #[utoipa::path(post, path = "/v1/runner/collected", responses((status = OK, body = Vec<Digest>)))]
-async fn collected(control: App, _: Runner, Json(digests): Json<Vec<Digest>>) -> Result<Json<Vec<Digest>>> {
+async fn collected(
+    control: App,
+    _: Runner,
+    Json(digests): Json<Vec<Digest>>,
+) -> Result<Json<Vec<Digest>>> {
     let mut gone = Vec::new();
     for digest in digests {
         gone.extend((!control.blobs.has(digest).await?).then_some(digest));

@@ -8,7 +8,9 @@ use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{Answer, Fork, Interrupt, NewMessage, NewSession, Sent, Session, State};
+use berth_protocol::session::{
+    Answer, Fork, Interrupt, NewMessage, NewSession, Sent, Session, State,
+};
 use berth_protocol::session_list::{SessionFilter, SessionUpdate};
 use berth_protocol::{Digest, ErrorKind, SessionId, limits};
 use serde::{Deserialize, Serialize};
@@ -25,7 +27,8 @@ use crate::signals::Topic;
 use crate::store::{Holder, Idempotency, Posted, SessionRecord};
 use crate::{Control, audit, plan};
 
-/// How long a request waits for a session's files to be stored. Proxies often give up after a minute.
+/// How long a request waits for a session's files to be stored. Proxies often give up after a
+/// minute.
 const STOP_WAIT: Duration = Duration::from_secs(50);
 
 pub(super) fn routes() -> Routes {
@@ -44,18 +47,24 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    pub(super) async fn session_for(&self, user: &User, action: Action, id: &SessionId) -> Result<SessionRecord> {
+    pub(super) async fn session_for(
+        &self,
+        user: &User,
+        action: Action,
+        id: &SessionId,
+    ) -> Result<SessionRecord> {
         let session = self.store.session(id).await?;
-        check(user, action, Resource::Session { owner: &session.owner, shared: session.shared }).map(|()| session)
+        check(user, action, Resource::Session { owner: &session.owner, shared: session.shared })
+            .map(|()| session)
     }
 
     /// Refuses a session that no runner could ever take.
     pub(super) async fn require_pool(&self, plan: &Plan) -> Result<()> {
         let Some(pool) = &plan.environment.pool else { return Ok(()) };
         self.store.pool(pool).await.map(drop).map_err(|error| match error.kind {
-            ErrorKind::NotFound => {
-                ControlError::conflict(format!("the pool {pool} has been deleted, so no runner can take the session"))
-            }
+            ErrorKind::NotFound => ControlError::conflict(format!(
+                "the pool {pool} has been deleted, so no runner can take the session"
+            )),
             _ => error,
         })
     }
@@ -63,7 +72,9 @@ impl Control {
     /// Refuses a new session that could not work.
     pub(crate) async fn require_means(&self, user: &User, plan: &Plan) -> Result<()> {
         self.store.disk.require_space()?;
-        if plan.agent == AgentKind::Claude && self.store.logins(&user.user_id).await?.model.is_none() {
+        if plan.agent == AgentKind::Claude
+            && self.store.logins(&user.user_id).await?.model.is_none()
+        {
             return Err(ControlError::invalid(
                 "the claude agent needs a model key. Store one with `berth model connect`, or run commands with `--agent shell`",
             ));
@@ -78,8 +89,18 @@ impl Control {
     pub(super) fn present_session(&self, record: SessionRecord) -> Session {
         let pull_requests: Vec<_> = record.pull_requests().map(|(_, url)| url).collect();
         let usage = record.usage_at(jiff::Timestamp::now());
-        let SessionRecord { id, owner, environment_id, title, plan, progress, last_event, created_at, shared, .. } =
-            record;
+        let SessionRecord {
+            id,
+            owner,
+            environment_id,
+            title,
+            plan,
+            progress,
+            last_event,
+            created_at,
+            shared,
+            ..
+        } = record;
         Session {
             url: self.session_url(&id),
             session_id: id,
@@ -120,7 +141,9 @@ impl Control {
 
     /// Returns the session when it is no longer stopping, or after [`STOP_WAIT`].
     pub(super) async fn wait_until_stopped(&self, id: &SessionId) -> Result<SessionRecord> {
-        let look = || async { Ok(Some(self.store.session(id).await?).filter(|it| it.progress.stopping.is_none())) };
+        let look = || async {
+            Ok(Some(self.store.session(id).await?).filter(|it| it.progress.stopping.is_none()))
+        };
         match self.poll_until(Instant::now() + STOP_WAIT, Topic::Events(id.clone()), look).await? {
             Some(stopped) => Ok(stopped),
             None => self.store.session(id).await,
@@ -176,17 +199,30 @@ async fn create_session(
     if let Some(upload) = &request.upload
         && !control.store.may_read(Holder::User(&user.user_id), upload.digest).await?
     {
-        return Err(ControlError::invalid(format!("you have not uploaded {}, or it has expired", upload.digest)));
+        return Err(ControlError::invalid(format!(
+            "you have not uploaded {}, or it has expired",
+            upload.digest
+        )));
     }
-    let mut session = SessionRecord::new(id, user.user_id, environment.id, plan::title(&request.prompt), plan);
+    let mut session =
+        SessionRecord::new(id, user.user_id, environment.id, plan::title(&request.prompt), plan);
     control.continue_work(&mut session, &request).await?;
     if plan::only_watches(&request) {
-        session.title = plan::title(&format!("Auto-fix {}", session.plan.pull_request.as_deref().unwrap_or_default()));
+        session.title = plan::title(&format!(
+            "Auto-fix {}",
+            session.plan.pull_request.as_deref().unwrap_or_default()
+        ));
     }
-    let prompt = Some(NewMessage { text: request.prompt, stdin: request.stdin }).filter(|first| !first.text.is_empty());
-    let posted = control.store.create_session(session, prompt, request.auto_fix.as_ref(), once.as_ref()).await?;
+    let prompt = Some(NewMessage { text: request.prompt, stdin: request.stdin })
+        .filter(|first| !first.text.is_empty());
+    let posted = control
+        .store
+        .create_session(session, prompt, request.auto_fix.as_ref(), once.as_ref())
+        .await?;
     let SessionRecord { id, environment_id, plan, .. } = &posted.session;
-    audit::note(json!({"session_id": id, "environment_id": environment_id, "repositories": plan.repositories}));
+    audit::note(
+        json!({"session_id": id, "environment_id": environment_id, "repositories": plan.repositories}),
+    );
     Ok(Json(control.present_session(posted.session)))
 }
 
@@ -198,7 +234,8 @@ async fn list_sessions(
     Query(mut filter): Query<SessionFilter>,
 ) -> Result<Json<Vec<Session>>> {
     if let Some(name) = &filter.environment {
-        filter.environment = Some(control.environment_for(&user, Action::Use, name).await?.id.to_string());
+        filter.environment =
+            Some(control.environment_for(&user, Action::Use, name).await?.id.to_string());
     }
     let sessions = control.store.sessions(&user.user_id, &filter).await?;
     Ok(Json(sessions.into_iter().map(|record| control.present_session(record)).collect()))
@@ -206,7 +243,11 @@ async fn list_sessions(
 
 /// Shows a session.
 #[utoipa::path(get, path = "/v1/sessions/{id}", responses((status = OK, body = Session)))]
-async fn show_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+async fn show_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Session>> {
     Ok(Json(control.present_session(control.session_for(&user, Action::Use, &id).await?)))
 }
 
@@ -227,7 +268,11 @@ async fn update_session(
 
 /// Ends a session in any state, and removes it with its events and checkpoints.
 #[utoipa::path(delete, path = "/v1/sessions/{id}", responses((status = NO_CONTENT)))]
-async fn delete_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<StatusCode> {
+async fn delete_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<StatusCode> {
     control.session_for(&user, Action::Change, &id).await?;
     control.store.delete_session(&id).await.map(|()| StatusCode::NO_CONTENT)
 }
@@ -249,12 +294,15 @@ async fn send_message(
     let plan = control.session_for(&user, Action::Change, &id).await?.plan;
     control.require_pool(&plan).await?;
     if plan.image_build.is_some() || plan.prebuild {
-        return Err(ControlError::conflict("this session builds an image or a snapshot, and takes no messages"));
+        return Err(ControlError::conflict(
+            "this session builds an image or a snapshot, and takes no messages",
+        ));
     }
     plan::check_message(&message.text)?;
     plan::check_stdin(message.stdin.as_ref())?;
     let once = idempotency(&headers, &(&id, &message));
-    let Posted { session, turn, seq } = control.store.send_message(&id, message, once.as_ref()).await?;
+    let Posted { session, turn, seq } =
+        control.store.send_message(&id, message, once.as_ref()).await?;
     let Session { session_id, url, state, .. } = control.present_session(session);
     Ok(Json(Sent { session_id, url, state, turn, event: seq }))
 }
@@ -267,12 +315,19 @@ async fn answer(
     Path(id): Path<SessionId>,
     Json(answer): Json<Answer>,
 ) -> Result<Json<Session>> {
-    limits::check_size("the answer", serde_json::json!(answer).to_string().len(), limits::PROMPT_BYTES)?;
-    audit::note(json!({"request_id": format!("{:.100}", answer.request_id), "allow": answer.allow}));
+    limits::check_size(
+        "the answer",
+        serde_json::json!(answer).to_string().len(),
+        limits::PROMPT_BYTES,
+    )?;
+    audit::note(
+        json!({"request_id": format!("{:.100}", answer.request_id), "allow": answer.allow}),
+    );
     control.act(&user, &id, |_| Some(Event::Answer(answer))).await
 }
 
-/// Ends one turn. A session that has never run a turn fails instead, and a retry runs all its messages.
+/// Ends one turn. A session that has never run a turn fails instead, and a retry runs all its
+/// messages.
 #[utoipa::path(
     post,
     path = "/v1/sessions/{id}/interrupt",
@@ -291,11 +346,18 @@ async fn interrupt(
     Ok(Json(control.present_session(log.commit().await?)))
 }
 
-/// Asks the session to give up its sandbox, once no turn is running or waiting. Its events say when it has.
+/// Asks the session to give up its sandbox, once no turn is running or waiting. Its events say when
+/// it has.
 #[utoipa::path(post, path = "/v1/sessions/{id}/suspend", responses((status = OK, body = Session)))]
-async fn suspend_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+async fn suspend_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Session>> {
     control
-        .act(&user, &id, |state| (!matches!(state, State::Suspended | State::Queued)).then_some(Event::Suspend))
+        .act(&user, &id, |state| {
+            (!matches!(state, State::Suspended | State::Queued)).then_some(Event::Suspend)
+        })
         .await
 }
 
@@ -319,15 +381,24 @@ async fn fork_session(
 
 /// Makes an archived session a suspended one.
 #[utoipa::path(post, path = "/v1/sessions/{id}/unarchive", responses((status = OK, body = Session)))]
-async fn unarchive_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+async fn unarchive_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Session>> {
     control.act(&user, &id, |state| (state == State::Archived).then_some(Event::Unarchived)).await
 }
 
-/// Stores a session's files, ends it and its sandbox, and keeps its events and checkpoints for the retention period.
+/// Stores a session's files, ends it and its sandbox, and keeps its events and checkpoints for the
+/// retention period.
 ///
 /// If storing takes over 50 seconds, the answer comes first, and has `archived` in `becomes`.
 #[utoipa::path(post, path = "/v1/sessions/{id}/archive", responses((status = OK, body = Session)))]
-async fn archive_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+async fn archive_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
     let mut log = control.store.lock(&id).await?;
     log.archive().await?;
@@ -337,14 +408,22 @@ async fn archive_session(control: App, Caller(user): Caller, Path(id): Path<Sess
 
 /// Lets every user read the session: its conversation, its diff and its proxy's decisions.
 #[utoipa::path(put, path = "/v1/sessions/{id}/shared", responses((status = OK, body = Session)))]
-async fn share_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+async fn share_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
     Ok(Json(control.present_session(control.store.share_session(&id, true).await?)))
 }
 
 /// Makes the session private again, and ends the streams of those who were reading it.
 #[utoipa::path(delete, path = "/v1/sessions/{id}/shared", responses((status = OK, body = Session)))]
-async fn unshare_session(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Json<Session>> {
+async fn unshare_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
     Ok(Json(control.present_session(control.store.share_session(&id, false).await?)))
 }

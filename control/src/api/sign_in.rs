@@ -1,7 +1,8 @@
 //! Signing a browser in: with a token, a link from a terminal, or OpenID Connect.
 //!
-//! A browser sends a cookie to every port of its host. So its token has two halves: the cookie, which no script can read,
-//! and a key in the console's storage, which only the console's origin can read.
+//! A browser sends a cookie to every port of its host. So its token has two halves: the cookie,
+//! which no script can read, and a key in the console's storage, which only the console's origin
+//! can read.
 
 use axum::http::HeaderMap;
 use axum::http::header::{COOKIE, SET_COOKIE};
@@ -38,7 +39,11 @@ pub(super) fn routes() -> Routes {
 }
 
 fn cookie(headers: &HeaderMap, name: &str) -> Option<Secret> {
-    let pairs = headers.get_all(COOKIE).iter().filter_map(|line| line.to_str().ok()).flat_map(|line| line.split(';'));
+    let pairs = headers
+        .get_all(COOKIE)
+        .iter()
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split(';'));
     pairs
         .filter_map(|pair| pair.trim().split_once('='))
         .find(|(key, _)| *key == name)
@@ -46,7 +51,12 @@ fn cookie(headers: &HeaderMap, name: &str) -> Option<Secret> {
 }
 
 fn console_key(headers: &HeaderMap) -> Option<Secret> {
-    headers.get(KEY_HEADER)?.to_str().ok().filter(|key| KEY_LENGTHS.contains(&key.len())).map(Secret::new)
+    headers
+        .get(KEY_HEADER)?
+        .to_str()
+        .ok()
+        .filter(|key| KEY_LENGTHS.contains(&key.len()))
+        .map(Secret::new)
 }
 
 fn join_halves(cookie: &Secret, key: &Secret) -> Secret {
@@ -63,7 +73,8 @@ impl Control {
         self.config.public_url.starts_with("https:")
     }
 
-    /// Cookies ignore ports, so the name has the address's mark. With `__Host-`, no other host of the domain can set one.
+    /// Cookies ignore ports, so the name has the address's mark. With `__Host-`, no other host of
+    /// the domain can set one.
     fn cookie_name(&self, kind: &str) -> String {
         let mark = Digest::of(&self.config.public_url).hex();
         format!("{}{kind}-{mark:.8}", if self.is_https() { "__Host-" } else { "" })
@@ -76,10 +87,14 @@ impl Control {
         same_site: &str,
         seconds: i64,
     ) -> (axum::http::HeaderName, String) {
-        let (name, secure) = (self.cookie_name(kind), if self.is_https() { "; Secure" } else { "" });
+        let (name, secure) =
+            (self.cookie_name(kind), if self.is_https() { "; Secure" } else { "" });
         (
             SET_COOKIE,
-            format!("{name}={}; Path=/; HttpOnly; SameSite={same_site}; Max-Age={seconds}{secure}", value.expose()),
+            format!(
+                "{name}={}; Path=/; HttpOnly; SameSite={same_site}; Max-Age={seconds}{secure}",
+                value.expose()
+            ),
         )
     }
 }
@@ -98,19 +113,27 @@ async fn create_link(control: App, login: Login) -> Result<Json<Token>> {
     }
     control
         .store
-        .add_token(&login.user.user_id, ("link", TokenKind::Link), login.term_of_new(Some(LINK_LIFE)), None)
+        .add_token(
+            &login.user.user_id,
+            ("link", TokenKind::Link),
+            login.term_of_new(Some(LINK_LIFE)),
+            None,
+        )
         .await
         .map(Json)
 }
 
 /// Sets the console's cookie, for an API token or a link's.
 ///
-/// The cookie works only together with a key, which this response and every later request carry in `X-Berth-Console`.
-/// A key that the browser already has is kept, so that its other tabs stay signed in.
+/// The cookie works only together with a key, which this response and every later request carry in
+/// `X-Berth-Console`. A key that the browser already has is kept, so that its other tabs stay
+/// signed in.
 #[utoipa::path(post, path = "/v1/sign-in/browser", responses((status = OK, body = User)))]
 async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
     let invalid = || {
-        refusal("the token or link is not valid here, has expired or has been used. For a new link, run: berth open")
+        refusal(
+            "the token or link is not valid here, has expired or has been used. For a new link, run: berth open",
+        )
     };
     let login = control
         .store
@@ -123,15 +146,19 @@ async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
         return Err(invalid());
     }
     let (cookie, key) = (new_token(), console_key(&headers).unwrap_or_else(new_token));
-    let (term, digest) = (login.term_of_new(Some(BROWSER_LIFE)), Digest::of(join_halves(&cookie, &key).expose()));
-    let made =
-        control.store.add_token(&login.user.user_id, ("browser", TokenKind::Browser), term, Some(digest)).await?;
+    let (term, digest) =
+        (login.term_of_new(Some(BROWSER_LIFE)), Digest::of(join_halves(&cookie, &key).expose()));
+    let made = control
+        .store
+        .add_token(&login.user.user_id, ("browser", TokenKind::Browser), term, Some(digest))
+        .await?;
     audit::note(serde_json::json!({"token_id": made.token_id, "role": login.user.role}));
     let cookie = control.set_cookie("berth", &cookie, "Strict", BROWSER_LIFE.as_secs());
     Ok(([cookie], [(KEY_HEADER, key.expose())], Json(login.user)).into_response())
 }
 
-/// Only the kind of a failure goes in the address, so that a link cannot put words on the sign-in page.
+/// Only the kind of a failure goes in the address, so that a link cannot put words on the sign-in
+/// page.
 fn turn_back(failure: &Failure) -> Response {
     tracing::warn!("a sign-in failed: {failure}");
     let kind = match failure {
@@ -151,7 +178,10 @@ async fn begin_oidc(control: App) -> Response {
     let attempt = Attempt(new_token());
     match control.authorisation_url(&attempt).await {
         // The provider's redirect comes from another site.
-        Ok(url) => ([control.set_cookie("berth-attempt", &attempt.0, "Lax", ATTEMPT_SECS)], Redirect::to(url.as_str()))
+        Ok(url) => (
+            [control.set_cookie("berth-attempt", &attempt.0, "Lax", ATTEMPT_SECS)],
+            Redirect::to(url.as_str()),
+        )
             .into_response(),
         Err(failure) => turn_back(&failure),
     }
@@ -165,9 +195,14 @@ struct Callback {
 
 /// Where the identity provider sends the browser back to.
 #[utoipa::path(get, path = "/v1/sign-in/callback", security(()), params(Callback), responses((status = SEE_OTHER)))]
-async fn finish_oidc(control: App, headers: HeaderMap, Query(callback): Query<Callback>) -> Result<Response> {
+async fn finish_oidc(
+    control: App,
+    headers: HeaderMap,
+    Query(callback): Query<Callback>,
+) -> Result<Response> {
     let attempt = cookie(&headers, &control.cookie_name("berth-attempt")).map(Attempt);
-    let Some((attempt, code)) = attempt.filter(|attempt| callback.state == Some(attempt.state())).zip(callback.code)
+    let Some((attempt, code)) =
+        attempt.filter(|attempt| callback.state == Some(attempt.state())).zip(callback.code)
     else {
         return Ok(turn_back(&Failure::Broken(
             "the browser came back with no code, or from a sign-in that it had not begun".into(),
@@ -177,10 +212,14 @@ async fn finish_oidc(control: App, headers: HeaderMap, Query(callback): Query<Ca
         Ok(user) => user,
         Err(failure) => return Ok(turn_back(&failure)),
     };
-    // The console exchanges the link as it does one from `berth open`. Only its own origin sees the fragment.
-    let link =
-        control.store.add_token(&user.user_id, ("link", TokenKind::Link), Term::lasting(Some(LINK_LIFE)), None).await?;
+    // The console exchanges the link as it does one from `berth open`. Only its own origin sees the
+    // fragment.
+    let link = control
+        .store
+        .add_token(&user.user_id, ("link", TokenKind::Link), Term::lasting(Some(LINK_LIFE)), None)
+        .await?;
     audit::note(serde_json::json!({"token_id": link.token_id, "role": user.role}));
     let console = format!("/#link={}", link.token.expect("it was made here").expose());
-    Ok(([control.set_cookie("berth-attempt", &Secret::new(""), "Lax", 0)], Redirect::to(&console)).into_response())
+    Ok(([control.set_cookie("berth-attempt", &Secret::new(""), "Lax", 0)], Redirect::to(&console))
+        .into_response())
 }

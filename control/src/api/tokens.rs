@@ -31,11 +31,17 @@ async fn list_tokens(control: App, Caller(user): Caller) -> Result<Json<Vec<Toke
 
 /// Makes an API token, and shows it once.
 #[utoipa::path(post, path = "/v1/tokens", responses((status = OK, body = Token)))]
-async fn create_token(control: App, login: Login, Json(new): Json<NewToken>) -> Result<Json<Token>> {
+async fn create_token(
+    control: App,
+    login: Login,
+    Json(new): Json<NewToken>,
+) -> Result<Json<Token>> {
     limits::check_name("a token", &new.name)?;
     let life = match new.expires_in_secs {
         Some(seconds @ 1..=315_360_000) => Some(SignedDuration::from_secs(seconds as i64)),
-        Some(_) => return Err(ControlError::invalid("a token can expire after a second to ten years")),
+        Some(_) => {
+            return Err(ControlError::invalid("a token can expire after a second to ten years"));
+        }
         None => None,
     };
     let user = match &new.user {
@@ -54,7 +60,10 @@ async fn create_token(control: App, login: Login, Json(new): Json<NewToken>) -> 
         return Err(ControlError::conflict(
             "the first owner is the server's own account, so nobody else can replace its tokens",
         ));
-    } else if is_for_another && !new.replace && !control.store.tokens(&user.user_id).await?.is_empty() {
+    } else if is_for_another
+        && !new.replace
+        && !control.store.tokens(&user.user_id).await?.is_empty()
+    {
         // It is for someone who is locked out, and no quiet way into an account.
         return Err(ControlError::conflict(format!(
             "{} still has a token. If it is lost, add --replace, which revokes all their tokens and browsers, and the \
@@ -67,7 +76,10 @@ async fn create_token(control: App, login: Login, Json(new): Json<NewToken>) -> 
     let (id, term) = (&user.user_id, login.term_of_new(life));
     let (token, revoked) = match new.replace {
         true => control.store.replace_tokens(&login, id, &new.name, term, new.digest).await?,
-        false => (control.store.add_token(id, (&new.name, TokenKind::Api), term, new.digest).await?, Vec::new()),
+        false => (
+            control.store.add_token(id, (&new.name, TokenKind::Api), term, new.digest).await?,
+            Vec::new(),
+        ),
     };
     audit::note(serde_json::json!({
         "token_id": token.token_id, "name": token.name, "user": user.email, "expires_at": token.expires_at, "revoked": revoked,
@@ -79,9 +91,14 @@ fn named<'a>(login: &'a Login, id: &'a str) -> &'a str {
     if id == "current" { &login.token.token_id } else { id }
 }
 
-/// Lists what revoking this token would also revoke: all that was made with it, or with a token that was.
+/// Lists what revoking this token would also revoke: all that was made with it, or with a token
+/// that was.
 #[utoipa::path(get, path = "/v1/tokens/{id}/dependents", responses((status = OK, body = Vec<Dependent>)))]
-async fn list_dependents(control: App, login: Login, Path(id): Path<String>) -> Result<Json<Vec<Dependent>>> {
+async fn list_dependents(
+    control: App,
+    login: Login,
+    Path(id): Path<String>,
+) -> Result<Json<Vec<Dependent>>> {
     control.store.dependents(&login, named(&login, &id)).await.map(Json)
 }
 
@@ -92,7 +109,8 @@ struct Revocation {
     keep_dependents: bool,
 }
 
-/// Revokes one of the caller's tokens with its dependents, and ends their streams. The id `current` names the request's own.
+/// Revokes one of the caller's tokens with its dependents, and ends their streams. The id `current`
+/// names the request's own.
 ///
 /// If the request's token was made with the revoked one, it and its own dependents go on working.
 #[utoipa::path(delete, path = "/v1/tokens/{id}", params(Revocation), responses((status = NO_CONTENT)))]

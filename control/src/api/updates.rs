@@ -1,7 +1,8 @@
 //! What the routes that change settings share, so that no write undoes another.
 //!
-//! A record that is checked against others is read, changed and checked outside a transaction, and saved only if its
-//! version is still the one that was read. If it is not, the handler starts again from the new record.
+//! A record that is checked against others is read, changed and checked outside a transaction, and
+//! saved only if its version is still the one that was read. If it is not, the handler starts again
+//! from the new record.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -16,7 +17,8 @@ use utoipa::IntoParams;
 use super::extract::read_body;
 use crate::error::{ControlError, Result};
 
-/// An attempt fails only because another write has succeeded, so this many writers at once all get through.
+/// An attempt fails only because another write has succeeded, so this many writers at once all get
+/// through.
 pub(super) const MAX_ATTEMPTS: usize = 100;
 
 /// What answers have besides settings.
@@ -42,11 +44,17 @@ const READ_ONLY: [&str; 18] = [
 ];
 
 pub(super) fn too_many_writers() -> ControlError {
-    ControlError::conflict("too many requests are changing this at once, so nothing was saved. Try again")
+    ControlError::conflict(
+        "too many requests are changing this at once, so nothing was saved. Try again",
+    )
 }
 
 /// Refuses a write that was made from an older version than the stored one.
-pub(super) fn check_version(what: impl fmt::Display, given: Option<u64>, stored: u64) -> Result<()> {
+pub(super) fn check_version(
+    what: impl fmt::Display,
+    given: Option<u64>,
+    stored: u64,
+) -> Result<()> {
     match given {
         Some(given) if given != stored => Err(ControlError::conflict(format!(
             "{what} changed after you read version {given}, so nothing was saved. Read version {stored}, and repeat your change"
@@ -63,7 +71,8 @@ pub(super) fn patched<T: Serialize + DeserializeOwned>(record: &T, patch: &Patch
 }
 
 fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
-    serde_path_to_error::deserialize(value).map_err(|error| ControlError::invalid(error.to_string()))
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| ControlError::invalid(error.to_string()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -74,8 +83,8 @@ pub(super) struct Replace {
     pub(super) replace: bool,
 }
 
-/// A JSON body of settings. No object in it may have a key twice, since one value would be lost. A record that has its
-/// `version` may also have the rest of what was read with it.
+/// A JSON body of settings. No object in it may have a key twice, since one value would be lost. A
+/// record that has its `version` may also have the rest of what was read with it.
 pub(super) struct Settings<T>(pub(super) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Settings<T> {
@@ -87,9 +96,11 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Settings<T> {
 }
 
 fn parse_settings<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    let parsed = serde_json::from_slice::<UniqueKeys>(body).and_then(|_| serde_json::from_slice(body));
-    let mut value =
-        parsed.map_err(|error| ControlError::invalid(format!("cannot read the request's JSON: {error}")))?;
+    let parsed =
+        serde_json::from_slice::<UniqueKeys>(body).and_then(|_| serde_json::from_slice(body));
+    let mut value = parsed.map_err(|error| {
+        ControlError::invalid(format!("cannot read the request's JSON: {error}"))
+    })?;
     drop_read_only(&mut value);
     typed(value)
 }
@@ -97,8 +108,12 @@ fn parse_settings<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 /// From one record, a list of them, or declarations.
 fn drop_read_only(value: &mut Value) {
     match value {
-        Value::Object(record) if record.contains_key("version") => record.retain(|key, _| !READ_ONLY.contains(&&**key)),
-        Value::Object(lists) => lists.values_mut().filter(|value| value.is_array()).for_each(drop_read_only),
+        Value::Object(record) if record.contains_key("version") => {
+            record.retain(|key, _| !READ_ONLY.contains(&&**key))
+        }
+        Value::Object(lists) => {
+            lists.values_mut().filter(|value| value.is_array()).for_each(drop_read_only)
+        }
         Value::Array(records) => records.iter_mut().for_each(drop_read_only),
         _ => {}
     }
@@ -126,7 +141,14 @@ impl<'de> de::Visitor<'de> for UniqueKeys {
         formatter.write_str("JSON")
     }
 
-    accept!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    accept!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
         while items.next_element::<Self>()?.is_some() {}
@@ -152,10 +174,18 @@ mod tests {
 
     #[test]
     fn a_repeated_key_is_refused_and_read_only_fields_need_a_version() {
-        let parse = |text: &str| parse_settings::<EnvironmentSpec>(text.as_bytes()).map_err(|error| error.to_string());
-        assert!(parse(r#"{"variables": {"A": "1", "A": "2"}}"#).unwrap_err().contains(r#""A" is given twice"#));
+        let parse = |text: &str| {
+            parse_settings::<EnvironmentSpec>(text.as_bytes()).map_err(|error| error.to_string())
+        };
+        assert!(
+            parse(r#"{"variables": {"A": "1", "A": "2"}}"#)
+                .unwrap_err()
+                .contains(r#""A" is given twice"#)
+        );
         assert!(parse(r#"{"archived": true}"#).unwrap_err().contains("unknown field"));
-        let read = parse(r#"{"version": 2, "archived": false, "variables": {"id": "1", "version": "3"}}"#).unwrap();
+        let read =
+            parse(r#"{"version": 2, "archived": false, "variables": {"id": "1", "version": "3"}}"#)
+                .unwrap();
         assert_eq!((read.version, read.variables.len()), (Some(2), 2));
     }
 }

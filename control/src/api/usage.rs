@@ -33,22 +33,42 @@ struct Period {
     since: Option<Timestamp>,
 }
 
-/// Cost, tokens and sandbox time by user, environment and routine. A member sees only their own. An owner sees
-/// `(private)` for the names of other users' routines and private environments.
+/// Cost, tokens and sandbox time by user, environment and routine. A member sees only their own. An
+/// owner sees `(private)` for the names of other users' routines and private environments.
 #[utoipa::path(get, path = "/v1/usage", params(Period), responses((status = OK, body = UsageReport)))]
-async fn report_usage(control: App, Caller(user): Caller, Query(period): Query<Period>) -> Result<Json<UsageReport>> {
-    let (only, now) = (check(&user, Action::Use, Resource::Usage).is_err().then_some(&user.user_id), Timestamp::now());
-    let (since, mut rows) =
-        control.store.usage(only, period.since.unwrap_or(now - SignedDuration::from_hours(30 * 24)), now).await?;
+async fn report_usage(
+    control: App,
+    Caller(user): Caller,
+    Query(period): Query<Period>,
+) -> Result<Json<UsageReport>> {
+    let (only, now) = (
+        check(&user, Action::Use, Resource::Usage).is_err().then_some(&user.user_id),
+        Timestamp::now(),
+    );
+    let (since, mut rows) = control
+        .store
+        .usage(only, period.since.unwrap_or(now - SignedDuration::from_hours(30 * 24)), now)
+        .await?;
     for row in rows.iter_mut().filter(|row| row.user_id != user.user_id) {
-        if check(&user, Action::Use, control.store.environment(&row.environment_id).await?.resource()).is_err() {
+        if check(
+            &user,
+            Action::Use,
+            control.store.environment(&row.environment_id).await?.resource(),
+        )
+        .is_err()
+        {
             row.environment = PRIVATE.into();
         }
         row.routine = row.routine.as_ref().map(|_| PRIVATE.into());
     }
     let mut total = Usage::default();
     rows.iter().for_each(|row| total += row.usage);
-    Ok(Json(UsageReport { since, total, rows, days: control.store.daily_usage(only, since).await? }))
+    Ok(Json(UsageReport {
+        since,
+        total,
+        rows,
+        days: control.store.daily_usage(only, since).await?,
+    }))
 }
 
 /// Replaces a session's limits.
@@ -118,7 +138,9 @@ impl Control {
         let id = self.named_user(name).await?.user_id;
         let user = self
             .store
-            .change_user_settings(&id, |old| Ok(User { limits: change(old.limits)?.checked()?, ..old }))
+            .change_user_settings(&id, |old| {
+                Ok(User { limits: change(old.limits)?.checked()?, ..old })
+            })
             .await?;
         audit::note(user.limits);
         Ok(Json(user))

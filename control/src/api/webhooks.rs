@@ -35,9 +35,17 @@ async fn put_webhook(
 ) -> Result<Json<Webhook>> {
     limits::check_name("a webhook", &settings.name)?;
     url.validate()?;
-    let host = control.caller.check(url.expose()).await.map_err(|error| ControlError::invalid(error.to_string()))?;
-    let wanted = |occasion: &Occasion| settings.events.is_empty() || settings.events.contains(occasion);
-    settings.events = [Occasion::Finished, Occasion::Failed, Occasion::NeedsInput].into_iter().filter(wanted).collect();
+    let host = control
+        .caller
+        .check(url.expose())
+        .await
+        .map_err(|error| ControlError::invalid(error.to_string()))?;
+    let wanted =
+        |occasion: &Occasion| settings.events.is_empty() || settings.events.contains(occasion);
+    settings.events = [Occasion::Finished, Occasion::Failed, Occasion::NeedsInput]
+        .into_iter()
+        .filter(wanted)
+        .collect();
     crate::audit::note(serde_json::json!({"settings": settings, "host": host}));
     let endpoint = Endpoint { url, secret: notify::new_secret() };
     control.store.put_webhook(&user.user_id, &settings, &host, &endpoint, replace).await?;
@@ -46,13 +54,21 @@ async fn put_webhook(
 
 /// Removes a webhook, with what it has yet to be sent.
 #[utoipa::path(delete, path = "/v1/webhooks/{name}", responses((status = NO_CONTENT)))]
-async fn remove_webhook(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<StatusCode> {
+async fn remove_webhook(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
     control.store.remove_webhook(&user.user_id, &name).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Sends a webhook one notification about no session, and says whether it took it.
 #[utoipa::path(post, path = "/v1/webhooks/{name}/test", responses((status = NO_CONTENT)))]
-async fn test_webhook(control: App, Caller(user): Caller, Path(name): Path<String>) -> Result<StatusCode> {
+async fn test_webhook(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
     let notification = Notification {
         occasion: Occasion::Finished,
         time: jiff::Timestamp::now(),

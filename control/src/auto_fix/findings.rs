@@ -30,7 +30,8 @@ pub(super) fn comments_route(kind: &str, number: u64, since: Timestamp) -> Strin
     format!("/{kind}/{number}/comments?since={}", since.strftime("%Y-%m-%dT%H:%M:%SZ"))
 }
 
-/// Those that the watch has not seen. A comment by anyone but a named bot or a person with write access is set aside as seen.
+/// Those that the watch has not seen. A comment by anyone but a named bot or a person with write
+/// access is set aside as seen.
 pub(super) async fn new(
     reader: &Reader,
     session: &SessionRecord,
@@ -40,8 +41,10 @@ pub(super) async fn new(
 ) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
     for check in checks.runs {
-        if matches!(check["conclusion"].as_str(), Some("failure" | "timed_out" | "startup_failure")) {
-            let said = ["title", "summary", "text"].map(|part| text(&check["output"][part])).join("\n");
+        if matches!(check["conclusion"].as_str(), Some("failure" | "timed_out" | "startup_failure"))
+        {
+            let said =
+                ["title", "summary", "text"].map(|part| text(&check["output"][part])).join("\n");
             let text = format!(
                 "The check {} failed: {}\n{:.LOG_BYTES$}",
                 check["name"],
@@ -69,13 +72,22 @@ pub(super) async fn new(
         ("comment", comments_route("issues", number, watch.since), "created_at"),
     ] {
         for comment in reader.list(&route, "").await? {
-            let (key, body, login) =
-                (format!("{kind} {}", comment["id"]), text(&comment["body"]), text(&comment["user"]["login"]));
-            let is_new =
-                text(&comment[time]).parse::<Timestamp>().is_ok_and(|time| time.as_second() >= watch.since.as_second());
-            let asks_nothing =
-                body.trim().is_empty() || comment["state"] == "APPROVED" || comment["state"] == "DISMISSED";
-            if !is_new || asks_nothing || watch.seen.contains(&key) || is_signed_by(&body, session.id.as_str()) {
+            let (key, body, login) = (
+                format!("{kind} {}", comment["id"]),
+                text(&comment["body"]),
+                text(&comment["user"]["login"]),
+            );
+            let is_new = text(&comment[time])
+                .parse::<Timestamp>()
+                .is_ok_and(|time| time.as_second() >= watch.since.as_second());
+            let asks_nothing = body.trim().is_empty()
+                || comment["state"] == "APPROVED"
+                || comment["state"] == "DISMISSED";
+            if !is_new
+                || asks_nothing
+                || watch.seen.contains(&key)
+                || is_signed_by(&body, session.id.as_str())
+            {
                 continue;
             } else if watch.settings.bots.contains(&login) || reader.can_write(&login).await? {
                 found.push(Finding {
@@ -93,12 +105,22 @@ pub(super) async fn new(
 }
 
 fn place(comment: &Value) -> String {
-    let line = comment["line"].as_u64().or(comment["original_line"].as_u64()).map(|line| format!(", line {line}"));
-    comment["path"].as_str().map(|path| format!(" on {path}{}", line.unwrap_or_default())).unwrap_or_default()
+    let line = comment["line"]
+        .as_u64()
+        .or(comment["original_line"].as_u64())
+        .map(|line| format!(", line {line}"));
+    comment["path"]
+        .as_str()
+        .map(|path| format!(" on {path}{}", line.unwrap_or_default()))
+        .unwrap_or_default()
 }
 
 /// The data of a turn. What it holds is added to `seen`.
-pub(super) async fn report(reader: &Reader, found: Vec<Finding>, seen: &mut BTreeSet<String>) -> String {
+pub(super) async fn report(
+    reader: &Reader,
+    found: Vec<Finding>,
+    seen: &mut BTreeSet<String>,
+) -> String {
     let mut report = String::new();
     for Finding { key, text, job } in found {
         if report.len() > REPORT_BYTES {

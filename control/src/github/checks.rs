@@ -12,7 +12,8 @@ pub(crate) const ACTIONS_APP: &str = "github-actions";
 
 #[derive(Default)]
 pub(crate) struct Checks {
-    /// Check runs, or in their place the jobs of GitHub Actions, which have the same ids and fields.
+    /// Check runs, or in their place the jobs of GitHub Actions, which have the same ids and
+    /// fields.
     pub(crate) runs: Vec<Value>,
     pub(crate) statuses: Vec<Value>,
     /// The permissions for want of which some checks are left out.
@@ -29,12 +30,16 @@ fn unless_forbidden(items: Result<Vec<Value>>) -> Result<Option<Vec<Value>>> {
 impl Reader {
     /// No fine-grained token can read the check runs of a private repository.
     pub(crate) async fn checks(&self, commit: &str) -> Result<Checks> {
-        let runs = match unless_forbidden(self.list(&format!("/commits/{commit}/check-runs"), "/check_runs").await)? {
+        let runs = match unless_forbidden(
+            self.list(&format!("/commits/{commit}/check-runs"), "/check_runs").await,
+        )? {
             None => unless_forbidden(self.jobs(commit).await)?,
             runs => runs,
         };
-        let statuses = unless_forbidden(self.list(&format!("/commits/{commit}/status"), "/statuses").await)?;
-        let missing = [runs.is_none().then_some("Actions"), statuses.is_none().then_some("Commit statuses")];
+        let statuses =
+            unless_forbidden(self.list(&format!("/commits/{commit}/status"), "/statuses").await)?;
+        let missing =
+            [runs.is_none().then_some("Actions"), statuses.is_none().then_some("Commit statuses")];
         Ok(Checks {
             runs: runs.unwrap_or_default(),
             statuses: statuses.unwrap_or_default(),
@@ -44,7 +49,9 @@ impl Reader {
 
     async fn jobs(&self, commit: &str) -> Result<Vec<Value>> {
         let mut jobs = Vec::new();
-        for run in latest_runs(self.list(&format!("/actions/runs?head_sha={commit}"), "/workflow_runs").await?) {
+        for run in latest_runs(
+            self.list(&format!("/actions/runs?head_sha={commit}"), "/workflow_runs").await?,
+        ) {
             let mut own = self.list(&format!("/actions/runs/{}/jobs", run["id"]), "/jobs").await?;
             own.iter_mut()
                 .filter_map(Value::as_object_mut)
@@ -71,7 +78,12 @@ mod tests {
     #[test]
     fn a_later_run_of_a_workflow_replaces_an_earlier_one() {
         let runs = [(1, 7, "push"), (2, 7, "pull_request"), (3, 7, "push"), (4, 8, "push")];
-        let runs = runs.map(|(id, workflow, event)| json!({"id": id, "workflow_id": workflow, "event": event}));
-        assert_eq!(latest_runs(runs.into()).iter().map(|run| run["id"].clone()).collect::<Vec<_>>(), [4, 3, 2]);
+        let runs = runs.map(
+            |(id, workflow, event)| json!({"id": id, "workflow_id": workflow, "event": event}),
+        );
+        assert_eq!(
+            latest_runs(runs.into()).iter().map(|run| run["id"].clone()).collect::<Vec<_>>(),
+            [4, 3, 2]
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! An event of GitHub's, read from a webhook's payload or the events feed, and whether a trigger wants it.
+//! An event of GitHub's, read from a webhook's payload or the events feed, and whether a trigger
+//! wants it.
 
 use berth_protocol::github::Bots;
 use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
@@ -51,11 +52,17 @@ pub(crate) struct Subject {
 
 impl Subject {
     pub(crate) fn of(payload: &Value) -> Self {
-        let find = |paths: &[&str]| paths.iter().find_map(|path| payload.pointer(path)).cloned().unwrap_or_default();
-        let number = find(&["/pull_request/number", "/issue/number", "/check_run/pull_requests/0/number"]).as_u64();
+        let find = |paths: &[&str]| {
+            paths.iter().find_map(|path| payload.pointer(path)).cloned().unwrap_or_default()
+        };
+        let number =
+            find(&["/pull_request/number", "/issue/number", "/check_run/pull_requests/0/number"])
+                .as_u64();
         Self {
             number,
-            commit: find(&["/check_run/head_sha", "/check_suite/head_sha", "/sha"]).as_str().map(String::from),
+            commit: find(&["/check_run/head_sha", "/check_suite/head_sha", "/sha"])
+                .as_str()
+                .map(String::from),
         }
     }
 }
@@ -91,7 +98,9 @@ impl Happening {
             action: text(&payload["action"]),
             repository,
             time,
-            author: maybe(&item["user"]["login"]).or(maybe(&item["author"]["login"])).unwrap_or(sender.clone()),
+            author: maybe(&item["user"]["login"])
+                .or(maybe(&item["author"]["login"]))
+                .unwrap_or(sender.clone()),
             sender,
             number: Subject::of(payload).number,
             title: text(&issue["title"]),
@@ -109,26 +118,38 @@ impl Happening {
         };
         if event == GitHubEvent::Push {
             let commit = maybe(&payload["after"]).or(maybe(&payload["head"]));
-            happening.commit =
-                Some(commit.filter(|id| id.bytes().all(|b| b.is_ascii_hexdigit()) && id.bytes().any(|b| b != b'0'))?);
+            happening.commit = Some(commit.filter(|id| {
+                id.bytes().all(|b| b.is_ascii_hexdigit()) && id.bytes().any(|b| b != b'0')
+            })?);
             happening.branch = Some(text(&payload["ref"]).strip_prefix("refs/heads/")?.into());
-            let messages = payload["commits"].as_array().into_iter().flatten().map(|commit| text(&commit["message"]));
+            let messages = payload["commits"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|commit| text(&commit["message"]));
             happening.body = text(&messages.collect::<Vec<_>>().join("\n\n").into());
         } else if event == GitHubEvent::Release {
             (happening.title, happening.draft) = (text(&item["name"]), item["draft"].as_bool());
-            (happening.branch, happening.tag) = (maybe(&item["target_commitish"]), maybe(&item["tag_name"]));
+            (happening.branch, happening.tag) =
+                (maybe(&item["target_commitish"]), maybe(&item["tag_name"]));
         } else if pull["title"].is_string() {
             happening.describe(pull);
         }
         Some(happening).filter(|happening| happening.number.is_some() || !happening.is_pull_request)
     }
 
-    /// Takes in its pull request. One whose head is not known to be in the same repository counts as a fork's.
+    /// Takes in its pull request. One whose head is not known to be in the same repository counts
+    /// as a fork's.
     pub(crate) fn describe(&mut self, pull: &Value) {
         let (head, base) = (&pull["head"], &pull["base"]);
         let fork = !head["repo"]["id"].is_u64() || head["repo"]["id"] != base["repo"]["id"];
-        self.head = Some(Head { branch: text(&head["ref"]), fork, private: base["repo"]["private"] == true });
-        (self.title, self.labels, self.draft) = (text(&pull["title"]), labels(pull), Some(pull["draft"] == true));
+        self.head = Some(Head {
+            branch: text(&head["ref"]),
+            fork,
+            private: base["repo"]["private"] == true,
+        });
+        (self.title, self.labels, self.draft) =
+            (text(&pull["title"]), labels(pull), Some(pull["draft"] == true));
         (self.branch, self.commit) = (maybe(&base["ref"]), maybe(&head["sha"]));
         if self.event == GitHubEvent::PullRequest {
             (self.author, self.body, self.url) =
@@ -137,31 +158,41 @@ impl Happening {
     }
 
     pub(crate) fn is_kind_of(&self, trigger: &GitHubTrigger) -> bool {
-        trigger.event == self.event && (trigger.actions.is_empty() || trigger.actions.contains(&self.action))
+        trigger.event == self.event
+            && (trigger.actions.is_empty() || trigger.actions.contains(&self.action))
     }
 
     pub(crate) fn passes(&self, trigger: &GitHubTrigger) -> bool {
-        let any = |wanted: &[String], is_met: &dyn Fn(&String) -> bool| wanted.is_empty() || wanted.iter().any(is_met);
+        let any = |wanted: &[String], is_met: &dyn Fn(&String) -> bool| {
+            wanted.is_empty() || wanted.iter().any(is_met)
+        };
         let labels = self
             .label
             .as_ref()
             .filter(|_| self.action.ends_with("labeled"))
             .map_or(&self.labels[..], std::slice::from_ref);
         // A comment is not searched by the title of what it is on.
-        let is_titled = matches!(self.event, GitHubEvent::PullRequest | GitHubEvent::Issues | GitHubEvent::Release);
-        let words = format!("{}\n{}", if is_titled { &self.title } else { "" }, self.body).to_lowercase();
+        let is_titled = matches!(
+            self.event,
+            GitHubEvent::PullRequest | GitHubEvent::Issues | GitHubEvent::Release
+        );
+        let words =
+            format!("{}\n{}", if is_titled { &self.title } else { "" }, self.body).to_lowercase();
         self.is_kind_of(trigger)
             && any(&trigger.authors, &|login| login.eq_ignore_ascii_case(&self.author))
             && any(&trigger.branches, &|pattern| {
                 self.branch.as_ref().is_some_and(|branch| fits_pattern(pattern, branch))
             })
-            && any(&trigger.labels, &|wanted| labels.iter().any(|label| label.to_lowercase() == *wanted))
+            && any(&trigger.labels, &|wanted| {
+                labels.iter().any(|label| label.to_lowercase() == *wanted)
+            })
             && trigger.draft.is_none_or(|draft| self.draft == Some(draft))
             && trigger.contains.as_ref().is_none_or(|wanted| words.contains(&wanted.to_lowercase()))
     }
 
-    /// Whether a bot acted on its own pull request, from a branch of the repository itself. Only an installed App can.
-    /// A person is not trusted for this: anyone who can read a repository can open a request between two of its branches.
+    /// Whether a bot acted on its own pull request, from a branch of the repository itself. Only an
+    /// installed App can. A person is not trusted for this: anyone who can read a repository
+    /// can open a request between two of its branches.
     pub(crate) fn is_bots_own_pull_request(&self) -> bool {
         self.event == GitHubEvent::PullRequest
             && Bots::is_bot(&self.sender)
@@ -173,7 +204,9 @@ impl Happening {
     pub(crate) fn git_ref(&self) -> Option<String> {
         match (self.event, self.number) {
             (_, Some(number)) if self.is_pull_request => Some(format!("refs/pull/{number}/head")),
-            (GitHubEvent::Push, _) => self.branch.as_ref().map(|branch| format!("refs/heads/{branch}")),
+            (GitHubEvent::Push, _) => {
+                self.branch.as_ref().map(|branch| format!("refs/heads/{branch}"))
+            }
             _ => self
                 .tag
                 .as_ref()
@@ -183,9 +216,18 @@ impl Happening {
     }
 
     pub(crate) fn summary(&self) -> String {
-        let place = self.number.map(|number| format!("#{number}")).or(self.tag.clone()).or(self.branch.clone());
+        let place = self
+            .number
+            .map(|number| format!("#{number}"))
+            .or(self.tag.clone())
+            .or(self.branch.clone());
         let kind = format!("{}.{}", self.event, self.action);
-        format!("{} {:.100} by {:.100}", kind.trim_end_matches('.'), place.unwrap_or_default(), self.sender)
+        format!(
+            "{} {:.100} by {:.100}",
+            kind.trim_end_matches('.'),
+            place.unwrap_or_default(),
+            self.sender
+        )
     }
 }
 
@@ -204,13 +246,17 @@ mod tests {
         let counts = |event, sender: &str, author: &str, head_repository: u32| {
             let pull = json!({"number": 1, "title": "Bump", "user": {"login": author},
                 "head": {"repo": {"id": head_repository}}, "base": {"repo": {"id": 1}}});
-            let (repository, payload) = ("https://github.com/acme/app".parse().unwrap(), json!({"pull_request": pull}));
-            let happening = Happening::read(event, repository, sender.into(), Timestamp::UNIX_EPOCH, &payload);
+            let (repository, payload) =
+                ("https://github.com/acme/app".parse().unwrap(), json!({"pull_request": pull}));
+            let happening =
+                Happening::read(event, repository, sender.into(), Timestamp::UNIX_EPOCH, &payload);
             happening.unwrap().is_bots_own_pull_request()
         };
         let (pull, bot) = (GitHubEvent::PullRequest, "dependabot[bot]");
         assert!(counts(pull, bot, bot, 1));
         assert!(!counts(pull, bot, bot, 2) && !counts(pull, bot, "stranger", 1));
-        assert!(!counts(pull, "stranger", "stranger", 1) && !counts(GitHubEvent::Review, bot, bot, 1));
+        assert!(
+            !counts(pull, "stranger", "stranger", 1) && !counts(GitHubEvent::Review, bot, bot, 1)
+        );
     }
 }

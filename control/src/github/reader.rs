@@ -42,7 +42,11 @@ pub(crate) struct Reader {
 }
 
 impl Control {
-    pub(crate) async fn reader(self: &Arc<Self>, user: &UserId, repository: &Repository) -> Result<Reader> {
+    pub(crate) async fn reader(
+        self: &Arc<Self>,
+        user: &UserId,
+        repository: &Repository,
+    ) -> Result<Reader> {
         let token = self.token_for(user, &self.store.logins(user).await?, repository).await;
         Ok(Reader {
             control: self.clone(),
@@ -60,11 +64,18 @@ fn number(headers: &HeaderMap, name: &str) -> Option<i64> {
 /// When a refusal that is a rate limit ends.
 fn limited_until(response: &Response<Bytes>, now: Timestamp) -> Option<Timestamp> {
     let (status, headers) = (response.status(), response.headers());
-    let reset = number(headers, "x-ratelimit-reset").filter(|_| number(headers, "x-ratelimit-remaining") == Some(0));
-    let seconds = number(headers, "retry-after").or(reset.map(|reset| reset.saturating_sub(now.as_second())));
+    let reset = number(headers, "x-ratelimit-reset")
+        .filter(|_| number(headers, "x-ratelimit-remaining") == Some(0));
+    let seconds =
+        number(headers, "retry-after").or(reset.map(|reset| reset.saturating_sub(now.as_second())));
     let is_limit = status == 429
-        || (status == 403 && (seconds.is_some() || String::from_utf8_lossy(response.body()).contains("rate limit")));
-    is_limit.then(|| now + seconds.map_or(POLL_PERIOD, |seconds| SignedDuration::from_secs(seconds.clamp(1, 3600))))
+        || (status == 403
+            && (seconds.is_some()
+                || String::from_utf8_lossy(response.body()).contains("rate limit")));
+    is_limit.then(|| {
+        now + seconds
+            .map_or(POLL_PERIOD, |seconds| SignedDuration::from_secs(seconds.clamp(1, 3600)))
+    })
 }
 
 /// For a failure that may pass.
@@ -78,7 +89,8 @@ impl Reader {
     }
 
     async fn send(&self, request: axum::http::Result<Request<Bytes>>) -> Result<Response<Bytes>> {
-        let request = request.map_err(|error| ControlError::invalid(format!("cannot ask GitHub that: {error}")))?;
+        let request = request
+            .map_err(|error| ControlError::invalid(format!("cannot ask GitHub that: {error}")))?;
         self.control.caller.send(request).await.map_err(|error| match error {
             CallError::Refused(why) => ControlError::new(ErrorKind::Permission, why),
             CallError::Failed(why) => for_now(why),
@@ -86,42 +98,58 @@ impl Reader {
     }
 
     fn authorise(&self, request: Builder) -> Builder {
-        self.token
-            .iter()
-            .fold(request, |request, token| request.header("authorization", format!("Bearer {}", token.expose())))
+        self.token.iter().fold(request, |request, token| {
+            request.header("authorization", format!("Bearer {}", token.expose()))
+        })
     }
 
     /// The repository's new address, if the response is a redirect to that.
     async fn moved_to(&self, response: &Response<Bytes>) -> Result<Option<String>> {
         let api = Api::of(self.repository.host(), self.repository.port());
-        let location = response.headers().get("location").filter(|_| response.status().is_redirection());
-        let Some((url, _)) = location.and_then(|location| api.split_numbered(location.to_str().ok()?)) else {
+        let location =
+            response.headers().get("location").filter(|_| response.status().is_redirection());
+        let Some((url, _)) =
+            location.and_then(|location| api.split_numbered(location.to_str().ok()?))
+        else {
             return Ok(None);
         };
         let found = self.send(self.authorise(Request::get(url)).body(Bytes::new())).await?;
         let found: Value = serde_json::from_slice(found.body()).unwrap_or_default();
-        let is_renamed =
-            found["full_name"].as_str().is_some_and(|name| !name.eq_ignore_ascii_case(self.repository.name()));
+        let is_renamed = found["full_name"]
+            .as_str()
+            .is_some_and(|name| !name.eq_ignore_ascii_case(self.repository.name()));
         Ok(found["html_url"].as_str().filter(|_| is_renamed).map(str::to_owned))
     }
 
     /// `route` follows the repository's name. A 304 and a 302 are no errors.
-    async fn call(&self, route: &str, etag: Option<HeaderValue>, json: Option<Value>) -> Result<Response<Bytes>> {
+    async fn call(
+        &self,
+        route: &str,
+        etag: Option<HeaderValue>,
+        json: Option<Value>,
+    ) -> Result<Response<Bytes>> {
         let (repository, now) = (&self.repository, Timestamp::now());
-        let limited = |until| ControlError::limited(format!("GitHub's rate limit lasts until {until:.0}"), until);
-        if let Some(until) = self.memory().limited.get(&self.account).filter(|until| **until > now) {
+        let limited = |until| {
+            ControlError::limited(format!("GitHub's rate limit lasts until {until:.0}"), until)
+        };
+        if let Some(until) = self.memory().limited.get(&self.account).filter(|until| **until > now)
+        {
             return Err(limited(*until));
         }
-        let url = Api::of(repository.host(), repository.port()).url(&format!("/repos/{}{route}", repository.name()));
+        let url = Api::of(repository.host(), repository.port())
+            .url(&format!("/repos/{}{route}", repository.name()));
         let request = if json.is_some() {
             Request::post(url).header("content-type", "application/json")
         } else {
             Request::get(url)
         };
         let request = self.authorise(request);
-        let request = etag.into_iter().fold(request, |request, etag| request.header("if-none-match", etag));
+        let request =
+            etag.into_iter().fold(request, |request, etag| request.header("if-none-match", etag));
         let body = json.map(|json| json.to_string()).unwrap_or_default();
-        let response = self.send(request.header("accept", "application/vnd.github+json").body(body.into())).await?;
+        let response = self
+            .send(request.header("accept", "application/vnd.github+json").body(body.into()))
+            .await?;
         if let Some(until) = limited_until(&response, now) {
             self.memory().limited.insert(self.account.clone(), until);
             return Err(limited(until));
@@ -135,7 +163,10 @@ impl Reader {
             repository.name(),
             route.split('?').next().unwrap_or_default()
         );
-        let advice = format!("{said}. Check its name, and your token: berth git connect {}", repository.host());
+        let advice = format!(
+            "{said}. Check its name, and your token: berth git connect {}",
+            repository.host()
+        );
         match status.as_u16() {
             200..300 | 302 | 304 => Ok(response),
             500.. => Err(for_now(said)),
@@ -148,8 +179,10 @@ impl Reader {
     pub(crate) async fn poll(&self, route: &str) -> Result<(Value, SignedDuration)> {
         let key = Digest::of(json!([self.token, self.repository, route]).to_string());
         let earlier = self.memory().answers.get(&key).cloned();
-        let (head, mut body) =
-            self.call(route, earlier.as_ref().map(|(etag, _)| etag.clone()), None).await?.into_parts();
+        let (head, mut body) = self
+            .call(route, earlier.as_ref().map(|(etag, _)| etag.clone()), None)
+            .await?
+            .into_parts();
         if let Some((_, earlier)) = earlier.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
             body = earlier;
         } else if let Some(etag) = head.headers.get("etag") {
@@ -160,9 +193,10 @@ impl Reader {
             }
             memory.answers.insert(key, (etag.clone(), body.clone()));
         }
-        let period =
-            number(&head.headers, "x-poll-interval").map(|seconds| SignedDuration::from_secs(seconds.clamp(1, 3600)));
-        let json = serde_json::from_slice(&body).map_err(|_| for_now("the answer is not GitHub's".into()))?;
+        let period = number(&head.headers, "x-poll-interval")
+            .map(|seconds| SignedDuration::from_secs(seconds.clamp(1, 3600)));
+        let json = serde_json::from_slice(&body)
+            .map_err(|_| for_now("the answer is not GitHub's".into()))?;
         Ok((json, period.unwrap_or(POLL_PERIOD)))
     }
 
@@ -170,12 +204,15 @@ impl Reader {
         self.poll(route).await.map(|(json, _)| json)
     }
 
-    /// The items at `pointer` in each page. Pages are counted, because an unchanged page does not say that another follows it.
+    /// The items at `pointer` in each page. Pages are counted, because an unchanged page does not
+    /// say that another follows it.
     pub(crate) async fn list(&self, route: &str, pointer: &str) -> Result<Vec<Value>> {
         let (mut items, joiner) = (Vec::new(), if route.contains('?') { '&' } else { '?' });
         for page in 1..=MOST_PAGES {
             let answer = self.get(&format!("{route}{joiner}per_page={PAGE}&page={page}")).await?;
-            items.extend(answer.pointer(pointer).and_then(Value::as_array).cloned().unwrap_or_default());
+            items.extend(
+                answer.pointer(pointer).and_then(Value::as_array).cloned().unwrap_or_default(),
+            );
             if items.len() < page * PAGE {
                 break;
             }
@@ -184,18 +221,23 @@ impl Reader {
     }
 
     pub(crate) async fn comment(&self, number: u64, text: String) -> Result<()> {
-        self.call(&format!("/issues/{number}/comments"), None, Some(json!({"body": text}))).await.map(drop)
+        self.call(&format!("/issues/{number}/comments"), None, Some(json!({"body": text})))
+            .await
+            .map(drop)
     }
 
     /// The open pull request of a branch of the repository itself.
     pub(crate) async fn open_pull_request(&self, branch: &str) -> Result<Option<Value>> {
-        let head = format!("{}:{branch}", self.repository.name().split('/').next().unwrap_or_default());
-        let query = url::form_urlencoded::Serializer::new(String::new()).append_pair("head", &head).finish();
+        let head =
+            format!("{}:{branch}", self.repository.name().split('/').next().unwrap_or_default());
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .append_pair("head", &head)
+            .finish();
         Ok(self.get(&format!("/pulls?state=open&{query}")).await?.get(0).cloned())
     }
 
-    /// An event's `author_association` does not say this: a member or a collaborator may only be able to read.
-    /// GitHub reports no access for a bot, whatever it can do.
+    /// An event's `author_association` does not say this: a member or a collaborator may only be
+    /// able to read. GitHub reports no access for a bot, whatever it can do.
     pub(crate) async fn can_write(&self, login: &str) -> Result<bool> {
         if login.is_empty()
             || Bots::is_bot(login)

@@ -20,21 +20,31 @@ fn suspended() -> Event {
 }
 
 fn answer() -> Event {
-    Event::Answer(Answer { request_id: "1".into(), allow: true, message: None, answers: Default::default() })
+    Event::Answer(Answer {
+        request_id: "1".into(),
+        allow: true,
+        message: None,
+        answers: Default::default(),
+    })
 }
 
 fn after(events: &[Event]) -> Progress {
     let mut progress = Progress::default();
     for event in events {
         let event = &progress.as_asked(event.clone());
-        progress.lost_by(event).iter().chain([event]).for_each(|event| progress.apply(event).unwrap());
+        progress
+            .lost_by(event)
+            .iter()
+            .chain([event])
+            .for_each(|event| progress.apply(event).unwrap());
     }
     progress
 }
 
 #[test]
 fn a_session_passes_through_its_states() {
-    let prompt = Prompt { request_id: "1".into(), tool: "WebFetch".into(), input: serde_json::Value::Null };
+    let prompt =
+        Prompt { request_id: "1".into(), tool: "WebFetch".into(), input: serde_json::Value::Null };
     let mut progress = Progress::default();
     for (event, state) in [
         (message(1), State::Queued),
@@ -67,9 +77,14 @@ fn a_session_passes_through_its_states() {
 #[test]
 fn an_illegal_event_changes_nothing() {
     let running = after(&[message(1), claimed(), Event::TurnStarted { turn: 1 }]);
-    for event in
-        [claimed(), message(3), answer(), finished(2), Event::TurnStarted { turn: 1 }, Event::TurnStarted { turn: 2 }]
-    {
+    for event in [
+        claimed(),
+        message(3),
+        answer(),
+        finished(2),
+        Event::TurnStarted { turn: 1 },
+        Event::TurnStarted { turn: 2 },
+    ] {
         let mut progress = running.clone();
         assert!(progress.apply(&event).is_err(), "{event:?}");
         assert_eq!(progress, running);
@@ -86,14 +101,20 @@ fn a_turn_that_began_is_reported_lost_and_never_requeued() {
 
     let begun = [message(1), claimed(), Event::TurnStarted { turn: 1 }, message(2)];
     let ending = after(&begun).after_losing_runner("gone");
-    assert_eq!(after(&begun).lost_by(&ending), [Event::TurnLost { turn: 1, reason: "gone".into() }]);
+    assert_eq!(
+        after(&begun).lost_by(&ending),
+        [Event::TurnLost { turn: 1, reason: "gone".into() }]
+    );
     let later = after(&[&begun[..], &[ending]].concat());
-    assert!(later.state == State::Queued && !later.awaits(&message(1)) && later.awaits(&message(2)));
+    assert!(
+        later.state == State::Queued && !later.awaits(&message(1)) && later.awaits(&message(2))
+    );
 }
 
 #[test]
 fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
-    let (failed, started) = (|| Event::Failed { message: "gone".into() }, Event::TurnStarted { turn: 1 });
+    let (failed, started) =
+        (|| Event::Failed { message: "gone".into() }, Event::TurnStarted { turn: 1 });
     let awaited = |events: &[Event]| {
         let retried = after(&[events, &[failed(), Event::Retried]].concat());
         assert_eq!((retried.state, &retried.error), (State::Queued, &None));
@@ -101,8 +122,15 @@ fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
     };
     assert_eq!(awaited(&[message(1), message(2), claimed(), failed(), Event::Retried]), [1, 2]);
     assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2)]), [2]);
-    assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2), failed(), message(3)]), [3]);
-    for events in [&[message(1)][..], &[message(1), claimed(), started, failed()], &[message(1), Event::Archived]] {
+    assert_eq!(
+        awaited(&[message(1), claimed(), started.clone(), message(2), failed(), message(3)]),
+        [3]
+    );
+    for events in [
+        &[message(1)][..],
+        &[message(1), claimed(), started, failed()],
+        &[message(1), Event::Archived],
+    ] {
         assert!(after(events).apply(&Event::Retried).is_err(), "{events:?}");
     }
 }
@@ -111,7 +139,10 @@ fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
 fn a_failure_reports_every_waiting_message_lost() {
     let failure = Event::Failed { message: "gone".into() };
     assert_eq!(after(&[message(1), message(2)]).lost_by(&failure).len(), 2);
-    assert!(after(&[message(1), failure]).apply(&message(2)).is_err(), "it has nothing to come back to");
+    assert!(
+        after(&[message(1), failure]).apply(&message(2)).is_err(),
+        "it has nothing to come back to"
+    );
 }
 
 fn one_turn() -> Vec<Event> {
@@ -131,11 +162,19 @@ fn an_interrupt_while_a_session_wakes_ends_one_turn() {
         let events = interrupted(&[woken, vec![message(3)]].concat(), None);
         assert_eq!((after(&events).state, after(&events).current_turn()), (State::Queued, Some(3)));
         assert_eq!(after(&events).waiting_interrupt(), None);
-        let retried = after(&[events, vec![Event::Failed { message: "gone".into() }, Event::Retried]].concat());
-        assert!(!retried.awaits(&message(2)) && retried.awaits(&message(3)), "a retry leaves it interrupted");
+        let retried = after(
+            &[events, vec![Event::Failed { message: "gone".into() }, Event::Retried]].concat(),
+        );
+        assert!(
+            !retried.awaits(&message(2)) && retried.awaits(&message(3)),
+            "a retry leaves it interrupted"
+        );
     }
     assert_eq!(after(&interrupted(&[message(1), claimed()], None)).state, State::Failed);
-    assert_eq!(after(&interrupted(&[message(1), message(2), claimed()], None)).check_retry().unwrap(), 2);
+    assert_eq!(
+        after(&interrupted(&[message(1), message(2), claimed()], None)).check_retry().unwrap(),
+        2
+    );
 }
 
 #[test]
@@ -144,7 +183,10 @@ fn an_interrupt_reaches_the_turn_that_it_names_and_no_other() {
     let second = vec![Event::Interrupt { turn: Some(2) }];
     assert_eq!(after(&events).interruption(None).unwrap(), second);
     assert_eq!(after(&events).interruption(Some(1)).unwrap(), []);
-    assert!(after(&events).interruption(Some(3)).is_err() && after(&events).interruption(Some(4)).is_err());
+    assert!(
+        after(&events).interruption(Some(3)).is_err()
+            && after(&events).interruption(Some(4)).is_err()
+    );
 
     let moved = after(&[interrupted(&events, Some(2)), vec![suspended(), claimed()]].concat());
     assert_eq!(Vec::from_iter(moved.waiting_interrupt()), second, "the next runner hears of it");
@@ -153,7 +195,8 @@ fn an_interrupt_reaches_the_turn_that_it_names_and_no_other() {
 #[test]
 fn a_session_that_is_stopping_ends_as_was_asked() {
     for becomes in [State::Archived, State::Failed, State::Suspended] {
-        let stopping = [one_turn(), vec![Event::Stopping { reason: "asked".into(), becomes }]].concat();
+        let stopping =
+            [one_turn(), vec![Event::Stopping { reason: "asked".into(), becomes }]].concat();
         assert_eq!(after(&stopping).state, State::Idle);
         assert_eq!(after(&stopping).apply(&message(2)).is_err(), becomes.has_ended());
         let ended = after(&[stopping, vec![suspended()]].concat());

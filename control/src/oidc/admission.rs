@@ -49,7 +49,10 @@ impl OidcConfig {
     pub fn check(&self) -> Result<(), String> {
         let is_public = PUBLIC_ISSUERS.iter().any(|known| self.issuer_is(known));
         let anyone = format!("anyone can create an account at {}", self.issuer);
-        if [&self.owner_groups, &self.member_groups, &self.member_domains].iter().all(|list| list.is_empty()) {
+        if [&self.owner_groups, &self.member_groups, &self.member_domains]
+            .iter()
+            .all(|list| list.is_empty())
+        {
             Err("nobody could sign in. Add --oidc-owner-group, --oidc-member-group or --oidc-member-domain".into())
         } else if is_public && self.admits_everyone() {
             Err(format!(
@@ -57,7 +60,9 @@ impl OidcConfig {
                  or name a group"
             ))
         } else if is_public && self.trusts_email {
-            Err(format!("{anyone}, so --oidc-trust-email would let them use any address. Remove that flag"))
+            Err(format!(
+                "{anyone}, so --oidc-trust-email would let them use any address. Remove that flag"
+            ))
         } else {
             Ok(())
         }
@@ -73,26 +78,36 @@ impl OidcConfig {
         }
     }
 
-    /// Whether the account claims to be in a member domain. It is there only if its address is also verified.
+    /// Whether the account claims to be in a member domain. It is there only if its address is also
+    /// verified.
     pub(super) fn claims_member_domain(&self, claims: &Value) -> bool {
-        // A personal Google account can have a verified address in any domain. Only `hd` says who manages the account.
+        // A personal Google account can have a verified address in any domain. Only `hd` says who
+        // manages the account.
         let domain = match self.issuer_is(GOOGLE) {
             true => claims["hd"].as_str(),
-            false => claims["email"].as_str().and_then(|email| email.split_once('@')).map(|(_, domain)| domain),
+            false => claims["email"]
+                .as_str()
+                .and_then(|email| email.split_once('@'))
+                .map(|(_, domain)| domain),
         };
-        domain.is_some_and(|domain| self.member_domains.iter().any(|wanted| wanted.eq_ignore_ascii_case(domain)))
+        domain.is_some_and(|domain| {
+            self.member_domains.iter().any(|wanted| wanted.eq_ignore_ascii_case(domain))
+        })
     }
 
     pub(super) fn role(&self, claims: &Value) -> Option<Role> {
         let groups = &claims[&self.groups_claim];
         let groups = groups.as_array().map_or(std::slice::from_ref(groups), Vec::as_slice);
-        let is_in =
-            |wanted: &[String]| wanted.iter().any(|name| name != "*" && groups.iter().any(|group| group == name));
+        let is_in = |wanted: &[String]| {
+            wanted.iter().any(|name| name != "*" && groups.iter().any(|group| group == name))
+        };
         let is_verified = self.is_verified(claims) == Some(true);
-        let is_member =
-            self.admits_everyone() || is_in(&self.member_groups) || (is_verified && self.claims_member_domain(claims));
+        let is_member = self.admits_everyone()
+            || is_in(&self.member_groups)
+            || (is_verified && self.claims_member_domain(claims));
         let email = claims["email"].as_str().unwrap_or_default();
-        let is_named_owner = is_verified && self.owner_emails.iter().any(|owner| owner.eq_ignore_ascii_case(email));
+        let is_named_owner =
+            is_verified && self.owner_emails.iter().any(|owner| owner.eq_ignore_ascii_case(email));
         if is_in(&self.owner_groups) || (is_member && is_named_owner) {
             Some(Role::Owner)
         } else {
@@ -127,7 +142,8 @@ mod tests {
     #[test]
     fn only_true_or_the_operators_word_verifies_an_address() {
         let mut config = config("id.test", &["*"], &[]);
-        let said = [json!(true), json!("true"), json!(false), json!("false"), json!(0), json!(null)];
+        let said =
+            [json!(true), json!("true"), json!(false), json!("false"), json!(0), json!(null)];
         let claims = said.map(|said| json!({"email_verified": said}));
         let verified = claims.each_ref().map(|claims| config.is_verified(claims));
         assert_eq!(verified, [Some(true), Some(true), Some(false), Some(false), Some(false), None]);
@@ -137,7 +153,8 @@ mod tests {
 
     #[test]
     fn a_domain_admits_googles_managed_accounts_and_other_providers_verified_addresses() {
-        let (google, other) = (config(GOOGLE, &["*"], &["a.test"]), config("id.test", &[], &["a.test"]));
+        let (google, other) =
+            (config(GOOGLE, &["*"], &["a.test"]), config("id.test", &[], &["a.test"]));
         let (member, owner) = (Some(Role::Member), Some(Role::Owner));
         for (email, verified, hd, expected) in [
             ("dev@A.test", true, Some("a.test"), [member, member]),
@@ -154,8 +171,15 @@ mod tests {
 
     #[test]
     fn a_provider_that_anyone_can_join_needs_a_domain_or_a_group() {
-        for issuer in ["Accounts.Google.com/", "gitlab.com", "login.microsoftonline.com/common/v2.0"] {
-            assert!(config(issuer, &["staff", "*"], &[]).check().unwrap_err().contains("--oidc-member-domain"));
+        for issuer in
+            ["Accounts.Google.com/", "gitlab.com", "login.microsoftonline.com/common/v2.0"]
+        {
+            assert!(
+                config(issuer, &["staff", "*"], &[])
+                    .check()
+                    .unwrap_err()
+                    .contains("--oidc-member-domain")
+            );
             config(issuer, &["*"], &["a.test"]).check().unwrap();
             let trusting = OidcConfig { trusts_email: true, ..config(issuer, &["staff"], &[]) };
             assert!(trusting.check().unwrap_err().contains("--oidc-trust-email"));

@@ -9,7 +9,9 @@ use crate::error::Result;
 impl Store {
     /// Stores an entry, or the same again with its outcome.
     pub(crate) async fn put_audit(&self, entry: &AuditEntry) -> Result<()> {
-        let query = sqlx::query("INSERT INTO audit VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET body = $3");
+        let query = sqlx::query(
+            "INSERT INTO audit VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET body = $3",
+        );
         Ok(query
             .bind(&entry.id)
             .bind(entry.time.as_millisecond())
@@ -20,10 +22,19 @@ impl Store {
     }
 
     /// The next entries as JSON, in order or from the newest back.
-    pub(crate) async fn audit(&self, since: Timestamp, after: &str, newest_first: bool) -> Result<Vec<String>> {
+    pub(crate) async fn audit(
+        &self,
+        since: Timestamp,
+        after: &str,
+        newest_first: bool,
+    ) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(match newest_first {
-            true => "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id DESC LIMIT 100",
-            false => "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id LIMIT 1000",
+            true => {
+                "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id DESC LIMIT 100"
+            }
+            false => {
+                "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id LIMIT 1000"
+            }
         });
         Ok(query.bind(since.as_millisecond()).bind(storable(after)).fetch_all(&self.reader).await?)
     }

@@ -35,7 +35,10 @@ pub(crate) struct FixRecord {
 impl Task {
     pub(crate) fn auto_fix(&self) -> Result<FixRecord> {
         let row = &self.row;
-        let answer = row.try_get::<Option<String>, _>("answer")?.map(|_| document(row, "answer")).transpose()?;
+        let answer = row
+            .try_get::<Option<String>, _>("answer")?
+            .map(|_| document(row, "answer"))
+            .transpose()?;
         Ok(FixRecord {
             session: parsed(row, "id")?,
             number: row.try_get::<Option<i64>, _>("number")?.map(|number| number as u64),
@@ -50,17 +53,25 @@ impl Task {
 
 async fn status(connection: &mut AnyConnection, id: &SessionId) -> Result<AutoFixStatus> {
     let query = sqlx::query("SELECT state, cost FROM auto_fixes WHERE id = $1").bind(id.as_str());
-    let off = || ControlError::not_found(format!("auto-fix is off. Switch it on with: berth auto-fix on {id}"));
+    let off = || {
+        ControlError::not_found(format!(
+            "auto-fix is off. Switch it on with: berth auto-fix on {id}"
+        ))
+    };
     let row = query.fetch_optional(connection).await?.ok_or_else(off)?;
     Ok(document::<Watch>(&row, "state")?.status(dollars(&row, "cost")?))
 }
 
 /// What auto-fix may still spend, if the session's current turn is one that it began.
-pub(super) async fn allowance(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Option<Allowance>> {
+pub(super) async fn allowance(
+    connection: &mut AnyConnection,
+    session: &SessionRecord,
+) -> Result<Option<Allowance>> {
     if !session.progress.auto_fix {
         return Ok(None);
     }
-    let query = sqlx::query("SELECT state, cost FROM auto_fixes WHERE id = $1 AND latest_turn = $2");
+    let query =
+        sqlx::query("SELECT state, cost FROM auto_fixes WHERE id = $1 AND latest_turn = $2");
     let query = query.bind(session.id.as_str()).bind(i64::from(session.progress.latest_turn()));
     let Some(row) = query.fetch_optional(connection).await? else { return Ok(None) };
     Ok(document::<Watch>(&row, "state")?.allowance(&session.id, dollars(&row, "cost")?))
@@ -70,8 +81,12 @@ impl Log<'_> {
     /// Counts an answer of the model against auto-fix's limit, if auto-fix began the current turn.
     pub(super) async fn charge_auto_fix(&mut self, cost_usd: f64) -> Result<()> {
         if self.session.progress.auto_fix {
-            let query = sqlx::query("UPDATE auto_fixes SET cost = cost + $3 WHERE id = $1 AND latest_turn = $2");
-            let query = query.bind(self.session.id.as_str()).bind(i64::from(self.session.progress.latest_turn()));
+            let query = sqlx::query(
+                "UPDATE auto_fixes SET cost = cost + $3 WHERE id = $1 AND latest_turn = $2",
+            );
+            let query = query
+                .bind(self.session.id.as_str())
+                .bind(i64::from(self.session.progress.latest_turn()));
             query.bind((cost_usd * 1e9).round() as i64).execute(&mut *self.transaction).await?;
         }
         Ok(())
@@ -79,14 +94,21 @@ impl Log<'_> {
 
     /// Begins anew if it is on already.
     pub(super) async fn start_auto_fix(&mut self, settings: &AutoFix) -> Result<()> {
-        let repository = self.session.plan.repositories.first().map(crate::github::key).unwrap_or_default();
+        let repository =
+            self.session.plan.repositories.first().map(crate::github::key).unwrap_or_default();
         let query = sqlx::query(
             "INSERT INTO auto_fixes (id, next_at, owner_id, repository, state) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (id) DO UPDATE SET next_at = $2, state = $5, number = NULL, cost = 0",
         );
-        let query =
-            query.bind(self.session.id.as_str()).bind(now_ms()).bind(self.session.owner.as_str()).bind(repository);
-        query.bind(to_json(&Watch::new(settings.clone(), Timestamp::now()))).execute(&mut *self.transaction).await?;
+        let query = query
+            .bind(self.session.id.as_str())
+            .bind(now_ms())
+            .bind(self.session.owner.as_str())
+            .bind(repository);
+        query
+            .bind(to_json(&Watch::new(settings.clone(), Timestamp::now())))
+            .execute(&mut *self.transaction)
+            .await?;
         self.topics.push(Topic::Chore(Chore::AutoFixes));
         let message = format!("Auto-fix is on, for {}.", settings.describe_limits());
         self.append_one(Event::AutoFix { on: true, message }).await?;
@@ -100,7 +122,10 @@ impl Log<'_> {
                 "UPDATE auto_fixes SET next_at = $2, answer = CASE WHEN turn = $3 THEN $4 ELSE answer END WHERE id = $1",
             );
             let query = query.bind(self.session.id.as_str()).bind(now_ms()).bind(i64::from(turn));
-            query.bind(to_json(&format!("{answer:.LONGEST_ANSWER$}"))).execute(&mut *self.transaction).await?;
+            query
+                .bind(to_json(&format!("{answer:.LONGEST_ANSWER$}")))
+                .execute(&mut *self.transaction)
+                .await?;
             self.topics.push(Topic::Chore(Chore::AutoFixes));
         }
         Ok(())
@@ -108,10 +133,16 @@ impl Log<'_> {
 }
 
 impl Store {
-    pub(crate) async fn start_auto_fix(&self, id: &SessionId, settings: &AutoFix) -> Result<SessionRecord> {
+    pub(crate) async fn start_auto_fix(
+        &self,
+        id: &SessionId,
+        settings: &AutoFix,
+    ) -> Result<SessionRecord> {
         let mut log = self.lock(id).await?;
         if log.session.progress.state == State::Archived {
-            return Err(ControlError::conflict("the session is archived. Bring it back with: berth session unarchive"));
+            return Err(ControlError::conflict(
+                "the session is archived. Bring it back with: berth session unarchive",
+            ));
         }
         log.start_auto_fix(settings).await?;
         log.commit().await
@@ -135,7 +166,12 @@ impl Store {
     }
 
     /// With `needs_person`, the owner's webhooks are told.
-    pub(crate) async fn end_auto_fix(&self, id: &SessionId, reason: &str, needs_person: bool) -> Result<SessionRecord> {
+    pub(crate) async fn end_auto_fix(
+        &self,
+        id: &SessionId,
+        reason: &str,
+        needs_person: bool,
+    ) -> Result<SessionRecord> {
         let mut log = self.lock(id).await?;
         let query = sqlx::query("DELETE FROM auto_fixes WHERE id = $1").bind(id.as_str());
         if query.execute(&mut *log.transaction).await?.rows_affected() == 1 {
@@ -166,20 +202,31 @@ impl Store {
     }
 
     pub(crate) async fn note_answered(&self, id: &SessionId, turn: i64) -> Result<()> {
-        let query = sqlx::query("UPDATE auto_fixes SET turn = NULL, answer = NULL WHERE id = $1 AND turn = $2");
+        let query = sqlx::query(
+            "UPDATE auto_fixes SET turn = NULL, answer = NULL WHERE id = $1 AND turn = $2",
+        );
         Ok(query.bind(id.as_str()).bind(turn).execute(&self.writer).await.map(drop)?)
     }
 
-    /// Saves the record, and with a message and its data begins a turn. Does neither if another replica was first.
-    pub(crate) async fn save_fix(&self, record: &FixRecord, message: Option<(String, String)>) -> Result<()> {
+    /// Saves the record, and with a message and its data begins a turn. Does neither if another
+    /// replica was first.
+    pub(crate) async fn save_fix(
+        &self,
+        record: &FixRecord,
+        message: Option<(String, String)>,
+    ) -> Result<()> {
         let mut log = self.lock(&record.session).await?;
         let turn = message.as_ref().map(|_| i64::from(log.session.progress.turns_sent) + 1);
         let query = sqlx::query(
             "UPDATE auto_fixes SET state = $3, number = $4, head = $5, turn = COALESCE($6, turn),
              latest_turn = COALESCE($6, latest_turn) WHERE id = $1 AND state = $2",
         );
-        let query = query.bind(record.session.as_str()).bind(&record.stored).bind(to_json(&record.watch));
-        let query = query.bind(record.number.map(int)).bind(record.head.as_deref().map(storable)).bind(turn);
+        let query =
+            query.bind(record.session.as_str()).bind(&record.stored).bind(to_json(&record.watch));
+        let query = query
+            .bind(record.number.map(int))
+            .bind(record.head.as_deref().map(storable))
+            .bind(turn);
         if query.execute(&mut *log.transaction).await?.rows_affected() == 1
             && let Some((text, data)) = message
         {
@@ -191,10 +238,18 @@ impl Store {
     }
 
     /// Tells the session why its auto-fix cannot look.
-    pub(crate) async fn note_fix_trouble(&self, id: &SessionId, cause: &ControlError) -> Result<()> {
+    pub(crate) async fn note_fix_trouble(
+        &self,
+        id: &SessionId,
+        cause: &ControlError,
+    ) -> Result<()> {
         let mut log = self.lock(id).await?;
         if log.session.progress.auto_fix {
-            log.append(Event::AutoFix { on: true, message: format!("Auto-fix will try again: {cause}.") }).await?;
+            log.append(Event::AutoFix {
+                on: true,
+                message: format!("Auto-fix will try again: {cause}."),
+            })
+            .await?;
         }
         log.commit().await.map(drop)
     }

@@ -16,7 +16,8 @@ const UPLOAD_LIFE: SignedDuration = SignedDuration::from_hours(24);
 /// How long something that has served its purpose is kept, for a request that is repeated.
 const AFTERLIFE: SignedDuration = SignedDuration::from_mins(10);
 
-/// How long the blob store has to remove a blob. Its row is marked for twice that, in case the request lands late.
+/// How long the blob store has to remove a blob. Its row is marked for twice that, in case the
+/// request lands late.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a blob counts for at least, since each takes a file and some rows.
@@ -57,11 +58,19 @@ pub(super) async fn hold(
         "INSERT INTO blobs (digest) VALUES ($1)
          ON CONFLICT (digest) DO UPDATE SET removing_until = NULL WHERE COALESCE(blobs.removing_until, 0) < $2",
     );
-    if query.bind(digest.to_string()).bind(now_ms()).execute(&mut *connection).await?.rows_affected() == 0 {
+    if query
+        .bind(digest.to_string())
+        .bind(now_ms())
+        .execute(&mut *connection)
+        .await?
+        .rows_affected()
+        == 0
+    {
         let message = format!("an unused copy of the layer {digest} is being removed. Try again");
         return Err(ControlError::limited(message, Timestamp::now()));
     }
-    let expiry = matches!(holder, Holder::User(_)).then(|| (Timestamp::now() + UPLOAD_LIFE).as_millisecond());
+    let expiry = matches!(holder, Holder::User(_))
+        .then(|| (Timestamp::now() + UPLOAD_LIFE).as_millisecond());
     let query = sqlx::query(
         "INSERT INTO blob_uses (holder, digest, readable, expires_at) VALUES ($1, $2, $3, $4)
          ON CONFLICT (holder, digest) DO UPDATE SET expires_at = $4, readable = CASE WHEN $3 = 1 THEN 1 ELSE blob_uses.readable END",
@@ -76,19 +85,35 @@ pub(super) async fn hold(
         .map(drop)?)
 }
 
-pub(super) async fn may_read(connection: &mut AnyConnection, holder: Holder<'_>, digest: Digest) -> Result<bool> {
-    let query = sqlx::query("SELECT 1 FROM blob_uses WHERE holder = $1 AND digest = $2 AND readable = 1");
+pub(super) async fn may_read(
+    connection: &mut AnyConnection,
+    holder: Holder<'_>,
+    digest: Digest,
+) -> Result<bool> {
+    let query =
+        sqlx::query("SELECT 1 FROM blob_uses WHERE holder = $1 AND digest = $2 AND readable = 1");
     Ok(query.bind(holder.id()).bind(digest.to_string()).fetch_optional(connection).await?.is_some())
 }
 
-pub(super) async fn release_soon(connection: &mut AnyConnection, holder: Holder<'_>, digest: Digest) -> Result<()> {
-    let query = sqlx::query("UPDATE blob_uses SET expires_at = $3 WHERE holder = $1 AND digest = $2");
-    let query = query.bind(holder.id()).bind(digest.to_string()).bind((Timestamp::now() + AFTERLIFE).as_millisecond());
+pub(super) async fn release_soon(
+    connection: &mut AnyConnection,
+    holder: Holder<'_>,
+    digest: Digest,
+) -> Result<()> {
+    let query =
+        sqlx::query("UPDATE blob_uses SET expires_at = $3 WHERE holder = $1 AND digest = $2");
+    let query = query
+        .bind(holder.id())
+        .bind(digest.to_string())
+        .bind((Timestamp::now() + AFTERLIFE).as_millisecond());
     Ok(query.execute(connection).await.map(drop)?)
 }
 
 /// When a lease ends, what was uploaded under it and is in no checkpoint will not be in one.
-pub(super) async fn release_unused_uploads(connection: &mut AnyConnection, session: &SessionId) -> Result<()> {
+pub(super) async fn release_unused_uploads(
+    connection: &mut AnyConnection,
+    session: &SessionId,
+) -> Result<()> {
     let query = sqlx::query(
         "UPDATE blob_uses SET expires_at = $2 WHERE holder = $1 AND bytes > 0 AND checkpoint_seq IS NULL AND expires_at IS NULL",
     );
@@ -122,7 +147,12 @@ impl Store {
         })
     }
 
-    pub(crate) async fn hold_blobs(&self, holder: Holder<'_>, digests: &[Digest], readable: bool) -> Result<()> {
+    pub(crate) async fn hold_blobs(
+        &self,
+        holder: Holder<'_>,
+        digests: &[Digest],
+        readable: bool,
+    ) -> Result<()> {
         let mut transaction = self.begin_for(holder).await?;
         for digest in digests {
             hold(&mut transaction, holder, *digest, readable).await?;
@@ -130,7 +160,8 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Holds a blob that is about to be written, or that has been. It first waits for any removal of an earlier copy.
+    /// Holds a blob that is about to be written, or that has been. It first waits for any removal
+    /// of an earlier copy.
     pub(crate) async fn hold_upload(
         &self,
         holder: Holder<'_>,
@@ -146,18 +177,21 @@ impl Store {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         };
-        // A blob that the holder had already is not counted again. If it was history, it is about to be current.
+        // A blob that the holder had already is not counted again. If it was history, it is about
+        // to be current.
         let query = sqlx::query(
             "UPDATE blob_uses SET bytes = CASE WHEN readable = 1 THEN bytes ELSE $3 END,
              readable = CASE WHEN $4 = 1 THEN 1 ELSE readable END, checkpoint_seq = CASE WHEN checkpoint_seq >= 0 THEN $5 END
              WHERE holder = $1 AND digest = $2",
         );
-        let query = query.bind(holder.id()).bind(digest.to_string()).bind(int(bytes.max(MIN_BLOB_BYTES)));
+        let query =
+            query.bind(holder.id()).bind(digest.to_string()).bind(int(bytes.max(MIN_BLOB_BYTES)));
         query.bind(i64::from(is_done)).bind(i64::MAX).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 
-    /// The blob may have been written after its holder was deleted, so it gets a row to be collected by.
+    /// The blob may have been written after its holder was deleted, so it gets a row to be
+    /// collected by.
     pub(crate) async fn abandon_upload(&self, holder: Holder<'_>, digest: Digest) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query("INSERT INTO blobs (digest) VALUES ($1) ON CONFLICT DO NOTHING");
@@ -166,8 +200,10 @@ impl Store {
         let query = sqlx::query(
             "UPDATE blob_uses SET bytes = 0, expires_at = $3 WHERE holder = $1 AND digest = $2 AND readable = 0",
         );
-        let query =
-            query.bind(holder.id()).bind(digest.to_string()).bind((Timestamp::now() + UPLOAD_LIFE).as_millisecond());
+        let query = query
+            .bind(holder.id())
+            .bind(digest.to_string())
+            .bind((Timestamp::now() + UPLOAD_LIFE).as_millisecond());
         query.execute(&mut *transaction).await?;
         self.commit(transaction, vec![Topic::Garbage]).await
     }
@@ -177,7 +213,10 @@ impl Store {
         let query = sqlx::query(
             "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) AS bytes FROM blob_uses WHERE holder = $1 AND digest <> $2",
         );
-        count(&query.bind(holder.id()).bind(except.to_string()).fetch_one(&self.reader).await?, "bytes")
+        count(
+            &query.bind(holder.id()).bind(except.to_string()).fetch_one(&self.reader).await?,
+            "bytes",
+        )
     }
 
     pub(crate) async fn has_blobs(&self) -> Result<bool> {
@@ -189,7 +228,8 @@ impl Store {
         may_read(&mut *self.reader.acquire().await?, holder, digest).await
     }
 
-    /// Forgets the uses and snapshots that have expired, and the least recently used snapshots past `snapshot_limit`.
+    /// Forgets the uses and snapshots that have expired, and the least recently used snapshots past
+    /// `snapshot_limit`.
     pub(crate) async fn expire(&self, now: Timestamp, snapshot_limit: u64) -> Result<()> {
         sqlx::query("DELETE FROM blob_uses WHERE expires_at < $1")
             .bind(now.as_millisecond())
@@ -205,11 +245,18 @@ impl Store {
         Ok(query.bind(int(snapshot_limit)).execute(&self.writer).await.map(drop)?)
     }
 
-    /// Calls `remove` for each blob that nothing uses. Nothing can take one up while that runs, and no transaction is
-    /// open. One that cannot be removed is left for the next pass, and the last such failure is returned.
-    pub(crate) async fn collect<F: Future<Output = Result<()>>>(&self, remove: impl Fn(Digest) -> F) -> Result<()> {
+    /// Calls `remove` for each blob that nothing uses. Nothing can take one up while that runs, and
+    /// no transaction is open. One that cannot be removed is left for the next pass, and the
+    /// last such failure is returned.
+    pub(crate) async fn collect<F: Future<Output = Result<()>>>(
+        &self,
+        remove: impl Fn(Digest) -> F,
+    ) -> Result<()> {
         let mut outcome = Ok(());
-        for row in sqlx::query(concat!("SELECT digest FROM blobs WHERE ", unused!())).fetch_all(&self.reader).await? {
+        for row in sqlx::query(concat!("SELECT digest FROM blobs WHERE ", unused!()))
+            .fetch_all(&self.reader)
+            .await?
+        {
             let digest = parsed::<Digest>(&row, "digest")?;
             let Some(mark) = self.mark_for_removal(digest).await? else { continue };
             let sql = match tokio::time::timeout(REMOVAL_TIMEOUT, remove(digest)).await {
@@ -232,13 +279,23 @@ impl Store {
     async fn mark_for_removal(&self, digest: Digest) -> Result<Option<i64>> {
         let (mut transaction, mark) =
             (self.writer.begin().await?, (Timestamp::now() + REMOVAL_TIMEOUT * 2).as_millisecond());
-        let query =
-            sqlx::query("UPDATE blobs SET removing_until = $2 WHERE digest = $1 AND COALESCE(removing_until, 0) < $3");
+        let query = sqlx::query(
+            "UPDATE blobs SET removing_until = $2 WHERE digest = $1 AND COALESCE(removing_until, 0) < $3",
+        );
         query.bind(digest.to_string()).bind(mark).bind(now_ms()).execute(&mut *transaction).await?;
-        // A second statement, because on PostgreSQL the first does not see a use whose lock it waited for.
-        let query =
-            sqlx::query(concat!("SELECT 1 FROM blobs WHERE digest = $1 AND removing_until = $2 AND ", unused!()));
-        if query.bind(digest.to_string()).bind(mark).fetch_optional(&mut *transaction).await?.is_none() {
+        // A second statement, because on PostgreSQL the first does not see a use whose lock it
+        // waited for.
+        let query = sqlx::query(concat!(
+            "SELECT 1 FROM blobs WHERE digest = $1 AND removing_until = $2 AND ",
+            unused!()
+        ));
+        if query
+            .bind(digest.to_string())
+            .bind(mark)
+            .fetch_optional(&mut *transaction)
+            .await?
+            .is_none()
+        {
             return Ok(None);
         }
         Ok(transaction.commit().await.map(|()| Some(mark))?)

@@ -19,7 +19,8 @@ pub(super) const SNAPSHOT_LIFE: SignedDuration = SignedDuration::from_hours(7 * 
 pub(crate) const REFRESH_AGE: SignedDuration = SignedDuration::from_hours(6 * 24);
 
 impl Store {
-    /// The newest snapshot under this key unless it is `outdated`; else the right to build one, unless another has it.
+    /// The newest snapshot under this key unless it is `outdated`; else the right to build one,
+    /// unless another has it.
     pub(crate) async fn grant_snapshot(
         &self,
         runner: &Runner,
@@ -30,14 +31,22 @@ impl Store {
     ) -> Result<SnapshotGrant> {
         let mut log = self.lock_leased(runner, lease).await?;
         let oldest = now - if log.session.plan.prebuild { REFRESH_AGE } else { SNAPSHOT_LIFE };
-        let is_usable = |(snapshot, built): &(Snapshot, _)| Some(snapshot.layer.digest) != outdated && *built > oldest;
+        let is_usable = |(snapshot, built): &(Snapshot, _)| {
+            Some(snapshot.layer.digest) != outdated && *built > oldest
+        };
         // The claim comes first, so that a builder who finishes meanwhile is seen.
         let claimed = log.claim_build(&key.to_string()).await?;
         let grant = match newest(&mut log.transaction, key).await?.filter(is_usable) {
             Some((snapshot, _)) => {
                 log.end_build(&key.to_string()).await?;
                 log.keep_built(runner, now).await?;
-                hold(&mut log.transaction, Holder::Session(&lease.session_id), snapshot.layer.digest, true).await?;
+                hold(
+                    &mut log.transaction,
+                    Holder::Session(&lease.session_id),
+                    snapshot.layer.digest,
+                    true,
+                )
+                .await?;
                 let query = sqlx::query("UPDATE snapshots SET used_at = $2 WHERE digest = $1");
                 query
                     .bind(snapshot.layer.digest.to_string())
@@ -52,7 +61,8 @@ impl Store {
         Ok(log.transaction.commit().await.map(|()| grant)?)
     }
 
-    /// Stores the snapshot that this lease was told to build, and ends its claim. Without a claim, nothing is stored.
+    /// Stores the snapshot that this lease was told to build, and ends its claim. Without a claim,
+    /// nothing is stored.
     pub(crate) async fn finish_snapshot(
         &self,
         runner: &Runner,
@@ -87,7 +97,12 @@ impl Store {
     }
 
     /// Makes the newest snapshot under `common` one of this user's too. It keeps its age.
-    pub(crate) async fn adopt_snapshot(&self, common: Digest, own: Digest, owner: &UserId) -> Result<()> {
+    pub(crate) async fn adopt_snapshot(
+        &self,
+        common: Digest,
+        own: Digest,
+        owner: &UserId,
+    ) -> Result<()> {
         let query = sqlx::query(
             "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at, used_at)
              SELECT $2, digest, $3, environment_id, bytes, key_files, created_at, used_at FROM snapshots
@@ -115,7 +130,12 @@ impl Store {
             .fetch_all(&self.reader)
             .await?;
         rows.iter()
-            .map(|row| Ok(SnapshotSummary { bytes: count(row, "bytes")?, created_at: time(row, "created_at")? }))
+            .map(|row| {
+                Ok(SnapshotSummary {
+                    bytes: count(row, "bytes")?,
+                    created_at: time(row, "created_at")?,
+                })
+            })
             .collect()
     }
 }
@@ -127,13 +147,25 @@ impl Log<'_> {
             "INSERT INTO builds (cache_key, session_id) VALUES ($1, $2)
              ON CONFLICT (cache_key) DO UPDATE SET session_id = $2 WHERE builds.session_id = $2",
         );
-        Ok(query.bind(key).bind(self.session.id.as_str()).execute(&mut *self.transaction).await?.rows_affected() == 1)
+        Ok(query
+            .bind(key)
+            .bind(self.session.id.as_str())
+            .execute(&mut *self.transaction)
+            .await?
+            .rows_affected()
+            == 1)
     }
 
     /// Returns whether this session held the claim.
     pub(super) async fn end_build(&mut self, key: &str) -> Result<bool> {
         let query = sqlx::query("DELETE FROM builds WHERE cache_key = $1 AND session_id = $2");
-        Ok(query.bind(key).bind(self.session.id.as_str()).execute(&mut *self.transaction).await?.rows_affected() == 1)
+        Ok(query
+            .bind(key)
+            .bind(self.session.id.as_str())
+            .execute(&mut *self.transaction)
+            .await?
+            .rows_affected()
+            == 1)
     }
 }
 
@@ -142,9 +174,19 @@ pub(super) fn expired_before(now: Timestamp) -> i64 {
 }
 
 /// With when it was built.
-async fn newest(connection: &mut AnyConnection, key: Digest) -> Result<Option<(Snapshot, Timestamp)>> {
-    let query = sqlx::query("SELECT * FROM snapshots WHERE cache_key = $1 ORDER BY created_at DESC LIMIT 1");
-    let Some(row) = query.bind(key.to_string()).fetch_optional(connection).await? else { return Ok(None) };
+async fn newest(
+    connection: &mut AnyConnection,
+    key: Digest,
+) -> Result<Option<(Snapshot, Timestamp)>> {
+    let query = sqlx::query(
+        "SELECT * FROM snapshots WHERE cache_key = $1 ORDER BY created_at DESC LIMIT 1",
+    );
+    let Some(row) = query.bind(key.to_string()).fetch_optional(connection).await? else {
+        return Ok(None);
+    };
     let layer = Layer { digest: parsed(&row, "digest")?, bytes: count(&row, "bytes")? };
-    Ok(Some((Snapshot { key, layer, key_files: parsed(&row, "key_files")? }, time(&row, "created_at")?)))
+    Ok(Some((
+        Snapshot { key, layer, key_files: parsed(&row, "key_files")? },
+        time(&row, "created_at")?,
+    )))
 }

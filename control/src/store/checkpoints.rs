@@ -21,17 +21,24 @@ pub(super) async fn find(
     let query = sqlx::query(
         "SELECT content FROM checkpoints WHERE session_id = $1 AND ($2 < 0 OR turn = $2) ORDER BY seq DESC LIMIT 1",
     );
-    let row = query.bind(id.as_str()).bind(turn.map_or(-1, i64::from)).fetch_optional(connection).await?;
+    let row =
+        query.bind(id.as_str()).bind(turn.map_or(-1, i64::from)).fetch_optional(connection).await?;
     row.map(|row| document(&row, "content")).transpose()
 }
 
 impl Log<'_> {
-    pub(super) async fn add_checkpoint(&mut self, turn: Option<u32>, checkpoint: &Checkpoint) -> Result<()> {
+    pub(super) async fn add_checkpoint(
+        &mut self,
+        turn: Option<u32>,
+        checkpoint: &Checkpoint,
+    ) -> Result<()> {
         let (id, seq) = (self.session.id.as_str(), int(self.session.last_event));
         // One that ends no turn is of use only while it is the latest.
         let query = sqlx::query("DELETE FROM checkpoints WHERE session_id = $1 AND turn IS NULL");
         query.bind(id).execute(&mut *self.transaction).await?;
-        let query = sqlx::query("INSERT INTO checkpoints (session_id, seq, turn, content) VALUES ($1, $2, $3, $4)");
+        let query = sqlx::query(
+            "INSERT INTO checkpoints (session_id, seq, turn, content) VALUES ($1, $2, $3, $4)",
+        );
         query
             .bind(id)
             .bind(seq)
@@ -47,22 +54,27 @@ impl Log<'_> {
         self.trim_checkpoints(seq).await
     }
 
-    /// Removes the oldest checkpoints, until the layers that the latest does not need are within their limit.
+    /// Removes the oldest checkpoints, until the layers that the latest does not need are within
+    /// their limit.
     async fn trim_checkpoints(&mut self, latest: i64) -> Result<()> {
         let id = self.session.id.as_str();
-        let limit = self.store.limits.checkpoint_history_bytes.min(self.store.disk.max_history_bytes());
+        let limit =
+            self.store.limits.checkpoint_history_bytes.min(self.store.disk.max_history_bytes());
         let query = sqlx::query(
             "SELECT MAX(checkpoint_seq) AS last FROM (
                 SELECT checkpoint_seq, SUM(bytes) OVER (ORDER BY checkpoint_seq DESC) AS total FROM blob_uses
                 WHERE holder = $1 AND checkpoint_seq < $2
              ) AS history WHERE total > $3",
         );
-        let row = query.bind(id).bind(latest).bind(int(limit)).fetch_one(&mut *self.transaction).await?;
+        let row =
+            query.bind(id).bind(latest).bind(int(limit)).fetch_one(&mut *self.transaction).await?;
         let Some(last) = row.try_get::<Option<i64>, _>("last")? else { return Ok(()) };
         let query = sqlx::query("DELETE FROM blob_uses WHERE holder = $1 AND checkpoint_seq <= $2");
         query.bind(id).bind(last).execute(&mut *self.transaction).await?;
         self.topics.push(Topic::Garbage);
-        let query = sqlx::query("DELETE FROM checkpoints WHERE session_id = $1 AND seq <= $2 RETURNING turn");
+        let query = sqlx::query(
+            "DELETE FROM checkpoints WHERE session_id = $1 AND seq <= $2 RETURNING turn",
+        );
         let removed = query.bind(id).bind(last).fetch_all(&mut *self.transaction).await?;
         let turns = removed.iter().map(|row| count(row, "turn")).collect::<Result<Vec<_>>>()?;
         let Some(turn) = turns.into_iter().max() else { return Ok(()) };
@@ -80,7 +92,8 @@ impl Store {
         Ok(find(&mut *self.reader.acquire().await?, id, None).await?.is_some())
     }
 
-    /// Stores `fork`, suspended on a checkpoint of its parent. The two share layers, and nothing that changes.
+    /// Stores `fork`, suspended on a checkpoint of its parent. The two share layers, and nothing
+    /// that changes.
     pub(crate) async fn fork_session(
         &self,
         parent: &SessionId,
@@ -100,9 +113,13 @@ impl Store {
         for layer in checkpoint.stack() {
             // The list is a runner's word, and must open no blob that the parent could not read.
             if !may_read(&mut log.transaction, Holder::Session(parent), layer.digest).await? {
-                return Err(ControlError::conflict(format!("the layer {} is not one of the session's", layer.digest)));
+                return Err(ControlError::conflict(format!(
+                    "the layer {} is not one of the session's",
+                    layer.digest
+                )));
             }
-            hold(&mut log.transaction, Holder::Session(&log.session.id), layer.digest, true).await?;
+            hold(&mut log.transaction, Holder::Session(&log.session.id), layer.digest, true)
+                .await?;
         }
         log.append(Event::Forked { from: parent.clone(), turn }).await?;
         log.add_checkpoint(None, &checkpoint).await?;

@@ -49,13 +49,23 @@ impl Store {
         optional_time(&query.fetch_one(&self.reader).await?, "time")
     }
 
-    pub(crate) async fn take_tasks(&self, chore: Chore, most: usize, now: Timestamp) -> Result<Vec<Task>> {
+    pub(crate) async fn take_tasks(
+        &self,
+        chore: Chore,
+        most: usize,
+        now: Timestamp,
+    ) -> Result<Vec<Task>> {
         let query = sqlx::query(chore.sql(
             "UPDATE CHORE SET next_at = $2, attempts = attempts + 1 WHERE next_at <= $1
              AND id IN (SELECT id FROM CHORE WHERE next_at <= $1 ORDER BY next_at LIMIT $3) RETURNING *",
         ));
-        let query = query.bind(now.as_millisecond()).bind((now + HELD_FOR).as_millisecond()).bind(int(most as u64));
-        let task = |row: AnyRow| Ok(Task { id: row.try_get("id")?, attempts: count(&row, "attempts")?, row });
+        let query = query
+            .bind(now.as_millisecond())
+            .bind((now + HELD_FOR).as_millisecond())
+            .bind(int(most as u64));
+        let task = |row: AnyRow| {
+            Ok(Task { id: row.try_get("id")?, attempts: count(&row, "attempts")?, row })
+        };
         query.fetch_all(&self.writer).await?.into_iter().map(task).collect()
     }
 

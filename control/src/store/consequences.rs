@@ -1,4 +1,5 @@
-//! What follows from a session's event, in the same transaction: for its run, its auto-fix and its owner's webhooks.
+//! What follows from a session's event, in the same transaction: for its run, its auto-fix and its
+//! owner's webhooks.
 
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::routine::Fault;
@@ -23,16 +24,25 @@ impl Log<'_> {
     pub(super) async fn act_on(&mut self, event: &Event, cause: Option<&Event>) -> Result<()> {
         // Auto-fix's limit on cost holds only in its own turns.
         if self.session.progress.auto_fix
-            && matches!(event, Event::Message { .. } | Event::TurnFinished(_) | Event::TurnLost { .. })
+            && matches!(
+                event,
+                Event::Message { .. } | Event::TurnFinished(_) | Event::TurnLost { .. }
+            )
         {
             self.renew_policy().await?;
         }
         let progress = &self.session.progress;
         match event {
             Event::Prompt(prompt) if progress.is_unattended() => self.deny(prompt).await,
-            Event::Prompt(prompt) => self.tell(Occasion::NeedsInput, format!("It asks to use {}.", prompt.tool)).await,
-            Event::PullRequest { url, repository } if *repository == 0 || progress.pull_request.is_none() => {
-                self.amend_run(|run| run.pull_request.replace(url.clone()).is_none()).await.map(drop)
+            Event::Prompt(prompt) => {
+                self.tell(Occasion::NeedsInput, format!("It asks to use {}.", prompt.tool)).await
+            }
+            Event::PullRequest { url, repository }
+                if *repository == 0 || progress.pull_request.is_none() =>
+            {
+                self.amend_run(|run| run.pull_request.replace(url.clone()).is_none())
+                    .await
+                    .map(drop)
             }
             Event::TurnFinished(TurnOutcome { turn, exit_code: 0, reply, .. }) => {
                 let reply = reply.clone().unwrap_or("The turn has finished.".into());
@@ -41,14 +51,27 @@ impl Log<'_> {
                 self.tell(Occasion::Finished, reply).await
             }
             Event::TurnFinished(TurnOutcome { turn, exit_code, error, .. }) => {
-                let fault = if *exit_code == NOT_RUN && error.is_some() { Fault::Berth } else { Fault::Agent };
-                self.fail(*turn, fault, &error.clone().unwrap_or(format!("it exited with status {exit_code}"))).await
+                let fault = if *exit_code == NOT_RUN && error.is_some() {
+                    Fault::Berth
+                } else {
+                    Fault::Agent
+                };
+                self.fail(
+                    *turn,
+                    fault,
+                    &error.clone().unwrap_or(format!("it exited with status {exit_code}")),
+                )
+                .await
             }
-            Event::TurnLost { turn, reason } if cause == Some(&Event::Archived) || reason == INTERRUPTED_EARLY => {
+            Event::TurnLost { turn, reason }
+                if cause == Some(&Event::Archived) || reason == INTERRUPTED_EARLY =>
+            {
                 self.cancel_run(reason).await?;
                 self.answer_for(*turn, "This attempt was cancelled.").await
             }
-            Event::TurnLost { turn, reason } => self.fail(*turn, fault_of_loss(progress, reason), reason).await,
+            Event::TurnLost { turn, reason } => {
+                self.fail(*turn, fault_of_loss(progress, reason), reason).await
+            }
             _ => Ok(()),
         }
     }
@@ -58,12 +81,12 @@ impl Log<'_> {
         let pause = self.settle_run(Some((fault, reason))).await?;
         // A pull request may be public, so the reason stays in the session.
         self.answer_for(turn, "This attempt failed. The session says why.").await?;
-        self.tell(Occasion::Failed, format!("{:.*}{pause}", LONGEST_MESSAGE - pause.len(), reason)).await
+        self.tell(Occasion::Failed, format!("{:.*}{pause}", LONGEST_MESSAGE - pause.len(), reason))
+            .await
     }
 
     async fn deny(&mut self, Prompt { request_id, tool, .. }: &Prompt) -> Result<()> {
-        let message =
-            "Nobody attends this run, so what was not approved beforehand is denied. Go on without it, and say so.";
+        let message = "Nobody attends this run, so what was not approved beforehand is denied. Go on without it, and say so.";
         let answer = Answer {
             request_id: request_id.clone(),
             allow: false,
@@ -72,11 +95,13 @@ impl Log<'_> {
         };
         self.append_one(Event::Answer(answer)).await?;
         let tool = format!("{tool:.200}");
-        let message =
-            format!("{tool} is denied, because nobody attends this turn. To approve it beforehand: --allowed-tools");
+        let message = format!(
+            "{tool} is denied, because nobody attends this turn. To approve it beforehand: --allowed-tools"
+        );
         self.append_one(Event::Notice { message }).await?;
         let noted = self.amend_run(|run| {
-            let is_new = run.denied_tools.len() < MOST_DENIED_TOOLS && !run.denied_tools.contains(&tool);
+            let is_new =
+                run.denied_tools.len() < MOST_DENIED_TOOLS && !run.denied_tools.contains(&tool);
             run.denied_tools.push(tool);
             is_new
         });
@@ -96,8 +121,13 @@ impl Log<'_> {
             pull_request: session.pull_requests().next().map(|(_, url)| url),
             cost_usd: session.usage.cost_usd,
         };
-        if webhooks::notify(&mut self.transaction, &session.owner, &notification, session.progress.is_unattended())
-            .await?
+        if webhooks::notify(
+            &mut self.transaction,
+            &session.owner,
+            &notification,
+            session.progress.is_unattended(),
+        )
+        .await?
         {
             self.topics.push(Topic::Chore(Chore::Notifications));
         }
@@ -106,7 +136,8 @@ impl Log<'_> {
 }
 
 fn fault_of_loss(progress: &Progress, reason: &str) -> Fault {
-    match progress.steps.iter().find(|step| step.status == StepStatus::Failed).map(|step| step.name) {
+    match progress.steps.iter().find(|step| step.status == StepStatus::Failed).map(|step| step.name)
+    {
         Some(StepName::Checkout | StepName::Setup) => Fault::Setup,
         Some(StepName::Agent) if reason.starts_with("the start script") => Fault::Setup,
         _ => Fault::Berth,

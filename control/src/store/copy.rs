@@ -1,4 +1,5 @@
-//! Copying every record from SQLite to PostgreSQL. The two have one schema, so this names only the tables that start with rows.
+//! Copying every record from SQLite to PostgreSQL. The two have one schema, so this names only the
+//! tables that start with rows.
 
 use sqlx::{AssertSqlSafe, Row};
 
@@ -27,14 +28,22 @@ impl Store {
                 "SELECT MAX(place) AS last, '[' || group_concat(record) || ']' AS page FROM
                  (SELECT rowid AS place, json_object({fields}) AS record FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT 200)"
             );
-            let write = format!("INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::json)");
+            let write = format!(
+                "INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::json)"
+            );
             let mut after = i64::MIN;
             loop {
-                let row = sqlx::query(AssertSqlSafe(&*read)).bind(after).fetch_one(&sqlite.reader).await?;
+                let row = sqlx::query(AssertSqlSafe(&*read))
+                    .bind(after)
+                    .fetch_one(&sqlite.reader)
+                    .await?;
                 let Some(page) = row.try_get::<Option<String>, _>("page")? else { break };
                 after = row.try_get("last")?;
-                copied +=
-                    sqlx::query(AssertSqlSafe(&*write)).bind(page).execute(&mut *transaction).await?.rows_affected();
+                copied += sqlx::query(AssertSqlSafe(&*write))
+                    .bind(page)
+                    .execute(&mut *transaction)
+                    .await?
+                    .rows_affected();
             }
         }
         Ok(transaction.commit().await.map(|()| copied)?)

@@ -47,19 +47,34 @@ impl EnvironmentRecord {
 impl Store {
     pub(crate) async fn environment(&self, id: &EnvironmentId) -> Result<EnvironmentRecord> {
         record(
-            &sqlx::query("SELECT * FROM environments WHERE id = $1").bind(id.as_str()).fetch_one(&self.reader).await?,
+            &sqlx::query("SELECT * FROM environments WHERE id = $1")
+                .bind(id.as_str())
+                .fetch_one(&self.reader)
+                .await?,
         )
     }
 
-    /// Finds by id, by its pool's id if it is a pool's own, or by name. An archived environment is found by name only if no other has it.
-    pub(crate) async fn find_environment(&self, user: &UserId, name: &str) -> Result<Option<EnvironmentRecord>> {
+    /// Finds by id, by its pool's id if it is a pool's own, or by name. An archived environment is
+    /// found by name only if no other has it.
+    pub(crate) async fn find_environment(
+        &self,
+        user: &UserId,
+        name: &str,
+    ) -> Result<Option<EnvironmentRecord>> {
         let query = sqlx::query(
             "SELECT * FROM environments WHERE (owner_id = $1 OR shared = 1) AND name_key <> ''
              AND (id = $2 OR name_key = $2 OR id = (SELECT environment_id FROM pools WHERE pools.id = $2))
              ORDER BY archived, shared, id DESC LIMIT 1",
         );
         let key = name.to_lowercase().replace('\0', "?");
-        query.bind(user.as_str()).bind(key).fetch_optional(&self.reader).await?.as_ref().map(record).transpose()
+        query
+            .bind(user.as_str())
+            .bind(key)
+            .fetch_optional(&self.reader)
+            .await?
+            .as_ref()
+            .map(record)
+            .transpose()
     }
 
     /// Those that the user can start a session in.
@@ -71,14 +86,18 @@ impl Store {
     }
 
     /// The newest first, and none that was deleted.
-    pub(crate) async fn archived_environments(&self, user: &UserId) -> Result<Vec<EnvironmentRecord>> {
+    pub(crate) async fn archived_environments(
+        &self,
+        user: &UserId,
+    ) -> Result<Vec<EnvironmentRecord>> {
         let query = sqlx::query(
             "SELECT * FROM environments WHERE archived = 1 AND name_key <> '' AND (owner_id = $1 OR shared = 1) ORDER BY id DESC",
         );
         query.bind(user.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
     }
 
-    /// The user's choice while they can use it, else the team's, else `Default`, which is made anew if it was archived.
+    /// The user's choice while they can use it, else the team's, else `Default`, which is made anew
+    /// if it was archived.
     pub(crate) async fn default_environment(&self, user: &UserId) -> Result<EnvironmentRecord> {
         let query = sqlx::query(
             "SELECT environments.* FROM environments JOIN users ON users.id = $1
@@ -99,7 +118,11 @@ impl Store {
         }
     }
 
-    pub(crate) async fn set_default_environment(&self, user: &UserId, id: &EnvironmentId) -> Result<()> {
+    pub(crate) async fn set_default_environment(
+        &self,
+        user: &UserId,
+        id: &EnvironmentId,
+    ) -> Result<()> {
         let query = sqlx::query("UPDATE users SET default_environment_id = $2 WHERE id = $1");
         Ok(query.bind(user.as_str()).bind(id.as_str()).execute(&self.writer).await.map(drop)?)
     }
@@ -116,16 +139,28 @@ impl Store {
 
     pub(crate) async fn unarchive_environment(&self, record: &EnvironmentRecord) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        let taken = format!("another environment is named {} now. Archive or delete that one first", record.spec.name);
-        let query = sqlx::query("UPDATE environments SET archived = 0 WHERE id = $1 AND name_key <> ''");
-        query.bind(record.id.as_str()).execute(&mut *transaction).await.map_err(or_conflict(taken))?;
+        let taken = format!(
+            "another environment is named {} now. Archive or delete that one first",
+            record.spec.name
+        );
+        let query =
+            sqlx::query("UPDATE environments SET archived = 0 WHERE id = $1 AND name_key <> ''");
+        query
+            .bind(record.id.as_str())
+            .execute(&mut *transaction)
+            .await
+            .map_err(or_conflict(taken))?;
         prebuilds::check_soon(&mut transaction, Some(&record.id)).await?;
         Ok(transaction.commit().await?)
     }
 
-    /// Its row stays, for the usage report and for ended sessions: archived, with no `name_key` to be found by, and
-    /// with no settings but its name and a closed network.
-    pub(crate) async fn delete_environment(&self, record: &EnvironmentRecord, by: &UserId) -> Result<()> {
+    /// Its row stays, for the usage report and for ended sessions: archived, with no `name_key` to
+    /// be found by, and with no settings but its name and a closed network.
+    pub(crate) async fn delete_environment(
+        &self,
+        record: &EnvironmentRecord,
+        by: &UserId,
+    ) -> Result<()> {
         let (id, name) = (record.id.as_str(), &record.spec.name);
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query(
@@ -144,8 +179,14 @@ impl Store {
                  -e '{name}'), or let them finish and only stop new ones with: berth env archive '{name}'"
             )));
         }
-        let closed = EnvironmentSpec { name: name.clone(), network: NetworkLevel::None, ..Default::default() };
-        let query = sqlx::query("UPDATE environments SET archived = 1, name_key = '', spec = $2 WHERE id = $1");
+        let closed = EnvironmentSpec {
+            name: name.clone(),
+            network: NetworkLevel::None,
+            ..Default::default()
+        };
+        let query = sqlx::query(
+            "UPDATE environments SET archived = 1, name_key = '', spec = $2 WHERE id = $1",
+        );
         query.bind(id).bind(to_json(&closed)).execute(&mut *transaction).await?;
         for sql in [
             "DELETE FROM credentials WHERE environment_id = $1",
@@ -157,7 +198,8 @@ impl Store {
         self.commit(transaction, vec![Topic::Garbage]).await
     }
 
-    /// Forgets its snapshots. One that is being built has the old generation in its key, and will match no start.
+    /// Forgets its snapshots. One that is being built has the old generation in its key, and will
+    /// match no start.
     pub(crate) async fn rebuild_environment(&self, id: &EnvironmentId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         for sql in [
@@ -171,13 +213,25 @@ impl Store {
     }
 }
 
-pub(super) async fn insert_default(connection: &mut AnyConnection, user: &UserId) -> Result<EnvironmentRecord> {
-    let record = EnvironmentRecord::new(user, EnvironmentSpec { name: DEFAULT_NAME.into(), ..Default::default() });
+pub(super) async fn insert_default(
+    connection: &mut AnyConnection,
+    user: &UserId,
+) -> Result<EnvironmentRecord> {
+    let record = EnvironmentRecord::new(
+        user,
+        EnvironmentSpec { name: DEFAULT_NAME.into(), ..Default::default() },
+    );
     save(connection, &record).await.map(|_| EnvironmentRecord { version: 1, ..record })
 }
 
-async fn routines_in(connection: &mut AnyConnection, id: &EnvironmentId, viewer: &UserId) -> Result<UsedBy> {
-    let query = sqlx::query("SELECT owner_id, spec FROM routines WHERE environment_id = $1 ORDER BY name_key");
+async fn routines_in(
+    connection: &mut AnyConnection,
+    id: &EnvironmentId,
+    viewer: &UserId,
+) -> Result<UsedBy> {
+    let query = sqlx::query(
+        "SELECT owner_id, spec FROM routines WHERE environment_id = $1 ORDER BY name_key",
+    );
     let mut used_by = UsedBy::default();
     for row in query.bind(id.as_str()).fetch_all(connection).await? {
         match parsed::<UserId>(&row, "owner_id")? == *viewer {
@@ -189,7 +243,10 @@ async fn routines_in(connection: &mut AnyConnection, id: &EnvironmentId, viewer:
 }
 
 /// Returns false, and saves nothing, if it has been changed or archived since it was read.
-pub(super) async fn save(connection: &mut AnyConnection, record: &EnvironmentRecord) -> Result<bool> {
+pub(super) async fn save(
+    connection: &mut AnyConnection,
+    record: &EnvironmentRecord,
+) -> Result<bool> {
     let name = &record.spec.name;
     let saved = sqlx::query(
         "INSERT INTO environments (id, owner_id, name_key, shared, archived, spec, generation, created_at)

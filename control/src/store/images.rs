@@ -1,7 +1,8 @@
 //! Images, which all users share.
 //!
-//! Whoever has a pool's secret can hand in anything as the result of a build. So an image that such a runner built serves
-//! only its pool. One that an owner uploaded, or that the server's own runner built, serves every pool.
+//! Whoever has a pool's secret can hand in anything as the result of a build. So an image that such
+//! a runner built serves only its pool. One that an owner uploaded, or that the server's own runner
+//! built, serves every pool.
 
 mod origin;
 
@@ -21,7 +22,12 @@ impl Store {
 
     /// Those of every pool.
     pub(crate) async fn images(&self) -> Result<Vec<Image>> {
-        sqlx::query("SELECT * FROM images ORDER BY name").fetch_all(&self.reader).await?.iter().map(image).collect()
+        sqlx::query("SELECT * FROM images ORDER BY name")
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(image)
+            .collect()
     }
 
     /// The pool's own, or else the one for every pool.
@@ -30,7 +36,12 @@ impl Store {
     }
 
     /// Whether the image is missing, or is a default image that an earlier release of berth built.
-    pub(crate) async fn image_needs_build(&self, name: &str, pool: &PoolId, now: Timestamp) -> Result<bool> {
+    pub(crate) async fn image_needs_build(
+        &self,
+        name: &str,
+        pool: &PoolId,
+        now: Timestamp,
+    ) -> Result<bool> {
         let recorded = recorded_origin(&mut *self.reader.acquire().await?, pool).await?;
         match recorded.filter(|_| name == DEFAULT_IMAGE) {
             Some(origin) => Ok(origin.needs_rebuild(now)),
@@ -39,7 +50,12 @@ impl Store {
     }
 
     /// It also replaces the pools' own images of that name.
-    pub(crate) async fn put_image(&self, owner: &UserId, name: &str, content: &ImageContent) -> Result<()> {
+    pub(crate) async fn put_image(
+        &self,
+        owner: &UserId,
+        name: &str,
+        content: &ImageContent,
+    ) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         remove_from_pools(&mut transaction, name).await?;
         save(&mut transaction, owner, (name, None), content, Some(Origin::Owner)).await?;
@@ -47,12 +63,19 @@ impl Store {
     }
 
     /// Stores the image that this lease was told to build, and ends its claim.
-    pub(crate) async fn finish_image(&self, runner: &Runner, lease: &Lease, content: &ImageContent) -> Result<()> {
+    pub(crate) async fn finish_image(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+        content: &ImageContent,
+    ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
-        let (name, pool, now) = (&*runner.image_for(&log.session.plan), &runner.pool, Timestamp::now());
+        let (name, pool, now) =
+            (&*runner.image_for(&log.session.plan), &runner.pool, Timestamp::now());
         if log.end_build(&build_key(name, pool)).await? {
             let (connection, owner) = (&mut *log.transaction, &log.session.owner);
-            let (old, build) = (find(connection, name, pool).await?, log.session.plan.image_build.as_ref());
+            let (old, build) =
+                (find(connection, name, pool).await?, log.session.plan.image_build.as_ref());
             let is_unchanged = old.as_ref().is_some_and(|old| old.content.layers == content.layers);
             let base = match build {
                 Some(build) => build.from.as_deref(),
@@ -74,9 +97,12 @@ impl Store {
                 }
                 // An owner has stored one during the build.
                 None if !needs_build(connection, name, pool, now).await? => {}
-                None if is_unchanged && is_for_all => Origin::RebuildFailed { at: now }.write(connection).await?,
+                None if is_unchanged && is_for_all => {
+                    Origin::RebuildFailed { at: now }.write(connection).await?
+                }
                 None if is_unchanged => {
-                    save(connection, owner, place, content, Some(Origin::RebuildFailed { at: now })).await?
+                    save(connection, owner, place, content, Some(Origin::RebuildFailed { at: now }))
+                        .await?
                 }
                 None => {
                     let query = sqlx::query("DELETE FROM images WHERE name = $1");
@@ -88,7 +114,8 @@ impl Store {
         self.commit_policy_change(log.transaction).await
     }
 
-    /// Claims the build of an image. With `if_needed`, the claim is given up if another session has built it meanwhile.
+    /// Claims the build of an image. With `if_needed`, the claim is given up if another session has
+    /// built it meanwhile.
     pub(crate) async fn claim_image(
         &self,
         runner: &Runner,
@@ -98,7 +125,10 @@ impl Store {
     ) -> Result<bool> {
         let (mut log, pool) = (self.lock_leased(runner, lease).await?, &runner.pool);
         let claimed = log.claim_build(&build_key(name, pool)).await?;
-        if !claimed || (if_needed && !needs_build(&mut log.transaction, name, pool, Timestamp::now()).await?) {
+        if !claimed
+            || (if_needed
+                && !needs_build(&mut log.transaction, name, pool, Timestamp::now()).await?)
+        {
             return Ok(false);
         }
         log.commit().await.map(|_| true)
@@ -115,7 +145,9 @@ fn build_key(name: &str, pool: &PoolId) -> String {
 }
 
 async fn find(connection: &mut AnyConnection, name: &str, pool: &PoolId) -> Result<Option<Image>> {
-    let query = sqlx::query("SELECT * FROM images WHERE name IN ($1, $2) ORDER BY length(name) DESC LIMIT 1");
+    let query = sqlx::query(
+        "SELECT * FROM images WHERE name IN ($1, $2) ORDER BY length(name) DESC LIMIT 1",
+    );
     let row = query.bind(name).bind(row_name(name, Some(pool))).fetch_optional(connection).await?;
     row.as_ref().map(image).transpose()
 }
@@ -129,7 +161,9 @@ async fn is_for_all(
 ) -> Result<bool> {
     let Some(base) = base else { return Ok(true) };
     let base = find(connection, base, pool).await?;
-    Ok(base.is_some_and(|base| base.pool_id.is_none() && content.layers.starts_with(&base.content.layers)))
+    Ok(base.is_some_and(|base| {
+        base.pool_id.is_none() && content.layers.starts_with(&base.content.layers)
+    }))
 }
 
 async fn remove_from_pools(connection: &mut AnyConnection, name: &str) -> Result<()> {
@@ -137,7 +171,8 @@ async fn remove_from_pools(connection: &mut AnyConnection, name: &str) -> Result
     Ok(query.bind(format!("{name}@")).execute(connection).await.map(drop)?)
 }
 
-/// The origin of the default image that this pool uses. `None` if there is none, or release 0.1.0 stored it.
+/// The origin of the default image that this pool uses. `None` if there is none, or release 0.1.0
+/// stored it.
 async fn recorded_origin(connection: &mut AnyConnection, pool: &PoolId) -> Result<Option<Origin>> {
     let query = sqlx::query("SELECT origin FROM images WHERE name = $1 AND origin IS NOT NULL");
     match query.bind(row_name(DEFAULT_IMAGE, Some(pool))).fetch_optional(&mut *connection).await? {
@@ -150,14 +185,23 @@ async fn recorded_origin(connection: &mut AnyConnection, pool: &PoolId) -> Resul
 async fn default_origin(connection: &mut AnyConnection, pool: &PoolId) -> Result<Option<Origin>> {
     let Some(image) = find(connection, DEFAULT_IMAGE, pool).await? else { return Ok(None) };
     match recorded_origin(connection, pool).await? {
-        None => Origin::infer(connection, &image).await?.write_if_absent(connection).await.map(Some),
+        None => {
+            Origin::infer(connection, &image).await?.write_if_absent(connection).await.map(Some)
+        }
         origin => Ok(origin),
     }
 }
 
-async fn needs_build(connection: &mut AnyConnection, name: &str, pool: &PoolId, now: Timestamp) -> Result<bool> {
+async fn needs_build(
+    connection: &mut AnyConnection,
+    name: &str,
+    pool: &PoolId,
+    now: Timestamp,
+) -> Result<bool> {
     match name == DEFAULT_IMAGE {
-        true => Ok(default_origin(connection, pool).await?.is_none_or(|origin| origin.needs_rebuild(now))),
+        true => Ok(default_origin(connection, pool)
+            .await?
+            .is_none_or(|origin| origin.needs_rebuild(now))),
         false => Ok(find(connection, name, pool).await?.is_none()),
     }
 }
@@ -179,13 +223,19 @@ async fn save(
         "INSERT INTO images (name, owner_id, content, created_at, origin) VALUES ($1, $2, $3, $4, $5)
          ON CONFLICT (name) DO UPDATE SET owner_id = $2, content = $3, created_at = $4, origin = $5",
     );
-    let query = query.bind(row_name(name, pool)).bind(owner.as_str()).bind(to_json(content)).bind(now_ms());
-    Ok(query.bind(pool.and(origin).map(|origin| to_json(&origin))).execute(connection).await.map(drop)?)
+    let query =
+        query.bind(row_name(name, pool)).bind(owner.as_str()).bind(to_json(content)).bind(now_ms());
+    Ok(query
+        .bind(pool.and(origin).map(|origin| to_json(&origin)))
+        .execute(connection)
+        .await
+        .map(drop)?)
 }
 
 fn image(row: &AnyRow) -> Result<Image> {
     let stored: String = row.try_get("name")?;
-    let (name, pool) = stored.split_once('@').map_or((&*stored, None), |(name, pool)| (name, Some(pool)));
+    let (name, pool) =
+        stored.split_once('@').map_or((&*stored, None), |(name, pool)| (name, Some(pool)));
     Ok(Image {
         name: name.into(),
         pool_id: pool.map(str::parse).transpose()?,

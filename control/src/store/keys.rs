@@ -31,7 +31,9 @@ pub(crate) struct KeyRecord {
 impl Store {
     /// The newest first.
     pub(crate) async fn signing_keys(&self, purpose: Purpose) -> Result<Vec<KeyRecord>> {
-        let query = sqlx::query("SELECT * FROM signing_keys WHERE purpose = $1 ORDER BY created_at DESC, id DESC");
+        let query = sqlx::query(
+            "SELECT * FROM signing_keys WHERE purpose = $1 ORDER BY created_at DESC, id DESC",
+        );
         let record = |row: &AnyRow| {
             let id: String = row.try_get("id")?;
             let pkcs8 = self.keys.unseal(&format!("signing key {id}"), row.try_get("sealed")?)?;
@@ -41,12 +43,20 @@ impl Store {
     }
 
     /// A key with this id that is stored already stays.
-    pub(crate) async fn add_signing_key(&self, purpose: Purpose, id: &str, pkcs8: &[u8], now: Timestamp) -> Result<()> {
+    pub(crate) async fn add_signing_key(
+        &self,
+        purpose: Purpose,
+        id: &str,
+        pkcs8: &[u8],
+        now: Timestamp,
+    ) -> Result<()> {
         let query = sqlx::query(
             "INSERT INTO signing_keys (id, purpose, sealed, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         );
-        let query =
-            query.bind(id).bind(purpose.as_str()).bind(self.seal_bytes(&format!("signing key {id}"), pkcs8).await?);
+        let query = query
+            .bind(id)
+            .bind(purpose.as_str())
+            .bind(self.seal_bytes(&format!("signing key {id}"), pkcs8).await?);
         Ok(query.bind(now.as_millisecond()).execute(&self.writer).await.map(drop)?)
     }
 

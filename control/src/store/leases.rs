@@ -33,11 +33,13 @@ impl Store {
     }
 
     pub(crate) async fn has_queue(&self, pool: &PoolId) -> Result<bool> {
-        let query = sqlx::query("SELECT 1 FROM sessions WHERE pool_id = $1 AND state = 'queued' LIMIT 1");
+        let query =
+            sqlx::query("SELECT 1 FROM sessions WHERE pool_id = $1 AND state = 'queued' LIMIT 1");
         Ok(query.bind(pool.as_str()).fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// Leases the oldest queued session of the user whose turn it is, of those that this runner may take.
+    /// Leases the oldest queued session of the user whose turn it is, of those that this runner may
+    /// take.
     pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Claim>> {
         for owner in self.claimable_owners(runner).await? {
             if let Some(claim) = self.claim_for(runner, &owner, now).await? {
@@ -47,7 +49,12 @@ impl Store {
         Ok(None)
     }
 
-    async fn claim_for(&self, runner: &Runner, owner: &UserId, now: Timestamp) -> Result<Option<Claim>> {
+    async fn claim_for(
+        &self,
+        runner: &Runner,
+        owner: &UserId,
+        now: Timestamp,
+    ) -> Result<Option<Claim>> {
         macro_rules! next {
             () => {
                 "SELECT sessions.*, (SELECT COUNT(*) FROM spawns WHERE spawns.session_id = sessions.id) AS spawns
@@ -57,19 +64,28 @@ impl Store {
                  ORDER BY state_since, sessions.id LIMIT 1"
             };
         }
-        let sql = if self.is_postgres { concat!(next!(), " FOR UPDATE OF sessions SKIP LOCKED") } else { next!() };
+        let sql = if self.is_postgres {
+            concat!(next!(), " FOR UPDATE OF sessions SKIP LOCKED")
+        } else {
+            next!()
+        };
         let mut transaction = self.writer.begin().await?;
-        let query = sqlx::query(sql).bind(&runner.id).bind(runner.pool.as_str()).bind(owner.as_str());
+        let query =
+            sqlx::query(sql).bind(&runner.id).bind(runner.pool.as_str()).bind(owner.as_str());
         let Some(row) = query.fetch_optional(&mut *transaction).await? else { return Ok(None) };
         let mut log = Log::new(self, transaction, SessionRecord::from_row(&row)?);
-        if runner.locks && !super::runners::lock_to(&mut log.transaction, runner, &log.session.owner).await? {
+        if runner.locks
+            && !super::runners::lock_to(&mut log.transaction, runner, &log.session.owner).await?
+        {
             return Ok(None);
         }
         if count(&row, "spawns")? > 0 {
             super::orders::reset(&mut log.transaction, &log.session.id).await?;
         }
         if let Some(order) = &runner.order {
-            let query = sqlx::query("UPDATE machines SET session_id = $2, reason = NULL WHERE order_id = $1");
+            let query = sqlx::query(
+                "UPDATE machines SET session_id = $2, reason = NULL WHERE order_id = $1",
+            );
             query.bind(order).bind(log.session.id.as_str()).execute(&mut *log.transaction).await?;
         }
         log.session.epoch += 1;
@@ -84,8 +100,10 @@ impl Store {
         log.append(Event::Claimed { runner: runner.label.clone(), epoch: lease.epoch }).await?;
         let cursor = InboxCursor { event: log.session.last_event, policy_version: 0 };
         let waiting = log.unanswered().await?;
-        let inbox =
-            Inbox { events: log.session.progress.waiting_interrupt().into_iter().chain(waiting).collect(), cursor };
+        let inbox = Inbox {
+            events: log.session.progress.waiting_interrupt().into_iter().chain(waiting).collect(),
+            cursor,
+        };
         let checkpoint = match log.session.progress.has_begun {
             true => super::checkpoints::find(&mut log.transaction, &lease.session_id, None).await?,
             false => None,
@@ -94,8 +112,9 @@ impl Store {
     }
 
     pub(crate) async fn renew(&self, runner: &Runner, lease: &Lease, now: Timestamp) -> Result<()> {
-        let query =
-            sqlx::query("UPDATE leases SET expires_at = $4 WHERE session_id = $1 AND epoch = $2 AND runner_id = $3");
+        let query = sqlx::query(
+            "UPDATE leases SET expires_at = $4 WHERE session_id = $1 AND epoch = $2 AND runner_id = $3",
+        );
         let query = query
             .bind(lease.session_id.as_str())
             .bind(int(lease.epoch))
@@ -110,7 +129,11 @@ impl Store {
     }
 
     /// The session, if the lease is current.
-    pub(crate) async fn leased_session(&self, runner: &Runner, lease: &Lease) -> Result<SessionRecord> {
+    pub(crate) async fn leased_session(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+    ) -> Result<SessionRecord> {
         self.policy_version(runner, lease).await?;
         self.session(&lease.session_id).await.map_err(deleted_is_stale)
     }
@@ -122,7 +145,12 @@ impl Store {
     }
 
     /// Stores the reports that are new, all or none.
-    pub(crate) async fn report(&self, runner: &Runner, lease: &Lease, batch: ReportBatch) -> Result<()> {
+    pub(crate) async fn report(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+        batch: ReportBatch,
+    ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
         let stored = lease_counter(&mut log.transaction, runner, lease, "reports").await?;
         let repeated = stored
@@ -133,27 +161,47 @@ impl Store {
             match report {
                 Report::Egress(record) => log.append_decision(&record).await?,
                 Report::Usage(usage) => log.charge_for_model(usage).await?,
-                Report::Checkpoint { turn, checkpoint } => log.add_checkpoint(turn, &checkpoint).await?,
+                Report::Checkpoint { turn, checkpoint } => {
+                    log.add_checkpoint(turn, &checkpoint).await?
+                }
                 Report::Event(event) if author(&event) == Author::Runner => {
                     if let Event::Exported { digest: Some(digest), .. } = event {
-                        blobs::release_soon(&mut log.transaction, Holder::Session(&lease.session_id), digest).await?;
+                        blobs::release_soon(
+                            &mut log.transaction,
+                            Holder::Session(&lease.session_id),
+                            digest,
+                        )
+                        .await?;
                     }
                     log.append(event).await?
                 }
                 Report::Event(_) => {
-                    return Err(ControlError::new(ErrorKind::Permission, "a runner cannot report that event"));
+                    return Err(ControlError::new(
+                        ErrorKind::Permission,
+                        "a runner cannot report that event",
+                    ));
                 }
             }
         }
         let query = sqlx::query("UPDATE leases SET reports = $2 WHERE session_id = $1");
-        query.bind(lease.session_id.as_str()).bind(int(total)).execute(&mut *log.transaction).await?;
+        query
+            .bind(lease.session_id.as_str())
+            .bind(int(total))
+            .execute(&mut *log.transaction)
+            .await?;
         log.commit().await.map(drop)
     }
 
     /// The runner that holds this lease, if it is current.
     pub(crate) async fn holder(&self, lease: &Lease) -> Result<Option<Runner>> {
-        let query = sqlx::query("SELECT runner_id FROM leases WHERE session_id = $1 AND epoch = $2");
-        match query.bind(lease.session_id.as_str()).bind(int(lease.epoch)).fetch_optional(&self.reader).await? {
+        let query =
+            sqlx::query("SELECT runner_id FROM leases WHERE session_id = $1 AND epoch = $2");
+        match query
+            .bind(lease.session_id.as_str())
+            .bind(int(lease.epoch))
+            .fetch_optional(&self.reader)
+            .await?
+        {
             Some(row) => self.runner(row.try_get("runner_id")?).await,
             None => Ok(None),
         }
@@ -161,7 +209,11 @@ impl Store {
 
     pub(crate) async fn lease_end(&self, runner: &Runner, lease: &Lease) -> Result<LeaseEnd> {
         let query = sqlx::query("SELECT state, epoch FROM sessions WHERE id = $1 AND pool_id = $2");
-        let row = query.bind(lease.session_id.as_str()).bind(runner.pool.as_str()).fetch_optional(&self.reader).await?;
+        let row = query
+            .bind(lease.session_id.as_str())
+            .bind(runner.pool.as_str())
+            .fetch_optional(&self.reader)
+            .await?;
         Ok(match row {
             Some(row) if count(&row, "epoch")? > lease.epoch => LeaseEnd::Taken,
             Some(row) if parsed::<State>(&row, "state")? != State::Archived => LeaseEnd::Withdrawn,
@@ -171,7 +223,10 @@ impl Store {
 
     /// Gives every lease, and every runner that was alive, a fresh period.
     pub(crate) async fn extend_leases(&self, now: Timestamp) -> Result<()> {
-        sqlx::query("UPDATE leases SET expires_at = $1").bind(self.expiry(now)).execute(&self.writer).await?;
+        sqlx::query("UPDATE leases SET expires_at = $1")
+            .bind(self.expiry(now))
+            .execute(&self.writer)
+            .await?;
         let query = sqlx::query("UPDATE runners SET seen_at = $1 WHERE alive = 1");
         Ok(query.bind(now.as_millisecond()).execute(&self.writer).await.map(drop)?)
     }
@@ -184,7 +239,8 @@ impl Store {
         Ok(())
     }
 
-    /// Ends the leases that have expired, and fails the sessions that have stayed too long in a passing state.
+    /// Ends the leases that have expired, and fails the sessions that have stayed too long in a
+    /// passing state.
     pub(crate) async fn enforce_deadlines(&self, now: Timestamp) -> Result<()> {
         self.forget_silent_runners(now).await?;
         self.enforce_time_limits(now).await?;
@@ -194,14 +250,28 @@ impl Store {
             .await?;
         let query = sqlx::query("SELECT session_id FROM leases WHERE expires_at < $1");
         for row in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
-            self.end_lease(&parsed(&row, "session_id")?, now.as_millisecond(), "the runner stopped answering").await?;
+            self.end_lease(
+                &parsed(&row, "session_id")?,
+                now.as_millisecond(),
+                "the runner stopped answering",
+            )
+            .await?;
         }
         for (state, limit) in DEADLINES {
-            let query = sqlx::query("SELECT id FROM sessions WHERE state = $1 AND state_since < $2");
-            for row in query.bind(state.as_str()).bind((now - limit).as_millisecond()).fetch_all(&self.reader).await? {
+            let query =
+                sqlx::query("SELECT id FROM sessions WHERE state = $1 AND state_since < $2");
+            for row in query
+                .bind(state.as_str())
+                .bind((now - limit).as_millisecond())
+                .fetch_all(&self.reader)
+                .await?
+            {
                 let mut log = self.lock(&parsed(&row, "id")?).await?;
                 if log.session.progress.state == state {
-                    let message = format!("the session was still {state} after {} hours", limit.as_secs() / 3600);
+                    let message = format!(
+                        "the session was still {state} after {} hours",
+                        limit.as_secs() / 3600
+                    );
                     log.append(Event::Failed { message }).await?;
                     log.commit().await?;
                 }
@@ -209,14 +279,25 @@ impl Store {
         }
         self.review_queues(now).await?;
         let query = sqlx::query("DELETE FROM idempotency_keys WHERE created_at < $1");
-        Ok(query.bind((now - IDEMPOTENCY_LIFE).as_millisecond()).execute(&self.writer).await.map(drop)?)
+        Ok(query
+            .bind((now - IDEMPOTENCY_LIFE).as_millisecond())
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
     }
 
     /// Does nothing if the lease has meanwhile been renewed past `expired_before`.
     async fn end_lease(&self, id: &SessionId, expired_before: i64, cause: &str) -> Result<()> {
         let mut log = self.lock(id).await?;
         let query = sqlx::query("DELETE FROM leases WHERE session_id = $1 AND expires_at < $2");
-        if query.bind(id.as_str()).bind(expired_before).execute(&mut *log.transaction).await?.rows_affected() == 0 {
+        if query
+            .bind(id.as_str())
+            .bind(expired_before)
+            .execute(&mut *log.transaction)
+            .await?
+            .rows_affected()
+            == 0
+        {
             return Ok(());
         }
         if log.session.progress.is_at_work() {
@@ -230,9 +311,16 @@ impl Store {
     }
 }
 
-async fn lease_counter(connection: &mut AnyConnection, runner: &Runner, lease: &Lease, column: &str) -> Result<u64> {
-    let query = sqlx::query("SELECT * FROM leases WHERE session_id = $1 AND epoch = $2 AND runner_id = $3");
-    let query = query.bind(lease.session_id.as_str()).bind(int(lease.epoch)).bind(runner.id.as_str());
+async fn lease_counter(
+    connection: &mut AnyConnection,
+    runner: &Runner,
+    lease: &Lease,
+    column: &str,
+) -> Result<u64> {
+    let query =
+        sqlx::query("SELECT * FROM leases WHERE session_id = $1 AND epoch = $2 AND runner_id = $3");
+    let query =
+        query.bind(lease.session_id.as_str()).bind(int(lease.epoch)).bind(runner.id.as_str());
     count(&query.fetch_optional(connection).await?.ok_or_else(stale)?, column)
 }
 

@@ -1,4 +1,5 @@
-//! A session's event log. A session changes only here: under its row lock, by an event that `lifecycle` accepts.
+//! A session's event log. A session changes only here: under its row lock, by an event that
+//! `lifecycle` accepts.
 
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::RefusedHost;
@@ -46,14 +47,21 @@ impl Store {
         self.lock_in(self.writer.begin().await?, id).await
     }
 
-    pub(super) async fn lock_in(&self, mut transaction: Transaction, id: &SessionId) -> Result<Log<'_>> {
+    pub(super) async fn lock_in(
+        &self,
+        mut transaction: Transaction,
+        id: &SessionId,
+    ) -> Result<Log<'_>> {
         let sql = if self.is_postgres {
             "SELECT * FROM sessions WHERE id = $1 FOR UPDATE"
         } else {
             "SELECT * FROM sessions WHERE id = $1"
         };
-        let row =
-            sqlx::query(sql).bind(id.as_str()).fetch_optional(&mut *transaction).await?.ok_or_else(no_such_session)?;
+        let row = sqlx::query(sql)
+            .bind(id.as_str())
+            .fetch_optional(&mut *transaction)
+            .await?
+            .ok_or_else(no_such_session)?;
         Ok(Log::new(self, transaction, SessionRecord::from_row(&row)?))
     }
 
@@ -74,8 +82,14 @@ impl Store {
         Ok(page)
     }
 
-    /// The events before this number, as JSON and in order. With a kind of output, the others are passed over.
-    pub(crate) async fn history(&self, id: &SessionId, before: u64, kind: Option<&str>) -> Result<Vec<String>> {
+    /// The events before this number, as JSON and in order. With a kind of output, the others are
+    /// passed over.
+    pub(crate) async fn history(
+        &self,
+        id: &SessionId,
+        before: u64,
+        kind: Option<&str>,
+    ) -> Result<Vec<String>> {
         let query = sqlx::query(
             "SELECT body, packed FROM events WHERE session_id = $1 AND seq < $2 AND body LIKE $3 ORDER BY seq DESC LIMIT 200",
         );
@@ -94,7 +108,11 @@ impl Store {
     }
 
     /// The next events that the session's runner must act on.
-    pub(crate) async fn events_for_runner(&self, id: &SessionId, after: u64) -> Result<Vec<StoredEvent>> {
+    pub(crate) async fn events_for_runner(
+        &self,
+        id: &SessionId,
+        after: u64,
+    ) -> Result<Vec<StoredEvent>> {
         let query = sqlx::query(
             "SELECT body FROM events WHERE session_id = $1 AND seq > $2 AND for_runner = 1 ORDER BY seq LIMIT 16",
         );
@@ -108,22 +126,34 @@ impl Store {
             .collect()
     }
 
-    /// What this user's sessions in an environment were refused for want of a rule, the most frequent first.
-    pub(crate) async fn refused_hosts(&self, environment: &EnvironmentId, owner: &UserId) -> Result<Vec<RefusedHost>> {
+    /// What this user's sessions in an environment were refused for want of a rule, the most
+    /// frequent first.
+    pub(crate) async fn refused_hosts(
+        &self,
+        environment: &EnvironmentId,
+        owner: &UserId,
+    ) -> Result<Vec<RefusedHost>> {
         let query = sqlx::query(
             "SELECT wanted_rule, COUNT(*) AS refusals FROM decisions JOIN sessions ON sessions.id = session_id
              WHERE environment_id = $1 AND owner_id = $2 AND wanted_rule IS NOT NULL
              GROUP BY wanted_rule ORDER BY refusals DESC, wanted_rule LIMIT 1000",
         );
-        let rows = query.bind(environment.as_str()).bind(owner.as_str()).fetch_all(&self.reader).await?;
+        let rows =
+            query.bind(environment.as_str()).bind(owner.as_str()).fetch_all(&self.reader).await?;
         rows.iter()
-            .map(|row| Ok(RefusedHost { host: parsed(row, "wanted_rule")?, count: count(row, "refusals")? }))
+            .map(|row| {
+                Ok(RefusedHost {
+                    host: parsed(row, "wanted_rule")?,
+                    count: count(row, "refusals")?,
+                })
+            })
             .collect()
     }
 
     pub(crate) async fn decisions(&self, id: &SessionId, offset: u64) -> Result<Vec<EgressRecord>> {
-        let query =
-            sqlx::query("SELECT body FROM decisions WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 5000");
+        let query = sqlx::query(
+            "SELECT body FROM decisions WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 5000",
+        );
         query
             .bind(id.as_str())
             .bind(int(offset))
@@ -159,7 +189,9 @@ impl<'a> Log<'a> {
             let lost = self.append_one(lost).await?;
             self.act_on(&lost, Some(&event)).await?;
         }
-        if let (Event::TurnFinished(outcome), Some(limit)) = (&mut event, &self.session.progress.limit) {
+        if let (Event::TurnFinished(outcome), Some(limit)) =
+            (&mut event, &self.session.progress.limit)
+        {
             outcome.error = (outcome.exit_code != 0).then(|| limit.clone());
         }
         let event = self.append_one(event).await?;
@@ -170,13 +202,17 @@ impl<'a> Log<'a> {
         let (limits, progress) = (&self.store.limits, &self.session.progress);
         let (messages, exports) = progress.waiting_requests();
         match event {
-            Event::Message { .. } if messages >= limits.queued_messages => Err(ControlError::conflict(format!(
-                "the session already has {messages} messages waiting, which is the limit. Send this when a turn has \
+            Event::Message { .. } if messages >= limits.queued_messages => {
+                Err(ControlError::conflict(format!(
+                    "the session already has {messages} messages waiting, which is the limit. Send this when a turn has \
                  finished, or have the operator raise --message-queue-limit"
-            ))),
-            Event::Export { .. } if exports >= MAX_WAITING_EXPORTS => Err(ControlError::conflict(format!(
-                "the session is already making {exports} diffs, bundles or transcripts. Ask again when one is done"
-            ))),
+                )))
+            }
+            Event::Export { .. } if exports >= MAX_WAITING_EXPORTS => {
+                Err(ControlError::conflict(format!(
+                    "the session is already making {exports} diffs, bundles or transcripts. Ask again when one is done"
+                )))
+            }
             Event::Prompt(prompt)
                 if progress.prompts.len() >= MAX_OPEN_PROMPTS
                     || to_json(&(&progress.prompts, &*prompt)).len() > MAX_OPEN_PROMPT_BYTES =>
@@ -212,13 +248,23 @@ impl<'a> Log<'a> {
         session.last_event += 1;
         let for_runner = author(&event) == Author::User;
         self.wakes_runner |= for_runner;
-        let stored =
-            StoredEvent { seq: session.last_event, time: Timestamp::now(), state: session.progress.state, event };
-        let row = if for_runner { Packed { body: to_json(&stored), packed: None } } else { pack(&stored) };
+        let stored = StoredEvent {
+            seq: session.last_event,
+            time: Timestamp::now(),
+            state: session.progress.state,
+            event,
+        };
+        let row = if for_runner {
+            Packed { body: to_json(&stored), packed: None }
+        } else {
+            pack(&stored)
+        };
         session.log_size.bytes += row.bytes();
+        let query = sqlx::query(
+            "INSERT INTO events (session_id, seq, for_runner, body, packed) VALUES ($1, $2, $3, $4, $5)",
+        );
         let query =
-            sqlx::query("INSERT INTO events (session_id, seq, for_runner, body, packed) VALUES ($1, $2, $3, $4, $5)");
-        let query = query.bind(session.id.as_str()).bind(int(stored.seq)).bind(i64::from(for_runner));
+            query.bind(session.id.as_str()).bind(int(stored.seq)).bind(i64::from(for_runner));
         let query = query.bind(row.body).bind(row.packed);
         Ok(query.execute(&mut *self.transaction).await.map(|_| stored.event)?)
     }
@@ -226,25 +272,34 @@ impl<'a> Log<'a> {
     /// The messages that have had no turn and the exports that have had no answer, oldest first.
     pub(super) async fn unanswered(&mut self) -> Result<Vec<Event>> {
         let (progress, mut found) = (&self.session.progress, Vec::new());
-        let query = sqlx::query("SELECT body FROM events WHERE session_id = $1 AND for_runner = 1 ORDER BY seq DESC");
+        let query = sqlx::query(
+            "SELECT body FROM events WHERE session_id = $1 AND for_runner = 1 ORDER BY seq DESC",
+        );
         let mut rows = query.bind(self.session.id.as_str()).fetch(&mut *self.transaction);
         while found.len() < progress.unanswered()
             && let Some(row) = rows.try_next().await?
         {
-            found.extend(Some(document::<StoredEvent>(&row, "body")?.event).filter(|event| progress.awaits(event)));
+            found.extend(
+                Some(document::<StoredEvent>(&row, "body")?.event)
+                    .filter(|event| progress.awaits(event)),
+            );
         }
         found.reverse();
         Ok(found)
     }
 
     pub(super) async fn append_decision(&mut self, record: &EgressRecord) -> Result<()> {
-        if let Some(message) = record.message.clone().filter(|_| record.rule == berth_proxy::OVER_BUDGET) {
+        if let Some(message) =
+            record.message.clone().filter(|_| record.rule == berth_proxy::OVER_BUDGET)
+        {
             self.stop(message).await?;
         }
         let limit = self.store.limits.egress_records;
         let at_limit = (self.session.last_decision >= limit).then_some(Shortage::Egress(limit));
-        let verdict =
-            self.session.log_size.admit_egress(at_limit.or(self.store.disk.is_low().then_some(Shortage::Disk)));
+        let verdict = self
+            .session
+            .log_size
+            .admit_egress(at_limit.or(self.store.disk.is_low().then_some(Shortage::Disk)));
         if !self.carry_out(verdict).await? {
             return Ok(());
         }
@@ -257,17 +312,20 @@ impl<'a> Log<'a> {
 
     async fn insert_decisions(&mut self) -> Result<()> {
         for rows in self.decisions.chunks(DECISIONS_PER_INSERT) {
-            let values =
-                (0..rows.len()).map(|row| format!("($1, ${}, ${}, ${})", 3 * row + 2, 3 * row + 3, 3 * row + 4));
+            let values = (0..rows.len())
+                .map(|row| format!("($1, ${}, ${}, ${})", 3 * row + 2, 3 * row + 3, 3 * row + 4));
             let sql = format!(
                 "INSERT INTO decisions (session_id, seq, wanted_rule, body) VALUES {}",
                 values.collect::<Vec<_>>().join(", ")
             );
             // The rarer sizes would push other statements out of the connection's cache.
-            let query = sqlx::query(AssertSqlSafe(sql)).persistent(matches!(rows.len(), 1..=4 | DECISIONS_PER_INSERT));
-            let query = rows.iter().fold(query.bind(self.session.id.as_str()), |query, (seq, wanted, body)| {
-                query.bind(int(*seq)).bind(wanted.clone()).bind(body)
-            });
+            let query = sqlx::query(AssertSqlSafe(sql))
+                .persistent(matches!(rows.len(), 1..=4 | DECISIONS_PER_INSERT));
+            let query = rows
+                .iter()
+                .fold(query.bind(self.session.id.as_str()), |query, (seq, wanted, body)| {
+                    query.bind(int(*seq)).bind(wanted.clone()).bind(body)
+                });
             query.execute(&mut *self.transaction).await?;
         }
         Ok(())
@@ -311,13 +369,19 @@ impl<'a> Log<'a> {
         }
         if state.has_ended() && !session.progress.has_begun {
             // A retry needs the upload.
-            let upload = session.plan.upload.as_ref().filter(|_| state == State::Failed).map(|upload| upload.digest);
+            let upload = session
+                .plan
+                .upload
+                .as_ref()
+                .filter(|_| state == State::Failed)
+                .map(|upload| upload.digest);
             super::blobs::release_all_but(&mut self.transaction, &session.id, upload).await?;
         }
         topics.extend(self.wakes_runner.then(|| Topic::Inbox(session.id.clone())));
         let pool = session.plan.environment.pool_id();
         // A sandbox that is no longer busy may bring its user back under their share.
-        let frees_share = state != self.state_before && matches!(state, State::Idle | State::Suspended);
+        let frees_share =
+            state != self.state_before && matches!(state, State::Idle | State::Suspended);
         topics.extend((state == State::Queued || frees_share).then(|| Topic::Queue(pool.clone())));
         let moves_demand = self.state_before == State::Queued || !session.progress.holds_lease();
         topics.extend(moves_demand.then_some(Topic::Demand(pool)));

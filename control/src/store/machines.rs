@@ -26,7 +26,8 @@ struct Record {
 }
 
 fn record(row: &AnyRow) -> Result<(String, Record)> {
-    let moment = |column| row.try_get::<Option<i64>, _>(column)?.map(|_| time(row, column)).transpose();
+    let moment =
+        |column| row.try_get::<Option<i64>, _>(column)?.map(|_| time(row, column)).transpose();
     let known = Known {
         found_at: moment("found_at")?,
         due_at: moment("due_at")?,
@@ -34,7 +35,10 @@ fn record(row: &AnyRow) -> Result<(String, Record)> {
         heard_at: moment("seen_at")?,
     };
     let (session, runner) = (optional(row, "session_id")?, row.try_get("runner_id")?);
-    Ok((row.try_get("order_id")?, Record { known, session, runner, reason: row.try_get("reason")? }))
+    Ok((
+        row.try_get("order_id")?,
+        Record { known, session, runner, reason: row.try_get("reason")? },
+    ))
 }
 
 pub(super) async fn counted(connection: &mut AnyConnection, pool: &PoolId) -> Result<u64> {
@@ -52,8 +56,14 @@ pub(super) async fn add(connection: &mut AnyConnection, pool: &PoolId, order: &s
 
 impl Store {
     /// Returns the orders whose machines are to be removed.
-    pub(crate) async fn take_census(&self, pool: &PoolId, census: &Census, now: Timestamp) -> Result<Vec<String>> {
-        let listed: HashMap<_, _> = census.machines.iter().map(|machine| (&machine.order_id, machine)).collect();
+    pub(crate) async fn take_census(
+        &self,
+        pool: &PoolId,
+        census: &Census,
+        now: Timestamp,
+    ) -> Result<Vec<String>> {
+        let listed: HashMap<_, _> =
+            census.machines.iter().map(|machine| (&machine.order_id, machine)).collect();
         let mut records = self.machines(pool).await?;
         let is_new = |machine: &&Machine| match records.get(&machine.order_id) {
             Some(record) => record.known.found_at.is_none(),
@@ -64,14 +74,22 @@ impl Store {
             let mut transaction = self.writer.begin().await?;
             for Machine { order_id, .. } in found {
                 add(&mut transaction, pool, order_id).await?;
-                let query = sqlx::query("UPDATE machines SET found_at = $3 WHERE order_id = $1 AND pool_id = $2");
-                query.bind(order_id).bind(pool.as_str()).bind(now.as_millisecond()).execute(&mut *transaction).await?;
+                let query = sqlx::query(
+                    "UPDATE machines SET found_at = $3 WHERE order_id = $1 AND pool_id = $2",
+                );
+                query
+                    .bind(order_id)
+                    .bind(pool.as_str())
+                    .bind(now.as_millisecond())
+                    .execute(&mut *transaction)
+                    .await?;
             }
             transaction.commit().await?;
             records = self.machines(pool).await?;
         }
 
-        let (asked_at, mut orphans) = (now - SignedDuration::from_millis(census.age_ms.into()), Vec::new());
+        let (asked_at, mut orphans) =
+            (now - SignedDuration::from_millis(census.age_ms.into()), Vec::new());
         for (order, record) in records {
             let machine = listed.get(&order).copied();
             if let Some(machine) = machine {
@@ -100,28 +118,55 @@ impl Store {
     }
 
     /// Tells its session what has become of a machine, once.
-    async fn tell_of(&self, pool: &PoolId, machine: &Machine, record: &Record, now: Timestamp) -> Result<()> {
+    async fn tell_of(
+        &self,
+        pool: &PoolId,
+        machine: &Machine,
+        record: &Record,
+        now: Timestamp,
+    ) -> Result<()> {
         let (order, is_unused) = (&machine.order_id, record.known.due_at.is_some());
         let cause = machine.reason.as_deref().unwrap_or("its machine has ended").replace('\0', "");
         if is_unused && matches!(machine.state, MachineState::Ended | MachineState::Gone) {
             return self
-                .fail_order(pool, order, SpawnFailure { retryable: true, message: cause, may_exist: true }, now)
+                .fail_order(
+                    pool,
+                    order,
+                    SpawnFailure { retryable: true, message: cause, may_exist: true },
+                    now,
+                )
                 .await;
         }
-        if let Some(session) =
-            record.session.as_ref().filter(|_| machine.reason.is_some() && record.reason.as_ref() != Some(&cause))
+        if let Some(session) = record
+            .session
+            .as_ref()
+            .filter(|_| machine.reason.is_some() && record.reason.as_ref() != Some(&cause))
         {
             let mut log = match self.lock(session).await {
                 Err(deleted) if deleted.kind == ErrorKind::NotFound => return Ok(()),
                 locked => locked?,
             };
-            let query =
-                sqlx::query("UPDATE machines SET reason = $2 WHERE order_id = $1 AND COALESCE(reason, '') <> $2");
-            let is_news = query.bind(order).bind(&cause).execute(&mut *log.transaction).await?.rows_affected() == 1;
+            let query = sqlx::query(
+                "UPDATE machines SET reason = $2 WHERE order_id = $1 AND COALESCE(reason, '') <> $2",
+            );
+            let is_news = query
+                .bind(order)
+                .bind(&cause)
+                .execute(&mut *log.transaction)
+                .await?
+                .rows_affected()
+                == 1;
             match log.session.progress.state {
                 state if !is_news || state.has_ended() => {}
-                State::Queued if is_unused => log.append(Event::Waiting { reason: cause.clone() }).await?,
-                _ => log.append(Event::Notice { message: format!("The session's runner is lost: {cause}") }).await?,
+                State::Queued if is_unused => {
+                    log.append(Event::Waiting { reason: cause.clone() }).await?
+                }
+                _ => {
+                    log.append(Event::Notice {
+                        message: format!("The session's runner is lost: {cause}"),
+                    })
+                    .await?
+                }
             }
             log.commit().await?;
         }

@@ -1,7 +1,10 @@
-//! Work orders: deciding which runners a pool lacks, and giving each such decision to one orchestrator.
+//! Work orders: deciding which runners a pool lacks, and giving each such decision to one
+//! orchestrator.
 
 use berth_protocol::event::Event;
-use berth_protocol::pool::{OrderQuery, PoolRunner, QueueCounts, QueuedSession, SpawnFailure, SpawnState};
+use berth_protocol::pool::{
+    OrderQuery, PoolRunner, QueueCounts, QueuedSession, SpawnFailure, SpawnState,
+};
 use berth_protocol::session::State;
 use berth_protocol::{ErrorKind, PoolId, SessionId};
 use jiff::{SignedDuration, Timestamp};
@@ -13,7 +16,8 @@ use crate::error::{ControlError, Result};
 use crate::placement::place;
 use crate::signals::Topic;
 
-/// How long after it was due a runner may still register. One that is always a little late is better than none.
+/// How long after it was due a runner may still register. One that is always a little late is
+/// better than none.
 const LATENESS: SignedDuration = SignedDuration::from_mins(10);
 
 const LONGEST_BACK_OFF_SECS: i64 = 300;
@@ -33,7 +37,8 @@ pub(super) struct Survey {
 
 impl Survey {
     fn counts(&self) -> QueueCounts {
-        let count = |state| self.queue.iter().filter(|session| session.spawn == state).count() as u32;
+        let count =
+            |state| self.queue.iter().filter(|session| session.spawn == state).count() as u32;
         QueueCounts {
             pending: count(SpawnState::Pending),
             ordered: count(SpawnState::Ordered),
@@ -45,19 +50,24 @@ impl Survey {
     }
 }
 
-pub(super) async fn survey(connection: &mut AnyConnection, pool: &PoolId, now: Timestamp) -> Result<Survey> {
+pub(super) async fn survey(
+    connection: &mut AnyConnection,
+    pool: &PoolId,
+    now: Timestamp,
+) -> Result<Survey> {
     let query = sqlx::query(
         "SELECT id, owner_id, state_since, order_id, error, COALESCE(attempts, 0) AS attempts,
          COALESCE(next_at, 0) AS next_at, COALESCE(blocked, 0) AS blocked
          FROM sessions LEFT JOIN spawns ON session_id = id WHERE pool_id = $1 AND state = 'queued' ORDER BY state_since, id",
     );
     let queued = |row: &AnyRow| {
-        let spawn = match (time(row, "next_at")? > now, row.try_get::<Option<String>, _>("order_id")?) {
-            _ if count(row, "blocked")? == 1 => SpawnState::CircuitBroken,
-            (true, Some(_)) => SpawnState::Ordered,
-            (true, None) => SpawnState::BackingOff,
-            (false, _) => SpawnState::Pending,
-        };
+        let spawn =
+            match (time(row, "next_at")? > now, row.try_get::<Option<String>, _>("order_id")?) {
+                _ if count(row, "blocked")? == 1 => SpawnState::CircuitBroken,
+                (true, Some(_)) => SpawnState::Ordered,
+                (true, None) => SpawnState::BackingOff,
+                (false, _) => SpawnState::Pending,
+            };
         Ok(QueuedSession {
             session_id: parsed(row, "id")?,
             owner_id: parsed(row, "owner_id")?,
@@ -83,7 +93,8 @@ pub(super) async fn reset(connection: &mut AnyConnection, session: &SessionId) -
 }
 
 impl Store {
-    /// Orders a runner for each session that has none coming, and then standby runners. The counts are from after that.
+    /// Orders a runner for each session that has none coming, and then standby runners. The counts
+    /// are from after that.
     pub(crate) async fn take_orders(
         &self,
         admitted: &Admitted,
@@ -101,17 +112,27 @@ impl Store {
         let coming = sqlx::query(
             "SELECT COUNT(*) AS coming FROM orders WHERE pool_id = $1 AND due_at > $2 AND session_id IS NULL AND runner IS NULL",
         );
-        let coming = coming.bind(pool.as_str()).bind(now.as_millisecond()).fetch_one(&mut *transaction).await?;
-        let standby = query.min_idle.saturating_sub(survey.open_slots).saturating_sub(count(&coming, "coming")? as u32);
+        let coming = coming
+            .bind(pool.as_str())
+            .bind(now.as_millisecond())
+            .fetch_one(&mut *transaction)
+            .await?;
+        let standby = query
+            .min_idle
+            .saturating_sub(survey.open_slots)
+            .saturating_sub(count(&coming, "coming")? as u32);
 
         let due_at = now + SignedDuration::from_secs(query.expected_spawn_seconds.into());
-        let pending = survey.queue.iter_mut().filter(|session| session.spawn == SpawnState::Pending);
+        let pending =
+            survey.queue.iter_mut().filter(|session| session.spawn == SpawnState::Pending);
         let room = match query.max_machines {
-            Some(most) => u64::from(most).saturating_sub(super::machines::counted(&mut transaction, pool).await?),
+            Some(most) => u64::from(most)
+                .saturating_sub(super::machines::counted(&mut transaction, pool).await?),
             None => u64::MAX,
         };
         let most = room.min(query.limit.into()) as usize;
-        let wanted: Vec<_> = pending.map(Some).chain((0..standby).map(|_| None)).take(most).collect();
+        let wanted: Vec<_> =
+            pending.map(Some).chain((0..standby).map(|_| None)).take(most).collect();
         let mut issued = Vec::new();
         for mut session in wanted {
             let id = format!("order-{}", uuid::Uuid::now_v7().simple());
@@ -132,7 +153,10 @@ impl Store {
                     "INSERT INTO spawns (session_id, attempts, order_id, failures, next_at, blocked) VALUES ($1, 1, $2, 0, $3, 0)
                      ON CONFLICT (session_id) DO UPDATE SET attempts = spawns.attempts + 1, order_id = $2, next_at = $3",
                 );
-                let query = query.bind(session.session_id.to_string()).bind(&id).bind(due_at.as_millisecond());
+                let query = query
+                    .bind(session.session_id.to_string())
+                    .bind(&id)
+                    .bind(due_at.as_millisecond());
                 query.execute(&mut *transaction).await?;
                 (session.spawn, session.attempts) = (SpawnState::Ordered, session.attempts + 1);
             }
@@ -161,10 +185,16 @@ impl Store {
             Err(deleted) if deleted.kind == ErrorKind::NotFound => return Ok(()),
             locked => locked?,
         };
-        let query = sqlx::query("SELECT failures FROM spawns WHERE session_id = $1 AND order_id = $2");
-        let row = query.bind(session.as_str()).bind(order).fetch_optional(&mut *log.transaction).await?;
-        let Some(row) = row.filter(|_| log.session.progress.state == State::Queued) else { return Ok(()) };
-        let pause = SignedDuration::from_secs((2 << count(&row, "failures")?.min(16)).min(LONGEST_BACK_OFF_SECS));
+        let query =
+            sqlx::query("SELECT failures FROM spawns WHERE session_id = $1 AND order_id = $2");
+        let row =
+            query.bind(session.as_str()).bind(order).fetch_optional(&mut *log.transaction).await?;
+        let Some(row) = row.filter(|_| log.session.progress.state == State::Queued) else {
+            return Ok(());
+        };
+        let pause = SignedDuration::from_secs(
+            (2 << count(&row, "failures")?.min(16)).min(LONGEST_BACK_OFF_SECS),
+        );
         sqlx::query(
             "UPDATE spawns SET order_id = NULL, failures = failures + 1, next_at = $2, blocked = $3, error = $4 WHERE session_id = $1",
         )
@@ -178,15 +208,25 @@ impl Store {
             true => format!("The next try is in {} seconds", pause.as_secs()),
             false => format!("Once that is mended, an owner runs: berth pool retry {pool}"),
         };
-        log.append(Event::Waiting { reason: format!("no runner could be started: {}\n{next}", failure.message) })
-            .await?;
+        log.append(Event::Waiting {
+            reason: format!("no runner could be started: {}\n{next}", failure.message),
+        })
+        .await?;
         log.commit().await.map(drop)
     }
 
     pub(crate) async fn retry_spawn(&self, pool: &PoolId, session: &SessionId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        let query = sqlx::query("SELECT 1 FROM sessions WHERE id = $1 AND pool_id = $2 AND state = 'queued'");
-        if query.bind(session.as_str()).bind(pool.as_str()).fetch_optional(&mut *transaction).await?.is_none() {
+        let query = sqlx::query(
+            "SELECT 1 FROM sessions WHERE id = $1 AND pool_id = $2 AND state = 'queued'",
+        );
+        if query
+            .bind(session.as_str())
+            .bind(pool.as_str())
+            .fetch_optional(&mut *transaction)
+            .await?
+            .is_none()
+        {
             return Err(ControlError::not_found(format!("{session} is not in the pool's queue")));
         }
         reset(&mut transaction, session).await?;

@@ -1,4 +1,5 @@
-//! How an event is stored. JSON takes six bytes for a control character, and three for a byte of binary output.
+//! How an event is stored. JSON takes six bytes for a control character, and three for a byte of
+//! binary output.
 //!
 //! | Event | `body` | `packed` |
 //! |---|---|---|
@@ -39,7 +40,9 @@ fn output(event: &mut Event) -> Option<(&mut String, Option<&mut Binary>)> {
 pub(super) fn pack(stored: &StoredEvent) -> Packed {
     let mut rest = stored.clone();
     let packed = match output(&mut rest.event) {
-        Some((text, None)) if text.len() >= MIN_OUTPUT_BYTES => compress(std::mem::take(text).as_bytes()),
+        Some((text, None)) if text.len() >= MIN_OUTPUT_BYTES => {
+            compress(std::mem::take(text).as_bytes())
+        }
         Some((text, Some(Binary(bytes)))) if *text == String::from_utf8_lossy(bytes) => {
             text.clear();
             compress(&std::mem::take(bytes))
@@ -48,7 +51,9 @@ pub(super) fn pack(stored: &StoredEvent) -> Packed {
     };
     let body = to_json(&rest);
     match packed {
-        None if body.len() >= MIN_JSON_BYTES => Packed { packed: compress(body.as_bytes()), body: String::new() },
+        None if body.len() >= MIN_JSON_BYTES => {
+            Packed { packed: compress(body.as_bytes()), body: String::new() }
+        }
         packed => Packed { body, packed },
     }
 }
@@ -69,7 +74,8 @@ impl Packed {
         if self.body.is_empty() {
             return String::from_utf8(content).map_err(|error| unreadable("event", &error));
         }
-        let mut stored: StoredEvent = serde_json::from_str(&self.body).map_err(|error| unreadable("event", &error))?;
+        let mut stored: StoredEvent =
+            serde_json::from_str(&self.body).map_err(|error| unreadable("event", &error))?;
         if let Some((text, bytes)) = output(&mut stored.event) {
             *text = String::from_utf8_lossy(&content).into_owned();
             if let Some(Binary(bytes)) = bytes {
@@ -91,8 +97,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let noise: Vec<_> = (0..50_000).map(|_| random.u8(..)).collect();
         let controls: String = (0..50_000).map(|_| char::from(random.u8(..32))).collect();
-        let binary =
-            |text: &str, bytes: &[u8]| Event::Output { text: text.into(), bytes: Some(Binary(bytes.to_vec().into())) };
+        let binary = |text: &str, bytes: &[u8]| Event::Output {
+            text: text.into(),
+            bytes: Some(Binary(bytes.to_vec().into())),
+        };
         for (event, limit) in [
             (Event::Output { text: "\0".repeat(50_000), bytes: None }, 400),
             (binary(&String::from_utf8_lossy(&noise), &noise), 50_400),
@@ -101,7 +109,8 @@ mod tests {
             (Event::ToolResult { id: "1".into(), text: controls, is_error: false }, 65_000),
             (Event::GitOutput { text: "é".into() }, 400),
         ] {
-            let stored = StoredEvent { seq: 1, time: jiff::Timestamp::now(), state: State::Running, event };
+            let stored =
+                StoredEvent { seq: 1, time: jiff::Timestamp::now(), state: State::Running, event };
             let packed = pack(&stored);
             assert!(packed.bytes() < limit, "{} for {:.100}", packed.bytes(), to_json(&stored));
             assert_eq!(packed.into_json().unwrap(), to_json(&stored));

@@ -7,7 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{EnvironmentRecord, Login, Store, count, now_ms, optional, or_conflict, parsed, revocation, time};
+use super::{
+    EnvironmentRecord, Login, Store, count, now_ms, optional, or_conflict, parsed, revocation, time,
+};
 use crate::error::{ControlError, Result};
 use crate::sealing::{new_token, token_hash};
 use crate::signals::Topic;
@@ -40,7 +42,11 @@ fn admitted(row: &AnyRow) -> Result<Admitted> {
     Ok(Admitted { pool: pool(row)?, secret, sponsor, order: None, session: None })
 }
 
-async fn insert_secret(connection: &mut AnyConnection, pool: Pool, maker: &Login) -> Result<PoolWithSecret> {
+async fn insert_secret(
+    connection: &mut AnyConnection,
+    pool: Pool,
+    maker: &Login,
+) -> Result<PoolWithSecret> {
     let made_with = revocation::ancestry(connection, Some(maker.hash)).await?;
     let (secret_id, pool_secret, now) = (SecretId::generate(), new_token(), Timestamp::now());
     sqlx::query("INSERT INTO pool_secrets (id, pool_id, owner_id, hash, created_at, expires_at, made_with) VALUES ($1, $2, $3, $4, $5, $6, $7)")
@@ -56,8 +62,12 @@ async fn insert_secret(connection: &mut AnyConnection, pool: Pool, maker: &Login
     Ok(PoolWithSecret { pool, secret_id, pool_secret })
 }
 
-/// Its runners take no further session, even in a poll that is under way. Returns whom to wake, if there was one.
-pub(super) async fn revoke_secret(connection: &mut AnyConnection, id: &str) -> Result<Option<Topic>> {
+/// Its runners take no further session, even in a poll that is under way. Returns whom to wake, if
+/// there was one.
+pub(super) async fn revoke_secret(
+    connection: &mut AnyConnection,
+    id: &str,
+) -> Result<Option<Topic>> {
     let query = sqlx::query("UPDATE runners SET capacity = 0, alive = 0 WHERE secret_id = $1");
     query.bind(id).execute(&mut *connection).await?;
     let query = sqlx::query("DELETE FROM pool_secrets WHERE id = $1 RETURNING pool_id");
@@ -66,11 +76,16 @@ pub(super) async fn revoke_secret(connection: &mut AnyConnection, id: &str) -> R
 }
 
 /// For a user who may no longer manage pools. Returns whom to wake.
-pub(super) async fn revoke_secrets_of(connection: &mut AnyConnection, user: &UserId) -> Result<Vec<Topic>> {
+pub(super) async fn revoke_secrets_of(
+    connection: &mut AnyConnection,
+    user: &UserId,
+) -> Result<Vec<Topic>> {
     let query = sqlx::query_scalar::<_, String>("SELECT id FROM pool_secrets WHERE owner_id = $1");
     let mut topics = Vec::new();
     for id in query.bind(user.as_str()).fetch_all(&mut *connection).await? {
-        tracing::warn!("revoking the pool secret {id}, because {user} made it and is no longer an owner");
+        tracing::warn!(
+            "revoking the pool secret {id}, because {user} made it and is no longer an owner"
+        );
         topics.extend(revoke_secret(connection, &id).await?);
     }
     Ok(topics)
@@ -121,16 +136,28 @@ impl Store {
     /// Finds by id, or by name in any letter case.
     pub(crate) async fn pool(&self, name: &str) -> Result<Pool> {
         let query = sqlx::query("SELECT * FROM pools WHERE id = $1 OR name_key = $1");
-        match query.bind(name.to_lowercase().replace('\0', "?")).fetch_optional(&self.reader).await? {
+        match query
+            .bind(name.to_lowercase().replace('\0', "?"))
+            .fetch_optional(&self.reader)
+            .await?
+        {
             Some(row) => pool(&row),
-            None => Err(ControlError::not_found(format!("there is no pool {name:?}. See them with: berth pool list"))),
+            None => Err(ControlError::not_found(format!(
+                "there is no pool {name:?}. See them with: berth pool list"
+            ))),
         }
     }
 
     pub(crate) async fn pool_detail(&self, pool: Pool, now: Timestamp) -> Result<PoolDetail> {
         let connection = &mut *self.reader.acquire().await?;
-        let query = sqlx::query("SELECT * FROM pool_secrets WHERE pool_id = $1 AND expires_at > $2 ORDER BY id");
-        let rows = query.bind(pool.pool_id.as_str()).bind(now.as_millisecond()).fetch_all(&mut *connection).await?;
+        let query = sqlx::query(
+            "SELECT * FROM pool_secrets WHERE pool_id = $1 AND expires_at > $2 ORDER BY id",
+        );
+        let rows = query
+            .bind(pool.pool_id.as_str())
+            .bind(now.as_millisecond())
+            .fetch_all(&mut *connection)
+            .await?;
         let secret = |row: &AnyRow| {
             let (created_at, expires_at) = (time(row, "created_at")?, time(row, "expires_at")?);
             Ok(PoolSecret {
@@ -145,7 +172,8 @@ impl Store {
         Ok(PoolDetail { pool, secrets, runners: survey.runners, queue: survey.queue })
     }
 
-    /// Its secrets and runners stop working, its own environment is archived, and its live sessions fail.
+    /// Its secrets and runners stop working, its own environment is archived, and its live sessions
+    /// fail.
     pub(crate) async fn delete_pool(&self, pool: &Pool) -> Result<()> {
         let (id, mut transaction) = (pool.pool_id.as_str(), self.writer.begin().await?);
         for sql in [
@@ -162,14 +190,21 @@ impl Store {
         for row in query.bind(id).fetch_all(&self.reader).await? {
             let mut log = self.lock(&parsed(&row, "id")?).await?;
             if !log.session.progress.state.has_ended() {
-                log.append(Event::Failed { message: format!("its pool {} was deleted", pool.name) }).await?;
+                log.append(Event::Failed {
+                    message: format!("its pool {} was deleted", pool.name),
+                })
+                .await?;
                 log.commit().await?;
             }
         }
         Ok(())
     }
 
-    pub(crate) async fn add_pool_secret(&self, pool: Pool, maker: &Login) -> Result<PoolWithSecret> {
+    pub(crate) async fn add_pool_secret(
+        &self,
+        pool: Pool,
+        maker: &Login,
+    ) -> Result<PoolWithSecret> {
         let mut transaction = self.writer.begin().await?;
         let made = insert_secret(&mut transaction, pool, maker).await?;
         Ok(transaction.commit().await.map(|()| made)?)
@@ -178,7 +213,13 @@ impl Store {
     pub(crate) async fn revoke_pool_secret(&self, pool: &PoolId, secret: &SecretId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query("SELECT 1 FROM pool_secrets WHERE id = $1 AND pool_id = $2");
-        if query.bind(secret.as_str()).bind(pool.as_str()).fetch_optional(&mut *transaction).await?.is_none() {
+        if query
+            .bind(secret.as_str())
+            .bind(pool.as_str())
+            .fetch_optional(&mut *transaction)
+            .await?
+            .is_none()
+        {
             return Err(ControlError::not_found(format!(
                 "the pool has no secret {secret}. See them with: berth pool show"
             )));
@@ -210,14 +251,24 @@ impl Store {
              WHERE orders.id = $1 AND orders.expires_at > $2 AND pool_secrets.expires_at > $2",
         );
         let row = query.bind(&order).bind(now_ms()).fetch_optional(&self.reader).await?;
-        row.map(|row| Ok(Admitted { order: Some(order), session: optional(&row, "session_id")?, ..admitted(&row)? }))
-            .transpose()
+        row.map(|row| {
+            Ok(Admitted {
+                order: Some(order),
+                session: optional(&row, "session_id")?,
+                ..admitted(&row)?
+            })
+        })
+        .transpose()
     }
 
     /// How many sessions each pool has in each state.
     pub(crate) async fn census(&self) -> Result<Vec<(PoolId, String, u64)>> {
-        let query = sqlx::query("SELECT pool_id, state, COUNT(*) AS sessions FROM sessions GROUP BY pool_id, state");
-        let entry = |row: &AnyRow| Ok((parsed(row, "pool_id")?, row.try_get("state")?, count(row, "sessions")?));
+        let query = sqlx::query(
+            "SELECT pool_id, state, COUNT(*) AS sessions FROM sessions GROUP BY pool_id, state",
+        );
+        let entry = |row: &AnyRow| {
+            Ok((parsed(row, "pool_id")?, row.try_get("state")?, count(row, "sessions")?))
+        };
         query.fetch_all(&self.reader).await?.iter().map(entry).collect()
     }
 }

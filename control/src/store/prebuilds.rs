@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use sqlx::{AnyConnection, Row};
 
 use super::log::Log;
-use super::{Runner, SessionRecord, Store, Task, document, now_ms, optional, parsed, time, to_json};
+use super::{
+    Runner, SessionRecord, Store, Task, document, now_ms, optional, parsed, time, to_json,
+};
 use crate::error::Result;
 
 pub(crate) struct Prebuild {
@@ -35,9 +37,13 @@ impl Task {
 }
 
 /// For a change to this environment, or to any.
-pub(super) async fn check_soon(connection: &mut AnyConnection, environment: Option<&EnvironmentId>) -> Result<()> {
-    let query =
-        sqlx::query("UPDATE prebuilds SET next_at = $2 WHERE next_at > $2 AND ($1 = '' OR environment_id = $1)");
+pub(super) async fn check_soon(
+    connection: &mut AnyConnection,
+    environment: Option<&EnvironmentId>,
+) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE prebuilds SET next_at = $2 WHERE next_at > $2 AND ($1 = '' OR environment_id = $1)",
+    );
     let query = query.bind(environment.map_or("", EnvironmentId::as_str)).bind(now_ms());
     Ok(query.execute(connection).await.map(drop)?)
 }
@@ -69,10 +75,21 @@ impl Log<'_> {
 }
 
 impl Store {
-    pub(crate) async fn queue_prebuild(&self, task: &Task, session: SessionRecord, attempt: Digest) -> Result<()> {
+    pub(crate) async fn queue_prebuild(
+        &self,
+        task: &Task,
+        session: SessionRecord,
+        attempt: Digest,
+    ) -> Result<()> {
         let mut log = self.insert_session(self.writer.begin().await?, session).await?;
-        let query = sqlx::query("UPDATE prebuilds SET session_id = $2, tried = $3, tried_at = $4 WHERE id = $1");
-        let query = query.bind(&task.id).bind(log.session.id.as_str()).bind(attempt.to_string()).bind(now_ms());
+        let query = sqlx::query(
+            "UPDATE prebuilds SET session_id = $2, tried = $3, tried_at = $4 WHERE id = $1",
+        );
+        let query = query
+            .bind(&task.id)
+            .bind(log.session.id.as_str())
+            .bind(attempt.to_string())
+            .bind(now_ms());
         query.execute(&mut *log.transaction).await?;
         log.explain_wait().await?;
         log.commit().await.map(drop)

@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::fairness::{self, Request, Slot, Waiter, Work};
 use crate::lifecycle::Progress;
 
-/// A user's busy sessions are counted up to this, so that a claim's cost does not grow with the fleet.
+/// A user's busy sessions are counted up to this, so that a claim's cost does not grow with the
+/// fleet.
 const MAX_COUNTED: u64 = 1000;
 
 /// A session that has been queued for less is probably being claimed.
@@ -25,7 +26,10 @@ const CLAIM_TIME: SignedDuration = SignedDuration::from_secs(2);
 const HANDOVER_TIME: SignedDuration = SignedDuration::from_secs(30);
 
 /// How many of a pool's sandboxes each user keeps busy.
-pub(super) async fn held(connection: &mut AnyConnection, pool: &PoolId) -> Result<HashMap<UserId, u64>> {
+pub(super) async fn held(
+    connection: &mut AnyConnection,
+    pool: &PoolId,
+) -> Result<HashMap<UserId, u64>> {
     let query = sqlx::query(
         "SELECT owner_id, COUNT(*) AS held FROM sessions
          WHERE pool_id = $1 AND state IN ('starting', 'running', 'needs_input') GROUP BY owner_id",
@@ -39,9 +43,12 @@ async fn has_several_users(connection: &mut AnyConnection) -> Result<bool> {
     Ok(query.fetch_optional(connection).await?.is_some())
 }
 
-/// Why this queued session cannot start at once, if there is a reason. A runner that does not lock makes room by
-/// suspending an idle session.
-async fn shortage(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Option<String>> {
+/// Why this queued session cannot start at once, if there is a reason. A runner that does not lock
+/// makes room by suspending an idle session.
+async fn shortage(
+    connection: &mut AnyConnection,
+    session: &SessionRecord,
+) -> Result<Option<String>> {
     let query = sqlx::query(
         "SELECT capacity, locks, COUNT(sessions.id) AS busy, COUNT(CASE WHEN sessions.owner_id = $2 THEN 1 END) AS own
          FROM runners LEFT JOIN leases ON runner_id = runners.id
@@ -54,7 +61,8 @@ async fn shortage(connection: &mut AnyConnection, session: &SessionRecord) -> Re
     for row in &query.bind(pool.as_str()).bind(owner).fetch_all(&mut *connection).await? {
         let capacity = count(row, "capacity")?;
         share += if count(row, "locks")? == 1 { capacity } else { fairness::max_share(capacity) };
-        (slots, busy, own) = (slots + capacity, busy + count(row, "busy")?, own + count(row, "own")?);
+        (slots, busy, own) =
+            (slots + capacity, busy + count(row, "busy")?, own + count(row, "own")?);
     }
     if slots == 0 {
         return Ok(Some(format!(
@@ -64,23 +72,33 @@ async fn shortage(connection: &mut AnyConnection, session: &SessionRecord) -> Re
     let query = sqlx::query(
         "SELECT COUNT(*) AS queued FROM sessions WHERE pool_id = $1 AND state = 'queued' AND owner_id = $2 AND id <> $3",
     );
-    let row = query.bind(pool.as_str()).bind(owner).bind(session.id.as_str()).fetch_one(&mut *connection).await?;
+    let row = query
+        .bind(pool.as_str())
+        .bind(owner)
+        .bind(session.id.as_str())
+        .fetch_one(&mut *connection)
+        .await?;
     let queued = count(&row, "queued")?;
-    let advice =
-        "See them with `berth session list --state running,needs_input`, and free one with `berth session suspend`";
+    let advice = "See them with `berth session list --state running,needs_input`, and free one with `berth session suspend`";
     Ok(if busy + queued >= slots && own == 0 {
         Some(format!(
             "all {slots} sandboxes are in use. The user with the fewest gets the next one. If you have none, berth \
              frees one for you after {} minutes, unless each is running its user's only turn",
             fairness::MAX_WAIT.as_mins()
         ))
-    } else if own + queued >= share && busy < slots && share < slots && has_several_users(connection).await? {
+    } else if own + queued >= share
+        && busy < slots
+        && share < slots
+        && has_several_users(connection).await?
+    {
         let kept = slots - share;
         Some(format!(
             "your sessions fill {share} of the {slots} sandboxes, and {kept} are kept for other users. {advice}"
         ))
     } else if busy + queued >= slots {
-        Some(format!("all {slots} sandboxes are in use, {own} of them by your own sessions. {advice}"))
+        Some(format!(
+            "all {slots} sandboxes are in use, {own} of them by your own sessions. {advice}"
+        ))
     } else {
         None
     })
@@ -96,7 +114,8 @@ fn slot(row: &AnyRow) -> Result<Slot> {
         (_, 1) => Work::Turn,
         _ => Work::Turns,
     };
-    let (session, owner, since) = (parsed(row, "id")?, parsed(row, "owner_id")?, time(row, "state_since")?);
+    let (session, owner, since) =
+        (parsed(row, "id")?, parsed(row, "owner_id")?, time(row, "state_since")?);
     Ok(Slot { session, owner, work, since, is_yielding: progress.is_yielding })
 }
 
@@ -127,22 +146,30 @@ impl Store {
                      AND state IN ('starting', 'running', 'needs_input') AND owner_id = waiter LIMIT $2) AS busy) AS held
              FROM waiting WHERE waiter IS NOT NULL ORDER BY held, since",
         );
-        let rows = query.bind(pool.as_str()).bind(super::int(MAX_COUNTED)).fetch_all(&self.reader).await?;
-        let waiter =
-            |row| Ok(Waiter { owner: parsed(row, "waiter")?, held: count(row, "held")?, since: time(row, "since")? });
+        let rows =
+            query.bind(pool.as_str()).bind(super::int(MAX_COUNTED)).fetch_all(&self.reader).await?;
+        let waiter = |row| {
+            Ok(Waiter {
+                owner: parsed(row, "waiter")?,
+                held: count(row, "held")?,
+                since: time(row, "since")?,
+            })
+        };
         rows.iter().map(waiter).collect()
     }
 
     /// The users whose queued sessions this runner may take, in the order in which it tries them.
     pub(crate) async fn claimable_owners(&self, runner: &Runner) -> Result<Vec<UserId>> {
         if let Some(session) = &runner.line.session {
-            let query = sqlx::query("SELECT owner_id FROM sessions WHERE id = $1 AND state = 'queued'");
+            let query =
+                sqlx::query("SELECT owner_id FROM sessions WHERE id = $1 AND state = 'queued'");
             let rows = query.bind(session.as_str()).fetch_all(&self.reader).await?;
             return rows.iter().map(|row| parsed(row, "owner_id")).collect();
         }
         let (mut owners, share) = (Vec::new(), fairness::max_share(runner.capacity));
         for Waiter { owner, held, .. } in self.waiters(&runner.pool).await? {
-            let may_be_full = !runner.locks && share < runner.capacity && held >= share.min(MAX_COUNTED);
+            let may_be_full =
+                !runner.locks && share < runner.capacity && held >= share.min(MAX_COUNTED);
             if runner.line.owner.as_ref().is_none_or(|locked| *locked == owner)
                 && !(may_be_full && self.has_filled_share(runner, &owner, share).await?)
             {
@@ -161,10 +188,14 @@ impl Store {
             "SELECT COUNT(*) AS held FROM leases JOIN sessions ON id = session_id
              WHERE runner_id = $1 AND owner_id = $2 AND state <> 'idle'",
         );
-        Ok(count(&query.bind(&runner.id).bind(owner.as_str()).fetch_one(&mut *connection).await?, "held")? >= share)
+        Ok(count(
+            &query.bind(&runner.id).bind(owner.as_str()).fetch_one(&mut *connection).await?,
+            "held",
+        )? >= share)
     }
 
-    /// Gives each queued session a reason, and asks users who hold more than their share to make room.
+    /// Gives each queued session a reason, and asks users who hold more than their share to make
+    /// room.
     pub(super) async fn review_queues(&self, now: Timestamp) -> Result<()> {
         let before = (now - CLAIM_TIME).as_millisecond();
         let query = sqlx::query(
@@ -174,7 +205,8 @@ impl Store {
         for row in query.bind(before).fetch_all(&self.reader).await? {
             let Some(mut log) = self.lock_if_present(&parsed(&row, "id")?).await? else { continue };
             log.explain_wait().await?;
-            if log.session.progress.state == State::Queued && log.session.progress.waiting.is_none() {
+            if log.session.progress.state == State::Queued && log.session.progress.waiting.is_none()
+            {
                 let reason = "it is waiting for other sessions to start, or to store their files and make room".into();
                 log.append(Event::Waiting { reason }).await?;
             }
@@ -195,25 +227,35 @@ impl Store {
     /// A runner that locks or is bound to a session would not give a freed slot to another user.
     async fn make_room(&self, pool: &PoolId, now: Timestamp) -> Result<()> {
         let mut runners = super::runners::of_pool(&mut *self.reader.acquire().await?, pool).await?;
-        runners.retain(|runner| !runner.locks && runner.session_id.is_none() && runner.capacity > 0);
+        runners
+            .retain(|runner| !runner.locks && runner.session_id.is_none() && runner.capacity > 0);
         let query = sqlx::query(
             "SELECT sessions.id, sessions.owner_id, progress, state_since FROM runners
              JOIN leases ON runner_id = runners.id JOIN sessions ON sessions.id = leases.session_id
              WHERE runners.pool_id = $1 AND alive = 1 AND capacity > 0 AND locks = 0 AND runners.session_id IS NULL
              AND state <> 'idle'",
         );
-        let slots =
-            query.bind(pool.as_str()).fetch_all(&self.reader).await?.iter().map(slot).collect::<Result<Vec<_>>>()?;
+        let slots = query
+            .bind(pool.as_str())
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(slot)
+            .collect::<Result<Vec<_>>>()?;
         let mut waiters = self.waiters(pool).await?;
         if runners.iter().any(|runner| runner.active_sessions < runner.capacity) {
             return Ok(());
-        } else if (slots.len() as u64) < runners.iter().map(|runner| u64::from(runner.capacity)).sum() {
+        } else if (slots.len() as u64)
+            < runners.iter().map(|runner| u64::from(runner.capacity)).sum()
+        {
             waiters.retain(|waiter| now.duration_since(waiter.since) >= HANDOVER_TIME);
         }
         for (id, request) in fairness::make_room(slots, &waiters, now) {
             let Some(mut log) = self.lock_if_present(&id).await? else { continue };
             if log.session.progress.has_unstored_work() {
-                let reason = "all sandboxes were busy, and another user was waiting for their share".to_owned();
+                let reason =
+                    "all sandboxes were busy, and another user was waiting for their share"
+                        .to_owned();
                 match request {
                     Request::Yield => log.append(Event::Yield { reason }).await?,
                     Request::Stop => log.store_and_end(reason, State::Suspended).await?,

@@ -10,7 +10,12 @@ use super::{Runner, SessionRecord, Store};
 use crate::error::Result;
 
 impl Store {
-    pub(crate) async fn add_relayed(&self, runner: &Runner, lease: &Lease, records: &[EgressRecord]) -> Result<()> {
+    pub(crate) async fn add_relayed(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+        records: &[EgressRecord],
+    ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
         for record in records {
             log.append_decision(record).await?;
@@ -19,7 +24,11 @@ impl Store {
     }
 
     /// The owner is charged even after the lease has ended, or the session has been deleted.
-    pub(crate) async fn charge_relayed(&self, session: &SessionRecord, used: &[ModelUsage]) -> Result<()> {
+    pub(crate) async fn charge_relayed(
+        &self,
+        session: &SessionRecord,
+        used: &[ModelUsage],
+    ) -> Result<()> {
         let (mut log, is_deleted) = match self.lock(&session.id).await {
             Err(error) if error.kind == ErrorKind::NotFound => {
                 (Log::new(self, self.writer.begin().await?, session.clone()), true)
@@ -29,6 +38,10 @@ impl Store {
         for usage in used {
             log.charge_for_model(*usage).await?;
         }
-        if is_deleted { self.commit(log.transaction, log.topics).await } else { log.commit().await.map(drop) }
+        if is_deleted {
+            self.commit(log.transaction, log.topics).await
+        } else {
+            log.commit().await.map(drop)
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! What servers that share a PostgreSQL database need: to hear each other's signals, and to take turns.
+//! What servers that share a PostgreSQL database need: to hear each other's signals, and to take
+//! turns.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -21,7 +22,8 @@ const TOPICS_PER_NOTIFICATION: usize = 64;
 /// For the writer and for the reader each. A transaction may read, so one pool could starve itself.
 const CONNECTIONS: u32 = 8;
 
-/// A connection that was tested more recently than this is trusted. The pool tests each one that it takes back.
+/// A connection that was tested more recently than this is trusted. The pool tests each one that it
+/// takes back.
 const FRESH: Duration = Duration::from_millis(100);
 
 /// The least time between notifications, so that busy commits share them.
@@ -43,7 +45,9 @@ pub(super) async fn pools(url: &str) -> Result<(AnyPool, AnyPool)> {
             .acquire_timeout(Duration::from_secs(10))
             .test_before_acquire(false)
             .before_acquire(|connection, use_of| {
-                Box::pin(async move { Ok(use_of.idle_for < FRESH || connection.ping().await.is_ok()) })
+                Box::pin(
+                    async move { Ok(use_of.idle_for < FRESH || connection.ping().await.is_ok()) },
+                )
             })
             .connect_lazy(url)
     };
@@ -52,8 +56,9 @@ pub(super) async fn pools(url: &str) -> Result<(AnyPool, AnyPool)> {
 
 /// Signals that reach every replica, for as long as the handle lives.
 ///
-/// They are sent after their commits and in batches, because a transaction that notifies commits under a lock that the
-/// whole database shares. One that is lost delays its readers until their polls end.
+/// They are sent after their commits and in batches, because a transaction that notifies commits
+/// under a lock that the whole database shares. One that is lost delays its readers until their
+/// polls end.
 pub(super) async fn signals(url: &str, pool: AnyPool) -> Result<(Signals, AbortOnDropHandle<()>)> {
     let mut listener = PgListener::connect(url).await?;
     listener.listen(CHANNEL).await?;
@@ -65,7 +70,8 @@ pub(super) async fn signals(url: &str, pool: AnyPool) -> Result<(Signals, AbortO
             let mut batch = Vec::new();
             while sent.recv_many(&mut batch, TOPICS_PER_NOTIFICATION).await > 0 {
                 let payload = to_json(&(&own, batch.drain(..).collect::<HashSet<Topic>>()));
-                let query = sqlx::query("SELECT 1 FROM pg_notify($1, $2)").bind(CHANNEL).bind(payload);
+                let query =
+                    sqlx::query("SELECT 1 FROM pg_notify($1, $2)").bind(CHANNEL).bind(payload);
                 if let Err(error) = query.execute(&pool).await {
                     tracing::warn!(%error, "cannot signal the other replicas");
                 }
@@ -77,12 +83,14 @@ pub(super) async fn signals(url: &str, pool: AnyPool) -> Result<(Signals, AbortO
         let hear = async {
             loop {
                 match listener.try_recv().await {
-                    Ok(Some(heard)) => match serde_json::from_str::<(String, Vec<Topic>)>(heard.payload()) {
-                        Ok((sender, _)) if sender == own => {}
-                        Ok((_, topics)) => topics.iter().for_each(|topic| local.wake(topic)),
-                        // It is from a later version.
-                        Err(_) => local.wake_all(),
-                    },
+                    Ok(Some(heard)) => {
+                        match serde_json::from_str::<(String, Vec<Topic>)>(heard.payload()) {
+                            Ok((sender, _)) if sender == own => {}
+                            Ok((_, topics)) => topics.iter().for_each(|topic| local.wake(topic)),
+                            // It is from a later version.
+                            Err(_) => local.wake_all(),
+                        }
+                    }
                     // It has had to connect again, and may have missed some.
                     Ok(None) => local.wake_all(),
                     Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
@@ -101,7 +109,10 @@ impl Store {
             return Ok(None);
         }
         let mut transaction = self.writer.begin().await?;
-        sqlx::query("SELECT 1 FROM pg_advisory_xact_lock(hashtext($1))").bind(name).execute(&mut *transaction).await?;
+        sqlx::query("SELECT 1 FROM pg_advisory_xact_lock(hashtext($1))")
+            .bind(name)
+            .execute(&mut *transaction)
+            .await?;
         Ok(Some(transaction))
     }
 }

@@ -13,7 +13,11 @@ use super::{Store, count, document, optional, parsed};
 use crate::error::Result;
 
 impl Store {
-    pub(crate) async fn daily_usage(&self, owner: Option<&UserId>, since: Timestamp) -> Result<Vec<DailyUsage>> {
+    pub(crate) async fn daily_usage(
+        &self,
+        owner: Option<&UserId>,
+        since: Timestamp,
+    ) -> Result<Vec<DailyUsage>> {
         let query = sqlx::query(
             "SELECT hour_at - hour_at % 86400000 AS day_at, CAST(SUM(cost) AS BIGINT) AS cost, CAST(SUM(sandbox_ms) AS BIGINT) AS sandbox_ms
              FROM (SELECT owner_id, hour_at, cost, sandbox_ms FROM charges UNION ALL
@@ -57,8 +61,10 @@ impl Store {
              LEFT JOIN routines ON routines.id = routine_id ORDER BY cost DESC, sandbox_ms DESC",
         );
         let start = start_of(HOUR_MS, since.max(Timestamp::UNIX_EPOCH));
-        let query = query.bind(owner.map_or("", UserId::as_str)).bind(start).bind(now.as_millisecond());
-        let rows = query.fetch_all(&self.reader).await?.iter().map(usage_row).collect::<Result<_>>()?;
+        let query =
+            query.bind(owner.map_or("", UserId::as_str)).bind(start).bind(now.as_millisecond());
+        let rows =
+            query.fetch_all(&self.reader).await?.iter().map(usage_row).collect::<Result<_>>()?;
         Ok((Timestamp::UNIX_EPOCH + SignedDuration::from_millis(start), rows))
     }
 }

@@ -44,12 +44,17 @@ impl Store {
     async fn reseal(&self, prefix: &str) -> Result<u64> {
         let mut count = 0;
         for (table, record) in SEALED {
-            let query =
-                sqlx::query_as(AssertSqlSafe(format!("SELECT {record}, sealed FROM {table} WHERE sealed NOT LIKE $1")));
-            let rows: Vec<(String, String)> = query.bind(format!("{prefix}%")).fetch_all(&self.reader).await?;
+            let query = sqlx::query_as(AssertSqlSafe(format!(
+                "SELECT {record}, sealed FROM {table} WHERE sealed NOT LIKE $1"
+            )));
+            let rows: Vec<(String, String)> =
+                query.bind(format!("{prefix}%")).fetch_all(&self.reader).await?;
             for (record, old) in rows {
-                let new = self.keys.seal(Some(prefix), &record, &self.keys.unseal(&record, &old)?)?;
-                let query = sqlx::query(AssertSqlSafe(format!("UPDATE {table} SET sealed = $2 WHERE sealed = $1")));
+                let new =
+                    self.keys.seal(Some(prefix), &record, &self.keys.unseal(&record, &old)?)?;
+                let query = sqlx::query(AssertSqlSafe(format!(
+                    "UPDATE {table} SET sealed = $2 WHERE sealed = $1"
+                )));
                 count += query.bind(old).bind(new).execute(&self.writer).await?.rows_affected();
             }
         }

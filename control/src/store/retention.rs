@@ -1,4 +1,5 @@
-//! Removing records that are past their retention. Each call takes one small step, and returns whether it found any.
+//! Removing records that are past their retention. Each call takes one small step, and returns
+//! whether it found any.
 
 use berth_protocol::ErrorKind;
 use berth_protocol::event::Event;
@@ -16,7 +17,13 @@ impl Store {
             "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 AND created_at < $2 LIMIT 500)",
         );
         let before = before.as_millisecond().max(0);
-        Ok(query.bind(format!("{before:012x}")).bind(before).execute(&self.writer).await?.rows_affected() > 0)
+        Ok(query
+            .bind(format!("{before:012x}"))
+            .bind(before)
+            .execute(&self.writer)
+            .await?
+            .rows_affected()
+            > 0)
     }
 
     pub(crate) async fn expire_usage(&self, before: Timestamp) -> Result<bool> {
@@ -26,8 +33,8 @@ impl Store {
         Ok(query.bind(before.as_millisecond()).execute(&self.writer).await?.rows_affected() > 0)
     }
 
-    /// A run's session is archived with it, unless someone has taken that up. The run whose pull request a routine
-    /// would add to stays.
+    /// A run's session is archived with it, unless someone has taken that up. The run whose pull
+    /// request a routine would add to stays.
     pub(crate) async fn expire_runs(&self, before: Timestamp) -> Result<bool> {
         let query = sqlx::query(
             "SELECT id, session_id FROM runs WHERE created_at < $1 AND status <> 'running'
@@ -48,7 +55,8 @@ impl Store {
                     _ => {}
                 }
             }
-            let query = sqlx::query("DELETE FROM runs WHERE id = $1").bind(row.try_get::<String, _>("id")?);
+            let query =
+                sqlx::query("DELETE FROM runs WHERE id = $1").bind(row.try_get::<String, _>("id")?);
             query.execute(&self.writer).await?;
         }
         Ok(!rows.is_empty())
@@ -57,6 +65,9 @@ impl Store {
 
 fn is_abandoned(session: &SessionRecord, before: Timestamp) -> bool {
     let progress = &session.progress;
-    let is_taken_up = progress.turns_sent > 1 || progress.auto_fix || session.shared || session.state_since >= before;
+    let is_taken_up = progress.turns_sent > 1
+        || progress.auto_fix
+        || session.shared
+        || session.state_since >= before;
     matches!(progress.state, State::Suspended | State::Failed) && !is_taken_up
 }

@@ -14,13 +14,17 @@ use crate::signals::Topic;
 
 const MAX_ANCESTORS: usize = 32;
 
-/// Held until the transaction ends. Without it, a credential that is made during a revocation could be missed.
+/// Held until the transaction ends. Without it, a credential that is made during a revocation could
+/// be missed.
 pub(super) async fn lock(connection: &mut AnyConnection) -> Result<()> {
     settings::settle(connection, Setting::RevocationLock, "").await.map(drop)
 }
 
 /// The value of `made_with` for a credential that this transaction makes with the token `maker`.
-pub(super) async fn ancestry(connection: &mut AnyConnection, maker: Option<Digest>) -> Result<String> {
+pub(super) async fn ancestry(
+    connection: &mut AnyConnection,
+    maker: Option<Digest>,
+) -> Result<String> {
     let Some(maker) = maker.map(|maker| maker.hex()) else { return Ok(String::new()) };
     lock(connection).await?;
     let mut find = async |hash: &str| {
@@ -63,8 +67,11 @@ async fn made_with(connection: &mut AnyConnection, hash: &str, spared: &str) -> 
     );
     let rows = query.bind(hash).bind(spared).bind(now_ms()).fetch_all(connection).await?;
     let made = |row| {
-        let dependent =
-            Dependent { kind: parsed(row, "kind")?, id: Row::try_get(row, "id")?, name: Row::try_get(row, "name")? };
+        let dependent = Dependent {
+            kind: parsed(row, "kind")?,
+            id: Row::try_get(row, "id")?,
+            name: Row::try_get(row, "name")?,
+        };
         Ok(Made { dependent, owner: Row::try_get(row, "email")? })
     };
     rows.iter().map(made).collect()
@@ -79,7 +86,9 @@ pub(super) async fn revoke_made_with(
     let (mut revoked, mut topics) = (Vec::new(), Vec::new());
     for Made { dependent, .. } in made_with(connection, hash, spared).await? {
         match dependent.kind {
-            DependentKind::PoolSecret => topics.extend(pools::revoke_secret(connection, &dependent.id).await?),
+            DependentKind::PoolSecret => {
+                topics.extend(pools::revoke_secret(connection, &dependent.id).await?)
+            }
             DependentKind::RoutineToken => {
                 let query = sqlx::query("UPDATE routines SET token_hash = NULL WHERE id = $1");
                 query.bind(&dependent.id).execute(&mut *connection).await?;
@@ -102,11 +111,19 @@ const SPARE_NOTHING: &str = "nothing";
 /// The hash of the caller's token with this id, and of the token to spare.
 ///
 /// A caller whose token was made with the revoked one keeps it. That is how a token is rotated.
-async fn find(connection: &mut AnyConnection, caller: &Login, id: &str) -> Result<(String, String)> {
-    let query = sqlx::query_scalar("SELECT hash FROM tokens WHERE owner_id = $1 AND substr(hash, 1, 16) = $2");
+async fn find(
+    connection: &mut AnyConnection,
+    caller: &Login,
+    id: &str,
+) -> Result<(String, String)> {
+    let query = sqlx::query_scalar(
+        "SELECT hash FROM tokens WHERE owner_id = $1 AND substr(hash, 1, 16) = $2",
+    );
     let query = query.bind(caller.user.user_id.as_str()).bind(storable(id));
     let missing = || {
-        ControlError::not_found("you have no such token. Give its id, which is the first column of: berth token list")
+        ControlError::not_found(
+            "you have no such token. Give its id, which is the first column of: berth token list",
+        )
     };
     let hash: String = query.fetch_optional(connection).await?.ok_or_else(missing)?;
     let spared = spared(caller, &hash);
@@ -118,7 +135,8 @@ fn spared(caller: &Login, revoked: &str) -> String {
 }
 
 impl Store {
-    /// What revoking this token of the caller's would also revoke. Another user's are named by their address alone.
+    /// What revoking this token of the caller's would also revoke. Another user's are named by
+    /// their address alone.
     pub(crate) async fn dependents(&self, caller: &Login, id: &str) -> Result<Vec<Dependent>> {
         let connection = &mut *self.reader.acquire().await?;
         let (hash, spared) = find(connection, caller, id).await?;
@@ -129,7 +147,8 @@ impl Store {
         Ok(made_with(connection, &hash, &spared).await?.into_iter().map(present).collect())
     }
 
-    /// Revokes all of another user's tokens with their dependents, and makes them one. Returns it, and the revoked ids.
+    /// Revokes all of another user's tokens with their dependents, and makes them one. Returns it,
+    /// and the revoked ids.
     pub(crate) async fn replace_tokens(
         &self,
         caller: &Login,
@@ -140,25 +159,37 @@ impl Store {
     ) -> Result<(Token, Vec<String>)> {
         let mut transaction = self.writer.begin().await?;
         lock(&mut transaction).await?;
-        let query = sqlx::query_scalar::<_, String>("DELETE FROM tokens WHERE owner_id = $1 RETURNING hash");
+        let query = sqlx::query_scalar::<_, String>(
+            "DELETE FROM tokens WHERE owner_id = $1 RETURNING hash",
+        );
         let hashes = query.bind(user.as_str()).fetch_all(&mut *transaction).await?;
         let (mut ids, mut topics) = (Vec::new(), vec![Topic::Access]);
         for hash in hashes {
-            let (dependents, woken) = revoke_made_with(&mut transaction, &hash, &spared(caller, &hash)).await?;
+            let (dependents, woken) =
+                revoke_made_with(&mut transaction, &hash, &spared(caller, &hash)).await?;
             ids.push(hash[..ID_DIGITS].to_owned());
             ids.extend(dependents.into_iter().map(|dependent| dependent.id));
             topics.extend(woken);
         }
-        let token = tokens::insert(&mut transaction, user, (name, TokenKind::Api), term, digest).await?;
+        let token =
+            tokens::insert(&mut transaction, user, (name, TokenKind::Api), term, digest).await?;
         self.commit(transaction, topics).await.map(|()| (token, ids))
     }
 
     /// Returns what else it has revoked.
-    pub(crate) async fn revoke_token(&self, caller: &Login, id: &str, keep_dependents: bool) -> Result<Vec<Dependent>> {
+    pub(crate) async fn revoke_token(
+        &self,
+        caller: &Login,
+        id: &str,
+        keep_dependents: bool,
+    ) -> Result<Vec<Dependent>> {
         let mut transaction = self.writer.begin().await?;
         lock(&mut transaction).await?;
         let (hash, spared) = find(&mut transaction, caller, id).await?;
-        sqlx::query("DELETE FROM tokens WHERE hash = $1").bind(&hash).execute(&mut *transaction).await?;
+        sqlx::query("DELETE FROM tokens WHERE hash = $1")
+            .bind(&hash)
+            .execute(&mut *transaction)
+            .await?;
         let (revoked, mut topics) = match keep_dependents {
             true => Default::default(),
             false => revoke_made_with(&mut transaction, &hash, &spared).await?,

@@ -7,8 +7,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{
-    Chore, EnvironmentRecord, Store, count, document, environments, feeds, optional_time, or_conflict, parsed,
-    storable, time, to_json,
+    Chore, EnvironmentRecord, Store, count, document, environments, feeds, optional_time,
+    or_conflict, parsed, storable, time, to_json,
 };
 use crate::error::Result;
 use crate::sealing::{new_token, token_hash};
@@ -25,7 +25,8 @@ pub(crate) struct RoutineRecord {
     pub(crate) version: u64,
     pub(crate) paused: Option<String>,
     pub(crate) next_at: Option<Timestamp>,
-    /// Whether saving it replaces the stored next time. An edit of anything else must not lose a time that is due.
+    /// Whether saving it replaces the stored next time. An edit of anything else must not lose a
+    /// time that is due.
     pub(crate) is_rescheduled: bool,
     pub(crate) failures: u64,
     pub(crate) has_token: bool,
@@ -72,22 +73,40 @@ impl RoutineRecord {
 }
 
 /// Keeps its row locked.
-pub(super) async fn lock(connection: &mut AnyConnection, id: &RoutineId) -> Result<Option<RoutineRecord>> {
+pub(super) async fn lock(
+    connection: &mut AnyConnection,
+    id: &RoutineId,
+) -> Result<Option<RoutineRecord>> {
     let query = sqlx::query("UPDATE routines SET failures = failures WHERE id = $1 RETURNING *");
-    query.bind(id.as_str()).fetch_optional(connection).await?.as_ref().map(RoutineRecord::from_row).transpose()
+    query
+        .bind(id.as_str())
+        .fetch_optional(connection)
+        .await?
+        .as_ref()
+        .map(RoutineRecord::from_row)
+        .transpose()
 }
 
 /// Stores what firing, failing and pausing change.
-pub(super) async fn save_progress(connection: &mut AnyConnection, routine: &RoutineRecord) -> Result<()> {
-    let query = sqlx::query("UPDATE routines SET paused = $2, next_at = $3, failures = $4 WHERE id = $1");
-    let next_at = routine.next_at.filter(|_| routine.paused.is_none()).map(Timestamp::as_millisecond);
+pub(super) async fn save_progress(
+    connection: &mut AnyConnection,
+    routine: &RoutineRecord,
+) -> Result<()> {
     let query =
-        query.bind(routine.id.as_str()).bind(routine.paused.clone()).bind(next_at).bind(super::int(routine.failures));
+        sqlx::query("UPDATE routines SET paused = $2, next_at = $3, failures = $4 WHERE id = $1");
+    let next_at =
+        routine.next_at.filter(|_| routine.paused.is_none()).map(Timestamp::as_millisecond);
+    let query = query
+        .bind(routine.id.as_str())
+        .bind(routine.paused.clone())
+        .bind(next_at)
+        .bind(super::int(routine.failures));
     Ok(query.execute(connection).await.map(drop)?)
 }
 
 impl Store {
-    /// Creates or updates all of them. Returns false, and saves none, if one has changed or gone since it was read.
+    /// Creates or updates all of them. Returns false, and saves none, if one has changed or gone
+    /// since it was read.
     pub(crate) async fn save_declared(
         &self,
         environments: &[EnvironmentRecord],
@@ -101,7 +120,9 @@ impl Store {
         }
         for routine in routines {
             let name = &routine.spec.name;
-            if lock(&mut transaction, &routine.id).await?.map_or(0, |stored| stored.version) != routine.version {
+            if lock(&mut transaction, &routine.id).await?.map_or(0, |stored| stored.version)
+                != routine.version
+            {
                 return Ok(false);
             }
             sqlx::query(
@@ -124,47 +145,87 @@ impl Store {
             feeds::subscribe(&mut transaction, routine).await?;
         }
         self.commit_policy_change(transaction).await?;
-        [Topic::Schedule, Topic::Chore(Chore::Feeds)].iter().for_each(|topic| self.signals.send(topic));
+        [Topic::Schedule, Topic::Chore(Chore::Feeds)]
+            .iter()
+            .for_each(|topic| self.signals.send(topic));
         Ok(true)
     }
 
-    async fn routines_by(&self, sql: &'static str, first: &str, second: &str) -> Result<Vec<RoutineRecord>> {
-        let rows = sqlx::query(sql).bind(storable(first)).bind(storable(second)).fetch_all(&self.reader).await?;
+    async fn routines_by(
+        &self,
+        sql: &'static str,
+        first: &str,
+        second: &str,
+    ) -> Result<Vec<RoutineRecord>> {
+        let rows = sqlx::query(sql)
+            .bind(storable(first))
+            .bind(storable(second))
+            .fetch_all(&self.reader)
+            .await?;
         rows.iter().map(RoutineRecord::from_row).collect()
     }
 
     pub(crate) async fn routines(&self, owner: &UserId) -> Result<Vec<RoutineRecord>> {
-        let query = sqlx::query("SELECT * FROM routines WHERE owner_id = $1 ORDER BY name_key").bind(owner.as_str());
+        let query = sqlx::query("SELECT * FROM routines WHERE owner_id = $1 ORDER BY name_key")
+            .bind(owner.as_str());
         query.fetch_all(&self.reader).await?.iter().map(RoutineRecord::from_row).collect()
     }
 
     /// Finds by id or by name.
-    pub(crate) async fn find_routine(&self, owner: &UserId, name: &str) -> Result<Option<RoutineRecord>> {
+    pub(crate) async fn find_routine(
+        &self,
+        owner: &UserId,
+        name: &str,
+    ) -> Result<Option<RoutineRecord>> {
         let sql = "SELECT * FROM routines WHERE owner_id = $1 AND (id = $2 OR name_key = $2)";
         Ok(self.routines_by(sql, owner.as_str(), &name.to_lowercase()).await?.pop())
     }
 
-    pub(crate) async fn routine_by_token(&self, id: &str, token: &Secret) -> Result<Option<RoutineRecord>> {
+    pub(crate) async fn routine_by_token(
+        &self,
+        id: &str,
+        token: &Secret,
+    ) -> Result<Option<RoutineRecord>> {
         Ok(self
-            .routines_by("SELECT * FROM routines WHERE id = $1 AND token_hash = $2", id, &token_hash(token))
+            .routines_by(
+                "SELECT * FROM routines WHERE id = $1 AND token_hash = $2",
+                id,
+                &token_hash(token),
+            )
             .await?
             .pop())
     }
 
     /// Those that want this repository's events: of one user, or of all.
-    pub(crate) async fn subscribers(&self, repository: &str, owner: Option<&UserId>) -> Result<Vec<RoutineRecord>> {
+    pub(crate) async fn subscribers(
+        &self,
+        repository: &str,
+        owner: Option<&UserId>,
+    ) -> Result<Vec<RoutineRecord>> {
         let sql = "SELECT routines.* FROM subscriptions JOIN routines ON id = routine_id
                    WHERE repository = $1 AND $2 IN ('', owner_id) AND paused IS NULL";
         self.routines_by(sql, repository, owner.map_or("", UserId::as_str)).await
     }
 
     pub(crate) async fn due_routines(&self, now: Timestamp) -> Result<Vec<RoutineRecord>> {
-        let query = sqlx::query("SELECT * FROM routines WHERE next_at <= $1 ORDER BY next_at LIMIT 256");
-        query.bind(now.as_millisecond()).fetch_all(&self.reader).await?.iter().map(RoutineRecord::from_row).collect()
+        let query =
+            sqlx::query("SELECT * FROM routines WHERE next_at <= $1 ORDER BY next_at LIMIT 256");
+        query
+            .bind(now.as_millisecond())
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(RoutineRecord::from_row)
+            .collect()
     }
 
     pub(crate) async fn next_routine_time(&self) -> Result<Option<Timestamp>> {
-        optional_time(&sqlx::query("SELECT MIN(next_at) AS time FROM routines").fetch_one(&self.reader).await?, "time")
+        optional_time(
+            &sqlx::query("SELECT MIN(next_at) AS time FROM routines")
+                .fetch_one(&self.reader)
+                .await?,
+            "time",
+        )
     }
 
     /// Whether a routine or an auto-fix may start a turn, or a notification is yet to be sent.
@@ -177,12 +238,20 @@ impl Store {
     }
 
     /// The times that pass while it is paused are not made up for.
-    pub(crate) async fn pause_routine(&self, id: &RoutineId, reason: Option<&str>, now: Timestamp) -> Result<()> {
+    pub(crate) async fn pause_routine(
+        &self,
+        id: &RoutineId,
+        reason: Option<&str>,
+        now: Timestamp,
+    ) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let routine = lock(&mut transaction, id).await?;
-        if let Some(routine) = routine.filter(|routine| routine.paused.is_some() != reason.is_some()) {
+        if let Some(routine) =
+            routine.filter(|routine| routine.paused.is_some() != reason.is_some())
+        {
             let next_at = crate::schedule::Schedule::of(&routine.spec)?.after(now);
-            let changed = RoutineRecord { paused: reason.map(String::from), next_at, failures: 0, ..routine };
+            let changed =
+                RoutineRecord { paused: reason.map(String::from), next_at, failures: 0, ..routine };
             save_progress(&mut transaction, &changed).await?;
             // A feed that no routine wanted has not been polled, and is not caught up with.
             let query = sqlx::query(
@@ -201,10 +270,16 @@ impl Store {
     }
 
     /// Any earlier one stops working. With no maker, the routine has none.
-    pub(crate) async fn set_routine_token(&self, id: &RoutineId, maker: Option<&super::Login>) -> Result<Secret> {
+    pub(crate) async fn set_routine_token(
+        &self,
+        id: &RoutineId,
+        maker: Option<&super::Login>,
+    ) -> Result<Secret> {
         let (token, mut transaction) = (new_token(), self.writer.begin().await?);
-        let made_with = super::revocation::ancestry(&mut transaction, maker.map(|maker| maker.hash)).await?;
-        let query = sqlx::query("UPDATE routines SET token_hash = $2, token_made_with = $3 WHERE id = $1");
+        let made_with =
+            super::revocation::ancestry(&mut transaction, maker.map(|maker| maker.hash)).await?;
+        let query =
+            sqlx::query("UPDATE routines SET token_hash = $2, token_made_with = $3 WHERE id = $1");
         query
             .bind(id.as_str())
             .bind(maker.map(|_| token_hash(&token)))
@@ -217,7 +292,10 @@ impl Store {
     /// Its runs go with it, and their sessions stay.
     pub(crate) async fn delete_routine(&self, routine: &RoutineRecord) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        sqlx::query("DELETE FROM routines WHERE id = $1").bind(routine.id.as_str()).execute(&mut *transaction).await?;
+        sqlx::query("DELETE FROM routines WHERE id = $1")
+            .bind(routine.id.as_str())
+            .execute(&mut *transaction)
+            .await?;
         feeds::drop_unwanted(&mut transaction, &routine.owner).await?;
         Ok(transaction.commit().await?)
     }

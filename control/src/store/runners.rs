@@ -36,10 +36,13 @@ pub(crate) struct Runner {
 }
 
 impl Runner {
-    /// The image that it starts this session from. That of a pool's sidecar pods is known here only by its probe.
+    /// The image that it starts this session from. That of a pool's sidecar pods is known here only
+    /// by its probe.
     pub(crate) fn image_for(&self, plan: &Plan) -> String {
         match self.isolation {
-            Isolation::Sidecar if plan.image_build.is_none() => self.pool.as_str().replacen("ccpool_", "pod-", 1),
+            Isolation::Sidecar if plan.image_build.is_none() => {
+                self.pool.as_str().replacen("ccpool_", "pod-", 1)
+            }
             _ => plan.environment.image.clone(),
         }
     }
@@ -75,7 +78,10 @@ fn runner(row: &AnyRow) -> Result<Runner> {
 }
 
 /// Those that are alive, the oldest first.
-pub(super) async fn of_pool(connection: &mut AnyConnection, pool: &PoolId) -> Result<Vec<PoolRunner>> {
+pub(super) async fn of_pool(
+    connection: &mut AnyConnection,
+    pool: &PoolId,
+) -> Result<Vec<PoolRunner>> {
     let query = sqlx::query(
         "SELECT runners.*, (SELECT COUNT(*) FROM leases WHERE runner_id = runners.id) AS active FROM runners
          WHERE pool_id = $1 AND alive = 1 ORDER BY id",
@@ -95,7 +101,11 @@ pub(super) async fn of_pool(connection: &mut AnyConnection, pool: &PoolId) -> Re
 }
 
 /// Returns whether the runner is now this user's.
-pub(super) async fn lock_to(connection: &mut AnyConnection, runner: &Runner, owner: &UserId) -> Result<bool> {
+pub(super) async fn lock_to(
+    connection: &mut AnyConnection,
+    runner: &Runner,
+    owner: &UserId,
+) -> Result<bool> {
     let query = sqlx::query(
         "UPDATE runners SET locked_owner = $2 WHERE id = $1 AND (locked_owner IS NULL OR locked_owner = $2)",
     );
@@ -111,7 +121,10 @@ impl Store {
              VALUES ($1, (SELECT id FROM users ORDER BY created_at, id LIMIT 1), 'local', $2, $3, $4, 1)
              ON CONFLICT (name) DO UPDATE SET token_hash = $2, capacity = $3, seen_at = $4, alive = 1 RETURNING id",
         );
-        let query = query.bind(RunnerId::generate().to_string()).bind(token_hash(&token)).bind(i64::from(capacity));
+        let query = query
+            .bind(RunnerId::generate().to_string())
+            .bind(token_hash(&token))
+            .bind(i64::from(capacity));
         let row = query.bind(super::now_ms()).fetch_one(&self.writer).await?;
         self.end_leases_of(row.try_get("id")?, "berth was stopped").await.map(|()| token)
     }
@@ -127,8 +140,11 @@ impl Store {
         let name = Digest::of(format!("{pool} {}", registration.key.expose())).hex();
         let mut transaction = self.writer.begin().await?;
         if let Some(order) = &admitted.order {
-            let query = sqlx::query("UPDATE orders SET runner = $2 WHERE id = $1 AND (runner IS NULL OR runner = $2)");
-            if query.bind(order).bind(&name).execute(&mut *transaction).await?.rows_affected() == 0 {
+            let query = sqlx::query(
+                "UPDATE orders SET runner = $2 WHERE id = $1 AND (runner IS NULL OR runner = $2)",
+            );
+            if query.bind(order).bind(&name).execute(&mut *transaction).await?.rows_affected() == 0
+            {
                 return Err(ControlError::new(
                     ErrorKind::Authentication,
                     "the work order has registered a runner already",
@@ -159,16 +175,29 @@ impl Store {
         let runner_id: String = row.try_get("id")?;
         self.commit(transaction, vec![Topic::Demand(pool.clone())]).await?;
         self.end_leases_of(&runner_id, "the runner was restarted").await?;
-        Ok(Registered { token, runner_id, pool_id: pool.clone(), session_id: admitted.session.clone() })
+        Ok(Registered {
+            token,
+            runner_id,
+            pool_id: pool.clone(),
+            session_id: admitted.session.clone(),
+        })
     }
 
     /// Notes that it has been heard from.
-    pub(crate) async fn runner_by_token(&self, token: &Secret, now: Timestamp) -> Result<Option<Runner>> {
-        let query = sqlx::query(concat!(in_good_standing!(), " AND token_hash = $1")).bind(token_hash(token));
+    pub(crate) async fn runner_by_token(
+        &self,
+        token: &Secret,
+        now: Timestamp,
+    ) -> Result<Option<Runner>> {
+        let query = sqlx::query(concat!(in_good_standing!(), " AND token_hash = $1"))
+            .bind(token_hash(token));
         let found = query.bind(now.as_millisecond()).fetch_optional(&self.reader).await?;
         let found = found.as_ref().map(runner).transpose()?;
-        if let Some(runner) = found.as_ref().filter(|runner| runner.seen_at + self.lease_period / 4 < now) {
-            let query = sqlx::query("UPDATE runners SET seen_at = $2, alive = 1 WHERE id = $1").bind(&runner.id);
+        if let Some(runner) =
+            found.as_ref().filter(|runner| runner.seen_at + self.lease_period / 4 < now)
+        {
+            let query = sqlx::query("UPDATE runners SET seen_at = $2, alive = 1 WHERE id = $1")
+                .bind(&runner.id);
             // A runner must not be turned away because this cannot be written.
             let _ = query.bind(now.as_millisecond()).execute(&self.writer).await;
         }
@@ -176,14 +205,19 @@ impl Store {
     }
 
     pub(super) async fn runner(&self, id: &str) -> Result<Option<Runner>> {
-        let query = sqlx::query(concat!(in_good_standing!(), " AND runners.id = $1")).bind(id).bind(super::now_ms());
+        let query = sqlx::query(concat!(in_good_standing!(), " AND runners.id = $1"))
+            .bind(id)
+            .bind(super::now_ms());
         query.fetch_optional(&self.reader).await?.as_ref().map(runner).transpose()
     }
 
     /// It no longer counts as capacity.
     pub(crate) async fn drain_runner(&self, id: &str, pool: &PoolId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        sqlx::query("UPDATE runners SET capacity = 0 WHERE id = $1").bind(id).execute(&mut *transaction).await?;
+        sqlx::query("UPDATE runners SET capacity = 0 WHERE id = $1")
+            .bind(id)
+            .execute(&mut *transaction)
+            .await?;
         self.commit(transaction, vec![Topic::Demand(pool.clone())]).await
     }
 
@@ -191,17 +225,29 @@ impl Store {
     pub(crate) async fn dismiss_runner(&self, id: &str, pool: &PoolId, cause: &str) -> Result<()> {
         self.drain_runner(id, pool).await?;
         self.end_leases_of(id, cause).await?;
-        Ok(sqlx::query("DELETE FROM runners WHERE id = $1").bind(id).execute(&self.writer).await.map(drop)?)
+        Ok(sqlx::query("DELETE FROM runners WHERE id = $1")
+            .bind(id)
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
     }
 
     pub(super) async fn forget_silent_runners(&self, now: Timestamp) -> Result<()> {
-        let query = sqlx::query("UPDATE runners SET alive = 0 WHERE alive = 1 AND seen_at < $1 RETURNING pool_id");
-        for row in query.bind((now - self.lease_period).as_millisecond()).fetch_all(&self.writer).await? {
+        let query = sqlx::query(
+            "UPDATE runners SET alive = 0 WHERE alive = 1 AND seen_at < $1 RETURNING pool_id",
+        );
+        for row in
+            query.bind((now - self.lease_period).as_millisecond()).fetch_all(&self.writer).await?
+        {
             self.signals.send(&Topic::Demand(parsed(&row, "pool_id")?));
         }
         let query = sqlx::query(
             "DELETE FROM runners WHERE seen_at < $1 AND NOT EXISTS (SELECT 1 FROM leases WHERE runner_id = runners.id)",
         );
-        Ok(query.bind((now - SILENCE_LIMIT).as_millisecond()).execute(&self.writer).await.map(drop)?)
+        Ok(query
+            .bind((now - SILENCE_LIMIT).as_millisecond())
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
     }
 }

@@ -1,4 +1,5 @@
-//! Routines' runs. A firing, its run and its session are stored in one transaction, under the routine's row lock.
+//! Routines' runs. A firing, its run and its session are stored in one transaction, under the
+//! routine's row lock.
 
 use berth_protocol::event::Event;
 use berth_protocol::routine::{Fault, Run, RunStatus};
@@ -9,7 +10,10 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
 
 use super::log::Log;
-use super::{Chore, RoutineRecord, SessionRecord, Store, document, routines, storable, time, to_json, usage, webhooks};
+use super::{
+    Chore, RoutineRecord, SessionRecord, Store, document, routines, storable, time, to_json, usage,
+    webhooks,
+};
 use crate::error::{ControlError, Result};
 use crate::schedule::Schedule;
 use crate::signals::Topic;
@@ -33,8 +37,8 @@ pub(crate) enum Miss {
 }
 
 impl Store {
-    /// Returns nothing if the routine is gone, or is no longer due. A caller who waits is told of a miss, and any other
-    /// miss is stored as a run.
+    /// Returns nothing if the routine is gone, or is no longer due. A caller who waits is told of a
+    /// miss, and any other miss is stored as a run.
     pub(crate) async fn fire(
         &self,
         id: &RoutineId,
@@ -44,29 +48,39 @@ impl Store {
     ) -> Result<Option<Run>> {
         let (mut transaction, source) = (self.writer.begin().await?, firing.origin.source);
         let routine = routines::lock(&mut transaction, id).await?;
-        let Some(mut routine) = routine.filter(|routine| firing.due.is_none_or(|due| routine.next_at == Some(due)))
+        let Some(mut routine) =
+            routine.filter(|routine| firing.due.is_none_or(|due| routine.next_at == Some(due)))
         else {
             return Ok(None);
         };
         if firing.due.is_some() {
-            routine.next_at = Schedule::of(&routine.spec).ok().and_then(|schedule| schedule.after(now));
+            routine.next_at =
+                Schedule::of(&routine.spec).ok().and_then(|schedule| schedule.after(now));
             routines::save_progress(&mut transaction, &routine).await?;
         }
-        let text_hash =
-            Digest::of(firing.origin.text.as_deref().filter(|_| source != Source::GitHub).unwrap_or_default()).hex();
-        let earlier = sqlx::query("SELECT text_hash, body FROM runs WHERE routine_id = $1 AND firing = $2");
-        if let Some(row) = earlier.bind(id.as_str()).bind(&firing.key).fetch_optional(&mut *transaction).await? {
+        let text_hash = Digest::of(
+            firing.origin.text.as_deref().filter(|_| source != Source::GitHub).unwrap_or_default(),
+        )
+        .hex();
+        let earlier =
+            sqlx::query("SELECT text_hash, body FROM runs WHERE routine_id = $1 AND firing = $2");
+        if let Some(row) =
+            earlier.bind(id.as_str()).bind(&firing.key).fetch_optional(&mut *transaction).await?
+        {
             transaction.commit().await?;
             return match row.try_get::<String, _>("text_hash")? == text_hash {
                 true => document(&row, "body").map(Some),
-                false => Err(ControlError::conflict("this Idempotency-Key was used for another request")),
+                false => {
+                    Err(ControlError::conflict("this Idempotency-Key was used for another request"))
+                }
             };
         }
-        let session = match hindrance(&mut transaction, &routine, source, session.as_ref().ok(), now).await {
-            Ok(()) => session,
-            Err(error) if error.kind == ErrorKind::Internal => return Err(error),
-            Err(error) => Err(Miss::Skipped(error)),
-        };
+        let session =
+            match hindrance(&mut transaction, &routine, source, session.as_ref().ok(), now).await {
+                Ok(()) => session,
+                Err(error) if error.kind == ErrorKind::Internal => return Err(error),
+                Err(error) => Err(Miss::Skipped(error)),
+            };
         let mut run = Run {
             run_id: RunId::generate(),
             routine_id: id.clone(),
@@ -79,7 +93,10 @@ impl Store {
             reason: None,
             session_id: session.as_ref().ok().map(|session| session.id.clone()),
             url: None,
-            pull_request: session.as_ref().ok().and_then(|session| session.plan.pull_request.clone()),
+            pull_request: session
+                .as_ref()
+                .ok()
+                .and_then(|session| session.plan.pull_request.clone()),
             refused_hosts: Vec::new(),
             denied_tools: Vec::new(),
             cost_usd: 0.0,
@@ -87,13 +104,20 @@ impl Store {
             finished_at: None,
         };
         match &session {
-            Err(Miss::Skipped(_) | Miss::Failed(..)) if matches!(source, Source::Api | Source::Manual) => {}
-            Err(Miss::Skipped(why)) => end(&mut run, RunStatus::Skipped, None, Some(why.to_string())),
-            Err(Miss::Failed(fault, why)) => end(&mut run, RunStatus::Failed, Some(*fault), Some(why.to_string())),
+            Err(Miss::Skipped(_) | Miss::Failed(..))
+                if matches!(source, Source::Api | Source::Manual) => {}
+            Err(Miss::Skipped(why)) => {
+                end(&mut run, RunStatus::Skipped, None, Some(why.to_string()))
+            }
+            Err(Miss::Failed(fault, why)) => {
+                end(&mut run, RunStatus::Failed, Some(*fault), Some(why.to_string()))
+            }
             Ok(_) => {}
         }
         let session = match session {
-            Err(Miss::Skipped(error) | Miss::Failed(_, error)) if run.finished_at.is_none() => return Err(error),
+            Err(Miss::Skipped(error) | Miss::Failed(_, error)) if run.finished_at.is_none() => {
+                return Err(error);
+            }
             other => other.ok(),
         };
         sqlx::query(
@@ -131,15 +155,22 @@ impl Store {
                 };
                 webhooks::notify(&mut transaction, &owner, &notification, true).await?;
             }
-            return self.commit(transaction, vec![Topic::Chore(Chore::Notifications)]).await.map(|()| Some(run));
+            return self
+                .commit(transaction, vec![Topic::Chore(Chore::Notifications)])
+                .await
+                .map(|()| Some(run));
         };
         let mut log = self.insert_session(transaction, session).await?;
-        if let Some(settings) = routine.spec.auto_fix.as_ref().filter(|_| log.session.plan.opens_pull_request) {
+        if let Some(settings) =
+            routine.spec.auto_fix.as_ref().filter(|_| log.session.plan.opens_pull_request)
+        {
             log.start_auto_fix(settings).await?;
         }
         log.add_message(routine.spec.prompt, Some(firing.origin)).await?;
         if let Some(due) = firing.due.filter(|_| firing.late) {
-            let message = format!("This run is late: it was due at {due}. It stands for any times missed since.");
+            let message = format!(
+                "This run is late: it was due at {due}. It stands for any times missed since."
+            );
             log.append(Event::Notice { message }).await?;
         }
         log.explain_wait().await?;
@@ -153,20 +184,27 @@ impl Store {
              FROM runs WHERE routine_id = $1 ORDER BY created_at DESC, id DESC LIMIT $2",
         );
         let mut runs = Vec::new();
-        for row in query.bind(routine.as_str()).bind(i64::from(limit)).fetch_all(&self.reader).await? {
+        for row in
+            query.bind(routine.as_str()).bind(i64::from(limit)).fetch_all(&self.reader).await?
+        {
             let run: Run = document(&row, "body")?;
             let hosts = sqlx::query_scalar(
                 "SELECT DISTINCT wanted_rule FROM decisions WHERE session_id = $1 AND wanted_rule IS NOT NULL ORDER BY 1 LIMIT 100",
             );
-            let refused_hosts =
-                hosts.bind(run.session_id.as_ref().map(ToString::to_string)).fetch_all(&self.reader).await?;
+            let refused_hosts = hosts
+                .bind(run.session_id.as_ref().map(ToString::to_string))
+                .fetch_all(&self.reader)
+                .await?;
             runs.push(Run { cost_usd: usage::dollars(&row, "cost")?, refused_hosts, ..run });
         }
         Ok(runs)
     }
 
     /// The address and the branch of the last one that a run with no GitHub event worked on.
-    pub(crate) async fn last_pull_request(&self, routine: &RoutineId) -> Result<Option<(String, String)>> {
+    pub(crate) async fn last_pull_request(
+        &self,
+        routine: &RoutineId,
+    ) -> Result<Option<(String, String)>> {
         let query = sqlx::query_as(
             "SELECT pull_request, branch FROM runs WHERE routine_id = $1 AND pull_request IS NOT NULL AND source <> 'github'
              ORDER BY created_at DESC LIMIT 1",
@@ -176,7 +214,12 @@ impl Store {
 
     pub(crate) async fn is_branch_of(&self, routine: &RoutineId, branch: &str) -> Result<bool> {
         let query = sqlx::query("SELECT 1 FROM runs WHERE routine_id = $1 AND branch = $2 LIMIT 1");
-        Ok(query.bind(routine.as_str()).bind(storable(branch)).fetch_optional(&self.reader).await?.is_some())
+        Ok(query
+            .bind(routine.as_str())
+            .bind(storable(branch))
+            .fetch_optional(&self.reader)
+            .await?
+            .is_some())
     }
 }
 
@@ -194,19 +237,27 @@ async fn hindrance(
             "the routine is paused: {reason}. Its owner can run: berth routine resume {id}"
         )));
     } else if source == Source::Schedule && !spec.allow_overlap {
-        let going = sqlx::query("SELECT 1 FROM runs WHERE routine_id = $1 AND status = 'running' LIMIT 1");
+        let going =
+            sqlx::query("SELECT 1 FROM runs WHERE routine_id = $1 AND status = 'running' LIMIT 1");
         if going.bind(id.as_str()).fetch_optional(&mut *connection).await?.is_some() {
-            return Err(ControlError::conflict("the last run is still going, and runs may not overlap"));
+            return Err(ControlError::conflict(
+                "the last run is still going, and runs may not overlap",
+            ));
         }
     } else if matches!(source, Source::Api | Source::GitHub) {
         let oldest = sqlx::query(
             "SELECT created_at FROM runs WHERE routine_id = $1 AND created_at > $2 AND session_id IS NOT NULL
              AND source IN ('api', 'github') ORDER BY created_at DESC LIMIT 1 OFFSET $3",
         );
-        let oldest =
-            oldest.bind(id.as_str()).bind((now - HOUR).as_millisecond()).bind(i64::from(spec.max_runs_per_hour) - 1);
+        let oldest = oldest
+            .bind(id.as_str())
+            .bind((now - HOUR).as_millisecond())
+            .bind(i64::from(spec.max_runs_per_hour) - 1);
         if let Some(row) = oldest.fetch_optional(&mut *connection).await? {
-            let message = format!("the routine has reached its limit of {} runs in an hour", spec.max_runs_per_hour);
+            let message = format!(
+                "the routine has reached its limit of {} runs in an hour",
+                spec.max_runs_per_hour
+            );
             return Err(ControlError::limited(message, time(&row, "created_at")? + HOUR));
         }
     }
@@ -217,13 +268,19 @@ async fn hindrance(
 }
 
 fn end(run: &mut Run, status: RunStatus, fault: Option<Fault>, reason: Option<String>) {
-    (run.status, run.fault, run.reason, run.finished_at) = (status, fault, reason, Some(Timestamp::now()));
+    (run.status, run.fault, run.reason, run.finished_at) =
+        (status, fault, reason, Some(Timestamp::now()));
 }
 
 /// Counts a run's end toward a pause. Returns what its notification should add.
-async fn count(connection: &mut AnyConnection, mut routine: RoutineRecord, has_failed: bool) -> Result<&'static str> {
+async fn count(
+    connection: &mut AnyConnection,
+    mut routine: RoutineRecord,
+    has_failed: bool,
+) -> Result<&'static str> {
     routine.failures = if has_failed { routine.failures + 1 } else { 0 };
-    let pauses = routine.paused.is_none() && (1..=routine.failures).contains(&routine.spec.pause_after_failures.into());
+    let pauses = routine.paused.is_none()
+        && (1..=routine.failures).contains(&routine.spec.pause_after_failures.into());
     if pauses {
         routine.paused = Some(format!("its last {} runs failed", routine.failures));
     }
@@ -232,19 +289,29 @@ async fn count(connection: &mut AnyConnection, mut routine: RoutineRecord, has_f
 }
 
 impl Log<'_> {
-    /// Changes the session's run, if it has one. Returns its routine, which stays locked, if `change` says that it did.
-    pub(super) async fn amend_run(&mut self, change: impl FnOnce(&mut Run) -> bool) -> Result<Option<RoutineRecord>> {
+    /// Changes the session's run, if it has one. Returns its routine, which stays locked, if
+    /// `change` says that it did.
+    pub(super) async fn amend_run(
+        &mut self,
+        change: impl FnOnce(&mut Run) -> bool,
+    ) -> Result<Option<RoutineRecord>> {
         let Some(id) = &self.session.plan.routine else { return Ok(None) };
         let routine = routines::lock(&mut self.transaction, id).await?;
-        let query = sqlx::query("SELECT body FROM runs WHERE session_id = $1").bind(self.session.id.as_str());
-        let Some(row) = query.fetch_optional(&mut *self.transaction).await? else { return Ok(None) };
+        let query = sqlx::query("SELECT body FROM runs WHERE session_id = $1")
+            .bind(self.session.id.as_str());
+        let Some(row) = query.fetch_optional(&mut *self.transaction).await? else {
+            return Ok(None);
+        };
         let mut run: Run = document(&row, "body")?;
         if !change(&mut run) {
             return Ok(None);
         }
-        let query = sqlx::query("UPDATE runs SET status = $2, pull_request = $3, body = $4 WHERE id = $1");
         let query =
-            query.bind(run.run_id.as_str()).bind(run.status.as_str()).bind(run.pull_request.as_deref().map(storable));
+            sqlx::query("UPDATE runs SET status = $2, pull_request = $3, body = $4 WHERE id = $1");
+        let query = query
+            .bind(run.run_id.as_str())
+            .bind(run.status.as_str())
+            .bind(run.pull_request.as_deref().map(storable));
         Ok(query.bind(to_json(&run)).execute(&mut *self.transaction).await.map(|_| routine)?)
     }
 
@@ -254,8 +321,10 @@ impl Log<'_> {
         fault: Option<Fault>,
         reason: Option<String>,
     ) -> Result<Option<RoutineRecord>> {
-        self.amend_run(|run| (run.status == RunStatus::Running).then(|| end(run, status, fault, reason)).is_some())
-            .await
+        self.amend_run(|run| {
+            (run.status == RunStatus::Running).then(|| end(run, status, fault, reason)).is_some()
+        })
+        .await
     }
 
     pub(super) async fn cancel_run(&mut self, reason: &str) -> Result<()> {
@@ -263,9 +332,15 @@ impl Log<'_> {
     }
 
     /// Returns what its notification should add.
-    pub(super) async fn settle_run(&mut self, failure: Option<(Fault, &str)>) -> Result<&'static str> {
+    pub(super) async fn settle_run(
+        &mut self,
+        failure: Option<(Fault, &str)>,
+    ) -> Result<&'static str> {
         let status = if failure.is_some() { RunStatus::Failed } else { RunStatus::Succeeded };
-        match self.end_run(status, failure.map(|(fault, _)| fault), failure.map(|(_, why)| why.into())).await? {
+        match self
+            .end_run(status, failure.map(|(fault, _)| fault), failure.map(|(_, why)| why.into()))
+            .await?
+        {
             // A stranger's code must not be able to pause a routine.
             Some(routine) if self.session.plan.foreign.is_none() => {
                 count(&mut self.transaction, routine, failure.is_some()).await

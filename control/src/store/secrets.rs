@@ -34,7 +34,9 @@ impl Service<'_> {
             Self::Model(ModelScope::Org) => (ORG.into(), MODEL.into()),
             Self::GitHubApp(site) => app_key(site),
             Self::GitHubLink(site) => (user.to_string(), format!("github:{}", site.name())),
-            Self::GitHubReceiver(site) => (user.to_string(), format!("github-receiver:{}", site.name())),
+            Self::GitHubReceiver(site) => {
+                (user.to_string(), format!("github-receiver:{}", site.name()))
+            }
         }
     }
 }
@@ -77,7 +79,8 @@ impl Store {
         entry: &CredentialWithSecret,
         replace: bool,
     ) -> Result<()> {
-        // The settings are authenticated with the secret, so write access to the database cannot redirect it.
+        // The settings are authenticated with the secret, so write access to the database cannot
+        // redirect it.
         let settings = to_json(&entry.credential);
         let sealed = self.seal(&format!("{environment} {settings}"), &entry.secret).await?;
         let mut transaction = self.writer.begin().await?;
@@ -104,7 +107,11 @@ impl Store {
     }
 
     /// Returns whether there was one.
-    pub(crate) async fn remove_credential(&self, environment: &EnvironmentId, name: &str) -> Result<bool> {
+    pub(crate) async fn remove_credential(
+        &self,
+        environment: &EnvironmentId,
+        name: &str,
+    ) -> Result<bool> {
         self.remove(
             "DELETE FROM credentials WHERE environment_id = $1 AND name_key = $2",
             environment.as_str(),
@@ -114,7 +121,11 @@ impl Store {
     }
 
     pub(crate) async fn credentials(&self, environment: &EnvironmentId) -> Result<Vec<Credential>> {
-        self.credential_rows(environment).await?.iter().map(|row| document(row, "settings")).collect()
+        self.credential_rows(environment)
+            .await?
+            .iter()
+            .map(|row| document(row, "settings"))
+            .collect()
     }
 
     pub(crate) async fn credentials_with_secrets(
@@ -123,17 +134,27 @@ impl Store {
     ) -> Result<Vec<CredentialWithSecret>> {
         let open = |row: &AnyRow| {
             let record = format!("{environment} {}", row.try_get::<String, _>("settings")?);
-            Ok(CredentialWithSecret { credential: document(row, "settings")?, secret: self.unseal(&record, row)? })
+            Ok(CredentialWithSecret {
+                credential: document(row, "settings")?,
+                secret: self.unseal(&record, row)?,
+            })
         };
         self.credential_rows(environment).await?.iter().map(open).collect()
     }
 
     async fn credential_rows(&self, environment: &EnvironmentId) -> Result<Vec<AnyRow>> {
-        let query = sqlx::query("SELECT settings, sealed FROM credentials WHERE environment_id = $1 ORDER BY name_key");
+        let query = sqlx::query(
+            "SELECT settings, sealed FROM credentials WHERE environment_id = $1 ORDER BY name_key",
+        );
         Ok(query.bind(environment.as_str()).fetch_all(&self.reader).await?)
     }
 
-    pub(crate) async fn put_login(&self, user: &UserId, service: Service<'_>, login: &impl Serialize) -> Result<()> {
+    pub(crate) async fn put_login(
+        &self,
+        user: &UserId,
+        service: Service<'_>,
+        login: &impl Serialize,
+    ) -> Result<()> {
         let (holder, service) = service.key(user);
         let sealed = self.seal(&format!("{holder} {service}"), login).await?;
         let mut transaction = self.writer.begin().await?;
@@ -141,7 +162,13 @@ impl Store {
             "INSERT INTO connections (holder, service, owner_id, sealed) VALUES ($1, $2, $3, $4)
              ON CONFLICT (holder, service) DO UPDATE SET owner_id = $3, sealed = $4",
         );
-        query.bind(holder).bind(service).bind(user.as_str()).bind(sealed).execute(&mut *transaction).await?;
+        query
+            .bind(holder)
+            .bind(service)
+            .bind(user.as_str())
+            .bind(sealed)
+            .execute(&mut *transaction)
+            .await?;
         self.commit_policy_change(transaction).await
     }
 
@@ -151,18 +178,27 @@ impl Store {
         service: Service<'_>,
     ) -> Result<StoredLogin<T>> {
         let (holder, service) = service.key(user);
-        let query = sqlx::query("SELECT sealed FROM connections WHERE holder = $1 AND service = $2");
+        let query =
+            sqlx::query("SELECT sealed FROM connections WHERE holder = $1 AND service = $2");
         let row = query.bind(&holder).bind(&service).fetch_optional(&self.reader).await?;
         Ok(StoredLogin {
-            login: row.as_ref().map(|row| self.unseal(&format!("{holder} {service}"), row)).transpose()?,
+            login: row
+                .as_ref()
+                .map(|row| self.unseal(&format!("{holder} {service}"), row))
+                .transpose()?,
             sealed: row.map(|row| row.try_get("sealed")).transpose()?,
             user: user.clone(),
             key: (holder, service),
         })
     }
 
-    /// Returns false, and stores nothing, if the login has been added, changed or removed since it was read.
-    pub(crate) async fn replace_login<T: Serialize>(&self, stored: StoredLogin<T>, login: &T) -> Result<bool> {
+    /// Returns false, and stores nothing, if the login has been added, changed or removed since it
+    /// was read.
+    pub(crate) async fn replace_login<T: Serialize>(
+        &self,
+        stored: StoredLogin<T>,
+        login: &T,
+    ) -> Result<bool> {
         let StoredLogin { user, key: (holder, service), sealed: old, .. } = stored;
         let sealed = self.seal(&format!("{holder} {service}"), login).await?;
         let query = match old {
@@ -174,8 +210,10 @@ impl Store {
                 "INSERT INTO connections (holder, service, owner_id, sealed) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
             ),
         };
-        let (query, mut transaction) =
-            (query.bind(holder).bind(service).bind(user.as_str()).bind(sealed), self.writer.begin().await?);
+        let (query, mut transaction) = (
+            query.bind(holder).bind(service).bind(user.as_str()).bind(sealed),
+            self.writer.begin().await?,
+        );
         match query.execute(&mut *transaction).await?.rows_affected() {
             0 => Ok(false),
             _ => self.commit_policy_change(transaction).await.map(|()| true),
@@ -191,14 +229,16 @@ impl Store {
     ) -> Result<()> {
         let (holder, service) = service.key(user);
         let sealed = self.seal(&format!("{holder} {service}"), login).await?;
-        let query = sqlx::query("UPDATE connections SET sealed = $3 WHERE holder = $1 AND service = $2");
+        let query =
+            sqlx::query("UPDATE connections SET sealed = $3 WHERE holder = $1 AND service = $2");
         Ok(query.bind(holder).bind(service).bind(sealed).execute(&self.writer).await.map(drop)?)
     }
 
     /// Returns whether there was one.
     pub(crate) async fn remove_login(&self, user: &UserId, service: Service<'_>) -> Result<bool> {
         let (holder, service) = service.key(user);
-        self.remove("DELETE FROM connections WHERE holder = $1 AND service = $2", &holder, &service).await
+        self.remove("DELETE FROM connections WHERE holder = $1 AND service = $2", &holder, &service)
+            .await
     }
 
     pub(crate) async fn logins(&self, user: &UserId) -> Result<Logins> {
@@ -207,7 +247,8 @@ impl Store {
         );
         let mut logins = Logins::default();
         for row in query.bind(user.as_str()).bind(ORG).fetch_all(&self.reader).await? {
-            let (holder, service): (String, String) = (row.try_get("holder")?, row.try_get("service")?);
+            let (holder, service): (String, String) =
+                (row.try_get("holder")?, row.try_get("service")?);
             let record = format!("{holder} {service}");
             if let Some(authority) = service.strip_prefix("git:") {
                 let (host, port) = Host::parse_authority(authority)?;
@@ -226,13 +267,21 @@ impl Store {
     }
 
     /// What signs a site's deliveries to this user, or with none to its App.
-    pub(crate) async fn receiver_secret(&self, site: &Site, user: Option<&UserId>) -> Result<Option<Secret>> {
+    pub(crate) async fn receiver_secret(
+        &self,
+        site: &Site,
+        user: Option<&UserId>,
+    ) -> Result<Option<Secret>> {
         let (holder, service) = match user {
             Some(user) => Service::GitHubReceiver(site).key(user),
             None => app_key(site),
         };
-        let query = sqlx::query("SELECT sealed FROM connections WHERE holder = $1 AND service = $2");
-        let Some(row) = query.bind(&holder).bind(&service).fetch_optional(&self.reader).await? else { return Ok(None) };
+        let query =
+            sqlx::query("SELECT sealed FROM connections WHERE holder = $1 AND service = $2");
+        let Some(row) = query.bind(&holder).bind(&service).fetch_optional(&self.reader).await?
+        else {
+            return Ok(None);
+        };
         let record = format!("{holder} {service}");
         match user {
             Some(_) => self.unseal(&record, &row).map(Some),
@@ -242,7 +291,12 @@ impl Store {
 
     async fn remove(&self, sql: &'static str, first: &str, second: &str) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
-        let removed = sqlx::query(sql).bind(first).bind(second).execute(&mut *transaction).await?.rows_affected();
+        let removed = sqlx::query(sql)
+            .bind(first)
+            .bind(second)
+            .execute(&mut *transaction)
+            .await?
+            .rows_affected();
         self.commit_policy_change(transaction).await.map(|()| removed > 0)
     }
 

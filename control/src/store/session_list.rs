@@ -12,9 +12,15 @@ const DEFAULT_LIMIT: u32 = 100;
 
 impl Store {
     /// The newest first. The filter's environment is an id.
-    pub(crate) async fn sessions(&self, user: &UserId, filter: &SessionFilter) -> Result<Vec<SessionRecord>> {
+    pub(crate) async fn sessions(
+        &self,
+        user: &UserId,
+        filter: &SessionFilter,
+    ) -> Result<Vec<SessionRecord>> {
         let states = filter.state.iter().flat_map(|states| states.split(','));
-        let states = states.map(|state| Ok(format!("'{}'", state.parse::<State>()?))).collect::<Result<Vec<_>>>()?;
+        let states = states
+            .map(|state| Ok(format!("'{}'", state.parse::<State>()?)))
+            .collect::<Result<Vec<_>>>()?;
         let state = match states.is_empty() {
             true if filter.archived => String::new(),
             true => "AND state <> 'archived'".into(),
@@ -24,7 +30,8 @@ impl Store {
         let manual = if filter.manual { "AND routine_id IS NULL" } else { "" };
         let first = if filter.needs_input_first { "state <> 'needs_input'," } else { "" };
         let limit = filter.limit.unwrap_or(DEFAULT_LIMIT);
-        // These filters read the session's plan, so the database cannot tell how many rows are needed.
+        // These filters read the session's plan, so the database cannot tell how many rows are
+        // needed.
         let reads_plan = filter.manual || filter.search.is_some() || filter.repository.is_some();
         let query = sqlx::query(sqlx::AssertSqlSafe(format!(
             "SELECT * FROM sessions WHERE {whose} {state} {manual} AND ($2 = '' OR environment_id = $2)
@@ -40,7 +47,9 @@ impl Store {
         while found.len() < limit as usize
             && let Some(row) = rows.try_next().await?
         {
-            found.extend(Some(SessionRecord::from_row(&row)?).filter(|session| passes(session, filter)));
+            found.extend(
+                Some(SessionRecord::from_row(&row)?).filter(|session| passes(session, filter)),
+            );
         }
         Ok(found)
     }
@@ -59,8 +68,9 @@ fn passes(session: &SessionRecord, filter: &SessionFilter) -> bool {
 
 /// By its URL in any spelling, or by the end of its path on any host.
 fn is_named(repository: &Repository, wanted: &str) -> bool {
-    let is_same =
-        |other: Repository| other.host() == repository.host() && other.name().eq_ignore_ascii_case(repository.name());
+    let is_same = |other: Repository| {
+        other.host() == repository.host() && other.name().eq_ignore_ascii_case(repository.name())
+    };
     let ending = format!("/{}", wanted.trim().trim_matches('/').trim_end_matches(".git"));
     format!("/{}", repository.name()).to_lowercase().ends_with(&ending.to_lowercase())
         || wanted.parse().is_ok_and(is_same)
@@ -89,8 +99,13 @@ mod tests {
     #[test]
     fn a_repository_is_named_by_its_url_or_the_end_of_its_path() {
         let repository = "https://git.test/acme/app.git".parse().unwrap();
-        for name in ["app", "Acme/App", "git.test/acme/app", "git@git.test:acme/app.git", "https://git.test/acme/app/"]
-        {
+        for name in [
+            "app",
+            "Acme/App",
+            "git.test/acme/app",
+            "git@git.test:acme/app.git",
+            "https://git.test/acme/app/",
+        ] {
             assert!(is_named(&repository, name), "{name}");
         }
         for name in ["", "pp", "acme", "other/app", "github.com/acme/app"] {

@@ -12,7 +12,9 @@ use sqlx::any::AnyRow;
 
 use super::blobs::{self, Holder};
 use super::log::Log;
-use super::{Store, Transaction, count, document, int, now_ms, optional_time, parsed, time, to_json};
+use super::{
+    Store, Transaction, count, document, int, now_ms, optional_time, parsed, time, to_json,
+};
 use crate::access::no_such_session;
 use crate::error::{ControlError, Result};
 use crate::lifecycle::Progress;
@@ -40,7 +42,13 @@ pub(crate) struct SessionRecord {
 }
 
 impl SessionRecord {
-    pub(crate) fn new(id: SessionId, owner: UserId, environment_id: EnvironmentId, title: String, plan: Plan) -> Self {
+    pub(crate) fn new(
+        id: SessionId,
+        owner: UserId,
+        environment_id: EnvironmentId,
+        title: String,
+        plan: Plan,
+    ) -> Self {
         let (progress, created_at) = (Progress::default(), Timestamp::now());
         Self {
             id,
@@ -106,7 +114,13 @@ pub(crate) struct Posted {
 
 impl Log<'_> {
     pub(super) async fn add_message(&mut self, text: String, origin: Option<Origin>) -> Result<()> {
-        self.append(Event::Message { turn: self.session.progress.turns_sent + 1, text, origin, stdin: None }).await
+        self.append(Event::Message {
+            turn: self.session.progress.turns_sent + 1,
+            text,
+            origin,
+            stdin: None,
+        })
+        .await
     }
 
     pub(super) async fn save_plan(&mut self) -> Result<()> {
@@ -132,19 +146,37 @@ impl Store {
         let transaction = self.writer.begin().await?;
         let mut log = self.insert_session(transaction, session).await?;
         if let Some(upload) = &log.session.plan.upload {
-            blobs::hold(&mut log.transaction, Holder::Session(&log.session.id), upload.digest, true).await?;
-            blobs::release_soon(&mut log.transaction, Holder::User(&log.session.owner), upload.digest).await?;
+            blobs::hold(
+                &mut log.transaction,
+                Holder::Session(&log.session.id),
+                upload.digest,
+                true,
+            )
+            .await?;
+            blobs::release_soon(
+                &mut log.transaction,
+                Holder::User(&log.session.owner),
+                upload.digest,
+            )
+            .await?;
         }
         if let Some(settings) = auto_fix {
             log.start_auto_fix(settings).await?;
             if prompt.is_none() {
-                log.append(Event::Suspended { reason: "it waits for a failed check or a comment".into() }).await?;
+                log.append(Event::Suspended {
+                    reason: "it waits for a failed check or a comment".into(),
+                })
+                .await?;
             }
         }
         self.post(log, prompt, once).await
     }
 
-    pub(super) async fn insert_session(&self, mut transaction: Transaction, session: SessionRecord) -> Result<Log<'_>> {
+    pub(super) async fn insert_session(
+        &self,
+        mut transaction: Transaction,
+        session: SessionRecord,
+    ) -> Result<Log<'_>> {
         self.disk.require_space()?;
         sqlx::query(
             "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state, state_since, progress, last_event,
@@ -174,7 +206,12 @@ impl Store {
         self.post(self.lock(id).await?, Some(message), once).await
     }
 
-    async fn post(&self, mut log: Log<'_>, message: Option<NewMessage>, once: Option<&Idempotency>) -> Result<Posted> {
+    async fn post(
+        &self,
+        mut log: Log<'_>,
+        message: Option<NewMessage>,
+        once: Option<&Idempotency>,
+    ) -> Result<Posted> {
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
         if let Some(once) = once {
             let inserted = sqlx::query(
@@ -205,26 +242,35 @@ impl Store {
     }
 
     async fn earlier_post(&self, owner: &UserId, once: &Idempotency) -> Result<Posted> {
-        let query =
-            sqlx::query("SELECT * FROM idempotency_keys WHERE owner_id = $1 AND key_hash = $2 AND request_hash = $3");
+        let query = sqlx::query(
+            "SELECT * FROM idempotency_keys WHERE owner_id = $1 AND key_hash = $2 AND request_hash = $3",
+        );
         let row = query
             .bind(owner.as_str())
             .bind(once.key.hex())
             .bind(once.request.hex())
             .fetch_optional(&self.reader)
             .await?;
-        let row = row.ok_or_else(|| ControlError::conflict("this Idempotency-Key was used for another request"))?;
+        let row = row.ok_or_else(|| {
+            ControlError::conflict("this Idempotency-Key was used for another request")
+        })?;
         let session = self.session(&parsed(&row, "session_id")?).await?;
         Ok(Posted { session, turn: count(&row, "turn")? as u32, seq: count(&row, "seq")? })
     }
 
     pub(crate) async fn session(&self, id: &SessionId) -> Result<SessionRecord> {
-        let row =
-            sqlx::query("SELECT * FROM sessions WHERE id = $1").bind(id.as_str()).fetch_optional(&self.reader).await?;
+        let row = sqlx::query("SELECT * FROM sessions WHERE id = $1")
+            .bind(id.as_str())
+            .fetch_optional(&self.reader)
+            .await?;
         SessionRecord::from_row(&row.ok_or_else(no_such_session)?)
     }
 
-    pub(crate) async fn rename_session(&self, id: &SessionId, title: String) -> Result<SessionRecord> {
+    pub(crate) async fn rename_session(
+        &self,
+        id: &SessionId,
+        title: String,
+    ) -> Result<SessionRecord> {
         let mut log = self.lock(id).await?;
         let query = sqlx::query("UPDATE sessions SET title = $2 WHERE id = $1");
         query.bind(id.as_str()).bind(&title).execute(&mut *log.transaction).await?;
@@ -232,7 +278,11 @@ impl Store {
         log.commit().await
     }
 
-    pub(crate) async fn share_session(&self, id: &SessionId, shared: bool) -> Result<SessionRecord> {
+    pub(crate) async fn share_session(
+        &self,
+        id: &SessionId,
+        shared: bool,
+    ) -> Result<SessionRecord> {
         let mut log = self.lock(id).await?;
         let query = sqlx::query("UPDATE sessions SET shared = $2 WHERE id = $1");
         query.bind(id.as_str()).bind(i64::from(shared)).execute(&mut *log.transaction).await?;
@@ -242,7 +292,11 @@ impl Store {
     }
 
     /// Queues the turn that opens its pull request.
-    pub(crate) async fn propose(&self, id: &SessionId, options: PullRequestOptions) -> Result<Posted> {
+    pub(crate) async fn propose(
+        &self,
+        id: &SessionId,
+        options: PullRequestOptions,
+    ) -> Result<Posted> {
         let mut log = self.lock(id).await?;
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
         super::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
@@ -250,19 +304,22 @@ impl Store {
         plan.opens_pull_request = true;
         plan.pull_request_options = options.clone().over(plan.pull_request_options.clone());
         log.save_plan().await?;
-        let origin = Origin { source: Source::PullRequest, text: None, pull_request: Some(options) };
+        let origin =
+            Origin { source: Source::PullRequest, text: None, pull_request: Some(options) };
         log.add_message("Push the branch, and open a pull request.".into(), Some(origin)).await?;
         log.explain_wait().await?;
         Ok(Posted { session: log.commit().await?, turn, seq })
     }
 
-    /// Its checkpoints and lease go with it. Its events and decisions follow, by [`Self::purge_step`].
+    /// Its checkpoints and lease go with it. Its events and decisions follow, by
+    /// [`Self::purge_step`].
     pub(crate) async fn delete_session(&self, id: &SessionId) -> Result<()> {
         self.delete(self.lock(id).await?).await
     }
 
     pub(crate) async fn delete_archived_before(&self, time: Timestamp) -> Result<()> {
-        let query = sqlx::query("SELECT id FROM sessions WHERE state = 'archived' AND state_since < $1");
+        let query =
+            sqlx::query("SELECT id FROM sessions WHERE state = 'archived' AND state_since < $1");
         for row in query.bind(time.as_millisecond()).fetch_all(&self.reader).await? {
             let log = self.lock(&parsed(&row, "id")?).await?;
             if log.session.progress.state == State::Archived {
@@ -276,13 +333,25 @@ impl Store {
         log.close_period(Timestamp::now()).await?;
         log.cancel_run("its session was deleted").await?;
         let Log { mut transaction, session: SessionRecord { id, plan, .. }, .. } = log;
-        sqlx::query("DELETE FROM sessions WHERE id = $1").bind(id.as_str()).execute(&mut *transaction).await?;
-        sqlx::query("INSERT INTO deleted_sessions VALUES ($1)").bind(id.as_str()).execute(&mut *transaction).await?;
+        sqlx::query("DELETE FROM sessions WHERE id = $1")
+            .bind(id.as_str())
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query("INSERT INTO deleted_sessions VALUES ($1)")
+            .bind(id.as_str())
+            .execute(&mut *transaction)
+            .await?;
         blobs::release_all(&mut transaction, &id).await?;
         let demand = Topic::Demand(plan.environment.pool_id());
         self.commit(
             transaction,
-            vec![Topic::Events(id.clone()), Topic::Inbox(id), Topic::Builds, Topic::Garbage, demand],
+            vec![
+                Topic::Events(id.clone()),
+                Topic::Inbox(id),
+                Topic::Builds,
+                Topic::Garbage,
+                demand,
+            ],
         )
         .await
     }

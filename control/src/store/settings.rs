@@ -45,19 +45,31 @@ impl Setting {
     }
 }
 
-pub(super) async fn read(connection: &mut AnyConnection, setting: Setting) -> Result<Option<String>> {
+pub(super) async fn read(
+    connection: &mut AnyConnection,
+    setting: Setting,
+) -> Result<Option<String>> {
     let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1");
     Ok(query.bind(setting.name()).fetch_optional(connection).await?)
 }
 
-pub(super) async fn write(connection: &mut AnyConnection, setting: Setting, value: &str) -> Result<()> {
-    let query =
-        sqlx::query("INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2");
+pub(super) async fn write(
+    connection: &mut AnyConnection,
+    setting: Setting,
+    value: &str,
+) -> Result<()> {
+    let query = sqlx::query(
+        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2",
+    );
     Ok(query.bind(setting.name()).bind(value).execute(connection).await.map(drop)?)
 }
 
 /// Stores the value unless there is one. Returns the one that is stored, and keeps its row locked.
-pub(super) async fn settle(connection: &mut AnyConnection, setting: Setting, value: &str) -> Result<String> {
+pub(super) async fn settle(
+    connection: &mut AnyConnection,
+    setting: Setting,
+    value: &str,
+) -> Result<String> {
     let query = sqlx::query_scalar(
         "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING value",
     );
@@ -76,14 +88,16 @@ async fn replace(
         )));
     }
     let hash = token_hash(secret);
-    let earlier = Some(settle(connection, setting, &hash).await?).filter(|earlier| *earlier != hash);
+    let earlier =
+        Some(settle(connection, setting, &hash).await?).filter(|earlier| *earlier != hash);
     let query = sqlx::query("UPDATE settings SET value = $2 WHERE name = $1");
     query.bind(setting.name()).bind(&hash).execute(connection).await?;
     Ok((hash, earlier))
 }
 
 fn parse_team(json: &str) -> Result<Team> {
-    let team: Team = serde_json::from_str(json).map_err(|error| super::unreadable("team", &error))?;
+    let team: Team =
+        serde_json::from_str(json).map_err(|error| super::unreadable("team", &error))?;
     Ok(Team { version: team.version.or(Some(1)), ..team })
 }
 
@@ -112,7 +126,9 @@ impl Store {
     /// Returns false, and saves nothing, unless `version` is still the stored one.
     pub(crate) async fn set_team(&self, team: &Team, version: u64) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
-        if parse_team(&settle(&mut transaction, Setting::Team, "{}").await?)?.version != Some(version) {
+        if parse_team(&settle(&mut transaction, Setting::Team, "{}").await?)?.version
+            != Some(version)
+        {
             return Ok(false);
         }
         write(&mut transaction, Setting::Team, &super::to_json(team)).await?;
@@ -126,16 +142,19 @@ impl Store {
         let mut topics = vec![Topic::Access];
         revocation::lock(&mut transaction).await?;
         // If it is gone already, whoever revoked it has chosen what to keep.
-        let query = sqlx::query_scalar::<_, String>("DELETE FROM tokens WHERE hash = $1 RETURNING hash");
+        let query =
+            sqlx::query_scalar::<_, String>("DELETE FROM tokens WHERE hash = $1 RETURNING hash");
         if let Some(earlier) = query.bind(earlier).fetch_all(&mut *transaction).await?.pop() {
-            let (revoked, woken) = revocation::revoke_made_with(&mut transaction, &earlier, &hash).await?;
-            revoked
-                .iter()
-                .for_each(|it| tracing::warn!("revoked {it}, which was made with the last --owner-token-file"));
+            let (revoked, woken) =
+                revocation::revoke_made_with(&mut transaction, &earlier, &hash).await?;
+            revoked.iter().for_each(|it| {
+                tracing::warn!("revoked {it}, which was made with the last --owner-token-file")
+            });
             topics.extend(woken);
         }
-        let query =
-            sqlx::query("INSERT INTO tokens (hash, owner_id, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+        let query = sqlx::query(
+            "INSERT INTO tokens (hash, owner_id, created_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        );
         query.bind(hash).bind(owner.as_str()).bind(now_ms()).execute(&mut *transaction).await?;
         self.commit(transaction, topics).await
     }
@@ -144,7 +163,10 @@ impl Store {
     pub(crate) async fn set_pool_secret(&self, owner: &UserId, secret: &Secret) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let (hash, earlier) = replace(&mut transaction, Setting::PoolSecret, secret).await?;
-        sqlx::query("DELETE FROM pool_secrets WHERE hash = $1").bind(earlier).execute(&mut *transaction).await?;
+        sqlx::query("DELETE FROM pool_secrets WHERE hash = $1")
+            .bind(earlier)
+            .execute(&mut *transaction)
+            .await?;
         sqlx::query(
             "INSERT INTO pool_secrets (id, pool_id, owner_id, hash, created_at, expires_at) VALUES ($1, $2, $3, $4, $5, $6)
              ON CONFLICT DO NOTHING",
@@ -163,8 +185,16 @@ impl Store {
     /// Runners that registered with another isolation take no more sessions.
     pub(crate) async fn set_built_in_isolation(&self, isolation: Isolation) -> Result<()> {
         let (pool, mut transaction) = (PoolId::built_in(), self.writer.begin().await?);
-        let query = sqlx::query("UPDATE pools SET isolation = $2 WHERE id = $1 AND isolation <> $2");
-        if query.bind(pool.as_str()).bind(isolation.as_str()).execute(&mut *transaction).await?.rows_affected() == 1 {
+        let query =
+            sqlx::query("UPDATE pools SET isolation = $2 WHERE id = $1 AND isolation <> $2");
+        if query
+            .bind(pool.as_str())
+            .bind(isolation.as_str())
+            .execute(&mut *transaction)
+            .await?
+            .rows_affected()
+            == 1
+        {
             let query = sqlx::query("UPDATE runners SET capacity = 0 WHERE pool_id = $1");
             query.bind(pool.as_str()).execute(&mut *transaction).await?;
         }

@@ -31,11 +31,13 @@ impl Log<'_> {
         }
     }
 
-    /// Has the runner store the files and leave, even in mid-turn. The session then takes the state `becomes`.
+    /// Has the runner store the files and leave, even in mid-turn. The session then takes the state
+    /// `becomes`.
     pub(super) async fn store_and_end(&mut self, reason: String, becomes: State) -> Result<()> {
         let earlier = self.session.progress.stopping.as_ref().map(|stopping| stopping.becomes);
-        if earlier.is_none_or(|earlier| earlier != State::Archived && earlier != becomes && becomes != State::Suspended)
-        {
+        if earlier.is_none_or(|earlier| {
+            earlier != State::Archived && earlier != becomes && becomes != State::Suspended
+        }) {
             self.session.stop_at = Some(Timestamp::now() + STORE_TIME);
             self.append(Event::Stopping { reason, becomes }).await?;
         }
@@ -54,14 +56,16 @@ impl Log<'_> {
 }
 
 impl Store {
-    /// Has the pool's runners take no more sessions and store those that they have, which then fail. Returns those.
+    /// Has the pool's runners take no more sessions and store those that they have, which then
+    /// fail. Returns those.
     pub(crate) async fn stop_pool(&self, pool: &PoolId, reason: &str) -> Result<Vec<SessionId>> {
         sqlx::query("UPDATE runners SET capacity = 0 WHERE pool_id = $1")
             .bind(pool.as_str())
             .execute(&self.writer)
             .await?;
-        let query =
-            sqlx::query("SELECT id FROM sessions WHERE pool_id = $1 AND state IN ('running', 'needs_input', 'idle')");
+        let query = sqlx::query(
+            "SELECT id FROM sessions WHERE pool_id = $1 AND state IN ('running', 'needs_input', 'idle')",
+        );
         let mut stopping = Vec::new();
         for row in query.bind(pool.as_str()).fetch_all(&self.reader).await? {
             let Some(mut log) = self.lock_if_present(&parsed(&row, "id")?).await? else { continue };

@@ -9,7 +9,9 @@ use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::event::Event;
 use berth_protocol::image::Layer;
-use berth_protocol::lease::{Checkpoint, LEASE_PERIOD, Lease, Report, ReportBatch, Snapshot, SnapshotGrant};
+use berth_protocol::lease::{
+    Checkpoint, LEASE_PERIOD, Lease, Report, ReportBatch, Snapshot, SnapshotGrant,
+};
 use berth_protocol::session::{NewSession, State};
 use berth_protocol::{Digest, Secret, SessionId};
 use futures_util::future::join_all;
@@ -84,8 +86,8 @@ struct Postgres {
 impl Postgres {
     /// Listens only on a socket in its own folder.
     fn start() -> Self {
-        let versions =
-            std::fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is installed (scripts/test does that)");
+        let versions = std::fs::read_dir("/usr/lib/postgresql")
+            .expect("PostgreSQL is installed (scripts/test does that)");
         let programs = versions
             .map(|version| version.unwrap().path().join("bin"))
             .filter(|bin| bin.join("initdb").exists())
@@ -118,7 +120,12 @@ impl Postgres {
             .unwrap();
         let is_ready = |_| {
             std::thread::sleep(Duration::from_millis(50));
-            command("pg_isready").args(["-U", "berth", "-h"]).arg(folder.path()).status().unwrap().success()
+            command("pg_isready")
+                .args(["-U", "berth", "-h"])
+                .arg(folder.path())
+                .status()
+                .unwrap()
+                .success()
         };
         let ready = (0..600).any(is_ready);
         let server = Self { folder, server };
@@ -133,8 +140,11 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        rustix::process::kill_process(rustix::process::Pid::from_child(&self.server), rustix::process::Signal::QUIT)
-            .unwrap();
+        rustix::process::kill_process(
+            rustix::process::Pid::from_child(&self.server),
+            rustix::process::Signal::QUIT,
+        )
+        .unwrap();
         self.server.wait().unwrap();
     }
 }
@@ -166,15 +176,25 @@ impl Site {
 
     async fn queue_as(&self, user: &User, once: Option<&Idempotency>) -> Result<Posted> {
         let environment = self.store.default_environment(&user.user_id).await?;
-        let (id, request) = (SessionId::generate(), NewSession { prompt: "a\0b".into(), ..Default::default() });
+        let (id, request) =
+            (SessionId::generate(), NewSession { prompt: "a\0b".into(), ..Default::default() });
         let plan = crate::plan::for_task(&id, user, &environment.spec, &request)?;
-        let session =
-            SessionRecord::new(id, user.user_id.clone(), environment.id, crate::plan::title(&request.prompt), plan);
+        let session = SessionRecord::new(
+            id,
+            user.user_id.clone(),
+            environment.id,
+            crate::plan::title(&request.prompt),
+            plan,
+        );
         self.store.create_session(session, Some(request.prompt.as_str().into()), None, once).await
     }
 
     async fn claim(&self) -> Option<Lease> {
-        self.store.claim(&self.runner, Timestamp::now()).await.unwrap().map(|assignment| assignment.lease)
+        self.store
+            .claim(&self.runner, Timestamp::now())
+            .await
+            .unwrap()
+            .map(|assignment| assignment.lease)
     }
 
     async fn lease(&self) -> Lease {
@@ -187,7 +207,10 @@ impl Site {
             .report(
                 &self.runner,
                 lease,
-                ReportBatch { offset, reports: events.iter().cloned().map(Report::Event).collect() },
+                ReportBatch {
+                    offset,
+                    reports: events.iter().cloned().map(Report::Event).collect(),
+                },
             )
             .await
     }
@@ -198,7 +221,12 @@ impl Site {
         assert!(events.iter().map(|(seq, _)| *seq).eq(1..=events.len() as u64));
         events
             .iter()
-            .map(|(_, json)| serde_json::from_str::<serde_json::Value>(json).unwrap()["type"].as_str().unwrap().into())
+            .map(|(_, json)| {
+                serde_json::from_str::<serde_json::Value>(json).unwrap()["type"]
+                    .as_str()
+                    .unwrap()
+                    .into()
+            })
             .collect()
     }
 }
@@ -214,8 +242,10 @@ fn notice() -> Event {
 async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
     let (store, owner) = (&site.store, &site.user.user_id);
     let environment = store.default_environment(owner).await.unwrap().id;
-    let credential: Credential =
-        serde_json::from_str(r#"{"name": "api", "hosts": ["a.test"], "kind": "header", "header": "x-key"}"#).unwrap();
+    let credential: Credential = serde_json::from_str(
+        r#"{"name": "api", "hosts": ["a.test"], "kind": "header", "header": "x-key"}"#,
+    )
+    .unwrap();
     store
         .put_credential(
             &environment,
@@ -229,11 +259,17 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
     store.put_login(owner, Service::Model(ModelScope::Org), &key("hunter3")).await.unwrap();
     store.put_login(owner, Service::Model(ModelScope::User), &key("hunter4")).await.unwrap();
 
-    let sql =
-        "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT hash FROM tokens";
+    let sql = "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT hash FROM tokens";
     let stored: Vec<String> = sqlx::query_scalar(sql).fetch_all(&store.reader).await.unwrap();
-    assert!(stored.len() == 4 && !stored.concat().contains("hunter") && !stored.concat().contains(site.token.expose()));
-    assert_eq!(store.credentials_with_secrets(&environment).await.unwrap()[0].secret.expose(), "hunter2");
+    assert!(
+        stored.len() == 4
+            && !stored.concat().contains("hunter")
+            && !stored.concat().contains(site.token.expose())
+    );
+    assert_eq!(
+        store.credentials_with_secrets(&environment).await.unwrap()[0].secret.expose(),
+        "hunter2"
+    );
     assert_eq!(store.logins(owner).await.unwrap().model.unwrap().1.key.expose(), "hunter4");
     let member = store.add_user("member@a.test", Role::Member).await.unwrap().user_id;
     assert_eq!(store.logins(&member).await.unwrap().model.unwrap().1.key.expose(), "hunter3");
@@ -243,19 +279,31 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
         .await
         .unwrap();
     assert!(store.credentials_with_secrets(&environment).await.is_err());
-    assert_eq!(store.add_user("OWNER@a.test", Role::Member).await.unwrap_err().kind, ErrorKind::Conflict);
+    assert_eq!(
+        store.add_user("OWNER@a.test", Role::Member).await.unwrap_err().kind,
+        ErrorKind::Conflict
+    );
 }
 
 async fn environments_are_saved_together_and_found_by_their_users(site: Site) {
     let (store, owner) = (&site.store, &site.user.user_id);
     let member = &store.add_user("member@a.test", Role::Member).await.unwrap().user_id;
     let new = |name: &str, shared| {
-        EnvironmentRecord::new(owner, EnvironmentSpec { name: name.into(), shared, ..Default::default() })
+        EnvironmentRecord::new(
+            owner,
+            EnvironmentSpec { name: name.into(), shared, ..Default::default() },
+        )
     };
-    let find = async |user, name: &str| store.find_environment(user, name).await.unwrap().map(|record| record.id);
+    let find = async |user, name: &str| {
+        store.find_environment(user, name).await.unwrap().map(|record| record.id)
+    };
 
     assert_eq!(
-        store.save_declared(&[new("web", false), new("DEFAULT", false)], &[]).await.unwrap_err().kind,
+        store
+            .save_declared(&[new("web", false), new("DEFAULT", false)], &[])
+            .await
+            .unwrap_err()
+            .kind,
         ErrorKind::Conflict
     );
     assert_eq!(find(owner, "web").await, None);
@@ -270,7 +318,9 @@ async fn environments_are_saved_together_and_found_by_their_users(site: Site) {
     assert_eq!(store.default_environment(member).await.unwrap().id, shared.id);
     store.archive_environment(&shared.id).await.unwrap();
     assert_eq!(store.default_environment(member).await.unwrap().spec.name, "Default");
-    assert!(!store.save_declared(&[EnvironmentRecord { version: 1, ..shared }], &[]).await.unwrap());
+    assert!(
+        !store.save_declared(&[EnvironmentRecord { version: 1, ..shared }], &[]).await.unwrap()
+    );
     store.save_declared(&[new("team", true)], &[]).await.unwrap();
 }
 
@@ -281,8 +331,12 @@ async fn concurrent_claims_lease_each_session_once(site: Site) {
         assert_eq!(session.progress.waiting.is_some(), n >= 4, "the runner has four slots");
         queued.push(session.id);
     }
-    let mut claimed: Vec<_> =
-        join_all((0..15).map(|_| site.claim())).await.into_iter().flatten().map(|lease| lease.session_id).collect();
+    let mut claimed: Vec<_> = join_all((0..15).map(|_| site.claim()))
+        .await
+        .into_iter()
+        .flatten()
+        .map(|lease| lease.session_id)
+        .collect();
     claimed.sort();
     assert_eq!(claimed, queued);
 }
@@ -297,10 +351,19 @@ async fn an_older_epoch_cannot_write(site: Site) {
     let new = site.claim().await.unwrap();
     assert_eq!((&new.session_id, new.epoch), (&old.session_id, 2));
     assert_eq!(site.report(&old, 0, &[notice()]).await.unwrap_err().kind, ErrorKind::StaleLease);
-    assert_eq!(site.store.renew(&site.runner, &old, Timestamp::now()).await.unwrap_err().kind, ErrorKind::StaleLease);
-    assert_eq!(site.store.leased_session(&site.runner, &old).await.unwrap_err().kind, ErrorKind::StaleLease);
+    assert_eq!(
+        site.store.renew(&site.runner, &old, Timestamp::now()).await.unwrap_err().kind,
+        ErrorKind::StaleLease
+    );
+    assert_eq!(
+        site.store.leased_session(&site.runner, &old).await.unwrap_err().kind,
+        ErrorKind::StaleLease
+    );
     site.report(&new, 0, &[notice()]).await.unwrap();
-    assert_eq!(site.log(&new.session_id).await, ["message", "claimed", "requeued", "waiting", "claimed", "notice"]);
+    assert_eq!(
+        site.log(&new.session_id).await,
+        ["message", "claimed", "requeued", "waiting", "claimed", "notice"]
+    );
 
     site.store.delete_session(&new.session_id).await.unwrap();
     assert_eq!(site.report(&new, 1, &[notice()]).await.unwrap_err().kind, ErrorKind::StaleLease);
@@ -318,7 +381,10 @@ async fn a_repeated_batch_is_stored_once(site: Site) {
         site.report(
             &lease,
             2,
-            &[notice(), Event::Message { turn: 2, text: "forged".into(), origin: None, stdin: None }]
+            &[
+                notice(),
+                Event::Message { turn: 2, text: "forged".into(), origin: None, stdin: None }
+            ]
         )
         .await
         .is_err()
@@ -336,42 +402,73 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
     assert_eq!(site.store.session(&lease.session_id).await.unwrap().progress.state, State::Running);
 
     site.store.enforce_deadlines(in_seconds(25 * 3600)).await.unwrap();
-    assert_eq!(site.log(&lease.session_id).await[3..], ["checkpoint_failed", "turn_lost", "suspended"]);
+    assert_eq!(
+        site.log(&lease.session_id).await[3..],
+        ["checkpoint_failed", "turn_lost", "suspended"]
+    );
     assert_eq!(site.log(&unclaimed).await, ["message", "waiting", "turn_lost", "failed"]);
     site.store.send_message(&lease.session_id, "next".into(), None).await.unwrap();
     let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();
-    assert_eq!(claim.inbox.events, [Event::Message { turn: 2, text: "next".into(), origin: None, stdin: None }]);
+    assert_eq!(
+        claim.inbox.events,
+        [Event::Message { turn: 2, text: "next".into(), origin: None, stdin: None }]
+    );
     assert!(site.claim().await.is_none());
 }
 
 async fn an_idempotency_key_posts_once(site: Site) {
-    let once = |key: &str, request: &str| Idempotency { key: Digest::of(key), request: Digest::of(request) };
+    let once = |key: &str, request: &str| Idempotency {
+        key: Digest::of(key),
+        request: Digest::of(request),
+    };
     let create = once("a", "create");
     let posted = join_all((0..5).map(|_| site.queue(Some(&create)))).await;
     let id = &posted[0].as_ref().unwrap().session.id;
     assert!(posted.iter().all(|posted| posted.as_ref().unwrap().session.id == *id));
-    assert_eq!(site.store.sessions(&site.user.user_id, &Default::default()).await.unwrap().len(), 1);
+    assert_eq!(
+        site.store.sessions(&site.user.user_id, &Default::default()).await.unwrap().len(),
+        1
+    );
     assert_eq!(site.queue(Some(&once("a", "other"))).await.unwrap_err().kind, ErrorKind::Conflict);
 
     for _ in 0..2 {
-        assert_eq!(site.store.send_message(id, "more".into(), Some(&once("b", "send"))).await.unwrap().turn, 2);
+        assert_eq!(
+            site.store
+                .send_message(id, "more".into(), Some(&once("b", "send")))
+                .await
+                .unwrap()
+                .turn,
+            2
+        );
     }
     assert_eq!(site.log(id).await, ["message", "message"]);
 }
 
 async fn concurrent_starts_share_one_build(site: Site) {
     let key = Digest::of("key");
-    let snapshot = Snapshot { key, layer: Layer { digest: Digest::of("layer"), bytes: 1 }, key_files: Digest::of("") };
-    let grant =
-        async |lease, outdated, now| site.store.grant_snapshot(&site.runner, lease, key, outdated, now).await.unwrap();
+    let snapshot = Snapshot {
+        key,
+        layer: Layer { digest: Digest::of("layer"), bytes: 1 },
+        key_files: Digest::of(""),
+    };
+    let grant = async |lease, outdated, now| {
+        site.store.grant_snapshot(&site.runner, lease, key, outdated, now).await.unwrap()
+    };
     let leases = [site.lease().await, site.lease().await, site.lease().await];
     let grants = join_all(leases.iter().map(|lease| grant(lease, None, Timestamp::now()))).await;
-    let (builders, waiters): (Vec<_>, Vec<_>) =
-        leases.iter().zip(grants).partition(|(_, grant)| matches!(grant, SnapshotGrant::Build { .. }));
-    let ([(first, _)], [(second, _), (third, _)]) = (&builders[..], &waiters[..]) else { panic!("{builders:?}") };
+    let (builders, waiters): (Vec<_>, Vec<_>) = leases
+        .iter()
+        .zip(grants)
+        .partition(|(_, grant)| matches!(grant, SnapshotGrant::Build { .. }));
+    let ([(first, _)], [(second, _), (third, _)]) = (&builders[..], &waiters[..]) else {
+        panic!("{builders:?}")
+    };
 
     site.store.finish_snapshot(&site.runner, second, &snapshot, Timestamp::now()).await.unwrap();
-    assert!(matches!(grant(second, None, Timestamp::now()).await, SnapshotGrant::Wait), "only the builder can store");
+    assert!(
+        matches!(grant(second, None, Timestamp::now()).await, SnapshotGrant::Wait),
+        "only the builder can store"
+    );
     site.report(first, 0, &[Event::Failed { message: "setup failed".into() }]).await.unwrap();
     assert!(matches!(grant(second, None, Timestamp::now()).await, SnapshotGrant::Build { .. }));
     site.store.finish_snapshot(&site.runner, second, &snapshot, Timestamp::now()).await.unwrap();
@@ -380,18 +477,28 @@ async fn concurrent_starts_share_one_build(site: Site) {
         matches!(grant(third, None, in_seconds(6 * 86400)).await, SnapshotGrant::Ready { snapshot: found } if found == snapshot)
     );
     assert!(matches!(grant(third, None, in_seconds(8 * 86400)).await, SnapshotGrant::Build { .. }));
-    assert!(matches!(grant(third, Some(snapshot.layer.digest), Timestamp::now()).await, SnapshotGrant::Build { .. }));
+    assert!(matches!(
+        grant(third, Some(snapshot.layer.digest), Timestamp::now()).await,
+        SnapshotGrant::Build { .. }
+    ));
 }
 
 async fn refusals_are_counted_by_the_rule_that_they_want(site: Site) {
     let lease = site.lease().await;
-    let decisions =
-        [(443, "allow a.test"), (80, berth_proxy::UNLISTED), (443, berth_proxy::UNLISTED), (22, berth_proxy::UNLISTED)];
+    let decisions = [
+        (443, "allow a.test"),
+        (80, berth_proxy::UNLISTED),
+        (443, berth_proxy::UNLISTED),
+        (22, berth_proxy::UNLISTED),
+    ];
     let reports = decisions.map(|(port, rule)| {
         let record = serde_json::json!({"time": Timestamp::now(), "host": "a.test", "port": port, "decision": "denied", "rule": rule});
         Report::Egress(serde_json::from_value(record).unwrap())
     });
-    site.store.report(&site.runner, &lease, ReportBatch { offset: 0, reports: reports.into() }).await.unwrap();
+    site.store
+        .report(&site.runner, &lease, ReportBatch { offset: 0, reports: reports.into() })
+        .await
+        .unwrap();
     assert_eq!(site.store.decisions(&lease.session_id, 1).await.unwrap().len(), 3);
     let environment = site.store.default_environment(&site.user.user_id).await.unwrap().id;
     let refused = site.store.refused_hosts(&environment, &site.user.user_id).await.unwrap();
@@ -415,13 +522,29 @@ impl Site {
 
 async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) {
     let (store, lease) = (&site.store, site.lease().await);
-    let (id, layers) = (&lease.session_id, ["one", "two"].map(|name| Layer { digest: Digest::of(name), bytes: 1 }));
+    let (id, layers) = (
+        &lease.session_id,
+        ["one", "two"].map(|name| Layer { digest: Digest::of(name), bytes: 1 }),
+    );
     store.hold_blobs(Holder::Session(id), &[layers[0].digest], false).await.unwrap();
-    assert!(!store.may_read(Holder::Session(id), layers[0].digest).await.unwrap(), "it has only named the digest");
+    assert!(
+        !store.may_read(Holder::Session(id), layers[0].digest).await.unwrap(),
+        "it has only named the digest"
+    );
     store.hold_blobs(Holder::Session(id), &layers.map(|layer| layer.digest), true).await.unwrap();
-    let at = |turn: usize| Checkpoint { image: Default::default(), snapshot: None, layers: layers[..turn].into() };
-    let save = |turn: usize| Report::Checkpoint { turn: Some(turn as u32), checkpoint: at(turn).into() };
-    let reports = vec![Report::Event(Event::TurnStarted { turn: 1 }), save(1), Report::Event(notice()), save(2)];
+    let at = |turn: usize| Checkpoint {
+        image: Default::default(),
+        snapshot: None,
+        layers: layers[..turn].into(),
+    };
+    let save =
+        |turn: usize| Report::Checkpoint { turn: Some(turn as u32), checkpoint: at(turn).into() };
+    let reports = vec![
+        Report::Event(Event::TurnStarted { turn: 1 }),
+        save(1),
+        Report::Event(notice()),
+        save(2),
+    ];
     store.report(&site.runner, &lease, ReportBatch { offset: 0, reports }).await.unwrap();
 
     let parent = store.session(id).await.unwrap();
@@ -441,7 +564,10 @@ async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) 
     assert_eq!(site.collect().await, [layers[1].digest]);
 
     store.send_message(&fork, "go on".into(), None).await.unwrap();
-    assert_eq!(store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap().checkpoint, Some(at(1)));
+    assert_eq!(
+        store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap().checkpoint,
+        Some(at(1))
+    );
     let mut log = store.lock(&fork).await.unwrap();
     log.append(Event::Archived).await.unwrap();
     log.commit().await.unwrap();
@@ -454,13 +580,20 @@ async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) 
 async fn the_least_recently_used_snapshots_go_first(site: Site) {
     let lease = site.lease().await;
     let grant = async |name: &str, seconds| {
-        site.store.grant_snapshot(&site.runner, &lease, Digest::of(name), None, in_seconds(seconds)).await.unwrap()
+        site.store
+            .grant_snapshot(&site.runner, &lease, Digest::of(name), None, in_seconds(seconds))
+            .await
+            .unwrap()
     };
     for (name, seconds) in [("a", 1), ("b", 2), ("c", 3)] {
         let (digest, _) = (Digest::of(name), grant(name, seconds).await);
         site.store.hold_blobs(Holder::Session(&lease.session_id), &[digest], true).await.unwrap();
-        let snapshot = Snapshot { key: digest, layer: Layer { digest, bytes: 10 }, key_files: digest };
-        site.store.finish_snapshot(&site.runner, &lease, &snapshot, in_seconds(seconds)).await.unwrap();
+        let snapshot =
+            Snapshot { key: digest, layer: Layer { digest, bytes: 10 }, key_files: digest };
+        site.store
+            .finish_snapshot(&site.runner, &lease, &snapshot, in_seconds(seconds))
+            .await
+            .unwrap();
     }
     grant("a", 4).await;
     site.store.delete_session(&lease.session_id).await.unwrap();

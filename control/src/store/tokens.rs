@@ -6,7 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, now_ms, optional_time, or_conflict, parsed, revocation, time, unreadable, users};
+use super::{
+    Store, now_ms, optional_time, or_conflict, parsed, revocation, time, unreadable, users,
+};
 use crate::error::Result;
 use crate::sealing::{new_token, token_hash};
 
@@ -23,7 +25,8 @@ pub(crate) struct Login {
     pub(super) made_with: String,
 }
 
-/// When a token ends, the latest that one made with it may, and which token it ends with. The default never ends.
+/// When a token ends, the latest that one made with it may, and which token it ends with. The
+/// default never ends.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Term {
     expires_at: Option<Timestamp>,
@@ -40,13 +43,20 @@ impl Term {
 impl Login {
     /// So an API token cannot be used to outlive itself, even by way of a browser.
     pub(crate) fn term_of_new(&self, life: Option<SignedDuration>) -> Term {
-        let bound = if self.token.kind == TokenKind::Api { self.token.expires_at } else { self.bound };
+        let bound =
+            if self.token.kind == TokenKind::Api { self.token.expires_at } else { self.bound };
         // A link is used up, so the token that made it stands in its place.
         let maker = match self.token.kind {
-            TokenKind::Link => self.made_with.split_whitespace().last().and_then(|hash| parse_hash(hash).ok()),
+            TokenKind::Link => {
+                self.made_with.split_whitespace().last().and_then(|hash| parse_hash(hash).ok())
+            }
             _ => Some(self.hash),
         };
-        Term { expires_at: Term::lasting(life).expires_at.into_iter().chain(bound).min(), bound, maker }
+        Term {
+            expires_at: Term::lasting(life).expires_at.into_iter().chain(bound).min(),
+            bound,
+            maker,
+        }
     }
 }
 
@@ -78,11 +88,15 @@ pub(super) async fn insert(
         "INSERT INTO tokens (hash, owner_id, created_at, name, kind, expires_at, bound_at, made_with)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8) RETURNING *, created_at AS issued_at",
     );
+    let query = query
+        .bind(digest.map_or(token_hash(&secret), |digest| digest.hex()))
+        .bind(user.as_str())
+        .bind(now_ms());
     let query =
-        query.bind(digest.map_or(token_hash(&secret), |digest| digest.hex())).bind(user.as_str()).bind(now_ms());
-    let query = query.bind(name).bind(kind.as_str()).bind(term.expires_at.map(Timestamp::as_millisecond));
+        query.bind(name).bind(kind.as_str()).bind(term.expires_at.map(Timestamp::as_millisecond));
     let query = query.bind(term.bound.map(Timestamp::as_millisecond)).bind(made_with);
-    let rows = query.fetch_all(connection).await.map_err(or_conflict("that token is in use already"))?;
+    let rows =
+        query.fetch_all(connection).await.map_err(or_conflict("that token is in use already"))?;
     Ok(Token { token: digest.is_none().then_some(secret), ..token(&rows[0])? })
 }
 
@@ -105,7 +119,8 @@ impl Store {
             "SELECT users.*, hash, name, kind, expires_at, bound_at, made_with, tokens.created_at AS issued_at
              FROM tokens JOIN users ON id = owner_id WHERE hash = $1 AND disabled = 0 AND (expires_at IS NULL OR expires_at > $2)",
         );
-        let row = query.bind(token_hash(secret)).bind(now_ms()).fetch_optional(&self.reader).await?;
+        let row =
+            query.bind(token_hash(secret)).bind(now_ms()).fetch_optional(&self.reader).await?;
         row.map(|row| {
             Ok(Login {
                 user: users::user(&row)?,
@@ -124,7 +139,14 @@ impl Store {
             "SELECT *, created_at AS issued_at FROM tokens WHERE owner_id = $1 AND (expires_at IS NULL OR expires_at > $2)
              ORDER BY created_at DESC",
         );
-        query.bind(user.as_str()).bind(now_ms()).fetch_all(&self.reader).await?.iter().map(token).collect()
+        query
+            .bind(user.as_str())
+            .bind(now_ms())
+            .fetch_all(&self.reader)
+            .await?
+            .iter()
+            .map(token)
+            .collect()
     }
 
     /// Returns whether the link was still unused.

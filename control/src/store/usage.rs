@@ -46,13 +46,21 @@ struct Shared {
     advice: String,
 }
 
-async fn shared_limits(connection: &mut AnyConnection, session: &SessionRecord) -> Result<Vec<Shared>> {
+async fn shared_limits(
+    connection: &mut AnyConnection,
+    session: &SessionRecord,
+) -> Result<Vec<Shared>> {
     limits_of(connection, &session.owner, session.plan.routine.as_ref()).await
 }
 
-async fn limits_of(connection: &mut AnyConnection, owner: &UserId, routine: Option<&RoutineId>) -> Result<Vec<Shared>> {
-    let query =
-        sqlx::query("SELECT limits, (SELECT spec FROM routines WHERE id = $2) AS spec FROM users WHERE id = $1");
+async fn limits_of(
+    connection: &mut AnyConnection,
+    owner: &UserId,
+    routine: Option<&RoutineId>,
+) -> Result<Vec<Shared>> {
+    let query = sqlx::query(
+        "SELECT limits, (SELECT spec FROM routines WHERE id = $2) AS spec FROM users WHERE id = $1",
+    );
     let routine = routine.map(ToString::to_string).unwrap_or_default();
     let row = query.bind(owner.as_str()).bind(&routine).fetch_one(connection).await?;
     let limits = document(&row, "limits")?;
@@ -80,8 +88,12 @@ async fn left_today(
             "SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) AS cost FROM charges
              WHERE owner_id = $1 AND hour_at >= $2 AND ($3 = '' OR routine_id = $3)",
         );
-        let row =
-            query.bind(owner.as_str()).bind(start_of(DAY_MS, now)).bind(routine).fetch_one(&mut *connection).await?;
+        let row = query
+            .bind(owner.as_str())
+            .bind(start_of(DAY_MS, now))
+            .bind(routine)
+            .fetch_one(&mut *connection)
+            .await?;
         let usd = limit - dollars(&row, "cost")?;
         if least.as_ref().is_none_or(|least| usd < least.usd) {
             let refusal = format!(
@@ -94,8 +106,13 @@ async fn left_today(
 }
 
 /// Refuses a turn that a limit leaves no room for.
-pub(super) async fn admit(connection: &mut AnyConnection, session: &SessionRecord, now: Timestamp) -> Result<()> {
-    let is_spent = |allowance: &Allowance| allowance.usd <= 0.0 && session.plan.agent == AgentKind::Claude;
+pub(super) async fn admit(
+    connection: &mut AnyConnection,
+    session: &SessionRecord,
+    now: Timestamp,
+) -> Result<()> {
+    let is_spent =
+        |allowance: &Allowance| allowance.usd <= 0.0 && session.plan.agent == AgentKind::Claude;
     if let Some(spent) = session.left_of_budget().filter(is_spent) {
         return Err(ControlError::conflict(spent.refusal));
     } else if session.time_left().is_some_and(|left| !left.is_positive()) {
@@ -148,12 +165,19 @@ impl SessionRecord {
 
     /// As of the start of its present state.
     fn time_left(&self) -> Option<SignedDuration> {
-        self.plan.budget.max_time_secs.map(|seconds| SignedDuration::from_secs(int(seconds)) - self.worked)
+        self.plan
+            .budget
+            .max_time_secs
+            .map(|seconds| SignedDuration::from_secs(int(seconds)) - self.worked)
     }
 
     fn time_refusal(&self) -> String {
-        let limit = SignedDuration::from_secs(int(self.plan.budget.max_time_secs.unwrap_or_default()));
-        format!("the session has run for its limit of {limit:#}. To raise it: berth session limit {}", self.id)
+        let limit =
+            SignedDuration::from_secs(int(self.plan.budget.max_time_secs.unwrap_or_default()));
+        format!(
+            "the session has run for its limit of {limit:#}. To raise it: berth session limit {}",
+            self.id
+        )
     }
 
     /// When it is to be stopped, or if it has been asked to stop, when it is to be ended.
@@ -174,7 +198,10 @@ impl SessionRecord {
 }
 
 fn held(state: State, time: SignedDuration) -> Usage {
-    Usage { sandbox_seconds: if holds_lease(state) { time.as_secs_f64().max(0.0) } else { 0.0 }, ..Usage::default() }
+    Usage {
+        sandbox_seconds: if holds_lease(state) { time.as_secs_f64().max(0.0) } else { 0.0 },
+        ..Usage::default()
+    }
 }
 
 impl Log<'_> {
@@ -184,17 +211,26 @@ impl Log<'_> {
         if self.state_before == State::Running {
             self.session.worked += time;
         }
-        if holds_lease(self.state_before) { self.charge(held(self.state_before, time), now).await } else { Ok(()) }
+        if holds_lease(self.state_before) {
+            self.charge(held(self.state_before, time), now).await
+        } else {
+            Ok(())
+        }
     }
 
-    /// Once a daily limit is reached, the owner's other sessions are told. Their webhooks are told the first time.
+    /// Once a daily limit is reached, the owner's other sessions are told. Their webhooks are told
+    /// the first time.
     pub(super) async fn charge_for_model(&mut self, usage: ModelUsage) -> Result<()> {
         let now = Timestamp::now();
         let usage = Usage::from(usage);
         self.charge(usage, now).await?;
         self.charge_auto_fix(usage.cost_usd).await?;
-        let (owner, all) = (&self.session.owner, shared_limits(&mut self.transaction, &self.session).await?);
-        if let Some(left) = left_today(&mut self.transaction, owner, &all, now).await?.filter(|left| left.usd <= 0.0) {
+        let (owner, all) =
+            (&self.session.owner, shared_limits(&mut self.transaction, &self.session).await?);
+        if let Some(left) = left_today(&mut self.transaction, owner, &all, now)
+            .await?
+            .filter(|left| left.usd <= 0.0)
+        {
             let query = sqlx::query(
                 "UPDATE leases SET policy_version = policy_version + 1
                  WHERE (SELECT owner_id FROM sessions WHERE id = session_id) = $1 RETURNING session_id",
@@ -203,7 +239,11 @@ impl Log<'_> {
                 self.topics.push(Topic::Inbox(parsed(&row, "session_id")?));
             }
             if left.usd + usage.cost_usd > 0.0 {
-                self.tell(Occasion::NeedsInput, format!("No more turns start today: {}.", left.refusal)).await?;
+                self.tell(
+                    Occasion::NeedsInput,
+                    format!("No more turns start today: {}.", left.refusal),
+                )
+                .await?;
             }
         }
         Ok(())
@@ -238,7 +278,9 @@ impl Log<'_> {
         let progress = &self.session.progress;
         if progress.limit.is_none() && progress.stopping.is_none() && progress.holds_lease() {
             self.session.stop_at = Some(Timestamp::now() + GRACE);
-            for event in [Event::LimitReached { message }, Event::Interrupt { turn: None }, Event::Suspend] {
+            for event in
+                [Event::LimitReached { message }, Event::Interrupt { turn: None }, Event::Suspend]
+            {
                 self.append_one(event).await?;
             }
         }
@@ -248,14 +290,20 @@ impl Log<'_> {
     /// Has the session's runner fetch its policy again.
     pub(super) async fn renew_policy(&mut self) -> Result<()> {
         self.topics.push(Topic::Inbox(self.session.id.clone()));
-        let query = sqlx::query("UPDATE leases SET policy_version = policy_version + 1 WHERE session_id = $1");
+        let query = sqlx::query(
+            "UPDATE leases SET policy_version = policy_version + 1 WHERE session_id = $1",
+        );
         Ok(query.bind(self.session.id.as_str()).execute(&mut *self.transaction).await.map(drop)?)
     }
 }
 
 impl Store {
     /// What the session may still spend, and for how many seconds that holds.
-    pub(crate) async fn allowance(&self, session: &SessionRecord, now: Timestamp) -> Result<Option<(Allowance, u64)>> {
+    pub(crate) async fn allowance(
+        &self,
+        session: &SessionRecord,
+        now: Timestamp,
+    ) -> Result<Option<(Allowance, u64)>> {
         let mut connection = self.reader.acquire().await?;
         let all = shared_limits(&mut connection, session).await?;
         let today = left_today(&mut connection, &session.owner, &all, now).await?;
@@ -266,7 +314,11 @@ impl Store {
     }
 
     /// Says which daily limit keeps the routine from running, if one does.
-    pub(crate) async fn spent_daily_limit(&self, routine: &RoutineRecord, now: Timestamp) -> Result<Option<String>> {
+    pub(crate) async fn spent_daily_limit(
+        &self,
+        routine: &RoutineRecord,
+        now: Timestamp,
+    ) -> Result<Option<String>> {
         let mut connection = self.reader.acquire().await?;
         let all = limits_of(&mut connection, &routine.owner, Some(&routine.id)).await?;
         let left = left_today(&mut connection, &routine.owner, &all, now).await?;
@@ -293,7 +345,9 @@ impl Store {
             match (progress.stopping.clone(), progress.limit.clone()) {
                 _ if log.session.deadline().is_none_or(|deadline| deadline > now) => continue,
                 (Some(stopping), _) => log.end_unstored(stopping.reason).await?,
-                (_, Some(message)) if progress.has_unstored_work() => log.store_and_end(message, State::Failed).await?,
+                (_, Some(message)) if progress.has_unstored_work() => {
+                    log.store_and_end(message, State::Failed).await?
+                }
                 (_, Some(message)) => log.append(Event::Failed { message }).await?,
                 (None, None) => log.stop(log.session.time_refusal()).await?,
             }

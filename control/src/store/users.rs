@@ -22,8 +22,14 @@ impl Store {
             .execute(&mut *transaction)
             .await
             .map_err(or_conflict(format!("{email} is already a user")))?;
-        let token =
-            tokens::insert(&mut transaction, &user_id, ("first", TokenKind::Api), Default::default(), None).await?;
+        let token = tokens::insert(
+            &mut transaction,
+            &user_id,
+            ("first", TokenKind::Api),
+            Default::default(),
+            None,
+        )
+        .await?;
         super::environments::insert_default(&mut transaction, &user_id).await?;
         transaction.commit().await?;
         Ok(CreatedUser { user_id, token: token.token.expect("it was made here") })
@@ -32,7 +38,10 @@ impl Store {
     /// They get no token.
     pub(crate) async fn add_signed_in_user(&self, email: &str, role: Role) -> Result<User> {
         let id = self.add_user(email, role).await?.user_id;
-        sqlx::query("DELETE FROM tokens WHERE owner_id = $1").bind(id.as_str()).execute(&self.writer).await?;
+        sqlx::query("DELETE FROM tokens WHERE owner_id = $1")
+            .bind(id.as_str())
+            .execute(&self.writer)
+            .await?;
         self.user(&id).await
     }
 
@@ -60,11 +69,20 @@ impl Store {
     }
 
     pub(crate) async fn first_user(&self) -> Result<User> {
-        user(&sqlx::query("SELECT * FROM users ORDER BY created_at, id LIMIT 1").fetch_one(&self.reader).await?)
+        user(
+            &sqlx::query("SELECT * FROM users ORDER BY created_at, id LIMIT 1")
+                .fetch_one(&self.reader)
+                .await?,
+        )
     }
 
     pub(crate) async fn user(&self, id: &UserId) -> Result<User> {
-        user(&sqlx::query("SELECT * FROM users WHERE id = $1").bind(id.as_str()).fetch_one(&self.reader).await?)
+        user(
+            &sqlx::query("SELECT * FROM users WHERE id = $1")
+                .bind(id.as_str())
+                .fetch_one(&self.reader)
+                .await?,
+        )
     }
 
     /// Stores the limits and the git identity that `change` returns. The row is locked meanwhile.
@@ -74,11 +92,14 @@ impl Store {
         change: impl FnOnce(User) -> Result<User>,
     ) -> Result<User> {
         let mut transaction = self.writer.begin().await?;
-        let lock = sqlx::query("UPDATE users SET role = role WHERE id = $1 RETURNING *").bind(id.as_str());
+        let lock =
+            sqlx::query("UPDATE users SET role = role WHERE id = $1 RETURNING *").bind(id.as_str());
         let old = user(&lock.fetch_one(&mut *transaction).await?)?;
         let changed = change(old)?;
-        let query = sqlx::query("UPDATE users SET limits = $2, git_identity = $3 WHERE id = $1").bind(id.as_str());
-        let query = query.bind(to_json(&changed.limits)).bind(changed.git_identity.as_ref().map(to_json));
+        let query = sqlx::query("UPDATE users SET limits = $2, git_identity = $3 WHERE id = $1")
+            .bind(id.as_str());
+        let query =
+            query.bind(to_json(&changed.limits)).bind(changed.git_identity.as_ref().map(to_json));
         query.execute(&mut *transaction).await?;
         self.commit_policy_change(transaction).await.map(|()| changed)
     }
@@ -103,15 +124,28 @@ impl Store {
     /// Returns whether it could, which it cannot if the user has another account.
     pub(crate) async fn link_subject(&self, id: &UserId, subject: &str) -> Result<bool> {
         let query = sqlx::query("UPDATE users SET subject = $2 WHERE id = $1 AND subject IS NULL");
-        Ok(query.bind(id.as_str()).bind(storable(subject)).execute(&self.writer).await?.rows_affected() == 1)
+        Ok(query
+            .bind(id.as_str())
+            .bind(storable(subject))
+            .execute(&self.writer)
+            .await?
+            .rows_affected()
+            == 1)
     }
 
-    /// Whatever could start a disabled user's session ends with the flag, and the sessions after it. That can be repeated.
-    pub(crate) async fn change_user(&self, id: &UserId, role: Option<Role>, disabled: Option<bool>) -> Result<()> {
+    /// Whatever could start a disabled user's session ends with the flag, and the sessions after
+    /// it. That can be repeated.
+    pub(crate) async fn change_user(
+        &self,
+        id: &UserId,
+        role: Option<Role>,
+        disabled: Option<bool>,
+    ) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         super::revocation::lock(&mut transaction).await?;
-        let query =
-            sqlx::query("UPDATE users SET role = COALESCE($2, role), disabled = COALESCE($3, disabled) WHERE id = $1");
+        let query = sqlx::query(
+            "UPDATE users SET role = COALESCE($2, role), disabled = COALESCE($3, disabled) WHERE id = $1",
+        );
         query
             .bind(id.as_str())
             .bind(role.map(|role| role.to_string()))

@@ -24,7 +24,8 @@ pub(super) async fn notify(
     what: &Notification,
     unattended: bool,
 ) -> Result<bool> {
-    let (query, mut is_wanted) = (sqlx::query("SELECT settings FROM webhooks WHERE owner_id = $1"), false);
+    let (query, mut is_wanted) =
+        (sqlx::query("SELECT settings FROM webhooks WHERE owner_id = $1"), false);
     for row in query.bind(owner.as_str()).fetch_all(&mut *connection).await? {
         let settings: WebhookSettings = document(&row, "settings")?;
         if settings.events.contains(&what.occasion) && (unattended || !settings.unattended_only) {
@@ -32,7 +33,11 @@ pub(super) async fn notify(
                 "INSERT INTO notifications (id, next_at, owner_id, name_key, body) VALUES ($1, $2, $3, $4, $5)",
             );
             let query = query.bind(crate::notify::new_id()).bind(now_ms()).bind(owner.as_str());
-            query.bind(settings.name.to_lowercase()).bind(to_json(what)).execute(&mut *connection).await?;
+            query
+                .bind(settings.name.to_lowercase())
+                .bind(to_json(what))
+                .execute(&mut *connection)
+                .await?;
             is_wanted = true;
         }
     }
@@ -40,13 +45,19 @@ pub(super) async fn notify(
 }
 
 fn missing(name: &str) -> ControlError {
-    ControlError::not_found(format!("there is no webhook {name:?}. See yours with: berth webhook list"))
+    ControlError::not_found(format!(
+        "there is no webhook {name:?}. See yours with: berth webhook list"
+    ))
 }
 
 impl Task {
     /// Whose it is, the name of its webhook, and what it says.
     pub(crate) fn notification(&self) -> Result<(UserId, String, Notification)> {
-        Ok((parsed(&self.row, "owner_id")?, self.row.try_get("name_key")?, document(&self.row, "body")?))
+        Ok((
+            parsed(&self.row, "owner_id")?,
+            self.row.try_get("name_key")?,
+            document(&self.row, "body")?,
+        ))
     }
 }
 
@@ -60,17 +71,27 @@ impl Store {
         replace: bool,
     ) -> Result<()> {
         let key = settings.name.to_lowercase();
-        if self.webhooks(owner).await?.iter().filter(|other| other.settings.name.to_lowercase() != key).count()
+        if self
+            .webhooks(owner)
+            .await?
+            .iter()
+            .filter(|other| other.settings.name.to_lowercase() != key)
+            .count()
             >= MOST_WEBHOOKS
         {
-            return Err(ControlError::invalid(format!("you have the limit of {MOST_WEBHOOKS} webhooks")));
+            return Err(ControlError::invalid(format!(
+                "you have the limit of {MOST_WEBHOOKS} webhooks"
+            )));
         }
         let query = sqlx::query(
             "INSERT INTO webhooks (owner_id, name_key, settings, host, sealed) VALUES ($1, $2, $3, $4, $5)
              ON CONFLICT (owner_id, name_key) DO UPDATE SET settings = $3, host = $4, sealed = $5, error = NULL WHERE $6 = 1",
         );
-        let query = query.bind(owner.as_str()).bind(&key).bind(to_json(settings)).bind(host.to_string());
-        let query = query.bind(self.seal(&format!("{owner} webhook:{key}"), endpoint).await?).bind(i64::from(replace));
+        let query =
+            query.bind(owner.as_str()).bind(&key).bind(to_json(settings)).bind(host.to_string());
+        let query = query
+            .bind(self.seal(&format!("{owner} webhook:{key}"), endpoint).await?)
+            .bind(i64::from(replace));
         match query.execute(&self.writer).await?.rows_affected() {
             0 => Err(ControlError::conflict(format!(
                 "a webhook named {} exists already. Choose another name, or ask to replace it (--replace)",
@@ -81,17 +102,29 @@ impl Store {
     }
 
     pub(crate) async fn webhooks(&self, owner: &UserId) -> Result<Vec<Webhook>> {
-        let query = sqlx::query("SELECT * FROM webhooks WHERE owner_id = $1 ORDER BY name_key").bind(owner.as_str());
+        let query = sqlx::query("SELECT * FROM webhooks WHERE owner_id = $1 ORDER BY name_key")
+            .bind(owner.as_str());
         let webhook = |row| {
             let settings = document(row, "settings")?;
-            Ok(Webhook { settings, host: parsed(row, "host")?, error: row.try_get("error")?, secret: None })
+            Ok(Webhook {
+                settings,
+                host: parsed(row, "host")?,
+                error: row.try_get("error")?,
+                secret: None,
+            })
         };
         query.fetch_all(&self.reader).await?.iter().map(webhook).collect()
     }
 
-    pub(crate) async fn endpoint(&self, owner: &UserId, name: &str) -> Result<(WebhookSettings, Endpoint)> {
-        let (key, query) =
-            (name.to_lowercase(), sqlx::query("SELECT * FROM webhooks WHERE owner_id = $1 AND name_key = $2"));
+    pub(crate) async fn endpoint(
+        &self,
+        owner: &UserId,
+        name: &str,
+    ) -> Result<(WebhookSettings, Endpoint)> {
+        let (key, query) = (
+            name.to_lowercase(),
+            sqlx::query("SELECT * FROM webhooks WHERE owner_id = $1 AND name_key = $2"),
+        );
         let row = query
             .bind(owner.as_str())
             .bind(storable(&key))
@@ -101,14 +134,30 @@ impl Store {
         Ok((document(&row, "settings")?, self.unseal(&format!("{owner} webhook:{key}"), &row)?))
     }
 
-    pub(crate) async fn note_webhook_error(&self, owner: &UserId, name: &str, error: Option<String>) -> Result<()> {
-        let query = sqlx::query("UPDATE webhooks SET error = $3 WHERE owner_id = $1 AND name_key = $2");
-        Ok(query.bind(owner.as_str()).bind(name.to_lowercase()).bind(error).execute(&self.writer).await.map(drop)?)
+    pub(crate) async fn note_webhook_error(
+        &self,
+        owner: &UserId,
+        name: &str,
+        error: Option<String>,
+    ) -> Result<()> {
+        let query =
+            sqlx::query("UPDATE webhooks SET error = $3 WHERE owner_id = $1 AND name_key = $2");
+        Ok(query
+            .bind(owner.as_str())
+            .bind(name.to_lowercase())
+            .bind(error)
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
     }
 
     pub(crate) async fn remove_webhook(&self, owner: &UserId, name: &str) -> Result<()> {
         let query = sqlx::query("DELETE FROM webhooks WHERE owner_id = $1 AND name_key = $2");
-        let removed = query.bind(owner.as_str()).bind(storable(&name.to_lowercase())).execute(&self.writer).await?;
+        let removed = query
+            .bind(owner.as_str())
+            .bind(storable(&name.to_lowercase()))
+            .execute(&self.writer)
+            .await?;
         if removed.rows_affected() == 1 { Ok(()) } else { Err(missing(name)) }
     }
 }

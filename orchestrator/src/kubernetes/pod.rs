@@ -1,8 +1,8 @@
 //! The two shapes of a runner's pod.
 
 use berth_protocol::pod::{
-    ASK_FOR_PRIVILEGE, ETC_FILES, IMAGE_VARIABLE, INIT_ARGUMENT, KEPT_DIRS, OWN_DIR, RUNNER_GROUP, SCRATCH_DIR,
-    TOOLS_DIR,
+    ASK_FOR_PRIVILEGE, ETC_FILES, IMAGE_VARIABLE, INIT_ARGUMENT, KEPT_DIRS, OWN_DIR, RUNNER_GROUP,
+    SCRATCH_DIR, TOOLS_DIR,
 };
 use berth_protocol::pool::Isolation;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
@@ -17,8 +17,10 @@ const DATA_DIR: &str = "/var/lib/berth";
 /// It covers a drain with the runner's default flags.
 const GRACE_SECONDS: u32 = 120;
 
-/// With SETGID the agent could take the runner's group, and with NET_RAW or NET_ADMIN it could pass the firewall.
-const AGENT_CAPABILITIES: [&str; 5] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "NET_BIND_SERVICE"];
+/// With SETGID the agent could take the runner's group, and with NET_RAW or NET_ADMIN it could pass
+/// the firewall.
+const AGENT_CAPABILITIES: [&str; 5] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "NET_BIND_SERVICE"];
 
 pub(super) fn of(config: &KubernetesConfig, launch: &Launch) -> Result<PodTemplateSpec> {
     let mut pod = config.template.clone();
@@ -36,7 +38,10 @@ pub(super) fn of(config: &KubernetesConfig, launch: &Launch) -> Result<PodTempla
     merge(&mut pod, usual, Clash::KeepTemplate, "")?;
     match (launch.isolation, &config.session_image) {
         (Isolation::Sidecar | Isolation::Process, _) if config.privileged => {
-            let why = format!("--privileged is for pods that make sandboxes. This pool has {}", launch.isolation);
+            let why = format!(
+                "--privileged is for pods that make sandboxes. This pool has {}",
+                launch.isolation
+            );
             return Err(ProviderError::Refused(why));
         }
         (Isolation::Sidecar, Some(image)) if config.node_cache.is_none() => {
@@ -44,7 +49,10 @@ pub(super) fn of(config: &KubernetesConfig, launch: &Launch) -> Result<PodTempla
         }
         (Isolation::Sidecar, _) | (_, Some(_)) => {
             let rule = "a pool with the isolation sidecar, and only such a pool, needs --session-image. It takes no --node-cache";
-            return Err(ProviderError::Refused(format!("{rule}. This pool has {}", launch.isolation)));
+            return Err(ProviderError::Refused(format!(
+                "{rule}. This pool has {}",
+                launch.isolation
+            )));
         }
         (_, None) => make_nested(&mut pod, config, launch)?,
     }
@@ -58,7 +66,8 @@ pub(super) fn of(config: &KubernetesConfig, launch: &Launch) -> Result<PodTempla
 /// The only container that is given the order.
 fn runner(config: &KubernetesConfig, launch: &Launch, further_arguments: &[&str]) -> Value {
     // Kubernetes would take `$(NAME)` for a variable, and reads `$$` as `$`.
-    let arguments = launch.arguments.iter().map(String::as_str).chain(further_arguments.iter().copied());
+    let arguments =
+        launch.arguments.iter().map(String::as_str).chain(further_arguments.iter().copied());
     let order = json!({"secretKeyRef": {"name": launch.order_id, "key": ORDER}});
     json!({
         "name": "runner",
@@ -75,19 +84,25 @@ fn make_nested(pod: &mut Value, config: &KubernetesConfig, launch: &Launch) -> R
     let (arguments, volume): (&[_], _) = match (launch.isolation, &config.node_cache) {
         (Isolation::Process, Some(_)) => {
             return Err(ProviderError::Refused(
-                "--node-cache needs a pool with sandboxes, and this one has the isolation process".into(),
+                "--node-cache needs a pool with sandboxes, and this one has the isolation process"
+                    .into(),
             ));
         }
         (Isolation::Process, None) => (&[], json!({"name": "berth-data", "emptyDir": {}})),
         (_, None) => (&["--data-dir", DATA_DIR], json!({"name": "berth-data", "emptyDir": {}})),
         (_, Some(folder)) => {
-            let path = json!({"path": format!("{folder}/{}", launch.fleet), "type": "DirectoryOrCreate"});
-            (&["--data-dir", DATA_DIR, "--share-data-dir"], json!({"name": "berth-data", "hostPath": path}))
+            let path =
+                json!({"path": format!("{folder}/{}", launch.fleet), "type": "DirectoryOrCreate"});
+            (
+                &["--data-dir", DATA_DIR, "--share-data-dir"],
+                json!({"name": "berth-data", "hostPath": path}),
+            )
         }
     };
     let mut containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-    let is_privileged =
-        config.privileged || containers.any(|it| it["name"] == "runner" && it["securityContext"]["privileged"] == true);
+    let is_privileged = config.privileged
+        || containers
+            .any(|it| it["name"] == "runner" && it["securityContext"]["privileged"] == true);
     let (mut arguments, mut spec) = (arguments.to_vec(), json!({"volumes": [volume]}));
     let security = match launch.isolation {
         Isolation::Container if !is_privileged => {
@@ -96,7 +111,9 @@ fn make_nested(pod: &mut Value, config: &KubernetesConfig, launch: &Launch) -> R
             nested_security()
         }
         Isolation::Microvm if !is_privileged => {
-            return Err(ProviderError::Refused(format!("virtual machines need a privileged pod. {ASK_FOR_PRIVILEGE}")));
+            return Err(ProviderError::Refused(format!(
+                "virtual machines need a privileged pod. {ASK_FOR_PRIVILEGE}"
+            )));
         }
         _ => json!({"privileged": is_privileged}),
     };
@@ -131,9 +148,15 @@ fn confined(group: u32, capabilities: &[&str]) -> Value {
     })
 }
 
-fn make_sidecar(pod: &mut Value, config: &KubernetesConfig, launch: &Launch, image: &str) -> Result<()> {
+fn make_sidecar(
+    pod: &mut Value,
+    config: &KubernetesConfig,
+    launch: &Launch,
+    image: &str,
+) -> Result<()> {
     let containers = pod["spec"]["containers"].as_array_mut();
-    let chosen = containers.and_then(|all| all.extract_if(.., |container| container["name"] == "runner").next());
+    let chosen = containers
+        .and_then(|all| all.extract_if(.., |container| container["name"] == "runner").next());
     let chosen = chosen.unwrap_or_default();
     // It finds Claude Code where the runner will.
     let mut prepare = chosen.clone();
@@ -145,7 +168,8 @@ fn make_sidecar(pod: &mut Value, config: &KubernetesConfig, launch: &Launch, ima
     }});
     merge(pod, usual, Clash::KeepTemplate, "")?;
 
-    let mount = |name: &str, path: &str| json!({"name": format!("berth-{name}"), "mountPath": path});
+    let mount =
+        |name: &str, path: &str| json!({"name": format!("berth-{name}"), "mountPath": path});
     let prepare = json!({
         "name": "prepare",
         "image": config.image,
@@ -157,16 +181,17 @@ fn make_sidecar(pod: &mut Value, config: &KubernetesConfig, launch: &Launch, ima
     let mut runner = runner(config, launch, &["--data-dir", DATA_DIR, "--health-port", "0"]);
     runner["restartPolicy"] = "Always".into();
     runner["securityContext"] = confined(RUNNER_GROUP, &[]);
-    // A sidecar is otherwise signalled only after the agent's container, which waits for the runner's drain.
+    // A sidecar is otherwise signalled only after the agent's container, which waits for the
+    // runner's drain.
     runner["lifecycle"] = json!({"preStop": {"exec": {"command": ["sh", "-c", "kill 1"]}}});
 
     let names = KEPT_DIRS.map(|path| &path[1..]);
     let mut mounts = vec![json!({"name": "berth-tools", "mountPath": TOOLS_DIR, "readOnly": true})];
     mounts.extend([mount("own", OWN_DIR), mount("scratch", SCRATCH_DIR)]);
     mounts.extend(names.iter().zip(KEPT_DIRS).map(|(name, path)| mount(name, path)));
-    mounts.extend(
-        ETC_FILES.map(|name| json!({"name": "berth-own", "mountPath": format!("/etc/{name}"), "subPath": name})),
-    );
+    mounts.extend(ETC_FILES.map(
+        |name| json!({"name": "berth-own", "mountPath": format!("/etc/{name}"), "subPath": name}),
+    ));
     let agent = json!({
         "name": "agent",
         "image": image,
@@ -180,7 +205,8 @@ fn make_sidecar(pod: &mut Value, config: &KubernetesConfig, launch: &Launch, ima
         .iter()
         .chain(&names)
         .map(|name| json!({"name": format!("berth-{name}"), "emptyDir": {}}));
-    let in_memory = json!({"name": "berth-scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}});
+    let in_memory =
+        json!({"name": "berth-scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}});
     let own = json!({"spec": {
         "hostNetwork": false,
         "hostPID": false,
@@ -227,30 +253,46 @@ mod tests {
                 runner["args"].as_array().unwrap().contains(&guard)
             ])
         };
-        let asks = json!({"containers": [{"name": "runner", "securityContext": {"privileged": true}}]});
+        let asks =
+            json!({"containers": [{"name": "runner", "securityContext": {"privileged": true}}]});
         assert_eq!(shape(Isolation::Container, false, json!({})), json!([false, false, true]));
         assert_eq!(shape(Isolation::Container, true, json!({})), json!([null, true, false]));
         assert_eq!(shape(Isolation::Container, false, asks), json!([null, true, false]));
         assert_eq!(shape(Isolation::Process, false, json!({})), json!([null, false, false]));
         let refusal = |isolation, spec| pod(isolation, false, spec).unwrap_err().to_string();
         assert!(refusal(Isolation::Microvm, json!({})).contains("--privileged"));
-        assert!(refusal(Isolation::Container, json!({"hostUsers": true})).contains("spec.hostUsers"));
+        assert!(
+            refusal(Isolation::Container, json!({"hostUsers": true})).contains("spec.hostUsers")
+        );
     }
 
     #[test]
     fn a_template_adds_to_the_pod_and_cannot_open_a_way_round_the_proxy() {
         let runner = json!({"name": "runner", "env": [{"name": "A", "value": "b"}]});
-        let pod = json!(sidecar(json!({"runtimeClassName": "gvisor", "containers": [runner]})).unwrap())["spec"].take();
-        assert_eq!((&pod["runtimeClassName"], &pod["containers"][0]["name"]), (&json!("gvisor"), &json!("agent")));
+        let pod =
+            json!(sidecar(json!({"runtimeClassName": "gvisor", "containers": [runner]})).unwrap())
+                ["spec"]
+                .take();
+        assert_eq!(
+            (&pod["runtimeClassName"], &pod["containers"][0]["name"]),
+            (&json!("gvisor"), &json!("agent"))
+        );
         let [prepare, runner] = [0, 1].map(|at| &pod["initContainers"][at]);
         assert_eq!(prepare["env"], json!([{"name": "A", "value": "b"}]), "it has no order");
-        assert_eq!((runner["env"].as_array().unwrap().len(), &runner["args"][0]), (2, &json!("$$(HOME)")));
+        assert_eq!(
+            (runner["env"].as_array().unwrap().len(), &runner["args"][0]),
+            (2, &json!("$$(HOME)"))
+        );
 
-        let agent = |security| json!({"containers": [{"name": "agent", "securityContext": security}]});
+        let agent =
+            |security| json!({"containers": [{"name": "agent", "securityContext": security}]});
         for (spec, field) in [
             (json!({"shareProcessNamespace": true}), "spec.shareProcessNamespace"),
             (json!({"automountServiceAccountToken": true}), "spec.automountServiceAccountToken"),
-            (agent(json!({"capabilities": {"add": ["SETGID"]}})), "containers[agent].securityContext.capabilities.add"),
+            (
+                agent(json!({"capabilities": {"add": ["SETGID"]}})),
+                "containers[agent].securityContext.capabilities.add",
+            ),
             (agent(json!({"runAsGroup": RUNNER_GROUP})), "runAsGroup"),
         ] {
             assert!(sidecar(spec).unwrap_err().to_string().contains(field));

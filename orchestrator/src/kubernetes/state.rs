@@ -13,12 +13,20 @@ const USUAL_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 const KILLED: i32 = 137;
 
 /// `last_reason` is why its pod was last seen to end.
-pub(super) fn of(job: Option<&Job>, pod: Option<&Pod>, last_reason: Option<String>) -> (MachineState, Option<String>) {
+pub(super) fn of(
+    job: Option<&Job>,
+    pod: Option<&Pod>,
+    last_reason: Option<String>,
+) -> (MachineState, Option<String>) {
     let Some(pod) = pod else {
-        let mut conditions = job.and_then(|job| job.status.as_ref()?.conditions.as_ref()).into_iter().flatten();
-        let has_finished =
-            conditions.any(|it| it.status == "True" && ["Complete", "Failed"].contains(&it.type_.as_str()));
-        return (if has_finished { MachineState::Gone } else { MachineState::Waiting }, last_reason);
+        let mut conditions =
+            job.and_then(|job| job.status.as_ref()?.conditions.as_ref()).into_iter().flatten();
+        let has_finished = conditions
+            .any(|it| it.status == "True" && ["Complete", "Failed"].contains(&it.type_.as_str()));
+        return (
+            if has_finished { MachineState::Gone } else { MachineState::Waiting },
+            last_reason,
+        );
     };
     let state = match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
         Some("Succeeded" | "Failed") => MachineState::Ended,
@@ -30,7 +38,12 @@ pub(super) fn of(job: Option<&Job>, pod: Option<&Pod>, last_reason: Option<Strin
 }
 
 fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondition> {
-    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == kind && it.status == status)
+    pod.status
+        .as_ref()?
+        .conditions
+        .as_ref()?
+        .iter()
+        .find(|it| it.type_ == kind && it.status == status)
 }
 
 fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
@@ -42,7 +55,11 @@ fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
 }
 
 fn explained(what: &str, detail: Option<&str>) -> String {
-    shown(&detail.filter(|detail| !detail.trim().is_empty()).map_or(what.into(), |detail| format!("{what}: {detail}")))
+    shown(
+        &detail
+            .filter(|detail| !detail.trim().is_empty())
+            .map_or(what.into(), |detail| format!("{what}: {detail}")),
+    )
 }
 
 pub(super) fn why_it_ends(pod: &Pod) -> Option<String> {
@@ -56,35 +73,48 @@ pub(super) fn why_it_ends(pod: &Pod) -> Option<String> {
     if let Some((name, _)) = ends().find(|(_, end)| end.reason.as_deref() == Some("OOMKilled")) {
         Some(format!("its pod's container {name} ran out of memory (OOMKilled)"))
     } else if let Some(disruption) = condition(pod, "DisruptionTarget", "True") {
-        Some(explained("its pod was evicted", status.message.as_deref().or(disruption.message.as_deref())))
+        Some(explained(
+            "its pod was evicted",
+            status.message.as_deref().or(disruption.message.as_deref()),
+        ))
     } else if let Some(reason) = &status.reason {
-        let what =
-            if reason == "Evicted" { "its pod was evicted".into() } else { format!("its pod failed ({reason})") };
+        let what = if reason == "Evicted" {
+            "its pod was evicted".into()
+        } else {
+            format!("its pod failed ({reason})")
+        };
         Some(explained(&what, status.message.as_deref()))
     } else if pod.metadata.deletion_timestamp.is_some() {
         Some("its pod was deleted".into())
     } else {
         let (name, end) = ends().find(|(_, end)| end.exit_code != 0)?;
-        // containerd does not always see that the kernel did it, and nothing else kills a pod that is not being removed.
+        // containerd does not always see that the kernel did it, and nothing else kills a pod that
+        // is not being removed.
         if end.exit_code == KILLED {
             return Some(format!(
                 "its pod's container {name} was killed (status 137), and most likely ran out of memory"
             ));
         }
         let last_line = end.message.as_deref().and_then(|log| log.trim().lines().last());
-        Some(explained(&format!("its pod's container {name} exited with status {}", end.exit_code), last_line))
+        Some(explained(
+            &format!("its pod's container {name} exited with status {}", end.exit_code),
+            last_line,
+        ))
     }
 }
 
 pub(super) fn lacks_sandbox(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_none() && condition(pod, "PodReadyToStartContainers", "False").is_some()
+    pod.metadata.deletion_timestamp.is_none()
+        && condition(pod, "PodReadyToStartContainers", "False").is_some()
 }
 
 /// For a pod that has asked for a user namespace. `failures` are the events of all pods.
 pub(super) fn why_no_sandbox(pod: &Pod, failures: &[Event]) -> Option<String> {
     let failure = failures.iter().find(|event| event.involved_object.uid == pod.metadata.uid)?;
     let cause = explained("its node cannot start its pod", failure.message.as_deref());
-    Some(format!("{cause}. The pod needs a user namespace, which takes containerd 2 or CRI-O. {ASK_FOR_PRIVILEGE}"))
+    Some(format!(
+        "{cause}. The pod needs a user namespace, which takes containerd 2 or CRI-O. {ASK_FOR_PRIVILEGE}"
+    ))
 }
 
 fn why_it_waits(pod: &Pod) -> Option<String> {
@@ -94,7 +124,9 @@ fn why_it_waits(pod: &Pod) -> Option<String> {
     containers(pod).find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let what = match waiting.reason.as_deref().filter(|reason| !USUAL_WAITS.contains(reason))? {
-            reason if reason.contains("Image") => format!("its pod cannot pull the image {}", container.image),
+            reason if reason.contains("Image") => {
+                format!("its pod cannot pull the image {}", container.image)
+            }
             reason => format!("its pod's container {} cannot start ({reason})", container.name),
         };
         Some(explained(&what, waiting.message.as_deref()))
@@ -108,7 +140,11 @@ mod tests {
     use super::*;
 
     fn state(status: serde_json::Value) -> (MachineState, Option<String>) {
-        of(Some(&Job::default()), Some(&serde_json::from_value(json!({"status": status})).unwrap()), None)
+        of(
+            Some(&Job::default()),
+            Some(&serde_json::from_value(json!({"status": status})).unwrap()),
+            None,
+        )
     }
 
     #[test]
@@ -118,19 +154,30 @@ mod tests {
         let found = state(json!({"phase": "Running", "initContainerStatuses": [runner]}));
         assert_eq!(
             found,
-            (MachineState::Running, Some("its pod's container runner ran out of memory (OOMKilled)".into()))
+            (
+                MachineState::Running,
+                Some("its pod's container runner ran out of memory (OOMKilled)".into())
+            )
         );
     }
 
     #[test]
     fn an_eviction_by_the_node_has_the_nodes_message_and_a_usual_start_has_none() {
-        let found =
-            state(json!({"phase": "Failed", "reason": "Evicted", "message": "The node was low on resource: memory."}));
+        let found = state(
+            json!({"phase": "Failed", "reason": "Evicted", "message": "The node was low on resource: memory."}),
+        );
         assert_eq!(
             found,
-            (MachineState::Ended, Some("its pod was evicted: The node was low on resource: memory.".into()))
+            (
+                MachineState::Ended,
+                Some("its pod was evicted: The node was low on resource: memory.".into())
+            )
         );
-        let runner = json!({"name": "runner", "state": {"waiting": {"reason": "ContainerCreating"}}});
-        assert_eq!(state(json!({"phase": "Pending", "containerStatuses": [runner]})), (MachineState::Waiting, None));
+        let runner =
+            json!({"name": "runner", "state": {"waiting": {"reason": "ContainerCreating"}}});
+        assert_eq!(
+            state(json!({"phase": "Pending", "containerStatuses": [runner]})),
+            (MachineState::Waiting, None)
+        );
     }
 }

@@ -26,16 +26,17 @@ pub(super) fn check(template: &Value) -> Result<()> {
 
 fn unknown_field(given: &Value, known: &Value) -> Option<String> {
     match given {
-        Value::Object(fields) => fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
-            known
-                .get(name)
-                .map_or(Some(String::new()), |known| unknown_field(value, known))
-                .map(|rest| format!(".{name}{rest}"))
+        Value::Object(fields) => {
+            fields.iter().filter(|(_, value)| !value.is_null()).find_map(|(name, value)| {
+                known
+                    .get(name)
+                    .map_or(Some(String::new()), |known| unknown_field(value, known))
+                    .map(|rest| format!(".{name}{rest}"))
+            })
+        }
+        Value::Array(items) => items.iter().enumerate().find_map(|(at, item)| {
+            unknown_field(item, &known[at]).map(|rest| format!("[{at}]{rest}"))
         }),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(at, item)| unknown_field(item, &known[at]).map(|rest| format!("[{at}]{rest}"))),
         _ => None,
     }
 }
@@ -52,7 +53,10 @@ fn quote_quantities(value: &mut Value, is_quantity: bool) {
         Value::Array(items) => items.iter_mut().for_each(|item| quote_quantities(item, false)),
         Value::Object(fields) => {
             for (name, value) in fields {
-                quote_quantities(value, is_quantity || ["limits", "requests", "sizeLimit"].contains(&name.as_str()));
+                quote_quantities(
+                    value,
+                    is_quantity || ["limits", "requests", "sizeLimit"].contains(&name.as_str()),
+                );
             }
         }
         _ => {}
@@ -66,7 +70,8 @@ pub(super) enum Clash {
     Refuse,
 }
 
-/// Adds berth's `own` fields to the template's. Items of a list that have the same name are merged too.
+/// Adds berth's `own` fields to the template's. Items of a list that have the same name are merged
+/// too.
 pub(super) fn merge(template: &mut Value, own: Value, clash: Clash, path: &str) -> Result<()> {
     let key = |item: &Value| KEYS.iter().find_map(|key| item[key].as_str().map(str::to_owned));
     match (template, own) {
@@ -87,7 +92,10 @@ pub(super) fn merge(template: &mut Value, own: Value, clash: Clash, path: &str) 
             }
         }
         (template, own) if *template != own && matches!(clash, Clash::Refuse) => {
-            return Err(refused(format_args!("cannot set {}, which berth needs to be {own}", &path[1..])));
+            return Err(refused(format_args!(
+                "cannot set {}, which berth needs to be {own}",
+                &path[1..]
+            )));
         }
         _ => {}
     }
@@ -104,6 +112,11 @@ mod tests {
     fn a_misspelt_field_is_named_and_a_number_is_a_quantity() {
         let with = |field: &str| json!({"spec": {"containers": [{"name": "runner", field: {"limits": {"cpu": 2}}}]}});
         check(&with("resources")).unwrap();
-        assert!(check(&with("resource")).unwrap_err().to_string().contains("field spec.containers[0].resource."));
+        assert!(
+            check(&with("resource"))
+                .unwrap_err()
+                .to_string()
+                .contains("field spec.containers[0].resource.")
+        );
     }
 }

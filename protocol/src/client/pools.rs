@@ -4,7 +4,9 @@ use reqwest::Method;
 
 use super::{Client, Result, json, segment};
 use crate::identity::{KEY_SET_PATH, SigningKey};
-use crate::pool::{Census, NewPool, OrderQuery, Orders, Orphans, Pool, PoolDetail, PoolWithSecret, SpawnFailure};
+use crate::pool::{
+    Census, NewPool, OrderQuery, Orders, Orphans, Pool, PoolDetail, PoolWithSecret, SpawnFailure,
+};
 use crate::{SecretId, SessionId};
 
 const POOLS: &str = "/v1/code/runners/self-hosted/pools";
@@ -63,6 +65,11 @@ impl Client {
     }
 
     pub async fn report_spawn_failure(&self, order_id: &str, failure: &SpawnFailure) -> Result<()> {
-        self.tell(Method::POST, &format!("/v1/orchestrator/orders/{}/failure", segment(order_id)), failure).await
+        self.tell(
+            Method::POST,
+            &format!("/v1/orchestrator/orders/{}/failure", segment(order_id)),
+            failure,
+        )
+        .await
     }
 }

@@ -46,10 +46,16 @@ impl Client {
     }
 
     pub async fn pause_routine(&self, name: &str, paused: bool) -> Result<Routine> {
-        json(self.request(Method::POST, &routine(name, if paused { "/pause" } else { "/resume" }))).await
+        json(self.request(Method::POST, &routine(name, if paused { "/pause" } else { "/resume" })))
+            .await
     }
 
-    pub async fn routine_times(&self, name: &str, after: Option<Timestamp>, count: u32) -> Result<Vec<Timestamp>> {
+    pub async fn routine_times(
+        &self,
+        name: &str,
+        after: Option<Timestamp>,
+        count: u32,
+    ) -> Result<Vec<Timestamp>> {
         let request = self.request(Method::GET, &routine(name, "/next"));
         json(request.query(&[("after", after)]).query(&[("count", count)])).await
     }
@@ -73,7 +79,11 @@ impl Client {
     }
 
     /// `None` switches it off.
-    pub async fn set_auto_fix(&self, id: &SessionId, settings: Option<&AutoFix>) -> Result<Session> {
+    pub async fn set_auto_fix(
+        &self,
+        id: &SessionId,
+        settings: Option<&AutoFix>,
+    ) -> Result<Session> {
         let path = &format!("/v1/sessions/{id}/auto-fix");
         match settings {
             Some(settings) => self.call(Method::PUT, path, settings).await,
@@ -120,11 +130,18 @@ impl Client {
 
     /// The last secret stops working.
     pub async fn rotate_github_receiver(&self, host: &str) -> Result<Receiver> {
-        json(self.request(Method::POST, &format!("/v1/connections/github/{}/webhook", segment(host)))).await
+        json(
+            self.request(
+                Method::POST,
+                &format!("/v1/connections/github/{}/webhook", segment(host)),
+            ),
+        )
+        .await
     }
 
     pub async fn remove_github_receiver(&self, host: &str) -> Result<()> {
-        self.signal(Method::DELETE, &format!("/v1/connections/github/{}/webhook", segment(host))).await
+        self.signal(Method::DELETE, &format!("/v1/connections/github/{}/webhook", segment(host)))
+            .await
     }
 }
 

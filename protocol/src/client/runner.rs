@@ -1,4 +1,5 @@
-//! The routes that runners call. Those with a lease fail with `StaleLease` once the lease is no longer theirs.
+//! The routes that runners call. Those with a lease fail with `StaleLease` once the lease is no
+//! longer theirs.
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
@@ -11,8 +12,8 @@ use crate::egress::Policy;
 use crate::identity::{MODEL_RELAY_PATH, SessionToken, Signable, Signature};
 use crate::image::{ImageContent, Layer};
 use crate::lease::{
-    Admission, Assignment, ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, Registered, Registration,
-    ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+    Admission, Assignment, ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, Registered,
+    Registration, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
 };
 
 impl Client {
@@ -36,7 +37,8 @@ impl Client {
         self.signal(Method::DELETE, "/v1/runner/registration").await
     }
 
-    /// Waits up to the poll period for a session that no runner is taking. Returns whether there is one.
+    /// Waits up to the poll period for a session that no runner is taking. Returns whether there is
+    /// one.
     pub async fn demand(&self) -> Result<bool> {
         self.get("/v1/runner/demand").await
     }
@@ -74,16 +76,21 @@ impl Client {
         self.call(Method::POST, "/v1/session/signatures", signable).await
     }
 
-    /// With a session's token as this client's. What the model API serves as its organisation's managed settings for
-    /// Claude Code, through the relay. `None` if it has none for this key, or is a gateway that lacks the route.
-    pub async fn managed_settings(&self) -> Result<Option<serde_json::Map<String, serde_json::Value>>> {
-        let request = self.request(Method::GET, &format!("{MODEL_RELAY_PATH}{MANAGED_SETTINGS_ROUTE}"));
+    /// With a session's token as this client's. What the model API serves as its organisation's
+    /// managed settings for Claude Code, through the relay. `None` if it has none for this key,
+    /// or is a gateway that lacks the route.
+    pub async fn managed_settings(
+        &self,
+    ) -> Result<Option<serde_json::Map<String, serde_json::Value>>> {
+        let request =
+            self.request(Method::GET, &format!("{MODEL_RELAY_PATH}{MANAGED_SETTINGS_ROUTE}"));
         let response = request.timeout(std::time::Duration::from_secs(10)).send().await?;
         let status = response.status();
         if status.is_server_error() || status == reqwest::StatusCode::TOO_MANY_REQUESTS {
             return Err(ClientError::Status(status));
         }
-        let answer: serde_json::Value = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+        let answer: serde_json::Value =
+            serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
         Ok(answer["settings"].as_object().filter(|_| status.is_success()).cloned())
     }
 
@@ -105,7 +112,11 @@ impl Client {
         self.tell(Method::PUT, &path(lease, "image"), image).await
     }
 
-    pub async fn request_snapshot(&self, lease: &Lease, query: &SnapshotQuery) -> Result<SnapshotGrant> {
+    pub async fn request_snapshot(
+        &self,
+        lease: &Lease,
+        query: &SnapshotQuery,
+    ) -> Result<SnapshotGrant> {
         self.call(Method::POST, &path(lease, "snapshot"), query).await
     }
 
@@ -113,7 +124,12 @@ impl Client {
         self.tell(Method::PUT, &path(lease, "snapshot"), snapshot).await
     }
 
-    pub async fn upload_layer(&self, lease: &Lease, digest: Digest, file: tokio::fs::File) -> Result<()> {
+    pub async fn upload_layer(
+        &self,
+        lease: &Lease,
+        digest: Digest,
+        file: tokio::fs::File,
+    ) -> Result<()> {
         self.upload(&path(lease, &format!("blobs/{digest}")), file).await
     }
 
@@ -134,7 +150,8 @@ impl Client {
         lease: &Lease,
         digest: Digest,
     ) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let response = send(self.request(Method::GET, &path(lease, &format!("blobs/{digest}")))).await?;
+        let response =
+            send(self.request(Method::GET, &path(lease, &format!("blobs/{digest}")))).await?;
         Ok(response.bytes_stream().map_err(ClientError::from))
     }
 }

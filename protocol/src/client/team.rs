@@ -57,10 +57,18 @@ impl Client {
     }
 
     /// One page, oldest first. An empty page is the end.
-    pub async fn audit(&self, since: Option<Timestamp>, after: Option<&str>) -> Result<Vec<AuditEntry>> {
-        let request = self.request(Method::GET, "/v1/audit").query(&[("since", since)]).query(&[("after", after)]);
+    pub async fn audit(
+        &self,
+        since: Option<Timestamp>,
+        after: Option<&str>,
+    ) -> Result<Vec<AuditEntry>> {
+        let request = self
+            .request(Method::GET, "/v1/audit")
+            .query(&[("since", since)])
+            .query(&[("after", after)]);
         let lines = send(request).await?.bytes().await?;
-        let entries = serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>();
+        let entries =
+            serde_json::Deserializer::from_slice(&lines).into_iter().collect::<Result<_, _>>();
         entries.map_err(|error| ClientError::Unexpected(error.to_string()))
     }
 

@@ -6,7 +6,8 @@ use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, segment, send};
 use crate::account::{
-    Connections, CreatedUser, GitIdentity, GitLogin, ModelKeyOptions, ModelLogin, ModelScope, NewUser, User,
+    Connections, CreatedUser, GitIdentity, GitLogin, ModelKeyOptions, ModelLogin, ModelScope,
+    NewUser, User,
 };
 use crate::credential::{Credential, CredentialWithSecret};
 use crate::egress::EgressRecord;
@@ -16,7 +17,8 @@ use crate::github::{App, Authorisation, ManifestCode};
 use crate::image::{Image, ImageBuild, ImageContent};
 use crate::patch::Patch;
 use crate::session::{
-    Answer, Export, Fork, LEFT_OUT_HEADER, NewMessage, NewSession, PullRequestOptions, Sent, Session,
+    Answer, Export, Fork, LEFT_OUT_HEADER, NewMessage, NewSession, PullRequestOptions, Sent,
+    Session,
 };
 use crate::session_list::{SessionFilter, SessionUpdate};
 use crate::{Digest, SessionId};
@@ -46,8 +48,16 @@ impl Client {
         self.signal(Method::DELETE, &format!("/v1/connections/git/{}", segment(host))).await
     }
 
-    pub async fn connect_model(&self, scope: ModelScope, login: &ModelLogin, options: &ModelKeyOptions) -> Result<()> {
-        let request = self.request(Method::PUT, &format!("/v1/connections/model/{scope}")).query(options).json(login);
+    pub async fn connect_model(
+        &self,
+        scope: ModelScope,
+        login: &ModelLogin,
+        options: &ModelKeyOptions,
+    ) -> Result<()> {
+        let request = self
+            .request(Method::PUT, &format!("/v1/connections/model/{scope}"))
+            .query(options)
+            .json(login);
         send(request.timeout(super::REQUEST_TIMEOUT)).await.map(drop)
     }
 
@@ -68,7 +78,8 @@ impl Client {
     }
 
     pub async fn link_github(&self, host: &str, authorisation: &Authorisation) -> Result<App> {
-        self.call(Method::PUT, &format!("/v1/connections/github/{}", segment(host)), authorisation).await
+        self.call(Method::PUT, &format!("/v1/connections/github/{}", segment(host)), authorisation)
+            .await
     }
 
     pub async fn unlink_github(&self, host: &str) -> Result<()> {
@@ -135,11 +146,20 @@ impl Client {
         credential: &CredentialWithSecret,
         replace: bool,
     ) -> Result<Credential> {
-        self.call(Method::POST, &format!("{}/credentials?replace={replace}", environment(name)), credential).await
+        self.call(
+            Method::POST,
+            &format!("{}/credentials?replace={replace}", environment(name)),
+            credential,
+        )
+        .await
     }
 
     pub async fn remove_credential(&self, name: &str, credential: &str) -> Result<()> {
-        self.signal(Method::DELETE, &format!("{}/credentials/{}", environment(name), segment(credential))).await
+        self.signal(
+            Method::DELETE,
+            &format!("{}/credentials/{}", environment(name), segment(credential)),
+        )
+        .await
     }
 
     pub async fn images(&self) -> Result<Vec<Image>> {
@@ -156,17 +176,29 @@ impl Client {
 
     /// Queues a session that builds the image, and is archived when it has.
     pub async fn build_image(&self, name: &str, build: &ImageBuild, pool: &str) -> Result<Session> {
-        self.call(Method::POST, &format!("/v1/images/{}/build?pool={}", segment(name), segment(pool)), build).await
+        self.call(
+            Method::POST,
+            &format!("/v1/images/{}/build?pool={}", segment(name), segment(pool)),
+            build,
+        )
+        .await
     }
 
     pub async fn create_session(&self, session: &NewSession) -> Result<Session> {
         self.call(Method::POST, "/v1/sessions", session).await
     }
 
-    /// The caller's sessions, newest first. With `include_shared`, also those that others have shared.
-    pub async fn sessions(&self, include_archived: bool, include_shared: bool, limit: u32) -> Result<Vec<Session>> {
+    /// The caller's sessions, newest first. With `include_shared`, also those that others have
+    /// shared.
+    pub async fn sessions(
+        &self,
+        include_archived: bool,
+        include_shared: bool,
+        limit: u32,
+    ) -> Result<Vec<Session>> {
         let (archived, shared, limit) = (include_archived, include_shared, Some(limit));
-        self.find_sessions(&SessionFilter { archived, shared, limit, ..SessionFilter::default() }).await
+        self.find_sessions(&SessionFilter { archived, shared, limit, ..SessionFilter::default() })
+            .await
     }
 
     pub async fn find_sessions(&self, filter: &SessionFilter) -> Result<Vec<Session>> {
@@ -178,8 +210,11 @@ impl Client {
     }
 
     pub async fn share_session(&self, id: &SessionId, shared: bool) -> Result<Session> {
-        json(self.request(if shared { Method::PUT } else { Method::DELETE }, &format!("/v1/sessions/{id}/shared")))
-            .await
+        json(self.request(
+            if shared { Method::PUT } else { Method::DELETE },
+            &format!("/v1/sessions/{id}/shared"),
+        ))
+        .await
     }
 
     /// Queues a turn that pushes the branch and opens its pull request. Later turns push too.
@@ -209,7 +244,12 @@ impl Client {
     }
 
     pub async fn interrupt(&self, id: &SessionId, turn: Option<u32>) -> Result<Session> {
-        self.call(Method::POST, &format!("/v1/sessions/{id}/interrupt"), &crate::session::Interrupt { turn }).await
+        self.call(
+            Method::POST,
+            &format!("/v1/sessions/{id}/interrupt"),
+            &crate::session::Interrupt { turn },
+        )
+        .await
     }
 
     pub async fn archive_session(&self, id: &SessionId) -> Result<Session> {
@@ -229,7 +269,8 @@ impl Client {
         self.call(Method::POST, &format!("/v1/sessions/{id}/fork"), fork).await
     }
 
-    /// Returns its bytes, and the notices that name what it leaves out. A suspended session needs a runner for this.
+    /// Returns its bytes, and the notices that name what it leaves out. A suspended session needs a
+    /// runner for this.
     pub async fn export(
         &self,
         id: &SessionId,
@@ -240,10 +281,18 @@ impl Client {
             Export::Bundle { checkout } => format!("bundle?checkout={checkout}"),
             Export::Conversation => "conversation".into(),
         };
-        let response = send(self.request(Method::GET, &format!("/v1/sessions/{id}/{route}"))).await?;
-        let number = response.headers().get(LEFT_OUT_HEADER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let response =
+            send(self.request(Method::GET, &format!("/v1/sessions/{id}/{route}"))).await?;
+        let number = response
+            .headers()
+            .get(LEFT_OUT_HEADER)
+            .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
         let stored = match number {
-            Some(number) => std::pin::pin!(self.events(id, number.saturating_sub(1), false).await?).try_next().await?,
+            Some(number) => {
+                std::pin::pin!(self.events(id, number.saturating_sub(1), false).await?)
+                    .try_next()
+                    .await?
+            }
             None => None,
         };
         let left_out = match stored.map(|stored| stored.event) {
@@ -271,26 +320,32 @@ impl Client {
         self.get(&format!("/v1/sessions/{id}/egress?offset={offset}")).await
     }
 
-    /// The events after number `after`. With `follow`, the stream stays open until the session or the server ends.
+    /// The events after number `after`. With `follow`, the stream stays open until the session or
+    /// the server ends.
     pub async fn events(
         &self,
         id: &SessionId,
         after: u64,
         follow: bool,
     ) -> Result<impl Stream<Item = Result<StoredEvent>> + use<>> {
-        let request = self.request(Method::GET, &format!("/v1/sessions/{id}/events?follow={follow}"));
+        let request =
+            self.request(Method::GET, &format!("/v1/sessions/{id}/events?follow={follow}"));
         let response = send(request.header("last-event-id", after)).await?;
-        // The parser reads an unfinished line from its start at every chunk, so it is given chunks that end a line.
+        // The parser reads an unfinished line from its start at every chunk, so it is given chunks
+        // that end a line.
         let mut pending = Vec::new();
         let lines = response.bytes_stream().map_ok(move |chunk| {
             pending.extend_from_slice(&chunk);
             if chunk.contains(&b'\n') { std::mem::take(&mut pending) } else { Vec::new() }
         });
-        Ok(lines.try_filter(|lines| std::future::ready(!lines.is_empty())).eventsource().map(|item| match item {
-            Ok(event) => serde_json::from_str(&event.data).map_err(|error| ClientError::Unexpected(error.to_string())),
-            Err(EventStreamError::Transport(error)) => Err(error.into()),
-            Err(error) => Err(ClientError::Unexpected(error.to_string())),
-        }))
+        Ok(lines.try_filter(|lines| std::future::ready(!lines.is_empty())).eventsource().map(
+            |item| match item {
+                Ok(event) => serde_json::from_str(&event.data)
+                    .map_err(|error| ClientError::Unexpected(error.to_string())),
+                Err(EventStreamError::Transport(error)) => Err(error.into()),
+                Err(error) => Err(ClientError::Unexpected(error.to_string())),
+            },
+        ))
     }
 }
 

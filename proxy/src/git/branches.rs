@@ -17,9 +17,13 @@ impl Branches {
 
     /// Says why this ref may not move, if it may not.
     pub(crate) fn refusal(&self, name: &str) -> Option<String> {
-        let allowed = name.strip_prefix("refs/heads/").filter(|branch| is_plain(branch)).is_some_and(|branch| {
-            self.own.as_deref() == Some(branch) || self.patterns.iter().any(|pattern| fits_pattern(pattern, branch))
-        });
+        let allowed = name
+            .strip_prefix("refs/heads/")
+            .filter(|branch| is_plain(branch))
+            .is_some_and(|branch| {
+                self.own.as_deref() == Some(branch)
+                    || self.patterns.iter().any(|pattern| fits_pattern(pattern, branch))
+            });
         if allowed {
             return None;
         }
@@ -45,15 +49,29 @@ mod tests {
 
     #[test]
     fn only_the_own_branch_and_the_patterns_may_move() {
-        let branches = Branches { own: Some("claude/x".into()), patterns: vec!["fix/*".into(), "a*b*ba".into()] };
+        let branches = Branches {
+            own: Some("claude/x".into()),
+            patterns: vec!["fix/*".into(), "a*b*ba".into()],
+        };
         for name in ["claude/x", "fix/1", "fix/a/b", "abba", "a-b-ba"] {
             assert_eq!(branches.refusal(&format!("refs/heads/{name}")), None, "{name}");
         }
-        for name in ["main", "claude/x2", "Claude/x", "claude/x/y", "fix/", "fix/../main", "fix/%2e%2e/main", "aba"] {
+        for name in [
+            "main",
+            "claude/x2",
+            "Claude/x",
+            "claude/x/y",
+            "fix/",
+            "fix/../main",
+            "fix/%2e%2e/main",
+            "aba",
+        ] {
             assert!(branches.refusal(&format!("refs/heads/{name}")).is_some(), "{name}");
         }
         assert!(
-            ["refs/tags/claude/x", "claude/x", "refs/for/fix/1"].iter().all(|name| branches.refusal(name).is_some())
+            ["refs/tags/claude/x", "claude/x", "refs/for/fix/1"]
+                .iter()
+                .all(|name| branches.refusal(name).is_some())
         );
     }
 }

@@ -22,7 +22,8 @@ pub(crate) const LARGEST: usize = 1 << 20;
 const MOST_NODES: usize = 100;
 
 /// Inputs that name people or kinds of issue, which lie in no repository.
-const UNOWNED_INPUTS: [&str; 6] = ["actorIds", "assigneeIds", "botIds", "issueTypeId", "teamIds", "userIds"];
+const UNOWNED_INPUTS: [&str; 6] =
+    ["actorIds", "assigneeIds", "botIds", "issueTypeId", "teamIds", "userIds"];
 
 /// What a session has at one GraphQL endpoint.
 #[derive(Clone, Debug)]
@@ -35,7 +36,8 @@ pub(crate) struct Scope {
 /// An operation that may pass, if its nodes turn out to be the session's.
 #[derive(Debug, Default)]
 pub(crate) struct Operation {
-    /// The request as the proxy read it, written anew. The server so cannot read anything else in it.
+    /// The request as the proxy read it, written anew. The server so cannot read anything else in
+    /// it.
     pub(crate) body: Vec<u8>,
     /// The first repository that it names, as an index into the scope.
     pub(crate) repository: Option<usize>,
@@ -45,7 +47,8 @@ pub(crate) struct Operation {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Node {
     id: String,
-    /// Whether it must lie in an attached repository. Otherwise it must be a person or a kind of issue.
+    /// Whether it must lie in an attached repository. Otherwise it must be a person or a kind of
+    /// issue.
     is_owned: bool,
 }
 
@@ -60,20 +63,27 @@ struct Request {
 }
 
 pub(crate) fn refusal(why: impl std::fmt::Display) -> Denial {
-    let why: String = why.to_string().chars().map(|c| if c.is_control() { ' ' } else { c }).take(200).collect();
+    let why: String =
+        why.to_string().chars().map(|c| if c.is_control() { ' ' } else { c }).take(200).collect();
     let advice = "Use REST: gh api repos/{owner}/{repo}/...";
-    Denial::request("github graphql", format!("This GraphQL query is not enabled for this session: {why}. {advice}"))
+    Denial::request(
+        "github graphql",
+        format!("This GraphQL query is not enabled for this session: {why}. {advice}"),
+    )
 }
 
 impl Scope {
     pub(crate) fn judge(&self, body: &[u8]) -> Result<Operation, Denial> {
-        let mut request: Request =
-            serde_json::from_slice(body).map_err(|_| refusal("it is not JSON with a query and its variables"))?;
-        let document = Parser::new().recursion_limit(40).token_limit(20_000).parse_ast(&request.query, "query");
+        let mut request: Request = serde_json::from_slice(body)
+            .map_err(|_| refusal("it is not JSON with a query and its variables"))?;
+        let document = Parser::new()
+            .recursion_limit(40)
+            .token_limit(20_000)
+            .parse_ast(&request.query, "query");
         let document = document.map_err(|_| refusal("it does not parse"))?;
         let walked = self.walk(&document, request.variables.clone().unwrap_or_default());
-        let mut operation =
-            walked.map_err(|why| if why == review::REFUSAL { review::refusal() } else { refusal(why) })?;
+        let mut operation = walked
+            .map_err(|why| if why == review::REFUSAL { review::refusal() } else { refusal(why) })?;
         request.query = document.serialize().no_indent().to_string();
         operation.body = serde_json::to_vec(&request).map_err(refusal)?;
         Ok(operation)
@@ -83,12 +93,18 @@ impl Scope {
         self.repositories.iter().position(|(attached, _)| attached.eq_ignore_ascii_case(name))
     }
 
-    fn walk(&self, document: &ast::Document, variables: Map<String, Value>) -> Result<Operation, String> {
+    fn walk(
+        &self,
+        document: &ast::Document,
+        variables: Map<String, Value>,
+    ) -> Result<Operation, String> {
         let (mut operations, mut fragments) = (Vec::new(), HashMap::new());
         for definition in &document.definitions {
             match definition {
                 Definition::OperationDefinition(operation) => operations.push(operation),
-                Definition::FragmentDefinition(fragment) if !fragments.contains_key(&fragment.name) => {
+                Definition::FragmentDefinition(fragment)
+                    if !fragments.contains_key(&fragment.name) =>
+                {
                     fragments.insert(&fragment.name, &fragment.selection_set);
                 }
                 _ => return Err("it defines a type, or a fragment twice".into()),
@@ -101,7 +117,8 @@ impl Scope {
             _ => return Err("only the agent may write, and nothing may subscribe".into()),
         };
         require_distinct(operation.variables.iter().map(|variable| &variable.name))?;
-        let mut walk = Walk { scope: self, variables, room: 4 * LARGEST, found: Operation::default() };
+        let mut walk =
+            Walk { scope: self, variables, room: 4 * LARGEST, found: Operation::default() };
         for variable in &operation.variables {
             if let Some(default) = &variable.default_value {
                 let default = walk.value(default)?;
@@ -114,13 +131,16 @@ impl Scope {
         while let Some((class, selections)) = pending.pop() {
             for selection in selections {
                 match selection {
-                    Selection::Field(field) => {
-                        pending.extend(walk.field(class, field)?.map(|next| (next, &field.selection_set)))
+                    Selection::Field(field) => pending
+                        .extend(walk.field(class, field)?.map(|next| (next, &field.selection_set))),
+                    Selection::InlineFragment(fragment) => {
+                        pending.push((class, &fragment.selection_set))
                     }
-                    Selection::InlineFragment(fragment) => pending.push((class, &fragment.selection_set)),
                     Selection::FragmentSpread(named) => {
                         let name = &named.fragment_name;
-                        let fragment = fragments.get(name).ok_or_else(|| format!("there is no fragment {name}"))?;
+                        let fragment = fragments
+                            .get(name)
+                            .ok_or_else(|| format!("there is no fragment {name}"))?;
                         pending.extend(spread.insert((class, name)).then_some((class, *fragment)));
                     }
                 }
@@ -131,9 +151,13 @@ impl Scope {
 }
 
 /// Of a repeated name, the proxy and the server could each take another.
-fn require_distinct<'a>(mut names: impl Iterator<Item = &'a apollo_compiler::Name>) -> Result<(), String> {
+fn require_distinct<'a>(
+    mut names: impl Iterator<Item = &'a apollo_compiler::Name>,
+) -> Result<(), String> {
     let mut seen = HashSet::new();
-    names.find(|name| !seen.insert(*name)).map_or(Ok(()), |name| Err(format!("it gives {name} twice")))
+    names
+        .find(|name| !seen.insert(*name))
+        .map_or(Ok(()), |name| Err(format!("it gives {name} twice")))
 }
 
 struct Walk<'a> {
@@ -148,26 +172,37 @@ impl Walk<'_> {
     /// Returns the class of what the field selects, unless it is a scalar.
     fn field(&mut self, class: Class, field: &ast::Field) -> Result<Option<Class>, String> {
         let name = field.name.as_str();
-        let next = fields::find(class, name).filter(|next| next.is_none() == field.selection_set.is_empty());
+        let next = fields::find(class, name)
+            .filter(|next| next.is_none() == field.selection_set.is_empty());
         let next = next.ok_or_else(|| format!("the field {name} is not on the allowlist"))?;
-        let arguments = self.object(field.arguments.iter().map(|argument| (&argument.name, &*argument.value)))?;
+        let arguments =
+            self.object(field.arguments.iter().map(|argument| (&argument.name, &*argument.value)))?;
         let text = |key: &str| arguments[key].as_str().unwrap_or_default();
         match (class, name) {
-            ("query", "repository") => self.name_repository(&format!("{}/{}", text("owner"), text("name")))?,
+            ("query", "repository") => {
+                self.name_repository(&format!("{}/{}", text("owner"), text("name")))?
+            }
             ("query", "search") if !text("type").starts_with("ISSUE") => {
                 return Err("only issues and pull requests may be searched".into());
             }
             ("query", "search") => {
-                search::repositories(text("query"))?.into_iter().try_for_each(|name| self.name_repository(name))?;
+                search::repositories(text("query"))?
+                    .into_iter()
+                    .try_for_each(|name| self.name_repository(name))?;
             }
             ("query", "organization") => {
-                let owns =
-                    |name: &str| name.split('/').next().is_some_and(|owner| owner.eq_ignore_ascii_case(text("login")));
+                let owns = |name: &str| {
+                    name.split('/')
+                        .next()
+                        .is_some_and(|owner| owner.eq_ignore_ascii_case(text("login")))
+                };
                 if !self.scope.repositories.iter().any(|(name, _)| owns(name)) {
                     return Err(format!("{} owns no repository of this session", text("login")));
                 }
             }
-            ("mutation", _) if !arguments["input"].is_object() => return Err("its input must be an object".into()),
+            ("mutation", _) if !arguments["input"].is_object() => {
+                return Err("its input must be an object".into());
+            }
             ("mutation", _) if !review::is_allowed_event(&arguments["input"]["event"]) => {
                 return Err(review::REFUSAL.into());
             }
@@ -178,7 +213,10 @@ impl Walk<'_> {
     }
 
     fn name_repository(&mut self, name: &str) -> Result<(), String> {
-        let at = self.scope.find(name).ok_or_else(|| format!("{name} is not a repository of this session"))?;
+        let at = self
+            .scope
+            .find(name)
+            .ok_or_else(|| format!("{name} is not a repository of this session"))?;
         self.found.repository.get_or_insert(at);
         Ok(())
     }
@@ -187,11 +225,15 @@ impl Walk<'_> {
     fn name_nodes(&mut self, key: &str, value: &Value) -> Result<(), String> {
         let is_id = matches!(key, "id" | "ids") || key.ends_with("Id") || key.ends_with("Ids");
         match value {
-            Value::Object(fields) => fields.iter().try_for_each(|(key, value)| self.name_nodes(key, value)),
+            Value::Object(fields) => {
+                fields.iter().try_for_each(|(key, value)| self.name_nodes(key, value))
+            }
             Value::Array(items) => items.iter().try_for_each(|item| self.name_nodes(key, item)),
             _ if !is_id || value.is_null() || key == "clientMutationId" => Ok(()),
             Value::String(id) if self.found.nodes.len() < MOST_NODES => {
-                self.found.nodes.insert(Node { id: id.clone(), is_owned: !UNOWNED_INPUTS.contains(&key) });
+                self.found
+                    .nodes
+                    .insert(Node { id: id.clone(), is_owned: !UNOWNED_INPUTS.contains(&key) });
                 Ok(())
             }
             _ => Err(format!("ids must be strings, and at most {MOST_NODES}")),
@@ -213,8 +255,10 @@ impl Walk<'_> {
         Ok(match value {
             ast::Value::Variable(name) => {
                 let value = self.variables.get(name.as_str()).unwrap_or(&Value::Null);
-                self.room =
-                    self.room.checked_sub(value.to_string().len()).ok_or("its variables are repeated too often")?;
+                self.room = self
+                    .room
+                    .checked_sub(value.to_string().len())
+                    .ok_or("its variables are repeated too often")?;
                 value.clone()
             }
             ast::Value::Null => Value::Null,
@@ -222,8 +266,12 @@ impl Walk<'_> {
             ast::Value::Enum(name) => name.as_str().into(),
             // No rule reads a number or a flag, but to see that it is no string.
             ast::Value::Int(_) | ast::Value::Float(_) | ast::Value::Boolean(_) => true.into(),
-            ast::Value::List(items) => items.iter().map(|item| self.value(item)).collect::<Result<_, _>>()?,
-            ast::Value::Object(fields) => self.object(fields.iter().map(|(name, value)| (name, &**value)))?,
+            ast::Value::List(items) => {
+                items.iter().map(|item| self.value(item)).collect::<Result<_, _>>()?
+            }
+            ast::Value::Object(fields) => {
+                self.object(fields.iter().map(|(name, value)| (name, &**value)))?
+            }
         })
     }
 }
@@ -232,10 +280,14 @@ impl Walk<'_> {
 fn check_input(input: &Value) -> Result<(), String> {
     match input {
         Value::Array(items) => items.iter().try_for_each(check_input),
-        Value::Object(entries) => entries.iter().try_for_each(|(key, value)| match fields::is_input(key) {
-            false if !value.is_null() => Err(format!("the input {key} is not on the allowlist")),
-            _ => check_input(value),
-        }),
+        Value::Object(entries) => {
+            entries.iter().try_for_each(|(key, value)| match fields::is_input(key) {
+                false if !value.is_null() => {
+                    Err(format!("the input {key} is not on the allowlist"))
+                }
+                _ => check_input(value),
+            })
+        }
         _ => Ok(()),
     }
 }

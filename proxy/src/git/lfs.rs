@@ -1,7 +1,9 @@
-//! Git LFS keeps a repository's large files at addresses that its server gives out, often on another host.
+//! Git LFS keeps a repository's large files at addresses that its server gives out, often on
+//! another host.
 //!
-//! An address that an attached repository gives is open to the sandbox at every network level, for one method, if its
-//! git host may choose that storage host. Nothing else on that host is, and it gets no token.
+//! An address that an attached repository gives is open to the sandbox at every network level, for
+//! one method, if its git host may choose that storage host. Nothing else on that host is, and it
+//! gets no token.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
@@ -22,9 +24,11 @@ pub(super) const MAX_BATCH_BYTES: usize = 8 << 20;
 /// Past this the oldest is forgotten. git-lfs finishes a batch before it is far into the next.
 const MAX_ADDRESSES: usize = 16_384;
 
-const ACTIONS: [(&str, Method); 3] = [("download", Method::GET), ("upload", Method::PUT), ("verify", Method::POST)];
+const ACTIONS: [(&str, Method); 3] =
+    [("download", Method::GET), ("upload", Method::PUT), ("verify", Method::POST)];
 
-const OBJECT_STORES: [&str; 3] = ["storage.googleapis.com", "blob.core.windows.net", "r2.cloudflarestorage.com"];
+const OBJECT_STORES: [&str; 3] =
+    ["storage.googleapis.com", "blob.core.windows.net", "r2.cloudflarestorage.com"];
 
 #[derive(Default)]
 pub(crate) struct Transfers(Mutex<VecDeque<Address>>);
@@ -39,12 +43,14 @@ fn is_within(name: &str, domain: &str) -> bool {
     name.strip_suffix(domain).is_some_and(|start| start.is_empty() || start.ends_with('.'))
 }
 
-/// Anyone can run a git host, so its word must not open other hosts, least of all private ones. Only the public services
-/// are believed about any host.
+/// Anyone can run a git host, so its word must not open other hosts, least of all private ones.
+/// Only the public services are believed about any host.
 fn may_choose(git_host: &Host, storage: &Destination) -> bool {
-    let Some((git_name, name)) = git_host.name().zip(storage.host.name()) else { return *git_host == storage.host };
-    let is_s3 =
-        is_within(name, "amazonaws.com") && name.split('.').any(|label| label == "s3" || label.starts_with("s3-"));
+    let Some((git_name, name)) = git_host.name().zip(storage.host.name()) else {
+        return *git_host == storage.host;
+    };
+    let is_s3 = is_within(name, "amazonaws.com")
+        && name.split('.').any(|label| label == "s3" || label.starts_with("s3-"));
     let is_object_store = is_s3 || OBJECT_STORES.iter().any(|store| is_within(name, store));
     FORGES.contains(&git_name)
         || is_within(git_name, "ghe.com")
@@ -83,18 +89,30 @@ impl Transfers {
         if allowed.len() == MAX_ADDRESSES {
             allowed.pop_front();
         }
-        allowed.push_back(Address { to, request: digest(&method, &url), git_host: git_host.clone() });
+        allowed.push_back(Address {
+            to,
+            request: digest(&method, &url),
+            git_host: git_host.clone(),
+        });
     }
 
     pub(crate) fn has_host(&self, to: &Destination) -> bool {
         self.allowed().iter().any(|address| address.to == *to)
     }
 
-    /// Lifts the denial if the request is for an open address. The list of denied hosts is never overruled.
-    pub(crate) fn judge(&self, to: &Destination, tls: bool, request: &Parts, denial: Denial) -> Result<Pass, Denial> {
+    /// Lifts the denial if the request is for an open address. The list of denied hosts is never
+    /// overruled.
+    pub(crate) fn judge(
+        &self,
+        to: &Destination,
+        tls: bool,
+        request: &Parts,
+        denial: Denial,
+    ) -> Result<Pass, Denial> {
         let (wanted, allowed) = (digest(&request.method, &request.uri), self.allowed());
         let address = allowed.iter().find(|address| address.to == *to && address.request == wanted);
-        let Some(address) = address.filter(|_| tls && matches!(denial.rule, UNLISTED | HOST_WRITE)) else {
+        let Some(address) = address.filter(|_| tls && matches!(denial.rule, UNLISTED | HOST_WRITE))
+        else {
             return Err(denial);
         };
         check_names(to, request)?;
@@ -110,7 +128,9 @@ mod tests {
 
     fn passes(transfers: &Transfers, line: &str, host: Option<&str>, rule: &'static str) -> bool {
         let (method, url) = line.split_once(' ').unwrap();
-        let request = host.into_iter().fold(http::Request::builder(), |request, host| request.header("host", host));
+        let request = host
+            .into_iter()
+            .fold(http::Request::builder(), |request, host| request.header("host", host));
         let (request, ()) = request.method(method).uri(url).body(()).unwrap().into_parts();
         let (to, tls) = destination(&request.uri).unwrap();
         let pass = transfers.judge(&to, tls, &request, Denial::request(rule, "refused"));
@@ -128,7 +148,12 @@ mod tests {
             transfers.allow(&"git.test".parse().unwrap(), Method::GET, &url);
             passes(&transfers, &format!("GET {url}"), None, UNLISTED)
         };
-        for host in ["git.test:9000", "media.git.test", "files.s3.eu-west-1.amazonaws.com", "a.blob.core.windows.net"] {
+        for host in [
+            "git.test:9000",
+            "media.git.test",
+            "files.s3.eu-west-1.amazonaws.com",
+            "a.blob.core.windows.net",
+        ] {
             assert!(opens(host), "{host}");
         }
         for host in [
@@ -149,12 +174,20 @@ mod tests {
         let actions = json!({"upload": {"href": "https://store.test/1?key=a"}, "verify": {"href": "https://lfs.test/verify"},
             "download": {"href": "http://plain.test/1"}});
         let transfers = Transfers::default();
-        transfers
-            .allow_batch(&github(), json!({"objects": [{"error": {}}, {"actions": actions}]}).to_string().as_bytes());
+        transfers.allow_batch(
+            &github(),
+            json!({"objects": [{"error": {}}, {"actions": actions}]}).to_string().as_bytes(),
+        );
         let upload = "PUT https://store.test/1?key=a";
-        assert!(passes(&transfers, upload, None, UNLISTED) && passes(&transfers, upload, None, HOST_WRITE));
+        assert!(
+            passes(&transfers, upload, None, UNLISTED)
+                && passes(&transfers, upload, None, HOST_WRITE)
+        );
         assert!(passes(&transfers, "POST https://lfs.test/verify", None, UNLISTED));
-        assert!(!passes(&transfers, upload, None, "denied host") && !passes(&transfers, upload, None, "no policy"));
+        assert!(
+            !passes(&transfers, upload, None, "denied host")
+                && !passes(&transfers, upload, None, "no policy")
+        );
         assert!(!passes(&transfers, upload, Some("other.test"), UNLISTED));
         for other in [
             "GET https://store.test/1?key=a",
@@ -172,9 +205,12 @@ mod tests {
     #[test]
     fn the_oldest_address_is_forgotten() {
         let transfers = Transfers::default();
-        (0..=MAX_ADDRESSES)
-            .for_each(|number| transfers.allow(&github(), Method::GET, &format!("https://store.test/{number}")));
-        let open = [0, 1].map(|number| passes(&transfers, &format!("GET https://store.test/{number}"), None, UNLISTED));
+        (0..=MAX_ADDRESSES).for_each(|number| {
+            transfers.allow(&github(), Method::GET, &format!("https://store.test/{number}"))
+        });
+        let open = [0, 1].map(|number| {
+            passes(&transfers, &format!("GET https://store.test/{number}"), None, UNLISTED)
+        });
         assert_eq!(open, [false, true]);
     }
 }

@@ -1,4 +1,5 @@
-//! A renamed or transferred repository redirects to a path that gets no token. The client is told the new name instead.
+//! A renamed or transferred repository redirects to a path that gets no token. The client is told
+//! the new name instead.
 
 use berth_protocol::Repository;
 use berth_protocol::github::{Api, moved_message};
@@ -13,7 +14,8 @@ use crate::rules::Pass;
 
 const RULE: &str = "repository moved";
 
-/// Refuses a redirect of the list of refs to another repository. One that only adds `.git` passes, as does a login page.
+/// Refuses a redirect of the list of refs to another repository. One that only adds `.git` passes,
+/// as does a login page.
 pub(super) fn check_git_redirect(repository: &Repository, location: &str) -> Result<(), Denial> {
     let target = || {
         let mut url = Url::parse(&format!("{repository}/info/refs")).ok()?.join(location).ok()?;
@@ -21,15 +23,18 @@ pub(super) fn check_git_redirect(repository: &Repository, location: &str) -> Res
         url.as_str().strip_suffix("/info/refs")?.parse::<Repository>().ok()
     };
     match target() {
-        Some(new) if new.host() != repository.host() || !new.name().eq_ignore_ascii_case(repository.name()) => {
+        Some(new)
+            if new.host() != repository.host()
+                || !new.name().eq_ignore_ascii_case(repository.name()) =>
+        {
             Err(Denial::request(RULE, moved_message(repository, &new.to_string())))
         }
         _ => Ok(()),
     }
 }
 
-/// GitHub redirects to a repository by its number. If that is still this repository, as when a branch was renamed,
-/// returns the same address under its name.
+/// GitHub redirects to a repository by its number. If that is still this repository, as when a
+/// branch was renamed, returns the same address under its name.
 pub(super) async fn follow_api_redirect(
     pools: &Pools,
     pass: &Pass,
@@ -39,7 +44,8 @@ pub(super) async fn follow_api_redirect(
     let api = Api::of(repository.host(), repository.port());
     let Some((numbered, rest)) = api.split_numbered(location) else { return Ok(None) };
     let request = Request::get(numbered).header(USER_AGENT, "berth");
-    let request = pass.add.iter().fold(request, |request, (name, value)| request.header(name, value));
+    let request =
+        pass.add.iter().fold(request, |request, (name, value)| request.header(name, value));
     let Ok(found) = pools.ask(request, Bytes::new()).await else { return Ok(None) };
     match (found["full_name"].as_str(), found["html_url"].as_str()) {
         (Some(name), _) if name.eq_ignore_ascii_case(repository.name()) => {
@@ -64,15 +70,27 @@ mod tests {
 
     #[test]
     fn only_a_redirect_to_another_repository_is_a_move() {
-        let moved = |location| check_git_redirect(&"https://git.test/acme/app".parse().unwrap(), location).err();
+        let moved = |location| {
+            check_git_redirect(&"https://git.test/acme/app".parse().unwrap(), location).err()
+        };
         for (location, new) in [
-            ("https://git.test/corp/web.git/info/refs?service=git-upload-pack", "https://git.test/corp/web.git"),
+            (
+                "https://git.test/corp/web.git/info/refs?service=git-upload-pack",
+                "https://git.test/corp/web.git",
+            ),
             ("/acme/app2/info/refs", "https://git.test/acme/app2"),
             ("https://new.test/acme/app/info/refs", "https://new.test/acme/app"),
         ] {
-            assert!(moved(location).unwrap().message.contains(&format!("has moved to {new}.")), "{location}");
+            assert!(
+                moved(location).unwrap().message.contains(&format!("has moved to {new}.")),
+                "{location}"
+            );
         }
-        for location in ["https://git.test/acme/app.git/info/refs?service=git-upload-pack", "/users/sign_in", "//"] {
+        for location in [
+            "https://git.test/acme/app.git/info/refs?service=git-upload-pack",
+            "/users/sign_in",
+            "//",
+        ] {
             assert_eq!(moved(location), None, "{location}");
         }
     }

@@ -41,8 +41,9 @@ pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
             return Err("the push has more than 1 MiB of commands");
         }
         let Some(digits) = rest.get(..4) else { return Ok(None) };
-        let length =
-            digits.iter().try_fold(0, |length, digit| Some(length * 16 + char::from(*digit).to_digit(16)? as usize));
+        let length = digits.iter().try_fold(0, |length, digit| {
+            Some(length * 16 + char::from(*digit).to_digit(16)? as usize)
+        });
         let line = match length.ok_or(MALFORMED)? {
             0 => return Ok(Some(push)),
             length @ 5..=65520 if length > rest.len() => return Ok(None),
@@ -62,11 +63,18 @@ pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
         match command.split(' ').collect::<Vec<_>>()[..] {
             ["shallow", id] if is_object_id(id) && command == line => {}
             [old, new, name]
-                if is_object_id(old) && is_object_id(new) && !name.contains(char::is_control) && name.len() <= 1024 =>
+                if is_object_id(old)
+                    && is_object_id(new)
+                    && !name.contains(char::is_control)
+                    && name.len() <= 1024 =>
             {
                 let is_none = |id: &str| id.bytes().all(|digit| digit == b'0');
                 let old = (!is_none(old)).then(|| old.to_owned());
-                push.updates.push(Update { name: name.to_owned(), new: (!is_none(new)).then(|| new.to_owned()), old });
+                push.updates.push(Update {
+                    name: name.to_owned(),
+                    new: (!is_none(new)).then(|| new.to_owned()),
+                    old,
+                });
             }
             ["push-cert"] => return Err("a signed push is refused"),
             _ => return Err(MALFORMED),
@@ -86,7 +94,9 @@ impl Push {
 
     /// Each ref that it moves, with the commit that it moves it from.
     pub(crate) fn replaced(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.updates.iter().filter_map(|update| Some((update.name.as_str(), update.old.as_deref()?)))
+        self.updates
+            .iter()
+            .filter_map(|update| Some((update.name.as_str(), update.old.as_deref()?)))
     }
 
     pub(crate) fn tips(&self) -> Vec<String> {
@@ -95,9 +105,11 @@ impl Push {
 
     pub(crate) fn judge(&self, branches: &Branches) -> Result<(), Rejection> {
         self.reject_if(|update| {
-            let deletion = || update.new.is_none().then(|| "a session may not delete a branch".into());
+            let deletion =
+                || update.new.is_none().then(|| "a session may not delete a branch".into());
             // On some hosts, an option merges the branch.
-            let options = || self.asks_for("push-options").then(|| "push options are not allowed".into());
+            let options =
+                || self.asks_for("push-options").then(|| "push options are not allowed".into());
             branches.refusal(&update.name).or_else(deletion).or_else(options)
         })
     }
@@ -109,19 +121,26 @@ impl Push {
 
     /// One refused update rejects them all.
     fn reject_if(&self, refusal: impl Fn(&Update) -> Option<String>) -> Result<(), Rejection> {
-        let Some(reason) =
-            self.updates.iter().find_map(|update| Some(format!("{}: {}", update.name, refusal(update)?)))
+        let Some(reason) = self
+            .updates
+            .iter()
+            .find_map(|update| Some(format!("{}: {}", update.name, refusal(update)?)))
         else {
             return Ok(());
         };
         let mut report = packet(&[b"unpack ok\n"]);
         for update in &self.updates {
-            let why = refusal(update).unwrap_or_else(|| "another ref of this push is refused".into());
+            let why =
+                refusal(update).unwrap_or_else(|| "another ref of this push is refused".into());
             report.extend(packet(&[format!("ng {} berth: {why:.1024}\n", update.name).as_bytes()]));
         }
         report.extend(b"0000");
         if self.asks_for("side-band-64k") {
-            report = report.chunks(BAND_PAYLOAD).flat_map(|chunk| packet(&[&[1], chunk])).chain(*b"0000").collect();
+            report = report
+                .chunks(BAND_PAYLOAD)
+                .flat_map(|chunk| packet(&[&[1], chunk]))
+                .chain(*b"0000")
+                .collect();
         }
         let wants_report = self.asks_for("report-status") || self.asks_for("report-status-v2");
         Err(Rejection { reason, report: wants_report.then_some(report) })
@@ -146,7 +165,9 @@ mod tests {
     use super::*;
 
     fn body(lines: &[&str]) -> Vec<u8> {
-        let lines = lines.iter().map(|line| line.replace("ID", &"a".repeat(40)).replace("ZERO", &"0".repeat(40)));
+        let lines = lines
+            .iter()
+            .map(|line| line.replace("ID", &"a".repeat(40)).replace("ZERO", &"0".repeat(40)));
         lines.flat_map(|line| packet(&[line.as_bytes()])).chain(*b"0000").collect()
     }
 
@@ -176,7 +197,11 @@ mod tests {
         ] {
             assert!(!passes(&body(lines)), "{lines:?}");
         }
-        assert!(parse(b"+000").is_err() && parse(b"0001").is_err() && parse(&body(&["shallow ID"; 30_000])).is_err());
+        assert!(
+            parse(b"+000").is_err()
+                && parse(b"0001").is_err()
+                && parse(&body(&["shallow ID"; 30_000])).is_err()
+        );
     }
 
     proptest! {

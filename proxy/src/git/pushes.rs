@@ -1,5 +1,6 @@
-//! A sandbox's pushes: holding each for a check of its commits, and remembering what it replaced. A forced push may remove
-//! commits that the sandbox never fetched, and only the push itself names them.
+//! A sandbox's pushes: holding each for a check of its commits, and remembering what it replaced. A
+//! forced push may remove commits that the sandbox never fetched, and only the push itself names
+//! them.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -44,7 +45,12 @@ impl Pushes {
 
     /// Why the checker refuses the push, if there is a checker and it does.
     pub(crate) async fn refusal(&self, push: &Push) -> Option<String> {
-        let checker = self.checker.lock().expect("no panic holds this lock").clone().filter(|_| !push.is_probe())?;
+        let checker = self
+            .checker
+            .lock()
+            .expect("no panic holds this lock")
+            .clone()
+            .filter(|_| !push.is_probe())?;
         let (refusal, answer) = oneshot::channel();
         checker.send(HeldPush { tips: push.tips(), refusal }).await.ok()?;
         let refusal = answer.await.unwrap_or(Some("the session is ending".into()));
@@ -52,25 +58,32 @@ impl Pushes {
     }
 
     pub(crate) fn record(&self, to: &Destination, path: &str, push: &Push) {
-        let repository = path.trim_start_matches('/').trim_end_matches("/git-receive-pack").trim_end_matches(".git");
+        let repository = path
+            .trim_start_matches('/')
+            .trim_end_matches("/git-receive-pack")
+            .trim_end_matches(".git");
         let mut all = self.replaced.lock().expect("no panic holds this lock");
         for (ref_name, commit) in push.replaced() {
             if all.len() == MAX_REMEMBERED {
                 all.pop_front();
             }
-            let (repository, ref_name, commit) = (repository.into(), ref_name.into(), commit.into());
+            let (repository, ref_name, commit) =
+                (repository.into(), ref_name.into(), commit.into());
             all.push_back(Replaced { to: to.clone(), repository, ref_name, commit });
         }
     }
 
-    /// Those of the plan's own branch since the last call, the oldest first, each with its repository's position.
+    /// Those of the plan's own branch since the last call, the oldest first, each with its
+    /// repository's position.
     pub(crate) fn take(&self, plan: &Plan) -> Vec<(usize, String)> {
         let own = |it: Replaced| {
             let is_it = |repository: &Repository| {
-                *repository.host() == it.to.host && repository.name().eq_ignore_ascii_case(&it.repository)
+                *repository.host() == it.to.host
+                    && repository.name().eq_ignore_ascii_case(&it.repository)
             };
             let position = plan.repositories.iter().position(is_it)?;
-            (it.ref_name.strip_prefix("refs/heads/")? == plan.branch).then_some((position, it.commit))
+            (it.ref_name.strip_prefix("refs/heads/")? == plan.branch)
+                .then_some((position, it.commit))
         };
         std::mem::take(&mut *self.replaced.lock().expect("no panic holds this lock"))
             .into_iter()

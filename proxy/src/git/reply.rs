@@ -34,24 +34,36 @@ impl Reply {
         pass: &Pass,
         response: &mut Response<Body>,
     ) -> Result<(), Denial> {
-        let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+        let location =
+            response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
         let location = location.and_then(|location| location.to_str().ok()).map(str::to_owned);
         match (self, location) {
             (Self::Api(repository), Some(location)) => {
-                let named = moved::follow_api_redirect(&shared.pools, pass, repository, &location).await?;
+                let named =
+                    moved::follow_api_redirect(&shared.pools, pass, repository, &location).await?;
                 response.headers_mut().extend(named.map(|location| (LOCATION, location)));
             }
-            (Self::Api(repository), None) => pages::name_repository(response.headers_mut(), repository.name()),
-            (Self::Refs(repository), Some(location)) => moved::check_git_redirect(repository, &location)?,
+            (Self::Api(repository), None) => {
+                pages::name_repository(response.headers_mut(), repository.name())
+            }
+            (Self::Refs(repository), Some(location)) => {
+                moved::check_git_redirect(repository, &location)?
+            }
             (Self::Push, _) => workflows::watch(shared, to, response.body_mut()),
             (Self::LfsBatch, None) if response.status().is_success() => {
-                let batch = body::hold(&shared.allowance, response.body_mut(), lfs::MAX_BATCH_BYTES).await;
+                let batch =
+                    body::hold(&shared.allowance, response.body_mut(), lfs::MAX_BATCH_BYTES).await;
                 let unreadable = |_| {
-                    Denial::request("git lfs", format!("{to} sent a list of large files that is cut short or too long"))
+                    Denial::request(
+                        "git lfs",
+                        format!("{to} sent a list of large files that is cut short or too long"),
+                    )
                 };
                 shared.lfs.allow_batch(&to.host, &batch.map_err(unreadable)?);
             }
-            (Self::LfsObject(git_host), Some(location)) => shared.lfs.allow(git_host, http::Method::GET, &location),
+            (Self::LfsObject(git_host), Some(location)) => {
+                shared.lfs.allow(git_host, http::Method::GET, &location)
+            }
             _ => {}
         }
         Ok(())

@@ -38,8 +38,14 @@ const WRITES: [(&str, &str); 21] = [
 ];
 
 /// Returns what the body must satisfy. `path` is what follows the repository's name.
-pub(super) fn judge_write(method: &str, path: &str, branches: &Branches) -> Result<BodyRule, Denial> {
-    if WRITES.iter().any(|(methods, pattern)| methods.split(' ').any(|one| one == method) && fits(pattern, path)) {
+pub(super) fn judge_write(
+    method: &str,
+    path: &str,
+    branches: &Branches,
+) -> Result<BodyRule, Denial> {
+    if WRITES.iter().any(|(methods, pattern)| {
+        methods.split(' ').any(|one| one == method) && fits(pattern, path)
+    }) {
         return Ok(BodyRule::Any);
     }
     match method {
@@ -47,10 +53,13 @@ pub(super) fn judge_write(method: &str, path: &str, branches: &Branches) -> Resu
             Ok(BodyRule::GitJson(Field::Review))
         }
         "PUT" if fits("/pulls/#/reviews/#", path) => Ok(BodyRule::GitJson(Field::Review)),
-        "PUT" | "DELETE" if path.starts_with("/contents/") => Ok(BodyRule::GitJson(Field::Branch(branches.clone()))),
+        "PUT" | "DELETE" if path.starts_with("/contents/") => {
+            Ok(BodyRule::GitJson(Field::Branch(branches.clone())))
+        }
         "POST" if path == "/git/refs" => Ok(BodyRule::GitJson(Field::Ref(branches.clone()))),
         "PATCH" if path.starts_with("/git/refs/") => {
-            may_move(branches, &percent_decode_str(&path["/git/".len()..]).decode_utf8_lossy()).map(|()| BodyRule::Any)
+            may_move(branches, &percent_decode_str(&path["/git/".len()..]).decode_utf8_lossy())
+                .map(|()| BodyRule::Any)
         }
         _ => Err(Denial::request(
             "github write",
@@ -65,7 +74,8 @@ fn fits(pattern: &str, path: &str) -> bool {
         "*" => !segment.is_empty(),
         literal => literal == segment,
     };
-    pattern.split('/').count() == path.split('/').count() && pattern.split('/').zip(path.split('/')).all(segment_fits)
+    pattern.split('/').count() == path.split('/').count()
+        && pattern.split('/').zip(path.split('/')).all(segment_fits)
 }
 
 fn may_move(branches: &Branches, name: &str) -> Result<(), Denial> {
@@ -86,7 +96,8 @@ pub(crate) enum Field {
 }
 
 impl Field {
-    /// What the server is told that the body is. One text can be both harmless JSON and a form with other fields.
+    /// What the server is told that the body is. One text can be both harmless JSON and a form with
+    /// other fields.
     pub(crate) fn content_type(&self) -> HeaderValue {
         HeaderValue::from_static(match self {
             Self::Download => "application/vnd.git-lfs+json",
@@ -104,14 +115,18 @@ impl Field {
             operation: Value,
         }
         let fields = || {
-            let fields =
-                serde_json::from_slice::<Fields>(body).ok().filter(|_| body.trim_ascii_start().starts_with(b"{"));
-            fields.ok_or_else(|| Denial::request("git host write", "the request's body is not a JSON object"))
+            let fields = serde_json::from_slice::<Fields>(body)
+                .ok()
+                .filter(|_| body.trim_ascii_start().starts_with(b"{"));
+            fields.ok_or_else(|| {
+                Denial::request("git host write", "the request's body is not a JSON object")
+            })
         };
         match self {
-            Self::Branch(branches) => {
-                may_move(branches, &format!("refs/heads/{}", fields()?.branch.as_str().unwrap_or_default()))
-            }
+            Self::Branch(branches) => may_move(
+                branches,
+                &format!("refs/heads/{}", fields()?.branch.as_str().unwrap_or_default()),
+            ),
             Self::Ref(branches) => may_move(branches, fields()?.r#ref.as_str().unwrap_or_default()),
             Self::Review => review::check_rest_body(body),
             Self::Download if fields()?.operation == "download" => Ok(()),

@@ -1,5 +1,5 @@
-//! A session may comment on a pull request and request changes. It may not approve, because that would count as its
-//! owner's approval.
+//! A session may comment on a pull request and request changes. It may not approve, because that
+//! would count as its owner's approval.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -19,7 +19,8 @@ pub(super) fn is_allowed_event(event: &Value) -> bool {
     event.is_null() || event == "COMMENT" || event == "REQUEST_CHANGES"
 }
 
-/// Unknown and repeated keys are refused, because a server may ignore letter case or take the last of two.
+/// Unknown and repeated keys are refused, because a server may ignore letter case or take the last
+/// of two.
 pub(super) fn check_rest_body(body: &[u8]) -> Result<(), Denial> {
     #[derive(Default, Deserialize)]
     #[serde(default, deny_unknown_fields)]
@@ -35,7 +36,10 @@ pub(super) fn check_rest_body(body: &[u8]) -> Result<(), Denial> {
     if body.is_empty() {
         return Ok(());
     }
-    match serde_json::from_slice::<Review>(body).ok().filter(|_| body.trim_ascii_start().starts_with(b"{")) {
+    match serde_json::from_slice::<Review>(body)
+        .ok()
+        .filter(|_| body.trim_ascii_start().starts_with(b"{"))
+    {
         Some(review) if is_allowed_event(&review.event) => Ok(()),
         Some(_) => Err(refusal()),
         None => Err(Denial::request(

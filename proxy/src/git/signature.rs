@@ -1,4 +1,5 @@
-//! Marking what a session writes on GitHub. With a personal token, nothing else tells its words from its owner's.
+//! Marking what a session writes on GitHub. With a personal token, nothing else tells its words
+//! from its owner's.
 
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
@@ -12,8 +13,14 @@ use crate::limits::Allowance;
 const LARGEST: usize = 8 << 20;
 
 /// Ends each `body` in a JSON request with the line.
-pub(crate) async fn add(allowance: &Allowance, line: &str, head: &mut Parts, body: &mut Body) -> Result<(), Denial> {
-    let mut json = serde_json::from_slice(&body::hold(allowance, body, LARGEST).await?).unwrap_or_default();
+pub(crate) async fn add(
+    allowance: &Allowance,
+    line: &str,
+    head: &mut Parts,
+    body: &mut Body,
+) -> Result<(), Denial> {
+    let mut json =
+        serde_json::from_slice(&body::hold(allowance, body, LARGEST).await?).unwrap_or_default();
     if mark(&mut json, line) {
         let text = json.to_string();
         head.headers.remove(TRANSFER_ENCODING);

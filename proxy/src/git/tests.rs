@@ -9,7 +9,10 @@ const LFS: [(&str, &str); 1] = [("content-type", "application/vnd.git-lfs+json; 
 fn policy(trusted: bool, phase: Phase) -> Rules {
     let hosts = json!([{"host": "github.com", "port": 443, "login": {"token": "secret"}}]);
     let repositories = ["https://github.com/Acme/app", "https://enterprise.test/acme/app"];
-    rules(json!({"trusted": trusted, "repositories": repositories, "git_hosts": hosts, "branch": "claude/x"}), phase)
+    rules(
+        json!({"trusted": trusted, "repositories": repositories, "git_hosts": hosts, "branch": "claude/x"}),
+        phase,
+    )
 }
 
 pub(super) fn fixture(name: &str) -> Vec<u8> {
@@ -31,10 +34,16 @@ fn an_attached_repository_gets_the_token_at_every_level() {
         "GET https://github.com/acme/APP.git/info/refs?service=git-upload-pack",
         "POST https://github.com/Acme/app/git-upload-pack",
     ] {
-        assert_eq!(added(judge(&rules, line, &FETCH)).unwrap(), "Basic eC1hY2Nlc3MtdG9rZW46c2VjcmV0");
+        assert_eq!(
+            added(judge(&rules, line, &FETCH)).unwrap(),
+            "Basic eC1hY2Nlc3MtdG9rZW46c2VjcmV0"
+        );
     }
     let api = "GET https://api.github.com/repos/acme/app/pulls";
-    assert_eq!(added(judge(&rules, api, &[("authorization", "token proxy-injected")])).unwrap(), "Bearer secret");
+    assert_eq!(
+        added(judge(&rules, api, &[("authorization", "token proxy-injected")])).unwrap(),
+        "Bearer secret"
+    );
     assert_eq!(added(judge(&rules, api, &[("authorization", "token mine")])), None);
 }
 
@@ -49,7 +58,11 @@ fn other_repositories_get_no_token_and_follow_the_level() {
         "GET http://github.com/acme/app/info/refs",
     ] {
         assert_eq!(added(judge(&policy(true, Phase::Agent), line, &FETCH)), None, "{line}");
-        assert_eq!(judge(&policy(false, Phase::Agent), line, &FETCH).unwrap_err().reason, "host_not_allowed", "{line}");
+        assert_eq!(
+            judge(&policy(false, Phase::Agent), line, &FETCH).unwrap_err().reason,
+            "host_not_allowed",
+            "{line}"
+        );
     }
 }
 
@@ -61,8 +74,15 @@ fn githubs_download_hosts_get_the_token_for_an_attached_repository_alone() {
         "HEAD https://codeload.github.com/acme/app/tar.gz/refs/heads/main",
         "GET https://media.githubusercontent.com/media/acme/app/main/large",
     ] {
-        assert_eq!(added(judge(&policy(false, Phase::Setup), line, &placeholder)).unwrap(), "token secret", "{line}");
-        assert_eq!(added(judge(&policy(false, Phase::Agent), line, &[("authorization", "token mine")])), None);
+        assert_eq!(
+            added(judge(&policy(false, Phase::Setup), line, &placeholder)).unwrap(),
+            "token secret",
+            "{line}"
+        );
+        assert_eq!(
+            added(judge(&policy(false, Phase::Agent), line, &[("authorization", "token mine")])),
+            None
+        );
     }
     for line in [
         "GET https://raw.githubusercontent.com/acme/app2/main/file",
@@ -77,18 +97,29 @@ fn githubs_download_hosts_get_the_token_for_an_attached_repository_alone() {
         assert!(judge(&policy(false, Phase::Agent), line, &[]).is_err(), "{line}");
     }
     assert_eq!(
-        added(judge(&policy(true, Phase::Agent), "GET http://codeload.github.com/acme/app/zip/main", &[])),
+        added(judge(
+            &policy(true, Phase::Agent),
+            "GET http://codeload.github.com/acme/app/zip/main",
+            &[]
+        )),
         None
     );
 }
 
 #[test]
 fn gitlabs_large_files_are_part_of_their_repository() {
-    let line =
-        |method: &str, name: &str| format!("{method} https://enterprise.test/acme/{name}.git/gitlab-lfs/objects/1/2");
+    let line = |method: &str, name: &str| {
+        format!("{method} https://enterprise.test/acme/{name}.git/gitlab-lfs/objects/1/2")
+    };
     let (agent, setup) = (policy(false, Phase::Agent), policy(false, Phase::Setup));
-    assert!(passes(&agent, &line("PUT", "app"), &[], "") && passes(&setup, &line("GET", "app"), &[], ""));
-    assert!(!passes(&agent, &line("PUT", "other"), &[], "") && !passes(&setup, &line("PUT", "app"), &[], ""));
+    assert!(
+        passes(&agent, &line("PUT", "app"), &[], "")
+            && passes(&setup, &line("GET", "app"), &[], "")
+    );
+    assert!(
+        !passes(&agent, &line("PUT", "other"), &[], "")
+            && !passes(&setup, &line("PUT", "app"), &[], "")
+    );
 }
 
 #[test]
@@ -107,8 +138,10 @@ fn the_placeholder_never_goes_upstream() {
 #[test]
 fn a_repository_with_no_owner_opens_no_api() {
     let hosts = json!([{"host": "github.com", "port": 443, "login": {"token": "secret"}}]);
-    let rules =
-        rules(json!({"trusted": true, "repositories": ["https://github.com/acme"], "git_hosts": hosts}), Phase::Agent);
+    let rules = rules(
+        json!({"trusted": true, "repositories": ["https://github.com/acme"], "git_hosts": hosts}),
+        Phase::Agent,
+    );
     assert_eq!(added(judge(&rules, "GET https://api.github.com/repos/acme/private", &[])), None);
 }
 
@@ -122,7 +155,10 @@ fn only_the_agent_writes_and_only_to_attached_repositories() {
         "POST https://api.github.com/repos/acme/app/issues",
     ] {
         let upload = r#"{"operation": "upload"}"#;
-        assert!(passes(&agent, line, &LFS, upload) && !passes(&setup, line, &LFS, upload), "{line}");
+        assert!(
+            passes(&agent, line, &LFS, upload) && !passes(&setup, line, &LFS, upload),
+            "{line}"
+        );
         assert!(!passes(&agent, &line.replace("/app", "/other"), &LFS, upload), "{line}");
     }
     assert!(passes(
@@ -173,7 +209,12 @@ fn contents_and_refs_are_written_only_on_the_sessions_branch() {
 fn a_review_may_comment_or_request_changes_and_never_approve() {
     let rules = policy(true, Phase::Agent);
     let sends = |request: &str, body: &str| {
-        passes(&rules, &request.replacen(' ', " https://api.github.com/repos/acme/app/pulls/1/", 1), &[], body)
+        passes(
+            &rules,
+            &request.replacen(' ', " https://api.github.com/repos/acme/app/pulls/1/", 1),
+            &[],
+            body,
+        )
     };
     for request in ["POST reviews", "POST reviews/2/events", "PUT reviews/2"] {
         for body in [
@@ -222,7 +263,10 @@ fn a_review_may_comment_or_request_changes_and_never_approve() {
         "api/v4/projects/acme%2Fapp/merge_requests/1/approve",
         "api/v4/projects/acme%2Fapp/merge_requests/1/notes",
     ] {
-        assert!(!passes(&rules, &format!("POST https://enterprise.test/{route}"), &[], "{}"), "{route}");
+        assert!(
+            !passes(&rules, &format!("POST https://enterprise.test/{route}"), &[], "{}"),
+            "{route}"
+        );
     }
 }
 
@@ -233,13 +277,16 @@ fn of_all_the_writes_that_github_describes_only_the_allowlist_passes() {
     for root in ["https://api.github.com", "https://enterprise.test/api/v3"] {
         let (mut writes, mut passed) = (0, Vec::new());
         for (template, operations) in description["paths"].as_object().unwrap() {
-            let path = template.replace("{owner}/{repo}", "acme/app").replace("{ref}", "heads/claude/x");
+            let path =
+                template.replace("{owner}/{repo}", "acme/app").replace("{ref}", "heads/claude/x");
             let path = path
                 .split('/')
                 .map(|segment| if segment.starts_with('{') { "1" } else { segment })
                 .collect::<Vec<_>>()
                 .join("/");
-            for method in ["post", "put", "patch", "delete"].into_iter().filter(|method| operations[method].is_object())
+            for method in ["post", "put", "patch", "delete"]
+                .into_iter()
+                .filter(|method| operations[method].is_object())
             {
                 let on_branch = r#"{"branch": "claude/x", "ref": "refs/heads/claude/x"}"#;
                 let body = if path.contains("/reviews") { "{}" } else { on_branch };

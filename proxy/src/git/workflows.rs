@@ -1,5 +1,6 @@
-//! GitHub refuses a push that changes `.github/workflows` unless the token has a permission for that.
-//! git shows the refusal only to the agent, so the proxy tells the session's owner which permission is missing.
+//! GitHub refuses a push that changes `.github/workflows` unless the token has a permission for
+//! that. git shows the refusal only to the agent, so the proxy tells the session's owner which
+//! permission is missing.
 
 use std::sync::Arc;
 
@@ -37,8 +38,9 @@ impl Scanner {
     /// Returns the advice once.
     fn feed(&mut self, data: &[u8]) -> Option<&'static str> {
         self.tail.extend(data);
-        let found =
-            REFUSALS.into_iter().find(|(words, _)| memchr::memmem::find(&self.tail, words.as_bytes()).is_some());
+        let found = REFUSALS
+            .into_iter()
+            .find(|(words, _)| memchr::memmem::find(&self.tail, words.as_bytes()).is_some());
         self.tail.drain(..self.tail.len().saturating_sub(OVERLAP));
         found.filter(|_| !std::mem::replace(&mut self.has_found, true)).map(|(_, advice)| advice)
     }
@@ -52,7 +54,8 @@ pub(super) fn watch(shared: &Arc<Shared>, to: &Destination, report: &mut Body) {
         let (shared, to) = (shared.clone(), to.clone());
         async move {
             if let Some(advice) = advice {
-                let message = format!("{to} refused a push that changes .github/workflows: {advice}");
+                let message =
+                    format!("{to} refused a push that changes .github/workflows: {advice}");
                 recorded(&shared, &to, Denial::request("workflow permission", message)).await;
             }
             frame
@@ -80,7 +83,8 @@ mod tests {
         ] {
             for size in [1, 30, 1000] {
                 let mut scanner = Scanner::default();
-                let found: Vec<_> = text.as_bytes().chunks(size).filter_map(|data| scanner.feed(data)).collect();
+                let found: Vec<_> =
+                    text.as_bytes().chunks(size).filter_map(|data| scanner.feed(data)).collect();
                 assert_eq!(found, expected, "{text}");
             }
         }

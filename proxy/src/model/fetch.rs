@@ -11,11 +11,13 @@ use crate::denial::Denial;
 
 /// Refuses a request that asks the model's servers to contact another host.
 pub(crate) fn check_no_fetch(headers: &HeaderMap, body: &[u8]) -> Result<(), Denial> {
-    let unreadable = || Denial::request("model fetch", "the request to the model is not JSON of at most 32 MiB");
+    let unreadable =
+        || Denial::request("model fetch", "the request to the model is not JSON of at most 32 MiB");
     let json: Json = match headers.get_all(CONTENT_ENCODING).iter().collect::<Vec<_>>()[..] {
         [] => serde_json::from_slice(body),
         [encoding] if encoding == "gzip" => {
-            let inflated = flate2::read::MultiGzDecoder::new(body).take(crate::body::LARGEST_HELD as u64);
+            let inflated =
+                flate2::read::MultiGzDecoder::new(body).take(crate::body::LARGEST_HELD as u64);
             serde_json::from_reader(std::io::BufReader::new(inflated))
         }
         _ => return Err(unreadable()),
@@ -32,7 +34,8 @@ pub(crate) fn check_no_fetch(headers: &HeaderMap, body: &[u8]) -> Result<(), Den
     }
 }
 
-/// All that the check keeps of a JSON value, so that it takes no memory. Every repeat of a key is seen.
+/// All that the check keeps of a JSON value, so that it takes no memory. Every repeat of a key is
+/// seen.
 #[derive(Default)]
 struct Json {
     /// What in it asks for a fetch.
@@ -84,7 +87,8 @@ impl<'de> Visitor<'de> for Json {
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Json, A::Error> {
         while let Some((key, value)) = entries.next_entry::<String, Json>()? {
             self.fetch = self.fetch.or(match key.as_str() {
-                // A tool's arguments and schemas are the user's data, which the servers do not act on.
+                // A tool's arguments and schemas are the user's data, which the servers do not act
+                // on.
                 "input" | "input_schema" | "input_examples" | "schema" => None,
                 "mcp_servers" if value.has_items => Some("mcp_servers"),
                 "type" => value.as_type,

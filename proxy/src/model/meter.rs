@@ -1,4 +1,5 @@
-//! Counting what the model's answers cost, and refusing requests once a session's allowance is spent.
+//! Counting what the model's answers cost, and refusing requests once a session's allowance is
+//! spent.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -31,12 +32,15 @@ impl Account {
         Self { prices, allowance, spent: AtomicU64::new(0) }
     }
 
-    /// Checks only once the request has its turn, so that those which wait see what the others cost.
+    /// Checks only once the request has its turn, so that those which wait see what the others
+    /// cost.
     pub(crate) async fn admit(self: Arc<Self>, shared: &Shared) -> Result<Admission, Denial> {
         let slot = shared.allowance.answer().await;
         let spent = self.spent.load(Ordering::Relaxed) as f64 / 1e9;
         match &self.allowance {
-            Some(allowance) if spent >= allowance.usd => Err(Denial::request(OVER_BUDGET, &allowance.refusal)),
+            Some(allowance) if spent >= allowance.usd => {
+                Err(Denial::request(OVER_BUDGET, &allowance.refusal))
+            }
             _ => Ok(Admission { account: self, slot }),
         }
     }
@@ -63,7 +67,8 @@ impl Drop for Meter {
     }
 }
 
-/// Sends a request in a task of its own, so that a client which hangs up cannot keep the answer from being counted.
+/// Sends a request in a task of its own, so that a client which hangs up cannot keep the answer
+/// from being counted.
 pub(crate) async fn send(
     shared: &Arc<Shared>,
     admission: Admission,
@@ -77,8 +82,10 @@ pub(crate) async fn send(
             Ok(response) => response.into_parts(),
             Err(error) => return drop(answered.send(Err(error))),
         };
-        let kind = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        let mut meter = Some(Meter { reading: Reading::new(kind, is_regional), account, shared: own });
+        let kind =
+            head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+        let mut meter =
+            Some(Meter { reading: Reading::new(kind, is_regional), account, shared: own });
         let (client, mut frames) = mpsc::channel(1);
         let stream = futures_util::stream::poll_fn(move |context| frames.poll_recv(context));
         drop(answered.send(Ok(Response::from_parts(head, StreamBody::new(stream).boxed_unsync()))));
@@ -89,7 +96,11 @@ pub(crate) async fn send(
                 () = client.closed(), if reading.has_counts() => None,
             };
             let Some(frame) = frame else { break };
-            frame.as_ref().ok().and_then(|frame| frame.data_ref()).inspect(|data| reading.feed(data));
+            frame
+                .as_ref()
+                .ok()
+                .and_then(|frame| frame.data_ref())
+                .inspect(|data| reading.feed(data));
             // The client learns of the end only after the charge.
             meter.take_if(|_| frame.is_err() || hyper::body::Body::is_end_stream(&body));
             drop(client.send(frame.map_err(std::io::Error::other)).await);

@@ -1,6 +1,8 @@
-//! Claude Code asks the model API for its organisation's policy, and refuses to work without an answer.
+//! Claude Code asks the model API for its organisation's policy, and refuses to work without an
+//! answer.
 //!
-//! That check is Claude Code's own, so the answer passes unchanged. Its refusal names no cause, so the proxy keeps one.
+//! That check is Claude Code's own, so the answer passes unchanged. Its refusal names no cause, so
+//! the proxy keeps one.
 
 use std::sync::Mutex;
 
@@ -33,7 +35,9 @@ fn explain(to: &Destination, outcome: Result<StatusCode, &Denial>) -> Option<Str
     let advice = match status.as_u16() {
         200..300 | 304 => return None,
         401 => "The key was refused. Store a valid one with: berth model connect",
-        408 | 429 | 500.. => "Send the message again. If it keeps failing, check that the runner can reach that host.",
+        408 | 429 | 500.. => {
+            "Send the message again. If it keeps failing, check that the runner can reach that host."
+        }
         _ => {
             "The API gives this key no policy. Ask your Anthropic organisation's administrator or Anthropic's support to \
              enable Claude Code for it, or store another key with: berth model connect"
@@ -48,12 +52,17 @@ mod tests {
 
     #[test]
     fn a_failure_names_the_route_and_the_status_until_a_check_succeeds() {
-        let (check, to) = (PolicyCheck::default(), Destination { host: "llm.test".parse().unwrap(), port: 443 });
-        for (status, advice) in [(401, "model connect"), (403, "administrator"), (404, "administrator"), (503, "again")]
+        let (check, to) =
+            (PolicyCheck::default(), Destination { host: "llm.test".parse().unwrap(), port: 443 });
+        for (status, advice) in
+            [(401, "model connect"), (403, "administrator"), (404, "administrator"), (503, "again")]
         {
             check.record(&to, Ok(StatusCode::from_u16(status).unwrap()));
             let failure = check.failure().unwrap();
-            assert!([ROUTE, &status.to_string(), advice].iter().all(|part| failure.contains(part)), "{failure}");
+            assert!(
+                [ROUTE, &status.to_string(), advice].iter().all(|part| failure.contains(part)),
+                "{failure}"
+            );
         }
         check.record(&to, Ok(StatusCode::OK));
         assert_eq!(check.failure(), None);

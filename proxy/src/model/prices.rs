@@ -2,7 +2,8 @@
 
 use berth_protocol::usage::Price;
 
-/// Anthropic's list prices for input, output and cache reads. The first entry that a model's name contains applies.
+/// Anthropic's list prices for input, output and cache reads. The first entry that a model's name
+/// contains applies.
 const LIST: [(&str, [f64; 3]); 14] = [
     ("fable-5-1", [10.0, 50.0, 0.25]),
     ("mythos-5-1", [10.0, 50.0, 0.25]),
@@ -36,7 +37,8 @@ pub(super) fn of(model: &str, is_regional: bool, operators: &[Price]) -> [f64; 3
     if let Some(price) = operators.iter().find(|price| model.contains(&price.model)) {
         return [price.input, price.output, price.cache_read];
     }
-    let listed = LIST.into_iter().find(|(name, _)| model.contains(name)).map_or(DEAREST, |(_, price)| price);
+    let listed =
+        LIST.into_iter().find(|(name, _)| model.contains(name)).map_or(DEAREST, |(_, price)| price);
     let costs_more = is_regional && !WITHOUT_REGIONAL_PRICE.iter().any(|name| model.contains(name));
     listed.map(|price| if costs_more { price * REGIONAL_MULTIPLIER } else { price })
 }

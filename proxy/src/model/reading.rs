@@ -75,7 +75,9 @@ impl Reading {
             self.usage.extend(counts.clone().into_iter().filter(|(_, count)| !count.is_null()));
             self.uncounted_bytes = 0;
         }
-        let output = ["text", "thinking", "partial_json"].into_iter().filter_map(|key| record["delta"][key].as_str());
+        let output = ["text", "thinking", "partial_json"]
+            .into_iter()
+            .filter_map(|key| record["delta"][key].as_str());
         self.uncounted_bytes += output.map(str::len).sum::<usize>();
     }
 
@@ -83,25 +85,34 @@ impl Reading {
         if let Framing::Whole = self.framing {
             self.hear(&serde_json::from_slice(&self.pending).ok()?);
         }
-        let mut usage = Value::from(Some(std::mem::take(&mut self.usage)).filter(|usage| !usage.is_empty())?);
-        let estimated = count(&usage, "/output_tokens") + self.uncounted_bytes.div_ceil(BYTES_PER_TOKEN) as f64;
+        let mut usage =
+            Value::from(Some(std::mem::take(&mut self.usage)).filter(|usage| !usage.is_empty())?);
+        let estimated =
+            count(&usage, "/output_tokens") + self.uncounted_bytes.div_ceil(BYTES_PER_TOKEN) as f64;
         usage["output_tokens"] = estimated.into();
         let is_regional = self.is_regional || usage["inference_geo"] == "us";
         let price = |counts: &Value| {
             let is_fast = usage["speed"] == "fast" && counts["type"] != "advisor_message";
-            let prices = prices::of(counts["model"].as_str().unwrap_or(&self.model), is_regional, operators);
+            let prices =
+                prices::of(counts["model"].as_str().unwrap_or(&self.model), is_regional, operators);
             charge(counts, prices.map(|price| if is_fast { 2.0 * price } else { price }))
         };
-        // The top-level counts leave out compaction, an advisor and a model that declined. `iterations` has them all,
-        // but a stream that is cut short may have only an early copy of it.
+        // The top-level counts leave out compaction, an advisor and a model that declined.
+        // `iterations` has them all, but a stream that is cut short may have only an early
+        // copy of it.
         let iterations = usage["iterations"].as_array().map_or(&[][..], Vec::as_slice);
         let fell_back = iterations.iter().any(|iteration| iteration["type"] == "fallback_message");
         // A model that declines before it writes anything is not billed.
-        let billed = iterations.iter().filter(|iteration| !fell_back || iteration["output_tokens"] != 0);
+        let billed =
+            iterations.iter().filter(|iteration| !fell_back || iteration["output_tokens"] != 0);
         let (whole, summed) = (price(&usage), billed.map(price).fold(ModelUsage::default(), sum));
         let is_summed = fell_back || summed.cost >= whole.cost && !iterations.is_empty();
-        let searches = nanodollars(count(&usage, "/server_tool_use/web_search_requests") * USD_PER_SEARCH);
-        Some(sum(if is_summed { summed } else { whole }, ModelUsage { cost: searches, ..ModelUsage::default() }))
+        let searches =
+            nanodollars(count(&usage, "/server_tool_use/web_search_requests") * USD_PER_SEARCH);
+        Some(sum(
+            if is_summed { summed } else { whole },
+            ModelUsage { cost: searches, ..ModelUsage::default() },
+        ))
     }
 }
 
@@ -114,11 +125,16 @@ fn nanodollars(usd: f64) -> u64 {
 }
 
 fn charge(counts: &Value, [per_input, per_output, per_read]: [f64; 3]) -> ModelUsage {
-    let [input, output, read, written] =
-        ["/input_tokens", "/output_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"]
-            .map(|pointer| count(counts, pointer));
+    let [input, output, read, written] = [
+        "/input_tokens",
+        "/output_tokens",
+        "/cache_read_input_tokens",
+        "/cache_creation_input_tokens",
+    ]
+    .map(|pointer| count(counts, pointer));
     // A write to the cache costs 1.25 times the input, and twice the input if it lasts an hour.
-    let as_input = input + 1.25 * written + 0.75 * count(counts, "/cache_creation/ephemeral_1h_input_tokens");
+    let as_input =
+        input + 1.25 * written + 0.75 * count(counts, "/cache_creation/ephemeral_1h_input_tokens");
     ModelUsage {
         cost: nanodollars((as_input * per_input + output * per_output + read * per_read) / 1e6),
         input_tokens: input as u32,
@@ -141,20 +157,26 @@ fn sum(a: ModelUsage, b: ModelUsage) -> ModelUsage {
 impl Framing {
     /// The first whole record, and the bytes that it takes.
     fn next(self, bytes: &[u8]) -> Option<(Value, usize)> {
-        let json =
-            |bytes: Option<&[u8]>| serde_json::from_slice::<Value>(bytes.unwrap_or_default()).unwrap_or_default();
+        let json = |bytes: Option<&[u8]>| {
+            serde_json::from_slice::<Value>(bytes.unwrap_or_default()).unwrap_or_default()
+        };
         match self {
             Self::Whole => None,
-            Self::ServerSentEvents => {
-                memchr::memchr(b'\n', bytes).map(|end| (json(bytes[..end].strip_prefix(b"data:")), end + 1))
-            }
+            Self::ServerSentEvents => memchr::memchr(b'\n', bytes)
+                .map(|end| (json(bytes[..end].strip_prefix(b"data:")), end + 1)),
             // Two lengths and a checksum, then headers, the payload and another checksum.
             Self::AwsEventStream => {
-                let length = |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
+                let length =
+                    |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
                 let (whole, headers) = (length(0)?.max(16), length(4)?);
                 let payload = json(bytes.get(..whole)?.get(12 + headers..whole - 4));
                 Some((
-                    json(BASE64_STANDARD.decode(payload["bytes"].as_str().unwrap_or_default()).ok().as_deref()),
+                    json(
+                        BASE64_STANDARD
+                            .decode(payload["bytes"].as_str().unwrap_or_default())
+                            .ok()
+                            .as_deref(),
+                    ),
                     whole,
                 ))
             }
@@ -210,11 +232,18 @@ mod tests {
             (json!([step("compaction", None, 1000), own]), 0.0045 + 0.018),
             (json!([step("advisor_message", opus, 1000), own]), 0.0045 + 0.03),
             (json!([step("message", opus, 0), step("fallback_message", None, 100)]), 0.0045),
-            (json!([step("message", opus, 1000), step("fallback_message", None, 100)]), 0.0045 + 0.03),
+            (
+                json!([step("message", opus, 1000), step("fallback_message", None, 100)]),
+                0.0045 + 0.03,
+            ),
             (json!([step("message", None, 1)]), 0.0045),
         ] {
-            let usage = json!({"input_tokens": 1000, "output_tokens": 100, "iterations": iterations});
-            assert!((usd("claude-sonnet-4-6", "/v1/messages", usage) - expected).abs() < 1e-9, "{iterations}");
+            let usage =
+                json!({"input_tokens": 1000, "output_tokens": 100, "iterations": iterations});
+            assert!(
+                (usd("claude-sonnet-4-6", "/v1/messages", usage) - expected).abs() < 1e-9,
+                "{iterations}"
+            );
         }
     }
 
@@ -224,9 +253,19 @@ mod tests {
             ("claude-sonnet-4-6", "/v1/messages", "global", 3.0),
             ("claude-sonnet-4-6", "/v1/messages", "not_available", 3.0),
             ("claude-sonnet-4-6", "/v1/messages", "us", 3.3),
-            ("claude-sonnet-4-6", "/model/eu.anthropic.claude-sonnet-4-6/invoke-with-response-stream", "", 3.3),
+            (
+                "claude-sonnet-4-6",
+                "/model/eu.anthropic.claude-sonnet-4-6/invoke-with-response-stream",
+                "",
+                3.3,
+            ),
             ("claude-sonnet-4-6", "/model/global.anthropic.claude-sonnet-4-6/invoke", "", 3.0),
-            ("claude-sonnet-4-20250514", "/model/us.anthropic.claude-sonnet-4-20250514-v1%3A0/invoke", "", 3.0),
+            (
+                "claude-sonnet-4-20250514",
+                "/model/us.anthropic.claude-sonnet-4-20250514-v1%3A0/invoke",
+                "",
+                3.0,
+            ),
         ] {
             assert_eq!(
                 usd(model, path, json!({"input_tokens": 1_000_000, "inference_geo": geo})),
@@ -240,7 +279,10 @@ mod tests {
     fn an_unknown_model_is_the_dearest_until_the_operator_prices_it() {
         let answer = r#"{"model": "House-1", "usage": {"input_tokens": 1000}}"#;
         assert_eq!(read("application/json", answer, 9, &[]), Some((15_000_000, 0)));
-        assert_eq!(read("application/json", answer, 9, &["house=1,2".parse().unwrap()]), Some((1_000_000, 0)));
+        assert_eq!(
+            read("application/json", answer, 9, &["house=1,2".parse().unwrap()]),
+            Some((1_000_000, 0))
+        );
         assert_eq!(read("application/json", r#"{"type": "error"}"#, 9, &[]), None);
     }
 }

@@ -1,4 +1,5 @@
-//! The `claude` agent: Claude Code in its headless mode. `claude_stream` reads and writes its lines.
+//! The `claude` agent: Claude Code in its headless mode. `claude_stream` reads and writes its
+//! lines.
 
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
@@ -25,7 +26,8 @@ use crate::identity::TOKEN_VARIABLE;
 use crate::machine::{Body, Machine};
 use crate::session::Session;
 
-/// What Claude Code sends to the relay as its key. It takes a new value of this while it runs, and of no other key.
+/// What Claude Code sends to the relay as its key. It takes a new value of this while it runs, and
+/// of no other key.
 const MODEL_TOKEN_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
 /// The sandbox or the runner's host is the boundary, so these never ask.
@@ -42,25 +44,39 @@ exec "$@" "$how" "$0""#;
 ///
 /// A sandbox needs its native program, and one that any user may run.
 pub fn find_claude(named: Option<&Path>, for_sandbox: bool) -> Result<PathBuf> {
-    let advice = "Install it (npm install -g @anthropic-ai/claude-code), or name it with --claude-bin PATH";
+    let advice =
+        "Install it (npm install -g @anthropic-ai/claude-code), or name it with --claude-bin PATH";
     let search = std::env::var_os("PATH").unwrap_or_default();
-    let in_path = || std::env::split_paths(&search).map(|folder| folder.join("claude")).find(|path| path.is_file());
+    let in_path = || {
+        std::env::split_paths(&search)
+            .map(|folder| folder.join("claude"))
+            .find(|path| path.is_file())
+    };
     let path = named.map(Path::to_owned).or_else(in_path);
-    let path = path.ok_or_else(|| RunnerError(format!("Claude Code is not installed on the runner. {advice}")))?;
+    let path = path.ok_or_else(|| {
+        RunnerError(format!("Claude Code is not installed on the runner. {advice}"))
+    })?;
     let mut magic = [0; 4];
-    match std::fs::File::open(&path).and_then(|mut file| file.read_exact(&mut magic)).and_then(|()| path.canonicalize())
+    match std::fs::File::open(&path)
+        .and_then(|mut file| file.read_exact(&mut magic))
+        .and_then(|()| path.canonicalize())
     {
         Ok(program) if !for_sandbox => Ok(program),
-        Ok(program) if program.metadata().is_ok_and(|file| file.mode() & 0o005 != 0o005) => Err(RunnerError(format!(
-            "a sandbox's users may not run Claude Code. Allow that with: chmod o+rx {}",
-            program.display()
-        ))),
+        Ok(program) if program.metadata().is_ok_and(|file| file.mode() & 0o005 != 0o005) => {
+            Err(RunnerError(format!(
+                "a sandbox's users may not run Claude Code. Allow that with: chmod o+rx {}",
+                program.display()
+            )))
+        }
         Ok(program) if magic == *b"\x7fELF" => Ok(program),
         Ok(_) => Err(RunnerError(format!(
             "{} is a script, and a sandbox needs Claude Code's native program. {advice}",
             path.display()
         ))),
-        Err(error) => Err(RunnerError(format!("cannot read Claude Code at {}: {error}. {advice}", path.display()))),
+        Err(error) => Err(RunnerError(format!(
+            "cannot read Claude Code at {}: {error}. {advice}",
+            path.display()
+        ))),
     }
 }
 
@@ -89,7 +105,10 @@ impl<'a> Claude<'a> {
             return;
         }
         variables.retain(|name, _| {
-            !matches!(name.as_str(), "ANTHROPIC_API_KEY" | "ANTHROPIC_BASE_URL" | "CLAUDE_CODE_USE_BEDROCK")
+            !matches!(
+                name.as_str(),
+                "ANTHROPIC_API_KEY" | "ANTHROPIC_BASE_URL" | "CLAUDE_CODE_USE_BEDROCK"
+            )
         });
         variables.entry("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into()).or_insert("1".into());
         let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
@@ -120,7 +139,8 @@ impl<'a> Claude<'a> {
 
     /// Writes its configuration folder.
     pub(crate) async fn furnish(session: &Session<'_>, machine: &Machine) -> Result<()> {
-        let (path, own) = (format!("{}/.claude.json", machine.places.config), session.self_hosted());
+        let (path, own) =
+            (format!("{}/.claude.json", machine.places.config), session.self_hosted());
         let existing = serde_json::from_slice(&machine.guest().read(&path, 1 << 20).await?);
         let mut state = existing.ok().filter(Value::is_object).unwrap_or(json!({}));
         // Without trust, a repository's permissions do not count.
@@ -140,25 +160,43 @@ impl<'a> Claude<'a> {
         let plan = session.plan;
         let protocol = "-p --input-format stream-json --output-format stream-json --verbose --replay-user-messages \
             --include-partial-messages --permission-prompt-tool stdio";
-        // A sandbox's proxy judges each fetch, and neither it nor the relay opens a route for WebFetch's own check.
+        // A sandbox's proxy judges each fetch, and neither it nor the relay opens a route for
+        // WebFetch's own check.
         let settings = json!({"enableAllProjectMcpServers": true, "skipWebFetchPreflight": true});
 
         let mut arguments: Vec<_> = protocol.split(' ').map(String::from).collect();
         arguments.push(format!("--settings={settings}"));
         arguments.push("--allowed-tools".into());
-        arguments.extend(APPROVED_TOOLS.map(String::from).into_iter().chain(plan.allowed_tools.iter().cloned()));
-        arguments.push(format!("--permission-mode={}", plan.permission_mode.as_deref().unwrap_or("default")));
+        arguments.extend(
+            APPROVED_TOOLS.map(String::from).into_iter().chain(plan.allowed_tools.iter().cloned()),
+        );
+        arguments.push(format!(
+            "--permission-mode={}",
+            plan.permission_mode.as_deref().unwrap_or("default")
+        ));
         arguments.extend(plan.model.iter().map(|model| format!("--model={model}")));
-        arguments.extend(machine.places.directories.iter().skip(1).map(|directory| format!("--add-dir={directory}")));
+        arguments.extend(
+            machine
+                .places
+                .directories
+                .iter()
+                .skip(1)
+                .map(|directory| format!("--add-dir={directory}")),
+        );
         let log = session.debug_log().filter(|_| !machine.is_sandboxed());
         arguments.extend(log.map(|log| format!("--debug-file={}", log.display())));
         arguments
     }
 
     /// Returns when Claude Code is ready, which is after the repository's SessionStart hooks.
-    pub(crate) async fn start(session: &Session<'_>, machine: &'a Machine, arguments: Vec<String>) -> Result<Self> {
+    pub(crate) async fn start(
+        session: &Session<'_>,
+        machine: &'a Machine,
+        arguments: Vec<String>,
+    ) -> Result<Self> {
         let [_, conversation] = Self::transcript(session, machine);
-        let mut command = machine.command(["bash", "-c", LAUNCHER, &conversation, &machine.places.agent_program]);
+        let mut command =
+            machine.command(["bash", "-c", LAUNCHER, &conversation, &machine.places.agent_program]);
         command.argv.extend(arguments);
         command.argv.extend(managed_settings::argument(session).await);
         command.piped = true;
@@ -198,7 +236,10 @@ impl<'a> Claude<'a> {
         let origin = session.plan.conversation.as_ref().unwrap_or(&session.tenure.lease.session_id);
         let digest = berth_protocol::Digest::of(origin.as_str()).hex();
         let bytes = u128::from_str_radix(&digest[..32], 16).unwrap_or_default().to_be_bytes();
-        [format!("{}/projects", machine.places.config), uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()]
+        [
+            format!("{}/projects", machine.places.config),
+            uuid::Builder::from_random_bytes(bytes).into_uuid().to_string(),
+        ]
     }
 
     fn launch(&mut self) {
@@ -262,12 +303,14 @@ impl Agent for Claude<'_> {
             self.launch();
         }
         let uuid = uuid::Uuid::new_v4().to_string();
-        let mut context = Vec::from_iter((!news.is_empty()).then(|| claude_context::news(&uuid, &news)));
+        let mut context =
+            Vec::from_iter((!news.is_empty()).then(|| claude_context::news(&uuid, &news)));
         context.extend(data.map(|data| claude_context::trigger(&uuid, &data)));
         if let Some(Binary(bytes)) = stdin {
             let path = format!("{}/stdin-{turn}", self.machine.places.scratch);
             context.push(claude_context::stdin(&uuid, &bytes, &path));
-            // The guest takes requests in order, so the file is there before Claude Code has the message.
+            // The guest takes requests in order, so the file is there before Claude Code has the
+            // message.
             let mut command = self.machine.command(["true"]);
             command.files.push((path, bytes));
             drop(self.machine.spawn(command));
@@ -307,7 +350,10 @@ impl Agent for Claude<'_> {
     }
 
     fn renew_token(&mut self, token: &Secret) {
-        let names = (!self.machine.is_sandboxed()).then_some(MODEL_TOKEN_VARIABLE).into_iter().chain([TOKEN_VARIABLE]);
+        let names = (!self.machine.is_sandboxed())
+            .then_some(MODEL_TOKEN_VARIABLE)
+            .into_iter()
+            .chain([TOKEN_VARIABLE]);
         self.conversation.set_variables(names.map(|name| (name, token.expose())).collect());
         self.flush();
     }

@@ -1,6 +1,8 @@
-//! Claude Code's stream-json protocol as a pure state machine: records in, events and input lines out.
+//! Claude Code's stream-json protocol as a pure state machine: records in, events and input lines
+//! out.
 //!
-//! Records come from the sandbox, so they are read loosely, and none can make an event that the session's log refuses.
+//! Records come from the sandbox, so they are read loosely, and none can make an event that the
+//! session's log refuses.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -17,7 +19,8 @@ const LONGEST_TOOL_RESULT: usize = 64 << 10;
 pub(super) struct Conversation {
     /// What the proxy saw of Claude Code's request for its organisation's policy, if that failed.
     pub(super) policy_check_failure: Option<String>,
-    /// Whether it has refused a turn for want of that policy. Only a new process asks for the policy again.
+    /// Whether it has refused a turn for want of that policy. Only a new process asks for the
+    /// policy again.
     pub(super) needs_restart: bool,
     ready: bool,
     turn: Option<Turn>,
@@ -28,7 +31,8 @@ pub(super) struct Conversation {
     prompts: HashMap<String, Value>,
     /// Where the answer to each question that was asked aside goes, by request id.
     questions: HashMap<String, oneshot::Sender<String>>,
-    /// Whether the current message's text has come in pieces, so that the whole message adds nothing.
+    /// Whether the current message's text has come in pieces, so that the whole message adds
+    /// nothing.
     streamed: bool,
     mid_line: bool,
     events: VecDeque<Event>,
@@ -89,18 +93,31 @@ impl Conversation {
             .push(json!({"type": "control_request", "request_id": INITIALISE, "request": {"subtype": "initialize"}}));
     }
 
-    /// Each piece of `context` gets a block before the text, because Claude Code expands commands and `@file` only in the last.
+    /// Each piece of `context` gets a block before the text, because Claude Code expands commands
+    /// and `@file` only in the last.
     pub(super) fn begin(&mut self, number: u32, uuid: String, text: &str, context: &[String]) {
-        let blocks = context.iter().map(String::as_str).chain([text]).map(|text| json!({"type": "text", "text": text}));
+        let blocks = context
+            .iter()
+            .map(String::as_str)
+            .chain([text])
+            .map(|text| json!({"type": "text", "text": text}));
         let content = if context.is_empty() { json!(text) } else { blocks.collect() };
-        self.input.push(json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}}));
+        self.input.push(
+            json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}}),
+        );
         self.turn = Some(Turn { number, uuid, taken_up: false, interrupted: None });
     }
 
     /// Claude answers from the conversation so far, with no tools.
-    pub(super) fn ask_aside(&mut self, request_id: String, question: &str, answer: oneshot::Sender<String>) {
+    pub(super) fn ask_aside(
+        &mut self,
+        request_id: String,
+        question: &str,
+        answer: oneshot::Sender<String>,
+    ) {
         let request = json!({"subtype": "side_question", "question": question});
-        self.input.push(json!({"type": "control_request", "request_id": request_id, "request": request}));
+        self.input
+            .push(json!({"type": "control_request", "request_id": request_id, "request": request}));
         self.questions.retain(|_, earlier| !earlier.is_closed());
         self.questions.insert(request_id, answer);
     }
@@ -135,37 +152,47 @@ impl Conversation {
         (self.tasks, self.expects_follow_up) = (0, false);
         match self.turn {
             Some(_) => self.finish(&Value::Null, Some(ending)),
-            None => {
-                self.events.push_back(Event::Notice { message: format!("{ending}. The next message starts it again.") })
-            }
+            None => self.events.push_back(Event::Notice {
+                message: format!("{ending}. The next message starts it again."),
+            }),
         }
     }
 
     pub(super) fn hear(&mut self, record: Value) {
         let is_ours = |uuid: &Value| self.turn.as_ref().is_some_and(|turn| *uuid == turn.uuid);
-        match (record["type"].as_str().unwrap_or_default(), record["subtype"].as_str().unwrap_or_default()) {
+        match (
+            record["type"].as_str().unwrap_or_default(),
+            record["subtype"].as_str().unwrap_or_default(),
+        ) {
             ("stream_event", _) => self.hear_piece(&record),
             ("assistant", _) => self.hear_assistant(&record),
             ("user", _) if is_ours(&record["uuid"]) => self.take_up(),
             ("user", _) => self.hear_tool_results(&record),
-            ("command_lifecycle", _) => match record["state"].as_str().filter(|_| is_ours(&record["command_uuid"])) {
-                Some("started") => self.take_up(),
-                Some("cancelled") => self.finish(&Value::Null, Some("Claude Code cancelled the message".into())),
-                _ => {}
-            },
+            ("command_lifecycle", _) => {
+                match record["state"].as_str().filter(|_| is_ours(&record["command_uuid"])) {
+                    Some("started") => self.take_up(),
+                    Some("cancelled") => {
+                        self.finish(&Value::Null, Some("Claude Code cancelled the message".into()))
+                    }
+                    _ => {}
+                }
+            }
             ("result", _) if self.turn.as_ref().is_some_and(|turn| turn.taken_up) => {
-                let error =
-                    [&record["result"], &record["errors"][0], &record["subtype"]].into_iter().find_map(Value::as_str);
+                let error = [&record["result"], &record["errors"][0], &record["subtype"]]
+                    .into_iter()
+                    .find_map(Value::as_str);
                 self.finish(
                     &record,
-                    (record["is_error"] == true).then(|| error.unwrap_or("the turn failed").to_owned()),
+                    (record["is_error"] == true)
+                        .then(|| error.unwrap_or("the turn failed").to_owned()),
                 );
             }
             ("result", _) => self.end_line(),
             ("control_request", _) => self.hear_request(&record),
             ("control_cancel_request", _) => {
                 let withdrawn = self.prompts.remove_entry(&text(&record["request_id"]));
-                self.events.extend(withdrawn.map(|(request_id, _)| Event::PromptWithdrawn { request_id }));
+                self.events
+                    .extend(withdrawn.map(|(request_id, _)| Event::PromptWithdrawn { request_id }));
             }
             ("control_response", _) => {
                 let response = &record["response"];
@@ -173,7 +200,9 @@ impl Conversation {
                 let answer = self.questions.remove(&text(&response["request_id"]));
                 answer.map(|answer| answer.send(text(&response["response"]["response"])));
             }
-            ("system", "session_state_changed") if record["state"] == "idle" => self.set_background(false),
+            ("system", "session_state_changed") if record["state"] == "idle" => {
+                self.set_background(false)
+            }
             ("system", "session_state_changed") => {
                 self.expects_follow_up = false;
                 self.set_background(self.in_background || self.turn.is_none())
@@ -191,8 +220,12 @@ impl Conversation {
                 self.events.push_back(Event::Notice { message: message.replace("null ", "") });
             }
             ("system", "background_tasks_changed") => {
-                let earlier = std::mem::replace(&mut self.tasks, record["tasks"].as_array().map_or(0, Vec::len));
-                self.expects_follow_up |= self.tasks < earlier && self.turn.is_none() && !self.in_background;
+                let earlier = std::mem::replace(
+                    &mut self.tasks,
+                    record["tasks"].as_array().map_or(0, Vec::len),
+                );
+                self.expects_follow_up |=
+                    self.tasks < earlier && self.turn.is_none() && !self.in_background;
                 self.events.push_back(Event::Agent { data: shallow(&record) });
             }
             ("system", "status") => {}
@@ -215,7 +248,8 @@ impl Conversation {
     }
 
     fn hear_assistant(&mut self, record: &Value) {
-        let is_reply = !self.streamed && record["parent_tool_use_id"].is_null() && record["error"].is_null();
+        let is_reply =
+            !self.streamed && record["parent_tool_use_id"].is_null() && record["error"].is_null();
         for block in record["message"]["content"].as_array().into_iter().flatten() {
             if block["type"] == "tool_use" {
                 self.end_line();
@@ -232,11 +266,18 @@ impl Conversation {
     }
 
     fn hear_tool_results(&mut self, record: &Value) {
-        for block in
-            record["message"]["content"].as_array().into_iter().flatten().filter(|block| block["type"] == "tool_result")
+        for block in record["message"]["content"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|block| block["type"] == "tool_result")
         {
             let mut result = match block["content"].as_array() {
-                Some(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n"),
+                Some(parts) => parts
+                    .iter()
+                    .filter_map(|part| part["text"].as_str())
+                    .collect::<Vec<_>>()
+                    .join("\n"),
                 None => text(&block["content"]),
             };
             result.truncate(result.floor_char_boundary(LONGEST_TOOL_RESULT));
@@ -251,8 +292,7 @@ impl Conversation {
     fn hear_request(&mut self, record: &Value) {
         let (request_id, request) = (text(&record["request_id"]), &record["request"]);
         if request["subtype"] != "can_use_tool" {
-            let response =
-                json!({"subtype": "error", "request_id": request_id, "error": "berth does not handle this request"});
+            let response = json!({"subtype": "error", "request_id": request_id, "error": "berth does not handle this request"});
             self.input.push(json!({"type": "control_response", "response": response}));
         } else if self.prompts.len() == MOST_PROMPTS {
             self.respond(
@@ -279,13 +319,16 @@ impl Conversation {
     fn finish(&mut self, result: &Value, error: Option<String>) {
         let Some(turn) = self.turn.take() else { return };
         self.end_line();
-        let lacks_policy = error.as_ref().is_some_and(|error| error.contains("organization's settings"));
+        let lacks_policy =
+            error.as_ref().is_some_and(|error| error.contains("organization's settings"));
         self.needs_restart |= lacks_policy;
         let error = error.map(|error| match turn.interrupted {
             Some(why) => why,
             // Claude Code's own words name no cause, and always advise sending the message again.
             None if lacks_policy => match &self.policy_check_failure {
-                Some(failure) => format!("Claude Code refuses to work without its organisation's policy. {failure}"),
+                Some(failure) => format!(
+                    "Claude Code refuses to work without its organisation's policy. {failure}"
+                ),
                 None => error,
             },
             None => error,
@@ -300,12 +343,18 @@ impl Conversation {
     }
 
     fn withdraw_prompts(&mut self) {
-        self.events.extend(self.prompts.drain().map(|(request_id, _)| Event::PromptWithdrawn { request_id }));
+        self.events.extend(
+            self.prompts.drain().map(|(request_id, _)| Event::PromptWithdrawn { request_id }),
+        );
     }
 
     fn set_background(&mut self, working: bool) {
         if std::mem::replace(&mut self.in_background, working) != working {
-            self.events.push_back(if working { Event::BackgroundStarted } else { Event::BackgroundFinished });
+            self.events.push_back(if working {
+                Event::BackgroundStarted
+            } else {
+                Event::BackgroundFinished
+            });
         }
     }
 
@@ -347,7 +396,8 @@ mod tests {
     #[test]
     fn the_result_of_background_work_does_not_finish_the_users_turn() {
         let mut conversation = Conversation::default();
-        let running = json!([{"type": "system", "subtype": "session_state_changed", "state": "running"}]);
+        let running =
+            json!([{"type": "system", "subtype": "session_state_changed", "state": "running"}]);
         assert_eq!(events(&mut conversation, running), [Event::BackgroundStarted]);
         conversation.begin(2, "mine".into(), "hi", &[]);
         let records = json!([
@@ -358,7 +408,10 @@ mod tests {
             {"type": "system", "subtype": "session_state_changed", "state": "idle"},
         ]);
         let outcome = TurnOutcome { turn: 2, reply: Some("reply".into()), ..Default::default() };
-        assert_eq!(events(&mut conversation, records), [Event::TurnFinished(outcome), Event::BackgroundFinished]);
+        assert_eq!(
+            events(&mut conversation, records),
+            [Event::TurnFinished(outcome), Event::BackgroundFinished]
+        );
     }
 
     #[test]
@@ -370,7 +423,12 @@ mod tests {
             json!([{"type": "control_request", "request_id": "7", "request": {"subtype": "can_use_tool"}}]),
         );
         conversation.lose_process("killed".into());
-        let outcome = TurnOutcome { turn: 1, exit_code: 1, error: Some("killed".into()), ..Default::default() };
+        let outcome = TurnOutcome {
+            turn: 1,
+            exit_code: 1,
+            error: Some("killed".into()),
+            ..Default::default()
+        };
         assert_eq!(
             events(&mut conversation, json!([])),
             [Event::PromptWithdrawn { request_id: "7".into() }, Event::TurnFinished(outcome)]
@@ -380,6 +438,9 @@ mod tests {
     #[test]
     fn an_unknown_record_is_kept() {
         let record = json!({"type": "novelty", "value": 1});
-        assert_eq!(events(&mut Conversation::default(), json!([record])), [Event::Agent { data: record }]);
+        assert_eq!(
+            events(&mut Conversation::default(), json!([record])),
+            [Event::Agent { data: record }]
+        );
     }
 }

@@ -1,7 +1,8 @@
 //! An organisation's managed settings, for a session with the isolation `process`.
 //!
-//! Claude Code fetches them only when it talks to Anthropic's own address, and there it talks to the server's relay.
-//! So the runner fetches them, and passes them as the program that embeds Claude Code may.
+//! Claude Code fetches them only when it talks to Anthropic's own address, and there it talks to
+//! the server's relay. So the runner fetches them, and passes them as the program that embeds
+//! Claude Code may.
 
 use berth_protocol::account::MANAGED_SETTINGS_ROUTE;
 use berth_protocol::client::ClientError;
@@ -10,10 +11,12 @@ use serde_json::Value;
 
 use crate::session::Session;
 
-/// Claude Code's argument, if there are any settings. Like Claude Code, the session goes on if the API is down.
+/// Claude Code's argument, if there are any settings. Like Claude Code, the session goes on if the
+/// API is down.
 pub(super) async fn argument(session: &Session<'_>) -> Option<String> {
     let policy = session.tenure.policy().borrow().clone();
-    let is_bedrock = policy.is_some_and(|policy| policy.model.as_ref().is_some_and(|model| model.bedrock.is_some()));
+    let is_bedrock = policy
+        .is_some_and(|policy| policy.model.as_ref().is_some_and(|model| model.bedrock.is_some()));
     if session.processes().is_none() || is_bedrock {
         return None;
     }

@@ -92,7 +92,8 @@ impl Agent for Shell<'_> {
                 if self.jobs.is_empty() {
                     return std::future::pending().await;
                 }
-                let (_, at, _) = select_all(self.jobs.iter_mut().map(|job| Box::pin(job.group_ended()))).await;
+                let (_, at, _) =
+                    select_all(self.jobs.iter_mut().map(|job| Box::pin(job.group_ended()))).await;
                 self.jobs.swap_remove(at);
                 return None;
             };
@@ -115,7 +116,8 @@ impl Agent for Shell<'_> {
                     Some(cause) if exit_code == 0 => (NOT_RUN, Some(cause.into())),
                     _ => (exit_code, error),
                 };
-                self.finished = Some(TurnOutcome { turn: *turn, exit_code, error, ..TurnOutcome::default() });
+                self.finished =
+                    Some(TurnOutcome { turn: *turn, exit_code, error, ..TurnOutcome::default() });
                 let job = self.running.take().map(|running| running.process);
                 self.jobs.extend(job.filter(|job| job.has_left_others()));
             }

@@ -1,4 +1,5 @@
-//! A shell turn's output as events: text for every reader, and the exact bytes where they are not UTF-8.
+//! A shell turn's output as events: text for every reader, and the exact bytes where they are not
+//! UTF-8.
 
 use berth_protocol::Binary;
 use berth_protocol::event::Event;
@@ -25,8 +26,12 @@ impl ShellOutput {
         let kept = self.transcript.text(&bytes, is_last);
         let (text, bytes) = match self.transcript.is_truncated() {
             true => (kept, None),
-            // The transcript's decoder may hold back invalid bytes, and each event's text must match its own bytes.
-            false => (String::from_utf8_lossy(&bytes).into_owned(), (!is_text).then(|| Binary(bytes.into()))),
+            // The transcript's decoder may hold back invalid bytes, and each event's text must
+            // match its own bytes.
+            false => (
+                String::from_utf8_lossy(&bytes).into_owned(),
+                (!is_text).then(|| Binary(bytes.into())),
+            ),
         };
         (!text.is_empty()).then_some(Event::Output { text, bytes })
     }
@@ -46,16 +51,30 @@ mod tests {
 
     #[test]
     fn every_byte_arrives_however_the_output_is_split() {
-        let input = [b"\xef\xbb\xbf", "é€😀".as_bytes(), b"\xff\0\xe2\x82a\xf0\x9f\xe2\xed\xa0\x80\xf0\x9f"].concat();
+        let input = [
+            b"\xef\xbb\xbf",
+            "é€😀".as_bytes(),
+            b"\xff\0\xe2\x82a\xf0\x9f\xe2\xed\xa0\x80\xf0\x9f",
+        ]
+        .concat();
         for size in 1..=input.len() {
-            let (mut output, mut all_text, mut all_bytes) = (ShellOutput::default(), String::new(), Vec::new());
-            for (chunk, is_last) in input.chunks(size).map(|chunk| (chunk, false)).chain([(&[][..], true)]) {
+            let (mut output, mut all_text, mut all_bytes) =
+                (ShellOutput::default(), String::new(), Vec::new());
+            for (chunk, is_last) in
+                input.chunks(size).map(|chunk| (chunk, false)).chain([(&[][..], true)])
+            {
                 if let Some(Event::Output { text, bytes }) = output.event(chunk, is_last) {
-                    all_bytes.extend_from_slice(bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0));
+                    all_bytes.extend_from_slice(
+                        bytes.as_ref().map_or(text.as_bytes(), |bytes| &bytes.0),
+                    );
                     all_text += &text;
                 }
             }
-            assert_eq!((&all_bytes, &*all_text), (&input, &*String::from_utf8_lossy(&input)), "{size}");
+            assert_eq!(
+                (&all_bytes, &*all_text),
+                (&input, &*String::from_utf8_lossy(&input)),
+                "{size}"
+            );
             assert_eq!(output.corruption(), None);
         }
     }

@@ -1,4 +1,5 @@
-//! Asking the agent for a commit message and for a pull request's title and body, and reading its answer.
+//! Asking the agent for a commit message and for a pull request's title and body, and reading its
+//! answer.
 
 use berth_work::Pending;
 use serde_json::Value;
@@ -22,9 +23,18 @@ pub(crate) fn question(pending: &Pending, notices: &[String], refusal: Option<&s
     let sections = [
         section("Uncommitted changes, which the commit will hold", &pending.uncommitted),
         section("Commits that the branch already has", &pending.commits.join("\n")),
-        section("Recent commits of this repository, whose style to follow", &pending.examples.join("\n")),
-        section("The repository's pull request template", pending.template.as_deref().unwrap_or_default()),
-        section("Notices. Do not mention a file that they name as left out or held back", &notices.join("\n")),
+        section(
+            "Recent commits of this repository, whose style to follow",
+            &pending.examples.join("\n"),
+        ),
+        section(
+            "The repository's pull request template",
+            pending.template.as_deref().unwrap_or_default(),
+        ),
+        section(
+            "Notices. Do not mention a file that they name as left out or held back",
+            &notices.join("\n"),
+        ),
         section("Why the last attempt was refused", refusal.unwrap_or_default()),
     ];
     format!(
@@ -44,14 +54,18 @@ impl Description {
     /// The object may stand in a code fence, or after a remark.
     pub(crate) fn parse(answer: &str) -> Self {
         let object_at = |(at, _): (usize, &str)| {
-            let value: Value = serde_json::Deserializer::from_str(&answer[at..]).into_iter().next()?.ok()?;
+            let value: Value =
+                serde_json::Deserializer::from_str(&answer[at..]).into_iter().next()?.ok()?;
             value["title"].is_string().then_some(value)
         };
         let object = answer.match_indices('{').take(20).find_map(object_at).unwrap_or_default();
-        let text =
-            |key: &str| Some(object[key].as_str()?.replace('\0', "").trim().to_owned()).filter(|it| !it.is_empty());
+        let text = |key: &str| {
+            Some(object[key].as_str()?.replace('\0', "").trim().to_owned())
+                .filter(|it| !it.is_empty())
+        };
         Self {
-            commit_message: text("commit_message").map(|message| format!("{message:.MAX_MESSAGE$}\n")),
+            commit_message: text("commit_message")
+                .map(|message| format!("{message:.MAX_MESSAGE$}\n")),
             title: text("title").and_then(|title| title.lines().next().map(str::to_owned)),
             body: text("body"),
         }
@@ -64,9 +78,12 @@ mod tests {
 
     #[test]
     fn the_answer_is_found_in_its_wrapping() {
-        let answer =
-            "Here is {it}:\n```json\n{\"commit_message\": \" \", \"title\": \"One\\nTwo\", \"body\": \"a {b}\"}\n```";
-        let found = Description { commit_message: None, title: Some("One".into()), body: Some("a {b}".into()) };
+        let answer = "Here is {it}:\n```json\n{\"commit_message\": \" \", \"title\": \"One\\nTwo\", \"body\": \"a {b}\"}\n```";
+        let found = Description {
+            commit_message: None,
+            title: Some("One".into()),
+            body: Some("a {b}".into()),
+        };
         assert_eq!(Description::parse(answer), found);
         assert_eq!(Description::parse("I cannot say. {\"title\": 3}"), Description::default());
     }

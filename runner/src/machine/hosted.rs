@@ -12,7 +12,8 @@ use crate::session::Session;
 use crate::workspace::Workspace;
 use crate::{Processes, git_config};
 
-/// A session inherits the runner's variables, but for its secrets and what would take it round the model's relay.
+/// A session inherits the runner's variables, but for its secrets and what would take it round the
+/// model's relay.
 const WITHHELD: [&str; 5] = [
     "SELF_HOSTED_RUNNER_ENVIRONMENT_SECRET",
     "SELF_HOSTED_RUNNER_POOL_SECRET",
@@ -34,10 +35,11 @@ impl Machine {
         agent_program: Option<PathBuf>,
     ) -> Result<Self> {
         let scratch = workspace.part("run");
-        let inherited =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let mut variables: Variables =
-            inherited.filter(|(name, _)| !WITHHELD.iter().any(|start| name.starts_with(start))).collect();
+        let inherited = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let mut variables: Variables = inherited
+            .filter(|(name, _)| !WITHHELD.iter().any(|start| name.starts_with(start)))
+            .collect();
         let mut chosen = variables::expand(&session.plan.environment.variables, &variables);
         chosen.retain(|name, _| !(own.pins_proxy && is_proxy_setting(name)));
         variables.extend(chosen);

@@ -24,19 +24,26 @@ impl MemoryLimit {
 }
 
 impl Machine {
-    /// A message, if a limit was met since the last call. The output of every command must be read meanwhile.
+    /// A message, if a limit was met since the last call. The output of every command must be read
+    /// meanwhile.
     pub(crate) async fn limits_met(&self) -> Option<String> {
         let Body::Sandboxed { sandbox, .. } = &self.body else { return None };
         let (mut hits, kills) = tokio::join!(sandbox.limit_hits(), self.guest().memory_kills());
-        if kills.is_ok_and(|kills| self.memory.reported.fetch_max(kills, Ordering::Relaxed) < kills) {
+        if kills.is_ok_and(|kills| self.memory.reported.fetch_max(kills, Ordering::Relaxed) < kills)
+        {
             hits.push(LimitHit::Memory(self.memory.given));
         }
-        let messages: Vec<_> = hits.into_iter().map(|hit| describe(hit, self.memory.asked)).collect();
+        let messages: Vec<_> =
+            hits.into_iter().map(|hit| describe(hit, self.memory.asked)).collect();
         (!messages.is_empty()).then(|| messages.join("\n"))
     }
 
     /// The message becomes the error of a turn that failed without one, and otherwise a notice.
-    pub(crate) async fn report_limits(&self, reporter: &Reporter, outcome: Option<&mut TurnOutcome>) {
+    pub(crate) async fn report_limits(
+        &self,
+        reporter: &Reporter,
+        outcome: Option<&mut TurnOutcome>,
+    ) {
         let Some(message) = self.limits_met().await else { return };
         match outcome.filter(|outcome| outcome.exit_code != 0 && outcome.error.is_none()) {
             Some(outcome) => outcome.error = Some(message),
@@ -59,10 +66,15 @@ fn describe(hit: LimitHit, asked_memory: u64) -> String {
             size(bytes)
         ),
         LimitHit::Processes(count) => {
-            format!("The session's processes were killed for passing the limit of {count} processes and threads")
+            format!(
+                "The session's processes were killed for passing the limit of {count} processes and threads"
+            )
         }
         LimitHit::Disk(bytes) => {
-            format!("The session reached its disk limit of {}, {STOPPED}. {RAISE} --disk SIZE", size(bytes))
+            format!(
+                "The session reached its disk limit of {}, {STOPPED}. {RAISE} --disk SIZE",
+                size(bytes)
+            )
         }
         LimitHit::Files(count) => format!(
             "The session reached its disk limit of {count} files, {STOPPED}. {RAISE} --disk SIZE, which allows a file \
@@ -79,7 +91,8 @@ fn describe(hit: LimitHit, asked_memory: u64) -> String {
 /// In the largest unit that divides it, which is how its owner wrote it.
 fn size(bytes: u64) -> String {
     let units = [(1 << 30, "GiB"), (1_000_000_000, "GB"), (1 << 20, "MiB"), (1_000_000, "MB")];
-    let (unit, name) = units.into_iter().find(|(unit, _)| bytes.is_multiple_of(*unit)).unwrap_or((1 << 20, "MiB"));
+    let (unit, name) =
+        units.into_iter().find(|(unit, _)| bytes.is_multiple_of(*unit)).unwrap_or((1 << 20, "MiB"));
     format!("{}{name}", bytes / unit)
 }
 
@@ -87,6 +100,9 @@ fn size(bytes: u64) -> String {
 mod tests {
     #[test]
     fn a_limit_reads_as_it_was_given() {
-        assert_eq!([16 << 30, 256 << 20, 1_500_000_000].map(super::size), ["16GiB", "256MiB", "1500MB"]);
+        assert_eq!(
+            [16 << 30, 256 << 20, 1_500_000_000].map(super::size),
+            ["16GiB", "256MiB", "1500MB"]
+        );
     }
 }

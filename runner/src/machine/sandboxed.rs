@@ -7,7 +7,9 @@ use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
 use berth_protocol::lease::{Checkpoint, Plan};
 use berth_protocol::variables::{self, Variables};
 use berth_proxy::{Phase, Proxy};
-use berth_sandbox::{AGENT_PROGRAM, JAVA_TRUST_STORE, Limits, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE};
+use berth_sandbox::{
+    AGENT_PROGRAM, JAVA_TRUST_STORE, Limits, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE,
+};
 use tokio::sync::{mpsc, watch};
 
 use super::{Body, Machine, Places};
@@ -44,7 +46,8 @@ pub(crate) struct Boot {
 
 impl Machine {
     pub(crate) async fn boot(session: &Session<'_>, boot: Boot) -> Result<Self> {
-        let (own @ Sandboxes { engine, upstream, .. }, plan) = (session.runner.sandboxes()?, session.plan);
+        let (own @ Sandboxes { engine, upstream, .. }, plan) =
+            (session.runner.sandboxes()?, session.plan);
         let layers = boot.origin.stack();
         let held = session.fetch_layers(&layers).await?;
         let environment = &plan.environment;
@@ -54,7 +57,8 @@ impl Machine {
             user: engine.user_key(&plan.author_email),
             agent_program: boot.agent_program,
         };
-        let may_recur = boot.phase == Phase::Agent && boot.origin.layers.is_empty() && !plan.is_unvetted();
+        let may_recur =
+            boot.phase == Phase::Agent && boot.origin.layers.is_empty() && !plan.is_unvetted();
         let is_kept_warm = own.warm > 0 && may_recur && !plan.prebuild;
         let Spare { sandbox, gateway, authority, layers: held } =
             match is_kept_warm.then(|| session.runner.warm.take(&spec)).flatten() {
@@ -62,10 +66,18 @@ impl Machine {
                 None => Spare::start(own, spec, held).await?,
             };
         let limits = berth_proxy::Limits::default();
-        let proxy = Proxy::with_authority(authority, upstream.clone(), boot.phase, limits, boot.policy, boot.audit)
-            .metered(session.reporter.usage());
+        let proxy = Proxy::with_authority(
+            authority,
+            upstream.clone(),
+            boot.phase,
+            limits,
+            boot.policy,
+            boot.audit,
+        )
+        .metered(session.reporter.usage());
         proxy.serve_gateway(gateway.tcp, gateway.dns, gateway.is_redirected)?;
-        let git_config = git_config::for_sandbox(session, (boot.phase == Phase::Agent).then_some(SCRATCH_DIR))?;
+        let git_config =
+            git_config::for_sandbox(session, (boot.phase == Phase::Agent).then_some(SCRATCH_DIR))?;
         sandbox.configure_git(git_config).await?;
 
         let mut variables = base_variables();
@@ -83,8 +95,13 @@ impl Machine {
             spill: "/berth-spill".into(),
             agent_program: AGENT_PROGRAM.into(),
         };
-        let mut machine =
-            Self::new(session, Body::Sandboxed { sandbox, proxy, _layers: held }, boot.origin, places, variables);
+        let mut machine = Self::new(
+            session,
+            Body::Sandboxed { sandbox, proxy, _layers: held },
+            boot.origin,
+            places,
+            variables,
+        );
         if machine.origin.snapshot.is_some() {
             let from_setup = machine.load_setup_variables(session).await;
             machine.variables.extend(from_setup);
@@ -114,7 +131,10 @@ fn trust_in_java(variables: &mut Variables) {
 
 fn base_variables() -> Variables {
     let plain = [
-        ("PATH", "/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+        (
+            "PATH",
+            "/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        ),
         ("HOME", "/root"),
         ("USER", "root"),
         ("SHELL", "/bin/bash"),
@@ -139,7 +159,10 @@ fn enterprise_variables(plan: &Plan) -> Vec<(String, String)> {
     let is_public = |name: &str| matches!(name, "github.com" | "gitlab.com" | "bitbucket.org");
     match plan.repositories.first().filter(|first| !first.host().name().is_some_and(is_public)) {
         Some(first) => {
-            vec![("GH_HOST".into(), first.host().to_string()), ("GH_ENTERPRISE_TOKEN".into(), PLACEHOLDER.into())]
+            vec![
+                ("GH_HOST".into(), first.host().to_string()),
+                ("GH_ENTERPRISE_TOKEN".into(), PLACEHOLDER.into()),
+            ]
         }
         None => Vec::new(),
     }

@@ -1,4 +1,5 @@
-//! Stopping a machine's services as a shutdown would, so that they write their data before its files are stored.
+//! Stopping a machine's services as a shutdown would, so that they write their data before its
+//! files are stored.
 
 use std::time::Duration;
 
@@ -39,8 +40,9 @@ impl Machine {
                 names.sort();
                 names.dedup();
                 let (names, seconds) = (names.join(", "), GRACE.as_secs());
-                let notice =
-                    format!("Still running {seconds} seconds after SIGTERM, and about to be killed: {names:.300}");
+                let notice = format!(
+                    "Still running {seconds} seconds after SIGTERM, and about to be killed: {names:.300}"
+                );
                 session.reporter.notice(notice).await;
                 break;
             }

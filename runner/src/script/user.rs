@@ -1,4 +1,5 @@
-//! Running a setup or start script: choosing its interpreter, and learning what it exported or where it failed.
+//! Running a setup or start script: choosing its interpreter, and learning what it exported or
+//! where it failed.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -49,8 +50,10 @@ impl UserScript {
         let Interpreter { argv, is_bash } = Interpreter::of(text);
         let mut command = machine.command(argv.into_iter().chain([path.as_str()]));
         let source = if is_bash { with_hooks(text) } else { text.to_owned() };
-        command.files = vec![(format!("{path}.hooks"), HOOKS.into()), (path.clone(), source.into())];
-        // So the files that its services create can be told from a turn's. A pod may not change its group.
+        command.files =
+            vec![(format!("{path}.hooks"), HOOKS.into()), (path.clone(), source.into())];
+        // So the files that its services create can be told from a turn's. A pod may not change its
+        // group.
         let is_marked = self == Self::Start && machine.is_sandboxed() && !session.is_in_pod();
         command.group = is_marked.then_some(berth_work::SERVICE_GROUP);
         let process = machine.spawn(command);
@@ -60,24 +63,31 @@ impl UserScript {
             if self == Self::Start {
                 tokio::time::sleep(NOTICE_DELAY).await;
                 let command = berth_daemon::redact(&foreground.await.unwrap_or_default());
-                session.reporter.notice(wait_notice(&command, session.tenure.lease.session_id.as_str())).await;
+                session
+                    .reporter
+                    .notice(wait_notice(&command, session.tenure.lease.session_id.as_str()))
+                    .await;
             }
             std::future::pending::<Infallible>().await
         };
         let timeout = session.script_timeout();
-        let script = Script { title, file, text, arguments: Vec::new(), timeout, directives: false };
+        let script =
+            Script { title, file, text, arguments: Vec::new(), timeout, directives: false };
         let mut finished = tokio::select! {
             finished = script.follow(process, machine, steps) => finished?,
             never = explain_wait => match never {},
         };
         if finished.status != 0 {
-            let lines = machine.guest().read(&format!("{path}.line"), 4096).await.unwrap_or_default();
+            let lines =
+                machine.guest().read(&format!("{path}.line"), 4096).await.unwrap_or_default();
             finished.location = quote_lines(text, &String::from_utf8_lossy(&lines));
         }
         finished.success()?;
         let read = async |part| {
             let read = machine.read_variable_dump(&format!("{path}.{part}")).await;
-            read.map_err(|error| RunnerError(format!("{title} exported variables that berth cannot keep: {error}")))
+            read.map_err(|error| {
+                RunnerError(format!("{title} exported variables that berth cannot keep: {error}"))
+            })
         };
         Ok(Exports { before: read("before").await?, after: read("after").await? })
     }
@@ -89,7 +99,11 @@ fn with_hooks(text: &str) -> String {
 }
 
 fn wait_notice(command: &str, session: &str) -> String {
-    let waiting = if command.is_empty() { String::new() } else { format!(", and is waiting for `{command}`") };
+    let waiting = if command.is_empty() {
+        String::new()
+    } else {
+        format!(", and is waiting for `{command}`")
+    };
     format!(
         "The start script is still running{waiting}. The agent starts when the script ends. If that command is a \
          server, put `&` after it, and store the script again with `berth env update`. Then run: berth session interrupt {session} && berth session retry \
@@ -107,15 +121,23 @@ struct Interpreter<'a> {
 impl<'a> Interpreter<'a> {
     /// Unlike the kernel, this splits a shebang into words, so `#!/usr/bin/env python3 -u` works.
     fn of(text: &'a str) -> Self {
-        let shebang = text.trim_start().lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default();
+        let shebang = text
+            .trim_start()
+            .lines()
+            .next()
+            .and_then(|line| line.strip_prefix("#!"))
+            .unwrap_or_default();
         let words: Vec<_> = shebang.split_whitespace().filter(|word| *word != "-S").collect();
         let name = |word: &'a str| word.rsplit('/').next().unwrap_or(word);
         let program = usize::from(words.len() > 1 && name(words[0]) == "env");
         let flags = words.get(program + 1..).unwrap_or_default();
         match words.get(program).copied().map(name) {
             None | Some("bash") => Self { argv: [&["bash"], flags].concat(), is_bash: true },
-            // dash cannot report a failed line. With this option, `echo` reads escapes as it does in dash.
-            Some("sh") => Self { argv: [&["bash", "-O", "xpg_echo"], flags].concat(), is_bash: true },
+            // dash cannot report a failed line. With this option, `echo` reads escapes as it does
+            // in dash.
+            Some("sh") => {
+                Self { argv: [&["bash", "-O", "xpg_echo"], flags].concat(), is_bash: true }
+            }
             Some("ash" | "dash" | "ksh" | "zsh") => {
                 Self { argv: [&words[..=program], &["-e"], flags].concat(), is_bash: false }
             }
@@ -133,10 +155,12 @@ fn quote_lines(script: &str, numbers: &str) -> String {
         let continues = |line: &&&str| line.ends_with('\\');
         let first = at - lines[..at].iter().rev().take_while(continues).count();
         let last = (at + lines[at..].iter().take_while(continues).count()).min(lines.len() - 1);
-        let parts: Vec<_> = lines[first..=last].iter().map(|line| line.trim_end_matches('\\').trim_end()).collect();
+        let parts: Vec<_> =
+            lines[first..=last].iter().map(|line| line.trim_end_matches('\\').trim_end()).collect();
         Some(format!("line {}: {:.MAX_QUOTED_CHARS$}", first + 1, parts.join(" ")))
     };
-    let mut quoted: Vec<_> = numbers.split_whitespace().filter_map(|number| quote(number.parse().ok()?)).collect();
+    let mut quoted: Vec<_> =
+        numbers.split_whitespace().filter_map(|number| quote(number.parse().ok()?)).collect();
     quoted.dedup();
     quoted.truncate(MAX_QUOTED_CALLS);
     quoted.join("\n  called from ")
@@ -158,7 +182,11 @@ mod tests {
             ("\n#!/usr/bin/env python3\nprint()", "/usr/bin/env python3", false),
             ("#!/usr/bin/env -S uv run --script\n", "/usr/bin/env -S uv run --script", false),
         ] {
-            assert_eq!(Interpreter::of(text), Interpreter { argv: argv.split(' ').collect(), is_bash }, "{text}");
+            assert_eq!(
+                Interpreter::of(text),
+                Interpreter { argv: argv.split(' ').collect(), is_bash },
+                "{text}"
+            );
         }
     }
 
@@ -169,9 +197,11 @@ mod tests {
         std::fs::write(path.with_extension("hooks"), HOOKS).unwrap();
         std::fs::write(&path, with_hooks(text)).unwrap();
         let mut bash = std::process::Command::new("bash");
-        let status = bash.arg(&path).env_clear().env("PATH", "/usr/bin:/bin").output().unwrap().status;
+        let status =
+            bash.arg(&path).env_clear().env("PATH", "/usr/bin:/bin").output().unwrap().status;
         let read = |part| std::fs::read_to_string(path.with_extension(part)).unwrap_or_default();
-        let exported = read("after").split('\0').find_map(|entry| Some(entry.strip_prefix("A=")?.to_owned()));
+        let exported =
+            read("after").split('\0').find_map(|entry| Some(entry.strip_prefix("A=")?.to_owned()));
         (status.code().unwrap(), quote_lines(text, &read("line")), exported)
     }
 

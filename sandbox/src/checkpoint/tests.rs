@@ -51,8 +51,17 @@ impl Fixture {
         let pending = self.take().unwrap();
         let PackedLayer { layer, file, .. } = pending.layer.as_ref().unwrap();
         let content = || (&*file).rewind().map(|()| file.take(layer.bytes)).unwrap();
-        layer::unpack(content(), layer.digest, self.scratch.path(), Ownership::Plain, Onto::EarlierLayers).unwrap();
-        let tar_bytes = std::io::copy(&mut zstd::Decoder::new(content()).unwrap(), &mut std::io::sink()).unwrap();
+        layer::unpack(
+            content(),
+            layer.digest,
+            self.scratch.path(),
+            Ownership::Plain,
+            Onto::EarlierLayers,
+        )
+        .unwrap();
+        let tar_bytes =
+            std::io::copy(&mut zstd::Decoder::new(content()).unwrap(), &mut std::io::sink())
+                .unwrap();
         pending.mark_stored();
         assert!(describe(&self.copy("")) == describe(&self.live("")), "the copy differs");
         tar_bytes
@@ -61,18 +70,21 @@ impl Fixture {
 
 fn describe(root: &Path) -> Vec<String> {
     let mut lines = Vec::new();
-    let walked = berth_tree::walk(&mut Cursor::new(File::open(root).unwrap(), Access::Read).unwrap(), |at, name| {
-        let file = fs::symlink_metadata(path_of(&at.folder()).join(name))?;
-        let size = file.is_file().then_some(file.len());
-        lines.push(format!(
-            "{} {name:?} {:o} {} {size:?} {:?}",
-            at.depth(),
-            file.mode(),
-            file.nlink(),
-            file.modified()
-        ));
-        Ok(file.is_dir())
-    });
+    let walked = berth_tree::walk(
+        &mut Cursor::new(File::open(root).unwrap(), Access::Read).unwrap(),
+        |at, name| {
+            let file = fs::symlink_metadata(path_of(&at.folder()).join(name))?;
+            let size = file.is_file().then_some(file.len());
+            lines.push(format!(
+                "{} {name:?} {:o} {} {size:?} {:?}",
+                at.depth(),
+                file.mode(),
+                file.nlink(),
+                file.modified()
+            ));
+            Ok(file.is_dir())
+        },
+    );
     walked.map(|()| lines).unwrap()
 }
 
@@ -107,7 +119,8 @@ fn a_deep_tree_with_hard_links_takes_a_small_stack_and_a_layer_of_linear_size() 
 #[test]
 fn holes_are_neither_packed_nor_written() {
     let mut fixture = Fixture::new();
-    let (file, offsets) = (File::create(fixture.live("sparse")).unwrap(), (1..=100).map(|n| n * 10_000_000_001));
+    let (file, offsets) =
+        (File::create(fixture.live("sparse")).unwrap(), (1..=100).map(|n| n * 10_000_000_001));
     offsets.clone().for_each(|offset| file.write_all_at(b"data", offset).unwrap());
     file.set_len(2 << 40).unwrap();
     File::create(fixture.live("hole")).unwrap().set_len(1 << 40).unwrap();
@@ -145,7 +158,8 @@ fn an_ordinary_user_stores_and_restores_what_their_modes_forbid() {
             rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::from_raw(65534), Uid::ROOT).unwrap();
         }
         let mut fixture = Fixture::new();
-        let set_mode = |path: PathBuf, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+        let set_mode =
+            |path: PathBuf, mode| fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
         fs::create_dir(fixture.live("closed")).unwrap();
         for round in ["one", "two"] {
             let file = fixture.live(&format!("closed/{round}"));

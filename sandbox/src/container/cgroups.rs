@@ -1,7 +1,9 @@
-//! Control groups, v1 and v2. Everything that berth makes is below the process's own cgroup, and named by one prefix.
+//! Control groups, v1 and v2. Everything that berth makes is below the process's own cgroup, and
+//! named by one prefix.
 //!
-//! The runtime is given no cgroup path, because only then does it pass over hierarchies that a user cannot write.
-//! It puts a container below its own cgroup in v1 and beside it in v2, so the keeper is placed to suit.
+//! The runtime is given no cgroup path, because only then does it pass over hierarchies that a user
+//! cannot write. It puts a container below its own cgroup in v1 and beside it in v2, so the keeper
+//! is placed to suit.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -39,21 +41,30 @@ struct Hierarchy {
 impl Cgroups {
     /// Removes what the run that wrote `record` left behind, and makes this run's cgroups.
     pub(crate) fn create(prefix: String, record: &Path) -> Result<Self> {
-        if let Ok(Ok(earlier)) = fs::read(record).map(|json| serde_json::from_slice::<Self>(&json)) {
+        if let Ok(Ok(earlier)) = fs::read(record).map(|json| serde_json::from_slice::<Self>(&json))
+        {
             earlier.remove_all();
         }
         let most_cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut cgroups =
-            Self { prefix, hierarchies: own_hierarchies(), usable: Vec::new(), limits_swap: false, most_cpus };
+        let mut cgroups = Self {
+            prefix,
+            hierarchies: own_hierarchies(),
+            usable: Vec::new(),
+            limits_swap: false,
+            most_cpus,
+        };
         // The duty to clean up is on disk before there is anything to clean.
-        fs::write(record, json!(cgroups).to_string()).step(format_args!("write {}", record.display()))?;
+        fs::write(record, json!(cgroups).to_string())
+            .step(format_args!("write {}", record.display()))?;
         for (home, controllers) in cgroups.keeper_homes() {
             if fs::create_dir_all(&home).is_err() {
                 continue;
             }
-            let usable = if controllers.is_empty() { enable_controllers(&home) } else { controllers };
-            cgroups.limits_swap |=
-                ["memory.memsw.limit_in_bytes", "memory.swap.max"].iter().any(|file| home.join(file).exists());
+            let usable =
+                if controllers.is_empty() { enable_controllers(&home) } else { controllers };
+            cgroups.limits_swap |= ["memory.memsw.limit_in_bytes", "memory.swap.max"]
+                .iter()
+                .any(|file| home.join(file).exists());
             cgroups.usable.extend(usable);
         }
         Ok(cgroups)
@@ -61,10 +72,14 @@ impl Cgroups {
 
     fn keeper_homes(&self) -> Vec<(PathBuf, Vec<String>)> {
         match &self.hierarchies[..] {
-            [only] if only.controllers.is_empty() => vec![(only.own.join(&self.prefix).join("keeper"), Vec::new())],
+            [only] if only.controllers.is_empty() => {
+                vec![(only.own.join(&self.prefix).join("keeper"), Vec::new())]
+            }
             all => all
                 .iter()
-                .filter(|hierarchy| hierarchy.controllers.iter().any(|name| CONTROLLERS.contains(&name.as_str())))
+                .filter(|hierarchy| {
+                    hierarchy.controllers.iter().any(|name| CONTROLLERS.contains(&name.as_str()))
+                })
                 .map(|hierarchy| (hierarchy.own.join(&self.prefix), hierarchy.controllers.clone()))
                 .collect(),
         }
@@ -99,7 +114,9 @@ impl Cgroups {
 
     /// Where the runtime may have put a container, in every hierarchy.
     fn places(&self, id: &str) -> impl Iterator<Item = PathBuf> {
-        self.hierarchies.iter().flat_map(move |Hierarchy { own, .. }| [own.join(id), own.join(&self.prefix).join(id)])
+        self.hierarchies
+            .iter()
+            .flat_map(move |Hierarchy { own, .. }| [own.join(id), own.join(&self.prefix).join(id)])
     }
 
     /// The container's cgroup in v2, if it has one.
@@ -117,7 +134,10 @@ impl Cgroups {
 
     /// Removes what a keeper that died has left, and keeps the keeper's own cgroups.
     pub(crate) fn remove_containers(&self) {
-        let parents = self.hierarchies.iter().flat_map(|Hierarchy { own, .. }| [own.clone(), own.join(&self.prefix)]);
+        let parents = self
+            .hierarchies
+            .iter()
+            .flat_map(|Hierarchy { own, .. }| [own.clone(), own.join(&self.prefix)]);
         let prefix = format!("{}-", self.prefix);
         let children = parents.filter_map(|parent| fs::read_dir(parent).ok()).flatten().flatten();
         children
@@ -126,8 +146,12 @@ impl Cgroups {
     }
 
     pub(crate) fn remove_all(&self) {
-        let children =
-            self.hierarchies.iter().filter_map(|hierarchy| fs::read_dir(&hierarchy.own).ok()).flatten().flatten();
+        let children = self
+            .hierarchies
+            .iter()
+            .filter_map(|hierarchy| fs::read_dir(&hierarchy.own).ok())
+            .flatten()
+            .flatten();
         children
             .filter(|child| child.file_name().to_string_lossy().starts_with(&self.prefix))
             .for_each(|child| remove(&child.path()));
@@ -156,22 +180,30 @@ fn remove(cgroup: &Path) {
 
 /// Hands v2's controllers down to the keeper's level, and returns those that arrived.
 fn enable_controllers(home: &Path) -> Vec<String> {
-    let (Some(parent), Some(own)) = (home.parent(), home.ancestors().nth(2)) else { return Vec::new() };
-    // Only the root may both hold processes and hand controllers down. So this process steps into a leaf.
+    let (Some(parent), Some(own)) = (home.parent(), home.ancestors().nth(2)) else {
+        return Vec::new();
+    };
+    // Only the root may both hold processes and hand controllers down. So this process steps into a
+    // leaf.
     let is_root = !own.join("cgroup.type").exists();
     let leaf = own.join("berth");
-    let vacate = || fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), "0")).is_ok();
+    let vacate = || {
+        fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), "0")).is_ok()
+    };
     if !(is_root || (is_alone(own) && vacate())) {
         return Vec::new();
     }
     let enable = |name: &&str| {
-        [own, parent].iter().all(|at| fs::write(at.join("cgroup.subtree_control"), format!("+{name}")).is_ok())
+        [own, parent]
+            .iter()
+            .all(|at| fs::write(at.join("cgroup.subtree_control"), format!("+{name}")).is_ok())
     };
     CONTROLLERS.into_iter().filter(enable).map(str::to_owned).collect()
 }
 
 fn is_alone(cgroup: &Path) -> bool {
-    fs::read_to_string(cgroup.join("cgroup.procs")).is_ok_and(|pids| pids.trim() == std::process::id().to_string())
+    fs::read_to_string(cgroup.join("cgroup.procs"))
+        .is_ok_and(|pids| pids.trim() == std::process::id().to_string())
 }
 
 /// On cgroup v2, limits need a cgroup that berth has to itself, which a login shell's is not.
@@ -179,7 +211,10 @@ fn is_alone(cgroup: &Path) -> bool {
 pub fn delegating_command() -> Option<Command> {
     let [Hierarchy { own, controllers }] = &own_hierarchies()[..] else { return None };
     let writable = rustix::fs::access(own, rustix::fs::Access::WRITE_OK).is_ok();
-    if !controllers.is_empty() || (writable && is_alone(own)) || !Path::new("/run/systemd/system").is_dir() {
+    if !controllers.is_empty()
+        || (writable && is_alone(own))
+        || !Path::new("/run/systemd/system").is_dir()
+    {
         return None;
     }
     let command = || {
@@ -195,7 +230,12 @@ pub fn delegating_command() -> Option<Command> {
         ]);
         command
     };
-    command().arg("true").stderr(Stdio::null()).status().is_ok_and(|status| status.success()).then(command)
+    command()
+        .arg("true")
+        .stderr(Stdio::null())
+        .status()
+        .is_ok_and(|status| status.success())
+        .then(command)
 }
 
 /// The limits in these files of this process's cgroups, and of those above them.
@@ -217,11 +257,14 @@ fn hierarchies(memberships: &str, mountinfo: &str) -> Vec<Hierarchy> {
         let controllers: Vec<String> = names.split_terminator(',').map(str::to_owned).collect();
         let own = mountinfo.lines().rev().find_map(|mount| {
             let (place, filesystem) = mount.split_once(" - ")?;
-            let holds = match (filesystem.split(' ').collect::<Vec<_>>().as_slice(), controllers.first()) {
-                (["cgroup2", ..], None) => true,
-                (["cgroup", _, options], Some(controller)) => options.split(',').any(|option| option == controller),
-                _ => false,
-            };
+            let holds =
+                match (filesystem.split(' ').collect::<Vec<_>>().as_slice(), controllers.first()) {
+                    (["cgroup2", ..], None) => true,
+                    (["cgroup", _, options], Some(controller)) => {
+                        options.split(',').any(|option| option == controller)
+                    }
+                    _ => false,
+                };
             let mut fields = place.split(' ').skip(3);
             let below_root = Path::new(path).strip_prefix(fields.next()?).ok().filter(|_| holds)?;
             Some(Path::new(fields.next()?).join(below_root))
@@ -240,13 +283,19 @@ mod tests {
         let mountinfo = "30 25 0:26 /pod /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct\n\
             31 25 0:27 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n\
             32 25 0:28 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n";
-        let found = hierarchies("4:memory:/a\n3:cpu,cpuacct:/pod/app\n0::/user.slice/x:y.scope\n", mountinfo);
+        let found = hierarchies(
+            "4:memory:/a\n3:cpu,cpuacct:/pod/app\n0::/user.slice/x:y.scope\n",
+            mountinfo,
+        );
         let expected = [
             Hierarchy {
                 own: "/sys/fs/cgroup/cpu,cpuacct/app".into(),
                 controllers: vec!["cpu".into(), "cpuacct".into()],
             },
-            Hierarchy { own: "/sys/fs/cgroup/unified/user.slice/x:y.scope".into(), controllers: vec![] },
+            Hierarchy {
+                own: "/sys/fs/cgroup/unified/user.slice/x:y.scope".into(),
+                controllers: vec![],
+            },
         ];
         assert_eq!(found, expected);
     }

@@ -25,11 +25,15 @@ impl Capacity {
     pub(crate) fn of_this_host() -> Self {
         let host = rustix::system::sysinfo();
         let sysctls = ["/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"].into_iter();
-        let sysctls = sysctls.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
-        let processes = sysctls.chain(getrlimit(Resource::Nproc).current).chain(cgroups::limits_above(&["pids.max"]));
+        let sysctls =
+            sysctls.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok());
+        let processes = sysctls
+            .chain(getrlimit(Resource::Nproc).current)
+            .chain(cgroups::limits_above(&["pids.max"]));
         let memory = cgroups::limits_above(&["memory.max", "memory.limit_in_bytes"]).into_iter();
         Self {
-            memory_bytes: memory.fold((u128::from(host.totalram) * u128::from(host.mem_unit)) as u64, u64::min),
+            memory_bytes: memory
+                .fold((u128::from(host.totalram) * u128::from(host.mem_unit)) as u64, u64::min),
             processes: processes.min().unwrap_or(u64::MAX),
         }
     }

@@ -1,7 +1,7 @@
 //! Showing the unpacked layers to a container under its own range of ids.
 //!
-//! Root mounts them through an id map. The kernel lets no ordinary user do that to the host's filesystem, so each of an
-//! ordinary user's ranges but the first has copies.
+//! Root mounts them through an id map. The kernel lets no ordinary user do that to the host's
+//! filesystem, so each of an ordinary user's ranges but the first has copies.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -31,12 +31,19 @@ const SIZE: &str = "bytes";
 pub(crate) struct IdMaps(Mutex<HashMap<u32, File>>);
 
 /// The container's lower folders, the topmost first. The calling thread must have its own mounts.
-pub(super) fn folders(keeper: &Keeper, scratch: &Path, sandbox: &SandboxSpec, own: Ownership) -> Result<Vec<PathBuf>> {
+pub(super) fn folders(
+    keeper: &Keeper,
+    scratch: &Path,
+    sandbox: &SandboxSpec,
+    own: Ownership,
+) -> Result<Vec<PathBuf>> {
     let config = &keeper.config;
     let layers = sandbox.stack_in(&config.layers);
     match own {
         Ownership::Shifted { uid, .. } => keeper.id_maps.mount(config, uid).map(|()| layers),
-        Ownership::Remapped { .. } => layers.iter().map(|layer| copy(config, layer, scratch, own)).collect(),
+        Ownership::Remapped { .. } => {
+            layers.iter().map(|layer| copy(config, layer, scratch, own)).collect()
+        }
         Ownership::Namespaced | Ownership::Machine | Ownership::Plain => Ok(layers),
     }
 }
@@ -44,35 +51,51 @@ pub(super) fn folders(keeper: &Keeper, scratch: &Path, sandbox: &SandboxSpec, ow
 impl IdMaps {
     /// Covers the folder of layers with itself, mapped.
     fn mount(&self, config: &Config, first: u32) -> Result<()> {
-        const STEP: &str =
-            "give the sandbox its own ids (that needs Linux 5.19, and a data folder on ext4, XFS or btrfs)";
+        const STEP: &str = "give the sandbox its own ids (that needs Linux 5.19, and a data folder on ext4, XFS or btrfs)";
         let known = lock(&self.0).remove(&first);
-        let namespace = known.map_or_else(|| id_map(config.ownership.root(), first).step("make an id map"), Ok)?;
+        let namespace = known
+            .map_or_else(|| id_map(config.ownership.root(), first).step("make an id map"), Ok)?;
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         let tree = rustix::mount::open_tree(CWD, &config.layers, flags).step(STEP)?;
         idmap_mount(tree.as_fd(), namespace.as_fd()).step(STEP)?;
         lock(&self.0).insert(first, namespace);
-        rustix::mount::move_mount(tree, "", CWD, &config.layers, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).step(STEP)
+        rustix::mount::move_mount(
+            tree,
+            "",
+            CWD,
+            &config.layers,
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+        )
+        .step(STEP)
     }
 }
 
 fn id_map((uid, gid): (u32, u32), first: u32) -> std::io::Result<File> {
-    let mut helper = this_program(ID_MAP_ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let mut helper =
+        this_program(ID_MAP_ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let process = PathBuf::from(format!("/proc/{}", helper.id()));
     // Its end of the pipe closes if it fails, and writing the map then fails too.
     helper.stdout.take().map(|mut ready| ready.read(&mut [0]));
     // The keeper's own id stays, because it owns the folder that holds the layers.
-    let write = |file, stored: u32| fs::write(process.join(file), format!("0 0 1\n{stored} {first} {IDS}\n"));
-    let namespace =
-        write("uid_map", uid).and_then(|()| write("gid_map", gid)).and_then(|()| File::open(process.join("ns/user")));
+    let write = |file, stored: u32| {
+        fs::write(process.join(file), format!("0 0 1\n{stored} {first} {IDS}\n"))
+    };
+    let namespace = write("uid_map", uid)
+        .and_then(|()| write("gid_map", gid))
+        .and_then(|()| File::open(process.join("ns/user")));
     helper.wait().and(namespace)
 }
 
-/// Holds a new user namespace until stdin closes. A process with threads, as the keeper is, cannot make one.
+/// Holds a new user namespace until stdin closes. A process with threads, as the keeper is, cannot
+/// make one.
 pub(crate) fn hold_user_namespace() -> Result<()> {
     const STEP: &str = "create a user namespace";
     unshare(UnshareFlags::NEWUSER).step(STEP)?;
-    std::io::stdout().write_all(b"\n").and_then(|()| std::io::stdin().read(&mut [0])).map(drop).step(STEP)
+    std::io::stdout()
+        .write_all(b"\n")
+        .and_then(|()| std::io::stdin().read(&mut [0]))
+        .map(drop)
+        .step(STEP)
 }
 
 /// The copies of a layer are removed with it.

@@ -17,7 +17,8 @@ use crate::mounts::{Mount, bind_file, mount_overlay};
 use crate::tools::{Tools, copy_program};
 use crate::watch::disk::DiskWatch;
 
-/// They are mounted once, so a sandbox gets the keeper's own version even after an upgrade has replaced the files.
+/// They are mounted once, so a sandbox gets the keeper's own version even after an upgrade has
+/// replaced the files.
 pub(crate) fn mount_tools(tools: &Tools, folder: &Path) -> Result<()> {
     const STEP: &str = "mount berth's program for the sandboxes";
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
@@ -58,8 +59,12 @@ impl Root {
         ownership: Ownership,
     ) -> Result<(Self, Disk)> {
         let layers = super::lower::folders(keeper, folder, sandbox, ownership)?;
-        let (writable, tools, merged) = (folder.join("disk"), folder.join("tools"), folder.join("rootfs"));
-        [&writable, &tools, &merged].into_iter().try_for_each(fs::create_dir).step("create a sandbox's folders")?;
+        let (writable, tools, merged) =
+            (folder.join("disk"), folder.join("tools"), folder.join("rootfs"));
+        [&writable, &tools, &merged]
+            .into_iter()
+            .try_for_each(fs::create_dir)
+            .step("create a sandbox's folders")?;
         let (disk, mount) = limited_disk(keeper, folder, &writable, &sandbox.limits)?;
         let mut mounts = Vec::from_iter(mount);
         let overlay = mount_overlay(&layers, &writable, &merged, ownership)?;
@@ -68,18 +73,26 @@ impl Root {
         mount::mount_bind_recursive(keeper.config.tools(), &tools).step("mount berth's program")?;
         mounts.insert(0, Mount(tools.clone()));
         if let Some(program) = &sandbox.agent_program {
-            bind_file(program, &tools.join("agent")).step(format_args!("mount {}", program.display()))?;
+            bind_file(program, &tools.join("agent"))
+                .step(format_args!("mount {}", program.display()))?;
         }
         Ok((Self { overlay, _mounts: mounts }, disk))
     }
 
-    /// Fails if the kernel has lost a write to the writable layer. The overlay is volatile, so this flushes nothing.
+    /// Fails if the kernel has lost a write to the writable layer. The overlay is volatile, so this
+    /// flushes nothing.
     pub(super) fn check_writes(&self) -> Result<()> {
-        rustix::fs::fsync(&self.overlay.merged).step("store the sandbox's writes (the host's disk may be full)")
+        rustix::fs::fsync(&self.overlay.merged)
+            .step("store the sandbox's writes (the host's disk may be full)")
     }
 }
 
-fn limited_disk(keeper: &Keeper, folder: &Path, target: &Path, limits: &Limits) -> Result<(Disk, Option<Mount>)> {
+fn limited_disk(
+    keeper: &Keeper,
+    folder: &Path,
+    target: &Path,
+    limits: &Limits,
+) -> Result<(Disk, Option<Mount>)> {
     let limit = Space::limit_in(folder, limits.disk_bytes)?;
     let own = |(quota, mount)| (Disk::Quota(quota), Some(mount));
     if image::can_mount() {
@@ -89,7 +102,10 @@ fn limited_disk(keeper: &Keeper, folder: &Path, target: &Path, limits: &Limits) 
             Err(error) => eprintln!("berth: {error}. A watcher limits this sandbox's disk"),
         }
     }
-    if limits.disk_bytes.is_some_and(|bytes| bytes <= MAX_DISK_IN_MEMORY.min(limits.memory_bytes / 4)) {
+    if limits
+        .disk_bytes
+        .is_some_and(|bytes| bytes <= MAX_DISK_IN_MEMORY.min(limits.memory_bytes / 4))
+    {
         return Quota::in_memory(folder, target, limit).map(own);
     }
     let writable = File::open(target).step("open the sandbox's disk")?;

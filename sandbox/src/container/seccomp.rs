@@ -24,13 +24,17 @@ const NAMESPACES: [i32; 7] = [
 
 /// An allowlist. New namespaces are refused, and with them mounts and netfilter.
 ///
-/// A call that is not listed fails with ENOSYS, so that the C library falls back to an older one. That includes clone3,
-/// whose flags a filter cannot read.
+/// A call that is not listed fails with ENOSYS, so that the C library falls back to an older one.
+/// That includes clone3, whose flags a filter cannot read.
 ///
-/// `fallocate` takes disk faster than a watcher can stop it, so it fails for more than `max_allocation` bytes.
+/// `fallocate` takes disk faster than a watcher can stop it, so it fails for more than
+/// `max_allocation` bytes.
 pub(super) fn profile(max_allocation: Option<u64>) -> Value {
-    let allowed: Vec<_> =
-        ALLOWED.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).collect();
+    let allowed: Vec<_> = ALLOWED
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .flat_map(str::split_whitespace)
+        .collect();
     let allow = |names: &[&str], args: Value| json!({"names": names, "action": "SCMP_ACT_ALLOW", "args": args});
     let refuse = |names: &[&str], errno: i32, args: Value| json!({"names": names, "action": "SCMP_ACT_ERRNO", "errnoRet": errno, "args": args});
     let clone_flags = |mask: i32, value: i32| json!([{"index": u8::from(cfg!(target_arch = "s390x")), "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}]);
@@ -44,8 +48,8 @@ pub(super) fn profile(max_allocation: Option<u64>) -> Value {
         // vsock, for one, would reach the hypervisor from any network namespace.
         refuse(&sockets, libc::EAFNOSUPPORT, family("SCMP_CMP_GT", libc::AF_NETLINK)),
     ];
-    // A filter cannot read the address family of 32-bit x86's socketcall. libseccomp derives rules for it from those
-    // for socket, and they allow every family unless this rule comes first.
+    // A filter cannot read the address family of 32-bit x86's socketcall. libseccomp derives rules
+    // for it from those for socket, and they allow every family unless this rule comes first.
     rules.insert(0, refuse(&["socketcall"], libc::EPERM, json!([])));
     rules.extend(NAMESPACES.map(|flag| refuse(&["clone"], libc::EPERM, clone_flags(flag, flag))));
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];

@@ -10,7 +10,8 @@ use crate::keeper::{IdRange, Keeper};
 use crate::mounts::OPEN_PATH;
 use crate::tools::TOOLS_DIR;
 
-/// Enough to install packages, switch users, bind low ports and ping. They hold only in the sandbox's user namespace.
+/// Enough to install packages, switch users, bind low ports and ping. They hold only in the
+/// sandbox's user namespace.
 ///
 /// Debian's ping has NET_RAW as a file capability, and cannot start unless the sandbox has it too.
 const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
@@ -18,15 +19,25 @@ const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NE
 const MASKED: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats /proc/sched_debug \
     /proc/scsi /proc/timer_list /sys/devices/virtual/powercap /sys/firmware";
 
-pub(super) fn oci_spec(keeper: &Keeper, limits: &Limits, view: &View, ids: &IdRange, disk: &Disk) -> Value {
+pub(super) fn oci_spec(
+    keeper: &Keeper,
+    limits: &Limits,
+    view: &View,
+    ids: &IdRange,
+    disk: &Disk,
+) -> Value {
     let capabilities: Vec<_> = CAPABILITIES.split(' ').map(|name| format!("CAP_{name}")).collect();
     let cgroups = &keeper.config.cgroups;
     let map = |[inside, outside, size]: &[u32; 3]| json!({"containerID": inside, "hostID": outside, "size": size});
-    let (map, last_id) =
-        (Vec::from_iter(ids.map.iter().map(map)), ids.map.iter().map(|[id, _, size]| id + size - 1).max());
+    let (map, last_id) = (
+        Vec::from_iter(ids.map.iter().map(map)),
+        ids.map.iter().map(|[id, _, size]| id + size - 1).max(),
+    );
     // Since Linux 5.14 it counts only the processes in the sandbox's user namespace.
-    let max_processes = json!({"type": "RLIMIT_NPROC", "hard": limits.processes, "soft": limits.processes});
-    let max_allocation = if let Disk::Watched(watch) = disk { Some(watch.allowance()) } else { None };
+    let max_processes =
+        json!({"type": "RLIMIT_NPROC", "hard": limits.processes, "soft": limits.processes});
+    let max_allocation =
+        if let Disk::Watched(watch) = disk { Some(watch.allowance()) } else { None };
     let mount = |destination: &str, kind: &str, options: &str| json!({"destination": destination, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>()});
     let mut spec = json!({
         "ociVersion": "1.0.2",
@@ -66,7 +77,8 @@ pub(super) fn oci_spec(keeper: &Keeper, limits: &Limits, view: &View, ids: &IdRa
         },
     });
     if !cgroups.has("memory") {
-        // No process shows a System V segment that it has detached, so the watcher cannot count those.
+        // No process shows a System V segment that it has detached, so the watcher cannot count
+        // those.
         spec["linux"]["sysctl"]["kernel.shmall"] =
             (limits.memory_bytes / 2 / crate::syscalls::page_size()).to_string().into();
     }

@@ -1,7 +1,8 @@
 //! Showing a container its own limits, so that builds size their worker pools and heaps to fit.
 //!
-//! Most programs ignore cgroups. They count the processors in their affinity mask, or read files of `/proc` and `/sys`.
-//! So a container is pinned to as many processors as its limit, and copies of those files are mounted over the host's.
+//! Most programs ignore cgroups. They count the processors in their affinity mask, or read files of
+//! `/proc` and `/sys`. So a container is pinned to as many processors as its limit, and copies of
+//! those files are mounted over the host's.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -48,7 +49,8 @@ impl View {
         const STEP: &str = "show the sandbox its limits";
         let folder = container_folder.join(FOLDER);
         fs::create_dir(&folder).step(STEP)?;
-        rustix::mount::mount("berth", &folder, "tmpfs", MountFlags::empty(), c"mode=755,size=4m").step(STEP)?;
+        rustix::mount::mount("berth", &folder, "tmpfs", MountFlags::empty(), c"mode=755,size=4m")
+            .step(STEP)?;
         let mut view = Self {
             cpus: Vec::new(),
             memory_bytes: limits.memory_bytes,
@@ -62,14 +64,18 @@ impl View {
         if count < available.len() {
             let mut pinned = pinned();
             // Runners that share a host start from different processors.
-            let offset = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as usize;
+            let offset =
+                std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0) as usize;
             view.cpus = least_used(available, &pinned, count, offset);
             pinned.extend(&view.cpus);
         }
         if !view.cpus.is_empty() {
             let read = |path| fs::read_to_string(path).step(STEP);
             copies.extend([
-                (ONLINE, view.cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",") + "\n"),
+                (
+                    ONLINE,
+                    view.cpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",") + "\n",
+                ),
                 (CPUINFO, cpuinfo(&read(CPUINFO)?, &view.cpus)),
                 (STAT, stat(&read(STAT)?, &view.cpus)),
             ]);
@@ -101,8 +107,13 @@ impl View {
         sched_setaffinity(Some(init), &set).step("pin the sandbox to its processors")
     }
 
-    /// Keeps the figures of usage current while `work` runs. `memory_stat` is that file of the container's cgroup.
-    pub(super) fn refresh_during<T>(&self, memory_stat: Option<PathBuf>, work: impl FnOnce() -> T) -> T {
+    /// Keeps the figures of usage current while `work` runs. `memory_stat` is that file of the
+    /// container's cgroup.
+    pub(super) fn refresh_during<T>(
+        &self,
+        memory_stat: Option<PathBuf>,
+        work: impl FnOnce() -> T,
+    ) -> T {
         let (running, ended) = mpsc::channel::<()>();
         let refresh = move || {
             let mut last = None;
@@ -126,7 +137,8 @@ impl View {
         })
     }
 
-    /// A mounted file cannot be replaced, so it is overwritten. If that fails, the old figures stay.
+    /// A mounted file cannot be replaced, so it is overwritten. If that fails, the old figures
+    /// stay.
     fn refresh(&self, usage: &str) {
         for (path, file) in &self.files {
             let text = match *path {
@@ -134,7 +146,9 @@ impl View {
                 STAT => fs::read_to_string(STAT).ok().map(|host| stat(&host, &self.cpus)),
                 _ => None,
             };
-            text.map(|text| file.write_all_at(text.as_bytes(), 0).and_then(|()| file.set_len(text.len() as u64)));
+            text.map(|text| {
+                file.write_all_at(text.as_bytes(), 0).and_then(|()| file.set_len(text.len() as u64))
+            });
         }
     }
 }
@@ -152,7 +166,12 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn least_used(mut available: Vec<usize>, pinned: &[usize], count: usize, offset: usize) -> Vec<usize> {
+fn least_used(
+    mut available: Vec<usize>,
+    pinned: &[usize],
+    count: usize,
+    offset: usize,
+) -> Vec<usize> {
     let first = offset % available.len();
     available.rotate_left(first);
     available.sort_by_cached_key(|cpu| pinned.iter().filter(|other| *other == cpu).count());
@@ -164,13 +183,16 @@ fn least_used(mut available: Vec<usize>, pinned: &[usize], count: usize, offset:
 /// The number after `key`, on the line that starts with it. It is 0 if there is no such line.
 pub(crate) fn number(text: &str, key: &str) -> u64 {
     let mut lines = text.lines().map(str::split_whitespace);
-    lines.find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?).unwrap_or(0)
+    lines
+        .find_map(|mut words| (words.next()? == key).then(|| words.next()?.parse().ok())?)
+        .unwrap_or(0)
 }
 
 /// `usage` is a `memory.stat` of cgroup v1 or v2. The result always has the same length.
 fn meminfo(limit: u64, usage: &str) -> String {
     let either = |v1, v2| number(usage, v1).max(number(usage, v2));
-    let (anonymous, cached, shared) = (either("rss", "anon"), either("cache", "file"), number(usage, "shmem"));
+    let (anonymous, cached, shared) =
+        (either("rss", "anon"), either("cache", "file"), number(usage, "shmem"));
     let fields = [
         ("MemTotal:", limit),
         ("MemFree:", limit.saturating_sub(anonymous + cached)),
@@ -194,7 +216,9 @@ fn meminfo(limit: u64, usage: &str) -> String {
 
 /// The host's file without the other processors' paragraphs.
 fn cpuinfo(host: &str, cpus: &[usize]) -> String {
-    let processor = |paragraph: &str| paragraph.strip_prefix("processor")?.split_whitespace().nth(1)?.parse().ok();
+    let processor = |paragraph: &str| {
+        paragraph.strip_prefix("processor")?.split_whitespace().nth(1)?.parse().ok()
+    };
     host.split_inclusive("\n\n")
         .filter(|paragraph| processor(paragraph).is_none_or(|cpu| cpus.contains(&cpu)))
         .collect()
@@ -230,15 +254,22 @@ mod tests {
     fn memory_reads_the_same_from_both_versions_of_cgroups() {
         let v1 = meminfo(8 << 20, "cache 2097152\nrss 1048576\nrss_huge 0\nshmem 1048576\n");
         assert_eq!(v1, meminfo(8 << 20, "anon 1048576\nfile 2097152\nshmem 1048576\nfile_thp 0\n"));
-        assert_eq!(["MemTotal:", "MemFree:", "MemAvailable:"].map(|key| number(&v1, key)), [8192, 5120, 6144]);
+        assert_eq!(
+            ["MemTotal:", "MemFree:", "MemAvailable:"].map(|key| number(&v1, key)),
+            [8192, 5120, 6144]
+        );
         assert_eq!(v1.len(), meminfo(8 << 20, "").len());
     }
 
     #[test]
     fn other_processors_are_left_out() {
         let host = "cpu  9 9 9\ncpu0 1 2 3\ncpu1 4 4 4\ncpu2 4 3 2\nbtime 7\n";
-        assert_eq!(stat(host, &[0, 2]), "cpu  5 5 5 0 0 0 0 0 0 0\ncpu0 1 2 3\ncpu2 4 3 2\nbtime 7\n");
-        let host = "processor\t: 0\nflags\t: a\n\nprocessor\t: 1\nflags\t: b\n\nHardware\t: board\n";
+        assert_eq!(
+            stat(host, &[0, 2]),
+            "cpu  5 5 5 0 0 0 0 0 0 0\ncpu0 1 2 3\ncpu2 4 3 2\nbtime 7\n"
+        );
+        let host =
+            "processor\t: 0\nflags\t: a\n\nprocessor\t: 1\nflags\t: b\n\nHardware\t: board\n";
         assert_eq!(cpuinfo(host, &[1]), "processor\t: 1\nflags\t: b\n\nHardware\t: board\n");
     }
 }

@@ -1,4 +1,5 @@
-//! Empty ext4 filesystems in sparse files. mkfs runs once for each size, and every later image is a copy.
+//! Empty ext4 filesystems in sparse files. mkfs runs once for each size, and every later image is a
+//! copy.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -13,7 +14,8 @@ use std::sync::{Arc, Mutex};
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen,
+    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
+    fsconfig_set_string, fsmount, fsopen,
 };
 
 use super::Space;
@@ -26,7 +28,8 @@ const BLOCK: u64 = 4096;
 const INODE_SIZE: u64 = 256;
 const MAX_TEMPLATES: usize = 16;
 
-/// A folder of empty files in every image. Removing it gives a sandbox that has run out of inodes a few more.
+/// A folder of empty files in every image. Removing it gives a sandbox that has run out of inodes a
+/// few more.
 pub(super) const SPARE_FOLDER: &str = "spare-files";
 pub(super) const SPARE_FILES: u64 = 128;
 
@@ -42,7 +45,10 @@ pub(crate) fn can_mount() -> bool {
 
 /// With ext4's own share: inode tables, bitmaps, and the 2% or 16 MiB that it holds back.
 fn image_size(usable: Space) -> u64 {
-    let own = usable.files * INODE_SIZE + usable.bytes / 4096 + (usable.bytes / 40).min(16 << 20) + (1 << 20);
+    let own = usable.files * INODE_SIZE
+        + usable.bytes / 4096
+        + (usable.bytes / 40).min(16 << 20)
+        + (1 << 20);
     (usable.bytes + own).next_multiple_of(1 << 20)
 }
 
@@ -52,7 +58,9 @@ impl Templates {
         let template = self.get(usable, scratch)?;
         image
             .set_len(image_size(usable))
-            .and_then(|()| template.iter().try_for_each(|(offset, block)| image.write_all_at(block, *offset)))
+            .and_then(|()| {
+                template.iter().try_for_each(|(offset, block)| image.write_all_at(block, *offset))
+            })
             .step("make the sandbox's disk")
     }
 
@@ -74,7 +82,9 @@ fn make(usable: Space, scratch: &Path) -> Result<Template> {
     let (path, content) = (folder.path().join("image"), folder.path().join("content"));
     let spare = content.join(SPARE_FOLDER);
     fs::create_dir_all(&spare).step(STEP)?;
-    (0..SPARE_FILES).try_for_each(|number| fs::write(spare.join(number.to_string()), "")).step(STEP)?;
+    (0..SPARE_FILES)
+        .try_for_each(|number| fs::write(spare.join(number.to_string()), ""))
+        .step(STEP)?;
     let image = File::create_new(&path).step(STEP)?;
     image.set_len(image_size(usable)).step(STEP)?;
     let options = format!(
@@ -100,14 +110,16 @@ fn read_blocks(image: &File) -> io::Result<Vec<(u64, Vec<u8>)>> {
     }
 }
 
-/// A filesystem that is ready to be attached. Its loop device and its space are freed when it is unmounted.
+/// A filesystem that is ready to be attached. Its loop device and its space are freed when it is
+/// unmounted.
 pub(super) struct Mounted {
     /// It has no name, so the host gets its space back however the sandbox ends.
     pub(super) image: File,
     pub(super) mount: OwnedFd,
 }
 
-/// Makes containers' filesystems. Mounting one waits for the disk, so one of the default size is kept ready.
+/// Makes containers' filesystems. Mounting one waits for the disk, so one of the default size is
+/// kept ready.
 #[derive(Default)]
 pub(crate) struct Disks {
     pub(crate) templates: Arc<Templates>,
@@ -119,8 +131,9 @@ impl Disks {
         let (templates, (sender, ready)) = (Arc::<Templates>::default(), sync_channel(0));
         let own = templates.clone();
         // After any failure here, each sandbox makes its own disk and reports the error.
-        let _ = std::thread::Builder::new()
-            .spawn(move || while mount_new(&own, usable, &scratch).is_ok_and(|disk| sender.send(disk).is_ok()) {});
+        let _ = std::thread::Builder::new().spawn(move || {
+            while mount_new(&own, usable, &scratch).is_ok_and(|disk| sender.send(disk).is_ok()) {}
+        });
         Self { templates, ready: Some((usable, Mutex::new(ready))) }
     }
 

@@ -1,4 +1,5 @@
-//! A filesystem that belongs to one container, so that a write past the limit fails as on any full disk.
+//! A filesystem that belongs to one container, so that a write past the limit fails as on any full
+//! disk.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +17,8 @@ use crate::error::{Result, Step};
 use crate::mounts::Mount;
 use crate::watch::{LimitHit, time_to_fill};
 
-/// With more room than this on the host, nothing is held back: no sandbox can fill it between two checks.
+/// With more room than this on the host, nothing is held back: no sandbox can fill it between two
+/// checks.
 const PLENTY: u64 = 4 << 30;
 
 /// Freed blocks go back to the host once they add up to this.
@@ -35,13 +37,15 @@ pub(crate) struct Quota {
 
 struct Image {
     file: File,
-    /// A file beside the writable layer that takes the blocks which the sandbox may not have. They cost the host nothing.
+    /// A file beside the writable layer that takes the blocks which the sandbox may not have. They
+    /// cost the host nothing.
     ballast: File,
     /// What the image took of the host beyond its files after the last trim.
     overhead: u64,
 }
 
-/// An agent needs to write a little before it can delete anything, so a full disk gets this much more.
+/// An agent needs to write a little before it can delete anything, so a full disk gets this much
+/// more.
 fn grace_bytes(limit: Space) -> u64 {
     (limit.bytes / 8).min(32 << 20)
 }
@@ -51,10 +55,16 @@ pub(crate) fn with_grace(limit: Space) -> Space {
 }
 
 impl Quota {
-    pub(crate) fn on_image(disks: &Disks, folder: &Path, target: &Path, limit: Space) -> Result<(Self, Mount)> {
+    pub(crate) fn on_image(
+        disks: &Disks,
+        folder: &Path,
+        target: &Path,
+        limit: Space,
+    ) -> Result<(Self, Mount)> {
         const STEP: &str = "mount the sandbox's disk";
         let Mounted { image: file, mount } = disks.take(with_grace(limit), folder)?;
-        rustix::mount::move_mount(mount, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH).step(STEP)?;
+        rustix::mount::move_mount(mount, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+            .step(STEP)?;
         let mount = Mount(target.into());
         let ballast = File::create(target.join("ballast")).step(STEP)?;
         Ok((Self::new(folder, target, limit, Some(Image { file, ballast, overhead: 0 }))?, mount))
@@ -64,14 +74,17 @@ impl Quota {
         const STEP: &str = "mount the sandbox's disk";
         let options = format!("size={},nr_inodes={},mode=755", limit.bytes, limit.files);
         let options = std::ffi::CString::new(options).step(STEP)?;
-        rustix::mount::mount("berth", target, "tmpfs", MountFlags::empty(), options.as_c_str()).step(STEP)?;
+        rustix::mount::mount("berth", target, "tmpfs", MountFlags::empty(), options.as_c_str())
+            .step(STEP)?;
         let mount = Mount(target.into());
         Ok((Self::new(folder, target, limit, None)?, mount))
     }
 
     fn new(folder: &Path, target: &Path, limit: Space, image: Option<Image>) -> Result<Self> {
-        let (budget, root) = (Budget::new(folder, limit), File::open(target).step("open the sandbox's disk")?);
-        let mut quota = Self { budget, target: target.into(), root, image, grace: None, was_full: false };
+        let (budget, root) =
+            (Budget::new(folder, limit), File::open(target).step("open the sandbox's disk")?);
+        let mut quota =
+            Self { budget, target: target.into(), root, image, grace: None, was_full: false };
         quota.check(false, false).map(|_| quota)
     }
 
@@ -84,17 +97,29 @@ impl Quota {
         Ok((Space { bytes, files: disk.f_files - disk.f_ffree }, left))
     }
 
-    /// Fits the filesystem to the room on the host. Returns the limit if it has just been met, and when to look again.
-    pub(crate) fn check(&mut self, was_saved: bool, is_asked: bool) -> Result<(Option<LimitHit>, Duration)> {
+    /// Fits the filesystem to the room on the host. Returns the limit if it has just been met, and
+    /// when to look again.
+    pub(crate) fn check(
+        &mut self,
+        was_saved: bool,
+        is_asked: bool,
+    ) -> Result<(Option<LimitHit>, Duration)> {
         const STEP: &str = "keep the sandbox's disk within its limit";
         let (limit, (used, left)) = (self.budget.limit, self.measure().step(STEP)?);
         if was_saved {
             self.budget.mark_saved(used.bytes);
         }
         let free = Space::free_in(&self.budget.folder)?;
-        let on_host = self.image.as_mut().map(|image| image.trim(&self.root, used.bytes)).transpose().step(STEP)?;
-        let room =
-            self.budget.room_within(free, used.bytes, used.bytes.saturating_sub(on_host.unwrap_or(u64::MAX))).bytes;
+        let on_host = self
+            .image
+            .as_mut()
+            .map(|image| image.trim(&self.root, used.bytes))
+            .transpose()
+            .step(STEP)?;
+        let room = self
+            .budget
+            .room_within(free, used.bytes, used.bytes.saturating_sub(on_host.unwrap_or(u64::MAX)))
+            .bytes;
         let size = limit.bytes.min(if room > PLENTY { u64::MAX } else { used.bytes + room });
 
         // A large write is refused before the last block is taken.
@@ -119,7 +144,8 @@ impl Quota {
     /// Leaves the sandbox `wanted` free bytes in place of `left`.
     fn resize(&self, used: u64, left: u64, wanted: u64, adds_files: bool) -> io::Result<()> {
         let Some(Image { ballast, .. }) = &self.image else {
-            let files = adds_files.then(|| format!(",nr_inodes={}", self.budget.limit.files + SPARE_FILES));
+            let files =
+                adds_files.then(|| format!(",nr_inodes={}", self.budget.limit.files + SPARE_FILES));
             let options = format!("size={}{}", (used + wanted).max(1), files.unwrap_or_default());
             return match rustix::mount::mount_remount(&self.target, MountFlags::empty(), options) {
                 // It has grown past that size meanwhile. The next check tries again.
@@ -151,7 +177,8 @@ impl Image {
     fn trim(&mut self, root: &File, used: u64) -> io::Result<u64> {
         self.overhead = self.overhead.min(allocated(&self.file)?.saturating_sub(used));
         if allocated(&self.file)? > used + self.overhead + TRIM_THRESHOLD {
-            // A host's filesystem that cannot punch holes gets the space back when the sandbox ends.
+            // A host's filesystem that cannot punch holes gets the space back when the sandbox
+            // ends.
             let _ = crate::syscalls::trim(root);
             self.overhead = allocated(&self.file)?.saturating_sub(used);
         }

@@ -28,9 +28,10 @@ type Turn = Arc<tokio::sync::Mutex<()>>;
 
 pub(super) struct Cache {
     pub(super) layers: PathBuf,
-    /// Has a record for each layer, which holds the disk that it takes, and was modified when it was last used.
-    /// Until the layer has been flushed, the record also holds the id of the boot in which it was unpacked.
-    /// Whoever uses the layer, in any engine, holds a shared lock on it.
+    /// Has a record for each layer, which holds the disk that it takes, and was modified when it
+    /// was last used. Until the layer has been flushed, the record also holds the id of the
+    /// boot in which it was unpacked. Whoever uses the layer, in any engine, holds a shared
+    /// lock on it.
     uses: PathBuf,
     turns: Mutex<HashMap<Digest, Turn>>,
     flusher: flush::Flusher,
@@ -38,7 +39,8 @@ pub(super) struct Cache {
 
 impl Cache {
     pub(super) fn open(folder: &Path) -> Result<Self> {
-        let (layers, uses) = (private_folder(&folder.join("layers"))?, private_folder(&folder.join("uses"))?);
+        let (layers, uses) =
+            (private_folder(&folder.join("layers"))?, private_folder(&folder.join("uses"))?);
         Ok(Self { layers, uses, turns: Mutex::default(), flusher: flush::Flusher::start()? })
     }
 
@@ -49,7 +51,11 @@ impl Cache {
     }
 
     /// `None` if `lock` fails, or if the record was removed meanwhile.
-    fn locked_record(&self, digest: Digest, lock: fn(&File) -> Result<(), fs::TryLockError>) -> Result<Option<File>> {
+    fn locked_record(
+        &self,
+        digest: Digest,
+        lock: fn(&File) -> Result<(), fs::TryLockError>,
+    ) -> Result<Option<File>> {
         let record = File::options().append(true).create(true).open(self.uses.join(digest.hex()));
         let record = record.step("open a layer's record")?;
         match lock(&record) {
@@ -77,10 +83,14 @@ impl Drop for HeldLayer {
 }
 
 impl Engine {
-    /// Makes a layer ready to mount. Of all who need it at once, only one calls `fetch`, which fills the file given.
+    /// Makes a layer ready to mount. Of all who need it at once, only one calls `fetch`, which
+    /// fills the file given.
     ///
     /// The file that it returns is used up. Dropping the future cancels the unpacking.
-    pub async fn ensure_layer<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
+    pub async fn ensure_layer<
+        E: From<SandboxError>,
+        F: Future<Output = Result<tokio::fs::File, E>>,
+    >(
         &self,
         digest: Digest,
         fetch: impl FnOnce(tokio::fs::File) -> F,
@@ -111,14 +121,16 @@ impl Engine {
         Ok(HeldLayer { record, was_fetched })
     }
 
-    /// Makes one layer with the effect of these checkpoints. `fetch` writes them end to end, the lowest first.
+    /// Makes one layer with the effect of these checkpoints. `fetch` writes them end to end, the
+    /// lowest first.
     pub async fn squash<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
         &self,
         layers: &[Layer],
         fetch: impl FnOnce(tokio::fs::File) -> F,
     ) -> Result<PackedLayer, E> {
         let (packed, file) = (self.fill(fetch).await?, self.empty_file()?);
-        let reply = self.request(&Request::Squash(layers.to_vec()), &[packed.as_fd(), file.as_fd()])?;
+        let reply =
+            self.request(&Request::Squash(layers.to_vec()), &[packed.as_fd(), file.as_fd()])?;
         Ok(PackedLayer::new(reply.await_outcome().await?, file))
     }
 
@@ -140,11 +152,19 @@ impl Engine {
         let entries = fs::read_dir(&self.cache.layers).step("list the unpacked layers")?.flatten();
         let describe = |digest: Digest| {
             let record = self.cache.uses.join(digest.hex());
-            let bytes = fs::read_to_string(&record).ok().and_then(|text| text.split(' ').next()?.parse().ok());
-            let copies = size_of_copies(&self.cache.layers.with_file_name(COPIES).join(digest.hex()));
-            (record.metadata().and_then(|file| file.modified()).ok(), digest, bytes.unwrap_or(0) + copies)
+            let bytes = fs::read_to_string(&record)
+                .ok()
+                .and_then(|text| text.split(' ').next()?.parse().ok());
+            let copies =
+                size_of_copies(&self.cache.layers.with_file_name(COPIES).join(digest.hex()));
+            (
+                record.metadata().and_then(|file| file.modified()).ok(),
+                digest,
+                bytes.unwrap_or(0) + copies,
+            )
         };
-        let digests = entries.filter_map(|entry| format!("sha256:{}", entry.file_name().display()).parse().ok());
+        let digests = entries
+            .filter_map(|entry| format!("sha256:{}", entry.file_name().display()).parse().ok());
         let mut layers: Vec<_> = digests.map(describe).collect();
         layers.sort_by_key(|(used, ..)| *used);
         Ok(layers.into_iter().map(|(_, digest, bytes)| (digest, bytes)).collect())
@@ -153,7 +173,9 @@ impl Engine {
     /// Removes a layer unless it is held. Returns whether it did.
     pub async fn remove_layer(&self, digest: Digest) -> Result<bool> {
         // Whoever comes for it from now on waits for the lock, and then finds it gone.
-        let Some(_record) = self.cache.locked_record(digest, File::try_lock)? else { return Ok(false) };
+        let Some(_record) = self.cache.locked_record(digest, File::try_lock)? else {
+            return Ok(false);
+        };
         let reply = self.request(&Request::RemoveLayer(digest), &[])?;
         blocking(move || reply.outcome::<()>()).await?;
         let _ = fs::remove_dir(self.cache.layers.join(digest.hex()));
@@ -161,7 +183,8 @@ impl Engine {
         Ok(true)
     }
 
-    /// Removes every unpacked layer. Their owners are the sandbox's ids, so an ordinary user's `rm` cannot.
+    /// Removes every unpacked layer. Their owners are the sandbox's ids, so an ordinary user's `rm`
+    /// cannot.
     pub async fn clear_layers(&self) -> Result<()> {
         crate::HostSession::remove_tree(&self.folder.join(DISKS))?;
         let reply = self.request(&Request::ClearLayers, &[])?;

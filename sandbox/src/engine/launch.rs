@@ -25,7 +25,10 @@ impl Launcher {
         if let Some(keeper) = last.as_ref().filter(|keeper| !keeper.has_ended()) {
             return Ok(keeper.clone());
         } else if let Some(dead) = last.take() {
-            tracing::error!("{}. Starting another", dead.end().unwrap_or("the sandbox supervisor has ended"));
+            tracing::error!(
+                "{}. Starting another",
+                dead.end().unwrap_or("the sandbox supervisor has ended")
+            );
         }
         Ok(last.insert(self.launch()?).clone())
     }
@@ -41,7 +44,8 @@ impl Launcher {
     fn launch(&self) -> Result<Arc<KeeperProcess>> {
         let (config, work) = (&self.config, self.config.work());
         config.cgroups.remove_containers();
-        trash::set_aside(&work, &config.folder).step(format_args!("move {} aside", work.display()))?;
+        trash::set_aside(&work, &config.folder)
+            .step(format_args!("move {} aside", work.display()))?;
         // Made here, so that they belong to the user and not to the keeper's root.
         for folder in [work, config.copies(), config.ranges(), trash::folder(&config.folder)] {
             private_folder(&folder)?;

@@ -57,7 +57,8 @@ impl Guest {
     }
 
     pub(crate) fn over(stream: std::os::unix::net::UnixStream) -> Result<Self> {
-        let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
+        let stream =
+            stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
         stream.map(Self::new).step("reach the guest")
     }
 
@@ -82,27 +83,38 @@ impl Guest {
     /// Sends SIGTERM to the commands that are running, and returns when they have ended.
     pub async fn terminate(&self) {
         let mut signal = Some(Signal::TERM.as_raw());
-        while self.call(&Request::SignalAll(signal.take())).await.is_ok_and(|running| !running.is_empty()) {
+        while self
+            .call(&Request::SignalAll(signal.take()))
+            .await
+            .is_ok_and(|running| !running.is_empty())
+        {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     }
 
     /// Sends SIGTERM to the services, and returns whether there were any.
     ///
-    /// In a sandbox, that is every process. For a launcher, it is those that finished commands have left running.
+    /// In a sandbox, that is every process. For a launcher, it is those that finished commands have
+    /// left running.
     pub async fn terminate_services(&self) -> Result<bool> {
         Ok(!self.call(&Request::Services(true)).await?.is_empty())
     }
 
     /// The names of the services that are running.
     pub async fn services(&self) -> Result<Vec<String>> {
-        Ok(String::from_utf8_lossy(&self.call(&Request::Services(false)).await?).lines().map(String::from).collect())
+        Ok(String::from_utf8_lossy(&self.call(&Request::Services(false)).await?)
+            .lines()
+            .map(String::from)
+            .collect())
     }
 
     /// The command line of a running command's newest child, or its own if it has no child.
     ///
     /// The future does not borrow the process, whose output must still be read.
-    pub fn foreground<'a>(&'a self, process: &Process) -> impl Future<Output = Result<String>> + use<'a> {
+    pub fn foreground<'a>(
+        &'a self,
+        process: &Process,
+    ) -> impl Future<Output = Result<String>> + use<'a> {
         let request = Request::Foreground(process.id);
         async move { Ok(String::from_utf8_lossy(&self.call(&request).await?).into_owned()) }
     }
@@ -147,8 +159,13 @@ impl Guest {
         if let Some(calls) = lock(&self.calls).as_mut() {
             calls.insert(id, sender);
         }
-        let process =
-            Process { id, replies, requests: self.requests.clone(), calls: self.calls.clone(), has_others: false };
+        let process = Process {
+            id,
+            replies,
+            requests: self.requests.clone(),
+            calls: self.calls.clone(),
+            has_others: false,
+        };
         process.send(request);
         process
     }
@@ -174,11 +191,13 @@ fn gone() -> SandboxError {
 pub enum Output {
     Stdout(Bytes),
     Stderr(Bytes),
-    /// The status as a shell reports it. It comes when the process itself ends, whoever still holds its output.
+    /// The status as a shell reports it. It comes when the process itself ends, whoever still holds
+    /// its output.
     Exited(i32),
 }
 
-/// A command in a sandbox. Its output must be read, or the sandbox's other commands stall. Dropping it kills nothing.
+/// A command in a sandbox. Its output must be read, or the sandbox's other commands stall. Dropping
+/// it kills nothing.
 pub struct Process {
     id: u64,
     replies: mpsc::Receiver<Reply>,

@@ -16,7 +16,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
-use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Reply, Request, codec, encode, prepare, trust};
+use super::{
+    Command, LARGEST_REPLY, LARGEST_REQUEST, Reply, Request, codec, encode, prepare, trust,
+};
 use crate::error::{Result, SandboxError, Step};
 use crate::processes;
 
@@ -26,20 +28,26 @@ pub(crate) enum Place {
     Sandbox,
     /// It adopts the orphans among its descendants, and kills them all before it exits.
     Host,
-    /// It is itself a command of a guest on the host. Its own commands inherit its variables, and it adopts their orphans.
+    /// It is itself a command of a guest on the host. Its own commands inherit its variables, and
+    /// it adopts their orphans.
     Launcher,
 }
 
 /// Serves the stream on stdin. When that ends, so does the session.
 pub(crate) fn serve(place: Place) -> Result<u8> {
     if place == Place::Host {
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).step("adopt the session's orphans")?;
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
+            .step("adopt the session's orphans")?;
     } else if rustix::process::getpid().is_init() {
-        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
+        rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .step("protect the guest")?;
     } else {
         return Err(SandboxError::new("the guest runs only as a sandbox's init"));
     }
-    let served = serve_stream(io::stdin().as_fd().try_clone_to_owned().step("take the runner's stream")?, place);
+    let served = serve_stream(
+        io::stdin().as_fd().try_clone_to_owned().step("take the runner's stream")?,
+        place,
+    );
     if place == Place::Host {
         kill_descendants();
     }
@@ -48,7 +56,10 @@ pub(crate) fn serve(place: Place) -> Result<u8> {
 
 /// Returns the status to exit with. The stream is a socket, or a virtual machine's port.
 pub(crate) fn serve_stream(stream: OwnedFd, place: Place) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().step("start the guest")?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .step("start the guest")?;
     runtime.block_on(run(stream, place)).step("serve the runner")
 }
 
@@ -72,12 +83,14 @@ async fn run(stream: OwnedFd, place: Place) -> io::Result<u8> {
             && writer.send(frame).await.is_ok()
         {}
     });
-    // A signal that berth was started ignoring would stay ignored in every command. A handled one is reset for them.
+    // A signal that berth was started ignoring would stay ignored in every command. A handled one
+    // is reset for them.
     for kind in [SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()] {
         drop(signal(kind)?);
     }
     if place == Place::Host {
-        // A service manager signals every process of the runner's, and the session is to end in its own time.
+        // A service manager signals every process of the runner's, and the session is to end in its
+        // own time.
         drop(signal(SignalKind::terminate())?);
     }
     let mut child_ended = signal(SignalKind::child())?;
@@ -120,7 +133,8 @@ struct Child {
 
 impl Child {
     fn signal(&self, number: i32) {
-        Signal::from_named_raw(number).map(|signal| rustix::process::kill_process_group(self.pid, signal));
+        Signal::from_named_raw(number)
+            .map(|signal| rustix::process::kill_process_group(self.pid, signal));
     }
 }
 
@@ -131,7 +145,9 @@ impl Init {
             (Request::Prepare(_) | Request::Unprepare, _) if self.place != Place::Sandbox => {
                 return Err(SandboxError::new("only a sandbox can be prepared"));
             }
-            (Request::Prepare(preparation), _) => return prepare::prepare(&preparation).map(|()| Some(Bytes::new())),
+            (Request::Prepare(preparation), _) => {
+                return prepare::prepare(&preparation).map(|()| Some(Bytes::new()));
+            }
             (Request::Unprepare, _) => {
                 // To init, "group 1" is every other process. There may be none.
                 let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
@@ -142,8 +158,11 @@ impl Init {
                 return read(&path, limit).map(Some).step(format_args!("read {path}"));
             }
             (Request::Append { path, bytes }, _) => {
-                let file =
-                    std::fs::File::options().create(true).append(true).custom_flags(libc::O_NONBLOCK).open(&path);
+                let file = std::fs::File::options()
+                    .create(true)
+                    .append(true)
+                    .custom_flags(libc::O_NONBLOCK)
+                    .open(&path);
                 return file
                     .and_then(|mut file| file.write_all(&bytes))
                     .map(|()| Some(Bytes::new()))
@@ -153,39 +172,55 @@ impl Init {
             (Request::Stdin(bytes), Some(child)) => drop(child.stdin.send(bytes)),
             (Request::Signal(number), Some(child)) => child.signal(number),
             (Request::SignalAll(number), _) => {
-                number.inspect(|number| self.children.values().for_each(|child| child.signal(*number)));
+                number.inspect(|number| {
+                    self.children.values().for_each(|child| child.signal(*number))
+                });
                 return Ok(Some(vec![0; self.children.len()].into()));
             }
             (Request::Services(terminate), _) => {
                 let services = self.services();
-                let names: String = services.iter().map(|service| processes::name(*service) + "\n").collect();
-                // A stopped process handles a signal only once it runs again. Any of them may have ended meanwhile.
+                let names: String =
+                    services.iter().map(|service| processes::name(*service) + "\n").collect();
+                // A stopped process handles a signal only once it runs again. Any of them may have
+                // ended meanwhile.
                 for signal in [Signal::TERM, Signal::CONT].into_iter().filter(|_| terminate) {
-                    services.iter().for_each(|pid| rustix::process::kill_process(*pid, signal).unwrap_or_default());
+                    services.iter().for_each(|pid| {
+                        rustix::process::kill_process(*pid, signal).unwrap_or_default()
+                    });
                 }
                 return Ok(Some(names.into()));
             }
             (Request::Foreground(call), _) => {
-                let newest = |child: &Child| processes::children(child.pid).pop().unwrap_or(child.pid);
+                let newest =
+                    |child: &Child| processes::children(child.pid).pop().unwrap_or(child.pid);
                 return Ok(Some(
-                    self.children.get(&call).map(newest).map(processes::command_line).unwrap_or_default().into(),
+                    self.children
+                        .get(&call)
+                        .map(newest)
+                        .map(processes::command_line)
+                        .unwrap_or_default()
+                        .into(),
                 ));
             }
-            (Request::FullDisk, _) => return Ok(Some(serde_json::json!(crate::disk::full_root()).to_string().into())),
+            (Request::FullDisk, _) => {
+                return Ok(Some(serde_json::json!(crate::disk::full_root()).to_string().into()));
+            }
             (Request::MemoryKills, _) => return Ok(Some(memory_kills().into())),
             (Request::Stdin(_) | Request::Signal(_), None) | (Request::Exit(_), _) => {}
         }
         Ok(None)
     }
 
-    /// Parents come before their children, so a script has its signal before it sees a command of its own end.
+    /// Parents come before their children, so a script has its signal before it sees a command of
+    /// its own end.
     fn services(&self) -> Vec<Pid> {
         let own = rustix::process::getpid();
         if self.place == Place::Sandbox {
             return processes::descendants(own);
         }
-        let is_orphan =
-            |pid: &Pid| !self.inherited.contains(pid) && self.children.values().all(|child| child.pid != *pid);
+        let is_orphan = |pid: &Pid| {
+            !self.inherited.contains(pid) && self.children.values().all(|child| child.pid != *pid)
+        };
         let orphans = processes::children(own).into_iter().filter(is_orphan);
         orphans.flat_map(|orphan| [vec![orphan], processes::descendants(orphan)].concat()).collect()
     }
@@ -194,8 +229,10 @@ impl Init {
         for (path, content) in &command.files {
             prepare::replace(path.as_ref(), content)?;
         }
-        std::fs::create_dir_all(&command.directory).step(format_args!("enter {}", command.directory))?;
-        let (program, arguments) = command.argv.split_first().ok_or(SandboxError::new("the command is empty"))?;
+        std::fs::create_dir_all(&command.directory)
+            .step(format_args!("enter {}", command.directory))?;
+        let (program, arguments) =
+            command.argv.split_first().ok_or(SandboxError::new("the command is empty"))?;
         let start = || -> io::Result<_> {
             let (stdout, stdout_writer) = io::pipe()?;
             let (stderr, stderr_writer) = io::pipe()?;
@@ -203,7 +240,11 @@ impl Init {
             if self.place != Place::Launcher {
                 process.env_clear();
             }
-            process.args(arguments).envs(&command.variables).current_dir(&command.directory).process_group(0);
+            process
+                .args(arguments)
+                .envs(&command.variables)
+                .current_dir(&command.directory)
+                .process_group(0);
             command.group.map(|group| process.gid(group));
             if command.piped {
                 process.stdin(Stdio::piped()).stderr(stderr_writer);
@@ -213,14 +254,19 @@ impl Init {
             // `/dev/stdout` must open for the users that a script switches to.
             rustix::fs::fchmod(&stdout_writer, rustix::fs::Mode::from(0o666))?;
             let mut child = process.stdout(stdout_writer).spawn()?;
-            let stdin = child.stdin.take().map(|stdin| pipe::Sender::from_owned_fd(stdin.into())).transpose()?;
+            let stdin = child
+                .stdin
+                .take()
+                .map(|stdin| pipe::Sender::from_owned_fd(stdin.into()))
+                .transpose()?;
             let receiver = |fd: OwnedFd| pipe::Receiver::from_owned_fd(fd);
             Ok((Pid::from_child(&child), stdin, receiver(stdout.into())?, receiver(stderr.into())?))
         };
         let (pid, stdin, stdout, stderr) =
             start().step(format_args!("start {program} (it must be installed, and in PATH)"))?;
         if self.place == Place::Sandbox {
-            // When memory runs out, the kernel is to kill any command rather than the guest. It may have ended already.
+            // When memory runs out, the kernel is to kill any command rather than the guest. It may
+            // have ended already.
             let _ = std::fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero()), "1000");
         }
         let (input, mut queued) = mpsc::unbounded_channel::<Bytes>();
@@ -241,8 +287,9 @@ impl Init {
     fn reap(&mut self, options: WaitOptions) {
         while let Ok(Some((pid, status))) = rustix::process::wait(options) {
             for (_, child) in self.children.extract_if(|_, child| child.pid == pid) {
-                let _ =
-                    child.exited.send(status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)));
+                let _ = child.exited.send(
+                    status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)),
+                );
             }
         }
     }
@@ -294,8 +341,9 @@ async fn chunk(pipe: &mut pipe::Receiver) -> Option<Bytes> {
 
 /// From the sandbox's own cgroup, in v2 or v1. It is empty if there is none.
 fn memory_kills() -> String {
-    let counters =
-        ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"].map(prepare::text).concat();
+    let counters = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
+        .map(prepare::text)
+        .concat();
     counters.lines().find_map(|line| line.strip_prefix("oom_kill ")).unwrap_or_default().to_owned()
 }
 

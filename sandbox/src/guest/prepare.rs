@@ -24,7 +24,11 @@ pub(super) fn text(path: &str) -> String {
 /// Puts the lines first, so that what the image or its setup wrote there overrides them.
 fn add_once(path: &str, lines: &str) -> Result<()> {
     let content = text(path);
-    if content.contains(lines) { Ok(()) } else { replace(path.as_ref(), (lines.to_owned() + &content).as_bytes()) }
+    if content.contains(lines) {
+        Ok(())
+    } else {
+        replace(path.as_ref(), (lines.to_owned() + &content).as_bytes())
+    }
 }
 
 /// Writes a file, in place of a link if one is there.
@@ -45,5 +49,7 @@ pub(super) fn link(path: &Path, target: &str) -> Result<()> {
 fn clear(path: &Path) -> Result<()> {
     // If something is left in the way, creating the new file says so.
     let _ = fs::remove_file(path);
-    path.parent().map_or(Ok(()), fs::create_dir_all).step(format_args!("create the folder of {}", path.display()))
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .step(format_args!("create the folder of {}", path.display()))
 }

@@ -1,7 +1,7 @@
 //! Removing the pid files and locks of processes from before this start, as a boot would.
 //!
-//! Process ids start again from 1 in each sandbox, so a stored id often names a live process by chance. A service that
-//! finds one believes that it is running already.
+//! Process ids start again from 1 in each sandbox, so a stored id often names a live process by
+//! chance. A service that finds one believes that it is running already.
 
 use std::fs;
 use std::io::Read;
@@ -12,9 +12,12 @@ use super::SCRATCH_DIR;
 /// How far below `/run` to look.
 const MAX_DEPTH: u8 = 3;
 
-/// Folders stay, because no systemd-tmpfiles makes them again. So does a file that cannot be removed.
+/// Folders stay, because no systemd-tmpfiles makes them again. So does a file that cannot be
+/// removed.
 pub(super) fn remove_stale_files() {
-    remove_in("/run".as_ref(), MAX_DEPTH, &|path| is_named_as_lock(path) || path.starts_with("/run/lock"));
+    remove_in("/run".as_ref(), MAX_DEPTH, &|path| {
+        is_named_as_lock(path) || path.starts_with("/run/lock")
+    });
     // Users keep their own files here too, such as a yarn.lock.
     for folder in ["/tmp", "/var/tmp"] {
         remove_in(folder.as_ref(), 0, &|path| is_named_as_lock(path) && starts_with_pid(path));
@@ -41,5 +44,8 @@ fn is_named_as_lock(path: &Path) -> bool {
 fn starts_with_pid(path: &Path) -> bool {
     let mut start = Vec::new();
     let _ = fs::File::open(path).and_then(|file| file.take(32).read_to_end(&mut start));
-    String::from_utf8_lossy(&start).lines().next().is_some_and(|line| line.trim().parse::<u32>().is_ok())
+    String::from_utf8_lossy(&start)
+        .lines()
+        .next()
+        .is_some_and(|line| line.trim().parse::<u32>().is_ok())
 }

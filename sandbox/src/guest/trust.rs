@@ -1,7 +1,8 @@
-//! Making every tool in a sandbox trust its proxy, and all that the host trusts. This runs inside the sandbox.
+//! Making every tool in a sandbox trust its proxy, and all that the host trusts. This runs inside
+//! the sandbox.
 //!
-//! The certificates live in memory, and the filesystem has only links to them. The exception is the system's bundle,
-//! from which they are withdrawn before it becomes part of a layer.
+//! The certificates live in memory, and the filesystem has only links to them. The exception is the
+//! system's bundle, from which they are withdrawn before it becomes part of a layer.
 
 use std::collections::HashSet;
 use std::fs;
@@ -36,7 +37,11 @@ const END: &str = "-----END CERTIFICATE-----\n";
 pub(super) fn install(preparation: &Preparation) -> Result<()> {
     let bundle = text(TRUST_BUNDLE);
     let known: HashSet<_> = bundle.split_inclusive(END).collect();
-    let roots = preparation.host_roots.iter().map(|der| pem(der)).filter(|root| !known.contains(root.as_str()));
+    let roots = preparation
+        .host_roots
+        .iter()
+        .map(|der| pem(der))
+        .filter(|root| !known.contains(root.as_str()));
     let added = preparation.authority.clone() + &roots.collect::<String>();
     replace(ADDED.as_ref(), added.as_bytes())?;
     for path in bundles() {
@@ -46,25 +51,32 @@ pub(super) fn install(preparation: &Preparation) -> Result<()> {
 
     let bodies: Vec<_> = base64_bodies(&added).collect();
     let policy = serde_json::json!({"CACertificates": bodies});
-    replace(JAVA_TRUST_STORE.as_ref(), &java_key_store(bodies.into_iter().chain(base64_bodies(&bundle))))?;
+    replace(
+        JAVA_TRUST_STORE.as_ref(),
+        &java_key_store(bodies.into_iter().chain(base64_bodies(&bundle))),
+    )?;
     replace(BROWSER_POLICY.as_ref(), policy.to_string().as_bytes())?;
-    BROWSERS
-        .iter()
-        .try_for_each(|browser| link(format!("{browser}/policies/managed/berth.json").as_ref(), BROWSER_POLICY))
+    BROWSERS.iter().try_for_each(|browser| {
+        link(format!("{browser}/policies/managed/berth.json").as_ref(), BROWSER_POLICY)
+    })
 }
 
 pub(super) fn withdraw() -> Result<()> {
     let added = text(ADDED);
     let added: HashSet<_> = added.split_inclusive(END).collect();
     for path in bundles() {
-        let kept: String = text(path).split_inclusive(END).filter(|certificate| !added.contains(certificate)).collect();
+        let kept: String = text(path)
+            .split_inclusive(END)
+            .filter(|certificate| !added.contains(certificate))
+            .collect();
         replace(path.as_ref(), kept.as_bytes())?;
     }
     Ok(())
 }
 
 fn bundles() -> impl Iterator<Item = &'static str> {
-    let is_own_file = |path: &&str| fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_file());
+    let is_own_file =
+        |path: &&str| fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_file());
     [TRUST_BUNDLE].into_iter().chain(OTHER_BUNDLES.into_iter().filter(is_own_file))
 }
 
@@ -77,16 +89,21 @@ fn base64_bodies(bundle: &str) -> impl Iterator<Item = String> {
     bundle.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0.lines().collect()))
 }
 
-/// A JKS file of trusted certificates, which every JVM reads. Its password is the customary `changeit`.
+/// A JKS file of trusted certificates, which every JVM reads. Its password is the customary
+/// `changeit`.
 fn java_key_store(certificates: impl Iterator<Item = String>) -> Vec<u8> {
     const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
     const TRUSTED_CERTIFICATE: [u8; 4] = [0, 0, 0, 2];
     let string = |text: &str| [&(text.len() as u16).to_be_bytes()[..], text.as_bytes()].concat();
-    let certificates: Vec<_> = certificates.filter_map(|body| BASE64_STANDARD.decode(body).ok()).collect();
+    let certificates: Vec<_> =
+        certificates.filter_map(|body| BASE64_STANDARD.decode(body).ok()).collect();
     let mut store = [&MAGIC_AND_VERSION[..], &(certificates.len() as u32).to_be_bytes()].concat();
     for (number, der) in certificates.iter().enumerate() {
-        let (alias, date, length) = (string(&number.to_string()), [0; 8], (der.len() as u32).to_be_bytes());
-        store.extend([&TRUSTED_CERTIFICATE[..], &alias, &date, &string("X.509"), &length, der].concat());
+        let (alias, date, length) =
+            (string(&number.to_string()), [0; 8], (der.len() as u32).to_be_bytes());
+        store.extend(
+            [&TRUSTED_CERTIFICATE[..], &alias, &date, &string("X.509"), &length, der].concat(),
+        );
     }
     let mut seal = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
     "changeit".encode_utf16().for_each(|unit| seal.update(&unit.to_be_bytes()));

@@ -15,11 +15,13 @@ use crate::layer::{self, PackedLayer};
 pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage> {
     blocking(move || {
         let open = || File::open(&path).step(format_args!("read {}", path.display()));
-        let root_filesystem = |layer| LocalImage { layers: vec![layer], variables: Default::default() };
+        let root_filesystem =
+            |layer| LocalImage { layers: vec![layer], variables: Default::default() };
         if path.join("oci-layout").is_file() {
             return read_layout(&path, &scratch);
         } else if path.is_dir() {
-            return PackedLayer::write(&scratch, |out| layer::pack_folder(&path, out)).map(root_filesystem);
+            return PackedLayer::write(&scratch, |out| layer::pack_folder(&path, out))
+                .map(root_filesystem);
         } else if open()?.metadata().is_ok_and(|metadata| metadata.len() == 0) {
             return Err(SandboxError::new(format!("{} is empty", path.display())));
         }
@@ -28,12 +30,14 @@ pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage>
         if extract_layout(open()?, layout.path()).unwrap_or(false) {
             return read_layout(layout.path(), &scratch);
         }
-        PackedLayer::write(&scratch, |out| layer::compress_archive(open()?, out)).map(root_filesystem)
+        PackedLayer::write(&scratch, |out| layer::compress_archive(open()?, out))
+            .map(root_filesystem)
     })
     .await
 }
 
-/// Extracts an archive's index and blobs. Gives up at the first entry that only a root filesystem would have.
+/// Extracts an archive's index and blobs. Gives up at the first entry that only a root filesystem
+/// would have.
 fn extract_layout(archive: File, into: &Path) -> io::Result<bool> {
     fs::create_dir_all(into.join("blobs/sha256"))?;
     let mut is_image = false;
@@ -44,7 +48,9 @@ fn extract_layout(archive: File, into: &Path) -> io::Result<bool> {
         let first = path.split(['/', '.']).next().unwrap_or_default();
         if path == "index.json" || path.strip_prefix("blobs/sha256/").is_some_and(is_hex) {
             io::copy(&mut entry, &mut File::create(into.join(&path))?)?;
-        } else if !["", "blobs", "oci-layout", "manifest", "repositories"].contains(&first) && !is_hex(first) {
+        } else if !["", "blobs", "oci-layout", "manifest", "repositories"].contains(&first)
+            && !is_hex(first)
+        {
             return Ok(false);
         }
         is_image |= path == "index.json" || path == "manifest.json";
@@ -54,15 +60,17 @@ fn extract_layout(archive: File, into: &Path) -> io::Result<bool> {
 
 fn read_layout(layout: &Path, scratch: &Path) -> Result<LocalImage> {
     let read = |digest: &str| fs::read(verified_blob(layout, digest)?).step("read the image");
-    let mut json = fs::read(layout.join("index.json")).step("read index.json (save the image in the OCI format)")?;
+    let mut json = fs::read(layout.join("index.json"))
+        .step("read index.json (save the image in the OCI format)")?;
     // Content addresses cannot form a cycle, so this ends.
     let manifest = loop {
         match serde_json::from_slice(&json).step("read the image's manifest")? {
             OciManifest::Image(manifest) => break manifest,
             OciManifest::ImageIndex(index) => {
                 let digest = choose_platform(&index.manifests);
-                json =
-                    read(&digest.ok_or(SandboxError::new("the archive has no image for Linux on this architecture"))?)?;
+                json = read(&digest.ok_or(SandboxError::new(
+                    "the archive has no image for Linux on this architecture",
+                ))?)?;
             }
         }
     };
@@ -70,7 +78,10 @@ fn read_layout(layout: &Path, scratch: &Path) -> Result<LocalImage> {
         let blob = File::open(verified_blob(layout, &descriptor.digest)?).step("read a layer")?;
         PackedLayer::write(scratch, |out| layer::compress_archive(blob, out))
     });
-    Ok(LocalImage { layers: layers.collect::<Result<_>>()?, variables: variables(&read(&manifest.config.digest)?)? })
+    Ok(LocalImage {
+        layers: layers.collect::<Result<_>>()?,
+        variables: variables(&read(&manifest.config.digest)?)?,
+    })
 }
 
 fn verified_blob(layout: &Path, digest: &str) -> Result<PathBuf> {
@@ -80,5 +91,9 @@ fn verified_blob(layout: &Path, digest: &str) -> Result<PathBuf> {
     File::open(&path)
         .and_then(|mut blob| io::copy(&mut blob, &mut hasher))
         .step(format_args!("read the blob {digest}"))?;
-    if hasher.finish() == digest { Ok(path) } else { Err(SandboxError::new(format!("the blob {digest} is corrupt"))) }
+    if hasher.finish() == digest {
+        Ok(path)
+    } else {
+        Err(SandboxError::new(format!("the blob {digest} is corrupt")))
+    }
 }

@@ -17,12 +17,16 @@ const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
 
 impl RegistryAccess {
-    /// The user name and password that Docker has for this image's registry, if any. It may run a credential helper.
+    /// The user name and password that Docker has for this image's registry, if any. It may run a
+    /// credential helper.
     pub fn docker_login(reference: &str) -> Result<Option<(String, Secret)>> {
-        let named = std::env::var_os("DOCKER_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let named =
+            std::env::var_os("DOCKER_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
         let folder = named.or_else(|| Some(std::env::home_dir()?.join(".docker")));
         // The pull reports a reference that is not valid.
-        let (Some(folder), Ok(reference)) = (folder, reference.parse::<Reference>()) else { return Ok(None) };
+        let (Some(folder), Ok(reference)) = (folder, reference.parse::<Reference>()) else {
+            return Ok(None);
+        };
         let path = folder.join("config.json");
         let step = format!("get the login for {} from {}", reference.registry(), path.display());
         let config = match std::fs::read_to_string(&path) {
@@ -33,14 +37,27 @@ impl RegistryAccess {
     }
 }
 
-fn find(config: &str, reference: &Reference) -> Result<Option<(String, Secret)>, CredentialRetrievalError> {
-    let server = if reference.resolve_registry() == "index.docker.io" { DOCKER_HUB } else { reference.registry() };
+fn find(
+    config: &str,
+    reference: &Reference,
+) -> Result<Option<(String, Secret)>, CredentialRetrievalError> {
+    let server = if reference.resolve_registry() == "index.docker.io" {
+        DOCKER_HUB
+    } else {
+        reference.registry()
+    };
     match docker_credential::get_credential_from_reader(config.as_bytes(), server) {
         Ok(DockerCredential::UsernamePassword(_, password)) if password.is_empty() => Ok(None),
-        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(Some((user, Secret::new(password)))),
-        Ok(DockerCredential::IdentityToken(token)) => Ok(Some((TOKEN_USER.into(), Secret::new(token)))),
+        Ok(DockerCredential::UsernamePassword(user, password)) => {
+            Ok(Some((user, Secret::new(password))))
+        }
+        Ok(DockerCredential::IdentityToken(token)) => {
+            Ok(Some((TOKEN_USER.into(), Secret::new(token))))
+        }
         Err(CredentialRetrievalError::NoCredentialConfigured) => Ok(None),
-        Err(CredentialRetrievalError::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => {
+        Err(CredentialRetrievalError::HelperFailure { stdout, .. })
+            if stdout.contains("credentials not found") =>
+        {
             Ok(None)
         }
         Err(error) => Err(error),
@@ -53,10 +70,14 @@ mod tests {
 
     #[test]
     fn a_login_goes_only_to_its_own_registry() {
-        let config =
-            r#"{"auths": {"https://index.docker.io/v1/": {"auth": "aHViOmE="}, "a.test:5000": {"auth": "b3duOmI="}}}"#;
-        let user = |reference: &str| find(config, &reference.parse().unwrap()).unwrap().map(|(user, _)| user);
-        assert_eq!([user("debian"), user("a.test:5000/dev:1")], [Some("hub".into()), Some("own".into())]);
+        let config = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "aHViOmE="}, "a.test:5000": {"auth": "b3duOmI="}}}"#;
+        let user = |reference: &str| {
+            find(config, &reference.parse().unwrap()).unwrap().map(|(user, _)| user)
+        };
+        assert_eq!(
+            [user("debian"), user("a.test:5000/dev:1")],
+            [Some("hub".into()), Some("own".into())]
+        );
         assert_eq!([user("a.test/dev"), user("b.test/a.test/dev")], [None, None]);
     }
 }

@@ -31,9 +31,9 @@ pub async fn pull_image(
 ) -> Result<LocalImage> {
     let step = format!("pull {reference}");
     let reference: Reference = reference.parse().step(&step)?;
-    let auth = access
-        .login
-        .map_or(RegistryAuth::Anonymous, |(user, password)| RegistryAuth::Basic(user, password.expose().into()));
+    let auth = access.login.map_or(RegistryAuth::Anonymous, |(user, password)| {
+        RegistryAuth::Basic(user, password.expose().into())
+    });
     let connect = async |protocol| {
         let client = Client::try_from(ClientConfig {
             protocol,
@@ -42,13 +42,19 @@ pub async fn pull_image(
             read_timeout: Some(Duration::from_secs(120)),
             ..Default::default()
         })?;
-        client.pull_manifest_and_config(&reference, &auth).await.map(|(manifest, _, config)| (client, manifest, config))
+        client
+            .pull_manifest_and_config(&reference, &auth)
+            .await
+            .map(|(manifest, _, config)| (client, manifest, config))
     };
     let on_loopback = Host::parse_authority(reference.resolve_registry()).is_ok_and(|(host, _)| {
-        host.name() == Some("localhost") || host.address().is_some_and(|address| address.is_loopback())
+        host.name() == Some("localhost")
+            || host.address().is_some_and(|address| address.is_loopback())
     });
     let (client, manifest, config) =
-        match connect(if access.plain_http { ClientProtocol::Http } else { ClientProtocol::Https }).await {
+        match connect(if access.plain_http { ClientProtocol::Http } else { ClientProtocol::Https })
+            .await
+        {
             Err(oci_client::errors::OciDistributionError::RequestError(_)) if on_loopback => {
                 connect(ClientProtocol::Http).await
             }
@@ -59,12 +65,18 @@ pub async fn pull_image(
     let mut layers = Vec::new();
     for descriptor in &manifest.layers {
         progress(layers.len(), manifest.layers.len());
-        let mut blob = tokio::fs::File::from(tempfile::tempfile_in(&scratch).step("create a scratch file")?);
+        let mut blob =
+            tokio::fs::File::from(tempfile::tempfile_in(&scratch).step("create a scratch file")?);
         client.pull_blob(&reference, descriptor, &mut blob).await.step(&step)?;
         blob.flush().await.step(&step)?;
         let (mut blob, scratch) = (blob.into_std().await, scratch.clone());
         blob.rewind().step(&step)?;
-        layers.push(blocking(move || PackedLayer::write(&scratch, |out| layer::compress_archive(blob, out))).await?);
+        layers.push(
+            blocking(move || {
+                PackedLayer::write(&scratch, |out| layer::compress_archive(blob, out))
+            })
+            .await?,
+        );
     }
     Ok(LocalImage { layers, variables: variables(config.as_bytes())? })
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags, Shutdown, SocketFlags, SocketType,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -36,7 +36,12 @@ impl AsFd for Channel {
 impl Channel {
     /// A channel, and the descriptor of its other end.
     pub(crate) fn pair() -> Result<(Self, OwnedFd)> {
-        let pair = rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
+        let pair = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        );
         pair.map(|(ours, theirs)| (Self(ours), theirs)).step("open a channel to the keeper")
     }
 
@@ -45,9 +50,16 @@ impl Channel {
         let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(descriptors));
-        retry_on_intr(|| rustix::net::sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL))
-            .map(drop)
-            .step("reach the sandbox supervisor")
+        retry_on_intr(|| {
+            rustix::net::sendmsg(
+                &self.0,
+                &[IoSlice::new(&bytes)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )
+        })
+        .map(drop)
+        .step("reach the sandbox supervisor")
     }
 
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> Result<(T, Vec<OwnedFd>)> {
@@ -55,7 +67,12 @@ impl Channel {
         let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let received = retry_on_intr(|| {
-            rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)
+            rustix::net::recvmsg(
+                &self.0,
+                &mut [IoSliceMut::new(&mut bytes)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )
         });
         let length = received.step("hear from the sandbox supervisor")?.bytes;
         if length == 0 {
@@ -65,7 +82,10 @@ impl Channel {
             RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),
             _ => Vec::new(),
         });
-        Ok((serde_json::from_slice(&bytes[..length]).step("decode a message of the keeper")?, descriptors.collect()))
+        Ok((
+            serde_json::from_slice(&bytes[..length]).step("decode a message of the keeper")?,
+            descriptors.collect(),
+        ))
     }
 
     /// Receives the other side's `Result`.
@@ -73,7 +93,8 @@ impl Channel {
         self.receive::<Result<T>>()?.0
     }
 
-    /// As [`Self::outcome`]. Dropping the future shuts the channel down, which cancels the other side's work.
+    /// As [`Self::outcome`]. Dropping the future shuts the channel down, which cancels the other
+    /// side's work.
     pub(crate) async fn await_outcome<T: DeserializeOwned + Send + 'static>(self) -> Result<T> {
         struct Hangup(Arc<Channel>);
         impl Drop for Hangup {
@@ -87,7 +108,10 @@ impl Channel {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+        rustix::event::poll(
+            &mut [PollFd::new(&self.0, PollFlags::RDHUP)],
+            Some(&Timespec::default()),
+        ) == Ok(1)
     }
 
     /// Tells the other side that no more will be sent.

@@ -1,8 +1,8 @@
 //! Giving each sandbox host ids that no other user's sandbox has.
 //!
-//! Root gives every sandbox a range of its own. An ordinary user has few ids and needs a copy of the layers for each
-//! range, so there the sandboxes of one berth user share a range. Claims are file locks, so they hold between runners
-//! and end with a crash.
+//! Root gives every sandbox a range of its own. An ordinary user has few ids and needs a copy of
+//! the layers for each range, so there the sandboxes of one berth user share a range. Claims are
+//! file locks, so they hold between runners and end with a crash.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -17,7 +17,8 @@ use crate::error::{Result, SandboxError, Step};
 use crate::layer::{IDS, NOBODY, Ownership};
 
 const ROOT_LOCKS: &str = "/run/berth-ids";
-/// They follow the block of the unpacked layers, and end below 0x7FFE0000, where systemd has a range.
+/// They follow the block of the unpacked layers, and end below 0x7FFE0000, where systemd has a
+/// range.
 const ROOT_RANGES: u32 = 4093;
 
 /// With few blocks, small ranges are cut out of the first one, from ids that images seldom use.
@@ -25,12 +26,14 @@ const SMALL_START: u32 = 40960;
 const SMALL_SIZE: u32 = 2048;
 const SMALL_RANGES: u32 = 4;
 
-const MORE_IDS: &str = "sudo usermod --add-subuids 2000000-3048575 --add-subgids 2000000-3048575 $USER";
+const MORE_IDS: &str =
+    "sudo usermod --add-subuids 2000000-3048575 --add-subgids 2000000-3048575 $USER";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct IdRange {
     pub(crate) ownership: Ownership,
-    /// Each has an id in the sandbox, the same id as the keeper sees it, and a count. Groups are mapped as users are.
+    /// Each has an id in the sandbox, the same id as the keeper sees it, and a count. Groups are
+    /// mapped as users are.
     pub(crate) map: Vec<[u32; 3]>,
 }
 
@@ -91,10 +94,13 @@ fn claim_for_root(folder: &Path) -> io::Result<Claim> {
     let place = Digest::of(format!("{:?} {folder:?}", rustix::system::uname().nodename())).hex();
     let start = u32::from_str_radix(&place[..6], 16).unwrap_or_default();
     for number in (0..ROOT_RANGES).map(|step| (start + step) % ROOT_RANGES + 1) {
-        let (lock, first) = (open(&Path::new(ROOT_LOCKS).join(number.to_string()))?, ROOT_RANGE + number * IDS);
+        let (lock, first) =
+            (open(&Path::new(ROOT_LOCKS).join(number.to_string()))?, ROOT_RANGE + number * IDS);
         if try_lock(&lock)? {
-            let range =
-                IdRange { ownership: Ownership::Shifted { uid: first, gid: first }, map: vec![[0, first, IDS]] };
+            let range = IdRange {
+                ownership: Ownership::Shifted { uid: first, gid: first },
+                map: vec![[0, first, IDS]],
+            };
             return Ok(Claim { range, _lock: lock });
         }
     }
@@ -106,27 +112,39 @@ fn user_ranges((blocks, size): (u32, u32)) -> Vec<IdRange> {
     let small_end = SMALL_START + SMALL_RANGES * SMALL_SIZE;
     let (map, small_ranges) = match blocks > SMALL_RANGES {
         true => (vec![[0, 0, size]], 0),
-        false => (vec![[0, 0, SMALL_START], [small_end, small_end, size - small_end]], SMALL_RANGES),
+        false => {
+            (vec![[0, 0, SMALL_START], [small_end, small_end, size - small_end]], SMALL_RANGES)
+        }
     };
-    let full = (1..blocks)
-        .map(Identity::start_of_block)
-        .map(|first| IdRange { ownership: Ownership::Remapped { first, count: size }, map: vec![[0, first, size]] });
-    let small = (0..small_ranges).map(|number| SMALL_START + number * SMALL_SIZE).map(|first| IdRange {
-        ownership: Ownership::Remapped { first, count: SMALL_SIZE },
-        map: vec![[0, first, SMALL_SIZE - 1], [NOBODY, first + SMALL_SIZE - 1, 1]],
+    let full = (1..blocks).map(Identity::start_of_block).map(|first| IdRange {
+        ownership: Ownership::Remapped { first, count: size },
+        map: vec![[0, first, size]],
     });
-    [IdRange { ownership: Ownership::Namespaced, map }].into_iter().chain(full).chain(small).collect()
+    let small =
+        (0..small_ranges).map(|number| SMALL_START + number * SMALL_SIZE).map(|first| IdRange {
+            ownership: Ownership::Remapped { first, count: SMALL_SIZE },
+            map: vec![[0, first, SMALL_SIZE - 1], [NOBODY, first + SMALL_SIZE - 1, 1]],
+        });
+    [IdRange { ownership: Ownership::Namespaced, map }]
+        .into_iter()
+        .chain(full)
+        .chain(small)
+        .collect()
 }
 
-/// Each range has a file that names its last user, and every sandbox holds a shared lock on that file.
+/// Each range has a file that names its last user, and every sandbox holds a shared lock on that
+/// file.
 ///
-/// A user keeps their range until another needs it and there is no unused one. The largest ranges are taken away last.
+/// A user keeps their range until another needs it and there is no unused one. The largest ranges
+/// are taken away last.
 fn claim_for_user(folder: &Path, ranges: usize, user: &str) -> io::Result<Option<(usize, File)>> {
     let turn = open(&folder.join("lock"))?;
     turn.lock()?;
     let (name, path) = (Digest::of(user).hex(), |number: usize| folder.join(number.to_string()));
-    let users: Vec<_> = (0..ranges).map(|number| fs::read_to_string(path(number)).unwrap_or_default()).collect();
-    let (own, unused) = (users.iter().position(|other| *other == name), users.iter().position(String::is_empty));
+    let users: Vec<_> =
+        (0..ranges).map(|number| fs::read_to_string(path(number)).unwrap_or_default()).collect();
+    let (own, unused) =
+        (users.iter().position(|other| *other == name), users.iter().position(String::is_empty));
     for number in own.into_iter().chain(unused).chain((0..ranges).rev()) {
         let file = open(&path(number))?;
         if own != Some(number) {
@@ -150,8 +168,10 @@ mod tests {
             let (ranges, mut taken) = (user_ranges(blocks), std::collections::HashSet::new());
             assert_eq!(ranges.len(), expected);
             for IdRange { ownership, map } in ranges {
-                let ids: std::collections::HashMap<_, _> =
-                    map.iter().flat_map(|[inside, outside, count]| (*inside..inside + count).zip(*outside..)).collect();
+                let ids: std::collections::HashMap<_, _> = map
+                    .iter()
+                    .flat_map(|[inside, outside, count]| (*inside..inside + count).zip(*outside..))
+                    .collect();
                 assert!(ids.values().all(|id| *id != IDS && taken.insert(*id)));
                 for id in [0, 1000, NOBODY] {
                     assert_eq!(ownership.to_host(id.into(), id.into()), (ids[&id], ids[&id]));
@@ -165,7 +185,8 @@ mod tests {
     fn a_range_goes_to_another_user_only_when_none_of_its_sandboxes_runs() {
         let folder = tempfile::tempdir().unwrap();
         let claim = |user| claim_for_user(folder.path(), 2, user).unwrap();
-        let (ann, again, bob) = (claim("ann").unwrap(), claim("ann").unwrap(), claim("bob").unwrap());
+        let (ann, again, bob) =
+            (claim("ann").unwrap(), claim("ann").unwrap(), claim("bob").unwrap());
         assert_eq!([ann.0, again.0, bob.0], [0, 0, 1]);
         ann.1.unlock().unwrap();
         assert!(claim("cy").is_none());

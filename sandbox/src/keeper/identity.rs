@@ -18,7 +18,8 @@ const MAX_BLOCKS: usize = 100;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
     role: Role,
-    /// The first uid and gid of each block of ids. Unpacked layers have the ids of the first block.
+    /// The first uid and gid of each block of ids. Unpacked layers have the ids of the first
+    /// block.
     blocks: Vec<(u32, u32)>,
     /// How many ids each block has.
     block_size: u32,
@@ -27,7 +28,8 @@ pub(crate) struct Identity {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Role {
     HostRoot,
-    /// Root of a user namespace, such as a pod's. It has that namespace's ids, and an ordinary user's powers.
+    /// Root of a user namespace, such as a pod's. It has that namespace's ids, and an ordinary
+    /// user's powers.
     NamespaceRoot,
     User,
 }
@@ -38,7 +40,9 @@ impl Role {
         let is_initial = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
         match geteuid().is_root() {
             false => Self::User,
-            true if fs::read_to_string("/proc/self/uid_map").map_or(true, is_initial) => Self::HostRoot,
+            true if fs::read_to_string("/proc/self/uid_map").map_or(true, is_initial) => {
+                Self::HostRoot
+            }
             true => Self::NamespaceRoot,
         }
     }
@@ -53,7 +57,8 @@ impl Identity {
         let role = Role::of_this_process();
         let read = |file| fs::read_to_string(file).unwrap_or_default();
         if role == Role::NamespaceRoot {
-            let (uids, gids) = (mapped(&read("/proc/self/uid_map")), mapped(&read("/proc/self/gid_map")));
+            let (uids, gids) =
+                (mapped(&read("/proc/self/uid_map")), mapped(&read("/proc/self/gid_map")));
             // A pod has 65,536 ids, of which berth itself is one.
             let fit = |size| Self::new(role, &uids, &gids, size);
             return fit(IDS).or_else(|| fit(IDS - 1)).ok_or(SandboxError::new(format!(
@@ -62,7 +67,8 @@ impl Identity {
         }
         let uid = geteuid().as_raw().to_string();
         // `id` asks every source of users, where /etc/passwd is only one.
-        let name = Command::new("id").arg("-un").output().map(|output| output.stdout).unwrap_or_default();
+        let name =
+            Command::new("id").arg("-un").output().map(|output| output.stdout).unwrap_or_default();
         let name = String::from_utf8_lossy(&name).trim().to_owned();
         let [uids, gids] = ["/etc/subuid", "/etc/subgid"].map(|file| {
             let mut ranges = subordinate(&read(file), &[&name, &uid]);
@@ -78,7 +84,8 @@ impl Identity {
     }
 
     fn new(role: Role, uids: &[(u32, u32)], gids: &[(u32, u32)], block_size: u32) -> Option<Self> {
-        let blocks: Vec<_> = blocks(uids, block_size).into_iter().zip(blocks(gids, block_size)).collect();
+        let blocks: Vec<_> =
+            blocks(uids, block_size).into_iter().zip(blocks(gids, block_size)).collect();
         (!blocks.is_empty()).then_some(Self { role, blocks, block_size })
     }
 
@@ -91,7 +98,8 @@ impl Identity {
         (self.blocks.len() as u32, self.block_size)
     }
 
-    /// Where a block starts in the keeper's user namespace. The user's own id comes after the first block.
+    /// Where a block starts in the keeper's user namespace. The user's own id comes after the first
+    /// block.
     pub(super) fn start_of_block(number: u32) -> u32 {
         if number == 0 { 0 } else { (number + 1) * IDS }
     }
@@ -105,20 +113,24 @@ impl Identity {
     /// Maps the keeper's user namespace, if it has one.
     pub(super) fn map(&self, pid: u32) -> Result<()> {
         let (uids, gids): (Vec<_>, Vec<_>) = self.blocks.iter().copied().unzip();
-        for (kind, firsts, own) in [("uid", uids, geteuid().as_raw()), ("gid", gids, getegid().as_raw())] {
-            let blocks =
-                (0..).zip(firsts).map(|(number, first)| [Self::start_of_block(number), first, self.block_size]);
+        for (kind, firsts, own) in
+            [("uid", uids, geteuid().as_raw()), ("gid", gids, getegid().as_raw())]
+        {
+            let blocks = (0..)
+                .zip(firsts)
+                .map(|(number, first)| [Self::start_of_block(number), first, self.block_size]);
             let map: String = blocks
                 .chain([[IDS, own, 1]])
                 .map(|[inside, outside, count]| format!("{inside} {outside} {count}\n"))
                 .collect();
             match self.role {
                 Role::HostRoot => {}
-                Role::NamespaceRoot => {
-                    fs::write(format!("/proc/{pid}/{kind}_map"), map).step("map the keeper's ids")?
-                }
+                Role::NamespaceRoot => fs::write(format!("/proc/{pid}/{kind}_map"), map)
+                    .step("map the keeper's ids")?,
                 Role::User => run(
-                    Command::new(format!("new{kind}map")).arg(pid.to_string()).args(map.split_whitespace()),
+                    Command::new(format!("new{kind}map"))
+                        .arg(pid.to_string())
+                        .args(map.split_whitespace()),
                     "map subordinate ids (Debian's package is uidmap)",
                 )?,
             }
@@ -133,10 +145,13 @@ impl std::fmt::Display for Identity {
     }
 }
 
-/// The first id and the length of each of these owners' ranges. One that holds root's id is left out.
+/// The first id and the length of each of these owners' ranges. One that holds root's id is left
+/// out.
 fn subordinate(table: &str, owners: &[&str]) -> Vec<(u32, u32)> {
     let range = |line: &str| match line.trim().split(':').collect::<Vec<_>>()[..] {
-        [owner, first, count] if owners.contains(&owner) => first.parse().ok().zip(count.parse().ok()),
+        [owner, first, count] if owners.contains(&owner) => {
+            first.parse().ok().zip(count.parse().ok())
+        }
         _ => None,
     };
     table.lines().filter_map(range).filter(|(first, _)| *first > 0).collect()
@@ -144,11 +159,12 @@ fn subordinate(table: &str, owners: &[&str]) -> Vec<(u32, u32)> {
 
 /// The ranges of a `uid_map` or `gid_map`, without root's id.
 fn mapped(map: &str) -> Vec<(u32, u32)> {
-    let range = |line: &str| match line.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>()[..] {
-        [0, _, count] => Some((1, count - 1)),
-        [first, _, count] => Some((first, count)),
-        _ => None,
-    };
+    let range =
+        |line: &str| match line.split_whitespace().flat_map(str::parse).collect::<Vec<u32>>()[..] {
+            [0, _, count] => Some((1, count - 1)),
+            [first, _, count] => Some((first, count)),
+            _ => None,
+        };
     map.lines().filter_map(range).collect()
 }
 
@@ -158,7 +174,8 @@ fn blocks(ranges: &[(u32, u32)], size: u32) -> Vec<u32> {
     for (first, count) in ranges {
         for block in 0..count.min(&(u32::MAX - first)) / size {
             let start = first + block * size;
-            if blocks.len() < MAX_BLOCKS && blocks.iter().all(|other| other.abs_diff(start) >= size) {
+            if blocks.len() < MAX_BLOCKS && blocks.iter().all(|other| other.abs_diff(start) >= size)
+            {
                 blocks.push(start);
             }
         }
@@ -172,8 +189,7 @@ mod tests {
 
     #[test]
     fn blocks_are_the_users_own_whole_and_distinct_and_never_hold_root() {
-        let table =
-            "other:100000:65536\nme:200000:100\nme:0:65536\n1000:300000:140000\nme:310000:65536\nme:900000:65536";
+        let table = "other:100000:65536\nme:200000:100\nme:0:65536\n1000:300000:140000\nme:310000:65536\nme:900000:65536";
         assert_eq!(blocks(&subordinate(table, &["me", "1000"]), IDS), [300_000, 365_536, 900_000]);
         assert!(blocks(&subordinate(table, &["stranger"]), IDS).is_empty());
     }

@@ -1,4 +1,5 @@
-//! Starting the keeper. A process cannot enter a new pid namespace itself, so an outer one makes it and waits.
+//! Starting the keeper. A process cannot enter a new pid namespace itself, so an outer one makes it
+//! and waits.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -22,7 +23,8 @@ pub(crate) fn this_program(argument: &str) -> Command {
     command
 }
 
-/// The outer process holds `lock` until the last sandbox is gone, so a successor cannot sweep too early.
+/// The outer process holds `lock` until the last sandbox is gone, so a successor cannot sweep too
+/// early.
 pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>> {
     let proc = Path::new("/proc");
     if matches!(config.kind, Kind::Container { .. }) {
@@ -49,7 +51,8 @@ pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>>
         keeper.end();
     }
     ready.map(|()| keeper).map_err(|error| {
-        let program = std::env::current_exe().ok().filter(|_| !rustix::process::geteuid().is_root());
+        let program =
+            std::env::current_exe().ok().filter(|_| !rustix::process::geteuid().is_root());
         let advice = program.and_then(|program| user_namespaces::advice(proc, &program));
         SandboxError::new(advice.map_or(error.to_string(), |advice| format!("{error}\n{advice}")))
     })
@@ -57,7 +60,8 @@ pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>>
 
 /// Returns the keeper's status, as a shell gives it.
 pub(crate) fn enter_namespaces() -> Result<u8> {
-    let engine = Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
+    let engine =
+        Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
     let is_root = is_host_root();
     let user = if is_root { UnshareFlags::empty() } else { UnshareFlags::NEWUSER };
     let entered = unshare(user | UnshareFlags::NEWNS | UnshareFlags::NEWPID).step(if is_root {
@@ -74,7 +78,10 @@ pub(crate) fn enter_namespaces() -> Result<u8> {
         .and_then(|()| rustix::thread::set_thread_groups(&[]))
         .and_then(|()| rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
         .step("become root of the keeper's namespace")?;
-    let status =
-        this_program(super::ARGUMENT).current_dir("/").stdout(Stdio::null()).status().step("run the keeper")?;
+    let status = this_program(super::ARGUMENT)
+        .current_dir("/")
+        .stdout(Stdio::null())
+        .status()
+        .step("run the keeper")?;
     Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)
 }

@@ -20,7 +20,8 @@ type Lines = VecDeque<(Instant, String)>;
 
 pub struct KeeperProcess {
     pub(super) channel: Channel,
-    /// The outer process, and the thread that reads its stderr. In a pod, the keeper is no child of ours.
+    /// The outer process, and the thread that reads its stderr. In a pod, the keeper is no child
+    /// of ours.
     child: Mutex<Option<(Child, Option<JoinHandle<Lines>>)>>,
     cause: OnceLock<Option<String>>,
 }
@@ -54,7 +55,10 @@ impl KeeperProcess {
             let (mut child, reader) = lock(&self.child).take()?;
             let (status, ended) = (child.wait().ok()?, Instant::now());
             let lines = reader.and_then(|reader| reader.join().ok()).unwrap_or_default();
-            let recent = lines.into_iter().filter(|(at, _)| *at + LAST_MOMENTS > ended).map(|(_, line)| line);
+            let recent = lines
+                .into_iter()
+                .filter(|(at, _)| *at + LAST_MOMENTS > ended)
+                .map(|(_, line)| line);
             Some(describe(status, &recent.collect::<Vec<_>>()))
         };
         self.cause.get_or_init(wait).as_deref()
@@ -64,9 +68,14 @@ impl KeeperProcess {
     pub async fn cause_of_death(self: &Arc<Self>) -> Option<String> {
         let keeper = self.clone();
         blocking(move || {
-            // A keeper that is dying has closed some descriptors and not yet others, so only an answer proves it alive.
+            // A keeper that is dying has closed some descriptors and not yet others, so only an
+            // answer proves it alive.
             while !keeper.has_ended() {
-                if keeper.request(&Request::Ping, &[]).and_then(|reply| reply.receive::<Result<()>>()).is_ok() {
+                if keeper
+                    .request(&Request::Ping, &[])
+                    .and_then(|reply| reply.receive::<Result<()>>())
+                    .is_ok()
+                {
                     return Ok(None);
                 }
                 std::thread::sleep(Duration::from_millis(20));
@@ -95,12 +104,19 @@ fn relay(stderr: impl Read) -> Lines {
 
 /// The outer process exits as a shell does, with 128 added to the signal that ended the keeper.
 fn describe(status: ExitStatus, last_lines: &[String]) -> String {
-    let how = match status.signal().or(status.code().filter(|code| *code > 128).map(|code| code - 128)) {
-        Some(signal) => format!("was killed by {}", ExitStatus::from_raw(signal).to_string().replace(':', "")),
-        None => format!("exited with status {}", status.code().unwrap_or_default()),
+    let how =
+        match status.signal().or(status.code().filter(|code| *code > 128).map(|code| code - 128)) {
+            Some(signal) => format!(
+                "was killed by {}",
+                ExitStatus::from_raw(signal).to_string().replace(':', "")
+            ),
+            None => format!("exited with status {}", status.code().unwrap_or_default()),
+        };
+    let said = if last_lines.is_empty() {
+        String::new()
+    } else {
+        format!(", after it said: {}", last_lines.join(" / "))
     };
-    let said =
-        if last_lines.is_empty() { String::new() } else { format!(", after it said: {}", last_lines.join(" / ")) };
     format!("berth's sandbox supervisor {how}{said}")
 }
 
@@ -114,7 +130,10 @@ mod tests {
     fn a_death_is_told_by_its_signal_or_status_and_its_last_lines() {
         for (script, expected) in [
             ("kill -KILL $$", "was killed by signal 9 (SIGKILL)"),
-            ("echo stack overflow >&2; exit 134", "was killed by signal 6 (SIGABRT), after it said: stack overflow"),
+            (
+                "echo stack overflow >&2; exit 134",
+                "was killed by signal 6 (SIGABRT), after it said: stack overflow",
+            ),
             ("seq 6 >&2; exit 101", "exited with status 101, after it said: 3 / 4 / 5 / 6"),
         ] {
             let child = Command::new("sh").args(["-c", script]).stderr(Stdio::piped()).spawn().ok();

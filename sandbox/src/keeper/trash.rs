@@ -1,4 +1,5 @@
-//! Leftovers. They are moved aside at once and removed later, so that no start waits for them or fails on them.
+//! Leftovers. They are moved aside at once and removed later, so that no start waits for them or
+//! fails on them.
 
 use std::fs;
 use std::io;
@@ -16,7 +17,8 @@ pub(crate) fn folder(home: &Path) -> PathBuf {
     home.join(FOLDER)
 }
 
-/// Moves a path into the trash of the engine whose folder is `home`. It is no error if there is nothing to move.
+/// Moves a path into the trash of the engine whose folder is `home`. It is no error if there is
+/// nothing to move.
 pub(crate) fn set_aside(path: &Path, home: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_err() {
         return Ok(());
@@ -50,8 +52,9 @@ pub(super) fn empty(home: &Path) {
 /// What the engines of this folder could not remove, each with the cause.
 pub fn leftovers(folder: &Path) -> Vec<(PathBuf, String)> {
     let homes = [folder.to_owned()].into_iter().chain(entries(&folder.join("slots")));
-    let notes =
-        homes.flat_map(|home| entries(&home.join(FOLDER))).filter(|path| path.extension() == Some(NOTE.as_ref()));
+    let notes = homes
+        .flat_map(|home| entries(&home.join(FOLDER)))
+        .filter(|path| path.extension() == Some(NOTE.as_ref()));
     notes
         .map(|note| (note.with_extension(""), fs::read_to_string(note).unwrap_or_default()))
         .filter(|(entry, _)| entry.symlink_metadata().is_ok())

@@ -11,7 +11,8 @@ fn has_value(proc: &Path, file: &str, value: &str) -> bool {
     std::fs::read_to_string(proc.join(file)).is_ok_and(|text| text.trim() == value)
 }
 
-/// Every container needs a user namespace, even under root. The error is one line, because a pod shows only its last.
+/// Every container needs a user namespace, even under root. The error is one line, because a pod
+/// shows only its last.
 pub(super) fn check_limit(proc: &Path) -> Result<()> {
     if has_value(proc, "sys/user/max_user_namespaces", "0") {
         return Err(SandboxError::new(
@@ -41,7 +42,8 @@ pub(super) fn advice(proc: &Path, program: &Path) -> Option<String> {
 /// Each copy of berth gets a profile of its own, which grants only `userns`.
 fn profile_command(program: &Path) -> String {
     let name = format!("berth-{:.8}", Digest::of(program.as_os_str().as_bytes()).hex());
-    // Octal escapes keep the path literal, both to AppArmor's patterns and inside the shell's quotes.
+    // Octal escapes keep the path literal, both to AppArmor's patterns and inside the shell's
+    // quotes.
     let escape = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
         true => char::from(byte).to_string(),
         false => format!("\\{byte:03o}"),
@@ -78,12 +80,16 @@ mod tests {
     #[test]
     fn only_a_program_with_no_profile_on_a_restricted_host_is_told_to_install_one() {
         let advise = |restricted, label| {
-            let files =
-                [("sys/kernel/apparmor_restrict_unprivileged_userns", restricted), ("self/attr/current", label)];
+            let files = [
+                ("sys/kernel/apparmor_restrict_unprivileged_userns", restricted),
+                ("self/attr/current", label),
+            ];
             advice(proc(&files).path(), "/home/o'neil/my bin/berth".as_ref())
         };
         let advice = advise("1", "unconfined").unwrap();
-        assert!(advice.contains(r" /home/o\047neil/my\040bin/berth flags=(unconfined) { userns, }' | sudo tee /etc/"));
+        assert!(advice.contains(
+            r" /home/o\047neil/my\040bin/berth flags=(unconfined) { userns, }' | sudo tee /etc/"
+        ));
         assert_eq!((advise("0", "unconfined"), advise("1", "berth (unconfined)")), (None, None));
     }
 }

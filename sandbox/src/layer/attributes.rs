@@ -25,10 +25,20 @@ pub(super) fn modified(status: &Stat) -> Timespec {
 }
 
 impl Attributes {
-    pub(super) fn read(path: &Path, status: &Stat, ownership: Ownership, view: View) -> io::Result<Self> {
+    pub(super) fn read(
+        path: &Path,
+        status: &Stat,
+        ownership: Ownership,
+        view: View,
+    ) -> io::Result<Self> {
         let (uid, gid) = ownership.to_layer(status.st_uid, status.st_gid);
         let xattrs = xattrs::read(path, ownership, view)?;
-        Ok(Self { owner: (uid.into(), gid.into()), mode: status.st_mode & 0o7777, time: modified(status), xattrs })
+        Ok(Self {
+            owner: (uid.into(), gid.into()),
+            mode: status.st_mode & 0o7777,
+            time: modified(status),
+            xattrs,
+        })
     }
 
     /// The entry must be of this kind, and nothing else may be changing the folder.
@@ -42,7 +52,9 @@ impl Attributes {
         // First, because a change of owner clears the set-id bits and the capabilities.
         let (uid, gid) = ownership.to_host(self.owner.0, self.owner.1);
         let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
-        match fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from) {
+        match fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
+            .map_err(io::Error::from)
+        {
             Err(error) if ownership.lacks_right(&error) => {}
             changed => changed?,
         }
@@ -63,12 +75,22 @@ impl Attributes {
     }
 }
 
-/// An overlay's root has the attributes of its writable layer. This gives it those of the topmost layer that stores any.
-pub(crate) fn inherit_root(layers: &[PathBuf], upper: &Path, ownership: Ownership) -> io::Result<()> {
+/// An overlay's root has the attributes of its writable layer. This gives it those of the topmost
+/// layer that stores any.
+pub(crate) fn inherit_root(
+    layers: &[PathBuf],
+    upper: &Path,
+    ownership: Ownership,
+) -> io::Result<()> {
     for layer in layers {
         if xattr::get(layer, ownership.overlay_xattr(ROOT_MARK))?.is_some() {
             let attributes = Attributes::read(layer, &fs::stat(layer)?, ownership, View::Unpacked)?;
-            return attributes.apply(File::open(upper)?.as_fd(), ".".as_ref(), FileType::Directory, ownership);
+            return attributes.apply(
+                File::open(upper)?.as_fd(),
+                ".".as_ref(),
+                FileType::Directory,
+                ownership,
+            );
         }
     }
     Ok(())

@@ -21,8 +21,9 @@ pub(crate) struct Changes<'a> {
     pub(super) overlay: &'a Overlay,
     before: &'a Scan,
     now: &'a Scan,
-    /// A hard link holds only within one layer, so each of these files goes into the layer with all its names.
-    /// A file that only happens to have the same version is stored once more, which does no harm.
+    /// A hard link holds only within one layer, so each of these files goes into the layer with
+    /// all its names. A file that only happens to have the same version is stored once more,
+    /// which does no harm.
     linked: HashSet<Version>,
     /// All that the overlay shows, if some of those names may be in lower layers. Otherwise empty.
     merged: Scan,
@@ -45,7 +46,10 @@ impl<'a> Rest<'a> {
     }
 
     fn take(&mut self, name: &OsStr) -> Option<&'a Entry> {
-        self.peek().filter(|(next, _)| *next == name).map(|(_, entry)| entry).inspect(|_| self.next += 1)
+        self.peek()
+            .filter(|(next, _)| *next == name)
+            .map(|(_, entry)| entry)
+            .inspect(|_| self.next += 1)
     }
 }
 
@@ -57,11 +61,19 @@ struct Level<'a> {
 
 impl<'a> Changes<'a> {
     pub(crate) fn between(before: &'a Scan, now: &'a Scan, overlay: &'a Overlay) -> Result<Self> {
-        let mut changes = Self { overlay, before, now, linked: HashSet::new(), merged: Scan::default() };
+        let mut changes =
+            Self { overlay, before, now, linked: HashSet::new(), merged: Scan::default() };
         let mut linked: HashSet<_> = now.indexed.difference(&before.indexed).copied().collect();
-        if now.folders.iter().flat_map(|folder| &folder.entries).any(|entry| entry.kind == Kind::Linked) {
+        if now
+            .folders
+            .iter()
+            .flat_map(|folder| &folder.entries)
+            .any(|entry| entry.kind == Kind::Linked)
+        {
             let noted = changes.visit_entries(|_, _, _, entry| {
-                linked.extend(entry.filter(|entry| entry.kind == Kind::Linked).map(|entry| entry.version));
+                linked.extend(
+                    entry.filter(|entry| entry.kind == Kind::Linked).map(|entry| entry.version),
+                );
                 Ok(())
             });
             noted.step("compare the session's files")?;
@@ -76,8 +88,12 @@ impl<'a> Changes<'a> {
         self.before.root_version != self.now.root_version
     }
 
-    /// Calls `visit` with each change's name and the depth of its folder. The folders above a change come before it.
-    pub(super) fn visit(&self, mut visit: impl FnMut(usize, &OsStr, Change) -> io::Result<()>) -> io::Result<()> {
+    /// Calls `visit` with each change's name and the depth of its folder. The folders above a
+    /// change come before it.
+    pub(super) fn visit(
+        &self,
+        mut visit: impl FnMut(usize, &OsStr, Change) -> io::Result<()>,
+    ) -> io::Result<()> {
         self.visit_entries(|depth, name, change, _| visit(depth, name, change))
     }
 
@@ -85,7 +101,8 @@ impl<'a> Changes<'a> {
         &self,
         mut visit: impl FnMut(usize, &OsStr, Change, Option<&Entry>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let rests = [self.before, self.now, &self.merged].map(|scan| Rest::of(scan.folders.first()));
+        let rests =
+            [self.before, self.now, &self.merged].map(|scan| Rest::of(scan.folders.first()));
         let mut levels = vec![Level { name: OsStr::new(""), rests }];
         // How many of the levels `visit` has been told of. The root needs no telling.
         let mut told = 1;
@@ -98,10 +115,14 @@ impl<'a> Changes<'a> {
             };
             let [old, new, shown] = rests.each_mut().map(|rest| rest.take(name));
             let [earlier, folder, shown_folder] =
-                [(self.before, old), (self.now, new), (&self.merged, shown)].map(|(scan, entry)| scan.folder(entry?));
-            let comparable = earlier.filter(|earlier| folder.is_some_and(|now| now.is_whole == earlier.is_whole));
-            let is_linked =
-                |entry: &Entry| matches!(entry.kind, Kind::File | Kind::Linked) && self.linked.contains(&entry.version);
+                [(self.before, old), (self.now, new), (&self.merged, shown)]
+                    .map(|(scan, entry)| scan.folder(entry?));
+            let comparable = earlier
+                .filter(|earlier| folder.is_some_and(|now| now.is_whole == earlier.is_whole));
+            let is_linked = |entry: &Entry| {
+                matches!(entry.kind, Kind::File | Kind::Linked)
+                    && self.linked.contains(&entry.version)
+            };
             let change = match (old, new, folder) {
                 (.., Some(now)) if comparable.is_none() && (now.is_marked || earlier.is_some()) => {
                     Some(Change::Replaced)
@@ -120,7 +141,8 @@ impl<'a> Changes<'a> {
                 told = levels.len();
             }
             if folder.or(shown_folder).is_some() && change != Some(Change::Deleted) {
-                levels.push(Level { name, rests: [comparable, folder, shown_folder].map(Rest::of) });
+                levels
+                    .push(Level { name, rests: [comparable, folder, shown_folder].map(Rest::of) });
                 told += usize::from(change.is_some());
             }
         }

@@ -1,4 +1,5 @@
-//! Turning an archive from elsewhere into a layer. A hostile one is refused here, and again when it is unpacked.
+//! Turning an archive from elsewhere into a layer. A hostile one is refused here, and again when it
+//! is unpacked.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -37,22 +38,31 @@ fn check(archive: impl Read) -> io::Result<()> {
     let mut archive = tar::Archive::new(archive);
     let mut entries = archive.entries()?.peekable();
     if let Some(Err(_)) = entries.peek() {
-        // The tar crate quotes a header that it cannot read, which for another kind of file is noise.
+        // The tar crate quotes a header that it cannot read, which for another kind of file is
+        // noise.
         return Err(io::Error::other("it does not start with a tar header"));
     }
     for entry in entries {
         let entry = entry?;
         let path = inside(&entry.path()?)?;
         let kind = entry.header().entry_type();
-        let target = entry.link_name()?.filter(|_| kind.is_hard_link()).map(|target| inside(&target)).transpose()?;
+        let target = entry
+            .link_name()?
+            .filter(|_| kind.is_hard_link())
+            .map(|target| inside(&target))
+            .transpose()?;
         for path in [Some(&path), target.as_ref()].into_iter().flatten() {
-            if let Some(link) = links.range::<PathBuf, _>(..path).next_back().filter(|link| path.starts_with(link)) {
+            if let Some(link) =
+                links.range::<PathBuf, _>(..path).next_back().filter(|link| path.starts_with(link))
+            {
                 return Err(io::Error::other(format!("{path:?} leads through the link {link:?}")));
             }
         }
         if kind.is_symlink() || target.is_some_and(|target| links.contains(&target)) {
             let later = links.range::<PathBuf, _>((Bound::Excluded(&path), Bound::Unbounded));
-            for below in later.take_while(|link| link.starts_with(&path)).cloned().collect::<Vec<_>>() {
+            for below in
+                later.take_while(|link| link.starts_with(&path)).cloned().collect::<Vec<_>>()
+            {
                 links.remove(&below);
             }
             links.insert(path);
@@ -66,7 +76,10 @@ fn check(archive: impl Read) -> io::Result<()> {
 /// An entry's path below the layer's root. An absolute path starts at that root too.
 pub(super) fn inside(path: &Path) -> io::Result<PathBuf> {
     if path.components().any(|part| part == Component::ParentDir) {
-        return Err(io::Error::other(format!("{:.200} leads out of the image", format!("{path:?}"))));
+        return Err(io::Error::other(format!(
+            "{:.200} leads out of the image",
+            format!("{path:?}")
+        )));
     }
     Ok(path.components().filter(|part| matches!(part, Component::Normal(_))).collect())
 }

@@ -1,4 +1,5 @@
-//! Reading a temporary file once, and giving its disk back on the way. A layer so never needs room for two copies.
+//! Reading a temporary file once, and giving its disk back on the way. A layer so never needs room
+//! for two copies.
 
 use std::fs::File;
 use std::io::{self, Read};

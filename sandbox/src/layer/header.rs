@@ -28,14 +28,21 @@ impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         cancel::check()?;
         let read = self.tar.read(bytes)?;
-        let too_long = || io::Error::other(format!("an entry's header exceeds the limit of {MAX_HEADER_BYTES} bytes"));
+        let too_long = || {
+            io::Error::other(format!(
+                "an entry's header exceeds the limit of {MAX_HEADER_BYTES} bytes"
+            ))
+        };
         self.budget.set(self.budget.get().checked_sub(read as u64).ok_or_else(too_long)?);
         Ok(read)
     }
 }
 
 /// The next entry of a tar that is [`Limited`] by this budget.
-pub(super) fn next<'a, R: Read>(entries: &mut Entries<'a, R>, budget: &Cell<u64>) -> io::Result<Option<Entry<'a, R>>> {
+pub(super) fn next<'a, R: Read>(
+    entries: &mut Entries<'a, R>,
+    budget: &Cell<u64>,
+) -> io::Result<Option<Entry<'a, R>>> {
     budget.set(MAX_HEADER_BYTES);
     entries.next().transpose().inspect(|_| budget.set(u64::MAX))
 }
@@ -62,8 +69,17 @@ impl Description {
             xattrs: Vec::new(),
         };
         let path = inside(&entry.path()?)?;
-        let mut found = Self { path, depth: None, is_literal: false, link_number: None, sparse_size: None, attributes };
-        if !header.entry_type().is_pax_global_extensions() && !header.entry_type().is_pax_local_extensions() {
+        let mut found = Self {
+            path,
+            depth: None,
+            is_literal: false,
+            link_number: None,
+            sparse_size: None,
+            attributes,
+        };
+        if !header.entry_type().is_pax_global_extensions()
+            && !header.entry_type().is_pax_local_extensions()
+        {
             for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
                 found.note(record.key().unwrap_or_default(), record.value_bytes())?;
             }
@@ -73,7 +89,11 @@ impl Description {
 
     fn note(&mut self, key: &str, value: &[u8]) -> io::Result<()> {
         let text = || str::from_utf8(value).unwrap_or_default();
-        let number = || text().parse::<u64>().map_err(|_| io::Error::other(format!("the record {key} is no number")));
+        let number = || {
+            text()
+                .parse::<u64>()
+                .map_err(|_| io::Error::other(format!("the record {key} is no number")))
+        };
         match key {
             "mtime" => self.attributes.time = parse_time(text()).unwrap_or(self.attributes.time),
             LITERAL => self.is_literal = true,
@@ -89,5 +109,8 @@ impl Description {
 
 fn parse_time(text: &str) -> Option<Timespec> {
     let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    Some(Timespec { tv_sec: seconds.parse().ok()?, tv_nsec: format!("{fraction:0<9.9}").parse::<u32>().ok()?.into() })
+    Some(Timespec {
+        tv_sec: seconds.parse().ok()?,
+        tv_nsec: format!("{fraction:0<9.9}").parse::<u32>().ok()?.into(),
+    })
 }

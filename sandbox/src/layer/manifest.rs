@@ -1,7 +1,7 @@
 //! What an overlay's writable layer held when it was last looked at.
 //!
-//! A scan is a flat list of folders, and an entry takes 32 bytes plus its name. It holds no paths, so its size does
-//! not depend on the tree's depth.
+//! A scan is a flat list of folders, and an entry takes 32 bytes plus its name. It holds no paths,
+//! so its size does not depend on the tree's depth.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -50,7 +50,8 @@ impl Manifest {
     }
 }
 
-/// A hash of what all the names of a file have in common, seen through the overlay or not. Any write changes it.
+/// A hash of what all the names of a file have in common, seen through the overlay or not. Any
+/// write changes it.
 pub(super) type Version = u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,7 +87,8 @@ pub(super) struct Folder {
     pub(super) is_marked: bool,
     /// Whether the entries are all that the overlay shows here.
     pub(super) is_whole: bool,
-    /// A renamed lower folder keeps its contents below, under the old name, so they are read through the overlay.
+    /// A renamed lower folder keeps its contents below, under the old name, so they are read
+    /// through the overlay.
     is_renamed: bool,
     names: Box<[u8]>,
     /// Sorted by name.
@@ -120,7 +122,8 @@ pub(crate) struct Scan {
 impl Scan {
     /// Of the writable layer.
     pub(crate) fn of(overlay: &Overlay) -> Result<Self> {
-        let mut scan = Self::read(overlay, &overlay.upper, true).step("list the session's files")?;
+        let mut scan =
+            Self::read(overlay, &overlay.upper, true).step("list the session's files")?;
         scan.read_index(overlay).step("list the overlay's index")?;
         Ok(scan)
     }
@@ -139,7 +142,10 @@ impl Scan {
         let mut at = 0;
         for name in path {
             let Folder { names, entries, .. } = &mut self.folders[at];
-            let Ok(found) = entries.binary_search_by(|entry| name_in(names, entry).cmp(name)) else { return };
+            let Ok(found) = entries.binary_search_by(|entry| name_in(names, entry).cmp(name))
+            else {
+                return;
+            };
             if entries[found].kind != Kind::Folder {
                 entries[found].inode = u64::MAX;
                 return;
@@ -151,15 +157,19 @@ impl Scan {
     fn read(overlay: &Overlay, root: &OwnedFd, has_marks: bool) -> io::Result<Self> {
         let mut scan = Self::default();
         scan.root_version = scan.version(&fs::fstat(root)?);
-        // `merged` lags behind, and catches up only where it is needed. `upper` stops at a renamed folder.
-        let (mut upper, mut merged) = (Cursor::new(root, Access::Read)?, Cursor::new(&overlay.merged, Access::Read)?);
+        // `merged` lags behind, and catches up only where it is needed. `upper` stops at a renamed
+        // folder.
+        let (mut upper, mut merged) =
+            (Cursor::new(root, Access::Read)?, Cursor::new(&overlay.merged, Access::Read)?);
         let top = scan.list(upper.folder(), overlay.ownership)?;
         scan.folders.push(top);
         // For each level: its folder, and how many of that folder's entries have been visited.
         let mut levels = vec![(0, 0)];
         while let Some(&(at, visited)) = levels.last() {
             let (depth, above) = (levels.len() - 1, &scan.folders[at]);
-            let Some(skipped) = above.entries[visited..].iter().position(|entry| entry.kind == Kind::Folder) else {
+            let Some(skipped) =
+                above.entries[visited..].iter().position(|entry| entry.kind == Kind::Folder)
+            else {
                 levels.pop();
                 for cursor in [&mut upper, &mut merged] {
                     if depth > 0 && cursor.depth() == depth {
@@ -177,7 +187,8 @@ impl Scan {
                 upper.enter(name).map_err(|error| upper.error_at(name, error))?;
                 if has_marks {
                     is_renamed = overlay.mark(upper.folder(), "redirect")?.is_some();
-                    is_marked = is_renamed || overlay.mark(upper.folder(), "opaque")?.is_some_and(|mark| mark == b"y");
+                    is_marked = is_renamed
+                        || overlay.mark(upper.folder(), "opaque")?.is_some_and(|mark| mark == b"y");
                 }
             }
             while is_renamed && merged.depth() <= depth {
@@ -188,17 +199,27 @@ impl Scan {
             let source = if is_renamed { &merged } else { &upper };
             let listed = scan.list(source.folder(), overlay.ownership);
             let listed = listed.map_err(|error| source.error_at("".as_ref(), error))?;
-            let linked = listed.entries.iter().filter(|entry| is_renamed && entry.kind == Kind::Linked);
+            let linked =
+                listed.entries.iter().filter(|entry| is_renamed && entry.kind == Kind::Linked);
             scan.scattered.extend(linked.map(|entry| entry.version));
-            scan.folders[at].entries[index].folder = scan.folders.len().try_into().map_err(io::Error::other)?;
+            scan.folders[at].entries[index].folder =
+                scan.folders.len().try_into().map_err(io::Error::other)?;
             levels.push((scan.folders.len(), 0));
-            scan.folders.push(Folder { is_marked, is_whole: is_whole || is_marked, is_renamed, ..listed });
+            scan.folders.push(Folder {
+                is_marked,
+                is_whole: is_whole || is_marked,
+                is_renamed,
+                ..listed
+            });
         }
         Ok(scan)
     }
 
     fn version(&mut self, status: &Stat) -> Version {
-        let changed_ns = status.st_ctime.saturating_mul(1_000_000_000).saturating_add(status.st_ctime_nsec as i64);
+        let changed_ns = status
+            .st_ctime
+            .saturating_mul(1_000_000_000)
+            .saturating_add(status.st_ctime_nsec as i64);
         self.newest_ns = self.newest_ns.max(changed_ns);
         let mut hasher = DefaultHasher::new();
         [changed_ns, status.st_size, status.st_mode.into()].hash(&mut hasher);
@@ -208,9 +229,17 @@ impl Scan {
     fn list(&mut self, folder: BorrowedFd, ownership: Ownership) -> io::Result<Folder> {
         let (mut names, mut entries) = (Vec::new(), Vec::new());
         berth_tree::for_each_name(folder, |name, inode| {
-            let name_start = names.len().try_into().map_err(|_| io::Error::other("it has too many entries"))?;
+            let name_start =
+                names.len().try_into().map_err(|_| io::Error::other("it has too many entries"))?;
             let name_length = name.len() as u16;
-            entries.push(Entry { version: 0, inode, kind: Kind::Absent, folder: 0, name_start, name_length });
+            entries.push(Entry {
+                version: 0,
+                inode,
+                kind: Kind::Absent,
+                folder: 0,
+                name_start,
+                name_length,
+            });
             names.extend_from_slice(name.as_bytes());
             cancel::check()
         })?;
@@ -225,23 +254,34 @@ impl Scan {
                 _ if status.st_nlink > 1 => Kind::Linked,
                 _ => Kind::File,
             };
-            (entry.version, entry.inode) =
-                if entry.kind == Kind::Absent { (0, 0) } else { (self.version(&status), status.st_ino) };
+            (entry.version, entry.inode) = if entry.kind == Kind::Absent {
+                (0, 0)
+            } else {
+                (self.version(&status), status.st_ino)
+            };
         }
         entries.sort_unstable_by(|a, b| name_in(&names, a).cmp(name_in(&names, b)));
         Ok(Folder { names: names.into(), entries: entries.into(), ..Folder::default() })
     }
 
-    /// A write to a lower file under one name shows under the others too, though the writable layer lacks those.
+    /// A write to a lower file under one name shows under the others too, though the writable layer
+    /// lacks those.
     fn read_index(&mut self, overlay: &Overlay) -> io::Result<()> {
         let Some(index) = &overlay.index else { return Ok(()) };
         let listed = self.list(index.as_fd(), overlay.ownership)?;
-        for entry in listed.entries.iter().filter(|entry| matches!(entry.kind, Kind::File | Kind::Linked)) {
+        for entry in
+            listed.entries.iter().filter(|entry| matches!(entry.kind, Kind::File | Kind::Linked))
+        {
             cancel::check()?;
-            let handle = beneath(index, listed.name(entry).as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?;
+            let handle =
+                beneath(index, listed.name(entry).as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?;
             // The file's names are then its links in the writable layer, less the index's own.
-            let count = xattr::get_deref(berth_tree::path_of(&handle), overlay.ownership.overlay_xattr("nlink"))?;
-            self.scattered.extend(count.is_none_or(|count| count != b"U-1").then_some(entry.version));
+            let count = xattr::get_deref(
+                berth_tree::path_of(&handle),
+                overlay.ownership.overlay_xattr("nlink"),
+            )?;
+            self.scattered
+                .extend(count.is_none_or(|count| count != b"U-1").then_some(entry.version));
             self.indexed.insert(entry.version);
         }
         Ok(())

@@ -31,7 +31,8 @@ const MAX_XATTR_BYTES_ON_DISK: usize = 4060;
 type Tar<'out> = Builder<&'out mut dyn Write>;
 type Records = Vec<(String, Vec<u8>)>;
 
-/// Packs a whole root filesystem. Whoever owns the folder becomes root, and other mounts in it are left empty.
+/// Packs a whole root filesystem. Whoever owns the folder becomes root, and other mounts in it are
+/// left empty.
 pub(crate) fn pack_folder(root: &Path, out: &File) -> Result<Layer> {
     pack(out, |tar| {
         let mut add_all = || {
@@ -54,8 +55,11 @@ pub(crate) fn pack_changes(parts: &[(&Path, Changes)], out: &File) -> Result<(La
         for (prefix, changes) in parts {
             let ownership = changes.overlay.ownership;
             let mut packer = Packer::new(prefix, ownership, View::Mounted, tar);
-            packer.is_in_memory = ownership != Ownership::Plain && changes.overlay.is_in_memory()?;
-            packer.add_changes(changes, ownership != Ownership::Plain).step("pack the session's files")?;
+            packer.is_in_memory =
+                ownership != Ownership::Plain && changes.overlay.is_in_memory()?;
+            packer
+                .add_changes(changes, ownership != Ownership::Plain)
+                .step("pack the session's files")?;
             is_empty &= packer.is_empty;
         }
         Ok(())
@@ -72,7 +76,9 @@ pub(crate) fn repack(folder: &Path, ownership: Ownership, out: &File) -> Result<
     let (nothing, all) = (Scan::default(), Scan::of(&tree)?);
     let changes = Changes::between(&nothing, &all, &tree)?;
     pack(out, |tar| {
-        Packer::new(Path::new(""), ownership, View::Unpacked, tar).add_changes(&changes, has_root).step(STEP)
+        Packer::new(Path::new(""), ownership, View::Unpacked, tar)
+            .add_changes(&changes, has_root)
+            .step(STEP)
     })
 }
 
@@ -137,10 +143,20 @@ impl<'a, 'out> Packer<'a, 'out> {
     fn add_change(&mut self, at: &mut Cursor, name: &OsStr, change: Change) -> io::Result<()> {
         let mark = || empty_header(EntryType::Regular);
         match change {
-            Change::Deleted if is_literal(name) => {
-                self.append(empty_header(EntryType::Char), at, name.as_bytes(), vec![record(LITERAL, 1)], io::empty())
-            }
-            Change::Deleted => self.append(mark(), at, &[WHITEOUT, name.as_bytes()].concat(), Vec::new(), io::empty()),
+            Change::Deleted if is_literal(name) => self.append(
+                empty_header(EntryType::Char),
+                at,
+                name.as_bytes(),
+                vec![record(LITERAL, 1)],
+                io::empty(),
+            ),
+            Change::Deleted => self.append(
+                mark(),
+                at,
+                &[WHITEOUT, name.as_bytes()].concat(),
+                Vec::new(),
+                io::empty(),
+            ),
             Change::Written | Change::Replaced => {
                 if is_folder(&self.add(at, name)?) {
                     at.enter(name)?;
@@ -159,7 +175,12 @@ impl<'a, 'out> Packer<'a, 'out> {
             return Ok(status);
         }
         let _readable = Readable::make(at, name, &status, self.ownership)?;
-        let attributes = Attributes::read(&path_of(&at.folder()).join(name), &status, self.ownership, self.view)?;
+        let attributes = Attributes::read(
+            &path_of(&at.folder()).join(name),
+            &status,
+            self.ownership,
+            self.view,
+        )?;
         if self.is_in_memory {
             check_fits_on_disk(&status, &attributes)?;
         }
@@ -168,15 +189,22 @@ impl<'a, 'out> Packer<'a, 'out> {
 
         let kind = match FileType::from_raw_mode(status.st_mode) {
             FileType::Directory => EntryType::Directory,
-            _ if status.st_nlink > 1 && self.link(at, name, &status, &mut records)? => EntryType::Link,
+            _ if status.st_nlink > 1 && self.link(at, name, &status, &mut records)? => {
+                EntryType::Link
+            }
             FileType::Symlink => {
                 let target = fs::readlinkat(at.folder(), name, Vec::new())?;
-                self.add_long(EntryType::GNULongLink, target.as_bytes()).map(|()| EntryType::Symlink)?
+                self.add_long(EntryType::GNULongLink, target.as_bytes())
+                    .map(|()| EntryType::Symlink)?
             }
             FileType::Fifo => EntryType::Fifo,
             FileType::CharacterDevice => EntryType::Char,
             FileType::BlockDevice => EntryType::Block,
-            _ => return self.add_file(header, at, name, records, status.st_size as u64).map(|()| status),
+            _ => {
+                return self
+                    .add_file(header, at, name, records, status.st_size as u64)
+                    .map(|()| status);
+            }
         };
         header.set_entry_type(kind);
         if matches!(kind, EntryType::Char | EntryType::Block) {
@@ -208,16 +236,30 @@ impl<'a, 'out> Packer<'a, 'out> {
             None => (Vec::new(), vec![Extent { offset: 0, length: size }]),
         };
         header.set_size(map.len() as u64 + extents.iter().map(|extent| extent.length).sum::<u64>());
-        self.append(header, at, name.as_bytes(), records, map.chain(Data { file: &file, extents: &mut extents }))
+        self.append(
+            header,
+            at,
+            name.as_bytes(),
+            records,
+            map.chain(Data { file: &file, extents: &mut extents }),
+        )
     }
 
-    /// Returns whether the file is in the layer already. If it is, the entry that follows becomes a link to it.
-    fn link(&mut self, at: &Cursor, name: &OsStr, status: &Stat, records: &mut Records) -> io::Result<bool> {
+    /// Returns whether the file is in the layer already. If it is, the entry that follows becomes a
+    /// link to it.
+    fn link(
+        &mut self,
+        at: &Cursor,
+        name: &OsStr,
+        status: &Stat,
+        records: &mut Records,
+    ) -> io::Result<bool> {
         let id = (status.st_dev, status.st_ino);
         let is_known = self.linked.contains_key(&id);
         if !is_known {
             // With no privilege, a path may lead through a closed folder.
-            let may_use_path = self.ownership != Ownership::Plain && self.link_path_bytes < MAX_LINK_PATH_BYTES;
+            let may_use_path =
+                self.ownership != Ownership::Plain && self.link_path_bytes < MAX_LINK_PATH_BYTES;
             let path = self.path(at, name.as_bytes()).filter(|_| may_use_path);
             self.link_path_bytes += path.as_ref().map_or(0, Vec::len);
             let number = FirstName::Number(self.linked.len());
@@ -225,7 +267,9 @@ impl<'a, 'out> Packer<'a, 'out> {
         }
         match &self.linked[&id] {
             FirstName::Number(number) => records.push(record(LINK_NUMBER, number)),
-            FirstName::Path(path) if is_known => self.add_long(EntryType::GNULongLink, &path.clone())?,
+            FirstName::Path(path) if is_known => {
+                self.add_long(EntryType::GNULongLink, &path.clone())?
+            }
             FirstName::Path(_) => {}
         }
         Ok(is_known)
@@ -235,7 +279,8 @@ impl<'a, 'out> Packer<'a, 'out> {
     fn path(&self, at: &Cursor, name: &[u8]) -> Option<Vec<u8>> {
         let parts = [self.prefix.as_os_str().as_bytes(), at.path().as_os_str().as_bytes(), name];
         let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
-        (parts.iter().map(|part| part.len() + 1).sum::<usize>() <= MAX_PATH).then(|| parts.join(&b'/'))
+        (parts.iter().map(|part| part.len() + 1).sum::<usize>() <= MAX_PATH)
+            .then(|| parts.join(&b'/'))
     }
 
     fn append(
@@ -250,7 +295,9 @@ impl<'a, 'out> Packer<'a, 'out> {
             records.push(record(DEPTH, self.prefix.iter().count() + at.depth()));
             name.to_vec()
         });
-        self.tar.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))?;
+        self.tar.append_pax_extensions(
+            records.iter().map(|(key, value)| (key.as_str(), value.as_slice())),
+        )?;
         let field = &mut header.as_old_mut().name;
         let length = path.len().min(field.len());
         field[..length].copy_from_slice(&path[..length]);
@@ -274,13 +321,24 @@ impl<'a, 'out> Packer<'a, 'out> {
 struct Readable(OwnedFd, Mode);
 
 impl Readable {
-    fn make(at: &Cursor, name: &OsStr, status: &Stat, ownership: Ownership) -> io::Result<Option<Self>> {
+    fn make(
+        at: &Cursor,
+        name: &OsStr,
+        status: &Stat,
+        ownership: Ownership,
+    ) -> io::Result<Option<Self>> {
         let mode = Mode::from_raw_mode(status.st_mode);
-        let may_read = || fs::accessat(at.folder(), name, fs::Access::READ_OK, AtFlags::EACCESS).is_ok();
+        let may_read =
+            || fs::accessat(at.folder(), name, fs::Access::READ_OK, AtFlags::EACCESS).is_ok();
         if ownership != Ownership::Plain || mode.contains(Mode::RUSR) || may_read() {
             return Ok(None);
         }
-        let handle = fs::openat(at.folder(), name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let handle = fs::openat(
+            at.folder(),
+            name,
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         fs::chmod(path_of(&handle), mode | Mode::RUSR)?;
         Ok(Some(Self(handle, mode)))
     }
@@ -295,12 +353,16 @@ impl Drop for Readable {
 fn check_fits_on_disk(status: &Stat, attributes: &Attributes) -> io::Result<()> {
     let problem = if status.st_size > MAX_FILE_BYTES_ON_DISK {
         "it is 16 TiB or longer"
-    } else if attributes.xattrs.iter().map(Xattr::bytes_on_ext4).sum::<usize>() > MAX_XATTR_BYTES_ON_DISK {
+    } else if attributes.xattrs.iter().map(Xattr::bytes_on_ext4).sum::<usize>()
+        > MAX_XATTR_BYTES_ON_DISK
+    {
         "its extended attributes take more than 4 KB"
     } else {
         return Ok(());
     };
-    Err(io::Error::other(format!("{problem}, so a resume could not restore it. Shrink or remove it")))
+    Err(io::Error::other(format!(
+        "{problem}, so a resume could not restore it. Shrink or remove it"
+    )))
 }
 
 /// A header, and records for what a header cannot hold.
@@ -336,7 +398,8 @@ fn is_folder(status: &Stat) -> bool {
     FileType::from_raw_mode(status.st_mode) == FileType::Directory
 }
 
-/// Whether an entry of this name would otherwise be taken for a whiteout, or be skipped as an image's root is.
+/// Whether an entry of this name would otherwise be taken for a whiteout, or be skipped as an
+/// image's root is.
 fn is_literal(name: &OsStr) -> bool {
     name == "." || name.as_bytes().starts_with(WHITEOUT)
 }

@@ -1,7 +1,8 @@
 //! Files with holes. A hole is never read or written.
 //!
-//! As in version 1.0 of GNU tar's sparse format, the entry starts with a map: decimal lines with the number of extents,
-//! then each one's offset and length, padded to 512 bytes. The extents' data follow.
+//! As in version 1.0 of GNU tar's sparse format, the entry starts with a map: decimal lines with
+//! the number of extents, then each one's offset and length, padded to 512 bytes. The extents' data
+//! follow.
 
 use std::fmt::Write;
 use std::fs::File;
@@ -17,7 +18,8 @@ use crate::cancel;
 pub(super) const REAL_SIZE: &str = "GNU.sparse.realsize";
 /// The PAX record in which other archivers put the file's path.
 pub(super) const REAL_PATH: &str = "GNU.sparse.name";
-pub(super) const VERSION: [(&str, &str); 2] = [("GNU.sparse.major", "1"), ("GNU.sparse.minor", "0")];
+pub(super) const VERSION: [(&str, &str); 2] =
+    [("GNU.sparse.major", "1"), ("GNU.sparse.minor", "0")];
 
 pub(super) const BLOCK: usize = 4096;
 const TAR_BLOCK: usize = 512;
@@ -80,7 +82,9 @@ pub(super) fn decode_map(content: &mut impl Read, size: u64) -> io::Result<Vec<E
             at += 1;
             value = match block[at - 1] {
                 b'\n' => return Ok(value),
-                digit @ b'0'..=b'9' => value.checked_mul(10).and_then(|tens| tens.checked_add((digit - b'0').into())),
+                digit @ b'0'..=b'9' => {
+                    value.checked_mul(10).and_then(|tens| tens.checked_add((digit - b'0').into()))
+                }
                 _ => None,
             }
             .ok_or_else(malformed)?;
@@ -94,7 +98,10 @@ pub(super) fn decode_map(content: &mut impl Read, size: u64) -> io::Result<Vec<E
     (0..count)
         .map(|_| {
             let (offset, length) = (number()?, number()?);
-            end = offset.checked_add(length).filter(|next| offset >= end && *next <= size).ok_or_else(malformed)?;
+            end = offset
+                .checked_add(length)
+                .filter(|next| offset >= end && *next <= size)
+                .ok_or_else(malformed)?;
             Ok(Extent { offset, length })
         })
         .collect()
@@ -142,7 +149,9 @@ pub(super) fn write(
             let wanted = length.min(buffer.len() as u64) as usize;
             let chunk = &mut buffer[..wanted];
             content.read_exact(chunk)?;
-            let is_zero = |at: usize| chunk[at..].chunks(BLOCK).next().is_none_or(|b| b == &[0; BLOCK][..b.len()]);
+            let is_zero = |at: usize| {
+                chunk[at..].chunks(BLOCK).next().is_none_or(|b| b == &[0; BLOCK][..b.len()])
+            };
             let mut blocks = (0..wanted).step_by(BLOCK);
             while let Some(start) = blocks.find(|at| !is_zero(*at)) {
                 let stop = blocks.find(|at| is_zero(*at)).unwrap_or(wanted);

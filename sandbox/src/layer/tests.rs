@@ -7,7 +7,10 @@ use tempfile::TempDir;
 use super::*;
 
 fn own() -> Ownership {
-    Ownership::Shifted { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() }
+    Ownership::Shifted {
+        uid: rustix::process::geteuid().as_raw(),
+        gid: rustix::process::getegid().as_raw(),
+    }
 }
 
 /// A tar with the names exactly as given, which the tar crate's own setters would refuse.
@@ -53,10 +56,16 @@ fn a_hostile_archive_is_refused_and_writes_nothing_outside() {
         assert!(compress_archive(&tar[..], &tempfile::tempfile().unwrap()).is_err(), "{entries:?}");
         assert!(unpack_tar(&tar, &scratch.path().join(n.to_string())).is_err(), "{entries:?}");
     }
-    assert!(unpack_tar(&archive(&[(Regular, ".wh...", "")]), &scratch.path().join("dots")).is_err());
+    assert!(
+        unpack_tar(&archive(&[(Regular, ".wh...", "")]), &scratch.path().join("dots")).is_err()
+    );
 
     let secret = format!("{absolute}/secret");
-    let contained = archive(&[(Regular, &format!("{absolute}/x"), ""), (Symlink, "a", &secret), (Regular, "a", "")]);
+    let contained = archive(&[
+        (Regular, &format!("{absolute}/x"), ""),
+        (Symlink, "a", &secret),
+        (Regular, "a", ""),
+    ]);
     let root = scratch.path().join("contained");
     unpack_tar(&contained, &root).unwrap();
     assert!(root.join(&absolute[1..]).join("x").is_file() && !root.join("a").is_symlink());
@@ -79,14 +88,20 @@ fn a_folder_comes_back_as_it_was() {
     fs::hard_link(from.path().join("x"), from.path().join("y")).unwrap();
     symlink("./a//b/../", from.path().join("link")).unwrap();
 
-    let packed = PackedLayer::write(&std::env::temp_dir(), |out| pack_folder(from.path(), out)).unwrap();
+    let packed =
+        PackedLayer::write(&std::env::temp_dir(), |out| pack_folder(from.path(), out)).unwrap();
     (&packed.file).rewind().unwrap();
     unpack(&packed.file, packed.layer.digest, to.path(), own(), Onto::Nothing).unwrap();
 
     for name in ["x", ".wh.x", &long] {
         let describe = |root: &TempDir| {
             let metadata = fs::metadata(root.path().join(name)).unwrap();
-            (fs::read(root.path().join(name)).unwrap(), metadata.mode(), metadata.nlink(), metadata.modified().unwrap())
+            (
+                fs::read(root.path().join(name)).unwrap(),
+                metadata.mode(),
+                metadata.nlink(),
+                metadata.modified().unwrap(),
+            )
         };
         assert_eq!(describe(&to), describe(&from), "{name}");
     }
@@ -98,8 +113,11 @@ fn a_folder_comes_back_as_it_was() {
 fn a_whiteout_becomes_the_overlays_own() {
     let scratch = TempDir::new().unwrap();
     let root = scratch.path().join("layer");
-    unpack_tar(&archive(&[(EntryType::Regular, "etc/.wh.motd", ""), (EntryType::Block, "dev/sda", "")]), &root)
-        .unwrap();
+    unpack_tar(
+        &archive(&[(EntryType::Regular, "etc/.wh.motd", ""), (EntryType::Block, "dev/sda", "")]),
+        &root,
+    )
+    .unwrap();
     assert!(fs::metadata(root.join("etc/motd")).unwrap().file_type().is_char_device());
     assert!(!root.join("dev/sda").exists());
 }
@@ -108,7 +126,9 @@ fn a_whiteout_becomes_the_overlays_own() {
 fn a_header_that_would_fill_the_memory_is_refused() {
     let mut tar = tar::Builder::new(Vec::new());
     tar.append_pax_extensions([("comment", &vec![b'x'; 9 << 20][..])]).unwrap();
-    let error = unpack_tar(&tar.into_inner().unwrap(), &TempDir::new().unwrap().path().join("layer")).unwrap_err();
+    let error =
+        unpack_tar(&tar.into_inner().unwrap(), &TempDir::new().unwrap().path().join("layer"))
+            .unwrap_err();
     assert!(error.to_string().contains("header exceeds the limit"), "{error}");
 }
 
@@ -116,8 +136,14 @@ fn a_header_that_would_fill_the_memory_is_refused() {
 fn a_malformed_map_of_holes_is_refused() {
     let decode = |map: &str| sparse::decode_map(&mut map.as_bytes().chain(io::repeat(0)), 100);
     assert_eq!(decode("2\n0\n10\n100\n0\n").unwrap().len(), 2);
-    for map in ["2\n0\n10\n5\n1\n", "1\n99\n2\n", "1\n-1\n1\n", "99999999999\n", "1\n18446744073709551615\n2\n", "1\n"]
-    {
+    for map in [
+        "2\n0\n10\n5\n1\n",
+        "1\n99\n2\n",
+        "1\n-1\n1\n",
+        "99999999999\n",
+        "1\n18446744073709551615\n2\n",
+        "1\n",
+    ] {
         assert!(decode(map).is_err(), "{map:?}");
     }
 }
@@ -142,10 +168,16 @@ fn a_file_that_only_memory_can_hold_is_refused_by_name() {
     let pack = |size| {
         File::create(folder.path().join("huge")).unwrap().set_len(size).unwrap();
         let (before, now) = (Scan::default(), Scan::of(&overlay)?);
-        pack_changes(&[(Path::new(""), Changes::between(&before, &now, &overlay)?)], &tempfile::tempfile().unwrap())
+        pack_changes(
+            &[(Path::new(""), Changes::between(&before, &now, &overlay)?)],
+            &tempfile::tempfile().unwrap(),
+        )
     };
     assert!(pack(15 << 40).is_ok());
-    assert!(pack(100 << 40).is_err_and(|error| error.to_string().contains(r#""huge": it is 16 TiB or longer"#)));
+    assert!(
+        pack(100 << 40)
+            .is_err_and(|error| error.to_string().contains(r#""huge": it is 16 TiB or longer"#))
+    );
 }
 
 #[test]
@@ -153,6 +185,7 @@ fn damage_is_caught_by_the_digest() {
     let mut layer = zstd::encode_all(&archive(&[(EntryType::Regular, "a", "")])[..], 1).unwrap();
     let digest = berth_protocol::Digest::of(&layer);
     layer[20] ^= 1;
-    let error = unpack(&layer[..], digest, TempDir::new().unwrap().path(), own(), Onto::Nothing).unwrap_err();
+    let error = unpack(&layer[..], digest, TempDir::new().unwrap().path(), own(), Onto::Nothing)
+        .unwrap_err();
     assert!(error.to_string().contains("is corrupt"), "{error}");
 }

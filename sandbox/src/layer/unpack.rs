@@ -26,7 +26,8 @@ use crate::error::{Result, SandboxError, Step};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Onto {
     Nothing,
-    /// The layer's whiteouts then remove what is there. They must come before its other entries of those names.
+    /// The layer's whiteouts then remove what is there. They must come before its other entries of
+    /// those names.
     EarlierLayers,
 }
 
@@ -48,20 +49,22 @@ pub(crate) fn unpack(
     onto: Onto,
 ) -> Result<Unpacked> {
     let mut measured = Measured::new(layer);
-    let unpacked = Tree::open(into, ownership, onto)
-        .and_then(|tree| tree.fill(BufReader::with_capacity(128 << 10, zstd::Decoder::new(&mut measured)?)));
+    let unpacked = Tree::open(into, ownership, onto).and_then(|tree| {
+        tree.fill(BufReader::with_capacity(128 << 10, zstd::Decoder::new(&mut measured)?))
+    });
     // Damage usually shows first as a parse error, and the digest names the real cause.
     io::copy(&mut measured, &mut io::sink()).step("read a layer")?;
     match measured.layer().digest {
         actual if actual == expected => unpacked.step(format_args!("unpack the layer {expected}")),
-        actual => {
-            Err(SandboxError::new(format!("the layer {expected} is corrupt: its content has the digest {actual}")))
-        }
+        actual => Err(SandboxError::new(format!(
+            "the layer {expected} is corrupt: its content has the digest {actual}"
+        ))),
     }
 }
 
 struct Tree {
-    /// Has a name for each file that the layer links to by number. It is dropped before the cursor.
+    /// Has a name for each file that the layer links to by number. It is dropped before the
+    /// cursor.
     stash: Option<Stash>,
     root: OwnedFd,
     cursor: Cursor,
@@ -98,7 +101,16 @@ impl Tree {
         let root = OwnedFd::from(File::open(root)?);
         let cursor = Cursor::new(&root, Access::Write)?;
         let (levels, buffer) = (vec![Level::of(cursor.folder())?], vec![0; 256 << 10]);
-        Ok(Self { stash: None, root, cursor, levels, ownership, onto, buffer, unpacked: Unpacked::default() })
+        Ok(Self {
+            stash: None,
+            root,
+            cursor,
+            levels,
+            ownership,
+            onto,
+            buffer,
+            unpacked: Unpacked::default(),
+        })
     }
 
     fn fill(mut self, tar: impl Read) -> io::Result<Unpacked> {
@@ -114,7 +126,9 @@ impl Tree {
                 }
                 continue;
             };
-            let placed = self.go_to(parent, description.depth).and_then(|()| self.place(name, &mut entry, description));
+            let placed = self
+                .go_to(parent, description.depth)
+                .and_then(|()| self.place(name, &mut entry, description));
             placed.map_err(|error| self.cursor.error_at(name, error))?;
         }
         self.climb_to(0)?;
@@ -133,21 +147,26 @@ impl Tree {
         Ok(())
     }
 
-    /// With a depth, the path starts at the cursor's folder of that depth. Folders that are missing are made.
+    /// With a depth, the path starts at the cursor's folder of that depth. Folders that are missing
+    /// are made.
     fn go_to(&mut self, path: &Path, depth: Option<usize>) -> io::Result<()> {
         if depth.is_none() && path.as_os_str() == self.cursor.path().as_os_str() {
             return Ok(());
         } else if depth.is_some_and(|depth| depth > self.cursor.depth()) {
             return Err(io::Error::other("the entry is not below the one before it"));
         }
-        let shared = || path.iter().zip(self.cursor.path()).take_while(|(one, other)| one == other).count();
+        let shared =
+            || path.iter().zip(self.cursor.path()).take_while(|(one, other)| one == other).count();
         let skipped = if depth.is_some() { 0 } else { shared() };
         self.climb_to(depth.unwrap_or(skipped))?;
         for name in path.iter().skip(skipped) {
             match self.enter(name) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
-                    self.make_folder(name, Attributes { owner: (0, 0), mode: 0o755, time: now, xattrs: Vec::new() })?
+                    self.make_folder(
+                        name,
+                        Attributes { owner: (0, 0), mode: 0o755, time: now, xattrs: Vec::new() },
+                    )?
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotADirectory => {
                     return Err(io::Error::other("the path leads through a link or a file"));
@@ -178,7 +197,10 @@ impl Tree {
             self.stash = None;
         }
         let time = self.levels[self.cursor.depth()].time;
-        Ok(fs::futimens(self.cursor.folder(), &Timestamps { last_access: time, last_modification: time })?)
+        Ok(fs::futimens(
+            self.cursor.folder(),
+            &Timestamps { last_access: time, last_modification: time },
+        )?)
     }
 
     /// In a pod, each folder in the root is a mount of its own, and no link crosses those.
@@ -198,7 +220,12 @@ impl Tree {
         Ok(self.stash.insert(stash).folder.path().join(number.to_string()))
     }
 
-    fn place(&mut self, name: &OsStr, entry: &mut Entry<impl Read>, description: Description) -> io::Result<()> {
+    fn place(
+        &mut self,
+        name: &OsStr,
+        entry: &mut Entry<impl Read>,
+        description: Description,
+    ) -> io::Result<()> {
         let Description { attributes, is_literal, link_number, sparse_size, .. } = description;
         let path_bytes = self.cursor.path().as_os_str().len() + 1 + name.len();
         self.unpacked.max_path_bytes = self.unpacked.max_path_bytes.max(path_bytes);
@@ -208,18 +235,23 @@ impl Tree {
                 berth_tree::empty_at(self.cursor.folder())?;
             }
             return self.mark(self.cursor.folder(), "opaque", b"y");
-        } else if let Some(deleted) = name.as_bytes().strip_prefix(WHITEOUT).filter(|_| !is_literal) {
+        } else if let Some(deleted) = name.as_bytes().strip_prefix(WHITEOUT).filter(|_| !is_literal)
+        {
             return self.white_out(OsStr::from_bytes(deleted));
         }
 
         let (folder, header) = (self.cursor.folder(), entry.header());
         // Some archivers leave numeric fields blank.
-        let device = [header.device_major(), header.device_minor()].map(|number| number.ok().flatten().unwrap_or(0));
+        let device = [header.device_major(), header.device_minor()]
+            .map(|number| number.ok().flatten().unwrap_or(0));
         let make_node = |kind| {
             let device = fs::makedev(device[0], device[1]);
-            replacing(folder, name, || fs::mknodat(folder, name, kind, Mode::RUSR, device)).map(|()| kind)
+            replacing(folder, name, || fs::mknodat(folder, name, kind, Mode::RUSR, device))
+                .map(|()| kind)
         };
-        let target = || entry.link_name()?.map(PathBuf::from).ok_or(io::Error::other("a link has no target"));
+        let target = || {
+            entry.link_name()?.map(PathBuf::from).ok_or(io::Error::other("a link has no target"))
+        };
         let kind = match header.entry_type() {
             EntryType::Directory => return self.make_folder(name, attributes),
             EntryType::Link => {
@@ -233,18 +265,26 @@ impl Tree {
             }
             EntryType::Symlink => {
                 let target = target()?;
-                replacing(folder, name, || fs::symlinkat(&target, folder, name)).map(|()| FileType::Symlink)?
+                replacing(folder, name, || fs::symlinkat(&target, folder, name))
+                    .map(|()| FileType::Symlink)?
             }
             EntryType::Fifo => make_node(FileType::Fifo)?,
-            EntryType::Char if device == [0, 0] => return if is_literal { self.white_out(name) } else { Ok(()) },
-            EntryType::Char if self.ownership == Ownership::Machine => make_node(FileType::CharacterDevice)?,
-            EntryType::Block if self.ownership == Ownership::Machine => make_node(FileType::BlockDevice)?,
+            EntryType::Char if device == [0, 0] => {
+                return if is_literal { self.white_out(name) } else { Ok(()) };
+            }
+            EntryType::Char if self.ownership == Ownership::Machine => {
+                make_node(FileType::CharacterDevice)?
+            }
+            EntryType::Block if self.ownership == Ownership::Machine => {
+                make_node(FileType::BlockDevice)?
+            }
             // A container's devices come from the runtime.
             _ => return Ok(()),
         };
         if let Some(number) = link_number {
             let stashed = self.stashed(number)?;
-            let link = || fs::linkat(self.cursor.folder(), name, fs::CWD, &stashed, AtFlags::empty());
+            let link =
+                || fs::linkat(self.cursor.folder(), name, fs::CWD, &stashed, AtFlags::empty());
             replacing(fs::CWD, stashed.as_os_str(), link)?;
         }
         if kind != FileType::Symlink && self.levels[self.cursor.depth()].has_default_acl {
@@ -256,9 +296,19 @@ impl Tree {
         attributes.apply(self.cursor.folder(), name, kind, self.ownership)
     }
 
-    fn make_file(&mut self, name: &OsStr, entry: &mut Entry<impl Read>, sparse_size: Option<u64>) -> io::Result<()> {
-        let (folder, flags) = (self.cursor.folder(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC);
-        let file = File::from(replacing(folder, name, || fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))?);
+    fn make_file(
+        &mut self,
+        name: &OsStr,
+        entry: &mut Entry<impl Read>,
+        sparse_size: Option<u64>,
+    ) -> io::Result<()> {
+        let (folder, flags) = (
+            self.cursor.folder(),
+            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+        );
+        let file = File::from(replacing(folder, name, || {
+            fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)
+        })?);
         let (size, extents) = match sparse_size {
             Some(size) => (size, sparse::decode_map(entry, size)?),
             None => (entry.size(), vec![Extent { offset: 0, length: entry.size() }]),
@@ -290,16 +340,21 @@ impl Tree {
 
     fn link_to_path(&self, name: &OsStr, target: &Path) -> io::Result<()> {
         let (folder, target_name) = (self.cursor.folder(), target.file_name().unwrap_or_default());
-        let target_folder = beneath(&self.root, target.parent().unwrap_or(Path::new("")), OFlags::DIRECTORY)?;
-        replacing(folder, name, || fs::linkat(&target_folder, target_name, folder, name, AtFlags::empty()))
+        let target_folder =
+            beneath(&self.root, target.parent().unwrap_or(Path::new("")), OFlags::DIRECTORY)?;
+        replacing(folder, name, || {
+            fs::linkat(&target_folder, target_name, folder, name, AtFlags::empty())
+        })
     }
 
     fn link_to_number(&mut self, name: &OsStr, number: u64) -> io::Result<()> {
         let (stashed, folder) = (self.stashed(number)?, self.cursor.folder());
-        replacing(folder, name, || match fs::linkat(fs::CWD, &stashed, folder, name, AtFlags::empty()) {
-            // The file has as many names as it can, and the stash has one of them.
-            Err(Errno::MLINK) => fs::renameat(fs::CWD, &stashed, folder, name),
-            linked => linked,
+        replacing(folder, name, || {
+            match fs::linkat(fs::CWD, &stashed, folder, name, AtFlags::empty()) {
+                // The file has as many names as it can, and the stash has one of them.
+                Err(Errno::MLINK) => fs::renameat(fs::CWD, &stashed, folder, name),
+                linked => linked,
+            }
         })
     }
 
@@ -325,7 +380,8 @@ impl Tree {
         match make() {
             Err(Errno::EXIST) if self.onto == Onto::EarlierLayers => replacing(folder, name, make),
             Err(Errno::EXIST) if is_folder(folder, name) => {
-                let own = fs::openat(folder, name, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+                let own =
+                    fs::openat(folder, name, OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
                 self.mark(own.as_fd(), "opaque", b"y")
             }
             Err(Errno::EXIST) => Ok(()),
@@ -340,7 +396,11 @@ fn is_folder(parent: BorrowedFd, name: &OsStr) -> bool {
 }
 
 /// Creates an entry, in place of any earlier one of its name.
-fn replacing<T>(folder: BorrowedFd, name: &OsStr, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
+fn replacing<T>(
+    folder: BorrowedFd,
+    name: &OsStr,
+    create: impl Fn() -> rustix::io::Result<T>,
+) -> io::Result<T> {
     match create() {
         Err(Errno::EXIST) => remove_at(folder, name).and_then(|()| Ok(create()?)),
         created => Ok(created?),

@@ -1,7 +1,8 @@
 //! Extended attributes, which include POSIX ACLs and file capabilities.
 //!
-//! A layer has them as the sandbox sees them. On disk, the ids in them are the host's. And a name that starts as the
-//! overlay's own do gets a second `overlay.` there, which the overlay takes off again.
+//! A layer has them as the sandbox sees them. On disk, the ids in them are the host's. And a name
+//! that starts as the overlay's own do gets a second `overlay.` there, which the overlay takes off
+//! again.
 
 use std::ffi::OsStr;
 use std::io;
@@ -13,7 +14,8 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD as BASE64, Engine};
 use super::Ownership;
 
 const RECORD: &str = "SCHILY.xattr.";
-/// libarchive's form, with the value in base64. The tar crate cannot read back a record that holds a line feed.
+/// libarchive's form, with the value in base64. The tar crate cannot read back a record that holds
+/// a line feed.
 const ENCODED_RECORD: &str = "LIBARCHIVE.xattr.";
 /// The name is in base64 too, because it could not be part of a record's key.
 const ENCODED_NAME_RECORD: &str = "BERTH.xattr.";
@@ -52,7 +54,8 @@ fn is_stored(name: &[u8], ownership: Ownership) -> bool {
 
 /// What follows `user.overlay.` or `trusted.overlay.`, whichever this overlay reserves.
 fn reserved_part(name: &[u8], ownership: Ownership) -> Option<&[u8]> {
-    name.strip_prefix(ownership.overlay_xattr("").as_bytes()).filter(|_| ownership != Ownership::Plain)
+    name.strip_prefix(ownership.overlay_xattr("").as_bytes())
+        .filter(|_| ownership != Ownership::Plain)
 }
 
 /// The names that a layer stores, each as it is on disk and as it is in the layer.
@@ -63,7 +66,9 @@ fn names(path: &Path, ownership: Ownership, view: View) -> io::Result<Vec<(Vec<u
     };
     let pair = |on_disk: Vec<u8>| {
         let name = match reserved_part(&on_disk, ownership).filter(|_| view == View::Unpacked) {
-            Some(rest) => [ownership.overlay_xattr("").as_bytes(), rest.strip_prefix(ESCAPE)?].concat(),
+            Some(rest) => {
+                [ownership.overlay_xattr("").as_bytes(), rest.strip_prefix(ESCAPE)?].concat()
+            }
             None => on_disk.clone(),
         };
         is_stored(&name, ownership).then_some((on_disk, name))
@@ -77,12 +82,16 @@ pub(super) fn read(path: &Path, ownership: Ownership, view: View) -> io::Result<
     for (on_disk, name) in names(path, ownership, view)? {
         let value = match xattr::get(path, OsStr::from_bytes(&on_disk)) {
             // The kernel lets an empty capability be set, and refuses to read it.
-            Err(error) if name == CAPABILITY && error.raw_os_error() == Some(libc::EINVAL) => Vec::new(),
+            Err(error) if name == CAPABILITY && error.raw_os_error() == Some(libc::EINVAL) => {
+                Vec::new()
+            }
             value => value?.unwrap_or_default(),
         };
         bytes += name.len() + value.len();
         if bytes > MAX_BYTES {
-            return Err(io::Error::other(format!("its extended attributes exceed the limit of {MAX_BYTES} bytes")));
+            return Err(io::Error::other(format!(
+                "its extended attributes exceed the limit of {MAX_BYTES} bytes"
+            )));
         }
         let value = with_ids(&name, value, 0, |uid, gid| ownership.to_layer(uid, gid));
         xattrs.push(Xattr { name, value });
@@ -97,12 +106,17 @@ pub(super) fn clear(path: &Path, ownership: Ownership) -> io::Result<()> {
         .try_for_each(|(name, _)| xattr::remove(path, OsStr::from_bytes(name)))
 }
 
-/// Sets them on a file of an unpacked layer. The overlay's own are never set from a layer: they could redirect lookups.
+/// Sets them on a file of an unpacked layer. The overlay's own are never set from a layer: they
+/// could redirect lookups.
 pub(super) fn write(path: &Path, mut xattrs: Vec<Xattr>, ownership: Ownership) -> io::Result<()> {
     // An ACL may take away the right to set the others.
     xattrs.sort_by_key(|xattr| is_acl(&xattr.name));
-    for Xattr { name, value } in xattrs.into_iter().filter(|xattr| is_stored(&xattr.name, ownership)) {
-        let value = with_ids(&name, value, ownership.root().0, |uid, gid| ownership.to_host(uid.into(), gid.into()));
+    for Xattr { name, value } in
+        xattrs.into_iter().filter(|xattr| is_stored(&xattr.name, ownership))
+    {
+        let value = with_ids(&name, value, ownership.root().0, |uid, gid| {
+            ownership.to_host(uid.into(), gid.into())
+        });
         let on_disk = match reserved_part(&name, ownership) {
             Some(rest) => [ownership.overlay_xattr("").as_bytes(), ESCAPE, rest].concat(),
             None => name,
@@ -110,14 +124,21 @@ pub(super) fn write(path: &Path, mut xattrs: Vec<Xattr>, ownership: Ownership) -
         let name = OsStr::from_bytes(&on_disk);
         match xattr::set(path, name, &value) {
             Err(error) if ownership.lacks_right(&error) => {}
-            set => set.map_err(|error| io::Error::new(error.kind(), format!("its attribute {name:?}: {error}")))?,
+            set => set.map_err(|error| {
+                io::Error::new(error.kind(), format!("its attribute {name:?}: {error}"))
+            })?,
         }
     }
     Ok(())
 }
 
 /// Rewrites a value for a user namespace with this root. `map` converts a user id and a group id.
-fn with_ids(name: &[u8], mut value: Vec<u8>, root: u32, map: impl Fn(u32, u32) -> (u32, u32)) -> Vec<u8> {
+fn with_ids(
+    name: &[u8],
+    mut value: Vec<u8>,
+    root: u32,
+    map: impl Fn(u32, u32) -> (u32, u32),
+) -> Vec<u8> {
     const NAMED_USER: u8 = 2;
     const NAMED_GROUP: u8 = 8;
     if name == CAPABILITY && value.len() >= 20 {
@@ -129,7 +150,8 @@ fn with_ids(name: &[u8], mut value: Vec<u8>, root: u32, map: impl Fn(u32, u32) -
         }
     } else if is_acl(name) {
         // After the version, each entry has a tag, permissions and an id.
-        for [tag, _, _, _, id @ ..] in value.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>().0 {
+        for [tag, _, _, _, id @ ..] in value.get_mut(4..).unwrap_or_default().as_chunks_mut::<8>().0
+        {
             let (uid, gid) = map(u32::from_le_bytes(*id), u32::from_le_bytes(*id));
             match *tag {
                 NAMED_USER => *id = uid.to_le_bytes(),
@@ -151,7 +173,9 @@ impl Xattr {
     pub(super) fn into_record(self) -> (String, Vec<u8>) {
         let encoded = || BASE64.encode(&self.value).into_bytes();
         match str::from_utf8(&self.name).ok().filter(|name| !name.contains(['=', '\n'])) {
-            Some(name) if self.value.contains(&b'\n') => (format!("{ENCODED_RECORD}{name}"), encoded()),
+            Some(name) if self.value.contains(&b'\n') => {
+                (format!("{ENCODED_RECORD}{name}"), encoded())
+            }
             Some(name) => (format!("{RECORD}{name}"), self.value),
             None => (format!("{ENCODED_NAME_RECORD}{}", BASE64.encode(&self.name)), encoded()),
         }

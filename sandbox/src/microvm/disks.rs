@@ -1,10 +1,11 @@
 //! A virtual machine's disks.
 //!
-//! All that it only reads is one disk, whose partitions are EROFS images in files of their own: berth, the kernel's
-//! modules, the layers from the top down, and the agent. A VMDK descriptor joins them, so nothing is copied.
+//! All that it only reads is one disk, whose partitions are EROFS images in files of their own:
+//! berth, the kernel's modules, the layers from the top down, and the agent. A VMDK descriptor
+//! joins them, so nothing is copied.
 //!
-//! mkfs.erofs recurses over a tree, and fills in holes. A layer that it would do badly stays packed in its partition,
-//! and the machine unpacks it.
+//! mkfs.erofs recurses over a tree, and fills in holes. A layer that it would do badly stays packed
+//! in its partition, and the machine unpacks it.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -79,12 +80,19 @@ fn turn_into_disk(folder: &Path) -> Result<()> {
         let mut command = Command::new("mkfs.erofs");
         // A compact inode has no time of its own.
         command.args(["--quiet", "-Eforce-inode-extended"]).args([image, tree]);
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log).step(MAKE_IMAGE)?);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(&log).step(MAKE_IMAGE)?);
         let status = command.spawn().and_then(|mut child| cancel::wait(&mut child));
-        let said = fs::read(&log).and_then(|said| fs::remove_file(log).map(|()| said)).step(MAKE_IMAGE)?;
+        let said =
+            fs::read(&log).and_then(|said| fs::remove_file(log).map(|()| said)).step(MAKE_IMAGE)?;
         match status.step(format_args!("{MAKE_IMAGE} with mkfs.erofs"))?.success() {
             true => Ok(()),
-            false => Err(SandboxError::new(format!("cannot {MAKE_IMAGE}: {:.2000}", String::from_utf8_lossy(&said)))),
+            false => Err(SandboxError::new(format!(
+                "cannot {MAKE_IMAGE}: {:.2000}",
+                String::from_utf8_lossy(&said)
+            ))),
         }
     })
 }
@@ -126,7 +134,8 @@ impl Programs {
     }
 }
 
-/// Puts all that QEMU opens in the folder, in the calling thread's mount namespace. Also returns the outbox, and the mounts.
+/// Puts all that QEMU opens in the folder, in the calling thread's mount namespace. Also returns
+/// the outbox, and the mounts.
 pub(super) fn lay_out(
     keeper: &Keeper,
     kernel: &Path,
@@ -142,8 +151,16 @@ pub(super) fn lay_out(
             "the image and the checkpoint have more than the limit of {MOST_LAYERS} layers"
         )));
     }
-    let agent = sandbox.agent_program.as_ref().map(|program| keeper.programs.image_of(program, &tools)).transpose()?;
-    let packed = layers.iter().map(|layer| read_packed(layer)).collect::<std::io::Result<Vec<_>>>().step(STEP)?;
+    let agent = sandbox
+        .agent_program
+        .as_ref()
+        .map(|program| keeper.programs.image_of(program, &tools))
+        .transpose()?;
+    let packed = layers
+        .iter()
+        .map(|layer| read_packed(layer))
+        .collect::<std::io::Result<Vec<_>>>()
+        .step(STEP)?;
     let unpacked_bytes: u64 = packed.iter().flatten().map(|packed| packed.unpacked_bytes).sum();
     let packed = packed.into_iter().map(|packed| packed.map(|packed| packed.layer)).collect();
     let boot = Boot { layers: packed, has_agent: agent.is_some(), limits: sandbox.limits };
@@ -152,14 +169,18 @@ pub(super) fn lay_out(
     let mut mounts = Vec::new();
     let mut show = |file: &Path, name: &str| {
         let target = folder.join(name);
-        File::create(&target).and_then(|_| bind_file(file, &target)).map(|()| mounts.push(Mount(target)))
+        File::create(&target)
+            .and_then(|_| bind_file(file, &target))
+            .map(|()| mounts.push(Mount(target)))
     };
     for name in [kernel::KERNEL, kernel::INITRD] {
         show(&kernel.join(name), name).step(STEP)?;
     }
     let images = [tools.join(IMAGE), kernel.join(kernel::MODULES)].into_iter();
     let mut sectors = Vec::new();
-    for (number, image) in images.chain(layers.iter().map(|layer| layer.join(IMAGE))).chain(agent).enumerate() {
+    for (number, image) in
+        images.chain(layers.iter().map(|layer| layer.join(IMAGE))).chain(agent).enumerate()
+    {
         show(&image, &number.to_string()).step(STEP)?;
         sectors.push(fs::metadata(image).step(STEP)?.len() / SECTOR);
     }
@@ -167,7 +188,11 @@ pub(super) fn lay_out(
 
     // The layers that the machine unpacks do not count against its limit.
     let usable = Space { bytes: bytes + unpacked_bytes, files: files + unpacked_bytes / 4096 };
-    keeper.disks.templates.write(&File::create_new(folder.join(WRITABLE)).step(STEP)?, usable, folder)?;
+    keeper.disks.templates.write(
+        &File::create_new(folder.join(WRITABLE)).step(STEP)?,
+        usable,
+        folder,
+    )?;
     let outbox = File::create_new(folder.join(OUTBOX)).step(STEP)?;
     // What cannot be compressed grows a little.
     outbox.set_len((bytes + bytes / 8).next_multiple_of(1 << 20)).step(STEP)?;
@@ -179,7 +204,8 @@ pub(super) fn lay_out(
     Ok((boot, outbox, mounts))
 }
 
-/// Describes a disk whose partitions are the files named 0, 1, 2 and so on, which have these lengths.
+/// Describes a disk whose partitions are the files named 0, 1, 2 and so on, which have these
+/// lengths.
 fn join(folder: &Path, sectors: &[u64]) -> Result<()> {
     const STEP: &str = "write the virtual machine's partition table";
     let tail = TABLE_SECTORS + sectors.iter().sum::<u64>();
@@ -203,6 +229,9 @@ fn join(folder: &Path, sectors: &[u64]) -> Result<()> {
         writeln!(descriptor, "RW {length} FLAT \"{number}\" 0").step(STEP)?;
     }
     writeln!(descriptor, "RW {TABLE_SECTORS} FLAT \"table\" {tail}").step(STEP)?;
-    table.write_into(&mut file).and_then(|_| GPT::write_protective_mbr_into(&mut file, SECTOR)).step(STEP)?;
+    table
+        .write_into(&mut file)
+        .and_then(|_| GPT::write_protective_mbr_into(&mut file, SECTOR))
+        .step(STEP)?;
     fs::write(folder.join(READ_ONLY), descriptor).step(STEP)
 }

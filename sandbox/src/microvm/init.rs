@@ -1,4 +1,5 @@
-//! What runs inside a virtual machine. Its init mounts the root, starts the guest in there, and takes the checkpoints.
+//! What runs inside a virtual machine. Its init mounts the root, starts the guest in there, and
+//! takes the checkpoints.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -35,7 +36,13 @@ const CGROUP: &str = "/sys/fs/cgroup/sandbox";
 /// The partitions before it hold berth and the modules.
 const FIRST_LAYER: usize = 3;
 
-fn attach(source: &str, target: &str, kind: &str, flags: MountFlags, options: &std::ffi::CStr) -> Result<()> {
+fn attach(
+    source: &str,
+    target: &str,
+    kind: &str,
+    flags: MountFlags,
+    options: &std::ffi::CStr,
+) -> Result<()> {
     let step = format!("mount {source} on {target}");
     fs::create_dir_all(target).step(&step)?;
     mount::mount(source, target, kind, flags, options).step(&step)
@@ -49,15 +56,23 @@ fn set(file: &str, value: impl ToString) -> Result<()> {
     fs::write(file, value.to_string()).step(format_args!("write {file}"))
 }
 
-/// A port appears a moment after its driver, and reads as ended until QEMU has said that it is connected.
+/// A port appears a moment after its driver, and reads as ended until QEMU has said that it is
+/// connected.
 fn port(number: u8) -> Result<File> {
     let suffix = format!("p{number}");
     loop {
         let mut devices = fs::read_dir("/sys/class/virtio-ports").step("list the ports")?.flatten();
-        let name =
-            devices.find_map(|device| device.file_name().into_string().ok().filter(|name| name.ends_with(&suffix)));
-        if let Some(Ok(port)) = name.map(|name| File::options().read(true).write(true).open(format!("/dev/{name}"))) {
-            while rustix::event::poll(&mut [PollFd::new(&port, PollFlags::HUP)], Some(&Timespec::default())) != Ok(0) {
+        let name = devices.find_map(|device| {
+            device.file_name().into_string().ok().filter(|name| name.ends_with(&suffix))
+        });
+        if let Some(Ok(port)) =
+            name.map(|name| File::options().read(true).write(true).open(format!("/dev/{name}")))
+        {
+            while rustix::event::poll(
+                &mut [PollFd::new(&port, PollFlags::HUP)],
+                Some(&Timespec::default()),
+            ) != Ok(0)
+            {
                 std::thread::sleep(Duration::from_millis(1));
             }
             return Ok(port);
@@ -77,8 +92,11 @@ pub(crate) fn supervise() -> Result<()> {
     let host = port(2)?;
     // Nothing is read ahead, so that a line which cancels an order shows on the port.
     let mut lines = BufReader::with_capacity(1, &host).lines().map_while(|line| line.ok());
-    let answer = |json: serde_json::Value| (&host).write_all(format!("{json}\n").as_bytes()).step("answer the host");
-    let boot = serde_json::from_str(&lines.next().unwrap_or_default()).step("hear from the host")?;
+    let answer = |json: serde_json::Value| {
+        (&host).write_all(format!("{json}\n").as_bytes()).step("answer the host")
+    };
+    let boot =
+        serde_json::from_str(&lines.next().unwrap_or_default()).step("hear from the host")?;
     answer(serde_json::json!(Result::<()>::Ok(())))?;
     let started = mount_root(&boot).and_then(|overlay| Ok((overlay, start_guest(&boot)?)));
     answer(serde_json::json!(started.as_ref().map(drop)))?;
@@ -86,10 +104,13 @@ pub(crate) fn supervise() -> Result<()> {
     for line in lines.filter(|line| !line.is_empty()) {
         let _watch = cancel::on_input(&host)?;
         let order: Order = serde_json::from_str(&line).step("hear from the host")?;
-        let outbox = File::options().write(true).open("/dev/vdc").step("open the disk for layers")?;
+        let outbox =
+            File::options().write(true).open("/dev/vdc").step("open the disk for layers")?;
         let pause = || Paused::container(guest, Some(CGROUP.into()));
         let layer = order.carry_out(&mut [Part::whole(&overlay, &mut manifest)], pause, &outbox);
-        answer(serde_json::json!(layer.and_then(|layer| outbox.sync_all().step("write a layer").map(|()| layer))))?;
+        answer(serde_json::json!(
+            layer.and_then(|layer| outbox.sync_all().step("write a layer").map(|()| layer))
+        ))?;
     }
     Ok(())
 }
@@ -103,8 +124,14 @@ fn mount_root(boot: &Boot) -> Result<Overlay> {
     }
     attach("/dev/vdb", DISK, "ext4", MountFlags::empty(), c"noinit_itable,discard")?;
     fs::create_dir(ROOT).step("make the root's folder")?;
-    let layers = (FIRST_LAYER..).zip(&boot.layers).map(|(number, packed)| open_layer(number, *packed));
-    mount_overlay(&layers.collect::<Result<Vec<_>>>()?, DISK.as_ref(), ROOT.as_ref(), Ownership::Machine)
+    let layers =
+        (FIRST_LAYER..).zip(&boot.layers).map(|(number, packed)| open_layer(number, *packed));
+    mount_overlay(
+        &layers.collect::<Result<Vec<_>>>()?,
+        DISK.as_ref(),
+        ROOT.as_ref(),
+        Ownership::Machine,
+    )
 }
 
 /// Returns the folder that has the layer's files.
@@ -114,9 +141,11 @@ fn open_layer(partition: usize, packed: Option<Layer>) -> Result<PathBuf> {
         return attach_partition(partition, &folder).map(|()| folder.into());
     };
     let folder = PathBuf::from(format!("{DISK}/layers/{partition}"));
-    let disk = fs::create_dir_all(&folder).and_then(|()| File::open(format!("/dev/vda{partition}")));
+    let disk =
+        fs::create_dir_all(&folder).and_then(|()| File::open(format!("/dev/vda{partition}")));
     let content = disk.step("read a layer")?.take(packed.bytes);
-    layer::unpack(content, packed.digest, &folder, Ownership::Machine, Onto::Nothing).map(|_| folder)
+    layer::unpack(content, packed.digest, &folder, Ownership::Machine, Onto::Nothing)
+        .map(|_| folder)
 }
 
 fn start_guest(boot: &Boot) -> Result<Pid> {
@@ -130,7 +159,10 @@ fn start_guest(boot: &Boot) -> Result<Pid> {
     set(&format!("{CGROUP}/cpu.max"), format!("{:.0} 100000", boot.limits.cpus * 100_000.0))?;
     let stream = port(1)?;
     unshare(UnshareFlags::NEWPID).step("create the sandbox's pid namespace")?;
-    let guest = Command::new("/bin/sh").args([&format!("{TOOLS_DIR}/start"), GUEST_ARGUMENT]).stdin(stream).spawn();
+    let guest = Command::new("/bin/sh")
+        .args([&format!("{TOOLS_DIR}/start"), GUEST_ARGUMENT])
+        .stdin(stream)
+        .spawn();
     Ok(Pid::from_child(&guest.step("start the guest")?))
 }
 
@@ -152,8 +184,9 @@ pub(crate) fn enter_and_serve() -> Result<u8> {
         [source, &target].into_iter().try_for_each(fs::create_dir_all).step(STEP)?;
         mount::mount_bind_recursive(source, target).step(STEP)
     };
-    let plain =
-        |kind, target: &str, options| attach(kind, &format!("{ROOT}{target}"), kind, MountFlags::NOSUID, options);
+    let plain = |kind, target: &str, options| {
+        attach(kind, &format!("{ROOT}{target}"), kind, MountFlags::NOSUID, options)
+    };
     bind(TOOLS_DIR, TOOLS_DIR).and_then(|()| bind("/dev", "/dev"))?;
     plain("proc", "/proc", c"")?;
     plain("sysfs", "/sys", c"")?;

@@ -12,13 +12,19 @@ pub(super) const MODULES: &str = "modules.erofs";
 
 const SCRIPT: &str = include_str!("../../../images/kernel.sh");
 
-/// Puts Debian's cloud kernel in the folder, in place of any that is there, and returns its release. This blocks.
+/// Puts Debian's cloud kernel in the folder, in place of any that is there, and returns its
+/// release. This blocks.
 pub fn fetch_kernel(folder: &Path) -> Result<String> {
     let step = format!("write to {}", folder.display());
-    let staged = fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder)).step(&step)?;
+    let staged =
+        fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder)).step(&step)?;
     let mut bash = Command::new("bash");
-    let ran =
-        bash.args(["-c", SCRIPT, "kernel"]).current_dir(&staged).stdin(Stdio::null()).output().step("start bash")?;
+    let ran = bash
+        .args(["-c", SCRIPT, "kernel"])
+        .current_dir(&staged)
+        .stdin(Stdio::null())
+        .output()
+        .step("start bash")?;
     if !ran.status.success() {
         return Err(SandboxError::new(format!(
             "cannot fetch the kernel: {}",

@@ -37,10 +37,20 @@ pub(super) fn own_devices((uid, gid): (u32, u32)) -> Result<Mount> {
     rustix::mount::mount("berth", "/dev", "tmpfs", MountFlags::NOSUID, c"mode=755").step(STEP)?;
     let mounted = Mount("/dev".into());
     fs::create_dir("/dev/net").step(STEP)?;
-    for (path, major, minor) in
-        [("/dev/null", 1, 3), ("/dev/urandom", 1, 9), ("/dev/net/tun", 10, 200), ("/dev/kvm", 10, 232)]
-    {
-        mknodat(CWD, path, FileType::CharacterDevice, Mode::RUSR | Mode::WUSR, makedev(major, minor)).step(STEP)?;
+    for (path, major, minor) in [
+        ("/dev/null", 1, 3),
+        ("/dev/urandom", 1, 9),
+        ("/dev/net/tun", 10, 200),
+        ("/dev/kvm", 10, 232),
+    ] {
+        mknodat(
+            CWD,
+            path,
+            FileType::CharacterDevice,
+            Mode::RUSR | Mode::WUSR,
+            makedev(major, minor),
+        )
+        .step(STEP)?;
         std::os::unix::fs::chown(path, Some(uid), Some(gid)).step(STEP)?;
     }
     Ok(mounted)
@@ -54,7 +64,8 @@ impl Qemu {
         (uid, gid): (u32, u32),
         ports: [OwnedFd; 2],
     ) -> Result<Self> {
-        let (mut console, console_end) = UnixStream::pair().step("open the virtual machine's console")?;
+        let (mut console, console_end) =
+            UnixStream::pair().step("open the virtual machine's console")?;
         let ([guest, init], mut command) = (ports, Command::new(&microvm.qemu));
         command.args(arguments(microvm.accelerator, limits).split_whitespace());
         command
@@ -65,9 +76,15 @@ impl Qemu {
             .uid(uid)
             .gid(gid);
         let process = command.stdin(guest).stdout(init).stderr(OwnedFd::from(console_end)).spawn();
-        let mut qemu = Self { process: process.step(format_args!("start {}", microvm.qemu.display()))?, console: None };
-        fs::write(format!("/proc/{}/oom_score_adj", qemu.process.id()), crate::container::oom_score().to_string())
-            .step("rank QEMU for the kernel's OOM killer")?;
+        let mut qemu = Self {
+            process: process.step(format_args!("start {}", microvm.qemu.display()))?,
+            console: None,
+        };
+        fs::write(
+            format!("/proc/{}/oom_score_adj", qemu.process.id()),
+            crate::container::oom_score().to_string(),
+        )
+        .step("rank QEMU for the kernel's OOM killer")?;
         let keep_the_end = move || {
             let (mut end, mut more) = (VecDeque::new(), [0; LAST_WORDS]);
             while let Ok(length @ 1..) = console.read(&mut more) {
@@ -76,8 +93,11 @@ impl Qemu {
             }
             end
         };
-        qemu.console =
-            Some(std::thread::Builder::new().spawn(keep_the_end).step("read the virtual machine's console")?);
+        qemu.console = Some(
+            std::thread::Builder::new()
+                .spawn(keep_the_end)
+                .step("read the virtual machine's console")?,
+        );
         Ok(qemu)
     }
 
@@ -94,7 +114,12 @@ impl Qemu {
         let text = String::from_utf8_lossy(&end).replace(|c: char| c.is_control() && c != '\n', "");
         let mut lines: Vec<_> = text.trim().lines().collect();
         // What follows a panic is the kernel's stack.
-        lines.truncate(lines.iter().position(|line| line.contains("Kernel panic")).map_or(usize::MAX, |at| at + 1));
+        lines.truncate(
+            lines
+                .iter()
+                .position(|line| line.contains("Kernel panic"))
+                .map_or(usize::MAX, |at| at + 1),
+        );
         lines[lines.len().saturating_sub(LAST_LINES)..].join("\n")
     }
 }
@@ -109,7 +134,8 @@ impl Drop for Qemu {
 
 fn arguments(accelerator: Accelerator, limits: &Limits) -> String {
     let mebibytes = limits.memory_bytes.max(LEAST_MEMORY) >> 20;
-    let cpus = (limits.cpus.ceil() as usize).min(std::thread::available_parallelism().map_or(1, usize::from));
+    let cpus = (limits.cpus.ceil() as usize)
+        .min(std::thread::available_parallelism().map_or(1, usize::from));
     let processor = match accelerator {
         Accelerator::Kvm => "-accel kvm -cpu host",
         Accelerator::Tcg => "-accel tcg -cpu max,-la57",
@@ -137,9 +163,11 @@ fn kernel_line(accelerator: Accelerator) -> String {
     if accelerator == Accelerator::Kvm {
         return line;
     }
-    // An emulated kernel hangs when it measures the time stamp counter, which runs at the host's rate.
+    // An emulated kernel hangs when it measures the time stamp counter, which runs at the host's
+    // rate.
     let processors = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let megahertz =
-        processors.lines().find_map(|line| line.strip_prefix("cpu MHz")?.split(':').nth(1)?.trim().parse().ok());
+    let megahertz = processors
+        .lines()
+        .find_map(|line| line.strip_prefix("cpu MHz")?.split(':').nth(1)?.trim().parse().ok());
     format!("{line} tsc_early_khz={:.0}", megahertz.unwrap_or(2500.0) * 1000.0)
 }

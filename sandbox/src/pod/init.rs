@@ -1,4 +1,5 @@
-//! The init of a pod's agent container. A sandbox here is the two volumes, filled from its layers, and a guest.
+//! The init of a pod's agent container. A sandbox here is the two volumes, filled from its layers,
+//! and a guest.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -36,20 +37,30 @@ struct Keeper {
 /// Returns when the runner has ended, and so ends the pod.
 pub(crate) fn serve() -> Result<()> {
     if !rustix::process::getpid().is_init() {
-        return Err(SandboxError::new("the agent's container must have a pid namespace of its own"));
+        return Err(SandboxError::new(
+            "the agent's container must have a pid namespace of its own",
+        ));
     }
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect the guest")?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .step("protect the guest")?;
     let (runner, keeper) = (connect()?, Arc::new(Keeper::default()));
-    // No process here may become another user, as apt's downloaders would. The image may have no apt.
+    // No process here may become another user, as apt's downloaders would. The image may have no
+    // apt.
     let _ = fs::write("/etc/apt/apt.conf.d/00berth", "APT::Sandbox::User \"root\";\n");
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    let is_of_the_image =
-        |name: &str| !name.starts_with("KUBERNETES_") && !["HOSTNAME", "PWD", "SHLVL", "_"].contains(&name);
-    runner.send(&Result::<Variables>::Ok(variables.filter(|(name, _)| is_of_the_image(name)).collect()), &[])?;
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let is_of_the_image = |name: &str| {
+        !name.starts_with("KUBERNETES_") && !["HOSTNAME", "PWD", "SHLVL", "_"].contains(&name)
+    };
+    runner.send(
+        &Result::<Variables>::Ok(variables.filter(|(name, _)| is_of_the_image(name)).collect()),
+        &[],
+    )?;
     while let Ok((request, descriptors)) = runner.receive() {
         let keeper = keeper.clone();
-        std::thread::Builder::new().spawn(move || keeper.handle(request, descriptors)).step("start a thread")?;
+        std::thread::Builder::new()
+            .spawn(move || keeper.handle(request, descriptors))
+            .step("start a thread")?;
     }
     Ok(())
 }
@@ -57,7 +68,8 @@ pub(crate) fn serve() -> Result<()> {
 fn connect() -> Result<Channel> {
     let began = Instant::now();
     loop {
-        match super::rendezvous().and_then(|(socket, name)| socket.connect(&name).map(|()| socket)) {
+        match super::rendezvous().and_then(|(socket, name)| socket.connect(&name).map(|()| socket))
+        {
             Err(_) if began.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(10)),
             socket => return Ok(OwnedFd::from(socket.step("reach the runner's container")?).into()),
         }
@@ -73,27 +85,37 @@ impl Keeper {
         let mut descriptors = descriptors.into_iter();
         let Some(channel) = descriptors.next().map(Channel::from) else { return };
         let (first, second) = (descriptors.next(), descriptors.next());
-        // A pod has no watcher. Closing the channel for questions about limits says so, or the runner would wait on it.
+        // A pod has no watcher. Closing the channel for questions about limits says so, or the
+        // runner would wait on it.
         drop(descriptors);
-        let result = cancel::on_hangup(&channel).and_then(|_watch| match (request, first, second) {
-            (Request::Unpack(digest), Some(packed), _) => {
-                self.layers().insert(digest, Arc::new(packed.into()));
-                channel.send(&Result::<u64>::Ok(0), &[])
-            }
-            (Request::Squash(layers), Some(packed), Some(out)) => {
-                let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
-                let squash = |scratch: TempTree| {
-                    layer::squash(&layers, packed.into(), scratch.path(), Ownership::Namespaced, &out.into())
-                };
-                channel.send(&scratch.and_then(squash), &[])
-            }
-            (Request::RemoveLayer(digest), ..) => {
-                self.layers().remove(&digest);
-                Ok(())
-            }
-            (Request::Start(spec), Some(stream), _) => self.run(&spec, stream, &channel),
-            _ => Err(SandboxError::new("a pod has the image that it was given, and cannot build another")),
-        });
+        let result =
+            cancel::on_hangup(&channel).and_then(|_watch| match (request, first, second) {
+                (Request::Unpack(digest), Some(packed), _) => {
+                    self.layers().insert(digest, Arc::new(packed.into()));
+                    channel.send(&Result::<u64>::Ok(0), &[])
+                }
+                (Request::Squash(layers), Some(packed), Some(out)) => {
+                    let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
+                    let squash = |scratch: TempTree| {
+                        layer::squash(
+                            &layers,
+                            packed.into(),
+                            scratch.path(),
+                            Ownership::Namespaced,
+                            &out.into(),
+                        )
+                    };
+                    channel.send(&scratch.and_then(squash), &[])
+                }
+                (Request::RemoveLayer(digest), ..) => {
+                    self.layers().remove(&digest);
+                    Ok(())
+                }
+                (Request::Start(spec), Some(stream), _) => self.run(&spec, stream, &channel),
+                _ => Err(SandboxError::new(
+                    "a pod has the image that it was given, and cannot build another",
+                )),
+            });
         // The runner may have stopped listening.
         let _ = channel.send(&result, &[]);
     }
@@ -104,7 +126,11 @@ impl Keeper {
             berth_tree::empty(folder).step(format_args!("empty {folder}"))?;
         }
         for digest in &spec.layers {
-            let packed = self.layers().get(digest).cloned().ok_or(SandboxError::new("a layer is missing"))?;
+            let packed = self
+                .layers()
+                .get(digest)
+                .cloned()
+                .ok_or(SandboxError::new("a layer is missing"))?;
             (&*packed).rewind().step("read a layer")?;
             layer::unpack(&*packed, *digest, "/".as_ref(), Ownership::Plain, Onto::EarlierLayers)?;
         }
@@ -112,7 +138,8 @@ impl Keeper {
         let overlays = roots.iter().map(Root::open).collect::<Result<Vec<_>>>()?;
         let mut manifests = KEPT_DIRS.map(|_| Manifest::default());
         let parts = roots.iter().zip(&overlays).zip(&mut manifests);
-        let mut parts: Vec<_> = parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();
+        let mut parts: Vec<_> =
+            parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();
 
         let end = stream.try_clone().step("share the guest's stream")?;
         let guest = std::thread::Builder::new()

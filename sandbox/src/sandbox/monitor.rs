@@ -12,7 +12,8 @@ pub(crate) struct Monitor {
     questions: Mutex<Channel>,
     failure: OnceLock<SandboxError>,
     keeper: Arc<KeeperProcess>,
-    /// Only the inside of a virtual machine knows whether its disk is full. This is what it said last.
+    /// Only the inside of a virtual machine knows whether its disk is full. This is what it said
+    /// last.
     machine_disk: Option<Mutex<Option<LimitHit>>>,
 }
 
@@ -27,7 +28,8 @@ impl Monitor {
         let this = self.clone();
         let ask = move || {
             let questions = lock(&this.questions);
-            // A thread that has ended has left its error as the answer, which may come after a reset of the channel.
+            // A thread that has ended has left its error as the answer, which may come after a
+            // reset of the channel.
             let _ = questions.send(&(), &[]);
             let (answer, _) = questions.receive::<Result<_>>().or_else(|_| questions.receive())?;
             answer.inspect_err(|error| drop(this.failure.set(error.clone())))

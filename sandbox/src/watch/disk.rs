@@ -1,8 +1,8 @@
 //! The disk limit of a container whose writable layer is a plain folder of the host.
 //!
-//! Adding up its files is slow, and the host's free space is quick to read. A container cannot have grown by more than
-//! that has fallen. So its files are added up when the fall could have taken it past its limit, with the container
-//! paused. If it is past, its writers are killed.
+//! Adding up its files is slow, and the host's free space is quick to read. A container cannot have
+//! grown by more than that has fallen. So its files are added up when the fall could have taken it
+//! past its limit, with the container paused. If it is past, its writers are killed.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -26,7 +26,8 @@ const TOLERANCE: Space = Space { bytes: MIN_ALLOWANCE, files: 1000 };
 const MIN_STEP: Space = Space { bytes: 1 << 20, files: 100 };
 const MAX_PERIOD: Duration = Duration::from_millis(100);
 
-/// Space that others free can hide a container's growth, so its files are also added up at least this often.
+/// Space that others free can hide a container's growth, so its files are also added up at least
+/// this often.
 const MIN_SURVEY_PERIOD: Duration = Duration::from_secs(5);
 
 pub(crate) struct DiskWatch {
@@ -35,22 +36,37 @@ pub(crate) struct DiskWatch {
     folder: File,
     /// At the last count.
     used: Space,
-    /// The processor time that it had by then. A container that has had none since has written nothing.
+    /// The processor time that it had by then. A container that has had none since has written
+    /// nothing.
     ticks: Option<u64>,
     free: Space,
-    /// How far the host's free space has fallen since the last count, and how far it may before the next.
+    /// How far the host's free space has fallen since the last count, and how far it may before
+    /// the next.
     fallen: Space,
     allowance: Space,
-    /// While it is past a limit: the size at which its writers are killed again, and how often they have been.
+    /// While it is past a limit: the size at which its writers are killed again, and how often
+    /// they have been.
     past: Option<(Space, u32)>,
     next_survey: Instant,
 }
 
 impl DiskWatch {
     pub(crate) fn new(mut budget: Budget, folder: File) -> Result<Self> {
-        let (allowance, free) = (budget.room(0)?.least(budget.limit), Space::free_in(&budget.folder)?);
-        let (used, fallen, next_survey) = (Space::default(), Space::default(), Instant::now() + MIN_SURVEY_PERIOD);
-        Ok(Self { budget, folder, used, ticks: None, free, fallen, allowance, past: None, next_survey })
+        let (allowance, free) =
+            (budget.room(0)?.least(budget.limit), Space::free_in(&budget.folder)?);
+        let (used, fallen, next_survey) =
+            (Space::default(), Space::default(), Instant::now() + MIN_SURVEY_PERIOD);
+        Ok(Self {
+            budget,
+            folder,
+            used,
+            ticks: None,
+            free,
+            fallen,
+            allowance,
+            past: None,
+            next_survey,
+        })
     }
 
     /// How many bytes it may write from now on.
@@ -58,7 +74,8 @@ impl DiskWatch {
         self.allowance.bytes
     }
 
-    /// Returns the limit if writers were stopped for it, and when to look again. No checkpoint may be running.
+    /// Returns the limit if writers were stopped for it, and when to look again. No checkpoint may
+    /// be running.
     pub(crate) fn check(
         &mut self,
         tasks: &Tasks,
@@ -72,14 +89,18 @@ impl DiskWatch {
         }
         if !self.fallen.exceeds(self.allowance) {
             let left = self.allowance.minus(self.fallen);
-            return Ok((None, time_to_fill(left.bytes.min(left.files.saturating_mul(16 << 10))).min(MAX_PERIOD)));
+            return Ok((
+                None,
+                time_to_fill(left.bytes.min(left.files.saturating_mul(16 << 10))).min(MAX_PERIOD),
+            ));
         }
         let before = tasks.list();
         if self.ticks == Some(ticks(&before)) {
             return Ok((None, MAX_PERIOD / 4));
         }
         let began = SystemTime::now();
-        let _paused = Paused::container(tasks.init, freezer.clone()).step("pause the sandbox to measure its files")?;
+        let _paused = Paused::container(tasks.init, freezer.clone())
+            .step("pause the sandbox to measure its files")?;
         let all = tasks.list();
         let mut used = self.count(&all, false).step("measure the sandbox's files")?;
         let mut room = self.budget.room(used.bytes)?;
@@ -98,19 +119,24 @@ impl DiskWatch {
             (None, Some(_)) => (tolerated.least(used.plus(TOLERANCE)), strikes),
             _ => (used.plus(TOLERANCE), strikes + u32::from(hit.is_some())),
         });
-        let left = self.past.map_or(self.budget.limit.minus(used).least(room), |(tolerated, _)| tolerated.minus(used));
+        let left = self.past.map_or(self.budget.limit.minus(used).least(room), |(tolerated, _)| {
+            tolerated.minus(used)
+        });
         self.allowance = left.plus(MIN_STEP);
         (self.used, self.ticks, self.fallen) = (used, Some(ticks(&all)), Space::default());
         self.free = Space::free_in(&self.budget.folder)?;
         Ok((hit, time_to_fill(0)))
     }
 
-    /// Adds up the files of a container that runs on. That can miss some, so it only ever brings a count forward.
+    /// Adds up the files of a container that runs on. That can miss some, so it only ever brings a
+    /// count forward.
     fn survey(&mut self, tasks: &Tasks, was_saved: bool) -> Result<()> {
         let began = Instant::now();
         let is_due = began >= self.next_survey || self.fallen.bytes > MIN_ALLOWANCE;
         let all = if is_due { tasks.list() } else { Vec::new() };
-        let found = (is_due && self.ticks != Some(ticks(&all))).then(|| self.count(&all, false).ok()).flatten();
+        let found = (is_due && self.ticks != Some(ticks(&all)))
+            .then(|| self.count(&all, false).ok())
+            .flatten();
         let (used, before) = (found.unwrap_or(self.used), self.used);
         if was_saved {
             self.budget.mark_saved(used.bytes);
@@ -127,8 +153,10 @@ impl DiskWatch {
     /// What its files take of the host, with those that are deleted and still open.
     fn count(&self, tasks: &[Task], releases_unwritten: bool) -> io::Result<Space> {
         let is_on_disk = |file: &OpenFile| !file.is_memfd() && !file.name.starts_with("/dev");
-        let deleted =
-            tasks.iter().flat_map(Task::open_files).filter(|file| file.metadata.nlink() == 0 && is_on_disk(file));
+        let deleted = tasks
+            .iter()
+            .flat_map(Task::open_files)
+            .filter(|file| file.metadata.nlink() == 0 && is_on_disk(file));
         let deleted: HashMap<_, _> = deleted.map(|file| (file.id(), file.bytes())).collect();
         Ok(add_up(&self.folder, releases_unwritten)?
             .plus(Space { bytes: deleted.values().sum(), files: deleted.len() as u64 }))
@@ -140,9 +168,12 @@ fn ticks(tasks: &[Task]) -> u64 {
 }
 
 fn is_writing_large_file(task: &Task, at: SystemTime) -> bool {
-    let is_recent = |file: &OpenFile| file.metadata.modified().is_ok_and(|time| time + Duration::from_secs(1) > at);
-    task.open_files()
-        .any(|file| file.is_writable && file.bytes() > MIN_STEP.bytes && !file.is_memfd() && is_recent(&file))
+    let is_recent = |file: &OpenFile| {
+        file.metadata.modified().is_ok_and(|time| time + Duration::from_secs(1) > at)
+    };
+    task.open_files().any(|file| {
+        file.is_writable && file.bytes() > MIN_STEP.bytes && !file.is_memfd() && is_recent(&file)
+    })
 }
 
 fn add_up(folder: &File, releases_unwritten: bool) -> io::Result<Space> {
@@ -154,7 +185,10 @@ fn add_up(folder: &File, releases_unwritten: bool) -> io::Result<Space> {
             status => status?,
         };
         let kind = FileType::from_raw_mode(status.st_mode);
-        if releases_unwritten && kind == FileType::RegularFile && status.st_blocks as u64 * 512 > MIN_STEP.bytes {
+        if releases_unwritten
+            && kind == FileType::RegularFile
+            && status.st_blocks as u64 * 512 > MIN_STEP.bytes
+        {
             let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             // A program that is running cannot be opened for writing, and has nothing to release.
             let _ = rustix::fs::openat(cursor.folder(), name, flags, Mode::empty())
@@ -162,14 +196,16 @@ fn add_up(folder: &File, releases_unwritten: bool) -> io::Result<Space> {
             status = stat()?;
         }
         // Each name of a file counts for its share.
-        let names = if kind == FileType::Directory { 1 } else { u64::from(status.st_nlink as u32).max(1) };
+        let names =
+            if kind == FileType::Directory { 1 } else { u64::from(status.st_nlink as u32).max(1) };
         total = total.plus(Space { bytes: status.st_blocks as u64 * 512 / names, files: 1 });
         Ok(kind == FileType::Directory)
     })?;
     Ok(total)
 }
 
-/// `fallocate` takes space faster than any check. This frees what was taken and never written, which changes no byte.
+/// `fallocate` takes space faster than any check. This frees what was taken and never written,
+/// which changes no byte.
 fn release_unwritten(file: &File) -> io::Result<()> {
     let (before, mut holes, mut next) = (file.metadata()?, Vec::new(), 0);
     while next < before.len() {
@@ -183,7 +219,12 @@ fn release_unwritten(file: &File) -> io::Result<()> {
     let written = before.len() - holes.iter().map(|(_, length)| length).sum::<u64>();
     if before.blocks() * 512 > written + MIN_STEP.bytes {
         for (start, length) in holes.into_iter().filter(|(_, length)| *length > 0) {
-            rustix::fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start, length)?;
+            rustix::fs::fallocate(
+                file,
+                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                start,
+                length,
+            )?;
         }
         // This frees the blocks past the end.
         file.set_len(before.len())?;

@@ -7,7 +7,8 @@ use super::tasks::{OpenFile, Task, Tasks};
 use super::{LimitHit, time_to_fill};
 use crate::container::Limits;
 
-/// Reading every process's exact memory and open files is slow, so far from the limit it is done only this often.
+/// Reading every process's exact memory and open files is slow, so far from the limit it is done
+/// only this often.
 const FULL_CHECK_PERIOD: Duration = Duration::from_secs(1);
 const MAX_PERIOD: Duration = Duration::from_millis(250);
 
@@ -16,13 +17,18 @@ pub(crate) struct MemoryWatch {
     memory_bytes: Option<u64>,
     processes: Option<u64>,
     last_full_check: Instant,
-    /// What the last full check found, and the resident memory at that time, which counts shared pages many times.
+    /// What the last full check found, and the resident memory at that time, which counts shared
+    /// pages many times.
     exact: u64,
     rough: u64,
 }
 
 impl MemoryWatch {
-    pub(crate) fn new(limits: &Limits, watches_memory: bool, watches_processes: bool) -> Option<Self> {
+    pub(crate) fn new(
+        limits: &Limits,
+        watches_memory: bool,
+        watches_processes: bool,
+    ) -> Option<Self> {
         (watches_memory || watches_processes).then(|| Self {
             memory_bytes: watches_memory.then_some(limits.memory_bytes),
             processes: watches_processes.then_some(limits.processes.into()),
@@ -35,8 +41,11 @@ impl MemoryWatch {
     /// Returns when to look again.
     pub(crate) fn check(&mut self, tasks: &Tasks, hits: &mut Vec<LimitHit>) -> Duration {
         let all = tasks.list();
-        // RLIMIT_NPROC holds each of the container's users to the limit, so only several together can pass it.
-        if let Some(limit) = self.processes.filter(|limit| all.iter().map(|task| task.threads).sum::<u64>() > *limit) {
+        // RLIMIT_NPROC holds each of the container's users to the limit, so only several together
+        // can pass it.
+        if let Some(limit) =
+            self.processes.filter(|limit| all.iter().map(|task| task.threads).sum::<u64>() > *limit)
+        {
             tasks.kill_all();
             hits.push(LimitHit::Processes(limit));
         }
@@ -51,7 +60,8 @@ impl MemoryWatch {
                 largest.kill();
                 hits.push(LimitHit::Memory(limit));
             }
-            (self.exact, self.rough, self.last_full_check, estimate) = (total, rough, Instant::now(), total);
+            (self.exact, self.rough, self.last_full_check, estimate) =
+                (total, rough, Instant::now(), total);
         }
         time_to_fill(limit.saturating_sub(estimate)).min(MAX_PERIOD)
     }
@@ -62,8 +72,11 @@ fn measure(tasks: &[Task], in_files: u64) -> (u64, Option<&Task>) {
     let (mut private, mut mapped, mut memfds, mut largest) = (0, 0, HashMap::new(), (0, None));
     for task in tasks {
         let (own, shared) = task.memory();
-        let open: HashMap<_, _> =
-            task.open_files().filter(OpenFile::is_memfd).map(|file| (file.id(), file.bytes())).collect();
+        let open: HashMap<_, _> = task
+            .open_files()
+            .filter(OpenFile::is_memfd)
+            .map(|file| (file.id(), file.bytes()))
+            .collect();
         let size = own + shared.max(open.values().sum());
         if size > largest.0 && !task.is_init {
             largest = (size, Some(task));

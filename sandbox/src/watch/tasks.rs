@@ -1,4 +1,5 @@
-//! A container's processes, read from its own `/proc`, so that the cost does not grow with other containers.
+//! A container's processes, read from its own `/proc`, so that the cost does not grow with other
+//! containers.
 
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -39,16 +40,25 @@ impl Tasks {
     /// Call it before the container has run any command, which could move these folders.
     pub(crate) fn of(init: Pid) -> Result<Self> {
         let open = |path: &str| {
-            File::open(format!("/proc/{}/root{path}", init.as_raw_pid())).step("watch the container's processes")
+            File::open(format!("/proc/{}/root{path}", init.as_raw_pid()))
+                .step("watch the container's processes")
         };
-        let in_memory = ["/dev/shm", "/dev", crate::SCRATCH_DIR].into_iter().map(open).collect::<Result<_>>()?;
+        let in_memory = ["/dev/shm", "/dev", crate::SCRATCH_DIR]
+            .into_iter()
+            .map(open)
+            .collect::<Result<_>>()?;
         Ok(Self { init, proc: open("/proc")?, in_memory })
     }
 
     pub(super) fn list(&self) -> Vec<Task> {
         let entries = fs::read_dir(path_of(&self.proc)).into_iter().flatten().flatten();
-        let processes = entries.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
-        processes.filter_map(|entry| Task::parse(entry.path(), &fs::read(entry.path().join("stat")).ok()?)).collect()
+        let processes = entries
+            .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
+        processes
+            .filter_map(|entry| {
+                Task::parse(entry.path(), &fs::read(entry.path().join("stat")).ok()?)
+            })
+            .collect()
     }
 
     /// All but the init. A child that was forked meanwhile is found by the next round.
@@ -62,9 +72,12 @@ impl Tasks {
 impl Task {
     fn parse(folder: PathBuf, stat: &[u8]) -> Option<Self> {
         // The program's name is in brackets, and may hold any byte.
-        let fields: Vec<_> =
-            str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
-        let number = |at: usize| fields.get(at).and_then(|field| field.parse::<u64>().ok()).unwrap_or(0);
+        let fields: Vec<_> = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?)
+            .ok()?
+            .split_whitespace()
+            .collect();
+        let number =
+            |at: usize| fields.get(at).and_then(|field| field.parse::<u64>().ok()).unwrap_or(0);
         let mut task = Self {
             is_init: folder.ends_with("1"),
             is_busy: matches!(fields.first(), Some(&("R" | "D"))),
@@ -105,12 +118,18 @@ impl Task {
     }
 
     pub(super) fn open_files(&self) -> impl Iterator<Item = OpenFile> + use<> {
-        fs::read_dir(self.live_folder().join("fd")).into_iter().flatten().flatten().filter_map(|entry| {
-            let name = entry.path().read_link().ok().filter(|name| name.is_absolute())?;
-            let metadata = entry.path().metadata().ok().filter(Metadata::is_file)?;
-            // The link's own mode shows how the file was opened.
-            Some(OpenFile { name, is_writable: entry.metadata().ok()?.mode() & 0o200 != 0, metadata })
-        })
+        fs::read_dir(self.live_folder().join("fd")).into_iter().flatten().flatten().filter_map(
+            |entry| {
+                let name = entry.path().read_link().ok().filter(|name| name.is_absolute())?;
+                let metadata = entry.path().metadata().ok().filter(Metadata::is_file)?;
+                // The link's own mode shows how the file was opened.
+                Some(OpenFile {
+                    name,
+                    is_writable: entry.metadata().ok()?.mode() & 0o200 != 0,
+                    metadata,
+                })
+            },
+        )
     }
 }
 

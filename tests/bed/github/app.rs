@@ -1,7 +1,8 @@
 //! GitHub's side of an App: the manifest flow, user authorisation and installation tokens.
 //!
-//! The App is installed on all of `acme`. The user `octo` can push to `private`, and read `private-docs`.
-//! `octo` is an outside collaborator, and so can authorise only an App that is public.
+//! The App is installed on all of `acme`. The user `octo` can push to `private`, and read
+//! `private-docs`. `octo` is an outside collaborator, and so can authorise only an App that is
+//! public.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -38,8 +39,9 @@ fn fields(text: &[u8]) -> HashMap<String, String> {
 
 impl App {
     pub(super) fn opens(&self, token: &str, repository: &str, to_write: bool) -> bool {
-        let issued =
-            token.strip_prefix("ghs_marker_").and_then(|number| self.issued.get(number.parse::<usize>().ok()?));
+        let issued = token
+            .strip_prefix("ghs_marker_")
+            .and_then(|number| self.issued.get(number.parse::<usize>().ok()?));
         issued.is_some_and(|(asked, expiry)| {
             *expiry > Timestamp::now()
                 && json!([repository.strip_prefix("acme/")]) == asked["repositories"]
@@ -49,8 +51,10 @@ impl App {
 
     /// The pages approve at once, as if their user had.
     pub(super) fn serve_site(&mut self, request: &Seen, path: &str) -> Option<Response<Bytes>> {
-        let (query, form) =
-            (fields(request.path.split_once('?').unwrap_or_default().1.as_bytes()), fields(&request.body));
+        let (query, form) = (
+            fields(request.path.split_once('?').unwrap_or_default().1.as_bytes()),
+            fields(&request.body),
+        );
         let back = |to: &str, code: &str| {
             respond(302, &[("location", &format!("{to}?code={code}&state={}", query["state"]))], "")
         };
@@ -60,24 +64,32 @@ impl App {
                 back(self.manifest["redirect_url"].as_str().unwrap(), "manifestcode")
             }
             "/login/oauth/authorize" if self.manifest["public"] != true => respond(404, &[], ""),
-            "/login/oauth/authorize" if json!([query["redirect_uri"]]) == self.manifest["callback_urls"] => {
+            "/login/oauth/authorize"
+                if json!([query["redirect_uri"]]) == self.manifest["callback_urls"] =>
+            {
                 self.challenge = query["code_challenge"].clone();
                 back(&query["redirect_uri"], "usercode")
             }
             "/login/oauth/access_token" => {
-                let proof = form
-                    .get("code_verifier")
-                    .map(|text| aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes()));
-                let is_granted = proof.is_some_and(|proof| BASE64_URL_SAFE_NO_PAD.encode(proof) == self.challenge)
-                    || form.get("refresh_token") == Some(&format!("ghr_marker_{}", self.user_tokens));
+                let proof = form.get("code_verifier").map(|text| {
+                    aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes())
+                });
+                let is_granted = proof
+                    .is_some_and(|proof| BASE64_URL_SAFE_NO_PAD.encode(proof) == self.challenge)
+                    || form.get("refresh_token")
+                        == Some(&format!("ghr_marker_{}", self.user_tokens));
                 if !is_granted || form["client_secret"] != "client_marker_secret" {
                     return Some(answer(200, json!({"error": "bad_verification_code"})));
                 }
                 self.user_tokens += 1;
-                let [access, refresh] = ["ghu", "ghr"].map(|kind| format!("{kind}_marker_{}", self.user_tokens));
+                let [access, refresh] =
+                    ["ghu", "ghr"].map(|kind| format!("{kind}_marker_{}", self.user_tokens));
                 // The first has all but expired, so that berth must refresh it.
                 let life = if self.user_tokens == 1 { 1 } else { 28_800 };
-                answer(200, json!({"access_token": access, "refresh_token": refresh, "expires_in": life}))
+                answer(
+                    200,
+                    json!({"access_token": access, "refresh_token": refresh, "expires_in": life}),
+                )
             }
             _ => return None,
         })
@@ -93,16 +105,21 @@ impl App {
         let is_user = token == format!("ghu_marker_{}", self.user_tokens);
         let is_app = self.key.as_ref().is_some_and(|key| {
             let claims =
-                jsonwebtoken::decode::<Value>(token, key, &Validation::new(Algorithm::RS256)).map(|token| token.claims);
+                jsonwebtoken::decode::<Value>(token, key, &Validation::new(Algorithm::RS256))
+                    .map(|token| token.claims);
             claims.is_ok_and(|claims| {
-                claims["iss"] == "12" && claims["exp"].as_i64() <= Some(Timestamp::now().as_second() + 600)
+                claims["iss"] == "12"
+                    && claims["exp"].as_i64() <= Some(Timestamp::now().as_second() + 600)
             })
         });
         Some(match segments {
             ["app-manifests", "manifestcode", "conversions"] => {
-                let openssl = |line: &str| succeed(Command::new("openssl").args(line.split(' ')).current_dir(scratch));
+                let openssl = |line: &str| {
+                    succeed(Command::new("openssl").args(line.split(' ')).current_dir(scratch))
+                };
                 openssl("genrsa -traditional -out app.key");
-                self.key = DecodingKey::from_rsa_pem(openssl("rsa -in app.key -pubout").as_bytes()).ok();
+                self.key =
+                    DecodingKey::from_rsa_pem(openssl("rsa -in app.key -pubout").as_bytes()).ok();
                 answer(
                     201,
                     json!({"id": 12, "name": self.manifest["name"], "html_url": "https://github.com/apps/berth",
@@ -111,22 +128,33 @@ impl App {
                 )
             }
             ["user"] if is_user => answer(200, json!({"login": "octo"})),
-            ["repos", "acme", name @ ("private" | "private-docs")] if is_user && !self.user_has_left => answer(
-                200,
-                json!({"full_name": format!("acme/{name}"), "html_url": format!("https://{}/acme/{name}", request.host.trim_start_matches("api.")), "permissions": {"pull": true, "push": *name == "private"}}),
-            ),
+            ["repos", "acme", name @ ("private" | "private-docs")]
+                if is_user && !self.user_has_left =>
+            {
+                answer(
+                    200,
+                    json!({"full_name": format!("acme/{name}"), "html_url": format!("https://{}/acme/{name}", request.host.trim_start_matches("api.")), "permissions": {"pull": true, "push": *name == "private"}}),
+                )
+            }
             ["repos", "acme", _, "installation"] if is_app => {
                 answer(200, json!({"id": 5, "permissions": self.manifest["default_permissions"]}))
             }
             ["app", "installations", "5", "access_tokens"] if is_app => {
-                let expiry = Timestamp::now() + self.token_life.unwrap_or(SignedDuration::from_hours(1));
+                let expiry =
+                    Timestamp::now() + self.token_life.unwrap_or(SignedDuration::from_hours(1));
                 self.issued.push((request.json(), expiry));
-                answer(201, json!({"token": format!("ghs_marker_{}", self.issued.len() - 1), "expires_at": expiry}))
+                answer(
+                    201,
+                    json!({"token": format!("ghs_marker_{}", self.issued.len() - 1), "expires_at": expiry}),
+                )
             }
-            ["repos", "acme", name] if self.opens(token, &format!("acme/{name}"), false) => answer(200, json!({})),
-            ["user"] | ["repos", _, _] | ["repos", _, _, "installation"] | ["app" | "app-manifests", ..] => {
-                answer(404, json!({"message": "Not Found"}))
+            ["repos", "acme", name] if self.opens(token, &format!("acme/{name}"), false) => {
+                answer(200, json!({}))
             }
+            ["user"]
+            | ["repos", _, _]
+            | ["repos", _, _, "installation"]
+            | ["app" | "app-manifests", ..] => answer(404, json!({"message": "Not Found"})),
             _ => return None,
         })
     }

@@ -1,7 +1,7 @@
 //! GraphQL, validated and executed against GitHub's published schema.
 //!
-//! A node is JSON with its `id`, the `container` that lists it and its `repository`. A string where the schema has an
-//! object is that node's id, and a field that a node lacks gets an empty value.
+//! A node is JSON with its `id`, the `container` that lists it and its `repository`. A string where
+//! the schema has an object is that node's id, and a field that a node lacks gets an empty value.
 
 use std::sync::LazyLock;
 
@@ -45,8 +45,10 @@ impl Graph {
     fn insert(&mut self, kind: &str, container: &str, mut node: Value) -> Value {
         let number = 1 + self.nodes.iter().filter(|node| node["container"] == container).count();
         let repository = container.splitn(3, '/').take(2).collect::<Vec<_>>().join("/");
-        let page =
-            format!("https://github.com/{repository}/{}/{number}", if kind == "Issue" { "issues" } else { "pull" });
+        let page = format!(
+            "https://github.com/{repository}/{}/{number}",
+            if kind == "Issue" { "issues" } else { "pull" }
+        );
         let check = json!({"__typename": "CheckRun", "name": "build", "status": "COMPLETED", "conclusion": "FAILURE"});
         let fixed = json!({"__typename": kind, "id": format!("{container}/{number}"), "container": container, "url": page,
             "repository": repository, "number": number, "author": "octo", "headRepository": repository,
@@ -72,7 +74,9 @@ impl Graph {
         ];
         let subject = keys.iter().find_map(|key| input[key].as_str()).unwrap();
         let id = match name {
-            "createIssue" | "createPullRequest" => self.insert(&name["create".len()..], subject, input.clone()),
+            "createIssue" | "createPullRequest" => {
+                self.insert(&name["create".len()..], subject, input.clone())
+            }
             "addComment" => self.insert("IssueComment", subject, input.clone()),
             "addPullRequestReview" => self.insert("PullRequestReview", subject, input.clone()),
             _ => {
@@ -86,29 +90,40 @@ impl Graph {
     }
 
     pub(super) fn execute(&mut self, request: &Value, visible: Vec<String>) -> Value {
-        let document =
-            match ExecutableDocument::parse_and_validate(&SCHEMA, request["query"].as_str().unwrap(), "query") {
-                Ok(document) => document,
-                // GitHub lets two fragments give one name to fields of different types, and gh relies on that.
-                Err(invalid)
-                    if invalid.errors.iter().all(|error| error.error.to_string().contains("different types")) =>
-                {
-                    Valid::assume_valid(invalid.partial)
-                }
-                Err(invalid) => return json!({"errors": [{"message": invalid.errors.to_string()}]}),
-            };
-        let variables = serde_json::from_value::<Option<_>>(request["variables"].clone()).unwrap().unwrap_or_default();
+        let document = match ExecutableDocument::parse_and_validate(
+            &SCHEMA,
+            request["query"].as_str().unwrap(),
+            "query",
+        ) {
+            Ok(document) => document,
+            // GitHub lets two fragments give one name to fields of different types, and gh relies
+            // on that.
+            Err(invalid)
+                if invalid
+                    .errors
+                    .iter()
+                    .all(|error| error.error.to_string().contains("different types")) =>
+            {
+                Valid::assume_valid(invalid.partial)
+            }
+            Err(invalid) => return json!({"errors": [{"message": invalid.errors.to_string()}]}),
+        };
+        let variables = serde_json::from_value::<Option<_>>(request["variables"].clone())
+            .unwrap()
+            .unwrap_or_default();
         let world = World { graph: self.into(), visible };
         let root = Object {
             world: &world,
             kind: document.operations.get(None).unwrap().object_type().to_string(),
             value: json!({}),
         };
-        let execution =
-            Execution::new(&SCHEMA, &document).raw_variable_values(&variables).enable_schema_introspection(true);
-        execution
-            .execute_sync(&root)
-            .map_or_else(|error| json!({"errors": [{"message": error.message().to_string()}]}), |done| json!(done))
+        let execution = Execution::new(&SCHEMA, &document)
+            .raw_variable_values(&variables)
+            .enable_schema_introspection(true);
+        execution.execute_sync(&root).map_or_else(
+            |error| json!({"errors": [{"message": error.message().to_string()}]}),
+            |done| json!(done),
+        )
     }
 }
 
@@ -126,9 +141,17 @@ struct Object<'a, 'b> {
 impl<'b> World<'b> {
     fn find(&self, is_wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
         let is_visible = |node: &&Value| {
-            node["repository"].is_null() || self.visible.iter().any(|name| node["repository"] == **name)
+            node["repository"].is_null()
+                || self.visible.iter().any(|name| node["repository"] == **name)
         };
-        self.graph.borrow().nodes.iter().filter(is_visible).filter(|node| is_wanted(node)).cloned().collect()
+        self.graph
+            .borrow()
+            .nodes
+            .iter()
+            .filter(is_visible)
+            .filter(|node| is_wanted(node))
+            .cloned()
+            .collect()
     }
 
     fn present(&self, kind: &Type, value: Value) -> ResolvedValue<'_> {
@@ -138,7 +161,10 @@ impl<'b> World<'b> {
             (_, items) if kind.is_list() => {
                 let items = items.as_array().cloned().unwrap_or_default();
                 ResolvedValue::list(
-                    items.into_iter().map(|item| self.present(kind.item_type(), item)).collect::<Vec<_>>(),
+                    items
+                        .into_iter()
+                        .map(|item| self.present(kind.item_type(), item))
+                        .collect::<Vec<_>>(),
                 )
             }
             (_, Value::Array(nodes)) => {
@@ -174,15 +200,22 @@ impl ObjectValue for Object<'_, '_> {
         &self.kind
     }
 
-    fn resolve_field<'a>(&'a self, info: &'a ResolveInfo<'a>) -> Result<ResolvedValue<'a>, FieldError> {
-        let (name, kind, arguments) = (info.field_name(), &info.field_definition().ty, json!(info.arguments()));
+    fn resolve_field<'a>(
+        &'a self,
+        info: &'a ResolveInfo<'a>,
+    ) -> Result<ResolvedValue<'a>, FieldError> {
+        let (name, kind, arguments) =
+            (info.field_name(), &info.field_definition().ty, json!(info.arguments()));
         let text = |key: &str| arguments[key].as_str().unwrap_or_default();
         let contained = |key: &str| {
             let fits = |node: &Value| arguments[key].is_null() || node[key] == arguments[key];
-            self.world.find(|node| node["container"].is_string() && node["container"] == self.value["id"] && fits(node))
+            self.world.find(|node| {
+                node["container"].is_string() && node["container"] == self.value["id"] && fits(node)
+            })
         };
-        let listed =
-            SCHEMA.type_field(kind.inner_named_type(), "nodes").map(|nodes| nodes.ty.inner_named_type().as_str());
+        let listed = SCHEMA
+            .type_field(kind.inner_named_type(), "nodes")
+            .map(|nodes| nodes.ty.inner_named_type().as_str());
         let value = match (self.kind.as_str(), name, listed) {
             ("Mutation", ..) => self.world.graph.borrow_mut().mutate(name, &arguments["input"]),
             ("Query", "repository", _) => json!(format!("{}/{}", text("owner"), text("name"))),
@@ -192,15 +225,20 @@ impl ObjectValue for Object<'_, '_> {
             ("Query", "search", _) => {
                 let kind = if text("query").contains(":issue") { "Issue" } else { "PullRequest" };
                 let is_named = |node: &Value| {
-                    text("query").split(' ').any(|word| json!(word.strip_prefix("repo:")) == node["repository"])
+                    text("query")
+                        .split(' ')
+                        .any(|word| json!(word.strip_prefix("repo:")) == node["repository"])
                 };
                 self.world.find(|node| node["__typename"] == kind && is_named(node)).into()
             }
             _ if !self.value[name].is_null() => self.value[name].clone(),
-            ("Repository", "issue" | "pullRequest" | "issueOrPullRequest", _) => contained("number").pop().into(),
-            (_, _, Ok(listed)) => {
-                contained("headRefName").into_iter().filter(|node| node["__typename"] == listed).collect()
+            ("Repository", "issue" | "pullRequest" | "issueOrPullRequest", _) => {
+                contained("number").pop().into()
             }
+            (_, _, Ok(listed)) => contained("headRefName")
+                .into_iter()
+                .filter(|node| node["__typename"] == listed)
+                .collect(),
             _ => Value::Null,
         };
         Ok(self.world.present(kind, value))

@@ -1,4 +1,5 @@
-//! What happens in a repository: its events, checks, comments and collaborators. Lists have pages and ETags.
+//! What happens in a repository: its events, checks, comments and collaborators. Lists have pages
+//! and ETags.
 
 use std::collections::HashMap;
 
@@ -17,7 +18,8 @@ pub(crate) struct Pages {
     /// The next request is refused, with this many seconds to wait.
     pub(crate) limit: Option<u64>,
     pub(crate) unchanged: usize,
-    /// The ends of the routes that the token may not read. For every fine-grained token, `check-runs` is one.
+    /// The ends of the routes that the token may not read. For every fine-grained token,
+    /// `check-runs` is one.
     pub(crate) forbidden: Vec<&'static str>,
 }
 
@@ -29,35 +31,49 @@ impl Pages {
     /// Gives the item an id and a time.
     pub(crate) fn add(&mut self, route: &str, mut item: Value) {
         item["id"] = json!(1 + self.lists.values().map(Vec::len).sum::<usize>());
-        (item["created_at"], item["submitted_at"]) = (json!(Timestamp::now()), json!(Timestamp::now()));
+        (item["created_at"], item["submitted_at"]) =
+            (json!(Timestamp::now()), json!(Timestamp::now()));
         self.list(route).push(item);
     }
 
     pub(super) fn serve(&mut self, request: &Seen, segments: &[&str]) -> Option<Response<Bytes>> {
-        let (route, query) = (segments.join("/"), request.path.split_once('?').unwrap_or_default().1);
+        let (route, query) =
+            (segments.join("/"), request.path.split_once('?').unwrap_or_default().1);
         let query: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).collect();
-        let number = |name: &str, default| query.get(name).map_or(default, |text| text.parse().unwrap());
+        let number =
+            |name: &str, default| query.get(name).map_or(default, |text| text.parse().unwrap());
         let mut items = self.list(&route).clone();
         if route == "events" {
             items.reverse();
             items.iter_mut().for_each(|event| event["id"] = event["id"].to_string().into());
         }
-        let page = items.chunks(number("per_page", 30)).nth(number("page", 1) - 1).unwrap_or_default();
+        let page =
+            items.chunks(number("per_page", 30)).nth(number("page", 1) - 1).unwrap_or_default();
         let body = match segments {
             [.., last] if self.forbidden.contains(last) => {
-                return Some(answer(403, json!({"message": "Resource not accessible by personal access token"})));
+                return Some(answer(
+                    403,
+                    json!({"message": "Resource not accessible by personal access token"}),
+                ));
             }
             ["actions", "runs"] if query.contains_key("head_sha") => json!({"workflow_runs": page}),
             ["actions", "runs", _, "jobs"] if !items.is_empty() => json!({"jobs": page}),
-            ["collaborators", bot, "permission"] if bot.ends_with("%5Bbot%5D") => json!({"permission": "none"}),
+            ["collaborators", bot, "permission"] if bot.ends_with("%5Bbot%5D") => {
+                json!({"permission": "none"})
+            }
             ["issues", _, "comments"] if request.method == "POST" => {
-                self.add(&route, json!({"body": request.json()["body"], "user": {"login": "octo"}}));
+                self.add(
+                    &route,
+                    json!({"body": request.json()["body"], "user": {"login": "octo"}}),
+                );
                 return Some(answer(201, json!({})));
             }
             ["actions", "jobs", _, "logs"] => {
                 return Some(respond(302, &[("location", "https://mirror.test/job.log")], ""));
             }
-            ["collaborators", "octo" | "Codertocat", "permission"] => json!({"permission": "write"}),
+            ["collaborators", "octo" | "Codertocat", "permission"] => {
+                json!({"permission": "write"})
+            }
             ["collaborators", "reader", "permission"] => json!({"permission": "read"}),
             ["collaborators", ..] => return Some(answer(404, json!({"message": "Not Found"}))),
             ["git", "commits", _] => json!({"message": "Ship it [deploy]"}),

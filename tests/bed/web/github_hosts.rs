@@ -1,4 +1,5 @@
-//! What github.com does beyond git and its API: large files, downloads, renamed repositories and protected workflows.
+//! What github.com does beyond git and its API: large files, downloads, renamed repositories and
+//! protected workflows.
 
 use std::path::Path;
 
@@ -24,21 +25,33 @@ pub(super) fn serve(scratch: &Path, github: &GitHub, request: &Seen) -> Option<R
     let segments: Vec<_> = path.split('/').skip(1).collect();
     let authorization = request.header("authorization");
     let token = match authorization.and_then(|value| value.split_once(' ')) {
-        Some(("Basic", login)) => {
-            String::from_utf8(BASE64_STANDARD.decode(login).ok()?).ok()?.split_once(':')?.1.to_owned()
-        }
+        Some(("Basic", login)) => String::from_utf8(BASE64_STANDARD.decode(login).ok()?)
+            .ok()?
+            .split_once(':')?
+            .1
+            .to_owned(),
         other => other.unwrap_or_default().1.to_owned(),
     };
-    let repository = segments.iter().take(2).copied().collect::<Vec<_>>().join("/").trim_end_matches(".git").to_owned();
+    let repository = segments
+        .iter()
+        .take(2)
+        .copied()
+        .collect::<Vec<_>>()
+        .join("/")
+        .trim_end_matches(".git")
+        .to_owned();
     let may = |write: bool| {
-        github.opens(&token, &repository, write) || !(write || repository.contains("/private") || !token.is_empty())
+        github.opens(&token, &repository, write)
+            || !(write || repository.contains("/private") || !token.is_empty())
     };
     let object = |oid: &str| scratch.join(format!("lfs-{oid}"));
     Some(match (request.host.as_str(), request.method.as_str(), &segments[..]) {
         ("raw.githubusercontent.com" | "codeload.github.com", ..) if may(false) => {
             respond(200, &[], format!("from {repository}\n"))
         }
-        ("raw.githubusercontent.com" | "codeload.github.com", ..) => respond(404, &[], "404: Not Found\n"),
+        ("raw.githubusercontent.com" | "codeload.github.com", ..) => {
+            respond(404, &[], "404: Not Found\n")
+        }
 
         ("github.com", "POST", [_, _, "info", "lfs", "objects", "batch"]) => {
             match request.json()["operation"] == "upload" {
@@ -62,16 +75,28 @@ pub(super) fn serve(scratch: &Path, github: &GitHub, request: &Seen) -> Option<R
         {
             respond(200, &[], "")
         }
-        ("github-cloud.s3.amazonaws.com" | "github-cloud.githubusercontent.com" | "lfs.github.com", ..) => {
-            respond(403, &[], "")
-        }
+        (
+            "github-cloud.s3.amazonaws.com"
+            | "github-cloud.githubusercontent.com"
+            | "lfs.github.com",
+            ..,
+        ) => respond(403, &[], ""),
 
-        ("github.com", "GET", [_, _, "info", "refs"]) if repository == "acme/private-old" && may(false) => {
-            respond(301, &[("location", &format!("https://github.com/{RENAMED}.git/info/refs?{query}"))], "")
+        ("github.com", "GET", [_, _, "info", "refs"])
+            if repository == "acme/private-old" && may(false) =>
+        {
+            respond(
+                301,
+                &[("location", &format!("https://github.com/{RENAMED}.git/info/refs?{query}"))],
+                "",
+            )
         }
         ("api.github.com", method, ["repos", "acme", "private-old", ..]) if !token.is_empty() => {
-            let location =
-                request.path.replacen("/repos/acme/private-old", "https://api.github.com/repositories/77", 1);
+            let location = request.path.replacen(
+                "/repos/acme/private-old",
+                "https://api.github.com/repositories/77",
+                1,
+            );
             respond(
                 if method == "GET" { 301 } else { 307 },
                 &[("location", &location)],
@@ -81,7 +106,8 @@ pub(super) fn serve(scratch: &Path, github: &GitHub, request: &Seen) -> Option<R
         ("api.github.com", "GET", ["repositories", "77"]) if !token.is_empty() => respond(
             200,
             &[],
-            json!({"full_name": RENAMED, "html_url": format!("https://github.com/{RENAMED}")}).to_string(),
+            json!({"full_name": RENAMED, "html_url": format!("https://github.com/{RENAMED}")})
+                .to_string(),
         ),
 
         ("github.com", "POST", [_, _, "git-receive-pack"]) if repository == WITH_WORKFLOWS => {
@@ -107,7 +133,11 @@ fn batch(request: &Seen, repository: &str, uploads: bool) -> Response<Bytes> {
             }
         };
     }
-    respond(200, &[("content-type", "application/vnd.git-lfs+json")], json!({"objects": objects}).to_string())
+    respond(
+        200,
+        &[("content-type", "application/vnd.git-lfs+json")],
+        json!({"objects": objects}).to_string(),
+    )
 }
 
 fn refuse_workflow(push: &[u8]) -> Response<Bytes> {

@@ -1,4 +1,5 @@
-//! git's protocol for a filter that stays running, in pkt-lines on stdin and stdout. See gitattributes(5).
+//! git's protocol for a filter that stays running, in pkt-lines on stdin and stdout. See
+//! gitattributes(5).
 
 use std::io::{self, BufRead, BufWriter, Write};
 
@@ -13,7 +14,8 @@ fn read_packets(input: &mut impl BufRead) -> io::Result<Vec<Vec<u8>>> {
     loop {
         let mut digits = [0; 4];
         input.read_exact(&mut digits)?;
-        let length = usize::from_str_radix(&String::from_utf8_lossy(&digits), 16).map_err(io::Error::other)?;
+        let length = usize::from_str_radix(&String::from_utf8_lossy(&digits), 16)
+            .map_err(io::Error::other)?;
         let Some(length) = length.checked_sub(digits.len()) else { return Ok(packets) };
         let mut packet = vec![0; length];
         input.read_exact(&mut packet)?;
@@ -21,7 +23,10 @@ fn read_packets(input: &mut impl BufRead) -> io::Result<Vec<Vec<u8>>> {
     }
 }
 
-fn write_packets(output: &mut impl Write, packets: impl IntoIterator<Item = impl AsRef<[u8]>>) -> io::Result<()> {
+fn write_packets(
+    output: &mut impl Write,
+    packets: impl IntoIterator<Item = impl AsRef<[u8]>>,
+) -> io::Result<()> {
     for packet in packets {
         write!(output, "{:04x}", packet.as_ref().len() + 4)?;
         output.write_all(packet.as_ref())?;
@@ -30,15 +35,21 @@ fn write_packets(output: &mut impl Write, packets: impl IntoIterator<Item = impl
 }
 
 /// `filter` is told whether the file is on its way into git, and is given its path and content.
-pub(super) fn serve(mut filter: impl FnMut(bool, &GitPath, Vec<u8>) -> Result<Vec<u8>>) -> Result<()> {
+pub(super) fn serve(
+    mut filter: impl FnMut(bool, &GitPath, Vec<u8>) -> Result<Vec<u8>>,
+) -> Result<()> {
     let (input, output) = (&mut io::stdin().lock(), &mut BufWriter::new(io::stdout().lock()));
-    for greeting in [["git-filter-server\n", "version=2\n"], ["capability=clean\n", "capability=smudge\n"]] {
+    for greeting in
+        [["git-filter-server\n", "version=2\n"], ["capability=clean\n", "capability=smudge\n"]]
+    {
         read_packets(input)?;
         write_packets(output, greeting)?;
     }
     while !input.fill_buf()?.is_empty() {
         let (fields, content) = (read_packets(input)?, read_packets(input)?.concat());
-        let field = |name: &[u8]| fields.iter().find_map(|line| line.strip_prefix(name)?.strip_suffix(b"\n"));
+        let field = |name: &[u8]| {
+            fields.iter().find_map(|line| line.strip_prefix(name)?.strip_suffix(b"\n"))
+        };
         let path = GitPath(field(b"pathname=").unwrap_or_default().into());
         let result = filter(field(b"command=") == Some(b"clean"), &path, content)?;
         write_packets(output, ["status=success\n"])?;

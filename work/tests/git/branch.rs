@@ -27,7 +27,10 @@ fn a_reviewers_commit_is_there_before_the_next_turn_and_is_not_the_sessions_work
     let theirs = suggestion(&session);
     session.turn("echo 11 >> file");
     session.run(Operation::Sync).ok().names(&["suggestion (Reviewer)"]);
-    assert_eq!(session.turn("git pull -q; git rev-parse HEAD; git status --short"), format!("{theirs}\n M file"));
+    assert_eq!(
+        session.turn("git pull -q; git rev-parse HEAD; git status --short"),
+        format!("{theirs}\n M file")
+    );
     assert_eq!(session.diff(), "file\none");
     assert_eq!(session.run(Operation::Sync).ok().notices, "");
 }
@@ -65,7 +68,9 @@ fn a_conflict_goes_to_the_agent_and_is_never_pushed() {
 fn a_merge_that_was_committed_with_markers_is_not_pushed() {
     let session = proposed();
     let theirs = session.reviewer("echo theirs > one; git commit -qam theirs");
-    session.turn("echo ours > one; git commit -qam ours; git pull -q --no-rebase || git commit -qam merged");
+    session.turn(
+        "echo ours > one; git commit -qam ours; git pull -q --no-rebase || git commit -qam merged",
+    );
     session.deliver().asks_to_fix("unresolved conflicts in one");
     assert_eq!(session.remote("rev-parse work"), theirs);
     session.turn("echo both > one");
@@ -130,7 +135,9 @@ fn someone_elses_commit_is_still_theirs_after_the_agent_has_rebased_it() {
         suggestion(&session);
         session.sh("cd app-reviewer; git checkout -q main; touch base; git add base; git commit -qm base; git push -q");
         session.run(Operation::Sync).ok();
-        continues.then(|| session.turn("git rev-parse HEAD > .git/berth-start; echo work > .git/berth-base"));
+        continues.then(|| {
+            session.turn("git rev-parse HEAD > .git/berth-start; echo work > .git/berth-base")
+        });
         session.turn("git rebase -q origin/main; touch two");
         session.deliver().ok();
         assert_eq!(session.diff(), if continues { "two" } else { "one\ntwo" });
@@ -169,8 +176,13 @@ fn the_agents_own_forced_push_is_made_good() {
         let theirs = suggestion(&session);
         fetches.then(|| session.turn("git fetch -q"));
         session.turn("git mv one two; git commit -q --amend -m two; git push -qf");
-        let replaced = Vec::from_iter((!fetches).then(|| ReplacedTip { repository: 0, commit: theirs.clone() }));
-        session.run(Operation::Protect { replaced: replaced.clone() }).ok().names(&["puts them back"]);
+        let replaced = Vec::from_iter(
+            (!fetches).then(|| ReplacedTip { repository: 0, commit: theirs.clone() }),
+        );
+        session
+            .run(Operation::Protect { replaced: replaced.clone() })
+            .ok()
+            .names(&["puts them back"]);
         assert_kept(&session, &theirs);
         assert_eq!(session.pushed(), "A theirs\nA two");
         assert_eq!(session.run(Operation::Protect { replaced }).ok().notices, "");
@@ -264,7 +276,11 @@ fn work_is_delivered_wherever_the_agent_has_left_head() {
         session.turn(script);
         assert!(session.diff().contains("two"), "{script}");
         session.deliver().ok();
-        assert_eq!((&*session.pushed(), &*session.turn("git branch --show-current")), (files, "work"), "{script}");
+        assert_eq!(
+            (&*session.pushed(), &*session.turn("git branch --show-current")),
+            (files, "work"),
+            "{script}"
+        );
         assert_eq!(session.run(Operation::Diff).notices, "", "{script}");
     }
 }

@@ -4,8 +4,7 @@ use berth_work::Operation;
 
 use crate::session::Session;
 
-const PROJECT: &str =
-    "printf 'name\\nversion 1\\n\\na\\nb\\n' > lock; echo run > tool; echo old > stale; echo dist/ > .gitignore";
+const PROJECT: &str = "printf 'name\\nversion 1\\n\\na\\nb\\n' > lock; echo run > tool; echo old > stale; echo dist/ > .gitignore";
 const SETUP: &str = "echo PASSWORD=hunter2 > .env; mkdir -p venv/lib out dist; touch venv/pyvenv.cfg venv/lib/a dist/a
     echo made > out/report; echo made > 'odd [name]* #1 '; sed -i 's/version 1/version 2/' lock; echo setup >> lock
     chmod +x tool; rm stale";
@@ -28,16 +27,29 @@ fn what_scripts_wrote_is_no_work() {
 
 #[test]
 fn a_turns_file_arrives_alone_however_it_was_committed() {
-    for commit in
-        ["", "git add -A", "git add -A; git commit -qm all", "git add -Af; git commit -qm all", "rm .gitignore"]
-    {
+    for commit in [
+        "",
+        "git add -A",
+        "git add -A; git commit -qm all",
+        "git add -Af; git commit -qm all",
+        "rm .gitignore",
+    ] {
         let session = after_setup();
-        session
-            .turn(&format!("echo new > out/new; echo more >> app.log; {commit}\ngit checkout -q HEAD -- .gitignore"));
+        session.turn(&format!(
+            "echo new > out/new; echo more >> app.log; {commit}\ngit checkout -q HEAD -- .gitignore"
+        ));
         assert_eq!([session.diff(), session.bundle()], ["out/new", "out/new"], "{commit}");
         session.deliver().ok().names(&["app.log"]);
-        assert_eq!(session.remote("log --format= --name-status main..work"), "A\tout/new", "{commit}");
-        assert_eq!(session.turn("cat .env; tail -1 lock"), "PASSWORD=hunter2\nsetup", "the project still works");
+        assert_eq!(
+            session.remote("log --format= --name-status main..work"),
+            "A\tout/new",
+            "{commit}"
+        );
+        assert_eq!(
+            session.turn("cat .env; tail -1 lock"),
+            "PASSWORD=hunter2\nsetup",
+            "the project still works"
+        );
         assert!(session.deliver().ok().pending.is_empty());
     }
 }
@@ -53,10 +65,15 @@ fn what_setup_ignored_stays_out_when_a_turn_rewrites_gitignore() {
 #[test]
 fn of_a_file_that_both_edited_only_the_turns_lines_arrive() {
     let session = after_setup();
-    session.turn("sed -i s/name/renamed/ lock; echo turn >> lock; echo edited >> tool; echo back > stale");
+    session.turn(
+        "sed -i s/name/renamed/ lock; echo turn >> lock; echo edited >> tool; echo back > stale",
+    );
     session.turn("git stash -q; grep -q setup lock; git stash pop -q");
     session.deliver().ok();
-    assert_eq!(session.remote("show work:lock work:stale"), "renamed\nversion 1\n\na\nb\nturn\nback");
+    assert_eq!(
+        session.remote("show work:lock work:stale"),
+        "renamed\nversion 1\n\na\nb\nturn\nback"
+    );
     assert_eq!(session.remote("ls-tree work --format='%(objectmode)' tool"), "100644");
 
     session.reviewer("sed -i s/^a/A/ lock; git commit -qam theirs");
@@ -72,15 +89,22 @@ fn what_setup_wrote_stays_out_when_a_turn_moves_it() {
         session.setup(
             "echo SETUP | tee made -a file src/a kept; mkdir many; for n in $(seq 600); do echo SETUP > many/$n; done",
         );
-        session
-            .turn(&format!("mv made made2; mv many many2; git mv src lib; mv file file2; sed -i 1d file2; {commit}"));
-        assert!(!String::from_utf8(session.run(Operation::Diff).stdout).unwrap().contains("SETUP"), "{commit}");
+        session.turn(&format!(
+            "mv made made2; mv many many2; git mv src lib; mv file file2; sed -i 1d file2; {commit}"
+        ));
+        assert!(
+            !String::from_utf8(session.run(Operation::Diff).stdout).unwrap().contains("SETUP"),
+            "{commit}"
+        );
         session.deliver().ok().names(&["made2", "many2/"]);
         session.turn("echo turn >> file2; git add -A");
         session.deliver().ok();
         assert_eq!(session.remote("ls-tree -r --name-only work"), "file2\nkept\nlib/a");
         assert_eq!(session.remote("show work:file2").replace('\n', " "), "2 3 4 5 6 7 8 9 10 turn");
-        assert!(!session.remote("cat-file --batch-all-objects --batch").contains("SETUP"), "{commit}");
+        assert!(
+            !session.remote("cat-file --batch-all-objects --batch").contains("SETUP"),
+            "{commit}"
+        );
     }
 }
 
@@ -164,7 +188,9 @@ fn a_huge_sparse_file_is_named_and_never_read() {
 #[test]
 fn a_key_is_found_at_the_end_of_a_large_file() {
     let session = Session::new("");
-    session.turn(r"truncate -s 17M large; printf -- '\n-----BEGIN PRIVATE KEY-----\nsecret\n' >> large");
+    session.turn(
+        r"truncate -s 17M large; printf -- '\n-----BEGIN PRIVATE KEY-----\nsecret\n' >> large",
+    );
     assert!(session.deliver().ok().names(&["credentials: large"]).pending.is_empty());
 }
 
@@ -181,7 +207,9 @@ fn work_arrives_from_nested_repositories_and_under_any_name() {
         let files = session.remote("ls-tree -r --format='%(objecttype) %(path)' work");
         assert_eq!(files.matches("blob").count(), 9, "{files}");
         assert!(
-            files.contains("inner/deeper/code") && !files.contains("commit") && !files.contains("built"),
+            files.contains("inner/deeper/code")
+                && !files.contains("commit")
+                && !files.contains("built"),
             "{files}"
         );
         assert!(session.deliver().ok().pending.is_empty());
@@ -235,11 +263,16 @@ fn a_submodules_edit_is_in_the_diff_and_is_pushed_if_its_repository_is_attached(
 #[test]
 fn each_changed_repository_is_delivered_with_its_template() {
     let mut session = Session::new("");
-    session.host("lib", r"mkdir .github; printf '\xef\xbb\xbf## Why\r\n' > .github/PULL_REQUEST_TEMPLATE.md");
+    session.host(
+        "lib",
+        r"mkdir .github; printf '\xef\xbb\xbf## Why\r\n' > .github/PULL_REQUEST_TEMPLATE.md",
+    );
     session.attach("lib");
     session.sh("touch lib/new");
     let heard = session.deliver().ok();
-    assert!(matches!(&heard.pending[..], [it] if it.repository == 1 && it.template.as_deref() == Some("## Why\n")));
+    assert!(
+        matches!(&heard.pending[..], [it] if it.repository == 1 && it.template.as_deref() == Some("## Why\n"))
+    );
     assert_eq!((&*heard.delivered[0].title, &*heard.delivered[0].base), ("Add new", "main"));
     assert_eq!(session.remote("branch --list work"), "");
 }
@@ -271,7 +304,8 @@ fn a_reused_clone_starts_afresh() {
 fn the_agents_own_push_is_checked_for_credentials_in_every_commit() {
     let session = Session::new("echo OLD=1 > tracked.env");
     let check = |script: &str| {
-        let tip = session.turn(&format!("{script}; git add -A; git commit -qm work; git rev-parse HEAD"));
+        let tip =
+            session.turn(&format!("{script}; git add -A; git commit -qm work; git rev-parse HEAD"));
         session.run(berth_work::Operation::CheckPush { tips: vec!["0".repeat(40), tip] })
     };
     check("echo NEW=2 >> tracked.env; echo A= > .env.example").ok();
@@ -281,6 +315,8 @@ fn the_agents_own_push_is_checked_for_credentials_in_every_commit() {
         .asks_to_fix("credentials: file.");
     check("git config --add berth.include file; echo more > other").ok();
 
-    session.sh("cd app-reviewer; echo theirs > theirs.pem; git add -A; git commit -qm theirs; git push -q");
+    session.sh(
+        "cd app-reviewer; echo theirs > theirs.pem; git add -A; git commit -qm theirs; git push -q",
+    );
     check("git fetch -q; git merge -q origin/main >&2; echo again > other").ok();
 }

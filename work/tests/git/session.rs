@@ -10,7 +10,8 @@ const HELPER: &str = env!("CARGO_BIN_EXE_berth-work");
 
 pub(crate) struct Session {
     folder: TempDir,
-    /// The time of the commits, in seconds. Each command is a minute after the last, however fast the machine is.
+    /// The time of the commits, in seconds. Each command is a minute after the last, however fast
+    /// the machine is.
     clock: Cell<u64>,
     pub(crate) repositories: Vec<&'static str>,
 }
@@ -41,7 +42,10 @@ impl Heard {
 
     #[track_caller]
     pub(crate) fn asks_to_fix(self, cause: &str) -> Self {
-        assert!(matches!(&self.problems[..], [it] if it.fixable && it.message.contains(cause)), "{self:#?}");
+        assert!(
+            matches!(&self.problems[..], [it] if it.fixable && it.message.contains(cause)),
+            "{self:#?}"
+        );
         self
     }
 }
@@ -52,10 +56,12 @@ impl Session {
         let (folder, clock) = (tempfile::tempdir().unwrap(), Cell::new(1_700_000_000));
         let mut session = Self { folder, clock, repositories: Vec::new() };
         let filter = berth_work::filter_config(&[HELPER.into(), berth_work::ARGUMENT.into()]);
-        let filter: String = filter.iter().map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
+        let filter: String =
+            filter.iter().map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
         let config = "[user]\nname = Session\nemail = session@a.test\n[init]\ndefaultBranch = main\n\
             [protocol \"file\"]\nallow = always\n[filter \"berth\"]\n";
-        std::fs::write(session.folder.path().join(".gitconfig"), format!("{config}{filter}")).unwrap();
+        std::fs::write(session.folder.path().join(".gitconfig"), format!("{config}{filter}"))
+            .unwrap();
         session.host("app", script);
         session.attach("app");
         session
@@ -81,18 +87,28 @@ impl Session {
 
     fn output(&self, program: &str, arguments: &[&str]) -> Output {
         let mut command = Command::new(program);
-        command.env_clear().env("HOME", self.folder.path()).env("PATH", "/usr/bin:/bin").env("GIT_EDITOR", "true");
+        command
+            .env_clear()
+            .env("HOME", self.folder.path())
+            .env("PATH", "/usr/bin:/bin")
+            .env("GIT_EDITOR", "true");
         // As on a runner's host, where the machine's other processes are not the session's.
         command.env("BERTH_SCRATCH", "/nowhere").env("GIT_CONFIG_NOSYSTEM", "1");
         let date = format!("@{} +0000", self.clock.replace(self.clock.get() + 60));
         command.env("GIT_AUTHOR_DATE", &date).env("GIT_COMMITTER_DATE", &date);
         let output = command.args(arguments).current_dir(self.folder.path()).output().unwrap();
-        assert!(output.status.success(), "{arguments:?}\n{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{arguments:?}\n{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         output
     }
 
     pub(crate) fn sh(&self, script: &str) -> String {
-        String::from_utf8_lossy(&self.output("bash", &["-eo", "pipefail", "-c", script]).stdout).trim_end().into()
+        String::from_utf8_lossy(&self.output("bash", &["-eo", "pipefail", "-c", script]).stdout)
+            .trim_end()
+            .into()
     }
 
     pub(crate) fn turn(&self, script: &str) -> String {
@@ -140,7 +156,8 @@ impl Session {
             checkouts: self.repositories.iter().enumerate().map(checkout).collect(),
             operation,
         };
-        let output = self.output(HELPER, &[berth_work::ARGUMENT, &serde_json::to_string(&request).unwrap()]);
+        let output =
+            self.output(HELPER, &[berth_work::ARGUMENT, &serde_json::to_string(&request).unwrap()]);
         let mut heard = Heard { stdout: output.stdout, ..Heard::default() };
         for line in String::from_utf8(output.stderr).unwrap().lines() {
             match serde_json::from_str(line).unwrap() {
@@ -162,7 +179,8 @@ impl Session {
             if !more.delivered.is_empty() {
                 self.run(Operation::MarkProposed { directory, url: None });
             }
-            (heard.notices, heard.output) = (heard.notices + &more.notices, heard.output + &more.output);
+            (heard.notices, heard.output) =
+                (heard.notices + &more.notices, heard.output + &more.output);
             heard.problems.extend(more.problems);
             heard.delivered.extend(more.delivered);
         }
@@ -178,7 +196,10 @@ impl Session {
 
     /// The files that teleport would change.
     pub(crate) fn bundle(&self) -> String {
-        let bundle = self.run(Operation::Bundle { directory: self.directory("app"), name: "refs/berth/work".into() });
+        let bundle = self.run(Operation::Bundle {
+            directory: self.directory("app"),
+            name: "refs/berth/work".into(),
+        });
         std::fs::write(self.folder.path().join("bundle"), bundle.stdout).unwrap();
         self.sh("rm -rf home; git clone -q app.git home; cd home; git fetch -q ../bundle refs/berth/work
             git -c core.quotePath=off log --format= --name-only main..FETCH_HEAD | sort -u")

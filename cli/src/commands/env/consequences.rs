@@ -14,7 +14,9 @@ pub(super) fn warn_of_reopened(
     given: &[HostRule],
     is_given_trusted: bool,
 ) {
-    if old.network != NetworkLevel::None || matches!(new.network, NetworkLevel::None | NetworkLevel::Full) {
+    if old.network != NetworkLevel::None
+        || matches!(new.network, NetworkLevel::None | NetworkLevel::Full)
+    {
         return;
     }
     let hosts = list(new.allow.iter().filter(|rule| !given.contains(rule)), ",");

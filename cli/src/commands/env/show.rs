@@ -21,15 +21,25 @@ pub(super) fn describe(
         (None, Some(bytes)) => format!("{} of disk (the default on this host)", size(bytes)),
         (None, None) => format!("the default disk ({DEFAULT_DISK})"),
     };
-    let shorten = |(label, value): (&'static str, String)| match value.lines().count().saturating_sub(MAX_LINES) {
+    let shorten = |(label, value): (&'static str, String)| match value
+        .lines()
+        .count()
+        .saturating_sub(MAX_LINES)
+    {
         more @ 2.. if !all => (
             label,
-            format!("{}\n… and {more} more lines (--all shows them)", list(value.lines().take(MAX_LINES), "\n")),
+            format!(
+                "{}\n… and {more} more lines (--all shows them)",
+                list(value.lines().take(MAX_LINES), "\n")
+            ),
         ),
         _ => (label, value),
     };
     let saved = list(
-        spec.allow.iter().map(HostRule::to_string).chain(spec.include_trusted.then(|| "the trusted hosts".into())),
+        spec.allow
+            .iter()
+            .map(HostRule::to_string)
+            .chain(spec.include_trusted.then(|| "the trusted hosts".into())),
         "\n",
     );
     let own = fields(
@@ -45,8 +55,14 @@ pub(super) fn describe(
             ("Pool", spec.pool.clone().unwrap_or_default()),
             ("Image", spec.image.clone()),
             ("Agent", spec.agent.to_string()),
-            ("Limits", format!("{} CPUs, {} of memory, {disk}", spec.cpus, size(spec.memory_bytes))),
-            ("Variables", list(spec.variables.iter().map(|(key, value)| format!("{key}={value}")), "\n")),
+            (
+                "Limits",
+                format!("{} CPUs, {} of memory, {disk}", spec.cpus, size(spec.memory_bytes)),
+            ),
+            (
+                "Variables",
+                list(spec.variables.iter().map(|(key, value)| format!("{key}={value}")), "\n"),
+            ),
             ("Setup script", spec.setup_script.clone().unwrap_or_default()),
             ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),
             ("Cache key files", list(&spec.cache_key_files, "\n")),
@@ -57,13 +73,27 @@ pub(super) fn describe(
             ("Commit trailer", when(!spec.commit_trailer, "off")),
             (
                 "Snapshots",
-                list(snapshots.iter().map(|one| format!("{}, built {}", size(one.bytes), age(one.created_at))), "\n"),
+                list(
+                    snapshots
+                        .iter()
+                        .map(|one| format!("{}, built {}", size(one.bytes), age(one.created_at))),
+                    "\n",
+                ),
             ),
             (
                 "Credentials",
-                list(credentials.iter().map(|one| format!("{} for {}", one.name, list(&one.hosts, ", "))), "\n"),
+                list(
+                    credentials
+                        .iter()
+                        .map(|one| format!("{} for {}", one.name, list(&one.hosts, ", "))),
+                    "\n",
+                ),
             ),
-            ("Network", spec.network.to_string() + &when(spec.inspect == Inspect::All, ", inspecting all TLS")),
+            (
+                "Network",
+                spec.network.to_string()
+                    + &when(spec.inspect == Inspect::All, ", inspecting all TLS"),
+            ),
             ("Also pushes", list(&spec.push_branches, "\n")),
             ("Model fetch", when(spec.allow_model_fetch, "allowed")),
             ("Allowed", when(spec.network != NetworkLevel::None, &list(&spec.allow, "\n"))),
@@ -82,7 +112,10 @@ pub(super) fn describe(
             let count = trusted.built_in.len() + trusted.registries.len() + trusted.operator.len();
             return fields([("Trusted hosts", format!("{count} (--all lists them)"))]);
         }
-        let unprobed = when(trusted.registries.is_empty(), "none yet: building or probing an image finds them");
+        let unprobed = when(
+            trusted.registries.is_empty(),
+            "none yet: building or probing an image finds them",
+        );
         fields([
             ("Registries", list(&trusted.registries, "\n") + &unprobed),
             ("Operator's", list(&trusted.operator, "\n")),

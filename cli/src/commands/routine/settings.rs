@@ -41,7 +41,8 @@ pub(crate) struct Settings {
     /// Claude Code's permission mode
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
-    /// Tools to approve besides Claude's shell, file and search tools, separated by commas. Any other is denied
+    /// Tools to approve besides Claude's shell, file and search tools, separated by commas. Any
+    /// other is denied
     #[arg(long, value_name = "LIST", alias = "allowedTools")]
     allowed_tools: Vec<String>,
     /// Push each run's work and open a pull request, or add to the routine's while that is open
@@ -93,8 +94,8 @@ pub(crate) struct Settings {
 // The filters apply to every event of the routine.
 #[derive(clap::Args)]
 struct GitHub {
-    /// pull_request, issues, issue_comment, pull_request_review, pull_request_review_comment, push or release,
-    /// with an action as in issues.labeled. Repeatable
+    /// pull_request, issues, issue_comment, pull_request_review, pull_request_review_comment, push
+    /// or release, with an action as in issues.labeled. Repeatable
     #[arg(long, value_name = "EVENT[.ACTION]", value_parser = event, value_delimiter = ',')]
     on: Vec<(GitHubEvent, Option<String>)>,
     /// Only what this account wrote or pushed. Repeatable
@@ -121,18 +122,26 @@ struct GitHub {
 }
 
 fn event(text: &str) -> Result<(GitHubEvent, Option<String>), Invalid> {
-    let (event, action) = text.split_once('.').map_or((text, None), |(event, action)| (event, Some(action.into())));
+    let (event, action) =
+        text.split_once('.').map_or((text, None), |(event, action)| (event, Some(action.into())));
     Ok((event.parse()?, action))
 }
 
 impl GitHub {
-    /// `--on` replaces the list of events. An event that stays keeps the filters that are not given.
+    /// `--on` replaces the list of events. An event that stays keeps the filters that are not
+    /// given.
     fn over(self, old: Vec<GitHubTrigger>) -> Result<Vec<GitHubTrigger>> {
         let mut triggers = match self.on.is_empty() {
             true => old,
-            false => self.on.iter().flat_map(|(event, action)| triggers_for(*event, action.as_ref(), &old)).collect(),
+            false => self
+                .on
+                .iter()
+                .flat_map(|(event, action)| triggers_for(*event, action.as_ref(), &old))
+                .collect(),
         };
-        let has_list = [&self.author, &self.branch, &self.label, &self.bot].iter().any(|list| !list.is_empty());
+        let has_list = [&self.author, &self.branch, &self.label, &self.bot]
+            .iter()
+            .any(|list| !list.is_empty());
         let has_filter = has_list || self.draft.is_some() || self.contains.is_some() || self.anyone;
         ensure!(!has_filter || !triggers.is_empty(), "a filter needs an event: add --on EVENT");
         let bots = Bots::try_from(self.bot)?;
@@ -153,9 +162,16 @@ impl GitHub {
 }
 
 /// With the filters of the old triggers for this action, or else of those for this event.
-fn triggers_for(event: GitHubEvent, action: Option<&String>, old: &[GitHubTrigger]) -> Vec<GitHubTrigger> {
+fn triggers_for(
+    event: GitHubEvent,
+    action: Option<&String>,
+    old: &[GitHubTrigger],
+) -> Vec<GitHubTrigger> {
     let of_event: Vec<_> = old.iter().filter(|old| old.event == event).collect();
-    let of_action = of_event.iter().copied().filter(|old| action.is_some_and(|action| old.actions.contains(action)));
+    let of_action = of_event
+        .iter()
+        .copied()
+        .filter(|old| action.is_some_and(|action| old.actions.contains(action)));
     let unfiltered = GitHubTrigger {
         event,
         actions: Vec::new(),
@@ -169,7 +185,9 @@ fn triggers_for(event: GitHubEvent, action: Option<&String>, old: &[GitHubTrigge
     };
     let of_action = of_action.collect();
     let kept = or_keep(or_keep(of_action, of_event), vec![&unfiltered]);
-    kept.into_iter().map(|old| GitHubTrigger { actions: Vec::from_iter(action.cloned()), ..old.clone() }).collect()
+    kept.into_iter()
+        .map(|old| GitHubTrigger { actions: Vec::from_iter(action.cloned()), ..old.clone() })
+        .collect()
 }
 
 fn or_keep<T>(given: Vec<T>, old: Vec<T>) -> Vec<T> {
@@ -178,26 +196,43 @@ fn or_keep<T>(given: Vec<T>, old: Vec<T>) -> Vec<T> {
 
 impl Settings {
     pub(super) fn over(self, old: RoutineSpec) -> Result<RoutineSpec> {
-        let file = self.prompt_file.map(|file| input::read_text(&file, "the prompt", limits::PROMPT_BYTES));
+        let file = self
+            .prompt_file
+            .map(|file| input::read_text(&file, "the prompt", limits::PROMPT_BYTES));
         let timezone = self.timezone.unwrap_or(old.timezone);
         let zone = times::zone(&timezone)?;
         Ok(RoutineSpec {
             name: old.name,
-            prompt: self.prompt.as_deref().map(input::read_prompt).or(file).unwrap_or(Ok(old.prompt))?,
+            prompt: self
+                .prompt
+                .as_deref()
+                .map(input::read_prompt)
+                .or(file)
+                .unwrap_or(Ok(old.prompt))?,
             environment: self.environment.or(old.environment),
             agent: self.agent.or(old.agent),
             // Not left to clap, whose error would repeat a token that was written in the URL.
-            repositories: or_keep(self.repo.iter().map(|url| url.parse()).collect::<Result<_, _>>()?, old.repositories),
+            repositories: or_keep(
+                self.repo.iter().map(|url| url.parse()).collect::<Result<_, _>>()?,
+                old.repositories,
+            ),
             git_ref: self.git_ref.or(old.git_ref),
             model: self.model.or(old.model),
             permission_mode: self.permission_mode.or(old.permission_mode),
             allowed_tools: or_keep(self.allowed_tools, old.allowed_tools),
             pr: self.pr || old.pr,
-            pull_request: PullRequestOptions { draft: self.draft_pr, title: self.title, base: self.base }
-                .over(old.pull_request),
+            pull_request: PullRequestOptions {
+                draft: self.draft_pr,
+                title: self.title,
+                base: self.base,
+            }
+            .over(old.pull_request),
             auto_fix: self.fix.over(old.auto_fix.or(self.auto_fix.then(Default::default)))?,
             cron: or_keep(self.cron, old.cron),
-            at: or_keep(self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?, old.at),
+            at: or_keep(
+                self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?,
+                old.at,
+            ),
             timezone,
             github: self.github.over(old.github)?,
             allow_overlap: self.allow_overlap || old.allow_overlap,
@@ -252,7 +287,9 @@ impl Removals {
                 Setting::Title => spec.pull_request.title = None,
                 Setting::Base => spec.pull_request.base = None,
                 Setting::AutoFix => spec.auto_fix = None,
-                Setting::FixBot => spec.auto_fix.iter_mut().for_each(|fix| fix.bots = Bots::default()),
+                Setting::FixBot => {
+                    spec.auto_fix.iter_mut().for_each(|fix| fix.bots = Bots::default())
+                }
                 Setting::Cron => spec.cron.clear(),
                 Setting::At => spec.at.clear(),
                 Setting::AllowOverlap => spec.allow_overlap = false,

@@ -14,8 +14,12 @@ fn coming(routine: &Routine) -> impl Iterator<Item = String> {
 }
 
 pub(super) fn trigger(trigger: &GitHubTrigger) -> String {
-    let lists =
-        [("", &trigger.actions), ("by ", &trigger.authors), ("on ", &trigger.branches), ("labelled ", &trigger.labels)];
+    let lists = [
+        ("", &trigger.actions),
+        ("by ", &trigger.authors),
+        ("on ", &trigger.branches),
+        ("labelled ", &trigger.labels),
+    ];
     let filters = lists
         .into_iter()
         .filter(|(_, words)| !words.is_empty())
@@ -24,7 +28,8 @@ pub(super) fn trigger(trigger: &GitHubTrigger) -> String {
         trigger.draft.map(|is| if is { "a draft" } else { "not a draft" }.into()),
         trigger.contains.as_ref().map(|text| format!("containing {text:?}")),
         trigger.anyone.then(|| "from anyone".into()),
-        (!trigger.bots.is_empty()).then(|| format!("from the bots {} too", trigger.bots.names().join("|"))),
+        (!trigger.bots.is_empty())
+            .then(|| format!("from the bots {} too", trigger.bots.names().join("|"))),
     ];
     format!("{} {}", trigger.event, list(filters.chain(rest.into_iter().flatten()), ", "))
 }
@@ -36,7 +41,14 @@ pub(super) fn routine(routine: &Routine) -> String {
         None => format!("{repository}: {}", if *polled { "polled" } else { "by webhook" }),
     };
     let work = [
-        (spec.pr, if spec.pull_request.draft { "opens a draft pull request" } else { "opens a pull request" }),
+        (
+            spec.pr,
+            if spec.pull_request.draft {
+                "opens a draft pull request"
+            } else {
+                "opens a pull request"
+            },
+        ),
         (spec.auto_fix.is_some(), "auto-fix"),
         (spec.allow_overlap, "runs may overlap"),
     ];
@@ -54,7 +66,10 @@ pub(super) fn routine(routine: &Routine) -> String {
         ("Ref", list(&spec.git_ref, "")),
         ("Options", list(work.iter().filter(|(is, _)| *is).map(|(_, what)| what), ", ")),
         ("Auto-fix's bots", list(spec.auto_fix.iter().flat_map(|fix| fix.bots.names()), ", ")),
-        ("Schedule", list(spec.cron.iter().map(|cron| format!("{cron} in {}", spec.timezone)), "\n")),
+        (
+            "Schedule",
+            list(spec.cron.iter().map(|cron| format!("{cron} in {}", spec.timezone)), "\n"),
+        ),
         ("Next", list(coming(routine), "\n")),
         ("GitHub", list(spec.github.iter().map(trigger), "\n")),
         ("Events", list(routine.feeds.iter().map(feed), "\n")),
@@ -68,24 +83,39 @@ pub(super) fn routine(routine: &Routine) -> String {
 pub(super) fn routines(routines: &[Routine]) -> String {
     let row = |routine: &Routine| {
         let spec = &routine.spec;
-        let others = [(!spec.at.is_empty(), "once"), (routine.has_token, "api")].into_iter().filter(|(is, _)| *is);
-        let mut triggers: Vec<_> =
-            spec.cron.iter().map(String::as_str).chain(spec.github.iter().map(|on| on.event.as_str())).collect();
+        let others = [(!spec.at.is_empty(), "once"), (routine.has_token, "api")]
+            .into_iter()
+            .filter(|(is, _)| *is);
+        let mut triggers: Vec<_> = spec
+            .cron
+            .iter()
+            .map(String::as_str)
+            .chain(spec.github.iter().map(|on| on.event.as_str()))
+            .collect();
         triggers.dedup();
         triggers.extend(others.map(|(_, name)| name));
-        let next = if routine.paused { "paused".into() } else { coming(routine).next().unwrap_or_default() };
+        let next = if routine.paused {
+            "paused".into()
+        } else {
+            coming(routine).next().unwrap_or_default()
+        };
         [spec.name.clone(), list(&spec.environment, ""), excerpt(&triggers.join(", "), 50), next]
     };
     let empty = "No routines. Make one with: berth routine create NAME --prompt TEXT --cron EXPR";
     for routine in routines {
-        routine.warnings.iter().for_each(|warning| output::warn(&format!("{}: {warning}", routine.spec.name)));
+        routine
+            .warnings
+            .iter()
+            .for_each(|warning| output::warn(&format!("{}: {warning}", routine.spec.name)));
     }
     table(["NAME", "ENVIRONMENT", "TRIGGERS", "NEXT"], routines.iter().map(row), empty)
 }
 
 pub(super) fn runs(runs: &[Run]) -> String {
     let row = |run: &Run| {
-        let named = |lead: &str, names: &[String]| (!names.is_empty()).then(|| format!("{lead} {}", names.join(", ")));
+        let named = |lead: &str, names: &[String]| {
+            (!names.is_empty()).then(|| format!("{lead} {}", names.join(", ")))
+        };
         let notes = [
             run.reason.clone(),
             run.pull_request.clone(),
@@ -94,12 +124,17 @@ pub(super) fn runs(runs: &[Run]) -> String {
         ];
         [
             age(run.created_at),
-            excerpt(run.event.as_deref().unwrap_or(run.trigger.as_str()), 50) + if run.late { " (late)" } else { "" },
+            excerpt(run.event.as_deref().unwrap_or(run.trigger.as_str()), 50)
+                + if run.late { " (late)" } else { "" },
             run.fault.map_or(run.status.to_string(), |fault| format!("failed: {fault}")),
             cost(run.cost_usd),
             list(&run.session_id, ""),
             list(notes.iter().flatten().map(|note| excerpt(note, 100)), "; "),
         ]
     };
-    table(["STARTED", "TRIGGER", "STATUS", "COST", "SESSION", ""], runs.iter().map(row), "No runs yet.")
+    table(
+        ["STARTED", "TRIGGER", "STATUS", "COST", "SESSION", ""],
+        runs.iter().map(row),
+        "No runs yet.",
+    )
 }

@@ -19,7 +19,8 @@ pub(crate) struct List {
     /// Include the sessions that others have shared
     #[arg(long)]
     shared: bool,
-    /// Only in these states: queued, starting, running, needs_input, idle, suspended, failed, archived
+    /// Only in these states: queued, starting, running, needs_input, idle, suspended, failed,
+    /// archived
     #[arg(short, long, value_name = "STATE", value_delimiter = ',')]
     state: Vec<State>,
     /// Only with this repository: NAME, [HOST/]OWNER/NAME or a URL
@@ -40,10 +41,11 @@ impl List {
     pub(super) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let Self { all, shared, state, repo, environment, search, limit } = self;
         let state = (!state.is_empty()).then(|| list(state, ","));
-        let empty = match [&state, &repo, &environment, &search].iter().any(|filter| filter.is_some()) {
-            true => "No sessions match.",
-            false => "No sessions. Start one with: berth run 'TASK'",
-        };
+        let empty =
+            match [&state, &repo, &environment, &search].iter().any(|filter| filter.is_some()) {
+                true => "No sessions match.",
+                false => "No sessions. Start one with: berth run 'TASK'",
+            };
         let filter = SessionFilter {
             archived: all,
             shared,
@@ -62,7 +64,9 @@ impl List {
             _ => for_pipe(sessions, empty),
         })?;
         if has_more {
-            output::note(format_args!("Showing the newest {limit}. There are more: raise --limit, or add a filter."));
+            output::note(format_args!(
+                "Showing the newest {limit}. There are more: raise --limit, or add a filter."
+            ));
         }
         Ok(())
     }
@@ -84,17 +88,31 @@ fn for_pipe(sessions: &[Session], empty: &str) -> String {
         ]
         .map(|cell| if cell.is_empty() { "-".into() } else { cell })
     };
-    let header = ["SESSION", "STATE", "ENVIRONMENT", "STARTED", "REPOSITORY", "BRANCH", "PR", "FORK_OF", "TITLE"];
+    let header = [
+        "SESSION",
+        "STATE",
+        "ENVIRONMENT",
+        "STARTED",
+        "REPOSITORY",
+        "BRANCH",
+        "PR",
+        "FORK_OF",
+        "TITLE",
+    ];
     table(header, sessions.iter().map(row), empty)
 }
 
 fn repositories(session: &Session) -> Vec<String> {
     let upload = session.upload.iter().map(|upload| format!("local/{}", upload.name));
-    upload.chain(session.repositories.iter().map(|repository| repository.name().to_owned())).collect()
+    upload
+        .chain(session.repositories.iter().map(|repository| repository.name().to_owned()))
+        .collect()
 }
 
 fn for_terminal(sessions: &[Session], width: usize) -> String {
-    let short = |id: &SessionId| short_id(id, sessions.iter().map(|session| &session.session_id)).to_owned();
+    let short = |id: &SessionId| {
+        short_id(id, sessions.iter().map(|session| &session.session_id)).to_owned()
+    };
     let column = |header, min_width, priority, cell: &dyn Fn(&Session) -> String| Column {
         header,
         cells: sessions.iter().map(|session| plain(&cell(session))).collect(),
@@ -106,10 +124,17 @@ fn for_terminal(sessions: &[Session], width: usize) -> String {
         [first, others @ ..] if !others.is_empty() => format!("{first} +{}", others.len()),
         all => list(all, ""),
     };
-    let branch = |s: &Session| if repositories(s).is_empty() { String::new() } else { s.branch.clone() };
-    let pull_request =
-        |s: &Session| list(s.pull_request.iter().flat_map(|url| url.rsplit('/').next()).map(|n| format!("#{n}")), "");
-    let title = |s: &Session| format!("{}{}", if s.forked_from.is_some() { "(fork) " } else { "" }, s.title);
+    let branch =
+        |s: &Session| if repositories(s).is_empty() { String::new() } else { s.branch.clone() };
+    let pull_request = |s: &Session| {
+        list(
+            s.pull_request.iter().flat_map(|url| url.rsplit('/').next()).map(|n| format!("#{n}")),
+            "",
+        )
+    };
+    let title = |s: &Session| {
+        format!("{}{}", if s.forked_from.is_some() { "(fork) " } else { "" }, s.title)
+    };
     let columns = vec![
         column("SESSION", WHOLE, 8, &|s| short(&s.session_id)),
         column("TITLE", 16, 7, &title),
@@ -169,11 +194,13 @@ impl Column {
     }
 }
 
-/// Leaves out the columns that are empty or have no room, and then narrows the one with the most to spare.
+/// Leaves out the columns that are empty or have no room, and then narrows the one with the most to
+/// spare.
 fn fit(mut columns: Vec<Column>, width: usize) -> String {
     columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
-    let needed =
-        |columns: &[Column]| columns.iter().map(|one| one.full_width().min(one.min_width) + GAP).sum::<usize>();
+    let needed = |columns: &[Column]| {
+        columns.iter().map(|one| one.full_width().min(one.min_width) + GAP).sum::<usize>()
+    };
     while columns.len() > 1 && needed(&columns) > width + GAP {
         let lowest = columns.iter().map(|column| column.priority).min();
         columns.retain(|column| Some(column.priority) != lowest);
@@ -181,12 +208,17 @@ fn fit(mut columns: Vec<Column>, width: usize) -> String {
     let mut widths: Vec<_> = columns.iter().map(Column::full_width).collect();
     while widths.iter().map(|width| width + GAP).sum::<usize>() > width + GAP {
         let spare = |at: &usize| widths[*at].saturating_sub(columns[*at].min_width);
-        let Some(widest) = (0..columns.len()).filter(|at| spare(at) > 0).max_by_key(spare) else { break };
+        let Some(widest) = (0..columns.len()).filter(|at| spare(at) > 0).max_by_key(spare) else {
+            break;
+        };
         widths[widest] -= 1;
     }
     let mut lines = vec![String::new(); columns.first().map_or(0, |column| column.lines().count())];
     for (column, width) in columns.iter().zip(widths) {
-        lines.iter_mut().zip(column.lines()).for_each(|(line, text)| *line += &column.render(text, width));
+        lines
+            .iter_mut()
+            .zip(column.lines())
+            .for_each(|(line, text)| *line += &column.render(text, width));
     }
     list(lines.iter().map(|line| line.trim_end()), "\n")
 }
@@ -217,7 +249,8 @@ mod tests {
         for width in 12..80 {
             let table = fitted(width);
             assert!(
-                table.lines().all(|line| measure_text_width(line) <= width) && table.contains("019b00000001"),
+                table.lines().all(|line| measure_text_width(line) <= width)
+                    && table.contains("019b00000001"),
                 "{table}"
             );
         }

@@ -57,12 +57,15 @@ impl Doctor {
         let mut checks = Vec::new();
         let sandbox = self.try_sandbox(context, &mut checks).await;
         checks.insert(0, Check::new("sandbox", Status::Failed, sandbox));
-        let can_bootstrap = Command::new("mmdebstrap").arg("--version").stdout(Stdio::null()).status().is_ok();
+        let can_bootstrap =
+            Command::new("mmdebstrap").arg("--version").stdout(Stdio::null()).status().is_ok();
         let advice = "the default image cannot be built. On Debian or Ubuntu: sudo apt-get install mmdebstrap";
         checks.push(Check::new(
             "image",
             Status::Warning,
-            can_bootstrap.then(|| "mmdebstrap can build the default one".into()).ok_or(anyhow!(advice)),
+            can_bootstrap
+                .then(|| "mmdebstrap can build the default one".into())
+                .ok_or(anyhow!(advice)),
         ));
         let claude = berth_runner::find_claude(self.claude.claude_bin.as_deref(), true);
         checks.push(Check::new(
@@ -75,7 +78,8 @@ impl Doctor {
         report(context, &checks)
     }
 
-    /// The guest needs nothing from an image, so an empty one will do. It is made where real sandboxes will be.
+    /// The guest needs nothing from an image, so an empty one will do. It is made where real
+    /// sandboxes will be.
     async fn try_sandbox(&self, context: &Context, checks: &mut Vec<Check>) -> Result<String> {
         let folder = context.folder()?;
         folder.create()?;
@@ -89,9 +93,15 @@ impl Doctor {
         })?;
         if let Some(enforcement) = engine.enforcement() {
             let Space { bytes, files } = Space::limit_in(scratch.path(), None)?;
-            let means =
-                if enforcement.has_disk_quota { "on a filesystem of its own" } else { "and a watcher stops it there" };
-            let disk = format!("by default a session may write {} and {files} files, {means}", size(bytes));
+            let means = if enforcement.has_disk_quota {
+                "on a filesystem of its own"
+            } else {
+                "and a watcher stops it there"
+            };
+            let disk = format!(
+                "by default a session may write {} and {files} files, {means}",
+                size(bytes)
+            );
             checks.extend([
                 Check::new("limits", Status::Warning, describe_cgroups(&enforcement)),
                 Check::new("disk", Status::Warning, Ok(disk)),
@@ -99,8 +109,10 @@ impl Doctor {
             ]);
         }
         for (path, cause) in berth_sandbox::leftovers(&folder.sandboxes()) {
-            let warning =
-                anyhow!("berth cannot remove {} ({cause}). Nothing uses it: remove it as root", path.display());
+            let warning = anyhow!(
+                "berth cannot remove {} ({cause}). Nothing uses it: remove it as root",
+                path.display()
+            );
             checks.push(Check::new("leftover", Status::Warning, Err(warning)));
         }
 
@@ -109,10 +121,12 @@ impl Doctor {
             for packed in &image.layers {
                 engine.ensure_layer(packed.layer.digest, async |_| packed.open()).await?;
             }
-            let limits = Limits { cpus: 1.0, memory_bytes: 256 << 20, processes: 64, disk_bytes: None };
+            let limits =
+                Limits { cpus: 1.0, memory_bytes: 256 << 20, processes: 64, disk_bytes: None };
             let layers = image.layers.iter().map(|packed| packed.layer.digest).collect();
-            let (sandbox, _gateway) =
-                engine.start(SandboxSpec { layers, limits, agent_program: None, user: String::new() }).await?;
+            let (sandbox, _gateway) = engine
+                .start(SandboxSpec { layers, limits, agent_program: None, user: String::new() })
+                .await?;
             sandbox.guest().read("/proc/version", 1).await?;
             sandbox.stop().await
         };
@@ -125,7 +139,12 @@ pub(super) fn report(context: &Context, checks: &[Check]) -> Result<ExitCode> {
     let is_ok = checks.iter().all(|check| check.status != Status::Failed);
     context.format.print(&json!({"ok": is_ok, "checks": checks}), |_| {
         let line = |check: &Check| {
-            format!("{:9}{:9}{}\n", json!(check.status).as_str().unwrap_or_default(), check.name, check.message)
+            format!(
+                "{:9}{:9}{}\n",
+                json!(check.status).as_str().unwrap_or_default(),
+                check.name,
+                check.message
+            )
         };
         checks.iter().map(line).collect()
     })?;
@@ -143,13 +162,16 @@ async fn check_server(context: &Context, checks: &mut Vec<Check>) {
         };
         let storage = client.storage().await?;
         let free = |bytes| format!("the server has {} free", bytesize::ByteSize(bytes));
-        let space = storage.free_bytes.map_or("the server stores everything in PostgreSQL and S3".into(), free);
+        let space = storage
+            .free_bytes
+            .map_or("the server stores everything in PostgreSQL and S3".into(), free);
         checks.push(Check::new(
             "storage",
             Status::Failed,
             storage.problem.map_or(Ok(space), |problem| Err(anyhow!(problem))),
         ));
-        let model = client.connections().await?.model.map(|scope| format!("the {scope} key is stored"));
+        let model =
+            client.connections().await?.model.map(|scope| format!("the {scope} key is stored"));
         checks.push(Check::new(
             "model",
             Status::Warning,

@@ -13,11 +13,18 @@ use crate::data_folder::DataFolder;
 
 #[derive(clap::Args)]
 pub(crate) struct Down {
-    /// Also remove the unpacked layers. For an ordinary user, they have owners that rm cannot remove
+    /// Also remove the unpacked layers. For an ordinary user, they have owners that rm cannot
+    /// remove
     #[arg(long)]
     clear_cache: bool,
     /// The OCI runtime, which --clear-cache needs
-    #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME", default_value = "runc", hide = true)]
+    #[arg(
+        long,
+        value_name = "PROGRAM",
+        env = "BERTH_RUNTIME",
+        default_value = "runc",
+        hide = true
+    )]
     runtime: PathBuf,
 }
 
@@ -27,8 +34,11 @@ impl Down {
         let was_running = folder.has_server();
         stop_server(&folder).await?;
         if self.clear_cache && folder.sandboxes().exists() {
-            let config =
-                EngineConfig { folder: folder.sandboxes(), is_shared: false, driver: Driver::Container(self.runtime) };
+            let config = EngineConfig {
+                folder: folder.sandboxes(),
+                is_shared: false,
+                driver: Driver::Container(self.runtime),
+            };
             Engine::open(&config)?.clear_layers().await?;
         }
         let text = if was_running { "berth has stopped." } else { "berth was not running." };

@@ -28,7 +28,8 @@ pub(crate) struct Standalone {
     /// The policy, in YAML. It is read again when it or one of its secrets changes
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
-    /// The address for clients that are told to use a proxy. Whoever reaches it can use its credentials
+    /// The address for clients that are told to use a proxy. Whoever reaches it can use its
+    /// credentials
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128")]
     listen: SocketAddr,
     /// The address to which a firewall redirects other clients' connections
@@ -40,7 +41,8 @@ pub(crate) struct Standalone {
     /// Where to write the certificate that clients must trust. It is new at every start
     #[arg(long, value_name = "FILE")]
     ca_cert: Option<PathBuf>,
-    /// New connections and requests a second, after a burst of ten times as many. Further ones wait
+    /// New connections and requests a second, after a burst of ten times as many. Further ones
+    /// wait
     #[arg(long, value_name = "N", default_value_t = Limits::default().rate)]
     max_rate: NonZeroU32,
     /// Close a connection that has carried nothing for this long [default: 1h]
@@ -57,22 +59,34 @@ impl Standalone {
         let (policy, sources) = policy_file::read(&self.policy);
         let policy = watch::Sender::new(Some(Arc::new(policy?)));
         let mut listeners = [None, None, None];
-        for (listener, address) in
-            listeners.iter_mut().zip([Some(self.listen), self.transparent_listen, self.health_listen])
-        {
+        for (listener, address) in listeners.iter_mut().zip([
+            Some(self.listen),
+            self.transparent_listen,
+            self.health_listen,
+        ]) {
             if let Some(address) = address {
-                *listener =
-                    Some(TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?);
+                *listener = Some(
+                    TcpListener::bind(address)
+                        .await
+                        .with_context(|| format!("cannot listen on {address}"))?,
+                );
             }
         }
-        let addresses = listeners.iter().flatten().map(TcpListener::local_addr).collect::<std::io::Result<Vec<_>>>()?;
-        let upstream = self.reach.upstream().never_dialling(addresses.iter().map(SocketAddr::port).collect());
+        let addresses = listeners
+            .iter()
+            .flatten()
+            .map(TcpListener::local_addr)
+            .collect::<std::io::Result<Vec<_>>>()?;
+        let upstream =
+            self.reach.upstream().never_dialling(addresses.iter().map(SocketAddr::port).collect());
         let (audit, records) = mpsc::channel(1024);
         let mut limits = Limits::default();
         (limits.rate, limits.idle) = (self.max_rate, self.idle_timeout.unwrap_or(limits.idle));
-        let proxy = Proxy::new(Arc::new(upstream), Phase::Agent, limits, policy.subscribe(), audit)?;
+        let proxy =
+            Proxy::new(Arc::new(upstream), Phase::Agent, limits, policy.subscribe(), audit)?;
         if let Some(path) = &self.ca_cert {
-            std::fs::write(path, proxy.certificate()).with_context(|| format!("cannot write {}", path.display()))?;
+            std::fs::write(path, proxy.certificate())
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
 
         let metrics = Metrics::new("berth_proxy");
@@ -82,14 +96,20 @@ impl Standalone {
             "decision",
             &["allowed", "denied"],
         );
-        let is_current =
-            metrics.gauge("policy_current", "1 if the policy in force is the file's, and 0 if the file was refused.");
+        let is_current = metrics.gauge(
+            "policy_current",
+            "1 if the policy in force is the file's, and 0 if the file was refused.",
+        );
         is_current.set(1.0);
         let [forward, transparent, health] = listeners;
         forward.into_iter().for_each(|listener| proxy.serve_forwarded(listener));
         transparent.into_iter().for_each(|listener| proxy.serve_redirected(listener));
         if let Some(listener) = health {
-            crate::host::health::serve(listener, || json!({"status": "ok"}), move || metrics.text());
+            crate::host::health::serve(
+                listener,
+                || json!({"status": "ok"}),
+                move || metrics.text(),
+            );
         }
         output::note(format_args!("berth's proxy is ready at {}", addresses[0]));
         let serving = async {
@@ -144,7 +164,10 @@ async fn log(
             match format {
                 Format::Json => format!("{}\n", json!(record)),
                 Format::Text => {
-                    format!("{:.3} {} {}:{} {}\n", record.time, record.decision, record.host, record.port, record.rule)
+                    format!(
+                        "{:.3} {} {}:{} {}\n",
+                        record.time, record.decision, record.host, record.port, record.rule
+                    )
                 }
             }
         };

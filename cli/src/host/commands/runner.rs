@@ -28,7 +28,8 @@ pub(crate) struct SelfHostedRunner {
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Start a runner for each waiting session: in Kubernetes, on EC2, or through a spawn-runner hook
+    /// Start a runner for each waiting session: in Kubernetes, on EC2, or through a spawn-runner
+    /// hook
     Orchestrator(Box<orchestrator::Flags>),
     /// Verify a session's token, and print its claims
     DecodeToken(decode_token::DecodeToken),
@@ -47,13 +48,17 @@ impl SelfHostedRunner {
             None => serve::serve(self.flags, context).await,
             Some(Command::Orchestrator(flags)) => flags.execute(context).await,
             Some(Command::Doctor(flags)) => doctor::examine(*flags, context).await,
-            Some(Command::DecodeToken(command)) => command.execute().await.map(|()| ExitCode::SUCCESS),
+            Some(Command::DecodeToken(command)) => {
+                command.execute().await.map(|()| ExitCode::SUCCESS)
+            }
             Some(Command::PreparePod(ClaudeBin { claude_bin })) => {
                 // If there is none, the runner says so to the session that needs it.
                 let claude = berth_runner::find_claude(claude_bin.as_deref(), true).ok();
                 Ok(berth_sandbox::prepare_pod(claude.as_deref()).map(|()| ExitCode::SUCCESS)?)
             }
-            Some(Command::Setup(command)) => command.execute(context).await.map(|()| ExitCode::SUCCESS),
+            Some(Command::Setup(command)) => {
+                command.execute(context).await.map(|()| ExitCode::SUCCESS)
+            }
         }
     }
 }

@@ -16,7 +16,8 @@ use crate::host::systemd::{self, Unit};
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Service {
-    /// Run this data folder's server as a systemd service, which starts at boot and outlasts a logout
+    /// Run this data folder's server as a systemd service, which starts at boot and outlasts a
+    /// logout
     Install {
         /// Flags for `berth up`, after --. Give files by absolute path
         #[arg(last = true, value_name = "FLAG")]
@@ -34,9 +35,11 @@ impl Service {
         let text = match self {
             Self::Install { flags } => {
                 let up = Up::augment_args(clap::Command::new("berth up").no_binary_name(true));
-                up.try_get_matches_from(&flags)
-                    .map_err(|error| anyhow!("{}", error.to_string().trim_start_matches("error: ")))?;
-                // These can fail for reasons of the host's, so they come before the running server is stopped.
+                up.try_get_matches_from(&flags).map_err(|error| {
+                    anyhow!("{}", error.to_string().trim_start_matches("error: "))
+                })?;
+                // These can fail for reasons of the host's, so they come before the running server
+                // is stopped.
                 unit.systemctl(&["daemon-reload"]).context("a service needs systemd")?;
                 if unit.is_user && !systemd::is_lingering() {
                     systemd::run(Command::new("loginctl").arg("enable-linger")).context(
@@ -44,7 +47,8 @@ impl Service {
                     )?;
                 }
 
-                let mut arguments: Vec<&OsStr> = vec!["up".as_ref(), "--data-dir".as_ref(), folder.0.as_ref()];
+                let mut arguments: Vec<&OsStr> =
+                    vec!["up".as_ref(), "--data-dir".as_ref(), folder.0.as_ref()];
                 arguments.extend(flags.iter().map(OsString::as_os_str));
                 let units = path.parent().expect("it is in a folder");
                 std::fs::create_dir_all(units)?;
@@ -53,10 +57,12 @@ impl Service {
                 file.write_all(unit.text(&std::env::current_exe()?, &arguments).as_bytes())?;
                 file.persist(&path)?;
 
-                let log = format!("journalctl {}-u {name}", if unit.is_user { "--user " } else { "" });
+                let log =
+                    format!("journalctl {}-u {name}", if unit.is_user { "--user " } else { "" });
                 unit.systemctl(&["enable", name])?;
                 stop_server(&folder).await?;
-                unit.systemctl(&["restart", name]).with_context(|| format!("the service did not start. See: {log}"))?;
+                unit.systemctl(&["restart", name])
+                    .with_context(|| format!("the service did not start. See: {log}"))?;
                 format!("berth runs as {name}, and starts at boot. For its log, run: {log}")
             }
             Self::Uninstall => {

@@ -57,7 +57,8 @@ pub(crate) struct Cluster {
     /// Keep unpacked images and snapshots in this folder of each node, for its later pods
     #[arg(long, value_name = "DIR")]
     node_cache: Option<String>,
-    /// Run pods that make sandboxes as privileged, and so as root of their node [default: in a user namespace]
+    /// Run pods that make sandboxes as privileged, and so as root of their node [default: in a
+    /// user namespace]
     #[arg(long)]
     privileged: bool,
     /// Make this ConfigMap the owner of each Job, so that deleting it removes them
@@ -83,8 +84,11 @@ impl Providers {
                 owner_config_map,
                 runners,
             }) => {
-                let template: Option<serde_json::Value> = pod_template.as_deref().map(input::read_yaml).transpose()?;
-                let template = template.filter(|template| !template.is_null()).unwrap_or(serde_json::json!({}));
+                let template: Option<serde_json::Value> =
+                    pod_template.as_deref().map(input::read_yaml).transpose()?;
+                let template = template
+                    .filter(|template| !template.is_null())
+                    .unwrap_or(serde_json::json!({}));
                 let config = KubernetesConfig {
                     namespace,
                     image,
@@ -100,7 +104,9 @@ impl Providers {
             Self::Ec2(flags) => flags.prepare().await,
             #[cfg(not(feature = "ec2"))]
             Self::Ec2 { .. } => {
-                anyhow::bail!("this berth was built without EC2. Build it with: cargo install --features ec2")
+                anyhow::bail!(
+                    "this berth was built without EC2. Build it with: cargo install --features ec2"
+                )
             }
         }
     }
@@ -127,23 +133,29 @@ impl SpawnRunner {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let Err(error) = self.launch(context).await else { return Ok(ExitCode::SUCCESS) };
         output::error(&error_chain(error.as_ref()));
-        let may_pass = matches!(error.downcast_ref(), Some(ProviderError::Busy(_) | ProviderError::Unknown(_)))
-            || error.downcast_ref().is_some_and(ClientError::is_transient);
+        let may_pass = matches!(
+            error.downcast_ref(),
+            Some(ProviderError::Busy(_) | ProviderError::Unknown(_))
+        ) || error.downcast_ref().is_some_and(ClientError::is_transient);
         Ok(ExitCode::from(if may_pass { 1 } else { 2 }))
     }
 
     async fn launch(self, context: &Context) -> Result<()> {
         let given = |name| {
             let name = format!("CLAUDE_RUNNER_{name}");
-            std::env::var(&name).with_context(|| format!("{name} is not set. Run this from a spawn-runner hook"))
+            std::env::var(&name)
+                .with_context(|| format!("{name} is not set. Run this from a spawn-runner hook"))
         };
-        let (order_id, token) = (given("ORDER_ID")?, input::read_secret(given("WORK_ORDER_FILE")?.as_ref())?);
-        let server =
-            Client::new(&self.api_url.context("give the berth server's address with --api-url")?, token.clone())?;
+        let (order_id, token) =
+            (given("ORDER_ID")?, input::read_secret(given("WORK_ORDER_FILE")?.as_ref())?);
+        let server = Client::new(
+            &self.api_url.context("give the berth server's address with --api-url")?,
+            token.clone(),
+        )?;
         let (provider, pool) = (self.provider.prepare().await?, server.admission().await?.pool);
         provider.for_pool(&pool.pool_id, &server).launch(&order_id, &token, pool.isolation).await?;
-        context
-            .format
-            .print(&serde_json::json!({"order_id": order_id}), |_| format!("The runner of {order_id} is starting."))
+        context.format.print(&serde_json::json!({"order_id": order_id}), |_| {
+            format!("The runner of {order_id} is starting.")
+        })
     }
 }

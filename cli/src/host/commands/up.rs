@@ -10,7 +10,9 @@ use berth_runner::{Backend, Runner, RunnerConfig, Timing};
 
 use crate::data_folder::DataFolder;
 use crate::host::activity::Activity;
-use crate::host::process::{ClaudeBin, Reach, check_claude, obtain_cgroup, prepare_to_serve, stop_signal};
+use crate::host::process::{
+    ClaudeBin, Reach, check_claude, obtain_cgroup, prepare_to_serve, stop_signal,
+};
 use crate::host::sandboxes::Sandboxes;
 use crate::host::service::{Service, Settings};
 use crate::{Context, input};
@@ -19,7 +21,8 @@ use crate::{Context, input};
 pub(crate) struct Up {
     #[command(flatten)]
     settings: Settings,
-    /// How many sessions may have a sandbox at once. For one more, the session that has been idle longest is suspended
+    /// How many sessions may have a sandbox at once. For one more, the session that has been idle
+    /// longest is suspended
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
     capacity: u32,
     /// container or microvm [default: as last time, at first container]
@@ -51,15 +54,23 @@ impl Up {
         match folder.lock_for_server()? {
             Some(_lock) => self.serve(context, &folder).await,
             None if self.background => Ok(()),
-            None => bail!("berth is already running for {}. Stop it with: berth down", folder.0.display()),
+            None => bail!(
+                "berth is already running for {}. Stop it with: berth down",
+                folder.0.display()
+            ),
         }
     }
 
     async fn serve(self, context: &Context, folder: &DataFolder) -> Result<()> {
         let (stop, upstream) = (stop_signal()?, Arc::new(self.reach.upstream()));
         let claude_bin = check_claude(self.claude.claude_bin.as_deref(), true)?;
-        let mut service =
-            Service::open(self.settings, folder, Storage::in_folder(folder.control()), upstream.clone()).await?;
+        let mut service = Service::open(
+            self.settings,
+            folder,
+            Storage::in_folder(folder.control()),
+            upstream.clone(),
+        )
+        .await?;
         let (control, activity) = (service.control.clone(), Activity::default());
         let isolation = self.isolation.unwrap_or(control.built_in_isolation(None).await?);
         ensure!(isolation.makes_sandboxes(), "berth up needs --isolation container or microvm");
@@ -77,7 +88,8 @@ impl Up {
         };
         let router = control.router();
 
-        // The runner has a listener of its own, so it needs no certificate and its polls do not count as use.
+        // The runner has a listener of its own, so it needs no certificate and its polls do not
+        // count as use.
         let url = service.serve_privately(router.clone()).await?;
         let client = Client::new(&url, control.enrol_local_runner(self.capacity).await?)?;
         let runner = Runner::new(client, config);

@@ -12,7 +12,10 @@ impl Site {
     /// Leaves the image as release 0.1.0 would have, with no origin.
     async fn store_as_first_release(&self) {
         self.store.put_image(&self.user.user_id, DEFAULT_IMAGE, &two_layers("old")).await.unwrap();
-        sqlx::query("DELETE FROM settings WHERE name = 'default_image'").execute(&self.store.writer).await.unwrap();
+        sqlx::query("DELETE FROM settings WHERE name = 'default_image'")
+            .execute(&self.store.writer)
+            .await
+            .unwrap();
     }
 
     async fn audit_request(&self, path: &str, status: u16) {
@@ -56,12 +59,18 @@ pub(super) async fn an_outdated_default_image_is_rebuilt_once_and_kept_if_that_f
 
     // A runner whose build failed hands back the old image.
     store.finish_image(runner, &first, &two_layers("old")).await.unwrap();
-    assert_eq!((site.needs_build(in_seconds(3600)).await, site.needs_build(in_seconds(86401)).await), (false, true));
+    assert_eq!(
+        (site.needs_build(in_seconds(3600)).await, site.needs_build(in_seconds(86401)).await),
+        (false, true)
+    );
 
     site.store_as_first_release().await;
     assert!(claim(&second).await);
     store.finish_image(runner, &second, &two_layers("new")).await.unwrap();
-    assert_eq!(store.image(DEFAULT_IMAGE, &runner.pool).await.unwrap().unwrap().content, two_layers("new"));
+    assert_eq!(
+        store.image(DEFAULT_IMAGE, &runner.pool).await.unwrap().unwrap().content,
+        two_layers("new")
+    );
     assert!(!site.needs_build(in_seconds(86401)).await && !claim(&first).await);
 
     // An import during a rebuild wins.
@@ -69,7 +78,10 @@ pub(super) async fn an_outdated_default_image_is_rebuilt_once_and_kept_if_that_f
     assert!(claim(&first).await);
     store.put_image(&site.user.user_id, DEFAULT_IMAGE, &two_layers("own")).await.unwrap();
     store.finish_image(runner, &first, &two_layers("new")).await.unwrap();
-    assert_eq!(store.image(DEFAULT_IMAGE, &runner.pool).await.unwrap().unwrap().content, two_layers("own"));
+    assert_eq!(
+        store.image(DEFAULT_IMAGE, &runner.pool).await.unwrap().unwrap().content,
+        two_layers("own")
+    );
 }
 
 pub(super) async fn an_owners_default_image_from_the_first_release_is_never_rebuilt(site: Site) {

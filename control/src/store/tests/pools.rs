@@ -4,31 +4,61 @@ use berth_protocol::pool::{Isolation, OrderQuery, Pool, SpawnFailure, SpawnState
 
 use super::*;
 
-pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers_one_runner(site: Site) {
+pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers_one_runner(
+    site: Site,
+) {
     let (store, pool_id, now) = (&site.store, PoolId::generate(), Timestamp::now());
-    let spec = EnvironmentSpec { name: "own".into(), pool: Some(pool_id.to_string()), ..Default::default() };
+    let spec = EnvironmentSpec {
+        name: "own".into(),
+        pool: Some(pool_id.to_string()),
+        ..Default::default()
+    };
     let environment = EnvironmentRecord::new(&site.user.user_id, spec);
-    let pool =
-        Pool { pool_id, name: "own".into(), isolation: Isolation::Process, environment_id: None, created_at: now };
-    let secret =
-        store.create_pool(pool.clone(), &environment, &store.login(&site.token).await.unwrap().unwrap()).await.unwrap();
+    let pool = Pool {
+        pool_id,
+        name: "own".into(),
+        isolation: Isolation::Process,
+        environment_id: None,
+        created_at: now,
+    };
+    let secret = store
+        .create_pool(pool.clone(), &environment, &store.login(&site.token).await.unwrap().unwrap())
+        .await
+        .unwrap();
     store.set_default_environment(&site.user.user_id, &environment.id).await.unwrap();
     join_all((0..10).map(|_| site.queue(None))).await;
     assert!(site.claim().await.is_none(), "another pool's runner takes none of them");
 
     let admitted = store.admit_secret(&secret.pool_secret).await.unwrap().unwrap();
-    let query = OrderQuery { limit: 3, expected_spawn_seconds: 10, min_idle: 1, max_machines: None, unless: None };
+    let query = OrderQuery {
+        limit: 3,
+        expected_spawn_seconds: 10,
+        min_idle: 1,
+        max_machines: None,
+        unless: None,
+    };
     let take = async |now| store.take_orders(&admitted, &query, now).await.unwrap().0;
     let orders: Vec<_> = join_all((0..6).map(|_| take(now))).await.into_iter().flatten().collect();
-    let bound: Vec<_> =
-        orders.iter().filter_map(|order| Some((order.session.clone()?.session_id, &order.id))).collect();
-    assert_eq!((orders.len(), bound.iter().cloned().collect::<std::collections::HashMap<_, _>>().len()), (11, 10));
+    let bound: Vec<_> = orders
+        .iter()
+        .filter_map(|order| Some((order.session.clone()?.session_id, &order.id)))
+        .collect();
+    assert_eq!(
+        (orders.len(), bound.iter().cloned().collect::<std::collections::HashMap<_, _>>().len()),
+        (11, 10)
+    );
 
     let holder = store.admit_order(bound[0].1.clone()).await.unwrap().unwrap();
     let register = async |key: usize| {
         let (key, label) = (Secret::new(key.to_string()), "label".into());
-        let registration =
-            Registration { key, label, capacity: 2, isolation: pool.isolation, locks: true, account: None };
+        let registration = Registration {
+            key,
+            label,
+            capacity: 2,
+            isolation: pool.isolation,
+            locks: true,
+            account: None,
+        };
         store.register_runner(&holder, &registration, None).await.ok()
     };
     let registered: Vec<_> = join_all((0..4).map(register)).await.into_iter().flatten().collect();
@@ -49,10 +79,15 @@ pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers
             .unwrap();
     }
     let state = async |at: usize, seconds| {
-        let queue = store.pool_detail(pool.clone(), now + SignedDuration::from_secs(seconds)).await.unwrap().queue;
+        let queue = store
+            .pool_detail(pool.clone(), now + SignedDuration::from_secs(seconds))
+            .await
+            .unwrap()
+            .queue;
         queue.into_iter().find(|queued| queued.session_id == bound[at].0).unwrap().spawn
     };
-    let states = [(1, 1), (1, 3), (2, 9999), (3, 9), (3, 11)].map(|(at, seconds)| state(at, seconds));
+    let states =
+        [(1, 1), (1, 3), (2, 9999), (3, 9), (3, 11)].map(|(at, seconds)| state(at, seconds));
     use SpawnState::{BackingOff, CircuitBroken, Ordered, Pending};
     assert_eq!(join_all(states).await, [BackingOff, Pending, CircuitBroken, Ordered, Pending]);
     store.retry_spawn(&pool.pool_id, &bound[2].0).await.unwrap();
@@ -61,7 +96,8 @@ pub(super) async fn concurrent_orchestrators_share_out_orders_and_each_registers
     assert!(store.holder(&lease).await.unwrap().is_some());
     store.revoke_pool_secret(&pool.pool_id, &secret.secret_id).await.unwrap();
     assert!(
-        store.holder(&lease).await.unwrap().is_none() && store.admit_order(bound[3].1.clone()).await.unwrap().is_none()
+        store.holder(&lease).await.unwrap().is_none()
+            && store.admit_order(bound[3].1.clone()).await.unwrap().is_none()
     );
     store.delete_pool(&pool).await.unwrap();
     assert_eq!(store.census().await.unwrap(), [(pool.pool_id, "failed".into(), 10)]);

@@ -16,7 +16,8 @@ impl Site {
     async fn run_job(&self) -> Lease {
         let lease = self.claim().await.unwrap();
         let finished = Event::TurnFinished(TurnOutcome { turn: 1, ..Default::default() });
-        let events = [Event::TurnStarted { turn: 1 }, Event::BackgroundJobs { running: true }, finished];
+        let events =
+            [Event::TurnStarted { turn: 1 }, Event::BackgroundJobs { running: true }, finished];
         self.report(&lease, 0, &events).await.map(|()| lease).unwrap()
     }
 }
@@ -33,7 +34,9 @@ pub(super) async fn users_share_a_runner_and_each_queued_session_says_why_it_wai
         jobs.push(site.run_job().await);
     }
     assert_eq!(site.claim().await, None, "the last sandbox is kept for other users");
-    assert!(site.progress(&queued[7]).await.waiting.unwrap().contains("1 are kept for other users"));
+    assert!(
+        site.progress(&queued[7]).await.waiting.unwrap().contains("1 are kept for other users")
+    );
 
     let own = site.queue(None).await.unwrap().session;
     assert_eq!((&own.progress.waiting, &site.run_job().await.session_id), (&None, &own.id));
@@ -50,7 +53,11 @@ pub(super) async fn users_share_a_runner_and_each_queued_session_says_why_it_wai
     }
     assert_eq!(yielding.len(), 1, "one sandbox is asked for, and only once");
     site.report(yielding[0], 3, &[Event::Suspended { reason: "asked".into() }]).await.unwrap();
-    assert_eq!(site.claim().await.unwrap().session_id, third.id, "it goes ahead of the older sessions");
+    assert_eq!(
+        site.claim().await.unwrap().session_id,
+        third.id,
+        "it goes ahead of the older sessions"
+    );
 }
 
 pub(super) async fn an_archived_session_keeps_its_lease_until_its_files_are_stored(site: Site) {
@@ -64,13 +71,20 @@ pub(super) async fn an_archived_session_keeps_its_lease_until_its_files_are_stor
             assert_eq!(log.commit().await.unwrap().progress.state, State::Running);
         }
         if answers {
-            let events = [Event::Checkpointed { bytes: 1, ms: 1 }, Event::Suspended { reason: "asked".into() }];
+            let events = [
+                Event::Checkpointed { bytes: 1, ms: 1 },
+                Event::Suspended { reason: "asked".into() },
+            ];
             site.report(&lease, 3, &events).await.unwrap();
         } else {
             site.store.enforce_time_limits(in_seconds(3600)).await.unwrap();
         }
         let stored = if answers { "checkpointed" } else { "checkpoint_failed" };
-        assert!(site.log(id).await.ends_with(&["turn_finished", "stopping", stored, "archived"].map(String::from)));
+        assert!(
+            site.log(id)
+                .await
+                .ends_with(&["turn_finished", "stopping", stored, "archived"].map(String::from))
+        );
         assert_eq!(site.progress(id).await.checkpoint_error.is_none(), answers);
     }
 }

@@ -56,7 +56,11 @@ pub(super) async fn a_deleted_session_goes_in_steps_and_takes_no_other_rows(site
     let steps = site.purge().await;
     assert!(steps.len() > 5 && steps.iter().all(|bytes| *bytes < 350_000), "{steps:?}");
     assert_eq!(
-        [site.rows("events").await, site.rows("decisions").await, site.rows("deleted_sessions").await],
+        [
+            site.rows("events").await,
+            site.rows("decisions").await,
+            site.rows("deleted_sessions").await
+        ],
         [3, 0, 0]
     );
     let kept = site.store.history(&other.session_id, u64::MAX, Some("output")).await.unwrap();
@@ -70,7 +74,10 @@ async fn an_old_database_gives_space_back_though_the_server_stops_halfway() {
     let folder = tempfile::tempdir().unwrap();
     let (path, key) = (folder.path().join("berth.db"), folder.path().join("sealing.key"));
     let size = || {
-        ["berth.db", "berth.db-wal"].map(|name| folder.path().join(name).metadata().unwrap().len()).iter().sum::<u64>()
+        ["berth.db", "berth.db-wal"]
+            .map(|name| folder.path().join(name).metadata().unwrap().len())
+            .iter()
+            .sum::<u64>()
     };
     sqlx::any::install_default_drivers();
     let old = sqlite(&path, 1).await.unwrap();
@@ -89,18 +96,27 @@ async fn an_old_database_gives_space_back_though_the_server_stops_halfway() {
     assert!(size() > 4_000_000);
     site.store.close().await;
 
-    let site = Site { store: Store::open(Database::Sqlite(path), &key, LEASE_PERIOD).await.unwrap(), ..site };
+    let site = Site {
+        store: Store::open(Database::Sqlite(path), &key, LEASE_PERIOD).await.unwrap(),
+        ..site
+    };
     site.purge().await;
     while site.store.shrink_step().await.unwrap() {}
     site.store.flush_log().await.unwrap();
     assert!(size() < 600_000, "{}", size());
-    let check = sqlx::query_scalar::<_, String>("PRAGMA integrity_check").fetch_one(&site.store.reader).await;
+    let check = sqlx::query_scalar::<_, String>("PRAGMA integrity_check")
+        .fetch_one(&site.store.reader)
+        .await;
     assert_eq!(check.unwrap(), "ok");
 }
 
 pub(super) async fn a_session_at_its_limits_says_so_and_its_turn_still_ends(mut site: Site) {
-    site.store.limits =
-        StorageLimits { log_bytes: 100_000, egress_records: 10, queued_messages: 2, ..StorageLimits::NONE };
+    site.store.limits = StorageLimits {
+        log_bytes: 100_000,
+        egress_records: 10,
+        queued_messages: 2,
+        ..StorageLimits::NONE
+    };
     let (lease, store) = (site.lease().await, &site.store);
     let id = &lease.session_id;
     store.send_message(id, "second".into(), None).await.unwrap();
@@ -109,8 +125,10 @@ pub(super) async fn a_session_at_its_limits_says_so_and_its_turn_still_ends(mut 
 
     let mut reports = vec![Report::Event(Event::TurnStarted { turn: 1 })];
     reports.extend((0..20).map(output).map(Report::Event).chain(vec![decision(); 1000]));
-    reports
-        .push(Report::Event(Event::TurnFinished(berth_protocol::event::TurnOutcome { turn: 1, ..Default::default() })));
+    reports.push(Report::Event(Event::TurnFinished(berth_protocol::event::TurnOutcome {
+        turn: 1,
+        ..Default::default()
+    })));
     site.send(&lease, 0, reports).await;
     assert_eq!(
         site.log(id).await[4..],
@@ -125,27 +143,41 @@ pub(super) async fn a_session_at_its_limits_says_so_and_its_turn_still_ends(mut 
 pub(super) async fn old_checkpoints_go_past_their_limit_and_the_latest_stays(mut site: Site) {
     site.store.limits.checkpoint_history_bytes = 25_000;
     let (lease, store) = (site.lease().await, &site.store);
-    let (id, layer) = (&lease.session_id, |name: u32| Layer { digest: Digest::of(name.to_string()), bytes: 10_000 });
+    let (id, layer) = (&lease.session_id, |name: u32| Layer {
+        digest: Digest::of(name.to_string()),
+        bytes: 10_000,
+    });
     for name in 0..=6 {
         store.hold_upload(Holder::Session(id), layer(name).digest, 10_000, true).await.unwrap();
     }
     for turn in 1..=5 {
-        let checkpoint = Checkpoint { image: Default::default(), snapshot: None, layers: vec![layer(0), layer(turn)] };
+        let checkpoint = Checkpoint {
+            image: Default::default(),
+            snapshot: None,
+            layers: vec![layer(0), layer(turn)],
+        };
         let save = Report::Checkpoint { turn: Some(turn), checkpoint: checkpoint.into() };
         site.send(&lease, u64::from(turn - 1) * 2, vec![save, Report::Event(notice())]).await;
     }
-    let collected = async || site.collect().await.into_iter().collect::<std::collections::HashSet<_>>();
+    let collected =
+        async || site.collect().await.into_iter().collect::<std::collections::HashSet<_>>();
     assert_eq!(collected().await, [layer(1).digest, layer(2).digest].into());
     assert_eq!(site.rows("checkpoints").await, 3);
     assert!(site.notices(id).await.contains("at turn 2 or earlier"));
 
     store.enforce_deadlines(in_seconds(120)).await.unwrap();
     store.expire(in_seconds(3600), u64::MAX).await.unwrap();
-    assert_eq!(collected().await, [layer(6).digest].into(), "it is in no checkpoint, and the lease has ended");
+    assert_eq!(
+        collected().await,
+        [layer(6).digest].into(),
+        "it is in no checkpoint, and the lease has ended"
+    );
     assert_eq!(store.uploaded_bytes(Holder::Session(id), layer(0).digest).await.unwrap(), 30_000);
 }
 
-pub(super) async fn collection_blocks_only_an_upload_of_the_same_blob_and_passes_over_a_failure(site: Site) {
+pub(super) async fn collection_blocks_only_an_upload_of_the_same_blob_and_passes_over_a_failure(
+    site: Site,
+) {
     let (store, user) = (&site.store, Holder::User(&site.user.user_id));
     let [stuck, first, last] = ["stuck", "first", "last"].map(Digest::of);
     for digest in [first, stuck, last] {
@@ -192,7 +224,10 @@ pub(super) async fn old_records_expire_and_a_session_that_someone_took_up_stays(
         detail: Default::default(),
     };
     store.put_audit(&entry).await.unwrap();
-    assert!(!store.expire_audit(in_seconds(-3600)).await.unwrap() && store.expire_audit(in_seconds(60)).await.unwrap());
+    assert!(
+        !store.expire_audit(in_seconds(-3600)).await.unwrap()
+            && store.expire_audit(in_seconds(60)).await.unwrap()
+    );
 
     let environment = store.default_environment(owner).await.unwrap();
     let spec = RoutineSpec { name: "nightly".into(), prompt: "true".into(), ..Default::default() };
@@ -200,12 +235,25 @@ pub(super) async fn old_records_expire_and_a_session_that_someone_took_up_stays(
     store.save_declared(&[], std::slice::from_ref(&routine)).await.unwrap();
     let mut sessions = Vec::new();
     for name in ["abandoned", "continued", "shared", "with a pull request"] {
-        let (id, task) = (SessionId::generate(), NewSession { prompt: name.into(), ..Default::default() });
+        let (id, task) =
+            (SessionId::generate(), NewSession { prompt: name.into(), ..Default::default() });
         let mut plan = crate::plan::for_task(&id, &site.user, &environment.spec, &task).unwrap();
-        (plan.routine, plan.pull_request) = (Some(routine.id.clone()), name.contains("pull").then(|| name.into()));
-        let session = SessionRecord::new(id.clone(), owner.clone(), environment.id.clone(), name.into(), plan);
-        let firing =
-            Firing { key: name.into(), origin: Origin::new(Source::Manual, None), event: None, due: None, late: false };
+        (plan.routine, plan.pull_request) =
+            (Some(routine.id.clone()), name.contains("pull").then(|| name.into()));
+        let session = SessionRecord::new(
+            id.clone(),
+            owner.clone(),
+            environment.id.clone(),
+            name.into(),
+            plan,
+        );
+        let firing = Firing {
+            key: name.into(),
+            origin: Origin::new(Source::Manual, None),
+            event: None,
+            due: None,
+            late: false,
+        };
         store.fire(&routine.id, firing, Ok(session), Timestamp::now()).await.unwrap();
         match name {
             "continued" => drop(store.send_message(&id, "more".into(), None).await.unwrap()),
@@ -218,7 +266,9 @@ pub(super) async fn old_records_expire_and_a_session_that_someone_took_up_stays(
         sessions.push(log.commit().await.unwrap().id);
     }
     while store.expire_runs(in_seconds(60)).await.unwrap() {}
-    let states = join_all(sessions.iter().map(async |id| store.session(id).await.unwrap().progress.state)).await;
+    let states =
+        join_all(sessions.iter().map(async |id| store.session(id).await.unwrap().progress.state))
+            .await;
     assert_eq!(states, [State::Archived, State::Failed, State::Failed, State::Failed]);
     assert_eq!(site.rows("runs").await, 1);
     assert!(store.last_pull_request(&routine.id).await.unwrap().is_some());
@@ -230,8 +280,13 @@ async fn packed_events_are_copied_to_postgres() {
     let site = Site::new(Database::Sqlite(folder.path().join("berth.db")), folder.path()).await;
     let lease = site.lease().await;
     site.report(&lease, 0, &[output(1)]).await.unwrap();
-    let copy =
-        Store::open(Database::Postgres(server.url()), &folder.path().join("sealing.key"), LEASE_PERIOD).await.unwrap();
+    let copy = Store::open(
+        Database::Postgres(server.url()),
+        &folder.path().join("sealing.key"),
+        LEASE_PERIOD,
+    )
+    .await
+    .unwrap();
     copy.copy_from(&site.store).await.unwrap();
     assert_eq!(
         copy.events(&lease.session_id, 0).await.unwrap(),

@@ -7,14 +7,24 @@ use std::sync::LazyLock;
 pub(super) type Class = &'static str;
 
 /// For each class and field, the class that the field leads to, or `None` for a scalar.
-pub(super) static LISTED: LazyLock<HashMap<Class, HashMap<&str, Option<Class>>>> = LazyLock::new(|| {
-    let sections = include_str!("fields.txt").split("\n[").skip(1).filter_map(|section| section.split_once(']'));
-    let entry = |word: &'static str| word.split_once('>').map_or((word, None), |(name, next)| (name, Some(next)));
-    let entries = |text: &'static str| {
-        text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).map(entry).collect()
-    };
-    sections.map(|(class, text)| (class, entries(text))).collect()
-});
+pub(super) static LISTED: LazyLock<HashMap<Class, HashMap<&str, Option<Class>>>> =
+    LazyLock::new(|| {
+        let sections = include_str!("fields.txt")
+            .split("\n[")
+            .skip(1)
+            .filter_map(|section| section.split_once(']'));
+        let entry = |word: &'static str| {
+            word.split_once('>').map_or((word, None), |(name, next)| (name, Some(next)))
+        };
+        let entries = |text: &'static str| {
+            text.lines()
+                .filter(|line| !line.starts_with('#'))
+                .flat_map(str::split_whitespace)
+                .map(entry)
+                .collect()
+        };
+        sections.map(|(class, text)| (class, entries(text))).collect()
+    });
 
 /// `None` if objects of this class may not be asked for the field.
 pub(super) fn find(class: Class, name: &str) -> Option<Option<Class>> {
@@ -23,7 +33,11 @@ pub(super) fn find(class: Class, name: &str) -> Option<Option<Class>> {
         ("query" | "mutation", _) => LISTED[class].get(name).copied(),
         // A list's own fields lead to no other class.
         (_, "nodes" | "edges" | "node" | "pageInfo") => Some(Some(class)),
-        (_, "totalCount" | "cursor" | "hasNextPage" | "hasPreviousPage" | "startCursor" | "endCursor") => Some(None),
+        (
+            _,
+            "totalCount" | "cursor" | "hasNextPage" | "hasPreviousPage" | "startCursor"
+            | "endCursor",
+        ) => Some(None),
         _ => LISTED[class].get(name).copied(),
     }
 }

@@ -1,7 +1,9 @@
 //! Asking GitHub what the ids in an operation stand for. An id is opaque, so nothing else can tell.
 
 use berth_protocol::Secret;
-use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
+use http::header::{
+    AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT,
+};
 use http::request::Parts;
 use serde_json::{Value, json};
 
@@ -47,7 +49,8 @@ pub(crate) async fn admit(
     }
 }
 
-/// The token under which every node is the session's. An App's token sees only its own repository, so each is tried.
+/// The token under which every node is the session's. An App's token sees only its own repository,
+/// so each is tried.
 async fn resolve<'a>(
     shared: &Shared,
     to: &Destination,
@@ -55,7 +58,8 @@ async fn resolve<'a>(
     operation: &Operation,
     head: &Parts,
 ) -> Result<Option<&'a Secret>, Denial> {
-    let candidates = operation.repository.map_or(&scope.repositories[..], |at| &scope.repositories[at..=at]);
+    let candidates =
+        operation.repository.map_or(&scope.repositories[..], |at| &scope.repositories[at..=at]);
     let mut tokens: Vec<_> = candidates.iter().map(|(_, token)| token.as_ref()).collect();
     tokens.sort_by_key(Option::is_none);
     tokens.dedup();
@@ -63,20 +67,26 @@ async fn resolve<'a>(
         return Ok(tokens.into_iter().next().flatten());
     }
     let ids: Vec<_> = operation.nodes.iter().map(|node| &node.id).collect();
-    let lookup = bytes::Bytes::from(json!({"query": LOOKUP, "variables": {"ids": ids}}).to_string());
+    let lookup =
+        bytes::Bytes::from(json!({"query": LOOKUP, "variables": {"ids": ids}}).to_string());
     let mut why = String::new();
     for token in tokens {
-        let mut request = http::Request::post(format!("https://{}:{}{}", to.host, to.port, head.uri.path()))
-            .header(CONTENT_TYPE, "application/json")
-            .header(USER_AGENT, "berth");
+        let mut request =
+            http::Request::post(format!("https://{}:{}{}", to.host, to.port, head.uri.path()))
+                .header(CONTENT_TYPE, "application/json")
+                .header(USER_AGENT, "berth");
         match (token, head.headers.get(AUTHORIZATION)) {
-            (Some(token), _) => request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose())),
+            (Some(token), _) => {
+                request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose()))
+            }
             (None, Some(own)) => request = request.header(AUTHORIZATION, own),
             (None, None) => {}
         }
         why = match shared.pools.ask(request, lookup.clone()).await {
             Ok(answer) => match stranger(scope, operation, &answer) {
-                Some(node) => format!("the id {} is of nothing in this session's repositories", node.id),
+                Some(node) => {
+                    format!("the id {} is of nothing in this session's repositories", node.id)
+                }
                 None => return Ok(token),
             },
             Err(cause) => format!("its ids cannot be looked up: {cause}"),
@@ -86,10 +96,15 @@ async fn resolve<'a>(
 }
 
 /// The first node that GitHub's answer does not show to be the session's.
-pub(super) fn stranger<'a>(scope: &Scope, operation: &'a Operation, answer: &Value) -> Option<&'a Node> {
+pub(super) fn stranger<'a>(
+    scope: &Scope,
+    operation: &'a Operation,
+    answer: &Value,
+) -> Option<&'a Node> {
     let is_known = |node: &Node, found: &Value| match node.is_owned {
         true => {
-            let name = found["repository"]["nameWithOwner"].as_str().or(found["nameWithOwner"].as_str());
+            let name =
+                found["repository"]["nameWithOwner"].as_str().or(found["nameWithOwner"].as_str());
             name.and_then(|name| scope.find(name)).is_some()
         }
         false => UNOWNED_TYPES.iter().any(|name| found["__typename"] == *name),

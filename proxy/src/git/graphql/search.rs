@@ -5,22 +5,30 @@ const WIDENING: [&str; 4] = ["repo:", "org:", "user:", "owner:"];
 
 /// Refuses a search that could find anything outside the repositories that it names.
 pub(crate) fn repositories(search: &str) -> Result<Vec<&str>, &'static str> {
-    const UNCONFINED: &str = "a search needs repo:OWNER/NAME outside any brackets, and no OR beside it";
-    const UNCLEAR: &str = "a search needs matched quotes and brackets, no bracket inside quotes, and no backslash";
+    const UNCONFINED: &str =
+        "a search needs repo:OWNER/NAME outside any brackets, and no OR beside it";
+    const UNCLEAR: &str =
+        "a search needs matched quotes and brackets, no bracket inside quotes, and no backslash";
     if search.contains(|c: char| c == '\\' || c.is_control() || (c.is_whitespace() && c != ' ')) {
         return Err(UNCLEAR);
     }
     let (mut names, mut depth, mut is_quoted, mut previous) = (Vec::new(), 0usize, false, "");
     for word in search.split(' ').filter(|word| !word.is_empty()) {
-        let is_free = depth == 0 && !is_quoted && !previous.ends_with("NOT") && !previous.ends_with('-');
+        let is_free =
+            depth == 0 && !is_quoted && !previous.ends_with("NOT") && !previous.ends_with('-');
         let lower = word.to_lowercase();
         match word.strip_prefix("repo:") {
             Some(name) if is_free => names.push(name),
-            _ if WIDENING.iter().any(|qualifier| lower.contains(qualifier)) => return Err(UNCONFINED),
+            _ if WIDENING.iter().any(|qualifier| lower.contains(qualifier)) => {
+                return Err(UNCONFINED);
+            }
             _ => {}
         }
         for piece in word.split_inclusive(['(', ')', '"']) {
-            if depth == 0 && !is_quoted && piece.trim_end_matches(['(', ')', '"']).eq_ignore_ascii_case("or") {
+            if depth == 0
+                && !is_quoted
+                && piece.trim_end_matches(['(', ')', '"']).eq_ignore_ascii_case("or")
+            {
                 return Err(UNCONFINED);
             }
             match piece.chars().last() {
@@ -46,7 +54,10 @@ mod tests {
 
     #[test]
     fn a_confined_search_gives_its_repositories() {
-        assert_eq!(repositories(r#"( crash OR hang ) label:"this or that" repo:a/b is:open"#), Ok(vec!["a/b"]));
+        assert_eq!(
+            repositories(r#"( crash OR hang ) label:"this or that" repo:a/b is:open"#),
+            Ok(vec!["a/b"])
+        );
         assert_eq!(repositories("repo:a/b  repo:a/c author:@me"), Ok(vec!["a/b", "a/c"]));
     }
 

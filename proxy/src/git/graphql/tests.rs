@@ -5,7 +5,10 @@ use serde_json::json;
 use super::*;
 
 fn scope() -> Scope {
-    Scope { repositories: vec![("acme/app".into(), None), ("acme/lib".into(), None)], may_write: true }
+    Scope {
+        repositories: vec![("acme/app".into(), None), ("acme/lib".into(), None)],
+        may_write: true,
+    }
 }
 
 fn judge(query: &str, variables: Value) -> Result<Operation, Denial> {
@@ -16,29 +19,49 @@ fn judge(query: &str, variables: Value) -> Result<Operation, Denial> {
 fn a_repository_is_found_in_literals_variables_and_defaults() {
     let query = r#"query($o: String! = "ACME", $n: String! = "other") { repository(owner: $o, name: $n) { id } }"#;
     assert_eq!(judge(query, json!({"n": "Lib"})).unwrap().repository, Some(1));
-    assert!(judge(query, json!({})).unwrap_err().message.contains("ACME/other is not a repository"));
+    assert!(
+        judge(query, json!({})).unwrap_err().message.contains("ACME/other is not a repository")
+    );
 }
 
 #[test]
 fn nothing_outside_the_allowlist_passes_however_it_is_written() {
     for (query, cause) in [
         ("{ APP { id } a: repository(owner: \"acme\", name: \"other\") { id } }", "acme/other"),
-        ("{ ...F } fragment F on Query { ... { repository(owner: \"x\", name: \"y\") { id } } }", "x/y"),
+        (
+            "{ ...F } fragment F on Query { ... { repository(owner: \"x\", name: \"y\") { id } } }",
+            "x/y",
+        ),
         ("{ repository(owner: \"acme\", name: \"app\", name: \"other\") { id } }", "twice"),
         ("{ APP { id: tempCloneToken } }", "tempCloneToken"),
         ("{ APP { owner { repository(name: \"other\") { id } } } }", "field repository"),
         ("{ APP { parent { issues { totalCount } } } }", "field issues"),
-        ("{ APP { ...F parent { ...F } } } fragment F on Repository { issues { totalCount } }", "field issues"),
+        (
+            "{ APP { ...F parent { ...F } } } fragment F on Repository { issues { totalCount } }",
+            "field issues",
+        ),
         ("{ APP { object(expression: \"HEAD:a\") @skip(if: true) { id } } }", "field object"),
         ("{ viewer { repositories { totalCount } } }", "field repositories"),
         ("{ organization(login: \"other\") { id } }", "owns no repository"),
         ("{ search(type: REPOSITORY, query: \"repo:acme/app\") { issueCount } }", "only issues"),
-        ("{ search(type: ISSUE, query: \"repo:acme/app repo:acme/other\") { issueCount } }", "acme/other"),
+        (
+            "{ search(type: ISSUE, query: \"repo:acme/app repo:acme/other\") { issueCount } }",
+            "acme/other",
+        ),
         ("{ node(id: 1) { id } }", "must be strings"),
-        ("mutation { mergePullRequest(input: {pullRequestId: \"1\"}) { clientMutationId } }", "mergePullRequest"),
-        ("mutation { addSubIssue(input: {subIssueUrl: \"x\"}) { clientMutationId } }", "subIssueUrl"),
+        (
+            "mutation { mergePullRequest(input: {pullRequestId: \"1\"}) { clientMutationId } }",
+            "mergePullRequest",
+        ),
+        (
+            "mutation { addSubIssue(input: {subIssueUrl: \"x\"}) { clientMutationId } }",
+            "subIssueUrl",
+        ),
         ("query A { APP { id } } query B { APP { id } }", "one operation"),
-        ("{ ...F } fragment F on Query { APP { id } } fragment F on Query { viewer { id } }", "twice"),
+        (
+            "{ ...F } fragment F on Query { APP { id } } fragment F on Query { viewer { id } }",
+            "twice",
+        ),
         ("subscription { APP { id } }", "subscribe"),
         ("{ APP { id }", "does not parse"),
     ] {
@@ -50,7 +73,8 @@ fn nothing_outside_the_allowlist_passes_however_it_is_written() {
         );
     }
     assert!(scope().judge(br#"{"query": "{ viewer { id } }", "id": "stored"}"#).is_err());
-    let write = json!({"query": "mutation { closeIssue(input: {}) { clientMutationId } }"}).to_string();
+    let write =
+        json!({"query": "mutation { closeIssue(input: {}) { clientMutationId } }"}).to_string();
     assert!(scope().judge(write.as_bytes()).is_ok());
     assert!(Scope { may_write: false, ..scope() }.judge(write.as_bytes()).is_err());
 }
@@ -59,13 +83,19 @@ fn nothing_outside_the_allowlist_passes_however_it_is_written() {
 fn a_review_may_comment_or_request_changes_and_never_approve() {
     let review = |variables: &str, input: &str, values: Value| {
         judge(
-            &format!("mutation{variables} {{ a: addPullRequestReview(input: {input}) {{ clientMutationId }} }}"),
+            &format!(
+                "mutation{variables} {{ a: addPullRequestReview(input: {input}) {{ clientMutationId }} }}"
+            ),
             values,
         )
     };
-    for (event, passes) in
-        [("COMMENT", true), ("REQUEST_CHANGES", true), ("APPROVE", false), ("DISMISS", false), ("approve", false)]
-    {
+    for (event, passes) in [
+        ("COMMENT", true),
+        ("REQUEST_CHANGES", true),
+        ("APPROVE", false),
+        ("DISMISS", false),
+        ("approve", false),
+    ] {
         for outcome in [
             review("", &format!("{{event: {event}}}"), json!({})),
             review("", &format!("{{event: \"{event}\"}}"), json!({})),
@@ -74,18 +104,32 @@ fn a_review_may_comment_or_request_changes_and_never_approve() {
             review(&format!("($i: I = {{event: {event}}})"), "$i", json!({})),
             review("($i: I = {event: COMMENT})", "$i", json!({"i": {"event": event}})),
         ] {
-            assert_eq!(outcome.err().map(|denial| denial.rule), (!passes).then_some("github review"), "{event}");
+            assert_eq!(
+                outcome.err().map(|denial| denial.rule),
+                (!passes).then_some("github review"),
+                "{event}"
+            );
         }
     }
     assert!(review("", "{body: \"pending\"}", json!({})).is_ok());
-    for input in
-        ["{event: [APPROVE]}", "[{event: APPROVE}]", "{event: COMMENT, event: APPROVE}", "{Event: APPROVE}", "$i"]
-    {
-        assert!(review("($i: I)", input, json!({"i": r#"{"event": "APPROVE"}"#})).is_err(), "{input}");
-    }
-    for name in ["submitPullRequestReview", "dismissPullRequestReview", "enablePullRequestAutoMerge"] {
+    for input in [
+        "{event: [APPROVE]}",
+        "[{event: APPROVE}]",
+        "{event: COMMENT, event: APPROVE}",
+        "{Event: APPROVE}",
+        "$i",
+    ] {
         assert!(
-            judge(&format!("mutation {{ {name}(input: {{}}) {{ clientMutationId }} }}"), json!({})).is_err(),
+            review("($i: I)", input, json!({"i": r#"{"event": "APPROVE"}"#})).is_err(),
+            "{input}"
+        );
+    }
+    for name in
+        ["submitPullRequestReview", "dismissPullRequestReview", "enablePullRequestAutoMerge"]
+    {
+        assert!(
+            judge(&format!("mutation {{ {name}(input: {{}}) {{ clientMutationId }} }}"), json!({}))
+                .is_err(),
             "{name}"
         );
     }
@@ -102,17 +146,30 @@ fn what_goes_upstream_is_what_was_judged() {
 
 #[test]
 fn a_cycle_of_fragments_ends_and_a_repeated_variable_is_bounded() {
-    assert!(judge("{ ...A } fragment A on Query { ...B ...B } fragment B on Query { ...A ...A }", json!({})).is_ok());
+    assert!(
+        judge(
+            "{ ...A } fragment A on Query { ...B ...B } fragment B on Query { ...A ...A }",
+            json!({})
+        )
+        .is_ok()
+    );
     let repeats = format!("query($v: String) {{ user(login: [{}]) {{ id }} }}", "$v ".repeat(5000));
-    assert!(judge(&repeats, json!({"v": "x".repeat(100_000)})).unwrap_err().message.contains("too often"));
+    assert!(
+        judge(&repeats, json!({"v": "x".repeat(100_000)}))
+            .unwrap_err()
+            .message
+            .contains("too often")
+    );
 }
 
 #[test]
 fn every_id_must_resolve_to_the_sessions_own() {
-    let input =
-        json!({"id": "a", "labelIds": ["b"], "assigneeIds": ["c"], "projectIds": null, "clientMutationId": "d"});
-    let operation =
-        judge("mutation($i: I!) { updateIssue(input: $i) { clientMutationId } }", json!({"i": input})).unwrap();
+    let input = json!({"id": "a", "labelIds": ["b"], "assigneeIds": ["c"], "projectIds": null, "clientMutationId": "d"});
+    let operation = judge(
+        "mutation($i: I!) { updateIssue(input: $i) { clientMutationId } }",
+        json!({"i": input}),
+    )
+    .unwrap();
     let within = |name: &str| json!({"__typename": "Issue", "repository": {"nameWithOwner": name}});
     let (own, user) = (within("Acme/App"), json!({"__typename": "User"}));
     for (found, expected) in [
@@ -136,13 +193,20 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
     let implementers = schema.implementers_map();
     let objects = |name: &str| -> Vec<String> {
         match &schema.types[name] {
-            // An id passes only if the lookup knows its type, and a search only for issues and pull requests.
-            _ if name == "Node" => {
-                nodes::LOOKUP.split("on ").skip(1).map(|rest| rest.split(' ').next().unwrap().into()).collect()
-            }
+            // An id passes only if the lookup knows its type, and a search only for issues and pull
+            // requests.
+            _ if name == "Node" => nodes::LOOKUP
+                .split("on ")
+                .skip(1)
+                .map(|rest| rest.split(' ').next().unwrap().into())
+                .collect(),
             _ if name == "SearchResultItem" => vec!["Issue".into(), "PullRequest".into()],
-            ExtendedType::Union(union) => union.members.iter().map(|member| member.to_string()).collect(),
-            ExtendedType::Interface(_) => implementers[name].objects.iter().map(|object| object.to_string()).collect(),
+            ExtendedType::Union(union) => {
+                union.members.iter().map(|member| member.to_string()).collect()
+            }
+            ExtendedType::Interface(_) => {
+                implementers[name].objects.iter().map(|object| object.to_string()).collect()
+            }
             _ => vec![name.into()],
         }
     };
@@ -151,7 +215,8 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
     while let Some((class, object)) = pending.pop() {
         for (name, field) in &schema.get_object(&object).unwrap().fields {
             let kind = field.ty.inner_named_type();
-            let Some(next) = fields::find(class, name).filter(|next| next.is_none() == schema.types[kind].is_leaf())
+            let Some(next) = fields::find(class, name)
+                .filter(|next| next.is_none() == schema.types[kind].is_leaf())
             else {
                 continue;
             };
@@ -169,7 +234,12 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
                 );
                 used.insert(("input", input.name.as_str()));
                 let literal = json!({input.name.as_str(): "x"});
-                let mut walk = Walk { scope: &scope(), variables: Map::new(), room: 0, found: Operation::default() };
+                let mut walk = Walk {
+                    scope: &scope(),
+                    variables: Map::new(),
+                    room: 0,
+                    found: Operation::default(),
+                };
                 walk.name_nodes("", &literal).unwrap();
                 assert!(
                     input.ty.inner_named_type() != "ID" || walk.found.nodes.len() == 1,
@@ -179,7 +249,8 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
             }
             let Some(next) = next else { continue };
             for found in objects(kind) {
-                let is_wrapper = ["Connection", "Edge", "Payload"].iter().any(|end| object.ends_with(end));
+                let is_wrapper =
+                    ["Connection", "Edge", "Payload"].iter().any(|end| object.ends_with(end));
                 if next == "own"
                     && !is_wrapper
                     && ["Repository", "Issue", "PullRequest"]
@@ -192,7 +263,8 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
             }
         }
     }
-    // Each of these fields gives only what lies in the same repository, or what its arguments were judged to name.
+    // Each of these fields gives only what lies in the same repository, or what its arguments were
+    // judged to name.
     let expected = "IssueComment.issue IssueComment.pullRequest Label.issues Label.pullRequests Milestone.issues \
         Milestone.pullRequests AutoMergeRequest.pullRequest PullRequestCommit.pullRequest PullRequestReview.pullRequest \
         PullRequestReviewComment.pullRequest PullRequestReviewThread.pullRequest ReviewRequest.pullRequest Query.node \
@@ -200,10 +272,14 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
         Repository.pullRequest Repository.pullRequests";
     assert_eq!(returns, expected.split(' ').map(str::to_owned).collect());
     assert!(
-        !["User", "Organization", "Team", "ProjectV2"].iter().any(|name| reached.contains(&("own", name.to_string())))
+        !["User", "Organization", "Team", "ProjectV2"]
+            .iter()
+            .any(|name| reached.contains(&("own", name.to_string())))
     );
-    let listed = fields::LISTED.iter().flat_map(|(class, names)| names.keys().map(|name| (*class, *name)));
-    let unknown: Vec<_> =
-        listed.filter(|entry| !used.contains(entry) && entry.0 != "schema" && entry.1 != "__type").collect();
+    let listed =
+        fields::LISTED.iter().flat_map(|(class, names)| names.keys().map(|name| (*class, *name)));
+    let unknown: Vec<_> = listed
+        .filter(|entry| !used.contains(entry) && entry.0 != "schema" && entry.1 != "__type")
+        .collect();
     assert_eq!(unknown, []);
 }

@@ -1,7 +1,8 @@
 //! Getting unpacked layers onto the disk, without making a start wait for that.
 //!
-//! A flush covers the whole filesystem, so it also waits for all that other sessions have written. A layer is therefore
-//! used at once and flushed later. Until then its record names this boot, and no later boot trusts it.
+//! A flush covers the whole filesystem, so it also waits for all that other sessions have written.
+//! A layer is therefore used at once and flushed later. Until then its record names this boot, and
+//! no later boot trusts it.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -23,7 +24,8 @@ pub(super) struct Flusher {
 
 impl Flusher {
     pub(super) fn start() -> Result<Self> {
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").step("read the id of this boot")?;
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .step("read the id of this boot")?;
         let (queue, records) = mpsc::channel();
         let flush_all = move || {
             while let Ok(first) = records.recv() {
@@ -77,7 +79,8 @@ mod tests {
     #[test]
     fn a_later_boot_trusts_a_layer_only_once_it_is_flushed() {
         let folder = tempfile::tempdir().unwrap();
-        let [first, later] = ["one", "two"].map(|id| Flusher { boot_id: id.into(), queue: mpsc::channel().0 });
+        let [first, later] =
+            ["one", "two"].map(|id| Flusher { boot_id: id.into(), queue: mpsc::channel().0 });
         let record = folder.path().join("record");
         assert!(!first.vouch_for(&record));
         first.record(&record, 4096).unwrap();

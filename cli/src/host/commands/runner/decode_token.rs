@@ -40,13 +40,19 @@ impl DecodeToken {
             }
         };
         let jwt = token.expose().strip_prefix(TOKEN_PREFIX).unwrap_or(token.expose());
-        let unverified = jsonwebtoken::dangerous::insecure_decode::<Value>(jwt).context("that is not a JWT")?;
+        let unverified =
+            jsonwebtoken::dangerous::insecure_decode::<Value>(jwt).context("that is not a JWT")?;
         if !self.no_verify {
-            let url = self.api_url.or_else(|| variable("CLAUDE_RUNNER_API_BASE_URL")).or_else(|| variable("BERTH_URL"));
+            let url = self
+                .api_url
+                .or_else(|| variable("CLAUDE_RUNNER_API_BASE_URL"))
+                .or_else(|| variable("BERTH_URL"));
             let url =
                 url.context("name the server that has the keys with --api-url, or look without them with --no-verify")?;
-            let keys: JwkSet =
-                Client::new(&url, Secret::new("none"))?.key_set().await.context("cannot fetch the key set")?;
+            let keys: JwkSet = Client::new(&url, Secret::new("none"))?
+                .key_set()
+                .await
+                .context("cannot fetch the key set")?;
             let key = unverified
                 .header
                 .kid

@@ -23,10 +23,14 @@ pub(super) async fn examine(flags: Flags, context: &Context) -> Result<ExitCode>
         Ok(settings) => settings,
         Err(error) => return report(context, &[Check::new("flags", Status::Failed, Err(error))]),
     };
-    let hooks = [&settings.wrapper, &settings.checkout, &settings.post_session].into_iter().flatten();
+    let hooks =
+        [&settings.wrapper, &settings.checkout, &settings.post_session].into_iter().flatten();
     let hooks = crate::output::list(hooks.map(|hook| hook.path().display()), ", ");
-    let found =
-        if hooks.is_empty() { "are valid, with no wrapper or hook".into() } else { format!("are valid, with {hooks}") };
+    let found = if hooks.is_empty() {
+        "are valid, with no wrapper or hook".into()
+    } else {
+        format!("are valid, with {hooks}")
+    };
     let mut checks = vec![Check::new("flags", Status::Failed, Ok(found))];
     let mut check = |name, otherwise, outcome| checks.push(Check::new(name, otherwise, outcome));
 
@@ -45,7 +49,11 @@ pub(super) async fn examine(flags: Flags, context: &Context) -> Result<ExitCode>
         check("base-dir", Status::Failed, writable(&settings.base_dir));
     }
     let claude = berth_runner::find_claude(flags.claude.claude_bin.as_deref(), !is_process);
-    check("claude", Status::Warning, claude.map(|path| path.display().to_string()).map_err(Into::into));
+    check(
+        "claude",
+        Status::Warning,
+        claude.map(|path| path.display().to_string()).map_err(Into::into),
+    );
     check(
         "config",
         Status::Failed,
@@ -65,31 +73,47 @@ pub(super) async fn examine(flags: Flags, context: &Context) -> Result<ExitCode>
 fn writable(folder: &Path) -> Result<String> {
     let folder = std::path::absolute(folder)?;
     let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(&folder);
-    tempfile::tempfile_in(nearest)
-        .with_context(|| format!("cannot create or write to base directory {}", folder.display()))?;
+    tempfile::tempfile_in(nearest).with_context(|| {
+        format!("cannot create or write to base directory {}", folder.display())
+    })?;
     Ok(format!("{} can be written", folder.display()))
 }
 
 async fn admission(flags: &Flags) -> Result<String> {
     let admission = flags.shared.client()?.0.admission().await?;
-    let (pool, skew) = (admission.pool, Timestamp::now().duration_since(admission.server_time).abs());
-    ensure!(pool.isolation == flags.isolation, "the pool {} needs --isolation {}", pool.name, pool.isolation);
-    ensure!(skew < MOST_SKEW, "this host's clock differs from the server's by {skew:#}. Set it with NTP");
+    let (pool, skew) =
+        (admission.pool, Timestamp::now().duration_since(admission.server_time).abs());
+    ensure!(
+        pool.isolation == flags.isolation,
+        "the pool {} needs --isolation {}",
+        pool.name,
+        pool.isolation
+    );
+    ensure!(
+        skew < MOST_SKEW,
+        "this host's clock differs from the server's by {skew:#}. Set it with NTP"
+    );
     Ok(format!("the secret is for the pool {} ({})", pool.name, pool.pool_id))
 }
 
 async fn health(port: u16) -> Result<String> {
     let ask = async {
-        let (mut stream, mut answer) = (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
+        let (mut stream, mut answer) =
+            (tokio::net::TcpStream::connect(("127.0.0.1", port)).await?, String::new());
         stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
         stream.take(64 << 10).read_to_string(&mut answer).await?;
-        anyhow::Ok(serde_json::from_str::<Value>(answer.split_once("\r\n\r\n").unwrap_or_default().1)?)
+        anyhow::Ok(serde_json::from_str::<Value>(
+            answer.split_once("\r\n\r\n").unwrap_or_default().1,
+        )?)
     };
-    let health = tokio::time::timeout(Duration::from_secs(5), ask).await.map_err(Into::into).flatten();
+    let health =
+        tokio::time::timeout(Duration::from_secs(5), ask).await.map_err(Into::into).flatten();
     let health = health.with_context(|| format!("none answers on the port {port}"))?;
     let id = health["runner_id"].as_str().unwrap_or_default();
     match health["last_poll_age_ms"].as_u64() {
-        Some(..60_000) => Ok(format!("{id} is polling, with {} session(s)", health["active_sessions"])),
+        Some(..60_000) => {
+            Ok(format!("{id} is polling, with {} session(s)", health["active_sessions"]))
+        }
         None if !id.is_empty() => Ok(format!("{id} is in its first poll")),
         _ => Err(anyhow!("it is running, and has not reached the server in the last minute")),
     }
@@ -97,7 +121,8 @@ async fn health(port: u16) -> Result<String> {
 
 fn last_trouble(file: &Path) -> Result<String> {
     let log = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let is_trouble = |line: &&str| [":fatal]", ":error]", ":warn]"].iter().any(|tag| line.contains(tag));
+    let is_trouble =
+        |line: &&str| [":fatal]", ":error]", ":warn]"].iter().any(|tag| line.contains(tag));
     match String::from_utf8_lossy(&log).lines().rev().take(200).find(is_trouble) {
         Some(line) => Err(anyhow!("its last trouble: {line}")),
         None => Ok("its last 200 lines have no warning".into()),

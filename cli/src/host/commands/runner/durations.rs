@@ -1,4 +1,5 @@
-//! A runner's limits on time. A flag is in minutes or seconds and has a cap; its variable is in milliseconds, and is clamped.
+//! A runner's limits on time. A flag is in minutes or seconds and has a cap; its variable is in
+//! milliseconds, and is clamped.
 
 use std::time::Duration;
 
@@ -18,7 +19,9 @@ const EPOCHS: std::ops::Range<i64> = 1_000_000_000..100_000_000_000;
 fn amount(text: &str, unit: f64, cap: f64) -> Result<Duration, String> {
     match text.trim().parse::<f64>() {
         Ok(number) if number > cap => Err(format!("it can be at most {cap}")),
-        Ok(number) if number >= 0.0 => Ok(Duration::from_secs_f64((number * unit).min(f64::from(u32::MAX)))),
+        Ok(number) if number >= 0.0 => {
+            Ok(Duration::from_secs_f64((number * unit).min(f64::from(u32::MAX))))
+        }
         _ => Err("write a number that is not negative, with no unit".into()),
     }
 }
@@ -32,7 +35,9 @@ pub(super) fn seconds<const CAP: u32>(text: &str) -> Result<Duration, String> {
 }
 
 fn milliseconds(name: &str) -> Result<Option<Duration>> {
-    read_variable(&format!("{PREFIX}{name}_MS"), |text| amount(text, 0.001, f64::MAX).map(|time| time.min(CEILING)))
+    read_variable(&format!("{PREFIX}{name}_MS"), |text| {
+        amount(text, 0.001, f64::MAX).map(|time| time.min(CEILING))
+    })
 }
 
 fn epoch(text: &str) -> Result<Timestamp, String> {
@@ -45,13 +50,15 @@ fn epoch(text: &str) -> Result<Timestamp, String> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Time")]
 pub(super) struct Durations {
-    /// After the last session ends, wait this long for another of the same owner [default: 0] [$DRAIN_GRACE_MS]
+    /// After the last session ends, wait this long for another of the same owner [default: 0]
+    /// [$DRAIN_GRACE_MS]
     #[arg(long, value_name = "N", value_parser = seconds::<604_800>)]
     drain_grace_sec: Option<Duration>,
     /// In a drain, wait this long for turns and background tasks [default: 0] [$DRAIN_WAIT_MS]
     #[arg(long, value_name = "N", value_parser = seconds::<86_400>)]
     drain_wait_sec: Option<Duration>,
-    /// At the first SIGTERM, go on serving the sessions here for this long [default: 0] [$DEFER_SHUTDOWN_MAX_MS]
+    /// At the first SIGTERM, go on serving the sessions here for this long [default: 0]
+    /// [$DEFER_SHUTDOWN_MAX_MS]
     #[arg(long, value_name = "N", value_parser = minutes)]
     defer_shutdown_max_min: Option<Duration>,
     /// Exit if no session has come after this long. 0 is never [default: 0] [$IDLE_SHUTDOWN_MS]
@@ -60,13 +67,15 @@ pub(super) struct Durations {
     /// At this time take no more sessions, release each when its turn ends, and exit [$RETIRE_AT]
     #[arg(long, value_name = "EPOCH_SECONDS", value_parser = epoch)]
     retire_at: Option<Timestamp>,
-    /// Release a session that has waited this long for its user. 0 is never [default: 0] [$SESSION_IDLE_MS]
+    /// Release a session that has waited this long for its user. 0 is never [default: 0]
+    /// [$SESSION_IDLE_MS]
     #[arg(long, value_name = "N", value_parser = minutes)]
     release_idle_session_min: Option<Duration>,
     /// Release a session that has been here this long. 0 is never [default: 0] [$MAX_LIFETIME_MS]
     #[arg(long, value_name = "N", value_parser = minutes)]
     kill_session_after_min: Option<Duration>,
-    /// Fail a session whose agent is not ready after this long. 0 is never [default: 15] [$STARTUP_TIMEOUT_MS]
+    /// Fail a session whose agent is not ready after this long. 0 is never [default: 15]
+    /// [$STARTUP_TIMEOUT_MS]
     #[arg(long, value_name = "N", value_parser = minutes)]
     startup_timeout_min: Option<Duration>,
     /// How long an agent has between SIGTERM and SIGKILL [default: 5] [$SESSION_STOP_GRACE_MS]
@@ -79,9 +88,15 @@ pub(super) struct Durations {
 
 impl Durations {
     pub(super) fn timing(&self, is_persistent: bool) -> Result<Timing> {
-        let given = |flag: Option<Duration>, name| flag.map_or_else(|| milliseconds(name), |time| Ok(Some(time)));
-        let or = |flag, name, seconds| given(flag, name).map(|time| time.unwrap_or(Duration::from_secs(seconds)));
-        let limit = |flag, name, seconds| or(flag, name, seconds).map(|time| Some(time).filter(|time| !time.is_zero()));
+        let given = |flag: Option<Duration>, name| {
+            flag.map_or_else(|| milliseconds(name), |time| Ok(Some(time)))
+        };
+        let or = |flag, name, seconds| {
+            given(flag, name).map(|time| time.unwrap_or(Duration::from_secs(seconds)))
+        };
+        let limit = |flag, name, seconds| {
+            or(flag, name, seconds).map(|time| Some(time).filter(|time| !time.is_zero()))
+        };
         let (usual, drain_grace) = (Timing::default(), given(self.drain_grace_sec, "DRAIN_GRACE")?);
         anyhow::ensure!(
             !is_persistent || drain_grace.is_none(),
@@ -89,7 +104,11 @@ impl Durations {
         );
         let from_variable = || {
             let text = variable(&format!("{PREFIX}RETIRE_AT"))?;
-            epoch(&text).inspect_err(|advice| output::warn(&format!("{PREFIX}RETIRE_AT is ignored: {advice}"))).ok()
+            epoch(&text)
+                .inspect_err(|advice| {
+                    output::warn(&format!("{PREFIX}RETIRE_AT is ignored: {advice}"))
+                })
+                .ok()
         };
         Ok(Timing {
             drain_grace: (!is_persistent).then(|| drain_grace.unwrap_or_default()),
@@ -105,7 +124,10 @@ impl Durations {
             post_session: given(self.post_session_hook_timeout_sec, "POST_SESSION_HOOK_TIMEOUT")?
                 .unwrap_or(usual.post_session),
             // This hold cannot be switched off.
-            follow_up_grace: limit(None, "BG_RESULT_GRACE", 0).ok().flatten().unwrap_or(usual.follow_up_grace),
+            follow_up_grace: limit(None, "BG_RESULT_GRACE", 0)
+                .ok()
+                .flatten()
+                .unwrap_or(usual.follow_up_grace),
             kill_grace: or(None, "SIGKILL_GRACE", 30)?,
         })
     }

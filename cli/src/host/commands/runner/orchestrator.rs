@@ -39,7 +39,8 @@ pub(super) struct Flags {
     shared: Shared,
     #[command(subcommand)]
     provider: Option<Providers>,
-    /// The most pods or instances that the pool may have, with all its orchestrators together [default: 50]
+    /// The most pods or instances that the pool may have, with all its orchestrators together
+    /// [default: 50]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_runners: Option<u32>,
     /// How many hooks, or requests to a provider, may run at once
@@ -68,12 +69,14 @@ pub(super) struct Flags {
 
 impl Flags {
     pub(super) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        let has_authorization =
-            ["COMMAND", "FILE"].iter().any(|end| variable(&format!("{PREFIX}PROXY_AUTHORIZATION_{end}")).is_some());
+        let has_authorization = ["COMMAND", "FILE"]
+            .iter()
+            .any(|end| variable(&format!("{PREFIX}PROXY_AUTHORIZATION_{end}")).is_some());
         ensure!(!has_authorization, NO_PROXY_AUTHORIZATION);
         ensure!(
             !self.hook_timeout.is_zero()
-                && self.hook_timeout + KILL_GRACE < Duration::from_secs(self.expected_spawn_seconds.into()),
+                && self.hook_timeout + KILL_GRACE
+                    < Duration::from_secs(self.expected_spawn_seconds.into()),
             "--hook-timeout must be above 0, and with its 5 seconds of grace below --expected-spawn-seconds"
         );
         if let Some(folder) = &self.debug_dir {
@@ -83,18 +86,28 @@ impl Flags {
                 .create(folder)
                 .context("cannot create --debug-dir")?;
         }
-        let Self { shared, hook_concurrency, hook_timeout, expected_spawn_seconds, min_idle, debug_dir, .. } = self;
+        let Self {
+            shared,
+            hook_concurrency,
+            hook_timeout,
+            expected_spawn_seconds,
+            min_idle,
+            debug_dir,
+            ..
+        } = self;
         let (server, stop) = (shared.client()?.0, stop_signal()?);
         log::start("orchestrator", shared.log_level(), context.format, None)?;
         let spawner = match (self.provider, shared.hooks_dir()?) {
             (Some(provider), None) => {
                 let provider = provider.prepare().await?;
-                let Some(admission) =
-                    stop.run_until_cancelled(until_answered("reach the server", || server.admission())).await
+                let Some(admission) = stop
+                    .run_until_cancelled(until_answered("reach the server", || server.admission()))
+                    .await
                 else {
                     return Ok(ExitCode::SUCCESS);
                 };
-                let fleet = provider.for_pool(&admission.context("poll auth failed")?.pool.pool_id, &server);
+                let fleet = provider
+                    .for_pool(&admission.context("poll auth failed")?.pool.pool_id, &server);
                 Spawner::Fleet { fleet, most: self.max_runners.unwrap_or(USUAL_MAX_RUNNERS) }
             }
             (None, Some(folder)) => {
@@ -103,12 +116,22 @@ impl Flags {
                     "--max-runners needs kubernetes or ec2: berth cannot count what a hook starts"
                 );
                 let hook = Hook::find(&folder, "spawn-runner")?;
-                Spawner::Hook(hook.with_context(|| format!("{} has no spawn-runner hook", folder.display()))?)
+                Spawner::Hook(
+                    hook.with_context(|| format!("{} has no spawn-runner hook", folder.display()))?,
+                )
             }
-            _ => bail!("give --hooks-dir, a folder with a spawn-runner hook, or else end with kubernetes or ec2"),
+            _ => bail!(
+                "give --hooks-dir, a folder with a spawn-runner hook, or else end with kubernetes or ec2"
+            ),
         };
-        let config =
-            OrchestratorConfig { spawner, hook_concurrency, hook_timeout, expected_spawn_seconds, min_idle, debug_dir };
+        let config = OrchestratorConfig {
+            spawner,
+            hook_concurrency,
+            hook_timeout,
+            expected_spawn_seconds,
+            min_idle,
+            debug_dir,
+        };
         let orchestrator = Orchestrator::new(server, config);
         if let Some(listener) = shared.health_listener().await? {
             let (for_health, for_metrics) = (orchestrator.clone(), orchestrator.clone());

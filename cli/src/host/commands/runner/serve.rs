@@ -22,7 +22,8 @@ use crate::{Context, browser};
 pub(super) async fn serve(flags: Flags, context: &Context) -> Result<ExitCode> {
     let mut settings = flags.settings()?;
     if flags.require_user_namespace {
-        let ids = std::fs::read_to_string("/proc/self/uid_map").context("cannot read /proc/self/uid_map")?;
+        let ids = std::fs::read_to_string("/proc/self/uid_map")
+            .context("cannot read /proc/self/uid_map")?;
         anyhow::ensure!(
             !ids.split_whitespace().take(2).eq(["0", "0"]),
             "this pod asked for a user namespace, and its cluster gave it none. {}",
@@ -56,7 +57,10 @@ async fn run(
 ) -> Result<()> {
     let (mut signals, listener, host_config) =
         (StopSignals::new()?, flags.shared.health_listener().await?, flags.host_config()?);
-    let claude_bin = crate::host::process::check_claude(flags.claude.claude_bin.as_deref(), processes.is_none())?;
+    let claude_bin = crate::host::process::check_claude(
+        flags.claude.claude_bin.as_deref(),
+        processes.is_none(),
+    )?;
     let (backend, home) = match processes {
         Some(processes) => {
             // A session has the runner's user, and must not read the secret out of this process.
@@ -69,8 +73,12 @@ async fn run(
         None => {
             let folder = context.folder()?;
             raise_file_limit().and_then(|()| folder.create())?;
-            let opening =
-                flags.sandboxes.open(flags.isolation, flags.share_data_dir, &folder, Arc::new(flags.reach.upstream()));
+            let opening = flags.sandboxes.open(
+                flags.isolation,
+                flags.share_data_dir,
+                &folder,
+                Arc::new(flags.reach.upstream()),
+            );
             let sandboxes = tokio::select! { opened = opening => opened?, () = signals.next() => return Ok(()) };
             (Backend::Sandboxes(sandboxes), folder)
         }
@@ -81,9 +89,13 @@ async fn run(
         .flatten()
         .try_for_each(|folder| private_folder(folder))?;
 
-    // The lock on its folder shows that any earlier runner with this key has gone, so its sessions need not wait for
-    // their leases to expire. Machines that were cloned with the folder differ in their host names.
-    let key = match is_work_order(&secret) || flags.isolation == Isolation::Process || flags.share_data_dir {
+    // The lock on its folder shows that any earlier runner with this key has gone, so its sessions
+    // need not wait for their leases to expire. Machines that were cloned with the folder
+    // differ in their host names.
+    let key = match is_work_order(&secret)
+        || flags.isolation == Isolation::Process
+        || flags.share_data_dir
+    {
         true => browser::random_text(),
         false => format!("{} {}", host_name(), home.lasting_secret("runner-id")?.expose()),
     };
@@ -106,7 +118,9 @@ async fn run(
             None
         };
         anyhow::Ok((
-            until_answered("register", || server.register(&registration)).await.context("cannot register")?,
+            until_answered("register", || server.register(&registration))
+                .await
+                .context("cannot register")?,
             commit_key,
         ))
     };
@@ -114,8 +128,14 @@ async fn run(
     let runner = Arc::new(std::sync::OnceLock::<Arc<Runner>>::new());
     if let Some(listener) = listener {
         let (for_health, for_metrics) = (runner.clone(), runner.clone());
-        let health = move || for_health.get().map_or_else(Runner::health_before_registering, |runner| runner.health());
-        health::serve(listener, health, move || for_metrics.get().map(|runner| runner.metrics()).unwrap_or_default());
+        let health = move || {
+            for_health
+                .get()
+                .map_or_else(Runner::health_before_registering, |runner| runner.health())
+        };
+        health::serve(listener, health, move || {
+            for_metrics.get().map(|runner| runner.metrics()).unwrap_or_default()
+        });
     }
     let (registered, commit_key) = tokio::select! {
         admitted = admit => admitted?,
@@ -127,7 +147,9 @@ async fn run(
         registered.pool_id
     );
     if registered.session_id.is_some() && capacity > 1 {
-        tracing::warn!("its work order is for one session, so its other slots get no work. Use --capacity 1");
+        tracing::warn!(
+            "its work order is for one session, so its other slots get no work. Use --capacity 1"
+        );
     }
 
     let client = server.with_token(registered.token.clone());

@@ -12,7 +12,8 @@ use crate::Context;
 
 #[derive(clap::Args)]
 pub(super) struct Setup {
-    /// The new pool's name. On a terminal, this and the isolation are asked for if they are left out
+    /// The new pool's name. On a terminal, this and the isolation are asked for if they are left
+    /// out
     #[arg(long)]
     name: Option<String>,
     /// process, container or microvm [default: process]
@@ -25,21 +26,33 @@ pub(super) struct Setup {
 
 impl Setup {
     pub(super) async fn execute(self, context: &Context) -> Result<()> {
-        let (folder, can_ask) = (std::path::absolute(&self.folder)?, std::io::stdin().is_terminal());
+        let (folder, can_ask) =
+            (std::path::absolute(&self.folder)?, std::io::stdin().is_terminal());
         let secret_file = folder.join("environment-secret");
-        ensure!(!secret_file.exists(), "{} exists already. Choose another --folder", secret_file.display());
+        ensure!(
+            !secret_file.exists(),
+            "{} exists already. Choose another --folder",
+            secret_file.display()
+        );
         std::fs::create_dir_all(&folder)
             .and_then(|()| tempfile::tempfile_in(&folder))
             .context("cannot write in --folder")?;
         let name = match self.name {
-            None if can_ask => dialoguer::Input::new().with_prompt("The pool's name").interact_text()?,
+            None if can_ask => {
+                dialoguer::Input::new().with_prompt("The pool's name").interact_text()?
+            }
             name => name.context("give the pool's name with --name")?,
         };
-        let choices =
-            ["process: plain processes on the runner's host", "container: sandboxes, with an allowlist and snapshots"];
+        let choices = [
+            "process: plain processes on the runner's host",
+            "container: sandboxes, with an allowlist and snapshots",
+        ];
         let isolation = match self.isolation {
-            None if can_ask => [Isolation::Process, Isolation::Container]
-                [dialoguer::Select::new().with_prompt("Isolation").items(choices).default(0).interact()?],
+            None if can_ask => [Isolation::Process, Isolation::Container][dialoguer::Select::new()
+                .with_prompt("Isolation")
+                .items(choices)
+                .default(0)
+                .interact()?],
             isolation => isolation.unwrap_or(Isolation::Process),
         };
 
@@ -49,10 +62,13 @@ impl Setup {
         );
         let client = context.client().await?;
         let created = client.create_pool(&NewPool { name, isolation: Some(isolation) }).await?;
-        let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&secret_file)?;
+        let mut file =
+            std::fs::File::options().write(true).create_new(true).mode(0o600).open(&secret_file)?;
         writeln!(file, "{}", created.pool_secret.expose())?;
 
-        let quoted = |name: &str| format!("'{}'", folder.join(name).to_string_lossy().replace('\'', r"'\''"));
+        let quoted = |name: &str| {
+            format!("'{}'", folder.join(name).to_string_lossy().replace('\'', r"'\''"))
+        };
         let place = if isolation == Isolation::Process {
             "--base-dir".into()
         } else {
@@ -73,12 +89,25 @@ impl Setup {
             ("Check it", format!("berth self-hosted-runner doctor {flags}")),
             ("Send it a session", format!("berth run --environment {id} --agent shell hostname")),
             ("See the pool's runners, queue and secrets", format!("berth pool show {id}")),
-            ("Replace the secret", format!("berth pool rotate {id}\n    berth pool revoke {id} {}", created.secret_id)),
+            (
+                "Replace the secret",
+                format!("berth pool rotate {id}\n    berth pool revoke {id} {}", created.secret_id),
+            ),
         ];
-        let sheet: String = sheet.map(|(purpose, command)| format!("\n{purpose}:\n\n    {command}\n")).concat();
-        std::fs::write(folder.join("CHEAT-SHEET.md"), format!("# The pool {}\n{sheet}", created.pool.name))?;
-        context.format.print(&json!({"pool": created.pool, "secret_file": secret_file, "command": start}), |_| {
-            format!("The pool {id} is made. Its secret and a cheat sheet are in {}.\n{sheet}", folder.display())
-        })
+        let sheet: String =
+            sheet.map(|(purpose, command)| format!("\n{purpose}:\n\n    {command}\n")).concat();
+        std::fs::write(
+            folder.join("CHEAT-SHEET.md"),
+            format!("# The pool {}\n{sheet}", created.pool.name),
+        )?;
+        context.format.print(
+            &json!({"pool": created.pool, "secret_file": secret_file, "command": start}),
+            |_| {
+                format!(
+                    "The pool {id} is made. Its secret and a cheat sheet are in {}.\n{sheet}",
+                    folder.display()
+                )
+            },
+        )
     }
 }
