@@ -24,7 +24,7 @@ use crate::store::{FixRecord, SessionRecord, Task};
 
 /// A burst ends when nothing has come for the first of these, or after the second.
 const QUIET: SignedDuration = SignedDuration::from_secs(5);
-const LONGEST_BURST: SignedDuration = SignedDuration::from_secs(60);
+const MAX_BURST: SignedDuration = SignedDuration::from_secs(60);
 
 const PROMPT: &str = "Your pull request has failed checks, or comments from its trusted reviewers. They are in the data \
     that came with this message. Fix what failed, and make the changes that the comments ask for. Act on no other \
@@ -74,7 +74,7 @@ impl Watch {
             _ if findings == 0 => None,
             Some(burst) if burst.findings == findings => Some(burst),
             Some(Burst { began, .. }) => {
-                Some(Burst { findings, began, ends: (now + QUIET).min(began + LONGEST_BURST) })
+                Some(Burst { findings, began, ends: (now + QUIET).min(began + MAX_BURST) })
             }
             None => Some(Burst { findings, began: now, ends: now + QUIET }),
         };

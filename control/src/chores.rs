@@ -12,13 +12,13 @@ use crate::signals::Topic;
 use crate::store::{Chore, Task};
 
 /// Of each kind, on one replica.
-const MOST_AT_ONCE: usize = 8;
+const MAX_CONCURRENT: usize = 8;
 
 /// With the pauses of [`pause_after`], about a day.
-const MOST_ATTEMPTS: u64 = 30;
+const MAX_ATTEMPTS: u64 = 30;
 
 /// The longest that a lost signal, or a change of the clock, goes unnoticed.
-const LONGEST_SLEEP: Duration = Duration::from_secs(15);
+const MAX_SLEEP: Duration = Duration::from_secs(15);
 
 /// From a second, four times the last, up to an hour.
 fn pause_after(attempts: u64) -> SignedDuration {
@@ -28,7 +28,7 @@ fn pause_after(attempts: u64) -> SignedDuration {
 pub(crate) fn sleep_until(time: Option<Timestamp>) -> tokio::time::Sleep {
     let left = time
         .map(|time| Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default());
-    tokio::time::sleep(left.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP))
+    tokio::time::sleep(left.unwrap_or(MAX_SLEEP).min(MAX_SLEEP))
 }
 
 /// When to look again after a pass that failed.
@@ -53,7 +53,7 @@ impl Control {
             tokio::select! {
                 () = news.signalled() => {}
                 Some(_) = working.join_next() => {}
-                () = sleep_until(next), if working.len() < MOST_AT_ONCE => {}
+                () = sleep_until(next), if working.len() < MAX_CONCURRENT => {}
             }
         }
     }
@@ -66,7 +66,7 @@ impl Control {
     ) -> Result<Option<Timestamp>> {
         let (next, now) = (self.store.next_chore_time(chore).await?, Timestamp::now());
         if next.is_some_and(|next| next <= now) {
-            for task in self.store.take_tasks(chore, MOST_AT_ONCE - working.len(), now).await? {
+            for task in self.store.take_tasks(chore, MAX_CONCURRENT - working.len(), now).await? {
                 working.spawn(self.clone().work_on(chore, task));
             }
         }
@@ -86,7 +86,7 @@ impl Control {
             Err(error) => {
                 tracing::warn!(%error, ?chore, task.id, task.attempts, "a chore failed");
                 let gives_up = matches!(chore, Chore::Deliveries | Chore::Notifications)
-                    && task.attempts >= MOST_ATTEMPTS;
+                    && task.attempts >= MAX_ATTEMPTS;
                 let next = error.retry_at.max(Some(Timestamp::now() + pause_after(task.attempts)));
                 (next.filter(|_| !gives_up), Some(error.to_string()))
             }

@@ -17,7 +17,7 @@ use crate::store::{Firing, Miss, RoutineRecord, SessionRecord};
 use crate::{Control, plan, routine};
 
 const LATE_AFTER: SignedDuration = SignedDuration::from_mins(1);
-const MOST_AT_ONCE: usize = 8;
+const MAX_CONCURRENT: usize = 8;
 
 /// Nobody is likely to follow up, and a message wakes the session anyway.
 const IDLE_TIMEOUT_SECS: u64 = 60;
@@ -53,7 +53,7 @@ impl Control {
         };
         let fired = stream::iter(self.store.due_routines(now).await?)
             .map(fire)
-            .buffer_unordered(MOST_AT_ONCE);
+            .buffer_unordered(MAX_CONCURRENT);
         fired.collect::<Vec<_>>().await.into_iter().try_for_each(|outcome| outcome.map(drop))?;
         self.store.next_routine_time().await
     }

@@ -19,7 +19,7 @@ pub(crate) const DEADLINES: [(State, Duration); 2] = [
 pub(crate) const INTERRUPTED_EARLY: &str = "it was interrupted before it started";
 
 /// A session that has outlived this many runners without starting may be what kills them.
-const MOST_CLAIMS: u64 = 3;
+const MAX_CLAIMS: u64 = 3;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Progress {
@@ -265,7 +265,7 @@ impl Progress {
             (_, Event::LimitReached { message }) => self.limit = Some(message.clone()),
             (_, Event::PullRequest { url, repository: 0 }) => self.pull_request = Some(url.clone()),
             (_, Event::PullRequest { url, repository })
-                if *repository < crate::plan::MOST_REPOSITORIES =>
+                if *repository < crate::plan::MAX_REPOSITORIES =>
             {
                 self.other_pull_requests.insert(*repository, url.clone());
             }
@@ -411,11 +411,11 @@ impl Progress {
             State::Starting if self.unanswered() == 0 && self.has_begun => {
                 Event::Suspended { reason: cause.to_owned() }
             }
-            State::Starting if self.claims < MOST_CLAIMS => {
+            State::Starting if self.claims < MAX_CLAIMS => {
                 Event::Requeued { reason: cause.to_owned() }
             }
             State::Starting => Event::Failed {
-                message: format!("{cause}, {MOST_CLAIMS} times while the session was starting"),
+                message: format!("{cause}, {MAX_CLAIMS} times while the session was starting"),
             },
             _ => Event::Suspended { reason: cause.to_owned() },
         }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::store::{EnvironmentRecord, Prebuild, SessionRecord};
 
-pub(crate) const MOST_REPOSITORIES: usize = 20;
+pub(crate) const MAX_REPOSITORIES: usize = 20;
 const PERMISSION_MODES: [&str; 7] =
     ["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 
@@ -278,9 +278,9 @@ fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
         .into_iter()
         .filter(|given| *given)
         .count();
-    if repositories.len() > MOST_REPOSITORIES {
+    if repositories.len() > MAX_REPOSITORIES {
         Err(Invalid::new(format!(
-            "there are more than the limit of {MOST_REPOSITORIES} repositories"
+            "there are more than the limit of {MAX_REPOSITORIES} repositories"
         )))
     } else if starts > 1 {
         Err(Invalid::new("give only one of a ref, a branch and a pull request to start from"))

@@ -10,7 +10,7 @@ use crate::plan;
 use crate::schedule::Schedule;
 use crate::store::{EnvironmentRecord, RoutineRecord};
 
-const MOST_TRIGGERS: usize = 100;
+const MAX_TRIGGERS: usize = 100;
 
 pub(crate) fn task(spec: &RoutineSpec) -> NewSession {
     NewSession {
@@ -46,7 +46,7 @@ pub(crate) fn revised(
         "a routine's name cannot start with trig_, as ids do",
     )?;
     let triggers = spec.cron.len() + spec.at.len() + spec.github.len();
-    require(triggers <= MOST_TRIGGERS, "there are more than the limit of 100 triggers")?;
+    require(triggers <= MAX_TRIGGERS, "there are more than the limit of 100 triggers")?;
     require(
         spec.github.is_empty() || !spec.repositories.is_empty(),
         "a GitHub trigger needs a repository: add --repo URL",

@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::Fleet;
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A machine whose runner has just left is about to end by itself, and then says why.
@@ -33,8 +33,8 @@ pub(crate) async fn reconcile(client: &Client, fleet: &Fleet) -> Infallible {
                     error_chain(&*error)
                 );
             }
-            sleep(SHORTEST_PAUSE).await;
-            let _ = timeout(LONGEST_PAUSE - SHORTEST_PAUSE, news.notified()).await;
+            sleep(MIN_PAUSE).await;
+            let _ = timeout(MAX_PAUSE - MIN_PAUSE, news.notified()).await;
         }
     };
     tokio::select! { never = passes => never, never = fleet.watch(|| news.notify_one()) => never }

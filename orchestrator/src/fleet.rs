@@ -37,7 +37,7 @@ impl From<ProviderError> for SpawnFailure {
 
 /// A provider's text, as a session's owner may see it.
 pub(crate) fn shown(text: &str) -> String {
-    format!("{:.2000}", berth_daemon::redact(text.trim()))
+    format!("{:.2000}", berth_worker::redact(text.trim()))
 }
 
 #[non_exhaustive]

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_daemon::{BackOff, Hook};
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::pool::OrderQuery;
+use berth_worker::{BackOff, Hook};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 

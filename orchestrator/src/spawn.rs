@@ -6,9 +6,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use berth_daemon::{BackOff, HookEnd};
 use berth_protocol::pool::{Isolation, Order, OrderedSession, SpawnFailure};
 use berth_protocol::{PoolId, error_chain};
+use berth_worker::{BackOff, HookEnd};
 use jiff::Timestamp;
 use serde_json::json;
 

@@ -3,10 +3,10 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use berth_daemon::{Metrics, Polls};
 use berth_protocol::PoolId;
 use berth_protocol::pool::{Orders, QueueCounts};
 use berth_protocol::version::VERSION;
+use berth_worker::{Metrics, Polls};
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use serde_json::{Value, json};

@@ -8,7 +8,7 @@ use crate::credential::Credential;
 use crate::variables::{self, Variables};
 use crate::{EnvironmentId, Host, HostRule, Invalid, PoolId, UserId, clean_text, limits};
 
-pub const LONGEST_IDLE_TIMEOUT_SECS: u64 = 7 * 86_400;
+pub const MAX_IDLE_TIMEOUT_SECS: u64 = 7 * 86_400;
 
 keywords!(AgentKind, "an agent" {
     Claude = "claude",
@@ -158,7 +158,7 @@ impl EnvironmentSpec {
             "the setup timeout must be from 1 second to 2 hours",
         )?;
         require(
-            (1..=LONGEST_IDLE_TIMEOUT_SECS).contains(&self.idle_timeout_secs),
+            (1..=MAX_IDLE_TIMEOUT_SECS).contains(&self.idle_timeout_secs),
             "the idle timeout must be from 1 second to 168 hours",
         )?;
         require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")?;

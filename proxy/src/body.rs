@@ -116,7 +116,7 @@ async fn admit_push(
     pushes: &Pushes,
     body: &mut Body,
 ) -> Result<push::Push, Denial> {
-    let memory = allowance.memory(2 * push::LONGEST).await;
+    let memory = allowance.memory(2 * push::MAX_BYTES).await;
     let (push, start) = timeout(HOLD_TIMEOUT, read_commands(body))
         .await
         .map_err(|_| refuse_push("the push is too slow"))??;

@@ -39,7 +39,7 @@ async fn read_head(client: &mut Client, seen: &mut Vec<u8>) -> io::Result<Head> 
             });
         }
         seen.reserve(2048);
-        if seen.len() > opening::LONGEST || client.read_buf(seen).await? == 0 {
+        if seen.len() > opening::MAX_BYTES || client.read_buf(seen).await? == 0 {
             return Err(io::Error::other("the request's head is cut short or too long"));
         }
     }

@@ -7,16 +7,16 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-const MOST_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 1024;
 
 /// Requests that the proxy reads, each counted until its response has ended.
-const MOST_REQUESTS: usize = 1024;
+const MAX_REQUESTS: usize = 1024;
 
 /// Requests that the model is working on. They bound how far a session can pass its budget.
-const MOST_ANSWERS: usize = 32;
+const MAX_ANSWERS: usize = 32;
 
 /// The bodies that are in memory, to be judged or signed.
-const MOST_HELD_BYTES: usize = 128 << 20;
+const MAX_HELD_BYTES: usize = 128 << 20;
 
 /// How much of the rate a client that has been quiet may use at once.
 const BURST: Duration = Duration::from_secs(10);
@@ -54,7 +54,7 @@ pub(crate) struct Allowance {
 impl Allowance {
     pub(crate) fn new(limits: Limits) -> Self {
         let [connections, requests, answers, held_bytes] =
-            [MOST_CONNECTIONS, MOST_REQUESTS, MOST_ANSWERS, MOST_HELD_BYTES]
+            [MAX_CONNECTIONS, MAX_REQUESTS, MAX_ANSWERS, MAX_HELD_BYTES]
                 .map(|most| Arc::new(Semaphore::new(most)));
         Self { limits, due: Mutex::new(Instant::now()), connections, requests, answers, held_bytes }
     }
@@ -74,7 +74,7 @@ impl Allowance {
     }
 
     pub(crate) async fn memory(&self, bytes: usize) -> OwnedSemaphorePermit {
-        take(&self.held_bytes, bytes.min(MOST_HELD_BYTES)).await
+        take(&self.held_bytes, bytes.min(MAX_HELD_BYTES)).await
     }
 
     async fn pace(&self) {
@@ -116,7 +116,7 @@ mod tests {
     #[tokio::test]
     async fn memory_is_waited_for_until_some_is_given_back() {
         let allowance = Allowance::new(Limits::default());
-        let all = allowance.memory(MOST_HELD_BYTES).await;
+        let all = allowance.memory(MAX_HELD_BYTES).await;
         assert!(allowance.memory(1).now_or_never().is_none());
         drop(all);
         assert!(allowance.memory(1).now_or_never().is_some());

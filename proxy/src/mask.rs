@@ -10,7 +10,7 @@ use hyper::body::{Body, Frame};
 use memchr::memmem::Finder;
 
 /// A shorter secret would match ordinary content by chance, and corrupt it.
-const SHORTEST: usize = 8;
+const MIN_LENGTH: usize = 8;
 
 pub(crate) struct Mask {
     secrets: Vec<Finder<'static>>,
@@ -20,7 +20,7 @@ pub(crate) struct Mask {
 
 impl Mask {
     pub(crate) fn new(secrets: &[Secret]) -> Option<Self> {
-        let long = secrets.iter().map(Secret::expose).filter(|secret| secret.len() >= SHORTEST);
+        let long = secrets.iter().map(Secret::expose).filter(|secret| secret.len() >= MIN_LENGTH);
         let secrets: Vec<_> = long.map(|secret| Finder::new(secret).into_owned()).collect();
         (!secrets.is_empty()).then_some(Self { secrets, held: Vec::new() })
     }

@@ -6,7 +6,7 @@ use rustls::server::Acceptor;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// More than any real ClientHello, or any HTTP method.
-pub(crate) const LONGEST: usize = 64 << 10;
+pub(crate) const MAX_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Opening {
@@ -42,7 +42,7 @@ pub(crate) fn classify(bytes: &[u8]) -> io::Result<Option<Opening>> {
         [0x16, 3, ..] => client_hello(bytes)?,
         _ => request_line(bytes),
     };
-    if opening.is_none() && bytes.len() >= LONGEST {
+    if opening.is_none() && bytes.len() >= MAX_BYTES {
         return Err(io::Error::other("the opening is too long"));
     }
     Ok(opening)

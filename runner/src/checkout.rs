@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use berth_daemon::Hook;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::session::Upload;
 use berth_protocol::{Digest, Hasher, HostRule};
 use berth_work::Operation;
+use berth_worker::Hook;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncSeekExt;
 use tokio_util::io::ReaderStream;

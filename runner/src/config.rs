@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_daemon::Hook;
 use berth_protocol::lease::Registered;
 use berth_protocol::{Host, Repository};
 use berth_proxy::Upstream;
 use berth_sandbox::Engine;
+use berth_worker::Hook;
 use jiff::Timestamp;
 
 use crate::{BaseDir, HostConfig};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use berth_protocol::SessionId;
 use berth_protocol::event::Event;
-use berth_sandbox::KeeperProcess;
+use berth_sandbox::SupervisorProcess;
 
 use crate::machine::Body;
 use crate::release::Cause;
@@ -13,18 +13,18 @@ use crate::session::Session;
 
 const MAX_REMEMBERED: usize = 1024;
 
-/// The sessions whose last start ended with the keeper's death. A start may itself be what kills
-/// the keeper, and with it every other session, so it is repeated only once.
+/// The sessions whose last start ended with the supervisor's death. A start may itself be what kills
+/// the supervisor, and with it every other session, so it is repeated only once.
 #[derive(Default)]
 pub(crate) struct Crashes(Mutex<VecDeque<SessionId>>);
 
 impl Crashes {
-    /// The session's last event, if a crash is why it leaves. `keeper` is the one that ran when it
+    /// The session's last event, if a crash is why it leaves. `supervisor` is the one that ran when it
     /// was claimed.
     pub(crate) async fn explain(
         &self,
         session: &Session<'_>,
-        keeper: Option<Arc<KeeperProcess>>,
+        supervisor: Option<Arc<SupervisorProcess>>,
         cause: &Cause,
     ) -> Option<Event> {
         let id = &session.tenure.lease.session_id;
@@ -37,7 +37,7 @@ impl Crashes {
                 Some(Event::Suspended { reason: sandbox.cause_of_death().await? })
             }
             (Cause::Failed(_), _) => {
-                let reason = keeper?.cause_of_death().await?;
+                let reason = supervisor?.cause_of_death().await?;
                 if is_repeat {
                     return Some(Event::Failed {
                         message: format!("{reason}, twice while the session was starting"),

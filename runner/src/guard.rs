@@ -13,7 +13,7 @@ use crate::session::Session;
 
 const FILES: [&str; 2] = [".claude/settings.json", ".claude/settings.local.json"];
 const WRITING_TOOLS: [&str; 4] = ["Edit", "Write", "NotebookEdit", "MultiEdit"];
-const MOST_GRANTS: usize = 1000;
+const MAX_GRANTS: usize = 1000;
 
 /// Each of these values loosens what the operator has set.
 const POSTURE: [(&str, bool); 4] = [
@@ -72,8 +72,8 @@ async fn scan(machine: &Machine, directory: &str, file: &str) -> Result<Vec<Stri
     let grants = grants(&settings.map_err(|error| RunnerError(error.to_string()))?, directory);
     let (paths, mut resolved): (Vec<_>, _) =
         (grants.iter().filter_map(|grant| grant.path.clone()).collect(), Vec::new());
-    if paths.len() > MOST_GRANTS {
-        return Err(RunnerError(format!("it names more than {MOST_GRANTS} paths")));
+    if paths.len() > MAX_GRANTS {
+        return Err(RunnerError(format!("it names more than {MAX_GRANTS} paths")));
     } else if !paths.is_empty() {
         // A link in the repository may lead anywhere.
         machine.capture(r#"realpath -mz -- "$@""#, paths, &mut resolved).await?;

@@ -24,10 +24,10 @@ const SEEDED: [&str; 9] = [
     "skills",
 ];
 
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 /// A link back to a folder above it would never end.
-const MOST_DEPTH: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 const MCP_TYPES: [&str; 5] = ["stdio", "http", "streamable-http", "sse", "ws"];
 
@@ -89,7 +89,7 @@ impl HostConfig {
         let path = folder.join(name);
         let Ok(file) = fs::metadata(&path) else { return Ok(()) };
         self.bytes += file.len();
-        if self.bytes > MOST_BYTES || name.split('/').count() > MOST_DEPTH {
+        if self.bytes > MAX_BYTES || name.split('/').count() > MAX_DEPTH {
             return Err(std::io::Error::other(
                 "the configuration is past the limit of 64 MiB, or of 32 folders deep",
             ));

@@ -4,11 +4,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_daemon::BackOff;
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::egress::Policy;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{InboxCursor, Lease};
+use berth_worker::BackOff;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 

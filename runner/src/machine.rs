@@ -26,7 +26,7 @@ use crate::release::Cause;
 use crate::session::Session;
 use crate::wrapper::Wrapper;
 
-const MOST_CAPTURED: usize = 1 << 30;
+const MAX_CAPTURED: usize = 1 << 30;
 const CAPTURE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The operator's choice of these holds in every session of a self-hosted runner.
@@ -180,7 +180,7 @@ impl Machine {
                 match process.next().await? {
                     Output::Stdout(more) => {
                         bytes += more.len();
-                        berth_protocol::limits::check_size("its output", bytes, MOST_CAPTURED)?;
+                        berth_protocol::limits::check_size("its output", bytes, MAX_CAPTURED)?;
                         out.write_all(&more).await?;
                     }
                     Output::Stderr(more) => said.extend(&more[..more.len().min(4096 - said.len())]),

@@ -66,7 +66,7 @@ pub(crate) async fn wind_up(session: &Session<'_>, cause: &Cause) {
         tracing::info!(
             "Session {id} has left ({}): {}",
             cause.exit_reason(),
-            berth_daemon::redact(&cause.reason())
+            berth_worker::redact(&cause.reason())
         );
     }
     match session.debug_log() {
@@ -96,7 +96,7 @@ async fn push_outcome(session: &Session<'_>, machine: &Machine) {
             Err(error) => vec![error.to_string()],
         };
     for failure in failures {
-        let (id, failure) = (&session.tenure.lease.session_id, berth_daemon::redact(&failure));
+        let (id, failure) = (&session.tenure.lease.session_id, berth_worker::redact(&failure));
         tracing::warn!("cannot push the branch of {id}: {failure}");
     }
 }

@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_daemon::BackOff;
 use berth_protocol::client::Client;
 use berth_protocol::lease::Assignment;
 use berth_protocol::{ErrorKind, error_chain};
+use berth_worker::BackOff;
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;

@@ -16,7 +16,7 @@ use crate::steps::Steps;
 const TAIL_BYTES: usize = 4 << 10;
 
 /// What one command may add to a session's log.
-const MOST_OUTPUT: usize = 256 << 20;
+const MAX_OUTPUT: usize = 256 << 20;
 
 /// A command's output as text: whole characters only, and no more than the log takes.
 pub(crate) struct Transcript {
@@ -33,15 +33,15 @@ impl Default for Transcript {
 impl Transcript {
     /// Whether output has been dropped.
     pub(crate) fn is_truncated(&self) -> bool {
-        self.bytes > MOST_OUTPUT
+        self.bytes > MAX_OUTPUT
     }
 
     /// `last` gives up on a character that is still incomplete.
     pub(crate) fn text(&mut self, bytes: &[u8], last: bool) -> String {
         let before = self.bytes;
         self.bytes += bytes.len();
-        if self.bytes > MOST_OUTPUT {
-            return if before <= MOST_OUTPUT {
+        if self.bytes > MAX_OUTPUT {
+            return if before <= MAX_OUTPUT {
                 "\n[berth keeps 256 MiB of a command's output, and drops the rest]\n".into()
             } else {
                 String::new()

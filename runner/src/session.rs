@@ -87,7 +87,7 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         tenure.close_network();
         error
     };
-    let keeper = OptionFuture::from(runner.sandboxes().ok().map(|own| own.engine.keeper()))
+    let supervisor = OptionFuture::from(runner.sandboxes().ok().map(|own| own.engine.supervisor()))
         .await
         .and_then(Result::ok);
     let mut lease = pin!(lease.fuse());
@@ -109,7 +109,8 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
     };
     if let Some(parting) = &parting {
         let wind_up = async {
-            if let Some(event) = runner.crashes.explain(&session, keeper, &parting.cause).await {
+            if let Some(event) = runner.crashes.explain(&session, supervisor, &parting.cause).await
+            {
                 last = event;
             }
             parting::wind_up(&session, &parting.cause).await
@@ -242,7 +243,7 @@ impl<'a> Session<'a> {
             Backend::Processes(own) => {
                 return workspace::provision(self, own, checkpoint, claude, steps).await.map(Some);
             }
-            Backend::Sandboxes(own) => drop(own.engine.keeper().await?),
+            Backend::Sandboxes(own) => drop(own.engine.supervisor().await?),
         }
         let (image, status) = match &checkpoint {
             Some(Checkpoint { image, .. }) => (image.clone(), image::fetch(self, image).await?),

@@ -12,7 +12,7 @@ use crate::machine::Machine;
 use crate::session::Session;
 
 /// A digest and its line end.
-const LONGEST_REQUEST: usize = 129;
+const MAX_REQUEST: usize = 129;
 
 /// It holds no process if commits are not signed.
 pub(crate) struct Signer(Option<Process>);
@@ -46,9 +46,7 @@ impl Signer {
         {
             let Output::Stdout(line) = output else { continue };
             let signable = Signable {
-                sha512: String::from_utf8_lossy(&line[..line.len().min(LONGEST_REQUEST)])
-                    .trim()
-                    .into(),
+                sha512: String::from_utf8_lossy(&line[..line.len().min(MAX_REQUEST)]).trim().into(),
             };
             let signed =
                 session.runner.client.with_token(session.identity.token()).sign(&signable).await;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use berth_daemon::{Metrics, Polls};
 use berth_protocol::client::ClientError;
 use berth_protocol::lease::{Lease, Plan};
 use berth_protocol::version::VERSION;
 use berth_protocol::{ErrorKind, SessionId};
+use berth_worker::{Metrics, Polls};
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use serde_json::{Value, json};

@@ -20,7 +20,7 @@ use crate::Sandboxes;
 use crate::error::{Result, RunnerError};
 
 /// Only the most recently used snapshots have spares.
-const MOST_SHELVES: usize = 4;
+const MAX_SHELVES: usize = 4;
 const SHELF_LIFE: Duration = Duration::from_secs(30 * 60);
 
 /// Lets the session that took a spare start before the next one competes with it for the
@@ -95,7 +95,7 @@ impl WarmPool {
         spares.retain(Spare::is_alive);
         let spare = spares.pop();
         shelves.insert(0, Shelf { kind, used: Instant::now(), spares });
-        shelves.truncate(MOST_SHELVES);
+        shelves.truncate(MAX_SHELVES);
         self.wanted.notify_one();
         spare
     }

@@ -4,8 +4,8 @@
 use std::io::Write;
 use std::time::Duration;
 
-use berth_daemon::redact;
 use berth_sandbox::{Guest, LauncherSocket, Output, Process};
+use berth_worker::redact;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cancel;
 use crate::error::{Result, SandboxError, Step};
-use crate::keeper::Channel;
 use crate::layer::{self, Changes, Manifest, Overlay, PackedLayer, Scan};
 use crate::pause::Paused;
+use crate::supervisor::Channel;
 
 /// One tree of files that a checkpoint covers.
 pub(crate) struct Part<'a> {

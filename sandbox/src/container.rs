@@ -1,4 +1,4 @@
-//! One container's life, on a keeper's thread.
+//! One container's life, on a supervisor's thread.
 //!
 //! The thread has a mount namespace of its own, so no sandbox's mounts are ever in view of
 //! another's runtime.
@@ -34,10 +34,10 @@ use crate::checkpoint::{self, Order, Part};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step, lock};
 use crate::gateway::Unplugged;
-use crate::keeper::{Job, Keeper, id_ranges};
 use crate::layer::Manifest;
 use crate::mounts::{OPEN_PATH, bind_on_open_path, own_mounts};
 use crate::pause::Paused;
+use crate::supervisor::{Job, Supervisor, id_ranges};
 use crate::watch::memory::MemoryWatch;
 use crate::watch::tasks::Tasks;
 use crate::watch::{self, LimitHit};
@@ -56,20 +56,20 @@ pub(crate) fn oom_score() -> i32 {
 
 /// Starts a container, sends its gateway on the job's channel, and removes it when that closes.
 pub(crate) fn run(
-    keeper: &Keeper,
+    supervisor: &Supervisor,
     runtime: &Path,
     &Job { number: job, folder, channel, questions }: &Job,
     sandbox: &SandboxSpec,
     [guest, errors]: [OwnedFd; 2],
 ) -> Result<()> {
-    let (config, limits) = (&keeper.config, &sandbox.limits);
+    let (config, limits) = (&supervisor.config, &sandbox.limits);
     let ids = id_ranges::claim(config, &sandbox.user)?;
     own_mounts()?;
-    let (root, mut disk) = root::Root::mount(keeper, folder, sandbox, ids.range.ownership)?;
+    let (root, mut disk) = root::Root::mount(supervisor, folder, sandbox, ids.range.ownership)?;
     let view = view::View::create(folder, limits)?;
     let mut container =
         Container { cgroups: &config.cgroups, id: config.cgroups.container_id(job), init: None };
-    let spec = spec::oci_spec(keeper, limits, &view, &ids.range, &disk);
+    let spec = spec::oci_spec(supervisor, limits, &view, &ids.range, &disk);
     fs::write(folder.join("config.json"), spec.to_string())
         .step("write the container's configuration")?;
 
@@ -153,7 +153,7 @@ pub(crate) fn run(
 struct Container<'a> {
     cgroups: &'a Cgroups,
     id: String,
-    /// The keeper inherits it when the runtime exits, and reaps it only here, so the pid cannot be
+    /// The supervisor inherits it when the runtime exits, and reaps it only here, so the pid cannot be
     /// reused before.
     init: Option<Pid>,
 }

@@ -23,11 +23,11 @@ use crate::container::{Capacity, Cgroups, Limits};
 use crate::disk::image;
 use crate::error::{self, Result, SandboxError, Step, blocking};
 use crate::gateway::Gateway;
-use crate::keeper::{self, Channel, Identity, KeeperProcess, Kind, Request, id_ranges};
 use crate::layer::{self, Ownership, PackedLayer};
 use crate::microvm::Microvm;
 use crate::pod::Pod;
 use crate::sandbox::{Monitor, Sandbox};
+use crate::supervisor::{self, Channel, Identity, Kind, Request, SupervisorProcess, id_ranges};
 
 pub struct EngineConfig {
     pub folder: PathBuf,
@@ -81,19 +81,19 @@ pub struct Engine {
     /// Its own, and locked.
     folder: PathBuf,
     cache: cache::Cache,
-    keeper: Mutex<Arc<KeeperProcess>>,
+    supervisor: Mutex<Arc<SupervisorProcess>>,
     home: Home,
     capacity: Capacity,
 }
 
-/// Where the keeper is.
+/// Where the supervisor is.
 enum Home {
     Child(Arc<Launcher>),
     Pod(Pod, #[expect(dead_code, reason = "it is the lock on the folder")] File),
 }
 
 impl Engine {
-    /// Locks the folder, and starts the keeper, which removes whatever an earlier run left. This
+    /// Locks the folder, and starts the supervisor, which removes whatever an earlier run left. This
     /// blocks.
     pub fn open(config: &EngineConfig) -> Result<Self> {
         let (top, identity) = (private_folder(&config.folder)?, Identity::of_this_user()?);
@@ -120,16 +120,28 @@ impl Engine {
             format!("berth-{:.12}", Digest::of(folder.as_os_str().as_encoded_bytes()).hex());
         let cgroups = Cgroups::create(prefix, &folder.join("cgroups.json"))?;
         let layers = cache.layers.clone();
-        let config =
-            keeper::Config { folder: folder.clone(), layers, kind, identity, ownership, cgroups };
+        let config = supervisor::Config {
+            folder: folder.clone(),
+            layers,
+            kind,
+            identity,
+            ownership,
+            cgroups,
+        };
         let launcher = Arc::new(Launcher::new(config, lock));
-        let keeper = launcher.running().inspect_err(|_| launcher.config.cgroups.remove_all())?;
-        Ok(Self::new(folder, cache, keeper, Home::Child(launcher)))
+        let supervisor =
+            launcher.running().inspect_err(|_| launcher.config.cgroups.remove_all())?;
+        Ok(Self::new(folder, cache, supervisor, Home::Child(launcher)))
     }
 
-    fn new(folder: PathBuf, cache: cache::Cache, keeper: Arc<KeeperProcess>, home: Home) -> Self {
+    fn new(
+        folder: PathBuf,
+        cache: cache::Cache,
+        supervisor: Arc<SupervisorProcess>,
+        home: Home,
+    ) -> Self {
         let capacity = Capacity::of_this_host();
-        Self { folder, cache, keeper: Mutex::new(keeper), home, capacity }
+        Self { folder, cache, supervisor: Mutex::new(supervisor), home, capacity }
     }
 
     /// Waits for the agent's container of this pod. That is then its one sandbox, which each start
@@ -137,8 +149,8 @@ impl Engine {
     pub async fn in_pod(folder: &Path) -> Result<Self> {
         let folder = private_folder(folder)?;
         let (lock, cache) = (lock(&folder)?, cache::Cache::open(&folder)?);
-        let (pod, keeper) = blocking(Pod::accept).await?;
-        Ok(Self::new(folder, cache, KeeperProcess::new(keeper, None), Home::Pod(pod, lock)))
+        let (pod, supervisor) = blocking(Pod::accept).await?;
+        Ok(Self::new(folder, cache, SupervisorProcess::new(supervisor, None), Home::Pod(pod, lock)))
     }
 
     /// In a pod, the variables of the agent's container.
@@ -149,7 +161,7 @@ impl Engine {
         }
     }
 
-    fn config(&self) -> Option<&keeper::Config> {
+    fn config(&self) -> Option<&supervisor::Config> {
         if let Home::Child(launcher) = &self.home { Some(&launcher.config) } else { None }
     }
 
@@ -178,9 +190,9 @@ impl Engine {
         })
     }
 
-    /// The keeper that is running. If the last one has died, this starts another.
-    pub async fn keeper(&self) -> Result<Arc<KeeperProcess>> {
-        let last = error::lock(&self.keeper).clone();
+    /// The supervisor that is running. If the last one has died, this starts another.
+    pub async fn supervisor(&self) -> Result<Arc<SupervisorProcess>> {
+        let last = error::lock(&self.supervisor).clone();
         if !last.has_ended() {
             return Ok(last);
         }
@@ -188,17 +200,17 @@ impl Engine {
             return Err(SandboxError::new("the agent's container has ended"));
         };
         let launcher = launcher.clone();
-        let keeper = blocking(move || launcher.running()).await?;
-        *error::lock(&self.keeper) = keeper.clone();
-        Ok(keeper)
+        let supervisor = blocking(move || launcher.running()).await?;
+        *error::lock(&self.supervisor) = supervisor.clone();
+        Ok(supervisor)
     }
 
-    /// Replaces the keeper whenever it dies. It returns only in a pod, whose keeper cannot be
+    /// Replaces the supervisor whenever it dies. It returns only in a pod, whose supervisor cannot be
     /// replaced.
     pub async fn supervise(&self) -> SandboxError {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            match (self.keeper().await, &self.home) {
+            match (self.supervisor().await, &self.home) {
                 (Ok(_), _) => {}
                 (Err(error), Home::Pod(..)) => return error,
                 (Err(error), Home::Child(_)) => {
@@ -211,9 +223,9 @@ impl Engine {
     pub async fn start(&self, spec: SandboxSpec) -> Result<(Sandbox, Gateway)> {
         let (stream, guest_end) = UnixStream::pair().step("open a stream to the guest")?;
         let (errors, errors_end) = std::io::pipe().step("open a pipe")?;
-        let (keeper, (questions, questions_end)) = (self.keeper().await?, Channel::pair()?);
+        let (supervisor, (questions, questions_end)) = (self.supervisor().await?, Channel::pair()?);
         let request = Request::Start(SandboxSpec { limits: self.fit(spec.limits), ..spec });
-        let channel = keeper
+        let channel = supervisor
             .request(&request, &[guest_end.as_fd(), errors_end.as_fd(), questions_end.as_fd()])?;
         drop((guest_end, errors_end, questions_end));
         let (channel, (started, sockets)) =
@@ -236,7 +248,7 @@ impl Engine {
         };
         let is_machine =
             self.config().is_some_and(|config| matches!(config.kind, Kind::Microvm(_)));
-        let monitor = Monitor::new(questions, keeper, is_machine);
+        let monitor = Monitor::new(questions, supervisor, is_machine);
         Ok((Sandbox::new(channel, stream, self.folder.clone(), monitor)?, gateway))
     }
 
@@ -260,14 +272,14 @@ impl Engine {
     }
 
     fn request(&self, request: &Request, descriptors: &[BorrowedFd]) -> Result<Channel> {
-        let keeper = error::lock(&self.keeper).clone();
-        keeper.request(request, descriptors)
+        let supervisor = error::lock(&self.supervisor).clone();
+        supervisor.request(request, descriptors)
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        error::lock(&self.keeper).end();
+        error::lock(&self.supervisor).end();
         if let Home::Child(launcher) = &self.home {
             launcher.close();
         }
@@ -300,7 +312,7 @@ pub(crate) fn find_program(name: &Path, what: &str, package: &str) -> Result<Pat
     })
 }
 
-/// Waits a little, because the keeper of a killed run holds the lock until its sandboxes are gone.
+/// Waits a little, because the supervisor of a killed run holds the lock until its sandboxes are gone.
 fn lock(folder: &Path) -> Result<File> {
     let file = File::create(folder.join("lock")).step(format_args!("lock {}", folder.display()))?;
     let deadline = Instant::now() + Duration::from_secs(20);

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A failure in words. It may have crossed from the keeper or the guest.
+/// A failure in words. It may have crossed from the supervisor or the guest.
 #[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{0}")]
 pub struct SandboxError(String);

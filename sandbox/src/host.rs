@@ -15,9 +15,9 @@ use crate::cancel;
 use crate::checkpoint::{Part, PendingCheckpoint, Sequence};
 use crate::error::{Result, Step};
 use crate::guest::Guest;
-use crate::keeper::this_program;
 use crate::layer::{self, Manifest, Overlay, Ownership, PackedLayer};
 use crate::pause::Paused;
+use crate::supervisor::this_program;
 
 pub(crate) const ARGUMENT: &str = "__host";
 

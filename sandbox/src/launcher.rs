@@ -18,7 +18,7 @@ use crate::layer::path_of;
 /// It may stand anywhere among the arguments, and names the socket's folder.
 const FLAG: &str = "--berth-session=";
 
-const MOST_ARGUMENT_BYTES: u32 = 4 << 20;
+const MAX_ARGUMENT_BYTES: u32 = 4 << 20;
 
 /// A socket's own path may be only 107 bytes long.
 fn at_socket<T>(
@@ -51,7 +51,7 @@ impl LauncherSocket {
     pub async fn accept(self) -> Result<(Guest, Vec<String>)> {
         let greet = async {
             let (mut stream, _) = self.listener.accept().await?;
-            let mut arguments = vec![0; stream.read_u32().await?.min(MOST_ARGUMENT_BYTES) as usize];
+            let mut arguments = vec![0; stream.read_u32().await?.min(MAX_ARGUMENT_BYTES) as usize];
             stream.read_exact(&mut arguments).await?;
             std::io::Result::Ok((Guest::new(stream), serde_json::from_slice(&arguments)?))
         };

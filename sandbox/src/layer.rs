@@ -111,7 +111,7 @@ impl PackedLayer {
     }
 }
 
-/// How the keeper sees a sandbox's files.
+/// How the supervisor sees a sandbox's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Ownership {
     /// It is the host's root. A sandbox's ids start at these.

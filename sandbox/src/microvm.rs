@@ -1,4 +1,4 @@
-//! One virtual machine's life, on a keeper's thread.
+//! One virtual machine's life, on a supervisor's thread.
 //!
 //! Its kernel is the sandbox's to subvert. So the host mounts none of its disks, and bounds all
 //! that it reads from it.
@@ -32,11 +32,11 @@ use crate::container::Limits;
 use crate::engine::{SandboxSpec, find_program};
 use crate::error::{Result, SandboxError, Step};
 use crate::gateway::Unplugged;
-use crate::keeper::{Channel, Job, Keeper, id_ranges};
 use crate::mounts::{bind_on_open_path, own_mounts};
+use crate::supervisor::{Channel, Job, Supervisor, id_ranges};
 use crate::{cancel, checkpoint, layer, watch};
 
-const LONGEST_ANSWER: usize = 16 << 10;
+const MAX_ANSWER: usize = 16 << 10;
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,17 +89,17 @@ impl Microvm {
     /// Boots a machine, sends its gateway on the job's channel, and ends it when that closes.
     pub(crate) fn run(
         &self,
-        keeper: &Keeper,
+        supervisor: &Supervisor,
         &Job { folder, channel, questions, .. }: &Job,
         sandbox: &SandboxSpec,
         guest: OwnedFd,
     ) -> Result<()> {
-        let claim = id_ranges::claim(&keeper.config, &sandbox.user)?;
+        let claim = id_ranges::claim(&supervisor.config, &sandbox.user)?;
         let (ids, mut disk) =
             (claim.range.ownership.root(), DiskGuard::new(folder, sandbox.limits.disk_bytes)?);
         own_mounts()?;
         let (boot, outbox, _shown) =
-            disks::lay_out(keeper, &self.kernel, folder, sandbox, ids, disk.size)?;
+            disks::lay_out(supervisor, &self.kernel, folder, sandbox, ids, disk.size)?;
         let _opened = bind_on_open_path(folder)?;
         let _devices = qemu::own_devices(ids)?;
         let (gateway, _netfilter) = Unplugged::enter()?.plug_tap(ids.0)?;
@@ -182,7 +182,7 @@ impl Init<'_> {
             rustix::io::retry_on_intr(|| {
                 rustix::event::poll(&mut watched, CANCEL_POLL.try_into().ok().as_ref())
             })?;
-            if !watched[1].revents().is_empty() || answer.len() > LONGEST_ANSWER {
+            if !watched[1].revents().is_empty() || answer.len() > MAX_ANSWER {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             } else if !watched[0].revents().is_empty() {
                 // One byte at a time, because the next answer may follow at once.

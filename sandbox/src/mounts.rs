@@ -20,7 +20,7 @@ use crate::syscalls::unshare;
 pub(crate) const OPEN_PATH: &str = "/mnt";
 
 /// The overlay's options must fit in one page.
-const MOST_LAYERS: usize = 180;
+const MAX_LAYERS: usize = 180;
 
 /// Gives the calling thread its own copy of the mount table.
 pub(crate) fn own_mounts() -> Result<()> {
@@ -61,9 +61,9 @@ pub(crate) fn mount_overlay(
     target: &Path,
     ownership: Ownership,
 ) -> Result<Overlay> {
-    if layers.len() > MOST_LAYERS {
+    if layers.len() > MAX_LAYERS {
         return Err(SandboxError::new(format!(
-            "the image and the checkpoint have more than the limit of {MOST_LAYERS} layers"
+            "the image and the checkpoint have more than the limit of {MAX_LAYERS} layers"
         )));
     }
     let (upper, work, (uid, gid)) = (disk.join("upper"), disk.join("work"), ownership.root());

@@ -1,7 +1,7 @@
 //! The isolation `sidecar`: the sandbox is another container of the runner's pod, and shares only
 //! its network.
 //!
-//! The init of that container is the keeper. It is the sandbox's to subvert, and is given nothing
+//! The init of that container is the supervisor. It is the sandbox's to subvert, and is given nothing
 //! but its own layers.
 
 mod init;
@@ -21,7 +21,7 @@ pub(crate) use init::serve;
 use crate::AGENT_PROGRAM;
 use crate::error::{Result, SandboxError, Step};
 use crate::gateway::Gateway;
-use crate::keeper::Channel;
+use crate::supervisor::Channel;
 use crate::tools::{TOOLS_DIR, Tools, copy_program};
 
 pub(crate) const ARGUMENT: &str = berth_protocol::pod::INIT_ARGUMENT;
@@ -57,10 +57,10 @@ impl Pod {
         let accepted = rendezvous().and_then(|(socket, name)| {
             socket.bind(&name).and_then(|()| socket.listen(1)).and_then(|()| socket.accept())
         });
-        let keeper = Channel::from(std::os::fd::OwnedFd::from(
+        let supervisor = Channel::from(std::os::fd::OwnedFd::from(
             accepted.step("wait for the agent's container")?.0,
         ));
-        Ok((Self { variables: keeper.outcome()?, tcp, dns }, keeper))
+        Ok((Self { variables: supervisor.outcome()?, tcp, dns }, supervisor))
     }
 
     pub(crate) fn gateway(&self) -> Result<Gateway> {

@@ -12,8 +12,8 @@ pub(crate) use monitor::Monitor;
 use crate::checkpoint::{Order, PendingCheckpoint, Sequence};
 use crate::error::{Result, SandboxError, Step, blocking};
 use crate::guest::{GIT_CONFIG, Guest, Preparation};
-use crate::keeper::Channel;
 use crate::layer::PackedLayer;
+use crate::supervisor::Channel;
 use crate::watch::LimitHit;
 
 /// Where a sandbox sees [`crate::SandboxSpec::agent_program`].
@@ -22,7 +22,7 @@ pub const AGENT_PROGRAM: &str = "/.berth/agent";
 /// Dropping it ends the sandbox in the background.
 pub struct Sandbox {
     guest: Guest,
-    keeper: Arc<Channel>,
+    supervisor: Arc<Channel>,
     checkpoints: Sequence,
     scratch: PathBuf,
     monitor: Arc<Monitor>,
@@ -30,14 +30,14 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub(crate) fn new(
-        keeper: Channel,
+        supervisor: Channel,
         stream: UnixStream,
         scratch: PathBuf,
         monitor: Monitor,
     ) -> Result<Self> {
         Ok(Self {
             guest: Guest::over(stream)?,
-            keeper: Arc::new(keeper),
+            supervisor: Arc::new(supervisor),
             checkpoints: Sequence::default(),
             scratch,
             monitor: Arc::new(monitor),
@@ -99,23 +99,24 @@ impl Sandbox {
     /// remove.
     pub async fn stop(&self) -> Result<()> {
         // This also cancels any order.
-        self.keeper.finish();
-        let keeper = self.keeper.clone();
-        blocking(move || keeper.outcome()).await
+        self.supervisor.finish();
+        let supervisor = self.supervisor.clone();
+        blocking(move || supervisor.outcome()).await
     }
 
     async fn order(&self, order: Order) -> Result<Option<PackedLayer>> {
         let file = tempfile::tempfile_in(&self.scratch).step("create a file for a layer")?;
-        let (keeper, (reply, theirs)) = (self.keeper.clone(), Channel::pair()?);
-        let file =
-            blocking(move || keeper.send(&order, &[theirs.as_fd(), file.as_fd()]).map(|()| file))
-                .await?;
+        let (supervisor, (reply, theirs)) = (self.supervisor.clone(), Channel::pair()?);
+        let file = blocking(move || {
+            supervisor.send(&order, &[theirs.as_fd(), file.as_fd()]).map(|()| file)
+        })
+        .await?;
         Ok(reply.await_outcome::<Option<_>>().await?.map(|layer| PackedLayer::new(layer, file)))
     }
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.keeper.finish();
+        self.supervisor.finish();
     }
 }

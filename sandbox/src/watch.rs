@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, Step, catch_panic};
-use crate::keeper::Channel;
+use crate::supervisor::Channel;
 
 /// A limit that a sandbox has met, with its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

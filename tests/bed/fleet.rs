@@ -113,7 +113,7 @@ impl Runner {
     }
 
     /// Kills the helper that holds its sandboxes. The runner starts another.
-    pub(crate) fn kill_keeper(&self) {
+    pub(crate) fn kill_supervisor(&self) {
         let daemon = self.process.as_ref().unwrap();
         let parent = |pid: Pid| {
             let status = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).ok()?;
@@ -121,7 +121,7 @@ impl Runner {
                 status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())?,
             )
         };
-        super::insides::kill_helpers("__keeper", |pid| {
+        super::insides::kill_helpers("__supervisor", |pid| {
             parent(pid).and_then(parent) == Some(Pid::from_child(&daemon.process))
         });
     }

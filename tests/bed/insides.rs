@@ -29,7 +29,7 @@ impl Bed {
     /// writable one.
     pub(crate) fn has_stored(&self, text: &str) -> bool {
         // A writable layer with a filesystem of its own is mounted only for its thread of the
-        // keeper.
+        // supervisor.
         let script = r#"grep -rqsF -D skip -e "$1" "$2" /proc/[0-9]*/task/*/root"$2"/sandboxes/work/*/disk/upper"#;
         Command::new("sh")
             .args(["-c", script, "sh", text])

@@ -31,7 +31,7 @@ pub(crate) fn density(bed: &mut Bed) {
     bed.start(&["--capacity", "200", "--warm", "0"]);
     bed.berth("env create e --allow a.test").ok();
     println!(
-        "The memory of berth's server, keeper and guests (target: at most 3 MiB for each of 200)"
+        "The memory of berth's server, supervisor and guests (target: at most 3 MiB for each of 200)"
     );
     for count in [0, 20, 200] {
         while bed.guests().len() < count {

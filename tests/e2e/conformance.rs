@@ -109,7 +109,7 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
 /// For the runner of `berth up`.
 pub(crate) fn await_no_sandbox(bed: &Bed) {
     let folders = || std::fs::read_dir(bed.data_dir().join("sandboxes/work")).unwrap().count();
-    // berth and the keeper's two processes stay, and so does the folder of berth's program.
+    // berth and the supervisor's two processes stay, and so does the folder of berth's program.
     eventually("every sandbox to go", || {
         (bed.processes().len() == 3 && folders() == 1).then_some(())
     });

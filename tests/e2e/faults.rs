@@ -25,7 +25,7 @@ enum Fault {
     KillServer,
     /// The proxy is part of this process.
     KillRunner,
-    KillKeeper,
+    KillSupervisor,
     KillSandbox,
     CutLink,
     StallLink,
@@ -38,7 +38,7 @@ const FAULTS: [Fault; 8] = {
     [
         KillServer,
         KillRunner,
-        KillKeeper,
+        KillSupervisor,
         KillSandbox,
         CutLink,
         StallLink,
@@ -197,7 +197,7 @@ impl<'a> Trial<'a> {
         match fault {
             Fault::KillServer => self.bed.kill_server(),
             Fault::KillRunner => assert!(!runner.stop(Signal::KILL)),
-            Fault::KillKeeper => runner.kill_keeper(),
+            Fault::KillSupervisor => runner.kill_supervisor(),
             Fault::KillSandbox => self.bed.kill_sandboxes(),
             Fault::CutLink => runner.set_link(Link::Cut),
             Fault::StallLink => runner.set_link(Link::Stalled),
@@ -210,7 +210,7 @@ impl<'a> Trial<'a> {
         match fault {
             Fault::KillServer => self.bed.serve(SERVER_FLAGS),
             Fault::KillRunner => runner.start(self.bed),
-            Fault::KillKeeper | Fault::KillSandbox => {}
+            Fault::KillSupervisor | Fault::KillSandbox => {}
             Fault::CutLink | Fault::StallLink => runner.set_link(Link::Open),
             Fault::FillRunnerDisk => disk.empty(),
             Fault::FillServerDisk => self.server_disk.empty(),

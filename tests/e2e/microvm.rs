@@ -67,7 +67,7 @@ fn a_containers_session_goes_on_in_a_machine_whose_qemu_has_no_privilege() {
             .map(|line| line.split(':').next().unwrap().trim().to_owned())
             .collect();
         assert_eq!(links, ["lo", "tap0"]);
-        // Its mounts are those of the keeper's thread that runs it.
+        // Its mounts are those of the supervisor's thread that runs it.
         assert!(
             !of_qemu("mounts").lines().any(|mount| mount.starts_with("/dev/loop")
                 && mount.contains(bed.scratch.to_str().unwrap()))

@@ -13,7 +13,7 @@ for_both_users!(a_dead_supervisor_is_replaced_and_named, users_share_no_host_id)
 
 fn a_dead_supervisor_is_replaced_and_named(bed: &mut Bed) {
     let session = bed.shell("", "echo kept > /file");
-    for helper in ["__keeper", "__namespaces"] {
+    for helper in ["__supervisor", "__namespaces"] {
         let running =
             bed.begin(&format!("send {}", session.session_id), "echo lost > /file; sleep 1071");
         bed.await_process("sleep 1071");

@@ -25,7 +25,7 @@ const UPSTREAM: &str = "BERTH_COMPANY_PROXY";
 const VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const LONGEST_HEAD: u64 = 64 << 10;
+const MAX_HEAD: u64 = 64 << 10;
 
 pub(crate) enum Authorization {
     Command(String),
@@ -110,7 +110,7 @@ impl Relay {
     /// Sends the request's head on. A plain request is the last of its connection, since the next
     /// would lack the header.
     async fn open(&self, client: &mut BufReader<TcpStream>) -> Result<Box<dyn Stream>> {
-        let (mut head, mut limited) = (Vec::new(), client.take(LONGEST_HEAD));
+        let (mut head, mut limited) = (Vec::new(), client.take(MAX_HEAD));
         while !head.ends_with(b"\r\n\r\n") {
             ensure!(
                 timeout(PATIENCE, limited.read_until(b'\n', &mut head)).await?? > 0,

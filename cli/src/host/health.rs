@@ -2,7 +2,7 @@
 
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use berth_daemon::Metrics;
+use berth_worker::Metrics;
 use tokio::net::TcpListener;
 
 /// Serves them for as long as the process lives.

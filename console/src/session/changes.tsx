@@ -9,7 +9,7 @@ import { type Change, type File, filesOf } from "./patch";
 import { PullRequest } from "./pull-request";
 
 /** A longer file's diff begins folded. */
-const MOST_LINES_OPEN = 400;
+const MAX_LINES_OPEN = 400;
 
 /** By the place that each is about. */
 type Comments = Record<string, { code: string; text: string } | undefined>;
@@ -61,7 +61,7 @@ function Line({ name, change, comments, setComments }: { name: string; change: C
 
 function FileDiff({ file, ...rest }: FileProps) {
   const changes = file.hunks.flatMap((hunk) => hunk.changes);
-  const [isOpen, setOpen] = useState(changes.length <= MOST_LINES_OPEN);
+  const [isOpen, setOpen] = useState(changes.length <= MAX_LINES_OPEN);
   const { name, formerName } = file;
   const count = (type: string) => changes.filter((change) => change.type === type).length;
   return (

@@ -20,7 +20,7 @@ type Entry = Event & {
 const INTERRUPT_PAUSE_MS = 2000;
 
 /** A piece of output is no longer joined to one of this length, so that a long one is not drawn again and again. */
-const LONGEST_JOINED = 100_000;
+const MAX_JOINED = 100_000;
 
 /** Joins the pieces of a reply, and puts each tool's result with its call. */
 function fold(events: Event[]): Entry[] {
@@ -32,7 +32,7 @@ function fold(events: Event[]): Entry[] {
     const last = entries.at(-1);
     if (event.type === "message") messages.set((latest = event.turn), event.text);
     const isPiece = event.type === "output" || event.type === "git_output";
-    if (isPiece && last?.type === event.type && last.text.length < LONGEST_JOINED) {
+    if (isPiece && last?.type === event.type && last.text.length < MAX_JOINED) {
       last.text += event.text;
     } else if (event.type === "tool_result") {
       Object.assign(calls.get(event.id) ?? {}, { result: event });

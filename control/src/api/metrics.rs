@@ -3,9 +3,9 @@
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use berth_daemon::Metrics;
 use berth_protocol::pool::SpawnState;
 use berth_protocol::version::VERSION;
+use berth_worker::Metrics;
 use jiff::Timestamp;
 use utoipa_axum::routes;
 

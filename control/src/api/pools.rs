@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use berth_protocol::account::User;
-use berth_protocol::environment::{EnvironmentSpec, LONGEST_IDLE_TIMEOUT_SECS, NetworkLevel};
+use berth_protocol::environment::{EnvironmentSpec, MAX_IDLE_TIMEOUT_SECS, NetworkLevel};
 use berth_protocol::pool::{Isolation, NewPool, Pool, PoolDetail, PoolWithSecret};
 use berth_protocol::{PoolId, SecretId, SessionId};
 use jiff::Timestamp;
@@ -56,7 +56,7 @@ async fn create_pool(
             NetworkLevel::Trusted
         },
         // So that the runners' own --release-idle-session-min decides.
-        idle_timeout_secs: LONGEST_IDLE_TIMEOUT_SECS,
+        idle_timeout_secs: MAX_IDLE_TIMEOUT_SECS,
         shared: true,
         pool: Some(pool_id.to_string()),
         ..Default::default()

@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 use crate::Control;
 use crate::error::{ControlError, Result};
 
-const MOST_REMEMBERED_BYTES: usize = 64 << 20;
+const MAX_REMEMBERED_BYTES: usize = 64 << 20;
 const PAGE: usize = 100;
-const MOST_PAGES: usize = 10;
+const MAX_PAGES: usize = 10;
 
 /// GitHub asks for this between polls unless it says otherwise, and after a rate limit with no end.
 pub(crate) const POLL_PERIOD: SignedDuration = SignedDuration::from_mins(1);
@@ -188,7 +188,7 @@ impl Reader {
         } else if let Some(etag) = head.headers.get("etag") {
             let mut memory = self.memory();
             memory.bytes += body.len() + 256;
-            if memory.bytes > MOST_REMEMBERED_BYTES {
+            if memory.bytes > MAX_REMEMBERED_BYTES {
                 (memory.answers, memory.bytes) = Default::default();
             }
             memory.answers.insert(key, (etag.clone(), body.clone()));
@@ -208,7 +208,7 @@ impl Reader {
     /// say that another follows it.
     pub(crate) async fn list(&self, route: &str, pointer: &str) -> Result<Vec<Value>> {
         let (mut items, joiner) = (Vec::new(), if route.contains('?') { '&' } else { '?' });
-        for page in 1..=MOST_PAGES {
+        for page in 1..=MAX_PAGES {
             let answer = self.get(&format!("{route}{joiner}per_page={PAGE}&page={page}")).await?;
             items.extend(
                 answer.pointer(pointer).and_then(Value::as_array).cloned().unwrap_or_default(),

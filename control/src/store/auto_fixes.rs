@@ -17,7 +17,7 @@ use crate::error::{ControlError, Result};
 use crate::signals::Topic;
 
 /// GitHub's limit on a comment leaves room for the link.
-const LONGEST_ANSWER: usize = 60_000;
+const MAX_ANSWER: usize = 60_000;
 
 pub(crate) struct FixRecord {
     pub(crate) session: SessionId,
@@ -123,7 +123,7 @@ impl Log<'_> {
             );
             let query = query.bind(self.session.id.as_str()).bind(now_ms()).bind(i64::from(turn));
             query
-                .bind(to_json(&format!("{answer:.LONGEST_ANSWER$}")))
+                .bind(to_json(&format!("{answer:.MAX_ANSWER$}")))
                 .execute(&mut *self.transaction)
                 .await?;
             self.topics.push(Topic::Chore(Chore::AutoFixes));

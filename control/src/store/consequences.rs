@@ -16,8 +16,8 @@ use crate::signals::Topic;
 /// The status of a turn that failed through no fault of the agent's.
 const NOT_RUN: i32 = 125;
 
-const LONGEST_MESSAGE: usize = 2000;
-const MOST_DENIED_TOOLS: usize = 100;
+const MAX_MESSAGE: usize = 2000;
+const MAX_DENIED_TOOLS: usize = 100;
 
 impl Log<'_> {
     /// For a lost turn, `cause` is the event that cut it short.
@@ -81,7 +81,7 @@ impl Log<'_> {
         let pause = self.settle_run(Some((fault, reason))).await?;
         // A pull request may be public, so the reason stays in the session.
         self.answer_for(turn, "This attempt failed. The session says why.").await?;
-        self.tell(Occasion::Failed, format!("{:.*}{pause}", LONGEST_MESSAGE - pause.len(), reason))
+        self.tell(Occasion::Failed, format!("{:.*}{pause}", MAX_MESSAGE - pause.len(), reason))
             .await
     }
 
@@ -101,7 +101,7 @@ impl Log<'_> {
         self.append_one(Event::Notice { message }).await?;
         let noted = self.amend_run(|run| {
             let is_new =
-                run.denied_tools.len() < MOST_DENIED_TOOLS && !run.denied_tools.contains(&tool);
+                run.denied_tools.len() < MAX_DENIED_TOOLS && !run.denied_tools.contains(&tool);
             run.denied_tools.push(tool);
             is_new
         });
@@ -117,7 +117,7 @@ impl Log<'_> {
             url: None,
             routine_id: session.plan.routine.clone(),
             title: session.title.clone(),
-            message: format!("{message:.LONGEST_MESSAGE$}"),
+            message: format!("{message:.MAX_MESSAGE$}"),
             pull_request: session.pull_requests().next().map(|(_, url)| url),
             cost_usd: session.usage.cost_usd,
         };

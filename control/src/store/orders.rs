@@ -20,7 +20,7 @@ use crate::signals::Topic;
 /// better than none.
 const LATENESS: SignedDuration = SignedDuration::from_mins(10);
 
-const LONGEST_BACK_OFF_SECS: i64 = 300;
+const MAX_BACK_OFF_SECS: i64 = 300;
 
 pub(crate) struct Issued {
     pub(crate) id: String,
@@ -193,7 +193,7 @@ impl Store {
             return Ok(());
         };
         let pause = SignedDuration::from_secs(
-            (2 << count(&row, "failures")?.min(16)).min(LONGEST_BACK_OFF_SECS),
+            (2 << count(&row, "failures")?.min(16)).min(MAX_BACK_OFF_SECS),
         );
         sqlx::query(
             "UPDATE spawns SET order_id = NULL, failures = failures + 1, next_at = $2, blocked = $3, error = $4 WHERE session_id = $1",

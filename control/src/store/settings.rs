@@ -12,7 +12,7 @@ use crate::sealing::token_hash;
 use crate::signals::Topic;
 
 /// About 128 bits, even in hexadecimal.
-const SHORTEST_TOKEN: usize = 32;
+const MIN_TOKEN_LENGTH: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Setting {
@@ -82,9 +82,9 @@ async fn replace(
     setting: Setting,
     secret: &Secret,
 ) -> Result<(String, Option<String>)> {
-    if secret.expose().len() < SHORTEST_TOKEN || secret.expose().contains('.') {
+    if secret.expose().len() < MIN_TOKEN_LENGTH || secret.expose().contains('.') {
         return Err(ControlError::invalid(format!(
-            "it must have at least {SHORTEST_TOKEN} random characters, and no dot. Make one with: openssl rand -hex 32"
+            "it must have at least {MIN_TOKEN_LENGTH} random characters, and no dot. Make one with: openssl rand -hex 32"
         )));
     }
     let hash = token_hash(secret);

@@ -8,7 +8,7 @@ use sqlx::{AnyConnection, Row};
 use super::{Store, Task, document, now_ms, parsed, storable, to_json};
 use crate::error::{ControlError, Result};
 
-const MOST_WEBHOOKS: usize = 20;
+const MAX_WEBHOOKS: usize = 20;
 
 /// The sealed part of a webhook.
 #[derive(Serialize, Deserialize)]
@@ -77,10 +77,10 @@ impl Store {
             .iter()
             .filter(|other| other.settings.name.to_lowercase() != key)
             .count()
-            >= MOST_WEBHOOKS
+            >= MAX_WEBHOOKS
         {
             return Err(ControlError::invalid(format!(
-                "you have the limit of {MOST_WEBHOOKS} webhooks"
+                "you have the limit of {MAX_WEBHOOKS} webhooks"
             )));
         }
         let query = sqlx::query(

@@ -16,7 +16,7 @@ use super::{Ec2Config, FLEET_TAG, Market, ORDER_TAG};
 use crate::fleet::{Launch, ProviderError, Result};
 
 /// Before it is encoded.
-const MOST_USER_DATA: usize = 16 << 10;
+const MAX_USER_DATA: usize = 16 << 10;
 
 pub(super) async fn base(
     client: &Client,
@@ -122,8 +122,8 @@ fn user_data(launch: &Launch) -> Result<String> {
     let values =
         format!("\norder={}\narguments=({})\n", quoted(launch.token.expose()), arguments.join(" "));
     match include_str!("user-data.sh").replacen('\n', &values, 1) {
-        script if script.len() > MOST_USER_DATA => Err(ProviderError::Refused(format!(
-            "the user data has {} bytes, and EC2 takes {MOST_USER_DATA}. Give the runner fewer arguments",
+        script if script.len() > MAX_USER_DATA => Err(ProviderError::Refused(format!(
+            "the user data has {} bytes, and EC2 takes {MAX_USER_DATA}. Give the runner fewer arguments",
             script.len()
         ))),
         script => Ok(script),

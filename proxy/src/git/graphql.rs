@@ -19,7 +19,7 @@ use crate::denial::Denial;
 pub(crate) const LARGEST: usize = 1 << 20;
 
 /// The most ids that GitHub looks up at once.
-const MOST_NODES: usize = 100;
+const MAX_NODES: usize = 100;
 
 /// Inputs that name people or kinds of issue, which lie in no repository.
 const UNOWNED_INPUTS: [&str; 6] =
@@ -230,13 +230,13 @@ impl Walk<'_> {
             }
             Value::Array(items) => items.iter().try_for_each(|item| self.name_nodes(key, item)),
             _ if !is_id || value.is_null() || key == "clientMutationId" => Ok(()),
-            Value::String(id) if self.found.nodes.len() < MOST_NODES => {
+            Value::String(id) if self.found.nodes.len() < MAX_NODES => {
                 self.found
                     .nodes
                     .insert(Node { id: id.clone(), is_owned: !UNOWNED_INPUTS.contains(&key) });
                 Ok(())
             }
-            _ => Err(format!("ids must be strings, and at most {MOST_NODES}")),
+            _ => Err(format!("ids must be strings, and at most {MAX_NODES}")),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::Branches;
 
 /// Room for the thousands of `shallow` lines that a shallow clone can send.
-pub(crate) const LONGEST: usize = 1 << 20;
+pub(crate) const MAX_BYTES: usize = 1 << 20;
 
 /// The most that one pkt-line holds, after its length and a side band's number.
 const BAND_PAYLOAD: usize = 65515;
@@ -37,7 +37,7 @@ pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
     const MALFORMED: &str = "the push does not parse";
     let (mut push, mut rest) = (Push::default(), body);
     loop {
-        if body.len() - rest.len() > LONGEST {
+        if body.len() - rest.len() > MAX_BYTES {
             return Err("the push has more than 1 MiB of commands");
         }
         let Some(digits) = rest.get(..4) else { return Ok(None) };

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::prices;
 
 /// No answer has a longer record.
-const LONGEST_RECORD: usize = 16 << 20;
+const MAX_RECORD: usize = 16 << 20;
 
 const USD_PER_SEARCH: f64 = 0.01;
 
@@ -62,7 +62,7 @@ impl Reading {
             self.hear(&record);
             rest = &rest[length..];
         }
-        if rest.len() <= LONGEST_RECORD {
+        if rest.len() <= MAX_RECORD {
             pending.drain(..pending.len() - rest.len());
             self.pending = pending;
         }

@@ -34,7 +34,7 @@ const MODEL_TOKEN_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 const APPROVED_TOOLS: [&str; 7] = ["Bash", "Read", "Write", "Edit", "NotebookEdit", "Glob", "Grep"];
 
 /// A longer line is dropped. The control plane takes a batch of 32 MiB.
-const LONGEST_LINE: usize = 16 << 20;
+const MAX_LINE: usize = 16 << 20;
 
 /// `--resume` fails without a transcript, and `--session-id` fails with one.
 const LAUNCHER: &str = r#"if compgen -G "$CLAUDE_CONFIG_DIR/projects/*/$0.jsonl" >/dev/null; then how=--resume; else how=--session-id; fi
@@ -371,5 +371,5 @@ impl Agent for Claude<'_> {
 }
 
 fn line_codec() -> AnyDelimiterCodec {
-    AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LONGEST_LINE)
+    AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE)
 }

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 const INITIALISE: &str = "initialise";
-const MOST_PROMPTS: usize = 32;
-const LONGEST_TOOL_RESULT: usize = 64 << 10;
+const MAX_PROMPTS: usize = 32;
+const MAX_TOOL_RESULT: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Conversation {
@@ -280,7 +280,7 @@ impl Conversation {
                     .join("\n"),
                 None => text(&block["content"]),
             };
-            result.truncate(result.floor_char_boundary(LONGEST_TOOL_RESULT));
+            result.truncate(result.floor_char_boundary(MAX_TOOL_RESULT));
             self.events.push_back(Event::ToolResult {
                 id: text(&block["tool_use_id"]),
                 text: result,
@@ -294,7 +294,7 @@ impl Conversation {
         if request["subtype"] != "can_use_tool" {
             let response = json!({"subtype": "error", "request_id": request_id, "error": "berth does not handle this request"});
             self.input.push(json!({"type": "control_response", "response": response}));
-        } else if self.prompts.len() == MOST_PROMPTS {
+        } else if self.prompts.len() == MAX_PROMPTS {
             self.respond(
                 &request_id,
                 json!({"behavior": "deny", "message": "Too many prompts are waiting for the user."}),

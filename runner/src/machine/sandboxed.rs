@@ -19,7 +19,7 @@ use crate::warm::Spare;
 use crate::workspace::{CONFIG, WORKSPACE};
 use crate::{Sandboxes, git_config};
 
-const MOST_PROCESSES: u32 = 4096;
+const MAX_PROCESSES: u32 = 4096;
 
 /// Each tool that keeps a trust store of its own is pointed at the system's.
 const TRUST_VARIABLES: [&str; 11] = [
@@ -115,7 +115,7 @@ pub(super) fn limits(Plan { environment, .. }: &Plan) -> Limits {
     Limits {
         cpus: environment.cpus,
         memory_bytes: environment.memory_bytes,
-        processes: MOST_PROCESSES,
+        processes: MAX_PROCESSES,
         disk_bytes: environment.disk_bytes,
     }
 }

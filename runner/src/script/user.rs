@@ -62,7 +62,7 @@ impl UserScript {
         let explain_wait = async {
             if self == Self::Start {
                 tokio::time::sleep(NOTICE_DELAY).await;
-                let command = berth_daemon::redact(&foreground.await.unwrap_or_default());
+                let command = berth_worker::redact(&foreground.await.unwrap_or_default());
                 session
                     .reporter
                     .notice(wait_notice(&command, session.tenure.lease.session_id.as_str()))

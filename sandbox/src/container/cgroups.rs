@@ -2,7 +2,7 @@
 //! named by one prefix.
 //!
 //! The runtime is given no cgroup path, because only then does it pass over hierarchies that a user
-//! cannot write. It puts a container below its own cgroup in v1 and beside it in v2, so the keeper
+//! cannot write. It puts a container below its own cgroup in v1 and beside it in v2, so the supervisor
 //! is placed to suit.
 
 use std::path::{Path, PathBuf};
@@ -56,7 +56,7 @@ impl Cgroups {
         // The duty to clean up is on disk before there is anything to clean.
         fs::write(record, json!(cgroups).to_string())
             .step(format_args!("write {}", record.display()))?;
-        for (home, controllers) in cgroups.keeper_homes() {
+        for (home, controllers) in cgroups.supervisor_homes() {
             if fs::create_dir_all(&home).is_err() {
                 continue;
             }
@@ -70,10 +70,10 @@ impl Cgroups {
         Ok(cgroups)
     }
 
-    fn keeper_homes(&self) -> Vec<(PathBuf, Vec<String>)> {
+    fn supervisor_homes(&self) -> Vec<(PathBuf, Vec<String>)> {
         match &self.hierarchies[..] {
             [only] if only.controllers.is_empty() => {
-                vec![(only.own.join(&self.prefix).join("keeper"), Vec::new())]
+                vec![(only.own.join(&self.prefix).join("supervisor"), Vec::new())]
             }
             all => all
                 .iter()
@@ -85,11 +85,11 @@ impl Cgroups {
         }
     }
 
-    /// Moves the keeper into its cgroups, where they could be made.
-    pub(crate) fn adopt(&self, keeper: u32) {
-        for (home, _) in self.keeper_homes().into_iter().filter(|(home, _)| home.is_dir()) {
-            if let Err(error) = fs::write(home.join("cgroup.procs"), keeper.to_string()) {
-                tracing::warn!(%error, "cannot move the keeper into {}", home.display());
+    /// Moves the supervisor into its cgroups, where they could be made.
+    pub(crate) fn adopt(&self, supervisor: u32) {
+        for (home, _) in self.supervisor_homes().into_iter().filter(|(home, _)| home.is_dir()) {
+            if let Err(error) = fs::write(home.join("cgroup.procs"), supervisor.to_string()) {
+                tracing::warn!(%error, "cannot move the supervisor into {}", home.display());
             }
         }
     }
@@ -132,7 +132,7 @@ impl Cgroups {
         self.places(id).for_each(|cgroup| remove(&cgroup));
     }
 
-    /// Removes what a keeper that died has left, and keeps the keeper's own cgroups.
+    /// Removes what a supervisor that died has left, and keeps the supervisor's own cgroups.
     pub(crate) fn remove_containers(&self) {
         let parents = self
             .hierarchies
@@ -178,7 +178,7 @@ fn remove(cgroup: &Path) {
     }
 }
 
-/// Hands v2's controllers down to the keeper's level, and returns those that arrived.
+/// Hands v2's controllers down to the supervisor's level, and returns those that arrived.
 fn enable_controllers(home: &Path) -> Vec<String> {
     let (Some(parent), Some(own)) = (home.parent(), home.ancestors().nth(2)) else {
         return Vec::new();

@@ -17,8 +17,8 @@ use rustix::thread::UnshareFlags;
 
 use crate::engine::SandboxSpec;
 use crate::error::{Result, Step, lock};
-use crate::keeper::{Config, Keeper, this_program};
 use crate::layer::{self, Drain, IDS, Onto, Ownership};
+use crate::supervisor::{Config, Supervisor, this_program};
 use crate::syscalls::{idmap_mount, unshare};
 
 pub(crate) const ID_MAP_ARGUMENT: &str = "__id_map";
@@ -32,15 +32,15 @@ pub(crate) struct IdMaps(Mutex<HashMap<u32, File>>);
 
 /// The container's lower folders, the topmost first. The calling thread must have its own mounts.
 pub(super) fn folders(
-    keeper: &Keeper,
+    supervisor: &Supervisor,
     scratch: &Path,
     sandbox: &SandboxSpec,
     own: Ownership,
 ) -> Result<Vec<PathBuf>> {
-    let config = &keeper.config;
+    let config = &supervisor.config;
     let layers = sandbox.stack_in(&config.layers);
     match own {
-        Ownership::Shifted { uid, .. } => keeper.id_maps.mount(config, uid).map(|()| layers),
+        Ownership::Shifted { uid, .. } => supervisor.id_maps.mount(config, uid).map(|()| layers),
         Ownership::Remapped { .. } => {
             layers.iter().map(|layer| copy(config, layer, scratch, own)).collect()
         }
@@ -76,7 +76,7 @@ fn id_map((uid, gid): (u32, u32), first: u32) -> std::io::Result<File> {
     let process = PathBuf::from(format!("/proc/{}", helper.id()));
     // Its end of the pipe closes if it fails, and writing the map then fails too.
     helper.stdout.take().map(|mut ready| ready.read(&mut [0]));
-    // The keeper's own id stays, because it owns the folder that holds the layers.
+    // The supervisor's own id stays, because it owns the folder that holds the layers.
     let write = |file, stored: u32| {
         fs::write(process.join(file), format!("0 0 1\n{stored} {first} {IDS}\n"))
     };
@@ -86,7 +86,7 @@ fn id_map((uid, gid): (u32, u32), first: u32) -> std::io::Result<File> {
     helper.wait().and(namespace)
 }
 
-/// Holds a new user namespace until stdin closes. A process with threads, as the keeper is, cannot
+/// Holds a new user namespace until stdin closes. A process with threads, as the supervisor is, cannot
 /// make one.
 pub(crate) fn hold_user_namespace() -> Result<()> {
     const STEP: &str = "create a user namespace";

@@ -11,13 +11,13 @@ use crate::disk::quota::Quota;
 use crate::disk::{Budget, Space, image};
 use crate::engine::SandboxSpec;
 use crate::error::{Result, Step};
-use crate::keeper::Keeper;
 use crate::layer::{Overlay, Ownership};
 use crate::mounts::{Mount, bind_file, mount_overlay};
+use crate::supervisor::Supervisor;
 use crate::tools::{Tools, copy_program};
 use crate::watch::disk::DiskWatch;
 
-/// They are mounted once, so a sandbox gets the keeper's own version even after an upgrade has
+/// They are mounted once, so a sandbox gets the supervisor's own version even after an upgrade has
 /// replaced the files.
 pub(crate) fn mount_tools(tools: &Tools, folder: &Path) -> Result<()> {
     const STEP: &str = "mount berth's program for the sandboxes";
@@ -53,24 +53,25 @@ pub(super) enum Disk {
 
 impl Root {
     pub(super) fn mount(
-        keeper: &Keeper,
+        supervisor: &Supervisor,
         folder: &Path,
         sandbox: &SandboxSpec,
         ownership: Ownership,
     ) -> Result<(Self, Disk)> {
-        let layers = super::lower::folders(keeper, folder, sandbox, ownership)?;
+        let layers = super::lower::folders(supervisor, folder, sandbox, ownership)?;
         let (writable, tools, merged) =
             (folder.join("disk"), folder.join("tools"), folder.join("rootfs"));
         [&writable, &tools, &merged]
             .into_iter()
             .try_for_each(fs::create_dir)
             .step("create a sandbox's folders")?;
-        let (disk, mount) = limited_disk(keeper, folder, &writable, &sandbox.limits)?;
+        let (disk, mount) = limited_disk(supervisor, folder, &writable, &sandbox.limits)?;
         let mut mounts = Vec::from_iter(mount);
         let overlay = mount_overlay(&layers, &writable, &merged, ownership)?;
         mounts.insert(0, Mount(merged));
 
-        mount::mount_bind_recursive(keeper.config.tools(), &tools).step("mount berth's program")?;
+        mount::mount_bind_recursive(supervisor.config.tools(), &tools)
+            .step("mount berth's program")?;
         mounts.insert(0, Mount(tools.clone()));
         if let Some(program) = &sandbox.agent_program {
             bind_file(program, &tools.join("agent"))
@@ -88,7 +89,7 @@ impl Root {
 }
 
 fn limited_disk(
-    keeper: &Keeper,
+    supervisor: &Supervisor,
     folder: &Path,
     target: &Path,
     limits: &Limits,
@@ -96,7 +97,7 @@ fn limited_disk(
     let limit = Space::limit_in(folder, limits.disk_bytes)?;
     let own = |(quota, mount)| (Disk::Quota(quota), Some(mount));
     if image::can_mount() {
-        match Quota::on_image(&keeper.disks, folder, target, limit) {
+        match Quota::on_image(&supervisor.disks, folder, target, limit) {
             Ok(mounted) => return Ok(own(mounted)),
             // A container may have the control device, and no node for a new loop device.
             Err(error) => eprintln!("berth: {error}. A watcher limits this sandbox's disk"),

@@ -6,8 +6,8 @@ use super::root::Disk;
 use super::view::{self, View};
 use super::{Limits, seccomp};
 use crate::guest::SCRATCH_DIR;
-use crate::keeper::{IdRange, Keeper};
 use crate::mounts::OPEN_PATH;
+use crate::supervisor::{IdRange, Supervisor};
 use crate::tools::TOOLS_DIR;
 
 /// Enough to install packages, switch users, bind low ports and ping. They hold only in the
@@ -20,14 +20,14 @@ const MASKED: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc
     /proc/scsi /proc/timer_list /sys/devices/virtual/powercap /sys/firmware";
 
 pub(super) fn oci_spec(
-    keeper: &Keeper,
+    supervisor: &Supervisor,
     limits: &Limits,
     view: &View,
     ids: &IdRange,
     disk: &Disk,
 ) -> Value {
     let capabilities: Vec<_> = CAPABILITIES.split(' ').map(|name| format!("CAP_{name}")).collect();
-    let cgroups = &keeper.config.cgroups;
+    let cgroups = &supervisor.config.cgroups;
     let map = |[inside, outside, size]: &[u32; 3]| json!({"containerID": inside, "hostID": outside, "size": size});
     let (map, last_id) = (
         Vec::from_iter(ids.map.iter().map(map)),
@@ -44,7 +44,7 @@ pub(super) fn oci_spec(
         "hostname": "berth",
         "root": {"path": "rootfs"},
         "process": {
-            "args": keeper.tools.argv(crate::guest::ARGUMENT),
+            "args": supervisor.tools.argv(crate::guest::ARGUMENT),
             "cwd": "/",
             "env": ["HOME=/root"],
             "user": {"uid": 0, "gid": 0},

@@ -40,7 +40,9 @@ type Template = Arc<Vec<(u64, Vec<u8>)>>;
 pub(crate) struct Templates(Mutex<HashMap<Space, Template>>);
 
 pub(crate) fn can_mount() -> bool {
-    crate::keeper::is_host_root() && Path::new(MKFS).exists() && File::open(LOOP_CONTROL).is_ok()
+    crate::supervisor::is_host_root()
+        && Path::new(MKFS).exists()
+        && File::open(LOOP_CONTROL).is_ok()
 }
 
 /// With ext4's own share: inode tables, bitmaps, and the 2% or 16 MiB that it holds back.

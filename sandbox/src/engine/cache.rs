@@ -17,8 +17,8 @@ use berth_protocol::image::Layer;
 use super::{Engine, Home, private_folder};
 use crate::container::size_of_copies;
 use crate::error::{Result, SandboxError, Step, blocking};
-use crate::keeper::{COPIES, Request};
 use crate::layer::PackedLayer;
+use crate::supervisor::{COPIES, Request};
 
 /// The folder of a second cache, whose layers are virtual machines' disks.
 pub(super) const DISKS: &str = "disks";
@@ -113,7 +113,7 @@ impl Engine {
             let reply = self.request(&Request::Unpack(digest), &[file.as_fd()])?;
             let bytes: u64 = reply.await_outcome().await?;
             self.cache.flusher.record(&record_path, bytes).step("record a layer's size")?;
-            // A pod's keeper has the layer in its own container.
+            // A pod's supervisor has the layer in its own container.
             if let Home::Pod(..) = self.home {
                 private_folder(&unpacked)?;
             }

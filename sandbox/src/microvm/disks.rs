@@ -24,9 +24,9 @@ use crate::cancel;
 use crate::disk::Space;
 use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
-use crate::keeper::Keeper;
 use crate::layer::{self, Ownership, Unpacked};
 use crate::mounts::{Mount, bind_file};
+use crate::supervisor::Supervisor;
 use crate::tools::{Tools, copy_program};
 
 pub(super) const READ_ONLY: &str = "layers.vmdk";
@@ -48,7 +48,7 @@ const SECTOR: u64 = 512;
 /// Room for the partition table, at each end of the disk.
 const TABLE_SECTORS: u64 = 64;
 /// A table has 128 partitions.
-const MOST_LAYERS: usize = 125;
+const MAX_LAYERS: usize = 125;
 
 #[derive(Serialize, Deserialize)]
 struct Packed {
@@ -137,7 +137,7 @@ impl Programs {
 /// Puts all that QEMU opens in the folder, in the calling thread's mount namespace. Also returns
 /// the outbox, and the mounts.
 pub(super) fn lay_out(
-    keeper: &Keeper,
+    supervisor: &Supervisor,
     kernel: &Path,
     folder: &Path,
     sandbox: &SandboxSpec,
@@ -145,16 +145,16 @@ pub(super) fn lay_out(
     Space { bytes, files }: Space,
 ) -> Result<(Boot, File, Vec<Mount>)> {
     const STEP: &str = "lay out the virtual machine's disks";
-    let (tools, layers) = (keeper.config.tools(), sandbox.stack_in(&keeper.config.layers));
-    if layers.len() > MOST_LAYERS {
+    let (tools, layers) = (supervisor.config.tools(), sandbox.stack_in(&supervisor.config.layers));
+    if layers.len() > MAX_LAYERS {
         return Err(SandboxError::new(format!(
-            "the image and the checkpoint have more than the limit of {MOST_LAYERS} layers"
+            "the image and the checkpoint have more than the limit of {MAX_LAYERS} layers"
         )));
     }
     let agent = sandbox
         .agent_program
         .as_ref()
-        .map(|program| keeper.programs.image_of(program, &tools))
+        .map(|program| supervisor.programs.image_of(program, &tools))
         .transpose()?;
     let packed = layers
         .iter()
@@ -188,7 +188,7 @@ pub(super) fn lay_out(
 
     // The layers that the machine unpacks do not count against its limit.
     let usable = Space { bytes: bytes + unpacked_bytes, files: files + unpacked_bytes / 4096 };
-    keeper.disks.templates.write(
+    supervisor.disks.templates.write(
         &File::create_new(folder.join(WRITABLE)).step(STEP)?,
         usable,
         folder,

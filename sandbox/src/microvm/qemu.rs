@@ -23,7 +23,7 @@ use crate::mounts::{Mount, OPEN_PATH};
 const LAST_WORDS: usize = 8 << 10;
 const LAST_LINES: usize = 10;
 
-const LEAST_MEMORY: u64 = 128 << 20;
+const MIN_MEMORY: u64 = 128 << 20;
 
 /// Dropping it ends the machine.
 pub(super) struct Qemu {
@@ -133,7 +133,7 @@ impl Drop for Qemu {
 }
 
 fn arguments(accelerator: Accelerator, limits: &Limits) -> String {
-    let mebibytes = limits.memory_bytes.max(LEAST_MEMORY) >> 20;
+    let mebibytes = limits.memory_bytes.max(MIN_MEMORY) >> 20;
     let cpus = (limits.cpus.ceil() as usize)
         .min(std::thread::available_parallelism().map_or(1, usize::from));
     let processor = match accelerator {

@@ -18,16 +18,16 @@ use crate::engine::SandboxSpec;
 use crate::error::{Result, SandboxError, Step};
 use crate::guest::{self, Place, SCRATCH_DIR};
 use crate::host::Root;
-use crate::keeper::{Channel, Request};
 use crate::layer::{self, Manifest, Onto, Ownership};
 use crate::pause::Paused;
+use crate::supervisor::{Channel, Request};
 use crate::{cancel, checkpoint};
 
 /// How long the runner may take to start.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-struct Keeper {
+struct Supervisor {
     /// They stay packed.
     layers: Mutex<HashMap<Digest, Arc<File>>>,
     /// There is room for one sandbox.
@@ -43,7 +43,7 @@ pub(crate) fn serve() -> Result<()> {
     }
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .step("protect the guest")?;
-    let (runner, keeper) = (connect()?, Arc::new(Keeper::default()));
+    let (runner, supervisor) = (connect()?, Arc::new(Supervisor::default()));
     // No process here may become another user, as apt's downloaders would. The image may have no
     // apt.
     let _ = fs::write("/etc/apt/apt.conf.d/00berth", "APT::Sandbox::User \"root\";\n");
@@ -57,9 +57,9 @@ pub(crate) fn serve() -> Result<()> {
         &[],
     )?;
     while let Ok((request, descriptors)) = runner.receive() {
-        let keeper = keeper.clone();
+        let supervisor = supervisor.clone();
         std::thread::Builder::new()
-            .spawn(move || keeper.handle(request, descriptors))
+            .spawn(move || supervisor.handle(request, descriptors))
             .step("start a thread")?;
     }
     Ok(())
@@ -76,7 +76,7 @@ fn connect() -> Result<Channel> {
     }
 }
 
-impl Keeper {
+impl Supervisor {
     fn layers(&self) -> MutexGuard<'_, HashMap<Digest, Arc<File>>> {
         self.layers.lock().expect("no panic holds this lock")
     }

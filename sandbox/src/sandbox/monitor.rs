@@ -4,26 +4,35 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Result, SandboxError, blocking, lock};
 use crate::guest::Guest;
-use crate::keeper::{Channel, KeeperProcess};
+use crate::supervisor::{Channel, SupervisorProcess};
 use crate::watch::LimitHit;
 
 pub(crate) struct Monitor {
     /// Locked from a question to its answer.
     questions: Mutex<Channel>,
     failure: OnceLock<SandboxError>,
-    keeper: Arc<KeeperProcess>,
+    supervisor: Arc<SupervisorProcess>,
     /// Only the inside of a virtual machine knows whether its disk is full. This is what it said
     /// last.
     machine_disk: Option<Mutex<Option<LimitHit>>>,
 }
 
 impl Monitor {
-    pub(crate) fn new(questions: Channel, keeper: Arc<KeeperProcess>, is_machine: bool) -> Self {
+    pub(crate) fn new(
+        questions: Channel,
+        supervisor: Arc<SupervisorProcess>,
+        is_machine: bool,
+    ) -> Self {
         let machine_disk = is_machine.then(Mutex::default);
-        Self { questions: Mutex::new(questions), failure: OnceLock::new(), keeper, machine_disk }
+        Self {
+            questions: Mutex::new(questions),
+            failure: OnceLock::new(),
+            supervisor,
+            machine_disk,
+        }
     }
 
-    /// A pod has no watcher, and nor has a sandbox whose keeper has died.
+    /// A pod has no watcher, and nor has a sandbox whose supervisor has died.
     async fn ask(self: &Arc<Self>) -> Vec<LimitHit> {
         let this = self.clone();
         let ask = move || {
@@ -46,7 +55,7 @@ impl Monitor {
 
     pub(super) async fn cause_of_death(self: &Arc<Self>) -> Option<String> {
         self.ask().await;
-        match self.keeper.cause_of_death().await {
+        match self.supervisor.cause_of_death().await {
             None => self.failure.get().map(SandboxError::to_string),
             cause => cause,
         }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use berth_daemon::Metrics;
 use berth_protocol::egress::{EgressRecord, Policy};
 use berth_proxy::{Limits, Phase, Proxy};
+use berth_worker::Metrics;
 use prometheus::{Gauge, IntCounterVec};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;

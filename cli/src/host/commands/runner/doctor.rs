@@ -16,7 +16,7 @@ use crate::host::commands::doctor::{Check, Status, report};
 use crate::host::company_proxy;
 
 /// Services that verify a session's token commonly allow less.
-const MOST_SKEW: SignedDuration = SignedDuration::from_mins(5);
+const MAX_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 pub(super) async fn examine(flags: Flags, context: &Context) -> Result<ExitCode> {
     let mut settings = match flags.settings() {
@@ -90,7 +90,7 @@ async fn admission(flags: &Flags) -> Result<String> {
         pool.isolation
     );
     ensure!(
-        skew < MOST_SKEW,
+        skew < MAX_SKEW,
         "this host's clock differs from the server's by {skew:#}. Set it with NTP"
     );
     Ok(format!("the secret is for the pool {} ({})", pool.name, pool.pool_id))

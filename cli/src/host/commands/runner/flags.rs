@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use berth_daemon::Hook;
 use berth_protocol::Host;
 use berth_protocol::pool::Isolation;
 use berth_runner::{BaseDir, Confinement, HostConfig, Processes, Timing};
+use berth_worker::Hook;
 
 use super::durations::Durations;
 use super::shared::{PREFIX, Shared, or_variable, read_variable, switch, variable};

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use berth_daemon::Hook;
 use berth_orchestrator::{KILL_GRACE, Orchestrator, OrchestratorConfig, Spawner};
+use berth_worker::Hook;
 use clap::value_parser;
 
 use super::durations::seconds;

@@ -9,9 +9,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use berth_daemon::BackOff;
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::{Secret, error_chain};
+use berth_worker::BackOff;
 use tokio::net::TcpListener;
 
 use crate::{input, output};

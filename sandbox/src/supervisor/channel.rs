@@ -1,4 +1,4 @@
-//! Typed messages, with descriptors, between the engine and its keeper.
+//! Typed messages, with descriptors, between the engine and its supervisor.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -42,11 +42,11 @@ impl Channel {
             SocketFlags::CLOEXEC,
             None,
         );
-        pair.map(|(ours, theirs)| (Self(ours), theirs)).step("open a channel to the keeper")
+        pair.map(|(ours, theirs)| (Self(ours), theirs)).step("open a channel to the supervisor")
     }
 
     pub(crate) fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) -> Result<()> {
-        let bytes = serde_json::to_vec(message).step("encode a message for the keeper")?;
+        let bytes = serde_json::to_vec(message).step("encode a message for the supervisor")?;
         let mut space = [MaybeUninit::uninit(); DESCRIPTOR_SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(descriptors));
@@ -83,7 +83,7 @@ impl Channel {
             _ => Vec::new(),
         });
         Ok((
-            serde_json::from_slice(&bytes[..length]).step("decode a message of the keeper")?,
+            serde_json::from_slice(&bytes[..length]).step("decode a message of the supervisor")?,
             descriptors.collect(),
         ))
     }

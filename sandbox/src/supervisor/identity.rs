@@ -98,7 +98,7 @@ impl Identity {
         (self.blocks.len() as u32, self.block_size)
     }
 
-    /// Where a block starts in the keeper's user namespace. The user's own id comes after the first
+    /// Where a block starts in the supervisor's user namespace. The user's own id comes after the first
     /// block.
     pub(super) fn start_of_block(number: u32) -> u32 {
         if number == 0 { 0 } else { (number + 1) * IDS }
@@ -110,7 +110,7 @@ impl Identity {
         if self.is_host_root() { Ownership::Shifted { uid, gid } } else { Ownership::Namespaced }
     }
 
-    /// Maps the keeper's user namespace, if it has one.
+    /// Maps the supervisor's user namespace, if it has one.
     pub(super) fn map(&self, pid: u32) -> Result<()> {
         let (uids, gids): (Vec<_>, Vec<_>) = self.blocks.iter().copied().unzip();
         for (kind, firsts, own) in
@@ -126,7 +126,7 @@ impl Identity {
             match self.role {
                 Role::HostRoot => {}
                 Role::NamespaceRoot => fs::write(format!("/proc/{pid}/{kind}_map"), map)
-                    .step("map the keeper's ids")?,
+                    .step("map the supervisor's ids")?,
                 Role::User => run(
                     Command::new(format!("new{kind}map"))
                         .arg(pid.to_string())

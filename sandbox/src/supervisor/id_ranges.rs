@@ -32,7 +32,7 @@ const MORE_IDS: &str =
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct IdRange {
     pub(crate) ownership: Ownership,
-    /// Each has an id in the sandbox, the same id as the keeper sees it, and a count. Groups are
+    /// Each has an id in the sandbox, the same id as the supervisor sees it, and a count. Groups are
     /// mapped as users are.
     pub(crate) map: Vec<[u32; 3]>,
 }

@@ -15,7 +15,7 @@ const PREFIXES: [&str; 11] = [
     "ASIA",
 ];
 
-const SHORTEST: usize = 20;
+const MIN_LENGTH: usize = 20;
 const MARK: &str = "[redacted]";
 
 pub fn redact(text: &str) -> String {
@@ -24,7 +24,7 @@ pub fn redact(text: &str) -> String {
     for piece in without_logins(text).split_inclusive(ends_token) {
         let word = piece.trim_end_matches(ends_token);
         let is_token =
-            word.len() >= SHORTEST && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+            word.len() >= MIN_LENGTH && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
         redacted += if is_token || (follows_scheme && word.len() >= 12) { MARK } else { word };
         redacted += &piece[word.len()..];
         follows_scheme =

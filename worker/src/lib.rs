@@ -1,4 +1,5 @@
-//! What the processes that an operator runs have in common: how they poll, run hooks and show
+//! What runners and orchestrators share as workers of the server: polling with backoff, running an
+//! operator's hooks, redacting their output, and metrics.
 //! metrics.
 
 #![forbid(unsafe_code)]

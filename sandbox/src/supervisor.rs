@@ -1,4 +1,4 @@
-//! The keeper: the process that owns every mount and container of one engine.
+//! The supervisor: the process that owns every mount and container of one engine.
 //!
 //! It is pid 1 of a pid namespace and ends when its channel to the engine closes. So however the
 //! engine ends, the kernel kills every sandbox and drops every mount. Each request has a thread of
@@ -28,7 +28,7 @@ pub(crate) use channel::Channel;
 pub(crate) use id_ranges::IdRange;
 pub(crate) use identity::{Identity, is_host_root};
 pub(crate) use launch::{OUTER_ARGUMENT, enter_namespaces, launch, this_program};
-pub use process::KeeperProcess;
+pub use process::SupervisorProcess;
 
 use crate::cancel;
 use crate::container::{self, Cgroups, IdMaps};
@@ -40,7 +40,7 @@ use crate::layer::{self, Drain, Onto, Ownership};
 use crate::microvm::{self, Microvm, Programs};
 use crate::tools::Tools;
 
-pub(crate) const ARGUMENT: &str = "__keeper";
+pub(crate) const ARGUMENT: &str = "__supervisor";
 
 const MAX_REMOVAL_WAIT: Duration = Duration::from_secs(1);
 
@@ -79,7 +79,7 @@ impl Config {
         self.layers.with_file_name("ranges")
     }
 
-    /// Holds all that lives no longer than the keeper.
+    /// Holds all that lives no longer than the supervisor.
     pub(crate) fn work(&self) -> PathBuf {
         self.folder.join("work")
     }
@@ -102,7 +102,7 @@ pub(crate) enum Request {
     Ping,
 }
 
-pub(crate) struct Keeper {
+pub(crate) struct Supervisor {
     pub(crate) config: Config,
     pub(crate) tools: Tools,
     pub(crate) programs: Programs,
@@ -120,24 +120,25 @@ pub(crate) struct Job<'a> {
 
 pub(crate) fn serve() -> Result<()> {
     if !rustix::process::getpid().is_init() {
-        return Err(SandboxError::new("the keeper runs only as the init of its own namespace"));
+        return Err(SandboxError::new("the supervisor runs only as the init of its own namespace"));
     }
-    // The outer process holds the lock on the folder, so the keeper must not outlive it.
+    // The outer process holds the lock on the folder, so the supervisor must not outlive it.
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
-        .step("tie the keeper to its parent")?;
+        .step("tie the supervisor to its parent")?;
     let engine =
         Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
-    let keeper = Keeper::new(engine.receive::<Config>()?.0);
-    engine.send(&keeper.as_ref().map(drop), &[])?;
-    let Ok(keeper) = keeper.map(Arc::new) else { return Ok(()) };
-    let tidying = keeper.clone();
-    // With no thread to be had, the next keeper does it.
+    let supervisor = Supervisor::new(engine.receive::<Config>()?.0);
+    engine.send(&supervisor.as_ref().map(drop), &[])?;
+    let Ok(supervisor) = supervisor.map(Arc::new) else { return Ok(()) };
+    let tidying = supervisor.clone();
+    // With no thread to be had, the next supervisor does it.
     let _ = std::thread::Builder::new().spawn(move || trash::empty(&tidying.config.folder));
     for job in 0_u64.. {
         let Ok((request, descriptors)) = engine.receive() else { break };
-        let keeper = keeper.clone();
+        let supervisor = supervisor.clone();
         // With no thread to be had, the request's channel closes, and the engine reports that.
-        let _ = std::thread::Builder::new().spawn(move || keeper.handle(job, request, descriptors));
+        let _ =
+            std::thread::Builder::new().spawn(move || supervisor.handle(job, request, descriptors));
     }
     // To init, "group 1" is every other process. The threads then get a moment to remove their
     // folders.
@@ -146,20 +147,20 @@ pub(crate) fn serve() -> Result<()> {
         rustix::process::Signal::KILL,
     );
     let deadline = Instant::now() + Duration::from_secs(10);
-    while Arc::strong_count(&keeper) > 1 && Instant::now() < deadline {
+    while Arc::strong_count(&supervisor) > 1 && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
     }
     Ok(())
 }
 
-impl Keeper {
+impl Supervisor {
     fn new(config: Config) -> Result<Self> {
         rustix::process::umask(0o022.into());
         rustix::mount::mount_change(
             "/",
             MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC,
         )
-        .step("detach the keeper's mounts from the host's")?;
+        .step("detach the supervisor's mounts from the host's")?;
         rustix::mount::mount(
             "proc",
             "/proc",
@@ -167,7 +168,7 @@ impl Keeper {
             MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC,
             None,
         )
-        .step("mount /proc for the keeper")?;
+        .step("mount /proc for the supervisor")?;
         let tools = Tools::of_this_process()?;
         match config.kind {
             Kind::Container { .. } => container::mount_tools(&tools, &config.tools())?,
@@ -226,7 +227,7 @@ impl Keeper {
                 (Request::Bootstrap, [Some(tar), Some(log)], _) => {
                     bootstrap::run(&folder, tar, log)
                 }
-                _ => Err(SandboxError::new("a request to the keeper lacks its descriptors")),
+                _ => Err(SandboxError::new("a request to the supervisor lacks its descriptors")),
             }
         });
         if let (Some(questions), Err(_)) = (questions, &result) {

@@ -1,4 +1,4 @@
-//! Starting the keeper. A process cannot enter a new pid namespace itself, so an outer one makes it
+//! Starting the supervisor. A process cannot enter a new pid namespace itself, so an outer one makes it
 //! and waits.
 
 use std::fs::File;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rustix::process::{Gid, Uid};
 use rustix::thread::UnshareFlags;
 
-use super::{Channel, Config, KeeperProcess, Kind, is_host_root, user_namespaces};
+use super::{Channel, Config, Kind, SupervisorProcess, is_host_root, user_namespaces};
 use crate::error::{Result, SandboxError, Step};
 use crate::syscalls::unshare;
 
@@ -25,7 +25,7 @@ pub(crate) fn this_program(argument: &str) -> Command {
 
 /// The outer process holds `lock` until the last sandbox is gone, so a successor cannot sweep too
 /// early.
-pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>> {
+pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<SupervisorProcess>> {
     let proc = Path::new("/proc");
     if matches!(config.kind, Kind::Container { .. }) {
         user_namespaces::check_limit(proc)?;
@@ -34,11 +34,11 @@ pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>>
     let lock = lock.try_clone().step("share the lock")?;
     let mut command = this_program(OUTER_ARGUMENT);
     command.stdin(theirs).stdout(lock).stderr(Stdio::piped()).process_group(0);
-    let outer = command.spawn().step("start the keeper")?;
+    let outer = command.spawn().step("start the supervisor")?;
     // It holds the other end of the channel.
     drop(command);
-    let (pid, keeper) = (outer.id(), KeeperProcess::new(channel, Some(outer)));
-    let channel = &keeper.channel;
+    let (pid, supervisor) = (outer.id(), SupervisorProcess::new(channel, Some(outer)));
+    let channel = &supervisor.channel;
     let ready = (|| {
         channel.outcome::<()>()?;
         config.cgroups.adopt(pid);
@@ -48,9 +48,9 @@ pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>>
         channel.outcome::<()>()
     })();
     if ready.is_err() {
-        keeper.end();
+        supervisor.end();
     }
-    ready.map(|()| keeper).map_err(|error| {
+    ready.map(|()| supervisor).map_err(|error| {
         let program =
             std::env::current_exe().ok().filter(|_| !rustix::process::geteuid().is_root());
         let advice = program.and_then(|program| user_namespaces::advice(proc, &program));
@@ -58,7 +58,7 @@ pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<KeeperProcess>>
     })
 }
 
-/// Returns the keeper's status, as a shell gives it.
+/// Returns the supervisor's status, as a shell gives it.
 pub(crate) fn enter_namespaces() -> Result<u8> {
     let engine =
         Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
@@ -77,11 +77,11 @@ pub(crate) fn enter_namespaces() -> Result<u8> {
     rustix::thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)
         .and_then(|()| rustix::thread::set_thread_groups(&[]))
         .and_then(|()| rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
-        .step("become root of the keeper's namespace")?;
+        .step("become root of the supervisor's namespace")?;
     let status = this_program(super::ARGUMENT)
         .current_dir("/")
         .stdout(Stdio::null())
         .status()
-        .step("run the keeper")?;
+        .step("run the supervisor")?;
     Ok(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8)
 }

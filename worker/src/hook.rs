@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use crate::redact;
 
 const TAIL_BYTES: usize = 2 << 10;
-const LONGEST_LINE: u64 = 64 << 10;
+const MAX_LINE: u64 = 64 << 10;
 
 /// How long its output may stay open after it has exited, held by something that it left running.
 const OUTPUT_GRACE: Duration = Duration::from_millis(200);
@@ -162,7 +162,7 @@ async fn log(
 ) {
     let (mut pipe, mut line) = (BufReader::new(pipe), Vec::new());
     while (&mut pipe)
-        .take(LONGEST_LINE)
+        .take(MAX_LINE)
         .read_until(b'\n', &mut line)
         .await
         .is_ok_and(|length| length > 0)

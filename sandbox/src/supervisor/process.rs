@@ -1,4 +1,4 @@
-//! The engine's handle on one keeper, which outlasts it and can say how it ended.
+//! The engine's handle on one supervisor, which outlasts it and can say how it ended.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -13,20 +13,20 @@ use super::{Channel, Request};
 use crate::error::{Result, blocking, lock};
 
 const LAST_LINES: usize = 4;
-/// An older line is not about the keeper's death.
+/// An older line is not about the supervisor's death.
 const LAST_MOMENTS: Duration = Duration::from_secs(10);
 
 type Lines = VecDeque<(Instant, String)>;
 
-pub struct KeeperProcess {
+pub struct SupervisorProcess {
     pub(super) channel: Channel,
-    /// The outer process, and the thread that reads its stderr. In a pod, the keeper is no child
+    /// The outer process, and the thread that reads its stderr. In a pod, the supervisor is no child
     /// of ours.
     child: Mutex<Option<(Child, Option<JoinHandle<Lines>>)>>,
     cause: OnceLock<Option<String>>,
 }
 
-impl KeeperProcess {
+impl SupervisorProcess {
     /// What the child writes to a piped stderr is passed on to ours.
     pub(crate) fn new(channel: Channel, child: Option<Child>) -> Arc<Self> {
         let child = child.map(|mut child| {
@@ -66,12 +66,12 @@ impl KeeperProcess {
 
     /// How it died, or `None` if it is alive.
     pub async fn cause_of_death(self: &Arc<Self>) -> Option<String> {
-        let keeper = self.clone();
+        let supervisor = self.clone();
         blocking(move || {
-            // A keeper that is dying has closed some descriptors and not yet others, so only an
+            // A supervisor that is dying has closed some descriptors and not yet others, so only an
             // answer proves it alive.
-            while !keeper.has_ended() {
-                if keeper
+            while !supervisor.has_ended() {
+                if supervisor
                     .request(&Request::Ping, &[])
                     .and_then(|reply| reply.receive::<Result<()>>())
                     .is_ok()
@@ -80,7 +80,7 @@ impl KeeperProcess {
                 }
                 std::thread::sleep(Duration::from_millis(20));
             }
-            Ok(keeper.end().map(str::to_owned))
+            Ok(supervisor.end().map(str::to_owned))
         })
         .await
         .unwrap_or_default()
@@ -102,7 +102,7 @@ fn relay(stderr: impl Read) -> Lines {
     last
 }
 
-/// The outer process exits as a shell does, with 128 added to the signal that ended the keeper.
+/// The outer process exits as a shell does, with 128 added to the signal that ended the supervisor.
 fn describe(status: ExitStatus, last_lines: &[String]) -> String {
     let how =
         match status.signal().or(status.code().filter(|code| *code > 128).map(|code| code - 128)) {
@@ -137,8 +137,8 @@ mod tests {
             ("seq 6 >&2; exit 101", "exited with status 101, after it said: 3 / 4 / 5 / 6"),
         ] {
             let child = Command::new("sh").args(["-c", script]).stderr(Stdio::piped()).spawn().ok();
-            let keeper = KeeperProcess::new(Channel::pair().unwrap().0, child);
-            assert_eq!(keeper.end().unwrap(), format!("berth's sandbox supervisor {expected}"));
+            let supervisor = SupervisorProcess::new(Channel::pair().unwrap().0, child);
+            assert_eq!(supervisor.end().unwrap(), format!("berth's sandbox supervisor {expected}"));
         }
     }
 }
