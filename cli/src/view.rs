@@ -1,5 +1,6 @@
 //! Showing a session as it happens. The reply goes to stdout, and all else to stderr.
 
+use berth_protocol::Failure;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
@@ -255,15 +256,19 @@ impl<'a> View<'a> {
                 }
             }
             Event::EgressDenied { message, .. } => self.warn(&format!("Refused: {message}")),
-            Event::Notice { message } | Event::CheckpointFailed { message } => self.warn(message),
-            Event::LimitReached { message } => self.warn(&format!("Stopping: {message}")),
+            Event::Notice { message } | Event::CheckpointFailed(Failure { message, .. }) => {
+                self.warn(message)
+            }
+            Event::LimitReached(Failure { message, .. }) => {
+                self.warn(&format!("Stopping: {message}"))
+            }
             Event::AutoFix { message, .. } => self.note(plain(message)),
             Event::GitOutput { text } => {
                 self.note(dim(plain(text.strip_suffix('\n').unwrap_or(text))))
             }
             Event::PullRequest { url, .. } => self.note(format!("Pull request: {}", plain(url))),
             Event::Retried => self.note("Trying again."),
-            Event::TurnLost { turn, reason } => {
+            Event::TurnLost { turn, reason, .. } => {
                 self.warn(&format!("Turn {turn} did not finish: {reason}"))
             }
             _ => {}

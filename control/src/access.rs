@@ -1,7 +1,7 @@
 //! Who may do what.
 
 use berth_protocol::account::{Role, User};
-use berth_protocol::{ErrorKind, UserId};
+use berth_protocol::{ErrorCode, UserId};
 
 use crate::error::{ControlError, Result};
 
@@ -41,7 +41,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
     let only_owners = |what: &str| match user.role {
         Role::Owner => Ok(()),
         Role::Member => Err(ControlError::new(
-            ErrorKind::Permission,
+            ErrorCode::Forbidden,
             format!("only a user with the role owner can {what}"),
         )),
     };
@@ -56,7 +56,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::Usage, _) => only_owners("see what others have used"),
         (Resource::Session { shared: true, .. } | Resource::Team, Action::Use) => Ok(()),
         (Resource::Session { shared: true, .. }, Action::Change) => Err(ControlError::new(
-            ErrorKind::Permission,
+            ErrorCode::Forbidden,
             "the session is shared to read. Only its owner can do that",
         )),
         (Resource::Team, Action::Change) => {
@@ -114,9 +114,14 @@ mod tests {
                 (Action::Change, Resource::Environment { owner: other, shared: true }),
                 (Action::Change, Resource::Images),
             ]
-            .map(|(action, resource)| check(&user, action, resource).err().map(|error| error.kind))
+            .map(|(action, resource)| {
+                check(&user, action, resource).err().map(|error| error.kind())
+            })
         };
-        let (hidden, refused) = (Some(ErrorKind::NotFound), Some(ErrorKind::Permission));
+        let (hidden, refused) = (
+            Some(berth_protocol::ErrorKind::NotFound),
+            Some(berth_protocol::ErrorKind::Permission),
+        );
         assert_eq!(outcomes(Role::Member), [None, hidden, hidden, None, refused, refused]);
         assert_eq!(outcomes(Role::Owner), [None, hidden, hidden, None, None, None]);
     }

@@ -6,6 +6,7 @@
 
 mod findings;
 
+use berth_protocol::ErrorCode;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -103,10 +104,10 @@ impl Control {
                 drop(self.store.end_auto_fix(&session.id, &reason, needs_person).await?)
             }
             // The session takes no more turns.
-            Err(error) if error.kind == ErrorKind::Conflict => {
+            Err(error) if error.kind() == ErrorKind::Conflict => {
                 drop(self.store.end_auto_fix(&session.id, &error.to_string(), true).await?)
             }
-            Err(error) if task.attempts == 1 && error.kind != ErrorKind::Internal => {
+            Err(error) if task.attempts == 1 && error.kind() != ErrorKind::Internal => {
                 return self.store.note_fix_trouble(&session.id, &error).await.and(Err(error));
             }
             Err(error) => return Err(error),
@@ -166,7 +167,7 @@ impl Control {
                     "it cannot see some checks until your GitHub token has the permission \"{permission}: Read\""
                 );
                 self.store
-                    .note_fix_trouble(&session.id, &ControlError::new(ErrorKind::Permission, cause))
+                    .note_fix_trouble(&session.id, &ControlError::new(ErrorCode::Forbidden, cause))
                     .await?;
             }
         }

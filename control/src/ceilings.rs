@@ -6,7 +6,7 @@
 use berth_protocol::account::{Role, User};
 use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
 use berth_protocol::team::Ceilings;
-use berth_protocol::{ErrorKind, Invalid};
+use berth_protocol::{ErrorCode, Invalid};
 
 use crate::Control;
 use crate::error::{ControlError, Result};
@@ -38,7 +38,7 @@ pub(crate) fn need_sandbox(ceilings: &Ceilings) -> bool {
 
 pub(crate) fn refusal(what: impl std::fmt::Display) -> ControlError {
     ControlError::new(
-        ErrorKind::Permission,
+        ErrorCode::Forbidden,
         format!(
             "a member's own environment cannot have {what}. See the ceilings with: berth team show"
         ),

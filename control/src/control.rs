@@ -112,7 +112,7 @@ impl Control {
         };
         // Another replica may have been first.
         let token = created.or_else(|error| {
-            if error.kind == ErrorKind::Conflict { Ok(None) } else { Err(error) }
+            if error.kind() == ErrorKind::Conflict { Ok(None) } else { Err(error) }
         })?;
         Ok((self.store.first_user().await?, token))
     }

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use berth_protocol::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
+use berth_protocol::{ApiError, ErrorBody, ErrorCode, ErrorKind, Invalid, error_chain};
 use jiff::Timestamp;
 
 /// As the kernel and SQLite say it. This is the one fault of the server's whose cause a caller is
@@ -12,7 +12,7 @@ const FULL_DISK: [&str; 2] = ["No space left on device", "database or disk is fu
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ControlError {
-    pub(crate) kind: ErrorKind,
+    pub(crate) code: ErrorCode,
     message: String,
     /// When it is worth asking again.
     pub(crate) retry_at: Option<Timestamp>,
@@ -21,12 +21,16 @@ pub struct ControlError {
 pub(crate) type Result<T, E = ControlError> = std::result::Result<T, E>;
 
 impl ControlError {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_at: None }
+    pub(crate) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), retry_at: None }
     }
 
     pub(crate) fn limited(message: impl Into<String>, retry_at: Timestamp) -> Self {
-        Self { retry_at: Some(retry_at), ..Self::new(ErrorKind::RateLimited, message) }
+        Self { retry_at: Some(retry_at), ..Self::new(ErrorCode::RateLimited, message) }
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        self.code.kind()
     }
 
     /// The same error, said of one of several things.
@@ -35,24 +39,24 @@ impl ControlError {
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::InvalidRequest, message)
+        Self::new(ErrorCode::InvalidRequest, message)
     }
 
     pub(crate) fn not_found(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::NotFound, message)
+        Self::new(ErrorCode::NotFound, message)
     }
 
     pub(crate) fn conflict(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Conflict, message)
+        Self::new(ErrorCode::Conflict, message)
     }
 
     pub(crate) fn disk_full(message: impl Into<String>) -> Self {
-        Self::new(ErrorKind::DiskFull, message)
+        Self::new(ErrorCode::ServerDiskFull, message)
     }
 
     /// A fault of the server's. Only its log shows the cause.
     pub(crate) fn internal(step: impl std::fmt::Display, cause: &dyn std::error::Error) -> Self {
-        Self::new(ErrorKind::Internal, format!("cannot {step}: {}", error_chain(cause)))
+        Self::new(ErrorCode::Internal, format!("cannot {step}: {}", error_chain(cause)))
     }
 }
 
@@ -76,7 +80,8 @@ impl From<object_store::Error> for ControlError {
 
 impl IntoResponse for ControlError {
     fn into_response(self) -> Response {
-        let Self { kind, mut message, retry_at } = self;
+        let Self { code, mut message, retry_at } = self;
+        let kind = code.kind();
         let status = match kind {
             ErrorKind::InvalidRequest => StatusCode::BAD_REQUEST,
             ErrorKind::Authentication => StatusCode::UNAUTHORIZED,
@@ -98,7 +103,7 @@ impl IntoResponse for ControlError {
         let wait = retry_at.map(|time| {
             [("retry-after", time.duration_since(Timestamp::now()).as_secs().max(0) + 1)]
         });
-        (status, wait, axum::Json(ErrorBody::Error { error: ApiError { kind, message } }))
+        (status, wait, axum::Json(ErrorBody::Error { error: ApiError { kind, code, message } }))
             .into_response()
     }
 }

@@ -67,11 +67,11 @@ impl Control {
         let is_foreign = scene.as_ref().is_some_and(|scene| scene.foreign.is_some());
         let session = match self.session_for_run(routine, scene).await {
             Ok(session) => Ok(session),
-            Err(error) if error.kind == ErrorKind::Internal => return Err(error),
-            Err(error) if is_foreign || error.kind == ErrorKind::DiskFull => {
+            Err(error) if error.kind() == ErrorKind::Internal => return Err(error),
+            Err(error) if is_foreign || error.kind() == ErrorKind::DiskFull => {
                 Err(Miss::Skipped(error))
             }
-            Err(error) if error.kind == ErrorKind::RateLimited => {
+            Err(error) if error.kind() == ErrorKind::RateLimited => {
                 Err(Miss::Failed(Fault::Berth, error))
             }
             Err(error) => Err(Miss::Failed(Fault::Setup, error)),

@@ -1,5 +1,6 @@
 //! The session state machine. A session's state is a pure function of its events.
 
+use berth_protocol::{ErrorCode, Failure};
 use std::time::Duration;
 
 use berth_protocol::SessionId;
@@ -16,7 +17,7 @@ pub(crate) const DEADLINES: [(State, Duration); 2] = [
     (State::Starting, Duration::from_secs(8 * 3600)),
 ];
 
-pub(crate) const INTERRUPTED_EARLY: &str = "it was interrupted before it started";
+const INTERRUPTED_EARLY: &str = "it was interrupted before it started";
 
 /// A session that has outlived this many runners without starting may be what kills them.
 const MAX_CLAIMS: u64 = 3;
@@ -47,6 +48,7 @@ pub(crate) struct Progress {
     pub(crate) steps: Vec<Step>,
     pub(crate) waiting: Option<String>,
     pub(crate) error: Option<String>,
+    pub(crate) error_code: Option<ErrorCode>,
     /// Whether it has run a turn or was forked, and so may have work to come back to.
     #[serde(default)]
     pub(crate) has_begun: bool,
@@ -66,6 +68,8 @@ pub(crate) struct Progress {
     /// The limit for which it is being suspended.
     pub(crate) limit: Option<String>,
     #[serde(default)]
+    pub(crate) limit_code: ErrorCode,
+    #[serde(default)]
     pub(crate) auto_fix: bool,
     pub(crate) forked_from: Option<SessionId>,
 }
@@ -75,6 +79,7 @@ pub(crate) struct Progress {
 pub(crate) struct Stopping {
     pub(crate) reason: String,
     pub(crate) becomes: State,
+    pub(crate) code: Option<ErrorCode>,
 }
 
 impl Default for Progress {
@@ -92,6 +97,7 @@ impl Default for Progress {
             is_yielding: false,
             stopping: None,
             checkpoint_error: None,
+            error_code: None,
             suspension: None,
             prompts: Vec::new(),
             steps: Vec::new(),
@@ -104,6 +110,7 @@ impl Default for Progress {
             other_pull_requests: Default::default(),
             unattended: Vec::new(),
             limit: None,
+            limit_code: ErrorCode::Unknown,
             auto_fix: false,
             forked_from: None,
         }
@@ -138,7 +145,7 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::Forked { .. }
         | Event::Unarchived
         | Event::Retried
-        | Event::LimitReached { .. }
+        | Event::LimitReached(_)
         | Event::AutoFix { .. }
         | Event::Unknown => Author::Control,
         _ => Author::Runner,
@@ -201,9 +208,9 @@ impl Progress {
                     "the session has failed ({cause}). {advice}"
                 )));
             }
-            (_, Event::Failed { message }) => {
+            (_, Event::Failed(Failure { code, message })) => {
                 self.end(Failed);
-                self.error = Some(message.clone());
+                (self.error, self.error_code) = (Some(message.clone()), Some(*code));
             }
 
             (_, Event::Notice { .. }) => {}
@@ -262,7 +269,9 @@ impl Progress {
                 self.exports.retain(|waiting| waiting != id);
                 self.claims = 0;
             }
-            (_, Event::LimitReached { message }) => self.limit = Some(message.clone()),
+            (_, Event::LimitReached(Failure { code, message })) => {
+                (self.limit, self.limit_code) = (Some(message.clone()), *code)
+            }
             (_, Event::PullRequest { url, repository: 0 }) => self.pull_request = Some(url.clone()),
             (_, Event::PullRequest { url, repository })
                 if *repository < crate::plan::MAX_REPOSITORIES =>
@@ -271,11 +280,12 @@ impl Progress {
             }
             (_, Event::Suspend) => self.is_suspending = true,
             (_, Event::Yield { .. }) => self.is_yielding = true,
-            (_, Event::Stopping { reason, becomes }) => {
-                self.stopping = Some(Stopping { reason: reason.clone(), becomes: *becomes })
+            (_, Event::Stopping { reason, becomes, code }) => {
+                self.stopping =
+                    Some(Stopping { reason: reason.clone(), becomes: *becomes, code: *code })
             }
             (_, Event::Checkpointed { .. }) => self.checkpoint_error = None,
-            (_, Event::CheckpointFailed { message }) => {
+            (_, Event::CheckpointFailed(Failure { message, .. })) => {
                 (self.checkpoint_error, self.is_suspending) =
                     (Some(format!("{message:.2000}")), false)
             }
@@ -344,12 +354,16 @@ impl Progress {
         let is_new = !self.has_begun && !self.auto_fix;
         Ok(match (self.state, current) {
             (State::Queued | State::Starting, _) if is_new => {
-                vec![Event::Failed { message: reason() }]
+                vec![Event::Failed(Failure::new(ErrorCode::InterruptedBeforeStart, reason()))]
             }
             (State::Queued | State::Starting, Some(turn)) => {
                 let mut events = vec![
                     Event::Interrupt { turn: current },
-                    Event::TurnLost { turn, reason: reason() },
+                    Event::TurnLost {
+                        turn,
+                        reason: reason(),
+                        code: ErrorCode::InterruptedBeforeStart,
+                    },
                 ];
                 // A runner that is starting the session has the message already, so its lease must
                 // end.
@@ -380,10 +394,10 @@ impl Progress {
         match (&self.stopping, event) {
             (
                 Some(Stopping { becomes: State::Archived, .. }),
-                Event::Suspended { .. } | Event::Failed { .. },
+                Event::Suspended { .. } | Event::Failed(_),
             ) => Event::Archived,
-            (Some(Stopping { becomes: State::Failed, reason }), Event::Suspended { .. }) => {
-                Event::Failed { message: reason.clone() }
+            (Some(Stopping { becomes: State::Failed, reason, code }), Event::Suspended { .. }) => {
+                Event::Failed(Failure::new(code.unwrap_or_default(), reason))
             }
             (_, event) => event,
         }
@@ -392,16 +406,20 @@ impl Progress {
     /// The reports that must come before this event, of the messages that it leaves with no
     /// finished turn.
     pub(crate) fn lost_by(&self, event: &Event) -> Vec<Event> {
-        let (last, reason) = match event {
-            Event::Failed { message } => (self.turns_sent, message.as_str()),
-            Event::Archived => {
-                (self.turns_sent, "the session was archived before the turn finished")
+        let (last, code, reason) = match event {
+            Event::Failed(Failure { code, message }) => (self.turns_sent, *code, message.as_str()),
+            Event::Archived => (
+                self.turns_sent,
+                ErrorCode::SessionArchived,
+                "the session was archived before the turn finished",
+            ),
+            Event::Suspended { reason } => {
+                (self.turns_started, ErrorCode::SandboxStopped, reason.as_str())
             }
-            Event::Suspended { reason } => (self.turns_started, reason.as_str()),
             _ => return Vec::new(),
         };
         (self.turns_finished + 1..=last)
-            .map(|turn| Event::TurnLost { turn, reason: reason.to_owned() })
+            .map(|turn| Event::TurnLost { turn, reason: reason.to_owned(), code })
             .collect()
     }
 
@@ -414,9 +432,10 @@ impl Progress {
             State::Starting if self.claims < MAX_CLAIMS => {
                 Event::Requeued { reason: cause.to_owned() }
             }
-            State::Starting => Event::Failed {
-                message: format!("{cause}, {MAX_CLAIMS} times while the session was starting"),
-            },
+            State::Starting => Event::Failed(Failure::new(
+                ErrorCode::RunnerLost,
+                format!("{cause}, {MAX_CLAIMS} times while the session was starting"),
+            )),
             _ => Event::Suspended { reason: cause.to_owned() },
         }
     }

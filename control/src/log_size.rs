@@ -4,6 +4,7 @@
 //! Each turn still gets a little output, so that its owner can look around and remove files. The
 //! events that start and end turns and sessions are always stored.
 
+use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::storage::StorageLimits;
 use bytesize::ByteSize;
@@ -22,7 +23,7 @@ const TURN_OTHER_BYTES: u64 = 2 << 20;
 const MAX_OVERRUN_BYTES: u64 = 256 << 20;
 
 /// The status of a turn that failed through no fault of the agent's.
-const NOT_RUN: i32 = 125;
+const NOT_RUN: i32 = TurnOutcome::BERTH_FAILED;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Shortage {
@@ -190,6 +191,7 @@ impl LogSize {
             outcome
                 .error
                 .get_or_insert(format!("the binary output is incomplete, because {cause}"));
+            outcome.code.get_or_insert(ErrorCode::LogLimitReached);
         }
     }
 

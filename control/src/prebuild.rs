@@ -23,7 +23,7 @@ impl Control {
         let later = Ok(self.config.prebuild_period.map(|period| now + period));
         let (session, key) = match self.plan_prebuild(&wanted).await {
             Ok(Some(planned)) => planned,
-            Err(error) if error.kind == ErrorKind::Internal => return Err(error),
+            Err(error) if error.kind() == ErrorKind::Internal => return Err(error),
             // The next session that can start from it brings it back.
             _ => return Ok(None),
         };
@@ -52,7 +52,7 @@ impl Control {
                     self.store.delete_session(&last.id).await?
                 }
                 Ok(_) => return later,
-                Err(error) if error.kind == ErrorKind::NotFound => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
             }
         }

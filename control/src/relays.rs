@@ -162,7 +162,7 @@ impl Control {
 async fn persist<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
     loop {
         match write().await {
-            Err(error) if error.kind == ErrorKind::Internal => {
+            Err(error) if error.kind() == ErrorKind::Internal => {
                 tracing::warn!(%error, "will store a relay's records again")
             }
             outcome => return outcome,

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_protocol::{Digest, ErrorKind, Secret};
+use berth_protocol::{Digest, ErrorCode, Secret};
 
 use crate::error::{ControlError, Result};
 
@@ -46,7 +46,7 @@ impl KeyRing {
 
     fn unusable(&self, why: &str) -> ControlError {
         ControlError::new(
-            ErrorKind::Internal,
+            ErrorCode::Internal,
             format!("the sealing key {} {why}", self.path.display()),
         )
     }

@@ -46,7 +46,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_protocol::ErrorKind;
+use berth_protocol::ErrorCode;
 use berth_protocol::storage::StorageLimits;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -142,7 +142,7 @@ impl Store {
         Migrator::with_migrations(migrations.collect()).run(&writer).await.map_err(|error| {
             match error {
                 MigrateError::VersionMissing(_) => ControlError::new(
-                    ErrorKind::Internal,
+                    ErrorCode::Internal,
                     "the database is from a newer berth. Upgrade this one",
                 ),
                 other => ControlError::internal("migrate the database", &other),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use berth_protocol::{Digest, ErrorKind, SessionId, UserId, limits};
+use berth_protocol::{Digest, ErrorCode, SessionId, UserId, limits};
 use bytesize::ByteSize;
 use futures_util::StreamExt;
 
@@ -99,7 +99,7 @@ fn over_limit(holder: Holder<'_>, limit: u64) -> ControlError {
         "{whose} would pass the limit of {}. The operator can raise --layer-limit",
         ByteSize(limit)
     );
-    ControlError::new(ErrorKind::TooLarge, message)
+    ControlError::new(ErrorCode::TooLarge, message)
 }
 
 enum Uploader {

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::io::ReaderStream;
 use url::Url;
 
-use crate::{ApiError, ErrorBody, ErrorKind, Host, Invalid, Secret, version};
+use crate::{ApiError, ErrorBody, ErrorCode, ErrorKind, Host, Invalid, Secret, version};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -44,6 +44,16 @@ fn explain_status(status: StatusCode) -> String {
 }
 
 impl ClientError {
+    /// The server's code, or one that says why there was no answer from the server.
+    pub fn code(&self) -> ErrorCode {
+        match self {
+            Self::Api(error) => error.code,
+            Self::Transport(_) => ErrorCode::ServerUnreachable,
+            Self::Status(StatusCode::PAYLOAD_TOO_LARGE) => ErrorCode::TooLarge,
+            Self::Unexpected(_) | Self::Status(_) => ErrorCode::UnexpectedResponse,
+        }
+    }
+
     pub fn kind(&self) -> Option<ErrorKind> {
         match self {
             Self::Api(error) => Some(error.kind),

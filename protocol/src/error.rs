@@ -1,7 +1,11 @@
 //! Errors that cross a process boundary.
 
+mod code;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+pub use self::code::ErrorCode;
 
 /// Input that was refused, with the reason and what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,7 +51,27 @@ pub enum ErrorKind {
 pub struct ApiError {
     #[serde(rename = "type")]
     pub kind: ErrorKind,
+    #[serde(default)]
+    #[schema(required)]
+    pub code: ErrorCode,
     pub message: String,
+}
+
+/// Why a session, turn or command failed: a code for programs, and a message for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    #[serde(default)]
+    #[schema(required)]
+    pub code: ErrorCode,
+    /// What failed, why, and what to do next.
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
 }
 
 /// The body of every error response.

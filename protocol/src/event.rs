@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::session::{Answer, Export, Prompt, State, Step, StepName};
 use crate::trigger::Origin;
-use crate::{Binary, Digest, Host, SessionId};
+use crate::{Binary, Digest, ErrorCode, Failure, Host, SessionId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -41,6 +41,9 @@ pub enum Event {
     Stopping {
         reason: String,
         becomes: State,
+        /// Present if the session will fail.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        code: Option<ErrorCode>,
     },
     /// The user asks for something from the session's files. `id` is this event's number.
     Export {
@@ -66,6 +69,9 @@ pub enum Event {
         turn: u32,
         #[serde(default)]
         reason: String,
+        #[serde(default)]
+        #[schema(required)]
+        code: ErrorCode,
     },
     /// The sandbox is gone. A message starts another from the last checkpoint.
     Suspended {
@@ -77,18 +83,14 @@ pub enum Event {
         from: SessionId,
         turn: Option<u32>,
     },
-    Failed {
-        message: String,
-    },
+    Failed(Failure),
     /// The failed session is queued again. The turns that were lost before they started will run,
     /// under the same numbers.
     Retried,
     Archived,
     Unarchived,
     /// The session has reached a limit on cost or time, and is being suspended.
-    LimitReached {
-        message: String,
-    },
+    LimitReached(Failure),
     /// Auto-fix is switched on or off.
     AutoFix {
         on: bool,
@@ -139,9 +141,7 @@ pub enum Event {
         ms: u64,
     },
     /// It is not, and the sandbox is kept.
-    CheckpointFailed {
-        message: String,
-    },
+    CheckpointFailed(Failure),
     TurnFinished(TurnOutcome),
     /// A piece of what git and the repository's hooks print while berth commits and pushes.
     GitOutput {
@@ -161,6 +161,8 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         left_out: Vec<String>,
         error: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        code: Option<ErrorCode>,
     },
     /// The agent works with no message to answer, as it does when a background task ends.
     BackgroundStarted,
@@ -174,6 +176,9 @@ pub enum Event {
         host: Host,
         port: u16,
         message: String,
+        #[serde(default)]
+        #[schema(required)]
+        code: ErrorCode,
     },
     Notice {
         message: String,
@@ -195,8 +200,19 @@ pub struct TurnOutcome {
     /// Claude's final reply.
     pub reply: Option<String>,
     pub error: Option<String>,
+    /// Present if the turn failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<ErrorCode>,
     /// What Claude Code says that the session has cost so far.
     pub total_cost_usd: Option<f64>,
+}
+
+impl TurnOutcome {
+    /// The exit code of a turn that failed because of berth, and not because of the agent.
+    pub const BERTH_FAILED: i32 = 125;
+
+    /// The exit code of a turn that was interrupted.
+    pub const INTERRUPTED: i32 = 130;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

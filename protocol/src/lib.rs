@@ -42,7 +42,7 @@ mod secret;
 
 pub use binary::Binary;
 pub use digest::{Digest, Hasher};
-pub use error::{ApiError, ErrorBody, ErrorKind, Invalid, error_chain};
+pub use error::{ApiError, ErrorBody, ErrorCode, ErrorKind, Failure, Invalid, error_chain};
 pub use host::{Host, HostPattern, HostRule};
 pub use id::{
     EnvironmentId, PoolId, RoutineId, RunId, RunnerId, SecretId, SessionId, SessionRef, UserId,

@@ -267,7 +267,10 @@ pub struct Session {
     pub suspended_because: Option<String>,
     /// Why the session is still queued.
     pub waiting: Option<String>,
+    /// Why the session failed.
     pub error: Option<String>,
+    /// The code of `error`.
+    pub code: Option<crate::ErrorCode>,
     /// The number of its newest event.
     pub last_event: u64,
     pub created_at: Timestamp,

@@ -1,5 +1,6 @@
 //! What becomes of a session when berth's own side of its sandbox has failed.
 
+use berth_protocol::{ErrorCode, Failure};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
@@ -39,9 +40,10 @@ impl Crashes {
             (Cause::Failed(_), _) => {
                 let reason = supervisor?.cause_of_death().await?;
                 if is_repeat {
-                    return Some(Event::Failed {
-                        message: format!("{reason}, twice while the session was starting"),
-                    });
+                    return Some(Event::Failed(Failure::new(
+                        ErrorCode::SandboxFailed,
+                        format!("{reason}, twice while the session was starting"),
+                    )));
                 }
                 let mut starts = self.0.lock().expect("no panic holds this lock");
                 starts.truncate(MAX_REMEMBERED);

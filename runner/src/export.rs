@@ -1,5 +1,6 @@
 //! Answering a user who asks for a diff, a bundle or the conversation.
 
+use berth_protocol::ErrorCode;
 use std::time::Duration;
 
 use berth_protocol::event::Event;
@@ -39,7 +40,8 @@ pub(crate) async fn answer(
         Ok((digest, left_out)) => (Some(digest), left_out, None),
         Err(error) => (None, Vec::new(), Some(format!("cannot read the session's work: {error}"))),
     };
-    session.reporter.send(Event::Exported { id, digest, left_out, error }).await;
+    let code = error.is_some().then_some(ErrorCode::ExportFailed);
+    session.reporter.send(Event::Exported { id, digest, left_out, error, code }).await;
 }
 
 /// For a session that has been woken only for this.

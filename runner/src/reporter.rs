@@ -5,6 +5,7 @@
 
 mod refusal;
 
+use berth_protocol::{ErrorCode, Failure};
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -180,7 +181,10 @@ async fn send(
                 let message = format!("the session's events could not be stored: {error}");
                 let last = ReportBatch {
                     offset: *offset,
-                    reports: vec![Report::Event(Event::Failed { message })],
+                    reports: vec![Report::Event(Event::Failed(Failure::new(
+                        ErrorCode::EventsRefused,
+                        message,
+                    )))],
                 };
                 // If this is refused too, the lease expires, and the runner's log has the cause.
                 let _ = client.report(lease, &last).await;
@@ -221,6 +225,7 @@ impl Batcher {
                 host: record.host.clone(),
                 port: record.port,
                 message,
+                code: ErrorCode::EgressDenied,
             }));
         }
         self.bytes += 256;

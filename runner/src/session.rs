@@ -1,5 +1,6 @@
 //! One session, from its claim to its end.
 
+use berth_protocol::{ErrorCode, Failure};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -103,7 +104,7 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, asked: Inst
         // The session only built an image or a snapshot.
         None => Event::Archived,
         Some(cause @ (Cause::Failed(_) | Cause::StartupTimeout)) => {
-            Event::Failed { message: cause.reason() }
+            Event::Failed(Failure::new(ErrorCode::RunnerFailed, cause.reason()))
         }
         Some(cause) => Event::Suspended { reason: cause.reason() },
     };

@@ -1,6 +1,7 @@
 //! berth's own parts of a turn: updating the checkouts before the agent's part, and after it
 //! delivering the work and storing the files.
 
+use berth_protocol::{ErrorCode, Failure};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -266,7 +267,14 @@ impl<'a> Turns<'a> {
             }
             if timeout(pause, interrupted.wait_for(|is| *is)).await.is_ok() {
                 let reason = format!("the turn ran, and its files could not be stored: {cause}");
-                self.session.reporter.send(Event::TurnLost { turn: outcome.turn, reason }).await;
+                self.session
+                    .reporter
+                    .send(Event::TurnLost {
+                        turn: outcome.turn,
+                        reason,
+                        code: ErrorCode::CheckpointFailed,
+                    })
+                    .await;
                 return Next::Nothing;
             }
             pause = (pause * 2).min(MAX_RETRY_PAUSE);
@@ -342,6 +350,9 @@ impl<'a> Turns<'a> {
 
     async fn report_failure(&self, cause: &str, consequence: &str) {
         let message = format!("The session's files could not be stored: {cause}. {consequence}.");
-        self.session.reporter.send(Event::CheckpointFailed { message }).await;
+        self.session
+            .reporter
+            .send(Event::CheckpointFailed(Failure::new(ErrorCode::CheckpointFailed, message)))
+            .await;
     }
 }

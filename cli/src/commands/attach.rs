@@ -1,5 +1,6 @@
 //! `berth session attach`.
 
+use berth_protocol::Failure;
 use std::io::IsTerminal;
 
 use anyhow::Result;
@@ -98,7 +99,7 @@ pub(super) async fn attach(
                     Event::TurnFinished(end) if end.exit_code != 0 => view.warn(
                         &end.error.clone().unwrap_or(format!("Exit status {}", end.exit_code)),
                     ),
-                    Event::Failed { message } => {
+                    Event::Failed(Failure { message, .. }) => {
                         view.warn(&format!("The session has failed: {message}"))
                     }
                     Event::Archived => view.warn("The session is archived."),

@@ -1,10 +1,10 @@
 //! `berth session events`.
 
 use anyhow::Result;
-use berth_protocol::SessionId;
 use berth_protocol::client::Client;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::State;
+use berth_protocol::{Failure, SessionId};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
@@ -70,11 +70,11 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         Event::Yield { reason } | Event::Stopping { reason, .. } => reason.clone(),
         Event::Interrupt { turn: Some(turn) } => turn.to_string(),
         Event::BackgroundJobs { running } => if *running { "running" } else { "ended" }.into(),
-        Event::Failed { message }
+        Event::Failed(Failure { message, .. })
         | Event::Notice { message }
-        | Event::LimitReached { message }
+        | Event::LimitReached(Failure { message, .. })
         | Event::AutoFix { message, .. }
-        | Event::CheckpointFailed { message }
+        | Event::CheckpointFailed(Failure { message, .. })
         | Event::EgressDenied { message, .. } => message.clone(),
         Event::Claimed { runner, .. } => format!("by the runner {runner}"),
         Event::StepStarted { name } => name.to_string(),
@@ -82,7 +82,7 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
             format!("{} {} in {}", step.name, step.status, output::duration(step.ms))
         }
         Event::TurnStarted { turn } => turn.to_string(),
-        Event::TurnLost { turn, reason } => format!("{turn}: {reason}"),
+        Event::TurnLost { turn, reason, .. } => format!("{turn}: {reason}"),
         Event::Checkpointed { bytes, ms } => {
             format!("{} in {}", size(*bytes), output::duration(*ms))
         }

@@ -1,5 +1,6 @@
 //! `berth image`.
 
+use berth_protocol::Failure;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
@@ -135,7 +136,7 @@ async fn build(
         view.show(&event)?;
         match event {
             Event::StepFinished(_) => is_built = true,
-            Event::Failed { message } => {
+            Event::Failed(Failure { message, .. }) => {
                 bail!("{message}\nAll of its output: berth session events {id}")
             }
             Event::Archived if is_built => break,

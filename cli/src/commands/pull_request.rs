@@ -44,7 +44,7 @@ pub(super) async fn propose(
                 Some(error) => bail!(error),
                 None => break,
             },
-            Event::TurnLost { turn, reason } if turn == sent.turn => bail!(reason),
+            Event::TurnLost { turn, reason, .. } if turn == sent.turn => bail!(reason),
             Event::PullRequest { .. } => {}
             event => view.show(&event)?,
         }

@@ -231,7 +231,7 @@ impl Turn {
                 }
             };
             outcome.state = state;
-            if let Event::TurnLost { turn, reason } = &event
+            if let Event::TurnLost { turn, reason, .. } = &event
                 && *turn == sent.turn
             {
                 // What becomes of the session is in the next event.

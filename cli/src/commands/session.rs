@@ -2,6 +2,7 @@
 
 mod list;
 
+use berth_protocol::Failure;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, bail};
@@ -361,7 +362,8 @@ async fn suspend(client: &Client, id: &SessionId) -> Result<Session> {
     loop {
         match follower.next().await?.event {
             Event::Suspended { .. } => return Ok(client.session(id).await?),
-            Event::CheckpointFailed { message } | Event::Failed { message } => bail!(message),
+            Event::CheckpointFailed(Failure { message, .. })
+            | Event::Failed(Failure { message, .. }) => bail!(message),
             Event::Archived | Event::Requeued { .. } => {
                 bail!("the session's sandbox ended another way. See: berth session show {id}")
             }

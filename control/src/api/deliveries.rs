@@ -4,7 +4,7 @@ use aws_lc_rs::hmac;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use berth_protocol::github::{Receiver, webhook_path};
-use berth_protocol::{ErrorKind, Repository, Secret, UserId};
+use berth_protocol::{ErrorCode, Repository, Secret, UserId};
 use jiff::Timestamp;
 use serde_json::Value;
 use utoipa_axum::routes;
@@ -66,7 +66,7 @@ async fn take_delivery(
     let secret = control.store.receiver_secret(&site, owner.as_ref()).await?.ok_or_else(forged)?;
     let body = axum::body::to_bytes(body, LARGEST).await;
     let body = body.map_err(|_| {
-        ControlError::new(ErrorKind::TooLarge, "the payload is cut short or over 25 MiB")
+        ControlError::new(ErrorCode::TooLarge, "the payload is cut short or over 25 MiB")
     })?;
     if !is_signed(&secret, &body, header("x-hub-signature-256")) {
         return Err(forged());

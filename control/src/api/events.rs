@@ -138,7 +138,7 @@ impl Viewer {
             };
             let session = match looking.await {
                 Err(error)
-                    if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Authentication) =>
+                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Authentication) =>
                 {
                     return Ok(None);
                 }

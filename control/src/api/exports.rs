@@ -11,7 +11,7 @@ use berth_protocol::account::User;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::{Export, LEFT_OUT_HEADER};
-use berth_protocol::{Digest, SessionId, limits};
+use berth_protocol::{Digest, ErrorCode, Failure, SessionId, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -91,12 +91,18 @@ impl Control {
             }
             for (seq, json) in page {
                 match serde_json::from_str(&json).map(|stored: StoredEvent| stored.event) {
-                    Ok(Event::Exported { id, digest, left_out, error }) if id == asked => {
-                        let digest = digest
-                            .ok_or_else(|| ControlError::conflict(error.unwrap_or_default()))?;
+                    Ok(Event::Exported { id, digest, left_out, error, code }) if id == asked => {
+                        let digest = digest.ok_or_else(|| {
+                            ControlError::new(
+                                code.unwrap_or(ErrorCode::ExportFailed),
+                                error.unwrap_or_default(),
+                            )
+                        })?;
                         return Ok((digest, (!left_out.is_empty()).then_some(seq)));
                     }
-                    Ok(Event::Failed { message }) => return Err(ControlError::conflict(message)),
+                    Ok(Event::Failed(Failure { code, message })) => {
+                        return Err(ControlError::new(code, message));
+                    }
                     Ok(Event::Archived) => {
                         return Err(ControlError::conflict("the session has been archived"));
                     }

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::account::{TokenKind, User};
 use berth_protocol::lease::Lease;
-use berth_protocol::{ErrorKind, Secret};
+use berth_protocol::{ErrorCode, Secret};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,7 +43,7 @@ fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
 }
 
 pub(super) fn refusal(message: &str) -> ControlError {
-    ControlError::new(ErrorKind::Authentication, message)
+    ControlError::new(ErrorCode::Unauthenticated, message)
 }
 
 pub(super) fn bearer(headers: &HeaderMap) -> Result<Secret> {
@@ -201,7 +201,7 @@ pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
     axum::body::to_bytes(request.into_body(), LARGEST_BODY).await.map_err(|_| {
         let message =
             "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script and the variables, 256 KiB each";
-        ControlError::new(ErrorKind::TooLarge, message)
+        ControlError::new(ErrorCode::TooLarge, message)
     })
 }
 

@@ -9,7 +9,7 @@ use axum::http::header::{
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use berth_protocol::version::{self, VERSION};
-use berth_protocol::{ErrorKind, Host};
+use berth_protocol::{ErrorCode, Host};
 
 use super::App;
 use crate::error::{ControlError, Result};
@@ -44,7 +44,7 @@ fn check_host(control: &App, request: &Request) -> Result<()> {
         return Ok(());
     }
     let message = "this server does not answer to that host name. Its operator can add it with --public-url or --allow-host";
-    Err(ControlError::new(ErrorKind::Permission, message))
+    Err(ControlError::new(ErrorCode::Forbidden, message))
 }
 
 /// A newer runner could store what this server cannot read.

@@ -9,7 +9,7 @@ use berth_protocol::identity::{
     GIT_RELAY_PATH, MODEL_RELAY_PATH, SessionToken, Signable, Signature, SigningKey,
 };
 use berth_protocol::pool::Isolation;
-use berth_protocol::{ErrorKind, Repository};
+use berth_protocol::{ErrorCode, Repository};
 use http_body_util::BodyExt;
 use utoipa_axum::routes;
 
@@ -147,7 +147,7 @@ fn git_url(repository: &Repository, target: &str) -> Option<String> {
 }
 
 fn refusal(message: &str) -> ControlError {
-    ControlError::new(ErrorKind::Permission, message)
+    ControlError::new(ErrorCode::Forbidden, message)
 }
 
 fn below<'a>(request: &'a Request, prefix: &str) -> &'a str {

@@ -11,7 +11,7 @@ use berth_protocol::lease::{
     SnapshotGrant, SnapshotQuery,
 };
 use berth_protocol::pool::Isolation;
-use berth_protocol::{Digest, ErrorKind, SessionId};
+use berth_protocol::{Digest, ErrorCode, SessionId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -41,7 +41,7 @@ pub(super) fn routes() -> Routes {
 fn require_sandbox(runner: &Runner) -> Result<()> {
     match runner.isolation {
         Isolation::Process => Err(ControlError::new(
-            ErrorKind::Permission,
+            ErrorCode::Forbidden,
             "the isolation process has no images or snapshots",
         )),
         _ => Ok(()),

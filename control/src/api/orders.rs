@@ -56,7 +56,7 @@ async fn take_orders(
     for order in issued {
         let session = match &order.session {
             Some(queued) => match control.describe_ordered(queued).await {
-                Err(deleted) if deleted.kind == ErrorKind::NotFound => continue,
+                Err(deleted) if deleted.kind() == ErrorKind::NotFound => continue,
                 described => Some(described?),
             },
             None => None,

@@ -61,7 +61,7 @@ impl Control {
     /// Refuses a session that no runner could ever take.
     pub(super) async fn require_pool(&self, plan: &Plan) -> Result<()> {
         let Some(pool) = &plan.environment.pool else { return Ok(()) };
-        self.store.pool(pool).await.map(drop).map_err(|error| match error.kind {
+        self.store.pool(pool).await.map(drop).map_err(|error| match error.kind() {
             ErrorKind::NotFound => ControlError::conflict(format!(
                 "the pool {pool} has been deleted, so no runner can take the session"
             )),
@@ -133,6 +133,7 @@ impl Control {
             prompts: progress.prompts,
             suspended_because: progress.suspension.filter(|_| progress.state == State::Suspended),
             waiting: progress.waiting,
+            code: progress.error.as_ref().map(|_| progress.error_code.unwrap_or_default()),
             error: progress.error,
             last_event,
             created_at,

@@ -22,7 +22,7 @@ pub(crate) struct Checks {
 
 fn unless_forbidden(items: Result<Vec<Value>>) -> Result<Option<Vec<Value>>> {
     match items {
-        Err(error) if error.kind == ErrorKind::Permission => Ok(None),
+        Err(error) if error.kind() == ErrorKind::Permission => Ok(None),
         items => items.map(Some),
     }
 }

@@ -1,5 +1,6 @@
 //! One repository's REST API, as one user. Reads are conditional, and a rate limit is waited out.
 
+use berth_protocol::ErrorCode;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -92,7 +93,7 @@ impl Reader {
         let request = request
             .map_err(|error| ControlError::invalid(format!("cannot ask GitHub that: {error}")))?;
         self.control.caller.send(request).await.map_err(|error| match error {
-            CallError::Refused(why) => ControlError::new(ErrorKind::Permission, why),
+            CallError::Refused(why) => ControlError::new(ErrorCode::Forbidden, why),
             CallError::Failed(why) => for_now(why),
         })
     }
@@ -171,7 +172,7 @@ impl Reader {
             200..300 | 302 | 304 => Ok(response),
             500.. => Err(for_now(said)),
             404 => Err(ControlError::not_found(advice)),
-            _ => Err(ControlError::new(ErrorKind::Permission, advice)),
+            _ => Err(ControlError::new(ErrorCode::Forbidden, advice)),
         }
     }
 
@@ -246,7 +247,7 @@ impl Reader {
             return Ok(false);
         }
         match self.get(&format!("/collaborators/{login}/permission")).await {
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(false),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             answer => Ok(matches!(answer?["permission"].as_str(), Some("admin" | "write"))),
         }
     }

@@ -51,7 +51,7 @@ impl Control {
             && happening.time.as_second() >= routine.created_at.as_second();
         let Some(repository) = attached.filter(|_| is_wanted) else { return Ok(()) };
         let verdict = match self.judge(routine, repository, &mut happening, is_apps).await {
-            Err(error) if matches!(error.kind, ErrorKind::Internal | ErrorKind::RateLimited) => {
+            Err(error) if matches!(error.kind(), ErrorKind::Internal | ErrorKind::RateLimited) => {
                 return Err(error);
             }
             Err(error) => Verdict::Miss(Miss::Failed(Fault::Setup, error)),
@@ -97,7 +97,7 @@ impl Control {
         let reader = self.reader(&routine.owner, repository).await?;
         // The App hears of repositories that this user may not be able to see.
         match if is_apps { reader.get("").await.map(drop) } else { Ok(()) } {
-            Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Permission) => {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Permission) => {
                 return Ok(Verdict::Ignore);
             }
             other => other?,

@@ -1,5 +1,6 @@
 use berth_protocol::event::TurnOutcome;
 use berth_protocol::session::Answer;
+use berth_protocol::{ErrorCode, Failure};
 
 use super::*;
 
@@ -66,7 +67,7 @@ fn a_session_passes_through_its_states() {
         (Event::Archived, State::Archived),
         (Event::Unarchived, State::Suspended),
         (Event::Export { id: 9, export: berth_protocol::session::Export::Diff }, State::Queued),
-        (Event::Failed { message: "gone".into() }, State::Failed),
+        (Event::Failed(Failure::new(ErrorCode::RunnerFailed, "gone")), State::Failed),
         (message(3), State::Queued),
     ] {
         progress.apply(&event).unwrap();
@@ -97,13 +98,13 @@ fn a_turn_that_began_is_reported_lost_and_never_requeued() {
     let requeued = || Event::Requeued { reason: "gone".into() };
     assert_eq!(after(&[message(1), claimed()]).after_losing_runner("gone"), requeued());
     let thrice = after(&[message(1), claimed(), requeued(), claimed(), requeued(), claimed()]);
-    assert!(matches!(thrice.after_losing_runner("gone"), Event::Failed { .. }));
+    assert!(matches!(thrice.after_losing_runner("gone"), Event::Failed(_)));
 
     let begun = [message(1), claimed(), Event::TurnStarted { turn: 1 }, message(2)];
     let ending = after(&begun).after_losing_runner("gone");
     assert_eq!(
         after(&begun).lost_by(&ending),
-        [Event::TurnLost { turn: 1, reason: "gone".into() }]
+        [Event::TurnLost { turn: 1, reason: "gone".into(), code: ErrorCode::SandboxStopped }]
     );
     let later = after(&[&begun[..], &[ending]].concat());
     assert!(
@@ -113,8 +114,10 @@ fn a_turn_that_began_is_reported_lost_and_never_requeued() {
 
 #[test]
 fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
-    let (failed, started) =
-        (|| Event::Failed { message: "gone".into() }, Event::TurnStarted { turn: 1 });
+    let (failed, started) = (
+        || Event::Failed(Failure::new(ErrorCode::RunnerFailed, "gone")),
+        Event::TurnStarted { turn: 1 },
+    );
     let awaited = |events: &[Event]| {
         let retried = after(&[events, &[failed(), Event::Retried]].concat());
         assert_eq!((retried.state, &retried.error), (State::Queued, &None));
@@ -137,7 +140,7 @@ fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
 
 #[test]
 fn a_failure_reports_every_waiting_message_lost() {
-    let failure = Event::Failed { message: "gone".into() };
+    let failure = Event::Failed(Failure::new(ErrorCode::RunnerFailed, "gone"));
     assert_eq!(after(&[message(1), message(2)]).lost_by(&failure).len(), 2);
     assert!(
         after(&[message(1), failure]).apply(&message(2)).is_err(),
@@ -163,7 +166,11 @@ fn an_interrupt_while_a_session_wakes_ends_one_turn() {
         assert_eq!((after(&events).state, after(&events).current_turn()), (State::Queued, Some(3)));
         assert_eq!(after(&events).waiting_interrupt(), None);
         let retried = after(
-            &[events, vec![Event::Failed { message: "gone".into() }, Event::Retried]].concat(),
+            &[
+                events,
+                vec![Event::Failed(Failure::new(ErrorCode::RunnerFailed, "gone")), Event::Retried],
+            ]
+            .concat(),
         );
         assert!(
             !retried.awaits(&message(2)) && retried.awaits(&message(3)),
@@ -196,7 +203,8 @@ fn an_interrupt_reaches_the_turn_that_it_names_and_no_other() {
 fn a_session_that_is_stopping_ends_as_was_asked() {
     for becomes in [State::Archived, State::Failed, State::Suspended] {
         let stopping =
-            [one_turn(), vec![Event::Stopping { reason: "asked".into(), becomes }]].concat();
+            [one_turn(), vec![Event::Stopping { reason: "asked".into(), becomes, code: None }]]
+                .concat();
         assert_eq!(after(&stopping).state, State::Idle);
         assert_eq!(after(&stopping).apply(&message(2)).is_err(), becomes.has_ended());
         let ended = after(&[stopping, vec![suspended()]].concat());

@@ -1,6 +1,7 @@
 //! What follows from a session's event, in the same transaction: for its run, its auto-fix and its
 //! owner's webhooks.
 
+use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::routine::Fault;
 use berth_protocol::session::{Answer, Prompt, StepName, StepStatus};
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use super::log::Log;
 use super::{Chore, webhooks};
 use crate::error::Result;
-use crate::lifecycle::{INTERRUPTED_EARLY, Progress};
+use crate::lifecycle::Progress;
 use crate::signals::Topic;
 
 /// The status of a turn that failed through no fault of the agent's.
@@ -63,13 +64,14 @@ impl Log<'_> {
                 )
                 .await
             }
-            Event::TurnLost { turn, reason }
-                if cause == Some(&Event::Archived) || reason == INTERRUPTED_EARLY =>
+            Event::TurnLost { turn, reason, code }
+                if cause == Some(&Event::Archived)
+                    || *code == ErrorCode::InterruptedBeforeStart =>
             {
                 self.cancel_run(reason).await?;
                 self.answer_for(*turn, "This attempt was cancelled.").await
             }
-            Event::TurnLost { turn, reason } => {
+            Event::TurnLost { turn, reason, .. } => {
                 self.fail(*turn, fault_of_loss(progress, reason), reason).await
             }
             _ => Ok(()),

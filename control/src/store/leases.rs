@@ -3,7 +3,7 @@
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
 use berth_protocol::session::State;
-use berth_protocol::{ErrorKind, PoolId, SessionId, UserId};
+use berth_protocol::{ErrorCode, ErrorKind, Failure, PoolId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
 
@@ -24,7 +24,7 @@ pub(crate) struct Claim {
 }
 
 fn stale() -> ControlError {
-    ControlError::new(ErrorKind::StaleLease, "the lease has ended")
+    ControlError::new(ErrorCode::StaleLease, "the lease has ended")
 }
 
 impl Store {
@@ -177,7 +177,7 @@ impl Store {
                 }
                 Report::Event(_) => {
                     return Err(ControlError::new(
-                        ErrorKind::Permission,
+                        ErrorCode::Forbidden,
                         "a runner cannot report that event",
                     ));
                 }
@@ -272,7 +272,12 @@ impl Store {
                         "the session was still {state} after {} hours",
                         limit.as_secs() / 3600
                     );
-                    log.append(Event::Failed { message }).await?;
+                    let code = if state == State::Queued {
+                        ErrorCode::QueueTimeout
+                    } else {
+                        ErrorCode::StartTimeout
+                    };
+                    log.append(Event::Failed(Failure::new(code, message))).await?;
                     log.commit().await?;
                 }
             }
@@ -304,7 +309,8 @@ impl Store {
             let message = format!(
                 "The session's files could not be stored: {cause}. What changed since the last checkpoint is lost."
             );
-            log.append(Event::CheckpointFailed { message }).await?;
+            log.append(Event::CheckpointFailed(Failure::new(ErrorCode::CheckpointFailed, message)))
+                .await?;
         }
         log.append(log.session.progress.after_losing_runner(cause)).await?;
         log.commit().await.map(drop)
@@ -325,5 +331,5 @@ async fn lease_counter(
 }
 
 fn deleted_is_stale(error: ControlError) -> ControlError {
-    if error.kind == ErrorKind::NotFound { stale() } else { error }
+    if error.kind() == ErrorKind::NotFound { stale() } else { error }
 }

@@ -5,7 +5,7 @@ use berth_protocol::egress::EgressRecord;
 use berth_protocol::environment::RefusedHost;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::State;
-use berth_protocol::{EnvironmentId, HostRule, SessionId, UserId};
+use berth_protocol::{EnvironmentId, ErrorCode, HostRule, SessionId, UserId};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use sqlx::AssertSqlSafe;
@@ -193,6 +193,7 @@ impl<'a> Log<'a> {
             (&mut event, &self.session.progress.limit)
         {
             outcome.error = (outcome.exit_code != 0).then(|| limit.clone());
+            outcome.code = (outcome.exit_code != 0).then_some(self.session.progress.limit_code);
         }
         let event = self.append_one(event).await?;
         self.act_on(&event, None).await
@@ -236,7 +237,7 @@ impl<'a> Log<'a> {
             Verdict::Store => return Ok(true),
             Verdict::Drop => {}
             Verdict::Notify(message) => drop(self.append_one(Event::Notice { message }).await?),
-            Verdict::Stop(reason) => self.stop(reason).await?,
+            Verdict::Stop(reason) => self.stop(ErrorCode::LogLimitReached, reason).await?,
         }
         Ok(false)
     }
@@ -292,7 +293,7 @@ impl<'a> Log<'a> {
         if let Some(message) =
             record.message.clone().filter(|_| record.rule == berth_proxy::OVER_BUDGET)
         {
-            self.stop(message).await?;
+            self.stop(ErrorCode::CostLimitReached, message).await?;
         }
         let limit = self.store.limits.egress_records;
         let at_limit = (self.session.last_decision >= limit).then_some(Shortage::Egress(limit));

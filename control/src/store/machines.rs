@@ -143,7 +143,7 @@ impl Store {
             .filter(|_| machine.reason.is_some() && record.reason.as_ref() != Some(&cause))
         {
             let mut log = match self.lock(session).await {
-                Err(deleted) if deleted.kind == ErrorKind::NotFound => return Ok(()),
+                Err(deleted) if deleted.kind() == ErrorKind::NotFound => return Ok(()),
                 locked => locked?,
             };
             let query = sqlx::query(

@@ -182,7 +182,7 @@ impl Store {
         }
         let Some(session) = optional::<SessionId>(&row, "session_id")? else { return Ok(()) };
         let mut log = match self.lock(&session).await {
-            Err(deleted) if deleted.kind == ErrorKind::NotFound => return Ok(()),
+            Err(deleted) if deleted.kind() == ErrorKind::NotFound => return Ok(()),
             locked => locked?,
         };
         let query =

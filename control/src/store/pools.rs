@@ -2,7 +2,7 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::pool::{Pool, PoolDetail, PoolSecret, PoolWithSecret};
-use berth_protocol::{PoolId, Secret, SecretId, SessionId, UserId};
+use berth_protocol::{ErrorCode, Failure, PoolId, Secret, SecretId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -102,7 +102,7 @@ impl Store {
         let mut transaction = self.writer.begin().await?;
         let taken = format!("a pool or an environment named {} exists already", pool.name);
         let saved = super::environments::save(&mut transaction, environment).await;
-        saved.map_err(|error| match error.kind {
+        saved.map_err(|error| match error.kind() {
             berth_protocol::ErrorKind::Conflict => ControlError::conflict(&taken),
             _ => error,
         })?;
@@ -190,9 +190,10 @@ impl Store {
         for row in query.bind(id).fetch_all(&self.reader).await? {
             let mut log = self.lock(&parsed(&row, "id")?).await?;
             if !log.session.progress.state.has_ended() {
-                log.append(Event::Failed {
-                    message: format!("its pool {} was deleted", pool.name),
-                })
+                log.append(Event::Failed(Failure::new(
+                    ErrorCode::PoolDeleted,
+                    format!("its pool {} was deleted", pool.name),
+                )))
                 .await?;
                 log.commit().await?;
             }

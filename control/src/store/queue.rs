@@ -258,7 +258,7 @@ impl Store {
                         .to_owned();
                 match request {
                     Request::Yield => log.append(Event::Yield { reason }).await?,
-                    Request::Stop => log.store_and_end(reason, State::Suspended).await?,
+                    Request::Stop => log.store_and_end(reason, State::Suspended, None).await?,
                 }
                 log.commit().await?;
             }
@@ -269,7 +269,7 @@ impl Store {
     /// It may have been deleted since it was listed.
     pub(super) async fn lock_if_present(&self, id: &SessionId) -> Result<Option<Log<'_>>> {
         match self.lock(id).await {
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             locked => locked.map(Some),
         }
     }

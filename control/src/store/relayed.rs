@@ -30,7 +30,7 @@ impl Store {
         used: &[ModelUsage],
     ) -> Result<()> {
         let (mut log, is_deleted) = match self.lock(&session.id).await {
-            Err(error) if error.kind == ErrorKind::NotFound => {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
                 (Log::new(self, self.writer.begin().await?, session.clone()), true)
             }
             locked => (locked?, false),

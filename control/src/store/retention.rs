@@ -51,7 +51,7 @@ impl Store {
                         log.append(Event::Archived).await?;
                         log.commit().await?;
                     }
-                    Err(error) if error.kind != ErrorKind::NotFound => return Err(error),
+                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                     _ => {}
                 }
             }

@@ -3,7 +3,7 @@
 //! A credential records its whole ancestry, because a token in the middle may expire first.
 
 use berth_protocol::account::{Dependent, DependentKind, Token, TokenKind};
-use berth_protocol::{Digest, ErrorKind, UserId};
+use berth_protocol::{Digest, ErrorCode, UserId};
 use sqlx::{AnyConnection, Row};
 
 use super::settings::{self, Setting};
@@ -31,7 +31,7 @@ pub(super) async fn ancestry(
         let query = sqlx::query_scalar::<_, String>("SELECT made_with FROM tokens WHERE hash = $1");
         query.bind(hash).fetch_optional(&mut *connection).await
     };
-    let revoked = || ControlError::new(ErrorKind::Authentication, "the token has been revoked");
+    let revoked = || ControlError::new(ErrorCode::Unauthenticated, "the token has been revoked");
     let (earlier, mut ancestors) = (find(&maker).await?.ok_or_else(revoked)?, Vec::new());
     for hash in earlier.split_whitespace() {
         if find(hash).await?.is_some() {

@@ -2,7 +2,7 @@
 
 use berth_protocol::lease::{Plan, Registered, Registration};
 use berth_protocol::pool::{Isolation, PoolRunner};
-use berth_protocol::{Digest, ErrorKind, PoolId, RunnerId, Secret, UserId};
+use berth_protocol::{Digest, ErrorCode, PoolId, RunnerId, Secret, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -146,7 +146,7 @@ impl Store {
             if query.bind(order).bind(&name).execute(&mut *transaction).await?.rows_affected() == 0
             {
                 return Err(ControlError::new(
-                    ErrorKind::Authentication,
+                    ErrorCode::Unauthenticated,
                     "the work order has registered a runner already",
                 ));
             }

@@ -78,7 +78,7 @@ impl Store {
         let session =
             match hindrance(&mut transaction, &routine, source, session.as_ref().ok(), now).await {
                 Ok(()) => session,
-                Err(error) if error.kind == ErrorKind::Internal => return Err(error),
+                Err(error) if error.kind() == ErrorKind::Internal => return Err(error),
                 Err(error) => Err(Miss::Skipped(error)),
             };
         let mut run = Run {

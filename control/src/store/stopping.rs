@@ -2,7 +2,7 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::session::State;
-use berth_protocol::{PoolId, SessionId};
+use berth_protocol::{ErrorCode, Failure, PoolId, SessionId};
 use jiff::{SignedDuration, Timestamp};
 
 use super::log::Log;
@@ -25,7 +25,7 @@ impl Log<'_> {
         match self.session.progress.state {
             State::Archived => Ok(()),
             _ if self.session.progress.has_unstored_work() => {
-                self.store_and_end("it was archived".into(), State::Archived).await
+                self.store_and_end("it was archived".into(), State::Archived, None).await
             }
             _ => self.append(Event::Archived).await,
         }
@@ -33,13 +33,18 @@ impl Log<'_> {
 
     /// Has the runner store the files and leave, even in mid-turn. The session then takes the state
     /// `becomes`.
-    pub(super) async fn store_and_end(&mut self, reason: String, becomes: State) -> Result<()> {
+    pub(super) async fn store_and_end(
+        &mut self,
+        reason: String,
+        becomes: State,
+        code: Option<ErrorCode>,
+    ) -> Result<()> {
         let earlier = self.session.progress.stopping.as_ref().map(|stopping| stopping.becomes);
         if earlier.is_none_or(|earlier| {
             earlier != State::Archived && earlier != becomes && becomes != State::Suspended
         }) {
             self.session.stop_at = Some(Timestamp::now() + STORE_TIME);
-            self.append(Event::Stopping { reason, becomes }).await?;
+            self.append(Event::Stopping { reason, becomes, code }).await?;
         }
         Ok(())
     }
@@ -50,7 +55,8 @@ impl Log<'_> {
             "The session's files were not stored within {} minutes. What changed since the last checkpoint is lost.",
             STORE_TIME.as_mins()
         );
-        self.append(Event::CheckpointFailed { message }).await?;
+        self.append(Event::CheckpointFailed(Failure::new(ErrorCode::CheckpointFailed, message)))
+            .await?;
         self.append(Event::Suspended { reason }).await
     }
 }
@@ -70,7 +76,8 @@ impl Store {
         for row in query.bind(pool.as_str()).fetch_all(&self.reader).await? {
             let Some(mut log) = self.lock_if_present(&parsed(&row, "id")?).await? else { continue };
             if log.session.progress.has_unstored_work() {
-                log.store_and_end(reason.into(), State::Failed).await?;
+                log.store_and_end(reason.into(), State::Failed, Some(ErrorCode::PoolDeleted))
+                    .await?;
                 stopping.push(log.commit().await?.id);
             }
         }

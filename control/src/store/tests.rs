@@ -1,5 +1,6 @@
 //! Each test runs on SQLite, and on a PostgreSQL server that it starts.
 
+use berth_protocol::{ErrorCode, ErrorKind, Failure};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -280,7 +281,7 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
         .unwrap();
     assert!(store.credentials_with_secrets(&environment).await.is_err());
     assert_eq!(
-        store.add_user("OWNER@a.test", Role::Member).await.unwrap_err().kind,
+        store.add_user("OWNER@a.test", Role::Member).await.unwrap_err().kind(),
         ErrorKind::Conflict
     );
 }
@@ -303,7 +304,7 @@ async fn environments_are_saved_together_and_found_by_their_users(site: Site) {
             .save_declared(&[new("web", false), new("DEFAULT", false)], &[])
             .await
             .unwrap_err()
-            .kind,
+            .kind(),
         ErrorKind::Conflict
     );
     assert_eq!(find(owner, "web").await, None);
@@ -350,13 +351,13 @@ async fn an_older_epoch_cannot_write(site: Site) {
     site.store.enforce_deadlines(in_seconds(120)).await.unwrap();
     let new = site.claim().await.unwrap();
     assert_eq!((&new.session_id, new.epoch), (&old.session_id, 2));
-    assert_eq!(site.report(&old, 0, &[notice()]).await.unwrap_err().kind, ErrorKind::StaleLease);
+    assert_eq!(site.report(&old, 0, &[notice()]).await.unwrap_err().kind(), ErrorKind::StaleLease);
     assert_eq!(
-        site.store.renew(&site.runner, &old, Timestamp::now()).await.unwrap_err().kind,
+        site.store.renew(&site.runner, &old, Timestamp::now()).await.unwrap_err().kind(),
         ErrorKind::StaleLease
     );
     assert_eq!(
-        site.store.leased_session(&site.runner, &old).await.unwrap_err().kind,
+        site.store.leased_session(&site.runner, &old).await.unwrap_err().kind(),
         ErrorKind::StaleLease
     );
     site.report(&new, 0, &[notice()]).await.unwrap();
@@ -366,7 +367,7 @@ async fn an_older_epoch_cannot_write(site: Site) {
     );
 
     site.store.delete_session(&new.session_id).await.unwrap();
-    assert_eq!(site.report(&new, 1, &[notice()]).await.unwrap_err().kind, ErrorKind::StaleLease);
+    assert_eq!(site.report(&new, 1, &[notice()]).await.unwrap_err().kind(), ErrorKind::StaleLease);
     site.purge().await;
     assert!(site.log(&new.session_id).await.is_empty());
 }
@@ -429,7 +430,10 @@ async fn an_idempotency_key_posts_once(site: Site) {
         site.store.sessions(&site.user.user_id, &Default::default()).await.unwrap().len(),
         1
     );
-    assert_eq!(site.queue(Some(&once("a", "other"))).await.unwrap_err().kind, ErrorKind::Conflict);
+    assert_eq!(
+        site.queue(Some(&once("a", "other"))).await.unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
 
     for _ in 0..2 {
         assert_eq!(
@@ -469,7 +473,9 @@ async fn concurrent_starts_share_one_build(site: Site) {
         matches!(grant(second, None, Timestamp::now()).await, SnapshotGrant::Wait),
         "only the builder can store"
     );
-    site.report(first, 0, &[Event::Failed { message: "setup failed".into() }]).await.unwrap();
+    site.report(first, 0, &[Event::Failed(Failure::new(ErrorCode::RunnerFailed, "setup failed"))])
+        .await
+        .unwrap();
     assert!(matches!(grant(second, None, Timestamp::now()).await, SnapshotGrant::Build { .. }));
     site.store.finish_snapshot(&site.runner, second, &snapshot, Timestamp::now()).await.unwrap();
 

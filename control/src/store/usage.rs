@@ -7,7 +7,7 @@ use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::State;
 use berth_protocol::usage::{Budget, Limits, ModelUsage, Usage};
 use berth_protocol::webhook::Occasion;
-use berth_protocol::{RoutineId, SessionId, UserId};
+use berth_protocol::{ErrorCode, Failure, RoutineId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
@@ -274,13 +274,15 @@ impl Log<'_> {
     }
 
     /// Ends the turn and suspends the session, which keeps its files.
-    pub(super) async fn stop(&mut self, message: String) -> Result<()> {
+    pub(super) async fn stop(&mut self, code: ErrorCode, message: String) -> Result<()> {
         let progress = &self.session.progress;
         if progress.limit.is_none() && progress.stopping.is_none() && progress.holds_lease() {
             self.session.stop_at = Some(Timestamp::now() + GRACE);
-            for event in
-                [Event::LimitReached { message }, Event::Interrupt { turn: None }, Event::Suspend]
-            {
+            for event in [
+                Event::LimitReached(Failure { code, message }),
+                Event::Interrupt { turn: None },
+                Event::Suspend,
+            ] {
                 self.append_one(event).await?;
             }
         }
@@ -346,10 +348,14 @@ impl Store {
                 _ if log.session.deadline().is_none_or(|deadline| deadline > now) => continue,
                 (Some(stopping), _) => log.end_unstored(stopping.reason).await?,
                 (_, Some(message)) if progress.has_unstored_work() => {
-                    log.store_and_end(message, State::Failed).await?
+                    log.store_and_end(message, State::Failed, Some(progress.limit_code)).await?
                 }
-                (_, Some(message)) => log.append(Event::Failed { message }).await?,
-                (None, None) => log.stop(log.session.time_refusal()).await?,
+                (_, Some(message)) => {
+                    log.append(Event::Failed(Failure::new(progress.limit_code, message))).await?
+                }
+                (None, None) => {
+                    log.stop(ErrorCode::TimeLimitReached, log.session.time_refusal()).await?
+                }
             }
             log.commit().await?;
         }

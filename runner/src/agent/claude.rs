@@ -18,9 +18,8 @@ use bytes::BytesMut;
 use serde_json::{Value, json};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
-use super::claude_context;
 use super::claude_stream::Conversation;
-use super::{Agent, managed_settings};
+use super::{Agent, claude_context, managed_settings};
 use crate::error::{Result, RunnerError};
 use crate::identity::TOKEN_VARIABLE;
 use crate::machine::{Body, Machine};

@@ -336,6 +336,7 @@ impl Conversation {
         self.events.push_back(Event::TurnFinished(TurnOutcome {
             turn: turn.number,
             exit_code: error.is_some().into(),
+            code: error.is_some().then_some(berth_protocol::ErrorCode::AgentFailed),
             reply: result["result"].as_str().filter(|_| error.is_none()).map(str::to_owned),
             error,
             total_cost_usd: result["total_cost_usd"].as_f64(),
@@ -427,6 +428,7 @@ mod tests {
             turn: 1,
             exit_code: 1,
             error: Some("killed".into()),
+            code: Some(berth_protocol::ErrorCode::AgentFailed),
             ..Default::default()
         };
         assert_eq!(

@@ -1,11 +1,10 @@
 //! Leftovers. They are moved aside at once and removed later, so that no start waits for them or
 //! fails on them.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use crate::error::lock;
 

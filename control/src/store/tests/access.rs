@@ -46,7 +46,7 @@ pub(super) async fn revoking_a_token_revokes_what_was_made_with_it(site: Site) {
     let late = store
         .add_token(&site.user.user_id, ("late", TokenKind::Api), stale.term_of_new(None), None)
         .await;
-    assert_eq!(late.unwrap_err().kind, ErrorKind::Authentication);
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::Authentication);
 
     assert_eq!(site.revoke(first, &leaked, false).await, 3, "the gap in the chain hides nothing");
     assert_eq!(

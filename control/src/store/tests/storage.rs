@@ -4,6 +4,7 @@ use berth_protocol::routine::RoutineSpec;
 use berth_protocol::team::AuditEntry;
 use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::usage::ModelUsage;
+use berth_protocol::{ErrorCode, Failure};
 
 use super::*;
 
@@ -51,7 +52,10 @@ pub(super) async fn a_deleted_session_goes_in_steps_and_takes_no_other_rows(site
     assert_eq!(site.rows("decisions").await, 70);
 
     site.store.delete_session(&flood.session_id).await.unwrap();
-    assert_eq!(site.store.session(&flood.session_id).await.unwrap_err().kind, ErrorKind::NotFound);
+    assert_eq!(
+        site.store.session(&flood.session_id).await.unwrap_err().kind(),
+        ErrorKind::NotFound
+    );
     assert_eq!(site.rows("events").await, 45, "the request itself removes none");
     let steps = site.purge().await;
     assert!(steps.len() > 5 && steps.iter().all(|bytes| *bytes < 350_000), "{steps:?}");
@@ -262,7 +266,7 @@ pub(super) async fn old_records_expire_and_a_session_that_someone_took_up_stays(
         }
         assert!(!store.expire_runs(in_seconds(-3600)).await.unwrap());
         let mut log = store.lock(&id).await.unwrap();
-        log.append(Event::Failed { message: "no".into() }).await.unwrap();
+        log.append(Event::Failed(Failure::new(ErrorCode::RunnerFailed, "no"))).await.unwrap();
         sessions.push(log.commit().await.unwrap().id);
     }
     while store.expire_runs(in_seconds(60)).await.unwrap() {}

@@ -1,0 +1,206 @@
+//! The stable code of every API error, failure event and failed command.
+//!
+//! Users' programs branch on these, so a released code keeps its name and its meaning. The OpenAPI
+//! document lists each with its description.
+
+use serde::{Deserialize, Serialize};
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+
+use super::ErrorKind;
+
+macro_rules! error_codes {
+    ($($(#[doc = $doc:literal])+ $name:ident = $text:literal $(=> $kind:ident)?,)+) => {
+        /// Why something failed. A program branches on this, and a person reads the message.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum ErrorCode {
+            $($(#[doc = $doc])+ #[serde(rename = $text)] $name,)+
+            /// A code from a newer version, or a failure that was stored without one.
+            #[default]
+            #[serde(rename = "unknown", other)]
+            Unknown,
+        }
+
+        impl ErrorCode {
+            /// Every code.
+            pub const ALL: &[Self] = &[$(Self::$name,)+ Self::Unknown];
+
+            /// The code as JSON has it.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$name => $text,)+
+                    Self::Unknown => "unknown",
+                }
+            }
+
+            /// What the code means.
+            pub fn description(self) -> &'static str {
+                match self {
+                    $(Self::$name => concat!($($doc),+).trim_start(),)+
+                    Self::Unknown => "A failure that berth 0.1.0 stored. It had no codes.",
+                }
+            }
+
+            /// The `type`, and so the HTTP status, of an API error with this code. A session's
+            /// failure is a conflict for a request that it prevents.
+            pub fn kind(self) -> ErrorKind {
+                match self {
+                    $($(Self::$name => ErrorKind::$kind,)?)+
+                    _ => ErrorKind::Conflict,
+                }
+            }
+        }
+    };
+}
+
+error_codes! {
+    // Any request.
+    /// A value, flag or request body is not valid.
+    InvalidRequest = "invalid_request" => InvalidRequest,
+    /// The request has no token, or its token is wrong, expired or revoked.
+    Unauthenticated = "unauthenticated" => Authentication,
+    /// The caller may not do this.
+    Forbidden = "forbidden" => Permission,
+    /// There is no such route or resource.
+    NotFound = "not_found" => NotFound,
+    /// The resource is not in a state that allows this.
+    Conflict = "conflict" => Conflict,
+    /// A request, file or message is over its size limit.
+    TooLarge = "too_large" => TooLarge,
+    /// Too many requests. `Retry-After` says when to try again.
+    RateLimited = "rate_limited" => RateLimited,
+    /// The server's disk is full or nearly so.
+    ServerDiskFull = "server_disk_full" => DiskFull,
+    /// The server failed. Its log has the cause.
+    Internal = "internal_error" => Internal,
+
+    // Requests about sessions.
+    /// The session was archived.
+    SessionArchived = "session_archived" => Conflict,
+
+    // Requests about runners, pools and the queue.
+    /// The runner's lease on the session has ended.
+    StaleLease = "stale_lease" => StaleLease,
+
+    // Requests about environments, images and credentials.
+
+    // Requests about users, tokens and signing in.
+
+    // Requests about routines, triggers and pull requests.
+
+    // Limits.
+    /// The session, its owner or its routine has spent its limit on cost.
+    CostLimitReached = "cost_limit_reached" => RateLimited,
+    /// The session has run for as long as its limit allows.
+    TimeLimitReached = "time_limit_reached" => RateLimited,
+    /// The session's event log has reached its size limit.
+    LogLimitReached = "log_limit_reached" => Conflict,
+
+    // A session that could not start.
+    /// No runner took the session within 24 hours.
+    QueueTimeout = "queue_timeout",
+    /// The session took too long to start.
+    StartTimeout = "start_timeout",
+    /// The session lost its runner three times while starting.
+    RunnerLost = "runner_lost",
+    /// The session's pool was deleted.
+    PoolDeleted = "pool_deleted",
+    /// The session needs a runner with another kind of isolation.
+    WrongIsolation = "wrong_isolation",
+    /// The image could not be pulled, built or unpacked.
+    ImageFailed = "image_failed",
+    /// A repository could not be checked out.
+    CheckoutFailed = "checkout_failed",
+    /// The environment's setup script failed or timed out.
+    SetupScriptFailed = "setup_script_failed",
+    /// The environment's start script failed or timed out.
+    StartScriptFailed = "start_script_failed",
+    /// The session's last checkpoint could not be restored.
+    ResumeFailed = "resume_failed",
+    /// The agent's program is not installed on the runner.
+    AgentNotFound = "agent_not_found",
+    /// The agent, or the operator's wrapper around it, did not start.
+    AgentStartFailed = "agent_start_failed",
+    /// The runner refuses the repository's agent settings.
+    SettingsRefused = "settings_refused",
+    /// The sandbox, or the process that supervises it, failed.
+    SandboxFailed = "sandbox_failed",
+    /// The runner failed for a reason of its own, such as a full disk.
+    RunnerFailed = "runner_failed",
+
+    // A turn that failed or was lost.
+    /// The turn was interrupted while it ran.
+    Interrupted = "interrupted",
+    /// The turn was interrupted before it started.
+    InterruptedBeforeStart = "interrupted_before_start",
+    /// The shell command exited with a status other than 0.
+    CommandFailed = "command_failed",
+    /// The agent reported an error, or exited during the turn.
+    AgentFailed = "agent_failed",
+    /// The sandbox ran out of memory.
+    OutOfMemory = "out_of_memory",
+    /// The sandbox reached its limit on disk space, files or processes.
+    SandboxLimitReached = "sandbox_limit_reached",
+    /// The sandbox or its runner stopped during the turn.
+    SandboxStopped = "sandbox_stopped",
+    /// The turn's work could not be committed and pushed.
+    PushFailed = "push_failed",
+    /// The session's files could not be stored.
+    CheckpointFailed = "checkpoint_failed",
+    /// The session's events could not be stored.
+    EventsRefused = "events_refused",
+    /// A diff, bundle or conversation could not be read from the session.
+    ExportFailed = "export_failed",
+    /// The environment's network rules do not allow a connection or request.
+    EgressDenied = "egress_denied",
+
+    // Failures of the command line itself.
+    /// The command could not connect to the server.
+    ServerUnreachable = "server_unreachable",
+    /// Something other than a berth server answered, such as a proxy.
+    UnexpectedResponse = "unexpected_response",
+}
+
+impl std::fmt::Display for ErrorCode {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+impl utoipa::PartialSchema for ErrorCode {
+    fn schema() -> RefOr<Schema> {
+        let line = |code: &Self| format!("- `{code}`: {}\n", code.description());
+        let list: String = Self::ALL.iter().map(line).collect();
+        ObjectBuilder::new()
+            .schema_type(Type::String)
+            .description(Some(format!("Why something failed. New codes may be added.\n\n{list}")))
+            .enum_values(Some(Self::ALL.iter().map(|code| code.as_str())))
+            .into()
+    }
+}
+
+impl utoipa::ToSchema for ErrorCode {}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn codes_are_unique_snake_case_and_survive_json() {
+        let mut seen = HashSet::new();
+        for code in ErrorCode::ALL {
+            let text = code.as_str();
+            assert!(text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'), "{text}");
+            assert!(seen.insert(text), "{text} is used twice");
+            assert_eq!(serde_json::to_value(code).unwrap(), text);
+            assert_eq!(serde_json::from_value::<ErrorCode>(text.into()).unwrap(), *code);
+        }
+    }
+
+    #[test]
+    fn a_code_from_a_newer_version_is_read_as_unknown() {
+        let code: ErrorCode = serde_json::from_str(r#""not_invented_yet""#).unwrap();
+        assert_eq!(code, ErrorCode::Unknown);
+    }
+}
