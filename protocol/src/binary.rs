@@ -1,4 +1,4 @@
-//! Bytes that need not be text.
+//! Bytes that may not be valid text.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use crate::Invalid;
 
-/// Written as base64 in JSON.
+/// Arbitrary bytes, written as base64 in JSON.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binary(pub Bytes);
 
@@ -30,4 +30,17 @@ impl fmt::Display for Binary {
     }
 }
 
-textual!(Binary);
+impl_serde_as_string!(Binary);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_are_base64_in_json() {
+        let binary = Binary(Bytes::from_static(b"\xff\0"));
+        assert_eq!(serde_json::to_string(&binary).unwrap(), r#""/wA=""#);
+        assert_eq!("/wA=".parse(), Ok(binary));
+        assert!("not base64".parse::<Binary>().is_err());
+    }
+}

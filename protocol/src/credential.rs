@@ -5,17 +5,18 @@ use utoipa::ToSchema;
 
 use crate::{HostRule, Secret};
 
-/// A secret that the proxy adds to requests for some hosts.
+/// The settings of a secret that the proxy adds to requests for some hosts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Credential {
     pub name: String,
+    /// The hosts whose requests get the credential.
     pub hosts: Vec<HostRule>,
     #[serde(flatten)]
     pub kind: CredentialKind,
     /// Only requests at or below this path get the credential.
     #[serde(default)]
     pub path_prefix: Option<String>,
-    /// Whether the setup script gets it too, on GET and HEAD.
+    /// Whether the setup script's GET and HEAD requests also get the credential.
     #[serde(default)]
     pub setup: bool,
 }
@@ -24,30 +25,30 @@ pub struct Credential {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum CredentialKind {
+    /// The secret is sent in an HTTP header.
     Header {
         header: String,
-        /// Goes before the secret, with a space between. May be empty.
+        /// Text to put before the secret, followed by a space. May be empty.
         #[serde(default)]
         prefix: String,
     },
-    /// The secret is this user's password.
-    Basic {
-        username: String,
-    },
-    Query {
-        parameter: String,
-    },
-    /// The secret is the client's, and requests carry the access token that it buys.
+    /// HTTP Basic authentication. The secret is the password.
+    Basic { username: String },
+    /// The secret is sent as a query parameter.
+    Query { parameter: String },
+    /// OAuth 2 client credentials. The secret is the client secret. The proxy exchanges it for an
+    /// access token, which requests carry.
     OAuth2(OAuthClient),
-    /// The secret is the secret access key.
+    /// Requests are signed with AWS SigV4. The secret is the secret access key.
     SigV4(AwsKey),
 }
 
-/// What goes before a secret in this header, unless something else is asked for.
-pub fn usual_prefix(header: &str) -> &'static str {
+/// The text that goes before a secret in this header, if the user sets no prefix.
+pub fn default_prefix(header: &str) -> &'static str {
     if header.eq_ignore_ascii_case("authorization") { "Bearer" } else { "" }
 }
 
+/// An OAuth 2 client, without its secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct OAuthClient {
     pub token_url: String,
@@ -55,8 +56,8 @@ pub struct OAuthClient {
     pub scope: Option<String>,
 }
 
-/// A key for one service only: signing for any would let a sandbox ask STS for credentials of its
-/// own.
+/// An AWS access key, without its secret. It signs for one service only, so that a sandbox cannot
+/// use it to get credentials from STS.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct AwsKey {
     pub access_key_id: String,
@@ -64,6 +65,7 @@ pub struct AwsKey {
     pub service: String,
 }
 
+/// A credential together with its secret.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct CredentialWithSecret {
     #[serde(flatten)]

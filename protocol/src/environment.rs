@@ -8,14 +8,20 @@ use crate::credential::Credential;
 use crate::variables::{self, Variables};
 use crate::{EnvironmentId, Host, HostRule, Invalid, PoolId, UserId, clean_text, limits};
 
+/// The longest idle timeout: seven days.
 pub const MAX_IDLE_TIMEOUT_SECS: u64 = 7 * 86_400;
 
-keywords!(AgentKind, "an agent" {
+keywords!(
+    /// The program that answers a session's messages: Claude Code, or a shell that runs each as a
+    /// script.
+    AgentKind, "an agent" {
     Claude = "claude",
     Shell = "shell",
 });
 
-keywords!(NetworkLevel, "a network level" {
+keywords!(
+    /// Which hosts a session may reach.
+    NetworkLevel, "a network level" {
     None = "none",
     Trusted = "trusted",
     Full = "full",
@@ -23,9 +29,9 @@ keywords!(NetworkLevel, "a network level" {
 });
 
 keywords!(
-    /// Which TLS connections the proxy terminates.
+    /// Which TLS connections the proxy terminates and inspects.
     Inspect, "an inspection mode" {
-    /// Those that get a credential or git rules.
+    /// Only those that get a credential, or that git rules apply to.
     Needed = "needed",
     All = "all",
 });
@@ -35,47 +41,54 @@ keywords!(
 #[serde(default, deny_unknown_fields)]
 pub struct EnvironmentSpec {
     pub name: String,
+    /// The name of the image that sandboxes start from.
     pub image: String,
+    /// The agent for sessions that do not choose one.
     pub agent: AgentKind,
     pub network: NetworkLevel,
-    /// Hosts that `custom` allows, or that `trusted` allows beyond its list.
+    /// The allowed hosts. With the network level `trusted`, they are added to the trusted list.
     pub allow: Vec<HostRule>,
-    /// Whether `custom` also allows the trusted list.
+    /// Whether the network level `custom` also allows the trusted list.
     pub include_trusted: bool,
     pub inspect: Inspect,
-    /// Whether, below `full`, the agent may ask the model's servers to fetch for it.
+    /// Whether the agent may ask the model's servers to fetch URLs for it, at network levels below
+    /// `full`.
     pub allow_model_fetch: bool,
-    /// Branches that a session may push besides its own. `*` stands for any characters.
+    /// Patterns for branches that a session may push besides its own. `*` matches any characters.
     pub push_branches: Vec<String>,
+    /// Environment variables for the sandbox.
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub variables: Variables,
+    /// A bash script that runs after checkout. Its result is cached as a snapshot.
     pub setup_script: Option<String>,
     /// Paths or globs in the repositories. The snapshot is rebuilt when their content changes.
     pub cache_key_files: Vec<String>,
-    /// The time that each of checkout, the setup script and the start script may take.
+    /// The timeout for checkout, for the setup script and for the start script, each counted
+    /// separately.
     pub setup_timeout_secs: u64,
-    /// Whether the setup script writes only to `/workspace` and `/root`. In a sidecar pod, only
-    /// then is it cached.
+    /// Set this if the setup script writes only to `/workspace` and `/root`. A sidecar pod caches
+    /// the script's result only if this is set.
     pub setup_in_volumes: bool,
+    /// A bash script that runs each time a sandbox starts.
     pub start_script: Option<String>,
     /// How long a session may be idle before it is suspended.
     pub idle_timeout_secs: u64,
     /// Whether commits get a trailer that links to their session.
     pub commit_trailer: bool,
-    /// How many commits of each branch a checkout has. All of them when absent.
+    /// How many commits of each branch to clone. The default is the whole history.
     #[schema(value_type = Option<u32>, minimum = 1)]
     pub clone_depth: Option<std::num::NonZeroU32>,
+    /// The sandbox's CPU limit, in cores.
     pub cpus: f64,
+    /// The sandbox's memory limit.
     pub memory_bytes: u64,
-    /// The most that a sandbox may write. When absent, a third of the runner's disk and at most
-    /// 100 GiB.
+    /// The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
     pub disk_bytes: Option<u64>,
-    /// Whether every user may start sessions in it.
+    /// Whether every user may start sessions in this environment.
     pub shared: bool,
-    /// The id of the pool whose runners take its sessions. A pool's name is accepted too. The
-    /// built-in pool when absent.
+    /// The id or name of the pool that runs its sessions. The default is the built-in pool.
     pub pool: Option<String>,
-    /// It goes up with each change. A write that carries an older one is refused with 409.
+    /// Increases with each change. A write that carries an older version fails with 409.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
 }
@@ -112,28 +125,35 @@ impl Default for EnvironmentSpec {
 }
 
 impl EnvironmentSpec {
+    /// Whether sessions may reach the hosts on the trusted list.
     pub fn uses_trusted_list(&self) -> bool {
         self.network == NetworkLevel::Trusted
             || (self.network == NetworkLevel::Custom && self.include_trusted)
     }
 
+    /// The pool that runs its sessions. The server must already have replaced a pool's name with
+    /// its id.
     pub fn pool_id(&self) -> PoolId {
         self.pool.as_ref().and_then(|id| id.parse().ok()).unwrap_or_else(PoolId::built_in)
     }
 
-    /// Checks every field, and gives equal configurations one form.
+    /// Validates every field, and returns a canonical form so that equal configurations compare
+    /// equal.
     pub fn normalised(mut self) -> Result<Self, Invalid> {
         let require =
-            |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
+            |is_ok: bool, message: &str| if is_ok { Ok(()) } else { Err(Invalid::new(message)) };
         limits::check_name("an environment", &self.name)?;
         let is_like_id =
             ["env_", "ccpool_"].iter().any(|prefix| self.name.to_lowercase().starts_with(prefix));
-        require(!is_like_id, "an environment's name cannot start with env_ or ccpool_, as ids do")?;
+        require(
+            !is_like_id,
+            "an environment's name cannot start with env_ or ccpool_, because ids start that way",
+        )?;
         limits::check_name("an image", &self.image)?;
         self.image = self.image.to_lowercase();
         require(
-            self.allow.len() <= limits::HOST_RULES,
-            "there are more than the limit of 10,000 host rules",
+            self.allow.len() <= limits::MAX_HOST_RULES,
+            "too many host rules: the limit is 10,000",
         )?;
         self.allow.sort();
         self.allow.dedup();
@@ -141,15 +161,13 @@ impl EnvironmentSpec {
         variables::validate(&self.variables)?;
         self.setup_script = clean_script("the setup script", self.setup_script)?;
         self.start_script = clean_script("the start script", self.start_script)?;
-        require(
-            self.cache_key_files.len() <= 100,
-            "there are more than the limit of 100 cache key files",
-        )?;
+        require(self.cache_key_files.len() <= 100, "too many cache key files: the limit is 100")?;
         for path in &self.cache_key_files {
             let outside = path.starts_with('/') || path.split('/').any(|segment| segment == "..");
             if outside || !(1..=1024).contains(&path.len()) || path.contains(char::is_control) {
                 return Err(Invalid::new(format!(
-                    "the cache key file {path:?} must be a path inside the repository, such as package-lock.json"
+                    "the cache key file {path:?} must be a path inside the repository, such as \
+                     package-lock.json"
                 )));
             }
         }
@@ -166,12 +184,13 @@ impl EnvironmentSpec {
             (16 << 20..1 << 50).contains(&self.memory_bytes),
             "memory must be from 16MiB to 1PiB, such as 4GiB",
         )?;
-        let disk = self.disk_bytes.is_none_or(|bytes| (16 << 20..1 << 44).contains(&bytes));
-        require(disk, "disk must be from 16MiB to 16TiB, such as 30GiB")?;
+        let is_disk_ok = self.disk_bytes.is_none_or(|bytes| (16 << 20..1 << 44).contains(&bytes));
+        require(is_disk_ok, "disk must be from 16MiB to 16TiB, such as 30GiB")?;
         Ok(self)
     }
 }
 
+/// Validates the patterns of `push_branches`.
 pub fn check_branch_patterns(patterns: &[String]) -> Result<(), Invalid> {
     let is_pattern = |text: &&String| {
         (1..=255).contains(&text.len())
@@ -183,35 +202,37 @@ pub fn check_branch_patterns(patterns: &[String]) -> Result<(), Invalid> {
             Err(Invalid::new(format!("{bad:?} is not a branch pattern, such as release or fix/*")))
         }
         None if patterns.len() > 100 => {
-            Err(Invalid::new("there are more than the limit of 100 branch patterns"))
+            Err(Invalid::new("too many branch patterns: the limit is 100"))
         }
         None => Ok(()),
     }
 }
 
-/// A script as bash needs it. A blank one is no script.
+/// Removes a byte-order mark and CRLF line ends, and checks the size. Returns `None` for a blank
+/// script. `what` names the script in errors.
 pub fn clean_script(what: &str, script: Option<String>) -> Result<Option<String>, Invalid> {
     let Some(script) = script.map(|text| clean_text(&text)).filter(|text| !text.trim().is_empty())
     else {
         return Ok(None);
     };
-    limits::check_size(what, script.len(), limits::SCRIPT_BYTES)?;
+    limits::check_size(what, script.len(), limits::MAX_SCRIPT_BYTES)?;
     if script.contains('\0') {
-        return Err(Invalid::new(format!("{what} holds NUL characters: save it as UTF-8 text")));
+        return Err(Invalid::new(format!("{what} contains NUL characters: save it as UTF-8 text")));
     }
     Ok(Some(script))
 }
 
+/// A stored environment.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Environment {
     pub id: EnvironmentId,
     pub owner_id: UserId,
     #[serde(flatten)]
     pub spec: EnvironmentSpec,
-    /// Whether the caller's sessions use it when they name no environment.
+    /// Whether the caller's sessions use this environment when they name none.
     pub default: bool,
     pub archived: bool,
-    /// Absent in a list.
+    /// The routines that use this environment. Omitted in lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_by: Option<UsedBy>,
     pub created_at: Timestamp,
@@ -220,31 +241,32 @@ pub struct Environment {
 /// The routines that run in an environment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct UsedBy {
-    /// The names of the caller's own.
+    /// The names of the caller's routines.
     pub routines: Vec<String>,
-    /// The others are private, so they are only counted.
+    /// The number of other users' routines. Their names are private.
     pub other_users_routines: u64,
 }
 
 impl UsedBy {
-    /// Nothing if there are none.
+    /// Names the routines for a message. Returns `None` if there are none.
     pub fn describe(&self) -> Option<String> {
-        let own = (!self.routines.is_empty())
+        let callers = (!self.routines.is_empty())
             .then(|| format!("your routine(s) {}", self.routines.join(", ")));
         let others = (self.other_users_routines > 0)
             .then(|| format!("{} routine(s) of other users", self.other_users_routines));
-        own.into_iter().chain(others).reduce(|own, others| format!("{own} and {others}"))
+        callers.into_iter().chain(others).reduce(|first, second| format!("{first} and {second}"))
     }
 
-    /// Who can move them to another environment, and how.
+    /// Says how to move the routines to another environment.
     pub fn advice(&self) -> &'static str {
         match self.other_users_routines {
-            0 => "Move each with: berth routine update NAME -e OTHER",
-            _ => "Only its own user can move a routine, with: berth routine update NAME -e OTHER",
+            0 => "Move each routine with: berth routine update NAME -e OTHER",
+            _ => "Each routine's owner must move it, with: berth routine update NAME -e OTHER",
         }
     }
 }
 
+/// An environment with its credentials, snapshots and trusted hosts.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct EnvironmentDetail {
     #[serde(flatten)]
@@ -252,59 +274,67 @@ pub struct EnvironmentDetail {
     pub credentials: Vec<Credential>,
     /// The caller's snapshots that have not expired, newest first.
     pub snapshots: Vec<SnapshotSummary>,
-    /// Present when the environment's network includes the trusted list.
+    /// Present if the environment's network level includes the trusted list.
     pub trusted: Option<TrustedHosts>,
-    /// The disk limit that applies without `disk_bytes`. Present for the built-in runner, whose
-    /// disk the server knows.
+    /// The disk limit that applies if `disk_bytes` is not set. Present only for the built-in
+    /// runner, because the server does not know the size of other runners' disks.
     #[serde(default)]
     pub default_disk_bytes: Option<u64>,
 }
 
+/// The size and age of a snapshot: the cached result of checkout and setup.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SnapshotSummary {
     pub bytes: u64,
     pub created_at: Timestamp,
 }
 
-/// The three lists that make up `trusted`.
+/// The three parts of the trusted list.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct TrustedHosts {
+    /// The hosts that berth ships with.
     pub built_in: Vec<HostRule>,
-    /// Where the images' package managers went when they were probed.
+    /// The package registries that were found by probing the images' package managers.
     pub registries: Vec<Host>,
+    /// The hosts that the operator added.
     pub operator: Vec<HostRule>,
 }
 
-keywords!(Change, "a change" {
+keywords!(
+    /// What applying a declaration does to an environment or routine.
+    Change, "a change" {
     Created = "created",
     Updated = "updated",
     Unchanged = "unchanged",
 });
 
+/// The result of applying one declared environment or routine.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Applied {
-    /// An environment's or a routine's.
+    /// The id of the environment or routine.
     pub id: String,
     pub name: String,
     pub change: Change,
-    /// The settings that change. Only a preview has those of something new, compared with the
-    /// defaults, and the values of variables, scripts and prompts.
+    /// The settings that change. Only a preview includes the values of variables, scripts and
+    /// prompts. For a new record, only a preview lists the settings, compared with the defaults.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<SettingChange>,
 }
 
+/// One setting's old and new value.
 #[derive(Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct SettingChange {
-    /// The name of its field in the API.
+    /// The setting's field name in the API.
     pub name: String,
     pub from: serde_json::Value,
     pub to: serde_json::Value,
 }
 
-/// A destination that an environment's sessions were refused, and that a rule would open.
+/// A host that was denied to an environment's sessions, and that an `allow` rule would permit.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct RefusedHost {
     pub host: HostRule,
+    /// How many times the host was denied.
     pub count: u64,
 }
 
@@ -326,7 +356,7 @@ mod tests {
     }
 
     #[test]
-    fn each_limit_is_named_when_passed_and_allowed_when_met() {
+    fn a_value_at_a_limit_is_allowed_and_one_over_it_names_the_limit() {
         let rules =
             |count: usize| (0..count).map(|n| format!("h{n}.test").parse().unwrap()).collect();
         let script = |bytes: usize| Some("#".repeat(bytes));
@@ -351,6 +381,14 @@ mod tests {
         ] {
             let error = spec.normalised().unwrap_err().to_string();
             assert!(error.contains(limit), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_branch_pattern_is_a_branch_name_with_stars() {
+        assert_eq!(check_branch_patterns(&["release".into(), "fix/*".into()]), Ok(()));
+        for bad in ["", "refs/heads/main", "a b", "a:b", "a\nb"] {
+            assert!(check_branch_patterns(&[bad.into()]).is_err(), "{bad:?}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Errors that cross a process boundary.
+//! Errors that are sent from one process to another.
 
 mod code;
 
@@ -7,17 +7,19 @@ use utoipa::ToSchema;
 
 pub use self::code::ErrorCode;
 
-/// Input that was refused, with the reason and what to write instead.
+/// Invalid input. The message gives the reason, and says what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(String);
 
 impl Invalid {
+    /// Creates the error from its message.
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
     }
 }
 
+/// The broad class of an API error. It determines the HTTP status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -33,7 +35,7 @@ pub enum ErrorKind {
     Conflict,
     #[serde(rename = "request_too_large")]
     TooLarge,
-    /// A limit on rate, cost or concurrent sessions is reached for now.
+    /// A limit on rate, cost or concurrent sessions has been reached. Try again later.
     #[serde(rename = "rate_limit_error")]
     RateLimited,
     /// The runner's lease has ended, or a newer epoch has replaced it.
@@ -42,10 +44,12 @@ pub enum ErrorKind {
     /// The server's disk is full or nearly so. Sessions can still be stopped and deleted.
     #[serde(rename = "disk_full_error")]
     DiskFull,
+    /// The server failed, or the kind is from a newer version.
     #[serde(rename = "api_error", other)]
     Internal,
 }
 
+/// Why a request failed.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
@@ -54,6 +58,8 @@ pub struct ApiError {
     #[serde(default)]
     #[schema(required)]
     pub code: ErrorCode,
+    /// What failed, why, and what to do next. The wording can change, so programs should use
+    /// `code`.
     pub message: String,
 }
 
@@ -69,6 +75,7 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Creates a failure from its code and message.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
@@ -81,7 +88,7 @@ pub enum ErrorBody {
     Error { error: ApiError },
 }
 
-/// An error and its causes on one line.
+/// Formats an error and its causes on one line, without repeating a cause.
 pub fn error_chain(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     let mut cause = error.source();

@@ -1,4 +1,4 @@
-//! The entries of a session's log.
+//! The events in a session's log.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,62 +9,61 @@ use crate::session::{Answer, Export, Prompt, State, Step, StepName};
 use crate::trigger::Origin;
 use crate::{Binary, Digest, ErrorCode, Failure, Host, SessionId};
 
+/// Something that happened in a session. New types may be added, so ignore those that you do not
+/// know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
-    /// A user's message, which the turn of this number will answer.
+    /// A user's message. The turn with this number answers it.
     Message {
         turn: u32,
         text: String,
-        /// Present if no person sent it. Its turn's prompts are then denied.
+        /// Present if a trigger sent the message, and not a person. Permission prompts in its turn
+        /// are then denied.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         origin: Option<Origin>,
-        /// What was piped in beside the text, in base64.
+        /// Input that was piped in with the text, in base64.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stdin: Option<Binary>,
     },
+    /// The user asked to interrupt a turn.
     Interrupt {
-        /// The turn to end. When absent, what the agent or berth is doing between turns.
+        /// The turn to end. If absent, whatever the agent or berth is doing between turns is
+        /// ended.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         turn: Option<u32>,
     },
+    /// The user answered a prompt.
     Answer(Answer),
-    /// The user asks for the sandbox to be given up, once no turn is running or waiting.
+    /// The user asked to suspend the session once no turn is running or waiting.
     Suspend,
-    /// Another user needs the sandbox. It is given up as soon as no turn is running.
-    Yield {
-        reason: String,
-    },
-    /// The files are being stored, even in mid-turn. The session is then suspended, failed or
-    /// archived.
+    /// Another user needs the capacity. The session is suspended as soon as no turn is running.
+    Yield { reason: String },
+    /// The session is being stopped, even during a turn. Its files are stored first.
     Stopping {
         reason: String,
+        /// The state that follows: `suspended`, `failed` or `archived`.
         becomes: State,
         /// Present if the session will fail.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         code: Option<ErrorCode>,
     },
-    /// The user asks for something from the session's files. `id` is this event's number.
-    Export {
-        id: u64,
-        export: Export,
-    },
+    /// The user asked for an export of the session's files. `id` is this event's number.
+    Export { id: u64, export: Export },
 
     /// No runner can take the session yet.
-    Waiting {
-        reason: String,
-    },
+    Waiting { reason: String },
+    /// A runner took the session.
     Claimed {
         runner: String,
+        /// The lease's number. It increases with each claim.
         epoch: u64,
     },
-    /// The runner went away before any turn began, so another may take the session.
-    Requeued {
-        reason: String,
-    },
-    /// This turn will not finish. If it had started, it is never run again, because it may have had
-    /// effects.
+    /// The runner was lost before any turn started, so the session is queued for another runner.
+    Requeued { reason: String },
+    /// This turn will not finish. A turn that had started is never run again, because it may have
+    /// had effects.
     TurnLost {
         turn: u32,
         #[serde(default)]
@@ -73,105 +72,85 @@ pub enum Event {
         #[schema(required)]
         code: ErrorCode,
     },
-    /// The sandbox is gone. A message starts another from the last checkpoint.
-    Suspended {
-        reason: String,
-    },
-    /// The session begins with another's files and conversation: as they were after `turn`, or else
-    /// the latest.
-    Forked {
-        from: SessionId,
-        turn: Option<u32>,
-    },
+    /// The sandbox has stopped. The next message starts a new one from the last checkpoint.
+    Suspended { reason: String },
+    /// The session starts with a copy of another session's files and conversation, as they were
+    /// after `turn`. Without `turn`, the latest are used.
+    Forked { from: SessionId, turn: Option<u32> },
+    /// The session failed.
     Failed(Failure),
-    /// The failed session is queued again. The turns that were lost before they started will run,
-    /// under the same numbers.
+    /// The failed session is queued again. Turns that were lost before they started will run, with
+    /// the same numbers.
     Retried,
+    /// The session was archived.
     Archived,
+    /// The archived session was restored.
     Unarchived,
     /// The session has reached a limit on cost or time, and is being suspended.
     LimitReached(Failure),
-    /// Auto-fix is switched on or off.
-    AutoFix {
-        on: bool,
-        message: String,
-    },
+    /// Auto-fix was turned on or off.
+    AutoFix { on: bool, message: String },
 
-    StepStarted {
-        name: StepName,
-    },
-    StepProgress {
-        name: StepName,
-        percent: Option<u8>,
-        label: String,
-    },
-    StepOutput {
-        name: StepName,
-        text: String,
-    },
+    /// A start-up step began.
+    StepStarted { name: StepName },
+    /// The progress of a start-up step.
+    StepProgress { name: StepName, percent: Option<u8>, label: String },
+    /// Output from a start-up step.
+    StepOutput { name: StepName, text: String },
+    /// A start-up step ended.
     StepFinished(Step),
-    TurnStarted {
-        turn: u32,
-    },
-    /// A piece of the reply, or of the shell's stdout and stderr.
+    /// The agent began to work on a message.
+    TurnStarted { turn: u32 },
+    /// A chunk of the agent's reply, or of the shell's stdout and stderr.
     Output {
         text: String,
-        /// The exact bytes, in base64, if they are not UTF-8. `text` then has U+FFFD in place of
-        /// the invalid ones.
+        /// The exact bytes in base64, present if they are not valid UTF-8. `text` then has U+FFFD
+        /// in place of the invalid bytes.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         bytes: Option<Binary>,
     },
-    ToolUse {
-        id: String,
-        tool: String,
-        input: Value,
-    },
-    ToolResult {
-        id: String,
-        text: String,
-        is_error: bool,
-    },
+    /// The agent called a tool.
+    ToolUse { id: String, tool: String, input: Value },
+    /// The result of the tool call with this `id`.
+    ToolResult { id: String, text: String, is_error: bool },
+    /// The agent is waiting for permission, or for an answer to a question.
     Prompt(Prompt),
-    PromptWithdrawn {
-        request_id: String,
-    },
-    /// The filesystem is stored. `bytes` is what that added.
-    Checkpointed {
-        bytes: u64,
-        ms: u64,
-    },
-    /// It is not, and the sandbox is kept.
+    /// The agent no longer needs an answer to this prompt.
+    PromptWithdrawn { request_id: String },
+    /// The session's files were stored. `bytes` is the size that this checkpoint added.
+    Checkpointed { bytes: u64, ms: u64 },
+    /// The session's files could not be stored. The sandbox keeps running.
     CheckpointFailed(Failure),
+    /// A turn ended.
     TurnFinished(TurnOutcome),
-    /// A piece of what git and the repository's hooks print while berth commits and pushes.
-    GitOutput {
-        text: String,
-    },
+    /// A chunk of the output of git and the repository's hooks, while berth commits and pushes.
+    GitOutput { text: String },
+    /// The session has a pull request.
     PullRequest {
         url: String,
-        /// The position of its repository among the session's.
+        /// The index of the pull request's repository in the session's `repositories`.
         #[serde(default)]
         repository: usize,
     },
-    /// It has a digest or an error.
+    /// The export with this `id` ended. Either `digest` or `error` is present.
     Exported {
         id: u64,
         digest: Option<Digest>,
-        /// Each names changes that are not in it, and says why.
+        /// One notice for each group of changes that the export omits, with the reason.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         left_out: Vec<String>,
         error: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         code: Option<ErrorCode>,
     },
-    /// The agent works with no message to answer, as it does when a background task ends.
+    /// The agent started to work without a message, for example because a background task ended.
     BackgroundStarted,
+    /// The agent finished the work that `background_started` announced.
     BackgroundFinished,
-    /// Whether jobs that finished turns have left in the background are running. The session is not
-    /// idle while they are.
-    BackgroundJobs {
-        running: bool,
-    },
+    /// Whether background jobs from finished turns are still running. The session is not idle while
+    /// they run.
+    BackgroundJobs { running: bool },
+    /// The proxy denied a connection or request.
     EgressDenied {
         host: Host,
         port: u16,
@@ -180,30 +159,30 @@ pub enum Event {
         #[schema(required)]
         code: ErrorCode,
     },
-    Notice {
-        message: String,
-    },
+    /// A message from berth to the user.
+    Notice { message: String },
     /// A record from the agent that berth does not interpret.
-    Agent {
-        data: Value,
-    },
+    Agent { data: Value },
 
     /// An event from a newer version.
     #[serde(other)]
     Unknown,
 }
 
+/// How a turn ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TurnOutcome {
     pub turn: u32,
+    /// 0 on success. 125 means that berth failed, and 130 that the turn was interrupted.
     pub exit_code: i32,
     /// Claude's final reply.
     pub reply: Option<String>,
+    /// Why the turn failed.
     pub error: Option<String>,
     /// Present if the turn failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<ErrorCode>,
-    /// What Claude Code says that the session has cost so far.
+    /// The session's cost so far, as Claude Code reports it.
     pub total_cost_usd: Option<f64>,
 }
 
@@ -215,9 +194,10 @@ impl TurnOutcome {
     pub const INTERRUPTED: i32 = 130;
 }
 
+/// An event with its position in the session's log.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct StoredEvent {
-    /// Counts from 1 with no gaps. It is the SSE event id.
+    /// The event's number. Numbers start at 1 and have no gaps. It is also the SSE event id.
     pub seq: u64,
     pub time: Timestamp,
     /// The session's state after this event.

@@ -1,19 +1,20 @@
-//! GitHub's sites, and the GitHub App through which sessions can get their tokens.
+//! The API addresses of GitHub hosts, and the GitHub App from which sessions can get tokens.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{Host, HostRule, Invalid, Repository, Secret};
 
-/// Where GitHub sends a browser after its user has authorised the App. `berth github` listens
-/// there. An App's callback must match exactly, so the port is fixed.
+/// Where GitHub redirects the browser after the user authorises the App. `berth github` listens
+/// there. The port is fixed because an App's callback URL must match exactly.
 pub const CALLBACK_ADDRESS: &str = "127.0.0.1:47615";
 
+/// The App's callback URL, at [`CALLBACK_ADDRESS`].
 pub fn callback_url() -> String {
     format!("http://{CALLBACK_ADDRESS}/callback")
 }
 
-/// What a new App may do. A session's token gets no more, except [`WORKFLOWS_PERMISSION`].
+/// The permissions of a new App. A session's token has at most these and [`WORKFLOWS_PERMISSION`].
 pub const APP_PERMISSIONS: [(&str, &str); 7] = [
     ("actions", "read"),
     ("checks", "read"),
@@ -28,39 +29,42 @@ pub const APP_PERMISSIONS: [(&str, &str); 7] = [
 /// App.
 pub const WORKFLOWS_PERMISSION: &str = "workflows";
 
-/// The error for a repository that has been renamed or transferred.
+/// The error message for a repository that was renamed or transferred.
 pub fn moved_message(repository: &Repository, new_url: &str) -> String {
     format!(
-        "{} has moved to {new_url:.600}. Use that address for --repo, in routines, and as your checkout's remote",
+        "{} has moved to {new_url:.600}. Use that address for --repo, in routines, and as your \
+         checkout's remote",
         repository.name()
     )
 }
 
-/// How a text on GitHub points to its session. An address that works only on the server's own
-/// machine is no link there.
+/// The text that refers to a session on GitHub: its URL, or only its id if the URL is local to the
+/// server and so useless to other readers.
 pub fn session_link(session_url: &str) -> String {
     let is_local = |host: url::Host<&str>| match host {
         url::Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
         url::Host::Ipv4(address) => address.is_loopback() || address.is_unspecified(),
         url::Host::Ipv6(address) => address.is_loopback() || address.is_unspecified(),
     };
-    match url::Url::parse(session_url).is_ok_and(|url| url.host().is_some_and(is_local)) {
-        true => format!("berth session `{}`", session_url.rsplit('/').next().unwrap_or_default()),
-        false => session_url.into(),
+    if url::Url::parse(session_url).is_ok_and(|url| url.host().is_some_and(is_local)) {
+        format!("berth session `{}`", session_url.rsplit('/').next().unwrap_or_default())
+    } else {
+        session_url.into()
     }
 }
 
-/// Where a site has its APIs, if it is github.com or GitHub Enterprise.
+/// The location of a GitHub host's APIs, for github.com or GitHub Enterprise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Api {
     pub host: Host,
     pub port: u16,
-    /// What the REST API's paths start with.
+    /// The prefix of the REST API's paths.
     pub rest_root: &'static str,
     pub graphql_path: &'static str,
 }
 
 impl Api {
+    /// The API of the GitHub host at `site` and `port`.
     pub fn of(site: &Host, port: u16) -> Self {
         let is_hosted =
             site.name().is_some_and(|name| name == "github.com" || name.ends_with(".ghe.com"));
@@ -75,7 +79,7 @@ impl Api {
         }
     }
 
-    /// The address of a REST route such as `/user`.
+    /// The URL of a REST route such as `/user`.
     pub fn url(&self, route: &str) -> String {
         format!(
             "https://{}{}{route}",
@@ -84,8 +88,8 @@ impl Api {
         )
     }
 
-    /// Splits an address of this API that names a repository by its number, as redirects do, after
-    /// that number.
+    /// Splits a URL of the form `…/repositories/42/pulls` after the repository's number. GitHub
+    /// redirects to such URLs. Returns `None` for any other URL.
     pub fn split_numbered<'a>(&self, url: &'a str) -> Option<(&'a str, &'a str)> {
         let numbered = url.strip_prefix(&self.url("/repositories/"))?;
         let rest = numbered.trim_start_matches(|c: char| c.is_ascii_digit());
@@ -95,27 +99,31 @@ impl Api {
     }
 }
 
-/// The accounts of GitHub Apps that may start work. GitHub reports write access for none of them.
+/// The names of the bots that may start work. They must be listed because GitHub never reports
+/// write access for a bot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "Vec<String>")]
 pub struct Bots(Vec<String>);
 
 impl Bots {
-    /// No person can have a login with this ending, or Copilot's.
+    /// Whether a login is a bot's. No person can have a login that ends in `[bot]`, or the login
+    /// `Copilot`.
     pub fn is_bot(login: &str) -> bool {
         login.ends_with("[bot]") || login == "Copilot"
     }
 
-    /// A person who has taken a bot's name does not count.
+    /// Whether `login` is one of these bots. A person with the same name does not match.
     pub fn contains(&self, login: &str) -> bool {
         Self::is_bot(login)
             && self.0.iter().any(|name| name.eq_ignore_ascii_case(login.trim_end_matches("[bot]")))
     }
 
+    /// The names, in lower case and without `[bot]`.
     pub fn names(&self) -> &[String] {
         &self.0
     }
 
+    /// Whether no bot is listed.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -124,41 +132,42 @@ impl Bots {
 impl TryFrom<Vec<String>> for Bots {
     type Error = Invalid;
 
-    /// Takes `dependabot`, `dependabot[bot]`, `@dependabot`, and `app/dependabot` as gh prints it.
+    /// Accepts `dependabot`, `dependabot[bot]`, `@dependabot`, and `app/dependabot` as gh prints
+    /// it.
     fn try_from(names: Vec<String>) -> Result<Self, Invalid> {
         let normalise = |given: &String| {
             let name = given.trim().to_lowercase();
             let name =
                 name.trim_start_matches('@').trim_start_matches("app/").trim_end_matches("[bot]");
-            match (1..=100).contains(&name.len())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-            {
-                true => Ok(name.to_owned()),
-                false => Err(Invalid::new(format!(
+            let is_valid = (1..=100).contains(&name.len())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+            if !is_valid {
+                return Err(Invalid::new(format!(
                     "{given:.100?} is not a bot's name. Write it as dependabot or dependabot[bot]"
-                ))),
+                )));
             }
+            Ok(name.to_owned())
         };
-        match names.len() {
-            ..=100 => names.iter().map(normalise).collect::<Result<_, _>>().map(Self),
-            _ => Err(Invalid::new("at most 100 bots can be named")),
+        if names.len() > 100 {
+            return Err(Invalid::new("too many bots: the limit is 100"));
         }
+        names.iter().map(normalise).collect::<Result<_, _>>().map(Self)
     }
 }
 
-/// A registered App, without its secrets.
+/// A registered GitHub App, without its secrets.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct App {
     pub host: HostRule,
     pub name: String,
     pub client_id: String,
-    /// Its page, from which it is installed on repositories.
+    /// The App's page on GitHub, where it can be installed on repositories.
     pub url: String,
-    /// The caller's GitHub account, if they have linked it.
+    /// The caller's GitHub login, if they have linked their account.
     pub linked: Option<String>,
 }
 
-/// The events that triggers and auto-fix can use.
+/// The GitHub events that triggers and auto-fix can use.
 pub const WEBHOOK_EVENTS: [&str; 9] = [
     "check_run",
     "issue_comment",
@@ -171,26 +180,27 @@ pub const WEBHOOK_EVENTS: [&str; 9] = [
     "status",
 ];
 
-/// Where a site delivers its App's events, or with a user's id those of that user's own webhooks.
+/// The path to which a GitHub host delivers events: those of its App, or with `user` those of that
+/// user's own webhooks.
 pub fn webhook_path(host: &HostRule, user: Option<&crate::UserId>) -> String {
     format!("/v1/github/webhooks/{host}/{}", user.map_or("app", crate::UserId::as_str))
 }
 
-/// What to enter in a repository's webhook settings. The secret is not shown again.
+/// The values to enter in a repository's webhook settings. The secret is not shown again.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Receiver {
     pub url: String,
     pub secret: Secret,
 }
 
-/// What GitHub gave the browser at the end of the manifest flow.
+/// The code that GitHub returns at the end of the App manifest flow.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ManifestCode {
     pub code: Secret,
 }
 
-/// What GitHub gave the browser when a user authorised the App, with the PKCE verifier of that
+/// The code that GitHub returns when a user authorises the App, and the PKCE verifier of that
 /// request.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -219,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_apis_own_numbered_addresses_are_split() {
+    fn only_numbered_urls_of_this_api_are_split() {
         let api = Api::of(&"github.com".parse().unwrap(), 443);
         let split = api.split_numbered("https://api.github.com/repositories/42/pulls?page=2");
         assert_eq!(split, Some(("https://api.github.com/repositories/42", "/pulls?page=2")));
@@ -233,7 +243,17 @@ mod tests {
     }
 
     #[test]
-    fn each_kind_of_site_has_its_api_in_its_own_place() {
+    fn a_local_session_url_is_not_linked() {
+        for host in ["localhost:8080", "berth.localhost", "127.0.0.1", "[::1]", "0.0.0.0"] {
+            let url = format!("http://{host}/sessions/session_1");
+            assert_eq!(session_link(&url), "berth session `session_1`");
+        }
+        let public = "https://berth.test/sessions/session_1";
+        assert_eq!(session_link(public), public);
+    }
+
+    #[test]
+    fn the_api_url_depends_on_the_kind_of_host() {
         let url = |site: &str, port| Api::of(&site.parse().unwrap(), port).url("/user");
         assert_eq!(url("GitHub.com", 443), "https://api.github.com/user");
         assert_eq!(url("acme.ghe.com", 443), "https://api.acme.ghe.com/user");

@@ -1,4 +1,4 @@
-//! Hosts in canonical form, and the rules that name them.
+//! Hosts in canonical form, and the rules that match them.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::Invalid;
 
-/// A DNS name or an IP address. Every spelling of one parses to the same value.
+/// A DNS name or an IP address. All spellings of one host parse to the same value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Host(Kind);
 
@@ -18,6 +18,7 @@ enum Kind {
 }
 
 impl Host {
+    /// The DNS name, or `None` for an IP address.
     pub fn name(&self) -> Option<&str> {
         match &self.0 {
             Kind::Name(name) => Some(name),
@@ -25,6 +26,7 @@ impl Host {
         }
     }
 
+    /// The IP address, or `None` for a DNS name.
     pub fn address(&self) -> Option<IpAddr> {
         match self.0 {
             Kind::Name(_) => None,
@@ -32,7 +34,7 @@ impl Host {
         }
     }
 
-    /// Reads `host` or `host:port`.
+    /// Parses `host` or `host:port`.
     pub fn parse_authority(text: &str) -> Result<(Self, Option<u16>), Invalid> {
         match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => match port.parse() {
@@ -86,16 +88,18 @@ impl fmt::Display for Host {
     }
 }
 
-textual!(Host);
+impl_serde_as_string!(Host);
 
+/// The hosts that a [`HostRule`] matches.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum HostPattern {
+    /// This host only.
     Exact(Host),
-    /// Names below this one at any depth, and never the name itself.
+    /// Subdomains of this name at any depth, but not the name itself.
     Subdomains(Host),
 }
 
-/// `host`, `*.host`, or either with `:port`. Without a port, a rule means 80 and 443.
+/// `host` or `*.host`, with an optional `:port`. A rule without a port matches ports 80 and 443.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostRule {
     pattern: HostPattern,
@@ -103,19 +107,22 @@ pub struct HostRule {
 }
 
 impl HostRule {
+    /// A rule for one host, without its subdomains.
     pub fn exact(host: Host, port: Option<u16>) -> Self {
         Self { pattern: HostPattern::Exact(host), port }
     }
 
-    /// The narrowest rule that opens this destination.
+    /// The narrowest rule that allows this host and port.
     pub fn for_destination(host: Host, port: u16) -> Self {
         Self::exact(host, Some(port).filter(|port| !matches!(port, 80 | 443)))
     }
 
+    /// The hosts that the rule matches.
     pub fn pattern(&self) -> &HostPattern {
         &self.pattern
     }
 
+    /// The port, if the rule names one.
     pub fn port(&self) -> Option<u16> {
         self.port
     }
@@ -128,7 +135,8 @@ impl FromStr for HostRule {
         let text = text.trim();
         let invalid = |why: &dyn fmt::Display| {
             Invalid::new(format!(
-                "{text:?} is not a host rule: {why}. Write api.example.com, *.example.com or db.example.com:5432"
+                "{text:?} is not a host rule: {why}. Write api.example.com, *.example.com or \
+                 db.example.com:5432"
             ))
         };
         if text.contains('/') {
@@ -138,7 +146,7 @@ impl FromStr for HostRule {
             text.strip_prefix("*.").map_or((false, text), |rest| (true, rest));
         if authority.contains('*') {
             return Err(invalid(
-                &"* stands only as a whole first label (the network level full allows every host)",
+                &"* can only be the whole first label (the network level full allows every host)",
             ));
         }
         let (host, port) = Host::parse_authority(authority).map_err(|error| invalid(&error))?;
@@ -160,7 +168,7 @@ impl fmt::Display for HostRule {
     }
 }
 
-textual!(HostRule);
+impl_serde_as_string!(HostRule);
 
 #[cfg(test)]
 mod tests {
@@ -207,7 +215,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            cases: 2000,
+            ..Default::default()
+        })]
 
         #[test]
         fn a_rule_reads_back_as_itself(text in r"(\*\.)?[a-cA-C0-2xé_.\[\]:-]{1,12}") {

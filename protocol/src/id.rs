@@ -5,23 +5,28 @@ use std::str::FromStr;
 
 use crate::Invalid;
 
+/// Defines an id type. `$alias` is a second prefix that is accepted when parsing.
 macro_rules! id {
-    ($name:ident, $prefix:literal $(| $alias:literal)?) => {
+    ($doc:literal, $name:ident, $prefix:literal $(| $alias:literal)?) => {
+        #[doc = $doc]
         #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub struct $name(String);
 
         impl $name {
+            /// Creates a new, unique id.
             pub fn generate() -> Self {
                 Self(format!("{}{}", $prefix, uuid::Uuid::now_v7().simple()))
             }
 
+            /// The id, with its prefix.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
 
-            /// The same id in a UUID's usual form. Empty if it was not generated.
+            /// The id as a hyphenated UUID. Empty if the id is not a UUID.
             pub fn uuid(&self) -> String {
-                self.0[$prefix.len()..].parse::<uuid::Uuid>().map(|uuid| uuid.to_string()).unwrap_or_default()
+                let parsed = self.0[$prefix.len()..].parse::<uuid::Uuid>();
+                parsed.map(|uuid| uuid.to_string()).unwrap_or_default()
             }
         }
 
@@ -30,10 +35,11 @@ macro_rules! id {
 
             fn from_str(text: &str) -> Result<Self, Invalid> {
                 match text.strip_prefix($prefix)$(.or(text.strip_prefix($alias)))? {
-                    Some(rest) if (1..=64).contains(&rest.len()) && rest.bytes().all(|b| b.is_ascii_alphanumeric()) => {
-                        Ok(Self(format!("{}{rest}", $prefix)))
-                    }
-                    _ => Err(Invalid::new(format!("{text:?} is not an id of the form {}…", $prefix))),
+                    Some(rest) if is_valid_suffix(rest) => Ok(Self(format!("{}{rest}", $prefix))),
+                    _ => Err(Invalid::new(format!(
+                        "{text:?} is not an id of the form {}…",
+                        $prefix
+                    ))),
                 }
             }
         }
@@ -44,21 +50,26 @@ macro_rules! id {
             }
         }
 
-        textual!($name);
+        impl_serde_as_string!($name);
     };
 }
 
-id!(SessionId, "session_" | "cse_");
-id!(UserId, "user_");
-id!(EnvironmentId, "env_");
-id!(RunnerId, "ccrunner_");
-id!(PoolId, "ccpool_");
-id!(SecretId, "secret_");
-id!(RoutineId, "trig_");
-id!(RunId, "run_");
+/// Only letters and digits are allowed, so an id is safe in a URL or a file path.
+fn is_valid_suffix(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric())
+}
+
+id!("The id of a session.", SessionId, "session_" | "cse_");
+id!("The id of a user.", UserId, "user_");
+id!("The id of an environment.", EnvironmentId, "env_");
+id!("The id of a runner.", RunnerId, "ccrunner_");
+id!("The id of a pool.", PoolId, "ccpool_");
+id!("The id of a pool secret.", SecretId, "secret_");
+id!("The id of a routine.", RoutineId, "trig_");
+id!("The id of a routine's run.", RunId, "run_");
 
 impl PoolId {
-    /// The pool of every environment that names no other.
+    /// The pool of environments that do not name one.
     pub fn built_in() -> Self {
         Self("ccpool_default".into())
     }
@@ -70,13 +81,13 @@ impl SessionId {
         &self.0["session_".len()..]
     }
 
-    /// The spelling that `CLAUDE_CODE_REMOTE_SESSION_ID` uses.
+    /// The id in the form that `CLAUDE_CODE_REMOTE_SESSION_ID` uses: `cse_…`.
     pub fn remote_form(&self) -> String {
         self.0.replacen("session_", "cse_", 1)
     }
 }
 
-/// A session, as a user names it.
+/// A reference to a session, as a user types it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SessionRef {
     /// `session_…`, `cse_…`, the digits alone, or a URL that ends in the id.
@@ -92,9 +103,10 @@ impl FromStr for SessionRef {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let word = text.trim().to_ascii_lowercase();
-        let id = if word == "last" {
+        if word == "last" {
             return Ok(Self::Last);
-        } else if word.starts_with(|c: char| c.is_ascii_digit())
+        }
+        let id = if word.starts_with(|c: char| c.is_ascii_digit())
             && word.bytes().all(|b| b.is_ascii_hexdigit())
         {
             format!("session_{word}").parse::<SessionId>()
@@ -106,7 +118,8 @@ impl FromStr for SessionRef {
             Ok(id) if id.digits().len() < uuid::fmt::Simple::LENGTH => Ok(Self::Prefix(id)),
             Ok(id) => Ok(Self::Id(id)),
             Err(_) => Err(Invalid::new(format!(
-                "{text:?} names no session: give its id or the start of it (see `berth session list`), its URL, or `last`"
+                "{text:?} is not a session id. Give an id or its first characters (see `berth \
+                 session list`), a session's URL, or `last`"
             ))),
         }
     }
@@ -139,7 +152,7 @@ mod tests {
     }
 
     #[test]
-    fn an_id_holds_nothing_that_a_path_would_interpret() {
+    fn an_id_cannot_contain_path_characters() {
         for text in ["session_", "session_..", "session_a/b", "env_abc", ""] {
             assert!(text.parse::<SessionId>().is_err(), "{text}");
         }

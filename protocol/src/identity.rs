@@ -1,34 +1,37 @@
-//! What a session can show to say who it is.
+//! How a session proves its identity: its token, and the signatures on its commits.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Secret;
 
-/// What stands before the JWT in a session's token.
+/// The prefix before the JWT in a session token.
 pub const TOKEN_PREFIX: &str = "sk-ant-cc-";
 
-/// The public keys of session tokens and work orders.
+/// The route of the public keys that verify session tokens and work orders.
 pub(crate) const KEY_SET_PATH: &str = "/v1/code/.well-known/jwks.json";
 
-/// The base URL of the model API, for a session that has only its token.
+/// The route that relays the model API for a session that has only a session token.
 pub const MODEL_RELAY_PATH: &str = "/v1/session/model";
 
-/// A repository's relay is this, followed by `/<host>[:<port>]/<path>`.
+/// The route that relays git. Append `/<host>[:<port>]/<path>` for a repository.
 pub const GIT_RELAY_PATH: &str = "/v1/session/git";
 
+/// A short-lived token that identifies a session.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SessionToken {
     pub token: Secret,
     pub expires_in_secs: u64,
 }
 
+/// The key that verifies sessions' commits.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SigningKey {
-    /// As a line of `authorized_keys` has it.
+    /// The public key, in the format of `authorized_keys`.
     pub public_key: String,
 }
 
+/// A request to sign a commit or tag.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Signable {
@@ -36,6 +39,7 @@ pub struct Signable {
     pub sha512: String,
 }
 
+/// The signature of a commit or tag.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Signature {
     /// An SSH signature in the namespace `git`, as `ssh-keygen -Y sign` writes it.

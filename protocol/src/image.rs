@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::variables::Variables;
 use crate::{Digest, Host, PoolId};
 
-/// The image that berth builds on first use, unless an owner has stored one under this name.
+/// The image that berth builds on first use, unless an owner has stored one with this name.
 pub const DEFAULT_IMAGE: &str = "default";
 
 /// An OCI layer (tar, zstd) in the blob store.
@@ -17,41 +17,45 @@ pub struct Layer {
     pub bytes: u64,
 }
 
+/// An image's layers and settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ImageContent {
-    /// The lowest first.
+    /// The layers, lowest first.
     pub layers: Vec<Layer>,
+    /// The environment variables that the image sets.
     #[serde(default)]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub variables: Variables,
-    /// The result of the last probe.
+    /// The package registries that the last probe found.
     #[serde(default)]
     pub registries: Vec<Registry>,
 }
 
-/// Where one package manager went to download a package.
+/// The hosts that one package manager contacted to download a package.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Registry {
+    /// The package manager's name.
     pub tool: String,
     pub hosts: Vec<Host>,
 }
 
+/// A stored image.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Image {
     pub name: String,
-    /// The pool whose runner built it, which alone uses it. Absent if it serves every pool.
+    /// The pool that built the image. Only that pool uses it. Absent if every pool uses it.
     pub pool_id: Option<PoolId>,
     #[serde(flatten)]
     pub content: ImageContent,
     pub created_at: Timestamp,
 }
 
-/// Work that ends with a probe and a stored image.
+/// A request to build an image, probe its package managers and store it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ImageBuild {
-    /// The image to start from. When absent, a minimal system from the runner's own apt sources.
+    /// The image to start from. The default is a minimal system from the runner's apt sources.
     pub from: Option<String>,
-    /// A bash script. When absent, the image is only probed.
+    /// A bash script to run. Without one, the image is only probed.
     pub recipe: Option<String>,
 }

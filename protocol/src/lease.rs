@@ -1,50 +1,55 @@
-//! What a runner and the control plane exchange while the runner holds a session.
+//! What a runner and the server exchange: registration, leases on sessions, and reports.
+
+mod plan;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::account::GitIdentity;
+pub use self::plan::{Foreign, Plan};
 use crate::egress::EgressRecord;
-use crate::environment::{AgentKind, EnvironmentSpec};
 use crate::event::Event;
-use crate::image::{ImageBuild, ImageContent, Layer};
+use crate::image::{ImageContent, Layer};
 use crate::pool::{Isolation, Pool};
-use crate::session::{PullRequestOptions, Upload};
-use crate::usage::{Budget, ModelUsage};
-use crate::{Digest, PoolId, Repository, RoutineId, Secret, SessionId};
+use crate::usage::ModelUsage;
+use crate::{Digest, PoolId, Secret, SessionId};
 
-/// How long a lease lasts after its last renewal, unless the operator chooses otherwise.
+/// The default for how long a lease lasts after its last renewal.
 pub const LEASE_PERIOD: Duration = Duration::from_secs(60);
 
+/// A runner's request to join a pool.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Registration {
-    /// A secret of the runner's own. A later runner with the same one takes its place, and its
-    /// leases end.
+    /// A secret that the runner chooses. A later runner with the same key replaces this one, whose
+    /// leases then end.
     pub key: Secret,
-    /// What sessions and owners know it by.
+    /// The runner's name, as sessions and owners see it.
     pub label: String,
+    /// How many sessions the runner can run at once.
     pub capacity: u32,
-    /// It must be the pool's.
+    /// Must match the pool's isolation.
     pub isolation: Isolation,
-    /// Whether its first session locks it to that session's owner. A `process` runner must lock.
+    /// Whether the runner is locked to the owner of its first session. Must be true for the
+    /// isolation `process`.
     pub locks: bool,
-    /// The address or id of a user to lock it to from the start.
+    /// The email address or id of a user to lock the runner to from the start.
     pub account: Option<String>,
 }
 
+/// The result of registering a runner.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Registered {
+    /// The token for the runner's later requests.
     pub token: Secret,
     pub runner_id: String,
     pub pool_id: PoolId,
-    /// The only session that it may take, if its work order was for one.
+    /// The only session that the runner may take, if its work order named one.
     pub session_id: Option<SessionId>,
 }
 
-/// What a pool's secret or a work order opens.
+/// The pool that a pool secret or a work order gives access to.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Admission {
     pub pool: Pool,
@@ -52,53 +57,59 @@ pub struct Admission {
 }
 
 keywords!(
-    /// Why a lease is no longer its runner's.
+    /// Why a lease has ended.
     LeaseEnd, "a lease's end" {
     /// The session was archived or deleted.
     Closed = "closed",
+    /// The server ended the lease, and no other runner has claimed the session.
     Withdrawn = "withdrawn",
     /// The session has been claimed again.
     Taken = "taken",
 });
 
-/// A pull request to open or to update for a session's branch, which is pushed.
+/// A request to open or update the pull request for a session's pushed branch.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Proposal {
-    /// The branch to propose the session's for.
+#[schema(as = Proposal)]
+pub struct PullRequestSpec {
+    /// The branch to merge into.
     pub base: String,
-    /// The description, which begins the body.
+    /// The description, which goes at the start of the body.
     pub reply: Option<String>,
-    /// The session's own when absent.
+    /// The default is the session's title.
     pub title: Option<String>,
-    /// The position of its repository in the plan.
+    /// The index of the repository in the plan.
     #[serde(default)]
     pub repository: usize,
     #[serde(default)]
     pub draft: bool,
-    /// Whether the user has named the title, so that it replaces even one that a person wrote.
+    /// Whether the user chose the title. If so, it replaces even a title that a person edited.
     #[serde(default)]
     pub sets_title: bool,
-    /// The same, for the base.
+    /// Whether the user chose the base. If so, it replaces the base of an open pull request.
     #[serde(default)]
     pub sets_base: bool,
 }
 
-/// Each claim of a session has a higher epoch than the last, and only the newest may write.
+/// A runner's right to run a session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Lease {
     pub session_id: SessionId,
+    /// Increases with each claim of the session. Only the newest lease may write.
     pub epoch: u64,
 }
 
+/// A session that a runner has claimed, with everything needed to start it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Assignment {
     pub lease: Lease,
+    /// How long the lease lasts after each renewal.
     pub lease_period_ms: u64,
     pub plan: Plan,
     pub title: String,
+    /// The session's page in the console.
     pub url: String,
-    /// What to start from, if the session has run before.
+    /// The files to resume from, if the session has run before.
     pub checkpoint: Option<Checkpoint>,
     /// The messages and exports that are waiting.
     pub inbox: Inbox,
@@ -108,160 +119,92 @@ pub struct Assignment {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Checkpoint {
     pub image: ImageContent,
+    /// The layer that checkout and setup produced.
     pub snapshot: Option<Layer>,
-    /// What the session changed, the lowest first.
+    /// The layers with the session's changes, lowest first.
     pub layers: Vec<Layer>,
 }
 
 impl Checkpoint {
-    /// All that a sandbox mounts for it, the lowest first.
+    /// All layers that a sandbox mounts for this checkpoint, lowest first.
     pub fn stack(&self) -> Vec<Layer> {
         self.image.layers.iter().chain(&self.snapshot).chain(&self.layers).copied().collect()
     }
 }
 
-/// What a session runs. It is fixed when the session is created; only the network policy follows
-/// later edits.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Plan {
-    pub environment: EnvironmentSpec,
-    /// The session's own variables. `environment` has them too, and a retry adds them to the
-    /// current settings.
-    #[serde(default)]
-    #[schema(value_type = std::collections::BTreeMap<String, String>)]
-    pub variables: crate::variables::Variables,
-    pub agent: AgentKind,
-    pub repositories: Vec<Repository>,
-    pub git_ref: Option<String>,
-    pub branch: String,
-    /// The owner's address.
-    pub author_email: String,
-    pub git_identity: Option<GitIdentity>,
-    pub model: Option<String>,
-    pub permission_mode: Option<String>,
-    pub allowed_tools: Vec<String>,
-    /// When present, the session only builds the environment's image.
-    pub image_build: Option<ImageBuild>,
-    /// Whether the session only builds or checks a snapshot.
-    #[serde(default)]
-    pub prebuild: bool,
-    pub upload: Option<Upload>,
-    #[serde(default)]
-    pub opens_pull_request: bool,
-    #[serde(default)]
-    pub pull_request_options: PullRequestOptions,
-    /// The pull request that the session continues.
-    pub pull_request: Option<String>,
-    /// For a fork, the session in which its conversation began.
-    pub conversation: Option<SessionId>,
-    pub client_platform: Option<String>,
-    pub correlation_id: Option<String>,
-    /// The routine that it is a run of.
-    pub routine: Option<RoutineId>,
-    /// Its owner can change this later.
-    #[serde(default)]
-    pub budget: Budget,
-    /// Present if its code is a pull request from a fork. It then gets no credentials, and can
-    /// write nothing.
-    pub foreign: Option<Foreign>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Foreign {
-    /// Whether the repository cannot be read without a token.
-    pub private: bool,
-}
-
-impl Plan {
-    /// Who its commits are by.
-    pub fn author(&self) -> GitIdentity {
-        let (email, name) =
-            (self.author_email.clone(), self.author_email.split('@').next().unwrap_or_default());
-        self.git_identity.clone().unwrap_or(GitIdentity { name: name.into(), email })
-    }
-
-    /// Where its repositories are checked out. The agent starts in the first.
-    pub fn directories(&self) -> Vec<String> {
-        let uploaded = self.upload.iter().map(|upload| format!("/workspace/local/{}", upload.name));
-        uploaded.chain(self.repositories.iter().map(Repository::directory)).collect()
-    }
-
-    /// Whether its code is an upload or a pull request's head. A snapshot built from such code
-    /// serves no other session.
-    pub fn is_unvetted(&self) -> bool {
-        let proposes = |name: &str| {
-            ["pull/", "merge-requests/"]
-                .iter()
-                .any(|start| name.trim_start_matches("refs/").starts_with(start))
-        };
-        self.upload.is_some()
-            || self.pull_request.is_some()
-            || self.git_ref.as_deref().is_some_and(proposes)
-    }
-}
-
-/// The answer to a runner that needs something cached. Of all who ask at once, one is told to
-/// build.
+/// The response to a runner that needs an image. If several runners need the same missing image,
+/// one builds it and the others wait.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "grant", rename_all = "snake_case")]
 pub enum ImageGrant {
-    Ready {
-        image: ImageContent,
-    },
+    /// The image exists.
+    Ready { image: ImageContent },
+    /// This runner must build the image.
     Build {
         from: Option<ImageContent>,
         recipe: Option<String>,
         /// The outdated image that this build replaces. If the build fails, the runner stores and
-        /// uses this one.
+        /// uses this image.
         #[serde(default)]
         fallback: Option<ImageContent>,
     },
+    /// Another session is building the image. Ask again.
     Wait,
 }
 
+/// A runner's request for a session's snapshot.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SnapshotQuery {
     /// The image that the runner has mounted.
     pub image: ImageContent,
-    /// A snapshot that turned out not to fit the repositories' tips.
+    /// A snapshot that the runner found to be out of date for the repositories' latest commits.
     pub outdated: Option<Digest>,
-    /// Whether to hold the request while another session builds.
+    /// Whether the server should delay its response while another session builds the snapshot.
     pub wait: bool,
 }
 
+/// The response to a runner that needs a snapshot.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "grant", rename_all = "snake_case")]
 pub enum SnapshotGrant {
+    /// The snapshot exists.
     Ready { snapshot: Snapshot },
+    /// This runner must build the snapshot, and store it under `key`.
     Build { key: Digest },
+    /// Another session is building the snapshot. Ask again.
     Wait,
 }
 
 /// The filesystem after checkout and setup, as one layer above the image.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Snapshot {
+    /// The cache key.
     pub key: Digest,
     pub layer: Layer,
-    /// The digest of the environment's cache key files when it was built.
+    /// The digest of the environment's cache key files when the snapshot was built.
     pub key_files: Digest,
 }
 
+/// Something that a runner reports about its session.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Report {
     Event(Event),
     Egress(EgressRecord),
     Usage(ModelUsage),
-    /// Its layers are uploaded. With a turn, it is the filesystem at that turn's end.
+    /// A checkpoint whose layers are uploaded. With `turn`, it has the files at the end of that
+    /// turn.
     Checkpoint {
         turn: Option<u32>,
         checkpoint: Box<Checkpoint>,
     },
 }
 
+/// Reports, in the order in which they happened.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct ReportBatch {
-    /// How many reports this lease sent before these. It makes a repeated batch harmless.
+    /// How many reports were sent under this lease before these. The server uses it to ignore a
+    /// batch that is sent twice.
     pub offset: u64,
     pub reports: Vec<Report>,
 }
@@ -269,13 +212,17 @@ pub struct ReportBatch {
 /// What the runner has already seen.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct InboxCursor {
+    /// The number of the last event.
     pub event: u64,
+    /// Changes when the session's network policy does.
     pub policy_version: u64,
 }
 
+/// The events that a runner must act on.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Inbox {
     /// The user's events, in order.
     pub events: Vec<Event>,
+    /// The cursor to send with the next request.
     pub cursor: InboxCursor,
 }

@@ -1,11 +1,18 @@
-//! What berth's processes say to each other: ids, validated names, wire types and the HTTP client.
+//! The types that berth's processes exchange: ids, validated names, request and response bodies,
+//! and the HTTP client that sends them.
 //!
-//! A type that parses from text validates there, so holding one proves that it is well formed.
+//! Start with [`session`] and [`event`] for what users see, [`lease`] for what runners see, and
+//! [`client::Client`] for the routes.
+//!
+//! A type that is parsed from text is validated there, so every value of it is well formed.
+//!
+//! The doc comments of API types are the descriptions in `/openapi.json`. After you change a type
+//! or its comments, run `scripts/generate`.
 
 #![forbid(unsafe_code)]
 
 #[macro_use]
-mod textual;
+mod macros;
 
 pub mod account;
 pub mod client;
@@ -39,6 +46,7 @@ mod host;
 mod id;
 mod repository;
 mod secret;
+mod text;
 
 pub use binary::Binary;
 pub use digest::{Digest, Hasher};
@@ -49,4 +57,4 @@ pub use id::{
 };
 pub use repository::Repository;
 pub use secret::Secret;
-pub use textual::{clean_text, fits_pattern};
+pub use text::{clean_text, matches_pattern};

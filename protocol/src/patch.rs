@@ -6,14 +6,17 @@ use utoipa::ToSchema;
 
 type Fields = Map<String, Value>;
 
-/// The one object whose keys users choose. There, `null` removes a key.
+/// The only object whose keys are chosen by users. In it, `null` removes a key.
 const VARIABLES: &str = "variables";
 
-/// Any other key is a setting of the record, with its new value. A setting that is not named stays
-/// as it is, inside an object too. A list is replaced whole. `null` removes an optional setting or
-/// a variable.
+/// A partial update. Each key other than `add`, `remove` and `expected` names a setting and gives
+/// its new value.
+///
+/// Omitted settings are not changed, including those inside an object. A list is replaced whole.
+/// `null` removes an optional setting or a variable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Patch {
+    /// The settings to change, with their new values.
     #[serde(flatten)]
     #[schema(value_type = std::collections::BTreeMap<String, Value>)]
     pub set: Fields,
@@ -21,59 +24,69 @@ pub struct Patch {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = Object)]
     pub add: Fields,
-    /// Items to take out of lists, before any are added.
+    /// Items to remove from lists. This is done before `add`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = Object)]
     pub remove: Fields,
-    /// Settings as the caller read them. If one has changed since, and not to its new value, the
-    /// answer is 409.
+    /// The values that the caller last read. If a setting has since been changed to something
+    /// other than its new value, the request fails with 409.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = Object)]
     pub expected: Fields,
 }
 
-/// Each names a setting by its path, and never quotes a variable's value.
+/// Why a patch cannot be applied. Each error names a setting by its path, and never quotes a
+/// variable's value.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PatchError {
     #[error(
-        "the setting {0} was changed elsewhere after you read it, so nothing was saved. Check it, and try again"
+        "the setting {0} was changed elsewhere after you read it, so nothing was saved. Check it, \
+         and try again"
     )]
+    /// The setting no longer has the value in [`Patch::expected`].
     Stale(String),
-    #[error("add and remove take a list of items for a setting that is a list, and {0} is not one")]
+    /// `add` or `remove` was used without a list, or on a setting that is not one.
+    #[error(
+        "cannot add to or remove from {0}: both the setting and the value that you give must be \
+         lists"
+    )]
     NotAList(String),
+    /// `remove` names an item that the list does not have.
     #[error("{item} is not on the list {list}")]
     NotListed { list: String, item: Value },
 }
 
 impl Patch {
-    /// Changes only what differs between two forms of a record, provided that nobody else has
-    /// changed the same.
+    /// The patch that turns `old` into `new`. It applies only if nobody else has changed the same
+    /// settings.
     pub fn between<T: Serialize>(old: &T, new: &T) -> Self {
         let fields = |record: &T| json!(record).as_object().cloned().unwrap_or_default();
         let (expected, set) = difference(&fields(old), &fields(new), false);
         Self { set, expected, ..Self::default() }
     }
 
-    /// The caller must still check that the result is a valid record.
+    /// Applies the patch. The caller must still validate the resulting record.
     pub fn apply(&self, mut record: Value) -> Result<Value, PatchError> {
         check_expected(&self.expected, &record, Some(&self.set), "")?;
         merge(&mut record, &self.set, false);
         edit_lists(&mut record, &self.remove, "", &|list, item, path| {
-            let missing = || PatchError::NotListed { list: path.into(), item: item.clone() };
-            list.iter()
-                .position(|listed| listed == item)
-                .map(|at| drop(list.remove(at)))
-                .ok_or_else(missing)
+            let Some(index) = list.iter().position(|listed| listed == item) else {
+                return Err(PatchError::NotListed { list: path.into(), item: item.clone() });
+            };
+            list.remove(index);
+            Ok(())
         })?;
         edit_lists(&mut record, &self.add, "", &|list, item, _| {
-            list.extend((!list.contains(item)).then(|| item.clone()));
+            if !list.contains(item) {
+                list.push(item.clone());
+            }
             Ok(())
         })?;
         Ok(record)
     }
 }
 
-/// The old and the new values of the fields that differ.
+/// Returns the old and the new values of the fields that differ.
 fn difference(old: &Fields, new: &Fields, is_variables: bool) -> (Fields, Fields) {
     let (mut before, mut after) = (Fields::new(), Fields::new());
     for key in old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)) {
@@ -92,7 +105,7 @@ fn difference(old: &Fields, new: &Fields, is_variables: bool) -> (Fields, Fields
     (before, after)
 }
 
-/// JSON has one kind of number, and an empty list may be left out.
+/// Compares two values. `4` equals `4.0`, and an omitted list equals an empty one.
 fn is_same(one: &Value, other: &Value) -> bool {
     match (one, other) {
         (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
@@ -101,6 +114,7 @@ fn is_same(one: &Value, other: &Value) -> bool {
     }
 }
 
+/// Fails if a setting has neither its expected value nor the value that the patch would set.
 fn check_expected(
     expected: &Fields,
     record: &Value,
@@ -108,8 +122,9 @@ fn check_expected(
     parent: &str,
 ) -> Result<(), PatchError> {
     for (key, expected) in expected {
-        let (path, stored, wanted) =
-            (format!("{parent}{key}"), &record[key], set.and_then(|set| set.get(key)));
+        let path = format!("{parent}{key}");
+        let stored = &record[key];
+        let wanted = set.and_then(|set| set.get(key));
         match expected {
             _ if wanted.is_some_and(|wanted| is_same(wanted, stored)) => {}
             Value::Object(inner) if stored.is_object() => check_expected(
@@ -132,7 +147,9 @@ fn merge(record: &mut Value, set: &Fields, is_variables: bool) {
     for (key, value) in set {
         match value {
             Value::Null if is_variables => {
-                drop(record.as_object_mut().and_then(|all| all.remove(key)))
+                if let Some(variables) = record.as_object_mut() {
+                    variables.remove(key);
+                }
             }
             Value::Object(inner) => merge(&mut record[key], inner, key == VARIABLES),
             _ => record[key] = value.clone(),
@@ -140,6 +157,8 @@ fn merge(record: &mut Value, set: &Fields, is_variables: bool) {
     }
 }
 
+/// Calls `edit` with each item in `edits`, the list that it names in `record`, and that list's
+/// path.
 fn edit_lists(
     record: &mut Value,
     edits: &Fields,
@@ -186,8 +205,8 @@ mod tests {
     #[test]
     fn only_what_is_named_changes() {
         let mut wanted = record();
-        (wanted["variables"], wanted["budget"]["cost"]) =
-            (json!({"B": "2", "C": "3"}), Value::Null);
+        wanted["variables"] = json!({"B": "2", "C": "3"});
+        wanted["budget"]["cost"] = Value::Null;
         assert_eq!(
             with(json!({"variables": {"A": null, "C": "3"}, "budget": {"cost": null}})),
             wanted
@@ -208,12 +227,12 @@ mod tests {
             r#""b.test" is not on the list allow"#
         );
         for bad in [json!({"cpus": [1]}), json!({"allow": "b.test"}), json!({"cpus": {"x": [1]}})] {
-            assert!(error(json!({"add": bad})).contains("is not one"));
+            assert!(error(json!({"add": bad})).contains("must be lists"));
         }
     }
 
     #[test]
-    fn two_edits_of_one_reading_both_stand_unless_they_disagree() {
+    fn concurrent_edits_both_apply_unless_they_conflict() {
         let edit = |change| Patch::between(&record(), &with(change));
         let after = |first, second| edit(second).apply(edit(first).apply(record()).unwrap());
         let (first, second) = (

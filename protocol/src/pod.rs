@@ -1,31 +1,31 @@
-//! What the orchestrator that makes a pod and the programs in that pod agree on.
+//! Constants shared by the orchestrator that creates a pod and the programs that run in it.
 
-/// The group of the runner's container, which alone may use the pod's network.
+/// The group id of the runner's container. Only this group may use the pod's network.
 pub const RUNNER_GROUP: u32 = 1337;
 
-/// A volume that the init container fills with berth's program. The agent's container may only read
-/// it.
+/// The volume into which the init container copies berth. It is read-only in the agent's container.
 pub const TOOLS_DIR: &str = "/.berth";
 
-/// What the agent's container gives to the script `start` in there.
+/// The argument that the agent's container passes to the `start` script in [`TOOLS_DIR`].
 pub const INIT_ARGUMENT: &str = "__pod";
 
-/// A volume of the agent's container, for berth's own use.
-pub const OWN_DIR: &str = "/.berth-own";
+/// A volume in the agent's container for berth's internal files.
+pub const INTERNAL_DIR: &str = "/.berth-own";
 
-/// Files in that volume which are mounted in `/etc`. The pod's own are the runner's too, and must
-/// not be written.
+/// Files in [`INTERNAL_DIR`] that are mounted into `/etc`. The pod's original files are shared with
+/// the runner, so they must not be written.
 pub const ETC_FILES: [&str; 2] = ["hosts", "resolv.conf"];
 
-/// The volumes that snapshots and checkpoints cover.
-pub const KEPT_DIRS: [&str; 2] = ["/workspace", "/root"];
+/// The volumes that snapshots and checkpoints store.
+pub const STORED_DIRS: [&str; 2] = ["/workspace", "/root"];
 
-/// A folder in memory, which no layer ever holds. Every kind of sandbox has it.
+/// An in-memory directory that is never stored in a layer. Every kind of sandbox has it.
 pub const SCRATCH_DIR: &str = "/run/berth";
 
-/// A variable of the agent's container that names its image.
+/// The variable that gives the name of the agent container's image.
 pub const IMAGE_VARIABLE: &str = "BERTH_POD_IMAGE";
 
-/// The next step when a pod cannot make sandboxes without privilege.
-pub const ASK_FOR_PRIVILEGE: &str = "To run privileged pods, which are root on their node, set runners.privileged=true in the \
-    chart, or give `kubernetes` the flag --privileged. The isolation sidecar needs neither";
+/// The advice to give when an unprivileged pod cannot create sandboxes.
+pub const PRIVILEGED_POD_ADVICE: &str = "Privileged pods are root on their node. To allow them, \
+    set runners.privileged=true in the chart, or give `kubernetes` the flag --privileged. A pool \
+    with the isolation `sidecar` needs neither user namespaces nor privileged pods";

@@ -7,22 +7,24 @@ use url::Url;
 
 use crate::{Host, Invalid};
 
-/// A repository that is served over git's smart HTTP protocol. SSH and scp-style spellings name its
-/// HTTPS form.
+/// A repository that is served over git's smart HTTP protocol. SSH and scp-style URLs are converted
+/// to HTTPS.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Repository {
     tls: bool,
     host: Host,
     port: u16,
-    /// As written, with any `.git`: some servers need it.
+    /// The path as written. A final `.git` stays, because some servers need it.
     path: String,
 }
 
 impl Repository {
+    /// The git host.
     pub fn host(&self) -> &Host {
         &self.host
     }
 
+    /// The git host's HTTP or HTTPS port.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -32,8 +34,8 @@ impl Repository {
         self.path.strip_suffix(".git").unwrap_or(&self.path)
     }
 
-    /// Where a session checks it out: `/workspace/<owner>/<name>`. A repository with no owner
-    /// stands under its host.
+    /// The directory of the checkout: `/workspace/<owner>/<name>`. If the path has no owner, the
+    /// host's name is used.
     pub fn directory(&self) -> String {
         let mut segments = self.name().rsplit('/');
         let name = segments.next().unwrap_or_default();
@@ -42,7 +44,7 @@ impl Repository {
     }
 }
 
-/// Reads a URL, `owner/name` on GitHub, or `host[:port]/owner/name`.
+/// Parses a URL, `owner/name` on GitHub, or `host[:port]/owner/name`.
 impl FromStr for Repository {
     type Err = Invalid;
 
@@ -66,9 +68,10 @@ impl FromStr for Repository {
 }
 
 impl Repository {
-    /// Reads only what git takes for a remote host's URL. To git, `owner/name` is a local path.
+    /// Parses a remote URL as git does. `owner/name` is rejected, because git reads it as a local
+    /// path.
     pub fn from_url(text: &str) -> Result<Self, Invalid> {
-        // The text is never echoed: it may hold a password.
+        // Errors never quote the text, because it may contain a password.
         let invalid = |why: &str| {
             Invalid::new(format!(
                 "the repository URL {why}. Write it as owner/name or https://host/owner/name"
@@ -81,7 +84,7 @@ impl Repository {
             }
             _ => text.to_owned(),
         };
-        let url = Url::parse(&url).map_err(|_| invalid("does not parse"))?;
+        let url = Url::parse(&url).map_err(|_| invalid("is not a valid URL"))?;
         let (tls, port) = match url.scheme() {
             "https" => (true, url.port().unwrap_or(443)),
             "http" => (false, url.port().unwrap_or(80)),
@@ -90,7 +93,8 @@ impl Repository {
         };
         if url.password().is_some() || (url.scheme() != "ssh" && !url.username().is_empty()) {
             return Err(invalid(
-                "must not hold a user or a token (store a token with `berth git connect HOST`)",
+                "must not contain a user name or a token (store a token with `berth git connect \
+                 HOST`)",
             ));
         }
         if url.query().is_some() || url.fragment().is_some() {
@@ -121,7 +125,7 @@ impl fmt::Display for Repository {
     }
 }
 
-textual!(Repository);
+impl_serde_as_string!(Repository);
 
 #[cfg(test)]
 mod tests {

@@ -15,48 +15,56 @@ use crate::{EnvironmentId, Repository, RoutineId, RunId, Secret, SessionId, User
 #[serde(default, deny_unknown_fields)]
 pub struct RoutineSpec {
     pub name: String,
+    /// The message that each run starts with.
     pub prompt: String,
-    /// A name or an id. When absent, a routine stays where it is, and a new one gets the caller's
-    /// default.
+    /// An environment's name or id. If omitted, an existing routine keeps its environment, and a
+    /// new one gets the caller's default.
     pub environment: Option<String>,
+    /// The default is the environment's agent.
     pub agent: Option<AgentKind>,
     pub repositories: Vec<Repository>,
-    /// Where a run starts in the first repository, unless its event says.
+    /// The branch, tag or commit of the first repository to start from, unless the triggering
+    /// event names one.
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
     pub model: Option<String>,
+    /// Claude Code's permission mode.
     pub permission_mode: Option<String>,
+    /// Claude Code permission rules to approve, in addition to its shell, file and search tools.
     pub allowed_tools: Vec<String>,
-    /// Whether a run pushes its work and opens a pull request. While that is open, later runs add
-    /// to it.
+    /// Whether a run pushes its work and opens a pull request. While that pull request is open,
+    /// later runs add to it.
     pub pr: bool,
     pub pull_request: PullRequestOptions,
+    /// If present, auto-fix is turned on for the runs' pull requests.
     pub auto_fix: Option<AutoFix>,
-    /// Each has five fields, or is a preset such as `@daily`.
+    /// Schedules. Each is a cron expression with five fields, or a preset such as `@daily`.
     pub cron: Vec<String>,
-    /// The IANA name of the zone that `cron` is in.
+    /// The IANA time zone of `cron`, such as `Europe/Paris`.
     pub timezone: String,
-    /// One-off times.
+    /// Times at which to run once.
     pub at: Vec<Timestamp>,
+    /// The GitHub events that start a run.
     pub github: Vec<GitHubTrigger>,
-    /// Whether a scheduled run starts while another run is going.
+    /// Whether a scheduled run starts while another run is still going.
     pub allow_overlap: bool,
-    /// Of each run. `max_cost_usd` is 25 when absent, and `null` removes the limit.
+    /// The limits of each run. `max_cost_usd` defaults to 25, and `null` removes that limit.
     #[serde(deserialize_with = "run_budget")]
     pub budget: Budget,
-    /// Of all its runs. `max_daily_cost_usd` is 100 when absent, and `null` removes the limit.
+    /// The limits of all runs together. `max_daily_cost_usd` defaults to 100, and `null` removes
+    /// that limit.
     #[serde(deserialize_with = "daily_limits")]
     pub limits: Limits,
-    /// For the fire route and GitHub together.
+    /// The limit on runs started by the fire route and by GitHub, counted together.
     pub max_runs_per_hour: u32,
-    /// After this many failed runs in a row it is paused. With 0, never.
+    /// The routine is paused after this many failed runs in a row. 0 means never.
     pub pause_after_failures: u32,
-    /// It goes up with each change. A write that carries an older one is refused with 409.
+    /// Increases with each change. A write that carries an older version fails with 409.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
 }
 
-/// Reads an object in which `key` has `default` unless it is given, as `null` too.
+/// Deserializes an object, using `default` if `key` is missing. An explicit `null` is not replaced.
 fn with_default<'de, D: Deserializer<'de>, T: serde::de::DeserializeOwned>(
     deserializer: D,
     key: &str,
@@ -104,6 +112,7 @@ impl Default for RoutineSpec {
     }
 }
 
+/// A stored routine.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Routine {
     pub id: RoutineId,
@@ -113,52 +122,59 @@ pub struct Routine {
     pub spec: RoutineSpec,
     pub paused: bool,
     pub paused_reason: Option<String>,
-    /// What keeps it from running now, such as an archived environment or a spent daily limit.
+    /// Why the routine cannot run now, such as an archived environment or a spent daily limit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
-    /// Up to five coming times.
+    /// The next scheduled times, up to five.
     pub next: Vec<Timestamp>,
+    /// Whether the routine has a token for `fire_url`.
     pub has_token: bool,
+    /// The URL that starts a run when it gets a POST with the routine's token.
     pub fire_url: String,
-    /// How the events of each of its repositories arrive, if it has a GitHub trigger.
+    /// How each repository's events arrive, if the routine has a GitHub trigger.
     pub feeds: Vec<Feed>,
     pub created_at: Timestamp,
 }
 
+/// How berth receives one repository's GitHub events.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Feed {
     pub repository: Repository,
-    /// Until a webhook has delivered for the repository, berth polls.
+    /// Whether berth polls for events. It does until a webhook delivers one for this repository.
     pub polled: bool,
     /// Why the last poll failed.
     pub error: Option<String>,
 }
 
-/// The token is not shown again.
+/// The token that fires a routine. It is not shown again.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct RoutineToken {
     pub token: Secret,
     pub fire_url: String,
 }
 
+/// A request to start a run.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Fire {
     /// Up to 65,536 characters, which the agent gets as data.
     pub text: Option<String>,
 }
 
+/// The session that a fired routine started.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Fired {
     RoutineFire { claude_code_session_id: SessionId, claude_code_session_url: String },
 }
 
-keywords!(RunStatus, "a run's status" {
+keywords!(
+    /// The status of a routine's run.
+    RunStatus, "a run's status" {
     Running = "running",
     Succeeded = "succeeded",
     Failed = "failed",
     Skipped = "skipped",
-    /// Its session was archived or deleted first.
+    /// The run's session was archived or deleted before the run ended.
     Cancelled = "cancelled",
 });
 
@@ -173,26 +189,30 @@ keywords!(
     Limit = "limit",
 });
 
-/// One firing. It ends with its session's first turn.
+/// One run of a routine. It ends when its session's first turn does.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Run {
     pub run_id: RunId,
     pub routine_id: RoutineId,
     pub trigger: Source,
-    /// For GitHub, which event it was.
+    /// For a GitHub trigger, the event that started the run.
     pub event: Option<String>,
     pub scheduled_for: Option<Timestamp>,
-    /// Whether berth was down or behind at that time. The one run stands for all the times that
-    /// were missed.
+    /// Whether berth was down or behind at the scheduled time. One late run replaces all the runs
+    /// that were missed.
     pub late: bool,
     pub status: RunStatus,
     pub fault: Option<Fault>,
+    /// Why the run did not succeed.
     pub reason: Option<String>,
     pub session_id: Option<SessionId>,
+    /// The session's page in the console.
     pub url: Option<String>,
+    /// The URL of the run's pull request.
     pub pull_request: Option<String>,
-    /// Up to 100 of each.
+    /// The hosts that the proxy denied, up to 100.
     pub refused_hosts: Vec<String>,
+    /// The tools whose permission prompts were denied, up to 100.
     pub denied_tools: Vec<String>,
     pub cost_usd: f64,
     pub created_at: Timestamp,
@@ -226,9 +246,11 @@ mod tests {
         let usual = [Some(25.0), Some(100.0), Some(25.0)];
         assert_eq!(limits(json!({"auto_fix": {}})), usual);
         assert_eq!(
-            limits(
-                json!({"budget": {"max_time_secs": 1}, "limits": {"max_sessions": 1}, "auto_fix": {}})
-            ),
+            limits(json!({
+                "budget": {"max_time_secs": 1},
+                "limits": {"max_sessions": 1},
+                "auto_fix": {},
+            })),
             usual
         );
         let none = json!({"max_cost_usd": null});

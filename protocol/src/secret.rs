@@ -7,30 +7,32 @@ use utoipa::ToSchema;
 
 use crate::Invalid;
 
-/// A key or token. It has no `Display`, and its `Debug` hides it.
+// It has no `Display`, and its `Debug` hides the text, so it cannot be logged by accident.
+/// A key or token.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
 pub struct Secret(String);
 
 impl Secret {
+    /// Wraps `text` without validating it.
     pub fn new(text: impl Into<String>) -> Self {
         Self(text.into())
     }
 
-    /// Reads a secret as an editor or `echo` leaves it: a byte-order mark and outer white space are
-    /// no part of it.
+    /// Parses a secret from a file or stdin, ignoring a byte-order mark and surrounding white
+    /// space.
     pub fn from_input(text: &str) -> Result<Self, Invalid> {
         let secret = Self::new(crate::clean_text(text).trim());
         secret.validate().map(|()| secret)
     }
 
-    /// Checks that the secret can travel in an HTTP header.
+    /// Checks that the secret can be sent in an HTTP header.
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.0.is_empty() {
             Err(Invalid::new(
-                "the secret is empty: pipe it to standard input, or name a file that holds it",
+                "the secret is empty: pipe it to standard input, or name a file that contains it",
             ))
-        } else if self.0.len() > crate::limits::SECRET_BYTES {
+        } else if self.0.len() > crate::limits::MAX_SECRET_BYTES {
             Err(Invalid::new("the secret is longer than the limit of 16 KiB"))
         } else if !self.0.bytes().all(|b| (b' '..=b'~').contains(&b)) {
             Err(Invalid::new("the secret must be one line of printable ASCII"))
@@ -39,6 +41,7 @@ impl Secret {
         }
     }
 
+    /// The secret's text. Never log or print it.
     pub fn expose(&self) -> &str {
         &self.0
     }

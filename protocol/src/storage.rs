@@ -3,22 +3,24 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// What one session may make the server store.
+/// The limits on what the server stores for one session.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct StorageLimits {
-    /// Its events, as they are stored.
+    /// The stored size of the session's events.
     pub log_bytes: u64,
-    /// Its proxy's decisions.
+    /// The number of proxy decisions.
     pub egress_records: u64,
-    /// Its messages that wait for a turn.
+    /// The number of messages that are waiting for a turn.
     pub queued_messages: u32,
-    /// The layers and exports that it has uploaded. A user's unused uploads have the same limit.
+    /// The size of the session's uploaded layers and exports. The same limit applies to a user's
+    /// unused uploads.
     pub layer_bytes: u64,
-    /// The part of those that only checkpoints of earlier turns need.
+    /// The part of `layer_bytes` that only the checkpoints of earlier turns need.
     pub checkpoint_history_bytes: u64,
 }
 
 impl StorageLimits {
+    /// No limits.
     pub const NONE: Self = Self {
         log_bytes: u64::MAX,
         egress_records: u64::MAX,
@@ -28,14 +30,16 @@ impl StorageLimits {
     };
 }
 
+/// The server's free disk space and storage limits.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct StorageStatus {
-    /// Present while disk space is short. It says what is refused, and what to do.
+    /// Present while disk space is low. It says which requests are refused, and what to do.
     pub problem: Option<String>,
-    /// On the fuller of the disks that hold the database and the layers. Absent with PostgreSQL
-    /// and S3.
+    /// The free space on the database's disk or the layers' disk, whichever has less. Absent with
+    /// PostgreSQL and S3.
     pub free_bytes: Option<u64>,
-    /// What is left of the reserve. Absent with PostgreSQL.
+    /// What remains of the disk space that the server reserves for when the disk is full. Absent
+    /// with PostgreSQL.
     pub reserve_bytes: Option<u64>,
     pub limits: StorageLimits,
 }

@@ -1,4 +1,4 @@
-//! What owners decide for everyone, and the record of what anyone has changed.
+//! The settings that owners choose for everyone, and the audit log.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,54 +7,64 @@ use utoipa::ToSchema;
 use crate::environment::NetworkLevel;
 use crate::{HostRule, UserId};
 
+/// The settings that apply to all users.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Team {
-    /// A shared environment, for users who have chosen none. A name or an id.
+    /// The name or id of a shared environment, for users who have not chosen a default.
     pub default_environment: Option<String>,
     pub ceilings: Ceilings,
-    /// It goes up with each change. A write that carries an older one is refused with 409.
+    /// Increases with each change. A write that carries an older version fails with 409.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
 }
 
-/// What a member's own environment cannot pass.
+/// Upper limits on the settings of members' own environments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ceilings {
-    /// From the narrowest: `none`, `trusted`, `custom`, `full`. Below `custom` it can add no hosts
-    /// and no credentials.
+    /// The widest network level allowed, in the order `none`, `trusted`, `custom`, `full`. Below
+    /// `custom`, members cannot add hosts or credentials.
     pub network: Option<NetworkLevel>,
-    /// No rule, credential or repository opens these. One with no port covers every port.
+    /// Hosts that no rule, credential or repository can allow. An entry without a port covers
+    /// every port.
     pub denied_hosts: Vec<HostRule>,
-    /// Any image when empty.
+    /// The allowed images. An empty list allows all.
     pub images: Vec<String>,
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub disk_bytes: Option<u64>,
 }
 
+/// One request in the audit log.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AuditEntry {
-    /// They sort by time.
+    /// The entry's id. Ids sort by time.
     pub id: String,
     pub time: Timestamp,
     pub user_id: UserId,
+    /// The user's email address.
     pub user: String,
-    /// The id of the token, or of the routine that was fired, or `oidc`.
+    /// How the request was authenticated: the id of a token, the id of the routine that was fired,
+    /// or `oidc`.
     pub via: String,
-    /// The method and the route, as `/openapi.json` has them.
+    /// The method and the route, as they appear in `/openapi.json`.
     pub action: String,
+    /// The path that was requested.
     pub path: String,
-    /// The answer's. Absent if the request was cut off, and so may or may not have taken effect.
+    /// The response's HTTP status. Absent if the request was cut off, in which case it may or may
+    /// not have taken effect.
     pub status: Option<u16>,
-    /// What it made or set. It holds no secret, prompt, script or variable's value.
+    /// What the request created or set. It never includes a secret, a prompt, a script or a
+    /// variable's value.
     pub detail: serde_json::Value,
 }
 
+/// The result of replacing the key that encrypts stored secrets.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct KeyRotation {
-    /// The first eight digits of the key's SHA-256.
+    /// The first eight digits of the new key's SHA-256.
     pub key_id: String,
+    /// How many secrets were encrypted again with the new key.
     pub resealed: u64,
 }

@@ -1,4 +1,4 @@
-//! What sessions use, and the limits on that.
+//! The tokens, cost and time that sessions use, and the limits on them.
 
 use std::ops::AddAssign;
 
@@ -8,13 +8,15 @@ use utoipa::ToSchema;
 
 use crate::{EnvironmentId, Invalid, RoutineId, UserId};
 
-/// The default limits on work that nobody attends: one run of a routine, all its runs in a day, and
-/// all the turns of one auto-fix.
+/// The default cost limit for one run of a routine.
 pub const DEFAULT_RUN_USD: f64 = 25.0;
+/// The default cost limit for all runs of a routine in one day.
 pub const DEFAULT_DAILY_USD: f64 = 100.0;
+/// The default cost limit for all auto-fix turns of a session.
 pub const DEFAULT_AUTO_FIX_USD: f64 = 25.0;
 
-/// Tokens are as the model API reported them to the proxy.
+/// The cost, tokens and time that were used. Token counts are those that the model API reported to
+/// the proxy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Usage {
@@ -23,13 +25,13 @@ pub struct Usage {
     pub output_tokens: u64,
     pub cache_write_tokens: u64,
     pub cache_read_tokens: u64,
-    /// The time for which a runner was held, idle time included.
+    /// How long a runner was occupied, including idle time.
     pub sandbox_seconds: f64,
 }
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
-        // Rounded, so that a sum of decimals prints as one.
+        // Round, so that 0.1 + 0.2 prints as 0.3.
         self.cost_usd = ((self.cost_usd + other.cost_usd) * 1e9).round() / 1e9;
         self.sandbox_seconds = ((self.sandbox_seconds + other.sandbox_seconds) * 1e3).round() / 1e3;
         self.input_tokens += other.input_tokens;
@@ -39,10 +41,10 @@ impl AddAssign for Usage {
     }
 }
 
-/// What one answer of the model took.
+/// The cost and tokens of one model response.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ModelUsage {
-    /// In billionths of a dollar.
+    /// The cost, in billionths of a US dollar.
     pub cost: u64,
     pub input_tokens: u32,
     pub output_tokens: u32,
@@ -51,23 +53,23 @@ pub struct ModelUsage {
 }
 
 impl From<ModelUsage> for Usage {
-    fn from(answer: ModelUsage) -> Self {
+    fn from(response: ModelUsage) -> Self {
         Self {
-            // No answer costs a million dollars, and sums of these must not overflow.
-            cost_usd: (answer.cost as f64 / 1e9).min(1e6),
-            input_tokens: answer.input_tokens.into(),
-            output_tokens: answer.output_tokens.into(),
-            cache_write_tokens: answer.cache_write_tokens.into(),
-            cache_read_tokens: answer.cache_read_tokens.into(),
+            // The cap keeps sums from overflowing. No real response costs a million dollars.
+            cost_usd: (response.cost as f64 / 1e9).min(1e6),
+            input_tokens: response.input_tokens.into(),
+            output_tokens: response.output_tokens.into(),
+            cache_write_tokens: response.cache_write_tokens.into(),
+            cache_read_tokens: response.cache_read_tokens.into(),
             sandbox_seconds: 0.0,
         }
     }
 }
 
-/// Dollars for a million tokens.
+/// A model's prices, in US dollars per million tokens.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Price {
-    /// It applies to each model whose name contains this.
+    /// The prices apply to every model whose name contains this text.
     pub model: String,
     pub input: f64,
     pub output: f64,
@@ -95,31 +97,34 @@ impl std::str::FromStr for Price {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
+    /// The limit on the model's cost, in US dollars.
     pub max_cost_usd: Option<f64>,
-    /// It counts the time in the state `running`.
+    /// The limit on the time spent in the state `running`.
     pub max_time_secs: Option<u64>,
 }
 
 impl Budget {
+    /// Returns the budget if both limits are in range.
     pub fn checked(self) -> Result<Self, Invalid> {
         match self.max_time_secs {
             None | Some(1..=31_536_000) => check_cost(self.max_cost_usd).map(|()| self),
-            Some(_) => Err(Invalid::new("a limit on time must be from a second to 365 days")),
+            Some(_) => Err(Invalid::new("a time limit must be from 1 second to 365 days")),
         }
     }
 }
 
-/// The limits of a user's or a routine's sessions together.
+/// The limits on all sessions of a user or a routine together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    /// A day begins at midnight in UTC.
+    /// The limit on the model's cost per day, in US dollars. A day starts at midnight UTC.
     pub max_daily_cost_usd: Option<f64>,
-    /// It counts those that are queued, starting, running or need input.
+    /// The limit on sessions that are queued, starting, running or waiting for input.
     pub max_sessions: Option<u32>,
 }
 
 impl Limits {
+    /// Returns the limits if both are in range.
     pub fn checked(self) -> Result<Self, Invalid> {
         match self.max_sessions {
             Some(0) => Err(Invalid::new("a limit on concurrent sessions must be at least 1")),
@@ -128,26 +133,27 @@ impl Limits {
     }
 }
 
+/// Validates a cost limit, in US dollars.
 pub fn check_cost(limit: Option<f64>) -> Result<(), Invalid> {
-    match limit.is_none_or(|usd| usd > 0.0 && usd <= 1e9) {
-        true => Ok(()),
-        false => {
-            Err(Invalid::new("a limit on cost must be a number of dollars above 0, such as 2.50"))
-        }
+    if limit.is_none_or(|usd| usd > 0.0 && usd <= 1e9) {
+        return Ok(());
     }
+    Err(Invalid::new("a cost limit must be a number of dollars above 0, such as 2.50"))
 }
 
+/// The usage in a period.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct UsageReport {
-    /// Usage is kept by the hour, so this is the start of one.
+    /// The start of the period. Usage is stored by the hour, so this is the start of an hour.
     pub since: Timestamp,
     pub total: Usage,
-    /// The costliest first.
+    /// The breakdown, highest cost first.
     pub rows: Vec<UsageRow>,
-    /// The UTC days on which anything was charged, in order.
+    /// The UTC days that have any usage, oldest first.
     pub days: Vec<DailyUsage>,
 }
 
+/// The usage on one UTC day.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct DailyUsage {
     pub day: Timestamp,
@@ -155,16 +161,54 @@ pub struct DailyUsage {
     pub sandbox_seconds: f64,
 }
 
+/// The usage for one combination of user, environment and routine.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct UsageRow {
     pub user_id: UserId,
+    /// The user's email address.
     pub user: String,
     pub environment_id: EnvironmentId,
+    /// The environment's name.
     pub environment: String,
     pub routine_id: Option<RoutineId>,
-    /// Its id, once it has been deleted.
+    /// The routine's name, or its id if it has been deleted.
     pub routine: Option<String>,
+    /// The number of sessions.
     pub sessions: u64,
     #[serde(flatten)]
     pub usage: Usage,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_price_has_two_or_three_numbers() {
+        let price =
+            |cache_read| Price { model: "sonnet".into(), input: 3.0, output: 15.0, cache_read };
+        assert_eq!(" Sonnet = 3, 15".parse(), Ok(price(0.3)));
+        assert_eq!("sonnet=3,15,1".parse(), Ok(price(1.0)));
+        for bad in ["", "sonnet", "sonnet=3", "sonnet=3,15,1,1", "sonnet=-1,1", "sonnet=NaN,1"] {
+            assert!(bad.parse::<Price>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_limit_must_be_a_positive_number() {
+        assert_eq!(check_cost(None), Ok(()));
+        assert_eq!(check_cost(Some(0.01)), Ok(()));
+        for bad in [0.0, -1.0, f64::NAN, f64::INFINITY] {
+            assert!(check_cost(Some(bad)).is_err(), "{bad}");
+        }
+        assert!(Budget { max_time_secs: Some(0), ..Budget::default() }.checked().is_err());
+        assert!(Limits { max_sessions: Some(0), ..Limits::default() }.checked().is_err());
+    }
+
+    #[test]
+    fn a_sum_of_costs_has_no_rounding_error() {
+        let mut total = Usage { cost_usd: 0.1, ..Usage::default() };
+        total += ModelUsage { cost: 200_000_000, ..ModelUsage::default() }.into();
+        assert_eq!(total.cost_usd.to_string(), "0.3");
+    }
 }

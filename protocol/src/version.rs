@@ -1,16 +1,17 @@
-//! Which berth is speaking.
+//! berth's version, which clients send so that a server can detect a newer one.
 
-/// Every request of a [`crate::client::Client`] has its [`VERSION`] in this header.
+/// The header in which a [`crate::client::Client`] sends [`VERSION`] with every request.
 pub const HEADER: &str = "berth-version";
 
+/// This program's version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Whether `other` may say what this version does not know. A patch release adds nothing to the
-/// protocol.
+/// Whether `other` has a later major or minor version. Patch releases do not change the protocol.
 pub fn is_newer(other: &str) -> bool {
     series(other) > series(VERSION)
 }
 
+/// The major and minor numbers of a version.
 fn series(version: &str) -> Option<(u32, u32)> {
     let mut numbers = version.split('.').map(|number| number.parse().ok());
     numbers.next()?.zip(numbers.next()?)

@@ -1,4 +1,4 @@
-//! Outgoing webhooks, which tell a user of their sessions.
+//! Outgoing webhooks, which notify a user about their sessions.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -6,62 +6,74 @@ use utoipa::ToSchema;
 
 use crate::{HostRule, RoutineId, Secret, SessionId};
 
-keywords!(Occasion, "an event of a webhook" {
+keywords!(
+    /// An event that a webhook can be sent for.
+    #[schema(as = Occasion)]
+    WebhookEvent, "an event of a webhook" {
     Finished = "finished",
     Failed = "failed",
     NeedsInput = "needs_input",
 });
 
-keywords!(Style, "a webhook's format" {
+keywords!(
+    /// The format of a webhook's body.
+    #[schema(as = Style)]
+    WebhookFormat, "a webhook's format" {
     Json = "json",
     Slack = "slack",
 });
 
+/// A webhook's settings, without its URL.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct WebhookSettings {
     pub name: String,
-    pub format: Style,
-    /// All of them when empty.
+    pub format: WebhookFormat,
+    /// The events to send. An empty list means all of them.
     #[serde(default)]
-    pub events: Vec<Occasion>,
-    /// Whether to leave out the turns that a person started.
+    pub events: Vec<WebhookEvent>,
+    /// Whether to skip turns that a person started.
     #[serde(default)]
     pub unattended_only: bool,
 }
 
+/// A request to add a webhook.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct NewWebhook {
     #[serde(flatten)]
     pub settings: WebhookSettings,
-    /// It often holds a token, so it is kept as a secret.
+    /// The URL to send to. It is stored as a secret, because such URLs often contain a token.
     pub url: Secret,
 }
 
+/// A stored webhook.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Webhook {
     #[serde(flatten)]
     pub settings: WebhookSettings,
+    /// The host of the webhook's URL.
     pub host: HostRule,
-    /// Why the last attempt failed.
+    /// Why the last delivery failed.
     pub error: Option<String>,
-    /// The key of its signatures, shown only when it is added.
+    /// The key that signs deliveries. It is returned only when the webhook is added.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<Secret>,
 }
 
-/// The body of a delivery in the format `json`.
+/// The body of a webhook delivery in the format `json`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Notification {
     #[serde(rename = "type")]
-    pub occasion: Occasion,
+    pub event_type: WebhookEvent,
     pub time: Timestamp,
-    /// Absent for a run that could not make its session.
+    /// Absent for a run whose session could not be created.
     pub session_id: Option<SessionId>,
+    /// The session's page in the console.
     pub url: Option<String>,
     pub routine_id: Option<RoutineId>,
     pub title: String,
-    /// The start of the reply, the error, or the tool that is asked about.
+    /// The start of the reply, the error, or the tool that needs permission.
     pub message: String,
+    /// The URL of the session's pull request.
     pub pull_request: Option<String>,
     pub cost_usd: f64,
 }

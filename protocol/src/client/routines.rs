@@ -1,4 +1,5 @@
-//! The routes of work that starts without a person, and of its limits.
+//! Routes for work that starts without a person: routines, auto-fix and webhooks, and the limits on
+//! what they spend.
 
 use jiff::Timestamp;
 use reqwest::Method;
@@ -15,70 +16,84 @@ use crate::usage::UsageReport;
 use crate::webhook::{NewWebhook, Webhook};
 
 impl Client {
-    /// Creates or updates all of them, or none.
-    pub async fn declare(&self, declarations: &Declarations) -> Result<Vec<Applied>> {
+    /// Creates or updates all of the environments and routines. If one fails, nothing changes.
+    pub async fn apply_declarations(&self, declarations: &Declarations) -> Result<Vec<Applied>> {
         self.call(Method::PUT, "/v1/declarations", declarations).await
     }
 
-    /// What `declare` would change.
+    /// Returns what [`Self::apply_declarations`] would change, and changes nothing.
     pub async fn preview_declarations(&self, declarations: &Declarations) -> Result<Vec<Applied>> {
         self.call(Method::POST, "/v1/declarations/preview", declarations).await
     }
 
+    /// Lists the caller's routines.
     pub async fn routines(&self) -> Result<Vec<Routine>> {
         self.get("/v1/routines").await
     }
 
+    /// Gets a routine by name or id.
     pub async fn routine(&self, name: &str) -> Result<Routine> {
-        self.get(&routine(name, "")).await
+        self.get(&routine_path(name, "")).await
     }
 
+    /// Creates a routine.
     pub async fn create_routine(&self, spec: &RoutineSpec) -> Result<Routine> {
         self.call(Method::POST, "/v1/routines", spec).await
     }
 
+    /// Changes some of a routine's settings.
     pub async fn update_routine(&self, name: &str, patch: &Patch) -> Result<Routine> {
-        self.call(Method::PATCH, &routine(name, ""), patch).await
+        self.call(Method::PATCH, &routine_path(name, ""), patch).await
     }
 
+    /// Deletes a routine.
     pub async fn delete_routine(&self, name: &str) -> Result<()> {
-        self.signal(Method::DELETE, &routine(name, "")).await
+        self.send_empty(Method::DELETE, &routine_path(name, "")).await
     }
 
+    /// Pauses a routine, or resumes it if `paused` is false.
     pub async fn pause_routine(&self, name: &str, paused: bool) -> Result<Routine> {
-        json(self.request(Method::POST, &routine(name, if paused { "/pause" } else { "/resume" })))
-            .await
+        json(
+            self.request(
+                Method::POST,
+                &routine_path(name, if paused { "/pause" } else { "/resume" }),
+            ),
+        )
+        .await
     }
 
+    /// Lists a routine's next `count` scheduled times, from `after` or from now.
     pub async fn routine_times(
         &self,
         name: &str,
         after: Option<Timestamp>,
         count: u32,
     ) -> Result<Vec<Timestamp>> {
-        let request = self.request(Method::GET, &routine(name, "/next"));
+        let request = self.request(Method::GET, &routine_path(name, "/next"));
         json(request.query(&[("after", after)]).query(&[("count", count)])).await
     }
 
-    /// The last token stops working.
+    /// Creates the token that fires a routine. The previous token stops working.
     pub async fn rotate_routine_token(&self, name: &str) -> Result<RoutineToken> {
-        json(self.request(Method::POST, &routine(name, "/token"))).await
+        json(self.request(Method::POST, &routine_path(name, "/token"))).await
     }
 
+    /// Revokes the token that fires a routine.
     pub async fn revoke_routine_token(&self, name: &str) -> Result<()> {
-        self.signal(Method::DELETE, &routine(name, "/token")).await
+        self.send_empty(Method::DELETE, &routine_path(name, "/token")).await
     }
 
+    /// Starts a run now.
     pub async fn run_routine(&self, name: &str, fire: &Fire) -> Result<Run> {
-        self.call(Method::POST, &routine(name, "/runs"), fire).await
+        self.call(Method::POST, &routine_path(name, "/runs"), fire).await
     }
 
-    /// The newest first.
+    /// Lists a routine's runs, newest first.
     pub async fn runs(&self, name: &str, limit: u32) -> Result<Vec<Run>> {
-        self.get(&routine(name, &format!("/runs?limit={limit}"))).await
+        self.get(&routine_path(name, &format!("/runs?limit={limit}"))).await
     }
 
-    /// `None` switches it off.
+    /// Turns auto-fix on with these settings, or off with `None`.
     pub async fn set_auto_fix(
         &self,
         id: &SessionId,
@@ -91,44 +106,53 @@ impl Client {
         }
     }
 
+    /// Gets a session's auto-fix settings, and how much of its limits it has used.
     pub async fn auto_fix(&self, id: &SessionId) -> Result<AutoFixStatus> {
         self.get(&format!("/v1/sessions/{id}/auto-fix")).await
     }
 
+    /// Changes some of a session's auto-fix settings.
     pub async fn update_auto_fix(&self, id: &SessionId, patch: &Patch) -> Result<Session> {
         self.call(Method::PATCH, &format!("/v1/sessions/{id}/auto-fix"), patch).await
     }
 
+    /// Changes a session's limits on cost and time.
     pub async fn update_budget(&self, id: &SessionId, patch: &Patch) -> Result<Session> {
         self.call(Method::PATCH, &format!("/v1/sessions/{id}/budget"), patch).await
     }
 
-    /// `user` is an id or an address.
+    /// Changes a user's limits. `user` is an id or an email address.
     pub async fn update_limits(&self, user: &str, patch: &Patch) -> Result<User> {
         self.call(Method::PATCH, &format!("/v1/users/{}/limits", segment(user)), patch).await
     }
 
+    /// Gets the usage report for the time from `since` until now.
     pub async fn usage(&self, since: Option<Timestamp>) -> Result<UsageReport> {
         json(self.request(Method::GET, "/v1/usage").query(&[("since", since)])).await
     }
 
+    /// Lists the caller's outgoing webhooks.
     pub async fn webhooks(&self) -> Result<Vec<Webhook>> {
         self.get("/v1/webhooks").await
     }
 
+    /// Adds an outgoing webhook. With `replace`, it may replace one of the same name.
     pub async fn put_webhook(&self, webhook: &NewWebhook, replace: bool) -> Result<Webhook> {
         self.call(Method::POST, &format!("/v1/webhooks?replace={replace}"), webhook).await
     }
 
+    /// Sends a test notification to a webhook.
     pub async fn test_webhook(&self, name: &str) -> Result<()> {
-        self.signal(Method::POST, &format!("/v1/webhooks/{}/test", segment(name))).await
+        self.send_empty(Method::POST, &format!("/v1/webhooks/{}/test", segment(name))).await
     }
 
+    /// Removes an outgoing webhook.
     pub async fn remove_webhook(&self, name: &str) -> Result<()> {
-        self.signal(Method::DELETE, &format!("/v1/webhooks/{}", segment(name))).await
+        self.send_empty(Method::DELETE, &format!("/v1/webhooks/{}", segment(name))).await
     }
 
-    /// The last secret stops working.
+    /// Creates the secret for the caller's incoming GitHub webhooks. The previous secret stops
+    /// working.
     pub async fn rotate_github_receiver(&self, host: &str) -> Result<Receiver> {
         json(
             self.request(
@@ -139,12 +163,16 @@ impl Client {
         .await
     }
 
+    /// Stops accepting the caller's incoming GitHub webhooks from this host.
     pub async fn remove_github_receiver(&self, host: &str) -> Result<()> {
-        self.signal(Method::DELETE, &format!("/v1/connections/github/{}/webhook", segment(host)))
-            .await
+        self.send_empty(
+            Method::DELETE,
+            &format!("/v1/connections/github/{}/webhook", segment(host)),
+        )
+        .await
     }
 }
 
-fn routine(name: &str, rest: &str) -> String {
+fn routine_path(name: &str, rest: &str) -> String {
     format!("/v1/routines/{}{rest}", segment(name))
 }

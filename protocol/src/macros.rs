@@ -1,7 +1,7 @@
-//! Values that travel as text.
+//! Macros for types that are strings in JSON.
 
-/// Serde and OpenAPI support for a type, through its `FromStr` and `Display`.
-macro_rules! textual {
+/// Implements serde and OpenAPI for a type as a string, using its `FromStr` and `Display`.
+macro_rules! impl_serde_as_string {
     ($type:ty) => {
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -25,18 +25,23 @@ macro_rules! textual {
     };
 }
 
-/// An enum of keywords. Each is written in lower case, and read in any case.
+/// Defines an enum of keywords. Each is written in lower case, and parsed in any case. `$what`
+/// names the enum in the error for an unknown word.
 ///
 /// `$word` is a `tt` because utoipa does not see a `literal` in serde's attributes.
 macro_rules! keywords {
-    ($(#[$meta:meta])* $name:ident, $what:literal { $($(#[$variant_meta:meta])* $variant:ident = $word:tt,)+ }) => {
-        $(#[$meta])*
+    (
+        $(#[$meta:meta])*
+        $name:ident, $what:literal { $($(#[$variant_meta:meta])* $variant:ident = $word:tt,)+ }
+    ) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, utoipa::ToSchema)]
+        $(#[$meta])*
         pub enum $name {
             $($(#[$variant_meta])* #[serde(rename = $word)] $variant,)+
         }
 
         impl $name {
+            /// The keyword, as it appears in JSON and on the command line.
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word,)+
@@ -56,7 +61,11 @@ macro_rules! keywords {
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 match text.trim().to_ascii_lowercase().as_str() {
                     $($word => Ok(Self::$variant),)+
-                    _ => Err($crate::Invalid::new(format!("{text:?} is not {}: use {}", $what, [$($word),+].join(", ")))),
+                    _ => Err($crate::Invalid::new(format!(
+                        "{text:?} is not {}: use {}",
+                        $what,
+                        [$($word),+].join(", ")
+                    ))),
                 }
             }
         }
@@ -69,19 +78,14 @@ macro_rules! keywords {
     };
 }
 
-/// Drops a byte-order mark and turns CRLF into LF.
-pub fn clean_text(text: &str) -> String {
-    text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n")
-}
+#[cfg(test)]
+mod tests {
+    use crate::account::Role;
 
-/// In the pattern, `*` stands for any characters, slashes included.
-pub fn fits_pattern(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = name.strip_prefix(first).and_then(|after| after.strip_suffix(last));
-    between
-        .and_then(|text| {
-            middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))
-        })
-        .is_some()
+    #[test]
+    fn a_keyword_is_parsed_in_any_case_and_an_error_lists_the_choices() {
+        assert_eq!(" OWNER ".parse(), Ok(Role::Owner));
+        let error = "admin".parse::<Role>().unwrap_err();
+        assert_eq!(error.to_string(), r#""admin" is not a role: use member, owner"#);
+    }
 }

@@ -1,0 +1,69 @@
+//! Routes for the git hosts, model keys and GitHub Apps that users connect.
+
+use reqwest::Method;
+
+use super::{Client, REQUEST_TIMEOUT, Result, segment, send};
+use crate::account::{Connections, GitLogin, ModelKeyOptions, ModelLogin, ModelScope};
+use crate::github::{App, Authorisation, ManifestCode};
+
+impl Client {
+    /// Lists the caller's git and model connections.
+    pub async fn connections(&self) -> Result<Connections> {
+        self.get("/v1/connections").await
+    }
+
+    /// Stores the caller's token for a git host.
+    pub async fn connect_git(&self, host: &str, login: &GitLogin) -> Result<()> {
+        self.send_json(Method::PUT, &format!("/v1/connections/git/{}", segment(host)), login).await
+    }
+
+    /// Removes the caller's token for a git host.
+    pub async fn disconnect_git(&self, host: &str) -> Result<()> {
+        self.send_empty(Method::DELETE, &format!("/v1/connections/git/{}", segment(host))).await
+    }
+
+    /// Stores a model key.
+    pub async fn connect_model(
+        &self,
+        scope: ModelScope,
+        login: &ModelLogin,
+        options: &ModelKeyOptions,
+    ) -> Result<()> {
+        let request = self
+            .request(Method::PUT, &format!("/v1/connections/model/{scope}"))
+            .query(options)
+            .json(login);
+        send(request.timeout(REQUEST_TIMEOUT)).await.map(drop)
+    }
+
+    /// Removes a model key.
+    pub async fn disconnect_model(&self, scope: ModelScope) -> Result<()> {
+        self.send_empty(Method::DELETE, &format!("/v1/connections/model/{scope}")).await
+    }
+
+    /// Lists the registered GitHub Apps.
+    pub async fn github_apps(&self) -> Result<Vec<App>> {
+        self.get("/v1/github/apps").await
+    }
+
+    /// Registers the App that GitHub created from berth's manifest.
+    pub async fn register_github_app(&self, host: &str, code: &ManifestCode) -> Result<App> {
+        self.call(Method::PUT, &format!("/v1/github/apps/{}", segment(host)), code).await
+    }
+
+    /// Removes a host's App from berth. The App still exists on GitHub.
+    pub async fn remove_github_app(&self, host: &str) -> Result<()> {
+        self.send_empty(Method::DELETE, &format!("/v1/github/apps/{}", segment(host))).await
+    }
+
+    /// Links the caller's GitHub account through the host's App.
+    pub async fn link_github(&self, host: &str, authorisation: &Authorisation) -> Result<App> {
+        self.call(Method::PUT, &format!("/v1/connections/github/{}", segment(host)), authorisation)
+            .await
+    }
+
+    /// Unlinks the caller's GitHub account.
+    pub async fn unlink_github(&self, host: &str) -> Result<()> {
+        self.send_empty(Method::DELETE, &format!("/v1/connections/github/{}", segment(host))).await
+    }
+}

@@ -1,0 +1,96 @@
+//! A session's plan: everything that is decided when the session is created.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::account::GitIdentity;
+use crate::environment::{AgentKind, EnvironmentSpec};
+use crate::image::ImageBuild;
+use crate::session::{PullRequestOptions, Upload};
+use crate::usage::Budget;
+use crate::{Repository, RoutineId, SessionId};
+
+/// What a session runs. It is fixed when the session is created. Only the network policy follows
+/// later edits to the environment.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Plan {
+    pub environment: EnvironmentSpec,
+    /// The session's own variables. They are already merged into `environment`. A retry merges
+    /// them into the environment's current settings.
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub variables: crate::variables::Variables,
+    pub agent: AgentKind,
+    pub repositories: Vec<Repository>,
+    /// The branch, tag or commit of the first repository to start from.
+    pub git_ref: Option<String>,
+    /// The branch that the session works on.
+    pub branch: String,
+    /// The email address of the session's owner.
+    pub author_email: String,
+    pub git_identity: Option<GitIdentity>,
+    pub model: Option<String>,
+    pub permission_mode: Option<String>,
+    pub allowed_tools: Vec<String>,
+    /// If present, the session only builds the environment's image.
+    pub image_build: Option<ImageBuild>,
+    /// Whether the session only builds or checks a snapshot.
+    #[serde(default)]
+    pub prebuild: bool,
+    pub upload: Option<Upload>,
+    /// Whether the branch is pushed after each turn, and a pull request opened.
+    #[serde(default)]
+    pub opens_pull_request: bool,
+    #[serde(default)]
+    pub pull_request_options: PullRequestOptions,
+    /// The URL of the pull request that the session continues.
+    pub pull_request: Option<String>,
+    /// For a fork, the session in which its conversation began.
+    pub conversation: Option<SessionId>,
+    pub client_platform: Option<String>,
+    pub correlation_id: Option<String>,
+    /// The routine that started the session.
+    pub routine: Option<RoutineId>,
+    /// The limits on cost and time. The session's owner can change them later.
+    #[serde(default)]
+    pub budget: Budget,
+    /// Present if the session's code is a pull request from a fork. The session then gets no
+    /// credentials and no write access.
+    pub foreign: Option<Foreign>,
+}
+
+/// Marks a session whose code is a pull request from a fork.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Foreign {
+    /// Whether reading the repository needs a token.
+    pub private: bool,
+}
+
+impl Plan {
+    /// The author of the session's commits.
+    pub fn author(&self) -> GitIdentity {
+        self.git_identity.clone().unwrap_or_else(|| GitIdentity {
+            name: self.author_email.split('@').next().unwrap_or_default().into(),
+            email: self.author_email.clone(),
+        })
+    }
+
+    /// The directories of the checkouts. The agent starts in the first.
+    pub fn directories(&self) -> Vec<String> {
+        let uploaded = self.upload.iter().map(|upload| format!("/workspace/local/{}", upload.name));
+        uploaded.chain(self.repositories.iter().map(Repository::directory)).collect()
+    }
+
+    /// Whether the code is an upload or the head of a pull request. A snapshot that is built from
+    /// such code is never used for another session.
+    pub fn is_unvetted(&self) -> bool {
+        let is_pull_request_ref = |name: &str| {
+            ["pull/", "merge-requests/"]
+                .iter()
+                .any(|start| name.trim_start_matches("refs/").starts_with(start))
+        };
+        self.upload.is_some()
+            || self.pull_request.is_some()
+            || self.git_ref.as_deref().is_some_and(is_pull_request_ref)
+    }
+}
