@@ -53,7 +53,9 @@ impl<'a> Follower<'a> {
                     self.after = event.seq;
                     return Ok(event);
                 }
-                Some(Err(error @ (ClientError::Unexpected(_) | ClientError::Status(_)))) => {
+                Some(Err(
+                    error @ (ClientError::Unexpected { .. } | ClientError::Status { .. }),
+                )) => {
                     return Err(error.into());
                 }
                 _ => {

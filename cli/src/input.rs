@@ -35,15 +35,19 @@ pub(crate) fn read_prompt(prompt: &str) -> Result<String> {
     } else if std::io::stdin().is_terminal() {
         crate::output::note("Type the prompt, and end it with Ctrl-D.");
     }
-    Ok(berth_protocol::clean_text(&read_text("-".as_ref(), "the prompt", limits::PROMPT_BYTES)?))
+    Ok(berth_protocol::clean_text(&read_text(
+        "-".as_ref(),
+        "the prompt",
+        limits::MAX_PROMPT_BYTES,
+    )?))
 }
 
 pub(crate) fn read_script(path: &Path, what: &str) -> Result<String> {
-    read_text(path, what, limits::SCRIPT_BYTES)
+    read_text(path, what, limits::MAX_SCRIPT_BYTES)
 }
 
 pub(crate) fn read_variables(path: &Path) -> Result<Variables> {
-    let text = read_text(path, "the variables file", limits::VARIABLES_BYTES)?;
+    let text = read_text(path, "the variables file", limits::MAX_VARIABLES_BYTES)?;
     variables::parse_unique(&text).with_context(|| path.display().to_string())
 }
 

@@ -85,7 +85,7 @@ fn is_for_berth(mut file: &File) -> Result<bool> {
 async fn read(file: File) -> Result<Option<Binary>> {
     let mut reading = tokio::task::spawn_blocking(move || {
         let mut bytes = Vec::new();
-        file.take(limits::STDIN_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+        file.take(limits::MAX_STDIN_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
     });
     let read = match tokio::time::timeout(Duration::from_secs(2), &mut reading).await {
         Ok(read) => read,
@@ -95,7 +95,7 @@ async fn read(file: File) -> Result<Option<Binary>> {
         }
     };
     let bytes = read?.context("cannot read stdin")?;
-    if let Err(error) = limits::check_size("stdin", bytes.len(), limits::STDIN_BYTES) {
+    if let Err(error) = limits::check_size("stdin", bytes.len(), limits::MAX_STDIN_BYTES) {
         anyhow::bail!("{error}. Send a part of it, such as with: tail -c 8M");
     }
     Ok((!bytes.is_empty()).then(|| Binary(bytes.into())))

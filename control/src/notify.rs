@@ -3,7 +3,7 @@
 use aws_lc_rs::hmac;
 use axum::http::Request;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_protocol::webhook::{Notification, Occasion, Style};
+use berth_protocol::webhook::{Notification, WebhookEvent, WebhookFormat};
 use berth_protocol::{Secret, UserId};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -39,10 +39,10 @@ fn sign(secret: &Secret, id: &str, seconds: i64, body: &str) -> String {
 /// With `&`, `<` and `>` escaped, no text from a session can mention anyone or disguise a link.
 fn for_slack(notification: &Notification) -> Value {
     let Notification { title, message, url, pull_request, .. } = notification;
-    let what = match notification.occasion {
-        Occasion::Finished => "Finished",
-        Occasion::Failed => "Failed",
-        Occasion::NeedsInput => "Needs input",
+    let what = match notification.event_type {
+        WebhookEvent::Finished => "Finished",
+        WebhookEvent::Failed => "Failed",
+        WebhookEvent::NeedsInput => "Needs input",
     };
     let lines = [format!("{what}: {title}"), message.clone()]
         .into_iter()
@@ -68,8 +68,8 @@ impl Control {
         notification.url =
             notification.session_id.as_ref().map(|session| self.session_url(session));
         let body = match settings.format {
-            Style::Json => json!(notification),
-            Style::Slack => for_slack(&notification),
+            WebhookFormat::Json => json!(notification),
+            WebhookFormat::Slack => for_slack(&notification),
         };
         let (body, seconds) = (body.to_string(), Timestamp::now().as_second());
         let request = Request::post(endpoint.url.expose())

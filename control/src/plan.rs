@@ -31,11 +31,11 @@ pub(crate) fn check_message(text: &str) -> Result<(), Invalid> {
     if text.trim().is_empty() {
         return Err(Invalid::new("the prompt is empty"));
     }
-    limits::check_size("the prompt", text.len(), limits::PROMPT_BYTES)
+    limits::check_size("the prompt", text.len(), limits::MAX_PROMPT_BYTES)
 }
 
 pub(crate) fn check_stdin(stdin: Option<&Binary>) -> Result<(), Invalid> {
-    limits::check_size("stdin", stdin.map_or(0, |stdin| stdin.0.len()), limits::STDIN_BYTES)
+    limits::check_size("stdin", stdin.map_or(0, |stdin| stdin.0.len()), limits::MAX_STDIN_BYTES)
 }
 
 pub(crate) fn for_task(

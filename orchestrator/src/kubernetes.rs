@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::error_chain;
-use berth_protocol::pod::ASK_FOR_PRIVILEGE;
+use berth_protocol::pod::PRIVILEGED_POD_ADVICE;
 use berth_protocol::pool::{Machine, MachineState};
 use futures_util::TryStreamExt;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
@@ -129,7 +129,7 @@ impl Kubernetes {
         // A cluster that has the feature turned off drops the field, and says nothing.
         if has_user_namespace(&trial) && !has_user_namespace(&accepted) {
             return Err(ProviderError::Refused(format!(
-                "this cluster has no user namespaces for pods. {ASK_FOR_PRIVILEGE}"
+                "this cluster has no user namespaces for pods. {PRIVILEGED_POD_ADVICE}"
             )));
         }
 

@@ -9,7 +9,7 @@ mod reading;
 use std::sync::Arc;
 
 use berth_protocol::account::{MANAGED_SETTINGS_ROUTE, ModelLogin};
-use berth_protocol::credential::{AwsKey, CredentialKind, usual_prefix};
+use berth_protocol::credential::{AwsKey, CredentialKind, default_prefix};
 use berth_protocol::{Host, Invalid, Secret};
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 use http::request::Parts;
@@ -108,7 +108,7 @@ impl ModelApi {
                         "the header {name} carries the key, and cannot be set too"
                     )));
                 }
-                let prefix = login.prefix.as_deref().unwrap_or(usual_prefix(&name));
+                let prefix = login.prefix.as_deref().unwrap_or(default_prefix(&name));
                 lines.insert(name, format!("{} {}", prefix.trim(), login.key.expose()));
                 None
             }

@@ -3,7 +3,7 @@
 
 use berth_protocol::Digest;
 use berth_protocol::github::{Api, session_link};
-use berth_protocol::lease::{Plan, Proposal};
+use berth_protocol::lease::{Plan, PullRequestSpec};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ impl Proxy {
         plan: &Plan,
         title: &str,
         url: &str,
-        proposal: &Proposal,
+        proposal: &PullRequestSpec,
     ) -> Result<String, ProxyError> {
         let repository = plan.repositories.get(proposal.repository);
         let repository =
@@ -90,7 +90,7 @@ fn marked(title_fingerprint: &str, text: &str) -> String {
 
 /// The fields of an open pull request to change. What a person has edited stays, as does all that
 /// follows the mark.
-fn update(pull: &Value, title: &str, text: &str, proposal: &Proposal) -> Value {
+fn update(pull: &Value, title: &str, text: &str, proposal: &PullRequestSpec) -> Value {
     let (old_title, old_body) =
         (pull["title"].as_str().unwrap_or_default(), pull["body"].as_str().unwrap_or_default());
     let mut changes = json!({});
@@ -121,7 +121,7 @@ fn update(pull: &Value, title: &str, text: &str, proposal: &Proposal) -> Value {
 mod tests {
     use super::*;
 
-    fn changes(title: &str, body: &str, proposal: &Proposal) -> Value {
+    fn changes(title: &str, body: &str, proposal: &PullRequestSpec) -> Value {
         update(
             &json!({"title": title, "body": body, "base": {"ref": "main"}}),
             "New",
@@ -132,7 +132,7 @@ mod tests {
 
     #[test]
     fn only_what_berth_wrote_is_rewritten() {
-        let (usual, old) = (&Proposal::default(), marked(&fingerprint("Old"), "old\ntext"));
+        let (usual, old) = (&PullRequestSpec::default(), marked(&fingerprint("Old"), "old\ntext"));
         let new = marked(&fingerprint("New"), "new");
         assert_eq!(changes("Old", &old, usual), json!({"title": "New", "body": new}));
         assert_eq!(changes("New", &new, usual), json!({}));
@@ -148,11 +148,11 @@ mod tests {
 
     #[test]
     fn a_title_and_a_base_that_the_user_names_are_set() {
-        let named = Proposal {
+        let named = PullRequestSpec {
             base: "v2".into(),
             sets_title: true,
             sets_base: true,
-            ..Proposal::default()
+            ..PullRequestSpec::default()
         };
         assert_eq!(changes("Theirs", "", &named), json!({"title": "New", "base": "v2"}));
     }

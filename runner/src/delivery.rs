@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_protocol::event::Event;
-use berth_protocol::lease::Proposal;
+use berth_protocol::lease::PullRequestSpec;
 use berth_work::{Delivered, Operation, Pending, Problem, ReplacedTip, Report};
 pub(crate) use description::{Description, question};
 use tokio::sync::watch;
@@ -195,7 +195,7 @@ impl<'a> Delivery<'a> {
         // What the user has named is set when they name it. After that, a person's change to it
         // stands.
         let is_fresh = purpose == Purpose::Asked || delivered.url.is_none();
-        let proposal = Proposal {
+        let proposal = PullRequestSpec {
             repository,
             base: delivered.base,
             reply: Some(description.body.unwrap_or(delivered.body)),

@@ -29,12 +29,12 @@ pub(crate) async fn persist<T, F: Future<Output = Result<T, ClientError>>>(
     let (mut back_off, mut not_found_since) = (back_off(), None);
     loop {
         match request().await {
-            Err(ClientError::Status(status))
+            Err(ClientError::Status { url, status })
                 if status == 404
                     && not_found_since.get_or_insert_with(Instant::now).elapsed()
                         > MAX_NOT_FOUND =>
             {
-                return Err(ClientError::Status(status));
+                return Err(ClientError::Status { url, status });
             }
             Err(error) if error.is_transient() => {
                 tracing::warn!(error = berth_protocol::error_chain(&error), "will try again")

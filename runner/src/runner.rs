@@ -134,7 +134,7 @@ impl Runner {
         };
         let exit = self.drain(&mut sessions).await;
         if exit == Exit::Orderly && self.status.refusal().is_none() {
-            let left = timeout(FAREWELL_TIME, self.client.leave()).await;
+            let left = timeout(FAREWELL_TIME, self.client.deregister()).await;
             if !matches!(left, Ok(Ok(()))) {
                 tracing::warn!(
                     "cannot tell the server that this runner has stopped, so any leases are left to expire"
@@ -211,7 +211,7 @@ impl Runner {
 
     async fn make_room(&self) -> Result<()> {
         self.idlers.wait_for_one().await;
-        if persist(|| self.client.demand()).await? {
+        if persist(|| self.client.wait_for_demand()).await? {
             self.idlers.evict_one().await;
         }
         Ok(())

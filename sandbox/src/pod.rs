@@ -12,7 +12,7 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use berth_protocol::pod::{ETC_FILES, OWN_DIR, RUNNER_GROUP};
+use berth_protocol::pod::{ETC_FILES, INTERNAL_DIR, RUNNER_GROUP};
 use berth_protocol::variables::Variables;
 use socket2::{Domain, SockAddr, Socket, Type};
 
@@ -120,7 +120,8 @@ pub fn prepare_pod(agent_program: Option<&Path>) -> Result<()> {
         return Err(SandboxError::new(format!("cannot {STEP}")));
     }
     for name in ETC_FILES {
-        fs::write(Path::new(OWN_DIR).join(name), "").step(format_args!("write to {OWN_DIR}"))?;
+        fs::write(Path::new(INTERNAL_DIR).join(name), "")
+            .step(format_args!("write to {INTERNAL_DIR}"))?;
     }
     agent_program.map(|program| copy_program(program, AGENT_PROGRAM.as_ref())).transpose()?;
     Tools::of_this_process()?.copy_to(TOOLS_DIR.as_ref())

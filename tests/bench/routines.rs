@@ -34,7 +34,7 @@ pub(crate) fn due_together(bed: &mut Bed) {
             ..RoutineSpec::default()
         };
         client
-            .declare(&Declarations {
+            .apply_declarations(&Declarations {
                 routines: (0..COUNT).map(spec).collect(),
                 ..Default::default()
             })

@@ -70,15 +70,15 @@ impl Polls {
         };
         let kind = match error {
             ClientError::Transport(error) if error.is_timeout() => "timeout",
-            ClientError::Status(status) if status.as_u16() == 429 => "429",
-            ClientError::Status(status) if status.is_client_error() => "4xx",
-            ClientError::Status(status) if status.is_server_error() => "5xx",
+            ClientError::Status { status, .. } if status.as_u16() == 429 => "429",
+            ClientError::Status { status, .. } if status.is_client_error() => "4xx",
+            ClientError::Status { status, .. } if status.is_server_error() => "5xx",
             ClientError::Api(error) if error.kind == ErrorKind::Internal => "5xx",
             ClientError::Api(_) => "4xx",
             _ => "transport",
         };
         self.errors.with_label_values(&[kind]).inc();
-        let is_malformed = matches!(error, ClientError::Unexpected(_));
+        let is_malformed = matches!(error, ClientError::Unexpected { .. });
         let verdict = if is_malformed { "rejecting the malformed poll response: " } else { "" };
         tracing::warn!("Poll failed: {verdict}{}", error_chain(error));
         outcome

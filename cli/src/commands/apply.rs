@@ -25,7 +25,7 @@ impl Apply {
         let (declared, client) = (manifest::read(&self.file)?, context.client().await?);
         let applied = match self.dry_run {
             true => client.preview_declarations(&declared).await?,
-            false => client.declare(&declared).await?,
+            false => client.apply_declarations(&declared).await?,
         };
         let describe = |one: &Applied| {
             let kind = if one.id.starts_with("trig_") { "The routine " } else { "" };

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use berth_protocol::HostRule;
 use berth_protocol::credential::{
-    AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient, usual_prefix,
+    AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient, default_prefix,
 };
 use serde_json::json;
 
@@ -121,7 +121,8 @@ impl Kind {
         let query = self.query_parameter.map(|parameter| CredentialKind::Query { parameter });
         Ok(oauth.or(aws).or(basic).or(query).unwrap_or_else(|| {
             let header = self.header.unwrap_or("Authorization".into());
-            let prefix = self.prefix.as_deref().unwrap_or(usual_prefix(&header)).trim().to_owned();
+            let prefix =
+                self.prefix.as_deref().unwrap_or(default_prefix(&header)).trim().to_owned();
             CredentialKind::Header { header, prefix }
         }))
     }

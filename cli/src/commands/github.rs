@@ -107,7 +107,7 @@ impl Command {
             }),
             Self::Remove(site) => {
                 let App { host, url, .. } = site.app(&apps)?;
-                client.forget_github_app(&host.to_string()).await?;
+                client.remove_github_app(&host.to_string()).await?;
                 format.print(&json!({"host": host, "removed": true}), |_| format!("berth has forgotten {url}."))
             }
         }

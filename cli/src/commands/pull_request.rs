@@ -35,7 +35,7 @@ pub(super) async fn propose(
     flags: PullRequestFlags,
     format: Format,
 ) -> Result<()> {
-    let sent = client.propose(id, &flags.options()).await?;
+    let sent = client.request_pull_request(id, &flags.options()).await?;
     // As for JSON, the agent's words stay off stdout.
     let mut view = View::new(client, id, sent.event, Format::Json, Default::default());
     loop {

@@ -154,7 +154,7 @@ impl Command {
             Self::Run { named, text } => {
                 let text = match text.as_deref() {
                     Some("-") => {
-                        Some(input::read_text("-".as_ref(), "the text", limits::PROMPT_BYTES)?)
+                        Some(input::read_text("-".as_ref(), "the text", limits::MAX_PROMPT_BYTES)?)
                     }
                     _ => text,
                 };

@@ -1,7 +1,7 @@
 //! `berth webhook`.
 
 use anyhow::Result;
-use berth_protocol::webhook::{NewWebhook, Occasion, Style, Webhook, WebhookSettings};
+use berth_protocol::webhook::{NewWebhook, Webhook, WebhookEvent, WebhookFormat, WebhookSettings};
 use serde_json::json;
 
 use crate::Context;
@@ -17,10 +17,10 @@ pub(crate) enum Command {
         name: String,
         /// json, or slack for an incoming webhook of Slack's
         #[arg(long, default_value = "json")]
-        format: Style,
+        format: WebhookFormat,
         /// finished, failed or needs_input. Repeatable [default: all]
         #[arg(long, value_name = "EVENT", value_delimiter = ',')]
-        on: Vec<Occasion>,
+        on: Vec<WebhookEvent>,
         /// Leave out the turns that a person started
         #[arg(long)]
         unattended_only: bool,

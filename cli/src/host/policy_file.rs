@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_protocol::account::{Bedrock, GitLogin, ModelLogin};
-use berth_protocol::credential::{Credential, CredentialWithSecret, usual_prefix};
+use berth_protocol::credential::{Credential, CredentialWithSecret, default_prefix};
 use berth_protocol::egress::{GitHost, Policy};
 use berth_protocol::environment::{Inspect, NetworkLevel, check_branch_patterns};
 use berth_protocol::{Host, HostRule, Repository, Secret, limits};
@@ -97,7 +97,7 @@ pub(crate) fn read(path: &Path) -> (Result<Policy>, Sources) {
 impl PolicyFile {
     fn into_policy(self, secret: &dyn Fn(&Path) -> Result<Secret>) -> Result<Policy> {
         ensure!(
-            self.allow.len() <= limits::HOST_RULES,
+            self.allow.len() <= limits::MAX_HOST_RULES,
             "there are more than the limit of 10,000 host rules"
         );
         ensure!(
@@ -156,7 +156,7 @@ fn credential(
     };
     let kind = fields.get("kind").and_then(Value::as_str).unwrap_or("header").to_lowercase();
     if kind == "header" {
-        let prefix = usual_prefix(
+        let prefix = default_prefix(
             fields.entry("header").or_insert(json!("Authorization")).as_str().unwrap_or_default(),
         );
         fields.entry("prefix").or_insert(json!(prefix));

@@ -104,7 +104,7 @@ impl Declared {
         let prompt = match (self.prompt, self.prompt_file) {
             (Some(prompt), None) => prompt,
             (None, Some(file)) => {
-                input::read_text(&folder.join(file), "the prompt", limits::PROMPT_BYTES)?
+                input::read_text(&folder.join(file), "the prompt", limits::MAX_PROMPT_BYTES)?
             }
             _ => bail!("give one of prompt and prompt_file"),
         };

@@ -7,7 +7,7 @@ use berth_protocol::egress::Policy;
 use berth_protocol::identity::SessionToken;
 use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent, Layer};
 use berth_protocol::lease::{
-    ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, Proposal, ReportBatch, Snapshot,
+    ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, PullRequestSpec, ReportBatch, Snapshot,
     SnapshotGrant, SnapshotQuery,
 };
 use berth_protocol::pool::Isolation;
@@ -134,7 +134,7 @@ async fn open_pull_request(
     control: App,
     runner: Runner,
     Path((session, epoch)): Path<(SessionId, u64)>,
-    Json(proposal): Json<Proposal>,
+    Json(proposal): Json<PullRequestSpec>,
 ) -> Result<Json<String>> {
     let lease = &lease(session, epoch);
     let session = control.store.leased_session(&runner, lease).await?;

@@ -201,7 +201,8 @@ impl Control {
         headers: &HeaderMap,
         fire: Fire,
     ) -> Result<Run> {
-        if fire.text.as_ref().is_some_and(|text| text.chars().count() > limits::TEXT_CHARACTERS) {
+        if fire.text.as_ref().is_some_and(|text| text.chars().count() > limits::MAX_TEXT_CHARACTERS)
+        {
             return Err(too_long());
         }
         let key = headers

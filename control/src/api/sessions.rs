@@ -319,7 +319,7 @@ async fn answer(
     limits::check_size(
         "the answer",
         serde_json::json!(answer).to_string().len(),
-        limits::PROMPT_BYTES,
+        limits::MAX_PROMPT_BYTES,
     )?;
     audit::note(
         json!({"request_id": format!("{:.100}", answer.request_id), "allow": answer.allow}),

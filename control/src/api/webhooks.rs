@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use berth_protocol::limits;
-use berth_protocol::webhook::{NewWebhook, Notification, Occasion, Webhook};
+use berth_protocol::webhook::{NewWebhook, Notification, Webhook, WebhookEvent};
 use utoipa_axum::routes;
 
 use super::extract::{Caller, Json, Path, Query};
@@ -40,9 +40,10 @@ async fn put_webhook(
         .check(url.expose())
         .await
         .map_err(|error| ControlError::invalid(error.to_string()))?;
-    let wanted =
-        |occasion: &Occasion| settings.events.is_empty() || settings.events.contains(occasion);
-    settings.events = [Occasion::Finished, Occasion::Failed, Occasion::NeedsInput]
+    let wanted = |event_type: &WebhookEvent| {
+        settings.events.is_empty() || settings.events.contains(event_type)
+    };
+    settings.events = [WebhookEvent::Finished, WebhookEvent::Failed, WebhookEvent::NeedsInput]
         .into_iter()
         .filter(wanted)
         .collect();
@@ -70,7 +71,7 @@ async fn test_webhook(
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
     let notification = Notification {
-        occasion: Occasion::Finished,
+        event_type: WebhookEvent::Finished,
         time: jiff::Timestamp::now(),
         session_id: None,
         url: None,

@@ -3,7 +3,7 @@
 
 use berth_protocol::github::Bots;
 use berth_protocol::trigger::{GitHubEvent, GitHubTrigger};
-use berth_protocol::{Repository, fits_pattern, limits};
+use berth_protocol::{Repository, limits, matches_pattern};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -68,7 +68,7 @@ impl Subject {
 }
 
 pub(crate) fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().chars().take(limits::TEXT_CHARACTERS).collect()
+    value.as_str().unwrap_or_default().chars().take(limits::MAX_TEXT_CHARACTERS).collect()
 }
 
 fn maybe(value: &Value) -> Option<String> {
@@ -181,7 +181,7 @@ impl Happening {
         self.is_kind_of(trigger)
             && any(&trigger.authors, &|login| login.eq_ignore_ascii_case(&self.author))
             && any(&trigger.branches, &|pattern| {
-                self.branch.as_ref().is_some_and(|branch| fits_pattern(pattern, branch))
+                self.branch.as_ref().is_some_and(|branch| matches_pattern(pattern, branch))
             })
             && any(&trigger.labels, &|wanted| {
                 labels.iter().any(|label| label.to_lowercase() == *wanted)

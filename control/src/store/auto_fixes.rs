@@ -5,7 +5,7 @@ use berth_protocol::egress::Allowance;
 use berth_protocol::event::Event;
 use berth_protocol::session::{AutoFix, AutoFixStatus, State};
 use berth_protocol::trigger::{Origin, Source};
-use berth_protocol::webhook::Occasion;
+use berth_protocol::webhook::WebhookEvent;
 use jiff::Timestamp;
 use sqlx::{AnyConnection, Row};
 
@@ -179,7 +179,7 @@ impl Store {
             log.append(Event::AutoFix { on: false, message: message.clone() }).await?;
             log.renew_policy().await?;
             if needs_person {
-                log.tell(Occasion::NeedsInput, message).await?;
+                log.tell(WebhookEvent::NeedsInput, message).await?;
             }
         }
         log.commit().await

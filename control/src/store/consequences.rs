@@ -5,7 +5,7 @@ use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::routine::Fault;
 use berth_protocol::session::{Answer, Prompt, StepName, StepStatus};
-use berth_protocol::webhook::{Notification, Occasion};
+use berth_protocol::webhook::{Notification, WebhookEvent};
 use jiff::Timestamp;
 
 use super::log::Log;
@@ -36,7 +36,8 @@ impl Log<'_> {
         match event {
             Event::Prompt(prompt) if progress.is_unattended() => self.deny(prompt).await,
             Event::Prompt(prompt) => {
-                self.tell(Occasion::NeedsInput, format!("It asks to use {}.", prompt.tool)).await
+                self.tell(WebhookEvent::NeedsInput, format!("It asks to use {}.", prompt.tool))
+                    .await
             }
             Event::PullRequest { url, repository }
                 if *repository == 0 || progress.pull_request.is_none() =>
@@ -49,7 +50,7 @@ impl Log<'_> {
                 let reply = reply.clone().unwrap_or("The turn has finished.".into());
                 self.settle_run(None).await?;
                 self.answer_for(*turn, &reply).await?;
-                self.tell(Occasion::Finished, reply).await
+                self.tell(WebhookEvent::Finished, reply).await
             }
             Event::TurnFinished(TurnOutcome { turn, exit_code, error, .. }) => {
                 let fault = if *exit_code == NOT_RUN && error.is_some() {
@@ -83,7 +84,7 @@ impl Log<'_> {
         let pause = self.settle_run(Some((fault, reason))).await?;
         // A pull request may be public, so the reason stays in the session.
         self.answer_for(turn, "This attempt failed. The session says why.").await?;
-        self.tell(Occasion::Failed, format!("{:.*}{pause}", MAX_MESSAGE - pause.len(), reason))
+        self.tell(WebhookEvent::Failed, format!("{:.*}{pause}", MAX_MESSAGE - pause.len(), reason))
             .await
     }
 
@@ -110,10 +111,10 @@ impl Log<'_> {
         noted.await.map(drop)
     }
 
-    pub(super) async fn tell(&mut self, occasion: Occasion, message: String) -> Result<()> {
+    pub(super) async fn tell(&mut self, event_type: WebhookEvent, message: String) -> Result<()> {
         let session = &self.session;
         let notification = Notification {
-            occasion,
+            event_type,
             time: Timestamp::now(),
             session_id: Some(session.id.clone()),
             url: None,

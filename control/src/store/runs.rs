@@ -4,7 +4,7 @@
 use berth_protocol::event::Event;
 use berth_protocol::routine::{Fault, Run, RunStatus};
 use berth_protocol::trigger::{Origin, Source};
-use berth_protocol::webhook::{Notification, Occasion};
+use berth_protocol::webhook::{Notification, WebhookEvent};
 use berth_protocol::{Digest, ErrorKind, RoutineId, RunId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::{AnyConnection, Row};
@@ -143,7 +143,7 @@ impl Store {
                 let (owner, title) = (routine.owner.clone(), routine.spec.name.clone());
                 let pause = count(&mut transaction, routine, true).await?;
                 let notification = Notification {
-                    occasion: Occasion::Failed,
+                    event_type: WebhookEvent::Failed,
                     time: now,
                     session_id: None,
                     url: None,

@@ -6,7 +6,7 @@ use berth_protocol::event::Event;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::State;
 use berth_protocol::usage::{Budget, Limits, ModelUsage, Usage};
-use berth_protocol::webhook::Occasion;
+use berth_protocol::webhook::WebhookEvent;
 use berth_protocol::{ErrorCode, Failure, RoutineId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::any::AnyRow;
@@ -240,7 +240,7 @@ impl Log<'_> {
             }
             if left.usd + usage.cost_usd > 0.0 {
                 self.tell(
-                    Occasion::NeedsInput,
+                    WebhookEvent::NeedsInput,
                     format!("No more turns start today: {}.", left.refusal),
                 )
                 .await?;

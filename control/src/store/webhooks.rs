@@ -28,7 +28,7 @@ pub(super) async fn notify(
         (sqlx::query("SELECT settings FROM webhooks WHERE owner_id = $1"), false);
     for row in query.bind(owner.as_str()).fetch_all(&mut *connection).await? {
         let settings: WebhookSettings = document(&row, "settings")?;
-        if settings.events.contains(&what.occasion) && (unattended || !settings.unattended_only) {
+        if settings.events.contains(&what.event_type) && (unattended || !settings.unattended_only) {
             let query = sqlx::query(
                 "INSERT INTO notifications (id, next_at, owner_id, name_key, body) VALUES ($1, $2, $3, $4, $5)",
             );

@@ -1,8 +1,8 @@
 //! The two shapes of a runner's pod.
 
 use berth_protocol::pod::{
-    ASK_FOR_PRIVILEGE, ETC_FILES, IMAGE_VARIABLE, INIT_ARGUMENT, KEPT_DIRS, OWN_DIR, RUNNER_GROUP,
-    SCRATCH_DIR, TOOLS_DIR,
+    ETC_FILES, IMAGE_VARIABLE, INIT_ARGUMENT, INTERNAL_DIR, PRIVILEGED_POD_ADVICE, RUNNER_GROUP,
+    SCRATCH_DIR, STORED_DIRS, TOOLS_DIR,
 };
 use berth_protocol::pool::Isolation;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
@@ -112,7 +112,7 @@ fn make_nested(pod: &mut Value, config: &KubernetesConfig, launch: &Launch) -> R
         }
         Isolation::Microvm if !is_privileged => {
             return Err(ProviderError::Refused(format!(
-                "virtual machines need a privileged pod. {ASK_FOR_PRIVILEGE}"
+                "virtual machines need a privileged pod. {PRIVILEGED_POD_ADVICE}"
             )));
         }
         _ => json!({"privileged": is_privileged}),
@@ -175,7 +175,7 @@ fn make_sidecar(
         "image": config.image,
         "command": ["berth", "self-hosted-runner", "prepare-pod"],
         "securityContext": confined(0, &["NET_ADMIN"]),
-        "volumeMounts": [mount("tools", TOOLS_DIR), mount("own", OWN_DIR)],
+        "volumeMounts": [mount("tools", TOOLS_DIR), mount("own", INTERNAL_DIR)],
     });
     // A health port would be the agent's to read, and not its to use.
     let mut runner = runner(config, launch, &["--data-dir", DATA_DIR, "--health-port", "0"]);
@@ -185,10 +185,10 @@ fn make_sidecar(
     // runner's drain.
     runner["lifecycle"] = json!({"preStop": {"exec": {"command": ["sh", "-c", "kill 1"]}}});
 
-    let names = KEPT_DIRS.map(|path| &path[1..]);
+    let names = STORED_DIRS.map(|path| &path[1..]);
     let mut mounts = vec![json!({"name": "berth-tools", "mountPath": TOOLS_DIR, "readOnly": true})];
-    mounts.extend([mount("own", OWN_DIR), mount("scratch", SCRATCH_DIR)]);
-    mounts.extend(names.iter().zip(KEPT_DIRS).map(|(name, path)| mount(name, path)));
+    mounts.extend([mount("own", INTERNAL_DIR), mount("scratch", SCRATCH_DIR)]);
+    mounts.extend(names.iter().zip(STORED_DIRS).map(|(name, path)| mount(name, path)));
     mounts.extend(ETC_FILES.map(
         |name| json!({"name": "berth-own", "mountPath": format!("/etc/{name}"), "subPath": name}),
     ));

@@ -1,6 +1,6 @@
 //! What a Job and its pod say of a runner's machine.
 
-use berth_protocol::pod::ASK_FOR_PRIVILEGE;
+use berth_protocol::pod::PRIVILEGED_POD_ADVICE;
 use berth_protocol::pool::MachineState;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod, PodCondition};
@@ -113,7 +113,7 @@ pub(super) fn why_no_sandbox(pod: &Pod, failures: &[Event]) -> Option<String> {
     let failure = failures.iter().find(|event| event.involved_object.uid == pod.metadata.uid)?;
     let cause = explained("its node cannot start its pod", failure.message.as_deref());
     Some(format!(
-        "{cause}. The pod needs a user namespace, which takes containerd 2 or CRI-O. {ASK_FOR_PRIVILEGE}"
+        "{cause}. The pod needs a user namespace, which takes containerd 2 or CRI-O. {PRIVILEGED_POD_ADVICE}"
     ))
 }
 

@@ -1,7 +1,7 @@
 //! Which refs a session may move.
 
 use berth_protocol::egress::Policy;
-use berth_protocol::fits_pattern;
+use berth_protocol::matches_pattern;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Branches {
@@ -22,7 +22,7 @@ impl Branches {
             .filter(|branch| is_plain(branch))
             .is_some_and(|branch| {
                 self.own.as_deref() == Some(branch)
-                    || self.patterns.iter().any(|pattern| fits_pattern(pattern, branch))
+                    || self.patterns.iter().any(|pattern| matches_pattern(pattern, branch))
             });
         if allowed {
             return None;

@@ -29,7 +29,7 @@ pub(super) async fn argument(session: &Session<'_>) -> Option<String> {
         }
         Err(error) => {
             let cause = match error {
-                ClientError::Status(status) => format!("answered {status}"),
+                ClientError::Status { status, .. } => format!("answered {status}"),
                 other => format!("failed: {}", error_chain(&other)),
             };
             let notice = format!(

@@ -111,8 +111,8 @@ impl Machine {
     ///
     /// `inherited` has what a wrapper set, which only a command behind it can see.
     async fn read_exports(&self, earlier: &Variables, inherited: &Variables) -> Result<Variables> {
-        let text = self.guest().read(&self.places.exports, limits::VARIABLES_BYTES + 1).await?;
-        let read = limits::check_size("it", text.len(), limits::VARIABLES_BYTES)
+        let text = self.guest().read(&self.places.exports, limits::MAX_VARIABLES_BYTES + 1).await?;
+        let read = limits::check_size("it", text.len(), limits::MAX_VARIABLES_BYTES)
             .and_then(|()| variables::parse(&String::from_utf8_lossy(&text)));
         let read = read
             .map_err(|error| RunnerError(format!("$BERTH_ENV is not a variables file: {error}")))?;
@@ -153,7 +153,7 @@ impl Machine {
 
     /// As PAM does, this passes over a line that it cannot read.
     async fn read_etc_environment(&self) -> Result<Variables> {
-        let text = self.guest().read("/etc/environment", limits::VARIABLES_BYTES).await?;
+        let text = self.guest().read("/etc/environment", limits::MAX_VARIABLES_BYTES).await?;
         let mut all = self.variables.clone();
         for line in
             String::from_utf8_lossy(&text).lines().filter_map(|line| variables::parse(line).ok())

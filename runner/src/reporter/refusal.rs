@@ -90,7 +90,10 @@ mod tests {
         status: u16,
         refuses: impl Fn(&str) -> bool,
     ) -> Option<Vec<Event>> {
-        let error = ClientError::Status(status.try_into().unwrap());
+        let error = ClientError::Status {
+            url: "https://berth.test".into(),
+            status: status.try_into().unwrap(),
+        };
         let (mut waiting, mut arrived) =
             (vec![events.into_iter().map(Report::Event).collect::<Vec<_>>()], Vec::new());
         while let Some(batch) = waiting.pop() {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
-use berth_protocol::pod::{KEPT_DIRS, OWN_DIR};
+use berth_protocol::pod::{INTERNAL_DIR, STORED_DIRS};
 use berth_protocol::variables::Variables;
 use berth_tree::TempTree;
 use rustix::process::{DumpableBehavior, Pid};
@@ -95,7 +95,8 @@ impl Supervisor {
                     channel.send(&Result::<u64>::Ok(0), &[])
                 }
                 (Request::Squash(layers), Some(packed), Some(out)) => {
-                    let scratch = TempTree::new_in(OWN_DIR).step("make a folder to join layers in");
+                    let scratch =
+                        TempTree::new_in(INTERNAL_DIR).step("make a folder to join layers in");
                     let squash = |scratch: TempTree| {
                         layer::squash(
                             &layers,
@@ -122,7 +123,7 @@ impl Supervisor {
 
     fn run(&self, spec: &SandboxSpec, stream: OwnedFd, channel: &Channel) -> Result<()> {
         let _room = self.room.lock().expect("no panic holds this lock");
-        for folder in KEPT_DIRS.into_iter().chain([SCRATCH_DIR]) {
+        for folder in STORED_DIRS.into_iter().chain([SCRATCH_DIR]) {
             berth_tree::empty(folder).step(format_args!("empty {folder}"))?;
         }
         for digest in &spec.layers {
@@ -134,9 +135,9 @@ impl Supervisor {
             (&*packed).rewind().step("read a layer")?;
             layer::unpack(&*packed, *digest, "/".as_ref(), Ownership::Plain, Onto::EarlierLayers)?;
         }
-        let roots = KEPT_DIRS.map(|path| Root { path: path.into(), stored_as: path[1..].into() });
+        let roots = STORED_DIRS.map(|path| Root { path: path.into(), stored_as: path[1..].into() });
         let overlays = roots.iter().map(Root::open).collect::<Result<Vec<_>>>()?;
-        let mut manifests = KEPT_DIRS.map(|_| Manifest::default());
+        let mut manifests = STORED_DIRS.map(|_| Manifest::default());
         let parts = roots.iter().zip(&overlays).zip(&mut manifests);
         let mut parts: Vec<_> =
             parts.map(|((root, overlay), manifest)| root.part(overlay, manifest)).collect();

@@ -198,7 +198,7 @@ impl Settings {
     pub(super) fn over(self, old: RoutineSpec) -> Result<RoutineSpec> {
         let file = self
             .prompt_file
-            .map(|file| input::read_text(&file, "the prompt", limits::PROMPT_BYTES));
+            .map(|file| input::read_text(&file, "the prompt", limits::MAX_PROMPT_BYTES));
         let timezone = self.timezone.unwrap_or(old.timezone);
         let zone = times::zone(&timezone)?;
         Ok(RoutineSpec {

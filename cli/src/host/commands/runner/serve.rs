@@ -27,7 +27,7 @@ pub(super) async fn serve(flags: Flags, context: &Context) -> Result<ExitCode> {
         anyhow::ensure!(
             !ids.split_whitespace().take(2).eq(["0", "0"]),
             "this pod asked for a user namespace, and its cluster gave it none. {}",
-            berth_protocol::pod::ASK_FOR_PRIVILEGE
+            berth_protocol::pod::PRIVILEGED_POD_ADVICE
         );
     }
     if flags.isolation == Isolation::Container {
