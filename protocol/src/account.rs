@@ -29,9 +29,11 @@ pub struct User {
     pub role: Role,
     /// A disabled user cannot sign in or use a token.
     #[serde(default)]
+    #[schema(required)]
     pub disabled: bool,
     /// The limits on all of this user's sessions together.
     #[serde(default)]
+    #[schema(required)]
     pub limits: crate::usage::Limits,
     /// The commit author for sessions that are started without one.
     pub git_identity: Option<GitIdentity>,

@@ -67,6 +67,7 @@ pub enum Event {
     TurnLost {
         turn: u32,
         #[serde(default)]
+        #[schema(required)]
         reason: String,
         #[serde(default)]
         #[schema(required)]

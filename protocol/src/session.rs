@@ -206,6 +206,7 @@ pub struct Session {
     /// The URLs of the pull requests that the session opened or continues, at most one for each
     /// repository.
     #[serde(default)]
+    #[schema(required)]
     pub pull_requests: Vec<String>,
     /// Whether auto-fix is on.
     pub auto_fix: bool,
@@ -223,6 +224,7 @@ pub struct Session {
     pub current_turn: Option<u32>,
     /// Whether the session is still `running` because of background jobs from finished turns.
     #[serde(default)]
+    #[schema(required)]
     pub background_jobs: bool,
     /// The session's next state, while its files are being stored before it stops.
     pub becomes: Option<State>,

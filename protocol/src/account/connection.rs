@@ -138,6 +138,7 @@ pub struct ModelKey {
     pub header: Option<String>,
     /// The names of the extra headers, including the secret ones.
     #[serde(default)]
+    #[schema(required)]
     pub header_names: Vec<String>,
 }
 
@@ -156,11 +157,13 @@ pub struct Connections {
     pub git_hosts: Vec<String>,
     /// The stored user name for each git host that has one.
     #[serde(default)]
+    #[schema(required)]
     pub git_usernames: BTreeMap<String, String>,
     /// Which model key this user's sessions use. Absent if there is none.
     pub model: Option<ModelScope>,
     /// The stored model keys that this user may replace.
     #[serde(default)]
+    #[schema(required)]
     pub model_keys: Vec<ModelKey>,
 }
 
