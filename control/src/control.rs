@@ -12,16 +12,15 @@ use berth_proxy::{Caller, Upstream};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::blobs::Blobs;
-use crate::cleanup::Retention;
-use crate::error::{ControlError, Result};
-use crate::github::reader::Memory;
-use crate::github::{GitHub, Grants};
-use crate::lines::Lines;
-use crate::oidc::OidcConfig;
-use crate::relays::Relays;
-use crate::storage::Storage;
-use crate::store::Store;
+use crate::automation::github::reader::Memory;
+use crate::automation::github::{GitHub, Grants};
+use crate::identity::OidcConfig;
+use crate::infra::blobs::Blobs;
+use crate::infra::cleanup::Retention;
+use crate::infra::db::Store;
+use crate::infra::error::{ControlError, Result};
+use crate::infra::storage::Storage;
+use crate::scheduling::{Lines, Relays};
 
 pub struct ControlConfig {
     pub storage: Storage,
@@ -183,7 +182,7 @@ impl Control {
     }
 
     pub fn router(self: &Arc<Self>) -> axum::Router {
-        crate::api::router(self.clone())
+        crate::router::router(self.clone())
     }
 
     /// Whether a session of the built-in pool waits for a runner, or something may start one

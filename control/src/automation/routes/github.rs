@@ -1,0 +1,127 @@
+//! GitHub Apps, and users' links to them. The browser's part of each flow ends at the command line,
+//! which calls these.
+
+use axum::http::StatusCode;
+use berth_protocol::account::User;
+use berth_protocol::github::{App as GitHubApp, Authorisation, ManifestCode};
+use utoipa_axum::routes;
+
+use crate::Control;
+use crate::automation::github::{AppRecord, Failure, Link, Site};
+use crate::identity::Service;
+use crate::identity::access::{Action, Resource, check};
+use crate::infra::error::{ControlError, Result};
+use crate::infra::http::extract::{Caller, Json, Path};
+use crate::infra::http::{App, Routes};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_apps))
+        .routes(routes!(register_app, forget_app))
+        .routes(routes!(link, unlink))
+}
+
+impl From<Failure> for ControlError {
+    fn from(failure: Failure) -> Self {
+        Self::conflict(failure.to_string())
+    }
+}
+
+impl Control {
+    async fn github_app(&self, user: &User, site: &Site) -> Result<AppRecord> {
+        let logins = self.store.logins(&user.user_id).await?;
+        logins.github(site).map(|(app, _)| app.clone()).ok_or_else(|| {
+            ControlError::not_found(format!(
+                "{} has no App. An owner makes one with: berth github setup",
+                site.name()
+            ))
+        })
+    }
+}
+
+fn present(site: &Site, app: &AppRecord, link: Option<&Link>) -> GitHubApp {
+    let AppRecord { name, client_id, html_url, .. } = app.clone();
+    GitHubApp {
+        host: site.name(),
+        name,
+        client_id,
+        url: html_url,
+        linked: link.map(|link| link.login.clone()),
+    }
+}
+
+/// Lists the Apps, each with the account that the caller has linked to it.
+#[utoipa::path(get, path = "/v1/github/apps", responses((status = OK, body = Vec<GitHubApp>)))]
+async fn list_apps(control: App, Caller(user): Caller) -> Result<Json<Vec<GitHubApp>>> {
+    check(&user, Action::Use, Resource::GitHubApps)?;
+    let logins = control.store.logins(&user.user_id).await?;
+    let sites = logins.github_apps.iter().map(|(site, _)| site);
+    Ok(Json(
+        sites
+            .filter_map(|site| logins.github(site).map(|(app, link)| present(site, app, link)))
+            .collect(),
+    ))
+}
+
+/// Finishes the manifest flow, and stores the App in place of any for that host. For owners.
+#[utoipa::path(put, path = "/v1/github/apps/{host}", responses((status = OK, body = GitHubApp)))]
+async fn register_app(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+    Json(given): Json<ManifestCode>,
+) -> Result<Json<GitHubApp>> {
+    check(&user, Action::Change, Resource::GitHubApps)?;
+    let site = Site::parse(&host)?;
+    let app = control.github.register(&site, &given.code).await?;
+    control.store.put_login(&user.user_id, Service::GitHubApp(&site), &app).await?;
+    control.store.resume_polling(&site, None).await?;
+    Ok(Json(present(&site, &app, None)))
+}
+
+/// Forgets an App and its secrets. It stays on GitHub. For owners.
+#[utoipa::path(delete, path = "/v1/github/apps/{host}", responses((status = NO_CONTENT)))]
+async fn forget_app(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
+    check(&user, Action::Change, Resource::GitHubApps)?;
+    let site = Site::parse(&host)?;
+    let removed = control.store.remove_login(&user.user_id, Service::GitHubApp(&site)).await?;
+    control.store.resume_polling(&site, None).await?;
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found(format!("{host} has no App")))
+}
+
+/// Links the caller to the GitHub account that has just authorised the App.
+#[utoipa::path(put, path = "/v1/connections/github/{host}", responses((status = OK, body = GitHubApp)))]
+async fn link(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+    Json(given): Json<Authorisation>,
+) -> Result<Json<GitHubApp>> {
+    let site = Site::parse(&host)?;
+    let app = control.github_app(&user, &site).await?;
+    let link = control.github.link(&site, &app, &given).await?;
+    control.store.put_login(&user.user_id, Service::GitHubLink(&site), &link).await?;
+    Ok(Json(present(&site, &app, Some(&link))))
+}
+
+/// Ends the caller's link. Their running sessions lose the App's tokens.
+#[utoipa::path(delete, path = "/v1/connections/github/{host}", responses((status = NO_CONTENT)))]
+async fn unlink(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
+    let removed = control
+        .store
+        .remove_login(&user.user_id, Service::GitHubLink(&Site::parse(&host)?))
+        .await?;
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found(format!("you have no link to {host}")))
+}

@@ -1,0 +1,88 @@
+//! The caller's outgoing webhooks.
+
+use axum::http::StatusCode;
+use berth_protocol::limits;
+use berth_protocol::webhook::{NewWebhook, Notification, Webhook, WebhookEvent};
+use utoipa_axum::routes;
+
+use crate::automation::notifications;
+use crate::automation::queries::webhooks::Endpoint;
+use crate::infra::error::{ControlError, Result};
+use crate::infra::http::extract::{Caller, Json, Path, Query};
+use crate::infra::http::updates::Replace;
+use crate::infra::http::{App, Routes};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_webhooks, put_webhook))
+        .routes(routes!(remove_webhook))
+        .routes(routes!(test_webhook))
+}
+
+/// Lists the caller's webhooks.
+#[utoipa::path(get, path = "/v1/webhooks", responses((status = OK, body = Vec<Webhook>)))]
+async fn list_webhooks(control: App, Caller(user): Caller) -> Result<Json<Vec<Webhook>>> {
+    control.store.webhooks(&user.user_id).await.map(Json)
+}
+
+/// Adds a webhook, and shows its signing secret once.
+#[utoipa::path(post, path = "/v1/webhooks", params(Replace), responses((status = OK, body = Webhook)))]
+async fn put_webhook(
+    control: App,
+    Caller(user): Caller,
+    Query(Replace { replace }): Query<Replace>,
+    Json(NewWebhook { mut settings, url }): Json<NewWebhook>,
+) -> Result<Json<Webhook>> {
+    limits::check_name("a webhook", &settings.name)?;
+    url.validate()?;
+    let host = control
+        .caller
+        .check(url.expose())
+        .await
+        .map_err(|error| ControlError::invalid(error.to_string()))?;
+    let wanted = |event_type: &WebhookEvent| {
+        settings.events.is_empty() || settings.events.contains(event_type)
+    };
+    settings.events = [WebhookEvent::Finished, WebhookEvent::Failed, WebhookEvent::NeedsInput]
+        .into_iter()
+        .filter(wanted)
+        .collect();
+    crate::identity::audit::note(serde_json::json!({"settings": settings, "host": host}));
+    let endpoint = Endpoint { url, secret: notifications::new_secret() };
+    control.store.put_webhook(&user.user_id, &settings, &host, &endpoint, replace).await?;
+    Ok(Json(Webhook { settings, host, error: None, secret: Some(endpoint.secret) }))
+}
+
+/// Removes a webhook, with what it has yet to be sent.
+#[utoipa::path(delete, path = "/v1/webhooks/{name}", responses((status = NO_CONTENT)))]
+async fn remove_webhook(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
+    control.store.remove_webhook(&user.user_id, &name).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Sends a webhook one notification about no session, and says whether it took it.
+#[utoipa::path(post, path = "/v1/webhooks/{name}/test", responses((status = NO_CONTENT)))]
+async fn test_webhook(
+    control: App,
+    Caller(user): Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode> {
+    let notification = Notification {
+        event_type: WebhookEvent::Finished,
+        time: jiff::Timestamp::now(),
+        session_id: None,
+        url: None,
+        routine_id: None,
+        title: "A test from berth".into(),
+        message: "This webhook works.".into(),
+        pull_request: None,
+        cost_usd: 0.0,
+    };
+    control
+        .send_notification(&user.user_id, &name, &notifications::new_id(), notification)
+        .await
+        .map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,85 @@
+//! From a routine's configuration to its record, and to the task of one run.
+
+use berth_protocol::account::User;
+use berth_protocol::routine::RoutineSpec;
+use berth_protocol::session::NewSession;
+use berth_protocol::{Invalid, SessionId, clean_text, limits};
+use jiff::{SignedDuration, Timestamp};
+
+use super::queries::routines::RoutineRecord;
+use super::schedule::Schedule;
+use crate::environments::EnvironmentRecord;
+use crate::sessions::plan;
+
+const MAX_TRIGGERS: usize = 100;
+
+pub(crate) fn task(spec: &RoutineSpec) -> NewSession {
+    NewSession {
+        prompt: spec.prompt.clone(),
+        repositories: spec.repositories.clone(),
+        git_ref: spec.git_ref.clone(),
+        agent: spec.agent,
+        model: spec.model.clone(),
+        permission_mode: spec.permission_mode.clone(),
+        allowed_tools: spec.allowed_tools.clone(),
+        pr: spec.pr,
+        pull_request: spec.pull_request.clone(),
+        auto_fix: spec.auto_fix.clone(),
+        budget: spec.budget,
+        client_platform: Some("scheduled_trigger".into()),
+        ..NewSession::default()
+    }
+}
+
+/// The record that would store `spec`, as a new routine or in place of `old`.
+pub(crate) fn revised(
+    user: &User,
+    old: Option<RoutineRecord>,
+    mut spec: RoutineSpec,
+    environment: &EnvironmentRecord,
+    now: Timestamp,
+) -> Result<RoutineRecord, Invalid> {
+    let require =
+        |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
+    limits::check_name("a routine", &spec.name)?;
+    require(
+        !spec.name.to_lowercase().starts_with("trig_"),
+        "a routine's name cannot start with trig_, as ids do",
+    )?;
+    let triggers = spec.cron.len() + spec.at.len() + spec.github.len();
+    require(triggers <= MAX_TRIGGERS, "there are more than the limit of 100 triggers")?;
+    require(
+        spec.github.is_empty() || !spec.repositories.is_empty(),
+        "a GitHub trigger needs a repository: add --repo URL",
+    )?;
+    require(spec.max_runs_per_hour > 0, "the limit on runs in an hour must be at least 1")?;
+    (spec.prompt, spec.limits) = (clean_text(&spec.prompt), spec.limits.checked()?);
+    spec.github =
+        spec.github.into_iter().map(|trigger| trigger.normalised()).collect::<Result<_, _>>()?;
+    plan::for_task(&SessionId::generate(), user, &environment.spec, &task(&spec))?;
+
+    // The database keeps milliseconds.
+    spec.at.iter_mut().for_each(|time| {
+        *time -= SignedDuration::from_nanos((time.subsec_nanosecond() % 1_000_000).into())
+    });
+    spec.at.sort();
+    spec.at.dedup();
+    let is_new = |time: &&Timestamp| old.as_ref().is_none_or(|old| !old.spec.at.contains(time));
+    if let Some(past) = spec.at.iter().filter(is_new).find(|time| **time <= now) {
+        let example = (now + SignedDuration::from_hours(24)).strftime("%Y-%m-%dT09:00:00Z");
+        return Err(Invalid::new(format!(
+            "{past} is in the past. Give a time to come, such as {example}"
+        )));
+    }
+    let schedule = Schedule::of(&spec)?;
+    (spec.timezone, spec.environment) = (schedule.zone_name().into(), None);
+    let (next_at, environment_id) = (schedule.after(now), environment.id.clone());
+    Ok(match old {
+        Some(old) => {
+            let is_same = (&old.spec.cron, &old.spec.at, &old.spec.timezone)
+                == (&spec.cron, &spec.at, &spec.timezone);
+            RoutineRecord { spec, environment_id, next_at, is_rescheduled: !is_same, ..old }
+        }
+        None => RoutineRecord::new(&user.user_id, environment_id, spec, next_at),
+    })
+}

@@ -1,0 +1,18 @@
+//! Users and what they may do: tokens, sign-in, the team, the audit log and stored secrets.
+
+pub(crate) mod access;
+pub(crate) mod audit;
+mod commit_key;
+mod oidc;
+mod queries;
+mod routes;
+mod session_tokens;
+#[cfg(test)]
+mod tests;
+
+pub use self::oidc::OidcConfig;
+pub(crate) use self::queries::revocation::ancestry;
+pub(crate) use self::queries::secrets::{Logins, Service};
+pub(crate) use self::queries::tokens::Login;
+pub(crate) use self::routes::router;
+pub(crate) use self::session_tokens::Expiry;

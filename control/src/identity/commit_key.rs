@@ -1,0 +1,73 @@
+//! Signing sessions' commits in OpenSSH's format (its PROTOCOL.sshsig), with one Ed25519 key that
+//! stays here.
+
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+
+use super::queries::signing_keys::Purpose;
+use crate::Control;
+use crate::infra::error::{ControlError, Result};
+
+const ALGORITHM: &str = "ssh-ed25519";
+const MAGIC: &[u8] = b"SSHSIG";
+
+/// Each field follows its length.
+fn fields(fields: &[&[u8]]) -> Vec<u8> {
+    fields
+        .iter()
+        .flat_map(|field| [&(field.len() as u32).to_be_bytes()[..], field].concat())
+        .collect()
+}
+
+pub(crate) struct CommitKey(Ed25519KeyPair);
+
+impl Control {
+    /// It is made at its first use.
+    pub(crate) async fn commit_key(&self) -> Result<CommitKey> {
+        let failed = |error: &dyn std::error::Error| {
+            ControlError::internal("use the key for commits", error)
+        };
+        loop {
+            if let Some(key) = self.store.signing_keys(Purpose::Commit).await?.first() {
+                return Ed25519KeyPair::from_pkcs8(&key.pkcs8)
+                    .map(CommitKey)
+                    .map_err(|error| failed(&error));
+            }
+            let pkcs8 = Ed25519KeyPair::generate()
+                .and_then(|pair| pair.to_pkcs8())
+                .map_err(|error| failed(&error))?;
+            self.store
+                .add_signing_key(Purpose::Commit, "commit", pkcs8.as_ref(), Timestamp::now())
+                .await?;
+        }
+    }
+}
+
+impl CommitKey {
+    fn public(&self) -> Vec<u8> {
+        fields(&[ALGORITHM.as_bytes(), self.0.public_key().as_ref()])
+    }
+
+    pub(crate) fn public_line(&self) -> String {
+        format!("{ALGORITHM} {}", BASE64_STANDARD.encode(self.public()))
+    }
+
+    /// The namespace is always `git`, so a signature is good for nothing else.
+    pub(crate) fn sign(&self, sha512: &[u8; 64]) -> String {
+        let scope = fields(&[b"git", b"", b"sha512"]);
+        let signature = self.0.sign(&[MAGIC, &scope, &fields(&[sha512])].concat());
+        let signature = fields(&[ALGORITHM.as_bytes(), signature.as_ref()]);
+        let blob = [
+            MAGIC,
+            &1u32.to_be_bytes(),
+            &fields(&[&self.public()]),
+            &scope,
+            &fields(&[&signature]),
+        ]
+        .concat();
+        let lines: String =
+            blob.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+        format!("-----BEGIN SSH SIGNATURE-----\n{lines}-----END SSH SIGNATURE-----\n")
+    }
+}

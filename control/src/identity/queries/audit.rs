@@ -1,0 +1,41 @@
+//! The audit log. Only its retention removes an entry.
+
+use berth_protocol::team::AuditEntry;
+use jiff::Timestamp;
+
+use crate::infra::db::{Store, storable, to_json};
+use crate::infra::error::Result;
+
+impl Store {
+    /// Stores an entry, or the same again with its outcome.
+    pub(crate) async fn put_audit(&self, entry: &AuditEntry) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO audit VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET body = $3",
+        );
+        Ok(query
+            .bind(&entry.id)
+            .bind(entry.time.as_millisecond())
+            .bind(to_json(entry))
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
+    }
+
+    /// The next entries as JSON, in order or from the newest back.
+    pub(crate) async fn audit(
+        &self,
+        since: Timestamp,
+        after: &str,
+        newest_first: bool,
+    ) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(match newest_first {
+            true => {
+                "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id DESC LIMIT 100"
+            }
+            false => {
+                "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id LIMIT 1000"
+            }
+        });
+        Ok(query.bind(since.as_millisecond()).bind(storable(after)).fetch_all(&self.reader).await?)
+    }
+}

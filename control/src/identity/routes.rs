@@ -1,0 +1,18 @@
+//! The HTTP routes of this folder.
+
+mod connections;
+mod sign_in;
+mod team;
+mod tokens;
+pub(super) mod users;
+
+use crate::infra::http::Routes;
+
+pub(crate) fn router() -> Routes {
+    Routes::new()
+        .merge(connections::routes())
+        .merge(sign_in::routes())
+        .merge(team::routes())
+        .merge(tokens::routes())
+        .merge(users::routes())
+}

@@ -1,0 +1,165 @@
+//! Users' git tokens and model keys. A new secret keeps the settings of the one that it replaces.
+
+use axum::http::StatusCode;
+use berth_protocol::account::{
+    Connections, GitLogin, ModelKey, ModelKeyOptions, ModelLogin, ModelScope, User,
+};
+use berth_protocol::{Host, HostRule};
+use utoipa_axum::routes;
+
+use crate::identity::access::{Action, Resource, check};
+use crate::identity::audit;
+use crate::identity::queries::secrets::Service;
+use crate::infra::error::{ControlError, Result};
+use crate::infra::http::extract::{Caller, Json, Path, Query};
+use crate::infra::http::updates::{MAX_ATTEMPTS, too_many_writers};
+use crate::infra::http::{App, Routes};
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_connections))
+        .routes(routes!(connect_git, disconnect_git))
+        .routes(routes!(connect_model, disconnect_model))
+}
+
+/// What the caller has connected.
+#[utoipa::path(get, path = "/v1/connections", responses((status = OK, body = Connections)))]
+async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Connections>> {
+    let logins = control.store.logins(&user.user_id).await?;
+    let (mut git_hosts, mut git_usernames) = (Vec::new(), std::collections::BTreeMap::new());
+    for (host, port, login) in logins.git {
+        let host = HostRule::for_destination(host, port).to_string();
+        git_usernames.extend(login.username.map(|name| (host.clone(), name)));
+        git_hosts.push(host);
+    }
+    let mut model_keys = Vec::new();
+    for scope in [ModelScope::User, ModelScope::Org] {
+        if let Ok(service) = model_service(&user, scope)
+            && let Some(login) =
+                control.store.stored_login::<ModelLogin>(&user.user_id, service).await?.login
+        {
+            model_keys.push(ModelKey {
+                scope,
+                url: login.base_url(),
+                base_url: login.base_url,
+                bedrock: login.bedrock,
+                header: login.header,
+                header_names: login
+                    .headers
+                    .into_keys()
+                    .chain(login.secret_headers.into_keys())
+                    .collect(),
+            });
+        }
+    }
+    Ok(Json(Connections {
+        git_hosts,
+        git_usernames,
+        model: logins.model.map(|(scope, _)| scope),
+        model_keys,
+    }))
+}
+
+/// Stores the caller's token for a git host, given as `host` or `host:port`. The stored user name
+/// stays unless another is given. An empty one removes it.
+#[utoipa::path(put, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
+async fn connect_git(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+    Json(given): Json<GitLogin>,
+) -> Result<StatusCode> {
+    let (host, port) = Host::parse_authority(&host)?;
+    given.token.validate()?;
+    let is_bad =
+        |name: &String| name.len() > 256 || name.contains(|c: char| c == ':' || c.is_control());
+    if given.username.as_ref().is_some_and(is_bad) {
+        return Err(ControlError::invalid(
+            "a git user name has up to 256 characters, and no colon",
+        ));
+    }
+    for _ in 0..MAX_ATTEMPTS {
+        let service = Service::Git(&host, port.unwrap_or(443));
+        let stored = control.store.stored_login::<GitLogin>(&user.user_id, service).await?;
+        let username = given.username.clone().or_else(|| stored.login.as_ref()?.username.clone());
+        let login = GitLogin {
+            username: username.filter(|name| !name.is_empty()),
+            token: given.token.clone(),
+        };
+        if control.store.replace_login(stored, &login).await? {
+            return Ok(StatusCode::NO_CONTENT);
+        }
+    }
+    Err(too_many_writers())
+}
+
+/// Forgets the caller's token for a git host.
+#[utoipa::path(delete, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
+async fn disconnect_git(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
+    let (host, port) = Host::parse_authority(&host)?;
+    let removed =
+        control.store.remove_login(&user.user_id, Service::Git(&host, port.unwrap_or(443))).await?;
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found(format!("{host} is not connected")))
+}
+
+/// Stores the caller's model key, or as an owner the fallback for everyone. The stored gateway,
+/// headers and Bedrock settings stay unless others are given. None of them is carried over to
+/// another host.
+#[utoipa::path(put, path = "/v1/connections/model/{scope}", params(ModelKeyOptions), responses((status = NO_CONTENT)))]
+async fn connect_model(
+    control: App,
+    Caller(user): Caller,
+    Path(scope): Path<ModelScope>,
+    Query(options): Query<ModelKeyOptions>,
+    Json(given): Json<ModelLogin>,
+) -> Result<StatusCode> {
+    for _ in 0..MAX_ATTEMPTS {
+        let stored = control
+            .store
+            .stored_login::<ModelLogin>(&user.user_id, model_service(&user, scope)?)
+            .await?;
+        let login = match stored.login.clone().filter(|_| !options.replace) {
+            Some(old) => given.clone().over(old),
+            None => given.clone(),
+        };
+        let url = stored.login.as_ref().map(ModelLogin::base_url).unwrap_or_default();
+        if options.expected_url.as_ref().is_some_and(|expected| *expected != url) {
+            return Err(ControlError::conflict(
+                "the stored key was removed or given another address after you read it, so nothing was saved. \
+                 Check where the key would go, and try again",
+            ));
+        }
+        berth_proxy::check_model_login(&login)?;
+        audit::note(serde_json::json!({"url": login.base_url()}));
+        if control.store.replace_login(stored, &login).await? {
+            return Ok(StatusCode::NO_CONTENT);
+        }
+    }
+    Err(too_many_writers())
+}
+
+/// Forgets a model key.
+#[utoipa::path(delete, path = "/v1/connections/model/{scope}", responses((status = NO_CONTENT)))]
+async fn disconnect_model(
+    control: App,
+    Caller(user): Caller,
+    Path(scope): Path<ModelScope>,
+) -> Result<StatusCode> {
+    let removed = control.store.remove_login(&user.user_id, model_service(&user, scope)?).await?;
+    removed
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or_else(|| ControlError::not_found("no such model key is stored"))
+}
+
+fn model_service(user: &User, scope: ModelScope) -> Result<Service<'static>> {
+    if scope == ModelScope::Org {
+        check(user, Action::Change, Resource::OrgModelKey)?;
+    }
+    Ok(Service::Model(scope))
+}

@@ -1,0 +1,167 @@
+//! Tests of the queries in this folder, on SQLite and on PostgreSQL.
+
+use berth_protocol::account::{ModelLogin, ModelScope, TokenKind};
+use berth_protocol::credential::{Credential, CredentialWithSecret};
+
+use super::Service;
+use super::queries::signing_keys::Purpose;
+use crate::testing::*;
+
+on_both_databases!(
+    tokens_and_secrets_are_not_stored_in_the_clear,
+    revoking_a_token_revokes_what_was_made_with_it,
+    a_pool_secret_ends_when_its_maker_is_no_longer_an_owner,
+    a_replaced_token_key_stays_for_a_while,
+);
+
+async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
+    let (store, owner) = (&site.store, &site.user.user_id);
+    let environment = store.default_environment(owner).await.unwrap().id;
+    let credential: Credential = serde_json::from_str(
+        r#"{"name": "api", "hosts": ["a.test"], "kind": "header", "header": "x-key"}"#,
+    )
+    .unwrap();
+    store
+        .put_credential(
+            &environment,
+            owner,
+            &CredentialWithSecret { credential, secret: Secret::new("hunter2") },
+            false,
+        )
+        .await
+        .unwrap();
+    let key = |key: &str| ModelLogin::new(Secret::new(key));
+    store.put_login(owner, Service::Model(ModelScope::Org), &key("hunter3")).await.unwrap();
+    store.put_login(owner, Service::Model(ModelScope::User), &key("hunter4")).await.unwrap();
+
+    let sql = "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT hash FROM tokens";
+    let stored: Vec<String> = sqlx::query_scalar(sql).fetch_all(&store.reader).await.unwrap();
+    assert!(
+        stored.len() == 4
+            && !stored.concat().contains("hunter")
+            && !stored.concat().contains(site.token.expose())
+    );
+    assert_eq!(
+        store.credentials_with_secrets(&environment).await.unwrap()[0].secret.expose(),
+        "hunter2"
+    );
+    assert_eq!(store.logins(owner).await.unwrap().model.unwrap().1.key.expose(), "hunter4");
+    let member = store.add_user("member@a.test", Role::Member).await.unwrap().user_id;
+    assert_eq!(store.logins(&member).await.unwrap().model.unwrap().1.key.expose(), "hunter3");
+
+    sqlx::query("UPDATE credentials SET settings = REPLACE(settings, 'a.test', 'b.test')")
+        .execute(&store.writer)
+        .await
+        .unwrap();
+    assert!(store.credentials_with_secrets(&environment).await.is_err());
+    assert_eq!(
+        store.add_user("OWNER@a.test", Role::Member).await.unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
+}
+
+impl Site {
+    async fn token_made_with(&self, maker: &Secret, kind: TokenKind) -> Result<Secret> {
+        let login = self.store.login(maker).await?.unwrap();
+        let made = self
+            .store
+            .add_token(&login.user.user_id, ("made", kind), login.term_of_new(None), None)
+            .await?;
+        Ok(made.token.unwrap())
+    }
+
+    async fn revoke(&self, caller: &Secret, token: &Secret, keep_dependents: bool) -> usize {
+        let (caller, token) =
+            (self.store.login(caller).await.unwrap(), self.store.login(token).await.unwrap());
+        self.store
+            .revoke_token(&caller.unwrap(), &token.unwrap().token.token_id, keep_dependents)
+            .await
+            .unwrap()
+            .len()
+    }
+
+    async fn working(&self, tokens: &[&Secret]) -> Vec<bool> {
+        join_all(tokens.iter().map(async |token| self.store.login(token).await.unwrap().is_some()))
+            .await
+    }
+}
+
+async fn revoking_a_token_revokes_what_was_made_with_it(site: Site) {
+    let (store, first) = (&site.store, &site.token);
+    let make = async |maker: &Secret| site.token_made_with(maker, TokenKind::Api).await.unwrap();
+    let (leaked, sibling) = (make(first).await, make(first).await);
+    let child = make(&leaked).await;
+    let (grandchild, stale) = (make(&child).await, store.login(&child).await.unwrap().unwrap());
+    let link = site.token_made_with(&grandchild, TokenKind::Link).await.unwrap();
+    let pool = store.pool("default").await.unwrap();
+    let secret = store.add_pool_secret(pool, &stale).await.unwrap().pool_secret;
+
+    assert_eq!(site.revoke(&child, &child, true).await, 0);
+    assert_eq!(site.working(&[&child, &grandchild]).await, [false, true]);
+    let late = store
+        .add_token(&site.user.user_id, ("late", TokenKind::Api), stale.term_of_new(None), None)
+        .await;
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::Authentication);
+
+    assert_eq!(site.revoke(first, &leaked, false).await, 3, "the gap in the chain hides nothing");
+    assert_eq!(
+        site.working(&[first, &sibling, &leaked, &grandchild, &link]).await,
+        [true, true, false, false, false]
+    );
+    assert!(store.admit_secret(&secret).await.unwrap().is_none());
+
+    // Rotation, more often than a chain may be long.
+    let mut current = sibling;
+    for _ in 0..40 {
+        let (next, other) = (make(&current).await, make(&current).await);
+        assert_eq!(site.revoke(&next, &current, false).await, 1);
+        assert_eq!(site.working(&[&current, &next, &other]).await, [false, true, false]);
+        current = next;
+    }
+
+    let files = ["a", "b", "c"].map(|letter| Secret::new(letter.repeat(32)));
+    store.set_owner_token(&site.user.user_id, &files[0]).await.unwrap();
+    let lost = make(&files[0]).await;
+    store.set_owner_token(&site.user.user_id, &files[1]).await.unwrap();
+    let kept = make(&files[1]).await;
+    site.revoke(&files[1], &files[1], true).await;
+    store.set_owner_token(&site.user.user_id, &files[2]).await.unwrap();
+    assert_eq!(
+        site.working(&[&files[0], &lost, &kept, &files[2]]).await,
+        [false, false, true, true]
+    );
+}
+
+async fn a_pool_secret_ends_when_its_maker_is_no_longer_an_owner(site: Site) {
+    let store = &site.store;
+    for (email, role, disabled) in
+        [("disabled@a.test", Role::Owner, true), ("demoted@a.test", Role::Member, false)]
+    {
+        let owner = store
+            .login(&store.add_user(email, Role::Owner).await.unwrap().token)
+            .await
+            .unwrap()
+            .unwrap();
+        let secret = store
+            .add_pool_secret(store.pool("default").await.unwrap(), &owner)
+            .await
+            .unwrap()
+            .pool_secret;
+        store.change_user(&owner.user.user_id, Some(Role::Owner), Some(false)).await.unwrap();
+        assert!(store.admit_secret(&secret).await.unwrap().is_some());
+        store.change_user(&owner.user.user_id, Some(role), Some(disabled)).await.unwrap();
+        assert!(store.admit_secret(&secret).await.unwrap().is_none(), "{email}");
+    }
+}
+
+async fn a_replaced_token_key_stays_for_a_while(Site { store, .. }: Site) {
+    let at = |hours| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hours);
+    for (id, hours) in [("first", 1), ("second", 10), ("third", 20)] {
+        store.add_signing_key(Purpose::Token, id, b"key", at(hours)).await.unwrap();
+    }
+    for (replaced_before, left) in [(5, 3), (15, 2), (999, 1)] {
+        store.remove_token_keys(at(replaced_before)).await.unwrap();
+        let keys = store.signing_keys(Purpose::Token).await.unwrap();
+        assert_eq!((keys.len(), keys[0].id.as_str()), (left, "third"));
+    }
+}

@@ -1,0 +1,267 @@
+//! Records. One set of queries serves SQLite and PostgreSQL.
+
+#[allow(dead_code, reason = "the queries are moving to these")]
+mod columns;
+mod copy;
+mod replicas;
+mod resealing;
+pub(crate) mod settings;
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_protocol::ErrorCode;
+use berth_protocol::storage::StorageLimits;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sqlx::any::{AnyPoolOptions, AnyRow};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{Any, AnyPool, AssertSqlSafe, Row, SqlSafeStr};
+
+pub(crate) use sqlx_macros::FromRow;
+
+#[allow(unused_imports, reason = "the queries are moving to these")]
+pub(crate) use self::columns::{Count, Flag, Json, Millis, Parsed};
+use self::settings::Setting;
+use super::disk::Disk;
+use super::error::{ControlError, Result};
+use super::sealing::KeyRing;
+use super::signals::{Signals, Topic};
+
+/// A released migration is never edited: its checksum is in every database.
+///
+/// A line that starts with `--sqlite:` or `--postgres:` runs only on that database.
+pub(crate) const MIGRATIONS: [(&str, &str); 12] = [
+    ("initial", include_str!("../../migrations/0001_initial.sql")),
+    ("checkpoints", include_str!("../../migrations/0002_checkpoints.sql")),
+    ("pools", include_str!("../../migrations/0003_pools.sql")),
+    ("fleet", include_str!("../../migrations/0004_fleet.sql")),
+    ("routines", include_str!("../../migrations/0005_routines.sql")),
+    ("teams", include_str!("../../migrations/0006_teams.sql")),
+    ("prebuilds", include_str!("../../migrations/0007_prebuilds.sql")),
+    ("git identity", include_str!("../../migrations/0008_git_identity.sql")),
+    ("access", include_str!("../../migrations/0009_access.sql")),
+    ("versions and limits", include_str!("../../migrations/0010_versions_and_limits.sql")),
+    ("storage", include_str!("../../migrations/0011_storage.sql")),
+    ("fair queue", include_str!("../../migrations/0012_fair_queue.sql")),
+];
+
+pub(crate) type Transaction = sqlx::Transaction<'static, Any>;
+
+pub(crate) enum Database {
+    Sqlite(PathBuf),
+    Postgres(String),
+}
+
+pub(crate) struct Store {
+    /// For SQLite this has one connection, so writers queue here and never meet a locked database.
+    pub(crate) writer: AnyPool,
+    pub(crate) reader: AnyPool,
+    pub(crate) is_postgres: bool,
+    pub(crate) keys: KeyRing,
+    pub(crate) signals: Signals,
+    pub(crate) lease_period: Duration,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) limits: StorageLimits,
+    _relay: Option<tokio_util::task::AbortOnDropHandle<()>>,
+}
+
+impl Store {
+    pub(crate) async fn open(
+        database: Database,
+        key_file: &Path,
+        lease_period: Duration,
+    ) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let (writer, reader) = match &database {
+            Database::Postgres(url) => replicas::pools(url).await?,
+            Database::Sqlite(path) => (sqlite(path, 1).await?, sqlite(path, 4).await?),
+        };
+        let own_lines =
+            if matches!(database, Database::Postgres(_)) { "--postgres:" } else { "--sqlite:" };
+        let migrations = MIGRATIONS.into_iter().zip(1..).map(|((name, sql), version)| {
+            Migration::new(
+                version,
+                name.into(),
+                MigrationType::Simple,
+                AssertSqlSafe(sql.replace(own_lines, "")).into_sql_str(),
+                false,
+            )
+        });
+        Migrator::with_migrations(migrations.collect()).run(&writer).await.map_err(|error| {
+            match error {
+                MigrateError::VersionMissing(_) => ControlError::new(
+                    ErrorCode::Internal,
+                    "the database is from a newer berth. Upgrade this one",
+                ),
+                other => ControlError::internal("migrate the database", &other),
+            }
+        })?;
+        let sample: Option<String> =
+            sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT sealed FROM signing_keys UNION ALL SELECT sealed FROM webhooks LIMIT 1")
+                .fetch_optional(&reader)
+                .await?;
+        let sample =
+            sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
+        let keys = KeyRing::open(key_file, sample.as_deref())?;
+        let (signals, relay) = match &database {
+            Database::Postgres(url) => replicas::signals(url, reader.clone())
+                .await
+                .map(|(signals, relay)| (signals, Some(relay)))?,
+            Database::Sqlite(_) => (Signals::default(), None),
+        };
+        let store = Self {
+            writer,
+            reader,
+            is_postgres: relay.is_some(),
+            keys,
+            signals,
+            lease_period,
+            disk: Arc::default(),
+            limits: StorageLimits::NONE,
+            _relay: relay,
+        };
+        // A replica with another key must be refused even before anything has been sealed.
+        if store.is_postgres {
+            KeyRing::open(
+                key_file,
+                Some(&store.settle(Setting::SealingKey, &store.keys.prefixes()?[0]).await?),
+            )?;
+        }
+        Ok(store)
+    }
+
+    pub(crate) async fn close(self) {
+        self.reader.close().await;
+        self.writer.close().await;
+    }
+
+    pub(crate) async fn check_health(&self) -> Result<()> {
+        Ok(sqlx::query("SELECT 1").execute(&self.reader).await.map(drop)?)
+    }
+
+    /// SQLite overwrites what is deleted, but keeps earlier copies of its pages in a log until this
+    /// is called.
+    pub(crate) async fn erase_deleted(&self) -> Result<()> {
+        if !self.is_postgres {
+            sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.writer).await?;
+        }
+        Ok(())
+    }
+
+    /// Commits and signals, and finishes both even if the request that asked is dropped.
+    pub(crate) async fn commit(&self, transaction: Transaction, topics: Vec<Topic>) -> Result<()> {
+        let signals = self.signals.clone();
+        let committing = tokio::spawn(async move {
+            transaction.commit().await.map(|()| topics.iter().for_each(|topic| signals.send(topic)))
+        });
+        Ok(committing.await.map_err(|error| ControlError::internal("commit", &error))??)
+    }
+
+    /// Commits a change that may alter what running sessions may reach, and has their runners fetch
+    /// it.
+    pub(crate) async fn commit_policy_change(&self, mut transaction: Transaction) -> Result<()> {
+        let bump = sqlx::query(
+            "UPDATE leases SET policy_version = policy_version + 1 RETURNING session_id",
+        );
+        let sessions = bump.fetch_all(&mut *transaction).await?;
+        let inboxes = sessions.iter().map(|row| parsed(row, "session_id").map(Topic::Inbox));
+        self.commit(transaction, inboxes.chain([Ok(Topic::Builds)]).collect::<Result<_>>()?).await
+    }
+}
+
+/// Writes a consistent copy of a SQLite database that may be in use.
+pub(crate) async fn copy_sqlite(from: &Path, to: &Path) -> Result<()> {
+    sqlx::any::install_default_drivers();
+    let pool = sqlite(from, 1).await?;
+    let copied =
+        sqlx::query("VACUUM INTO $1").bind(to.to_string_lossy().into_owned()).execute(&pool).await;
+    pool.close().await;
+    Ok(copied.map(drop)?)
+}
+
+pub(crate) async fn sqlite(path: &Path, connections: u32) -> Result<AnyPool> {
+    let url = url::Url::from_file_path(path)
+        .map_err(|()| ControlError::invalid("the data folder's path must be absolute"))?;
+    let options =
+        AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(|connection, _| {
+            Box::pin(async move {
+                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; \
+                    PRAGMA journal_size_limit = 16777216";
+                sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
+            })
+        });
+    Ok(options.connect(&format!("sqlite://{}?mode=rwc", url.path())).await?)
+}
+
+pub(crate) fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("records are plain data")
+}
+
+pub(crate) fn unreadable(column: &str, error: &dyn std::error::Error) -> ControlError {
+    ControlError::internal(format_args!("read the stored {column}"), error)
+}
+
+pub(crate) fn parsed<T: FromStr<Err: std::error::Error>>(row: &AnyRow, column: &str) -> Result<T> {
+    row.try_get::<String, _>(column)?.parse().map_err(|error| unreadable(column, &error))
+}
+
+pub(crate) fn optional<T: FromStr<Err: std::error::Error>>(
+    row: &AnyRow,
+    column: &str,
+) -> Result<Option<T>> {
+    row.try_get::<Option<String>, _>(column)?.map(|_| parsed(row, column)).transpose()
+}
+
+pub(crate) fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
+    serde_json::from_str(&row.try_get::<String, _>(column)?)
+        .map_err(|error| unreadable(column, &error))
+}
+
+pub(crate) fn count(row: &AnyRow, column: &str) -> Result<u64> {
+    u64::try_from(row.try_get::<i64, _>(column)?).map_err(|error| unreadable(column, &error))
+}
+
+pub(crate) fn time(row: &AnyRow, column: &str) -> Result<Timestamp> {
+    Timestamp::from_millisecond(row.try_get(column)?).map_err(|error| unreadable(column, &error))
+}
+
+pub(crate) fn optional_time(row: &AnyRow, column: &str) -> Result<Option<Timestamp>> {
+    row.try_get::<Option<i64>, _>(column)?.map(|_| time(row, column)).transpose()
+}
+
+/// PostgreSQL takes no NUL in text.
+pub(crate) fn storable(text: &str) -> String {
+    text.replace('\0', "?")
+}
+
+/// A count as the database's signed integer.
+pub(crate) fn int(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+/// Turns the violation of a unique index into an error with this code and message.
+pub(crate) fn on_duplicate(
+    code: ErrorCode,
+    message: impl Into<String>,
+) -> impl FnOnce(sqlx::Error) -> ControlError {
+    move |error| {
+        if error.as_database_error().is_some_and(|error| error.is_unique_violation()) {
+            ControlError::new(code, message)
+        } else {
+            error.into()
+        }
+    }
+}
+
+/// Turns the violation of a unique index into a conflict with this message.
+pub(crate) fn or_conflict(message: impl Into<String>) -> impl FnOnce(sqlx::Error) -> ControlError {
+    on_duplicate(ErrorCode::Conflict, message)
+}

@@ -1,0 +1,86 @@
+//! Values that every replica must agree on.
+
+use sqlx::AnyConnection;
+
+use super::Store;
+use crate::infra::error::Result;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Setting {
+    /// How each value that is sealed from now on starts.
+    SealingKey,
+    /// The mark of a blob store outside the data folder.
+    BlobStore,
+    /// The hashes of what the operator's files last held.
+    OwnerToken,
+    PoolSecret,
+    /// As JSON.
+    Team,
+    /// Where the image `default` came from, as JSON.
+    DefaultImage,
+    /// It has no value. Its row is locked while a credential is made or revoked.
+    RevocationLock,
+}
+
+impl Setting {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::SealingKey => "sealing_key",
+            Self::BlobStore => "blob_store",
+            Self::OwnerToken => "owner_token",
+            Self::PoolSecret => "pool_secret",
+            Self::Team => "team",
+            Self::DefaultImage => "default_image",
+            Self::RevocationLock => "revocation_lock",
+        }
+    }
+}
+
+pub(crate) async fn read(
+    connection: &mut AnyConnection,
+    setting: Setting,
+) -> Result<Option<String>> {
+    let query = sqlx::query_scalar("SELECT value FROM settings WHERE name = $1");
+    Ok(query.bind(setting.name()).fetch_optional(connection).await?)
+}
+
+pub(crate) async fn write(
+    connection: &mut AnyConnection,
+    setting: Setting,
+    value: &str,
+) -> Result<()> {
+    let query = sqlx::query(
+        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2",
+    );
+    Ok(query.bind(setting.name()).bind(value).execute(connection).await.map(drop)?)
+}
+
+/// Stores the value unless there is one. Returns the one that is stored, and keeps its row locked.
+pub(crate) async fn settle(
+    connection: &mut AnyConnection,
+    setting: Setting,
+    value: &str,
+) -> Result<String> {
+    let query = sqlx::query_scalar(
+        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING value",
+    );
+    Ok(query.bind(setting.name()).bind(value).fetch_one(connection).await?)
+}
+
+impl Store {
+    pub(crate) async fn setting(&self, setting: Setting) -> Result<Option<String>> {
+        read(&mut *self.reader.acquire().await?, setting).await
+    }
+
+    /// Of replicas that race, the first one's value holds for all.
+    pub(crate) async fn settle(&self, setting: Setting, value: &str) -> Result<String> {
+        settle(&mut *self.writer.acquire().await?, setting, value).await
+    }
+
+    /// Running sessions fetch their policies again.
+    pub(crate) async fn set(&self, setting: Setting, value: &str) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        write(&mut transaction, setting, value).await?;
+        self.commit_policy_change(transaction).await
+    }
+}

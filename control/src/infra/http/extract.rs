@@ -1,0 +1,218 @@
+//! Reading a request. Every refusal is in the API's own error format.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use berth_protocol::account::{TokenKind, User};
+use berth_protocol::lease::Lease;
+use berth_protocol::{ErrorCode, Secret};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Control;
+use crate::identity::{Expiry, Login};
+use crate::infra::error::{ControlError, Result};
+use crate::scheduling::{Admitted, Runner};
+
+const LARGEST_BODY: usize = 32 << 20;
+
+/// The user whose token the request carries.
+pub(crate) struct Caller(pub(crate) User);
+
+/// Whoever has a pool's secret.
+pub(crate) struct SecretHolder(pub(crate) Admitted);
+
+/// Whoever has a pool's secret or a work order.
+pub(crate) struct Applicant(pub(crate) Admitted);
+
+/// Whoever has the token of a session, while the lease that it was made under lasts.
+pub(crate) struct Agent {
+    pub(crate) runner: Runner,
+    pub(crate) lease: Lease,
+}
+
+fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
+    let (given, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    given.eq_ignore_ascii_case(scheme).then_some(value.trim())
+}
+
+pub(crate) fn refusal(message: &str) -> ControlError {
+    ControlError::new(ErrorCode::Unauthenticated, message)
+}
+
+pub(crate) fn bearer(headers: &HeaderMap) -> Result<Secret> {
+    authorization(headers, "bearer")
+        .map(Secret::new)
+        .ok_or_else(|| refusal("the request needs the header Authorization: Bearer TOKEN"))
+}
+
+impl Control {
+    /// By the request's bearer token, or else by the console's cookie and key.
+    pub(crate) async fn authenticate(&self, headers: &HeaderMap) -> Result<Login> {
+        let (token, kind) =
+            match self.browser_token(headers).filter(|_| !headers.contains_key(AUTHORIZATION)) {
+                Some(token) => (token, TokenKind::Browser),
+                None => (bearer(headers)?, TokenKind::Api),
+            };
+        let login = self.store.login(&token).await?.filter(|login| login.token.kind == kind);
+        login.ok_or_else(|| refusal("the token is not valid here: it may have expired or been revoked. Check BERTH_TOKEN, or run: berth login URL"))
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Login {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        let login = control.authenticate(&parts.headers).await?;
+        if !parts.method.is_safe() {
+            control.begin_audit(&login.user, &login.token.token_id).await?;
+        }
+        Ok(login)
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Caller {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        Login::from_request_parts(parts, control).await.map(|login| Self(login.user))
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Runner {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        control.store.runner_by_token(&bearer(&parts.headers)?, Timestamp::now()).await?.ok_or_else(|| {
+            refusal("the runner's environment secret was revoked or has expired, its pool was deleted, or another runner took its place")
+        })
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for SecretHolder {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        control.store.admit_secret(&bearer(&parts.headers)?).await?.map(Self).ok_or_else(|| {
+            refusal("the environment secret is wrong, revoked or expired. An owner makes a new one with: berth pool rotate POOL")
+        })
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Applicant {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        let token = bearer(&parts.headers)?;
+        if !berth_protocol::pool::is_work_order(&token) {
+            return SecretHolder::from_request_parts(parts, control)
+                .await
+                .map(|holder| Self(holder.0));
+        }
+        let admitted = match control.order_of(&token).await? {
+            Some(order) => control.store.admit_order(order).await?,
+            None => None,
+        };
+        admitted.map(Self).ok_or_else(|| {
+            refusal("the work order is not this server's, has expired, or its secret was revoked")
+        })
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for Agent {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        Self::of(&parts.headers, control, Expiry::Enforced).await
+    }
+}
+
+impl Agent {
+    /// git can send the token only as a password.
+    pub(crate) async fn of(headers: &HeaderMap, control: &Control, expiry: Expiry) -> Result<Self> {
+        let login =
+            authorization(headers, "basic").and_then(|login| BASE64_STANDARD.decode(login).ok());
+        let password = login
+            .and_then(|login| Some(Secret::new(str::from_utf8(&login).ok()?.split_once(':')?.1)));
+        let lease =
+            control.lease_of(&password.map_or_else(|| bearer(headers), Ok)?, expiry).await?;
+        let lease =
+            lease.ok_or_else(|| refusal("that is not a session's token, or it has expired"))?;
+        let runner = control.store.holder(&lease).await?;
+        Ok(Self {
+            runner: runner.ok_or_else(|| {
+                refusal("the session has left the runner that this token was made on")
+            })?,
+            lease,
+        })
+    }
+}
+
+macro_rules! from_parts {
+    ($name:ident) => {
+        pub(crate) struct $name<T>(pub(crate) T);
+
+        impl<T: DeserializeOwned + Send, S: Sync + Send> FromRequestParts<S> for $name<T> {
+            type Rejection = ControlError;
+
+            async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+                let extracted = axum::extract::$name::from_request_parts(parts, state).await;
+                extracted
+                    .map(|value| Self(value.0))
+                    .map_err(|rejection| ControlError::invalid(rejection.body_text()))
+            }
+        }
+    };
+}
+
+from_parts!(Path);
+from_parts!(Query);
+
+pub(crate) struct Json<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
+    type Rejection = ControlError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        parse_json(&read_body(request).await?).map(Self)
+    }
+}
+
+/// A body that the caller may leave out.
+pub(crate) struct OptionalJson<T>(pub(crate) T);
+
+impl<T: DeserializeOwned + Default, S: Sync> FromRequest<S> for OptionalJson<T> {
+    type Rejection = ControlError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let body = read_body(request).await?;
+        let value = if body.is_empty() { None } else { parse_json(&body)? };
+        Ok(Self(value.unwrap_or_default()))
+    }
+}
+
+pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
+    axum::body::to_bytes(request.into_body(), LARGEST_BODY).await.map_err(|_| {
+        let message =
+            "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script and the variables, 256 KiB each";
+        ControlError::new(ErrorCode::TooLarge, message)
+    })
+}
+
+fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    axum::Json::from_bytes(body)
+        .map(|value| value.0)
+        .map_err(|rejection| ControlError::invalid(rejection.body_text()))
+}
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        axum::Json(self.0).into_response()
+    }
+}

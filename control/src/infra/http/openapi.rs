@@ -1,0 +1,79 @@
+//! What the OpenAPI document says beyond each route's own part.
+
+use std::sync::Arc;
+
+use axum::response::IntoResponse;
+use berth_protocol::ErrorBody;
+use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
+use utoipa::openapi::schema::AdditionalProperties;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{ContentBuilder, OpenApi, Ref, RefOr, Required, ResponseBuilder, Schema};
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "berth", description = "Sessions of coding agents in sandboxes."),
+    security(("token" = [])),
+    components(schemas(ErrorBody)),
+    paths(describe),
+)]
+struct Document;
+
+pub(crate) fn begin() -> OpenApi {
+    <Document as utoipa::OpenApi>::openapi()
+}
+
+pub(crate) fn finish(mut document: OpenApi) -> OpenApi {
+    let components = document.components.get_or_insert_default();
+    components
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    // What a request may not add to, an answer may: by holding it among other fields, or in a later
+    // version.
+    for schema in components.schemas.values_mut() {
+        if let RefOr::T(Schema::Object(object)) = schema
+            && matches!(
+                object.additional_properties.as_deref(),
+                Some(AdditionalProperties::FreeForm(false))
+            )
+        {
+            object.additional_properties = None;
+        }
+    }
+    let error = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorBody"))).build();
+    let error =
+        ResponseBuilder::new().description("An error.").content("application/json", error).build();
+    for (path, item) in &mut document.paths.paths {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete]
+                .into_iter()
+                .flatten()
+        {
+            operation.responses.responses.insert("default".into(), error.clone().into());
+            // utoipa sees only those that a handler takes as plain types.
+            let parameters = operation.parameters.get_or_insert_default();
+            parameters.retain(|known| {
+                !matches!(known, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. }))
+            });
+            for name in
+                path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'))
+            {
+                let parameter = ParameterBuilder::new()
+                    .name(name)
+                    .parameter_in(ParameterIn::Path)
+                    .required(Required::True);
+                parameters.push(
+                    parameter
+                        .schema(Some(<String as utoipa::PartialSchema>::schema()))
+                        .build()
+                        .into(),
+                );
+            }
+        }
+    }
+    document
+}
+
+/// This document.
+#[utoipa::path(get, path = "/openapi.json", security(()), responses((status = OK, body = Object)))]
+pub(crate) async fn describe(document: Arc<OpenApi>) -> axum::response::Response {
+    axum::Json(&*document).into_response()
+}

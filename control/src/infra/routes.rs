@@ -1,0 +1,10 @@
+//! The HTTP routes of this folder.
+
+mod health;
+mod metrics;
+
+use crate::infra::http::Routes;
+
+pub(crate) fn router() -> Routes {
+    Routes::new().merge(health::routes()).merge(metrics::routes())
+}

@@ -1,0 +1,335 @@
+//! Runners' leases on sessions.
+
+use berth_protocol::event::Event;
+use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
+use berth_protocol::session::State;
+use berth_protocol::{ErrorCode, ErrorKind, Failure, PoolId, SessionId, UserId};
+use jiff::{SignedDuration, Timestamp};
+use sqlx::{AnyConnection, Row};
+
+use super::runners::Runner;
+use crate::infra::blobs::{self, Holder};
+use crate::infra::db::{Store, count, int, parsed};
+use crate::infra::error::{ControlError, Result};
+use crate::sessions::{Author, DEADLINES, Log, SessionRecord, author};
+
+const IDEMPOTENCY_LIFE: SignedDuration = SignedDuration::from_hours(24);
+
+/// A session that a runner has just been given.
+pub(crate) struct Claim {
+    pub(crate) lease: Lease,
+    pub(crate) session: SessionRecord,
+    pub(crate) checkpoint: Option<Checkpoint>,
+    pub(crate) inbox: Inbox,
+}
+
+fn stale() -> ControlError {
+    ControlError::new(ErrorCode::StaleLease, "the lease has ended")
+}
+
+impl Store {
+    fn expiry(&self, now: Timestamp) -> i64 {
+        (now + self.lease_period).as_millisecond()
+    }
+
+    pub(crate) async fn has_queue(&self, pool: &PoolId) -> Result<bool> {
+        let query =
+            sqlx::query("SELECT 1 FROM sessions WHERE pool_id = $1 AND state = 'queued' LIMIT 1");
+        Ok(query.bind(pool.as_str()).fetch_optional(&self.reader).await?.is_some())
+    }
+
+    /// Leases the oldest queued session of the user whose turn it is, of those that this runner may
+    /// take.
+    pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Claim>> {
+        for owner in self.claimable_owners(runner).await? {
+            if let Some(claim) = self.claim_for(runner, &owner, now).await? {
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn claim_for(
+        &self,
+        runner: &Runner,
+        owner: &UserId,
+        now: Timestamp,
+    ) -> Result<Option<Claim>> {
+        macro_rules! next {
+            () => {
+                "SELECT sessions.*, (SELECT COUNT(*) FROM spawns WHERE spawns.session_id = sessions.id) AS spawns
+                 FROM sessions JOIN runners ON runners.id = $1
+                 WHERE sessions.pool_id = $2 AND state = 'queued' AND sessions.owner_id = $3 AND capacity > 0
+                 AND (locked_owner IS NULL OR locked_owner = sessions.owner_id) AND (session_id IS NULL OR session_id = sessions.id)
+                 ORDER BY state_since, sessions.id LIMIT 1"
+            };
+        }
+        let sql = if self.is_postgres {
+            concat!(next!(), " FOR UPDATE OF sessions SKIP LOCKED")
+        } else {
+            next!()
+        };
+        let mut transaction = self.writer.begin().await?;
+        let query =
+            sqlx::query(sql).bind(&runner.id).bind(runner.pool.as_str()).bind(owner.as_str());
+        let Some(row) = query.fetch_optional(&mut *transaction).await? else { return Ok(None) };
+        let mut log = Log::new(self, transaction, SessionRecord::from_row(&row)?);
+        if runner.locks
+            && !super::runners::lock_to(&mut log.transaction, runner, &log.session.owner).await?
+        {
+            return Ok(None);
+        }
+        if count(&row, "spawns")? > 0 {
+            super::orders::reset(&mut log.transaction, &log.session.id).await?;
+        }
+        if let Some(order) = &runner.order {
+            let query = sqlx::query(
+                "UPDATE machines SET session_id = $2, reason = NULL WHERE order_id = $1",
+            );
+            query.bind(order).bind(log.session.id.as_str()).execute(&mut *log.transaction).await?;
+        }
+        log.session.epoch += 1;
+        let lease = Lease { session_id: log.session.id.clone(), epoch: log.session.epoch };
+        sqlx::query("INSERT INTO leases (session_id, epoch, runner_id, expires_at, reports, policy_version) VALUES ($1, $2, $3, $4, 0, 0)")
+            .bind(lease.session_id.as_str())
+            .bind(int(lease.epoch))
+            .bind(runner.id.as_str())
+            .bind(self.expiry(now))
+            .execute(&mut *log.transaction)
+            .await?;
+        log.append(Event::Claimed { runner: runner.label.clone(), epoch: lease.epoch }).await?;
+        let cursor = InboxCursor { event: log.session.last_event, policy_version: 0 };
+        let waiting = log.unanswered().await?;
+        let inbox = Inbox {
+            events: log.session.progress.waiting_interrupt().into_iter().chain(waiting).collect(),
+            cursor,
+        };
+        let checkpoint = match log.session.progress.has_begun {
+            true => crate::sessions::find(&mut log.transaction, &lease.session_id, None).await?,
+            false => None,
+        };
+        Ok(Some(Claim { lease, session: log.commit().await?, checkpoint, inbox }))
+    }
+
+    pub(crate) async fn renew(&self, runner: &Runner, lease: &Lease, now: Timestamp) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE leases SET expires_at = $4 WHERE session_id = $1 AND epoch = $2 AND runner_id = $3",
+        );
+        let query = query
+            .bind(lease.session_id.as_str())
+            .bind(int(lease.epoch))
+            .bind(runner.id.as_str())
+            .bind(self.expiry(now));
+        if query.execute(&self.writer).await?.rows_affected() == 1 { Ok(()) } else { Err(stale()) }
+    }
+
+    /// Counts the changes that may have altered the session's policy during this lease.
+    pub(crate) async fn policy_version(&self, runner: &Runner, lease: &Lease) -> Result<u64> {
+        lease_counter(&mut *self.reader.acquire().await?, runner, lease, "policy_version").await
+    }
+
+    /// The session, if the lease is current.
+    pub(crate) async fn leased_session(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+    ) -> Result<SessionRecord> {
+        self.policy_version(runner, lease).await?;
+        self.session(&lease.session_id).await.map_err(deleted_is_stale)
+    }
+
+    /// Locks the session, if the lease is current. Every write of a runner passes here.
+    pub(crate) async fn lock_leased(&self, runner: &Runner, lease: &Lease) -> Result<Log<'_>> {
+        let mut log = self.lock(&lease.session_id).await.map_err(deleted_is_stale)?;
+        lease_counter(&mut log.transaction, runner, lease, "epoch").await.map(|_| log)
+    }
+
+    /// Stores the reports that are new, all or none.
+    pub(crate) async fn report(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+        batch: ReportBatch,
+    ) -> Result<()> {
+        let mut log = self.lock_leased(runner, lease).await?;
+        let stored = lease_counter(&mut log.transaction, runner, lease, "reports").await?;
+        let repeated = stored
+            .checked_sub(batch.offset)
+            .ok_or_else(|| ControlError::invalid("the reports before these are missing"))?;
+        let total = stored.max(batch.offset + batch.reports.len() as u64);
+        for report in batch.reports.into_iter().skip(repeated as usize) {
+            match report {
+                Report::Egress(record) => log.append_decision(&record).await?,
+                Report::Usage(usage) => log.charge_for_model(usage).await?,
+                Report::Checkpoint { turn, checkpoint } => {
+                    log.add_checkpoint(turn, &checkpoint).await?
+                }
+                Report::Event(event) if author(&event) == Author::Runner => {
+                    if let Event::Exported { digest: Some(digest), .. } = event {
+                        blobs::release_soon(
+                            &mut log.transaction,
+                            Holder::Session(&lease.session_id),
+                            digest,
+                        )
+                        .await?;
+                    }
+                    log.append(event).await?
+                }
+                Report::Event(_) => {
+                    return Err(ControlError::new(
+                        ErrorCode::Forbidden,
+                        "a runner cannot report that event",
+                    ));
+                }
+            }
+        }
+        let query = sqlx::query("UPDATE leases SET reports = $2 WHERE session_id = $1");
+        query
+            .bind(lease.session_id.as_str())
+            .bind(int(total))
+            .execute(&mut *log.transaction)
+            .await?;
+        log.commit().await.map(drop)
+    }
+
+    /// The runner that holds this lease, if it is current.
+    pub(crate) async fn holder(&self, lease: &Lease) -> Result<Option<Runner>> {
+        let query =
+            sqlx::query("SELECT runner_id FROM leases WHERE session_id = $1 AND epoch = $2");
+        match query
+            .bind(lease.session_id.as_str())
+            .bind(int(lease.epoch))
+            .fetch_optional(&self.reader)
+            .await?
+        {
+            Some(row) => self.runner(row.try_get("runner_id")?).await,
+            None => Ok(None),
+        }
+    }
+
+    pub(crate) async fn lease_end(&self, runner: &Runner, lease: &Lease) -> Result<LeaseEnd> {
+        let query = sqlx::query("SELECT state, epoch FROM sessions WHERE id = $1 AND pool_id = $2");
+        let row = query
+            .bind(lease.session_id.as_str())
+            .bind(runner.pool.as_str())
+            .fetch_optional(&self.reader)
+            .await?;
+        Ok(match row {
+            Some(row) if count(&row, "epoch")? > lease.epoch => LeaseEnd::Taken,
+            Some(row) if parsed::<State>(&row, "state")? != State::Archived => LeaseEnd::Withdrawn,
+            _ => LeaseEnd::Closed,
+        })
+    }
+
+    /// Gives every lease, and every runner that was alive, a fresh period.
+    pub(crate) async fn extend_leases(&self, now: Timestamp) -> Result<()> {
+        sqlx::query("UPDATE leases SET expires_at = $1")
+            .bind(self.expiry(now))
+            .execute(&self.writer)
+            .await?;
+        let query = sqlx::query("UPDATE runners SET seen_at = $1 WHERE alive = 1");
+        Ok(query.bind(now.as_millisecond()).execute(&self.writer).await.map(drop)?)
+    }
+
+    pub(super) async fn end_leases_of(&self, runner: &str, cause: &str) -> Result<()> {
+        let query = sqlx::query("SELECT session_id FROM leases WHERE runner_id = $1");
+        for row in query.bind(runner).fetch_all(&self.reader).await? {
+            self.end_lease(&parsed(&row, "session_id")?, i64::MAX, cause).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the leases that have expired, and fails the sessions that have stayed too long in a
+    /// passing state.
+    pub(crate) async fn enforce_deadlines(&self, now: Timestamp) -> Result<()> {
+        self.forget_silent_runners(now).await?;
+        self.enforce_time_limits(now).await?;
+        sqlx::query("DELETE FROM orders WHERE expires_at < $1")
+            .bind(now.as_millisecond())
+            .execute(&self.writer)
+            .await?;
+        let query = sqlx::query("SELECT session_id FROM leases WHERE expires_at < $1");
+        for row in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
+            self.end_lease(
+                &parsed(&row, "session_id")?,
+                now.as_millisecond(),
+                "the runner stopped answering",
+            )
+            .await?;
+        }
+        for (state, limit) in DEADLINES {
+            let query =
+                sqlx::query("SELECT id FROM sessions WHERE state = $1 AND state_since < $2");
+            for row in query
+                .bind(state.as_str())
+                .bind((now - limit).as_millisecond())
+                .fetch_all(&self.reader)
+                .await?
+            {
+                let mut log = self.lock(&parsed(&row, "id")?).await?;
+                if log.session.progress.state == state {
+                    let message = format!(
+                        "the session was still {state} after {} hours",
+                        limit.as_secs() / 3600
+                    );
+                    let code = if state == State::Queued {
+                        ErrorCode::QueueTimeout
+                    } else {
+                        ErrorCode::StartTimeout
+                    };
+                    log.append(Event::Failed(Failure::new(code, message))).await?;
+                    log.commit().await?;
+                }
+            }
+        }
+        self.review_queues(now).await?;
+        let query = sqlx::query("DELETE FROM idempotency_keys WHERE created_at < $1");
+        Ok(query
+            .bind((now - IDEMPOTENCY_LIFE).as_millisecond())
+            .execute(&self.writer)
+            .await
+            .map(drop)?)
+    }
+
+    /// Does nothing if the lease has meanwhile been renewed past `expired_before`.
+    async fn end_lease(&self, id: &SessionId, expired_before: i64, cause: &str) -> Result<()> {
+        let mut log = self.lock(id).await?;
+        let query = sqlx::query("DELETE FROM leases WHERE session_id = $1 AND expires_at < $2");
+        if query
+            .bind(id.as_str())
+            .bind(expired_before)
+            .execute(&mut *log.transaction)
+            .await?
+            .rows_affected()
+            == 0
+        {
+            return Ok(());
+        }
+        if log.session.progress.is_at_work() {
+            let message = format!(
+                "The session's files could not be stored: {cause}. What changed since the last checkpoint is lost."
+            );
+            log.append(Event::CheckpointFailed(Failure::new(ErrorCode::CheckpointFailed, message)))
+                .await?;
+        }
+        log.append(log.session.progress.after_losing_runner(cause)).await?;
+        log.commit().await.map(drop)
+    }
+}
+
+async fn lease_counter(
+    connection: &mut AnyConnection,
+    runner: &Runner,
+    lease: &Lease,
+    column: &str,
+) -> Result<u64> {
+    let query =
+        sqlx::query("SELECT * FROM leases WHERE session_id = $1 AND epoch = $2 AND runner_id = $3");
+    let query =
+        query.bind(lease.session_id.as_str()).bind(int(lease.epoch)).bind(runner.id.as_str());
+    count(&query.fetch_optional(connection).await?.ok_or_else(stale)?, column)
+}
+
+fn deleted_is_stale(error: ControlError) -> ControlError {
+    if error.kind() == ErrorKind::NotFound { stale() } else { error }
+}

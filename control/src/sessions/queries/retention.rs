@@ -1,0 +1,74 @@
+//! Removing records that are past their retention. Each call takes one small step, and returns
+//! whether it found any.
+
+use berth_protocol::ErrorKind;
+use berth_protocol::event::Event;
+use berth_protocol::session::State;
+use jiff::Timestamp;
+use sqlx::Row;
+
+use super::sessions::SessionRecord;
+use crate::infra::db::{Store, optional};
+use crate::infra::error::Result;
+
+impl Store {
+    pub(crate) async fn expire_audit(&self, before: Timestamp) -> Result<bool> {
+        // An id starts with its time, so this needs no further index.
+        let query = sqlx::query(
+            "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 AND created_at < $2 LIMIT 500)",
+        );
+        let before = before.as_millisecond().max(0);
+        Ok(query
+            .bind(format!("{before:012x}"))
+            .bind(before)
+            .execute(&self.writer)
+            .await?
+            .rows_affected()
+            > 0)
+    }
+
+    pub(crate) async fn expire_usage(&self, before: Timestamp) -> Result<bool> {
+        let query = sqlx::query(
+            "DELETE FROM charges WHERE (session_id, hour_at) IN (SELECT session_id, hour_at FROM charges WHERE hour_at < $1 LIMIT 500)",
+        );
+        Ok(query.bind(before.as_millisecond()).execute(&self.writer).await?.rows_affected() > 0)
+    }
+
+    /// A run's session is archived with it, unless someone has taken that up. The run whose pull
+    /// request a routine would add to stays.
+    pub(crate) async fn expire_runs(&self, before: Timestamp) -> Result<bool> {
+        let query = sqlx::query(
+            "SELECT id, session_id FROM runs WHERE created_at < $1 AND status <> 'running'
+             AND (pull_request IS NULL OR source = 'github' OR EXISTS (
+                 SELECT 1 FROM runs AS later WHERE later.routine_id = runs.routine_id AND later.created_at > runs.created_at
+                 AND later.pull_request IS NOT NULL AND later.source <> 'github'
+             )) LIMIT 20",
+        );
+        let rows = query.bind(before.as_millisecond()).fetch_all(&self.reader).await?;
+        for row in &rows {
+            if let Some(session) = optional(row, "session_id")? {
+                match self.lock(&session).await {
+                    Ok(mut log) if is_abandoned(&log.session, before) => {
+                        log.append(Event::Archived).await?;
+                        log.commit().await?;
+                    }
+                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+            let query =
+                sqlx::query("DELETE FROM runs WHERE id = $1").bind(row.try_get::<String, _>("id")?);
+            query.execute(&self.writer).await?;
+        }
+        Ok(!rows.is_empty())
+    }
+}
+
+fn is_abandoned(session: &SessionRecord, before: Timestamp) -> bool {
+    let progress = &session.progress;
+    let is_taken_up = progress.turns_sent > 1
+        || progress.auto_fix
+        || session.shared
+        || session.state_since >= before;
+    matches!(progress.state, State::Suspended | State::Failed) && !is_taken_up
+}

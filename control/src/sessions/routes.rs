@@ -1,0 +1,16 @@
+//! The HTTP routes of this folder.
+
+mod events;
+mod exports;
+mod retry;
+mod sessions;
+
+use crate::infra::http::Routes;
+
+pub(crate) fn router() -> Routes {
+    Routes::new()
+        .merge(events::routes())
+        .merge(exports::routes())
+        .merge(retry::routes())
+        .merge(sessions::routes())
+}

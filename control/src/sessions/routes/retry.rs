@@ -1,0 +1,42 @@
+//! Trying a failed start again.
+
+use berth_protocol::SessionId;
+use berth_protocol::session::Sent;
+use utoipa_axum::routes;
+
+use crate::identity::access::Action;
+use crate::infra::error::Result;
+use crate::infra::http::extract::{Caller, Json, Path};
+use crate::infra::http::{App, Routes};
+use crate::sessions::plan;
+use crate::sessions::queries::sessions::Posted;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(retry_session))
+}
+
+/// Queues a session that failed to start, with its environment's current settings and the messages
+/// that never ran.
+///
+/// They keep their turn numbers. The answer has the last of them, and the number of the event
+/// `retried`.
+#[utoipa::path(post, path = "/v1/sessions/{id}/retry", responses((status = OK, body = Sent)))]
+async fn retry_session(
+    control: App,
+    Caller(user): Caller,
+    Path(id): Path<SessionId>,
+) -> Result<Json<Sent>> {
+    let failed = control.session_for(&user, Action::Change, &id).await?;
+    let environment = control.open_environment(&user, failed.environment_id.as_str()).await?;
+    let mut plan = plan::for_retry(&failed, environment.spec);
+    control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
+    control.require_means(&user, &plan).await?;
+    let Posted { session, turn, seq } = control.store.retry_session(&id, plan.environment).await?;
+    Ok(Json(Sent {
+        url: control.session_url(&id),
+        session_id: id,
+        state: session.progress.state,
+        turn,
+        event: seq,
+    }))
+}

@@ -1,0 +1,127 @@
+//! Tests of the queries in this folder, on SQLite and on PostgreSQL.
+
+mod storage;
+
+use berth_protocol::lease::Checkpoint;
+
+use crate::infra::blobs::Holder;
+use crate::testing::*;
+
+on_both_databases!(
+    an_idempotency_key_posts_once,
+    refusals_are_counted_by_the_rule_that_they_want,
+    a_layer_is_collected_only_when_no_session_or_fork_holds_it,
+);
+
+async fn an_idempotency_key_posts_once(site: Site) {
+    let once = |key: &str, request: &str| Idempotency {
+        key: Digest::of(key),
+        request: Digest::of(request),
+    };
+    let create = once("a", "create");
+    let posted = join_all((0..5).map(|_| site.queue(Some(&create)))).await;
+    let id = &posted[0].as_ref().unwrap().session.id;
+    assert!(posted.iter().all(|posted| posted.as_ref().unwrap().session.id == *id));
+    assert_eq!(
+        site.store.sessions(&site.user.user_id, &Default::default()).await.unwrap().len(),
+        1
+    );
+    assert_eq!(
+        site.queue(Some(&once("a", "other"))).await.unwrap_err().kind(),
+        ErrorKind::Conflict
+    );
+
+    for _ in 0..2 {
+        assert_eq!(
+            site.store
+                .send_message(id, "more".into(), Some(&once("b", "send")))
+                .await
+                .unwrap()
+                .turn,
+            2
+        );
+    }
+    assert_eq!(site.log(id).await, ["message", "message"]);
+}
+
+async fn refusals_are_counted_by_the_rule_that_they_want(site: Site) {
+    let lease = site.lease().await;
+    let decisions = [
+        (443, "allow a.test"),
+        (80, berth_proxy::UNLISTED),
+        (443, berth_proxy::UNLISTED),
+        (22, berth_proxy::UNLISTED),
+    ];
+    let reports = decisions.map(|(port, rule)| {
+        let record = serde_json::json!({"time": Timestamp::now(), "host": "a.test", "port": port, "decision": "denied", "rule": rule});
+        Report::Egress(serde_json::from_value(record).unwrap())
+    });
+    site.store
+        .report(&site.runner, &lease, ReportBatch { offset: 0, reports: reports.into() })
+        .await
+        .unwrap();
+    assert_eq!(site.store.decisions(&lease.session_id, 1).await.unwrap().len(), 3);
+    let environment = site.store.default_environment(&site.user.user_id).await.unwrap().id;
+    let refused = site.store.refused_hosts(&environment, &site.user.user_id).await.unwrap();
+    assert_eq!(
+        refused.iter().map(|one| format!("{} {}", one.host, one.count)).collect::<Vec<_>>(),
+        ["a.test 2", "a.test:22 1"]
+    );
+}
+
+async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) {
+    let (store, lease) = (&site.store, site.lease().await);
+    let (id, layers) = (
+        &lease.session_id,
+        ["one", "two"].map(|name| Layer { digest: Digest::of(name), bytes: 1 }),
+    );
+    store.hold_blobs(Holder::Session(id), &[layers[0].digest], false).await.unwrap();
+    assert!(
+        !store.may_read(Holder::Session(id), layers[0].digest).await.unwrap(),
+        "it has only named the digest"
+    );
+    store.hold_blobs(Holder::Session(id), &layers.map(|layer| layer.digest), true).await.unwrap();
+    let at = |turn: usize| Checkpoint {
+        image: Default::default(),
+        snapshot: None,
+        layers: layers[..turn].into(),
+    };
+    let save =
+        |turn: usize| Report::Checkpoint { turn: Some(turn as u32), checkpoint: at(turn).into() };
+    let reports = vec![
+        Report::Event(Event::TurnStarted { turn: 1 }),
+        save(1),
+        Report::Event(notice()),
+        save(2),
+    ];
+    store.report(&site.runner, &lease, ReportBatch { offset: 0, reports }).await.unwrap();
+
+    let parent = store.session(id).await.unwrap();
+    let record = || {
+        SessionRecord::new(
+            SessionId::generate(),
+            parent.owner.clone(),
+            parent.environment_id.clone(),
+            "fork".into(),
+            parent.plan.clone(),
+        )
+    };
+    assert!(store.fork_session(id, Some(3), record()).await.is_err());
+    let fork = store.fork_session(id, Some(1), record()).await.unwrap().id;
+    assert_eq!(site.collect().await, []);
+    store.delete_session(id).await.unwrap();
+    assert_eq!(site.collect().await, [layers[1].digest]);
+
+    store.send_message(&fork, "go on".into(), None).await.unwrap();
+    assert_eq!(
+        store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap().checkpoint,
+        Some(at(1))
+    );
+    let mut log = store.lock(&fork).await.unwrap();
+    log.append(Event::Archived).await.unwrap();
+    log.commit().await.unwrap();
+    store.delete_archived_before(in_seconds(-60)).await.unwrap();
+    assert_eq!(site.collect().await, []);
+    store.delete_archived_before(in_seconds(60)).await.unwrap();
+    assert_eq!(site.collect().await, [layers[0].digest]);
+}
