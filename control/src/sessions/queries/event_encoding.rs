@@ -37,7 +37,7 @@ fn output(event: &mut Event) -> Option<(&mut String, Option<&mut Binary>)> {
     }
 }
 
-pub(crate) fn pack(stored: &StoredEvent) -> Packed {
+pub(super) fn pack(stored: &StoredEvent) -> Packed {
     let mut rest = stored.clone();
     let packed = match output(&mut rest.event) {
         Some((text, None)) if text.len() >= MIN_OUTPUT_BYTES => {
