@@ -1,76 +1,65 @@
-//! Agents: what answers a session's messages.
+//! Agents: the programs that answer a session's messages.
 
 mod claude;
-mod claude_context;
-mod claude_stream;
-mod managed_settings;
 mod shell;
-mod shell_output;
 
 use berth_protocol::event::Event;
 use berth_protocol::session::Answer;
 use berth_protocol::{Binary, Secret};
-use tokio::sync::oneshot;
-
 pub(crate) use claude::Claude;
 pub use claude::find_claude;
 pub(crate) use shell::Shell;
+use tokio::sync::oneshot;
 
-/// The status of a turn that failed through no fault of the agent's.
-pub(crate) const NOT_RUN: i32 = 125;
-
-#[derive(Default)]
+/// What an agent is asked to do.
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Message {
     pub(crate) text: String,
-    /// It came with a trigger, and anyone may have written it.
+    /// Untrusted data that came with a trigger.
     pub(crate) data: Option<String>,
     /// What the user piped in beside the text.
     pub(crate) stdin: Option<Binary>,
     /// What has happened in the checkouts since the last message. The user has been told too.
-    pub(crate) news: Vec<String>,
+    pub(crate) notices: Vec<String>,
 }
 
-pub(crate) trait Agent {
-    /// Whether a model answers, which can describe its work and fix what keeps that from being
-    /// pushed.
+/// What an agent is doing, apart from its turn.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct AgentStatus {
+    /// It has jobs, or is working with no message to answer.
+    pub(crate) is_working: bool,
+    /// Jobs that it started are running in the background.
+    pub(crate) has_jobs: bool,
+    /// It is waiting for the user to answer a prompt.
+    pub(crate) is_asking: bool,
+    /// A background task has ended, and the agent has not yet begun to read its result.
+    pub(crate) expects_follow_up: bool,
+    /// Its process has exited with this status, and no message has started it again.
+    pub(crate) exit_status: Option<i32>,
+}
+
+pub(crate) trait Agent: Send {
+    /// Whether a model answers. A model can describe its work, and fix what prevents a push.
     const HAS_MODEL: bool;
 
-    /// Starts on a message. It has finished the last one.
-    fn begin(&mut self, turn: u32, message: Message);
+    /// Starts on a message. The agent has finished the last one.
+    fn start_turn(&mut self, turn: u32, message: Message);
 
-    /// Asks something between messages, which the conversation does not keep. With no answer, the
-    /// sender is dropped.
-    fn ask_aside(&mut self, _question: String, _answer: oneshot::Sender<String>) {}
+    /// Asks something between messages, which the conversation does not keep. If there is no answer,
+    /// the sender is dropped.
+    fn ask_side_question(&mut self, _question: String, _answer: oneshot::Sender<String>) {}
 
     fn interrupt(&mut self);
 
+    /// Gives it the user's answer to one of its prompts.
     fn answer(&mut self, answer: Answer);
 
-    /// Whether it has work of its own going on, between turns.
-    fn is_working(&self) -> bool;
+    fn status(&self) -> AgentStatus;
 
-    /// Whether jobs that it has started are running in the background.
-    fn has_jobs(&self) -> bool;
-
-    /// Whether it waits for the user's answer.
-    fn is_asking(&self) -> bool {
-        false
-    }
-
-    /// Whether a background task has ended, and the turn that reads its result has not begun.
-    fn expects_follow_up(&self) -> bool {
-        false
-    }
-
-    /// The status of its process, if that has ended and no message has started it again.
-    fn exit_status(&self) -> Option<i32> {
-        None
-    }
-
-    /// An agent that starts a process for each turn has the session's new token without this.
+    /// Gives it the session's new token. An agent that starts a process for each turn needs no call.
     fn renew_token(&mut self, _: &Secret) {}
 
-    /// What happened next, or `None` if only the answers above may have changed.
+    /// The next event, or `None` if only the status may have changed.
     ///
     /// Every message ends with one `TurnFinished`. Cancelling this loses nothing.
     fn next(&mut self) -> impl Future<Output = Option<Event>> + Send;

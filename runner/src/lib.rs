@@ -1,52 +1,38 @@
-//! The runner: it claims sessions from the control plane, starts their sandboxes and drives their
-//! agents.
+//! The runner: it claims sessions from the server, starts their machines and drives their agents.
 //!
-//! A session's way is `session` → `image` and `snapshot`, or `workspace` → `conversation` →
-//! `parting`. `lease` keeps it claimed, `checkpoint` keeps its files, and `reporter` tells of it.
-//! `warm` starts sandboxes ahead of it. Around each `turn`, `delivery` keeps its branch in step,
-//! through the helper that `work` runs.
+//! Read it in this order:
+//!
+//! - `runner` claims sessions, and shuts down.
+//! - `session` takes one session from its claim to its end.
+//! - `backend` gives the session a `machine`: a sandbox, or processes on the host.
+//! - `turns` gives the `agent` its messages. Its decisions are in the pure `turns::machine`.
+//!
+//! `git` and `script` run commands in a machine. `self_hosted` has what only
+//! `berth self-hosted-runner` adds to a session.
 
 #![forbid(unsafe_code)]
 
 mod agent;
-mod cache;
-mod checkout;
-mod checkpoint;
+mod backend;
 mod config;
-mod conversation;
-mod crashes;
-mod delivery;
 mod error;
-mod export;
-mod git_config;
-mod guard;
-mod host_config;
-mod identity;
-mod idlers;
-mod image;
-mod layers;
-mod lease;
+mod git;
+mod idle_sessions;
 mod machine;
-mod parting;
-mod push_check;
-mod release;
-mod reporter;
+mod retry;
 mod runner;
 mod script;
+mod self_hosted;
 mod session;
-mod signer;
-mod snapshot;
+mod signal;
 mod status;
-mod steps;
-mod turn;
-mod warm;
-mod work;
-mod workspace;
-mod wrapper;
+mod turns;
 
 pub use agent::find_claude;
-pub use config::{Backend, Confinement, Processes, RunnerConfig, Sandboxes, SelfHosted, Timing};
+pub use backend::AnyBackend;
+pub use backend::process::{BaseDir, Processes};
+pub use backend::sandbox::Sandboxes;
+pub use config::{RunnerConfig, Timing};
 pub use error::RunnerError;
-pub use host_config::HostConfig;
 pub use runner::{Exit, Runner};
-pub use workspace::BaseDir;
+pub use self_hosted::{Confinement, HostConfig, SelfHosted};

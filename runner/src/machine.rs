@@ -1,36 +1,35 @@
-//! Where a session's commands run: a sandbox behind its proxy, or the host.
+//! Where a session's commands run. The back end supplies the [`Instance`] behind it.
 
-mod exports;
-mod hosted;
-mod limits;
-mod sandboxed;
 mod services;
+mod variables;
 
-use std::sync::{Mutex, OnceLock};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::account::ModelLogin;
 use berth_protocol::lease::Checkpoint;
 use berth_protocol::variables::Variables;
-use berth_proxy::Proxy;
-use berth_sandbox::{
-    Command, Guest, HeldLayer, HostSession, Output, PackedLayer, Process, Sandbox,
-};
-use limits::MemoryLimit;
-pub(crate) use sandboxed::Boot;
+use berth_protocol::{HostRule, Repository};
+use berth_sandbox::{Command, Guest, Output, Process};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::agent::Claude;
+use crate::backend::Instance;
 use crate::error::{Result, RunnerError};
-use crate::release::Cause;
 use crate::session::Session;
-use crate::wrapper::Wrapper;
 
-const MAX_CAPTURED: usize = 1 << 30;
+/// Where the checkouts are in a layer, and so in a sandbox.
+pub(crate) const WORKSPACE_DIR: &str = "workspace";
+/// Where Claude Code's configuration is in a layer, and so in a sandbox.
+pub(crate) const CONFIG_DIR: &str = "root/.claude";
+
+const MAX_CAPTURED_BYTES: usize = 1 << 30;
+const MAX_STDERR_BYTES: usize = 4096;
 const CAPTURE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// The operator's choice of these holds in every session of a self-hosted runner.
-const OPERATORS_VARIABLES: [&str; 8] = [
+/// A self-hosted runner passes its own values of these to every session.
+const OPERATOR_VARIABLES: [&str; 8] = [
     "CLAUDE_CODE_BYOC_ENABLE_DATADOG",
     "CLAUDE_CODE_DISABLE_ARTIFACT",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
@@ -42,72 +41,97 @@ const OPERATORS_VARIABLES: [&str; 8] = [
 ];
 
 pub(crate) struct Machine {
-    pub(crate) body: Body,
-    /// What it started from.
+    pub(crate) instance: Arc<dyn Instance>,
+    /// The layers that it started from.
     pub(crate) origin: Checkpoint,
-    pub(crate) places: Places,
-    /// What a wrapper starts with.
+    pub(crate) paths: Paths,
+    pub(crate) settings: Settings,
+    /// What commands start with, until there is a launcher. That inherits them.
     variables: Variables,
-    /// What has been set since. It is laid over what the wrapper made of the others.
-    later: Mutex<Variables>,
-    /// Once there is one, commands run behind it.
-    pub(crate) wrapper: OnceLock<Wrapper>,
-    memory: MemoryLimit,
-}
-
-pub(crate) enum Body {
-    Sandboxed { sandbox: Sandbox, proxy: Proxy, _layers: Vec<HeldLayer> },
-    Hosted(HostSession),
+    /// Set since the start. They win over the others, and over what a wrapper set.
+    overrides: Mutex<Variables>,
 }
 
 /// Paths, as the session sees them.
-pub(crate) struct Places {
-    /// It holds the session's files, if they are not in its checkouts.
+pub(crate) struct Paths {
+    /// The working directory of a session that has no checkout.
     pub(crate) workspace: String,
-    /// The checkouts, as the plan lists them.
+    /// The checkouts, in the plan's order.
     pub(crate) directories: Vec<String>,
-    /// Claude Code's.
+    /// Claude Code's configuration directory.
     pub(crate) config: String,
-    /// No checkpoint holds it.
+    /// For temporary files. No checkpoint includes it.
     pub(crate) scratch: String,
-    /// `$BERTH_ENV`.
-    exports: String,
-    /// Where a large file can wait.
+    /// The file `$BERTH_ENV`.
+    pub(crate) exports: String,
+    /// For one large temporary file.
     pub(crate) spill: String,
     pub(crate) agent_program: String,
+    /// Where the agent writes its debug log, if it can reach the runner's.
+    pub(crate) debug_log: Option<PathBuf>,
+}
+
+/// The back end's choices, as data, so that other code need not know which back end made them.
+pub(crate) struct Settings {
+    pub(crate) model_route: ModelRoute,
+    /// The command that starts the git helper.
+    pub(crate) git_helper: Vec<String>,
+    /// One for each of the plan's repositories.
+    pub(crate) remotes: Vec<Remote>,
+    /// Whether an operator's hook makes the checkouts. berth then does not choose their remotes.
+    pub(crate) has_checkout_hook: bool,
+    /// Whether an operator's wrapper runs before the agent. It may write in the checkouts.
+    pub(crate) has_wrapper: bool,
+    /// The start script's group, which tells its services' files from a turn's.
+    pub(crate) service_group: Option<u32>,
+}
+
+/// Who adds the real key to the agent's requests to the model.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ModelRoute {
+    /// The sandbox's proxy. The agent uses the provider's address and a placeholder.
+    Proxy,
+    /// The server. The agent uses the server's address and the session's token.
+    Relay,
+}
+
+pub(crate) struct Remote {
+    pub(crate) url: String,
+    /// What to do if the host refuses to clone it.
+    pub(crate) credential_advice: String,
+}
+
+impl Remote {
+    /// For a repository whose token the proxy or the server adds.
+    pub(crate) fn with_stored_token(repository: &Repository) -> Self {
+        let host = HostRule::for_destination(repository.host().clone(), repository.port());
+        let credential_advice = format!("store a token: berth git connect {host}");
+        Self { url: repository.to_string(), credential_advice }
+    }
 }
 
 impl Machine {
-    fn new(
+    pub(crate) fn new(
         session: &Session<'_>,
-        body: Body,
+        instance: Arc<dyn Instance>,
         origin: Checkpoint,
-        places: Places,
+        paths: Paths,
+        settings: Settings,
         mut variables: Variables,
     ) -> Self {
         variables.extend([
-            ("BERTH_ENV".into(), places.exports.clone()),
+            ("BERTH_ENV".into(), paths.exports.clone()),
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
-            ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.tenure.lease.session_id.remote_form()),
+            ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.id().remote_form()),
         ]);
-        let given = session
-            .runner
-            .sandboxes()
-            .ok()
-            .map(|own| own.engine.fit(sandboxed::limits(session.plan)).memory_bytes);
-        let memory = MemoryLimit::new(session.plan.environment.memory_bytes, given);
-        Self {
-            body,
-            origin,
-            places,
-            variables,
-            later: Mutex::default(),
-            wrapper: OnceLock::new(),
-            memory,
-        }
+        Self { instance, origin, paths, settings, variables, overrides: Mutex::default() }
     }
 
-    /// Adds what is for the agent, and must be in no snapshot.
+    pub(crate) fn variables_mut(&mut self) -> &mut Variables {
+        &mut self.variables
+    }
+
+    /// Adds the variables that are only for the agent, and must not be in a snapshot.
     pub(crate) async fn add_identity(
         &mut self,
         session: &Session<'_>,
@@ -115,42 +139,37 @@ impl Machine {
     ) -> Result<()> {
         if session.self_hosted().is_some() {
             self.variables.extend(session.identity.session_variables(session, self));
-            let chosen = OPERATORS_VARIABLES
+            let from_operator = OPERATOR_VARIABLES
                 .iter()
                 .filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?)));
-            self.variables.extend(chosen);
-            session.identity.write(self).await?;
+            self.variables.extend(from_operator);
+            session.identity.write_token_file(self).await?;
         }
-        Claude::add_variables(session, &self.places.config, model, &mut self.variables);
+        let route = self.settings.model_route;
+        Claude::add_variables(session, &self.paths.config, route, model, &mut self.variables);
         Ok(())
     }
 
-    pub(crate) fn is_sandboxed(&self) -> bool {
-        matches!(self.body, Body::Sandboxed { .. })
-    }
-
-    /// The one that outlasts any wrapper.
+    /// Reads and writes the machine's files.
     pub(crate) fn guest(&self) -> &Guest {
-        match &self.body {
-            Body::Sandboxed { sandbox, .. } => sandbox.guest(),
-            Body::Hosted(host) => host.guest(),
-        }
+        self.instance.guest()
     }
 
-    pub(crate) fn launcher(&self) -> Option<&Guest> {
-        self.wrapper.get().map(|wrapper| &wrapper.launcher)
+    /// The parent of new commands: the launcher if there is one, and else the guest.
+    pub(crate) fn parent(&self) -> &Guest {
+        self.instance.launcher().unwrap_or(self.guest())
     }
 
     /// A command in the workspace, with the session's variables.
     pub(crate) fn command(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Command {
-        let (mut variables, directory) = match self.launcher() {
+        let (mut variables, directory) = match self.instance.launcher() {
             Some(_) => (Variables::new(), ".".into()),
             None => (
                 self.variables.clone(),
-                self.places.directories.first().unwrap_or(&self.places.workspace).clone(),
+                self.paths.directories.first().unwrap_or(&self.paths.workspace).clone(),
             ),
         };
-        variables.extend(self.later().clone());
+        variables.extend(self.overrides().clone());
         Command {
             argv: argv.into_iter().map(Into::into).collect(),
             variables,
@@ -160,86 +179,78 @@ impl Machine {
     }
 
     pub(crate) fn spawn(&self, command: Command) -> Process {
-        self.launcher().unwrap_or(self.guest()).spawn(command)
+        self.parent().spawn(command)
     }
 
-    /// Runs one of berth's own scripts outside any step. Its stdout goes to `out`, and an error
-    /// holds its stderr.
+    /// Runs one of berth's own scripts outside any step. Its stdout goes to `out`, and an error has
+    /// its stderr.
     pub(crate) async fn capture(
         &self,
         script: &str,
         arguments: Vec<String>,
         out: &mut (impl AsyncWrite + Unpin),
     ) -> Result<()> {
+        self.capture_until(script, arguments, out, std::future::pending()).await
+    }
+
+    /// [`Self::capture`], but the script is killed when `cancelled` resolves.
+    pub(crate) async fn capture_until(
+        &self,
+        script: &str,
+        arguments: Vec<String>,
+        out: &mut (impl AsyncWrite + Unpin),
+        cancelled: impl Future<Output = ()>,
+    ) -> Result<()> {
         let mut command = self.command(["bash", "-eo", "pipefail", "-c", script, "berth"]);
         command.argv.extend(arguments);
         let mut process = self.spawn(Command { piped: true, ..command });
-        let (mut said, mut bytes) = (Vec::new(), 0);
-        let follow = async {
-            loop {
-                match process.next().await? {
-                    Output::Stdout(more) => {
-                        bytes += more.len();
-                        berth_protocol::limits::check_size("its output", bytes, MAX_CAPTURED)?;
-                        out.write_all(&more).await?;
-                    }
-                    Output::Stderr(more) => said.extend(&more[..more.len().min(4096 - said.len())]),
-                    Output::Exited(0) => return Ok(out.flush().await?),
-                    Output::Exited(status) => {
-                        return Err(RunnerError(format!(
-                            "status {status}: {}",
-                            String::from_utf8_lossy(&said).trim()
-                        )));
-                    }
-                }
+        let outcome = tokio::select! {
+            outcome = copy_stdout(&mut process, out) => outcome,
+            () = tokio::time::sleep(CAPTURE_TIMEOUT) => {
+                Err(RunnerError::new("the command timed out after ten minutes"))
             }
+            () = cancelled => Err(RunnerError::new("the command was interrupted")),
         };
-        let outcome = tokio::time::timeout(CAPTURE_TIMEOUT, follow)
-            .await
-            .unwrap_or(Err(RunnerError("it took over ten minutes".into())));
         outcome.inspect_err(|_| process.kill())
     }
 
+    /// Sets a variable for all later commands.
     pub(crate) fn set_variable(&self, name: &str, value: &str) {
-        self.later().insert(name.into(), value.into());
+        self.overrides().insert(name.into(), value.into());
     }
 
-    fn later(&self) -> std::sync::MutexGuard<'_, Variables> {
-        self.later.lock().expect("no panic holds this lock")
+    fn overrides(&self) -> MutexGuard<'_, Variables> {
+        self.overrides.lock().expect("the lock is not poisoned")
     }
 
-    /// Resolves if it ends by itself.
-    pub(crate) async fn ended(&self) -> Cause {
-        match self.wrapper.get() {
-            Some(wrapper) => Cause::Exited(wrapper.ended().await),
-            None => (self.guest().ended().await, Cause::Died).1,
-        }
-    }
-
-    /// Ends a sandbox, and returns all that changed in it.
-    pub(crate) async fn pack(self) -> Result<PackedLayer> {
-        match &self.body {
-            Body::Sandboxed { sandbox, .. } => Ok(sandbox.pack().await?),
-            Body::Hosted(_) => Err(RunnerError("only a sandbox can be packed".into())),
-        }
-    }
-
-    /// Gives its commands and its wrapper `grace` to end by themselves, and then ends everything.
-    pub(crate) async fn stop(&self, grace: Duration, agents_status: u8) {
-        let gently = async {
-            self.launcher().unwrap_or(self.guest()).terminate().await;
-            if let Some(wrapper) = self.wrapper.get() {
-                wrapper.launcher.exit(agents_status);
-                wrapper.exited().await;
-            }
-        };
+    /// Gives the machine's commands `grace` to end by themselves, and then kills everything.
+    pub(crate) async fn stop(&self, grace: Duration, agent_status: u8) {
         if !grace.is_zero() {
-            let _ = tokio::time::timeout(grace, gently).await;
+            let _ = tokio::time::timeout(grace, self.instance.terminate(agent_status)).await;
         }
-        // If that fails, whatever held its processes has died, and they with it.
-        let _ = match &self.body {
-            Body::Sandboxed { sandbox, .. } => sandbox.stop().await,
-            Body::Hosted(host) => host.stop().await,
-        };
+        self.instance.kill().await;
+    }
+}
+
+/// Returns when the process exits. A status other than 0 is an error.
+async fn copy_stdout(process: &mut Process, out: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+    let mut stderr = Vec::new();
+    let mut total = 0;
+    loop {
+        match process.next().await? {
+            Output::Stdout(bytes) => {
+                total += bytes.len();
+                berth_protocol::limits::check_size("the output", total, MAX_CAPTURED_BYTES)?;
+                out.write_all(&bytes).await?;
+            }
+            Output::Stderr(bytes) => {
+                stderr.extend(&bytes[..bytes.len().min(MAX_STDERR_BYTES - stderr.len())])
+            }
+            Output::Exited(0) => return Ok(out.flush().await?),
+            Output::Exited(status) => {
+                let stderr = String::from_utf8_lossy(&stderr);
+                return Err(RunnerError::new(format!("status {status}: {}", stderr.trim())));
+            }
+        }
     }
 }

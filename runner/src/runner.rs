@@ -1,4 +1,4 @@
-//! Claiming sessions while there is room for them, and ending in good order.
+//! Claiming sessions while there is room for them, and shutting down.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,35 +15,33 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::crashes::Crashes;
 use crate::error::{Result, RunnerError};
-use crate::idlers::Idlers;
-use crate::lease::persist;
-use crate::release::Stage;
+use crate::idle_sessions::IdleSessions;
+use crate::retry::retry;
+use crate::session::stop::ShutdownStage;
 use crate::status::Status;
-use crate::warm::WarmPool;
-use crate::{Backend, RunnerConfig, Sandboxes, cache, session};
+use crate::{RunnerConfig, session};
 
 const HEALTH_PERIOD: Duration = Duration::from_secs(60);
 
 /// If the server cannot be told that the runner is leaving, it finds out when the leases expire.
-const FAREWELL_TIME: Duration = Duration::from_secs(5);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Claims sessions from one server, and runs them.
 pub struct Runner {
     pub(crate) client: Client,
-    /// Dropped before the engine in `config`, which waits for its sandboxes to end.
-    pub(crate) warm: WarmPool,
     pub(crate) config: RunnerConfig,
-    pub(crate) idlers: Idlers,
-    pub(crate) crashes: Crashes,
+    pub(crate) idle_sessions: IdleSessions,
     pub(crate) status: Status,
-    pub(crate) stage: watch::Sender<Stage>,
+    pub(crate) stage: watch::Sender<ShutdownStage>,
     /// How many times it has been told to stop.
     signals: watch::Sender<u32>,
 }
 
+/// How a runner stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
+    /// All its sessions have stopped.
     Orderly,
     /// It was told to stop once more during its drain. Its sessions' tasks are still running.
     Forced,
@@ -51,49 +49,50 @@ pub enum Exit {
 
 /// Why it takes no more sessions.
 #[derive(Clone, Copy, PartialEq)]
-enum Closing {
+enum ShutdownReason {
     NoWork,
     Signalled,
     Retiring,
 }
 
-async fn after(time: Option<Duration>) {
+async fn sleep_or_forever(time: Option<Duration>) {
     sleep(time.unwrap_or(Duration::MAX)).await
 }
 
-async fn all_ended(sessions: &mut JoinSet<()>) {
+async fn join_all(sessions: &mut JoinSet<()>) {
     while sessions.join_next().await.is_some() {}
 }
 
 impl Runner {
+    /// `client` must have a runner's token.
     pub fn new(client: Client, config: RunnerConfig) -> Arc<Self> {
-        let (stage, signals) = (watch::Sender::new(Stage::Serving), watch::Sender::new(0));
-        let (idlers, warm) = Default::default();
+        let (stage, signals) = (watch::Sender::new(ShutdownStage::Serving), watch::Sender::new(0));
         Arc::new(Self {
             client,
             config,
-            idlers,
-            warm,
-            crashes: Crashes::default(),
+            idle_sessions: IdleSessions::default(),
             status: Status::new(),
             stage,
             signals,
         })
     }
 
-    /// Whether any of its sessions is more than idle.
+    /// Whether any of its sessions is not idle.
     pub fn is_busy(&self) -> bool {
-        self.status.active() > self.idlers.count()
+        self.status.active() > self.idle_sessions.count()
     }
 
+    /// The body of `/healthz`.
     pub fn health(&self) -> serde_json::Value {
         self.status.health(self.config.self_hosted.as_ref())
     }
 
+    /// The body of `/healthz` while there is no runner yet.
     pub fn health_before_registering() -> serde_json::Value {
         Status::new().health(None)
     }
 
+    /// The body of `/metrics`.
     pub fn metrics(&self) -> String {
         self.status.metrics(&self.config)
     }
@@ -108,7 +107,7 @@ impl Runner {
     pub async fn run(self: &Arc<Self>) -> Result<Exit> {
         let (timing, mut sessions) = (&self.config.timing, JoinSet::new());
         if self.config.self_hosted.is_some() {
-            let drain = self.config.drain_time();
+            let drain = self.config.drain_timeout();
             tracing::info!("A drain takes up to {} seconds", drain.as_secs());
             if let Some(deferral) = timing.defer_shutdown {
                 let total = deferral + timing.release_grace() + drain;
@@ -119,10 +118,10 @@ impl Runner {
             }
         }
         let serving = async {
-            let closing = self.take_work(&mut sessions).await?;
+            let reason = self.claim_sessions(&mut sessions).await?;
             if !sessions.is_empty() {
                 tokio::select! {
-                    () = self.release(closing, &mut sessions) => {}
+                    () = self.release(reason, &mut sessions) => {}
                     never = self.withdraw_capacity() => match never {},
                 }
             }
@@ -130,42 +129,40 @@ impl Runner {
         };
         let served = tokio::select! {
             served = serving => served,
-            error = self.watch_over() => Err(error),
+            error = self.run_background_tasks() => Err(error),
         };
         let exit = self.drain(&mut sessions).await;
-        if exit == Exit::Orderly && self.status.refusal().is_none() {
-            let left = timeout(FAREWELL_TIME, self.client.deregister()).await;
+        if exit == Exit::Orderly && self.status.auth_error().is_none() {
+            let left = timeout(LEAVE_TIMEOUT, self.client.deregister()).await;
             if !matches!(left, Ok(Ok(()))) {
                 tracing::warn!(
                     "cannot tell the server that this runner has stopped, so any leases are left to expire"
                 );
             }
         }
-        served.and(self.status.refusal().map_or(Ok(exit), Err))
+        served.and(self.status.auth_error().map_or(Ok(exit), Err))
     }
 
-    pub(crate) fn sandboxes(&self) -> Result<&Sandboxes> {
-        match &self.config.backend {
-            Backend::Sandboxes(sandboxes) => Ok(sandboxes),
-            Backend::Processes(_) => {
-                Err(RunnerError("a runner with the isolation process has no sandboxes".into()))
-            }
-        }
-    }
-
-    async fn take_work(self: &Arc<Self>, sessions: &mut JoinSet<()>) -> Result<Closing> {
+    async fn claim_sessions(
+        self: &Arc<Self>,
+        sessions: &mut JoinSet<()>,
+    ) -> Result<ShutdownReason> {
         let timing = &self.config.timing;
-        let is_bound =
-            self.config.self_hosted.as_ref().is_some_and(|own| own.registered.session_id.is_some());
+        let is_bound = self
+            .config
+            .self_hosted
+            .as_ref()
+            .is_some_and(|runner| runner.registered.session_id.is_some());
         // A claim that is dropped may have been granted, so it lasts from one round to the next.
         let (mut claim, mut has_worked, mut last_change) = (None, false, Instant::now());
         loop {
-            let patience = if has_worked { timing.drain_grace } else { timing.exit_if_unused };
-            let exit_at =
-                patience.filter(|_| sessions.is_empty()).map(|patience| last_change + patience);
+            let idle_limit = if has_worked { timing.drain_grace } else { timing.exit_if_unused };
+            let exit_at = idle_limit
+                .filter(|_| sessions.is_empty())
+                .map(|idle_limit| last_change + idle_limit);
             if exit_at.is_some_and(|at| at <= Instant::now()) {
                 tracing::info!("Exiting, with no session to run");
-                return Ok(Closing::NoWork);
+                return Ok(ShutdownReason::NoWork);
             }
             let has_room = sessions.len() < self.config.capacity;
             if has_room && claim.is_none() {
@@ -173,21 +170,19 @@ impl Runner {
             }
             tokio::select! {
                 biased;
-                () = self.signalled(1) => return Ok(Closing::Signalled),
-                () = self.retirement() => return Ok(Closing::Retiring),
+                () = self.wait_for_signals(1) => return Ok(ShutdownReason::Signalled),
+                () = self.wait_for_retirement() => return Ok(ShutdownReason::Retiring),
                 Some(_) = sessions.join_next() => last_change = Instant::now(),
                 Some(claimed) = OptionFuture::from(claim.as_mut()) => {
                     claim = None;
-                    if let Some((assignment, asked)) = claimed? {
-                        let (id, active) = (&assignment.lease.session_id, sessions.len() + 1);
-                        if self.config.self_hosted.is_some() {
-                            tracing::info!("Picked up session {id} (active {active}/{})", self.config.capacity);
-                        }
+                    if let Some((assignment, claimed_at)) = claimed? {
                         has_worked = true;
-                        sessions.spawn(session::run(self.clone(), assignment, asked));
+                        self.spawn_session(sessions, assignment, claimed_at);
                     } else if is_bound && !has_worked {
-                        tracing::info!("Exiting, because the work order's session no longer needs a runner");
-                        return Ok(Closing::NoWork);
+                        tracing::info!(
+                            "Exiting, because the work order's session no longer needs a runner"
+                        );
+                        return Ok(ShutdownReason::NoWork);
                     }
                 }
                 Some(()) = OptionFuture::from(exit_at.map(sleep_until)) => {}
@@ -196,47 +191,62 @@ impl Runner {
         }
     }
 
-    /// Also returns when the claim was sent.
+    fn spawn_session(
+        self: &Arc<Self>,
+        sessions: &mut JoinSet<()>,
+        assignment: Assignment,
+        claimed_at: Instant,
+    ) {
+        if self.config.self_hosted.is_some() {
+            let (id, active) = (&assignment.lease.session_id, sessions.len() + 1);
+            tracing::info!("Picked up session {id} (active {active}/{})", self.config.capacity);
+        }
+        sessions.spawn(session::run(self.clone(), assignment, claimed_at));
+    }
+
+    /// Also returns the time at which the claim was sent.
     async fn claim(&self) -> Result<Option<(Assignment, Instant)>> {
         let mut back_off = BackOff::new(Duration::from_secs(2), Duration::from_secs(20));
         loop {
-            let asked = Instant::now();
-            match self.status.note_poll(self.client.claim().await) {
-                Ok(assignment) => return Ok(assignment.map(|assignment| (assignment, asked))),
+            let claimed_at = Instant::now();
+            match self.status.record_poll(self.client.claim().await) {
+                Ok(assignment) => return Ok(assignment.map(|assignment| (assignment, claimed_at))),
                 Err(error) if error.is_transient() => back_off.pause().await,
-                Err(error) => return Err(self.status.refusal().unwrap_or(error.into())),
+                Err(error) => return Err(self.status.auth_error().unwrap_or(error.into())),
             }
         }
     }
 
+    /// Suspends an idle session if another is waiting for a slot.
     async fn make_room(&self) -> Result<()> {
-        self.idlers.wait_for_one().await;
-        if persist(|| self.client.wait_for_demand()).await? {
-            self.idlers.evict_one().await;
+        self.idle_sessions.wait_for_any().await;
+        if retry(|| self.client.wait_for_demand()).await? {
+            self.idle_sessions.evict_oldest().await;
         }
         Ok(())
     }
 
     /// Returns when no session is left, or when it is time to drain them.
-    async fn release(&self, closing: Closing, sessions: &mut JoinSet<()>) {
+    async fn release(&self, reason: ShutdownReason, sessions: &mut JoinSet<()>) {
         let timing = &self.config.timing;
         let releasing = async {
-            if closing == Closing::Signalled {
+            if reason == ShutdownReason::Signalled {
                 let Some(deferral) = timing.defer_shutdown else { return };
                 tracing::info!(
                     "Taking no more sessions, and serving those here for up to {} seconds",
                     deferral.as_secs()
                 );
-                let _ = timeout(deferral, self.retirement()).await;
+                let _ = timeout(deferral, self.wait_for_retirement()).await;
             }
             tracing::info!("Releasing each session when its turn ends");
-            self.stage.send_replace(Stage::Releasing(Instant::now()));
-            after((closing == Closing::Signalled).then(|| timing.release_grace())).await;
+            self.stage.send_replace(ShutdownStage::Releasing(Instant::now()));
+            sleep_or_forever((reason == ShutdownReason::Signalled).then(|| timing.release_grace()))
+                .await;
         };
         tokio::select! {
             () = releasing => {}
-            () = all_ended(sessions) => {}
-            () = self.signalled(if closing == Closing::Signalled { 2 } else { 1 }) => {}
+            () = join_all(sessions) => {}
+            () = self.wait_for_signals(if reason == ShutdownReason::Signalled { 2 } else { 1 }) => {}
         }
     }
 
@@ -250,12 +260,13 @@ impl Runner {
             sessions.len(),
             hooks()
         );
-        self.stage.send_replace(Stage::Draining(Instant::now()));
+        self.stage.send_replace(ShutdownStage::Draining(Instant::now()));
         tokio::select! {
-            _ = timeout(self.config.drain_time(), all_ended(sessions)) => {}
+            _ = timeout(self.config.drain_timeout(), join_all(sessions)) => {}
             never = self.withdraw_capacity() => match never {},
-            () = self.signalled(signals + 1) => {
-                tracing::warn!("Exiting at once; {} post-session hook(s) are still running", hooks());
+            () = self.wait_for_signals(signals + 1) => {
+                let hooks = hooks();
+                tracing::warn!("Exiting at once; {hooks} post-session hook(s) are still running");
                 sessions.detach_all();
                 return Exit::Forced;
             }
@@ -264,8 +275,9 @@ impl Runner {
         Exit::Orderly
     }
 
+    /// Tells the server to give this runner no more sessions.
     async fn withdraw_capacity(&self) -> Infallible {
-        if let Err(error) = persist(|| self.client.drain()).await
+        if let Err(error) = retry(|| self.client.drain()).await
             && error.kind() != Some(ErrorKind::Authentication)
         {
             tracing::warn!(
@@ -276,23 +288,22 @@ impl Runner {
         std::future::pending().await
     }
 
-    async fn signalled(&self, times: u32) {
+    async fn wait_for_signals(&self, times: u32) {
         // `self` holds the sender.
         let _ = self.signals.subscribe().wait_for(|count| *count >= times).await;
     }
 
-    async fn retirement(&self) {
+    async fn wait_for_retirement(&self) {
         let left =
             |at: Timestamp| at.duration_since(Timestamp::now()).try_into().unwrap_or_default();
         match self.config.timing.retire_at.map(left) {
             Some(Duration::ZERO) => {}
-            left => after(left).await,
+            left => sleep_or_forever(left).await,
         }
     }
 
-    /// Does the runner's chores, and returns if it can run no more sessions.
-    async fn watch_over(&self) -> RunnerError {
-        let sandboxes = self.sandboxes().ok();
+    /// Returns only if the runner can run no more sessions.
+    async fn run_background_tasks(&self) -> RunnerError {
         let report = async {
             while self.config.self_hosted.is_some() {
                 sleep(HEALTH_PERIOD).await;
@@ -301,10 +312,8 @@ impl Runner {
             std::future::pending().await
         };
         tokio::select! {
-            Some(never) = OptionFuture::from(sandboxes.map(|own| cache::tend(self, own))) => match never {},
-            Some(never) = OptionFuture::from(sandboxes.map(|own| self.warm.tend(own))) => match never {},
-            Some(error) = OptionFuture::from(sandboxes.map(|own| own.engine.supervise())) => error.into(),
-            error = self.status.refused() => error,
+            error = self.config.backend.0.maintain(&self.client) => error,
+            error = self.status.wait_for_auth_error() => error,
             never = report => never,
         }
     }

@@ -10,38 +10,38 @@ pub(crate) use user::{Exports, UserScript};
 
 use crate::error::{Result, RunnerError};
 use crate::machine::Machine;
-use crate::steps::Steps;
+use crate::session::steps::Steps;
 
 /// How much of a failed script's output its error repeats.
 const TAIL_BYTES: usize = 4 << 10;
 
 /// What one command may add to a session's log.
-const MAX_OUTPUT: usize = 256 << 20;
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
 /// A command's output as text: whole characters only, and no more than the log takes.
-pub(crate) struct Transcript {
+pub(crate) struct OutputDecoder {
     decoder: Decoder,
     bytes: usize,
 }
 
-impl Default for Transcript {
+impl Default for OutputDecoder {
     fn default() -> Self {
         Self { decoder: UTF_8.new_decoder_without_bom_handling(), bytes: 0 }
     }
 }
 
-impl Transcript {
+impl OutputDecoder {
     /// Whether output has been dropped.
     pub(crate) fn is_truncated(&self) -> bool {
-        self.bytes > MAX_OUTPUT
+        self.bytes > MAX_OUTPUT_BYTES
     }
 
     /// `last` gives up on a character that is still incomplete.
     pub(crate) fn text(&mut self, bytes: &[u8], last: bool) -> String {
         let before = self.bytes;
         self.bytes += bytes.len();
-        if self.bytes > MAX_OUTPUT {
-            return if before <= MAX_OUTPUT {
+        if self.bytes > MAX_OUTPUT_BYTES {
+            return if before <= MAX_OUTPUT_BYTES {
                 "\n[berth keeps 256 MiB of a command's output, and drops the rest]\n".into()
             } else {
                 String::new()
@@ -53,6 +53,7 @@ impl Transcript {
     }
 }
 
+/// A bash script, which runs with `-eo pipefail`.
 pub(crate) struct Script<'a> {
     /// What an error calls it, such as "the setup script".
     pub(crate) title: &'a str,
@@ -61,29 +62,29 @@ pub(crate) struct Script<'a> {
     pub(crate) text: &'a str,
     pub(crate) arguments: Vec<String>,
     pub(crate) timeout: Duration,
-    /// Whether a line such as `::progress 40 Label`, `::notice Text` or `::result Text` speaks to
-    /// berth.
+    /// Whether a line such as `::progress 40 Label`, `::notice Text` or `::result Text` is an instruction to berth.
     pub(crate) directives: bool,
 }
 
+/// How a script ended.
 #[derive(Default)]
-pub(crate) struct Finished {
+pub(crate) struct ScriptResult {
     title: String,
     pub(crate) status: i32,
     tail: String,
-    /// What its `::result` lines said.
-    result: String,
+    /// The text of its last `::result` line.
+    value: String,
     /// The line that failed, if that is known.
     location: String,
-    /// Present if it failed after the sandbox met a limit.
-    limits_met: Option<String>,
+    /// Present if it failed after the sandbox hit a limit.
+    exceeded_limits: Option<String>,
 }
 
-impl Finished {
+impl ScriptResult {
     /// The script's result if it succeeded, and otherwise its status and last output.
     pub(crate) fn success(self) -> Result<String> {
         match self.status {
-            0 => Ok(self.result),
+            0 => Ok(self.value),
             status => Err(self.error(&format!("exited with status {status}"))),
         }
     }
@@ -94,14 +95,17 @@ impl Finished {
             ("", tail) => format!("{} {what}:\n{tail}", self.title),
             (location, tail) => format!("{} {what} at {location}\n{tail}", self.title),
         };
-        RunnerError(
-            format!("{}\n{}", summary.trim_end(), self.limits_met.as_deref().unwrap_or_default())
-                .trim_end()
-                .into(),
+        RunnerError::new(
+            format!(
+                "{}\n{}",
+                summary.trim_end(),
+                self.exceeded_limits.as_deref().unwrap_or_default()
+            )
+            .trim_end(),
         )
     }
 
-    fn remember(&mut self, text: &str) {
+    fn append_to_tail(&mut self, text: &str) {
         self.tail += text;
         if self.tail.len() > TAIL_BYTES {
             let cut = self.tail.ceil_char_boundary(self.tail.len() - TAIL_BYTES);
@@ -113,50 +117,56 @@ impl Finished {
 
 impl Script<'_> {
     /// Returns when the script itself ends. A timeout is an error; a status of its own is not.
-    pub(crate) async fn run(self, machine: &Machine, steps: &Steps<'_>) -> Result<Finished> {
-        let path = format!("{}/{}", machine.places.scratch, self.file);
+    pub(crate) async fn run(self, machine: &Machine, steps: &Steps<'_>) -> Result<ScriptResult> {
+        let path = format!("{}/{}", machine.paths.scratch, self.file);
         let mut command = machine.command(["bash", "-eo", "pipefail", &path]);
         command.argv.extend_from_slice(&self.arguments);
         command.files.push((path, self.text.to_owned().into()));
-        self.follow(machine.spawn(command), machine, steps).await
+        self.wait(machine.spawn(command), machine, steps).await
     }
 
-    async fn follow(
+    async fn wait(
         self,
         mut process: Process,
         machine: &Machine,
         steps: &Steps<'_>,
-    ) -> Result<Finished> {
-        let mut finished = Finished { title: self.title.to_owned(), ..Finished::default() };
-        let (mut transcript, mut lines) = (Transcript::default(), Lines::default());
-        let follow = async {
+    ) -> Result<ScriptResult> {
+        let mut result = ScriptResult { title: self.title.to_owned(), ..ScriptResult::default() };
+        let (mut decoder, mut lines) = (OutputDecoder::default(), DirectiveParser::default());
+        let read_output = async {
             loop {
                 let (text, status) = match process.next().await? {
                     Output::Stdout(bytes) | Output::Stderr(bytes) => {
-                        (transcript.text(&bytes, false), None)
+                        (decoder.text(&bytes, false), None)
                     }
-                    Output::Exited(status) => (transcript.text(&[], true), Some(status)),
+                    Output::Exited(status) => (decoder.text(&[], true), Some(status)),
                 };
                 let text = match self.directives {
-                    true => {
-                        lines.interpret(&text, status.is_some(), steps, &mut finished.result).await
-                    }
+                    true => lines.parse(&text, status.is_some(), steps, &mut result.value).await,
                     false => text,
                 };
-                finished.remember(&text);
+                result.append_to_tail(&text);
                 steps.output(text).await;
                 if let Some(status) = status {
                     return Result::<_>::Ok(status);
                 }
             }
         };
-        match tokio::time::timeout(self.timeout, follow).await {
-            Ok(Ok(0)) => Ok(finished),
-            Ok(Ok(status)) => {
-                Ok(Finished { status, limits_met: machine.limits_met().await, ..finished })
+        match tokio::time::timeout(self.timeout, read_output).await {
+            Ok(Ok(0)) => Ok(result),
+            Ok(Ok(status)) => Ok(ScriptResult {
+                status,
+                exceeded_limits: machine
+                    .instance
+                    .exceeded_limits()
+                    .await
+                    .map(|limit| limit.message),
+                ..result
+            }),
+            Ok(Err(error)) => {
+                Err(RunnerError::new(format!("{} could not run: {error}", self.title)))
             }
-            Ok(Err(error)) => Err(RunnerError(format!("{} could not run: {error}", self.title))),
-            Err(_) => Err(finished.error(&format!(
+            Err(_) => Err(result.error(&format!(
                 "timed out after {} seconds (see --setup-timeout)",
                 self.timeout.as_secs()
             ))),
@@ -165,14 +175,14 @@ impl Script<'_> {
 }
 
 #[derive(Default)]
-struct Lines {
+struct DirectiveParser {
     partial: String,
     percent: Option<u8>,
 }
 
-impl Lines {
+impl DirectiveParser {
     /// Acts on the directives among the lines that are now whole, and returns the other lines.
-    async fn interpret(
+    async fn parse(
         &mut self,
         text: &str,
         last: bool,
@@ -210,8 +220,8 @@ mod tests {
 
     #[test]
     fn a_character_split_between_chunks_stays_whole() {
-        let mut transcript = Transcript::default();
-        let text: String = "é€😀".bytes().map(|byte| transcript.text(&[byte], false)).collect();
-        assert_eq!(text + &transcript.text(b"\xff\xe2", true), "é€😀\u{fffd}\u{fffd}");
+        let mut decoder = OutputDecoder::default();
+        let text: String = "é€😀".bytes().map(|byte| decoder.text(&[byte], false)).collect();
+        assert_eq!(text + &decoder.text(b"\xff\xe2", true), "é€😀\u{fffd}\u{fffd}");
     }
 }

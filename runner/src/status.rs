@@ -1,4 +1,4 @@
-//! What the runner knows of itself, for `/healthz`, `/metrics` and its log.
+//! The runner's status, for `/healthz`, `/metrics` and its log.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::release::Cause;
+use crate::session::stop::StopReason;
 use crate::{RunnerConfig, RunnerError, SelfHosted};
 
 const PREFIX: &str = "claude_code_self_hosted_runner";
@@ -24,30 +24,30 @@ const UNKNOWN: &str = "unknown";
 pub(crate) struct Status {
     polls: Polls,
     started: Timestamp,
-    /// Why the server no longer takes the runner's token.
-    refusal: watch::Sender<Option<String>>,
+    /// Why the server no longer accepts the runner's token.
+    auth_error: watch::Sender<Option<String>>,
     /// The address of the first session's owner.
     first_account: OnceLock<String>,
     /// By session and epoch.
-    sessions: Mutex<BTreeMap<(SessionId, u64), Held>>,
+    sessions: Mutex<BTreeMap<(SessionId, u64), SessionStatus>>,
     hooks: AtomicUsize,
     /// The series that accumulate. The others are made at each scrape.
-    lasting: Metrics,
+    counters: Metrics,
     counts: BTreeMap<&'static str, IntCounterVec>,
     init_durations: Histogram,
     init_errors: IntCounter,
     pub(crate) start_hook_errors: IntCounter,
 }
 
-struct Held {
+struct SessionStatus {
     platform: String,
-    claimed: Instant,
+    claimed_at: Instant,
     is_spawned: bool,
     is_ready: bool,
     idle_since: Option<Instant>,
 }
 
-/// A session's entry. Dropping it removes that.
+/// Updates one session's status. Dropping it removes the session.
 pub(crate) struct Tracker<'a> {
     status: &'a Status,
     key: (SessionId, u64),
@@ -55,18 +55,18 @@ pub(crate) struct Tracker<'a> {
 
 impl Status {
     pub(crate) fn new() -> Self {
-        let lasting = Metrics::new(PREFIX);
+        let counters = Metrics::new(PREFIX);
         let counts = [
             ("started", "Agents that were started."),
-            ("completed", "Those that ended, or were released, in good order."),
-            ("failed", "Those that ended by themselves with an error."),
-            ("interrupted", "Those that a drain or the limit on lifetime ended."),
+            ("completed", "Sessions that ended normally, or were released."),
+            ("failed", "Sessions that ended with an error."),
+            ("interrupted", "Sessions that a drain or the lifetime limit ended."),
         ]
-        .map(|(how, help)| {
+        .map(|(name, help)| {
             (
-                how,
-                lasting.counters(
-                    &format!("sessions_{how}_total"),
+                name,
+                counters.counters(
+                    &format!("sessions_{name}_total"),
                     help,
                     "client_platform",
                     &[UNKNOWN, "claude_code_cli"],
@@ -74,46 +74,46 @@ impl Status {
             )
         });
         Self {
-            polls: Polls::new(&lasting),
+            polls: Polls::new(&counters),
             started: Timestamp::now(),
-            refusal: watch::Sender::new(None),
+            auth_error: watch::Sender::new(None),
             first_account: OnceLock::new(),
             sessions: Mutex::default(),
             hooks: AtomicUsize::new(0),
             counts: counts.into(),
-            init_durations: lasting.durations(
+            init_durations: counters.durations(
                 "session_init_duration_seconds",
-                "From a claim until the agent is ready.",
+                "Seconds from a claim until the agent is ready.",
             ),
-            init_errors: lasting.counter(
+            init_errors: counters.counter(
                 "session_init_errors_total",
                 "Sessions that failed before their agent was ready.",
             ),
-            start_hook_errors: lasting.counter(
+            start_hook_errors: counters.counter(
                 "session_start_hook_errors_total",
                 "Runs of SessionStart hooks that failed.",
             ),
-            lasting,
+            counters,
         }
     }
 
     /// A claim and a lease's renewal are both polls.
-    pub(crate) fn note_poll<T>(&self, outcome: Result<T, ClientError>) -> Result<T, ClientError> {
+    pub(crate) fn record_poll<T>(&self, outcome: Result<T, ClientError>) -> Result<T, ClientError> {
         self.polls.note(outcome).inspect_err(|error| {
             if error.kind() == Some(ErrorKind::Authentication) {
-                self.refusal.send_replace(Some(format!("poll auth failed: {error}")));
+                self.auth_error.send_replace(Some(format!("poll auth failed: {error}")));
             }
         })
     }
 
-    pub(crate) fn refusal(&self) -> Option<RunnerError> {
-        self.refusal.borrow().clone().map(RunnerError)
+    pub(crate) fn auth_error(&self) -> Option<RunnerError> {
+        self.auth_error.borrow().clone().map(RunnerError::new)
     }
 
-    pub(crate) async fn refused(&self) -> RunnerError {
+    pub(crate) async fn wait_for_auth_error(&self) -> RunnerError {
         // `self` holds the sender.
-        let _ = self.refusal.subscribe().wait_for(Option::is_some).await;
-        RunnerError(self.refusal.borrow().clone().unwrap_or_default())
+        let _ = self.auth_error.subscribe().wait_for(Option::is_some).await;
+        RunnerError::new(self.auth_error.borrow().clone().unwrap_or_default())
     }
 
     pub(crate) fn track(&self, lease: &Lease, plan: &Plan) -> Tracker<'_> {
@@ -122,14 +122,14 @@ impl Status {
             (lease.session_id.clone(), lease.epoch),
             plan.client_platform.clone().unwrap_or(UNKNOWN.into()),
         );
-        let held = Held {
+        let session = SessionStatus {
             platform,
-            claimed: Instant::now(),
+            claimed_at: Instant::now(),
             is_spawned: false,
             is_ready: false,
             idle_since: None,
         };
-        self.sessions().insert(key.clone(), held);
+        self.sessions().insert(key.clone(), session);
         Tracker { status: self, key }
     }
 
@@ -141,18 +141,18 @@ impl Status {
         self.hooks.load(Ordering::Relaxed)
     }
 
-    pub(crate) async fn counting_hook<T>(&self, hook: impl Future<Output = T>) -> T {
+    pub(crate) async fn count_running_hook<T>(&self, hook: impl Future<Output = T>) -> T {
         self.hooks.fetch_add(1, Ordering::Relaxed);
         let outcome = hook.await;
         self.hooks.fetch_sub(1, Ordering::Relaxed);
         outcome
     }
 
-    pub(crate) fn health(&self, own: Option<&SelfHosted>) -> Value {
+    pub(crate) fn health(&self, runner: Option<&SelfHosted>) -> Value {
         let last = self.polls.last_success();
         json!({
             "status": "ok",
-            "runner_id": own.map(|own| &own.registered.runner_id),
+            "runner_id": runner.map(|runner| &runner.registered.runner_id),
             "active_sessions": self.active(),
             "last_poll_at": last.map(|last| format!("{last:.3}")),
             "last_poll_age_ms": last.map(|last| Timestamp::now().duration_since(last).as_millis()),
@@ -169,43 +169,45 @@ impl Status {
     }
 
     pub(crate) fn metrics(&self, config: &RunnerConfig) -> String {
-        let (now, sessions) = (Metrics::new(PREFIX), self.sessions());
-        if let Some(own) = &config.self_hosted {
-            let info = now.gauges("info", "Always 1.", &["runner_id", "version", "client_label"]);
+        let (gauges, sessions) = (Metrics::new(PREFIX), self.sessions());
+        if let Some(runner) = &config.self_hosted {
+            let info =
+                gauges.gauges("info", "Always 1.", &["runner_id", "version", "client_label"]);
             info.with_label_values(&[
-                own.registered.runner_id.as_str(),
+                runner.registered.runner_id.as_str(),
                 VERSION,
-                own.label.as_str(),
+                runner.label.as_str(),
             ])
             .set(1.0);
         }
         // Anyone who reaches the port can read this, so it does not say whose it is.
         if self.locked_account(config).is_some() {
-            now.gauge("locked_account", "1 once it is locked to an owner.").set(1.0);
+            gauges.gauge("locked_account", "1 once the runner is locked to an owner.").set(1.0);
         }
         for (name, help, value) in [
-            ("capacity", "How many sessions it may hold.", config.capacity),
-            ("active_sessions", "How many it holds.", sessions.len()),
+            ("capacity", "How many sessions the runner may run at once.", config.capacity),
+            ("active_sessions", "How many sessions the runner is running.", sessions.len()),
             (
                 "initializing_sessions",
-                "Those whose agent is not yet ready.",
-                sessions.values().filter(|held| !held.is_ready).count(),
+                "Sessions whose agent is not ready yet.",
+                sessions.values().filter(|session| !session.is_ready).count(),
             ),
         ] {
-            now.gauge(name, help).set(value as f64);
+            gauges.gauge(name, help).set(value as f64);
         }
-        now.gauge("last_poll_age_seconds", "Since the last poll that succeeded.")
+        gauges
+            .gauge("last_poll_age_seconds", "Seconds since the last successful poll.")
             .set(self.poll_age());
-        let idle = now.gauges(
+        let idle = gauges.gauges(
             "session_idle_seconds",
             "How long a session has waited for its user.",
             &["session_id", "client_platform"],
         );
-        for ((id, _), held) in sessions.iter() {
-            let seconds = held.idle_since.map_or(0.0, |since| since.elapsed().as_secs_f64());
-            idle.with_label_values(&[id.as_str(), &held.platform]).set(seconds);
+        for ((id, _), session) in sessions.iter() {
+            let seconds = session.idle_since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+            idle.with_label_values(&[id.as_str(), &session.platform]).set(seconds);
         }
-        now.text() + &self.lasting.text()
+        gauges.text() + &self.counters.text()
     }
 
     fn locked_account(&self, config: &RunnerConfig) -> Option<&str> {
@@ -218,50 +220,48 @@ impl Status {
             .as_secs_f64()
     }
 
-    fn sessions(&self) -> MutexGuard<'_, BTreeMap<(SessionId, u64), Held>> {
-        self.sessions.lock().expect("no panic holds this lock")
+    fn sessions(&self) -> MutexGuard<'_, BTreeMap<(SessionId, u64), SessionStatus>> {
+        self.sessions.lock().expect("the lock is not poisoned")
     }
 }
 
 impl Tracker<'_> {
-    fn with<T>(&self, change: impl FnOnce(&mut Held) -> T) -> T {
-        change(
-            self.status.sessions().get_mut(&self.key).expect("it is there until this is dropped"),
-        )
+    fn with<T>(&self, change: impl FnOnce(&mut SessionStatus) -> T) -> T {
+        change(self.status.sessions().get_mut(&self.key).expect("a tracked session is listed"))
     }
 
-    fn count(&self, how: &str, held: &Held) {
-        self.status.counts[how].with_label_values(&[&held.platform]).inc();
+    fn count(&self, name: &str, session: &SessionStatus) {
+        self.status.counts[name].with_label_values(&[&session.platform]).inc();
     }
 
-    pub(crate) fn spawned(&self) {
-        self.with(|held| {
-            held.is_spawned = true;
-            self.count("started", held);
+    pub(crate) fn record_spawn(&self) {
+        self.with(|session| {
+            session.is_spawned = true;
+            self.count("started", session);
         });
     }
 
     pub(crate) fn is_spawned(&self) -> bool {
-        self.with(|held| held.is_spawned)
+        self.with(|session| session.is_spawned)
     }
 
-    pub(crate) fn ready(&self) {
-        self.with(|held| {
-            held.is_ready = true;
-            self.status.init_durations.observe(held.claimed.elapsed().as_secs_f64());
+    pub(crate) fn record_ready(&self) {
+        self.with(|session| {
+            session.is_ready = true;
+            self.status.init_durations.observe(session.claimed_at.elapsed().as_secs_f64());
         });
     }
 
     pub(crate) fn set_idle(&self, since: Option<Instant>) {
-        self.with(|held| held.idle_since = since);
+        self.with(|session| session.idle_since = since);
     }
 
-    pub(crate) fn ended(&self, cause: &Cause) {
-        self.with(|held| {
-            if held.is_spawned {
-                self.count(cause.counted_as(), held);
+    pub(crate) fn record_stop(&self, reason: &StopReason) {
+        self.with(|session| {
+            if session.is_spawned {
+                self.count(reason.counter_name(), session);
             }
-            if !held.is_ready && cause.is_failure() {
+            if !session.is_ready && reason.is_failure() {
                 self.status.init_errors.inc();
             }
         });

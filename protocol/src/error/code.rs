@@ -112,6 +112,8 @@ error_codes! {
     CheckoutFailed = "checkout_failed",
     /// The environment's setup script failed or timed out.
     SetupScriptFailed = "setup_script_failed",
+    /// The setup script's result could not be saved as a snapshot.
+    SnapshotFailed = "snapshot_failed",
     /// The environment's start script failed or timed out.
     StartScriptFailed = "start_script_failed",
     /// The session's last checkpoint could not be restored.
@@ -136,6 +138,8 @@ error_codes! {
     CommandFailed = "command_failed",
     /// The agent reported an error, or exited during the turn.
     AgentFailed = "agent_failed",
+    /// The model API refused the stored key.
+    ModelKeyRefused = "model_key_refused",
     /// The sandbox ran out of memory.
     OutOfMemory = "out_of_memory",
     /// The sandbox reached its limit on disk space, files or processes.

@@ -12,12 +12,12 @@ use crate::session::Session;
 /// How long services have after SIGTERM. `docker stop` gives the same.
 const GRACE: Duration = Duration::from_secs(10);
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 impl Machine {
-    /// On the host, only the launcher starts commands that can leave a service.
+    /// If the machine uses a launcher, only commands behind it can leave a service.
     fn parent_of_services(&self) -> Option<&Guest> {
-        self.launcher().or(self.is_sandboxed().then(|| self.guest()))
+        if self.instance.uses_launcher() { self.instance.launcher() } else { Some(self.guest()) }
     }
 
     pub(crate) async fn has_services(&self) -> bool {
@@ -25,7 +25,7 @@ impl Machine {
         guest.services().await.is_ok_and(|names| !names.is_empty())
     }
 
-    /// The output of every command must be read or dropped meanwhile.
+    /// The caller must keep reading, or drop, every command's output meanwhile.
     pub(crate) async fn stop_services(&self, session: &Session<'_>) {
         let Some(guest) = self.parent_of_services() else { return };
         // If the guest has gone, so have the services.
@@ -46,7 +46,7 @@ impl Machine {
                 session.reporter.notice(notice).await;
                 break;
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 }

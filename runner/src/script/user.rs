@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use berth_protocol::variables::Variables;
 
-use super::Script;
 use crate::error::{Result, RunnerError};
 use crate::machine::Machine;
 use crate::session::Session;
-use crate::steps::Steps;
+use crate::session::steps::Steps;
 
 const HOOKS: &str = include_str!("../scripts/script-hooks.sh");
 
@@ -46,47 +45,41 @@ impl UserScript {
             Self::Setup => ("the setup script", "setup"),
             Self::Start => ("the start script", "start"),
         };
-        let path = format!("{}/{file}", machine.places.scratch);
+        let path = format!("{}/{file}", machine.paths.scratch);
         let Interpreter { argv, is_bash } = Interpreter::of(text);
         let mut command = machine.command(argv.into_iter().chain([path.as_str()]));
         let source = if is_bash { with_hooks(text) } else { text.to_owned() };
         command.files =
             vec![(format!("{path}.hooks"), HOOKS.into()), (path.clone(), source.into())];
-        // So the files that its services create can be told from a turn's. A pod may not change its
-        // group.
-        let is_marked = self == Self::Start && machine.is_sandboxed() && !session.is_in_pod();
-        command.group = is_marked.then_some(berth_work::SERVICE_GROUP);
+        command.group = machine.settings.service_group.filter(|_| self == Self::Start);
         let process = machine.spawn(command);
 
-        let foreground = machine.launcher().unwrap_or(machine.guest()).foreground(&process);
+        let foreground = machine.parent().foreground(&process);
         let explain_wait = async {
             if self == Self::Start {
                 tokio::time::sleep(NOTICE_DELAY).await;
                 let command = berth_worker::redact(&foreground.await.unwrap_or_default());
-                session
-                    .reporter
-                    .notice(wait_notice(&command, session.tenure.lease.session_id.as_str()))
-                    .await;
+                session.reporter.notice(wait_notice(&command, session.id().as_str())).await;
             }
             std::future::pending::<Infallible>().await
         };
-        let timeout = session.script_timeout();
-        let script =
-            Script { title, file, text, arguments: Vec::new(), timeout, directives: false };
-        let mut finished = tokio::select! {
-            finished = script.follow(process, machine, steps) => finished?,
+        let script = session.script(title, file, text);
+        let mut result = tokio::select! {
+            result = script.wait(process, machine, steps) => result?,
             never = explain_wait => match never {},
         };
-        if finished.status != 0 {
+        if result.status != 0 {
             let lines =
                 machine.guest().read(&format!("{path}.line"), 4096).await.unwrap_or_default();
-            finished.location = quote_lines(text, &String::from_utf8_lossy(&lines));
+            result.location = quote_lines(text, &String::from_utf8_lossy(&lines));
         }
-        finished.success()?;
+        result.success()?;
         let read = async |part| {
             let read = machine.read_variable_dump(&format!("{path}.{part}")).await;
             read.map_err(|error| {
-                RunnerError(format!("{title} exported variables that berth cannot keep: {error}"))
+                RunnerError::new(format!(
+                    "{title} exported variables that berth cannot keep: {error}"
+                ))
             })
         };
         Ok(Exports { before: read("before").await?, after: read("after").await? })
@@ -221,7 +214,7 @@ mod tests {
 
     #[test]
     fn a_failure_keeps_its_status_and_names_its_line() {
-        for (text, status, place) in [
+        for (text, status, location) in [
             ("true\nv=$(grep nothing /dev/null)\ntrue", 1, "line 2: v=$(grep nothing /dev/null)"),
             ("trap 'echo bye; exit' EXIT\nfalse | cat\ntrue", 1, "line 2: false | cat"),
             (
@@ -234,7 +227,7 @@ mod tests {
             ("true\n[ -f /nowhere ] && echo found\n", 1, "line 2: [ -f /nowhere ] && echo found"),
         ] {
             let (actual, quoted, _) = run(text);
-            assert_eq!((actual, quoted.as_str()), (status, place));
+            assert_eq!((actual, quoted.as_str()), (status, location));
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use berth_control::Storage;
 use berth_protocol::client::Client;
 use berth_protocol::pool::Isolation;
-use berth_runner::{Backend, Runner, RunnerConfig, Timing};
+use berth_runner::{Runner, RunnerConfig, Timing};
 
 use crate::data_folder::DataFolder;
 use crate::host::activity::Activity;
@@ -75,7 +75,7 @@ impl Up {
         let isolation = self.isolation.unwrap_or(control.built_in_isolation(None).await?);
         ensure!(isolation.makes_sandboxes(), "berth up needs --isolation container or microvm");
         let sandboxes = self.sandboxes.warm_by_default(isolation == Isolation::Container);
-        let backend = Backend::Sandboxes(sandboxes.open(isolation, false, folder, upstream).await?);
+        let backend = sandboxes.open(isolation, false, folder, upstream).await?.into();
         control.set_built_in_disk(berth_sandbox::Space::limit_in(&folder.sandboxes(), None)?.bytes);
         // Only now, so that a choice which this host cannot run does not last.
         control.built_in_isolation(Some(isolation)).await?;

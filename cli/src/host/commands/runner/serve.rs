@@ -10,7 +10,7 @@ use berth_protocol::Secret;
 use berth_protocol::client::Client;
 use berth_protocol::lease::Registration;
 use berth_protocol::pool::{Isolation, is_work_order};
-use berth_runner::{Backend, Exit, Runner, RunnerConfig, SelfHosted};
+use berth_runner::{Exit, Runner, RunnerConfig, SelfHosted};
 use rustix::process::DumpableBehavior;
 
 use super::flags::{Flags, Settings, host_name};
@@ -66,7 +66,7 @@ async fn run(
             // A session has the runner's user, and must not read the secret out of this process.
             rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
             (
-                Backend::Processes(processes),
+                processes.into(),
                 crate::data_folder::DataFolder(settings.base_dir.canonicalize()?.join("_runner")),
             )
         }
@@ -80,7 +80,7 @@ async fn run(
                 Arc::new(flags.reach.upstream()),
             );
             let sandboxes = tokio::select! { opened = opening => opened?, () = signals.next() => return Ok(()) };
-            (Backend::Sandboxes(sandboxes), folder)
+            (sandboxes.into(), folder)
         }
     };
     let logs = home.0.join("logs");

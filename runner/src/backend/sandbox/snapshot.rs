@@ -1,0 +1,172 @@
+//! The checkout and setup steps: starting from a snapshot that fits, or building one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_protocol::image::ImageContent;
+use berth_protocol::lease::{Checkpoint, Snapshot, SnapshotGrant, SnapshotQuery};
+use berth_protocol::pod::IMAGE_VARIABLE;
+use berth_protocol::session::StepStatus;
+use berth_protocol::{Digest, ErrorCode};
+use berth_proxy::Phase;
+use berth_sandbox::PackedLayer;
+use berth_work::Operation;
+
+use super::SandboxBackend;
+use super::boot::{self, BootRequest, Booted};
+use super::cache::store_layer;
+use crate::error::Result;
+use crate::git::{GitHelper, checkout};
+use crate::machine::Machine;
+use crate::retry::retry;
+use crate::session::Session;
+use crate::session::steps::Steps;
+
+/// Returns a new session's machine. The agent step has then begun.
+///
+/// The session that builds a snapshot starts again from it, as every later session does. So no
+/// process of the setup script survives to use the agent's credentials.
+pub(super) async fn start(
+    backend: &Arc<SandboxBackend>,
+    session: &Session<'_>,
+    image: &ImageContent,
+    agent_program: Option<PathBuf>,
+    steps: &mut Steps<'_>,
+) -> Result<Machine> {
+    let (client, lease, plan) = (session.client(), session.lease(), session.plan);
+    let has_repositories = !plan.directories().is_empty();
+    let has_script = plan.environment.setup_script.is_some();
+    let boot_from = |snapshot| {
+        let origin = Checkpoint { image: image.clone(), snapshot, layers: Vec::new() };
+        boot_for_agent(backend, session, origin, agent_program.clone())
+    };
+    if !has_repositories {
+        steps.end(StepStatus::Skipped).await;
+        if !has_script {
+            steps.end(StepStatus::Skipped).await;
+            return boot_from(None).await;
+        }
+    }
+    if repeats_setup(backend, session) {
+        let (packed, _) = build(backend, session, image, steps).await?;
+        let layer = store_layer(backend.engine(), session, packed).await?;
+        steps.end(StepStatus::Done).await;
+        return boot_from(Some(layer)).await;
+    }
+    let mut query = SnapshotQuery { image: image.clone(), outdated: None, wait: false };
+    // A pod's image has no layers here, so its name goes into the snapshot's key instead.
+    let pod_image = backend.engine().pod_variables().and_then(|all| all.get(IMAGE_VARIABLE));
+    query.image.variables.extend(pod_image.map(|name| (IMAGE_VARIABLE.into(), name.clone())));
+    loop {
+        match retry(|| client.request_snapshot(lease, &query)).await? {
+            SnapshotGrant::Wait => {
+                steps.progress(None, "Waiting for another session to build the snapshot").await;
+                query.wait = true;
+            }
+            SnapshotGrant::Ready { snapshot } => {
+                let machine = boot_from(Some(snapshot.layer)).await?;
+                if checkout::update(session, &machine, steps).await? != Some(snapshot.key_files) {
+                    machine.stop(Duration::ZERO, 0).await;
+                    backend.warm.forget(snapshot.layer.digest);
+                    query.outdated = Some(snapshot.layer.digest);
+                    continue;
+                }
+                if has_repositories {
+                    steps.end(StepStatus::Cached).await;
+                }
+                steps.end(cached_or_skipped(has_script)).await;
+                return Ok(machine);
+            }
+            SnapshotGrant::Build { key } => {
+                let (packed, key_files) = build(backend, session, image, steps).await?;
+                let layer = store_layer(backend.engine(), session, packed).await?;
+                let snapshot = Snapshot { key, layer, key_files };
+                retry(|| client.store_snapshot(lease, &snapshot)).await?;
+                steps.end(StepStatus::Done).await;
+                if !has_script {
+                    steps.end(StepStatus::Skipped).await;
+                }
+                return boot_from(Some(layer)).await;
+            }
+        }
+    }
+}
+
+/// Returns the machine of a session that has run before. The agent step has then begun.
+pub(super) async fn resume(
+    backend: &Arc<SandboxBackend>,
+    session: &Session<'_>,
+    checkpoint: Checkpoint,
+    agent_program: Option<PathBuf>,
+    steps: &mut Steps<'_>,
+) -> Result<Machine> {
+    if repeats_setup(backend, session) {
+        // On a fresh checkout, because what the agent wrote must not run with setup's credentials.
+        build(backend, session, &checkpoint.image, steps).await?;
+        steps.end(StepStatus::Done).await;
+        return boot_for_agent(backend, session, checkpoint, agent_program).await;
+    }
+    let machine = boot_for_agent(backend, session, checkpoint, agent_program).await?;
+    steps.end(cached_or_skipped(!session.plan.directories().is_empty())).await;
+    steps.end(cached_or_skipped(session.plan.environment.setup_script.is_some())).await;
+    Ok(machine)
+}
+
+fn cached_or_skipped(has_work: bool) -> StepStatus {
+    if has_work { StepStatus::Cached } else { StepStatus::Skipped }
+}
+
+/// In a sidecar pod, no layer has what the setup script writes outside the volumes.
+fn repeats_setup(backend: &SandboxBackend, session: &Session<'_>) -> bool {
+    let environment = &session.plan.environment;
+    backend.is_sidecar() && environment.setup_script.is_some() && !environment.setup_in_volumes
+}
+
+async fn boot_for_agent(
+    backend: &Arc<SandboxBackend>,
+    session: &Session<'_>,
+    origin: Checkpoint,
+    agent_program: Option<PathBuf>,
+) -> Result<Machine> {
+    Ok(boot_in_phase(backend, session, origin, Phase::Agent, agent_program).await?.machine)
+}
+
+async fn boot_in_phase(
+    backend: &Arc<SandboxBackend>,
+    session: &Session<'_>,
+    origin: Checkpoint,
+    phase: Phase,
+    agent_program: Option<PathBuf>,
+) -> Result<Booted> {
+    let (policy, audit) = (session.lease_handle.policy(), session.reporter.decisions());
+    boot::boot(backend, session, BootRequest { origin, phase, policy, audit, agent_program }).await
+}
+
+/// Returns the snapshot and the digest of the cache key files.
+///
+/// The last step that has work is left unfinished, because saving the snapshot counts as part of it.
+async fn build(
+    backend: &Arc<SandboxBackend>,
+    session: &Session<'_>,
+    image: &ImageContent,
+    steps: &mut Steps<'_>,
+) -> Result<(PackedLayer, Digest)> {
+    let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
+    let booted = boot_in_phase(backend, session, origin, Phase::Setup, None).await?;
+    let machine = &booted.machine;
+    let git = GitHelper { session, machine };
+    let key_files = checkout::clone(session, machine, steps).await?;
+    if let Some(script) = &session.plan.environment.setup_script {
+        if !session.plan.directories().is_empty() {
+            steps.end(StepStatus::Done).await;
+        }
+        git.record(Operation::BeforeScript).await?;
+        let outcome = machine.run_setup_script(script, session, steps).await;
+        outcome.map_err(|error| error.with_code(ErrorCode::SetupScriptFailed))?;
+        git.record(Operation::AfterScript).await?;
+    }
+    steps.progress(None, "Saving the snapshot").await;
+    git.record(Operation::RefreshIndex).await?;
+    Ok((booted.pack().await?, key_files))
+}
