@@ -1,13 +1,13 @@
-//! A round trip through the user's browser, which ends with a code on this machine's loopback.
+//! A round trip through the user's browser, which returns a code to a loopback port.
 //!
-//! The code so reaches only the person whose browser it is. Were it sent to the server, whoever
-//! passed on their own link could have someone else's account tied to theirs.
+//! This way, only the owner of the browser gets the code. If it went to the server, an attacker
+//! could pass on their own link and have someone else's account linked to theirs.
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use axum::extract::Query;
 use axum::http::StatusCode;
 use axum::response::Html;
@@ -22,36 +22,43 @@ use url::Url;
 
 use crate::output;
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// How long the user has to finish in the browser.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
+/// 256 random bits in URL-safe base64.
 pub(crate) fn random_text() -> String {
     let mut bytes = [0; 32];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
     BASE64_URL_SAFE_NO_PAD.encode(bytes)
 }
 
-/// Opens the address for a person at a terminal. With no browser here, the printed address serves.
-pub(crate) fn show(url: &str) {
+/// Opens the URL if the user is at a terminal. Callers also print it, in case there is no browser.
+pub(crate) fn open_url(url: &str) {
     if std::io::stderr().is_terminal() {
         let _ = open::that_detached(url);
     }
 }
 
-/// Sends the browser to `url`, by a POST if there is a form's field, and returns the code that it
-/// comes back with.
+/// Sends the browser to `url`, and returns the code that it comes back with. If there is a form
+/// `field`, the browser sends it in a POST.
 pub(crate) async fn fetch_code(mut url: Url, field: Option<(&str, String)>) -> Result<Secret> {
-    let listener = TcpListener::bind(CALLBACK_ADDRESS).await;
-    let listener = listener.with_context(|| {
-        format!("cannot listen on {CALLBACK_ADDRESS}. Is another `berth github` waiting?")
+    let listener = TcpListener::bind(CALLBACK_ADDRESS).await.map_err(|error| {
+        failure!(
+            ListenFailed,
+            "cannot listen on {CALLBACK_ADDRESS}: {error}. Check whether another `berth github` \
+             command is running"
+        )
     })?;
-    let (state, (sender, mut outcomes)) = (random_text(), mpsc::channel(1));
+    let state = random_text();
+    let (sender, mut outcomes) = mpsc::channel(1);
     url.query_pairs_mut().append_pair("state", &state);
 
     let mut router = axum::Router::new();
     if let Some((name, value)) = field {
         let page = format!(
             r#"<!doctype html><meta charset="utf-8"><title>berth</title>
-<form method="post" action="{}"><input type="hidden" name="{name}" value="{}"><button>Continue to GitHub</button></form>
+<form method="post" action="{}"><input type="hidden" name="{name}" value="{}">
+<button>Continue to GitHub</button></form>
 <script>document.forms[0].submit()</script>"#,
             attribute(url.as_str()),
             attribute(&value)
@@ -64,18 +71,30 @@ pub(crate) async fn fetch_code(mut url: Url, field: Option<(&str, String)>) -> R
             return (StatusCode::BAD_REQUEST, "This is not the answer that berth is waiting for.");
         }
         let outcome = query.remove("code").ok_or_else(|| {
-            anyhow!("GitHub answered {}", query.remove("error").unwrap_or_default())
+            failure!(
+                BrowserFlowFailed,
+                "GitHub refused the request ({}). Run the command again, and approve it in the \
+                 browser",
+                query.remove("error").unwrap_or_default()
+            )
         });
         let _ = sender.try_send(outcome);
-        (StatusCode::OK, "You can close this page. The terminal has the result.")
+        (StatusCode::OK, "You can close this page. See the terminal for the result.")
     };
     tokio::spawn(axum::serve(listener, router.route("/callback", get(callback))).into_future());
 
     let port = CALLBACK_ADDRESS.rsplit(':').next().unwrap_or_default();
     output::note(format_args!(
-        "Open this in a browser. For one on another machine, first forward the port: ssh -L {port}:{CALLBACK_ADDRESS}\n{url}"
+        "Open the URL below in a browser. If the browser is on another machine, first forward the \
+         port with: ssh -L {port}:{CALLBACK_ADDRESS}\n{url}"
     ));
-    show(url.as_str());
-    let outcome = tokio::time::timeout(PATIENCE, outcomes.recv()).await.ok().flatten();
-    outcome.ok_or(anyhow!("the browser did not come back within 15 minutes"))?.map(Secret::new)
+    open_url(url.as_str());
+    let outcome = tokio::time::timeout(TIMEOUT, outcomes.recv()).await.ok().flatten();
+    let Some(outcome) = outcome else {
+        fail!(
+            BrowserFlowFailed,
+            "timed out after 15 minutes of waiting for the browser. Run the command again"
+        );
+    };
+    Ok(Secret::new(outcome?))
 }

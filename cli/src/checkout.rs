@@ -1,4 +1,4 @@
-//! The user's own git checkout.
+//! Running git in the user's local checkout.
 
 mod origin;
 mod teleport;
@@ -7,23 +7,23 @@ mod upload;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use berth_protocol::account::GitIdentity;
 
+/// A git work tree on the user's machine.
 pub(crate) struct Checkout {
-    /// The top of its work tree.
+    /// The top folder of the work tree.
     root: PathBuf,
 }
 
 impl Checkout {
-    /// The one that holds this folder.
-    pub(crate) fn around(folder: &Path) -> Result<Self> {
-        let found = text(Self { root: folder.to_owned() }.git(["rev-parse", "--show-toplevel"]));
-        Ok(Self {
-            root: found
-                .with_context(|| format!("{} is not in a git checkout", folder.display()))?
-                .into(),
-        })
+    /// Finds the checkout that contains `dir`.
+    pub(crate) fn find(dir: &Path) -> Result<Self> {
+        let command = Self { root: dir.to_owned() }.git(["rev-parse", "--show-toplevel"]);
+        let root = run_text(command).with_context(|| {
+            failure!(NotAGitCheckout, "{} is not in a git checkout", dir.display())
+        })?;
+        Ok(Self { root: root.into() })
     }
 
     fn git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
@@ -37,31 +37,27 @@ impl Checkout {
         command
     }
 
-    /// What git says, if it succeeds.
-    fn ask<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Option<String> {
-        text(self.git(arguments)).ok()
+    /// Runs git, and returns its output if it succeeds.
+    fn try_git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Option<String> {
+        run_text(self.git(arguments)).ok()
     }
 
     fn has_commit(&self, id: &str) -> bool {
-        self.ask(["cat-file", "-e", "--end-of-options", &format!("{id}^{{commit}}")]).is_some()
+        self.try_git(["cat-file", "-e", "--end-of-options", &format!("{id}^{{commit}}")]).is_some()
     }
 
     /// The tracked files that have uncommitted changes.
     fn edited_files(&self) -> Result<Vec<String>> {
-        let listing = bytes(self.git([
-            "status",
-            "--porcelain",
-            "-z",
-            "--no-renames",
-            "--untracked-files=no",
-        ]))?;
+        let listing =
+            run(self.git(["status", "--porcelain", "-z", "--no-renames", "--untracked-files=no"]))?;
         Ok(paths(&listing).iter().filter_map(|line| Some(line.get(3..)?.to_owned())).collect())
     }
 }
 
-/// The name and address that git would put in a commit in this folder, if the user has set both.
-pub(crate) fn git_identity(folder: &Path) -> Option<GitIdentity> {
-    let settings = Checkout { root: folder.to_owned() }.ask([
+/// The author that git would use for a commit in `dir`, if the user has set a name and an email
+/// address.
+pub(crate) fn git_identity(dir: &Path) -> Option<GitIdentity> {
+    let settings = Checkout { root: dir.to_owned() }.try_git([
         "config",
         "--get-regexp",
         r"^(user|author)\.(name|email)$",
@@ -79,10 +75,14 @@ pub(crate) fn git_identity(folder: &Path) -> Option<GitIdentity> {
     GitIdentity { name: find("name")?, email: find("email")? }.checked().ok()
 }
 
-fn bytes(mut command: Command) -> Result<Vec<u8>> {
-    let output = command.output().context("cannot run git. Is it installed?")?;
+/// Runs a git command, and returns its stdout.
+fn run(mut command: Command) -> Result<Vec<u8>> {
+    let output = command.output().map_err(|error| {
+        failure!(GitFailed, "cannot run git: {error}. Check that git is installed and in PATH")
+    })?;
     if !output.status.success() {
-        bail!(
+        fail!(
+            GitFailed,
             "git: {}",
             String::from_utf8_lossy(&output.stderr).trim().trim_start_matches("fatal: ")
         );
@@ -90,18 +90,19 @@ fn bytes(mut command: Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn text(command: Command) -> Result<String> {
-    Ok(String::from_utf8_lossy(&bytes(command)?).trim_end_matches('\n').to_owned())
+/// The same as [`run`], as text without the last line end.
+fn run_text(command: Command) -> Result<String> {
+    Ok(String::from_utf8_lossy(&run(command)?).trim_end_matches('\n').to_owned())
 }
 
 /// The first few paths, for a message.
-fn some_of(paths: &[String]) -> String {
-    const SHOWN: usize = 20;
-    let rest = paths
-        .len()
-        .checked_sub(SHOWN + 1)
-        .map_or(String::new(), |more| format!(", and {} more", more + 1));
-    crate::output::plain(&paths[..paths.len().min(SHOWN)].join(", ")) + &rest
+fn summarize_paths(paths: &[String]) -> String {
+    const MAX_SHOWN: usize = 20;
+    let rest = match paths.len().saturating_sub(MAX_SHOWN) {
+        0 => String::new(),
+        more => format!(", and {more} more"),
+    };
+    crate::output::sanitize(&paths[..paths.len().min(MAX_SHOWN)].join(", ")) + &rest
 }
 
 /// The paths in the output of a git command with `-z`.

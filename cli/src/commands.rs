@@ -1,14 +1,16 @@
-//! One module for each group of commands.
+//! The commands that talk to a server, with one module for each command or group of flags.
+//!
+//! Doc comments on clap's fields and variants are the help and the manual pages. A struct of flags
+//! gets a `//` comment, because clap would show its doc comment as the command's summary.
 
-pub(crate) mod account;
 mod apply;
-mod attach;
+pub(crate) mod audit;
 pub(crate) mod auto_fix;
 pub(crate) mod credential;
 pub(crate) mod dispatch;
 pub(crate) mod env;
-mod events;
 pub(crate) mod examples;
+pub(crate) mod git;
 pub(crate) mod github;
 pub(crate) mod help;
 pub(crate) mod image;
@@ -17,7 +19,6 @@ pub(crate) mod login;
 pub(crate) mod model;
 pub(crate) mod pool;
 mod pull_request;
-mod retry;
 pub(crate) mod routine;
 pub(crate) mod run;
 pub(crate) mod session;
@@ -25,5 +26,7 @@ mod task;
 pub(crate) mod team;
 mod teleport;
 pub(crate) mod token;
+mod turn;
 pub(crate) mod usage;
+pub(crate) mod user;
 pub(crate) mod webhook;

@@ -1,10 +1,10 @@
-//! The commands that work on this machine and not through a server's API. A client-only build has
-//! none of them.
+//! The commands that run on this machine instead of calling a server: servers, runners, the proxy
+//! and their tools. A client-only build has none of them.
 
-mod activity;
 mod commands;
 mod company_proxy;
 mod health;
+mod idle;
 pub(crate) mod images;
 mod listen;
 mod log;

@@ -1,4 +1,8 @@
-//! The `berth` command: it parses arguments, wires the crates together, and prints.
+//! The `berth` program: it parses arguments, wires the other crates together, and prints.
+//!
+//! Start at [`Command`], which lists every command. `commands` has those that talk to a server, and
+//! `host` those that run a server, a runner or a proxy on this machine. `error` says how a command
+//! fails, and `output` how it prints.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -6,24 +10,27 @@
     allow(dead_code, reason = "the shared modules serve the host's commands too")
 )]
 
-mod activity;
-mod ask;
+// First, because the other modules use its macros.
+#[macro_use]
+mod error;
+
 mod browser;
 mod checkout;
 mod commands;
 mod connect;
-mod data_folder;
-mod editor;
+mod data_dir;
 mod follow;
 #[cfg(feature = "host")]
 mod host;
 mod input;
 mod manifest;
 mod output;
+mod prompts;
 mod session_ref;
 mod stdin;
 mod times;
 mod transcript;
+mod usage_error;
 mod view;
 
 use std::path::PathBuf;
@@ -33,13 +40,13 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    account, auto_fix, credential, dispatch, env, examples, github, help, image, login, model,
-    pool, routine, run, session, team, token, usage, webhook,
+    audit, auto_fix, credential, dispatch, env, examples, git, github, help, image, login, model,
+    pool, routine, run, session, team, token, usage, user, webhook,
 };
-use crate::data_folder::DataFolder;
+use crate::data_dir::DataDir;
 use crate::output::Format;
 
-/// The status of `run` and `send` when the fault is not the agent's.
+/// The exit status of `run` and `send` when berth failed, and not the agent.
 const BERTH_FAILED: u8 = 125;
 
 /// Runs coding agents in sandboxes on your own machines.
@@ -50,10 +57,12 @@ struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     dispatch: dispatch::Dispatch,
-    /// JSON goes to stdout. Progress and errors always go to stderr
-    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text, value_name = "FORMAT", help_heading = "Global options")]
+    /// Print results as text or JSON on stdout. Progress and error messages always go to stderr.
+    /// With json, a failed command also prints its error and code on stdout
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    #[arg(value_name = "FORMAT", help_heading = "Global options")]
     output_format: Format,
-    /// Where berth keeps its data [default: berth in the XDG data folder]
+    /// The folder for berth's data [default: $XDG_DATA_HOME/berth, or ~/.local/share/berth]
     #[arg(
         long,
         global = true,
@@ -64,23 +73,23 @@ struct Cli {
     data_dir: Option<PathBuf>,
 }
 
-// Building the flags of every command would take a sixth of a warm start.
+// Flags are built lazily, because building all of them would take a sixth of a warm start.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
     /// Start a session with a task, and show its first turn
     #[command(after_help = examples::RUN)]
     Run(Box<run::Run>),
-    /// Send a follow-up to a session, and show its turn
+    /// Send a message to a session, and show the reply
     #[command(after_help = examples::SEND)]
     Send(run::Send),
-    /// List, inspect and end sessions
+    /// List, inspect and stop sessions
     #[command(subcommand, after_help = examples::SESSION)]
     Session(session::Command),
     /// Run saved tasks on a schedule, an API call or a GitHub event
     #[command(subcommand, after_help = examples::ROUTINE)]
     Routine(routine::Command),
-    /// Answer a pull request's failed checks and comments
+    /// Let the agent fix a pull request's failed checks and comments
     #[command(subcommand, after_help = examples::AUTO_FIX)]
     AutoFix(auto_fix::Command),
     /// Show cost, tokens and sandbox time
@@ -99,11 +108,11 @@ enum Command {
     Image(image::Command),
     /// Manage your tokens for git hosts
     #[command(subcommand, after_help = examples::GIT)]
-    Git(account::Git),
-    /// Give sessions their GitHub tokens through an App
+    Git(git::Command),
+    /// Use a GitHub App instead of personal tokens
     #[command(subcommand)]
     Github(github::Command),
-    /// Manage the key for the model API
+    /// Manage the API key for the model
     #[command(subcommand)]
     Model(model::Command),
     /// Manage pools of self-hosted runners
@@ -111,39 +120,39 @@ enum Command {
     Pool(pool::Command),
     /// Manage users
     #[command(subcommand)]
-    User(account::Users),
-    /// Manage the team's defaults, ceilings and sealing key
+    User(user::Command),
+    /// Manage the team's defaults, limits and encryption key
     #[command(subcommand)]
     Team(team::Command),
-    /// Print the audit log as JSON lines. For owners
-    Audit(team::Audit),
+    /// Print the audit log as JSON lines. Owners only
+    Audit(audit::Audit),
     /// Manage your API tokens
     #[command(subcommand)]
     Token(token::Command),
-    /// Open the web console in your browser, signed in
+    /// Open the web console in your browser, and sign in
     Open(login::Open),
-    /// Sign this terminal in to a server, through the browser
+    /// Sign in to a server from this terminal, using a browser
     Login(login::Login),
-    /// Revoke that sign-in, and what was made with it
-    Logout(token::Revocation),
+    /// Sign out. This revokes the token of `berth login`, and everything created with it
+    Logout(token::RevokeFlags),
     #[cfg(feature = "host")]
     #[command(flatten)]
     Host(host::Command),
     /// Print a shell completion script
     Completions(help::Completions),
-    /// Write berth's manual pages in a folder
+    /// Write berth's manual pages to a folder
     Manual(help::Manual),
 }
 
-/// What every command is given.
+/// The global flags, which every command gets.
 struct Context {
     format: Format,
     data_dir: Option<PathBuf>,
 }
 
 impl Context {
-    fn folder(&self) -> Result<DataFolder> {
-        DataFolder::locate(self.data_dir.clone())
+    fn data_dir(&self) -> Result<DataDir> {
+        DataDir::locate(self.data_dir.clone())
     }
 }
 
@@ -158,52 +167,33 @@ fn main() -> ExitCode {
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // Parsed again, so that only a request for help pays for its layout.
+        // The grouped layout is slow to build, so only help and errors pay for it.
         Err(error) => {
-            return refuse_arguments(
-                &help::grouped(Cli::command()).try_get_matches().err().unwrap_or(error),
-            );
+            let grouped = help::grouped(Cli::command()).try_get_matches();
+            return usage_error::report(&grouped.err().unwrap_or(error));
         }
     };
     if cli.command.is_some() && cli.dispatch != dispatch::Dispatch::default() {
         let message = "only --output-format and --data-dir can come before a command";
-        return refuse_arguments(
+        return usage_error::report(
             &Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message),
         );
     }
-    let failure = if matches!(cli.command, Some(Command::Run(_) | Command::Send(_))) {
+    let failure_status = if matches!(cli.command, Some(Command::Run(_) | Command::Send(_))) {
         BERTH_FAILED
     } else {
         1
     };
-    match execute(
-        cli.command,
-        cli.dispatch,
-        &Context { format: cli.output_format, data_dir: cli.data_dir },
-    ) {
+    let context = Context { format: cli.output_format, data_dir: cli.data_dir };
+    match execute(cli.command, cli.dispatch, &context) {
         Ok(status) => status,
-        // The reader of a pipe has seen enough, and a shell would report the same for any other
-        // program.
+        // The pipe's reader has exited. A shell reports 141 (SIGPIPE) for other programs too.
         Err(error) if error.is::<output::ClosedPipe>() => ExitCode::from(141),
         Err(error) => {
-            output::error(&berth_protocol::error_chain(error.as_ref()));
-            ExitCode::from(failure)
+            error::report(&error::to_failure(&error), context.format);
+            ExitCode::from(failure_status)
         }
     }
-}
-
-/// `run` and `send` pass on the agent's status, so their own mistakes must not look like a shell's
-/// 2.
-fn refuse_arguments(error: &clap::Error) -> ExitCode {
-    let _ = error.print();
-    let matches = Cli::command().ignore_errors(true).try_get_matches();
-    let is_turn =
-        matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "send")));
-    ExitCode::from(if is_turn && error.use_stderr() {
-        BERTH_FAILED
-    } else {
-        error.exit_code() as u8
-    })
 }
 
 fn execute(

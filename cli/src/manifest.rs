@@ -1,106 +1,49 @@
-//! `berth.yaml`: environments and routines, declared.
+//! Reading `berth.yaml`, which declares environments and routines.
+//!
+//! An environment's keys are in `commands/env/settings.rs`, together with its flags.
 
 mod routine;
-mod values;
+pub(crate) mod values;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use berth_protocol::HostRule;
-use berth_protocol::environment::{AgentKind, EnvironmentSpec, Inspect, NetworkLevel};
+use anyhow::{Context, Result, ensure};
+use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::routine::Declarations;
-use berth_protocol::variables::Variables;
 use serde::Deserialize;
 
-use self::values::{Bytes, Seconds};
+use crate::commands::env::Settings;
 use crate::input;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Manifest {
-    environments: Option<BTreeMap<String, Option<Declared>>>,
-    routines: Option<BTreeMap<String, routine::Declared>>,
+    environments: Option<BTreeMap<String, Option<Settings>>>,
+    routines: Option<BTreeMap<String, routine::RoutineEntry>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Declared {
-    image: Option<String>,
-    agent: Option<AgentKind>,
-    #[serde(deserialize_with = "present")]
-    network: Option<NetworkLevel>,
-    #[serde(deserialize_with = "values::list")]
-    allow: Vec<HostRule>,
-    #[serde(deserialize_with = "values::switch")]
-    include_trusted: bool,
-    inspect: Option<Inspect>,
-    #[serde(deserialize_with = "values::switch")]
-    allow_model_fetch: bool,
-    #[serde(deserialize_with = "values::list")]
-    push_branches: Vec<String>,
-    env_file: Option<PathBuf>,
-    #[serde(deserialize_with = "values::variables")]
-    variables: Variables,
-    setup_script: Option<String>,
-    setup_script_file: Option<PathBuf>,
-    #[serde(deserialize_with = "values::list")]
-    cache_key_files: Vec<String>,
-    #[serde(deserialize_with = "values::optional")]
-    setup_timeout: Option<Seconds>,
-    start_script: Option<String>,
-    start_script_file: Option<PathBuf>,
-    #[serde(deserialize_with = "values::optional")]
-    idle_timeout: Option<Seconds>,
-    #[serde(deserialize_with = "values::optional")]
-    setup_in_volumes: Option<bool>,
-    #[serde(deserialize_with = "values::optional")]
-    commit_trailer: Option<bool>,
-    clone_depth: Option<u32>,
-    #[serde(deserialize_with = "values::optional")]
-    cpus: Option<f64>,
-    #[serde(deserialize_with = "values::optional")]
-    memory: Option<Bytes>,
-    #[serde(deserialize_with = "values::optional")]
-    disk: Option<Bytes>,
-    #[serde(deserialize_with = "values::switch")]
-    shared: bool,
-    pool: Option<String>,
-}
-
-/// A key that was left blank must not fall back to a wider network than was meant.
-fn present<'de, D: serde::Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<NetworkLevel>, D::Error> {
-    Option::<String>::deserialize(deserializer)?
-        .unwrap_or_default()
-        .parse()
-        .map(Some)
-        .map_err(serde::de::Error::custom)
-}
-
-/// Reads the file, and those that it names relative to itself.
+/// Reads a manifest and the files that it names. Their paths are relative to the manifest.
 pub(crate) fn read(path: &Path) -> Result<Declarations> {
-    let (text, folder) =
-        (input::read_text(path, "the file", 4 << 20)?, path.parent().unwrap_or(Path::new("")));
+    let text = input::read_text(path, "the file", 4 << 20)?;
+    let dir = path.parent().unwrap_or(Path::new(""));
     values::parse(&text)
-        .and_then(|manifest| specs(manifest, folder))
-        .with_context(|| path.display().to_string())
+        .and_then(|manifest| into_declarations(manifest, dir))
+        .with_context(|| failure!(InvalidFile, "{}", path.display()))
 }
 
-fn specs(manifest: Manifest, folder: &Path) -> Result<Declarations> {
+fn into_declarations(manifest: Manifest, dir: &Path) -> Result<Declarations> {
     ensure!(
         manifest.environments.is_some() || manifest.routines.is_some(),
-        "it declares no environments and no routines"
+        "the file declares nothing. Add the key environments or routines"
     );
-    let spec = |(name, declared): (String, Option<Declared>)| {
-        declared
-            .unwrap_or_default()
-            .into_spec(name.clone(), folder)
-            .with_context(|| format!("environment {name}"))
+    let spec = |(name, settings): (String, Option<Settings>)| {
+        let defaults = EnvironmentSpec { name: name.clone(), ..Default::default() };
+        let spec = settings.unwrap_or_default().apply_to(defaults, dir);
+        spec.and_then(|spec| Ok(spec.normalised()?)).with_context(|| format!("environment {name}"))
     };
-    let routine = |(name, declared): (String, routine::Declared)| {
-        declared.into_spec(name.clone(), folder).with_context(|| format!("routine {name}"))
+    let routine = |(name, declared): (String, routine::RoutineEntry)| {
+        declared.into_spec(name.clone(), dir).with_context(|| format!("routine {name}"))
     };
     Ok(Declarations {
         environments: manifest
@@ -113,68 +56,28 @@ fn specs(manifest: Manifest, folder: &Path) -> Result<Declarations> {
     })
 }
 
-impl Declared {
-    fn into_spec(self, name: String, folder: &Path) -> Result<EnvironmentSpec> {
-        let script = |key: &str, inline: Option<String>, file: Option<PathBuf>| match (inline, file)
-        {
-            (Some(_), Some(_)) => bail!("give {key} or {key}_file, and not both"),
-            (None, Some(file)) => input::read_script(&folder.join(file), "the script").map(Some),
-            (inline, None) => Ok(inline),
-        };
-        let mut variables = self
-            .env_file
-            .map(|file| input::read_variables(&folder.join(file)))
-            .transpose()?
-            .unwrap_or_default();
-        variables.extend(self.variables);
-        if self.network == Some(NetworkLevel::None)
-            && (self.include_trusted || !self.allow.is_empty())
-        {
-            bail!("the network level none allows no hosts. Use custom");
-        }
-        let default = EnvironmentSpec::default();
-        let spec = EnvironmentSpec {
-            name,
-            image: self.image.unwrap_or(default.image),
-            agent: self.agent.unwrap_or(default.agent),
-            network: self.network.unwrap_or(default.network),
-            allow: self.allow,
-            include_trusted: self.include_trusted,
-            inspect: self.inspect.unwrap_or(default.inspect),
-            allow_model_fetch: self.allow_model_fetch,
-            push_branches: self.push_branches,
-            variables,
-            setup_script: script("setup_script", self.setup_script, self.setup_script_file)?,
-            cache_key_files: self.cache_key_files,
-            setup_timeout_secs: self
-                .setup_timeout
-                .map_or(default.setup_timeout_secs, |given| given.0),
-            start_script: script("start_script", self.start_script, self.start_script_file)?,
-            idle_timeout_secs: self.idle_timeout.map_or(default.idle_timeout_secs, |given| given.0),
-            setup_in_volumes: self.setup_in_volumes.unwrap_or(default.setup_in_volumes),
-            commit_trailer: self.commit_trailer.unwrap_or(default.commit_trailer),
-            clone_depth: self.clone_depth.and_then(std::num::NonZero::new),
-            cpus: self.cpus.unwrap_or(default.cpus),
-            memory_bytes: self.memory.map_or(default.memory_bytes, |given| given.0),
-            disk_bytes: self.disk.map(|given| given.0),
-            shared: self.shared,
-            pool: self.pool,
-            version: None,
-        };
-        Ok(spec.normalised()?)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<Vec<EnvironmentSpec>> {
-        specs(values::parse(text)?, "".as_ref()).map(|declared| declared.environments)
+        into_declarations(values::parse(text)?, "".as_ref()).map(|declared| declared.environments)
     }
 
-    const SAMPLE: &str = "environments:\n  web:\n    network: custom\n    allow: [a.test]\n    memory: 1GiB\n    variables:\n      \
-        PORT: 080\n      VERSION: 1.10\n      DEBUG: no\n    setup_script: |\n      echo a\n      echo b\n  bare:\n";
+    const SAMPLE: &str = "environments:
+  web:
+    network: custom
+    allow: [a.test]
+    memory: 1GiB
+    variables:
+      PORT: 080
+      VERSION: 1.10
+      DEBUG: no
+    setup_script: |
+      echo a
+      echo b
+  bare:
+";
 
     #[test]
     fn values_stay_as_written() {
@@ -193,16 +96,21 @@ mod tests {
             let text = format!(
                 "environments:\n  e: {{{environment}}}\nroutines:\n  r: {{prompt: p, {routine}}}\n"
             );
-            serde_json::json!(specs(values::parse(&text).unwrap(), "".as_ref()).unwrap())
+            serde_json::json!(
+                into_declarations(values::parse(&text).unwrap(), "".as_ref()).unwrap()
+            )
         };
         assert_eq!(
             read(
-                r#"cpus: "2", shared: "True", allow: a.test, push_branches: , variables: [A=1=2], setup_timeout: 90"#,
-                r#"pr: "yes", max_budget_usd: "1.5", max_sessions: '2', repos: "https://a.test/b/c", github: {event: push}"#
+                r#"cpus: "2", shared: "True", allow: a.test, push_branches: ,
+                    variables: [A=1=2], setup_timeout: 90"#,
+                r#"pr: "yes", max_budget_usd: "1.5", max_sessions: '2',
+                    repos: "https://a.test/b/c", github: {event: push}"#
             ),
             read(
                 "cpus: 2, shared: true, allow: [a.test], variables: {A: 1=2}, setup_timeout: 90s",
-                "pr: true, max_budget_usd: 1.5, max_sessions: 2, repos: [https://a.test/b/c], github: [{event: push}]"
+                "pr: true, max_budget_usd: 1.5, max_sessions: 2, repos: [https://a.test/b/c], \
+                 github: [{event: push}]"
             )
         );
     }

@@ -1,8 +1,11 @@
-//! Printing. Text from a sandbox can hold escape sequences, and none of them reaches a terminal.
+//! Printing results, warnings and errors, and formatting values as text.
+//!
+//! Text from a sandbox can contain escape sequences. None of them may reach a terminal.
 
 use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
+use berth_protocol::Failure;
 use console::{measure_text_width, style};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -14,7 +17,7 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    /// Prints the value as JSON, or else the lines that `text` makes of it.
+    /// Prints the value as JSON, or as the text that `text` returns.
     pub(crate) fn print<T: Serialize>(
         self,
         value: &T,
@@ -28,6 +31,7 @@ impl Format {
     }
 }
 
+/// The error of writing to a pipe whose reader has exited.
 #[derive(Debug)]
 pub(crate) struct ClosedPipe;
 
@@ -37,11 +41,11 @@ impl std::fmt::Display for ClosedPipe {
     }
 }
 
-/// Writes to stdout at once: unchanged into a pipe, and without control characters to a terminal.
+/// Writes to stdout and flushes. A pipe gets the exact bytes, and a terminal gets sanitized text.
 pub(crate) fn write(text: impl AsRef<[u8]>) -> Result<()> {
     let (mut stdout, bytes) = (std::io::stdout().lock(), text.as_ref());
     let written = match stdout.is_terminal() {
-        true => stdout.write_all(plain(&String::from_utf8_lossy(bytes)).as_bytes()),
+        true => stdout.write_all(sanitize(&String::from_utf8_lossy(bytes)).as_bytes()),
         false => stdout.write_all(bytes),
     };
     match written.and_then(|()| stdout.flush()) {
@@ -52,33 +56,39 @@ pub(crate) fn write(text: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
-/// Writes a line to stderr. If that is closed, there is nobody to tell.
+/// Writes a line to stderr. A failure is ignored, because there is nowhere to report it.
 pub(crate) fn note(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stderr(), "{line}");
 }
 
+/// Writes `Warning: MESSAGE` to stderr.
 pub(crate) fn warn(message: &str) {
-    note(style(plain(message)).for_stderr().yellow());
+    note(style(format!("Warning: {}", sanitize(message))).for_stderr().yellow());
 }
 
-pub(crate) fn error(message: &str) {
-    note(format_args!("{} {}", style("error:").for_stderr().red().bold(), plain(message)));
+/// Writes `error: [CODE] MESSAGE` to stderr. The code comes first, because a message often ends
+/// with a command to copy.
+pub(crate) fn error(failure: &Failure) {
+    let label = style("error:").for_stderr().red().bold();
+    let code = style(format!("[{}]", failure.code)).for_stderr().dim();
+    note(format_args!("{label} {code} {}", sanitize(&failure.message)));
 }
 
-pub(crate) fn plain(text: &str) -> String {
+/// Removes escape sequences and control characters, except line ends and tabs.
+pub(crate) fn sanitize(text: &str) -> String {
     console::strip_ansi_codes(text)
         .chars()
         .filter(|c| !c.is_control() || "\n\r\t".contains(*c))
         .collect()
 }
 
-/// The text on one line, cut to this many characters.
-pub(crate) fn excerpt(text: &str, most: usize) -> String {
-    let line = plain(text).split_whitespace().collect::<Vec<_>>().join(" ");
-    console::truncate_str(&line, most, "…").into_owned()
+/// The sanitized text on one line, cut to `max_width` columns.
+pub(crate) fn excerpt(text: &str, max_width: usize) -> String {
+    let line = sanitize(text).split_whitespace().collect::<Vec<_>>().join(" ");
+    console::truncate_str(&line, max_width, "…").into_owned()
 }
 
-/// Columns under a header. With no rows, `empty` goes to stderr and the table is nothing.
+/// Formats rows under a header. With no rows, it prints `empty` on stderr and returns no text.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -102,7 +112,7 @@ pub(crate) fn table<const N: usize>(
     rows.iter().map(line).collect()
 }
 
-/// Labelled values, one below the other. An empty value is left out.
+/// Formats one labelled value on each line. An empty value is left out.
 pub(crate) fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -> String {
     let indent = format!("\n{:16}", "");
     let shown = fields.into_iter().filter(|(_, value)| !value.is_empty());
@@ -111,10 +121,17 @@ pub(crate) fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -
         .collect()
 }
 
-pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+/// Joins any values that can be displayed.
+pub(crate) fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// A name as one word of a shell command. Spaces are the only special characters that names allow.
+pub(crate) fn quote_name(name: &str) -> String {
+    if name.contains(' ') { format!("'{name}'") } else { name.to_owned() }
+}
+
+/// Formats milliseconds, such as `250 ms` or `1 min 15 s`.
 pub(crate) fn duration(ms: u64) -> String {
     match ms {
         0..1000 => format!("{ms} ms"),
@@ -123,12 +140,14 @@ pub(crate) fn duration(ms: u64) -> String {
     }
 }
 
+/// Formats whole seconds, such as `2 h 30 min`.
 pub(crate) fn seconds(total: u64) -> String {
     let parts = [(total / 3600, "h"), (total / 60 % 60, "min"), (total % 60, "s")].into_iter();
     let shown = parts.filter(|(count, unit)| *count > 0 || (total == 0 && *unit == "s"));
-    list(shown.map(|(count, unit)| format!("{count} {unit}")), " ")
+    join(shown.map(|(count, unit)| format!("{count} {unit}")), " ")
 }
 
+/// Formats how long ago a time was, such as `5 min ago`.
 pub(crate) fn age(time: Timestamp) -> String {
     match Timestamp::now().duration_since(time).as_mins() {
         ..1 => "just now".into(),
@@ -138,10 +157,12 @@ pub(crate) fn age(time: Timestamp) -> String {
     }
 }
 
+/// Formats US dollars, with more decimals below one dollar.
 pub(crate) fn cost(usd: f64) -> String {
     if usd > 0.0 && usd < 1.0 { format!("${usd:.4}") } else { format!("${usd:.2}") }
 }
 
+/// Formats bytes, such as `1.5 GiB`.
 pub(crate) fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
@@ -152,7 +173,7 @@ mod tests {
 
     #[test]
     fn no_escape_sequence_survives() {
-        let cleaned = plain("\x1b[31mred\x1b[0m\x1b]52;c;Zm9v\x07\u{9b}2J\ttab\n");
+        let cleaned = sanitize("\x1b[31mred\x1b[0m\x1b]52;c;Zm9v\x07\u{9b}2J\ttab\n");
         assert!(cleaned.starts_with("red") && cleaned.ends_with("\ttab\n"), "{cleaned:?}");
         assert!(!cleaned.contains(['\x1b', '\x07', '\u{9b}']), "{cleaned:?}");
     }

@@ -1,17 +1,18 @@
 //! Finding the session that a user means by `last` or by the start of an id.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use berth_protocol::client::Client;
 use berth_protocol::session::Session;
 use berth_protocol::session_list::SessionFilter;
 use berth_protocol::{SessionId, SessionRef};
 
-use crate::output::{excerpt, list};
+use crate::output::{excerpt, join};
 
-/// How many of the sessions that share a prefix an error lists.
+/// How many matching sessions the error for an ambiguous prefix lists.
 const MAX_CANDIDATES: u32 = 10;
 
-/// Archived sessions count, so that archiving one never makes the same words mean another.
+/// Finds the session's id. Archived sessions count too, so that archiving a session never makes the
+/// same reference mean another one.
 pub(crate) async fn resolve(client: &Client, session: &SessionRef) -> Result<SessionId> {
     let all = SessionFilter { archived: true, ..SessionFilter::default() };
     match session {
@@ -23,8 +24,10 @@ pub(crate) async fn resolve(client: &Client, session: &SessionRef) -> Result<Ses
             {
                 [last, ..] => Ok(last.session_id.clone()),
                 [] => {
-                    bail!(
-                        "there is no last session, because you have started none. Start one with: berth run 'TASK'"
+                    fail!(
+                        NotFound,
+                        "there is no last session, because you have started none. Start one with: \
+                         berth run 'TASK'"
                     )
                 }
             }
@@ -44,21 +47,24 @@ pub(crate) async fn resolve(client: &Client, session: &SessionRef) -> Result<Ses
             };
             match &found[..] {
                 [only] => Ok(only.session_id.clone()),
-                [] => bail!(
-                    "there is no such session: no id starts with {}. See yours with: berth session list",
+                [] => fail!(
+                    NotFound,
+                    "there is no such session: no id starts with {}. List your sessions with: \
+                     berth session list",
                     prefix.digits()
                 ),
-                several => bail!(
+                several => fail!(
+                    AmbiguousSession,
                     "more than one session's id starts with {}. Give more of the id:\n{}",
                     prefix.digits(),
-                    list(several.iter().map(line), "\n")
+                    join(several.iter().map(line), "\n")
                 ),
             }
         }
     }
 }
 
-/// All are found before any is changed, and each is returned once.
+/// Resolves every reference before the caller changes anything, and removes duplicates.
 pub(crate) async fn resolve_all(
     client: &Client,
     sessions: &[SessionRef],
@@ -73,8 +79,8 @@ pub(crate) async fn resolve_all(
     Ok(ids)
 }
 
-/// An id's first 12 digits are its time in milliseconds. More are shown only to tell it from one of
-/// `others`.
+/// The first 12 digits of an id, which are its time in milliseconds. It is longer only if that is
+/// needed to differ from all `others`.
 pub(crate) fn short_id<'a, 'b>(
     id: &'a SessionId,
     others: impl IntoIterator<Item = &'b SessionId>,

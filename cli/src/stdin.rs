@@ -1,8 +1,8 @@
-//! The input that is piped in beside a prompt.
+//! Reading the input that is piped in along with a prompt.
 //!
 //! Not every stdin is meant for berth. A calling program may leave a pipe open and never write to
-//! it, and a shell may be reading its `while read` loop, or its own script, from the stdin that
-//! berth inherits.
+//! it. A shell may be reading a `while read` loop, or its own script, from the stdin that berth
+//! inherits.
 
 use std::fs::{File, Metadata};
 use std::io::{IsTerminal, Read, Seek};
@@ -10,31 +10,37 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use berth_protocol::session::NewMessage;
 use berth_protocol::{Binary, limits};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::{input, output};
 
-/// How long a calling program's pipe may be silent before berth goes on without it.
+/// How long to wait for the first byte from a calling program's pipe.
 const FIRST_BYTE_TIMEOUT: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
 #[derive(Clone, Copy, Default, PartialEq, clap::Args)]
 pub(crate) struct StdinFlags {
-    /// Always read stdin to its end and send it with the prompt, however slow it is
+    /// Always send stdin with the prompt, and wait for its end however long that takes
     #[arg(long)]
     stdin: bool,
-    /// Leave stdin unread [default: send what is piped in with the prompt]
+    /// Do not read stdin [default: send piped input with the prompt]
     #[arg(short = 'n', long, conflicts_with = "stdin")]
     no_stdin: bool,
 }
 
 impl StdinFlags {
-    /// The prompt with what is piped in beside it. The prompt `-` is itself read from stdin.
+    /// Builds a message from the prompt and any piped input. The prompt `-` is itself read from
+    /// stdin.
     pub(crate) async fn message(self, prompt: &str) -> Result<NewMessage> {
         if prompt == "-" {
-            ensure!(!self.no_stdin, "--no-stdin needs the prompt as an argument");
+            require!(
+                !self.no_stdin,
+                InvalidArguments,
+                "the prompt - is read from stdin, so it cannot be used with --no-stdin. Give the \
+                 prompt as an argument"
+            );
             return Ok(NewMessage { text: input::read_prompt(prompt)?, stdin: None });
         }
         let file = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
@@ -60,13 +66,14 @@ fn is_for_berth(mut file: &File) -> Result<bool> {
     if is_shared {
         if has_unread {
             output::warn(
-                "stdin is not sent, because the calling script may be reading it. Add --stdin to send it, or -n to hide this.",
+                "stdin is not sent, because the calling script may be reading it. Add --stdin to \
+                 send it, or -n to hide this warning.",
             );
         }
         return Ok(false);
     }
-    // A shell closes its own ends of a pipeline. That input is meant for berth, though `make |
-    // tail` is silent for long.
+    // A shell closes its own ends of a pipeline. Such input is meant for berth, even if it is slow
+    // to start, as with `make | tail`.
     let parent = std::os::unix::process::parent_id();
     let is_pipeline =
         (is_shell(parent) || std::io::stderr().is_terminal()) && !is_open_in(parent, &metadata);
@@ -77,7 +84,8 @@ fn is_for_berth(mut file: &File) -> Result<bool> {
         return Ok(true);
     }
     output::warn(
-        "stdin is not sent, because it was silent for 3 seconds. Add --stdin to wait for it, or -n not to wait at all.",
+        "stdin is not sent, because no input came for 3 seconds. Add --stdin to wait for it, or \
+         -n to skip the wait.",
     );
     Ok(false)
 }
@@ -94,9 +102,9 @@ async fn read(file: File) -> Result<Option<Binary>> {
             reading.await
         }
     };
-    let bytes = read?.context("cannot read stdin")?;
+    let bytes = read?.with_context(|| failure!(FileUnreadable, "cannot read stdin"))?;
     if let Err(error) = limits::check_size("stdin", bytes.len(), limits::MAX_STDIN_BYTES) {
-        anyhow::bail!("{error}. Send a part of it, such as with: tail -c 8M");
+        fail!(TooLarge, "{error}. Send only a part of it, for example with: tail -c 8M");
     }
     Ok((!bytes.is_empty()).then(|| Binary(bytes.into())))
 }
@@ -120,10 +128,11 @@ fn is_shell(process: u32) -> bool {
         .any(|name| program.ends_with(name))
 }
 
-/// Whether berth inherited the pipe from a shell that may read more of it. Only Linux can tell.
+/// Whether berth inherited the pipe from a shell that may read more of it. This works only on
+/// Linux.
 ///
-/// A wrapper such as `timeout` reads nothing, and neither has the new subshell of a function in a
-/// pipeline.
+/// A wrapper such as `timeout` does not count, because it is not a shell. The new subshell of a
+/// function in a pipeline does not count, because it has read nothing.
 fn is_read_by_calling_shell(pipe: &Metadata) -> bool {
     let field = |process: u32, file: &str, name: &str| -> Option<u32> {
         let text = std::fs::read_to_string(format!("/proc/{process}/{file}")).ok()?;

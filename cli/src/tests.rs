@@ -1,4 +1,4 @@
-//! The command line as a whole.
+//! Tests of the whole command line: its help, its examples and its compatibility with releases.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,21 +8,22 @@ use super::*;
 #[test]
 fn the_command_line_is_consistent_and_documented() {
     fn undocumented(command: &clap::Command) -> Vec<String> {
-        let own = command.get_arguments().filter(|argument| argument.get_help().is_none());
-        let own = own.map(|argument| format!("{command} {}", argument.get_id()));
-        own.chain(command.get_subcommands().flat_map(undocumented)).collect()
+        let found = command.get_arguments().filter(|argument| argument.get_help().is_none());
+        let found = found.map(|argument| format!("{command} {}", argument.get_id()));
+        found.chain(command.get_subcommands().flat_map(undocumented)).collect()
     }
     Cli::command().debug_assert();
     assert_eq!(undocumented(&built()), [""; 0]);
 }
 
+/// The command with all of its lazily built flags.
 fn built() -> clap::Command {
     let mut command = Cli::command();
     command.build();
     command
 }
 
-/// clap would put a doc comment on a command's flags in place of the command's own.
+/// A doc comment on a struct of flags would replace the summary of the command that uses it.
 #[test]
 fn each_commands_help_begins_with_the_summary_that_its_parent_lists() {
     fn compare(listed: &clap::Command, built: &clap::Command) {
@@ -45,31 +46,31 @@ fn facts(command: &clap::Command, path: &str) -> BTreeSet<String> {
             .get_long()
             .map_or(format!("#{}", argument.get_index().unwrap_or(0)), |long| format!("--{long}"));
         let action = format!("{:?}", argument.get_action()).to_lowercase();
-        let mut own = vec![format!("{action} {}", argument.get_num_args().unwrap())];
-        own.push(if argument.is_required_set() { "required" } else { "optional" }.into());
-        own.extend(argument.get_short().map(|short| format!("alias -{short}")));
-        own.extend(
+        let mut found = vec![format!("{action} {}", argument.get_num_args().unwrap())];
+        found.push(if argument.is_required_set() { "required" } else { "optional" }.into());
+        found.extend(argument.get_short().map(|short| format!("alias -{short}")));
+        found.extend(
             argument
                 .get_all_aliases()
                 .into_iter()
                 .flatten()
                 .map(|alias| format!("alias --{alias}")),
         );
-        own.extend(argument.get_env().map(|variable| format!("variable {}", variable.display())));
-        own.extend(
+        found.extend(argument.get_env().map(|variable| format!("variable {}", variable.display())));
+        found.extend(
             argument
                 .get_default_values()
                 .iter()
                 .map(|value| format!("default {}", value.display())),
         );
-        own.extend(
+        found.extend(
             argument
                 .get_possible_values()
                 .iter()
                 .map(|value| format!("takes {}", value.get_name())),
         );
         if !matches!(&*action, "help" | "version") {
-            all.extend(own.into_iter().map(|fact| format!("{path} {name}: {fact}")));
+            all.extend(found.into_iter().map(|fact| format!("{path} {name}: {fact}")));
         }
     }
     let inner = command.get_subcommands().filter(|inner| inner.get_name() != "help");
@@ -161,8 +162,8 @@ fn the_help_lists_every_command_in_one_group() {
 fn every_example_in_the_help_parses() {
     fn examples(command: &clap::Command) -> Vec<String> {
         let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        let own = text.lines().filter_map(|line| line.strip_prefix("  ")).map(str::to_owned);
-        own.chain(command.get_subcommands().flat_map(examples)).collect()
+        let found = text.lines().filter_map(|line| line.strip_prefix("  ")).map(str::to_owned);
+        found.chain(command.get_subcommands().flat_map(examples)).collect()
     }
     let lines = examples(&built());
     assert!(lines.len() > 25, "{lines:?}");

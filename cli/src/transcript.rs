@@ -1,10 +1,10 @@
-//! Putting a session's conversation where the user's own Claude Code looks for it.
+//! Saving a session's conversation where the user's local Claude Code can resume it.
 
 use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::output;
 
@@ -20,14 +20,20 @@ pub(crate) fn install(export: impl Read) -> Result<Option<String>> {
     unpack(
         export,
         &config
-            .context("there is no home folder for the conversation")?
+            .with_context(|| {
+                failure!(
+                    LocalError,
+                    "cannot save the conversation, because HOME is not set. Set HOME or \
+                     CLAUDE_CONFIG_DIR"
+                )
+            })?
             .join("projects")
             .join(slug),
     )
 }
 
-/// Takes only plain files of one conversation. A project's folder also holds others, and Claude's
-/// memory.
+/// Accepts only regular files of one conversation, because a project's folder also has other
+/// conversations and Claude's memory.
 fn unpack(export: impl Read, project: &Path) -> Result<Option<String>> {
     let mut conversation = None;
     for entry in tar::Archive::new(export).entries()? {
@@ -39,22 +45,24 @@ fn unpack(export: impl Read, project: &Path) -> Result<Option<String>> {
         let top = name.iter().next().and_then(|top| top.to_str()).unwrap_or_default();
         let id = top.strip_suffix(".jsonl").unwrap_or(top).to_owned();
         let is_id = id.len() == 36 && id.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-');
-        let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(
-            is_id && is_plain && *conversation.get_or_insert(id.clone()) == id,
-            "the session's conversation holds the stray file {name:?}"
+        let is_relative = name.components().all(|part| matches!(part, Component::Normal(_)));
+        require!(
+            is_id && is_relative && *conversation.get_or_insert(id.clone()) == id,
+            ExportFailed,
+            "cannot save the session's conversation, because it contains the unexpected file \
+             {name:?}"
         );
 
         let (path, mut content) = (project.join(&name), Vec::new());
         entry.read_to_end(&mut content)?;
-        // The user may have gone on with an earlier copy.
+        // The user may have continued an earlier copy, which must not be lost.
         if std::fs::read(&path).is_ok_and(|existing| !content.starts_with(&existing)) {
-            let kept = path
+            let backup = path
                 .with_added_extension(format!("{}.old", jiff::Timestamp::now().as_millisecond()));
-            std::fs::rename(&path, &kept)?;
+            std::fs::rename(&path, &backup)?;
             output::warn(&format!(
-                "Your own copy of the conversation differs, and is kept as {}",
-                kept.display()
+                "your local copy of the conversation is different, so it was moved to {}",
+                backup.display()
             ));
         }
         std::fs::DirBuilder::new()

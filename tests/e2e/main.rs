@@ -19,6 +19,7 @@ mod dispatch;
 mod ec2;
 mod ending;
 mod environments;
+mod errors;
 mod faults;
 mod gitea;
 mod github;

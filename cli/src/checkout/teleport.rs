@@ -1,20 +1,20 @@
-//! Bringing a session's branch and uncommitted work into a checkout. All that comes from the
-//! sandbox is only data.
+//! Bringing a session's branch and uncommitted work into a checkout. Nothing that comes from the
+//! sandbox is ever run.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use berth_protocol::Repository;
 use berth_protocol::session::Session;
 
 use super::origin::Remote;
-use super::{Checkout, bytes, paths, some_of, text};
+use super::{Checkout, paths, run, run_text, summarize_paths};
 use crate::output;
 
-/// Files that a shell, an editor, git or Claude Code may act on unasked.
-const SELF_RUNNING: [&str; 8] = [
+/// Files that a shell, an editor, git or Claude Code may run automatically.
+const AUTO_RUN_FILES: [&str; 8] = [
     ".claude/",
     ".mcp.json",
     ".envrc",
@@ -25,35 +25,36 @@ const SELF_RUNNING: [&str; 8] = [
     ".gitattributes",
 ];
 
-fn is_same(one: &Repository, other: &Repository) -> bool {
+fn is_same_repository(one: &Repository, other: &Repository) -> bool {
     // An SSH remote does not say which port serves HTTPS.
     one.host() == other.host() && one.name().eq_ignore_ascii_case(other.name())
 }
 
 impl Checkout {
-    /// Which of the session's checkouts this is of.
+    /// The index of this repository among the session's checkouts.
     pub(crate) fn position_in(&self, session: &Session, remotes: &[Remote]) -> Option<usize> {
         let uploaded = session.upload.iter().map(|upload| self.has_commit(&upload.head));
         let hosted = session
             .repositories
             .iter()
-            .map(|theirs| remotes.iter().any(|ours| is_same(&ours.repository, theirs)));
+            .map(|theirs| remotes.iter().any(|ours| is_same_repository(&ours.repository, theirs)));
         uploaded.chain(hosted).position(|is_ours| is_ours)
     }
 
-    /// Untracked files may stay. git refuses to overwrite one, and names it.
+    /// Fails if a tracked file has changes. Untracked files are fine: git refuses to overwrite one,
+    /// and names it.
     pub(crate) fn require_clean(&self) -> Result<()> {
         let edited = self.edited_files()?;
-        ensure!(
+        require!(
             edited.is_empty(),
+            UncommittedChanges,
             "this checkout has uncommitted changes to {}. Commit them, or run: git stash",
-            some_of(&edited)
+            summarize_paths(&edited)
         );
         Ok(())
     }
 
-    /// So that a plain `git push` and `git pull` use the branch of that name in the session's
-    /// repository.
+    /// Makes `git push` and `git pull` use the branch of the same name in the session's repository.
     pub(crate) fn set_upstream(
         &self,
         branch: &str,
@@ -61,28 +62,29 @@ impl Checkout {
         remotes: &[Remote],
     ) -> Result<()> {
         let Some(Remote { name, .. }) =
-            remotes.iter().find(|ours| is_same(&ours.repository, repository))
+            remotes.iter().find(|ours| is_same_repository(&ours.repository, repository))
         else {
             return Ok(());
         };
-        bytes(self.git(["config", &format!("branch.{branch}.remote"), name]))?;
-        bytes(self.git([
+        run(self.git(["config", &format!("branch.{branch}.remote"), name]))?;
+        run(self.git([
             "config",
             &format!("branch.{branch}.merge"),
             &format!("refs/heads/{branch}"),
         ]))?;
-        // The session may not have pushed it, and this machine may be offline.
+        // This may fail: the session may not have pushed the branch, or this machine may be
+        // offline.
         let refspec = format!("+refs/heads/{branch}:refs/remotes/{name}/{branch}");
-        let mut fetching =
-            self.inert_git(["fetch", "--quiet", "--no-recurse-submodules", name, &refspec]);
-        fetching.env("GIT_TERMINAL_PROMPT", "0");
-        let _ = bytes(fetching);
+        let mut fetch =
+            self.git_without_hooks(["fetch", "--quiet", "--no-recurse-submodules", name, &refspec]);
+        fetch.env("GIT_TERMINAL_PROMPT", "0");
+        let _ = run(fetch);
         Ok(())
     }
 
-    /// git with no hook, filter or monitor. The user's own may be files of the work tree, or be
-    /// chosen by them.
-    fn inert_git<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
+    /// git with hooks, filters and the file monitor turned off. The user's settings may point at
+    /// files in the work tree, which the session can change.
+    fn git_without_hooks<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
         let fixed = [
             ("core.hooksPath", "/dev/null"),
             ("core.fsmonitor", "false"),
@@ -90,7 +92,7 @@ impl Checkout {
         ];
         let mut settings: Vec<_> = fixed.map(|(key, value)| (key.to_owned(), value)).into();
         let configured = self
-            .ask(["config", "--name-only", "--get-regexp", r"^(filter|hook)\..+\."])
+            .try_git(["config", "--name-only", "--get-regexp", r"^(filter|hook)\..+\."])
             .unwrap_or_default();
         for (section, _) in configured.lines().filter_map(|key| key.rsplit_once('.')) {
             let off = [
@@ -112,81 +114,95 @@ impl Checkout {
         command
     }
 
-    /// Checks `branch` out at the bundle's work. If that would lose anything of the user's, nothing
-    /// changes.
-    pub(crate) fn receive(&self, bundle: File, branch: &str) -> Result<()> {
-        let work = self.take_objects(bundle)?;
-        let head = text(self.inert_git(["rev-parse", "--verify", &format!("{work}^")]))?;
+    /// Checks out `branch` with the bundle's work. If the user would lose anything, it changes
+    /// nothing.
+    pub(crate) fn check_out_bundle(&self, bundle: File, branch: &str) -> Result<()> {
+        let work = self.import_bundle(bundle)?;
+        let head =
+            run_text(self.git_without_hooks(["rev-parse", "--verify", &format!("{work}^")]))?;
         let name = format!("refs/heads/{branch}");
-        bytes(self.git(["check-ref-format", &name]))
-            .with_context(|| format!("{branch} cannot name a branch"))?;
+        run(self.git(["check-ref-format", &name]))
+            .with_context(|| format!("{branch} is not a valid branch name"))?;
         if self.has_commit(&name)
-            && self.ask(["merge-base", "--is-ancestor", &name, &head]).is_none()
+            && self.try_git(["merge-base", "--is-ancestor", &name, &head]).is_none()
         {
-            bail!(
-                "your branch {branch} has commits that the session lacks. Rename it first: git branch -m {branch} NAME"
+            fail!(
+                BranchConflict,
+                "your local branch {branch} has commits that the session lacks. Rename it first: \
+                 git branch -m {branch} NAME"
             );
         }
         let tree =
-            self.ask(["for-each-ref", "--format=%(worktreepath)", &name]).unwrap_or_default();
-        ensure!(
+            self.try_git(["for-each-ref", "--format=%(worktreepath)", &name]).unwrap_or_default();
+        require!(
             tree.is_empty() || tree == self.root.to_string_lossy(),
-            "{branch} is checked out in {tree}. Run this there"
+            BranchConflict,
+            "the branch {branch} is checked out in {tree}. Run this command there"
         );
         let changed =
-            bytes(self.inert_git(["diff-tree", "-r", "--name-only", "-z", "HEAD", &work]))
+            run(self.git_without_hooks(["diff-tree", "-r", "--name-only", "-z", "HEAD", &work]))
                 .unwrap_or_default();
 
         self.require_clean()?;
-        bytes(self.inert_git(["checkout", "--quiet", "--no-overwrite-ignore", "--detach", &work]))?;
-        bytes(self.inert_git(["update-ref", "-m", "berth --teleport", &name, &head]))?;
-        bytes(self.inert_git(["symbolic-ref", "HEAD", &name]))?;
-        bytes(self.inert_git(["reset", "--quiet"]))?;
+        run(self.git_without_hooks([
+            "checkout",
+            "--quiet",
+            "--no-overwrite-ignore",
+            "--detach",
+            &work,
+        ]))?;
+        run(self.git_without_hooks(["update-ref", "-m", "berth --teleport", &name, &head]))?;
+        run(self.git_without_hooks(["symbolic-ref", "HEAD", &name]))?;
+        run(self.git_without_hooks(["reset", "--quiet"]))?;
 
-        let runs_itself = |path: &String| {
-            SELF_RUNNING
+        let is_auto_run = |path: &String| {
+            AUTO_RUN_FILES
                 .iter()
                 .any(|known| format!("/{path}").to_lowercase().contains(&format!("/{known}")))
         };
-        let notable: Vec<_> = paths(&changed).into_iter().filter(runs_itself).collect();
-        if !notable.is_empty() {
+        let auto_run: Vec<_> = paths(&changed).into_iter().filter(is_auto_run).collect();
+        if !auto_run.is_empty() {
             output::warn(&format!(
-                "Read these before you run git, Claude Code or an editor here, as they may act on them: {}",
-                some_of(&notable)
+                "git, Claude Code or an editor may run these files automatically. Read them \
+                 first: {}",
+                summarize_paths(&auto_run)
             ));
         }
         Ok(())
     }
 
-    /// Returns the id of the bundle's one ref.
-    fn take_objects(&self, mut bundle: File) -> Result<String> {
-        let (mut length, mut work) = (0, None);
+    /// Adds the bundle's objects to the repository, and returns the commit of its only ref.
+    fn import_bundle(&self, mut bundle: File) -> Result<String> {
+        let mut length = 0;
+        let mut work = None;
         let is_id = |text: &&str| {
             matches!(text.len(), 40 | 64) && text.bytes().all(|digit| digit.is_ascii_hexdigit())
         };
         for line in BufReader::new((&bundle).take(4096)).lines() {
-            let line = line.context("the session's bundle is damaged")?;
+            let line =
+                line.with_context(|| failure!(ExportFailed, "the session's bundle is damaged"))?;
             length += line.len() as u64 + 1;
             match line.strip_prefix('-') {
                 _ if line.is_empty() => break,
-                Some(start) if is_id(&start) => self.obtain(start)?,
+                Some(start) if is_id(&start) => self.fetch_commit(start)?,
                 _ => work = line.split(' ').next().filter(is_id).map(str::to_owned).or(work),
             }
         }
         bundle.seek(std::io::SeekFrom::Start(length))?;
         // `git fetch` checks a bundle's objects only since git 2.46.
-        let mut indexing = self.inert_git(["index-pack", "--strict", "--fix-thin", "--stdin"]);
-        indexing.stdin(bundle);
-        bytes(indexing).context("the session's commits are refused")?;
-        work.context("the session's bundle has no commit")
+        let mut index_pack =
+            self.git_without_hooks(["index-pack", "--strict", "--fix-thin", "--stdin"]);
+        index_pack.stdin(bundle);
+        run(index_pack).context("git refused the session's commits")?;
+        work.with_context(|| failure!(ExportFailed, "the session's bundle has no commit"))
     }
 
-    /// Fetches the commit that the session began at, if it is newer than this checkout knows.
-    fn obtain(&self, commit: &str) -> Result<()> {
+    /// Fetches the commit that the session started from, unless this checkout has it.
+    fn fetch_commit(&self, commit: &str) -> Result<()> {
         for remote in self.remotes() {
             for wanted in [None, Some(commit)] {
                 if !self.has_commit(commit) {
-                    self.ask(
+                    self.try_git(
                         ["fetch", "--quiet", "--no-recurse-submodules", &remote.name]
                             .into_iter()
                             .chain(wanted),
@@ -194,9 +210,11 @@ impl Checkout {
                 }
             }
         }
-        ensure!(
+        require!(
             self.has_commit(commit),
-            "the session began at the commit {commit}, which `git fetch` does not bring here"
+            GitFailed,
+            "the session started from the commit {commit}, and `git fetch` cannot find it. Check \
+             that a remote of this checkout has that commit"
         );
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Sending a checkout that no git host has: its branches and tags, and the edits to tracked files.
+//! Uploading a local checkout as a git bundle: its branches, its tags and the edits to tracked
+//! files.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -7,16 +8,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use berth_protocol::client::Client;
 use berth_protocol::session::{BUNDLE_REF, Upload};
 use berth_protocol::{Hasher, limits};
 use berth_work::secrets::{is_named_like_a_credential, private_keys};
 
-use super::{Checkout, bytes, paths, some_of, text};
+use super::{Checkout, paths, run, run_text, summarize_paths};
 use crate::output;
 
-fn holds_a_private_key(path: &Path) -> bool {
+fn contains_private_key(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = path
         .is_file()
@@ -24,25 +25,31 @@ fn holds_a_private_key(path: &Path) -> bool {
     read.is_some() && !private_keys(&start).is_empty()
 }
 
-/// A file that gives these bytes as a command's stdin.
-fn input(content: &[u8]) -> Result<File> {
+/// A temporary file with these bytes, to use as a command's stdin.
+fn stdin_file(content: &[u8]) -> Result<File> {
     let mut file = tempfile::tempfile()?;
     file.write_all(content).and_then(|()| file.rewind())?;
     Ok(file)
 }
 
 impl Checkout {
-    /// Changes nothing in the checkout, and names what it leaves out.
+    /// Uploads the checkout without changing it, and warns of everything that is left out.
     pub(crate) async fn upload(&self, client: &Client) -> Result<Upload> {
-        let head = self
-            .ask(["rev-parse", "--verify", "--quiet", "HEAD"])
-            .context("the checkout has no commit yet. Make one")?;
+        let head =
+            self.try_git(["rev-parse", "--verify", "--quiet", "HEAD"]).with_context(|| {
+                failure!(
+                    GitFailed,
+                    "cannot upload this checkout, because it has no commits. Commit something \
+                     first"
+                )
+            })?;
         let scratch = tempfile::tempdir()?;
-        let own = |name: &str| {
-            text(self.git(["rev-parse", "--path-format=absolute", "--git-path", name]))
+        let git_path = |name: &str| {
+            run_text(self.git(["rev-parse", "--path-format=absolute", "--git-path", name]))
         };
-        let objects = own("objects")?;
-        let aside = |arguments: &[&str]| {
+        let objects = git_path("objects")?;
+        // A temporary index and object store leave the user's repository untouched.
+        let scratch_git = |arguments: &[&str]| {
             let mut command =
                 self.git(["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false"]);
             command
@@ -56,25 +63,26 @@ impl Checkout {
             );
             command
         };
-        let work = self.commit_edits(&head, &aside)?;
+        let work = self.commit_edits(&head, &scratch_git)?;
 
         let limit = client.upload_limit().await?;
         let refs = |which: &[&str]| {
             let listing =
                 ["for-each-ref", "--format=%(objectname) %(refname)", "refs/heads", "refs/tags"];
-            text(self.git(listing.into_iter().chain(which.iter().copied())))
+            run_text(self.git(listing.into_iter().chain(which.iter().copied())))
         };
-        let (mut bundle, others) =
-            (self.bundle(&work, &refs(&[])?, limit, &aside), refs(&["--no-merged=HEAD"])?);
-        if bundle.is_err() && !others.is_empty() {
-            bundle = self.bundle(&work, &refs(&["--merged=HEAD"])?, limit, &aside);
-            let names: Vec<_> = others
+        let mut bundle = self.bundle(&work, &refs(&[])?, limit, &scratch_git);
+        let unmerged = refs(&["--no-merged=HEAD"])?;
+        if bundle.is_err() && !unmerged.is_empty() {
+            bundle = self.bundle(&work, &refs(&["--merged=HEAD"])?, limit, &scratch_git);
+            let names: Vec<_> = unmerged
                 .lines()
                 .filter_map(|line| Some(line.splitn(3, '/').nth(2)?.to_owned()))
                 .collect();
             output::warn(&format!(
-                "Left out, as they do not fit in an upload: the branches and tags {}",
-                some_of(&names)
+                "these branches and tags are not uploaded, because the upload would be too large: \
+                 {}",
+                summarize_paths(&names)
             ));
         }
         let mut bundle = bundle?;
@@ -86,7 +94,7 @@ impl Checkout {
             .and_then(|_| bundle.rewind())?;
         let digest = hasher.finish();
         client.upload_bundle(digest, bundle.into()).await?;
-        let shallow = std::fs::read_to_string(own("shallow")?)
+        let shallow = std::fs::read_to_string(git_path("shallow")?)
             .unwrap_or_default()
             .lines()
             .map(str::to_owned)
@@ -94,49 +102,55 @@ impl Checkout {
         Ok(Upload { digest, name: self.name(), head, shallow })
     }
 
-    /// `refs` has an id and a name on each line.
+    /// Writes a bundle of the commit `work` and of `refs`, which has an id and a name on each line.
     fn bundle(
         &self,
         work: &str,
         refs: &str,
         limit: u64,
-        aside: &dyn Fn(&[&str]) -> Command,
+        scratch_git: &dyn Fn(&[&str]) -> Command,
     ) -> Result<File> {
-        let (format, mut bundle) =
-            (text(self.git(["rev-parse", "--show-object-format"]))?, tempfile::tempfile()?);
+        let format = run_text(self.git(["rev-parse", "--show-object-format"]))?;
+        let mut bundle = tempfile::tempfile()?;
         let refs = format!("{work} {BUNDLE_REF}\n{refs}");
         write!(bundle, "# v3 git bundle\n@object-format={format}\n{}\n\n", refs.trim_end())?;
         let ids: String = refs
             .lines()
             .filter_map(|line| Some(format!("{}\n", line.split_once(' ')?.0)))
             .collect();
-        let mut packing =
-            aside(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);
-        let mut packer = packing.stdin(input(ids.as_bytes())?).stdout(Stdio::piped()).spawn()?;
-        // Past the limit, git ends at the closed pipe.
+        let mut pack_objects =
+            scratch_git(&["pack-objects", "--quiet", "--revs", "--stdout", "--delta-base-offset"]);
+        let mut packer =
+            pack_objects.stdin(stdin_file(ids.as_bytes())?).stdout(Stdio::piped()).spawn()?;
+        // Past the limit the pipe is closed, which stops git.
         std::io::copy(
             &mut packer.stdout.take().context("git has no output")?.take(limit),
             &mut bundle,
         )?;
         let packed = packer.wait()?;
         limits::check_upload(bundle.stream_position()?, limit)?;
-        ensure!(packed.success(), "git could not pack the repository");
+        require!(
+            packed.success(),
+            GitFailed,
+            "git could not pack the repository. See its error above"
+        );
         Ok(bundle)
     }
 
-    /// Its folder's name, as far as a path in a sandbox can have it.
+    /// The name of the checkout's folder, made safe for a path in a sandbox.
     fn name(&self) -> String {
-        let folder = self.root.file_name().unwrap_or_default().to_string_lossy();
-        let plain =
-            folder.chars().map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' });
-        Some(plain.skip_while(|c| !c.is_alphanumeric()).take(64).collect::<String>())
+        let dir_name = self.root.file_name().unwrap_or_default().to_string_lossy();
+        let safe = dir_name
+            .chars()
+            .map(|c| if c.is_alphanumeric() || "-_.".contains(c) { c } else { '-' });
+        Some(safe.skip_while(|c| !c.is_alphanumeric()).take(64).collect::<String>())
             .filter(|name| !name.is_empty())
             .unwrap_or("repository".into())
     }
 
-    /// Returns a commit on `head`, which only `aside`'s commands can see.
-    fn commit_edits(&self, head: &str, aside: &dyn Fn(&[&str]) -> Command) -> Result<String> {
-        let edits = bytes(self.git([
+    /// Commits the uncommitted edits on top of `head`. Only `scratch_git` can see the new commit.
+    fn commit_edits(&self, head: &str, scratch_git: &dyn Fn(&[&str]) -> Command) -> Result<String> {
+        let edits = run(self.git([
             "diff",
             "--no-ext-diff",
             "--name-status",
@@ -151,7 +165,8 @@ impl Checkout {
             let (status, path) = (edit[0], Path::new(OsStr::from_bytes(edit[1])));
             if status == b"D" {
                 removed.extend([edit[1], b"\0"].concat());
-            } else if is_named_like_a_credential(path) || holds_a_private_key(&self.root.join(path))
+            } else if is_named_like_a_credential(path)
+                || contains_private_key(&self.root.join(path))
             {
                 withheld.push(path.to_string_lossy().into_owned());
             } else {
@@ -160,11 +175,12 @@ impl Checkout {
         }
         if !withheld.is_empty() {
             output::warn(&format!(
-                "Left out, as they look like credentials: uncommitted changes to {}",
-                some_of(&withheld)
+                "uncommitted changes to these files are not uploaded, because they look like \
+                 credentials: {}",
+                summarize_paths(&withheld)
             ));
         }
-        let untracked = paths(&bytes(self.git([
+        let untracked = paths(&run(self.git([
             "ls-files",
             "--others",
             "--exclude-standard",
@@ -173,18 +189,21 @@ impl Checkout {
             "-z",
         ]))?);
         if !untracked.is_empty() {
-            output::warn(&format!("Left out, as git does not track them: {}", some_of(&untracked)));
+            output::warn(&format!(
+                "these files are not uploaded, because git does not track them: {}",
+                summarize_paths(&untracked)
+            ));
         }
 
-        bytes(aside(&["read-tree", head]))?;
-        for (how, list) in [("--force-remove", removed), ("--add", written)] {
-            let mut update = aside(&["update-index", how, "--replace", "-z", "--stdin"]);
-            update.stdin(input(&list)?);
-            bytes(update)?;
+        run(scratch_git(&["read-tree", head]))?;
+        for (how, entries) in [("--force-remove", removed), ("--add", written)] {
+            let mut update = scratch_git(&["update-index", how, "--replace", "-z", "--stdin"]);
+            update.stdin(stdin_file(&entries)?);
+            run(update)?;
         }
-        let tree = text(aside(&["write-tree"]))?;
+        let tree = run_text(scratch_git(&["write-tree"]))?;
         let identity = ["-c", "user.name=berth", "-c", "user.email=berth@localhost"];
-        text(aside(
+        run_text(scratch_git(
             &[
                 &identity[..],
                 &["commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", "-p", head, &tree],

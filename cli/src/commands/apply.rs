@@ -1,4 +1,4 @@
-//! `berth env apply` and `berth routine apply`, which are one command.
+//! `berth env apply` and `berth routine apply`, which are the same command.
 
 use std::path::PathBuf;
 
@@ -7,12 +7,12 @@ use berth_protocol::environment::{Applied, Change, SettingChange};
 use serde_json::Value;
 
 use super::limits::describe_spending;
-use crate::output::{self, list};
+use crate::output::{self, join};
 use crate::{Context, manifest};
 
 #[derive(clap::Args)]
 pub(crate) struct Apply {
-    /// The file, or - for stdin
+    /// The YAML file, or - for stdin
     #[arg(short, long, default_value = "berth.yaml")]
     file: PathBuf,
     /// Check the file and show what would change, without changing anything
@@ -22,33 +22,36 @@ pub(crate) struct Apply {
 
 impl Apply {
     pub(super) async fn execute(self, context: &Context) -> Result<()> {
-        let (declared, client) = (manifest::read(&self.file)?, context.client().await?);
-        let applied = match self.dry_run {
-            true => client.preview_declarations(&declared).await?,
-            false => client.apply_declarations(&declared).await?,
+        let declared = manifest::read(&self.file)?;
+        let client = context.client().await?;
+        let applied = if self.dry_run {
+            client.preview_declarations(&declared).await?
+        } else {
+            client.apply_declarations(&declared).await?
         };
-        let describe = |one: &Applied| {
-            let kind = if one.id.starts_with("trig_") { "The routine " } else { "" };
+        let describe = |entry: &Applied| {
+            let is_routine = entry.id.starts_with("trig_");
+            let kind = if is_routine { "The routine " } else { "" };
             let verb =
-                if self.dry_run && one.change != Change::Unchanged { "would be" } else { "is" };
-            let settings: String = one
+                if self.dry_run && entry.change != Change::Unchanged { "would be" } else { "is" };
+            let settings: String = entry
                 .settings
                 .iter()
                 .flat_map(describe_change)
                 .map(|line| format!("\n  {line}"))
                 .collect();
-            let is_new = one.change == Change::Created && !kind.is_empty();
+            let is_new = entry.change == Change::Created && is_routine;
             let new_routine =
-                declared.routines.iter().find(|routine| is_new && routine.name == one.name);
+                declared.routines.iter().find(|routine| is_new && routine.name == entry.name);
             let spending =
-                list(new_routine.map(|routine| format!("\n  {}", describe_spending(routine))), "");
-            format!("{kind}{} {verb} {}.{settings}{spending}", one.name, one.change)
+                join(new_routine.map(|routine| format!("\n  {}", describe_spending(routine))), "");
+            format!("{kind}{} {verb} {}.{settings}{spending}", entry.name, entry.change)
         };
-        context.format.print(&applied, |applied| list(applied.iter().map(describe), "\n"))
+        context.format.print(&applied, |applied| join(applied.iter().map(describe), "\n"))
     }
 }
 
-/// Under its key in `berth.yaml`. Variables are named without their values.
+/// Describes a change under its key in `berth.yaml`. Variables' values are never shown.
 fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<String> {
     let key =
         name.trim_end_matches("_bytes").trim_end_matches("_secs").replace("repositories", "repos");
@@ -89,8 +92,10 @@ fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<Stri
         _ if to.is_array() || name.ends_with("_script") || name == "prompt" => {
             let (mut old, mut added) = (items(from), Vec::new());
             for item in items(to) {
-                match old.iter().position(|kept| *kept == item) {
-                    Some(at) => drop(old.remove(at)),
+                match old.iter().position(|old_item| *old_item == item) {
+                    Some(at) => {
+                        old.remove(at);
+                    }
                     None => added.push(format!("+ {item}")),
                 }
             }

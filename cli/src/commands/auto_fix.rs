@@ -1,65 +1,67 @@
 //! `berth auto-fix`.
 
-use anyhow::{Result, anyhow, ensure};
-use berth_protocol::SessionRef;
+use anyhow::Result;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::github::Bots;
 use berth_protocol::patch::Patch;
 use berth_protocol::session::{AutoFix, NewSession};
 use berth_protocol::usage::Budget;
+use berth_protocol::{Repository, SessionRef};
 
-use super::limits::{BudgetFlags, Limit, dollars};
+use super::limits::{BudgetFlags, Limit, parse_dollars};
 use crate::Context;
 use crate::session_ref::resolve;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Switch it on for a session's pull request, or for any other in a new session. If it is on,
-    /// change the settings that are given
+    /// Turn auto-fix on for a session's pull request, or start a new session for any other pull
+    /// request. If it is already on, change the settings that you give
     On {
-        /// A session, or a pull request that is not from a fork: its URL, or OWNER/NAME#N
+        /// A session, or a pull request as a URL or OWNER/NAME#N. Pull requests from forks are not
+        /// supported
         #[arg(value_name = "SESSION|URL")]
         target: String,
         #[command(flatten)]
         settings: FixFlags,
-        /// The new session's environment [default: the one chosen with `berth env use`]
+        /// The environment, for a new session [default: the one chosen with `berth env use`]
         #[arg(short, long, value_name = "ENV")]
         environment: Option<String>,
-        /// The new session's agent [default: the environment's]
+        /// The agent, for a new session [default: the environment's agent]
         #[arg(long)]
         agent: Option<AgentKind>,
         #[command(flatten)]
         budget: BudgetFlags,
     },
-    /// Switch it off
+    /// Turn auto-fix off for a session
     Off {
-        /// The session: its id or the start of it, its URL, or `last`
+        /// The session: its id, the start of its id, its URL, or `last`
         session: SessionRef,
     },
 }
 
 #[derive(Default, PartialEq, clap::Args)]
 pub(crate) struct FixFlags {
-    /// The most turns that auto-fix starts [default: 5]
+    /// The maximum number of turns that auto-fix may start [default: 5]
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
-    /// The most dollars that the model may cost in those turns together [default: 25]
-    #[arg(long, value_name = "N|none", value_parser = dollars)]
+    /// The maximum model cost of all auto-fix turns together, in US dollars [default: 25]
+    #[arg(long, value_name = "N|none", value_parser = parse_dollars)]
     max_fix_usd: Option<Limit<f64>>,
-    /// The message of auto-fix's turns, in place of berth's own. The shell agent needs one
+    /// The prompt for auto-fix turns, instead of berth's own. Required with the shell agent
     #[arg(long, value_name = "TEXT")]
     fix_prompt: Option<String>,
-    /// A bot whose comments and reviews auto-fix acts on, such as coderabbitai. Repeatable
+    /// Let auto-fix also act on this bot's comments and reviews, such as coderabbitai. Repeatable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     fix_bot: Vec<String>,
 }
 
 impl FixFlags {
-    /// `old` is present if auto-fix is to be on.
-    pub(super) fn over(self, old: Option<AutoFix>) -> Result<Option<AutoFix>> {
-        ensure!(
+    /// Returns `old` with the flags that are given. `old` is `None` if auto-fix stays off.
+    pub(super) fn apply_to(self, old: Option<AutoFix>) -> Result<Option<AutoFix>> {
+        require!(
             old.is_some() || self == Self::default(),
+            InvalidArguments,
             "--max-attempts, --max-fix-usd, --fix-prompt and --fix-bot need --auto-fix"
         );
         let bots = Some(Bots::try_from(self.fix_bot)?).filter(|bots| !bots.is_empty());
@@ -72,6 +74,21 @@ impl FixFlags {
     }
 }
 
+/// Parses a pull request's URL or `OWNER/NAME#N`. `None` means that the text names a session.
+fn parse_pull_request(text: &str) -> Result<Option<(Repository, u64)>> {
+    let numbered = text.rsplit_once('#').filter(|_| text.parse::<SessionRef>().is_err());
+    let Some((repository, rest)) = text.rsplit_once("/pull/").or(numbered) else { return Ok(None) };
+    let digits = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let Ok(number) = digits.trim().parse() else {
+        fail!(
+            InvalidArguments,
+            "{digits:?} is not a pull request's number. Write a pull request like \
+             https://github.com/owner/name/pull/7"
+        );
+    };
+    Ok(Some((format!("{repository}.git").parse()?, number)))
+}
+
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let client = context.client().await?;
@@ -80,40 +97,35 @@ impl Command {
                 (client.set_auto_fix(&resolve(&client, &session).await?, None).await?, None)
             }
             Self::On { target, settings, environment, agent, budget } => {
-                let numbered =
-                    target.rsplit_once('#').filter(|_| target.parse::<SessionRef>().is_err());
-                if let Some((repository, rest)) = target.rsplit_once("/pull/").or(numbered) {
-                    let number = rest
-                        .split(['/', '?', '#'])
-                        .next()
-                        .and_then(|number| number.trim().parse().ok());
+                if let Some((repository, number)) = parse_pull_request(&target)? {
                     let request = NewSession {
                         environment,
                         agent,
-                        repositories: vec![format!("{repository}.git").parse()?],
-                        from_pr: Some(number.ok_or(anyhow!(
-                            "write a pull request as https://github.com/owner/name/pull/7"
-                        ))?),
-                        budget: budget.over(Budget::default()),
-                        auto_fix: settings.over(Some(AutoFix::default()))?,
+                        repositories: vec![repository],
+                        from_pr: Some(number),
+                        budget: budget.apply_to(Budget::default()),
+                        auto_fix: settings.apply_to(Some(AutoFix::default()))?,
                         ..NewSession::default()
                     };
                     (client.create_session(&request).await?, request.auto_fix)
                 } else {
-                    let is_plain = environment.is_none()
+                    let has_no_session_flags = environment.is_none()
                         && agent.is_none()
                         && budget == BudgetFlags::default();
-                    ensure!(
-                        is_plain,
-                        "an environment, an agent and limits are for a new session. See: berth session limit"
+                    require!(
+                        has_no_session_flags,
+                        InvalidArguments,
+                        "--environment, --agent, --max-budget-usd and --max-time apply only to a \
+                         new session. To change this session's limits: berth session limit \
+                         {target}"
                     );
                     let id = resolve(&client, &target.parse()?).await?;
                     if client.session(&id).await?.auto_fix {
                         let old = Some(client.auto_fix(&id).await?.settings);
-                        let new = settings.over(old.clone())?;
+                        let new = settings.apply_to(old.clone())?;
                         (client.update_auto_fix(&id, &Patch::between(&old, &new)).await?, new)
                     } else {
-                        let new = settings.over(Some(AutoFix::default()))?;
+                        let new = settings.apply_to(Some(AutoFix::default()))?;
                         (client.set_auto_fix(&id, new.as_ref()).await?, new)
                     }
                 }
@@ -121,11 +133,27 @@ impl Command {
         };
         context.format.print(&session, |session| match auto_fix {
             Some(settings) => format!(
-                "Auto-fix is on for {}, for {}. --max-attempts and --max-fix-usd change that.",
+                "Auto-fix is on for {}, for {}. To change that, use --max-attempts and \
+                 --max-fix-usd.",
                 session.session_id,
                 settings.describe_limits()
             ),
             None => format!("Auto-fix is off for {}.", session.session_id),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_is_a_pull_request_or_a_session() {
+        for text in ["acme/app#7", "https://github.com/acme/app/pull/7/files#diff"] {
+            let (repository, number) = parse_pull_request(text).unwrap().unwrap();
+            assert_eq!((repository.name(), number), ("acme/app", 7), "{text}");
+        }
+        assert!(parse_pull_request("last").unwrap().is_none());
+        assert!(parse_pull_request("acme/app#seven").is_err());
     }
 }

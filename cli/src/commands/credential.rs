@@ -1,6 +1,6 @@
 //! `berth credential`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use berth_protocol::HostRule;
 use berth_protocol::credential::{
     AwsKey, Credential, CredentialKind, CredentialWithSecret, OAuthClient, default_prefix,
@@ -9,12 +9,13 @@ use serde_json::json;
 
 use crate::Context;
 use crate::input::SecretSource;
-use crate::output::{list, table};
+use crate::output::{join, quote_name, table};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Store a secret from stdin, which the proxy adds to HTTPS requests for some hosts
+    /// Store a secret, read from stdin. The proxy adds it to HTTPS requests to the hosts that you
+    /// name
     Add(Box<Add>),
     /// List an environment's credentials. Secrets are never shown
     List {
@@ -31,7 +32,7 @@ pub(crate) enum Command {
         /// The credential's name
         #[arg(value_name = "NAME", group = "which")]
         credential: Option<String>,
-        /// The credential's name, as `add` takes it
+        /// The credential's name, given as a flag
         #[arg(long, group = "which")]
         name: Option<String>,
     },
@@ -42,78 +43,85 @@ pub(crate) struct Add {
     /// The environment's name or id
     #[arg(value_name = "ENV")]
     environment: String,
-    /// A name for it
+    /// A name for the credential
     #[arg(long)]
     name: String,
-    /// Replace the credential that has this name, with all its settings
+    /// If a credential has this name already, replace it and all of its settings
     #[arg(long)]
     replace: bool,
-    /// The hosts that get it, and that sessions may so reach. Repeatable
+    /// The hosts to send the secret to. This also lets sessions reach them. Repeatable
     #[arg(long, value_name = "HOST[:PORT]", required = true, num_args = 1.., value_delimiter = ',')]
     host: Vec<HostRule>,
-    /// Add it only at or below this path
+    /// Send the secret only for this path and the paths below it
     #[arg(long, value_name = "PATH")]
     path_prefix: Option<String>,
-    /// Add it to the setup script's GET and HEAD requests too
+    /// Also send the secret with the setup script's GET and HEAD requests
     #[arg(long)]
     setup: bool,
     #[command(flatten)]
     secret: SecretSource,
     #[command(flatten)]
-    kind: Kind,
+    kind: KindFlags,
 }
 
-// The flags of one kind rule out those of every other. With none, the secret is a bearer token.
+// Flags of different kinds cannot be combined. With none of them, the secret is a bearer token.
 #[derive(clap::Args)]
-#[command(next_help_heading = "How requests carry the secret")]
-struct Kind {
-    /// In this header [default: Authorization]
+#[command(next_help_heading = "How the secret is sent")]
+struct KindFlags {
+    /// Send the secret in this header [default: Authorization]
     #[arg(long, group = "how")]
     header: Option<String>,
-    /// After this word [default: Bearer for Authorization, and otherwise nothing]
-    #[arg(long, conflicts_with_all = ["basic_user", "query_parameter", "oauth_token_url", "aws_access_key_id"])]
+    /// Put this word before the secret in the header [default: Bearer for Authorization, otherwise
+    /// none]
+    #[arg(long)]
+    #[arg(conflicts_with_all = ["basic_user", "query_parameter"])]
+    #[arg(conflicts_with_all = ["oauth_token_url", "aws_access_key_id"])]
     prefix: Option<String>,
-    /// As this user's password, in HTTP Basic
+    /// Use HTTP Basic authentication. Give the user name here, and the password on stdin
     #[arg(long, value_name = "USER", group = "how")]
     basic_user: Option<String>,
-    /// In this query parameter
+    /// Send the secret in this query parameter
     #[arg(long, value_name = "NAME", group = "how")]
     query_parameter: Option<String>,
-    /// As an access token from this OAuth 2 endpoint, for which it is the client secret
+    /// Send an OAuth 2 access token from this token endpoint. Give the client secret on stdin
     #[arg(long, value_name = "URL", group = "how")]
     oauth_token_url: Option<String>,
-    /// The OAuth 2 client
+    /// The OAuth 2 client id
     #[arg(long, value_name = "ID")]
     oauth_client_id: Option<String>,
     /// The OAuth 2 scopes, separated by spaces
     #[arg(long, value_name = "SCOPES")]
     oauth_scope: Option<String>,
-    /// As an AWS signature by this key, whose secret access key it is
+    /// Sign requests with AWS SigV4. Give the access key id here, and the secret key on stdin
     #[arg(long, value_name = "ID", group = "how")]
     aws_access_key_id: Option<String>,
     /// The AWS region to sign for
     #[arg(long, value_name = "REGION")]
     aws_region: Option<String>,
-    /// The one AWS service to sign for, such as s3
+    /// The AWS service to sign for, such as s3. Give only one
     #[arg(long, value_name = "SERVICE")]
     aws_service: Option<String>,
 }
 
-impl Kind {
+impl KindFlags {
     fn resolve(self) -> Result<CredentialKind> {
         let oauth = match (self.oauth_token_url, self.oauth_client_id, self.oauth_scope) {
             (Some(token_url), Some(client_id), scope) => {
                 Some(CredentialKind::OAuth2(OAuthClient { token_url, client_id, scope }))
             }
             (None, None, None) => None,
-            _ => bail!("OAuth 2 needs both --oauth-token-url and --oauth-client-id"),
+            _ => fail!(
+                InvalidArguments,
+                "OAuth 2 needs both --oauth-token-url and --oauth-client-id"
+            ),
         };
         let aws = match (self.aws_access_key_id, self.aws_region, self.aws_service) {
             (Some(access_key_id), Some(region), Some(service)) => {
                 Some(CredentialKind::SigV4(AwsKey { access_key_id, region, service }))
             }
             (None, None, None) => None,
-            _ => bail!(
+            _ => fail!(
+                InvalidArguments,
                 "an AWS signature needs all of --aws-access-key-id, --aws-region and --aws-service"
             ),
         };
@@ -144,7 +152,8 @@ impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         match self {
             Self::Add(add) => {
-                let (kind, secret) = (add.kind.resolve()?, add.secret.read("Secret")?);
+                let kind = add.kind.resolve()?;
+                let secret = add.secret.read("Secret")?;
                 let credential = Credential {
                     name: add.name,
                     hosts: add.host,
@@ -163,29 +172,33 @@ impl Command {
                     .await?;
                 context.format.print(&stored, |stored| {
                     format!(
-                        "{} is added to requests for {}.",
+                        "{} is stored. The proxy adds it to requests to {}.",
                         stored.name,
-                        list(&stored.hosts, ", ")
+                        join(&stored.hosts, ", ")
                     )
                 })
             }
             Self::List { environment } => context.format.print(
                 &context.client().await?.credentials(&environment).await?,
                 |credentials| {
-                    let row = |one: &Credential| {
-                        let setup = if one.setup { "yes" } else { "no" };
+                    let row = |credential: &Credential| {
+                        let setup = if credential.setup { "yes" } else { "no" };
                         [
-                            one.name.clone(),
-                            list(&one.hosts, ", "),
-                            one.path_prefix.clone().unwrap_or("/".into()),
-                            describe(&one.kind),
+                            credential.name.clone(),
+                            join(&credential.hosts, ", "),
+                            credential.path_prefix.clone().unwrap_or("/".into()),
+                            describe(&credential.kind),
                             setup.into(),
                         ]
                     };
                     table(
                         ["NAME", "HOSTS", "PATH", "SENT AS", "SETUP"],
                         credentials.iter().map(row),
-                        "No credentials. Add one with: berth credential add",
+                        &format!(
+                            "No credentials. Add one with: berth credential add {} --name NAME \
+                             --host HOST",
+                            quote_name(&environment)
+                        ),
                     )
                 },
             ),

@@ -1,45 +1,47 @@
-//! Claude Code's own forms of starting, messaging and fetching a cloud session, which have no
-//! subcommand.
+//! The forms with no subcommand: `--cloud`, `-p` and `--teleport`. They match Claude Code's flags.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
-use berth_protocol::{SessionRef, error_chain};
+use anyhow::Result;
+use berth_protocol::{Failure, SessionRef};
 use serde_json::{Value, json};
 
-use super::attach::attach;
-use super::run::Turn;
+use super::session::attach;
 use super::task::Task;
 use super::teleport;
-use crate::Context;
+use super::turn::TurnFlags;
 use crate::output::{self, Format};
 use crate::session_ref::resolve;
 use crate::stdin::StdinFlags;
+use crate::{Context, error};
 
 #[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "From the current checkout, with no command")]
 pub(crate) struct Dispatch {
-    /// Start a session on this checkout's branch and show its first turn, or attach to a session
+    /// With a task, start a session on this checkout's branch and show its first turn. With a
+    /// session, attach to it
     #[arg(long, visible_alias = "remote", value_name = "TASK|SESSION", num_args = 0..=1)]
     cloud: Option<Option<String>>,
-    /// Without waiting, start this task (with -e ENV) or send this message (with --cloud SESSION)
+    /// Start this task (with -e ENV) or send this message (with --cloud SESSION), and do not wait
+    /// for the reply
     #[arg(short, long, value_name = "TEXT", num_args = 0..=1, default_missing_value = "-")]
     print: Option<String>,
-    /// Bring a session's branch, uncommitted work and conversation here
+    /// Bring a session's branch, uncommitted work and conversation into this checkout
     #[arg(long, value_name = "SESSION", num_args = 0..=1)]
     teleport: Option<Option<SessionRef>>,
     #[command(flatten)]
     task: Task,
     #[command(flatten)]
-    turn: Turn,
+    turn: TurnFlags,
 }
 
 impl Dispatch {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        let (cloud, has_settings) = (self.cloud.flatten(), self.task != Task::default());
+        let cloud = self.cloud.flatten();
+        let has_settings = self.task != Task::default();
         let turn = self.turn;
-        // A task may well end in a session's address.
+        // Text with spaces is a task, even if it ends in a session's URL.
         let session: Option<SessionRef> = cloud
             .as_deref()
             .filter(|text| !text.trim().contains(char::is_whitespace))
@@ -49,29 +51,40 @@ impl Dispatch {
         let is_script = context.format == Format::Json || !std::io::stdout().is_terminal();
         let detaches = self.print.is_some() || (self.task.environment.is_some() && is_script);
         match (self.teleport, self.print, cloud, session) {
-            (Some(session), None, None, _) if !has_settings && turn == Turn::default() => {
+            (Some(session), None, None, _) if !has_settings && turn == TurnFlags::default() => {
                 let id = match session {
                     Some(session) => Some(resolve(&context.client().await?, &session).await?),
                     None => None,
                 };
                 teleport::teleport(context, id).await?
             }
-            (Some(_), ..) => bail!("--teleport takes no task and no settings"),
+            (Some(_), ..) => fail!(
+                InvalidArguments,
+                "--teleport cannot be combined with a task or with session flags. Run it alone: \
+                 berth --teleport [SESSION]"
+            ),
             (.., Some(_)) if has_settings => {
-                bail!("a session that exists takes no --environment or other settings")
+                fail!(
+                    InvalidArguments,
+                    "--environment and the other session flags apply only to a new session. \
+                     Remove them to use this session"
+                )
             }
             _ if detaches && turn.verbosity != Default::default() => {
-                bail!(
-                    "this form does not wait for the turn, so --verbose has nothing to show. Use: berth run --verbose"
+                fail!(
+                    InvalidArguments,
+                    "--verbose has nothing to show, because this command does not wait for the \
+                     turn. Use: berth run --verbose"
                 )
             }
             (_, Some(message), Some(target), _) => {
                 return send(context, &target, &message, turn.stdin).await;
             }
             (_, None, _, Some(session)) => {
-                ensure!(
+                require!(
                     !turn.detach && turn.stdin == StdinFlags::default(),
-                    "to send a message, add -p MESSAGE"
+                    InvalidArguments,
+                    "--detach, --stdin and --no-stdin need a message to send. Add -p MESSAGE"
                 );
                 let client = context.client().await?;
                 attach(&client, &resolve(&client, &session).await?, context.format, turn.verbosity)
@@ -94,8 +107,10 @@ impl Dispatch {
                     .start(context, &turn.request(context, self.task, &task, true).await?)
                     .await;
             }
-            _ => bail!(
-                "give a task as --cloud TASK, or as -p TASK with --environment ENV. See: berth --help"
+            _ => fail!(
+                InvalidArguments,
+                "there is no task to start. Use --cloud TASK, or -p TASK with --environment ENV. \
+                 See: berth --help"
             ),
         }
         Ok(ExitCode::SUCCESS)
@@ -108,11 +123,12 @@ async fn send(
     prompt: &str,
     stdin: StdinFlags,
 ) -> Result<ExitCode> {
-    let mut named = target.to_owned();
+    let mut session_id = target.to_owned();
     let sent = async {
-        let (session, client) = (target.parse()?, context.client().await?);
+        let session = target.parse()?;
+        let client = context.client().await?;
         let id = resolve(&client, &session).await?;
-        named = id.to_string();
+        session_id = id.to_string();
         anyhow::Ok(client.send_message(&id, &stdin.message(prompt).await?).await?)
     };
     let sent = sent.await;
@@ -127,13 +143,12 @@ async fn send(
             Ok(ExitCode::SUCCESS)
         }
         Err(error) => {
-            let error = error_chain(error.as_ref());
-            output::error(&error);
-            print_line(
-                context,
-                json!({"ok": false, "session_id": named, "error": error}),
-                String::new(),
-            )?;
+            let failure = error::to_failure(&error);
+            output::error(&failure);
+            let Failure { code, message } = failure;
+            let json =
+                json!({"ok": false, "session_id": session_id, "error": message, "code": code});
+            print_line(context, json, String::new())?;
             Ok(ExitCode::FAILURE)
         }
     }

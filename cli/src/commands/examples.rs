@@ -1,4 +1,4 @@
-//! The examples at the end of `--help`. A test parses each.
+//! The examples at the end of `--help`. A test checks that each one parses.
 
 pub(crate) const BERTH: &str = "\
 Examples:
@@ -8,7 +8,7 @@ Examples:
   berth send last 'Now add a test'
   berth session diff last
 
---cloud and -p also take the flags of `berth run`.
+--cloud and -p also accept the flags of `berth run`.
 For the flags and examples of a command: berth COMMAND --help";
 
 pub(crate) const RUN: &str = "\
@@ -27,7 +27,7 @@ Examples:
   berth send last - < long-prompt.md";
 
 pub(crate) const SESSION: &str = "\
-Name a session by its id or the start of it, by its URL, or as `last`.
+A session can be given as its id, the start of its id, its URL, or `last`.
 
 Examples:
   berth session list --state running,needs_input

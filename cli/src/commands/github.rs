@@ -1,6 +1,6 @@
 //! `berth github`.
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use berth_protocol::account::Role;
@@ -12,66 +12,67 @@ use berth_protocol::{HostRule, Secret};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::account::git_host;
+use super::git::git_host;
 use crate::output::{self, fields, table};
 use crate::{Context, browser};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Make a GitHub App, whose tokens sessions then get in place of personal ones. For owners
+    /// Create a GitHub App. Sessions then use its tokens instead of personal ones. Owners only
     Setup(Setup),
-    /// Link your GitHub account, so that your sessions get the App's tokens for what you can reach
-    Login(Site),
-    /// End your link
-    Logout(Site),
-    /// Print the address and a new secret for your repositories' webhooks, which then take the
-    /// place of polling
+    /// Link your GitHub account. Your sessions then get the App's tokens for the repositories that
+    /// you can access
+    Login(HostFlag),
+    /// Unlink your GitHub account
+    Logout(HostFlag),
+    /// Print the URL and a new secret for your repositories' webhooks. berth then uses webhooks
+    /// instead of polling
     Webhook {
         #[command(flatten)]
-        site: Site,
-        /// Forget the secret, and poll again
+        site: HostFlag,
+        /// Remove the secret, and go back to polling
         #[arg(long)]
         remove: bool,
     },
-    /// List the Apps, and your links to them
+    /// List the GitHub Apps, and your linked account for each
     Status,
-    /// Forget an App and its key. It stays on GitHub until you delete it there. For owners
-    Remove(Site),
+    /// Remove a GitHub App and its key from berth. The App stays on GitHub until you delete it
+    /// there. Owners only
+    Remove(HostFlag),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Site {
-    /// github.com, or the host of a GitHub Enterprise [default: the one that has an App, else
-    /// github.com]
+pub(crate) struct HostFlag {
+    /// github.com, or a GitHub Enterprise host [default: the host that has an App, or github.com]
     #[arg(long, value_parser = git_host)]
     host: Option<HostRule>,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Setup {
-    /// github.com, or the host of a GitHub Enterprise
+    /// github.com, or a GitHub Enterprise host
     #[arg(long, value_parser = git_host, default_value = "github.com")]
     host: HostRule,
     /// The organisation that will own the App [default: your own account]
     #[arg(long, value_name = "NAME")]
     org: Option<String>,
-    /// The name to propose. GitHub needs one that no other App has
+    /// The name to suggest for the App. GitHub requires a name that no other App has
     #[arg(long)]
     name: Option<String>,
-    /// Let any GitHub account authorise and install it, so that teammates can log in. This is the
-    /// default
+    /// Let any GitHub account authorise and install the App, so that teammates can log in. This is
+    /// the default
     #[arg(long)]
     public: bool,
-    /// Let only its owner, or the members of --org, authorise it. Enterprise Managed Users need
-    /// this
+    /// Let only the App's owner, or the members of --org, authorise the App. Required for
+    /// Enterprise Managed Users
     #[arg(long, conflicts_with = "public")]
     private: bool,
-    /// Have GitHub deliver the App's events to this server, which it must be able to reach at this
-    /// address
+    /// Have GitHub send the App's events to this server. Give a URL of the server that GitHub can
+    /// reach
     #[arg(long, value_name = "URL")]
     webhook: Option<Url>,
-    /// Take the place of this host's App. Every user must then log in again
+    /// Replace this host's existing App. Every user must then run `berth github login` again
     #[arg(long)]
     replace: bool,
 }
@@ -81,40 +82,73 @@ impl Command {
         let (client, format) = (&context.client().await?, context.format);
         let apps = client.github_apps().await?;
         match self {
-            Self::Setup(setup) => format.print(&setup.run(client, &apps).await?, |App { name, url, .. }| {
-                format!("{name} is registered.\nInstall it on your repositories: {url}/installations/new\nThen each user runs: berth github login")
-            }),
+            Self::Setup(setup) => {
+                let app = setup.run(client, &apps).await?;
+                format.print(&app, |App { name, url, .. }| {
+                    format!(
+                        "{name} is registered.\nInstall it on your repositories: \
+                         {url}/installations/new\nThen each user runs: berth github login"
+                    )
+                })
+            }
             Self::Login(site) => format.print(&login(client, site.app(&apps)?).await?, |app| {
-                format!("You are linked to {} on {}.", app.linked.as_deref().unwrap_or_default(), app.host)
+                let account = app.linked.as_deref().unwrap_or_default();
+                format!("You are linked to {account} on {}.", app.host)
             }),
             Self::Logout(site) => {
                 let host = site.host(&apps);
                 client.unlink_github(&host).await?;
-                format.print(&json!({"host": host, "linked": null}), |_| format!("You are no longer linked on {host}."))
+                format.print(&json!({"host": host, "linked": null}), |_| {
+                    format!("You are no longer linked on {host}.")
+                })
             }
             Self::Webhook { site, remove: true } => {
                 let host = site.host(&apps);
                 client.remove_github_receiver(&host).await?;
-                format.print(&json!({"host": host, "removed": true}), |_| format!("berth polls your repositories on {host} again."))
+                format.print(&json!({"host": host, "removed": true}), |_| {
+                    format!("berth polls your repositories on {host} again.")
+                })
             }
-            Self::Webhook { site, .. } => format.print(&client.rotate_github_receiver(&site.host(&apps)).await?, |receiver| {
-                output::note("Enter these under Settings, Webhooks in each repository. The secret is not shown again.");
-                fields([("Payload URL", receiver.url.clone()), ("Secret", receiver.secret.expose().into()), ("Events", WEBHOOK_EVENTS.join(", "))])
-            }),
+            Self::Webhook { site, .. } => {
+                let receiver = client.rotate_github_receiver(&site.host(&apps)).await?;
+                format.print(&receiver, |receiver| {
+                    output::note(
+                        "In each repository on GitHub, enter these under Settings > Webhooks. The \
+                         secret is not shown again.",
+                    );
+                    fields([
+                        ("Payload URL", receiver.url.clone()),
+                        ("Secret", receiver.secret.expose().into()),
+                        ("Events", WEBHOOK_EVENTS.join(", ")),
+                    ])
+                })
+            }
             Self::Status => format.print(&apps, |apps| {
-                let row = |app: &App| [app.host.to_string(), app.url.clone(), app.linked.clone().unwrap_or("no".into())];
-                table(["HOST", "APP", "LINKED"], apps.iter().map(row), "No App. An owner makes one with: berth github setup")
+                let row = |app: &App| {
+                    [
+                        app.host.to_string(),
+                        app.url.clone(),
+                        app.linked.clone().unwrap_or("no".into()),
+                    ]
+                };
+                table(
+                    ["HOST", "APP", "LINKED"],
+                    apps.iter().map(row),
+                    "No GitHub App. An owner can create one with: berth github setup",
+                )
             }),
             Self::Remove(site) => {
                 let App { host, url, .. } = site.app(&apps)?;
                 client.remove_github_app(&host.to_string()).await?;
-                format.print(&json!({"host": host, "removed": true}), |_| format!("berth has forgotten {url}."))
+                format.print(&json!({"host": host, "removed": true}), |_| {
+                    format!("{url} is removed from berth.")
+                })
             }
         }
     }
 }
 
-impl Site {
+impl HostFlag {
     fn host(&self, apps: &[App]) -> String {
         match (&self.host, apps) {
             (Some(host), _) | (None, [App { host, .. }]) => host.to_string(),
@@ -125,20 +159,29 @@ impl Site {
     fn app<'a>(&self, apps: &'a [App]) -> Result<&'a App> {
         let host = self.host(apps);
         let found = apps.iter().find(|app| app.host.to_string() == host);
-        found.ok_or(anyhow!(
-            "{host} has no App. An owner makes one with: berth github setup --host {host}"
-        ))
+        found.with_context(|| {
+            failure!(
+                NotFound,
+                "{host} has no GitHub App. An owner can create one with: berth github setup \
+                 --host {host}"
+            )
+        })
     }
 }
 
 impl Setup {
-    /// Refuses now what would otherwise leave an unused App on GitHub.
+    /// Checks first what the server would refuse, so that no unused App is left on GitHub.
     async fn run(self, client: &Client, apps: &[App]) -> Result<App> {
         if client.me().await?.role != Role::Owner {
-            bail!("only a user with the role owner can make a GitHub App");
+            fail!(
+                Forbidden,
+                "only a user with the role owner can create a GitHub App. Ask an owner to run \
+                 this command"
+            );
         } else if let Some(app) = apps.iter().find(|app| app.host == self.host && !self.replace) {
-            bail!(
-                "{} has an App already: {}. To make another in its place, add --replace",
+            fail!(
+                Conflict,
+                "{} already has a GitHub App: {}. To replace it with a new one, add --replace",
                 app.host,
                 app.url
             );
@@ -148,8 +191,9 @@ impl Setup {
         url.path_segments_mut()
             .map_err(|()| anyhow!("the host has no paths"))?
             .extend(owner.chain(["settings", "apps", "new"]));
+        let name = self.name.or(self.org.map(|org| format!("berth for {org}")));
         let mut manifest = json!({
-            "name": self.name.or(self.org.map(|org| format!("berth for {org}"))).unwrap_or("berth".into()),
+            "name": name.unwrap_or("berth".into()),
             "url": client.url(),
             "public": self.public || !self.private,
             "redirect_url": callback_url(),
@@ -162,8 +206,8 @@ impl Setup {
                 server.as_str().trim_end_matches('/'),
                 webhook_path(&self.host, None)
             );
-            (manifest["hook_attributes"], manifest["default_events"]) =
-                (json!({"url": url}), json!(WEBHOOK_EVENTS));
+            manifest["hook_attributes"] = json!({"url": url});
+            manifest["default_events"] = json!(WEBHOOK_EVENTS);
         }
         let code = browser::fetch_code(url, Some(("manifest", manifest.to_string()))).await?;
         Ok(client.register_github_app(&self.host.to_string(), &ManifestCode { code }).await?)
@@ -172,7 +216,8 @@ impl Setup {
 
 async fn login(client: &Client, app: &App) -> Result<App> {
     output::note(
-        "If GitHub answers 404, the App is private. Its owner can make it public in its settings, under Advanced.",
+        "If GitHub shows a 404 page, the App is private. Its owner can make it public in the \
+         App's settings, under Advanced.",
     );
     let verifier = browser::random_text();
     let query = [

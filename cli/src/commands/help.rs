@@ -1,4 +1,4 @@
-//! The layout of `berth --help`, `berth completions` and `berth manual`.
+//! The layout of `berth --help`, and the commands `berth completions` and `berth manual`.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::{Cli, Context};
 
-/// A test holds this to the list of commands. A client-only build lacks some of them.
+/// The headings of `berth --help`. A test checks that every command is here. A client-only build
+/// does not have all of them.
 pub(crate) const GROUPS: [(&str, &[&str]); 7] = [
     ("Sessions", &["run", "send", "session", "open"]),
     ("Setup", &["model", "git", "github", "env", "credential", "image"]),
@@ -20,8 +21,8 @@ pub(crate) const GROUPS: [(&str, &[&str]); 7] = [
     ("Shell", &["completions", "manual"]),
 ];
 
-/// Lists the commands by group, each with the first sentence of its summary, and leaves the flags
-/// of `run` to its own help.
+/// Lays out the main help: the commands by group, each with the first sentence of its summary. The
+/// flags that `run` also has are hidden.
 pub(crate) fn grouped(mut berth: clap::Command) -> clap::Command {
     let (heading, literal) = (*berth.get_styles().get_header(), *berth.get_styles().get_literal());
     let mut groups = String::new();
@@ -37,20 +38,19 @@ pub(crate) fn grouped(mut berth: clap::Command) -> clap::Command {
             groups += &format!("  {literal}{:width$}{literal:#}  {summary}\n", command.get_name());
         }
     }
-    let own = ["cloud", "print", "teleport", "output_format", "data_dir"];
-    berth =
-        berth.mut_args(
-            |flag| if own.contains(&flag.get_id().as_str()) { flag } else { flag.hide(true) },
-        );
+    let shown = ["cloud", "print", "teleport", "output_format", "data_dir"];
+    berth = berth.mut_args(|flag| {
+        if shown.contains(&flag.get_id().as_str()) { flag } else { flag.hide(true) }
+    });
     berth.help_template(format!(
-        "{{about}}\n\n{heading}Usage:{heading:#} berth COMMAND [FLAGS]\n       berth --cloud TASK [FLAGS]\n\
-         {groups}\n{heading}Flags:{heading:#}\n{{options}}{{after-help}}"
+        "{{about}}\n\n{heading}Usage:{heading:#} berth COMMAND [FLAGS]\n       berth --cloud TASK \
+         [FLAGS]\n{groups}\n{heading}Flags:{heading:#}\n{{options}}{{after-help}}"
     ))
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Completions {
-    /// The shell
+    /// The shell to write completions for
     #[arg(ignore_case = true)]
     shell: Shell,
 }
@@ -66,7 +66,7 @@ impl Completions {
 
 #[derive(clap::Args)]
 pub(crate) struct Manual {
-    /// Such as ~/.local/share/man/man1
+    /// The folder to write to, such as ~/.local/share/man/man1
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 }
@@ -78,7 +78,7 @@ impl Manual {
             .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
         written.with_context(|| format!("cannot write to {}", folder.display()))?;
         context.format.print(&json!({"folder": folder}), |_| {
-            format!("The pages are in {}.", folder.display())
+            format!("The manual pages are in {}.", folder.display())
         })
     }
 }

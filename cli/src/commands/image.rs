@@ -3,11 +3,11 @@
 use berth_protocol::Failure;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context as _, Result};
 use berth_protocol::event::Event;
 use berth_protocol::image::{DEFAULT_IMAGE, Image, ImageBuild};
 
-use crate::output::{age, list, size, table};
+use crate::output::{age, join, size, table};
 use crate::view::{Verbosity, View};
 use crate::{Context, input};
 
@@ -17,29 +17,31 @@ pub(crate) enum Command {
     #[cfg(feature = "host")]
     #[command(flatten)]
     Local(crate::host::images::Command),
-    /// Build an image by running a recipe in a sandbox, and probe it
+    /// Build an image by running a script in a sandbox, and then probe it for package registries
     Build {
-        /// The name to give it
+        /// A name for the image
         #[arg(default_value = DEFAULT_IMAGE)]
         name: String,
-        /// A bash script [default: berth's own, for the image named default]
+        /// The bash script that builds the image [default: berth's own, for the image named
+        /// default]
         recipe: Option<PathBuf>,
         /// The image to start from [default: a minimal system from the runner's apt sources]
         #[arg(long, value_name = "IMAGE", requires = "recipe")]
         from: Option<String>,
-        /// The pool that builds it. Unless the runner of `berth up` does, the image serves only
-        /// that pool
+        /// The pool that builds the image. Only that pool can use it, unless the runner of `berth
+        /// up` builds it
         #[arg(long, default_value = "default")]
         pool: String,
         #[command(flatten)]
         verbosity: Verbosity,
     },
-    /// Find the registries that an image's package managers use, and add them to the trusted level
+    /// Find the registries that an image's package managers use, and allow them at the network
+    /// level trusted
     Probe {
-        /// The image
+        /// The image's name
         name: String,
-        /// The pool that probes it. Unless the runner of `berth up` does, the result holds only
-        /// for that pool
+        /// The pool that probes the image. The result applies only to that pool, unless the runner
+        /// of `berth up` probes it
         #[arg(long, default_value = "default")]
         pool: String,
         #[command(flatten)]
@@ -74,7 +76,7 @@ impl Command {
                 let pools = client.pools().await?;
                 return context.format.print(&client.images().await?, |images| {
                     let row = |image: &Image| {
-                        let probed = list(
+                        let probed = join(
                             image.content.registries.iter().map(|registry| &registry.tool),
                             ", ",
                         );
@@ -95,20 +97,21 @@ impl Command {
     }
 }
 
+/// The text to print for an image that has just been stored.
 pub(crate) fn describe(image: &Image) -> String {
     let registries = image
         .content
         .registries
         .iter()
-        .map(|found| format!("\n  {:6}{}", found.tool, list(&found.hosts, ", ")));
-    let advice = match image.content.registries.is_empty() {
-        true => format!(
-            "No package registry is known for it. To find them: berth image probe {}",
+        .map(|found| format!("\n  {:6}{}", found.tool, join(&found.hosts, ", ")));
+    let advice = if image.content.registries.is_empty() {
+        format!(
+            "berth does not know this image's package registries. To find them: berth image probe \
+             {}",
             image.name
-        ),
-        false => {
-            format!("The trusted level allows its package registries:{}", list(registries, ""))
-        }
+        )
+    } else {
+        format!("The network level trusted allows its package registries:{}", join(registries, ""))
     };
     format!("{} is ready ({}).\n{advice}", image.name, total_size(image))
 }
@@ -131,20 +134,32 @@ async fn build(
     loop {
         let event = tokio::select! {
             stored = view.next_event() => stored?.event,
-            _ = tokio::signal::ctrl_c() => return client.delete_session(&id).await.map_err(Into::into).and(Err(anyhow!("interrupted"))),
+            _ = tokio::signal::ctrl_c() => {
+                client.delete_session(&id).await?;
+                fail!(Cancelled, "the build was interrupted");
+            }
         };
         view.show(&event)?;
         match event {
             Event::StepFinished(_) => is_built = true,
-            Event::Failed(Failure { message, .. }) => {
-                bail!("{message}\nAll of its output: berth session events {id}")
+            Event::Failed(Failure { code, message }) => {
+                let hint = format!("For the build's full output: berth session events {id}");
+                return Err(Failure::new(code, format!("{message}\n{hint}")).into());
             }
             Event::Archived if is_built => break,
-            Event::Archived => bail!("the build was archived before it finished"),
+            Event::Archived => fail!(
+                ImageFailed,
+                "the build's session {id} was archived before it finished. Run the build again"
+            ),
             _ => {}
         }
     }
     let images = client.images().await?;
     let named = images.into_iter().filter(|image| image.name == name.to_lowercase());
-    named.max_by_key(|image| image.created_at).ok_or(anyhow!("the image {name} was not stored"))
+    named.max_by_key(|image| image.created_at).with_context(|| {
+        failure!(
+            ImageFailed,
+            "the build ended, but the image {name} was not stored. See: berth session events {id}"
+        )
+    })
 }

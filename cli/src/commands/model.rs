@@ -9,65 +9,68 @@ use serde_json::json;
 
 use crate::Context;
 use crate::input::{self, SecretSource};
-use crate::output::{self, list, table};
+use crate::output::{self, join, table};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Store a key for the model API, from stdin. A new key keeps the stored gateway and headers
+    /// Store an API key for the model, read from stdin. The stored gateway and headers stay the
+    /// same
     Connect(Box<Connect>),
     /// Show where the stored keys are sent, and the names of their headers
     Show,
-    /// Forget a stored key
-    Disconnect(Scope),
+    /// Remove a stored key
+    Disconnect(ScopeFlag),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Scope {
-    /// The key for every user who has none of their own. For owners
+pub(crate) struct ScopeFlag {
+    /// Use the team's key, which applies to every user who has no key of their own. Owners only
     #[arg(long)]
     org: bool,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Connect {
-    /// A gateway that speaks the Messages API, or Bedrock's [default: the stored one, else
-    /// Anthropic's or the region's]
+    /// The URL of a gateway for the Messages API or the Bedrock API [default: the stored URL, or
+    /// else Anthropic's or the AWS region's]
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
-    /// Drop the stored gateway, headers and Bedrock settings, and use only the flags that are
-    /// given
+    /// Discard the stored gateway, headers and Bedrock settings, and use only the flags that you
+    /// give
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
-    scope: Scope,
+    scope: ScopeFlag,
     #[command(flatten)]
     secret: SecretSource,
-    /// The header that carries the key [default: x-api-key]
+    /// Send the key in this header [default: x-api-key]
     #[arg(long, value_name = "NAME")]
     header: Option<String>,
-    /// The word before the key [default: Bearer for Authorization, and otherwise nothing]
+    /// Put this word before the key in the header [default: Bearer for Authorization, otherwise
+    /// none]
     #[arg(long)]
     prefix: Option<String>,
-    /// A further header for the gateway, which is no secret. Repeatable
-    #[arg(long, value_name = "NAME: VALUE", value_parser = input::header)]
+    /// Send this extra header to the gateway. Do not use this for secrets. Repeatable
+    #[arg(long, value_name = "NAME: VALUE", value_parser = input::parse_header)]
     set_header: Vec<(String, String)>,
-    /// Further headers that are secret, one "Name: value" a line
+    /// A file of extra headers that are secret, one "Name: value" per line
     #[arg(long, value_name = "FILE")]
     secret_headers: Option<PathBuf>,
-    /// Use Amazon Bedrock with this key, whose secret access key is the secret
+    /// Use Amazon Bedrock. Give the AWS access key id here, and the secret key on stdin
     #[arg(long, value_name = "ID", requires = "aws_region")]
     aws_access_key_id: Option<String>,
-    /// Bedrock's region
+    /// The AWS region for Bedrock
     #[arg(long, value_name = "REGION", requires = "aws_access_key_id")]
     aws_region: Option<String>,
 }
 
 impl Connect {
-    /// `kept_url` is where the key will go, if that is the stored address.
-    fn login(self, kept_url: Option<&str>) -> Result<ModelLogin> {
+    /// Reads the secrets. `stored_url` is given if the key will go to the URL that is stored
+    /// already, so that the prompt can name it.
+    fn login(self, stored_url: Option<&str>) -> Result<ModelLogin> {
         let bedrock = self.aws_access_key_id.zip(self.aws_region);
-        let label = match kept_url {
+        let label = match stored_url {
             Some(url) => format!("Key for {url}"),
             None => if bedrock.is_some() { "Secret access key" } else { "API key" }.into(),
         };
@@ -88,10 +91,10 @@ impl Connect {
     }
 }
 
-impl Scope {
-    /// With the word for whose key it is.
+impl ScopeFlag {
+    /// Returns the scope, and the words that name its owner in a message.
     fn resolve(&self) -> (ModelScope, &'static str) {
-        if self.org { (ModelScope::Org, "Everyone's fallback") } else { (ModelScope::User, "Your") }
+        if self.org { (ModelScope::Org, "The team's") } else { (ModelScope::User, "Your") }
     }
 }
 
@@ -108,27 +111,27 @@ impl Command {
         let client = context.client().await?;
         match self {
             Self::Connect(connect) => {
-                let ((scope, whose), replace) = (connect.scope.resolve(), connect.replace);
+                let (scope, whose) = connect.scope.resolve();
+                let replace = connect.replace;
                 let old = stored_key(&client, scope).await?;
                 let old_url = old.as_ref().map(|key| key.url.clone());
-                let keeps_url =
+                let uses_stored_url =
                     !replace && connect.base_url.is_none() && connect.aws_region.is_none();
-                let login = connect.login(old_url.as_deref().filter(|_| keeps_url))?;
+                let login = connect.login(old_url.as_deref().filter(|_| uses_stored_url))?;
                 let options = ModelKeyOptions {
                     replace,
-                    expected_url: keeps_url.then(|| old_url.unwrap_or_default()),
+                    expected_url: uses_stored_url.then(|| old_url.unwrap_or_default()),
                 };
                 client.connect_model(scope, &login, &options).await?;
                 let new = stored_key(&client, scope).await?;
-                let (url, headers) = (
-                    list(new.iter().map(|key| &key.url), ""),
-                    Vec::from_iter(new.iter().flat_map(header_names)),
-                );
-                let is_dropped =
-                    |name: &&String| !headers.iter().any(|kept| kept.eq_ignore_ascii_case(name));
-                let dropped = list(old.iter().flat_map(header_names).filter(is_dropped), ", ");
+                let url = join(new.iter().map(|key| &key.url), "");
+                let headers = Vec::from_iter(new.iter().flat_map(header_names));
+                let is_dropped = |name: &&String| {
+                    !headers.iter().any(|header| header.eq_ignore_ascii_case(name))
+                };
+                let dropped = join(old.iter().flat_map(header_names).filter(is_dropped), ", ");
                 if !dropped.is_empty() {
-                    output::warn(&format!("These headers of the old key are dropped: {dropped}"));
+                    output::warn(&format!("these headers of the old key are dropped: {dropped}"));
                 }
                 context.format.print(
                     &json!({"scope": scope, "connected": true, "url": url, "headers": headers}),
@@ -136,7 +139,7 @@ impl Command {
                         let with = if headers.is_empty() {
                             String::new()
                         } else {
-                            format!(" Its headers: {}.", list(&headers, ", "))
+                            format!(" Its headers: {}.", join(&headers, ", "))
                         };
                         format!("{whose} model key is stored. It is sent only to {url}.{with}")
                     },
@@ -146,7 +149,7 @@ impl Command {
                 let all = client.connections().await?;
                 let row = |key: &ModelKey| {
                     let whose = if key.scope == ModelScope::Org { "the team's" } else { "yours" };
-                    [whose.into(), key.url.clone(), list(header_names(key), ", ")]
+                    [whose.into(), key.url.clone(), join(header_names(key), ", ")]
                 };
                 let empty = match all.model {
                     Some(_) => {
@@ -162,7 +165,7 @@ impl Command {
                 let (scope, whose) = scope.resolve();
                 client.disconnect_model(scope).await?;
                 let result = json!({"scope": scope, "connected": false});
-                context.format.print(&result, |_| format!("{whose} model key is forgotten."))
+                context.format.print(&result, |_| format!("{whose} model key is removed."))
             }
         }
     }

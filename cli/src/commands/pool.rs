@@ -1,6 +1,6 @@
 //! `berth pool`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use berth_protocol::pool::{
     Isolation, NewPool, Pool, PoolDetail, PoolRunner, PoolWithSecret, QueuedSession, SpawnState,
 };
@@ -8,51 +8,52 @@ use berth_protocol::{SecretId, SessionId, SessionRef};
 use serde_json::json;
 
 use crate::Context;
-use crate::output::{self, age, excerpt, fields, list, table};
+use crate::output::{self, age, excerpt, fields, join, table};
 use crate::session_ref::resolve_all;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Create a pool and an environment of the same name, and print its secret once
+    /// Create a pool and an environment with the same name, and print the pool's secret once
     Create {
-        /// Its name
+        /// A name for the pool
         name: String,
-        /// process, container, microvm or sidecar. It cannot be changed
+        /// How sessions are isolated: process, container, microvm or sidecar. This cannot be
+        /// changed later
         #[arg(long, default_value_t = Isolation::Process)]
         isolation: Isolation,
     },
     /// List the pools
     List,
     /// Show a pool's secrets, runners and queue
-    Show(One),
+    Show(PoolArg),
     /// Delete a pool. Its runners exit, and its sessions cannot be resumed
-    Delete(One),
-    /// Add a secret, and print it once. Earlier ones work until they are revoked
-    Rotate(One),
-    /// Revoke a secret. The runners and orchestrators that use it exit
+    Delete(PoolArg),
+    /// Add a secret to a pool, and print it once. Older secrets work until you revoke them
+    Rotate(PoolArg),
+    /// Revoke a pool's secret. The runners and orchestrators that use it exit
     Revoke {
         #[command(flatten)]
-        one: One,
+        arg: PoolArg,
         /// The secret's id, from `berth pool show`
         secret: SecretId,
     },
-    /// Order runners again for sessions whose spawn-runner hook has failed
+    /// Try again to start runners for sessions whose spawn-runner hook failed
     Retry {
         #[command(flatten)]
-        one: One,
-        /// The sessions [default: all that are circuit-broken or backing off]
+        arg: PoolArg,
+        /// The sessions to retry [default: all in the state circuit_broken or backing_off]
         #[arg(value_name = "SESSION")]
         sessions: Vec<SessionRef>,
     },
     /// Print the public key that verifies commits made with --configure-git
     CommitKey,
-    /// Sign session tokens with a new key from now on
+    /// Create a new key for signing session tokens
     RotateTokenKey,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct One {
+pub(crate) struct PoolArg {
     /// The pool's name or id
     pool: String,
 }
@@ -60,54 +61,60 @@ pub(crate) struct One {
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let (client, format) = (&context.client().await?, context.format);
-        let secret = |made: &PoolWithSecret| {
-            let Pool { name, pool_id, .. } = &made.pool;
+        let secret = |created: &PoolWithSecret| {
+            let Pool { name, pool_id, .. } = &created.pool;
             output::note(format_args!(
-                "The secret {} of the pool {name} ({pool_id}) is shown only now:",
-                made.secret_id
+                "This is the secret {} of the pool {name} ({pool_id}). It is not shown again:",
+                created.secret_id
             ));
-            made.pool_secret.expose().to_owned()
+            created.pool_secret.expose().to_owned()
         };
         match self {
             Self::Create { name, isolation } => format.print(
                 &client.create_pool(&NewPool { name, isolation: Some(isolation) }).await?,
                 secret,
             ),
-            Self::Rotate(one) => format.print(&client.add_pool_secret(&one.pool).await?, secret),
+            Self::Rotate(arg) => format.print(&client.add_pool_secret(&arg.pool).await?, secret),
             Self::List => format.print(&client.pools().await?, |pools| {
                 let row = |pool: &Pool| {
                     [pool.name.clone(), pool.pool_id.to_string(), pool.isolation.to_string()]
                 };
                 table(["NAME", "ID", "ISOLATION"], pools.iter().map(row), "")
             }),
-            Self::Show(one) => format.print(&client.pool(&one.pool).await?, describe),
-            Self::Delete(One { pool }) => {
+            Self::Show(arg) => format.print(&client.pool(&arg.pool).await?, describe),
+            Self::Delete(PoolArg { pool }) => {
                 client.delete_pool(&pool).await?;
                 format.print(&json!({"pool": pool, "deleted": true}), |_| {
                     format!("The pool {pool} is deleted.")
                 })
             }
-            Self::Revoke { one, secret } => {
-                client.revoke_pool_secret(&one.pool, &secret).await?;
+            Self::Revoke { arg, secret } => {
+                client.revoke_pool_secret(&arg.pool, &secret).await?;
                 format.print(&json!({"secret_id": secret, "revoked": true}), |_| {
                     format!("{secret} is revoked.")
                 })
             }
-            Self::Retry { one, sessions } => {
+            Self::Retry { arg, sessions } => {
                 let mut sessions = resolve_all(client, &sessions).await?;
                 if sessions.is_empty() {
-                    let queue = client.pool(&one.pool).await?.queue.into_iter();
+                    let queue = client.pool(&arg.pool).await?.queue.into_iter();
                     let failed = queue.filter(|queued| {
                         matches!(queued.spawn, SpawnState::CircuitBroken | SpawnState::BackingOff)
                     });
                     sessions.extend(failed.map(|queued| queued.session_id));
                 }
-                ensure!(!sessions.is_empty(), "no session of the pool is waiting after a failure");
+                require!(
+                    !sessions.is_empty(),
+                    Conflict,
+                    "there is nothing to retry: no session in the pool {} is waiting after a \
+                     failure to start a runner",
+                    arg.pool
+                );
                 for id in &sessions {
-                    client.retry_spawn(&one.pool, id).await?;
+                    client.retry_spawn(&arg.pool, id).await?;
                 }
                 format.print(&json!({"retried": sessions}), |_| {
-                    format!("A runner can be ordered again for {}.", list(&sessions, ", "))
+                    format!("berth will try again to start a runner for {}.", join(&sessions, ", "))
                 })
             }
             Self::CommitKey => {
@@ -116,7 +123,9 @@ impl Command {
             Self::RotateTokenKey => {
                 client.rotate_token_key().await?;
                 format.print(&json!({"rotated": true}), |_| {
-                    "New tokens have a new key. The old one stays in the set for nine hours.".into()
+                    "New tokens are signed with a new key. The old key stays in the public key set \
+                     for nine hours."
+                        .into()
                 })
             }
         }
@@ -124,16 +133,16 @@ impl Command {
 }
 
 fn describe(PoolDetail { pool, secrets, runners, queue }: &PoolDetail) -> String {
-    let secrets = secrets.iter().map(|one| {
-        let maker =
-            one.made_by.as_ref().map(|user| format!(", made by {user}")).unwrap_or_default();
-        format!("{}, until {}{maker}", one.secret_id, one.expires_at.strftime("%F"))
+    let secrets = secrets.iter().map(|secret| {
+        let creator =
+            secret.made_by.as_ref().map(|user| format!(", created by {user}")).unwrap_or_default();
+        format!("{}, expires {}{creator}", secret.secret_id, secret.expires_at.strftime("%F"))
     });
-    let own = fields([
+    let summary = fields([
         ("Name", pool.name.clone()),
         ("Id", pool.pool_id.to_string()),
         ("Isolation", pool.isolation.to_string()),
-        ("Secrets", list(secrets, "\n")),
+        ("Secrets", join(secrets, "\n")),
     ]);
     let runner = |runner: &PoolRunner| {
         let only = runner
@@ -153,18 +162,18 @@ fn describe(PoolDetail { pool, secrets, runners, queue }: &PoolDetail) -> String
             only.unwrap_or_default(),
         ]
     };
-    let queued = |one: &QueuedSession| {
-        let error = excerpt(&one.error.as_deref().unwrap_or_default().replace('\n', " "), 200);
+    let queued = |session: &QueuedSession| {
+        let error = excerpt(session.error.as_deref().unwrap_or_default(), 200);
         [
-            one.session_id.to_string(),
-            age(one.queued_at),
-            one.spawn.to_string(),
-            one.attempts.to_string(),
+            session.session_id.to_string(),
+            age(session.queued_at),
+            session.spawn.to_string(),
+            session.attempts.to_string(),
             error,
         ]
     };
     [
-        own,
+        summary,
         table(
             ["RUNNER", "LABEL", "SESSIONS", "ONLY FOR"],
             runners.iter().map(runner),

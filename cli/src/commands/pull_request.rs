@@ -1,11 +1,12 @@
-//! A pull request's flags, and `berth session pr`.
+//! The flags for a pull request, and `berth session pr`.
 
-use anyhow::{Result, bail};
-use berth_protocol::SessionId;
+use anyhow::Result;
 use berth_protocol::client::Client;
 use berth_protocol::event::Event;
 use berth_protocol::session::PullRequestOptions;
+use berth_protocol::{Failure, SessionId};
 
+use super::turn::turn_failure;
 use crate::output::Format;
 use crate::view::View;
 
@@ -17,7 +18,8 @@ pub(crate) struct PullRequestFlags {
     /// The pull request's title [default: the agent writes it]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
-    /// The branch that the pull request is for [default: the one that the session starts from]
+    /// The branch to merge the pull request into [default: the branch that the session starts
+    /// from]
     #[arg(long, value_name = "BRANCH")]
     base: Option<String>,
 }
@@ -28,30 +30,36 @@ impl PullRequestFlags {
     }
 }
 
-/// Shows the turn that pushes the work, and prints the address of each pull request.
-pub(super) async fn propose(
+/// Shows the turn that pushes the work, and prints the URL of each pull request.
+pub(super) async fn open_pull_request(
     client: &Client,
     id: &SessionId,
     flags: PullRequestFlags,
     format: Format,
 ) -> Result<()> {
     let sent = client.request_pull_request(id, &flags.options()).await?;
-    // As for JSON, the agent's words stay off stdout.
+    // `Format::Json` keeps the agent's reply off stdout.
     let mut view = View::new(client, id, sent.event, Format::Json, Default::default());
     loop {
         match view.next_event().await?.event {
-            Event::TurnFinished(outcome) if outcome.turn == sent.turn => match outcome.error {
-                Some(error) => bail!(error),
-                None => break,
-            },
-            Event::TurnLost { turn, reason, .. } if turn == sent.turn => bail!(reason),
+            Event::TurnFinished(outcome) if outcome.turn == sent.turn => {
+                match turn_failure(&outcome) {
+                    Some(failure) => return Err(failure.into()),
+                    None => break,
+                }
+            }
+            Event::TurnLost { turn, reason, code } if turn == sent.turn => {
+                return Err(Failure::new(code, reason).into());
+            }
             Event::PullRequest { .. } => {}
             event => view.show(&event)?,
         }
     }
     drop(view);
     format.print(&client.session(id).await?, |session| match session.pull_requests.join("\n") {
-        none if none.is_empty() => "Nothing has changed, so there is no pull request yet.".into(),
+        none if none.is_empty() => {
+            "The session has no changes, so there is no pull request yet.".into()
+        }
         urls => urls,
     })
 }

@@ -9,85 +9,86 @@ use berth_protocol::patch::Patch;
 use berth_protocol::routine::{Fire, RoutineSpec};
 use serde_json::json;
 
-use self::settings::{Removals, Settings};
-use crate::output::{self, list};
+use self::settings::{Settings, UnsetFlag};
+use crate::output::{self, join};
 use crate::{Context, input, times};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Create a routine, and show its coming times
-    Create(New),
-    /// Change the settings that are given, and keep the others. A flag that can be repeated
-    /// replaces its list
+    /// Create a routine, and show when it will run
+    Create(Create),
+    /// Change a routine. Settings that you do not give stay the same. A repeatable flag replaces
+    /// its whole list
     Update {
         #[command(flatten)]
-        named: Named,
+        routine: RoutineArg,
         #[command(flatten)]
         settings: Box<Settings>,
         #[command(flatten)]
-        removals: Removals,
+        unset: UnsetFlag,
     },
-    /// Create or replace the routines and environments that a file declares: all of them, or none
+    /// Create or replace the routines and environments in a YAML file. If one is invalid, nothing
+    /// changes
     Apply(super::apply::Apply),
     /// List your routines
     List,
     /// Show a routine
-    Show(Named),
-    /// List a routine's coming times
+    Show(RoutineArg),
+    /// List the next times that a routine will run
     Next {
         #[command(flatten)]
-        named: Named,
-        /// Those after this time [default: now]
+        routine: RoutineArg,
+        /// List the times after this one [default: now]
         #[arg(long, value_name = "TIME")]
         after: Option<String>,
-        /// How many
+        /// How many times to list
         #[arg(long, value_name = "N", default_value_t = 5)]
         count: u32,
     },
-    /// Run a routine now, even if it is paused, and print its session
+    /// Run a routine now, even if it is paused, and print the session's id
     Run {
         #[command(flatten)]
-        named: Named,
-        /// What the agent gets as data, or - to read it from stdin
+        routine: RoutineArg,
+        /// Text to give the agent as data, or - to read it from stdin
         #[arg(long)]
         text: Option<String>,
     },
     /// List a routine's runs, newest first
     Runs {
         #[command(flatten)]
-        named: Named,
-        /// The most to list
+        routine: RoutineArg,
+        /// The maximum number of runs to list
         #[arg(long, value_name = "N", default_value_t = 20)]
         limit: u32,
     },
-    /// Print a new token that fires a routine. The last one stops working
+    /// Create and print a token that starts a routine over HTTP. The previous token stops working
     Token {
         #[command(flatten)]
-        named: Named,
-        /// Only revoke the token
+        routine: RoutineArg,
+        /// Revoke the token, and do not create a new one
         #[arg(long)]
         revoke: bool,
     },
-    /// Stop a routine's triggers
-    Pause(Named),
-    /// Start them again. Missed times are not made up for
-    Resume(Named),
-    /// Delete a routine and its list of runs. Their sessions stay
-    Delete(Named),
+    /// Pause a routine, so that its triggers do not start it
+    Pause(RoutineArg),
+    /// Resume a paused routine. Runs that it missed are skipped
+    Resume(RoutineArg),
+    /// Delete a routine and its list of runs. The runs' sessions are kept
+    Delete(RoutineArg),
 }
 
 #[derive(clap::Args)]
 #[command(mut_arg("prompt", |prompt| prompt.required_unless_present("prompt_file")))]
-pub(crate) struct New {
-    /// A name for it
+pub(crate) struct Create {
+    /// A name for the routine
     name: String,
     #[command(flatten)]
     settings: Box<Settings>,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Named {
+pub(crate) struct RoutineArg {
     /// The routine's name or id
     name: String,
 }
@@ -99,25 +100,26 @@ impl Command {
         if matches!(self, Self::Create(_) | Self::Apply { .. } | Self::Resume(_))
             && let Some(warning) = crate::host::systemd::logout_warning(context, Some(client))
         {
-            eprintln!("Warning: {warning}");
+            output::warn(warning);
         }
         match self {
-            Self::Create(New { name, settings }) => {
-                let spec = settings.over(RoutineSpec {
+            Self::Create(Create { name, settings }) => {
+                let spec = settings.apply_to(RoutineSpec {
                     name,
-                    timezone: times::own_zone(),
+                    timezone: times::system_zone(),
                     ..Default::default()
                 })?;
                 format.print(&client.create_routine(&spec).await?, |routine| {
-                    show::routine(routine) + &super::limits::describe_spending(&routine.spec)
+                    show::describe(routine) + &super::limits::describe_spending(&routine.spec)
                 })
             }
-            Self::Update { named, settings, removals } => {
-                let old = client.routine(&named.name).await?;
-                let mut new = settings
-                    .over(removals.over(RoutineSpec { environment: None, ..old.spec.clone() }))?;
-                // By its id, because a new environment may have the name of the routine's archived
-                // one.
+            Self::Update { routine, settings, unset } => {
+                let old = client.routine(&routine.name).await?;
+                let mut new = settings.apply_to(
+                    unset.apply_to(RoutineSpec { environment: None, ..old.spec.clone() }),
+                )?;
+                // Send the id, because a new environment may have the same name as the routine's
+                // archived one.
                 new.environment = match new.environment {
                     Some(name) => Some(client.environment(&name).await?.environment.id.to_string()),
                     None => old.spec.environment.clone(),
@@ -125,69 +127,76 @@ impl Command {
                 let updated = client
                     .update_routine(old.id.as_str(), &Patch::between(&old.spec, &new))
                     .await?;
-                for gone in old
+                for dropped in old
                     .spec
                     .github
                     .iter()
                     .filter(|old| new.github.iter().all(|new| new.event != old.event))
                 {
                     output::warn(&format!(
-                        "This trigger is dropped, with its filters: {}",
-                        show::trigger(gone)
+                        "this trigger and its filters are dropped: {}",
+                        show::describe_trigger(dropped)
                     ));
                 }
-                format.print(&updated, show::routine)
+                format.print(&updated, show::describe)
             }
             Self::Apply(apply) => apply.execute(context).await,
             Self::List => {
-                format.print(&client.routines().await?, |routines| show::routines(routines))
+                format.print(&client.routines().await?, |routines| show::routines_table(routines))
             }
-            Self::Show(named) => format.print(&client.routine(&named.name).await?, show::routine),
-            Self::Next { named, after, count } => {
-                let zone = times::zone(&client.routine(&named.name).await?.spec.timezone)?;
-                let after = after.map(|text| times::read(&text, &zone, 1)).transpose()?;
-                format.print(&client.routine_times(&named.name, after, count).await?, |coming| {
-                    coming.is_empty().then(|| output::note("It has no coming time."));
-                    list(coming.iter().map(|time| times::show(*time, &zone)), "\n")
-                })
+            Self::Show(routine) => {
+                format.print(&client.routine(&routine.name).await?, show::describe)
             }
-            Self::Run { named, text } => {
+            Self::Next { routine, after, count } => {
+                let zone = times::parse_zone(&client.routine(&routine.name).await?.spec.timezone)?;
+                let after = after.map(|text| times::parse(&text, &zone, 1)).transpose()?;
+                format.print(
+                    &client.routine_times(&routine.name, after, count).await?,
+                    |upcoming| {
+                        if upcoming.is_empty() {
+                            output::note(format_args!("{} has no upcoming runs.", routine.name));
+                        }
+                        join(upcoming.iter().map(|time| times::format(*time, &zone)), "\n")
+                    },
+                )
+            }
+            Self::Run { routine, text } => {
                 let text = match text.as_deref() {
                     Some("-") => {
                         Some(input::read_text("-".as_ref(), "the text", limits::MAX_PROMPT_BYTES)?)
                     }
                     _ => text,
                 };
-                format.print(&client.run_routine(&named.name, &Fire { text }).await?, |run| {
-                    list(&run.session_id, "")
+                format.print(&client.run_routine(&routine.name, &Fire { text }).await?, |run| {
+                    join(&run.session_id, "")
                 })
             }
-            Self::Runs { named, limit } => {
-                format.print(&client.runs(&named.name, limit).await?, |runs| show::runs(runs))
-            }
-            Self::Token { named: Named { name }, revoke: true } => {
+            Self::Runs { routine, limit } => format
+                .print(&client.runs(&routine.name, limit).await?, |runs| show::runs_table(runs)),
+            Self::Token { routine: RoutineArg { name }, revoke: true } => {
                 client.revoke_routine_token(&name).await?;
                 format.print(&json!({"name": name, "revoked": true}), |_| {
                     format!("{name} has no token now.")
                 })
             }
-            Self::Token { named, .. } => {
-                format.print(&client.rotate_routine_token(&named.name).await?, |made| {
+            Self::Token { routine, .. } => {
+                format.print(&client.rotate_routine_token(&routine.name).await?, |created| {
                     output::note(format_args!(
-                        "POST to {} with this as the bearer token. It is not shown again.",
-                        made.fire_url
+                        "To start the routine, POST to {} with this bearer token. It is not shown \
+                         again.",
+                        created.fire_url
                     ));
-                    made.token.expose().into()
+                    created.token.expose().into()
                 })
             }
-            Self::Pause(named) => format
-                .print(&client.pause_routine(&named.name, true).await?, |_| {
-                    format!("{} is paused.", named.name)
+            Self::Pause(routine) => format
+                .print(&client.pause_routine(&routine.name, true).await?, |_| {
+                    format!("{} is paused.", routine.name)
                 }),
-            Self::Resume(named) => {
-                format.print(&client.pause_routine(&named.name, false).await?, show::routine)
+            Self::Resume(routine) => {
+                format.print(&client.pause_routine(&routine.name, false).await?, show::describe)
             }
-            Self::Delete(Named { name }) => {
+            Self::Delete(RoutineArg { name }) => {
                 client.delete_routine(&name).await?;
                 format.print(&json!({"name": name, "deleted": true}), |_| {
                     format!("{name} is deleted.")

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{IsTerminal, Seek, Write};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::Result;
 use berth_protocol::SessionId;
 use berth_protocol::client::Client;
 use berth_protocol::environment::AgentKind;
@@ -12,18 +12,21 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 use crate::checkout::Checkout;
-use crate::output::{self, age, excerpt, list};
+use crate::output::{self, age, excerpt, join};
 use crate::{Context, transcript};
 
+/// Brings the session's work and conversation into the current checkout. With no `id`, the user
+/// chooses among the recent sessions on this repository.
 pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result<()> {
-    let checkout = Checkout::around(".".as_ref())?;
+    let checkout = Checkout::find(".".as_ref())?;
     checkout.require_clean()?;
-    let (client, remotes) = (context.client().await?, checkout.remotes());
+    let client = context.client().await?;
+    let remotes = checkout.remotes();
     let session = match id {
         Some(id) => client.session(&id).await?,
         None => {
             let recent = client.sessions(false, false, 100).await?;
-            choose(
+            choose_session(
                 recent
                     .into_iter()
                     .filter(|session| checkout.position_in(session, &remotes).is_some())
@@ -33,10 +36,17 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
     };
     let position = checkout.position_in(&session, &remotes).ok_or_else(|| {
         let uploaded = session.upload.iter().map(|upload| format!("an upload of {}", upload.name));
-        match list(uploaded.chain(session.repositories.iter().map(ToString::to_string)), ", ") {
-            theirs if theirs.is_empty() => anyhow!("the session has no repository"),
-            theirs => {
-                anyhow!("this checkout is of another repository. The session works on {theirs}")
+        match join(uploaded.chain(session.repositories.iter().map(ToString::to_string)), ", ") {
+            names if names.is_empty() => failure!(
+                WrongRepository,
+                "the session has no repository, so there is no work to bring here"
+            ),
+            names => {
+                failure!(
+                    WrongRepository,
+                    "this checkout is of another repository. Run this command in a checkout of \
+                     {names}"
+                )
             }
         }
     })?;
@@ -52,19 +62,25 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
         download(&client, id, Export::Bundle { checkout: position }),
         conversation
     )?;
-    checkout.receive(bundle, &session.branch)?;
-    let own = position
+    checkout.check_out_bundle(bundle, &session.branch)?;
+    let this_repository = position
         .checked_sub(session.upload.iter().len())
         .and_then(|at| session.repositories.get(at));
-    own.map(|repository| checkout.set_upstream(&session.branch, repository, &remotes))
-        .transpose()?;
-    let others = list(
-        session.repositories.iter().filter(|other| Some(*other) != own).map(ToString::to_string),
+    if let Some(repository) = this_repository {
+        checkout.set_upstream(&session.branch, repository, &remotes)?;
+    }
+    let others = join(
+        session
+            .repositories
+            .iter()
+            .filter(|other| Some(*other) != this_repository)
+            .map(ToString::to_string),
         ", ",
     );
     if !others.is_empty() {
         output::note(format_args!(
-            "The session also has {others}. For its work there, run this in a checkout of each."
+            "The session also works on {others}. To get that work, run this command in a checkout \
+             of each."
         ));
     }
     let conversation = conversation.map(transcript::install).transpose()?.flatten();
@@ -72,14 +88,14 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
         &json!({"session_id": id, "branch": session.branch, "conversation": conversation}),
         |_| {
             let resume = conversation.as_ref().map_or(String::new(), |id| {
-                format!("\nTo go on with the conversation: claude --resume {id}")
+                format!("\nTo continue the conversation: claude --resume {id}")
             });
             format!("You are on {}, with the session's work.{resume}", session.branch)
         },
     )
 }
 
-fn choose(mut sessions: Vec<Session>) -> Result<Session> {
+fn choose_session(mut sessions: Vec<Session>) -> Result<Session> {
     let line = |session: &Session| {
         format!(
             "{}  {}  {}",
@@ -90,14 +106,21 @@ fn choose(mut sessions: Vec<Session>) -> Result<Session> {
     };
     let lines: Vec<_> = sessions.iter().map(line).collect();
     let chosen = match lines.len() {
-        0 => bail!(
-            "none of your recent sessions works on this repository. See them with: berth session list"
+        0 => fail!(
+            NotFound,
+            "none of your recent sessions works on this repository. List your sessions with: \
+             berth session list"
         ),
         1 => 0,
         _ if std::io::stdin().is_terminal() => {
             dialoguer::Select::new().with_prompt("Session").items(&lines).default(0).interact()?
         }
-        _ => bail!("name one of these sessions:\n{}", lines.join("\n")),
+        _ => fail!(
+            AmbiguousSession,
+            "several sessions work on this repository. Choose one with `berth --teleport \
+             SESSION`:\n{}",
+            lines.join("\n")
+        ),
     };
     Ok(sessions.swap_remove(chosen))
 }
@@ -105,7 +128,8 @@ fn choose(mut sessions: Vec<Session>) -> Result<Session> {
 async fn download(client: &Client, id: &SessionId, export: Export) -> Result<File> {
     let (chunks, left_out) = client.export(id, export).await?;
     left_out.iter().for_each(|notice| output::warn(notice));
-    let (mut chunks, mut file) = (std::pin::pin!(chunks), tempfile::tempfile()?);
+    let mut chunks = std::pin::pin!(chunks);
+    let mut file = tempfile::tempfile()?;
     while let Some(chunk) = chunks.try_next().await? {
         file.write_all(&chunk)?;
     }

@@ -9,7 +9,7 @@ use crate::{Context, times};
 
 #[derive(clap::Args)]
 pub(crate) struct Report {
-    /// A date, a time, or how long ago, such as 7d [default: 30d]
+    /// Show usage since this date, time or duration ago, such as 7d [default: 30d]
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
 }
@@ -17,7 +17,7 @@ pub(crate) struct Report {
 impl Report {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         let zone = TimeZone::system();
-        let since = self.since.map(|text| times::read(&text, &zone, -1)).transpose()?;
+        let since = self.since.map(|text| times::parse(&text, &zone, -1)).transpose()?;
         context.format.print(&context.client().await?.usage(since).await?, |report| {
             let line = |[user, environment, routine]: [&str; 3], sessions: u64, usage: &Usage| {
                 let tokens = [
@@ -50,7 +50,7 @@ impl Report {
                     &row.usage,
                 )
             });
-            output::note(format_args!("Since {}", times::show(report.since, &zone)));
+            output::note(format_args!("Since {}", times::format(report.since, &zone)));
             let header = [
                 "USER",
                 "ENVIRONMENT",
@@ -62,7 +62,7 @@ impl Report {
                 "OUTPUT",
                 "SANDBOX",
             ];
-            table(header, lines.chain(total), "Nothing was used.")
+            table(header, lines.chain(total), "No usage in this period.")
         })
     }
 }

@@ -6,25 +6,25 @@ use serde_json::json;
 
 use crate::Context;
 use crate::input::SecretSource;
-use crate::output::{self, list, table};
+use crate::output::{self, join, table};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Add a webhook, and print the secret that signs its deliveries. Its URL is read from stdin
+    /// Add a webhook, and print the secret that signs its deliveries. Give its URL on stdin
     Add {
-        /// A name for it
+        /// A name for the webhook
         name: String,
-        /// json, or slack for an incoming webhook of Slack's
+        /// The payload's format: json, or slack for a Slack incoming webhook
         #[arg(long, default_value = "json")]
         format: WebhookFormat,
-        /// finished, failed or needs_input. Repeatable [default: all]
+        /// The events to send: finished, failed or needs_input. Repeatable [default: all]
         #[arg(long, value_name = "EVENT", value_delimiter = ',')]
         on: Vec<WebhookEvent>,
-        /// Leave out the turns that a person started
+        /// Do not send events for turns that a person started
         #[arg(long)]
         unattended_only: bool,
-        /// Replace the webhook that has this name, and its signing secret
+        /// If a webhook has this name already, replace it and its signing secret
         #[arg(long)]
         replace: bool,
         #[command(flatten)]
@@ -32,14 +32,14 @@ pub(crate) enum Command {
     },
     /// List your webhooks, with the last error of each
     List,
-    /// Send one a test, and say whether it took it
-    Test(Named),
-    /// Remove one
-    Remove(Named),
+    /// Send a test event to a webhook, and report whether it was accepted
+    Test(WebhookArg),
+    /// Remove a webhook
+    Remove(WebhookArg),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Named {
+pub(crate) struct WebhookArg {
     /// The webhook's name
     name: String,
 }
@@ -50,20 +50,18 @@ impl Command {
         match self {
             Self::Add { name, format: style, on, unattended_only, replace, url } => {
                 let settings = WebhookSettings { name, format: style, events: on, unattended_only };
-                format.print(
-                    &client.put_webhook(&NewWebhook { settings, url: url.read("URL")? }, replace).await?,
-                    |added| {
-                        output::note(format_args!(
-                            "{} is added. This secret signs its deliveries, and is not shown again.",
-                            added.settings.name
-                        ));
-                        list(added.secret.iter().map(|secret| secret.expose()), "")
-                    },
-                )
+                let webhook = NewWebhook { settings, url: url.read("URL")? };
+                format.print(&client.put_webhook(&webhook, replace).await?, |added| {
+                    output::note(format_args!(
+                        "{} is added. This secret signs its deliveries, and is not shown again.",
+                        added.settings.name
+                    ));
+                    join(added.secret.iter().map(|secret| secret.expose()), "")
+                })
             }
             Self::List => format.print(&client.webhooks().await?, |webhooks| {
                 let row = |Webhook { settings, host, error, .. }: &Webhook| {
-                    let events = list(&settings.events, ",")
+                    let events = join(&settings.events, ",")
                         + if settings.unattended_only { " (unattended)" } else { "" };
                     [
                         settings.name.clone(),
@@ -79,13 +77,13 @@ impl Command {
                     "No webhooks. Add one with: berth webhook add NAME",
                 )
             }),
-            Self::Test(Named { name }) => {
+            Self::Test(WebhookArg { name }) => {
                 client.test_webhook(&name).await?;
                 format.print(&json!({"name": name, "delivered": true}), |_| {
-                    format!("{name} took the test.")
+                    format!("{name} accepted the test event.")
                 })
             }
-            Self::Remove(Named { name }) => {
+            Self::Remove(WebhookArg { name }) => {
                 client.remove_webhook(&name).await?;
                 format.print(&json!({"name": name, "removed": true}), |_| {
                     format!("{name} is removed.")

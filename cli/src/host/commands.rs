@@ -13,44 +13,67 @@ mod up;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use berth_protocol::ErrorCode;
 
 use crate::Context;
+use crate::error::OrCode;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Run the control plane and a runner. Other commands start this in the background when needed
+    /// Run the server with a local runner. Other commands start this in the background when needed
     Up(Box<up::Up>),
-    /// Stop the server of this data folder. Its own runner suspends its sessions first
+    /// Stop this data folder's server. Its local runner suspends its sessions first
     Down(down::Down),
-    /// Keep this data folder's server running with systemd, through logouts and reboots
+    /// Run the server with systemd, so that it survives logouts and reboots
     #[command(subcommand)]
     Service(service::Service),
-    /// Run the control plane alone, for runners on other hosts
+    /// Run only the server, for runners on other hosts
     Server(Box<server::Server>),
     /// Run a pool's sessions on this host, or start runners on demand
     SelfHostedRunner(Box<runner::SelfHostedRunner>),
-    /// Start one runner in Kubernetes or on EC2, as an orchestrator's spawn-runner hook
+    /// Start one runner in Kubernetes or on EC2. Call this from an orchestrator's spawn-runner hook
     SpawnRunner(Box<spawn::SpawnRunner>),
-    /// Save this data folder's records, secrets and layers in a file. berth may be running
+    /// Back up this data folder to a file. That covers records, secrets and layers, and the server
+    /// may keep running
     Backup(backup::Archive),
-    /// Fill an empty data folder from a backup
+    /// Restore a backup into an empty data folder
     Restore(backup::Archive),
     /// Copy this data folder's records to PostgreSQL, and its layers to a blob store
     Migrate(server::Stores),
-    /// Run the egress proxy alone, as a forward proxy or a sidecar
-    Proxy(proxy::Standalone),
-    /// Check that this host can run sandboxes, and say how to mend it
+    /// Run only the egress proxy, as a forward proxy or a sidecar
+    Proxy(proxy::ProxyFlags),
+    /// Check that this host can run sandboxes, and show how to fix problems
     Doctor(doctor::Doctor),
 }
 
 impl Command {
-    /// Whether it runs until it is stopped.
+    /// Whether the command runs until it is stopped.
     pub(crate) fn is_service(&self) -> bool {
         matches!(self, Self::Up(_) | Self::Proxy(_) | Self::Server(_) | Self::SelfHostedRunner(_))
     }
 
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
+        let code = self.default_error_code();
+        self.run(context).await.or_code(code)
+    }
+
+    /// The code for this command's errors that have no more specific one.
+    fn default_error_code(&self) -> ErrorCode {
+        match self {
+            Self::Up(_) | Self::Down(_) | Self::Server(_) => ErrorCode::ServerFailed,
+            Self::Service(_) => ErrorCode::ServiceFailed,
+            Self::SelfHostedRunner(_) => ErrorCode::RunnerFailed,
+            Self::SpawnRunner(_) => ErrorCode::SpawnFailed,
+            Self::Backup(_) => ErrorCode::BackupFailed,
+            Self::Restore(_) => ErrorCode::RestoreFailed,
+            Self::Migrate(_) => ErrorCode::MigrationFailed,
+            Self::Proxy(_) => ErrorCode::LocalError,
+            Self::Doctor(_) => ErrorCode::HostCheckFailed,
+        }
+    }
+
+    async fn run(self, context: &Context) -> Result<ExitCode> {
         let done = match self {
             Self::Doctor(command) => return command.execute(context).await,
             Self::SelfHostedRunner(command) => return command.execute(context).await,

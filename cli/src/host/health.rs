@@ -1,11 +1,11 @@
-//! The `/healthz` and `/metrics` of a process that has no API.
+//! `/healthz` and `/metrics` for a process that has no API.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use berth_worker::Metrics;
 use tokio::net::TcpListener;
 
-/// Serves them for as long as the process lives.
+/// Serves both routes in the background until the process exits.
 pub(crate) fn serve(
     listener: TcpListener,
     health: impl Fn() -> serde_json::Value + Clone + Send + Sync + 'static,

@@ -3,25 +3,26 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use berth_protocol::account::Role;
 use berth_protocol::client::Client;
 use berth_protocol::image::Image;
-use berth_protocol::limits;
+use berth_protocol::{ErrorCode, limits};
 use berth_sandbox::{LocalImage, RegistryAccess};
 use indicatif::ProgressBar;
 
 use super::sandboxes::KernelDir;
-use crate::Context;
 use crate::commands::image::describe;
+use crate::error::OrCode;
 use crate::input::SecretSource;
+use crate::{Context, output};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Command {
-    /// Add an image from a root filesystem (a folder or a tar) or an OCI archive
+    /// Add an image from a root filesystem (a folder or a tar file) or from an OCI archive
     Import {
-        /// The name to give it
+        /// A name for the image
         name: String,
         /// The folder or archive
         path: PathBuf,
@@ -29,28 +30,33 @@ pub(crate) enum Command {
     /// Add an image from an OCI registry
     #[command(allow_missing_positional = true)]
     Pull {
-        /// The name to give it [default: the last part of its repository]
+        /// A name for the image [default: the last part of its repository's name]
         name: Option<String>,
-        /// Such as ghcr.io/acme/dev:latest
+        /// The image to pull, such as ghcr.io/acme/dev:latest
         reference: String,
-        /// Log in as this user, with a password from stdin [default: the login that Docker has]
+        /// Log in to the registry as this user. Give the password on stdin [default: Docker's
+        /// stored login]
         #[arg(long)]
         username: Option<String>,
         #[command(flatten)]
         password: SecretSource,
-        /// Use HTTP, and not HTTPS
+        /// Use HTTP instead of HTTPS
         #[arg(long)]
         plain_http: bool,
     },
-    /// Fetch the kernel that virtual machines boot, from this host's apt sources
+    /// Download the kernel for virtual machines, from this host's apt sources
     Kernel(KernelDir),
 }
 
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
+        self.run(context).await.or_code(ErrorCode::ImageFailed)
+    }
+
+    async fn run(self, context: &Context) -> Result<()> {
         let image = match self {
             Self::Kernel(folder) => {
-                let folder = folder.or_in(&context.folder()?);
+                let folder = folder.or_in(&context.data_dir()?);
                 let release = berth_sandbox::fetch_kernel(&folder)?;
                 return context.format.print(
                     &serde_json::json!({"release": release, "kernel_dir": folder}),
@@ -63,19 +69,22 @@ impl Command {
                 );
             }
             Self::Import { name, path } => {
-                let work = Transfer::begin(context, name, "Reading the image").await?;
+                let transfer = Transfer::begin(context, name, "Reading the image").await?;
                 let image = berth_sandbox::import_image(path, std::env::temp_dir()).await?;
-                work.upload(image).await?
+                transfer.upload(image).await?
             }
             Self::Pull { name, reference, username, password, plain_http } => {
-                if username.is_none() && password.names_file() {
-                    bail!("--secret-file holds the password of a --username, and none is given");
+                if username.is_none() && password.has_file() {
+                    fail!(
+                        InvalidArguments,
+                        "--secret-file gives the registry password, so it needs --username too"
+                    );
                 }
                 let login = match username {
                     Some(user) => Some((user, password.read("Password")?)),
                     // A public image needs no login, so a broken helper must not stop the pull.
                     None => RegistryAccess::docker_login(&reference).unwrap_or_else(|error| {
-                        eprintln!("Warning: {error}. Trying without a login.");
+                        output::warn(&format!("{error}. Trying without a login."));
                         None
                     }),
                 };
@@ -89,14 +98,14 @@ impl Command {
                         .next()
                         .map(str::to_owned)
                 };
-                let work = Transfer::begin(
+                let transfer = Transfer::begin(
                     context,
                     name.or_else(last_part).unwrap_or_default(),
                     "Reading the manifest",
                 )
                 .await?;
                 let progress = |done: usize, all| {
-                    work.spinner.set_message(format!("Downloading layer {} of {all}", done + 1))
+                    transfer.spinner.set_message(format!("Downloading layer {} of {all}", done + 1))
                 };
                 let image = berth_sandbox::pull_image(
                     &reference,
@@ -105,14 +114,14 @@ impl Command {
                     progress,
                 )
                 .await?;
-                work.upload(image).await?
+                transfer.upload(image).await?
             }
         };
         context.format.print(&image, describe)
     }
 }
 
-/// An image on its way from this machine to the server.
+/// An upload of an image from this machine to the server.
 struct Transfer {
     client: Client,
     name: String,
@@ -120,12 +129,17 @@ struct Transfer {
 }
 
 impl Transfer {
-    /// Refuses now what the server would refuse after minutes of work.
+    /// Checks the name and the role first, so that the server does not refuse them after minutes of
+    /// work.
     async fn begin(context: &Context, name: String, message: &'static str) -> Result<Self> {
         let client = context.client().await?;
         limits::check_name("an image", &name)?;
         if client.me().await?.role != Role::Owner {
-            bail!("only a user with the role owner can add an image");
+            fail!(
+                Forbidden,
+                "only a user with the role owner can add an image. Ask an owner to run this \
+                 command"
+            );
         }
         let spinner = ProgressBar::new_spinner()
             .with_message(message)

@@ -18,19 +18,21 @@ use tokio_util::sync::CancellationToken;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Loads a PEM certificate chain and its key.
 pub(crate) fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
-    let chain =
-        chain.with_context(|| format!("cannot read the certificate {}", certificate.display()))?;
+    let chain = chain.with_context(|| {
+        failure!(FileUnreadable, "cannot read the certificate {}", certificate.display())
+    })?;
     let key = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("cannot read the key {}", key.display()))?;
+        .with_context(|| failure!(FileUnreadable, "cannot read the key {}", key.display()))?;
     let config = ServerConfig::builder_with_provider(Arc::new(
         rustls::crypto::aws_lc_rs::default_provider(),
     ))
     .with_safe_default_protocol_versions()?
     .with_no_client_auth()
     .with_single_cert(chain, key)
-    .context("cannot use --tls-cert with --tls-key")?;
+    .with_context(|| failure!(InvalidFile, "cannot use --tls-cert with --tls-key"))?;
     Ok(Arc::new(config).into())
 }
 
@@ -41,8 +43,8 @@ pub(crate) async fn serve(
     router: axum::Router,
     stop: CancellationToken,
 ) -> std::io::Result<()> {
-    // Small events must not wait for an acknowledgement. A socket that refuses this is about to
-    // fail anyway.
+    // Small events must not wait for a TCP acknowledgement. A socket that refuses this option is
+    // about to fail anyway.
     let tcp = listener.tap_io(|stream| stream.set_nodelay(true).unwrap_or_default());
     match tls {
         None => axum::serve(tcp, router).with_graceful_shutdown(stop.cancelled_owned()).await,
@@ -53,7 +55,7 @@ pub(crate) async fn serve(
     }
 }
 
-/// Handshakes run beside each other, so a silent client delays nobody.
+/// Runs handshakes concurrently, so that a silent client delays nobody else.
 struct TlsListener<L> {
     tcp: L,
     acceptor: TlsAcceptor,
@@ -68,8 +70,11 @@ impl<L: Listener<Io = TcpStream, Addr = SocketAddr>> Listener for TlsListener<L>
         loop {
             tokio::select! {
                 (stream, address) = self.tcp.accept() => {
-                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, address)) });
+                    let accept = self.acceptor.accept(stream);
+                    self.handshakes.spawn(async move {
+                        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, accept).await;
+                        Some((stream.ok()?.ok()?, address))
+                    });
                 }
                 Some(finished) = self.handshakes.join_next() => {
                     if let Ok(Some(connection)) = finished {

@@ -1,8 +1,8 @@
-//! The flags of sign-in by OpenID Connect.
+//! The server's flags for signing in with OpenID Connect.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use berth_control::OidcConfig;
 use berth_protocol::Host;
 use url::Url;
@@ -10,26 +10,29 @@ use url::Url;
 #[derive(clap::Args)]
 pub(crate) struct OidcFlags {
     /// Let users sign in with this OpenID Connect provider
-    #[arg(long, value_name = "URL", requires_all = ["oidc_client_id", "oidc_client_secret_file", "public_url"])]
+    #[arg(long, value_name = "URL")]
+    #[arg(requires_all = ["oidc_client_id", "oidc_client_secret_file", "public_url"])]
     oidc_issuer: Option<Url>,
-    /// berth's id there. Its redirect address is the public URL with /v1/sign-in/callback
+    /// berth's client id at the provider. Its redirect URL is the public URL followed by
+    /// /v1/sign-in/callback
     #[arg(long, value_name = "ID", requires = "oidc_issuer")]
     oidc_client_id: Option<String>,
-    /// The file with that client's secret
+    /// The file with the client secret
     #[arg(long, value_name = "FILE", requires = "oidc_issuer")]
     oidc_client_secret_file: Option<PathBuf>,
-    /// A group whose people are owners. Repeatable
+    /// Make the people in this group owners. Repeatable
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_owner_group: Vec<String>,
-    /// A group whose people are members, or * for everyone whom the provider signs in. Repeatable
+    /// Make the people in this group members. * means everyone who can sign in at the provider.
+    /// Repeatable
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_member_group: Vec<String>,
-    /// A domain whose verified accounts are members. With Google, it is the Workspace domain.
+    /// Make the verified accounts of this domain members. With Google, give the Workspace domain.
     /// Repeatable
-    #[arg(long, value_name = "DOMAIN", requires = "oidc_issuer", value_parser = domain)]
+    #[arg(long, value_name = "DOMAIN", requires = "oidc_issuer", value_parser = parse_domain)]
     oidc_member_domain: Vec<String>,
-    /// Make the member with this verified address an owner, for a provider that sends no groups.
-    /// Repeatable
+    /// Make the member with this verified email address an owner. Use this if the provider sends
+    /// no groups. Repeatable
     #[arg(long, value_name = "ADDRESS", requires = "oidc_issuer")]
     oidc_owner_email: Vec<String>,
     /// Treat the provider's email addresses as verified. Safe only if its users cannot choose
@@ -39,17 +42,19 @@ pub(crate) struct OidcFlags {
     /// The claim that lists a person's groups [default: groups]
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_groups_claim: Option<String>,
-    /// A scope to ask for besides openid and email, such as groups. Repeatable
+    /// An extra scope to request, such as groups. openid and email are always requested.
+    /// Repeatable
     #[arg(long, value_name = "NAME", requires = "oidc_issuer")]
     oidc_scope: Vec<String>,
 }
 
-fn domain(text: &str) -> Result<String, &'static str> {
+fn parse_domain(text: &str) -> Result<String, &'static str> {
     let host = text.trim().trim_start_matches('@').parse::<Host>().ok();
     host.and_then(|host| host.name().map(Into::into)).ok_or("write a domain, such as example.com")
 }
 
 impl OidcFlags {
+    /// `None` if no provider is configured.
     pub(crate) fn config(self) -> Result<Option<OidcConfig>> {
         let Some(((issuer, client_id), file)) =
             self.oidc_issuer.zip(self.oidc_client_id).zip(self.oidc_client_secret_file)
@@ -57,7 +62,11 @@ impl OidcFlags {
             return Ok(None);
         };
         let is_local = matches!(issuer.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        ensure!(issuer.scheme() == "https" || is_local, "--oidc-issuer must start with https://");
+        require!(
+            issuer.scheme() == "https" || is_local,
+            InvalidArguments,
+            "--oidc-issuer must start with https://"
+        );
         let config = OidcConfig {
             issuer: issuer.into(),
             client_id,
@@ -70,7 +79,7 @@ impl OidcFlags {
             owner_emails: self.oidc_owner_email,
             trusts_email: self.oidc_trust_email,
         };
-        config.check().map_err(anyhow::Error::msg)?;
+        config.check().map_err(|error| failure!(InvalidArguments, "{error}"))?;
         Ok(Some(config))
     }
 }

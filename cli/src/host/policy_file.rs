@@ -1,4 +1,4 @@
-//! The policy of `berth proxy`. Its secrets are in files of their own.
+//! Reading the policy file of `berth proxy`, and the secret files that it names.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -15,24 +15,25 @@ use serde_json::{Map, Value, json};
 
 use crate::input;
 
-/// The files that a policy was read from, as they were then.
+/// The files that a policy was read from, with their content at that time.
 #[derive(Default)]
 pub(crate) struct Sources(RefCell<Vec<(PathBuf, Option<Vec<u8>>)>>);
 
 impl Sources {
-    /// Compares content and not times, so that a swapped link, as Kubernetes makes, counts.
+    /// Compares content instead of times, to notice when Kubernetes swaps a symbolic link.
     pub(crate) fn have_changed(&self) -> bool {
         self.0.borrow().iter().any(|(path, content)| content_of(path) != *content)
     }
 
-    /// Called before the file is used, so that an edit in between shows as a change.
-    fn note<'a>(&self, path: &'a Path) -> &'a Path {
+    /// Records a file's content. Call it before reading the file, so that an edit in between counts
+    /// as a change.
+    fn record<'a>(&self, path: &'a Path) -> &'a Path {
         self.0.borrow_mut().push((path.to_owned(), content_of(path)));
         path
     }
 }
 
-/// Reading a pipe or a device would use it up, or never end.
+/// Reads only regular files, because reading a pipe or a device would consume it or never end.
 fn content_of(path: &Path) -> Option<Vec<u8>> {
     path.is_file().then(|| std::fs::read(path).ok())?
 }
@@ -74,7 +75,7 @@ struct Model {
     prefix: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
-    /// The file that holds each one's value.
+    /// For each header, the file with its value.
     #[serde(default)]
     secret_headers: BTreeMap<String, PathBuf>,
     bedrock: Option<Bedrock>,
@@ -82,15 +83,18 @@ struct Model {
     allow_fetch: bool,
 }
 
-/// Reads the file, and the secrets that it names relative to itself.
+/// Reads the policy and its secrets, whose paths are relative to the policy file. The sources are
+/// returned even on failure, so that a fix is noticed.
 pub(crate) fn read(path: &Path) -> (Result<Policy>, Sources) {
-    let (sources, folder) = (Sources::default(), path.parent().unwrap_or(Path::new("")));
+    let sources = Sources::default();
+    let dir = path.parent().unwrap_or(Path::new(""));
     let secret = |file: &Path| {
-        input::read_secret(sources.note(&folder.join(file)))
+        input::read_secret(sources.record(&dir.join(file)))
             .with_context(|| file.display().to_string())
     };
-    let policy = input::read_yaml::<PolicyFile>(sources.note(path))
-        .and_then(|file| file.into_policy(&secret).with_context(|| path.display().to_string()));
+    let policy = input::read_yaml::<PolicyFile>(sources.record(path)).and_then(|file| {
+        file.into_policy(&secret).with_context(|| failure!(InvalidFile, "{}", path.display()))
+    });
     (policy, sources)
 }
 
@@ -98,11 +102,11 @@ impl PolicyFile {
     fn into_policy(self, secret: &dyn Fn(&Path) -> Result<Secret>) -> Result<Policy> {
         ensure!(
             self.allow.len() <= limits::MAX_HOST_RULES,
-            "there are more than the limit of 10,000 host rules"
+            "allow has more than the limit of 10,000 host rules"
         );
         ensure!(
             self.network != NetworkLevel::None || (self.allow.is_empty() && !self.include_trusted),
-            "the network level none allows no hosts. Use custom"
+            "the network level none allows no hosts. To allow some, use the level custom"
         );
         check_branch_patterns(&self.push_branches)?;
         let git_host = |git: Git| {
@@ -127,12 +131,13 @@ impl PolicyFile {
             let Model { base_url, header, prefix, headers, bedrock, .. } = model;
             let secret_headers =
                 model.secret_headers.into_iter().map(|(name, file)| Ok((name, secret(&file)?)));
-            let (key, secret_headers) =
-                (secret(&model.secret_file)?, secret_headers.collect::<Result<_>>()?);
+            let key = secret(&model.secret_file)?;
+            let secret_headers = secret_headers.collect::<Result<_>>()?;
             let login =
                 ModelLogin { base_url, key, header, prefix, headers, secret_headers, bedrock };
             berth_proxy::check_model_login(&login)?;
-            (policy.model, policy.allow_model_fetch) = (Some(login), model.allow_fetch);
+            policy.model = Some(login);
+            policy.allow_model_fetch = model.allow_fetch;
         }
         let checked = |(fields, number): (Map<String, Value>, usize)| {
             let entry = credential(fields, secret).and_then(|entry| {
@@ -146,13 +151,13 @@ impl PolicyFile {
     }
 }
 
-/// The fields are those of the API's credential, which is a bearer token unless they say otherwise.
+/// Parses a credential, which has the same fields as in the API. It is a bearer token by default.
 fn credential(
     mut fields: Map<String, Value>,
     secret: &dyn Fn(&Path) -> Result<Secret>,
 ) -> Result<CredentialWithSecret> {
     let Some(Value::String(file)) = fields.remove("secret_file") else {
-        bail!("it needs a secret_file")
+        bail!("secret_file is missing")
     };
     let kind = fields.get("kind").and_then(Value::as_str).unwrap_or("header").to_lowercase();
     if kind == "header" {
@@ -163,8 +168,8 @@ fn credential(
     }
     fields.insert("kind".into(), json!(kind));
     let credential = Credential::deserialize(json!(fields))?;
-    // The API passes over a field that it does not know. Here a misspelt `path_prefix` would widen
-    // the credential.
+    // The API ignores unknown fields. Here they are refused, because a misspelt `path_prefix` would
+    // send the secret to more paths than intended.
     let known = json!(credential);
     if let Some(unknown) = fields.keys().find(|key| known.get(key).is_none() || *key == "setup") {
         bail!("{unknown} is not a field of a {kind} credential");

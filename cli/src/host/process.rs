@@ -1,4 +1,5 @@
-//! What the long-running commands need of the host, and the flags that they share for it.
+//! Process setup for the long-running commands (signals, limits, cgroups), and flags that they
+//! share.
 
 use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
@@ -12,23 +13,25 @@ use rustix::process::{Resource, Rlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// Set once berth has started itself again in a cgroup of its own.
+/// Set after berth has re-executed itself in its own cgroup.
 const DELEGATED: &str = "BERTH_DELEGATED";
 
 #[derive(clap::Args)]
 pub(crate) struct ClaudeBin {
-    /// Claude Code's native program [default: claude in PATH]
+    /// The path of Claude Code's native binary [default: claude in PATH]
     #[arg(long, value_name = "PATH", env = "BERTH_CLAUDE_BIN")]
     pub(crate) claude_bin: Option<PathBuf>,
 }
 
-/// A program that is named must be there from the start.
+/// Checks at start-up that a Claude Code binary named by the operator is usable, and returns its
+/// absolute path.
 pub(crate) fn check_claude(named: Option<&Path>, for_sandbox: bool) -> Result<Option<PathBuf>> {
     let path = named.map(std::path::absolute).transpose()?;
     path.as_deref().map(|path| berth_runner::find_claude(Some(path), for_sandbox)).transpose()?;
     Ok(path)
 }
 
+/// SIGINT and SIGTERM.
 pub(crate) struct StopSignals([Signal; 2]);
 
 impl StopSignals {
@@ -42,37 +45,41 @@ impl StopSignals {
     }
 }
 
-/// Cancelled by SIGINT or SIGTERM.
+/// Returns a token that SIGINT or SIGTERM cancels.
 pub(crate) fn stop_signal() -> Result<CancellationToken> {
-    let (mut signals, stop) = (StopSignals::new()?, CancellationToken::new());
+    let mut signals = StopSignals::new()?;
+    let stop = CancellationToken::new();
     let guard = stop.clone().drop_guard();
-    tokio::spawn(async move { (signals.next().await, drop(guard)) });
+    tokio::spawn(async move {
+        signals.next().await;
+        drop(guard);
+    });
     Ok(stop)
 }
 
-// What the proxy may dial, beyond any policy.
+// The operator's settings for the proxy's outgoing connections, which no policy can change.
 #[derive(clap::Args)]
-pub(crate) struct Reach {
-    /// Let the proxy reach this private, loopback or link-local network, under its rules.
-    /// Repeatable
-    #[arg(long, value_name = "CIDR", value_parser = network)]
+pub(crate) struct UpstreamFlags {
+    /// Let the proxy connect to this private, loopback or link-local network. The network rules
+    /// still apply. Repeatable
+    #[arg(long, value_name = "CIDR", value_parser = parse_network)]
     allow_private: Vec<IpNet>,
-    /// Have the proxy resolve a name to this address. Repeatable
-    #[arg(long, value_name = "NAME=IP", value_parser = host_entry)]
+    /// Make the proxy resolve this host name to this IP address. Repeatable
+    #[arg(long, value_name = "NAME=IP", value_parser = parse_host_entry)]
     add_host: Vec<(Host, IpAddr)>,
 }
 
-impl Reach {
+impl UpstreamFlags {
     pub(crate) fn is_set(&self) -> bool {
         !self.allow_private.is_empty() || !self.add_host.is_empty()
     }
 
-    pub(crate) fn upstream(self) -> Upstream {
+    pub(crate) fn build(self) -> Upstream {
         Upstream::new(self.allow_private, self.add_host.into_iter().collect())
     }
 }
 
-/// Starts the log, and raises the limit on open files.
+/// Starts the log, whose lines show their tracing spans, and raises the limit on open files.
 pub(crate) fn prepare_to_serve() -> Result<()> {
     // A log that cannot be written, as on a full disk, must not stop the service.
     tracing_subscriber::fmt()
@@ -83,30 +90,30 @@ pub(crate) fn prepare_to_serve() -> Result<()> {
     raise_file_limit()
 }
 
-/// Each proxy may hold a thousand connections.
+/// Raises the limit on open files, because each proxy may have a thousand connections.
 pub(crate) fn raise_file_limit() -> Result<()> {
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let max = rustix::process::getrlimit(Resource::Nofile).maximum;
     Ok(rustix::process::setrlimit(
         Resource::Nofile,
-        Rlimit { current: most.map(|most| most.min(1 << 20)), maximum: most },
+        Rlimit { current: max.map(|max| max.min(1 << 20)), maximum: max },
     )?)
 }
 
-fn network(text: &str) -> Result<IpNet, String> {
+fn parse_network(text: &str) -> Result<IpNet, String> {
     text.parse()
         .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
         .map_err(|_| "write a network such as 10.0.0.0/8".into())
 }
 
-fn host_entry(text: &str) -> Result<(Host, IpAddr), String> {
+fn parse_host_entry(text: &str) -> Result<(Host, IpAddr), String> {
     let parse = || {
         text.split_once('=').and_then(|(name, address)| name.parse().ok().zip(address.parse().ok()))
     };
     parse().ok_or("write a name and an address, such as db.internal=10.0.0.5".into())
 }
 
-/// Starts this command again in a cgroup of its own, where limits need one and systemd can give it.
-pub(crate) fn obtain_cgroup() -> Result<()> {
+/// Re-executes this command in its own cgroup, if limits need one and systemd can provide it.
+pub(crate) fn reexec_in_cgroup() -> Result<()> {
     match std::env::var_os(DELEGATED).is_none().then(berth_sandbox::delegating_command).flatten() {
         Some(mut command) => Err(command
             .arg(std::env::current_exe()?)

@@ -9,11 +9,11 @@ use berth_protocol::pool::Isolation;
 use berth_proxy::Upstream;
 use berth_sandbox::{Accelerator, Driver, Enforcement, Engine, EngineConfig, Microvm};
 
-use crate::data_folder::DataFolder;
+use crate::data_dir::DataDir;
 use crate::input;
 
-const USUAL_CACHE_LIMIT: u64 = 50 << 30;
-const USUAL_BOOT_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_CACHE_LIMIT: u64 = 50 << 30;
+const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Accel {
@@ -23,40 +23,42 @@ enum Accel {
 
 #[derive(clap::Args)]
 pub(crate) struct KernelDir {
-    /// The folder of the virtual machines' kernel [default: kernel in the data folder]
+    /// The folder with the kernel for virtual machines [default: kernel in the data folder]
     #[arg(long, value_name = "DIR", env = "BERTH_KERNEL_DIR")]
     kernel_dir: Option<PathBuf>,
 }
 
 impl KernelDir {
-    pub(crate) fn or_in(&self, folder: &DataFolder) -> PathBuf {
+    pub(crate) fn or_in(&self, folder: &DataDir) -> PathBuf {
         self.kernel_dir.clone().unwrap_or(folder.0.join("kernel"))
     }
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Drivers {
-    /// The OCI runtime of containers [default: runc]
+    /// The OCI runtime for containers [default: runc]
     #[arg(long, value_name = "PROGRAM", env = "BERTH_RUNTIME")]
     runtime: Option<PathBuf>,
-    /// How virtual machines run. tcg is emulation: slow, and no security boundary [default: kvm]
+    /// The accelerator for virtual machines. tcg is emulation: it is slow, and is not a security
+    /// boundary [default: kvm]
     #[arg(long, value_enum, ignore_case = true, env = "BERTH_ACCEL")]
     accel: Option<Accel>,
-    /// The QEMU of virtual machines [default: qemu-system-x86_64]
+    /// The QEMU program for virtual machines [default: qemu-system-x86_64]
     #[arg(long, value_name = "PROGRAM")]
     qemu: Option<PathBuf>,
     /// How long a virtual machine may take to boot [default: 60s]
-    #[arg(long, value_name = "DURATION", value_parser = input::positive_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = input::parse_positive_duration)]
     boot_timeout: Option<Duration>,
     #[command(flatten)]
     kernel: KernelDir,
 }
 
 impl Drivers {
-    /// A variable may be there for another command, and so is no misfit.
+    /// Refuses a flag that this isolation would ignore. Variables are not refused, because they may
+    /// be set for another command.
     fn check(&self, isolation: Isolation) -> Result<()> {
         let is_flag = |is_set: bool, variable| is_set && std::env::var_os(variable).is_none();
-        let misfits = [
+        let rules = [
             (is_flag(self.runtime.is_some(), "BERTH_RUNTIME"), Isolation::Container, "--runtime"),
             (is_flag(self.accel.is_some(), "BERTH_ACCEL"), Isolation::Microvm, "--accel"),
             (
@@ -67,13 +69,13 @@ impl Drivers {
             (self.qemu.is_some(), Isolation::Microvm, "--qemu"),
             (self.boot_timeout.is_some(), Isolation::Microvm, "--boot-timeout"),
         ];
-        match misfits.into_iter().find(|(is_given, needs, _)| *is_given && *needs != isolation) {
-            Some((_, needs, flag)) => bail!("{flag} needs --isolation {needs}"),
+        match rules.into_iter().find(|(is_given, needs, _)| *is_given && *needs != isolation) {
+            Some((_, needs, flag)) => fail!(InvalidArguments, "{flag} needs --isolation {needs}"),
             None => Ok(()),
         }
     }
 
-    pub(crate) fn driver(&self, isolation: Isolation, folder: &DataFolder) -> Result<Driver> {
+    pub(crate) fn driver(&self, isolation: Isolation, folder: &DataDir) -> Result<Driver> {
         self.check(isolation)?;
         Ok(match isolation {
             Isolation::Container => {
@@ -87,9 +89,12 @@ impl Drivers {
                 } else {
                     Accelerator::Kvm
                 },
-                boot_timeout: self.boot_timeout.unwrap_or(USUAL_BOOT_TIMEOUT),
+                boot_timeout: self.boot_timeout.unwrap_or(DEFAULT_BOOT_TIMEOUT),
             }),
-            other => bail!("this needs --isolation container or microvm, and not {other}"),
+            other => fail!(
+                InvalidArguments,
+                "this command needs --isolation container or microvm, not {other}"
+            ),
         })
     }
 }
@@ -98,22 +103,30 @@ impl Drivers {
 pub(crate) struct Sandboxes {
     #[command(flatten)]
     drivers: Drivers,
-    /// The most that unpacked layers may take. The least recently used go first [default: 50GiB]
-    #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", value_parser = input::bytes)]
+    /// The size limit for the cache of unpacked layers. The least recently used are removed first
+    /// [default: 50GiB]
+    #[arg(long, value_name = "SIZE", env = "BERTH_CACHE_LIMIT", value_parser = input::parse_bytes)]
     cache_limit: Option<u64>,
-    /// How many sandboxes to keep ready on each recently used snapshot, or 0 for none [default: 1
-    /// for the containers of berth up, else 0]
-    #[arg(long, value_name = "N", env = "BERTH_WARM", value_parser = clap::value_parser!(u16).range(..=256))]
+    /// How many spare sandboxes to keep ready for each recently used snapshot. 0 means none
+    /// [default: 1 for the containers of `berth up`, otherwise 0]
+    #[arg(long, value_name = "N", env = "BERTH_WARM")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=256))]
     warm: Option<u16>,
 }
 
 impl Sandboxes {
     pub(crate) fn check(&self, isolation: Isolation) -> Result<()> {
         if self.cache_limit.is_some() && !isolation.makes_sandboxes() {
-            bail!("--cache-limit needs --isolation container or microvm. Only these unpack layers");
+            fail!(
+                InvalidArguments,
+                "--cache-limit needs --isolation container or microvm. Other isolations do not \
+                 unpack layers"
+            );
         } else if self.warm.is_some_and(|count| count > 0) && !isolation.makes_sandboxes() {
-            bail!(
-                "--warm needs --isolation container or microvm. To keep runners ready, use the orchestrator's --min-idle"
+            fail!(
+                InvalidArguments,
+                "--warm needs --isolation container or microvm. To keep runners ready, use the \
+                 orchestrator's --min-idle"
             );
         }
         self.drivers.check(isolation)
@@ -127,7 +140,7 @@ impl Sandboxes {
         self,
         isolation: Isolation,
         is_shared: bool,
-        folder: &DataFolder,
+        folder: &DataDir,
         upstream: Arc<Upstream>,
     ) -> Result<berth_runner::Sandboxes> {
         let engine = match isolation {
@@ -141,12 +154,13 @@ impl Sandboxes {
             tracing::warn!("{warning}");
         }
         let (cache_limit, warm) =
-            (self.cache_limit.unwrap_or(USUAL_CACHE_LIMIT), self.warm.unwrap_or(0).into());
+            (self.cache_limit.unwrap_or(DEFAULT_CACHE_LIMIT), self.warm.unwrap_or(0).into());
         Ok(berth_runner::Sandboxes { engine, upstream, cache_limit, warm })
     }
 }
 
-/// An error if any limit lacks a cgroup, and so is enforced less exactly.
+/// Describes how limits are enforced. It is an error if any limit has no cgroup, and so is less
+/// exact.
 pub(crate) fn describe_cgroups(Enforcement { without_cgroup, .. }: &Enforcement) -> Result<String> {
     let fallback = |limit: &&str| match *limit {
         "CPU" => "CPU is limited by pinning to whole processors at a low priority",
@@ -155,10 +169,10 @@ pub(crate) fn describe_cgroups(Enforcement { without_cgroup, .. }: &Enforcement)
     };
     if !without_cgroup.is_empty() {
         bail!(
-            "berth has no cgroup of its own, so {}. For exact limits, run it as root or as a systemd service with \
-             Delegate=yes",
+            "berth has no cgroup of its own, so {}. For exact limits, run it as root or as a \
+             systemd service with Delegate=yes",
             without_cgroup.iter().map(fallback).collect::<Vec<_>>().join(", and ")
         );
     }
-    Ok("on CPU, memory and processes are enforced".into())
+    Ok("CPU, memory and process limits are enforced".into())
 }

@@ -1,4 +1,4 @@
-//! The control plane as a service: what `berth up` and `berth server` share.
+//! Opening and serving the control plane, for both `berth up` and `berth server`.
 
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,88 +18,95 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::data_folder::{ClientFile, DataFolder};
+use crate::data_dir::{ClientFile, DataDir};
 use crate::host::listen;
-use crate::{Context, input};
+use crate::input;
+use crate::output::Format;
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
-    /// The address of the API [default: a free port on loopback, the same as last time if it can
-    /// be]
+    /// The address to serve the API on [default: a free loopback port, the same as last time if
+    /// possible]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
-    /// The address that others reach the API at, for links to sessions
+    /// The URL that users reach the server at. Links to sessions use it
     #[arg(long, value_name = "URL")]
     public_url: Option<url::Url>,
-    /// A further host name that users reach it by. Requests for others are refused. Repeatable
+    /// Another host name that users reach the server by. Requests for unknown names are refused.
+    /// Repeatable
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<Host>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// The PEM key of --tls-cert
+    /// The PEM private key for --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Make this a token of the first owner, in place of the last that was given so
+    /// Use the token in this file as a token of the first owner. It replaces any token given
+    /// earlier with this flag
     #[arg(long, value_name = "FILE")]
     owner_token_file: Option<PathBuf>,
-    /// Make this a secret of the pool named default, in place of the last that was given so
+    /// Use the secret in this file as a secret of the pool named default. It replaces any secret
+    /// given earlier with this flag
     #[arg(long = "default-pool-secret-file", value_name = "FILE")]
     pool_secret_file: Option<PathBuf>,
-    /// Add a host to the trusted level. Repeatable
+    /// Allow this host at the network level trusted. Repeatable
     #[arg(long, value_name = "HOST[:PORT]")]
     trust: Vec<HostRule>,
-    /// Dollars for a million tokens of each model whose name contains MODEL, in place of the list
-    /// price. Repeatable
+    /// The price of each model whose name contains MODEL, in US dollars per million tokens. It
+    /// replaces the list price. Repeatable
     #[arg(long, value_name = "MODEL=INPUT,OUTPUT[,CACHE_READ]")]
     model_price: Vec<Price>,
-    /// How long a runner may be silent before its sessions go to another
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = lease_period)]
+    /// How long a runner may be unreachable before its sessions move to another runner
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_lease_period)]
     lease_period: Duration,
-    /// How long the token of a session on a self-hosted runner lasts. It is renewed at half of
-    /// that
-    #[arg(long, value_name = "DURATION", default_value = "4h", value_parser = token_life)]
+    /// How long a session's token is valid on a self-hosted runner. It is renewed halfway through
+    #[arg(long, value_name = "DURATION", default_value = "4h", value_parser = parse_token_life)]
     session_token_life: Duration,
     #[command(flatten)]
     storage: crate::host::storage::StorageFlags,
-    /// The most that a repository may take when it is uploaded
-    #[arg(long, value_name = "SIZE", env = "BERTH_UPLOAD_LIMIT", default_value = "100MB", value_parser = input::bytes)]
+    /// The size limit for an uploaded repository
+    #[arg(long, value_name = "SIZE", env = "BERTH_UPLOAD_LIMIT", default_value = "100MB")]
+    #[arg(value_parser = input::parse_bytes)]
     upload_limit: u64,
-    /// The most that snapshots may take together. The least recently used go first
-    #[arg(long, value_name = "SIZE", env = "BERTH_SNAPSHOT_LIMIT", default_value = "50GiB", value_parser = input::bytes)]
+    /// The size limit for all snapshots together. The least recently used are removed first
+    #[arg(long, value_name = "SIZE", env = "BERTH_SNAPSHOT_LIMIT", default_value = "50GiB")]
+    #[arg(value_parser = input::parse_bytes)]
     snapshot_limit: u64,
-    /// How often to check whether recently used snapshots need building again in the background,
-    /// or 0 for never
-    #[arg(long, value_name = "DURATION", env = "BERTH_PREBUILD_PERIOD", default_value = "5m", value_parser = prebuild_period)]
+    /// How often to check whether recently used snapshots need a rebuild in the background. 0
+    /// means never
+    #[arg(long, value_name = "DURATION", env = "BERTH_PREBUILD_PERIOD", default_value = "5m")]
+    #[arg(value_parser = parse_prebuild_period)]
     prebuild_period: Duration,
     #[command(flatten)]
     oidc: crate::host::oidc::OidcFlags,
 }
 
-/// A runner's long polls last a sixth of it, and must end before its requests time out.
-fn lease_period(text: &str) -> Result<Duration, String> {
-    match input::seconds(text)? {
+/// A runner's long poll lasts a sixth of the period, and must end before the request times out.
+fn parse_lease_period(text: &str) -> Result<Duration, String> {
+    match input::parse_seconds(text)? {
         seconds @ 2..=120 => Ok(Duration::from_secs(seconds)),
-        _ => Err("it must be from 2 seconds to 2 minutes".into()),
+        _ => Err("the period must be from 2 seconds to 2 minutes".into()),
     }
 }
 
-/// A snapshot is built again in the last day of its life.
-fn prebuild_period(text: &str) -> Result<Duration, String> {
-    match input::seconds(text)? {
+/// A snapshot is rebuilt during the last day before it expires, so checks must be more frequent
+/// than that.
+fn parse_prebuild_period(text: &str) -> Result<Duration, String> {
+    match input::parse_seconds(text)? {
         seconds @ ..=43_200 => Ok(Duration::from_secs(seconds)),
-        _ => Err("it must be at most 12 hours".into()),
+        _ => Err("the period must be at most 12 hours".into()),
     }
 }
 
-fn token_life(text: &str) -> Result<Duration, String> {
-    match input::seconds(text)? {
+fn parse_token_life(text: &str) -> Result<Duration, String> {
+    match input::parse_seconds(text)? {
         seconds @ 4..=28_800 => Ok(Duration::from_secs(seconds)),
-        _ => Err("it must be from 4 seconds to 8 hours".into()),
+        _ => Err("the duration must be from 4 seconds to 8 hours".into()),
     }
 }
 
-/// A control plane that is open, and has its address.
+/// An open control plane with its bound listener.
 pub(crate) struct Service {
     pub(crate) control: Arc<Control>,
     public: Option<(TcpListener, Option<TlsAcceptor>)>,
@@ -109,16 +116,17 @@ pub(crate) struct Service {
 }
 
 impl Service {
+    /// Binds the API's address and opens the store. Nothing is served until [`Self::serve`].
     pub(crate) async fn open(
         settings: Settings,
-        folder: &DataFolder,
+        data_dir: &DataDir,
         storage: Storage,
         upstream: Arc<Upstream>,
     ) -> Result<Self> {
         let tls = settings.tls_cert.as_ref().zip(settings.tls_key.as_ref());
         let tls = tls.map(|(chain, key)| listen::tls_acceptor(chain, key)).transpose()?;
-        let earlier = folder.client_file();
-        let listener = settings.bind(earlier.as_ref()).await?;
+        let previous = data_dir.client_file();
+        let listener = settings.bind(previous.as_ref()).await?;
         let local_url = local_url(listener.local_addr()?, tls.is_some());
         let named = settings
             .public_url
@@ -132,7 +140,7 @@ impl Service {
         let public_url = settings
             .public_url
             .map_or(local_url.clone(), |url| url.as_str().trim_end_matches('/').into());
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder.control())?;
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir.control())?;
         let control = Control::open(ControlConfig {
             storage,
             public_url: public_url.clone(),
@@ -156,14 +164,15 @@ impl Service {
         if let Some(token) = &chosen {
             control.set_owner_token(token).await.context("cannot use --owner-token-file")?;
         }
-        let token = control.first_owner_token(chosen.or(earlier.map(|file| file.token))).await?;
+        let token = control.first_owner_token(chosen.or(previous.map(|file| file.token))).await?;
         if let Some(secret) = &read(&settings.pool_secret_file)? {
             control
                 .set_pool_secret(secret)
                 .await
                 .context("cannot use --default-pool-secret-file")?;
         }
-        // A certificate is for the public name.
+        // With TLS, local clients must use the public name, because the certificate is for that
+        // name.
         let client = ClientFile { url: if tls.is_some() { public_url } else { local_url }, token };
         Ok(Self {
             control,
@@ -174,7 +183,7 @@ impl Service {
         })
     }
 
-    /// Serves on a loopback port of its own too, and returns that address.
+    /// Also serves on a separate loopback port, and returns its URL.
     pub(crate) async fn serve_privately(&mut self, router: axum::Router) -> Result<String> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
@@ -182,25 +191,26 @@ impl Service {
         Ok(url)
     }
 
-    /// Serves, and tells clients so. That holds until the returned lock is dropped.
-    pub(crate) fn serve(
-        &mut self,
-        router: axum::Router,
-        context: &Context,
-        folder: &DataFolder,
-    ) -> Result<File> {
+    /// Starts serving, and notifies clients and systemd. The server counts as ready until the
+    /// returned lock is dropped.
+    pub(crate) fn serve(&mut self, router: axum::Router, data_dir: &DataDir) -> Result<File> {
         if let Some((listener, tls)) = self.public.take() {
             self.servers.spawn(listen::serve(listener, tls, router, self.stop.clone()));
         }
-        let (ready, url) = (folder.announce(&self.client)?, &self.client.url);
-        context.format.print(&json!({"url": url, "data_dir": folder.0}), |_| {
-            format!("berth is ready at {url}")
-        })?;
+        let ready = data_dir.announce(&self.client)?;
         sd_notify::notify(false, &[sd_notify::NotifyState::Ready])
-            .context("cannot tell systemd that berth is ready")?;
+            .context("cannot notify systemd that berth is ready")?;
         Ok(ready)
     }
 
+    pub(crate) fn print_ready(&self, format: Format, data_dir: &DataDir) -> Result<()> {
+        let url = &self.client.url;
+        format.print(&json!({"url": url, "data_dir": data_dir.0}), |_| {
+            format!("berth is ready at {url}")
+        })
+    }
+
+    /// Stops serving, and gives open requests a few seconds to finish.
     pub(crate) async fn close(self) {
         self.control.close();
         self.stop.cancel();
@@ -211,13 +221,13 @@ impl Service {
 }
 
 impl Settings {
-    async fn bind(&self, earlier: Option<&ClientFile>) -> Result<TcpListener> {
+    async fn bind(&self, previous: Option<&ClientFile>) -> Result<TcpListener> {
         if let Some(address) = &self.listen {
             return TcpListener::bind(address)
                 .await
-                .with_context(|| format!("cannot listen on {address}"));
+                .with_context(|| failure!(ListenFailed, "cannot listen on {address}"));
         }
-        let port = earlier.and_then(|file| url::Url::parse(&file.url).ok()?.port()).unwrap_or(0);
+        let port = previous.and_then(|file| url::Url::parse(&file.url).ok()?.port()).unwrap_or(0);
         Ok(TcpListener::bind(
             &[port, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))[..],
         )

@@ -9,57 +9,69 @@ use crate::input;
 
 #[derive(clap::Args)]
 pub(crate) struct StorageFlags {
-    /// Delete a session that has been archived for this long, or with 0 never
-    #[arg(long, value_name = "DURATION", env = "BERTH_RETENTION", default_value = "90d", value_parser = input::seconds)]
+    /// Delete a session after it has been archived for this long. 0 means never
+    #[arg(long, value_name = "DURATION", env = "BERTH_RETENTION", default_value = "90d")]
+    #[arg(value_parser = input::parse_seconds)]
     retention: u64,
-    /// Remove a routine's finished run after this long, and archive its session if nobody has used
-    /// it. 0 is never
-    #[arg(long, value_name = "DURATION", env = "BERTH_RUN_RETENTION", default_value = "365d", value_parser = input::seconds)]
+    /// Delete a routine's finished run after this long, and archive its session if nobody has used
+    /// it. 0 means never
+    #[arg(long, value_name = "DURATION", env = "BERTH_RUN_RETENTION", default_value = "365d")]
+    #[arg(value_parser = input::parse_seconds)]
     run_retention: u64,
-    /// Remove an audit entry after this long, or with 0 never
-    #[arg(long, value_name = "DURATION", env = "BERTH_AUDIT_RETENTION", default_value = "730d", value_parser = input::seconds)]
+    /// Delete audit log entries after this long. 0 means never
+    #[arg(long, value_name = "DURATION", env = "BERTH_AUDIT_RETENTION", default_value = "730d")]
+    #[arg(value_parser = input::parse_seconds)]
     audit_retention: u64,
-    /// Remove a record of cost and sandbox time after this long, or with 0 never
-    #[arg(long, value_name = "DURATION", env = "BERTH_USAGE_RETENTION", default_value = "730d", value_parser = usage_retention)]
+    /// Delete records of cost and sandbox time after this long. 0 means never
+    #[arg(long, value_name = "DURATION", env = "BERTH_USAGE_RETENTION", default_value = "730d")]
+    #[arg(value_parser = parse_usage_retention)]
     usage_retention: u64,
-    /// The most that one session's events may take, after compression. Past it, long output is
-    /// left out
-    #[arg(long, value_name = "SIZE", env = "BERTH_LOG_LIMIT", default_value = "1GiB", value_parser = positive_bytes)]
+    /// The size limit for one session's compressed events. Past the limit, long output is left out
+    #[arg(long, value_name = "SIZE", env = "BERTH_LOG_LIMIT", default_value = "1GiB")]
+    #[arg(value_parser = parse_positive_bytes)]
     log_limit: u64,
-    /// How many of one session's network decisions are recorded
-    #[arg(long, value_name = "N", env = "BERTH_EGRESS_LOG_LIMIT", default_value_t = 500_000, value_parser = clap::value_parser!(u64).range(1..))]
+    /// The maximum number of network decisions to record for one session
+    #[arg(long, value_name = "N", env = "BERTH_EGRESS_LOG_LIMIT", default_value_t = 500_000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     egress_log_limit: u64,
-    /// How many messages may wait for their turns in one session
-    #[arg(long, value_name = "N", env = "BERTH_MESSAGE_QUEUE_LIMIT", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    /// The maximum number of messages that may be queued in one session
+    #[arg(long, value_name = "N", env = "BERTH_MESSAGE_QUEUE_LIMIT", default_value_t = 100)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     message_queue_limit: u32,
-    /// The most that one session's checkpoints and exports may take, or one user's unused uploads
-    #[arg(long, value_name = "SIZE", env = "BERTH_LAYER_LIMIT", default_value = "200GiB", value_parser = positive_bytes)]
+    /// The size limit for one session's checkpoints and exports, and for one user's unused uploads
+    #[arg(long, value_name = "SIZE", env = "BERTH_LAYER_LIMIT", default_value = "200GiB")]
+    #[arg(value_parser = parse_positive_bytes)]
     layer_limit: u64,
-    /// The most that one session keeps only for forks at earlier turns. The oldest turns'
-    /// checkpoints go first
-    #[arg(long, value_name = "SIZE", env = "BERTH_CHECKPOINT_HISTORY_LIMIT", default_value = "10GiB", value_parser = input::bytes)]
+    /// The size limit for the old checkpoints that one session keeps for forks at earlier turns.
+    /// The oldest are removed first
+    #[arg(long, value_name = "SIZE", env = "BERTH_CHECKPOINT_HISTORY_LIMIT")]
+    #[arg(default_value = "10GiB", value_parser = input::parse_bytes)]
     checkpoint_history_limit: u64,
-    /// Disk space to set aside, so that sessions can be stopped and deleted when the disk is full
-    #[arg(long, value_name = "SIZE", env = "BERTH_DISK_RESERVE", default_value = "64MiB", value_parser = reserve)]
+    /// Disk space to reserve, so that sessions can still be stopped and deleted when the disk is
+    /// full
+    #[arg(long, value_name = "SIZE", env = "BERTH_DISK_RESERVE", default_value = "64MiB")]
+    #[arg(value_parser = parse_reserve)]
     pub(crate) disk_reserve: u64,
 }
 
-/// Daily budgets are counted from these records.
-fn usage_retention(text: &str) -> Result<u64, String> {
-    match input::seconds(text)? {
-        1..172_800 => Err("it must be at least 2 days, or 0 for never".into()),
+/// Daily budgets are calculated from these records, so they must last at least two days.
+fn parse_usage_retention(text: &str) -> Result<u64, String> {
+    match input::parse_seconds(text)? {
+        1..172_800 => Err("the retention must be at least 2 days, or 0 for never".into()),
         seconds => Ok(seconds),
     }
 }
 
-fn positive_bytes(text: &str) -> Result<u64, String> {
-    Some(input::bytes(text)?).filter(|bytes| *bytes > 0).ok_or("it must be more than 0".into())
+fn parse_positive_bytes(text: &str) -> Result<u64, String> {
+    Some(input::parse_bytes(text)?)
+        .filter(|bytes| *bytes > 0)
+        .ok_or("the size must be more than 0".into())
 }
 
-fn reserve(text: &str) -> Result<u64, String> {
-    Some(input::bytes(text)?)
+fn parse_reserve(text: &str) -> Result<u64, String> {
+    Some(input::parse_bytes(text)?)
         .filter(|bytes| *bytes >= 32 << 20)
-        .ok_or("it must be at least 32MiB".into())
+        .ok_or("the reserve must be at least 32MiB".into())
 }
 
 impl StorageFlags {

@@ -1,4 +1,4 @@
-//! Keeping a data folder's server running with systemd: its unit, and noticing when it has none.
+//! Running a data folder's server with systemd: writing its unit, and detecting when it needs one.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,11 +10,11 @@ use berth_protocol::Digest;
 use berth_protocol::client::Client;
 
 use crate::Context;
-use crate::data_folder::DataFolder;
+use crate::data_dir::DataDir;
 
-/// A service gets none of the shell's variables. The server needs these to find programs and to
-/// reach the network.
-const KEPT_VARIABLES: [&str; 8] = [
+/// The variables to copy into the unit. A service inherits none from the shell, and the server
+/// needs these to find programs and to reach the network.
+const COPIED_VARIABLES: [&str; 8] = [
     "PATH",
     "BERTH_CLAUDE_BIN",
     "BERTH_RUNTIME",
@@ -25,16 +25,16 @@ const KEPT_VARIABLES: [&str; 8] = [
     "NO_PROXY",
 ];
 
-/// The service of one data folder: the user's, or for root the system's.
+/// The systemd unit of one data folder. It is a system unit for root, and otherwise a user unit.
 pub(super) struct Unit {
     pub(super) name: String,
     pub(super) is_user: bool,
 }
 
 impl Unit {
-    pub(super) fn of(folder: &DataFolder) -> Self {
+    pub(super) fn of(data_dir: &DataDir) -> Self {
         let name =
-            format!("berth-{:.8}.service", Digest::of(folder.0.as_os_str().as_bytes()).hex());
+            format!("berth-{:.8}.service", Digest::of(data_dir.0.as_os_str().as_bytes()).hex());
         Self { name, is_user: !rustix::process::geteuid().is_root() }
     }
 
@@ -46,7 +46,10 @@ impl Unit {
             .map(PathBuf::from)
             .filter(|path| path.is_absolute());
         let config = named.or_else(|| Some(std::env::home_dir()?.join(".config")));
-        Ok(config.ok_or(anyhow!("there is no home folder"))?.join("systemd/user").join(&self.name))
+        Ok(config
+            .ok_or(anyhow!("cannot find your systemd folder, because HOME is not set"))?
+            .join("systemd/user")
+            .join(&self.name))
     }
 
     pub(super) fn systemctl(&self, arguments: &[&str]) -> Result<()> {
@@ -54,15 +57,15 @@ impl Unit {
             .map(drop)
     }
 
-    /// The package's unit for `berth up`, with this command line and this process's variables.
+    /// The unit file: the Debian package's, with this command line and this process's variables.
     pub(super) fn text(&self, program: &Path, arguments: &[&OsStr]) -> String {
         let mut start = format!("ExecStart={}", quote(program.as_os_str()));
         start.extend(
             arguments.iter().map(|argument| format!(" {}", quote(argument).replace('$', "$$"))),
         );
-        let is_kept = |name: &str| KEPT_VARIABLES.contains(&&*name.to_uppercase());
+        let is_copied = |name: &str| COPIED_VARIABLES.contains(&&*name.to_uppercase());
         for (mut variable, value) in
-            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept))
+            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_copied))
         {
             variable.extend([OsStr::new("="), &value]);
             start += &format!("\nEnvironment={}", quote(&variable));
@@ -80,12 +83,12 @@ impl Unit {
     }
 }
 
-/// One word of a unit file, in which systemd finds no specifier or escape of its own.
+/// Quotes one word for a unit file, so that systemd expands nothing in it.
 fn quote(word: &OsStr) -> String {
     format!("\"{}\"", word.as_bytes().escape_ascii().to_string().replace('%', "%%"))
 }
 
-/// Returns what the program printed.
+/// Runs a program, and returns its stdout.
 pub(super) fn run(command: &mut Command) -> Result<String> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
@@ -103,22 +106,22 @@ pub(super) fn run(command: &mut Command) -> Result<String> {
 pub(super) fn is_lingering() -> bool {
     let user = rustix::process::geteuid().as_raw().to_string();
     run(Command::new("loginctl").args(["show-user", &user, "--property=Linger", "--value"]))
-        .is_ok_and(|said| said == "yes")
+        .is_ok_and(|value| value == "yes")
 }
 
-/// A warning, if the server belongs to a login on this machine. With no client, it judges one that
-/// would start now.
+/// Returns a warning if the local server would stop at logout. With no client, it checks a server
+/// that this process would start.
 pub(crate) fn logout_warning(context: &Context, client: Option<&Client>) -> Option<&'static str> {
-    let folder = context.folder().ok()?;
+    let data_dir = context.data_dir().ok()?;
     let process = match client {
-        Some(client) if folder.client_file()?.url != client.url() => return None,
-        Some(_) => folder.ready_server()?.to_string(),
+        Some(client) if data_dir.client_file()?.url != client.url() => return None,
+        Some(_) => data_dir.ready_server()?.to_string(),
         None => "self".into(),
     };
     let cgroups = std::fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
     depends_on_login(&cgroups, is_lingering).then_some(
-        "systemd may stop berth's server when you log out, and routines do not run without it. \
-         To keep it running, and to start it at boot, run: berth service install",
+        "systemd may stop berth's server when you log out, and routines do not run without it. To \
+         keep it running, and to start it at boot, run: berth service install",
     )
 }
 
@@ -127,9 +130,9 @@ fn depends_on_login(cgroups: &str, is_lingering: impl FnOnce() -> bool) -> bool 
     else {
         return false;
     };
-    let is_own_service =
+    let is_berth_service =
         units.split('/').any(|unit| unit.starts_with("berth") && unit.ends_with(".service"));
-    !(is_own_service && is_lingering())
+    !(is_berth_service && is_lingering())
 }
 
 #[cfg(test)]

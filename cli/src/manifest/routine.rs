@@ -12,12 +12,13 @@ use berth_protocol::usage::{Budget, Limits};
 use berth_protocol::{Repository, limits};
 use serde::Deserialize;
 
-use super::values::{self, Dollars, Seconds};
+use super::values::{self, Dollars};
 use crate::{input, times};
 
+/// A routine's keys.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Declared {
+pub(super) struct RoutineEntry {
     prompt: Option<String>,
     prompt_file: Option<PathBuf>,
     environment: Option<String>,
@@ -54,8 +55,8 @@ pub(super) struct Declared {
     allow_overlap: bool,
     #[serde(deserialize_with = "values::optional")]
     max_budget_usd: Option<Dollars>,
-    #[serde(deserialize_with = "values::optional")]
-    max_time: Option<Seconds>,
+    #[serde(deserialize_with = "values::seconds")]
+    max_time: Option<u64>,
     #[serde(deserialize_with = "values::optional")]
     max_daily_usd: Option<Dollars>,
     #[serde(deserialize_with = "values::optional")]
@@ -88,9 +89,9 @@ struct Trigger {
 }
 
 impl From<Trigger> for GitHubTrigger {
-    fn from(
-        Trigger { event, actions, authors, branches, labels, draft, contains, anyone, bots }: Trigger,
-    ) -> Self {
+    fn from(trigger: Trigger) -> Self {
+        let Trigger { event, actions, authors, branches, labels, draft, contains, anyone, bots } =
+            trigger;
         Self { event, actions, authors, branches, labels, draft, contains, anyone, bots }
     }
 }
@@ -99,14 +100,15 @@ fn bots<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Bots, D::Er
     Bots::try_from(values::list::<D, String>(deserializer)?).map_err(serde::de::Error::custom)
 }
 
-impl Declared {
-    pub(super) fn into_spec(self, name: String, folder: &Path) -> Result<RoutineSpec> {
+impl RoutineEntry {
+    /// Fills in the defaults. A relative `prompt_file` starts in `dir`.
+    pub(super) fn into_spec(self, name: String, dir: &Path) -> Result<RoutineSpec> {
         let prompt = match (self.prompt, self.prompt_file) {
             (Some(prompt), None) => prompt,
             (None, Some(file)) => {
-                input::read_text(&folder.join(file), "the prompt", limits::MAX_PROMPT_BYTES)?
+                input::read_text(&dir.join(file), "the prompt", limits::MAX_PROMPT_BYTES)?
             }
-            _ => bail!("give one of prompt and prompt_file"),
+            _ => bail!("give either prompt or prompt_file"),
         };
         let has_fix_limit = self.max_attempts.is_some() || self.max_fix_usd.is_some();
         if !self.auto_fix
@@ -114,11 +116,11 @@ impl Declared {
         {
             bail!("max_attempts, max_fix_usd, fix_prompt and fix_bots need auto_fix: true");
         }
-        let (default, timezone) =
-            (RoutineSpec::default(), self.timezone.unwrap_or_else(times::own_zone));
-        let (zone, max_attempts) =
-            (times::zone(&timezone)?, self.max_attempts.unwrap_or(AutoFix::default().max_attempts));
-        let max_time_secs = self.max_time.map(|given| given.0);
+        let default = RoutineSpec::default();
+        let timezone = self.timezone.unwrap_or_else(times::system_zone);
+        let zone = times::parse_zone(&timezone)?;
+        let max_attempts = self.max_attempts.unwrap_or(AutoFix::default().max_attempts);
+
         let dollars = |given: Option<Dollars>, default| given.map_or(default, |given| given.0);
         let max_cost_usd = dollars(self.max_fix_usd, AutoFix::default().max_cost_usd);
         let max_daily_cost_usd = dollars(self.max_daily_usd, default.limits.max_daily_cost_usd);
@@ -146,12 +148,16 @@ impl Declared {
             }),
             cron: self.cron,
             timezone,
-            at: self.at.iter().map(|text| times::absolute(text, &zone)).collect::<Result<_>>()?,
+            at: self
+                .at
+                .iter()
+                .map(|text| times::parse_absolute(text, &zone))
+                .collect::<Result<_>>()?,
             github: self.github.into_iter().map(Into::into).collect(),
             allow_overlap: self.allow_overlap,
             budget: Budget {
                 max_cost_usd: dollars(self.max_budget_usd, default.budget.max_cost_usd),
-                max_time_secs,
+                max_time_secs: self.max_time,
             }
             .checked()?,
             limits: Limits { max_daily_cost_usd, max_sessions: self.max_sessions }.checked()?,

@@ -1,4 +1,4 @@
-//! Reading the values of `berth.yaml` as people write them, with errors that name the key.
+//! Lenient parsers for the values in `berth.yaml`, whose errors name the key.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -15,13 +15,14 @@ use serde_saphyr::UserMessageFormatter;
 
 use crate::input;
 
-pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+/// Parses YAML. An error starts with its key's path, such as `environments.web.cpus`.
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     let (text, mut track) = (berth_protocol::clean_text(text), serde_path_to_error::Track::new());
     let parsed = serde_saphyr::with_deserializer_from_str(&text, |yaml| {
         T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
     });
     parsed.map_err(|error| {
-        // The snippet would quote the lines around an error, and those may hold a secret.
+        // The snippet would quote the lines around an error, which may contain a secret.
         let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
         let message = PLAIN_WORDS
             .iter()
@@ -33,27 +34,28 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     })
 }
 
-/// The parser's terms, and the user's.
+/// The YAML parser's terms, each with plainer words for its errors.
 const PLAIN_WORDS: [(&str, &str); 7] = [
     ("unexpected event: ", ""),
     (
         "string scalar",
-        "one value, and not a list or more keys (put quotes around text that has \": \" or starts with { or [)",
+        "one value, and not a list or more keys (put quotes around text that has \": \" or starts \
+         with { or [)",
     ),
     ("mapping start", "lines of the form `key: value` below it"),
     ("sequence start", "a list, such as [a, b]"),
-    ("null is not allowed here", "it needs a value"),
+    ("null is not allowed here", "this key needs a value"),
     ("unknown field", "unknown key"),
     ("missing field", "missing key"),
 ];
 
-/// What a key can hold, with or without quotes.
-pub(super) trait Scalar: Sized {
-    fn read(text: &str) -> Result<Self, String>;
+/// A single value, which may be written with or without quotes.
+pub(crate) trait Scalar: Sized {
+    fn parse_text(text: &str) -> Result<Self, String>;
 }
 
 impl Scalar for bool {
-    fn read(text: &str) -> Result<Self, String> {
+    fn parse_text(text: &str) -> Result<Self, String> {
         match text.trim().to_ascii_lowercase().as_str() {
             "true" | "yes" | "y" | "on" | "1" => Ok(true),
             "false" | "no" | "n" | "off" | "0" => Ok(false),
@@ -67,7 +69,7 @@ fn number<T: FromStr>(text: &str) -> Option<T> {
 }
 
 impl Scalar for f64 {
-    fn read(text: &str) -> Result<Self, String> {
+    fn parse_text(text: &str) -> Result<Self, String> {
         number(text)
             .filter(|number: &f64| number.is_finite())
             .ok_or(format!("{text:?} is not a number such as 2 or 0.5"))
@@ -75,56 +77,58 @@ impl Scalar for f64 {
 }
 
 impl Scalar for u32 {
-    fn read(text: &str) -> Result<Self, String> {
+    fn parse_text(text: &str) -> Result<Self, String> {
         number(text).ok_or(format!("{text:?} is not a whole number such as 3"))
     }
 }
 
 /// A limit on cost, or `none`.
-pub(super) struct Dollars(pub(super) Option<f64>);
+pub(crate) struct Dollars(pub(crate) Option<f64>);
 
 impl Scalar for Dollars {
-    fn read(text: &str) -> Result<Self, String> {
+    fn parse_text(text: &str) -> Result<Self, String> {
         match text.trim() {
             none if none.eq_ignore_ascii_case("none") => Ok(Self(None)),
-            usd => f64::read(usd.trim_start_matches('$'))
+            usd => f64::parse_text(usd.trim_start_matches('$'))
                 .map(|usd| Self(Some(usd)))
                 .map_err(|error| error + ", or none"),
         }
     }
 }
 
-pub(super) struct Seconds(pub(super) u64);
-
-impl Scalar for Seconds {
-    fn read(text: &str) -> Result<Self, String> {
-        input::seconds(text).map(Self)
-    }
+/// A duration such as `90s`, in seconds.
+pub(crate) fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    optional_with(deserializer, input::parse_seconds)
 }
 
-pub(super) struct Bytes(pub(super) u64);
-
-impl Scalar for Bytes {
-    fn read(text: &str) -> Result<Self, String> {
-        input::bytes(text).map(Self)
-    }
+/// A size such as `4GiB`, in bytes.
+pub(crate) fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    optional_with(deserializer, input::parse_bytes)
 }
 
-/// A key that is left blank has its default.
-pub(super) fn optional<'de, D: Deserializer<'de>, T: Scalar>(
+/// A number or a boolean. A key that is left blank gets its default.
+pub(crate) fn optional<'de, D: Deserializer<'de>, T: Scalar>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
+    optional_with(deserializer, T::parse_text)
+}
+
+fn optional_with<'de, D: Deserializer<'de>, T>(
+    deserializer: D,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, D::Error> {
     Option::<String>::deserialize(deserializer)?
-        .map(|text| T::read(&text).map_err(D::Error::custom))
+        .map(|text| parse(&text).map_err(D::Error::custom))
         .transpose()
 }
 
-pub(super) fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+/// A boolean that is false by default.
+pub(crate) fn switch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     optional(deserializer).map(Option::unwrap_or_default)
 }
 
 /// A list, or one item without the brackets.
-pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(crate) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
 ) -> Result<Vec<T>, D::Error> {
     struct Items<T>(PhantomData<T>);
@@ -157,7 +161,9 @@ pub(super) fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 }
 
 /// Lines of `NAME: value`, or a list of `NAME=value` as in a Compose file.
-pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Variables, D::Error> {
+pub(crate) fn variables<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<(String, String)>, D::Error> {
     struct Entries;
 
     impl<'de> de::Visitor<'de> for Entries {
@@ -202,5 +208,5 @@ pub(super) fn variables<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Va
         }
     }
 
-    deserializer.deserialize_any(Entries)
+    deserializer.deserialize_any(Entries).map(Vec::from_iter)
 }

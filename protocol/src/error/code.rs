@@ -162,6 +162,52 @@ error_codes! {
     ServerUnreachable = "server_unreachable",
     /// Something other than a berth server answered, such as a proxy.
     UnexpectedResponse = "unexpected_response",
+    /// A command's flags, arguments or environment variables are missing, wrong or in conflict.
+    InvalidArguments = "invalid_arguments",
+    /// A local file is missing or cannot be read.
+    FileUnreadable = "file_unreadable",
+    /// A local file has a mistake in it, such as an unknown key in `berth.yaml`.
+    InvalidFile = "invalid_file",
+    /// The command would overwrite a local file.
+    FileExists = "file_exists",
+    /// The command has no server to use, or no token for it.
+    NotSignedIn = "not_signed_in",
+    /// A step in the browser was refused or timed out.
+    BrowserFlowFailed = "browser_flow_failed",
+    /// The user declined a confirmation, or pressed Ctrl-C to stop waiting.
+    Cancelled = "cancelled",
+    /// More than one session matches.
+    AmbiguousSession = "ambiguous_session",
+    /// The folder is not in a git checkout.
+    NotAGitCheckout = "not_a_git_checkout",
+    /// git is missing or failed on this machine.
+    GitFailed = "git_failed",
+    /// The local checkout has uncommitted changes that the command would overwrite.
+    UncommittedChanges = "uncommitted_changes",
+    /// The session does not work on the local checkout's repository.
+    WrongRepository = "wrong_repository",
+    /// The session's branch has other commits locally, or is checked out in another work tree.
+    BranchConflict = "branch_conflict",
+    /// The server on this machine could not start, keep running or stop.
+    ServerFailed = "server_failed",
+    /// The command cannot run while the data folder's server is running.
+    ServerRunning = "server_running",
+    /// The command could not listen on an address, usually because the port is in use.
+    ListenFailed = "listen_failed",
+    /// The systemd service could not be installed or removed.
+    ServiceFailed = "service_failed",
+    /// `doctor` found a problem that stops sessions from running.
+    HostCheckFailed = "host_check_failed",
+    /// `berth backup` could not write the backup.
+    BackupFailed = "backup_failed",
+    /// `berth restore` refused the backup or could not restore it.
+    RestoreFailed = "restore_failed",
+    /// `berth migrate` could not copy the data.
+    MigrationFailed = "migration_failed",
+    /// `berth spawn-runner` could not start a runner in Kubernetes or on EC2.
+    SpawnFailed = "spawn_failed",
+    /// Something else failed on this machine, such as writing a file. The message has the cause.
+    LocalError = "local_error",
 }
 
 impl std::fmt::Display for ErrorCode {

@@ -1,9 +1,9 @@
-//! A routine's flags.
+//! The flags of `berth routine create` and `update`.
 
 use std::mem::take;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::github::Bots;
 use berth_protocol::routine::RoutineSpec;
@@ -17,138 +17,147 @@ use crate::{input, times};
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
-    /// The task of each run, or - to read it from stdin
+    /// The task for each run, or - to read it from stdin
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
     /// Read the task from this file
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     prompt_file: Option<PathBuf>,
-    /// An environment's name or id [default: the one chosen with `berth env use`]
+    /// The environment's name or id [default: the one chosen with `berth env use`]
     #[arg(short, long, value_name = "ENV")]
     environment: Option<String>,
-    /// claude, or shell to run the prompt with bash [default: the environment's]
+    /// The agent: claude, or shell to run the prompt with bash [default: the environment's agent]
     #[arg(long)]
     agent: Option<AgentKind>,
     /// A repository to check out: [HOST/]OWNER/NAME or a URL. Repeatable
     #[arg(long, value_name = "URL")]
     repo: Vec<String>,
-    /// The branch, tag or commit of the first repository [default: its default branch]
+    /// The branch, tag or commit to start from, in the first repository [default: its default
+    /// branch]
     #[arg(long = "ref", value_name = "REF")]
     git_ref: Option<String>,
-    /// Claude's model
+    /// The model for Claude to use
     #[arg(long)]
     model: Option<String>,
-    /// Claude Code's permission mode
+    /// Claude Code's permission mode, such as plan or acceptEdits
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
-    /// Tools to approve besides Claude's shell, file and search tools, separated by commas. Any
-    /// other is denied
+    /// Tools to approve in addition to Claude's shell, file and search tools, separated by commas.
+    /// Every other tool is denied
     #[arg(long, value_name = "LIST", alias = "allowedTools")]
     allowed_tools: Vec<String>,
-    /// Push each run's work and open a pull request, or add to the routine's while that is open
+    /// Push each run's work and open a pull request. While that pull request is open, later runs
+    /// add to it
     #[arg(long)]
     pr: bool,
-    /// Open the pull request as a draft. --draft is a filter of GitHub's events
+    /// Open the pull request as a draft. (--draft is different: it filters GitHub events)
     #[arg(long)]
     draft_pr: bool,
     /// The pull request's title [default: the agent writes it]
     #[arg(long, value_name = "TEXT")]
     title: Option<String>,
-    /// The branch that the pull request is for [default: the one that a run starts from]
+    /// The branch to merge the pull request into [default: the branch that a run starts from]
     #[arg(long, value_name = "BRANCH")]
     base: Option<String>,
-    /// Wake a run's session for that pull request's failed checks and comments
+    /// Let the run's session fix the pull request's failed checks and comments
     #[arg(long)]
     auto_fix: bool,
     #[command(flatten)]
     fix: FixFlags,
 
-    /// Such as '30 9 * * 1-5', or @hourly, @daily, @weekdays, @weekly or @monthly. Repeatable
+    /// Run on this cron schedule, such as '30 9 * * 1-5', @hourly, @daily, @weekdays, @weekly or
+    /// @monthly. Repeatable
     #[arg(long, value_name = "EXPR", help_heading = "Schedule")]
     cron: Vec<String>,
-    /// The IANA zone of --cron and --at [default: yours]
+    /// The IANA time zone for --cron and --at, such as Europe/Paris [default: this machine's]
     #[arg(long, value_name = "TZ", help_heading = "Schedule")]
     timezone: Option<String>,
     /// Run once at this time, such as '2030-01-31 09:00' or 'in 2h'. Repeatable
     #[arg(long, value_name = "TIME", help_heading = "Schedule")]
     at: Vec<String>,
-    /// Start a scheduled run even while another is going
+    /// Start a scheduled run even if an earlier run is still working
     #[arg(long, help_heading = "Schedule")]
     allow_overlap: bool,
 
     #[command(flatten, next_help_heading = "GitHub")]
-    github: GitHub,
+    github: GitHubFlags,
 
     #[command(flatten, next_help_heading = "Limits")]
     budget: BudgetFlags,
     #[command(flatten)]
     limits: LimitFlags,
-    /// The most runs in an hour from the fire route and GitHub [default: 60]
+    /// The maximum runs per hour that API calls and GitHub events may start [default: 60]
     #[arg(long, value_name = "N")]
     max_runs_per_hour: Option<u32>,
-    /// Pause the routine after this many failed runs in a row, or with 0 never [default: 5]
+    /// Pause the routine after this many failed runs in a row. 0 means never [default: 5]
     #[arg(long, value_name = "N")]
     pause_after_failures: Option<u32>,
 }
 
 // The filters apply to every event of the routine.
 #[derive(clap::Args)]
-struct GitHub {
-    /// pull_request, issues, issue_comment, pull_request_review, pull_request_review_comment, push
-    /// or release, with an action as in issues.labeled. Repeatable
-    #[arg(long, value_name = "EVENT[.ACTION]", value_parser = event, value_delimiter = ',')]
+struct GitHubFlags {
+    /// Run on this GitHub event: pull_request, issues, issue_comment, pull_request_review,
+    /// pull_request_review_comment, push or release. You can add an action, as in issues.labeled.
+    /// Repeatable
+    #[arg(long, value_name = "EVENT[.ACTION]", value_parser = parse_event, value_delimiter = ',')]
     on: Vec<(GitHubEvent, Option<String>)>,
-    /// Only what this account wrote or pushed. Repeatable
+    /// Run only for what this GitHub account wrote or pushed. Repeatable
     #[arg(long, value_name = "LOGIN")]
     author: Vec<String>,
-    /// Only with this base, pushed or released branch. * stands for any characters. Repeatable
+    /// Run only if the base, pushed or released branch matches. * matches any characters.
+    /// Repeatable
     #[arg(long, value_name = "PATTERN")]
     branch: Vec<String>,
-    /// Only with this label. Repeatable
+    /// Run only if the issue or pull request has this label. Repeatable
     #[arg(long, value_name = "NAME")]
     label: Vec<String>,
-    /// Only drafts, or only what is not a draft
+    /// Run only for drafts (true), or never for drafts (false)
     #[arg(long, value_name = "true|false", hide_possible_values = true)]
     draft: Option<bool>,
-    /// Only with this text in the title, body or commit message
+    /// Run only if the title, body or commit message contains this text
     #[arg(long, value_name = "TEXT")]
     contains: Option<String>,
-    /// Let people without write access trigger it too
+    /// Also let people without write access trigger the routine
     #[arg(long)]
     anyone: bool,
-    /// Let this bot trigger it too, such as dependabot. Repeatable
+    /// Also let this bot trigger the routine, such as dependabot. Repeatable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     bot: Vec<String>,
 }
 
-fn event(text: &str) -> Result<(GitHubEvent, Option<String>), Invalid> {
+fn parse_event(text: &str) -> Result<(GitHubEvent, Option<String>), Invalid> {
     let (event, action) =
         text.split_once('.').map_or((text, None), |(event, action)| (event, Some(action.into())));
     Ok((event.parse()?, action))
 }
 
-impl GitHub {
+impl GitHubFlags {
     /// `--on` replaces the list of events. An event that stays keeps the filters that are not
     /// given.
-    fn over(self, old: Vec<GitHubTrigger>) -> Result<Vec<GitHubTrigger>> {
-        let mut triggers = match self.on.is_empty() {
-            true => old,
-            false => self
-                .on
+    fn apply_to(self, old: Vec<GitHubTrigger>) -> Result<Vec<GitHubTrigger>> {
+        let mut triggers = if self.on.is_empty() {
+            old
+        } else {
+            self.on
                 .iter()
                 .flat_map(|(event, action)| triggers_for(*event, action.as_ref(), &old))
-                .collect(),
+                .collect()
         };
         let has_list = [&self.author, &self.branch, &self.label, &self.bot]
             .iter()
             .any(|list| !list.is_empty());
         let has_filter = has_list || self.draft.is_some() || self.contains.is_some() || self.anyone;
-        ensure!(!has_filter || !triggers.is_empty(), "a filter needs an event: add --on EVENT");
+        require!(
+            !has_filter || !triggers.is_empty(),
+            InvalidArguments,
+            "a GitHub filter needs an event to filter: add --on EVENT"
+        );
         let bots = Bots::try_from(self.bot)?;
         for trigger in &mut triggers {
-            trigger.authors = or_keep(self.author.clone(), take(&mut trigger.authors));
-            trigger.branches = or_keep(self.branch.clone(), take(&mut trigger.branches));
-            trigger.labels = or_keep(self.label.clone(), take(&mut trigger.labels));
+            trigger.authors = given_or(self.author.clone(), take(&mut trigger.authors));
+            trigger.branches = given_or(self.branch.clone(), take(&mut trigger.branches));
+            trigger.labels = given_or(self.label.clone(), take(&mut trigger.labels));
             trigger.draft = self.draft.or(trigger.draft);
             trigger.contains = self.contains.clone().or(trigger.contains.take());
             trigger.anyone |= self.anyone;
@@ -161,7 +170,8 @@ impl GitHub {
     }
 }
 
-/// With the filters of the old triggers for this action, or else of those for this event.
+/// The new triggers for an event and action. They inherit the filters of the old triggers for that
+/// action, or else of those for that event.
 fn triggers_for(
     event: GitHubEvent,
     action: Option<&String>,
@@ -184,23 +194,24 @@ fn triggers_for(
         bots: Bots::default(),
     };
     let of_action = of_action.collect();
-    let kept = or_keep(or_keep(of_action, of_event), vec![&unfiltered]);
-    kept.into_iter()
+    let inherited = given_or(given_or(of_action, of_event), vec![&unfiltered]);
+    inherited
+        .into_iter()
         .map(|old| GitHubTrigger { actions: Vec::from_iter(action.cloned()), ..old.clone() })
         .collect()
 }
 
-fn or_keep<T>(given: Vec<T>, old: Vec<T>) -> Vec<T> {
+fn given_or<T>(given: Vec<T>, old: Vec<T>) -> Vec<T> {
     if given.is_empty() { old } else { given }
 }
 
 impl Settings {
-    pub(super) fn over(self, old: RoutineSpec) -> Result<RoutineSpec> {
+    pub(super) fn apply_to(self, old: RoutineSpec) -> Result<RoutineSpec> {
         let file = self
             .prompt_file
             .map(|file| input::read_text(&file, "the prompt", limits::MAX_PROMPT_BYTES));
         let timezone = self.timezone.unwrap_or(old.timezone);
-        let zone = times::zone(&timezone)?;
+        let zone = times::parse_zone(&timezone)?;
         Ok(RoutineSpec {
             name: old.name,
             prompt: self
@@ -211,15 +222,15 @@ impl Settings {
                 .unwrap_or(Ok(old.prompt))?,
             environment: self.environment.or(old.environment),
             agent: self.agent.or(old.agent),
-            // Not left to clap, whose error would repeat a token that was written in the URL.
-            repositories: or_keep(
+            // Parsed here, because clap's error would repeat any token in the URL.
+            repositories: given_or(
                 self.repo.iter().map(|url| url.parse()).collect::<Result<_, _>>()?,
                 old.repositories,
             ),
             git_ref: self.git_ref.or(old.git_ref),
             model: self.model.or(old.model),
             permission_mode: self.permission_mode.or(old.permission_mode),
-            allowed_tools: or_keep(self.allowed_tools, old.allowed_tools),
+            allowed_tools: given_or(self.allowed_tools, old.allowed_tools),
             pr: self.pr || old.pr,
             pull_request: PullRequestOptions {
                 draft: self.draft_pr,
@@ -227,17 +238,17 @@ impl Settings {
                 base: self.base,
             }
             .over(old.pull_request),
-            auto_fix: self.fix.over(old.auto_fix.or(self.auto_fix.then(Default::default)))?,
-            cron: or_keep(self.cron, old.cron),
-            at: or_keep(
-                self.at.iter().map(|text| times::read(text, &zone, 1)).collect::<Result<_>>()?,
+            auto_fix: self.fix.apply_to(old.auto_fix.or(self.auto_fix.then(Default::default)))?,
+            cron: given_or(self.cron, old.cron),
+            at: given_or(
+                self.at.iter().map(|text| times::parse(text, &zone, 1)).collect::<Result<_>>()?,
                 old.at,
             ),
             timezone,
-            github: self.github.over(old.github)?,
+            github: self.github.apply_to(old.github)?,
             allow_overlap: self.allow_overlap || old.allow_overlap,
-            budget: self.budget.over(old.budget),
-            limits: self.limits.over(old.limits),
+            budget: self.budget.apply_to(old.budget),
+            limits: self.limits.apply_to(old.limits),
             max_runs_per_hour: self.max_runs_per_hour.unwrap_or(old.max_runs_per_hour),
             pause_after_failures: self.pause_after_failures.unwrap_or(old.pause_after_failures),
             version: old.version,
@@ -246,9 +257,10 @@ impl Settings {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Removals {
-    /// Take a setting away first. Repeatable
-    #[arg(long, value_name = "FLAG", value_enum, ignore_case = true, value_delimiter = ',', help_heading = None)]
+pub(crate) struct UnsetFlag {
+    /// Remove the setting of this flag, before the other flags are applied. Repeatable
+    #[arg(long, value_name = "FLAG", value_enum, ignore_case = true, value_delimiter = ',')]
+    #[arg(help_heading = None)]
     unset: Vec<Setting>,
 }
 
@@ -272,8 +284,8 @@ enum Setting {
     On,
 }
 
-impl Removals {
-    pub(super) fn over(self, mut spec: RoutineSpec) -> RoutineSpec {
+impl UnsetFlag {
+    pub(super) fn apply_to(self, mut spec: RoutineSpec) -> RoutineSpec {
         for setting in self.unset {
             match setting {
                 Setting::Agent => spec.agent = None,
@@ -282,7 +294,10 @@ impl Removals {
                 Setting::Model => spec.model = None,
                 Setting::PermissionMode => spec.permission_mode = None,
                 Setting::AllowedTools => spec.allowed_tools.clear(),
-                Setting::Pr => (spec.pr, spec.pull_request) = Default::default(),
+                Setting::Pr => {
+                    spec.pr = false;
+                    spec.pull_request = PullRequestOptions::default();
+                }
                 Setting::DraftPr => spec.pull_request.draft = false,
                 Setting::Title => spec.pull_request.title = None,
                 Setting::Base => spec.pull_request.base = None,

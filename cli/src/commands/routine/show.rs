@@ -1,19 +1,19 @@
-//! Routines and runs as text.
+//! Formatting routines and their runs as text.
 
 use berth_protocol::routine::{Feed, Routine, Run};
 use berth_protocol::trigger::GitHubTrigger;
 use jiff::tz::TimeZone;
 
 use crate::commands::limits::{describe_budget, describe_limits};
-use crate::output::{self, age, cost, excerpt, fields, list, table};
+use crate::output::{self, age, cost, excerpt, fields, join, table};
 use crate::times;
 
-fn coming(routine: &Routine) -> impl Iterator<Item = String> {
-    let zone = times::zone(&routine.spec.timezone).unwrap_or(TimeZone::UTC);
-    routine.next.iter().map(move |time| times::show(*time, &zone))
+fn upcoming_times(routine: &Routine) -> impl Iterator<Item = String> {
+    let zone = times::parse_zone(&routine.spec.timezone).unwrap_or(TimeZone::UTC);
+    routine.next.iter().map(move |time| times::format(*time, &zone))
 }
 
-pub(super) fn trigger(trigger: &GitHubTrigger) -> String {
+pub(super) fn describe_trigger(trigger: &GitHubTrigger) -> String {
     let lists = [
         ("", &trigger.actions),
         ("by ", &trigger.authors),
@@ -23,7 +23,7 @@ pub(super) fn trigger(trigger: &GitHubTrigger) -> String {
     let filters = lists
         .into_iter()
         .filter(|(_, words)| !words.is_empty())
-        .map(|(lead, words)| format!("{lead}{}", words.join("|")));
+        .map(|(prefix, words)| format!("{prefix}{}", words.join("|")));
     let rest = [
         trigger.draft.map(|is| if is { "a draft" } else { "not a draft" }.into()),
         trigger.contains.as_ref().map(|text| format!("containing {text:?}")),
@@ -31,10 +31,10 @@ pub(super) fn trigger(trigger: &GitHubTrigger) -> String {
         (!trigger.bots.is_empty())
             .then(|| format!("from the bots {} too", trigger.bots.names().join("|"))),
     ];
-    format!("{} {}", trigger.event, list(filters.chain(rest.into_iter().flatten()), ", "))
+    format!("{} {}", trigger.event, join(filters.chain(rest.into_iter().flatten()), ", "))
 }
 
-pub(super) fn routine(routine: &Routine) -> String {
+pub(super) fn describe(routine: &Routine) -> String {
     let spec = &routine.spec;
     let feed = |Feed { repository, polled, error }: &Feed| match error {
         Some(error) => format!("{repository}: polling fails: {error}"),
@@ -58,29 +58,29 @@ pub(super) fn routine(routine: &Routine) -> String {
         ("Paused", routine.paused_reason.clone().unwrap_or_default()),
         ("Warning", routine.warnings.join("\n")),
         ("Prompt", excerpt(&spec.prompt, 200)),
-        ("Environment", list(&spec.environment, "")),
-        ("Agent", list(spec.agent, "")),
-        ("Model", list(&spec.model, "")),
+        ("Environment", join(&spec.environment, "")),
+        ("Agent", join(spec.agent, "")),
+        ("Model", join(&spec.model, "")),
         ("Approved tools", spec.allowed_tools.join(", ")),
-        ("Repositories", list(&spec.repositories, "\n")),
-        ("Ref", list(&spec.git_ref, "")),
-        ("Options", list(work.iter().filter(|(is, _)| *is).map(|(_, what)| what), ", ")),
-        ("Auto-fix's bots", list(spec.auto_fix.iter().flat_map(|fix| fix.bots.names()), ", ")),
+        ("Repositories", join(&spec.repositories, "\n")),
+        ("Ref", join(&spec.git_ref, "")),
+        ("Options", join(work.iter().filter(|(is, _)| *is).map(|(_, what)| what), ", ")),
+        ("Auto-fix bots", join(spec.auto_fix.iter().flat_map(|fix| fix.bots.names()), ", ")),
         (
             "Schedule",
-            list(spec.cron.iter().map(|cron| format!("{cron} in {}", spec.timezone)), "\n"),
+            join(spec.cron.iter().map(|cron| format!("{cron} in {}", spec.timezone)), "\n"),
         ),
-        ("Next", list(coming(routine), "\n")),
-        ("GitHub", list(spec.github.iter().map(trigger), "\n")),
-        ("Events", list(routine.feeds.iter().map(feed), "\n")),
-        ("Fire URL", list(routine.has_token.then_some(&routine.fire_url), "")),
+        ("Next", join(upcoming_times(routine), "\n")),
+        ("GitHub", join(spec.github.iter().map(describe_trigger), "\n")),
+        ("Events", join(routine.feeds.iter().map(feed), "\n")),
+        ("Fire URL", join(routine.has_token.then_some(&routine.fire_url), "")),
         ("Each run", or_none(describe_budget(spec.budget))),
         ("All runs", or_none(describe_limits(spec.limits))),
-        ("Each auto-fix", list(spec.auto_fix.iter().map(|fix| fix.describe_limits()), "")),
+        ("Each auto-fix", join(spec.auto_fix.iter().map(|fix| fix.describe_limits()), "")),
     ])
 }
 
-pub(super) fn routines(routines: &[Routine]) -> String {
+pub(super) fn routines_table(routines: &[Routine]) -> String {
     let row = |routine: &Routine| {
         let spec = &routine.spec;
         let others = [(!spec.at.is_empty(), "once"), (routine.has_token, "api")]
@@ -97,11 +97,11 @@ pub(super) fn routines(routines: &[Routine]) -> String {
         let next = if routine.paused {
             "paused".into()
         } else {
-            coming(routine).next().unwrap_or_default()
+            upcoming_times(routine).next().unwrap_or_default()
         };
-        [spec.name.clone(), list(&spec.environment, ""), excerpt(&triggers.join(", "), 50), next]
+        [spec.name.clone(), join(&spec.environment, ""), excerpt(&triggers.join(", "), 50), next]
     };
-    let empty = "No routines. Make one with: berth routine create NAME --prompt TEXT --cron EXPR";
+    let empty = "No routines. Create one with: berth routine create NAME --prompt TEXT --cron EXPR";
     for routine in routines {
         routine
             .warnings
@@ -111,10 +111,10 @@ pub(super) fn routines(routines: &[Routine]) -> String {
     table(["NAME", "ENVIRONMENT", "TRIGGERS", "NEXT"], routines.iter().map(row), empty)
 }
 
-pub(super) fn runs(runs: &[Run]) -> String {
+pub(super) fn runs_table(runs: &[Run]) -> String {
     let row = |run: &Run| {
-        let named = |lead: &str, names: &[String]| {
-            (!names.is_empty()).then(|| format!("{lead} {}", names.join(", ")))
+        let named = |prefix: &str, names: &[String]| {
+            (!names.is_empty()).then(|| format!("{prefix} {}", names.join(", ")))
         };
         let notes = [
             run.reason.clone(),
@@ -128,8 +128,8 @@ pub(super) fn runs(runs: &[Run]) -> String {
                 + if run.late { " (late)" } else { "" },
             run.fault.map_or(run.status.to_string(), |fault| format!("failed: {fault}")),
             cost(run.cost_usd),
-            list(&run.session_id, ""),
-            list(notes.iter().flatten().map(|note| excerpt(note, 100)), "; "),
+            join(&run.session_id, ""),
+            join(notes.iter().flatten().map(|note| excerpt(note, 100)), "; "),
         ]
     };
     table(

@@ -8,7 +8,7 @@ use berth_protocol::session_list::SessionFilter;
 use console::{Alignment, measure_text_width, pad_str};
 use jiff::Timestamp;
 
-use crate::output::{self, Format, list, plain, table};
+use crate::output::{self, Format, join, sanitize, table};
 use crate::session_ref::short_id;
 
 #[derive(clap::Args)]
@@ -19,20 +19,21 @@ pub(crate) struct List {
     /// Include the sessions that others have shared
     #[arg(long)]
     shared: bool,
-    /// Only in these states: queued, starting, running, needs_input, idle, suspended, failed,
-    /// archived
+    /// List only sessions in these states: queued, starting, running, needs_input, idle,
+    /// suspended, failed, archived
     #[arg(short, long, value_name = "STATE", value_delimiter = ',')]
     state: Vec<State>,
-    /// Only with this repository: NAME, [HOST/]OWNER/NAME or a URL
+    /// List only sessions with this repository: NAME, [HOST/]OWNER/NAME or a URL
     #[arg(short = 'R', long, value_name = "REPO")]
     repo: Option<String>,
-    /// Only in this environment
+    /// List only sessions in this environment
     #[arg(short, long, value_name = "ENV")]
     environment: Option<String>,
-    /// Only with all these words in the title, id, repository, branch or pull request
+    /// List only sessions that have all these words in their title, id, repository, branch or pull
+    /// request
     #[arg(short = 'S', long, value_name = "WORDS")]
     search: Option<String>,
-    /// The maximum number to list
+    /// The maximum number of sessions to list
     #[arg(short = 'L', long, value_name = "N", default_value_t = 100)]
     limit: u32,
 }
@@ -40,12 +41,13 @@ pub(crate) struct List {
 impl List {
     pub(super) async fn execute(self, client: &Client, format: Format) -> Result<()> {
         let Self { all, shared, state, repo, environment, search, limit } = self;
-        let state = (!state.is_empty()).then(|| list(state, ","));
-        let empty =
-            match [&state, &repo, &environment, &search].iter().any(|filter| filter.is_some()) {
-                true => "No sessions match.",
-                false => "No sessions. Start one with: berth run 'TASK'",
-            };
+        let state = (!state.is_empty()).then(|| join(state, ","));
+        let has_filter = [&state, &repo, &environment, &search].iter().any(|it| it.is_some());
+        let empty = if has_filter {
+            "No sessions match."
+        } else {
+            "No sessions. Start one with: berth run 'TASK'"
+        };
         let filter = SessionFilter {
             archived: all,
             shared,
@@ -60,8 +62,8 @@ impl List {
         let has_more = sessions.len() > limit as usize;
         sessions.truncate(limit as usize);
         format.print(&sessions, |sessions| match console::Term::stdout().size_checked() {
-            Some((_, width)) if !sessions.is_empty() => for_terminal(sessions, width.into()),
-            _ => for_pipe(sessions, empty),
+            Some((_, width)) if !sessions.is_empty() => terminal_table(sessions, width.into()),
+            _ => pipe_table(sessions, empty),
         })?;
         if has_more {
             output::note(format_args!(
@@ -72,18 +74,18 @@ impl List {
     }
 }
 
-/// Every value is whole, and no column is empty.
-fn for_pipe(sessions: &[Session], empty: &str) -> String {
+/// The table for scripts: no value is truncated, and no cell is empty.
+fn pipe_table(sessions: &[Session], empty: &str) -> String {
     let row = |s: &Session| {
         [
             s.session_id.to_string(),
             s.state.to_string(),
             s.environment.clone(),
             format!("{:.0}", s.created_at),
-            list(repositories(s), ","),
+            join(repositories(s), ","),
             s.branch.clone(),
             s.pull_request.clone().unwrap_or_default(),
-            list(&s.forked_from, ""),
+            join(&s.forked_from, ""),
             s.title.clone(),
         ]
         .map(|cell| if cell.is_empty() { "-".into() } else { cell })
@@ -109,25 +111,26 @@ fn repositories(session: &Session) -> Vec<String> {
         .collect()
 }
 
-fn for_terminal(sessions: &[Session], width: usize) -> String {
+/// The table for people, which fits in `width` columns.
+fn terminal_table(sessions: &[Session], width: usize) -> String {
     let short = |id: &SessionId| {
         short_id(id, sessions.iter().map(|session| &session.session_id)).to_owned()
     };
     let column = |header, min_width, priority, cell: &dyn Fn(&Session) -> String| Column {
         header,
-        cells: sessions.iter().map(|session| plain(&cell(session))).collect(),
+        cells: sessions.iter().map(|session| sanitize(&cell(session))).collect(),
         min_width,
         priority,
-        keeps_end: false,
+        truncates_start: false,
     };
     let repository = |s: &Session| match &repositories(s)[..] {
         [first, others @ ..] if !others.is_empty() => format!("{first} +{}", others.len()),
-        all => list(all, ""),
+        all => join(all, ""),
     };
     let branch =
         |s: &Session| if repositories(s).is_empty() { String::new() } else { s.branch.clone() };
     let pull_request = |s: &Session| {
-        list(
+        join(
             s.pull_request.iter().flat_map(|url| url.rsplit('/').next()).map(|n| format!("#{n}")),
             "",
         )
@@ -136,15 +139,17 @@ fn for_terminal(sessions: &[Session], width: usize) -> String {
         format!("{}{}", if s.forked_from.is_some() { "(fork) " } else { "" }, s.title)
     };
     let columns = vec![
-        column("SESSION", WHOLE, 8, &|s| short(&s.session_id)),
+        column("SESSION", FULL_WIDTH, 8, &|s| short(&s.session_id)),
         column("TITLE", 16, 7, &title),
-        column("STATE", WHOLE, 6, &|s| s.state.to_string()),
-        Column { keeps_end: true, ..column("REPOSITORY", 10, 5, &repository) },
-        Column { keeps_end: true, ..column("BRANCH", 9, 3, &branch) },
-        column("PR", WHOLE, 4, &pull_request),
-        column("FORK OF", WHOLE, 1, &|s| s.forked_from.as_ref().map(short).unwrap_or_default()),
+        column("STATE", FULL_WIDTH, 6, &|s| s.state.to_string()),
+        Column { truncates_start: true, ..column("REPOSITORY", 10, 5, &repository) },
+        Column { truncates_start: true, ..column("BRANCH", 9, 3, &branch) },
+        column("PR", FULL_WIDTH, 4, &pull_request),
+        column("FORK OF", FULL_WIDTH, 1, &|s| {
+            s.forked_from.as_ref().map(short).unwrap_or_default()
+        }),
         column("ENVIRONMENT", 11, 0, &|s| s.environment.clone()),
-        column("AGE", WHOLE, 2, &|s| short_age(s.created_at)),
+        column("AGE", FULL_WIDTH, 2, &|s| short_age(s.created_at)),
     ];
     fit(columns, width)
 }
@@ -159,17 +164,17 @@ fn short_age(time: Timestamp) -> String {
 }
 
 /// The `min_width` of a column that is never truncated.
-const WHOLE: usize = usize::MAX;
+const FULL_WIDTH: usize = usize::MAX;
 const GAP: usize = 2;
 
 struct Column {
     header: &'static str,
     cells: Vec<String>,
     min_width: usize,
-    /// On a narrow terminal, the lowest is left out first.
+    /// On a narrow terminal, the column with the lowest priority is left out first.
     priority: u8,
-    /// Whether a long value loses its start, because its end says more.
-    keeps_end: bool,
+    /// Whether to cut the start of a long value, because its end says more.
+    truncates_start: bool,
 }
 
 impl Column {
@@ -183,7 +188,7 @@ impl Column {
 
     fn render(&self, text: &str, width: usize) -> String {
         let text = match measure_text_width(text) > width {
-            true if self.keeps_end => {
+            true if self.truncates_start => {
                 let mut ends = text.char_indices().map(|(at, _)| &text[at..]);
                 format!("…{}", ends.find(|end| measure_text_width(end) < width).unwrap_or_default())
             }
@@ -194,8 +199,8 @@ impl Column {
     }
 }
 
-/// Leaves out the columns that are empty or have no room, and then narrows the one with the most to
-/// spare.
+/// Lays the columns out in `width`. It leaves out those that are empty or do not fit, and then
+/// narrows those with the most room to spare.
 fn fit(mut columns: Vec<Column>, width: usize) -> String {
     columns.retain(|column| column.cells.iter().any(|cell| !cell.is_empty()));
     let needed = |columns: &[Column]| {
@@ -220,7 +225,7 @@ fn fit(mut columns: Vec<Column>, width: usize) -> String {
             .zip(column.lines())
             .for_each(|(line, text)| *line += &column.render(text, width));
     }
-    list(lines.iter().map(|line| line.trim_end()), "\n")
+    join(lines.iter().map(|line| line.trim_end()), "\n")
 }
 
 #[cfg(test)]
@@ -233,12 +238,12 @@ mod tests {
             cells: vec![cell.into()],
             min_width,
             priority,
-            keeps_end: header == "BRANCH",
+            truncates_start: header == "BRANCH",
         };
         let columns = vec![
-            column("ID", "019b00000001", WHOLE, 3),
+            column("ID", "019b00000001", FULL_WIDTH, 3),
             column("TITLE", "修正 the login page", 8, 2),
-            column("PR", "", WHOLE, 1),
+            column("PR", "", FULL_WIDTH, 1),
             column("BRANCH", "claude/login-89abcdef", 9, 0),
         ];
         fit(columns, width)

@@ -1,19 +1,19 @@
-//! `berth doctor`. It judges the host by starting a real sandbox on it.
+//! `berth doctor`, which checks this host by starting a real sandbox on it.
 
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Result, anyhow};
-use berth_protocol::error_chain;
 use berth_protocol::pool::Isolation;
+use berth_protocol::{ErrorCode, error_chain};
 use berth_sandbox::{Engine, EngineConfig, Limits, SandboxSpec, Space};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::Context;
-use crate::host::process::{ClaudeBin, obtain_cgroup};
+use crate::host::process::{ClaudeBin, reexec_in_cgroup};
 use crate::host::sandboxes::{Drivers, describe_cgroups};
 use crate::host::systemd::logout_warning;
-use crate::output::size;
+use crate::output::{join, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Doctor {
@@ -30,11 +30,12 @@ pub(crate) struct Doctor {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Status {
     Ok,
-    /// Sandboxes run, and something else will not.
+    /// Sandboxes run, but something else will not work.
     Warning,
     Failed,
 }
 
+/// One line of the report.
 #[derive(Serialize)]
 pub(super) struct Check {
     name: &'static str,
@@ -43,28 +44,30 @@ pub(super) struct Check {
 }
 
 impl Check {
-    pub(super) fn new(name: &'static str, otherwise: Status, outcome: Result<String>) -> Self {
+    /// A check whose status is `on_error` if the outcome is an error.
+    pub(super) fn new(name: &'static str, on_error: Status, outcome: Result<String>) -> Self {
         match outcome {
             Ok(message) => Self { name, status: Status::Ok, message },
-            Err(error) => Self { name, status: otherwise, message: error_chain(error.as_ref()) },
+            Err(error) => Self { name, status: on_error, message: error_chain(error.as_ref()) },
         }
     }
 }
 
 impl Doctor {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        obtain_cgroup()?;
+        reexec_in_cgroup()?;
         let mut checks = Vec::new();
         let sandbox = self.try_sandbox(context, &mut checks).await;
         checks.insert(0, Check::new("sandbox", Status::Failed, sandbox));
         let can_bootstrap =
             Command::new("mmdebstrap").arg("--version").stdout(Stdio::null()).status().is_ok();
-        let advice = "the default image cannot be built. On Debian or Ubuntu: sudo apt-get install mmdebstrap";
+        let advice = "the default image cannot be built, because mmdebstrap is not installed. On \
+                      Debian or Ubuntu: sudo apt-get install mmdebstrap";
         checks.push(Check::new(
             "image",
             Status::Warning,
             can_bootstrap
-                .then(|| "mmdebstrap can build the default one".into())
+                .then(|| "mmdebstrap can build the default image".into())
                 .ok_or(anyhow!(advice)),
         ));
         let claude = berth_runner::find_claude(self.claude.claude_bin.as_deref(), true);
@@ -78,28 +81,28 @@ impl Doctor {
         report(context, &checks)
     }
 
-    /// The guest needs nothing from an image, so an empty one will do. It is made where real
-    /// sandboxes will be.
+    /// Starts a sandbox from an empty image, since the guest needs nothing from one. It runs in the
+    /// data folder, where real sandboxes will run.
     async fn try_sandbox(&self, context: &Context, checks: &mut Vec<Check>) -> Result<String> {
-        let folder = context.folder()?;
-        folder.create()?;
-        let scratch = tempfile::Builder::new().prefix("doctor").tempdir_in(&folder.0)?;
+        let data_dir = context.data_dir()?;
+        data_dir.create()?;
+        let scratch = tempfile::Builder::new().prefix("doctor").tempdir_in(&data_dir.0)?;
         let empty = scratch.path().join("image");
         std::fs::create_dir(&empty)?;
         let engine = Engine::open(&EngineConfig {
             folder: scratch.path().join("sandboxes"),
             is_shared: false,
-            driver: self.drivers.driver(self.isolation, &folder)?,
+            driver: self.drivers.driver(self.isolation, &data_dir)?,
         })?;
         if let Some(enforcement) = engine.enforcement() {
             let Space { bytes, files } = Space::limit_in(scratch.path(), None)?;
-            let means = if enforcement.has_disk_quota {
-                "on a filesystem of its own"
+            let enforcer = if enforcement.has_disk_quota {
+                "on its own filesystem"
             } else {
-                "and a watcher stops it there"
+                "and a watcher enforces that limit"
             };
             let disk = format!(
-                "by default a session may write {} and {files} files, {means}",
+                "by default a session may write {} and {files} files, {enforcer}",
                 size(bytes)
             );
             checks.extend([
@@ -108,9 +111,9 @@ impl Doctor {
                 Check::new("ids", Status::Warning, Ok(enforcement.ids)),
             ]);
         }
-        for (path, cause) in berth_sandbox::leftovers(&folder.sandboxes()) {
+        for (path, cause) in berth_sandbox::leftovers(&data_dir.sandboxes()) {
             let warning = anyhow!(
-                "berth cannot remove {} ({cause}). Nothing uses it: remove it as root",
+                "berth cannot remove {} ({cause}). Nothing uses it, so you can remove it as root",
                 path.display()
             );
             checks.push(Check::new("leftover", Status::Warning, Err(warning)));
@@ -131,13 +134,21 @@ impl Doctor {
             sandbox.stop().await
         };
         start.await.and(engine.clear_layers().await)?;
-        Ok(format!("a {} started, behind its gateway", self.isolation))
+        Ok(format!("a {} started, with its network gateway", self.isolation))
     }
 }
 
+/// Prints the checks, and returns a failure status if any has failed.
 pub(super) fn report(context: &Context, checks: &[Check]) -> Result<ExitCode> {
-    let is_ok = checks.iter().all(|check| check.status != Status::Failed);
-    context.format.print(&json!({"ok": is_ok, "checks": checks}), |_| {
+    let failed = checks.iter().filter(|check| check.status == Status::Failed);
+    let problems = join(failed.map(|check| format!("{}: {}", check.name, check.message)), "\n");
+    let is_ok = problems.is_empty();
+    let mut result = json!({"ok": is_ok, "checks": checks});
+    if !is_ok {
+        result["error"] = json!(problems);
+        result["code"] = json!(ErrorCode::HostCheckFailed);
+    }
+    context.format.print(&result, |_| {
         let line = |check: &Check| {
             format!(
                 "{:9}{:9}{}\n",
@@ -152,13 +163,13 @@ pub(super) fn report(context: &Context, checks: &[Check]) -> Result<ExitCode> {
 }
 
 async fn check_server(context: &Context, checks: &mut Vec<Check>) {
-    let reach = async {
+    let connect = async {
         let client = context.running_server()?;
         if let Some(warning) = logout_warning(context, client.as_ref()) {
             checks.push(Check::new("service", Status::Warning, Err(anyhow!(warning))));
         }
         let Some(client) = client else {
-            return Ok("not running; the next command starts it".into());
+            return Ok("not running. The next command will start it".into());
         };
         let storage = client.storage().await?;
         let free = |bytes| format!("the server has {} free", bytesize::ByteSize(bytes));
@@ -175,10 +186,10 @@ async fn check_server(context: &Context, checks: &mut Vec<Check>) {
         checks.push(Check::new(
             "model",
             Status::Warning,
-            model.ok_or(anyhow!("no key is stored. Add one with: berth model connect")),
+            model.ok_or(anyhow!("no model key is stored. Add one with: berth model connect")),
         ));
         Ok(format!("{} knows you as {}", client.url(), client.me().await?.email))
     };
-    let server = reach.await;
+    let server = connect.await;
     checks.push(Check::new("server", Status::Failed, server));
 }

@@ -9,12 +9,11 @@ use rustix::process::{Pid, Signal};
 use serde_json::json;
 
 use crate::Context;
-use crate::data_folder::DataFolder;
+use crate::data_dir::DataDir;
 
 #[derive(clap::Args)]
 pub(crate) struct Down {
-    /// Also remove the unpacked layers. For an ordinary user, they have owners that rm cannot
-    /// remove
+    /// Also remove the cache of unpacked layers. Without root, rm cannot remove those files
     #[arg(long)]
     clear_cache: bool,
     /// The OCI runtime, which --clear-cache needs
@@ -30,12 +29,12 @@ pub(crate) struct Down {
 
 impl Down {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
-        let folder = context.folder()?;
-        let was_running = folder.has_server();
-        stop_server(&folder).await?;
-        if self.clear_cache && folder.sandboxes().exists() {
+        let data_dir = context.data_dir()?;
+        let was_running = data_dir.has_server();
+        stop_server(&data_dir).await?;
+        if self.clear_cache && data_dir.sandboxes().exists() {
             let config = EngineConfig {
-                folder: folder.sandboxes(),
+                folder: data_dir.sandboxes(),
                 is_shared: false,
                 driver: Driver::Container(self.runtime),
             };
@@ -46,13 +45,16 @@ impl Down {
     }
 }
 
-/// Returns once the folder has no server.
-pub(super) async fn stop_server(folder: &DataFolder) -> Result<()> {
+/// Stops the data folder's server, and waits until it has exited.
+pub(super) async fn stop_server(data_dir: &DataDir) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(120);
-    while folder.has_server() {
+    while data_dir.has_server() {
         if Instant::now() > deadline {
-            bail!("the server has not stopped. See {}", folder.log().display());
-        } else if let Some(pid) = folder.ready_server().and_then(Pid::from_raw) {
+            bail!(
+                "timed out waiting for the server to stop. See its log: {}",
+                data_dir.log().display()
+            );
+        } else if let Some(pid) = data_dir.ready_server().and_then(Pid::from_raw) {
             rustix::process::kill_process(pid, Signal::TERM).context("cannot signal the server")?;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;

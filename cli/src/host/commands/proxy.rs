@@ -1,4 +1,4 @@
-//! `berth proxy`: the proxy with no control plane.
+//! `berth proxy`: the egress proxy without a server.
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -17,42 +17,42 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
 use crate::host::policy_file::{self, Sources};
-use crate::host::process::{Reach, prepare_to_serve, stop_signal};
+use crate::host::process::{UpstreamFlags, prepare_to_serve, stop_signal};
 use crate::output::{self, Format};
 use crate::{Context, input};
 
 const RELOAD_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
-pub(crate) struct Standalone {
-    /// The policy, in YAML. It is read again when it or one of its secrets changes
+pub(crate) struct ProxyFlags {
+    /// The policy file, in YAML. It is reloaded when it or one of its secret files changes
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
-    /// The address for clients that are told to use a proxy. Whoever reaches it can use its
-    /// credentials
+    /// The address of the forward proxy. Anyone who can reach it can use its credentials
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3128")]
     listen: SocketAddr,
-    /// The address to which a firewall redirects other clients' connections
+    /// The address for connections that a firewall redirects to the proxy
     #[arg(long, value_name = "ADDR")]
     transparent_listen: Option<SocketAddr>,
-    /// The address of /healthz and /metrics
+    /// The address to serve /healthz and /metrics on
     #[arg(long, value_name = "ADDR")]
     health_listen: Option<SocketAddr>,
-    /// Where to write the certificate that clients must trust. It is new at every start
+    /// Write the CA certificate that clients must trust to this file. The certificate is new at
+    /// every start
     #[arg(long, value_name = "FILE")]
     ca_cert: Option<PathBuf>,
-    /// New connections and requests a second, after a burst of ten times as many. Further ones
-    /// wait
+    /// The maximum new connections and requests per second, after a burst of ten times as many.
+    /// Any more must wait
     #[arg(long, value_name = "N", default_value_t = Limits::default().rate)]
     max_rate: NonZeroU32,
-    /// Close a connection that has carried nothing for this long [default: 1h]
-    #[arg(long, value_name = "DURATION", value_parser = input::positive_duration)]
+    /// Close a connection that has been idle for this long [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = input::parse_positive_duration)]
     idle_timeout: Option<Duration>,
     #[command(flatten)]
-    reach: Reach,
+    upstream: UpstreamFlags,
 }
 
-impl Standalone {
+impl ProxyFlags {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         prepare_to_serve()?;
         let stop = stop_signal()?;
@@ -68,7 +68,7 @@ impl Standalone {
                 *listener = Some(
                     TcpListener::bind(address)
                         .await
-                        .with_context(|| format!("cannot listen on {address}"))?,
+                        .with_context(|| failure!(ListenFailed, "cannot listen on {address}"))?,
                 );
             }
         }
@@ -78,10 +78,11 @@ impl Standalone {
             .map(TcpListener::local_addr)
             .collect::<std::io::Result<Vec<_>>>()?;
         let upstream =
-            self.reach.upstream().never_dialling(addresses.iter().map(SocketAddr::port).collect());
+            self.upstream.build().never_dialling(addresses.iter().map(SocketAddr::port).collect());
         let (audit, records) = mpsc::channel(1024);
         let mut limits = Limits::default();
-        (limits.rate, limits.idle) = (self.max_rate, self.idle_timeout.unwrap_or(limits.idle));
+        limits.rate = self.max_rate;
+        limits.idle = self.idle_timeout.unwrap_or(limits.idle);
         let proxy =
             Proxy::new(Arc::new(upstream), Phase::Agent, limits, policy.subscribe(), audit)?;
         if let Some(path) = &self.ca_cert {
@@ -92,18 +93,23 @@ impl Standalone {
         let metrics = Metrics::new("berth_proxy");
         let decisions = metrics.counters(
             "decisions_total",
-            "Connections and requests that were judged.",
+            "Connections and requests that were allowed or denied.",
             "decision",
             &["allowed", "denied"],
         );
         let is_current = metrics.gauge(
             "policy_current",
-            "1 if the policy in force is the file's, and 0 if the file was refused.",
+            "1 if the policy file is in force, and 0 if it is invalid and an older policy is in \
+             force.",
         );
         is_current.set(1.0);
         let [forward, transparent, health] = listeners;
-        forward.into_iter().for_each(|listener| proxy.serve_forwarded(listener));
-        transparent.into_iter().for_each(|listener| proxy.serve_redirected(listener));
+        if let Some(listener) = forward {
+            proxy.serve_forwarded(listener);
+        }
+        if let Some(listener) = transparent {
+            proxy.serve_redirected(listener);
+        }
         if let Some(listener) = health {
             crate::host::health::serve(
                 listener,
@@ -117,11 +123,11 @@ impl Standalone {
                 () = stop.cancelled() => {}
                 never = reload(&self.policy, sources, &policy, &is_current) => match never {},
             }
-            // This closes every connection, and so the log once it has the last decision.
+            // This closes every connection. The log then ends after the last decision.
             drop(proxy);
             Ok(())
         };
-        tokio::try_join!(serving, log(records, context.format, &decisions))
+        tokio::try_join!(serving, log_decisions(records, context.format, &decisions))
             .map(drop)
             .context("cannot write the audit log")
     }
@@ -144,20 +150,23 @@ async fn reload(
         match read {
             Ok(read) => {
                 policy.send_replace(Some(Arc::new(read)));
-                tracing::info!("the policy has changed");
+                tracing::info!("reloaded the policy");
             }
-            Err(error) => tracing::error!("keeping the old policy: {error:#}"),
+            Err(error) => tracing::error!(
+                "cannot load the new policy, so the old one stays in force: {error:#}"
+            ),
         }
     }
 }
 
-/// One line for each decision, on stdout.
-async fn log(
+/// Writes one line on stdout for each decision.
+async fn log_decisions(
     mut records: mpsc::Receiver<EgressRecord>,
     format: Format,
     decisions: &IntCounterVec,
 ) -> std::io::Result<()> {
-    let (mut stdout, mut batch) = (tokio::io::stdout(), Vec::new());
+    let mut stdout = tokio::io::stdout();
+    let mut batch = Vec::new();
     while records.recv_many(&mut batch, 1024).await > 0 {
         let line = |record: EgressRecord| {
             decisions.with_label_values(&[record.decision.as_str()]).inc();
@@ -173,7 +182,7 @@ async fn log(
         };
         stdout.write_all(batch.drain(..).map(line).collect::<String>().as_bytes()).await?;
         stdout.flush().await?;
-        // Waking this task for every request would cost more than judging the request.
+        // Batches the records, because waking this task costs more than checking a request.
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     Ok(())

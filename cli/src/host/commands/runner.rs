@@ -1,5 +1,6 @@
 //! `berth self-hosted-runner`, and its subcommands.
 
+mod common_flags;
 mod decode_token;
 mod doctor;
 mod durations;
@@ -7,7 +8,7 @@ mod flags;
 mod orchestrator;
 mod serve;
 mod setup;
-mod shared;
+mod variables;
 
 use std::process::ExitCode;
 
@@ -28,16 +29,16 @@ pub(crate) struct SelfHostedRunner {
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Start a runner for each waiting session: in Kubernetes, on EC2, or through a spawn-runner
+    /// Start a runner for each waiting session, in Kubernetes, on EC2, or through a spawn-runner
     /// hook
     Orchestrator(Box<orchestrator::Flags>),
     /// Verify a session's token, and print its claims
     DecodeToken(decode_token::DecodeToken),
-    /// Check this host and these flags, and the runner if it is running
+    /// Check this host and these flags. If the runner is running, check it too
     Doctor(Box<flags::Flags>),
-    /// Create a pool, save its secret, and write down how to start its runner
+    /// Create a pool, save its secret, and write instructions for starting its runner
     Setup(setup::Setup),
-    /// Do the work of a sidecar pod's init container
+    /// Prepare a sidecar pod. Its init container runs this
     #[command(hide = true)]
     PreparePod(ClaudeBin),
 }
@@ -47,12 +48,12 @@ impl SelfHostedRunner {
         match self.command {
             None => serve::serve(self.flags, context).await,
             Some(Command::Orchestrator(flags)) => flags.execute(context).await,
-            Some(Command::Doctor(flags)) => doctor::examine(*flags, context).await,
+            Some(Command::Doctor(flags)) => doctor::run_checks(*flags, context).await,
             Some(Command::DecodeToken(command)) => {
                 command.execute().await.map(|()| ExitCode::SUCCESS)
             }
             Some(Command::PreparePod(ClaudeBin { claude_bin })) => {
-                // If there is none, the runner says so to the session that needs it.
+                // If Claude Code is missing, the runner reports that to any session that needs it.
                 let claude = berth_runner::find_claude(claude_bin.as_deref(), true).ok();
                 Ok(berth_sandbox::prepare_pod(claude.as_deref()).map(|()| ExitCode::SUCCESS)?)
             }

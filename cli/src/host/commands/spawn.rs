@@ -1,4 +1,4 @@
-//! `berth spawn-runner`, and the same providers as the orchestrator's subcommands.
+//! `berth spawn-runner`, and the provider subcommands that it shares with the orchestrator.
 
 #[cfg(feature = "ec2")]
 mod ec2;
@@ -9,72 +9,73 @@ use std::process::ExitCode;
 use anyhow::{Context as _, Result};
 use berth_orchestrator::{Fleet, Kubernetes, KubernetesConfig, Provider, ProviderError};
 use berth_protocol::client::{Client, ClientError};
-use berth_protocol::{PoolId, error_chain};
+use berth_protocol::{ErrorCode, PoolId};
 
-use crate::{Context, input, output};
+use crate::error::{self, OrCode};
+use crate::{Context, input};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(crate) enum Providers {
     /// Start each runner in a Kubernetes Job
-    Kubernetes(Cluster),
+    Kubernetes(KubernetesFlags),
     /// Start each runner on an EC2 instance
     #[cfg(feature = "ec2")]
     Ec2(ec2::Flags),
-    /// Is not in this build. Build berth with --features ec2
+    /// Not included in this build. To use EC2, build berth with --features ec2
     #[cfg(not(feature = "ec2"))]
     Ec2 {
-        /// Refused
+        /// Not supported
         #[arg(allow_hyphen_values = true, hide = true)]
         flags: Vec<String>,
     },
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Runners {
-    /// The address at which runners reach the server [default: --api-url]
+pub(crate) struct RunnerFlags {
+    /// The URL that runners use to reach the server [default: --api-url]
     #[arg(long, value_name = "URL")]
     runner_api_url: Option<String>,
-    /// Further flags of each `berth self-hosted-runner`
+    /// Extra flags for each `berth self-hosted-runner`, after --
     #[arg(last = true, value_name = "RUNNER FLAGS")]
     arguments: Vec<String>,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Cluster {
-    /// The runner's image
+pub(crate) struct KubernetesFlags {
+    /// The container image of the runner
     #[arg(long, value_name = "REFERENCE")]
     image: String,
-    /// The agent's image, for a pool with the isolation sidecar
+    /// The container image of the agent, for a pool with the isolation sidecar
     #[arg(long, value_name = "REFERENCE")]
     session_image: Option<String>,
-    /// Where the Jobs go [default: that of the kubeconfig's context, or of this pod]
+    /// The namespace for the Jobs [default: that of the kubeconfig's context, or of this pod]
     #[arg(long)]
     namespace: Option<String>,
-    /// YAML with the metadata and spec of a pod, which berth's own are merged with
+    /// A YAML file with a pod's metadata and spec. berth merges its own settings with it
     #[arg(long, value_name = "FILE")]
     pod_template: Option<PathBuf>,
-    /// Keep unpacked images and snapshots in this folder of each node, for its later pods
+    /// Cache unpacked images and snapshots in this folder on each node, for later pods
     #[arg(long, value_name = "DIR")]
     node_cache: Option<String>,
-    /// Run pods that make sandboxes as privileged, and so as root of their node [default: in a
-    /// user namespace]
+    /// Run the pods that create sandboxes as privileged, which makes them root on their node
+    /// [default: use a user namespace]
     #[arg(long)]
     privileged: bool,
     /// Make this ConfigMap the owner of each Job, so that deleting it removes them
     #[arg(long, value_name = "NAME")]
     owner_config_map: Option<String>,
     #[command(flatten)]
-    runners: Runners,
+    runners: RunnerFlags,
 }
 
-/// A provider that is configured, and has yet to learn its pool.
-pub(crate) struct Prepared(Provider, Runners);
+/// A configured provider that does not know its pool yet.
+pub(crate) struct PreparedProvider(Provider, RunnerFlags);
 
 impl Providers {
-    pub(crate) async fn prepare(self) -> Result<Prepared> {
+    pub(crate) async fn prepare(self) -> Result<PreparedProvider> {
         match self {
-            Self::Kubernetes(Cluster {
+            Self::Kubernetes(KubernetesFlags {
                 image,
                 session_image,
                 namespace,
@@ -98,13 +99,17 @@ impl Providers {
                     privileged,
                     owner: owner_config_map,
                 };
-                Ok(Prepared(Provider::Kubernetes(Kubernetes::new(config).await?.into()), runners))
+                Ok(PreparedProvider(
+                    Provider::Kubernetes(Kubernetes::new(config).await?.into()),
+                    runners,
+                ))
             }
             #[cfg(feature = "ec2")]
             Self::Ec2(flags) => flags.prepare().await,
             #[cfg(not(feature = "ec2"))]
             Self::Ec2 { .. } => {
-                anyhow::bail!(
+                fail!(
+                    InvalidArguments,
                     "this berth was built without EC2. Build it with: cargo install --features ec2"
                 )
             }
@@ -112,16 +117,16 @@ impl Providers {
     }
 }
 
-impl Prepared {
+impl PreparedProvider {
     pub(crate) fn for_pool(self, pool: &PoolId, server: &Client) -> Fleet {
-        let Self(provider, Runners { runner_api_url, arguments }) = self;
+        let Self(provider, RunnerFlags { runner_api_url, arguments }) = self;
         Fleet::new(provider, pool, runner_api_url.unwrap_or(server.url().to_string()), arguments)
     }
 }
 
 #[derive(clap::Args)]
 pub(crate) struct SpawnRunner {
-    /// The address of the berth server
+    /// The URL of the berth server
     #[arg(long, value_name = "URL", env = "BERTH_URL", global = true)]
     api_url: Option<String>,
     #[command(subcommand)]
@@ -129,30 +134,41 @@ pub(crate) struct SpawnRunner {
 }
 
 impl SpawnRunner {
-    /// Exits as a `spawn-runner` hook must: with 1 if another try may succeed, and with 2 if not.
+    /// On failure, exits as a `spawn-runner` hook must: with 1 if a retry may succeed, and
+    /// otherwise 2.
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
-        let Err(error) = self.launch(context).await else { return Ok(ExitCode::SUCCESS) };
-        output::error(&error_chain(error.as_ref()));
-        let may_pass = matches!(
-            error.downcast_ref(),
-            Some(ProviderError::Busy(_) | ProviderError::Unknown(_))
-        ) || error.downcast_ref().is_some_and(ClientError::is_transient);
-        Ok(ExitCode::from(if may_pass { 1 } else { 2 }))
+        let launched = self.launch(context).await;
+        let is_retryable = launched.as_ref().is_err_and(|error| {
+            matches!(error.downcast_ref(), Some(ProviderError::Busy(_) | ProviderError::Unknown(_)))
+                || error.downcast_ref().is_some_and(ClientError::is_transient)
+        });
+        let Err(error) = launched.or_code(ErrorCode::SpawnFailed) else {
+            return Ok(ExitCode::SUCCESS);
+        };
+        error::report(&error::to_failure(&error), context.format);
+        Ok(ExitCode::from(if is_retryable { 1 } else { 2 }))
     }
 
     async fn launch(self, context: &Context) -> Result<()> {
-        let given = |name| {
+        let hook_variable = |name| {
             let name = format!("CLAUDE_RUNNER_{name}");
-            std::env::var(&name)
-                .with_context(|| format!("{name} is not set. Run this from a spawn-runner hook"))
+            std::env::var(&name).with_context(|| {
+                failure!(
+                    InvalidArguments,
+                    "{name} is not set. Run this command from a spawn-runner hook"
+                )
+            })
         };
-        let (order_id, token) =
-            (given("ORDER_ID")?, input::read_secret(given("WORK_ORDER_FILE")?.as_ref())?);
+        let order_id = hook_variable("ORDER_ID")?;
+        let token = input::read_secret(hook_variable("WORK_ORDER_FILE")?.as_ref())?;
         let server = Client::new(
-            &self.api_url.context("give the berth server's address with --api-url")?,
+            &self.api_url.with_context(|| {
+                failure!(InvalidArguments, "give the berth server's URL with --api-url")
+            })?,
             token.clone(),
         )?;
-        let (provider, pool) = (self.provider.prepare().await?, server.admission().await?.pool);
+        let provider = self.provider.prepare().await?;
+        let pool = server.admission().await?.pool;
         provider.for_pool(&pool.pool_id, &server).launch(&order_id, &token, pool.isolation).await?;
         context.format.print(&serde_json::json!({"order_id": order_id}), |_| {
             format!("The runner of {order_id} is starting.")

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use berth_control::Storage;
 use berth_protocol::client::Client;
 use berth_protocol::pool::Isolation;
 use berth_runner::{Runner, RunnerConfig, Timing};
 
-use crate::data_folder::DataFolder;
-use crate::host::activity::Activity;
+use crate::data_dir::DataDir;
+use crate::host::idle::IdleTracker;
 use crate::host::process::{
-    ClaudeBin, Reach, check_claude, obtain_cgroup, prepare_to_serve, stop_signal,
+    ClaudeBin, UpstreamFlags, check_claude, prepare_to_serve, reexec_in_cgroup, stop_signal,
 };
 use crate::host::sandboxes::Sandboxes;
 use crate::host::service::{Service, Settings};
@@ -21,11 +21,13 @@ use crate::{Context, input};
 pub(crate) struct Up {
     #[command(flatten)]
     settings: Settings,
-    /// How many sessions may have a sandbox at once. For one more, the session that has been idle
-    /// longest is suspended
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
+    /// How many sessions may have a sandbox at once. When another needs one, the session that has
+    /// been idle longest is suspended
+    #[arg(long, value_name = "N", default_value_t = 16)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     capacity: u32,
-    /// container or microvm [default: as last time, at first container]
+    /// How sessions are isolated: container or microvm [default: the same as last time, or
+    /// container]
     #[arg(long)]
     isolation: Option<Isolation>,
     #[command(flatten)]
@@ -33,51 +35,61 @@ pub(crate) struct Up {
     #[command(flatten)]
     sandboxes: Sandboxes,
     #[command(flatten)]
-    reach: Reach,
-    /// Exit after this long with no request, no routine, and no session that is queued or at work
-    #[arg(long, value_name = "DURATION", value_parser = input::seconds)]
+    upstream: UpstreamFlags,
+    /// Exit after this long with no requests, no routines, and no sessions that are queued or
+    /// working
+    #[arg(long, value_name = "DURATION", value_parser = input::parse_seconds)]
     exit_when_idle: Option<u64>,
-    /// Leave the terminal's session, and exit quietly if a server is running already
+    /// Detach from the terminal, and exit quietly if a server is already running
     #[arg(long, hide = true)]
     background: bool,
 }
 
 impl Up {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
-        obtain_cgroup()?;
+        reexec_in_cgroup()?;
         if self.background {
             rustix::process::setsid()?;
         }
         prepare_to_serve()?;
-        let folder = context.folder()?;
-        folder.create()?;
-        match folder.lock_for_server()? {
-            Some(_lock) => self.serve(context, &folder).await,
+        let data_dir = context.data_dir()?;
+        data_dir.create()?;
+        match data_dir.lock_for_server()? {
+            Some(_lock) => self.serve(context, &data_dir).await,
             None if self.background => Ok(()),
-            None => bail!(
+            None => fail!(
+                ServerRunning,
                 "berth is already running for {}. Stop it with: berth down",
-                folder.0.display()
+                data_dir.0.display()
             ),
         }
     }
 
-    async fn serve(self, context: &Context, folder: &DataFolder) -> Result<()> {
-        let (stop, upstream) = (stop_signal()?, Arc::new(self.reach.upstream()));
+    async fn serve(self, context: &Context, data_dir: &DataDir) -> Result<()> {
+        let stop = stop_signal()?;
+        let upstream = Arc::new(self.upstream.build());
         let claude_bin = check_claude(self.claude.claude_bin.as_deref(), true)?;
         let mut service = Service::open(
             self.settings,
-            folder,
-            Storage::in_folder(folder.control()),
+            data_dir,
+            Storage::in_folder(data_dir.control()),
             upstream.clone(),
         )
         .await?;
-        let (control, activity) = (service.control.clone(), Activity::default());
+        let control = service.control.clone();
+        let activity = IdleTracker::default();
         let isolation = self.isolation.unwrap_or(control.built_in_isolation(None).await?);
-        ensure!(isolation.makes_sandboxes(), "berth up needs --isolation container or microvm");
+        require!(
+            isolation.makes_sandboxes(),
+            InvalidArguments,
+            "berth up needs --isolation container or microvm"
+        );
         let sandboxes = self.sandboxes.warm_by_default(isolation == Isolation::Container);
-        let backend = sandboxes.open(isolation, false, folder, upstream).await?.into();
-        control.set_built_in_disk(berth_sandbox::Space::limit_in(&folder.sandboxes(), None)?.bytes);
-        // Only now, so that a choice which this host cannot run does not last.
+        let backend = sandboxes.open(isolation, false, data_dir, upstream).await?.into();
+        control
+            .set_built_in_disk(berth_sandbox::Space::limit_in(&data_dir.sandboxes(), None)?.bytes);
+        // Stored only now, so that an isolation which this host cannot run does not become the
+        // default.
         control.built_in_isolation(Some(isolation)).await?;
         let config = RunnerConfig {
             capacity: self.capacity as usize,
@@ -93,13 +105,18 @@ impl Up {
         let url = service.serve_privately(router.clone()).await?;
         let client = Client::new(&url, control.enrol_local_runner(self.capacity).await?)?;
         let runner = Runner::new(client, config);
-        let ready = service.serve(activity.watch(router), context, folder)?;
+        let ready = service.serve(activity.track(router), data_dir)?;
+        if !self.background {
+            service.print_ready(context.format, data_dir)?;
+        }
 
         let is_busy = async || runner.is_busy() || control.has_work().await.unwrap_or(true);
         let wait_for_end = async {
             tokio::select! {
                 () = stop.cancelled() => {}
-                () = activity.idle(is_busy, self.exit_when_idle) => tracing::info!("exiting, with nothing to do"),
+                () = activity.wait_until_idle(is_busy, self.exit_when_idle) => {
+                    tracing::info!("exiting, because the server is idle");
+                }
                 () = control.reconcile() => {}
             }
             drop(ready);

@@ -5,30 +5,30 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result};
 use berth_orchestrator::{KILL_GRACE, Orchestrator, OrchestratorConfig, Spawner};
 use berth_worker::Hook;
 use clap::value_parser;
 
+use super::common_flags::{CommonFlags, log_if_fatal, retry_transient};
 use super::durations::seconds;
-use super::shared::{PREFIX, Shared, conclude, until_answered, variable};
+use super::variables::{PREFIX, variable};
 use crate::Context;
 use crate::host::commands::spawn::Providers;
 use crate::host::process::stop_signal;
 use crate::host::{health, log};
 
-const USUAL_MAX_RUNNERS: u32 = 50;
+const DEFAULT_MAX_RUNNERS: u32 = 50;
 
-const NO_PROXY_AUTHORIZATION: &str =
-    "the orchestrator takes no proxy authorization. Give it to each runner that it starts";
+const NO_PROXY_AUTHORIZATION: &str = "the orchestrator does not support proxy authorization. Set \
+                                      it on each runner that the orchestrator starts";
 
-fn no_connector(_: &str) -> Result<String, &'static str> {
-    Err(
-        "berth does not offer the SCM connector yet. Its server reaches a git host itself: see --allow-private of `berth server`",
-    )
+fn reject_connector(_: &str) -> Result<String, &'static str> {
+    Err("berth does not support the SCM connector. The server connects to git hosts itself: see \
+         --allow-private in `berth server --help`")
 }
 
-fn no_authorization(_: &str) -> Result<String, &'static str> {
+fn reject_authorization(_: &str) -> Result<String, &'static str> {
     Err(NO_PROXY_AUTHORIZATION)
 }
 
@@ -36,34 +36,40 @@ fn no_authorization(_: &str) -> Result<String, &'static str> {
 #[group(id = "orchestrator")]
 pub(super) struct Flags {
     #[command(flatten)]
-    shared: Shared,
+    common: CommonFlags,
     #[command(subcommand)]
     provider: Option<Providers>,
-    /// The most pods or instances that the pool may have, with all its orchestrators together
+    /// The maximum number of pods or instances in the pool, over all of its orchestrators
     /// [default: 50]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_runners: Option<u32>,
     /// How many hooks, or requests to a provider, may run at once
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..=1000))]
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    #[arg(value_parser = value_parser!(u32).range(1..=1000))]
     hook_concurrency: u32,
-    /// End a hook and all that it started, or give a provider up, after this long
+    /// The timeout for a hook or a request to a provider. A hook is then killed, with every
+    /// process that it started
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds::<3600>)]
     hook_timeout: Duration,
-    /// How long a runner has to register before another is ordered. Give every replica the same
-    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = value_parser!(u32).range(10..=3600))]
+    /// How long to wait for a runner to register before starting another. Use the same value on
+    /// every replica
+    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
+    #[arg(value_parser = value_parser!(u32).range(10..=3600))]
     expected_spawn_seconds: u32,
-    /// Keep this many slots free, with standby runners
+    /// Start standby runners, to keep this many slots free
     #[arg(long, value_name = "N", default_value_t = 0)]
     min_idle: u32,
-    /// Save each work order, and what a hook that failed said, in this folder. For debugging
+    /// Save each work order and the stderr of each failed hook in this folder, for debugging
     #[arg(long, value_name = "DIR")]
     debug_dir: Option<PathBuf>,
-    /// Refused
-    #[arg(long, hide = true, value_parser = no_connector)]
-    #[arg(aliases = ["scm-connector-id", "scm-connector-provider", "scm-connector-ca-file", "scm-connector-host-rewrite"])]
+    /// Not supported
+    #[arg(long, hide = true, value_parser = reject_connector)]
+    #[arg(aliases = ["scm-connector-id", "scm-connector-provider"])]
+    #[arg(aliases = ["scm-connector-ca-file", "scm-connector-host-rewrite"])]
     scm_connector_host: Vec<String>,
-    /// Refused
-    #[arg(long, hide = true, alias = "proxy-authorization-file", value_parser = no_authorization)]
+    /// Not supported
+    #[arg(long, hide = true, alias = "proxy-authorization-file")]
+    #[arg(value_parser = reject_authorization)]
     proxy_authorization_command: Vec<String>,
 }
 
@@ -72,12 +78,14 @@ impl Flags {
         let has_authorization = ["COMMAND", "FILE"]
             .iter()
             .any(|end| variable(&format!("{PREFIX}PROXY_AUTHORIZATION_{end}")).is_some());
-        ensure!(!has_authorization, NO_PROXY_AUTHORIZATION);
-        ensure!(
+        require!(!has_authorization, InvalidArguments, "{NO_PROXY_AUTHORIZATION}");
+        require!(
             !self.hook_timeout.is_zero()
                 && self.hook_timeout + KILL_GRACE
                     < Duration::from_secs(self.expected_spawn_seconds.into()),
-            "--hook-timeout must be above 0, and with its 5 seconds of grace below --expected-spawn-seconds"
+            InvalidArguments,
+            "--hook-timeout must be above 0, and more than 5 seconds below \
+             --expected-spawn-seconds. A hook gets those 5 seconds to exit"
         );
         if let Some(folder) = &self.debug_dir {
             std::fs::DirBuilder::new()
@@ -87,7 +95,7 @@ impl Flags {
                 .context("cannot create --debug-dir")?;
         }
         let Self {
-            shared,
+            common,
             hook_concurrency,
             hook_timeout,
             expected_spawn_seconds,
@@ -95,33 +103,42 @@ impl Flags {
             debug_dir,
             ..
         } = self;
-        let (server, stop) = (shared.client()?.0, stop_signal()?);
-        log::start("orchestrator", shared.log_level(), context.format, None)?;
-        let spawner = match (self.provider, shared.hooks_dir()?) {
+        let (server, _) = common.client()?;
+        let stop = stop_signal()?;
+        log::start("orchestrator", common.log_level(), context.format, None)?;
+        let spawner = match (self.provider, common.hooks_dir()?) {
             (Some(provider), None) => {
                 let provider = provider.prepare().await?;
                 let Some(admission) = stop
-                    .run_until_cancelled(until_answered("reach the server", || server.admission()))
+                    .run_until_cancelled(retry_transient("reach the server", || server.admission()))
                     .await
                 else {
                     return Ok(ExitCode::SUCCESS);
                 };
                 let fleet = provider
                     .for_pool(&admission.context("poll auth failed")?.pool.pool_id, &server);
-                Spawner::Fleet { fleet, most: self.max_runners.unwrap_or(USUAL_MAX_RUNNERS) }
+                Spawner::Fleet { fleet, most: self.max_runners.unwrap_or(DEFAULT_MAX_RUNNERS) }
             }
             (None, Some(folder)) => {
-                ensure!(
+                require!(
                     self.max_runners.is_none(),
-                    "--max-runners needs kubernetes or ec2: berth cannot count what a hook starts"
+                    InvalidArguments,
+                    "--max-runners needs the subcommand kubernetes or ec2, because berth cannot \
+                     count the runners that a hook starts"
                 );
                 let hook = Hook::find(&folder, "spawn-runner")?;
-                Spawner::Hook(
-                    hook.with_context(|| format!("{} has no spawn-runner hook", folder.display()))?,
-                )
+                Spawner::Hook(hook.with_context(|| {
+                    failure!(
+                        InvalidArguments,
+                        "{} has no spawn-runner hook. Add an executable file with that name",
+                        folder.display()
+                    )
+                })?)
             }
-            _ => bail!(
-                "give --hooks-dir, a folder with a spawn-runner hook, or else end with kubernetes or ec2"
+            _ => fail!(
+                InvalidArguments,
+                "choose one way to start runners: --hooks-dir with a spawn-runner hook, or the \
+                 subcommand kubernetes or ec2"
             ),
         };
         let config = OrchestratorConfig {
@@ -133,10 +150,10 @@ impl Flags {
             debug_dir,
         };
         let orchestrator = Orchestrator::new(server, config);
-        if let Some(listener) = shared.health_listener().await? {
+        if let Some(listener) = common.health_listener().await? {
             let (for_health, for_metrics) = (orchestrator.clone(), orchestrator.clone());
             health::serve(listener, move || for_health.health(), move || for_metrics.metrics());
         }
-        conclude(orchestrator.run(stop).await.context("poll auth failed"))
+        log_if_fatal(orchestrator.run(stop).await.context("poll auth failed"))
     }
 }

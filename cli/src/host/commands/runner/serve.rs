@@ -1,4 +1,4 @@
-//! Starting a runner: its host first, then its registration, then its sessions.
+//! Starting a runner: it prepares the host, registers with the server, and then runs sessions.
 
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
@@ -13,9 +13,9 @@ use berth_protocol::pool::{Isolation, is_work_order};
 use berth_runner::{Exit, Runner, RunnerConfig, SelfHosted};
 use rustix::process::DumpableBehavior;
 
+use super::common_flags::{log_if_fatal, retry_transient};
 use super::flags::{Flags, Settings, host_name};
-use super::shared::{conclude, until_answered};
-use crate::host::process::{StopSignals, obtain_cgroup, raise_file_limit};
+use crate::host::process::{StopSignals, raise_file_limit, reexec_in_cgroup};
 use crate::host::{company_proxy, health, log};
 use crate::{Context, browser};
 
@@ -26,24 +26,24 @@ pub(super) async fn serve(flags: Flags, context: &Context) -> Result<ExitCode> {
             .context("cannot read /proc/self/uid_map")?;
         anyhow::ensure!(
             !ids.split_whitespace().take(2).eq(["0", "0"]),
-            "this pod asked for a user namespace, and its cluster gave it none. {}",
+            "this pod asked for a user namespace, but the cluster did not give it one. {}",
             berth_protocol::pod::PRIVILEGED_POD_ADVICE
         );
     }
     if flags.isolation == Isolation::Container {
-        obtain_cgroup()?;
+        reexec_in_cgroup()?;
     }
     let processes = match flags.isolation {
         Isolation::Process => Some(settings.check_git().and_then(|_| flags.processes(&settings))?),
         _ => None,
     };
-    settings.authorization.take().map(company_proxy::interpose).transpose()?;
-    let (server, secret) = flags.shared.client()?;
-    log::start("runner", flags.shared.log_level(), context.format, settings.log_file.as_deref())?;
-    conclude(run(flags, settings, processes, (server, secret), context).await)
+    settings.authorization.take().map(company_proxy::start_relay).transpose()?;
+    let (server, secret) = flags.common.client()?;
+    log::start("runner", flags.common.log_level(), context.format, settings.log_file.as_deref())?;
+    log_if_fatal(run(flags, settings, processes, (server, secret), context).await)
 }
 
-fn private_folder(path: &Path) -> Result<()> {
+fn create_private_dir(path: &Path) -> Result<()> {
     let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     made.with_context(|| format!("cannot create {}", path.display()))
 }
@@ -55,51 +55,57 @@ async fn run(
     (server, secret): (Client, Secret),
     context: &Context,
 ) -> Result<()> {
-    let (mut signals, listener, host_config) =
-        (StopSignals::new()?, flags.shared.health_listener().await?, flags.host_config()?);
+    let mut signals = StopSignals::new()?;
+    let listener = flags.common.health_listener().await?;
+    let host_config = flags.host_config()?;
     let claude_bin = crate::host::process::check_claude(
         flags.claude.claude_bin.as_deref(),
         processes.is_none(),
     )?;
-    let (backend, home) = match processes {
+    let (backend, runner_dir) = match processes {
         Some(processes) => {
-            // A session has the runner's user, and must not read the secret out of this process.
+            // Sessions run as the runner's user, and must not read the secret from this process's
+            // memory.
             rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
             (
                 processes.into(),
-                crate::data_folder::DataFolder(settings.base_dir.canonicalize()?.join("_runner")),
+                crate::data_dir::DataDir(settings.base_dir.canonicalize()?.join("_runner")),
             )
         }
         None => {
-            let folder = context.folder()?;
+            let folder = context.data_dir()?;
             raise_file_limit().and_then(|()| folder.create())?;
             let opening = flags.sandboxes.open(
                 flags.isolation,
                 flags.share_data_dir,
                 &folder,
-                Arc::new(flags.reach.upstream()),
+                Arc::new(flags.upstream.build()),
             );
-            let sandboxes = tokio::select! { opened = opening => opened?, () = signals.next() => return Ok(()) };
+            let sandboxes = tokio::select! {
+                opened = opening => opened?,
+                () = signals.next() => return Ok(()),
+            };
             (sandboxes.into(), folder)
         }
     };
-    let logs = home.0.join("logs");
+    let logs = runner_dir.0.join("logs");
     [Some(&logs), settings.debug_token_dir.as_ref()]
         .into_iter()
         .flatten()
-        .try_for_each(|folder| private_folder(folder))?;
+        .try_for_each(|folder| create_private_dir(folder))?;
 
-    // The lock on its folder shows that any earlier runner with this key has gone, so its sessions
-    // need not wait for their leases to expire. Machines that were cloned with the folder
-    // differ in their host names.
-    let key = match is_work_order(&secret)
-        || flags.isolation == Isolation::Process
-        || flags.share_data_dir
-    {
-        true => browser::random_text(),
-        false => format!("{} {}", host_name(), home.lasting_secret("runner-id")?.expose()),
+    // A runner that has its data folder to itself keeps its key. The folder's lock proves that any
+    // earlier runner with this key has exited, so that runner's sessions need not wait for their
+    // leases to expire. The host name separates machines that were cloned with the folder.
+    let is_one_off =
+        is_work_order(&secret) || flags.isolation == Isolation::Process || flags.share_data_dir;
+    let key = if is_one_off {
+        browser::random_text()
+    } else {
+        format!("{} {}", host_name(), runner_dir.read_or_create_secret("runner-id")?.expose())
     };
-    let (label, capacity) = (settings.label, flags.capacity);
+    let label = settings.label;
+    let capacity = flags.capacity;
     let registration = Registration {
         key: Secret::new(key),
         label: label.clone(),
@@ -113,18 +119,18 @@ async fn run(
     }
     let admit = async {
         let commit_key = if settings.configure_git {
-            Some(until_answered("register", || server.commit_key()).await?.public_key)
+            Some(retry_transient("register", || server.commit_key()).await?.public_key)
         } else {
             None
         };
         anyhow::Ok((
-            until_answered("register", || server.register(&registration))
+            retry_transient("register", || server.register(&registration))
                 .await
                 .context("cannot register")?,
             commit_key,
         ))
     };
-    // Until it has registered, it is alive and has no more to say.
+    // Until the runner has registered, its health check says only that it is alive.
     let runner = Arc::new(std::sync::OnceLock::<Arc<Runner>>::new());
     if let Some(listener) = listener {
         let (for_health, for_metrics) = (runner.clone(), runner.clone());
@@ -148,12 +154,13 @@ async fn run(
     );
     if registered.session_id.is_some() && capacity > 1 {
         tracing::warn!(
-            "its work order is for one session, so its other slots get no work. Use --capacity 1"
+            "the runner's work order is for one session, so its other slots get no work. Use \
+             --capacity 1"
         );
     }
 
     let client = server.with_token(registered.token.clone());
-    let own = SelfHosted {
+    let self_hosted = SelfHosted {
         registered,
         label,
         post_session: settings.post_session,
@@ -171,7 +178,7 @@ async fn run(
         claude_bin,
         backend,
         timing: settings.timing,
-        self_hosted: Some(own),
+        self_hosted: Some(self_hosted),
     };
     let runner = runner.get_or_init(|| Runner::new(client, config));
     let forward = async {
@@ -183,7 +190,7 @@ async fn run(
     tokio::select! {
         exit = runner.run() => match exit? {
             Exit::Orderly => Ok(()),
-            // Returning would drop the sessions' tasks, and so kill the hooks that they are waiting for.
+            // Returning would drop the sessions' tasks, and so kill their running hooks.
             Exit::Forced => std::process::exit(1),
         },
         never = forward => never,

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use berth_protocol::pool::{Isolation, NewPool};
 use serde_json::json;
 
@@ -12,36 +12,38 @@ use crate::Context;
 
 #[derive(clap::Args)]
 pub(super) struct Setup {
-    /// The new pool's name. On a terminal, this and the isolation are asked for if they are left
-    /// out
+    /// A name for the new pool. On a terminal, berth asks for the name and the isolation if you
+    /// leave them out
     #[arg(long)]
     name: Option<String>,
-    /// process, container or microvm [default: process]
+    /// How sessions are isolated: process, container or microvm [default: process]
     #[arg(long)]
     isolation: Option<Isolation>,
-    /// Where to write the secret and the cheat sheet
+    /// The folder to write the secret and the cheat sheet to
     #[arg(long, value_name = "DIR", default_value = "runner-setup")]
     folder: PathBuf,
 }
 
 impl Setup {
     pub(super) async fn execute(self, context: &Context) -> Result<()> {
-        let (folder, can_ask) =
-            (std::path::absolute(&self.folder)?, std::io::stdin().is_terminal());
+        let folder = std::path::absolute(&self.folder)?;
+        let can_ask = std::io::stdin().is_terminal();
         let secret_file = folder.join("environment-secret");
-        ensure!(
+        require!(
             !secret_file.exists(),
+            FileExists,
             "{} exists already. Choose another --folder",
             secret_file.display()
         );
         std::fs::create_dir_all(&folder)
             .and_then(|()| tempfile::tempfile_in(&folder))
-            .context("cannot write in --folder")?;
+            .with_context(|| failure!(LocalError, "cannot write in {}", folder.display()))?;
         let name = match self.name {
             None if can_ask => {
                 dialoguer::Input::new().with_prompt("The pool's name").interact_text()?
             }
-            name => name.context("give the pool's name with --name")?,
+            name => name
+                .with_context(|| failure!(InvalidArguments, "give the pool's name with --name"))?,
         };
         let choices = [
             "process: plain processes on the runner's host",
@@ -56,9 +58,11 @@ impl Setup {
             isolation => isolation.unwrap_or(Isolation::Process),
         };
 
-        ensure!(
+        require!(
             isolation != Isolation::Sidecar,
-            "only an orchestrator starts sidecar pods. Make their pool with: berth pool create"
+            InvalidArguments,
+            "setup does not support --isolation sidecar, because only an orchestrator starts \
+             sidecar pods. Create the pool with: berth pool create NAME --isolation sidecar"
         );
         let client = context.client().await?;
         let created = client.create_pool(&NewPool { name, isolation: Some(isolation) }).await?;
@@ -69,21 +73,23 @@ impl Setup {
         let quoted = |name: &str| {
             format!("'{}'", folder.join(name).to_string_lossy().replace('\'', r"'\''"))
         };
-        let place = if isolation == Isolation::Process {
+        let dir_flag = if isolation == Isolation::Process {
             "--base-dir".into()
         } else {
             format!("--isolation {isolation} --data-dir")
         };
         let flags = format!(
-            "--api-url {} --environment-secret-file {} {place} {}",
+            "--api-url {} --environment-secret-file {} {dir_flag} {}",
             client.url(),
             quoted("environment-secret"),
             quoted("work")
         );
-        let (id, start) = (&created.pool.pool_id, format!("berth self-hosted-runner {flags}"));
+        let id = &created.pool.pool_id;
+        let start = format!("berth self-hosted-runner {flags}");
         let sheet = [
             (
-                "Start a runner. It exits when its session leaves, so run it under something that restarts it",
+                "Start a runner. It exits when its session ends or is suspended, so run it under \
+                 a supervisor that restarts it",
                 start.clone(),
             ),
             ("Check it", format!("berth self-hosted-runner doctor {flags}")),
@@ -104,7 +110,7 @@ impl Setup {
             &json!({"pool": created.pool, "secret_file": secret_file, "command": start}),
             |_| {
                 format!(
-                    "The pool {id} is made. Its secret and a cheat sheet are in {}.\n{sheet}",
+                    "The pool {id} is created. Its secret and a cheat sheet are in {}.\n{sheet}",
                     folder.display()
                 )
             },

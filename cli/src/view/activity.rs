@@ -1,15 +1,15 @@
-//! The line that shows what a quiet turn is doing, and for how long.
+//! The status line that shows what a turn is doing while it prints nothing, and for how long.
 
 use std::time::{Duration, Instant};
 
 use berth_protocol::event::Event;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::output::{self, plain};
+use crate::output::{self, sanitize};
 use crate::view::tool_summary;
 
 #[derive(Default)]
-pub(crate) struct Activity {
+pub(super) struct Activity {
     /// When the running turn began.
     turn: Option<Instant>,
     /// The tool calls that have no result yet: each one's id, description and start.
@@ -18,25 +18,26 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
-    /// `at` is when the event happened.
-    pub(crate) fn observe(&mut self, event: &Event, at: Instant) {
+    /// Tracks the running turn and tools. `at` is when the event happened.
+    pub(super) fn observe(&mut self, event: &Event, at: Instant) {
         match event {
             Event::TurnStarted { .. } | Event::BackgroundStarted => self.turn = Some(at),
             Event::ToolUse { id, tool, input } => self.tools.push((
                 id.clone(),
-                format!("{} {}", plain(tool), tool_summary(input)),
+                format!("{} {}", sanitize(tool), tool_summary(input)),
                 at,
             )),
             Event::ToolResult { id, .. } => self.tools.retain(|(running, ..)| running != id),
             Event::TurnFinished(_) | Event::TurnLost { .. } | Event::BackgroundFinished => {
-                (self.turn, self.tools) = (None, Vec::new());
+                self.turn = None;
+                self.tools.clear();
                 self.hide();
             }
             _ => {}
         }
     }
 
-    pub(crate) fn is_running(&self) -> bool {
+    pub(super) fn is_running(&self) -> bool {
         self.turn.is_some()
     }
 
@@ -47,7 +48,7 @@ impl Activity {
     }
 
     /// Draws the next frame.
-    pub(crate) fn tick(&mut self) {
+    pub(super) fn tick(&mut self) {
         let Some(text) = self.describe(Instant::now()) else { return };
         let style = || {
             ProgressStyle::with_template("{spinner:.cyan} {wide_msg:.dim}")
@@ -59,13 +60,13 @@ impl Activity {
         spinner.tick();
     }
 
-    /// How long to wait for the next frame. The first is late, so that steady output does not
-    /// flicker.
-    pub(crate) fn frame_delay(&self) -> Duration {
+    /// How long to wait for the next frame. The first frame waits longer, so that the line does not
+    /// flicker during steady output.
+    pub(super) fn frame_delay(&self) -> Duration {
         Duration::from_millis(if self.spinner.is_some() { 100 } else { 500 })
     }
 
-    pub(crate) fn hide(&mut self) {
+    pub(super) fn hide(&mut self) {
         self.spinner.take().inspect(ProgressBar::finish_and_clear);
     }
 }
@@ -77,7 +78,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_times_the_running_tool_and_otherwise_the_turn() {
+    fn the_line_times_the_running_tool_and_otherwise_the_turn() {
         let (mut activity, start) = (Activity::default(), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
         assert_eq!(activity.describe(start), None);

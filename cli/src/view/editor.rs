@@ -1,5 +1,4 @@
-//! Reading lines from a terminal, with editing and history, while a session's events go on
-//! arriving.
+//! Reading lines from a terminal with editing and history, while a session's events arrive.
 
 use std::io::Write;
 use std::sync::{Arc, Mutex};
@@ -17,9 +16,9 @@ const END_BRACKETED_PASTE: &str = "\x1b[?2004l";
 
 type Readline = rustyline::Editor<Draft, MemHistory>;
 
-/// A read blocks a thread, and cannot be cancelled. So when something else is printed, its line is
-/// erased and later redrawn.
-pub(crate) struct Editor {
+/// A line editor. A read blocks a thread and cannot be cancelled, so the input line is erased while
+/// other output is printed, and then redrawn.
+pub(super) struct Editor {
     /// Absent during a read.
     readline: Option<Readline>,
     reading: Option<JoinHandle<(Readline, rustyline::Result<String>)>>,
@@ -31,10 +30,10 @@ pub(crate) struct Editor {
 }
 
 impl Editor {
-    pub(crate) fn new() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         let config = Config::builder().behavior(Behavior::PreferTerm).build();
-        let (mut readline, draft) =
-            (Readline::with_history(config, MemHistory::new())?, Draft::default());
+        let mut readline = Readline::with_history(config, MemHistory::new())?;
+        let draft = Draft::default();
         readline.set_helper(Some(draft.clone()));
         let modes = tcgetattr(std::io::stdin())?;
         Ok(Self {
@@ -47,16 +46,16 @@ impl Editor {
         })
     }
 
-    pub(crate) fn remember(&mut self, line: &str) {
-        self.history.push(crate::output::plain(line));
+    pub(super) fn add_to_history(&mut self, line: &str) {
+        self.history.push(crate::output::sanitize(line));
     }
 
-    pub(crate) fn is_reading(&self) -> bool {
+    pub(super) fn is_reading(&self) -> bool {
         self.reading.is_some()
     }
 
     /// Shows the prompt, and begins a read if there is none.
-    pub(crate) fn show(&mut self) -> Result<()> {
+    pub(super) fn show(&mut self) -> Result<()> {
         if let Some(mut readline) = self.readline.take() {
             for line in self.history.drain(..) {
                 readline.add_history_entry(line)?;
@@ -74,17 +73,18 @@ impl Editor {
     }
 
     /// Clears the prompt's line for other output.
-    pub(crate) fn hide(&mut self) {
+    pub(super) fn hide(&mut self) {
         if self.is_reading() && !std::mem::replace(&mut self.is_hidden, true) {
             let _ = write!(std::io::stderr(), "{ERASE_LINE}");
         }
     }
 
-    /// `None` is Ctrl-D. Cancelling this loses nothing.
-    pub(crate) async fn line(&mut self) -> Result<Option<String>> {
+    /// Waits for a line. `None` means Ctrl-D. It is cancel safe.
+    pub(super) async fn line(&mut self) -> Result<Option<String>> {
         let Some(reading) = &mut self.reading else { return std::future::pending().await };
         let (readline, line) = reading.await?;
-        (self.readline, self.reading) = (Some(readline), None);
+        self.readline = Some(readline);
+        self.reading = None;
         match line {
             Ok(line) => Ok(Some(line)),
             // As in a shell, Ctrl-C discards what was typed.
@@ -107,17 +107,17 @@ impl Drop for Editor {
     }
 }
 
-/// The line as typed so far. rustyline shows it to its hinter at each change.
+/// The line as typed so far. rustyline passes it to its hinter after each change.
 #[derive(Clone, Default)]
 struct Draft(Arc<Mutex<String>>);
 
 impl Draft {
     fn get(&self) -> String {
-        self.0.lock().expect("no panic holds this lock").clone()
+        self.0.lock().expect("nothing panics while this is locked").clone()
     }
 
     fn set(&self, line: &str) {
-        line.clone_into(&mut self.0.lock().expect("no panic holds this lock"));
+        line.clone_into(&mut self.0.lock().expect("nothing panics while this is locked"));
     }
 }
 

@@ -4,23 +4,24 @@ use anyhow::Result;
 use berth_protocol::client::Client;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::State;
-use berth_protocol::{Failure, SessionId};
+use berth_protocol::{ErrorCode, Failure, SessionId};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-use crate::ask;
 use crate::follow::Follower;
-use crate::output::{self, Format, list, size};
+use crate::output::{self, Format, join, size};
+use crate::prompts;
 use crate::view::tool_summary;
 
-/// Each event is printed as it arrives, so a long log takes flat memory.
+/// Prints each event as it arrives, so that a long log needs little memory.
 pub(super) async fn print_events(
     client: &Client,
     id: &SessionId,
     follow: bool,
     format: Format,
 ) -> Result<()> {
-    let (mut last, mut mid_line) = (None, false);
+    let mut last = None;
+    let mut mid_line = false;
     let mut print = |stored: &StoredEvent| {
         output::write(match (format, stored.seq) {
             (Format::Text, _) => event_text(stored, &mut mid_line),
@@ -30,13 +31,20 @@ pub(super) async fn print_events(
         })
     };
     let mut events = std::pin::pin!(client.events(id, 0, false).await?);
-    while let Some(stored) = events.try_next().await? {
-        print(&stored)?;
-        last = Some((stored.seq, stored.state));
-    }
+    let read = loop {
+        match events.try_next().await {
+            Ok(Some(stored)) => {
+                print(&stored)?;
+                last = Some((stored.seq, stored.state));
+            }
+            end => break end,
+        }
+    };
+    // The list is closed even after an error, so that the error's JSON is a value of its own.
     if !follow && format == Format::Json {
-        return output::write(if last.is_some() { "\n]\n" } else { "[]\n" });
+        output::write(if last.is_some() { "\n]\n" } else { "[]\n" })?;
     }
+    read?;
     let (after, mut state) = last.unwrap_or((0, State::Queued));
     let mut follower = Follower::new(client, id, after);
     while follow && !state.has_ended() {
@@ -47,7 +55,7 @@ pub(super) async fn print_events(
     Ok(())
 }
 
-/// Output stands as it was written. Any other event is a line with its time.
+/// Formats output exactly as it was written, and any other event as one line with its time.
 fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
     let detail = match &stored.event {
         Event::Output { text, .. } | Event::StepOutput { text, .. } => {
@@ -100,17 +108,53 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
             )
         }
         Event::ToolUse { tool, input, .. } => format!("{tool} {}", tool_summary(input)),
-        Event::Prompt(prompt) => ask::describe(prompt),
+        Event::Prompt(prompt) => prompts::describe(prompt),
         Event::Answer(answer) => {
             format!(
                 "{} {}",
                 if answer.allow { "allow" } else { "deny" },
-                list(answer.answers.values(), "; ")
+                join(answer.answers.values(), "; ")
             )
         }
         _ => String::new(),
     };
     let kind = json!(stored.event)["type"].as_str().unwrap_or_default().to_owned();
-    let line = format!("[{:.0}] {kind} {detail}", stored.time);
+    let code = failure_code(&stored.event).map(|code| format!(" [{code}]")).unwrap_or_default();
+    let line = format!("[{:.0}] {kind}{code} {detail}", stored.time);
     format!("{}{}\n", if std::mem::take(mid_line) { "\n" } else { "" }, line.trim_end())
+}
+
+fn failure_code(event: &Event) -> Option<ErrorCode> {
+    match event {
+        Event::Failed(failure)
+        | Event::LimitReached(failure)
+        | Event::CheckpointFailed(failure) => Some(failure.code),
+        Event::TurnLost { code, .. } | Event::EgressDenied { code, .. } => Some(*code),
+        Event::Stopping { code, .. } | Event::Exported { code, .. } => *code,
+        Event::TurnFinished(outcome) => outcome.code,
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failures_line_has_its_code() {
+        let text = |event| {
+            let stored = StoredEvent {
+                seq: 1,
+                time: jiff::Timestamp::UNIX_EPOCH,
+                state: State::Failed,
+                event,
+            };
+            event_text(&stored, &mut false)
+        };
+        assert_eq!(
+            text(Event::Failed(failure!(ImageFailed, "no image"))),
+            "[1970-01-01T00:00:00Z] failed [image_failed] no image\n"
+        );
+        assert_eq!(text(Event::Archived), "[1970-01-01T00:00:00Z] archived\n");
+    }
 }

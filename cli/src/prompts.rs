@@ -1,4 +1,4 @@
-//! Putting the agent's prompts to the user, one line at a time.
+//! Showing the agent's questions and permission requests, and turning typed lines into answers.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,7 +6,7 @@ use berth_protocol::event::Event;
 use berth_protocol::session::{Answer, Prompt};
 use serde::Deserialize;
 
-use crate::output::{list, plain};
+use crate::output::{join, sanitize};
 
 #[derive(Deserialize)]
 struct Question {
@@ -22,7 +22,7 @@ struct Choice {
     description: String,
 }
 
-/// The questions of a prompt. A request for permission has none.
+/// The questions in a prompt. A permission request has none.
 fn questions(prompt: &Prompt) -> Vec<Question> {
     let listed = (prompt.tool == "AskUserQuestion")
         .then(|| Vec::deserialize(&prompt.input["questions"]).ok());
@@ -36,14 +36,15 @@ impl Question {
             .iter()
             .zip(1..)
             .map(|(choice, n)| format!("\n  {n}. {}  {}", choice.label, choice.description));
-        plain(&format!(
+        sanitize(&format!(
             "{}{}",
             self.question,
             options.map(|line| line.trim_end().to_owned()).collect::<String>()
         ))
     }
 
-    /// Numbers choose options. Anything else is the user's own answer.
+    /// Turns a reply of option numbers into those options' labels. Any other reply is used as
+    /// typed.
     fn resolve(&self, reply: &str) -> String {
         let choose = |number: &str| {
             self.options
@@ -54,22 +55,22 @@ impl Question {
             .split(',')
             .map(choose)
             .collect::<Option<Vec<_>>>()
-            .map_or(reply.to_owned(), |labels| list(labels, ", "))
+            .map_or(reply.to_owned(), |labels| join(labels, ", "))
     }
 }
 
-/// The whole of what is asked, because the user approves just that.
+/// Describes the prompt without shortening it, because the user approves exactly what they see.
 pub(crate) fn describe(prompt: &Prompt) -> String {
     match &questions(prompt)[..] {
-        [] => plain(&format!("Claude asks to use {}: {}", prompt.tool, prompt.input)),
+        [] => sanitize(&format!("Claude asks to use {}: {}", prompt.tool, prompt.input)),
         questions => {
-            format!("Claude asks: {}", list(questions.iter().map(Question::describe), "\n"))
+            format!("Claude asks: {}", join(questions.iter().map(Question::describe), "\n"))
         }
     }
 }
 
-/// An approval with these replies to the prompt's questions, or the number of replies that it
-/// needs.
+/// Builds an approval from one reply for each question. With the wrong number of replies, the error
+/// is the number of questions.
 pub(crate) fn approval(prompt: &Prompt, replies: &[String]) -> Result<Answer, usize> {
     let questions = questions(prompt);
     if replies.len() != questions.len() {
@@ -83,7 +84,8 @@ pub(crate) fn approval(prompt: &Prompt, replies: &[String]) -> Result<Answer, us
     Ok(Answer { request_id: prompt.request_id.clone(), allow: true, message: None, answers })
 }
 
-pub(crate) fn refusal(prompt: &Prompt, message: Option<String>) -> Answer {
+/// Builds a denial, with an optional message for the agent.
+pub(crate) fn denial(prompt: &Prompt, message: Option<String>) -> Answer {
     Answer {
         request_id: prompt.request_id.clone(),
         allow: false,
@@ -92,7 +94,7 @@ pub(crate) fn refusal(prompt: &Prompt, message: Option<String>) -> Answer {
     }
 }
 
-/// The prompts that are open, and the replies typed so far to the first.
+/// The prompts that wait for an answer, and the replies typed so far to the first of them.
 #[derive(Default)]
 pub(crate) struct OpenPrompts {
     prompts: VecDeque<Prompt>,
@@ -100,6 +102,7 @@ pub(crate) struct OpenPrompts {
 }
 
 impl OpenPrompts {
+    /// Tracks the prompts that an event opens or closes.
     pub(crate) fn observe(&mut self, event: &Event) {
         match event {
             Event::Prompt(prompt) => self.prompts.push_back(prompt.clone()),
@@ -113,16 +116,16 @@ impl OpenPrompts {
         }
     }
 
-    /// What to put before the user's next line, if one is wanted.
-    pub(crate) fn cue(&self) -> Option<String> {
+    /// The text to show before the user's next line, if a prompt is waiting.
+    pub(crate) fn input_prompt(&self) -> Option<String> {
         let prompt = self.prompts.front()?;
-        Some(plain(&match questions(prompt).get(self.replies.len()) {
+        Some(sanitize(&match questions(prompt).get(self.replies.len()) {
             Some(asked) => format!("{} [a number, or your own words] ", asked.question),
             None => format!("Allow {}? [y, n, or what to do instead] ", prompt.tool),
         }))
     }
 
-    /// Takes a line, and gives the answer once it is complete.
+    /// Takes a typed line, and returns the answer once it is complete.
     pub(crate) fn take_line(&mut self, line: &str) -> Option<Answer> {
         let (prompt, line) = (self.prompts.front()?, line.trim());
         let answer = match line.to_lowercase().as_str() {
@@ -132,8 +135,8 @@ impl OpenPrompts {
                 approval(prompt, &self.replies).ok()?
             }
             "y" | "yes" => approval(prompt, &[]).ok()?,
-            "n" | "no" => refusal(prompt, None),
-            _ => refusal(prompt, Some(line.to_owned())),
+            "n" | "no" => denial(prompt, None),
+            _ => denial(prompt, Some(line.to_owned())),
         };
         self.observe(&Event::Answer(answer.clone()));
         Some(answer)
@@ -149,7 +152,8 @@ mod tests {
     #[test]
     fn lines_answer_the_prompts_in_order() {
         let options = json!([{"label": "Red"}, {"label": "Blue"}]);
-        let input = json!({"questions": [{"question": "Colour?", "options": options}, {"question": "Count?", "options": options}]});
+        let question = |text: &str| json!({"question": text, "options": options});
+        let input = json!({"questions": [question("Colour?"), question("Count?")]});
         let mut open = OpenPrompts::default();
         open.observe(&Event::Prompt(Prompt {
             request_id: "1".into(),
@@ -170,6 +174,6 @@ mod tests {
         assert_eq!(open.take_line(""), None);
         let refused = open.take_line("yes, but use curl").unwrap();
         assert_eq!((refused.request_id.as_str(), refused.allow), ("2", false));
-        assert_eq!(open.cue(), None);
+        assert_eq!(open.input_prompt(), None);
     }
 }
