@@ -57,7 +57,7 @@ impl View<'_> {
                     ));
                 }
             }
-            Event::EgressDenied { message, .. } => self.warn(&format!("Blocked: {message}")),
+            Event::EgressDenied { message, .. } => self.warn(&format!("Refused: {message}")),
             Event::Notice { message } | Event::CheckpointFailed(Failure { message, .. }) => {
                 self.warn(message)
             }
