@@ -23,6 +23,11 @@ INSERT INTO events VALUES (:id, 9, 0, '{}');
 UPDATE sessions SET state = 'starting', epoch = 1, last_event = 9 WHERE id = :id;
 COMMIT;";
 
+/// The server removes a deleted session's events later, so no foreign key does that.
+const DELETE_CLAIMED: &str = "
+DELETE FROM events WHERE session_id IN (SELECT id FROM sessions WHERE state <> 'suspended');
+DELETE FROM sessions WHERE state <> 'suspended'; VACUUM ANALYZE; CHECKPOINT";
+
 fn sql(bed: &Bed, statements: &str) {
     bed.write("postgres/run.sql", statements);
     bed.postgres("psql -q -v ON_ERROR_STOP=1 -h 127.0.0.1 -U berth postgres -f run.sql");
@@ -81,9 +86,7 @@ pub(crate) fn claims(bed: &mut Bed) {
                 pool.with_token(runtime.block_on(pool.register(&registration)).unwrap().token),
             );
         }
-        let clear = || {
-            sql(bed, "DELETE FROM sessions WHERE state <> 'suspended'; VACUUM ANALYZE; CHECKPOINT")
-        };
+        let clear = || sql(bed, DELETE_CLAIMED);
         let timed = |claim_all: &dyn Fn()| {
             add_sessions(bed, stored..stored + CLAIMS, "queued");
             let started = Instant::now();

@@ -22,8 +22,9 @@ pub(crate) fn checkpoint(bed: &mut Bed) {
     bed.start(&[]);
     let files = "mkdir /many; cd /many; for n in $(seq 1000); do mkdir $n; seq 100 | split -l 1 - $n/; done";
     let id = &bed.shell("", files).session_id;
-    let found =
-        succeed(Command::new("find").arg(bed.data_dir()).args(["-path", "*/upper/many", "-prune"]));
+    // The sandbox's disk is mounted only for its own thread of the supervisor.
+    let search = r#"ls -d /proc/[0-9]*/task/*/root"$0"/sandboxes/work/*/disk/upper/many | head -1"#;
+    let found = succeed(Command::new("sh").args(["-c", search]).arg(bed.data_dir()));
     let layer = std::path::Path::new(found.trim()).parent().unwrap();
     succeed(&mut Command::new("sync"));
     let turn = || time(bare(bed).args(["send", id, "echo $RANDOM > /many/1/aa"]));
