@@ -78,8 +78,9 @@ async fn read_inbox(
     let (lease, store) = (&lease(session, epoch), &control.store);
     store.renew(&runner, lease, Timestamp::now()).await?;
     let look = || async {
-        let policy_version = store.policy_version(&runner, lease).await?;
         let events = store.events_for_runner(&lease.session_id, seen.event).await?;
+        // Read second, so that a message never arrives with an older policy version than its own.
+        let policy_version = store.policy_version(&runner, lease).await?;
         let cursor = InboxCursor {
             event: events.last().map_or(seen.event, |event| event.seq),
             policy_version,
