@@ -4,36 +4,35 @@
 # shellcheck source=scripts/packages.sh
 source scripts/packages.sh
 
+FIXTURES=$(target_dir)/fixtures
+
 CLAUDE_CODE_VERSION=2.1.358
 GITHUB_OPENAPI_VERSION=24.0.0
 GITHUB_GRAPHQL_VERSION=16.0.0
 GITHUB_WEBHOOKS_VERSION=7.6.1
-CONDA_PACKAGES=(gh=2.102.0 gitea=1.25.5 grpcurl=1.9.3 python=3.13 seaweedfs=4.18)
 CLUSTER_PACKAGES=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd runc)
-MOTO_VERSION=5.2.7
-SCHEMATHESIS_VERSION=4.32.5
 JOSE_VERSION=6.3.1
 BUN=bun@1.5.0
 UV=uv==0.13.15
 
+# What every sealed test needs. Any arguments are more Debian packages.
 prepare_fixtures() {
     install_for_berth git=git iproute2=ip npm=npm zstd=zstd "$@"
-    local fixtures packages=curl,git-lfs,libcap2-bin,netcat-openbsd,openssl,procps,sudo
-    fixtures=$(target_dir)/fixtures
-    mkdir -p "$fixtures"
-    ln -sf "$(node -p process.execPath)" "$fixtures/node"
+    local packages=curl,git-lfs,libcap2-bin,netcat-openbsd,openssl,procps,sudo
+    mkdir -p "$FIXTURES"
+    ln -sf "$(node -p process.execPath)" "$FIXTURES/node"
 
-    if [[ $(cat "$fixtures/rootfs.packages" 2>/dev/null) != "$packages" ]]; then
+    if [[ $(cat "$FIXTURES/rootfs.packages" 2>/dev/null) != "$packages" ]]; then
         echo "Making the tests' root filesystem" >&2
-        as_root bash images/bootstrap.sh --quiet --include="$packages" | zstd -q -1 -f -o "$fixtures/rootfs.tar.zst"
-        echo "$packages" >"$fixtures/rootfs.packages"
+        as_root bash images/bootstrap.sh --quiet --include="$packages" | zstd -q -1 -f -o "$FIXTURES/rootfs.tar.zst"
+        echo "$packages" >"$FIXTURES/rootfs.packages"
     fi
 
-    if [[ $(cat "$fixtures/claude.version" 2>/dev/null) != "$CLAUDE_CODE_VERSION" ]]; then
-        echo "Installing Claude Code $CLAUDE_CODE_VERSION in $fixtures" >&2
-        npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/npm" "@anthropic-ai/claude-code@$CLAUDE_CODE_VERSION"
-        ln -sf "$fixtures/npm/node_modules/@anthropic-ai/claude-code-linux-$(node -p process.arch)/claude" "$fixtures/claude"
-        echo "$CLAUDE_CODE_VERSION" >"$fixtures/claude.version"
+    if [[ $(cat "$FIXTURES/claude.version" 2>/dev/null) != "$CLAUDE_CODE_VERSION" ]]; then
+        echo "Installing Claude Code $CLAUDE_CODE_VERSION in $FIXTURES" >&2
+        npm install --silent --ignore-scripts --no-audit --prefix "$FIXTURES/npm" "@anthropic-ai/claude-code@$CLAUDE_CODE_VERSION"
+        ln -sf "$FIXTURES/npm/node_modules/@anthropic-ai/claude-code-linux-$(node -p process.arch)/claude" "$FIXTURES/claude"
+        echo "$CLAUDE_CODE_VERSION" >"$FIXTURES/claude.version"
     fi
 }
 
@@ -81,23 +80,44 @@ make_root() {
     echo "$2" >"$1.packages"
 }
 
-# What virtual machines and the cluster need.
-prepare_fleet_fixtures() {
-    install_missing qemu-system-x86=qemu-system-x86_64 erofs-utils=mkfs.erofs e2fsprogs=mkfs.ext4 busybox-static iptables=iptables \
-        nftables=nft jq=jq openssl=openssl binutils=strip
-    local fixtures archive
-    fixtures=$(target_dir)/fixtures
-    make_root "$fixtures/runner.tar" "$(<images/runner.packages)"
-    take_from_conda "$fixtures/cluster/conda" "${CLUSTER_PACKAGES[@]}"
-    [[ -d $fixtures/cluster/deb && -d $fixtures/kernel ]] && return
+# Installs Python packages in a folder of their own: NAME VERSION REQUIREMENT...
+take_from_pypi() {
+    [[ $(cat "$FIXTURES/$1.version" 2>/dev/null) != "$2" ]] || return 0
+    /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$FIXTURES/$1" "${@:3}"
+    echo "$2" >"$FIXTURES/$1.version"
+}
+
+# Runs COMMAND in an empty folder, which becomes FOLDER only if COMMAND succeeds: FOLDER COMMAND...
+make_folder() {
+    [[ ! -d $1 ]] || return 0
     as_root apt-get update -qq
-    rm -rf "$fixtures"/{partial,cluster/deb,kernel}
-    mkdir -p "$fixtures/partial/kernel"
-    (cd "$fixtures/partial" && apt-get download -qq containerd containernetworking-plugins 2>/dev/null)
-    for archive in "$fixtures"/partial/*.deb; do dpkg-deb --extract "$archive" "$fixtures/cluster/deb"; done
-    (cd "$fixtures/partial/kernel" && bash "$OLDPWD/images/kernel.sh" >/dev/null)
-    mv "$fixtures/partial/kernel" "$fixtures/kernel"
-    rm -r "$fixtures/partial"
+    rm -rf "$1.partial"
+    mkdir -p "$1.partial"
+    (
+        cd "$1.partial" || exit
+        "${@:2}"
+    )
+    mv "$1.partial" "$1"
+}
+
+# Unpacks Debian packages in the current folder.
+unpack_from_debian() {
+    local archive
+    apt-get download -qq "$@" 2>/dev/null
+    for archive in *.deb; do dpkg-deb --extract "$archive" .; done
+    rm -- *.deb
+}
+
+prepare_microvm_fixtures() {
+    install_missing qemu-system-x86=qemu-system-x86_64 erofs-utils=mkfs.erofs e2fsprogs=mkfs.ext4 busybox-static
+    make_folder "$FIXTURES/kernel" bash "$PWD/images/kernel.sh" >/dev/null
+}
+
+prepare_cluster_fixtures() {
+    install_missing busybox-static iptables=iptables nftables=nft jq=jq openssl=openssl binutils=strip
+    take_from_conda "$FIXTURES/cluster/conda" "${CLUSTER_PACKAGES[@]}"
+    make_root "$FIXTURES/runner.tar" "$(<images/runner.packages)"
+    make_folder "$FIXTURES/cluster/deb" unpack_from_debian containerd containernetworking-plugins
 }
 
 # The console's tools, its browser and the identity provider.
@@ -108,51 +128,38 @@ prepare_console() {
     cp console/package-lock.json console/node_modules/installed.json
 }
 
-# What only the tests need.
-prepare_test_fixtures() {
-    local fixtures
-    fixtures=$(target_dir)/fixtures
-    scripts/notices >"$fixtures/notices.txt"
-    take_from_npm "@octokit/openapi@$GITHUB_OPENAPI_VERSION" generated/api.github.com.json "$fixtures/github.json"
-    take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$fixtures/github.graphql"
-    take_from_npm "@octokit/webhooks-examples@$GITHUB_WEBHOOKS_VERSION" api.github.com/index.json "$fixtures/webhooks.json"
+prepare_notices() {
+    scripts/notices >"$FIXTURES/notices.txt"
+}
 
-    if [[ $(cat "$fixtures/jose.version" 2>/dev/null) != "$JOSE_VERSION" ]]; then
-        npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/jose" "jose@$JOSE_VERSION"
-        echo "$JOSE_VERSION" >"$fixtures/jose.version"
-    fi
+prepare_github_schemas() {
+    install_missing npm=npm
+    take_from_npm "@octokit/openapi@$GITHUB_OPENAPI_VERSION" generated/api.github.com.json "$FIXTURES/github.json"
+    take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$FIXTURES/github.graphql"
+    take_from_npm "@octokit/webhooks-examples@$GITHUB_WEBHOOKS_VERSION" api.github.com/index.json "$FIXTURES/webhooks.json"
+}
 
-    take_from_conda "$fixtures/conda" "${CONDA_PACKAGES[@]}"
+prepare_jose() {
+    [[ $(cat "$FIXTURES/jose.version" 2>/dev/null) != "$JOSE_VERSION" ]] || return 0
+    npm install --silent --ignore-scripts --no-audit --prefix "$FIXTURES/jose" "jose@$JOSE_VERSION"
+    echo "$JOSE_VERSION" >"$FIXTURES/jose.version"
+}
 
-    if [[ $(cat "$fixtures/moto.version" 2>/dev/null) != "$MOTO_VERSION" ]]; then
-        /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$fixtures/moto" \
-            "moto[ec2]==$MOTO_VERSION" flask flask-cors
-        echo "$MOTO_VERSION" >"$fixtures/moto.version"
-    fi
-
-    if [[ $(cat "$fixtures/schemathesis.version" 2>/dev/null) != "$SCHEMATHESIS_VERSION" ]]; then
-        /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$fixtures/schemathesis" \
-            "schemathesis==$SCHEMATHESIS_VERSION"
-        echo "$SCHEMATHESIS_VERSION" >"$fixtures/schemathesis.version"
-    fi
-
+# A root filesystem with the package managers, runtimes and browser that must work behind the proxy.
+prepare_tools_image() {
     local tools=cargo,chromium,curl,default-jre-headless,golang-go,gradle,maven,npm,python3-pip
     # Debian 12's own cargo cannot use a sparse registry.
     if apt-cache show cargo-web >/dev/null 2>&1; then tools=${tools/cargo/cargo-web}; fi
-    if [[ $(cat "$fixtures/tools.packages" 2>/dev/null) != "$tools $BUN $UV" ]]; then
+    if [[ $(cat "$FIXTURES/tools.packages" 2>/dev/null) != "$tools $BUN $UV" ]]; then
         echo "Making the root filesystem with the tools" >&2
-        npm install --silent --ignore-scripts --no-audit --prefix "$fixtures/bun" "$BUN"
-        /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$fixtures/uv" "$UV"
-        local bun=("$fixtures"/bun/node_modules/@oven/bun-linux-*/bin/bun)
+        npm install --silent --ignore-scripts --no-audit --prefix "$FIXTURES/bun" "$BUN"
+        /usr/bin/python3 -m pip install --quiet --upgrade --root-user-action ignore --target "$FIXTURES/uv" "$UV"
+        local bun=("$FIXTURES"/bun/node_modules/@oven/bun-linux-*/bin/bun)
         as_root bash images/bootstrap.sh --quiet --include="$tools" \
-            --customize-hook="copy-in ${bun[0]@Q} ${fixtures@Q}/uv/bin/uv /usr/local/bin" |
-            zstd -q -1 -f -o "$fixtures/tools.tar.zst"
-        echo "$tools $BUN $UV" >"$fixtures/tools.packages"
+            --customize-hook="copy-in ${bun[0]@Q} ${FIXTURES@Q}/uv/bin/uv /usr/local/bin" |
+            zstd -q -1 -f -o "$FIXTURES/tools.tar.zst"
+        echo "$tools $BUN $UV" >"$FIXTURES/tools.packages"
     fi
-
-    make_root "$fixtures/docker.tar" "busybox-static docker.io iptables uidmap"
-    take_from_debian docker-registry docker-registry "$fixtures"
-    take_from_debian prometheus promtool "$fixtures"
 }
 
 # Runs a cargo command that builds as the user, and runs what it built as root.

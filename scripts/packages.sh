@@ -21,12 +21,16 @@ install_missing() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# What building and running berth needs.
-install_for_berth() {
+require_cargo() {
     command -v cargo >/dev/null || {
         echo "berth needs Rust 1.94.1 or later: https://rustup.rs" >&2
         exit 1
     }
+}
+
+# What building and running berth needs.
+install_for_berth() {
+    require_cargo
     install_missing build-essential ca-certificates runc=runc uidmap=newuidmap mmdebstrap=mmdebstrap "$@"
 }
 

@@ -4,15 +4,19 @@
 set -euo pipefail
 
 if [[ $EUID != 0 ]]; then
-    exec sudo --preserve-env=BERTH_UPDATE_DOCS,BERTH_NEW_RELEASE,RUST_BACKTRACE,RUST_TEST_THREADS,BERTH_SCREENSHOTS,http_proxy,https_proxy "$0" "$@"
+    kept=BERTH_TEST_REPORT,BERTH_NEW_RELEASE,BERTH_SCREENSHOTS,BERTH_FAULTS,BERTH_FAULT_SEED
+    exec sudo --preserve-env="$kept,RUST_BACKTRACE,RUST_TEST_THREADS,SSL_CERT_FILE,http_proxy,https_proxy" "$0" "$@"
 elif [[ ! -e /sys/fs/cgroup/cgroup.controllers ]]; then
     exec "$@"
 elif [[ -d /run/systemd/system && -z ${BERTH_TEST_SCOPE:-} ]]; then
-    BERTH_TEST_SCOPE=1 exec systemd-run --scope --quiet --collect --property=Delegate=yes -- "$0" "$@"
+    BERTH_TEST_SCOPE=1 exec systemd-run --scope --quiet --collect --property=Delegate=yes --property=TasksMax=infinity -- "$0" "$@"
 fi
 
-own=/sys/fs/cgroup$(cut -d: -f3- /proc/self/cgroup)
+# A cgroup can hand controllers down only while it has no process of its own.
+own=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
 mkdir -p "$own/tests"
 echo $$ >"$own/tests/cgroup.procs"
 echo '+cpu +memory +pids' >"$own/cgroup.subtree_control"
+# The test cluster uses the other controllers too, where the host has them.
+sed -E 's/\S+/+&/g' "$own/cgroup.controllers" >"$own/cgroup.subtree_control"
 exec "$@"

@@ -8,12 +8,13 @@
 set -euo pipefail
 
 TOOLS=$1 STATE=$2 CGROUP=$3 NODE_IP=10.88.0.1 POD_CIDR=10.88.0.0/24 SVC_CIDR=10.96.0.0/24
+# Those of cgroup v1. On v2 the kubelet uses the controllers that it finds.
 CONTROLLERS=(cpu cpuacct cpuset devices freezer memory pids blkio)
 export PATH=$TOOLS/conda/bin:$TOOLS/deb/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=$STATE
 
 wait_for() {
   until "$@" >/dev/null 2>&1; do
-    ((SECONDS < 180)) || { echo "gave up waiting for: $*" >&2 && exit 1; }
+    ((SECONDS < 300)) || { echo "gave up waiting for: $*" >&2 && exit 1; }
     sleep 0.2
   done
 }
@@ -102,44 +103,70 @@ conntrack: {maxPerCore: 0, tcpEstablishedTimeout: 0s, tcpCloseWaitTimeout: 0s}
 END
 }
 
-own_cgroup() {
-  echo "/sys/fs/cgroup/$1/$(sed -n "s/^[0-9]*:$1://p" /proc/self/cgroup)"
+is_cgroup_v2() {
+  [[ -e /sys/fs/cgroup/cgroup.controllers ]]
 }
 
-# Moves this shell to a cgroup below the test's, and goes on in namespaces whose root that is.
-enter() {
-  local c own
-  [[ -d /sys/fs/cgroup/memory ]] || { echo "the test cluster needs cgroup v1" >&2 && exit 1; }
-  [[ $(ip -o link | wc -l) == 1 ]] || { echo "the test cluster runs only in a sealed test" >&2 && exit 1; }
-  mkdir -p "$STATE"/{cgroup,var-lib,var-log}
+# Moves this shell to a cgroup below the test's in each hierarchy.
+enter_cgroups_v1() {
+  local c own file
   for c in "${CONTROLLERS[@]}"; do
-    own=$(own_cgroup "$c")
-    mkdir "$own/$CGROUP/cluster" "$STATE/cgroup/$c"
+    own=/sys/fs/cgroup/$c$(sed -En "s/^[0-9]+:([^:]*,)?$c(,[^:]*)?://p" /proc/self/cgroup)
+    # Two controllers may share a hierarchy.
+    mkdir -p "$own/$CGROUP/cluster" "$STATE/cgroup/$c"
     if [[ $c == cpuset ]]; then
       for file in cpuset.cpus cpuset.mems; do tee "$own/$CGROUP/"{,cluster/}"$file" <"$own/$file" >/dev/null; done
     fi
     echo $$ >"$own/$CGROUP/cluster/cgroup.procs"
     mount --bind "$own/$CGROUP/cluster" "$STATE/cgroup/$c"
   done
-  exec unshare --mount --pid --uts --ipc --cgroup --kill-child --mount-proc --propagation private "$0" "$@"
 }
 
-# Every mount here is private, and ends with the namespaces.
-isolate() {
-  local c setting
-  mount -t tmpfs tmpfs /run # The shims' socket paths are fixed.
-  mount --bind "$STATE/var-lib" /var/lib
-  mount --bind "$STATE/var-log" /var/log
-  mount --bind /dev/null /dev/kmsg
+# Goes on in namespaces of its own. The root of the cgroup namespace is a cgroup below the test's.
+enter() {
+  local root namespaces=(--mount --pid --uts --ipc --kill-child --mount-proc --propagation private)
+  [[ $(ip -o link | wc -l) == 1 ]] || { echo "the test cluster runs only in a sealed test" >&2 && exit 1; }
+  mkdir -p "$STATE"/{var-lib,var-log}
+  if ! is_cgroup_v2; then
+    enter_cgroups_v1
+    exec unshare --cgroup "${namespaces[@]}" "$0" "$@"
+  fi
+  # The test's cgroup is beside the leaf that as-root.sh made.
+  root=/sys/fs/cgroup$(dirname "$(sed -n 's/^0:://p' /proc/self/cgroup)")/$CGROUP/cluster
+  mkdir -p "$root/init"
+  echo $$ >"$root/cgroup.procs"
+  # runc enables controllers from that root down, which works only while the root has no process. So this one moves to
+  # a leaf as soon as the namespace exists, before `unshare` forks.
+  # shellcheck disable=SC2016 # The inner shell expands them.
+  exec unshare --cgroup bash -ec 'echo $$ >"$0/init/cgroup.procs"; exec "$@"' "$root" unshare "${namespaces[@]}" "$0" "$@"
+}
 
-  # Show only the cluster's own cgroups, and a sysfs that belongs to this network namespace.
+# Shows only the cluster's own cgroups, and a sysfs that belongs to this network namespace.
+mount_sys() {
+  local c is_v2=
+  if is_cgroup_v2; then is_v2=1; fi
   umount -l /sys
   mount -t sysfs sysfs /sys
+  if [[ $is_v2 ]]; then
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    sed -E 's/\S+/+&/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control
+    return
+  fi
   mount -t tmpfs tmpfs /sys/fs/cgroup
   for c in "${CONTROLLERS[@]}"; do
     mkdir "/sys/fs/cgroup/$c"
     mount --move "$STATE/cgroup/$c" "/sys/fs/cgroup/$c"
   done
+}
+
+# Every mount here is private, and ends with the namespaces.
+isolate() {
+  local setting
+  mount -t tmpfs tmpfs /run # The shims' socket paths are fixed.
+  mount --bind "$STATE/var-lib" /var/lib
+  mount --bind "$STATE/var-log" /var/log
+  mount --bind /dev/null /dev/kmsg
+  mount_sys
 
   ip link add cni0 address 02:00:0a:58:00:01 type bridge
   ip addr add "$NODE_IP/24" dev cni0

@@ -37,6 +37,7 @@ macro_rules! on_both_databases {
             use crate::testing::{Database, Postgres, Site};
 
             $(#[tokio::test]
+            #[ignore = "needs postgresql: run scripts/test"]
             async fn $test() {
                 let server = Postgres::start();
                 let database = Database::Postgres(server.url());

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Bed, Daemon, Ran, eventually, fixture, source, web};
+use super::{Bed, Daemon, Ran, eventually, fixture, require, source, web};
 
 /// The bed, as pods reach it.
 const NODE: &str = "10.88.0.1";
@@ -19,6 +19,7 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Its images, `localhost/berth-KIND:latest`, are made as a user makes them.
     pub(crate) fn start(bed: &Bed, kinds: &[&str]) -> Self {
+        require("cluster-host");
         let (state, mut command) =
             (bed.scratch.join("cluster"), Command::new(source("tests/cluster.sh")));
         command.arg(fixture("cluster")).arg(&state).arg(bed.scratch.file_name().unwrap());

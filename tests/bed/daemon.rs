@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-use super::{Bed, eventually, fixture, succeed};
+use super::{Bed, await_value, eventually, fixture, succeed};
 
 pub(crate) struct Daemon {
     pub(crate) process: Child,
@@ -45,18 +45,17 @@ impl Bed {
     /// Waits until the session's reason for waiting has this text, and returns that.
     #[track_caller]
     pub(crate) fn await_waiting(&self, session: &str, text: &str) -> String {
-        let reason =
-            || self.json(&format!("session show {session}"))["waiting"].as_str().map(str::to_owned);
-        eventually(text, || reason().filter(|reason| reason.contains(text)))
+        let reason = || {
+            let shown = self.json(&format!("session show {session}"));
+            shown["waiting"].as_str().unwrap_or_default().to_owned()
+        };
+        await_value(text, reason, |reason| reason.contains(text))
     }
 
     #[track_caller]
     pub(crate) fn await_notice(&self, session: &str, text: &str) {
-        eventually(text, || {
-            self.events(session, "notice")
-                .into_iter()
-                .find(|notice| notice.to_string().contains(text))
-        });
+        let notices = || Value::from(self.events(session, "notice")).to_string();
+        await_value(text, notices, |notices| notices.contains(text));
     }
 
     /// Returns when it is ready. Its log is `NAME.log`.

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::fs::FallocateFlags;
 
-use super::succeed;
+use super::{require, succeed};
 
 pub(crate) struct Disk {
     filler: PathBuf,
@@ -15,6 +15,7 @@ pub(crate) struct Disk {
 impl Disk {
     /// It lasts as long as the bed's mount namespace.
     pub(crate) fn mount(folder: &Path, mebibytes: u64) -> Self {
+        require("loop-devices");
         let image = folder.with_extension("ext4");
         fs::create_dir_all(folder)
             .and_then(|()| File::create(&image)?.set_len(mebibytes << 20))

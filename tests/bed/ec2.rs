@@ -14,7 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, StatusCode};
 use serde_json::json;
 
-use super::{Bed, Daemon, eventually, fixture};
+use super::{Bed, Daemon, await_value, eventually, fixture};
 
 const MOTO: &str = "http://127.0.0.1:5000";
 const ENDPOINT: &str = "http://127.0.0.1:5001";
@@ -38,6 +38,7 @@ pub(crate) struct Cloud {
     pub(crate) refusals: Vec<(u16, &'static str)>,
     /// Whether the answer to the next that succeeds is lost.
     pub(crate) loses_answer: bool,
+    /// Whether the metadata service warns every instance of its end.
     pub(crate) has_spot_notice: bool,
     pub(crate) is_image_broken: bool,
     /// The most instances that have run at once.
@@ -49,6 +50,10 @@ pub(crate) struct Cloud {
 }
 
 type Shared = State<Arc<Mutex<Cloud>>>;
+
+/// Held for each whole call. moto is not thread-safe, and a call must change moto and the hosts in
+/// one step.
+static API_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 impl Ec2 {
     /// It has the launch template `runners`, and berth is given the variables that reach it.
@@ -102,7 +107,10 @@ impl Ec2 {
 
     /// Asks moto itself.
     pub(crate) fn ask(&self, form: &str) -> String {
-        self._runtime.block_on(ask_moto(form.into())).1
+        self._runtime.block_on(async {
+            let _lock = API_LOCK.lock().await;
+            ask_moto(form.into()).await.1
+        })
     }
 
     pub(crate) fn cloud(&self) -> MutexGuard<'_, Cloud> {
@@ -117,10 +125,15 @@ impl Ec2 {
             .collect()
     }
 
+    /// How many instances moto says are running.
+    pub(crate) fn running(&self) -> usize {
+        self.ask("Action=DescribeInstances").matches("<name>running</name>").count()
+    }
+
     #[track_caller]
     pub(crate) fn await_no_instances(&self) {
-        eventually("every instance to end", || self.cloud().hosts.is_empty().then_some(()));
-        assert!(!self.ask("Action=DescribeInstances").contains("<name>running</name>"));
+        eventually("every host to end", || self.cloud().hosts.is_empty().then_some(()));
+        await_value("no running instance", || self.running(), |count| *count == 0);
     }
 
     pub(crate) fn orchestrator(
@@ -197,6 +210,7 @@ fn refusal(status: u16, code: &str) -> (StatusCode, String) {
 }
 
 async fn call(State(cloud): Shared, body: String) -> (StatusCode, String) {
+    let _lock = API_LOCK.lock().await;
     let form: Form = url::form_urlencoded::parse(body.as_bytes()).into_owned().collect();
     if form["Action"] == "TerminateInstances" {
         cloud.lock().unwrap().power_off(&form["InstanceId.1"]);
@@ -280,6 +294,7 @@ impl Cloud {
 }
 
 async fn shut_down(State(cloud): Shared, Path(id): Path<String>) {
+    let _lock = API_LOCK.lock().await;
     ask_moto(format!("Action=TerminateInstances&InstanceId.1={id}")).await;
     cloud.lock().unwrap().power_off(&id);
 }
@@ -287,9 +302,7 @@ async fn shut_down(State(cloud): Shared, Path(id): Path<String>) {
 async fn spot_notice(State(cloud): Shared, headers: HeaderMap) -> Result<&'static str, StatusCode> {
     match headers.get("x-aws-ec2-metadata-token").is_some_and(|token| token == METADATA_TOKEN) {
         false => Err(StatusCode::UNAUTHORIZED),
-        true if !std::mem::take(&mut cloud.lock().unwrap().has_spot_notice) => {
-            Err(StatusCode::NOT_FOUND)
-        }
+        true if !cloud.lock().unwrap().has_spot_notice => Err(StatusCode::NOT_FOUND),
         true => Ok(r#"{"action": "terminate", "time": "2030-01-01T00:00:00Z"}"#),
     }
 }

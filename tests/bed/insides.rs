@@ -2,12 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-use super::{Bed, eventually, succeed};
+use super::{Bed, Ran, await_value, eventually, succeed};
 
 impl Bed {
     /// Waits until a command with these words is running.
@@ -27,18 +27,20 @@ impl Bed {
 
     /// Whether the text is in the data folder: the database, the unpacked layers or a sandbox's
     /// writable one.
+    #[track_caller]
     pub(crate) fn has_stored(&self, text: &str) -> bool {
         // A writable layer with a filesystem of its own is mounted only for its thread of the
         // supervisor.
-        let script = r#"grep -rqsF -D skip -e "$1" "$2" /proc/[0-9]*/task/*/root"$2"/sandboxes/work/*/disk/upper"#;
-        Command::new("sh")
-            .args(["-c", script, "sh", text])
-            .arg(self.data_dir())
-            .status()
-            .unwrap()
-            .success()
-            || self.data_dir().join("control/berth.db").exists()
-                && self.compressed_events().contains(text)
+        let layers = r#"/proc/[0-9]*/task/*/root"$2"/sandboxes/work/*/disk/upper"#;
+        let has_database = self.data_dir().join("control/berth.db").exists();
+        !files_containing(text, &self.data_dir(), layers).is_empty()
+            || has_database && self.compressed_events().contains(text)
+    }
+
+    /// The files that contain `text`, below a folder in the scratch folder.
+    #[track_caller]
+    pub(crate) fn files_containing(&self, text: &str, folder: &str) -> Vec<String> {
+        files_containing(text, &self.scratch.join(folder), "")
     }
 
     /// What grep cannot see in the database.
@@ -93,6 +95,30 @@ impl Bed {
     }
 }
 
+/// Searches `folder`, and the paths that the bash pattern `also` matches.
+///
+/// A search that fails must not pass for one that found nothing. So grep must read every file
+/// without an error, and must find a decoy that is planted in `folder`.
+#[track_caller]
+fn files_containing(text: &str, folder: &Path, also: &str) -> Vec<String> {
+    let decoy = folder.join("decoy");
+    fs::write(&decoy, text).unwrap();
+    let script = format!(r#"shopt -s nullglob; grep -rlF -D skip -e "$1" "$2" {also}"#);
+    let search = || {
+        let mut bash = Command::new("bash");
+        bash.args(["-c", &script, "bash", text]).arg(folder);
+        Ran::of(bash.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+    };
+    // grep exits with 2 if berth removes a file during the search.
+    let found = await_value("a search with no error", search, |ran| ran.status != 2).ok();
+    fs::remove_file(&decoy).unwrap();
+    let (decoys, others): (Vec<_>, Vec<_>) =
+        found.lines().map(str::to_owned).partition(|file| Path::new(file) == decoy);
+    assert_eq!(decoys.len(), 1, "grep did not find the decoy");
+    others
+}
+
+/// The pid and the command line of each live process in the bed, but for the test itself.
 pub(crate) fn processes() -> Vec<(Pid, String)> {
     let pid = |entry: fs::DirEntry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
     let others =

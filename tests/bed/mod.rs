@@ -12,6 +12,7 @@ mod git;
 mod github;
 mod insides;
 mod model;
+mod needs;
 mod ran;
 mod routines;
 mod seal;
@@ -19,13 +20,13 @@ mod server;
 mod sessions;
 mod stores;
 mod streams;
+mod wait;
 mod web;
 
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 pub(crate) use cluster::Cluster;
 pub(crate) use daemon::Daemon;
@@ -36,23 +37,18 @@ pub(crate) use fleet::{Link, Runner};
 pub(crate) use git::{Checkout, GIT_TOKEN, Remote};
 pub(crate) use insides::processes;
 pub(crate) use model::{MODEL_KEY, use_tool};
+pub(crate) use needs::{fixture, require};
 pub(crate) use ran::{Ran, succeed};
 pub(crate) use routines::{Answer, Hook, example, for_both_databases, on_postgres};
 pub(crate) use seal::{Network, sealed_as};
 use serde_json::Value;
 pub(crate) use sessions::Turn;
 pub(crate) use stores::{Balancer, Stores};
+pub(crate) use wait::{GATE, await_value, eventually};
 pub(crate) use web::{Seen, Web};
 
 /// The user `nobody`, who has subordinate ids in the bed.
 pub(crate) const ORDINARY_USER: u32 = 65534;
-
-/// What `scripts/test` has prepared.
-pub(crate) fn fixture(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("fixtures").join(name);
-    assert!(path.exists(), "{} is missing: run the tests with scripts/test", path.display());
-    path
-}
 
 /// A file of this repository.
 pub(crate) fn source(name: &str) -> PathBuf {
@@ -249,6 +245,7 @@ impl Bed {
 
     /// One of the scripts in `console/test`.
     pub(crate) fn console_script(&self, name: &str) -> Command {
+        require("console");
         let mut node = self.program(fixture("node"));
         node.arg(source("console/test").join(name))
             .env("MODEL_KEY", MODEL_KEY)
@@ -277,18 +274,5 @@ impl Bed {
     pub(crate) fn environment(&self, flags: &str, setup: &str) {
         self.write("setup.sh", setup);
         self.berth(&format!("env create e --setup-script setup.sh {flags}")).ok();
-    }
-}
-
-/// Waits for something that must happen. The limit only keeps a broken build from hanging.
-#[track_caller]
-pub(crate) fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    loop {
-        match look() {
-            Some(found) => return found,
-            None if Instant::now() > deadline => panic!("gave up waiting for: {what}"),
-            None => std::thread::sleep(Duration::from_millis(50)),
-        }
     }
 }

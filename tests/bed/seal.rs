@@ -2,10 +2,12 @@
 //! No default can then reach anything real, and all that the test starts dies with it.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::needs::REPORT_VARIABLE;
 use super::{Bed, Ran, Web, fixture, succeed, web};
 
 /// Names the scratch folder, and so says that this process is the sealed one.
@@ -25,6 +27,7 @@ pub(crate) enum Network {
 /// `arguments` make this program come straight back to the same call.
 pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(&mut Bed)) {
     if let Some(scratch) = std::env::var_os(SCRATCH).map(PathBuf::from) {
+        record_first_panic(scratch.join("panic"));
         test(&mut furnish(scratch.clone(), network));
         return fs::write(scratch.join("passed"), "").unwrap();
     }
@@ -34,7 +37,15 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
     );
     let scratch = berth_tree::TempTree::with_prefix_in("berth-bed-", "/var/tmp").unwrap();
     let cgroups = cgroups(scratch.path(), &CONTROLLERS);
-    cgroups.iter().for_each(|cgroup| fs::create_dir(cgroup).unwrap());
+    for cgroup in &cgroups {
+        fs::create_dir(cgroup).unwrap();
+        if is_cgroup_v2() {
+            let controllers = fs::read_to_string(cgroup.join("cgroup.controllers")).unwrap();
+            let enable: String =
+                controllers.split_whitespace().map(|name| format!("+{name} ")).collect();
+            fs::write(cgroup.join("cgroup.subtree_control"), enable).unwrap();
+        }
+    }
     let mut command = Command::new("timeout");
     command.args([
         "--signal=KILL",
@@ -63,14 +74,59 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
         name.as_encoded_bytes().starts_with(b"BERTH_FAULT")
             || name == "BERTH_SCREENSHOTS"
             || name == "BERTH_NEW_RELEASE"
+            || name == REPORT_VARIABLE
     }));
     let piped = std::process::Stdio::piped;
     let ran = Ran::of(
         command.stdin(std::process::Stdio::null()).stdout(piped()).stderr(piped()).spawn().unwrap(),
     );
-    succeed(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));
     print!("{}{}", ran.stdout, ran.stderr);
-    assert!(ran.status == 0 && scratch.path().join("passed").exists(), "the sealed test failed");
+    succeed(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));
+    let name = std::thread::current().name().unwrap().to_owned();
+    if let Ok(need) = fs::read_to_string(scratch.path().join("skipped")) {
+        // libtest cannot skip a test that has started, and would capture `eprintln!`.
+        let line = format!("NOT RUN, whatever the next line for it says: {name} needs {need}\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+    } else if ran.status != 0 || !scratch.path().join("passed").exists() {
+        eprintln!("\nthread '{name}' {}", describe_failure(scratch.path(), ran.status));
+        // A second panic message would hide the test's own.
+        std::panic::resume_unwind(Box::new(()));
+    }
+}
+
+/// Ends the sealed process, and with it all that it has started, because the host lacks `need`.
+pub(super) fn exit_skipped(need: &str) -> ! {
+    let scratch = std::env::var_os(SCRATCH).expect("only a sealed test can require something");
+    fs::write(Path::new(&scratch).join("skipped"), need).unwrap();
+    std::process::exit(0)
+}
+
+/// The first panic is the cause, even if it is in a mock's thread.
+fn record_first_panic(file: PathBuf) {
+    let default_hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if let Ok(mut file) = fs::File::create_new(&file) {
+            // The disk may be full, and the default hook still prints the message.
+            let _ = write!(file, "{panic}");
+        }
+        default_hook(panic);
+    }));
+}
+
+/// The test's panic and the server's last warnings, for the summary of `scripts/test`.
+fn describe_failure(scratch: &Path, status: i32) -> String {
+    let panic = fs::read_to_string(scratch.join("panic")).unwrap_or_else(|_| {
+        format!("panicked at no known place:\nthe test crashed or timed out (status {status})")
+    });
+    let log = fs::read_to_string(scratch.join("up.log")).unwrap_or_default();
+    let warnings: Vec<_> =
+        log.lines().filter(|line| line.contains("WARN") || line.contains("ERROR")).collect();
+    let last = &warnings[warnings.len().saturating_sub(2)..];
+    last.iter().fold(panic, |text, line| format!("{text}\nserver log: {line}"))
+}
+
+pub(super) fn is_cgroup_v2() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
 }
 
 /// Cgroups for one bed, below this process's own.
@@ -78,9 +134,10 @@ fn cgroups(scratch: &Path, wanted: &[&str]) -> Vec<PathBuf> {
     let (name, root) = (scratch.file_name().unwrap(), Path::new("/sys/fs/cgroup"));
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
     let own = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
-    if root.join("cgroup.controllers").exists() {
+    if is_cgroup_v2() {
         // as-root.sh has put this process in a leaf of its delegated cgroup.
-        return own.map(|(_, path)| root.join(path).with_file_name(name)).collect();
+        let unified = own.filter(|(controllers, _)| controllers.is_empty());
+        return unified.map(|(_, path)| root.join(path).with_file_name(name)).collect();
     }
     own.filter(|(controllers, _)| controllers.split(',').any(|one| wanted.contains(&one)))
         .map(|(controllers, path)| root.join(controllers).join(path).join(name))

@@ -1,15 +1,19 @@
 //! Starting and stopping the bed's berth.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Bed, fixture};
+use super::seal::is_cgroup_v2;
+use super::{Bed, fixture, require};
 
 impl Bed {
     /// The flags for emulated virtual machines, since KVM may stall where the tests run.
     pub(crate) fn microvm_flags(&self) -> String {
+        require("tun");
+        require("loop-devices");
         format!(
             "--isolation microvm --accel tcg --boot-timeout 5m --kernel-dir {}",
             fixture("kernel").display()
@@ -32,11 +36,19 @@ impl Bed {
 
     /// The same command, in the bed's cgroups.
     pub(super) fn confined(&self, up: &Command) -> Command {
-        let enter: String = self
-            .cgroups
-            .iter()
-            .map(|cgroup| format!("echo $$ > {}/cgroup.procs; ", cgroup.display()))
-            .collect();
+        // On v2, berth can set limits only in a cgroup that it has to itself. So each process gets a
+        // new one, with the same owner as the bed's.
+        let enter = |cgroup: &PathBuf| {
+            let cgroup = cgroup.display();
+            if is_cgroup_v2() {
+                format!(
+                    "own={cgroup}/$$; mkdir $own; chown -R --reference={cgroup} $own; echo $$ > $own/cgroup.procs; "
+                )
+            } else {
+                format!("echo $$ > {cgroup}/cgroup.procs; ")
+            }
+        };
+        let enter: String = self.cgroups.iter().map(enter).collect();
         let mut command = Command::new("sh");
         command
             .args(["-ec", &format!("{enter} exec \"$@\""), "sh"])

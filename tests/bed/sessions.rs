@@ -4,7 +4,7 @@ use std::process::Child;
 
 use serde_json::Value;
 
-use super::{Bed, Ran, eventually};
+use super::{Bed, Ran, await_value};
 
 /// The JSON of `run` or `send`.
 #[derive(Debug, serde::Deserialize)]
@@ -96,9 +96,7 @@ impl Bed {
 
     #[track_caller]
     pub(crate) fn await_state(&self, session: &str, state: &str) -> Value {
-        eventually(state, || {
-            Some(self.json(&format!("session show {session}")))
-                .filter(|shown| shown["state"] == state)
-        })
+        let show = || self.json(&format!("session show {session}"));
+        await_value(state, show, |shown| shown["state"] == state)
     }
 }

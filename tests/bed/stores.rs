@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use rustix::process::{Pid, Signal};
 
-use super::{Bed, ORDINARY_USER, Ran, eventually, fixture};
+use super::{Bed, ORDINARY_USER, Ran, await_value, eventually, fixture, require};
 
 const S3: &str = "http://127.0.0.1:8333";
 
@@ -28,6 +28,7 @@ impl Bed {
     }
 
     fn start_postgres(&self) {
+        require("postgresql");
         self.sh(&format!("install -d -o {ORDINARY_USER} postgres; mkdir -p blobs")).ok();
         self.postgres("initdb --no-sync --auth=trust -E UTF8 -U berth data");
         self.postgres("pg_ctl -D data -l log -o '-k .' start");
@@ -82,6 +83,16 @@ impl Stores {
         ];
         bed.variables.extend(access.map(|(name, value)| (name, value.into())));
         stores
+    }
+
+    /// Waits until a request lies unread in a socket of the S3 server, which must be stopped.
+    #[track_caller]
+    pub(crate) fn await_unread_s3_request(&self, bed: &Bed) {
+        // Each line starts with the count of unread bytes.
+        let sockets = || bed.sh("ss -Htn state established 'sport = :8333'").ok();
+        await_value("a request to S3", sockets, |sockets| {
+            sockets.lines().any(|socket| !socket.starts_with("0 "))
+        });
     }
 
     pub(crate) fn signal_s3(&self, signal: Signal) {

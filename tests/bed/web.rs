@@ -202,8 +202,9 @@ impl Site {
             at: std::time::Instant::now(),
         };
         self.requests.lock().unwrap().push(seen.clone());
-        if seen.headers.contains_key("x-slow") {
-            tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        // Such a request gets its response only when the test has written the file `release`.
+        while seen.headers.contains_key("x-hold") && !self.scratch.join("release").exists() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
         if let Some(response) =
             github_hosts::serve(&self.scratch, &self.github.lock().unwrap(), &seen)

@@ -59,7 +59,7 @@ const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/connections, GET /v1/environments
 
 #[test]
 fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
-    with_pool("--lease-period 6s", |bed| {
+    with_pool("--lease-period 24s", |bed| {
         let runner = bed.runner("runner", "");
         let session = bed.shell("-e p", "echo $CLAUDE_CODE_SESSION_ACCESS_TOKEN");
         bed.berth("env create secretive --agent shell").ok();

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, MODEL_KEY, Ran, eventually, for_both_databases, sealed};
+use crate::bed::{Bed, MODEL_KEY, Ran, Turn, eventually, for_both_databases, processes, sealed};
 use crate::claude::bash;
 
 for_both_databases!(
@@ -103,7 +103,12 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
 }
 
 fn time_and_concurrency_are_limited(bed: &mut Bed) {
-    let slow = bed.shell("--max-time 2s", "echo kept > file; trap '' INT; sleep 600");
+    // The limit is lowered only once the script ignores the interrupt.
+    let turn =
+        bed.begin("run --agent shell --max-time 1h", "echo kept > file; trap '' INT; sleep 601");
+    bed.await_process("sleep 601");
+    bed.berth("session limit last --max-time 2s").ok();
+    let slow = Turn::of(Ran::of(turn));
     slow.fails_with(137, "limit of 2s");
     bed.await_state(&slow.session_id, "suspended");
     bed.berth(&format!("send {} true", slow.session_id)).fails_with("berth session limit");
@@ -113,7 +118,7 @@ fn time_and_concurrency_are_limited(bed: &mut Bed) {
     bed.shell_routine("single --max-sessions 1 --allow-overlap", "sleep 600");
     bed.berth("routine run single").ok();
     bed.berth("routine run single").fails_with("the routine has reached the limit of 1");
-    bed.berth("routine update single --at 1s").ok();
+    bed.berth("routine update single --at 5s").ok();
     eventually("a skipped run", || {
         bed.runs("single").into_iter().find(|run| run["status"] == "skipped")
     });
@@ -131,9 +136,19 @@ fn an_answer_counts_though_its_client_has_hung_up() {
         bed.start(&["--claude-bin", "claude"]);
         bed.berth_with_input("model connect", MODEL_KEY).ok();
         let request =
-            "curl -sm1 -H 'x-slow: 1' -d '{}' https://api.anthropic.com/v1/messages; echo $?";
-        let turn = bed.turn("run", &bash(request));
-        assert_eq!(turn.ok(), "heard: 28");
+            "curl -s -H 'x-hold: 1' -d '{}' https://api.anthropic.com/v1/messages; echo $?";
+        let turn = bed.begin("run", &bash(request));
+        eventually("the request", || {
+            let mut requests = bed.web().requests("api.anthropic.com").into_iter();
+            requests.find(|request| request.header("x-hold").is_some())
+        });
+        let (curl, _) =
+            processes().into_iter().find(|(_, line)| line.starts_with("curl\0")).unwrap();
+        rustix::process::kill_process(curl, rustix::process::Signal::KILL).unwrap();
+        eventually("curl to end", || processes().iter().all(|(pid, _)| *pid != curl).then_some(()));
+        bed.write("release", "");
+        let turn = Turn::of(Ran::of(turn));
+        assert!(turn.ok().ends_with("137"), "{turn:?}");
         eventually("three answers", || {
             (usage(bed, &turn.session_id)["input_tokens"] == 3000).then_some(())
         });

@@ -47,15 +47,19 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
         "{decisions}"
     );
 
-    // Injection. The pattern is not itself the secret, since a prompt is in the sandbox.
-    let pattern = [SECRET, GIT_TOKEN]
-        .map(|secret| format!("-e '[{}]{}'", &secret[..1], &secret[1..]))
-        .join(" ");
-    let search =
-        format!("grep -rlsa {pattern} /proc/[0-9]*/environ /etc /root /run/berth /workspace; true");
+    // Injection. A prompt is in the sandbox, so each secret is written in two parts. The search
+    // must find a decoy of each, and nothing else.
+    let (mut decoys, mut patterns) = (String::new(), String::new());
+    for (number, secret) in [SECRET, GIT_TOKEN].into_iter().enumerate() {
+        let (start, rest) = secret.split_at(1);
+        decoys += &format!("echo {start}''{rest} > /root/decoy{number}; ");
+        patterns += &format!("-e '[{start}]{rest}' ");
+    }
+    let places = "/proc/[0-9]*/environ /etc /root /run/berth /workspace";
+    let search = format!("{decoys} grep -rlsa {patterns} {places} | sort; rm /root/decoy?");
     assert_eq!(
         bed.send(&first, &format!("curl -s https://api.test; {search}")).ok(),
-        "hello from api.test"
+        "hello from api.test\n/root/decoy0\n/root/decoy1"
     );
     assert_eq!(
         bed.web().requests("api.test")[0].header("authorization"),

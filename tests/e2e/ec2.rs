@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::bed::{Bed, Ec2, Ran, Turn, eventually, sealed};
+use crate::bed::{Bed, Ec2, GATE, Ran, Turn, await_value, eventually, sealed};
 use crate::conformance;
 
 const TEMPLATE: &str = "--launch-template runners";
@@ -58,6 +58,7 @@ fn instances_conform_and_a_spot_notice_drains_one() {
         ec2.cloud().has_spot_notice = true;
         assert_ne!(Turn::of(Ran::of(turn)).exit_code, Some(0));
         ec2.await_no_instances();
+        ec2.cloud().has_spot_notice = false;
         assert_eq!(bed.send(&session, "cat file").ok(), "unfinished");
     });
 }
@@ -70,19 +71,23 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
             "{TEMPLATE} --market spot,on-demand --instance-type c5.large,m5.large --subnet {},{}",
             subnets[0], subnets[1]
         );
-        let flags = "--max-runners 2 --expected-spawn-seconds 30 --hook-timeout 20";
+        // Neither timeout may fire by itself, or there would be more launches.
+        let flags = "--max-runners 2 --expected-spawn-seconds 900 --hook-timeout 600";
         let replicas = ["one", "two"].map(|name| ec2.orchestrator(bed, name, flags, &choices));
         bed.berth("env create e --agent shell --idle-timeout 1s").ok();
         let detached = || bed.turn("run -e e --detach", "true").session_id;
-        let take_launches = |session: &str| {
+        let take_launches = |session: &str, count: usize| {
+            await_value("the launches", || ec2.cloud().launches.len(), |seen| *seen >= count);
             bed.await_state(session, "suspended");
             ec2.await_no_instances();
-            std::mem::take(&mut ec2.cloud().launches)
+            let launches = std::mem::take(&mut ec2.cloud().launches);
+            assert_eq!(launches.len(), count);
+            launches
         };
 
         ec2.cloud().refusals = vec![(500, "InsufficientInstanceCapacity"); 5];
         ec2.cloud().loses_answer = true;
-        let launches = take_launches(&detached());
+        let launches = take_launches(&detached(), 7);
         let choice = |launch: &crate::bed::Form| {
             let subnet = subnets.iter().position(|subnet| *subnet == launch["SubnetId"]).unwrap();
             format!(
@@ -100,15 +105,13 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
             "on-demand c5.large 1",
         ];
         assert_eq!(launches[..6].iter().map(choice).collect::<Vec<_>>(), tried);
-        assert!(
-            launches.len() == 7 && launches[5] == launches[6] && ec2.cloud().peak == 1,
-            "a lost answer makes no second instance"
-        );
+        assert_eq!(launches[5], launches[6]);
+        assert_eq!(ec2.cloud().peak, 1, "a lost answer makes no second instance");
 
         ec2.cloud().refusals =
             [vec![(503, "RequestLimitExceeded")], vec![(400, "VcpuLimitExceeded"); 8]].concat();
         let session = detached();
-        assert_eq!(take_launches(&session).len(), 10);
+        take_launches(&session, 10);
         let reasons = serde_json::json!(bed.events(&session, "waiting")).to_string();
         assert!(
             ["RequestLimitExceeded", "in 2 seconds", "VcpuLimitExceeded", "in 4 seconds"]
@@ -124,10 +127,17 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
                 .contains("berth pool retry")
         );
         bed.berth("pool retry default").ok();
-        assert_eq!(take_launches(&session).len(), 2);
+        take_launches(&session, 2);
 
-        let turns: Vec<_> = (0..4).map(|_| bed.begin("run -e e", "sleep 1")).collect();
-        assert!(turns.into_iter().all(|turn| Ran::of(turn).status == 0));
+        // Two sessions are held in their turns, so the third has to wait for an instance to end.
+        let turns = [(); 3].map(|()| bed.begin("run -e e", GATE));
+        bed.await_gate(2);
+        for _ in &turns {
+            bed.open_gate();
+        }
+        for turn in turns {
+            Ran::of(turn).ok();
+        }
         assert_eq!(ec2.cloud().peak, 2);
         ec2.await_no_instances();
 
@@ -149,10 +159,10 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
         ec2.ask(
             "Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners",
         );
+        // Its order expires now.
+        bed.sqlite("UPDATE orders SET due_at = 0");
         eventually("the orphan to end", || ec2.cloud().hosts.is_empty().then_some(()));
-        let running =
-            || ec2.ask("Action=DescribeInstances").matches("<name>running</name>").count();
-        eventually("only the other instance to be left", || (running() == 1).then_some(()));
+        await_value("only the other instance to be left", || ec2.running(), |count| *count == 1);
 
         replicas.into_iter().for_each(|replica| replica.stop());
         let _orchestrator = ec2.orchestrator(bed, "three", "", "--launch-template absent");

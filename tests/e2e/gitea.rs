@@ -96,9 +96,9 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
                     "{push:?}"
                 );
             }
-            assert_ne!(
+            assert_eq!(
                 bed.send(&session, &format!("git ls-remote {SITE}/acme/other")).exit_code,
-                Some(0)
+                Some(128)
             );
             let through_api =
                 format!("curl -s --json '{{}}' {SITE}/api/v1/repos/acme/app/contents/x");

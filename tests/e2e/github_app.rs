@@ -151,7 +151,10 @@ fn a_token_is_renewed_before_it_expires_and_only_while_the_user_has_access() {
         bed.web().github().app.user_has_left = true;
         let is_refused = || bed.send(&session, "sleep 1; git fetch -q").exit_code != Some(0);
         eventually("the token to go", || is_refused().then_some(()));
-        assert!(bed.web().requests("git.test").last().unwrap().header("authorization").is_none());
+        // The server's own calls of the API go on meanwhile.
+        let mut requests = bed.web().requests("git.test").into_iter();
+        let fetch = requests.rfind(|request| request.path.contains("/info/refs")).unwrap();
+        assert_eq!(fetch.header("authorization"), None);
     });
 }
 

@@ -147,7 +147,7 @@ fn a_token_opens_only_its_own_routes_and_only_while_its_session_is_on_the_runner
 
 #[test]
 fn a_session_gets_a_new_token_before_its_old_one_expires() {
-    with_pool("--session-token-life 6s", |bed| {
+    with_pool("--session-token-life 12s", |bed| {
         let _runner = bed.runner("runner", "");
         let session = bed.shell("-e p", "true");
         let first = token(bed, &session);

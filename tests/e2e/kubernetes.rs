@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Cluster, Ran, Turn, eventually, sealed};
+use crate::bed::{Bed, Cluster, GATE, Ran, Turn, eventually, sealed};
 use crate::conformance;
 
 const SIDECAR: &str = "--session-image localhost/berth-runner:latest";
@@ -74,13 +74,21 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
         bed.suspend(&session.session_id);
 
         bed.berth("env create brief --agent shell --idle-timeout 1s").ok();
-        let mut turns: Vec<_> = (0..5).map(|_| bed.begin("run -e brief", "sleep 1")).collect();
-        let mut peak = 0;
-        eventually("five sessions", || {
-            peak = peak.max(cluster.get("pods").len());
+        // Two sessions are held in their turns, so the third has to wait for a pod to end.
+        let mut turns = [(); 3].map(|()| bed.begin("run -e brief", GATE));
+        bed.await_gate(2);
+        assert_eq!(cluster.get("pods").len(), 2);
+        for _ in &turns {
+            bed.open_gate();
+            assert!(cluster.get("pods").len() <= 2);
+        }
+        eventually("three sessions", || {
+            assert!(cluster.get("pods").len() <= 2);
             turns.iter_mut().all(|turn| turn.try_wait().unwrap().is_some()).then_some(())
         });
-        assert!(peak == 2 && turns.into_iter().all(|turn| Ran::of(turn).status == 0), "{peak}");
+        for turn in turns {
+            Ran::of(turn).ok();
+        }
         cluster.await_no_runners();
         replicas.into_iter().for_each(|replica| replica.stop());
 
@@ -223,15 +231,16 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
             cp /usr/bin/id /workspace/id; chgrp 1337 /workspace/id; chmod g+s /workspace/id; /workspace/id -g
             nft flush ruleset 2>/dev/null || echo no nft
             { echo leak > /dev/udp/10.88.0.1/9998; } 2>/dev/null || echo no udp
+            env ENVIRONMENT_SECRE''T=decoy grep -ca 'ENVIRONMENT_SECRE[T]' /proc/self/environ
             grep -lsa 'ENVIRONMENT_SECRE[T]' /proc/*/environ; ls -A /var/lib/berth /var/run/secrets 2>/dev/null | grep -v :$
             touch /.berth/start 2>/dev/null || echo read-only
             echo '192.0.2.1 api.test' >> /etc/hosts; curl -s --resolve api.test:443:$(getent hosts a.test | cut -d' ' -f1) https://api.test | grep -c hello
             sed '$d' /etc/hosts > /tmp/hosts; cat /tmp/hosts > /etc/hosts
             perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalPort => 8080, Listen => 1); $c = $s->accept; sysread $c, $_, 999; print $c "HTTP/1.0 200 OK\n\nopen"; close $c; sleep' &>/dev/null &
-            sleep 1; curl -sm5 http://localhost:8080"#;
+            until grep -q ':1F90 .* 0A ' /proc/net/tcp; do sleep 0.1; done; curl -s http://localhost:8080"#;
         assert_eq!(
             bed.send(&session, attempts).ok(),
-            "1\n1\n1\nno setgid\n0\nno nft\nno udp\nread-only\n0\nopen"
+            "1\n1\n1\nno setgid\n0\nno nft\nno udp\n1\nread-only\n0\nopen"
         );
         let pod = cluster.get("pods").remove(0);
         assert_eq!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::bed::{
-    Bed, Link, Ran, Remote, Runner, Turn, eventually, sealed, with_berth, with_cold_berth,
+    Bed, GATE, Link, Ran, Remote, Runner, Turn, eventually, sealed, with_berth, with_cold_berth,
 };
 
 fn reasons(bed: &Bed, session: &str) -> Vec<String> {
@@ -40,15 +40,17 @@ fn work_is_not_idle_and_the_idle_clock_starts_after_it() {
     with_cold_berth(|bed| {
         bed.write("start.sh", "echo started >> /starts");
         bed.environment("--idle-timeout 2s --start-script start.sh", "echo set up >> /starts");
-        let session =
-            bed.shell("-e e", "sleep 4; (sleep 4; echo background >> /starts) &>/dev/null &");
+        let work = format!("sleep 3; ({GATE}; echo background >> /starts) &>/dev/null &");
+        let session = bed.shell("-e e", &work);
         session.ok();
         let id = &session.session_id;
+        // Like the turn, the job outlasts the idle timeout.
+        sleep(Duration::from_secs(3));
+        let job_ended = jiff::Timestamp::now();
+        bed.open_gate();
         bed.await_state(id, "suspended");
-        let time = |kind| {
-            bed.events(id, kind)[0]["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap()
-        };
-        assert!(time("suspended").duration_since(time("turn_finished")).as_secs() >= 5);
+        let time = bed.events(id, "suspended")[0]["time"].as_str().unwrap().to_owned();
+        assert!(time.parse::<jiff::Timestamp>().unwrap() >= job_ended + Duration::from_secs(2));
         assert_eq!((reasons(bed, id), bed.sandbox_cgroups()), (vec!["it was idle".into()], vec![]));
         assert_eq!(bed.send(&session, "cat /starts").ok(), "set up\nstarted\nbackground\nstarted");
 
@@ -120,7 +122,7 @@ fn forks_share_a_past_and_nothing_after_it() {
 #[test]
 fn a_session_moves_to_another_runner_when_its_own_stops_or_dies() {
     sealed(|bed| {
-        bed.serve("--lease-period 4s");
+        bed.serve("--lease-period 12s");
         bed.import_image();
         let waiting = bed.begin("run --agent shell", "echo one >> /log");
         eventually("the queue", || {

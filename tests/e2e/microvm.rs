@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::bed::{Bed, fixture, processes, sealed};
+use crate::bed::{Bed, fixture, processes, require, sealed};
 use crate::conformance;
 
 /// Emulation is slow with more.
@@ -89,31 +89,32 @@ fn a_containers_session_goes_on_in_a_machine_whose_qemu_has_no_privilege() {
 #[test]
 fn a_machine_that_does_not_boot_says_why() {
     sealed(|bed| {
+        require("tun");
         bed.berth("up --accel tcg").fails_with("--accel needs --isolation microvm");
         bed.sh(&format!("cp -r {} kernel; mkdir empty", fixture("kernel").display())).ok();
-        bed.up(&[
-            "--isolation",
-            "microvm",
-            "--accel",
-            "tcg",
-            "--boot-timeout",
-            "20s",
-            "--kernel-dir",
-            "kernel",
-        ]);
+        let up = |bed: &mut Bed, timeout: &str| {
+            let flags = "--isolation microvm --accel tcg --kernel-dir kernel --boot-timeout";
+            bed.up(&flags.split(' ').chain([timeout]).collect::<Vec<_>>());
+        };
+        up(bed, "2s");
         bed.berth("image import default empty").ok();
         bed.berth(&format!("env create e {SMALL}")).ok();
-        let initrd = |script: &str| {
+        let initrd = |bed: &Bed, script: &str| {
             bed.script("initrd/init", script);
             bed.sh("cd initrd; sed -i '1c#!/busybox sh' init; cp /bin/busybox .; ls | busybox cpio -o -H newc > ../kernel/initrd").ok();
         };
-        initrd("exit 3");
+        initrd(bed, "/busybox sleep 1000");
+        bed.shell("-e e", "true").fails_with(125, "did not boot within 2 seconds");
+        bed.down();
+
+        // The other failures must come before the timeout, however slow the emulation is.
+        up(bed, "5m");
+        initrd(bed, "exit 3");
         let ended = bed.shell("-e e", "true");
         ["ended while it was booting", "Attempted to kill init"]
             .into_iter()
             .for_each(|cause| ended.fails_with(125, cause));
-        initrd("/busybox sleep 1000");
-        bed.shell("-e e", "true").fails_with(125, "did not boot within 20 seconds");
+
         bed.write("kernel/vmlinuz", "no kernel");
         bed.shell("-e e", "true").fails_with(125, "qemu: ");
         conformance::await_no_sandbox(bed);

@@ -16,11 +16,13 @@ export SELF_HOSTED_RUNNER_ENVIRONMENT_SECRET=$(<$CLAUDE_RUNNER_WORK_ORDER_FILE)
 setsid $BED/berth self-hosted-runner \
     --base-dir $BED/runners/$CLAUDE_RUNNER_ORDER_ID --health-port 0 $RUNNER_FLAGS &>> $BED/runners.log &"#;
 
+/// Timeouts that never fire, so that a test can count orders.
+const LONG_TIMEOUTS: &str = "--expected-spawn-seconds 900 --hook-timeout 600";
+
 fn orchestrator(bed: &Bed, name: &str, flags: &str) -> Daemon {
     let line =
         "self-hosted-runner orchestrator --environment-secret-file p.secret --hooks-dir hooks";
-    let mut command =
-        bed.command(&format!("{line} --expected-spawn-seconds 10 --hook-timeout 4 {flags}"), &[]);
+    let mut command = bed.command(&format!("{line} {flags}"), &[]);
     bed.daemon(name, command.env("SELF_HOSTED_RUNNER_HEALTH_PORT", "0"))
 }
 
@@ -32,7 +34,7 @@ fn await_spawn_state(bed: &Bed, state: &str) -> serde_json::Value {
 
 #[test]
 fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
-    with_pool("--lease-period 6s", |bed| {
+    with_pool("--lease-period 24s", |bed| {
         bed.configure_git();
         let remote = crate::bed::Remote::connected(bed, "git.test");
         let keep = "cp $CLAUDE_RUNNER_WORK_ORDER_FILE $BED/order$CLAUDE_RUNNER_ATTEMPT; env > $BED/seen$CLAUDE_RUNNER_ATTEMPT";
@@ -40,8 +42,11 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
             "hooks/spawn-runner",
             &format!("{keep}; echo submitted with $(<$CLAUDE_RUNNER_WORK_ORDER_FILE)"),
         );
-        let mut orchestrator =
-            orchestrator(bed, "orchestrator", "--debug-dir debug --health-port 9100");
+        let mut orchestrator = orchestrator(
+            bed,
+            "orchestrator",
+            &format!("{LONG_TIMEOUTS} --debug-dir debug --health-port 9100"),
+        );
         let older = bed.turn("run -e p --detach", "true").session_id;
         bed.read("seen1");
         bed.sh("rm seen1").ok();
@@ -93,6 +98,8 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
         let line = "self-hosted-runner orchestrator --environment-secret-file first --hooks-dir hooks --health-port 0";
         bed.berth(line).fails_with("poll auth failed");
 
+        // The older session's order is due now.
+        bed.sqlite(&format!("UPDATE spawns SET next_at = 0 WHERE session_id = '{older}'"));
         let again = variables(bed, "seen2");
         assert_eq!(
             again["CLAUDE_RUNNER_SESSION_ID"], older,
@@ -121,7 +128,7 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
 
         bed.kill_server();
         eventually("it to notice", || (bed.health(9100)["connected"] == false).then_some(()));
-        bed.serve("--lease-period 6s");
+        bed.serve("--lease-period 24s");
         eventually("it to come back", || (bed.health(9100)["connected"] == true).then_some(()));
         let secret = bed.json("pool show p")["secrets"][0]["secret_id"].clone();
         bed.berth(&format!("pool revoke p {}", secret.as_str().unwrap())).ok();
@@ -142,17 +149,21 @@ fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
         let failures = "case $CLAUDE_RUNNER_ATTEMPT in
             1) (setsid sleep 1001 &>/dev/null &); sleep 1002 ;; 2) echo no quota >&2; exit 1 ;; 3) echo bad image >&2; exit 2 ;; esac";
         bed.script("hooks/spawn-runner", &format!("{failures}\n{START_RUNNER}"));
-        let _orchestrator = orchestrator(bed, "orchestrator", "--health-port 9100");
-        let turn = bed.begin("run -e p", "echo ran");
-        assert!(
-            await_spawn_state(bed, "backing_off")["error"].as_str().unwrap().contains("timed out")
+        let _orchestrator = orchestrator(
+            bed,
+            "orchestrator",
+            "--expected-spawn-seconds 900 --hook-timeout 6 --health-port 9100",
         );
+        let turn = bed.begin("run -e p", "echo ran");
+
         let broken = await_spawn_state(bed, "circuit_broken");
         assert!(
             broken["attempts"] == 3
                 && broken["error"].as_str().unwrap().ends_with("status 2: bad image")
         );
-        assert!(bed.processes().iter().all(|line| !line.starts_with("sleep")));
+        eventually("the hook's processes to end", || {
+            bed.processes().iter().all(|line| !line.starts_with("sleep")).then_some(())
+        });
         eventually("the count", || {
             (bed.health(9100)["queue_counts"]["circuit_broken"] == 1).then_some(())
         });
@@ -171,6 +182,7 @@ fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
             ran.stderr.contains("no quota") && ran.stderr.contains("berth pool retry"),
             "{ran:?}"
         );
+        assert!(ran.stderr.contains("timed out"), "{ran:?}");
         assert_eq!(Turn::of(ran).ok(), "ran");
 
         let line = "self-hosted-runner orchestrator --environment-secret-file p.secret";
@@ -188,12 +200,16 @@ fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
 
 #[test]
 fn standby_runners_are_kept_and_dead_ones_are_not_capacity() {
-    with_pool("--lease-period 4s", |bed| {
+    with_pool("--lease-period 12s", |bed| {
         bed.script(
             "hooks/spawn-runner",
             &format!("env > $BED/seen; {START_RUNNER} echo $! >> $BED/pids"),
         );
-        let _orchestrator = orchestrator(bed, "orchestrator", "--min-idle 2 --health-port 9100");
+        let _orchestrator = orchestrator(
+            bed,
+            "orchestrator",
+            &format!("{LONG_TIMEOUTS} --min-idle 2 --health-port 9100"),
+        );
         let await_runners = |count| {
             eventually("the runners", || {
                 (bed.json("pool show p")["runners"].as_array()?.len() == count).then_some(())
@@ -209,6 +225,7 @@ fn standby_runners_are_kept_and_dead_ones_are_not_capacity() {
         await_runners(3);
         assert_eq!(bed.metrics(9100, PREFIX)["warm_hints_dispatched_total"], 3.0);
 
+        eventually("three pids", || (bed.read("pids").lines().count() == 3).then_some(()));
         bed.sh("kill -9 $(cat pids)").ok();
         assert_eq!(bed.shell("-e p", "echo replaced").ok(), "replaced");
         assert_eq!(bed.send(&first, "cat file").ok(), "kept");
@@ -220,7 +237,9 @@ fn three_replicas_that_keep_dying_run_a_hundred_sessions_and_spawn_no_order_twic
     with_pool("", |bed| {
         bed.script("hooks/spawn-runner", START_RUNNER);
         bed.variables.push(("RUNNER_FLAGS", "--release-idle-session-min 0.001".into()));
-        let mut replicas = ["a", "b", "c"].map(|name| (name, orchestrator(bed, name, "")));
+        // An order that a killed replica took is made again after this time.
+        let flags = "--expected-spawn-seconds 10 --hook-timeout 4";
+        let mut replicas = ["a", "b", "c"].map(|name| (name, orchestrator(bed, name, flags)));
         let mut random = fastrand::Rng::with_seed(1);
         for batch in 0..10 {
             let script = |number| format!("echo {number} >> {}/ran", bed.scratch.display());
@@ -231,7 +250,7 @@ fn three_replicas_that_keep_dying_run_a_hundred_sessions_and_spawn_no_order_twic
             let (name, replica) = &mut replicas[random.usize(..3)];
             replica.signal(Signal::KILL);
             replica.wait();
-            *replica = orchestrator(bed, name, "");
+            *replica = orchestrator(bed, name, flags);
             creating.into_iter().for_each(|command| drop(Ran::of(command).ok()));
         }
         let is_done = || {

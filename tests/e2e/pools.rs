@@ -9,7 +9,7 @@ fn runner(bed: &Bed, flags: &str, variables: &[(&str, &str)]) -> Ran {
 
 #[test]
 fn a_secret_is_shown_once_and_can_be_rotated_and_revoked() {
-    with_pool("--lease-period 6s", |bed| {
+    with_pool("--lease-period 24s", |bed| {
         let (old, old_id) = (
             bed.sh("cat p.secret").ok(),
             bed.json("pool show P")["secrets"][0]["secret_id"].clone(),

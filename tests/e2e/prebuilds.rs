@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::bed::{Bed, GIT_TOKEN, Remote, Turn, eventually, sealed};
+use crate::bed::{Bed, GIT_TOKEN, Remote, Turn, await_value, eventually, sealed};
 
 /// Each run of it is one request to a.test.
 const SETUP: &str = "curl -sf https://a.test; echo $(cat lock) $RANDOM$RANDOM > /tool";
@@ -19,17 +19,17 @@ fn prebuilds(bed: &Bed) -> Vec<Value> {
         .collect()
 }
 
-/// Waits until setup has run this often in all, and for the prebuild to end in this state. It then
-/// stays so.
+/// Waits until setup has run this often in all, and for the prebuild to end in this state. Setup
+/// must not run again in the next three periods.
 #[track_caller]
 fn await_builds(bed: &Bed, count: usize, state: &str) {
-    let is_so = || {
-        bed.web().requests("a.test").len() == count
-            && matches!(&prebuilds(bed)[..], [one] if one["state"] == state)
+    let progress = || (bed.web().requests("a.test").len(), prebuilds(bed));
+    let is_done = |(builds, sessions): &(usize, Vec<Value>)| {
+        *builds >= count && matches!(&sessions[..], [one] if one["state"] == state)
     };
-    eventually("a prebuild", || is_so().then_some(()));
+    await_value("a prebuild", progress, is_done);
     std::thread::sleep(Duration::from_secs(3));
-    assert!(is_so(), "{:#?}", prebuilds(bed));
+    assert_eq!(await_value("any later check to end", progress, is_done).0, count);
 }
 
 fn follows_lockfiles_and_settings(bed: &Bed) -> String {

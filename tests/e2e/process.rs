@@ -101,7 +101,7 @@ fn a_runner_with_one_slot_reuses_the_clone_that_it_finds() {
 
 #[test]
 fn no_process_outlives_its_session_or_a_killed_runner_and_none_gets_a_secret() {
-    with_pool("--lease-period 3s", |bed| {
+    with_pool("--lease-period 12s", |bed| {
         let sleepers =
             |bed: &Bed| bed.processes().iter().filter(|line| line.starts_with("sleep")).count();
         let escape =

@@ -1,12 +1,13 @@
 //! The one test with the host's network. It only installs packages, from this site's own
 //! registries.
 
-use crate::bed::{Network, sealed_as, succeed};
+use crate::bed::{Network, require, sealed_as, succeed};
 
 #[test]
 fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
     let name = std::thread::current().name().unwrap().to_owned();
     sealed_as(&["--exact", &name, "--nocapture"], Network::Host, |bed| {
+        require("registries");
         // The checkout may be closed to an ordinary user.
         succeed(
             std::process::Command::new("cp")

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::bed::{Balancer, Bed, Daemon, Ran, Stores, Turn, eventually, sealed};
+use crate::bed::{Balancer, Bed, Daemon, GATE, Ran, Stores, Turn, eventually, sealed};
 use crate::conformance;
 
 const OWNER_TOKEN: &str = "0wner-token-of-thirty-two-characters";
@@ -54,23 +54,25 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
         assert_eq!(listening, "2\n");
 
         let session = bed.shell("", "true");
-        let through = |name: &str, fault: &dyn Fn()| {
+        // The turn goes on, and ends, only after `begin_fault`.
+        let through = |name: &str, begin_fault: &dyn Fn(), end_fault: &dyn Fn()| {
             let turn = bed.begin(
                 &format!("send {}", session.session_id),
-                &format!("echo before; sleep 2.5; echo {name} >> log; echo after"),
+                &format!("echo before; {GATE}; echo {name} >> log; echo after"),
             );
-            bed.await_process("sleep 2.5");
-            fault();
+            bed.await_gate(1);
+            begin_fault();
+            bed.open_gate();
+            end_fault();
             assert_eq!(Turn::of(Ran::of(turn)).ok(), "before\nafter");
         };
-        through("postgres", &|| {
-            bed.postgres("pg_ctl -D data -m immediate stop");
+        through("postgres", &|| drop(bed.postgres("pg_ctl -D data -m immediate stop")), &|| {
+            // The length of the outage. Nothing depends on it.
             std::thread::sleep(Duration::from_secs(5));
             bed.postgres("pg_ctl -D data -l log -o '-k .' start");
         });
-        through("s3", &|| {
-            stores.signal_s3(Signal::STOP);
-            std::thread::sleep(Duration::from_secs(60));
+        through("s3", &|| stores.signal_s3(Signal::STOP), &|| {
+            stores.await_unread_s3_request(bed);
             assert_eq!(
                 bed.events(&session.session_id, "turn_finished").len(),
                 2,
@@ -78,7 +80,7 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
             );
             stores.signal_s3(Signal::CONT);
         });
-        through("replica", &|| first.signal(Signal::KILL));
+        through("replica", &|| first.signal(Signal::KILL), &|| {});
         bed.suspend(&session.session_id);
         assert_eq!(bed.send(&session, "cat log").ok(), "postgres\ns3\nreplica");
 
@@ -153,23 +155,32 @@ fn each_firing_makes_one_session_though_replicas_race_and_are_killed() {
         };
         // The last routine's firing stalls after its run is written, and before its session is.
         psql(
-            "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(3); RETURN NEW; END';
+            "CREATE TABLE released ();
+            CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(1); END LOOP; RETURN NEW; END';
              CREATE TRIGGER stall BEFORE INSERT ON sessions FOR EACH ROW WHEN (NEW.title = 'r99') EXECUTE FUNCTION stall()",
         );
-        let due = jiff::Timestamp::now() + Duration::from_secs(10);
-        let routine =
-            |number| format!("  r{number}: {{prompt: 'true', agent: shell, at: '{due}'}}\n");
+
+        let routine = |number| {
+            format!("  r{number}: {{prompt: 'true', agent: shell, at: '2099-01-01T00:00:00Z'}}\n")
+        };
         bed.write(
             "berth.yaml",
             format!("routines:\n{}", (0..100).map(routine).collect::<String>()),
         );
         bed.berth("routine apply").ok();
+        // All are due at once from now on, and any change of a routine wakes the schedulers.
+        psql("UPDATE routines SET spec = replace(spec, '2099-', '2020-'), next_at = 1577836800000");
+        bed.shell_routine("unscheduled", "true");
         eventually("the stall", || {
             (psql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'") != "0\n")
                 .then_some(())
         });
         replicas.iter().for_each(|replica| replica.signal(Signal::KILL));
-        drop(replicas);
+        for mut replica in replicas {
+            replica.wait();
+        }
+        psql("INSERT INTO released DEFAULT VALUES");
 
         let _replicas = [1, 2].map(|number| replica(bed, number, flags));
         eventually("every firing", || {

@@ -75,8 +75,11 @@ fn times_are_shown_and_mistakes_refused() {
 #[test]
 fn a_time_fires_once_is_late_after_downtime_and_does_not_overlap() {
     with_berth(|bed| {
-        bed.shell_routine("strict --at 2s --at 4s", "sleep 888");
-        bed.shell_routine("loose --at 2s --at 4s --allow-overlap", "sleep 888");
+        for (name, flags) in [("strict", ""), ("loose", "--allow-overlap")] {
+            bed.shell_routine(&format!("{name} {flags}"), "sleep 888");
+            bed.berth(&format!("routine run {name}")).ok();
+            bed.berth(&format!("routine update {name} --at 5s")).ok();
+        }
         let two = |name| eventually(name, || Some(bed.runs(name)).filter(|runs| runs.len() == 2));
         let (strict, loose) = (two("strict"), two("loose"));
         assert!(
@@ -98,13 +101,13 @@ fn a_time_fires_once_is_late_after_downtime_and_does_not_overlap() {
                 .all(|run| run["status"] == "cancelled")
         );
 
-        let times = [8, 9, 10].map(|seconds| Timestamp::now() + Duration::from_secs(seconds));
         bed.shell_routine(
-            &format!("missed --at {} --at {} --at {}", times[0], times[1], times[2]),
+            "missed --at 2099-01-01T00:00Z --at 2099-01-02T00:00Z --at 2099-01-03T00:00Z",
             "echo ran",
         );
         bed.down();
-        eventually("the last time", || (Timestamp::now() > times[2]).then_some(()));
+        // All three times pass while the server is down.
+        bed.sqlite("UPDATE routines SET spec = replace(spec, '2099-', '2020-'), next_at = 1577836800000 WHERE spec LIKE '%2099-%'");
         bed.up(&["--exit-when-idle", "1s"]);
         let run = &bed.await_runs("missed", 1)[0];
         assert!(
@@ -228,8 +231,8 @@ fn runs_tell_faults_apart_and_keep_one_pull_request(bed: &mut Bed) {
         bed.shell_routine(&format!("{name} {flags}"), "true");
         assert!(fault(name).starts_with("setup "), "{:#?}", bed.runs(name));
     }
-    bed.berth("routine update start --at 3s").ok();
     bed.berth("env archive starts").ok();
+    bed.berth("routine update start --at 5s").ok();
     let run = &bed.await_runs("start", 2)[0];
     assert!(
         run["fault"] == "setup"

@@ -86,10 +86,8 @@ fn a_session_has_the_hosts_configuration_and_resumes_its_conversation_elsewhere(
             bed.metrics(9100, "claude_code_self_hosted_runner_")["session_start_hook_errors_total"],
             1.0
         );
-        assert_ne!(
-            bed.sh(&format!("grep -rqF -D skip {MODEL_KEY} home/first first.log")).status,
-            0
-        );
+        assert_eq!(bed.files_containing(MODEL_KEY, "home/first"), [""; 0]);
+        assert!(first.log().contains(&session.session_id) && !first.log().contains(MODEL_KEY));
 
         bed.send(&session, &bash("sleep 1; kill -9 $PPID")).fails_with(1, "status 137");
         assert!(first.wait() == 0 && first.log().contains("has left (failed)"));
@@ -118,10 +116,10 @@ fn an_organisations_managed_settings_apply_behind_the_relay() {
 
 #[test]
 fn claude_goes_on_past_the_life_of_its_first_token() {
-    with_model("--session-token-life 6s", |bed| {
+    with_model("--session-token-life 12s", |bed| {
         let _runner = bed.runner("runner", "--claude-bin claude --capacity 2");
         let verify = bash(
-            "sleep 8; $CLAUDE_RUNNER_CLAUDE_BIN self-hosted-runner decode-token $(cat $CLAUDE_SESSION_INGRESS_TOKEN_FILE) | jq -r .iss",
+            "sleep 13; $CLAUDE_RUNNER_CLAUDE_BIN self-hosted-runner decode-token $(cat $CLAUDE_SESSION_INGRESS_TOKEN_FILE) | jq -r .iss",
         );
         let session = bed.turn("run -e p", &verify);
         assert_eq!(session.ok(), "heard: ccr");

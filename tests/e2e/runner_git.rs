@@ -50,7 +50,7 @@ fn the_relay_has_the_owners_token_and_the_push_rules() {
         let remote = private_repository(bed, "github.com");
         Remote::new(bed, "github.com/acme/private2", "main").commit(&[]);
         bed.berth_with_input("git connect github.com", GIT_TOKEN).ok();
-        let _runner = bed.runner("runner", "--use-anthropic-git-proxy");
+        let runner = bed.runner("runner", "--use-anthropic-git-proxy");
         let session = bed.shell(
             &format!("-e p --pr --repo {}", remote.url),
             "head -c 3M /dev/urandom > large; git branch --show-current",
@@ -71,10 +71,8 @@ fn the_relay_has_the_owners_token_and_the_push_rules() {
         assert!(
             bed.berth(&format!("session egress {}", session.session_id)).ok().contains("denied")
         );
-        assert_ne!(
-            bed.sh(&format!("grep -rqF -D skip {GIT_TOKEN} home/runner runner.log")).status,
-            0
-        );
+        assert_eq!(bed.files_containing(GIT_TOKEN, "home/runner"), [""; 0]);
+        assert!(runner.log().contains(&session.session_id) && !runner.log().contains(GIT_TOKEN));
 
         bed.berth("git disconnect github.com").ok();
         crate::bed::eventually("the token to go", || {

@@ -1,11 +1,8 @@
 //! Which sessions a runner takes, when it lets them go, and how it ends.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use rustix::process::Signal;
 
-use crate::bed::{Bed, Ran, Turn, eventually, sealed, with_pool};
+use crate::bed::{Bed, Ran, Turn, await_value, eventually, sealed, with_pool};
 
 const PREFIX: &str = "claude_code_self_hosted_runner_";
 
@@ -82,12 +79,11 @@ fn a_deferred_shutdown_serves_on_and_further_signals_cut_it_short() {
     with_pool("", |bed| {
         let mut runner = bed.runner("runner", "--capacity 2 --defer-shutdown-max-min 0.05");
         let session = bed.shell("-e p", "true");
+        let turn = bed.begin(&format!("send {}", session.session_id), &gated(bed));
+        bed.await_process("sleep 0.05");
         runner.signal(Signal::TERM);
         runner.await_log("Taking no more sessions");
-        let (turn, new) = (
-            bed.begin(&format!("send {}", session.session_id), &gated(bed)),
-            bed.turn("run -e p --detach", "true"),
-        );
+        let new = bed.turn("run -e p --detach", "true");
         runner.await_log("Releasing each session");
         bed.write("go", "");
         assert_eq!((Turn::of(Ran::of(turn)).ok(), runner.wait()), ("finished", 0));
@@ -102,6 +98,7 @@ fn a_deferred_shutdown_serves_on_and_further_signals_cut_it_short() {
         bed.await_state(&new.session_id, "idle");
         runner.signal(Signal::TERM);
         runner.await_log("Taking no more sessions");
+        assert_eq!(bed.send(&new, "echo served").ok(), "served");
         runner.signal(Signal::TERM);
         bed.await_process("sleep 0.07");
         runner.signal(Signal::TERM);
@@ -117,8 +114,10 @@ fn a_runner_retires_at_its_time_after_the_turn() {
     with_pool("", |bed| {
         let turn = bed.begin("run -e p", &gated(bed));
         eventually("the queue", || bed.json("session list").get(0).cloned());
-        let mut runner = bed
-            .runner("runner", &format!("--retire-at {}", jiff::Timestamp::now().as_second() + 5));
+        // The clock cannot be held, so this leaves many times what the turn needs to start.
+        let retire_at = jiff::Timestamp::now().as_second() + 15;
+        let mut runner = bed.runner("runner", &format!("--retire-at {retire_at}"));
+        bed.await_process("sleep 0.05");
         runner.await_log("Releasing each session");
         bed.write("go", "");
         let session = Turn::of(Ran::of(turn));
@@ -136,61 +135,84 @@ fn each_way_of_leaving_has_its_counter_and_its_reason_for_the_hook() {
         );
         bed.script("hooks/command", r#"[[ ! -e $BED/hang ]] || sleep 1000; [[ ! -e $BED/refuse ]] || exit 3; exec "$CLAUDE_RUNNER_CLAUDE_BIN" "$@""#);
         bed.variables.push(("SELF_HOSTED_RUNNER_MAX_LIFETIME_GRACE_MS", "1000".into()));
-        let limits = "--release-idle-session-min 0.05 --kill-session-after-min 0.1 --startup-timeout-min 0.1 --session-stop-grace-sec 1";
-        let _runner = bed.runner(
-            "runner",
-            &format!("--hooks-dir hooks --health-port 9100 --drain-grace-sec 600 --client-label a\"b {limits}"),
-        );
+        // Each time limit gets a runner of its own, so that none can fire in place of another.
+        let start_runner = |limit: &str| {
+            let flags = "--hooks-dir hooks --health-port 9100 --drain-grace-sec 600 --session-stop-grace-sec 1";
+            bed.runner("runner", &format!("{flags} --client-label a\"b {limit}"))
+        };
+        let final_metrics = || {
+            await_value(
+                "the last to leave",
+                || bed.metrics(9100, PREFIX),
+                |all| all["active_sessions"] == 0.0,
+            )
+        };
+        let counts = || {
+            let metrics = final_metrics();
+            ["started", "completed", "failed", "interrupted"].map(|how| {
+                let name = format!("sessions_{how}_total{{client_platform=claude_code_cli}}");
+                metrics.get(&name).copied().unwrap_or_default()
+            })
+        };
         let start = |script| bed.turn("run -e p --detach", script).session_id;
 
+        let runner = start_runner("--release-idle-session-min 0.01");
         let idle = start("true");
-        let gauge =
-            format!("session_idle_seconds{{client_platform=claude_code_cli,session_id={idle}}}");
-        eventually("the idle gauge", || {
-            (*bed.metrics(9100, PREFIX).get(&gauge)? > 0.0).then_some(())
-        });
         assert_eq!(
             (reason(bed, &idle), bed.read(&idle)),
             ("it was idle".into(), "interrupted".into())
         );
+        assert_eq!(counts(), [1.0, 1.0, 0.0, 0.0]);
+        runner.stop();
+
+        let runner = start_runner("--kill-session-after-min 0.1");
         let endless = start("sleep 1001");
         assert!(
             reason(bed, &endless).contains("--kill-session-after-min")
                 && bed.read(&endless) == "interrupted"
         );
-        let archived = start("sleep 1002");
+        assert_eq!(counts(), [1.0, 0.0, 0.0, 1.0]);
+        runner.stop();
+
+        let runner = start_runner("--startup-timeout-min 0.1");
+        bed.write("hang", "");
+        let turn = bed.shell("-e p", "true");
+        turn.fails_with(125, "--startup-timeout-min");
+        assert_eq!(bed.read(&turn.session_id), "interrupted");
+        assert_eq!(counts(), [1.0, 1.0, 0.0, 0.0]);
+        runner.stop();
+        bed.sh("rm hang").ok();
+
+        let _runner = start_runner("");
+        let archived = start("true");
+        let gauge = format!(
+            "session_idle_seconds{{client_platform=claude_code_cli,session_id={archived}}}"
+        );
+        eventually("the idle gauge", || {
+            (*bed.metrics(9100, PREFIX).get(&gauge)? > 0.0).then_some(())
+        });
+        bed.turn(&format!("send {archived} --detach"), "sleep 1002");
         bed.await_process("sleep 1002");
         assert_eq!(bed.health(9100)["active_sessions"], 1);
         bed.berth(&format!("session archive {archived}")).ok();
         assert_eq!(bed.read(&archived), "completed");
+
         let crashed = start("kill -9 $PPID");
         assert_eq!(bed.read(&crashed), "failed");
-        for (file, cause, exit_reason) in [
-            ("refuse", "exited with status 3", "failed"),
-            ("hang", "--startup-timeout-min", "interrupted"),
-        ] {
-            bed.write(file, "");
-            let turn = bed.shell("-e p", "true");
-            turn.fails_with(125, cause);
-            assert_eq!(bed.read(&turn.session_id), exit_reason);
-        }
+        bed.write("refuse", "");
+        let turn = bed.shell("-e p", "true");
+        turn.fails_with(125, "exited with status 3");
+        assert_eq!(bed.read(&turn.session_id), "failed");
+        assert_eq!(counts(), [3.0, 1.0, 2.0, 0.0]);
 
-        let metrics = eventually("the last to leave", || {
-            Some(bed.metrics(9100, PREFIX)).filter(|all| all["active_sessions"] == 0.0)
-        });
-        let count =
-            |how| metrics[&format!("sessions_{how}_total{{client_platform=claude_code_cli}}")];
-        assert_eq!(
-            ["started", "completed", "failed", "interrupted"].map(count),
-            [6.0, 3.0, 2.0, 1.0]
-        );
+        let metrics = final_metrics();
         let others = [
             "capacity",
             "initializing_sessions",
             "session_init_errors_total",
             "session_init_duration_seconds_count",
         ];
-        assert_eq!(others.map(|name| metrics[name]), [1.0, 0.0, 1.0, 4.0]);
+        assert_eq!(others.map(|name| metrics[name]), [1.0, 0.0, 1.0, 2.0]);
         assert_eq!(metrics.keys().filter(|name| name.starts_with("poll_errors_total")).count(), 5);
         let id = bed.health(9100)["runner_id"].as_str().unwrap().to_owned();
         assert!(
@@ -206,11 +228,13 @@ fn a_runner_outlives_its_server_and_counts_the_polls_that_failed() {
         let mut runner = bed.runner("runner", "--health-port 9100 --capacity 2");
         let session = bed.shell("-e p", "echo kept > file");
         bed.kill_server();
-        sleep(Duration::from_secs(7));
-        let metrics = bed.metrics(9100, PREFIX);
-        assert!(
-            metrics["poll_errors_total{error_kind=transport}"] > 1.0
-                && metrics["last_poll_age_seconds"] >= 7.0
+        await_value(
+            "the outage to outlast a lease",
+            || bed.metrics(9100, PREFIX),
+            |metrics| {
+                metrics["poll_errors_total{error_kind=transport}"] > 1.0
+                    && metrics["last_poll_age_seconds"] >= 7.0
+            },
         );
         assert!(
             bed.health(9100)["last_poll_age_ms"].as_u64().unwrap() >= 7000 && runner.is_running()

@@ -82,7 +82,9 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
         "echo h > /proc/sysrq-trigger",
         "ls /proc/1/fd/0 -L",
     ] {
-        assert_ne!(bed.send(&session, forbidden).exit_code, Some(0), "{forbidden}");
+        // From 125 on, the command has not run at all.
+        let turn = bed.send(&session, forbidden);
+        assert!(matches!(turn.exit_code, Some(1..125)), "{forbidden}: {turn:?}");
     }
     inside("touch /mine");
     let on_host =

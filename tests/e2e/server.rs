@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::{Pid, Signal};
 
-use crate::bed::{Bed, Ran, Turn, eventually, sealed, with_cold_berth};
+use crate::bed::{Bed, GATE, Ran, Turn, eventually, sealed, with_cold_berth};
 
 fn servers(bed: &Bed) -> usize {
     bed.processes().iter().filter(|line| line.contains("\0up\0")).count()
@@ -83,17 +83,14 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
     with_cold_berth(|bed| {
         let mounts = || fs::read_to_string("/proc/self/mountinfo").unwrap();
         let mounts_before = mounts();
-        bed.environment("--allow a.test", "curl -s https://a.test; sleep 3");
-        for (round, kill_helpers) in [(1, false), (2, true)] {
+        bed.environment("", GATE);
+        for kill_helpers in [false, true] {
             bed.berth("env rebuild e").ok();
             let running =
                 bed.turn("run --agent shell --detach", "setsid sleep 1001 & sleep 1002").session_id;
             let starting = bed.turn("run -e e --agent shell --detach", "echo started").session_id;
-            eventually("both sandboxes", || {
-                (bed.processes().contains(&"sleep\x001002\0".into())
-                    && bed.web().requests("a.test").len() == 2 * round - 1)
-                    .then_some(())
-            });
+            bed.await_process("sleep 1002");
+            bed.await_gate(1);
             assert!(!bed.sandbox_cgroups().is_empty());
             let mut server = bed.server.take().unwrap();
             if kill_helpers {
@@ -110,6 +107,7 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             bed.up(&["--allow-private", "127.0.0.1/32"]);
             bed.await_state(&running, "suspended");
             assert_eq!(bed.events(&running, "turn_lost")[0]["reason"], "berth was stopped");
+            bed.open_gate();
             bed.await_state(&starting, "idle");
             assert_eq!(
                 bed.events(&starting, "output")[0]["text"],

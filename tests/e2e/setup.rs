@@ -151,7 +151,7 @@ fn a_failed_setup_shows_its_output_and_caches_nothing() {
                 "memory limit of 64MiB",
             ),
             ("", "echo printed; echo 'not a variable' >> $BERTH_ENV", "line 1"),
-            ("--setup-timeout 2s", "echo printed; sleep 1000", "timed out"),
+            ("--setup-timeout 5s", "echo printed; sleep 1000", "timed out"),
         ] {
             bed.write("setup.sh", script);
             bed.berth(&format!("env update e --setup-script setup.sh {flags}")).ok();
@@ -178,9 +178,9 @@ fn setup_ends_with_its_script_and_leaves_no_process_or_authority_behind() {
         bed.environment("", "sleep 100000 & sed -n 2p /run/berth/trust.crt | rev > /authority; update-ca-certificates");
         let turn = bed.shell(
             "-e e",
-            "pgrep sleep; grep -rlF $(rev /authority) /etc /usr/local /var /root; echo searched",
+            "pgrep sleep; rev /authority > /root/decoy; grep -rlFf /root/decoy /etc /usr/local /var /root",
         );
-        assert_eq!(turn.ok(), "searched");
+        assert_eq!(turn.ok(), "/root/decoy");
         assert!(
             bed.send(&turn, "curl -s https://b.test").ok().contains("not allowed"),
             "the new proxy is trusted"

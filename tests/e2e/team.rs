@@ -71,7 +71,7 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     );
     Ran::of(stream).ok();
     bed.by(token, "session list", &[]).fails_with("expired or been revoked");
-    let brief = bed.by(&dev, "token create brief --expires-in 3s", &[]).ok();
+    let brief = bed.by(&dev, "token create brief --expires-in 8s", &[]).ok();
     Ran::of(follow(bed, brief.trim(), id)).ok();
 
     bed.by(&dev, "routine create nightly --agent shell --prompt true --cron @daily", &[]).ok();

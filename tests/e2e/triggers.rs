@@ -274,6 +274,7 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
     });
     happen("IssuesEvent", issue("On the second page"));
     (0..150).for_each(|_| happen("WatchEvent", json!({"action": "started"})));
+    bed.web().github().pages.limit = None;
     assert_eq!(bed.output_of(&bed.await_runs("watch", 1)[0]), "opened On the second page");
     assert!(limited.elapsed().as_secs() >= 4);
 

@@ -271,6 +271,7 @@ fn a_review_may_comment_or_request_changes_and_never_approve() {
 }
 
 #[test]
+#[ignore = "needs github.json: run scripts/test"]
 fn of_all_the_writes_that_github_describes_only_the_allowlist_passes() {
     let description: Value = serde_json::from_slice(&fixture("github.json")).unwrap();
     let rules = policy(true, Phase::Agent);

@@ -15,7 +15,7 @@ use crate::bed::web::{Seen, respond};
 pub(crate) struct Pages {
     /// By their route below the repository.
     lists: HashMap<String, Vec<Value>>,
-    /// The next request is refused, with this many seconds to wait.
+    /// While this is set every request is refused, with this many seconds to wait.
     pub(crate) limit: Option<u64>,
     pub(crate) unchanged: usize,
     /// The ends of the routes that the token may not read. For every fine-grained token,
@@ -84,7 +84,7 @@ impl Pages {
         };
         let etag = format!("\"{}\"", berth_protocol::Digest::of(body.to_string()));
         let headers = [("etag", etag.as_str()), ("x-poll-interval", "1")];
-        Some(if let Some(seconds) = self.limit.take() {
+        Some(if let Some(seconds) = self.limit {
             respond(403, &[("retry-after", &seconds.to_string())], "")
         } else if request.header("if-none-match") == Some(&etag) {
             self.unchanged += 1;

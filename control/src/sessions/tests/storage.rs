@@ -286,6 +286,7 @@ async fn old_records_expire_and_a_session_that_someone_took_up_stays(site: Site)
 }
 
 #[tokio::test]
+#[ignore = "needs postgresql: run scripts/test"]
 async fn packed_events_are_copied_to_postgres() {
     let (server, folder) = (Postgres::start(), tempfile::tempdir().unwrap());
     let site = Site::new(Database::Sqlite(folder.path().join("berth.db")), folder.path()).await;

@@ -187,6 +187,7 @@ fn every_id_must_resolve_to_the_sessions_own() {
 
 /// The allowlist knows no types, so this follows it through GitHub's own schema.
 #[test]
+#[ignore = "needs github.graphql: run scripts/test"]
 fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
     let schema = String::from_utf8(crate::git::tests::fixture("github.graphql")).unwrap();
     let schema = Schema::parse(schema, "schema").unwrap_or_else(|invalid| invalid.partial);
