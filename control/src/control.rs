@@ -1,4 +1,4 @@
-//! The control plane as one value: opening it, serving it and closing it.
+//! The control plane as one value: opening it, running its background work, and closing it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,10 +7,11 @@ use berth_protocol::account::{Role, TokenKind, User};
 use berth_protocol::pool::Isolation;
 use berth_protocol::storage::StorageLimits;
 use berth_protocol::usage::Price;
-use berth_protocol::{ErrorKind, Host, HostRule, PoolId, Secret};
+use berth_protocol::{ErrorCode, ErrorKind, Host, HostRule, PoolId, Secret};
 use berth_proxy::{Caller, Upstream};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use crate::automation::github::reader::Memory;
 use crate::automation::github::{GitHub, Grants};
@@ -19,26 +20,33 @@ use crate::infra::blobs::Blobs;
 use crate::infra::cleanup::Retention;
 use crate::infra::db::Store;
 use crate::infra::error::{ControlError, Result};
+use crate::infra::jobs::job_span;
 use crate::infra::storage::Storage;
-use crate::scheduling::{Lines, Relays};
+use crate::scheduling::{ClaimLimiter, Relays};
 
+/// The operator's settings for a control plane.
 pub struct ControlConfig {
+    /// Where the database, the blobs and the sealing key are.
     pub storage: Storage,
     /// The address that links to sessions start with.
     pub public_url: String,
-    /// The names that users reach it by, besides `localhost`.
+    /// The names that users reach the server by, besides `localhost`.
     pub hosts: Vec<Host>,
+    /// Sign-in with OpenID Connect, if it is set up.
     pub oidc: Option<OidcConfig>,
     /// The operator's additions to the `trusted` level.
     pub operator_trusted: Vec<HostRule>,
     /// How git hosts are reached, to look up a branch or a pull request.
     pub upstream: Arc<Upstream>,
-    /// They come before the built-in prices.
+    /// Prices that override the built-in ones.
     pub model_prices: Vec<Price>,
-    /// At most eight hours.
+    /// How long a session's token is valid: at most eight hours.
     pub session_token_life: Duration,
+    /// How long a runner's lease lasts unless it is renewed.
     pub lease_period: Duration,
+    /// How long old records are kept.
     pub retention: Retention,
+    /// The limits on what one session can store.
     pub limits: StorageLimits,
     /// The bytes of disk that are set aside for when it is full.
     pub disk_reserve: u64,
@@ -51,6 +59,7 @@ pub struct ControlConfig {
     pub prebuild_period: Option<Duration>,
 }
 
+/// One replica of the control plane. Each feature adds its own methods to this type.
 pub struct Control {
     pub(crate) store: Store,
     pub(crate) blobs: Blobs,
@@ -59,7 +68,7 @@ pub struct Control {
     pub(crate) relays: Relays,
     pub(crate) caller: Caller,
     pub(crate) memory: Memory,
-    pub(crate) lines: Lines,
+    pub(crate) claim_limiter: ClaimLimiter,
     pub(crate) started_at: Timestamp,
     /// Held while the sealing key is rotated.
     pub(crate) rotating: tokio::sync::Mutex<()>,
@@ -75,9 +84,12 @@ impl Control {
     pub async fn open(config: ControlConfig) -> Result<Arc<Self>> {
         let disk = Arc::new(config.storage.open_disk(config.disk_reserve)?);
         let (mut store, blobs) = config.storage.open(config.lease_period).await?;
-        (store.disk, store.limits) = (disk, config.limits);
+        store.disk = disk;
+        store.limits = config.limits;
         if let Err(error) = store.enable_shrinking().await {
-            tracing::warn!(%error, "cannot rewrite the database, so it will reuse freed space and not shrink");
+            tracing::warn!(%error,
+            "cannot rewrite the database. It will reuse freed space, but not shrink"
+            );
         }
         store.disk.maintain();
         // Runners could not renew while the control plane was down.
@@ -90,7 +102,7 @@ impl Control {
             relays: Relays::default(),
             caller: Caller::new(config.upstream.clone()),
             memory: Memory::default(),
-            lines: Lines::default(),
+            claim_limiter: ClaimLimiter::default(),
             started_at: Timestamp::now(),
             rotating: Default::default(),
             built_in_disk: Default::default(),
@@ -99,29 +111,28 @@ impl Control {
         }))
     }
 
-    /// Is created if there is none.
+    /// Returns the first owner. If there is no user yet, it creates one and also returns their
+    /// token.
     async fn first_owner(&self) -> Result<(User, Option<Secret>)> {
-        let created = match self.store.users().await?.is_empty() {
-            true => self
-                .store
-                .add_user("owner@localhost", Role::Owner)
-                .await
-                .map(|created| Some(created.token)),
-            false => Ok(None),
-        };
-        // Another replica may have been first.
-        let token = created.or_else(|error| {
-            if error.kind() == ErrorKind::Conflict { Ok(None) } else { Err(error) }
-        })?;
+        let mut token = None;
+        if self.store.users().await?.is_empty() {
+            match self.store.add_user("owner@localhost", Role::Owner).await {
+                Ok(created) => token = Some(created.token),
+                // Another replica was first.
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                Err(error) => return Err(error),
+            }
+        }
         Ok((self.store.first_user().await?, token))
     }
 
-    /// Makes this a token of the first owner, in place of the last that was set so.
+    /// Makes `token` a token of the first owner. It replaces the last one that was set this way.
     pub async fn set_owner_token(&self, token: &Secret) -> Result<()> {
         self.store.set_owner_token(&self.first_owner().await?.0.user_id, token).await
     }
 
-    /// Makes this a secret of the built-in pool, in place of the last that was set so.
+    /// Makes `secret` a secret of the built-in pool. It replaces the last one that was set this
+    /// way.
     pub async fn set_pool_secret(&self, secret: &Secret) -> Result<()> {
         self.store.set_pool_secret(&self.first_owner().await?.0.user_id, secret).await
     }
@@ -129,8 +140,10 @@ impl Control {
     /// Returns the built-in pool's isolation, after changing it if one is given.
     pub async fn built_in_isolation(&self, chosen: Option<Isolation>) -> Result<Isolation> {
         match chosen {
-            Some(Isolation::Process) => Err(ControlError::invalid(
-                "the built-in pool needs a sandbox. For the isolation process, run: berth pool create",
+            Some(Isolation::Process) => Err(ControlError::new(
+                ErrorCode::UnsupportedIsolation,
+                "the built-in pool needs a sandbox. For the isolation process, run: berth pool \
+                 create",
             )),
             Some(isolation) => {
                 self.store.set_built_in_isolation(isolation).await.map(|()| isolation)
@@ -139,48 +152,37 @@ impl Control {
         }
     }
 
-    /// A token of the first owner. `known` is kept if it is one.
+    /// Returns a token of the first owner: `known` if it is one, or else a new one.
     pub async fn first_owner_token(&self, known: Option<Secret>) -> Result<Secret> {
         let owner = match self.first_owner().await? {
             (_, Some(token)) => return Ok(token),
             (owner, None) => owner,
         };
-        match known {
-            Some(token)
-                if self
-                    .store
-                    .login(&token)
-                    .await?
-                    .is_some_and(|login| login.user.user_id == owner.user_id) =>
-            {
-                Ok(token)
-            }
-            _ => {
-                let made = self
-                    .store
-                    .add_token(
-                        &owner.user_id,
-                        ("client.json", TokenKind::Api),
-                        Default::default(),
-                        None,
-                    )
-                    .await?;
-                Ok(made.token.expect("it was made here"))
-            }
+        if let Some(token) = known
+            && let Some(login) = self.store.login(&token).await?
+            && login.user.user_id == owner.user_id
+        {
+            return Ok(token);
         }
+        let made = self
+            .store
+            .add_token(&owner.user_id, ("client.json", TokenKind::Api), Default::default(), None)
+            .await?;
+        Ok(made.token.expect("it was made here"))
     }
 
-    /// Gives the runner in this process its token, for the built-in pool. Any earlier one has gone,
-    /// and its leases end.
+    /// Registers the runner in this process with the built-in pool, and returns its token. The
+    /// leases of any earlier local runner end.
     pub async fn enrol_local_runner(&self, capacity: u32) -> Result<Secret> {
         self.store.enrol_local_runner(capacity).await
     }
 
-    /// Only the first call counts.
+    /// Records the built-in runner's default disk limit. Only the first call has an effect.
     pub fn set_built_in_disk(&self, bytes: u64) {
         self.built_in_disk.get_or_init(|| bytes);
     }
 
+    /// The HTTP API and the web console.
     pub fn router(self: &Arc<Self>) -> axum::Router {
         crate::router::router(self.clone())
     }
@@ -191,14 +193,14 @@ impl Control {
         Ok(self.store.has_queue(&PoolId::built_in()).await? || self.store.has_triggers().await?)
     }
 
-    /// Enforces deadlines, frees storage, fires routines and does chores until [`Self::close`].
+    /// Enforces deadlines, frees storage, fires routines and runs jobs until [`Self::close`].
     pub async fn reconcile(self: &Arc<Self>) {
         let all = async {
             tokio::join!(
-                self.enforce_deadlines(),
-                self.run_cleanup(),
-                self.keep_time(),
-                self.do_chores()
+                self.enforce_deadlines().instrument(job_span("deadlines")),
+                self.run_cleanup().instrument(job_span("cleanup")),
+                self.keep_time().instrument(job_span("routines")),
+                self.run_jobs()
             )
         };
         self.closing.run_until_cancelled(all).await;
@@ -210,11 +212,12 @@ impl Control {
         loop {
             tokio::time::sleep(period).await;
             let now = Timestamp::now();
-            // After a gap (the database was away, or the machine asleep), no runner is to blame for
-            // not renewing.
-            let pass = match now > last_pass + period * 3 {
-                true => self.store.extend_leases(now).await,
-                false => self.store.enforce_deadlines(now).await,
+            // After a gap (the database was down, or the machine was asleep), runners had no chance
+            // to renew their leases.
+            let pass = if now > last_pass + period * 3 {
+                self.store.extend_leases(now).await
+            } else {
+                self.store.enforce_deadlines(now).await
             };
             match pass {
                 Ok(()) => last_pass = now,

@@ -1,4 +1,19 @@
-//! The control plane: the API, the store, the queue of sessions and their leases.
+//! The control plane: the HTTP API, the database, and the queue of sessions with their leases.
+//!
+//! Each feature is a folder with its `routes`, its SQL `queries`, and its rules in files named
+//! for their subject. Other features use only what its root file exports.
+//!
+//! | Folder | Owns |
+//! |---|---|
+//! | `sessions` | Plans, the event log, the state machine, checkpoints, exports |
+//! | `scheduling` | Pools, the queue, leases, runners, work orders, machines |
+//! | `environments` | Environments, images, snapshots, prebuilds, credentials |
+//! | `automation` | Routines, triggers, auto-fix, webhooks, GitHub |
+//! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
+//! | `usage` | Cost and time, and the limits on them |
+//! | `infra` | The database, blobs, background jobs, errors, HTTP plumbing |
+//!
+//! Start with [`Control`], then `sessions/lifecycle.rs` and `scheduling/queries/leases.rs`.
 
 #![forbid(unsafe_code)]
 

@@ -1,17 +1,20 @@
-//! Assembles the HTTP API from each feature's routes. The OpenAPI document comes from the same table.
+//! Assembles the HTTP API from each feature's routes. The OpenAPI document comes from the same
+//! table.
 
 use std::sync::Arc;
 
-use axum::http::StatusCode;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::get;
+use berth_protocol::ErrorCode;
+use utoipa::openapi::OpenApi;
 
 use crate::Control;
 use crate::infra::error::ControlError;
-use crate::infra::http::{Routes, console, guard, openapi};
+use crate::infra::http::{Routes, console, guard, openapi, trace};
 
-pub(crate) fn router(control: Arc<Control>) -> axum::Router {
-    let (router, described) = Routes::with_openapi(openapi::begin())
+/// Every feature's routes, and the OpenAPI document that describes them.
+fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
+    let (router, document) = Routes::with_openapi(openapi::base_document())
         .merge(crate::infra::router())
         .merge(crate::sessions::router())
         .merge(crate::scheduling::router())
@@ -20,22 +23,30 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .merge(crate::identity::router())
         .merge(crate::usage::router())
         .split_for_parts();
-    let described = Arc::new(openapi::finish(described));
+    (router, openapi::complete(document))
+}
+
+/// The API and the web console, behind the middleware that every request passes.
+pub(crate) fn router(control: Arc<Control>) -> axum::Router {
+    let (router, document) = api();
+    let document = Arc::new(document);
     router
-        .route("/openapi.json", get(move || openapi::describe(described)))
+        .route("/openapi.json", get(move || openapi::describe(document)))
         .merge(console::router())
         .fallback(async || {
-            ControlError::not_found("there is no such route. /openapi.json lists them")
+            let message = "there is no such route. /openapi.json lists them";
+            ControlError::new(ErrorCode::RouteNotFound, message)
         })
         .method_not_allowed_fallback(async || {
-            (
-                StatusCode::METHOD_NOT_ALLOWED,
-                ControlError::invalid(
-                    "this route does not take that method. /openapi.json lists them",
-                ),
-            )
+            let message = "this route does not take that method. /openapi.json lists them";
+            ControlError::new(ErrorCode::MethodNotAllowed, message)
         })
+        // The last layer is the first to see a request.
         .layer(from_fn_with_state(control.clone(), crate::identity::audit::layer))
         .layer(from_fn_with_state(control.clone(), guard::layer))
+        .layer(from_fn(trace::layer))
         .with_state(control)
 }
+
+#[cfg(test)]
+mod tests;

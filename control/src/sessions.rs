@@ -1,20 +1,25 @@
 //! Sessions: their plans, event logs, states, checkpoints and exports.
+//!
+//! `plan` turns a request into what a session will run. `lifecycle` is the state machine, and
+//! `queries::log` is the only way to change a session.
 
 mod continuation;
 mod egress_policy;
 pub(crate) mod lifecycle;
 mod log_limits;
 pub(crate) mod plan;
+mod preconditions;
 mod queries;
 mod remotes;
+mod responses;
 mod routes;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::lifecycle::{Author, DEADLINES, Progress, author, holds_lease};
-pub(crate) use self::queries::checkpoints::find;
+pub(crate) use self::lifecycle::{Author, DEADLINES, Progress, author, has_lease};
+pub(crate) use self::queries::checkpoints::find_checkpoint;
 pub(crate) use self::queries::log::Log;
 #[cfg(test)]
 pub(crate) use self::queries::sessions::Idempotency;
-pub(crate) use self::queries::sessions::{Posted, SessionRecord};
+pub(crate) use self::queries::sessions::{SessionRecord, StoredMessage};
 pub(crate) use self::routes::router;

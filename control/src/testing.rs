@@ -18,7 +18,7 @@ pub(crate) use jiff::{SignedDuration, Timestamp};
 pub(crate) use crate::infra::db::{Database, Store};
 pub(crate) use crate::infra::error::Result;
 use crate::scheduling::Runner;
-pub(crate) use crate::sessions::{Idempotency, Posted, SessionRecord};
+pub(crate) use crate::sessions::{Idempotency, SessionRecord, StoredMessage};
 
 /// Runs each of these `async fn(Site)` as two tests, one on each database.
 macro_rules! on_both_databases {
@@ -140,11 +140,15 @@ impl Site {
         Self { store, user, token, runner }
     }
 
-    pub(crate) async fn queue(&self, once: Option<&Idempotency>) -> Result<Posted> {
+    pub(crate) async fn queue(&self, once: Option<&Idempotency>) -> Result<StoredMessage> {
         self.queue_as(&self.user, once).await
     }
 
-    pub(crate) async fn queue_as(&self, user: &User, once: Option<&Idempotency>) -> Result<Posted> {
+    pub(crate) async fn queue_as(
+        &self,
+        user: &User,
+        once: Option<&Idempotency>,
+    ) -> Result<StoredMessage> {
         let environment = self.store.default_environment(&user.user_id).await?;
         let (id, request) =
             (SessionId::generate(), NewSession { prompt: "a\0b".into(), ..Default::default() });

@@ -22,7 +22,7 @@ use super::github::signature;
 use super::queries::auto_fixes::FixRecord;
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::jobs::Task;
+use crate::infra::jobs::Job;
 use crate::sessions::SessionRecord;
 
 /// A burst ends when nothing has come for the first of these, or after the second.
@@ -96,7 +96,7 @@ fn end(reason: &str) -> Step {
 
 impl Control {
     /// Returns when to look again.
-    pub(crate) async fn watch_pull_request(self: &Arc<Self>, task: &Task) -> Result<Timestamp> {
+    pub(crate) async fn watch_pull_request(self: &Arc<Self>, task: &Job) -> Result<Timestamp> {
         let mut record = task.auto_fix()?;
         let session = self.store.session(&record.session).await?;
         match self.look(&session, &mut record).await {
@@ -143,7 +143,7 @@ impl Control {
             }
         }
         let Some(number) = record.number else {
-            return Ok(if progress.holds_lease() {
+            return Ok(if progress.has_lease() {
                 Step::LookAgain(None)
             } else {
                 end("the session has no open pull request")

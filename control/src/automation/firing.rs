@@ -100,7 +100,7 @@ impl Control {
         }
         let mut plan = plan::for_task(&id, &user, &environment.spec, &task)?;
         self.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
-        self.require_means(&user, &plan).await?;
+        self.check_can_start(&user, &plan).await?;
         if foreign.is_some()
             && self.store.pool(plan.environment.pool_id().as_str()).await?.isolation
                 == Isolation::Process

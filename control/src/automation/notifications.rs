@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::jobs::Task;
+use crate::infra::jobs::Job;
 
 const SECRET_PREFIX: &str = "whsec_";
 
@@ -52,7 +52,7 @@ fn for_slack(notification: &Notification) -> Value {
 }
 
 impl Control {
-    pub(crate) async fn deliver(&self, task: &Task) -> Result<()> {
+    pub(crate) async fn deliver(&self, task: &Job) -> Result<()> {
         let (owner, name, notification) = task.notification()?;
         self.send_notification(&owner, &name, &task.id, notification).await
     }

@@ -12,7 +12,7 @@ use super::queries::builds::REFRESH_AGE;
 use super::queries::prebuilds::Prebuild;
 use crate::Control;
 use crate::infra::error::Result;
-use crate::infra::jobs::Task;
+use crate::infra::jobs::Job;
 use crate::sessions::SessionRecord;
 use crate::sessions::plan::{self, SnapshotKeys};
 
@@ -21,7 +21,7 @@ const RETRY_AFTER: SignedDuration = SignedDuration::from_hours(24);
 
 impl Control {
     /// Starts a prebuild if one is needed. Returns when to look again, if ever.
-    pub(crate) async fn prebuild(self: &Arc<Self>, task: &Task) -> Result<Option<Timestamp>> {
+    pub(crate) async fn prebuild(self: &Arc<Self>, task: &Job) -> Result<Option<Timestamp>> {
         let (wanted, now) = (task.prebuild()?, Timestamp::now());
         let later = Ok(self.config.prebuild_period.map(|period| now + period));
         let (session, key) = match self.plan_prebuild(&wanted).await {

@@ -8,7 +8,7 @@ use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::lease::{Registration, Snapshot, SnapshotGrant};
 
 use super::EnvironmentRecord;
-use crate::infra::blobs::Holder;
+use crate::infra::blobs::Referrer;
 use crate::testing::*;
 
 on_both_databases!(
@@ -110,7 +110,10 @@ async fn the_least_recently_used_snapshots_go_first(site: Site) {
     };
     for (name, seconds) in [("a", 1), ("b", 2), ("c", 3)] {
         let (digest, _) = (Digest::of(name), grant(name, seconds).await);
-        site.store.hold_blobs(Holder::Session(&lease.session_id), &[digest], true).await.unwrap();
+        site.store
+            .reference_blobs(Referrer::Session(&lease.session_id), &[digest], true)
+            .await
+            .unwrap();
         let snapshot =
             Snapshot { key: digest, layer: Layer { digest, bytes: 10 }, key_files: digest };
         site.store
@@ -120,9 +123,9 @@ async fn the_least_recently_used_snapshots_go_first(site: Site) {
     }
     grant("a", 4).await;
     site.store.delete_session(&lease.session_id).await.unwrap();
-    site.store.expire(in_seconds(5), 25).await.unwrap();
+    site.store.expire_blobs(in_seconds(5), 25).await.unwrap();
     assert_eq!(site.collect().await, [Digest::of("b")]);
-    site.store.expire(in_seconds(8 * 86_400), 25).await.unwrap();
+    site.store.expire_blobs(in_seconds(8 * 86_400), 25).await.unwrap();
     assert_eq!(site.collect().await.len(), 2);
 }
 

@@ -86,7 +86,10 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
 }
 
 pub(crate) fn no_such_session() -> ControlError {
-    ControlError::not_found("there is no such session. See yours with: berth session list")
+    ControlError::new(
+        ErrorCode::SessionNotFound,
+        "there is no such session. See yours with: berth session list",
+    )
 }
 
 #[cfg(test)]

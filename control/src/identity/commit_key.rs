@@ -25,7 +25,7 @@ pub(crate) struct CommitKey(Ed25519KeyPair);
 impl Control {
     /// It is made at its first use.
     pub(crate) async fn commit_key(&self) -> Result<CommitKey> {
-        let failed = |error: &dyn std::error::Error| {
+        let failed = |error: &(dyn std::error::Error + 'static)| {
             ControlError::internal("use the key for commits", error)
         };
         loop {

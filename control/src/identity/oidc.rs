@@ -60,7 +60,7 @@ pub(crate) enum Denial {
     Disabled,
 }
 
-fn broken(error: impl std::error::Error) -> Failure {
+fn broken(error: impl std::error::Error + 'static) -> Failure {
     Failure::Broken(error_chain(&error))
 }
 

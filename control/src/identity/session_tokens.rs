@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::queries::signing_keys::Purpose;
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
-use crate::scheduling::{Issued, Runner};
+use crate::scheduling::{IssuedOrder, Runner};
 use crate::sessions::SessionRecord;
 
 const ISSUER: &str = "ccr";
@@ -31,7 +31,7 @@ pub(crate) enum Expiry {
     Overlooked,
 }
 
-fn failed(error: impl std::error::Error) -> ControlError {
+fn failed(error: impl std::error::Error + 'static) -> ControlError {
     ControlError::internal("use a signing key", &error)
 }
 
@@ -125,7 +125,7 @@ impl Control {
             (&session.id, &session.owner, &session.plan.author_email, &runner.pool);
         // The first user is the one record that a site always has, and never replaces.
         let site = self.store.first_user().await?.user_id.uuid();
-        let sponsor = json!({"sub": format!("user:{}", runner.sponsor)});
+        let sponsor = json!({"sub": format!("user:{}", runner.secret_owner)});
         let admitted = json!({"sub": format!("ccr:runner:{}", runner.id), "act": {"sub": format!("ccr:pool:{pool}"), "act": sponsor}});
         let claims = json!({
             "sub": format!("ccr:session:{id}"),
@@ -160,7 +160,7 @@ impl Control {
     pub(crate) async fn order_token(
         &self,
         pool: &PoolId,
-        order: &Issued,
+        order: &IssuedOrder,
         session: Option<&OrderedSession>,
     ) -> Result<Secret> {
         let mut claims = json!({"sub": format!("ccr:pool:{pool}"), "aud": [pool], "jti": order.id});

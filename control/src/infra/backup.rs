@@ -1,23 +1,25 @@
 //! Backups of one machine's control plane: a tar of its database, its sealing key and its blobs.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::Path;
+use std::{fs, io};
 
 use berth_protocol::lease::LEASE_PERIOD;
 use berth_protocol::{Digest, Hasher};
 
-use super::blobs::{self, BLOBS};
+use super::blobs;
+use super::blobs::BLOBS;
 use super::db::{Database, Store, copy_sqlite};
 use super::error::{ControlError, Result};
 use super::storage::{DATABASE, SEALING_KEY, refuse_external_blobs};
 
-/// The last entry. It holds the format's version and the database's digest, and shows that the tar
-/// is whole.
-const SEAL: &str = "berth-backup";
+/// The name of the tar's last entry. That has the format's version and the database's digest, and
+/// shows that the tar is complete.
+const TRAILER: &str = "berth-backup";
 const VERSION: &str = "1";
 
-fn seal(database: &Path) -> io::Result<String> {
+fn trailer(database: &Path) -> io::Result<String> {
     Ok(format!("{VERSION} {}\n", digest(&mut File::open(database)?)?))
 }
 
@@ -30,7 +32,7 @@ fn digest(file: &mut File) -> io::Result<Digest> {
 pub async fn back_up(folder: &Path, out: impl Write) -> Result<()> {
     if !folder.join(DATABASE).exists() {
         return Err(ControlError::not_found(format!(
-            "{} holds no data of berth's",
+            "{} has no berth database. Check --data-dir",
             folder.display()
         )));
     }
@@ -60,8 +62,8 @@ pub async fn back_up(folder: &Path, out: impl Write) -> Result<()> {
                 tar.append_path_with_name(folder.join(&name), name)?;
             }
         }
-        fs::write(scratch.path().join(SEAL), seal(&database)?)?;
-        tar.append_path_with_name(scratch.path().join(SEAL), SEAL)?;
+        fs::write(scratch.path().join(TRAILER), trailer(&database)?)?;
+        tar.append_path_with_name(scratch.path().join(TRAILER), TRAILER)?;
         tar.into_inner()?.flush()
     };
     write().map_err(failed)
@@ -90,38 +92,38 @@ pub async fn restore(folder: &Path, backup: impl Read) -> Result<()> {
 }
 
 fn unpack(backup: impl Read, into: &Path) -> io::Result<()> {
-    let not_ours = || io::Error::other("the file is not a whole backup of berth's");
+    let not_a_backup = || io::Error::other("the file is not a whole backup from `berth backup`");
     fs::create_dir_all(into.join(BLOBS))?;
     for entry in tar::Archive::new(io::BufReader::new(backup)).entries()? {
-        let mut entry = entry.map_err(|_| not_ours())?;
+        let mut entry = entry.map_err(|_| not_a_backup())?;
         let name = entry.path()?.into_owned();
         let expected = blob_digest(&name);
         if expected.is_none()
-            && ![DATABASE, SEALING_KEY, SEAL].iter().any(|known| name == Path::new(known))
+            && ![DATABASE, SEALING_KEY, TRAILER].iter().any(|known| name == Path::new(known))
         {
-            return Err(not_ours());
+            return Err(not_a_backup());
         }
         let mut file = std::os::unix::fs::OpenOptionsExt::mode(&mut File::options(), 0o600)
             .write(true)
             .create_new(true)
             .open(into.join(&name))?;
         if io::copy(&mut entry, &mut file)? != entry.size() {
-            return Err(not_ours());
+            return Err(not_a_backup());
         }
         file.sync_all()?;
         if let Some(expected) = expected
             && digest(&mut File::open(into.join(&name))?)? != expected
         {
-            return Err(io::Error::other(format!("its layer {expected} is corrupt")));
+            return Err(io::Error::other(format!("the backup's layer {expected} is corrupt")));
         }
     }
-    match fs::read_to_string(into.join(SEAL)).map_err(|_| not_ours())? {
+    match fs::read_to_string(into.join(TRAILER)).map_err(|_| not_a_backup())? {
         found if found.split(' ').next() != Some(VERSION) => {
-            Err(io::Error::other("it is from a newer berth. Upgrade this one"))
+            Err(io::Error::other("the backup is from a newer berth. Upgrade berth on this machine"))
         }
-        found if found != seal(&into.join(DATABASE))? => {
-            Err(io::Error::other("its database is corrupt"))
+        found if found != trailer(&into.join(DATABASE))? => {
+            Err(io::Error::other("the backup's database is corrupt"))
         }
-        _ => fs::remove_file(into.join(SEAL)),
+        _ => fs::remove_file(into.join(TRAILER)),
     }
 }

@@ -1,10 +1,11 @@
-//! Layers, stored under their digests.
+//! The blob store: layers and uploads, each stored under its digest, in a folder or in S3.
 
 mod queries;
 mod uploads;
 
 pub(crate) use self::queries::{
-    Holder, hold, may_read, release_all, release_all_but, release_soon, release_unused_uploads,
+    Referrer, add_reference, may_read, release_all, release_all_but, release_soon,
+    release_unused_uploads,
 };
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream};
 use berth_protocol::image::Layer;
-use berth_protocol::{Digest, Hasher};
+use berth_protocol::{Digest, ErrorCode, Hasher};
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
@@ -25,7 +26,7 @@ use tokio_util::io::ReaderStream;
 
 use super::error::{ControlError, Result};
 
-/// Where they are, below the control plane's folder.
+/// The folder of blobs, relative to the control plane's folder.
 pub(crate) const BLOBS: &str = "blobs/sha256";
 
 /// The object that says which database the store belongs to.
@@ -34,15 +35,15 @@ const MARK: &str = "berth-store";
 /// An upload that sends nothing for this long has been abandoned.
 const UPLOAD_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// In a folder that servers share, a staged upload that has not grown for this long is no other
-/// server's.
-const STAGED_LIFE: Duration = Duration::from_secs(3600);
+/// In a folder that servers share, a partial upload that has not grown for this long is abandoned.
+const STAGED_UPLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// Whoever removes blobs locks this, and a backup shares it.
+/// The file to lock exclusively while removing blobs. A backup takes a shared lock on it.
 pub(crate) fn removal_lock(control: &std::path::Path) -> std::io::Result<std::fs::File> {
     std::fs::File::open(control.join(BLOBS))
 }
 
+/// A handle to the blob store.
 pub(crate) struct Blobs(Arc<dyn ObjectStore>);
 
 impl Blobs {
@@ -52,7 +53,7 @@ impl Blobs {
         Self::local(folder, Duration::ZERO)
     }
 
-    /// Removes the uploads that a crash cut short, if they are this old. Each is staged as
+    /// Opens a folder, and removes partial uploads that are older than `age`. Those are named
     /// `<name>#<number>`.
     fn local(folder: &std::path::Path, age: Duration) -> Result<Self> {
         let store = LocalFileSystem::new_with_prefix(folder)?.with_fsync(true);
@@ -74,6 +75,7 @@ impl Blobs {
         Ok(Self(Arc::new(store)))
     }
 
+    /// Opens the blob store at an `s3://` or `file://` URL.
     pub(crate) fn at(url: &url::Url) -> Result<Self> {
         match (url.scheme(), url.host_str(), url.to_file_path()) {
             ("s3", Some(bucket), _) => {
@@ -92,13 +94,14 @@ impl Blobs {
                 let prefix = Path::from_url_path(url.path()).map_err(object_store::Error::from)?;
                 Ok(Self(Arc::new(PrefixStore::new(s3.build()?, prefix))))
             }
-            ("file", _, Ok(folder)) => Self::local(&folder, STAGED_LIFE),
+            ("file", _, Ok(folder)) => Self::local(&folder, STAGED_UPLOAD_TIMEOUT),
             _ => Err(ControlError::invalid(
                 "the blob store's URL must be s3://BUCKET[/PREFIX] or file:///FOLDER",
             )),
         }
     }
 
+    /// The random value that pairs this store with a database, if it has one.
     pub(crate) async fn mark(&self) -> Result<Option<String>> {
         match self.0.get(&MARK.into()).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -131,7 +134,12 @@ impl Blobs {
         let mut upload = BufWriter::new(self.0.clone(), path(digest)).with_max_concurrency(2);
         let copy = async {
             let (mut hasher, mut bytes) = (Hasher::default(), 0);
-            let cut_short = || ControlError::invalid("the upload was cut short");
+            let cut_short = || {
+                ControlError::new(
+                    ErrorCode::UploadCorrupt,
+                    "the upload was cut short. Send it again",
+                )
+            };
             while let Some(chunk) = tokio::time::timeout(UPLOAD_IDLE_TIMEOUT, chunks.next())
                 .await
                 .map_err(|_| cut_short())?
@@ -144,9 +152,10 @@ impl Blobs {
             }
             match hasher.finish() {
                 actual if actual == digest => Ok(bytes),
-                actual => Err(ControlError::invalid(format!(
-                    "the upload has the digest {actual}, not {digest}"
-                ))),
+                actual => Err(ControlError::new(
+                    ErrorCode::UploadCorrupt,
+                    format!("the upload has the digest {actual}, not {digest}"),
+                )),
             }
         };
         match copy.await {
@@ -184,6 +193,7 @@ impl Blobs {
         }
     }
 
+    /// Fails unless all of these layers are stored.
     pub(crate) async fn require(&self, layers: &[Layer]) -> Result<()> {
         for layer in layers {
             self.0.head(&path(layer.digest)).await.map_err(|error| missing(layer.digest, error))?;
@@ -202,9 +212,10 @@ fn path(digest: Digest) -> Path {
 
 fn missing(digest: Digest, error: object_store::Error) -> ControlError {
     match error {
-        object_store::Error::NotFound { .. } => {
-            ControlError::not_found(format!("the layer {digest} is not in the blob store"))
-        }
+        object_store::Error::NotFound { .. } => ControlError::new(
+            ErrorCode::LayerNotFound,
+            format!("the layer {digest} is not in the blob store"),
+        ),
         other => other.into(),
     }
 }

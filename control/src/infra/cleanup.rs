@@ -1,5 +1,7 @@
-//! The background work that frees storage, and that keeps the disk's reserve.
+//! Background loops that delete expired records, free storage and maintain the disk's reserve.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,16 +13,20 @@ use super::signals::Topic;
 use super::storage::Storage;
 use crate::Control;
 
-/// How often a pass runs when nothing asks for it.
+/// How often a pass runs when no signal asks for one.
 const CLEANUP_PERIOD: Duration = Duration::from_secs(60);
 const RESERVE_PERIOD: Duration = Duration::from_secs(1);
 
-/// How long each kind of record is kept. For ever when absent.
+/// How long each kind of record is kept. `None` keeps it for ever.
 #[derive(Clone, Copy)]
 pub struct Retention {
+    /// Archived sessions, counted from when they were archived.
     pub archived_sessions: Option<Duration>,
+    /// Entries of the audit log.
     pub audit: Option<Duration>,
+    /// Routines' runs.
     pub runs: Option<Duration>,
+    /// Records of cost and time.
     pub usage: Option<Duration>,
 }
 
@@ -28,31 +34,33 @@ pub struct Retention {
 /// the time.
 async fn in_steps<F: Future<Output = Result<bool>>>(step: impl Fn() -> F) -> Result<()> {
     loop {
-        let began = Instant::now();
+        let started = Instant::now();
         if !step().await? {
             return Ok(());
         }
-        tokio::time::sleep(began.elapsed() * 2).await;
+        tokio::time::sleep(started.elapsed() * 2).await;
     }
 }
 
-/// One part's failure must not keep the others from freeing space.
-fn log_failure(task: &str, outcome: Result<()>) {
+/// Logs a failed step and goes on, so that the other steps can still free space.
+fn log_failure(step: &str, outcome: Result<()>) {
     if let Err(error) = outcome {
-        tracing::error!(%error, "cannot {task}");
+        tracing::error!(%error, "cannot {step}");
     }
 }
 
 impl Control {
+    /// Runs all the cleanup loops. It never returns.
     pub(crate) async fn run_cleanup(&self) {
         tokio::join!(
             self.on_garbage(|| self.expire_records(Timestamp::now())),
             self.on_garbage(|| self.free_blobs(Timestamp::now())),
             self.on_garbage(|| self.free_database()),
-            self.keep_reserve(),
+            self.watch_disk(),
         );
     }
 
+    /// Runs `pass` now, after each deletion, and periodically.
     async fn on_garbage<F: Future<Output = ()>>(&self, pass: impl Fn() -> F) {
         let Retention { archived_sessions, audit, runs, usage } = self.config.retention;
         let period = [archived_sessions, audit, runs, usage]
@@ -73,7 +81,7 @@ impl Control {
             log_failure("delete archived sessions", store.delete_archived_before(oldest).await);
         }
         log_failure("remove old keys", self.forget_old_token_keys(now).await);
-        log_failure("remove finished work", store.forget_old_work(now).await);
+        log_failure("remove finished work", store.delete_finished_work(now).await);
         log_failure(
             "archive disabled users' sessions",
             store.archive_sessions_of_the_disabled().await,
@@ -92,13 +100,13 @@ impl Control {
     async fn free_blobs(&self, now: Timestamp) {
         log_failure(
             "expire uploads and snapshots",
-            self.store.expire(now, self.config.snapshot_limit).await,
+            self.store.expire_blobs(now, self.config.snapshot_limit).await,
         );
         let collect = async {
             let Storage { folder, blob_url, .. } = &self.config.storage;
             let lock = blob_url.is_none().then(|| blobs::removal_lock(folder)).transpose();
             let lock = lock.map_err(|error| ControlError::internal("lock the blobs", &error))?;
-            // Otherwise a backup is reading them.
+            // A running backup has the lock, and no blob may be removed until it ends.
             if lock.as_ref().is_none_or(|lock| lock.try_lock().is_ok()) {
                 self.store.collect(|digest| self.blobs.remove(digest)).await?;
             }
@@ -108,34 +116,35 @@ impl Control {
     }
 
     async fn free_database(&self) {
-        let (store, purged) = (&self.store, &std::sync::atomic::AtomicU64::new(0));
-        let order = std::sync::atomic::Ordering::Relaxed;
+        let store = &self.store;
+        let purged = &AtomicU64::new(0);
         let purge = || async move {
-            Ok(store.purge_step().await?.map(|bytes| purged.fetch_add(bytes, order)).is_some())
+            Ok(store.purge_step().await?.map(|bytes| purged.fetch_add(bytes, Relaxed)).is_some())
         };
         log_failure("remove deleted sessions' events", in_steps(purge).await);
-        log_failure("vacuum the database", store.vacuum(purged.load(order)).await);
+        log_failure("vacuum the database", store.vacuum(purged.load(Relaxed)).await);
         log_failure("shrink the database", in_steps(|| store.shrink_step()).await);
         log_failure("flush the database's log", store.flush_log().await);
         self.maintain_reserve().await;
     }
 
-    async fn keep_reserve(&self) {
-        let mut was_short = false;
+    /// Maintains the reserve, and logs when the disk becomes full or has space again.
+    async fn watch_disk(&self) {
+        let mut was_low = false;
         loop {
             self.maintain_reserve().await;
             let problem = self.store.disk.problem();
             match &problem {
-                Some(problem) if !was_short => tracing::error!("{problem}"),
-                None if was_short => tracing::info!("the disk has space again"),
+                Some(problem) if !was_low => tracing::error!("{problem}"),
+                None if was_low => tracing::info!("the disk has space again"),
                 _ => {}
             }
-            was_short = problem.is_some();
+            was_low = problem.is_some();
             tokio::time::sleep(RESERVE_PERIOD).await;
         }
     }
 
-    pub(crate) async fn maintain_reserve(&self) {
+    async fn maintain_reserve(&self) {
         let disk = self.store.disk.clone();
         let _ = tokio::task::spawn_blocking(move || disk.maintain()).await;
     }

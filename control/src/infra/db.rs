@@ -1,19 +1,20 @@
-//! Records. One set of queries serves SQLite and PostgreSQL.
+//! The database handle, its migrations, and helpers for queries. One set of queries serves SQLite
+//! and PostgreSQL.
 
-#[allow(dead_code, reason = "the queries are moving to these")]
 mod columns;
 mod copy;
 mod replicas;
 mod resealing;
 pub(crate) mod settings;
+mod vacuum;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_protocol::ErrorCode;
 use berth_protocol::storage::StorageLimits;
+use berth_protocol::{ErrorCode, SessionId};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,11 +22,12 @@ use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{Any, AnyPool, AssertSqlSafe, Row, SqlSafeStr};
 
+pub(crate) use sqlx::FromRow;
 pub(crate) use sqlx_macros::FromRow;
 
-#[allow(unused_imports, reason = "the queries are moving to these")]
 pub(crate) use self::columns::{Count, Flag, Json, Millis, Parsed};
 use self::settings::Setting;
+pub(crate) use self::vacuum::VACUUM_STEP;
 use super::disk::Disk;
 use super::error::{ControlError, Result};
 use super::sealing::KeyRing;
@@ -51,14 +53,17 @@ pub(crate) const MIGRATIONS: [(&str, &str); 12] = [
 
 pub(crate) type Transaction = sqlx::Transaction<'static, Any>;
 
+/// Which database to open: a SQLite file, or a PostgreSQL URL.
 pub(crate) enum Database {
     Sqlite(PathBuf),
     Postgres(String),
 }
 
+/// The handle to the database. Each feature adds its own queries to this type.
 pub(crate) struct Store {
     /// For SQLite this has one connection, so writers queue here and never meet a locked database.
     pub(crate) writer: AnyPool,
+    /// For reads outside a transaction.
     pub(crate) reader: AnyPool,
     pub(crate) is_postgres: bool,
     pub(crate) keys: KeyRing,
@@ -66,10 +71,12 @@ pub(crate) struct Store {
     pub(crate) lease_period: Duration,
     pub(crate) disk: Arc<Disk>,
     pub(crate) limits: StorageLimits,
+    /// On PostgreSQL, the task that exchanges signals with the other replicas.
     _relay: Option<tokio_util::task::AbortOnDropHandle<()>>,
 }
 
 impl Store {
+    /// Connects, runs the migrations, and checks that the key file matches the stored secrets.
     pub(crate) async fn open(
         database: Database,
         key_file: &Path,
@@ -80,14 +87,14 @@ impl Store {
             Database::Postgres(url) => replicas::pools(url).await?,
             Database::Sqlite(path) => (sqlite(path, 1).await?, sqlite(path, 4).await?),
         };
-        let own_lines =
+        let dialect_prefix =
             if matches!(database, Database::Postgres(_)) { "--postgres:" } else { "--sqlite:" };
         let migrations = MIGRATIONS.into_iter().zip(1..).map(|((name, sql), version)| {
             Migration::new(
                 version,
                 name.into(),
                 MigrationType::Simple,
-                AssertSqlSafe(sql.replace(own_lines, "")).into_sql_str(),
+                AssertSqlSafe(sql.replace(dialect_prefix, "")).into_sql_str(),
                 false,
             )
         });
@@ -95,15 +102,18 @@ impl Store {
             match error {
                 MigrateError::VersionMissing(_) => ControlError::new(
                     ErrorCode::Internal,
-                    "the database is from a newer berth. Upgrade this one",
+                    "the database is from a newer berth. Upgrade berth on this machine",
                 ),
                 other => ControlError::internal("migrate the database", &other),
             }
         })?;
-        let sample: Option<String> =
-            sqlx::query_scalar("SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT sealed FROM signing_keys UNION ALL SELECT sealed FROM webhooks LIMIT 1")
-                .fetch_optional(&reader)
-                .await?;
+        let sample: Option<String> = sqlx::query_scalar(
+            "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections
+                 UNION ALL SELECT sealed FROM signing_keys UNION ALL SELECT sealed
+                 FROM webhooks LIMIT 1",
+        )
+        .fetch_optional(&reader)
+        .await?;
         let sample =
             sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
         let keys = KeyRing::open(key_file, sample.as_deref())?;
@@ -128,7 +138,7 @@ impl Store {
         if store.is_postgres {
             KeyRing::open(
                 key_file,
-                Some(&store.settle(Setting::SealingKey, &store.keys.prefixes()?[0]).await?),
+                Some(&store.init_setting(Setting::SealingKey, &store.keys.prefixes()?[0]).await?),
             )?;
         }
         Ok(store)
@@ -139,20 +149,20 @@ impl Store {
         self.writer.close().await;
     }
 
-    pub(crate) async fn check_health(&self) -> Result<()> {
+    pub(super) async fn check_health(&self) -> Result<()> {
         Ok(sqlx::query("SELECT 1").execute(&self.reader).await.map(drop)?)
     }
 
-    /// SQLite overwrites what is deleted, but keeps earlier copies of its pages in a log until this
-    /// is called.
-    pub(crate) async fn erase_deleted(&self) -> Result<()> {
+    /// Erases old copies of deleted data. SQLite overwrites what is deleted, but its write-ahead
+    /// log has earlier copies of the pages until this is called.
+    pub(super) async fn erase_deleted(&self) -> Result<()> {
         if !self.is_postgres {
             sqlx::raw_sql("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.writer).await?;
         }
         Ok(())
     }
 
-    /// Commits and signals, and finishes both even if the request that asked is dropped.
+    /// Commits and then signals `topics`. Both finish even if the calling request is dropped.
     pub(crate) async fn commit(&self, transaction: Transaction, topics: Vec<Topic>) -> Result<()> {
         let signals = self.signals.clone();
         let committing = tokio::spawn(async move {
@@ -161,15 +171,16 @@ impl Store {
         Ok(committing.await.map_err(|error| ControlError::internal("commit", &error))??)
     }
 
-    /// Commits a change that may alter what running sessions may reach, and has their runners fetch
-    /// it.
+    /// Commits a change that may alter running sessions' egress policies, and has their runners
+    /// fetch those again.
     pub(crate) async fn commit_policy_change(&self, mut transaction: Transaction) -> Result<()> {
-        let bump = sqlx::query(
+        let sessions: Vec<Parsed<SessionId>> = sqlx::query_scalar(
             "UPDATE leases SET policy_version = policy_version + 1 RETURNING session_id",
-        );
-        let sessions = bump.fetch_all(&mut *transaction).await?;
-        let inboxes = sessions.iter().map(|row| parsed(row, "session_id").map(Topic::Inbox));
-        self.commit(transaction, inboxes.chain([Ok(Topic::Builds)]).collect::<Result<_>>()?).await
+        )
+        .fetch_all(&mut *transaction)
+        .await?;
+        let inboxes = sessions.into_iter().map(|Parsed(id)| Topic::Inbox(id));
+        self.commit(transaction, inboxes.chain([Topic::Builds]).collect()).await
     }
 }
 
@@ -183,14 +194,18 @@ pub(crate) async fn copy_sqlite(from: &Path, to: &Path) -> Result<()> {
     Ok(copied.map(drop)?)
 }
 
+/// Opens a pool of connections to a SQLite file, which is created if it is missing.
 pub(crate) async fn sqlite(path: &Path, connections: u32) -> Result<AnyPool> {
     let url = url::Url::from_file_path(path)
         .map_err(|()| ControlError::invalid("the data folder's path must be absolute"))?;
-    let options =
-        AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(|connection, _| {
+    let options = AnyPoolOptions::new()
+        .max_connections(connections)
+        .test_before_acquire(false)
+        .after_connect(|connection, _| {
             Box::pin(async move {
-                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; \
-                    PRAGMA journal_size_limit = 16777216";
+                let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA \
+                               foreign_keys =
+                     ON; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 16777216";
                 sqlx::raw_sql(pragmas).execute(connection).await.map(drop)
             })
         });
@@ -205,15 +220,22 @@ pub(crate) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("records are plain data")
 }
 
-pub(crate) fn unreadable(column: &str, error: &dyn std::error::Error) -> ControlError {
+/// The error for a stored value that cannot be decoded.
+pub(crate) fn decode_error(
+    column: &str,
+    error: &(dyn std::error::Error + 'static),
+) -> ControlError {
     ControlError::internal(format_args!("read the stored {column}"), error)
 }
 
-pub(crate) fn parsed<T: FromStr<Err: std::error::Error>>(row: &AnyRow, column: &str) -> Result<T> {
-    row.try_get::<String, _>(column)?.parse().map_err(|error| unreadable(column, &error))
+pub(crate) fn parsed<T: FromStr<Err: std::error::Error + 'static>>(
+    row: &AnyRow,
+    column: &str,
+) -> Result<T> {
+    row.try_get::<String, _>(column)?.parse().map_err(|error| decode_error(column, &error))
 }
 
-pub(crate) fn optional<T: FromStr<Err: std::error::Error>>(
+pub(crate) fn optional<T: FromStr<Err: std::error::Error + 'static>>(
     row: &AnyRow,
     column: &str,
 ) -> Result<Option<T>> {
@@ -222,28 +244,28 @@ pub(crate) fn optional<T: FromStr<Err: std::error::Error>>(
 
 pub(crate) fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
     serde_json::from_str(&row.try_get::<String, _>(column)?)
-        .map_err(|error| unreadable(column, &error))
+        .map_err(|error| decode_error(column, &error))
 }
 
 pub(crate) fn count(row: &AnyRow, column: &str) -> Result<u64> {
-    u64::try_from(row.try_get::<i64, _>(column)?).map_err(|error| unreadable(column, &error))
+    u64::try_from(row.try_get::<i64, _>(column)?).map_err(|error| decode_error(column, &error))
 }
 
 pub(crate) fn time(row: &AnyRow, column: &str) -> Result<Timestamp> {
-    Timestamp::from_millisecond(row.try_get(column)?).map_err(|error| unreadable(column, &error))
+    Timestamp::from_millisecond(row.try_get(column)?).map_err(|error| decode_error(column, &error))
 }
 
 pub(crate) fn optional_time(row: &AnyRow, column: &str) -> Result<Option<Timestamp>> {
     row.try_get::<Option<i64>, _>(column)?.map(|_| time(row, column)).transpose()
 }
 
-/// PostgreSQL takes no NUL in text.
-pub(crate) fn storable(text: &str) -> String {
+/// Replaces NUL characters, which PostgreSQL does not accept in text.
+pub(crate) fn without_nul(text: &str) -> String {
     text.replace('\0', "?")
 }
 
-/// A count as the database's signed integer.
-pub(crate) fn int(count: u64) -> i64 {
+/// Converts a count to the database's signed integer, saturating.
+pub(crate) fn sql_int(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 

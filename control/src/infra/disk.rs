@@ -20,10 +20,12 @@ const RESERVE: &str = "reserve";
 const STEP: u64 = 4 << 20;
 const MIN_FREE_INODES: u64 = 64;
 
-pub(crate) const ADVICE: &str = "Delete sessions that you no longer need (berth session delete), or have the operator free space";
+/// What a user can do about a full disk.
+pub(crate) const ADVICE: &str = "Delete sessions that you no longer need (berth session delete), \
+                                 or have the operator free space";
 
-/// Who asks for part of the reserve. A process that keeps filling the disk takes whatever is given
-/// up, so each leaves some for those after it.
+/// Why part of the reserve is released. A process that is filling the disk takes whatever is
+/// released, so each reason leaves some for the more urgent ones below it.
 #[derive(Clone, Copy)]
 pub(crate) enum Need {
     /// The disk has been found full.
@@ -34,7 +36,7 @@ pub(crate) enum Need {
     Database,
 }
 
-/// The default has no disk to watch, as with PostgreSQL and S3.
+/// The disks of the database and the blobs. The default has none, as with PostgreSQL and S3.
 #[derive(Default)]
 pub(crate) struct Disk {
     /// The size of the whole reserve. Space is short once less than the same again is free.
@@ -55,7 +57,7 @@ impl Reserve {
     }
 }
 
-/// Nothing if the filesystem does not say.
+/// The free space of a folder's filesystem, if the filesystem reports it.
 fn free_bytes(folder: &Path) -> Option<u64> {
     let disk = statvfs(folder).ok().filter(|disk| disk.f_blocks > 0)?;
     let lacks_inodes = disk.f_files > 0 && disk.f_favail < MIN_FREE_INODES;
@@ -63,7 +65,7 @@ fn free_bytes(folder: &Path) -> Option<u64> {
 }
 
 impl Disk {
-    /// Call this before the database is opened, which needs some space.
+    /// Opens the reserve. Call this before opening the database, which needs some space.
     pub(crate) fn open(
         database_folder: Option<&Path>,
         blob_folder: Option<PathBuf>,
@@ -86,7 +88,7 @@ impl Disk {
         self.reserve.as_ref().map(Reserve::bytes)
     }
 
-    /// Of the fuller disk.
+    /// The free space of the fuller disk.
     pub(crate) fn free_bytes(&self) -> Option<u64> {
         let folders = self.reserve.iter().map(|reserve| &reserve.folder).chain(&self.blob_folder);
         folders.filter_map(|folder| free_bytes(folder)).min()
@@ -113,18 +115,23 @@ impl Disk {
         self.blob_folder.as_deref().and_then(free_bytes).unwrap_or(u64::MAX)
     }
 
-    /// What to tell people, while either disk is short of space.
+    /// The message for users while either disk is low on space.
     pub(crate) fn problem(&self) -> Option<String> {
         (self.is_low() || self.free_for_blobs() < self.size).then(|| {
-            format!("the berth server's disk is full or nearly so, and new sessions, uploads and long output are refused. {ADVICE}")
+            format!(
+                "the berth server's disk is full or nearly so, and new sessions, uploads and long \
+                 output are refused. {ADVICE}"
+            )
         })
     }
 
+    /// Fails while either disk is low on space.
     pub(crate) fn require_space(&self) -> Result<()> {
         self.problem().map_or(Ok(()), |problem| Err(ControlError::disk_full(problem)))
     }
 
-    /// Refuses a blob of this size unless `needed` is free.
+    /// Fails unless the blobs' disk has `needed` bytes free. The message names `bytes`, the blob's
+    /// size.
     pub(crate) fn require_room(&self, needed: u64, bytes: u64) -> Result<()> {
         match self.free_for_blobs() {
             free if free > needed => Ok(()),
@@ -135,23 +142,23 @@ impl Disk {
         }
     }
 
-    /// Gives up enough of the reserve for this much to be free, if `need` may take that much.
-    /// Returns whether it is.
+    /// Releases enough of the reserve for `bytes` to be free, if `need` may take that much. Returns
+    /// whether that much is now free.
     pub(crate) fn make_room(&self, bytes: u64, need: Need) -> bool {
         let Some(reserve) = &self.reserve else { return true };
         let _resizing = reserve.resizing.lock().expect("no panic holds this lock");
         let missing = bytes.saturating_sub(free_bytes(&reserve.folder).unwrap_or(u64::MAX));
-        let kept = match need {
+        let floor = match need {
             Need::Background => self.size / 4 * 3,
             Need::Request => self.size / 4,
             Need::Database => 0,
         };
-        let left = reserve.bytes().checked_sub(missing).filter(|left| *left >= kept);
+        let left = reserve.bytes().checked_sub(missing).filter(|left| *left >= floor);
         missing == 0 || left.is_some_and(|left| reserve.file.set_len(left).is_ok())
     }
 
-    /// For a request that stops or deletes a session. Its runner may need the space too, for a last
-    /// checkpoint.
+    /// Releases space for a request that stops or deletes a session. Its runner may also need the
+    /// space, for a last checkpoint.
     pub(crate) fn make_room_for_request(&self) {
         self.make_room(STEP, Need::Request);
     }
@@ -170,22 +177,24 @@ impl Disk {
             return;
         }
         let _resizing = reserve.resizing.lock().expect("no panic holds this lock");
-        let (held, spare) = (reserve.bytes(), free.saturating_sub(4 * STEP));
+        let reserved = reserve.bytes();
+        let spare = free.saturating_sub(4 * STEP);
         // If either fails, the next call tries again, and `is_low` counts what is missing.
-        if held > self.size {
+        if reserved > self.size {
             let _ = reserve.file.set_len(self.size);
-        } else if held < self.size && spare > 0 {
+        } else if reserved < self.size && spare > 0 {
             let _ = fallocate(
                 &reserve.file,
                 FallocateFlags::empty(),
-                held,
-                spare.min(self.size - held),
+                reserved,
+                spare.min(self.size - reserved),
             );
         }
     }
 }
 
-/// SQLite takes no lock on this file, so closing it here drops none of that library's locks.
+/// Allocates blocks ahead of the write-ahead log's end. SQLite takes no lock on that file, so
+/// closing it here drops none of SQLite's locks.
 fn allocate_log(folder: &Path) -> rustix::io::Result<()> {
     let Ok(log) = File::options().write(true).open(folder.join(format!("{DATABASE}-wal"))) else {
         return Ok(());

@@ -1,101 +1,118 @@
-//! Working through the stored chores.
+//! Runs background jobs. A job is a row with a next time, which one replica claims, runs, and
+//! retries if it fails.
 
 mod queries;
 
-pub(crate) use self::queries::{Chore, DELIVERY_LIFE, Task};
+pub(crate) use self::queries::{DELIVERY_RETENTION, Job, JobKind};
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::task::JoinSet;
+use tracing::{Instrument, Span};
 
-use super::error::Result;
+use super::error::{ControlError, Result};
 use super::signals::Topic;
 use crate::Control;
 
-/// Of each kind, on one replica.
+/// How many jobs of each kind one replica runs at once.
 const MAX_CONCURRENT: usize = 8;
 
-/// With the pauses of [`pause_after`], about a day.
+/// After this many attempts, which take about a day, a delivery or a notification is dropped.
 const MAX_ATTEMPTS: u64 = 30;
 
 /// The longest that a lost signal, or a change of the clock, goes unnoticed.
 const MAX_SLEEP: Duration = Duration::from_secs(15);
 
-/// From a second, four times the last, up to an hour.
-fn pause_after(attempts: u64) -> SignedDuration {
+/// The delay before a retry: one second at first, then four times the last, up to an hour.
+fn retry_delay(attempts: u64) -> SignedDuration {
     SignedDuration::from_secs(4_i64.pow(attempts.clamp(1, 7) as u32 - 1).min(3600))
 }
 
+/// Sleeps until `time`, or for [`MAX_SLEEP`] if that is sooner.
 pub(crate) fn sleep_until(time: Option<Timestamp>) -> tokio::time::Sleep {
     let left = time
         .map(|time| Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default());
     tokio::time::sleep(left.unwrap_or(MAX_SLEEP).min(MAX_SLEEP))
 }
 
-/// When to look again after a pass that failed.
-pub(crate) fn after_failure(error: super::error::ControlError) -> Option<Timestamp> {
+/// Logs a failed pass of a background loop, and returns when to try again.
+pub(crate) fn after_failure(error: ControlError) -> Option<Timestamp> {
     tracing::error!(%error, "background work failed, and will be tried again");
     Some(Timestamp::now() + SignedDuration::from_secs(2))
 }
 
+/// The tracing span of a background job or loop. A job that has a row also records its `id`.
+pub(crate) fn job_span(kind: &'static str) -> Span {
+    // At the highest level, so that a log of only errors has these fields too.
+    tracing::error_span!(parent: None, "job", job = %kind, id = tracing::field::Empty)
+}
+
 impl Control {
-    pub(crate) async fn do_chores(self: &Arc<Self>) {
-        let chores = [Chore::Feeds, Chore::Deliveries, Chore::AutoFixes, Chore::Notifications];
-        let chores =
-            chores.into_iter().chain(self.config.prebuild_period.map(|_| Chore::Prebuilds));
-        futures_util::future::join_all(chores.map(|chore| self.keep_doing(chore))).await;
+    /// Runs the jobs of every kind as they become due. It never returns.
+    pub(crate) async fn run_jobs(self: &Arc<Self>) {
+        let kinds =
+            [JobKind::Feeds, JobKind::Deliveries, JobKind::AutoFixes, JobKind::Notifications];
+        let kinds =
+            kinds.into_iter().chain(self.config.prebuild_period.map(|_| JobKind::Prebuilds));
+        futures_util::future::join_all(
+            kinds.map(|kind| self.run_jobs_of_kind(kind).instrument(job_span(kind.table()))),
+        )
+        .await;
     }
 
-    async fn keep_doing(self: &Arc<Self>, chore: Chore) {
-        let (mut news, mut working) =
-            (self.store.signals.subscribe(Topic::Chore(chore)), JoinSet::new());
+    async fn run_jobs_of_kind(self: &Arc<Self>, kind: JobKind) {
+        let mut subscription = self.store.signals.subscribe(Topic::Jobs(kind));
+        let mut running = JoinSet::new();
         loop {
-            let next = self.begin_due(chore, &mut working).await.unwrap_or_else(after_failure);
+            let next = self.start_due_jobs(kind, &mut running).await.unwrap_or_else(after_failure);
             tokio::select! {
-                () = news.signalled() => {}
-                Some(_) = working.join_next() => {}
-                () = sleep_until(next), if working.len() < MAX_CONCURRENT => {}
+                () = subscription.signalled() => {}
+                Some(_) = running.join_next() => {}
+                () = sleep_until(next), if running.len() < MAX_CONCURRENT => {}
             }
         }
     }
 
-    /// Returns when to look again.
-    async fn begin_due(
+    /// Starts the jobs that are due. Returns when the next one is.
+    async fn start_due_jobs(
         self: &Arc<Self>,
-        chore: Chore,
-        working: &mut JoinSet<()>,
+        kind: JobKind,
+        running: &mut JoinSet<()>,
     ) -> Result<Option<Timestamp>> {
-        let (next, now) = (self.store.next_chore_time(chore).await?, Timestamp::now());
+        let next = self.store.next_job_time(kind).await?;
+        let now = Timestamp::now();
         if next.is_some_and(|next| next <= now) {
-            for task in self.store.take_tasks(chore, MAX_CONCURRENT - working.len(), now).await? {
-                working.spawn(self.clone().work_on(chore, task));
+            for job in self.store.claim_jobs(kind, MAX_CONCURRENT - running.len(), now).await? {
+                let span = job_span(kind.table());
+                span.record("id", tracing::field::display(&job.id));
+                running.spawn(self.clone().run_job(kind, job).instrument(span));
             }
         }
         Ok(next)
     }
 
-    async fn work_on(self: Arc<Self>, chore: Chore, task: Task) {
-        let outcome = match chore {
-            Chore::Feeds => self.poll_feed(&task).await.map(Some),
-            Chore::Deliveries => self.trigger(&task).await.map(|()| None),
-            Chore::AutoFixes => self.watch_pull_request(&task).await.map(Some),
-            Chore::Notifications => self.deliver(&task).await.map(|()| None),
-            Chore::Prebuilds => self.prebuild(&task).await,
+    async fn run_job(self: Arc<Self>, kind: JobKind, job: Job) {
+        let outcome = match kind {
+            JobKind::Feeds => self.poll_feed(&job).await.map(Some),
+            JobKind::Deliveries => self.trigger(&job).await.map(|()| None),
+            JobKind::AutoFixes => self.watch_pull_request(&job).await.map(Some),
+            JobKind::Notifications => self.deliver(&job).await.map(|()| None),
+            JobKind::Prebuilds => self.prebuild(&job).await,
         };
         let (next, error) = match outcome {
             Ok(next) => (next, None),
             Err(error) => {
-                tracing::warn!(%error, ?chore, task.id, task.attempts, "a chore failed");
-                let gives_up = matches!(chore, Chore::Deliveries | Chore::Notifications)
-                    && task.attempts >= MAX_ATTEMPTS;
-                let next = error.retry_at.max(Some(Timestamp::now() + pause_after(task.attempts)));
+                tracing::warn!(%error, attempts = job.attempts, "a background job failed");
+                let gives_up = matches!(kind, JobKind::Deliveries | JobKind::Notifications)
+                    && job.attempts >= MAX_ATTEMPTS;
+                let next = error.retry_at.max(Some(Timestamp::now() + retry_delay(job.attempts)));
                 (next.filter(|_| !gives_up), Some(error.to_string()))
             }
         };
-        if let Err(error) = self.store.put_back(chore, &task, next, error.as_deref()).await {
-            tracing::error!(%error, "cannot record a chore's end");
+        if let Err(error) = self.store.finish_job(kind, &job, next, error.as_deref()).await {
+            tracing::error!(%error, "cannot store the result of a background job");
         }
     }
 }

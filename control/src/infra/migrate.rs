@@ -7,16 +7,19 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::error::{ControlError, Result};
 use super::storage::{DATABASE, Storage};
 
+/// What [`migrate`] copied.
 #[derive(Debug, serde::Serialize)]
 pub struct Migrated {
+    /// How many rows were copied.
     pub records: u64,
+    /// How many layers the new blob store has.
     pub layers: usize,
     /// The file that every server of the new database needs.
     pub sealing_key: std::path::PathBuf,
 }
 
-/// `from` must not be running. The records appear at once and last, so a run that is cut short can
-/// be repeated.
+/// Copies `from`, which must not be running. The records are copied last and in one transaction, so
+/// an interrupted run can be repeated.
 pub async fn migrate(
     from: &Storage,
     database_url: berth_protocol::Secret,
@@ -24,7 +27,7 @@ pub async fn migrate(
 ) -> Result<Migrated> {
     if !from.folder.join(DATABASE).exists() {
         return Err(ControlError::not_found(format!(
-            "{} holds no data of berth's",
+            "{} has no berth database. Check --data-dir",
             from.folder.display()
         )));
     }
@@ -33,18 +36,16 @@ pub async fn migrate(
     let (store, blobs) = to.open(LEASE_PERIOD).await?;
     if !store.users().await?.is_empty() {
         return Err(ControlError::conflict(
-            "that database is in use by berth already. Name an empty one",
+            "the target database is in use by berth already. Name an empty one",
         ));
     }
     let (digests, old_blobs, blobs) = (old_blobs.list().await?, &old_blobs, &blobs);
     let copy = |digest| async move {
-        match blobs.has(digest).await? {
-            true => Ok(()),
-            false => blobs
-                .put(digest, &mut old_blobs.get(digest).await?.into_data_stream(), |_| Ok(()))
-                .await
-                .map(drop),
+        if !blobs.has(digest).await? {
+            let mut chunks = old_blobs.get(digest).await?.into_data_stream();
+            blobs.put(digest, &mut chunks, |_| Ok(())).await?;
         }
+        Ok::<_, ControlError>(())
     };
     stream::iter(digests.iter().copied()).map(copy).buffer_unordered(4).try_collect::<()>().await?;
     let records = store.copy_from(&old_store).await?;

@@ -1,4 +1,4 @@
-//! The HTTP routes of this folder.
+//! Routes for the server's health and metrics.
 
 mod health;
 mod metrics;

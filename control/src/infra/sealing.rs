@@ -6,7 +6,8 @@
 //! The key file has one key on each line. It is read again for a key that was not in it, so one can
 //! be added at any time.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -16,6 +17,7 @@ use berth_protocol::{Digest, ErrorCode, Secret};
 
 use super::error::{ControlError, Result};
 
+/// The keys in the sealing key file.
 pub(crate) struct KeyRing {
     path: PathBuf,
     known: Mutex<Vec<Arc<Key>>>,
@@ -29,14 +31,15 @@ struct Key {
 }
 
 impl KeyRing {
-    /// `sample` is any value that is already sealed, or its prefix. Only without one is a missing
-    /// file made.
+    /// Opens the key file, and checks that it has the key of `sample`: any stored sealed value, or
+    /// its prefix. A missing file is created only if there is no sample.
     pub(crate) fn open(path: &Path, sample: Option<&str>) -> Result<Self> {
         let ring = Self { path: path.into(), known: Mutex::default() };
         if !path.exists() {
             if sample.is_some() {
                 return Err(ring.unusable(
-                    "is missing, and the stored secrets cannot be opened without it. Restore it from a backup, or name it with --sealing-key-file",
+                    "is missing, and the stored secrets cannot be opened without it. Restore it \
+                     from a backup, or name it with --sealing-key-file",
                 ));
             }
             ring.write(&random_hex())?;
@@ -51,17 +54,15 @@ impl KeyRing {
         )
     }
 
-    /// Gives at least one.
+    /// Reads the file again. Returns at least one key.
     fn read(&self) -> Result<Vec<Arc<Key>>> {
         let text = std::fs::read_to_string(&self.path).map_err(|error| {
             ControlError::internal(format_args!("read {}", self.path.display()), &error)
         })?;
         let key = |line: &str| {
             let bytes = hex::decode(line).ok()?;
-            let (key, prefix) = (
-                RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()?,
-                format!("v1:{:.8}:", Digest::of(&bytes).hex()),
-            );
+            let key = RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok()?;
+            let prefix = format!("v1:{:.8}:", Digest::of(&bytes).hex());
             Some(Arc::new(Key { key, line: Secret::new(line), prefix }))
         };
         let keys: Option<Vec<_>> =
@@ -73,7 +74,7 @@ impl KeyRing {
         Ok(keys)
     }
 
-    /// The file appears under its name only when it is whole and on disk.
+    /// Replaces the file atomically, and flushes it to disk.
     fn write(&self, lines: &str) -> Result<()> {
         let folder =
             self.path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
@@ -99,25 +100,33 @@ impl KeyRing {
         let known = find(&self.known.lock().expect("no panic holds this lock"));
         match known {
             Some(key) => Ok(key),
-            None if sealed.is_some_and(|sealed| sealed.starts_with('v') && !sealed.starts_with("v1:")) => {
-                Err(ControlError::conflict("a stored secret is from a newer berth. Upgrade this one"))
+            None if sealed
+                .is_some_and(|sealed| sealed.starts_with('v') && !sealed.starts_with("v1:")) =>
+            {
+                Err(ControlError::conflict(
+                    "a stored secret is from a newer berth. Upgrade the server",
+                ))
             }
             None => find(&self.read()?).ok_or_else(|| {
-                self.unusable("is not the one that sealed the stored secrets. Restore that one, or name it with --sealing-key-file")
+                self.unusable(
+                    "is not the one that sealed the stored secrets. Restore that one, or name it \
+                     with --sealing-key-file",
+                )
             }),
         }
     }
 
-    /// Of the keys that the file has now, in its order.
+    /// The prefixes of the file's current keys, in order.
     pub(crate) fn prefixes(&self) -> Result<Vec<String>> {
         Ok(self.read()?.iter().map(|key| key.prefix.clone()).collect())
     }
 
-    /// Leaves in the file only the key with this prefix, and after it a new one.
+    /// Rewrites the file with the key that has the prefix `kept`, followed by a new key.
     pub(crate) fn add_key(&self, kept: &str) -> Result<()> {
         self.write(&format!("{}\n{}", self.key_of(Some(kept))?.line.expose(), random_hex()))
     }
 
+    /// Encrypts `plain` for `record`, with the key that has this prefix, or else the first key.
     pub(crate) fn seal(&self, prefix: Option<&str>, record: &str, plain: &[u8]) -> Result<String> {
         let (key, mut sealed) = (self.key_of(prefix)?, plain.to_vec());
         let nonce = key.key.seal_in_place_append_tag(Aad::from(record), &mut sealed);
@@ -125,6 +134,7 @@ impl KeyRing {
         Ok(key.prefix.clone() + &BASE64_STANDARD.encode([&nonce.as_ref()[..], &sealed].concat()))
     }
 
+    /// Decrypts a value that was sealed for `record`.
     pub(crate) fn unseal(&self, record: &str, sealed: &str) -> Result<Vec<u8>> {
         let key = self.key_of(Some(sealed))?;
         let open = || {
@@ -159,7 +169,7 @@ pub(crate) fn new_token() -> Secret {
     Secret::new(format!("berth_{}", random_hex()))
 }
 
-/// A token has 256 random bits, so a fast hash is enough.
+/// The stored form of a token. A token has 256 random bits, so a fast hash is enough.
 pub(crate) fn token_hash(token: &Secret) -> String {
     Digest::of(token.expose()).hex()
 }

@@ -1,4 +1,5 @@
-//! Wake-ups for long polls and streams. A signal carries nothing: whoever wakes reads the store.
+//! Wake-ups for long polls, streams and background loops. A signal has no data: the task that wakes
+//! reads the database.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,29 +8,38 @@ use berth_protocol::{PoolId, SessionId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
-use super::jobs::Chore;
+use super::jobs::JobKind;
 
+/// What a signal is about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Topic {
+    /// A runner of the pool may be able to claim a session.
     Queue(PoolId),
     /// The pool may need more runners, or fewer.
     Demand(PoolId),
+    /// An image or snapshot build may have ended.
     Builds,
-    /// Something that held blobs has gone.
+    /// Something was deleted, so there may be space to free.
     Garbage,
+    /// The session has new events.
     Events(SessionId),
+    /// The session's runner has something to fetch.
     Inbox(SessionId),
     /// A routine may be due sooner.
     Schedule,
     /// Someone may have lost the right to read a stream.
     Access,
-    Chore(Chore),
+    /// A job may be due sooner. Replicas send each other the serialized name, so it must not
+    /// change.
+    #[serde(rename = "Chore")]
+    Jobs(JobKind),
 }
 
+/// The subscribers of each topic.
 #[derive(Clone, Default)]
 pub(crate) struct Signals {
     topics: Arc<Mutex<HashMap<Topic, watch::Sender<()>>>>,
-    /// To the other replicas.
+    /// Signals for the other replicas.
     outbox: Option<mpsc::UnboundedSender<Topic>>,
 }
 
@@ -38,22 +48,26 @@ impl Signals {
         Self { outbox: Some(outbox), ..Self::default() }
     }
 
-    /// Subscribe before reading the store, and no change can fall between the two.
+    /// Subscribes to a topic. Do this before reading the database, so that no change is missed.
     pub(crate) fn subscribe(&self, topic: Topic) -> Subscription {
         let receiver = self.lock().entry(topic.clone()).or_default().subscribe();
         Subscription { receiver: Some(receiver), topic, signals: self.clone() }
     }
 
+    /// Wakes the topic's subscribers on every replica.
     pub(crate) fn send(&self, topic: &Topic) {
         self.wake(topic);
-        self.outbox.as_ref().map(|outbox| outbox.send(topic.clone()));
+        if let Some(outbox) = &self.outbox {
+            // This fails only during shutdown.
+            let _ = outbox.send(topic.clone());
+        }
     }
 
     pub(crate) fn wake_all(&self) {
         self.lock().values().for_each(|sender| sender.send_replace(()));
     }
 
-    /// Only this replica's subscribers.
+    /// Wakes the topic's subscribers on this replica only.
     pub(crate) fn wake(&self, topic: &Topic) {
         if let Some(sender) = self.lock().get(topic) {
             sender.send_replace(());
@@ -73,6 +87,7 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
+    /// Returns when the topic has been signalled since the last call.
     pub(crate) async fn signalled(&mut self) {
         if let Some(receiver) = &mut self.receiver {
             // The sender lives while any receiver does.

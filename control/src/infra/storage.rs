@@ -15,6 +15,7 @@ use super::error::{ControlError, Result};
 pub(crate) const DATABASE: &str = "berth.db";
 pub(crate) const SEALING_KEY: &str = "sealing.key";
 
+/// Where a control plane stores its data.
 #[derive(Clone, Default)]
 pub struct Storage {
     /// Holds whatever is not named below. Only one process may use it at a time.
@@ -23,10 +24,12 @@ pub struct Storage {
     pub database_url: Option<Secret>,
     /// `s3://BUCKET[/PREFIX]`, reached as the `AWS_` variables say, or `file:///FOLDER`.
     pub blob_url: Option<url::Url>,
+    /// The file of the sealing key, if it is not in `folder`.
     pub sealing_key: Option<PathBuf>,
 }
 
 impl Storage {
+    /// Stores everything in one folder, with SQLite.
     pub fn in_folder(folder: PathBuf) -> Self {
         Self { folder, ..Self::default() }
     }
@@ -43,17 +46,20 @@ impl Storage {
         Disk::open(self.database_url.is_none().then_some(&*self.folder), blob_folder, reserve)
     }
 
+    /// Opens the database and the blob store, and checks that they belong together.
     pub(crate) async fn open(&self, lease_period: Duration) -> Result<(Store, Blobs)> {
         let database = match (&self.database_url, &self.blob_url) {
             (Some(_), None) => {
-                return Err(ControlError::invalid("a shared database needs a shared blob store"));
+                return Err(ControlError::invalid(
+                    "a shared database needs a shared blob store. Add --blob-url",
+                ));
             }
             (Some(url), Some(_)) => Database::Postgres(url.expose().into()),
             (None, _) => Database::Sqlite(self.folder.join(DATABASE)),
         };
         let store = Store::open(database, &self.key_file(), lease_period).await?;
         let blobs = match &self.blob_url {
-            Some(url) => paired(&store, Blobs::at(url)?, url).await?,
+            Some(url) => check_pairing(&store, Blobs::at(url)?, url).await?,
             None => {
                 refuse_external_blobs(&store).await.and_then(|()| Blobs::in_folder(&self.folder))?
             }
@@ -62,28 +68,32 @@ impl Storage {
     }
 }
 
+/// Fails if the database's blobs are in a blob store outside its data folder.
 pub(crate) async fn refuse_external_blobs(store: &Store) -> Result<()> {
     match store.setting(Setting::BlobStore).await? {
         Some(_) => Err(ControlError::conflict(
-            "this database's layers are not in its data folder, but at the --blob-url of `berth server`",
+            "this database's layers are not in its data folder, but at the --blob-url of `berth \
+             server`",
         )),
         None => Ok(()),
     }
 }
 
-/// A database and its blob store hold the same random mark. Two databases would collect each
-/// other's blobs.
-async fn paired(store: &Store, blobs: Blobs, url: &url::Url) -> Result<Blobs> {
+/// Checks that the blob store belongs to this database: both have the same random mark. If two
+/// databases shared a store, each would delete the other's blobs.
+async fn check_pairing(store: &Store, blobs: Blobs, url: &url::Url) -> Result<Blobs> {
     match (blobs.mark().await?, store.setting(Setting::BlobStore).await?) {
-        (Some(found), Some(own)) if found == own => Ok(blobs),
+        (Some(found), Some(expected)) if found == expected => Ok(blobs),
         (Some(_), _) => Err(ControlError::conflict(format!(
-            "{url} holds the layers of another database of berth's. Choose another prefix"
+            "{url} holds the layers of another database. Choose another prefix"
         ))),
         (None, _) if store.has_blobs().await? => Err(ControlError::conflict(format!(
-            "{url} does not hold this database's layers. To move them from a data folder, run: berth migrate"
+            "{url} does not hold this database's layers. To move them from a data folder, run: \
+             berth migrate"
         ))),
         (None, _) => {
-            let mark = store.settle(Setting::BlobStore, &uuid::Uuid::new_v4().to_string()).await?;
+            let mark =
+                store.init_setting(Setting::BlobStore, &uuid::Uuid::new_v4().to_string()).await?;
             blobs.set_mark(mark).await.map(|()| blobs)
         }
     }

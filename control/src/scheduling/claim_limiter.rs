@@ -1,7 +1,7 @@
-//! The order in which waiting runners look at the queue.
+//! Limits how many waiting runners query the queue at once.
 //!
-//! Runners that may take the same sessions stand in one line, and only its front looks. So a new
-//! session costs a few queries, however many runners wait.
+//! Runners that may take the same sessions share a semaphore. So a new session costs a few queries,
+//! however many runners wait.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -9,34 +9,36 @@ use std::sync::{Arc, Mutex, Weak};
 use berth_protocol::{PoolId, SessionId, UserId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Enough for claims on PostgreSQL to share their flushes.
-const FRONT: usize = 6;
+/// How many runners of one scope query at once: enough for claims on PostgreSQL to share their
+/// flushes.
+const MAX_CONCURRENT_CLAIMS: usize = 6;
 
 /// Which sessions a runner may take.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Line {
+pub(crate) struct ClaimScope {
     pub(crate) pool: PoolId,
     pub(crate) owner: Option<UserId>,
     pub(crate) session: Option<SessionId>,
     pub(crate) is_draining: bool,
 }
 
+/// One semaphore for each scope that has a waiting runner.
 #[derive(Default)]
-pub(crate) struct Lines(Mutex<HashMap<Line, Weak<Semaphore>>>);
+pub(crate) struct ClaimLimiter(Mutex<HashMap<ClaimScope, Weak<Semaphore>>>);
 
-impl Lines {
-    /// The runner is at the front until it drops the result.
-    pub(crate) async fn reach_front(&self, line: &Line) -> OwnedSemaphorePermit {
-        self.front_of(line).acquire_owned().await.expect("a line is never closed")
+impl ClaimLimiter {
+    /// Waits for the runner's turn to query the queue. The turn lasts until the permit is dropped.
+    pub(crate) async fn acquire(&self, scope: &ClaimScope) -> OwnedSemaphorePermit {
+        self.semaphore(scope).acquire_owned().await.expect("the semaphore is never closed")
     }
 
-    fn front_of(&self, line: &Line) -> Arc<Semaphore> {
-        let mut lines = self.0.lock().expect("no panic holds this lock");
-        lines.get(line).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let front = Arc::new(Semaphore::new(FRONT));
-            lines.retain(|_, other| other.strong_count() > 0);
-            lines.insert(line.clone(), Arc::downgrade(&front));
-            front
+    fn semaphore(&self, scope: &ClaimScope) -> Arc<Semaphore> {
+        let mut semaphores = self.0.lock().expect("no panic holds this lock");
+        semaphores.get(scope).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let semaphore = Arc::new(Semaphore::new(MAX_CONCURRENT_CLAIMS));
+            semaphores.retain(|_, other| other.strong_count() > 0);
+            semaphores.insert(scope.clone(), Arc::downgrade(&semaphore));
+            semaphore
         })
     }
 }
@@ -48,21 +50,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_front_holds_up_its_own_line_and_no_other() {
-        let (lines, free) = (
-            Lines::default(),
-            Line { pool: PoolId::built_in(), owner: None, session: None, is_draining: false },
+    fn a_scope_with_no_permits_left_blocks_no_other_scope() {
+        let (limiter, free) = (
+            ClaimLimiter::default(),
+            ClaimScope { pool: PoolId::built_in(), owner: None, session: None, is_draining: false },
         );
-        let mut front: Vec<_> =
-            std::iter::from_fn(|| lines.reach_front(&free).now_or_never()).collect();
-        assert_eq!(front.len(), FRONT);
+        let mut permits: Vec<_> =
+            std::iter::from_fn(|| limiter.acquire(&free).now_or_never()).collect();
+        assert_eq!(permits.len(), MAX_CONCURRENT_CLAIMS);
         assert!(
-            lines
-                .reach_front(&Line { owner: Some(UserId::generate()), ..free.clone() })
+            limiter
+                .acquire(&ClaimScope { owner: Some(UserId::generate()), ..free.clone() })
                 .now_or_never()
                 .is_some()
         );
-        front.pop();
-        assert!(lines.reach_front(&free).now_or_never().is_some());
+        permits.pop();
+        assert!(limiter.acquire(&free).now_or_never().is_some());
     }
 }

@@ -1,7 +1,7 @@
-//! Sharing a pool's sandboxes among its users.
+//! Shares a pool's sandboxes among its users.
 //!
-//! The user who holds the fewest is served first. When all are busy, a user with more than their
-//! share gives one up.
+//! The user with the fewest busy sandboxes is served first. When all are busy, a user with more
+//! than their share gives one up.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -19,31 +19,33 @@ pub(crate) fn max_share(capacity: u64) -> u64 {
 }
 
 /// Puts a queue that is in order of arrival into the order in which it is served.
-pub(crate) fn sort_queue(queue: &mut Vec<QueuedSession>, mut held: HashMap<UserId, u64>) {
+pub(crate) fn sort_queue(queue: &mut Vec<QueuedSession>, mut busy: HashMap<UserId, u64>) {
     let rank = |session: QueuedSession| {
-        let held = held.entry(session.owner_id.clone()).or_default();
-        *held += 1;
-        (*held, session)
+        let busy = busy.entry(session.owner_id.clone()).or_default();
+        *busy += 1;
+        (*busy, session)
     };
     let mut ranked: Vec<_> = queue.drain(..).map(rank).collect();
     ranked.sort_by_key(|(rank, _)| *rank);
     queue.extend(ranked.into_iter().map(|(_, session)| session));
 }
 
-/// What keeps a sandbox busy, from the cheapest to end to the dearest.
+/// What a busy sandbox is doing, from the cheapest to end to the most costly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Work {
-    /// It is storing its files, and will be gone.
+    /// The session is storing its files, and will then leave.
     Stopping,
+    /// Background jobs, with no turn.
     Background,
     /// A turn that waits for its user's answer.
-    Asking,
+    NeedsInput,
     /// A turn with messages waiting behind it.
-    Turns,
+    TurnWithBacklog,
     Turn,
     Starting,
 }
 
+/// A busy sandbox.
 #[derive(Clone, Debug)]
 pub(crate) struct Slot {
     pub(crate) session: SessionId,
@@ -57,10 +59,11 @@ pub(crate) struct Slot {
 pub(crate) struct Waiter {
     pub(crate) owner: UserId,
     /// How many of the pool's sandboxes their sessions keep busy.
-    pub(crate) held: u64,
+    pub(crate) busy: u64,
     pub(crate) since: Timestamp,
 }
 
+/// What a session is asked to do, to free its sandbox.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Request {
     /// Suspend as soon as no turn is running.
@@ -69,8 +72,8 @@ pub(crate) enum Request {
     Stop,
 }
 
-/// What to ask of which sessions in a pool whose every slot is busy. It frees at most one for each
-/// waiter.
+/// Decides which sessions must free their sandboxes in a pool where all are busy. It frees at most
+/// one for each waiter.
 pub(crate) fn make_room(
     mut slots: Vec<Slot>,
     waiters: &[Waiter],
@@ -78,15 +81,17 @@ pub(crate) fn make_room(
 ) -> Vec<(SessionId, Request)> {
     let mut requests = Vec::new();
     for waiter in waiters {
-        let mut held = HashMap::<_, u64>::new();
-        slots.iter().for_each(|slot| *held.entry(slot.owner.clone()).or_default() += 1);
-        let is_starved = waiter.held == 0 && now.duration_since(waiter.since) >= MAX_WAIT;
+        let mut busy = HashMap::<_, u64>::new();
+        for slot in &slots {
+            *busy.entry(slot.owner.clone()).or_default() += 1;
+        }
+        let is_starved = waiter.busy == 0 && now.duration_since(waiter.since) >= MAX_WAIT;
         let can_go = |slot: &Slot| {
-            let is_over_share = held[&slot.owner] >= waiter.held + 2;
+            let is_over_share = busy[&slot.owner] >= waiter.busy + 2;
             match slot.work {
                 Work::Stopping => true,
-                Work::Background | Work::Turns => is_over_share || is_starved,
-                Work::Asking => is_starved,
+                Work::Background | Work::TurnWithBacklog => is_over_share || is_starved,
+                Work::NeedsInput => is_starved,
                 Work::Turn => is_over_share && is_starved,
                 Work::Starting => false,
             }
@@ -94,19 +99,21 @@ pub(crate) fn make_room(
         // The oldest job is the likeliest to be a forgotten server, and the newest turn has the
         // least to lose.
         let age = |slot: &Slot| {
-            slot.since.as_millisecond() * if slot.work <= Work::Asking { 1 } else { -1 }
+            slot.since.as_millisecond() * if slot.work <= Work::NeedsInput { 1 } else { -1 }
         };
         let candidates = slots.iter().enumerate().filter(|(_, slot)| can_go(slot));
         let cheapest = candidates.min_by_key(|(_, slot)| {
-            (slot.work, !slot.is_yielding, Reverse(held[&slot.owner]), age(slot))
+            (slot.work, !slot.is_yielding, Reverse(busy[&slot.owner]), age(slot))
         });
-        let Some((at, _)) = cheapest else { continue };
-        let slot = slots.swap_remove(at);
+        let Some((index, _)) = cheapest else { continue };
+        let slot = slots.swap_remove(index);
         let request = match slot.work {
             Work::Stopping => None,
             // A user's only turn is never ended.
-            Work::Turns if held[&slot.owner] == 1 => (!slot.is_yielding).then_some(Request::Yield),
-            Work::Background | Work::Turns if !slot.is_yielding => Some(Request::Yield),
+            Work::TurnWithBacklog if busy[&slot.owner] == 1 => {
+                (!slot.is_yielding).then_some(Request::Yield)
+            }
+            Work::Background | Work::TurnWithBacklog if !slot.is_yielding => Some(Request::Yield),
             _ => is_starved.then_some(Request::Stop),
         };
         requests.extend(request.map(|request| (slot.session, request)));
@@ -119,23 +126,23 @@ mod tests {
     use berth_protocol::pool::SpawnState;
 
     use super::Request::{Stop, Yield};
-    use super::Work::{Asking, Background, Starting, Stopping, Turn, Turns};
+    use super::Work::{Background, NeedsInput, Starting, Stopping, Turn, TurnWithBacklog};
     use super::*;
 
     /// One user holds these, the oldest first. Returns the positions of those that are asked to go.
     fn asked(works: &[Work], is_yielding: bool, waiters: &[(u64, i64)]) -> Vec<(usize, Request)> {
         let (owner, now) = (UserId::generate(), Timestamp::now());
-        let slot = |(at, work): (usize, &Work)| Slot {
+        let slot = |(index, work): (usize, &Work)| Slot {
             session: SessionId::generate(),
             owner: owner.clone(),
             work: *work,
-            since: now + SignedDuration::from_secs(at as i64),
-            is_yielding: is_yielding && at == 0,
+            since: now + SignedDuration::from_secs(index as i64),
+            is_yielding: is_yielding && index == 0,
         };
         let slots: Vec<_> = works.iter().enumerate().map(slot).collect();
-        let waiter = |&(held, minutes)| Waiter {
+        let waiter = |&(busy, minutes)| Waiter {
             owner: UserId::generate(),
-            held,
+            busy,
             since: now - SignedDuration::from_mins(minutes),
         };
         let requests =
@@ -147,7 +154,7 @@ mod tests {
     #[test]
     fn a_user_with_more_than_their_share_gives_up_background_work_first() {
         assert_eq!(asked(&[Turn, Background, Background], false, &[(0, 0)]), [(1, Yield)]);
-        assert_eq!(asked(&[Turn, Turns], false, &[(0, 0)]), [(1, Yield)]);
+        assert_eq!(asked(&[Turn, TurnWithBacklog], false, &[(0, 0)]), [(1, Yield)]);
         assert_eq!(
             asked(&[Background; 3], false, &[(0, 0), (0, 0), (0, 0)]),
             [(0, Yield), (1, Yield)]
@@ -172,15 +179,15 @@ mod tests {
 
     #[test]
     fn a_turn_is_ended_only_for_a_user_who_has_long_had_no_sandbox() {
-        assert_eq!(asked(&[Turn, Turn, Asking], false, &[(0, 4), (1, 60)]), []);
+        assert_eq!(asked(&[Turn, Turn, NeedsInput], false, &[(0, 4), (1, 60)]), []);
         assert_eq!(asked(&[Turn, Turn, Starting], false, &[(0, 5)]), [(1, Stop)]);
-        assert_eq!(asked(&[Turn, Asking], false, &[(0, 5)]), [(1, Stop)]);
+        assert_eq!(asked(&[Turn, NeedsInput], false, &[(0, 5)]), [(1, Stop)]);
     }
 
     #[test]
     fn a_users_only_sandbox_goes_only_when_no_turn_is_at_work_in_it() {
         assert_eq!(asked(&[Turn], false, &[(0, 60)]), []);
-        assert_eq!(asked(&[Turns], true, &[(0, 60)]), []);
+        assert_eq!(asked(&[TurnWithBacklog], true, &[(0, 60)]), []);
         assert_eq!(asked(&[Background], false, &[(0, 4)]), []);
         assert_eq!(asked(&[Background], false, &[(0, 5)]), [(0, Yield)]);
     }

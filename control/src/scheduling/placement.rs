@@ -1,9 +1,9 @@
-//! Which queued sessions a pool's runners have room for.
+//! Predicts which queued sessions a pool's runners have room for.
 
 use berth_protocol::pool::{PoolRunner, QueuedSession, SpawnState};
 
-/// Marks those sessions placed, as their runners would take them. Returns the free slots that
-/// anyone could still use.
+/// Marks each session that a runner has room for as placed. Returns how many free slots remain for
+/// any user.
 pub(crate) fn place(runners: &[PoolRunner], queue: &mut [QueuedSession]) -> u32 {
     let mut free: Vec<_> =
         runners.iter().filter(|runner| runner.capacity > runner.active_sessions).cloned().collect();
@@ -13,10 +13,10 @@ pub(crate) fn place(runners: &[PoolRunner], queue: &mut [QueuedSession]) -> u32 
                 && runner.locked_account.as_ref().is_none_or(|owner| *owner == session.owner_id)
                 && runner.session_id.as_ref().is_none_or(|id| *id == session.session_id)
         };
-        let choosiest = |runner: &&mut PoolRunner| {
+        let most_restricted = |runner: &&mut PoolRunner| {
             (runner.session_id.is_some(), runner.locked_account.is_some())
         };
-        if let Some(runner) = free.iter_mut().filter(fits).max_by_key(choosiest) {
+        if let Some(runner) = free.iter_mut().filter(fits).max_by_key(most_restricted) {
             runner.active_sessions += 1;
             runner.locked_account = runner.locks.then(|| session.owner_id.clone());
             session.spawn = SpawnState::Placed;

@@ -1,9 +1,9 @@
-//! The SQL queries of this folder.
+//! The SQL queries of scheduling.
 
 pub(super) mod leases;
-pub(super) mod machines;
+mod machines;
 pub(super) mod orders;
 pub(super) mod pools;
-pub(super) mod queue;
-pub(super) mod relays;
+mod queue;
+mod relays;
 pub(super) mod runners;

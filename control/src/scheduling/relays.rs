@@ -1,4 +1,4 @@
-//! The proxies that `control` runs for sessions whose runners are given no secret.
+//! Relays: the proxies that the server runs for sessions whose runners get no secrets.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,7 @@ use berth_proxy::{Limits, Phase, Proxy};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use super::queries::runners::Runner;
 use crate::Control;
@@ -23,18 +24,19 @@ use crate::sessions::SessionRecord;
 /// How often a relay checks its lease and its tokens when nothing has been signalled.
 const CHECK_PERIOD: Duration = Duration::from_secs(10);
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 type PolicySender = watch::Sender<Option<Arc<Policy>>>;
 
-/// One for each lease that has used one. It goes when the lease ends.
+/// The open relays: one for each lease that has used one, until that lease ends.
 #[derive(Default)]
 pub(crate) struct Relays {
     open: Mutex<HashMap<(SessionId, u64), Arc<Relay>>>,
     /// The tasks that store what requests cost. Each outlasts its relay.
-    ledgers: TaskTracker,
+    usage_tasks: TaskTracker,
 }
 
+/// A proxy with one session's policy.
 pub(crate) struct Relay {
     pub(crate) proxy: Proxy,
     policy: PolicySender,
@@ -55,7 +57,8 @@ impl Control {
         self.relays.open.lock().expect("no panic holds this lock")
     }
 
-    pub(crate) async fn relay(
+    /// Returns the lease's relay, and starts it if there is none.
+    pub(super) async fn relay(
         self: &Arc<Self>,
         runner: &Runner,
         lease: &Lease,
@@ -68,7 +71,7 @@ impl Control {
         let session = self.store.session(&lease.session_id).await?;
         let policy = PolicySender::new(Some(Arc::new(self.session_policy(&session).await?)));
         let (audit, decisions) = mpsc::channel(256);
-        let (ledger, usage) = mpsc::unbounded_channel();
+        let (usage_sender, usage) = mpsc::unbounded_channel();
         let proxy = Proxy::new(
             self.config.upstream.clone(),
             Phase::Agent,
@@ -77,16 +80,18 @@ impl Control {
             audit,
         )
         .map_err(|error| ControlError::internal("start a proxy", &error))?
-        .metered(ledger);
+        .metered(usage_sender);
         let new = Arc::new(Relay { proxy, policy });
         let relay = self.relays().entry(key.clone()).or_insert(new.clone()).clone();
         if Arc::ptr_eq(&relay, &new) {
+            // The tasks outlive this request, so they get a span of their own.
+            let span = tracing::error_span!(parent: None, "relay", session = %session.id);
             let control = self.clone();
-            self.relays.ledgers.spawn(async move { control.store_usage(&session, usage).await });
+            let store_usage = async move { control.store_usage(&session, usage).await };
+            self.relays.usage_tasks.spawn(store_usage.instrument(span.clone()));
             let (control, runner, lease) = (self.clone(), runner.clone(), lease.clone());
-            tokio::spawn(async move {
-                // Whatever ends either, the next request makes a new relay if the lease still
-                // holds.
+            let run = async move {
+                // However this ends, the next request starts a new relay if the lease is current.
                 tokio::select! {
                     _ = control.follow_policy(&runner, &lease, version, &new.policy) => {}
                     _ = control.store_decisions(&runner, &lease, decisions) => {}
@@ -94,11 +99,13 @@ impl Control {
                 }
                 control.relays().remove(&key);
                 new.policy.send_replace(None);
-            });
+            };
+            tokio::spawn(run.instrument(span));
         }
         Ok(relay)
     }
 
+    /// Updates the relay's policy whenever it changes or its tokens expire, until the lease ends.
     async fn follow_policy(
         self: &Arc<Self>,
         runner: &Runner,
@@ -106,19 +113,20 @@ impl Control {
         mut version: u64,
         policy: &PolicySender,
     ) -> Result<()> {
-        let (mut news, mut fetched) =
-            (self.store.signals.subscribe(Topic::Inbox(lease.session_id.clone())), Instant::now());
+        let mut subscription = self.store.signals.subscribe(Topic::Inbox(lease.session_id.clone()));
+        let mut fetched = Instant::now();
         loop {
             let latest = self.store.policy_version(runner, lease).await?;
-            let life = policy.borrow().as_ref().and_then(|policy| policy.renew_in_secs);
+            let lifetime = policy.borrow().as_ref().and_then(|policy| policy.renew_in_secs);
             if latest != version
-                || life.is_some_and(|seconds| fetched.elapsed().as_secs() >= seconds)
+                || lifetime.is_some_and(|seconds| fetched.elapsed().as_secs() >= seconds)
             {
                 let session = &self.store.session(&lease.session_id).await?;
                 policy.send_replace(Some(Arc::new(self.session_policy(session).await?)));
-                (version, fetched) = (latest, Instant::now());
+                version = latest;
+                fetched = Instant::now();
             }
-            let _ = tokio::time::timeout(CHECK_PERIOD, news.signalled()).await;
+            let _ = tokio::time::timeout(CHECK_PERIOD, subscription.signalled()).await;
         }
     }
 
@@ -130,14 +138,14 @@ impl Control {
     ) -> Result<()> {
         let mut records = Vec::new();
         while decisions.recv_many(&mut records, 256).await > 0 {
-            persist(|| self.store.add_relayed(runner, lease, &records)).await?;
+            retry_write(|| self.store.add_relayed(runner, lease, &records)).await?;
             records.clear();
         }
         Ok(())
     }
 
-    /// An answer is charged when it ends, which may be after the lease or the session has. So this
-    /// runs until the proxy and all its requests are gone.
+    /// Stores what model requests cost, until the proxy and all its requests are gone. A response
+    /// is charged when it ends, which may be after the lease or the session has.
     async fn store_usage(
         &self,
         session: &SessionRecord,
@@ -145,29 +153,29 @@ impl Control {
     ) {
         let mut used = Vec::new();
         while usage.recv_many(&mut used, 256).await > 0 {
-            if let Err(error) = persist(|| self.store.charge_relayed(session, &used)).await {
-                tracing::error!(%error, session = %session.id, "cannot store what a model request cost");
+            if let Err(error) = retry_write(|| self.store.charge_relayed(session, &used)).await {
+                tracing::error!(%error, "cannot store what a model request cost");
             }
             used.clear();
         }
     }
 
-    /// After [`Self::close`], returns when what every relayed request cost is stored.
+    /// Waits until the cost of every relayed request is stored. Call it after [`Self::close`].
     pub async fn flush_usage(&self) {
-        self.relays.ledgers.close();
-        self.relays.ledgers.wait().await;
+        self.relays.usage_tasks.close();
+        self.relays.usage_tasks.wait().await;
     }
 }
 
-/// Repeats a write while the database fails.
-async fn persist<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
+/// Retries a write for as long as the database fails.
+async fn retry_write<F: Future<Output = Result<()>>>(write: impl Fn() -> F) -> Result<()> {
     loop {
         match write().await {
             Err(error) if error.kind() == ErrorKind::Internal => {
-                tracing::warn!(%error, "will store a relay's records again")
+                tracing::warn!(%error, "cannot store a relay's records, and will retry")
             }
             outcome => return outcome,
         }
-        tokio::time::sleep(RETRY_PAUSE).await;
+        tokio::time::sleep(RETRY_DELAY).await;
     }
 }

@@ -1,9 +1,10 @@
-//! The HTTP routes of this folder.
+//! The routes that runners, orchestrators and sessions call, and those that manage pools.
 
 mod agent;
 mod leases;
 mod orders;
 mod pools;
+mod relays;
 mod runners;
 
 use crate::infra::http::Routes;
@@ -14,5 +15,6 @@ pub(crate) fn router() -> Routes {
         .merge(leases::routes())
         .merge(orders::routes())
         .merge(pools::routes())
+        .merge(relays::routes())
         .merge(runners::routes())
 }

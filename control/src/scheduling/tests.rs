@@ -134,7 +134,7 @@ async fn concurrent_orchestrators_share_out_orders_and_each_registers_one_runner
     join_all((0..10).map(|_| site.queue(None))).await;
     assert!(site.claim().await.is_none(), "another pool's runner takes none of them");
 
-    let admitted = store.admit_secret(&secret.pool_secret).await.unwrap().unwrap();
+    let access = store.admit_secret(&secret.pool_secret).await.unwrap().unwrap();
     let query = OrderQuery {
         limit: 3,
         expected_spawn_seconds: 10,
@@ -142,7 +142,7 @@ async fn concurrent_orchestrators_share_out_orders_and_each_registers_one_runner
         max_machines: None,
         unless: None,
     };
-    let take = async |now| store.take_orders(&admitted, &query, now).await.unwrap().0;
+    let take = async |now| store.take_orders(&access, &query, now).await.unwrap().0;
     let orders: Vec<_> = join_all((0..6).map(|_| take(now))).await.into_iter().flatten().collect();
     let bound: Vec<_> = orders
         .iter()
@@ -198,14 +198,14 @@ async fn concurrent_orchestrators_share_out_orders_and_each_registers_one_runner
     store.retry_spawn(&pool.pool_id, &bound[2].0).await.unwrap();
     assert_eq!(state(2, 0).await, Pending);
 
-    assert!(store.holder(&lease).await.unwrap().is_some());
+    assert!(store.lease_runner(&lease).await.unwrap().is_some());
     store.revoke_pool_secret(&pool.pool_id, &secret.secret_id).await.unwrap();
     assert!(
-        store.holder(&lease).await.unwrap().is_none()
+        store.lease_runner(&lease).await.unwrap().is_none()
             && store.admit_order(bound[3].1.clone()).await.unwrap().is_none()
     );
     store.delete_pool(&pool).await.unwrap();
-    assert_eq!(store.census().await.unwrap(), [(pool.pool_id, "failed".into(), 10)]);
+    assert_eq!(store.session_counts().await.unwrap(), [(pool.pool_id, "failed".into(), 10)]);
     assert_eq!(store.lease_end(&runner, &lease).await.unwrap(), LeaseEnd::Withdrawn);
-    store.dismiss_runner(&runner.id, &runner.pool, "the runner was stopped").await.unwrap();
+    store.remove_runner(&runner.id, &runner.pool, "the runner was stopped").await.unwrap();
 }

@@ -1,7 +1,8 @@
-//! Sessions that go on with an existing branch or pull request.
+//! Starts a session on an existing branch or pull request.
 
 use std::sync::Arc;
 
+use berth_protocol::ErrorCode;
 use berth_protocol::github::Api;
 use berth_protocol::session::NewSession;
 use serde_json::Value;
@@ -13,7 +14,7 @@ use crate::infra::error::{ControlError, Result};
 
 impl Control {
     /// Puts the session on the branch that the request names, if it names one.
-    pub(crate) async fn continue_work(
+    pub(super) async fn continue_work(
         self: &Arc<Self>,
         session: &mut SessionRecord,
         request: &NewSession,
@@ -33,15 +34,20 @@ impl Control {
             let pull: Value =
                 serde_json::from_slice(&remotes.read(first, &url).await?).unwrap_or_default();
             if pull["state"] != "open" {
-                return Err(ControlError::invalid(format!(
-                    "the pull request {number} of {first} is not open"
-                )));
+                return Err(ControlError::new(
+                    ErrorCode::BranchNotAllowed,
+                    format!("the pull request {number} of {first} is not open"),
+                ));
             } else if pull["head"]["repo"]["id"] != pull["base"]["repo"]["id"] {
                 let advice =
                     format!("To work from it on a new branch: --ref refs/pull/{number}/head");
-                return Err(ControlError::invalid(format!(
-                    "the pull request {number} comes from a fork, where a session cannot push. {advice}"
-                )));
+                return Err(ControlError::new(
+                    ErrorCode::BranchNotAllowed,
+                    format!(
+                        "the pull request {number} comes from a fork, where a session cannot \
+                         push. {advice}"
+                    ),
+                ));
             }
             branch = pull["head"]["ref"].as_str().unwrap_or_default().to_owned();
             session.plan.pull_request = Some(pull["html_url"].as_str().unwrap_or(&url).to_owned());
@@ -53,14 +59,15 @@ impl Control {
         // The session may push its branch to any of its repositories.
         for repository in &request.repositories {
             if remotes.head(repository).await?.branch.eq_ignore_ascii_case(branch) {
-                let advice = "Leave it out, and the session gets a branch of its own";
-                return Err(ControlError::invalid(format!(
-                    "{branch} is the default branch of {repository}. {advice}"
-                )));
+                let advice = "Leave out the branch, and the session gets a new one";
+                return Err(ControlError::new(
+                    ErrorCode::BranchNotAllowed,
+                    format!("{branch} is the default branch of {repository}. {advice}"),
+                ));
             }
         }
-        (session.plan.git_ref, session.plan.branch) =
-            (Some(format!("refs/heads/{branch}")), branch.to_owned());
+        session.plan.git_ref = Some(format!("refs/heads/{branch}"));
+        session.plan.branch = branch.to_owned();
         Ok(())
     }
 }

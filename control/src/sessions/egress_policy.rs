@@ -1,22 +1,20 @@
-//! A session's egress policy, from its environment and its owner's connections as they are now.
+//! Builds a session's egress policy from the current state of its environment and its owner's
+//! connections.
 
 use std::sync::Arc;
 
 use berth_protocol::account::{Bedrock, ModelLogin};
 use berth_protocol::egress::{GitHost, PLACEHOLDER, Policy};
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
-use berth_protocol::pool::{Isolation, Pool};
 use berth_protocol::{Host, PoolId, Repository, Secret};
 
 use super::queries::sessions::SessionRecord;
 use crate::Control;
 use crate::identity::Logins;
-use crate::infra::error::{ControlError, Result};
-
-const LIMITS: &str = "limits on CPU, memory or disk";
+use crate::infra::error::Result;
 
 impl Control {
-    /// Holds the secrets that this session needs, and no others.
+    /// The session's policy, with the secrets that it needs and no others.
     pub(crate) async fn session_policy(
         self: &Arc<Self>,
         session: &SessionRecord,
@@ -37,9 +35,10 @@ impl Control {
                 &plan.repositories,
             )
             .await?;
-        match has_logins {
-            true => self.add_app_tokens(session, &logins, &mut policy).await,
-            false => policy.git_hosts.iter_mut().for_each(|host| host.login = None),
+        if has_logins {
+            self.add_app_tokens(session, &logins, &mut policy).await;
+        } else {
+            policy.git_hosts.iter_mut().for_each(|host| host.login = None);
         }
         match plan.foreign {
             Some(_) => policy.read_only = true,
@@ -63,7 +62,8 @@ impl Control {
         Ok(policy)
     }
 
-    /// Says only what kind of model API stands behind the relay.
+    /// The policy for a runner that gets no secrets. It says only which kind of model API is behind
+    /// the relay.
     pub(crate) async fn policy_without_secrets(&self, session: &SessionRecord) -> Result<Policy> {
         let bedrock =
             self.store.logins(&session.owner).await?.model.and_then(|(_, login)| login.bedrock);
@@ -75,66 +75,8 @@ impl Control {
         })
     }
 
-    /// Refuses an environment that asks of its pool what that cannot do. Returns the pool.
-    pub(crate) async fn check_pool(
-        &self,
-        spec: &EnvironmentSpec,
-        has_credentials: bool,
-    ) -> Result<Pool> {
-        let pool =
-            self.store.pool(spec.pool.as_deref().unwrap_or(PoolId::built_in().as_str())).await?;
-        let usual = EnvironmentSpec::default();
-        let (has_image, limits) =
-            (spec.image != usual.image, (spec.cpus, spec.memory_bytes, spec.disk_bytes));
-        let has_limits = limits != (usual.cpus, usual.memory_bytes, usual.disk_bytes);
-        let needs = match pool.isolation {
-            Isolation::Process => vec![
-                (
-                    has_credentials,
-                    "credentials",
-                    "no proxy stands between a session and the network",
-                ),
-                (
-                    spec.network != NetworkLevel::Full,
-                    "a network level below full",
-                    "nothing could enforce it. Add --network full",
-                ),
-                (
-                    spec.setup_script.is_some(),
-                    "a setup script",
-                    "there is no snapshot to keep its work in",
-                ),
-                (has_image, "an image", "a session runs on the runner's own filesystem"),
-                (
-                    has_limits,
-                    LIMITS,
-                    "a session has no cgroup. Set them on the runner, or in a wrapper",
-                ),
-            ],
-            Isolation::Sidecar => vec![
-                (
-                    has_image,
-                    "an image",
-                    "a session has its pod's, which the orchestrator's --session-image names",
-                ),
-                (
-                    has_limits,
-                    LIMITS,
-                    "a session has its pod's. Set them in the orchestrator's --pod-template",
-                ),
-            ],
-            _ => Vec::new(),
-        };
-        match needs.into_iter().find(|(is_needed, ..)| *is_needed) {
-            Some((_, what, why)) => Err(ControlError::invalid(format!(
-                "the pool {} has the isolation {}, so its environments cannot have {what}: {why}",
-                pool.name, pool.isolation
-            ))),
-            None => Ok(pool),
-        }
-    }
-
-    /// All but the environment's credentials, the App's tokens and the session's branch.
+    /// A policy without the environment's credentials, the GitHub App's tokens and the session's
+    /// branch.
     pub(crate) async fn base_policy(
         &self,
         logins: &Logins,
@@ -165,14 +107,15 @@ impl Control {
         })
     }
 
-    /// The hosts that the probes of this pool's images found, and of those that serve every pool.
+    /// The package registries that probes found in this pool's images, and in the images of every
+    /// pool.
     pub(crate) async fn registries(&self, pool: &PoolId) -> Result<Vec<Host>> {
         let mut images = self.store.images().await?;
-        images.retain(|image| image.pool_id.as_ref().is_none_or(|own| own == pool));
+        images.retain(|image| image.pool_id.as_ref().is_none_or(|id| id == pool));
         let mut hosts: Vec<_> = images
             .into_iter()
             .flat_map(|image| image.content.registries)
-            .flat_map(|r| r.hosts)
+            .flat_map(|registry| registry.hosts)
             .collect();
         hosts.sort();
         hosts.dedup();

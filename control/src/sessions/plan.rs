@@ -1,5 +1,5 @@
-//! From a request to what a session will run, and to the key of the snapshot that it may start
-//! from.
+//! Checks a request and turns it into a session's plan. Also derives the keys of the snapshots that
+//! the session may start from.
 
 use berth_protocol::account::{GitIdentity, User};
 use berth_protocol::credential::Credential;
@@ -17,7 +17,8 @@ pub(crate) const MAX_REPOSITORIES: usize = 20;
 const PERMISSION_MODES: [&str; 7] =
     ["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 
-/// Each is a label's value in runners' metrics, so a caller cannot invent one.
+/// The accepted client platforms. Each is a label value in runners' metrics, so a caller cannot add
+/// one.
 const CLIENT_PLATFORMS: [&str; 7] = [
     "claude_code_cli",
     "web_claude_ai",
@@ -39,6 +40,7 @@ pub(crate) fn check_stdin(stdin: Option<&Binary>) -> Result<(), Invalid> {
     limits::check_size("stdin", stdin.map_or(0, |stdin| stdin.0.len()), limits::MAX_STDIN_BYTES)
 }
 
+/// Checks a request for a new session, and returns its plan.
 pub(crate) fn for_task(
     id: &SessionId,
     user: &User,
@@ -48,7 +50,7 @@ pub(crate) fn for_task(
     if !only_watches(request) {
         check_message(&request.prompt)?;
     } else if request.stdin.is_some() {
-        return Err(Invalid::new("stdin needs a prompt beside it"));
+        return Err(Invalid::new("stdin cannot be sent without a prompt"));
     }
     check_stdin(request.stdin.as_ref())?;
     let mut environment = environment.clone();
@@ -133,7 +135,7 @@ pub(crate) fn for_task(
             .filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
         correlation_id: request.correlation_id.clone(),
         budget: request.budget.checked()?,
-        ..bare(user, environment)
+        ..base_plan(user, environment)
     };
     let directories = plan.directories();
     match (1..directories.len()).find(|at| directories[..*at].contains(&directories[*at])) {
@@ -145,6 +147,7 @@ pub(crate) fn for_task(
     }
 }
 
+/// Checks a pull request's title and base, and returns them normalized.
 pub(crate) fn check_pull_request(
     options: PullRequestOptions,
 ) -> Result<PullRequestOptions, Invalid> {
@@ -184,7 +187,8 @@ pub(crate) fn check_auto_fix(
     }
 }
 
-/// The same work and conversation, on a branch of its own. It pushes nothing until it is told to.
+/// The plan of a fork: the same work and conversation, on a new branch. It pushes nothing until
+/// asked to.
 pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
     let conversation = parent.plan.conversation.clone().or(Some(parent.id.clone()));
     Plan {
@@ -201,7 +205,7 @@ pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
     }
 }
 
-/// The same task, with the environment's current settings.
+/// The plan of a retry: the same task, with the environment's current settings.
 pub(crate) fn for_retry(failed: &SessionRecord, current: EnvironmentSpec) -> Plan {
     let (plan, earlier) = (&failed.plan, &failed.plan.environment);
     let mut environment = EnvironmentSpec { allow: Vec::new(), ..current };
@@ -217,6 +221,7 @@ pub(crate) fn for_retry(failed: &SessionRecord, current: EnvironmentSpec) -> Pla
     Plan { environment, ..plan.clone() }
 }
 
+/// The plan of a session that only builds a snapshot.
 pub(crate) fn for_prebuild(
     id: &SessionId,
     user: &User,
@@ -229,10 +234,11 @@ pub(crate) fn for_prebuild(
         repositories,
         git_ref,
         branch: branch(id, "prebuild"),
-        ..bare(user, environment)
+        ..base_plan(user, environment)
     }
 }
 
+/// The plan of a session that only builds or probes an image.
 pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
     let environment = EnvironmentSpec {
         name: format!("image {name}"),
@@ -240,10 +246,11 @@ pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
         network: NetworkLevel::Full,
         ..Default::default()
     };
-    Plan { image_build: Some(build), ..bare(user, environment) }
+    Plan { image_build: Some(build), ..base_plan(user, environment) }
 }
 
-fn bare(user: &User, environment: EnvironmentSpec) -> Plan {
+/// A plan with no task, which the other plans extend.
+fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
     Plan {
         // The network policy is read afresh each time, so its rules need not be stored with every
         // session.
@@ -281,13 +288,14 @@ fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
         .count();
     if repositories.len() > MAX_REPOSITORIES {
         Err(Invalid::new(format!(
-            "there are more than the limit of {MAX_REPOSITORIES} repositories"
+            "the request has more than the limit of {MAX_REPOSITORIES} repositories"
         )))
     } else if starts > 1 {
         Err(Invalid::new("give only one of a ref, a branch and a pull request to start from"))
     } else if (starts == 1 || *pr) && (repositories.is_empty() || upload.is_some()) {
         Err(Invalid::new(
-            "a ref, a branch or a pull request needs a repository on a git host: add --repo URL, and no upload",
+            "a ref, a branch or a pull request needs a repository on a git host: add --repo URL, \
+             and no upload",
         ))
     } else if request.auto_fix.is_some() && !pr && from_pr.is_none() && branch.is_none() {
         Err(Invalid::new("auto-fix needs a pull request: add --pr, or --from-pr N"))
@@ -310,7 +318,8 @@ fn check_upload(Upload { name, head, shallow, .. }: &Upload) -> Result<(), Inval
     limits::check_name("an upload", name)
 }
 
-/// What git would read as an option, a pattern, a refspec or a revision expression is no ref.
+/// Whether `name` is safe as a ref: git would not read it as an option, a pattern, a refspec or a
+/// revision expression.
 pub(crate) fn is_ref(name: &str) -> bool {
     (1..=255).contains(&name.len())
         && !name.starts_with(['-', '+', '/'])
@@ -319,7 +328,8 @@ pub(crate) fn is_ref(name: &str) -> bool {
         && !name.contains("@{")
 }
 
-/// `claude/`, the prompt's first words, and the random end of the session's id.
+/// A new branch's name: `claude/`, the prompt's first words, and the random end of the session's
+/// id.
 pub(crate) fn branch(id: &SessionId, prompt: &str) -> String {
     let line = prompt.trim().lines().next().unwrap_or_default();
     let words = line.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -328,36 +338,40 @@ pub(crate) fn branch(id: &SessionId, prompt: &str) -> String {
     format!("claude/{slug}{}", &id.as_str()[id.as_str().len() - 8..])
 }
 
-/// A title that a user has chosen.
+/// Checks and trims a title that a user has chosen.
 pub(crate) fn checked_title(title: &str) -> Result<String, Invalid> {
     let title = title.trim();
-    match (1..=200).contains(&title.chars().count()) && !title.contains(char::is_control) {
-        true => Ok(title.to_owned()),
-        false => Err(Invalid::new("a title must be one line of 1 to 200 characters")),
+    if !(1..=200).contains(&title.chars().count()) || title.contains(char::is_control) {
+        return Err(Invalid::new("a title must be one line of 1 to 200 characters"));
     }
+    Ok(title.to_owned())
 }
 
+/// A default title: the start of the prompt's first line.
 pub(crate) fn title(prompt: &str) -> String {
     let line = prompt.trim().lines().next().unwrap_or_default();
     line.chars().map(|c| if c.is_control() { ' ' } else { c }).take(80).collect()
 }
 
+/// The cache keys under which a session looks for a snapshot.
 #[derive(Clone, Copy)]
 pub(crate) struct SnapshotKeys {
+    /// The key of the owner's private snapshot.
     pub(crate) own: Digest,
-    /// In a shared environment, that of the prebuild for all who can read the repositories.
+    /// In a shared environment, the key of the prebuild for all who can read the repositories.
     pub(crate) common: Option<Digest>,
 }
 
 impl SnapshotKeys {
-    /// Only a prebuild may be shared, since any other snapshot holds a branch that is named after a
-    /// prompt.
+    /// The key under which this session stores a snapshot. Only a prebuild is shared, since any
+    /// other snapshot has a branch that is named after a prompt.
     pub(crate) fn to_build(self, plan: &Plan) -> Digest {
         self.common.filter(|_| plan.prebuild).unwrap_or(self.own)
     }
 }
 
-/// They cover all that can change what checkout and setup leave behind, and whose token fetched it.
+/// Derives the keys from everything that can change the result of checkout and setup, including
+/// whose token fetched the code.
 pub(crate) fn snapshot_keys(
     SessionRecord { id, owner, plan, .. }: &SessionRecord,
     image: &ImageContent,
@@ -374,10 +388,9 @@ pub(crate) fn snapshot_keys(
             [live.network, live.allow, live.uses_trusted_list(), for_setup],
             [plan.repositories, plan.git_ref, plan.is_unvetted().then_some(id)],
         ]);
-        parts
-            .as_array_mut()
-            .into_iter()
-            .for_each(|parts| parts.extend(fixed.clone_depth.map(|depth| json!(depth))));
+        if let (Some(parts), Some(depth)) = (parts.as_array_mut(), fixed.clone_depth) {
+            parts.push(json!(depth));
+        }
         Digest::of(parts.to_string())
     };
     SnapshotKeys {

@@ -1,12 +1,13 @@
-//! The SQL queries of this folder.
+//! The SQL queries of sessions.
 
 pub(super) mod checkpoints;
-pub(super) mod event_effects;
-pub(super) mod event_encoding;
-pub(super) mod list;
+mod event_effects;
+mod event_encoding;
+mod history;
+mod list;
 pub(super) mod log;
-pub(super) mod purge;
-pub(super) mod retention;
-pub(super) mod retry;
+mod purge;
+mod retention;
+mod retry;
 pub(super) mod sessions;
-pub(super) mod stopping;
+mod stopping;

@@ -1,10 +1,10 @@
-//! Asking a session's git hosts. It goes through a proxy with that session's policy, and so reaches
-//! no more than the session could.
+//! Reads from a session's git hosts. Requests go through a proxy with the session's policy, so they
+//! reach no more than the session could.
 
 use std::sync::Arc;
 
 use berth_protocol::egress::{EgressRecord, Policy};
-use berth_protocol::{Repository, error_chain};
+use berth_protocol::{ErrorCode, Repository, error_chain};
 use berth_proxy::{Limits, Phase, Proxy};
 use tokio::sync::{mpsc, watch};
 
@@ -12,6 +12,7 @@ use super::queries::sessions::SessionRecord;
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
 
+/// A client for one session's git hosts.
 pub(crate) struct Remotes {
     proxy: Proxy,
     _policy: watch::Sender<Option<Arc<Policy>>>,
@@ -21,7 +22,7 @@ pub(crate) struct Remotes {
 /// A repository's default branch.
 pub(crate) struct Head {
     pub(crate) branch: String,
-    /// Its id, or the end of a longer one.
+    /// The last 40 digits of the commit's id.
     pub(crate) commit: String,
 }
 
@@ -42,6 +43,7 @@ impl Control {
 }
 
 impl Remotes {
+    /// Reads a repository's default branch.
     pub(crate) async fn head(&self, repository: &Repository) -> Result<Head> {
         let refs = self
             .read(repository, &format!("{repository}/info/refs?service=git-upload-pack"))
@@ -51,7 +53,10 @@ impl Remotes {
             .split([' ', '\0', '\n'])
             .find_map(|word| word.strip_prefix("symref=HEAD:refs/heads/"));
         let branch = branch.ok_or_else(|| {
-            ControlError::invalid(format!("{repository} does not say which branch is its default"))
+            ControlError::new(
+                ErrorCode::RepositoryUnreadable,
+                format!("{repository} does not say which branch is its default"),
+            )
         })?;
         let commit = refs.find(" HEAD\0").and_then(|end| refs.get(end.checked_sub(40)?..end));
         Ok(Head { branch: branch.into(), commit: commit.unwrap_or_default().into() })
@@ -64,21 +69,26 @@ impl Remotes {
         .await
     }
 
+    /// Fetches `url`. If that fails, the error's advice is about `repository`.
     pub(crate) async fn read(&self, repository: &Repository, url: &str) -> Result<Vec<u8>> {
         let cause = match self.proxy.call(url, None).await {
             Ok((200, body)) => return Ok(body),
             Ok((status @ 300..400, _)) => {
-                format!("it answered {status}. Write the URL as the host does, with any .git")
+                format!("the host answered {status}. Write the URL as the host does, with any .git")
             }
-            Ok((502, said)) => String::from_utf8_lossy(&said).chars().take(300).collect(),
+            Ok((502, body)) => String::from_utf8_lossy(&body).chars().take(300).collect(),
             Ok((status, _)) => {
                 format!(
-                    "it answered {status}. If it is private, store a token: berth git connect {}",
+                    "the host answered {status}. If the repository is private, store a token: \
+                     berth git connect {}",
                     repository.host()
                 )
             }
             Err(error) => error_chain(&error),
         };
-        Err(ControlError::invalid(format!("cannot read {url}: {}", cause.trim())))
+        Err(ControlError::new(
+            ErrorCode::RepositoryUnreadable,
+            format!("cannot read {url}: {}", cause.trim()),
+        ))
     }
 }

@@ -1,4 +1,4 @@
-//! The HTTP routes of this folder.
+//! The routes that users call about their sessions.
 
 mod events;
 mod exports;

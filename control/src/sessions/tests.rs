@@ -4,11 +4,12 @@ mod storage;
 
 use berth_protocol::lease::Checkpoint;
 
-use crate::infra::blobs::Holder;
+use crate::infra::blobs::Referrer;
 use crate::testing::*;
 
 on_both_databases!(
     an_idempotency_key_posts_once,
+    a_stop_is_replaced_only_by_a_more_final_one,
     refusals_are_counted_by_the_rule_that_they_want,
     a_layer_is_collected_only_when_no_session_or_fork_holds_it,
 );
@@ -27,8 +28,8 @@ async fn an_idempotency_key_posts_once(site: Site) {
         1
     );
     assert_eq!(
-        site.queue(Some(&once("a", "other"))).await.unwrap_err().kind(),
-        ErrorKind::Conflict
+        site.queue(Some(&once("a", "other"))).await.unwrap_err().code,
+        ErrorCode::IdempotencyKeyReused
     );
 
     for _ in 0..2 {
@@ -53,7 +54,10 @@ async fn refusals_are_counted_by_the_rule_that_they_want(site: Site) {
         (22, berth_proxy::UNLISTED),
     ];
     let reports = decisions.map(|(port, rule)| {
-        let record = serde_json::json!({"time": Timestamp::now(), "host": "a.test", "port": port, "decision": "denied", "rule": rule});
+        let record = serde_json::json!({
+            "time": Timestamp::now(), "host": "a.test", "port": port,
+            "decision": "denied", "rule": rule,
+        });
         Report::Egress(serde_json::from_value(record).unwrap())
     });
     site.store
@@ -75,12 +79,15 @@ async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) 
         &lease.session_id,
         ["one", "two"].map(|name| Layer { digest: Digest::of(name), bytes: 1 }),
     );
-    store.hold_blobs(Holder::Session(id), &[layers[0].digest], false).await.unwrap();
+    store.reference_blobs(Referrer::Session(id), &[layers[0].digest], false).await.unwrap();
     assert!(
-        !store.may_read(Holder::Session(id), layers[0].digest).await.unwrap(),
+        !store.may_read(Referrer::Session(id), layers[0].digest).await.unwrap(),
         "it has only named the digest"
     );
-    store.hold_blobs(Holder::Session(id), &layers.map(|layer| layer.digest), true).await.unwrap();
+    store
+        .reference_blobs(Referrer::Session(id), &layers.map(|layer| layer.digest), true)
+        .await
+        .unwrap();
     let at = |turn: usize| Checkpoint {
         image: Default::default(),
         snapshot: None,
@@ -117,11 +124,28 @@ async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) 
         store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap().checkpoint,
         Some(at(1))
     );
-    let mut log = store.lock(&fork).await.unwrap();
+    let mut log = store.lock_session(&fork).await.unwrap();
     log.append(Event::Archived).await.unwrap();
     log.commit().await.unwrap();
     store.delete_archived_before(in_seconds(-60)).await.unwrap();
     assert_eq!(site.collect().await, []);
     store.delete_archived_before(in_seconds(60)).await.unwrap();
     assert_eq!(site.collect().await, [layers[0].digest]);
+}
+
+async fn a_stop_is_replaced_only_by_a_more_final_one(site: Site) {
+    use State::{Archived, Failed, Suspended};
+    let lease = site.lease().await;
+    site.report(&lease, 0, &[Event::TurnStarted { turn: 1 }]).await.unwrap();
+    let mut log = site.store.lock_session(&lease.session_id).await.unwrap();
+    for (asked, expected) in [
+        (Suspended, Suspended),
+        (Failed, Failed),
+        (Suspended, Failed),
+        (Archived, Archived),
+        (Failed, Archived),
+    ] {
+        log.store_and_end("asked".into(), asked, None).await.unwrap();
+        assert_eq!(log.session.progress.stopping.as_ref().unwrap().becomes, expected);
+    }
 }

@@ -15,10 +15,10 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use crate::automation::RoutineRecord;
-use crate::infra::db::{Store, count, document, int, parsed};
+use crate::infra::db::{Store, count, document, parsed, sql_int};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::signals::Topic;
-use crate::sessions::{Log, SessionRecord, holds_lease};
+use crate::sessions::{Log, SessionRecord, has_lease};
 
 pub(super) const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
@@ -170,12 +170,12 @@ impl SessionRecord {
         self.plan
             .budget
             .max_time_secs
-            .map(|seconds| SignedDuration::from_secs(int(seconds)) - self.worked)
+            .map(|seconds| SignedDuration::from_secs(sql_int(seconds)) - self.worked)
     }
 
     fn time_refusal(&self) -> String {
         let limit =
-            SignedDuration::from_secs(int(self.plan.budget.max_time_secs.unwrap_or_default()));
+            SignedDuration::from_secs(sql_int(self.plan.budget.max_time_secs.unwrap_or_default()));
         format!(
             "the session has run for its limit of {limit:#}. To raise it: berth session limit {}",
             self.id
@@ -201,7 +201,7 @@ impl SessionRecord {
 
 fn held(state: State, time: SignedDuration) -> Usage {
     Usage {
-        sandbox_seconds: if holds_lease(state) { time.as_secs_f64().max(0.0) } else { 0.0 },
+        sandbox_seconds: if has_lease(state) { time.as_secs_f64().max(0.0) } else { 0.0 },
         ..Usage::default()
     }
 }
@@ -213,7 +213,7 @@ impl Log<'_> {
         if self.state_before == State::Running {
             self.session.worked += time;
         }
-        if holds_lease(self.state_before) {
+        if has_lease(self.state_before) {
             self.charge(held(self.state_before, time), now).await
         } else {
             Ok(())
@@ -241,7 +241,7 @@ impl Log<'_> {
                 self.topics.push(Topic::Inbox(parsed(&row, "session_id")?));
             }
             if left.usd + usage.cost_usd > 0.0 {
-                self.tell(
+                self.notify_owner(
                     WebhookEvent::NeedsInput,
                     format!("No more turns start today: {}.", left.refusal),
                 )
@@ -265,10 +265,10 @@ impl Log<'_> {
         .bind(self.session.environment_id.as_str())
         .bind(self.session.plan.routine.as_ref().map(ToString::to_string))
         .bind((usage.cost_usd * 1e9).round() as i64)
-        .bind(int(usage.input_tokens))
-        .bind(int(usage.output_tokens))
-        .bind(int(usage.cache_write_tokens))
-        .bind(int(usage.cache_read_tokens))
+        .bind(sql_int(usage.input_tokens))
+        .bind(sql_int(usage.output_tokens))
+        .bind(sql_int(usage.cache_write_tokens))
+        .bind(sql_int(usage.cache_read_tokens))
         .bind((usage.sandbox_seconds * 1e3).round() as i64)
         .execute(&mut *self.transaction)
         .await?;
@@ -278,14 +278,14 @@ impl Log<'_> {
     /// Ends the turn and suspends the session, which keeps its files.
     pub(crate) async fn stop(&mut self, code: ErrorCode, message: String) -> Result<()> {
         let progress = &self.session.progress;
-        if progress.limit.is_none() && progress.stopping.is_none() && progress.holds_lease() {
+        if progress.limit.is_none() && progress.stopping.is_none() && progress.has_lease() {
             self.session.stop_at = Some(Timestamp::now() + GRACE);
             for event in [
                 Event::LimitReached(Failure { code, message }),
                 Event::Interrupt { turn: None },
                 Event::Suspend,
             ] {
-                self.append_one(event).await?;
+                self.append_raw(event).await?;
             }
         }
         Ok(())
@@ -334,7 +334,7 @@ impl Store {
         id: &SessionId,
         change: impl FnOnce(Budget) -> Result<Budget>,
     ) -> Result<SessionRecord> {
-        let mut log = self.lock(id).await?;
+        let mut log = self.lock_session(id).await?;
         log.session.plan.budget = change(log.session.plan.budget)?;
         log.save_plan().await?;
         log.renew_policy().await?;
@@ -344,11 +344,11 @@ impl Store {
     pub(crate) async fn enforce_time_limits(&self, now: Timestamp) -> Result<()> {
         let query = sqlx::query("SELECT id FROM sessions WHERE stop_at < $1");
         for row in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
-            let mut log = self.lock(&parsed(&row, "id")?).await?;
+            let mut log = self.lock_session(&parsed(&row, "id")?).await?;
             let progress = log.session.progress.clone();
             match (progress.stopping.clone(), progress.limit.clone()) {
                 _ if log.session.deadline().is_none_or(|deadline| deadline > now) => continue,
-                (Some(stopping), _) => log.end_unstored(stopping.reason).await?,
+                (Some(stopping), _) => log.end_without_checkpoint(stopping.reason).await?,
                 (_, Some(message)) if progress.has_unstored_work() => {
                     log.store_and_end(message, State::Failed, Some(progress.limit_code)).await?
                 }

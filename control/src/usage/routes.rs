@@ -15,7 +15,7 @@ use crate::identity::access::{Action, Resource, check};
 use crate::identity::audit;
 use crate::infra::error::Result;
 use crate::infra::http::extract::{Caller, Json, Path, Query};
-use crate::infra::http::updates::{Settings, patched};
+use crate::infra::http::updates::{Settings, apply_patch};
 use crate::infra::http::{App, Routes};
 
 /// In place of a name that the caller may not know. No name starts with a bracket.
@@ -91,7 +91,7 @@ async fn patch_budget(
     Path(id): Path<SessionId>,
     Settings(patch): Settings<Patch>,
 ) -> Result<Json<Session>> {
-    control.change_budget(&user, &id, |old| patched(&old, &patch)).await
+    control.change_budget(&user, &id, |old| apply_patch(&old, &patch)).await
 }
 
 /// Replaces the limits of the user with this id or address. For owners.
@@ -113,7 +113,7 @@ async fn patch_limits(
     Path(name): Path<String>,
     Settings(patch): Settings<Patch>,
 ) -> Result<Json<User>> {
-    control.change_limits(&caller, &name, |old| patched(&old, &patch)).await
+    control.change_limits(&caller, &name, |old| apply_patch(&old, &patch)).await
 }
 
 impl Control {

@@ -72,14 +72,78 @@ error_codes! {
     ServerDiskFull = "server_disk_full" => DiskFull,
     /// The server failed. Its log has the cause.
     Internal = "internal_error" => Internal,
+    /// The API has no route with this path.
+    RouteNotFound = "route_not_found" => NotFound,
+    /// The route does not take this HTTP method.
+    MethodNotAllowed = "method_not_allowed" => InvalidRequest,
+    /// The request's body is not well-formed JSON.
+    InvalidJson = "invalid_json" => InvalidRequest,
+    /// The server does not answer to the host name in the request.
+    HostNotAllowed = "host_not_allowed" => Permission,
+    /// The record changed after it was read, so nothing was saved. Read it and try again.
+    VersionConflict = "version_conflict" => Conflict,
 
     // Requests about sessions.
     /// The session was archived.
     SessionArchived = "session_archived" => Conflict,
+    /// There is no such session, or it is private to another user.
+    SessionNotFound = "session_not_found" => NotFound,
+    /// The session has failed. Its own `code` says why.
+    SessionFailed = "session_failed" => Conflict,
+    /// The session is storing its files before it ends.
+    SessionStopping = "session_stopping" => Conflict,
+    /// The session's state, or its kind, does not allow this request.
+    InvalidSessionState = "invalid_session_state" => Conflict,
+    /// Too many messages or exports are waiting in the session. Try again when one is done.
+    SessionQueueFull = "session_queue_full" => Conflict,
+    /// The turn does not exist, or is waiting behind another turn.
+    TurnNotCurrent = "turn_not_current" => Conflict,
+    /// The agent's prompt has already been answered or withdrawn.
+    PromptNotOpen = "prompt_not_open" => Conflict,
+    /// The session has no checkpoint for this turn.
+    NoCheckpoint = "no_checkpoint" => Conflict,
+    /// The session has no such repository, conversation or files to export.
+    NothingToExport = "nothing_to_export" => Conflict,
+    /// The `Idempotency-Key` was already used for a different request.
+    IdempotencyKeyReused = "idempotency_key_reused" => Conflict,
+    /// The agent needs a model key, and none is stored.
+    ModelKeyMissing = "model_key_missing" => InvalidRequest,
+    /// The git host did not let the server read the repository.
+    RepositoryUnreadable = "repository_unreadable" => InvalidRequest,
+    /// A session cannot push to this branch or pull request.
+    BranchNotAllowed = "branch_not_allowed" => InvalidRequest,
+    /// The git host did not open the pull request.
+    PullRequestFailed = "pull_request_failed" => InvalidRequest,
+    /// The request names an upload that was never stored, or has expired.
+    UploadMissing = "upload_missing" => InvalidRequest,
+    /// The upload was cut short, or does not match its digest. Send it again.
+    UploadCorrupt = "upload_corrupt" => InvalidRequest,
+    /// The session's upload has been deleted, so the session cannot be retried.
+    UploadExpired = "upload_expired" => Conflict,
+    /// The server began to shut down during the request.
+    ServerStopping = "server_stopping" => Conflict,
 
     // Requests about runners, pools and the queue.
     /// The runner's lease on the session has ended.
     StaleLease = "stale_lease" => StaleLease,
+    /// There is no such pool.
+    PoolNotFound = "pool_not_found" => NotFound,
+    /// A pool or an environment already has the new pool's name.
+    PoolNameTaken = "pool_name_taken" => Conflict,
+    /// The pool has no such secret.
+    PoolSecretNotFound = "pool_secret_not_found" => NotFound,
+    /// The pool has no such work order.
+    OrderNotFound = "order_not_found" => NotFound,
+    /// The work order has already registered a runner.
+    OrderAlreadyUsed = "order_already_used" => Authentication,
+    /// The session is not in the pool's queue.
+    SessionNotQueued = "session_not_queued" => NotFound,
+    /// The pool's isolation does not support this runner, setting or request.
+    UnsupportedIsolation = "unsupported_isolation" => InvalidRequest,
+    /// The runner or orchestrator is newer than the server. Upgrade the server first.
+    ServerTooOld = "server_too_old" => InvalidRequest,
+    /// The layer is not stored, or the session may not read it.
+    LayerNotFound = "layer_not_found" => NotFound,
 
     // Requests about environments, images and credentials.
 
@@ -89,11 +153,15 @@ error_codes! {
 
     // Limits.
     /// The session, its owner or its routine has spent its limit on cost.
-    CostLimitReached = "cost_limit_reached" => RateLimited,
+    CostLimitReached = "cost_limit_reached" => Conflict,
     /// The session has run for as long as its limit allows.
-    TimeLimitReached = "time_limit_reached" => RateLimited,
+    TimeLimitReached = "time_limit_reached" => Conflict,
     /// The session's event log has reached its size limit.
     LogLimitReached = "log_limit_reached" => Conflict,
+    /// The agent has too many unanswered prompts.
+    PromptLimitReached = "prompt_limit_reached",
+    /// A session's stored files, or a user's uploads, would pass `--layer-limit`.
+    LayerLimitReached = "layer_limit_reached" => TooLarge,
 
     // A session that could not start.
     /// No runner took the session within 24 hours.

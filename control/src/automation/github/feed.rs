@@ -13,7 +13,7 @@ use super::key;
 use super::reader::POLL_PERIOD;
 use crate::Control;
 use crate::infra::error::Result;
-use crate::infra::jobs::{DELIVERY_LIFE, Task};
+use crate::infra::jobs::{DELIVERY_RETENTION, Job};
 
 /// The feed holds 300 events.
 const PAGES: usize = 3;
@@ -52,7 +52,7 @@ fn read(repository: &Repository, entry: &Value) -> Option<Happening> {
 
 impl Control {
     /// Returns when to poll again.
-    pub(crate) async fn poll_feed(self: &Arc<Self>, task: &Task) -> Result<Timestamp> {
+    pub(crate) async fn poll_feed(self: &Arc<Self>, task: &Job) -> Result<Timestamp> {
         let (owner, repository, since) = task.feed()?;
         let routines = self.store.subscribers(&key(&repository), Some(&owner)).await?;
         if routines.is_empty() {
@@ -62,7 +62,7 @@ impl Control {
         let wants_updates = triggers
             .iter()
             .any(|trigger| trigger.actions.iter().any(|action| action == "synchronize"));
-        let since = since.max(Timestamp::now() - DELIVERY_LIFE / 2).as_second();
+        let since = since.max(Timestamp::now() - DELIVERY_RETENTION / 2).as_second();
         let is_recent = |entry: &&Value| time(entry).is_some_and(|time| time.as_second() >= since);
 
         // An event may join the feed hours late, so each is known by its id, and no time marks

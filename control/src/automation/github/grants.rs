@@ -200,7 +200,7 @@ impl Control {
         );
         let unstored =
             |error: crate::infra::error::ControlError| Failure::Unavailable(error.to_string());
-        let _replicas = self.store.take_turn(user.as_str()).await.map_err(unstored)?;
+        let _replicas = self.store.advisory_lock(user.as_str()).await.map_err(unstored)?;
         let logins = self.store.logins(user).await.map_err(unstored)?;
         let link = logins
             .github(site)

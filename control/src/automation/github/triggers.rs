@@ -16,7 +16,7 @@ use crate::automation::firing::Scene;
 use crate::automation::queries::routines::RoutineRecord;
 use crate::automation::queries::runs::{Firing, Miss};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::jobs::Task;
+use crate::infra::jobs::Job;
 
 enum Verdict {
     Run,
@@ -27,7 +27,7 @@ enum Verdict {
 impl Control {
     /// If it fails for one routine it is tried again for all, and those that have fired do not fire
     /// twice.
-    pub(crate) async fn trigger(self: &Arc<Self>, task: &Task) -> Result<()> {
+    pub(crate) async fn trigger(self: &Arc<Self>, task: &Job) -> Result<()> {
         let ((owner, happening), mut outcome) = (task.delivery()?, Ok(()));
         let id = task.event_id()?;
         for routine in self.store.subscribers(&key(&happening.repository), owner.as_ref()).await? {

@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use sqlx::{AnyConnection, Row};
 
 use crate::automation::auto_fix::Watch;
-use crate::infra::db::{Store, document, int, now_ms, parsed, storable, to_json};
+use crate::infra::db::{Store, document, now_ms, parsed, sql_int, to_json, without_nul};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::jobs::{Chore, Task};
+use crate::infra::jobs::{Job, JobKind};
 use crate::infra::signals::Topic;
 use crate::sessions::{Log, SessionRecord};
 use crate::usage::dollars;
@@ -33,7 +33,7 @@ pub(crate) struct FixRecord {
     stored: String,
 }
 
-impl Task {
+impl Job {
     pub(crate) fn auto_fix(&self) -> Result<FixRecord> {
         let row = &self.row;
         let answer = row
@@ -115,9 +115,9 @@ impl Log<'_> {
             .bind(to_json(&Watch::new(settings.clone(), Timestamp::now())))
             .execute(&mut *self.transaction)
             .await?;
-        self.topics.push(Topic::Chore(Chore::AutoFixes));
+        self.topics.push(Topic::Jobs(JobKind::AutoFixes));
         let message = format!("Auto-fix is on, for {}.", settings.describe_limits());
-        self.append_one(Event::AutoFix { on: true, message }).await?;
+        self.append_raw(Event::AutoFix { on: true, message }).await?;
         self.renew_policy().await
     }
 
@@ -132,7 +132,7 @@ impl Log<'_> {
                 .bind(to_json(&format!("{answer:.MAX_ANSWER$}")))
                 .execute(&mut *self.transaction)
                 .await?;
-            self.topics.push(Topic::Chore(Chore::AutoFixes));
+            self.topics.push(Topic::Jobs(JobKind::AutoFixes));
         }
         Ok(())
     }
@@ -144,7 +144,7 @@ impl Store {
         id: &SessionId,
         settings: &AutoFix,
     ) -> Result<SessionRecord> {
-        let mut log = self.lock(id).await?;
+        let mut log = self.lock_session(id).await?;
         if log.session.progress.state == State::Archived {
             return Err(ControlError::conflict(
                 "the session is archived. Bring it back with: berth session unarchive",
@@ -164,7 +164,7 @@ impl Store {
         id: &SessionId,
         change: impl FnOnce(AutoFix) -> Result<AutoFix>,
     ) -> Result<SessionRecord> {
-        let mut log = self.lock(id).await?;
+        let mut log = self.lock_session(id).await?;
         let old = status(&mut log.transaction, id).await?.settings;
         let settings = change(old)?;
         log.start_auto_fix(&settings).await?;
@@ -178,14 +178,14 @@ impl Store {
         reason: &str,
         needs_person: bool,
     ) -> Result<SessionRecord> {
-        let mut log = self.lock(id).await?;
+        let mut log = self.lock_session(id).await?;
         let query = sqlx::query("DELETE FROM auto_fixes WHERE id = $1").bind(id.as_str());
         if query.execute(&mut *log.transaction).await?.rows_affected() == 1 {
             let message = format!("Auto-fix is off: {reason}.");
             log.append(Event::AutoFix { on: false, message: message.clone() }).await?;
             log.renew_policy().await?;
             if needs_person {
-                log.tell(WebhookEvent::NeedsInput, message).await?;
+                log.notify_owner(WebhookEvent::NeedsInput, message).await?;
             }
         }
         log.commit().await
@@ -199,7 +199,7 @@ impl Store {
         );
         query
             .bind(id.as_str())
-            .bind(int(number))
+            .bind(sql_int(number))
             .fetch_all(&self.reader)
             .await?
             .iter()
@@ -221,7 +221,7 @@ impl Store {
         record: &FixRecord,
         message: Option<(String, String)>,
     ) -> Result<()> {
-        let mut log = self.lock(&record.session).await?;
+        let mut log = self.lock_session(&record.session).await?;
         let turn = message.as_ref().map(|_| i64::from(log.session.progress.turns_sent) + 1);
         let query = sqlx::query(
             "UPDATE auto_fixes SET state = $3, number = $4, head = $5, turn = COALESCE($6, turn),
@@ -230,8 +230,8 @@ impl Store {
         let query =
             query.bind(record.session.as_str()).bind(&record.stored).bind(to_json(&record.watch));
         let query = query
-            .bind(record.number.map(int))
-            .bind(record.head.as_deref().map(storable))
+            .bind(record.number.map(sql_int))
+            .bind(record.head.as_deref().map(without_nul))
             .bind(turn);
         if query.execute(&mut *log.transaction).await?.rows_affected() == 1
             && let Some((text, data)) = message
@@ -249,7 +249,7 @@ impl Store {
         id: &SessionId,
         cause: &ControlError,
     ) -> Result<()> {
-        let mut log = self.lock(id).await?;
+        let mut log = self.lock_session(id).await?;
         if log.session.progress.auto_fix {
             log.append(Event::AutoFix {
                 on: true,

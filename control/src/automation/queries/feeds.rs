@@ -10,9 +10,11 @@ use super::routines::RoutineRecord;
 use crate::automation::github::event::{Happening, Subject};
 use crate::automation::github::fingerprint::{Identity, Seen, Times};
 use crate::automation::github::{Site, key};
-use crate::infra::db::{Store, document, int, now_ms, optional, parsed, storable, time, to_json};
+use crate::infra::db::{
+    Store, document, now_ms, optional, parsed, sql_int, time, to_json, without_nul,
+};
 use crate::infra::error::Result;
-use crate::infra::jobs::{Chore, Task};
+use crate::infra::jobs::{Job, JobKind};
 use crate::infra::signals::Topic;
 
 pub(crate) async fn subscribe(
@@ -48,7 +50,7 @@ pub(super) async fn drop_unwanted(connection: &mut AnyConnection, owner: &UserId
     Ok(query.bind(owner.as_str()).execute(connection).await.map(drop)?)
 }
 
-impl Task {
+impl Job {
     /// Whose it is, what it polls, and since when.
     pub(crate) fn feed(&self) -> Result<(UserId, Repository, Timestamp)> {
         Ok((
@@ -115,23 +117,23 @@ impl Store {
              VALUES ($1, $2, $3, $4, $2, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
         );
         let query = query
-            .bind(storable(id))
+            .bind(without_nul(id))
             .bind(now_ms())
             .bind(owner.map(ToString::to_string))
             .bind(to_json(happening));
         let query = query
-            .bind(storable(identity.copy_of(&earlier).unwrap_or(id)))
+            .bind(without_nul(identity.copy_of(&earlier).unwrap_or(id)))
             .bind(&identity.channel)
             .bind(fingerprint);
         let Times { event_at, changed_at } = identity.times;
         let query =
             query.bind(event_at.as_millisecond()).bind(changed_at.map(Timestamp::as_millisecond));
         query.execute(&mut *transaction).await?;
-        self.commit(transaction, vec![Topic::Chore(Chore::Deliveries)]).await
+        self.commit(transaction, vec![Topic::Jobs(JobKind::Deliveries)]).await
     }
 
     pub(crate) async fn has_delivery(&self, id: &str) -> Result<bool> {
-        let query = sqlx::query("SELECT 1 FROM deliveries WHERE id = $1").bind(storable(id));
+        let query = sqlx::query("SELECT 1 FROM deliveries WHERE id = $1").bind(without_nul(id));
         Ok(query.fetch_optional(&self.reader).await?.is_some())
     }
 
@@ -156,10 +158,10 @@ impl Store {
         let query = query
             .bind(repository)
             .bind(owner)
-            .bind(subject.number.map(int))
-            .bind(subject.commit.as_deref().map(storable));
+            .bind(subject.number.map(sql_int))
+            .bind(subject.commit.as_deref().map(without_nul));
         query.bind(now_ms()).execute(&mut *transaction).await?;
-        self.commit(transaction, vec![Topic::Chore(Chore::AutoFixes)]).await
+        self.commit(transaction, vec![Topic::Jobs(JobKind::AutoFixes)]).await
     }
 
     /// Polls a site's repositories again from now on, for one user or for all.
@@ -170,6 +172,6 @@ impl Store {
         );
         let query = query.bind(format!("{}/%", site.name())).bind(owner.map_or("", UserId::as_str));
         query.bind(now_ms()).execute(&mut *transaction).await?;
-        self.commit(transaction, vec![Topic::Chore(Chore::Feeds)]).await
+        self.commit(transaction, vec![Topic::Jobs(JobKind::Feeds)]).await
     }
 }

@@ -9,10 +9,10 @@ use sqlx::{AnyConnection, Row};
 use super::feeds;
 use crate::environments::EnvironmentRecord;
 use crate::infra::db::{
-    Store, count, document, optional_time, or_conflict, parsed, storable, time, to_json,
+    Store, count, document, optional_time, or_conflict, parsed, time, to_json, without_nul,
 };
 use crate::infra::error::Result;
-use crate::infra::jobs::Chore;
+use crate::infra::jobs::JobKind;
 use crate::infra::sealing::{new_token, token_hash};
 use crate::infra::signals::Topic;
 
@@ -102,7 +102,7 @@ pub(super) async fn save_progress(
         .bind(routine.id.as_str())
         .bind(routine.paused.clone())
         .bind(next_at)
-        .bind(crate::infra::db::int(routine.failures));
+        .bind(crate::infra::db::sql_int(routine.failures));
     Ok(query.execute(connection).await.map(drop)?)
 }
 
@@ -147,7 +147,7 @@ impl Store {
             feeds::subscribe(&mut transaction, routine).await?;
         }
         self.commit_policy_change(transaction).await?;
-        [Topic::Schedule, Topic::Chore(Chore::Feeds)]
+        [Topic::Schedule, Topic::Jobs(JobKind::Feeds)]
             .iter()
             .for_each(|topic| self.signals.send(topic));
         Ok(true)
@@ -160,8 +160,8 @@ impl Store {
         second: &str,
     ) -> Result<Vec<RoutineRecord>> {
         let rows = sqlx::query(sql)
-            .bind(storable(first))
-            .bind(storable(second))
+            .bind(without_nul(first))
+            .bind(without_nul(second))
             .fetch_all(&self.reader)
             .await?;
         rows.iter().map(RoutineRecord::from_row).collect()

@@ -12,9 +12,9 @@ use sqlx::{AnyConnection, Row};
 use super::routines::{self, RoutineRecord};
 use super::webhooks;
 use crate::automation::schedule::Schedule;
-use crate::infra::db::{Store, document, storable, time, to_json};
+use crate::infra::db::{Store, document, time, to_json, without_nul};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::jobs::Chore;
+use crate::infra::jobs::JobKind;
 use crate::infra::signals::Topic;
 use crate::sessions::{Log, SessionRecord};
 
@@ -156,7 +156,7 @@ impl Store {
                 webhooks::notify(&mut transaction, &owner, &notification, true).await?;
             }
             return self
-                .commit(transaction, vec![Topic::Chore(Chore::Notifications)])
+                .commit(transaction, vec![Topic::Jobs(JobKind::Notifications)])
                 .await
                 .map(|()| Some(run));
         };
@@ -216,7 +216,7 @@ impl Store {
         let query = sqlx::query("SELECT 1 FROM runs WHERE routine_id = $1 AND branch = $2 LIMIT 1");
         Ok(query
             .bind(routine.as_str())
-            .bind(storable(branch))
+            .bind(without_nul(branch))
             .fetch_optional(&self.reader)
             .await?
             .is_some())
@@ -311,7 +311,7 @@ impl Log<'_> {
         let query = query
             .bind(run.run_id.as_str())
             .bind(run.status.as_str())
-            .bind(run.pull_request.as_deref().map(storable));
+            .bind(run.pull_request.as_deref().map(without_nul));
         Ok(query.bind(to_json(&run)).execute(&mut *self.transaction).await.map(|_| routine)?)
     }
 

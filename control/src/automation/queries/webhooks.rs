@@ -5,9 +5,9 @@ use berth_protocol::{HostRule, Secret, UserId};
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, Row};
 
-use crate::infra::db::{Store, document, now_ms, parsed, storable, to_json};
+use crate::infra::db::{Store, document, now_ms, parsed, to_json, without_nul};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::jobs::Task;
+use crate::infra::jobs::Job;
 
 const MAX_WEBHOOKS: usize = 20;
 
@@ -54,7 +54,7 @@ fn missing(name: &str) -> ControlError {
     ))
 }
 
-impl Task {
+impl Job {
     /// Whose it is, the name of its webhook, and what it says.
     pub(crate) fn notification(&self) -> Result<(UserId, String, Notification)> {
         Ok((
@@ -131,7 +131,7 @@ impl Store {
         );
         let row = query
             .bind(owner.as_str())
-            .bind(storable(&key))
+            .bind(without_nul(&key))
             .fetch_optional(&self.reader)
             .await?
             .ok_or_else(|| missing(name))?;
@@ -159,7 +159,7 @@ impl Store {
         let query = sqlx::query("DELETE FROM webhooks WHERE owner_id = $1 AND name_key = $2");
         let removed = query
             .bind(owner.as_str())
-            .bind(storable(&name.to_lowercase()))
+            .bind(without_nul(&name.to_lowercase()))
             .execute(&self.writer)
             .await?;
         if removed.rows_affected() == 1 { Ok(()) } else { Err(missing(name)) }

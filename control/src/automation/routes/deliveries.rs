@@ -14,7 +14,7 @@ use crate::automation::github::fingerprint::Identity;
 use crate::automation::github::{Site, key};
 use crate::identity::Service;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path, refusal};
+use crate::infra::http::extract::{Caller, Json, Path, unauthenticated};
 use crate::infra::http::{App, Routes};
 
 /// GitHub sends no larger payload.
@@ -56,7 +56,7 @@ async fn take_delivery(
     let header =
         |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let forged = || {
-        refusal(
+        unauthenticated(
             "X-Hub-Signature-256 does not match. The address and its secret come from: berth github webhook",
         )
     };

@@ -12,9 +12,9 @@ use crate::automation::github::event::text;
 use crate::identity::access::Action;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, OptionalJson, Path};
-use crate::infra::http::updates::{Settings, patched};
+use crate::infra::http::updates::{Settings, apply_patch};
 use crate::infra::http::{App, Routes};
-use crate::sessions::{Posted, SessionRecord, plan};
+use crate::sessions::{SessionRecord, StoredMessage, plan};
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(propose, show_pull_request)).routes(routes!(
@@ -57,7 +57,8 @@ async fn propose(
             "{url} is already open. To make it a draft, run: gh pr ready --undo"
         )));
     }
-    let Posted { session, turn, seq } = control.store.propose(&id, options).await?;
+    let StoredMessage { session, turn, seq } =
+        control.store.request_pull_request(&id, options).await?;
     Ok(Json(Sent {
         url: control.session_url(&id),
         session_id: id,
@@ -153,7 +154,7 @@ async fn patch_auto_fix(
 ) -> Result<Json<Session>> {
     let plan = control.session_for(&user, Action::Change, &id).await?.plan;
     let change = |old: AutoFix| {
-        let new = patched(&old, &patch)?;
+        let new = apply_patch(&old, &patch)?;
         Ok(plan::check_auto_fix(&new, plan.agent, &plan.repositories).map(|()| new)?)
     };
     Ok(Json(control.present_session(control.store.change_auto_fix(&id, change).await?)))

@@ -22,9 +22,9 @@ use crate::environments::EnvironmentRecord;
 use crate::identity::access::{Action, Resource, check};
 use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path, Query, bearer, refusal};
+use crate::infra::http::extract::{Caller, Json, Path, Query, bearer, unauthenticated};
 use crate::infra::http::updates::{
-    MAX_ATTEMPTS, Settings, check_version, patched, too_many_writers,
+    MAX_ATTEMPTS, Settings, apply_patch, check_version, too_many_writers,
 };
 use crate::infra::http::{App, Routes};
 
@@ -293,7 +293,7 @@ async fn patch_routine(
     Settings(patch): Settings<Patch>,
 ) -> Result<Json<Routine>> {
     let change = |old: RoutineSpec| {
-        let new = patched(&old, &patch)?;
+        let new = apply_patch(&old, &patch)?;
         Ok(RoutineSpec {
             environment: new.environment.filter(|_| patch.set.contains_key("environment")),
             ..new
@@ -446,7 +446,9 @@ async fn fire_routine(
 ) -> Result<Json<Fired>> {
     let routine = control.store.routine_by_token(&id, &bearer(&headers)?).await?;
     let routine = routine.ok_or_else(|| {
-        refusal("that is not this routine's token. Its owner makes one with: berth routine token")
+        unauthenticated(
+            "that is not this routine's token. Its owner makes one with: berth routine token",
+        )
     })?;
     control.begin_audit(&control.store.user(&routine.owner).await?, routine.id.as_str()).await?;
     let fire = match axum::body::to_bytes(body, LARGEST_FIRE)

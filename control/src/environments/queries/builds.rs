@@ -7,8 +7,8 @@ use berth_protocol::{Digest, EnvironmentId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
 
-use crate::infra::blobs::{Holder, hold};
-use crate::infra::db::{Store, count, int, parsed, time};
+use crate::infra::blobs::{Referrer, add_reference};
+use crate::infra::db::{Store, count, parsed, sql_int, time};
 use crate::infra::error::Result;
 use crate::infra::signals::Topic;
 use crate::scheduling::Runner;
@@ -41,9 +41,9 @@ impl Store {
             Some((snapshot, _)) => {
                 log.end_build(&key.to_string()).await?;
                 log.keep_built(runner, now).await?;
-                hold(
+                add_reference(
                     &mut log.transaction,
-                    Holder::Session(&lease.session_id),
+                    Referrer::Session(&lease.session_id),
                     snapshot.layer.digest,
                     true,
                 )
@@ -83,7 +83,7 @@ impl Store {
             .bind(snapshot.layer.digest.to_string())
             .bind(log.session.owner.as_str())
             .bind(log.session.environment_id.as_str())
-            .bind(int(snapshot.layer.bytes))
+            .bind(sql_int(snapshot.layer.bytes))
             .bind(snapshot.key_files.to_string())
             .bind(now.as_millisecond())
             .execute(&mut *log.transaction)

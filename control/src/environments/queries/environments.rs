@@ -9,7 +9,9 @@ use sqlx::any::AnyRow;
 
 use super::prebuilds;
 use crate::identity::access::Resource;
-use crate::infra::db::{Store, count, document, int, now_ms, or_conflict, parsed, time, to_json};
+use crate::infra::db::{
+    Store, count, document, now_ms, or_conflict, parsed, sql_int, time, to_json,
+};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::signals::Topic;
 
@@ -261,7 +263,7 @@ pub(crate) async fn save(
     .bind(i64::from(record.spec.shared))
     .bind(to_json(&record.spec))
     .bind(now_ms())
-    .bind(int(record.version))
+    .bind(sql_int(record.version))
     .execute(&mut *connection)
     .await
     .map_err(or_conflict(format!("an environment named {name} exists already. Change it with: berth env update")))?;

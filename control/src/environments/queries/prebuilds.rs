@@ -6,7 +6,7 @@ use sqlx::{AnyConnection, Row};
 
 use crate::infra::db::{Store, document, now_ms, optional, parsed, time, to_json};
 use crate::infra::error::Result;
-use crate::infra::jobs::Task;
+use crate::infra::jobs::Job;
 use crate::scheduling::Runner;
 use crate::sessions::{Log, SessionRecord};
 
@@ -21,7 +21,7 @@ pub(crate) struct Prebuild {
     pub(crate) tried_at: Timestamp,
 }
 
-impl Task {
+impl Job {
     pub(crate) fn prebuild(&self) -> Result<Prebuild> {
         let row = &self.row;
         Ok(Prebuild {
@@ -77,7 +77,7 @@ impl Log<'_> {
 impl Store {
     pub(crate) async fn queue_prebuild(
         &self,
-        task: &Task,
+        task: &Job,
         session: SessionRecord,
         attempt: Digest,
     ) -> Result<()> {

@@ -22,7 +22,7 @@ use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::updates::{
-    MAX_ATTEMPTS, Replace, Settings, check_version, patched, too_many_writers,
+    MAX_ATTEMPTS, Replace, Settings, apply_patch, check_version, too_many_writers,
 };
 use crate::infra::http::{App, Routes};
 
@@ -292,7 +292,7 @@ async fn patch_environment(
     Path(environment): Path<String>,
     Settings(patch): Settings<Patch>,
 ) -> Result<Json<Environment>> {
-    control.change_environment(&user, &environment, |old| patched(old, &patch)).await
+    control.change_environment(&user, &environment, |old| apply_patch(old, &patch)).await
 }
 
 /// Makes it the caller's default.

@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use crate::Control;
 use crate::identity::access::{Action, Resource, check};
-use crate::infra::blobs::Holder;
+use crate::infra::blobs::Referrer;
 use crate::infra::db::Store;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
@@ -75,7 +75,7 @@ async fn put_blob(
 ) -> Result<StatusCode> {
     check(&user, Action::Change, Resource::Images)?;
     control
-        .store_blob(Holder::User(&user.user_id), digest, body, u64::MAX)
+        .store_blob(Referrer::User(&user.user_id), digest, body, u64::MAX)
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }

@@ -3,7 +3,7 @@
 use berth_protocol::team::AuditEntry;
 use jiff::Timestamp;
 
-use crate::infra::db::{Store, storable, to_json};
+use crate::infra::db::{Store, to_json, without_nul};
 use crate::infra::error::Result;
 
 impl Store {
@@ -36,6 +36,10 @@ impl Store {
                 "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id LIMIT 1000"
             }
         });
-        Ok(query.bind(since.as_millisecond()).bind(storable(after)).fetch_all(&self.reader).await?)
+        Ok(query
+            .bind(since.as_millisecond())
+            .bind(without_nul(after))
+            .fetch_all(&self.reader)
+            .await?)
     }
 }

@@ -8,7 +8,7 @@ use sqlx::{AnyConnection, Row};
 
 use super::tokens::{self, ID_DIGITS, Login, Term};
 use crate::infra::db::settings::{self, Setting};
-use crate::infra::db::{Store, now_ms, parsed, storable};
+use crate::infra::db::{Store, now_ms, parsed, without_nul};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::signals::Topic;
 
@@ -17,7 +17,7 @@ const MAX_ANCESTORS: usize = 32;
 /// Held until the transaction ends. Without it, a credential that is made during a revocation could
 /// be missed.
 pub(crate) async fn lock(connection: &mut AnyConnection) -> Result<()> {
-    settings::settle(connection, Setting::RevocationLock, "").await.map(drop)
+    settings::get_or_insert(connection, Setting::RevocationLock, "").await.map(drop)
 }
 
 /// The value of `made_with` for a credential that this transaction makes with the token `maker`.
@@ -119,7 +119,7 @@ async fn find(
     let query = sqlx::query_scalar(
         "SELECT hash FROM tokens WHERE owner_id = $1 AND substr(hash, 1, 16) = $2",
     );
-    let query = query.bind(caller.user.user_id.as_str()).bind(storable(id));
+    let query = query.bind(caller.user.user_id.as_str()).bind(without_nul(id));
     let missing = || {
         ControlError::not_found(
             "you have no such token. Give its id, which is the first column of: berth token list",

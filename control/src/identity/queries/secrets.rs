@@ -9,7 +9,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use crate::automation::github::{AppRecord, Link, Site};
-use crate::infra::db::{Store, document, to_json, unreadable};
+use crate::infra::db::{Store, decode_error, document, to_json};
 use crate::infra::error::{ControlError, Result};
 
 const ORG: &str = "org";
@@ -308,6 +308,6 @@ impl Store {
         let plain = self.keys.unseal(record, &row.try_get::<String, _>("sealed")?)?;
         // serde's own message could quote the secret.
         serde_json::from_slice(&plain)
-            .map_err(|_| unreadable("secret", &std::io::Error::other("its format is unknown")))
+            .map_err(|_| decode_error("secret", &std::io::Error::other("its format is unknown")))
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::AnyConnection;
 
 use super::revocation;
-use crate::infra::db::settings::{Setting, settle, write};
+use crate::infra::db::settings::{Setting, get_or_insert, write};
 use crate::infra::db::{Store, now_ms};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::sealing::token_hash;
@@ -28,15 +28,15 @@ async fn replace(
     }
     let hash = token_hash(secret);
     let earlier =
-        Some(settle(connection, setting, &hash).await?).filter(|earlier| *earlier != hash);
+        Some(get_or_insert(connection, setting, &hash).await?).filter(|earlier| *earlier != hash);
     let query = sqlx::query("UPDATE settings SET value = $2 WHERE name = $1");
     query.bind(setting.name()).bind(&hash).execute(connection).await?;
     Ok((hash, earlier))
 }
 
 fn parse_team(json: &str) -> Result<Team> {
-    let team: Team =
-        serde_json::from_str(json).map_err(|error| crate::infra::db::unreadable("team", &error))?;
+    let team: Team = serde_json::from_str(json)
+        .map_err(|error| crate::infra::db::decode_error("team", &error))?;
     Ok(Team { version: team.version.or(Some(1)), ..team })
 }
 
@@ -49,7 +49,7 @@ impl Store {
     /// Returns false, and saves nothing, unless `version` is still the stored one.
     pub(crate) async fn set_team(&self, team: &Team, version: u64) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
-        if parse_team(&settle(&mut transaction, Setting::Team, "{}").await?)?.version
+        if parse_team(&get_or_insert(&mut transaction, Setting::Team, "{}").await?)?.version
             != Some(version)
         {
             return Ok(false);

@@ -7,7 +7,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{revocation, users};
-use crate::infra::db::{Store, now_ms, optional_time, or_conflict, parsed, time, unreadable};
+use crate::infra::db::{Store, decode_error, now_ms, optional_time, or_conflict, parsed, time};
 use crate::infra::error::Result;
 use crate::infra::sealing::{new_token, token_hash};
 
@@ -60,7 +60,7 @@ impl Login {
 }
 
 fn parse_hash(hex: &str) -> Result<Digest> {
-    format!("sha256:{hex}").parse().map_err(|error| unreadable("hash", &error))
+    format!("sha256:{hex}").parse().map_err(|error| decode_error("hash", &error))
 }
 
 fn token(row: &AnyRow) -> Result<Token> {

@@ -6,7 +6,7 @@ use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::tokens;
-use crate::infra::db::{Store, document, now_ms, or_conflict, parsed, storable, time, to_json};
+use crate::infra::db::{Store, document, now_ms, or_conflict, parsed, time, to_json, without_nul};
 use crate::infra::error::Result;
 use crate::infra::signals::Topic;
 
@@ -118,7 +118,8 @@ impl Store {
     }
 
     pub(crate) async fn user_by_subject(&self, subject: &str) -> Result<Option<User>> {
-        let query = sqlx::query("SELECT * FROM users WHERE subject = $1").bind(storable(subject));
+        let query =
+            sqlx::query("SELECT * FROM users WHERE subject = $1").bind(without_nul(subject));
         query.fetch_optional(&self.reader).await?.as_ref().map(user).transpose()
     }
 
@@ -127,7 +128,7 @@ impl Store {
         let query = sqlx::query("UPDATE users SET subject = $2 WHERE id = $1 AND subject IS NULL");
         Ok(query
             .bind(id.as_str())
-            .bind(storable(subject))
+            .bind(without_nul(subject))
             .execute(&self.writer)
             .await?
             .rows_affected()
@@ -175,7 +176,7 @@ impl Store {
             "SELECT sessions.id FROM users JOIN sessions ON owner_id = users.id WHERE disabled = 1 AND state <> 'archived'",
         );
         for row in query.fetch_all(&self.reader).await? {
-            let mut log = self.lock(&parsed(&row, "id")?).await?;
+            let mut log = self.lock_session(&parsed(&row, "id")?).await?;
             log.archive().await?;
             log.commit().await?;
         }

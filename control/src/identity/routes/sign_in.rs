@@ -19,7 +19,7 @@ use crate::identity::audit;
 use crate::identity::oidc::{Attempt, Denial, Failure};
 use crate::identity::queries::tokens::{Login, Term};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Json, Query, bearer, refusal};
+use crate::infra::http::extract::{Json, Query, bearer, unauthenticated};
 use crate::infra::http::{App, Routes};
 use crate::infra::sealing::new_token;
 
@@ -132,7 +132,7 @@ async fn create_link(control: App, login: Login) -> Result<Json<Token>> {
 #[utoipa::path(post, path = "/v1/sign-in/browser", responses((status = OK, body = User)))]
 async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
     let invalid = || {
-        refusal(
+        unauthenticated(
             "the token or link is not valid here, has expired or has been used. For a new link, run: berth open",
         )
     };

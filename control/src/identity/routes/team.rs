@@ -15,7 +15,7 @@ use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Query};
 use crate::infra::http::updates::{
-    MAX_ATTEMPTS, Settings, check_version, patched, too_many_writers,
+    MAX_ATTEMPTS, Settings, apply_patch, check_version, too_many_writers,
 };
 use crate::infra::http::{App, Routes};
 
@@ -104,7 +104,7 @@ async fn patch_team(
     Caller(user): Caller,
     Settings(patch): Settings<Patch>,
 ) -> Result<Json<Team>> {
-    control.change_team(&user, |old| patched(old, &patch)).await
+    control.change_team(&user, |old| apply_patch(old, &patch)).await
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -10,7 +10,7 @@ use crate::identity::access::{Action, Resource, check};
 use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path};
-use crate::infra::http::updates::{Settings, patched};
+use crate::infra::http::updates::{Settings, apply_patch};
 use crate::infra::http::{App, Routes};
 
 pub(super) fn routes() -> Routes {
@@ -70,7 +70,8 @@ async fn patch_git_identity(
     Settings(patch): Settings<Patch>,
 ) -> Result<Json<User>> {
     let change = |old: User| {
-        let identity = patched(&old.git_identity, &patch)?.map(GitIdentity::checked).transpose()?;
+        let identity =
+            apply_patch(&old.git_identity, &patch)?.map(GitIdentity::checked).transpose()?;
         Ok(User { git_identity: identity, ..old })
     };
     control.store.change_user_settings(&user.user_id, change).await.map(Json)

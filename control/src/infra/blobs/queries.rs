@@ -1,4 +1,4 @@
-//! Who holds each blob. A holder may read it, and it is not removed while it has one.
+//! References to blobs, and garbage collection. A blob is not removed while anything refers to it.
 
 use std::time::Duration;
 
@@ -6,21 +6,21 @@ use berth_protocol::{Digest, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
 
-use crate::infra::db::{Store, Transaction, count, int, now_ms, parsed};
+use crate::infra::db::{Count, Parsed, Store, Transaction, now_ms, sql_int};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::signals::Topic;
 
 /// How long a user's upload waits for the image or the session that will use it.
-const UPLOAD_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const UPLOAD_RETENTION: SignedDuration = SignedDuration::from_hours(24);
 
-/// How long something that has served its purpose is kept, for a request that is repeated.
-const AFTERLIFE: SignedDuration = SignedDuration::from_mins(10);
+/// How long a blob is kept after its last use, in case a request is repeated.
+const RELEASE_DELAY: SignedDuration = SignedDuration::from_mins(10);
 
 /// How long the blob store has to remove a blob. Its row is marked for twice that, in case the
 /// request lands late.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What a blob counts for at least, since each takes a file and some rows.
+/// The least that a blob counts against a limit, since each takes a file and some rows.
 const MIN_BLOB_BYTES: u64 = 4096;
 
 macro_rules! unused {
@@ -31,13 +31,14 @@ macro_rules! unused {
     };
 }
 
+/// A session or a user that refers to a blob.
 #[derive(Clone, Copy)]
-pub(crate) enum Holder<'a> {
+pub(crate) enum Referrer<'a> {
     Session(&'a SessionId),
     User(&'a UserId),
 }
 
-impl Holder<'_> {
+impl Referrer<'_> {
     fn id(&self) -> &str {
         match self {
             Self::Session(id) => id.as_str(),
@@ -46,17 +47,19 @@ impl Holder<'_> {
     }
 }
 
-/// A use that is not `readable` only keeps the blob from being removed while it is written.
-pub(crate) async fn hold(
+/// Adds a reference. One that is not `readable` only protects the blob from removal while it is
+/// written.
+pub(crate) async fn add_reference(
     connection: &mut AnyConnection,
-    holder: Holder<'_>,
+    referrer: Referrer<'_>,
     digest: Digest,
     readable: bool,
 ) -> Result<()> {
     // The row's lock keeps a removal from starting until this use is stored.
     let query = sqlx::query(
         "INSERT INTO blobs (digest) VALUES ($1)
-         ON CONFLICT (digest) DO UPDATE SET removing_until = NULL WHERE COALESCE(blobs.removing_until, 0) < $2",
+         ON CONFLICT (digest) DO UPDATE SET removing_until = NULL
+         WHERE COALESCE(blobs.removing_until, 0) < $2",
     );
     if query
         .bind(digest.to_string())
@@ -69,14 +72,15 @@ pub(crate) async fn hold(
         let message = format!("an unused copy of the layer {digest} is being removed. Try again");
         return Err(ControlError::limited(message, Timestamp::now()));
     }
-    let expiry = matches!(holder, Holder::User(_))
-        .then(|| (Timestamp::now() + UPLOAD_LIFE).as_millisecond());
+    let expiry = matches!(referrer, Referrer::User(_))
+        .then(|| (Timestamp::now() + UPLOAD_RETENTION).as_millisecond());
     let query = sqlx::query(
         "INSERT INTO blob_uses (holder, digest, readable, expires_at) VALUES ($1, $2, $3, $4)
-         ON CONFLICT (holder, digest) DO UPDATE SET expires_at = $4, readable = CASE WHEN $3 = 1 THEN 1 ELSE blob_uses.readable END",
+         ON CONFLICT (holder, digest) DO UPDATE SET expires_at = $4, readable = CASE WHEN $3 = 1
+         THEN 1 ELSE blob_uses.readable END",
     );
     Ok(query
-        .bind(holder.id())
+        .bind(referrer.id())
         .bind(digest.to_string())
         .bind(i64::from(readable))
         .bind(expiry)
@@ -85,39 +89,48 @@ pub(crate) async fn hold(
         .map(drop)?)
 }
 
+/// Whether the referrer has a readable reference to the blob.
 pub(crate) async fn may_read(
     connection: &mut AnyConnection,
-    holder: Holder<'_>,
+    referrer: Referrer<'_>,
     digest: Digest,
 ) -> Result<bool> {
     let query =
         sqlx::query("SELECT 1 FROM blob_uses WHERE holder = $1 AND digest = $2 AND readable = 1");
-    Ok(query.bind(holder.id()).bind(digest.to_string()).fetch_optional(connection).await?.is_some())
+    Ok(query
+        .bind(referrer.id())
+        .bind(digest.to_string())
+        .fetch_optional(connection)
+        .await?
+        .is_some())
 }
 
+/// Makes a reference expire after [`RELEASE_DELAY`].
 pub(crate) async fn release_soon(
     connection: &mut AnyConnection,
-    holder: Holder<'_>,
+    referrer: Referrer<'_>,
     digest: Digest,
 ) -> Result<()> {
     let query =
         sqlx::query("UPDATE blob_uses SET expires_at = $3 WHERE holder = $1 AND digest = $2");
     let query = query
-        .bind(holder.id())
+        .bind(referrer.id())
         .bind(digest.to_string())
-        .bind((Timestamp::now() + AFTERLIFE).as_millisecond());
+        .bind((Timestamp::now() + RELEASE_DELAY).as_millisecond());
     Ok(query.execute(connection).await.map(drop)?)
 }
 
-/// When a lease ends, what was uploaded under it and is in no checkpoint will not be in one.
+/// Makes a session's uploads expire if they are in no checkpoint. Call this when its lease ends.
 pub(crate) async fn release_unused_uploads(
     connection: &mut AnyConnection,
     session: &SessionId,
 ) -> Result<()> {
     let query = sqlx::query(
-        "UPDATE blob_uses SET expires_at = $2 WHERE holder = $1 AND bytes > 0 AND checkpoint_seq IS NULL AND expires_at IS NULL",
+        "UPDATE blob_uses SET expires_at = $2 WHERE holder = $1 AND bytes > 0
+         AND checkpoint_seq IS NULL AND expires_at IS NULL",
     );
-    let query = query.bind(session.as_str()).bind((Timestamp::now() + AFTERLIFE).as_millisecond());
+    let query =
+        query.bind(session.as_str()).bind((Timestamp::now() + RELEASE_DELAY).as_millisecond());
     Ok(query.execute(connection).await.map(drop)?)
 }
 
@@ -125,6 +138,7 @@ pub(crate) async fn release_all(connection: &mut AnyConnection, session: &Sessio
     release_all_but(connection, session, None).await
 }
 
+/// Removes all of a session's references, except the one to `kept`.
 pub(crate) async fn release_all_but(
     connection: &mut AnyConnection,
     session: &SessionId,
@@ -139,98 +153,113 @@ pub(crate) async fn release_all_but(
 }
 
 impl Store {
-    /// A session that has been deleted meanwhile gets nothing.
-    async fn begin_for(&self, holder: Holder<'_>) -> Result<Transaction> {
-        Ok(match holder {
-            Holder::Session(id) => self.lock(id).await?.transaction,
-            Holder::User(_) => self.writer.begin().await?,
+    /// Begins a transaction. For a session it also takes the lock, and so fails if that was
+    /// deleted.
+    async fn begin_for(&self, referrer: Referrer<'_>) -> Result<Transaction> {
+        Ok(match referrer {
+            Referrer::Session(id) => self.lock_session(id).await?.transaction,
+            Referrer::User(_) => self.writer.begin().await?,
         })
     }
 
-    pub(crate) async fn hold_blobs(
+    pub(crate) async fn reference_blobs(
         &self,
-        holder: Holder<'_>,
+        referrer: Referrer<'_>,
         digests: &[Digest],
         readable: bool,
     ) -> Result<()> {
-        let mut transaction = self.begin_for(holder).await?;
+        let mut transaction = self.begin_for(referrer).await?;
         for digest in digests {
-            hold(&mut transaction, holder, *digest, readable).await?;
+            add_reference(&mut transaction, referrer, *digest, readable).await?;
         }
         Ok(transaction.commit().await?)
     }
 
-    /// Holds a blob that is about to be written, or that has been. It first waits for any removal
-    /// of an earlier copy.
-    pub(crate) async fn hold_upload(
+    /// Adds a reference to a blob that is about to be written, or has been. It first waits for any
+    /// removal of an earlier copy.
+    pub(crate) async fn reference_upload(
         &self,
-        holder: Holder<'_>,
+        referrer: Referrer<'_>,
         digest: Digest,
         bytes: u64,
         is_done: bool,
     ) -> Result<()> {
         let mut transaction = loop {
-            let mut transaction = self.begin_for(holder).await?;
-            match hold(&mut transaction, holder, digest, false).await {
+            let mut transaction = self.begin_for(referrer).await?;
+            match add_reference(&mut transaction, referrer, digest, false).await {
                 Err(error) if error.retry_at.is_some() => transaction.rollback().await?,
-                held => break held.map(|()| transaction)?,
+                added => break added.map(|()| transaction)?,
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         };
-        // A blob that the holder had already is not counted again. If it was history, it is about
+        // A blob that was already referred to is not counted again. If it was history, it is about
         // to be current.
         let query = sqlx::query(
             "UPDATE blob_uses SET bytes = CASE WHEN readable = 1 THEN bytes ELSE $3 END,
-             readable = CASE WHEN $4 = 1 THEN 1 ELSE readable END, checkpoint_seq = CASE WHEN checkpoint_seq >= 0 THEN $5 END
+             readable = CASE WHEN $4 = 1 THEN 1 ELSE readable END, checkpoint_seq = CASE WHEN
+             checkpoint_seq >= 0 THEN $5 END
              WHERE holder = $1 AND digest = $2",
         );
-        let query =
-            query.bind(holder.id()).bind(digest.to_string()).bind(int(bytes.max(MIN_BLOB_BYTES)));
+        let query = query
+            .bind(referrer.id())
+            .bind(digest.to_string())
+            .bind(sql_int(bytes.max(MIN_BLOB_BYTES)));
         query.bind(i64::from(is_done)).bind(i64::MAX).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }
 
-    /// The blob may have been written after its holder was deleted, so it gets a row to be
-    /// collected by.
-    pub(crate) async fn abandon_upload(&self, holder: Holder<'_>, digest: Digest) -> Result<()> {
+    /// Cleans up after a failed upload. The blob may have been written after its referrer was
+    /// deleted, so it gets a row by which garbage collection finds it.
+    pub(crate) async fn abandon_upload(
+        &self,
+        referrer: Referrer<'_>,
+        digest: Digest,
+    ) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query("INSERT INTO blobs (digest) VALUES ($1) ON CONFLICT DO NOTHING");
         query.bind(digest.to_string()).execute(&mut *transaction).await?;
         // Not at once, because the same holder may be uploading it again already.
         let query = sqlx::query(
-            "UPDATE blob_uses SET bytes = 0, expires_at = $3 WHERE holder = $1 AND digest = $2 AND readable = 0",
+            "UPDATE blob_uses SET bytes = 0, expires_at = $3 WHERE holder = $1 AND digest = $2
+             AND readable = 0",
         );
         let query = query
-            .bind(holder.id())
+            .bind(referrer.id())
             .bind(digest.to_string())
-            .bind((Timestamp::now() + UPLOAD_LIFE).as_millisecond());
+            .bind((Timestamp::now() + UPLOAD_RETENTION).as_millisecond());
         query.execute(&mut *transaction).await?;
         self.commit(transaction, vec![Topic::Garbage]).await
     }
 
-    /// The size of what the holder has uploaded and still holds, but for one blob.
-    pub(crate) async fn uploaded_bytes(&self, holder: Holder<'_>, except: Digest) -> Result<u64> {
-        let query = sqlx::query(
-            "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) AS bytes FROM blob_uses WHERE holder = $1 AND digest <> $2",
-        );
-        count(
-            &query.bind(holder.id()).bind(except.to_string()).fetch_one(&self.reader).await?,
-            "bytes",
+    /// The total size of the uploads that the referrer still refers to, except for one blob.
+    pub(crate) async fn uploaded_bytes(
+        &self,
+        referrer: Referrer<'_>,
+        except: Digest,
+    ) -> Result<u64> {
+        let Count(bytes) = sqlx::query_scalar(
+            "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) AS bytes FROM blob_uses
+             WHERE holder = $1 AND digest <> $2",
         )
+        .bind(referrer.id())
+        .bind(except.to_string())
+        .fetch_one(&self.reader)
+        .await?;
+        Ok(bytes)
     }
 
-    pub(crate) async fn has_blobs(&self) -> Result<bool> {
+    pub(in crate::infra) async fn has_blobs(&self) -> Result<bool> {
         let query = sqlx::query("SELECT 1 FROM blobs UNION ALL SELECT 1 FROM images LIMIT 1");
         Ok(query.fetch_optional(&self.reader).await?.is_some())
     }
 
-    pub(crate) async fn may_read(&self, holder: Holder<'_>, digest: Digest) -> Result<bool> {
-        may_read(&mut *self.reader.acquire().await?, holder, digest).await
+    pub(crate) async fn may_read(&self, referrer: Referrer<'_>, digest: Digest) -> Result<bool> {
+        may_read(&mut *self.reader.acquire().await?, referrer, digest).await
     }
 
-    /// Forgets the uses and snapshots that have expired, and the least recently used snapshots past
+    /// Deletes expired references and snapshots, and the least recently used snapshots over
     /// `snapshot_limit`.
-    pub(crate) async fn expire(&self, now: Timestamp, snapshot_limit: u64) -> Result<()> {
+    pub(crate) async fn expire_blobs(&self, now: Timestamp, snapshot_limit: u64) -> Result<()> {
         sqlx::query("DELETE FROM blob_uses WHERE expires_at < $1")
             .bind(now.as_millisecond())
             .execute(&self.writer)
@@ -239,31 +268,33 @@ impl Store {
         query.bind(crate::environments::expired_before(now)).execute(&self.writer).await?;
         let query = sqlx::query(
             "DELETE FROM snapshots WHERE digest IN (SELECT digest FROM
-                (SELECT digest, SUM(MAX(bytes)) OVER (ORDER BY MAX(used_at) DESC, digest) AS total FROM snapshots GROUP BY digest) AS ranked
+             (SELECT digest, SUM(MAX(bytes)) OVER (ORDER BY MAX(used_at) DESC, digest) AS total
+             FROM snapshots GROUP BY digest) AS ranked
              WHERE total > $1)",
         );
-        Ok(query.bind(int(snapshot_limit)).execute(&self.writer).await.map(drop)?)
+        Ok(query.bind(sql_int(snapshot_limit)).execute(&self.writer).await.map(drop)?)
     }
 
-    /// Calls `remove` for each blob that nothing uses. Nothing can take one up while that runs, and
-    /// no transaction is open. One that cannot be removed is left for the next pass, and the
-    /// last such failure is returned.
+    /// Calls `remove` for each unused blob, outside any transaction. No reference to the blob can
+    /// be added meanwhile. A blob that cannot be removed is left for the next pass, and the last
+    /// such error is returned.
     pub(crate) async fn collect<F: Future<Output = Result<()>>>(
         &self,
         remove: impl Fn(Digest) -> F,
     ) -> Result<()> {
         let mut outcome = Ok(());
-        for row in sqlx::query(concat!("SELECT digest FROM blobs WHERE ", unused!()))
-            .fetch_all(&self.reader)
-            .await?
-        {
-            let digest = parsed::<Digest>(&row, "digest")?;
+        let unused: Vec<Parsed<Digest>> =
+            sqlx::query_scalar(concat!("SELECT digest FROM blobs WHERE ", unused!()))
+                .fetch_all(&self.reader)
+                .await?;
+        for Parsed(digest) in unused {
             let Some(mark) = self.mark_for_removal(digest).await? else { continue };
             let sql = match tokio::time::timeout(REMOVAL_TIMEOUT, remove(digest)).await {
                 Ok(Ok(())) => "DELETE FROM blobs WHERE digest = $1 AND removing_until = $2",
                 Ok(Err(error)) => {
                     outcome = Err(error.about(digest));
-                    "UPDATE blobs SET removing_until = NULL WHERE digest = $1 AND removing_until = $2"
+                    "UPDATE blobs SET removing_until = NULL WHERE digest = $1
+                     AND removing_until = $2"
                 }
                 Err(error) => {
                     outcome = Err(ControlError::internal(format_args!("remove {digest}"), &error));
@@ -275,12 +306,14 @@ impl Store {
         outcome
     }
 
-    /// Returns nothing if the blob is in use after all, or another server is removing it.
+    /// Marks the blob as being removed, and returns the mark. Returns `None` if the blob is in use
+    /// after all, or another replica is removing it.
     async fn mark_for_removal(&self, digest: Digest) -> Result<Option<i64>> {
-        let (mut transaction, mark) =
-            (self.writer.begin().await?, (Timestamp::now() + REMOVAL_TIMEOUT * 2).as_millisecond());
+        let mut transaction = self.writer.begin().await?;
+        let mark = (Timestamp::now() + REMOVAL_TIMEOUT * 2).as_millisecond();
         let query = sqlx::query(
-            "UPDATE blobs SET removing_until = $2 WHERE digest = $1 AND COALESCE(removing_until, 0) < $3",
+            "UPDATE blobs SET removing_until = $2 WHERE digest = $1
+             AND COALESCE(removing_until, 0) < $3",
         );
         query.bind(digest.to_string()).bind(mark).bind(now_ms()).execute(&mut *transaction).await?;
         // A second statement, because on PostgreSQL the first does not see a use whose lock it

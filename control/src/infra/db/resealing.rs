@@ -1,4 +1,4 @@
-//! Moving every sealed value to a new key, while each stays readable.
+//! Rotates the sealing key. Every sealed value stays readable throughout.
 
 use berth_protocol::team::KeyRotation;
 use sqlx::AssertSqlSafe;
@@ -7,7 +7,7 @@ use super::Store;
 use super::settings::Setting;
 use crate::infra::error::{ControlError, Result};
 
-/// Each table with sealed values, and how a row's record is named.
+/// Each table with sealed values, and the SQL for a row's record name.
 const SEALED: [(&str, &str); 4] = [
     ("credentials", "environment_id || ' ' || settings"),
     ("connections", "holder || ' ' || service"),
@@ -16,7 +16,7 @@ const SEALED: [(&str, &str); 4] = [
 ];
 
 impl Store {
-    /// With the key that the database names, so that replicas change keys together.
+    /// Seals `plain` with the key that the database names, so that replicas change keys together.
     pub(crate) async fn seal_bytes(&self, record: &str, plain: &[u8]) -> Result<String> {
         self.keys.seal(self.setting(Setting::SealingKey).await?.as_deref(), record, plain)
     }
@@ -25,23 +25,25 @@ impl Store {
     pub(crate) async fn rotate_sealing_key(&self, may_write: bool) -> Result<KeyRotation> {
         if may_write {
             // The key before this one leaves the file, so nothing may still need it.
-            let current = self.settle(Setting::SealingKey, &self.keys.prefixes()?[0]).await?;
+            let current = self.init_setting(Setting::SealingKey, &self.keys.prefixes()?[0]).await?;
             self.reseal(&current).await?;
             self.keys.add_key(&current)?;
         }
         let [_, .., newest] = &self.keys.prefixes()?[..] else {
             return Err(ControlError::conflict(
-                "the file of --sealing-key-file has one key. Add a line from `openssl rand -hex 32` to it on every replica, then do this again",
+                "the file of --sealing-key-file has one key. Add a line from `openssl rand -hex \
+                 32` to it on every replica, then do this again",
             ));
         };
-        self.set(Setting::SealingKey, newest).await?;
+        self.set_setting(Setting::SealingKey, newest).await?;
         Ok(KeyRotation {
             key_id: newest.split(':').nth(1).unwrap_or_default().into(),
             resealed: self.reseal(newest).await?,
         })
     }
 
-    /// A value that changes meanwhile has the new key already.
+    /// Seals every value again with the key that has this prefix. A value that changes meanwhile
+    /// already has that key.
     async fn reseal(&self, prefix: &str) -> Result<u64> {
         let mut count = 0;
         for (table, record) in SEALED {

@@ -1,20 +1,22 @@
-//! Values that every replica must agree on.
+//! The `settings` table: single values that every replica must agree on.
 
 use sqlx::AnyConnection;
 
 use super::Store;
 use crate::infra::error::Result;
 
+/// The name of a row in `settings`.
 #[derive(Clone, Copy)]
 pub(crate) enum Setting {
-    /// How each value that is sealed from now on starts.
+    /// The prefix of the key that seals new values.
     SealingKey,
     /// The mark of a blob store outside the data folder.
     BlobStore,
-    /// The hashes of what the operator's files last held.
+    /// The hash of the last `--owner-token-file`.
     OwnerToken,
+    /// The hash of the built-in pool's last secret from a file.
     PoolSecret,
-    /// As JSON.
+    /// The team's settings, as JSON.
     Team,
     /// Where the image `default` came from, as JSON.
     DefaultImage,
@@ -50,19 +52,21 @@ pub(crate) async fn write(
     value: &str,
 ) -> Result<()> {
     let query = sqlx::query(
-        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = $2",
+        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name)
+         DO UPDATE SET value = $2",
     );
     Ok(query.bind(setting.name()).bind(value).execute(connection).await.map(drop)?)
 }
 
-/// Stores the value unless there is one. Returns the one that is stored, and keeps its row locked.
-pub(crate) async fn settle(
+/// Stores the value unless one exists. Returns the stored value, and locks its row.
+pub(crate) async fn get_or_insert(
     connection: &mut AnyConnection,
     setting: Setting,
     value: &str,
 ) -> Result<String> {
     let query = sqlx::query_scalar(
-        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET name = $1 RETURNING value",
+        "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name)
+         DO UPDATE SET name = $1 RETURNING value",
     );
     Ok(query.bind(setting.name()).bind(value).fetch_one(connection).await?)
 }
@@ -72,13 +76,18 @@ impl Store {
         read(&mut *self.reader.acquire().await?, setting).await
     }
 
-    /// Of replicas that race, the first one's value holds for all.
-    pub(crate) async fn settle(&self, setting: Setting, value: &str) -> Result<String> {
-        settle(&mut *self.writer.acquire().await?, setting, value).await
+    /// Stores the value unless one exists, and returns the stored value. If replicas race, the
+    /// first wins.
+    pub(in crate::infra) async fn init_setting(
+        &self,
+        setting: Setting,
+        value: &str,
+    ) -> Result<String> {
+        get_or_insert(&mut *self.writer.acquire().await?, setting, value).await
     }
 
-    /// Running sessions fetch their policies again.
-    pub(crate) async fn set(&self, setting: Setting, value: &str) -> Result<()> {
+    /// Stores the value, and has running sessions fetch their policies again.
+    pub(super) async fn set_setting(&self, setting: Setting, value: &str) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         write(&mut transaction, setting, value).await?;
         self.commit_policy_change(transaction).await

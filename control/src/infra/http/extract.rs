@@ -1,7 +1,9 @@
-//! Reading a request. Every refusal is in the API's own error format.
+//! Extractors for a request's credentials, path, query and body. Each rejects with a
+//! `ControlError`, so that every error has the API's format and a code.
 
 use std::sync::Arc;
 
+use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
@@ -18,21 +20,22 @@ use serde::de::DeserializeOwned;
 use crate::Control;
 use crate::identity::{Expiry, Login};
 use crate::infra::error::{ControlError, Result};
-use crate::scheduling::{Admitted, Runner};
+use crate::scheduling::{PoolAccess, Runner};
 
-const LARGEST_BODY: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
 
-/// The user whose token the request carries.
+/// The authenticated user.
 pub(crate) struct Caller(pub(crate) User);
 
-/// Whoever has a pool's secret.
-pub(crate) struct SecretHolder(pub(crate) Admitted);
+/// A caller with a pool's secret.
+pub(crate) struct PoolAuth(pub(crate) PoolAccess);
 
-/// Whoever has a pool's secret or a work order.
-pub(crate) struct Applicant(pub(crate) Admitted);
+/// A registering runner, which has a pool's secret or a work order.
+pub(crate) struct RegistrationAuth(pub(crate) PoolAccess);
 
-/// Whoever has the token of a session, while the lease that it was made under lasts.
-pub(crate) struct Agent {
+/// A caller with a session's token. The token is valid only during the lease that it was made
+/// under.
+pub(crate) struct SessionAuth {
     pub(crate) runner: Runner,
     pub(crate) lease: Lease,
 }
@@ -42,18 +45,19 @@ fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     given.eq_ignore_ascii_case(scheme).then_some(value.trim())
 }
 
-pub(crate) fn refusal(message: &str) -> ControlError {
+pub(crate) fn unauthenticated(message: &str) -> ControlError {
     ControlError::new(ErrorCode::Unauthenticated, message)
 }
 
+/// The request's bearer token.
 pub(crate) fn bearer(headers: &HeaderMap) -> Result<Secret> {
     authorization(headers, "bearer")
         .map(Secret::new)
-        .ok_or_else(|| refusal("the request needs the header Authorization: Bearer TOKEN"))
+        .ok_or_else(|| unauthenticated("the request needs the header Authorization: Bearer TOKEN"))
 }
 
 impl Control {
-    /// By the request's bearer token, or else by the console's cookie and key.
+    /// Authenticates a user by the bearer token, or else by the console's cookie and key.
     pub(crate) async fn authenticate(&self, headers: &HeaderMap) -> Result<Login> {
         let (token, kind) =
             match self.browser_token(headers).filter(|_| !headers.contains_key(AUTHORIZATION)) {
@@ -61,7 +65,12 @@ impl Control {
                 None => (bearer(headers)?, TokenKind::Api),
             };
         let login = self.store.login(&token).await?.filter(|login| login.token.kind == kind);
-        login.ok_or_else(|| refusal("the token is not valid here: it may have expired or been revoked. Check BERTH_TOKEN, or run: berth login URL"))
+        login.ok_or_else(|| {
+            unauthenticated(
+                "the token is not valid here: it may have expired or been revoked. Check \
+                 BERTH_TOKEN, or run: berth login URL",
+            )
+        })
     }
 }
 
@@ -89,65 +98,79 @@ impl FromRequestParts<Arc<Control>> for Runner {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        control.store.runner_by_token(&bearer(&parts.headers)?, Timestamp::now()).await?.ok_or_else(|| {
-            refusal("the runner's environment secret was revoked or has expired, its pool was deleted, or another runner took its place")
-        })
+        control.store.runner_by_token(&bearer(&parts.headers)?, Timestamp::now()).await?.ok_or_else(
+            || {
+                unauthenticated(
+                    "the runner's environment secret was revoked or has expired, its pool was \
+                     deleted, or another runner took its place",
+                )
+            },
+        )
     }
 }
 
-impl FromRequestParts<Arc<Control>> for SecretHolder {
+impl FromRequestParts<Arc<Control>> for PoolAuth {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
         control.store.admit_secret(&bearer(&parts.headers)?).await?.map(Self).ok_or_else(|| {
-            refusal("the environment secret is wrong, revoked or expired. An owner makes a new one with: berth pool rotate POOL")
+            unauthenticated(
+                "the environment secret is wrong, revoked or expired. An owner makes a new one \
+                 with: berth pool rotate POOL",
+            )
         })
     }
 }
 
-impl FromRequestParts<Arc<Control>> for Applicant {
+impl FromRequestParts<Arc<Control>> for RegistrationAuth {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
         let token = bearer(&parts.headers)?;
         if !berth_protocol::pool::is_work_order(&token) {
-            return SecretHolder::from_request_parts(parts, control)
-                .await
-                .map(|holder| Self(holder.0));
+            return PoolAuth::from_request_parts(parts, control).await.map(|auth| Self(auth.0));
         }
-        let admitted = match control.order_of(&token).await? {
+        let access = match control.order_of(&token).await? {
             Some(order) => control.store.admit_order(order).await?,
             None => None,
         };
-        admitted.map(Self).ok_or_else(|| {
-            refusal("the work order is not this server's, has expired, or its secret was revoked")
+        access.map(Self).ok_or_else(|| {
+            unauthenticated(
+                "the work order is from another server, has expired, or its pool secret was \
+                 revoked",
+            )
         })
     }
 }
 
-impl FromRequestParts<Arc<Control>> for Agent {
+impl FromRequestParts<Arc<Control>> for SessionAuth {
     type Rejection = ControlError;
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
-        Self::of(&parts.headers, control, Expiry::Enforced).await
+        Self::from_headers(&parts.headers, control, Expiry::Enforced).await
     }
 }
 
-impl Agent {
-    /// git can send the token only as a password.
-    pub(crate) async fn of(headers: &HeaderMap, control: &Control, expiry: Expiry) -> Result<Self> {
+impl SessionAuth {
+    /// Accepts the token as a bearer token, or as the password of basic authentication, which is
+    /// the only way that git can send it.
+    pub(crate) async fn from_headers(
+        headers: &HeaderMap,
+        control: &Control,
+        expiry: Expiry,
+    ) -> Result<Self> {
         let login =
             authorization(headers, "basic").and_then(|login| BASE64_STANDARD.decode(login).ok());
         let password = login
             .and_then(|login| Some(Secret::new(str::from_utf8(&login).ok()?.split_once(':')?.1)));
         let lease =
             control.lease_of(&password.map_or_else(|| bearer(headers), Ok)?, expiry).await?;
-        let lease =
-            lease.ok_or_else(|| refusal("that is not a session's token, or it has expired"))?;
-        let runner = control.store.holder(&lease).await?;
+        let lease = lease
+            .ok_or_else(|| unauthenticated("the token is not a session's token, or has expired"))?;
+        let runner = control.store.lease_runner(&lease).await?;
         Ok(Self {
             runner: runner.ok_or_else(|| {
-                refusal("the session has left the runner that this token was made on")
+                unauthenticated("the session has left the runner that this token was made on")
             })?,
             lease,
         })
@@ -174,6 +197,7 @@ macro_rules! from_parts {
 from_parts!(Path);
 from_parts!(Query);
 
+/// A JSON request or response body.
 pub(crate) struct Json<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Json<T> {
@@ -197,18 +221,23 @@ impl<T: DeserializeOwned + Default, S: Sync> FromRequest<S> for OptionalJson<T> 
     }
 }
 
+/// Reads the whole body, up to [`MAX_BODY_BYTES`].
 pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
-    axum::body::to_bytes(request.into_body(), LARGEST_BODY).await.map_err(|_| {
-        let message =
-            "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script and the variables, 256 KiB each";
+    axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES).await.map_err(|_| {
+        let message = "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script \
+                       and the variables, 256 KiB each";
         ControlError::new(ErrorCode::TooLarge, message)
     })
 }
 
 fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    axum::Json::from_bytes(body)
-        .map(|value| value.0)
-        .map_err(|rejection| ControlError::invalid(rejection.body_text()))
+    axum::Json::from_bytes(body).map(|value| value.0).map_err(|rejection| {
+        let code = match rejection {
+            JsonRejection::JsonSyntaxError(_) => ErrorCode::InvalidJson,
+            _ => ErrorCode::InvalidRequest,
+        };
+        ControlError::new(code, rejection.body_text())
+    })
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {

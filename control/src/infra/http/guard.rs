@@ -1,5 +1,5 @@
-//! What every request passes: checks of its Host header and of a runner's version, and headers on
-//! its answer.
+//! Middleware that checks a request's Host header and a runner's version, and adds security headers
+//! to the response.
 
 use axum::extract::Request;
 use axum::http::HeaderValue;
@@ -8,15 +8,15 @@ use axum::http::header::{
 };
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use berth_protocol::version::{self, VERSION};
-use berth_protocol::{ErrorCode, Host};
+use berth_protocol::version::VERSION;
+use berth_protocol::{ErrorCode, Host, version};
 
 use super::App;
 use crate::infra::error::{ControlError, Result};
 
-/// Machines call these under whatever name their network gives the server. No cookie and no user's
-/// token opens one that changes anything.
-const FOR_MACHINES: [&str; 8] = [
+/// Routes that accept any Host header, because machines call them by whatever name their network
+/// gives the server. No cookie or user token can change anything through them.
+const MACHINE_ROUTES: [&str; 8] = [
     "/healthz",
     "/readyz",
     "/metrics",
@@ -27,36 +27,44 @@ const FOR_MACHINES: [&str; 8] = [
     "/v1/github/webhooks/",
 ];
 
-/// Keeps other sites' pages away from the API.
+/// Refuses unknown host names, so that other sites' pages cannot reach the API.
 fn check_host(control: &App, request: &Request) -> Result<()> {
-    let named = request
+    let authority = request
         .headers()
         .get(HOST)
         .and_then(|host| host.to_str().ok())
         .or(request.uri().host())
         .unwrap_or_default();
-    // A name that its owner points at this server would make their page this server's origin. An
-    // address cannot be so used.
-    let is_known = Host::parse_authority(named).is_ok_and(|(host, _)| {
+    // With DNS rebinding, another site's name could point at this server. An IP address cannot.
+    let is_known = Host::parse_authority(authority).is_ok_and(|(host, _)| {
         host.name().is_none_or(|name| name == "localhost") || control.config.hosts.contains(&host)
     });
-    if is_known || FOR_MACHINES.iter().any(|start| request.uri().path().starts_with(start)) {
+    if is_known || MACHINE_ROUTES.iter().any(|prefix| request.uri().path().starts_with(prefix)) {
         return Ok(());
     }
-    let message = "this server does not answer to that host name. Its operator can add it with --public-url or --allow-host";
-    Err(ControlError::new(ErrorCode::Forbidden, message))
+    let message = "this server does not answer to that host name. Its operator can add it with \
+                   --public-url or --allow-host";
+    Err(ControlError::new(ErrorCode::HostNotAllowed, message))
 }
 
-/// A newer runner could store what this server cannot read.
+/// Refuses a newer runner or orchestrator, which could store data that this server cannot read.
 fn check_version(request: &Request) -> Result<()> {
-    let is_of_fleet = ["/v1/runner/", "/v1/orchestrator/"]
+    let is_from_worker = ["/v1/runner/", "/v1/orchestrator/"]
         .iter()
-        .any(|start| request.uri().path().starts_with(start));
-    match request.headers().get(version::HEADER).and_then(|theirs| theirs.to_str().ok()) {
-        Some(theirs) if is_of_fleet && version::is_newer(theirs) => {
-            Err(ControlError::invalid(format!(
-                "berth {theirs:.40} is newer than the server's {VERSION}. Upgrade the server before its runners and orchestrators"
-            )))
+        .any(|prefix| request.uri().path().starts_with(prefix));
+    match request
+        .headers()
+        .get(version::HEADER)
+        .and_then(|client_version| client_version.to_str().ok())
+    {
+        Some(client_version) if is_from_worker && version::is_newer(client_version) => {
+            Err(ControlError::new(
+                ErrorCode::ServerTooOld,
+                format!(
+                    "berth {client_version:.40} is newer than the server's {VERSION}. Upgrade the \
+                     server before its runners and orchestrators"
+                ),
+            ))
         }
         _ => Ok(()),
     }

@@ -1,4 +1,4 @@
-//! What the OpenAPI document says beyond each route's own part.
+//! The parts of the OpenAPI document that no single route declares.
 
 use std::sync::Arc;
 
@@ -18,16 +18,18 @@ use utoipa::openapi::{ContentBuilder, OpenApi, Ref, RefOr, Required, ResponseBui
 )]
 struct Document;
 
-pub(crate) fn begin() -> OpenApi {
+/// The document before any route is added.
+pub(crate) fn base_document() -> OpenApi {
     <Document as utoipa::OpenApi>::openapi()
 }
 
-pub(crate) fn finish(mut document: OpenApi) -> OpenApi {
+/// Adds what all routes share: the bearer token, the error response and the path's parameters.
+pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
     let components = document.components.get_or_insert_default();
     components
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
-    // What a request may not add to, an answer may: by holding it among other fields, or in a later
-    // version.
+    // A request may not have unknown fields, but a response may: it can embed the same schema, or
+    // come from a later version.
     for schema in components.schemas.values_mut() {
         if let RefOr::T(Schema::Object(object)) = schema
             && matches!(
@@ -48,7 +50,7 @@ pub(crate) fn finish(mut document: OpenApi) -> OpenApi {
                 .flatten()
         {
             operation.responses.responses.insert("default".into(), error.clone().into());
-            // utoipa sees only those that a handler takes as plain types.
+            // utoipa sees only the path parameters that a handler takes as plain types.
             let parameters = operation.parameters.get_or_insert_default();
             parameters.retain(|known| {
                 !matches!(known, RefOr::T(Parameter { parameter_in: ParameterIn::Path, .. }))

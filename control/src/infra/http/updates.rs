@@ -8,20 +8,21 @@ use std::collections::HashSet;
 use std::fmt;
 
 use axum::extract::{FromRequest, Request};
+use berth_protocol::ErrorCode;
 use berth_protocol::patch::{Patch, PatchError};
-use serde::de::{self, DeserializeOwned, MapAccess, SeqAccess};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::de::{DeserializeOwned, MapAccess, SeqAccess};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Value, json};
 use utoipa::IntoParams;
 
 use super::extract::read_body;
 use crate::infra::error::{ControlError, Result};
 
-/// An attempt fails only because another write has succeeded, so this many writers at once all get
-/// through.
+/// How often a handler retries its update. An attempt fails only because another write succeeded,
+/// so this many concurrent writers all get through.
 pub(crate) const MAX_ATTEMPTS: usize = 100;
 
-/// What answers have besides settings.
+/// Fields of responses that are not settings.
 const READ_ONLY: [&str; 18] = [
     "id",
     "owner_id",
@@ -43,9 +44,11 @@ const READ_ONLY: [&str; 18] = [
     "warnings",
 ];
 
+/// The error after [`MAX_ATTEMPTS`] attempts.
 pub(crate) fn too_many_writers() -> ControlError {
-    ControlError::conflict(
-        "too many requests are changing this at once, so nothing was saved. Try again",
+    ControlError::new(
+        ErrorCode::VersionConflict,
+        "too many requests are changing this record at once, so nothing was saved. Try again",
     )
 }
 
@@ -56,21 +59,26 @@ pub(crate) fn check_version(
     stored: u64,
 ) -> Result<()> {
     match given {
-        Some(given) if given != stored => Err(ControlError::conflict(format!(
-            "{what} changed after you read version {given}, so nothing was saved. Read version {stored}, and repeat your change"
-        ))),
+        Some(given) if given != stored => Err(ControlError::new(
+            ErrorCode::VersionConflict,
+            format!(
+                "{what} changed after you read version {given}, so nothing was saved. Read \
+                 version {stored}, and repeat your change"
+            ),
+        )),
         _ => Ok(()),
     }
 }
 
-pub(crate) fn patched<T: Serialize + DeserializeOwned>(record: &T, patch: &Patch) -> Result<T> {
-    typed(patch.apply(json!(record)).map_err(|error| match error {
-        PatchError::Stale(_) => ControlError::conflict(error.to_string()),
+/// Returns `record` with `patch` applied.
+pub(crate) fn apply_patch<T: Serialize + DeserializeOwned>(record: &T, patch: &Patch) -> Result<T> {
+    from_value(patch.apply(json!(record)).map_err(|error| match error {
+        PatchError::Stale(_) => ControlError::new(ErrorCode::VersionConflict, error.to_string()),
         _ => ControlError::invalid(error.to_string()),
     })?)
 }
 
-fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
+fn from_value<T: DeserializeOwned>(value: Value) -> Result<T> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| ControlError::invalid(error.to_string()))
 }
@@ -83,8 +91,8 @@ pub(crate) struct Replace {
     pub(crate) replace: bool,
 }
 
-/// A JSON body of settings. No object in it may have a key twice, since one value would be lost. A
-/// record that has its `version` may also have the rest of what was read with it.
+/// A JSON body of settings. A repeated key is refused, since one of its values would be lost. A
+/// record that has its `version` may also have the read-only fields that were read with it.
 pub(crate) struct Settings<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Settings<T> {
@@ -99,13 +107,16 @@ fn parse_settings<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let parsed =
         serde_json::from_slice::<UniqueKeys>(body).and_then(|_| serde_json::from_slice(body));
     let mut value = parsed.map_err(|error| {
-        ControlError::invalid(format!("cannot read the request's JSON: {error}"))
+        ControlError::new(
+            ErrorCode::InvalidJson,
+            format!("cannot read the request's JSON: {error}"),
+        )
     })?;
     drop_read_only(&mut value);
-    typed(value)
+    from_value(value)
 }
 
-/// From one record, a list of them, or declarations.
+/// Removes the read-only fields from one record, a list of records, or declarations.
 fn drop_read_only(value: &mut Value) {
     match value {
         Value::Object(record) if record.contains_key("version") => {

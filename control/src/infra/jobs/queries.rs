@@ -1,21 +1,23 @@
-//! Rows that are worked on at a time, by one replica, and again if that fails.
+//! Claiming and finishing jobs. Each kind has a table with the columns `id`, `next_at`, `attempts`
+//! and `error`.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use sqlx::AssertSqlSafe;
 use sqlx::any::AnyRow;
-use sqlx::{AssertSqlSafe, Row};
 
-use crate::infra::db::{FromRow, Millis, Store, count, int, optional_time, storable};
+use crate::infra::db::{Count, FromRow, Millis, Store, sql_int, without_nul};
 use crate::infra::error::Result;
 
-/// A row whose replica has died is taken again after this.
-const HELD_FOR: SignedDuration = SignedDuration::from_mins(2);
+/// A claimed job becomes due again after this long, in case its replica has died.
+const CLAIM_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
 
-/// GitHub can deliver again for three days.
-pub(crate) const DELIVERY_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How long a delivery is kept to detect repeats. GitHub can deliver again for three days.
+pub(crate) const DELIVERY_RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 
+/// A kind of background job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Chore {
+pub(crate) enum JobKind {
     Feeds,
     Deliveries,
     AutoFixes,
@@ -23,93 +25,113 @@ pub(crate) enum Chore {
     Prebuilds,
 }
 
-impl Chore {
-    fn sql(self, text: &str) -> AssertSqlSafe<String> {
-        let table = match self {
+impl JobKind {
+    /// The table of this kind's jobs.
+    pub(super) fn table(self) -> &'static str {
+        match self {
             Self::Feeds => "feeds",
             Self::Deliveries => "deliveries",
             Self::AutoFixes => "auto_fixes",
             Self::Notifications => "notifications",
             Self::Prebuilds => "prebuilds",
-        };
-        AssertSqlSafe(text.replace("CHORE", table))
+        }
+    }
+
+    /// Replaces `JOBS` in a query with this kind's table.
+    fn sql(self, text: &str) -> AssertSqlSafe<String> {
+        AssertSqlSafe(text.replace("JOBS", self.table()))
     }
 }
 
-pub(crate) struct Task {
+/// A claimed job.
+pub(crate) struct Job {
     pub(crate) id: String,
-    /// This one included.
+    /// How many attempts there have been since the last success, including this one.
     pub(crate) attempts: u64,
+    claimed_until: Timestamp,
     pub(crate) row: AnyRow,
 }
 
-impl Task {
+/// The columns that every kind of job has.
+#[derive(FromRow)]
+struct JobRow {
+    id: String,
+    attempts: Count,
+    next_at: Millis,
+}
+
+impl Job {
     /// Decodes the job's row, which has every column of its table.
-    pub(crate) fn decode<T: for<'r> sqlx::FromRow<'r, AnyRow>>(&self) -> Result<T> {
+    #[allow(dead_code, reason = "the queries of jobs are moving to this")]
+    pub(crate) fn decode<T: for<'r> FromRow<'r, AnyRow>>(&self) -> Result<T> {
         Ok(T::from_row(&self.row)?)
     }
 }
 
 impl Store {
-    pub(crate) async fn next_chore_time(&self, chore: Chore) -> Result<Option<Timestamp>> {
-        let query = sqlx::query(chore.sql("SELECT MIN(next_at) AS time FROM CHORE"));
-        optional_time(&query.fetch_one(&self.reader).await?, "time")
+    pub(super) async fn next_job_time(&self, kind: JobKind) -> Result<Option<Timestamp>> {
+        let query = sqlx::query_scalar(kind.sql("SELECT MIN(next_at) AS time FROM JOBS"));
+        let time: Option<Millis> = query.fetch_one(&self.reader).await?;
+        Ok(time.map(|time| time.0))
     }
 
-    pub(crate) async fn take_tasks(
+    /// Claims up to `limit` jobs that are due, by moving their next time into the future.
+    pub(crate) async fn claim_jobs(
         &self,
-        chore: Chore,
-        most: usize,
+        kind: JobKind,
+        limit: usize,
         now: Timestamp,
-    ) -> Result<Vec<Task>> {
-        let query = sqlx::query(chore.sql(
-            "UPDATE CHORE SET next_at = $2, attempts = attempts + 1 WHERE next_at <= $1
-             AND id IN (SELECT id FROM CHORE WHERE next_at <= $1 ORDER BY next_at LIMIT $3) RETURNING *",
+    ) -> Result<Vec<Job>> {
+        let query = sqlx::query(kind.sql(
+            "UPDATE JOBS SET next_at = $2, attempts = attempts + 1 WHERE next_at <= $1
+             AND id IN (SELECT id FROM JOBS WHERE next_at <= $1 ORDER BY next_at LIMIT $3)
+             RETURNING *",
         ));
         let query = query
             .bind(now.as_millisecond())
-            .bind((now + HELD_FOR).as_millisecond())
-            .bind(int(most as u64));
-        let task = |row: AnyRow| {
-            Ok(Task { id: row.try_get("id")?, attempts: count(&row, "attempts")?, row })
+            .bind((now + CLAIM_TIMEOUT).as_millisecond())
+            .bind(sql_int(limit as u64));
+        let job = |row: AnyRow| {
+            let JobRow { id, attempts, next_at } = JobRow::from_row(&row)?;
+            Ok(Job { id, attempts: attempts.0, claimed_until: next_at.0, row })
         };
-        query.fetch_all(&self.writer).await?.into_iter().map(task).collect()
+        query.fetch_all(&self.writer).await?.into_iter().map(job).collect()
     }
 
-    /// A time that something else has set meanwhile stays.
-    pub(crate) async fn put_back(
+    /// Stores when the job runs next, and its error. A time that was set while the job ran is left
+    /// alone.
+    pub(super) async fn finish_job(
         &self,
-        chore: Chore,
-        task: &Task,
+        kind: JobKind,
+        job: &Job,
         next: Option<Timestamp>,
         error: Option<&str>,
     ) -> Result<()> {
-        #[derive(FromRow)]
-        struct Taken {
-            next_at: Millis,
-        }
-        sqlx::query(chore.sql(
-            "UPDATE CHORE SET next_at = CASE WHEN next_at = $2 THEN $3 ELSE next_at END, attempts = $4, error = $5 WHERE id = $1",
+        sqlx::query(kind.sql(
+            "UPDATE JOBS SET next_at = CASE WHEN next_at = $2 THEN $3 ELSE next_at END, attempts
+             = $4, error = $5 WHERE id = $1",
         ))
-        .bind(&task.id)
-        .bind(task.decode::<Taken>()?.next_at.0.as_millisecond())
+        .bind(&job.id)
+        .bind(job.claimed_until.as_millisecond())
         .bind(next.map(Timestamp::as_millisecond))
-        .bind(error.map_or(0, |_| int(task.attempts)))
-        .bind(error.map(storable))
+        .bind(error.map_or(0, |_| sql_int(job.attempts)))
+        .bind(error.map(without_nul))
         .execute(&self.writer)
         .await?;
         Ok(())
     }
 
-    pub(crate) async fn forget_old_work(&self, now: Timestamp) -> Result<()> {
-        for (sql, life) in [
-            ("DELETE FROM deliveries WHERE created_at < $1", DELIVERY_LIFE),
+    /// Deletes old deliveries, unused prebuilds, expired tokens and finished notifications.
+    pub(in crate::infra) async fn delete_finished_work(&self, now: Timestamp) -> Result<()> {
+        for (sql, retention) in [
+            ("DELETE FROM deliveries WHERE created_at < $1", DELIVERY_RETENTION),
             ("DELETE FROM prebuilds WHERE used_at < $1", crate::environments::SNAPSHOT_LIFE),
             ("DELETE FROM tokens WHERE expires_at < $1", SignedDuration::ZERO),
         ] {
-            sqlx::query(sql).bind((now - life).as_millisecond()).execute(&self.writer).await?;
+            sqlx::query(sql).bind((now - retention).as_millisecond()).execute(&self.writer).await?;
         }
-        let tidy = "DELETE FROM notifications WHERE next_at IS NULL; UPDATE deliveries SET body = NULL WHERE next_at IS NULL AND body IS NOT NULL";
-        Ok(sqlx::raw_sql(tidy).execute(&self.writer).await.map(drop)?)
+        let sql = "DELETE FROM notifications WHERE next_at IS NULL;
+            UPDATE deliveries SET body = NULL WHERE next_at IS NULL AND body IS NOT NULL";
+        Ok(sqlx::raw_sql(sql).execute(&self.writer).await.map(drop)?)
     }
 }

@@ -1,5 +1,5 @@
-//! The server's own series. All but the disk's are read from the store, so every replica gives the
-//! same.
+//! The server's Prometheus metrics. All except the disk's come from the database, so every replica
+//! reports the same.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -37,10 +37,12 @@ async fn metrics(control: App, Caller(user): Caller) -> Result<impl IntoResponse
         ("disk_free_bytes", "Free space for the database and the layers.", disk.free_bytes()),
         ("disk_reserve_bytes", "What is left of the reserve.", disk.reserve_bytes()),
     ] {
-        value.inspect(|value| metrics.gauge(name, help).set(*value as f64));
+        if let Some(value) = value {
+            metrics.gauge(name, help).set(value as f64);
+        }
     }
     let sessions = metrics.gauges("sessions", "Stored sessions.", &["pool_id", "state"]);
-    for (pool, state, count) in control.store.census().await? {
+    for (pool, state, count) in control.store.session_counts().await? {
         sessions.with_label_values(&[pool.as_str(), &state]).set(count as f64);
     }
     let series = [

@@ -1,19 +1,21 @@
-//! Runners' leases on sessions.
+//! Leases: a runner claims a session, renews its lease and reports under it. A write under any
+//! other epoch is refused.
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
 use berth_protocol::session::State;
-use berth_protocol::{ErrorCode, ErrorKind, Failure, PoolId, SessionId, UserId};
+use berth_protocol::{ErrorCode, Failure, PoolId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
-use sqlx::{AnyConnection, Row};
+use sqlx::AnyConnection;
 
 use super::runners::Runner;
-use crate::infra::blobs::{self, Holder};
-use crate::infra::db::{Store, count, int, parsed};
+use crate::infra::blobs;
+use crate::infra::blobs::Referrer;
+use crate::infra::db::{Count, FromRow, Parsed, Store, sql_int};
 use crate::infra::error::{ControlError, Result};
-use crate::sessions::{Author, DEADLINES, Log, SessionRecord, author};
+use crate::sessions::{Author, DEADLINES, Log, SessionRecord, author, find_checkpoint};
 
-const IDEMPOTENCY_LIFE: SignedDuration = SignedDuration::from_hours(24);
+const IDEMPOTENCY_RETENTION: SignedDuration = SignedDuration::from_hours(24);
 
 /// A session that a runner has just been given.
 pub(crate) struct Claim {
@@ -27,19 +29,40 @@ fn stale() -> ControlError {
     ControlError::new(ErrorCode::StaleLease, "the lease has ended")
 }
 
+#[derive(FromRow)]
+struct ClaimRow {
+    #[sqlx(flatten)]
+    session: SessionRecord,
+    /// 1 if a runner was ever ordered for the session.
+    spawns: Count,
+}
+
+#[derive(FromRow)]
+struct LeaseRow {
+    /// How many reports have been stored under this lease.
+    reports: Count,
+    policy_version: Count,
+}
+
+#[derive(FromRow)]
+struct SessionStateRow {
+    state: Parsed<State>,
+    epoch: Count,
+}
+
 impl Store {
     fn expiry(&self, now: Timestamp) -> i64 {
         (now + self.lease_period).as_millisecond()
     }
 
+    /// Whether the pool has a queued session.
     pub(crate) async fn has_queue(&self, pool: &PoolId) -> Result<bool> {
         let query =
             sqlx::query("SELECT 1 FROM sessions WHERE pool_id = $1 AND state = 'queued' LIMIT 1");
         Ok(query.bind(pool.as_str()).fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// Leases the oldest queued session of the user whose turn it is, of those that this runner may
-    /// take.
+    /// Leases a session that this runner may take: the oldest one of the user who is served next.
     pub(crate) async fn claim(&self, runner: &Runner, now: Timestamp) -> Result<Option<Claim>> {
         for owner in self.claimable_owners(runner).await? {
             if let Some(claim) = self.claim_for(runner, &owner, now).await? {
@@ -57,10 +80,13 @@ impl Store {
     ) -> Result<Option<Claim>> {
         macro_rules! next {
             () => {
-                "SELECT sessions.*, (SELECT COUNT(*) FROM spawns WHERE spawns.session_id = sessions.id) AS spawns
+                "SELECT sessions.*,
+                     (SELECT COUNT(*) FROM spawns WHERE spawns.session_id = sessions.id) AS spawns
                  FROM sessions JOIN runners ON runners.id = $1
-                 WHERE sessions.pool_id = $2 AND state = 'queued' AND sessions.owner_id = $3 AND capacity > 0
-                 AND (locked_owner IS NULL OR locked_owner = sessions.owner_id) AND (session_id IS NULL OR session_id = sessions.id)
+                 WHERE sessions.pool_id = $2 AND state = 'queued'
+                 AND sessions.owner_id = $3 AND capacity > 0
+                 AND (locked_owner IS NULL OR locked_owner = sessions.owner_id)
+                 AND (session_id IS NULL OR session_id = sessions.id)
                  ORDER BY state_since, sessions.id LIMIT 1"
             };
         }
@@ -70,17 +96,19 @@ impl Store {
             next!()
         };
         let mut transaction = self.writer.begin().await?;
-        let query =
-            sqlx::query(sql).bind(&runner.id).bind(runner.pool.as_str()).bind(owner.as_str());
+        let query = sqlx::query_as::<_, ClaimRow>(sql)
+            .bind(&runner.id)
+            .bind(runner.pool.as_str())
+            .bind(owner.as_str());
         let Some(row) = query.fetch_optional(&mut *transaction).await? else { return Ok(None) };
-        let mut log = Log::new(self, transaction, SessionRecord::from_row(&row)?);
+        let mut log = Log::new(self, transaction, row.session);
         if runner.locks
             && !super::runners::lock_to(&mut log.transaction, runner, &log.session.owner).await?
         {
             return Ok(None);
         }
-        if count(&row, "spawns")? > 0 {
-            super::orders::reset(&mut log.transaction, &log.session.id).await?;
+        if row.spawns.0 > 0 {
+            super::orders::reset_spawn(&mut log.transaction, &log.session.id).await?;
         }
         if let Some(order) = &runner.order {
             let query = sqlx::query(
@@ -90,46 +118,60 @@ impl Store {
         }
         log.session.epoch += 1;
         let lease = Lease { session_id: log.session.id.clone(), epoch: log.session.epoch };
-        sqlx::query("INSERT INTO leases (session_id, epoch, runner_id, expires_at, reports, policy_version) VALUES ($1, $2, $3, $4, 0, 0)")
-            .bind(lease.session_id.as_str())
-            .bind(int(lease.epoch))
-            .bind(runner.id.as_str())
-            .bind(self.expiry(now))
-            .execute(&mut *log.transaction)
-            .await?;
+        sqlx::query(
+            "INSERT INTO leases (session_id, epoch, runner_id, expires_at, reports,
+             policy_version) VALUES ($1, $2, $3, $4, 0, 0)",
+        )
+        .bind(lease.session_id.as_str())
+        .bind(sql_int(lease.epoch))
+        .bind(runner.id.as_str())
+        .bind(self.expiry(now))
+        .execute(&mut *log.transaction)
+        .await?;
         log.append(Event::Claimed { runner: runner.label.clone(), epoch: lease.epoch }).await?;
         let cursor = InboxCursor { event: log.session.last_event, policy_version: 0 };
-        let waiting = log.unanswered().await?;
+        let waiting = log.pending_requests().await?;
         let inbox = Inbox {
             events: log.session.progress.waiting_interrupt().into_iter().chain(waiting).collect(),
             cursor,
         };
-        let checkpoint = match log.session.progress.has_begun {
-            true => crate::sessions::find(&mut log.transaction, &lease.session_id, None).await?,
-            false => None,
+        let checkpoint = if log.session.progress.has_begun {
+            find_checkpoint(&mut log.transaction, &lease.session_id, None).await?
+        } else {
+            None
         };
         Ok(Some(Claim { lease, session: log.commit().await?, checkpoint, inbox }))
     }
 
-    pub(crate) async fn renew(&self, runner: &Runner, lease: &Lease, now: Timestamp) -> Result<()> {
+    pub(in crate::scheduling) async fn renew(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+        now: Timestamp,
+    ) -> Result<()> {
         let query = sqlx::query(
-            "UPDATE leases SET expires_at = $4 WHERE session_id = $1 AND epoch = $2 AND runner_id = $3",
+            "UPDATE leases SET expires_at = $4 WHERE session_id = $1 AND epoch = $2
+             AND runner_id = $3",
         );
         let query = query
             .bind(lease.session_id.as_str())
-            .bind(int(lease.epoch))
+            .bind(sql_int(lease.epoch))
             .bind(runner.id.as_str())
             .bind(self.expiry(now));
         if query.execute(&self.writer).await?.rows_affected() == 1 { Ok(()) } else { Err(stale()) }
     }
 
     /// Counts the changes that may have altered the session's policy during this lease.
-    pub(crate) async fn policy_version(&self, runner: &Runner, lease: &Lease) -> Result<u64> {
-        lease_counter(&mut *self.reader.acquire().await?, runner, lease, "policy_version").await
+    pub(in crate::scheduling) async fn policy_version(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+    ) -> Result<u64> {
+        Ok(current_lease(&mut *self.reader.acquire().await?, runner, lease).await?.policy_version.0)
     }
 
     /// The session, if the lease is current.
-    pub(crate) async fn leased_session(
+    pub(in crate::scheduling) async fn leased_session(
         &self,
         runner: &Runner,
         lease: &Lease,
@@ -140,11 +182,12 @@ impl Store {
 
     /// Locks the session, if the lease is current. Every write of a runner passes here.
     pub(crate) async fn lock_leased(&self, runner: &Runner, lease: &Lease) -> Result<Log<'_>> {
-        let mut log = self.lock(&lease.session_id).await.map_err(deleted_is_stale)?;
-        lease_counter(&mut log.transaction, runner, lease, "epoch").await.map(|_| log)
+        let mut log = self.lock_session(&lease.session_id).await.map_err(deleted_is_stale)?;
+        current_lease(&mut log.transaction, runner, lease).await?;
+        Ok(log)
     }
 
-    /// Stores the reports that are new, all or none.
+    /// Stores the reports of a batch that are not stored yet, in one transaction.
     pub(crate) async fn report(
         &self,
         runner: &Runner,
@@ -152,10 +195,12 @@ impl Store {
         batch: ReportBatch,
     ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
-        let stored = lease_counter(&mut log.transaction, runner, lease, "reports").await?;
-        let repeated = stored
-            .checked_sub(batch.offset)
-            .ok_or_else(|| ControlError::invalid("the reports before these are missing"))?;
+        let stored = current_lease(&mut log.transaction, runner, lease).await?.reports.0;
+        let repeated = stored.checked_sub(batch.offset).ok_or_else(|| {
+            ControlError::invalid(
+                "the batch's offset skips reports that the server has not received",
+            )
+        })?;
         let total = stored.max(batch.offset + batch.reports.len() as u64);
         for report in batch.reports.into_iter().skip(repeated as usize) {
             match report {
@@ -168,7 +213,7 @@ impl Store {
                     if let Event::Exported { digest: Some(digest), .. } = event {
                         blobs::release_soon(
                             &mut log.transaction,
-                            Holder::Session(&lease.session_id),
+                            Referrer::Session(&lease.session_id),
                             digest,
                         )
                         .await?;
@@ -186,37 +231,45 @@ impl Store {
         let query = sqlx::query("UPDATE leases SET reports = $2 WHERE session_id = $1");
         query
             .bind(lease.session_id.as_str())
-            .bind(int(total))
+            .bind(sql_int(total))
             .execute(&mut *log.transaction)
             .await?;
         log.commit().await.map(drop)
     }
 
-    /// The runner that holds this lease, if it is current.
-    pub(crate) async fn holder(&self, lease: &Lease) -> Result<Option<Runner>> {
-        let query =
-            sqlx::query("SELECT runner_id FROM leases WHERE session_id = $1 AND epoch = $2");
+    /// The runner that has this lease, if the lease is current.
+    pub(crate) async fn lease_runner(&self, lease: &Lease) -> Result<Option<Runner>> {
+        let query = sqlx::query_scalar::<_, String>(
+            "SELECT runner_id FROM leases WHERE session_id = $1 AND epoch = $2",
+        );
         match query
             .bind(lease.session_id.as_str())
-            .bind(int(lease.epoch))
+            .bind(sql_int(lease.epoch))
             .fetch_optional(&self.reader)
             .await?
         {
-            Some(row) => self.runner(row.try_get("runner_id")?).await,
+            Some(id) => self.runner(&id).await,
             None => Ok(None),
         }
     }
 
-    pub(crate) async fn lease_end(&self, runner: &Runner, lease: &Lease) -> Result<LeaseEnd> {
-        let query = sqlx::query("SELECT state, epoch FROM sessions WHERE id = $1 AND pool_id = $2");
+    /// Why a lease has ended.
+    pub(in crate::scheduling) async fn lease_end(
+        &self,
+        runner: &Runner,
+        lease: &Lease,
+    ) -> Result<LeaseEnd> {
+        let query = sqlx::query_as::<_, SessionStateRow>(
+            "SELECT state, epoch FROM sessions WHERE id = $1 AND pool_id = $2",
+        );
         let row = query
             .bind(lease.session_id.as_str())
             .bind(runner.pool.as_str())
             .fetch_optional(&self.reader)
             .await?;
         Ok(match row {
-            Some(row) if count(&row, "epoch")? > lease.epoch => LeaseEnd::Taken,
-            Some(row) if parsed::<State>(&row, "state")? != State::Archived => LeaseEnd::Withdrawn,
+            Some(row) if row.epoch.0 > lease.epoch => LeaseEnd::Taken,
+            Some(row) if row.state.0 != State::Archived => LeaseEnd::Withdrawn,
             _ => LeaseEnd::Closed,
         })
     }
@@ -231,69 +284,67 @@ impl Store {
         Ok(query.bind(now.as_millisecond()).execute(&self.writer).await.map(drop)?)
     }
 
+    /// Ends all of a runner's leases. Its sessions' events give `cause` as the reason.
     pub(super) async fn end_leases_of(&self, runner: &str, cause: &str) -> Result<()> {
-        let query = sqlx::query("SELECT session_id FROM leases WHERE runner_id = $1");
-        for row in query.bind(runner).fetch_all(&self.reader).await? {
-            self.end_lease(&parsed(&row, "session_id")?, i64::MAX, cause).await?;
+        let query = sqlx::query_scalar::<_, Parsed<SessionId>>(
+            "SELECT session_id FROM leases WHERE runner_id = $1",
+        );
+        for Parsed(id) in query.bind(runner).fetch_all(&self.reader).await? {
+            self.end_lease(&id, i64::MAX, cause).await?;
         }
         Ok(())
     }
 
-    /// Ends the leases that have expired, and fails the sessions that have stayed too long in a
-    /// passing state.
+    /// One pass over everything with a deadline: runners, time limits, orders, leases, queued and
+    /// starting sessions, and idempotency keys.
     pub(crate) async fn enforce_deadlines(&self, now: Timestamp) -> Result<()> {
-        self.forget_silent_runners(now).await?;
+        self.expire_runners(now).await?;
         self.enforce_time_limits(now).await?;
         sqlx::query("DELETE FROM orders WHERE expires_at < $1")
             .bind(now.as_millisecond())
             .execute(&self.writer)
             .await?;
-        let query = sqlx::query("SELECT session_id FROM leases WHERE expires_at < $1");
-        for row in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
-            self.end_lease(
-                &parsed(&row, "session_id")?,
-                now.as_millisecond(),
-                "the runner stopped answering",
-            )
-            .await?;
+        let query = sqlx::query_scalar::<_, Parsed<SessionId>>(
+            "SELECT session_id FROM leases WHERE expires_at < $1",
+        );
+        for Parsed(id) in query.bind(now.as_millisecond()).fetch_all(&self.reader).await? {
+            self.end_lease(&id, now.as_millisecond(), "the runner stopped answering").await?;
         }
-        for (state, limit) in DEADLINES {
-            let query =
-                sqlx::query("SELECT id FROM sessions WHERE state = $1 AND state_since < $2");
-            for row in query
-                .bind(state.as_str())
-                .bind((now - limit).as_millisecond())
-                .fetch_all(&self.reader)
-                .await?
-            {
-                let mut log = self.lock(&parsed(&row, "id")?).await?;
-                if log.session.progress.state == state {
-                    let message = format!(
-                        "the session was still {state} after {} hours",
-                        limit.as_secs() / 3600
-                    );
-                    let code = if state == State::Queued {
-                        ErrorCode::QueueTimeout
-                    } else {
-                        ErrorCode::StartTimeout
-                    };
-                    log.append(Event::Failed(Failure::new(code, message))).await?;
-                    log.commit().await?;
-                }
-            }
-        }
+        self.fail_overdue_sessions(now).await?;
         self.review_queues(now).await?;
         let query = sqlx::query("DELETE FROM idempotency_keys WHERE created_at < $1");
         Ok(query
-            .bind((now - IDEMPOTENCY_LIFE).as_millisecond())
+            .bind((now - IDEMPOTENCY_RETENTION).as_millisecond())
             .execute(&self.writer)
             .await
             .map(drop)?)
     }
 
-    /// Does nothing if the lease has meanwhile been renewed past `expired_before`.
+    /// Fails the sessions that have been queued or starting for too long.
+    async fn fail_overdue_sessions(&self, now: Timestamp) -> Result<()> {
+        for (state, limit, code) in DEADLINES {
+            let ids: Vec<Parsed<SessionId>> =
+                sqlx::query_scalar("SELECT id FROM sessions WHERE state = $1 AND state_since < $2")
+                    .bind(state.as_str())
+                    .bind((now - limit).as_millisecond())
+                    .fetch_all(&self.reader)
+                    .await?;
+            for Parsed(id) in ids {
+                let Some(mut log) = self.lock_if_present(&id).await? else { continue };
+                if log.session.progress.state == state {
+                    let hours = limit.as_secs() / 3600;
+                    let message = format!("the session was still {state} after {hours} hours");
+                    log.append(Event::Failed(Failure::new(code, message))).await?;
+                    log.commit().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a session's lease, unless it has meanwhile been renewed past `expired_before`.
     async fn end_lease(&self, id: &SessionId, expired_before: i64, cause: &str) -> Result<()> {
-        let mut log = self.lock(id).await?;
+        let Some(mut log) = self.lock_if_present(id).await? else { return Ok(()) };
         let query = sqlx::query("DELETE FROM leases WHERE session_id = $1 AND expires_at < $2");
         if query
             .bind(id.as_str())
@@ -305,31 +356,29 @@ impl Store {
         {
             return Ok(());
         }
-        if log.session.progress.is_at_work() {
-            let message = format!(
-                "The session's files could not be stored: {cause}. What changed since the last checkpoint is lost."
-            );
-            log.append(Event::CheckpointFailed(Failure::new(ErrorCode::CheckpointFailed, message)))
-                .await?;
+        if log.session.progress.is_busy() {
+            log.report_lost_files(cause).await?;
         }
         log.append(log.session.progress.after_losing_runner(cause)).await?;
         log.commit().await.map(drop)
     }
 }
 
-async fn lease_counter(
+/// The lease's row. It fails as stale unless this runner has the lease at this epoch.
+async fn current_lease(
     connection: &mut AnyConnection,
     runner: &Runner,
     lease: &Lease,
-    column: &str,
-) -> Result<u64> {
-    let query =
-        sqlx::query("SELECT * FROM leases WHERE session_id = $1 AND epoch = $2 AND runner_id = $3");
-    let query =
-        query.bind(lease.session_id.as_str()).bind(int(lease.epoch)).bind(runner.id.as_str());
-    count(&query.fetch_optional(connection).await?.ok_or_else(stale)?, column)
+) -> Result<LeaseRow> {
+    sqlx::query_as("SELECT * FROM leases WHERE session_id = $1 AND epoch = $2 AND runner_id = $3")
+        .bind(lease.session_id.as_str())
+        .bind(sql_int(lease.epoch))
+        .bind(runner.id.as_str())
+        .fetch_optional(connection)
+        .await?
+        .ok_or_else(stale)
 }
 
 fn deleted_is_stale(error: ControlError) -> ControlError {
-    if error.kind() == ErrorKind::NotFound { stale() } else { error }
+    if error.code == ErrorCode::SessionNotFound { stale() } else { error }
 }

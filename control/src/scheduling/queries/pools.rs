@@ -2,44 +2,101 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::pool::{Isolation, Pool, PoolDetail, PoolSecret, PoolWithSecret};
-use berth_protocol::{ErrorCode, Failure, PoolId, Secret, SecretId, SessionId, UserId};
+use berth_protocol::{
+    EnvironmentId, ErrorCode, Failure, PoolId, Secret, SecretId, SessionId, UserId,
+};
 use jiff::{SignedDuration, Timestamp};
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::AnyConnection;
 
 use crate::environments::EnvironmentRecord;
 use crate::identity::Login;
-use crate::infra::db::{Store, count, now_ms, optional, or_conflict, parsed, time};
+use crate::infra::db::{Count, FromRow, Millis, Parsed, Store, now_ms, on_duplicate, without_nul};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::sealing::{new_token, token_hash};
 use crate::infra::signals::Topic;
 
-const SECRET_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
+const SECRET_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 
-/// What a pool's secret or a work order opens.
-pub(crate) struct Admitted {
+/// The pool that a pool's secret or a work order gives access to.
+pub(crate) struct PoolAccess {
     pub(crate) pool: Pool,
     pub(crate) secret: SecretId,
     /// Who made the secret.
-    pub(crate) sponsor: UserId,
+    pub(crate) secret_owner: UserId,
     pub(crate) order: Option<String>,
     /// The session that the order is for.
     pub(crate) session: Option<SessionId>,
 }
 
-fn pool(row: &AnyRow) -> Result<Pool> {
-    Ok(Pool {
-        pool_id: parsed(row, "id")?,
-        name: row.try_get("name")?,
-        isolation: parsed(row, "isolation")?,
-        environment_id: optional(row, "environment_id")?,
-        created_at: time(row, "created_at")?,
-    })
+#[derive(FromRow)]
+struct PoolRow {
+    id: Parsed<PoolId>,
+    name: String,
+    isolation: Parsed<Isolation>,
+    environment_id: Option<Parsed<EnvironmentId>>,
+    created_at: Millis,
 }
 
-fn admitted(row: &AnyRow) -> Result<Admitted> {
-    let (secret, sponsor) = (parsed(row, "secret_id")?, parsed(row, "sponsor")?);
-    Ok(Admitted { pool: pool(row)?, secret, sponsor, order: None, session: None })
+impl From<PoolRow> for Pool {
+    fn from(row: PoolRow) -> Self {
+        Self {
+            pool_id: row.id.0,
+            name: row.name,
+            isolation: row.isolation.0,
+            environment_id: row.environment_id.map(|id| id.0),
+            created_at: row.created_at.0,
+        }
+    }
+}
+
+#[derive(FromRow)]
+struct SecretRow {
+    id: Parsed<SecretId>,
+    owner_id: Option<Parsed<UserId>>,
+    created_at: Millis,
+    expires_at: Millis,
+}
+
+impl From<SecretRow> for PoolSecret {
+    fn from(row: SecretRow) -> Self {
+        Self {
+            secret_id: row.id.0,
+            made_by: row.owner_id.map(|id| id.0),
+            created_at: row.created_at.0,
+            expires_at: row.expires_at.0,
+        }
+    }
+}
+
+#[derive(FromRow)]
+struct AccessRow {
+    #[sqlx(flatten)]
+    pool: PoolRow,
+    secret_id: Parsed<SecretId>,
+    #[sqlx(rename = "sponsor")]
+    secret_owner: Parsed<UserId>,
+    /// Only the query of a work order has this column.
+    #[sqlx(default)]
+    session_id: Option<Parsed<SessionId>>,
+}
+
+impl AccessRow {
+    fn into_access(self, order: Option<String>) -> PoolAccess {
+        PoolAccess {
+            pool: self.pool.into(),
+            secret: self.secret_id.0,
+            secret_owner: self.secret_owner.0,
+            order,
+            session: self.session_id.map(|id| id.0),
+        }
+    }
+}
+
+#[derive(FromRow)]
+struct SessionCountRow {
+    pool_id: Parsed<PoolId>,
+    state: String,
+    sessions: Count,
 }
 
 async fn insert_secret(
@@ -49,33 +106,36 @@ async fn insert_secret(
 ) -> Result<PoolWithSecret> {
     let made_with = crate::identity::ancestry(connection, Some(maker.hash)).await?;
     let (secret_id, pool_secret, now) = (SecretId::generate(), new_token(), Timestamp::now());
-    sqlx::query("INSERT INTO pool_secrets (id, pool_id, owner_id, hash, created_at, expires_at, made_with) VALUES ($1, $2, $3, $4, $5, $6, $7)")
-        .bind(secret_id.as_str())
-        .bind(pool.pool_id.as_str())
-        .bind(maker.user.user_id.as_str())
-        .bind(token_hash(&pool_secret))
-        .bind(now.as_millisecond())
-        .bind((now + SECRET_LIFE).as_millisecond())
-        .bind(made_with)
-        .execute(connection)
-        .await?;
+    sqlx::query(
+        "INSERT INTO pool_secrets (id, pool_id, owner_id, hash, created_at, expires_at,
+         made_with) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+    )
+    .bind(secret_id.as_str())
+    .bind(pool.pool_id.as_str())
+    .bind(maker.user.user_id.as_str())
+    .bind(token_hash(&pool_secret))
+    .bind(now.as_millisecond())
+    .bind((now + SECRET_LIFETIME).as_millisecond())
+    .bind(made_with)
+    .execute(connection)
+    .await?;
     Ok(PoolWithSecret { pool, secret_id, pool_secret })
 }
 
-/// Its runners take no further session, even in a poll that is under way. Returns whom to wake, if
-/// there was one.
+/// Revokes a secret. Its runners take no more sessions, even in a poll that is under way. Returns
+/// the topic to signal, if the secret existed.
 pub(crate) async fn revoke_secret(
     connection: &mut AnyConnection,
     id: &str,
 ) -> Result<Option<Topic>> {
     let query = sqlx::query("UPDATE runners SET capacity = 0, alive = 0 WHERE secret_id = $1");
     query.bind(id).execute(&mut *connection).await?;
-    let query = sqlx::query("DELETE FROM pool_secrets WHERE id = $1 RETURNING pool_id");
-    let rows = query.bind(id).fetch_all(connection).await?;
-    rows.first().map(|row| parsed(row, "pool_id").map(Topic::Demand)).transpose()
+    let query = sqlx::query_scalar("DELETE FROM pool_secrets WHERE id = $1 RETURNING pool_id");
+    let mut pools: Vec<Parsed<PoolId>> = query.bind(id).fetch_all(connection).await?;
+    Ok(pools.pop().map(|Parsed(pool)| Topic::Demand(pool)))
 }
 
-/// For a user who may no longer manage pools. Returns whom to wake.
+/// Revokes the secrets of a user who may no longer manage pools. Returns the topics to signal.
 pub(crate) async fn revoke_secrets_of(
     connection: &mut AnyConnection,
     user: &UserId,
@@ -92,22 +152,28 @@ pub(crate) async fn revoke_secrets_of(
 }
 
 impl Store {
-    /// Stores it with its own environment and its first secret.
-    pub(crate) async fn create_pool(
+    /// Stores a pool with its own environment and its first secret.
+    pub(in crate::scheduling) async fn create_pool(
         &self,
         pool: Pool,
         environment: &EnvironmentRecord,
         maker: &Login,
     ) -> Result<PoolWithSecret> {
         let mut transaction = self.writer.begin().await?;
-        let taken = format!("a pool or an environment named {} exists already", pool.name);
+        let taken = format!(
+            "a pool or an environment named {} exists already. Choose another name",
+            pool.name
+        );
         let saved = crate::environments::save(&mut transaction, environment).await;
         saved.map_err(|error| match error.kind() {
-            berth_protocol::ErrorKind::Conflict => ControlError::conflict(&taken),
+            berth_protocol::ErrorKind::Conflict => {
+                ControlError::new(ErrorCode::PoolNameTaken, &taken)
+            }
             _ => error,
         })?;
         sqlx::query(
-            "INSERT INTO pools (id, owner_id, environment_id, name, name_key, isolation, created_at)
+            "INSERT INTO pools (id, owner_id, environment_id, name, name_key, isolation, \
+             created_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7)",
         )
         .bind(pool.pool_id.as_str())
@@ -119,38 +185,32 @@ impl Store {
         .bind(pool.created_at.as_millisecond())
         .execute(&mut *transaction)
         .await
-        .map_err(or_conflict(taken))?;
+        .map_err(on_duplicate(ErrorCode::PoolNameTaken, taken))?;
         let created = insert_secret(&mut transaction, pool, maker).await?;
         Ok(transaction.commit().await.map(|()| created)?)
     }
 
     pub(crate) async fn pools(&self) -> Result<Vec<Pool>> {
-        sqlx::query("SELECT * FROM pools ORDER BY created_at, id")
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(pool)
-            .collect()
+        let query = sqlx::query_as::<_, PoolRow>("SELECT * FROM pools ORDER BY created_at, id");
+        Ok(query.fetch_all(&self.reader).await?.into_iter().map(Pool::from).collect())
     }
 
-    /// Finds by id, or by name in any letter case.
+    /// Finds a pool by its id, or by its name in any letter case.
     pub(crate) async fn pool(&self, name: &str) -> Result<Pool> {
-        let query = sqlx::query("SELECT * FROM pools WHERE id = $1 OR name_key = $1");
-        match query
-            .bind(name.to_lowercase().replace('\0', "?"))
-            .fetch_optional(&self.reader)
-            .await?
-        {
-            Some(row) => pool(&row),
-            None => Err(ControlError::not_found(format!(
-                "there is no pool {name:?}. See them with: berth pool list"
-            ))),
+        let query =
+            sqlx::query_as::<_, PoolRow>("SELECT * FROM pools WHERE id = $1 OR name_key = $1");
+        match query.bind(without_nul(&name.to_lowercase())).fetch_optional(&self.reader).await? {
+            Some(row) => Ok(row.into()),
+            None => Err(ControlError::new(
+                ErrorCode::PoolNotFound,
+                format!("there is no pool {name:?}. See them with: berth pool list"),
+            )),
         }
     }
 
     pub(crate) async fn pool_detail(&self, pool: Pool, now: Timestamp) -> Result<PoolDetail> {
         let connection = &mut *self.reader.acquire().await?;
-        let query = sqlx::query(
+        let query = sqlx::query_as::<_, SecretRow>(
             "SELECT * FROM pool_secrets WHERE pool_id = $1 AND expires_at > $2 ORDER BY id",
         );
         let rows = query
@@ -158,41 +218,35 @@ impl Store {
             .bind(now.as_millisecond())
             .fetch_all(&mut *connection)
             .await?;
-        let secret = |row: &AnyRow| {
-            let (created_at, expires_at) = (time(row, "created_at")?, time(row, "expires_at")?);
-            Ok(PoolSecret {
-                secret_id: parsed(row, "id")?,
-                made_by: optional(row, "owner_id")?,
-                created_at,
-                expires_at,
-            })
-        };
-        let survey = super::orders::survey(connection, &pool.pool_id, now).await?;
-        let secrets = rows.iter().map(secret).collect::<Result<_>>()?;
-        Ok(PoolDetail { pool, secrets, runners: survey.runners, queue: survey.queue })
+
+        let state = super::orders::pool_state(connection, &pool.pool_id, now).await?;
+        let secrets = rows.into_iter().map(PoolSecret::from).collect();
+        Ok(PoolDetail { pool, secrets, runners: state.runners, queue: state.queue })
     }
 
-    /// Its secrets and runners stop working, its own environment is archived, and its live sessions
-    /// fail.
-    pub(crate) async fn delete_pool(&self, pool: &Pool) -> Result<()> {
+    /// Deletes a pool. Its secrets and runners stop working, its own environment is archived, and
+    /// its live sessions fail.
+    pub(in crate::scheduling) async fn delete_pool(&self, pool: &Pool) -> Result<()> {
         let (id, mut transaction) = (pool.pool_id.as_str(), self.writer.begin().await?);
         for sql in [
-            "UPDATE environments SET archived = 1 WHERE id = (SELECT environment_id FROM pools WHERE id = $1)",
+            "UPDATE environments SET archived = 1 WHERE id = (SELECT environment_id FROM pools
+             WHERE id = $1)",
             "DELETE FROM images WHERE name LIKE '%@' || $1",
             "DELETE FROM pools WHERE id = $1",
         ] {
             sqlx::query(sql).bind(id).execute(&mut *transaction).await?;
         }
         self.commit(transaction, vec![Topic::Queue(pool.pool_id.clone())]).await?;
-        let query = sqlx::query(
-            "SELECT id FROM sessions WHERE pool_id = $1 AND state NOT IN ('suspended', 'failed', 'archived')",
+        let query = sqlx::query_scalar::<_, Parsed<SessionId>>(
+            "SELECT id FROM sessions WHERE pool_id = $1
+             AND state NOT IN ('suspended', 'failed', 'archived')",
         );
-        for row in query.bind(id).fetch_all(&self.reader).await? {
-            let mut log = self.lock(&parsed(&row, "id")?).await?;
+        for Parsed(session) in query.bind(id).fetch_all(&self.reader).await? {
+            let Some(mut log) = self.lock_if_present(&session).await? else { continue };
             if !log.session.progress.state.has_ended() {
                 log.append(Event::Failed(Failure::new(
                     ErrorCode::PoolDeleted,
-                    format!("its pool {} was deleted", pool.name),
+                    format!("the session's pool {} was deleted", pool.name),
                 )))
                 .await?;
                 log.commit().await?;
@@ -211,7 +265,11 @@ impl Store {
         Ok(transaction.commit().await.map(|()| made)?)
     }
 
-    pub(crate) async fn revoke_pool_secret(&self, pool: &PoolId, secret: &SecretId) -> Result<()> {
+    pub(in crate::scheduling) async fn revoke_pool_secret(
+        &self,
+        pool: &PoolId,
+        secret: &SecretId,
+    ) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query("SELECT 1 FROM pool_secrets WHERE id = $1 AND pool_id = $2");
         if query
@@ -221,59 +279,51 @@ impl Store {
             .await?
             .is_none()
         {
-            return Err(ControlError::not_found(format!(
-                "the pool has no secret {secret}. See them with: berth pool show"
-            )));
+            return Err(ControlError::new(
+                ErrorCode::PoolSecretNotFound,
+                format!("the pool has no secret {secret}. See them with: berth pool show"),
+            ));
         }
         let topic = revoke_secret(&mut transaction, secret.as_str()).await?;
         self.commit(transaction, Vec::from_iter(topic)).await
     }
 
-    pub(crate) async fn admit_secret(&self, secret: &Secret) -> Result<Option<Admitted>> {
-        let query = sqlx::query(
+    /// Authenticates a pool's secret.
+    pub(crate) async fn admit_secret(&self, secret: &Secret) -> Result<Option<PoolAccess>> {
+        let query = sqlx::query_as::<_, AccessRow>(
             "SELECT pools.*, pool_secrets.id AS secret_id, pool_secrets.owner_id AS sponsor
-             FROM pool_secrets JOIN pools ON pools.id = pool_id WHERE hash = $1 AND expires_at > $2",
+             FROM pool_secrets JOIN pools ON pools.id = pool_id WHERE hash = $1
+             AND expires_at > $2",
         );
-        query
-            .bind(token_hash(secret))
-            .bind(now_ms())
-            .fetch_optional(&self.reader)
-            .await?
-            .as_ref()
-            .map(admitted)
-            .transpose()
+        let row =
+            query.bind(token_hash(secret)).bind(now_ms()).fetch_optional(&self.reader).await?;
+        Ok(row.map(|row| row.into_access(None)))
     }
 
-    /// An order is only as good as the secret of the orchestrator that took it.
-    pub(crate) async fn admit_order(&self, order: String) -> Result<Option<Admitted>> {
-        let query = sqlx::query(
+    /// Authenticates a work order. It is valid only while the secret of the orchestrator that took
+    /// it is.
+    pub(crate) async fn admit_order(&self, order: String) -> Result<Option<PoolAccess>> {
+        let query = sqlx::query_as::<_, AccessRow>(
             "SELECT pools.*, secret_id, pool_secrets.owner_id AS sponsor, session_id FROM orders
-             JOIN pool_secrets ON pool_secrets.id = secret_id JOIN pools ON pools.id = orders.pool_id
+             JOIN pool_secrets ON pool_secrets.id = secret_id
+             JOIN pools ON pools.id = orders.pool_id
              WHERE orders.id = $1 AND orders.expires_at > $2 AND pool_secrets.expires_at > $2",
         );
         let row = query.bind(&order).bind(now_ms()).fetch_optional(&self.reader).await?;
-        row.map(|row| {
-            Ok(Admitted {
-                order: Some(order),
-                session: optional(&row, "session_id")?,
-                ..admitted(&row)?
-            })
-        })
-        .transpose()
+        Ok(row.map(|row| row.into_access(Some(order))))
     }
 
     /// How many sessions each pool has in each state.
-    pub(crate) async fn census(&self) -> Result<Vec<(PoolId, String, u64)>> {
-        let query = sqlx::query(
+    pub(crate) async fn session_counts(&self) -> Result<Vec<(PoolId, String, u64)>> {
+        let query = sqlx::query_as::<_, SessionCountRow>(
             "SELECT pool_id, state, COUNT(*) AS sessions FROM sessions GROUP BY pool_id, state",
         );
-        let entry = |row: &AnyRow| {
-            Ok((parsed(row, "pool_id")?, row.try_get("state")?, count(row, "sessions")?))
-        };
-        query.fetch_all(&self.reader).await?.iter().map(entry).collect()
+        let rows = query.fetch_all(&self.reader).await?;
+        Ok(rows.into_iter().map(|row| (row.pool_id.0, row.state, row.sessions.0)).collect())
     }
 
-    /// Runners that registered with another isolation take no more sessions.
+    /// Sets the built-in pool's isolation. Runners that registered with another one take no more
+    /// sessions.
     pub(crate) async fn set_built_in_isolation(&self, isolation: Isolation) -> Result<()> {
         let (pool, mut transaction) = (PoolId::built_in(), self.writer.begin().await?);
         let query =

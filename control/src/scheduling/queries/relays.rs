@@ -1,6 +1,5 @@
-//! What the server's own proxy for a session has seen.
+//! Stores the egress decisions and model usage that a session's relay reports.
 
-use berth_protocol::ErrorKind;
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::lease::Lease;
 use berth_protocol::usage::ModelUsage;
@@ -11,7 +10,8 @@ use crate::infra::error::Result;
 use crate::sessions::{Log, SessionRecord};
 
 impl Store {
-    pub(crate) async fn add_relayed(
+    /// Appends a relay's egress decisions, if the lease is current.
+    pub(in crate::scheduling) async fn add_relayed(
         &self,
         runner: &Runner,
         lease: &Lease,
@@ -24,17 +24,18 @@ impl Store {
         log.commit().await.map(drop)
     }
 
-    /// The owner is charged even after the lease has ended, or the session has been deleted.
+    /// Charges the owner for model requests, even after the lease has ended or the session was
+    /// deleted.
     pub(crate) async fn charge_relayed(
         &self,
         session: &SessionRecord,
         used: &[ModelUsage],
     ) -> Result<()> {
-        let (mut log, is_deleted) = match self.lock(&session.id).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                (Log::new(self, self.writer.begin().await?, session.clone()), true)
-            }
-            locked => (locked?, false),
+        let locked = self.lock_if_present(&session.id).await?;
+        let is_deleted = locked.is_none();
+        let mut log = match locked {
+            Some(log) => log,
+            None => Log::new(self, self.writer.begin().await?, session.clone()),
         };
         for usage in used {
             log.charge_for_model(*usage).await?;

@@ -1,5 +1,5 @@
-//! What a runner calls about a session that it holds. Each route needs the current lease, and gives
-//! only what that session needs.
+//! The routes that a runner calls about a session that it has leased. Each needs the current lease,
+//! and returns only what that session needs.
 
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -17,7 +17,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use crate::infra::blobs::Holder;
+use crate::infra::blobs::Referrer;
 use crate::infra::db::Store;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Json, Path, Query};
@@ -38,8 +38,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(download_layer, upload_layer))
 }
 
-/// A runner that shares its user with a session must neither read images and snapshots nor make
-/// them.
+/// Refuses a runner without sandboxes. Its sessions run as its own user, so it must not read or
+/// make images and snapshots.
 fn require_sandbox(runner: &Runner) -> Result<()> {
     match runner.isolation {
         Isolation::Process => Err(ControlError::new(
@@ -50,13 +50,15 @@ fn require_sandbox(runner: &Runner) -> Result<()> {
     }
 }
 
-/// By naming another pool's layer as its own, a runner would otherwise be allowed to download it.
-async fn require_own(control: &App, session: &SessionId, layers: &[Layer]) -> Result<()> {
+/// Fails unless the session may read these layers. Otherwise a runner could name another pool's
+/// layer as its own, and then download it.
+async fn require_readable(control: &App, session: &SessionId, layers: &[Layer]) -> Result<()> {
     for Layer { digest, .. } in layers {
-        if !control.store.may_read(Holder::Session(session), *digest).await? {
-            return Err(ControlError::invalid(format!(
-                "the layer {digest} is not one of this session's. Upload it first"
-            )));
+        if !control.store.may_read(Referrer::Session(session), *digest).await? {
+            return Err(ControlError::new(
+                ErrorCode::UploadMissing,
+                format!("the layer {digest} is not one of this session's. Upload it first"),
+            ));
         }
     }
     control.blobs.require(layers).await
@@ -68,7 +70,11 @@ fn lease(session_id: SessionId, epoch: u64) -> Lease {
 
 /// Renews the lease, and waits up to a sixth of its period for the user's next events or a change
 /// of policy.
-#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/inbox", responses((status = OK, body = Inbox)))]
+#[utoipa::path(
+    post,
+    path = "/v1/runner/leases/{session}/{epoch}/inbox",
+    responses((status = OK, body = Inbox)),
+)]
 async fn read_inbox(
     control: App,
     runner: Runner,
@@ -77,7 +83,7 @@ async fn read_inbox(
 ) -> Result<Json<Inbox>> {
     let (lease, store) = (&lease(session, epoch), &control.store);
     store.renew(&runner, lease, Timestamp::now()).await?;
-    let look = || async {
+    let fetch = || async {
         let events = store.events_for_runner(&lease.session_id, seen.event).await?;
         // Read second, so that a message never arrives with an older policy version than its own.
         let policy_version = store.policy_version(&runner, lease).await?;
@@ -85,18 +91,22 @@ async fn read_inbox(
             event: events.last().map_or(seen.event, |event| event.seq),
             policy_version,
         };
-        let has_news = !events.is_empty() || policy_version != seen.policy_version;
-        Ok(has_news.then(|| Inbox {
+        let has_changed = !events.is_empty() || policy_version != seen.policy_version;
+        Ok(has_changed.then(|| Inbox {
             events: events.into_iter().map(|stored| stored.event).collect(),
             cursor,
         }))
     };
-    let inbox = control.poll(Topic::Inbox(lease.session_id.clone()), true, look).await?;
+    let inbox = control.poll(Topic::Inbox(lease.session_id.clone()), true, fetch).await?;
     Ok(Json(inbox.unwrap_or(Inbox { events: Vec::new(), cursor: seen })))
 }
 
 /// The session's egress policy. It has its secrets only if the pool's isolation is a sandbox.
-#[utoipa::path(get, path = "/v1/runner/leases/{session}/{epoch}/policy", responses((status = OK, body = Policy)))]
+#[utoipa::path(
+    get,
+    path = "/v1/runner/leases/{session}/{epoch}/policy",
+    responses((status = OK, body = Policy)),
+)]
 async fn read_policy(
     control: App,
     runner: Runner,
@@ -110,7 +120,11 @@ async fn read_policy(
 }
 
 /// Gives the session a token of its own.
-#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/token", responses((status = OK, body = SessionToken)))]
+#[utoipa::path(
+    post,
+    path = "/v1/runner/leases/{session}/{epoch}/token",
+    responses((status = OK, body = SessionToken)),
+)]
 async fn issue_token(
     control: App,
     runner: Runner,
@@ -121,7 +135,11 @@ async fn issue_token(
 }
 
 /// Says why a lease has ended. It is the one route here that does not need the lease.
-#[utoipa::path(get, path = "/v1/runner/leases/{session}/{epoch}/end", responses((status = OK, body = LeaseEnd)))]
+#[utoipa::path(
+    get,
+    path = "/v1/runner/leases/{session}/{epoch}/end",
+    responses((status = OK, body = LeaseEnd)),
+)]
 async fn read_end(
     control: App,
     runner: Runner,
@@ -132,7 +150,11 @@ async fn read_end(
 
 /// Opens the pull request of a session that was started with one in mind, and answers with its
 /// address.
-#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/pull-request", responses((status = OK, body = String, content_type = "application/json")))]
+#[utoipa::path(
+    post,
+    path = "/v1/runner/leases/{session}/{epoch}/pull-request",
+    responses((status = OK, body = String, content_type = "application/json")),
+)]
 async fn open_pull_request(
     control: App,
     runner: Runner,
@@ -146,11 +168,17 @@ async fn open_pull_request(
     }
     let (relay, link) = (control.relay(&runner, lease).await?, control.session_url(&session.id));
     let opened = relay.proxy.propose(&session.plan, &session.title, &link, &proposal).await;
-    opened.map(Json).map_err(|error| ControlError::invalid(error.to_string()))
+    opened
+        .map(Json)
+        .map_err(|error| ControlError::new(ErrorCode::PullRequestFailed, error.to_string()))
 }
 
 /// Stores events and egress decisions.
-#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/reports", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    post,
+    path = "/v1/runner/leases/{session}/{epoch}/reports",
+    responses((status = NO_CONTENT)),
+)]
 async fn report(
     control: App,
     runner: Runner,
@@ -165,29 +193,35 @@ async fn report(
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Patience {
+struct WaitQuery {
     /// Whether to hold the request while another session builds.
     #[serde(default)]
     wait: bool,
 }
 
 /// Gives the session's image, or the task of building it.
-#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/image", params(Patience), responses((status = OK, body = ImageGrant)))]
+#[utoipa::path(
+    post,
+    path = "/v1/runner/leases/{session}/{epoch}/image",
+    params(WaitQuery),
+    responses((status = OK, body = ImageGrant)),
+)]
 async fn request_image(
     control: App,
     runner: Runner,
     Path((session, epoch)): Path<(SessionId, u64)>,
-    Query(patience): Query<Patience>,
+    Query(query): Query<WaitQuery>,
 ) -> Result<Json<ImageGrant>> {
     require_sandbox(&runner)?;
     let (lease, store) = (&lease(session, epoch), &control.store);
     let plan = store.leased_session(&runner, lease).await?.plan;
     let (name, pool) = (&runner.image_for(&plan), &runner.pool);
     let is_in_pod = runner.isolation == Isolation::Sidecar;
-    let look = || async {
+    let fetch = || async {
         let ImageBuild { from, recipe } = match &plan.image_build {
             Some(ImageBuild { recipe: Some(_), .. }) if is_in_pod => {
-                return Err(ControlError::invalid(
+                return Err(ControlError::new(
+                    ErrorCode::UnsupportedIsolation,
                     "a sidecar pod cannot build an image. Use: berth image pull",
                 ));
             }
@@ -221,26 +255,30 @@ async fn request_image(
             .map(|image| image.content);
         Ok(Some(ImageGrant::Build { from, recipe, fallback }))
     };
-    let grant = control.poll(Topic::Builds, patience.wait, look).await?.unwrap_or(ImageGrant::Wait);
+    let grant = control.poll(Topic::Builds, query.wait, fetch).await?.unwrap_or(ImageGrant::Wait);
     if let ImageGrant::Ready { image }
     | ImageGrant::Build { from: Some(image), .. }
     | ImageGrant::Build { fallback: Some(image), .. } = &grant
     {
         let digests: Vec<_> = image.layers.iter().map(|layer| layer.digest).collect();
-        store.hold_blobs(Holder::Session(&lease.session_id), &digests, true).await?;
+        store.reference_blobs(Referrer::Session(&lease.session_id), &digests, true).await?;
     }
     Ok(Json(grant))
 }
 
 /// Stores the image that the runner was told to build.
-#[utoipa::path(put, path = "/v1/runner/leases/{session}/{epoch}/image", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    put,
+    path = "/v1/runner/leases/{session}/{epoch}/image",
+    responses((status = NO_CONTENT)),
+)]
 async fn store_image(
     control: App,
     runner: Runner,
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(image): Json<ImageContent>,
 ) -> Result<StatusCode> {
-    require_own(&control, &session, &image.layers).await?;
+    require_readable(&control, &session, &image.layers).await?;
     control
         .store
         .finish_image(&runner, &lease(session, epoch), &image)
@@ -249,7 +287,11 @@ async fn store_image(
 }
 
 /// Gives the session's snapshot, or the task of building it.
-#[utoipa::path(post, path = "/v1/runner/leases/{session}/{epoch}/snapshot", responses((status = OK, body = SnapshotGrant)))]
+#[utoipa::path(
+    post,
+    path = "/v1/runner/leases/{session}/{epoch}/snapshot",
+    responses((status = OK, body = SnapshotGrant)),
+)]
 async fn request_snapshot(
     control: App,
     runner: Runner,
@@ -260,23 +302,27 @@ async fn request_snapshot(
     let (lease, store) = (&lease(session, epoch), &control.store);
     let session = store.leased_session(&runner, lease).await?;
     let key = control.snapshot_key(&session, &query.image).await?;
-    let look = || async {
+    let fetch = || async {
         let grant =
             store.grant_snapshot(&runner, lease, key, query.outdated, Timestamp::now()).await?;
         Ok(Some(grant).filter(|grant| !matches!(grant, SnapshotGrant::Wait)))
     };
-    Ok(Json(control.poll(Topic::Builds, query.wait, look).await?.unwrap_or(SnapshotGrant::Wait)))
+    Ok(Json(control.poll(Topic::Builds, query.wait, fetch).await?.unwrap_or(SnapshotGrant::Wait)))
 }
 
 /// Stores the snapshot that the runner was told to build.
-#[utoipa::path(put, path = "/v1/runner/leases/{session}/{epoch}/snapshot", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    put,
+    path = "/v1/runner/leases/{session}/{epoch}/snapshot",
+    responses((status = NO_CONTENT)),
+)]
 async fn store_snapshot(
     control: App,
     runner: Runner,
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(snapshot): Json<Snapshot>,
 ) -> Result<StatusCode> {
-    require_own(&control, &session, &[snapshot.layer]).await?;
+    require_readable(&control, &session, &[snapshot.layer]).await?;
     control
         .store
         .finish_snapshot(&runner, &lease(session, epoch), &snapshot, Timestamp::now())
@@ -296,10 +342,11 @@ async fn download_layer(
     Path((session, epoch, digest)): Path<(SessionId, u64, Digest)>,
 ) -> Result<Body> {
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
-    if !control.store.may_read(Holder::Session(&session.id), digest).await? {
-        return Err(ControlError::not_found(format!(
-            "the layer {digest} is not one of this session's"
-        )));
+    if !control.store.may_read(Referrer::Session(&session.id), digest).await? {
+        return Err(ControlError::new(
+            ErrorCode::LayerNotFound,
+            format!("the layer {digest} is not one of this session's"),
+        ));
     }
     control.blobs.get(digest).await
 }
@@ -319,7 +366,7 @@ async fn upload_layer(
 ) -> Result<StatusCode> {
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
     control
-        .store_blob(Holder::Session(&session.id), digest, body, u64::MAX)
+        .store_blob(Referrer::Session(&session.id), digest, body, u64::MAX)
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }

@@ -1,4 +1,4 @@
-//! What an orchestrator calls, with its pool's secret.
+//! The routes that an orchestrator calls, with its pool's secret.
 
 use std::time::Duration;
 
@@ -6,20 +6,21 @@ use axum::http::StatusCode;
 use berth_protocol::pool::{
     Census, Order, OrderQuery, OrderedSession, Orders, Orphans, QueuedSession, SpawnFailure,
 };
-use berth_protocol::{ErrorKind, limits};
+use berth_protocol::{ErrorCode, limits};
 use jiff::Timestamp;
 use utoipa_axum::routes;
 
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Json, Path, SecretHolder};
+use crate::infra::http::extract::{Json, Path, PoolAuth};
 use crate::infra::http::{App, Routes};
 use crate::infra::signals::Topic;
 
-/// The end of a back-off, or of an order's time, is signalled by nothing.
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
+/// How often a waiting poll checks the queue, since no signal marks the end of a back-off or of an
+/// order.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
 
-const MESSAGE_BYTES: usize = 16 << 10;
+const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -32,7 +33,7 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(post, path = "/v1/orchestrator/orders", responses((status = OK, body = Orders)))]
 async fn take_orders(
     control: App,
-    SecretHolder(admitted): SecretHolder,
+    PoolAuth(access): PoolAuth,
     Json(query): Json<OrderQuery>,
 ) -> Result<Json<Orders>> {
     if !(10..=3600).contains(&query.expected_spawn_seconds) || query.limit > 1000 {
@@ -40,23 +41,23 @@ async fn take_orders(
             "expected_spawn_seconds must be from 10 to 3600, and limit at most 1000",
         ));
     }
-    let (pool_id, began) = (admitted.pool.pool_id.clone(), tokio::time::Instant::now());
-    let mut news = control.store.signals.subscribe(Topic::Demand(pool_id.clone()));
+    let (pool_id, started) = (access.pool.pool_id.clone(), tokio::time::Instant::now());
+    let mut subscription = control.store.signals.subscribe(Topic::Demand(pool_id.clone()));
     let (issued, counts) = loop {
-        let (issued, counts) =
-            control.store.take_orders(&admitted, &query, Timestamp::now()).await?;
-        let is_over = began.elapsed() >= control.poll_period() || control.closing.is_cancelled();
+        let (issued, counts) = control.store.take_orders(&access, &query, Timestamp::now()).await?;
+        let is_over = started.elapsed() >= control.poll_period() || control.closing.is_cancelled();
         if is_over || !issued.is_empty() || query.unless != Some(counts) {
             break (issued, counts);
         }
         let _ =
-            tokio::time::timeout(LOOK_PERIOD.min(control.poll_period()), news.signalled()).await;
+            tokio::time::timeout(CHECK_PERIOD.min(control.poll_period()), subscription.signalled())
+                .await;
     };
     let mut orders = Vec::new();
     for order in issued {
         let session = match &order.session {
             Some(queued) => match control.describe_ordered(queued).await {
-                Err(deleted) if deleted.kind() == ErrorKind::NotFound => continue,
+                Err(error) if error.code == ErrorCode::SessionNotFound => continue,
                 described => Some(described?),
             },
             None => None,
@@ -69,7 +70,7 @@ async fn take_orders(
     }
     Ok(Json(Orders {
         pool_id,
-        isolation: admitted.pool.isolation,
+        isolation: access.pool.isolation,
         server_time: Timestamp::now(),
         counts,
         orders,
@@ -97,7 +98,7 @@ impl Control {
 #[utoipa::path(post, path = "/v1/orchestrator/census", responses((status = OK, body = Orphans)))]
 async fn report_census(
     control: App,
-    SecretHolder(admitted): SecretHolder,
+    PoolAuth(access): PoolAuth,
     Json(census): Json<Census>,
 ) -> Result<Json<Orphans>> {
     for machine in &census.machines {
@@ -105,27 +106,31 @@ async fn report_census(
         limits::check_size(
             "a reason",
             machine.reason.as_ref().map_or(0, String::len),
-            MESSAGE_BYTES,
+            MAX_MESSAGE_BYTES,
         )?;
     }
     let order_ids =
-        control.store.take_census(&admitted.pool.pool_id, &census, Timestamp::now()).await?;
+        control.store.apply_inventory(&access.pool.pool_id, &census, Timestamp::now()).await?;
     Ok(Json(Orphans { order_ids }))
 }
 
 /// Says that an order's runner could not be started.
-#[utoipa::path(post, path = "/v1/orchestrator/orders/{order}/failure", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    post,
+    path = "/v1/orchestrator/orders/{order}/failure",
+    responses((status = NO_CONTENT)),
+)]
 async fn report_failure(
     control: App,
-    SecretHolder(admitted): SecretHolder,
+    PoolAuth(access): PoolAuth,
     Path(order): Path<String>,
     Json(failure): Json<SpawnFailure>,
 ) -> Result<StatusCode> {
-    limits::check_size("the message", failure.message.len(), MESSAGE_BYTES)?;
+    limits::check_size("the message", failure.message.len(), MAX_MESSAGE_BYTES)?;
     limits::check_name("an order", &order)?;
     control
         .store
-        .fail_order(&admitted.pool.pool_id, &order, failure, Timestamp::now())
+        .fail_order(&access.pool.pool_id, &order, failure, Timestamp::now())
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }

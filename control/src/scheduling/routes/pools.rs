@@ -1,4 +1,4 @@
-//! Pools, as their owners manage them. A route names a pool by its id or its name.
+//! The routes with which owners manage pools. Each names a pool by its id or its name.
 
 use axum::http::StatusCode;
 use berth_protocol::account::User;
@@ -26,6 +26,7 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
+    /// Returns the pool, if the user may manage pools.
     async fn managed_pool(&self, user: &User, name: &str) -> Result<Pool> {
         check(user, Action::Change, Resource::Pools)?;
         self.store.pool(name).await
@@ -33,7 +34,11 @@ impl Control {
 }
 
 /// Lists the pools. Any user can send sessions to any of them.
-#[utoipa::path(get, path = "/v1/code/runners/self-hosted/pools", responses((status = OK, body = Vec<Pool>)))]
+#[utoipa::path(
+    get,
+    path = "/v1/code/runners/self-hosted/pools",
+    responses((status = OK, body = Vec<Pool>)),
+)]
 async fn list_pools(control: App, Caller(user): Caller) -> Result<Json<Vec<Pool>>> {
     check(&user, Action::Use, Resource::Pools)?;
     control.store.pools().await.map(Json)
@@ -41,7 +46,11 @@ async fn list_pools(control: App, Caller(user): Caller) -> Result<Json<Vec<Pool>
 
 /// Creates a pool, with a shared environment of the same name, and shows its secret once. For
 /// owners.
-#[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools", responses((status = OK, body = PoolWithSecret)))]
+#[utoipa::path(
+    post,
+    path = "/v1/code/runners/self-hosted/pools",
+    responses((status = OK, body = PoolWithSecret)),
+)]
 async fn create_pool(
     control: App,
     login: Login,
@@ -70,7 +79,11 @@ async fn create_pool(
 }
 
 /// Shows a pool's secrets, runners and queue. For owners.
-#[utoipa::path(get, path = "/v1/code/runners/self-hosted/pools/{pool}", responses((status = OK, body = PoolDetail)))]
+#[utoipa::path(
+    get,
+    path = "/v1/code/runners/self-hosted/pools/{pool}",
+    responses((status = OK, body = PoolDetail)),
+)]
 async fn show_pool(
     control: App,
     Caller(user): Caller,
@@ -85,7 +98,11 @@ async fn show_pool(
 
 /// Deletes a pool. Its runners store their sessions' files and exit, and those sessions fail and
 /// cannot be resumed. For owners.
-#[utoipa::path(delete, path = "/v1/code/runners/self-hosted/pools/{pool}", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    delete,
+    path = "/v1/code/runners/self-hosted/pools/{pool}",
+    responses((status = NO_CONTENT)),
+)]
 async fn delete_pool(
     control: App,
     Caller(user): Caller,
@@ -97,14 +114,18 @@ async fn delete_pool(
     }
     let stopping = control
         .store
-        .stop_pool(&pool.pool_id, &format!("its pool {} was deleted", pool.name))
+        .stop_pool(&pool.pool_id, &format!("the session's pool {} was deleted", pool.name))
         .await?;
     futures_util::future::join_all(stopping.iter().map(|id| control.wait_until_stopped(id))).await;
     control.store.delete_pool(&pool).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Adds a secret, and shows it once. Earlier ones go on working. For owners.
-#[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools/{pool}/secrets", responses((status = OK, body = PoolWithSecret)))]
+#[utoipa::path(
+    post,
+    path = "/v1/code/runners/self-hosted/pools/{pool}/secrets",
+    responses((status = OK, body = PoolWithSecret)),
+)]
 async fn add_secret(
     control: App,
     login: Login,
@@ -118,7 +139,11 @@ async fn add_secret(
 }
 
 /// Revokes a secret. The runners and orchestrators that use it exit at their next poll. For owners.
-#[utoipa::path(delete, path = "/v1/code/runners/self-hosted/pools/{pool}/secrets/{secret}", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    delete,
+    path = "/v1/code/runners/self-hosted/pools/{pool}/secrets/{secret}",
+    responses((status = NO_CONTENT)),
+)]
 async fn revoke_secret(
     control: App,
     Caller(user): Caller,
@@ -130,7 +155,11 @@ async fn revoke_secret(
 
 /// Lets a runner be ordered for a queued session at once, whatever became of its earlier orders.
 /// For owners.
-#[utoipa::path(post, path = "/v1/code/runners/self-hosted/pools/{pool}/queue/{session}/retry", responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    post,
+    path = "/v1/code/runners/self-hosted/pools/{pool}/queue/{session}/retry",
+    responses((status = NO_CONTENT)),
+)]
 async fn retry(
     control: App,
     Caller(user): Caller,

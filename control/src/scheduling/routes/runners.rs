@@ -1,17 +1,17 @@
-//! What a runner calls apart from any session.
+//! The routes with which a runner registers, claims sessions and leaves.
 
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use berth_protocol::Digest;
 use berth_protocol::lease::{Admission, Assignment, Plan, Registered, Registration};
 use berth_protocol::pool::{Isolation, Pool};
+use berth_protocol::{Digest, ErrorCode};
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout_at};
 use utoipa_axum::routes;
 
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Applicant, Json};
+use crate::infra::http::extract::{Json, RegistrationAuth};
 use crate::infra::http::{App, Routes};
 use crate::infra::signals::Topic;
 use crate::scheduling::queries::leases::Claim;
@@ -33,17 +33,22 @@ pub(super) fn routes() -> Routes {
 #[utoipa::path(put, path = "/v1/runner/registration", responses((status = OK, body = Registered)))]
 async fn register(
     control: App,
-    Applicant(admitted): Applicant,
+    RegistrationAuth(access): RegistrationAuth,
     Json(runner): Json<Registration>,
 ) -> Result<Json<Registered>> {
-    let Pool { name, isolation, .. } = &admitted.pool;
+    let Pool { name, isolation, .. } = &access.pool;
     if runner.isolation != *isolation {
-        return Err(ControlError::invalid(format!(
-            "the pool {name} has the isolation {isolation}, and this runner has {}. Start it with --isolation {isolation}",
-            runner.isolation
-        )));
+        return Err(ControlError::new(
+            ErrorCode::UnsupportedIsolation,
+            format!(
+                "the pool {name} has the isolation {isolation}, and this runner has {}. Start it \
+                 with --isolation {isolation}",
+                runner.isolation
+            ),
+        ));
     } else if *isolation == Isolation::Process && !runner.locks {
-        return Err(ControlError::invalid(
+        return Err(ControlError::new(
+            ErrorCode::UnsupportedIsolation,
             "a runner with the isolation process must lock to one owner",
         ));
     } else if !(1..=255).contains(&runner.label.len()) || runner.label.contains(char::is_control) {
@@ -59,15 +64,15 @@ async fn register(
     };
     control
         .store
-        .register_runner(&admitted, &runner, account.as_ref().map(|user| &user.user_id))
+        .register_runner(&access, &runner, account.as_ref().map(|user| &user.user_id))
         .await
         .map(Json)
 }
 
 /// Says which pool a secret or a work order is for.
 #[utoipa::path(get, path = "/v1/runner/registration", responses((status = OK, body = Admission)))]
-async fn admission(Applicant(admitted): Applicant) -> Json<Admission> {
-    Json(Admission { pool: admitted.pool, server_time: Timestamp::now() })
+async fn admission(RegistrationAuth(access): RegistrationAuth) -> Json<Admission> {
+    Json(Admission { pool: access.pool, server_time: Timestamp::now() })
 }
 
 /// Says that the runner has stopped, and ends its leases.
@@ -75,7 +80,7 @@ async fn admission(Applicant(admitted): Applicant) -> Json<Admission> {
 async fn leave(control: App, runner: Runner) -> Result<StatusCode> {
     control
         .store
-        .dismiss_runner(&runner.id, &runner.pool, "the runner was stopped")
+        .remove_runner(&runner.id, &runner.pool, "the runner was stopped")
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }
@@ -87,15 +92,19 @@ async fn drain(control: App, runner: Runner) -> Result<StatusCode> {
 }
 
 /// Leases a queued session. Answers `null` if none comes within a sixth of the lease period.
-#[utoipa::path(post, path = "/v1/runner/claim", responses((status = OK, body = Option<Assignment>)))]
+#[utoipa::path(
+    post,
+    path = "/v1/runner/claim",
+    responses((status = OK, body = Option<Assignment>)),
+)]
 async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>> {
     let deadline = Instant::now() + control.poll_period();
-    let waiting = timeout_at(deadline, control.lines.reach_front(&runner.line));
-    let Some(Ok(_front)) = control.closing.run_until_cancelled(waiting).await else {
+    let waiting = timeout_at(deadline, control.claim_limiter.acquire(&runner.scope));
+    let Some(Ok(_permit)) = control.closing.run_until_cancelled(waiting).await else {
         return Ok(Json(None));
     };
-    let look = || control.store.claim(&runner, Timestamp::now());
-    let claimed = control.poll_until(deadline, Topic::Queue(runner.pool.clone()), look).await?;
+    let fetch = || control.store.claim(&runner, Timestamp::now());
+    let claimed = control.poll_until(deadline, Topic::Queue(runner.pool.clone()), fetch).await?;
     Ok(Json(claimed.map(|Claim { lease, session, checkpoint, inbox }| Assignment {
         lease,
         lease_period_ms: control.config.lease_period.as_millis() as u64,
@@ -112,14 +121,18 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
 
 /// Waits as `claim` does, and answers whether a session is queued that this runner may take, and no
 /// other is taking.
-#[utoipa::path(get, path = "/v1/runner/demand", responses((status = OK, body = bool, content_type = "application/json")))]
+#[utoipa::path(
+    get,
+    path = "/v1/runner/demand",
+    responses((status = OK, body = bool, content_type = "application/json")),
+)]
 async fn demand(control: App, runner: Runner) -> Result<Json<bool>> {
-    let look = || async { Ok(control.store.claimable_owners(&runner).await?.pop()) };
-    if control.poll(Topic::Queue(runner.pool.clone()), true, look).await?.is_none() {
+    let fetch = || async { Ok(control.store.claimable_owners(&runner).await?.pop()) };
+    if control.poll(Topic::Queue(runner.pool.clone()), true, fetch).await?.is_none() {
         return Ok(Json(false));
     }
     tokio::time::sleep(CLAIM_GRACE).await;
-    Ok(Json(look().await?.is_some()))
+    Ok(Json(fetch().await?.is_some()))
 }
 
 /// Answers with those of these layers that the server no longer has.
@@ -131,7 +144,9 @@ async fn collected(
 ) -> Result<Json<Vec<Digest>>> {
     let mut gone = Vec::new();
     for digest in digests {
-        gone.extend((!control.blobs.has(digest).await?).then_some(digest));
+        if !control.blobs.has(digest).await? {
+            gone.push(digest);
+        }
     }
     Ok(Json(gone))
 }

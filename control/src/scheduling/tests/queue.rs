@@ -1,4 +1,4 @@
-//! Tests of the queries in this folder, on SQLite and on PostgreSQL.
+//! Tests of fair sharing and of stopping, on SQLite and on PostgreSQL.
 
 use berth_protocol::event::TurnOutcome;
 
@@ -73,7 +73,7 @@ async fn an_archived_session_keeps_its_lease_until_its_files_are_stored(site: Si
         let lease = site.run_job().await;
         let id = &lease.session_id;
         for _ in 0..2 {
-            let mut log = site.store.lock(id).await.unwrap();
+            let mut log = site.store.lock_session(id).await.unwrap();
             log.archive().await.unwrap();
             assert_eq!(log.commit().await.unwrap().progress.state, State::Running);
         }

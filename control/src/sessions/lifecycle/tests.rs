@@ -1,3 +1,5 @@
+//! Tests of the session state machine.
+
 use berth_protocol::event::TurnOutcome;
 use berth_protocol::session::Answer;
 use berth_protocol::{ErrorCode, Failure};
@@ -32,9 +34,9 @@ fn answer() -> Event {
 fn after(events: &[Event]) -> Progress {
     let mut progress = Progress::default();
     for event in events {
-        let event = &progress.as_asked(event.clone());
+        let event = &progress.redirect_if_stopping(event.clone());
         progress
-            .lost_by(event)
+            .turns_lost_by(event)
             .iter()
             .chain([event])
             .for_each(|event| progress.apply(event).unwrap());
@@ -103,12 +105,14 @@ fn a_turn_that_began_is_reported_lost_and_never_requeued() {
     let begun = [message(1), claimed(), Event::TurnStarted { turn: 1 }, message(2)];
     let ending = after(&begun).after_losing_runner("gone");
     assert_eq!(
-        after(&begun).lost_by(&ending),
+        after(&begun).turns_lost_by(&ending),
         [Event::TurnLost { turn: 1, reason: "gone".into(), code: ErrorCode::SandboxStopped }]
     );
     let later = after(&[&begun[..], &[ending]].concat());
     assert!(
-        later.state == State::Queued && !later.awaits(&message(1)) && later.awaits(&message(2))
+        later.state == State::Queued
+            && !later.is_pending(&message(1))
+            && later.is_pending(&message(2))
     );
 }
 
@@ -121,7 +125,9 @@ fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
     let awaited = |events: &[Event]| {
         let retried = after(&[events, &[failed(), Event::Retried]].concat());
         assert_eq!((retried.state, &retried.error), (State::Queued, &None));
-        (1..=retried.turns_sent).filter(|turn| retried.awaits(&message(*turn))).collect::<Vec<_>>()
+        (1..=retried.turns_sent)
+            .filter(|turn| retried.is_pending(&message(*turn)))
+            .collect::<Vec<_>>()
     };
     assert_eq!(awaited(&[message(1), message(2), claimed(), failed(), Event::Retried]), [1, 2]);
     assert_eq!(awaited(&[message(1), claimed(), started.clone(), message(2)]), [2]);
@@ -141,7 +147,7 @@ fn a_retry_runs_only_the_messages_that_the_last_failure_kept_from_starting() {
 #[test]
 fn a_failure_reports_every_waiting_message_lost() {
     let failure = Event::Failed(Failure::new(ErrorCode::RunnerFailed, "gone"));
-    assert_eq!(after(&[message(1), message(2)]).lost_by(&failure).len(), 2);
+    assert_eq!(after(&[message(1), message(2)]).turns_lost_by(&failure).len(), 2);
     assert!(
         after(&[message(1), failure]).apply(&message(2)).is_err(),
         "it has nothing to come back to"
@@ -153,7 +159,7 @@ fn one_turn() -> Vec<Event> {
 }
 
 fn interrupted(events: &[Event], turn: Option<u32>) -> Vec<Event> {
-    [events, &after(events).interruption(turn).unwrap()].concat()
+    [events, &after(events).interrupt_events(turn).unwrap()].concat()
 }
 
 #[test]
@@ -173,7 +179,7 @@ fn an_interrupt_while_a_session_wakes_ends_one_turn() {
             .concat(),
         );
         assert!(
-            !retried.awaits(&message(2)) && retried.awaits(&message(3)),
+            !retried.is_pending(&message(2)) && retried.is_pending(&message(3)),
             "a retry leaves it interrupted"
         );
     }
@@ -188,15 +194,19 @@ fn an_interrupt_while_a_session_wakes_ends_one_turn() {
 fn an_interrupt_reaches_the_turn_that_it_names_and_no_other() {
     let events = [one_turn(), vec![message(2), message(3)]].concat();
     let second = vec![Event::Interrupt { turn: Some(2) }];
-    assert_eq!(after(&events).interruption(None).unwrap(), second);
-    assert_eq!(after(&events).interruption(Some(1)).unwrap(), []);
+    assert_eq!(after(&events).interrupt_events(None).unwrap(), second);
+    assert_eq!(after(&events).interrupt_events(Some(1)).unwrap(), []);
     assert!(
-        after(&events).interruption(Some(3)).is_err()
-            && after(&events).interruption(Some(4)).is_err()
+        after(&events).interrupt_events(Some(3)).is_err()
+            && after(&events).interrupt_events(Some(4)).is_err()
     );
 
     let moved = after(&[interrupted(&events, Some(2)), vec![suspended(), claimed()]].concat());
-    assert_eq!(Vec::from_iter(moved.waiting_interrupt()), second, "the next runner hears of it");
+    assert_eq!(
+        Vec::from_iter(moved.waiting_interrupt()),
+        second,
+        "the next runner gets the interrupt"
+    );
 }
 
 #[test]
@@ -210,4 +220,27 @@ fn a_session_that_is_stopping_ends_as_was_asked() {
         let ended = after(&[stopping, vec![suspended()]].concat());
         assert_eq!((ended.state, ended.stopping), (becomes, None));
     }
+}
+
+#[test]
+fn a_refused_message_has_the_code_of_the_state_that_refuses_it() {
+    let failed = Event::Failed(Failure::new(ErrorCode::ImageFailed, "no image"));
+    let stopping = Event::Stopping { reason: "asked".into(), becomes: State::Archived, code: None };
+    for (events, code) in [
+        ([one_turn(), vec![Event::Archived]].concat(), ErrorCode::SessionArchived),
+        ([one_turn(), vec![stopping]].concat(), ErrorCode::SessionStopping),
+        (vec![message(1), failed], ErrorCode::SessionFailed),
+    ] {
+        assert_eq!(after(&events).apply(&message(2)).unwrap_err().code, code);
+    }
+}
+
+#[test]
+fn a_session_that_is_stopped_to_fail_has_that_code_until_it_wakes() {
+    let code = Some(ErrorCode::PoolDeleted);
+    let stopping = Event::Stopping { reason: "asked".into(), becomes: State::Failed, code };
+    let mut progress = after(&[one_turn(), vec![stopping, suspended()]].concat());
+    assert_eq!(progress.error_code, code);
+    progress.apply(&message(2)).unwrap();
+    assert_eq!(progress.error_code, None);
 }

@@ -1,29 +1,25 @@
-//! What follows from a session's event, in the same transaction: for its run, its auto-fix and its
-//! owner's webhooks.
+//! The side effects of a session's event on its run, its auto-fix and its owner's webhooks. They
+//! are stored in the same transaction as the event.
 
 use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::routine::Fault;
-use berth_protocol::session::{Answer, Prompt, StepName, StepStatus};
+use berth_protocol::session::{Answer, Prompt, Step, StepName, StepStatus};
 use berth_protocol::webhook::{Notification, WebhookEvent};
 use jiff::Timestamp;
 
 use super::log::Log;
 use crate::infra::error::Result;
-use crate::infra::jobs::Chore;
+use crate::infra::jobs::JobKind;
 use crate::infra::signals::Topic;
-use crate::sessions::lifecycle::Progress;
 
-/// The status of a turn that failed through no fault of the agent's.
-const NOT_RUN: i32 = 125;
-
-const MAX_MESSAGE: usize = 2000;
+const MAX_MESSAGE_CHARS: usize = 2000;
 const MAX_DENIED_TOOLS: usize = 100;
 
 impl Log<'_> {
-    /// For a lost turn, `cause` is the event that cut it short.
-    pub(super) async fn act_on(&mut self, event: &Event, cause: Option<&Event>) -> Result<()> {
-        // Auto-fix's limit on cost holds only in its own turns.
+    /// Applies the effects of an event that was just appended.
+    pub(super) async fn apply_effects(&mut self, event: &Event) -> Result<()> {
+        // Auto-fix's limit on cost applies only in its own turns.
         if self.session.progress.auto_fix
             && matches!(
                 event,
@@ -34,10 +30,13 @@ impl Log<'_> {
         }
         let progress = &self.session.progress;
         match event {
-            Event::Prompt(prompt) if progress.is_unattended() => self.deny(prompt).await,
+            Event::Prompt(prompt) if progress.is_unattended() => self.deny_prompt(prompt).await,
             Event::Prompt(prompt) => {
-                self.tell(WebhookEvent::NeedsInput, format!("It asks to use {}.", prompt.tool))
-                    .await
+                self.notify_owner(
+                    WebhookEvent::NeedsInput,
+                    format!("The agent asks to use {}.", prompt.tool),
+                )
+                .await
             }
             Event::PullRequest { url, repository }
                 if *repository == 0 || progress.pull_request.is_none() =>
@@ -50,68 +49,81 @@ impl Log<'_> {
                 let reply = reply.clone().unwrap_or("The turn has finished.".into());
                 self.settle_run(None).await?;
                 self.answer_for(*turn, &reply).await?;
-                self.tell(WebhookEvent::Finished, reply).await
+                self.notify_owner(WebhookEvent::Finished, reply).await
             }
             Event::TurnFinished(TurnOutcome { turn, exit_code, error, .. }) => {
-                let fault = if *exit_code == NOT_RUN && error.is_some() {
+                let fault = if *exit_code == TurnOutcome::BERTH_FAILED && error.is_some() {
                     Fault::Berth
                 } else {
                     Fault::Agent
                 };
-                self.fail(
+                self.record_failure(
                     *turn,
                     fault,
                     &error.clone().unwrap_or(format!("it exited with status {exit_code}")),
                 )
                 .await
             }
-            Event::TurnLost { turn, reason, code }
-                if cause == Some(&Event::Archived)
-                    || *code == ErrorCode::InterruptedBeforeStart =>
-            {
+            Event::TurnLost {
+                turn,
+                reason,
+                code: ErrorCode::SessionArchived | ErrorCode::InterruptedBeforeStart,
+            } => {
                 self.cancel_run(reason).await?;
                 self.answer_for(*turn, "This attempt was cancelled.").await
             }
-            Event::TurnLost { turn, reason, .. } => {
-                self.fail(*turn, fault_of_loss(progress, reason), reason).await
+            Event::TurnLost { turn, reason, code } => {
+                self.record_failure(*turn, fault_of_loss(&progress.steps, *code), reason).await
             }
             _ => Ok(()),
         }
     }
 
-    async fn fail(&mut self, turn: u32, fault: Fault, reason: &str) -> Result<()> {
+    /// Records a failed turn in its run and its auto-fix, and notifies the owner.
+    async fn record_failure(&mut self, turn: u32, fault: Fault, reason: &str) -> Result<()> {
         let fault = if self.session.progress.limit.is_some() { Fault::Limit } else { fault };
         let pause = self.settle_run(Some((fault, reason))).await?;
         // A pull request may be public, so the reason stays in the session.
         self.answer_for(turn, "This attempt failed. The session says why.").await?;
-        self.tell(WebhookEvent::Failed, format!("{:.*}{pause}", MAX_MESSAGE - pause.len(), reason))
-            .await
+        self.notify_owner(
+            WebhookEvent::Failed,
+            format!("{:.*}{pause}", MAX_MESSAGE_CHARS - pause.len(), reason),
+        )
+        .await
     }
 
-    async fn deny(&mut self, Prompt { request_id, tool, .. }: &Prompt) -> Result<()> {
-        let message = "Nobody attends this run, so what was not approved beforehand is denied. Go on without it, and say so.";
+    /// Denies a prompt that nobody is there to answer.
+    async fn deny_prompt(&mut self, Prompt { request_id, tool, .. }: &Prompt) -> Result<()> {
+        let message = "Nobody attends this run, so what was not approved beforehand is denied. Go \
+                       on without it, and say so.";
         let answer = Answer {
             request_id: request_id.clone(),
             allow: false,
             message: Some(message.into()),
             answers: Default::default(),
         };
-        self.append_one(Event::Answer(answer)).await?;
+        self.append_raw(Event::Answer(answer)).await?;
         let tool = format!("{tool:.200}");
         let message = format!(
-            "{tool} is denied, because nobody attends this turn. To approve it beforehand: --allowed-tools"
+            "{tool} is denied, because nobody attends this turn. To approve it beforehand, use \
+             --allowed-tools"
         );
-        self.append_one(Event::Notice { message }).await?;
-        let noted = self.amend_run(|run| {
+        self.append_raw(Event::Notice { message }).await?;
+        let recorded = self.amend_run(|run| {
             let is_new =
                 run.denied_tools.len() < MAX_DENIED_TOOLS && !run.denied_tools.contains(&tool);
             run.denied_tools.push(tool);
             is_new
         });
-        noted.await.map(drop)
+        recorded.await.map(drop)
     }
 
-    pub(crate) async fn tell(&mut self, event_type: WebhookEvent, message: String) -> Result<()> {
+    /// Queues a notification for the owner's webhooks.
+    pub(crate) async fn notify_owner(
+        &mut self,
+        event_type: WebhookEvent,
+        message: String,
+    ) -> Result<()> {
         let session = &self.session;
         let notification = Notification {
             event_type,
@@ -120,7 +132,7 @@ impl Log<'_> {
             url: None,
             routine_id: session.plan.routine.clone(),
             title: session.title.clone(),
-            message: format!("{message:.MAX_MESSAGE$}"),
+            message: format!("{message:.MAX_MESSAGE_CHARS$}"),
             pull_request: session.pull_requests().next().map(|(_, url)| url),
             cost_usd: session.usage.cost_usd,
         };
@@ -132,17 +144,35 @@ impl Log<'_> {
         )
         .await?
         {
-            self.topics.push(Topic::Chore(Chore::Notifications));
+            self.topics.push(Topic::Jobs(JobKind::Notifications));
         }
         Ok(())
     }
 }
 
-fn fault_of_loss(progress: &Progress, reason: &str) -> Fault {
-    match progress.steps.iter().find(|step| step.status == StepStatus::Failed).map(|step| step.name)
-    {
-        Some(StepName::Checkout | StepName::Setup) => Fault::Setup,
-        Some(StepName::Agent) if reason.starts_with("the start script") => Fault::Setup,
+/// Whose fault a lost turn is: the environment's checkout and scripts, or else berth's.
+fn fault_of_loss(steps: &[Step], code: ErrorCode) -> Fault {
+    let failed_step = steps.iter().find(|step| step.status == StepStatus::Failed);
+    match (code, failed_step.map(|step| step.name)) {
+        (
+            ErrorCode::CheckoutFailed | ErrorCode::SetupScriptFailed | ErrorCode::StartScriptFailed,
+            _,
+        ) => Fault::Setup,
+        // These steps can also fail with another code, such as `out_of_memory`.
+        (_, Some(StepName::Checkout | StepName::Setup)) => Fault::Setup,
         _ => Fault::Berth,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_turns_code_decides_whose_fault_it_is() {
+        assert_eq!(fault_of_loss(&[], ErrorCode::StartScriptFailed), Fault::Setup);
+        assert_eq!(fault_of_loss(&[], ErrorCode::CheckoutFailed), Fault::Setup);
+        assert_eq!(fault_of_loss(&[], ErrorCode::AgentStartFailed), Fault::Berth);
+        assert_eq!(fault_of_loss(&[], ErrorCode::RunnerLost), Fault::Berth);
     }
 }

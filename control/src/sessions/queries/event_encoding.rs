@@ -9,18 +9,22 @@
 
 use berth_protocol::Binary;
 use berth_protocol::event::{Event, StoredEvent};
-use sqlx::Row;
-use sqlx::any::AnyRow;
 
-use crate::infra::db::{to_json, unreadable};
+use crate::infra::db::{FromRow, decode_error, to_json};
 use crate::infra::error::Result;
 
 /// Below these, packing saves next to nothing.
 const MIN_OUTPUT_BYTES: usize = 64;
 const MIN_JSON_BYTES: usize = 1024;
 
+/// The types of event that always have a `code`.
+const EVENTS_WITH_CODES: [&str; 5] =
+    ["failed", "turn_lost", "limit_reached", "checkpoint_failed", "egress_denied"];
+
+/// An event in its stored form.
+#[derive(FromRow)]
 pub(super) struct Packed {
-    pub(crate) body: String,
+    pub(super) body: String,
     pub(super) packed: Option<Vec<u8>>,
 }
 
@@ -28,7 +32,7 @@ fn compress(bytes: &[u8]) -> Option<Vec<u8>> {
     Some(zstd::bulk::compress(bytes, 1).expect("any bytes can be compressed"))
 }
 
-/// Its text, and its exact bytes if it has them.
+/// An output event's text, and its exact bytes if it has them.
 fn output(event: &mut Event) -> Option<(&mut String, Option<&mut Binary>)> {
     match event {
         Event::Output { text, bytes } => Some((text, bytes.as_mut())),
@@ -59,23 +63,25 @@ pub(super) fn pack(stored: &StoredEvent) -> Packed {
 }
 
 impl Packed {
-    pub(crate) fn from_row(row: &AnyRow) -> Result<Self> {
-        Ok(Self { body: row.try_get("body")?, packed: row.try_get("packed")? })
-    }
-
-    /// About what its row and its index entry take.
-    pub(crate) fn bytes(&self) -> u64 {
+    /// Roughly the size of the event's row and index entry.
+    pub(super) fn bytes(&self) -> u64 {
         (self.body.len() + self.packed.as_ref().map_or(0, Vec::len) + 100) as u64
     }
 
+    /// The event's JSON, as the API serves it.
     pub(super) fn into_json(self) -> Result<String> {
+        self.unpack().map(with_code)
+    }
+
+    fn unpack(self) -> Result<String> {
         let Some(packed) = self.packed else { return Ok(self.body) };
-        let content = zstd::decode_all(&packed[..]).map_err(|error| unreadable("event", &error))?;
+        let content =
+            zstd::decode_all(&packed[..]).map_err(|error| decode_error("event", &error))?;
         if self.body.is_empty() {
-            return String::from_utf8(content).map_err(|error| unreadable("event", &error));
+            return String::from_utf8(content).map_err(|error| decode_error("event", &error));
         }
         let mut stored: StoredEvent =
-            serde_json::from_str(&self.body).map_err(|error| unreadable("event", &error))?;
+            serde_json::from_str(&self.body).map_err(|error| decode_error("event", &error))?;
         if let Some((text, bytes)) = output(&mut stored.event) {
             *text = String::from_utf8_lossy(&content).into_owned();
             if let Some(Binary(bytes)) = bytes {
@@ -86,11 +92,40 @@ impl Packed {
     }
 }
 
+/// Adds the code `unknown` to a failure that 0.1.0 stored, since the API promises a code.
+fn with_code(json: String) -> String {
+    // The type follows `seq`, `time` and `state`, so this reads only the start of other events.
+    let kind = json.split_once(r#","type":""#).and_then(|(_, rest)| rest.split('"').next());
+    if !kind.is_some_and(|kind| EVENTS_WITH_CODES.contains(&kind)) {
+        return json;
+    }
+    serde_json::from_str::<StoredEvent>(&json).map_or(json, |stored| to_json(&stored))
+}
+
 #[cfg(test)]
 mod tests {
     use berth_protocol::session::{State, StepName};
+    use serde_json::Value;
 
     use super::*;
+
+    #[test]
+    fn a_failure_that_the_first_release_stored_is_served_with_a_code() {
+        for fields in [
+            r#""type":"failed","message":"why""#,
+            r#""type":"limit_reached","message":"why""#,
+            r#""type":"checkpoint_failed","message":"why""#,
+            r#""type":"turn_lost","turn":1,"reason":"why""#,
+            r#""type":"egress_denied","host":"a.test","port":443,"message":"why""#,
+        ] {
+            let body =
+                format!(r#"{{"seq":1,"time":"2026-01-01T00:00:00Z","state":"idle",{fields}}}"#);
+            let mut expected: Value = serde_json::from_str(&body).unwrap();
+            expected["code"] = "unknown".into();
+            let served = Packed { body, packed: None }.into_json().unwrap();
+            assert_eq!(serde_json::from_str::<Value>(&served).unwrap(), expected);
+        }
+    }
 
     #[test]
     fn an_event_comes_back_exactly_and_costs_about_its_size_or_less() {

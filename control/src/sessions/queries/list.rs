@@ -6,13 +6,14 @@ use berth_protocol::{Repository, UserId};
 use futures_util::TryStreamExt;
 
 use super::sessions::SessionRecord;
-use crate::infra::db::{Store, storable};
+use crate::infra::db::{Store, without_nul};
 use crate::infra::error::Result;
 
 const DEFAULT_LIMIT: u32 = 100;
 
 impl Store {
-    /// The newest first. The filter's environment is an id.
+    /// The user's sessions that match the filter, newest first. The filter's environment must be an
+    /// id.
     pub(crate) async fn sessions(
         &self,
         user: &UserId,
@@ -22,41 +23,44 @@ impl Store {
         let states = states
             .map(|state| Ok(format!("'{}'", state.parse::<State>()?)))
             .collect::<Result<Vec<_>>>()?;
-        let state = match states.is_empty() {
-            true if filter.archived => String::new(),
-            true => "AND state <> 'archived'".into(),
-            false => format!("AND state IN ({})", states.join(", ")),
+        let state = if !states.is_empty() {
+            format!("AND state IN ({})", states.join(", "))
+        } else if filter.archived {
+            String::new()
+        } else {
+            "AND state <> 'archived'".into()
         };
-        let whose = if filter.shared { "(owner_id = $1 OR shared = 1)" } else { "owner_id = $1" };
+        let owner = if filter.shared { "(owner_id = $1 OR shared = 1)" } else { "owner_id = $1" };
         let manual = if filter.manual { "AND routine_id IS NULL" } else { "" };
-        let first = if filter.needs_input_first { "state <> 'needs_input'," } else { "" };
+        let order = if filter.needs_input_first { "state <> 'needs_input'," } else { "" };
         let limit = filter.limit.unwrap_or(DEFAULT_LIMIT);
         // These filters read the session's plan, so the database cannot tell how many rows are
         // needed.
         let reads_plan = filter.manual || filter.search.is_some() || filter.repository.is_some();
-        let query = sqlx::query(sqlx::AssertSqlSafe(format!(
-            "SELECT * FROM sessions WHERE {whose} {state} {manual} AND ($2 = '' OR environment_id = $2)
-             AND SUBSTR(id, 1, LENGTH($3)) = $3 ORDER BY {first} id DESC LIMIT $4"
+        let query = sqlx::query_as::<_, SessionRecord>(sqlx::AssertSqlSafe(format!(
+            "SELECT * FROM sessions WHERE {owner} {state} {manual}
+             AND ($2 = '' OR environment_id = $2)
+             AND SUBSTR(id, 1, LENGTH($3)) = $3 ORDER BY {order} id DESC LIMIT $4"
         )));
         let mut rows = query
             .bind(user.as_str())
             .bind(filter.environment.clone().unwrap_or_default())
-            .bind(storable(filter.id_prefix.as_deref().unwrap_or_default()))
+            .bind(without_nul(filter.id_prefix.as_deref().unwrap_or_default()))
             .bind(i64::from(if reads_plan { u32::MAX } else { limit }))
             .fetch(&self.reader);
         let mut found = Vec::new();
         while found.len() < limit as usize
-            && let Some(row) = rows.try_next().await?
+            && let Some(session) = rows.try_next().await?
         {
-            found.extend(
-                Some(SessionRecord::from_row(&row)?).filter(|session| passes(session, filter)),
-            );
+            if matches_filter(&session, filter) {
+                found.push(session);
+            }
         }
         Ok(found)
     }
 }
 
-fn passes(session: &SessionRecord, filter: &SessionFilter) -> bool {
+fn matches_filter(session: &SessionRecord, filter: &SessionFilter) -> bool {
     let plan = &session.plan;
     let has_repository = |wanted: &String| {
         plan.repositories.iter().any(|repository| is_named(repository, wanted))
@@ -67,7 +71,8 @@ fn passes(session: &SessionRecord, filter: &SessionFilter) -> bool {
         && filter.search.as_ref().is_none_or(|words| has_words(session, words))
 }
 
-/// By its URL in any spelling, or by the end of its path on any host.
+/// Whether `wanted` names the repository: by its URL in any spelling, or by the end of its path on
+/// any host.
 fn is_named(repository: &Repository, wanted: &str) -> bool {
     let is_same = |other: Repository| {
         other.host() == repository.host() && other.name().eq_ignore_ascii_case(repository.name())

@@ -1,28 +1,31 @@
-//! Queueing a session that failed to start.
+//! Queues a session again after it failed to start.
 
-use berth_protocol::SessionId;
 use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::event::Event;
+use berth_protocol::{ErrorCode, SessionId};
 use jiff::Timestamp;
 
-use super::sessions::Posted;
-use crate::infra::blobs::{self, Holder};
+use super::sessions::StoredMessage;
+use crate::infra::blobs;
+use crate::infra::blobs::Referrer;
 use crate::infra::db::Store;
 use crate::infra::error::{ControlError, Result};
 
 impl Store {
-    pub(crate) async fn retry_session(
+    /// Queues the session with these settings, and with the messages that never ran.
+    pub(in crate::sessions) async fn retry_session(
         &self,
         id: &SessionId,
         environment: EnvironmentSpec,
-    ) -> Result<Posted> {
-        let mut log = self.lock(id).await?;
+    ) -> Result<StoredMessage> {
+        let mut log = self.lock_session(id).await?;
         log.session.progress.check_retry()?;
         if let Some(upload) =
             log.session.plan.upload.as_ref().filter(|_| !log.session.progress.has_begun)
-            && !blobs::may_read(&mut log.transaction, Holder::Session(id), upload.digest).await?
+            && !blobs::may_read(&mut log.transaction, Referrer::Session(id), upload.digest).await?
         {
-            return Err(ControlError::conflict(
+            return Err(ControlError::new(
+                ErrorCode::UploadExpired,
                 "the session's upload is gone. Start another with: berth run",
             ));
         }
@@ -37,6 +40,6 @@ impl Store {
         log.append(Event::Retried).await?;
         let (turn, seq) = (log.session.progress.turns_sent, log.session.last_event);
         log.explain_wait().await?;
-        Ok(Posted { session: log.commit().await?, turn, seq })
+        Ok(StoredMessage { session: log.commit().await?, turn, seq })
     }
 }

@@ -1,26 +1,27 @@
-//! Sessions: creating, finding, sending to and deleting them.
+//! Creating, finding, sending messages to and deleting sessions.
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
 use berth_protocol::session::{AutoFix, NewMessage, PullRequestOptions, State};
 use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::usage::Usage;
-use berth_protocol::{Digest, EnvironmentId, SessionId, UserId};
+use berth_protocol::{Digest, EnvironmentId, ErrorCode, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
-use sqlx::Row;
 use sqlx::any::AnyRow;
 
 use super::log::Log;
 use crate::identity::access::no_such_session;
-use crate::infra::blobs::{self, Holder};
+use crate::infra::blobs;
+use crate::infra::blobs::Referrer;
 use crate::infra::db::{
-    Store, Transaction, count, document, int, now_ms, optional_time, parsed, time, to_json,
+    Count, Flag, FromRow, Json, Millis, Parsed, Store, Transaction, now_ms, sql_int, to_json,
 };
 use crate::infra::error::{ControlError, Result};
 use crate::infra::signals::Topic;
 use crate::sessions::lifecycle::Progress;
 use crate::sessions::log_limits::LogSize;
 
+/// A session as it is stored.
 #[derive(Clone, Debug)]
 pub(crate) struct SessionRecord {
     pub(crate) id: SessionId,
@@ -32,11 +33,13 @@ pub(crate) struct SessionRecord {
     pub(crate) last_event: u64,
     pub(super) last_decision: u64,
     pub(super) log_size: LogSize,
+    /// The number of the session's latest lease.
     pub(crate) epoch: u64,
     pub(crate) shared: bool,
     pub(crate) usage: Usage,
     pub(crate) worked: SignedDuration,
     pub(crate) state_since: Timestamp,
+    /// When the session is ended by force, if it has been asked to stop.
     pub(crate) stop_at: Option<Timestamp>,
     pub(crate) created_at: Timestamp,
 }
@@ -70,32 +73,62 @@ impl SessionRecord {
         }
     }
 
-    /// Its pull request in each repository that has one, with that repository's position.
+    /// The session's pull request in each repository that has one, with that repository's position.
     pub(crate) fn pull_requests(&self) -> impl Iterator<Item = (usize, String)> + use<> {
         let first = self.progress.pull_request.clone().or(self.plan.pull_request.clone());
         first.map(|url| (0, url)).into_iter().chain(self.progress.other_pull_requests.clone())
     }
+}
 
-    pub(crate) fn from_row(row: &AnyRow) -> Result<Self> {
+#[derive(FromRow)]
+struct SessionRow {
+    id: Parsed<SessionId>,
+    owner_id: Parsed<UserId>,
+    environment_id: Parsed<EnvironmentId>,
+    title: String,
+    plan: Json<Plan>,
+    progress: Json<Progress>,
+    last_event: Count,
+    last_decision: Count,
+    log_size: Json<LogSize>,
+    epoch: Count,
+    shared: Flag,
+    tally: Json<Usage>,
+    worked_ms: i64,
+    state_since: Millis,
+    stop_at: Option<Millis>,
+    created_at: Millis,
+}
+
+impl FromRow<'_, AnyRow> for SessionRecord {
+    fn from_row(row: &AnyRow) -> sqlx::Result<Self> {
+        let row = SessionRow::from_row(row)?;
         Ok(Self {
-            id: parsed(row, "id")?,
-            owner: parsed(row, "owner_id")?,
-            environment_id: parsed(row, "environment_id")?,
-            title: row.try_get("title")?,
-            plan: document(row, "plan")?,
-            progress: document(row, "progress")?,
-            last_event: count(row, "last_event")?,
-            last_decision: count(row, "last_decision")?,
-            log_size: document(row, "log_size")?,
-            epoch: count(row, "epoch")?,
-            shared: count(row, "shared")? == 1,
-            usage: document(row, "tally")?,
-            worked: SignedDuration::from_millis(row.try_get("worked_ms")?),
-            state_since: time(row, "state_since")?,
-            stop_at: optional_time(row, "stop_at")?,
-            created_at: time(row, "created_at")?,
+            id: row.id.0,
+            owner: row.owner_id.0,
+            environment_id: row.environment_id.0,
+            title: row.title,
+            plan: row.plan.0,
+            progress: row.progress.0,
+            last_event: row.last_event.0,
+            last_decision: row.last_decision.0,
+            log_size: row.log_size.0,
+            epoch: row.epoch.0,
+            shared: row.shared.0,
+            usage: row.tally.0,
+            worked: SignedDuration::from_millis(row.worked_ms),
+            state_since: row.state_since.0,
+            stop_at: row.stop_at.map(|time| time.0),
+            created_at: row.created_at.0,
         })
     }
+}
+
+#[derive(FromRow)]
+struct IdempotencyRow {
+    session_id: Parsed<SessionId>,
+    turn: Count,
+    seq: Count,
 }
 
 /// A caller's `Idempotency-Key`, and the request that it came with.
@@ -104,15 +137,16 @@ pub(crate) struct Idempotency {
     pub(crate) request: Digest,
 }
 
-/// A message that is stored.
+/// A message that was stored: its session, its turn, and its event's number.
 #[derive(Debug)]
-pub(crate) struct Posted {
+pub(crate) struct StoredMessage {
     pub(crate) session: SessionRecord,
     pub(crate) turn: u32,
     pub(crate) seq: u64,
 }
 
 impl Log<'_> {
+    /// Appends a message as the session's next turn.
     pub(crate) async fn add_message(&mut self, text: String, origin: Option<Origin>) -> Result<()> {
         self.append(Event::Message {
             turn: self.session.progress.turns_sent + 1,
@@ -141,21 +175,21 @@ impl Store {
         session: SessionRecord,
         prompt: Option<NewMessage>,
         auto_fix: Option<&AutoFix>,
-        once: Option<&Idempotency>,
-    ) -> Result<Posted> {
+        idempotency: Option<&Idempotency>,
+    ) -> Result<StoredMessage> {
         let transaction = self.writer.begin().await?;
         let mut log = self.insert_session(transaction, session).await?;
         if let Some(upload) = &log.session.plan.upload {
-            blobs::hold(
+            blobs::add_reference(
                 &mut log.transaction,
-                Holder::Session(&log.session.id),
+                Referrer::Session(&log.session.id),
                 upload.digest,
                 true,
             )
             .await?;
             blobs::release_soon(
                 &mut log.transaction,
-                Holder::User(&log.session.owner),
+                Referrer::User(&log.session.owner),
                 upload.digest,
             )
             .await?;
@@ -164,14 +198,15 @@ impl Store {
             log.start_auto_fix(settings).await?;
             if prompt.is_none() {
                 log.append(Event::Suspended {
-                    reason: "it waits for a failed check or a comment".into(),
+                    reason: "auto-fix waits for a failed check or a comment".into(),
                 })
                 .await?;
             }
         }
-        self.post(log, prompt, once).await
+        self.commit_message(log, prompt, idempotency).await
     }
 
+    /// Inserts a new session in `transaction`, and returns its log for the caller to commit.
     pub(crate) async fn insert_session(
         &self,
         mut transaction: Transaction,
@@ -179,8 +214,10 @@ impl Store {
     ) -> Result<Log<'_>> {
         self.disk.require_space()?;
         sqlx::query(
-            "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state, state_since, progress, last_event,
-             last_decision, epoch, created_at, pool_id, routine_id) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7, $9, $10)",
+            "INSERT INTO sessions (id, owner_id, environment_id, title, plan, state,
+             state_since, progress, last_event,
+             last_decision, epoch, created_at, pool_id, routine_id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, 0, 0, 0, $7, $9, $10)",
         )
         .bind(session.id.as_str())
         .bind(session.owner.as_str())
@@ -201,36 +238,39 @@ impl Store {
         &self,
         id: &SessionId,
         message: NewMessage,
-        once: Option<&Idempotency>,
-    ) -> Result<Posted> {
-        self.post(self.lock(id).await?, Some(message), once).await
+        idempotency: Option<&Idempotency>,
+    ) -> Result<StoredMessage> {
+        self.commit_message(self.lock_session(id).await?, Some(message), idempotency).await
     }
 
-    async fn post(
+    /// Appends the message and commits. If its idempotency key was already used, it rolls back and
+    /// returns the earlier result.
+    async fn commit_message(
         &self,
         mut log: Log<'_>,
         message: Option<NewMessage>,
-        once: Option<&Idempotency>,
-    ) -> Result<Posted> {
+        idempotency: Option<&Idempotency>,
+    ) -> Result<StoredMessage> {
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
-        if let Some(once) = once {
+        if let Some(idempotency) = idempotency {
             let inserted = sqlx::query(
-                "INSERT INTO idempotency_keys (owner_id, key_hash, request_hash, session_id, turn, seq, created_at)
+                "INSERT INTO idempotency_keys (owner_id, key_hash, request_hash, session_id,
+                 turn, seq, created_at)
                  VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
             )
             .bind(log.session.owner.as_str())
-            .bind(once.key.hex())
-            .bind(once.request.hex())
+            .bind(idempotency.key.hex())
+            .bind(idempotency.request.hex())
             .bind(log.session.id.as_str())
             .bind(i64::from(turn))
-            .bind(int(seq))
+            .bind(sql_int(seq))
             .bind(now_ms())
             .execute(&mut *log.transaction)
             .await?;
             if inserted.rows_affected() == 0 {
                 let owner = log.session.owner.clone();
                 drop(log);
-                return self.earlier_post(&owner, once).await;
+                return self.earlier_message(&owner, idempotency).await;
             }
         }
         if let Some(NewMessage { text, stdin }) = message {
@@ -238,52 +278,57 @@ impl Store {
             log.append(Event::Message { turn, text, origin: None, stdin }).await?;
         }
         log.explain_wait().await?;
-        Ok(Posted { session: log.commit().await?, turn, seq })
+        Ok(StoredMessage { session: log.commit().await?, turn, seq })
     }
 
-    async fn earlier_post(&self, owner: &UserId, once: &Idempotency) -> Result<Posted> {
-        let query = sqlx::query(
-            "SELECT * FROM idempotency_keys WHERE owner_id = $1 AND key_hash = $2 AND request_hash = $3",
+    async fn earlier_message(
+        &self,
+        owner: &UserId,
+        idempotency: &Idempotency,
+    ) -> Result<StoredMessage> {
+        let query = sqlx::query_as::<_, IdempotencyRow>(
+            "SELECT * FROM idempotency_keys WHERE owner_id = $1 AND key_hash = $2
+             AND request_hash = $3",
         );
         let row = query
             .bind(owner.as_str())
-            .bind(once.key.hex())
-            .bind(once.request.hex())
+            .bind(idempotency.key.hex())
+            .bind(idempotency.request.hex())
             .fetch_optional(&self.reader)
             .await?;
         let row = row.ok_or_else(|| {
-            ControlError::conflict("this Idempotency-Key was used for another request")
+            ControlError::new(
+                ErrorCode::IdempotencyKeyReused,
+                "this Idempotency-Key was used for another request. Use a new key",
+            )
         })?;
-        let session = self.session(&parsed(&row, "session_id")?).await?;
-        Ok(Posted { session, turn: count(&row, "turn")? as u32, seq: count(&row, "seq")? })
+        let session = self.session(&row.session_id.0).await?;
+        Ok(StoredMessage { session, turn: row.turn.0 as u32, seq: row.seq.0 })
     }
 
     pub(crate) async fn session(&self, id: &SessionId) -> Result<SessionRecord> {
-        let row = sqlx::query("SELECT * FROM sessions WHERE id = $1")
-            .bind(id.as_str())
-            .fetch_optional(&self.reader)
-            .await?;
-        SessionRecord::from_row(&row.ok_or_else(no_such_session)?)
+        let query = sqlx::query_as("SELECT * FROM sessions WHERE id = $1").bind(id.as_str());
+        query.fetch_optional(&self.reader).await?.ok_or_else(no_such_session)
     }
 
-    pub(crate) async fn rename_session(
+    pub(in crate::sessions) async fn rename_session(
         &self,
         id: &SessionId,
         title: String,
     ) -> Result<SessionRecord> {
-        let mut log = self.lock(id).await?;
+        let mut log = self.lock_session(id).await?;
         let query = sqlx::query("UPDATE sessions SET title = $2 WHERE id = $1");
         query.bind(id.as_str()).bind(&title).execute(&mut *log.transaction).await?;
         log.session.title = title;
         log.commit().await
     }
 
-    pub(crate) async fn share_session(
+    pub(in crate::sessions) async fn share_session(
         &self,
         id: &SessionId,
         shared: bool,
     ) -> Result<SessionRecord> {
-        let mut log = self.lock(id).await?;
+        let mut log = self.lock_session(id).await?;
         let query = sqlx::query("UPDATE sessions SET shared = $2 WHERE id = $1");
         query.bind(id.as_str()).bind(i64::from(shared)).execute(&mut *log.transaction).await?;
         log.session.shared = shared;
@@ -291,13 +336,13 @@ impl Store {
         log.commit().await
     }
 
-    /// Queues the turn that opens its pull request.
-    pub(crate) async fn propose(
+    /// Queues the turn that opens the session's pull request.
+    pub(crate) async fn request_pull_request(
         &self,
         id: &SessionId,
         options: PullRequestOptions,
-    ) -> Result<Posted> {
-        let mut log = self.lock(id).await?;
+    ) -> Result<StoredMessage> {
+        let mut log = self.lock_session(id).await?;
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
         crate::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
         let plan = &mut log.session.plan;
@@ -308,20 +353,24 @@ impl Store {
             Origin { source: Source::PullRequest, text: None, pull_request: Some(options) };
         log.add_message("Push the branch, and open a pull request.".into(), Some(origin)).await?;
         log.explain_wait().await?;
-        Ok(Posted { session: log.commit().await?, turn, seq })
+        Ok(StoredMessage { session: log.commit().await?, turn, seq })
     }
 
-    /// Its checkpoints and lease go with it. Its events and decisions follow, by
-    /// [`Self::purge_step`].
+    /// Deletes a session with its checkpoints and lease. [`Self::purge_step`] deletes its events
+    /// and decisions later.
     pub(crate) async fn delete_session(&self, id: &SessionId) -> Result<()> {
-        self.delete(self.lock(id).await?).await
+        self.delete(self.lock_session(id).await?).await
     }
 
     pub(crate) async fn delete_archived_before(&self, time: Timestamp) -> Result<()> {
-        let query =
-            sqlx::query("SELECT id FROM sessions WHERE state = 'archived' AND state_since < $1");
-        for row in query.bind(time.as_millisecond()).fetch_all(&self.reader).await? {
-            let log = self.lock(&parsed(&row, "id")?).await?;
+        let ids: Vec<Parsed<SessionId>> = sqlx::query_scalar(
+            "SELECT id FROM sessions WHERE state = 'archived' AND state_since < $1",
+        )
+        .bind(time.as_millisecond())
+        .fetch_all(&self.reader)
+        .await?;
+        for Parsed(id) in ids {
+            let Some(log) = self.lock_if_present(&id).await? else { continue };
             if log.session.progress.state == State::Archived {
                 self.delete(log).await?;
             }

@@ -1,7 +1,7 @@
-//! Work on its way into a session and out of it.
+//! Uploads for new sessions, and exports of a session's diff, bundle and conversation.
 //!
-//! Only a sandbox runs git on a workspace, so an export is asked of the session's runner. A
-//! suspended session gets a sandbox for just that, in which no start script and no agent runs.
+//! Only a sandbox runs git on a workspace, so the session's runner makes each export. A suspended
+//! session gets a sandbox just for that, in which no start script or agent runs.
 
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 
 use crate::Control;
 use crate::identity::access::Action;
-use crate::infra::blobs::Holder;
+use crate::infra::blobs::Referrer;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::{App, Routes};
@@ -34,6 +34,7 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
+    /// Asks the session's runner for an export, waits for it, and responds with its content.
     async fn export(
         &self,
         user: &User,
@@ -42,69 +43,84 @@ impl Control {
         content_type: &'static str,
     ) -> Result<Response> {
         // A bundle holds history that a reader of the session may have no right to.
-        let session = self
-            .session_for(
-                user,
-                if export == Export::Diff { Action::Use } else { Action::Change },
-                id,
-            )
-            .await?;
+        let action = if export == Export::Diff { Action::Use } else { Action::Change };
+        let session = self.session_for(user, action, id).await?;
         self.require_pool(&session.plan).await?;
         let checkouts = session.plan.directories().len();
-        let lack = match export {
+        let missing = match export {
             Export::Diff if checkouts == 0 => Some("repository"),
             Export::Bundle { checkout } if checkout >= checkouts => Some("such repository"),
             Export::Conversation if session.plan.agent != AgentKind::Claude => {
                 Some("conversation: its agent is the shell")
             }
-            _ if session.progress.holds_lease() || self.store.has_checkpoint(id).await? => None,
+            _ if session.progress.has_lease() || self.store.has_checkpoint(id).await? => None,
             _ => Some("files yet"),
         };
-        if let Some(lack) = lack {
-            return Err(ControlError::conflict(format!("the session has no {lack}")));
+        if let Some(missing) = missing {
+            return Err(ControlError::new(
+                ErrorCode::NothingToExport,
+                format!("the session has no {missing}"),
+            ));
         }
-        let mut log = self.store.lock(id).await?;
-        let asked = log.session.last_event + 1;
-        log.append(Event::Export { id: asked, export }).await?;
+        let mut log = self.store.lock_session(id).await?;
+        let export_id = log.session.last_event + 1;
+        log.append(Event::Export { id: export_id, export }).await?;
         log.commit().await?;
-        let answer = self.closing.run_until_cancelled(self.exported(id, asked)).await;
-        let (digest, left_out_event) =
-            answer.ok_or_else(|| ControlError::conflict("berth was stopped"))??;
-        if !self.store.may_read(Holder::Session(id), digest).await? {
-            return Err(ControlError::conflict("the runner has not uploaded the export"));
+        let answer = self.closing.run_until_cancelled(self.wait_for_export(id, export_id)).await;
+        let (digest, left_out_event) = answer.ok_or_else(|| {
+            ControlError::new(
+                ErrorCode::ServerStopping,
+                "berth was stopped before the export was ready. Try again",
+            )
+        })??;
+        if !self.store.may_read(Referrer::Session(id), digest).await? {
+            return Err(ControlError::new(
+                ErrorCode::ExportFailed,
+                "the runner has not uploaded the export",
+            ));
         }
         let headers = [(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
         let left_out = left_out_event.map(|number| [(LEFT_OUT_HEADER, number.to_string())]);
         Ok((headers, left_out, self.blobs.get(digest).await?).into_response())
     }
 
-    /// Waits for the runner's answer to the export that has this number. If that leaves something
-    /// out, its own number is returned too.
-    async fn exported(&self, session: &SessionId, asked: u64) -> Result<(Digest, Option<u64>)> {
-        let (mut news, mut after) =
-            (self.store.signals.subscribe(Topic::Events(session.clone())), asked);
+    /// Waits for the runner to finish an export. Returns its digest and, if it leaves something
+    /// out, the number of the event that says what.
+    async fn wait_for_export(
+        &self,
+        session: &SessionId,
+        export_id: u64,
+    ) -> Result<(Digest, Option<u64>)> {
+        let mut subscription = self.store.signals.subscribe(Topic::Events(session.clone()));
+        let mut after = export_id;
         loop {
             let page = self.store.events(session, after).await?;
             if page.is_empty() {
                 self.store.session(session).await?;
-                news.signalled().await;
+                subscription.signalled().await;
             }
             for (seq, json) in page {
                 match serde_json::from_str(&json).map(|stored: StoredEvent| stored.event) {
-                    Ok(Event::Exported { id, digest, left_out, error, code }) if id == asked => {
+                    Ok(Event::Exported { id, digest, left_out, error, code })
+                        if id == export_id =>
+                    {
                         let digest = digest.ok_or_else(|| {
-                            ControlError::new(
-                                code.unwrap_or(ErrorCode::ExportFailed),
+                            let code = code.unwrap_or(ErrorCode::ExportFailed);
+                            ControlError::session_failure(Failure::new(
+                                code,
                                 error.unwrap_or_default(),
-                            )
+                            ))
                         })?;
                         return Ok((digest, (!left_out.is_empty()).then_some(seq)));
                     }
-                    Ok(Event::Failed(Failure { code, message })) => {
-                        return Err(ControlError::new(code, message));
+                    Ok(Event::Failed(failure)) => {
+                        return Err(ControlError::session_failure(failure));
                     }
                     Ok(Event::Archived) => {
-                        return Err(ControlError::conflict("the session has been archived"));
+                        return Err(ControlError::new(
+                            ErrorCode::SessionArchived,
+                            "the session has been archived",
+                        ));
                     }
                     _ => after = seq,
                 }
@@ -114,13 +130,22 @@ impl Control {
 }
 
 /// The most bytes that an upload may take.
-#[utoipa::path(get, path = "/v1/uploads/limit", responses((status = OK, body = u64, content_type = "application/json")))]
+#[utoipa::path(
+    get,
+    path = "/v1/uploads/limit",
+    responses((status = OK, body = u64, content_type = "application/json")),
+)]
 async fn upload_limit(control: App, _: Caller) -> Json<u64> {
     Json(control.config.upload_limit)
 }
 
 /// Stores a git bundle for a day, in which a new session can name it as its `upload`.
-#[utoipa::path(put, path = "/v1/uploads/{digest}", request_body(content_type = "application/octet-stream"), responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    put,
+    path = "/v1/uploads/{digest}",
+    request_body(content_type = "application/octet-stream"),
+    responses((status = NO_CONTENT)),
+)]
 async fn upload(
     control: App,
     Caller(user): Caller,
@@ -130,20 +155,24 @@ async fn upload(
     let limit = control.config.upload_limit;
     limits::check_upload(body.size_hint().lower(), limit)?;
     control
-        .store_blob(Holder::User(&user.user_id), digest, body, limit)
+        .store_blob(Referrer::User(&user.user_id), digest, body, limit)
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }
 
 /// A patch of all the session's work, committed or not. If it leaves something out, the header
-/// `Berth-Left-Out-Event` has the number of the `exported` event that names that.
-#[utoipa::path(get, path = "/v1/sessions/{id}/diff", responses((status = OK, content_type = "text/x-diff")))]
+/// `Berth-Left-Out-Event` has the number of the `wait_for_export` event that names that.
+#[utoipa::path(
+    get,
+    path = "/v1/sessions/{id}/diff",
+    responses((status = OK, content_type = "text/x-diff")),
+)]
 async fn diff(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Response> {
     control.export(&user, &id, Export::Diff, "text/x-diff").await
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Which {
+struct BundleQuery {
     /// An upload is number 0, and the repositories follow.
     #[serde(default)]
     checkout: usize,
@@ -151,18 +180,27 @@ struct Which {
 
 /// A git bundle of the session's commits. Its ref `refs/berth/work` is one more commit, of the
 /// uncommitted work.
-#[utoipa::path(get, path = "/v1/sessions/{id}/bundle", params(Which), responses((status = OK, content_type = "application/octet-stream")))]
+#[utoipa::path(
+    get,
+    path = "/v1/sessions/{id}/bundle",
+    params(BundleQuery),
+    responses((status = OK, content_type = "application/octet-stream")),
+)]
 async fn bundle(
     control: App,
     Caller(user): Caller,
     Path(id): Path<SessionId>,
-    Query(Which { checkout }): Query<Which>,
+    Query(BundleQuery { checkout }): Query<BundleQuery>,
 ) -> Result<Response> {
     control.export(&user, &id, Export::Bundle { checkout }, "application/octet-stream").await
 }
 
 /// A tar of Claude Code's transcript, as it lies in a project's folder.
-#[utoipa::path(get, path = "/v1/sessions/{id}/conversation", responses((status = OK, content_type = "application/x-tar")))]
+#[utoipa::path(
+    get,
+    path = "/v1/sessions/{id}/conversation",
+    responses((status = OK, content_type = "application/x-tar")),
+)]
 async fn conversation(
     control: App,
     Caller(user): Caller,

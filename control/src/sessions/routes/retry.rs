@@ -1,4 +1,4 @@
-//! Trying a failed start again.
+//! The route that retries a session that failed to start.
 
 use berth_protocol::SessionId;
 use berth_protocol::session::Sent;
@@ -9,7 +9,7 @@ use crate::infra::error::Result;
 use crate::infra::http::extract::{Caller, Json, Path};
 use crate::infra::http::{App, Routes};
 use crate::sessions::plan;
-use crate::sessions::queries::sessions::Posted;
+use crate::sessions::queries::sessions::StoredMessage;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(retry_session))
@@ -30,8 +30,9 @@ async fn retry_session(
     let environment = control.open_environment(&user, failed.environment_id.as_str()).await?;
     let mut plan = plan::for_retry(&failed, environment.spec);
     control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
-    control.require_means(&user, &plan).await?;
-    let Posted { session, turn, seq } = control.store.retry_session(&id, plan.environment).await?;
+    control.check_can_start(&user, &plan).await?;
+    let StoredMessage { session, turn, seq } =
+        control.store.retry_session(&id, plan.environment).await?;
     Ok(Json(Sent {
         url: control.session_url(&id),
         session_id: id,

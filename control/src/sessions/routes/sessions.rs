@@ -1,18 +1,16 @@
-//! Sessions, as their owners drive them.
+//! The routes with which users create, control and delete their sessions.
 
 use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
 use berth_protocol::account::User;
 use berth_protocol::egress::EgressRecord;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
-use berth_protocol::lease::Plan;
 use berth_protocol::session::{
     Answer, Fork, Interrupt, NewMessage, NewSession, Sent, Session, State,
 };
 use berth_protocol::session_list::{SessionFilter, SessionUpdate};
-use berth_protocol::{Digest, ErrorKind, SessionId, limits};
+use berth_protocol::{Digest, ErrorCode, SessionId, limits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::Instant;
@@ -20,19 +18,19 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use crate::Control;
-use crate::identity::access::{Action, Resource, check};
+use crate::identity::access::Action;
 use crate::identity::audit;
-use crate::infra::blobs::Holder;
+use crate::infra::blobs::Referrer;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, OptionalJson, Path, Query};
 use crate::infra::http::{App, Routes};
 use crate::infra::signals::Topic;
 use crate::sessions::plan;
-use crate::sessions::queries::sessions::{Idempotency, Posted, SessionRecord};
+use crate::sessions::queries::sessions::{Idempotency, SessionRecord, StoredMessage};
 
 /// How long a request waits for a session's files to be stored. Proxies often give up after a
 /// minute.
-const STOP_WAIT: Duration = Duration::from_secs(50);
+const STOP_TIMEOUT: Duration = Duration::from_secs(50);
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -50,119 +48,30 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    pub(crate) async fn session_for(
-        &self,
-        user: &User,
-        action: Action,
-        id: &SessionId,
-    ) -> Result<SessionRecord> {
-        let session = self.store.session(id).await?;
-        check(user, action, Resource::Session { owner: &session.owner, shared: session.shared })
-            .map(|()| session)
-    }
-
-    /// Refuses a session that no runner could ever take.
-    pub(crate) async fn require_pool(&self, plan: &Plan) -> Result<()> {
-        let Some(pool) = &plan.environment.pool else { return Ok(()) };
-        self.store.pool(pool).await.map(drop).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => ControlError::conflict(format!(
-                "the pool {pool} has been deleted, so no runner can take the session"
-            )),
-            _ => error,
-        })
-    }
-
-    /// Refuses a new session that could not work.
-    pub(crate) async fn require_means(&self, user: &User, plan: &Plan) -> Result<()> {
-        self.store.disk.require_space()?;
-        if plan.agent == AgentKind::Claude
-            && self.store.logins(&user.user_id).await?.model.is_none()
-        {
-            return Err(ControlError::invalid(
-                "the claude agent needs a model key. Store one with `berth model connect`, or run commands with `--agent shell`",
-            ));
-        }
-        self.require_pool(plan).await
-    }
-
-    pub(crate) fn session_url(&self, id: &SessionId) -> String {
-        format!("{}/sessions/{id}", self.config.public_url.trim_end_matches('/'))
-    }
-
-    pub(crate) fn present_session(&self, record: SessionRecord) -> Session {
-        let pull_requests: Vec<_> = record.pull_requests().map(|(_, url)| url).collect();
-        let usage = record.usage_at(jiff::Timestamp::now());
-        let SessionRecord {
-            id,
-            owner,
-            environment_id,
-            title,
-            plan,
-            progress,
-            last_event,
-            created_at,
-            shared,
-            ..
-        } = record;
-        Session {
-            url: self.session_url(&id),
-            session_id: id,
-            state: progress.state,
-            current_turn: progress.current_turn(),
-            background_jobs: progress.has_jobs,
-            becomes: progress.stopping.map(|stopping| stopping.becomes),
-            checkpoint_error: progress.checkpoint_error,
-            title,
-            owner_id: owner,
-            owner: plan.author_email,
-            shared,
-            environment_id,
-            environment: plan.environment.name,
-            agent: plan.agent,
-            repositories: plan.repositories,
-            git_ref: plan.git_ref,
-            branch: plan.branch,
-            upload: plan.upload,
-            pull_request: pull_requests.first().cloned(),
-            pull_requests,
-            auto_fix: progress.auto_fix,
-            routine_id: plan.routine,
-            // Forks stored by 0.1.0 record only the session whose conversation they continue.
-            forked_from: progress.forked_from.or(plan.conversation),
-            budget: plan.budget,
-            usage,
-            steps: progress.steps,
-            turns: progress.turns_sent,
-            prompts: progress.prompts,
-            suspended_because: progress.suspension.filter(|_| progress.state == State::Suspended),
-            waiting: progress.waiting,
-            code: progress.error.as_ref().map(|_| progress.error_code.unwrap_or_default()),
-            error: progress.error,
-            last_event,
-            created_at,
-        }
-    }
-
-    /// Returns the session when it is no longer stopping, or after [`STOP_WAIT`].
+    /// Returns the session when it is no longer stopping, or after [`STOP_TIMEOUT`].
     pub(crate) async fn wait_until_stopped(&self, id: &SessionId) -> Result<SessionRecord> {
-        let look = || async {
-            Ok(Some(self.store.session(id).await?).filter(|it| it.progress.stopping.is_none()))
+        let fetch = || async {
+            Ok(Some(self.store.session(id).await?)
+                .filter(|session| session.progress.stopping.is_none()))
         };
-        match self.poll_until(Instant::now() + STOP_WAIT, Topic::Events(id.clone()), look).await? {
+        match self
+            .poll_until(Instant::now() + STOP_TIMEOUT, Topic::Events(id.clone()), fetch)
+            .await?
+        {
             Some(stopped) => Ok(stopped),
             None => self.store.session(id).await,
         }
     }
 
-    /// Appends the event, if any, that `choose` picks for the session's state at that moment.
-    async fn act(
+    /// Appends the event, if any, that `choose` returns for the session's state under its lock.
+    async fn append_for_user(
         &self,
         user: &User,
         id: &SessionId,
         choose: impl FnOnce(State) -> Option<Event>,
     ) -> Result<Json<Session>> {
         self.session_for(user, Action::Change, id).await?;
-        let mut log = self.store.lock(id).await?;
+        let mut log = self.store.lock_session(id).await?;
         if let Some(event) = choose(log.session.progress.state) {
             log.append(event).await?;
         }
@@ -179,7 +88,11 @@ fn idempotency(headers: &HeaderMap, request: &impl Serialize) -> Option<Idempote
 #[utoipa::path(
     post,
     path = "/v1/sessions",
-    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat within a day returns the first session.")),
+    params((
+        "Idempotency-Key" = Option<String>,
+        Header,
+        description = "A repeat within a day returns the first session."
+    )),
     responses((status = OK, body = Session)),
 )]
 async fn create_session(
@@ -195,18 +108,18 @@ async fn create_session(
     let id = SessionId::generate();
     let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
     control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
-    control.require_means(&user, &plan).await?;
+    control.check_can_start(&user, &plan).await?;
     if let (None, Some(identity)) = (&user.git_identity, &plan.git_identity) {
         control.store.set_git_identity(&user.user_id, identity).await?;
     }
-    let once = idempotency(&headers, &request);
+    let idempotency = idempotency(&headers, &request);
     if let Some(upload) = &request.upload
-        && !control.store.may_read(Holder::User(&user.user_id), upload.digest).await?
+        && !control.store.may_read(Referrer::User(&user.user_id), upload.digest).await?
     {
-        return Err(ControlError::invalid(format!(
-            "you have not uploaded {}, or it has expired",
-            upload.digest
-        )));
+        return Err(ControlError::new(
+            ErrorCode::UploadMissing,
+            format!("you have not uploaded {}, or it has expired", upload.digest),
+        ));
     }
     let mut session =
         SessionRecord::new(id, user.user_id, environment.id, plan::title(&request.prompt), plan);
@@ -221,17 +134,22 @@ async fn create_session(
         .filter(|first| !first.text.is_empty());
     let posted = control
         .store
-        .create_session(session, prompt, request.auto_fix.as_ref(), once.as_ref())
+        .create_session(session, prompt, request.auto_fix.as_ref(), idempotency.as_ref())
         .await?;
     let SessionRecord { id, environment_id, plan, .. } = &posted.session;
-    audit::note(
-        json!({"session_id": id, "environment_id": environment_id, "repositories": plan.repositories}),
-    );
+    audit::note(json!({
+        "session_id": id, "environment_id": environment_id, "repositories": plan.repositories,
+    }));
     Ok(Json(control.present_session(posted.session)))
 }
 
 /// Lists the caller's sessions, newest first.
-#[utoipa::path(get, path = "/v1/sessions", params(SessionFilter), responses((status = OK, body = Vec<Session>)))]
+#[utoipa::path(
+    get,
+    path = "/v1/sessions",
+    params(SessionFilter),
+    responses((status = OK, body = Vec<Session>)),
+)]
 async fn list_sessions(
     control: App,
     Caller(user): Caller,
@@ -285,7 +203,11 @@ async fn delete_session(
 #[utoipa::path(
     post,
     path = "/v1/sessions/{id}/messages",
-    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat within a day returns the first turn.")),
+    params((
+        "Idempotency-Key" = Option<String>,
+        Header,
+        description = "A repeat within a day returns the first turn."
+    )),
     responses((status = OK, body = Sent)),
 )]
 async fn send_message(
@@ -298,15 +220,16 @@ async fn send_message(
     let plan = control.session_for(&user, Action::Change, &id).await?.plan;
     control.require_pool(&plan).await?;
     if plan.image_build.is_some() || plan.prebuild {
-        return Err(ControlError::conflict(
+        return Err(ControlError::new(
+            ErrorCode::InvalidSessionState,
             "this session builds an image or a snapshot, and takes no messages",
         ));
     }
     plan::check_message(&message.text)?;
     plan::check_stdin(message.stdin.as_ref())?;
-    let once = idempotency(&headers, &(&id, &message));
-    let Posted { session, turn, seq } =
-        control.store.send_message(&id, message, once.as_ref()).await?;
+    let idempotency = idempotency(&headers, &(&id, &message));
+    let StoredMessage { session, turn, seq } =
+        control.store.send_message(&id, message, idempotency.as_ref()).await?;
     let Session { session_id, url, state, .. } = control.present_session(session);
     Ok(Json(Sent { session_id, url, state, turn, event: seq }))
 }
@@ -327,7 +250,7 @@ async fn answer(
     audit::note(
         json!({"request_id": format!("{:.100}", answer.request_id), "allow": answer.allow}),
     );
-    control.act(&user, &id, |_| Some(Event::Answer(answer))).await
+    control.append_for_user(&user, &id, |_| Some(Event::Answer(answer))).await
 }
 
 /// Ends one turn. A session that has never run a turn fails instead, and a retry runs all its
@@ -345,7 +268,7 @@ async fn interrupt(
     OptionalJson(request): OptionalJson<Interrupt>,
 ) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
-    let mut log = control.store.lock(&id).await?;
+    let mut log = control.store.lock_session(&id).await?;
     log.interrupt(request.turn).await?;
     Ok(Json(control.present_session(log.commit().await?)))
 }
@@ -359,7 +282,7 @@ async fn suspend_session(
     Path(id): Path<SessionId>,
 ) -> Result<Json<Session>> {
     control
-        .act(&user, &id, |state| {
+        .append_for_user(&user, &id, |state| {
             (!matches!(state, State::Suspended | State::Queued)).then_some(Event::Suspend)
         })
         .await
@@ -384,13 +307,21 @@ async fn fork_session(
 }
 
 /// Makes an archived session a suspended one.
-#[utoipa::path(post, path = "/v1/sessions/{id}/unarchive", responses((status = OK, body = Session)))]
+#[utoipa::path(
+    post,
+    path = "/v1/sessions/{id}/unarchive",
+    responses((status = OK, body = Session)),
+)]
 async fn unarchive_session(
     control: App,
     Caller(user): Caller,
     Path(id): Path<SessionId>,
 ) -> Result<Json<Session>> {
-    control.act(&user, &id, |state| (state == State::Archived).then_some(Event::Unarchived)).await
+    control
+        .append_for_user(&user, &id, |state| {
+            (state == State::Archived).then_some(Event::Unarchived)
+        })
+        .await
 }
 
 /// Stores a session's files, ends it and its sandbox, and keeps its events and checkpoints for the
@@ -404,7 +335,7 @@ async fn archive_session(
     Path(id): Path<SessionId>,
 ) -> Result<Json<Session>> {
     control.session_for(&user, Action::Change, &id).await?;
-    let mut log = control.store.lock(&id).await?;
+    let mut log = control.store.lock_session(&id).await?;
     log.archive().await?;
     log.commit().await?;
     Ok(Json(control.present_session(control.wait_until_stopped(&id).await?)))
@@ -433,19 +364,24 @@ async fn unshare_session(
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Page {
+struct EgressQuery {
     /// How many decisions to skip.
     #[serde(default)]
     offset: u64,
 }
 
 /// Lists up to 5,000 of the proxy's decisions, oldest first.
-#[utoipa::path(get, path = "/v1/sessions/{id}/egress", params(Page), responses((status = OK, body = Vec<EgressRecord>)))]
+#[utoipa::path(
+    get,
+    path = "/v1/sessions/{id}/egress",
+    params(EgressQuery),
+    responses((status = OK, body = Vec<EgressRecord>)),
+)]
 async fn list_egress(
     control: App,
     Caller(user): Caller,
     Path(id): Path<SessionId>,
-    Query(page): Query<Page>,
+    Query(page): Query<EgressQuery>,
 ) -> Result<Json<Vec<EgressRecord>>> {
     control.session_for(&user, Action::Use, &id).await?;
     control.store.decisions(&id, page.offset).await.map(Json)

@@ -11,7 +11,7 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use crate::automation::{Firing, RoutineRecord};
-use crate::infra::blobs::Holder;
+use crate::infra::blobs::Referrer;
 use crate::infra::db::{MIGRATIONS, sqlite};
 use crate::infra::error::ControlError;
 use crate::testing::*;
@@ -32,7 +32,10 @@ fn output(seed: u64) -> Event {
 }
 
 fn decision() -> Report {
-    let record = serde_json::json!({"time": Timestamp::now(), "host": "a.test", "port": 443, "decision": "allowed", "rule": "all"});
+    let record = serde_json::json!({
+        "time": Timestamp::now(), "host": "a.test", "port": 443,
+        "decision": "allowed", "rule": "all",
+    });
     Report::Egress(serde_json::from_value(record).unwrap())
 }
 
@@ -61,8 +64,8 @@ async fn a_deleted_session_goes_in_steps_and_takes_no_other_rows(site: Site) {
 
     site.store.delete_session(&flood.session_id).await.unwrap();
     assert_eq!(
-        site.store.session(&flood.session_id).await.unwrap_err().kind(),
-        ErrorKind::NotFound
+        site.store.session(&flood.session_id).await.unwrap_err().code,
+        ErrorCode::SessionNotFound
     );
     assert_eq!(site.rows("events").await, 45, "the request itself removes none");
     let steps = site.purge().await;
@@ -160,7 +163,10 @@ async fn old_checkpoints_go_past_their_limit_and_the_latest_stays(mut site: Site
         bytes: 10_000,
     });
     for name in 0..=6 {
-        store.hold_upload(Holder::Session(id), layer(name).digest, 10_000, true).await.unwrap();
+        store
+            .reference_upload(Referrer::Session(id), layer(name).digest, 10_000, true)
+            .await
+            .unwrap();
     }
     for turn in 1..=5 {
         let checkpoint = Checkpoint {
@@ -178,30 +184,32 @@ async fn old_checkpoints_go_past_their_limit_and_the_latest_stays(mut site: Site
     assert!(site.notices(id).await.contains("at turn 2 or earlier"));
 
     store.enforce_deadlines(in_seconds(120)).await.unwrap();
-    store.expire(in_seconds(3600), u64::MAX).await.unwrap();
+    store.expire_blobs(in_seconds(3600), u64::MAX).await.unwrap();
     assert_eq!(
         collected().await,
         [layer(6).digest].into(),
         "it is in no checkpoint, and the lease has ended"
     );
-    assert_eq!(store.uploaded_bytes(Holder::Session(id), layer(0).digest).await.unwrap(), 30_000);
+    assert_eq!(store.uploaded_bytes(Referrer::Session(id), layer(0).digest).await.unwrap(), 30_000);
 }
 
 async fn collection_blocks_only_an_upload_of_the_same_blob_and_passes_over_a_failure(site: Site) {
-    let (store, user) = (&site.store, Holder::User(&site.user.user_id));
+    let (store, user) = (&site.store, Referrer::User(&site.user.user_id));
     let [stuck, first, last] = ["stuck", "first", "last"].map(Digest::of);
     for digest in [first, stuck, last] {
         store.abandon_upload(user, digest).await.unwrap();
     }
     let remove = |digest| async move {
         // On SQLite, these would wait for ever behind an open transaction.
-        store.hold_blobs(user, &[Digest::of("other")], true).await.unwrap();
-        assert!(store.hold_blobs(user, &[digest], false).await.unwrap_err().retry_at.is_some());
+        store.reference_blobs(user, &[Digest::of("other")], true).await.unwrap();
+        assert!(
+            store.reference_blobs(user, &[digest], false).await.unwrap_err().retry_at.is_some()
+        );
         if digest == stuck { Err(ControlError::conflict("denied")) } else { Ok(()) }
     };
     assert!(store.collect(remove).await.unwrap_err().to_string().contains(&stuck.to_string()));
     assert_eq!(site.collect().await, [stuck]);
-    store.hold_upload(user, stuck, 1, true).await.unwrap();
+    store.reference_upload(user, stuck, 1, true).await.unwrap();
     assert_eq!(site.collect().await, []);
 }
 
@@ -272,7 +280,7 @@ async fn old_records_expire_and_a_session_that_someone_took_up_stays(site: Site)
             _ => {}
         }
         assert!(!store.expire_runs(in_seconds(-3600)).await.unwrap());
-        let mut log = store.lock(&id).await.unwrap();
+        let mut log = store.lock_session(&id).await.unwrap();
         log.append(Event::Failed(Failure::new(ErrorCode::RunnerFailed, "no"))).await.unwrap();
         sessions.push(log.commit().await.unwrap().id);
     }

@@ -7,9 +7,10 @@ use berth_protocol::team::AuditEntry;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
+use sqlx::FromRow;
 
 use crate::infra::db::settings::{self, Setting};
-use crate::infra::db::{document, to_json, unreadable};
+use crate::infra::db::{decode_error, document, to_json};
 use crate::infra::error::Result;
 use crate::sessions::SessionRecord;
 
@@ -65,12 +66,14 @@ impl Origin {
     }
 
     fn parse(json: &str) -> Result<Self> {
-        serde_json::from_str(json).map_err(|error| unreadable("default_image", &error))
+        serde_json::from_str(json).map_err(|error| decode_error("default_image", &error))
     }
 
     /// Returns the origin that is stored, which may be that of a concurrent import.
     pub(super) async fn write_if_absent(self, connection: &mut AnyConnection) -> Result<Self> {
-        Self::parse(&settings::settle(connection, Setting::DefaultImage, &to_json(&self)).await?)
+        Self::parse(
+            &settings::get_or_insert(connection, Setting::DefaultImage, &to_json(&self)).await?,
+        )
     }
 
     pub(super) async fn write(self, connection: &mut AnyConnection) -> Result<()> {
@@ -107,7 +110,8 @@ impl Origin {
             r#"SELECT * FROM sessions WHERE plan LIKE '%"image_build":{%' AND created_at >= $1 ORDER BY created_at DESC"#,
         );
         let rows = query.bind(since).fetch_all(connection).await?;
-        let mut builds = rows.iter().map(SessionRecord::from_row).collect::<Result<Vec<_>>>()?;
+        let mut builds =
+            rows.iter().map(SessionRecord::from_row).collect::<sqlx::Result<Vec<_>>>()?;
         builds.retain(|session| session.plan.environment.image == DEFAULT_IMAGE);
         if builds.len() < times_of("/v1/images/default/build").filter(|time| *time >= since).count()
         {
