@@ -1,4 +1,7 @@
-//! Work that no person starts: routines, triggers, auto-fix, webhooks and GitHub.
+//! Work that no person starts: routines, their triggers, auto-fix, and notifications.
+//!
+//! A routine is fired by its schedule, by a request, or by a GitHub event (`github`). Every firing
+//! goes through `firing`, which is the place to start reading.
 
 mod auto_fix;
 mod firing;
@@ -8,11 +11,14 @@ mod queries;
 mod routes;
 mod routine;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
-pub(crate) use self::queries::auto_fixes::allowance;
+pub(crate) use self::queries::auto_fixes::auto_fix_allowance;
 pub(crate) use self::queries::routines::RoutineRecord;
 #[cfg(test)]
 pub(crate) use self::queries::runs::Firing;
-pub(crate) use self::queries::webhooks::notify;
+
+pub(crate) use self::queries::webhooks::MAX_NOTIFICATION_CHARS;
 pub(crate) use self::routes::router;
-pub(crate) use self::routes::routines::audited;
+pub(crate) use self::routes::routines::routine_audit_detail;

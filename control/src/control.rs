@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::automation::github::reader::Memory;
-use crate::automation::github::{GitHub, Grants};
+use crate::automation::github::repository::ResponseCache;
+use crate::automation::github::{GitHub, TokenCache};
 use crate::identity::OidcConfig;
 use crate::infra::blobs::Blobs;
 use crate::infra::cleanup::Retention;
@@ -64,10 +64,10 @@ pub struct Control {
     pub(crate) store: Store,
     pub(crate) blobs: Blobs,
     pub(crate) github: GitHub,
-    pub(crate) grants: Grants,
+    pub(crate) installation_tokens: TokenCache,
     pub(crate) relays: Relays,
     pub(crate) caller: Caller,
-    pub(crate) memory: Memory,
+    pub(crate) github_cache: ResponseCache,
     pub(crate) claim_limiter: ClaimLimiter,
     pub(crate) started_at: Timestamp,
     /// Held while the sealing key is rotated.
@@ -98,10 +98,10 @@ impl Control {
             store,
             blobs,
             github: GitHub::default(),
-            grants: Grants::default(),
+            installation_tokens: TokenCache::default(),
             relays: Relays::default(),
             caller: Caller::new(config.upstream.clone()),
-            memory: Memory::default(),
+            github_cache: ResponseCache::default(),
             claim_limiter: ClaimLimiter::default(),
             started_at: Timestamp::now(),
             rotating: Default::default(),
@@ -199,7 +199,7 @@ impl Control {
             tokio::join!(
                 self.enforce_deadlines().instrument(job_span("deadlines")),
                 self.run_cleanup().instrument(job_span("cleanup")),
-                self.keep_time().instrument(job_span("routines")),
+                self.run_scheduler().instrument(job_span("routines")),
                 self.run_jobs()
             )
         };

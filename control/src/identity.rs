@@ -1,4 +1,6 @@
-//! Users and what they may do: tokens, sign-in, the team, the audit log and stored secrets.
+//! Users and what they may do: tokens, sign-in, the team, the audit log and stored logins.
+//!
+//! `access` has the access rules, and is the place to start reading.
 
 pub(crate) mod access;
 pub(crate) mod audit;
@@ -11,8 +13,8 @@ mod session_tokens;
 mod tests;
 
 pub use self::oidc::OidcConfig;
-pub(crate) use self::queries::revocation::ancestry;
-pub(crate) use self::queries::secrets::{Logins, Service};
+pub(crate) use self::queries::logins::{Logins, Service};
+pub(crate) use self::queries::revocation::token_ancestry;
 pub(crate) use self::queries::tokens::Login;
 pub(crate) use self::routes::router;
 pub(crate) use self::session_tokens::Expiry;

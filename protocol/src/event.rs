@@ -90,7 +90,13 @@ pub enum Event {
     /// The session has reached a limit on cost or time, and is being suspended.
     LimitReached(Failure),
     /// Auto-fix was turned on or off.
-    AutoFix { on: bool, message: String },
+    AutoFix {
+        on: bool,
+        message: String,
+        /// Why auto-fix stopped or must retry, if that was a failure or a limit.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        code: Option<ErrorCode>,
+    },
 
     /// A start-up step began.
     StepStarted { name: StepName },

@@ -205,6 +205,8 @@ pub struct Run {
     pub fault: Option<Fault>,
     /// Why the run did not succeed.
     pub reason: Option<String>,
+    /// The code of `reason`. A run that berth 0.1.0 stored has none.
+    pub code: Option<crate::ErrorCode>,
     pub session_id: Option<SessionId>,
     /// The session's page in the console.
     pub url: Option<String>,

@@ -73,6 +73,8 @@ pub struct Notification {
     pub title: String,
     /// The start of the reply, the error, or the tool that needs permission.
     pub message: String,
+    /// The code of the failure or limit that `message` reports, if it reports one.
+    pub code: Option<crate::ErrorCode>,
     /// The URL of the session's pull request.
     pub pull_request: Option<String>,
     pub cost_usd: f64,

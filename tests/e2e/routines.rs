@@ -45,7 +45,7 @@ fn times_are_shown_and_mistakes_refused() {
         for (flags, cause) in [
             ("--cron sometimes", "30 9 * * 1-5"),
             ("--cron @daily --timezone Paris", "Europe/Paris"),
-            ("--at 2020-01-01T00:00:00Z", "in the past. Give a time to come, such as 2"),
+            ("--at 2020-01-01T00:00:00Z", "in the past. Give a future time, such as 2"),
             ("--at soon", "Write one as"),
             ("--on issues", "needs a repository"),
             ("--on issues.merged --repo https://github.com/a/b", "use opened"),

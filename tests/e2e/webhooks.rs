@@ -41,7 +41,8 @@ fn a_notification_is_signed_and_retried(bed: &mut Bed) {
     assert_eq!(post.header("webhook-signature"), Some(&*format!("v1,{}", expected.trim())));
 
     bed.send(&session, "false");
-    assert_eq!(await_posts(bed, "a.test", 4)[3].json()["type"], "failed");
+    let failed = await_posts(bed, "a.test", 4)[3].json();
+    assert_eq!([&failed["type"], &failed["code"]], ["failed", "command_failed"]);
     bed.environment("", "echo '<!channel> & all'; false");
     bed.shell_routine("nightly -e e --pause-after-failures 1", "true");
     bed.run_routine("nightly");

@@ -1,4 +1,4 @@
-//! The SQL queries of this folder.
+//! The SQL queries for routines, runs, auto-fix, GitHub deliveries and webhooks.
 
 pub(super) mod auto_fixes;
 pub(super) mod feeds;

@@ -1,18 +1,22 @@
-//! The HTTP routes of this folder.
+//! The HTTP routes for routines, runs, pull requests, auto-fix, GitHub and webhooks.
 
+mod auto_fix;
 mod deliveries;
 mod github;
 mod pull_requests;
 pub(super) mod routines;
+mod runs;
 mod webhooks;
 
 use crate::infra::http::Routes;
 
 pub(crate) fn router() -> Routes {
     Routes::new()
+        .merge(auto_fix::routes())
         .merge(deliveries::routes())
         .merge(github::routes())
         .merge(pull_requests::routes())
         .merge(routines::routes())
+        .merge(runs::routes())
         .merge(webhooks::routes())
 }

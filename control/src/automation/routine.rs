@@ -1,4 +1,4 @@
-//! From a routine's configuration to its record, and to the task of one run.
+//! Validating a routine's settings, and turning them into the request for one run's session.
 
 use berth_protocol::account::User;
 use berth_protocol::routine::RoutineSpec;
@@ -13,7 +13,8 @@ use crate::sessions::plan;
 
 const MAX_TRIGGERS: usize = 100;
 
-pub(crate) fn task(spec: &RoutineSpec) -> NewSession {
+/// The request that starts one run of the routine.
+pub(crate) fn session_request(spec: &RoutineSpec) -> NewSession {
     NewSession {
         prompt: spec.prompt.clone(),
         repositories: spec.repositories.clone(),
@@ -31,49 +32,54 @@ pub(crate) fn task(spec: &RoutineSpec) -> NewSession {
     }
 }
 
-/// The record that would store `spec`, as a new routine or in place of `old`.
-pub(crate) fn revised(
+/// Validates `spec` as a new routine or as a replacement for `old`, and returns the record to save.
+pub(crate) fn revise(
     user: &User,
     old: Option<RoutineRecord>,
     mut spec: RoutineSpec,
     environment: &EnvironmentRecord,
     now: Timestamp,
 ) -> Result<RoutineRecord, Invalid> {
-    let require =
-        |holds: bool, message: &str| if holds { Ok(()) } else { Err(Invalid::new(message)) };
+    let require = |condition: bool, message: &str| {
+        if condition { Ok(()) } else { Err(Invalid::new(message)) }
+    };
     limits::check_name("a routine", &spec.name)?;
     require(
         !spec.name.to_lowercase().starts_with("trig_"),
-        "a routine's name cannot start with trig_, as ids do",
+        "a routine's name cannot start with trig_, because ids do",
     )?;
     let triggers = spec.cron.len() + spec.at.len() + spec.github.len();
-    require(triggers <= MAX_TRIGGERS, "there are more than the limit of 100 triggers")?;
+    require(triggers <= MAX_TRIGGERS, "a routine can have at most 100 triggers")?;
     require(
         spec.github.is_empty() || !spec.repositories.is_empty(),
         "a GitHub trigger needs a repository: add --repo URL",
     )?;
     require(spec.max_runs_per_hour > 0, "the limit on runs in an hour must be at least 1")?;
-    (spec.prompt, spec.limits) = (clean_text(&spec.prompt), spec.limits.checked()?);
+    spec.prompt = clean_text(&spec.prompt);
+    spec.limits = spec.limits.checked()?;
     spec.github =
         spec.github.into_iter().map(|trigger| trigger.normalised()).collect::<Result<_, _>>()?;
-    plan::for_task(&SessionId::generate(), user, &environment.spec, &task(&spec))?;
+    // Planning a session now finds the mistakes that would otherwise fail every run.
+    plan::for_task(&SessionId::generate(), user, &environment.spec, &session_request(&spec))?;
 
-    // The database keeps milliseconds.
-    spec.at.iter_mut().for_each(|time| {
-        *time -= SignedDuration::from_nanos((time.subsec_nanosecond() % 1_000_000).into())
-    });
+    // The database stores whole milliseconds.
+    for time in &mut spec.at {
+        *time -= SignedDuration::from_nanos((time.subsec_nanosecond() % 1_000_000).into());
+    }
     spec.at.sort();
     spec.at.dedup();
     let is_new = |time: &&Timestamp| old.as_ref().is_none_or(|old| !old.spec.at.contains(time));
     if let Some(past) = spec.at.iter().filter(is_new).find(|time| **time <= now) {
         let example = (now + SignedDuration::from_hours(24)).strftime("%Y-%m-%dT09:00:00Z");
         return Err(Invalid::new(format!(
-            "{past} is in the past. Give a time to come, such as {example}"
+            "{past} is in the past. Give a future time, such as {example}"
         )));
     }
     let schedule = Schedule::of(&spec)?;
-    (spec.timezone, spec.environment) = (schedule.zone_name().into(), None);
-    let (next_at, environment_id) = (schedule.after(now), environment.id.clone());
+    spec.timezone = schedule.zone_name().into();
+    spec.environment = None;
+    let next_at = schedule.after(now);
+    let environment_id = environment.id.clone();
     Ok(match old {
         Some(old) => {
             let is_same = (&old.spec.cron, &old.spec.at, &old.spec.timezone)

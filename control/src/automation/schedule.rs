@@ -1,4 +1,4 @@
-//! When a routine is due.
+//! A routine's schedule: its cron expressions and one-off times, in its time zone.
 
 use berth_protocol::Invalid;
 use berth_protocol::routine::RoutineSpec;
@@ -18,6 +18,7 @@ const PRESETS: [(&str, &str); 8] = [
     ("annually", "0 0 1 1 *"),
 ];
 
+/// The times at which a routine is due.
 pub(crate) struct Schedule {
     crons: Vec<Cron>,
     zone: TimeZone,
@@ -25,6 +26,7 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
+    /// Parses the schedule in a routine's settings.
     pub(crate) fn of(spec: &RoutineSpec) -> Result<Self, Invalid> {
         let zone = TimeZone::get(spec.timezone.trim())
             .ok()
@@ -35,8 +37,8 @@ impl Schedule {
                     spec.timezone
                 ))
             })?;
-        // By this rule a job at set times of day runs once in an hour that the clocks skip or
-        // repeat.
+        // With this rule, a job at a fixed time of day runs exactly once when daylight saving
+        // skips or repeats its hour.
         let parser = CronParser::builder()
             .seconds(Seconds::Disallowed)
             .year(Year::Disallowed)
@@ -48,19 +50,20 @@ impl Schedule {
                 .iter()
                 .find(|(name, _)| *name == word)
                 .map_or(text.as_str(), |(_, fields)| fields);
-            let bad = |why: &dyn std::fmt::Display| {
+            let invalid = |why: &dyn std::fmt::Display| {
                 Invalid::new(format!(
-                    "{text:?} is not a schedule: {}. Give minute, hour, day, month and weekday, such as '30 9 * * 1-5', \
-                     or one of @hourly, @daily, @weekdays, @weekly and @monthly",
+                    "{text:?} is not a schedule: {}. Give minute, hour, day, month and weekday, \
+                     such as '30 9 * * 1-5', or one of @hourly, @daily, @weekdays, @weekly and \
+                     @monthly",
                     why.to_string().trim_end_matches('.')
                 ))
             };
-            let cron = parser.parse(fields).map_err(|error| bad(&error))?;
+            let cron = parser.parse(fields).map_err(|error| invalid(&error))?;
             let first = cron.find_next_occurrence(
                 &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC),
                 false,
             );
-            first.map(|_| cron).map_err(|_| bad(&"it would never be due"))
+            first.map(|_| cron).map_err(|_| invalid(&"it would never be due"))
         };
         Ok(Self {
             crons: spec.cron.iter().map(parse).collect::<Result<_, _>>()?,
@@ -73,7 +76,7 @@ impl Schedule {
         self.zone.iana_name().unwrap_or_default()
     }
 
-    /// The first time that is later than this.
+    /// Returns the first due time that is later than `time`.
     pub(crate) fn after(&self, time: Timestamp) -> Option<Timestamp> {
         let local =
             Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.clone());
@@ -85,6 +88,7 @@ impl Schedule {
             .min()
     }
 
+    /// Returns every due time that is later than `after`, in order.
     pub(crate) fn times(&self, after: Timestamp) -> impl Iterator<Item = Timestamp> {
         std::iter::successors(self.after(after), |time| self.after(*time))
     }

@@ -1,17 +1,19 @@
-//! Holding a member's own environment under the team's ceilings.
+//! The team's ceilings: the most that a member's private environment may have.
 //!
-//! One that would pass them cannot be saved. One that was saved before they were lowered is
-//! narrowed at each use.
+//! An environment that exceeds a ceiling cannot be saved. One that was saved before the ceiling was
+//! lowered is clamped each time it is used.
 
 use berth_protocol::account::{Role, User};
 use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
+use berth_protocol::pool::Isolation;
 use berth_protocol::team::Ceilings;
-use berth_protocol::{ErrorCode, Invalid};
+use berth_protocol::{EnvironmentId, ErrorCode, Invalid};
 
 use super::queries::environments::EnvironmentRecord;
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
 
+/// Orders network levels from the most closed to the most open.
 fn rank(level: NetworkLevel) -> u8 {
     match level {
         NetworkLevel::None => 0,
@@ -22,55 +24,60 @@ fn rank(level: NetworkLevel) -> u8 {
 }
 
 fn allows(ceilings: &Ceilings, level: NetworkLevel) -> bool {
-    ceilings.network.is_none_or(|most| rank(level) <= rank(most))
+    ceilings.network.is_none_or(|max| rank(level) <= rank(max))
 }
 
-/// A credential opens its hosts, as a rule does.
-pub(crate) fn allows_own_hosts(ceilings: &Ceilings) -> bool {
+/// Whether an environment may name its own hosts, in an allow rule or in a credential.
+pub(crate) fn allows_custom_hosts(ceilings: &Ceilings) -> bool {
     allows(ceilings, NetworkLevel::Custom)
 }
 
-/// Whether they ask for anything that only a sandbox can enforce.
-pub(crate) fn need_sandbox(ceilings: &Ceilings) -> bool {
+/// Whether the ceilings restrict anything that only a sandbox can enforce.
+fn need_sandbox(ceilings: &Ceilings) -> bool {
     !allows(ceilings, NetworkLevel::Full)
         || *ceilings != Ceilings { network: ceilings.network, ..Ceilings::default() }
 }
 
-pub(crate) fn refusal(what: impl std::fmt::Display) -> ControlError {
-    ControlError::new(
-        ErrorCode::Forbidden,
-        format!(
-            "a member's own environment cannot have {what}. See the ceilings with: berth team show"
-        ),
-    )
+/// The error for an environment that has `setting`, which is over a ceiling.
+pub(super) fn exceeded(setting: impl std::fmt::Display) -> ControlError {
+    let message = format!(
+        "a member's own environment cannot have {setting}. See the ceilings with: berth team show"
+    );
+    ControlError::new(ErrorCode::CeilingExceeded, message)
 }
 
-pub(crate) fn checked(mut ceilings: Ceilings) -> Result<Ceilings, Invalid> {
-    ceilings.images.iter_mut().for_each(|image| *image = image.to_lowercase());
-    // What no environment could have is no ceiling.
-    let usual = EnvironmentSpec::default();
-    let (cpus, memory_bytes) =
-        (ceilings.cpus.unwrap_or(usual.cpus), ceilings.memory_bytes.unwrap_or(usual.memory_bytes));
-    let (allow, disk_bytes) = (ceilings.denied_hosts.clone(), ceilings.disk_bytes);
-    EnvironmentSpec { name: "ceilings".into(), allow, cpus, memory_bytes, disk_bytes, ..usual }
-        .normalised()?;
-    ceilings
-        .images
-        .iter()
-        .try_for_each(|image| berth_protocol::limits::check_name("an image", image))
-        .map(|()| ceilings)
+/// Normalises new ceilings, and refuses a value that no environment could have.
+pub(crate) fn validate_ceilings(mut ceilings: Ceilings) -> Result<Ceilings, Invalid> {
+    let defaults = EnvironmentSpec::default();
+    let at_ceilings = EnvironmentSpec {
+        name: "ceilings".into(),
+        allow: ceilings.denied_hosts.clone(),
+        cpus: ceilings.cpus.unwrap_or(defaults.cpus),
+        memory_bytes: ceilings.memory_bytes.unwrap_or(defaults.memory_bytes),
+        disk_bytes: ceilings.disk_bytes,
+        ..defaults
+    };
+    at_ceilings.normalised()?;
+    for image in &mut ceilings.images {
+        *image = image.to_lowercase();
+        berth_protocol::limits::check_name("an image", image)?;
+    }
+    Ok(ceilings)
 }
 
-pub(crate) fn narrowed(mut spec: EnvironmentSpec, ceilings: &Ceilings) -> EnvironmentSpec {
+/// Lowers each setting of `spec` to its ceiling. It never opens what was closed.
+pub(crate) fn clamp_to_ceilings(mut spec: EnvironmentSpec, ceilings: &Ceilings) -> EnvironmentSpec {
     match (spec.network, ceilings.network) {
         (level, _) if allows(ceilings, level) => {}
         (NetworkLevel::Custom, Some(NetworkLevel::Trusted)) if !spec.include_trusted => {
             spec.network = NetworkLevel::None
         }
         (NetworkLevel::Full, Some(NetworkLevel::Custom)) => spec.network = NetworkLevel::Trusted,
-        (_, most) => spec.network = most.unwrap_or(spec.network),
+        (_, max) => spec.network = max.unwrap_or(spec.network),
     }
-    spec.allow.retain(|_| allows_own_hosts(ceilings));
+    if !allows_custom_hosts(ceilings) {
+        spec.allow.clear();
+    }
     // The model's servers would fetch from any host.
     spec.allow_model_fetch &=
         allows(ceilings, NetworkLevel::Full) && ceilings.denied_hosts.is_empty();
@@ -80,79 +87,73 @@ pub(crate) fn narrowed(mut spec: EnvironmentSpec, ceilings: &Ceilings) -> Enviro
     spec
 }
 
-pub(crate) fn check_image(image: &str, ceilings: &Ceilings) -> Result<()> {
+fn check_image(image: &str, ceilings: &Ceilings) -> Result<()> {
     let is_allowed =
         ceilings.images.is_empty() || ceilings.images.iter().any(|allowed| allowed == image);
-    if is_allowed { Ok(()) } else { Err(refusal(format_args!("the image {image}"))) }
+    if is_allowed { Ok(()) } else { Err(exceeded(format_args!("the image {image}"))) }
 }
 
-/// Refuses what would be narrowed, unless it is only as it was `before`.
-pub(crate) fn check(
+/// Refuses a setting that exceeds a ceiling, unless it is unchanged from `before`.
+pub(super) fn check(
     spec: &EnvironmentSpec,
     before: &EnvironmentSpec,
     ceilings: &Ceilings,
 ) -> Result<()> {
-    let most = narrowed(spec.clone(), ceilings);
-    let is_denied = |rule: &&_| {
-        !before.allow.contains(rule)
-            && (!most.allow.contains(rule) || ceilings.denied_hosts.contains(rule))
-    };
-    let excesses = [
-        (
-            spec.network != most.network && spec.network != before.network,
-            format!("the network level {}", spec.network),
-        ),
-        (
-            spec.allow_model_fetch && !most.allow_model_fetch && !before.allow_model_fetch,
-            "--allow-model-fetch".into(),
-        ),
-        (
-            spec.cpus > most.cpus && spec.cpus != before.cpus,
-            format!("{} CPUs (the most is {})", spec.cpus, most.cpus),
-        ),
-        (
-            spec.memory_bytes > most.memory_bytes && spec.memory_bytes != before.memory_bytes,
-            "that much memory".into(),
-        ),
-        (
-            spec.disk_bytes > most.disk_bytes && spec.disk_bytes != before.disk_bytes,
-            "that much disk".into(),
-        ),
-    ];
-    let host = spec.allow.iter().find(is_denied).map(|rule| format!("the host {rule}"));
-    match excesses.into_iter().find_map(|(is_excess, what)| is_excess.then_some(what)).or(host) {
-        Some(what) => Err(refusal(what)),
-        None if spec.image == before.image => Ok(()),
-        None => check_image(&spec.image, ceilings),
+    let max = clamp_to_ceilings(spec.clone(), ceilings);
+    if spec.network != max.network && spec.network != before.network {
+        return Err(exceeded(format_args!("the network level {}", spec.network)));
     }
+    if spec.allow_model_fetch && !max.allow_model_fetch && !before.allow_model_fetch {
+        return Err(exceeded("--allow-model-fetch"));
+    }
+    if spec.cpus > max.cpus && spec.cpus != before.cpus {
+        return Err(exceeded(format_args!("{} CPUs (the maximum is {})", spec.cpus, max.cpus)));
+    }
+    if spec.memory_bytes > max.memory_bytes && spec.memory_bytes != before.memory_bytes {
+        return Err(exceeded("that much memory"));
+    }
+    if spec.disk_bytes > max.disk_bytes && spec.disk_bytes != before.disk_bytes {
+        return Err(exceeded("that much disk"));
+    }
+    let mut new_rules = spec.allow.iter().filter(|rule| !before.allow.contains(rule));
+    if let Some(rule) =
+        new_rules.find(|rule| !max.allow.contains(rule) || ceilings.denied_hosts.contains(rule))
+    {
+        return Err(exceeded(format_args!("the host {rule}")));
+    }
+    if spec.image != before.image {
+        check_image(&spec.image, ceilings)?;
+    }
+    Ok(())
 }
 
 impl Control {
-    /// Empty for a shared environment, and for an owner's.
+    /// The ceilings that apply to an environment. A shared one has none, and neither has an
+    /// owner's.
     pub(crate) async fn ceilings_of(&self, environment: &EnvironmentRecord) -> Result<Ceilings> {
         let ceilings = self.store.team().await?.ceilings;
-        let is_free = environment.spec.shared
+        let is_exempt = environment.spec.shared
             || ceilings == Ceilings::default()
             || matches!(self.store.user(&environment.owner).await?, User { role: Role::Owner, .. });
-        Ok(if is_free { Ceilings::default() } else { ceilings })
+        Ok(if is_exempt { Ceilings::default() } else { ceilings })
     }
 
-    /// Narrows what a session is to run with, or refuses it.
-    pub(crate) async fn hold_to_ceilings(
+    /// Clamps the settings that a session will run with. Fails if clamping cannot make them
+    /// allowed.
+    pub(crate) async fn apply_ceilings(
         &self,
-        environment: &berth_protocol::EnvironmentId,
+        environment: &EnvironmentId,
         spec: &mut EnvironmentSpec,
     ) -> Result<()> {
         let ceilings = self.ceilings_of(&self.store.environment(environment).await?).await?;
         if need_sandbox(&ceilings)
-            && self.store.pool(spec.pool_id().as_str()).await?.isolation
-                == berth_protocol::pool::Isolation::Process
+            && self.store.pool(spec.pool_id().as_str()).await?.isolation == Isolation::Process
         {
-            return Err(refusal(
+            return Err(exceeded(
                 "a pool with the isolation process, where no ceiling could be enforced",
             ));
         }
-        *spec = narrowed(std::mem::take(spec), &ceilings);
+        *spec = clamp_to_ceilings(std::mem::take(spec), &ceilings);
         check_image(&spec.image, &ceilings)
     }
 }
@@ -162,16 +163,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn narrowing_never_opens_what_was_closed() {
+    fn only_a_changed_setting_is_refused_for_exceeding_a_ceiling() {
+        let ceilings = Ceilings { cpus: Some(2.0), ..Default::default() };
+        let with_cpus = |cpus| EnvironmentSpec { cpus, ..Default::default() };
+        let code = |cpus| check(&with_cpus(cpus), &with_cpus(8.0), &ceilings).err().map(|e| e.code);
+        assert_eq!([2.0, 8.0, 4.0].map(code), [None, None, Some(ErrorCode::CeilingExceeded)]);
+    }
+
+    #[test]
+    fn clamping_never_opens_what_was_closed() {
         use NetworkLevel::{Custom, Full, None as Closed, Trusted};
-        let level = |(network, include_trusted, most)| {
+        let level = |(network, include_trusted, max)| {
             let spec = EnvironmentSpec {
                 network,
                 include_trusted,
                 allow: vec!["a.test".parse().unwrap()],
                 ..Default::default()
             };
-            let spec = narrowed(spec, &Ceilings { network: Some(most), ..Default::default() });
+            let spec =
+                clamp_to_ceilings(spec, &Ceilings { network: Some(max), ..Default::default() });
             (spec.network, spec.allow.len())
         };
         let cases = [

@@ -1,45 +1,49 @@
-//! Building snapshots before sessions need them, and sharing those of shared environments.
+//! Prebuilds: building a snapshot before a session needs it, and sharing the snapshots of shared
+//! environments.
 //!
-//! A prebuild is a session with no message, so it runs where and as the next real one would.
+//! A prebuild is a session with no message, so it runs in the same pool and with the same settings
+//! as the next real session.
 
 use std::sync::Arc;
 
 use berth_protocol::image::ImageContent;
-use berth_protocol::{Digest, ErrorKind, SessionId};
+use berth_protocol::{Digest, ErrorCode, SessionId};
 use jiff::{SignedDuration, Timestamp};
 
-use super::queries::builds::REFRESH_AGE;
 use super::queries::prebuilds::Prebuild;
+use super::queries::snapshots::REFRESH_AGE;
 use crate::Control;
 use crate::infra::error::Result;
 use crate::infra::jobs::Job;
-use crate::sessions::SessionRecord;
-use crate::sessions::plan::{self, SnapshotKeys};
+use crate::sessions::plan::SnapshotKeys;
+use crate::sessions::{SessionRecord, plan};
 
-/// How long a build that left no snapshot waits, if nothing changes.
+/// How long to wait before repeating a build that left no snapshot, if nothing has changed.
 const RETRY_AFTER: SignedDuration = SignedDuration::from_hours(24);
 
 impl Control {
-    /// Starts a prebuild if one is needed. Returns when to look again, if ever.
-    pub(crate) async fn prebuild(self: &Arc<Self>, task: &Job) -> Result<Option<Timestamp>> {
-        let (wanted, now) = (task.prebuild()?, Timestamp::now());
-        let later = Ok(self.config.prebuild_period.map(|period| now + period));
+    /// Starts a prebuild if one is needed. Returns when to check again, if ever.
+    pub(crate) async fn run_prebuild(self: &Arc<Self>, job: &Job) -> Result<Option<Timestamp>> {
+        let wanted = Prebuild::from_job(job)?;
+        let now = Timestamp::now();
+        let next_check = self.config.prebuild_period.map(|period| now + period);
         let (session, key) = match self.plan_prebuild(&wanted).await {
             Ok(Some(planned)) => planned,
-            Err(error) if error.kind() == ErrorKind::Internal => return Err(error),
-            // The next session that can start from it brings it back.
+            Err(error) if error.code == ErrorCode::Internal => return Err(error),
+            // The next session that starts from this snapshot schedules the prebuild again.
             _ => return Ok(None),
         };
         let is_fresh =
             self.store.snapshot_time(key).await?.is_some_and(|built| built > now - REFRESH_AGE);
         let follows_commits = !session.plan.environment.cache_key_files.is_empty();
         if is_fresh && !follows_commits {
-            return later;
+            return Ok(next_check);
         }
 
         let heads = self.remotes(&session).await?.heads(&wanted.repositories).await?;
         let branch =
             wanted.git_ref.as_deref().map(|name| name.strip_prefix("refs/heads/").unwrap_or(name));
+        // Only the default branch is prebuilt.
         if branch.zip(heads.first()).is_some_and(|(branch, head)| branch != head.branch) {
             return Ok(None);
         }
@@ -47,34 +51,36 @@ impl Control {
             heads.iter().filter(|_| follows_commits).map(|head| head.commit.as_str()).collect();
         let attempt = Digest::of(format!("{key} {commits}"));
         if wanted.tried == Some(attempt) && (is_fresh || wanted.tried_at > now - RETRY_AFTER) {
-            return later;
+            return Ok(next_check);
         }
         if let Some(last) = &wanted.last_session {
             match self.store.session(last).await {
                 Ok(last) if last.progress.state.has_ended() => {
                     self.store.delete_session(&last.id).await?
                 }
-                Ok(_) => return later,
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Ok(_) => return Ok(next_check),
+                Err(error) if error.code == ErrorCode::SessionNotFound => {}
                 Err(error) => return Err(error),
             }
         }
-        self.store.queue_prebuild(task, session, attempt).await.and(later)
+        self.store.queue_prebuild(job, session, attempt).await?;
+        Ok(next_check)
     }
 
-    /// The session, and the key that it would build. `None` if it has nothing to build, or nobody
-    /// to build it for.
+    /// Plans the prebuild's session, and the key of the snapshot that it would build. Returns
+    /// `None` if there is nothing to build, or the owner is disabled.
     async fn plan_prebuild(&self, wanted: &Prebuild) -> Result<Option<(SessionRecord, Digest)>> {
-        let (id, user) = (SessionId::generate(), self.store.user(&wanted.owner).await?);
-        let environment = self.open_environment(&user, wanted.environment_id.as_str()).await?;
+        let id = SessionId::generate();
+        let user = self.store.user(&wanted.owner).await?;
+        let environment = self.active_environment(&user, wanted.environment_id.as_str()).await?;
         let pool = self.store.pool(environment.spec.pool_id().as_str()).await?;
         let has_work = environment.spec.setup_script.is_some() || !wanted.repositories.is_empty();
         if user.disabled || !has_work || !pool.isolation.makes_sandboxes() {
             return Ok(None);
         }
         let mut plan = plan::for_prebuild(&id, &user, environment.spec, wanted);
-        self.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
-        let image = self.existing_image(&plan.environment.image, &pool.pool_id).await?.content;
+        self.apply_ceilings(&environment.id, &mut plan.environment).await?;
+        let image = self.require_image(&plan.environment.image, &pool.pool_id).await?.content;
         let title = format!("Prebuild {}", plan.environment.name);
         let session = SessionRecord::new(id, user.user_id, environment.id, title, plan);
         let key = self.snapshot_keys(&session, &image).await?.to_build(&session.plan);
@@ -92,8 +98,10 @@ impl Control {
         Ok(plan::snapshot_keys(session, image, &environment, &credentials))
     }
 
-    /// The key of this session's snapshot. A newer shared prebuild is first put under it, if the
-    /// git hosts show that the session's owner can read every repository in that.
+    /// Returns the key of the session's snapshot.
+    ///
+    /// If a shared prebuild is newer than the owner's snapshot, it is copied to the owner's key
+    /// first, but only if the git hosts confirm that the owner can read every repository in it.
     pub(crate) async fn snapshot_key(
         self: &Arc<Self>,
         session: &SessionRecord,

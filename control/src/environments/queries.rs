@@ -1,6 +1,7 @@
-//! The SQL queries of this folder.
+//! The SQL queries for environments, credentials, images, snapshots and prebuilds.
 
-pub(super) mod builds;
+mod credentials;
 pub(super) mod environments;
 pub(super) mod images;
 pub(super) mod prebuilds;
+pub(super) mod snapshots;

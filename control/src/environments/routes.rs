@@ -1,5 +1,6 @@
-//! The HTTP routes of this folder.
+//! The HTTP routes for environments, credentials, images and `berth.yaml`.
 
+mod credentials;
 mod declarations;
 mod environments;
 mod images;
@@ -8,6 +9,7 @@ use crate::infra::http::Routes;
 
 pub(crate) fn router() -> Routes {
     Routes::new()
+        .merge(credentials::routes())
         .merge(declarations::routes())
         .merge(environments::routes())
         .merge(images::routes())

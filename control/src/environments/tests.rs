@@ -38,8 +38,8 @@ async fn environments_are_saved_together_and_found_by_their_users(site: Site) {
             .save_declared(&[new("web", false), new("DEFAULT", false)], &[])
             .await
             .unwrap_err()
-            .kind(),
-        ErrorKind::Conflict
+            .code,
+        ErrorCode::NameTaken
     );
     assert_eq!(find(owner, "web").await, None);
 
@@ -90,9 +90,8 @@ async fn concurrent_starts_share_one_build(site: Site) {
     assert!(matches!(grant(second, None, Timestamp::now()).await, SnapshotGrant::Build { .. }));
     site.store.finish_snapshot(&site.runner, second, &snapshot, Timestamp::now()).await.unwrap();
 
-    assert!(
-        matches!(grant(third, None, in_seconds(6 * 86400)).await, SnapshotGrant::Ready { snapshot: found } if found == snapshot)
-    );
+    let granted = grant(third, None, in_seconds(6 * 86400)).await;
+    assert!(matches!(granted, SnapshotGrant::Ready { snapshot: found } if found == snapshot));
     assert!(matches!(grant(third, None, in_seconds(8 * 86400)).await, SnapshotGrant::Build { .. }));
     assert!(matches!(
         grant(third, Some(snapshot.layer.digest), Timestamp::now()).await,

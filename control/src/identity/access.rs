@@ -1,18 +1,20 @@
-//! Who may do what.
+//! The access rules: who may do what with each kind of resource.
 
 use berth_protocol::account::{Role, User};
 use berth_protocol::{ErrorCode, UserId};
 
 use crate::infra::error::{ControlError, Result};
 
+/// What a user wants to do with a resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
-    /// To see it, or to start a session from it.
+    /// See the resource, or start a session from it.
     Use,
-    /// To alter it, or to act or take files as its owner.
+    /// Change the resource, act as its owner, or take files from it.
     Change,
 }
 
+/// A resource, with the facts that decide who may use it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Resource<'a> {
     Session {
@@ -36,12 +38,15 @@ pub(crate) enum Resource<'a> {
     Team,
 }
 
-/// Something private to another user is reported as missing, so its existence is not given away.
+/// Fails unless the user may do `action` with `resource`.
+///
+/// Another user's private resource is reported as missing, so that the error does not reveal that
+/// it exists.
 pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<()> {
     let only_owners = |what: &str| match user.role {
         Role::Owner => Ok(()),
         Role::Member => Err(ControlError::new(
-            ErrorCode::Forbidden,
+            ErrorCode::OwnerRoleRequired,
             format!("only a user with the role owner can {what}"),
         )),
     };
@@ -52,19 +57,21 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
             Ok(())
         }
         (Resource::Routine { owner }, _) if *owner == user.user_id => Ok(()),
-        (Resource::Routine { .. }, _) => Err(ControlError::not_found("there is no such routine")),
+        (Resource::Routine { .. }, _) => {
+            Err(ControlError::new(ErrorCode::RoutineNotFound, "there is no such routine"))
+        }
         (Resource::Usage, _) => only_owners("see what others have used"),
         (Resource::Session { shared: true, .. } | Resource::Team, Action::Use) => Ok(()),
         (Resource::Session { shared: true, .. }, Action::Change) => Err(ControlError::new(
-            ErrorCode::Forbidden,
-            "the session is shared to read. Only its owner can do that",
+            ErrorCode::SessionReadOnly,
+            "the session is shared read-only. Only its owner can do that",
         )),
         (Resource::Team, Action::Change) => {
             only_owners("change the team's settings, or read its audit log")
         }
         (Resource::Session { .. }, _) => Err(no_such_session()),
         (Resource::Environment { shared: false, .. }, _) => {
-            Err(ControlError::not_found("there is no such environment"))
+            Err(ControlError::new(ErrorCode::EnvironmentNotFound, "there is no such environment"))
         }
         (
             Resource::Environment { shared: true, .. }
@@ -85,6 +92,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
     }
 }
 
+/// The error for a session that does not exist, or that the caller may not see.
 pub(crate) fn no_such_session() -> ControlError {
     ControlError::new(
         ErrorCode::SessionNotFound,

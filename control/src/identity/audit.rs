@@ -1,7 +1,8 @@
-//! Recording each request that could change something, from the moment that its user is known.
+//! The audit log's middleware. It records each request that could change something, as soon as the
+//! request's user is known.
 //!
-//! The entry is stored before the change is made, so no change can go unrecorded. Its outcome is
-//! added afterwards.
+//! The entry is stored before the change is made, so no change can go unrecorded. The response's
+//! status is added afterwards.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use serde_json::Value;
 use crate::Control;
 use crate::infra::error::Result;
 
+/// The audit state of the current request. `entry` is set once the user is known.
 struct Pending {
     action: String,
     path: String,
@@ -28,6 +30,7 @@ tokio::task_local! {
     static PENDING: RefCell<Pending>;
 }
 
+/// Runs a request, and adds its status to its audit entry, if it began one.
 pub(crate) async fn layer(
     State(control): State<Arc<Control>>,
     request: Request,
@@ -36,7 +39,7 @@ pub(crate) async fn layer(
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
     let is_ending =
         ["/interrupt", "/suspend", "/archive"].iter().any(|action| route.ends_with(action));
-    // Before the entry, which is the request's first write.
+    // A session must be stoppable on a full disk, and the audit entry is the request's first write.
     if route.starts_with("/v1/sessions/") && (is_ending || request.method() == Method::DELETE) {
         control.store.disk.make_room_for_request();
     }
@@ -47,7 +50,7 @@ pub(crate) async fn layer(
     };
     let (response, entry) = PENDING
         .scope(pending.into(), async {
-            (next.run(request).await, PENDING.with(|own| own.borrow_mut().entry.take()))
+            (next.run(request).await, PENDING.with(|pending| pending.borrow_mut().entry.take()))
         })
         .await;
     if let Some(entry) = entry
@@ -61,17 +64,22 @@ pub(crate) async fn layer(
     response
 }
 
-/// Says what the request in hand has made or set.
-pub(crate) fn note(detail: impl Serialize) {
-    let _ = PENDING.try_with(|own| {
-        own.borrow_mut().entry.as_mut().map(|entry| entry.detail = serde_json::json!(detail))
+/// Sets the `detail` of the current request's audit entry: what the request created or changed.
+pub(crate) fn set_detail(detail: impl Serialize) {
+    // Work that no request started, such as a scheduled run, has no entry.
+    let _ = PENDING.try_with(|pending| {
+        if let Some(entry) = &mut pending.borrow_mut().entry {
+            entry.detail = serde_json::json!(detail);
+        }
     });
 }
 
 impl Control {
+    /// Stores the current request's audit entry. `via` names the credential that the user
+    /// presented.
     pub(crate) async fn begin_audit(&self, user: &User, via: &str) -> Result<()> {
-        let (action, path) =
-            PENDING.with(|own| (own.borrow().action.clone(), own.borrow().path.clone()));
+        let (action, path) = PENDING
+            .with(|pending| (pending.borrow().action.clone(), pending.borrow().path.clone()));
         let entry = AuditEntry {
             id: uuid::Uuid::now_v7().simple().to_string(),
             time: jiff::Timestamp::now(),
@@ -84,7 +92,7 @@ impl Control {
             detail: Value::Null,
         };
         self.store.put_audit(&entry).await?;
-        PENDING.with(|own| own.borrow_mut().entry = Some(entry));
+        PENDING.with(|pending| pending.borrow_mut().entry = Some(entry));
         Ok(())
     }
 }

@@ -1,5 +1,5 @@
-//! Signing sessions' commits in OpenSSH's format (its PROTOCOL.sshsig), with one Ed25519 key that
-//! stays here.
+//! Signs sessions' commits in OpenSSH's format (PROTOCOL.sshsig). The one Ed25519 key never leaves
+//! the control plane.
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,18 +12,19 @@ use crate::infra::error::{ControlError, Result};
 const ALGORITHM: &str = "ssh-ed25519";
 const MAGIC: &[u8] = b"SSHSIG";
 
-/// Each field follows its length.
-fn fields(fields: &[&[u8]]) -> Vec<u8> {
+/// Encodes SSH strings: each is its length in four bytes, then its bytes.
+fn ssh_strings(fields: &[&[u8]]) -> Vec<u8> {
     fields
         .iter()
         .flat_map(|field| [&(field.len() as u32).to_be_bytes()[..], field].concat())
         .collect()
 }
 
+/// The key that signs every session's commits and tags.
 pub(crate) struct CommitKey(Ed25519KeyPair);
 
 impl Control {
-    /// It is made at its first use.
+    /// Loads the commit key, and creates it on first use.
     pub(crate) async fn commit_key(&self) -> Result<CommitKey> {
         let failed = |error: &(dyn std::error::Error + 'static)| {
             ControlError::internal("use the key for commits", error)
@@ -46,24 +47,25 @@ impl Control {
 
 impl CommitKey {
     fn public(&self) -> Vec<u8> {
-        fields(&[ALGORITHM.as_bytes(), self.0.public_key().as_ref()])
+        ssh_strings(&[ALGORITHM.as_bytes(), self.0.public_key().as_ref()])
     }
 
+    /// The public key, as a line of `authorized_keys` has it.
     pub(crate) fn public_line(&self) -> String {
         format!("{ALGORITHM} {}", BASE64_STANDARD.encode(self.public()))
     }
 
-    /// The namespace is always `git`, so a signature is good for nothing else.
+    /// Signs a digest. The namespace is always `git`, so the signature is valid for nothing else.
     pub(crate) fn sign(&self, sha512: &[u8; 64]) -> String {
-        let scope = fields(&[b"git", b"", b"sha512"]);
-        let signature = self.0.sign(&[MAGIC, &scope, &fields(&[sha512])].concat());
-        let signature = fields(&[ALGORITHM.as_bytes(), signature.as_ref()]);
+        let scope = ssh_strings(&[b"git", b"", b"sha512"]);
+        let signature = self.0.sign(&[MAGIC, &scope, &ssh_strings(&[sha512])].concat());
+        let signature = ssh_strings(&[ALGORITHM.as_bytes(), signature.as_ref()]);
         let blob = [
             MAGIC,
             &1u32.to_be_bytes(),
-            &fields(&[&self.public()]),
+            &ssh_strings(&[&self.public()]),
             &scope,
-            &fields(&[&signature]),
+            &ssh_strings(&[&signature]),
         ]
         .concat();
         let lines: String =

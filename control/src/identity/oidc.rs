@@ -1,6 +1,8 @@
-//! OpenID Connect's authorisation code flow, with PKCE, and from its claims to a user.
+//! Sign-in with OpenID Connect: the authorisation code flow with PKCE, and finding or creating the
+//! account's user.
 
 mod admission;
+mod claims;
 
 use std::time::Duration;
 
@@ -14,44 +16,55 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
+use self::claims::{Claims, merge_userinfo};
 use crate::Control;
 use crate::infra::error::ControlError;
 
+/// The identity provider, and who may sign in through it.
 pub struct OidcConfig {
+    /// The provider's URL.
     pub issuer: String,
+    /// berth's client id at the provider.
     pub client_id: String,
+    /// The secret of that client.
     pub client_secret: Secret,
-    /// With spaces between.
+    /// The scopes to request, separated by spaces.
     pub scopes: String,
+    /// The name of the claim that lists an account's groups.
     pub groups_claim: String,
+    /// Groups whose accounts are owners.
     pub owner_groups: Vec<String>,
-    /// With `*`, everyone whom the provider signs in.
+    /// Groups whose accounts are members. `*` means everyone whom the provider signs in.
     pub member_groups: Vec<String>,
     /// Domains whose verified accounts are members.
     pub member_domains: Vec<String>,
     /// Members with these verified addresses are owners.
     pub owner_emails: Vec<String>,
-    /// The operator vouches for the provider's addresses, whatever `email_verified` says.
+    /// Whether to treat every address as verified, whatever `email_verified` says.
     pub trusts_email: bool,
 }
 
+/// Why a sign-in failed.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    /// The person is known, and may not come in.
+pub(crate) enum SignInError {
+    /// The provider identified the account with this address, but it may not sign in.
     #[error("{0:?} {1}")]
     Denied(String, Denial),
+    /// The exchange with the provider failed, or the server could not finish it.
     #[error("{0}")]
-    Broken(String),
+    Protocol(String),
 }
 
+/// Why an account may not sign in. Each message follows the account's address.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(crate) enum Denial {
-    #[error("is in none of the groups or domains")]
+    #[error("is in none of the allowed groups or domains")]
     NotMember,
     #[error("is not an email address. Have the provider send the claim `email`")]
     NoEmail,
     #[error(
-        "is not verified by the provider. If its users cannot choose their own addresses, add --oidc-trust-email"
+        "is not verified by the provider. If its users cannot choose their own addresses, add \
+         --oidc-trust-email"
     )]
     Unverified,
     #[error("belongs to another account")]
@@ -60,18 +73,20 @@ pub(crate) enum Denial {
     Disabled,
 }
 
-fn broken(error: impl std::error::Error + 'static) -> Failure {
-    Failure::Broken(error_chain(&error))
+fn protocol_error(error: impl std::error::Error + 'static) -> SignInError {
+    SignInError::Protocol(error_chain(&error))
 }
 
-impl From<ControlError> for Failure {
+impl From<ControlError> for SignInError {
     fn from(error: ControlError) -> Self {
-        broken(error)
+        protocol_error(error)
     }
 }
 
-/// A secret in the browser's cookie. It is the PKCE verifier, and the state and the nonce follow
-/// from it, so that any replica can finish what another began.
+/// One sign-in attempt, as a secret in the browser's cookie.
+///
+/// The secret is the PKCE verifier. The state and the nonce are derived from it, so any replica can
+/// finish a sign-in that another began.
 pub(crate) struct Attempt(pub(crate) Secret);
 
 impl Attempt {
@@ -84,6 +99,7 @@ impl Attempt {
     }
 }
 
+/// The provider's discovery document.
 #[derive(Deserialize)]
 struct Provider {
     issuer: String,
@@ -93,76 +109,99 @@ struct Provider {
     userinfo_endpoint: Option<Url>,
 }
 
-async fn ask<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, Failure> {
-    let response =
-        request.send().await.and_then(reqwest::Response::error_for_status).map_err(broken)?;
-    response.json().await.map_err(broken)
+/// The response of the provider's token endpoint.
+#[derive(Deserialize)]
+struct TokenResponse {
+    id_token: String,
+    access_token: Option<String>,
+}
+
+async fn fetch_json<T: DeserializeOwned>(
+    request: reqwest::RequestBuilder,
+) -> Result<T, SignInError> {
+    let response = request
+        .send()
+        .await
+        .and_then(reqwest::Response::error_for_status)
+        .map_err(protocol_error)?;
+    response.json().await.map_err(protocol_error)
 }
 
 impl OidcConfig {
-    async fn discover(&self) -> Result<(reqwest::Client, Provider), Failure> {
+    async fn discover(&self) -> Result<(reqwest::Client, Provider), SignInError> {
         let http = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .timeout(Duration::from_secs(10));
-        let (http, issuer) = (http.build().map_err(broken)?, self.issuer.trim_end_matches('/'));
+        let http = http.build().map_err(protocol_error)?;
+        let issuer = self.issuer.trim_end_matches('/');
         let provider: Provider =
-            ask(http.get(format!("{issuer}/.well-known/openid-configuration"))).await?;
-        match provider.issuer.trim_end_matches('/') == issuer {
-            true => Ok((http, provider)),
-            false => Err(Failure::Broken(format!("the provider calls itself {}", provider.issuer))),
+            fetch_json(http.get(format!("{issuer}/.well-known/openid-configuration"))).await?;
+        if provider.issuer.trim_end_matches('/') != issuer {
+            return Err(SignInError::Protocol(format!(
+                "the provider's issuer is {}, not {issuer}. Check --oidc-issuer",
+                provider.issuer
+            )));
         }
+        Ok((http, provider))
     }
 
+    /// Verifies an ID token against the provider's keys, and returns its claims.
     fn verify(
         &self,
         provider: &Provider,
         keys: &Value,
         token: &str,
         nonce: &str,
-    ) -> Result<Value, Failure> {
-        let header = jsonwebtoken::decode_header(token).map_err(broken)?;
-        let is_named = |key: &&Value| {
+    ) -> Result<Value, SignInError> {
+        let header = jsonwebtoken::decode_header(token).map_err(protocol_error)?;
+        let is_signing_key = |key: &&Value| {
             key["use"] != "enc" && header.kid.as_ref().is_none_or(|id| key["kid"] == **id)
         };
-        let key = keys["keys"].as_array().into_iter().flatten().find(is_named);
+        let key = keys["keys"].as_array().into_iter().flatten().find(is_signing_key);
+        // With HMAC, anyone could sign a token by using the public key as the secret.
         let key = key.filter(|_| {
             !matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512)
         });
-        let key = Jwk::deserialize(
-            key.ok_or(Failure::Broken("the provider has no public key for its token".into()))?,
-        )
-        .map_err(broken)?;
+        let key =
+            Jwk::deserialize(key.ok_or(SignInError::Protocol(
+                "the provider has no public key for its token".into(),
+            ))?)
+            .map_err(protocol_error)?;
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&provider.issuer]);
         validation.set_audience(&[&self.client_id]);
         validation.set_required_spec_claims(&["iss", "sub", "aud", "exp"]);
         let claims = jsonwebtoken::decode::<Value>(
             token,
-            &DecodingKey::from_jwk(&key).map_err(broken)?,
+            &DecodingKey::from_jwk(&key).map_err(protocol_error)?,
             &validation,
         )
-        .map_err(broken)?
+        .map_err(protocol_error)?
         .claims;
         let is_ours = claims["nonce"] == nonce
             && claims.get("azp").is_none_or(|party| *party == self.client_id);
-        is_ours.then_some(claims).ok_or(Failure::Broken("the token is from another sign-in".into()))
+        is_ours
+            .then_some(claims)
+            .ok_or(SignInError::Protocol("the ID token belongs to another sign-in".into()))
     }
 }
 
 impl Control {
-    fn oidc(&self) -> Result<(&OidcConfig, String), Failure> {
+    /// Returns the provider's settings and berth's callback URL.
+    fn oidc(&self) -> Result<(&OidcConfig, String), SignInError> {
         let config = self
             .config
             .oidc
             .as_ref()
-            .ok_or(Failure::Broken("the server has no --oidc-issuer".into()))?;
+            .ok_or(SignInError::Protocol("the server has no --oidc-issuer".into()))?;
         Ok((
             config,
             format!("{}/v1/sign-in/callback", self.config.public_url.trim_end_matches('/')),
         ))
     }
 
-    pub(crate) async fn authorisation_url(&self, attempt: &Attempt) -> Result<Url, Failure> {
+    /// Returns the URL at the provider where the browser signs in.
+    pub(crate) async fn authorisation_url(&self, attempt: &Attempt) -> Result<Url, SignInError> {
         let (config, callback) = self.oidc()?;
         let challenge =
             aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, attempt.0.expose().as_bytes());
@@ -180,8 +219,13 @@ impl Control {
         Ok(url)
     }
 
-    /// Makes the user if they are new, and gives them the role of their groups.
-    pub(crate) async fn user_of(&self, attempt: &Attempt, code: &str) -> Result<User, Failure> {
+    /// Exchanges the provider's code for the account's user. A new account gets a new user, and
+    /// every sign-in sets the user's role from the account's groups.
+    pub(crate) async fn complete_sign_in(
+        &self,
+        attempt: &Attempt,
+        code: &str,
+    ) -> Result<User, SignInError> {
         let (config, callback) = self.oidc()?;
         let (http, provider) = config.discover().await?;
         let grant = [
@@ -192,60 +236,38 @@ impl Control {
         ];
         let [id, secret] = [&config.client_id, config.client_secret.expose()]
             .map(|text| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
-        let tokens: Value = ask(http
-            .post(provider.token_endpoint.clone())
-            .basic_auth(id, Some(secret))
-            .form(&grant))
-        .await?;
-        let keys = ask(http.get(provider.jwks_uri.clone())).await?;
-        let mut claims = config.verify(
-            &provider,
-            &keys,
-            tokens["id_token"].as_str().unwrap_or_default(),
-            &attempt.nonce(),
-        )?;
-        if let Some(url) = provider
-            .userinfo_endpoint
-            .filter(|_| claims["email"].is_null() || claims[&config.groups_claim].is_null())
-        {
-            let more: serde_json::Map<_, _> =
-                ask(http.get(url).bearer_auth(tokens["access_token"].as_str().unwrap_or_default()))
-                    .await?;
-            if more.get("sub") == claims.get("sub") {
-                // The token's `email_verified` is about the token's address.
-                if more
-                    .get("email")
-                    .is_some_and(|email| !claims["email"].is_null() && *email != claims["email"])
-                {
-                    claims["email_verified"] = Value::Null;
-                }
-                more.into_iter().for_each(|(name, value)| claims[name] = value);
-            }
-        }
-        self.admit(
-            config,
-            &format!("{} {}", provider.issuer, claims["sub"].as_str().unwrap_or_default()),
-            &claims,
+        let tokens: TokenResponse = fetch_json(
+            http.post(provider.token_endpoint.clone()).basic_auth(id, Some(secret)).form(&grant),
         )
-        .await
+        .await?;
+        let keys = fetch_json(http.get(provider.jwks_uri.clone())).await?;
+        let mut raw = config.verify(&provider, &keys, &tokens.id_token, &attempt.nonce())?;
+        let is_incomplete = raw["email"].is_null() || raw[&config.groups_claim].is_null();
+        if let Some(url) = provider.userinfo_endpoint.filter(|_| is_incomplete) {
+            let request = http.get(url).bearer_auth(tokens.access_token.unwrap_or_default());
+            merge_userinfo(&mut raw, fetch_json(request).await?);
+        }
+        let claims = Claims::parse(&raw, &config.groups_claim);
+        let subject = format!("{} {}", provider.issuer, claims.subject);
+        self.find_or_create_user(config, &subject, &claims).await
     }
 
-    /// An account is known by its subject. It takes over an invited user only with a verified
-    /// address.
-    async fn admit(
+    /// Finds the user by the account's subject. At its first sign-in, an account takes over an
+    /// existing user with the same address only if that address is verified.
+    async fn find_or_create_user(
         &self,
         config: &OidcConfig,
         subject: &str,
-        claims: &Value,
-    ) -> Result<User, Failure> {
-        let email = claims["email"].as_str().unwrap_or_default();
-        let denied = |why| Failure::Denied(email.into(), why);
-        let why_not = if config.claims_member_domain(claims) {
+        claims: &Claims,
+    ) -> Result<User, SignInError> {
+        let email = claims.email.as_str();
+        let denied = |denial| SignInError::Denied(email.into(), denial);
+        let denial = if config.claims_member_domain(claims) {
             Denial::Unverified
         } else {
             Denial::NotMember
         };
-        let role = config.role(claims).ok_or_else(|| denied(why_not))?;
+        let role = config.role(claims).ok_or_else(|| denied(denial))?;
         let user = match self.store.user_by_subject(subject).await? {
             Some(user) => user,
             None => {

@@ -1,8 +1,8 @@
-//! The SQL queries of this folder.
+//! The SQL queries for users, tokens, logins, signing keys, the team and the audit log.
 
 pub(super) mod audit;
+pub(super) mod logins;
 pub(super) mod revocation;
-pub(super) mod secrets;
 pub(super) mod settings;
 pub(super) mod signing_keys;
 pub(super) mod tokens;

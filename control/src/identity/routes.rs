@@ -1,4 +1,4 @@
-//! The HTTP routes of this folder.
+//! The HTTP routes for users, tokens, sign-in, connections and the team.
 
 mod connections;
 mod sign_in;

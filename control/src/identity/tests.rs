@@ -34,7 +34,8 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
     store.put_login(owner, Service::Model(ModelScope::Org), &key("hunter3")).await.unwrap();
     store.put_login(owner, Service::Model(ModelScope::User), &key("hunter4")).await.unwrap();
 
-    let sql = "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL SELECT hash FROM tokens";
+    let sql = "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL \
+               SELECT hash FROM tokens";
     let stored: Vec<String> = sqlx::query_scalar(sql).fetch_all(&store.reader).await.unwrap();
     assert!(
         stored.len() == 4
@@ -55,8 +56,8 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
         .unwrap();
     assert!(store.credentials_with_secrets(&environment).await.is_err());
     assert_eq!(
-        store.add_user("OWNER@a.test", Role::Member).await.unwrap_err().kind(),
-        ErrorKind::Conflict
+        store.add_user("OWNER@a.test", Role::Member).await.unwrap_err().code,
+        ErrorCode::NameTaken
     );
 }
 
@@ -65,7 +66,7 @@ impl Site {
         let login = self.store.login(maker).await?.unwrap();
         let made = self
             .store
-            .add_token(&login.user.user_id, ("made", kind), login.term_of_new(None), None)
+            .add_token(&login.user.user_id, ("made", kind), login.terms_for_child(None), None)
             .await?;
         Ok(made.token.unwrap())
     }
@@ -99,7 +100,7 @@ async fn revoking_a_token_revokes_what_was_made_with_it(site: Site) {
     assert_eq!(site.revoke(&child, &child, true).await, 0);
     assert_eq!(site.working(&[&child, &grandchild]).await, [false, true]);
     let late = store
-        .add_token(&site.user.user_id, ("late", TokenKind::Api), stale.term_of_new(None), None)
+        .add_token(&site.user.user_id, ("late", TokenKind::Api), stale.terms_for_child(None), None)
         .await;
     assert_eq!(late.unwrap_err().kind(), ErrorKind::Authentication);
 

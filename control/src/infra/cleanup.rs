@@ -80,11 +80,11 @@ impl Control {
         if let Some(oldest) = oldest(retention.archived_sessions) {
             log_failure("delete archived sessions", store.delete_archived_before(oldest).await);
         }
-        log_failure("remove old keys", self.forget_old_token_keys(now).await);
+        log_failure("remove old keys", self.remove_old_token_keys(now).await);
         log_failure("remove finished work", store.delete_finished_work(now).await);
         log_failure(
             "archive disabled users' sessions",
-            store.archive_sessions_of_the_disabled().await,
+            store.archive_sessions_of_disabled_users().await,
         );
         if let Some(oldest) = oldest(retention.runs) {
             log_failure("remove old runs", in_steps(|| store.expire_runs(oldest)).await);

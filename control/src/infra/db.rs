@@ -9,7 +9,6 @@ pub(crate) mod settings;
 mod vacuum;
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +16,9 @@ use berth_protocol::storage::StorageLimits;
 use berth_protocol::{ErrorCode, SessionId};
 use jiff::Timestamp;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use sqlx::any::{AnyPoolOptions, AnyRow};
+use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{Any, AnyPool, AssertSqlSafe, Row, SqlSafeStr};
+use sqlx::{Any, AnyPool, AssertSqlSafe, SqlSafeStr};
 
 pub(crate) use sqlx::FromRow;
 pub(crate) use sqlx_macros::FromRow;
@@ -228,37 +226,6 @@ pub(crate) fn decode_error(
     ControlError::internal(format_args!("read the stored {column}"), error)
 }
 
-pub(crate) fn parsed<T: FromStr<Err: std::error::Error + 'static>>(
-    row: &AnyRow,
-    column: &str,
-) -> Result<T> {
-    row.try_get::<String, _>(column)?.parse().map_err(|error| decode_error(column, &error))
-}
-
-pub(crate) fn optional<T: FromStr<Err: std::error::Error + 'static>>(
-    row: &AnyRow,
-    column: &str,
-) -> Result<Option<T>> {
-    row.try_get::<Option<String>, _>(column)?.map(|_| parsed(row, column)).transpose()
-}
-
-pub(crate) fn document<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
-    serde_json::from_str(&row.try_get::<String, _>(column)?)
-        .map_err(|error| decode_error(column, &error))
-}
-
-pub(crate) fn count(row: &AnyRow, column: &str) -> Result<u64> {
-    u64::try_from(row.try_get::<i64, _>(column)?).map_err(|error| decode_error(column, &error))
-}
-
-pub(crate) fn time(row: &AnyRow, column: &str) -> Result<Timestamp> {
-    Timestamp::from_millisecond(row.try_get(column)?).map_err(|error| decode_error(column, &error))
-}
-
-pub(crate) fn optional_time(row: &AnyRow, column: &str) -> Result<Option<Timestamp>> {
-    row.try_get::<Option<i64>, _>(column)?.map(|_| time(row, column)).transpose()
-}
-
 /// Replaces NUL characters, which PostgreSQL does not accept in text.
 pub(crate) fn without_nul(text: &str) -> String {
     text.replace('\0', "?")
@@ -281,9 +248,4 @@ pub(crate) fn on_duplicate(
             error.into()
         }
     }
-}
-
-/// Turns the violation of a unique index into a conflict with this message.
-pub(crate) fn or_conflict(message: impl Into<String>) -> impl FnOnce(sqlx::Error) -> ControlError {
-    on_duplicate(ErrorCode::Conflict, message)
 }

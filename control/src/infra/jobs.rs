@@ -96,10 +96,10 @@ impl Control {
     async fn run_job(self: Arc<Self>, kind: JobKind, job: Job) {
         let outcome = match kind {
             JobKind::Feeds => self.poll_feed(&job).await.map(Some),
-            JobKind::Deliveries => self.trigger(&job).await.map(|()| None),
-            JobKind::AutoFixes => self.watch_pull_request(&job).await.map(Some),
-            JobKind::Notifications => self.deliver(&job).await.map(|()| None),
-            JobKind::Prebuilds => self.prebuild(&job).await,
+            JobKind::Deliveries => self.process_delivery(&job).await.map(|()| None),
+            JobKind::AutoFixes => self.run_auto_fix(&job).await.map(Some),
+            JobKind::Notifications => self.deliver_notification(&job).await.map(|()| None),
+            JobKind::Prebuilds => self.run_prebuild(&job).await,
         };
         let (next, error) = match outcome {
             Ok(next) => (next, None),

@@ -31,7 +31,7 @@ impl Control {
         let mut policy = self
             .base_policy(
                 &logins,
-                &crate::environments::narrowed(environment.spec, &ceilings),
+                &crate::environments::clamp_to_ceilings(environment.spec, &ceilings),
                 &plan.repositories,
             )
             .await?;
@@ -42,7 +42,7 @@ impl Control {
         }
         match plan.foreign {
             Some(_) => policy.read_only = true,
-            None if !crate::environments::allows_own_hosts(&ceilings) => {}
+            None if !crate::environments::allows_custom_hosts(&ceilings) => {}
             None => {
                 policy.credentials = self.store.credentials_with_secrets(&environment.id).await?
             }

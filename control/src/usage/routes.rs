@@ -1,4 +1,4 @@
-//! Usage, and the limits on it.
+//! The routes for the usage report, and for sessions' and users' limits.
 
 use berth_protocol::SessionId;
 use berth_protocol::account::User;
@@ -18,7 +18,7 @@ use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::updates::{Settings, apply_patch};
 use crate::infra::http::{App, Routes};
 
-/// In place of a name that the caller may not know. No name starts with a bracket.
+/// Replaces a name that the caller may not see. No real name starts with a bracket.
 const PRIVATE: &str = "(private)";
 
 pub(crate) fn router() -> Routes {
@@ -29,35 +29,31 @@ pub(crate) fn router() -> Routes {
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Period {
+struct UsageQuery {
     /// 30 days ago by default.
     since: Option<Timestamp>,
 }
 
-/// Cost, tokens and sandbox time by user, environment and routine. A member sees only their own. An
-/// owner sees `(private)` for the names of other users' routines and private environments.
-#[utoipa::path(get, path = "/v1/usage", params(Period), responses((status = OK, body = UsageReport)))]
+/// Reports cost, tokens and sandbox time by user, environment and routine. A member sees only their
+/// own. An owner sees `(private)` for the names of other users' routines and private environments.
+#[utoipa::path(
+    get,
+    path = "/v1/usage",
+    params(UsageQuery),
+    responses((status = OK, body = UsageReport)),
+)]
 async fn report_usage(
     control: App,
     Caller(user): Caller,
-    Query(period): Query<Period>,
+    Query(period): Query<UsageQuery>,
 ) -> Result<Json<UsageReport>> {
-    let (only, now) = (
-        check(&user, Action::Use, Resource::Usage).is_err().then_some(&user.user_id),
-        Timestamp::now(),
-    );
-    let (since, mut rows) = control
-        .store
-        .usage(only, period.since.unwrap_or(now - SignedDuration::from_hours(30 * 24)), now)
-        .await?;
+    let only_user = check(&user, Action::Use, Resource::Usage).is_err().then_some(&user.user_id);
+    let now = Timestamp::now();
+    let since = period.since.unwrap_or(now - SignedDuration::from_hours(30 * 24));
+    let (since, mut rows) = control.store.usage(only_user, since, now).await?;
     for row in rows.iter_mut().filter(|row| row.user_id != user.user_id) {
-        if check(
-            &user,
-            Action::Use,
-            control.store.environment(&row.environment_id).await?.resource(),
-        )
-        .is_err()
-        {
+        let environment = control.store.environment(&row.environment_id).await?;
+        if check(&user, Action::Use, environment.resource()).is_err() {
             row.environment = PRIVATE.into();
         }
         row.routine = row.routine.as_ref().map(|_| PRIVATE.into());
@@ -68,7 +64,7 @@ async fn report_usage(
         since,
         total,
         rows,
-        days: control.store.daily_usage(only, since).await?,
+        days: control.store.daily_usage(only_user, since).await?,
     }))
 }
 
@@ -84,7 +80,12 @@ async fn set_budget(
 }
 
 /// Changes the limits that are named, and keeps the others.
-#[utoipa::path(patch, path = "/v1/sessions/{id}/budget", request_body = Patch, responses((status = OK, body = Session)))]
+#[utoipa::path(
+    patch,
+    path = "/v1/sessions/{id}/budget",
+    request_body = Patch,
+    responses((status = OK, body = Session)),
+)]
 async fn patch_budget(
     control: App,
     Caller(user): Caller,
@@ -106,7 +107,12 @@ async fn set_limits(
 }
 
 /// Changes the limits that are named, and keeps the others. For owners.
-#[utoipa::path(patch, path = "/v1/users/{user}/limits", request_body = Patch, responses((status = OK, body = User)))]
+#[utoipa::path(
+    patch,
+    path = "/v1/users/{user}/limits",
+    request_body = Patch,
+    responses((status = OK, body = User)),
+)]
 async fn patch_limits(
     control: App,
     Caller(caller): Caller,
@@ -125,7 +131,7 @@ impl Control {
     ) -> Result<Json<Session>> {
         self.session_for(user, Action::Change, id).await?;
         let session = self.store.change_budget(id, |old| Ok(change(old)?.checked()?)).await?;
-        audit::note(session.plan.budget);
+        audit::set_detail(session.plan.budget);
         Ok(Json(self.present_session(session)))
     }
 
@@ -136,14 +142,14 @@ impl Control {
         change: impl FnOnce(Limits) -> Result<Limits>,
     ) -> Result<Json<User>> {
         check(caller, Action::Change, Resource::Users)?;
-        let id = self.named_user(name).await?.user_id;
+        let id = self.require_user(name).await?.user_id;
         let user = self
             .store
             .change_user_settings(&id, |old| {
                 Ok(User { limits: change(old.limits)?.checked()?, ..old })
             })
             .await?;
-        audit::note(user.limits);
+        audit::set_detail(user.limits);
         Ok(Json(user))
     }
 }

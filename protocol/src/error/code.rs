@@ -146,14 +146,92 @@ error_codes! {
     LayerNotFound = "layer_not_found" => NotFound,
 
     // Requests about environments, images and credentials.
+    /// There is no such environment, or it is private to another user.
+    EnvironmentNotFound = "environment_not_found" => NotFound,
+    /// The environment is archived.
+    EnvironmentArchived = "environment_archived" => Conflict,
+    /// A session, routine or pool still uses the environment.
+    EnvironmentInUse = "environment_in_use" => Conflict,
+    /// A member's private environment exceeds one of the team's ceilings.
+    CeilingExceeded = "ceiling_exceeded" => Permission,
+    /// There is no such image, or it serves only another pool.
+    ImageNotFound = "image_not_found" => NotFound,
+    /// The environment has no such credential.
+    CredentialNotFound = "credential_not_found" => NotFound,
+    /// An environment, credential, routine, webhook or user already has this name.
+    NameTaken = "name_taken" => Conflict,
 
     // Requests about users, tokens and signing in.
+    /// Only a user with the role `owner` may do this.
+    OwnerRoleRequired = "owner_role_required" => Permission,
+    /// The session is shared read-only, and only its owner may do this.
+    SessionReadOnly = "session_read_only" => Permission,
+    /// There is no such user.
+    UserNotFound = "user_not_found" => NotFound,
+    /// The user is disabled.
+    UserDisabled = "user_disabled" => Conflict,
+    /// The other user still has a token, so a new one must replace it.
+    UserHasTokens = "user_has_tokens" => Conflict,
+    /// The first owner cannot be demoted or disabled, or have their tokens replaced.
+    FirstOwnerProtected = "first_owner_protected" => Conflict,
+    /// The caller has no such token.
+    TokenNotFound = "token_not_found" => NotFound,
+    /// The token ends a chain of 32 tokens, each made with the one before, and can make no more.
+    TokenChainTooLong = "token_chain_too_long" => Conflict,
+    /// There is no such git token, model key, GitHub link or webhook secret to remove.
+    ConnectionNotFound = "connection_not_found" => NotFound,
 
     // Requests about routines, triggers and pull requests.
+    /// There is no such routine, or it belongs to another user.
+    RoutineNotFound = "routine_not_found" => NotFound,
+    /// The routine is paused.
+    RoutinePaused = "routine_paused" => InvalidRequest,
+    /// The routine's last run has not finished, and its runs may not overlap.
+    RunInProgress = "run_in_progress",
+    /// The run was cancelled because its session was deleted.
+    SessionDeleted = "session_deleted",
+    /// The GitHub account that caused the event may not trigger the routine.
+    SenderNotAllowed = "sender_not_allowed",
+    /// There is no such webhook.
+    WebhookNotFound = "webhook_not_found" => NotFound,
+    /// The webhook's server could not be reached, or did not accept the notification.
+    WebhookFailed = "webhook_failed" => Conflict,
+    /// A webhook from GitHub is not signed with the stored secret.
+    InvalidSignature = "invalid_signature" => Authentication,
+    /// The session has no repository that it can push to.
+    CannotPush = "cannot_push" => Conflict,
+    /// The session has no pull request.
+    PullRequestNotFound = "pull_request_not_found" => NotFound,
+    /// The session's branch has no open pull request.
+    PullRequestNotOpen = "pull_request_not_open" => Conflict,
+    /// The session's pull request is already open.
+    PullRequestExists = "pull_request_exists" => Conflict,
+    /// Auto-fix is off for the session.
+    AutoFixOff = "auto_fix_off" => NotFound,
+    /// No GitHub App is set up for this host.
+    GitHubAppNotFound = "github_app_not_found" => NotFound,
+    /// Setting up the GitHub App, or linking an account to it, failed at GitHub.
+    GitHubAppFailed = "github_app_failed" => Conflict,
+    /// GitHub has no such repository or resource, or the repository has moved.
+    GitHubNotFound = "github_not_found" => NotFound,
+    /// GitHub refused the user's token.
+    GitHubForbidden = "github_forbidden" => Permission,
+    /// GitHub's rate limit was reached. `Retry-After` says when it ends.
+    GitHubRateLimited = "github_rate_limited" => RateLimited,
+    /// GitHub could not be reached, or failed. Try again.
+    GitHubUnavailable = "github_unavailable" => RateLimited,
 
     // Limits.
     /// The session, its owner or its routine has spent its limit on cost.
     CostLimitReached = "cost_limit_reached" => Conflict,
+    /// The user or the routine has spent its daily budget, so no turn starts before 00:00 UTC.
+    DailyCostLimitReached = "daily_cost_limit_reached" => RateLimited,
+    /// The user or the routine has reached its limit on concurrent sessions.
+    ConcurrencyLimitReached = "concurrency_limit_reached" => RateLimited,
+    /// The routine has reached its limit on runs in an hour.
+    RunLimitReached = "run_limit_reached" => RateLimited,
+    /// Auto-fix has reached its limit on attempts.
+    AttemptLimitReached = "attempt_limit_reached",
     /// The session has run for as long as its limit allows.
     TimeLimitReached = "time_limit_reached" => Conflict,
     /// The session's event log has reached its size limit.

@@ -1,24 +1,25 @@
-//! What in a pull request calls for a fix.
+//! Findings: a pull request's failed checks, and the comments that ask for a change.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Watch;
+use super::AutoFixState;
 use crate::automation::github::checks::{ACTIONS_APP, Checks};
 use crate::automation::github::event::text;
 use crate::automation::github::is_signed_by;
-use crate::automation::github::reader::Reader;
+use crate::automation::github::repository::RepositoryClient;
 use crate::infra::error::Result;
 use crate::sessions::SessionRecord;
 
-/// Of one log, the end.
+/// How much of the end of a job's log goes into a report.
 const LOG_BYTES: usize = 16 << 10;
 
-/// Findings past this wait for the next turn.
+/// Findings that do not fit in a report of this size wait for the next turn.
 const REPORT_BYTES: usize = 256 << 10;
 
+/// One failed check or one comment.
 pub(super) struct Finding {
     key: String,
     text: String,
@@ -30,81 +31,79 @@ pub(super) fn comments_route(kind: &str, number: u64, since: Timestamp) -> Strin
     format!("/{kind}/{number}/comments?since={}", since.strftime("%Y-%m-%dT%H:%M:%SZ"))
 }
 
-/// Those that the watch has not seen. A comment by anyone but a named bot or a person with write
-/// access is set aside as seen.
-pub(super) async fn new(
-    reader: &Reader,
+/// Collects the findings that auto-fix has not seen. A comment counts only if its author has write
+/// access or is a named bot. Any other comment is marked as seen.
+pub(super) async fn collect(
+    github: &RepositoryClient,
     session: &SessionRecord,
     number: u64,
     checks: Checks,
-    watch: &mut Watch,
+    state: &mut AutoFixState,
 ) -> Result<Vec<Finding>> {
-    let mut found = Vec::new();
-    for check in checks.runs {
-        if matches!(check["conclusion"].as_str(), Some("failure" | "timed_out" | "startup_failure"))
-        {
-            let said =
-                ["title", "summary", "text"].map(|part| text(&check["output"][part])).join("\n");
-            let text = format!(
-                "The check {} failed: {}\n{:.LOG_BYTES$}",
-                check["name"],
-                text(&check["html_url"]),
-                said.trim()
-            );
-            let job = check["id"].as_u64().filter(|_| check["app"]["slug"] == ACTIONS_APP);
-            found.push(Finding { key: format!("check {}", check["id"]), text, job });
-        }
-    }
-    for status in checks.statuses {
-        if status["state"] == "failure" || status["state"] == "error" {
-            let text = format!(
-                "The check {} failed: {}\n{}",
-                status["context"],
-                text(&status["target_url"]),
-                text(&status["description"])
-            );
-            found.push(Finding { key: format!("status {}", status["id"]), text, job: None });
-        }
-    }
-    for (kind, route, time) in [
+    let mut found: Vec<_> = checks.runs.iter().filter_map(failed_check).collect();
+    found.extend(checks.statuses.iter().filter_map(failed_status));
+    for (kind, route, time_field) in [
         ("review", format!("/pulls/{number}/reviews"), "submitted_at"),
-        ("review comment", comments_route("pulls", number, watch.since), "created_at"),
-        ("comment", comments_route("issues", number, watch.since), "created_at"),
+        ("review comment", comments_route("pulls", number, state.since), "created_at"),
+        ("comment", comments_route("issues", number, state.since), "created_at"),
     ] {
-        for comment in reader.list(&route, "").await? {
-            let (key, body, login) = (
-                format!("{kind} {}", comment["id"]),
-                text(&comment["body"]),
-                text(&comment["user"]["login"]),
-            );
-            let is_new = text(&comment[time])
+        for comment in github.list(&route, "").await? {
+            let key = format!("{kind} {}", comment["id"]);
+            let body = text(&comment["body"]);
+            let login = text(&comment["user"]["login"]);
+            let is_new = text(&comment[time_field])
                 .parse::<Timestamp>()
-                .is_ok_and(|time| time.as_second() >= watch.since.as_second());
+                .is_ok_and(|time| time.as_second() >= state.since.as_second());
             let asks_nothing = body.trim().is_empty()
                 || comment["state"] == "APPROVED"
                 || comment["state"] == "DISMISSED";
             if !is_new
                 || asks_nothing
-                || watch.seen.contains(&key)
+                || state.seen.contains(&key)
                 || is_signed_by(&body, session.id.as_str())
             {
                 continue;
-            } else if watch.settings.bots.contains(&login) || reader.can_write(&login).await? {
-                found.push(Finding {
-                    key,
-                    text: format!("A {kind} by {login}{}:\n{body}", place(&comment)),
-                    job: None,
-                });
+            }
+            if state.settings.bots.contains(&login) || github.can_write(&login).await? {
+                let text = format!("A {kind} by {login}{}:\n{body}", location(&comment));
+                found.push(Finding { key, text, job: None });
             } else {
-                watch.seen.insert(key);
+                state.seen.insert(key);
             }
         }
     }
-    found.retain(|finding| !watch.seen.contains(&finding.key));
+    found.retain(|finding| !state.seen.contains(&finding.key));
     Ok(found)
 }
 
-fn place(comment: &Value) -> String {
+fn failed_check(check: &Value) -> Option<Finding> {
+    if !matches!(check["conclusion"].as_str(), Some("failure" | "timed_out" | "startup_failure")) {
+        return None;
+    }
+    let output = ["title", "summary", "text"].map(|part| text(&check["output"][part])).join("\n");
+    let url = text(&check["html_url"]);
+    Some(Finding {
+        key: format!("check {}", check["id"]),
+        text: format!("The check {} failed: {url}\n{:.LOG_BYTES$}", check["name"], output.trim()),
+        job: check["id"].as_u64().filter(|_| check["app"]["slug"] == ACTIONS_APP),
+    })
+}
+
+fn failed_status(status: &Value) -> Option<Finding> {
+    if !matches!(status["state"].as_str(), Some("failure" | "error")) {
+        return None;
+    }
+    let url = text(&status["target_url"]);
+    let description = text(&status["description"]);
+    Some(Finding {
+        key: format!("status {}", status["id"]),
+        text: format!("The check {} failed: {url}\n{description}", status["context"]),
+        job: None,
+    })
+}
+
+/// Names the file and line that a review comment is on, if any.
+fn location(comment: &Value) -> String {
     let line = comment["line"]
         .as_u64()
         .or(comment["original_line"].as_u64())
@@ -115,9 +114,9 @@ fn place(comment: &Value) -> String {
         .unwrap_or_default()
 }
 
-/// The data of a turn. What it holds is added to `seen`.
+/// Writes the data for a turn, and adds each finding that it includes to `seen`.
 pub(super) async fn report(
-    reader: &Reader,
+    github: &RepositoryClient,
     found: Vec<Finding>,
     seen: &mut BTreeSet<String>,
 ) -> String {
@@ -128,7 +127,7 @@ pub(super) async fn report(
         }
         report += &format!("## {}\n\n", text.trim_end());
         if let Some(job) = job {
-            report += &match reader.job_log(job).await {
+            report += &match github.job_log(job).await {
                 Ok(log) => format!(
                     "The end of its log:\n{}\n\n",
                     String::from_utf8_lossy(&log[log.len().saturating_sub(LOG_BYTES)..])

@@ -1,34 +1,36 @@
-//! A commit's checks, by whichever routes the user's token can read.
+//! A commit's checks, read from whichever routes the user's token may use.
 
 use std::collections::HashSet;
 
-use berth_protocol::ErrorKind;
+use berth_protocol::ErrorCode;
 use serde_json::{Value, json};
 
-use super::reader::Reader;
+use super::repository::RepositoryClient;
 use crate::infra::error::Result;
 
 pub(crate) const ACTIONS_APP: &str = "github-actions";
 
+/// A commit's check runs and statuses, as GitHub's JSON.
 #[derive(Default)]
 pub(crate) struct Checks {
     /// Check runs, or in their place the jobs of GitHub Actions, which have the same ids and
     /// fields.
     pub(crate) runs: Vec<Value>,
     pub(crate) statuses: Vec<Value>,
-    /// The permissions for want of which some checks are left out.
+    /// The permissions that the token lacks, so that some checks are missing.
     pub(crate) missing_permissions: Vec<&'static str>,
 }
 
 fn unless_forbidden(items: Result<Vec<Value>>) -> Result<Option<Vec<Value>>> {
     match items {
-        Err(error) if error.kind() == ErrorKind::Permission => Ok(None),
+        Err(error) if error.code == ErrorCode::GitHubForbidden => Ok(None),
         items => items.map(Some),
     }
 }
 
-impl Reader {
-    /// No fine-grained token can read the check runs of a private repository.
+impl RepositoryClient {
+    /// Reads a commit's checks. A fine-grained token cannot read a private repository's check runs,
+    /// so this falls back to the jobs of GitHub Actions.
     pub(crate) async fn checks(&self, commit: &str) -> Result<Checks> {
         let runs = match unless_forbidden(
             self.list(&format!("/commits/{commit}/check-runs"), "/check_runs").await,
@@ -52,18 +54,20 @@ impl Reader {
         for run in latest_runs(
             self.list(&format!("/actions/runs?head_sha={commit}"), "/workflow_runs").await?,
         ) {
-            let mut own = self.list(&format!("/actions/runs/{}/jobs", run["id"]), "/jobs").await?;
-            own.iter_mut()
-                .filter_map(Value::as_object_mut)
-                .for_each(|job| drop(job.insert("app".into(), json!({"slug": ACTIONS_APP}))));
+            let mut run_jobs =
+                self.list(&format!("/actions/runs/{}/jobs", run["id"]), "/jobs").await?;
+            for job in run_jobs.iter_mut().filter_map(Value::as_object_mut) {
+                job.insert("app".into(), json!({"slug": ACTIONS_APP}));
+            }
             // A run whose workflow file is invalid fails with no job, and has no log.
-            jobs.extend(if own.is_empty() { vec![run] } else { own });
+            jobs.extend(if run_jobs.is_empty() { vec![run] } else { run_jobs });
         }
         Ok(jobs)
     }
 }
 
-/// A workflow can run twice for one commit and event, and then only its last result holds.
+/// Keeps only the last run of each workflow for each event, since a workflow can run twice for one
+/// commit.
 fn latest_runs(mut runs: Vec<Value>) -> Vec<Value> {
     runs.sort_by_key(|run| std::cmp::Reverse(run["id"].as_u64()));
     let mut seen = HashSet::new();

@@ -1,4 +1,4 @@
-//! Polling a repository's events, for a server that GitHub cannot reach.
+//! Polling a repository's events feed, for a server that GitHub's webhooks cannot reach.
 
 use std::sync::Arc;
 
@@ -7,25 +7,27 @@ use berth_protocol::trigger::GitHubEvent;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::event::{Happening, text};
-use super::fingerprint::Identity;
-use super::key;
-use super::reader::POLL_PERIOD;
+use super::event::{Event, text};
+use super::fingerprint::Fingerprint;
+use super::repository::POLL_PERIOD;
+use super::repository_key;
 use crate::Control;
+use crate::automation::queries::feeds::FeedRow;
+use crate::infra::db::Parsed;
 use crate::infra::error::Result;
 use crate::infra::jobs::{DELIVERY_RETENTION, Job};
 
 /// The feed holds 300 events.
-const PAGES: usize = 3;
-const PAGE: usize = 100;
+const MAX_PAGES: usize = 3;
+const PAGE_SIZE: usize = 100;
 
 fn time(entry: &Value) -> Option<Timestamp> {
     entry["created_at"].as_str()?.parse().ok()
 }
 
-/// The feed has names of its own for two actions.
-fn read(repository: &Repository, entry: &Value) -> Option<Happening> {
-    let event = match entry["type"].as_str()? {
+/// Parses an entry of the feed, and renames the two actions that webhooks call something else.
+fn parse_entry(repository: &Repository, entry: &Value) -> Option<Event> {
+    let kind = match entry["type"].as_str()? {
         "PullRequestEvent" => GitHubEvent::PullRequest,
         "IssuesEvent" => GitHubEvent::Issues,
         "IssueCommentEvent" => GitHubEvent::IssueComment,
@@ -35,84 +37,94 @@ fn read(repository: &Repository, entry: &Value) -> Option<Happening> {
         "ReleaseEvent" => GitHubEvent::Release,
         _ => return None,
     };
-    let mut happening = Happening::read(
-        event,
+    let mut event = Event::parse(
+        kind,
         repository.clone(),
         text(&entry["actor"]["login"]),
         time(entry)?,
         &entry["payload"],
     )?;
-    match (event, happening.action.as_str()) {
-        (GitHubEvent::PullRequest, "merged") => happening.action = "closed".into(),
-        (GitHubEvent::Review, "created") => happening.action = "submitted".into(),
+    match (kind, event.action.as_str()) {
+        (GitHubEvent::PullRequest, "merged") => event.action = "closed".into(),
+        (GitHubEvent::Review, "created") => event.action = "submitted".into(),
         _ => {}
     }
-    Some(happening)
+    Some(event)
 }
 
 impl Control {
-    /// Returns when to poll again.
-    pub(crate) async fn poll_feed(self: &Arc<Self>, task: &Job) -> Result<Timestamp> {
-        let (owner, repository, since) = task.feed()?;
-        let routines = self.store.subscribers(&key(&repository), Some(&owner)).await?;
+    /// Queues a delivery for each new event in the feed. Returns when to poll again.
+    pub(crate) async fn poll_feed(self: &Arc<Self>, job: &Job) -> Result<Timestamp> {
+        let FeedRow { owner_id: Parsed(owner), url: Parsed(repository), created_at, .. } =
+            job.decode()?;
+        let routines = self.store.subscribers(&repository_key(&repository), Some(&owner)).await?;
         if routines.is_empty() {
             return Ok(Timestamp::now() + POLL_PERIOD);
         }
         let triggers: Vec<_> = routines.iter().flat_map(|routine| &routine.spec.github).collect();
-        let wants_updates = triggers
+        let wants_synchronize = triggers
             .iter()
             .any(|trigger| trigger.actions.iter().any(|action| action == "synchronize"));
-        let since = since.max(Timestamp::now() - DELIVERY_RETENTION / 2).as_second();
+        let since = created_at.0.max(Timestamp::now() - DELIVERY_RETENTION / 2).as_second();
         let is_recent = |entry: &&Value| time(entry).is_some_and(|time| time.as_second() >= since);
 
-        // An event may join the feed hours late, so each is known by its id, and no time marks
-        // where to go on.
-        let (reader, mut period, mut new) =
-            (self.reader(&owner, &repository).await?, POLL_PERIOD, Vec::new());
-        for page in 1..=PAGES {
-            let answer;
-            (answer, period) = reader.poll(&format!("/events?per_page={PAGE}&page={page}")).await?;
+        // An event can appear in the feed hours late, so new events are found by id, not by time.
+        let github = self.github_repository(&owner, &repository).await?;
+        let mut period = POLL_PERIOD;
+        let mut new = Vec::new();
+        for page in 1..=MAX_PAGES {
+            let (entries, requested_period) =
+                github.poll(&format!("/events?per_page={PAGE_SIZE}&page={page}")).await?;
+            period = requested_period;
             let recent: Vec<_> =
-                answer.as_array().into_iter().flatten().filter(is_recent).collect();
-            for (entry, happening) in
-                recent.iter().filter_map(|entry| Some((entry, read(&repository, entry)?)))
+                entries.as_array().into_iter().flatten().filter(is_recent).collect();
+            for (entry, event) in
+                recent.iter().filter_map(|entry| Some((entry, parse_entry(&repository, entry)?)))
             {
-                let id = format!("{} {:.40}", task.id, text(&entry["id"]));
+                let id = format!("{} {:.40}", job.id, text(&entry["id"]));
                 if !self.store.has_delivery(&id).await? {
                     new.push((
                         id,
-                        Identity::of(task.id.clone(), &happening, &entry["payload"]),
-                        happening,
+                        Fingerprint::of(job.id.clone(), &event, &entry["payload"]),
+                        event,
                     ));
                 }
             }
-            if recent.len() < PAGE {
+            if recent.len() < PAGE_SIZE {
                 break;
             }
         }
-        for (id, identity, happening) in new.into_iter().rev() {
-            // The feed does not say that a push has changed a pull request.
-            if let Some(branch) = happening
+        for (id, fingerprint, event) in new.into_iter().rev() {
+            // The feed has no `synchronize` event, so one is made from a push to a pull request's
+            // branch.
+            if let Some(branch) = event
                 .branch
                 .as_ref()
-                .filter(|_| wants_updates && happening.event == GitHubEvent::Push)
-                && let Some(pull) = reader.open_pull_request(branch).await?
-                && time(&pull).is_some_and(|opened| opened < happening.time)
-                && let payload = json!({"action": "synchronize", "pull_request": pull, "after": happening.commit})
-                && let Some(update) = Happening::read(
+                .filter(|_| wants_synchronize && event.kind == GitHubEvent::Push)
+                && let Some(pull) = github.open_pull_request(branch).await?
+                && time(&pull).is_some_and(|opened| opened < event.time)
+                && let payload = json!({
+                    "action": "synchronize", "pull_request": pull, "after": event.commit,
+                })
+                && let Some(update) = Event::parse(
                     GitHubEvent::PullRequest,
                     repository.clone(),
-                    happening.sender.clone(),
-                    happening.time,
+                    event.sender.clone(),
+                    event.time,
                     &payload,
                 )
             {
-                let identity = Identity::of(task.id.clone(), &update, &payload);
+                let fingerprint = Fingerprint::of(job.id.clone(), &update, &payload);
                 self.store
-                    .take_delivery(&format!("{id} synchronize"), Some(&owner), &update, &identity)
+                    .queue_delivery(
+                        &format!("{id} synchronize"),
+                        Some(&owner),
+                        &update,
+                        &fingerprint,
+                    )
                     .await?;
             }
-            self.store.take_delivery(&id, Some(&owner), &happening, &identity).await?;
+            self.store.queue_delivery(&id, Some(&owner), &event, &fingerprint).await?;
         }
         Ok(Timestamp::now() + period)
     }

@@ -1,40 +1,42 @@
-//! Recognising one event of GitHub's that arrives over several channels: a poll, a user's webhook,
-//! or the App's.
+//! Recognising one GitHub event that arrives over several channels: a poll, a user's webhook, or
+//! the App's.
 //!
-//! GitHub gives an event a different id on each, so it is known by what it is about and by its
-//! time.
+//! GitHub gives the event a different id on each channel, so copies are matched by what they are
+//! about, and by their times.
 
 use berth_protocol::Digest;
 use berth_protocol::trigger::GitHubEvent;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::event::Happening;
+use super::event::Event;
 
 /// How far two channels may disagree about an event's time.
 const MAX_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
+/// What identifies one delivered copy of an event.
 #[derive(Clone, Debug)]
-pub(crate) struct Identity {
+pub(crate) struct Fingerprint {
     /// The same for every copy of the event, and for a later event that repeats it.
-    pub(crate) fingerprint: Digest,
-    /// A channel brings each event once.
+    pub(crate) digest: Digest,
+    /// The poll or webhook that delivered this copy. A channel delivers each event once.
     pub(crate) channel: String,
     pub(crate) times: Times,
     /// Whether the same thing can happen again, as when a label is removed and added back.
     can_repeat: bool,
 }
 
+/// The times by which copies of an event are matched.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Times {
-    /// From the feed, or when a webhook arrived.
+    /// The event's time in the feed, or the time at which its webhook arrived.
     pub(crate) event_at: Timestamp,
-    /// From the payload, which keeps it if GitHub delivers late.
+    /// The time in the payload, which stays right even if GitHub delivers late.
     pub(crate) changed_at: Option<Timestamp>,
 }
 
-/// An earlier delivery with the same fingerprint.
-pub(crate) struct Seen {
+/// An earlier delivery with the same digest.
+pub(crate) struct EarlierDelivery {
     pub(crate) event_id: String,
     pub(crate) channel: String,
     pub(crate) times: Times,
@@ -47,19 +49,19 @@ impl Times {
     }
 }
 
-impl Identity {
-    pub(crate) fn of(channel: String, happening: &Happening, payload: &Value) -> Self {
-        let Happening { event, action, number, .. } = happening;
+impl Fingerprint {
+    pub(crate) fn of(channel: String, event: &Event, payload: &Value) -> Self {
+        let Event { kind, action, number, .. } = event;
         let pushed = [&payload["after"], &payload["head"], &payload["pull_request"]["head"]["sha"]];
         let pushed = pushed.into_iter().find(|commit| commit.is_string());
-        let (subject, item) = match event {
+        let (subject, item) = match kind {
             GitHubEvent::Push => (json!([payload["ref"], pushed]), &Value::Null),
             GitHubEvent::PullRequest if action == "synchronize" => {
                 (json!(pushed), &payload["pull_request"])
             }
             GitHubEvent::PullRequest | GitHubEvent::Issues => {
                 let item =
-                    &payload[if *event == GitHubEvent::Issues { "issue" } else { "pull_request" }];
+                    &payload[if *kind == GitHubEvent::Issues { "issue" } else { "pull_request" }];
                 let label = action.ends_with("labeled").then_some(&payload["label"]["name"]);
                 (
                     json!([
@@ -75,32 +77,32 @@ impl Identity {
             GitHubEvent::Review => (payload["review"]["id"].clone(), &Value::Null),
             GitHubEvent::Release => (payload["release"]["id"].clone(), &Value::Null),
         };
-        let changed_at = match event {
+        let changed_at = match kind {
             GitHubEvent::Push => payload["repository"]["pushed_at"]
                 .as_i64()
                 .and_then(|at| Timestamp::from_second(at).ok()),
             _ => item["updated_at"].as_str().and_then(|at| at.parse().ok()),
         };
         Self {
-            fingerprint: Digest::of(
-                json!([super::key(&happening.repository), event, action, number, subject])
+            digest: Digest::of(
+                json!([super::repository_key(&event.repository), kind, action, number, subject])
                     .to_string(),
             ),
             channel,
-            times: Times { event_at: happening.time, changed_at },
+            times: Times { event_at: event.time, changed_at },
             can_repeat: !["opened", "created", "submitted", "published"].contains(&action.as_str()),
         }
     }
 
-    /// The id of the event that this is another copy of: the oldest that its channel has not
-    /// brought yet.
-    pub(crate) fn copy_of<'a>(&self, earlier: &'a [Seen]) -> Option<&'a str> {
-        let has_brought = |id: &str| {
+    /// If this is a copy of an earlier event, returns that event's id. It picks the oldest match
+    /// that this channel has not delivered yet.
+    pub(crate) fn copy_of<'a>(&self, earlier: &'a [EarlierDelivery]) -> Option<&'a str> {
+        let is_delivered = |id: &str| {
             earlier.iter().any(|seen| seen.event_id == id && seen.channel == self.channel)
         };
         let mut candidates =
             earlier.iter().filter(|seen| !self.can_repeat || self.times.is_near(seen.times));
-        candidates.find(|seen| !has_brought(&seen.event_id)).map(|seen| seen.event_id.as_str())
+        candidates.find(|seen| !is_delivered(&seen.event_id)).map(|seen| seen.event_id.as_str())
     }
 }
 
@@ -109,28 +111,31 @@ mod tests {
     use super::*;
 
     /// Each arrival is a channel, a minute and a payload. Returns the event that each belongs to.
-    fn events(event: GitHubEvent, arrivals: &[(&str, i64, &Value)]) -> String {
-        let mut seen: Vec<(Digest, Seen)> = Vec::new();
+    fn events(kind: GitHubEvent, arrivals: &[(&str, i64, &Value)]) -> String {
+        let mut seen: Vec<(Digest, EarlierDelivery)> = Vec::new();
         for (number, (channel, minute, payload)) in arrivals.iter().enumerate() {
             let (repository, time) = (
                 "https://github.com/acme/app".parse().unwrap(),
                 Timestamp::from_second(minute * 60).unwrap(),
             );
-            let happening =
-                Happening::read(event, repository, "octo".into(), time, payload).unwrap();
-            let identity = Identity::of(channel.to_string(), &happening, payload);
-            let alike = seen.iter().filter(|(fingerprint, _)| *fingerprint == identity.fingerprint);
+            let event = Event::parse(kind, repository, "octo".into(), time, payload).unwrap();
+            let fingerprint = Fingerprint::of(channel.to_string(), &event, payload);
+            let alike = seen.iter().filter(|(digest, _)| *digest == fingerprint.digest);
             let alike: Vec<_> = alike
-                .map(|(_, it)| Seen {
-                    event_id: it.event_id.clone(),
-                    channel: it.channel.clone(),
-                    times: it.times,
+                .map(|(_, earlier)| EarlierDelivery {
+                    event_id: earlier.event_id.clone(),
+                    channel: earlier.channel.clone(),
+                    times: earlier.times,
                 })
                 .collect();
-            let event_id = identity.copy_of(&alike).map_or(number.to_string(), String::from);
+            let event_id = fingerprint.copy_of(&alike).map_or(number.to_string(), String::from);
             seen.push((
-                identity.fingerprint,
-                Seen { event_id, channel: identity.channel, times: identity.times },
+                fingerprint.digest,
+                EarlierDelivery {
+                    event_id,
+                    channel: fingerprint.channel,
+                    times: fingerprint.times,
+                },
             ));
         }
         seen.into_iter().map(|(_, seen)| seen.event_id).collect()
@@ -138,7 +143,10 @@ mod tests {
 
     #[test]
     fn a_comment_is_one_event_on_every_channel_however_late() {
-        let comment = |id: u32| json!({"action": "created", "issue": {"number": 1}, "comment": {"id": id, "body": "/go"}});
+        let comment = |id: u32| {
+            let comment = json!({"id": id, "body": "/go"});
+            json!({"action": "created", "issue": {"number": 1}, "comment": comment})
+        };
         let (first, second) = (&comment(1), &comment(2));
         let arrivals = [
             ("poll", 0, first),
@@ -152,7 +160,10 @@ mod tests {
 
     #[test]
     fn an_action_that_really_repeats_is_a_new_event_each_time() {
-        let labelled = |name: &str, at: &str| json!({"action": "labeled", "issue": {"number": 1, "updated_at": at}, "label": {"name": name}});
+        let labelled = |name: &str, at: &str| {
+            let issue = json!({"number": 1, "updated_at": at});
+            json!({"action": "labeled", "issue": issue, "label": {"name": name}})
+        };
         let (early, late) =
             (&labelled("bug", "1970-01-01T00:00:00Z"), &labelled("bug", "1970-01-01T01:00:00Z"));
         let issues = |arrivals: &[_]| events(GitHubEvent::Issues, arrivals);

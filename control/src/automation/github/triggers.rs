@@ -1,4 +1,4 @@
-//! From a delivered event to the runs of the routines that want it.
+//! Firing the routines whose triggers match a delivered GitHub event.
 
 use std::sync::Arc;
 
@@ -6,151 +6,156 @@ use berth_protocol::github::Bots;
 use berth_protocol::lease::Foreign;
 use berth_protocol::routine::Fault;
 use berth_protocol::trigger::{GitHubEvent, Origin, Source};
-use berth_protocol::{ErrorKind, Repository};
+use berth_protocol::{ErrorCode, ErrorKind, Repository};
 use jiff::Timestamp;
 
-use super::event::{Happening, text};
-use super::{is_signed_by, key};
+use super::event::{Event, text};
+use super::{is_signed_by, repository_key};
 use crate::Control;
-use crate::automation::firing::Scene;
+use crate::automation::firing::EventTarget;
+use crate::automation::queries::feeds::DeliveryRow;
 use crate::automation::queries::routines::RoutineRecord;
-use crate::automation::queries::runs::{Firing, Miss};
+use crate::automation::queries::runs::{Firing, NotStarted};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::jobs::Job;
 
-enum Verdict {
+/// What to do with an event for one routine.
+enum Decision {
     Run,
     Ignore,
-    Miss(Miss),
+    /// Record a run that has no session, so that the owner can see why.
+    Record(NotStarted),
 }
 
 impl Control {
-    /// If it fails for one routine it is tried again for all, and those that have fired do not fire
-    /// twice.
-    pub(crate) async fn trigger(self: &Arc<Self>, task: &Job) -> Result<()> {
-        let ((owner, happening), mut outcome) = (task.delivery()?, Ok(()));
-        let id = task.event_id()?;
-        for routine in self.store.subscribers(&key(&happening.repository), owner.as_ref()).await? {
-            outcome = outcome
-                .and(self.trigger_one(&routine, &id, happening.clone(), owner.is_none()).await);
+    /// Fires every routine that wants a delivered event. If that fails for one routine, the job is
+    /// retried for all, and the event's id stops the others from firing twice.
+    pub(crate) async fn process_delivery(self: &Arc<Self>, job: &Job) -> Result<()> {
+        let row: DeliveryRow = job.decode()?;
+        let owner = row.owner_id.map(|id| id.0);
+        let event = row.body.0;
+        let id = row.event_id.as_ref().unwrap_or(&job.id);
+        let mut outcome = Ok(());
+        for routine in
+            self.store.subscribers(&repository_key(&event.repository), owner.as_ref()).await?
+        {
+            let fired = self.trigger_routine(&routine, id, event.clone(), owner.is_none()).await;
+            outcome = outcome.and(fired);
         }
         outcome
     }
 
-    async fn trigger_one(
+    async fn trigger_routine(
         self: &Arc<Self>,
         routine: &RoutineRecord,
         id: &str,
-        mut happening: Happening,
-        is_apps: bool,
+        mut event: Event,
+        is_from_app: bool,
     ) -> Result<()> {
         let attached = routine
             .spec
             .repositories
             .iter()
-            .find(|attached| key(attached) == key(&happening.repository));
-        let is_wanted = routine.spec.github.iter().any(|trigger| happening.is_kind_of(trigger))
-            && happening.time.as_second() >= routine.created_at.as_second();
+            .find(|attached| repository_key(attached) == repository_key(&event.repository));
+        let is_wanted = routine.spec.github.iter().any(|trigger| event.matches_kind(trigger))
+            && event.time.as_second() >= routine.created_at.as_second();
         let Some(repository) = attached.filter(|_| is_wanted) else { return Ok(()) };
-        let verdict = match self.judge(routine, repository, &mut happening, is_apps).await {
+        let decision = match self.decide(routine, repository, &mut event, is_from_app).await {
             Err(error) if matches!(error.kind(), ErrorKind::Internal | ErrorKind::RateLimited) => {
                 return Err(error);
             }
-            Err(error) => Verdict::Miss(Miss::Failed(Fault::Setup, error)),
-            Ok(verdict) => verdict,
+            Err(error) => Decision::Record(NotStarted::Failed(Fault::Setup, error)),
+            Ok(decision) => decision,
         };
-        let origin = Origin::new(Source::GitHub, serde_json::to_string_pretty(&happening).ok());
-        let firing = Firing {
-            key: id.into(),
-            origin,
-            event: Some(happening.summary()),
-            due: None,
-            late: false,
-        };
-        let foreign = happening
+        let origin = Origin::new(Source::GitHub, serde_json::to_string_pretty(&event).ok());
+        let firing =
+            Firing { key: id.into(), origin, event: Some(event.summary()), due: None, late: false };
+        let foreign = event
             .head
             .as_ref()
             .filter(|head| head.fork)
             .map(|head| Foreign { private: head.private });
-        match verdict {
-            Verdict::Run => {
+        match decision {
+            Decision::Run => {
                 self.fire(
                     routine,
                     firing,
-                    Some(Scene { repository, git_ref: happening.git_ref(), foreign }),
+                    Some(EventTarget { repository, git_ref: event.git_ref(), foreign }),
                 )
                 .await
             }
-            Verdict::Miss(miss) => {
-                self.store.fire(&routine.id, firing, Err(miss), Timestamp::now()).await
+            Decision::Record(reason) => {
+                self.store.fire(&routine.id, firing, Err(reason), Timestamp::now()).await
             }
-            Verdict::Ignore => Ok(None),
+            Decision::Ignore => Ok(None),
         }
         .map(drop)
     }
 
-    async fn judge(
+    /// Decides whether the event starts a run. It looks up the details that the payload lacks, and
+    /// adds them to the event.
+    async fn decide(
         self: &Arc<Self>,
         routine: &RoutineRecord,
         repository: &Repository,
-        happening: &mut Happening,
-        is_apps: bool,
-    ) -> Result<Verdict> {
-        let reader = self.reader(&routine.owner, repository).await?;
-        // The App hears of repositories that this user may not be able to see.
-        match if is_apps { reader.get("").await.map(drop) } else { Ok(()) } {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Permission) => {
-                return Ok(Verdict::Ignore);
-            }
-            other => other?,
+        event: &mut Event,
+        is_from_app: bool,
+    ) -> Result<Decision> {
+        let github = self.github_repository(&routine.owner, repository).await?;
+        // The App gets events from repositories that this user may not be able to see.
+        if is_from_app && let Err(error) = github.get("").await {
+            let is_hidden = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Permission);
+            return if is_hidden { Ok(Decision::Ignore) } else { Err(error) };
         }
-        let is_push = happening.event == GitHubEvent::Push;
-        if let Some(number) =
-            happening.number.filter(|_| happening.is_pull_request && happening.head.is_none())
+        let is_push = event.kind == GitHubEvent::Push;
+        if let Some(number) = event.number.filter(|_| event.is_pull_request && event.head.is_none())
         {
-            happening.describe(&reader.get(&format!("/pulls/{number}")).await?);
+            event.set_pull_request(&github.get(&format!("/pulls/{number}")).await?);
         } else if let Some(commit) =
-            happening.commit.as_ref().filter(|_| is_push && happening.body.is_empty())
+            event.commit.as_ref().filter(|_| is_push && event.body.is_empty())
             && routine
                 .spec
                 .github
                 .iter()
-                .any(|trigger| happening.is_kind_of(trigger) && trigger.contains.is_some())
+                .any(|trigger| event.matches_kind(trigger) && trigger.contains.is_some())
         {
-            happening.body = text(&reader.get(&format!("/git/commits/{commit}")).await?["message"]);
+            event.body = text(&github.get(&format!("/git/commits/{commit}")).await?["message"]);
         }
-        let passed: Vec<_> =
-            routine.spec.github.iter().filter(|trigger| happening.passes(trigger)).collect();
-        if passed.is_empty() || self.is_own(routine, happening).await? {
-            return Ok(Verdict::Ignore);
+        let matching: Vec<_> =
+            routine.spec.github.iter().filter(|trigger| event.matches(trigger)).collect();
+        if matching.is_empty() || self.is_own_event(routine, event).await? {
+            return Ok(Decision::Ignore);
         }
-        // Pushing and releasing take write access.
-        let sender = &happening.sender;
-        let is_open = is_push
-            || happening.event == GitHubEvent::Release
-            || happening.is_bots_own_pull_request()
-            || passed.iter().any(|trigger| trigger.anyone || trigger.bots.contains(sender));
-        if is_open || reader.can_write(sender).await? {
-            return Ok(Verdict::Run);
+        // Only someone with write access can push or release.
+        let sender = &event.sender;
+        let is_trusted = is_push
+            || event.kind == GitHubEvent::Release
+            || event.is_bots_own_pull_request()
+            || matching.iter().any(|trigger| trigger.anyone || trigger.bots.contains(sender));
+        if is_trusted || github.can_write(sender).await? {
+            return Ok(Decision::Run);
         }
-        Ok(Verdict::Miss(Miss::Skipped(ControlError::conflict(match Bots::is_bot(sender) {
-            true => format!(
+        let message = if Bots::is_bot(sender) {
+            format!(
                 "{sender:.100} is a bot. To let it trigger the routine, add --bot {:.100}",
                 sender.trim_end_matches("[bot]")
-            ),
-            false => format!("{sender:.100} has no write access"),
-        }))))
+            )
+        } else {
+            format!("{sender:.100} has no write access")
+        };
+        let error = ControlError::new(ErrorCode::SenderNotAllowed, message);
+        Ok(Decision::Record(NotStarted::Skipped(error)))
     }
 
-    /// Whether one of the routine's own sessions did it.
-    async fn is_own(&self, routine: &RoutineRecord, happening: &Happening) -> Result<bool> {
-        let branch = match (happening.event, happening.action.as_str()) {
-            (GitHubEvent::Push, _) => happening.branch.as_ref(),
+    /// Whether one of the routine's own sessions caused the event. Reacting to that would loop.
+    async fn is_own_event(&self, routine: &RoutineRecord, event: &Event) -> Result<bool> {
+        let branch = match (event.kind, event.action.as_str()) {
+            (GitHubEvent::Push, _) => event.branch.as_ref(),
             (GitHubEvent::PullRequest, "opened" | "synchronize") => {
-                happening.head.as_ref().map(|head| &head.branch)
+                event.head.as_ref().map(|head| &head.branch)
             }
             (GitHubEvent::PullRequest | GitHubEvent::Issues, action) if action != "opened" => None,
-            _ => return Ok(is_signed_by(&happening.body, routine.id.as_str())),
+            _ => return Ok(is_signed_by(&event.body, routine.id.as_str())),
         };
         match branch {
             Some(branch) => self.store.is_branch_of(&routine.id, branch).await,

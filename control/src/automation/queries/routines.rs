@@ -1,35 +1,39 @@
-//! Routines.
+//! Routines, and saving them together with environments.
 
 use berth_protocol::routine::RoutineSpec;
-use berth_protocol::{EnvironmentId, RoutineId, Secret, UserId};
+use berth_protocol::{EnvironmentId, ErrorCode, RoutineId, Secret, UserId};
 use jiff::Timestamp;
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::AnyConnection;
 
 use super::feeds;
+use crate::automation::schedule::Schedule;
 use crate::environments::EnvironmentRecord;
+use crate::identity::Login;
 use crate::infra::db::{
-    Store, count, document, optional_time, or_conflict, parsed, time, to_json, without_nul,
+    Count, FromRow, Json, Millis, Parsed, Store, on_duplicate, sql_int, to_json, without_nul,
 };
 use crate::infra::error::Result;
 use crate::infra::jobs::JobKind;
 use crate::infra::sealing::{new_token, token_hash};
 use crate::infra::signals::Topic;
 
+/// A stored routine.
 #[derive(Clone)]
 pub(crate) struct RoutineRecord {
     pub(crate) id: RoutineId,
     pub(crate) owner: UserId,
     pub(crate) environment_id: EnvironmentId,
-    /// It names no environment.
+    /// Its `environment` is always `None`. See `environment_id`.
     pub(crate) spec: RoutineSpec,
-    /// As it was read, or 0 if it has never been saved.
+    /// The version that was read, or 0 for a record that is not saved yet.
     pub(crate) version: u64,
+    /// Why the routine is paused, if it is.
     pub(crate) paused: Option<String>,
     pub(crate) next_at: Option<Timestamp>,
-    /// Whether saving it replaces the stored next time. An edit of anything else must not lose a
-    /// time that is due.
+    /// Whether saving replaces the stored `next_at`. An edit that leaves the schedule alone must
+    /// not lose a run that is due.
     pub(crate) is_rescheduled: bool,
+    /// How many runs in a row have failed.
     pub(crate) failures: u64,
     pub(crate) has_token: bool,
     pub(crate) created_at: Timestamp,
@@ -56,37 +60,49 @@ impl RoutineRecord {
             created_at: Timestamp::now(),
         }
     }
+}
 
-    fn from_row(row: &AnyRow) -> Result<Self> {
-        Ok(Self {
-            id: parsed(row, "id")?,
-            owner: parsed(row, "owner_id")?,
-            environment_id: parsed(row, "environment_id")?,
-            spec: document(row, "spec")?,
-            version: count(row, "version")?,
-            paused: row.try_get("paused")?,
-            next_at: optional_time(row, "next_at")?,
+#[derive(FromRow)]
+struct RoutineRow {
+    id: Parsed<RoutineId>,
+    owner_id: Parsed<UserId>,
+    environment_id: Parsed<EnvironmentId>,
+    spec: Json<RoutineSpec>,
+    version: Count,
+    paused: Option<String>,
+    next_at: Option<Millis>,
+    failures: Count,
+    token_hash: Option<String>,
+    created_at: Millis,
+}
+
+impl From<RoutineRow> for RoutineRecord {
+    fn from(row: RoutineRow) -> Self {
+        Self {
+            id: row.id.0,
+            owner: row.owner_id.0,
+            environment_id: row.environment_id.0,
+            spec: row.spec.0,
+            version: row.version.0,
+            paused: row.paused,
+            next_at: row.next_at.map(|time| time.0),
             is_rescheduled: false,
-            failures: count(row, "failures")?,
-            has_token: row.try_get::<Option<String>, _>("token_hash")?.is_some(),
-            created_at: time(row, "created_at")?,
-        })
+            failures: row.failures.0,
+            has_token: row.token_hash.is_some(),
+            created_at: row.created_at.0,
+        }
     }
 }
 
-/// Keeps its row locked.
+/// Loads a routine, and locks its row until the transaction ends.
 pub(crate) async fn lock(
     connection: &mut AnyConnection,
     id: &RoutineId,
 ) -> Result<Option<RoutineRecord>> {
-    let query = sqlx::query("UPDATE routines SET failures = failures WHERE id = $1 RETURNING *");
-    query
-        .bind(id.as_str())
-        .fetch_optional(connection)
-        .await?
-        .as_ref()
-        .map(RoutineRecord::from_row)
-        .transpose()
+    let query = sqlx::query_as::<_, RoutineRow>(
+        "UPDATE routines SET failures = failures WHERE id = $1 RETURNING *",
+    );
+    Ok(query.bind(id.as_str()).fetch_optional(connection).await?.map(Into::into))
 }
 
 /// Stores what firing, failing and pausing change.
@@ -102,13 +118,13 @@ pub(super) async fn save_progress(
         .bind(routine.id.as_str())
         .bind(routine.paused.clone())
         .bind(next_at)
-        .bind(crate::infra::db::sql_int(routine.failures));
+        .bind(sql_int(routine.failures));
     Ok(query.execute(connection).await.map(drop)?)
 }
 
 impl Store {
-    /// Creates or updates all of them. Returns false, and saves none, if one has changed or gone
-    /// since it was read.
+    /// Creates or updates all of these records. Returns false, and saves none, if one was changed
+    /// or deleted after it was read.
     pub(crate) async fn save_declared(
         &self,
         environments: &[EnvironmentRecord],
@@ -116,7 +132,7 @@ impl Store {
     ) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
         for environment in environments {
-            if !crate::environments::save(&mut transaction, environment).await? {
+            if !crate::environments::save_environment(&mut transaction, environment).await? {
                 return Ok(false);
             }
         }
@@ -127,11 +143,18 @@ impl Store {
             {
                 return Ok(false);
             }
+            let taken = format!(
+                "a routine named {name} exists already. Change it with: berth routine update"
+            );
             sqlx::query(
-                "INSERT INTO routines (id, owner_id, environment_id, name_key, spec, next_at, failures, created_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, 0, $7) ON CONFLICT (id) DO UPDATE SET environment_id = $3, name_key = $4,
+                "INSERT INTO routines (id, owner_id, environment_id, name_key, spec, next_at, \
+                 failures,
+ created_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, 0, $7) ON CONFLICT (id) DO UPDATE
+                 SET environment_id = $3, name_key = $4,
                  spec = $5, version = routines.version + 1,
-                 next_at = CASE WHEN routines.paused IS NULL AND $8 = 1 THEN $6 ELSE routines.next_at END",
+                 next_at = CASE WHEN routines.paused IS NULL AND $8 = 1
+                 THEN $6 ELSE routines.next_at END",
             )
             .bind(routine.id.as_str())
             .bind(routine.owner.as_str())
@@ -143,13 +166,12 @@ impl Store {
             .bind(i64::from(routine.is_rescheduled))
             .execute(&mut *transaction)
             .await
-            .map_err(or_conflict(format!("a routine named {name} exists already. Change it with: berth routine update")))?;
+            .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
             feeds::subscribe(&mut transaction, routine).await?;
         }
         self.commit_policy_change(transaction).await?;
-        [Topic::Schedule, Topic::Jobs(JobKind::Feeds)]
-            .iter()
-            .for_each(|topic| self.signals.send(topic));
+        self.signals.send(&Topic::Schedule);
+        self.signals.send(&Topic::Jobs(JobKind::Feeds));
         Ok(true)
     }
 
@@ -159,18 +181,20 @@ impl Store {
         first: &str,
         second: &str,
     ) -> Result<Vec<RoutineRecord>> {
-        let rows = sqlx::query(sql)
+        let rows = sqlx::query_as::<_, RoutineRow>(sql)
             .bind(without_nul(first))
             .bind(without_nul(second))
             .fetch_all(&self.reader)
             .await?;
-        rows.iter().map(RoutineRecord::from_row).collect()
+        Ok(rows.into_iter().map(Into::into).collect())
     }
 
     pub(crate) async fn routines(&self, owner: &UserId) -> Result<Vec<RoutineRecord>> {
-        let query = sqlx::query("SELECT * FROM routines WHERE owner_id = $1 ORDER BY name_key")
-            .bind(owner.as_str());
-        query.fetch_all(&self.reader).await?.iter().map(RoutineRecord::from_row).collect()
+        let query = sqlx::query_as::<_, RoutineRow>(
+            "SELECT * FROM routines WHERE owner_id = $1 ORDER BY name_key",
+        )
+        .bind(owner.as_str());
+        Ok(query.fetch_all(&self.reader).await?.into_iter().map(Into::into).collect())
     }
 
     /// Finds by id or by name.
@@ -198,7 +222,7 @@ impl Store {
             .pop())
     }
 
-    /// Those that want this repository's events: of one user, or of all.
+    /// Lists the unpaused routines that subscribe to a repository, of one user or of all.
     pub(crate) async fn subscribers(
         &self,
         repository: &str,
@@ -210,24 +234,17 @@ impl Store {
     }
 
     pub(crate) async fn due_routines(&self, now: Timestamp) -> Result<Vec<RoutineRecord>> {
-        let query =
-            sqlx::query("SELECT * FROM routines WHERE next_at <= $1 ORDER BY next_at LIMIT 256");
-        query
-            .bind(now.as_millisecond())
-            .fetch_all(&self.reader)
-            .await?
-            .iter()
-            .map(RoutineRecord::from_row)
-            .collect()
+        let query = sqlx::query_as::<_, RoutineRow>(
+            "SELECT * FROM routines WHERE next_at <= $1 ORDER BY next_at LIMIT 256",
+        );
+        let rows = query.bind(now.as_millisecond()).fetch_all(&self.reader).await?;
+        Ok(rows.into_iter().map(Into::into).collect())
     }
 
     pub(crate) async fn next_routine_time(&self) -> Result<Option<Timestamp>> {
-        optional_time(
-            &sqlx::query("SELECT MIN(next_at) AS time FROM routines")
-                .fetch_one(&self.reader)
-                .await?,
-            "time",
-        )
+        let query =
+            sqlx::query_scalar::<_, Option<Millis>>("SELECT MIN(next_at) AS time FROM routines");
+        Ok(query.fetch_one(&self.reader).await?.map(|time| time.0))
     }
 
     /// Whether a routine or an auto-fix may start a turn, or a notification is yet to be sent.
@@ -239,7 +256,8 @@ impl Store {
         Ok(query.fetch_optional(&self.reader).await?.is_some())
     }
 
-    /// The times that pass while it is paused are not made up for.
+    /// Pauses a routine for `reason`, or with no reason resumes it. The runs that were due while it
+    /// was paused are not made up.
     pub(crate) async fn pause_routine(
         &self,
         id: &RoutineId,
@@ -251,15 +269,20 @@ impl Store {
         if let Some(routine) =
             routine.filter(|routine| routine.paused.is_some() != reason.is_some())
         {
-            let next_at = crate::automation::schedule::Schedule::of(&routine.spec)?.after(now);
+            let next_at = Schedule::of(&routine.spec)?.after(now);
             let changed =
                 RoutineRecord { paused: reason.map(String::from), next_at, failures: 0, ..routine };
             save_progress(&mut transaction, &changed).await?;
-            // A feed that no routine wanted has not been polled, and is not caught up with.
+            // A feed is not polled while all of its routines are paused. Skip the events of that
+            // time.
             let query = sqlx::query(
-                "UPDATE feeds SET created_at = $2 WHERE owner_id = $3 AND repository IN (SELECT repository FROM subscriptions WHERE routine_id = $1)
-                 AND NOT EXISTS (SELECT 1 FROM subscriptions JOIN routines ON routines.id = routine_id
-                     WHERE subscriptions.repository = feeds.repository AND routines.owner_id = $3 AND paused IS NULL AND routines.id <> $1)",
+                "UPDATE feeds SET created_at = $2
+                 WHERE owner_id = $3 AND repository IN (SELECT repository FROM subscriptions
+                 WHERE routine_id = $1)
+                 AND NOT EXISTS (SELECT 1 FROM subscriptions
+                 JOIN routines ON routines.id = routine_id
+                     WHERE subscriptions.repository = feeds.repository AND routines.owner_id = $3
+                     AND paused IS NULL AND routines.id <> $1)",
             );
             query
                 .bind(id.as_str())
@@ -271,34 +294,37 @@ impl Store {
         self.commit(transaction, vec![Topic::Schedule]).await
     }
 
-    /// Any earlier one stops working. With no maker, the routine has none.
+    /// Replaces a routine's token with a new one that depends on `parent`. With no parent, it only
+    /// revokes the token, and the returned secret is not valid.
     pub(crate) async fn set_routine_token(
         &self,
         id: &RoutineId,
-        maker: Option<&crate::identity::Login>,
+        parent: Option<&Login>,
     ) -> Result<Secret> {
-        let (token, mut transaction) = (new_token(), self.writer.begin().await?);
+        let token = new_token();
+        let mut transaction = self.writer.begin().await?;
         let made_with =
-            crate::identity::ancestry(&mut transaction, maker.map(|maker| maker.hash)).await?;
+            crate::identity::token_ancestry(&mut transaction, parent.map(|parent| parent.hash))
+                .await?;
         let query =
             sqlx::query("UPDATE routines SET token_hash = $2, token_made_with = $3 WHERE id = $1");
         query
             .bind(id.as_str())
-            .bind(maker.map(|_| token_hash(&token)))
+            .bind(parent.map(|_| token_hash(&token)))
             .bind(made_with)
             .execute(&mut *transaction)
             .await?;
         Ok(transaction.commit().await.map(|()| token)?)
     }
 
-    /// Its runs go with it, and their sessions stay.
+    /// Deletes a routine and its runs. Their sessions stay.
     pub(crate) async fn delete_routine(&self, routine: &RoutineRecord) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         sqlx::query("DELETE FROM routines WHERE id = $1")
             .bind(routine.id.as_str())
             .execute(&mut *transaction)
             .await?;
-        feeds::drop_unwanted(&mut transaction, &routine.owner).await?;
+        feeds::delete_unused(&mut transaction, &routine.owner).await?;
         Ok(transaction.commit().await?)
     }
 }

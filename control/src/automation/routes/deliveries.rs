@@ -1,4 +1,5 @@
-//! Taking GitHub's webhooks. An event is stored and answered for at once, and worked on later.
+//! The routes that receive GitHub's webhooks. An event is stored and acknowledged at once, and a
+//! job processes it later.
 
 use aws_lc_rs::hmac;
 use axum::body::Body;
@@ -9,16 +10,17 @@ use jiff::Timestamp;
 use serde_json::Value;
 use utoipa_axum::routes;
 
-use crate::automation::github::event::{Happening, Subject, text};
-use crate::automation::github::fingerprint::Identity;
-use crate::automation::github::{Site, key};
+use crate::automation::github::event::{Event, Subject, text};
+use crate::automation::github::fingerprint::Fingerprint;
+use crate::automation::github::{Site, repository_key};
 use crate::identity::Service;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path, unauthenticated};
+use crate::infra::http::extract::{Caller, Json, Path};
 use crate::infra::http::{App, Routes};
+use crate::infra::sealing::new_token;
 
 /// GitHub sends no larger payload.
-const LARGEST: usize = 25 << 20;
+const MAX_PAYLOAD_BYTES: usize = 25 << 20;
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(take_delivery)).routes(routes!(rotate_receiver, remove_receiver))
@@ -34,14 +36,15 @@ fn is_signed(secret: &Secret, body: &[u8], signature: &str) -> bool {
             .is_ok()
 }
 
-/// Takes an event of the App's, if `holder` is `app`, or of the webhooks of the user with that id.
+/// Receives a webhook from GitHub. `holder` is `app` for the App's webhook, or the id of the user
+/// whose webhook it is.
 #[utoipa::path(
     post,
     path = "/v1/github/webhooks/{host}/{holder}",
     security(()),
     params(
         ("X-Hub-Signature-256" = String, Header),
-        ("X-GitHub-Event" = String, Header, description = "One that berth does not know is ignored."),
+        ("X-GitHub-Event" = String, Header, description = "Unknown events are ignored."),
         ("X-GitHub-Delivery" = String, Header, description = "A repeat within a week is ignored."),
     ),
     request_body = Object,
@@ -55,26 +58,32 @@ async fn take_delivery(
 ) -> Result<StatusCode> {
     let header =
         |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let forged = || {
-        unauthenticated(
-            "X-Hub-Signature-256 does not match. The address and its secret come from: berth github webhook",
+    let bad_signature = || {
+        ControlError::new(
+            ErrorCode::InvalidSignature,
+            "X-Hub-Signature-256 does not match. Get the URL and its secret with: berth github \
+             webhook",
         )
     };
-    let site = Site::parse(&host).map_err(|_| forged())?;
-    let owner =
-        (holder != "app").then(|| holder.parse::<UserId>()).transpose().map_err(|_| forged())?;
-    let secret = control.store.receiver_secret(&site, owner.as_ref()).await?.ok_or_else(forged)?;
-    let body = axum::body::to_bytes(body, LARGEST).await;
+    let site = Site::parse(&host).map_err(|_| bad_signature())?;
+    let owner = (holder != "app")
+        .then(|| holder.parse::<UserId>())
+        .transpose()
+        .map_err(|_| bad_signature())?;
+    let secret =
+        control.store.receiver_secret(&site, owner.as_ref()).await?.ok_or_else(bad_signature)?;
+    let body = axum::body::to_bytes(body, MAX_PAYLOAD_BYTES).await;
     let body = body.map_err(|_| {
         ControlError::new(ErrorCode::TooLarge, "the payload is cut short or over 25 MiB")
     })?;
     if !is_signed(&secret, &body, header("x-hub-signature-256")) {
-        return Err(forged());
+        return Err(bad_signature());
     }
-    // A webhook's settings offer a form by default.
-    let json = match body.starts_with(b"payload=") {
-        true => url::form_urlencoded::parse(&body).next().unwrap_or_default().1.into_owned().into(),
-        false => body,
+    // GitHub's default content type is a form with the JSON in one field.
+    let json = if body.starts_with(b"payload=") {
+        url::form_urlencoded::parse(&body).next().unwrap_or_default().1.into_owned().into()
+    } else {
+        body
     };
     let payload: Value = serde_json::from_slice(&json)
         .map_err(|error| ControlError::invalid(format!("the payload is not JSON: {error}")))?;
@@ -86,45 +95,57 @@ async fn take_delivery(
     else {
         return Ok(StatusCode::ACCEPTED);
     };
-    control.store.hear_of(&key(&repository), owner.as_ref(), &Subject::of(&payload)).await?;
-    if let Ok(event) = header("x-github-event").parse()
-        && let Some(happening) = Happening::read(
-            event,
+    control
+        .store
+        .record_webhook(&repository_key(&repository), owner.as_ref(), &Subject::of(&payload))
+        .await?;
+    if let Ok(kind) = header("x-github-event").parse()
+        && let Some(event) = Event::parse(
+            kind,
             repository,
             text(&payload["sender"]["login"]),
             Timestamp::now(),
             &payload,
         )
-        && !control.store.subscribers(&key(&happening.repository), owner.as_ref()).await?.is_empty()
+        && !control
+            .store
+            .subscribers(&repository_key(&event.repository), owner.as_ref())
+            .await?
+            .is_empty()
     {
         // A repository and its organisation may each have a webhook to this address.
-        let identity = Identity::of(
+        let fingerprint = Fingerprint::of(
             format!("{holder} {:.40}", header("x-github-hook-id")),
-            &happening,
+            &event,
             &payload,
         );
         control
             .store
-            .take_delivery(
+            .queue_delivery(
                 &format!("{holder} {} {id}", site.name()),
                 owner.as_ref(),
-                &happening,
-                &identity,
+                &event,
+                &fingerprint,
             )
             .await?;
     }
     Ok(StatusCode::ACCEPTED)
 }
 
-/// Makes the secret of the caller's own webhooks on a site, in place of any other, and shows it
-/// once.
-#[utoipa::path(post, path = "/v1/connections/github/{host}/webhook", responses((status = OK, body = Receiver)))]
+/// Creates the secret for the caller's own webhooks on a GitHub host, and shows it once. Any
+/// earlier secret stops working.
+#[utoipa::path(
+    post,
+    path = "/v1/connections/github/{host}/webhook",
+    responses((status = OK, body = Receiver)),
+)]
 async fn rotate_receiver(
     control: App,
     Caller(user): Caller,
     Path(host): Path<String>,
 ) -> Result<Json<Receiver>> {
-    let (site, secret) = (Site::parse(&host)?, crate::infra::sealing::new_token());
+    let site = Site::parse(&host)?;
+    let secret = new_token();
     control.store.put_login(&user.user_id, Service::GitHubReceiver(&site), &secret).await?;
     control.store.resume_polling(&site, Some(&user.user_id)).await?;
     let url = format!(
@@ -135,22 +156,25 @@ async fn rotate_receiver(
     Ok(Json(Receiver { url, secret }))
 }
 
-/// Forgets that secret. The caller's repositories on the site are polled again.
-#[utoipa::path(delete, path = "/v1/connections/github/{host}/webhook", responses((status = NO_CONTENT)))]
+/// Removes the secret for the caller's own webhooks on a GitHub host. Their repositories there are
+/// polled again.
+#[utoipa::path(
+    delete,
+    path = "/v1/connections/github/{host}/webhook",
+    responses((status = NO_CONTENT)),
+)]
 async fn remove_receiver(
     control: App,
     Caller(user): Caller,
     Path(host): Path<String>,
 ) -> Result<StatusCode> {
     let site = Site::parse(&host)?;
-    match control.store.remove_login(&user.user_id, Service::GitHubReceiver(&site)).await? {
-        true => control
-            .store
-            .resume_polling(&site, Some(&user.user_id))
-            .await
-            .map(|()| StatusCode::NO_CONTENT),
-        false => Err(ControlError::not_found(format!("you have no webhook secret for {host}"))),
+    if !control.store.remove_login(&user.user_id, Service::GitHubReceiver(&site)).await? {
+        let message = format!("you have no webhook secret for {host}");
+        return Err(ControlError::new(ErrorCode::ConnectionNotFound, message));
     }
+    control.store.resume_polling(&site, Some(&user.user_id)).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[cfg(test)]

@@ -1,13 +1,14 @@
-//! GitHub Apps, and users' links to them. The browser's part of each flow ends at the command line,
-//! which calls these.
+//! The routes for GitHub Apps, and for users' links to them. Each flow starts in a browser and ends
+//! at the command line, which calls these routes.
 
 use axum::http::StatusCode;
+use berth_protocol::ErrorCode;
 use berth_protocol::account::User;
 use berth_protocol::github::{App as GitHubApp, Authorisation, ManifestCode};
 use utoipa_axum::routes;
 
 use crate::Control;
-use crate::automation::github::{AppRecord, Failure, Link, Site};
+use crate::automation::github::{AppRecord, GitHubError, Link, Site};
 use crate::identity::Service;
 use crate::identity::access::{Action, Resource, check};
 use crate::infra::error::{ControlError, Result};
@@ -21,9 +22,9 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(link, unlink))
 }
 
-impl From<Failure> for ControlError {
-    fn from(failure: Failure) -> Self {
-        Self::conflict(failure.to_string())
+impl From<GitHubError> for ControlError {
+    fn from(error: GitHubError) -> Self {
+        Self::new(ErrorCode::GitHubAppFailed, error.to_string())
     }
 }
 
@@ -31,15 +32,18 @@ impl Control {
     async fn github_app(&self, user: &User, site: &Site) -> Result<AppRecord> {
         let logins = self.store.logins(&user.user_id).await?;
         logins.github(site).map(|(app, _)| app.clone()).ok_or_else(|| {
-            ControlError::not_found(format!(
-                "{} has no App. An owner makes one with: berth github setup",
-                site.name()
-            ))
+            ControlError::new(
+                ErrorCode::GitHubAppNotFound,
+                format!(
+                    "{} has no GitHub App. An owner makes one with: berth github setup",
+                    site.name()
+                ),
+            )
         })
     }
 }
 
-fn present(site: &Site, app: &AppRecord, link: Option<&Link>) -> GitHubApp {
+fn to_response(site: &Site, app: &AppRecord, link: Option<&Link>) -> GitHubApp {
     let AppRecord { name, client_id, html_url, .. } = app.clone();
     GitHubApp {
         host: site.name(),
@@ -58,7 +62,7 @@ async fn list_apps(control: App, Caller(user): Caller) -> Result<Json<Vec<GitHub
     let sites = logins.github_apps.iter().map(|(site, _)| site);
     Ok(Json(
         sites
-            .filter_map(|site| logins.github(site).map(|(app, link)| present(site, app, link)))
+            .filter_map(|site| logins.github(site).map(|(app, link)| to_response(site, app, link)))
             .collect(),
     ))
 }
@@ -76,10 +80,10 @@ async fn register_app(
     let app = control.github.register(&site, &given.code).await?;
     control.store.put_login(&user.user_id, Service::GitHubApp(&site), &app).await?;
     control.store.resume_polling(&site, None).await?;
-    Ok(Json(present(&site, &app, None)))
+    Ok(Json(to_response(&site, &app, None)))
 }
 
-/// Forgets an App and its secrets. It stays on GitHub. For owners.
+/// Removes an App and its secrets from berth. The App stays on GitHub. For owners.
 #[utoipa::path(delete, path = "/v1/github/apps/{host}", responses((status = NO_CONTENT)))]
 async fn forget_app(
     control: App,
@@ -90,13 +94,17 @@ async fn forget_app(
     let site = Site::parse(&host)?;
     let removed = control.store.remove_login(&user.user_id, Service::GitHubApp(&site)).await?;
     control.store.resume_polling(&site, None).await?;
-    removed
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(|| ControlError::not_found(format!("{host} has no App")))
+    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| {
+        ControlError::new(ErrorCode::GitHubAppNotFound, format!("{host} has no GitHub App"))
+    })
 }
 
 /// Links the caller to the GitHub account that has just authorised the App.
-#[utoipa::path(put, path = "/v1/connections/github/{host}", responses((status = OK, body = GitHubApp)))]
+#[utoipa::path(
+    put,
+    path = "/v1/connections/github/{host}",
+    responses((status = OK, body = GitHubApp)),
+)]
 async fn link(
     control: App,
     Caller(user): Caller,
@@ -107,10 +115,10 @@ async fn link(
     let app = control.github_app(&user, &site).await?;
     let link = control.github.link(&site, &app, &given).await?;
     control.store.put_login(&user.user_id, Service::GitHubLink(&site), &link).await?;
-    Ok(Json(present(&site, &app, Some(&link))))
+    Ok(Json(to_response(&site, &app, Some(&link))))
 }
 
-/// Ends the caller's link. Their running sessions lose the App's tokens.
+/// Unlinks the caller's GitHub account. Their running sessions lose the App's tokens.
 #[utoipa::path(delete, path = "/v1/connections/github/{host}", responses((status = NO_CONTENT)))]
 async fn unlink(
     control: App,
@@ -121,7 +129,10 @@ async fn unlink(
         .store
         .remove_login(&user.user_id, Service::GitHubLink(&Site::parse(&host)?))
         .await?;
-    removed
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(|| ControlError::not_found(format!("you have no link to {host}")))
+    removed.then_some(StatusCode::NO_CONTENT).ok_or_else(|| {
+        ControlError::new(
+            ErrorCode::ConnectionNotFound,
+            format!("you have no linked account at {host}"),
+        )
+    })
 }

@@ -1,13 +1,11 @@
-//! Routines and their runs. A route names a routine by its name or its id.
+//! The routes for routines. A route names a routine by its name or its id.
 
-use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use berth_protocol::account::User;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::patch::Patch;
-use berth_protocol::routine::{Fire, Fired, Routine, RoutineSpec, RoutineToken, Run};
-use berth_protocol::trigger::{Origin, Source};
-use berth_protocol::{Digest, RoutineId, RunId, limits};
+use berth_protocol::routine::{Routine, RoutineSpec, RoutineToken};
+use berth_protocol::{Digest, ErrorCode, RoutineId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -15,21 +13,17 @@ use utoipa_axum::routes;
 
 use crate::Control;
 use crate::automation::queries::routines::RoutineRecord;
-use crate::automation::queries::runs::Firing;
 use crate::automation::routine;
 use crate::automation::schedule::Schedule;
 use crate::environments::EnvironmentRecord;
 use crate::identity::access::{Action, Resource, check};
-use crate::identity::audit;
+use crate::identity::{Login, audit};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path, Query, bearer, unauthenticated};
+use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::updates::{
     MAX_ATTEMPTS, Settings, apply_patch, check_version, too_many_writers,
 };
 use crate::infra::http::{App, Routes};
-
-/// It holds the longest text, even with every character escaped.
-const LARGEST_FIRE: usize = 1 << 20;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -39,84 +33,98 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(pause_routine))
         .routes(routes!(resume_routine))
         .routes(routes!(rotate_routine_token, revoke_routine_token))
-        .routes(routes!(list_runs, run_routine))
-        .routes(routes!(fire_routine))
 }
 
-fn missing(name: &str) -> ControlError {
-    ControlError::not_found(format!(
-        "there is no routine {name:?}. See yours with: berth routine list"
-    ))
+pub(super) fn routine_not_found(name: &str) -> ControlError {
+    ControlError::new(
+        ErrorCode::RoutineNotFound,
+        format!("there is no routine {name:?}. See yours with: berth routine list"),
+    )
 }
 
-pub(crate) fn audited(record: &RoutineRecord) -> serde_json::Value {
+/// Describes a routine for the audit log, with a digest in place of its prompt.
+pub(crate) fn routine_audit_detail(record: &RoutineRecord) -> serde_json::Value {
     let mut json = serde_json::json!(record.spec);
-    (json["id"], json["environment"]) =
-        (record.id.as_str().into(), record.environment_id.as_str().into());
-    (json["prompt"], json["auto_fix"]) =
-        (Digest::of(&record.spec.prompt).to_string().into(), record.spec.auto_fix.is_some().into());
+    json["id"] = record.id.as_str().into();
+    json["environment"] = record.environment_id.as_str().into();
+    json["prompt"] = Digest::of(&record.spec.prompt).to_string().into();
+    json["auto_fix"] = record.spec.auto_fix.is_some().into();
     json
 }
 
-fn too_long() -> ControlError {
-    ControlError::invalid("the text is longer than the limit of 65,536 characters")
-}
-
 impl Control {
-    async fn routine_for(&self, user: &User, action: Action, name: &str) -> Result<RoutineRecord> {
-        let record =
-            self.store.find_routine(&user.user_id, name).await?.ok_or_else(|| missing(name))?;
+    /// Finds a routine by name or id, and checks that the user may do `action` with it.
+    pub(super) async fn routine_for(
+        &self,
+        user: &User,
+        action: Action,
+        name: &str,
+    ) -> Result<RoutineRecord> {
+        let record = self
+            .store
+            .find_routine(&user.user_id, name)
+            .await?
+            .ok_or_else(|| routine_not_found(name))?;
         check(user, action, Resource::Routine { owner: &record.owner }).map(|()| record)
     }
 
-    /// `unsaved` are environments that will be saved with it. A routine may stay in an environment
-    /// that has closed.
-    pub(crate) async fn revised_routine(
+    /// Validates `spec` as a new routine or as a replacement for `old`, and returns the record to
+    /// save.
+    ///
+    /// `unsaved` are environments that will be saved with it. A routine may stay in an archived
+    /// environment, but cannot move to one.
+    pub(crate) async fn revise_routine(
         &self,
         user: &User,
         old: Option<RoutineRecord>,
         mut spec: RoutineSpec,
         unsaved: &[EnvironmentRecord],
     ) -> Result<RoutineRecord> {
-        if let (Some(old), given) = (&old, spec.version.take()) {
-            check_version(format_args!("the routine {}", old.spec.name), given, old.version)?;
+        let given_version = spec.version.take();
+        if let Some(old) = &old {
+            check_version(
+                format_args!("the routine {}", old.spec.name),
+                given_version,
+                old.version,
+            )?;
         }
-        let present = old.as_ref().map(|old| &old.environment_id);
-        let environment = match (&spec.environment, present) {
+        let current = old.as_ref().map(|old| &old.environment_id);
+        let environment = match (&spec.environment, current) {
             (Some(name), _) => {
                 match unsaved.iter().find(|new| new.spec.name.to_lowercase() == name.to_lowercase())
                 {
                     Some(new) => new.clone(),
                     None => match self.environment_for(user, Action::Use, name).await? {
-                        found if Some(&found.id) == present => found,
-                        found => self.open_environment(user, found.id.as_str()).await?,
+                        found if Some(&found.id) == current => found,
+                        found => self.active_environment(user, found.id.as_str()).await?,
                     },
                 }
             }
             (None, Some(id)) => self.store.environment(id).await?,
             (None, None) => self.store.default_environment(&user.user_id).await?,
         };
-        Ok(routine::revised(user, old, spec, &environment, Timestamp::now())?)
+        Ok(routine::revise(user, old, spec, &environment, Timestamp::now())?)
     }
 
-    /// Returns nothing if `old` has been changed meanwhile.
+    /// Validates and stores `spec`. Returns `None` if another request changed `old` first.
     async fn save_routine(
         &self,
         user: &User,
         old: Option<RoutineRecord>,
         spec: RoutineSpec,
     ) -> Result<Option<Json<Routine>>> {
-        let record = self.revised_routine(user, old, spec, &[]).await?;
-        audit::note(audited(&record));
+        let record = self.revise_routine(user, old, spec, &[]).await?;
+        audit::set_detail(routine_audit_detail(&record));
         if !self.store.save_declared(&[], std::slice::from_ref(&record)).await? {
             return Ok(None);
         }
         Ok(Some(Json(
-            self.present_routine(RoutineRecord { version: record.version + 1, ..record }).await?,
+            self.routine_response(RoutineRecord { version: record.version + 1, ..record }).await?,
         )))
     }
 
-    /// `change` is given the settings with their environment's name.
+    /// Applies `change` to the stored settings, and retries if another request changes them first.
+    /// The settings that `change` gets name their environment.
     async fn change_routine(
         &self,
         user: &User,
@@ -145,7 +153,7 @@ impl Control {
     ) -> Result<Json<Routine>> {
         let id = self.routine_for(user, Action::Change, name).await?.id;
         self.store.pause_routine(&id, reason, Timestamp::now()).await?;
-        self.present_routine(self.routine_for(user, Action::Use, id.as_str()).await?)
+        self.routine_response(self.routine_for(user, Action::Use, id.as_str()).await?)
             .await
             .map(Json)
     }
@@ -157,28 +165,27 @@ impl Control {
         )
     }
 
-    async fn present_routine(&self, record: RoutineRecord) -> Result<Routine> {
+    async fn routine_response(&self, record: RoutineRecord) -> Result<Routine> {
         let environment = self.store.environment(&record.environment_id).await?;
         let name = environment.spec.name;
-        let closed = match environment.archived {
-            true => Some("archived"),
-            false => (!environment.spec.shared && environment.owner != record.owner)
-                .then_some("no longer shared"),
-        };
-        let routine = &record.spec.name;
-        let closed = closed.map(|why| {
-            format!("Its environment {name} is {why}, so its runs fail. Move it with: berth routine update '{routine}' -e OTHER")
-        });
+        let is_private = !environment.spec.shared && environment.owner != record.owner;
+        let mut warnings = Vec::new();
+        if environment.archived || is_private {
+            let state = if environment.archived { "archived" } else { "no longer shared" };
+            warnings.push(format!(
+                "Its environment {name} is {state}, so its runs fail. Move it with: berth routine \
+                 update '{}' -e OTHER",
+                record.spec.name
+            ));
+        }
         let spent = match record.spec.agent.unwrap_or(environment.spec.agent) {
             AgentKind::Claude => self.store.spent_daily_limit(&record, Timestamp::now()).await?,
             AgentKind::Shell => None,
         };
+        warnings.extend(spent.map(|reason| format!("Its runs are skipped: {reason}.")));
         Ok(Routine {
-            warnings: closed
-                .into_iter()
-                .chain(spent.map(|why| format!("Its runs are skipped: {why}.")))
-                .collect(),
-            next: coming(&record, None, 5)?,
+            warnings,
+            next: upcoming_times(&record, None, 5)?,
             feeds: self.store.feeds(&record).await?,
             fire_url: self.fire_url(&record.id),
             id: record.id,
@@ -195,42 +202,14 @@ impl Control {
             created_at: record.created_at,
         })
     }
-
-    fn present_run(&self, run: Run) -> Run {
-        Run { url: run.session_id.as_ref().map(|id| self.session_url(id)), ..run }
-    }
-
-    async fn fire_now(
-        self: &std::sync::Arc<Self>,
-        routine: &RoutineRecord,
-        source: Source,
-        headers: &HeaderMap,
-        fire: Fire,
-    ) -> Result<Run> {
-        if fire.text.as_ref().is_some_and(|text| text.chars().count() > limits::MAX_TEXT_CHARACTERS)
-        {
-            return Err(too_long());
-        }
-        let key = headers
-            .get("idempotency-key")
-            .map(|key| format!("{source} {}", Digest::of(key.as_bytes()).hex()));
-        let key = key.unwrap_or_else(|| RunId::generate().to_string());
-        let firing = Firing {
-            key,
-            origin: Origin::new(source, fire.text),
-            event: None,
-            due: None,
-            late: false,
-        };
-        let run =
-            self.fire(routine, firing, None).await?.ok_or_else(|| missing(routine.id.as_str()))?;
-        audit::note(serde_json::json!({"session_id": run.session_id}));
-        Ok(self.present_run(run))
-    }
 }
 
-/// A routine that is paused has no coming times, unless those after a given one are asked for.
-fn coming(record: &RoutineRecord, after: Option<Timestamp>, count: u16) -> Result<Vec<Timestamp>> {
+/// Lists the times at which a routine is due. A paused routine has none, unless `after` is given.
+fn upcoming_times(
+    record: &RoutineRecord,
+    after: Option<Timestamp>,
+    count: u16,
+) -> Result<Vec<Timestamp>> {
     let schedule = Schedule::of(&record.spec)?;
     let after = after.or(record.paused.is_none().then(Timestamp::now));
     Ok(after.into_iter().flat_map(|after| schedule.times(after)).take(count.into()).collect())
@@ -241,13 +220,18 @@ fn coming(record: &RoutineRecord, after: Option<Timestamp>, count: u16) -> Resul
 async fn list_routines(control: App, Caller(user): Caller) -> Result<Json<Vec<Routine>>> {
     let mut routines = Vec::new();
     for record in control.store.routines(&user.user_id).await? {
-        routines.push(control.present_routine(record).await?);
+        routines.push(control.routine_response(record).await?);
     }
     Ok(Json(routines))
 }
 
 /// Creates a routine.
-#[utoipa::path(post, path = "/v1/routines", request_body = RoutineSpec, responses((status = OK, body = Routine)))]
+#[utoipa::path(
+    post,
+    path = "/v1/routines",
+    request_body = RoutineSpec,
+    responses((status = OK, body = Routine)),
+)]
 async fn create_routine(
     control: App,
     Caller(user): Caller,
@@ -263,19 +247,24 @@ async fn show_routine(
     Caller(user): Caller,
     Path(name): Path<String>,
 ) -> Result<Json<Routine>> {
-    control.present_routine(control.routine_for(&user, Action::Use, &name).await?).await.map(Json)
+    control.routine_response(control.routine_for(&user, Action::Use, &name).await?).await.map(Json)
 }
 
 /// Replaces a routine's configuration, unless its `version` is given and out of date. Its token and
 /// its runs stay.
-#[utoipa::path(put, path = "/v1/routines/{routine}", request_body = RoutineSpec, responses((status = OK, body = Routine)))]
+#[utoipa::path(
+    put,
+    path = "/v1/routines/{routine}",
+    request_body = RoutineSpec,
+    responses((status = OK, body = Routine)),
+)]
 async fn update_routine(
     control: App,
     Caller(user): Caller,
     Path(name): Path<String>,
     Settings(spec): Settings<RoutineSpec>,
 ) -> Result<Json<Routine>> {
-    // The name that was read may belong to another environment by now.
+    // An unchanged name keeps the same environment, even if another one has that name by now.
     let replace = |old: RoutineSpec| {
         let environment =
             spec.environment.clone().filter(|name| Some(name) != old.environment.as_ref());
@@ -285,7 +274,12 @@ async fn update_routine(
 }
 
 /// Changes the settings that are named, and keeps the others.
-#[utoipa::path(patch, path = "/v1/routines/{routine}", request_body = Patch, responses((status = OK, body = Routine)))]
+#[utoipa::path(
+    patch,
+    path = "/v1/routines/{routine}",
+    request_body = Patch,
+    responses((status = OK, body = Routine)),
+)]
 async fn patch_routine(
     control: App,
     Caller(user): Caller,
@@ -309,42 +303,46 @@ async fn delete_routine(
     Caller(user): Caller,
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
-    control
-        .store
-        .delete_routine(&control.routine_for(&user, Action::Change, &name).await?)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)
+    let record = control.routine_for(&user, Action::Change, &name).await?;
+    control.store.delete_routine(&record).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Times {
+struct TimesQuery {
     /// Now by default.
     after: Option<Timestamp>,
     /// 5 by default, and at most 1,000.
     count: Option<u64>,
 }
 
-/// Lists a routine's coming times.
-#[utoipa::path(get, path = "/v1/routines/{routine}/next", params(Times), responses((status = OK, body = Vec<String>)))]
+/// Lists the next times at which a routine is due.
+#[utoipa::path(
+    get,
+    path = "/v1/routines/{routine}/next",
+    params(TimesQuery),
+    responses((status = OK, body = Vec<String>)),
+)]
 async fn list_times(
     control: App,
     Caller(user): Caller,
     Path(name): Path<String>,
-    Query(times): Query<Times>,
+    Query(query): Query<TimesQuery>,
 ) -> Result<Json<Vec<Timestamp>>> {
-    match times.count.unwrap_or(5) {
-        count @ ..=1000 => coming(
-            &control.routine_for(&user, Action::Use, &name).await?,
-            times.after,
-            count as u16,
-        )
-        .map(Json),
-        _ => Err(ControlError::invalid("the count is past the limit of 1,000 times")),
+    let count = query.count.unwrap_or(5);
+    if count > 1000 {
+        return Err(ControlError::invalid("the count is past the limit of 1,000 times"));
     }
+    let record = control.routine_for(&user, Action::Use, &name).await?;
+    upcoming_times(&record, query.after, count as u16).map(Json)
 }
 
-/// Stops a routine's triggers.
-#[utoipa::path(post, path = "/v1/routines/{routine}/pause", responses((status = OK, body = Routine)))]
+/// Pauses a routine, so that its triggers start no runs.
+#[utoipa::path(
+    post,
+    path = "/v1/routines/{routine}/pause",
+    responses((status = OK, body = Routine)),
+)]
 async fn pause_routine(
     control: App,
     Caller(user): Caller,
@@ -353,8 +351,12 @@ async fn pause_routine(
     control.set_paused(&user, &name, Some("its owner paused it")).await
 }
 
-/// Starts a routine's triggers again. The times that it missed are not made up for.
-#[utoipa::path(post, path = "/v1/routines/{routine}/resume", responses((status = OK, body = Routine)))]
+/// Resumes a paused routine. The runs that it missed are not made up.
+#[utoipa::path(
+    post,
+    path = "/v1/routines/{routine}/resume",
+    responses((status = OK, body = Routine)),
+)]
 async fn resume_routine(
     control: App,
     Caller(user): Caller,
@@ -363,11 +365,15 @@ async fn resume_routine(
     control.set_paused(&user, &name, None).await
 }
 
-/// Makes the token that fires a routine, in place of any other, and shows it once.
-#[utoipa::path(post, path = "/v1/routines/{routine}/token", responses((status = OK, body = RoutineToken)))]
+/// Creates the token that fires a routine, and shows it once. Any earlier token stops working.
+#[utoipa::path(
+    post,
+    path = "/v1/routines/{routine}/token",
+    responses((status = OK, body = RoutineToken)),
+)]
 async fn rotate_routine_token(
     control: App,
-    login: crate::identity::Login,
+    login: Login,
     Path(name): Path<String>,
 ) -> Result<Json<RoutineToken>> {
     let id = control.routine_for(&login.user, Action::Change, &name).await?.id;
@@ -386,86 +392,4 @@ async fn revoke_routine_token(
 ) -> Result<StatusCode> {
     let id = control.routine_for(&user, Action::Change, &name).await?.id;
     control.store.set_routine_token(&id, None).await.map(|_| StatusCode::NO_CONTENT)
-}
-
-#[derive(Deserialize, IntoParams)]
-struct Listing {
-    /// 20 by default.
-    limit: Option<u32>,
-}
-
-/// Lists a routine's runs of the last 90 days, newest first.
-#[utoipa::path(get, path = "/v1/routines/{routine}/runs", params(Listing), responses((status = OK, body = Vec<Run>)))]
-async fn list_runs(
-    control: App,
-    Caller(user): Caller,
-    Path(name): Path<String>,
-    Query(listing): Query<Listing>,
-) -> Result<Json<Vec<Run>>> {
-    let runs = control
-        .store
-        .runs(
-            &control.routine_for(&user, Action::Use, &name).await?.id,
-            listing.limit.unwrap_or(20),
-        )
-        .await?;
-    Ok(Json(runs.into_iter().map(|run| control.present_run(run)).collect()))
-}
-
-/// Runs a routine now, even if it is paused.
-#[utoipa::path(
-    post,
-    path = "/v1/routines/{routine}/runs",
-    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat returns the first run.")),
-    responses((status = OK, body = Run)),
-)]
-async fn run_routine(
-    control: App,
-    Caller(user): Caller,
-    Path(name): Path<String>,
-    headers: HeaderMap,
-    Json(fire): Json<Fire>,
-) -> Result<Json<Run>> {
-    let routine = control.routine_for(&user, Action::Change, &name).await?;
-    control.fire_now(&routine, Source::Manual, &headers, fire).await.map(Json)
-}
-
-/// Fires a routine, with its own token and no other.
-#[utoipa::path(
-    post,
-    path = "/v1/claude_code/routines/{routine}/fire",
-    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat returns the first session.")),
-    request_body = Option<Fire>,
-    responses((status = OK, body = Fired)),
-)]
-async fn fire_routine(
-    control: App,
-    Path(id): Path<String>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Json<Fired>> {
-    let routine = control.store.routine_by_token(&id, &bearer(&headers)?).await?;
-    let routine = routine.ok_or_else(|| {
-        unauthenticated(
-            "that is not this routine's token. Its owner makes one with: berth routine token",
-        )
-    })?;
-    control.begin_audit(&control.store.user(&routine.owner).await?, routine.id.as_str()).await?;
-    let fire = match axum::body::to_bytes(body, LARGEST_FIRE)
-        .await
-        .map_err(|_| too_long())?
-        .trim_ascii()
-    {
-        [] => Fire::default(),
-        json => {
-            axum::Json::from_bytes(json)
-                .map_err(|rejection| ControlError::invalid(rejection.body_text()))?
-                .0
-        }
-    };
-    let Run { session_id, url, .. } =
-        control.fire_now(&routine, Source::Api, &headers, fire).await?;
-    let (claude_code_session_id, claude_code_session_url) =
-        session_id.zip(url).ok_or_else(|| missing(&id))?;
-    Ok(Json(Fired::RoutineFire { claude_code_session_id, claude_code_session_url }))
 }

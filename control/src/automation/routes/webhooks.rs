@@ -1,4 +1,4 @@
-//! The caller's outgoing webhooks.
+//! The routes for the caller's outgoing webhooks.
 
 use axum::http::StatusCode;
 use berth_protocol::limits;
@@ -7,6 +7,7 @@ use utoipa_axum::routes;
 
 use crate::automation::notifications;
 use crate::automation::queries::webhooks::Endpoint;
+use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::updates::Replace;
@@ -26,7 +27,12 @@ async fn list_webhooks(control: App, Caller(user): Caller) -> Result<Json<Vec<We
 }
 
 /// Adds a webhook, and shows its signing secret once.
-#[utoipa::path(post, path = "/v1/webhooks", params(Replace), responses((status = OK, body = Webhook)))]
+#[utoipa::path(
+    post,
+    path = "/v1/webhooks",
+    params(Replace),
+    responses((status = OK, body = Webhook)),
+)]
 async fn put_webhook(
     control: App,
     Caller(user): Caller,
@@ -47,13 +53,13 @@ async fn put_webhook(
         .into_iter()
         .filter(wanted)
         .collect();
-    crate::identity::audit::note(serde_json::json!({"settings": settings, "host": host}));
+    audit::set_detail(serde_json::json!({"settings": settings, "host": host}));
     let endpoint = Endpoint { url, secret: notifications::new_secret() };
     control.store.put_webhook(&user.user_id, &settings, &host, &endpoint, replace).await?;
     Ok(Json(Webhook { settings, host, error: None, secret: Some(endpoint.secret) }))
 }
 
-/// Removes a webhook, with what it has yet to be sent.
+/// Removes a webhook, and the notifications that are still queued for it.
 #[utoipa::path(delete, path = "/v1/webhooks/{name}", responses((status = NO_CONTENT)))]
 async fn remove_webhook(
     control: App,
@@ -63,7 +69,7 @@ async fn remove_webhook(
     control.store.remove_webhook(&user.user_id, &name).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-/// Sends a webhook one notification about no session, and says whether it took it.
+/// Sends a test notification to a webhook, and reports whether the webhook accepted it.
 #[utoipa::path(post, path = "/v1/webhooks/{name}/test", responses((status = NO_CONTENT)))]
 async fn test_webhook(
     control: App,
@@ -78,6 +84,7 @@ async fn test_webhook(
         routine_id: None,
         title: "A test from berth".into(),
         message: "This webhook works.".into(),
+        code: None,
         pull_request: None,
         cost_usd: 0.0,
     };

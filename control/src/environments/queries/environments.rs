@@ -1,29 +1,32 @@
-//! Environments. Names are matched in any letter case, and a user's own hides a shared one.
+//! Environments. Names match in any letter case, and a user's private environment hides a shared
+//! one of the same name.
 
 use berth_protocol::environment::{EnvironmentSpec, NetworkLevel, UsedBy};
 use berth_protocol::routine::RoutineSpec;
-use berth_protocol::{EnvironmentId, UserId};
+use berth_protocol::{EnvironmentId, ErrorCode, UserId};
 use jiff::Timestamp;
 use sqlx::AnyConnection;
-use sqlx::any::AnyRow;
 
 use super::prebuilds;
 use crate::identity::access::Resource;
 use crate::infra::db::{
-    Store, count, document, now_ms, or_conflict, parsed, sql_int, time, to_json,
+    Count, Flag, FromRow, Json, Millis, Parsed, Store, now_ms, on_duplicate, sql_int, to_json,
+    without_nul,
 };
 use crate::infra::error::{ControlError, Result};
 use crate::infra::signals::Topic;
 
 const DEFAULT_NAME: &str = "Default";
 
+/// A stored environment.
 #[derive(Clone, Debug)]
 pub(crate) struct EnvironmentRecord {
     pub(crate) id: EnvironmentId,
     pub(crate) owner: UserId,
     pub(crate) spec: EnvironmentSpec,
-    /// As it was read, or 0 if it has never been saved.
+    /// The version that was read, or 0 for a record that is not saved yet.
     pub(crate) version: u64,
+    /// Part of every snapshot key. A rebuild increments it.
     pub(crate) generation: u64,
     pub(crate) archived: bool,
     pub(crate) created_at: Timestamp,
@@ -42,19 +45,42 @@ impl EnvironmentRecord {
         }
     }
 
+    /// The environment as the access rules see it.
     pub(crate) fn resource(&self) -> Resource<'_> {
         Resource::Environment { owner: &self.owner, shared: self.spec.shared }
     }
 }
 
+#[derive(FromRow)]
+struct EnvironmentRow {
+    id: Parsed<EnvironmentId>,
+    owner_id: Parsed<UserId>,
+    spec: Json<EnvironmentSpec>,
+    version: Count,
+    generation: Count,
+    archived: Flag,
+    created_at: Millis,
+}
+
+impl From<EnvironmentRow> for EnvironmentRecord {
+    fn from(row: EnvironmentRow) -> Self {
+        Self {
+            id: row.id.0,
+            owner: row.owner_id.0,
+            spec: row.spec.0,
+            version: row.version.0,
+            generation: row.generation.0,
+            archived: row.archived.0,
+            created_at: row.created_at.0,
+        }
+    }
+}
+
 impl Store {
+    /// Loads an environment, even an archived or deleted one. It checks no access.
     pub(crate) async fn environment(&self, id: &EnvironmentId) -> Result<EnvironmentRecord> {
-        record(
-            &sqlx::query("SELECT * FROM environments WHERE id = $1")
-                .bind(id.as_str())
-                .fetch_one(&self.reader)
-                .await?,
-        )
+        let query = sqlx::query_as::<_, EnvironmentRow>("SELECT * FROM environments WHERE id = $1");
+        Ok(query.bind(id.as_str()).fetch_one(&self.reader).await?.into())
     }
 
     /// Finds by id, by its pool's id if it is a pool's own, or by name. An archived environment is
@@ -64,60 +90,61 @@ impl Store {
         user: &UserId,
         name: &str,
     ) -> Result<Option<EnvironmentRecord>> {
-        let query = sqlx::query(
+        let query = sqlx::query_as::<_, EnvironmentRow>(
             "SELECT * FROM environments WHERE (owner_id = $1 OR shared = 1) AND name_key <> ''
-             AND (id = $2 OR name_key = $2 OR id = (SELECT environment_id FROM pools WHERE pools.id = $2))
+             AND (id = $2 OR name_key = $2 OR id = (SELECT environment_id FROM pools
+             WHERE pools.id = $2))
              ORDER BY archived, shared, id DESC LIMIT 1",
         );
-        let key = name.to_lowercase().replace('\0', "?");
-        query
-            .bind(user.as_str())
-            .bind(key)
-            .fetch_optional(&self.reader)
-            .await?
-            .as_ref()
-            .map(record)
-            .transpose()
+        let query = query.bind(user.as_str()).bind(without_nul(&name.to_lowercase()));
+        Ok(query.fetch_optional(&self.reader).await?.map(Into::into))
     }
 
-    /// Those that the user can start a session in.
+    /// Lists the environments that the user can start a session in.
     pub(crate) async fn environments(&self, user: &UserId) -> Result<Vec<EnvironmentRecord>> {
-        let query = sqlx::query(
-            "SELECT * FROM environments WHERE archived = 0 AND (owner_id = $1 OR shared = 1) ORDER BY name_key, shared",
+        let query = sqlx::query_as::<_, EnvironmentRow>(
+            "SELECT * FROM environments WHERE archived = 0 AND (owner_id = $1 OR shared = 1)
+             ORDER BY name_key, shared",
         );
-        query.bind(user.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
+        let rows = query.bind(user.as_str()).fetch_all(&self.reader).await?;
+        Ok(rows.into_iter().map(Into::into).collect())
     }
 
-    /// The newest first, and none that was deleted.
+    /// Lists the archived environments that the user can see, newest first, without deleted ones.
     pub(crate) async fn archived_environments(
         &self,
         user: &UserId,
     ) -> Result<Vec<EnvironmentRecord>> {
-        let query = sqlx::query(
-            "SELECT * FROM environments WHERE archived = 1 AND name_key <> '' AND (owner_id = $1 OR shared = 1) ORDER BY id DESC",
+        let query = sqlx::query_as::<_, EnvironmentRow>(
+            "SELECT * FROM environments
+             WHERE archived = 1 AND name_key <> '' AND (owner_id = $1 OR shared = 1)
+             ORDER BY id DESC",
         );
-        query.bind(user.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
+        let rows = query.bind(user.as_str()).fetch_all(&self.reader).await?;
+        Ok(rows.into_iter().map(Into::into).collect())
     }
 
-    /// The user's choice while they can use it, else the team's, else `Default`, which is made anew
-    /// if it was archived.
+    /// Returns the user's chosen default if they can still use it, else the team's, else the one
+    /// named `Default`, which is created again if it was archived.
     pub(crate) async fn default_environment(&self, user: &UserId) -> Result<EnvironmentRecord> {
-        let query = sqlx::query(
+        let query = sqlx::query_as::<_, EnvironmentRow>(
             "SELECT environments.* FROM environments JOIN users ON users.id = $1
-             WHERE archived = 0 AND (owner_id = $1 OR shared = 1) AND (environments.id = default_environment_id OR name_key = $2
+             WHERE archived = 0 AND (owner_id = $1 OR shared = 1)
+             AND (environments.id = default_environment_id OR name_key = $2
              OR (environments.id = $3 AND shared = 1))
-             ORDER BY CASE WHEN environments.id = default_environment_id THEN 0 WHEN environments.id = $3 THEN 1 ELSE 2 END, shared LIMIT 1",
+             ORDER BY CASE WHEN environments.id = default_environment_id THEN 0
+             WHEN environments.id = $3 THEN 1 ELSE 2 END, shared LIMIT 1",
         );
-        let teams = self.team().await?.default_environment.unwrap_or_default();
+        let team_default = self.team().await?.default_environment.unwrap_or_default();
         match query
             .bind(user.as_str())
             .bind(DEFAULT_NAME.to_lowercase())
-            .bind(teams)
+            .bind(team_default)
             .fetch_optional(&self.reader)
             .await?
         {
-            Some(row) => record(&row),
-            None => insert_default(&mut *self.writer.acquire().await?, user).await,
+            Some(row) => Ok(row.into()),
+            None => insert_default_environment(&mut *self.writer.acquire().await?, user).await,
         }
     }
 
@@ -130,7 +157,7 @@ impl Store {
         Ok(query.bind(user.as_str()).bind(id.as_str()).execute(&self.writer).await.map(drop)?)
     }
 
-    /// The routines that run in it, as `viewer` may know them.
+    /// Lists the routines that use an environment. Other users' routines are only counted.
     pub(crate) async fn routines_in(&self, id: &EnvironmentId, viewer: &UserId) -> Result<UsedBy> {
         routines_in(&mut *self.reader.acquire().await?, id, viewer).await
     }
@@ -152,35 +179,44 @@ impl Store {
             .bind(record.id.as_str())
             .execute(&mut *transaction)
             .await
-            .map_err(or_conflict(taken))?;
-        prebuilds::check_soon(&mut transaction, Some(&record.id)).await?;
+            .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
+        prebuilds::schedule_checks(&mut transaction, Some(&record.id)).await?;
         Ok(transaction.commit().await?)
     }
 
-    /// Its row stays, for the usage report and for ended sessions: archived, with no `name_key` to
-    /// be found by, and with no settings but its name and a closed network.
+    /// Deletes an environment that nothing uses.
+    ///
+    /// The row stays for the usage report and for ended sessions. It is archived, has an empty
+    /// `name_key` so that no lookup finds it, and keeps only its name and a closed network.
     pub(crate) async fn delete_environment(
         &self,
         record: &EnvironmentRecord,
-        by: &UserId,
+        caller: &UserId,
     ) -> Result<()> {
-        let (id, name) = (record.id.as_str(), &record.spec.name);
+        let id = record.id.as_str();
+        let name = &record.spec.name;
         let mut transaction = self.writer.begin().await?;
-        let query = sqlx::query(
-            "SELECT COUNT(*) AS sessions FROM sessions WHERE environment_id = $1 AND state NOT IN ('archived', 'failed')",
+        let query = sqlx::query_scalar(
+            "SELECT COUNT(*) AS sessions FROM sessions
+             WHERE environment_id = $1 AND state NOT IN ('archived', 'failed')",
         );
-        let users = query.bind(id).fetch_one(&mut *transaction).await?;
-        let used_by = routines_in(&mut transaction, &record.id, by).await?;
+        let Count(sessions) = query.bind(id).fetch_one(&mut *transaction).await?;
+        let used_by = routines_in(&mut transaction, &record.id, caller).await?;
         if let Some(routines) = used_by.describe() {
-            return Err(ControlError::conflict(format!(
-                "{name} is used by {routines}, so it can only be archived until they are moved or deleted. {}",
+            let message = format!(
+                "{name} is used by {routines}, so it can only be archived until they are moved or \
+                 deleted. {}",
                 used_by.advice()
-            )));
-        } else if let sessions @ 1.. = count(&users, "sessions")? {
-            return Err(ControlError::conflict(format!(
-                "{name} is used by {sessions} session(s). Archive or delete them first (see yours with: berth session list \
-                 -e '{name}'), or let them finish and only stop new ones with: berth env archive '{name}'"
-            )));
+            );
+            return Err(ControlError::new(ErrorCode::EnvironmentInUse, message));
+        }
+        if sessions > 0 {
+            let message = format!(
+                "{name} is used by {sessions} session(s). Archive or delete them first (see yours \
+                 with: berth session list -e '{name}'). Or let them finish, and only stop new \
+                 ones with: berth env archive '{name}'"
+            );
+            return Err(ControlError::new(ErrorCode::EnvironmentInUse, message));
         }
         let closed = EnvironmentSpec {
             name: name.clone(),
@@ -201,8 +237,8 @@ impl Store {
         self.commit(transaction, vec![Topic::Garbage]).await
     }
 
-    /// Forgets its snapshots. One that is being built has the old generation in its key, and will
-    /// match no start.
+    /// Deletes an environment's snapshots. One that is still being built has the old generation in
+    /// its key, so no session will use it.
     pub(crate) async fn rebuild_environment(&self, id: &EnvironmentId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         for sql in [
@@ -211,12 +247,13 @@ impl Store {
         ] {
             sqlx::query(sql).bind(id.as_str()).execute(&mut *transaction).await?;
         }
-        prebuilds::check_soon(&mut transaction, Some(id)).await?;
+        prebuilds::schedule_checks(&mut transaction, Some(id)).await?;
         self.commit(transaction, vec![Topic::Garbage]).await
     }
 }
 
-pub(crate) async fn insert_default(
+/// Creates the user's environment named `Default`.
+pub(crate) async fn insert_default_environment(
     connection: &mut AnyConnection,
     user: &UserId,
 ) -> Result<EnvironmentRecord> {
@@ -224,7 +261,7 @@ pub(crate) async fn insert_default(
         user,
         EnvironmentSpec { name: DEFAULT_NAME.into(), ..Default::default() },
     );
-    save(connection, &record).await.map(|_| EnvironmentRecord { version: 1, ..record })
+    save_environment(connection, &record).await.map(|_| EnvironmentRecord { version: 1, ..record })
 }
 
 async fn routines_in(
@@ -232,29 +269,35 @@ async fn routines_in(
     id: &EnvironmentId,
     viewer: &UserId,
 ) -> Result<UsedBy> {
-    let query = sqlx::query(
+    let query = sqlx::query_as::<_, (Parsed<UserId>, Json<RoutineSpec>)>(
         "SELECT owner_id, spec FROM routines WHERE environment_id = $1 ORDER BY name_key",
     );
     let mut used_by = UsedBy::default();
-    for row in query.bind(id.as_str()).fetch_all(connection).await? {
-        match parsed::<UserId>(&row, "owner_id")? == *viewer {
-            true => used_by.routines.push(document::<RoutineSpec>(&row, "spec")?.name),
-            false => used_by.other_users_routines += 1,
+    for (Parsed(owner), Json(spec)) in query.bind(id.as_str()).fetch_all(connection).await? {
+        if owner == *viewer {
+            used_by.routines.push(spec.name);
+        } else {
+            used_by.other_users_routines += 1;
         }
     }
     Ok(used_by)
 }
 
-/// Returns false, and saves nothing, if it has been changed or archived since it was read.
-pub(crate) async fn save(
+/// Creates or updates an environment. Returns false, and saves nothing, if it was changed or
+/// archived after `record` was read.
+pub(crate) async fn save_environment(
     connection: &mut AnyConnection,
     record: &EnvironmentRecord,
 ) -> Result<bool> {
     let name = &record.spec.name;
+    let taken =
+        format!("an environment named {name} exists already. Change it with: berth env update");
     let saved = sqlx::query(
-        "INSERT INTO environments (id, owner_id, name_key, shared, archived, spec, generation, created_at)
+        "INSERT INTO environments (id, owner_id, name_key, shared, archived, spec, generation,
+         created_at)
          VALUES ($1, $2, $3, $4, 0, $5, 0, $6)
-         ON CONFLICT (id) DO UPDATE SET name_key = $3, shared = $4, spec = $5, version = environments.version + 1
+         ON CONFLICT (id) DO UPDATE
+         SET name_key = $3, shared = $4, spec = $5, version = environments.version + 1
          WHERE environments.archived = 0 AND environments.version = $7",
     )
     .bind(record.id.as_str())
@@ -266,21 +309,10 @@ pub(crate) async fn save(
     .bind(sql_int(record.version))
     .execute(&mut *connection)
     .await
-    .map_err(or_conflict(format!("an environment named {name} exists already. Change it with: berth env update")))?;
-    match saved.rows_affected() {
-        0 => Ok(false),
-        _ => prebuilds::check_soon(connection, Some(&record.id)).await.map(|()| true),
+    .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
+    if saved.rows_affected() == 0 {
+        return Ok(false);
     }
-}
-
-fn record(row: &AnyRow) -> Result<EnvironmentRecord> {
-    Ok(EnvironmentRecord {
-        id: parsed(row, "id")?,
-        owner: parsed(row, "owner_id")?,
-        spec: document(row, "spec")?,
-        version: count(row, "version")?,
-        generation: count(row, "generation")?,
-        archived: count(row, "archived")? == 1,
-        created_at: time(row, "created_at")?,
-    })
+    prebuilds::schedule_checks(connection, Some(&record.id)).await?;
+    Ok(true)
 }

@@ -1,4 +1,4 @@
-//! Environments and routines, declared together.
+//! The routes behind `berth.yaml`, which declares environments and routines together.
 
 use berth_protocol::account::User;
 use berth_protocol::environment::{Applied, Change, SettingChange};
@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 
+use super::environments::{SCRIPT_SETTINGS, audit_detail};
 use crate::Control;
 use crate::automation::RoutineRecord;
 use crate::environments::queries::environments::EnvironmentRecord;
@@ -19,13 +20,19 @@ pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(declare)).routes(routes!(preview_declarations))
 }
 
-fn change<T: PartialEq>(old: Option<T>, new: T) -> Change {
-    old.map_or(Change::Created, |old| if old == new { Change::Unchanged } else { Change::Updated })
+fn classify_change<T: PartialEq>(old: Option<T>, new: T) -> Change {
+    match old {
+        None => Change::Created,
+        Some(old) if old == new => Change::Unchanged,
+        Some(_) => Change::Updated,
+    }
 }
 
-/// The fields that differ. Something new is compared with the defaults.
+/// Lists the settings that differ. A new record is compared with the defaults.
 fn changed_settings<T: Default + Serialize>(old: Option<T>, new: &T) -> Vec<SettingChange> {
-    let (is_new, old, new) = (old.is_none(), json!(old.unwrap_or_default()), json!(new));
+    let is_new = old.is_none();
+    let old = json!(old.unwrap_or_default());
+    let new = json!(new);
     let fields = new.as_object().into_iter().flatten();
     fields
         .filter(|(name, to)| old[name] != **to && !(is_new && *name == "name"))
@@ -37,14 +44,16 @@ fn changed_settings<T: Default + Serialize>(old: Option<T>, new: &T) -> Vec<Sett
         .collect()
 }
 
-/// Variables and scripts do not belong in the log of a CI job that applies a file, so they are only
-/// named.
-fn for_log(applied: Applied) -> Applied {
-    let hide = |setting: SettingChange| match &*setting.name {
-        "variables" | "setup_script" | "start_script" | "prompt" => {
+/// Hides the values of variables, scripts and prompts, because the response often ends up in the
+/// log of a CI job.
+fn redact(applied: Applied) -> Applied {
+    let hide = |setting: SettingChange| {
+        let name = setting.name.as_str();
+        if SCRIPT_SETTINGS.contains(&name) || matches!(name, "variables" | "prompt") {
             SettingChange { from: Value::Null, to: Value::Null, ..setting }
+        } else {
+            setting
         }
-        _ => setting,
     };
     let changed = applied.settings.into_iter().filter(|_| applied.change == Change::Updated);
     Applied { settings: changed.map(hide).collect(), ..applied }
@@ -57,15 +66,18 @@ struct Changes {
     applied: Vec<Applied>,
 }
 
-fn require_distinct<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
+fn require_distinct<'a>(kind: &str, names: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
     let repeated = names.into_iter().find(|name| !seen.insert(name.to_lowercase()));
     repeated.map_or(Ok(()), |name| {
-        Err(ControlError::invalid(format!("the {what} {name} is declared twice")))
+        Err(ControlError::invalid(format!(
+            "the {kind} {name} is declared twice. Rename or remove one"
+        )))
     })
 }
 
 impl Control {
+    /// Saves all of the declarations in one transaction, and reports what changed.
     pub(super) async fn declare(
         &self,
         user: &User,
@@ -74,13 +86,13 @@ impl Control {
         for _ in 0..MAX_ATTEMPTS {
             let Changes { environments, routines, applied } =
                 self.compare_declarations(user, declared.clone()).await?;
-            let audited = environments
+            let details = environments
                 .iter()
-                .map(super::environments::audited)
-                .chain(routines.iter().map(crate::automation::audited));
-            crate::identity::audit::note(audited.collect::<Vec<_>>());
+                .map(audit_detail)
+                .chain(routines.iter().map(crate::automation::routine_audit_detail));
+            crate::identity::audit::set_detail(details.collect::<Vec<_>>());
             if self.store.save_declared(&environments, &routines).await? {
-                return Ok(applied.into_iter().map(for_log).collect());
+                return Ok(applied.into_iter().map(redact).collect());
             }
         }
         Err(too_many_writers())
@@ -96,10 +108,10 @@ impl Control {
             let old = self.store.find_environment(&user.user_id, &name).await?;
             let old = old.filter(|old| !old.archived && (old.owner == user.user_id || spec.shared));
             let record = self
-                .revised(user, old.clone(), spec)
+                .revise_environment(user, old.clone(), spec)
                 .await
                 .map_err(|error| error.about(format!("environment {name}")))?;
-            let change = change(old.as_ref().map(|old| &old.spec), &record.spec);
+            let change = classify_change(old.as_ref().map(|old| &old.spec), &record.spec);
             let settings = changed_settings(old.map(|old| old.spec), &record.spec);
             applied.push(Applied { id: record.id.to_string(), name, change, settings });
             environments.extend((change != Change::Unchanged).then_some(record));
@@ -107,9 +119,9 @@ impl Control {
         for spec in declared.routines {
             let name = spec.name.clone();
             let old = self.store.find_routine(&user.user_id, &name).await?;
-            let record = self.revised_routine(user, old.clone(), spec, &environments).await;
+            let record = self.revise_routine(user, old.clone(), spec, &environments).await;
             let record = record.map_err(|error| error.about(format!("routine {name}")))?;
-            let change = change(
+            let change = classify_change(
                 old.as_ref().map(|old| (&old.spec, &old.environment_id)),
                 (&record.spec, &record.environment_id),
             );
@@ -125,6 +137,8 @@ impl Control {
         Ok(Changes { environments, routines, applied })
     }
 
+    /// Returns a routine's settings with its environment named. `unsaved` are environments that
+    /// will be saved with it.
     pub(crate) async fn with_environment_name(
         &self,
         routine: &RoutineRecord,
@@ -139,8 +153,14 @@ impl Control {
     }
 }
 
-/// Creates or replaces each of these by name: all of them, or none. Others are left alone.
-#[utoipa::path(put, path = "/v1/declarations", request_body = Declarations, responses((status = OK, body = Vec<Applied>)))]
+/// Creates or replaces each given environment and routine by name. Either all are saved or none.
+/// Others stay as they are.
+#[utoipa::path(
+    put,
+    path = "/v1/declarations",
+    request_body = Declarations,
+    responses((status = OK, body = Vec<Applied>)),
+)]
 async fn declare(
     control: App,
     Caller(user): Caller,
@@ -149,9 +169,14 @@ async fn declare(
     control.declare(&user, declared).await.map(Json)
 }
 
-/// Checks the declarations, and says what they would change. Nothing is stored, so the id of
-/// something new is not kept.
-#[utoipa::path(post, path = "/v1/declarations/preview", request_body = Declarations, responses((status = OK, body = Vec<Applied>)))]
+/// Validates the declarations, and reports what they would change. Nothing is stored, so a new
+/// record gets another id when it is applied.
+#[utoipa::path(
+    post,
+    path = "/v1/declarations/preview",
+    request_body = Declarations,
+    responses((status = OK, body = Vec<Applied>)),
+)]
 async fn preview_declarations(
     control: App,
     Caller(user): Caller,

@@ -1,30 +1,28 @@
-//! Environments and their credentials. A route names an environment by its name or its id.
+//! The routes for environments. A route names an environment by its name or its id.
 
 use axum::http::StatusCode;
 use berth_protocol::account::User;
-use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::environment::{
     Applied, Environment, EnvironmentDetail, EnvironmentSpec, RefusedHost, TrustedHosts,
 };
-use berth_protocol::image::DEFAULT_IMAGE;
 use berth_protocol::patch::Patch;
 use berth_protocol::routine::Declarations;
-use berth_protocol::{EnvironmentId, HostPattern, PoolId, limits};
+use berth_protocol::{Digest, EnvironmentId, ErrorCode, HostPattern, PoolId};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use crate::Control;
-use crate::environments::ceilings;
 use crate::environments::queries::environments::EnvironmentRecord;
-use crate::identity::access::{Action, check};
+use crate::identity::access::Action;
 use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
-use crate::infra::http::updates::{
-    MAX_ATTEMPTS, Replace, Settings, apply_patch, check_version, too_many_writers,
-};
+use crate::infra::http::updates::{MAX_ATTEMPTS, Settings, apply_patch, too_many_writers};
 use crate::infra::http::{App, Routes};
+
+/// Why a pool's own environment cannot be archived or deleted.
+const REMOVE_WITH_POOL: &str = "it can only be removed with its pool. Run: berth pool delete";
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -40,111 +38,31 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(unarchive_environment))
         .routes(routes!(rebuild_environment))
         .routes(routes!(list_refused_hosts))
-        .routes(routes!(list_credentials, put_credential))
-        .routes(routes!(remove_credential))
 }
 
 impl Control {
-    pub(crate) async fn environment_for(
-        &self,
-        user: &User,
-        action: Action,
-        name: &str,
-    ) -> Result<EnvironmentRecord> {
-        let record = self.store.find_environment(&user.user_id, name).await?.ok_or_else(|| {
-            ControlError::not_found(format!(
-                "there is no environment {name:?}. See yours with `berth env list`, or make one with `berth env create`"
-            ))
-        })?;
-        check(user, action, record.resource()).map(|()| record)
-    }
-
-    /// An environment that new sessions can start in.
-    pub(crate) async fn open_environment(
-        &self,
-        user: &User,
-        name: &str,
-    ) -> Result<EnvironmentRecord> {
-        match self.environment_for(user, Action::Use, name).await? {
-            record if record.archived => Err(ControlError::conflict(format!(
-                "the environment {} is archived. Choose another from `berth env list`, or bring it back with `berth env unarchive {}`",
-                record.spec.name, record.id
-            ))),
-            record => Ok(record),
-        }
-    }
-
-    /// The record that would store `spec`, as a new environment or in place of `old`.
-    pub(crate) async fn revised(
-        &self,
-        user: &User,
-        old: Option<EnvironmentRecord>,
-        spec: EnvironmentSpec,
-    ) -> Result<EnvironmentRecord> {
-        let mut spec = spec.normalised()?;
-        if let (Some(old), given) = (&old, spec.version.take()) {
-            check_version(format_args!("the environment {}", old.spec.name), given, old.version)?;
-        }
-        let has_credentials = match &old {
-            Some(old) => !self.store.credentials(&old.id).await?.is_empty(),
-            None => false,
-        };
-        let pool = self.check_pool(&spec, has_credentials).await?.pool_id;
-        spec.pool = (pool != PoolId::built_in()).then(|| pool.to_string());
-        if let Some(old) = old.as_ref().filter(|old| old.spec.pool != spec.pool || !spec.shared) {
-            self.require_no_pool(old, "it stays shared, and on that pool").await?;
-        }
-        if spec.image != DEFAULT_IMAGE {
-            self.existing_image(&spec.image, &pool).await?;
-        }
-        let before = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
-        let record = match old {
-            Some(old) => check(user, Action::Change, old.resource())
-                .map(|()| EnvironmentRecord { spec, ..old })?,
-            None => EnvironmentRecord::new(&user.user_id, spec),
-        };
-        check(user, Action::Change, record.resource())?;
-        ceilings::check(&record.spec, &before, &self.ceilings_of(&record).await?).map(|()| record)
-    }
-
-    /// Refuses the environment that is a pool's own.
-    async fn require_no_pool(&self, record: &EnvironmentRecord, consequence: &str) -> Result<()> {
-        match self
-            .store
-            .pools()
-            .await?
-            .into_iter()
-            .find(|pool| pool.environment_id.as_ref() == Some(&record.id))
-        {
-            Some(pool) => Err(ControlError::conflict(format!(
-                "that is the pool {}'s own environment, so {consequence}",
-                pool.name
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    async fn present_environment(&self, user: &User, id: &EnvironmentId) -> Result<Environment> {
+    async fn environment_response(&self, user: &User, id: &EnvironmentId) -> Result<Environment> {
         let default = self.store.default_environment(&user.user_id).await?.id;
         let used_by = Some(self.store.routines_in(id, &user.user_id).await?);
-        Ok(Environment { used_by, ..present(self.store.environment(id).await?, &default) })
+        Ok(Environment { used_by, ..to_response(self.store.environment(id).await?, &default) })
     }
 
-    /// Returns nothing if `old` has been changed meanwhile.
+    /// Validates and stores `spec`. Returns `None` if another request changed `old` first.
     async fn save_environment(
         &self,
         user: &User,
         old: Option<EnvironmentRecord>,
         spec: EnvironmentSpec,
     ) -> Result<Option<Json<Environment>>> {
-        let record = self.revised(user, old, spec).await?;
+        let record = self.revise_environment(user, old, spec).await?;
         if !self.store.save_declared(std::slice::from_ref(&record), &[]).await? {
             return Ok(None);
         }
-        audit::note(audited(&record));
-        Ok(Some(Json(self.present_environment(user, &record.id).await?)))
+        audit::set_detail(audit_detail(&record));
+        Ok(Some(Json(self.environment_response(user, &record.id).await?)))
     }
 
+    /// Applies `change` to the stored settings, and retries if another request changes them first.
     async fn change_environment(
         &self,
         user: &User,
@@ -155,10 +73,11 @@ impl Control {
         for _ in 0..MAX_ATTEMPTS {
             let old = self.environment_for(user, Action::Change, id.as_str()).await?;
             if old.archived {
-                return Err(ControlError::conflict(format!(
-                    "the environment {} is archived. Bring it back with: berth env unarchive {id}",
+                let message = format!(
+                    "the environment {} is archived. Restore it with: berth env unarchive {id}",
                     old.spec.name
-                )));
+                );
+                return Err(ControlError::new(ErrorCode::EnvironmentArchived, message));
             }
             let spec = change(&EnvironmentSpec { version: Some(old.version), ..old.spec.clone() })?;
             if let Some(saved) = self.save_environment(user, Some(old), spec).await? {
@@ -169,21 +88,21 @@ impl Control {
     }
 }
 
-/// With the names of its variables, and the digests of its scripts.
-pub(crate) fn audited(record: &EnvironmentRecord) -> serde_json::Value {
-    let (spec, mut json) = (&record.spec, serde_json::json!(record.spec));
+/// The settings that hold scripts. Like variables, they may contain secrets.
+pub(super) const SCRIPT_SETTINGS: [&str; 2] = ["setup_script", "start_script"];
+
+/// Describes an environment for the audit log: variables by name only, and scripts by digest.
+pub(super) fn audit_detail(record: &EnvironmentRecord) -> serde_json::Value {
+    let mut json = serde_json::json!(record.spec);
     json["id"] = record.id.as_str().into();
-    json["variables"] = spec.variables.keys().cloned().collect();
-    for (key, script) in
-        [("setup_script", &spec.setup_script), ("start_script", &spec.start_script)]
-    {
-        json[key] =
-            script.as_ref().map(|script| berth_protocol::Digest::of(script).to_string()).into();
+    json["variables"] = record.spec.variables.keys().cloned().collect();
+    for name in SCRIPT_SETTINGS {
+        json[name] = json[name].as_str().map(|script| Digest::of(script).to_string()).into();
     }
     json
 }
 
-fn present(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
+fn to_response(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
     let EnvironmentRecord { id, owner, spec, version, archived, created_at, .. } = record;
     let spec = EnvironmentSpec { version: Some(version), ..spec };
     Environment {
@@ -198,29 +117,40 @@ fn present(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Listing {
+struct ListQuery {
     /// Whether to list the archived ones instead.
     #[serde(default)]
     archived: bool,
 }
 
 /// Lists the caller's environments and the shared ones.
-#[utoipa::path(get, path = "/v1/environments", params(Listing), responses((status = OK, body = Vec<Environment>)))]
+#[utoipa::path(
+    get,
+    path = "/v1/environments",
+    params(ListQuery),
+    responses((status = OK, body = Vec<Environment>)),
+)]
 async fn list_environments(
     control: App,
     Caller(user): Caller,
-    Query(Listing { archived }): Query<Listing>,
+    Query(ListQuery { archived }): Query<ListQuery>,
 ) -> Result<Json<Vec<Environment>>> {
     let default = control.store.default_environment(&user.user_id).await?.id;
-    let records = match archived {
-        true => control.store.archived_environments(&user.user_id).await?,
-        false => control.store.environments(&user.user_id).await?,
+    let records = if archived {
+        control.store.archived_environments(&user.user_id).await?
+    } else {
+        control.store.environments(&user.user_id).await?
     };
-    Ok(Json(records.into_iter().map(|record| present(record, &default)).collect()))
+    Ok(Json(records.into_iter().map(|record| to_response(record, &default)).collect()))
 }
 
 /// Creates an environment.
-#[utoipa::path(post, path = "/v1/environments", request_body = EnvironmentSpec, responses((status = OK, body = Environment)))]
+#[utoipa::path(
+    post,
+    path = "/v1/environments",
+    request_body = EnvironmentSpec,
+    responses((status = OK, body = Environment)),
+)]
 async fn create_environment(
     control: App,
     Caller(user): Caller,
@@ -229,8 +159,14 @@ async fn create_environment(
     control.save_environment(&user, None, spec).await?.ok_or_else(too_many_writers)
 }
 
-/// Creates or replaces each of these by name: all of them, or none. Others are left alone.
-#[utoipa::path(put, path = "/v1/environments", request_body = Vec<EnvironmentSpec>, responses((status = OK, body = Vec<Applied>)))]
+/// Creates or replaces each given environment by name. Either all are saved or none. Other
+/// environments stay as they are.
+#[utoipa::path(
+    put,
+    path = "/v1/environments",
+    request_body = Vec<EnvironmentSpec>,
+    responses((status = OK, body = Vec<Applied>)),
+)]
 async fn apply_environments(
     control: App,
     Caller(user): Caller,
@@ -243,7 +179,11 @@ async fn apply_environments(
 }
 
 /// Shows an environment with its credentials, snapshots and trusted hosts.
-#[utoipa::path(get, path = "/v1/environments/{environment}", responses((status = OK, body = EnvironmentDetail)))]
+#[utoipa::path(
+    get,
+    path = "/v1/environments/{environment}",
+    responses((status = OK, body = EnvironmentDetail)),
+)]
 async fn show_environment(
     control: App,
     Caller(user): Caller,
@@ -257,7 +197,7 @@ async fn show_environment(
         operator: control.config.operator_trusted.clone(),
     };
     Ok(Json(EnvironmentDetail {
-        environment: control.present_environment(&user, &record.id).await?,
+        environment: control.environment_response(&user, &record.id).await?,
         credentials: control.store.credentials(&record.id).await?,
         snapshots: control
             .store
@@ -267,14 +207,19 @@ async fn show_environment(
             .built_in_disk
             .get()
             .copied()
-            .filter(|_| record.spec.pool_id() == berth_protocol::PoolId::built_in()),
+            .filter(|_| record.spec.pool_id() == PoolId::built_in()),
         trusted: record.spec.uses_trusted_list().then_some(trusted),
     }))
 }
 
 /// Replaces an environment's configuration, unless its `version` is given and out of date. Running
-/// sessions follow its network settings, and keep the rest.
-#[utoipa::path(put, path = "/v1/environments/{environment}", request_body = EnvironmentSpec, responses((status = OK, body = Environment)))]
+/// sessions get the new network settings, and keep their other settings.
+#[utoipa::path(
+    put,
+    path = "/v1/environments/{environment}",
+    request_body = EnvironmentSpec,
+    responses((status = OK, body = Environment)),
+)]
 async fn update_environment(
     control: App,
     Caller(user): Caller,
@@ -285,7 +230,12 @@ async fn update_environment(
 }
 
 /// Changes the settings that are named, and keeps the others.
-#[utoipa::path(patch, path = "/v1/environments/{environment}", request_body = Patch, responses((status = OK, body = Environment)))]
+#[utoipa::path(
+    patch,
+    path = "/v1/environments/{environment}",
+    request_body = Patch,
+    responses((status = OK, body = Environment)),
+)]
 async fn patch_environment(
     control: App,
     Caller(user): Caller,
@@ -295,35 +245,47 @@ async fn patch_environment(
     control.change_environment(&user, &environment, |old| apply_patch(old, &patch)).await
 }
 
-/// Makes it the caller's default.
-#[utoipa::path(post, path = "/v1/environments/{environment}/use", responses((status = OK, body = Environment)))]
+/// Makes an environment the caller's default.
+#[utoipa::path(
+    post,
+    path = "/v1/environments/{environment}/use",
+    responses((status = OK, body = Environment)),
+)]
 async fn use_environment(
     control: App,
     Caller(user): Caller,
     Path(environment): Path<String>,
 ) -> Result<Json<Environment>> {
-    let id = control.open_environment(&user, &environment).await?.id;
+    let id = control.active_environment(&user, &environment).await?.id;
     control.store.set_default_environment(&user.user_id, &id).await?;
-    control.present_environment(&user, &id).await.map(Json)
+    control.environment_response(&user, &id).await.map(Json)
 }
 
-/// Stops new sessions from starting in it. Running ones go on. The routines in `used_by` fail until
-/// they are moved.
-#[utoipa::path(post, path = "/v1/environments/{environment}/archive", responses((status = OK, body = Environment)))]
+/// Archives an environment, so that no new session can start in it. Running sessions continue. The
+/// routines in `used_by` fail until they are moved.
+#[utoipa::path(
+    post,
+    path = "/v1/environments/{environment}/archive",
+    responses((status = OK, body = Environment)),
+)]
 async fn archive_environment(
     control: App,
     Caller(user): Caller,
     Path(environment): Path<String>,
 ) -> Result<Json<Environment>> {
     let record = control.environment_for(&user, Action::Change, &environment).await?;
-    control.require_no_pool(&record, "it goes with: berth pool delete").await?;
+    control.refuse_pool_environment(&record, REMOVE_WITH_POOL).await?;
     control.store.archive_environment(&record.id).await?;
-    control.present_environment(&user, &record.id).await.map(Json)
+    control.environment_response(&user, &record.id).await.map(Json)
 }
 
-/// Brings an archived one back, with its settings and credentials. Refused while another has its
-/// name.
-#[utoipa::path(post, path = "/v1/environments/{environment}/unarchive", responses((status = OK, body = Environment)))]
+/// Restores an archived environment, with its settings and credentials. Refused while another
+/// environment has its name.
+#[utoipa::path(
+    post,
+    path = "/v1/environments/{environment}/unarchive",
+    responses((status = OK, body = Environment)),
+)]
 async fn unarchive_environment(
     control: App,
     Caller(user): Caller,
@@ -332,7 +294,8 @@ async fn unarchive_environment(
     let record = control.environment_for(&user, Action::Change, &environment).await?;
     if !record.archived {
         return Err(ControlError::conflict(format!(
-            "the environment {} is not archived. For an earlier one of that name, give its id from: berth env list --archived",
+            "the environment {} is not archived. To restore an older one of that name, give its \
+             id from: berth env list --archived",
             record.spec.name
         )));
     }
@@ -341,11 +304,11 @@ async fn unarchive_environment(
         .check_pool(&record.spec, !control.store.credentials(&record.id).await?.is_empty())
         .await?;
     control.store.unarchive_environment(&record).await?;
-    control.present_environment(&user, &record.id).await.map(Json)
+    control.environment_response(&user, &record.id).await.map(Json)
 }
 
-/// Removes it with its variables, scripts, credentials and snapshots. Refused while a routine uses
-/// it, or a session that is neither archived nor failed.
+/// Deletes an environment with its variables, scripts, credentials and snapshots. Refused while it
+/// is used by a routine, or by a session that is neither archived nor failed.
 #[utoipa::path(delete, path = "/v1/environments/{environment}", responses((status = NO_CONTENT)))]
 async fn delete_environment(
     control: App,
@@ -353,13 +316,17 @@ async fn delete_environment(
     Path(environment): Path<String>,
 ) -> Result<StatusCode> {
     let record = control.environment_for(&user, Action::Change, &environment).await?;
-    control.require_no_pool(&record, "it goes with: berth pool delete").await?;
-    audit::note(serde_json::json!({"id": record.id, "name": record.spec.name}));
+    control.refuse_pool_environment(&record, REMOVE_WITH_POOL).await?;
+    audit::set_detail(serde_json::json!({"id": record.id, "name": record.spec.name}));
     control.store.delete_environment(&record, &user.user_id).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-/// Forgets its snapshots, so that the next start runs setup again.
-#[utoipa::path(post, path = "/v1/environments/{environment}/rebuild", responses((status = OK, body = Environment)))]
+/// Deletes an environment's snapshots, so that the next session runs setup again.
+#[utoipa::path(
+    post,
+    path = "/v1/environments/{environment}/rebuild",
+    responses((status = OK, body = Environment)),
+)]
 async fn rebuild_environment(
     control: App,
     Caller(user): Caller,
@@ -367,11 +334,16 @@ async fn rebuild_environment(
 ) -> Result<Json<Environment>> {
     let id = control.environment_for(&user, Action::Change, &environment).await?.id;
     control.store.rebuild_environment(&id).await?;
-    control.present_environment(&user, &id).await.map(Json)
+    control.environment_response(&user, &id).await.map(Json)
 }
 
-/// Lists what the caller's sessions in it were refused and still would be, the most frequent first.
-#[utoipa::path(get, path = "/v1/environments/{environment}/refused", responses((status = OK, body = Vec<RefusedHost>)))]
+/// Lists the hosts that the caller's sessions in an environment were denied, and still would be.
+/// The most frequent come first.
+#[utoipa::path(
+    get,
+    path = "/v1/environments/{environment}/refused",
+    responses((status = OK, body = Vec<RefusedHost>)),
+)]
 async fn list_refused_hosts(
     control: App,
     Caller(user): Caller,
@@ -379,61 +351,11 @@ async fn list_refused_hosts(
 ) -> Result<Json<Vec<RefusedHost>>> {
     let record = control.environment_for(&user, Action::Use, &environment).await?;
     let mut refused = control.store.refused_hosts(&record.id, &user.user_id).await?;
-    let is_unlisted = berth_proxy::unlisted(
-        control.base_policy(&control.store.logins(&user.user_id).await?, &record.spec, &[]).await?,
-    );
-    refused.retain(|one| matches!(one.host.pattern(), HostPattern::Exact(host) if is_unlisted(host, one.host.port().unwrap_or(443))));
+    let logins = control.store.logins(&user.user_id).await?;
+    let is_unlisted = berth_proxy::unlisted(control.base_policy(&logins, &record.spec, &[]).await?);
+    refused.retain(|refusal| match refusal.host.pattern() {
+        HostPattern::Exact(host) => is_unlisted(host, refusal.host.port().unwrap_or(443)),
+        _ => false,
+    });
     Ok(Json(refused))
-}
-
-/// Lists an environment's credentials, without their secrets.
-#[utoipa::path(get, path = "/v1/environments/{environment}/credentials", responses((status = OK, body = Vec<Credential>)))]
-async fn list_credentials(
-    control: App,
-    Caller(user): Caller,
-    Path(environment): Path<String>,
-) -> Result<Json<Vec<Credential>>> {
-    control
-        .store
-        .credentials(&control.environment_for(&user, Action::Use, &environment).await?.id)
-        .await
-        .map(Json)
-}
-
-/// Stores a credential with its secret.
-#[utoipa::path(post, path = "/v1/environments/{environment}/credentials", params(Replace), responses((status = OK, body = Credential)))]
-async fn put_credential(
-    control: App,
-    Caller(user): Caller,
-    Path(environment): Path<String>,
-    Query(Replace { replace }): Query<Replace>,
-    Json(entry): Json<CredentialWithSecret>,
-) -> Result<Json<Credential>> {
-    let record = control.environment_for(&user, Action::Change, &environment).await?;
-    control.check_pool(&record.spec, true).await?;
-    if !ceilings::allows_own_hosts(&control.ceilings_of(&record).await?) {
-        return Err(ceilings::refusal("credentials"));
-    }
-    audit::note(&entry.credential);
-    berth_proxy::check_credential(
-        &entry,
-        control.base_policy(&control.store.logins(&user.user_id).await?, &record.spec, &[]).await?,
-    )?;
-    control.store.put_credential(&record.id, &user.user_id, &entry, replace).await?;
-    Ok(Json(entry.credential))
-}
-
-/// Removes a credential.
-#[utoipa::path(delete, path = "/v1/environments/{environment}/credentials/{name}", responses((status = NO_CONTENT)))]
-async fn remove_credential(
-    control: App,
-    Caller(user): Caller,
-    Path((environment, name)): Path<(String, String)>,
-) -> Result<StatusCode> {
-    let record = control.environment_for(&user, Action::Change, &environment).await?;
-    limits::check_name("a credential", &name)?;
-    let removed = control.store.remove_credential(&record.id, &name).await?;
-    removed
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(|| ControlError::not_found(format!("{environment} has no credential {name:?}")))
 }

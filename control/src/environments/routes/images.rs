@@ -1,4 +1,4 @@
-//! Images, and the upload of their layers.
+//! The routes for images, and for uploading their layers.
 
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -6,7 +6,7 @@ use berth_protocol::environment::clean_script;
 use berth_protocol::image::{DEFAULT_IMAGE, Image, ImageBuild, ImageContent};
 use berth_protocol::pool::{Isolation, Pool};
 use berth_protocol::session::Session;
-use berth_protocol::{Digest, PoolId, SessionId, limits};
+use berth_protocol::{Digest, ErrorCode, PoolId, SessionId, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -29,26 +29,28 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    /// The image of that name that this pool uses.
-    pub(crate) async fn existing_image(&self, name: &str, pool: &PoolId) -> Result<Image> {
+    /// Finds the image that a pool uses under this name, or says why there is none.
+    pub(crate) async fn require_image(&self, name: &str, pool: &PoolId) -> Result<Image> {
         let key = image_name(name)?;
         if let Some(image) = self.store.image(&key, pool).await? {
             return Ok(image);
         }
-        Err(ControlError::not_found(
-            match self.store.images().await?.iter().any(|image| image.name == key) {
-                true => format!(
-                    "the image {name:?} was built by another pool's runner, and serves only that pool. \
-                 Build it for this one with: berth image build {name:?} RECIPE --pool {pool}"
-                ),
-                false => format!(
-                    "there is no image {name:?}. See them with `berth image list`, or add one with `berth image import`"
-                ),
-            },
-        ))
+        let message = if self.store.images().await?.iter().any(|image| image.name == key) {
+            format!(
+                "the image {name:?} was built by another pool's runner, and serves only that \
+                 pool. Build it for this one with: berth image build {name:?} RECIPE --pool {pool}"
+            )
+        } else {
+            format!(
+                "there is no image {name:?}. See them with `berth image list`, or add one with \
+                 `berth image import`"
+            )
+        };
+        Err(ControlError::new(ErrorCode::ImageNotFound, message))
     }
 }
 
+/// Validates an image name, and returns it in lower case.
 fn image_name(name: &str) -> Result<String> {
     Ok(limits::check_name("an image", name).map(|()| name.to_lowercase())?)
 }
@@ -80,7 +82,7 @@ async fn put_blob(
         .map(|()| StatusCode::NO_CONTENT)
 }
 
-/// Names a stack of stored layers, in place of any image of that name. For owners.
+/// Creates an image from uploaded layers, replacing any image of that name. For owners.
 #[utoipa::path(put, path = "/v1/images/{name}", responses((status = OK, body = Image)))]
 async fn put_image(
     control: App,
@@ -94,31 +96,36 @@ async fn put_image(
     }
     control.blobs.require(&content.layers).await?;
     control.store.put_image(&user.user_id, &image_name(&name)?, &content).await?;
-    control.existing_image(&name, &PoolId::built_in()).await.map(Json)
+    control.require_image(&name, &PoolId::built_in()).await.map(Json)
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Builder {
-    /// The pool that builds it, by name or id. The built-in one when absent.
+struct BuildQuery {
+    /// The name or id of the pool that builds the image. The default is the built-in pool.
     pool: Option<String>,
 }
 
-/// Queues a session that builds and probes an image, and is archived when it has. For owners.
+/// Queues a session that builds and probes an image, and is then archived. For owners.
 ///
 /// With neither a base nor a recipe, the image `default` is built from berth's own recipe.
 /// Unless the runner of `berth up` builds it, the image serves only the pool that built it.
-#[utoipa::path(post, path = "/v1/images/{name}/build", params(Builder), responses((status = OK, body = Session)))]
+#[utoipa::path(
+    post,
+    path = "/v1/images/{name}/build",
+    params(BuildQuery),
+    responses((status = OK, body = Session)),
+)]
 async fn build_image(
     control: App,
     Caller(user): Caller,
     Path(name): Path<String>,
-    Query(builder): Query<Builder>,
+    Query(query): Query<BuildQuery>,
     Json(build): Json<ImageBuild>,
 ) -> Result<Json<Session>> {
     check(&user, Action::Change, Resource::Images)?;
     let name = image_name(&name)?;
     let Pool { pool_id, isolation, .. } =
-        control.store.pool(builder.pool.as_deref().unwrap_or("default")).await?;
+        control.store.pool(query.pool.as_deref().unwrap_or("default")).await?;
     if isolation == Isolation::Process {
         return Err(ControlError::invalid(
             "a pool with the isolation process has no images. Choose another with --pool",
@@ -126,7 +133,7 @@ async fn build_image(
     }
     let mut build = ImageBuild { recipe: clean_script("the recipe", build.recipe)?, ..build };
     match &build.from {
-        Some(from) => build.from = Some(control.existing_image(from, &pool_id).await?.name),
+        Some(from) => build.from = Some(control.require_image(from, &pool_id).await?.name),
         None if build.recipe.is_some() => {}
         None if name == DEFAULT_IMAGE => build.recipe = Some(Store::DEFAULT_RECIPE.into()),
         None => {
@@ -145,9 +152,6 @@ async fn build_image(
         format!("Build the image {name}"),
         plan,
     );
-    Ok(Json(
-        control.present_session(
-            control.store.create_session(session, None, None, None).await?.session,
-        ),
-    ))
+    let created = control.store.create_session(session, None, None, None).await?;
+    Ok(Json(control.present_session(created.session)))
 }

@@ -1,10 +1,10 @@
 //! Who may sign in, and with which role, from the claims of their account.
 
 use berth_protocol::account::Role;
-use serde_json::Value;
 use url::Url;
 
 use super::OidcConfig;
+use super::claims::Claims;
 
 const GOOGLE: &str = "accounts.google.com";
 
@@ -40,7 +40,7 @@ impl OidcConfig {
         issuer.to_lowercase().starts_with(&format!("{known}/"))
     }
 
-    /// `*` gives way to a list of domains.
+    /// Whether the member group `*` applies. A list of member domains overrides it.
     fn admits_everyone(&self) -> bool {
         self.member_domains.is_empty() && self.member_groups.iter().any(|name| name == "*")
     }
@@ -53,11 +53,12 @@ impl OidcConfig {
             .iter()
             .all(|list| list.is_empty())
         {
-            Err("nobody could sign in. Add --oidc-owner-group, --oidc-member-group or --oidc-member-domain".into())
+            let flags = "--oidc-owner-group, --oidc-member-group or --oidc-member-domain";
+            Err(format!("nobody could sign in. Add {flags}"))
         } else if is_public && self.admits_everyone() {
             Err(format!(
-                "{anyone}, so --oidc-member-group '*' would let everyone in. Use --oidc-member-domain example.com, \
-                 or name a group"
+                "{anyone}, so --oidc-member-group '*' would let everyone in. Use \
+                 --oidc-member-domain example.com, or name a group"
             ))
         } else if is_public && self.trusts_email {
             Err(format!(
@@ -68,44 +69,36 @@ impl OidcConfig {
         }
     }
 
-    /// Whether the account's address is known to be its own. `None` if the provider does not say.
-    pub(super) fn is_verified(&self, claims: &Value) -> Option<bool> {
-        match &claims["email_verified"] {
-            _ if self.trusts_email => Some(true),
-            Value::Null => None,
-            // Some providers, such as Cognito, send a string.
-            said => Some(*said == true || *said == "true"),
-        }
+    /// Whether the account is known to own its address. `None` if the provider does not say.
+    pub(super) fn is_verified(&self, claims: &Claims) -> Option<bool> {
+        if self.trusts_email { Some(true) } else { claims.email_verified }
     }
 
-    /// Whether the account claims to be in a member domain. It is there only if its address is also
+    /// Whether the account claims to be in a member domain. That counts only if its address is also
     /// verified.
-    pub(super) fn claims_member_domain(&self, claims: &Value) -> bool {
+    pub(super) fn claims_member_domain(&self, claims: &Claims) -> bool {
         // A personal Google account can have a verified address in any domain. Only `hd` says who
         // manages the account.
-        let domain = match self.issuer_is(GOOGLE) {
-            true => claims["hd"].as_str(),
-            false => claims["email"]
-                .as_str()
-                .and_then(|email| email.split_once('@'))
-                .map(|(_, domain)| domain),
+        let domain = if self.issuer_is(GOOGLE) {
+            claims.hosted_domain.as_deref()
+        } else {
+            claims.email.split_once('@').map(|(_, domain)| domain)
         };
         domain.is_some_and(|domain| {
             self.member_domains.iter().any(|wanted| wanted.eq_ignore_ascii_case(domain))
         })
     }
 
-    pub(super) fn role(&self, claims: &Value) -> Option<Role> {
-        let groups = &claims[&self.groups_claim];
-        let groups = groups.as_array().map_or(std::slice::from_ref(groups), Vec::as_slice);
+    /// Returns the account's role, or `None` if it may not sign in.
+    pub(super) fn role(&self, claims: &Claims) -> Option<Role> {
         let is_in = |wanted: &[String]| {
-            wanted.iter().any(|name| name != "*" && groups.iter().any(|group| group == name))
+            wanted.iter().any(|name| name != "*" && claims.groups.contains(name))
         };
         let is_verified = self.is_verified(claims) == Some(true);
         let is_member = self.admits_everyone()
             || is_in(&self.member_groups)
             || (is_verified && self.claims_member_domain(claims));
-        let email = claims["email"].as_str().unwrap_or_default();
+        let email = &claims.email;
         let is_named_owner =
             is_verified && self.owner_emails.iter().any(|owner| owner.eq_ignore_ascii_case(email));
         if is_in(&self.owner_groups) || (is_member && is_named_owner) {
@@ -142,9 +135,9 @@ mod tests {
     #[test]
     fn only_true_or_the_operators_word_verifies_an_address() {
         let mut config = config("id.test", &["*"], &[]);
-        let said =
+        let value =
             [json!(true), json!("true"), json!(false), json!("false"), json!(0), json!(null)];
-        let claims = said.map(|said| json!({"email_verified": said}));
+        let claims = value.map(|value| Claims::parse(&json!({"email_verified": value}), "groups"));
         let verified = claims.each_ref().map(|claims| config.is_verified(claims));
         assert_eq!(verified, [Some(true), Some(true), Some(false), Some(false), Some(false), None]);
         config.trusts_email = true;
@@ -165,7 +158,8 @@ mod tests {
             ("dev@b.test@a.test", true, None, [None, None]),
         ] {
             let claims = json!({"email": email, "email_verified": verified, "hd": hd});
-            assert_eq!([google.role(&claims), other.role(&claims)], expected, "{claims}");
+            let claims = Claims::parse(&claims, "groups");
+            assert_eq!([google.role(&claims), other.role(&claims)], expected, "{claims:?}");
         }
     }
 

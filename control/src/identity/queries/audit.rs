@@ -1,4 +1,4 @@
-//! The audit log. Only its retention removes an entry.
+//! The audit log. An entry is removed only when its retention period ends.
 
 use berth_protocol::team::AuditEntry;
 use jiff::Timestamp;
@@ -7,7 +7,7 @@ use crate::infra::db::{Store, to_json, without_nul};
 use crate::infra::error::Result;
 
 impl Store {
-    /// Stores an entry, or the same again with its outcome.
+    /// Stores an entry, or replaces it to add its outcome.
     pub(crate) async fn put_audit(&self, entry: &AuditEntry) -> Result<()> {
         let query = sqlx::query(
             "INSERT INTO audit VALUES ($1, $2, $3) ON CONFLICT (id) DO UPDATE SET body = $3",
@@ -21,20 +21,17 @@ impl Store {
             .map(drop)?)
     }
 
-    /// The next entries as JSON, in order or from the newest back.
+    /// Returns one page of entries as JSON, oldest first or newest first.
     pub(crate) async fn audit(
         &self,
         since: Timestamp,
         after: &str,
         newest_first: bool,
     ) -> Result<Vec<String>> {
-        let query = sqlx::query_scalar(match newest_first {
-            true => {
-                "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id DESC LIMIT 100"
-            }
-            false => {
-                "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id LIMIT 1000"
-            }
+        let query = sqlx::query_scalar(if newest_first {
+            "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id DESC LIMIT 100"
+        } else {
+            "SELECT body FROM audit WHERE created_at >= $1 AND id > $2 ORDER BY id LIMIT 1000"
         });
         Ok(query
             .bind(since.as_millisecond())

@@ -1,12 +1,11 @@
 //! The private keys that sign tokens and commits.
 
 use jiff::Timestamp;
-use sqlx::Row;
-use sqlx::any::AnyRow;
 
-use crate::infra::db::{Store, time};
+use crate::infra::db::{FromRow, Millis, Store};
 use crate::infra::error::Result;
 
+/// What a key signs.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     Token,
@@ -22,27 +21,35 @@ impl Purpose {
     }
 }
 
+/// An unsealed private key.
 pub(crate) struct KeyRecord {
     pub(crate) id: String,
     pub(crate) pkcs8: Vec<u8>,
     pub(crate) created_at: Timestamp,
 }
 
+#[derive(FromRow)]
+struct KeyRow {
+    id: String,
+    sealed: String,
+    created_at: Millis,
+}
+
 impl Store {
-    /// The newest first.
+    /// Returns the keys for a purpose, newest first.
     pub(crate) async fn signing_keys(&self, purpose: Purpose) -> Result<Vec<KeyRecord>> {
-        let query = sqlx::query(
+        let query = sqlx::query_as::<_, KeyRow>(
             "SELECT * FROM signing_keys WHERE purpose = $1 ORDER BY created_at DESC, id DESC",
         );
-        let record = |row: &AnyRow| {
-            let id: String = row.try_get("id")?;
-            let pkcs8 = self.keys.unseal(&format!("signing key {id}"), row.try_get("sealed")?)?;
-            Ok(KeyRecord { id, pkcs8, created_at: time(row, "created_at")? })
+        let unseal = |KeyRow { id, sealed, created_at }| {
+            let pkcs8 = self.keys.unseal(&format!("signing key {id}"), &sealed)?;
+            Ok(KeyRecord { id, pkcs8, created_at: created_at.0 })
         };
-        query.bind(purpose.as_str()).fetch_all(&self.reader).await?.iter().map(record).collect()
+        let rows = query.bind(purpose.as_str()).fetch_all(&self.reader).await?;
+        rows.into_iter().map(unseal).collect()
     }
 
-    /// A key with this id that is stored already stays.
+    /// Stores a key, unless one with this id exists.
     pub(crate) async fn add_signing_key(
         &self,
         purpose: Purpose,
@@ -51,7 +58,8 @@ impl Store {
         now: Timestamp,
     ) -> Result<()> {
         let query = sqlx::query(
-            "INSERT INTO signing_keys (id, purpose, sealed, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+            "INSERT INTO signing_keys (id, purpose, sealed, created_at) VALUES ($1, $2, $3, $4)
+             ON CONFLICT DO NOTHING",
         );
         let query = query
             .bind(id)
@@ -64,7 +72,8 @@ impl Store {
     pub(crate) async fn remove_token_keys(&self, replaced_before: Timestamp) -> Result<()> {
         let query = sqlx::query(
             "DELETE FROM signing_keys WHERE purpose = 'token'
-             AND created_at < (SELECT MAX(created_at) FROM signing_keys WHERE purpose = 'token' AND created_at < $1)",
+             AND created_at < (SELECT MAX(created_at) FROM signing_keys
+             WHERE purpose = 'token' AND created_at < $1)",
         );
         Ok(query.bind(replaced_before.as_millisecond()).execute(&self.writer).await.map(drop)?)
     }

@@ -1,15 +1,16 @@
-//! Users' git tokens and model keys. A new secret keeps the settings of the one that it replaces.
+//! The routes for users' git tokens and model keys. A new secret keeps the settings of the one that
+//! it replaces.
 
 use axum::http::StatusCode;
 use berth_protocol::account::{
     Connections, GitLogin, ModelKey, ModelKeyOptions, ModelLogin, ModelScope, User,
 };
-use berth_protocol::{Host, HostRule};
+use berth_protocol::{ErrorCode, Host, HostRule};
 use utoipa_axum::routes;
 
 use crate::identity::access::{Action, Resource, check};
 use crate::identity::audit;
-use crate::identity::queries::secrets::Service;
+use crate::identity::queries::logins::Service;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::updates::{MAX_ATTEMPTS, too_many_writers};
@@ -22,7 +23,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(connect_model, disconnect_model))
 }
 
-/// What the caller has connected.
+/// Lists the caller's git hosts and model keys, without their secrets.
 #[utoipa::path(get, path = "/v1/connections", responses((status = OK, body = Connections)))]
 async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Connections>> {
     let logins = control.store.logins(&user.user_id).await?;
@@ -71,11 +72,11 @@ async fn connect_git(
 ) -> Result<StatusCode> {
     let (host, port) = Host::parse_authority(&host)?;
     given.token.validate()?;
-    let is_bad =
+    let is_invalid =
         |name: &String| name.len() > 256 || name.contains(|c: char| c == ':' || c.is_control());
-    if given.username.as_ref().is_some_and(is_bad) {
+    if given.username.as_ref().is_some_and(is_invalid) {
         return Err(ControlError::invalid(
-            "a git user name has up to 256 characters, and no colon",
+            "a git user name must have at most 256 characters, and no colon",
         ));
     }
     for _ in 0..MAX_ATTEMPTS {
@@ -93,7 +94,7 @@ async fn connect_git(
     Err(too_many_writers())
 }
 
-/// Forgets the caller's token for a git host.
+/// Removes the caller's token for a git host.
 #[utoipa::path(delete, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
 async fn disconnect_git(
     control: App,
@@ -103,15 +104,22 @@ async fn disconnect_git(
     let (host, port) = Host::parse_authority(&host)?;
     let removed =
         control.store.remove_login(&user.user_id, Service::Git(&host, port.unwrap_or(443))).await?;
-    removed
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(|| ControlError::not_found(format!("{host} is not connected")))
+    if !removed {
+        let message = format!("{host} is not connected, so there is no token to remove");
+        return Err(ControlError::new(ErrorCode::ConnectionNotFound, message));
+    }
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Stores the caller's model key, or as an owner the fallback for everyone. The stored gateway,
 /// headers and Bedrock settings stay unless others are given. None of them is carried over to
 /// another host.
-#[utoipa::path(put, path = "/v1/connections/model/{scope}", params(ModelKeyOptions), responses((status = NO_CONTENT)))]
+#[utoipa::path(
+    put,
+    path = "/v1/connections/model/{scope}",
+    params(ModelKeyOptions),
+    responses((status = NO_CONTENT)),
+)]
 async fn connect_model(
     control: App,
     Caller(user): Caller,
@@ -130,13 +138,14 @@ async fn connect_model(
         };
         let url = stored.login.as_ref().map(ModelLogin::base_url).unwrap_or_default();
         if options.expected_url.as_ref().is_some_and(|expected| *expected != url) {
-            return Err(ControlError::conflict(
-                "the stored key was removed or given another address after you read it, so nothing was saved. \
-                 Check where the key would go, and try again",
+            return Err(ControlError::new(
+                ErrorCode::VersionConflict,
+                "the stored key was removed or given another address after you read it, so \
+                 nothing was saved. Check where the key would go, and try again",
             ));
         }
         berth_proxy::check_model_login(&login)?;
-        audit::note(serde_json::json!({"url": login.base_url()}));
+        audit::set_detail(serde_json::json!({"url": login.base_url()}));
         if control.store.replace_login(stored, &login).await? {
             return Ok(StatusCode::NO_CONTENT);
         }
@@ -144,7 +153,7 @@ async fn connect_model(
     Err(too_many_writers())
 }
 
-/// Forgets a model key.
+/// Removes a model key.
 #[utoipa::path(delete, path = "/v1/connections/model/{scope}", responses((status = NO_CONTENT)))]
 async fn disconnect_model(
     control: App,
@@ -152,11 +161,14 @@ async fn disconnect_model(
     Path(scope): Path<ModelScope>,
 ) -> Result<StatusCode> {
     let removed = control.store.remove_login(&user.user_id, model_service(&user, scope)?).await?;
-    removed
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or_else(|| ControlError::not_found("no such model key is stored"))
+    if !removed {
+        let message = "no such model key is stored, so there is nothing to remove";
+        return Err(ControlError::new(ErrorCode::ConnectionNotFound, message));
+    }
+    Ok(StatusCode::NO_CONTENT)
 }
 
+/// Names the stored model key for a scope. Only an owner may touch the organisation's.
 fn model_service(user: &User, scope: ModelScope) -> Result<Service<'static>> {
     if scope == ModelScope::Org {
         check(user, Action::Change, Resource::OrgModelKey)?;

@@ -1,14 +1,14 @@
-//! Signing a browser in: with a token, a link from a terminal, or OpenID Connect.
+//! The routes that sign a browser in: with a token, a link from a terminal, or OpenID Connect.
 //!
-//! A browser sends a cookie to every port of its host. So its token has two halves: the cookie,
-//! which no script can read, and a key in the console's storage, which only the console's origin
-//! can read.
+//! A browser sends a cookie to every port of its host, so a cookie alone is not enough. A browser's
+//! token has two halves: a cookie that no script can read, and a key in the console's storage that
+//! only the console's origin can read.
 
 use axum::http::HeaderMap;
 use axum::http::header::{COOKIE, SET_COOKIE};
 use axum::response::{IntoResponse, Redirect, Response};
 use berth_protocol::account::{SignInOptions, Token, TokenKind, User};
-use berth_protocol::{Digest, Secret};
+use berth_protocol::{Digest, ErrorCode, Secret};
 use jiff::SignedDuration;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -16,16 +16,16 @@ use utoipa_axum::routes;
 
 use crate::Control;
 use crate::identity::audit;
-use crate::identity::oidc::{Attempt, Denial, Failure};
-use crate::identity::queries::tokens::{Login, Term};
+use crate::identity::oidc::{Attempt, Denial, SignInError};
+use crate::identity::queries::tokens::{Login, TokenTerms};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Json, Query, bearer, unauthenticated};
+use crate::infra::http::extract::{Json, Query, bearer};
 use crate::infra::http::{App, Routes};
 use crate::infra::sealing::new_token;
 
-const BROWSER_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
-const LINK_LIFE: SignedDuration = SignedDuration::from_mins(5);
-const ATTEMPT_SECS: i64 = 600;
+const BROWSER_TTL: SignedDuration = SignedDuration::from_hours(7 * 24);
+const LINK_TTL: SignedDuration = SignedDuration::from_mins(5);
+const ATTEMPT_TTL_SECS: i64 = 600;
 
 const KEY_HEADER: &str = "x-berth-console";
 const KEY_LENGTHS: std::ops::RangeInclusive<usize> = 32..=128;
@@ -65,7 +65,7 @@ fn join_halves(cookie: &Secret, key: &Secret) -> Secret {
 }
 
 impl Control {
-    /// `None` unless the request has both halves.
+    /// Returns the browser's token, if the request has both halves.
     pub(crate) fn browser_token(&self, headers: &HeaderMap) -> Option<Secret> {
         Some(join_halves(&cookie(headers, &self.cookie_name("berth"))?, &console_key(headers)?))
     }
@@ -74,11 +74,11 @@ impl Control {
         self.config.public_url.starts_with("https:")
     }
 
-    /// Cookies ignore ports, so the name has the address's mark. With `__Host-`, no other host of
-    /// the domain can set one.
+    /// Cookies ignore ports, so the name includes a hash of the server's URL. The prefix `__Host-`
+    /// stops other hosts of the domain from setting the cookie.
     fn cookie_name(&self, kind: &str) -> String {
-        let mark = Digest::of(&self.config.public_url).hex();
-        format!("{}{kind}-{mark:.8}", if self.is_https() { "__Host-" } else { "" })
+        let url_hash = Digest::of(&self.config.public_url).hex();
+        format!("{}{kind}-{url_hash:.8}", if self.is_https() { "__Host-" } else { "" })
     }
 
     fn set_cookie(
@@ -88,8 +88,8 @@ impl Control {
         same_site: &str,
         seconds: i64,
     ) -> (axum::http::HeaderName, String) {
-        let (name, secure) =
-            (self.cookie_name(kind), if self.is_https() { "; Secure" } else { "" });
+        let name = self.cookie_name(kind);
+        let secure = if self.is_https() { "; Secure" } else { "" };
         (
             SET_COOKIE,
             format!(
@@ -100,8 +100,13 @@ impl Control {
     }
 }
 
-/// The ways to sign in.
-#[utoipa::path(get, path = "/v1/sign-in", security(()), responses((status = OK, body = SignInOptions)))]
+/// Lists the ways to sign in.
+#[utoipa::path(
+    get,
+    path = "/v1/sign-in",
+    security(()),
+    responses((status = OK, body = SignInOptions)),
+)]
 async fn list_options(control: App) -> Json<SignInOptions> {
     Json(SignInOptions { oidc: control.config.oidc.is_some() })
 }
@@ -110,14 +115,16 @@ async fn list_options(control: App) -> Json<SignInOptions> {
 #[utoipa::path(post, path = "/v1/sign-in/links", responses((status = OK, body = Token)))]
 async fn create_link(control: App, login: Login) -> Result<Json<Token>> {
     if login.token.kind != TokenKind::Api {
-        return Err(ControlError::conflict("a browser cannot sign another in. Run: berth open"));
+        return Err(ControlError::conflict(
+            "a browser cannot create a sign-in link. Run: berth open",
+        ));
     }
     control
         .store
         .add_token(
             &login.user.user_id,
             ("link", TokenKind::Link),
-            login.term_of_new(Some(LINK_LIFE)),
+            login.terms_for_child(Some(LINK_TTL)),
             None,
         )
         .await
@@ -132,8 +139,10 @@ async fn create_link(control: App, login: Login) -> Result<Json<Token>> {
 #[utoipa::path(post, path = "/v1/sign-in/browser", responses((status = OK, body = User)))]
 async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
     let invalid = || {
-        unauthenticated(
-            "the token or link is not valid here, has expired or has been used. For a new link, run: berth open",
+        ControlError::new(
+            ErrorCode::Unauthenticated,
+            "the token or link is not valid here, has expired or has been used. For a new link, \
+             run: berth open",
         )
     };
     let login = control
@@ -146,29 +155,30 @@ async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
     if login.token.kind == TokenKind::Link && !control.store.use_link(&login).await? {
         return Err(invalid());
     }
-    let (cookie, key) = (new_token(), console_key(&headers).unwrap_or_else(new_token));
-    let (term, digest) =
-        (login.term_of_new(Some(BROWSER_LIFE)), Digest::of(join_halves(&cookie, &key).expose()));
-    let made = control
+    let cookie = new_token();
+    let key = console_key(&headers).unwrap_or_else(new_token);
+    let terms = login.terms_for_child(Some(BROWSER_TTL));
+    let digest = Digest::of(join_halves(&cookie, &key).expose());
+    let token = control
         .store
-        .add_token(&login.user.user_id, ("browser", TokenKind::Browser), term, Some(digest))
+        .add_token(&login.user.user_id, ("browser", TokenKind::Browser), terms, Some(digest))
         .await?;
-    audit::note(serde_json::json!({"token_id": made.token_id, "role": login.user.role}));
-    let cookie = control.set_cookie("berth", &cookie, "Strict", BROWSER_LIFE.as_secs());
+    audit::set_detail(serde_json::json!({"token_id": token.token_id, "role": login.user.role}));
+    let cookie = control.set_cookie("berth", &cookie, "Strict", BROWSER_TTL.as_secs());
     Ok(([cookie], [(KEY_HEADER, key.expose())], Json(login.user)).into_response())
 }
 
-/// Only the kind of a failure goes in the address, so that a link cannot put words on the sign-in
-/// page.
-fn turn_back(failure: &Failure) -> Response {
-    tracing::warn!("a sign-in failed: {failure}");
-    let kind = match failure {
-        Failure::Denied(_, Denial::NotMember) => "denied",
-        Failure::Denied(_, Denial::NoEmail) => "no-email",
-        Failure::Denied(_, Denial::Unverified) => "unverified",
-        Failure::Denied(_, Denial::Taken) => "taken",
-        Failure::Denied(_, Denial::Disabled) => "disabled",
-        Failure::Broken(_) => "failed",
+/// Sends the browser back to the sign-in page. The URL has only the kind of failure, so that a
+/// crafted link cannot put its own words on that page.
+fn redirect_with_error(error: &SignInError) -> Response {
+    tracing::warn!("a sign-in failed: {error}");
+    let kind = match error {
+        SignInError::Denied(_, Denial::NotMember) => "denied",
+        SignInError::Denied(_, Denial::NoEmail) => "no-email",
+        SignInError::Denied(_, Denial::Unverified) => "unverified",
+        SignInError::Denied(_, Denial::Taken) => "taken",
+        SignInError::Denied(_, Denial::Disabled) => "disabled",
+        SignInError::Protocol(_) => "failed",
     };
     Redirect::to(&format!("/?sign-in={kind}")).into_response()
 }
@@ -178,13 +188,13 @@ fn turn_back(failure: &Failure) -> Response {
 async fn begin_oidc(control: App) -> Response {
     let attempt = Attempt(new_token());
     match control.authorisation_url(&attempt).await {
-        // The provider's redirect comes from another site.
+        // The cookie is `Lax` because the provider's redirect comes from another site.
         Ok(url) => (
-            [control.set_cookie("berth-attempt", &attempt.0, "Lax", ATTEMPT_SECS)],
+            [control.set_cookie("berth-attempt", &attempt.0, "Lax", ATTEMPT_TTL_SECS)],
             Redirect::to(url.as_str()),
         )
             .into_response(),
-        Err(failure) => turn_back(&failure),
+        Err(error) => redirect_with_error(&error),
     }
 }
 
@@ -194,8 +204,14 @@ struct Callback {
     state: Option<String>,
 }
 
-/// Where the identity provider sends the browser back to.
-#[utoipa::path(get, path = "/v1/sign-in/callback", security(()), params(Callback), responses((status = SEE_OTHER)))]
+/// Finishes a sign-in. The identity provider sends the browser back here.
+#[utoipa::path(
+    get,
+    path = "/v1/sign-in/callback",
+    security(()),
+    params(Callback),
+    responses((status = SEE_OTHER)),
+)]
 async fn finish_oidc(
     control: App,
     headers: HeaderMap,
@@ -205,22 +221,28 @@ async fn finish_oidc(
     let Some((attempt, code)) =
         attempt.filter(|attempt| callback.state == Some(attempt.state())).zip(callback.code)
     else {
-        return Ok(turn_back(&Failure::Broken(
-            "the browser came back with no code, or from a sign-in that it had not begun".into(),
+        return Ok(redirect_with_error(&SignInError::Protocol(
+            "the callback has no code, or this browser did not start the sign-in".into(),
         )));
     };
-    let user = match control.user_of(&attempt, &code).await {
+    let user = match control.complete_sign_in(&attempt, &code).await {
         Ok(user) => user,
-        Err(failure) => return Ok(turn_back(&failure)),
+        Err(error) => return Ok(redirect_with_error(&error)),
     };
     // The console exchanges the link as it does one from `berth open`. Only its own origin sees the
     // fragment.
     let link = control
         .store
-        .add_token(&user.user_id, ("link", TokenKind::Link), Term::lasting(Some(LINK_LIFE)), None)
+        .add_token(
+            &user.user_id,
+            ("link", TokenKind::Link),
+            TokenTerms::with_ttl(Some(LINK_TTL)),
+            None,
+        )
         .await?;
-    audit::note(serde_json::json!({"token_id": link.token_id, "role": user.role}));
-    let console = format!("/#link={}", link.token.expect("it was made here").expose());
+    audit::set_detail(serde_json::json!({"token_id": link.token_id, "role": user.role}));
+    let console =
+        format!("/#link={}", link.token.expect("a token with no digest is generated").expose());
     Ok(([control.set_cookie("berth-attempt", &Secret::new(""), "Lax", 0)], Redirect::to(&console))
         .into_response())
 }

@@ -1,6 +1,7 @@
-//! The team's settings, its audit log and its sealing key.
+//! The routes for the team's settings, its audit log and its sealing key.
 
 use axum::response::IntoResponse;
+use berth_protocol::ErrorCode;
 use berth_protocol::account::User;
 use berth_protocol::patch::Patch;
 use berth_protocol::team::{AuditEntry, KeyRotation, Team};
@@ -27,8 +28,9 @@ pub(super) fn routes() -> Routes {
 }
 
 impl Control {
-    /// With its default environment's name, while that is one.
-    async fn present_team(&self, mut team: Team) -> Result<Team> {
+    /// Replaces the default environment's id with its name. One that is archived or no longer
+    /// shared is left out.
+    async fn team_response(&self, mut team: Team) -> Result<Team> {
         if let Some(id) = team.default_environment.take() {
             let record = self.store.environment(&id.parse()?).await?;
             team.default_environment =
@@ -39,16 +41,21 @@ impl Control {
 
     async fn shared_environment_id(&self, user: &User, name: &str) -> Result<String> {
         let usable = self.store.environments(&user.user_id).await?.into_iter();
-        let found = usable.filter(|it| it.spec.shared).find(|it| {
-            it.id.as_str() == name || it.spec.name.to_lowercase() == name.to_lowercase()
+        let found = usable.filter(|record| record.spec.shared).find(|record| {
+            record.id.as_str() == name || record.spec.name.to_lowercase() == name.to_lowercase()
         });
-        found.map(|it| it.id.to_string()).ok_or_else(|| {
-            ControlError::not_found(format!(
-                "there is no shared environment {name:?}. Make one with: berth env create --shared"
-            ))
+        found.map(|record| record.id.to_string()).ok_or_else(|| {
+            ControlError::new(
+                ErrorCode::EnvironmentNotFound,
+                format!(
+                    "there is no shared environment {name:?}. Make one with: berth env create \
+                     --shared"
+                ),
+            )
         })
     }
 
+    /// Applies `change` to the team's settings, and retries if another request changes them first.
     async fn change_team(
         &self,
         user: &User,
@@ -57,8 +64,8 @@ impl Control {
         check(user, Action::Change, Resource::Team)?;
         for _ in 0..MAX_ATTEMPTS {
             let stored = self.store.team().await?;
-            let (version, shown) =
-                (stored.version.unwrap_or_default(), self.present_team(stored).await?);
+            let version = stored.version.unwrap_or_default();
+            let shown = self.team_response(stored).await?;
             let new = change(&shown)?;
             check_version("the team's settings", new.version, version)?;
             let default_environment = match &new.default_environment {
@@ -67,12 +74,12 @@ impl Control {
             };
             let team = Team {
                 default_environment,
-                ceilings: crate::environments::checked(new.ceilings)?,
+                ceilings: crate::environments::validate_ceilings(new.ceilings)?,
                 version: Some(version + 1),
             };
-            audit::note(&team);
+            audit::set_detail(&team);
             if self.store.set_team(&team, version).await? {
-                return self.present_team(team).await.map(Json);
+                return self.team_response(team).await.map(Json);
             }
         }
         Err(too_many_writers())
@@ -83,11 +90,11 @@ impl Control {
 #[utoipa::path(get, path = "/v1/team", responses((status = OK, body = Team)))]
 async fn show_team(control: App, Caller(user): Caller) -> Result<Json<Team>> {
     check(&user, Action::Use, Resource::Team)?;
-    control.present_team(control.store.team().await?).await.map(Json)
+    control.team_response(control.store.team().await?).await.map(Json)
 }
 
-/// Replaces them, unless their `version` is given and out of date. Running sessions come under the
-/// ceilings on the network within seconds. For owners.
+/// Replaces the team's settings, unless their `version` is given and out of date. New network
+/// ceilings reach running sessions within seconds. For owners.
 #[utoipa::path(put, path = "/v1/team", request_body = Team, responses((status = OK, body = Team)))]
 async fn set_team(
     control: App,
@@ -98,7 +105,12 @@ async fn set_team(
 }
 
 /// Changes the settings that are named, and keeps the others. For owners.
-#[utoipa::path(patch, path = "/v1/team", request_body = Patch, responses((status = OK, body = Team)))]
+#[utoipa::path(
+    patch,
+    path = "/v1/team",
+    request_body = Patch,
+    responses((status = OK, body = Team)),
+)]
 async fn patch_team(
     control: App,
     Caller(user): Caller,
@@ -108,26 +120,31 @@ async fn patch_team(
 }
 
 #[derive(Deserialize, IntoParams)]
-struct Range {
+struct AuditQuery {
     since: Option<Timestamp>,
     /// The id of the last entry that the caller has.
     after: Option<String>,
-    /// Whether to give the newest 100, the newest first.
+    /// Whether to return the latest 100 entries instead, newest first.
     #[serde(default)]
     latest: bool,
 }
 
-/// Gives up to 1,000 entries of the audit log as JSON lines, oldest first. For owners.
-#[utoipa::path(get, path = "/v1/audit", params(Range), responses((status = OK, body = AuditEntry, content_type = "application/x-ndjson")))]
+/// Returns up to 1,000 entries of the audit log as JSON lines, oldest first. For owners.
+#[utoipa::path(
+    get,
+    path = "/v1/audit",
+    params(AuditQuery),
+    responses((status = OK, body = AuditEntry, content_type = "application/x-ndjson")),
+)]
 async fn export_audit(
     control: App,
     Caller(user): Caller,
-    Query(range): Query<Range>,
+    Query(query): Query<AuditQuery>,
 ) -> Result<impl IntoResponse> {
     check(&user, Action::Change, Resource::Team)?;
     let entries = control
         .store
-        .audit(range.since.unwrap_or_default(), &range.after.unwrap_or_default(), range.latest)
+        .audit(query.since.unwrap_or_default(), &query.after.unwrap_or_default(), query.latest)
         .await?;
     Ok((
         [("content-type", "application/x-ndjson")],
@@ -140,11 +157,12 @@ async fn export_audit(
 #[utoipa::path(post, path = "/v1/team/sealing-key", responses((status = OK, body = KeyRotation)))]
 async fn rotate_sealing_key(control: App, Caller(user): Caller) -> Result<Json<KeyRotation>> {
     check(&user, Action::Change, Resource::Team)?;
-    let (storage, _turn) = (&control.config.storage, control.rotating.lock().await);
+    let storage = &control.config.storage;
+    let _guard = control.rotating.lock().await;
     let rotation = control
         .store
         .rotate_sealing_key(storage.sealing_key.is_none() && storage.database_url.is_none())
         .await?;
-    audit::note(&rotation);
+    audit::set_detail(&rotation);
     Ok(Json(rotation))
 }

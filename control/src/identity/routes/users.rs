@@ -1,8 +1,8 @@
-//! Users.
+//! The routes for users.
 
-use berth_protocol::Host;
 use berth_protocol::account::{CreatedUser, GitIdentity, NewUser, Role, User, UserChange};
 use berth_protocol::patch::Patch;
+use berth_protocol::{ErrorCode, Host};
 use utoipa_axum::routes;
 
 use crate::Control;
@@ -26,25 +26,29 @@ pub(crate) fn check_email(email: &str) -> Result<()> {
         (1..=64).contains(&text.len())
             && text.chars().all(|c| c.is_alphanumeric() || ".!#$%&'*+/=?^_`{|}~-".contains(c))
     };
-    match email
+    let is_valid = email
         .split_once('@')
-        .is_some_and(|(local, domain)| is_local_part(local) && domain.parse::<Host>().is_ok())
-    {
-        true => Ok(()),
-        false => Err(ControlError::invalid(format!("{email:?} is not an email address"))),
+        .is_some_and(|(local, domain)| is_local_part(local) && domain.parse::<Host>().is_ok());
+    if !is_valid {
+        return Err(ControlError::invalid(format!("{email:?} is not an email address")));
     }
+    Ok(())
 }
 
 impl Control {
-    pub(crate) async fn named_user(&self, name: &str) -> Result<User> {
+    /// Finds a user by id or address, or fails.
+    pub(crate) async fn require_user(&self, name: &str) -> Result<User> {
         let user = self.store.find_user(name).await?;
         user.ok_or_else(|| {
-            ControlError::not_found(format!("there is no user {name:?}. See: berth user list"))
+            ControlError::new(
+                ErrorCode::UserNotFound,
+                format!("there is no user {name:?}. See: berth user list"),
+            )
         })
     }
 }
 
-/// The caller.
+/// Shows the caller.
 #[utoipa::path(get, path = "/v1/me", responses((status = OK, body = User)))]
 async fn me(Caller(user): Caller) -> Json<User> {
     Json(user)
@@ -63,7 +67,12 @@ async fn set_git_identity(
 }
 
 /// Changes the name or the address, and keeps the other.
-#[utoipa::path(patch, path = "/v1/me/git-identity", request_body = Patch, responses((status = OK, body = User)))]
+#[utoipa::path(
+    patch,
+    path = "/v1/me/git-identity",
+    request_body = Patch,
+    responses((status = OK, body = User)),
+)]
 async fn patch_git_identity(
     control: App,
     Caller(user): Caller,
@@ -94,7 +103,7 @@ async fn add_user(
     check(&user, Action::Change, Resource::Users)?;
     let email = new.email.trim();
     check_email(email)?;
-    audit::note(serde_json::json!({"email": email, "role": new.role}));
+    audit::set_detail(serde_json::json!({"email": email, "role": new.role}));
     control.store.add_user(email, new.role).await.map(Json)
 }
 
@@ -107,7 +116,7 @@ async fn change_user(
     Json(change): Json<UserChange>,
 ) -> Result<Json<User>> {
     check(&caller, Action::Change, Resource::Users)?;
-    let user = control.named_user(&name).await?;
+    let user = control.require_user(&name).await?;
     let user = User {
         role: change.role.unwrap_or(user.role),
         disabled: change.disabled.unwrap_or(user.disabled),
@@ -116,11 +125,13 @@ async fn change_user(
     if (user.role, user.disabled) != (Role::Owner, false)
         && user.user_id == control.store.first_user().await?.user_id
     {
-        return Err(ControlError::conflict(
-            "the first owner is the server's own account, and stays an owner",
+        return Err(ControlError::new(
+            ErrorCode::FirstOwnerProtected,
+            "the first owner is the server's own account, so it stays an owner and cannot be \
+             disabled",
         ));
     }
-    audit::note(&user);
+    audit::set_detail(&user);
     control.store.change_user(&user.user_id, change.role, change.disabled).await?;
     control.store.user(&user.user_id).await.map(Json)
 }

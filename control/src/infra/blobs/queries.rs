@@ -265,7 +265,7 @@ impl Store {
             .execute(&self.writer)
             .await?;
         let query = sqlx::query("DELETE FROM snapshots WHERE created_at <= $1");
-        query.bind(crate::environments::expired_before(now)).execute(&self.writer).await?;
+        query.bind(crate::environments::snapshot_expiry_cutoff(now)).execute(&self.writer).await?;
         let query = sqlx::query(
             "DELETE FROM snapshots WHERE digest IN (SELECT digest FROM
              (SELECT digest, SUM(MAX(bytes)) OVER (ORDER BY MAX(used_at) DESC, digest) AS total

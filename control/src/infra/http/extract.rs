@@ -130,7 +130,7 @@ impl FromRequestParts<Arc<Control>> for RegistrationAuth {
         if !berth_protocol::pool::is_work_order(&token) {
             return PoolAuth::from_request_parts(parts, control).await.map(|auth| Self(auth.0));
         }
-        let access = match control.order_of(&token).await? {
+        let access = match control.verify_work_order(&token).await? {
             Some(order) => control.store.admit_order(order).await?,
             None => None,
         };
@@ -163,8 +163,9 @@ impl SessionAuth {
             authorization(headers, "basic").and_then(|login| BASE64_STANDARD.decode(login).ok());
         let password = login
             .and_then(|login| Some(Secret::new(str::from_utf8(&login).ok()?.split_once(':')?.1)));
-        let lease =
-            control.lease_of(&password.map_or_else(|| bearer(headers), Ok)?, expiry).await?;
+        let lease = control
+            .verify_session_token(&password.map_or_else(|| bearer(headers), Ok)?, expiry)
+            .await?;
         let lease = lease
             .ok_or_else(|| unauthenticated("the token is not a session's token, or has expired"))?;
         let runner = control.store.lease_runner(&lease).await?;

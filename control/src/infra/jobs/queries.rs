@@ -125,7 +125,7 @@ impl Store {
     pub(in crate::infra) async fn delete_finished_work(&self, now: Timestamp) -> Result<()> {
         for (sql, retention) in [
             ("DELETE FROM deliveries WHERE created_at < $1", DELIVERY_RETENTION),
-            ("DELETE FROM prebuilds WHERE used_at < $1", crate::environments::SNAPSHOT_LIFE),
+            ("DELETE FROM prebuilds WHERE used_at < $1", crate::environments::SNAPSHOT_TTL),
             ("DELETE FROM tokens WHERE expires_at < $1", SignedDuration::ZERO),
         ] {
             sqlx::query(sql).bind((now - retention).as_millisecond()).execute(&self.writer).await?;

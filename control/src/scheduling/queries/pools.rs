@@ -104,7 +104,7 @@ async fn insert_secret(
     pool: Pool,
     maker: &Login,
 ) -> Result<PoolWithSecret> {
-    let made_with = crate::identity::ancestry(connection, Some(maker.hash)).await?;
+    let made_with = crate::identity::token_ancestry(connection, Some(maker.hash)).await?;
     let (secret_id, pool_secret, now) = (SecretId::generate(), new_token(), Timestamp::now());
     sqlx::query(
         "INSERT INTO pool_secrets (id, pool_id, owner_id, hash, created_at, expires_at,
@@ -164,7 +164,7 @@ impl Store {
             "a pool or an environment named {} exists already. Choose another name",
             pool.name
         );
-        let saved = crate::environments::save(&mut transaction, environment).await;
+        let saved = crate::environments::save_environment(&mut transaction, environment).await;
         saved.map_err(|error| match error.kind() {
             berth_protocol::ErrorKind::Conflict => {
                 ControlError::new(ErrorCode::PoolNameTaken, &taken)

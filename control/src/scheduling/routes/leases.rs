@@ -237,7 +237,7 @@ async fn request_image(
             }
             None => {
                 return Ok(Some(ImageGrant::Ready {
-                    image: control.existing_image(name, pool).await?.content,
+                    image: control.require_image(name, pool).await?.content,
                 }));
             }
         };
@@ -245,7 +245,7 @@ async fn request_image(
             return Ok(None);
         }
         let from = match from {
-            Some(from) => Some(control.existing_image(&from, pool).await?.content),
+            Some(from) => Some(control.require_image(&from, pool).await?.content),
             None => is_in_pod.then(ImageContent::default),
         };
         let fallback = store

@@ -74,7 +74,7 @@ async fn create_pool(
     let environment = EnvironmentRecord::new(&login.user.user_id, spec.normalised()?);
     let (environment_id, created_at) = (Some(environment.id.clone()), environment.created_at);
     let pool = Pool { pool_id, name: new.name, isolation, environment_id, created_at };
-    crate::identity::audit::note(&pool);
+    crate::identity::audit::set_detail(&pool);
     control.store.create_pool(pool, &environment, &login).await.map(Json)
 }
 

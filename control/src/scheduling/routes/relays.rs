@@ -37,7 +37,7 @@ async fn relay_model(
         Err(expired) => {
             let relay = open_relay(
                 &control,
-                &SessionAuth::from_headers(request.headers(), &control, Expiry::Overlooked).await?,
+                &SessionAuth::from_headers(request.headers(), &control, Expiry::Ignored).await?,
             )
             .await?;
             Some(relay)

@@ -5,15 +5,12 @@ use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::routine::Fault;
 use berth_protocol::session::{Answer, Prompt, Step, StepName, StepStatus};
-use berth_protocol::webhook::{Notification, WebhookEvent};
-use jiff::Timestamp;
+use berth_protocol::webhook::WebhookEvent;
 
 use super::log::Log;
+use crate::automation::MAX_NOTIFICATION_CHARS;
 use crate::infra::error::Result;
-use crate::infra::jobs::JobKind;
-use crate::infra::signals::Topic;
 
-const MAX_MESSAGE_CHARS: usize = 2000;
 const MAX_DENIED_TOOLS: usize = 100;
 
 impl Log<'_> {
@@ -34,6 +31,7 @@ impl Log<'_> {
             Event::Prompt(prompt) => {
                 self.notify_owner(
                     WebhookEvent::NeedsInput,
+                    None,
                     format!("The agent asks to use {}.", prompt.tool),
                 )
                 .await
@@ -41,17 +39,17 @@ impl Log<'_> {
             Event::PullRequest { url, repository }
                 if *repository == 0 || progress.pull_request.is_none() =>
             {
-                self.amend_run(|run| run.pull_request.replace(url.clone()).is_none())
+                self.update_run(|run| run.pull_request.replace(url.clone()).is_none())
                     .await
                     .map(drop)
             }
             Event::TurnFinished(TurnOutcome { turn, exit_code: 0, reply, .. }) => {
                 let reply = reply.clone().unwrap_or("The turn has finished.".into());
-                self.settle_run(None).await?;
-                self.answer_for(*turn, &reply).await?;
-                self.notify_owner(WebhookEvent::Finished, reply).await
+                self.finish_run(None).await?;
+                self.record_auto_fix_reply(*turn, &reply).await?;
+                self.notify_owner(WebhookEvent::Finished, None, reply).await
             }
-            Event::TurnFinished(TurnOutcome { turn, exit_code, error, .. }) => {
+            Event::TurnFinished(TurnOutcome { turn, exit_code, error, code, .. }) => {
                 let fault = if *exit_code == TurnOutcome::BERTH_FAILED && error.is_some() {
                     Fault::Berth
                 } else {
@@ -60,6 +58,7 @@ impl Log<'_> {
                 self.record_failure(
                     *turn,
                     fault,
+                    code.unwrap_or_default(),
                     &error.clone().unwrap_or(format!("it exited with status {exit_code}")),
                 )
                 .await
@@ -67,27 +66,35 @@ impl Log<'_> {
             Event::TurnLost {
                 turn,
                 reason,
-                code: ErrorCode::SessionArchived | ErrorCode::InterruptedBeforeStart,
+                code: code @ (ErrorCode::SessionArchived | ErrorCode::InterruptedBeforeStart),
             } => {
-                self.cancel_run(reason).await?;
-                self.answer_for(*turn, "This attempt was cancelled.").await
+                self.cancel_run(*code, reason).await?;
+                self.record_auto_fix_reply(*turn, "This attempt was cancelled.").await
             }
             Event::TurnLost { turn, reason, code } => {
-                self.record_failure(*turn, fault_of_loss(&progress.steps, *code), reason).await
+                self.record_failure(*turn, fault_of_loss(&progress.steps, *code), *code, reason)
+                    .await
             }
             _ => Ok(()),
         }
     }
 
     /// Records a failed turn in its run and its auto-fix, and notifies the owner.
-    async fn record_failure(&mut self, turn: u32, fault: Fault, reason: &str) -> Result<()> {
+    async fn record_failure(
+        &mut self,
+        turn: u32,
+        fault: Fault,
+        code: ErrorCode,
+        reason: &str,
+    ) -> Result<()> {
         let fault = if self.session.progress.limit.is_some() { Fault::Limit } else { fault };
-        let pause = self.settle_run(Some((fault, reason))).await?;
+        let pause = self.finish_run(Some((fault, code, reason))).await?;
         // A pull request may be public, so the reason stays in the session.
-        self.answer_for(turn, "This attempt failed. The session says why.").await?;
+        self.record_auto_fix_reply(turn, "This attempt failed. The session says why.").await?;
         self.notify_owner(
             WebhookEvent::Failed,
-            format!("{:.*}{pause}", MAX_MESSAGE_CHARS - pause.len(), reason),
+            Some(code),
+            format!("{:.*}{pause}", MAX_NOTIFICATION_CHARS - pause.len(), reason),
         )
         .await
     }
@@ -109,44 +116,13 @@ impl Log<'_> {
              --allowed-tools"
         );
         self.append_raw(Event::Notice { message }).await?;
-        let recorded = self.amend_run(|run| {
+        let recorded = self.update_run(|run| {
             let is_new =
                 run.denied_tools.len() < MAX_DENIED_TOOLS && !run.denied_tools.contains(&tool);
             run.denied_tools.push(tool);
             is_new
         });
         recorded.await.map(drop)
-    }
-
-    /// Queues a notification for the owner's webhooks.
-    pub(crate) async fn notify_owner(
-        &mut self,
-        event_type: WebhookEvent,
-        message: String,
-    ) -> Result<()> {
-        let session = &self.session;
-        let notification = Notification {
-            event_type,
-            time: Timestamp::now(),
-            session_id: Some(session.id.clone()),
-            url: None,
-            routine_id: session.plan.routine.clone(),
-            title: session.title.clone(),
-            message: format!("{message:.MAX_MESSAGE_CHARS$}"),
-            pull_request: session.pull_requests().next().map(|(_, url)| url),
-            cost_usd: session.usage.cost_usd,
-        };
-        if crate::automation::notify(
-            &mut self.transaction,
-            &session.owner,
-            &notification,
-            session.progress.is_unattended(),
-        )
-        .await?
-        {
-            self.topics.push(Topic::Jobs(JobKind::Notifications));
-        }
-        Ok(())
     }
 }
 

@@ -147,7 +147,7 @@ impl<'a> Log<'a> {
             Verdict::Notify(message) => {
                 self.append_raw(Event::Notice { message }).await?;
             }
-            Verdict::Stop(Failure { code, message }) => self.stop(code, message).await?,
+            Verdict::Stop(Failure { code, message }) => self.stop_at_limit(code, message).await?,
         }
         Ok(false)
     }
@@ -204,7 +204,7 @@ impl<'a> Log<'a> {
         if let Some(message) =
             record.message.clone().filter(|_| record.rule == berth_proxy::OVER_BUDGET)
         {
-            self.stop(ErrorCode::CostLimitReached, message).await?;
+            self.stop_at_limit(ErrorCode::CostLimitReached, message).await?;
         }
         let limit = self.store.limits.egress_records;
         let at_limit = (self.session.last_decision >= limit).then_some(Limit::Egress(limit));
@@ -250,7 +250,7 @@ impl<'a> Log<'a> {
         self.insert_decisions().await?;
         let state = self.session.progress.state;
         if state != self.state_before {
-            self.close_period(Timestamp::now()).await?;
+            self.charge_elapsed_time(Timestamp::now()).await?;
         }
         let session = self.session;
         sqlx::query(

@@ -36,7 +36,7 @@ impl Store {
             .bind(log.session.plan.environment.pool_id().to_string())
             .execute(&mut *log.transaction)
             .await?;
-        crate::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
+        crate::usage::check_limits(&mut log.transaction, &log.session, Timestamp::now()).await?;
         log.append(Event::Retried).await?;
         let (turn, seq) = (log.session.progress.turns_sent, log.session.last_event);
         log.explain_wait().await?;

@@ -274,7 +274,8 @@ impl Store {
             }
         }
         if let Some(NewMessage { text, stdin }) = message {
-            crate::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
+            crate::usage::check_limits(&mut log.transaction, &log.session, Timestamp::now())
+                .await?;
             log.append(Event::Message { turn, text, origin: None, stdin }).await?;
         }
         log.explain_wait().await?;
@@ -344,7 +345,7 @@ impl Store {
     ) -> Result<StoredMessage> {
         let mut log = self.lock_session(id).await?;
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
-        crate::usage::admit(&mut log.transaction, &log.session, Timestamp::now()).await?;
+        crate::usage::check_limits(&mut log.transaction, &log.session, Timestamp::now()).await?;
         let plan = &mut log.session.plan;
         plan.opens_pull_request = true;
         plan.pull_request_options = options.clone().over(plan.pull_request_options.clone());
@@ -379,8 +380,8 @@ impl Store {
     }
 
     async fn delete(&self, mut log: Log<'_>) -> Result<()> {
-        log.close_period(Timestamp::now()).await?;
-        log.cancel_run("its session was deleted").await?;
+        log.charge_elapsed_time(Timestamp::now()).await?;
+        log.cancel_run(ErrorCode::SessionDeleted, "its session was deleted").await?;
         let Log { mut transaction, session: SessionRecord { id, plan, .. }, .. } = log;
         sqlx::query("DELETE FROM sessions WHERE id = $1")
             .bind(id.as_str())

@@ -27,9 +27,9 @@ async fn retry_session(
     Path(id): Path<SessionId>,
 ) -> Result<Json<Sent>> {
     let failed = control.session_for(&user, Action::Change, &id).await?;
-    let environment = control.open_environment(&user, failed.environment_id.as_str()).await?;
+    let environment = control.active_environment(&user, failed.environment_id.as_str()).await?;
     let mut plan = plan::for_retry(&failed, environment.spec);
-    control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
+    control.apply_ceilings(&environment.id, &mut plan.environment).await?;
     control.check_can_start(&user, &plan).await?;
     let StoredMessage { session, turn, seq } =
         control.store.retry_session(&id, plan.environment).await?;

@@ -102,12 +102,12 @@ async fn create_session(
     Json(request): Json<NewSession>,
 ) -> Result<Json<Session>> {
     let environment = match &request.environment {
-        Some(name) => control.open_environment(&user, name).await?,
+        Some(name) => control.active_environment(&user, name).await?,
         None => control.store.default_environment(&user.user_id).await?,
     };
     let id = SessionId::generate();
     let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
-    control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
+    control.apply_ceilings(&environment.id, &mut plan.environment).await?;
     control.check_can_start(&user, &plan).await?;
     if let (None, Some(identity)) = (&user.git_identity, &plan.git_identity) {
         control.store.set_git_identity(&user.user_id, identity).await?;
@@ -137,7 +137,7 @@ async fn create_session(
         .create_session(session, prompt, request.auto_fix.as_ref(), idempotency.as_ref())
         .await?;
     let SessionRecord { id, environment_id, plan, .. } = &posted.session;
-    audit::note(json!({
+    audit::set_detail(json!({
         "session_id": id, "environment_id": environment_id, "repositories": plan.repositories,
     }));
     Ok(Json(control.present_session(posted.session)))
@@ -247,7 +247,7 @@ async fn answer(
         serde_json::json!(answer).to_string().len(),
         limits::MAX_PROMPT_BYTES,
     )?;
-    audit::note(
+    audit::set_detail(
         json!({"request_id": format!("{:.100}", answer.request_id), "allow": answer.allow}),
     );
     control.append_for_user(&user, &id, |_| Some(Event::Answer(answer))).await
@@ -297,11 +297,11 @@ async fn fork_session(
     Json(fork): Json<Fork>,
 ) -> Result<Json<Session>> {
     let parent = control.session_for(&user, Action::Change, &id).await?;
-    let environment = control.open_environment(&user, parent.environment_id.as_str()).await?;
+    let environment = control.active_environment(&user, parent.environment_id.as_str()).await?;
     let new_id = SessionId::generate();
     let mut plan = plan::for_fork(&new_id, &parent);
-    control.hold_to_ceilings(&environment.id, &mut plan.environment).await?;
-    audit::note(json!({"session_id": new_id}));
+    control.apply_ceilings(&environment.id, &mut plan.environment).await?;
+    audit::set_detail(json!({"session_id": new_id}));
     let record = SessionRecord::new(new_id, user.user_id, environment.id, parent.title, plan);
     Ok(Json(control.present_session(control.store.fork_session(&id, fork.at_turn, record).await?)))
 }

@@ -1,5 +1,5 @@
-//! Where the image `default` came from. berth rebuilds its own after an upgrade, and never replaces
-//! an owner's.
+//! Where the image `default` came from. After an upgrade, berth rebuilds an image that it built
+//! itself, and never replaces an owner's.
 
 use berth_protocol::Digest;
 use berth_protocol::image::{DEFAULT_IMAGE, Image, ImageBuild};
@@ -7,10 +7,9 @@ use berth_protocol::team::AuditEntry;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
-use sqlx::FromRow;
 
-use crate::infra::db::settings::{self, Setting};
-use crate::infra::db::{decode_error, document, to_json};
+use crate::infra::db::settings::Setting;
+use crate::infra::db::{Json, decode_error, settings, to_json};
 use crate::infra::error::Result;
 use crate::sessions::SessionRecord;
 
@@ -39,7 +38,8 @@ impl Origin {
         Self::BuiltIn { recipe: Digest::of(DEFAULT_RECIPE) }
     }
 
-    /// `None` for a probe, which leaves the image's files as they are.
+    /// The origin of a build's result. `None` for a probe, which leaves the image's files as they
+    /// are.
     pub(super) fn of_build(build: &ImageBuild) -> Option<Self> {
         let recipe = Digest::of(build.recipe.as_ref()?);
         let is_built_in =
@@ -59,7 +59,7 @@ impl Origin {
         }
     }
 
-    /// `None` if release 0.1.0 stored the image.
+    /// Reads the origin of the image that serves every pool. `None` if release 0.1.0 stored it.
     pub(super) async fn read(connection: &mut AnyConnection) -> Result<Option<Self>> {
         let json = settings::read(connection, Setting::DefaultImage).await?;
         json.as_deref().map(Self::parse).transpose()
@@ -80,21 +80,20 @@ impl Origin {
         settings::write(connection, Setting::DefaultImage, &to_json(&self)).await
     }
 
-    /// Release 0.1.0 recorded no origin, but its audit log has every change that an owner made to
-    /// the image, and a build's session has its recipe. In doubt, the image is the owner's.
+    /// Infers the origin of an image from release 0.1.0, which recorded none.
+    ///
+    /// The audit log has every change that an owner made to the image, and a build's session has
+    /// its recipe. In doubt, the image counts as the owner's.
     pub(super) async fn infer(connection: &mut AnyConnection, image: &Image) -> Result<Self> {
-        // berth's own has a base system and the recipe's layer.
+        // The built-in image has a base system and the recipe's layer.
         if image.content.layers.len() != 2 || !image.content.variables.is_empty() {
             return Ok(Self::Owner);
         }
-        let query = sqlx::query(
+        let query = sqlx::query_scalar::<_, Json<AuditEntry>>(
             r#"SELECT body FROM audit WHERE LOWER(body) LIKE '%"path":"/v1/images/default%'"#,
         );
         let rows = query.fetch_all(&mut *connection).await?;
-        let entries = rows
-            .iter()
-            .map(|row| document::<AuditEntry>(row, "body"))
-            .collect::<Result<Vec<_>>>()?;
+        let entries: Vec<_> = rows.into_iter().map(|Json(entry)| entry).collect();
         let times_of = |path: &'static str| {
             let took_effect = |entry: &&AuditEntry| entry.status.is_none_or(|status| status == 200);
             let entries = entries
@@ -106,12 +105,11 @@ impl Origin {
         let imported_at = times_of("/v1/images/default").max();
         let since = imported_at.unwrap_or_default();
 
-        let query = sqlx::query(
-            r#"SELECT * FROM sessions WHERE plan LIKE '%"image_build":{%' AND created_at >= $1 ORDER BY created_at DESC"#,
+        let query = sqlx::query_as::<_, SessionRecord>(
+            r#"SELECT * FROM sessions WHERE plan LIKE '%"image_build":{%'
+               AND created_at >= $1 ORDER BY created_at DESC"#,
         );
-        let rows = query.bind(since).fetch_all(connection).await?;
-        let mut builds =
-            rows.iter().map(SessionRecord::from_row).collect::<sqlx::Result<Vec<_>>>()?;
+        let mut builds = query.bind(since).fetch_all(connection).await?;
         builds.retain(|session| session.plan.environment.image == DEFAULT_IMAGE);
         if builds.len() < times_of("/v1/images/default/build").filter(|time| *time >= since).count()
         {

@@ -1,6 +1,6 @@
-//! One repository's REST API, as one user. Reads are conditional, and a rate limit is waited out.
+//! GitHub's REST API for one repository, as one user. Reads are cached by ETag, and no request is
+//! sent while a rate limit lasts.
 
-use berth_protocol::ErrorCode;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::http::request::Builder;
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use berth_protocol::github::{Api, Bots, moved_message};
-use berth_protocol::{Digest, ErrorKind, Repository, Secret, UserId};
+use berth_protocol::{Digest, ErrorCode, Repository, Secret, UserId};
 use berth_proxy::CallError;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -16,26 +16,29 @@ use serde_json::{Value, json};
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
 
-const MAX_REMEMBERED_BYTES: usize = 64 << 20;
-const PAGE: usize = 100;
+const MAX_CACHE_BYTES: usize = 64 << 20;
+const PAGE_SIZE: usize = 100;
 const MAX_PAGES: usize = 10;
 
-/// GitHub asks for this between polls unless it says otherwise, and after a rate limit with no end.
+/// The time between polls unless GitHub asks for another, and the wait after a rate limit that
+/// gives no end.
 pub(crate) const POLL_PERIOD: SignedDuration = SignedDuration::from_mins(1);
 
+/// Cached responses, and the rate limits that are in force.
 #[derive(Default)]
-pub(crate) struct Memory(Mutex<Remembered>);
+pub(crate) struct ResponseCache(Mutex<CacheState>);
 
 #[derive(Default)]
-struct Remembered {
-    /// The ETag and the body of each answer, by token and address.
-    answers: HashMap<Digest, (HeaderValue, Bytes)>,
+struct CacheState {
+    /// The ETag and body of each response, by a digest of the token and URL.
+    responses: HashMap<Digest, (HeaderValue, Bytes)>,
     bytes: usize,
-    /// Until when a user is limited, by user and site.
+    /// When each rate limit ends, by user and host.
     limited: HashMap<String, Timestamp>,
 }
 
-pub(crate) struct Reader {
+/// A client for one repository, with one user's token.
+pub(crate) struct RepositoryClient {
     control: Arc<Control>,
     repository: Repository,
     token: Option<Secret>,
@@ -43,13 +46,14 @@ pub(crate) struct Reader {
 }
 
 impl Control {
-    pub(crate) async fn reader(
+    /// Returns a client for a repository. It is anonymous if the user has no token for the host.
+    pub(crate) async fn github_repository(
         self: &Arc<Self>,
         user: &UserId,
         repository: &Repository,
-    ) -> Result<Reader> {
+    ) -> Result<RepositoryClient> {
         let token = self.token_for(user, &self.store.logins(user).await?, repository).await;
-        Ok(Reader {
+        Ok(RepositoryClient {
             control: self.clone(),
             repository: repository.clone(),
             token,
@@ -62,7 +66,7 @@ fn number(headers: &HeaderMap, name: &str) -> Option<i64> {
     headers.get(name)?.to_str().ok()?.parse().ok()
 }
 
-/// When a refusal that is a rate limit ends.
+/// If the response is a rate limit, returns when that ends.
 fn limited_until(response: &Response<Bytes>, now: Timestamp) -> Option<Timestamp> {
     let (status, headers) = (response.status(), response.headers());
     let reset = number(headers, "x-ratelimit-reset")
@@ -79,29 +83,31 @@ fn limited_until(response: &Response<Bytes>, now: Timestamp) -> Option<Timestamp
     })
 }
 
-/// For a failure that may pass.
-fn for_now(message: String) -> ControlError {
-    ControlError::limited(message, Timestamp::now())
+/// The error for a failure that is worth retrying.
+fn unavailable(message: String) -> ControlError {
+    ControlError::new(ErrorCode::GitHubUnavailable, message).with_retry_at(Timestamp::now())
 }
 
-impl Reader {
-    fn memory(&self) -> MutexGuard<'_, Remembered> {
-        self.control.memory.0.lock().expect("no panic holds this lock")
+impl RepositoryClient {
+    fn cache(&self) -> MutexGuard<'_, CacheState> {
+        self.control.github_cache.0.lock().expect("no panic holds this lock")
     }
 
     async fn send(&self, request: axum::http::Result<Request<Bytes>>) -> Result<Response<Bytes>> {
-        let request = request
-            .map_err(|error| ControlError::invalid(format!("cannot ask GitHub that: {error}")))?;
+        let request = request.map_err(|error| {
+            ControlError::invalid(format!("cannot build the request to GitHub: {error}"))
+        })?;
         self.control.caller.send(request).await.map_err(|error| match error {
-            CallError::Refused(why) => ControlError::new(ErrorCode::Forbidden, why),
-            CallError::Failed(why) => for_now(why),
+            CallError::Refused(reason) => ControlError::new(ErrorCode::Forbidden, reason),
+            CallError::Failed(reason) => unavailable(reason),
         })
     }
 
     fn authorise(&self, request: Builder) -> Builder {
-        self.token.iter().fold(request, |request, token| {
-            request.header("authorization", format!("Bearer {}", token.expose()))
-        })
+        match &self.token {
+            Some(token) => request.header("authorization", format!("Bearer {}", token.expose())),
+            None => request,
+        }
     }
 
     /// The repository's new address, if the response is a redirect to that.
@@ -122,19 +128,21 @@ impl Reader {
         Ok(found["html_url"].as_str().filter(|_| is_renamed).map(str::to_owned))
     }
 
-    /// `route` follows the repository's name. A 304 and a 302 are no errors.
+    /// Sends a request to `route`, which follows the repository's name in the URL. It is a POST if
+    /// there is `json`. The statuses 302 and 304 are not errors.
     async fn call(
         &self,
         route: &str,
         etag: Option<HeaderValue>,
         json: Option<Value>,
     ) -> Result<Response<Bytes>> {
-        let (repository, now) = (&self.repository, Timestamp::now());
+        let repository = &self.repository;
+        let now = Timestamp::now();
         let limited = |until| {
-            ControlError::limited(format!("GitHub's rate limit lasts until {until:.0}"), until)
+            let message = format!("GitHub's rate limit lasts until {until:.0}");
+            ControlError::new(ErrorCode::GitHubRateLimited, message).with_retry_at(until)
         };
-        if let Some(until) = self.memory().limited.get(&self.account).filter(|until| **until > now)
-        {
+        if let Some(until) = self.cache().limited.get(&self.account).filter(|until| **until > now) {
             return Err(limited(*until));
         }
         let url = Api::of(repository.host(), repository.port())
@@ -144,42 +152,46 @@ impl Reader {
         } else {
             Request::get(url)
         };
-        let request = self.authorise(request);
-        let request =
-            etag.into_iter().fold(request, |request, etag| request.header("if-none-match", etag));
+        let mut request = self.authorise(request);
+        if let Some(etag) = etag {
+            request = request.header("if-none-match", etag);
+        }
         let body = json.map(|json| json.to_string()).unwrap_or_default();
         let response = self
             .send(request.header("accept", "application/vnd.github+json").body(body.into()))
             .await?;
         if let Some(until) = limited_until(&response, now) {
-            self.memory().limited.insert(self.account.clone(), until);
+            self.cache().limited.insert(self.account.clone(), until);
             return Err(limited(until));
         }
         let status = response.status();
         if let Some(url) = self.moved_to(&response).await? {
-            return Err(ControlError::not_found(moved_message(repository, &url)));
+            return Err(ControlError::new(
+                ErrorCode::GitHubNotFound,
+                moved_message(repository, &url),
+            ));
         }
-        let said = format!(
+        let status_text = format!(
             "GitHub answered {status} for {}{}",
             repository.name(),
             route.split('?').next().unwrap_or_default()
         );
         let advice = format!(
-            "{said}. Check its name, and your token: berth git connect {}",
+            "{status_text}. Check the repository's name, and your token: berth git connect {}",
             repository.host()
         );
         match status.as_u16() {
             200..300 | 302 | 304 => Ok(response),
-            500.. => Err(for_now(said)),
-            404 => Err(ControlError::not_found(advice)),
-            _ => Err(ControlError::new(ErrorCode::Forbidden, advice)),
+            500.. => Err(unavailable(status_text)),
+            404 => Err(ControlError::new(ErrorCode::GitHubNotFound, advice)),
+            _ => Err(ControlError::new(ErrorCode::GitHubForbidden, advice)),
         }
     }
 
-    /// Also returns how long GitHub wants before the next poll.
+    /// Reads a route, and also returns how long GitHub asks to wait before the next poll.
     pub(crate) async fn poll(&self, route: &str) -> Result<(Value, SignedDuration)> {
         let key = Digest::of(json!([self.token, self.repository, route]).to_string());
-        let earlier = self.memory().answers.get(&key).cloned();
+        let earlier = self.cache().responses.get(&key).cloned();
         let (head, mut body) = self
             .call(route, earlier.as_ref().map(|(etag, _)| etag.clone()), None)
             .await?
@@ -187,17 +199,18 @@ impl Reader {
         if let Some((_, earlier)) = earlier.filter(|_| head.status == StatusCode::NOT_MODIFIED) {
             body = earlier;
         } else if let Some(etag) = head.headers.get("etag") {
-            let mut memory = self.memory();
-            memory.bytes += body.len() + 256;
-            if memory.bytes > MAX_REMEMBERED_BYTES {
-                (memory.answers, memory.bytes) = Default::default();
+            let mut cache = self.cache();
+            cache.bytes += body.len() + 256;
+            if cache.bytes > MAX_CACHE_BYTES {
+                cache.responses = HashMap::new();
+                cache.bytes = 0;
             }
-            memory.answers.insert(key, (etag.clone(), body.clone()));
+            cache.responses.insert(key, (etag.clone(), body.clone()));
         }
         let period = number(&head.headers, "x-poll-interval")
             .map(|seconds| SignedDuration::from_secs(seconds.clamp(1, 3600)));
         let json = serde_json::from_slice(&body)
-            .map_err(|_| for_now("the answer is not GitHub's".into()))?;
+            .map_err(|_| unavailable("the response is not valid JSON from GitHub".into()))?;
         Ok((json, period.unwrap_or(POLL_PERIOD)))
     }
 
@@ -205,16 +218,18 @@ impl Reader {
         self.poll(route).await.map(|(json, _)| json)
     }
 
-    /// The items at `pointer` in each page. Pages are counted, because an unchanged page does not
-    /// say that another follows it.
+    /// Collects the items at the JSON `pointer` from every page. It counts pages itself, because a
+    /// 304 does not say whether another page follows.
     pub(crate) async fn list(&self, route: &str, pointer: &str) -> Result<Vec<Value>> {
-        let (mut items, joiner) = (Vec::new(), if route.contains('?') { '&' } else { '?' });
+        let joiner = if route.contains('?') { '&' } else { '?' };
+        let mut items = Vec::new();
         for page in 1..=MAX_PAGES {
-            let answer = self.get(&format!("{route}{joiner}per_page={PAGE}&page={page}")).await?;
+            let response =
+                self.get(&format!("{route}{joiner}per_page={PAGE_SIZE}&page={page}")).await?;
             items.extend(
-                answer.pointer(pointer).and_then(Value::as_array).cloned().unwrap_or_default(),
+                response.pointer(pointer).and_then(Value::as_array).cloned().unwrap_or_default(),
             );
-            if items.len() < page * PAGE {
+            if items.len() < page * PAGE_SIZE {
                 break;
             }
         }
@@ -227,7 +242,7 @@ impl Reader {
             .map(drop)
     }
 
-    /// The open pull request of a branch of the repository itself.
+    /// Finds the open pull request from a branch of the repository itself, not of a fork.
     pub(crate) async fn open_pull_request(&self, branch: &str) -> Result<Option<Value>> {
         let head =
             format!("{}:{branch}", self.repository.name().split('/').next().unwrap_or_default());
@@ -237,8 +252,9 @@ impl Reader {
         Ok(self.get(&format!("/pulls?state=open&{query}")).await?.get(0).cloned())
     }
 
-    /// An event's `author_association` does not say this: a member or a collaborator may only be
-    /// able to read. GitHub reports no access for a bot, whatever it can do.
+    /// Whether an account has write access. An event's `author_association` is not enough, because
+    /// a member or collaborator may only be able to read. GitHub reports no access for a bot,
+    /// whatever it can do.
     pub(crate) async fn can_write(&self, login: &str) -> Result<bool> {
         if login.is_empty()
             || Bots::is_bot(login)
@@ -247,12 +263,12 @@ impl Reader {
             return Ok(false);
         }
         match self.get(&format!("/collaborators/{login}/permission")).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            answer => Ok(matches!(answer?["permission"].as_str(), Some("admin" | "write"))),
+            Err(error) if error.code == ErrorCode::GitHubNotFound => Ok(false),
+            response => Ok(matches!(response?["permission"].as_str(), Some("admin" | "write"))),
         }
     }
 
-    /// The address of a log is signed, and is sent no token.
+    /// Downloads a job's log. GitHub redirects to a signed URL, which must not be sent the token.
     pub(crate) async fn job_log(&self, job: u64) -> Result<Bytes> {
         let mut response = self.call(&format!("/actions/jobs/{job}/logs"), None, None).await?;
         if let Some(url) = response.headers().get("location").and_then(|url| url.to_str().ok()) {
@@ -260,7 +276,10 @@ impl Reader {
         }
         match response.status() {
             StatusCode::OK => Ok(response.into_body()),
-            status => Err(ControlError::not_found(format!("the log's server answered {status}"))),
+            status => Err(ControlError::new(
+                ErrorCode::GitHubNotFound,
+                format!("the log's server answered {status}"),
+            )),
         }
     }
 }

@@ -8,20 +8,35 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
 
 use crate::infra::blobs::{Referrer, add_reference};
-use crate::infra::db::{Store, count, parsed, sql_int, time};
+use crate::infra::db::{Count, FromRow, Millis, Parsed, Store, sql_int};
 use crate::infra::error::Result;
 use crate::infra::signals::Topic;
 use crate::scheduling::Runner;
 use crate::sessions::Log;
 
-pub(crate) const SNAPSHOT_LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// How long after its build a snapshot may be used.
+pub(crate) const SNAPSHOT_TTL: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// A prebuild replaces a snapshot that is this old.
 pub(crate) const REFRESH_AGE: SignedDuration = SignedDuration::from_hours(6 * 24);
 
+#[derive(FromRow)]
+struct SnapshotRow {
+    digest: Parsed<Digest>,
+    bytes: Count,
+    key_files: Parsed<Digest>,
+    created_at: Millis,
+}
+
+#[derive(FromRow)]
+struct SummaryRow {
+    bytes: Count,
+    created_at: Millis,
+}
+
 impl Store {
-    /// The newest snapshot under this key unless it is `outdated`; else the right to build one,
-    /// unless another has it.
+    /// Grants the newest snapshot under `key`, unless it is `outdated`. With no usable snapshot,
+    /// grants the right to build one, or says to wait if another session is building it.
     pub(crate) async fn grant_snapshot(
         &self,
         runner: &Runner,
@@ -31,7 +46,7 @@ impl Store {
         now: Timestamp,
     ) -> Result<SnapshotGrant> {
         let mut log = self.lock_leased(runner, lease).await?;
-        let oldest = now - if log.session.plan.prebuild { REFRESH_AGE } else { SNAPSHOT_LIFE };
+        let oldest = now - if log.session.plan.prebuild { REFRESH_AGE } else { SNAPSHOT_TTL };
         let is_usable = |(snapshot, built): &(Snapshot, _)| {
             Some(snapshot.layer.digest) != outdated && *built > oldest
         };
@@ -40,7 +55,7 @@ impl Store {
         let grant = match newest(&mut log.transaction, key).await?.filter(is_usable) {
             Some((snapshot, _)) => {
                 log.end_build(&key.to_string()).await?;
-                log.keep_built(runner, now).await?;
+                log.track_prebuild(runner, now).await?;
                 add_reference(
                     &mut log.transaction,
                     Referrer::Session(&lease.session_id),
@@ -62,7 +77,7 @@ impl Store {
         Ok(log.transaction.commit().await.map(|()| grant)?)
     }
 
-    /// Stores the snapshot that this lease was told to build, and ends its claim. Without a claim,
+    /// Stores the snapshot that this session has built, and ends its claim. Without a claim,
     /// nothing is stored.
     pub(crate) async fn finish_snapshot(
         &self,
@@ -73,9 +88,10 @@ impl Store {
     ) -> Result<()> {
         let mut log = self.lock_leased(runner, lease).await?;
         if log.end_build(&snapshot.key.to_string()).await? && !log.session.plan.is_unvetted() {
-            log.keep_built(runner, now).await?;
+            log.track_prebuild(runner, now).await?;
             sqlx::query(
-                "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at, used_at)
+                "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes,
+                 key_files, created_at, used_at)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $7)
                  ON CONFLICT (cache_key, digest) DO UPDATE SET key_files = $6, created_at = $7",
             )
@@ -92,57 +108,57 @@ impl Store {
         self.commit(log.transaction, vec![Topic::Builds, Topic::Garbage]).await
     }
 
-    /// When the newest snapshot under this key was built.
+    /// Returns when the newest snapshot under `key` was built.
     pub(crate) async fn snapshot_time(&self, key: Digest) -> Result<Option<Timestamp>> {
         Ok(newest(&mut *self.reader.acquire().await?, key).await?.map(|(_, built)| built))
     }
 
-    /// Makes the newest snapshot under `common` one of this user's too. It keeps its age.
+    /// Copies the newest snapshot under the shared key to the user's key. The copy keeps its age.
     pub(crate) async fn adopt_snapshot(
         &self,
-        common: Digest,
-        own: Digest,
+        shared_key: Digest,
+        user_key: Digest,
         owner: &UserId,
     ) -> Result<()> {
         let query = sqlx::query(
-            "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files, created_at, used_at)
-             SELECT $2, digest, $3, environment_id, bytes, key_files, created_at, used_at FROM snapshots
+            "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files,
+             created_at, used_at)
+             SELECT $2, digest, $3, environment_id, bytes, key_files, created_at, used_at
+             FROM snapshots
              WHERE cache_key = $1 ORDER BY created_at DESC LIMIT 1
              ON CONFLICT (cache_key, digest) DO UPDATE SET created_at = excluded.created_at",
         );
-        let query = query.bind(common.to_string()).bind(own.to_string()).bind(owner.as_str());
+        let query =
+            query.bind(shared_key.to_string()).bind(user_key.to_string()).bind(owner.as_str());
         Ok(query.execute(&self.writer).await.map(drop)?)
     }
 
+    /// Lists the user's unexpired snapshots of an environment, newest first.
     pub(crate) async fn snapshots(
         &self,
         environment: &EnvironmentId,
         owner: &UserId,
         now: Timestamp,
     ) -> Result<Vec<SnapshotSummary>> {
-        let query = sqlx::query(
-            "SELECT DISTINCT bytes, created_at FROM snapshots WHERE environment_id = $1 AND owner_id = $2 AND created_at > $3
+        let query = sqlx::query_as::<_, SummaryRow>(
+            "SELECT DISTINCT bytes, created_at FROM snapshots
+ WHERE environment_id = $1 AND owner_id = $2 AND created_at > $3
              ORDER BY created_at DESC",
         );
         let rows = query
             .bind(environment.as_str())
             .bind(owner.as_str())
-            .bind(expired_before(now))
+            .bind(snapshot_expiry_cutoff(now))
             .fetch_all(&self.reader)
             .await?;
-        rows.iter()
-            .map(|row| {
-                Ok(SnapshotSummary {
-                    bytes: count(row, "bytes")?,
-                    created_at: time(row, "created_at")?,
-                })
-            })
-            .collect()
+        let summary =
+            |row: SummaryRow| SnapshotSummary { bytes: row.bytes.0, created_at: row.created_at.0 };
+        Ok(rows.into_iter().map(summary).collect())
     }
 }
 
 impl Log<'_> {
-    /// Returns whether this session now holds the claim.
+    /// Claims the build of `key`. Returns false if another session has the claim.
     pub(super) async fn claim_build(&mut self, key: &str) -> Result<bool> {
         let query = sqlx::query(
             "INSERT INTO builds (cache_key, session_id) VALUES ($1, $2)
@@ -157,7 +173,7 @@ impl Log<'_> {
             == 1)
     }
 
-    /// Returns whether this session held the claim.
+    /// Releases the claim on `key`. Returns whether this session had it.
     pub(super) async fn end_build(&mut self, key: &str) -> Result<bool> {
         let query = sqlx::query("DELETE FROM builds WHERE cache_key = $1 AND session_id = $2");
         Ok(query
@@ -170,24 +186,22 @@ impl Log<'_> {
     }
 }
 
-pub(crate) fn expired_before(now: Timestamp) -> i64 {
-    (now - SNAPSHOT_LIFE).as_millisecond()
+/// A snapshot that was built before this time, in milliseconds, has expired.
+pub(crate) fn snapshot_expiry_cutoff(now: Timestamp) -> i64 {
+    (now - SNAPSHOT_TTL).as_millisecond()
 }
 
-/// With when it was built.
+/// Returns the newest snapshot under `key`, and when it was built.
 async fn newest(
     connection: &mut AnyConnection,
     key: Digest,
 ) -> Result<Option<(Snapshot, Timestamp)>> {
-    let query = sqlx::query(
+    let query = sqlx::query_as::<_, SnapshotRow>(
         "SELECT * FROM snapshots WHERE cache_key = $1 ORDER BY created_at DESC LIMIT 1",
     );
-    let Some(row) = query.bind(key.to_string()).fetch_optional(connection).await? else {
-        return Ok(None);
-    };
-    let layer = Layer { digest: parsed(&row, "digest")?, bytes: count(&row, "bytes")? };
-    Ok(Some((
-        Snapshot { key, layer, key_files: parsed(&row, "key_files")? },
-        time(&row, "created_at")?,
-    )))
+    let row = query.bind(key.to_string()).fetch_optional(connection).await?;
+    Ok(row.map(|row| {
+        let layer = Layer { digest: row.digest.0, bytes: row.bytes.0 };
+        (Snapshot { key, layer, key_files: row.key_files.0 }, row.created_at.0)
+    }))
 }

@@ -1,5 +1,5 @@
-//! A session's installation tokens. Each is for one repository, and only while the session's owner
-//! can reach that.
+//! Installation tokens of the GitHub App. Each is for one repository, and is renewed only while its
+//! user can access that repository.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -10,57 +10,62 @@ use berth_protocol::egress::{Policy, RepositoryLogin};
 use berth_protocol::{Repository, Secret, UserId};
 use jiff::{SignedDuration, Timestamp};
 
-use super::{AppRecord, Failure, InstallationToken, Link, Site};
+use super::app::InstallationToken;
+use super::{AppRecord, GitHubError, Link, Site};
 use crate::Control;
 use crate::identity::{Logins, Service};
+use crate::infra::error::ControlError;
 use crate::sessions::SessionRecord;
 
-/// How long a policy waits for GitHub. It is less than a runner waits for the policy.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a policy waits for GitHub. It is shorter than a runner waits for the policy.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 const RETRY_AFTER_OUTAGE: SignedDuration = SignedDuration::from_secs(20);
 const RETRY_AFTER_REFUSAL: SignedDuration = SignedDuration::from_mins(2);
 
-/// The session or user, the repository, the App and the GitHub account. A new session so asks
-/// GitHub anew.
+/// The session or user, the repository, the App and the GitHub account. So each new session makes
+/// GitHub check access again.
 type Key = (String, Repository, u64, String);
 
+/// The installation tokens that this replica has requested, and GitHub's refusals.
 #[derive(Default)]
-pub(crate) struct Grants {
-    given: Mutex<HashMap<Key, Grant>>,
+pub(crate) struct TokenCache {
+    entries: Mutex<HashMap<Key, CachedToken>>,
     /// A refresh token works once, so one refresh runs at a time.
     refreshing: tokio::sync::Mutex<()>,
 }
 
-impl Grants {
-    fn given(&self) -> MutexGuard<'_, HashMap<Key, Grant>> {
-        self.given.lock().expect("no panic holds this lock")
+impl TokenCache {
+    fn entries(&self) -> MutexGuard<'_, HashMap<Key, CachedToken>> {
+        self.entries.lock().expect("no panic holds this lock")
     }
 }
 
+/// A token or the reason why there is none, and when to ask again.
 #[derive(Clone)]
-struct Grant {
+struct CachedToken {
     token: Result<InstallationToken, String>,
     renew_at: Timestamp,
 }
 
-impl Grant {
-    /// A token is renewed at half its life. It outlasts an outage of GitHub, and not a refusal.
+impl CachedToken {
+    /// The entry to cache after a request. A token is renewed at half its lifetime. An earlier
+    /// token is kept during an outage of GitHub, but not after a refusal.
     fn after(
         earlier: Option<Self>,
-        asked: Result<InstallationToken, Failure>,
+        response: Result<InstallationToken, GitHubError>,
         now: Timestamp,
     ) -> Self {
-        match asked {
+        match response {
             Ok(token) => {
                 Self { renew_at: now + token.expires_at.duration_since(now) / 2, token: Ok(token) }
             }
-            Err(Failure::Refused(why)) => {
-                Self { token: Err(why), renew_at: now + RETRY_AFTER_REFUSAL }
+            Err(GitHubError::Refused(reason)) => {
+                Self { token: Err(reason), renew_at: now + RETRY_AFTER_REFUSAL }
             }
             Err(outage) => {
                 let kept = earlier
-                    .and_then(|grant| grant.token.ok())
+                    .and_then(|cached| cached.token.ok())
                     .filter(|token| token.expires_at > now);
                 Self { token: kept.ok_or(outage.to_string()), renew_at: now + RETRY_AFTER_OUTAGE }
             }
@@ -69,14 +74,15 @@ impl Grant {
 }
 
 impl Control {
-    /// Adds a token for each repository that an App can open, and a notice for each that it cannot.
+    /// Adds to the policy a token for each repository that an App can access, and a notice for each
+    /// that it cannot.
     pub(crate) async fn add_app_tokens(
         self: &Arc<Self>,
         session: &SessionRecord,
         logins: &Logins,
         policy: &mut Policy,
     ) {
-        let mut asked = Vec::new();
+        let mut requests = Vec::new();
         for repository in session
             .plan
             .repositories
@@ -85,19 +91,13 @@ impl Control {
         {
             let site = Site::of(repository);
             match logins.github(&site) {
-                Some((app, Some(link))) => asked.push(async move {
-                    (
-                        repository,
-                        self.grant(session.id.as_str(), &session.owner, repository, app, link)
-                            .await,
-                    )
+                Some((app, Some(link))) => requests.push(async move {
+                    let holder = session.id.as_str();
+                    let cached =
+                        self.cached_token(holder, &session.owner, repository, app, link).await;
+                    (repository, cached)
                 }),
-                Some((_, None))
-                    if !logins
-                        .git
-                        .iter()
-                        .any(|(host, port, _)| (host, *port) == (&site.host, site.port)) =>
-                {
+                Some((_, None)) if logins.git_login(&site).is_none() => {
                     let advice = format!("berth github login --host {}", site.name());
                     policy.notices.push(format!(
                         "{repository} gets no token until you link your account: {advice}"
@@ -106,27 +106,27 @@ impl Control {
                 _ => {}
             }
         }
-        for (repository, grant) in futures_util::future::join_all(asked).await {
+        for (repository, cached) in futures_util::future::join_all(requests).await {
             let seconds =
-                grant.renew_at.duration_since(Timestamp::now()).as_secs().max(0) as u64 + 1;
+                cached.renew_at.duration_since(Timestamp::now()).as_secs().max(0) as u64 + 1;
             policy.renew_in_secs =
                 Some(policy.renew_in_secs.map_or(seconds, |other| other.min(seconds)));
-            match grant.token {
+            match cached.token {
                 Ok(InstallationToken { token, .. }) => {
                     policy.repository_logins.push(RepositoryLogin {
                         repository: repository.clone(),
                         login: GitLogin { username: None, token },
                     })
                 }
-                Err(why) => policy
+                Err(reason) => policy
                     .notices
-                    .push(format!("{repository} gets no token from the GitHub App: {why}")),
+                    .push(format!("{repository} gets no token from the GitHub App: {reason}")),
             }
         }
     }
 
-    /// The token with which berth itself acts for a user in a repository: the App's, else their
-    /// own.
+    /// Returns the token with which berth acts for a user in a repository: the App's, or else the
+    /// user's own.
     pub(super) async fn token_for(
         self: &Arc<Self>,
         user: &UserId,
@@ -135,56 +135,55 @@ impl Control {
     ) -> Option<Secret> {
         let site = Site::of(repository);
         if let Some((app, Some(link))) = logins.github(&site)
-            && let Ok(given) = self.grant(user.as_str(), user, repository, app, link).await.token
+            && let Ok(installation) =
+                self.cached_token(user.as_str(), user, repository, app, link).await.token
         {
-            return Some(given.token);
+            return Some(installation.token);
         }
-        logins
-            .git
-            .iter()
-            .find(|(host, port, _)| (host, *port) == (&site.host, site.port))
-            .map(|(.., login)| login.token.clone())
+        logins.git_login(&site).map(|login| login.token.clone())
     }
 
-    async fn grant(
+    /// Returns the cached token, or requests a new one if that is due.
+    async fn cached_token(
         self: &Arc<Self>,
         holder: &str,
         owner: &UserId,
         repository: &Repository,
         app: &AppRecord,
         link: &Link,
-    ) -> Grant {
+    ) -> CachedToken {
         let key = (holder.to_owned(), repository.clone(), app.id, link.login.clone());
-        let earlier = self.grants.given().get(&key).cloned();
-        if let Some(grant) = earlier.clone().filter(|grant| grant.renew_at > Timestamp::now()) {
-            return grant;
+        let earlier = self.installation_tokens.entries().get(&key).cloned();
+        if let Some(cached) = earlier.clone().filter(|cached| cached.renew_at > Timestamp::now()) {
+            return cached;
         }
         let (control, owner, repository, app, link) =
             (self.clone(), owner.clone(), repository.clone(), app.clone(), link.clone());
-        // A task, so that a refreshed link is stored even if nobody waits for it.
-        let asking = tokio::spawn(async move {
+        // Spawned, so that a refreshed link is stored even after the timeout.
+        let request = tokio::spawn(async move {
             let link = control.current_link(&owner, &Site::of(&repository), &app, link).await?;
             control.github.installation_token(&app, &link, &repository).await
         });
-        let asked = match tokio::time::timeout(PATIENCE, asking).await {
-            Ok(Ok(asked)) => asked,
-            _ => Err(Failure::Unavailable("it did not answer in time".into())),
+        let response = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+            Ok(Ok(response)) => response,
+            _ => Err(GitHubError::Unavailable("it did not answer in time".into())),
         };
-        let (now, mut given) = (Timestamp::now(), self.grants.given());
-        let grant = Grant::after(earlier, asked, now);
-        given.retain(|_, grant| grant.renew_at + SignedDuration::from_hours(1) > now);
-        given.insert(key, grant.clone());
-        grant
+        let now = Timestamp::now();
+        let mut entries = self.installation_tokens.entries();
+        let cached = CachedToken::after(earlier, response, now);
+        entries.retain(|_, cached| cached.renew_at + SignedDuration::from_hours(1) > now);
+        entries.insert(key, cached.clone());
+        cached
     }
 
-    /// The link, with a token that has not expired.
+    /// Returns the link, after refreshing its token if that is about to expire.
     async fn current_link(
         &self,
         user: &UserId,
         site: &Site,
         app: &AppRecord,
         link: Link,
-    ) -> Result<Link, Failure> {
+    ) -> Result<Link, GitHubError> {
         let due = |link: &Link| {
             link.token
                 .renewal
@@ -194,31 +193,28 @@ impl Control {
         if due(&link).is_none() {
             return Ok(link);
         }
-        let (_turn, again) = (
-            self.grants.refreshing.lock().await,
-            "link your account again with `berth github login`",
-        );
-        let unstored =
-            |error: crate::infra::error::ControlError| Failure::Unavailable(error.to_string());
-        let _replicas = self.store.advisory_lock(user.as_str()).await.map_err(unstored)?;
-        let logins = self.store.logins(user).await.map_err(unstored)?;
+        let _guard = self.installation_tokens.refreshing.lock().await;
+        let advice = "link your account again with `berth github login`";
+        let store_error = |error: ControlError| GitHubError::Unavailable(error.to_string());
+        let _replica_lock = self.store.advisory_lock(user.as_str()).await.map_err(store_error)?;
+        let logins = self.store.logins(user).await.map_err(store_error)?;
         let link = logins
             .github(site)
             .and_then(|(_, link)| link)
             .cloned()
-            .ok_or(Failure::Refused(again.into()))?;
+            .ok_or(GitHubError::Refused(advice.into()))?;
         let Some((_, refresh)) = due(&link) else { return Ok(link) };
         let grant = [("grant_type", "refresh_token"), ("refresh_token", refresh.expose())];
         let token = self
             .github
             .user_token(site, app, &grant)
             .await
-            .map_err(|failure| failure.meaning(again))?;
+            .map_err(|error| error.explain(advice))?;
         let link = Link { token, ..link };
         self.store
             .refresh_login(user, Service::GitHubLink(site), &link)
             .await
-            .map_err(unstored)
+            .map_err(store_error)
             .map(|()| link)
     }
 }
@@ -230,17 +226,17 @@ mod tests {
     #[test]
     fn a_token_outlasts_an_outage_until_it_expires_and_never_a_refusal() {
         let at = |minutes| Timestamp::UNIX_EPOCH + SignedDuration::from_mins(minutes);
-        let first = Grant::after(
+        let first = CachedToken::after(
             None,
             Ok(InstallationToken { token: Secret::new("one"), expires_at: at(60) }),
             at(0),
         );
         assert_eq!(first.renew_at, at(30));
-        let keeps = |failure, minutes| {
-            Grant::after(Some(first.clone()), Err(failure), at(minutes)).token.is_ok()
+        let keeps = |error, minutes| {
+            CachedToken::after(Some(first.clone()), Err(error), at(minutes)).token.is_ok()
         };
-        assert!(keeps(Failure::Unavailable("down".into()), 59));
-        assert!(!keeps(Failure::Unavailable("down".into()), 61));
-        assert!(!keeps(Failure::Refused("gone".into()), 30));
+        assert!(keeps(GitHubError::Unavailable("down".into()), 59));
+        assert!(!keeps(GitHubError::Unavailable("down".into()), 61));
+        assert!(!keeps(GitHubError::Refused("gone".into()), 30));
     }
 }
