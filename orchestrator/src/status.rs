@@ -1,4 +1,4 @@
-//! What `/healthz` and `/metrics` say.
+//! The orchestrator's `/healthz` and `/metrics`.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -6,29 +6,30 @@ use std::time::Duration;
 use berth_protocol::PoolId;
 use berth_protocol::pool::{Orders, QueueCounts};
 use berth_protocol::version::VERSION;
-use berth_worker::{Metrics, Polls};
+use berth_worker::{Metrics, PollStatus};
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use serde_json::{Value, json};
 
 const PREFIX: &str = "claude_code_self_hosted_orchestrator";
 
+/// Counters and the latest state, which the poll loop records.
 pub(crate) struct Status {
-    pub(crate) polls: Polls,
+    pub(crate) polls: PollStatus,
     uuid: String,
     started: Timestamp,
-    /// The series that accumulate. The others are made at each scrape.
-    lasting: Metrics,
+    /// The counters and histograms. Gauges are computed at each scrape.
+    registry: Metrics,
     hooks: IntCounterVec,
     hook_durations: Histogram,
     warm_orders: IntCounter,
     queue_waits: Histogram,
-    heard: Mutex<Option<Heard>>,
+    last_response: Mutex<Option<LastResponse>>,
 }
 
-/// From the last poll that succeeded.
+/// What the last successful poll returned.
 #[derive(Clone)]
-struct Heard {
+struct LastResponse {
     pool: PoolId,
     counts: QueueCounts,
     skew_seconds: f64,
@@ -36,78 +37,88 @@ struct Heard {
 
 impl Status {
     pub(crate) fn new() -> Self {
-        let lasting = Metrics::new(PREFIX);
+        let registry = Metrics::new(PREFIX);
         Self {
-            polls: Polls::new(&lasting),
+            polls: PollStatus::new(&registry),
             uuid: uuid::Uuid::new_v4().to_string(),
             started: Timestamp::now(),
-            hooks: lasting.counters(
+            hooks: registry.counters(
                 "spawn_hooks_total",
                 "Runs of the spawn-runner hook.",
                 "result",
                 &["ok", "retryable", "non_retryable"],
             ),
-            hook_durations: lasting
+            hook_durations: registry
                 .durations("spawn_hook_duration_seconds", "How long the hook took."),
-            warm_orders: lasting
+            warm_orders: registry
                 .counter("warm_hints_dispatched_total", "Orders for standby runners."),
-            queue_waits: lasting.durations(
+            queue_waits: registry.durations(
                 "session_queue_wait_seconds",
                 "How long a session was queued before its order was taken.",
             ),
-            heard: Mutex::default(),
-            lasting,
+            last_response: Mutex::default(),
+            registry,
         }
     }
 
-    pub(crate) fn note(&self, taken: &Orders) {
-        for order in &taken.orders {
+    /// Records a successful poll. The first one logs that the orchestrator is ready.
+    pub(crate) fn record_poll(&self, response: &Orders) {
+        for order in &response.orders {
             match &order.session {
                 Some(session) => self
                     .queue_waits
-                    .observe(taken.server_time.duration_since(session.queued_at).as_secs_f64()),
+                    .observe(response.server_time.duration_since(session.queued_at).as_secs_f64()),
                 None => self.warm_orders.inc(),
             }
         }
-        let skew_seconds = Timestamp::now().duration_since(taken.server_time).as_secs_f64();
-        let heard = Heard { pool: taken.pool_id.clone(), counts: taken.counts, skew_seconds };
-        if self.heard().replace(heard).is_none() {
-            tracing::info!("berth is ready as an orchestrator of {}", taken.pool_id);
+        let skew_seconds = Timestamp::now().duration_since(response.server_time).as_secs_f64();
+        let last_response =
+            LastResponse { pool: response.pool_id.clone(), counts: response.counts, skew_seconds };
+        if self.last_response().replace(last_response).is_none() {
+            tracing::info!("berth is ready as an orchestrator of {}", response.pool_id);
         }
     }
 
-    pub(crate) fn note_hook(&self, result: &str, duration: Duration) {
+    /// Records one run of the hook, or one launch request. `result` is the metric's label.
+    pub(crate) fn record_spawn(&self, result: &str, duration: Duration) {
         self.hooks.with_label_values(&[result]).inc();
         self.hook_durations.observe(duration.as_secs_f64());
     }
 
     pub(crate) fn health(&self) -> Value {
-        let (heard, last) = (self.heard().clone(), self.polls.last_attempt());
+        let last_response = self.last_response().clone();
+        let last = self.polls.last_attempt();
         json!({
             "status": "ok",
             "orchestrator_uuid": self.uuid,
-            "pool_id": heard.as_ref().map(|heard| &heard.pool),
+            "pool_id": last_response.as_ref().map(|response| &response.pool),
             "connected": self.polls.is_connected(),
             "last_poll_at": last,
             "last_poll_age_ms": last.map(|last| Timestamp::now().duration_since(last).as_millis()),
-            "queue_counts": heard.map(|heard| heard.counts).unwrap_or_default(),
+            "queue_counts": last_response.map(|response| response.counts).unwrap_or_default(),
             "scm_connector_connected": null,
             "scm_connector": null,
         })
     }
 
     pub(crate) fn metrics(&self) -> String {
-        let (now, heard) = (Metrics::new(PREFIX), self.heard().clone());
+        let gauges = Metrics::new(PREFIX);
+        let last_response = self.last_response().clone();
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let pool = heard.as_ref().map_or("", |heard| heard.pool.as_str());
-        now.gauges("info", "Always 1.", &["version", "pool_id", "orchestrator_uuid", "hostname"])
+        let pool = last_response.as_ref().map_or("", |response| response.pool.as_str());
+        gauges
+            .gauges("info", "Always 1.", &["version", "pool_id", "orchestrator_uuid", "hostname"])
             .with_label_values(&[VERSION, pool, &self.uuid, &host])
             .set(1.0);
         let age =
             Timestamp::now().duration_since(self.polls.last_attempt().unwrap_or(self.started));
-        now.gauge("last_poll_age_seconds", "Since the last poll ended, in success or failure.")
+        gauges
+            .gauge(
+                "last_poll_age_seconds",
+                "Seconds since the last poll ended, in success or failure.",
+            )
             .set(age.as_secs_f64());
-        let counts = heard.as_ref().map(|heard| heard.counts).unwrap_or_default();
+        let counts = last_response.as_ref().map(|response| response.counts).unwrap_or_default();
         for (name, help, value) in [
             ("connected", "1 if the last poll succeeded.", self.polls.is_connected().into()),
             (
@@ -132,16 +143,17 @@ impl Status {
                 counts.pool_active,
             ),
         ] {
-            now.gauge(name, help).set(value.into());
+            gauges.gauge(name, help).set(value.into());
         }
-        if let Some(heard) = heard {
-            now.gauge("clock_skew_seconds", "This host's time less the server's.")
-                .set(heard.skew_seconds);
+        if let Some(last_response) = last_response {
+            gauges
+                .gauge("clock_skew_seconds", "This host's time minus the server's time.")
+                .set(last_response.skew_seconds);
         }
-        now.text() + &self.lasting.text()
+        gauges.text() + &self.registry.text()
     }
 
-    fn heard(&self) -> std::sync::MutexGuard<'_, Option<Heard>> {
-        self.heard.lock().expect("no panic holds this lock")
+    fn last_response(&self) -> std::sync::MutexGuard<'_, Option<LastResponse>> {
+        self.last_response.lock().expect("no panic holds this lock")
     }
 }

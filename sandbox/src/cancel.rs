@@ -1,7 +1,7 @@
-//! Stopping long work when nobody waits for it any more.
+//! Cancels long blocking work when nobody is waiting for it any more.
 //!
-//! Each piece of work has a thread of its own, and a socket to whoever asked for it. The thread
-//! watches that socket, and every loop whose length a sandbox decides calls [`check`].
+//! Each piece of work has its own thread, and a socket to whoever requested it. The thread watches
+//! that socket, and every loop whose length a sandbox controls calls [`check`].
 
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::error::{self, Result, Step};
+use crate::error::{Result, Step};
 
-/// Of this many checks, one asks the kernel.
+/// Only one in this many checks makes a system call.
 const CHECKS_PER_POLL: u32 = 16;
 
 thread_local! {
@@ -22,32 +22,33 @@ thread_local! {
     static CHECKS: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Dropping it ends the watch.
-pub(crate) struct Watch(());
+/// Stops watching the socket when it is dropped.
+pub(crate) struct CancelGuard(());
 
-impl Drop for Watch {
+impl Drop for CancelGuard {
     fn drop(&mut self) {
         WATCHED.with_borrow_mut(Vec::pop);
     }
 }
 
 /// Cancels this thread's work when the other end of the socket is closed or shut down.
-pub(crate) fn on_hangup(socket: impl AsFd) -> Result<Watch> {
+pub(crate) fn on_hangup(socket: impl AsFd) -> Result<CancelGuard> {
     watch(socket, PollFlags::RDHUP)
 }
 
 /// Cancels this thread's work when there is something to read.
-pub(crate) fn on_input(port: impl AsFd) -> Result<Watch> {
+pub(crate) fn on_input(port: impl AsFd) -> Result<CancelGuard> {
     watch(port, PollFlags::IN)
 }
 
-fn watch(file: impl AsFd, events: PollFlags) -> Result<Watch> {
+fn watch(file: impl AsFd, events: PollFlags) -> Result<CancelGuard> {
     let file = file.as_fd().try_clone_to_owned().step("watch for cancellation")?;
     WATCHED.with_borrow_mut(|watched| watched.push((file, events)));
     CHECKS.set(0);
-    Ok(Watch(()))
+    Ok(CancelGuard(()))
 }
 
+/// Whether this thread's work is cancelled. Unlike [`check`], this always asks the kernel.
 pub(crate) fn is_cancelled() -> bool {
     WATCHED.with_borrow(|watched| {
         let mut polled: Vec<_> =
@@ -61,7 +62,7 @@ pub(crate) fn is_cancelled() -> bool {
 /// Fails soon after the work has been cancelled, and from then on.
 pub(crate) fn check() -> io::Result<()> {
     if CHECKS.get() == 0 && is_cancelled() {
-        return Err(io::Error::other("it was cancelled"));
+        return Err(io::Error::other("the work was cancelled"));
     }
     CHECKS.set((CHECKS.get() + 1) % CHECKS_PER_POLL);
     Ok(())
@@ -72,7 +73,8 @@ pub(crate) fn wait(child: &mut Child) -> io::Result<ExitStatus> {
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
-        } else if let Err(cancelled) = check() {
+        }
+        if let Err(cancelled) = check() {
             return child.kill().and_then(|()| child.wait()).and(Err(cancelled));
         }
         std::thread::sleep(Duration::from_millis(2));
@@ -83,9 +85,9 @@ pub(crate) fn wait(child: &mut Child) -> io::Result<ExitStatus> {
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (_held, watched) = UnixStream::pair().step("watch for cancellation")?;
-    error::blocking(move || {
-        let _watch = on_hangup(watched)?;
+    let (_requester, watched) = UnixStream::pair().step("watch for cancellation")?;
+    crate::thread::blocking(move || {
+        let _guard = on_hangup(watched)?;
         work()
     })
     .await

@@ -1,70 +1,76 @@
-//! Errors that name the step that failed.
+//! The crate's error type, and [`Step`], which says what failed.
 
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A failure in words. It may have crossed from the supervisor or the guest.
-#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
-#[error("{0}")]
-pub struct SandboxError(String);
+use serde::{Deserialize, Serialize};
+
+/// Why an operation on a sandbox, layer or image failed.
+///
+/// An error crosses between processes only as its message, and arrives as [`Self::Other`]. So a
+/// sandbox that has taken over its guest cannot forge any other variant.
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+#[non_exhaustive]
+pub enum SandboxError {
+    /// The guest closed its stream, so the sandbox can run no more commands.
+    #[error("the sandbox has ended")]
+    SandboxExited,
+    /// The supervisor closed a channel without answering. The engine can start another supervisor.
+    #[error("the sandbox supervisor has ended")]
+    SupervisorExited,
+    /// The agent's container of a sidecar pod has exited. The engine can start no more sandboxes.
+    #[error("the agent's container has ended")]
+    AgentContainerExited,
+    /// Any other failure. The message says which step failed, and why.
+    #[error("{0}")]
+    Other(String),
+}
 
 pub(crate) type Result<T, E = SandboxError> = std::result::Result<T, E>;
 
 impl SandboxError {
+    /// A [`Self::Other`] with this message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self::Other(message.into())
     }
 }
 
+impl From<String> for SandboxError {
+    fn from(message: String) -> Self {
+        Self::Other(message)
+    }
+}
+
+impl From<SandboxError> for String {
+    fn from(error: SandboxError) -> Self {
+        error.to_string()
+    }
+}
+
+/// Adds the failed step to an error, as `anyhow::Context` does.
 pub(crate) trait Step<T> {
-    /// Says "cannot <step>: <cause>".
+    /// The message becomes `cannot STEP: CAUSE`, so `step` starts with a verb.
     fn step(self, step: impl Display) -> Result<T>;
 }
 
 impl<T, E: std::error::Error> Step<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T> {
         self.map_err(|error| {
-            SandboxError(format!("cannot {step}: {}", berth_protocol::error_chain(&error)))
+            SandboxError::Other(format!("cannot {step}: {}", berth_protocol::error_chain(&error)))
         })
     }
 }
 
-/// Runs a program to its end. A failure carries what the program said.
-pub(crate) fn run(command: &mut std::process::Command, step: impl Display) -> Result<()> {
-    let program = command.get_program().to_string_lossy().into_owned();
-    let output = command
-        .stdin(std::process::Stdio::null())
-        .output()
-        .step(format_args!("{step} with {program}"))?;
-    if output.status.success() {
-        return Ok(());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_from_another_process_has_its_message_and_no_variant() {
+        let sent = postcard::to_stdvec(&SandboxError::AgentContainerExited).unwrap();
+        let SandboxError::Other(message) = postcard::from_bytes(&sent).unwrap() else {
+            panic!("the variant crossed")
+        };
+        assert_eq!(message, SandboxError::AgentContainerExited.to_string());
     }
-    Err(SandboxError(format!("cannot {step}: {}", String::from_utf8_lossy(&output.stderr).trim())))
-}
-
-/// Runs blocking work off the async threads.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.step("finish a background task")?
-}
-
-/// Turns a panic into an error, so that it costs one sandbox and its session learns the cause.
-pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(panic.downcast_ref::<&str>().copied());
-        Err(SandboxError(format!(
-            "a bug in berth ended the sandbox: {}",
-            text.unwrap_or("it panicked")
-        )))
-    })
-}
-
-/// For a lock that sandboxes share, which a panic in one must not take from the others.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

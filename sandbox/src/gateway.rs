@@ -1,5 +1,7 @@
-//! A sandbox's network: one link to a private namespace that routes nowhere, in which the proxy
-//! listens.
+//! Builds a sandbox's network: one link to a private namespace that has no route out, in which the
+//! proxy listens.
+
+mod netlink;
 
 use std::fs::File;
 use std::io;
@@ -10,18 +12,22 @@ use std::process::Command;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use socket2::{Domain, Socket, Type};
 
-use crate::error::{Result, Step, run};
-use crate::netlink::{Attributes, Batch};
+use self::netlink::{Attributes, Batch};
+use crate::channel::Channel;
+use crate::error::{Result, SandboxError, Step};
+use crate::program::run_program;
 use crate::syscalls::unshare;
 
+/// A sandbox's default route and DNS server.
 pub(crate) const GATEWAY_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 1);
 const SANDBOX_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 255, 2);
+/// The name of a VM's network device, on the host's side.
 pub(crate) const TAP: &str = "tap0";
 const PROXY_PORT: u16 = 1;
 
 const LOOPBACK: u32 = 1;
-// The two ends differ because the kernel can take a second to notice the carrier of a veth whose
-// ends share an index.
+// The two indexes differ, because the kernel can take a second to notice the carrier of a veth
+// whose ends share an index.
 const GATEWAY_LINK: u32 = 100;
 const SANDBOX_LINK: u32 = 101;
 
@@ -30,36 +36,60 @@ const SANDBOX_LINK: u32 = 101;
 pub struct Gateway {
     /// Accepts every TCP connection.
     pub tcp: TcpListener,
+    /// Receives every DNS query.
     pub dns: UdpSocket,
-    /// Whether a firewall has rewritten the address that the sandbox dialled. Otherwise that is a
-    /// connection's local one.
+    /// Whether a firewall has rewritten the address that the sandbox dialled. Otherwise that
+    /// address is each connection's local address.
     pub is_redirected: bool,
 }
 
-/// A gateway namespace that the calling thread is in, with no sandbox yet.
-pub(crate) struct Unplugged {
+impl Gateway {
+    /// Tells the engine that its sandbox has started, and passes it the sockets.
+    pub(crate) fn send(self, channel: &Channel) -> Result<()> {
+        channel.send(&Result::<()>::Ok(()), &[self.tcp.as_fd(), self.dns.as_fd()])
+    }
+
+    /// Takes the descriptors that [`Self::send`] passed.
+    pub(crate) fn from_sockets(sockets: Vec<OwnedFd>) -> Result<Self> {
+        // The kernel drops descriptors that do not fit the receiver's limit.
+        let Ok([tcp, dns]) = <[OwnedFd; 2]>::try_from(sockets) else {
+            return Err(SandboxError::new(
+                "cannot start a sandbox: too many open files. Raise the limit on open files",
+            ));
+        };
+        Ok(Self { tcp: tcp.into(), dns: dns.into(), is_redirected: false })
+    }
+}
+
+/// A gateway's network namespace, with no sandbox connected yet.
+pub(crate) struct GatewayNamespace {
     tcp: TcpListener,
-    /// Closing this waits for a kernel grace period, so it is kept off the start path.
+    /// Closing this socket waits for a kernel grace period, so that is left until the sandbox
+    /// ends.
     netfilter: OwnedFd,
 }
 
-impl Unplugged {
+impl GatewayNamespace {
+    /// Creates the namespace, and moves the calling thread into it.
     pub(crate) fn enter() -> Result<Self> {
         unshare(UnshareFlags::NEWNET).step("create the gateway's network namespace")?;
         // In the main table, the link's own narrower route still wins for replies.
         let all_is_local = route(libc::RT_SCOPE_HOST, libc::RTN_LOCAL)
             .bytes(libc::RTA_OIF, &LOOPBACK.to_ne_bytes());
         let batch = Batch::default().request(libc::RTM_NEWLINK, link(LOOPBACK, true));
-        batch.request(libc::RTM_NEWROUTE, all_is_local).apply(None).step("route the gateway")?;
+        batch
+            .request(libc::RTM_NEWROUTE, all_is_local)
+            .apply(None)
+            .step("add the gateway's route")?;
         let tcp = listen().step("listen in the gateway")?;
         let netfilter = divert_tcp()
             .step("divert the gateway's traffic (the kernel needs nf_tables and nft_tproxy)")?;
         Ok(Self { tcp, netfilter })
     }
 
-    /// Links the gateway to a sandbox's network namespace, in which the calling thread then stays.
-    /// The descriptor that it returns is to be closed when the sandbox has ended.
-    pub(crate) fn plug(self, sandbox: &File) -> Result<(Gateway, OwnedFd)> {
+    /// Connects the gateway to a container's network namespace, in which the calling thread then
+    /// stays. Close the returned descriptor only when the sandbox has ended.
+    pub(crate) fn connect_veth(self, sandbox: &File) -> Result<(Gateway, OwnedFd)> {
         const VETH_INFO_PEER: u16 = 1;
         let peer = link(SANDBOX_LINK, false)
             .text(libc::IFLA_IFNAME, "eth0")
@@ -71,41 +101,31 @@ impl Unplugged {
             .request(libc::RTM_NEWLINK, link(GATEWAY_LINK, true).nest(libc::IFLA_LINKINFO, kind))
             .apply(None)
             .step("link the sandbox to its gateway (the kernel needs veth)")?;
-        let plugged = self.open(GATEWAY_LINK)?;
+        let gateway = self.bring_up(GATEWAY_LINK)?;
         rustix::thread::move_into_link_name_space(
             sandbox.as_fd(),
             Some(LinkNameSpaceType::Network),
         )
         .step("enter the sandbox's network")?;
-        configure_sandbox(SANDBOX_LINK).map(|()| plugged)
+        configure_sandbox(SANDBOX_LINK).map(|()| gateway)
     }
 
-    /// As [`Self::plug`], with the device [`TAP`], which this user may attach to. The thread stays
-    /// in the gateway.
-    pub(crate) fn plug_tap(self, user: u32) -> Result<(Gateway, OwnedFd)> {
+    /// As [`Self::connect_veth`], with the device [`TAP`], which `user` may attach to. The thread
+    /// stays in the gateway's namespace.
+    pub(crate) fn connect_tap(self, user: u32) -> Result<(Gateway, OwnedFd)> {
         const STEP: &str = "make the virtual machine's network device";
-        run(
-            Command::new("ip").args([
-                "tuntap",
-                "add",
-                TAP,
-                "mode",
-                "tap",
-                "vnet_hdr",
-                "user",
-                &user.to_string(),
-            ]),
-            STEP,
-        )?;
-        self.open(link_index(TAP)?)
+        let mut ip = Command::new("ip");
+        ip.args(["tuntap", "add", TAP, "mode", "tap", "vnet_hdr", "user", &user.to_string()]);
+        run_program(&mut ip, STEP)?;
+        self.bring_up(link_index(TAP)?)
     }
 
-    fn open(self, index: u32) -> Result<(Gateway, OwnedFd)> {
+    fn bring_up(self, index: u32) -> Result<(Gateway, OwnedFd)> {
         let batch = Batch::default().request(libc::RTM_NEWLINK, link(index, true));
         batch
             .request(libc::RTM_NEWADDR, address(index, GATEWAY_ADDRESS))
             .apply(None)
-            .step("address the gateway")?;
+            .step("assign the gateway's address")?;
         let dns =
             UdpSocket::bind((GATEWAY_ADDRESS, 53)).step("listen for the sandbox's DNS queries")?;
         Ok((Gateway { tcp: self.tcp, dns, is_redirected: false }, self.netfilter))
@@ -170,32 +190,32 @@ fn route(scope: u8, kind: u8) -> Attributes {
     ])
 }
 
-/// Hands connections on every port to the one listener, so that `full` can allow any port and every
-/// refusal is logged.
+/// Redirects connections on every port to the one listener, so that the network level `full` can
+/// allow any port, and every refusal is logged.
 ///
-/// In nft's words: `chain divert { type filter hook prerouting priority mangle; meta l4proto tcp
-/// tproxy to :1 }`. The attribute numbers are those of `linux/netfilter/nf_tables.h`.
+/// In nft's syntax: `chain divert { type filter hook prerouting priority mangle; meta l4proto tcp
+/// tproxy to :1 }`. The attribute numbers are from `linux/netfilter/nf_tables.h`.
 fn divert_tcp() -> io::Result<OwnedFd> {
-    let none = Attributes::default;
+    let attributes = Attributes::default;
     let number = |value: i32| value.to_be_bytes();
     let register = number(libc::NFT_REG_1);
-    let value = |bytes: &[u8]| none().bytes(1, bytes);
+    let value = |bytes: &[u8]| attributes().bytes(1, bytes);
     let expressions = [
-        ("meta", none().bytes(1, &register).bytes(2, &number(libc::NFT_META_L4PROTO))),
+        ("meta", attributes().bytes(1, &register).bytes(2, &number(libc::NFT_META_L4PROTO))),
         (
             "cmp",
-            none()
+            attributes()
                 .bytes(1, &register)
                 .bytes(2, &number(libc::NFT_CMP_EQ))
                 .nest(3, value(&[libc::IPPROTO_TCP as u8])),
         ),
-        ("immediate", none().bytes(1, &register).nest(2, value(&PROXY_PORT.to_be_bytes()))),
-        ("tproxy", none().bytes(1, &number(libc::NFPROTO_IPV4)).bytes(3, &register)),
+        ("immediate", attributes().bytes(1, &register).nest(2, value(&PROXY_PORT.to_be_bytes()))),
+        ("tproxy", attributes().bytes(1, &number(libc::NFPROTO_IPV4)).bytes(3, &register)),
     ];
-    let expressions = expressions
-        .into_iter()
-        .fold(none(), |list, (name, data)| list.nest(1, none().text(1, name).nest(2, data)));
-    let hook = none()
+    let expressions = expressions.into_iter().fold(attributes(), |list, (name, data)| {
+        list.nest(1, attributes().text(1, name).nest(2, data))
+    });
+    let hook = attributes()
         .bytes(1, &number(libc::NF_INET_PRE_ROUTING))
         .bytes(2, &number(libc::NF_IP_PRI_MANGLE));
 

@@ -1,13 +1,14 @@
-//! The guest: a sandbox's init or a plain process, which runs commands for the runner over one byte
-//! stream.
+//! The guest, which runs commands for the runner over one byte stream. It is a sandbox's pid 1, or
+//! a plain process on the host.
 //!
-//! The sandbox can take the guest over, so the runner's side bounds and distrusts all that it
-//! reads.
+//! This file has the protocol, `client` has the runner's side, and `server` has the guest's side. A
+//! sandbox can take over its guest, so the client limits and distrusts everything that it reads.
 
 mod client;
-mod init;
 mod prepare;
-mod stale;
+mod relay;
+mod server;
+mod stale_locks;
 mod trust;
 
 pub use berth_protocol::pod::SCRATCH_DIR;
@@ -17,10 +18,11 @@ use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
 pub use client::{Guest, Output, Process};
-pub(crate) use init::{Place, kill_descendants, serve, serve_stream};
+pub(crate) use server::{GuestMode, kill_descendants, serve, serve_stream};
 
 use crate::SandboxError;
 
+/// The argument that runs this program as a container's guest.
 pub(crate) const ARGUMENT: &str = "__guest";
 
 /// Every certificate that the sandbox trusts, the proxy's included.
@@ -29,26 +31,28 @@ pub const TRUST_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// The same certificates for the JVM, as they were when the sandbox started.
 pub const JAVA_TRUST_STORE: &str = "/run/berth/trust.jks";
 
-/// The system's git configuration includes it.
+/// A file in memory that the system's git configuration includes.
 pub(crate) const GIT_CONFIG: &str = "/run/berth/gitconfig";
 
+/// A command for a guest to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Command {
     /// The program, found in the `PATH` of `variables`, and its arguments.
     pub argv: Vec<String>,
+    /// The command's environment.
     pub variables: Variables,
-    /// Created if it is missing.
+    /// The working directory, which is created if it is missing.
     pub directory: String,
     /// Files to write first, by path.
     pub files: Vec<(String, Bytes)>,
-    /// Whether it has a stdin and a stderr of its own. Otherwise it reads nothing, and writes all
-    /// to stdout, in order.
+    /// Whether the command gets a stdin and a separate stderr. Otherwise stdin is empty, and
+    /// stderr goes to stdout, in order.
     pub piped: bool,
-    /// Its primary group, in place of the guest's own.
+    /// The command's primary group, if it is not the guest's.
     pub group: Option<u32>,
 }
 
-/// What makes an image usable as a session's machine.
+/// The certificates that a sandbox must trust. See [`crate::Sandbox::prepare`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Preparation {
     /// The proxy's certificate authority, in PEM.
@@ -60,7 +64,7 @@ pub struct Preparation {
 #[derive(Serialize, Deserialize)]
 enum Request {
     Prepare(Preparation),
-    /// Ends every process, and takes the certificates of `Prepare` out of the filesystem.
+    /// Kills every process, and removes the certificates of `Prepare` from the filesystem.
     Unprepare,
     Read {
         path: String,
@@ -72,41 +76,40 @@ enum Request {
     },
     Spawn(Command),
     Stdin(Bytes),
-    /// To the process's whole group.
+    /// Signals the command's whole process group.
     Signal(i32),
-    /// Signals the group of every command that is running, if a signal is given. The answer is
-    /// empty if none is.
+    /// Signals the group of every running command, if a signal is given. The reply is empty if no
+    /// command is running.
     SignalAll(Option<i32>),
-    /// Sends SIGTERM to the services, if it is true. The answer is the name of each that is
-    /// running, one a line.
+    /// Lists the running services, one name on each line. With `true`, also sends them SIGTERM.
     Services(bool),
-    /// Asks for the command line of what the command of this call is waiting for.
+    /// Gets the command line of the process that the command with this call id is waiting for.
     Foreground(u64),
-    /// Asks how many processes the kernel has killed for lack of memory. The answer is in decimal.
+    /// Gets the number of processes that the OOM killer has killed, in decimal.
     MemoryKills,
-    /// Asks which limit the root filesystem is at, if any. The answer is in JSON.
+    /// Gets the limit that the root filesystem has reached, if any, in JSON.
     FullDisk,
     Exit(u8),
 }
 
 #[derive(Serialize, Deserialize)]
 enum Reply {
-    /// After `Exited`, it says that the others have ended too.
+    /// The result of a request. After `Exited`, it means that the process group is now empty.
     Done(Bytes),
     Failed(SandboxError),
     Stdout(Bytes),
     Stderr(Bytes),
-    /// With whether others are left in its process group.
+    /// The exit status, and whether other processes remain in the command's group.
     Exited(i32, bool),
 }
 
 /// Each frame is a call's id and a `Request` or `Reply`.
-fn codec(largest: usize) -> LengthDelimitedCodec {
-    LengthDelimitedCodec::builder().max_frame_length(largest).new_codec()
+fn codec(max_bytes: usize) -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_codec()
 }
 
-const LARGEST_REQUEST: usize = 32 << 20;
-const LARGEST_REPLY: usize = 2 << 20;
+const MAX_REQUEST_BYTES: usize = 32 << 20;
+const MAX_REPLY_BYTES: usize = 2 << 20;
 
 fn encode(id: u64, message: &impl Serialize) -> Bytes {
     postcard::to_stdvec(&(id, message)).expect("frames are plain data").into()

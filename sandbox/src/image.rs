@@ -1,4 +1,4 @@
-//! Images from elsewhere, turned into berth's layers on the user's own machine.
+//! Converts images from files and registries to berth's layers. This runs on the user's machine.
 
 mod archive;
 mod docker_login;
@@ -16,11 +16,13 @@ use crate::layer::PackedLayer;
 
 /// An image that is ready to be uploaded.
 pub struct LocalImage {
+    /// The lowest comes first.
     pub layers: Vec<PackedLayer>,
     variables: Variables,
 }
 
 impl LocalImage {
+    /// The description of the image that the server stores.
     pub fn content(&self) -> ImageContent {
         let layers = self.layers.iter().map(|packed| packed.layer).collect();
         ImageContent { layers, variables: self.variables.clone(), registries: Vec::new() }
@@ -28,7 +30,7 @@ impl LocalImage {
 }
 
 /// The variables in an OCI image configuration. Its user and entry point do not apply to a sandbox.
-fn variables(config: &[u8]) -> Result<Variables> {
+fn parse_variables(config: &[u8]) -> Result<Variables> {
     let config: serde_json::Value =
         serde_json::from_slice(config).step("read the image's configuration")?;
     let entries = config["config"]["Env"].as_array().into_iter().flatten();

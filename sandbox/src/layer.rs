@@ -1,14 +1,19 @@
-//! Layers: OCI tars compressed with zstd, and their unpacked form, which is an overlay's lower
-//! folder.
+//! Packs and unpacks layers. A packed layer is an OCI tar compressed with zstd. An unpacked layer
+//! is a lower folder of an overlay.
 //!
-//! The PAX records that start with `BERTH.` are extensions, for what a plain tar cannot hold.
+//! Layers are stored, so their format must stay readable. The PAX records that start with `BERTH.`
+//! are extensions, for what a plain tar cannot express.
+//!
+//! A checkpoint goes through `manifest` (scan the files), `changes` (compare two scans) and `pack`.
+//! `unpack` reverses that.
 
 mod attributes;
 mod changes;
-mod check;
 mod drain;
 mod header;
+mod import;
 mod manifest;
+mod ownership;
 mod pack;
 mod sparse;
 mod unpack;
@@ -25,27 +30,27 @@ use berth_protocol::Hasher;
 use berth_protocol::image::Layer;
 use bytes::Bytes;
 use futures_util::{Stream, stream};
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, Stat};
-use serde::{Deserialize, Serialize};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 pub(crate) use attributes::inherit_root;
 pub(crate) use berth_tree::path_of;
 pub(crate) use changes::Changes;
-pub(crate) use check::{compress_archive, decompressed};
-pub(crate) use drain::Drain;
+pub(crate) use drain::DrainingReader;
+pub(crate) use import::{compress_archive, decompressed};
 pub(crate) use manifest::{Manifest, Overlay, Scan};
-pub(crate) use pack::{pack_changes, pack_folder, repack};
-pub(crate) use unpack::{Onto, Unpacked, unpack};
+pub(crate) use ownership::{IDS, NOBODY, Ownership};
+pub(crate) use pack::{pack_changes, pack_dir, repack};
+pub(crate) use unpack::{UnpackStats, UnpackTarget, unpack};
 
 use crate::cancel;
 use crate::error::{Result, Step};
 
-/// The entry means just what it says. So a real file whose name starts with `.wh.` survives, and
-/// the deletion of one is a character device numbered 0:0. The entry `.` has the attributes of the
-/// root only with this record.
+/// The entry's name has no special meaning. So a real file whose name starts with `.wh.` survives,
+/// and its deletion is stored as a character device numbered 0:0. The entry `.` sets the root's
+/// attributes only if it has this record.
 const LITERAL: &str = "BERTH.literal";
-/// The entry's path starts after this many components of the previous entry's. Paths over
-/// [`MAX_PATH`] are written so, which keeps a layer's size linear in the depth of its tree.
+/// The entry's path starts after this many components of the previous entry's path. This is used
+/// for paths over [`MAX_PATH`], and makes a layer's size linear in the depth of its tree.
 const DEPTH: &str = "BERTH.depth";
 /// A hard link with this record refers to the last file that had the same number, and not to a
 /// path.
@@ -55,31 +60,28 @@ const LINK_NUMBER: &str = "BERTH.link";
 const MAX_PATH: usize = 4096;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
-/// Beside the overlay's own attributes, on an unpacked layer whose root has stored attributes.
+/// The name of an overlay attribute that marks an unpacked layer whose root has stored attributes.
 const ROOT_MARK: &str = "berth";
-
-/// The ids that a sandbox has.
-pub(crate) const IDS: u32 = 65536;
-pub(crate) const NOBODY: u32 = 65534;
 
 /// A layer in an unnamed temporary file.
 pub struct PackedLayer {
+    /// The layer's digest and size.
     pub layer: Layer,
     pub(crate) file: File,
-    is_spent: Arc<AtomicBool>,
+    is_consumed: Arc<AtomicBool>,
 }
 
 impl PackedLayer {
     pub(crate) fn new(layer: Layer, file: File) -> Self {
-        Self { layer, file, is_spent: Arc::default() }
+        Self { layer, file, is_consumed: Arc::default() }
     }
 
-    /// Reads the layer, and frees its disk on the way unless it is small.
+    /// Streams the layer. Unless the layer is small, its disk space is freed as it is read.
     pub fn drain(&self) -> Result<impl Stream<Item = io::Result<Bytes>> + Send + use<>> {
-        let mut drain = Drain::new(self.file.try_clone().step("open a layer")?);
-        drain.is_spent = self.is_spent.clone();
+        let mut drain = DrainingReader::new(self.file.try_clone().step("open a layer")?);
+        drain.is_consumed = self.is_consumed.clone();
         Ok(stream::try_unfold(drain, |mut drain| async {
-            let reading = tokio::task::spawn_blocking(move || {
+            let reading = crate::thread::spawn_blocking(move || {
                 let mut chunk = vec![0; 256 << 10];
                 let read = drain.read(&mut chunk)?;
                 chunk.truncate(read);
@@ -89,9 +91,9 @@ impl PackedLayer {
         }))
     }
 
-    /// Whether [`Self::drain`] has freed a part of it, so that it cannot be read again.
-    pub fn is_spent(&self) -> bool {
-        self.is_spent.load(Ordering::SeqCst)
+    /// Whether [`Self::drain`] has freed part of the layer, so that it cannot be read again.
+    pub fn is_consumed(&self) -> bool {
+        self.is_consumed.load(Ordering::SeqCst)
     }
 
     /// Opens the layer at its start. Readers share one position, so use one at a time.
@@ -101,6 +103,7 @@ impl PackedLayer {
         Ok(file.into())
     }
 
+    /// Creates a file in `scratch`, and has `produce` write the layer to it.
     pub(crate) fn write(
         scratch: &Path,
         produce: impl FnOnce(&File) -> Result<Layer>,
@@ -111,117 +114,35 @@ impl PackedLayer {
     }
 }
 
-/// How the supervisor sees a sandbox's files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Ownership {
-    /// It is the host's root. A sandbox's ids start at these.
-    Shifted { uid: u32, gid: u32 },
-    /// It is the root of a user namespace, whose first ids are the sandbox's.
-    Namespaced,
-    /// As [`Self::Namespaced`], with the sandbox's ids elsewhere. A range that ends below nobody's
-    /// id ends with nobody.
-    Remapped { first: u32, count: u32 },
-    /// They are a virtual machine's, whose root is a real one: it has every id, and can make
-    /// devices.
-    Machine,
-    /// They are this process's own plain files, in no overlay.
-    Plain,
-}
-
-impl Ownership {
-    /// The sandbox's root, as a user and a group.
-    pub(crate) fn root(self) -> (u32, u32) {
-        match self {
-            Self::Shifted { uid, gid } => (uid, gid),
-            Self::Namespaced | Self::Machine => (0, 0),
-            Self::Remapped { first, .. } => (first, first),
-            Self::Plain => {
-                (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
-            }
-        }
-    }
-
-    /// From the ids on disk to those that the sandbox sees.
-    pub(crate) fn to_layer(self, uid: u32, gid: u32) -> (u32, u32) {
-        if let Self::Remapped { first, count } = self {
-            let inside = |id: u32| {
-                id.checked_sub(first)
-                    .filter(|id| count > NOBODY || id + 1 < count)
-                    .unwrap_or(NOBODY)
-            };
-            return (inside(uid), inside(gid));
-        }
-        // A folder that a user unpacked is all theirs; one from a user namespace is shifted as a
-        // whole.
-        let inside = |id: u32, root: u32| match id.checked_sub(root) {
-            Some(offset) if offset == 0 || (self != Self::Plain && root >= IDS && offset < IDS) => {
-                offset
-            }
-            _ => id,
-        };
-        let root = self.root();
-        (inside(uid, root.0), inside(gid, root.1))
-    }
-
-    pub(crate) fn to_host(self, uid: u64, gid: u64) -> (u32, u32) {
-        let outside = |id: u64, root: u32| match (self, u32::try_from(id).unwrap_or(u32::MAX)) {
-            (Self::Plain | Self::Machine, id) if id != 0 && id != u32::MAX => id,
-            (Self::Remapped { count, .. }, id) => {
-                root + if id < count { id } else { NOBODY.min(count - 1) }
-            }
-            (_, id) => root + if id < IDS { id } else { NOBODY },
-        };
-        let root = self.root();
-        (outside(uid, root.0), outside(gid, root.1))
-    }
-
-    /// Whether a layer holds such a file. A socket is nothing without its process, and a device 0:0
-    /// is a whiteout.
-    fn stores(self, status: &Stat) -> bool {
-        match FileType::from_raw_mode(status.st_mode) {
-            FileType::Socket => false,
-            FileType::CharacterDevice if status.st_rdev == 0 => false,
-            FileType::CharacterDevice | FileType::BlockDevice => self == Self::Machine,
-            _ => true,
-        }
-    }
-
-    /// Whether an error says that this user may not give plain files an owner or an attribute. The
-    /// session's own commands then could not either.
-    fn lacks_right(self, error: &io::Error) -> bool {
-        self == Self::Plain
-            && matches!(error.raw_os_error(), Some(libc::EPERM | libc::EINVAL | libc::EOPNOTSUPP))
-    }
-
-    fn overlay_xattr(self, name: &str) -> String {
-        match self {
-            Self::Shifted { .. } | Self::Machine => format!("trusted.overlay.{name}"),
-            Self::Namespaced | Self::Remapped { .. } | Self::Plain => {
-                format!("user.overlay.{name}")
-            }
-        }
-    }
-}
-
 /// Opens a path below `root`, and refuses one that leads through a link.
-pub(crate) fn beneath(root: &OwnedFd, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+pub(crate) fn open_beneath(
+    root: &OwnedFd,
+    path: &Path,
+    flags: OFlags,
+) -> rustix::io::Result<OwnedFd> {
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     rustix::fs::openat2(root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
 }
 
-/// Unpacks layers onto each other. `packed` holds them end to end, the lowest first, and is
-/// drained.
+/// Unpacks layers on top of each other. `packed` has them one after another, the lowest first, and
+/// is consumed.
 pub(crate) fn unpack_all(
     layers: &[Layer],
     packed: File,
     into: &Path,
     ownership: Ownership,
 ) -> Result<()> {
-    let mut packed = Drain::new(packed);
+    let mut packed = DrainingReader::new(packed);
     layers.iter().try_for_each(|layer| {
-        unpack((&mut packed).take(layer.bytes), layer.digest, into, ownership, Onto::EarlierLayers)
-            .map(drop)
+        unpack(
+            (&mut packed).take(layer.bytes),
+            layer.digest,
+            into,
+            ownership,
+            UnpackTarget::EarlierLayers,
+        )
+        .map(drop)
     })
 }
 
@@ -237,21 +158,21 @@ pub(crate) fn squash(
     repack(scratch, ownership, out)
 }
 
-/// Copies a layer, and learns its digest on the way.
+/// Copies a layer, and returns its digest and size.
 pub(crate) fn copy(from: impl Read, mut out: &File) -> io::Result<Layer> {
-    let mut measured = Measured::new(from);
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut measured), &mut out)
-        .map(|_| measured.layer())
+    let mut hashing = Hashing::new(from);
+    io::copy(&mut io::BufReader::with_capacity(1 << 20, &mut hashing), &mut out)
+        .map(|_| hashing.layer())
 }
 
-/// Passes bytes through, and learns their digest and length.
-struct Measured<T> {
+/// A reader or writer that hashes and counts the bytes passing through.
+struct Hashing<T> {
     inner: T,
     hasher: Hasher,
     bytes: u64,
 }
 
-impl<T> Measured<T> {
+impl<T> Hashing<T> {
     fn new(inner: T) -> Self {
         Self { inner, hasher: Hasher::default(), bytes: 0 }
     }
@@ -267,7 +188,7 @@ impl<T> Measured<T> {
     }
 }
 
-impl<W: Write> Write for Measured<W> {
+impl<W: Write> Write for Hashing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.inner.write(bytes).map(|written| self.count(&bytes[..written]))
     }
@@ -277,7 +198,7 @@ impl<W: Write> Write for Measured<W> {
     }
 }
 
-impl<R: Read> Read for Measured<R> {
+impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         cancel::check()?;
         self.inner.read(bytes).map(|read| self.count(&bytes[..read]))
@@ -286,7 +207,7 @@ impl<R: Read> Read for Measured<R> {
 
 /// Compresses the tar that `write_tar` writes.
 fn compress(out: &File, write_tar: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Layer> {
-    let encoder = zstd::Encoder::new(Measured::new(out), 1).step("start compressing a layer")?;
+    let encoder = zstd::Encoder::new(Hashing::new(out), 1).step("start compressing a layer")?;
     let mut buffered = BufWriter::with_capacity(128 << 10, encoder);
     write_tar(&mut buffered)?;
     let encoder = buffered.into_inner().map_err(io::IntoInnerError::into_error);

@@ -1,4 +1,4 @@
-//! The mounts that every kind of sandbox is made of.
+//! Mount helpers that containers and VMs share.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -15,21 +15,22 @@ use crate::error::{Result, SandboxError, Step};
 use crate::layer::{Overlay, Ownership, inherit_root, path_of};
 use crate::syscalls::unshare;
 
-/// A path that every user can traverse. The runtime must reach a bundle as the sandbox's root, and
-/// a home folder is often closed to that user.
-pub(crate) const OPEN_PATH: &str = "/mnt";
+/// A path that every user can traverse. A runtime must reach its files as the sandbox's root, who
+/// often cannot enter a home folder.
+pub(crate) const PUBLIC_PATH: &str = "/mnt";
 
 /// The overlay's options must fit in one page.
 const MAX_LAYERS: usize = 180;
 
 /// Gives the calling thread its own copy of the mount table.
-pub(crate) fn own_mounts() -> Result<()> {
+pub(crate) fn unshare_mounts() -> Result<()> {
     unshare(UnshareFlags::NEWNS).step("create a mount namespace")
 }
 
-pub(crate) struct Mount(pub(crate) PathBuf);
+/// Unmounts this path on drop.
+pub(crate) struct MountGuard(pub(crate) PathBuf);
 
-impl Drop for Mount {
+impl Drop for MountGuard {
     fn drop(&mut self) {
         if let Err(error) = mount::unmount(&self.0, UnmountFlags::DETACH) {
             eprintln!("berth: cannot unmount {}: {error}", self.0.display());
@@ -37,12 +38,13 @@ impl Drop for Mount {
     }
 }
 
-pub(crate) fn bind_on_open_path(folder: &Path) -> Result<Mount> {
-    mount::mount_bind_recursive(folder, OPEN_PATH).step(format_args!("mount on {OPEN_PATH}"))?;
-    Ok(Mount(OPEN_PATH.into()))
+/// Mounts `dir` at [`PUBLIC_PATH`].
+pub(crate) fn bind_to_public_path(dir: &Path) -> Result<MountGuard> {
+    mount::mount_bind_recursive(dir, PUBLIC_PATH).step(format_args!("mount on {PUBLIC_PATH}"))?;
+    Ok(MountGuard(PUBLIC_PATH.into()))
 }
 
-/// Shows `file` at the existing file `target`, read-only.
+/// Mounts `file` read-only over the existing file `target`.
 pub(crate) fn bind_file(file: &Path, target: &Path) -> io::Result<()> {
     mount::mount_bind(file, target)?;
     // In a user namespace, a remount must repeat the flags that the host has locked.
@@ -53,8 +55,8 @@ pub(crate) fn bind_file(file: &Path, target: &Path) -> io::Result<()> {
 
 /// Mounts the layers, the topmost first, under a fresh writable one in `disk`.
 ///
-/// Folders are named by descriptor: that is short, needs no escaping, and shows the sandbox no path
-/// of the host.
+/// Folders are named by descriptor. Such a name is short, needs no escaping, and shows the sandbox
+/// no path of the host.
 pub(crate) fn mount_overlay(
     layers: &[PathBuf],
     disk: &Path,
@@ -66,23 +68,23 @@ pub(crate) fn mount_overlay(
             "the image and the checkpoint have more than the limit of {MAX_LAYERS} layers"
         )));
     }
-    let (upper, work, (uid, gid)) = (disk.join("upper"), disk.join("work"), ownership.root());
+    let [upper, work] = ["upper", "work"].map(|name| disk.join(name));
+    let (uid, gid) = ownership.root();
     [&upper, &work]
         .into_iter()
         .try_for_each(fs::create_dir)
         .and_then(|()| chown(&upper, Some(uid), Some(gid)))
         .and_then(|()| inherit_root(layers, &upper, ownership))
         .step("create the writable layer")?;
-    let folders = [&upper, &work].into_iter().chain(layers);
-    let folders =
-        folders.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
-    let names: Vec<_> =
-        folders.iter().map(|folder| path_of(folder).display().to_string()).collect();
+    let dirs = [&upper, &work].into_iter().chain(layers);
+    let dirs =
+        dirs.map(File::open).collect::<io::Result<Vec<_>>>().step("open a sandbox's layers")?;
+    let names: Vec<_> = dirs.iter().map(|dir| path_of(dir).display().to_string()).collect();
     let features = match ownership {
         // With `xino`, files show one device number although the writable layer has a filesystem of
         // its own.
         Ownership::Shifted { .. } => "redirect_dir=on,index=on,metacopy=off,xino=auto",
-        Ownership::Machine => "redirect_dir=on,index=on,metacopy=off",
+        Ownership::Vm => "redirect_dir=on,index=on,metacopy=off",
         Ownership::Namespaced | Ownership::Remapped { .. } | Ownership::Plain => "userxattr",
     };
     // `volatile` skips every fsync. The writable layer never outlives its mount.
@@ -92,12 +94,12 @@ pub(crate) fn mount_overlay(
         names[1],
         names[2..].join(":")
     );
-    let options = CString::new(options).step("name the overlay's options")?;
-    mount::mount("berth", target, "overlay", MountFlags::empty(), options.as_c_str())
-        .step("mount the overlay (it needs Linux 5.19, and a data folder on ext4, XFS or btrfs)")?;
-    let open =
-        |folder: &Path| File::open(folder).map(OwnedFd::from).step("open the overlay's folders");
-    let index = matches!(ownership, Ownership::Shifted { .. } | Ownership::Machine)
+    let options = CString::new(options).step("encode the overlay's options")?;
+    mount::mount("berth", target, "overlay", MountFlags::empty(), options.as_c_str()).step(
+        "mount the overlay (that needs Linux 5.19, and a data folder on ext4, XFS or btrfs)",
+    )?;
+    let open = |dir: &Path| File::open(dir).map(OwnedFd::from).step("open the overlay's folders");
+    let index = matches!(ownership, Ownership::Shifted { .. } | Ownership::Vm)
         .then(|| open(&work.join("index")).ok())
         .flatten();
     Ok(Overlay { upper: open(&upper)?, merged: open(target)?, index, ownership })

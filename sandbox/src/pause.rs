@@ -1,7 +1,7 @@
-//! Holding a session's processes still.
+//! Pauses a session's processes, for a checkpoint or a measurement.
 //!
-//! cgroup v1's freezer is not used: a process in it cannot be killed, so a crash would leave it
-//! behind.
+//! cgroup v1's freezer is not used. A process that it has frozen cannot be killed, so a crash would
+//! leave that process behind.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -12,34 +12,36 @@ use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{cancel, processes};
+use crate::{cancel, procfs};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const PAUSE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// How long a stopped process may stay in a system call. One that waits for its child after `vfork`
-/// never leaves.
+/// How long to wait for a signalled process to leave a system call. A process that waits for its
+/// child after `vfork` never leaves.
 const SYSTEM_CALL_GRACE: Duration = Duration::from_secs(1);
 
-const POLL: Duration = Duration::from_micros(200);
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-/// Dropping it lets them go on.
+/// Paused processes, which resume on drop.
 pub(crate) struct Paused {
     freezer: Option<PathBuf>,
-    /// Those that were signalled. One that was stopped already stays so.
+    /// The processes that got SIGSTOP. One that was stopped already is not listed, and so stays
+    /// stopped.
     stopped: HashSet<Pid>,
     processes: Vec<Pid>,
 }
 
 impl Paused {
-    /// Uses the container's cgroup v2 if it has one, which its processes cannot notice, and
-    /// otherwise signals.
+    /// Freezes the container's cgroup v2, which its processes cannot notice. Without such a cgroup,
+    /// uses SIGSTOP.
     pub(crate) fn container(init: Pid, cgroup: Option<PathBuf>) -> io::Result<Self> {
         let freezer = cgroup.filter(|cgroup| fs::write(cgroup.join("cgroup.freeze"), "1").is_ok());
-        Self::new(freezer, || processes::in_namespace_of(init))
+        Self::new(freezer, || procfs::in_namespace_of(init))
     }
 
-    pub(crate) fn descendants(of: Pid) -> io::Result<Self> {
-        Self::new(None, || processes::descendants(of))
+    /// Stops the descendants of a process with SIGSTOP.
+    pub(crate) fn descendants(ancestor: Pid) -> io::Result<Self> {
+        Self::new(None, || procfs::descendants(ancestor))
     }
 
     #[cfg(test)]
@@ -48,41 +50,44 @@ impl Paused {
     }
 
     fn new(freezer: Option<PathBuf>, list: impl Fn() -> Vec<Pid>) -> io::Result<Self> {
-        let (mut paused, began) =
-            (Self { freezer, stopped: HashSet::new(), processes: Vec::new() }, Instant::now());
-        while !paused.settle(&list, began.elapsed())? {
-            if began.elapsed() > PATIENCE {
-                return Err(io::Error::other("its processes do not stop"));
+        let mut paused = Self { freezer, stopped: HashSet::new(), processes: Vec::new() };
+        let started = Instant::now();
+        while !paused.try_pause(&list, started.elapsed())? {
+            if started.elapsed() > PAUSE_TIMEOUT {
+                return Err(io::Error::other(format!(
+                    "the session's processes did not stop in {} seconds",
+                    PAUSE_TIMEOUT.as_secs()
+                )));
             }
             cancel::check()?;
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(paused)
     }
 
-    /// Returns whether all are still.
-    fn settle(&mut self, list: impl Fn() -> Vec<Pid>, waited: Duration) -> io::Result<bool> {
+    /// Signals the processes that still run, and returns whether all are paused.
+    fn try_pause(&mut self, list: impl Fn() -> Vec<Pid>, waited: Duration) -> io::Result<bool> {
         if let Some(cgroup) = &self.freezer {
             let is_frozen = fs::read_to_string(cgroup.join("cgroup.events"))?.contains("frozen 1");
-            self.processes = processes::in_cgroup(cgroup);
+            self.processes = procfs::in_cgroup(cgroup);
             return Ok(is_frozen);
         }
         let earlier = std::mem::replace(&mut self.processes, list());
-        // One may have forked between the listing and its own stop.
-        let mut is_still = earlier == self.processes;
+        // A process may have forked between being listed and being stopped.
+        let mut is_paused = earlier == self.processes;
         for process in &self.processes {
-            let states = processes::thread_states(*process);
+            let states = procfs::thread_states(*process);
             if states.iter().any(|state| !b"TtZX".contains(state)) {
-                // It may have ended meanwhile.
+                // The process may have exited since it was listed.
                 let _ = kill_process(*process, Signal::STOP);
                 self.stopped.insert(*process);
-                is_still &= waited > SYSTEM_CALL_GRACE && !states.contains(&b'R');
+                is_paused &= waited > SYSTEM_CALL_GRACE && !states.contains(&b'R');
             }
         }
-        Ok(is_still)
+        Ok(is_paused)
     }
 
-    /// The files that they have mapped shared and writable, as they see them.
+    /// The files that the processes have mapped shared and writable, by their paths in the sandbox.
     pub(crate) fn mapped_files(&self) -> HashSet<PathBuf> {
         let mut files = HashSet::new();
         for process in &self.processes {
@@ -91,8 +96,8 @@ impl Paused {
                 if let Some([_, b'w', _, b's']) = line.split(|byte| *byte == b' ').nth(1)
                     && let Some(start) = line.iter().position(|byte| *byte == b'/')
                 {
-                    // The kernel writes a line feed as `\012`, and those four characters as
-                    // themselves.
+                    // The kernel writes a line feed as `\012`, and does not escape those four
+                    // characters. So both readings are returned.
                     files.extend(
                         [line[start..].to_vec(), unescape(&line[start..])]
                             .map(|path| OsString::from_vec(path).into()),

@@ -1,4 +1,4 @@
-//! A running sandbox.
+//! The engine's handle on a running sandbox.
 
 mod monitor;
 
@@ -9,53 +9,55 @@ use std::sync::Arc;
 
 pub(crate) use monitor::Monitor;
 
-use crate::checkpoint::{Order, PendingCheckpoint, Sequence};
-use crate::error::{Result, SandboxError, Step, blocking};
+use crate::channel::Channel;
+use crate::checkpoint::{CheckpointCounter, CheckpointRequest, PendingCheckpoint};
+use crate::error::{Result, SandboxError, Step};
 use crate::guest::{GIT_CONFIG, Guest, Preparation};
 use crate::layer::PackedLayer;
-use crate::supervisor::Channel;
-use crate::watch::LimitHit;
+use crate::limits::LimitHit;
+use crate::thread::blocking;
 
 /// Where a sandbox sees [`crate::SandboxSpec::agent_program`].
 pub const AGENT_PROGRAM: &str = "/.berth/agent";
 
-/// Dropping it ends the sandbox in the background.
+/// A running sandbox. Dropping it stops the sandbox in the background.
 pub struct Sandbox {
     guest: Guest,
-    supervisor: Arc<Channel>,
-    checkpoints: Sequence,
+    channel: Arc<Channel>,
+    checkpoints: CheckpointCounter,
     scratch: PathBuf,
     monitor: Arc<Monitor>,
 }
 
 impl Sandbox {
     pub(crate) fn new(
-        supervisor: Channel,
+        channel: Channel,
         stream: UnixStream,
         scratch: PathBuf,
         monitor: Monitor,
     ) -> Result<Self> {
         Ok(Self {
             guest: Guest::over(stream)?,
-            supervisor: Arc::new(supervisor),
-            checkpoints: Sequence::default(),
+            channel: Arc::new(channel),
+            checkpoints: CheckpointCounter::default(),
             scratch,
             monitor: Arc::new(monitor),
         })
     }
 
-    /// What this writes is written at every start, so no checkpoint holds it.
+    /// Sets up DNS, git and certificates in the sandbox. This happens at every start, so
+    /// checkpoints leave those files out.
     pub async fn prepare(&self, preparation: Preparation) -> Result<()> {
         self.guest.prepare(preparation).await?;
-        self.order(Order::Mark).await.map(drop)
+        self.request_layer(CheckpointRequest::Mark).await.map(drop)
     }
 
-    /// Adds to the git configuration of a prepared sandbox. No checkpoint holds it.
+    /// Adds to the git configuration of a prepared sandbox. Checkpoints leave this out.
     pub async fn configure_git(&self, config: String) -> Result<()> {
         self.guest.append(GIT_CONFIG, config.into()).await
     }
 
-    /// Its commands run as the sandbox's root. It ends if the sandbox does.
+    /// Runs commands as the sandbox's root.
     pub fn guest(&self) -> &Guest {
         &self.guest
     }
@@ -63,60 +65,61 @@ impl Sandbox {
     /// Pauses the sandbox, and returns what has changed since the last checkpoint that was marked
     /// as stored.
     ///
-    /// Dropping the future stops the work and lets the sandbox go on. That loses nothing, and nor
-    /// does an error.
+    /// Dropping the future cancels the work and resumes the sandbox. Neither that nor an error
+    /// loses any change.
     pub async fn checkpoint(&self) -> Result<PendingCheckpoint> {
-        let (order, mut pending) = self.checkpoints.next(false);
-        pending.layer = self.order(order).await?;
+        let (request, mut pending) = self.checkpoints.next(false);
+        pending.layer = self.request_layer(request).await?;
         Ok(pending)
     }
 
-    /// The limits that it has met since the last call, but for a memory limit that a cgroup
-    /// enforces.
+    /// The limits that the sandbox has reached since the last call, except a memory limit that a
+    /// cgroup enforces.
     ///
-    /// A disk that is full gets a little more room by this, so that the agent can clean up.
+    /// This call also gives a full disk a little more room, so that the agent can clean up.
     pub async fn limit_hits(&self) -> Vec<LimitHit> {
         self.monitor.limit_hits(&self.guest).await
     }
 
-    /// For a sandbox that has ended by itself: what on berth's side ended it, if anything did.
-    pub async fn cause_of_death(&self) -> Option<String> {
-        self.monitor.cause_of_death().await
+    /// Why the sandbox ended without being stopped, if the cause was on berth's side.
+    pub async fn exit_reason(&self) -> Option<String> {
+        self.monitor.exit_reason().await
     }
 
-    /// Ends the sandbox, and returns all that changed in it but the certificates of its
-    /// preparation.
+    /// Stops the sandbox, and returns everything that changed in it, except the certificates that
+    /// [`Self::prepare`] added.
     pub async fn pack(&self) -> Result<PackedLayer> {
         self.guest.unprepare().await?;
         let packed = self
-            .order(Order::Pack)
+            .request_layer(CheckpointRequest::Pack)
             .await?
             .ok_or(SandboxError::new("the sandbox packed no layer"))?;
         self.stop().await.map(|()| packed)
     }
 
-    /// Ends the sandbox, and waits until nothing of it is left. Many files may take longer to
-    /// remove.
+    /// Stops the sandbox, and waits until nothing of it is left. A very large number of files may
+    /// still be being removed afterwards.
     pub async fn stop(&self) -> Result<()> {
-        // This also cancels any order.
-        self.supervisor.finish();
-        let supervisor = self.supervisor.clone();
-        blocking(move || supervisor.outcome()).await
+        // This also cancels any checkpoint in progress.
+        self.channel.close_write();
+        let channel = self.channel.clone();
+        blocking(move || channel.receive_result()).await
     }
 
-    async fn order(&self, order: Order) -> Result<Option<PackedLayer>> {
+    async fn request_layer(&self, request: CheckpointRequest) -> Result<Option<PackedLayer>> {
         let file = tempfile::tempfile_in(&self.scratch).step("create a file for a layer")?;
-        let (supervisor, (reply, theirs)) = (self.supervisor.clone(), Channel::pair()?);
+        let channel = self.channel.clone();
+        let (reply, theirs) = Channel::pair()?;
         let file = blocking(move || {
-            supervisor.send(&order, &[theirs.as_fd(), file.as_fd()]).map(|()| file)
+            channel.send(&request, &[theirs.as_fd(), file.as_fd()]).map(|()| file)
         })
         .await?;
-        Ok(reply.await_outcome::<Option<_>>().await?.map(|layer| PackedLayer::new(layer, file)))
+        Ok(reply.await_result::<Option<_>>().await?.map(|layer| PackedLayer::new(layer, file)))
     }
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.supervisor.finish();
+        self.channel.close_write();
     }
 }

@@ -24,7 +24,8 @@ fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
 pub(crate) fn idmap_mount(mount: BorrowedFd, namespace: BorrowedFd) -> io::Result<()> {
     // struct mount_attr: the attributes to set and to clear, the propagation, and the namespace.
     let attributes: [u64; 4] = [libc::MOUNT_ATTR_IDMAP, 0, 0, namespace.as_raw_fd() as u64];
-    let (path, size) = (c"".as_ptr(), size_of_val(&attributes));
+    let path = c"".as_ptr();
+    let size = size_of_val(&attributes);
     // SAFETY: the kernel only reads the path and `size` bytes of the attributes, and both outlive
     // the call.
     checked(unsafe {
@@ -40,7 +41,7 @@ pub(crate) fn idmap_mount(mount: BorrowedFd, namespace: BorrowedFd) -> io::Resul
     .map(drop)
 }
 
-/// The number of a loop device that has no file yet.
+/// The number of an unused loop device.
 pub(crate) fn free_loop_device(control: &File) -> io::Result<libc::c_long> {
     const LOOP_CTL_GET_FREE: libc::Ioctl = 0x4C82;
     // SAFETY: this request takes no argument.
@@ -56,23 +57,25 @@ pub(crate) fn attach_loop_device(device: &File, file: &File, block_size: u32) ->
     // struct loop_config is 304 bytes. It has `fd` at byte 0, `block_size` at 4 and `info.lo_flags`
     // at 60.
     let mut config = [0_u32; 76];
-    (config[0], config[1], config[15]) =
-        (file.as_raw_fd() as u32, block_size, LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO);
+    config[0] = file.as_raw_fd() as u32;
+    config[1] = block_size;
+    config[15] = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO;
     // SAFETY: the kernel only reads the configuration, which has the size that it expects.
     checked(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CONFIGURE, &raw const config) }.into())
         .map(drop)
 }
 
-/// Has a filesystem discard its free blocks, as `fstrim` does.
-pub(crate) fn trim(folder: &File) -> io::Result<()> {
+/// Makes a filesystem discard its free blocks, as `fstrim` does.
+pub(crate) fn trim(dir: &File) -> io::Result<()> {
     const FITRIM: libc::Ioctl = 0xC018_5879_u32 as libc::Ioctl;
     // struct fstrim_range: the start, the length, and the shortest run to discard.
     let mut range: [u64; 3] = [0, u64::MAX, 0];
     // SAFETY: the kernel reads and writes only the range, which has the size that the request
     // names.
-    checked(unsafe { libc::ioctl(folder.as_raw_fd(), FITRIM, &raw mut range) }.into()).map(drop)
+    checked(unsafe { libc::ioctl(dir.as_raw_fd(), FITRIM, &raw mut range) }.into()).map(drop)
 }
 
+/// The size of a memory page, in bytes.
 pub(crate) fn page_size() -> u64 {
     // SAFETY: it takes no pointer, and Linux always knows this setting.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }

@@ -1,14 +1,15 @@
-//! This program with the host's loader and libraries, so that it runs in any image.
+//! Collects this program with the host's loader and libraries, so that it can run in any image.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 pub(crate) use berth_protocol::pod::TOOLS_DIR;
 
 use crate::error::{Result, Step};
 
-/// Each file of the host, with its name in [`TOOLS_DIR`].
+/// The host path of each file, with its name in [`TOOLS_DIR`].
 pub(crate) struct Tools(pub(crate) Vec<(PathBuf, String)>);
 
 impl Tools {
@@ -19,11 +20,11 @@ impl Tools {
             maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).collect();
         libraries.retain(|path| *path != program);
         libraries.dedup();
-        let libraries = libraries.into_iter().map(|path| (path.to_owned(), load_name(path)));
+        let libraries = libraries.into_iter().map(|path| (path.to_owned(), soname(path)));
         Ok(Self([(program, "berth".to_owned())].into_iter().chain(libraries).collect()))
     }
 
-    /// The command that starts berth with this argument, in a sandbox's paths.
+    /// The command that starts berth with this argument inside a sandbox.
     pub(crate) fn argv(&self, argument: &str) -> Vec<String> {
         let loader = self
             .0
@@ -37,22 +38,23 @@ impl Tools {
         argv
     }
 
-    /// Copies them, with a script `start` that runs berth with the script's own argument.
-    pub(crate) fn copy_to(&self, folder: &Path) -> Result<()> {
-        self.0.iter().try_for_each(|(file, name)| copy_program(file, &folder.join(name)))?;
-        fs::write(folder.join("start"), format!("exec {}\n", self.argv("\"$1\"").join(" ")))
+    /// Copies the files to `dir`, with a script `start` that runs berth with the script's
+    /// argument.
+    pub(crate) fn copy_to(&self, dir: &Path) -> Result<()> {
+        self.0.iter().try_for_each(|(file, name)| copy_program(file, &dir.join(name)))?;
+        fs::write(dir.join("start"), format!("exec {}\n", self.argv("\"$1\"").join(" ")))
             .step("write berth's start script")
     }
 }
 
 /// The command that starts berth with this argument inside a sandbox.
-pub fn own_command(argument: &str) -> Result<Vec<String>> {
-    static TOOLS: std::sync::LazyLock<Result<Tools, String>> =
-        std::sync::LazyLock::new(|| Tools::of_this_process().map_err(|error| error.to_string()));
-    TOOLS.as_ref().map(|tools| tools.argv(argument)).map_err(crate::SandboxError::new)
+pub fn sandbox_argv(argument: &str) -> Result<Vec<String>> {
+    static TOOLS: LazyLock<Result<Tools>> = LazyLock::new(Tools::of_this_process);
+    TOOLS.as_ref().map(|tools| tools.argv(argument)).map_err(Clone::clone)
 }
 
-/// A program that was built under a strict umask is closed to the sandbox's users.
+/// Copies a program, and lets every user run the copy. A program that was built under a strict
+/// umask would be unusable for the sandbox's users.
 pub(crate) fn copy_program(from: &Path, to: &Path) -> Result<()> {
     let copied =
         fs::copy(from, to).and_then(|_| fs::set_permissions(to, fs::Permissions::from_mode(0o755)));
@@ -61,10 +63,10 @@ pub(crate) fn copy_program(from: &Path, to: &Path) -> Result<()> {
 
 /// The name by which the loader asks for a library: the shortest link to it in its folder that
 /// still has a version.
-fn load_name(library: &Path) -> String {
+fn soname(library: &Path) -> String {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let own = name(library);
-    let Some((stem, version)) = own.split_once(".so.") else { return own };
+    let file_name = name(library);
+    let Some((stem, version)) = file_name.split_once(".so.") else { return file_name };
     let major = format!("{stem}.so.{}", version.split('.').next().unwrap_or_default());
-    if library.with_file_name(&major).exists() { major } else { own }
+    if library.with_file_name(&major).exists() { major } else { file_name }
 }

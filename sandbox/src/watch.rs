@@ -1,71 +1,60 @@
-//! A thread beside each sandbox that enforces the limits which the kernel does not, and reports
-//! those that were met.
+//! The watcher: a thread for each sandbox that enforces the limits which the kernel does not, and
+//! reports the limits that were reached.
 
-pub(crate) mod disk;
-pub(crate) mod memory;
-pub(crate) mod tasks;
-
+use std::mem::discriminant;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, Step, catch_panic};
-use crate::supervisor::Channel;
+use crate::channel::Channel;
+use crate::error::{Result, Step};
+use crate::limits::LimitHit;
+use crate::thread::catch_panic;
 
-/// A limit that a sandbox has met, with its size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum LimitHit {
-    Memory(u64),
-    Processes(u64),
-    Disk(u64),
-    Files(u64),
-    /// The host had no room for more than these bytes.
-    HostDisk(u64),
-}
-
-/// How long the fastest writer needs for this much memory or disk, and so how soon to look again.
+/// How long the fastest writer needs to fill this much memory or disk, and so when to check again.
 pub(crate) fn time_to_fill(bytes: u64) -> Duration {
     const BYTES_PER_MILLISECOND: u64 = 4 << 20;
     Duration::from_millis((bytes / BYTES_PER_MILLISECOND).clamp(10, 1000))
 }
 
-/// Calls `check` while `work` runs: when it said to, and with `true` whenever the engine asks for
-/// the limits met.
+/// Calls `check` on another thread while `work` runs. `check` adds the limits that were reached,
+/// and returns how long to wait before the next call. It is also called, with `true`, whenever the
+/// engine queries `watch_channel`.
 ///
-/// A sandbox must not run unwatched, so `end` is called if a check fails. The error then answers
-/// every question.
-pub(crate) fn during<T>(
-    questions: &Channel,
+/// A sandbox must not run unwatched, so `kill` is called if a check fails. That error is then the
+/// reply to every query.
+pub(crate) fn run<T>(
+    watch_channel: &Channel,
     mut check: impl FnMut(bool, &mut Vec<LimitHit>) -> Result<Duration> + Send,
-    end: impl Fn() + Send,
+    kill: impl Fn() + Send,
     work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
     let (ended, running) = std::io::pipe().step("open a pipe")?;
     let watch = move || {
-        let (mut hits, mut is_asked, mut next) = (Vec::new(), false, Ok(Duration::ZERO));
+        let mut hits = Vec::new();
+        let mut is_queried = false;
+        let mut next_wait = Ok(Duration::ZERO);
         loop {
-            if next.is_ok() {
+            if next_wait.is_ok() {
                 let mut new = Vec::new();
-                next = catch_panic(|| check(is_asked, &mut new)).inspect_err(|_| end());
-                new.retain(|hit| {
-                    !hits
-                        .iter()
-                        .any(|old| std::mem::discriminant(old) == std::mem::discriminant(hit))
-                });
+                next_wait = catch_panic(|| check(is_queried, &mut new)).inspect_err(|_| kill());
+                // Each kind of limit is reported once per query.
+                new.retain(|hit| !hits.iter().any(|old| discriminant(old) == discriminant(hit)));
                 hits.extend(new);
             }
-            if is_asked {
+            if is_queried {
                 // If the engine has gone, `work` ends too.
-                let _ = questions.send(&next.as_ref().map(|_| std::mem::take(&mut hits)), &[]);
+                let _ =
+                    watch_channel.send(&next_wait.as_ref().map(|_| std::mem::take(&mut hits)), &[]);
             }
             let mut watched =
-                [PollFd::new(questions, PollFlags::IN), PollFd::new(&ended, PollFlags::IN)];
-            let timeout = next.as_ref().ok().and_then(|wait| (*wait).try_into().ok());
-            // After an error no event is set, and the next round checks early.
+                [PollFd::new(watch_channel, PollFlags::IN), PollFd::new(&ended, PollFlags::IN)];
+            let timeout = next_wait.as_ref().ok().and_then(|wait| (*wait).try_into().ok());
+            // If the poll fails, no event is set, and the next check just comes early.
             let _ = rustix::event::poll(&mut watched, timeout.as_ref());
-            is_asked = !watched[0].revents().is_empty();
-            if !watched[1].revents().is_empty() || (is_asked && questions.receive::<()>().is_err())
+            is_queried = !watched[0].revents().is_empty();
+            if !watched[1].revents().is_empty()
+                || (is_queried && watch_channel.receive::<()>().is_err())
             {
                 return;
             }
@@ -88,19 +77,27 @@ mod tests {
 
     #[test]
     fn a_hit_is_reported_once_and_a_panic_ends_only_the_sandbox_and_gives_its_cause() {
-        let (engine, questions) = Channel::pair().unwrap();
-        let ask = || engine.send(&(), &[]).and_then(|()| engine.outcome::<Vec<LimitHit>>());
-        let (mut asked, has_ended) = (0, AtomicBool::new(false));
-        let check = |is_asked: bool, hits: &mut Vec<LimitHit>| {
-            asked += u8::from(is_asked);
-            assert!(asked < 3, "a bug");
-            hits.extend((asked == 0).then_some(LimitHit::Disk(7)));
+        let (engine, watch_channel) = Channel::pair().unwrap();
+        let query =
+            || engine.send(&(), &[]).and_then(|()| engine.receive_result::<Vec<LimitHit>>());
+        let mut queries = 0;
+        let was_killed = AtomicBool::new(false);
+        let check = |is_queried: bool, hits: &mut Vec<LimitHit>| {
+            queries += u8::from(is_queried);
+            assert!(queries < 3, "a bug");
+            hits.extend((queries == 0).then_some(LimitHit::Disk(7)));
             Ok(Duration::ZERO)
         };
-        let end = || has_ended.store(true, Ordering::SeqCst);
+        let kill = || was_killed.store(true, Ordering::SeqCst);
         let [first, second, third] =
-            during(&questions.into(), check, end, || Ok([ask(), ask(), ask()])).unwrap();
+            run(&watch_channel.into(), check, kill, || Ok([query(), query(), query()])).unwrap();
         assert_eq!((first.unwrap(), second.unwrap()), (vec![LimitHit::Disk(7)], vec![]));
-        assert!(third.unwrap_err().to_string().ends_with("a bug") && has_ended.into_inner());
+        assert!(third.unwrap_err().to_string().ends_with("a bug") && was_killed.into_inner());
+    }
+
+    #[test]
+    fn checks_come_sooner_near_a_limit_but_never_spin_or_stop() {
+        let milliseconds = [0, 400 << 20, u64::MAX].map(|bytes| time_to_fill(bytes).as_millis());
+        assert_eq!(milliseconds, [10, 100, 1000]);
     }
 }

@@ -1,4 +1,4 @@
-//! A position in a tree, held with one descriptor.
+//! A position in a folder tree that needs only one open descriptor, at any depth.
 
 use std::ffi::OsStr;
 use std::io;
@@ -7,19 +7,23 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 
-const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const DIR_FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// What a cursor needs to do in the folders that it enters.
+/// The permissions that a cursor needs in the folders that it enters.
 #[derive(Clone, Copy)]
 pub enum Access {
+    /// List and enter them.
     Read,
+    /// Also create and remove their entries.
     Write,
 }
 
-/// If a folder's mode denies this user the access, the cursor grants it on entering and takes it
-/// back on leaving.
+/// A position in a folder tree.
+///
+/// If a folder's mode denies this user the access, the cursor changes the mode when it enters, and
+/// restores the mode when it leaves.
 pub struct Cursor {
-    folder: OwnedFd,
+    dir: OwnedFd,
     access: Access,
     path: PathBuf,
     /// The root comes first, and the current folder last.
@@ -27,13 +31,14 @@ pub struct Cursor {
 }
 
 struct Level {
-    id: (u64, u64),
-    /// The mode to put back.
-    locked_mode: Option<Mode>,
+    /// The folder's device and inode numbers.
+    file_id: (u64, u64),
+    /// The mode to restore, if the cursor changed it.
+    original_mode: Option<Mode>,
 }
 
-fn id(status: &Stat) -> (u64, u64) {
-    (status.st_dev, status.st_ino)
+fn file_id(stat: &Stat) -> (u64, u64) {
+    (stat.st_dev, stat.st_ino)
 }
 
 /// A path to an open file, for calls that take no descriptor.
@@ -42,38 +47,41 @@ pub fn path_of(file: &impl AsRawFd) -> PathBuf {
 }
 
 /// Opens the folder behind a handle, which may be an `O_PATH` one.
-fn open(handle: BorrowedFd, access: Access) -> io::Result<(OwnedFd, Level)> {
-    let (status, read) = (fs::fstat(handle)?, fs::Access::READ_OK | fs::Access::EXEC_OK);
+fn open_dir(handle: BorrowedFd, access: Access) -> io::Result<(OwnedFd, Level)> {
+    let stat = fs::fstat(handle)?;
+    let read = fs::Access::READ_OK | fs::Access::EXEC_OK;
     let (bits, needed) = match access {
         Access::Read => (Mode::RUSR | Mode::XUSR, read),
         Access::Write => (Mode::RWXU, read | fs::Access::WRITE_OK),
     };
-    let mode = Mode::from_raw_mode(status.st_mode);
-    let is_locked =
+    let mode = Mode::from_raw_mode(stat.st_mode);
+    let is_denied =
         !mode.contains(bits) && fs::accessat(handle, ".", needed, AtFlags::EACCESS).is_err();
-    if is_locked {
+    if is_denied {
         fs::chmod(path_of(&handle), mode | bits)?;
     }
-    let level = Level { id: id(&status), locked_mode: is_locked.then_some(mode) };
-    Ok((fs::openat(handle, ".", FOLDER, Mode::empty())?, level))
+    let level = Level { file_id: file_id(&stat), original_mode: is_denied.then_some(mode) };
+    Ok((fs::openat(handle, ".", DIR_FLAGS, Mode::empty())?, level))
 }
 
 impl Cursor {
+    /// Opens a cursor at `root`.
     pub fn new(root: impl AsFd, access: Access) -> io::Result<Self> {
-        let (folder, level) = open(root.as_fd(), access)?;
-        Ok(Self { folder, access, path: PathBuf::new(), levels: vec![level] })
+        let (dir, level) = open_dir(root.as_fd(), access)?;
+        Ok(Self { dir, access, path: PathBuf::new(), levels: vec![level] })
     }
 
-    pub fn folder(&self) -> BorrowedFd<'_> {
-        self.folder.as_fd()
+    /// The folder that the cursor is in.
+    pub fn dir(&self) -> BorrowedFd<'_> {
+        self.dir.as_fd()
     }
 
-    /// Relative to the root. It may be too long for a system call.
+    /// The current folder's path, relative to the root. The path may be too long for a system call.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Zero at the root.
+    /// How many folders the cursor is below the root.
     pub fn depth(&self) -> usize {
         self.levels.len() - 1
     }
@@ -85,34 +93,34 @@ impl Cursor {
         {
             return Err(io::Error::other(format!("{name:?} is not the name of a subfolder")));
         }
-        let handle = fs::openat(&self.folder, name, FOLDER | OFlags::PATH, Mode::empty())?;
-        let (folder, level) = open(handle.as_fd(), self.access)?;
-        self.folder = folder;
+        let handle = fs::openat(&self.dir, name, DIR_FLAGS | OFlags::PATH, Mode::empty())?;
+        let (dir, level) = open_dir(handle.as_fd(), self.access)?;
+        self.dir = dir;
         self.levels.push(level);
         self.path.push(name);
         Ok(())
     }
 
-    /// Moves to the parent. It fails at the root, and if the folder has been moved, so it never
-    /// leads out of the tree.
+    /// Moves to the parent. Fails at the root, and if the current folder was moved, so the cursor
+    /// never leaves the tree.
     pub fn leave(&mut self) -> io::Result<()> {
-        let [.., above, here] = &self.levels[..] else {
+        let [.., parent_level, level] = &self.levels[..] else {
             return Err(io::Error::other("the root has no parent"));
         };
-        let parent = fs::openat(&self.folder, "..", FOLDER, Mode::empty())?;
-        if id(&fs::fstat(&parent)?) != above.id {
+        let parent = fs::openat(&self.dir, "..", DIR_FLAGS, Mode::empty())?;
+        if file_id(&fs::fstat(&parent)?) != parent_level.file_id {
             return Err(io::Error::other("a folder was moved while it was being read"));
         }
-        if let Some(mode) = here.locked_mode {
-            fs::fchmod(&self.folder, mode)?;
+        if let Some(mode) = level.original_mode {
+            fs::fchmod(&self.dir, mode)?;
         }
-        self.folder = parent;
+        self.dir = parent;
         self.levels.pop();
         self.path.pop();
         Ok(())
     }
 
-    /// Names an entry of the current folder in an error. Only the start of a long path is shown.
+    /// Adds the path of the current folder's entry `name` to an error. A long path is cut short.
     pub fn error_at(&self, name: &OsStr, error: io::Error) -> io::Error {
         let path = self.path.join(name);
         let path = path.to_string_lossy();
@@ -123,12 +131,12 @@ impl Cursor {
 
 impl Drop for Cursor {
     fn drop(&mut self) {
-        let Some(first) = self.levels.iter().position(|level| level.locked_mode.is_some()) else {
+        let Some(first) = self.levels.iter().position(|level| level.original_mode.is_some()) else {
             return;
         };
         while self.depth() > first && self.leave().is_ok() {}
-        if let Some(Level { locked_mode: Some(mode), .. }) = self.levels.last() {
-            let _ = fs::fchmod(&self.folder, *mode);
+        if let Some(Level { original_mode: Some(mode), .. }) = self.levels.last() {
+            let _ = fs::fchmod(&self.dir, *mode);
         }
     }
 }

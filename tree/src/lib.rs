@@ -1,8 +1,9 @@
-//! Walking and removing folder trees that a session made.
+//! Walks and removes the folder trees that a session made. Start with [`Cursor`], on which [`walk`]
+//! and [`remove`] are built.
 //!
-//! Such a tree can have any depth. Nothing here recurses, holds a descriptor for each level, passes
-//! a whole path to the kernel or follows a link. `std::fs::remove_dir_all` and `tempfile::TempDir`
-//! recurse, so use [`remove`] and [`TempTree`] in their place.
+//! Such a tree can have any depth. So nothing here recurses, opens a descriptor for each level,
+//! passes a whole path to the kernel or follows a symlink. `std::fs::remove_dir_all` and
+//! `tempfile::TempDir` recurse, so use [`remove`] and [`TempTree`] instead.
 
 mod cursor;
 mod remove;

@@ -1,3 +1,5 @@
+//! Tests of walking and removing, on real folders.
+
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
@@ -19,12 +21,12 @@ fn a_deep_tree_is_walked_and_removed_on_a_small_stack() {
     const DEPTH: usize = 5000;
     let test = || {
         let root = scratch();
-        let mut maker = cursor(root.path(), Access::Write);
+        let mut builder = cursor(root.path(), Access::Write);
         for _ in 0..DEPTH {
-            mkdirat(maker.folder(), "d", Mode::RWXU).unwrap();
-            maker.enter("d".as_ref()).unwrap();
+            mkdirat(builder.dir(), "d", Mode::RWXU).unwrap();
+            builder.enter("d".as_ref()).unwrap();
         }
-        drop(maker);
+        drop(builder);
         let mut deepest = 0;
         walk(&mut cursor(root.path(), Access::Read), |at, _| {
             deepest = at.depth() + 1;
@@ -57,7 +59,7 @@ fn no_link_is_followed() {
 }
 
 #[test]
-fn a_folder_that_was_moved_does_not_lead_out_of_the_tree() {
+fn a_dir_that_was_moved_does_not_lead_out_of_the_tree() {
     let (root, outside) = (scratch(), scratch());
     fs::create_dir(root.path().join("a")).unwrap();
     let mut cursor = cursor(root.path(), Access::Read);
@@ -68,20 +70,18 @@ fn a_folder_that_was_moved_does_not_lead_out_of_the_tree() {
 }
 
 #[test]
-fn an_ordinary_user_reads_and_removes_closed_folders() {
+fn a_non_root_user_reads_and_removes_dirs_without_permissions() {
     let test = || {
         if rustix::process::geteuid().is_root() {
             rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::from_raw(65534), Uid::ROOT).unwrap();
         }
         let root = TempTree::new_in("/tmp").unwrap();
         fs::create_dir_all(root.path().join("a/b/c")).unwrap();
-        for (folder, mode) in [("a/b", 0o400), ("a", 0)] {
-            fs::set_permissions(root.path().join(folder), fs::Permissions::from_mode(mode))
-                .unwrap();
+        for (dir, mode) in [("a/b", 0o400), ("a", 0)] {
+            fs::set_permissions(root.path().join(dir), fs::Permissions::from_mode(mode)).unwrap();
         }
-        let stopped = walk(&mut cursor(root.path(), Access::Read), |_, name| match name == "c" {
-            true => Err(std::io::Error::other("found")),
-            false => Ok(true),
+        let stopped = walk(&mut cursor(root.path(), Access::Read), |_, name| {
+            if name == "c" { Err(std::io::Error::other("found")) } else { Ok(true) }
         });
         assert_eq!(stopped.unwrap_err().to_string(), r#""a/b/c": found"#);
         assert_eq!(fs::metadata(root.path().join("a")).unwrap().mode() & 0o777, 0);

@@ -1,4 +1,4 @@
-//! Visiting every entry of a tree.
+//! Visits every entry of a tree.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -12,12 +12,12 @@ use crate::Cursor;
 
 /// Calls `visit` with the name and the inode number of each entry, in the filesystem's order.
 pub fn for_each_name(
-    folder: BorrowedFd,
+    dir: BorrowedFd,
     mut visit: impl FnMut(&OsStr, u64) -> io::Result<()>,
 ) -> io::Result<()> {
-    fs::seek(folder, SeekFrom::Start(0))?;
+    fs::seek(dir, SeekFrom::Start(0))?;
     let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-    let mut entries = RawDir::new(folder, &mut buffer);
+    let mut entries = RawDir::new(dir, &mut buffer);
     while let Some(entry) = entries.next().transpose()? {
         match entry.file_name().to_bytes() {
             b"." | b".." => {}
@@ -27,7 +27,7 @@ pub fn for_each_name(
     Ok(())
 }
 
-/// Visits all that is below the cursor's folder, depth first and sorted by name.
+/// Visits every entry below the cursor's folder, depth first and sorted by name.
 ///
 /// `visit` gets the cursor in the entry's folder, and returns whether to go into the entry.
 pub fn walk(
@@ -36,7 +36,7 @@ pub fn walk(
 ) -> io::Result<()> {
     let list = |cursor: &Cursor| {
         let mut names = Vec::<OsString>::new();
-        for_each_name(cursor.folder(), |name, _| {
+        for_each_name(cursor.dir(), |name, _| {
             names.push(name.to_owned());
             Ok(())
         })?;

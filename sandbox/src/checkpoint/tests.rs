@@ -11,14 +11,14 @@ use rustix::fs::Uid;
 
 use super::*;
 use crate::host::Root;
-use crate::layer::{Onto, Ownership};
+use crate::layer::{Ownership, UnpackTarget};
 
 /// A folder, and a copy that is made from its stored checkpoints.
 struct Fixture {
     scratch: TempTree,
     root: Root,
     manifest: Manifest,
-    sequence: Sequence,
+    sequence: CheckpointCounter,
 }
 
 impl Fixture {
@@ -26,7 +26,12 @@ impl Fixture {
         let scratch = TempTree::new_in("/tmp").unwrap();
         let root = Root { path: scratch.path().join("live"), stored_as: "copy".into() };
         fs::create_dir(&root.path).unwrap();
-        Self { scratch, root, manifest: Manifest::default(), sequence: Sequence::default() }
+        Self {
+            scratch,
+            root,
+            manifest: Manifest::default(),
+            sequence: CheckpointCounter::default(),
+        }
     }
 
     fn live(&self, name: &str) -> PathBuf {
@@ -38,10 +43,11 @@ impl Fixture {
     }
 
     fn take(&mut self) -> Result<PendingCheckpoint> {
-        let ((order, mut pending), overlay) = (self.sequence.next(false), self.root.open()?);
+        let (request, mut pending) = self.sequence.next(false);
+        let overlay = self.root.open()?;
         let out = tempfile::tempfile_in(self.scratch.path()).unwrap();
         let parts = &mut [self.root.part(&overlay, &mut self.manifest)];
-        let layer = order.carry_out(parts, || Ok(Paused::nothing()), &out)?;
+        let layer = request.execute(parts, || Ok(Paused::nothing()), &out)?;
         pending.layer = layer.map(|layer| PackedLayer::new(layer, out));
         Ok(pending)
     }
@@ -56,7 +62,7 @@ impl Fixture {
             layer.digest,
             self.scratch.path(),
             Ownership::Plain,
-            Onto::EarlierLayers,
+            UnpackTarget::EarlierLayers,
         )
         .unwrap();
         let tar_bytes =
@@ -72,12 +78,12 @@ fn describe(root: &Path) -> Vec<String> {
     let mut lines = Vec::new();
     let walked = berth_tree::walk(
         &mut Cursor::new(File::open(root).unwrap(), Access::Read).unwrap(),
-        |at, name| {
-            let file = fs::symlink_metadata(path_of(&at.folder()).join(name))?;
+        |cursor, name| {
+            let file = fs::symlink_metadata(path_of(&cursor.dir()).join(name))?;
             let size = file.is_file().then_some(file.len());
             lines.push(format!(
                 "{} {name:?} {:o} {} {size:?} {:?}",
-                at.depth(),
+                cursor.depth(),
                 file.mode(),
                 file.nlink(),
                 file.modified()
@@ -92,13 +98,14 @@ fn describe(root: &Path) -> Vec<String> {
 fn a_deep_tree_with_hard_links_takes_a_small_stack_and_a_layer_of_linear_size() {
     const DEPTH: u64 = 1000;
     let test = || {
-        let (mut fixture, name) = (Fixture::new(), "d".repeat(100));
-        let mut at = Cursor::new(File::open(fixture.live("")).unwrap(), Access::Write).unwrap();
+        let mut fixture = Fixture::new();
+        let name = "d".repeat(100);
+        let mut cursor = Cursor::new(File::open(fixture.live("")).unwrap(), Access::Write).unwrap();
         for _ in 0..DEPTH {
-            fs::create_dir(path_of(&at.folder()).join(&name)).unwrap();
-            at.enter(name.as_ref()).unwrap();
+            fs::create_dir(path_of(&cursor.dir()).join(&name)).unwrap();
+            cursor.enter(name.as_ref()).unwrap();
         }
-        let deep = |name: &str| path_of(&at.folder()).join(name);
+        let deep = |name: &str| path_of(&cursor.dir()).join(name);
         for name in ["file", ".wh.file", "gone"] {
             fs::write(deep(name), name).unwrap();
         }
@@ -119,8 +126,8 @@ fn a_deep_tree_with_hard_links_takes_a_small_stack_and_a_layer_of_linear_size() 
 #[test]
 fn holes_are_neither_packed_nor_written() {
     let mut fixture = Fixture::new();
-    let (file, offsets) =
-        (File::create(fixture.live("sparse")).unwrap(), (1..=100).map(|n| n * 10_000_000_001));
+    let file = File::create(fixture.live("sparse")).unwrap();
+    let offsets = (1..=100).map(|n| n * 10_000_000_001);
     offsets.clone().for_each(|offset| file.write_all_at(b"data", offset).unwrap());
     file.set_len(2 << 40).unwrap();
     File::create(fixture.live("hole")).unwrap().set_len(1 << 40).unwrap();
@@ -152,7 +159,7 @@ fn a_checkpoint_that_is_cancelled_or_not_stored_loses_nothing() {
 }
 
 #[test]
-fn an_ordinary_user_stores_and_restores_what_their_modes_forbid() {
+fn a_non_root_user_stores_and_restores_files_without_permissions() {
     let test = || {
         if rustix::process::geteuid().is_root() {
             rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::from_raw(65534), Uid::ROOT).unwrap();

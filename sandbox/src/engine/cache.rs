@@ -1,4 +1,4 @@
-//! The layers that are unpacked on this host.
+//! The cache of unpacked layers, which several engines on one host may share.
 
 mod flush;
 
@@ -14,49 +14,59 @@ use std::time::SystemTime;
 use berth_protocol::Digest;
 use berth_protocol::image::Layer;
 
-use super::{Engine, Home, private_folder};
-use crate::container::size_of_copies;
-use crate::error::{Result, SandboxError, Step, blocking};
+use super::Engine;
+use crate::error::{Result, SandboxError, Step};
 use crate::layer::PackedLayer;
-use crate::supervisor::{COPIES, Request};
+use crate::state_dir::create_private_dir;
+use crate::supervisor::Request;
+use crate::supervisor::layers::{COPIES, size_of_copies};
+use crate::thread::blocking;
 
-/// The folder of a second cache, whose layers are virtual machines' disks.
-pub(super) const DISKS: &str = "disks";
+/// The subfolder of a second cache, whose layers are disk images for VMs.
+pub(crate) const DISK_IMAGE_CACHE: &str = "disks";
 
 /// Locked while this engine unpacks or removes the layer.
-type Turn = Arc<tokio::sync::Mutex<()>>;
+type LayerLock = Arc<tokio::sync::Mutex<()>>;
 
-pub(super) struct Cache {
-    pub(super) layers: PathBuf,
-    /// Has a record for each layer, which holds the disk that it takes, and was modified when it
-    /// was last used. Until the layer has been flushed, the record also holds the id of the
-    /// boot in which it was unpacked. Whoever uses the layer, in any engine, holds a shared
-    /// lock on it.
-    uses: PathBuf,
-    turns: Mutex<HashMap<Digest, Turn>>,
+/// The folders of the layer cache.
+pub(crate) struct Cache {
+    /// Has a folder for each unpacked layer, named by its digest.
+    pub(crate) layers: PathBuf,
+    /// Has a record file for each layer. The record contains the layer's size on disk, and until
+    /// the layer is flushed, the id of the boot that unpacked it. Its modification time is the
+    /// layer's last use. Every user of the layer, in any engine, has a shared lock on the record.
+    records: PathBuf,
+    layer_locks: Mutex<HashMap<Digest, LayerLock>>,
     flusher: flush::Flusher,
 }
 
 impl Cache {
-    pub(super) fn open(folder: &Path) -> Result<Self> {
-        let (layers, uses) =
-            (private_folder(&folder.join("layers"))?, private_folder(&folder.join("uses"))?);
-        Ok(Self { layers, uses, turns: Mutex::default(), flusher: flush::Flusher::start()? })
+    pub(crate) fn open(dir: &Path) -> Result<Self> {
+        let layers = create_private_dir(&dir.join("layers"))?;
+        let records = create_private_dir(&dir.join("uses"))?;
+        Ok(Self {
+            layers,
+            records,
+            layer_locks: Mutex::default(),
+            flusher: flush::Flusher::start()?,
+        })
     }
 
-    fn turn(&self, digest: Digest) -> Turn {
-        let mut turns = self.turns.lock().expect("no panic holds this lock");
-        turns.retain(|_, turn| Arc::strong_count(turn) > 1);
-        turns.entry(digest).or_default().clone()
+    fn layer_lock(&self, digest: Digest) -> LayerLock {
+        let mut layer_locks = self.layer_locks.lock().expect("no panic holds this lock");
+        layer_locks.retain(|_, layer_lock| Arc::strong_count(layer_lock) > 1);
+        layer_locks.entry(digest).or_default().clone()
     }
 
-    /// `None` if `lock` fails, or if the record was removed meanwhile.
-    fn locked_record(
+    /// Opens the layer's record and locks it with `lock`. Returns `None` if the lock is taken, or
+    /// if the record was removed before it was locked.
+    fn try_lock_record(
         &self,
         digest: Digest,
         lock: fn(&File) -> Result<(), fs::TryLockError>,
     ) -> Result<Option<File>> {
-        let record = File::options().append(true).create(true).open(self.uses.join(digest.hex()));
+        let record =
+            File::options().append(true).create(true).open(self.records.join(digest.hex()));
         let record = record.step("open a layer's record")?;
         match lock(&record) {
             Err(fs::TryLockError::WouldBlock) => Ok(None),
@@ -68,14 +78,14 @@ impl Cache {
     }
 }
 
-/// While it lives, the layer stays unpacked.
-pub struct HeldLayer {
+/// Prevents a layer's removal from the cache until it is dropped.
+pub struct PinnedLayer {
     record: File,
-    /// Whether it had to be fetched.
+    /// Whether the layer was missing from the cache.
     pub was_fetched: bool,
 }
 
-impl Drop for HeldLayer {
+impl Drop for PinnedLayer {
     fn drop(&mut self) {
         // At worst the layer is removed a little early.
         let _ = self.record.set_modified(SystemTime::now());
@@ -83,10 +93,10 @@ impl Drop for HeldLayer {
 }
 
 impl Engine {
-    /// Makes a layer ready to mount. Of all who need it at once, only one calls `fetch`, which
-    /// fills the file given.
+    /// Makes a layer ready to mount, and pins it. If the layer is not cached, `fetch` must write it
+    /// to the given file and return that file. Only one of several concurrent callers fetches.
     ///
-    /// The file that it returns is used up. Dropping the future cancels the unpacking.
+    /// The file is consumed. Dropping the future cancels the unpacking.
     pub async fn ensure_layer<
         E: From<SandboxError>,
         F: Future<Output = Result<tokio::fs::File, E>>,
@@ -94,64 +104,66 @@ impl Engine {
         &self,
         digest: Digest,
         fetch: impl FnOnce(tokio::fs::File) -> F,
-    ) -> Result<HeldLayer, E> {
-        let (turn, unpacked) = (self.cache.turn(digest), self.cache.layers.join(digest.hex()));
-        let _turn = turn.lock().await;
-        let record_path = self.cache.uses.join(digest.hex());
-        if unpacked.is_dir() && !self.cache.flusher.vouch_for(&record_path) {
+    ) -> Result<PinnedLayer, E> {
+        let layer_lock = self.cache.layer_lock(digest);
+        let _guard = layer_lock.lock().await;
+        let unpacked = self.cache.layers.join(digest.hex());
+        let record_path = self.cache.records.join(digest.hex());
+        if unpacked.is_dir() && !self.cache.flusher.is_complete(&record_path) {
             self.remove_layer(digest).await?;
         }
         let record = loop {
-            match self.cache.locked_record(digest, File::try_lock_shared)? {
+            match self.cache.try_lock_record(digest, File::try_lock_shared)? {
                 Some(record) => break record,
                 None => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
             }
         };
         let was_fetched = !unpacked.is_dir();
         if was_fetched {
-            let file = self.fill(fetch).await?;
+            let file = self.fetch_to_file(fetch).await?;
             let reply = self.request(&Request::Unpack(digest), &[file.as_fd()])?;
-            let bytes: u64 = reply.await_outcome().await?;
+            let bytes: u64 = reply.await_result().await?;
             self.cache.flusher.record(&record_path, bytes).step("record a layer's size")?;
-            // A pod's supervisor has the layer in its own container.
-            if let Home::Pod(..) = self.home {
-                private_folder(&unpacked)?;
-            }
+            self.isolation.mark_unpacked(&unpacked)?;
         }
-        Ok(HeldLayer { record, was_fetched })
+        Ok(PinnedLayer { record, was_fetched })
     }
 
-    /// Makes one layer with the effect of these checkpoints. `fetch` writes them end to end, the
-    /// lowest first.
+    /// Merges these checkpoint layers into one. `fetch` must write them to the given file one after
+    /// another, the lowest first.
     pub async fn squash<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
         &self,
         layers: &[Layer],
         fetch: impl FnOnce(tokio::fs::File) -> F,
     ) -> Result<PackedLayer, E> {
-        let (packed, file) = (self.fill(fetch).await?, self.empty_file()?);
+        let packed = self.fetch_to_file(fetch).await?;
+        let file = self.temp_file()?;
         let reply =
             self.request(&Request::Squash(layers.to_vec()), &[packed.as_fd(), file.as_fd()])?;
-        Ok(PackedLayer::new(reply.await_outcome().await?, file))
+        Ok(PackedLayer::new(reply.await_result().await?, file))
     }
 
-    fn empty_file(&self) -> Result<fs::File> {
-        tempfile::tempfile_in(&self.folder).step("create a file for a layer")
+    fn temp_file(&self) -> Result<fs::File> {
+        tempfile::tempfile_in(&self.dir).step("create a file for a layer")
     }
 
-    async fn fill<E: From<SandboxError>, F: Future<Output = Result<tokio::fs::File, E>>>(
+    async fn fetch_to_file<
+        E: From<SandboxError>,
+        F: Future<Output = Result<tokio::fs::File, E>>,
+    >(
         &self,
         fetch: impl FnOnce(tokio::fs::File) -> F,
     ) -> Result<fs::File, E> {
-        let mut file = fetch(self.empty_file()?.into()).await?.into_std().await;
+        let mut file = fetch(self.temp_file()?.into()).await?.into_std().await;
         file.rewind().step("read a layer")?;
         Ok(file)
     }
 
-    /// The unpacked layers with the disk that each takes, the least recently used first.
+    /// The cached layers with their sizes on disk, the least recently used first.
     pub fn layers(&self) -> Result<Vec<(Digest, u64)>> {
         let entries = fs::read_dir(&self.cache.layers).step("list the unpacked layers")?.flatten();
         let describe = |digest: Digest| {
-            let record = self.cache.uses.join(digest.hex());
+            let record = self.cache.records.join(digest.hex());
             let bytes = fs::read_to_string(&record)
                 .ok()
                 .and_then(|text| text.split(' ').next()?.parse().ok());
@@ -166,28 +178,29 @@ impl Engine {
         let digests = entries
             .filter_map(|entry| format!("sha256:{}", entry.file_name().display()).parse().ok());
         let mut layers: Vec<_> = digests.map(describe).collect();
-        layers.sort_by_key(|(used, ..)| *used);
+        layers.sort_by_key(|(last_used, ..)| *last_used);
         Ok(layers.into_iter().map(|(_, digest, bytes)| (digest, bytes)).collect())
     }
 
-    /// Removes a layer unless it is held. Returns whether it did.
+    /// Removes a layer unless it is pinned. Returns whether the layer was removed.
     pub async fn remove_layer(&self, digest: Digest) -> Result<bool> {
-        // Whoever comes for it from now on waits for the lock, and then finds it gone.
-        let Some(_record) = self.cache.locked_record(digest, File::try_lock)? else {
+        // From here on, another user of the layer waits for this lock, and then finds the layer
+        // gone.
+        let Some(_record) = self.cache.try_lock_record(digest, File::try_lock)? else {
             return Ok(false);
         };
         let reply = self.request(&Request::RemoveLayer(digest), &[])?;
-        blocking(move || reply.outcome::<()>()).await?;
+        blocking(move || reply.receive_result::<()>()).await?;
         let _ = fs::remove_dir(self.cache.layers.join(digest.hex()));
-        let _ = fs::remove_file(self.cache.uses.join(digest.hex()));
+        let _ = fs::remove_file(self.cache.records.join(digest.hex()));
         Ok(true)
     }
 
-    /// Removes every unpacked layer. Their owners are the sandbox's ids, so an ordinary user's `rm`
-    /// cannot.
+    /// Removes every unpacked layer. Their files belong to the sandboxes' ids, so a non-root user
+    /// cannot remove them with `rm`.
     pub async fn clear_layers(&self) -> Result<()> {
-        crate::HostSession::remove_tree(&self.folder.join(DISKS))?;
+        crate::HostSession::remove_tree(&self.dir.join(DISK_IMAGE_CACHE))?;
         let reply = self.request(&Request::ClearLayers, &[])?;
-        blocking(move || reply.outcome()).await
+        blocking(move || reply.receive_result()).await
     }
 }

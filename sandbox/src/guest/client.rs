@@ -1,8 +1,9 @@
-//! The runner's end of the stream to a guest.
+//! The runner's side of the stream to a guest.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
@@ -11,14 +12,20 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-use super::{Command, LARGEST_REPLY, LARGEST_REQUEST, Preparation, Reply, Request, codec, encode};
+use super::{
+    Command, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Preparation, Reply, Request, codec, encode,
+};
 use crate::error::{Result, SandboxError, Step};
+
+/// How long the guest may take to answer a request that runs no command.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where each open call's replies go. `None` once the stream has ended.
 type Calls = Arc<Mutex<Option<HashMap<u64, mpsc::Sender<Reply>>>>>;
 
-/// Runs commands in a session. Dropping it ends the guest.
+/// A client that runs commands in a session. Dropping it makes the guest exit.
 pub struct Guest {
     requests: mpsc::UnboundedSender<Bytes>,
     calls: Calls,
@@ -30,29 +37,30 @@ impl Guest {
     pub(crate) fn new(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         let (requests, mut outgoing) = mpsc::unbounded_channel::<Bytes>();
         let calls = Calls::new(Mutex::new(Some(HashMap::new())));
-        let ending = CloseOnDrop(calls.clone());
-        let pump = tokio::spawn(async move {
+        let closer = CloseOnDrop(calls.clone());
+        let pump = async move {
             let (reader, writer) = tokio::io::split(stream);
             let write = async {
-                let mut writer = FramedWrite::new(writer, codec(LARGEST_REQUEST));
+                let mut writer = FramedWrite::new(writer, codec(MAX_REQUEST_BYTES));
                 while let Some(frame) = outgoing.recv().await
                     && writer.send(frame).await.is_ok()
                 {}
             };
             let read = async {
-                let mut reader = FramedRead::new(reader, codec(LARGEST_REPLY));
+                let mut reader = FramedRead::new(reader, codec(MAX_REPLY_BYTES));
                 while let Some(Ok(frame)) = reader.next().await
                     && let Ok((id, reply)) = postcard::from_bytes::<(u64, Reply)>(&frame)
                 {
-                    let call = lock(&ending.0).as_ref().and_then(|calls| calls.get(&id).cloned());
+                    let call = lock(&closer.0).as_ref().and_then(|calls| calls.get(&id).cloned());
                     if let Some(call) = call {
-                        // The caller may have lost interest.
+                        // The caller may have dropped the call.
                         let _ = call.send(reply).await;
                     }
                 }
             };
             tokio::select! { () = write => {}, () = read => {} }
-        });
+        };
+        let pump = tokio::spawn(pump.in_current_span());
         Self { requests, calls, next_id: AtomicU64::new(0), _pump: AbortOnDropHandle::new(pump) }
     }
 
@@ -62,14 +70,14 @@ impl Guest {
         stream.map(Self::new).step("reach the guest")
     }
 
-    /// Resolves when the guest has gone.
+    /// Resolves when the guest's stream has closed.
     pub async fn ended(&self) {
         self.requests.closed().await;
     }
 
-    /// If the command cannot start, its first output says why.
+    /// Starts a command. If it cannot start, the first [`Process::next`] returns the error.
     pub fn spawn(&self, command: Command) -> Process {
-        self.open(&Request::Spawn(command))
+        self.start_call(&Request::Spawn(command))
     }
 
     pub(crate) async fn prepare(&self, preparation: Preparation) -> Result<()> {
@@ -88,14 +96,14 @@ impl Guest {
             .await
             .is_ok_and(|running| !running.is_empty())
         {
-            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
 
     /// Sends SIGTERM to the services, and returns whether there were any.
     ///
-    /// In a sandbox, that is every process. For a launcher, it is those that finished commands have
-    /// left running.
+    /// In a sandbox, every process is a service. For a launcher, services are the processes that
+    /// finished commands have left running.
     pub async fn terminate_services(&self) -> Result<bool> {
         Ok(!self.call(&Request::Services(true)).await?.is_empty())
     }
@@ -108,7 +116,8 @@ impl Guest {
             .collect())
     }
 
-    /// The command line of a running command's newest child, or its own if it has no child.
+    /// The command line of a running command's newest child, or of the command itself if it has no
+    /// child.
     ///
     /// The future does not borrow the process, whose output must still be read.
     pub fn foreground<'a>(
@@ -130,7 +139,7 @@ impl Guest {
 
     /// Tells the guest to exit with this status.
     pub fn exit(&self, status: u8) {
-        self.open(&Request::Exit(status));
+        self.start_call(&Request::Exit(status));
     }
 
     /// Reads up to `limit` bytes of a file, and at most 1 MiB. A missing file is empty.
@@ -138,22 +147,25 @@ impl Guest {
         self.call(&Request::Read { path: path.to_owned(), limit: limit.min(1 << 20) as u64 }).await
     }
 
-    /// Adds up to 16 MiB to the end of a file, which is created if it is missing.
+    /// Appends up to 16 MiB to a file, which is created if it is missing.
     pub async fn append(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.call(&Request::Append { path: path.to_owned(), bytes }).await.map(drop)
     }
 
     async fn call(&self, request: &Request) -> Result<Bytes> {
-        let mut call = self.open(request);
-        match tokio::time::timeout(std::time::Duration::from_secs(60), call.replies.recv()).await {
+        let mut call = self.start_call(request);
+        match tokio::time::timeout(CALL_TIMEOUT, call.replies.recv()).await {
             Ok(Some(Reply::Done(bytes))) => Ok(bytes),
             Ok(Some(Reply::Failed(error))) => Err(error),
-            Ok(_) => Err(gone()),
-            Err(_) => Err(SandboxError::new("the sandbox does not answer")),
+            Ok(_) => Err(SandboxError::SandboxExited),
+            Err(_) => Err(SandboxError::new(format!(
+                "the sandbox did not answer in {} seconds",
+                CALL_TIMEOUT.as_secs()
+            ))),
         }
     }
 
-    fn open(&self, request: &Request) -> Process {
+    fn start_call(&self, request: &Request) -> Process {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, replies) = mpsc::channel(8);
         if let Some(calls) = lock(&self.calls).as_mut() {
@@ -164,7 +176,7 @@ impl Guest {
             replies,
             requests: self.requests.clone(),
             calls: self.calls.clone(),
-            has_others: false,
+            has_background: false,
         };
         process.send(request);
         process
@@ -183,67 +195,69 @@ fn lock(calls: &Calls) -> std::sync::MutexGuard<'_, Option<HashMap<u64, mpsc::Se
     calls.lock().expect("no panic holds this lock")
 }
 
-fn gone() -> SandboxError {
-    SandboxError::new("the sandbox has ended")
-}
-
+/// What a [`Process`] produced.
 #[derive(Debug)]
 pub enum Output {
+    /// A chunk of stdout.
     Stdout(Bytes),
+    /// A chunk of stderr.
     Stderr(Bytes),
-    /// The status as a shell reports it. It comes when the process itself ends, whoever still holds
-    /// its output.
+    /// The exit status as a shell reports it. This arrives when the process itself exits, even if
+    /// others still have its output open.
     Exited(i32),
 }
 
-/// A command in a sandbox. Its output must be read, or the sandbox's other commands stall. Dropping
-/// it kills nothing.
+/// A running command. Its output must be read, or the sandbox's other commands stall. Dropping this
+/// does not kill the command.
 pub struct Process {
     id: u64,
     replies: mpsc::Receiver<Reply>,
     requests: mpsc::UnboundedSender<Bytes>,
     calls: Calls,
-    has_others: bool,
+    has_background: bool,
 }
 
 impl Process {
-    /// Cancelling this loses nothing.
+    /// The next output. This is cancel safe.
     pub async fn next(&mut self) -> Result<Output> {
         match self.replies.recv().await {
             Some(Reply::Stdout(bytes)) => Ok(Output::Stdout(bytes)),
             Some(Reply::Stderr(bytes)) => Ok(Output::Stderr(bytes)),
-            Some(Reply::Exited(status, has_others)) => {
-                self.has_others = has_others;
+            Some(Reply::Exited(status, has_background)) => {
+                self.has_background = has_background;
                 Ok(Output::Exited(status))
             }
             Some(Reply::Failed(error)) => Err(error),
-            Some(Reply::Done(_)) | None => Err(gone()),
+            Some(Reply::Done(_)) | None => Err(SandboxError::SandboxExited),
         }
     }
 
-    /// Whether it has exited and left others in its process group.
-    pub fn has_left_others(&self) -> bool {
-        self.has_others
+    /// Whether the command has exited and left processes running in its group.
+    pub fn has_background_processes(&self) -> bool {
+        self.has_background
     }
 
-    /// For a process that has exited: resolves when all that it left in its process group have too.
+    /// Resolves when the processes that an exited command left in its group have exited too.
     pub async fn group_ended(&mut self) {
         self.replies.recv().await;
     }
 
+    /// Queues bytes for the command's stdin.
     pub fn write(&self, bytes: impl Into<Bytes>) {
         self.send(&Request::Stdin(bytes.into()));
     }
 
+    /// Sends SIGINT to the command's process group.
     pub fn interrupt(&self) {
         self.send(&Request::Signal(Signal::INT.as_raw()));
     }
 
+    /// Sends SIGKILL to the command's process group.
     pub fn kill(&self) {
         self.send(&Request::Signal(Signal::KILL.as_raw()));
     }
 
-    /// If the guest has gone, `next` says so.
+    /// If the guest has exited, `next` reports that.
     fn send(&self, request: &Request) {
         let _ = self.requests.send(encode(self.id, request));
     }

@@ -1,8 +1,8 @@
-//! Making every tool in a sandbox trust its proxy, and all that the host trusts. This runs inside
-//! the sandbox.
+//! Makes every tool in a sandbox trust the proxy, and every certificate that the host trusts. This
+//! runs inside the sandbox.
 //!
-//! The certificates live in memory, and the filesystem has only links to them. The exception is the
-//! system's bundle, from which they are withdrawn before it becomes part of a layer.
+//! The certificates are in memory, and the filesystem has only links to them. The exception is the
+//! system's bundle, from which they are removed before it becomes part of a layer.
 
 use std::collections::HashSet;
 use std::fs;
@@ -10,14 +10,14 @@ use std::fs;
 use aws_lc_rs::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::prepare::{link, replace, text};
+use super::prepare::{ensure_symlink, read_text, replace_file};
 use super::{JAVA_TRUST_STORE, Preparation, TRUST_BUNDLE};
 use crate::error::Result;
 
 /// The certificates that were added to the image's own, the proxy's first.
 const ADDED: &str = "/run/berth/trust.crt";
 
-/// Where `update-ca-certificates` finds them, so that they outlast it.
+/// `update-ca-certificates` reads this path, so the certificates survive a run of it.
 const ANCHOR: &str = "/usr/local/share/ca-certificates/berth.crt";
 
 /// Other distributions' bundles.
@@ -35,7 +35,7 @@ const BEGIN: &str = "-----BEGIN CERTIFICATE-----\n";
 const END: &str = "-----END CERTIFICATE-----\n";
 
 pub(super) fn install(preparation: &Preparation) -> Result<()> {
-    let bundle = text(TRUST_BUNDLE);
+    let bundle = read_text(TRUST_BUNDLE);
     let known: HashSet<_> = bundle.split_inclusive(END).collect();
     let roots = preparation
         .host_roots
@@ -43,41 +43,42 @@ pub(super) fn install(preparation: &Preparation) -> Result<()> {
         .map(|der| pem(der))
         .filter(|root| !known.contains(root.as_str()));
     let added = preparation.authority.clone() + &roots.collect::<String>();
-    replace(ADDED.as_ref(), added.as_bytes())?;
+    replace_file(ADDED.as_ref(), added.as_bytes())?;
     for path in bundles() {
-        replace(path.as_ref(), (added.clone() + &text(path)).as_bytes())?;
+        replace_file(path.as_ref(), (added.clone() + &read_text(path)).as_bytes())?;
     }
-    link(ANCHOR.as_ref(), ADDED)?;
+    ensure_symlink(ANCHOR.as_ref(), ADDED)?;
 
     let bodies: Vec<_> = base64_bodies(&added).collect();
     let policy = serde_json::json!({"CACertificates": bodies});
-    replace(
+    replace_file(
         JAVA_TRUST_STORE.as_ref(),
         &java_key_store(bodies.into_iter().chain(base64_bodies(&bundle))),
     )?;
-    replace(BROWSER_POLICY.as_ref(), policy.to_string().as_bytes())?;
+    replace_file(BROWSER_POLICY.as_ref(), policy.to_string().as_bytes())?;
     BROWSERS.iter().try_for_each(|browser| {
-        link(format!("{browser}/policies/managed/berth.json").as_ref(), BROWSER_POLICY)
+        ensure_symlink(format!("{browser}/policies/managed/berth.json").as_ref(), BROWSER_POLICY)
     })
 }
 
-pub(super) fn withdraw() -> Result<()> {
-    let added = text(ADDED);
+/// Removes the added certificates from the system's bundles.
+pub(super) fn uninstall() -> Result<()> {
+    let added = read_text(ADDED);
     let added: HashSet<_> = added.split_inclusive(END).collect();
     for path in bundles() {
-        let kept: String = text(path)
+        let kept: String = read_text(path)
             .split_inclusive(END)
             .filter(|certificate| !added.contains(certificate))
             .collect();
-        replace(path.as_ref(), kept.as_bytes())?;
+        replace_file(path.as_ref(), kept.as_bytes())?;
     }
     Ok(())
 }
 
 fn bundles() -> impl Iterator<Item = &'static str> {
-    let is_own_file =
+    let is_regular_file =
         |path: &&str| fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_file());
-    [TRUST_BUNDLE].into_iter().chain(OTHER_BUNDLES.into_iter().filter(is_own_file))
+    [TRUST_BUNDLE].into_iter().chain(OTHER_BUNDLES.into_iter().filter(is_regular_file))
 }
 
 fn pem(der: &[u8]) -> String {
@@ -99,16 +100,18 @@ fn java_key_store(certificates: impl Iterator<Item = String>) -> Vec<u8> {
         certificates.filter_map(|body| BASE64_STANDARD.decode(body).ok()).collect();
     let mut store = [&MAGIC_AND_VERSION[..], &(certificates.len() as u32).to_be_bytes()].concat();
     for (number, der) in certificates.iter().enumerate() {
-        let (alias, date, length) =
-            (string(&number.to_string()), [0; 8], (der.len() as u32).to_be_bytes());
+        let alias = string(&number.to_string());
+        let date = [0; 8];
+        let length = (der.len() as u32).to_be_bytes();
         store.extend(
             [&TRUSTED_CERTIFICATE[..], &alias, &date, &string("X.509"), &length, der].concat(),
         );
     }
-    let mut seal = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-    "changeit".encode_utf16().for_each(|unit| seal.update(&unit.to_be_bytes()));
-    seal.update(b"Mighty Aphrodite");
-    seal.update(&store);
-    store.extend(seal.finish().as_ref());
+    // The format defines its checksum with this fixed phrase.
+    let mut checksum = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+    "changeit".encode_utf16().for_each(|unit| checksum.update(&unit.to_be_bytes()));
+    checksum.update(b"Mighty Aphrodite");
+    checksum.update(&store);
+    store.extend(checksum.finish().as_ref());
     store
 }

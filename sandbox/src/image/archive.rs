@@ -1,4 +1,4 @@
-//! Images in files: a root filesystem or an OCI layout, each as a folder or a tar.
+//! Imports an image from a root filesystem or an OCI layout, each as a folder or a tar.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use berth_protocol::{Digest, Hasher};
 use oci_client::manifest::OciManifest;
 
-use super::{LocalImage, choose_platform, variables};
-use crate::error::{Result, SandboxError, Step, blocking};
+use super::{LocalImage, choose_platform, parse_variables};
+use crate::error::{Result, SandboxError, Step};
 use crate::layer::{self, PackedLayer};
+use crate::thread::blocking;
 
-/// Reads the image at `path`. Its layers wait in unnamed files in `scratch`.
+/// Reads the image at `path`. Its layers are written to unnamed files in `scratch`.
 pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage> {
     blocking(move || {
         let open = || File::open(&path).step(format_args!("read {}", path.display()));
@@ -20,13 +21,14 @@ pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage>
         if path.join("oci-layout").is_file() {
             return read_layout(&path, &scratch);
         } else if path.is_dir() {
-            return PackedLayer::write(&scratch, |out| layer::pack_folder(&path, out))
+            return PackedLayer::write(&scratch, |out| layer::pack_dir(&path, out))
                 .map(root_filesystem);
         } else if open()?.metadata().is_ok_and(|metadata| metadata.len() == 0) {
             return Err(SandboxError::new(format!("{} is empty", path.display())));
         }
         let layout = tempfile::tempdir_in(&scratch).step("create a scratch folder")?;
-        // What cannot be read as a layout gets its error below, as a root filesystem.
+        // An archive that is not a valid layout is tried as a root filesystem, which reports any
+        // error.
         if extract_layout(open()?, layout.path()).unwrap_or(false) {
             return read_layout(layout.path(), &scratch);
         }
@@ -36,8 +38,8 @@ pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage>
     .await
 }
 
-/// Extracts an archive's index and blobs. Gives up at the first entry that only a root filesystem
-/// would have.
+/// Extracts an archive's index and blobs, and returns whether it is an image layout. Stops at the
+/// first entry that only a root filesystem would have.
 fn extract_layout(archive: File, into: &Path) -> io::Result<bool> {
     fs::create_dir_all(into.join("blobs/sha256"))?;
     let mut is_image = false;
@@ -80,7 +82,7 @@ fn read_layout(layout: &Path, scratch: &Path) -> Result<LocalImage> {
     });
     Ok(LocalImage {
         layers: layers.collect::<Result<_>>()?,
-        variables: variables(&read(&manifest.config.digest)?)?,
+        variables: parse_variables(&read(&manifest.config.digest)?)?,
     })
 }
 
@@ -94,6 +96,8 @@ fn verified_blob(layout: &Path, digest: &str) -> Result<PathBuf> {
     if hasher.finish() == digest {
         Ok(path)
     } else {
-        Err(SandboxError::new(format!("the blob {digest} is corrupt")))
+        Err(SandboxError::new(format!(
+            "the blob {digest} is corrupt. Save or download the image again"
+        )))
     }
 }

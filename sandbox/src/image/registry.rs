@@ -1,4 +1,4 @@
-//! Images in an OCI registry.
+//! Pulls an image from an OCI registry.
 
 use std::io::Seek;
 use std::path::PathBuf;
@@ -6,23 +6,27 @@ use std::time::Duration;
 
 use berth_protocol::{Host, Secret};
 use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::errors::OciDistributionError;
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use tokio::io::AsyncWriteExt;
 
-use super::{LocalImage, choose_platform, variables};
-use crate::error::{Result, Step, blocking};
+use super::{LocalImage, choose_platform, parse_variables};
+use crate::error::{Result, Step};
 use crate::layer::{self, PackedLayer};
+use crate::thread::blocking;
 
+/// How to connect to a registry.
 #[derive(Default)]
 pub struct RegistryAccess {
     /// A user name and password.
     pub login: Option<(String, Secret)>,
-    /// Whether to use HTTP. A registry on loopback is tried with it anyway, if HTTPS fails.
+    /// Whether to use HTTP. For a registry on loopback, HTTP is tried anyway if HTTPS fails.
     pub plain_http: bool,
 }
 
-/// Downloads and verifies an image. `progress` is told how many of its layers are done.
+/// Downloads and verifies an image. `progress` is called with the number of finished layers and the
+/// total.
 pub async fn pull_image(
     reference: &str,
     access: RegistryAccess,
@@ -51,16 +55,14 @@ pub async fn pull_image(
         host.name() == Some("localhost")
             || host.address().is_some_and(|address| address.is_loopback())
     });
-    let (client, manifest, config) =
-        match connect(if access.plain_http { ClientProtocol::Http } else { ClientProtocol::Https })
-            .await
-        {
-            Err(oci_client::errors::OciDistributionError::RequestError(_)) if on_loopback => {
-                connect(ClientProtocol::Http).await
-            }
-            connected => connected,
+    let protocol = if access.plain_http { ClientProtocol::Http } else { ClientProtocol::Https };
+    let connected = match connect(protocol).await {
+        Err(OciDistributionError::RequestError(_)) if on_loopback => {
+            connect(ClientProtocol::Http).await
         }
-        .step(&step)?;
+        connected => connected,
+    };
+    let (client, manifest, config) = connected.step(&step)?;
 
     let mut layers = Vec::new();
     for descriptor in &manifest.layers {
@@ -69,7 +71,8 @@ pub async fn pull_image(
             tokio::fs::File::from(tempfile::tempfile_in(&scratch).step("create a scratch file")?);
         client.pull_blob(&reference, descriptor, &mut blob).await.step(&step)?;
         blob.flush().await.step(&step)?;
-        let (mut blob, scratch) = (blob.into_std().await, scratch.clone());
+        let mut blob = blob.into_std().await;
+        let scratch = scratch.clone();
         blob.rewind().step(&step)?;
         layers.push(
             blocking(move || {
@@ -78,5 +81,5 @@ pub async fn pull_image(
             .await?,
         );
     }
-    Ok(LocalImage { layers, variables: variables(config.as_bytes())? })
+    Ok(LocalImage { layers, variables: parse_variables(config.as_bytes())? })
 }

@@ -1,4 +1,4 @@
-//! Giving an unpacked file its owner, mode, time and extended attributes.
+//! Reads and sets a file's owner, mode, time and extended attributes.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Timespec, Timestamps,
 use super::xattrs::{self, View, Xattr};
 use super::{Ownership, ROOT_MARK};
 
-/// As the sandbox sees them.
+/// A file's attributes as the sandbox sees them.
 pub(super) struct Attributes {
     pub(super) owner: (u64, u64),
     pub(super) mode: u32,
@@ -20,42 +20,41 @@ pub(super) struct Attributes {
     pub(super) xattrs: Vec<Xattr>,
 }
 
-pub(super) fn modified(status: &Stat) -> Timespec {
-    Timespec { tv_sec: status.st_mtime, tv_nsec: status.st_mtime_nsec as _ }
+pub(super) fn modified(stat: &Stat) -> Timespec {
+    Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as _ }
 }
 
 impl Attributes {
     pub(super) fn read(
         path: &Path,
-        status: &Stat,
+        stat: &Stat,
         ownership: Ownership,
         view: View,
     ) -> io::Result<Self> {
-        let (uid, gid) = ownership.to_layer(status.st_uid, status.st_gid);
+        let (uid, gid) = ownership.to_layer(stat.st_uid, stat.st_gid);
         let xattrs = xattrs::read(path, ownership, view)?;
         Ok(Self {
             owner: (uid.into(), gid.into()),
-            mode: status.st_mode & 0o7777,
-            time: modified(status),
+            mode: stat.st_mode & 0o7777,
+            time: modified(stat),
             xattrs,
         })
     }
 
-    /// The entry must be of this kind, and nothing else may be changing the folder.
+    /// Sets the attributes on the entry `name`. The entry must be of this kind, and nothing else
+    /// may be changing the folder.
     pub(super) fn apply(
         mut self,
-        folder: BorrowedFd,
+        dir: BorrowedFd,
         name: &OsStr,
         kind: FileType,
         ownership: Ownership,
     ) -> io::Result<()> {
-        // First, because a change of owner clears the set-id bits and the capabilities.
+        // The owner comes first, because changing it clears the setuid bits and the capabilities.
         let (uid, gid) = ownership.to_host(self.owner.0, self.owner.1);
         let (uid, gid) = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
-        match fs::chownat(folder, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)
-            .map_err(io::Error::from)
-        {
-            Err(error) if ownership.lacks_right(&error) => {}
+        match fs::chownat(dir, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW).map_err(io::Error::from) {
+            Err(error) if ownership.is_unprivileged_error(&error) => {}
             changed => changed?,
         }
         // Archives from other systems have attributes where Linux allows none.
@@ -65,18 +64,18 @@ impl Attributes {
             _ => !name.starts_with(b"user."),
         });
         if !self.xattrs.is_empty() {
-            xattrs::write(&path_of(&folder).join(name), self.xattrs, ownership)?;
+            xattrs::write(&path_of(&dir).join(name), self.xattrs, ownership)?;
         }
         if kind != FileType::Symlink {
-            fs::chmodat(folder, name, Mode::from_raw_mode(self.mode), AtFlags::empty())?;
+            fs::chmodat(dir, name, Mode::from_raw_mode(self.mode), AtFlags::empty())?;
         }
         let times = Timestamps { last_access: self.time, last_modification: self.time };
-        Ok(fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        Ok(fs::utimensat(dir, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 }
 
-/// An overlay's root has the attributes of its writable layer. This gives it those of the topmost
-/// layer that stores any.
+/// Gives the writable layer the root attributes of the topmost layer that stores any. An overlay
+/// takes its root's attributes from the writable layer.
 pub(crate) fn inherit_root(
     layers: &[PathBuf],
     upper: &Path,

@@ -1,48 +1,50 @@
-//! What differs between two scans of a writable layer.
+//! Compares two scans of a writable layer.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 
-use super::manifest::{Entry, Folder, Kind, Overlay, Scan, Version};
+use super::manifest::{Dir, Entry, Kind, Overlay, Scan, Version};
 use crate::cancel;
 use crate::error::{Result, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Change {
     Written,
-    /// A folder that hides all that lower layers have in it.
+    /// A folder that hides everything that lower layers have in it.
     Replaced,
     Deleted,
 }
 
-/// They are worked out while they are visited, so they take no memory.
+/// The differences between two scans. They are computed while they are visited, so they take no
+/// memory.
 pub(crate) struct Changes<'a> {
     pub(super) overlay: &'a Overlay,
     before: &'a Scan,
-    now: &'a Scan,
-    /// A hard link holds only within one layer, so each of these files goes into the layer with
-    /// all its names. A file that only happens to have the same version is stored once more,
-    /// which does no harm.
+    after: &'a Scan,
+    /// The changed files that have several names. A hard link works only within one layer, so each
+    /// goes into the layer with all of its names. A file that only happens to have the same
+    /// version is stored once more, which does no harm.
     linked: HashSet<Version>,
-    /// All that the overlay shows, if some of those names may be in lower layers. Otherwise empty.
+    /// Everything that the overlay shows, if some of those names may be in lower layers. Otherwise
+    /// empty.
     merged: Scan,
 }
 
 /// The entries of a folder that are still to be visited.
-struct Rest<'a> {
-    folder: Option<&'a Folder>,
+struct Remaining<'a> {
+    dir: Option<&'a Dir>,
     next: usize,
 }
 
-impl<'a> Rest<'a> {
-    fn of(folder: Option<&'a Folder>) -> Self {
-        Self { folder, next: 0 }
+impl<'a> Remaining<'a> {
+    fn of(dir: Option<&'a Dir>) -> Self {
+        Self { dir, next: 0 }
     }
 
     fn peek(&self) -> Option<(&'a OsStr, &'a Entry)> {
-        let folder = self.folder?;
-        folder.entries.get(self.next).map(|entry| (folder.name(entry), entry))
+        let dir = self.dir?;
+        dir.entries.get(self.next).map(|entry| (dir.name(entry), entry))
     }
 
     fn take(&mut self, name: &OsStr) -> Option<&'a Entry> {
@@ -55,37 +57,32 @@ impl<'a> Rest<'a> {
 
 struct Level<'a> {
     name: &'a OsStr,
-    /// In the earlier scan, in the later one and in the merged one.
-    rests: [Rest<'a>; 3],
+    /// The folder's remaining entries in the earlier scan, the later scan and the merged scan.
+    remaining: [Remaining<'a>; 3],
 }
 
 impl<'a> Changes<'a> {
-    pub(crate) fn between(before: &'a Scan, now: &'a Scan, overlay: &'a Overlay) -> Result<Self> {
+    pub(crate) fn between(before: &'a Scan, after: &'a Scan, overlay: &'a Overlay) -> Result<Self> {
         let mut changes =
-            Self { overlay, before, now, linked: HashSet::new(), merged: Scan::default() };
-        let mut linked: HashSet<_> = now.indexed.difference(&before.indexed).copied().collect();
-        if now
-            .folders
-            .iter()
-            .flat_map(|folder| &folder.entries)
-            .any(|entry| entry.kind == Kind::Linked)
-        {
-            let noted = changes.visit_entries(|_, _, _, entry| {
+            Self { overlay, before, after, linked: HashSet::new(), merged: Scan::default() };
+        let mut linked: HashSet<_> = after.indexed.difference(&before.indexed).copied().collect();
+        if after.dirs.iter().flat_map(|dir| &dir.entries).any(|entry| entry.kind == Kind::Linked) {
+            let visited = changes.visit_entries(|_, _, _, entry| {
                 linked.extend(
                     entry.filter(|entry| entry.kind == Kind::Linked).map(|entry| entry.version),
                 );
                 Ok(())
             });
-            noted.step("compare the session's files")?;
+            visited.step("compare the session's files")?;
         }
-        if !linked.is_disjoint(&now.scattered) {
+        if !linked.is_disjoint(&after.linked_from_lower) {
             changes.merged = Scan::of_merged(overlay)?;
         }
         Ok(Self { linked, ..changes })
     }
 
     pub(super) fn has_root_changed(&self) -> bool {
-        self.before.root_version != self.now.root_version
+        self.before.root_version != self.after.root_version
     }
 
     /// Calls `visit` with each change's name and the depth of its folder. The folders above a
@@ -101,30 +98,34 @@ impl<'a> Changes<'a> {
         &self,
         mut visit: impl FnMut(usize, &OsStr, Change, Option<&Entry>) -> io::Result<()>,
     ) -> io::Result<()> {
-        let rests =
-            [self.before, self.now, &self.merged].map(|scan| Rest::of(scan.folders.first()));
-        let mut levels = vec![Level { name: OsStr::new(""), rests }];
-        // How many of the levels `visit` has been told of. The root needs no telling.
-        let mut told = 1;
-        while let Some(Level { rests, .. }) = levels.last_mut() {
+        let remaining =
+            [self.before, self.after, &self.merged].map(|scan| Remaining::of(scan.dirs.first()));
+        let mut levels = vec![Level { name: OsStr::new(""), remaining }];
+        // How many of the levels `visit` has been called for. The root counts without a call.
+        let mut visited_levels = 1;
+        while let Some(Level { remaining, .. }) = levels.last_mut() {
             cancel::check()?;
-            let Some(name) = rests.iter().filter_map(Rest::peek).map(|(name, _)| name).min() else {
+            let Some(name) =
+                remaining.iter().filter_map(Remaining::peek).map(|(name, _)| name).min()
+            else {
                 levels.pop();
-                told = told.min(levels.len());
+                visited_levels = visited_levels.min(levels.len());
                 continue;
             };
-            let [old, new, shown] = rests.each_mut().map(|rest| rest.take(name));
-            let [earlier, folder, shown_folder] =
-                [(self.before, old), (self.now, new), (&self.merged, shown)]
-                    .map(|(scan, entry)| scan.folder(entry?));
+            let [old, new, shown] = remaining.each_mut().map(|entries| entries.take(name));
+            let [earlier, dir, shown_dir] =
+                [(self.before, old), (self.after, new), (&self.merged, shown)]
+                    .map(|(scan, entry)| scan.dir(entry?));
             let comparable = earlier
-                .filter(|earlier| folder.is_some_and(|now| now.is_whole == earlier.is_whole));
+                .filter(|earlier| dir.is_some_and(|after| after.is_whole == earlier.is_whole));
             let is_linked = |entry: &Entry| {
                 matches!(entry.kind, Kind::File | Kind::Linked)
                     && self.linked.contains(&entry.version)
             };
-            let change = match (old, new, folder) {
-                (.., Some(now)) if comparable.is_none() && (now.is_marked || earlier.is_some()) => {
+            let change = match (old, new, dir) {
+                (.., Some(after))
+                    if comparable.is_none() && (after.is_marked || earlier.is_some()) =>
+                {
                     Some(Change::Replaced)
                 }
                 (Some(_), None, _) => Some(Change::Deleted),
@@ -134,16 +135,18 @@ impl<'a> Changes<'a> {
                 _ => new.or(shown).is_some_and(is_linked).then_some(Change::Written),
             };
             if let Some(change) = change {
-                for (depth, level) in levels.iter().enumerate().skip(told) {
+                for (depth, level) in levels.iter().enumerate().skip(visited_levels) {
                     visit(depth - 1, level.name, Change::Written, None)?;
                 }
                 visit(levels.len() - 1, name, change, new)?;
-                told = levels.len();
+                visited_levels = levels.len();
             }
-            if folder.or(shown_folder).is_some() && change != Some(Change::Deleted) {
-                levels
-                    .push(Level { name, rests: [comparable, folder, shown_folder].map(Rest::of) });
-                told += usize::from(change.is_some());
+            if dir.or(shown_dir).is_some() && change != Some(Change::Deleted) {
+                levels.push(Level {
+                    name,
+                    remaining: [comparable, dir, shown_dir].map(Remaining::of),
+                });
+                visited_levels += usize::from(change.is_some());
             }
         }
         Ok(())

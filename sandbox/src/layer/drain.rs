@@ -1,4 +1,4 @@
-//! Reading a temporary file once, and giving its disk back on the way. A layer so never needs room
+//! Reads a temporary file once, and frees its disk space while reading. So a layer never needs room
 //! for two copies.
 
 use std::fs::File;
@@ -9,32 +9,33 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::fs::FallocateFlags;
 
-/// A smaller file stays whole.
-const STEP: u64 = 4 << 20;
+/// Space is freed in steps of this size, so a smaller file stays complete.
+const FREE_STEP_BYTES: u64 = 4 << 20;
 
-pub(crate) struct Drain {
+/// A reader that punches a hole behind itself.
+pub(crate) struct DrainingReader {
     file: File,
     position: u64,
     freed: u64,
     /// Set before anything is freed.
-    pub(super) is_spent: Arc<AtomicBool>,
+    pub(super) is_consumed: Arc<AtomicBool>,
 }
 
-impl Drain {
+impl DrainingReader {
     /// Reads from the start, whatever the file's position.
     pub(crate) fn new(file: File) -> Self {
-        Self { file, position: 0, freed: 0, is_spent: Arc::default() }
+        Self { file, position: 0, freed: 0, is_consumed: Arc::default() }
     }
 }
 
-impl Read for Drain {
+impl Read for DrainingReader {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        if self.position - self.freed >= STEP {
-            self.is_spent.store(true, Ordering::SeqCst);
+        if self.position - self.freed >= FREE_STEP_BYTES {
+            self.is_consumed.store(true, Ordering::SeqCst);
             // Where this is not supported, the disk comes back when the file is closed.
             let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            let _ = rustix::fs::fallocate(&self.file, flags, self.freed, STEP);
-            self.freed += STEP;
+            let _ = rustix::fs::fallocate(&self.file, flags, self.freed, FREE_STEP_BYTES);
+            self.freed += FREE_STEP_BYTES;
         }
         self.file.read_at(bytes, self.position).inspect(|read| self.position += *read as u64)
     }

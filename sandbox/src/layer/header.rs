@@ -1,4 +1,4 @@
-//! Reading what a tar entry says about its file.
+//! Parses a tar entry's header and PAX records.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -10,21 +10,21 @@ use rustix::fs::Timespec;
 use tar::{Entries, Entry};
 
 use super::attributes::Attributes;
-use super::check::inside;
+use super::import::relative_path;
 use super::xattrs::{self, Xattr};
 use super::{DEPTH, LINK_NUMBER, LITERAL, sparse};
 use crate::cancel;
 
-/// The tar crate keeps an entry's path, link target and records in memory.
+/// The tar crate reads an entry's path, link target and records into memory, so they need a limit.
 const MAX_HEADER_BYTES: u64 = 2 * xattrs::MAX_BYTES as u64;
 
 /// A tar that fails once `budget` bytes have been read from it, or when the work is cancelled.
-pub(super) struct Limited<'a, R> {
+pub(super) struct LimitedReader<'a, R> {
     pub(super) tar: R,
     pub(super) budget: &'a Cell<u64>,
 }
 
-impl<R: Read> Read for Limited<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         cancel::check()?;
         let read = self.tar.read(bytes)?;
@@ -38,7 +38,7 @@ impl<R: Read> Read for Limited<'_, R> {
     }
 }
 
-/// The next entry of a tar that is [`Limited`] by this budget.
+/// The next entry of a tar that is [`LimitedReader`] by this budget.
 pub(super) fn next<'a, R: Read>(
     entries: &mut Entries<'a, R>,
     budget: &Cell<u64>,
@@ -47,7 +47,8 @@ pub(super) fn next<'a, R: Read>(
     entries.next().transpose().inspect(|_| budget.set(u64::MAX))
 }
 
-pub(super) struct Description {
+/// What an entry's header and records say about its file.
+pub(super) struct EntryHeader {
     pub(super) path: PathBuf,
     /// The value of [`DEPTH`].
     pub(super) depth: Option<usize>,
@@ -58,7 +59,7 @@ pub(super) struct Description {
     pub(super) attributes: Attributes,
 }
 
-impl Description {
+impl EntryHeader {
     pub(super) fn of(entry: &mut Entry<impl Read>) -> io::Result<Self> {
         let header = entry.header();
         // Some archivers leave numeric fields blank.
@@ -68,8 +69,8 @@ impl Description {
             time: Timespec { tv_sec: header.mtime().unwrap_or(0) as i64, tv_nsec: 0 },
             xattrs: Vec::new(),
         };
-        let path = inside(&entry.path()?)?;
-        let mut found = Self {
+        let path = relative_path(&entry.path()?)?;
+        let mut parsed = Self {
             path,
             depth: None,
             is_literal: false,
@@ -81,18 +82,18 @@ impl Description {
             && !header.entry_type().is_pax_local_extensions()
         {
             for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
-                found.note(record.key().unwrap_or_default(), record.value_bytes())?;
+                parsed.apply_record(record.key().unwrap_or_default(), record.value_bytes())?;
             }
         }
-        Ok(found)
+        Ok(parsed)
     }
 
-    fn note(&mut self, key: &str, value: &[u8]) -> io::Result<()> {
+    fn apply_record(&mut self, key: &str, value: &[u8]) -> io::Result<()> {
         let text = || str::from_utf8(value).unwrap_or_default();
         let number = || {
             text()
                 .parse::<u64>()
-                .map_err(|_| io::Error::other(format!("the record {key} is no number")))
+                .map_err(|_| io::Error::other(format!("the record {key} is not a number")))
         };
         match key {
             "mtime" => self.attributes.time = parse_time(text()).unwrap_or(self.attributes.time),
@@ -100,7 +101,7 @@ impl Description {
             DEPTH => self.depth = Some(number()? as usize),
             LINK_NUMBER => self.link_number = Some(number()?),
             sparse::REAL_SIZE => self.sparse_size = Some(number()?),
-            sparse::REAL_PATH => self.path = inside(OsStr::from_bytes(value).as_ref())?,
+            sparse::REAL_PATH => self.path = relative_path(OsStr::from_bytes(value).as_ref())?,
             _ => self.attributes.xattrs.extend(Xattr::from_record(key, value)),
         }
         Ok(())

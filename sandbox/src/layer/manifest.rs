@@ -1,6 +1,6 @@
-//! What an overlay's writable layer held when it was last looked at.
+//! Scans an overlay's writable layer, so that the next checkpoint can tell what has changed.
 //!
-//! A scan is a flat list of folders, and an entry takes 32 bytes plus its name. It holds no paths,
+//! A scan is a flat list of folders, and an entry takes 32 bytes plus its name. It stores no paths,
 //! so its size does not depend on the tree's depth.
 
 use std::collections::HashSet;
@@ -15,7 +15,7 @@ use berth_tree::{Access, Cursor};
 use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::{Ownership, beneath};
+use super::{Ownership, open_beneath};
 use crate::cancel;
 use crate::error::{Result, Step};
 
@@ -23,7 +23,8 @@ use crate::error::{Result, Step};
 pub(crate) struct Overlay {
     pub(crate) upper: OwnedFd,
     pub(crate) merged: OwnedFd,
-    /// Where the kernel keeps its copies of lower files that have several names, if it does.
+    /// Where the kernel puts its copies of lower files that have several names, if the overlay has
+    /// an index.
     pub(crate) index: Option<OwnedFd>,
     pub(crate) ownership: Ownership,
 }
@@ -42,7 +43,7 @@ impl Manifest {
         Ok(Self { stored: Scan::of(overlay)?, pending: None })
     }
 
-    /// Takes the number of the last checkpoint that was stored.
+    /// Makes the pending scan the stored one, if `stored` is its number. Otherwise discards it.
     pub(crate) fn advance_to(&mut self, stored: u64) {
         if let Some((_, scan)) = self.pending.take().filter(|(number, _)| *number == stored) {
             self.stored = scan;
@@ -50,15 +51,15 @@ impl Manifest {
     }
 }
 
-/// A hash of what all the names of a file have in common, seen through the overlay or not. Any
-/// write changes it.
+/// A hash of a file's change time, size and mode. It is the same under all of the file's names,
+/// inside the overlay and outside it. Any write changes it.
 pub(super) type Version = u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// A whiteout, or a file that no layer holds.
+    /// A whiteout, or a kind of file that layers do not store.
     Absent,
-    Folder,
+    Dir,
     File,
     /// A file with several names.
     Linked,
@@ -69,8 +70,8 @@ pub(super) struct Entry {
     pub(super) version: Version,
     inode: u64,
     pub(super) kind: Kind,
-    /// A folder's place in [`Scan::folders`].
-    folder: u32,
+    /// For a folder, its index in [`Scan::dirs`].
+    dir: u32,
     name_start: u32,
     name_length: u16,
 }
@@ -82,20 +83,20 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Folder {
-    /// Whether the folder itself is marked as hiding lower layers.
+pub(super) struct Dir {
+    /// Whether the folder itself is opaque or redirected, and so hides lower layers.
     pub(super) is_marked: bool,
-    /// Whether the entries are all that the overlay shows here.
+    /// Whether the entries are everything that the overlay shows here.
     pub(super) is_whole: bool,
-    /// A renamed lower folder keeps its contents below, under the old name, so they are read
-    /// through the overlay.
+    /// Whether this is a renamed lower folder, or is inside one. Its contents stay in the lower
+    /// layer under the old name, so they are read through the overlay.
     is_renamed: bool,
     names: Box<[u8]>,
     /// Sorted by name.
     pub(super) entries: Box<[Entry]>,
 }
 
-impl Folder {
+impl Dir {
     pub(super) fn name(&self, entry: &Entry) -> &OsStr {
         name_in(&self.names, entry)
     }
@@ -109,18 +110,18 @@ fn name_in<'a>(names: &'a [u8], entry: &Entry) -> &'a OsStr {
 #[derive(Default)]
 pub(crate) struct Scan {
     /// The root comes first.
-    pub(super) folders: Vec<Folder>,
+    pub(super) dirs: Vec<Dir>,
     pub(super) root_version: Version,
     /// The files in the overlay's index.
     pub(super) indexed: HashSet<Version>,
     /// Files that may have names which only a lower layer lists.
-    pub(super) scattered: HashSet<Version>,
-    /// The latest change time in it.
+    pub(super) linked_from_lower: HashSet<Version>,
+    /// The latest change time of any entry.
     pub(crate) newest_ns: i64,
 }
 
 impl Scan {
-    /// Of the writable layer.
+    /// Scans the writable layer.
     pub(crate) fn of(overlay: &Overlay) -> Result<Self> {
         let mut scan =
             Self::read(overlay, &overlay.upper, true).step("list the session's files")?;
@@ -128,29 +129,29 @@ impl Scan {
         Ok(scan)
     }
 
-    /// Of all that the overlay shows.
+    /// Scans everything that the overlay shows.
     pub(super) fn of_merged(overlay: &Overlay) -> Result<Self> {
         Self::read(overlay, &overlay.merged, false).step("find the other names of a changed file")
     }
 
-    pub(super) fn folder(&self, entry: &Entry) -> Option<&Folder> {
-        (entry.kind == Kind::Folder).then(|| &self.folders[entry.folder as usize])
+    pub(super) fn dir(&self, entry: &Entry) -> Option<&Dir> {
+        (entry.kind == Kind::Dir).then(|| &self.dirs[entry.dir as usize])
     }
 
-    /// Makes the next comparison take this file for changed.
-    pub(crate) fn distrust(&mut self, path: &Path) {
-        let mut at = 0;
+    /// Makes the next comparison treat this file as changed.
+    pub(crate) fn invalidate(&mut self, path: &Path) {
+        let mut current = 0;
         for name in path {
-            let Folder { names, entries, .. } = &mut self.folders[at];
+            let Dir { names, entries, .. } = &mut self.dirs[current];
             let Ok(found) = entries.binary_search_by(|entry| name_in(names, entry).cmp(name))
             else {
                 return;
             };
-            if entries[found].kind != Kind::Folder {
+            if entries[found].kind != Kind::Dir {
                 entries[found].inode = u64::MAX;
                 return;
             }
-            at = entries[found].folder as usize;
+            current = entries[found].dir as usize;
         }
     }
 
@@ -159,16 +160,17 @@ impl Scan {
         scan.root_version = scan.version(&fs::fstat(root)?);
         // `merged` lags behind, and catches up only where it is needed. `upper` stops at a renamed
         // folder.
-        let (mut upper, mut merged) =
-            (Cursor::new(root, Access::Read)?, Cursor::new(&overlay.merged, Access::Read)?);
-        let top = scan.list(upper.folder(), overlay.ownership)?;
-        scan.folders.push(top);
+        let mut upper = Cursor::new(root, Access::Read)?;
+        let mut merged = Cursor::new(&overlay.merged, Access::Read)?;
+        let top = scan.list(upper.dir(), overlay.ownership)?;
+        scan.dirs.push(top);
         // For each level: its folder, and how many of that folder's entries have been visited.
         let mut levels = vec![(0, 0)];
-        while let Some(&(at, visited)) = levels.last() {
-            let (depth, above) = (levels.len() - 1, &scan.folders[at]);
+        while let Some(&(current, visited)) = levels.last() {
+            let depth = levels.len() - 1;
+            let parent = &scan.dirs[current];
             let Some(skipped) =
-                above.entries[visited..].iter().position(|entry| entry.kind == Kind::Folder)
+                parent.entries[visited..].iter().position(|entry| entry.kind == Kind::Dir)
             else {
                 levels.pop();
                 for cursor in [&mut upper, &mut merged] {
@@ -178,34 +180,36 @@ impl Scan {
                 }
                 continue;
             };
-            let (index, is_whole) = (visited + skipped, above.is_whole);
+            let index = visited + skipped;
+            let is_whole = parent.is_whole;
             levels[depth].1 = index + 1;
 
-            let (mut is_renamed, mut is_marked) = (above.is_renamed, false);
+            let mut is_renamed = parent.is_renamed;
+            let mut is_marked = false;
             if !is_renamed {
-                let name = above.name(&above.entries[index]);
+                let name = parent.name(&parent.entries[index]);
                 upper.enter(name).map_err(|error| upper.error_at(name, error))?;
                 if has_marks {
-                    is_renamed = overlay.mark(upper.folder(), "redirect")?.is_some();
+                    is_renamed = overlay.mark(upper.dir(), "redirect")?.is_some();
                     is_marked = is_renamed
-                        || overlay.mark(upper.folder(), "opaque")?.is_some_and(|mark| mark == b"y");
+                        || overlay.mark(upper.dir(), "opaque")?.is_some_and(|mark| mark == b"y");
                 }
             }
             while is_renamed && merged.depth() <= depth {
-                let (folder, visited) = levels[merged.depth()];
-                let name = scan.folders[folder].name(&scan.folders[folder].entries[visited - 1]);
+                let (dir, visited) = levels[merged.depth()];
+                let name = scan.dirs[dir].name(&scan.dirs[dir].entries[visited - 1]);
                 merged.enter(name).map_err(|error| merged.error_at(name, error))?;
             }
             let source = if is_renamed { &merged } else { &upper };
-            let listed = scan.list(source.folder(), overlay.ownership);
+            let listed = scan.list(source.dir(), overlay.ownership);
             let listed = listed.map_err(|error| source.error_at("".as_ref(), error))?;
             let linked =
                 listed.entries.iter().filter(|entry| is_renamed && entry.kind == Kind::Linked);
-            scan.scattered.extend(linked.map(|entry| entry.version));
-            scan.folders[at].entries[index].folder =
-                scan.folders.len().try_into().map_err(io::Error::other)?;
-            levels.push((scan.folders.len(), 0));
-            scan.folders.push(Folder {
+            scan.linked_from_lower.extend(linked.map(|entry| entry.version));
+            scan.dirs[current].entries[index].dir =
+                scan.dirs.len().try_into().map_err(io::Error::other)?;
+            levels.push((scan.dirs.len(), 0));
+            scan.dirs.push(Dir {
                 is_marked,
                 is_whole: is_whole || is_marked,
                 is_renamed,
@@ -215,57 +219,58 @@ impl Scan {
         Ok(scan)
     }
 
-    fn version(&mut self, status: &Stat) -> Version {
-        let changed_ns = status
-            .st_ctime
-            .saturating_mul(1_000_000_000)
-            .saturating_add(status.st_ctime_nsec as i64);
+    fn version(&mut self, stat: &Stat) -> Version {
+        let changed_ns =
+            stat.st_ctime.saturating_mul(1_000_000_000).saturating_add(stat.st_ctime_nsec as i64);
         self.newest_ns = self.newest_ns.max(changed_ns);
         let mut hasher = DefaultHasher::new();
-        [changed_ns, status.st_size, status.st_mode.into()].hash(&mut hasher);
+        [changed_ns, stat.st_size, stat.st_mode.into()].hash(&mut hasher);
         hasher.finish()
     }
 
-    fn list(&mut self, folder: BorrowedFd, ownership: Ownership) -> io::Result<Folder> {
+    fn list(&mut self, dir: BorrowedFd, ownership: Ownership) -> io::Result<Dir> {
         let (mut names, mut entries) = (Vec::new(), Vec::new());
-        berth_tree::for_each_name(folder, |name, inode| {
-            let name_start =
-                names.len().try_into().map_err(|_| io::Error::other("it has too many entries"))?;
+        berth_tree::for_each_name(dir, |name, inode| {
+            let name_start = names
+                .len()
+                .try_into()
+                .map_err(|_| io::Error::other("the folder has too many entries"))?;
             let name_length = name.len() as u16;
             entries.push(Entry {
                 version: 0,
                 inode,
                 kind: Kind::Absent,
-                folder: 0,
+                dir: 0,
                 name_start,
                 name_length,
             });
             names.extend_from_slice(name.as_bytes());
             cancel::check()
         })?;
-        // The kernel's records of the files lie in about this order, in memory and on disk.
+        // Inodes lie in about this order, in memory and on disk, so this order is the fastest to
+        // stat.
         entries.sort_unstable_by_key(|entry| entry.inode);
         for entry in &mut entries {
             cancel::check()?;
-            let status = fs::statat(folder, name_in(&names, entry), AtFlags::SYMLINK_NOFOLLOW)?;
-            entry.kind = match FileType::from_raw_mode(status.st_mode) {
-                FileType::Directory => Kind::Folder,
-                _ if !ownership.stores(&status) => Kind::Absent,
-                _ if status.st_nlink > 1 => Kind::Linked,
+            let stat = fs::statat(dir, name_in(&names, entry), AtFlags::SYMLINK_NOFOLLOW)?;
+            entry.kind = match FileType::from_raw_mode(stat.st_mode) {
+                FileType::Directory => Kind::Dir,
+                _ if !ownership.stores(&stat) => Kind::Absent,
+                _ if stat.st_nlink > 1 => Kind::Linked,
                 _ => Kind::File,
             };
             (entry.version, entry.inode) = if entry.kind == Kind::Absent {
                 (0, 0)
             } else {
-                (self.version(&status), status.st_ino)
+                (self.version(&stat), stat.st_ino)
             };
         }
         entries.sort_unstable_by(|a, b| name_in(&names, a).cmp(name_in(&names, b)));
-        Ok(Folder { names: names.into(), entries: entries.into(), ..Folder::default() })
+        Ok(Dir { names: names.into(), entries: entries.into(), ..Dir::default() })
     }
 
-    /// A write to a lower file under one name shows under the others too, though the writable layer
-    /// lacks those.
+    /// Scans the overlay's index. A write to a lower file under one name shows under its other
+    /// names too, although the writable layer lacks those.
     fn read_index(&mut self, overlay: &Overlay) -> io::Result<()> {
         let Some(index) = &overlay.index else { return Ok(()) };
         let listed = self.list(index.as_fd(), overlay.ownership)?;
@@ -274,13 +279,14 @@ impl Scan {
         {
             cancel::check()?;
             let handle =
-                beneath(index, listed.name(entry).as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?;
-            // The file's names are then its links in the writable layer, less the index's own.
+                open_beneath(index, listed.name(entry).as_ref(), OFlags::PATH | OFlags::NOFOLLOW)?;
+            // `U-1` means that all of the file's names are in the writable layer: its link count
+            // there, minus the index's own link.
             let count = xattr::get_deref(
                 berth_tree::path_of(&handle),
                 overlay.ownership.overlay_xattr("nlink"),
             )?;
-            self.scattered
+            self.linked_from_lower
                 .extend(count.is_none_or(|count| count != b"U-1").then_some(entry.version));
             self.indexed.insert(entry.version);
         }
@@ -293,12 +299,13 @@ impl Overlay {
         Ok(fs::fstatfs(&self.upper).step("examine the writable layer")?.f_type == libc::TMPFS_MAGIC)
     }
 
-    pub(super) fn mark(&self, folder: BorrowedFd, name: &str) -> io::Result<Option<Vec<u8>>> {
+    /// Reads one of the overlay's own attributes of a folder.
+    pub(super) fn mark(&self, dir: BorrowedFd, name: &str) -> io::Result<Option<Vec<u8>>> {
         if self.ownership == Ownership::Plain {
             return Ok(None);
         }
         let mut value = [0; 4096];
-        match fs::fgetxattr(folder, self.ownership.overlay_xattr(name), &mut value[..]) {
+        match fs::fgetxattr(dir, self.ownership.overlay_xattr(name), &mut value[..]) {
             Err(Errno::NODATA) => Ok(None),
             length => Ok(Some(value[..length?].to_vec())),
         }

@@ -1,4 +1,4 @@
-//! Packing files as a layer. No link is followed, even if one appears meanwhile.
+//! Packs files as a layer. No symlink is followed, even one that appears during the packing.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -16,15 +16,16 @@ use tar::{Builder, EntryType, Header};
 use super::attributes::Attributes;
 use super::changes::{Change, Changes};
 use super::manifest::{Overlay, Scan};
-use super::sparse::{self, Data, Extent};
+use super::sparse::{self, Extent, ExtentReader};
 use super::xattrs::{View, Xattr};
 use super::{DEPTH, LINK_NUMBER, LITERAL, MAX_PATH, OPAQUE, Ownership, ROOT_MARK, WHITEOUT};
 use crate::error::{Result, Step};
 
-/// Past this much memory for the paths of files with several names, further ones get numbers.
+/// Once the paths of hard-linked files take this much memory, further ones are linked by number.
 const MAX_LINK_PATH_BYTES: usize = 64 << 20;
 
-/// What ext4 holds. A writable layer in memory allows more, and a resume has to put it on a disk.
+/// The limits of ext4. A writable layer in memory allows more, but a resume has to put the file on
+/// a disk.
 const MAX_FILE_BYTES_ON_DISK: i64 = (1 << 44) - 4096;
 const MAX_XATTR_BYTES_ON_DISK: usize = 4060;
 
@@ -33,22 +34,22 @@ type Records = Vec<(String, Vec<u8>)>;
 
 /// Packs a whole root filesystem. Whoever owns the folder becomes root, and other mounts in it are
 /// left empty.
-pub(crate) fn pack_folder(root: &Path, out: &File) -> Result<Layer> {
+pub(crate) fn pack_dir(root: &Path, out: &File) -> Result<Layer> {
     pack(out, |tar| {
         let mut add_all = || {
             let opened = File::open(root)?;
             let top = fs::fstat(&opened)?;
             let ownership = Ownership::Shifted { uid: top.st_uid, gid: top.st_gid };
             let mut packer = Packer::new(Path::new(""), ownership, View::Mounted, tar);
-            berth_tree::walk(&mut Cursor::new(opened, Access::Read)?, |at, name| {
-                packer.add(at, name).map(|status| is_folder(&status) && status.st_dev == top.st_dev)
+            berth_tree::walk(&mut Cursor::new(opened, Access::Read)?, |cursor, name| {
+                packer.add(cursor, name).map(|stat| is_dir(&stat) && stat.st_dev == top.st_dev)
             })
         };
         add_all().step(format_args!("pack {}", root.display()))
     })
 }
 
-/// Each part's changes go below its prefix. Also returns whether there were none.
+/// Packs each part's changes below its prefix. Also returns whether there were no changes.
 pub(crate) fn pack_changes(parts: &[(&Path, Changes)], out: &File) -> Result<(Layer, bool)> {
     let mut is_empty = true;
     let layer = pack(out, |tar| {
@@ -68,9 +69,9 @@ pub(crate) fn pack_changes(parts: &[(&Path, Changes)], out: &File) -> Result<(La
 }
 
 /// Packs a folder that layers were unpacked into.
-pub(crate) fn repack(folder: &Path, ownership: Ownership, out: &File) -> Result<Layer> {
+pub(crate) fn repack(dir: &Path, ownership: Ownership, out: &File) -> Result<Layer> {
     const STEP: &str = "pack the unpacked layers";
-    let open = || File::open(folder).map(OwnedFd::from).step(STEP);
+    let open = || File::open(dir).map(OwnedFd::from).step(STEP);
     let tree = Overlay { upper: open()?, merged: open()?, index: None, ownership };
     let has_root = tree.mark(tree.upper.as_fd(), ROOT_MARK).step(STEP)?.is_some();
     let (nothing, all) = (Scan::default(), Scan::of(&tree)?);
@@ -90,20 +91,20 @@ fn pack(out: &File, fill: impl FnOnce(&mut Tar) -> Result<()>) -> Result<Layer> 
     })
 }
 
-/// How the later names of a file refer to its first.
-enum FirstName {
+/// How the later names of a hard-linked file refer to its first name.
+enum LinkTarget {
     Path(Vec<u8>),
     Number(usize),
 }
 
 struct Packer<'a, 'out> {
-    /// What the layer calls the tree's root.
+    /// The path of the tree's root in the layer.
     prefix: &'a Path,
     ownership: Ownership,
     view: View,
     tar: &'a mut Tar<'out>,
-    /// By device and inode.
-    linked: HashMap<(u64, u64), FirstName>,
+    /// The hard-linked files that are in the layer, by device and inode.
+    linked: HashMap<(u64, u64), LinkTarget>,
     link_path_bytes: usize,
     is_in_memory: bool,
     is_empty: bool,
@@ -140,60 +141,56 @@ impl<'a, 'out> Packer<'a, 'out> {
         })
     }
 
-    fn add_change(&mut self, at: &mut Cursor, name: &OsStr, change: Change) -> io::Result<()> {
-        let mark = || empty_header(EntryType::Regular);
+    fn add_change(&mut self, cursor: &mut Cursor, name: &OsStr, change: Change) -> io::Result<()> {
+        let whiteout_header = || empty_header(EntryType::Regular);
         match change {
             Change::Deleted if is_literal(name) => self.append(
                 empty_header(EntryType::Char),
-                at,
+                cursor,
                 name.as_bytes(),
                 vec![record(LITERAL, 1)],
                 io::empty(),
             ),
             Change::Deleted => self.append(
-                mark(),
-                at,
+                whiteout_header(),
+                cursor,
                 &[WHITEOUT, name.as_bytes()].concat(),
                 Vec::new(),
                 io::empty(),
             ),
             Change::Written | Change::Replaced => {
-                if is_folder(&self.add(at, name)?) {
-                    at.enter(name)?;
+                if is_dir(&self.add(cursor, name)?) {
+                    cursor.enter(name)?;
                 }
                 if change == Change::Replaced {
-                    self.append(mark(), at, OPAQUE, Vec::new(), io::empty())?;
+                    self.append(whiteout_header(), cursor, OPAQUE, Vec::new(), io::empty())?;
                 }
                 Ok(())
             }
         }
     }
 
-    fn add(&mut self, at: &Cursor, name: &OsStr) -> io::Result<Stat> {
-        let status = fs::statat(at.folder(), name, AtFlags::SYMLINK_NOFOLLOW)?;
-        if !self.ownership.stores(&status) {
-            return Ok(status);
+    fn add(&mut self, cursor: &Cursor, name: &OsStr) -> io::Result<Stat> {
+        let stat = fs::statat(cursor.dir(), name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if !self.ownership.stores(&stat) {
+            return Ok(stat);
         }
-        let _readable = Readable::make(at, name, &status, self.ownership)?;
-        let attributes = Attributes::read(
-            &path_of(&at.folder()).join(name),
-            &status,
-            self.ownership,
-            self.view,
-        )?;
+        let _readable = ReadableGuard::new(cursor, name, &stat, self.ownership)?;
+        let attributes =
+            Attributes::read(&path_of(&cursor.dir()).join(name), &stat, self.ownership, self.view)?;
         if self.is_in_memory {
-            check_fits_on_disk(&status, &attributes)?;
+            check_fits_on_disk(&stat, &attributes)?;
         }
-        let (mut header, mut records) = describe(attributes);
+        let (mut header, mut records) = to_header(attributes);
         records.extend(is_literal(name).then(|| record(LITERAL, 1)));
 
-        let kind = match FileType::from_raw_mode(status.st_mode) {
+        let kind = match FileType::from_raw_mode(stat.st_mode) {
             FileType::Directory => EntryType::Directory,
-            _ if status.st_nlink > 1 && self.link(at, name, &status, &mut records)? => {
+            _ if stat.st_nlink > 1 && self.record_link(cursor, name, &stat, &mut records)? => {
                 EntryType::Link
             }
             FileType::Symlink => {
-                let target = fs::readlinkat(at.folder(), name, Vec::new())?;
+                let target = fs::readlinkat(cursor.dir(), name, Vec::new())?;
                 self.add_long(EntryType::GNULongLink, target.as_bytes())
                     .map(|()| EntryType::Symlink)?
             }
@@ -202,31 +199,31 @@ impl<'a, 'out> Packer<'a, 'out> {
             FileType::BlockDevice => EntryType::Block,
             _ => {
                 return self
-                    .add_file(header, at, name, records, status.st_size as u64)
-                    .map(|()| status);
+                    .add_file(header, cursor, name, records, stat.st_size as u64)
+                    .map(|()| stat);
             }
         };
         header.set_entry_type(kind);
         if matches!(kind, EntryType::Char | EntryType::Block) {
-            header.set_device_major(fs::major(status.st_rdev))?;
-            header.set_device_minor(fs::minor(status.st_rdev))?;
+            header.set_device_major(fs::major(stat.st_rdev))?;
+            header.set_device_minor(fs::minor(stat.st_rdev))?;
         }
-        self.append(header, at, name.as_bytes(), records, io::empty()).map(|()| status)
+        self.append(header, cursor, name.as_bytes(), records, io::empty()).map(|()| stat)
     }
 
     fn add_file(
         &mut self,
         mut header: Header,
-        at: &Cursor,
+        cursor: &Cursor,
         name: &OsStr,
         mut records: Records,
         size: u64,
     ) -> io::Result<()> {
         if size == 0 {
-            return self.append(header, at, name.as_bytes(), records, io::empty());
+            return self.append(header, cursor, name.as_bytes(), records, io::empty());
         }
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(fs::openat(at.folder(), name, flags, Mode::empty())?);
+        let file = File::from(fs::openat(cursor.dir(), name, flags, Mode::empty())?);
         let (map, mut extents) = match sparse::extents(&file, size)? {
             Some(extents) => {
                 records.extend(sparse::VERSION.map(|(key, value)| record(key, value)));
@@ -238,46 +235,47 @@ impl<'a, 'out> Packer<'a, 'out> {
         header.set_size(map.len() as u64 + extents.iter().map(|extent| extent.length).sum::<u64>());
         self.append(
             header,
-            at,
+            cursor,
             name.as_bytes(),
             records,
-            map.chain(Data { file: &file, extents: &mut extents }),
+            map.chain(ExtentReader { file: &file, extents: &mut extents }),
         )
     }
 
-    /// Returns whether the file is in the layer already. If it is, the entry that follows becomes a
-    /// link to it.
-    fn link(
+    /// Returns whether the file is in the layer already. If so, the next entry becomes a hard link
+    /// to it.
+    fn record_link(
         &mut self,
-        at: &Cursor,
+        cursor: &Cursor,
         name: &OsStr,
-        status: &Stat,
+        stat: &Stat,
         records: &mut Records,
     ) -> io::Result<bool> {
-        let id = (status.st_dev, status.st_ino);
+        let id = (stat.st_dev, stat.st_ino);
         let is_known = self.linked.contains_key(&id);
         if !is_known {
-            // With no privilege, a path may lead through a closed folder.
+            // Without privileges, a path may lead through a folder that the unpacker cannot enter.
             let may_use_path =
                 self.ownership != Ownership::Plain && self.link_path_bytes < MAX_LINK_PATH_BYTES;
-            let path = self.path(at, name.as_bytes()).filter(|_| may_use_path);
+            let path = self.path(cursor, name.as_bytes()).filter(|_| may_use_path);
             self.link_path_bytes += path.as_ref().map_or(0, Vec::len);
-            let number = FirstName::Number(self.linked.len());
-            self.linked.insert(id, path.map_or(number, FirstName::Path));
+            let number = LinkTarget::Number(self.linked.len());
+            self.linked.insert(id, path.map_or(number, LinkTarget::Path));
         }
         match &self.linked[&id] {
-            FirstName::Number(number) => records.push(record(LINK_NUMBER, number)),
-            FirstName::Path(path) if is_known => {
+            LinkTarget::Number(number) => records.push(record(LINK_NUMBER, number)),
+            LinkTarget::Path(path) if is_known => {
                 self.add_long(EntryType::GNULongLink, &path.clone())?
             }
-            FirstName::Path(_) => {}
+            LinkTarget::Path(_) => {}
         }
         Ok(is_known)
     }
 
     /// An entry's path in the layer, unless that is too long.
-    fn path(&self, at: &Cursor, name: &[u8]) -> Option<Vec<u8>> {
-        let parts = [self.prefix.as_os_str().as_bytes(), at.path().as_os_str().as_bytes(), name];
+    fn path(&self, cursor: &Cursor, name: &[u8]) -> Option<Vec<u8>> {
+        let parts =
+            [self.prefix.as_os_str().as_bytes(), cursor.path().as_os_str().as_bytes(), name];
         let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
         (parts.iter().map(|part| part.len() + 1).sum::<usize>() <= MAX_PATH)
             .then(|| parts.join(&b'/'))
@@ -286,13 +284,13 @@ impl<'a, 'out> Packer<'a, 'out> {
     fn append(
         &mut self,
         mut header: Header,
-        at: &Cursor,
+        cursor: &Cursor,
         name: &[u8],
         mut records: Records,
         content: impl Read,
     ) -> io::Result<()> {
-        let path = self.path(at, name).unwrap_or_else(|| {
-            records.push(record(DEPTH, self.prefix.iter().count() + at.depth()));
+        let path = self.path(cursor, name).unwrap_or_else(|| {
+            records.push(record(DEPTH, self.prefix.iter().count() + cursor.depth()));
             name.to_vec()
         });
         self.tar.append_pax_extensions(
@@ -309,7 +307,7 @@ impl<'a, 'out> Packer<'a, 'out> {
         self.tar.append(&header, content)
     }
 
-    /// Writes the next entry's path or link target byte for byte. The tar crate would tidy it.
+    /// Writes the next entry's path or link target byte for byte. The tar crate would normalise it.
     fn add_long(&mut self, kind: EntryType, text: &[u8]) -> io::Result<()> {
         let mut header = empty_header(kind);
         header.set_size(text.len() as u64 + 1);
@@ -317,24 +315,24 @@ impl<'a, 'out> Packer<'a, 'out> {
     }
 }
 
-/// While it lives, a user with no privilege can read a file of their own whose mode forbids that.
-struct Readable(OwnedFd, Mode);
+/// Makes a file readable by its unprivileged owner, and restores the file's mode on drop.
+struct ReadableGuard(OwnedFd, Mode);
 
-impl Readable {
-    fn make(
-        at: &Cursor,
+impl ReadableGuard {
+    fn new(
+        cursor: &Cursor,
         name: &OsStr,
-        status: &Stat,
+        stat: &Stat,
         ownership: Ownership,
     ) -> io::Result<Option<Self>> {
-        let mode = Mode::from_raw_mode(status.st_mode);
+        let mode = Mode::from_raw_mode(stat.st_mode);
         let may_read =
-            || fs::accessat(at.folder(), name, fs::Access::READ_OK, AtFlags::EACCESS).is_ok();
+            || fs::accessat(cursor.dir(), name, fs::Access::READ_OK, AtFlags::EACCESS).is_ok();
         if ownership != Ownership::Plain || mode.contains(Mode::RUSR) || may_read() {
             return Ok(None);
         }
         let handle = fs::openat(
-            at.folder(),
+            cursor.dir(),
             name,
             OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
             Mode::empty(),
@@ -344,19 +342,19 @@ impl Readable {
     }
 }
 
-impl Drop for Readable {
+impl Drop for ReadableGuard {
     fn drop(&mut self) {
         let _ = fs::chmod(path_of(&self.0), self.1);
     }
 }
 
-fn check_fits_on_disk(status: &Stat, attributes: &Attributes) -> io::Result<()> {
-    let problem = if status.st_size > MAX_FILE_BYTES_ON_DISK {
-        "it is 16 TiB or longer"
+fn check_fits_on_disk(stat: &Stat, attributes: &Attributes) -> io::Result<()> {
+    let problem = if stat.st_size > MAX_FILE_BYTES_ON_DISK {
+        "the file is 16 TiB or longer"
     } else if attributes.xattrs.iter().map(Xattr::bytes_on_ext4).sum::<usize>()
         > MAX_XATTR_BYTES_ON_DISK
     {
-        "its extended attributes take more than 4 KB"
+        "the file's extended attributes take more than 4 KB"
     } else {
         return Ok(());
     };
@@ -366,7 +364,7 @@ fn check_fits_on_disk(status: &Stat, attributes: &Attributes) -> io::Result<()> 
 }
 
 /// A header, and records for what a header cannot hold.
-fn describe(Attributes { owner, mode, time, xattrs }: Attributes) -> (Header, Records) {
+fn to_header(Attributes { owner, mode, time, xattrs }: Attributes) -> (Header, Records) {
     let mut header = empty_header(EntryType::Regular);
     header.set_uid(owner.0);
     header.set_gid(owner.1);
@@ -394,12 +392,12 @@ fn empty_header(kind: EntryType) -> Header {
     header
 }
 
-fn is_folder(status: &Stat) -> bool {
-    FileType::from_raw_mode(status.st_mode) == FileType::Directory
+fn is_dir(stat: &Stat) -> bool {
+    FileType::from_raw_mode(stat.st_mode) == FileType::Directory
 }
 
-/// Whether an entry of this name would otherwise be taken for a whiteout, or be skipped as an
-/// image's root is.
+/// Whether an entry with this name needs [`LITERAL`]. Without it, the entry would be read as a
+/// whiteout, or skipped as an image's root is.
 fn is_literal(name: &OsStr) -> bool {
     name == "." || name.as_bytes().starts_with(WHITEOUT)
 }

@@ -1,4 +1,4 @@
-//! Files with holes. A hole is never read or written.
+//! Packs and unpacks sparse files. A hole is never read or written.
 //!
 //! As in version 1.0 of GNU tar's sparse format, the entry starts with a map: decimal lines with
 //! the number of extents, then each one's offset and length, padded to 512 bytes. The extents' data
@@ -23,7 +23,7 @@ pub(super) const VERSION: [(&str, &str); 2] =
 
 pub(super) const BLOCK: usize = 4096;
 const TAR_BLOCK: usize = 512;
-/// It bounds the map in memory. A file with this many holds at least 64 GiB.
+/// Limits the size of the map in memory. A file with this many extents has at least 64 GiB of data.
 const MAX_EXTENTS: u64 = 1 << 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub(super) struct Extent {
     pub(super) length: u64,
 }
 
-fn too_many() -> io::Error {
+fn too_many_extents() -> io::Error {
     io::Error::other(format!("the file has more than the limit of {MAX_EXTENTS} holes"))
 }
 
@@ -53,7 +53,7 @@ pub(super) fn extents(file: &File, size: u64) -> io::Result<Option<Vec<Extent>>>
         end = find(SeekFrom::Hole(offset))?;
         extents.push(Extent { offset, length: end - offset });
         if extents.len() as u64 > MAX_EXTENTS {
-            return Err(too_many());
+            return Err(too_many_extents());
         }
     }
     Ok(Some(extents))
@@ -71,16 +71,16 @@ pub(super) fn encode_map(extents: &[Extent]) -> Vec<u8> {
 
 pub(super) fn decode_map(content: &mut impl Read, size: u64) -> io::Result<Vec<Extent>> {
     let malformed = || io::Error::other("the map of the sparse file is malformed");
-    let (mut block, mut at) = ([0; TAR_BLOCK], TAR_BLOCK);
+    let (mut block, mut position) = ([0; TAR_BLOCK], TAR_BLOCK);
     let mut number = || -> io::Result<u64> {
         let mut value = 0_u64;
         loop {
-            if at == TAR_BLOCK {
+            if position == TAR_BLOCK {
                 content.read_exact(&mut block)?;
-                at = 0;
+                position = 0;
             }
-            at += 1;
-            value = match block[at - 1] {
+            position += 1;
+            value = match block[position - 1] {
                 b'\n' => return Ok(value),
                 digit @ b'0'..=b'9' => {
                     value.checked_mul(10).and_then(|tens| tens.checked_add((digit - b'0').into()))
@@ -92,7 +92,7 @@ pub(super) fn decode_map(content: &mut impl Read, size: u64) -> io::Result<Vec<E
     };
     let count = number()?;
     if count > MAX_EXTENTS {
-        return Err(too_many());
+        return Err(too_many_extents());
     }
     let mut end = 0;
     (0..count)
@@ -107,13 +107,13 @@ pub(super) fn decode_map(content: &mut impl Read, size: u64) -> io::Result<Vec<E
         .collect()
 }
 
-/// Reads extents of a file end to end.
-pub(super) struct Data<'a> {
+/// Reads the extents of a file one after another.
+pub(super) struct ExtentReader<'a> {
     pub(super) file: &'a File,
     pub(super) extents: &'a mut [Extent],
 }
 
-impl Read for Data<'_> {
+impl Read for ExtentReader<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         cancel::check()?;
         while self.extents.first().is_some_and(|extent| extent.length == 0) {
@@ -129,7 +129,8 @@ impl Read for Data<'_> {
             }
             read => read,
         };
-        (*offset, *length) = (*offset + read as u64, *length - read as u64);
+        *offset += read as u64;
+        *length -= read as u64;
         Ok(read)
     }
 }
@@ -149,16 +150,18 @@ pub(super) fn write(
             let wanted = length.min(buffer.len() as u64) as usize;
             let chunk = &mut buffer[..wanted];
             content.read_exact(chunk)?;
-            let is_zero = |at: usize| {
-                chunk[at..].chunks(BLOCK).next().is_none_or(|b| b == &[0; BLOCK][..b.len()])
+            let is_zero = |position: usize| {
+                chunk[position..].chunks(BLOCK).next().is_none_or(|b| b == &[0; BLOCK][..b.len()])
             };
             let mut blocks = (0..wanted).step_by(BLOCK);
-            while let Some(start) = blocks.find(|at| !is_zero(*at)) {
-                let stop = blocks.find(|at| is_zero(*at)).unwrap_or(wanted);
+            while let Some(start) = blocks.find(|position| !is_zero(*position)) {
+                let stop = blocks.find(|position| is_zero(*position)).unwrap_or(wanted);
                 file.write_all_at(&chunk[start..stop], offset + start as u64)?;
-                (written, end) = (written + (stop - start) as u64, offset + stop as u64);
+                written += (stop - start) as u64;
+                end = offset + stop as u64;
             }
-            (offset, length) = (offset + wanted as u64, length - wanted as u64);
+            offset += wanted as u64;
+            length -= wanted as u64;
         }
     }
     if end < size {

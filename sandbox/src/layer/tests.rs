@@ -1,3 +1,5 @@
+//! Tests of packing and unpacking that need no mount and no privilege.
+
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
 
@@ -6,7 +8,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-fn own() -> Ownership {
+fn current_user() -> Ownership {
     Ownership::Shifted {
         uid: rustix::process::geteuid().as_raw(),
         gid: rustix::process::getegid().as_raw(),
@@ -32,7 +34,14 @@ fn archive(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
 fn unpack_tar(tar: &[u8], into: &Path) -> Result<()> {
     let layer = zstd::encode_all(tar, 1).unwrap();
     fs::create_dir(into).unwrap();
-    unpack(&layer[..], berth_protocol::Digest::of(&layer), into, own(), Onto::Nothing).map(drop)
+    unpack(
+        &layer[..],
+        berth_protocol::Digest::of(&layer),
+        into,
+        current_user(),
+        UnpackTarget::Empty,
+    )
+    .map(drop)
 }
 
 #[test]
@@ -76,7 +85,7 @@ fn a_hostile_archive_is_refused_and_writes_nothing_outside() {
 }
 
 #[test]
-fn a_folder_comes_back_as_it_was() {
+fn a_dir_comes_back_as_it_was() {
     let (from, to) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     let long = format!("{}/{}", "d".repeat(200), "line\nbreak".repeat(20));
     fs::create_dir(from.path().join("d".repeat(200))).unwrap();
@@ -89,9 +98,10 @@ fn a_folder_comes_back_as_it_was() {
     symlink("./a//b/../", from.path().join("link")).unwrap();
 
     let packed =
-        PackedLayer::write(&std::env::temp_dir(), |out| pack_folder(from.path(), out)).unwrap();
+        PackedLayer::write(&std::env::temp_dir(), |out| pack_dir(from.path(), out)).unwrap();
     (&packed.file).rewind().unwrap();
-    unpack(&packed.file, packed.layer.digest, to.path(), own(), Onto::Nothing).unwrap();
+    unpack(&packed.file, packed.layer.digest, to.path(), current_user(), UnpackTarget::Empty)
+        .unwrap();
 
     for name in ["x", ".wh.x", &long] {
         let describe = |root: &TempDir| {
@@ -110,16 +120,15 @@ fn a_folder_comes_back_as_it_was() {
 }
 
 #[test]
-fn a_whiteout_becomes_the_overlays_own() {
+fn a_whiteout_becomes_an_overlay_whiteout_and_a_device_is_skipped() {
     let scratch = TempDir::new().unwrap();
-    let root = scratch.path().join("layer");
-    unpack_tar(
-        &archive(&[(EntryType::Regular, "etc/.wh.motd", ""), (EntryType::Block, "dev/sda", "")]),
-        &root,
-    )
-    .unwrap();
-    assert!(fs::metadata(root.join("etc/motd")).unwrap().file_type().is_char_device());
-    assert!(!root.join("dev/sda").exists());
+    let tar = archive(&[(EntryType::Regular, ".wh.motd", ""), (EntryType::Block, "sda", "")]);
+    let layer = zstd::encode_all(&tar[..], 1).unwrap();
+    let digest = berth_protocol::Digest::of(&layer);
+    // With this ownership the overlay's attributes are `user.` ones, which need no root.
+    unpack(&layer[..], digest, scratch.path(), Ownership::Namespaced, UnpackTarget::Empty).unwrap();
+    assert!(fs::metadata(scratch.path().join("motd")).unwrap().file_type().is_char_device());
+    assert!(!scratch.path().join("sda").exists());
 }
 
 #[test]
@@ -150,23 +159,23 @@ fn a_malformed_map_of_holes_is_refused() {
 
 #[test]
 fn a_large_layer_frees_its_disk_as_it_is_read() {
-    for (mebibytes, is_spent) in [(1, false), (20, true)] {
+    for (mebibytes, is_consumed) in [(1, false), (20, true)] {
         let (file, content) = (tempfile::tempfile().unwrap(), vec![7; mebibytes << 20]);
         let layer = copy(&content[..], &file).unwrap();
-        let mut drain = Drain::new(file.try_clone().unwrap());
+        let mut drain = DrainingReader::new(file.try_clone().unwrap());
         assert_eq!(copy(&mut drain, &tempfile::tempfile().unwrap()).unwrap(), layer);
-        assert_eq!(drain.is_spent.load(Ordering::SeqCst), is_spent);
+        assert_eq!(drain.is_consumed.load(Ordering::SeqCst), is_consumed);
         assert!(file.metadata().unwrap().blocks() * 512 < 5 << 20);
     }
 }
 
 #[test]
 fn a_file_that_only_memory_can_hold_is_refused_by_name() {
-    let folder = TempDir::new_in("/dev/shm").unwrap();
-    let open = || File::open(folder.path()).unwrap().into();
-    let overlay = Overlay { upper: open(), merged: open(), index: None, ownership: own() };
+    let dir = TempDir::new_in("/dev/shm").unwrap();
+    let open = || File::open(dir.path()).unwrap().into();
+    let overlay = Overlay { upper: open(), merged: open(), index: None, ownership: current_user() };
     let pack = |size| {
-        File::create(folder.path().join("huge")).unwrap().set_len(size).unwrap();
+        File::create(dir.path().join("huge")).unwrap().set_len(size).unwrap();
         let (before, now) = (Scan::default(), Scan::of(&overlay)?);
         pack_changes(
             &[(Path::new(""), Changes::between(&before, &now, &overlay)?)],
@@ -175,8 +184,9 @@ fn a_file_that_only_memory_can_hold_is_refused_by_name() {
     };
     assert!(pack(15 << 40).is_ok());
     assert!(
-        pack(100 << 40)
-            .is_err_and(|error| error.to_string().contains(r#""huge": it is 16 TiB or longer"#))
+        pack(100 << 40).is_err_and(|error| error
+            .to_string()
+            .contains(r#""huge": the file is 16 TiB or longer"#))
     );
 }
 
@@ -185,7 +195,13 @@ fn damage_is_caught_by_the_digest() {
     let mut layer = zstd::encode_all(&archive(&[(EntryType::Regular, "a", "")])[..], 1).unwrap();
     let digest = berth_protocol::Digest::of(&layer);
     layer[20] ^= 1;
-    let error = unpack(&layer[..], digest, TempDir::new().unwrap().path(), own(), Onto::Nothing)
-        .unwrap_err();
+    let error = unpack(
+        &layer[..],
+        digest,
+        TempDir::new().unwrap().path(),
+        current_user(),
+        UnpackTarget::Empty,
+    )
+    .unwrap_err();
     assert!(error.to_string().contains("is corrupt"), "{error}");
 }

@@ -1,8 +1,8 @@
-//! Extended attributes, which include POSIX ACLs and file capabilities.
+//! Reads and writes extended attributes, which include POSIX ACLs and file capabilities.
 //!
-//! A layer has them as the sandbox sees them. On disk, the ids in them are the host's. And a name
-//! that starts as the overlay's own do gets a second `overlay.` there, which the overlay takes off
-//! again.
+//! A layer stores attributes as the sandbox sees them. On disk they differ in two ways. The ids in
+//! them are the host's. And a name that starts like the overlay's own attributes gets a second
+//! `overlay.`, which the overlay removes again.
 
 use std::ffi::OsStr;
 use std::io;
@@ -25,7 +25,7 @@ pub(super) const ACCESS_ACL: &str = "system.posix_acl_access";
 pub(super) const DEFAULT_ACL: &str = "system.posix_acl_default";
 const ESCAPE: &[u8] = b"overlay.";
 
-/// For all the names and values of one file.
+/// The limit for all the names and values of one file.
 pub(super) const MAX_BYTES: usize = 4 << 20;
 
 pub(super) struct Xattr {
@@ -48,7 +48,7 @@ fn is_acl(name: &[u8]) -> bool {
 
 /// Other `security.` attributes are the labels of the host's security modules.
 fn is_stored(name: &[u8], ownership: Ownership) -> bool {
-    let is_trusted = ownership == Ownership::Machine && name.starts_with(b"trusted.");
+    let is_trusted = ownership == Ownership::Vm && name.starts_with(b"trusted.");
     name.starts_with(b"user.") || name == CAPABILITY || is_acl(name) || is_trusted
 }
 
@@ -76,9 +76,11 @@ fn names(path: &Path, ownership: Ownership, view: View) -> io::Result<Vec<(Vec<u
     Ok(listed.filter_map(|name| pair(name.into_encoded_bytes())).collect())
 }
 
-/// No link at the end of `path` is followed, here or below.
+/// Reads the attributes that a layer stores. No function here follows a symlink at the end of
+/// `path`.
 pub(super) fn read(path: &Path, ownership: Ownership, view: View) -> io::Result<Vec<Xattr>> {
-    let (mut xattrs, mut bytes) = (Vec::new(), 0);
+    let mut xattrs = Vec::new();
+    let mut bytes = 0;
     for (on_disk, name) in names(path, ownership, view)? {
         let value = match xattr::get(path, OsStr::from_bytes(&on_disk)) {
             // The kernel lets an empty capability be set, and refuses to read it.
@@ -90,31 +92,31 @@ pub(super) fn read(path: &Path, ownership: Ownership, view: View) -> io::Result<
         bytes += name.len() + value.len();
         if bytes > MAX_BYTES {
             return Err(io::Error::other(format!(
-                "its extended attributes exceed the limit of {MAX_BYTES} bytes"
+                "the file's extended attributes exceed the limit of {MAX_BYTES} bytes"
             )));
         }
-        let value = with_ids(&name, value, 0, |uid, gid| ownership.to_layer(uid, gid));
+        let value = map_ids(&name, value, 0, |uid, gid| ownership.to_layer(uid, gid));
         xattrs.push(Xattr { name, value });
     }
     Ok(xattrs)
 }
 
-/// Removes those that a layer would store.
+/// Removes the attributes that a layer would store.
 pub(super) fn clear(path: &Path, ownership: Ownership) -> io::Result<()> {
     names(path, ownership, View::Unpacked)?
         .iter()
         .try_for_each(|(name, _)| xattr::remove(path, OsStr::from_bytes(name)))
 }
 
-/// Sets them on a file of an unpacked layer. The overlay's own are never set from a layer: they
-/// could redirect lookups.
+/// Sets attributes on a file of an unpacked layer. A layer can never set the overlay's own
+/// attributes, because they could redirect lookups.
 pub(super) fn write(path: &Path, mut xattrs: Vec<Xattr>, ownership: Ownership) -> io::Result<()> {
     // An ACL may take away the right to set the others.
     xattrs.sort_by_key(|xattr| is_acl(&xattr.name));
     for Xattr { name, value } in
         xattrs.into_iter().filter(|xattr| is_stored(&xattr.name, ownership))
     {
-        let value = with_ids(&name, value, ownership.root().0, |uid, gid| {
+        let value = map_ids(&name, value, ownership.root().0, |uid, gid| {
             ownership.to_host(uid.into(), gid.into())
         });
         let on_disk = match reserved_part(&name, ownership) {
@@ -123,9 +125,9 @@ pub(super) fn write(path: &Path, mut xattrs: Vec<Xattr>, ownership: Ownership) -
         };
         let name = OsStr::from_bytes(&on_disk);
         match xattr::set(path, name, &value) {
-            Err(error) if ownership.lacks_right(&error) => {}
+            Err(error) if ownership.is_unprivileged_error(&error) => {}
             set => set.map_err(|error| {
-                io::Error::new(error.kind(), format!("its attribute {name:?}: {error}"))
+                io::Error::new(error.kind(), format!("cannot set the attribute {name:?}: {error}"))
             })?,
         }
     }
@@ -133,7 +135,7 @@ pub(super) fn write(path: &Path, mut xattrs: Vec<Xattr>, ownership: Ownership) -
 }
 
 /// Rewrites a value for a user namespace with this root. `map` converts a user id and a group id.
-fn with_ids(
+fn map_ids(
     name: &[u8],
     mut value: Vec<u8>,
     root: u32,
@@ -164,7 +166,7 @@ fn with_ids(
 }
 
 impl Xattr {
-    /// At most.
+    /// An upper bound on the space that this attribute takes on ext4.
     pub(super) fn bytes_on_ext4(&self) -> usize {
         16 + self.name.len().next_multiple_of(4) + self.value.len().next_multiple_of(4)
     }

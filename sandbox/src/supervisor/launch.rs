@@ -1,64 +1,64 @@
-//! Starting the supervisor. A process cannot enter a new pid namespace itself, so an outer one makes it
-//! and waits.
+//! Starts the supervisor. A process cannot enter a new pid namespace itself, so an *outer* process
+//! creates the namespaces, starts the supervisor in them, and waits for it.
 
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 
 use rustix::process::{Gid, Uid};
 use rustix::thread::UnshareFlags;
 
-use super::{Channel, Config, Kind, SupervisorProcess, is_host_root, user_namespaces};
+use super::{Config, SupervisorProcess, is_host_root, user_namespaces};
+use crate::channel::Channel;
 use crate::error::{Result, SandboxError, Step};
+use crate::program::helper_command;
 use crate::syscalls::unshare;
 
+/// The argument that runs this program as the outer process.
 pub(crate) const OUTER_ARGUMENT: &str = "__namespaces";
 
-pub(crate) fn this_program(argument: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("berth").arg(argument);
-    command
-}
-
-/// The outer process holds `lock` until the last sandbox is gone, so a successor cannot sweep too
-/// early.
+/// Starts a supervisor, and waits until it is ready. The outer process shares `lock` until the last
+/// sandbox is gone, so that the next engine cannot clean up too early.
 pub(crate) fn launch(config: &Config, lock: &File) -> Result<Arc<SupervisorProcess>> {
-    let proc = Path::new("/proc");
-    if matches!(config.kind, Kind::Container { .. }) {
-        user_namespaces::check_limit(proc)?;
-    }
     let (channel, theirs) = Channel::pair()?;
     let lock = lock.try_clone().step("share the lock")?;
-    let mut command = this_program(OUTER_ARGUMENT);
+    let mut command = helper_command(OUTER_ARGUMENT);
     command.stdin(theirs).stdout(lock).stderr(Stdio::piped()).process_group(0);
     let outer = command.spawn().step("start the supervisor")?;
-    // It holds the other end of the channel.
+    // The command still has the other end of the channel, which would hide the supervisor's exit.
     drop(command);
-    let (pid, supervisor) = (outer.id(), SupervisorProcess::new(channel, Some(outer)));
-    let channel = &supervisor.channel;
-    let ready = (|| {
-        channel.outcome::<()>()?;
-        config.cgroups.adopt(pid);
-        config.identity.map(pid)?;
-        channel.send(&(), &[])?;
-        channel.send(config, &[])?;
-        channel.outcome::<()>()
-    })();
-    if ready.is_err() {
-        supervisor.end();
+    let pid = outer.id();
+    let supervisor = SupervisorProcess::new(channel, Some(outer));
+    if let Err(error) = handshake(&supervisor.channel, config, pid) {
+        supervisor.stop();
+        return Err(with_advice(error));
     }
-    ready.map(|()| supervisor).map_err(|error| {
-        let program =
-            std::env::current_exe().ok().filter(|_| !rustix::process::geteuid().is_root());
-        let advice = program.and_then(|program| user_namespaces::advice(proc, &program));
-        SandboxError::new(advice.map_or(error.to_string(), |advice| format!("{error}\n{advice}")))
-    })
+    Ok(supervisor)
 }
 
-/// Returns the supervisor's status, as a shell gives it.
+/// Waits for the outer process's namespaces, maps their ids, and configures the supervisor.
+fn handshake(channel: &Channel, config: &Config, outer_pid: u32) -> Result<()> {
+    channel.receive_result::<()>()?;
+    config.cgroups.adopt(outer_pid);
+    config.identity.write_id_maps(outer_pid)?;
+    channel.send(&(), &[])?;
+    channel.send(config, &[])?;
+    channel.receive_result()
+}
+
+/// Adds how to allow user namespaces, if a setting of this host denies them to this user.
+fn with_advice(error: SandboxError) -> SandboxError {
+    let program = std::env::current_exe().ok().filter(|_| !rustix::process::geteuid().is_root());
+    match program.and_then(|program| user_namespaces::advice(Path::new("/proc"), &program)) {
+        Some(advice) => SandboxError::new(format!("{error}\n{advice}")),
+        None => error,
+    }
+}
+
+/// The outer process's `main`. Returns the supervisor's exit status, as a shell reports it.
 pub(crate) fn enter_namespaces() -> Result<u8> {
     let engine =
         Channel::from(std::io::stdin().as_fd().try_clone_to_owned().step("reach the engine")?);
@@ -78,7 +78,7 @@ pub(crate) fn enter_namespaces() -> Result<u8> {
         .and_then(|()| rustix::thread::set_thread_groups(&[]))
         .and_then(|()| rustix::thread::set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT))
         .step("become root of the supervisor's namespace")?;
-    let status = this_program(super::ARGUMENT)
+    let status = helper_command(super::ARGUMENT)
         .current_dir("/")
         .stdout(Stdio::null())
         .status()

@@ -1,4 +1,4 @@
-//! The engine's handle on one supervisor, which outlasts it and can say how it ended.
+//! The engine's handle on one supervisor process.
 
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -9,68 +9,75 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::{Channel, Request};
-use crate::error::{Result, blocking, lock};
+use super::Request;
+use crate::channel::Channel;
+use crate::error::Result;
+use crate::thread::{blocking, lock};
 
-const LAST_LINES: usize = 4;
-/// An older line is not about the supervisor's death.
-const LAST_MOMENTS: Duration = Duration::from_secs(10);
+/// How many lines of the supervisor's stderr go into its exit reason.
+const MAX_TAIL_LINES: usize = 4;
+/// An older line of stderr is not about the supervisor's exit.
+const MAX_TAIL_AGE: Duration = Duration::from_secs(10);
 
 type Lines = VecDeque<(Instant, String)>;
 
+/// A handle on a supervisor. It outlives the process, and can say why the process exited.
 pub struct SupervisorProcess {
     pub(super) channel: Channel,
-    /// The outer process, and the thread that reads its stderr. In a pod, the supervisor is no child
-    /// of ours.
+    /// The outer process, and the thread that reads its stderr. `None` in a pod, where the
+    /// supervisor is not a child of this process.
     child: Mutex<Option<(Child, Option<JoinHandle<Lines>>)>>,
-    cause: OnceLock<Option<String>>,
+    exit_reason: OnceLock<Option<String>>,
 }
 
 impl SupervisorProcess {
-    /// What the child writes to a piped stderr is passed on to ours.
+    /// If the child's stderr is piped, it is copied to this process's stderr.
     pub(crate) fn new(channel: Channel, child: Option<Child>) -> Arc<Self> {
         let child = child.map(|mut child| {
-            let relay = |stderr| std::thread::Builder::new().spawn(|| relay(stderr)).ok();
-            let reader = child.stderr.take().and_then(relay);
+            let spawn_relay =
+                |stderr| std::thread::Builder::new().spawn(|| relay_stderr(stderr)).ok();
+            let reader = child.stderr.take().and_then(spawn_relay);
             (child, reader)
         });
-        Arc::new(Self { channel, child: Mutex::new(child), cause: OnceLock::new() })
+        Arc::new(Self { channel, child: Mutex::new(child), exit_reason: OnceLock::new() })
     }
 
-    /// Returns the channel on which the answer comes.
+    /// Sends a request, and returns its reply channel.
     pub(crate) fn request(&self, request: &Request, descriptors: &[BorrowedFd]) -> Result<Channel> {
         let (reply, theirs) = Channel::pair()?;
         self.channel.send(request, &[&[theirs.as_fd()], descriptors].concat())?;
         Ok(reply)
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
+    pub(crate) fn has_exited(&self) -> bool {
         self.channel.is_closed()
     }
 
-    /// Ends it if it still runs, waits until its sandboxes are gone, and says how it ended.
-    pub(crate) fn end(&self) -> Option<&str> {
-        self.channel.finish();
+    /// Stops the supervisor if it still runs, and waits until its sandboxes are gone. Returns how
+    /// it exited, if it was a child process.
+    pub(crate) fn stop(&self) -> Option<&str> {
+        self.channel.close_write();
         let wait = || {
             let (mut child, reader) = lock(&self.child).take()?;
-            let (status, ended) = (child.wait().ok()?, Instant::now());
+            let status = child.wait().ok()?;
+            let ended = Instant::now();
             let lines = reader.and_then(|reader| reader.join().ok()).unwrap_or_default();
             let recent = lines
                 .into_iter()
-                .filter(|(at, _)| *at + LAST_MOMENTS > ended)
+                .filter(|(time, _)| *time + MAX_TAIL_AGE > ended)
                 .map(|(_, line)| line);
-            Some(describe(status, &recent.collect::<Vec<_>>()))
+            Some(describe_exit(status, &recent.collect::<Vec<_>>()))
         };
-        self.cause.get_or_init(wait).as_deref()
+        self.exit_reason.get_or_init(wait).as_deref()
     }
 
-    /// How it died, or `None` if it is alive.
-    pub async fn cause_of_death(self: &Arc<Self>) -> Option<String> {
+    /// How the supervisor exited, as a sentence. `None` if it is alive.
+    pub async fn exit_reason(self: &Arc<Self>) -> Option<String> {
         let supervisor = self.clone();
         blocking(move || {
             // A supervisor that is dying has closed some descriptors and not yet others, so only an
             // answer proves it alive.
-            while !supervisor.has_ended() {
+            while !supervisor.has_exited() {
                 if supervisor
                     .request(&Request::Ping, &[])
                     .and_then(|reply| reply.receive::<Result<()>>())
@@ -80,15 +87,15 @@ impl SupervisorProcess {
                 }
                 std::thread::sleep(Duration::from_millis(20));
             }
-            Ok(supervisor.end().map(str::to_owned))
+            Ok(supervisor.stop().map(str::to_owned))
         })
         .await
         .unwrap_or_default()
     }
 }
 
-/// Returns the last lines, when every writer has ended.
-fn relay(stderr: impl Read) -> Lines {
+/// Copies lines to this process's stderr until every writer has exited. Returns the last few.
+fn relay_stderr(stderr: impl Read) -> Lines {
     let mut last = Lines::new();
     for line in BufReader::new(stderr).split(b'\n').map_while(|line| line.ok()) {
         // The log may be on a full disk.
@@ -96,14 +103,14 @@ fn relay(stderr: impl Read) -> Lines {
         let text = String::from_utf8_lossy(&line).replace(char::is_control, " ");
         if !text.trim().is_empty() {
             last.push_back((Instant::now(), format!("{:.300}", text.trim())));
-            last.drain(..last.len().saturating_sub(LAST_LINES));
+            last.drain(..last.len().saturating_sub(MAX_TAIL_LINES));
         }
     }
     last
 }
 
 /// The outer process exits as a shell does, with 128 added to the signal that ended the supervisor.
-fn describe(status: ExitStatus, last_lines: &[String]) -> String {
+fn describe_exit(status: ExitStatus, last_lines: &[String]) -> String {
     let how =
         match status.signal().or(status.code().filter(|code| *code > 128).map(|code| code - 128)) {
             Some(signal) => format!(
@@ -112,12 +119,12 @@ fn describe(status: ExitStatus, last_lines: &[String]) -> String {
             ),
             None => format!("exited with status {}", status.code().unwrap_or_default()),
         };
-    let said = if last_lines.is_empty() {
+    let output = if last_lines.is_empty() {
         String::new()
     } else {
-        format!(", after it said: {}", last_lines.join(" / "))
+        format!(". Its last output: {}", last_lines.join(" / "))
     };
-    format!("berth's sandbox supervisor {how}{said}")
+    format!("berth's sandbox supervisor {how}{output}")
 }
 
 #[cfg(test)]
@@ -127,18 +134,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_death_is_told_by_its_signal_or_status_and_its_last_lines() {
+    fn an_exit_reason_has_the_signal_or_status_and_the_last_lines() {
         for (script, expected) in [
             ("kill -KILL $$", "was killed by signal 9 (SIGKILL)"),
             (
                 "echo stack overflow >&2; exit 134",
-                "was killed by signal 6 (SIGABRT), after it said: stack overflow",
+                "was killed by signal 6 (SIGABRT). Its last output: stack overflow",
             ),
-            ("seq 6 >&2; exit 101", "exited with status 101, after it said: 3 / 4 / 5 / 6"),
+            ("seq 6 >&2; exit 101", "exited with status 101. Its last output: 3 / 4 / 5 / 6"),
         ] {
             let child = Command::new("sh").args(["-c", script]).stderr(Stdio::piped()).spawn().ok();
             let supervisor = SupervisorProcess::new(Channel::pair().unwrap().0, child);
-            assert_eq!(supervisor.end().unwrap(), format!("berth's sandbox supervisor {expected}"));
+            assert_eq!(
+                supervisor.stop().unwrap(),
+                format!("berth's sandbox supervisor {expected}")
+            );
         }
     }
 }

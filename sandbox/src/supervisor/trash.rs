@@ -1,61 +1,64 @@
-//! Leftovers. They are moved aside at once and removed later, so that no start waits for them or
-//! fails on them.
+//! The trash, for folders that are no longer needed. A folder is moved there at once and removed
+//! later, so that no start waits for the removal or fails because of it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
 use std::{fs, io};
 
-use crate::error::lock;
+use crate::state_dir::SLOTS;
+use crate::thread::lock;
 
-const FOLDER: &str = "trash";
-/// The extension of a note that says why the entry of the same name is still there.
-const NOTE: &str = "error";
+const TRASH: &str = "trash";
+/// The extension of a file that says why the entry of the same name could not be removed.
+const ERROR_EXTENSION: &str = "error";
 
-pub(crate) fn folder(home: &Path) -> PathBuf {
-    home.join(FOLDER)
+/// The trash of the engine with this state folder.
+pub(crate) fn dir(state_dir: &Path) -> PathBuf {
+    state_dir.join(TRASH)
 }
 
-/// Moves a path into the trash of the engine whose folder is `home`. It is no error if there is
-/// nothing to move.
-pub(crate) fn set_aside(path: &Path, home: &Path) -> io::Result<()> {
+/// Moves a path into the engine's trash. A missing path is not an error.
+pub(crate) fn move_to_trash(path: &Path, state_dir: &Path) -> io::Result<()> {
     if path.symlink_metadata().is_err() {
         return Ok(());
     }
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    fs::create_dir_all(home.join(FOLDER))?;
-    fs::rename(path, home.join(FOLDER).join(now.to_string()))
+    fs::create_dir_all(state_dir.join(TRASH))?;
+    fs::rename(path, state_dir.join(TRASH).join(now.to_string()))
 }
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+fn entries(dir: &Path) -> Vec<PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
-/// Removes all that can be removed, and leaves a note beside the rest.
-pub(super) fn empty(home: &Path) {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = lock(&TURN);
-    for entry in entries(&home.join(FOLDER)) {
+/// Removes every entry that can be removed, and writes an error file beside each of the others.
+pub(super) fn empty(state_dir: &Path) {
+    static EMPTYING: Mutex<()> = Mutex::new(());
+    let _guard = lock(&EMPTYING);
+    for entry in entries(&state_dir.join(TRASH)) {
         let entry = entry.with_extension("");
-        // A note is only for `berth doctor`, and the log has the same words.
+        // The error file is only for `berth doctor`. The log has the same message.
         let _ = match berth_tree::remove(&entry) {
-            Ok(()) => fs::remove_file(entry.with_extension(NOTE)),
+            Ok(()) => fs::remove_file(entry.with_extension(ERROR_EXTENSION)),
             Err(error) => {
                 eprintln!("berth: cannot remove {}: {error}", entry.display());
-                fs::write(entry.with_extension(NOTE), error.to_string())
+                fs::write(entry.with_extension(ERROR_EXTENSION), error.to_string())
             }
         };
     }
 }
 
-/// What the engines of this folder could not remove, each with the cause.
-pub fn leftovers(folder: &Path) -> Vec<(PathBuf, String)> {
-    let homes = [folder.to_owned()].into_iter().chain(entries(&folder.join("slots")));
-    let notes = homes
-        .flat_map(|home| entries(&home.join(FOLDER)))
-        .filter(|path| path.extension() == Some(NOTE.as_ref()));
-    notes
-        .map(|note| (note.with_extension(""), fs::read_to_string(note).unwrap_or_default()))
+/// The paths that the engines of this folder could not remove, each with the cause.
+pub fn leftovers(dir: &Path) -> Vec<(PathBuf, String)> {
+    let state_dirs = [dir.to_owned()].into_iter().chain(entries(&dir.join(SLOTS)));
+    let error_files = state_dirs
+        .flat_map(|state_dir| entries(&state_dir.join(TRASH)))
+        .filter(|path| path.extension() == Some(ERROR_EXTENSION.as_ref()));
+    error_files
+        .map(|error_file| {
+            (error_file.with_extension(""), fs::read_to_string(error_file).unwrap_or_default())
+        })
         .filter(|(entry, _)| entry.symlink_metadata().is_ok())
         .collect()
 }

@@ -1,4 +1,4 @@
-//! The host settings that deny user namespaces, and how to change each.
+//! Detects host settings that deny user namespaces, and says how to change each.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,31 +11,36 @@ fn has_value(proc: &Path, file: &str, value: &str) -> bool {
     std::fs::read_to_string(proc.join(file)).is_ok_and(|text| text.trim() == value)
 }
 
-/// Every container needs a user namespace, even under root. The error is one line, because a pod
-/// shows only its last.
-pub(super) fn check_limit(proc: &Path) -> Result<()> {
+/// Fails if the host allows no user namespaces, which every container needs, even under root. The
+/// error is one line, because a pod's status shows only the last line.
+pub(crate) fn check_limit(proc: &Path) -> Result<()> {
     if has_value(proc, "sys/user/max_user_namespaces", "0") {
         return Err(SandboxError::new(
-            "containers need user namespaces, but the sysctl user.max_user_namespaces is 0 on this host. Set it to \
-             16384 (on Bottlerocket, in settings.kernel.sysctl), or in Kubernetes use the isolation sidecar",
+            "containers need user namespaces, but the sysctl user.max_user_namespaces is 0 on \
+             this host. Set it to 16384 (on Bottlerocket, in settings.kernel.sysctl), or in \
+             Kubernetes use the isolation sidecar",
         ));
     }
     Ok(())
 }
 
-/// What an ordinary user must change before `program` can use a user namespace, if anything.
+/// What a non-root user must change before `program` can use a user namespace, if anything.
 pub(super) fn advice(proc: &Path, program: &Path) -> Option<String> {
     if has_value(proc, "sys/kernel/unprivileged_userns_clone", "0") {
         return Some(
             "This host allows only root to create user namespaces. To allow all users, run:\n  \
-            echo kernel.unprivileged_userns_clone=1 | sudo tee /etc/sysctl.d/berth.conf && sudo sysctl --system"
+             echo kernel.unprivileged_userns_clone=1 | sudo tee /etc/sysctl.d/berth.conf && sudo \
+             sysctl --system"
                 .into(),
         );
     }
     let is_restricted = has_value(proc, "sys/kernel/apparmor_restrict_unprivileged_userns", "1");
     (is_restricted && has_value(proc, "self/attr/current", "unconfined")).then(|| {
         let command = profile_command(program);
-        format!("AppArmor denies user namespaces to programs with no profile. To install berth's, run:\n  {command}")
+        format!(
+            "AppArmor denies user namespaces to programs with no profile. To install berth's, \
+             run:\n  {command}"
+        )
     })
 }
 
@@ -44,15 +49,16 @@ fn profile_command(program: &Path) -> String {
     let name = format!("berth-{:.8}", Digest::of(program.as_os_str().as_bytes()).hex());
     // Octal escapes keep the path literal, both to AppArmor's patterns and inside the shell's
     // quotes.
-    let escape = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("\\{byte:03o}"),
+    let escape = |&byte: &u8| {
+        if byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("\\{byte:03o}")
+        }
     };
     let path: String = program.as_os_str().as_bytes().iter().map(escape).collect();
-    let (profile, file) = (
-        format!("abi <abi/4.0>, profile {name} {path} flags=(unconfined) {{ userns, }}"),
-        format!("/etc/apparmor.d/{name}"),
-    );
+    let profile = format!("abi <abi/4.0>, profile {name} {path} flags=(unconfined) {{ userns, }}");
+    let file = format!("/etc/apparmor.d/{name}");
     format!("printf '%s\\n' '{profile}' | sudo tee {file} && sudo apparmor_parser -r {file}")
 }
 
@@ -78,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_program_with_no_profile_on_a_restricted_host_is_told_to_install_one() {
+    fn a_profile_is_advised_only_for_an_unconfined_program_on_a_restricted_host() {
         let advise = |restricted, label| {
             let files = [
                 ("sys/kernel/apparmor_restrict_unprivileged_userns", restricted),

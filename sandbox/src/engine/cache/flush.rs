@@ -1,4 +1,4 @@
-//! Getting unpacked layers onto the disk, without making a start wait for that.
+//! Flushes unpacked layers to disk in the background, so that no start waits for a flush.
 //!
 //! A flush covers the whole filesystem, so it also waits for all that other sessions have written.
 //! A layer is therefore used at once and flushed later. Until then its record names this boot, and
@@ -13,12 +13,13 @@ use std::time::Duration;
 
 use crate::error::{Result, Step};
 
-/// By then the kernel has written most of it by itself.
+/// How long to wait before a flush. By then the kernel has written most of the data by itself.
 const DELAY: Duration = Duration::from_secs(60);
 
+/// The handle of the thread that flushes.
 pub(super) struct Flusher {
     boot_id: String,
-    /// Takes the paths of records.
+    /// The paths of the records whose layers need a flush.
     queue: mpsc::Sender<PathBuf>,
 }
 
@@ -46,18 +47,20 @@ impl Flusher {
         Ok(())
     }
 
-    /// Whether the layer with this record is known to be whole.
-    pub(super) fn vouch_for(&self, record: &Path) -> bool {
+    /// Whether the layer with this record is known to be complete: it was flushed, or it was
+    /// unpacked in this boot.
+    pub(super) fn is_complete(&self, record: &Path) -> bool {
         let text = fs::read_to_string(record).unwrap_or_default();
         let Some((_, boot_id)) = text.split_once(' ') else { return text.parse::<u64>().is_ok() };
         if boot_id == self.boot_id {
-            // An engine that ended early may have left it so.
+            // The engine that unpacked the layer may have exited before its flush.
             let _ = self.queue.send(record.to_owned());
         }
         boot_id == self.boot_id
     }
 }
 
+/// Syncs the filesystem, and then cuts the boot id off each record.
 fn flush(records: HashSet<PathBuf>) -> io::Result<()> {
     // A layer that is removed and unpacked again from here on has another file as its record.
     let open = |path: PathBuf| {
@@ -67,8 +70,8 @@ fn flush(records: HashSet<PathBuf>) -> io::Result<()> {
     let records: Vec<_> = records.into_iter().filter_map(open).collect();
     records.first().map_or(Ok(()), |(_, record)| rustix::fs::syncfs(record))?;
     records.iter().try_for_each(|(length, record)| {
-        let used = record.metadata()?.modified()?;
-        record.set_len(*length as u64).and_then(|()| record.set_modified(used))
+        let last_used = record.metadata()?.modified()?;
+        record.set_len(*length as u64).and_then(|()| record.set_modified(last_used))
     })
 }
 
@@ -78,15 +81,15 @@ mod tests {
 
     #[test]
     fn a_later_boot_trusts_a_layer_only_once_it_is_flushed() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let [first, later] =
             ["one", "two"].map(|id| Flusher { boot_id: id.into(), queue: mpsc::channel().0 });
-        let record = folder.path().join("record");
-        assert!(!first.vouch_for(&record));
+        let record = dir.path().join("record");
+        assert!(!first.is_complete(&record));
         first.record(&record, 4096).unwrap();
-        assert!(first.vouch_for(&record) && !later.vouch_for(&record));
+        assert!(first.is_complete(&record) && !later.is_complete(&record));
         flush([record.clone()].into()).unwrap();
-        assert!(later.vouch_for(&record));
+        assert!(later.is_complete(&record));
         assert_eq!(fs::read_to_string(record).unwrap(), "4096");
     }
 }
