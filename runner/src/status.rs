@@ -8,7 +8,7 @@ use berth_protocol::client::ClientError;
 use berth_protocol::lease::{Lease, Plan};
 use berth_protocol::version::VERSION;
 use berth_protocol::{ErrorKind, SessionId};
-use berth_worker::{Metrics, Polls};
+use berth_worker::{Metrics, PollStatus};
 use jiff::Timestamp;
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ const PREFIX: &str = "claude_code_self_hosted_runner";
 const UNKNOWN: &str = "unknown";
 
 pub(crate) struct Status {
-    polls: Polls,
+    polls: PollStatus,
     started: Timestamp,
     /// Why the server no longer accepts the runner's token.
     auth_error: watch::Sender<Option<String>>,
@@ -74,7 +74,7 @@ impl Status {
             )
         });
         Self {
-            polls: Polls::new(&counters),
+            polls: PollStatus::new(&counters),
             started: Timestamp::now(),
             auth_error: watch::Sender::new(None),
             first_account: OnceLock::new(),
@@ -99,7 +99,7 @@ impl Status {
 
     /// A claim and a lease's renewal are both polls.
     pub(crate) fn record_poll<T>(&self, outcome: Result<T, ClientError>) -> Result<T, ClientError> {
-        self.polls.note(outcome).inspect_err(|error| {
+        self.polls.record(outcome).inspect_err(|error| {
             if error.kind() == Some(ErrorKind::Authentication) {
                 self.auth_error.send_replace(Some(format!("poll auth failed: {error}")));
             }

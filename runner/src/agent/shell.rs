@@ -118,7 +118,7 @@ impl Agent for Shell<'_> {
             if let Some(status) = status {
                 self.finished = Some(outcome(*turn, status, decoder.corruption(), *is_interrupted));
                 let job = self.running.take().map(|running| running.process);
-                self.jobs.extend(job.filter(|job| job.has_left_others()));
+                self.jobs.extend(job.filter(|job| job.has_background_processes()));
             }
             if event.is_some() {
                 return event;

@@ -110,7 +110,7 @@ impl GitHelper<'_> {
         process.interrupt();
         let ended = async {
             while let Ok(Output::Stdout(_) | Output::Stderr(_)) = process.next().await {}
-            if process.has_left_others() {
+            if process.has_background_processes() {
                 process.group_ended().await;
             }
         };

@@ -99,7 +99,7 @@ impl<'a> Checkpointer<'a> {
     async fn upload_pending(&self, chain: &mut Chain) -> Result<u64> {
         let pending = chain.pending.as_ref();
         if let Some(packed) = pending.and_then(|(capture, _)| capture.checkpoint.layer.as_ref()) {
-            if packed.is_spent() {
+            if packed.is_consumed() {
                 chain.pending = None;
                 return Ok(0);
             }

@@ -70,7 +70,7 @@ pub(crate) struct KubernetesFlags {
 }
 
 /// A configured provider that does not know its pool yet.
-pub(crate) struct PreparedProvider(Provider, RunnerFlags);
+pub(crate) struct PreparedProvider(Box<dyn Provider>, RunnerFlags);
 
 impl Providers {
     pub(crate) async fn prepare(self) -> Result<PreparedProvider> {
@@ -99,10 +99,7 @@ impl Providers {
                     privileged,
                     owner: owner_config_map,
                 };
-                Ok(PreparedProvider(
-                    Provider::Kubernetes(Kubernetes::new(config).await?.into()),
-                    runners,
-                ))
+                Ok(PreparedProvider(Box::new(Kubernetes::new(config).await?), runners))
             }
             #[cfg(feature = "ec2")]
             Self::Ec2(flags) => flags.prepare().await,

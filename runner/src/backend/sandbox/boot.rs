@@ -80,7 +80,7 @@ pub(super) async fn boot(
     })?;
     let settings = Settings {
         model_route: ModelRoute::Proxy,
-        git_helper: berth_sandbox::own_command(berth_work::ARGUMENT)?,
+        git_helper: berth_sandbox::sandbox_argv(berth_work::ARGUMENT)?,
         remotes: git::remotes(plan),
         has_checkout_hook: false,
         has_wrapper: false,

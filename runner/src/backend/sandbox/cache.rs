@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_protocol::client::Client;
 use berth_protocol::image::Layer;
-use berth_sandbox::{Engine, HeldLayer, PackedLayer};
+use berth_sandbox::{Engine, PackedLayer, PinnedLayer};
 
 use super::SandboxBackend;
 use crate::error::Result;
@@ -20,7 +20,7 @@ pub(super) async fn fetch_layers(
     engine: &Engine,
     session: &Session<'_>,
     layers: &[Layer],
-) -> Result<Vec<HeldLayer>> {
+) -> Result<Vec<PinnedLayer>> {
     let mut held = Vec::new();
     for layer in layers {
         let download = |file| session.download(vec![layer.digest], file);

@@ -35,7 +35,7 @@ impl Crashes {
                 Some(Event::Suspended { reason })
             }
             StopReason::Failed(_) => {
-                let reason = supervisor?.cause_of_death().await?;
+                let reason = supervisor?.exit_reason().await?;
                 if crashed_before {
                     let message = format!("{reason}, twice while the session was starting");
                     return Some(Event::Failed(Failure::new(ErrorCode::SandboxFailed, message)));

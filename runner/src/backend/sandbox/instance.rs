@@ -8,7 +8,7 @@ use berth_protocol::Failure;
 use berth_protocol::image::Layer;
 use berth_protocol::lease::PullRequestSpec;
 use berth_proxy::Proxy;
-use berth_sandbox::{Guest, HeldLayer, Sandbox};
+use berth_sandbox::{Guest, PinnedLayer, Sandbox};
 use berth_work::ReplacedTip;
 
 use super::limits::LimitWatcher;
@@ -26,7 +26,7 @@ pub(super) struct SandboxInstance {
     pub(super) sandbox: Sandbox,
     pub(super) proxy: Proxy,
     pub(super) limits: LimitWatcher,
-    pub(super) _layers: Vec<HeldLayer>,
+    pub(super) _layers: Vec<PinnedLayer>,
     pub(super) backend: Arc<SandboxBackend>,
 }
 
@@ -83,7 +83,7 @@ impl Instance for SandboxInstance {
     }
 
     async fn crash_cause(&self) -> Option<String> {
-        self.sandbox.cause_of_death().await
+        self.sandbox.exit_reason().await
     }
 
     async fn kill(&self) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use berth_protocol::Digest;
 use berth_proxy::Authority;
-use berth_sandbox::{Gateway, HeldLayer, Preparation, Sandbox, SandboxSpec};
+use berth_sandbox::{Gateway, PinnedLayer, Preparation, Sandbox, SandboxSpec};
 use bytes::Bytes;
 use futures_util::{FutureExt, future};
 use tokio::sync::Notify;
@@ -32,14 +32,14 @@ pub(super) struct FreshSandbox {
     pub(super) gateway: Gateway,
     /// The sandbox trusts it already.
     pub(super) authority: Authority,
-    pub(super) layers: Vec<HeldLayer>,
+    pub(super) layers: Vec<PinnedLayer>,
 }
 
 impl FreshSandbox {
     pub(super) async fn start(
         config: &Sandboxes,
         spec: SandboxSpec,
-        layers: Vec<HeldLayer>,
+        layers: Vec<PinnedLayer>,
     ) -> Result<Self> {
         let authority = Authority::generate()?;
         let (sandbox, gateway) = config.engine.start(spec).await?;

@@ -117,7 +117,10 @@ impl Flags {
                 };
                 let fleet = provider
                     .for_pool(&admission.context("poll auth failed")?.pool.pool_id, &server);
-                Spawner::Fleet { fleet, most: self.max_runners.unwrap_or(DEFAULT_MAX_RUNNERS) }
+                Spawner::Fleet {
+                    fleet,
+                    max_machines: self.max_runners.unwrap_or(DEFAULT_MAX_RUNNERS),
+                }
             }
             (None, Some(folder)) => {
                 require!(

@@ -1,7 +1,7 @@
 //! The flags of the EC2 provider.
 
 use anyhow::Result;
-use berth_orchestrator::{Ec2, Ec2Config, Market, Provider};
+use berth_orchestrator::{Ec2, Ec2Config, Market};
 
 use super::{PreparedProvider, RunnerFlags};
 
@@ -59,6 +59,6 @@ impl Flags {
             subnets: self.subnet,
             tags: self.tag,
         };
-        Ok(PreparedProvider(Provider::Ec2(Ec2::new(config).await?.into()), self.runners))
+        Ok(PreparedProvider(Box::new(Ec2::new(config).await?), self.runners))
     }
 }
