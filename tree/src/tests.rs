@@ -20,7 +20,8 @@ fn cursor(root: &Path, access: Access) -> Cursor {
 fn a_deep_tree_is_walked_and_removed_on_a_small_stack() {
     const DEPTH: usize = 5000;
     let test = || {
-        let root = scratch();
+        // In memory, because a disk that discards freed blocks takes seconds to remove this tree.
+        let root = TempTree::new_in("/dev/shm").unwrap();
         let mut builder = cursor(root.path(), Access::Write);
         for _ in 0..DEPTH {
             mkdirat(builder.dir(), "d", Mode::RWXU).unwrap();
