@@ -1,5 +1,6 @@
 //! The parts of the OpenAPI document that no single route declares.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::response::IntoResponse;
@@ -40,6 +41,7 @@ pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
             object.additional_properties = None;
         }
     }
+    inline_failure_events(&mut components.schemas);
     let error = ContentBuilder::new().schema(Some(Ref::from_schema_name("ErrorBody"))).build();
     let error =
         ResponseBuilder::new().description("An error.").content("application/json", error).build();
@@ -72,6 +74,25 @@ pub(crate) fn complete(mut document: OpenApi) -> OpenApi {
         }
     }
     document
+}
+
+/// Writes the fields of `Failure` into each event that contains one. utoipa would use `allOf`, but
+/// released documents show these events as plain objects, and generated clients depend on that.
+fn inline_failure_events(schemas: &mut BTreeMap<String, RefOr<Schema>>) {
+    let Some(RefOr::T(Schema::Object(failure))) = schemas.get("Failure").cloned() else { return };
+    let Some(RefOr::T(Schema::OneOf(events))) = schemas.get_mut("Event") else { return };
+    for event in &mut events.items {
+        if let RefOr::T(Schema::AllOf(parts)) = event
+            && let [RefOr::Ref(fields), RefOr::T(Schema::Object(tag))] = &parts.items[..]
+            && fields.ref_location == "#/components/schemas/Failure"
+        {
+            let mut object = tag.clone();
+            object.description = parts.description.clone();
+            object.properties.extend(failure.properties.clone());
+            object.required.extend(failure.required.clone());
+            *event = RefOr::T(Schema::Object(object));
+        }
+    }
 }
 
 /// This document.
