@@ -75,9 +75,11 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
     );
     assert_eq!(inside("perl -e 'syscall 9999; print $!'"), "Function not implemented");
     assert!(bed.send(&session, "unshare --user true").output.contains("Operation not permitted"));
+    // The image has no `mount` program. Error 1 is EPERM.
+    let mount = r#"perl -e 'require "syscall.ph"; @a = qw(x /mnt tmpfs); exit(syscall(SYS_mount(), @a, 0, 0) < 0 && $! == 1 ? 1 : 126)'"#;
     for forbidden in [
         "unshare --user true",
-        "mount -t tmpfs x /mnt",
+        mount,
         "touch /.berth/berth",
         "echo h > /proc/sysrq-trigger",
         "ls /proc/1/fd/0 -L",
