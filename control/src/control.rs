@@ -7,7 +7,7 @@ use berth_protocol::account::{Role, TokenKind, User};
 use berth_protocol::pool::Isolation;
 use berth_protocol::storage::StorageLimits;
 use berth_protocol::usage::Price;
-use berth_protocol::{ErrorCode, ErrorKind, Host, HostRule, PoolId, Secret};
+use berth_protocol::{ErrorCode, Host, HostRule, PoolId, Secret};
 use berth_proxy::{Caller, Upstream};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
@@ -119,7 +119,7 @@ impl Control {
             match self.store.add_user("owner@localhost", Role::Owner).await {
                 Ok(created) => token = Some(created.token),
                 // Another replica was first.
-                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                Err(error) if error.code == ErrorCode::NameTaken => {}
                 Err(error) => return Err(error),
             }
         }

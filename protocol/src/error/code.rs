@@ -128,8 +128,6 @@ error_codes! {
     StaleLease = "stale_lease" => StaleLease,
     /// There is no such pool.
     PoolNotFound = "pool_not_found" => NotFound,
-    /// A pool or an environment already has the new pool's name.
-    PoolNameTaken = "pool_name_taken" => Conflict,
     /// The pool has no such secret.
     PoolSecretNotFound = "pool_secret_not_found" => NotFound,
     /// The pool has no such work order.
@@ -158,7 +156,7 @@ error_codes! {
     ImageNotFound = "image_not_found" => NotFound,
     /// The environment has no such credential.
     CredentialNotFound = "credential_not_found" => NotFound,
-    /// An environment, credential, routine, webhook or user already has this name.
+    /// An environment, credential, routine, webhook, pool or user already has this name.
     NameTaken = "name_taken" => Conflict,
 
     // Requests about users, tokens and signing in.

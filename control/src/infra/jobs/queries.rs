@@ -49,7 +49,7 @@ pub(crate) struct Job {
     /// How many attempts there have been since the last success, including this one.
     pub(crate) attempts: u64,
     claimed_until: Timestamp,
-    pub(crate) row: AnyRow,
+    row: AnyRow,
 }
 
 /// The columns that every kind of job has.
@@ -62,7 +62,6 @@ struct JobRow {
 
 impl Job {
     /// Decodes the job's row, which has every column of its table.
-    #[allow(dead_code, reason = "the queries of jobs are moving to this")]
     pub(crate) fn decode<T: for<'r> FromRow<'r, AnyRow>>(&self) -> Result<T> {
         Ok(T::from_row(&self.row)?)
     }

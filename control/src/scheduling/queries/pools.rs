@@ -165,15 +165,13 @@ impl Store {
             pool.name
         );
         let saved = crate::environments::save_environment(&mut transaction, environment).await;
-        saved.map_err(|error| match error.kind() {
-            berth_protocol::ErrorKind::Conflict => {
-                ControlError::new(ErrorCode::PoolNameTaken, &taken)
-            }
+        saved.map_err(|error| match error.code {
+            ErrorCode::NameTaken => ControlError::new(ErrorCode::NameTaken, &taken),
             _ => error,
         })?;
         sqlx::query(
-            "INSERT INTO pools (id, owner_id, environment_id, name, name_key, isolation, \
-             created_at)
+            "INSERT INTO pools
+             (id, owner_id, environment_id, name, name_key, isolation, created_at)
              VALUES ($1, $2, $3, $4, $5, $6, $7)",
         )
         .bind(pool.pool_id.as_str())
@@ -185,7 +183,7 @@ impl Store {
         .bind(pool.created_at.as_millisecond())
         .execute(&mut *transaction)
         .await
-        .map_err(on_duplicate(ErrorCode::PoolNameTaken, taken))?;
+        .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
         let created = insert_secret(&mut transaction, pool, maker).await?;
         Ok(transaction.commit().await.map(|()| created)?)
     }
