@@ -1,5 +1,8 @@
+// Formats values for display, and parses them from form fields.
+
 const relative = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
 
+/** Such as "5 minutes ago" or "in 2 days". */
 export function age(time: string): string {
   const minutes = (Date.parse(time) - Date.now()) / 60_000;
   if (Math.abs(minutes) < 1) return "just now";
@@ -8,7 +11,7 @@ export function age(time: string): string {
   return relative.format(Math.trunc(minutes / 1440), "day");
 }
 
-export function moment(time: string, timeZone?: string): string {
+export function dateTime(time: string, timeZone?: string): string {
   const day = { weekday: "short", year: "numeric", month: "short", day: "numeric" } as const;
   return new Date(time).toLocaleString(undefined, {
     ...day,
@@ -33,18 +36,22 @@ export const size = (bytes: number): string =>
       ? `${(bytes / 2 ** 20).toFixed(1)} MiB`
       : `${(bytes / GIB).toFixed(1)} GiB`;
 export const cost = (usd: number): string => `$${usd.toFixed(usd > 0 && usd < 0.01 ? 4 : 2)}`;
+/** Turns `needs_input` into "needs input". */
 export const words = (key: string): string => key.replaceAll("_", " ");
-export const repository = (url: string): string => url.replace(/^https?:\/\/(github\.com\/)?|\.git$/g, "");
+/** Shortens a repository's URL, to `owner/name` if it is on github.com. */
+export const repositoryName = (url: string): string =>
+  url.replace(/^https?:\/\/(github\.com\/)?|\.git$/g, "");
 
-/** Drops a terminal's colour codes. */
+/** Removes terminal escape codes, such as colours. */
 // eslint-disable-next-line no-control-regex
-export const plain = (text: string): string => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
+export const stripAnsi = (text: string): string => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
 
+/** The lines that are not blank, trimmed. */
 export const lines = (text: string): string[] =>
   text
     .split("\n")
     .map((line) => line.trim())
     .filter(Boolean);
 
-/** A number field in which empty means no limit. */
-export const limit = (text: string): number | null => (text ? Number(text) : null);
+/** Parses a number field in which an empty value means no limit. */
+export const parseLimit = (text: string): number | null => (text ? Number(text) : null);

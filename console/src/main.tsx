@@ -1,7 +1,10 @@
+// The entry point: signs the user in, and routes to the pages.
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { Link, Route, Switch, useLocation } from "wouter-preact";
-import { ApiError, call, get, Me, SIGNED_OUT, useLoad } from "./api";
+import { api, type ApiError, SIGNED_OUT } from "./api/client";
+import type { User } from "./api/types";
+import { CurrentUser, useLoad } from "./hooks";
 import { EnvironmentPage, Environments } from "./pages/environments";
 import { Pools } from "./pages/pools";
 import { RoutinePage, Routines } from "./pages/routines";
@@ -12,33 +15,32 @@ import { TeamPage } from "./pages/team";
 import { UsagePage } from "./pages/usage";
 import { SessionPage } from "./session/page";
 import "./style.css";
-import type { User } from "./types";
-import { Empty, Loaded, Page } from "./ui";
+import { Empty, Loaded, Page } from "./ui/layout";
 
 const SECTIONS = ["Sessions", "Routines", "Environments", "Pools", "Usage", "Team", "Settings"];
 
-/** The user, or why nobody is signed in. `berth open` puts its link in the fragment. */
-async function identify(): Promise<User | string> {
-  const link = new URLSearchParams(location.hash.slice(1)).get("link");
-  let refusal = "";
-  if (link) {
+/** Finds out who is signed in. `berth open` puts a sign-in link's token in the URL's fragment. */
+async function authenticate(): Promise<{ user?: User; linkError?: Error }> {
+  const token = new URLSearchParams(location.hash.slice(1)).get("link");
+  let linkError: Error | undefined;
+  if (token) {
     history.replaceState(null, "", location.pathname);
-    await call("POST", "/sign-in/browser", undefined, { authorization: `Bearer ${link}` }).catch(
-      (error: Error) => (refusal = error.message),
-    );
+    await api.post("/v1/sign-in/browser", { token }).catch((error: Error) => (linkError = error));
   }
-  return get<User>("/me").catch((error: ApiError) => (error.status === 401 ? refusal : Promise.reject(error)));
+  return api.get("/v1/me").then(
+    (user) => ({ user }),
+    (error: ApiError) => (error.status === 401 ? { linkError } : Promise.reject(error)),
+  );
 }
 
 function Console({ me }: { me: User }) {
   const [path] = useLocation();
   const current = path.split("/")[1] || "sessions";
-  const id = (params: { id?: string }) => encodeURIComponent(params.id ?? "");
   useEffect(() => scrollTo(0, 0), [current]);
   return (
-    <Me.Provider value={me}>
+    <CurrentUser.Provider value={me}>
       <a class="skip" href="#main">
-        Skip to the page
+        Skip to content
       </a>
       <header class="top">
         <Link href="/" class="brand">
@@ -62,19 +64,23 @@ function Console({ me }: { me: User }) {
           <Route path="/" component={Sessions} />
           <Route path="/sessions" component={Sessions} />
           <Route path="/sessions/:id/:tab?">
-            {(params) => <SessionPage key={params.id} id={id(params)} tab={params.tab ?? ""} />}
+            {(params) => <SessionPage key={params.id} id={params.id} tab={params.tab ?? ""} />}
           </Route>
           <Route path="/routines" component={Routines} />
-          <Route path="/routines/:id">{(params) => <RoutinePage key={params.id} id={id(params)} />}</Route>
+          <Route path="/routines/:id">
+            {(params) => <RoutinePage key={params.id} id={params.id} />}
+          </Route>
           <Route path="/environments" component={Environments} />
-          <Route path="/environments/:id">{(params) => <EnvironmentPage key={params.id} id={id(params)} />}</Route>
+          <Route path="/environments/:id">
+            {(params) => <EnvironmentPage key={params.id} id={params.id} />}
+          </Route>
           <Route path="/pools" component={Pools} />
           <Route path="/usage" component={UsagePage} />
           <Route path="/team" component={TeamPage} />
           <Route path="/settings" component={Settings} />
-          <Route path="/login/:id">{(params) => <Approve digest={id(params)} />}</Route>
+          <Route path="/login/:id">{(params) => <Approve digest={params.id} />}</Route>
           <Route>
-            <Page title="No such page">
+            <Page title="Page not found">
               <Empty>
                 Go to <Link href="/">your sessions</Link>.
               </Empty>
@@ -82,29 +88,30 @@ function Console({ me }: { me: User }) {
           </Route>
         </Switch>
       </main>
-    </Me.Provider>
+    </CurrentUser.Provider>
   );
 }
 
 function App() {
-  const who = useLoad("me", 0, identify);
+  const authentication = useLoad("me", authenticate);
   const [, navigate] = useLocation();
-  const [hasLeft, setHasLeft] = useState(false);
-  const isIn = typeof who.data === "object";
+  const [wasSignedOut, setSignedOut] = useState(false);
+  const hasUser = !!authentication.data?.user;
   useEffect(() => {
-    const leave = () => isIn && setHasLeft(true);
-    const back = isIn && sessionStorage.getItem("back");
+    const onSignedOut = () => hasUser && setSignedOut(true);
+    // The page that was open before the redirect to the identity provider.
+    const back = hasUser && sessionStorage.getItem("back");
     if (back) {
       sessionStorage.removeItem("back");
       navigate(back, { replace: true });
     }
-    addEventListener(SIGNED_OUT, leave);
-    return () => removeEventListener(SIGNED_OUT, leave);
-  }, [isIn]);
+    addEventListener(SIGNED_OUT, onSignedOut);
+    return () => removeEventListener(SIGNED_OUT, onSignedOut);
+  }, [hasUser]);
   return (
-    <Loaded from={who}>
-      {(me) =>
-        typeof me === "string" || hasLeft ? <SignIn refusal={hasLeft ? "" : String(me)} /> : <Console me={me} />
+    <Loaded from={authentication}>
+      {({ user, linkError }) =>
+        user && !wasSignedOut ? <Console me={user} /> : <SignIn linkError={linkError} />
       }
     </Loaded>
   );

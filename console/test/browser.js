@@ -1,4 +1,5 @@
-// Debian's Chromium, and what the console's tests ask of every page. tests/e2e/console.rs runs them.
+// Helpers for the browser tests: starting Chromium, and the checks that apply to every page.
+// tests/e2e/console.rs runs the tests.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
@@ -18,18 +19,33 @@ export async function launch() {
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
 }
 
-/** A page with no cookies. `faults` gathers its errors, its breaches of the policy, and its requests to other places. */
+/**
+ * Opens a page with no cookies. `page.faults` collects script errors, violations of the content
+ * security policy, and requests to other origins.
+ */
 export async function newPage(browser) {
-  const page = await (await browser.newContext({ viewport: SIZES.desktop, baseURL: SERVER })).newPage();
+  const page = await (
+    await browser.newContext({ viewport: SIZES.desktop, baseURL: SERVER })
+  ).newPage();
   const isOurs = () => page.url().startsWith(SERVER);
   page.faults = [];
   page.setDefaultTimeout(90_000);
   page.on("pageerror", (error) => page.faults.push(error.stack));
-  page.on("console", (said) => /Content Security|Trusted/.test(said.text()) && page.faults.push(said.text()));
-  page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : page.faults.push(dialog.message())));
+  page.on(
+    "console",
+    (message) =>
+      /Content Security|Trusted/.test(message.text()) && page.faults.push(message.text()),
+  );
+  page.on("dialog", (dialog) =>
+    dialog.type() === "confirm" ? dialog.accept() : page.faults.push(dialog.message()),
+  );
   page.on(
     "request",
-    (it) => isOurs() && !it.isNavigationRequest() && !it.url().startsWith(SERVER) && page.faults.push(it.url()),
+    (request) =>
+      isOurs() &&
+      !request.isNavigationRequest() &&
+      !request.url().startsWith(SERVER) &&
+      page.faults.push(request.url()),
   );
   process.on("uncaughtException", async (error) => {
     console.error(
@@ -49,7 +65,10 @@ export async function newPage(browser) {
   return page;
 }
 
-/** Checks the page at both widths, one in light and one in dark. With BERTH_SCREENSHOTS set, saves them in that folder. */
+/**
+ * Checks accessibility and overflow at phone width in the dark theme, and at desktop width in the
+ * light theme. If BERTH_SCREENSHOTS names a directory, saves a screenshot of each there.
+ */
 export async function inspect(page, name) {
   await page.getByText("Loading…").first().waitFor({ state: "detached" });
   for (const [size, colorScheme] of [
@@ -62,7 +81,7 @@ export async function inspect(page, name) {
     const { violations } = await page.evaluate(() => axe.run());
     const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
     if (process.env.BERTH_SCREENSHOTS) {
-      // In a shorter window, the sticky parts would lie across the page.
+      // In a shorter window, the sticky bars would cover part of the page.
       const height = await page.evaluate(() => document.documentElement.scrollHeight);
       await page.setViewportSize({ ...SIZES[size], height });
       await page.screenshot({ path: `${process.env.BERTH_SCREENSHOTS}/${name}-${size}.png` });

@@ -1,17 +1,22 @@
-// From sign-in to a pull request, and every page on the way.
+// Goes from sign-in to a pull request, and visits every page.
 import assert from "node:assert/strict";
 import { berth, inspect, launch, newPage, signInAs } from "./browser.js";
 
 const browser = await launch();
 const page = await newPage(browser);
 const tool = (tool, input) => JSON.stringify({ tool, input });
-const state = (name) => page.locator(".facts [role=status]").getByText(name, { exact: true }).waitFor();
+const state = (name) =>
+  page.locator(".facts [role=status]").getByText(name, { exact: true }).waitFor();
 const HOSTILE = "<img src=https://a.test/x onerror=alert(1)><script>alert(2)</script>";
 
 async function send(text, reply) {
   await page.enter("Message", text);
   await page.keyboard.press("Control+Enter");
-  await page.locator(".conversation > :not(.message), .ask").getByText(reply).first().waitFor({ state: "attached" });
+  await page
+    .locator(".conversation > :not(.message), .prompt")
+    .getByText(reply)
+    .first()
+    .waitFor({ state: "attached" });
 }
 
 await page.goto("/");
@@ -36,6 +41,7 @@ await page.press("Create");
 await page.enter("Allowed hosts", "https://wrong");
 await page.press("Save");
 await page.see("not a host rule");
+assert.equal(await page.locator(".error-code").innerText(), "invalid_request");
 await page.enter("Allowed hosts", "b.test");
 await page.enter("Setup script", "no-such-installer");
 await page.press("Add a variable");
@@ -43,10 +49,18 @@ await page.enter("Name of variable 1", "NODE_ENV");
 await page.enter("Value of variable 1", "test");
 await page.press("Save");
 await page.see("Saved.");
-for (const [label, text] of Object.entries({ Name: "payments", Hosts: "api.test", Secret: "secret-of-payments" }))
+for (const [label, text] of Object.entries({
+  Name: "payments",
+  Hosts: "api.test",
+  Secret: "secret-of-payments",
+}))
   await page.enter(label, text);
 await page.press("Add credential");
 await page.getByRole("cell", { name: "api.test" }).waitFor();
+for (const [label, text] of Object.entries({ Name: "payments", Hosts: "a.test", Secret: "other" }))
+  await page.enter(label, text);
+await page.press("Add credential");
+await page.see("tick the box that replaces it");
 await page.press("Make it my default");
 await page.see("your default");
 assert.ok(!(await page.content()).includes("secret-of-payments"));
@@ -73,13 +87,16 @@ await page.see("Installing 214 packages");
 
 await send(
   tool("Bash", {
-    command: `sed -i 's/sleep(500)/page.waitForURL(home)/' login.$NODE_ENV.js; echo '${HOSTILE}'; curl -s https://a.test`,
+    command:
+      `sed -i 's/sleep(500)/page.waitForURL(home)/' login.$NODE_ENV.js; ` +
+      `echo '${HOSTILE}'; curl -s https://a.test`,
   }),
   "a.test is not allowed",
 );
 await state("idle");
 await send(
-  `**Bold** ${HOSTILE} ![picture](https://a.test/leak) [link](javascript:alert(3))\n\n- one\n- \`two\``,
+  `**Bold** ${HOSTILE} ![picture](https://a.test/leak) [link](javascript:alert(3))` +
+    "\n\n- one\n- `two`",
   "[image: picture]",
 );
 assert.equal(await page.locator(".markdown strong").innerText(), "Bold");
@@ -96,7 +113,9 @@ const options = [
   { label: "Wait", description: "Wait for the page" },
 ];
 await send(
-  tool("AskUserQuestion", { questions: [{ question: "Which fix?", header: "Fix", multiSelect: false, options }] }),
+  tool("AskUserQuestion", {
+    questions: [{ question: "Which fix?", header: "Fix", multiSelect: false, options }],
+  }),
   "Which fix?",
 );
 await inspect(page, "question");
@@ -134,7 +153,10 @@ await page.press("Allow a.test");
 await page.see("allowed now");
 await inspect(page, "network");
 await page.go("Conversation");
-await send(tool("Bash", { command: "sleep 1; curl -s https://a.test" }), "heard: hello from a.test");
+await send(
+  tool("Bash", { command: "sleep 1; curl -s https://a.test" }),
+  "heard: hello from a.test",
+);
 await state("idle");
 
 await page.go("Changes");
@@ -152,7 +174,7 @@ await page.press("Create pull request");
 await page.see("https://github.com/acme/app/pull/1");
 await page.go("Changes");
 await page.getByRole("row", { name: "build success" }).waitFor();
-await page.press("Switch auto-fix on");
+await page.press("Turn on auto-fix");
 await page.see("Auto-fix is on");
 await page.press("Comment on login.test.js, line 4");
 await page.keyboard.type("This line is not needed now");
@@ -160,7 +182,9 @@ await inspect(page, "pull-request");
 
 await page.go("Conversation");
 await send(
-  tool("Bash", { command: `echo '${HOSTILE}' > '<b>a "é".txt'; echo '++ new' > query.sql; echo made` }),
+  tool("Bash", {
+    command: `echo '${HOSTILE}' > '<b>a "é".txt'; echo '++ new' > query.sql; echo made`,
+  }),
   "heard: made",
 );
 await state("idle");
@@ -181,12 +205,12 @@ await signInAs(reader, "dev");
 await reader.see("Only lead@a.test can send");
 assert.equal(await reader.getByRole("button", { name: "Archive" }).count(), 0);
 await page.press("Make private");
-await reader.see("no such session");
+await reader.locator(".error-code").getByText("not_found").first().waitFor();
 
 await page.press("Fork");
 await page.see("Forked from another session");
 await page.press("Archive");
-await page.see("It is archived");
+await page.see("This session is archived");
 
 await page.go("Routines");
 for (const [label, text] of Object.entries({
@@ -198,7 +222,7 @@ for (const [label, text] of Object.entries({
 await page.press("Create");
 await page.press("Run now");
 await page.see("succeeded");
-await page.enter("Most dollars for a run", "2");
+await page.enter("Cost limit per run (USD)", "2");
 await page.press("Save");
 await page.see("Saved.");
 assert.equal(await page.getByRole("listitem").filter({ hasText: "9:30" }).count(), 5);
@@ -208,7 +232,10 @@ await page.go("Team");
 await page.enter("Denied hosts", "pastebin.example");
 await page.press("Save");
 await page.see("Saved.");
-await page.getByRole("row", { name: "dev@a.test member" }).getByRole("button", { name: "Disable" }).click();
+await page
+  .getByRole("row", { name: "dev@a.test member" })
+  .getByRole("button", { name: "Disable" })
+  .click();
 await page.getByRole("row", { name: "dev@a.test disabled" }).waitFor();
 await reader.go("Routines");
 await reader.see("With a token");

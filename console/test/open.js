@@ -1,4 +1,5 @@
-// For the benchmark. It opens each session whose id is on a line of stdin, and prints the milliseconds until its last event shows.
+// Used by the benchmark. For each session id on stdin, opens the session and prints how many
+// milliseconds pass until its last event is shown.
 import { createInterface } from "node:readline";
 import { berth, launch, newPage } from "./browser.js";
 

@@ -1,4 +1,4 @@
-// Who gets in, by each way, and what another site can do with their cookie.
+// Tests each way to sign in, and that another site can do nothing with the cookie.
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -9,19 +9,21 @@ import { berth, inspect, launch, newPage, SERVER, signInAs } from "./browser.js"
 const browser = await launch();
 const me = (page) =>
   page.evaluate(() =>
-    fetch("/v1/me", { headers: { "x-berth-console": localStorage.getItem("x-berth-console") } }).then((it) =>
-      it.json(),
-    ),
+    fetch("/v1/me", {
+      headers: { "x-berth-console": localStorage.getItem("x-berth-console") },
+    }).then((response) => response.json()),
   );
 
-/** The user that the account becomes, or what it is told. */
+/** Signs in. Returns the resulting user and role, or the start of the error message. */
 async function attempt(account) {
   const page = await newPage(browser);
   await page.goto("/");
   await signInAs(page, account);
   await page.locator("[role=alert], nav").waitFor();
   const { email, role } = await me(page);
-  const outcome = email ? `${email} ${role}` : (await page.getByRole("alert").innerText()).slice(0, 24);
+  const outcome = email
+    ? `${email} ${role}`
+    : (await page.getByRole("alert").innerText()).slice(0, 24);
   await page.context().close();
   return outcome;
 }
@@ -69,11 +71,11 @@ await page.see("did not work");
 
 const env = { HOME: `${process.cwd()}/terminal` };
 const login = spawn("./berth", ["login", SERVER], { env });
-let said = "";
-while (!/\/login\/\w+\n/.test(said)) said += (await once(login.stderr, "data"))[0];
-await page.goto(said.trim().split("\n").at(-1));
+let stderr = "";
+while (!/\/login\/\w+\n/.test(stderr)) stderr += (await once(login.stderr, "data"))[0];
+await page.goto(stderr.trim().split("\n").at(-1));
 await signInAs(page, "dev");
-await page.see(`Code ${/code (\w+)/.exec(said)[1]}`);
+await page.see(`Code ${/code (\w+)/.exec(stderr)[1]}`);
 await inspect(page, "approve");
 await page.press("Approve");
 assert.deepEqual(await once(login, "exit"), [0, null]);
@@ -88,9 +90,9 @@ for (const expected of ["Get started", "has been used"]) {
   assert.equal(other.url(), `${SERVER}/`);
   if (expected !== "Get started") continue;
   await other.go("Settings");
-  await other.enter("What it is for", "lasting");
-  await other.getByLabel("It lasts").selectOption("For ever");
-  await other.press("Make a token");
+  await other.enter("Token name", "lasting");
+  await other.getByLabel("Expires after").selectOption("Never");
+  await other.press("Create token");
   await other.getByRole("row", { name: /lasting.*in 29 days/ }).waitFor();
 }
 terminal("logout");
@@ -104,9 +106,14 @@ assert.equal((await me(tab)).email, "dev@a.test");
 await tab.close();
 
 // Another port is the same site, so the browser does send it the cookie.
-const [cookie] = (await page.context().cookies(SERVER)).filter(({ name }) => name.startsWith("berth-"));
+const [cookie] = (await page.context().cookies(SERVER)).filter(({ name }) =>
+  name.startsWith("berth-"),
+);
 assert.deepEqual([cookie.httpOnly, cookie.sameSite], [true, "Strict"]);
-const site = createServer((request, response) => response.end(request.headers.cookie)).listen(7200, "127.0.0.1");
+const site = createServer((request, response) => response.end(request.headers.cookie)).listen(
+  7200,
+  "127.0.0.1",
+);
 const received = await (await page.goto("http://127.0.0.1:7200")).text();
 assert.ok(received.includes(cookie.value));
 assert.equal(await page.evaluate(() => localStorage.length), 0);
@@ -118,7 +125,10 @@ for (const headers of [
   assert.equal((await fetch(`${SERVER}/v1/me`, { headers })).status, 401);
 }
 const statuses = [];
-page.on("response", (it) => it.request().method() === "POST" && statuses.push(it.status()));
+page.on(
+  "response",
+  (response) => response.request().method() === "POST" && statuses.push(response.status()),
+);
 await page.evaluate(async (url) => {
   const init = { method: "POST", credentials: "include", body: '{"name": "forged"}' };
   await fetch(url, { ...init, mode: "no-cors" }).catch(() => {});

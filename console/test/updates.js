@@ -1,4 +1,4 @@
-// A page that has gone stale undoes nothing, and a secret stays with its host.
+// Tests that a stale page never undoes another change, and never sends a secret to the wrong host.
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { berth, inspect, launch, newPage } from "./browser.js";
@@ -40,12 +40,20 @@ await page.getByText("changed elsewhere").waitFor({ state: "detached" });
 assert.deepEqual([await value("CPUs"), await value("Start script")], ["2", "true"]);
 await save();
 const after = run("env show web");
-assert.deepEqual([after.cpus, after.start_script.trim(), after.variables], [2, "true", { A: "typed", B: "2" }]);
+assert.deepEqual(
+  [after.cpus, after.start_script.trim(), after.variables],
+  [2, "true", { A: "typed", B: "2" }],
+);
 await page.enter("Name of variable 2", "A");
 await save("A is given twice");
 
-// Neither click is answered before both are sent.
-const session = berth("run", "-e", "web", "curl -s https://a.test; curl -s https://b.test; true").session_id;
+// Delay both requests until both buttons have been clicked.
+const session = berth(
+  "run",
+  "-e",
+  "web",
+  "curl -s https://a.test; curl -s https://b.test; true",
+).session_id;
 await page.goto(`/sessions/${session}/network`);
 const gate = {};
 const opened = new Promise((resolve) => (gate.open = resolve));
@@ -58,15 +66,18 @@ await page.press("Allow b.test");
 gate.open();
 await page.getByText("allowed now").nth(1).waitFor();
 assert.deepEqual(run("env show web").allow, ["a.test", "b.test", "saved.test"]);
-assert.match(asked.pop(), /also opens: saved.test/);
+assert.match(asked.pop(), /also allows: saved.test/);
 
 await page.go("Routines");
 await page.enter("Name", "nightly");
 await page.enter("Prompt", "true");
 await page.getByLabel("Environment", { exact: true }).selectOption("web");
-assert.deepEqual([await value("Most dollars for a run"), await value("Most dollars in a day")], ["25", "100"]);
+assert.deepEqual(
+  [await value("Cost limit per run (USD)"), await value("Cost limit per day (USD)")],
+  ["25", "100"],
+);
 await page.press("Create");
-await page.see("Coming times");
+await page.see("Next runs");
 const routine = page.url();
 await page.goto(`/environments/${web}`);
 await page.press("Archive");
@@ -74,7 +85,7 @@ await page.see("New environment");
 assert.match(asked.pop(), /until they are moved: nightly/);
 await page.goto(routine);
 await page.see("Its environment web is archived");
-await page.enter("Most dollars in a day", "");
+await page.enter("Cost limit per day (USD)", "");
 run("routine update nightly --max-budget-usd 3");
 await save();
 const { environment_id, budget, limits } = run("routine show nightly");
@@ -87,7 +98,7 @@ await page.see("Make it my default");
 assert.equal(run("env show web").archived, false);
 
 await page.go("Team");
-await page.enter("Most CPUs", "2");
+await page.enter("Maximum CPUs", "2");
 run("team set --deny paste.test");
 await save();
 assert.deepEqual([run("team show").ceilings.cpus, await value("Denied hosts")], [2, "paste.test"]);
@@ -96,7 +107,7 @@ run("team set --deny paste.test --deny theirs.test");
 await save();
 assert.deepEqual(run("team show").ceilings.denied_hosts.sort(), ["mine.test", "theirs.test"]);
 for (const email of ["a@a.test", "b@a.test"]) {
-  await page.enter("Address", email);
+  await page.enter("Email", email);
   await page.press("Add user");
   await page.press(`Copy the token of ${email}`);
   await page.getByRole("button", { name: `Copied the token of ${email}` }).waitFor();
@@ -122,7 +133,7 @@ await page.see("https://other.test");
 assert.equal(await value("API key"), "");
 await page.enter("Your name", "Ada");
 await page.press("Save author");
-await page.see("New sessions use it");
+await page.see("New sessions use this author");
 assert.deepEqual(run("git identity"), { name: "Ada", email: "owner@localhost" });
 await inspect(page, "model-key");
 await browser.close();

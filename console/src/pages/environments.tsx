@@ -1,38 +1,41 @@
-import { useState } from "preact/hooks";
+// The list of environments, and the page of one environment.
 import { Link, useLocation } from "wouter-preact";
-import { call, get, useLoad, useMe } from "../api";
-import { age, GIB, lines, size } from "../format";
-import { SettingsForm } from "../settings-form";
-import type { Environment, EnvironmentDetail, Network, Pool } from "../types";
-import { Action, Badge, Card, choices, Field, Form, Loaded, Page, Table, Tick } from "../ui";
+import { api, hasCode, ApiError } from "../api/client";
+import type { Environment, Schemas } from "../api/types";
+import { age, size } from "../format";
+import { useCurrentUser, useGet } from "../hooks";
+import { ActionButton, Checkbox, Field, type FieldReader, Form } from "../ui/form";
+import { Badge, Card, Loaded, Page, Table } from "../ui/layout";
+import { EnvironmentForm } from "./environment-form";
 
-const BUILT_IN_POOL = "ccpool_default";
-const LEVELS: [Network, string][] = [
-  ["none", "None"],
-  ["trusted", "Trusted: package registries and common hosts"],
-  ["custom", "Custom: only the allowed hosts"],
-  ["full", "Full: any public host"],
-];
+type EnvironmentDetail = Schemas["EnvironmentDetail"];
 
 export function Environments() {
-  const environments = useLoad<Environment[]>("/environments");
-  const archived = useLoad<Environment[]>("/environments?archived=true").data ?? [];
+  const environments = useGet("/v1/environments");
+  const archived = useGet("/v1/environments", { query: { archived: true } }).data ?? [];
   const [, navigate] = useLocation();
-  const create = async (field: (name: string) => string) =>
-    navigate(`/environments/${(await call<Environment>("POST", "/environments", { name: field("name").trim() })).id}`);
-  const row = (it: Environment) => [
-    <Link href={`/environments/${it.id}`}>{it.name}</Link>,
-    it.network,
-    it.image,
+  const create = async (field: FieldReader) => {
+    const { id } = await api.post("/v1/environments", { body: { name: field("name").trim() } });
+    navigate(`/environments/${id}`);
+  };
+  const row = (environment: Environment) => [
+    <Link href={`/environments/${environment.id}`}>{environment.name}</Link>,
+    environment.network,
+    environment.image,
     <>
-      {it.default && <Badge is="default" />} {it.shared && <Badge is="shared" />}
+      {environment.default && <Badge status="default" />}{" "}
+      {environment.shared && <Badge status="shared" />}
     </>,
   ];
   return (
     <Page title="Environments">
       <Loaded from={environments}>
         {(all) => (
-          <Table head={["Name", "Network", "Image", "Use"]} rows={all.map(row)} empty="None yet. Create one below." />
+          <Table
+            head={["Name", "Network", "Image", "Use"]}
+            rows={all.map(row)}
+            empty="No environments yet. Create one below."
+          />
         )}
       </Loaded>
       <Card title="New environment">
@@ -42,274 +45,183 @@ export function Environments() {
       </Card>
       {archived.length > 0 && (
         <Card title="Archived">
-          <Table head={["Name", "Network", "Image", "Use"]} rows={archived.map(row)} empty="None." />
+          <Table
+            head={["Name", "Network", "Image", "Use"]}
+            rows={archived.map(row)}
+            empty="None."
+          />
         </Card>
       )}
     </Page>
   );
 }
 
-function Variables({ initial }: { initial: Environment["variables"] }) {
-  const [pairs, set] = useState(Object.entries(initial));
-  const edit = (at: number, pair: [string, string]) => set(pairs.map((old, index) => (index === at ? pair : old)));
+function archiveQuestion(environment: EnvironmentDetail): string {
+  const { routines = [], other_users_routines = 0 } = environment.used_by ?? {};
+  const users = [
+    ...routines,
+    ...(other_users_routines ? [`${other_users_routines} of other users`] : []),
+  ];
+  const sentences = [
+    `Archive ${environment.name}? No new session can use it until it is unarchived.`,
+    environment.default &&
+      "Another environment will become your default, and it may allow more network access.",
+    users.length > 0 && `These routines will fail until they are moved: ${users.join(", ")}.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
+interface CredentialsProps {
+  environment: EnvironmentDetail;
+  mayEdit: boolean;
+  onChange: () => void;
+}
+
+function Credentials({ environment: { id, credentials }, mayEdit, onChange }: CredentialsProps) {
+  const add = async (field: FieldReader) => {
+    const name = field("name").trim();
+    try {
+      await api.post("/v1/environments/{environment}/credentials", {
+        path: { environment: id },
+        query: { replace: !!field("replace") },
+        body: {
+          name,
+          kind: "header",
+          hosts: field("hosts").match(/[^\s,]+/g) ?? [],
+          header: field("header").trim(),
+          prefix: field("prefix").trim(),
+          secret: field("secret").trim(),
+          setup: !!field("setup"),
+        },
+      });
+    } catch (error) {
+      if (!hasCode(error, "name_taken")) throw error;
+      // The server's message suggests a command-line flag.
+      const advice = "Choose another name, or tick the box that replaces it.";
+      throw new ApiError(`A credential named ${name} already exists. ${advice}`, error.code);
+    } finally {
+      onChange();
+    }
+  };
+  const remove = (name: string) =>
+    api
+      .delete("/v1/environments/{environment}/credentials/{name}", {
+        path: { environment: id, name },
+      })
+      .then(onChange);
   return (
-    <fieldset>
-      <legend>Variables</legend>
-      <input type="hidden" name="variables" value={JSON.stringify(pairs)} />
-      {pairs.map(([name, value], at) => (
-        <div class="pair" key={at}>
-          <input
-            class="code"
-            aria-label={`Name of variable ${at + 1}`}
-            required
-            value={name}
-            onInput={(event) => edit(at, [event.currentTarget.value, value])}
-          />
-          <textarea
-            class="code"
-            rows={1}
-            aria-label={`Value of variable ${at + 1}`}
-            value={value}
-            onInput={(event) => edit(at, [name, event.currentTarget.value])}
-          />
-          <button
-            type="button"
-            aria-label={`Remove ${name}`}
-            onClick={() => set(pairs.filter((_, index) => index !== at))}
-          >
-            Remove
-          </button>
-        </div>
-      ))}
-      <div class="row">
-        <button type="button" onClick={() => set([...pairs, ["", ""]])}>
-          Add a variable
-        </button>
-        <small>The agent can read these. Put keys in credentials.</small>
-      </div>
-    </fieldset>
-  );
-}
-
-/** With `null` for each that was removed. */
-function readVariables(json: string, old: Environment["variables"]): Record<string, string | null> {
-  const pairs = (JSON.parse(json) as [string, string][]).map(([name, value]) => [name.trim(), value] as const);
-  const repeated = pairs.find(([name], at) => pairs.findIndex(([other]) => other === name) !== at);
-  if (repeated) throw new Error(`The variable ${repeated[0]} is given twice. Keep one of them.`);
-  return Object.fromEntries([...Object.keys(old).map((name) => [name, null]), ...pairs]);
-}
-
-function Configuration({ record, saved }: { record: Environment; saved: () => void }) {
-  const images = useLoad<{ name: string }[]>("/images").data?.map((image) => image.name);
-  const pools = useLoad<Pool[]>("/code/runners/self-hosted/pools").data;
-  const isOwner = useMe().role === "owner";
-  const read = (field: (name: string) => string, it: Environment) => ({
-    network: field("network") as Network,
-    allow: lines(field("allow")),
-    include_trusted: !!field("include_trusted"),
-    variables: readVariables(field("variables"), it.variables),
-    setup_script: field("setup") || null,
-    start_script: field("start") || null,
-    cache_key_files: lines(field("keys")),
-    image: field("image").trim(),
-    agent: field("agent") as Environment["agent"],
-    cpus: Number(field("cpus")),
-    memory_bytes: Math.round(Number(field("memory")) * GIB),
-    pool: field("pool") === BUILT_IN_POOL ? null : field("pool") || it.pool,
-    shared: !!field("shared"),
-  });
-  const fields = (it: Environment) => (
-    <>
-      <Field label="Network" name="network" options={LEVELS} initial={it.network} />
-      <Field
-        label="Allowed hosts"
-        name="allow"
-        rows={3}
-        code
-        initial={it.allow.join("\n")}
-        hint="One on each line, such as api.example.com, *.example.com or db.example.com:5432."
+    <Card title="Credentials">
+      <Table
+        head={["Name", "Hosts", "Kind", ""]}
+        empty="No credentials. The proxy adds a credential to requests outside the sandbox."
+        rows={credentials.map(({ name, hosts, kind, setup }) => [
+          name,
+          hosts.join(", "),
+          setup ? `${kind}, also in setup` : kind,
+          mayEdit && (
+            <ActionButton
+              label={`Remove ${name}`}
+              confirmation={`Remove ${name}?`}
+              run={() => remove(name)}
+            >
+              Remove
+            </ActionButton>
+          ),
+        ])}
       />
-      <Tick name="include_trusted" initial={it.include_trusted}>
-        With custom, allow the trusted hosts too
-      </Tick>
-      <Variables initial={it.variables} />
-      <Field
-        label="Setup script"
-        name="setup"
-        rows={5}
-        code
-        initial={it.setup_script}
-        hint="It runs once as root, and its files are kept as a snapshot."
-      />
-      <Field
-        label="Cache key files"
-        name="keys"
-        rows={2}
-        code
-        initial={it.cache_key_files.join("\n")}
-        hint="Setup runs again when one of these changes, such as package-lock.json."
-      />
-      <Field
-        label="Start script"
-        name="start"
-        rows={2}
-        code
-        initial={it.start_script}
-        hint="It runs at every start, for services such as a database."
-      />
-      <div class="fields">
-        <Field label="Image" name="image" initial={it.image} suggestions={images ?? []} required />
-        <Field label="Agent" name="agent" options={choices("claude", "shell")} initial={it.agent} />
-        <Field label="CPUs" name="cpus" type="number" initial={it.cpus} required />
-        <Field label="Memory in GiB" name="memory" type="number" initial={it.memory_bytes / GIB} required />
-        {pools && pools.length > 1 && (
+      {mayEdit && (
+        <Form
+          button="Add credential"
+          submit={add}
+          resetOnSuccess
+          beside={
+            <>
+              <Checkbox name="setup">Also use it in the setup script</Checkbox>
+              {credentials.length > 0 && (
+                <Checkbox name="replace">Replace the credential with this name</Checkbox>
+              )}
+            </>
+          }
+        >
+          <div class="fields">
+            <Field label="Name" name="name" required />
+            <Field label="Hosts" name="hosts" placeholder="api.example.com" required />
+            <Field label="Header" name="header" initial="Authorization" required />
+            <Field label="Prefix" name="prefix" initial="Bearer" />
+          </div>
           <Field
-            label="Pool"
-            name="pool"
-            options={pools.map((pool) => [pool.pool_id, pool.name])}
-            initial={it.pool ?? BUILT_IN_POOL}
+            label="Secret"
+            name="secret"
+            type="password"
+            required
+            hint="Never shown again. For Basic, OAuth and AWS keys, use berth credential add."
           />
-        )}
-      </div>
-      {isOwner && (
-        <Tick name="shared" initial={it.shared}>
-          Share it with the team
-        </Tick>
+        </Form>
       )}
-    </>
+    </Card>
   );
-  const done = "Saved. The network follows within seconds, and the rest in new sessions.";
-  return (
-    <SettingsForm path={`/environments/${record.id}`} record={record} read={read} done={done} saved={saved}>
-      {fields}
-    </SettingsForm>
-  );
-}
-
-function archiveQuestion({
-  name,
-  default: isDefault,
-  used_by: { routines, other_users_routines },
-}: EnvironmentDetail): string {
-  const all = [...routines, ...(other_users_routines ? [`${other_users_routines} of other users`] : [])];
-  const affected = all.length > 0 ? ` These routines will fail until they are moved: ${all.join(", ")}.` : "";
-  const fallback = isDefault ? " It is your default, so another takes its place, which may have a wider network." : "";
-  return `Archive ${name}? No new session can start in it until it is unarchived.${fallback}${affected}`;
 }
 
 export function EnvironmentPage({ id }: { id: string }) {
-  const path = `/environments/${id}`;
-  const environment = useLoad<EnvironmentDetail>(path);
+  const path = { environment: id };
+  const loading = useGet("/v1/environments/{environment}", { path });
   const [, navigate] = useLocation();
-  const isOwner = useMe().role === "owner";
-  const act = (method: string, route: string) => () => call(method, path + route).then(environment.reload);
+  const isOwner = useCurrentUser().role === "owner";
+  const post = (action: "use" | "unarchive" | "rebuild") => () =>
+    api.post(`/v1/environments/{environment}/${action}`, { path }).then(loading.reload);
   const archive = async () => {
-    // A routine may have been added since the page loaded.
-    if (!confirm(archiveQuestion(await get<EnvironmentDetail>(path)))) return;
-    await call("POST", `${path}/archive`);
+    // Fetch it again, because a routine may have been added since the page loaded.
+    const current = await api.get("/v1/environments/{environment}", { path });
+    if (!confirm(archiveQuestion(current))) return;
+    await api.post("/v1/environments/{environment}/archive", { path });
     navigate("/environments");
   };
-  const addCredential = (field: (name: string) => string) => {
-    const [name, header, prefix, secret] = ["name", "header", "prefix", "secret"].map((name) => field(name).trim());
-    const hosts = field("hosts")
-      .split(/[\s,]+/)
-      .filter(Boolean);
-    return call("POST", `${path}/credentials?replace=${!!field("replace")}`, {
-      name,
-      kind: "header",
-      hosts,
-      header,
-      prefix,
-      secret,
-      setup: !!field("setup"),
-    }).then(environment.reload, (error: Error) => {
-      throw new Error(error.message.replace("ask to replace it (--replace)", "tick the box that replaces it"));
-    });
-  };
   return (
-    <Loaded from={environment}>
-      {(it) => {
-        const mayEdit = !it.archived && (isOwner || !it.shared);
+    <Loaded from={loading}>
+      {(environment) => {
+        const { name, archived, shared, snapshots } = environment;
+        const mayManage = isOwner || !shared;
+        const mayEdit = mayManage && !archived;
         const actions = (
           <>
-            {it.default ? (
-              <Badge is="default">your default</Badge>
+            {environment.default ? (
+              <Badge status="default">your default</Badge>
             ) : (
-              !it.archived && <Action run={act("POST", "/use")}>Make it my default</Action>
+              !archived && <ActionButton run={post("use")}>Make it my default</ActionButton>
             )}
-            {it.archived && (isOwner || !it.shared) && <Action run={act("POST", "/unarchive")}>Unarchive</Action>}
+            {archived && mayManage && (
+              <ActionButton run={post("unarchive")}>Unarchive</ActionButton>
+            )}
             {mayEdit && (
-              <Action kind="danger" run={archive}>
+              <ActionButton kind="danger" run={archive}>
                 Archive
-              </Action>
+              </ActionButton>
             )}
           </>
         );
         return (
-          <Page title={it.name} actions={actions}>
+          <Page title={name} actions={actions}>
             <Card title="Configuration">
               {!mayEdit && (
-                <p class="muted">{it.archived ? "It is archived." : "It is shared, so only an owner can change it."}</p>
+                <p class="muted">
+                  {archived
+                    ? "This environment is archived."
+                    : "This environment is shared, so only an owner can change it."}
+                </p>
               )}
               <fieldset disabled={!mayEdit}>
-                <Configuration record={it} saved={environment.reload} />
+                <EnvironmentForm record={environment} onSaved={loading.reload} />
               </fieldset>
             </Card>
-            <Card title="Credentials">
-              <Table
-                head={["Name", "Hosts", "Kind", ""]}
-                empty="None. The proxy adds a credential to requests after they have left the sandbox."
-                rows={it.credentials.map(({ name, hosts, kind, setup }) => [
-                  name,
-                  hosts.join(", "),
-                  setup ? `${kind}, in setup too` : kind,
-                  mayEdit && (
-                    <Action
-                      label={`Remove ${name}`}
-                      ask={`Remove ${name}?`}
-                      run={act("DELETE", `/credentials/${encodeURIComponent(name)}`)}
-                    >
-                      Remove
-                    </Action>
-                  ),
-                ])}
-              />
-              {mayEdit && (
-                <Form
-                  button="Add credential"
-                  submit={addCredential}
-                  clears
-                  beside={
-                    <>
-                      <Tick name="setup">Give it to setup too</Tick>
-                      {it.credentials.length > 0 && <Tick name="replace">Replace the one with this name</Tick>}
-                    </>
-                  }
-                >
-                  <div class="fields">
-                    <Field label="Name" name="name" required />
-                    <Field label="Hosts" name="hosts" placeholder="api.example.com" required />
-                    <Field label="Header" name="header" initial="Authorization" required />
-                    <Field label="Prefix" name="prefix" initial="Bearer" />
-                  </div>
-                  <Field
-                    label="Secret"
-                    name="secret"
-                    type="password"
-                    required
-                    hint="It is never shown again. For Basic, OAuth and AWS keys, use berth credential add."
-                  />
-                </Form>
-              )}
-            </Card>
+            <Credentials environment={environment} mayEdit={mayEdit} onChange={loading.reload} />
             <Card title="Snapshots">
               <Table
                 head={["Built", "Size"]}
-                rows={it.snapshots.map((snapshot) => [age(snapshot.created_at), size(snapshot.bytes)])}
-                empty="None. The next session that has a repository or a setup script builds one."
+                rows={snapshots.map((snapshot) => [age(snapshot.created_at), size(snapshot.bytes)])}
+                empty="None yet. The next session with a repository or a setup script builds one."
               />
-              {mayEdit && it.snapshots.length > 0 && (
-                <Action run={act("POST", "/rebuild")}>Rebuild at the next start</Action>
+              {mayEdit && snapshots.length > 0 && (
+                <ActionButton run={post("rebuild")}>Rebuild at the next start</ActionButton>
               )}
             </Card>
           </Page>

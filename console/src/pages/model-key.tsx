@@ -1,64 +1,83 @@
+// The card on the settings page that stores a model key.
 import { useState } from "preact/hooks";
-import { ApiError, call, useMe } from "../api";
-import type { Connections } from "../types";
-import { Action, Card, Field, Form } from "../ui";
+import { api, ApiError, hasCode } from "../api/client";
+import type { Connections, Schemas } from "../api/types";
+import { useCurrentUser } from "../hooks";
+import { ActionButton, Field, type FieldReader, Form } from "../ui/form";
+import { Card } from "../ui/layout";
 
-const KEYS = { user: "Your sessions use your own key.", org: "Your sessions use the team's key." };
+const KEY_IN_USE = {
+  user: "Your sessions use your own key.",
+  org: "Your sessions use the team's key.",
+};
 
-export function ModelKey({ connections, changed }: { connections: Connections; changed: () => void }) {
-  const [scope, setScope] = useState<"user" | "org">("user");
+export function ModelKey({
+  connections,
+  onChange,
+}: {
+  connections: Connections;
+  onChange: () => void;
+}) {
+  const [scope, setScope] = useState<Schemas["ModelScope"]>("user");
   const [conflicts, setConflicts] = useState(0);
   const { model, model_keys } = connections;
   const stored = model_keys.find((key) => key.scope === scope);
-  const save = async (field: (name: string) => string) => {
+  const save = async (field: FieldReader) => {
     const base_url = field("url").trim() || null;
-    // The server keeps the stored gateway, unless it is told that the field was emptied.
-    const replace = String(!base_url && !!stored?.base_url && !stored.bedrock);
-    const options = new URLSearchParams({ replace, expected_url: stored?.url ?? "" });
+    // Without `replace`, the server would keep a stored gateway after its field was cleared.
+    const replace = !base_url && !!stored?.base_url && !stored.bedrock;
     try {
-      await call("PUT", `/connections/model/${scope}?${options}`, { key: field("key").trim(), base_url });
+      await api.put("/v1/connections/model/{scope}", {
+        path: { scope },
+        query: { replace, expected_url: stored?.url ?? "" },
+        body: { key: field("key").trim(), base_url },
+      });
     } catch (error) {
-      if (!(error instanceof ApiError && error.status === 409)) throw error;
-      // The form is about to show another address, for which this key was not meant.
+      if (!hasCode(error, "version_conflict")) throw error;
+      // Clear the key, because the form will now show another URL that it was not meant for.
       setConflicts(conflicts + 1);
-      throw new Error(
-        `${error.message}. Paste the key again: it was cleared, so that it goes to no other address by mistake.`,
-      );
+      const advice = "Paste the key again. It was cleared so that it is not sent to the wrong URL.";
+      throw new ApiError(`${error.message}. ${advice}`, error.code);
     } finally {
-      changed();
+      onChange();
     }
   };
+  const remove = () =>
+    api.delete("/v1/connections/model/{scope}", { path: { scope: "user" } }).then(onChange);
   return (
     <Card title="Model key">
-      <p>{model ? KEYS[model] : "There is none yet, so only the shell agent can run."}</p>
+      <p>
+        {model ? KEY_IN_USE[model] : "No model key is stored, so only the shell agent can run."}
+      </p>
       {model_keys.map((key) => (
         <p key={key.scope} class="muted">
-          {key.scope === "user" ? "Your key" : "The team's key"} is sent only to <code>{key.url}</code>
+          {key.scope === "user" ? "Your key" : "The team's key"} is sent only to{" "}
+          <code>{key.url}</code>
           {key.header_names.length > 0 && `, with the headers ${key.header_names.join(", ")}`}.
         </p>
       ))}
-      {useMe().role === "owner" && (
+      {useCurrentUser().role === "owner" && (
         <p>
-          <label class="tick">
+          <label class="checkbox">
             <input
               type="checkbox"
               checked={scope === "org"}
               onChange={(event) => setScope(event.currentTarget.checked ? "org" : "user")}
             />{" "}
-            For everyone who has none
+            Save as the team's key, for users who have no key
           </label>
         </p>
       )}
       <Form
         button="Save key"
         done="Saved."
-        clears
+        resetOnSuccess
         submit={save}
         beside={
           model === "user" && (
-            <Action ask="Remove your key?" run={() => call("DELETE", "/connections/model/user").then(changed)}>
-              Remove mine
-            </Action>
+            <ActionButton confirmation="Remove your key?" run={remove}>
+              Remove my key
+            </ActionButton>
           )
         }
       >
@@ -69,7 +88,7 @@ export function ModelKey({ connections, changed }: { connections: Connections; c
             name="key"
             type="password"
             required
-            hint="It never enters a sandbox, and is not shown again."
+            hint="The key never enters a sandbox, and is not shown again."
           />
           <Field
             label="Gateway"
@@ -78,8 +97,10 @@ export function ModelKey({ connections, changed }: { connections: Connections; c
             placeholder={stored?.bedrock ? "Amazon Bedrock" : "Anthropic's API"}
             hint={
               stored?.bedrock
-                ? `The key is the secret of ${stored.bedrock.access_key_id}. To change that, use berth model connect.`
-                : "With the same host, the stored headers stay. For Bedrock, use berth model connect."
+                ? `Enter the secret key for ${stored.bedrock.access_key_id}. ` +
+                  "To change the id, use berth model connect."
+                : "The stored headers are kept if the host stays the same. " +
+                  "For Bedrock, use berth model connect."
             }
           />
         </div>

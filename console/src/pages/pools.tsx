@@ -1,26 +1,29 @@
+// The page of runner pools, with their runners and queues.
 import { useState } from "preact/hooks";
-import { call, useLoad } from "../api";
+import { api } from "../api/client";
+import type { Schemas } from "../api/types";
 import { age } from "../format";
-import type { Pool } from "../types";
-import { Action, Badge, Card, choices, Copy, Field, Form, Loaded, Page, Table } from "../ui";
+import { useGet } from "../hooks";
+import { Copy } from "../ui/copy";
+import { ActionButton, choices, Field, type FieldReader, Form } from "../ui/form";
+import { Badge, Card, Loaded, Page, Table } from "../ui/layout";
 
-const POOLS = "/code/runners/self-hosted/pools";
+const POOLS = "/v1/code/runners/self-hosted/pools";
 
-interface Detail {
-  runners: { label: string; capacity: number; active_sessions: number }[];
-  queue: { session_id: string; queued_at: string; spawn: string; error: string | null }[];
-}
-
-function PoolCard({ pool }: { pool: Pool }) {
-  const path = `${POOLS}/${pool.pool_id}`;
-  const detail = useLoad<Detail>(path, 3);
-  const waiting = ({ session_id, queued_at, spawn, error }: Detail["queue"][number]) => [
+function PoolCard({ pool }: { pool: Schemas["Pool"] }) {
+  const path = { pool: pool.pool_id };
+  const detail = useGet(`${POOLS}/{pool}`, { path, refreshSecs: 3 });
+  const retry = (session: string) =>
+    api
+      .post(`${POOLS}/{pool}/queue/{session}/retry`, { path: { ...path, session } })
+      .then(detail.reload);
+  const queueRow = ({ session_id, queued_at, spawn, error }: Schemas["QueuedSession"]) => [
     <code>{session_id}</code>,
     age(queued_at),
     <>
-      <Badge is={spawn} /> {error}
+      <Badge status={spawn} /> {error}
     </>,
-    error && <Action run={() => call("POST", `${path}/queue/${session_id}/retry`).then(detail.reload)}>Retry</Action>,
+    error && <ActionButton run={() => retry(session_id)}>Retry</ActionButton>,
   ];
   return (
     <Card title={`${pool.name} (${pool.isolation})`}>
@@ -29,9 +32,11 @@ function PoolCard({ pool }: { pool: Pool }) {
           <>
             <Table
               head={["Runner", "Sessions"]}
-              rows={runners.map((it) => [
-                it.label,
-                it.capacity ? `${it.active_sessions} of ${it.capacity}` : `${it.active_sessions}, draining`,
+              rows={runners.map((runner) => [
+                runner.label,
+                runner.capacity
+                  ? `${runner.active_sessions} of ${runner.capacity}`
+                  : `${runner.active_sessions}, draining`,
               ])}
               empty={
                 <>
@@ -39,7 +44,11 @@ function PoolCard({ pool }: { pool: Pool }) {
                 </>
               }
             />
-            <Table head={["Queued", "Since", "State", ""]} rows={queue.map(waiting)} empty="Nothing is queued." />
+            <Table
+              head={["Queued", "Since", "State", ""]}
+              rows={queue.map(queueRow)}
+              empty="Nothing is queued."
+            />
           </>
         )}
       </Loaded>
@@ -48,32 +57,34 @@ function PoolCard({ pool }: { pool: Pool }) {
 }
 
 export function Pools() {
-  const pools = useLoad<Pool[]>(POOLS);
+  const pools = useGet(POOLS);
   const [secret, setSecret] = useState("");
-  const create = async (field: (name: string) => string) => {
-    setSecret(
-      (
-        await call<{ pool_secret: string }>("POST", POOLS, {
-          name: field("name").trim(),
-          isolation: field("isolation"),
-        })
-      ).pool_secret,
-    );
+  const create = async (field: FieldReader) => {
+    const { pool_secret } = await api.post(POOLS, {
+      body: { name: field("name").trim(), isolation: field("isolation") as Schemas["Isolation"] },
+    });
+    setSecret(pool_secret);
     pools.reload();
   };
   return (
     <Page title="Pools">
-      <Loaded from={pools}>{(all) => all.map((pool) => <PoolCard key={pool.pool_id} pool={pool} />)}</Loaded>
+      <Loaded from={pools}>
+        {(all) => all.map((pool) => <PoolCard key={pool.pool_id} pool={pool} />)}
+      </Loaded>
       <Card title="New pool">
-        <Form button="Create" submit={create} clears>
+        <Form button="Create" submit={create} resetOnSuccess>
           <div class="fields">
             <Field label="Name" name="name" required />
-            <Field label="Isolation" name="isolation" options={choices("container", "microvm", "sidecar", "process")} />
+            <Field
+              label="Isolation"
+              name="isolation"
+              options={choices("container", "microvm", "sidecar", "process")}
+            />
           </div>
         </Form>
         {secret && (
           <>
-            <p>Its runners need this secret, which is not shown again.</p>
+            <p>The pool's runners need this secret. It is not shown again.</p>
             <Copy text={secret} label="the secret" />
           </>
         )}

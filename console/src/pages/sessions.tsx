@@ -1,24 +1,27 @@
+// The home page: the form for a new task, and the list of sessions.
 import { useState } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
-import { postOnce, useDraft, useLoad, useMe } from "../api";
-import { age, cost, repository } from "../format";
-import type { Connections, Environment, Session } from "../types";
-import { Badge, Card, Empty, Field, Form, Loaded, Page, Tick } from "../ui";
+import { postOnce } from "../api/client";
+import type { Environment, Session } from "../api/types";
+import { age, cost, repositoryName } from "../format";
+import { useCurrentUser, useDraft, useGet } from "../hooks";
+import { Checkbox, Field, type FieldReader, Form } from "../ui/form";
+import { Badge, Card, Empty, Loaded, Page } from "../ui/layout";
 
 function Checklist({ environments }: { environments: Environment[] }) {
-  const connections = useLoad<Connections>("/connections").data;
-  const apps = useLoad<{ linked: string | null }[]>("/github/apps").data;
+  const connections = useGet("/v1/connections").data;
+  const apps = useGet("/v1/github/apps").data;
   const steps = [
-    ["Add a model key", "It stays outside every sandbox.", "/settings", connections?.model],
+    ["Add a model key", "The key never enters a sandbox.", "/settings", connections?.model],
     [
       "Connect a git host",
-      "For private repositories, and to push.",
+      "Needed to push, and for private repositories.",
       "/settings",
       connections?.git_hosts.length || apps?.some((app) => app.linked),
     ],
     [
       "Set up an environment",
-      "Its setup script runs once, and is kept.",
+      "Its setup script runs once, and the result is cached.",
       "/environments",
       environments.length > 1 || environments[0]?.setup_script,
     ],
@@ -28,7 +31,8 @@ function Checklist({ environments }: { environments: Environment[] }) {
       <ol class="checklist">
         {steps.map(([title, why, href, isDone]) => (
           <li key={title}>
-            <Badge is={isDone ? "done" : "to do"} /> <Link href={href}>{title}</Link> <small>{why}</small>
+            <Badge status={isDone ? "done" : "to do"} /> <Link href={href}>{title}</Link>{" "}
+            <small>{why}</small>
           </li>
         ))}
       </ol>
@@ -36,22 +40,28 @@ function Checklist({ environments }: { environments: Environment[] }) {
   );
 }
 
+/** Expands `owner/name` to its URL on github.com. */
+function repositoryUrl(name: string): string {
+  const isShort = /^[\w.-]+\/[\w.-]+$/.test(name);
+  return isShort ? `https://github.com/${name.replace(/\.git$/, "")}.git` : name;
+}
+
 function NewTask({ environments, recent }: { environments: Environment[]; recent: string[] }) {
   const [prompt, setPrompt] = useDraft("task", "");
   const [, navigate] = useLocation();
-  const start = async (field: (name: string) => string) => {
+  const start = async (field: FieldReader) => {
     const name = field("repository").trim();
-    const session = await postOnce<Session>("/sessions", {
-      prompt,
-      repositories: name
-        ? [/^[\w.-]+\/[\w.-]+$/.test(name) ? `https://github.com/${name.replace(/\.git$/, "")}.git` : name]
-        : [],
-      ref: field("ref").trim() || undefined,
-      environment: field("environment"),
-      model: field("model").trim() || undefined,
-      pr: !!field("pr") || !!field("draft"),
-      pull_request: { draft: !!field("draft") },
-      client_platform: "web_claude_ai",
+    const session = await postOnce("/v1/sessions", {
+      body: {
+        prompt,
+        repositories: name ? [repositoryUrl(name)] : [],
+        ref: field("ref").trim() || undefined,
+        environment: field("environment"),
+        model: field("model").trim() || undefined,
+        pr: !!field("pr") || !!field("draft"),
+        pull_request: { draft: !!field("draft") },
+        client_platform: "web_claude_ai",
+      },
     });
     setPrompt("");
     navigate(`/sessions/${session.session_id}`);
@@ -66,29 +76,39 @@ function NewTask({ environments, recent }: { environments: Environment[]; recent
         submit={start}
         beside={
           <>
-            <Tick name="pr">Open a pull request</Tick>
-            <Tick name="draft">As a draft</Tick>
+            <Checkbox name="pr">Open a pull request</Checkbox>
+            <Checkbox name="draft">As a draft</Checkbox>
           </>
         }
       >
         <textarea
           aria-label="Task"
-          placeholder="What should be done?"
+          placeholder="What should the agent do?"
           rows={3}
           required
           value={prompt}
           onInput={(event) => setPrompt(event.currentTarget.value)}
         />
         <div class="fields">
-          <Field label="Repository" name="repository" placeholder="owner/name or a URL" suggestions={recent} />
-          <Field label="Branch" name="ref" placeholder="The default" />
+          <Field
+            label="Repository"
+            name="repository"
+            placeholder="owner/name or a URL"
+            suggestions={recent}
+          />
+          <Field label="Branch" name="ref" placeholder="Default branch" />
           <Field
             label="Environment"
             name="environment"
             options={options}
-            initial={environments.find((it) => it.default)?.id}
+            initial={environments.find((environment) => environment.default)?.id}
           />
-          <Field label="Model" name="model" placeholder="The default" suggestions={["opus", "sonnet", "haiku"]} />
+          <Field
+            label="Model"
+            name="model"
+            placeholder="Default model"
+            suggestions={["opus", "sonnet", "haiku"]}
+          />
         </div>
       </Form>
     </section>
@@ -96,11 +116,11 @@ function NewTask({ environments, recent }: { environments: Environment[]; recent
 }
 
 function Row({ session }: { session: Session }) {
-  const isOthers = session.owner_id !== useMe().user_id;
+  const isAnotherUsers = session.owner_id !== useCurrentUser().user_id;
   const facts = [
-    isOthers && session.owner,
+    isAnotherUsers && session.owner,
     session.routine_id && "routine",
-    session.repositories.map(repository)[0],
+    session.repositories.map(repositoryName)[0],
     session.environment,
     session.waiting && `queued: ${session.waiting}`,
     session.background_jobs && "background jobs",
@@ -114,7 +134,7 @@ function Row({ session }: { session: Session }) {
           <strong>{session.title || session.session_id}</strong>
           <span class="muted">{facts.filter(Boolean).join(" · ")}</span>
         </span>
-        <Badge is={session.state} />
+        <Badge status={session.state} />
       </Link>
     </li>
   );
@@ -122,13 +142,19 @@ function Row({ session }: { session: Session }) {
 
 export function Sessions() {
   const [filter, setFilter] = useState({ search: "", shared: false, archived: false, limit: 50 });
-  const query = new URLSearchParams(Object.entries(filter).map(([key, value]) => [key, String(value)]));
-  const sessions = useLoad<Session[]>(`/sessions?needs_input_first=true&${query}`, 3);
-  const environments = useLoad<Environment[]>("/environments");
+  const sessions = useGet("/v1/sessions", {
+    query: { needs_input_first: true, ...filter },
+    refreshSecs: 3,
+  });
+  const environments = useGet("/v1/environments");
   const recent = [...new Set(sessions.data?.flatMap((session) => session.repositories))];
-  const tick = (key: "shared" | "archived", label: string) => (
-    <label class="tick">
-      <input type="checkbox" checked={filter[key]} onChange={() => setFilter({ ...filter, [key]: !filter[key] })} />{" "}
+  const filterCheckbox = (key: "shared" | "archived", label: string) => (
+    <label class="checkbox">
+      <input
+        type="checkbox"
+        checked={filter[key]}
+        onChange={() => setFilter({ ...filter, [key]: !filter[key] })}
+      />{" "}
       {label}
     </label>
   );
@@ -150,15 +176,15 @@ export function Sessions() {
           value={filter.search}
           onInput={(event) => setFilter({ ...filter, search: event.currentTarget.value })}
         />
-        {tick("shared", "Shared by others")}
-        {tick("archived", "Archived")}
+        {filterCheckbox("shared", "Shared by others")}
+        {filterCheckbox("archived", "Archived")}
       </div>
       <Loaded from={sessions}>
         {(all) =>
           all.length === 0 ? (
             <Empty>
               {filter.search
-                ? "No title has that text. Try fewer words, or include the archived."
+                ? "No session matches. Try fewer words, or include archived sessions."
                 : "No sessions yet. Describe a task above to start one."}
             </Empty>
           ) : (
@@ -169,7 +195,9 @@ export function Sessions() {
                 ))}
               </ul>
               {all.length === filter.limit && (
-                <button onClick={() => setFilter({ ...filter, limit: filter.limit * 2 })}>Show more</button>
+                <button onClick={() => setFilter({ ...filter, limit: filter.limit * 2 })}>
+                  Show more
+                </button>
               )}
             </>
           )

@@ -1,14 +1,18 @@
+// The settings page: the user's model key, git hosts, commit author and tokens.
 import { useState } from "preact/hooks";
-import { call, get, KEY, useLoad, useMe } from "../api";
+import { api, CONSOLE_KEY } from "../api/client";
+import type { Schemas, Token, User } from "../api/types";
 import { age } from "../format";
-import { SettingsForm } from "../settings-form";
-import type { Connections, Token, User } from "../types";
-import { Action, Card, Copy, Field, Form, Loaded, Page, Table } from "../ui";
+import { useCurrentUser, useGet, useLoad } from "../hooks";
+import { Copy } from "../ui/copy";
+import { ActionButton, Field, type FieldReader, Form } from "../ui/form";
+import { Card, Loaded, Page, Table } from "../ui/layout";
+import { SettingsForm } from "../ui/settings-form";
 import { ModelKey } from "./model-key";
 
-const LIVES = [30, 90, 365].map((days) => [String(days * 86_400), `${days} days`] as const);
+const LIFETIMES = [30, 90, 365].map((days) => [String(days * 86_400), `${days} days`] as const);
 
-const DEPENDENTS: Record<string, (name: string) => string> = {
+const DEPENDENTS: Record<Schemas["DependentKind"], (name: string) => string> = {
   api: (name) => `the token ${name}`,
   browser: () => "a signed-in browser",
   link: () => "an unused sign-in link",
@@ -16,48 +20,52 @@ const DEPENDENTS: Record<string, (name: string) => string> = {
   pool_secret: (name) => `a secret of the pool ${name}`,
 };
 
-/** The end of the question before a token is revoked. */
-async function alsoRevoked(token: Token): Promise<string> {
-  const dependents = await get<{ kind: string; name: string }[]>(`/tokens/${token.token_id}/dependents`);
+/** Asks whether to revoke a token, and lists the credentials that would be revoked with it. */
+async function confirmRevoke(token: Token): Promise<boolean> {
+  const dependents = await api.get("/v1/tokens/{id}/dependents", { path: { id: token.token_id } });
   const lines = dependents.map(({ kind, name }) => `\n- ${DEPENDENTS[kind]?.(name) ?? name}`);
-  return lines.length ? `\n\nThese were made with it, and are revoked too:${lines.join("")}` : "";
+  const warning = `\n\nThese were created with it, and will also be revoked:${lines.join("")}`;
+  return confirm(`Revoke ${token.name}?${lines.length > 0 ? warning : ""}`);
 }
 
 function Tokens() {
-  const tokens = useLoad<Token[]>("/tokens");
-  const [made, setMade] = useState<Token[]>([]);
-  const create = (field: (name: string) => string) =>
-    call<Token>("POST", "/tokens", { name: field("name").trim(), expires_in_secs: Number(field("life")) || null })
-      .then((token) => setMade((earlier) => [token, ...earlier]))
-      .then(tokens.reload);
-  const row = (it: Token) => [
-    it.name,
-    age(it.created_at),
-    it.expires_at ? age(it.expires_at) : "never",
-    <Action
-      label={`Revoke ${it.name}`}
-      run={async () =>
-        confirm(`Revoke ${it.name}?${await alsoRevoked(it)}`) &&
-        call("DELETE", `/tokens/${it.token_id}`)
-          .then(() => setMade((all) => all.filter((one) => one.token_id !== it.token_id)))
-          .then(tokens.reload)
-      }
-    >
+  const tokens = useGet("/v1/tokens");
+  const [newTokens, setNewTokens] = useState<Token[]>([]);
+  const create = async (field: FieldReader) => {
+    const token = await api.post("/v1/tokens", {
+      body: { name: field("name").trim(), expires_in_secs: Number(field("life")) || null },
+    });
+    setNewTokens((earlier) => [token, ...earlier]);
+    tokens.reload();
+  };
+  const revoke = async (token: Token) => {
+    if (!(await confirmRevoke(token))) return;
+    await api.delete("/v1/tokens/{id}", { path: { id: token.token_id } });
+    setNewTokens((all) => all.filter(({ token_id }) => token_id !== token.token_id));
+    tokens.reload();
+  };
+  const row = (token: Token) => [
+    token.name,
+    age(token.created_at),
+    token.expires_at ? age(token.expires_at) : "never",
+    <ActionButton label={`Revoke ${token.name}`} run={() => revoke(token)}>
       Revoke
-    </Action>,
+    </ActionButton>,
   ];
   return (
     <Card title="Tokens and browsers">
       <Loaded from={tokens}>
-        {(all) => <Table head={["Name", "Made", "Expires", ""]} rows={all.map(row)} empty="None." />}
+        {(all) => (
+          <Table head={["Name", "Created", "Expires", ""]} rows={all.map(row)} empty="No tokens." />
+        )}
       </Loaded>
-      <Form button="Make a token" submit={create} clears>
+      <Form button="Create token" submit={create} resetOnSuccess>
         <div class="fields">
-          <Field label="What it is for" name="name" required />
-          <Field label="It lasts" name="life" options={[...LIVES, ["", "For ever"]]} />
+          <Field label="Token name" name="name" required />
+          <Field label="Expires after" name="life" options={[...LIFETIMES, ["", "Never"]]} />
         </div>
       </Form>
-      {made.map(({ token_id, name, token }) => (
+      {newTokens.map(({ token_id, name, token }) => (
         <div key={token_id}>
           <p>
             This is the token for <strong>{name}</strong>. It is not shown again.
@@ -65,39 +73,41 @@ function Tokens() {
           <Copy text={token ?? ""} label={`the token for ${name}`} />
         </div>
       ))}
-      <p class="muted">A terminal needs no token to be copied:</p>
+      <p class="muted">To sign in a terminal without copying a token, run:</p>
       <Copy text={`berth login ${location.origin}`} label="the command" />
     </Card>
   );
 }
 
 function Author() {
-  const load = async () => {
-    const { git_identity, email } = await get<User>("/me");
-    return { name: null, email: null, ...git_identity, account: email };
-  };
-  const read = (field: (name: string) => string) => ({ name: field("author"), email: field("address") });
+  const toRecord = ({ git_identity, email }: User) => ({
+    name: git_identity?.name ?? null,
+    email: git_identity?.email ?? null,
+    account: email,
+  });
+  const load = () => api.get("/v1/me").then(toRecord);
+  const read = (field: FieldReader) => ({ name: field("author"), email: field("address") });
   return (
     <Card title="Commit author">
-      <Loaded from={useLoad("author", 0, load)}>
+      <Loaded from={useLoad("author", load)}>
         {(author) => (
           <SettingsForm
-            path="/me/git-identity"
             record={author}
             read={read}
             load={load}
+            save={(body) => api.patch("/v1/me/git-identity", { body }).then(toRecord)}
             button="Save author"
-            done="Saved. New sessions use it."
+            done="Saved. New sessions use this author."
           >
             {({ name, email, account }) => (
               <div class="fields">
                 <Field label="Your name" name="author" initial={name} required />
                 <Field
-                  label="Commit address"
+                  label="Commit email"
                   name="address"
                   initial={email ?? account}
                   required
-                  hint="Use one that your git host knows."
+                  hint="Use an address that your git host account has."
                 />
               </div>
             )}
@@ -109,13 +119,23 @@ function Author() {
 }
 
 export function Settings() {
-  const connections = useLoad<Connections>("/connections");
-  const me = useMe();
-  const put = (route: string, body: unknown) => call("PUT", `/connections/${route}`, body).then(connections.reload);
-  const remove = (route: string) => () => call("DELETE", `/connections/${route}`).then(connections.reload);
+  const connections = useGet("/v1/connections");
+  const me = useCurrentUser();
+  const connect = (field: FieldReader) =>
+    api
+      .put("/v1/connections/git/{host}", {
+        path: { host: field("host").trim() },
+        body: { token: field("token").trim() },
+      })
+      .then(connections.reload);
+  const disconnect = (host: string) =>
+    api.delete("/v1/connections/git/{host}", { path: { host } }).then(connections.reload);
   const signOut = async () => {
-    await call("DELETE", "/tokens/current?keep_dependents=true");
-    localStorage.removeItem(KEY);
+    await api.delete("/v1/tokens/{id}", {
+      path: { id: "current" },
+      query: { keep_dependents: true },
+    });
+    localStorage.removeItem(CONSOLE_KEY);
     sessionStorage.clear();
     location.assign("/");
   };
@@ -127,38 +147,32 @@ export function Settings() {
           <span class="muted">
             {me.email}, {me.role}
           </span>
-          <Action run={signOut}>Sign out</Action>
+          <ActionButton run={signOut}>Sign out</ActionButton>
         </>
       }
     >
       <Loaded from={connections}>
-        {(it) => (
+        {(connected) => (
           <>
-            <ModelKey connections={it} changed={connections.reload} />
+            <ModelKey connections={connected} onChange={connections.reload} />
             <Card title="Git hosts">
               <Table
                 head={["Host", "User name", ""]}
                 empty={
                   <>
-                    None. Add a token, or with a GitHub App run <code>berth github login</code>.
+                    No git hosts. Add a token below. If this server has a GitHub App, you can
+                    instead run <code>berth github login</code>.
                   </>
                 }
-                rows={it.git_hosts.map((host) => [
+                rows={connected.git_hosts.map((host) => [
                   host,
-                  it.git_usernames[host],
-                  <Action label={`Disconnect ${host}`} run={remove(`git/${encodeURIComponent(host)}`)}>
+                  connected.git_usernames[host],
+                  <ActionButton label={`Disconnect ${host}`} run={() => disconnect(host)}>
                     Disconnect
-                  </Action>,
+                  </ActionButton>,
                 ])}
               />
-              <Form
-                button="Connect"
-                done="The token is stored."
-                clears
-                submit={(field) =>
-                  put(`git/${encodeURIComponent(field("host").trim())}`, { token: field("token").trim() })
-                }
-              >
+              <Form button="Connect" done="The token is stored." resetOnSuccess submit={connect}>
                 <div class="fields">
                   <Field label="Host" name="host" initial="github.com" required />
                   <Field
@@ -166,7 +180,7 @@ export function Settings() {
                     name="token"
                     type="password"
                     required
-                    hint="A session uses it only for its own repositories."
+                    hint="A session can use this token only for its own repositories."
                   />
                 </div>
               </Form>

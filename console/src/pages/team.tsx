@@ -1,46 +1,41 @@
+// The team page: users, the limits on their environments, and the audit log.
 import { useState } from "preact/hooks";
-import { call, request, useLoad, useMe } from "../api";
-import { age, GIB, limit, lines } from "../format";
-import { SettingsForm } from "../settings-form";
-import type { Environment, Token, User } from "../types";
-import { Action, Badge, Card, choices, Copy, Field, Form, Loaded, Page, Table } from "../ui";
+import { api } from "../api/client";
+import type { Changes, Schemas, User } from "../api/types";
+import { age, GIB, lines, parseLimit } from "../format";
+import { useCurrentUser, useGet, useLoad } from "../hooks";
+import { Copy } from "../ui/copy";
+import { ActionButton, choices, Field, type FieldReader, Form } from "../ui/form";
+import { Badge, Card, Loaded, Page, Table } from "../ui/layout";
+import { SettingsForm } from "../ui/settings-form";
 
-interface Team {
-  default_environment: string | null;
-  ceilings: {
-    network: string | null;
-    denied_hosts: string[];
-    images: string[];
-    cpus: number | null;
-    memory_bytes: number | null;
-    disk_bytes: number | null;
-  };
-}
+type Team = Schemas["Team"];
+type AuditEntry = Schemas["AuditEntry"];
 
-interface Entry {
-  time: string;
-  user: string;
-  action: string;
-  path: string;
-  status: number | null;
-}
-
-function readTeam(field: (name: string) => string) {
+function readTeam(field: FieldReader): Changes<Team> {
   const bytes = (name: string) => (field(name) ? Math.round(Number(field(name)) * GIB) : null);
-  const ceilings = {
-    network: field("network") || null,
-    denied_hosts: lines(field("denied")),
-    images: lines(field("images")),
-    cpus: limit(field("cpus")),
-    memory_bytes: bytes("memory"),
-    disk_bytes: bytes("disk"),
+  return {
+    default_environment: field("default") || null,
+    ceilings: {
+      network: (field("network") as Schemas["NetworkLevel"]) || null,
+      denied_hosts: lines(field("denied")),
+      images: lines(field("images")),
+      cpus: parseLimit(field("cpus")),
+      memory_bytes: bytes("memory"),
+      disk_bytes: bytes("disk"),
+    },
   };
-  return { default_environment: field("default") || null, ceilings };
 }
 
-function Ceilings({ team: { default_environment, ceilings }, shared }: { team: Team; shared: string[] }) {
+function Ceilings({
+  team: { default_environment, ceilings },
+  shared,
+}: {
+  team: Team;
+  shared: string[];
+}) {
   const gib = (bytes: number | null) => bytes && bytes / GIB;
-  // The default may have been made after the list was loaded.
+  // The default environment may have been created after the list was loaded.
   const names = new Set(default_environment ? [...shared, default_environment] : shared);
   return (
     <>
@@ -48,11 +43,11 @@ function Ceilings({ team: { default_environment, ceilings }, shared }: { team: T
         <Field
           label="Default environment"
           name="default"
-          options={[["", "Each user's own"], ...choices(...names)]}
+          options={[["", "None: each user has their own"], ...choices(...names)]}
           initial={default_environment}
         />
         <Field
-          label="Widest network"
+          label="Widest network level"
           name="network"
           options={[["", "No ceiling"], ...choices("none", "trusted", "custom", "full")]}
           initial={ceilings.network}
@@ -65,7 +60,7 @@ function Ceilings({ team: { default_environment, ceilings }, shared }: { team: T
           rows={3}
           code
           initial={ceilings.denied_hosts.join("\n")}
-          hint="One on each line."
+          hint="One per line."
         />
         <Field
           label="Allowed images"
@@ -73,20 +68,26 @@ function Ceilings({ team: { default_environment, ceilings }, shared }: { team: T
           rows={3}
           code
           initial={ceilings.images.join("\n")}
-          hint="Any, if this is empty."
+          hint="One per line. Leave empty to allow all images."
         />
       </div>
       <div class="fields">
-        <Field label="Most CPUs" name="cpus" type="number" initial={ceilings.cpus} placeholder="No ceiling" />
         <Field
-          label="Most memory in GiB"
+          label="Maximum CPUs"
+          name="cpus"
+          type="number"
+          initial={ceilings.cpus}
+          placeholder="No ceiling"
+        />
+        <Field
+          label="Maximum memory in GiB"
           name="memory"
           type="number"
           initial={gib(ceilings.memory_bytes)}
           placeholder="No ceiling"
         />
         <Field
-          label="Most disk in GiB"
+          label="Maximum disk in GiB"
           name="disk"
           type="number"
           initial={gib(ceilings.disk_bytes)}
@@ -98,47 +99,65 @@ function Ceilings({ team: { default_environment, ceilings }, shared }: { team: T
 }
 
 function Users() {
-  const users = useLoad<User[]>("/users");
+  const users = useGet("/v1/users");
   const [added, setAdded] = useState<{ email: string; token: string }[]>([]);
-  const change = (user: User, body: object) => () => call("PUT", `/users/${user.user_id}`, body).then(users.reload);
-  const add = async (field: (name: string) => string) => {
+  const change = (user: User, body: Schemas["UserChange"]) => () =>
+    api.put("/v1/users/{user}", { path: { user: user.user_id }, body }).then(users.reload);
+  const add = async (field: FieldReader) => {
     const email = field("email");
-    const { token } = await call<{ token: string }>("POST", "/users", { email, role: field("role") });
+    const { token } = await api.post("/v1/users", {
+      body: { email, role: field("role") as User["role"] },
+    });
     setAdded((earlier) => [{ email, token }, ...earlier]);
     users.reload();
   };
-  const me = useMe();
+  const me = useCurrentUser();
   const replaceTokens = async ({ email }: User) => {
-    const { token = "" } = await call<Token>("POST", "/tokens", { name: "replacement", user: email, replace: true });
-    setAdded((earlier) => [{ email, token }, ...earlier.filter((one) => one.email !== email)]);
+    const { token } = await api.post("/v1/tokens", {
+      body: { name: "replacement", user: email, replace: true },
+    });
+    setAdded((earlier) => [
+      { email, token: token! },
+      ...earlier.filter((one) => one.email !== email),
+    ]);
   };
-  const row = (user: User, at: number) => {
+  const row = (user: User, index: number) => {
     const other = user.role === "owner" ? "member" : "owner";
-    const ask = user.disabled
-      ? undefined
-      : `Disable ${user.email}? That ends their tokens, sessions, routines and webhooks, and the pool secrets that they made.`;
-    const askRole = `Make ${user.email} ${other === "member" ? "a member? That revokes the pool secrets that they made." : "an owner?"}`;
+    const disableQuestion =
+      `Disable ${user.email}? This revokes their tokens and the pool secrets that they ` +
+      "created, and stops their sessions, routines and webhooks.";
+    const roleQuestion =
+      other === "member"
+        ? `Make ${user.email} a member? This revokes the pool secrets that they created.`
+        : `Make ${user.email} an owner?`;
+    const tokenQuestion =
+      `Give ${user.email} a new token? This revokes their other tokens and browser sign-ins, ` +
+      "and the routine tokens and pool secrets that were created with those.";
     return [
       user.email,
-      <Badge is={user.disabled ? "disabled" : user.role} />,
-      // The first is the server's own account.
-      at > 0 && (
+      <Badge status={user.disabled ? "disabled" : user.role} />,
+      // The first user is the server's built-in owner.
+      index > 0 && (
         <div class="row">
-          <Action ask={askRole} run={change(user, { role: other })}>
+          <ActionButton confirmation={roleQuestion} run={change(user, { role: other })}>
             Make {other}
-          </Action>
+          </ActionButton>
           {!user.disabled && user.user_id !== me.user_id && (
-            <Action
+            <ActionButton
               label={`New token for ${user.email}`}
-              ask={`Give ${user.email} a new token? That revokes their other tokens and browsers, and the routine tokens and pool secrets made with those.`}
+              confirmation={tokenQuestion}
               run={() => replaceTokens(user)}
             >
               New token
-            </Action>
+            </ActionButton>
           )}
-          <Action kind={ask ? "danger" : undefined} ask={ask} run={change(user, { disabled: !user.disabled })}>
+          <ActionButton
+            kind={user.disabled ? undefined : "danger"}
+            confirmation={user.disabled ? undefined : disableQuestion}
+            run={change(user, { disabled: !user.disabled })}
+          >
             {user.disabled ? "Enable" : "Disable"}
-          </Action>
+          </ActionButton>
         </div>
       ),
     ];
@@ -146,11 +165,11 @@ function Users() {
   return (
     <Card title="Users">
       <Loaded from={users}>
-        {(all) => <Table head={["Address", "Role", ""]} rows={all.map(row)} empty="None." />}
+        {(all) => <Table head={["Email", "Role", ""]} rows={all.map(row)} empty="No users." />}
       </Loaded>
-      <Form button="Add user" submit={add} clears>
+      <Form button="Add user" submit={add} resetOnSuccess>
         <div class="fields">
-          <Field label="Address" name="email" type="email" required />
+          <Field label="Email" name="email" type="email" required />
           <Field label="Role" name="role" options={choices("member", "owner")} />
         </div>
       </Form>
@@ -168,45 +187,62 @@ function Users() {
 
 function Audit() {
   const load = async () =>
-    lines(await (await request("/audit?latest=true")).text())
+    lines(await (await api.getRaw("/v1/audit", { query: { latest: true } })).text())
       .slice(0, 15)
-      .map((line): Entry => JSON.parse(line));
-  const row = (it: Entry) => [
-    age(it.time),
-    it.user,
+      .map((line): AuditEntry => JSON.parse(line));
+  const row = (entry: AuditEntry) => [
+    age(entry.time),
+    entry.user,
     <code>
-      {it.action.split(" ")[0]} {it.path}
+      {entry.action.split(" ")[0]} {entry.path}
     </code>,
-    it.status ?? "cut off",
+    entry.status ?? "cut off",
   ];
   return (
     <Card title="Latest changes">
-      <Loaded from={useLoad("audit", 10, load)}>
-        {(all) => <Table head={["When", "Who", "What", "Status"]} rows={all.map(row)} empty="None yet." />}
+      <Loaded from={useLoad("audit", load, 10)}>
+        {(all) => (
+          <Table
+            head={["When", "Who", "What", "Status"]}
+            rows={all.map(row)}
+            empty="No changes yet."
+          />
+        )}
       </Loaded>
-      <p class="muted">The whole log, as JSON lines:</p>
+      <p class="muted">To export the whole audit log as JSON lines, run:</p>
       <Copy text="berth audit > audit.jsonl" label="the command" />
     </Card>
   );
 }
 
 export function TeamPage() {
-  const team = useLoad<Team>("/team");
-  const environments = useLoad<Environment[]>("/environments");
-  const isOwner = useMe().role === "owner";
+  const team = useGet("/v1/team");
+  const environments = useGet("/v1/environments");
+  const isOwner = useCurrentUser().role === "owner";
   return (
     <Page title="Team">
       {isOwner && <Users />}
       <Card title="Defaults and ceilings">
-        <p class="muted">Ceilings hold for a member's own environments. Only an owner can change them.</p>
+        <p class="muted">
+          Ceilings are upper limits on members' own environments. Only an owner can change them.
+        </p>
         <Loaded from={environments}>
           {(all) => (
             <Loaded from={team}>
-              {(it) => (
+              {(record) => (
                 <fieldset disabled={!isOwner}>
-                  <SettingsForm path="/team" record={it} read={readTeam} done="Saved.">
+                  <SettingsForm
+                    record={record}
+                    read={readTeam}
+                    load={() => api.get("/v1/team")}
+                    save={(body) => api.patch("/v1/team", { body })}
+                    done="Saved."
+                  >
                     {(shown) => (
-                      <Ceilings team={shown} shared={all.filter((one) => one.shared).map((one) => one.name)} />
+                      <Ceilings
+                        team={shown}
+                        shared={all.filter(({ shared }) => shared).map(({ name }) => name)}
+                      />
                     )}
                   </SettingsForm>
                 </fieldset>

@@ -1,37 +1,52 @@
+// A session's Changes tab: its diff, with comments on lines.
 import { Fragment } from "preact";
 import { useState } from "preact/hooks";
 import { useLocation } from "wouter-preact";
-import { postOnce, request, useDraft, useLoad } from "../api";
-import type { Event } from "../types";
-import { Action, Empty, Loaded } from "../ui";
+import { api, postOnce } from "../api/client";
+import type { StoredEvent } from "../api/types";
+import { useDraft, useLoad } from "../hooks";
+import { ActionButton } from "../ui/form";
+import { Empty, Loaded } from "../ui/layout";
+import { type Change, type File, parseDiff } from "./diff";
 import type { SessionProps } from "./page";
-import { type Change, type File, filesOf } from "./patch";
 import { PullRequest } from "./pull-request";
 
-/** A longer file's diff begins folded. */
+/** A file with more lines in its diff starts collapsed. */
 const MAX_LINES_OPEN = 400;
 
-/** By the place that each is about. */
+/** Unsent comments, keyed by file and line. */
 type Comments = Record<string, { code: string; text: string } | undefined>;
 
 interface FileProps {
   file: File;
   comments: Comments;
-  /** Absent for someone who can only read. */
+  /** Absent if the user cannot comment. */
   setComments?: (comments: Comments) => void;
 }
 
-function Line({ name, change, comments, setComments }: { name: string; change: Change } & Omit<FileProps, "file">) {
+function Line({
+  name,
+  change,
+  comments,
+  setComments,
+}: { name: string; change: Change } & Omit<FileProps, "file">) {
   const { number } = change;
-  const place = `${name}, ${change.type === "delete" ? "removed " : ""}line ${number}`;
-  const comment = comments[place];
+  const position = `${name}, ${change.type === "delete" ? "removed " : ""}line ${number}`;
+  const comment = comments[position];
   const set = (text?: string) =>
-    setComments?.({ ...comments, [place]: text === undefined ? undefined : { code: change.content, text } });
+    setComments?.({
+      ...comments,
+      [position]: text === undefined ? undefined : { code: change.content, text },
+    });
   return (
     <>
       <div class={`line ${change.type}`}>
         {setComments ? (
-          <button type="button" aria-label={`Comment on ${place}`} onClick={() => set(comment?.text ?? "")}>
+          <button
+            type="button"
+            aria-label={`Comment on ${position}`}
+            onClick={() => set(comment?.text ?? "")}
+          >
             {number}
           </button>
         ) : (
@@ -44,7 +59,7 @@ function Line({ name, change, comments, setComments }: { name: string; change: C
       {comment && (
         <div class="comment">
           <textarea
-            aria-label={`Your comment on ${place}`}
+            aria-label={`Your comment on ${position}`}
             rows={2}
             value={comment.text}
             ref={(area) => void (comment.text || area?.focus())}
@@ -67,16 +82,19 @@ function FileDiff({ file, ...rest }: FileProps) {
   return (
     <details class="file" open={isOpen} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>
-        <code>{formerName ? `${formerName} → ${name}` : name}</code> <span class="added">+{count("insert")}</span>{" "}
+        <code>{formerName ? `${formerName} → ${name}` : name}</code>{" "}
+        <span class="added">+{count("insert")}</span>{" "}
         <span class="removed">−{count("delete")}</span>
       </summary>
-      {changes.length === 0 && <Empty>It is binary or empty, or only its name or mode has changed.</Empty>}
+      {changes.length === 0 && (
+        <Empty>The file is binary or empty, or only its name or mode changed.</Empty>
+      )}
       {isOpen &&
         file.hunks.map((hunk) => (
           <Fragment key={hunk.header}>
             <div class="hunk">{hunk.header}</div>
-            {hunk.changes.map((change, at) => (
-              <Line key={at} name={name} change={change} {...rest} />
+            {hunk.changes.map((change, index) => (
+              <Line key={index} name={name} change={change} {...rest} />
             ))}
           </Fragment>
         ))}
@@ -84,30 +102,45 @@ function FileDiff({ file, ...rest }: FileProps) {
   );
 }
 
-export function Changes({ changed, events, ...props }: SessionProps & { changed: () => void; events: Event[] }) {
+export function ChangesTab({
+  onChange,
+  events,
+  ...props
+}: SessionProps & { onChange: () => void; events: StoredEvent[] }) {
   const { session, path, isMine } = props;
-  const isAtWork = ["running", "needs_input"].includes(session.state);
-  const diff = useLoad(`${path} ${isAtWork}`, 0, async () => {
-    const response = await request(`${path}/diff`);
-    return { files: filesOf(await response.text()), event: Number(response.headers.get("berth-left-out-event")) };
+  const isWorking = ["running", "needs_input"].includes(session.state);
+  const diff = useLoad(`${path.id} ${isWorking}`, async () => {
+    const response = await api.getRaw("/v1/sessions/{id}/diff", { path });
+    return {
+      files: parseDiff(await response.text()),
+      event: Number(response.headers.get("berth-left-out-event")),
+    };
   });
   const leftOut = (seq: number) =>
-    events.flatMap((it) => (it.seq === seq && it.type === "exported" && it.left_out) || []);
-  const [comments, setComments] = useDraft<Comments>(`comments ${path}`, {});
+    events.flatMap(
+      (event) => (event.seq === seq && event.type === "exported" && event.left_out) || [],
+    );
+  const [comments, setComments] = useDraft<Comments>(`comments ${path.id}`, {});
   const [, navigate] = useLocation();
   const written = Object.entries(comments).filter(([, comment]) => comment?.text.trim());
   const send = async () => {
-    const parts = written.map(([place, comment]) => `${place}:\n> ${comment!.code}\n${comment!.text.trim()}`);
-    await postOnce(`${path}/messages`, { text: ["Comments on your changes:", ...parts].join("\n\n") });
+    const parts = written.map(
+      ([position, comment]) => `${position}:\n> ${comment!.code}\n${comment!.text.trim()}`,
+    );
+    const text = ["Comments on your changes:", ...parts].join("\n\n");
+    await postOnce("/v1/sessions/{id}/messages", { path, body: { text } });
     setComments({});
-    navigate(path);
+    navigate(`/sessions/${session.session_id}`);
   };
   const mayComment = isMine && session.agent === "claude";
   return (
     <>
-      {isMine && session.repositories.length > 0 && <PullRequest {...props} changed={changed} />}
+      {isMine && session.repositories.length > 0 && <PullRequest {...props} onChange={onChange} />}
       <div class="row spread">
-        <span class="muted">All its work, committed or not. {mayComment && "Choose a line's number to comment."}</span>
+        <span class="muted">
+          All of the session's changes, committed or not.{" "}
+          {mayComment && "Click a line number to comment."}
+        </span>
         <button onClick={diff.reload}>Refresh</button>
       </div>
       <Loaded from={diff}>
@@ -135,9 +168,9 @@ export function Changes({ changed, events, ...props }: SessionProps & { changed:
       </Loaded>
       {written.length > 0 && (
         <div class="dock">
-          <Action kind="primary" run={send}>
+          <ActionButton kind="primary" run={send}>
             Send {written.length === 1 ? "1 comment" : `${written.length} comments`}
-          </Action>
+          </ActionButton>
         </div>
       )}
     </>

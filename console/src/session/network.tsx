@@ -1,45 +1,69 @@
+// A session's Network tab: the proxy's decisions, with a button to allow each denied host.
 import { useRef, useState } from "preact/hooks";
-import { call, get, useLoad } from "../api";
-import type { Decision, Environment } from "../types";
-import { Action, Badge, Card, Loaded, Table } from "../ui";
+import { api } from "../api/client";
+import type { Changes, Environment, Schemas, Session } from "../api/types";
+import { useGet, useLoad } from "../hooks";
+import { ActionButton } from "../ui/form";
+import { Badge, Card, Loaded, Table } from "../ui/layout";
 import type { SessionProps } from "./page";
 
-const PAGE = 5000;
+type Decision = Schemas["EgressRecord"];
 
-const destination = ({ host, port }: Decision): string => ([80, 443].includes(port) ? host : `${host}:${port}`);
+/** How many decisions the server returns at a time. */
+const PAGE_SIZE = 5000;
 
-function Refused({ session, decisions }: { session: SessionProps["session"]; decisions: Decision[] }) {
-  const environment = useLoad<Environment>(`/environments/${session.environment_id}`);
-  const hosts = [...new Set(decisions.filter(({ rule }) => rule === "default deny").map(destination))].slice(0, 50);
+/** The `rule` of a decision on a host that no rule allows. */
+const UNLISTED = "default deny";
+
+const destination = ({ host, port }: Decision): string =>
+  [80, 443].includes(port) ? host : `${host}:${port}`;
+
+function DeniedHosts({ session, decisions }: { session: Session; decisions: Decision[] }) {
+  const path = { environment: session.environment_id };
+  const environment = useGet("/v1/environments/{environment}", { path });
+  const hosts = [
+    ...new Set(decisions.filter(({ rule }) => rule === UNLISTED).map(destination)),
+  ].slice(0, 50);
   const isClosed = environment.data?.network === "none";
-  // At the level none, a host can be allowed only by changing the level, which opens those that are listed already.
-  const opening = { network: "custom", include_trusted: false, expected: { network: "none" } };
+  // At the level `none`, allowing a host means changing the level. That also allows the hosts
+  // that are already on the list.
+  const toCustom = { network: "custom", include_trusted: false } satisfies Changes<Environment>;
   const listed = isClosed ? environment.data!.allow : [];
-  const ask =
+  const question =
     listed.length > 0
-      ? `This changes the network from none to custom, which also opens: ${listed.join(", ")}`
+      ? `Change the network level from none to custom? This also allows: ${listed.join(", ")}`
       : undefined;
   const allow = (host: string) => () =>
-    call("PATCH", `/environments/${session.environment_id}`, {
-      add: { allow: [host] },
-      ...(isClosed && opening),
-    }).finally(environment.reload);
-  const isAllowed = (host: string) => environment.data?.network !== "none" && environment.data?.allow.includes(host);
+    api
+      .patch("/v1/environments/{environment}", {
+        path,
+        body: {
+          add: { allow: [host] },
+          ...(isClosed && { ...toCustom, expected: { network: "none" } }),
+        },
+      })
+      .finally(environment.reload);
+  const isAllowed = (host: string) =>
+    environment.data?.network !== "none" && environment.data?.allow.includes(host);
   const row = (host: string) => [
     <code>{host}</code>,
     isAllowed(host) ? (
-      <Badge is="allowed">allowed now</Badge>
+      <Badge status="allowed">allowed now</Badge>
     ) : (
-      <Action label={`Allow ${host}`} ask={ask} run={allow(host)}>
+      <ActionButton label={`Allow ${host}`} confirmation={question} run={allow(host)}>
         Allow
-      </Action>
+      </ActionButton>
     ),
   ];
   if (hosts.length === 0) return null;
   return (
-    <Card title="Refused hosts">
-      <p class="muted">Allowing one opens it to every session in {session.environment}, within seconds.</p>
-      <Loaded from={environment}>{() => <Table head={["Host", ""]} rows={hosts.map(row)} empty="" />}</Loaded>
+    <Card title="Denied hosts">
+      <p class="muted">
+        Allowing a host applies to every session in {session.environment}, within seconds.
+      </p>
+      <Loaded from={environment}>
+        {() => <Table head={["Host", ""]} rows={hosts.map(row)} empty="" />}
+      </Loaded>
     </Card>
   );
 }
@@ -47,29 +71,33 @@ function Refused({ session, decisions }: { session: SessionProps["session"]; dec
 export function Network({ session, path, isMine }: SessionProps) {
   const known = useRef<Decision[]>([]);
   const [shown, setShown] = useState(100);
-  const decisions = useLoad(`${path}/egress`, 3, async () => {
-    let page,
-      all = known.current;
-    do all = all.concat((page = await get<Decision[]>(`${path}/egress?offset=${all.length}`)));
-    while (page.length === PAGE);
-    return (known.current = all);
-  });
-  const row = (it: Decision) => [
-    new Date(it.time).toLocaleTimeString(),
-    <code>{destination(it)}</code>,
-    <Badge is={it.decision} />,
-    <span title={it.message ?? ""}>{it.rule}</span>,
+  const loadNew = async () => {
+    let all = known.current;
+    let page;
+    do {
+      page = await api.get("/v1/sessions/{id}/egress", { path, query: { offset: all.length } });
+      all = all.concat(page);
+    } while (page.length === PAGE_SIZE);
+    known.current = all;
+    return all;
+  };
+  const decisions = useLoad(path.id, loadNew, 3);
+  const row = (record: Decision) => [
+    new Date(record.time).toLocaleTimeString(),
+    <code>{destination(record)}</code>,
+    <Badge status={record.decision} />,
+    <span title={record.message ?? ""}>{record.rule}</span>,
   ];
   return (
     <Loaded from={decisions}>
       {(all) => (
         <>
-          {isMine && <Refused session={session} decisions={all} />}
-          <Card title={`Every decision (${all.length})`}>
+          {isMine && <DeniedHosts session={session} decisions={all} />}
+          <Card title={`All decisions (${all.length})`}>
             <Table
               head={["Time", "Host", "Decision", "Rule"]}
               rows={all.slice(-shown).reverse().map(row)}
-              empty="The session has made no connection yet."
+              empty="The session has not made any connections yet."
             />
             {all.length > shown && <button onClick={() => setShown(shown * 4)}>Show more</button>}
           </Card>

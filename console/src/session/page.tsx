@@ -1,18 +1,22 @@
+// The page of one session: its header and tabs.
 import { useLayoutEffect } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
-import { call, useLoad, useMe } from "../api";
-import { age, cost, repository } from "../format";
-import type { Session } from "../types";
-import { Action, Badge, Copy, Loaded, Page, Problem } from "../ui";
-import { Changes } from "./changes";
+import { api } from "../api/client";
+import type { Session } from "../api/types";
+import { age, cost, repositoryName } from "../format";
+import { useCurrentUser, useGet } from "../hooks";
+import { Copy } from "../ui/copy";
+import { ActionButton } from "../ui/form";
+import { Badge, ErrorMessage, Loaded, Page } from "../ui/layout";
+import { ChangesTab } from "./changes";
 import { Conversation } from "./conversation";
 import { Network } from "./network";
 import { useLog } from "./stream";
 
 export interface SessionProps {
   session: Session;
-  /** Its route. */
-  path: string;
+  /** The path parameters of the session's API routes. */
+  path: { id: string };
   isMine: boolean;
 }
 
@@ -23,22 +27,33 @@ const TABS = [
 ];
 
 export function SessionPage({ id, tab }: { id: string; tab: string }) {
-  const path = `/sessions/${id}`;
-  const record = useLoad<Session>(path);
+  const path = { id };
+  const record = useGet("/v1/sessions/{id}", { path });
   const log = useLog(id, record.reload);
   const [, navigate] = useLocation();
-  const me = useMe();
+  const me = useCurrentUser();
   useLayoutEffect(() => void (tab && scrollTo(0, 0)), [tab]);
-  const act = (method: string, route: string) => () => call(method, `${path}/${route}`).then(record.reload);
-  const fork = async () => navigate(`/sessions/${(await call<Session>("POST", `${path}/fork`, {})).session_id}`);
+  const post = (action: "archive" | "unarchive") => () =>
+    api.post(`/v1/sessions/{id}/${action}`, { path }).then(record.reload);
+  const setShared = async (isShared: boolean) => {
+    if (isShared) await api.put("/v1/sessions/{id}/shared", { path });
+    else await api.delete("/v1/sessions/{id}/shared", { path });
+    record.reload();
+  };
+  const fork = async () => {
+    const { session_id } = await api.post("/v1/sessions/{id}/fork", { path, body: {} });
+    navigate(`/sessions/${session_id}`);
+  };
   const actions = ({ state, shared }: Session) => (
     <>
-      <Action run={fork}>Fork</Action>
-      <Action run={act(shared ? "DELETE" : "PUT", "shared")}>{shared ? "Make private" : "Share"}</Action>
+      <ActionButton run={fork}>Fork</ActionButton>
+      <ActionButton run={() => setShared(!shared)}>
+        {shared ? "Make private" : "Share"}
+      </ActionButton>
       {state === "archived" ? (
-        <Action run={act("POST", "unarchive")}>Unarchive</Action>
+        <ActionButton run={post("unarchive")}>Unarchive</ActionButton>
       ) : (
-        <Action run={act("POST", "archive")}>Archive</Action>
+        <ActionButton run={post("archive")}>Archive</ActionButton>
       )}
     </>
   );
@@ -51,13 +66,15 @@ export function SessionPage({ id, tab }: { id: string; tab: string }) {
           <Page title={session.title || id} actions={props.isMine && actions(session)}>
             <div class="row facts">
               <span role="status">
-                <Badge is={session.state} />
+                <Badge status={session.state} />
               </span>
               {session.shared && (
-                <Badge is="shared">{props.isMine ? "shared with the team" : `shared by ${session.owner}`}</Badge>
+                <Badge status="shared">
+                  {props.isMine ? "shared with the team" : `shared by ${session.owner}`}
+                </Badge>
               )}
               {session.repositories.map((url) => (
-                <span key={url}>{repository(url)}</span>
+                <span key={url}>{repositoryName(url)}</span>
               ))}
               {hasFiles && <code>{session.branch}</code>}
               <span>{session.environment}</span>
@@ -66,25 +83,32 @@ export function SessionPage({ id, tab }: { id: string; tab: string }) {
             </div>
             {props.isMine && hasFiles && (
               <details class="quiet">
-                <summary>Go on in your own checkout</summary>
-                <Copy text={`berth --teleport ${session.session_id}`} label="the teleport command" />
+                <summary>Continue in your local checkout</summary>
+                <Copy
+                  text={`berth --teleport ${session.session_id}`}
+                  label="the teleport command"
+                />
               </details>
             )}
             <nav class="tabs" aria-label="Session">
               {TABS.filter(([key]) => hasFiles || key !== "changes").map(([key, name]) => (
-                <Link key={key} href={key ? `${path}/${key}` : path} aria-current={key === tab ? "page" : undefined}>
+                <Link
+                  key={key}
+                  href={`/sessions/${session.session_id}${key && `/${key}`}`}
+                  aria-current={key === tab ? "page" : undefined}
+                >
                   {name}
                 </Link>
               ))}
             </nav>
             {tab === "changes" ? (
-              <Changes {...props} events={log.events ?? []} changed={record.reload} />
+              <ChangesTab {...props} events={log.events ?? []} onChange={record.reload} />
             ) : tab === "network" ? (
               <Network {...props} />
             ) : (
               <Conversation {...props} log={log} />
             )}
-            {tab !== "" && <Problem error={log.trouble} />}
+            {tab !== "" && <ErrorMessage error={log.error} />}
           </Page>
         );
       }}

@@ -1,19 +1,28 @@
-// A session's log: its latest page, and then its stream. Events are taken by number, so none is lost or repeated.
+// Follows a session's log: loads its latest page, and then streams new events. Each connection
+// resumes from the last event's number, so no event is lost or repeated.
 import { createParser } from "eventsource-parser";
 import { useEffect, useState } from "preact/hooks";
-import { ApiError, get, request } from "../api";
-import type { Event } from "../types";
+import { api, ApiError } from "../api/client";
+import type { StoredEvent } from "../api/types";
 
-/** The server sends something every 15 seconds. */
-const SILENCE_MS = 40_000;
+/** The server sends a keep-alive every 15 seconds, so this much silence is a dead connection. */
+const READ_TIMEOUT_MS = 40_000;
 
-/** These change nothing else of a session. */
-const QUIET = ["output", "git_output", "step_output", "step_progress", "agent", "tool_use", "tool_result"];
+/** The events that never change the session's record. */
+const OUTPUT_EVENTS: StoredEvent["type"][] = [
+  "output",
+  "git_output",
+  "step_output",
+  "step_progress",
+  "agent",
+  "tool_use",
+  "tool_result",
+];
 
 export interface Log {
-  events?: Event[];
-  /** Why it is not live. */
-  trouble?: Error;
+  events?: StoredEvent[];
+  /** Why the log is not being updated. */
+  error?: Error;
   loadEarlier: () => Promise<void>;
 }
 
@@ -21,63 +30,67 @@ async function follow(
   id: string,
   after: number,
   stop: AbortController,
-  take: (events: Event[]) => void,
+  onEvents: (events: StoredEvent[]) => void,
 ): Promise<void> {
   const abort = () => stop.abort();
-  let silence = setTimeout(abort, SILENCE_MS);
+  let timer = setTimeout(abort, READ_TIMEOUT_MS);
   try {
-    const response = await request(`/sessions/${id}/events`, {
-      headers: { "last-event-id": String(after) },
+    const response = await api.getRaw("/v1/sessions/{id}/events", {
+      path: { id },
+      header: { "Last-Event-ID": after },
       signal: stop.signal,
     });
     const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
-    const batch: Event[] = [];
+    const batch: StoredEvent[] = [];
     const parser = createParser({ onEvent: ({ data }) => void batch.push(JSON.parse(data)) });
-    take([]);
+    onEvents([]);
     for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-      clearTimeout(silence);
-      silence = setTimeout(abort, SILENCE_MS);
+      clearTimeout(timer);
+      timer = setTimeout(abort, READ_TIMEOUT_MS);
       parser.feed(chunk.value);
-      take(batch.splice(0));
+      onEvents(batch.splice(0));
     }
   } finally {
-    clearTimeout(silence);
+    clearTimeout(timer);
   }
 }
 
-/** Calls `changed` when the session's own record may have. */
-export function useLog(id: string, changed: () => void): Log {
-  const [events, setEvents] = useState<Event[]>();
-  const [trouble, setTrouble] = useState<Error>();
+/** Calls `onChange` after events that may have changed the session's record. */
+export function useLog(id: string, onChange: () => void): Log {
+  const [events, setEvents] = useState<StoredEvent[]>();
+  const [error, setError] = useState<Error>();
   useEffect(() => {
     let isOpen = true;
     let last: number | undefined;
     let stop = new AbortController();
     let wake = () => {};
-    const take = (page: Event[]) => {
+    const onEvents = (page: StoredEvent[]) => {
       last = page.at(-1)?.seq ?? last ?? 0;
-      setTrouble(undefined);
+      setError(undefined);
       setEvents((old) => (old && page.length === 0 ? old : [...(old ?? []), ...page]));
-      if (page.some((event) => !QUIET.includes(event.type))) changed();
+      if (page.some((event) => !OUTPUT_EVENTS.includes(event.type))) onChange();
     };
-    // A browser has six connections for a server, so a tab that is out of view gives its own up.
+    // A browser allows only six connections to a server, so a hidden tab closes its stream.
     const onVisibility = () => (document.hidden ? stop.abort() : wake());
-    const keep = async () => {
+    const run = async () => {
       while (isOpen) {
         stop = new AbortController();
         try {
-          if (last === undefined) take(await get<Event[]>(`/sessions/${id}/history`));
-          if (isOpen && !document.hidden) await follow(id, last!, stop, take);
+          if (last === undefined)
+            onEvents(await api.get("/v1/sessions/{id}/history", { path: { id } }));
+          if (isOpen && !document.hidden) await follow(id, last!, stop, onEvents);
         } catch (error) {
-          const isRefused = error instanceof ApiError && [400, 401, 404].includes(error.status);
-          if (!document.hidden) setTrouble(isRefused ? error : new Error("The connection has dropped. Trying again…"));
-          if (isRefused) return;
+          const isPermanent =
+            error instanceof ApiError && [400, 401, 404].includes(error.status ?? 0);
+          if (!document.hidden)
+            setError(isPermanent ? error : new Error("The connection has dropped. Trying again…"));
+          if (isPermanent) return;
         }
         await new Promise<void>((resolve) => setTimeout((wake = resolve), 1500));
       }
     };
     document.addEventListener("visibilitychange", onVisibility);
-    keep();
+    run();
     return () => {
       isOpen = false;
       stop.abort();
@@ -85,8 +98,11 @@ export function useLog(id: string, changed: () => void): Log {
     };
   }, [id]);
   const loadEarlier = async () => {
-    const page = await get<Event[]>(`/sessions/${id}/history?before=${events?.[0]?.seq ?? 1}`);
+    const page = await api.get("/v1/sessions/{id}/history", {
+      path: { id },
+      query: { before: events?.[0]?.seq ?? 1 },
+    });
     setEvents((old = []) => [...page.filter((event) => event.seq < old[0]!.seq), ...old]);
   };
-  return { events, trouble, loadEarlier };
+  return { events, error, loadEarlier };
 }

@@ -110,3 +110,25 @@ async fn an_internal_error_names_its_request_id_and_hides_its_cause() {
     assert_eq!(id.len(), 32, "the caller's id was replaced");
     assert!(message.contains(id) && !message.contains("database"), "{message}");
 }
+
+/// `scripts/generate` runs this test by its name, with `BERTH_UPDATE_DOCS` set.
+#[tokio::test]
+async fn the_committed_openapi_document_is_the_one_that_is_served() {
+    let mut server = Server::open().await;
+    let request = Request::get("/openapi.json").header("host", "localhost").body(Body::empty());
+    let response = server.router.call(request.unwrap()).await.unwrap();
+    assert_eq!(response.status(), 200);
+    let body = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap();
+    let mut served: Value = serde_json::from_slice(&body).unwrap();
+    served.sort_all_objects();
+    let served = format!("{served:#}\n");
+
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../console/openapi.json");
+    if std::env::var_os("BERTH_UPDATE_DOCS").is_some() {
+        std::fs::write(path, &served).unwrap();
+    }
+    let committed = std::fs::read_to_string(path).unwrap();
+    // `assert_eq!` would print both documents.
+    let is_current = committed.lines().eq(served.lines());
+    assert!(is_current, "console/openapi.json is out of date. Run: scripts/generate");
+}

@@ -161,11 +161,15 @@ async fn upload(
 }
 
 /// A patch of all the session's work, committed or not. If it leaves something out, the header
-/// `Berth-Left-Out-Event` has the number of the `wait_for_export` event that names that.
+/// `Berth-Left-Out-Event` has the number of the `exported` event that lists the omissions.
 #[utoipa::path(
     get,
     path = "/v1/sessions/{id}/diff",
-    responses((status = OK, content_type = "text/x-diff")),
+    responses((
+        status = OK,
+        content_type = "text/x-diff",
+        headers(("Berth-Left-Out-Event" = u64, description = "Present if changes are omitted.")),
+    )),
 )]
 async fn diff(control: App, Caller(user): Caller, Path(id): Path<SessionId>) -> Result<Response> {
     control.export(&user, &id, Export::Diff, "text/x-diff").await

@@ -1,18 +1,18 @@
-// Markdown becomes elements straight from its tokens, so no text is ever parsed as HTML.
+// Renders Markdown from its tokens directly to elements, so no text is ever parsed as HTML.
 import MarkdownIt from "markdown-it";
 import { type ComponentChildren, h } from "preact";
 import { useMemo } from "preact/hooks";
-import { Outside } from "./ui";
+import { ExternalLink } from "./layout";
 
 const parser = new MarkdownIt({ html: false, linkify: true });
 parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false });
 
 type Token = ReturnType<typeof parser.parse>[number];
 
-function leaf(token: Token): ComponentChildren {
+function renderLeaf(token: Token): ComponentChildren {
   switch (token.type) {
     case "inline":
-      return elements(token.children ?? []);
+      return renderTokens(token.children ?? []);
     case "fence":
     case "code_block":
       return (
@@ -27,23 +27,26 @@ function leaf(token: Token): ComponentChildren {
       return <br />;
     case "hr":
       return <hr />;
-    // Loading it would tell its host whatever the address holds.
+    // Never load an image: its URL could leak the session's data to another host.
     case "image":
-      return <Outside href={String(token.attrGet("src"))}>[image: {token.content}]</Outside>;
+      return (
+        <ExternalLink href={String(token.attrGet("src"))}>[image: {token.content}]</ExternalLink>
+      );
     default:
       return token.content;
   }
 }
 
-function container(token: Token, children: ComponentChildren[]): ComponentChildren {
+function renderContainer(token: Token, children: ComponentChildren[]): ComponentChildren {
   if (token.hidden) return children;
-  if (token.tag === "a") return <Outside href={String(token.attrGet("href"))}>{children}</Outside>;
-  // The page has its own headings.
+  if (token.tag === "a")
+    return <ExternalLink href={String(token.attrGet("href"))}>{children}</ExternalLink>;
+  // A reply's headings must not become part of the page's outline.
   if (/^h\d$/.test(token.tag)) return <p class="heading">{children}</p>;
   return h(token.tag, { start: token.attrGet("start") ?? undefined }, children);
 }
 
-function elements(tokens: Token[]): ComponentChildren[] {
+function renderTokens(tokens: Token[]): ComponentChildren[] {
   const open: { token: Token; siblings: ComponentChildren[] }[] = [];
   let current: ComponentChildren[] = [];
   for (const token of tokens) {
@@ -52,15 +55,15 @@ function elements(tokens: Token[]): ComponentChildren[] {
       current = [];
     } else if (token.nesting === -1) {
       const parent = open.pop()!;
-      parent.siblings.push(container(parent.token, current));
+      parent.siblings.push(renderContainer(parent.token, current));
       current = parent.siblings;
     } else {
-      current.push(leaf(token));
+      current.push(renderLeaf(token));
     }
   }
   return current;
 }
 
 export function Markdown({ text }: { text: string }) {
-  return <div class="markdown">{useMemo(() => elements(parser.parse(text, {})), [text])}</div>;
+  return <div class="markdown">{useMemo(() => renderTokens(parser.parse(text, {})), [text])}</div>;
 }
