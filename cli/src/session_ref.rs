@@ -25,7 +25,7 @@ pub(crate) async fn resolve(client: &Client, session: &SessionRef) -> Result<Ses
                 [last, ..] => Ok(last.session_id.clone()),
                 [] => {
                     fail!(
-                        NotFound,
+                        SessionNotFound,
                         "there is no last session, because you have started none. Start one with: \
                          berth run 'TASK'"
                     )
@@ -48,7 +48,7 @@ pub(crate) async fn resolve(client: &Client, session: &SessionRef) -> Result<Ses
             match &found[..] {
                 [only] => Ok(only.session_id.clone()),
                 [] => fail!(
-                    NotFound,
+                    SessionNotFound,
                     "there is no such session: no id starts with {}. List your sessions with: \
                      berth session list",
                     prefix.digits()

@@ -19,9 +19,7 @@ fn a_command_with_no_result_prints_only_its_error_and_code() {
     sealed(|bed| {
         bed.up(&[]);
         bed.write("broken.yaml", "environments:\n  a: {netwrok: full}\n");
-        let (url, token) = bed.api();
-        let from_api =
-            bed.sh(&format!("curl -s --oauth2-bearer {token} {url}/v1/environments/absent")).json();
+
         for (line, status, code) in [
             ("env list --no-such-flag", 2, "invalid_arguments"),
             ("run --no-such-flag true", 125, "invalid_arguments"),
@@ -30,8 +28,8 @@ fn a_command_with_no_result_prints_only_its_error_and_code() {
             ("env create e --memory 512", 1, "invalid_request"),
             ("env create e --setup-script absent.sh", 1, "file_unreadable"),
             ("env apply -f broken.yaml", 1, "invalid_file"),
-            ("env show absent", 1, from_api["error"]["code"].as_str().unwrap()),
-            ("send last true", 125, "not_found"),
+            ("env show absent", 1, "environment_not_found"),
+            ("send last true", 125, "session_not_found"),
             ("run --repo . true", 125, "not_a_git_checkout"),
             ("--teleport", 1, "not_a_git_checkout"),
             ("logout", 1, "not_signed_in"),
@@ -48,6 +46,7 @@ fn a_command_with_no_result_prints_only_its_error_and_code() {
         let text = bed.berth("logout").fails_with("error: [not_signed_in] cannot sign out");
         assert_eq!(text.stdout, "");
 
+        let (url, token) = bed.api();
         bed.down();
         bed.variables.push(("BERTH_RUNTIME", "no-such-runtime".into()));
         let failed_start = assert_fails(bed, "env list", 1, "server_failed");
@@ -74,13 +73,11 @@ fn the_result_of_a_failed_turn_has_its_error_and_code() {
         bed.berth("session archive last").ok();
         let lost = Ran::of(sleeping).json();
         assert_eq!(lost["code"], bed.events(id, "turn_lost")[0]["code"], "{lost}");
-        let refused = bed.berth("send last true --output-format json").json();
-        let code = refused["code"].as_str().unwrap();
-        assert_eq!(assert_fails(bed, "--cloud last -p true", 1, code)["ok"], false);
+        assert_eq!(assert_fails(bed, "--cloud last -p true", 1, "session_archived")["ok"], false);
 
         bed.environment("--agent shell", "false");
         let failed = bed.berth("run -e e true --output-format json");
-        let code = bed.json("session show last")["code"].as_str().unwrap().to_owned();
+        let code = "setup_script_failed";
         assert_eq!(failed.json()["code"], code, "{failed:#?}");
         failed.fails_with(&format!("error: [{code}] ")).fails_with("berth env update e");
         assert!(bed.berth("session events last").ok().contains(&format!("] failed [{code}] ")));

@@ -161,7 +161,7 @@ impl HostFlag {
         let found = apps.iter().find(|app| app.host.to_string() == host);
         found.with_context(|| {
             failure!(
-                NotFound,
+                GitHubAppNotFound,
                 "{host} has no GitHub App. An owner can create one with: berth github setup \
                  --host {host}"
             )
@@ -174,7 +174,7 @@ impl Setup {
     async fn run(self, client: &Client, apps: &[App]) -> Result<App> {
         if client.me().await?.role != Role::Owner {
             fail!(
-                Forbidden,
+                OwnerRoleRequired,
                 "only a user with the role owner can create a GitHub App. Ask an owner to run \
                  this command"
             );

@@ -107,7 +107,7 @@ fn choose_session(mut sessions: Vec<Session>) -> Result<Session> {
     let lines: Vec<_> = sessions.iter().map(line).collect();
     let chosen = match lines.len() {
         0 => fail!(
-            NotFound,
+            SessionNotFound,
             "none of your recent sessions works on this repository. List your sessions with: \
              berth session list"
         ),

@@ -136,7 +136,7 @@ impl Transfer {
         limits::check_name("an image", &name)?;
         if client.me().await?.role != Role::Owner {
             fail!(
-                Forbidden,
+                OwnerRoleRequired,
                 "only a user with the role owner can add an image. Ask an owner to run this \
                  command"
             );

@@ -39,7 +39,7 @@ impl AnswerFlags {
             .find(|prompt| self.request.as_ref().is_none_or(|wanted| *wanted == prompt.request_id));
         let prompt = prompt.ok_or_else(|| {
             failure!(
-                Conflict,
+                PromptNotOpen,
                 "the session is not waiting for that answer. To see what it is waiting for: berth \
                  session show {id}"
             )
