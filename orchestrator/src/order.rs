@@ -39,7 +39,7 @@ impl WorkOrder {
 /// The span of all work on one order. Its level is `error`, so that no log level filters it out.
 pub(crate) fn span(order_id: &str, session_id: Option<&SessionId>) -> Span {
     let session = session_id.map(tracing::field::display);
-    tracing::error_span!("order", order = %order_id, session)
+    tracing::error_span!("order", id = %order_id, session)
 }
 
 /// The failure to report when the order's token cannot be written to a file.

@@ -71,7 +71,10 @@ mod tests {
 
     #[test]
     fn a_login_goes_only_to_its_own_registry() {
-        let config = r#"{"auths": {"https://index.docker.io/v1/": {"auth": "aHViOmE="}, "a.test:5000": {"auth": "b3duOmI="}}}"#;
+        let config = r#"{"auths": {
+            "https://index.docker.io/v1/": {"auth": "aHViOmE="},
+            "a.test:5000": {"auth": "b3duOmI="}
+        }}"#;
         let user = |reference: &str| {
             find_login(config, &reference.parse().unwrap()).unwrap().map(|(user, _)| user)
         };
