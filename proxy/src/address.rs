@@ -1,11 +1,12 @@
-//! Which IP addresses a sandbox may not reach.
+//! Decides which IP addresses a sandbox may not reach.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-/// Says what kind of address this is if it is refused. `allowed` holds the operator's exceptions.
-pub(crate) fn refusal(address: IpAddr, allowed: &[IpNet]) -> Option<&'static str> {
+/// Returns the kind of address, such as "private", if the address is blocked. `allowed` holds the
+/// operator's exceptions.
+pub(crate) fn blocked_kind(address: IpAddr, allowed: &[IpNet]) -> Option<&'static str> {
     let address = address.to_canonical();
     if allowed.iter().any(|network| network.contains(&address)) {
         return None;
@@ -32,7 +33,7 @@ fn classify_v4(address: Ipv4Addr) -> Option<&'static str> {
 
 fn classify_v6(address: Ipv6Addr, allowed: &[IpNet]) -> Option<&'static str> {
     let embedded = |high: u16, low: u16| {
-        refusal(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into(), allowed)
+        blocked_kind(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into(), allowed)
     };
     match address.segments() {
         [0, 0, 0, 0, 0, 0, 0, 0 | 1] => Some("loopback"),
@@ -54,12 +55,14 @@ mod tests {
 
     #[test]
     fn internal_addresses_are_refused_in_every_form() {
-        for address in "127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 169.254.169.254 100.64.0.1 \
-            100.100.100.200 168.63.129.16 224.0.0.1 255.255.255.255 198.18.0.1 :: ::1 fe80::1 fd00:ec2::254 ff02::1 \
-            ::ffff:127.0.0.1 ::10.0.0.1 ::ffff:0:a00:1 64:ff9b::a9fe:a9fe 64:ff9b:1::1 2002:7f00:1:: 2001:0:1::1 fec0::1"
+        for address in "127.0.0.1 0.0.0.0 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 \
+                        169.254.169.254 100.64.0.1 100.100.100.200 168.63.129.16 224.0.0.1 \
+                        255.255.255.255 198.18.0.1 :: ::1 fe80::1 fd00:ec2::254 ff02::1 \
+                        ::ffff:127.0.0.1 ::10.0.0.1 ::ffff:0:a00:1 64:ff9b::a9fe:a9fe 64:ff9b:1::1 \
+                        2002:7f00:1:: 2001:0:1::1 fec0::1"
             .split_whitespace()
         {
-            assert!(refusal(address.parse().unwrap(), &[]).is_some(), "{address}");
+            assert!(blocked_kind(address.parse().unwrap(), &[]).is_some(), "{address}");
         }
     }
 
@@ -73,14 +76,14 @@ mod tests {
             "::ffff:1.1.1.1",
             "64:ff9b::101:101",
         ] {
-            assert_eq!(refusal(address.parse().unwrap(), &[]), None, "{address}");
+            assert_eq!(blocked_kind(address.parse().unwrap(), &[]), None, "{address}");
         }
     }
 
     #[test]
     fn an_exception_opens_its_network_only() {
         let allowed = ["10.1.0.0/16".parse().unwrap()];
-        assert_eq!(refusal("::ffff:10.1.2.3".parse().unwrap(), &allowed), None);
-        assert_eq!(refusal("10.2.0.1".parse().unwrap(), &allowed), Some("private"));
+        assert_eq!(blocked_kind("::ffff:10.1.2.3".parse().unwrap(), &allowed), None);
+        assert_eq!(blocked_kind("10.2.0.1".parse().unwrap(), &allowed), Some("private"));
     }
 }

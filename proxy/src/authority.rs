@@ -1,4 +1,4 @@
-//! One sandbox's certificate authority. Its key is made in memory and never leaves it.
+//! One sandbox's certificate authority. Its key is generated in memory and is never stored.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -14,24 +14,26 @@ use rustls::crypto::CryptoProvider;
 
 use crate::ProxyError;
 
-const CACHED_HOSTS: usize = 256;
+const MAX_CACHED_HOSTS: usize = 256;
 
-/// The version that a client gets if it offers both. One that offers only the other gets that.
+/// The HTTP version that a client gets if it offers both. A client that offers only one gets that
+/// one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Preferred {
     Http1,
     Http2,
 }
 
-/// What a proxy signs its certificates with.
+/// The certificate authority that signs a proxy's certificates.
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     servers: Mutex<HashMap<(Host, Preferred), Arc<ServerConfig>>>,
 }
 
 impl Authority {
+    /// Generates a new key and a self-signed certificate.
     pub fn generate() -> Result<Self, ProxyError> {
-        // Trust stores find an issuer by name, so no two authorities share one.
+        // Trust stores find an issuer by name, so each authority needs a unique name.
         let mut params =
             params(&format!("berth sandbox {}", Timestamp::now().as_nanosecond()), 3650);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -42,13 +44,13 @@ impl Authority {
         })
     }
 
-    /// In PEM.
+    /// The authority's certificate, in PEM.
     pub fn certificate(&self) -> String {
         self.issuer.pem()
     }
 
-    /// A TLS server that answers as `host`.
-    pub(crate) fn server_for(
+    /// Returns a TLS configuration with a certificate for `host`.
+    pub(crate) fn server_config(
         &self,
         host: &Host,
         preferred: Preferred,
@@ -78,13 +80,14 @@ impl Authority {
             Preferred::Http2 => ["h2", "http/1.1", "http/1.0"],
         };
         server.alpn_protocols = protocols.map(Vec::from).into();
-        if servers.len() == CACHED_HOSTS {
+        if servers.len() == MAX_CACHED_HOSTS {
             servers.clear();
         }
         Ok(servers.entry((host.clone(), preferred)).or_insert(Arc::new(server)).clone())
     }
 }
 
+/// The cryptography for all TLS in this crate.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }

@@ -1,5 +1,5 @@
-//! Requests whose bodies decide whether they pass. Nothing of one goes upstream before it is
-//! judged.
+//! Buffers and checks request bodies. If the body decides whether a request is allowed, no byte
+//! goes upstream before the check.
 
 use std::time::Duration;
 
@@ -16,10 +16,11 @@ use tokio::time::timeout;
 use crate::denial::Denial;
 use crate::git::pushes::Pushes;
 use crate::git::{Branches, push};
-use crate::limits::Allowance;
+use crate::limits::Limiter;
 use crate::model;
-use crate::rules::BodyRule;
+use crate::permit::BodyRule;
 
+/// The body of a request or a response that passes through the proxy.
 pub type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 
 pub(crate) fn boxed<B>(body: B) -> Body
@@ -31,59 +32,77 @@ where
     body.map_err(std::io::Error::other).boxed_unsync()
 }
 
-/// The most of a body that is held to be read or signed. It is also the Messages API's own limit.
-pub(crate) const LARGEST_HELD: usize = 32 << 20;
+/// The largest body that is buffered to be checked or signed. The Messages API has the same limit.
+pub(crate) const MAX_BUFFERED_BODY: usize = 32 << 20;
 
-/// How long a client has to send what must be held.
-const HOLD_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a client has to send a body that must be buffered.
+const BUFFER_TIMEOUT: Duration = Duration::from_secs(120);
 
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A body that is already in memory.
 pub(crate) fn full(bytes: Bytes) -> Body {
     boxed(Full::new(bytes))
 }
 
-/// Returns once the client has finished sending, or has had a while to.
-/// An earlier answer resets the stream, and many clients then report that in place of the refusal.
+/// Makes `body` own `slot`, so that the request counts against its limit until the body is dropped.
+pub(crate) fn with_slot(
+    body: Body,
+    slot: OwnedSemaphorePermit,
+) -> impl hyper::body::Body<Data = Bytes, Error = std::io::Error> {
+    // Unlike `map_frame`, `map_err` preserves the body's size hint.
+    body.map_err(move |error| {
+        let _owned = &slot;
+        error
+    })
+}
+
+/// Reads and drops the rest of a body, for at most [`DISCARD_TIMEOUT`]. A response before the end
+/// of the body resets the stream, and many clients then report the reset and not the denial.
 pub(crate) async fn discard(mut body: Body) {
     let _ = timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
-/// Bytes that count against the sandbox's allowance until the last copy is dropped.
-struct Held {
+/// Bytes that count against the sandbox's memory limit until the last copy is dropped.
+struct Buffered {
     bytes: Bytes,
     _memory: OwnedSemaphorePermit,
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for Buffered {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
 /// Reads the whole body, and leaves a copy in its place.
-pub(crate) async fn hold(
-    allowance: &Allowance,
+pub(crate) async fn buffer(
+    limiter: &Limiter,
     body: &mut Body,
-    largest: usize,
+    max_bytes: usize,
 ) -> Result<Bytes, Denial> {
     let declared = body.size_hint().upper().unwrap_or(u64::MAX);
-    let memory = allowance.memory(declared.min(largest as u64) as usize).await;
+    let memory = limiter.memory(declared.min(max_bytes as u64) as usize).await;
     let Ok(Ok(collected)) =
-        timeout(HOLD_TIMEOUT, Limited::new(&mut *body, largest).collect()).await
+        timeout(BUFFER_TIMEOUT, Limited::new(&mut *body, max_bytes).collect()).await
     else {
-        let message =
-            format!("the request's body is cut short, too slow or over {} MiB", largest >> 20);
+        let message = format!(
+            "cannot check the request: its body is incomplete, took over {} seconds, or is larger \
+             than {} MiB",
+            BUFFER_TIMEOUT.as_secs(),
+            max_bytes >> 20
+        );
         return Err(Denial::request("unreadable body", message));
     };
-    let bytes = Bytes::from_owner(Held { bytes: collected.to_bytes(), _memory: memory });
+    let bytes = Bytes::from_owner(Buffered { bytes: collected.to_bytes(), _memory: memory });
     *body = full(bytes.clone());
     Ok(bytes)
 }
 
-/// Leaves in `body` what may go upstream, or after a denial what the client has yet to send.
-pub(crate) async fn admit(
-    allowance: &Allowance,
+/// Checks a body against `rule`. On success, `body` holds what may go upstream. After a denial, it
+/// holds what the client has not sent yet.
+pub(crate) async fn check(
+    limiter: &Limiter,
     rule: &BodyRule,
     headers: &HeaderMap,
     body: &mut Body,
@@ -93,71 +112,80 @@ pub(crate) async fn admit(
     match rule {
         BodyRule::Any => Ok(()),
         BodyRule::NoModelFetch => {
-            model::check_no_fetch(headers, &hold(allowance, body, LARGEST_HELD).await?)
+            model::check_no_fetch(headers, &buffer(limiter, body, MAX_BUFFERED_BODY).await?)
         }
-        _ if headers.contains_key(CONTENT_ENCODING) => {
-            Err(Denial::request("unreadable body", "a write to a git host may not be compressed"))
-        }
-        BodyRule::GitJson(field) => field.check(&hold(allowance, body, LARGEST_HELD).await?),
+        _ if headers.contains_key(CONTENT_ENCODING) => Err(Denial::request(
+            "unreadable body",
+            "a write to a git host may not be compressed. Send the request without \
+             Content-Encoding",
+        )),
+        BodyRule::GitJson(field) => field.check(&buffer(limiter, body, MAX_BUFFERED_BODY).await?),
         BodyRule::Push(branches) => {
-            admit_push(allowance, branches, pushes, body).await.map(|push| on_push(&push))
+            check_push(limiter, branches, pushes, body).await.map(|push| on_push(&push))
         }
     }
 }
 
-fn refuse_push(why: &str) -> Denial {
+fn deny_push(why: &str) -> Denial {
     Denial::request("git push", why)
 }
 
-/// Holds only the commands. The pack that follows them streams.
-async fn admit_push(
-    allowance: &Allowance,
+/// Buffers only the push's commands. The pack that follows them is streamed.
+async fn check_push(
+    limiter: &Limiter,
     branches: &Branches,
     pushes: &Pushes,
     body: &mut Body,
 ) -> Result<push::Push, Denial> {
-    let memory = allowance.memory(2 * push::MAX_BYTES).await;
-    let (push, start) = timeout(HOLD_TIMEOUT, read_commands(body))
+    let memory = limiter.memory(2 * push::MAX_BYTES).await;
+    let (push, head) = timeout(BUFFER_TIMEOUT, read_commands(body))
         .await
-        .map_err(|_| refuse_push("the push is too slow"))??;
-    let verdict = match push.judge(branches) {
-        Ok(()) => push.reject_for(pushes.refusal(&push).await),
+        .map_err(|_| deny_push("the push timed out before its commands arrived. Push again"))??;
+    let verdict = match push.check(branches) {
+        Ok(()) => push.reject_for(pushes.check(&push).await),
         rejected => rejected,
     };
     if let Err(rejection) = verdict {
-        // git reads no answer until it has sent its whole pack, however long that takes.
+        // git reads no response until it has sent its whole pack, however long that takes.
         while let Some(Ok(_)) = body.frame().await {}
         return Err(Denial {
             git_report: rejection.report.map(Bytes::from),
-            ..refuse_push(&rejection.reason)
+            ..deny_push(&rejection.reason)
         });
     } else if push.is_probe() {
         let has_more = Limited::new(&mut *body, 0).collect().await.is_err();
-        if start != "0000" || has_more {
-            return Err(refuse_push("the push has no commands"));
+        if head != "0000" || has_more {
+            return Err(deny_push("the push has no commands"));
         }
-        *body = full(start);
+        *body = full(head);
         return Ok(push);
     }
-    let start =
-        stream::iter([Ok(Frame::data(Bytes::from_owner(Held { bytes: start, _memory: memory })))]);
-    *body = StreamBody::new(start.chain(BodyStream::new(std::mem::take(body)))).boxed_unsync();
+    let head = stream::iter([Ok(Frame::data(Bytes::from_owner(Buffered {
+        bytes: head,
+        _memory: memory,
+    })))]);
+    *body = StreamBody::new(head.chain(BodyStream::new(std::mem::take(body)))).boxed_unsync();
     Ok(push)
 }
 
-/// Also returns all that was read.
+/// Returns the push's commands, and all the bytes that were read to get them.
 async fn read_commands(body: &mut Body) -> Result<(push::Push, Bytes), Denial> {
-    let (mut start, mut parse_at) = (BytesMut::new(), 0);
+    let mut head = BytesMut::new();
+    let mut parse_at = 0;
     loop {
         let data = body.frame().await.and_then(|frame| frame.ok()?.into_data().ok());
-        start.extend_from_slice(data.as_deref().unwrap_or_default());
-        // Parsing only as the size doubles keeps a client that sends single bytes from costing
-        // quadratic time.
-        if start.len() >= parse_at || data.is_none() {
-            match push::parse(&start).map_err(refuse_push)? {
-                Some(push) => return Ok((push, start.freeze())),
-                None if data.is_none() => return Err(refuse_push("the push is cut short")),
-                None => parse_at = 2 * start.len(),
+        head.extend_from_slice(data.as_deref().unwrap_or_default());
+        // Parse only when the size has doubled, so that a client that sends single bytes cannot
+        // cost quadratic time.
+        if head.len() >= parse_at || data.is_none() {
+            match push::parse(&head).map_err(|error| deny_push(&error.to_string()))? {
+                Some(push) => return Ok((push, head.freeze())),
+                None if data.is_none() => {
+                    return Err(deny_push(
+                        "the push ended in the middle of its commands. Push again",
+                    ));
+                }
+                None => parse_at = 2 * head.len(),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The company's own proxy, named by `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+//! Connects through a company's own proxy, which `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` name.
 
 use std::io;
 
@@ -7,27 +7,30 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::rules::Destination;
+use crate::destination::Destination;
 
 pub(crate) struct CompanyProxy(Intercept);
 
 impl CompanyProxy {
-    /// The proxy that stands before this destination, if one does. All but plain HTTP on port 80
+    /// The proxy to use for this destination, if any. Everything except plain HTTP on port 80
     /// counts as HTTPS.
-    pub(crate) fn before(settings: &Matcher, to: &Destination) -> Option<Self> {
+    pub(crate) fn for_destination(settings: &Matcher, to: &Destination) -> Option<Self> {
         let scheme = if to.port == 80 { "http" } else { "https" };
         settings.intercept(&format!("{scheme}://{}:{}", to.host, to.port).parse().ok()?).map(Self)
     }
 
+    /// The value for `Proxy-Authorization`, if the proxy's URL has a user.
     pub(crate) fn login(&self) -> Option<&HeaderValue> {
         self.0.basic_auth()
     }
 
-    /// The operator named it, so its own address is not judged.
+    /// The operator chose this proxy, so its address is not checked against the blocked ranges.
     pub(crate) async fn connect(&self) -> io::Result<TcpStream> {
         let uri = self.0.uri();
         if uri.scheme_str() != Some("http") {
-            return Err(io::Error::other("the company proxy's address must start with http://"));
+            return Err(io::Error::other(
+                "the company proxy's URL must start with http://. Check HTTPS_PROXY and HTTP_PROXY",
+            ));
         }
         let stream = TcpStream::connect(format!(
             "{}:{}",
@@ -35,9 +38,12 @@ impl CompanyProxy {
             uri.port_u16().unwrap_or(80)
         ))
         .await;
-        stream.map_err(|error| io::Error::other(format!("the company proxy: {error}")))
+        stream.map_err(|error| {
+            io::Error::other(format!("cannot connect to the company proxy: {error}"))
+        })
     }
 
+    /// Opens a tunnel to the destination with `CONNECT`.
     pub(crate) async fn tunnel(&self, to: &Destination) -> io::Result<TcpStream> {
         let mut stream = self.connect().await?;
         let login = self.login().and_then(|login| login.to_str().ok());
@@ -52,7 +58,7 @@ impl CompanyProxy {
                 .as_bytes(),
             )
             .await?;
-        // A byte at a time, because what follows the head is the server's.
+        // Read one byte at a time, because the bytes after the head come from the server.
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") && head.len() < 16 << 10 {
             head.push(stream.read_u8().await?);

@@ -1,4 +1,4 @@
-//! One connection from a sandbox: tunnelled, terminated or refused.
+//! Handles one connection from a sandbox: tunnels it, intercepts it or denies it.
 
 use std::io;
 use std::sync::Arc;
@@ -9,26 +9,27 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::authority::Preferred;
-use crate::client::Client;
+use crate::client_stream::ClientStream;
 use crate::denial::Denial;
-use crate::forward::{self, Handling, Scope};
-use crate::opening::{self, Opening};
-use crate::proxy::Shared;
-use crate::rules::{Destination, Rules, UNLISTED, Verdict, name_mismatch};
+use crate::destination::{Destination, name_mismatch};
+use crate::http_server::{self, Handling, Transport};
+use crate::rules::{Rules, UNLISTED, Verdict};
+use crate::shared::Shared;
+use crate::sniff::{self, Protocol};
 use crate::tunnel;
 use crate::upstream::DialError;
 
-/// How long a client has to say what it wants, and again to finish the TLS handshake.
-pub(crate) const OPENING_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a client has to send its first bytes, and again to finish the TLS handshake.
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Away from the web ports, a client that is silent this long is waiting for the server to speak
-/// first.
-pub(crate) const GREETING_WAIT: Duration = Duration::from_millis(200);
+/// On ports other than 80 and 443, a client that is silent for this long is waiting for the server
+/// to speak first.
+pub(crate) const SERVER_FIRST_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// `seen` holds what the client has sent so far.
+/// Serves a connection until it ends. `seen` holds what the client has sent so far.
 pub(crate) async fn serve(
     shared: Arc<Shared>,
-    mut client: Client,
+    mut client: ClientStream,
     to: Destination,
     mut seen: Vec<u8>,
 ) -> io::Result<()> {
@@ -42,26 +43,26 @@ pub(crate) async fn serve(
         shared.record(&to, Err(denial)).await?;
     }
     let client_speaks_first = matches!(to.port, 80 | 443) || verdict == Verdict::Intercept;
-    let patience = if client_speaks_first { OPENING_TIMEOUT } else { GREETING_WAIT };
-    let opening = match timeout(patience, opening::read(&mut client, &mut seen)).await {
-        Ok(opening) => opening?,
-        Err(_) if !client_speaks_first => Opening::Other,
+    let sniff_timeout = if client_speaks_first { HANDSHAKE_TIMEOUT } else { SERVER_FIRST_TIMEOUT };
+    let protocol = match timeout(sniff_timeout, sniff::read(&mut client, &mut seen)).await {
+        Ok(protocol) => protocol?,
+        Err(_) if !client_speaks_first => Protocol::Other,
         Err(elapsed) => return Err(elapsed.into()),
     };
 
-    let refuse = async |denial: Denial| {
-        shared.record(&to, Err(&denial)).await.map(|()| Handling::Refuse(denial))
+    let deny = async |denial: Denial| {
+        shared.record(&to, Err(&denial)).await.map(|()| Handling::Deny(denial))
     };
-    let handling = match (verdict, &opening) {
-        (Verdict::Deny(denial), _) => Handling::Refuse(denial),
-        (_, Opening::Tls { server_name: Some(name) }) if !to.is_named_by(name) => {
-            refuse(name_mismatch(&to, "its TLS server name", name)).await?
+    let handling = match (verdict, &protocol) {
+        (Verdict::Deny(denial), _) => Handling::Deny(denial),
+        (_, Protocol::Tls { server_name: Some(name) }) if !to.is_named_by(name) => {
+            deny(name_mismatch(&to, "the TLS server name", name)).await?
         }
-        (Verdict::Intercept | Verdict::Tunnel { any_protocol: false, .. }, Opening::Other) => {
-            refuse(not_web(&to)).await?
+        (Verdict::Intercept | Verdict::Tunnel { any_protocol: false, .. }, Protocol::Other) => {
+            deny(not_http_or_tls(&to)).await?
         }
-        // Plain HTTP is always read, because only then can its Host be checked.
-        (Verdict::Intercept, _) | (_, Opening::Http) => Handling::Judge,
+        // Plain HTTP is always intercepted, because only then can its Host be checked.
+        (Verdict::Intercept, _) | (_, Protocol::Http) => Handling::Check,
         (Verdict::Tunnel { rule, .. }, _) => match shared.upstream.dial(&to).await {
             Ok(server) => {
                 shared.record(&to, Ok(&rule)).await?;
@@ -74,7 +75,7 @@ pub(crate) async fn serve(
                 )
                 .await;
             }
-            Err(DialError::Denied(denial)) => refuse(denial).await?,
+            Err(DialError::Denied(denial)) => deny(denial).await?,
             Err(DialError::Failed(error)) => {
                 shared.record(&to, Ok(&rule)).await?;
                 Handling::Fail(error.to_string())
@@ -82,12 +83,12 @@ pub(crate) async fn serve(
         },
     };
 
-    let client = client.replaying(seen);
-    match opening {
-        Opening::Other => Ok(()),
-        Opening::Http => forward::serve(shared, client, to, Scope::Plain, handling).await,
-        Opening::Tls { server_name } => {
-            // A refusal is readable only under the name that the client expects.
+    let client = client.with_unread(seen);
+    match protocol {
+        Protocol::Other => Ok(()),
+        Protocol::Http => http_server::serve(shared, client, to, Transport::Plain, handling).await,
+        Protocol::Tls { server_name } => {
+            // A client can read a denial only if the certificate has the name that it expects.
             let host =
                 server_name.and_then(|name| name.parse::<Host>().ok()).unwrap_or(to.host.clone());
             // Over HTTP/2, libcurl 7.88 (Debian 12's) sends part of an upload twice if its socket
@@ -96,22 +97,26 @@ pub(crate) async fn serve(
             let is_git_host = shared.rules().is_ok_and(|rules| rules.is_git_host(&to));
             let preferred = if is_git_host { Preferred::Http1 } else { Preferred::Http2 };
             let acceptor = TlsAcceptor::from(
-                shared.authority.server_for(&host, preferred).map_err(io::Error::other)?,
+                shared.authority.server_config(&host, preferred).map_err(io::Error::other)?,
             );
-            let client = timeout(OPENING_TIMEOUT, acceptor.accept(client)).await??;
-            forward::serve(shared, client, to, Scope::Tls, handling).await
+            let client = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(client)).await??;
+            http_server::serve(shared, client, to, Transport::Tls, handling).await
         }
     }
 }
 
+/// What the current rules say about a destination. With no rules, everything is denied.
 pub(crate) fn verdict(rules: Option<&Rules>, to: &Destination) -> Verdict {
-    rules.map_or_else(|| Verdict::Deny(Denial::no_policy()), |rules| rules.judge_destination(to))
+    rules.map_or_else(|| Verdict::Deny(Denial::no_policy()), |rules| rules.check_destination(to))
 }
 
-fn not_web(to: &Destination) -> Denial {
+fn not_http_or_tls(to: &Destination) -> Denial {
     Denial::request(
         "not HTTP",
-        format!("only HTTP and TLS may pass to {} on port {}", to.host, to.port),
+        format!(
+            "only HTTP and TLS are allowed to {} on port {}, and this connection is neither",
+            to.host, to.port
+        ),
     )
 }
 
@@ -129,6 +134,6 @@ pub(crate) async fn while_allowed(
     };
     tokio::select! {
         result = transfer => result,
-        () = revoked => Err(io::Error::other("the policy no longer allows it")),
+        () = revoked => Err(io::Error::other("the policy no longer allows this connection")),
     }
 }

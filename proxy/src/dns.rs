@@ -1,5 +1,5 @@
-//! The sandbox's name server. It gives each name a made-up address and asks nobody, so no query
-//! leaves.
+//! The sandbox's DNS server. It gives each name a synthetic address and asks no other server, so no
+//! query leaves the host.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -11,10 +11,11 @@ use hickory_proto::rr::{RData, Record, RecordType};
 use tokio::net::UdpSocket;
 
 /// The addresses are 198.18.0.1 upwards, in a range that is reserved and never routed.
-const FIRST: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
-const CAPACITY: usize = 65_000;
+const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 1).to_bits();
+const MAX_NAMES: usize = 65_000;
 
-/// The names that one sandbox has looked up. When it is full, the oldest gives up its address.
+/// The names that one sandbox has looked up. When the table is full, the oldest name's address is
+/// reused.
 #[derive(Default)]
 pub(crate) struct Names(Mutex<Table>);
 
@@ -29,30 +30,33 @@ impl Names {
     fn address_of(&self, host: Host) -> Ipv4Addr {
         let table = &mut *self.0.lock().expect("no panic holds this lock");
         let slot = table.slots.get(&host).copied().unwrap_or_else(|| {
-            let slot = table.issued % CAPACITY;
+            let slot = table.issued % MAX_NAMES;
             table.issued += 1;
             match table.hosts.get_mut(slot) {
-                Some(oldest) => drop(table.slots.remove(&std::mem::replace(oldest, host.clone()))),
+                Some(oldest) => {
+                    let evicted = std::mem::replace(oldest, host.clone());
+                    table.slots.remove(&evicted);
+                }
                 None => table.hosts.push(host.clone()),
             }
             table.slots.insert(host, slot);
             slot
         });
-        Ipv4Addr::from_bits(FIRST + slot as u32)
+        Ipv4Addr::from_bits(FIRST_ADDRESS + slot as u32)
     }
 
-    /// The name that this address was given for, or else the address itself.
+    /// The name that was given this address, or else the address itself.
     pub(crate) fn host_at(&self, address: IpAddr) -> Host {
         let IpAddr::V4(v4) = address else { return address.into() };
         let table = self.0.lock().expect("no panic holds this lock");
         table
             .hosts
-            .get(v4.to_bits().wrapping_sub(FIRST) as usize)
+            .get(v4.to_bits().wrapping_sub(FIRST_ADDRESS) as usize)
             .cloned()
             .unwrap_or_else(|| address.into())
     }
 
-    fn answer(&self, packet: &[u8], may_reach: impl Fn(&Host) -> bool) -> Option<Vec<u8>> {
+    fn respond(&self, packet: &[u8], may_reach: impl Fn(&Host) -> bool) -> Option<Vec<u8>> {
         let request = Message::from_vec(packet)
             .ok()
             .filter(|request| request.metadata.message_type == MessageType::Query)?;
@@ -80,20 +84,21 @@ impl Names {
         response.to_vec().ok()
     }
 
+    /// Answers queries for ever. A reserved name exists only if `may_reach` accepts it.
     pub(crate) async fn serve(&self, socket: UdpSocket, may_reach: impl Fn(&Host) -> bool) {
         let mut packet = [0; 1500];
         loop {
             if let Ok((length, client)) = socket.recv_from(&mut packet).await
-                && let Some(answer) = self.answer(&packet[..length], &may_reach)
+                && let Some(answer) = self.respond(&packet[..length], &may_reach)
             {
-                // A client that has gone needs no answer.
+                // The send fails only if the client has gone.
                 let _ = socket.send_to(&answer, client).await;
             }
         }
     }
 }
 
-/// Whether RFC 2606 keeps this name out of use. Projects' tests look such names up, and expect that
+/// Whether RFC 2606 reserves this name. Projects' tests look up such names, and expect the lookup
 /// to fail.
 fn is_reserved(name: &str) -> bool {
     let below = |domain| name.strip_suffix(domain).is_some_and(|start| start != "www");
@@ -109,11 +114,11 @@ mod tests {
 
     use super::*;
 
-    fn ask(names: &Names, name: &str, kind: RecordType) -> Vec<IpAddr> {
+    fn resolve(names: &Names, name: &str, kind: RecordType) -> Vec<IpAddr> {
         let mut request = Message::query();
         request.add_query(Query::query(Name::from_ascii(name).unwrap(), kind));
         let response =
-            Message::from_vec(&names.answer(&request.to_vec().unwrap(), |_| false).unwrap())
+            Message::from_vec(&names.respond(&request.to_vec().unwrap(), |_| false).unwrap())
                 .unwrap();
         assert_eq!(response.metadata.response_code, ResponseCode::NoError);
         response.answers.iter().filter_map(|record| record.data.ip_addr()).collect()
@@ -122,11 +127,11 @@ mod tests {
     #[test]
     fn an_address_leads_back_to_its_name() {
         let names = Names::default();
-        let address = ask(&names, "A.Test.", RecordType::A);
-        assert_eq!(ask(&names, "a.test.", RecordType::A), address);
-        assert_ne!(ask(&names, "b.test.", RecordType::A), address);
+        let address = resolve(&names, "A.Test.", RecordType::A);
+        assert_eq!(resolve(&names, "a.test.", RecordType::A), address);
+        assert_ne!(resolve(&names, "b.test.", RecordType::A), address);
         assert_eq!(names.host_at(address[0]).to_string(), "a.test");
-        assert!(ask(&names, "a.test.", RecordType::AAAA).is_empty());
+        assert!(resolve(&names, "a.test.", RecordType::AAAA).is_empty());
     }
 
     #[test]
@@ -135,14 +140,12 @@ mod tests {
             let mut request = Message::query();
             request.add_query(Query::query(Name::from_ascii(name).unwrap(), RecordType::A));
             let response =
-                Names::default().answer(&request.to_vec().unwrap(), |_| is_named).unwrap();
+                Names::default().respond(&request.to_vec().unwrap(), |_| is_named).unwrap();
             Message::from_vec(&response).unwrap().metadata.response_code != ResponseCode::NXDomain
         };
-        assert!(["fake.example.com.", "a.invalid.", "a.example."].iter().all(|name| !exists(
-            name, false
-        ) && exists(
-            name, true
-        )));
+        for name in ["fake.example.com.", "a.invalid.", "a.example."] {
+            assert!(!exists(name, false) && exists(name, true), "{name}");
+        }
         assert!(
             ["example.com.", "www.example.org.", "a.test."].iter().all(|name| exists(name, false))
         );
@@ -151,11 +154,11 @@ mod tests {
     #[test]
     fn a_flood_of_names_takes_bounded_memory() {
         let names = Names::default();
-        let last = (0..CAPACITY + 10)
+        let last = (0..MAX_NAMES + 10)
             .map(|n| names.address_of(format!("h{n}.test").parse().unwrap()))
             .last()
             .unwrap();
-        assert_eq!(names.host_at(last.into()).to_string(), format!("h{}.test", CAPACITY + 9));
-        assert_eq!(names.0.lock().unwrap().slots.len(), CAPACITY);
+        assert_eq!(names.host_at(last.into()).to_string(), format!("h{}.test", MAX_NAMES + 9));
+        assert_eq!(names.0.lock().unwrap().slots.len(), MAX_NAMES);
     }
 }

@@ -1,13 +1,15 @@
-//! What a session may do on a git host, and which requests get its owner's token.
+//! Decides what a session may do on a git host, and which requests get its owner's token.
 
+mod access;
+mod attached;
 mod branches;
 pub(crate) mod graphql;
 pub(crate) mod lfs;
-mod moved;
-mod pages;
+mod pagination;
 pub(crate) mod push;
 pub(crate) mod pushes;
-mod reply;
+mod redirects;
+mod response;
 mod rest;
 mod review;
 pub(crate) mod signature;
@@ -15,23 +17,27 @@ mod workflows;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::Repository;
-use berth_protocol::account::GitLogin;
+
 use berth_protocol::egress::{PLACEHOLDER, Policy};
 use berth_protocol::github::Api;
 use http::HeaderName;
-use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 use http::request::Parts;
 
 pub(crate) use branches::Branches;
-pub(crate) use reply::Reply;
-pub(crate) use rest::Field;
+pub(crate) use response::ResponseKind;
+pub(crate) use rest::JsonField;
 
+use self::access::{check_read, check_write};
+use self::attached::{Attached, Target, is_lfs};
 use crate::credential::{is_read, overrides_method};
 use crate::denial::Denial;
+use crate::destination::Destination;
 use crate::path;
-use crate::rules::{BodyRule, Destination, Pass, Phase};
+use crate::permit::{BodyRule, Permit};
+use crate::rules::Phase;
 
-/// Hosts that take writes to repositories, and so are under these rules in every session.
+/// Public hosts that accept writes to repositories. The git rules apply to them in every session.
 const FORGES: [&str; 10] = [
     "github.com",
     "www.github.com",
@@ -45,66 +51,36 @@ const FORGES: [&str; 10] = [
     "api.bitbucket.org",
 ];
 
-/// Where github.com serves a repository's files and archives, and what their paths have before its
-/// name.
-const DOWNLOAD_HOSTS: [(&str, &str); 3] = [
-    ("raw.githubusercontent.com", "/"),
-    ("codeload.github.com", "/"),
-    ("media.githubusercontent.com", "/media/"),
-];
-
-/// Where GitLab keeps a repository's large files.
-const GITLAB_LFS: &str = "/gitlab-lfs/objects/";
-
-/// The rule in the audit log for a write that a git host may not get.
+/// The rule in the audit log for a denied write to a git host.
 const HOST_WRITE: &str = "git host write";
 
+/// The part of a policy that applies to git hosts.
 pub(crate) struct GitRules {
     repositories: Vec<Attached>,
     /// The hosts that the session's owner has connected.
     hosts: Vec<Destination>,
     /// `None` if the session may only read, as while a snapshot is built.
     writable: Option<Branches>,
+    /// The line that is added to each comment that the session writes.
     signature: Option<String>,
-}
-
-struct Attached {
-    repository: Repository,
-    api: Api,
-    login: Option<GitLogin>,
-}
-
-/// One face of an attached repository, with the path below it.
-#[derive(Clone, Copy)]
-enum Target<'a> {
-    Git(&'a str),
-    Api(&'a str),
-    /// Where gh reads which version of GitHub Enterprise it talks to.
-    Version,
 }
 
 impl GitRules {
     pub(crate) fn new(policy: &Policy, phase: Phase) -> Self {
-        let writable = (phase == Phase::Agent && !policy.read_only).then(|| Branches::of(policy));
+        let writable =
+            (phase == Phase::Agent && !policy.read_only).then(|| Branches::from_policy(policy));
         let attach = |repository: &Repository| {
             let (host, port) = (repository.host(), repository.port());
-            let own = policy
-                .repository_logins
-                .iter()
-                .find(|own| own.repository == *repository)
-                .map(|own| own.login.clone());
-            let hosts = || {
-                policy
-                    .git_hosts
-                    .iter()
-                    .find(|known| known.host == *host && known.port == port)?
-                    .login
-                    .clone()
+            let repository_login =
+                policy.repository_logins.iter().find(|entry| entry.repository == *repository);
+            let host_login = || {
+                let mut hosts = policy.git_hosts.iter();
+                hosts.find(|known| known.host == *host && known.port == port)?.login.clone()
             };
             Attached {
                 repository: repository.clone(),
                 api: Api::of(host, port),
-                login: own.or_else(hosts),
+                login: repository_login.map(|entry| entry.login.clone()).or_else(host_login),
             }
         };
         let hosts = policy
@@ -115,7 +91,8 @@ impl GitRules {
         Self { repositories, hosts: hosts.collect(), writable, signature: policy.signature.clone() }
     }
 
-    pub(crate) fn governs(&self, to: &Destination) -> bool {
+    /// Whether the destination is a git host, so that these rules apply to it.
+    pub(crate) fn is_git_host(&self, to: &Destination) -> bool {
         let web = matches!(to.port, 80 | 443);
         let serves = |host, port| host == &to.host && (web || port == to.port);
         (web && to.host.name().is_some_and(|name| FORGES.contains(&name)))
@@ -125,37 +102,43 @@ impl GitRules {
             || self.hosts.iter().any(|known| serves(&known.host, known.port))
     }
 
+    /// Whether an attached repository or its API is on this host, on any port.
     pub(crate) fn has_host(&self, host: &berth_protocol::Host) -> bool {
         self.repositories
             .iter()
             .any(|attached| attached.repository.host() == host || attached.api.host == *host)
     }
 
+    /// Whether the destination serves an attached repository, its API or its downloads.
     pub(crate) fn has_repository_at(&self, to: &Destination) -> bool {
-        self.repositories
-            .iter()
-            .any(|one| one.serves_git(to) || one.serves_api(to) || one.download_root(to).is_some())
+        self.repositories.iter().any(|attached| {
+            attached.serves_git(to)
+                || attached.serves_api(to)
+                || attached.download_root(to).is_some()
+        })
     }
 
     /// `None` unless the request reads a file or an archive of an attached repository from one of
     /// GitHub's download hosts.
-    pub(crate) fn judge_download(
+    pub(crate) fn check_download(
         &self,
         to: &Destination,
         tls: bool,
         request: &Parts,
-    ) -> Option<Result<Pass, Denial>> {
+    ) -> Option<Result<Permit, Denial>> {
         let path = request.uri.path();
         let attached = self.repositories.iter().find(|attached| attached.has_download(to, path))?;
         if !tls || !is_read(request) || path::is_ambiguous(path) {
             return None;
         }
         let remove = self.placeholder_header(to, request).into_iter().collect();
-        let pass =
-            Pass { remove, ..Pass::by(format!("repository {}", attached.repository.name())) };
+        let permit = Permit {
+            remove,
+            ..Permit::allowed_by(format!("repository {}", attached.repository.name()))
+        };
         Some(match attached.login.clone().filter(|_| !has_own_token(request)) {
-            Some(login) => pass.with_secret(AUTHORIZATION, "token", login.token),
-            None => Ok(pass),
+            Some(login) => permit.with_secret(AUTHORIZATION, "token", login.token),
+            None => Ok(permit),
         })
     }
 
@@ -171,37 +154,40 @@ impl GitRules {
         (is_download_host && !has_own_token(request)).then_some(AUTHORIZATION)
     }
 
-    /// `level` is what the network level says of the host. It decides for everything but attached
-    /// repositories.
-    pub(crate) fn judge(
+    /// Checks a request to a git host. `level` is the network level's decision about the host, and
+    /// applies to everything except attached repositories.
+    pub(crate) fn check(
         &self,
         to: &Destination,
         tls: bool,
         request: &Parts,
         level: Result<String, Denial>,
-    ) -> Result<Pass, Denial> {
+    ) -> Result<Permit, Denial> {
         let path = request.uri.path();
         if path::is_ambiguous(path) {
             return Err(Denial::request(
                 "git path",
-                "a path with dot segments or empty ones is refused on a git host",
+                "a path on a git host may not have \".\", \"..\" or empty segments. Remove them \
+                 from the URL",
             ));
         }
-        // A server would refuse the placeholder, even for what anyone may read.
+        // A server would reject the placeholder token, even for a public repository.
         let has_own_token = has_own_token(request);
-        let pass = |rule, body| Pass {
+        let allow = |rule, body| Permit {
             body,
             remove: Vec::from_iter((!has_own_token).then_some(AUTHORIZATION)),
-            ..Pass::by(rule)
+            ..Permit::allowed_by(rule)
         };
         let login = |attached: &Attached| attached.login.clone().filter(|_| tls && !has_own_token);
 
         let at_endpoint = self
             .repositories
             .iter()
-            .filter(|one| one.serves_api(to) && path == one.api.graphql_path);
+            .filter(|attached| attached.serves_api(to) && path == attached.api.graphql_path);
         let repositories: Vec<_> = at_endpoint
-            .map(|one| (one.repository.name().to_owned(), login(one).map(|login| login.token)))
+            .map(|attached| {
+                (attached.repository.name().to_owned(), login(attached).map(|login| login.token))
+            })
             .collect();
         if !repositories.is_empty() {
             if !tls
@@ -209,13 +195,16 @@ impl GitRules {
                 || request.uri.query().is_some()
                 || overrides_method(request)
             {
-                return Err(graphql::refusal("it must be a plain POST over HTTPS"));
+                return Err(graphql::denial(
+                    "the request must be a POST over HTTPS, with no query string or method \
+                     override",
+                ));
             }
             let scope = graphql::Scope { repositories, may_write: self.writable.is_some() };
-            return Ok(Pass {
+            return Ok(Permit {
                 graphql: Some(scope),
                 signature: self.signature.clone(),
-                ..pass("github graphql".into(), BodyRule::Any)
+                ..allow("github graphql".into(), BodyRule::Any)
             });
         }
 
@@ -225,170 +214,53 @@ impl GitRules {
             .find_map(|attached| Some((attached, attached.target(to, path)?)));
         let body = match (attached, &self.writable) {
             (Some((_, target)), Some(branches)) if !overrides_method(request) => {
-                judge_write(target, request, branches).transpose()
+                check_write(target, request, branches).transpose()
             }
             _ => None,
         };
-        let body = body.unwrap_or_else(|| judge_read(to, request))?;
-        let Some((attached, target)) = attached else { return level.map(|rule| pass(rule, body)) };
-        let mut pass = pass(format!("repository {}", attached.repository.name()), body);
+        let body = body.unwrap_or_else(|| check_read(to, request))?;
+        let Some((attached, target)) = attached else { return level.map(|rule| allow(rule, body)) };
+        let mut permit = allow(format!("repository {}", attached.repository.name()), body);
         let repository = || attached.repository.clone();
-        pass.reply = match target {
-            Target::Api(_) => Some(Reply::Api(repository())),
-            // With no token to lose, a fetch can follow a redirect by itself.
+        permit.response = match target {
+            Target::Api(_) => Some(ResponseKind::Api(repository())),
+            // A fetch that gets no token can follow a redirect by itself.
             Target::Git("/info/refs")
                 if login(attached).is_some()
                     || request.uri.query() == Some("service=git-receive-pack") =>
             {
-                Some(Reply::Refs(repository()))
+                Some(ResponseKind::Refs(repository()))
             }
-            Target::Git("/git-receive-pack") => Some(Reply::Push),
-            Target::Git("/info/lfs/objects/batch") => Some(Reply::LfsBatch),
-            Target::Git(route) if is_lfs(route) => Some(Reply::LfsObject(to.host.clone())),
+            Target::Git("/git-receive-pack") => Some(ResponseKind::Push),
+            Target::Git("/info/lfs/objects/batch") => Some(ResponseKind::LfsBatch),
+            Target::Git(route) if is_lfs(route) => Some(ResponseKind::LfsObject(to.host.clone())),
             _ => None,
         };
-        // The proxy can read these answers, and mask a login that they repeat, only if they are not
+        // The proxy can read these responses, and mask a token in them, only if they are not
         // compressed.
-        let is_plain =
-            matches!(pass.reply, Some(Reply::Push | Reply::LfsBatch | Reply::LfsObject(_)));
-        pass.remove.extend(is_plain.then_some(ACCEPT_ENCODING));
-        let is_prose = matches!(target, Target::Api(route) if !route.starts_with("/git/") && !route.starts_with("/contents/"));
-        pass.signature = self.signature.clone().filter(|_| is_prose && !is_read(request));
-        match (login(attached), target) {
-            (None, _) => Ok(pass),
-            (Some(login), Target::Api(_) | Target::Version) => {
-                pass.with_secret(AUTHORIZATION, "Bearer", login.token)
-            }
-            (Some(login), Target::Git(_)) => {
-                pass.with_login(login.username.as_deref().unwrap_or("x-access-token"), &login.token)
-            }
-        }
-    }
-}
-
-fn is_lfs(route: &str) -> bool {
-    route.starts_with("/info/lfs/") || route.starts_with(GITLAB_LFS)
-}
-
-/// `None` if the request is no write that an attached repository takes.
-fn judge_write(
-    target: Target,
-    request: &Parts,
-    branches: &Branches,
-) -> Result<Option<BodyRule>, Denial> {
-    let has_query = request.uri.query().is_some();
-    Ok(match (request.method.as_str(), target) {
-        ("GET", Target::Git("/info/refs")) => Some(BodyRule::Any),
-        ("POST", Target::Git("/git-receive-pack")) if !has_query => {
-            Some(BodyRule::Push(branches.clone()))
-        }
-        ("POST" | "PUT", Target::Git(lfs)) if is_lfs(lfs) && !lfs.ends_with("/unlock") => {
-            Some(BodyRule::Any)
-        }
-        // A server may take its parameters from the query as well as from the body that is checked.
-        (method, Target::Api(path)) if !is_read(request) && !has_query => {
-            Some(rest::judge_write(method, path, branches)?)
-        }
-        _ => None,
-    })
-}
-
-/// Any repository can be read. Some ways of reading are POSTs.
-fn judge_read(to: &Destination, request: &Parts) -> Result<BodyRule, Denial> {
-    let path = request.uri.path();
-    let mut query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-    if path.ends_with("/git-receive-pack")
-        || query.any(|(key, value)| key == "service" && value != "git-upload-pack")
-    {
-        return Err(Denial::request(
-            "git push",
-            "only the agent may push, and only to the session's own repositories",
-        ));
-    }
-    // An API may take a file's name last, and that name could be anything.
-    let is_api = path.starts_with("/api/")
-        || to
-            .host
-            .name()
-            .is_some_and(|name| name.starts_with("api.") || name.starts_with("uploads."));
-    let posts = |ending: &str, content_type: &str| {
-        let has_type = request
-            .headers
-            .get(CONTENT_TYPE)
-            .is_some_and(|value| value.as_bytes().starts_with(content_type.as_bytes()));
-        request.method == "POST"
-            && path.ends_with(ending)
-            && has_type
-            && !is_api
-            && !overrides_method(request)
-    };
-    if is_read(request) || posts("/git-upload-pack", "application/x-git-upload-pack-request") {
-        Ok(BodyRule::Any)
-    } else if posts("/info/lfs/objects/batch", "application/vnd.git-lfs+json") {
-        Ok(BodyRule::GitJson(Field::Download))
-    } else if is_api && path.ends_with("/graphql") {
-        Err(graphql::refusal("it has no repository on this host"))
-    } else {
-        Err(Denial::request(HOST_WRITE, format!("a session may not make this write to {to}")))
-    }
-}
-
-impl Attached {
-    /// Which face of this repository the request addresses, if any.
-    fn target<'a>(&self, to: &Destination, path: &'a str) -> Option<Target<'a>> {
-        let name = self.repository.name();
-        // GitHub ignores letter case. On another host, another case may be another repository.
-        let after = |path: &'a str, is_github: bool| {
-            let (start, rest) = path.split_at_checked(name.len())?;
-            (start == name || (is_github && start.eq_ignore_ascii_case(name))).then_some(rest)
+        let must_read = matches!(
+            permit.response,
+            Some(ResponseKind::Push | ResponseKind::LfsBatch | ResponseKind::LfsObject(_))
+        );
+        permit.remove.extend(must_read.then_some(ACCEPT_ENCODING));
+        let is_prose = match target {
+            Target::Api(route) => !route.starts_with("/git/") && !route.starts_with("/contents/"),
+            _ => false,
         };
-        if let Some(route) = path.strip_prefix(self.api.rest_root).filter(|_| self.serves_api(to)) {
-            if let Some(rest) =
-                route.strip_prefix("/repos/").and_then(|rest| path::below(after(rest, true)?, ""))
-            {
-                return Some(Target::Api(rest));
-            } else if route == "/meta" {
-                return Some(Target::Version);
+        permit.signature = self.signature.clone().filter(|_| is_prose && !is_read(request));
+        match (login(attached), target) {
+            (None, _) => Ok(permit),
+            (Some(login), Target::Api(_) | Target::Version) => {
+                permit.with_secret(AUTHORIZATION, "Bearer", login.token)
             }
+            (Some(login), Target::Git(_)) => permit
+                .with_login(login.username.as_deref().unwrap_or("x-access-token"), &login.token),
         }
-        let rest = after(path.strip_prefix('/')?, self.api.host != to.host)
-            .filter(|_| self.serves_git(to))?;
-        let service = rest.strip_prefix(".git").unwrap_or(rest);
-        let is_git = matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack")
-            || is_lfs(service);
-        is_git.then_some(Target::Git(service))
-    }
-
-    fn download_root(&self, to: &Destination) -> Option<&'static str> {
-        let is_on_github =
-            self.repository.host().name() == Some("github.com") && self.repository.port() == 443;
-        let (_, root) = DOWNLOAD_HOSTS
-            .into_iter()
-            .find(|(host, _)| to.host.name() == Some(host) && to.port == 443)?;
-        (is_on_github && self.repository.name().matches('/').count() == 1).then_some(root)
-    }
-
-    fn has_download(&self, to: &Destination, path: &str) -> bool {
-        let Some(root) = self.download_root(to) else { return false };
-        let prefix = format!("{root}{}/", self.repository.name());
-        path.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(&prefix))
-    }
-
-    fn serves_git(&self, to: &Destination) -> bool {
-        *self.repository.host() == to.host && self.repository.port() == to.port
-    }
-
-    /// GitHub's repositories have an owner and a name. Any other path would be a prefix of some, or
-    /// lie inside one.
-    fn serves_api(&self, to: &Destination) -> bool {
-        self.api.host == to.host
-            && self.api.port == to.port
-            && self.repository.name().matches('/').count() == 1
     }
 }
 
-/// The placeholder is no token, and neither is a masked one that an LFS server told the client to
-/// send back.
+/// Whether the client sent a real token. The placeholder does not count, and neither does a masked
+/// token that an LFS server told the client to send back.
 fn has_own_token(request: &Parts) -> bool {
     request.headers.get(AUTHORIZATION).is_some_and(|value| {
         let token = value.as_bytes().rsplit(|b| *b == b' ').next().unwrap_or_default();

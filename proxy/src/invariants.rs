@@ -1,5 +1,5 @@
-//! What must hold of each parser, whatever its input. The fuzz targets and a seeded test both check
-//! these.
+//! Properties that each parser must have for any input. The fuzz targets and a seeded test both
+//! check them.
 
 use std::sync::LazyLock;
 
@@ -8,13 +8,15 @@ use berth_protocol::{HostPattern, HostRule};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 
+use crate::destination::Destination;
 use crate::git::graphql::Scope;
 use crate::git::{Branches, push};
-use crate::opening::{Opening, classify};
 use crate::rule_set::RuleSet;
-use crate::rules::{Destination, Phase, Rules};
+use crate::rules::{Phase, Rules};
+use crate::sniff::{Protocol, classify};
 
-/// A rule has one spelling, opens its own host, and as a wildcard never its apex.
+/// A rule has one canonical spelling. An exact rule matches its host, and a wildcard never matches
+/// its own domain.
 pub fn host_rule(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let Ok(rule) = text.parse::<HostRule>() else { return };
@@ -26,11 +28,12 @@ pub fn host_rule(bytes: &[u8]) {
     assert_eq!(opens_host, matches!(rule.pattern(), HostPattern::Exact(_)));
 }
 
-/// Later bytes never change a verdict, and what opens as TLS is taken for nothing else.
+/// More bytes never change the detected protocol, and bytes that start as TLS are never detected as
+/// another protocol.
 pub fn tls_peek(bytes: &[u8]) {
     let whole = classify(bytes).ok().flatten();
     assert!(
-        !bytes.starts_with(&[0x16, 3]) || !matches!(whole, Some(Opening::Http | Opening::Other))
+        !bytes.starts_with(&[0x16, 3]) || !matches!(whole, Some(Protocol::Http | Protocol::Other))
     );
     for end in [1, 5, bytes.len() / 2, bytes.len().saturating_sub(1)] {
         let early = classify(&bytes[..end.min(bytes.len())]).ok().flatten();
@@ -38,10 +41,11 @@ pub fn tls_peek(bytes: &[u8]) {
     }
 }
 
-/// In a push that passes, a reader as lax as git's finds no ref but the session's.
+/// In an allowed push, a parser as lenient as git's finds no ref except the session's branch.
 pub fn git_push(mut bytes: &[u8]) {
-    let branches = Branches::of(&Policy { branch: Some("own".into()), ..Policy::default() });
-    if !matches!(push::parse(bytes), Ok(Some(push)) if push.judge(&branches).is_ok()) {
+    let branches =
+        Branches::from_policy(&Policy { branch: Some("own".into()), ..Policy::default() });
+    if !matches!(push::parse(bytes), Ok(Some(push)) if push.check(&branches).is_ok()) {
         return;
     }
     let length = |bytes: &[u8]| {
@@ -57,22 +61,21 @@ pub fn git_push(mut bytes: &[u8]) {
     }
 }
 
-/// A request such as `PUT /repos/…` gets the token only if a server that decodes and resolves its
-/// path would still find it in the attached repository. It is then no merge.
+/// A request such as `PUT /repos/…` gets the token only if its path is still in the attached
+/// repository after a server decodes and resolves it. Such a request is never a merge.
 pub fn api_path(bytes: &[u8]) {
     static RULES: LazyLock<Rules> = LazyLock::new(|| {
         let hosts = json!([{"host": "github.com", "port": 443, "login": {"token": "secret"}}]);
-        let policy = json!({"repositories": ["https://github.com/acme/app"], "git_hosts": hosts, "branch": "own"});
+        let policy = json!({"repositories": ["https://github.com/acme/app"], "git_hosts": hosts,
+            "branch": "own"});
         Rules::new(serde_json::from_value(policy).expect("it is a policy"), Phase::Agent)
     });
     let text = String::from_utf8_lossy(bytes);
     let Some((method, target)) = text.trim_end().split_once(' ') else { return };
     let Ok(request) = http::Request::builder().method(method).uri(target).body(()) else { return };
-    let (request, to) = (
-        request.into_parts().0,
-        Destination { host: "api.github.com".parse().expect("it is a host"), port: 443 },
-    );
-    if !RULES.judge_request(&to, true, &request).is_ok_and(|pass| !pass.add.is_empty()) {
+    let (request, ()) = request.into_parts();
+    let to = Destination { host: "api.github.com".parse().expect("it is a host"), port: 443 };
+    if !RULES.check_request(&to, true, &request).is_ok_and(|permit| !permit.add.is_empty()) {
         return;
     }
     let decoded = percent_decode_str(request.uri.path()).decode_utf8_lossy().to_ascii_lowercase();
@@ -86,15 +89,15 @@ pub fn api_path(bytes: &[u8]) {
     );
 }
 
-/// What is sent in place of a query reads as the same operation.
+/// The query that is sent upstream parses as the same operation as the client's query.
 pub fn graphql(bytes: &[u8]) {
     let scope = Scope { repositories: vec![("acme/app".into(), None)], may_write: true };
     let variables =
         json!({"owner": "acme", "name": "app", "other": "other", "input": {"subjectId": "1"}});
     let request =
         json!({"query": String::from_utf8_lossy(bytes), "variables": variables}).to_string();
-    let Ok(first) = scope.judge(request.as_bytes()) else { return };
-    let second = scope.judge(&first.body).expect("what was sent passes too");
+    let Ok(first) = scope.check(request.as_bytes()) else { return };
+    let second = scope.check(&first.body).expect("what was sent passes too");
     assert_eq!(
         (first.body, first.repository, first.nodes),
         (second.body, second.repository, second.nodes)
@@ -109,9 +112,9 @@ mod tests {
 
     use super::*;
 
-    /// Checks each input in `fuzz/seeds`, where the fuzzer's findings are kept too, and then edits
-    /// of them.
-    fn holds_near_the_seeds(target: &str, invariant: fn(&[u8])) {
+    /// Checks each input in `fuzz/seeds`, which includes the fuzzer's findings, and then random
+    /// edits of those inputs.
+    fn check_seeds_and_mutations(target: &str, invariant: fn(&[u8])) {
         let files =
             std::fs::read_dir(format!("{}/../fuzz/seeds/{target}", env!("CARGO_MANIFEST_DIR")))
                 .unwrap();
@@ -143,10 +146,10 @@ mod tests {
 
     #[test]
     fn each_parser_keeps_its_invariant() {
-        holds_near_the_seeds("host_rule", host_rule);
-        holds_near_the_seeds("tls_peek", tls_peek);
-        holds_near_the_seeds("git_push", git_push);
-        holds_near_the_seeds("api_path", api_path);
-        holds_near_the_seeds("graphql", graphql);
+        check_seeds_and_mutations("host_rule", host_rule);
+        check_seeds_and_mutations("tls_peek", tls_peek);
+        check_seeds_and_mutations("git_push", git_push);
+        check_seeds_and_mutations("api_path", api_path);
+        check_seeds_and_mutations("graphql", graphql);
     }
 }

@@ -1,26 +1,31 @@
-//! The only way out of a sandbox: its DNS, its egress rules, its TLS authority and its credentials.
+//! The egress proxy, which is the only way out of a sandbox. It owns the sandbox's DNS, its egress
+//! rules, its TLS certificate authority and its credentials.
 //!
-//! `rules` and the modules that it calls are pure decisions. `connection`, `exchange` and `body`
-//! carry them out.
+//! Start with [`Proxy`]. A connection arrives in `inbound`. `connection` then tunnels it, denies
+//! it, or gives it to `http_server`, which runs each request through `exchange`.
+//!
+//! Those modules only do I/O. The decisions are pure functions in `rules`, which asks `git`,
+//! `model` and `credential` about the hosts that get a secret.
 
 #![forbid(unsafe_code)]
 
 mod address;
-mod answer;
+
 mod authority;
 mod body;
-mod caller;
-mod client;
+mod client_stream;
 mod company_proxy;
 mod connection;
 mod credential;
 mod denial;
+mod destination;
 mod dns;
-mod entrance;
 mod exchange;
-mod forward;
 mod framing;
 mod git;
+mod guarded_client;
+mod http_server;
+mod inbound;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod invariants;
@@ -28,26 +33,30 @@ mod limits;
 mod mask;
 mod model;
 mod oauth;
-mod opening;
 mod path;
+mod permit;
 mod pools;
-mod proposal;
 mod proxy;
+mod pull_request;
+mod responses;
+mod rewrite;
 mod rule_set;
 mod rules;
+mod shared;
 mod sigv4;
+mod sniff;
 mod trusted;
 mod tunnel;
 mod upstream;
 
 pub use authority::Authority;
 pub use body::Body;
-pub use caller::{CallError, Caller};
 pub use credential::check_credential;
-pub use git::pushes::HeldPush;
+pub use git::pushes::PendingPush;
+pub use guarded_client::{GuardedClient, RequestError};
 pub use limits::Limits;
 pub use model::{OVER_BUDGET, check_model_login};
 pub use proxy::{Proxy, ProxyError};
-pub use rules::{Phase, UNLISTED, unlisted};
+pub use rules::{Phase, UNLISTED, unlisted_filter};
 pub use trusted::trusted_hosts;
 pub use upstream::Upstream;

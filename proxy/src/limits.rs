@@ -1,4 +1,5 @@
-//! What one sandbox may take of its runner. Past a limit it waits, and no other sandbox does.
+//! Limits how much of its runner one sandbox's traffic may use. A sandbox that is over a limit
+//! waits, and other sandboxes are not affected.
 
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
@@ -9,16 +10,16 @@ use tokio::time::Instant;
 
 const MAX_CONNECTIONS: usize = 1024;
 
-/// Requests that the proxy reads, each counted until its response has ended.
+/// Intercepted requests in flight. Each counts until its response has ended.
 const MAX_REQUESTS: usize = 1024;
 
-/// Requests that the model is working on. They bound how far a session can pass its budget.
-const MAX_ANSWERS: usize = 32;
+/// Model requests in flight. This bounds how far a session can exceed its budget.
+const MAX_MODEL_REQUESTS: usize = 32;
 
-/// The bodies that are in memory, to be judged or signed.
-const MAX_HELD_BYTES: usize = 128 << 20;
+/// The total size of the bodies that are buffered to be checked or signed.
+const MAX_BUFFERED_BYTES: usize = 128 << 20;
 
-/// How much of the rate a client that has been quiet may use at once.
+/// A client that has been quiet may use this much time's worth of the rate at once.
 const BURST: Duration = Duration::from_secs(10);
 
 /// The limits that an operator can set.
@@ -40,44 +41,52 @@ impl Default for Limits {
     }
 }
 
-/// What is left under the limits.
-pub(crate) struct Allowance {
+/// Enforces the limits for one sandbox. Each method waits until the sandbox is under the limit, and
+/// returns a slot that counts until it is dropped.
+pub(crate) struct Limiter {
     pub(crate) limits: Limits,
-    /// When all that has been asked for so far would have passed at the steady rate.
+    /// The time at which everything requested so far would have passed at the steady rate.
     due: Mutex<Instant>,
     connections: Arc<Semaphore>,
     requests: Arc<Semaphore>,
-    answers: Arc<Semaphore>,
-    held_bytes: Arc<Semaphore>,
+    model_requests: Arc<Semaphore>,
+    buffered_bytes: Arc<Semaphore>,
 }
 
-impl Allowance {
+impl Limiter {
     pub(crate) fn new(limits: Limits) -> Self {
-        let [connections, requests, answers, held_bytes] =
-            [MAX_CONNECTIONS, MAX_REQUESTS, MAX_ANSWERS, MAX_HELD_BYTES]
-                .map(|most| Arc::new(Semaphore::new(most)));
-        Self { limits, due: Mutex::new(Instant::now()), connections, requests, answers, held_bytes }
+        let [connections, requests, model_requests, buffered_bytes] =
+            [MAX_CONNECTIONS, MAX_REQUESTS, MAX_MODEL_REQUESTS, MAX_BUFFERED_BYTES]
+                .map(|max| Arc::new(Semaphore::new(max)));
+        Self {
+            limits,
+            due: Mutex::new(Instant::now()),
+            connections,
+            requests,
+            model_requests,
+            buffered_bytes,
+        }
     }
 
     pub(crate) async fn connection(&self) -> OwnedSemaphorePermit {
-        self.pace().await;
-        take(&self.connections, 1).await
+        self.throttle().await;
+        acquire(&self.connections, 1).await
     }
 
     pub(crate) async fn request(&self) -> OwnedSemaphorePermit {
-        self.pace().await;
-        take(&self.requests, 1).await
+        self.throttle().await;
+        acquire(&self.requests, 1).await
     }
 
-    pub(crate) async fn answer(&self) -> OwnedSemaphorePermit {
-        take(&self.answers, 1).await
+    pub(crate) async fn model_request(&self) -> OwnedSemaphorePermit {
+        acquire(&self.model_requests, 1).await
     }
 
     pub(crate) async fn memory(&self, bytes: usize) -> OwnedSemaphorePermit {
-        take(&self.held_bytes, bytes.min(MAX_HELD_BYTES)).await
+        acquire(&self.buffered_bytes, bytes.min(MAX_BUFFERED_BYTES)).await
     }
 
-    async fn pace(&self) {
+    async fn throttle(&self) {
         let now = Instant::now();
         let ahead = {
             let mut due = self.due.lock().expect("no panic holds this lock");
@@ -90,7 +99,7 @@ impl Allowance {
     }
 }
 
-async fn take(semaphore: &Arc<Semaphore>, count: usize) -> OwnedSemaphorePermit {
+async fn acquire(semaphore: &Arc<Semaphore>, count: usize) -> OwnedSemaphorePermit {
     semaphore.clone().acquire_many_owned(count as u32).await.expect("the semaphore is never closed")
 }
 
@@ -102,23 +111,23 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_at_once_and_a_flood_at_the_steady_rate() {
-        let (allowance, start) = (Allowance::new(Limits::default()), Instant::now());
+        let (limiter, start) = (Limiter::new(Limits::default()), Instant::now());
         for _ in 0..10_000 {
-            drop((allowance.connection().await, allowance.request().await));
+            drop((limiter.connection().await, limiter.request().await));
         }
         assert_eq!(start.elapsed(), Duration::ZERO);
         for _ in 0..40_500 {
-            drop(allowance.request().await);
+            drop(limiter.request().await);
         }
         assert_eq!(start.elapsed().as_secs(), 10);
     }
 
     #[tokio::test]
     async fn memory_is_waited_for_until_some_is_given_back() {
-        let allowance = Allowance::new(Limits::default());
-        let all = allowance.memory(MAX_HELD_BYTES).await;
-        assert!(allowance.memory(1).now_or_never().is_none());
+        let limiter = Limiter::new(Limits::default());
+        let all = limiter.memory(MAX_BUFFERED_BYTES).await;
+        assert!(limiter.memory(1).now_or_never().is_none());
         drop(all);
-        assert!(allowance.memory(1).now_or_never().is_some());
+        assert!(limiter.memory(1).now_or_never().is_some());
     }
 }

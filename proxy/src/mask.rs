@@ -1,4 +1,5 @@
-//! Hides a secret that a response repeats. Lengths never change, so framing stays valid.
+//! Replaces a secret with asterisks when a response contains it. Lengths never change, so the
+//! framing stays valid.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -12,17 +13,19 @@ use memchr::memmem::Finder;
 /// A shorter secret would match ordinary content by chance, and corrupt it.
 const MIN_LENGTH: usize = 8;
 
+/// Finds and hides a set of secrets in one response.
 pub(crate) struct Mask {
     secrets: Vec<Finder<'static>>,
     /// The end of the last chunk, if a secret may start in it.
-    held: Vec<u8>,
+    pending: Vec<u8>,
 }
 
 impl Mask {
+    /// Returns `None` if no secret is long enough to mask.
     pub(crate) fn new(secrets: &[Secret]) -> Option<Self> {
         let long = secrets.iter().map(Secret::expose).filter(|secret| secret.len() >= MIN_LENGTH);
         let secrets: Vec<_> = long.map(|secret| Finder::new(secret).into_owned()).collect();
-        (!secrets.is_empty()).then_some(Self { secrets, held: Vec::new() })
+        (!secrets.is_empty()).then_some(Self { secrets, pending: Vec::new() })
     }
 
     fn hide(&self, bytes: Bytes) -> Bytes {
@@ -46,21 +49,25 @@ impl Mask {
         }
     }
 
-    /// Returns what can be passed on now. Only a possible start of a secret waits, so streams are
-    /// not delayed.
+    /// Returns the bytes that can be sent now. Only bytes that may start a secret are delayed, so
+    /// streams stay live.
     fn feed(&mut self, chunk: Bytes) -> Bytes {
-        let chunk =
-            if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
+        let chunk = if self.pending.is_empty() {
+            chunk
+        } else {
+            [&self.pending[..], &chunk].concat().into()
+        };
         let mut chunk = self.hide(chunk);
         let starts = self.secrets.iter().filter_map(|secret| {
             let from = chunk.len().saturating_sub(secret.needle().len() - 1);
             (from..chunk.len()).find(|at| secret.needle().starts_with(&chunk[*at..]))
         });
-        self.held = chunk.split_off(starts.min().unwrap_or(chunk.len())).to_vec();
+        self.pending = chunk.split_off(starts.min().unwrap_or(chunk.len())).to_vec();
         chunk
     }
 }
 
+/// A body whose data and trailers pass through a [`Mask`].
 pub(crate) struct MaskedBody<B> {
     body: B,
     mask: Mask,
@@ -96,7 +103,7 @@ impl<B: Body<Data = Bytes> + Unpin> Body for MaskedBody<B> {
                     let mut trailers = end.and_then(|frame| frame.err()?.into_trailers().ok());
                     trailers.iter_mut().for_each(|trailers| this.mask.hide_in_headers(trailers));
                     this.ending = Some(trailers);
-                    std::mem::take(&mut this.mask.held).into()
+                    std::mem::take(&mut this.mask.pending).into()
                 }
             };
             if !data.is_empty() {
@@ -106,7 +113,7 @@ impl<B: Body<Data = Bytes> + Unpin> Body for MaskedBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.mask.held.is_empty()
+        self.mask.pending.is_empty()
             && self.ending.as_ref().map_or(self.body.is_end_stream(), Option::is_none)
     }
 }
@@ -121,7 +128,7 @@ mod tests {
     const SECRET: &str = "sk-secret-1";
 
     #[test]
-    fn an_ordinary_chunk_is_not_held_back() {
+    fn an_ordinary_chunk_is_not_delayed() {
         let mut mask = Mask::new(&[Secret::new(SECRET)]).unwrap();
         assert_eq!(mask.feed(Bytes::from("data: hello\n\n")), "data: hello\n\n");
     }
@@ -130,10 +137,15 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn the_result_does_not_depend_on_where_chunks_end(text in "(sk-secret-1|sk-sec|s|x){0,12}", size in 1..20usize) {
+        fn the_result_does_not_depend_on_where_chunks_end(
+            text in "(sk-secret-1|sk-sec|s|x){0,12}",
+            size in 1..20usize,
+        ) {
             let mut mask = Mask::new(&[Secret::new(SECRET)]).unwrap();
-            let mut out: Vec<u8> = text.as_bytes().chunks(size).flat_map(|chunk| mask.feed(chunk.to_vec().into())).collect();
-            out.extend(mask.held);
+            let chunks = text.as_bytes().chunks(size);
+            let mut out: Vec<u8> =
+                chunks.flat_map(|chunk| mask.feed(chunk.to_vec().into())).collect();
+            out.extend(mask.pending);
             prop_assert_eq!(String::from_utf8(out).unwrap(), text.replace(SECRET, "***********"));
         }
     }

@@ -1,10 +1,10 @@
-//! The model API: the routes that an agent needs, and how its key is sent.
+//! The rules for the model API: which routes an agent may use, and how the key is sent.
 
 mod fetch;
 pub(crate) mod meter;
 pub(crate) mod policy_check;
 mod prices;
-mod reading;
+mod usage_parser;
 
 use std::sync::Arc;
 
@@ -16,47 +16,47 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 pub(crate) use fetch::check_no_fetch;
-use meter::Account;
+use meter::Budget;
 
 use crate::credential::{check_kind, header_name};
 use crate::denial::Denial;
+use crate::destination::Destination;
 use crate::path;
-use crate::rules::{BodyRule, Destination, Pass, Signing};
+use crate::permit::{BodyRule, Permit, Signing};
 
 pub(crate) const ANTHROPIC_HOST: &str = "api.anthropic.com";
 
-/// The rule in the audit log when a session has spent its allowance.
+/// The rule in the audit log when a session has spent its budget.
 pub const OVER_BUDGET: &str = "budget";
 
+/// The part of a policy that applies to the model's host.
 pub(crate) struct ModelApi {
     destination: Destination,
     base_path: String,
-    /// What every request gets: the key, unless it signs, and a gateway's own headers.
+    /// Added to every request: a gateway's own headers, and the key unless it is used to sign.
     headers: Vec<(HeaderName, HeaderValue)>,
     secrets: Vec<Secret>,
     bedrock: Option<(AwsKey, Secret)>,
+    /// Whether a request may ask the model's servers to contact other hosts.
     may_fetch: bool,
-    account: Arc<Account>,
+    budget: Arc<Budget>,
     has_subscription_token: bool,
 }
 
-const API_KEY: &str = "x-api-key";
+const API_KEY_HEADER: &str = "x-api-key";
 
 /// How the access tokens and the refresh tokens of a Claude subscription start.
 const SUBSCRIPTION_PREFIXES: [&str; 2] = ["sk-ant-oat", "sk-ant-ort"];
 
-const SUBSCRIPTION_REFUSAL: &str = "that is a Claude subscription token, and Anthropic's terms do not let another product \
-    store or relay one. Create an API key at https://platform.claude.com, and store it with: berth model connect";
+const SUBSCRIPTION_MESSAGE: &str = "the key is a Claude subscription token, and Anthropic's terms \
+    do not let another product store or relay one. Create an API key at \
+    https://platform.claude.com, and store it with: berth model connect";
 
 impl ModelApi {
-    pub(crate) fn new(
-        login: ModelLogin,
-        may_fetch: bool,
-        account: Account,
-    ) -> Result<Self, Invalid> {
+    pub(crate) fn new(login: ModelLogin, may_fetch: bool, budget: Budget) -> Result<Self, Invalid> {
         let invalid = |why: &str| {
             Invalid::new(format!(
-                "the model's base URL {why}, as in https://llm.example.com/anthropic"
+                "the model's base URL {why}. Example: https://llm.example.com/anthropic"
             ))
         };
         let url = url::Url::parse(&login.base_url()).ok().filter(|url| url.scheme() == "https");
@@ -90,7 +90,8 @@ impl ModelApi {
         let bedrock = match login.bedrock {
             Some(_) if login.header.is_some() || login.prefix.is_some() => {
                 return Err(Invalid::new(
-                    "a key for Bedrock signs requests, and goes in no header",
+                    "a Bedrock key signs requests and is not sent in a header. Remove the header \
+                     and prefix settings",
                 ));
             }
             Some(bedrock) => {
@@ -99,13 +100,14 @@ impl ModelApi {
                     region: bedrock.region,
                     service: "bedrock".into(),
                 };
-                check_kind(&CredentialKind::SigV4(key.clone())).map(|()| Some((key, login.key)))?
+                check_kind(&CredentialKind::SigV4(key.clone()))?;
+                Some((key, login.key))
             }
             None => {
-                let name = login.header.unwrap_or(API_KEY.into());
+                let name = login.header.unwrap_or(API_KEY_HEADER.into());
                 if lines.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
                     return Err(Invalid::new(format!(
-                        "the header {name} carries the key, and cannot be set too"
+                        "the header {name} carries the key, so it cannot also be an extra header"
                     )));
                 }
                 let prefix = login.prefix.as_deref().unwrap_or(default_prefix(&name));
@@ -127,7 +129,7 @@ impl ModelApi {
             secrets,
             bedrock,
             may_fetch,
-            account: account.into(),
+            budget: budget.into(),
             has_subscription_token,
         })
     }
@@ -136,15 +138,16 @@ impl ModelApi {
         &self.destination
     }
 
-    pub(crate) fn judge(&self, tls: bool, request: &Parts) -> Result<Pass, Denial> {
+    /// Allows only the routes that an agent needs, and adds the key.
+    pub(crate) fn check(&self, tls: bool, request: &Parts) -> Result<Permit, Denial> {
         if self.has_subscription_token {
             return Err(Denial::request(
                 "subscription token",
-                format!("the stored model key is not sent: {SUBSCRIPTION_REFUSAL}"),
+                format!("the stored model key is not sent: {SUBSCRIPTION_MESSAGE}"),
             ));
         }
         let route = path::below(request.uri.path(), &self.base_path).filter(|_| tls);
-        let asks_model = |route: &str| match self.bedrock {
+        let is_inference = |route: &str| match self.bedrock {
             None => matches!(route, "/v1/messages" | "/v1/messages/count_tokens"),
             Some(_) => {
                 let action = route.strip_prefix("/model/").and_then(|rest| rest.split_once('/'));
@@ -155,8 +158,10 @@ impl ModelApi {
             }
         };
         let body = match (request.method.as_str(), route) {
-            ("POST", Some(route)) if asks_model(route) && !self.may_fetch => BodyRule::NoModelFetch,
-            ("POST", Some(route)) if asks_model(route) => BodyRule::Any,
+            ("POST", Some(route)) if is_inference(route) && !self.may_fetch => {
+                BodyRule::NoModelFetch
+            }
+            ("POST", Some(route)) if is_inference(route) => BodyRule::Any,
             // These carry an organisation's policy for Claude Code.
             ("GET", Some(policy_check::ROUTE | MANAGED_SETTINGS_ROUTE))
                 if self.bedrock.is_none() =>
@@ -166,30 +171,31 @@ impl ModelApi {
             _ => {
                 return Err(Denial::request(
                     "model route",
-                    "the model key opens only the routes that the agent needs",
+                    "this request to the model API is not allowed: the proxy forwards only the \
+                     routes that the agent needs",
                 ));
             }
         };
-        let is_counted = |route: &str| asks_model(route) && !route.ends_with("tokens");
-        Ok(Pass {
-            account: route.is_some_and(is_counted).then(|| self.account.clone()),
+        let is_billed = |route: &str| is_inference(route) && !route.ends_with("tokens");
+        Ok(Permit {
+            budget: route.is_some_and(is_billed).then(|| self.budget.clone()),
             body,
-            // A compressed answer could not be counted.
-            remove: vec![ACCEPT_ENCODING, AUTHORIZATION, HeaderName::from_static(API_KEY)],
+            // The usage in a compressed response could not be read.
+            remove: vec![ACCEPT_ENCODING, AUTHORIZATION, HeaderName::from_static(API_KEY_HEADER)],
             add: self.headers.clone(),
             mask: self.secrets.clone(),
             signing: self.bedrock.clone().map(|(key, secret)| Signing::Aws(key, secret)),
-            ..Pass::by("model")
+            ..Permit::allowed_by("model")
         })
     }
 }
 
-/// Checks a model key and its address before they are stored.
+/// Validates a model key and its base URL before they are stored.
 pub fn check_model_login(login: &ModelLogin) -> Result<(), Invalid> {
-    match ModelApi::new(login.clone(), false, Account::default())?.has_subscription_token {
-        true => Err(Invalid::new(SUBSCRIPTION_REFUSAL)),
-        false => Ok(()),
+    if ModelApi::new(login.clone(), false, Budget::default())?.has_subscription_token {
+        return Err(Invalid::new(SUBSCRIPTION_MESSAGE));
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -197,30 +203,32 @@ mod tests {
     use serde_json::json;
 
     use crate::rules::Phase;
-    use crate::rules::tests::{added, judge, rules};
+    use crate::rules::tests::{added, check, rules};
 
     #[test]
     fn the_key_opens_only_the_agents_routes() {
         let policy = json!({"model": {"base_url": "https://llm.test/anthropic/", "key": "real"}});
         let agent = rules(policy.clone(), Phase::Agent);
         let messages = "POST https://llm.test/anthropic/v1/messages?beta=true";
-        assert_eq!(added(judge(&agent, messages, &[("x-api-key", "mine")])).unwrap(), "real");
+        assert_eq!(added(check(&agent, messages, &[("x-api-key", "mine")])).unwrap(), "real");
         for line in [
             "POST https://llm.test/anthropic/v1/files",
             "POST https://llm.test/anthropic/v1/messages/batches",
             "POST https://llm.test/v1/messages",
         ] {
-            assert_eq!(judge(&agent, line, &[]).unwrap_err().rule, "model route");
+            assert_eq!(check(&agent, line, &[]).unwrap_err().rule, "model route");
         }
-        assert!(judge(&rules(policy, Phase::Setup), messages, &[]).is_err());
+        assert!(check(&rules(policy, Phase::Setup), messages, &[]).is_err());
     }
 
     #[test]
     fn a_subscription_token_is_neither_stored_nor_relayed() {
         for login in [
             json!({"key": "sk-ant-oat01-abc"}),
-            json!({"key": "sk-ant-ort01-abc", "base_url": "https://api.anthropic.com", "header": "Authorization"}),
-            json!({"key": "gateway", "secret_headers": {"Authorization": "Bearer sk-ant-oat01-abc"}}),
+            json!({"key": "sk-ant-ort01-abc", "base_url": "https://api.anthropic.com",
+                "header": "Authorization"}),
+            json!({"key": "gateway",
+                "secret_headers": {"Authorization": "Bearer sk-ant-oat01-abc"}}),
             json!({"key": "gateway", "headers": {"Authorization": "Bearer sk-ant-oat01-abc"}}),
         ] {
             let refusal = super::check_model_login(&serde_json::from_value(login.clone()).unwrap())
@@ -231,7 +239,7 @@ mod tests {
             );
             let stored = rules(json!({"model": login}), Phase::Agent);
             let denial =
-                judge(&stored, "POST https://api.anthropic.com/v1/messages", &[]).unwrap_err();
+                check(&stored, "POST https://api.anthropic.com/v1/messages", &[]).unwrap_err();
             assert_eq!(denial.rule, "subscription token");
         }
         super::check_model_login(
@@ -247,8 +255,8 @@ mod tests {
         let agent = rules(json!({"model": model}), Phase::Agent);
         let signs = |path: &str| {
             let line = format!("POST https://bedrock-runtime.eu-west-1.amazonaws.com{path}");
-            judge(&agent, &line, &[])
-                .is_ok_and(|pass| pass.add.is_empty() && pass.signing.is_some())
+            check(&agent, &line, &[])
+                .is_ok_and(|permit| permit.add.is_empty() && permit.signing.is_some())
         };
         assert!(signs("/model/eu.anthropic.claude%3A0/invoke-with-response-stream"));
         assert!(

@@ -1,5 +1,5 @@
-//! Access tokens by OAuth 2's client credentials grant (RFC 6749, section 4.4). They stay in the
-//! proxy too.
+//! Gets access tokens with OAuth 2's client credentials grant (RFC 6749, section 4.4). Like other
+//! secrets, the tokens never leave the proxy.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,12 +15,13 @@ use url::form_urlencoded;
 
 use crate::pools::Pools;
 
-/// By a digest of all that a token was asked with, so that an edited credential gets a new one.
+/// A cache of access tokens. The key is a digest of the client and its secret, so an edited
+/// credential gets a new token.
 #[derive(Default)]
-pub(crate) struct Tokens(Mutex<HashMap<Digest, (Secret, Instant)>>);
+pub(crate) struct TokenCache(Mutex<HashMap<Digest, (Secret, Instant)>>);
 
-impl Tokens {
-    /// Concurrent requests share one grant.
+impl TokenCache {
+    /// Returns a cached token, or requests a new one. Concurrent callers share one request.
     pub(crate) async fn get(
         &self,
         pools: &Pools,
@@ -33,20 +34,20 @@ impl Tokens {
         if let Some((token, _)) = tokens.get(&key) {
             return Ok(token.clone());
         }
-        let granted = grant(pools, client, secret).await;
-        let (token, life) =
-            granted.map_err(|why| format!("no token came from {}: {why}", client.token_url))?;
-        tokens.insert(key, (token.clone(), Instant::now() + life * 9 / 10));
+        let granted = request_token(pools, client, secret).await;
+        let (token, lifetime) = granted
+            .map_err(|why| format!("cannot get an OAuth token from {}: {why}", client.token_url))?;
+        tokens.insert(key, (token.clone(), Instant::now() + lifetime * 9 / 10));
         Ok(token)
     }
 
-    /// Drops those that a server has refused.
-    pub(crate) async fn forget(&self, refused: &[Secret]) {
-        self.0.lock().await.retain(|_, (token, _)| !refused.contains(token));
+    /// Removes tokens that a server has rejected.
+    pub(crate) async fn invalidate(&self, rejected: &[Secret]) {
+        self.0.lock().await.retain(|_, (token, _)| !rejected.contains(token));
     }
 }
 
-async fn grant(
+async fn request_token(
     pools: &Pools,
     client: &OAuthClient,
     secret: &Secret,
@@ -62,13 +63,14 @@ async fn grant(
     let request = http::Request::post(&client.token_url)
         .header(AUTHORIZATION, format!("Basic {login}"))
         .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-    let answer = pools.ask(request, format!("grant_type=client_credentials{scope}").into()).await?;
+    let response =
+        pools.fetch_json(request, format!("grant_type=client_credentials{scope}").into()).await?;
     let token =
-        Secret::new(answer["access_token"].as_str().ok_or("its answer has no access_token")?);
+        Secret::new(response["access_token"].as_str().ok_or("the response has no access_token")?);
     // Some servers give the number as a string, and it is optional.
-    let seconds = answer["expires_in"]
+    let seconds = response["expires_in"]
         .as_u64()
-        .or_else(|| answer["expires_in"].as_str()?.parse().ok())
+        .or_else(|| response["expires_in"].as_str()?.parse().ok())
         .unwrap_or(300);
     Ok((token, Duration::from_secs(seconds.min(86_400))))
 }

@@ -1,9 +1,9 @@
-//! Request paths, read so that the proxy and the server cannot disagree on where one leads.
+//! Checks request paths, so that the proxy and the server cannot disagree about what a path names.
 
 use percent_encoding::percent_decode_str;
 
-/// Whether a server could take this path for another: by a dot segment in any spelling, or a
-/// doubled slash.
+/// Whether a server could resolve this path to another one, because it has a dot segment in any
+/// encoding, a double slash or a control character.
 pub(crate) fn is_ambiguous(path: &str) -> bool {
     let once: Vec<u8> = percent_decode_str(path).collect();
     let twice: Vec<u8> = percent_encoding::percent_decode(&once).collect();

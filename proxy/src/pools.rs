@@ -1,4 +1,4 @@
-//! HTTP connections to servers.
+//! Pools of HTTP connections to upstream servers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,14 +17,14 @@ use serde_json::Value;
 use crate::body::{Body, full};
 use crate::upstream::{Connector, Upstream};
 
-const ASK_TIMEOUT: Duration = Duration::from_secs(30);
+const JSON_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Shorter than the five seconds after which common servers close an idle connection, perhaps under
-/// a new request.
-const POOL_IDLE: Duration = Duration::from_secs(4);
+/// Common servers close an idle connection after five seconds, which could hit a new request. The
+/// pool closes it first.
+const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// One sandbox's connections to servers. A request goes on in the HTTP version that it came in,
-/// where the server can.
+/// One sandbox's connections to servers. A request is forwarded in the HTTP version that it arrived
+/// in, if the server supports that.
 pub(crate) struct Pools {
     http1: Client<Connector, Body>,
     negotiated: Client<Connector, Body>,
@@ -36,7 +36,7 @@ impl Pools {
         let pool = |protocols: &[&str], http2_only: bool| {
             Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
-                .pool_idle_timeout(POOL_IDLE)
+                .pool_idle_timeout(POOL_IDLE_TIMEOUT)
                 .http1_preserve_header_case(true)
                 .http2_only(http2_only)
                 .build(upstream.connector(protocols))
@@ -48,6 +48,7 @@ impl Pools {
         }
     }
 
+    /// Forwards a request, whose URL must be absolute.
     pub(crate) async fn send(
         &self,
         tls: bool,
@@ -63,24 +64,26 @@ impl Pools {
         pool.request(request).await
     }
 
-    /// Makes a request of the proxy's own, for JSON. An error never quotes the answer, which may
-    /// repeat a secret.
-    pub(crate) async fn ask(&self, head: Builder, body: Bytes) -> Result<Value, String> {
+    /// Makes a request of the proxy's own, and parses the response as JSON. An error never quotes
+    /// the response, which may contain a secret.
+    pub(crate) async fn fetch_json(&self, head: Builder, body: Bytes) -> Result<Value, String> {
         let request = head.header(ACCEPT, "application/json").body(full(body)).ok();
         let request = request.filter(|request| request.uri().scheme_str() == Some("https"));
-        let request = request.ok_or("it is not an https:// address")?;
-        let asking = async {
+        let request = request.ok_or("the URL does not start with https://")?;
+        let exchange = async {
             let response =
                 self.http1.request(request).await.map_err(|error| error_chain(&error))?;
             if !response.status().is_success() {
-                return Err(format!("it answered {}", response.status()));
+                return Err(format!("the server answered {}", response.status()));
             }
             let body = Limited::new(response.into_body(), 1 << 20).collect().await;
             Ok(serde_json::from_slice(
-                &body.map_err(|_| "its answer is cut short or too long")?.to_bytes(),
+                &body.map_err(|_| "the response is incomplete or too long")?.to_bytes(),
             )
             .unwrap_or_default())
         };
-        tokio::time::timeout(ASK_TIMEOUT, asking).await.unwrap_or(Err("it did not answer".into()))
+        tokio::time::timeout(JSON_TIMEOUT, exchange)
+            .await
+            .unwrap_or(Err("the request timed out".into()))
     }
 }

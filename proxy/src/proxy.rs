@@ -1,70 +1,65 @@
-//! One sandbox's proxy, and the state that its connections share.
+//! One sandbox's proxy: this crate's main type.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use berth_protocol::egress::{Decision, EgressRecord, Policy};
+use berth_protocol::egress::{EgressRecord, Policy};
 use berth_protocol::usage::ModelUsage;
 use http_body_util::BodyExt;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::answer::refusal;
 use crate::authority::Authority;
 use crate::body::{self, Body};
-use crate::client::Client;
-use crate::denial::Denial;
+use crate::client_stream::ClientStream;
+use crate::destination::Destination;
 use crate::dns::Names;
 use crate::git::lfs::Transfers;
 use crate::git::pushes::Pushes;
-use crate::limits::{Allowance, Limits};
+use crate::limits::{Limiter, Limits};
 use crate::model::policy_check::PolicyCheck;
-use crate::oauth::Tokens;
+use crate::oauth::TokenCache;
 use crate::pools::Pools;
-use crate::rules::{Destination, Phase, Rules};
-use crate::{Upstream, connection, entrance, exchange};
+use crate::responses::denied;
+use crate::rules::{Phase, Rules};
+use crate::shared::Shared;
+use crate::{Upstream, connection, exchange, inbound};
+use tracing::{Instrument, Span};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// Why a proxy could not start, or why a request of berth's own failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProxyError {
-    #[error("cannot make a certificate")]
+    /// The authority or a host's certificate could not be generated.
+    #[error("cannot generate a certificate")]
     Certificate(#[from] rcgen::Error),
+    /// rustls rejected a certificate or its settings.
     #[error("cannot set up TLS")]
     Tls(#[from] rustls::Error),
+    /// A listening socket could not be set up.
     #[error("cannot listen for the sandbox")]
     Listen(#[from] io::Error),
+    /// A request that berth itself made was denied, timed out or failed.
     #[error("{0}")]
     Call(String),
 }
 
-/// Dropping it closes the listeners and every connection.
+/// One sandbox's egress proxy. Dropping it closes its listeners and every connection.
+///
+/// Its log lines carry the tracing span that was current at the latest `serve_*` call, or else when
+/// the proxy was created.
 pub struct Proxy {
     shared: Arc<Shared>,
     _stop: DropGuard,
 }
 
-pub(crate) struct Shared {
-    /// `None` refuses everything.
-    pub(crate) rules: watch::Sender<Option<Arc<Rules>>>,
-    pub(crate) authority: Authority,
-    pub(crate) upstream: Arc<Upstream>,
-    pub(crate) pools: Pools,
-    pub(crate) tokens: Tokens,
-    pub(crate) lfs: Transfers,
-    pub(crate) pushes: Pushes,
-    pub(crate) policy_check: PolicyCheck,
-    pub(crate) allowance: Allowance,
-    pub(crate) usage: OnceLock<mpsc::UnboundedSender<ModelUsage>>,
-    audit: mpsc::Sender<EgressRecord>,
-    stop: CancellationToken,
-}
-
 impl Proxy {
-    /// Follows `policy` as it changes; while that is `None`, nothing passes.
+    /// Creates a proxy that follows `policy` as it changes. While the policy is `None`, everything
+    /// is denied.
     ///
     /// Every decision is sent to `audit` before it takes effect, so traffic waits while that
     /// channel is full.
@@ -95,34 +90,35 @@ impl Proxy {
             rules: watch::Sender::new(compile(policy.borrow_and_update().clone())),
             authority,
             pools: Pools::new(&upstream),
-            tokens: Tokens::default(),
+            tokens: TokenCache::default(),
             lfs: Transfers::default(),
             pushes: Pushes::default(),
             policy_check: PolicyCheck::default(),
-            allowance: Allowance::new(limits),
+            limiter: Limiter::new(limits),
             upstream,
             usage: OnceLock::new(),
             audit,
             stop: stop.clone(),
+            span: Mutex::new(Span::current()),
         });
-        let follower = shared.clone();
+        let watcher = shared.clone();
         shared.spawn(async move {
             while policy.changed().await.is_ok() {
                 let latest = policy.borrow_and_update().clone();
-                follower.rules.send_replace(compile(latest));
+                watcher.rules.send_replace(compile(latest));
             }
-            follower.rules.send_replace(None);
+            watcher.rules.send_replace(None);
         });
         Self { shared, _stop: stop.drop_guard() }
     }
 
-    /// Sends to `ledger` what each answer of the model took.
+    /// Sends the usage of each model response to `ledger`.
     pub fn metered(self, ledger: mpsc::UnboundedSender<ModelUsage>) -> Self {
         self.shared.usage.get_or_init(|| ledger);
         self
     }
 
-    /// The authority that the sandbox must trust, in PEM.
+    /// The certificate of the authority that the sandbox must trust, in PEM.
     pub fn certificate(&self) -> String {
         self.shared.authority.certificate()
     }
@@ -133,9 +129,9 @@ impl Proxy {
         self.shared.policy_check.failure()
     }
 
-    /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` all its connections. The
-    /// address that it dialled is each one's local address, unless a firewall has `redirected`
-    /// them.
+    /// Serves a gateway: `dns` gets the sandbox's queries, and `tcp` gets all its connections. A
+    /// connection's local address is the address that the sandbox dialled, unless a firewall has
+    /// `redirected` the connection.
     pub fn serve_gateway(
         &self,
         tcp: std::net::TcpListener,
@@ -146,14 +142,14 @@ impl Proxy {
         dns.set_nonblocking(true)?;
         let (tcp, dns) = (TcpListener::from_std(tcp)?, UdpSocket::from_std(dns)?);
         let names = Arc::new(Names::default());
-        let answering = names.clone();
+        let dns_names = names.clone();
         let rules = self.shared.rules.subscribe();
         let may_reach =
             move |host: &_| rules.borrow().as_ref().is_some_and(|rules| rules.may_reach(host));
-        self.shared.spawn(async move { answering.serve(dns, may_reach).await });
+        self.shared.spawn(async move { dns_names.serve(dns, may_reach).await });
         self.listen(tcp, move |shared, client| {
             let to = if redirected {
-                entrance::original_destination(&client)
+                inbound::original_destination(&client)
             } else {
                 client.stream.local_addr()
             };
@@ -166,14 +162,14 @@ impl Proxy {
         Ok(())
     }
 
-    /// Serves clients that were told to use a proxy.
+    /// Serves clients that are configured to use a proxy, as with `HTTPS_PROXY`.
     pub fn serve_forwarded(&self, listener: TcpListener) {
-        self.listen(listener, entrance::forwarded);
+        self.listen(listener, inbound::serve_forwarded);
     }
 
     /// Serves connections that a firewall's REDIRECT rule sends here.
     pub fn serve_redirected(&self, listener: TcpListener) {
-        self.listen(listener, entrance::redirected);
+        self.listen(listener, inbound::serve_redirected);
     }
 
     /// Makes a request of berth's own, under the same rules and with the same secrets as a
@@ -189,14 +185,14 @@ impl Proxy {
             .await
     }
 
-    /// Each push that the rules allow waits for an answer from this receiver, for as long as that
-    /// lives.
-    pub fn hold_pushes(&self) -> mpsc::Receiver<crate::HeldPush> {
-        self.shared.pushes.hold()
+    /// From now on, each push that the rules allow waits for a decision from the returned receiver.
+    /// This ends when the receiver is dropped.
+    pub fn intercept_pushes(&self) -> mpsc::Receiver<crate::PendingPush> {
+        self.shared.pushes.intercept()
     }
 
-    /// The commits that pushes have moved the plan's branch from since the last call, each with its
-    /// repository's position.
+    /// Returns the commits that pushes have replaced on the plan's branch since the last call, each
+    /// with its repository's index.
     pub fn take_replaced_tips(&self, plan: &berth_protocol::lease::Plan) -> Vec<(usize, String)> {
         self.shared.pushes.take(plan)
     }
@@ -207,101 +203,89 @@ impl Proxy {
         url: &str,
         json: Option<&serde_json::Value>,
     ) -> Result<(u16, Vec<u8>), ProxyError> {
-        let calling =
+        let request =
             tokio::time::timeout(CALL_TIMEOUT, exchange::call(&self.shared, method, url, json));
-        calling
+        request
             .await
-            .unwrap_or_else(|_| Err(format!("{url} did not answer")))
+            .unwrap_or_else(|_| Err(format!("the request to {url} timed out")))
             .map_err(ProxyError::Call)
     }
 
-    /// Passes on a request that came another way. Its URL must be absolute.
+    /// Forwards a request that did not arrive through one of the proxy's listeners. Its URL must be
+    /// absolute.
     pub async fn relay(
         &self,
         request: http::Request<Body>,
     ) -> Result<http::Response<Body>, ProxyError> {
-        let (slot, (head, mut body)) =
-            (self.shared.allowance.request().await, request.into_parts());
-        let (to, tls) = exchange::destination(&head.uri).map_err(ProxyError::Call)?;
+        let slot = self.shared.limiter.request().await;
+        let (head, mut body) = request.into_parts();
+        let (to, tls) = Destination::from_url(&head.uri)
+            .map_err(|error| ProxyError::Call(error.to_string()))?;
         let outcome = exchange::run(&self.shared, &to, tls, head, &mut body).await;
         body::discard(body).await;
-        let response = outcome.unwrap_or_else(|denial| refusal(&denial, false));
-        // The closure makes the body own the slot.
-        Ok(response.map(|body| body.map_err(move |error| (&slot, error).1).boxed_unsync()))
+        let response = outcome.unwrap_or_else(|denial| denied(&denial, false));
+        Ok(response.map(|body| body::with_slot(body, slot).boxed_unsync()))
     }
 
     fn listen<F>(
         &self,
         listener: TcpListener,
-        serve: impl Fn(Arc<Shared>, Client) -> F + Send + 'static,
+        serve: impl Fn(Arc<Shared>, ClientStream) -> F + Send + 'static,
     ) where
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        self.shared.spawn(accept(self.shared.clone(), listener, serve));
+        let current = Span::current();
+        if !current.is_none() {
+            *self.shared.span.lock().expect("no panic holds this lock") = current;
+        }
+        let accepting = inbound::accept(self.shared.clone(), listener, serve);
+        self.shared.spawn(accepting.instrument(self.shared.span()));
     }
 }
 
-async fn accept<F>(
-    shared: Arc<Shared>,
-    listener: TcpListener,
-    serve: impl Fn(Arc<Shared>, Client) -> F,
-) where
-    F: Future<Output = io::Result<()>> + Send + 'static,
-{
-    loop {
-        // Connections that are past a limit wait in the listener's queue.
-        let slot = shared.allowance.connection().await;
-        let client = match listener
-            .accept()
-            .await
-            .and_then(|(client, _)| client.set_nodelay(true).map(|()| client))
-        {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a sandbox's connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
-        let serving =
-            serve(shared.clone(), Client::new(client, shared.allowance.limits.idle, slot));
-        shared.spawn(async move {
-            if let Err(error) = serving.await {
-                tracing::debug!(%error, "a sandbox's connection ended");
-            }
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    /// Sends each log line to a channel.
+    struct Lines(mpsc::UnboundedSender<String>);
+
+    impl io::Write for Lines {
+        fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+            self.0.send(String::from_utf8_lossy(line).into()).map_err(io::Error::other)?;
+            Ok(line.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_connections_log_line_names_the_session_that_created_the_proxy() {
+        let (sender, mut lines) = mpsc::unbounded_channel();
+        let subscriber = tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::DEBUG)
+            .with_ansi(false)
+            .with_writer(move || Lines(sender.clone()));
+        let _default = tracing::subscriber::set_default(subscriber.finish());
+        let upstream = Arc::new(Upstream::new(Vec::new(), HashMap::new()));
+        let proxy = tracing::info_span!("session", id = "session_1").in_scope(|| {
+            let policy = watch::channel(None).1;
+            Proxy::new(upstream, Phase::Agent, Limits::default(), policy, mpsc::channel(1).0)
+                .unwrap()
         });
-    }
-}
 
-impl Shared {
-    /// Runs a task until it ends or the proxy is dropped.
-    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
-    }
-
-    pub(crate) fn rules(&self) -> Result<Arc<Rules>, Denial> {
-        self.rules.borrow().clone().ok_or_else(Denial::no_policy)
-    }
-
-    /// Records a decision. An error means that it could not be recorded, and so nothing may pass.
-    pub(crate) async fn record(
-        &self,
-        to: &Destination,
-        outcome: Result<&str, &Denial>,
-    ) -> io::Result<()> {
-        let (decision, rule, message) = match outcome {
-            Ok(rule) => (Decision::Allowed, rule, None),
-            Err(denial) => (Decision::Denied, denial.rule, Some(denial.message.clone())),
-        };
-        let Destination { host, port } = to.clone();
-        let record = EgressRecord {
-            time: jiff::Timestamp::now(),
-            host,
-            port,
-            decision,
-            rule: rule.to_owned(),
-            message,
-        };
-        self.audit.send(record).await.map_err(|_| io::Error::other("the audit log is closed"))
+        let (ended, has_ended) = tokio::sync::oneshot::channel();
+        proxy.shared.spawn_connection(async {
+            ended.send(()).unwrap();
+            Err(io::Error::other("reset by peer"))
+        });
+        // The runtime has one thread, so the task has logged by the time that this resumes.
+        has_ended.await.unwrap();
+        let line = lines.try_recv().unwrap();
+        assert!(line.contains("session_1") && line.contains("reset by peer"), "{line}");
     }
 }

@@ -6,6 +6,7 @@ use berth_protocol::{Host, HostPattern, HostRule};
 
 type ByPort<T> = HashMap<Option<u16>, Vec<(HostRule, T)>>;
 
+/// A set of host rules, each with a value.
 pub(crate) struct RuleSet<T = ()> {
     exact: HashMap<Host, ByPort<T>>,
     subdomains: HashMap<String, ByPort<T>>,
@@ -35,6 +36,7 @@ impl<T> RuleSet<T> {
             || name.match_indices('.').any(|(at, _)| self.subdomains.contains_key(&name[at + 1..]))
     }
 
+    /// The most specific rule that matches.
     pub(crate) fn find(&self, host: &Host, port: u16) -> Option<&(HostRule, T)> {
         self.matches(host, port).next()
     }
@@ -107,7 +109,9 @@ mod tests {
             rules in prop::collection::vec(r"(\*\.)?[ab]{1,2}(\.[ab]){0,2}", 0..12),
             host in r"[ab]{1,2}(\.[ab]){0,3}",
         ) {
-            let scan = rules.iter().any(|rule| rule.strip_prefix('*').map_or(*rule == host, |end| host.ends_with(end)));
+            let scan = rules.iter().any(|rule| {
+                rule.strip_prefix('*').map_or(*rule == host, |end| host.ends_with(end))
+            });
             let rules: Vec<_> = rules.iter().map(String::as_str).collect();
             prop_assert_eq!(find(&rules, &host, 443).is_some(), scan);
         }

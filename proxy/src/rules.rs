@@ -1,28 +1,26 @@
-//! The decisions: what a policy says of a destination, and of a request to it.
+//! The egress decisions: what a policy says about a destination, and about a request to it. Nothing
+//! here does I/O.
 
-use std::fmt;
-use std::sync::Arc;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_protocol::credential::{AwsKey, OAuthClient};
 use berth_protocol::egress::Policy;
-use berth_protocol::{Host, HostRule, Secret};
+use berth_protocol::{Host, HostRule};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue};
 
 use crate::credential::Credentials;
 use crate::denial::Denial;
-use crate::git::{Branches, Field, GitRules, Reply, graphql};
+use crate::destination::{Destination, check_names};
+use crate::git::GitRules;
 use crate::model::ModelApi;
-use crate::model::meter::Account;
+use crate::model::meter::Budget;
+use crate::permit::Permit;
 use crate::rule_set::RuleSet;
 use crate::trusted::BUILT_IN;
 
 /// The rule in the audit log when no rule allows a destination.
 pub const UNLISTED: &str = "default deny";
 
-/// Whether `policy` leaves this destination unlisted, so that a rule for it would change something.
-pub fn unlisted(policy: Policy) -> impl Fn(&Host, u16) -> bool {
+/// Returns a filter for the hosts and ports that `policy`'s network level does not allow, so that a
+/// new rule for them would have an effect.
+pub fn unlisted_filter(policy: Policy) -> impl Fn(&Host, u16) -> bool {
     let rules = Rules::new(policy, Phase::Agent);
     move |host, port| rules.level_rule(&Destination { host: host.clone(), port }).is_err()
 }
@@ -32,120 +30,24 @@ pub fn unlisted(policy: Policy) -> impl Fn(&Host, u16) -> bool {
 pub enum Phase {
     /// Building a snapshot: no model, and only the credentials marked for setup.
     Setup,
+    /// Running a session's turns.
     Agent,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Destination {
-    pub(crate) host: Host,
-    pub(crate) port: u16,
-}
-
-impl Destination {
-    /// Whether the authority of a URL or a Host header names this destination.
-    pub(crate) fn is_named_by(&self, authority: &str) -> bool {
-        Host::parse_authority(authority)
-            .is_ok_and(|(host, port)| host == self.host && port.is_none_or(|p| p == self.port))
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        HostRule::for_destination(self.host.clone(), self.port).fmt(f)
-    }
-}
-
+/// What to do with a connection to a destination.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
-    /// Bytes pass unread. Unless `any_protocol`, they must open as TLS.
+    /// Pass the bytes through unread. Unless `any_protocol` is set, they must start as TLS.
     Tunnel {
         rule: String,
         any_protocol: bool,
     },
-    /// Each request is judged.
+    /// Terminate TLS, and check each request.
     Intercept,
     Deny(Denial),
 }
 
-/// Leave for one request to go upstream.
-#[derive(Debug, Default)]
-pub(crate) struct Pass {
-    pub(crate) rule: String,
-    pub(crate) remove: Vec<HeaderName>,
-    /// Each replaces what the sandbox sent under that name.
-    pub(crate) add: Vec<(HeaderName, HeaderValue)>,
-    /// Secrets to hide if the response repeats them.
-    pub(crate) mask: Vec<Secret>,
-    pub(crate) signing: Option<Signing>,
-    pub(crate) body: BodyRule,
-    /// Set for GraphQL, whose body decides on its token too.
-    pub(crate) graphql: Option<graphql::Scope>,
-    /// Set if the response is about an attached repository, and must be read.
-    pub(crate) reply: Option<Reply>,
-    /// The line to end a comment with.
-    pub(crate) signature: Option<String>,
-    /// Set if the answer is charged for.
-    pub(crate) account: Option<Arc<Account>>,
-    /// Whether the request may become a WebSocket, whose content no rule can judge.
-    pub(crate) upgradable: bool,
-}
-
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) enum BodyRule {
-    #[default]
-    Any,
-    NoModelFetch,
-    Push(Branches),
-    GitJson(Field),
-}
-
-/// A secret that cannot be added as a fixed header.
-#[derive(Debug)]
-pub(crate) enum Signing {
-    /// A parameter's name and its value, both percent-encoded.
-    Query(String, Secret),
-    OAuth(OAuthClient, Secret),
-    Aws(AwsKey, Secret),
-}
-
-impl Pass {
-    pub(crate) fn by(rule: impl Into<String>) -> Self {
-        Self { rule: rule.into(), ..Self::default() }
-    }
-
-    /// Adds HTTP Basic authentication.
-    pub(crate) fn with_login(mut self, user: &str, password: &Secret) -> Result<Self, Denial> {
-        self.mask.push(password.clone());
-        self.with_secret(
-            http::header::AUTHORIZATION,
-            "Basic",
-            Secret::new(BASE64_STANDARD.encode(format!("{user}:{}", password.expose()))),
-        )
-    }
-
-    /// Adds the header `name: <prefix> <secret>`.
-    pub(crate) fn with_secret(
-        mut self,
-        name: HeaderName,
-        prefix: &str,
-        secret: Secret,
-    ) -> Result<Self, Denial> {
-        let value =
-            HeaderValue::from_str(format!("{prefix} {}", secret.expose()).trim_start()).ok();
-        let mut value = value.filter(|_| !secret.expose().is_empty()).ok_or_else(|| {
-            Denial::request(
-                "missing secret",
-                "the secret for this host is unusable: store it again",
-            )
-        })?;
-        value.set_sensitive(true);
-        self.add.push((name, value));
-        self.mask.push(secret);
-        Ok(self)
-    }
-}
-
-/// A policy, compiled.
+/// A policy, compiled for fast lookups.
 pub(crate) struct Rules {
     environment: String,
     allow_all: bool,
@@ -164,7 +66,7 @@ impl Rules {
     pub(crate) fn new(policy: Policy, phase: Phase) -> Self {
         let git = GitRules::new(&policy, phase);
         let may_fetch = (policy.allow_all && policy.deny.is_empty()) || policy.allow_model_fetch;
-        let account = Account::new(policy.model_prices, policy.model_allowance);
+        let budget = Budget::new(policy.model_prices, policy.model_allowance);
         let model = policy.model.filter(|_| phase == Phase::Agent);
         Self {
             environment: policy.environment,
@@ -180,12 +82,12 @@ impl Rules {
                 .collect(),
             inspect_all: policy.inspect_all,
             git,
-            model: model.and_then(|login| ModelApi::new(login, may_fetch, account).ok()),
+            model: model.and_then(|login| ModelApi::new(login, may_fetch, budget).ok()),
             credentials: Credentials::new(policy.credentials, phase),
         }
     }
 
-    /// Whether the policy gives a reason to think that this host exists.
+    /// Whether the policy suggests that this host exists. DNS asks this about reserved names.
     pub(crate) fn may_reach(&self, host: &Host) -> bool {
         self.allow.names(host)
             || self.operator_trusted.names(host)
@@ -196,26 +98,25 @@ impl Rules {
             || self.registries.names(host)
     }
 
-    pub(crate) fn judge_destination(&self, to: &Destination) -> Verdict {
-        // A rule with no port matches 443.
-        if self
-            .deny
-            .find(&to.host, to.port)
-            .or(self.deny.find(&to.host, 443).filter(|(rule, ())| rule.port().is_none()))
-            .is_some()
-        {
+    /// Decides what to do with a new connection.
+    pub(crate) fn check_destination(&self, to: &Destination) -> Verdict {
+        if self.is_denied(to) {
             return Verdict::Deny(Denial::destination(
                 "denied host",
-                format!("{to} is on the list of hosts that an owner has denied"),
+                format!(
+                    "{to} is on the team's list of denied hosts. An owner can change the list \
+                     with `berth team set --deny`"
+                ),
             ));
-        } else if self.model_at(to).is_some()
+        }
+        if self.model_at(to).is_some()
             || self.git.has_repository_at(to)
             || self.has_credentials_for(to)
         {
             return Verdict::Intercept;
         }
         match self.level_rule(to) {
-            Ok(_) if self.inspect_all || self.git.governs(to) => Verdict::Intercept,
+            Ok(_) if self.inspect_all || self.git.is_git_host(to) => Verdict::Intercept,
             Ok(rule) => {
                 let names_port = |set: &RuleSet| {
                     set.matches(&to.host, to.port).any(|(rule, ())| rule.port().is_some())
@@ -229,38 +130,38 @@ impl Rules {
         }
     }
 
-    /// `tls` says whether the request will travel upstream over verified TLS. No secret is added
-    /// otherwise.
-    pub(crate) fn judge_request(
+    /// Decides whether a request may go upstream. `tls` says whether it will travel over verified
+    /// TLS. If not, no secret is added.
+    pub(crate) fn check_request(
         &self,
         to: &Destination,
         tls: bool,
         request: &Parts,
-    ) -> Result<Pass, Denial> {
+    ) -> Result<Permit, Denial> {
         let level = self.level_rule(to);
-        if let Verdict::Deny(denial) = self.judge_destination(to) {
+        if let Verdict::Deny(denial) = self.check_destination(to) {
             return Err(denial);
         }
         check_names(to, request)?;
         if let Some(model) = self.model_at(to) {
-            model.judge(tls, request)
-        } else if self.git.governs(to) {
-            self.git.judge(to, tls, request, level)
-        } else if let Some(download) = self.git.judge_download(to, tls, request) {
+            model.check(tls, request)
+        } else if self.git.is_git_host(to) {
+            self.git.check(to, tls, request, level)
+        } else if let Some(download) = self.git.check_download(to, tls, request) {
             download
         } else if self.has_credentials_for(to) {
-            self.credentials.judge(to, tls, request)
+            self.credentials.check(to, tls, request)
         } else {
             let remove = self.git.placeholder_header(to, request).into_iter().collect();
-            level.map(|rule| Pass { upgradable: true, remove, ..Pass::by(rule) })
+            level.map(|rule| Permit { upgradable: true, remove, ..Permit::allowed_by(rule) })
         }
     }
 
-    /// Why this destination never gets one of an environment's credentials, if it does not.
+    /// Describes the destination if it is one that never gets an environment's credentials.
     pub(crate) fn never_gets_credentials(&self, to: &Destination) -> Option<&'static str> {
         let built_in_registry =
             BUILT_IN.find(&to.host, to.port).is_some_and(|(_, entry)| entry.is_registry);
-        if self.git.governs(to) {
+        if self.git.is_git_host(to) {
             Some("a git host, whose token comes from `berth git connect`")
         } else if self.model_at(to).is_some()
             || to.host.name() == Some(crate::model::ANTHROPIC_HOST)
@@ -274,7 +175,13 @@ impl Rules {
     }
 
     pub(crate) fn is_git_host(&self, to: &Destination) -> bool {
-        self.git.governs(to)
+        self.git.is_git_host(to)
+    }
+
+    /// A deny rule with no port applies to every port, so it is also looked up under 443.
+    fn is_denied(&self, to: &Destination) -> bool {
+        self.deny.find(&to.host, to.port).is_some()
+            || self.deny.find(&to.host, 443).is_some_and(|(rule, ())| rule.port().is_none())
     }
 
     fn model_at(&self, to: &Destination) -> Option<&ModelApi> {
@@ -282,10 +189,11 @@ impl Rules {
     }
 
     fn has_credentials_for(&self, to: &Destination) -> bool {
-        self.credentials.cover(to) && self.never_gets_credentials(to).is_none()
+        self.credentials.covers(to) && self.never_gets_credentials(to).is_none()
     }
 
-    /// The rule by which the network level allows this destination.
+    /// Returns the rule by which the network level allows this destination, or a denial with the
+    /// command that would allow it.
     fn level_rule(&self, to: &Destination) -> Result<String, Denial> {
         let find = |set: &RuleSet, list: &str| {
             set.find(&to.host, to.port).map(|(rule, ())| format!("{list} {rule}"))
@@ -300,55 +208,25 @@ impl Rules {
         let rule = find(&self.allow, "allow")
             .or_else(|| self.trusted.then(trusted).flatten())
             .or_else(|| self.allow_all.then(|| "full".into()));
-        rule.ok_or_else(|| {
-            let name = &self.environment;
-            if name.is_empty() {
-                return Denial::destination(
-                    UNLISTED,
-                    format!(
-                        "{to} is not allowed. To allow it, add it to allow in the proxy's policy"
-                    ),
-                );
-            }
-            let word = if name.contains(' ') { format!("'{name}'") } else { name.clone() };
-            let level = if self.trusted { "" } else { " --network custom" };
-            let advice = format!("berth env update {word}{level} --add-allow {to}");
-            Denial::destination(
+        rule.ok_or_else(|| self.unlisted_denial(to))
+    }
+
+    fn unlisted_denial(&self, to: &Destination) -> Denial {
+        let name = &self.environment;
+        if name.is_empty() {
+            return Denial::destination(
                 UNLISTED,
-                format!("{to} is not allowed in the environment {name}. To allow it: {advice}"),
-            )
-        })
+                format!("{to} is not allowed. To allow it, add it to allow in the proxy's policy"),
+            );
+        }
+        let quoted_name = if name.contains(' ') { format!("'{name}'") } else { name.clone() };
+        let level = if self.trusted { "" } else { " --network custom" };
+        let advice = format!("berth env update {quoted_name}{level} --add-allow {to}");
+        Denial::destination(
+            UNLISTED,
+            format!("{to} is not allowed in the environment {name}. To allow it: {advice}"),
+        )
     }
-}
-
-/// One server may serve many names, so the request must ask for the one that was judged.
-pub(crate) fn check_names(to: &Destination, request: &Parts) -> Result<(), Denial> {
-    if request.method == http::Method::CONNECT {
-        return Err(Denial::request(
-            "nested proxy",
-            "CONNECT is refused: a sandbox needs no proxy settings",
-        ));
-    }
-    let headers = request
-        .headers
-        .get_all(http::header::HOST)
-        .iter()
-        .map(|value| value.to_str().unwrap_or_default());
-    match headers
-        .chain(request.uri.authority().map(|authority| authority.as_str()))
-        .find(|name| !to.is_named_by(name))
-    {
-        Some(other) => Err(name_mismatch(to, "its Host", other)),
-        None => Ok(()),
-    }
-}
-
-pub(crate) fn name_mismatch(to: &Destination, field: &str, other: &str) -> Denial {
-    let other: String = other.chars().take(260).collect();
-    Denial::destination(
-        "name mismatch",
-        format!("the connection is to {to}, and {field} names {other:?}: they must agree"),
-    )
 }
 
 #[cfg(test)]
@@ -361,34 +239,29 @@ pub(crate) mod tests {
         Rules::new(serde_json::from_value(policy).unwrap(), phase)
     }
 
-    /// Judges a request such as `GET https://a.test/path`.
-    pub(crate) fn judge(
+    /// Checks a request such as `GET https://a.test/path`.
+    pub(crate) fn check(
         rules: &Rules,
         line: &str,
         headers: &[(&str, &str)],
-    ) -> Result<Pass, Denial> {
+    ) -> Result<Permit, Denial> {
         let (method, url) = line.split_once(' ').unwrap();
         let request = headers
             .iter()
             .fold(http::Request::builder(), |request, (name, value)| request.header(*name, *value));
         let (parts, ()) = request.method(method).uri(url).body(()).unwrap().into_parts();
-        let tls = url.starts_with("https:");
-        let port = parts.uri.port_u16().unwrap_or(if tls { 443 } else { 80 });
-        rules.judge_request(
-            &Destination { host: parts.uri.host().unwrap().parse().unwrap(), port },
-            tls,
-            &parts,
-        )
+        let (to, tls) = Destination::from_url(&parts.uri).unwrap();
+        rules.check_request(&to, tls, &parts)
     }
 
-    /// The value of the first header that a pass adds.
-    pub(crate) fn added(pass: Result<Pass, Denial>) -> Option<String> {
-        pass.unwrap().add.first().map(|(_, value)| value.to_str().unwrap().to_owned())
+    /// The value of the first header that a permit adds.
+    pub(crate) fn added(permit: Result<Permit, Denial>) -> Option<String> {
+        permit.unwrap().add.first().map(|(_, value)| value.to_str().unwrap().to_owned())
     }
 
     fn verdict(policy: Value, host: &str, port: u16) -> Verdict {
         rules(policy, Phase::Agent)
-            .judge_destination(&Destination { host: host.parse().unwrap(), port })
+            .check_destination(&Destination { host: host.parse().unwrap(), port })
     }
 
     #[test]
@@ -420,6 +293,15 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn a_denied_host_is_denied_on_every_port_whatever_allows_it() {
+        let policy = json!({"allow_all": true, "deny": ["a.test", "b.test:443"]});
+        let is_denied =
+            |host, port| matches!(verdict(policy.clone(), host, port), Verdict::Deny(_));
+        assert!(is_denied("a.test", 443) && is_denied("a.test", 22));
+        assert!(is_denied("b.test", 443) && !is_denied("b.test", 22));
+    }
+
+    #[test]
     fn inspect_all_intercepts_what_is_allowed_and_no_more() {
         let policy = json!({"allow": ["a.test"], "inspect_all": true});
         assert_eq!(verdict(policy.clone(), "a.test", 443), Verdict::Intercept);
@@ -429,14 +311,14 @@ pub(crate) mod tests {
     #[test]
     fn every_host_header_must_name_the_destination() {
         let rules = rules(json!({"allow": ["a.test", "b.test"]}), Phase::Agent);
-        assert!(judge(&rules, "GET http://a.test/", &[("host", "A.TEST.:80")]).is_ok());
+        assert!(check(&rules, "GET http://a.test/", &[("host", "A.TEST.:80")]).is_ok());
         for hosts in [
             &[("host", "b.test")][..],
             &[("host", "a.test"), ("host", "b.test")],
             &[("host", "a.test:81")],
         ] {
             assert_eq!(
-                judge(&rules, "GET http://a.test/", hosts).unwrap_err().rule,
+                check(&rules, "GET http://a.test/", hosts).unwrap_err().rule,
                 "name mismatch"
             );
         }

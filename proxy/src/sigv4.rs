@@ -1,4 +1,5 @@
-//! AWS Signature Version 4, in place of whatever the sandbox signed with its placeholder key.
+//! Signs a request with AWS Signature Version 4. The signature replaces the one that the sandbox
+//! made with its placeholder key.
 
 use std::time::SystemTime;
 
@@ -13,20 +14,20 @@ use http::request::Parts;
 
 use crate::body::{self, Body};
 use crate::denial::Denial;
-use crate::limits::Allowance;
+use crate::limits::Limiter;
 
 const PAYLOAD_HASH: &str = "x-amz-content-sha256";
 
-/// `head` is the request as it will go upstream.
+/// Signs the request. `head` must already be as it will go upstream.
 pub(crate) async fn sign(
-    allowance: &Allowance,
+    limiter: &Limiter,
     head: &mut Parts,
     body: &mut Body,
     key: &AwsKey,
     secret: &Secret,
 ) -> Result<(), Denial> {
-    let refuse = |why: &str| {
-        Denial::request("aws signature", format!("the request cannot be signed: {why}"))
+    let deny = |why: &str| {
+        Denial::request("aws signature", format!("cannot sign the request for AWS: {why}"))
     };
     let is_s3 = key.service == "s3";
     for name in ["authorization", "x-amz-date", "x-amz-security-token"] {
@@ -45,12 +46,14 @@ pub(crate) async fn sign(
     // The server checks a declared hash, so the body can stream.
     let payload = match declared {
         Some(hash) if hash.starts_with("STREAMING-AWS4") => {
-            return Err(refuse("it signs each chunk. Turn chunked signing off"));
+            return Err(deny(
+                "the client signs each chunk. Turn off chunked signing in the client",
+            ));
         }
         Some(hash) => SignableBody::Precomputed(hash),
         None if is_s3 => SignableBody::UnsignedPayload,
         None => SignableBody::Precomputed(
-            Digest::of(body::hold(allowance, body, body::LARGEST_HELD).await?).hex(),
+            Digest::of(body::buffer(limiter, body, body::MAX_BUFFERED_BODY).await?).hex(),
         ),
     };
 
@@ -64,7 +67,7 @@ pub(crate) async fn sign(
         .time(SystemTime::now())
         .settings(settings)
         .build()
-        .map_err(|error| refuse(&error.to_string()))?
+        .map_err(|error| deny(&error.to_string()))?
         .into();
     let is_signed = |name: &str| {
         name.starts_with("x-amz-") || matches!(name, "host" | "content-type" | "content-md5")
@@ -76,11 +79,14 @@ pub(crate) async fn sign(
         .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
     let signed = SignableRequest::new(head.method.as_str(), head.uri.to_string(), headers, payload)
         .and_then(|request| aws_sigv4::http_request::sign(request, &parameters))
-        .map_err(|error| refuse(&error.to_string()))?;
+        .map_err(|error| deny(&error.to_string()))?;
     for header in signed.into_parts().0.into_parts().0 {
         head.headers.insert(
             header.name(),
-            header.value().parse().map_err(|_| refuse("the key's id is unusable"))?,
+            header
+                .value()
+                .parse()
+                .map_err(|_| deny("the access key id is not valid in a header"))?,
         );
     }
     Ok(())

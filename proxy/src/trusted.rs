@@ -8,7 +8,9 @@ use crate::rule_set::RuleSet;
 
 const LIST: &str = include_str!("../trusted.txt");
 
+/// What `trusted.txt` says about one host rule.
 pub(crate) struct Entry {
+    /// Whether the host is a public package registry, which never gets a credential.
     pub(crate) is_registry: bool,
 }
 
@@ -63,10 +65,10 @@ mod tests {
 
     #[test]
     fn the_manual_shows_the_list() {
-        let mut page =
-            "# Trusted hosts\n\nThe built-in part of the `trusted` [network level](network.md). \
-            This page is generated from `proxy/trusted.txt`.\n\n| Group | Hosts |\n|---|---|\n"
-                .to_owned();
+        let mut page = "# Trusted hosts\n\nThe built-in part of the `trusted` [network \
+                        level](network.md). This page is generated from `proxy/trusted.txt`.\n\n| \
+                        Group | Hosts |\n|---|---|\n"
+            .to_owned();
         for group in LIST.split("\n[").skip(1) {
             let (name, lines) = group.split_once("]\n").unwrap();
             let hosts: Vec<_> = lines

@@ -1,4 +1,4 @@
-//! Passing bytes between two sockets, through pipes, so that the kernel need not copy them.
+//! Copies bytes between two sockets with splice(2), so that they never enter user space.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -11,27 +11,33 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::client::Client;
+use crate::client_stream::ClientStream;
 
-/// A direction that is silent for this long gives up its pipe.
-const PIPE_LIFE: Duration = Duration::from_secs(1);
+/// A direction that is idle for this long closes its pipe, to save file descriptors.
+const PIPE_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// `seen` holds what the client has sent so far.
-pub(crate) async fn run(client: Client, mut server: TcpStream, seen: Vec<u8>) -> io::Result<()> {
-    let last_moved = Mutex::new(Instant::now());
-    let last_moved = || last_moved.lock().expect("no panic holds this lock");
-    let moved = || *last_moved() = Instant::now();
+/// Copies in both directions until both end or the idle timeout passes. `seen` holds what the
+/// client has sent so far.
+pub(crate) async fn run(
+    client: ClientStream,
+    mut server: TcpStream,
+    seen: Vec<u8>,
+) -> io::Result<()> {
+    let last_activity = Mutex::new(Instant::now());
+    let last_activity = || last_activity.lock().expect("no panic holds this lock");
+    let on_activity = || *last_activity() = Instant::now();
     let transfer = async {
         server.write_all(&seen).await?;
         drop(seen);
         tokio::try_join!(
-            pump(&client.stream, &server, &moved),
-            pump(&server, &client.stream, &moved)
+            copy(&client.stream, &server, &on_activity),
+            copy(&server, &client.stream, &on_activity)
         )
         .map(drop)
     };
-    let time_left =
-        || client.idle_limit.checked_sub(last_moved().elapsed()).filter(|left| !left.is_zero());
+    let time_left = || {
+        client.idle_timeout.checked_sub(last_activity().elapsed()).filter(|left| !left.is_zero())
+    };
     let idle = async {
         while let Some(left) = time_left() {
             sleep(left).await;
@@ -43,24 +49,25 @@ pub(crate) async fn run(client: Client, mut server: TcpStream, seen: Vec<u8>) ->
     }
 }
 
-async fn pump(from: &TcpStream, to: &TcpStream, moved: &impl Fn()) -> io::Result<()> {
+async fn copy(from: &TcpStream, to: &TcpStream, on_activity: &impl Fn()) -> io::Result<()> {
     loop {
         from.readable().await?;
-        let (outlet, inlet) = pipe_with(PipeFlags::CLOEXEC)?;
-        let fill = || from.async_io(Interest::READABLE, || splice(from, &inlet, 1 << 20));
-        while let Ok(filled) = timeout(PIPE_LIFE, fill()).await {
-            let mut held = filled?;
-            if held == 0 {
+        let (pipe_reader, pipe_writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        let fill = || from.async_io(Interest::READABLE, || splice(from, &pipe_writer, 1 << 20));
+        while let Ok(filled) = timeout(PIPE_IDLE_TIMEOUT, fill()).await {
+            let mut in_pipe = filled?;
+            if in_pipe == 0 {
                 return Ok(shutdown(to, Shutdown::Write)?);
             }
-            while held > 0 {
-                held -= to.async_io(Interest::WRITABLE, || splice(&outlet, to, held)).await?;
-                moved();
+            while in_pipe > 0 {
+                in_pipe -=
+                    to.async_io(Interest::WRITABLE, || splice(&pipe_reader, to, in_pipe)).await?;
+                on_activity();
             }
         }
     }
 }
 
-fn splice(from: impl AsFd, to: impl AsFd, most: usize) -> io::Result<usize> {
-    Ok(rustix::pipe::splice(from, None, to, None, most, SpliceFlags::NONBLOCK)?)
+fn splice(from: impl AsFd, to: impl AsFd, max_bytes: usize) -> io::Result<usize> {
+    Ok(rustix::pipe::splice(from, None, to, None, max_bytes, SpliceFlags::NONBLOCK)?)
 }

@@ -1,4 +1,4 @@
-//! The host's side of the proxy: resolving, dialling, and verifying servers.
+//! The host's side of the proxy: resolves names, dials servers and verifies their certificates.
 
 use std::collections::HashMap;
 use std::io;
@@ -25,22 +25,24 @@ use tokio_util::either::Either;
 use crate::address;
 use crate::company_proxy::CompanyProxy;
 use crate::denial::Denial;
-use crate::rules::Destination;
+use crate::destination::Destination;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long one address has before the next is tried beside it (RFC 8305).
 const DIAL_STAGGER: Duration = Duration::from_millis(250);
 
+/// Why a connection to a server was not made.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DialError {
+    /// The server's address is blocked.
     #[error(transparent)]
     Denied(Denial),
     #[error(transparent)]
     Failed(#[from] io::Error),
 }
 
-/// How this host reaches the outside. Every sandbox's proxy shares one.
+/// How this host reaches the network. The proxies of all its sandboxes share one.
 pub struct Upstream {
     allow_private: Vec<IpNet>,
     added_hosts: HashMap<Host, IpAddr>,
@@ -51,8 +53,8 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// Trusts the host's CA store and `SSL_CERT_FILE`, and follows `HTTPS_PROXY` and its kin.
-    /// `added_hosts` are answered before the host's resolver is asked.
+    /// Trusts the host's CA store and `SSL_CERT_FILE`, and follows `HTTPS_PROXY`, `HTTP_PROXY` and
+    /// `NO_PROXY`. `added_hosts` take precedence over the host's resolver.
     pub fn new(allow_private: Vec<IpNet>, added_hosts: HashMap<Host, IpAddr>) -> Self {
         // The first call reads only `SSL_CERT_FILE` when that is set, where OpenSSL reads the
         // system's folder too.
@@ -75,9 +77,9 @@ impl Upstream {
         }
     }
 
-    /// Refuses these ports of this machine, on which the proxy itself listens. A gateway's are out
-    /// of reach anyway.
-    pub fn never_dialling(self, own_ports: Vec<u16>) -> Self {
+    /// Blocks these ports of this machine, on which the proxy itself listens. A gateway does not
+    /// need this, because its ports are in another network namespace.
+    pub fn with_own_ports(self, own_ports: Vec<u16>) -> Self {
         Self { own_ports, ..self }
     }
 
@@ -86,30 +88,39 @@ impl Upstream {
         self.roots.iter().map(|root| &root[..])
     }
 
-    /// Resolves once, judges the addresses, and dials only those that passed.
+    /// Resolves the name once, and dials only the addresses that are not blocked.
     pub(crate) async fn dial(&self, to: &Destination) -> Result<TcpStream, DialError> {
         self.dial_for(to, false).await
     }
 
-    /// What a request must carry if it goes to the company's proxy, and not through it in a tunnel.
+    /// The `Proxy-Authorization` for a request that is sent to the company's proxy, and not through
+    /// a tunnel.
     pub(crate) fn proxy_login(&self, to: &Destination, tls: bool) -> Option<http::HeaderValue> {
         self.relaying_proxy(to, tls)?.login().cloned()
     }
 
-    /// Proxies commonly refuse a tunnel to port 80, and expect the requests themselves.
+    /// The company's proxy, if requests must be sent to it directly. Proxies commonly refuse a
+    /// tunnel to port 80.
     fn relaying_proxy(&self, to: &Destination, tls: bool) -> Option<CompanyProxy> {
-        if tls || to.port != 80 { None } else { CompanyProxy::before(&self.company_proxies, to) }
+        if tls || to.port != 80 {
+            None
+        } else {
+            CompanyProxy::for_destination(&self.company_proxies, to)
+        }
     }
 
     async fn dial_for(&self, to: &Destination, relayed: bool) -> Result<TcpStream, DialError> {
         let dial = async {
             let resolved = self.resolve(to).await;
-            if let Some(proxy) = CompanyProxy::before(&self.company_proxies, to) {
-                // Behind a proxy, outside names often do not resolve. One that does is still
-                // judged.
-                resolved.ok().map(|addresses| self.permitted(to, addresses)).transpose()?;
+            if let Some(proxy) = CompanyProxy::for_destination(&self.company_proxies, to) {
+                // Behind a proxy, public names often do not resolve. A name that does resolve is
+                // still checked.
+                if let Ok(addresses) = resolved {
+                    self.permitted(to, addresses)?;
+                }
                 let stream = if relayed { proxy.connect().await } else { proxy.tunnel(to).await }?;
-                return Ok(stream.set_nodelay(true).map(|()| stream)?);
+                stream.set_nodelay(true)?;
+                return Ok(stream);
             }
             let addresses = self.permitted(to, resolved?)?;
             let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
@@ -127,7 +138,7 @@ impl Upstream {
             {
                 return Err(DialError::Denied(Denial::destination(
                     "own address",
-                    format!("{to} is the proxy itself"),
+                    format!("{to} is not allowed, because it is the proxy itself"),
                 )));
             }
             stream.set_nodelay(true)?;
@@ -146,21 +157,26 @@ impl Upstream {
             .collect())
     }
 
+    /// Removes the blocked addresses. Fails if none is left.
     pub(crate) fn permitted(
         &self,
         to: &Destination,
         addresses: Vec<IpAddr>,
     ) -> Result<Vec<IpAddr>, DialError> {
-        let refusal = |address: &IpAddr| address::refusal(*address, &self.allow_private);
+        let blocked_kind = |address: &IpAddr| address::blocked_kind(*address, &self.allow_private);
         let first =
             *addresses.first().ok_or_else(|| io::Error::other("the name has no address"))?;
-        let permitted: Vec<_> =
-            addresses.into_iter().filter(|address| refusal(address).is_none()).take(8).collect();
-        match refusal(&first) {
+        let permitted: Vec<_> = addresses
+            .into_iter()
+            .filter(|address| blocked_kind(address).is_none())
+            .take(8)
+            .collect();
+        match blocked_kind(&first) {
             Some(kind) if permitted.is_empty() => Err(DialError::Denied(Denial::destination(
                 "private address",
                 format!(
-                    "{to} has a {kind} address. The operator can allow it with --allow-private {}",
+                    "{to} is blocked, because it has a {kind} address. The operator can allow it \
+                     with --allow-private {}",
                     IpNet::from(first)
                 ),
             ))),
@@ -168,7 +184,7 @@ impl Upstream {
         }
     }
 
-    /// Opens HTTP connections that offer these protocols over TLS.
+    /// Returns a connector that offers these ALPN protocols over TLS.
     pub(crate) fn connector(self: &Arc<Self>, protocols: &[&str]) -> Connector {
         let mut tls = self.tls.clone();
         tls.alpn_protocols =
@@ -186,6 +202,7 @@ pub(crate) fn client_config(roots: RootCertStore) -> ClientConfig {
         .with_no_client_auth()
 }
 
+/// Opens the connections of hyper's pools.
 #[derive(Clone)]
 pub(crate) struct Connector {
     upstream: Arc<Upstream>,
@@ -193,14 +210,12 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    async fn connect(self, uri: http::Uri) -> Result<Link, DialError> {
-        let tls = uri.scheme() == Some(&http::uri::Scheme::HTTPS);
-        let host: Host = uri.host().unwrap_or_default().parse().map_err(io::Error::other)?;
-        let to = Destination { host, port: uri.port_u16().unwrap_or(if tls { 443 } else { 80 }) };
+    async fn connect(self, uri: http::Uri) -> Result<ServerStream, DialError> {
+        let (to, tls) = Destination::from_url(&uri).map_err(io::Error::other)?;
         let relayed = self.upstream.relaying_proxy(&to, tls).is_some();
         let stream = self.upstream.dial_for(&to, relayed).await?;
         if !tls {
-            return Ok(Link { stream: Either::Left(stream), relayed });
+            return Ok(ServerStream { stream: Either::Left(stream), relayed });
         }
         let name = match to.host.address() {
             Some(address) => address.into(),
@@ -209,12 +224,12 @@ impl Connector {
         let stream = tokio::time::timeout(DIAL_TIMEOUT, self.tls.connect(name, stream))
             .await
             .map_err(io::Error::from)??;
-        Ok(Link { stream: Either::Right(Box::new(stream)), relayed })
+        Ok(ServerStream { stream: Either::Right(Box::new(stream)), relayed })
     }
 }
 
 impl tower_service::Service<http::Uri> for Connector {
-    type Response = TokioIo<Link>;
+    type Response = TokioIo<ServerStream>;
     type Error = DialError;
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, DialError>> + Send>>;
 
@@ -228,14 +243,14 @@ impl tower_service::Service<http::Uri> for Connector {
     }
 }
 
-/// A connection to a server, plain or verified.
-pub(crate) struct Link {
+/// A connection to a server: plain TCP or verified TLS.
+pub(crate) struct ServerStream {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     /// Whether it ends at the company's proxy, which needs each request's whole URL.
     relayed: bool,
 }
 
-impl Connection for Link {
+impl Connection for ServerStream {
     fn connected(&self) -> Connected {
         match &self.stream {
             Either::Right(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2") => {
@@ -246,13 +261,14 @@ impl Connection for Link {
     }
 }
 
-impl AsyncRead for Link {
+impl AsyncRead for ServerStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // Many servers close without TLS's goodbye. HTTP's own framing detects a cut body.
+        // Many servers close without TLS's close_notify. HTTP's own framing detects a truncated
+        // body.
         Pin::new(&mut self.stream).poll_read(cx, buf).map(|result| match result {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
             other => other,
@@ -260,7 +276,7 @@ impl AsyncRead for Link {
     }
 }
 
-impl AsyncWrite for Link {
+impl AsyncWrite for ServerStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

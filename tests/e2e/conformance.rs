@@ -73,7 +73,7 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     assert!(
         bed.send(&first, "git push origin HEAD:main")
             .output
-            .contains("berth: this session may move only")
+            .contains("berth: this session may push only to")
     );
 
     // Suspend and resume, twice, so that a squashed chain is read too.

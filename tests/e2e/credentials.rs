@@ -108,7 +108,7 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
             ("?key=***", 2),
             ("you sent AWS4", 2),
             ("cannot reach", 2),
-            ("no token came", 2),
+            ("cannot get an OAuth token", 2),
         ] {
             assert_eq!(turn.ok().matches(said).count(), count, "{said}: {turn:?}");
         }
@@ -186,7 +186,7 @@ fn basic_query_and_oauth_credentials_are_sent_and_masked() {
         let refused = || {
             bed.send(&session, "curl -s https://api.test/")
                 .ok()
-                .contains("no token came from https://nodejs.org/unauthorized: it answered 401")
+                .contains("cannot get an OAuth token from https://nodejs.org/unauthorized: the server answered 401")
         };
         crate::bed::eventually("the running session to get the change", || refused().then_some(()));
         add("--name x --host a.test --basic-user me --header X-Key", "x")

@@ -92,7 +92,7 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
                 );
                 assert!(
                     push.exit_code == Some(1)
-                        && push.output.contains("(berth: this session may move only"),
+                        && push.output.contains("(berth: this session may push only to"),
                     "{push:?}"
                 );
             }

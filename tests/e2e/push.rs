@@ -38,7 +38,7 @@ fn a_push_moves_the_sessions_branch_and_nothing_else() {
                     "{push:?}"
                 );
                 assert!(
-                    push.output.contains("(berth: this session may move only claude/"),
+                    push.output.contains("(berth: this session may push only to claude/"),
                     "{push:?}"
                 );
             }
@@ -49,12 +49,12 @@ fn a_push_moves_the_sessions_branch_and_nothing_else() {
                     &format!(r#"curl -s -X PUT -d "{body}" https://api.github.com/repos/acme/private/contents/x"#),
                 )
             };
-            assert!(rest("main").ok().contains("may move only"));
+            assert!(rest("main").ok().contains("may push only to"));
             assert_eq!(rest("$(git branch --show-current)").ok(), "hello from api.github.com");
             assert_eq!(refs(), before);
 
             let leak = "echo PASSWORD=1 > .env; git add .env; git commit -qm leak; git push --no-verify; git reset -q --hard HEAD~";
-            assert!(bed.send(&session, leak).ok().contains("these look like credentials: .env."));
+            assert!(bed.send(&session, leak).ok().contains("these files look like credentials: .env."));
             assert_eq!(refs(), before);
 
             let unpushed = "git rev-list --count HEAD --not --remotes";

@@ -1,5 +1,5 @@
-//! What is in a checkout that no turn wrote: the files that setup and the start script made, edited
-//! or removed.
+//! The baseline: the files in a checkout that the setup and start scripts created, edited or
+//! removed. These changes are not work.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -10,40 +10,43 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::path::GitPath;
-use crate::repo::{Notes, Repo, replace_file};
+use crate::repo::Repo;
+use crate::state_dir::{StateDir, replace_file};
 
+/// The baseline's file in the state folder.
 pub(crate) const FILE: &str = "baseline.json";
 
 const BLOCK_START: &[u8] = b"# berth: written by setup or the start script\n";
 const BLOCK_END: &[u8] = b"# berth: end\n";
 
+/// What scripts changed in one checkout. It is stored, so its fields must not be renamed.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Baseline {
-    /// Files and folders that git does not track. `info/exclude` lists them, so `git add -A`
-    /// passes them by.
+    /// Untracked files and folders that a script created. `info/exclude` lists them, so `git add
+    /// -A` skips them.
     pub(crate) created: BTreeMap<GitPath, Stamp>,
-    /// Those that the repository ignores. They are listed too, in case a turn changes
-    /// `.gitignore`. A folder has the time at which it was recorded.
+    /// Ignored files and folders. `info/exclude` lists them too, in case a turn changes
+    /// `.gitignore`. A folder's stamp is the time at which it was recorded.
     pub(crate) ignored: BTreeMap<GitPath, Stamp>,
-    /// Untracked files that were there before any script, as in a clone that is reused. A turn may
-    /// make them work.
+    /// Untracked files that existed before any script ran, as in a reused clone. One becomes work
+    /// if a turn changes it.
     pub(crate) found: BTreeMap<GitPath, Stamp>,
-    /// Tracked text files, whose edits the filter hides. The number names the copies from before
-    /// and after.
+    /// Tracked text files whose edits the filter hides. The number names the stored copies from
+    /// before and after the edit.
     pub(crate) edited: BTreeMap<GitPath, usize>,
-    /// Those of them that a turn has moved here. It may have committed one before the filter knew
-    /// this path.
+    /// The paths in `edited` to which a turn has moved a file. The turn may have committed the
+    /// file before the filter knew this path.
     pub(crate) moved: BTreeSet<GitPath>,
-    /// Tracked files that were removed, or changed in a way that has no lines. They have git's
-    /// `skip-worktree` bit.
+    /// Tracked files that a script removed, or changed in a way that cannot be merged by line.
+    /// They have git's `skip-worktree` bit.
     pub(crate) replaced: BTreeMap<GitPath, Stamp>,
-    /// The modes that tracked files were given.
+    /// The modes that scripts gave to tracked files.
     pub(crate) modes: BTreeMap<GitPath, u32>,
 }
 
-/// A file's time in nanoseconds and its size, which snapshots and checkpoints keep. `None` if there
-/// is no file.
+/// A file's modification time in nanoseconds, and its size. Snapshots and checkpoints preserve
+/// both. `None` means that there is no file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp(pub(crate) Option<(i64, u64)>);
 
@@ -55,18 +58,19 @@ impl Stamp {
         Self(path.symlink_metadata().ok().map(|file| (time(&file), file.size())))
     }
 
-    /// For a folder: the latest time of the files in it, and their number. Python's caches do not
-    /// count.
+    /// As [`Self::of`] for a file. For a folder, the latest time of the files in it and their
+    /// number. Python's caches do not count.
     pub(crate) fn of_tree(repo: &Repo, path: &GitPath) -> Self {
         if !path.is_folder() {
             return Self::of(&repo.git.file(path));
         }
-        let (mut folders, mut latest, mut count) = (vec![repo.git.file(path)], 0, 0);
+        let mut folders = vec![repo.git.file(path)];
+        let (mut latest, mut count) = (0, 0);
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
                 if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    (latest, count) =
-                        (latest.max(Self::of(&entry.path()).0.unwrap_or_default().0), count + 1);
+                    latest = latest.max(Self::of(&entry.path()).0.unwrap_or_default().0);
+                    count += 1;
                 } else if !matches!(entry.file_name().to_str(), Some("__pycache__" | ".git")) {
                     folders.push(entry.path());
                 }
@@ -77,33 +81,34 @@ impl Stamp {
 }
 
 impl Baseline {
-    pub(crate) fn read(notes: &Notes) -> Result<Self> {
-        notes.read(FILE)
+    pub(crate) fn read(state_dir: &StateDir) -> Result<Self> {
+        state_dir.read(FILE)
     }
 
-    /// Reads it, follows what turns have moved, and gives up the files that have become work: those
-    /// that `berth.include` names, and those that a script removed and a turn made again.
+    /// Reads the baseline and updates it for what turns have moved. It also releases the files that
+    /// have become work: those that `berth.include` names, and those that a script removed and a
+    /// turn created again.
     pub(crate) fn current(repo: &Repo) -> Result<Self> {
-        let (mut baseline, included) = (Self::read(&repo.notes())?, included(repo));
-        if crate::moves::follow(repo, &mut baseline)? {
+        let mut baseline = Self::read(&repo.state_dir())?;
+        if crate::moves::track_moves(repo, &mut baseline)? {
             baseline.write(repo)?;
         }
-        let is_back = |path: &GitPath, stamp: &Stamp| {
+        let is_recreated = |path: &GitPath, stamp: &Stamp| {
             stamp.0.is_none() && Stamp::of(&repo.git.file(path)).0.is_some()
         };
-        let back = baseline
+        let recreated = baseline
             .replaced
             .iter()
-            .filter(|(path, stamp)| is_back(path, stamp))
+            .filter(|(path, stamp)| is_recreated(path, stamp))
             .map(|(path, _)| path.clone());
-        let released: Vec<_> = back.chain(included).collect();
+        let released: Vec<_> = recreated.chain(included(repo)).collect();
         baseline.release(repo, |path| {
             released.iter().any(|other| path.is_within(other) || other.is_within(path))
         })?;
         Ok(baseline)
     }
 
-    /// From now on, git sees these files as they are.
+    /// Removes paths from the baseline, so that git sees those files as they are.
     pub(crate) fn release(
         &mut self,
         repo: &Repo,
@@ -126,8 +131,9 @@ impl Baseline {
         if others + tracked.len() > 0 { self.write(repo) } else { Ok(()) }
     }
 
+    /// Stores the baseline, and updates berth's lines in `info/exclude` and `info/attributes`.
     pub(crate) fn write(&self, repo: &Repo) -> Result<()> {
-        repo.notes().write(FILE, self)?;
+        repo.state_dir().write(FILE, self)?;
         let untracked = self.created.keys().chain(self.ignored.keys());
         let excluded = untracked.flat_map(|path| [path.pattern(), b"\n".into()].concat());
         write_block(&repo.git_dir.join("info/exclude"), excluded.collect())?;
@@ -138,7 +144,7 @@ impl Baseline {
         write_block(&repo.git_dir.join("info/attributes"), filtered.collect())
     }
 
-    /// Whether a script made this file, or a folder that holds it.
+    /// Whether a script created this file, or a folder that contains it.
     pub(crate) fn has_created(&self, path: &GitPath) -> bool {
         let is_listed = |path: &GitPath| self.created.contains_key(path);
         is_listed(path)
@@ -153,37 +159,42 @@ impl Baseline {
         recorded.is_some_and(|recorded| time(&Stamp::of(&repo.git.file(path))) < time(recorded))
     }
 
-    /// An edited file's content from before and after the scripts.
-    pub(crate) fn versions(&self, notes: &Notes, path: &GitPath) -> Result<Option<[Vec<u8>; 2]>> {
+    /// An edited file's content before and after the scripts, or `None` if no script edited it.
+    pub(crate) fn versions(
+        &self,
+        state_dir: &StateDir,
+        path: &GitPath,
+    ) -> Result<Option<[Vec<u8>; 2]>> {
         let Some(number) = self.edited.get(path) else { return Ok(None) };
-        let read = |ending| fs::read(notes.0.join(format!("edits/{number}.{ending}")));
+        let read = |ending| fs::read(state_dir.0.join(format!("edits/{number}.{ending}")));
         Ok(Some([read("before")?, read("after")?]))
     }
 
+    /// Stores a file's content before and after a script's edit.
     pub(crate) fn add_edit(
         &mut self,
-        notes: &Notes,
+        state_dir: &StateDir,
         path: &GitPath,
         before: &[u8],
         after: &[u8],
     ) -> Result<()> {
         let unused = self.edited.values().max().map_or(0, |last| last + 1);
         let number = *self.edited.entry(path.clone()).or_insert(unused);
-        notes.write_bytes(&format!("edits/{number}.before"), before)?;
-        notes.write_bytes(&format!("edits/{number}.after"), after)
+        state_dir.write_bytes(&format!("edits/{number}.before"), before)?;
+        state_dir.write_bytes(&format!("edits/{number}.after"), after)
     }
 }
 
 /// The paths that the git setting `berth.include` names. They are work, whatever they look like.
 pub(crate) fn included(repo: &Repo) -> Vec<GitPath> {
-    let paths = repo.git.call("config -z --get-all berth.include").paths().unwrap_or_default();
+    let paths = repo.git.command("config -z --get-all berth.include").paths().unwrap_or_default();
     paths
         .into_iter()
         .map(|path| GitPath(path.0.strip_prefix(b"./").unwrap_or(&path.0).into()))
         .collect()
 }
 
-/// Puts berth's lines at the end of a file that others write to as well.
+/// Replaces berth's block of lines at the end of a file that others also write to.
 fn write_block(path: &Path, lines: Vec<u8>) -> Result<()> {
     let old = fs::read(path).unwrap_or_default();
     let find = |marker| memchr::memmem::find(&old, marker);
@@ -194,7 +205,9 @@ fn write_block(path: &Path, lines: Vec<u8>) -> Result<()> {
         _ => old.clone(),
     };
     if !lines.is_empty() {
-        new.extend(new.last().filter(|last| **last != b'\n').map(|_| b'\n'));
+        if new.last().is_some_and(|last| *last != b'\n') {
+            new.push(b'\n');
+        }
         new.extend([BLOCK_START, &lines, BLOCK_END].concat());
     }
     if new == old { Ok(()) } else { replace_file(path, &new) }

@@ -1,8 +1,8 @@
 //! The git filter for tracked files that a script has edited.
 //!
-//! On its way into git, a file loses the script's edits, and on its way out it gets them back. So
-//! `status`, `diff`, `add`, `stash` and `merge` all see only what turns changed, and the project
-//! keeps working.
+//! When git reads a file (clean), the filter removes the script's edits. When git writes it
+//! (smudge), the filter puts them back. So `status`, `diff`, `add`, `stash` and `merge` see only
+//! what turns changed, and the project keeps working.
 
 mod protocol;
 
@@ -10,10 +10,10 @@ use std::path::Path;
 
 use crate::baseline::Baseline;
 use crate::error::Result;
-use crate::git::{Blobs, Git};
+use crate::git::{BlobReader, Git};
 use crate::line_merge::{merge, repeats_an_addition};
 use crate::path::GitPath;
-use crate::repo::Notes;
+use crate::state_dir::StateDir;
 
 /// The argument after [`crate::ARGUMENT`] with which git starts the filter.
 pub(crate) const ARGUMENT: &str = "filter";
@@ -25,7 +25,8 @@ pub fn filter_config(program: &[String]) -> [(&'static str, String); 2] {
     [("process", command + ARGUMENT), ("required", "true".into())]
 }
 
-/// The helper's own commands have the filter whatever has become of that configuration.
+/// Enables the filter for the helper's own commands, even if a turn has changed the git
+/// configuration.
 pub(crate) fn enable(git: Git, program: &[String]) -> Git {
     filter_config(program)
         .iter()
@@ -33,20 +34,20 @@ pub(crate) fn enable(git: Git, program: &[String]) -> Git {
 }
 
 /// Reads files as git would write them to the work tree, without this filter.
-pub(crate) struct Versions {
+pub(crate) struct UnfilteredReader {
     git: Git,
-    blobs: Blobs,
+    blobs: BlobReader,
 }
 
-impl Versions {
+impl UnfilteredReader {
     pub(crate) fn new(git: &Git) -> Result<Self> {
         let git =
             git.with_setting("filter.berth.process=").with_setting("filter.berth.required=false");
-        Ok(Self { blobs: Blobs::new(&git)?, git })
+        Ok(Self { blobs: BlobReader::new(&git)?, git })
     }
 
-    /// `object` names the blob. `sample` is another version from the work tree, and shows whether
-    /// git converts the file.
+    /// Reads the blob `object`. `sample` is another version of the file from the work tree, and
+    /// shows whether git converts it.
     pub(crate) fn read(
         &mut self,
         path: &GitPath,
@@ -55,34 +56,34 @@ impl Versions {
     ) -> Result<Vec<u8>> {
         let is_converted =
             sample.contains(&b'\r') || memchr::memmem::find(sample, b"$Id").is_some();
-        match is_converted || object.0.iter().any(u8::is_ascii_control) {
-            true => self
-                .git
-                .call("cat-file --filters")
-                .args([path.after("--path="), object.after("")])
-                .run(),
-            false => self.blobs.read(&object.0),
+        if is_converted || object.0.iter().any(u8::is_ascii_control) {
+            self.git
+                .command("cat-file --filters")
+                .args([path.with_prefix("--path="), object.with_prefix("")])
+                .run()
+        } else {
+            self.blobs.read(&object.0)
         }
     }
 
-    /// What git has of the file: in the index, or during a conflict in `HEAD`.
+    /// git's version of the file: from the index, or from `HEAD` during a conflict.
     pub(crate) fn known(&mut self, path: &GitPath, before: &[u8]) -> Vec<u8> {
         let known = [":0:", "HEAD:"]
             .iter()
-            .find_map(|place| self.read(path, &path.after(place).into(), before).ok());
+            .find_map(|place| self.read(path, &path.with_prefix(place).into(), before).ok());
         known.unwrap_or_else(|| before.into())
     }
 }
 
-/// `content` with only the turns' changes to `known`. `None` if a turn changed a line that a script
-/// wrote and kept some of the script's words, so that the two cannot be told apart.
+/// Removes the script's edit from `content`. `known` is git's version of the file. Returns `None`
+/// if a turn changed a line that the script wrote and kept some of the script's words, so that the
+/// two edits cannot be separated.
 pub(crate) fn clean(
     [before, after]: &[Vec<u8>; 2],
     known: &[u8],
     content: &[u8],
 ) -> Option<Vec<u8>> {
-    // Someone may since have committed the script's edit too, and then it is no longer to be taken
-    // out.
+    // If someone has since committed the same edit as the script, it must not be removed.
     let is_committed = known != before && merge(after, known, before).content != known;
     let untouched = is_committed.then(|| merge(before, known, after).content);
     let (with_edit, without) =
@@ -91,17 +92,18 @@ pub(crate) fn clean(
         return Some(without.into());
     }
     let merged = merge(with_edit, content, without);
-    (merged.contested.is_empty() || !repeats_an_addition(&merged.contested, known, after))
+    (merged.conflicting.is_empty() || !repeats_an_addition(&merged.conflicting, known, after))
         .then_some(merged.content)
 }
 
 /// Filters every file of one git command.
 pub(crate) fn serve() -> Result<()> {
     let git = Git::new(".");
-    let notes = Notes(Path::new(&git.call("rev-parse --git-dir").text()?).join("berth"));
-    let (baseline, mut stored) = (Baseline::read(&notes)?, Versions::new(&git)?);
+    let state_dir = StateDir(Path::new(&git.command("rev-parse --git-dir").text()?).join("berth"));
+    let baseline = Baseline::read(&state_dir)?;
+    let mut stored = UnfilteredReader::new(&git)?;
     protocol::serve(|is_clean, path, content| {
-        let Some(versions @ [before, after]) = &baseline.versions(&notes, path)? else {
+        let Some(versions @ [before, after]) = &baseline.versions(&state_dir, path)? else {
             return Ok(content);
         };
         if !is_clean {
@@ -110,8 +112,9 @@ pub(crate) fn serve() -> Result<()> {
         let known = stored.known(path, before);
         Ok(clean(versions, &known, &content).unwrap_or_else(|| {
             eprintln!(
-                "berth: git does not see the changes to {path}, because they are in lines that setup wrote. To commit \
-                 the whole file when this turn ends: git config --add berth.include {path}"
+                "berth: git does not see the changes to {path}, because they are in lines that \
+                 setup wrote. To commit the whole file when this turn ends: git config --add \
+                 berth.include {path}"
             );
             known
         }))

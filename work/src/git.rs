@@ -1,21 +1,22 @@
-//! Running git.
+//! Runs git with fixed settings, and parses the output of its plumbing commands.
 
-use std::ffi::{OsStr, OsString};
-use std::io::{BufRead, BufReader, Read, Write};
+mod blobs;
+mod command;
+mod push_failure;
+
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
-use std::sync::mpsc::{RecvTimeoutError, sync_channel};
-use std::time::Duration;
 
-use crate::error::{Error, Result};
+pub(crate) use blobs::BlobReader;
+pub(crate) use push_failure::PushFailure;
+
+use self::command::GitCommand;
+use crate::error::Result;
 use crate::path::GitPath;
 
-/// How much of a hook's output an error repeats.
-const TAIL_BYTES: usize = 8 << 10;
-
-/// Paths are not patterns, the messages that berth reads are in English, and a mere look takes no
-/// lock.
+/// Paths are not patterns, messages are not translated, and read-only commands take no lock.
 const PLUMBING_VARIABLES: [(&str, &str); 3] =
     [("GIT_LITERAL_PATHSPECS", "1"), ("LC_ALL", "C"), ("GIT_OPTIONAL_LOCKS", "0")];
 
@@ -36,17 +37,19 @@ const SETTINGS: [&str; 6] = [
     "log.showSignature=false",
 ];
 
-/// git holds several copies of a file that it reads whole, so it must stream one that is larger.
+/// The largest file that git may read into memory. git holds several copies of such a file, so it
+/// must stream a larger one.
 pub(crate) static MAX_FILE_IN_MEMORY: LazyLock<u64> = LazyLock::new(|| {
-    const GITS_DEFAULT: u64 = 512 << 20;
+    const GIT_DEFAULT: u64 = 512 << 20;
     // A sandbox shows its own limit here.
     let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
     let kibibytes = memory
         .strip_prefix("MemTotal:")
         .and_then(|rest| rest.split_whitespace().next()?.parse::<u64>().ok());
-    kibibytes.map_or(GITS_DEFAULT, |kibibytes| GITS_DEFAULT.min(kibibytes * 1024 / 8))
+    kibibytes.map_or(GIT_DEFAULT, |kibibytes| GIT_DEFAULT.min(kibibytes * 1024 / 8))
 });
 
+/// A work tree, with the settings and variables for each git command in it.
 #[derive(Clone)]
 pub(crate) struct Git {
     pub(crate) root: PathBuf,
@@ -62,6 +65,7 @@ pub(crate) struct Change {
     pub(crate) new: Entry,
 }
 
+/// A file's mode and object id, in a tree or the index.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Entry {
     pub(crate) mode: u32,
@@ -92,6 +96,7 @@ impl Git {
         git.with_setting(format!("core.bigFileThreshold={}", *MAX_FILE_IN_MEMORY))
     }
 
+    /// A copy that also passes `-c setting`, given as `key=value`.
     pub(crate) fn with_setting(&self, setting: impl Into<String>) -> Self {
         let mut git = self.clone();
         git.settings.push(setting.into());
@@ -113,25 +118,26 @@ impl Git {
         command
     }
 
-    /// git with the words of `line`. It runs no hook.
-    pub(crate) fn call(&self, line: &str) -> Call {
+    /// A git command with the words of `line` as its arguments. It runs no hook.
+    pub(crate) fn command(&self, line: &str) -> GitCommand {
         let mut command = self.base_command();
         command
             .envs(PLUMBING_VARIABLES)
             .args(["-c", "core.hooksPath=/dev/null"])
             .args(line.split_whitespace());
-        Call { command, verb: line.split(' ').next().unwrap_or_default().into(), input: Vec::new() }
+        GitCommand::new(command, line)
     }
 
-    /// git as a person would run it, with the repository's hooks.
-    pub(crate) fn call_with_hooks(&self, line: &str) -> Call {
+    /// A git command as a person would run it, with the repository's hooks.
+    pub(crate) fn command_with_hooks(&self, line: &str) -> GitCommand {
         let mut command = self.base_command();
         command.args(line.split_whitespace());
-        Call { command, verb: line.split(' ').next().unwrap_or_default().into(), input: Vec::new() }
+        GitCommand::new(command, line)
     }
 
+    /// Resolves a revision to a commit, if it names one.
     pub(crate) fn commit_id(&self, name: &str) -> Option<String> {
-        self.call("rev-parse --verify --quiet --end-of-options")
+        self.command("rev-parse --verify --quiet --end-of-options")
             .arg(format!("{name}^{{commit}}"))
             .text()
             .ok()
@@ -141,19 +147,21 @@ impl Git {
     pub(crate) fn tree_id(&self, commit: Option<&str>) -> Result<String> {
         match commit {
             Some(commit) => {
-                self.call("rev-parse --verify").arg(format!("{commit}^{{tree}}")).text()
+                self.command("rev-parse --verify").arg(format!("{commit}^{{tree}}")).text()
             }
-            None => self.call("hash-object -t tree /dev/null").text(),
+            None => self.command("hash-object -t tree /dev/null").text(),
         }
     }
 
     pub(crate) fn is_ancestor(&self, earlier: &str, later: &str) -> bool {
-        earlier == later || self.call("merge-base --is-ancestor").args([earlier, later]).succeeds()
+        earlier == later
+            || self.command("merge-base --is-ancestor").args([earlier, later]).succeeds()
     }
 
+    /// The files that differ between two trees or commits. Renames are not detected.
     pub(crate) fn changes(&self, old: &str, new: &str) -> Result<Vec<Change>> {
         let listing = self
-            .call("diff-tree -r -z --no-renames --ignore-submodules=none")
+            .command("diff-tree -r -z --no-renames --ignore-submodules=none")
             .args([old, new])
             .run()?;
         let fields: Vec<_> = listing.split(|byte| *byte == 0).collect();
@@ -183,14 +191,14 @@ impl Git {
             Some((GitPath(path[1..].into()), entry, stage.parse().ok()?))
         };
         Ok(self
-            .call(&format!("ls-files -z --stage {flags}"))
+            .command(&format!("ls-files -z --stage {flags}"))
             .paths()?
             .into_iter()
             .filter_map(entry)
             .collect())
     }
 
-    /// Sets entries of the index, or with a mode of 0 removes them. git forgets what it knew of
+    /// Sets entries of the index. A mode of 0 removes an entry. git forgets its cached status of
     /// those files.
     pub(crate) fn set_entries<'a>(
         &self,
@@ -212,10 +220,10 @@ impl Git {
     }
 
     fn update_index(&self, flags: &str, input: Vec<u8>) -> Result<()> {
-        match input.is_empty() {
-            true => Ok(()),
-            false => self.call(&format!("update-index -z {flags}")).input(input).run().map(drop),
+        if !input.is_empty() {
+            self.command(&format!("update-index -z {flags}")).input(input).run()?;
         }
+        Ok(())
     }
 
     /// The value of the attribute `filter` for each path that has one.
@@ -224,193 +232,13 @@ impl Git {
         paths: impl IntoIterator<Item = &'a GitPath>,
     ) -> Result<Vec<(GitPath, String)>> {
         let fields =
-            self.call("check-attr -z --stdin filter").input(GitPath::join(paths)).paths()?;
+            self.command("check-attr -z --stdin filter").input(GitPath::join(paths)).paths()?;
         let pairs = fields.chunks_exact(3).map(|fields| (fields[0].clone(), fields[2].to_string()));
         Ok(pairs.filter(|(_, value)| !matches!(value.as_str(), "unspecified" | "unset")).collect())
     }
 
+    /// The absolute path of a file in the work tree.
     pub(crate) fn file(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.join(path)
-    }
-}
-
-pub(crate) struct Call {
-    command: Command,
-    verb: String,
-    input: Vec<u8>,
-}
-
-impl Call {
-    pub(crate) fn arg(self, argument: impl AsRef<OsStr>) -> Self {
-        self.args([argument])
-    }
-
-    pub(crate) fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.command.args(arguments);
-        self
-    }
-
-    pub(crate) fn input(self, input: impl Into<Vec<u8>>) -> Self {
-        Self { input: input.into(), ..self }
-    }
-
-    fn spawn(&mut self) -> Result<Child> {
-        let spawned = self.command.stdin(Stdio::piped()).spawn();
-        let mut child = spawned.map_err(|error| Error::Git(format!("cannot run git: {error}")))?;
-        let (stdin, input) = (child.stdin.take(), std::mem::take(&mut self.input));
-        if let Some(mut stdin) = stdin.filter(|_| !input.is_empty()) {
-            // If git stops reading, its status says why.
-            std::thread::spawn(move || stdin.write_all(&input));
-        }
-        Ok(child)
-    }
-
-    fn finish(mut self, stdout: Stdio) -> Result<Vec<u8>> {
-        self.command.stdout(stdout).stderr(Stdio::piped());
-        let output = self.spawn()?.wait_with_output()?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        } else if output.status.code().is_none() {
-            let advice = "If it ran out of memory, raise the environment's --memory";
-            return Err(Error::Git(format!(
-                "git {} was killed ({}). {advice}",
-                self.verb, output.status
-            )));
-        }
-        let said = String::from_utf8_lossy(if output.stderr.is_empty() {
-            &output.stdout
-        } else {
-            &output.stderr
-        });
-        Err(Error::Git(format!("git {} failed: {:.2000}", self.verb, said.trim())))
-    }
-
-    pub(crate) fn run(self) -> Result<Vec<u8>> {
-        self.finish(Stdio::piped())
-    }
-
-    /// Its output goes to this process's stdout.
-    pub(crate) fn print(self) -> Result<()> {
-        std::io::stdout().flush()?;
-        self.finish(Stdio::inherit()).map(drop)
-    }
-
-    pub(crate) fn succeeds(self) -> bool {
-        self.run().is_ok()
-    }
-
-    pub(crate) fn text(self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.run()?).trim_end_matches('\n').to_owned())
-    }
-
-    pub(crate) fn lines(self) -> Result<Vec<String>> {
-        Ok(self.text()?.lines().map(str::to_owned).collect())
-    }
-
-    pub(crate) fn paths(self) -> Result<Vec<GitPath>> {
-        Ok(GitPath::list(&self.run()?).collect())
-    }
-
-    /// Passes on each line that it writes as it comes. If it fails, the inner error is the end of
-    /// its output.
-    pub(crate) fn stream(mut self, show: impl Fn(String)) -> Result<Result<(), String>> {
-        let (reader, writer) = std::io::pipe()?;
-        self.command.stdout(writer.try_clone()?).stderr(writer);
-        let mut child = self.spawn()?;
-        drop(self);
-        let (sender, lines) = sync_channel(64);
-        std::thread::spawn(move || {
-            let (mut reader, mut line) = (BufReader::new(reader), Vec::new());
-            while reader
-                .by_ref()
-                .take(4096)
-                .read_until(b'\n', &mut line)
-                .is_ok_and(|length| length > 0)
-                && sender
-                    .send(String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned())
-                    .is_ok()
-            {}
-        });
-        let mut tail = String::new();
-        loop {
-            match lines.recv_timeout(Duration::from_millis(200)) {
-                Ok(line) => {
-                    tail += &line;
-                    tail.drain(..tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES)));
-                    show(line);
-                }
-                // A hook may leave a daemon behind, which keeps the pipe open.
-                Err(RecvTimeoutError::Timeout) if child.try_wait()?.is_none() => {}
-                Err(_) => break,
-            }
-        }
-        Ok(if child.wait()?.success() { Ok(()) } else { Err(tail.trim().to_owned()) })
-    }
-}
-
-/// Reads many blobs through one process.
-pub(crate) struct Blobs {
-    child: Child,
-    output: BufReader<ChildStdout>,
-}
-
-impl Blobs {
-    /// `read` returns about this much of a blob at most.
-    pub(crate) const MAX_BYTES: u64 = 16 << 20;
-
-    pub(crate) fn new(git: &Git) -> Result<Self> {
-        let mut child = git
-            .call("cat-file --batch")
-            .command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let output = BufReader::new(child.stdout.take().expect("it is piped"));
-        Ok(Self { child, output })
-    }
-
-    pub(crate) fn read(&mut self, name: impl AsRef<[u8]>) -> Result<Vec<u8>> {
-        let mut content = Vec::new();
-        self.scan(name, |piece| {
-            content.extend(if (content.len() as u64) < Self::MAX_BYTES { piece } else { &[] })
-        })?;
-        Ok(content)
-    }
-
-    /// Passes on all of a blob, in pieces that end with a line.
-    pub(crate) fn scan(
-        &mut self,
-        name: impl AsRef<[u8]>,
-        mut take: impl FnMut(&[u8]),
-    ) -> Result<()> {
-        const PIECE_BYTES: u64 = 1 << 20;
-        let mut piece = Vec::new();
-        self.child
-            .stdin
-            .as_ref()
-            .expect("it is piped")
-            .write_all(&[name.as_ref(), b"\n"].concat())?;
-        self.output.read_until(b'\n', &mut piece)?;
-        let header = String::from_utf8_lossy(&piece);
-        let size: Option<u64> =
-            header.trim_end().rsplit(' ').next().and_then(|size| size.parse().ok());
-        let size = size
-            .ok_or_else(|| Error::Git(format!("git cannot read an object: {}", header.trim())))?;
-        let mut rest = self.output.by_ref().take(size);
-        loop {
-            piece.clear();
-            rest.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)?;
-            rest.by_ref().take(PIECE_BYTES).read_until(b'\n', &mut piece)?;
-            if piece.is_empty() {
-                return Ok(self.output.read_exact(&mut [0])?);
-            }
-            take(&piece);
-        }
-    }
-}
-
-impl Drop for Blobs {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

@@ -1,42 +1,49 @@
-//! Whose commits are whose, and taking out of unpushed commits what is no work.
+//! Works out which commits are the session's own, and which are other people's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::policy::Policy;
 use crate::repo::Repo;
 
 const FILE: &str = "history.json";
 
-/// What berth remembers of the branch, beyond git's own logs of its refs.
+/// What berth records about the branch, in addition to git's reflogs. It is stored, so its fields
+/// must not be renamed.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct History {
     /// Commits that berth wrote in place of the session's own.
-    rewritten: BTreeSet<String>,
-    /// Other people's commits that it has taken in, the oldest first.
+    pub(crate) rewritten: BTreeSet<String>,
+    /// Other people's commits that berth has merged, oldest first.
     pub(crate) received: Vec<String>,
     /// The branch's tip before and after each time that a person rewrote it.
     pub(crate) rewrites: Vec<(String, String)>,
-    /// Tips whose history may go, because it was squashed or rebased into the base.
+    /// Tips whose history may be dropped, because it was squashed or rebased into the base.
     pub(crate) squashed: BTreeSet<String>,
-    /// Tips that a forced push has replaced with no loss to anyone else.
+    /// Tips that a force push replaced without losing anyone else's commit.
     pub(crate) checked: BTreeSet<String>,
-    /// The branch, commit and pull request of the last delivery.
+    /// The branch, commit and pull request URL of the last delivery.
     pub(crate) proposed: Option<(String, String, Option<String>)>,
 }
 
 impl History {
     pub(crate) fn read(repo: &Repo) -> Result<Self> {
-        repo.notes().read(FILE)
+        repo.state_dir().read(FILE)
     }
 
+    /// The commit and pull request URL of the last delivery, if that was of `branch`.
+    pub(crate) fn last_delivery(&self, branch: &str) -> Option<(String, Option<String>)> {
+        let (delivered, commit, url) = self.proposed.clone()?;
+        (delivered == branch).then_some((commit, url))
+    }
+
+    /// Reads the history, applies `change` and stores the result.
     pub(crate) fn update(repo: &Repo, change: impl FnOnce(&mut Self)) -> Result<()> {
         let mut history = Self::read(repo)?;
         change(&mut history);
-        repo.notes().write(FILE, &history)
+        repo.state_dir().write(FILE, &history)
     }
 }
 
@@ -44,7 +51,7 @@ impl History {
 pub(crate) fn reflog(repo: &Repo, name: &str) -> Vec<(String, String)> {
     let lines = repo
         .git
-        .call("log --walk-reflogs --format=%H%x20%gs")
+        .command("log --walk-reflogs --format=%H%x20%gs")
         .args([name, "--"])
         .lines()
         .unwrap_or_default();
@@ -55,7 +62,8 @@ pub(crate) fn reflog(repo: &Repo, name: &str) -> Vec<(String, String)> {
         .collect()
 }
 
-/// Whether this entry of `HEAD`'s log is for a commit that was made here, and not just moved to.
+/// Whether this message in `HEAD`'s reflog is for a commit that was created in this checkout, and
+/// not only checked out or fast-forwarded to.
 fn is_creation(reason: &str) -> bool {
     let (action, detail) = reason.split_once(": ").unwrap_or((reason, ""));
     let rebase_steps = ["(pick)", "(reword)", "(squash)", "(fixup)", "(continue)", "(edit)"];
@@ -66,8 +74,8 @@ fn is_creation(reason: &str) -> bool {
     creates && !detail.eq_ignore_ascii_case("fast-forward")
 }
 
-/// `git log` for the commits that `included` has and `excluded` lacks, the oldest first. Missing
-/// ones are passed over.
+/// Runs `git log` for the commits that `included` has and `excluded` lacks, oldest first. Revisions
+/// that do not exist are ignored.
 pub(crate) fn log<'a>(
     repo: &Repo,
     flags: &str,
@@ -79,7 +87,7 @@ pub(crate) fn log<'a>(
         .chain(excluded.into_iter().map(|id| format!("^{id}\n")))
         .collect();
     repo.git
-        .call(&format!("log --reverse --topo-order --ignore-missing {flags} --stdin"))
+        .command(&format!("log --reverse --topo-order --ignore-missing {flags} --stdin"))
         .input(input)
         .lines()
 }
@@ -89,13 +97,13 @@ pub(crate) fn unpushed_commits(repo: &Repo, tip: &str, other: &str) -> Result<Ve
     let published = ["--not", "--remotes", "--glob=refs/berth/uploaded/*", other];
     let mut commits = repo
         .git
-        .call("rev-list --reverse --no-merges")
+        .command("rev-list --reverse --no-merges")
         .arg(tip)
         .args(published)
         .args(&repo.start)
         .lines()?;
     if !commits.is_empty() {
-        let marks = repo.git.call("cherry").args([other, tip]).lines()?;
+        let marks = repo.git.command("cherry").args([other, tip]).lines()?;
         commits.retain(|commit| marks.contains(&format!("+ {commit}")));
     }
     Ok(commits)
@@ -103,7 +111,7 @@ pub(crate) fn unpushed_commits(repo: &Repo, tip: &str, other: &str) -> Result<Ve
 
 pub(crate) struct Commit {
     pub(crate) id: String,
-    /// The author's address and time.
+    /// The author's email address and time. A rebased or amended copy has the same.
     pub(crate) author: String,
     pub(crate) subject: String,
 }
@@ -125,8 +133,9 @@ pub(crate) fn commits(repo: &Repo, included: &str, excluded: &[String]) -> Resul
 ///
 /// A commit is not lost if it has been in this checkout and `replacement` has a rebased copy of it.
 /// When in doubt, a commit is somebody else's.
-pub(crate) fn at_risk(repo: &Repo, tip: &str, replacement: &str) -> Result<Vec<String>> {
-    let (history, heads) = (History::read(repo)?, reflog(repo, "HEAD"));
+pub(crate) fn lost_commits(repo: &Repo, tip: &str, replacement: &str) -> Result<Vec<String>> {
+    let history = History::read(repo)?;
+    let heads = reflog(repo, "HEAD");
     let safe: Vec<_> = history
         .squashed
         .iter()
@@ -174,82 +183,13 @@ pub(crate) fn at_risk(repo: &Repo, tip: &str, replacement: &str) -> Result<Vec<S
         .collect())
 }
 
-/// The tips of the history that others have already.
+/// The tips of the history that others already have.
 pub(crate) fn published(repo: &Repo) -> Result<Vec<String>> {
     let tips = repo
         .git
-        .call("for-each-ref --format=%(objectname) refs/remotes refs/berth/uploaded")
+        .command("for-each-ref --format=%(objectname) refs/remotes refs/berth/uploaded")
         .lines()?;
     Ok(tips.into_iter().chain(repo.start.clone()).collect())
-}
-
-/// Returns `tip`, or a copy of it whose unpushed commits hold only work. A commit that holds
-/// nothing else goes.
-pub(crate) fn screen_commits(policy: &mut Policy, tip: &str) -> Result<Option<String>> {
-    let (repo, git) = (policy.repo, &policy.repo.git);
-    let published = published(repo)?;
-    let mut copies = BTreeMap::<String, Option<String>>::new();
-    for line in log(repo, "--format=%H%x20%T%x20%P", tip, &published)? {
-        let [commit, tree, old_parents @ ..] = &line.split_whitespace().collect::<Vec<_>>()[..]
-        else {
-            continue;
-        };
-        let copy_of =
-            |parent: &&str| copies.get(*parent).cloned().unwrap_or(Some(parent.to_string()));
-        let parents: Vec<_> = old_parents.iter().filter_map(copy_of).collect();
-        let mut trees =
-            parents.iter().map(|parent| git.tree_id(Some(parent))).collect::<Result<Vec<_>>>()?;
-        if trees.is_empty() {
-            trees.push(git.tree_id(None)?);
-        }
-        let screened = policy.screen(&trees, tree)?;
-        if screened == *tree && parents == *old_parents {
-            continue;
-        }
-        let is_emptied = parents.len() < 2 && screened == trees[0] && screened != *tree;
-        let copy = if is_emptied {
-            parents.first().cloned()
-        } else {
-            Some(recommit(repo, commit, &screened, &parents)?)
-        };
-        copies.insert(commit.to_string(), copy);
-    }
-    if policy.is_for_branch() && !copies.is_empty() {
-        let made = copies
-            .values()
-            .flatten()
-            .filter(|copy| !published.iter().any(|tip| git.is_ancestor(copy, tip)));
-        History::update(repo, |history| history.rewritten.extend(made.cloned()))?;
-    }
-    Ok(copies.remove(tip).unwrap_or(Some(tip.into())))
-}
-
-/// A commit with the same author, dates and message.
-fn recommit(repo: &Repo, commit: &str, tree: &str, parents: &[String]) -> Result<String> {
-    let shown = repo
-        .git
-        .call("log -1 --date=raw --format=%an%n%ae%n%ad%n%cn%n%ce%n%cd%n%B")
-        .arg(commit)
-        .text()?;
-    let names = [
-        "GIT_AUTHOR_NAME",
-        "GIT_AUTHOR_EMAIL",
-        "GIT_AUTHOR_DATE",
-        "GIT_COMMITTER_NAME",
-        "GIT_COMMITTER_EMAIL",
-        "GIT_COMMITTER_DATE",
-    ];
-    let mut fields = shown.splitn(names.len() + 1, '\n');
-    let git = names
-        .into_iter()
-        .zip(fields.by_ref())
-        .fold(repo.git.clone(), |git, (name, it)| git.with_variable(name, it));
-    let signs = git.call("config --bool commit.gpgSign").text().is_ok_and(|value| value == "true");
-    let call = git
-        .call("commit-tree")
-        .args(signs.then_some("-S"))
-        .args(parents.iter().flat_map(|parent| ["-p", parent]));
-    call.arg(tree).input(format!("{}\n", fields.next().unwrap_or_default())).text()
 }
 
 #[cfg(test)]

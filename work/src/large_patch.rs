@@ -1,5 +1,5 @@
-//! Patches of files that git could not hold in the sandbox's memory. Each is streamed as a binary
-//! patch of the whole file.
+//! Writes patches of files that are too large for git to hold in the sandbox's memory. Each is
+//! streamed as a binary patch of the whole file.
 
 use std::io::{self, BufWriter, Write};
 
@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
 use crate::error::Result;
-use crate::git::{Blobs, Change, Entry, Git, MAX_FILE_IN_MEMORY};
+use crate::git::{BlobReader, Change, Entry, Git, MAX_FILE_IN_MEMORY};
 
 const BASE85: &[u8; 85] =
     b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
@@ -25,16 +25,17 @@ pub(crate) fn find(git: &Git, old: &str, new: &str) -> Result<Vec<(Change, u64)>
     let ids: String =
         changes.iter().map(|change| format!("{}\n{}\n", change.old.id, change.new.id)).collect();
     // The side that has no file is "missing".
-    let sizes = git.call("cat-file --batch-check=%(objectsize)").input(ids).lines()?;
+    let sizes = git.command("cat-file --batch-check=%(objectsize)").input(ids).lines()?;
     let sizes: Vec<u64> = sizes.iter().map(|size| size.parse().unwrap_or(0)).collect();
     let sized = changes.into_iter().zip(sizes.chunks_exact(2));
     let large = sized.filter(|(_, sizes)| sizes[0].max(sizes[1]) > *MAX_FILE_IN_MEMORY);
     Ok(large.map(|(change, sizes)| (change, sizes[1])).collect())
 }
 
-/// `prefix` is the checkout's place in the session's patch.
+/// Prints one file's patch. `prefix` is the checkout's path in the session's patch.
 pub(crate) fn print(git: &Git, prefix: &str, (change, size): &(Change, u64)) -> Result<()> {
-    let (Change { path, old, new }, mut out) = (change, BufWriter::new(io::stdout().lock()));
+    let Change { path, old, new } = change;
+    let mut out = BufWriter::new(io::stdout().lock());
     let name = |side: &str| quoted(&[side.as_bytes(), prefix.as_bytes(), &path.0].concat());
     writeln!(out, "diff --git {} {}", name("a/"), name("b/"))?;
     match (old.mode, new.mode) {
@@ -47,9 +48,10 @@ pub(crate) fn print(git: &Git, prefix: &str, (change, size): &(Change, u64)) -> 
     }
     writeln!(out, "index {}..{}\nGIT binary patch\nliteral {size}", old.id, new.id)?;
 
-    let (mut deflated, mut outcome) = (ZlibEncoder::new(Vec::new(), Compression::fast()), Ok(()));
+    let mut deflated = ZlibEncoder::new(Vec::new(), Compression::fast());
+    let mut outcome = Ok(());
     if change.new.exists() {
-        Blobs::new(git)?.scan(&change.new.id, |piece| {
+        BlobReader::new(git)?.scan(&change.new.id, |piece| {
             if outcome.is_ok() {
                 outcome = deflated.write_all(piece).and_then(|()| {
                     let bytes = deflated.get_mut();
@@ -66,7 +68,7 @@ pub(crate) fn print(git: &Git, prefix: &str, (change, size): &(Change, u64)) -> 
     Ok(writeln!(out).and_then(|()| out.flush())?)
 }
 
-/// As git writes a name with unusual bytes.
+/// Quotes a name that has unusual bytes, as git does.
 fn quoted(name: &[u8]) -> String {
     let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
     let escape =

@@ -1,4 +1,4 @@
-//! Naming what is not delivered.
+//! Collects the changes that are not delivered, and reports them to the user.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,11 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::baseline::Stamp;
 use crate::error::Result;
-use crate::path::{GitPath, some_of};
+use crate::path::GitPath;
 use crate::repo::Repo;
+use crate::summary::short_list;
 
-const NAMED: &str = "named.json";
+/// The file in the state folder that lists what earlier notices have reported.
+const REPORTED_FILE: &str = "named.json";
 
+/// Why a change is not delivered. The variants' names are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Reason {
@@ -29,42 +32,46 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
+    /// The notice for `names`, which all have this reason.
     pub(crate) fn explain(self, names: &str) -> String {
         let include = "To include one, have the session run: git config --add berth.include PATH";
         match self {
             Self::Credential => {
-                format!("Held back, as they look like credentials: {names}. {include}")
+                format!("Left out, because they look like credentials: {names}. {include}")
             }
             Self::ConflictMarkers => {
-                format!("Held back, as they have conflict markers: {names}. {include}")
+                format!("Left out, because they have conflict markers: {names}. {include}")
             }
             Self::Setup => format!(
-                "Left out, as they hold what setup or the start script wrote: {names}. {include}"
+                "Left out, because they contain changes from the setup or start script: {names}. \
+                 {include}"
             ),
             Self::Service => {
-                format!("Left out, as the start script or its services wrote them: {names}")
+                format!("Left out, because the start script or its services wrote them: {names}")
             }
             Self::Dependencies => {
-                format!("Left out, as they are installed dependencies: {names}. {include}")
+                format!("Left out, because they are installed dependencies: {names}. {include}")
             }
-            Self::Ignored => format!("Left out, as git ignores them: {names}"),
+            Self::Ignored => format!("Left out, because git ignores them: {names}"),
             Self::Hidden => format!(
-                "Left out, as git was told to assume them unchanged or to skip them: {names}"
+                "Left out, because git is set to assume them unchanged or to skip them: {names}"
             ),
-            Self::Worktree => format!("Left out, as they are other git work trees: {names}"),
+            Self::Worktree => format!("Left out, because they are other git work trees: {names}"),
             Self::Submodule => format!(
-                "Left out, as they are changes inside submodules: {names}. `berth session diff` has them, and a session \
-                 that attaches a submodule's repository with another --repo can push them"
+                "Left out, because they are changes inside submodules: {names}. `berth session \
+                 diff` shows them. To push them, start a session with another --repo for the \
+                 submodule's repository"
             ),
             Self::Branch => format!("Left out: the unpushed commits of the other branches {names}"),
             Self::TooLarge => {
-                format!("Left out, as they are larger than 5 GiB: {names}. {include}")
+                format!("Left out, because they are larger than 5 GiB: {names}. {include}")
             }
             Self::Stash => format!("Left out: the stashed changes {names}"),
         }
     }
 }
 
+/// The paths that one operation has left out, each with its reason.
 #[derive(Default)]
 pub(crate) struct LeftOut(BTreeSet<(Reason, GitPath)>);
 
@@ -73,23 +80,25 @@ impl LeftOut {
         self.0.insert((reason, path.clone()));
     }
 
-    /// One notice for each reason.
-    pub(crate) fn name(&self, repo: &Repo) {
+    /// Sends one notice for each reason.
+    pub(crate) fn report(&self, repo: &Repo) {
         let mut names = BTreeMap::<_, Vec<_>>::new();
-        self.0.iter().for_each(|(reason, path)| {
-            names.entry(*reason).or_default().push(format!("{}{path}", repo.prefix))
-        });
-        names.into_iter().for_each(|(reason, names)| repo.notice(reason.explain(&some_of(names))));
+        for (reason, path) in &self.0 {
+            names.entry(*reason).or_default().push(format!("{}{path}", repo.prefix));
+        }
+        for (reason, names) in names {
+            repo.notice(reason.explain(&short_list(names)));
+        }
     }
 
-    /// Names only those that no earlier turn's notice has named, or that have changed since.
-    pub(crate) fn name_new(mut self, repo: &Repo) -> Result<()> {
+    /// Reports only the paths that no earlier turn has reported, or that have changed since.
+    pub(crate) fn report_new(mut self, repo: &Repo) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
-        let named: Vec<((Reason, GitPath), Stamp)> = repo.notes().read(NAMED)?;
-        let named: BTreeMap<_, _> = named.into_iter().collect();
-        let mut now_named = named.clone();
+        let reported: Vec<((Reason, GitPath), Stamp)> = repo.state_dir().read(REPORTED_FILE)?;
+        let reported: BTreeMap<_, _> = reported.into_iter().collect();
+        let mut now_reported = reported.clone();
         self.0.retain(|(reason, path)| {
             let keeps_changing =
                 matches!(reason, Reason::Service | Reason::Ignored) || path.is_folder();
@@ -101,10 +110,10 @@ impl LeftOut {
             } else {
                 path.clone()
             };
-            now_named.insert((*reason, key.clone()), stamp);
-            named.get(&(*reason, key)) != Some(&stamp)
+            now_reported.insert((*reason, key.clone()), stamp);
+            reported.get(&(*reason, key)) != Some(&stamp)
         });
-        self.name(repo);
-        repo.notes().write(NAMED, &Vec::from_iter(now_named))
+        self.report(repo);
+        repo.state_dir().write(REPORTED_FILE, &Vec::from_iter(now_reported))
     }
 }

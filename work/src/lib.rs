@@ -1,11 +1,13 @@
-//! A session's work: what its turns changed in its checkouts, and nothing else.
+//! A session's work: the changes that its turns made in its checkouts, without those that setup
+//! made.
 //!
-//! This runs inside the session's machine, as `berth __work`, because only there may git touch a
-//! checkout. The runner sends one [`Request`] and reads [`Report`]s.
+//! This code runs inside the session's machine, as `berth __work`, because git may touch a checkout
+//! only there. The runner sends one [`Request`] and reads [`Report`]s. Start with [`Operation`] and
+//! `serve`.
 //!
-//! `baseline` records what setup and the start script wrote, and `filter` hides their edits from
-//! git. `changes` and `policy` decide what is work. `export` writes it out, `deliver` commits and
-//! pushes it, and `sync` takes in what others have pushed.
+//! `record` and `baseline` store what the setup and start scripts wrote, and `filter` hides those
+//! edits from git. `changes` and `policy` decide what is work. `export` writes the work as a patch
+//! or a bundle, `deliver` commits and pushes it, and `sync` merges what others have pushed.
 
 #![forbid(unsafe_code)]
 
@@ -15,6 +17,7 @@ mod deliver;
 mod error;
 mod export;
 mod filter;
+mod force_push;
 mod git;
 mod history;
 mod large_patch;
@@ -27,8 +30,10 @@ mod push_check;
 mod record;
 mod repo;
 mod request;
+mod rewrite;
 pub mod secrets;
 mod services;
+mod state_dir;
 mod summary;
 mod sync;
 
@@ -38,36 +43,37 @@ use std::process::ExitCode;
 pub use filter::filter_config;
 pub use request::{Checkout, Delivered, Operation, Pending, Problem, ReplacedTip, Report, Request};
 pub use services::SERVICE_GROUP;
+pub use summary::short_list;
 
 use crate::error::{Error, Result};
 use crate::repo::Repo;
 
-/// The first argument that makes berth's program this helper.
+/// The first argument that makes the berth program run as this helper.
 pub const ARGUMENT: &str = "__work";
 
-/// Runs as the helper if the arguments say so. An export goes to stdout, and each report to stderr
-/// as a line of JSON.
+/// Runs the helper if the process's first argument is [`ARGUMENT`], and returns its exit code. An
+/// export goes to stdout. Each report goes to stderr as a line of JSON.
 pub fn run_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os().skip(1);
     arguments.next().filter(|first| first == ARGUMENT)?;
     let first = arguments.next().unwrap_or_default();
     let outcome = match first.to_str() {
         Some(filter::ARGUMENT) => filter::serve(),
-        _ => serde_json::from_slice(first.as_encoded_bytes()).map_err(Error::from).and_then(
-            |request| {
-                let report = |report: Report| {
-                    drop(writeln!(std::io::stderr(), "{}", serde_json::json!(report)))
-                };
-                serve(&request, &report)
-            },
-        ),
+        _ => serve_json(first.as_encoded_bytes()),
     };
-    Some(
-        outcome.map_or_else(
-            |error| (eprintln!("{error}"), ExitCode::FAILURE).1,
-            |()| ExitCode::SUCCESS,
-        ),
-    )
+    if let Err(error) = outcome {
+        eprintln!("{error}");
+        return Some(ExitCode::FAILURE);
+    }
+    Some(ExitCode::SUCCESS)
+}
+
+fn serve_json(request: &[u8]) -> Result<()> {
+    let report = |report: Report| {
+        // The write fails only if the runner has stopped reading.
+        let _ = writeln!(std::io::stderr(), "{}", serde_json::json!(report));
+    };
+    serve(&serde_json::from_slice(request)?, &report)
 }
 
 fn serve(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
@@ -83,28 +89,28 @@ fn serve(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
     };
     match &request.operation {
         Operation::AfterCheckout => {
-            all().try_for_each(|repo| record::after(&repo, record::Source::Checkout))
+            all().try_for_each(|repo| record::record_changes(&repo, record::Source::Checkout))
         }
-        Operation::BeforeScript => all().try_for_each(|repo| record::before(&repo)),
+        Operation::BeforeScript => all().try_for_each(|repo| record::save_state(&repo)),
         Operation::AfterScript => {
-            all().try_for_each(|repo| record::after(&repo, record::Source::Script))
+            all().try_for_each(|repo| record::record_changes(&repo, record::Source::Script))
         }
         Operation::RefreshIndex => all().try_for_each(|repo| record::refresh_index(&repo)),
-        Operation::Forget => all().try_for_each(|repo| record::forget(&repo)),
+        Operation::Forget => all().try_for_each(|repo| record::clear(&repo)),
         Operation::Diff => export::diff(request, report),
         Operation::Bundle { directory, name } => export::bundle(find(directory)?, name),
-        Operation::Sync => present().for_each_reporting(sync::before_turn),
+        Operation::Sync => for_each_remote(present(), sync::before_turn),
         Operation::Protect { replaced } => {
-            present().for_each_reporting(|repo| sync::protect(repo, replaced))
+            for_each_remote(present(), |repo| force_push::restore_lost_commits(repo, replaced))
         }
-        Operation::CheckPush { tips } => present().for_each_reporting(|repo| {
+        Operation::CheckPush { tips } => for_each_remote(present(), |repo| {
             tips.iter().try_for_each(|tip| push_check::check(repo, tip))
         }),
-        Operation::PushCommits => present().for_each_reporting(deliver::push_commits),
+        Operation::PushCommits => for_each_remote(present(), deliver::push_commits),
         Operation::Inspect { again } => deliver::inspect_all(request, *again, report),
         Operation::Deliver { directory, message } => {
             let repo = find(directory)?;
-            repo.reporting(deliver::deliver(&repo, message));
+            repo.report_error(deliver::deliver(&repo, message));
             Ok(())
         }
         Operation::MarkProposed { directory, url } => {
@@ -113,13 +119,14 @@ fn serve(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
     }
 }
 
-trait Repos<'a>: Iterator<Item = Repo<'a>> + Sized {
-    /// A failure in one checkout is reported, and does not stop the others.
-    fn for_each_reporting(self, action: impl Fn(&Repo) -> Result<()>) -> Result<()> {
-        self.filter(|repo| repo.repository.is_some())
-            .for_each(|repo| repo.reporting(action(&repo)));
-        Ok(())
+/// Runs `action` in each checkout that has a remote. A failure in one is reported, and does not
+/// stop the others.
+fn for_each_remote<'a>(
+    repos: impl Iterator<Item = Repo<'a>>,
+    action: impl Fn(&Repo) -> Result<()>,
+) -> Result<()> {
+    for repo in repos.filter(|repo| repo.repository.is_some()) {
+        repo.report_error(action(&repo));
     }
+    Ok(())
 }
-
-impl<'a, T: Iterator<Item = Repo<'a>>> Repos<'a> for T {}

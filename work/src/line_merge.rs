@@ -1,14 +1,15 @@
-//! A three-way merge of lines. Unlike git's, it takes changes to neighbouring lines as separate.
+//! A three-way merge of lines. Unlike git's, it treats changes to neighbouring lines as separate.
 
 use std::collections::HashSet;
 use std::ops::Range;
 
 use imara_diff::{Algorithm, Diff, InternedInput};
 
+/// The result of [`merge`].
 pub(crate) struct Merged {
     pub(crate) content: Vec<u8>,
-    /// Our text in each place that both sides changed. It is what `content` has there.
-    pub(crate) contested: Vec<u8>,
+    /// Our text from each place that both sides changed. `content` has our text there.
+    pub(crate) conflicting: Vec<u8>,
 }
 
 /// Lines of the base, and the lines of one side that take their place.
@@ -54,13 +55,17 @@ pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merged {
     all.extend(hunks(base, ours, true));
     all.sort_by_key(|hunk| (hunk.base.start, hunk.base.end));
     let (base, ours, theirs) = (lines(base), lines(ours), lines(theirs));
-    let (mut merged, mut done, mut rest) =
-        (Merged { content: Vec::new(), contested: Vec::new() }, 0, &all[..]);
+    let mut merged = Merged { content: Vec::new(), conflicting: Vec::new() };
+    // How many lines of the base are already merged.
+    let mut done = 0;
+    let mut rest = &all[..];
     while let [first, ..] = rest {
         let mut end = first.base.end;
         let overlaps = |hunk: &&Hunk| {
             let is_inside = hunk.base.start < end || hunk.base == first.base;
-            end = if is_inside { end.max(hunk.base.end) } else { end };
+            if is_inside {
+                end = end.max(hunk.base.end);
+            }
             is_inside
         };
         let group;
@@ -79,6 +84,7 @@ pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merged {
         if group.iter().all(|hunk| !hunk.is_ours) || our_text == their_text {
             append(&mut merged.content, &their_text);
         } else if first.base.start == end {
+            // Both sides inserted lines at the same place.
             let is_repeated = their_text.is_empty()
                 || our_text.windows(their_text.len()).any(|lines| lines == their_text);
             append(
@@ -87,10 +93,9 @@ pub(crate) fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merged {
             );
         } else {
             append(&mut merged.content, &our_text);
-            append(
-                &mut merged.contested,
-                if group.iter().all(|hunk| hunk.is_ours) { &[] } else { &our_text },
-            );
+            if group.iter().any(|hunk| !hunk.is_ours) {
+                append(&mut merged.conflicting, &our_text);
+            }
         }
         done = end;
     }
@@ -115,9 +120,9 @@ mod tests {
 
     fn merged(base: &str, ours: &str, theirs: &str) -> (String, String) {
         let text = |words: &str| words.replace(' ', "\n").into_bytes();
-        let Merged { content, contested } = merge(&text(base), &text(ours), &text(theirs));
+        let Merged { content, conflicting } = merge(&text(base), &text(ours), &text(theirs));
         let words = |text| String::from_utf8(text).unwrap().replace('\n', " ");
-        (words(content), words(contested))
+        (words(content), words(conflicting))
     }
 
     #[test]

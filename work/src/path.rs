@@ -1,4 +1,4 @@
-//! Paths as git has them: bytes, relative to the top of a checkout.
+//! Paths as git stores them: bytes, relative to the top of a checkout.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
-/// A folder's path ends with a slash.
+/// A path in a checkout. A folder's path ends with a slash. It is stored percent-encoded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub(crate) struct GitPath(pub(crate) Vec<u8>);
@@ -33,26 +33,27 @@ impl GitPath {
         self.0.ends_with(b"/")
     }
 
-    pub(crate) fn with(&self, ending: &str) -> Self {
+    pub(crate) fn with_suffix(&self, ending: &str) -> Self {
         Self([&self.0, ending.as_bytes()].concat())
     }
 
-    /// The folders that hold it, the outermost first. A folder's own path is the last.
+    /// The folders that contain this path, outermost first. For a folder, its own path is the last.
     pub(crate) fn folders(&self) -> impl Iterator<Item = Self> {
         memchr::memchr_iter(b'/', &self.0).map(|slash| Self(self.0[..=slash].into()))
     }
 
-    /// Whether it is `other`, or lies under it.
+    /// Whether this path is `other`, or is under it.
     pub(crate) fn is_within(&self, other: &Self) -> bool {
         self.as_ref().starts_with(other)
     }
 
+    /// The last component.
     pub(crate) fn name(&self) -> &[u8] {
         self.as_ref().file_name().unwrap_or_default().as_bytes()
     }
 
     /// `prefix` and the path as one argument, such as `HEAD:src/main.rs`.
-    pub(crate) fn after(&self, prefix: &str) -> OsString {
+    pub(crate) fn with_prefix(&self, prefix: &str) -> OsString {
         OsString::from_vec([prefix.as_bytes(), &self.0].concat())
     }
 
@@ -60,7 +61,7 @@ impl GitPath {
     pub(crate) fn pattern(&self) -> Vec<u8> {
         let escape = |byte: &u8| match byte {
             b'\\' | b'*' | b'?' | b'[' => vec![b'\\', *byte],
-            // Neither file has a way to write all of these.
+            // Neither file format can escape these bytes, so match them by class.
             _ if byte.is_ascii_control() => b"[[:cntrl:]]".into(),
             b' ' => b"[[:space:]]".into(),
             _ => vec![*byte],
@@ -96,20 +97,5 @@ impl From<String> for GitPath {
 impl From<GitPath> for String {
     fn from(path: GitPath) -> Self {
         percent_encode(&path.0, ESCAPED).to_string()
-    }
-}
-
-/// The first few items, for a message.
-pub(crate) fn some_of(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
-    const SHOWN: usize = 20;
-    let mut items = items.into_iter();
-    let shown = items
-        .by_ref()
-        .take(SHOWN)
-        .map(|item| format!("{:.200}", item.to_string()))
-        .collect::<Vec<_>>();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{}, and {more} more", shown.join(", ")),
     }
 }

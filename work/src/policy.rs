@@ -1,25 +1,26 @@
-//! Which changes are work. Every commit, patch and bundle that berth makes or pushes passes through
-//! here.
+//! Decides which changes are work. Every commit, patch and bundle that berth makes or pushes passes
+//! through here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::baseline::{self, Baseline, Stamp};
 use crate::error::Result;
-use crate::git::{Blobs, Change, Entry};
+use crate::git::{BlobReader, Change, Entry};
 use crate::left_out::{LeftOut, Reason};
 use crate::path::GitPath;
 use crate::repo::Repo;
 use crate::secrets::{is_named_like_a_credential, private_keys};
 use crate::services::Services;
 
+/// The kind of folder that a package manager or a tool fills.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Dependencies {
     Installed,
-    /// Nobody misses these, so they are not named.
+    /// Nobody misses a cache, so no notice reports it.
     Cache,
 }
 
-/// What a package manager or a tool keeps in this folder, if it is such a folder.
+/// The folder's kind, if a package manager or a tool fills it.
 pub(crate) fn dependency_folder(repo: &Repo, folder: &GitPath) -> Option<Dependencies> {
     let has = |name| repo.git.file(folder).join(name).exists();
     match folder.name() {
@@ -33,12 +34,12 @@ pub(crate) fn dependency_folder(repo: &Repo, folder: &GitPath) -> Option<Depende
     }
 }
 
-/// How many conflicts a file has that git's markers still surround.
-pub(crate) fn conflicts(content: &[u8]) -> usize {
+/// Counts the conflicts in a file that still have git's markers.
+pub(crate) fn count_conflicts(content: &[u8]) -> usize {
     count_markers(0, content) / 3
 }
 
-/// Adds to the number `seen` of markers that have come in their proper order.
+/// Adds to `seen` the number of conflict markers that come in the right order.
 fn count_markers(seen: usize, content: &[u8]) -> usize {
     let markers: [&[u8]; 3] = [b"<<<<<<< ", b"=======", b">>>>>>> "];
     let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', content).map(|end| end + 1));
@@ -48,7 +49,7 @@ fn count_markers(seen: usize, content: &[u8]) -> usize {
 }
 
 /// The private keys in a blob, and how many conflicts it has.
-pub(crate) fn scan(blobs: &mut Blobs, entry: &Entry) -> Result<(BTreeSet<String>, usize)> {
+pub(crate) fn scan(blobs: &mut BlobReader, entry: &Entry) -> Result<(BTreeSet<String>, usize)> {
     let (mut keys, mut markers) = (BTreeSet::new(), 0);
     if entry.is_file() {
         blobs.scan(&entry.id, |piece| {
@@ -59,10 +60,11 @@ pub(crate) fn scan(blobs: &mut Blobs, entry: &Entry) -> Result<(BTreeSet<String>
     Ok((keys, markers / 3))
 }
 
-/// The most that Git LFS takes on GitHub. git would read every byte of a larger one, even of a
-/// sparse disk image.
+/// The largest file that Git LFS accepts on GitHub. git would read every byte of a larger file,
+/// even of a sparse disk image.
 const MAX_FILE_BYTES: u64 = 5 << 30;
 
+/// Who gets the result.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Destination {
     /// A commit that others will see.
@@ -71,12 +73,13 @@ pub(crate) enum Destination {
     User,
 }
 
+/// Decides what is work in one checkout, and collects what it leaves out.
 pub(crate) struct Policy<'a> {
     pub(crate) repo: &'a Repo<'a>,
     pub(crate) baseline: Baseline,
     pub(crate) services: Services,
     pub(crate) left_out: LeftOut,
-    /// The files in which a merge has left conflict markers. Holding one back would drop the other
+    /// The files in which a merge has left conflict markers. Leaving one out would drop the other
     /// side's changes.
     pub(crate) unresolved: Vec<GitPath>,
     destination: Destination,
@@ -106,26 +109,29 @@ impl<'a> Policy<'a> {
         self.included.iter().any(|included| path.is_within(included))
     }
 
-    /// The dependency folder that holds the path, unless the repository tracked that folder at the
-    /// start.
-    pub(crate) fn dependencies_around(
+    /// The dependency folder that contains the path, unless the repository tracked that folder when
+    /// the session started.
+    pub(crate) fn enclosing_dependencies(
         &mut self,
         path: &GitPath,
     ) -> Option<(GitPath, Dependencies)> {
         let repo = self.repo;
         let is_tracked = |folder: &GitPath| {
             let in_start = |start| {
-                repo.git.call("cat-file -e").arg(folder.after(&format!("{start}:"))).succeeds()
+                repo.git
+                    .command("cat-file -e")
+                    .arg(folder.with_prefix(&format!("{start}:")))
+                    .succeeds()
             };
             repo.start.as_ref().is_some_and(in_start)
         };
         path.folders().find_map(|folder| {
-            let look = || dependency_folder(repo, &folder).filter(|_| !is_tracked(&folder));
-            self.folders.entry(folder.clone()).or_insert_with(look).map(|kind| (folder, kind))
+            let classify = || dependency_folder(repo, &folder).filter(|_| !is_tracked(&folder));
+            self.folders.entry(folder.clone()).or_insert_with(classify).map(|kind| (folder, kind))
         })
     }
 
-    /// Whether a file that the repository does not have yet is work, as far as its path tells.
+    /// Whether a new file is work, judged by its path and metadata and not its content.
     pub(crate) fn accepts_new(&mut self, path: &GitPath) -> bool {
         let (repo, file) = (self.repo, self.repo.git.file(path));
         let is_as_found = |path: &GitPath| {
@@ -137,10 +143,10 @@ impl<'a> Policy<'a> {
             || self.baseline.was_ignored(repo, path)
             || is_as_found(path)
         {
-            // `changes` names those that a turn has changed.
+            // `changes` reports those that a turn has changed.
             return false;
         }
-        match self.dependencies_around(path) {
+        match self.enclosing_dependencies(path) {
             Some((_, Dependencies::Cache)) => {}
             Some((folder, Dependencies::Installed)) => {
                 self.left_out.add(Reason::Dependencies, &folder)
@@ -157,45 +163,49 @@ impl<'a> Policy<'a> {
         false
     }
 
-    /// Returns `tree` with each change that is no work undone. `parents` are trees: changes are
-    /// from the first, and what one of the others has is somebody else's.
-    pub(crate) fn screen(&mut self, parents: &[String], tree: &str) -> Result<String> {
+    /// Returns `tree` with each change that is not work undone. `parents` are trees. Changes are
+    /// relative to the first, and a file that one of the others has is someone else's.
+    pub(crate) fn filter_tree(&mut self, parents: &[String], tree: &str) -> Result<String> {
         let git = &self.repo.git;
         let mut changes = git.changes(&parents[0], tree)?;
         for other in &parents[1..] {
-            let own: BTreeMap<_, _> =
-                git.changes(other, tree)?.into_iter().map(|it| (it.path, it.old)).collect();
-            changes.retain(|change| own.contains_key(&change.path));
+            let in_other: BTreeMap<_, _> = git
+                .changes(other, tree)?
+                .into_iter()
+                .map(|change| (change.path, change.old))
+                .collect();
+            changes.retain(|change| in_other.contains_key(&change.path));
             // A file that the other side added is not new.
-            changes
-                .iter_mut()
-                .filter(|it| !it.old.exists())
-                .for_each(|it| it.old = own[&it.path].clone());
+            for change in changes.iter_mut().filter(|change| !change.old.exists()) {
+                change.old = in_other[&change.path].clone();
+            }
         }
         if changes.is_empty() {
             return Ok(tree.into());
         }
-        let (mut blobs, mut corrections) = (Blobs::new(git)?, Vec::new());
+        let mut blobs = BlobReader::new(git)?;
+        let mut corrections = Vec::new();
         for change in changes {
-            let entry = self.judge(&change, parents.len() > 1, &mut blobs)?;
-            corrections.extend((entry != change.new).then_some((change.path, entry)));
+            let entry = self.filter_change(&change, parents.len() > 1, &mut blobs)?;
+            if entry != change.new {
+                corrections.push((change.path, entry));
+            }
         }
         if corrections.is_empty() {
             return Ok(tree.into());
         }
-        let folder = self.repo.notes().temporary()?;
-        let git = git.with_variable("GIT_INDEX_FILE", folder.path().join("index"));
-        git.call("read-tree").arg(tree).run()?;
+        let (git, _index) = self.repo.with_index_of(tree)?;
         git.set_entries(corrections.iter().map(|(path, entry)| (path, entry)))?;
-        git.call("write-tree").text()
+        git.command("write-tree").text()
     }
 
-    /// What the path is to hold.
-    fn judge(
+    /// Returns the entry that the path should have: the new one if the change is work, and
+    /// otherwise the old one.
+    fn filter_change(
         &mut self,
         Change { path, old, new }: &Change,
         is_merge: bool,
-        blobs: &mut Blobs,
+        blobs: &mut BlobReader,
     ) -> Result<Entry> {
         if new.is_submodule() {
             return Ok(if self.accepts_submodule(path, &new.id) { new } else { old }.clone());
@@ -218,29 +228,31 @@ impl<'a> Policy<'a> {
         let markers = if self.is_for_branch() { markers } else { 0 };
         let (old_keys, old_markers) =
             if markers > 0 || !keys.is_empty() { scan(blobs, old)? } else { Default::default() };
-        let reason = match () {
-            () if !keys.is_subset(&old_keys) => Reason::Credential,
-            () if markers > old_markers && is_merge => {
-                self.unresolved.push(path.clone());
-                return Ok(new);
-            }
-            () if markers > old_markers => Reason::ConflictMarkers,
-            () if self.services.are_writing(&self.repo.git.file(path)) => Reason::Service,
-            () => return Ok(new),
+        let reason = if !keys.is_subset(&old_keys) {
+            Reason::Credential
+        } else if markers > old_markers && is_merge {
+            self.unresolved.push(path.clone());
+            return Ok(new);
+        } else if markers > old_markers {
+            Reason::ConflictMarkers
+        } else if self.services.are_writing(&self.repo.git.file(path)) {
+            Reason::Service
+        } else {
+            return Ok(new);
         };
         self.left_out.add(reason, path);
         Ok(old.clone())
     }
 
-    /// Whether a committed file has gone again while services are running, as a journal or a pid
-    /// file does. Nothing says any more who made it, and the branch's files come out the same
-    /// without it.
+    /// Whether a committed file has been deleted again while services are running, as happens to a
+    /// journal or a pid file. Its creator is no longer known, and the branch's final files are the
+    /// same without it.
     fn was_short_lived(&self, path: &GitPath) -> bool {
         let git = &self.repo.git;
         self.services.are_running
             && self.is_for_branch()
             && git.file(path).symlink_metadata().is_err()
-            && git.call("cat-file -e").arg(path.after("HEAD:")).succeeds()
+            && git.command("cat-file -e").arg(path.with_prefix("HEAD:")).succeeds()
     }
 
     /// Does the filter's job for a file that git may have stored without it.
@@ -249,26 +261,27 @@ impl<'a> Policy<'a> {
         path: &GitPath,
         old: &Entry,
         new: Entry,
-        blobs: &mut Blobs,
+        blobs: &mut BlobReader,
     ) -> Result<Option<Entry>> {
         let versions = self
             .baseline
             .moved
             .contains(path)
-            .then(|| self.baseline.versions(&self.repo.notes(), path));
+            .then(|| self.baseline.versions(&self.repo.state_dir(), path));
         let Some(versions) = versions.transpose()?.flatten() else { return Ok(Some(new)) };
         let known = if old.is_file() { blobs.read(&old.id)? } else { versions[0].clone() };
         let content = blobs.read(&new.id)?;
         match crate::filter::clean(&versions, &known, &content) {
             Some(cleaned) if cleaned != content => Ok(Some(Entry {
-                id: self.repo.git.call("hash-object -w --stdin").input(cleaned).text()?,
+                id: self.repo.git.command("hash-object -w --stdin").input(cleaned).text()?,
                 ..new
             })),
             cleaned => Ok(cleaned.map(|_| new)),
         }
     }
 
-    /// A pointer to a commit that nobody else can fetch would break every other clone.
+    /// Whether others can fetch the submodule's commit. A pointer to any other commit would break
+    /// their clones.
     fn accepts_submodule(&mut self, path: &GitPath, commit: &str) -> bool {
         if !self.repo.submodule_paths().contains(path) {
             // It is a repository that a turn made or cloned here. `changes` adds its files.
@@ -277,7 +290,7 @@ impl<'a> Policy<'a> {
         self.repo.submodule(path).is_none_or(|submodule| {
             let unpushed = submodule
                 .git
-                .call("rev-list -1")
+                .command("rev-list -1")
                 .arg(commit)
                 .args(["--not", "--remotes", "--tags"])
                 .text();
@@ -292,7 +305,10 @@ mod tests {
 
     #[test]
     fn a_conflict_needs_all_three_markers() {
-        assert_eq!(conflicts(b"a\r\n<<<<<<< HEAD\r\nb\r\n=======\r\nc\r\n>>>>>>> theirs\r\n"), 1);
-        assert_eq!(conflicts(b"Title\n=======\n>>>>>>> quoted\n <<<<<<< HEAD\n"), 0);
+        assert_eq!(
+            count_conflicts(b"a\r\n<<<<<<< HEAD\r\nb\r\n=======\r\nc\r\n>>>>>>> theirs\r\n"),
+            1
+        );
+        assert_eq!(count_conflicts(b"Title\n=======\n>>>>>>> quoted\n <<<<<<< HEAD\n"), 0);
     }
 }

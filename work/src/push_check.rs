@@ -1,23 +1,25 @@
-//! Finding credentials in commits that the agent is pushing by itself. berth's own pushes have been
-//! screened already.
+//! Finds credentials in commits that the agent pushes by itself. berth's own pushes have already
+//! passed through `policy`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Error, Result};
-use crate::git::{Blobs, Change};
-use crate::path::{GitPath, some_of};
+use crate::git::{BlobReader, Change};
+use crate::path::GitPath;
 use crate::policy::scan;
 use crate::repo::Repo;
 use crate::secrets::is_named_like_a_credential;
+use crate::summary::short_list;
 use crate::{baseline, history};
 
-/// Fails if an unpublished commit of `tip` adds one. A commit that this checkout does not have
-/// passes.
+/// Fails if an unpublished commit of `tip` adds a credential. A commit that this checkout does not
+/// have passes.
 pub(crate) fn check(repo: &Repo, tip: &str) -> Result<()> {
     let git = &repo.git;
     let Some(tip) = git.commit_id(tip) else { return Ok(()) };
-    let (included, mut blobs, mut found) =
-        (baseline::included(repo), Blobs::new(git)?, BTreeSet::new());
+    let included = baseline::included(repo);
+    let mut blobs = BlobReader::new(git)?;
+    let mut found = BTreeSet::new();
     for line in history::log(repo, "--format=%H%x20%P", &tip, &history::published(repo)?)? {
         let [commit, parents @ ..] = &line.split_whitespace().collect::<Vec<_>>()[..] else {
             continue;
@@ -29,13 +31,13 @@ pub(crate) fn check(repo: &Repo, tip: &str) -> Result<()> {
         };
         let mut by_path = BTreeMap::<GitPath, Vec<Change>>::new();
         for parent in &parents {
-            git.changes(parent, commit)?
-                .into_iter()
-                .for_each(|change| by_path.entry(change.path.clone()).or_default().push(change));
+            for change in git.changes(parent, commit)? {
+                by_path.entry(change.path.clone()).or_default().push(change);
+            }
         }
-        // What a merge takes from one side is that side's.
+        // A file that a merge takes unchanged from one parent is not the merge's change.
         by_path.retain(|path, changes| {
-            changes.len() == parents.len() && !included.iter().any(|it| path.is_within(it))
+            changes.len() == parents.len() && !included.iter().any(|prefix| path.is_within(prefix))
         });
         for (path, changes) in by_path {
             if adds_credential(repo, &mut blobs, &changes)? {
@@ -43,17 +45,18 @@ pub(crate) fn check(repo: &Repo, tip: &str) -> Result<()> {
             }
         }
     }
-    match found.is_empty() {
-        true => Ok(()),
-        false => Err(Error::Fixable(format!(
-            "these look like credentials: {}. Take them out of the commits, or allow one with: git config --add berth.include PATH",
-            some_of(found)
-        ))),
+    if found.is_empty() {
+        return Ok(());
     }
+    Err(Error::Fixable(format!(
+        "these files look like credentials: {}. Remove them from the commits, or allow one with: \
+         git config --add berth.include PATH",
+        short_list(found)
+    )))
 }
 
-/// `changes` are of one file, from each parent.
-fn adds_credential(repo: &Repo, blobs: &mut Blobs, changes: &[Change]) -> Result<bool> {
+/// `changes` are of one file, relative to each parent of a commit.
+fn adds_credential(repo: &Repo, blobs: &mut BlobReader, changes: &[Change]) -> Result<bool> {
     let Change { path, new, .. } = &changes[0];
     if !new.is_file() {
         return Ok(false);

@@ -1,7 +1,8 @@
-//! What the runner asks of the helper, and what it hears back.
+//! The messages between the runner and the helper.
 
 use serde::{Deserialize, Serialize};
 
+/// One run of the helper.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     /// The command that starts this helper, which git runs as a filter.
@@ -10,14 +11,18 @@ pub struct Request {
     pub session: String,
     /// The session's branch.
     pub branch: String,
+    /// The session's checkouts. The first is the main one.
     pub checkouts: Vec<Checkout>,
+    /// What to do.
     pub operation: Operation,
 }
 
+/// One of a session's checkouts.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkout {
+    /// The absolute path of its work tree.
     pub directory: String,
-    /// Which of the session's repositories it is. An upload is none.
+    /// The index of its repository in the session's plan. `None` for an upload.
     pub repository: Option<usize>,
     /// Where it was cloned from. Absent if an operator's hook chose that.
     pub url: Option<String>,
@@ -25,29 +30,30 @@ pub struct Checkout {
     pub base: Option<String>,
 }
 
+/// What the runner asks the helper to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
-    /// Records what is uncommitted in a checkout that has just been made, or taken over from
-    /// another session.
+    /// Records what is uncommitted in a checkout that was just created, or reused from another
+    /// session.
     AfterCheckout,
-    /// Notes the state of the checkouts before a script that is no turn.
+    /// Saves the state of the checkouts before a setup or start script.
     BeforeScript,
-    /// Records what has changed since as no part of the work. With no `BeforeScript`, that is all
-    /// that is uncommitted.
+    /// Records that what has changed since `BeforeScript` is not work. With no `BeforeScript`, that
+    /// is everything uncommitted.
     AfterScript,
-    /// Spares git from reading unchanged files again in each session that starts from this
-    /// snapshot.
+    /// Refreshes git's index, so that sessions that start from this snapshot do not read unchanged
+    /// files again.
     RefreshIndex,
-    /// Drops those records from a clone that another session will use.
+    /// Removes berth's records from a clone that another session will use.
     Forget,
     /// Writes a patch of the work.
     Diff,
     /// Writes a git bundle whose one ref, `name`, is a commit of the uncommitted work.
     Bundle { directory: String, name: String },
-    /// Takes in what others have pushed to the branch.
+    /// Merges what others have pushed to the branch.
     Sync,
-    /// Puts back other people's commits that a forced push of the agent's has removed.
+    /// Restores other people's commits that the agent removed with a force push.
     Protect { replaced: Vec<ReplacedTip> },
     /// Reports a problem if a push of these commits would publish a credential.
     CheckPush { tips: Vec<String> },
@@ -58,17 +64,21 @@ pub enum Operation {
     Inspect { again: bool },
     /// Commits what is uncommitted with this message, and pushes.
     Deliver { directory: String, message: String },
-    /// Notes that the pull request describes the branch as it is now.
+    /// Records that the pull request describes the branch as it is now.
     MarkProposed { directory: String, url: Option<String> },
 }
 
 /// What the session's branch pointed to before a push moved it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReplacedTip {
+    /// The index of the repository in the session's plan.
     pub repository: usize,
+    /// The commit's id.
     pub commit: String,
 }
 
+/// What the helper sends back. It comes from inside the sandbox, so the runner treats it as
+/// untrusted.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Report {
@@ -76,23 +86,29 @@ pub enum Report {
     Notice(String),
     /// A piece of a git hook's output.
     Output(String),
+    /// A failure in one checkout.
     Problem(Problem),
+    /// The result of [`Operation::Inspect`] for one checkout.
     Pending(Pending),
+    /// The result of [`Operation::Deliver`].
     Delivered(Delivered),
 }
 
-/// Why a checkout could not be brought up to date, or its work not be delivered.
+/// Why a checkout could not be updated, or its work could not be delivered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Problem {
+    /// What failed, why, and what to do.
     pub message: String,
-    /// Whether a change in the checkout can solve it, as with a conflict or a hook's refusal.
+    /// Whether a change in the checkout can fix it, as with a conflict or a failed hook.
     pub fixable: bool,
 }
 
 /// A checkout that has work to deliver.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pending {
+    /// The absolute path of its work tree.
     pub directory: String,
+    /// The index of its repository in the session's plan.
     pub repository: usize,
     /// The uncommitted changes, a file on each line. Empty if all is committed.
     pub uncommitted: String,
@@ -106,13 +122,14 @@ pub struct Pending {
     pub template: Option<String>,
 }
 
-/// A branch that is pushed, and has commits to propose.
+/// A branch that has been pushed, and has commits for a pull request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Delivered {
-    /// The branch to propose it for.
+    /// The branch that the pull request is for.
     pub base: String,
-    /// A plain title and body, made from its commits and files.
+    /// A default title, made from the branch's commits and files.
     pub title: String,
+    /// A default body, made in the same way.
     pub body: String,
     /// The pull request that was last opened for it.
     pub url: Option<String>,

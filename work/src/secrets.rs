@@ -1,10 +1,11 @@
-//! Recognising files that should not leave the machine that they are on.
+//! Recognizes files that hold credentials, and so must not be committed or uploaded.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-const CREDENTIAL_NAMES: &str = ".env .envrc .git-credentials .netrc .npmrc .pgpass .pypirc credentials credentials.json \
-    id_dsa id_ecdsa id_ed25519 id_rsa kubeconfig";
+const CREDENTIAL_NAMES: &str = ".env .envrc .git-credentials .netrc .npmrc .pgpass .pypirc \
+                                credentials credentials.json id_dsa id_ecdsa id_ed25519 id_rsa \
+                                kubeconfig";
 const CREDENTIAL_ENDINGS: &str =
     ".env .jks .key .keystore .p12 .p8 .pem .pfx .ppk .tfstate .tfvars .tfvars.json";
 
@@ -18,8 +19,8 @@ pub fn is_named_like_a_credential(path: &Path) -> bool {
         || (name.starts_with(".env.") && !is_sample)
 }
 
-/// The start of each private key in a file, as PEM or inside a string. Code that only names the
-/// header has none.
+/// Returns the start of each private key in a file, whether as PEM or inside a string. Code that
+/// only mentions the PEM header has none.
 pub fn private_keys(content: &[u8]) -> BTreeSet<String> {
     let key_at = |at: usize| {
         let text =

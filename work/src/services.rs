@@ -1,4 +1,5 @@
-//! Telling what the start script's services write during a turn from what the turn writes.
+//! Distinguishes files that the start script's services write during a turn from files that the
+//! turn writes.
 
 use std::collections::HashSet;
 use std::fs;
@@ -9,11 +10,12 @@ use std::path::{Path, PathBuf};
 /// services create has it.
 pub const SERVICE_GROUP: u32 = 1;
 
+/// What the services in this sandbox are doing now.
 #[derive(Default)]
 pub(crate) struct Services {
     /// Whether processes here can have the service group. On a runner's own host they cannot.
-    is_marked: bool,
-    /// Whether any of them is running.
+    uses_group: bool,
+    /// Whether any service is running.
     pub(crate) are_running: bool,
     /// The users other than root that have a process running, such as `postgres`.
     users: HashSet<u32>,
@@ -22,12 +24,14 @@ pub(crate) struct Services {
 }
 
 impl Services {
+    /// Reads the running processes from `/proc`.
     pub(crate) fn find() -> Self {
         let mut services =
-            Self { is_marked: std::env::var_os("BERTH_SCRATCH").is_none(), ..Self::default() };
-        for process in
-            fs::read_dir("/proc").into_iter().flatten().flatten().filter(|_| services.is_marked)
-        {
+            Self { uses_group: std::env::var_os("BERTH_SCRATCH").is_none(), ..Self::default() };
+        if !services.uses_group {
+            return services;
+        }
+        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
             let id = |name| {
                 status.lines().find_map(|line| {
@@ -35,24 +39,31 @@ impl Services {
                 })
             };
             let (Some(user), Some(group)) = (id("Uid:"), id("Gid:")) else { continue };
-            services.are_running |= group == SERVICE_GROUP;
-            services.users.extend(Some(user).filter(|user| *user != 0));
+            if user != 0 {
+                services.users.insert(user);
+            }
+            if group != SERVICE_GROUP {
+                continue;
+            }
+            services.are_running = true;
             // The mode of a descriptor's link says how the file was opened.
             let is_writing =
                 |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
             let links = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
-            let written = links.take_while(|_| group == SERVICE_GROUP).filter(is_writing);
+            let written = links.filter(is_writing);
             services.open_files.extend(written.filter_map(|link| fs::read_link(link.path()).ok()));
         }
         services
     }
 
+    /// Whether the file has the service group, or belongs to a service's user.
     pub(crate) fn created(&self, file: &Path) -> bool {
-        let is_theirs =
+        let is_from_service =
             |file: fs::Metadata| file.gid() == SERVICE_GROUP || self.users.contains(&file.uid());
-        self.is_marked && file.symlink_metadata().is_ok_and(is_theirs)
+        self.uses_group && file.symlink_metadata().is_ok_and(is_from_service)
     }
 
+    /// Whether a service has the file open for writing.
     pub(crate) fn are_writing(&self, file: &Path) -> bool {
         self.open_files.contains(file)
     }

@@ -1,13 +1,28 @@
-//! Plain descriptions of changes, for when no agent writes one, and the repository's template.
+//! Describes changes in words: default commit messages and pull request text, and lists for
+//! messages. It also finds the repository's pull request template.
+
+use std::fmt::Display;
 
 use crate::error::Result;
-use crate::git::{Blobs, Change};
+use crate::git::{BlobReader, Change};
 use crate::path::GitPath;
 use crate::repo::Repo;
 
 const MAX_SUBJECT: usize = 72;
 const MAX_LISTED: usize = 100;
 const MAX_TEMPLATE: usize = 16_000;
+
+/// Joins the first 20 items with commas, and says how many more there are.
+pub fn short_list(items: impl IntoIterator<Item = impl Display>) -> String {
+    const MAX_SHOWN: usize = 20;
+    let mut items = items.into_iter();
+    let shown: Vec<_> =
+        items.by_ref().take(MAX_SHOWN).map(|item| format!("{:.200}", item.to_string())).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{}, and {more} more", shown.join(", ")),
+    }
+}
 
 fn verb(change: &Change) -> &'static str {
     match (change.old.exists(), change.new.exists()) {
@@ -17,7 +32,7 @@ fn verb(change: &Change) -> &'static str {
     }
 }
 
-/// Such as `Add notes.txt`, or `Update 12 files in src`.
+/// A commit subject, such as `Add notes.txt` or `Update 12 files in src`.
 pub(crate) fn subject(changes: &[Change]) -> String {
     let Some(first) = changes.first() else { return "Finish the merge".into() };
     let verb = if changes.iter().all(|change| verb(change) == verb(first)) {
@@ -60,9 +75,9 @@ pub(crate) fn listing(changes: &[Change], quote: &str) -> String {
         )
     };
     let mut lines: String = changes.iter().take(MAX_LISTED).map(line).collect();
-    lines.extend(
-        changes.len().checked_sub(MAX_LISTED + 1).map(|more| format!("- and {} more\n", more + 1)),
-    );
+    if changes.len() > MAX_LISTED {
+        lines += &format!("- and {} more\n", changes.len() - MAX_LISTED);
+    }
     lines
 }
 
@@ -84,13 +99,13 @@ pub(crate) fn pull_request(commits: &[String], changes: &[Change]) -> (String, S
     (title, format!("Commits:\n\n{lines}\nFiles:\n\n{}", listing(changes, "`")))
 }
 
-/// It is looked for where GitHub does, in any letter case. A folder of several has no default,
-/// unless it holds just one.
+/// Finds the pull request template where GitHub looks for it, in any letter case. A folder of
+/// templates counts only if it has exactly one.
 pub(crate) fn template(repo: &Repo, commit: &str) -> Result<Option<String>> {
     const NAME: &str = "pull_request_template";
     let folders = [".github/", "", "docs/"];
     let list = |flags: &str, paths: &[&str]| {
-        repo.git.call(flags).arg(commit).arg("--").args(paths).paths()
+        repo.git.command(flags).arg(commit).arg("--").args(paths).paths()
     };
     let mut paths = list("ls-tree -z --name-only", &[".", "docs/"])?;
     paths.extend(list("ls-tree -z --name-only -r", &[".github/"])?);
@@ -112,7 +127,7 @@ pub(crate) fn template(repo: &Repo, commit: &str) -> Result<Option<String>> {
         plain.or(several.first().copied().filter(|_| several.len() == 1))
     };
     let Some(path) = folders.iter().find_map(find) else { return Ok(None) };
-    let content = Blobs::new(&repo.git)?.read(format!("{commit}:{path}"))?;
+    let content = BlobReader::new(&repo.git)?.read(format!("{commit}:{path}"))?;
     let text =
         String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').replace("\r\n", "\n");
     Ok((!text.contains('\0')).then(|| format!("{text:.MAX_TEMPLATE$}")))

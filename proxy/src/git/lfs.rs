@@ -1,9 +1,9 @@
-//! Git LFS keeps a repository's large files at addresses that its server gives out, often on
-//! another host.
+//! Allows the URLs from which Git LFS transfers a repository's large files. The git host gives out
+//! these URLs, and they are often on another host.
 //!
-//! An address that an attached repository gives is open to the sandbox at every network level, for
-//! one method, if its git host may choose that storage host. Nothing else on that host is, and it
-//! gets no token.
+//! A URL from an attached repository is allowed at every network level, for one method, if its git
+//! host may choose that storage host. Nothing else on the storage host is allowed, and it gets no
+//! token.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
@@ -13,16 +13,18 @@ use http::request::Parts;
 use http::{Method, Uri};
 use serde_json::Value;
 
-use super::{FORGES, HOST_WRITE, Reply};
+use super::{FORGES, HOST_WRITE, ResponseKind};
 use crate::denial::Denial;
-use crate::exchange::destination;
-use crate::rules::{Destination, Pass, UNLISTED, check_names};
+use crate::destination::{Destination, check_names};
+use crate::permit::Permit;
+use crate::rules::UNLISTED;
 
 /// git-lfs asks for 100 objects at a time, and their addresses take about 100 KiB.
 pub(super) const MAX_BATCH_BYTES: usize = 8 << 20;
 
-/// Past this the oldest is forgotten. git-lfs finishes a batch before it is far into the next.
-const MAX_ADDRESSES: usize = 16_384;
+/// Past this limit the oldest URL is dropped. git-lfs finishes one batch before it is far into the
+/// next.
+const MAX_URLS: usize = 16_384;
 
 const ACTIONS: [(&str, Method); 3] =
     [("download", Method::GET), ("upload", Method::PUT), ("verify", Method::POST)];
@@ -30,10 +32,11 @@ const ACTIONS: [(&str, Method); 3] =
 const OBJECT_STORES: [&str; 3] =
     ["storage.googleapis.com", "blob.core.windows.net", "r2.cloudflarestorage.com"];
 
+/// The transfer URLs that one sandbox may use.
 #[derive(Default)]
-pub(crate) struct Transfers(Mutex<VecDeque<Address>>);
+pub(crate) struct Transfers(Mutex<VecDeque<AllowedUrl>>);
 
-struct Address {
+struct AllowedUrl {
     to: Destination,
     request: Digest,
     git_host: Host,
@@ -43,8 +46,9 @@ fn is_within(name: &str, domain: &str) -> bool {
     name.strip_suffix(domain).is_some_and(|start| start.is_empty() || start.ends_with('.'))
 }
 
-/// Anyone can run a git host, so its word must not open other hosts, least of all private ones.
-/// Only the public services are believed about any host.
+/// Whether `git_host` may send a client to `storage`. Anyone can run a git host, so it must not be
+/// able to allow arbitrary hosts, above all private ones. Only the public forges are trusted to
+/// name any host.
 fn may_choose(git_host: &Host, storage: &Destination) -> bool {
     let Some((git_name, name)) = git_host.name().zip(storage.host.name()) else {
         return *git_host == storage.host;
@@ -63,11 +67,11 @@ fn digest(method: &Method, url: &Uri) -> Digest {
 }
 
 impl Transfers {
-    fn allowed(&self) -> MutexGuard<'_, VecDeque<Address>> {
+    fn allowed(&self) -> MutexGuard<'_, VecDeque<AllowedUrl>> {
         self.0.lock().expect("no panic holds this lock")
     }
 
-    /// Opens the addresses in a response of the batch API.
+    /// Allows the URLs in a response of the batch API.
     pub(super) fn allow_batch(&self, git_host: &Host, json: &[u8]) {
         let batch: Value = serde_json::from_slice(json).unwrap_or_default();
         for object in batch["objects"].as_array().into_iter().flatten() {
@@ -79,44 +83,50 @@ impl Transfers {
         }
     }
 
+    /// Allows one method on an HTTPS URL, if `git_host` may choose its host.
     pub(super) fn allow(&self, git_host: &Host, method: Method, url: &str) {
         let Ok(url) = url.parse::<Uri>() else { return };
-        let Ok((to, true)) = destination(&url) else { return };
+        let Ok((to, true)) = Destination::from_url(&url) else { return };
         if !may_choose(git_host, &to) {
             return;
         }
         let mut allowed = self.allowed();
-        if allowed.len() == MAX_ADDRESSES {
+        if allowed.len() == MAX_URLS {
             allowed.pop_front();
         }
-        allowed.push_back(Address {
+        allowed.push_back(AllowedUrl {
             to,
             request: digest(&method, &url),
             git_host: git_host.clone(),
         });
     }
 
+    /// Whether any allowed URL is at this destination.
     pub(crate) fn has_host(&self, to: &Destination) -> bool {
-        self.allowed().iter().any(|address| address.to == *to)
+        self.allowed().iter().any(|entry| entry.to == *to)
     }
 
-    /// Lifts the denial if the request is for an open address. The list of denied hosts is never
-    /// overruled.
-    pub(crate) fn judge(
+    /// Overrides `denial` if the request is for an allowed URL. The list of denied hosts is never
+    /// overridden.
+    pub(crate) fn check(
         &self,
         to: &Destination,
         tls: bool,
         request: &Parts,
         denial: Denial,
-    ) -> Result<Pass, Denial> {
-        let (wanted, allowed) = (digest(&request.method, &request.uri), self.allowed());
-        let address = allowed.iter().find(|address| address.to == *to && address.request == wanted);
-        let Some(address) = address.filter(|_| tls && matches!(denial.rule, UNLISTED | HOST_WRITE))
+    ) -> Result<Permit, Denial> {
+        let wanted = digest(&request.method, &request.uri);
+        let allowed = self.allowed();
+        let entry = allowed.iter().find(|entry| entry.to == *to && entry.request == wanted);
+        let Some(entry) = entry.filter(|_| tls && matches!(denial.rule, UNLISTED | HOST_WRITE))
         else {
             return Err(denial);
         };
         check_names(to, request)?;
-        Ok(Pass { reply: Some(Reply::LfsObject(address.git_host.clone())), ..Pass::by("git lfs") })
+        Ok(Permit {
+            response: Some(ResponseKind::LfsObject(entry.git_host.clone())),
+            ..Permit::allowed_by("git lfs")
+        })
     }
 }
 
@@ -132,9 +142,9 @@ mod tests {
             .into_iter()
             .fold(http::Request::builder(), |request, host| request.header("host", host));
         let (request, ()) = request.method(method).uri(url).body(()).unwrap().into_parts();
-        let (to, tls) = destination(&request.uri).unwrap();
-        let pass = transfers.judge(&to, tls, &request, Denial::request(rule, "refused"));
-        pass.is_ok_and(|pass| pass.add.is_empty())
+        let (to, tls) = Destination::from_url(&request.uri).unwrap();
+        let permit = transfers.check(&to, tls, &request, Denial::request(rule, "refused"));
+        permit.is_ok_and(|permit| permit.add.is_empty())
     }
 
     fn github() -> Host {
@@ -171,7 +181,8 @@ mod tests {
 
     #[test]
     fn only_the_addresses_of_a_batch_are_opened() {
-        let actions = json!({"upload": {"href": "https://store.test/1?key=a"}, "verify": {"href": "https://lfs.test/verify"},
+        let actions = json!({"upload": {"href": "https://store.test/1?key=a"},
+            "verify": {"href": "https://lfs.test/verify"},
             "download": {"href": "http://plain.test/1"}});
         let transfers = Transfers::default();
         transfers.allow_batch(
@@ -205,7 +216,7 @@ mod tests {
     #[test]
     fn the_oldest_address_is_forgotten() {
         let transfers = Transfers::default();
-        (0..=MAX_ADDRESSES).for_each(|number| {
+        (0..=MAX_URLS).for_each(|number| {
             transfers.allow(&github(), Method::GET, &format!("https://store.test/{number}"))
         });
         let open = [0, 1].map(|number| {

@@ -1,13 +1,15 @@
-//! The commands that open a push, in git's pkt-line format, and the report that rejects them.
+//! Parses the commands at the start of a push, in git's pkt-line format, and builds the report that
+//! rejects them.
 
 use super::Branches;
 
 /// Room for the thousands of `shallow` lines that a shallow clone can send.
 pub(crate) const MAX_BYTES: usize = 1 << 20;
 
-/// The most that one pkt-line holds, after its length and a side band's number.
-const BAND_PAYLOAD: usize = 65515;
+/// The largest payload of one pkt-line, after its length and its side band's number.
+const MAX_BAND_PAYLOAD: usize = 65515;
 
+/// The ref updates that a push asks for, and the client's capabilities.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Push {
     updates: Vec<Update>,
@@ -23,32 +25,45 @@ struct Update {
     old: Option<String>,
 }
 
-/// A push of which nothing may go upstream.
+/// Why a push is rejected. No part of it may go upstream.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Rejection {
-    /// The first refused ref, and why.
+    /// The first denied ref, and why.
     pub(crate) reason: String,
     /// The response from which git prints a reason for each ref, if it asked for one.
     pub(crate) report: Option<Vec<u8>>,
 }
 
-/// Reads the commands at the start of a request's body. `None` asks for more bytes.
-pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
-    const MALFORMED: &str = "the push does not parse";
-    let (mut push, mut rest) = (Push::default(), body);
+/// Why a push's commands cannot be read.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ParseError {
+    #[error("the push is not in git's format")]
+    Malformed,
+    #[error("the push has more than 1 MiB of commands. Push fewer refs at a time")]
+    TooLarge,
+    #[error("signed pushes are not allowed. Push with --no-signed")]
+    Signed,
+}
+
+/// Parses the commands at the start of a request's body. `None` means that more bytes are needed.
+pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, ParseError> {
+    let mut push = Push::default();
+    let mut rest = body;
     loop {
         if body.len() - rest.len() > MAX_BYTES {
-            return Err("the push has more than 1 MiB of commands");
+            return Err(ParseError::TooLarge);
         }
         let Some(digits) = rest.get(..4) else { return Ok(None) };
         let length = digits.iter().try_fold(0, |length, digit| {
             Some(length * 16 + char::from(*digit).to_digit(16)? as usize)
         });
-        let line = match length.ok_or(MALFORMED)? {
+        let line = match length.ok_or(ParseError::Malformed)? {
             0 => return Ok(Some(push)),
             length @ 5..=65520 if length > rest.len() => return Ok(None),
-            length @ 5..=65520 => str::from_utf8(&rest[4..length]).map_err(|_| MALFORMED)?,
-            _ => return Err(MALFORMED),
+            length @ 5..=65520 => {
+                str::from_utf8(&rest[4..length]).map_err(|_| ParseError::Malformed)?
+            }
+            _ => return Err(ParseError::Malformed),
         };
         rest = &rest[4 + line.len()..];
         let line = line.strip_suffix('\n').unwrap_or(line);
@@ -57,7 +72,7 @@ pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
                 push.capabilities = capabilities.split_whitespace().map(str::to_owned).collect();
                 command
             }
-            Some(_) => return Err(MALFORMED),
+            Some(_) => return Err(ParseError::Malformed),
             None => line,
         };
         match command.split(' ').collect::<Vec<_>>()[..] {
@@ -76,8 +91,8 @@ pub(crate) fn parse(body: &[u8]) -> Result<Option<Push>, &'static str> {
                     old,
                 });
             }
-            ["push-cert"] => return Err("a signed push is refused"),
-            _ => return Err(MALFORMED),
+            ["push-cert"] => return Err(ParseError::Signed),
+            _ => return Err(ParseError::Malformed),
         }
     }
 }
@@ -87,30 +102,35 @@ fn is_object_id(text: &str) -> bool {
 }
 
 impl Push {
-    /// Before a large push, git tries its login with one that has no commands.
+    /// Whether the push has no commands. git sends such a push to test its login before a large
+    /// one.
     pub(crate) fn is_probe(&self) -> bool {
         self.updates.is_empty()
     }
 
-    /// Each ref that it moves, with the commit that it moves it from.
+    /// Each existing ref that the push updates, with the commit that the ref points to now.
     pub(crate) fn replaced(&self) -> impl Iterator<Item = (&str, &str)> {
         self.updates
             .iter()
             .filter_map(|update| Some((update.name.as_str(), update.old.as_deref()?)))
     }
 
+    /// The commits that the push sets refs to.
     pub(crate) fn tips(&self) -> Vec<String> {
         self.updates.iter().filter_map(|update| update.new.clone()).collect()
     }
 
-    pub(crate) fn judge(&self, branches: &Branches) -> Result<(), Rejection> {
+    /// Allows only updates of `branches`, with no deletion and no push options.
+    pub(crate) fn check(&self, branches: &Branches) -> Result<(), Rejection> {
         self.reject_if(|update| {
             let deletion =
                 || update.new.is_none().then(|| "a session may not delete a branch".into());
-            // On some hosts, an option merges the branch.
-            let options =
-                || self.asks_for("push-options").then(|| "push options are not allowed".into());
-            branches.refusal(&update.name).or_else(deletion).or_else(options)
+            // On some hosts, a push option merges the branch.
+            let options = || {
+                self.has_capability("push-options")
+                    .then(|| "push options are not allowed. Push without -o".into())
+            };
+            branches.denial_reason(&update.name).or_else(deletion).or_else(options)
         })
     }
 
@@ -119,34 +139,39 @@ impl Push {
         self.reject_if(|_| reason.clone())
     }
 
-    /// One refused update rejects them all.
-    fn reject_if(&self, refusal: impl Fn(&Update) -> Option<String>) -> Result<(), Rejection> {
+    /// If one update is denied, all are rejected.
+    fn reject_if(
+        &self,
+        denial_reason: impl Fn(&Update) -> Option<String>,
+    ) -> Result<(), Rejection> {
         let Some(reason) = self
             .updates
             .iter()
-            .find_map(|update| Some(format!("{}: {}", update.name, refusal(update)?)))
+            .find_map(|update| Some(format!("{}: {}", update.name, denial_reason(update)?)))
         else {
             return Ok(());
         };
         let mut report = packet(&[b"unpack ok\n"]);
         for update in &self.updates {
-            let why =
-                refusal(update).unwrap_or_else(|| "another ref of this push is refused".into());
+            let why = denial_reason(update).unwrap_or_else(|| {
+                "another ref in this push was denied, so nothing was pushed".into()
+            });
             report.extend(packet(&[format!("ng {} berth: {why:.1024}\n", update.name).as_bytes()]));
         }
         report.extend(b"0000");
-        if self.asks_for("side-band-64k") {
+        if self.has_capability("side-band-64k") {
             report = report
-                .chunks(BAND_PAYLOAD)
+                .chunks(MAX_BAND_PAYLOAD)
                 .flat_map(|chunk| packet(&[&[1], chunk]))
                 .chain(*b"0000")
                 .collect();
         }
-        let wants_report = self.asks_for("report-status") || self.asks_for("report-status-v2");
+        let wants_report =
+            self.has_capability("report-status") || self.has_capability("report-status-v2");
         Err(Rejection { reason, report: wants_report.then_some(report) })
     }
 
-    fn asks_for(&self, capability: &str) -> bool {
+    fn has_capability(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|asked| asked == capability)
     }
 }
@@ -172,19 +197,20 @@ mod tests {
     }
 
     fn passes(body: &[u8]) -> bool {
-        let branches = Branches::of(&Policy { branch: Some("own".into()), ..Policy::default() });
-        matches!(parse(body), Ok(Some(push)) if push.judge(&branches).is_ok())
+        let branches =
+            Branches::from_policy(&Policy { branch: Some("own".into()), ..Policy::default() });
+        matches!(parse(body), Ok(Some(push)) if push.check(&branches).is_ok())
     }
 
     #[test]
-    fn commands_are_judged_only_once_they_are_whole() {
+    fn commands_are_parsed_only_once_they_are_complete() {
         let body = body(&["shallow ID\n", "ZERO ID refs/heads/own\0 report-status"]);
         assert!((0..body.len()).all(|end| parse(&body[..end]) == Ok(None)));
         assert!(passes(&[&body[..], b"PACK"].concat()));
     }
 
     #[test]
-    fn anything_beyond_moving_the_own_branch_is_refused() {
+    fn anything_but_an_update_of_the_sessions_branch_is_denied() {
         for lines in [
             &["ID ID refs/heads/own", "ID ID refs/heads/main"][..],
             &["ID ZERO refs/heads/own"],
@@ -205,7 +231,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            cases: 2000,
+            ..Default::default()
+        })]
 
         #[test]
         fn no_single_change_lets_a_second_ref_through(at in 0..208usize, byte: u8) {

@@ -1,6 +1,6 @@
-//! A sandbox's pushes: holding each for a check of its commits, and remembering what it replaced. A
-//! forced push may remove commits that the sandbox never fetched, and only the push itself names
-//! them.
+//! Tracks a sandbox's pushes. Each push waits for a check of its commits, and the commits that it
+//! replaces are recorded. A force push may remove commits that the sandbox never fetched, and only
+//! the push itself names them.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -10,21 +10,22 @@ use berth_protocol::lease::Plan;
 use tokio::sync::{mpsc, oneshot};
 
 use super::push::Push;
-use crate::rules::Destination;
+use crate::destination::Destination;
 
-const MAX_REMEMBERED: usize = 256;
+const MAX_REPLACED: usize = 256;
 
+/// One sandbox's push checker, and the commits that its pushes replaced.
 #[derive(Default)]
 pub(crate) struct Pushes {
     replaced: Mutex<VecDeque<Replaced>>,
-    checker: Mutex<Option<mpsc::Sender<HeldPush>>>,
+    checker: Mutex<Option<mpsc::Sender<PendingPush>>>,
 }
 
-/// A push of which nothing has gone upstream yet.
-pub struct HeldPush {
-    /// The commits that it moves refs to.
+/// A push that waits for a check. No part of it has gone upstream yet.
+pub struct PendingPush {
+    /// The commits that the push sets refs to.
     pub tips: Vec<String>,
-    /// `None` lets it go on.
+    /// Send the reason to reject the push, or `None` to allow it.
     pub refusal: oneshot::Sender<Option<String>>,
 }
 
@@ -37,26 +38,28 @@ struct Replaced {
 }
 
 impl Pushes {
-    pub(crate) fn hold(&self) -> mpsc::Receiver<HeldPush> {
+    /// Makes the returned receiver the checker of all later pushes.
+    pub(crate) fn intercept(&self) -> mpsc::Receiver<PendingPush> {
         let (sender, receiver) = mpsc::channel(1);
         *self.checker.lock().expect("no panic holds this lock") = Some(sender);
         receiver
     }
 
-    /// Why the checker refuses the push, if there is a checker and it does.
-    pub(crate) async fn refusal(&self, push: &Push) -> Option<String> {
+    /// Waits for the checker, if there is one, and returns its reason to reject the push.
+    pub(crate) async fn check(&self, push: &Push) -> Option<String> {
         let checker = self
             .checker
             .lock()
             .expect("no panic holds this lock")
             .clone()
             .filter(|_| !push.is_probe())?;
-        let (refusal, answer) = oneshot::channel();
-        checker.send(HeldPush { tips: push.tips(), refusal }).await.ok()?;
-        let refusal = answer.await.unwrap_or(Some("the session is ending".into()));
+        let (refusal, response) = oneshot::channel();
+        checker.send(PendingPush { tips: push.tips(), refusal }).await.ok()?;
+        let refusal = response.await.unwrap_or(Some("the session is ending".into()));
         refusal.map(|why| why.replace(char::is_control, " "))
     }
 
+    /// Records the commits that an allowed push replaces. `path` is the request's path.
     pub(crate) fn record(&self, to: &Destination, path: &str, push: &Push) {
         let repository = path
             .trim_start_matches('/')
@@ -64,7 +67,7 @@ impl Pushes {
             .trim_end_matches(".git");
         let mut all = self.replaced.lock().expect("no panic holds this lock");
         for (ref_name, commit) in push.replaced() {
-            if all.len() == MAX_REMEMBERED {
+            if all.len() == MAX_REPLACED {
                 all.pop_front();
             }
             let (repository, ref_name, commit) =
@@ -73,21 +76,21 @@ impl Pushes {
         }
     }
 
-    /// Those of the plan's own branch since the last call, the oldest first, each with its
-    /// repository's position.
+    /// Returns the commits that were replaced on the plan's branch since the last call, oldest
+    /// first, each with its repository's index.
     pub(crate) fn take(&self, plan: &Plan) -> Vec<(usize, String)> {
-        let own = |it: Replaced| {
-            let is_it = |repository: &Repository| {
-                *repository.host() == it.to.host
-                    && repository.name().eq_ignore_ascii_case(&it.repository)
+        let on_session_branch = |entry: Replaced| {
+            let is_same = |repository: &Repository| {
+                *repository.host() == entry.to.host
+                    && repository.name().eq_ignore_ascii_case(&entry.repository)
             };
-            let position = plan.repositories.iter().position(is_it)?;
-            (it.ref_name.strip_prefix("refs/heads/")? == plan.branch)
-                .then_some((position, it.commit))
+            let position = plan.repositories.iter().position(is_same)?;
+            (entry.ref_name.strip_prefix("refs/heads/")? == plan.branch)
+                .then_some((position, entry.commit))
         };
         std::mem::take(&mut *self.replaced.lock().expect("no panic holds this lock"))
             .into_iter()
-            .filter_map(own)
+            .filter_map(on_session_branch)
             .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! The writes that a session may make through GitHub's REST API, on one of its own repositories.
+//! The writes that a session may make to its own repositories through GitHub's REST API.
 
 use http::HeaderValue;
 use percent_encoding::percent_decode_str;
@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{Branches, review};
 use crate::denial::Denial;
-use crate::rules::BodyRule;
+use crate::permit::BodyRule;
 
 /// Below `/repos/OWNER/NAME`. `#` is a number, and `*` any one segment.
 /// Merging, updating a pull request's branch and dismissing a review are left out on purpose.
-const WRITES: [(&str, &str); 21] = [
+const ALLOWED_WRITES: [(&str, &str); 21] = [
     ("POST", "/pulls"),
     ("PATCH", "/pulls/#"),
     ("POST DELETE", "/pulls/#/requested_reviewers"),
@@ -38,53 +38,59 @@ const WRITES: [(&str, &str); 21] = [
 ];
 
 /// Returns what the body must satisfy. `path` is what follows the repository's name.
-pub(super) fn judge_write(
+pub(super) fn check_write(
     method: &str,
     path: &str,
     branches: &Branches,
 ) -> Result<BodyRule, Denial> {
-    if WRITES.iter().any(|(methods, pattern)| {
-        methods.split(' ').any(|one| one == method) && fits(pattern, path)
+    if ALLOWED_WRITES.iter().any(|(methods, pattern)| {
+        methods.split(' ').any(|allowed| allowed == method) && matches_route(pattern, path)
     }) {
         return Ok(BodyRule::Any);
     }
     match method {
-        "POST" if fits("/pulls/#/reviews", path) || fits("/pulls/#/reviews/#/events", path) => {
-            Ok(BodyRule::GitJson(Field::Review))
+        "POST"
+            if matches_route("/pulls/#/reviews", path)
+                || matches_route("/pulls/#/reviews/#/events", path) =>
+        {
+            Ok(BodyRule::GitJson(JsonField::Review))
         }
-        "PUT" if fits("/pulls/#/reviews/#", path) => Ok(BodyRule::GitJson(Field::Review)),
+        "PUT" if matches_route("/pulls/#/reviews/#", path) => {
+            Ok(BodyRule::GitJson(JsonField::Review))
+        }
         "PUT" | "DELETE" if path.starts_with("/contents/") => {
-            Ok(BodyRule::GitJson(Field::Branch(branches.clone())))
+            Ok(BodyRule::GitJson(JsonField::Branch(branches.clone())))
         }
-        "POST" if path == "/git/refs" => Ok(BodyRule::GitJson(Field::Ref(branches.clone()))),
+        "POST" if path == "/git/refs" => Ok(BodyRule::GitJson(JsonField::Ref(branches.clone()))),
         "PATCH" if path.starts_with("/git/refs/") => {
-            may_move(branches, &percent_decode_str(&path["/git/".len()..]).decode_utf8_lossy())
+            check_ref(branches, &percent_decode_str(&path["/git/".len()..]).decode_utf8_lossy())
                 .map(|()| BodyRule::Any)
         }
         _ => Err(Denial::request(
             "github write",
-            "a session may write pull requests, reviews, issues, comments, labels and its own branch, and may not approve, merge or administer",
+            "this GitHub API write is not allowed. A session may write pull requests, reviews, \
+             issues, comments, labels and its own branch. It may not approve, merge or administer",
         )),
     }
 }
 
-fn fits(pattern: &str, path: &str) -> bool {
-    let segment_fits = |(pattern, segment): (&str, &str)| match pattern {
+fn matches_route(pattern: &str, path: &str) -> bool {
+    let segment_matches = |(pattern, segment): (&str, &str)| match pattern {
         "#" => !segment.is_empty() && segment.bytes().all(|digit| digit.is_ascii_digit()),
         "*" => !segment.is_empty(),
         literal => literal == segment,
     };
     pattern.split('/').count() == path.split('/').count()
-        && pattern.split('/').zip(path.split('/')).all(segment_fits)
+        && pattern.split('/').zip(path.split('/')).all(segment_matches)
 }
 
-fn may_move(branches: &Branches, name: &str) -> Result<(), Denial> {
-    branches.refusal(name).map_or(Ok(()), |why| Err(Denial::request("git push", why)))
+fn check_ref(branches: &Branches, name: &str) -> Result<(), Denial> {
+    branches.denial_reason(name).map_or(Ok(()), |why| Err(Denial::request("git push", why)))
 }
 
-/// The field of a JSON body that says what a request to a git host will change.
+/// The field of a JSON body that decides whether a write to a git host is allowed.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Field {
+pub(crate) enum JsonField {
     /// `branch` must be one of these. Without it, GitHub writes to the default branch.
     Branch(Branches),
     /// `ref` must be one of these.
@@ -95,9 +101,9 @@ pub(crate) enum Field {
     Review,
 }
 
-impl Field {
-    /// What the server is told that the body is. One text can be both harmless JSON and a form with
-    /// other fields.
+impl JsonField {
+    /// The content type that is sent upstream. The proxy sets it, because one body can be both
+    /// harmless JSON and a form with other fields.
     pub(crate) fn content_type(&self) -> HeaderValue {
         HeaderValue::from_static(match self {
             Self::Download => "application/vnd.git-lfs+json",
@@ -105,7 +111,8 @@ impl Field {
         })
     }
 
-    /// A repeated field does not parse, so the proxy and the server cannot each read another.
+    /// Checks the field. A body with a repeated field is rejected, because the proxy and the server
+    /// could each use a different value.
     pub(crate) fn check(&self, body: &[u8]) -> Result<(), Denial> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -123,16 +130,19 @@ impl Field {
             })
         };
         match self {
-            Self::Branch(branches) => may_move(
+            Self::Branch(branches) => check_ref(
                 branches,
                 &format!("refs/heads/{}", fields()?.branch.as_str().unwrap_or_default()),
             ),
-            Self::Ref(branches) => may_move(branches, fields()?.r#ref.as_str().unwrap_or_default()),
+            Self::Ref(branches) => {
+                check_ref(branches, fields()?.r#ref.as_str().unwrap_or_default())
+            }
             Self::Review => review::check_rest_body(body),
             Self::Download if fields()?.operation == "download" => Ok(()),
             Self::Download => Err(Denial::request(
                 "git host write",
-                "large files can be uploaded only to the session's own repositories",
+                "Git LFS uploads are allowed only to the session's own repositories. To add a \
+                 repository, start a session with --repo",
             )),
         }
     }

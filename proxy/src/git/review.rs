@@ -1,5 +1,5 @@
-//! A session may comment on a pull request and request changes. It may not approve, because that
-//! would count as its owner's approval.
+//! Checks pull request reviews. A session may comment and request changes. It may not approve,
+//! because that would count as its owner's approval.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -7,20 +7,22 @@ use serde_json::Value;
 
 use crate::denial::Denial;
 
-pub(super) const REFUSAL: &str = "a session may not approve a pull request or dismiss a review. \
-    A review's event must be COMMENT or REQUEST_CHANGES, as with: gh pr review --comment";
-
-pub(super) fn refusal() -> Denial {
-    Denial::request("github review", REFUSAL)
+/// The denial for a review that approves or dismisses.
+pub(super) fn approval_denial() -> Denial {
+    Denial::request(
+        "github review",
+        "a session may not approve a pull request or dismiss a review. A review's event must be \
+         COMMENT or REQUEST_CHANGES, as with: gh pr review --comment",
+    )
 }
 
-/// A review with no event stays pending, and submitting it is judged again.
+/// A review with no event stays pending, and the request that submits it is checked too.
 pub(super) fn is_allowed_event(event: &Value) -> bool {
     event.is_null() || event == "COMMENT" || event == "REQUEST_CHANGES"
 }
 
-/// Unknown and repeated keys are refused, because a server may ignore letter case or take the last
-/// of two.
+/// Checks a review that is sent through the REST API. Unknown and repeated keys are denied, because
+/// a server may ignore letter case or use the last of two.
 pub(super) fn check_rest_body(body: &[u8]) -> Result<(), Denial> {
     #[derive(Default, Deserialize)]
     #[serde(default, deny_unknown_fields)]
@@ -41,10 +43,11 @@ pub(super) fn check_rest_body(body: &[u8]) -> Result<(), Denial> {
         .filter(|_| body.trim_ascii_start().starts_with(b"{"))
     {
         Some(review) if is_allowed_event(&review.event) => Ok(()),
-        Some(_) => Err(refusal()),
+        Some(_) => Err(approval_denial()),
         None => Err(Denial::request(
             "github review",
-            "a review must be a JSON object with only event, body, comments and commit_id, each at most once",
+            "a review must be a JSON object with only event, body, comments and commit_id, each \
+             at most once",
         )),
     }
 }

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
-use crate::rules::tests::{added, judge, rules};
-use crate::rules::{BodyRule, Phase, Rules};
+use crate::permit::BodyRule;
+use crate::rules::tests::{added, check, rules};
+use crate::rules::{Phase, Rules};
 
 const FETCH: [(&str, &str); 1] = [("content-type", "application/x-git-upload-pack-request")];
 const LFS: [(&str, &str); 1] = [("content-type", "application/vnd.git-lfs+json; charset=utf-8")];
@@ -10,7 +11,8 @@ fn policy(trusted: bool, phase: Phase) -> Rules {
     let hosts = json!([{"host": "github.com", "port": 443, "login": {"token": "secret"}}]);
     let repositories = ["https://github.com/Acme/app", "https://enterprise.test/acme/app"];
     rules(
-        json!({"trusted": trusted, "repositories": repositories, "git_hosts": hosts, "branch": "claude/x"}),
+        json!({"trusted": trusted, "repositories": repositories, "git_hosts": hosts,
+            "branch": "claude/x"}),
         phase,
     )
 }
@@ -21,7 +23,7 @@ pub(super) fn fixture(name: &str) -> Vec<u8> {
 }
 
 fn passes(rules: &Rules, line: &str, headers: &[(&str, &str)], body: &str) -> bool {
-    judge(rules, line, headers).is_ok_and(|pass| match pass.body {
+    check(rules, line, headers).is_ok_and(|permit| match permit.body {
         BodyRule::GitJson(field) => field.check(body.as_bytes()).is_ok(),
         _ => true,
     })
@@ -35,16 +37,16 @@ fn an_attached_repository_gets_the_token_at_every_level() {
         "POST https://github.com/Acme/app/git-upload-pack",
     ] {
         assert_eq!(
-            added(judge(&rules, line, &FETCH)).unwrap(),
+            added(check(&rules, line, &FETCH)).unwrap(),
             "Basic eC1hY2Nlc3MtdG9rZW46c2VjcmV0"
         );
     }
     let api = "GET https://api.github.com/repos/acme/app/pulls";
     assert_eq!(
-        added(judge(&rules, api, &[("authorization", "token proxy-injected")])).unwrap(),
+        added(check(&rules, api, &[("authorization", "token proxy-injected")])).unwrap(),
         "Bearer secret"
     );
-    assert_eq!(added(judge(&rules, api, &[("authorization", "token mine")])), None);
+    assert_eq!(added(check(&rules, api, &[("authorization", "token mine")])), None);
 }
 
 #[test]
@@ -57,9 +59,9 @@ fn other_repositories_get_no_token_and_follow_the_level() {
         "GET https://api.github.com/user/repos",
         "GET http://github.com/acme/app/info/refs",
     ] {
-        assert_eq!(added(judge(&policy(true, Phase::Agent), line, &FETCH)), None, "{line}");
+        assert_eq!(added(check(&policy(true, Phase::Agent), line, &FETCH)), None, "{line}");
         assert_eq!(
-            judge(&policy(false, Phase::Agent), line, &FETCH).unwrap_err().reason,
+            check(&policy(false, Phase::Agent), line, &FETCH).unwrap_err().reason,
             "host_not_allowed",
             "{line}"
         );
@@ -75,12 +77,12 @@ fn githubs_download_hosts_get_the_token_for_an_attached_repository_alone() {
         "GET https://media.githubusercontent.com/media/acme/app/main/large",
     ] {
         assert_eq!(
-            added(judge(&policy(false, Phase::Setup), line, &placeholder)).unwrap(),
+            added(check(&policy(false, Phase::Setup), line, &placeholder)).unwrap(),
             "token secret",
             "{line}"
         );
         assert_eq!(
-            added(judge(&policy(false, Phase::Agent), line, &[("authorization", "token mine")])),
+            added(check(&policy(false, Phase::Agent), line, &[("authorization", "token mine")])),
             None
         );
     }
@@ -92,12 +94,12 @@ fn githubs_download_hosts_get_the_token_for_an_attached_repository_alone() {
         "POST https://codeload.github.com/acme/app/zip/main",
         "GET https://media.githubusercontent.com/acme/app/main/large",
     ] {
-        let pass = judge(&policy(true, Phase::Agent), line, &placeholder).unwrap();
-        assert!(pass.add.is_empty() && !pass.remove.is_empty(), "{line}");
-        assert!(judge(&policy(false, Phase::Agent), line, &[]).is_err(), "{line}");
+        let permit = check(&policy(true, Phase::Agent), line, &placeholder).unwrap();
+        assert!(permit.add.is_empty() && !permit.remove.is_empty(), "{line}");
+        assert!(check(&policy(false, Phase::Agent), line, &[]).is_err(), "{line}");
     }
     assert_eq!(
-        added(judge(
+        added(check(
             &policy(true, Phase::Agent),
             "GET http://codeload.github.com/acme/app/zip/main",
             &[]
@@ -125,12 +127,12 @@ fn gitlabs_large_files_are_part_of_their_repository() {
 #[test]
 fn the_placeholder_never_goes_upstream() {
     let removed = |token| {
-        let pass = judge(
+        let permit = check(
             &policy(true, Phase::Agent),
             "GET https://api.github.com/repos/acme/other",
             &[("authorization", token)],
         );
-        !pass.unwrap().remove.is_empty()
+        !permit.unwrap().remove.is_empty()
     };
     assert!(removed("token proxy-injected") && !removed("token mine"));
 }
@@ -142,7 +144,7 @@ fn a_repository_with_no_owner_opens_no_api() {
         json!({"trusted": true, "repositories": ["https://github.com/acme"], "git_hosts": hosts}),
         Phase::Agent,
     );
-    assert_eq!(added(judge(&rules, "GET https://api.github.com/repos/acme/private", &[])), None);
+    assert_eq!(added(check(&rules, "GET https://api.github.com/repos/acme/private", &[])), None);
 }
 
 #[test]
@@ -219,7 +221,8 @@ fn a_review_may_comment_or_request_changes_and_never_approve() {
     for request in ["POST reviews", "POST reviews/2/events", "PUT reviews/2"] {
         for body in [
             "",
-            r#"{"body": "pending", "commit_id": "abc", "comments": [{"path": "a", "line": 1, "body": "APPROVE"}]}"#,
+            r#"{"body": "pending", "commit_id": "abc",
+                "comments": [{"path": "a", "line": 1, "body": "APPROVE"}]}"#,
             r#"{"event": "COMMENT", "body": "I would APPROVE"}"#,
             r#"{"event": "REQUEST_CHANGES"}"#,
         ] {
@@ -298,15 +301,17 @@ fn of_all_the_writes_that_github_describes_only_the_allowlist_passes() {
             }
         }
         passed.sort_unstable();
-        let expected = "git/create-blob git/create-commit git/create-ref git/create-tree git/update-ref \
-            issues/add-assignees issues/add-labels issues/create issues/create-comment issues/create-label issues/delete-comment \
-            issues/delete-label issues/remove-all-labels issues/remove-assignees issues/remove-label issues/set-labels \
-            issues/update issues/update-comment issues/update-label \
-            pulls/create pulls/create-reply-for-review-comment pulls/create-review pulls/create-review-comment \
-            pulls/delete-pending-review pulls/delete-review-comment pulls/remove-requested-reviewers pulls/request-reviewers \
-            pulls/submit-review pulls/update pulls/update-review pulls/update-review-comment \
-            repos/create-commit-comment repos/create-or-update-file-contents repos/delete-commit-comment repos/delete-file \
-            repos/update-commit-comment";
+        let expected = "git/create-blob git/create-commit git/create-ref git/create-tree \
+            git/update-ref issues/add-assignees issues/add-labels issues/create \
+            issues/create-comment issues/create-label issues/delete-comment issues/delete-label \
+            issues/remove-all-labels issues/remove-assignees issues/remove-label \
+            issues/set-labels issues/update issues/update-comment issues/update-label \
+            pulls/create pulls/create-reply-for-review-comment pulls/create-review \
+            pulls/create-review-comment pulls/delete-pending-review pulls/delete-review-comment \
+            pulls/remove-requested-reviewers pulls/request-reviewers pulls/submit-review \
+            pulls/update pulls/update-review pulls/update-review-comment \
+            repos/create-commit-comment repos/create-or-update-file-contents \
+            repos/delete-commit-comment repos/delete-file repos/update-commit-comment";
         assert_eq!(passed, expected.split(' ').collect::<Vec<_>>());
         assert!(writes > 500, "{writes}");
     }

@@ -1,5 +1,4 @@
-//! Counting what the model's answers cost, and refusing requests once a session's allowance is
-//! spent.
+//! Counts what the model's responses cost, and denies requests once a session's budget is spent.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,103 +11,118 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper_util::client::legacy::Error;
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
-use super::reading::Reading;
+use super::usage_parser::UsageParser;
 use super::{OVER_BUDGET, prices};
 use crate::body::Body;
 use crate::denial::Denial;
-use crate::proxy::Shared;
+use crate::shared::Shared;
 
-/// It lasts as long as one policy. The next policy's allowance has what was spent taken off.
+/// What a session may still spend. It lasts as long as one policy: the next policy's allowance
+/// already has the spent amount subtracted.
 #[derive(Debug, Default)]
-pub(crate) struct Account {
+pub(crate) struct Budget {
     prices: Vec<Price>,
     allowance: Option<Allowance>,
     /// In billionths of a dollar.
     spent: AtomicU64,
 }
 
-impl Account {
+impl Budget {
     pub(crate) fn new(prices: Vec<Price>, allowance: Option<Allowance>) -> Self {
         Self { prices, allowance, spent: AtomicU64::new(0) }
     }
 
-    /// Checks only once the request has its turn, so that those which wait see what the others
-    /// cost.
-    pub(crate) async fn admit(self: Arc<Self>, shared: &Shared) -> Result<Admission, Denial> {
-        let slot = shared.allowance.answer().await;
+    /// Waits for a slot, and only then checks the budget, so that a waiting request sees what
+    /// earlier requests cost.
+    pub(crate) async fn reserve(self: Arc<Self>, shared: &Shared) -> Result<Reservation, Denial> {
+        let slot = shared.limiter.model_request().await;
         let spent = self.spent.load(Ordering::Relaxed) as f64 / 1e9;
         match &self.allowance {
             Some(allowance) if spent >= allowance.usd => {
                 Err(Denial::request(OVER_BUDGET, &allowance.refusal))
             }
-            _ => Ok(Admission { account: self, slot }),
+            _ => Ok(Reservation { budget: self, slot }),
         }
     }
 }
 
-pub(crate) struct Admission {
-    account: Arc<Account>,
+/// The right to send one request to the model.
+pub(crate) struct Reservation {
+    budget: Arc<Budget>,
     slot: OwnedSemaphorePermit,
 }
 
-/// Charges when it is dropped, so that an answer counts however it ends.
+/// Charges the budget when it is dropped, so that a response is counted however it ends.
 struct Meter {
-    reading: Reading,
-    account: Arc<Account>,
+    parser: UsageParser,
+    budget: Arc<Budget>,
     shared: Arc<Shared>,
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        if let Some(usage) = self.reading.finish(&self.account.prices) {
-            self.account.spent.fetch_add(usage.cost, Ordering::Relaxed);
-            self.shared.usage.get().map(|ledger| ledger.send(usage));
+        if let Some(usage) = self.parser.finish(&self.budget.prices) {
+            self.budget.spent.fetch_add(usage.cost, Ordering::Relaxed);
+            if let Some(ledger) = self.shared.usage.get() {
+                let _ = ledger.send(usage);
+            }
         }
     }
 }
 
-/// Sends a request in a task of its own, so that a client which hangs up cannot keep the answer
-/// from being counted.
+/// Sends a request in a task of its own, so that the response is counted even if the client
+/// disconnects.
 pub(crate) async fn send(
     shared: &Arc<Shared>,
-    admission: Admission,
+    reservation: Reservation,
     request: Request<Body>,
 ) -> Result<Response<Body>, Error> {
-    let ((answered, answer), own) = (oneshot::channel(), shared.clone());
-    let Admission { account, slot } = admission;
+    let (respond, response) = oneshot::channel();
+    let task_shared = shared.clone();
+    let Reservation { budget, slot } = reservation;
     let is_regional = prices::is_regional_route(request.uri().path());
     shared.spawn(async move {
-        let (head, mut body) = match own.pools.send(true, request).await {
+        let (head, mut body) = match task_shared.pools.send(true, request).await {
             Ok(response) => response.into_parts(),
-            Err(error) => return drop(answered.send(Err(error))),
+            Err(error) => {
+                let _ = respond.send(Err(error));
+                return;
+            }
         };
-        let kind =
-            head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-        let mut meter =
-            Some(Meter { reading: Reading::new(kind, is_regional), account, shared: own });
+        let content_type = head
+            .headers
+            .get(CONTENT_TYPE)
+            .and_then(|content_type| content_type.to_str().ok())
+            .unwrap_or_default();
+        let mut meter = Some(Meter {
+            parser: UsageParser::new(content_type, is_regional),
+            budget,
+            shared: task_shared,
+        });
         let (client, mut frames) = mpsc::channel(1);
         let stream = futures_util::stream::poll_fn(move |context| frames.poll_recv(context));
-        drop(answered.send(Ok(Response::from_parts(head, StreamBody::new(stream).boxed_unsync()))));
-        while let Some(reading) = meter.as_mut().map(|meter| &mut meter.reading) {
+        let _ =
+            respond.send(Ok(Response::from_parts(head, StreamBody::new(stream).boxed_unsync())));
+        while let Some(parser) = meter.as_mut().map(|meter| &mut meter.parser) {
             let frame = tokio::select! {
                 frame = body.frame() => frame,
-                // Hanging up stops the model, and with that the cost.
-                () = client.closed(), if reading.has_counts() => None,
+                // Closing the connection stops the model, and so stops the cost.
+                () = client.closed(), if parser.has_counts() => None,
             };
             let Some(frame) = frame else { break };
-            frame
-                .as_ref()
-                .ok()
-                .and_then(|frame| frame.data_ref())
-                .inspect(|data| reading.feed(data));
-            // The client learns of the end only after the charge.
-            meter.take_if(|_| frame.is_err() || hyper::body::Body::is_end_stream(&body));
-            drop(client.send(frame.map_err(std::io::Error::other)).await);
+            if let Some(data) = frame.as_ref().ok().and_then(|frame| frame.data_ref()) {
+                parser.feed(data);
+            }
+            // Charge before the client sees the end of the response.
+            if frame.is_err() || hyper::body::Body::is_end_stream(&body) {
+                meter = None;
+            }
+            let _ = client.send(frame.map_err(std::io::Error::other)).await;
         }
         drop((meter, client, slot));
     });
-    match answer.await {
-        Ok(answer) => answer,
+    match response.await {
+        Ok(response) => response,
         // The proxy is stopping, and this request with it.
         Err(_) => std::future::pending().await,
     }

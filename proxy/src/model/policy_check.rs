@@ -1,15 +1,14 @@
-//! Claude Code asks the model API for its organisation's policy, and refuses to work without an
-//! answer.
+//! Records why Claude Code's request for its organisation's policy failed.
 //!
-//! That check is Claude Code's own, so the answer passes unchanged. Its refusal names no cause, so
-//! the proxy keeps one.
+//! Claude Code refuses to work without that policy. The check is Claude Code's own, so the response
+//! passes unchanged. Claude Code's error names no cause, so the proxy records one.
 
 use std::sync::Mutex;
 
 use http::StatusCode;
 
 use crate::denial::Denial;
-use crate::rules::Destination;
+use crate::destination::Destination;
 
 pub(crate) const ROUTE: &str = "/api/claude_code/policy_limits";
 
@@ -18,6 +17,7 @@ pub(crate) const ROUTE: &str = "/api/claude_code/policy_limits";
 pub(crate) struct PolicyCheck(Mutex<Option<String>>);
 
 impl PolicyCheck {
+    /// Replaces the recorded failure with the outcome of a new check.
     pub(crate) fn record(&self, to: &Destination, outcome: Result<StatusCode, &Denial>) {
         *self.0.lock().expect("no panic holds this lock") = explain(to, outcome);
     }
@@ -36,11 +36,13 @@ fn explain(to: &Destination, outcome: Result<StatusCode, &Denial>) -> Option<Str
         200..300 | 304 => return None,
         401 => "The key was refused. Store a valid one with: berth model connect",
         408 | 429 | 500.. => {
-            "Send the message again. If it keeps failing, check that the runner can reach that host."
+            "Send the message again. If it keeps failing, check that the runner can reach that \
+             host."
         }
         _ => {
-            "The API gives this key no policy. Ask your Anthropic organisation's administrator or Anthropic's support to \
-             enable Claude Code for it, or store another key with: berth model connect"
+            "The API returned no policy for this key. Ask your Anthropic organisation's \
+             administrator or Anthropic's support to enable Claude Code for it, or store another \
+             key with: berth model connect"
         }
     };
     Some(format!("GET {ROUTE} at {to} answered {status}. {advice}"))
@@ -52,8 +54,8 @@ mod tests {
 
     #[test]
     fn a_failure_names_the_route_and_the_status_until_a_check_succeeds() {
-        let (check, to) =
-            (PolicyCheck::default(), Destination { host: "llm.test".parse().unwrap(), port: 443 });
+        let check = PolicyCheck::default();
+        let to = Destination { host: "llm.test".parse().unwrap(), port: 443 };
         for (status, advice) in
             [(401, "model connect"), (403, "administrator"), (404, "administrator"), (503, "again")]
         {

@@ -1,4 +1,4 @@
-//! git's protocol for a filter that stays running, in pkt-lines on stdin and stdout. See
+//! git's protocol for a long-running filter process: pkt-lines on stdin and stdout. See
 //! gitattributes(5).
 
 use std::io::{self, BufRead, BufWriter, Write};
@@ -34,7 +34,8 @@ fn write_packets(
     output.write_all(b"0000").and_then(|()| output.flush())
 }
 
-/// `filter` is told whether the file is on its way into git, and is given its path and content.
+/// Serves git until it closes stdin. `filter` gets whether the command is `clean` (and not
+/// `smudge`), the file's path and its content.
 pub(super) fn serve(
     mut filter: impl FnMut(bool, &GitPath, Vec<u8>) -> Result<Vec<u8>>,
 ) -> Result<()> {
@@ -46,7 +47,8 @@ pub(super) fn serve(
         write_packets(output, greeting)?;
     }
     while !input.fill_buf()?.is_empty() {
-        let (fields, content) = (read_packets(input)?, read_packets(input)?.concat());
+        let fields = read_packets(input)?;
+        let content = read_packets(input)?.concat();
         let field = |name: &[u8]| {
             fields.iter().find_map(|line| line.strip_prefix(name)?.strip_suffix(b"\n"))
         };
@@ -54,7 +56,7 @@ pub(super) fn serve(
         let result = filter(field(b"command=") == Some(b"clean"), &path, content)?;
         write_packets(output, ["status=success\n"])?;
         write_packets(output, result.chunks(MAX_PAYLOAD))?;
-        // The status stays as it is.
+        // An empty list means that the status is still "success".
         write_packets(output, [""; 0])?;
     }
     Ok(())

@@ -5,7 +5,7 @@ use berth_work::{Operation, ReplacedTip};
 use crate::session::Session;
 
 /// With the commit "Add one" pushed.
-fn proposed() -> Session {
+fn delivered_session() -> Session {
     let session = Session::new("");
     session.turn("echo 1 > one");
     session.deliver().ok();
@@ -23,10 +23,10 @@ fn assert_kept(session: &Session, commit: &str) {
 
 #[test]
 fn a_reviewers_commit_is_there_before_the_next_turn_and_is_not_the_sessions_work() {
-    let session = proposed();
+    let session = delivered_session();
     let theirs = suggestion(&session);
     session.turn("echo 11 >> file");
-    session.run(Operation::Sync).ok().names(&["suggestion (Reviewer)"]);
+    session.run(Operation::Sync).ok().has_notices(&["suggestion (Reviewer)"]);
     assert_eq!(
         session.turn("git pull -q; git rev-parse HEAD; git status --short"),
         format!("{theirs}\n M file")
@@ -37,7 +37,7 @@ fn a_reviewers_commit_is_there_before_the_next_turn_and_is_not_the_sessions_work
 
 #[test]
 fn a_commit_that_is_pushed_during_a_turn_is_merged() {
-    let session = proposed();
+    let session = delivered_session();
     let theirs = suggestion(&session);
     session.turn("touch two");
     session.deliver().ok();
@@ -48,14 +48,16 @@ fn a_commit_that_is_pushed_during_a_turn_is_merged() {
 #[test]
 fn a_conflict_goes_to_the_agent_and_is_never_pushed() {
     for resolve in ["echo both > one", "echo both > one; git commit -qam resolved"] {
-        let session = proposed();
+        let session = delivered_session();
         let theirs = session.reviewer("echo theirs > one; git commit -qam theirs");
         session.turn("echo ours > one");
-        session.deliver().asks_to_fix("conflict with what others have pushed to work, in one");
+        session
+            .deliver()
+            .has_fixable_problem("conflict with what others have pushed to work, in one");
         session.run(Operation::Sync).ok();
-        session.deliver().asks_to_fix("unresolved conflicts in one");
+        session.deliver().has_fixable_problem("unresolved conflicts in one");
         session.turn("git add one");
-        session.deliver().asks_to_fix("unresolved conflicts in one");
+        session.deliver().has_fixable_problem("unresolved conflicts in one");
         assert_eq!(session.remote("rev-parse work"), theirs);
         session.turn(resolve);
         session.deliver().ok();
@@ -66,12 +68,12 @@ fn a_conflict_goes_to_the_agent_and_is_never_pushed() {
 
 #[test]
 fn a_merge_that_was_committed_with_markers_is_not_pushed() {
-    let session = proposed();
+    let session = delivered_session();
     let theirs = session.reviewer("echo theirs > one; git commit -qam theirs");
     session.turn(
         "echo ours > one; git commit -qam ours; git pull -q --no-rebase || git commit -qam merged",
     );
-    session.deliver().asks_to_fix("unresolved conflicts in one");
+    session.deliver().has_fixable_problem("unresolved conflicts in one");
     assert_eq!(session.remote("rev-parse work"), theirs);
     session.turn("echo both > one");
     session.deliver().ok();
@@ -86,7 +88,7 @@ fn the_agent_may_rewrite_its_own_commits() {
         ("git reset -q --hard main", ""),
         ("git commit -q --amend -m pushed; git push -qf; git reset -q --hard 'HEAD@{1}'", "A one"),
     ] {
-        let session = proposed();
+        let session = delivered_session();
         session.turn(rewrite);
         session.run(Operation::Sync).ok();
         session.run(Operation::Protect { replaced: Vec::new() }).ok();
@@ -104,7 +106,7 @@ fn the_agents_rewrite_loses_no_one_elses_commit() {
         (true, "git reset -q --hard main; touch two"),
         (true, "git reset -q --soft main; git mv one two; git commit -qm squashed"),
     ] {
-        let session = proposed();
+        let session = delivered_session();
         let theirs = suggestion(&session);
         pulls.then(|| session.run(Operation::Sync).ok());
         session.turn(rewrite);
@@ -116,9 +118,10 @@ fn the_agents_rewrite_loses_no_one_elses_commit() {
 
 #[test]
 fn a_rebase_of_the_whole_branch_is_pushed_as_it_is() {
-    let session = proposed();
+    let session = delivered_session();
     suggestion(&session);
-    session.sh("cd app-reviewer; git checkout -q main; touch base; git add base; git commit -qm base; git push -q");
+    session.sh("cd app-reviewer; git checkout -q main; touch base; git add base
+        git commit -qm base; git push -q");
     session.run(Operation::Sync).ok();
     session.turn("git rebase -q origin/main");
     session.deliver().ok();
@@ -131,9 +134,10 @@ fn a_rebase_of_the_whole_branch_is_pushed_as_it_is() {
 #[test]
 fn someone_elses_commit_is_still_theirs_after_the_agent_has_rebased_it() {
     for continues in [false, true] {
-        let session = proposed();
+        let session = delivered_session();
         suggestion(&session);
-        session.sh("cd app-reviewer; git checkout -q main; touch base; git add base; git commit -qm base; git push -q");
+        session.sh("cd app-reviewer; git checkout -q main; touch base; git add base
+            git commit -qm base; git push -q");
         session.run(Operation::Sync).ok();
         continues.then(|| {
             session.turn("git rev-parse HEAD > .git/berth-start; echo work > .git/berth-base")
@@ -150,7 +154,7 @@ fn someone_elses_commit_is_still_theirs_after_the_agent_has_rebased_it() {
 
 #[test]
 fn a_deleted_branch_comes_back_with_the_commits_of_others() {
-    let session = proposed();
+    let session = delivered_session();
     let theirs = suggestion(&session);
     session.run(Operation::Sync).ok();
     session.remote("branch -D work");
@@ -161,18 +165,21 @@ fn a_deleted_branch_comes_back_with_the_commits_of_others() {
 
 #[test]
 fn the_diff_has_the_sessions_own_commits_however_they_come_back() {
-    let session = proposed();
+    let session = delivered_session();
     session.reviewer("touch amended; git add amended; git commit -q --amend --no-edit");
     session.run(Operation::Sync).ok();
-    session.reviewer("touch lost; git add lost; git commit -qm lost -m 'Claude-Session: https://a.test/session_1'");
+    session.reviewer(
+        "touch lost; git add lost
+        git commit -qm lost -m 'Claude-Session: https://a.test/session_1'",
+    );
     session.run(Operation::Sync).ok();
     assert_eq!(session.diff(), "lost\none");
 }
 
 #[test]
-fn the_agents_own_forced_push_is_made_good() {
+fn commits_that_the_agent_force_pushed_over_are_restored() {
     for fetches in [false, true] {
-        let session = proposed();
+        let session = delivered_session();
         let theirs = suggestion(&session);
         fetches.then(|| session.turn("git fetch -q"));
         session.turn("git mv one two; git commit -q --amend -m two; git push -qf");
@@ -182,7 +189,7 @@ fn the_agents_own_forced_push_is_made_good() {
         session
             .run(Operation::Protect { replaced: replaced.clone() })
             .ok()
-            .names(&["puts them back"]);
+            .has_notices(&["puts them back"]);
         assert_kept(&session, &theirs);
         assert_eq!(session.pushed(), "A theirs\nA two");
         assert_eq!(session.run(Operation::Protect { replaced }).ok().notices, "");
@@ -191,9 +198,12 @@ fn the_agents_own_forced_push_is_made_good() {
 
 #[test]
 fn a_commit_that_outlived_one_forced_push_is_still_protected() {
-    let session = proposed();
+    let session = delivered_session();
     let theirs = suggestion(&session);
-    session.turn("git pull -q; git commit -q --allow-empty -m a; git push -q; git commit -q --amend --allow-empty -m b; git push -qf");
+    session.turn(
+        "git pull -q; git commit -q --allow-empty -m a; git push -q
+        git commit -q --amend --allow-empty -m b; git push -qf",
+    );
     assert_eq!(session.run(Operation::Protect { replaced: Vec::new() }).ok().notices, "");
     session.turn("git reset -q --hard main; touch two");
     session.deliver().ok();
@@ -202,26 +212,26 @@ fn a_commit_that_outlived_one_forced_push_is_still_protected() {
 
 #[test]
 fn a_branch_that_was_there_before_keeps_its_history_when_it_is_squashed() {
-    let session = proposed();
+    let session = delivered_session();
     session.turn("git rev-parse HEAD > .git/berth-start; echo work > .git/berth-base");
     let tip = session.remote("rev-parse work");
-    session
-        .sh("cd app-reviewer; git fetch -q; git merge -q --squash origin/work; git commit -qm squashed; git push -q");
+    session.sh("cd app-reviewer; git fetch -q; git merge -q --squash origin/work
+        git commit -qm squashed; git push -q");
     session.turn("touch next");
     session.deliver().ok();
     assert_kept(&session, &tip);
 }
 
 #[test]
-fn a_persons_rewrite_stands() {
+fn a_persons_rewrite_is_kept() {
     for before_turn in [true, false] {
         for (rewrite, files) in [
             ("git mv one renamed; git commit -q --amend --no-edit", "A next\nA renamed"),
             ("git reset -q --hard main", "A next"),
         ] {
-            let session = proposed();
+            let session = delivered_session();
             session.reviewer(rewrite);
-            before_turn.then(|| session.run(Operation::Sync).ok().names(&["rewritten"]));
+            before_turn.then(|| session.run(Operation::Sync).ok().has_notices(&["rewritten"]));
             session.turn("touch next");
             session.deliver().ok();
             assert_eq!(session.pushed(), files, "{rewrite}");
@@ -231,9 +241,10 @@ fn a_persons_rewrite_stands() {
 
 #[test]
 fn a_persons_merge_of_the_base_is_kept() {
-    let session = proposed();
+    let session = delivered_session();
     let merge = session.reviewer(
-        "git checkout -q main; touch base; git add base; git commit -qm base; git push -q; git checkout -q work
+        "git checkout -q main; touch base; git add base; git commit -qm base; git push -q
+        git checkout -q work
         git merge -q main",
     );
     session.turn("touch two");
@@ -248,7 +259,7 @@ fn after_a_merge_the_next_pull_request_has_only_what_is_new() {
     let rebase = "git commit -q --allow-empty -m other; git cherry-pick ..origin/work";
     for merge in ["git merge -q --no-ff origin/work", squash, rebase] {
         for then in ["", "git push -q origin :work"] {
-            let session = proposed();
+            let session = delivered_session();
             session.turn("echo 2 >> one");
             session.deliver().ok();
             session.sh(&format!("cd app-reviewer; git fetch -q; {merge}; git push -q; {then}"));
@@ -272,7 +283,7 @@ fn work_is_delivered_wherever_the_agent_has_left_head() {
         ("git remote remove origin; touch two", "A one\nA two"),
         ("git push -q origin :work; touch two", "A one\nA two"),
     ] {
-        let session = proposed();
+        let session = delivered_session();
         session.turn(script);
         assert!(session.diff().contains("two"), "{script}");
         session.deliver().ok();
@@ -286,13 +297,14 @@ fn work_is_delivered_wherever_the_agent_has_left_head() {
 }
 
 #[test]
-fn a_hook_that_refuses_is_heard() {
+fn a_failing_hooks_output_is_reported() {
     for hook in ["pre-commit", "commit-msg", "pre-push"] {
         let session = Session::new("");
         session.turn(&format!(
-            r"printf '#!/bin/sh\necho checking; test -e fixed' > .git/hooks/{hook}; chmod +x .git/hooks/{hook}; touch new"
+            r"printf '#!/bin/sh\necho checking; test -e fixed' > .git/hooks/{hook}
+            chmod +x .git/hooks/{hook}; touch new"
         ));
-        assert!(session.deliver().asks_to_fix("checking").output.starts_with("checking\n"));
+        assert!(session.deliver().has_fixable_problem("checking").output.starts_with("checking\n"));
         session.turn("touch fixed");
         session.deliver().ok();
         assert_eq!(session.pushed(), "A fixed\nA new");
@@ -300,8 +312,21 @@ fn a_hook_that_refuses_is_heard() {
 }
 
 #[test]
-fn a_rebase_that_stopped_halfway_is_named() {
-    let session = proposed();
+fn a_hooks_daemon_does_not_block_the_delivery_and_the_push_is_not_translated() {
+    let session = Session::new("");
+    // The daemon holds the hook's output open until the test's folder is removed.
+    session.turn(
+        r#"echo '#!/bin/sh
+        while test -e "$HOME"; do sleep 0.1; done &
+        printf "language $LANGUAGE"; exit 1' > .git/hooks/pre-push
+        chmod +x .git/hooks/pre-push; touch new"#,
+    );
+    session.deliver().has_fixable_problem("language C");
+}
+
+#[test]
+fn a_rebase_in_progress_is_reported() {
+    let session = delivered_session();
     session.turn("git rebase -q --exec false main || true");
-    session.deliver().asks_to_fix("git rebase --continue");
+    session.deliver().has_fixable_problem("git rebase --continue");
 }

@@ -1,4 +1,4 @@
-//! A session's checkout `app`, its remote, and a reviewer's clone of that.
+//! The test fixture: a session's checkout `app`, its remote, and a reviewer's clone of that remote.
 
 use std::cell::Cell;
 use std::process::{Command, Output};
@@ -18,7 +18,7 @@ pub(crate) struct Session {
 
 /// What the helper reported.
 #[derive(Debug, Default)]
-pub(crate) struct Heard {
+pub(crate) struct Reports {
     pub(crate) notices: String,
     pub(crate) output: String,
     pub(crate) problems: Vec<Problem>,
@@ -27,7 +27,7 @@ pub(crate) struct Heard {
     pub(crate) stdout: Vec<u8>,
 }
 
-impl Heard {
+impl Reports {
     #[track_caller]
     pub(crate) fn ok(self) -> Self {
         assert!(self.problems.is_empty(), "{self:#?}");
@@ -35,17 +35,15 @@ impl Heard {
     }
 
     #[track_caller]
-    pub(crate) fn names(self, parts: &[&str]) -> Self {
+    pub(crate) fn has_notices(self, parts: &[&str]) -> Self {
         assert!(parts.iter().all(|part| self.notices.contains(part)), "{parts:?}: {self:#?}");
         self
     }
 
     #[track_caller]
-    pub(crate) fn asks_to_fix(self, cause: &str) -> Self {
-        assert!(
-            matches!(&self.problems[..], [it] if it.fixable && it.message.contains(cause)),
-            "{self:#?}"
-        );
+    pub(crate) fn has_fixable_problem(self, cause: &str) -> Self {
+        let [problem] = &self.problems[..] else { panic!("{self:#?}") };
+        assert!(problem.fixable && problem.message.contains(cause), "{self:#?}");
         self
     }
 }
@@ -53,24 +51,48 @@ impl Heard {
 impl Session {
     /// `script` writes the files of the first commit, besides `file`.
     pub(crate) fn new(script: &str) -> Self {
-        let (folder, clock) = (tempfile::tempdir().unwrap(), Cell::new(1_700_000_000));
-        let mut session = Self { folder, clock, repositories: Vec::new() };
+        let mut session = Self {
+            folder: tempfile::tempdir().unwrap(),
+            clock: Cell::new(1_700_000_000),
+            repositories: Vec::new(),
+        };
         let filter = berth_work::filter_config(&[HELPER.into(), berth_work::ARGUMENT.into()]);
         let filter: String =
             filter.iter().map(|(key, value)| format!("{key} = \"{value}\"\n")).collect();
-        let config = "[user]\nname = Session\nemail = session@a.test\n[init]\ndefaultBranch = main\n\
-            [protocol \"file\"]\nallow = always\n[filter \"berth\"]\n";
+        // Syncing to disk and starting background maintenance would only cost time here.
+        let config = r#"
+            [user]
+            name = Session
+            email = session@a.test
+            [init]
+            defaultBranch = main
+            templateDir = ~/template
+            [core]
+            fsync = none
+            [maintenance]
+            auto = false
+            [receive]
+            autoGc = false
+            [protocol "file"]
+            allow = always
+            [filter "berth"]
+        "#;
         std::fs::write(session.folder.path().join(".gitconfig"), format!("{config}{filter}"))
             .unwrap();
-        session.host("app", script);
+        // The host's own template may have hooks and ignore rules.
+        for name in ["template/hooks", "template/info"] {
+            std::fs::create_dir_all(session.folder.path().join(name)).unwrap();
+        }
+        session.create_remote("app", script);
         session.attach("app");
         session
     }
 
     /// Makes `NAME.git`, and the reviewer's clone `NAME-reviewer`.
-    pub(crate) fn host(&self, name: &str, script: &str) {
+    pub(crate) fn create_remote(&self, name: &str, script: &str) {
         self.sh(&format!(
-            "git init -q --bare {name}.git; git clone -q {name}.git {name}-reviewer; cd {name}-reviewer
+            "git init -q --bare {name}.git; git clone -q {name}.git {name}-reviewer
+            cd {name}-reviewer
             git config user.name Reviewer; git config user.email reviewer@a.test
             seq 10 > file\n{script}\ngit add -A; git commit -qm first; git push -q origin main"
         ));
@@ -78,7 +100,8 @@ impl Session {
 
     pub(crate) fn attach(&mut self, name: &'static str) {
         self.sh(&format!(
-            "git clone -q --recurse-submodules $PWD/{name}.git {name}; cd {name}; git checkout -qb work
+            "git clone -q --recurse-submodules $PWD/{name}.git {name}; cd {name}
+            git checkout -qb work
             git rev-parse HEAD > .git/berth-start; echo main > .git/berth-base"
         ));
         self.repositories.push(name);
@@ -93,7 +116,8 @@ impl Session {
             .env("PATH", "/usr/bin:/bin")
             .env("GIT_EDITOR", "true");
         // As on a runner's host, where the machine's other processes are not the session's.
-        command.env("BERTH_SCRATCH", "/nowhere").env("GIT_CONFIG_NOSYSTEM", "1");
+        command.env("BERTH_SCRATCH", "/nowhere");
+        command.env("GIT_CONFIG_NOSYSTEM", "1").env("GIT_ATTR_NOSYSTEM", "1");
         let date = format!("@{} +0000", self.clock.replace(self.clock.get() + 60));
         command.env("GIT_AUTHOR_DATE", &date).env("GIT_COMMITTER_DATE", &date);
         let output = command.args(arguments).current_dir(self.folder.path()).output().unwrap();
@@ -142,7 +166,7 @@ impl Session {
         self.folder.path().join(name).display().to_string()
     }
 
-    pub(crate) fn run(&self, operation: Operation) -> Heard {
+    pub(crate) fn run(&self, operation: Operation) -> Reports {
         let checkout = |(at, name): (usize, &&str)| Checkout {
             directory: self.directory(name),
             repository: Some(at),
@@ -158,40 +182,44 @@ impl Session {
         };
         let output =
             self.output(HELPER, &[berth_work::ARGUMENT, &serde_json::to_string(&request).unwrap()]);
-        let mut heard = Heard { stdout: output.stdout, ..Heard::default() };
+        let mut reports = Reports { stdout: output.stdout, ..Reports::default() };
         for line in String::from_utf8(output.stderr).unwrap().lines() {
             match serde_json::from_str(line).unwrap() {
-                Report::Notice(text) => heard.notices += &format!("{text}\n"),
-                Report::Output(text) => heard.output += &text,
-                Report::Problem(problem) => heard.problems.push(problem),
-                Report::Pending(pending) => heard.pending.push(pending),
-                Report::Delivered(delivered) => heard.delivered.push(delivered),
+                Report::Notice(text) => reports.notices += &format!("{text}\n"),
+                Report::Output(text) => reports.output += &text,
+                Report::Problem(problem) => reports.problems.push(problem),
+                Report::Pending(pending) => reports.pending.push(pending),
+                Report::Delivered(delivered) => reports.delivered.push(delivered),
             }
         }
-        heard
+        reports
     }
 
     /// What the runner does after a turn with `--pr`.
-    pub(crate) fn deliver(&self) -> Heard {
-        let mut heard = self.run(Operation::Inspect { again: false });
-        for Pending { directory, message, .. } in heard.pending.clone() {
+    pub(crate) fn deliver(&self) -> Reports {
+        let mut reports = self.run(Operation::Inspect { again: false });
+        for Pending { directory, message, .. } in reports.pending.clone() {
             let more = self.run(Operation::Deliver { directory: directory.clone(), message });
             if !more.delivered.is_empty() {
                 self.run(Operation::MarkProposed { directory, url: None });
             }
-            (heard.notices, heard.output) =
-                (heard.notices + &more.notices, heard.output + &more.output);
-            heard.problems.extend(more.problems);
-            heard.delivered.extend(more.delivered);
+            reports.notices += &more.notices;
+            reports.output += &more.output;
+            reports.problems.extend(more.problems);
+            reports.delivered.extend(more.delivered);
         }
-        heard
+        reports
     }
 
     /// The paths in the session's patch, which must apply to a fresh clone, `applied`.
     pub(crate) fn diff(&self) -> String {
-        std::fs::write(self.folder.path().join("patch"), self.run(Operation::Diff).stdout).unwrap();
+        let patch = self.run(Operation::Diff).stdout;
+        if patch.is_empty() {
+            return String::new();
+        }
+        std::fs::write(self.folder.path().join("patch"), patch).unwrap();
         self.sh("rm -rf applied; git clone -q --recurse-submodules app.git applied; cd applied
-            git apply --allow-empty ../patch; git -c core.quotePath=off apply --allow-empty --numstat ../patch | cut -f3")
+            git apply ../patch; git -c core.quotePath=off apply --numstat ../patch | cut -f3")
     }
 
     /// The files that teleport would change.
@@ -201,7 +229,8 @@ impl Session {
             name: "refs/berth/work".into(),
         });
         std::fs::write(self.folder.path().join("bundle"), bundle.stdout).unwrap();
-        self.sh("rm -rf home; git clone -q app.git home; cd home; git fetch -q ../bundle refs/berth/work
+        self.sh("rm -rf home; git clone -q app.git home; cd home
+            git fetch -q ../bundle refs/berth/work
             git -c core.quotePath=off log --format= --name-only main..FETCH_HEAD | sort -u")
     }
 }

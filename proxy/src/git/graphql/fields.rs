@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 pub(super) type Class = &'static str;
 
 /// For each class and field, the class that the field leads to, or `None` for a scalar.
-pub(super) static LISTED: LazyLock<HashMap<Class, HashMap<&str, Option<Class>>>> =
+pub(super) static ALLOWLIST: LazyLock<HashMap<Class, HashMap<&str, Option<Class>>>> =
     LazyLock::new(|| {
         let sections = include_str!("fields.txt")
             .split("\n[")
@@ -26,11 +26,12 @@ pub(super) static LISTED: LazyLock<HashMap<Class, HashMap<&str, Option<Class>>>>
         sections.map(|(class, text)| (class, entries(text))).collect()
     });
 
-/// `None` if objects of this class may not be asked for the field.
+/// Looks up a field. `None` means that it is not allowed on this class, and `Some(None)` that it is
+/// an allowed scalar.
 pub(super) fn find(class: Class, name: &str) -> Option<Option<Class>> {
     match (class, name) {
         (_, "__typename") => Some(None),
-        ("query" | "mutation", _) => LISTED[class].get(name).copied(),
+        ("query" | "mutation", _) => ALLOWLIST[class].get(name).copied(),
         // A list's own fields lead to no other class.
         (_, "nodes" | "edges" | "node" | "pageInfo") => Some(Some(class)),
         (
@@ -38,10 +39,11 @@ pub(super) fn find(class: Class, name: &str) -> Option<Option<Class>> {
             "totalCount" | "cursor" | "hasNextPage" | "hasPreviousPage" | "startCursor"
             | "endCursor",
         ) => Some(None),
-        _ => LISTED[class].get(name).copied(),
+        _ => ALLOWLIST[class].get(name).copied(),
     }
 }
 
+/// Whether a mutation may have an input with this name.
 pub(super) fn is_input(name: &str) -> bool {
-    LISTED["input"].contains_key(name)
+    ALLOWLIST["input"].contains_key(name)
 }

@@ -1,4 +1,5 @@
-//! Asking GitHub what the ids in an operation stand for. An id is opaque, so nothing else can tell.
+//! Asks GitHub which repository each node id in an operation belongs to. Ids are opaque, so only
+//! GitHub can tell.
 
 use berth_protocol::Secret;
 use http::header::{
@@ -7,11 +8,12 @@ use http::header::{
 use http::request::Parts;
 use serde_json::{Value, json};
 
-use super::{LARGEST, Node, Operation, Scope, refusal};
+use super::{MAX_BODY_BYTES, Node, Operation, Scope, denial};
 use crate::body::{self, Body};
 use crate::denial::Denial;
-use crate::proxy::Shared;
-use crate::rules::{Destination, Pass};
+use crate::destination::Destination;
+use crate::permit::Permit;
+use crate::shared::Shared;
 
 pub(super) const LOOKUP: &str = "query BerthNodes($ids: [ID!]!) { nodes(ids: $ids) { __typename \
     ... on Repository { nameWithOwner } \
@@ -25,33 +27,33 @@ pub(super) const LOOKUP: &str = "query BerthNodes($ids: [ID!]!) { nodes(ids: $id
 
 const UNOWNED_TYPES: [&str; 5] = ["User", "Bot", "Mannequin", "Team", "IssueType"];
 
-/// Judges a GraphQL request, and returns `pass` with the token that its repository needs.
-pub(crate) async fn admit(
+/// Checks a GraphQL request, and returns `permit` with the token for its repository.
+pub(crate) async fn check(
     shared: &Shared,
     to: &Destination,
     scope: &Scope,
-    mut pass: Pass,
+    mut permit: Permit,
     head: &mut Parts,
     body: &mut Body,
-) -> Result<Pass, Denial> {
+) -> Result<Permit, Denial> {
     if head.headers.contains_key(CONTENT_ENCODING) {
-        return Err(refusal("it is compressed"));
+        return Err(denial("the request is compressed"));
     }
-    let mut operation = scope.judge(&body::hold(&shared.allowance, body, LARGEST).await?)?;
-    let token = resolve(shared, to, scope, &operation, head).await?;
+    let mut operation = scope.check(&body::buffer(&shared.limiter, body, MAX_BODY_BYTES).await?)?;
+    let token = find_token(shared, to, scope, &operation, head).await?;
     head.headers.remove(TRANSFER_ENCODING);
     head.headers.insert(CONTENT_LENGTH, operation.body.len().into());
-    pass.add.push((CONTENT_TYPE, http::HeaderValue::from_static("application/json")));
+    permit.add.push((CONTENT_TYPE, http::HeaderValue::from_static("application/json")));
     *body = body::full(std::mem::take(&mut operation.body).into());
     match token {
-        Some(token) => pass.with_secret(AUTHORIZATION, "Bearer", token.clone()),
-        None => Ok(pass),
+        Some(token) => permit.with_secret(AUTHORIZATION, "Bearer", token.clone()),
+        None => Ok(permit),
     }
 }
 
-/// The token under which every node is the session's. An App's token sees only its own repository,
-/// so each is tried.
-async fn resolve<'a>(
+/// Finds the token under which every node belongs to the session. An App's token sees only its own
+/// repository, so each token is tried.
+async fn find_token<'a>(
     shared: &Shared,
     to: &Destination,
     scope: &'a Scope,
@@ -79,36 +81,36 @@ async fn resolve<'a>(
             (Some(token), _) => {
                 request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose()))
             }
-            (None, Some(own)) => request = request.header(AUTHORIZATION, own),
+            (None, Some(client_token)) => request = request.header(AUTHORIZATION, client_token),
             (None, None) => {}
         }
-        why = match shared.pools.ask(request, lookup.clone()).await {
-            Ok(answer) => match stranger(scope, operation, &answer) {
+        why = match shared.pools.fetch_json(request, lookup.clone()).await {
+            Ok(response) => match find_foreign_node(scope, operation, &response) {
                 Some(node) => {
-                    format!("the id {} is of nothing in this session's repositories", node.id)
+                    format!("the id {} does not belong to a repository of this session", node.id)
                 }
                 None => return Ok(token),
             },
-            Err(cause) => format!("its ids cannot be looked up: {cause}"),
+            Err(cause) => format!("cannot look up the query's ids: {cause}"),
         };
     }
-    Err(refusal(why))
+    Err(denial(why))
 }
 
-/// The first node that GitHub's answer does not show to be the session's.
-pub(super) fn stranger<'a>(
+/// The first node that GitHub's response does not show to belong to the session.
+pub(super) fn find_foreign_node<'a>(
     scope: &Scope,
     operation: &'a Operation,
-    answer: &Value,
+    response: &Value,
 ) -> Option<&'a Node> {
-    let is_known = |node: &Node, found: &Value| match node.is_owned {
-        true => {
-            let name =
-                found["repository"]["nameWithOwner"].as_str().or(found["nameWithOwner"].as_str());
-            name.and_then(|name| scope.find(name)).is_some()
+    let is_known = |node: &Node, found: &Value| {
+        if !node.is_owned {
+            return UNOWNED_TYPES.iter().any(|name| found["__typename"] == *name);
         }
-        false => UNOWNED_TYPES.iter().any(|name| found["__typename"] == *name),
+        let name =
+            found["repository"]["nameWithOwner"].as_str().or(found["nameWithOwner"].as_str());
+        name.and_then(|name| scope.find(name)).is_some()
     };
     let mut nodes = operation.nodes.iter().enumerate();
-    nodes.find(|(at, node)| !is_known(node, &answer["data"]["nodes"][at])).map(|(_, node)| node)
+    nodes.find(|(at, node)| !is_known(node, &response["data"]["nodes"][at])).map(|(_, node)| node)
 }

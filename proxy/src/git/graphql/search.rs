@@ -1,26 +1,37 @@
-//! Which repositories a search for issues is confined to.
+//! Finds the repositories that a search for issues is limited to.
 
 /// Qualifiers that GitHub joins with OR, so that one more widens a search.
-const WIDENING: [&str; 4] = ["repo:", "org:", "user:", "owner:"];
+const WIDENING_QUALIFIERS: [&str; 4] = ["repo:", "org:", "user:", "owner:"];
 
-/// Refuses a search that could find anything outside the repositories that it names.
-pub(crate) fn repositories(search: &str) -> Result<Vec<&str>, &'static str> {
-    const UNCONFINED: &str =
-        "a search needs repo:OWNER/NAME outside any brackets, and no OR beside it";
-    const UNCLEAR: &str =
-        "a search needs matched quotes and brackets, no bracket inside quotes, and no backslash";
+/// Why a search is not allowed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum SearchError {
+    #[error("a search needs repo:OWNER/NAME outside any brackets, and no OR beside it")]
+    Unscoped,
+    #[error(
+        "a search needs matched quotes and brackets, no bracket inside quotes, and no backslash"
+    )]
+    Ambiguous,
+}
+
+/// Returns the repositories that a search names. Fails if the search could match anything outside
+/// them.
+pub(crate) fn repositories(search: &str) -> Result<Vec<&str>, SearchError> {
     if search.contains(|c: char| c == '\\' || c.is_control() || (c.is_whitespace() && c != ' ')) {
-        return Err(UNCLEAR);
+        return Err(SearchError::Ambiguous);
     }
-    let (mut names, mut depth, mut is_quoted, mut previous) = (Vec::new(), 0usize, false, "");
+    let mut names = Vec::new();
+    let mut depth = 0usize;
+    let mut is_quoted = false;
+    let mut previous = "";
     for word in search.split(' ').filter(|word| !word.is_empty()) {
-        let is_free =
+        let is_top_level =
             depth == 0 && !is_quoted && !previous.ends_with("NOT") && !previous.ends_with('-');
         let lower = word.to_lowercase();
         match word.strip_prefix("repo:") {
-            Some(name) if is_free => names.push(name),
-            _ if WIDENING.iter().any(|qualifier| lower.contains(qualifier)) => {
-                return Err(UNCONFINED);
+            Some(name) if is_top_level => names.push(name),
+            _ if WIDENING_QUALIFIERS.iter().any(|qualifier| lower.contains(qualifier)) => {
+                return Err(SearchError::Unscoped);
             }
             _ => {}
         }
@@ -29,22 +40,24 @@ pub(crate) fn repositories(search: &str) -> Result<Vec<&str>, &'static str> {
                 && !is_quoted
                 && piece.trim_end_matches(['(', ')', '"']).eq_ignore_ascii_case("or")
             {
-                return Err(UNCONFINED);
+                return Err(SearchError::Unscoped);
             }
             match piece.chars().last() {
                 Some('"') => is_quoted = !is_quoted,
-                Some('(' | ')') if is_quoted => return Err(UNCLEAR),
+                Some('(' | ')') if is_quoted => return Err(SearchError::Ambiguous),
                 Some('(') => depth += 1,
-                Some(')') => depth = depth.checked_sub(1).ok_or(UNCLEAR)?,
+                Some(')') => depth = depth.checked_sub(1).ok_or(SearchError::Ambiguous)?,
                 _ => {}
             }
         }
         previous = word;
     }
-    match names.is_empty() {
-        _ if depth > 0 || is_quoted => Err(UNCLEAR),
-        true => Err(UNCONFINED),
-        false => Ok(names),
+    if depth > 0 || is_quoted {
+        Err(SearchError::Ambiguous)
+    } else if names.is_empty() {
+        Err(SearchError::Unscoped)
+    } else {
+        Ok(names)
     }
 }
 

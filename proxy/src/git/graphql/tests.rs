@@ -11,16 +11,17 @@ fn scope() -> Scope {
     }
 }
 
-fn judge(query: &str, variables: Value) -> Result<Operation, Denial> {
-    scope().judge(json!({"query": query, "variables": variables}).to_string().as_bytes())
+fn check(query: &str, variables: Value) -> Result<Operation, Denial> {
+    scope().check(json!({"query": query, "variables": variables}).to_string().as_bytes())
 }
 
 #[test]
 fn a_repository_is_found_in_literals_variables_and_defaults() {
-    let query = r#"query($o: String! = "ACME", $n: String! = "other") { repository(owner: $o, name: $n) { id } }"#;
-    assert_eq!(judge(query, json!({"n": "Lib"})).unwrap().repository, Some(1));
+    let query = r#"query($o: String! = "ACME", $n: String! = "other") {
+        repository(owner: $o, name: $n) { id } }"#;
+    assert_eq!(check(query, json!({"n": "Lib"})).unwrap().repository, Some(1));
     assert!(
-        judge(query, json!({})).unwrap_err().message.contains("ACME/other is not a repository")
+        check(query, json!({})).unwrap_err().message.contains("ACME/other is not a repository")
     );
 }
 
@@ -62,29 +63,30 @@ fn nothing_outside_the_allowlist_passes_however_it_is_written() {
             "{ ...F } fragment F on Query { APP { id } } fragment F on Query { viewer { id } }",
             "twice",
         ),
-        ("subscription { APP { id } }", "subscribe"),
+        ("subscription { APP { id } }", "subscriptions"),
         ("{ APP { id }", "does not parse"),
     ] {
         let query = query.replace("APP", r#"repository(owner: "acme", name: "app")"#);
-        let message = judge(&query, json!({})).unwrap_err().message;
+        let message = check(&query, json!({})).unwrap_err().message;
         assert!(
             message.starts_with("This GraphQL query is not enabled") && message.contains(cause),
             "{query}: {message}"
         );
     }
-    assert!(scope().judge(br#"{"query": "{ viewer { id } }", "id": "stored"}"#).is_err());
+    assert!(scope().check(br#"{"query": "{ viewer { id } }", "id": "stored"}"#).is_err());
     let write =
         json!({"query": "mutation { closeIssue(input: {}) { clientMutationId } }"}).to_string();
-    assert!(scope().judge(write.as_bytes()).is_ok());
-    assert!(Scope { may_write: false, ..scope() }.judge(write.as_bytes()).is_err());
+    assert!(scope().check(write.as_bytes()).is_ok());
+    assert!(Scope { may_write: false, ..scope() }.check(write.as_bytes()).is_err());
 }
 
 #[test]
 fn a_review_may_comment_or_request_changes_and_never_approve() {
     let review = |variables: &str, input: &str, values: Value| {
-        judge(
+        check(
             &format!(
-                "mutation{variables} {{ a: addPullRequestReview(input: {input}) {{ clientMutationId }} }}"
+                "mutation{variables} {{ a: addPullRequestReview(input: {input}) {{ \
+                 clientMutationId }} }}"
             ),
             values,
         )
@@ -128,7 +130,7 @@ fn a_review_may_comment_or_request_changes_and_never_approve() {
         ["submitPullRequestReview", "dismissPullRequestReview", "enablePullRequestAutoMerge"]
     {
         assert!(
-            judge(&format!("mutation {{ {name}(input: {{}}) {{ clientMutationId }} }}"), json!({}))
+            check(&format!("mutation {{ {name}(input: {{}}) {{ clientMutationId }} }}"), json!({}))
                 .is_err(),
             "{name}"
         );
@@ -136,10 +138,11 @@ fn a_review_may_comment_or_request_changes_and_never_approve() {
 }
 
 #[test]
-fn what_goes_upstream_is_what_was_judged() {
-    let body = br#"{"query": "query($n: String!) { # }\n repository(owner: \"\"\"acme\"\"\", name: $n) { id } }",
+fn what_goes_upstream_is_what_was_checked() {
+    let body = br#"{"query":
+        "query($n: String!) { # }\n repository(owner: \"\"\"acme\"\"\", name: $n) { id } }",
         "variables": {"n": "other", "n": "app"}}"#;
-    let sent: Value = serde_json::from_slice(&scope().judge(body).unwrap().body).unwrap();
+    let sent: Value = serde_json::from_slice(&scope().check(body).unwrap().body).unwrap();
     let query = r#"query($n: String!) { repository(owner: "acme", name: $n) { id } }"#;
     assert_eq!(sent, json!({"query": query, "variables": {"n": "app"}}));
 }
@@ -147,7 +150,7 @@ fn what_goes_upstream_is_what_was_judged() {
 #[test]
 fn a_cycle_of_fragments_ends_and_a_repeated_variable_is_bounded() {
     assert!(
-        judge(
+        check(
             "{ ...A } fragment A on Query { ...B ...B } fragment B on Query { ...A ...A }",
             json!({})
         )
@@ -155,7 +158,7 @@ fn a_cycle_of_fragments_ends_and_a_repeated_variable_is_bounded() {
     );
     let repeats = format!("query($v: String) {{ user(login: [{}]) {{ id }} }}", "$v ".repeat(5000));
     assert!(
-        judge(&repeats, json!({"v": "x".repeat(100_000)}))
+        check(&repeats, json!({"v": "x".repeat(100_000)}))
             .unwrap_err()
             .message
             .contains("too often")
@@ -164,8 +167,9 @@ fn a_cycle_of_fragments_ends_and_a_repeated_variable_is_bounded() {
 
 #[test]
 fn every_id_must_resolve_to_the_sessions_own() {
-    let input = json!({"id": "a", "labelIds": ["b"], "assigneeIds": ["c"], "projectIds": null, "clientMutationId": "d"});
-    let operation = judge(
+    let input = json!({"id": "a", "labelIds": ["b"], "assigneeIds": ["c"], "projectIds": null,
+        "clientMutationId": "d"});
+    let operation = check(
         "mutation($i: I!) { updateIssue(input: $i) { clientMutationId } }",
         json!({"i": input}),
     )
@@ -180,12 +184,13 @@ fn every_id_must_resolve_to_the_sessions_own() {
         (json!([own, null, user]), Some("b")),
         (json!(null), Some("a")),
     ] {
-        let stranger = nodes::stranger(&scope(), &operation, &json!({"data": {"nodes": found}}));
-        assert_eq!(stranger.map(|node| node.id.as_str()), expected, "{found}");
+        let foreign =
+            nodes::find_foreign_node(&scope(), &operation, &json!({"data": {"nodes": found}}));
+        assert_eq!(foreign.map(|node| node.id.as_str()), expected, "{found}");
     }
 }
 
-/// The allowlist knows no types, so this follows it through GitHub's own schema.
+/// The allowlist has no types, so this test follows it through GitHub's published schema.
 #[test]
 #[ignore = "needs github.graphql: run scripts/test"]
 fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
@@ -238,10 +243,10 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
                 let mut walk = Walk {
                     scope: &scope(),
                     variables: Map::new(),
-                    room: 0,
+                    expansion_left: 0,
                     found: Operation::default(),
                 };
-                walk.name_nodes("", &literal).unwrap();
+                walk.collect_nodes("", &literal).unwrap();
                 assert!(
                     input.ty.inner_named_type() != "ID" || walk.found.nodes.len() == 1,
                     "{object}.{name}: {}",
@@ -265,20 +270,23 @@ fn by_githubs_schema_the_allowlist_stays_in_the_repository_and_sees_every_id() {
         }
     }
     // Each of these fields gives only what lies in the same repository, or what its arguments were
-    // judged to name.
-    let expected = "IssueComment.issue IssueComment.pullRequest Label.issues Label.pullRequests Milestone.issues \
-        Milestone.pullRequests AutoMergeRequest.pullRequest PullRequestCommit.pullRequest PullRequestReview.pullRequest \
-        PullRequestReviewComment.pullRequest PullRequestReviewThread.pullRequest ReviewRequest.pullRequest Query.node \
-        Query.nodes Query.repository Repository.issue Repository.issueOrPullRequest Repository.issues \
-        Repository.pullRequest Repository.pullRequests";
+    // checked to name.
+    let expected = "IssueComment.issue IssueComment.pullRequest Label.issues Label.pullRequests \
+                    Milestone.issues Milestone.pullRequests AutoMergeRequest.pullRequest \
+                    PullRequestCommit.pullRequest PullRequestReview.pullRequest \
+                    PullRequestReviewComment.pullRequest PullRequestReviewThread.pullRequest \
+                    ReviewRequest.pullRequest Query.node Query.nodes Query.repository \
+                    Repository.issue Repository.issueOrPullRequest Repository.issues \
+                    Repository.pullRequest Repository.pullRequests";
     assert_eq!(returns, expected.split(' ').map(str::to_owned).collect());
     assert!(
         !["User", "Organization", "Team", "ProjectV2"]
             .iter()
             .any(|name| reached.contains(&("own", name.to_string())))
     );
-    let listed =
-        fields::LISTED.iter().flat_map(|(class, names)| names.keys().map(|name| (*class, *name)));
+    let listed = fields::ALLOWLIST
+        .iter()
+        .flat_map(|(class, names)| names.keys().map(|name| (*class, *name)));
     let unknown: Vec<_> = listed
         .filter(|entry| !used.contains(entry) && entry.0 != "schema" && entry.1 != "__type")
         .collect();

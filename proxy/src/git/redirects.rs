@@ -1,5 +1,5 @@
-//! A renamed or transferred repository redirects to a path that gets no token. The client is told
-//! the new name instead.
+//! Handles redirects for a repository that was renamed or transferred. The new path would get no
+//! token, so the client gets a denial with the new name.
 
 use berth_protocol::Repository;
 use berth_protocol::github::{Api, moved_message};
@@ -9,13 +9,13 @@ use http::{HeaderValue, Request};
 use url::Url;
 
 use crate::denial::Denial;
+use crate::permit::Permit;
 use crate::pools::Pools;
-use crate::rules::Pass;
 
 const RULE: &str = "repository moved";
 
-/// Refuses a redirect of the list of refs to another repository. One that only adds `.git` passes,
-/// as does a login page.
+/// Denies a redirect of the ref list to another repository. A redirect that only adds `.git` is
+/// allowed, and so is one to a login page.
 pub(super) fn check_git_redirect(repository: &Repository, location: &str) -> Result<(), Denial> {
     let target = || {
         let mut url = Url::parse(&format!("{repository}/info/refs")).ok()?.join(location).ok()?;
@@ -33,11 +33,11 @@ pub(super) fn check_git_redirect(repository: &Repository, location: &str) -> Res
     }
 }
 
-/// GitHub redirects to a repository by its number. If that is still this repository, as when a
-/// branch was renamed, returns the same address under its name.
+/// GitHub's API redirects to a repository by its number. If the number is still this repository's,
+/// as after a branch was renamed, this returns the same URL with the repository's name.
 pub(super) async fn follow_api_redirect(
     pools: &Pools,
-    pass: &Pass,
+    permit: &Permit,
     repository: &Repository,
     location: &str,
 ) -> Result<Option<HeaderValue>, Denial> {
@@ -45,8 +45,8 @@ pub(super) async fn follow_api_redirect(
     let Some((numbered, rest)) = api.split_numbered(location) else { return Ok(None) };
     let request = Request::get(numbered).header(USER_AGENT, "berth");
     let request =
-        pass.add.iter().fold(request, |request, (name, value)| request.header(name, value));
-    let Ok(found) = pools.ask(request, Bytes::new()).await else { return Ok(None) };
+        permit.add.iter().fold(request, |request, (name, value)| request.header(name, value));
+    let Ok(found) = pools.fetch_json(request, Bytes::new()).await else { return Ok(None) };
     match (found["full_name"].as_str(), found["html_url"].as_str()) {
         (Some(name), _) if name.eq_ignore_ascii_case(repository.name()) => {
             Ok(api.url(&format!("/repos/{}{rest}", repository.name())).try_into().ok())
@@ -55,7 +55,8 @@ pub(super) async fn follow_api_redirect(
         (_, Some(url)) if rest.starts_with("/issues/") => Err(Denial::request(
             RULE,
             format!(
-                "the issue, or all of {}, has moved to {url:.600}. Add that to a new session with --repo",
+                "the issue, or all of {}, has moved to {url:.600}. Start a new session with \
+                 --repo for that repository",
                 repository.name()
             ),
         )),

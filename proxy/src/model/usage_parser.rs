@@ -1,4 +1,4 @@
-//! Reading the usage that an answer of the model reports, while the answer streams past.
+//! Parses the token usage in a model's response while the response streams to the client.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::usage::{ModelUsage, Price};
@@ -6,12 +6,13 @@ use serde_json::Value;
 
 use super::prices;
 
-/// No answer has a longer record.
-const MAX_RECORD: usize = 16 << 20;
+/// More than any real record. A longer one is dropped.
+const MAX_RECORD_BYTES: usize = 16 << 20;
 
 const USD_PER_SEARCH: f64 = 0.01;
 
-/// For the output of an answer that was cut short before its count. Prose has about four.
+/// Estimates the output of a response that ended before its final count. Prose has about four bytes
+/// per token.
 const BYTES_PER_TOKEN: usize = 3;
 
 #[derive(Clone, Copy)]
@@ -21,19 +22,21 @@ enum Framing {
     AwsEventStream,
 }
 
-pub(super) struct Reading {
+/// Collects the usage of one response.
+pub(super) struct UsageParser {
     framing: Framing,
     pending: Vec<u8>,
     model: String,
-    /// Whether the request's route pins it to a region. An answer can say so too.
+    /// Whether the request's route pins inference to a region. The response can say so too.
     is_regional: bool,
-    /// The latest of each count. Later records repeat them, and never add to them.
+    /// The latest value of each count. Counts are totals, so a later record replaces an earlier
+    /// one.
     usage: serde_json::Map<String, Value>,
     /// How much output has come since the last count.
     uncounted_bytes: usize,
 }
 
-impl Reading {
+impl UsageParser {
     pub(super) fn new(content_type: &str, is_regional: bool) -> Self {
         let framing = match content_type.split(';').next().unwrap_or_default().trim() {
             "text/event-stream" => Framing::ServerSentEvents,
@@ -50,27 +53,31 @@ impl Reading {
         }
     }
 
+    /// Whether the response has reported any usage yet.
     pub(super) fn has_counts(&self) -> bool {
         !self.usage.is_empty()
     }
 
+    /// Parses the next chunk of the response.
     pub(super) fn feed(&mut self, chunk: &[u8]) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.extend(chunk);
         let mut rest = &pending[..];
         while let Some((record, length)) = self.framing.next(rest) {
-            self.hear(&record);
+            self.parse_record(&record);
             rest = &rest[length..];
         }
-        if rest.len() <= MAX_RECORD {
+        if rest.len() <= MAX_RECORD_BYTES {
             pending.drain(..pending.len() - rest.len());
             self.pending = pending;
         }
     }
 
-    fn hear(&mut self, record: &Value) {
+    fn parse_record(&mut self, record: &Value) {
         let message = record.get("message").unwrap_or(record);
-        message["model"].as_str().inspect(|model| self.model = model.to_string());
+        if let Some(model) = message["model"].as_str() {
+            self.model = model.to_owned();
+        }
         if let Some(counts) = message["usage"].as_object() {
             self.usage.extend(counts.clone().into_iter().filter(|(_, count)| !count.is_null()));
             self.uncounted_bytes = 0;
@@ -81,20 +88,26 @@ impl Reading {
         self.uncounted_bytes += output.map(str::len).sum::<usize>();
     }
 
-    pub(super) fn finish(&mut self, operators: &[Price]) -> Option<ModelUsage> {
+    /// Returns the usage and its cost, or `None` if the response reported no usage.
+    pub(super) fn finish(&mut self, operator_prices: &[Price]) -> Option<ModelUsage> {
         if let Framing::Whole = self.framing {
-            self.hear(&serde_json::from_slice(&self.pending).ok()?);
+            self.parse_record(&serde_json::from_slice(&self.pending).ok()?);
         }
-        let mut usage =
-            Value::from(Some(std::mem::take(&mut self.usage)).filter(|usage| !usage.is_empty())?);
+        if self.usage.is_empty() {
+            return None;
+        }
+        let mut usage = Value::from(std::mem::take(&mut self.usage));
         let estimated =
             count(&usage, "/output_tokens") + self.uncounted_bytes.div_ceil(BYTES_PER_TOKEN) as f64;
         usage["output_tokens"] = estimated.into();
         let is_regional = self.is_regional || usage["inference_geo"] == "us";
         let price = |counts: &Value| {
             let is_fast = usage["speed"] == "fast" && counts["type"] != "advisor_message";
-            let prices =
-                prices::of(counts["model"].as_str().unwrap_or(&self.model), is_regional, operators);
+            let prices = prices::for_model(
+                counts["model"].as_str().unwrap_or(&self.model),
+                is_regional,
+                operator_prices,
+            );
             charge(counts, prices.map(|price| if is_fast { 2.0 * price } else { price }))
         };
         // The top-level counts leave out compaction, an advisor and a model that declined.
@@ -105,7 +118,8 @@ impl Reading {
         // A model that declines before it writes anything is not billed.
         let billed =
             iterations.iter().filter(|iteration| !fell_back || iteration["output_tokens"] != 0);
-        let (whole, summed) = (price(&usage), billed.map(price).fold(ModelUsage::default(), sum));
+        let whole = price(&usage);
+        let summed = billed.map(price).fold(ModelUsage::default(), sum);
         let is_summed = fell_back || summed.cost >= whole.cost && !iterations.is_empty();
         let searches =
             nanodollars(count(&usage, "/server_tool_use/web_search_requests") * USD_PER_SEARCH);
@@ -155,7 +169,7 @@ fn sum(a: ModelUsage, b: ModelUsage) -> ModelUsage {
 }
 
 impl Framing {
-    /// The first whole record, and the bytes that it takes.
+    /// Parses the first complete record, and returns it with its length in bytes.
     fn next(self, bytes: &[u8]) -> Option<(Value, usize)> {
         let json = |bytes: Option<&[u8]>| {
             serde_json::from_slice::<Value>(bytes.unwrap_or_default()).unwrap_or_default()
@@ -170,15 +184,8 @@ impl Framing {
                     |at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
                 let (whole, headers) = (length(0)?.max(16), length(4)?);
                 let payload = json(bytes.get(..whole)?.get(12 + headers..whole - 4));
-                Some((
-                    json(
-                        BASE64_STANDARD
-                            .decode(payload["bytes"].as_str().unwrap_or_default())
-                            .ok()
-                            .as_deref(),
-                    ),
-                    whole,
-                ))
+                let record = BASE64_STANDARD.decode(payload["bytes"].as_str().unwrap_or_default());
+                Some((json(record.ok().as_deref()), whole))
             }
         }
     }
@@ -190,15 +197,17 @@ mod tests {
 
     use super::*;
 
-    const START: &str = "event: message_start\r\ndata: {\"message\": {\"model\": \"claude-sonnet-4-6\", \"usage\": {\"input_tokens\": \
-        1000, \"output_tokens\": 1, \"cache_read_input_tokens\": 10000, \"cache_creation_input_tokens\": 400}}}\r\n\r\n\
-        data: {\"delta\": {\"text\": \"data: {\\\"usage\\\": 0}\"}}\n\n";
+    const START: &str = "event: message_start\r\ndata: {\"message\": {\"model\": \
+                         \"claude-sonnet-4-6\", \"usage\": {\"input_tokens\": 1000, \
+                         \"output_tokens\": 1, \"cache_read_input_tokens\": 10000, \
+                         \"cache_creation_input_tokens\": 400}}}\r\n\r\ndata: {\"delta\": \
+                         {\"text\": \"data: {\\\"usage\\\": 0}\"}}\n\n";
     const END: &str = "data: {\"usage\": {\"input_tokens\": null, \"output_tokens\": 100}}\n\n";
 
     fn read(content_type: &str, text: &str, size: usize, prices: &[Price]) -> Option<(u64, u32)> {
-        let mut reading = Reading::new(content_type, false);
-        text.as_bytes().chunks(size).for_each(|chunk| reading.feed(chunk));
-        reading.finish(prices).map(|usage| (usage.cost, usage.output_tokens))
+        let mut parser = UsageParser::new(content_type, false);
+        text.as_bytes().chunks(size).for_each(|chunk| parser.feed(chunk));
+        parser.finish(prices).map(|usage| (usage.cost, usage.output_tokens))
     }
 
     #[test]
@@ -212,19 +221,26 @@ mod tests {
     }
 
     #[test]
-    fn an_answer_that_is_cut_short_is_estimated() {
+    fn an_incomplete_response_is_estimated() {
         assert_eq!(read("text/event-stream", START, 50, &[]).unwrap().1, 1 + 18 / 3);
     }
 
     fn usd(model: &str, path: &str, usage: Value) -> f64 {
-        let mut reading = Reading::new("application/json", prices::is_regional_route(path));
-        reading.feed(json!({"model": model, "usage": usage}).to_string().as_bytes());
-        reading.finish(&[]).unwrap().cost as f64 / 1e9
+        let mut parser = UsageParser::new("application/json", prices::is_regional_route(path));
+        parser.feed(json!({"model": model, "usage": usage}).to_string().as_bytes());
+        parser.finish(&[]).unwrap().cost as f64 / 1e9
     }
 
     #[test]
     fn each_iteration_counts_once_at_its_own_models_price() {
-        let step = |kind: &str, model: Option<&str>, output: u32| json!({"type": kind, "model": model, "input_tokens": 1000, "output_tokens": output});
+        let step = |kind: &str, model: Option<&str>, output: u32| {
+            json!({
+                "type": kind,
+                "model": model,
+                "input_tokens": 1000,
+                "output_tokens": output,
+            })
+        };
         let (own, opus) = (step("message", None, 100), Some("claude-opus-4-6"));
         for (iterations, expected) in [
             (json!([]), 0.0045),
@@ -276,11 +292,11 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_model_is_the_dearest_until_the_operator_prices_it() {
-        let answer = r#"{"model": "House-1", "usage": {"input_tokens": 1000}}"#;
-        assert_eq!(read("application/json", answer, 9, &[]), Some((15_000_000, 0)));
+    fn an_unknown_model_has_the_highest_price_until_the_operator_sets_one() {
+        let response = r#"{"model": "House-1", "usage": {"input_tokens": 1000}}"#;
+        assert_eq!(read("application/json", response, 9, &[]), Some((15_000_000, 0)));
         assert_eq!(
-            read("application/json", answer, 9, &["house=1,2".parse().unwrap()]),
+            read("application/json", response, 9, &["house=1,2".parse().unwrap()]),
             Some((1_000_000, 0))
         );
         assert_eq!(read("application/json", r#"{"type": "error"}"#, 9, &[]), None);

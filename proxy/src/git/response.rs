@@ -1,4 +1,4 @@
-//! What the proxy reads in a git host's responses about an attached repository.
+//! Inspects a git host's responses about an attached repository.
 
 use std::sync::Arc;
 
@@ -6,32 +6,35 @@ use berth_protocol::{Host, Repository};
 use http::Response;
 use http::header::LOCATION;
 
-use super::{lfs, moved, pages, workflows};
+use super::{lfs, pagination, redirects, workflows};
 use crate::body::{self, Body};
 use crate::denial::Denial;
-use crate::proxy::Shared;
-use crate::rules::{Destination, Pass};
+use crate::destination::Destination;
+use crate::permit::Permit;
+use crate::shared::Shared;
 
 /// The kind of response that a request will get.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Reply {
+pub(crate) enum ResponseKind {
     /// From GitHub's REST API.
     Api(Repository),
     /// The list of refs, with which every fetch and push starts.
     Refs(Repository),
+    /// The report of a push.
     Push,
+    /// The URLs from which to transfer large files.
     LfsBatch,
-    /// A large file of this git host's, or a redirect to one.
+    /// A large file from this git host, or a redirect to one.
     LfsObject(Host),
 }
 
-impl Reply {
-    /// A denial takes the response's place.
-    pub(crate) async fn read(
+impl ResponseKind {
+    /// Inspects the response, and may rewrite its headers. A denial replaces the response.
+    pub(crate) async fn inspect(
         &self,
         shared: &Arc<Shared>,
         to: &Destination,
-        pass: &Pass,
+        permit: &Permit,
         response: &mut Response<Body>,
     ) -> Result<(), Denial> {
         let location =
@@ -40,23 +43,24 @@ impl Reply {
         match (self, location) {
             (Self::Api(repository), Some(location)) => {
                 let named =
-                    moved::follow_api_redirect(&shared.pools, pass, repository, &location).await?;
+                    redirects::follow_api_redirect(&shared.pools, permit, repository, &location)
+                        .await?;
                 response.headers_mut().extend(named.map(|location| (LOCATION, location)));
             }
             (Self::Api(repository), None) => {
-                pages::name_repository(response.headers_mut(), repository.name())
+                pagination::rewrite_links(response.headers_mut(), repository.name())
             }
             (Self::Refs(repository), Some(location)) => {
-                moved::check_git_redirect(repository, &location)?
+                redirects::check_git_redirect(repository, &location)?
             }
-            (Self::Push, _) => workflows::watch(shared, to, response.body_mut()),
+            (Self::Push, _) => workflows::scan_report(shared, to, response.body_mut()),
             (Self::LfsBatch, None) if response.status().is_success() => {
                 let batch =
-                    body::hold(&shared.allowance, response.body_mut(), lfs::MAX_BATCH_BYTES).await;
+                    body::buffer(&shared.limiter, response.body_mut(), lfs::MAX_BATCH_BYTES).await;
                 let unreadable = |_| {
                     Denial::request(
                         "git lfs",
-                        format!("{to} sent a list of large files that is cut short or too long"),
+                        format!("the Git LFS batch response from {to} is incomplete or too long"),
                     )
                 };
                 shared.lfs.allow_batch(&to.host, &batch.map_err(unreadable)?);

@@ -1,5 +1,4 @@
-//! A sandbox's end of one connection. It counts against the limit for as long as it is open, and
-//! fails once it is idle.
+//! The sandbox's side of one connection.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -12,54 +11,62 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep};
 
-pub(crate) struct Client {
+/// A TCP stream that counts against the connection limit while it is open, and fails when it has
+/// been idle for too long.
+pub(crate) struct ClientStream {
     pub(crate) stream: TcpStream,
+    /// Bytes that were read to detect the protocol. The next read returns them again.
     unread: Bytes,
-    pub(crate) idle_limit: Duration,
-    last_moved: Instant,
-    /// Set again only when it rings, which is cheaper than at every read.
-    alarm: Pin<Box<Sleep>>,
+    pub(crate) idle_timeout: Duration,
+    last_activity: Instant,
+    /// Reset only when it fires, which is cheaper than a reset at every read.
+    idle_timer: Pin<Box<Sleep>>,
     _slot: OwnedSemaphorePermit,
 }
 
-impl Client {
-    pub(crate) fn new(stream: TcpStream, idle_limit: Duration, slot: OwnedSemaphorePermit) -> Self {
-        let alarm = Box::pin(tokio::time::sleep(idle_limit));
+impl ClientStream {
+    pub(crate) fn new(
+        stream: TcpStream,
+        idle_timeout: Duration,
+        slot: OwnedSemaphorePermit,
+    ) -> Self {
+        let idle_timer = Box::pin(tokio::time::sleep(idle_timeout));
         Self {
             stream,
             unread: Bytes::new(),
-            idle_limit,
-            last_moved: Instant::now(),
-            alarm,
+            idle_timeout,
+            last_activity: Instant::now(),
+            idle_timer,
             _slot: slot,
         }
     }
 
-    /// The connection, with the bytes that were already read put back.
-    pub(crate) fn replaying(self, seen: Vec<u8>) -> Self {
+    /// Puts back bytes that were already read.
+    pub(crate) fn with_unread(self, seen: Vec<u8>) -> Self {
         Self { unread: seen.into(), ..self }
     }
 
-    fn watch<T>(
+    /// Passes on the result of a read or write, or fails it if the idle timeout has passed.
+    fn check_idle<T>(
         &mut self,
         cx: &mut Context<'_>,
         transfer: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         if transfer.is_ready() {
-            self.last_moved = Instant::now();
+            self.last_activity = Instant::now();
             return transfer;
         }
         loop {
-            ready!(self.alarm.as_mut().poll(cx));
-            let Some(left) = self.idle_limit.checked_sub(self.last_moved.elapsed()) else {
+            ready!(self.idle_timer.as_mut().poll(cx));
+            let Some(left) = self.idle_timeout.checked_sub(self.last_activity.elapsed()) else {
                 return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
             };
-            self.alarm.set(tokio::time::sleep(left));
+            self.idle_timer.set(tokio::time::sleep(left));
         }
     }
 }
 
-impl AsyncRead for Client {
+impl AsyncRead for ClientStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -71,11 +78,11 @@ impl AsyncRead for Client {
             return Poll::Ready(Ok(()));
         }
         let read = Pin::new(&mut self.stream).poll_read(cx, buf);
-        self.watch(cx, read)
+        self.check_idle(cx, read)
     }
 }
 
-impl AsyncWrite for Client {
+impl AsyncWrite for ClientStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -90,7 +97,7 @@ impl AsyncWrite for Client {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, bufs);
-        self.watch(cx, written)
+        self.check_idle(cx, written)
     }
 
     fn is_write_vectored(&self) -> bool {

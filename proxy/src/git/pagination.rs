@@ -1,11 +1,11 @@
-//! GitHub links to the next page of a list by the repository's number, under which the proxy would
-//! not know it.
+//! Rewrites GitHub's pagination links. They name a repository by its number, which the proxy would
+//! not recognize.
 
 use http::header::{Entry, LINK};
 use http::{HeaderMap, HeaderValue};
 
-/// Puts the repository's name, as `owner/name`, in place of its number.
-pub(crate) fn name_repository(headers: &mut HeaderMap, name: &str) {
+/// Replaces the repository's number with `name`, as `owner/name`, in each `Link` header.
+pub(crate) fn rewrite_links(headers: &mut HeaderMap, name: &str) {
     let Entry::Occupied(mut links) = headers.entry(LINK) else { return };
     for value in links.iter_mut() {
         let mut pieces = value.to_str().unwrap_or_default().split("/repositories/");

@@ -1,0 +1,82 @@
+//! Decides which requests to a git host are reads, and which writes a session may make.
+
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+
+use super::attached::{Target, is_lfs};
+use super::{Branches, HOST_WRITE, JsonField, graphql, rest};
+use crate::credential::{is_read, overrides_method};
+use crate::denial::Denial;
+use crate::destination::Destination;
+use crate::permit::BodyRule;
+
+/// Returns the rule for the body, or `None` if the request is not a write that an attached
+/// repository accepts.
+pub(super) fn check_write(
+    target: Target,
+    request: &Parts,
+    branches: &Branches,
+) -> Result<Option<BodyRule>, Denial> {
+    let has_query = request.uri.query().is_some();
+    Ok(match (request.method.as_str(), target) {
+        ("GET", Target::Git("/info/refs")) => Some(BodyRule::Any),
+        ("POST", Target::Git("/git-receive-pack")) if !has_query => {
+            Some(BodyRule::Push(branches.clone()))
+        }
+        ("POST" | "PUT", Target::Git(lfs)) if is_lfs(lfs) && !lfs.ends_with("/unlock") => {
+            Some(BodyRule::Any)
+        }
+        // A server may take its parameters from the query as well as from the body that is checked.
+        (method, Target::Api(path)) if !is_read(request) && !has_query => {
+            Some(rest::check_write(method, path, branches)?)
+        }
+        _ => None,
+    })
+}
+
+/// Allows only reads, of any repository. Some reads are POSTs.
+pub(super) fn check_read(to: &Destination, request: &Parts) -> Result<BodyRule, Denial> {
+    let path = request.uri.path();
+    let mut query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+    if path.ends_with("/git-receive-pack")
+        || query.any(|(key, value)| key == "service" && value != "git-upload-pack")
+    {
+        return Err(Denial::request(
+            "git push",
+            "this push is not allowed: only the agent may push, and only to the session's own \
+             repositories. To add a repository, start a session with --repo",
+        ));
+    }
+    // An API path may end with a file name, which could imitate a git route.
+    let is_api = path.starts_with("/api/")
+        || to
+            .host
+            .name()
+            .is_some_and(|name| name.starts_with("api.") || name.starts_with("uploads."));
+    let posts = |ending: &str, content_type: &str| {
+        let has_type = request
+            .headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|value| value.as_bytes().starts_with(content_type.as_bytes()));
+        request.method == "POST"
+            && path.ends_with(ending)
+            && has_type
+            && !is_api
+            && !overrides_method(request)
+    };
+    if is_read(request) || posts("/git-upload-pack", "application/x-git-upload-pack-request") {
+        Ok(BodyRule::Any)
+    } else if posts("/info/lfs/objects/batch", "application/vnd.git-lfs+json") {
+        Ok(BodyRule::GitJson(JsonField::Download))
+    } else if is_api && path.ends_with("/graphql") {
+        Err(graphql::denial("the session has no repository on this host"))
+    } else {
+        Err(Denial::request(
+            HOST_WRITE,
+            format!(
+                "a session may not make this write to {to}. It may only push to its own \
+                 repositories and, on GitHub, write their pull requests and issues"
+            ),
+        ))
+    }
+}
