@@ -8,7 +8,7 @@ use berth_protocol::pool::Isolation;
 use berth_protocol::storage::StorageLimits;
 use berth_protocol::usage::Price;
 use berth_protocol::{ErrorCode, Host, HostRule, PoolId, Secret};
-use berth_proxy::{Caller, Upstream};
+use berth_proxy::{GuardedClient, Upstream};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -66,7 +66,7 @@ pub struct Control {
     pub(crate) github: GitHub,
     pub(crate) installation_tokens: TokenCache,
     pub(crate) relays: Relays,
-    pub(crate) caller: Caller,
+    pub(crate) caller: GuardedClient,
     pub(crate) github_cache: ResponseCache,
     pub(crate) claim_limiter: ClaimLimiter,
     pub(crate) started_at: Timestamp,
@@ -100,7 +100,7 @@ impl Control {
             github: GitHub::default(),
             installation_tokens: TokenCache::default(),
             relays: Relays::default(),
-            caller: Caller::new(config.upstream.clone()),
+            caller: GuardedClient::new(config.upstream.clone()),
             github_cache: ResponseCache::default(),
             claim_limiter: ClaimLimiter::default(),
             started_at: Timestamp::now(),

@@ -78,7 +78,7 @@ impl ProxyFlags {
             .map(TcpListener::local_addr)
             .collect::<std::io::Result<Vec<_>>>()?;
         let upstream =
-            self.upstream.build().never_dialling(addresses.iter().map(SocketAddr::port).collect());
+            self.upstream.build().with_own_ports(addresses.iter().map(SocketAddr::port).collect());
         let (audit, records) = mpsc::channel(1024);
         let mut limits = Limits::default();
         limits.rate = self.max_rate;

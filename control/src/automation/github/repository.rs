@@ -9,7 +9,7 @@ use axum::http::request::Builder;
 use axum::http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use berth_protocol::github::{Api, Bots, moved_message};
 use berth_protocol::{Digest, ErrorCode, Repository, Secret, UserId};
-use berth_proxy::CallError;
+use berth_proxy::RequestError;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -98,8 +98,8 @@ impl RepositoryClient {
             ControlError::invalid(format!("cannot build the request to GitHub: {error}"))
         })?;
         self.control.caller.send(request).await.map_err(|error| match error {
-            CallError::Refused(reason) => ControlError::new(ErrorCode::Forbidden, reason),
-            CallError::Failed(reason) => unavailable(reason),
+            RequestError::Refused(reason) => ControlError::new(ErrorCode::Forbidden, reason),
+            RequestError::Failed(reason) => unavailable(reason),
         })
     }
 

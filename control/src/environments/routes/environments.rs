@@ -352,7 +352,8 @@ async fn list_refused_hosts(
     let record = control.environment_for(&user, Action::Use, &environment).await?;
     let mut refused = control.store.refused_hosts(&record.id, &user.user_id).await?;
     let logins = control.store.logins(&user.user_id).await?;
-    let is_unlisted = berth_proxy::unlisted(control.base_policy(&logins, &record.spec, &[]).await?);
+    let is_unlisted =
+        berth_proxy::unlisted_filter(control.base_policy(&logins, &record.spec, &[]).await?);
     refused.retain(|refusal| match refusal.host.pattern() {
         HostPattern::Exact(host) => is_unlisted(host, refusal.host.port().unwrap_or(443)),
         _ => false,

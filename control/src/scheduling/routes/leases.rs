@@ -167,7 +167,8 @@ async fn open_pull_request(
         return Err(ControlError::invalid("the session was not asked for a pull request"));
     }
     let (relay, link) = (control.relay(&runner, lease).await?, control.session_url(&session.id));
-    let opened = relay.proxy.propose(&session.plan, &session.title, &link, &proposal).await;
+    let opened =
+        relay.proxy.open_pull_request(&session.plan, &session.title, &link, &proposal).await;
     opened
         .map(Json)
         .map_err(|error| ControlError::new(ErrorCode::PullRequestFailed, error.to_string()))

@@ -74,7 +74,7 @@ impl Instance for SandboxInstance {
         session: &Session<'_>,
         proposal: &PullRequestSpec,
     ) -> Result<String> {
-        Ok(self.proxy.propose(session.plan, session.title, session.url, proposal).await?)
+        Ok(self.proxy.open_pull_request(session.plan, session.title, session.url, proposal).await?)
     }
 
     async fn ended(&self) -> StopReason {

@@ -15,7 +15,7 @@ use crate::git::GitHelper;
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub(super) async fn serve(proxy: &Proxy, git: GitHelper<'_>) -> Infallible {
-    let mut pushes = proxy.hold_pushes();
+    let mut pushes = proxy.intercept_pushes();
     while let Some(push) = pushes.recv().await {
         let refusal =
             match git.find_problems(Operation::CheckPush { tips: push.tips }, TIMEOUT).await {
