@@ -97,12 +97,7 @@ fn run_text(command: Command) -> Result<String> {
 
 /// The first few paths, for a message.
 fn summarize_paths(paths: &[String]) -> String {
-    const MAX_SHOWN: usize = 20;
-    let rest = match paths.len().saturating_sub(MAX_SHOWN) {
-        0 => String::new(),
-        more => format!(", and {more} more"),
-    };
-    crate::output::sanitize(&paths[..paths.len().min(MAX_SHOWN)].join(", ")) + &rest
+    crate::output::sanitize(&berth_work::short_list(paths))
 }
 
 /// The paths in the output of a git command with `-z`.

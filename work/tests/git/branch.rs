@@ -1,15 +1,21 @@
 //! The branch keeps working, whatever the agent or a person does to it.
 
+use std::sync::LazyLock;
+
 use berth_work::{Operation, ReplacedTip};
 
-use crate::session::Session;
+use crate::session::{Archive, Session};
 
 /// With the commit "Add one" pushed.
 fn delivered_session() -> Session {
-    let session = Session::new("");
-    session.turn("echo 1 > one");
-    session.deliver().ok();
-    session
+    // Most tests start here, and a delivery starts about a hundred git processes.
+    static DELIVERED: LazyLock<Archive> = LazyLock::new(|| {
+        let session = Session::new("");
+        session.turn("echo 1 > one");
+        session.deliver().ok();
+        session.archive()
+    });
+    Session::restore(&DELIVERED)
 }
 
 fn suggestion(session: &Session) -> String {

@@ -16,6 +16,12 @@ pub(crate) struct Session {
     pub(crate) repositories: Vec<&'static str>,
 }
 
+/// A copy of a session, from which many tests can start.
+pub(crate) struct Archive {
+    tar: Vec<u8>,
+    clock: u64,
+}
+
 /// What the helper reported.
 #[derive(Debug, Default)]
 pub(crate) struct Reports {
@@ -85,6 +91,23 @@ impl Session {
         }
         session.create_remote("app", script);
         session.attach("app");
+        session
+    }
+
+    pub(crate) fn archive(&self) -> Archive {
+        Archive { tar: self.output("tar", &["-cf", "-", "."]).stdout, clock: self.clock.get() }
+    }
+
+    /// Starts from an archive of a session whose one repository is `app`.
+    pub(crate) fn restore(archive: &Archive) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("archive"), &archive.tar).unwrap();
+        let session = Self { folder, clock: Cell::new(archive.clock), repositories: vec!["app"] };
+        session.sh("tar -xf archive
+            for clone in app app-reviewer; do
+                git -C $clone config remote.origin.url $PWD/app.git
+                git -C $clone update-index --refresh
+            done");
         session
     }
 
