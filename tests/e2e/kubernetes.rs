@@ -67,7 +67,13 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
             !pod.to_string().contains("serviceAccountToken")
                 && pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "100m"
         );
-        survives(bed, &cluster, &session, "kubectl delete pod $pod", "the runner's pod was deleted");
+        survives(
+            bed,
+            &cluster,
+            &session,
+            "kubectl delete pod $pod",
+            "the runner's pod was deleted",
+        );
         let evict = r#"echo "{\"apiVersion\": \"policy/v1\", \"kind\": \"Eviction\", \"metadata\": {\"name\": \"$pod\"}}" |
             kubectl create --raw /api/v1/namespaces/default/pods/$pod/eviction -f -"#;
         survives(bed, &cluster, &session, evict, "the runner's pod was evicted");
@@ -256,7 +262,13 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
                 .contains("198.19")
         );
 
-        survives(bed, &cluster, &session, "kubectl delete pod $pod", "the runner's pod was deleted");
+        survives(
+            bed,
+            &cluster,
+            &session,
+            "kubectl delete pod $pod",
+            "the runner's pod was deleted",
+        );
         bed.send(&session, "tool").ok();
         assert_eq!(
             bed.web().requests("api.test").iter().filter(|seen| seen.path == "/setup").count(),

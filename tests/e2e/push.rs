@@ -54,7 +54,9 @@ fn a_push_moves_the_sessions_branch_and_nothing_else() {
             assert_eq!(refs(), before);
 
             let leak = "echo PASSWORD=1 > .env; git add .env; git commit -qm leak; git push --no-verify; git reset -q --hard HEAD~";
-            assert!(bed.send(&session, leak).ok().contains("these files look like credentials: .env."));
+            assert!(
+                bed.send(&session, leak).ok().contains("these files look like credentials: .env.")
+            );
             assert_eq!(refs(), before);
 
             let unpushed = "git rev-list --count HEAD --not --remotes";
