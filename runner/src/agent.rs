@@ -45,8 +45,8 @@ pub(crate) trait Agent: Send {
     /// Starts on a message. The agent has finished the last one.
     fn start_turn(&mut self, turn: u32, message: Message);
 
-    /// Asks something between messages, which the conversation does not keep. If there is no answer,
-    /// the sender is dropped.
+    /// Asks something between messages, which the conversation does not keep. If there is no
+    /// answer, the sender is dropped.
     fn ask_side_question(&mut self, _question: String, _answer: oneshot::Sender<String>) {}
 
     fn interrupt(&mut self);
@@ -56,7 +56,8 @@ pub(crate) trait Agent: Send {
 
     fn status(&self) -> AgentStatus;
 
-    /// Gives it the session's new token. An agent that starts a process for each turn needs no call.
+    /// Gives it the session's new token. An agent that starts a process for each turn needs no
+    /// call.
     fn renew_token(&mut self, _: &Secret) {}
 
     /// The next event, or `None` if only the status may have changed.

@@ -5,15 +5,15 @@
 //!
 //! | Trait | Lives as long as |
 //! |---|---|
-//! | [`Backend`] | The runner |
-//! | [`Allocation`] | One session's lease, even if its machine never starts |
-//! | [`Instance`] | One running machine |
+//! | `Backend` | The runner |
+//! | `Allocation` | One session's lease, even if its machine never starts |
+//! | `Instance` | One running machine |
 //!
 //! To add a back end, implement them in a new folder, list it below, and convert its settings into
 //! an [`AnyBackend`].
 
-pub(crate) mod process;
-pub(crate) mod sandbox;
+pub mod process;
+pub mod sandbox;
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -36,8 +36,8 @@ use crate::session::checkpoint::Trigger;
 use crate::session::steps::Steps;
 use crate::session::stop::StopReason;
 
-/// A runner's back end. Make one with `.into()` from [`Sandboxes`](crate::Sandboxes) or
-/// [`Processes`](crate::Processes).
+/// A runner's back end. Make one with `.into()` from [`sandbox::Sandboxes`] or
+/// [`process::Processes`].
 pub struct AnyBackend(pub(crate) Arc<dyn Backend>);
 
 /// What a back end keeps for all sessions.

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::SelfHosted;
+use crate::backend::AnyBackend;
 use crate::self_hosted::post_session::PUSH_TIMEOUT;
-use crate::{AnyBackend, SelfHosted};
 
 /// What a drain may take beyond its configured parts.
 const CLEAN_UP_TIME: Duration = Duration::from_secs(15);
@@ -31,8 +32,8 @@ pub struct RunnerConfig {
 /// A runner's timeouts. The defaults are those of `berth up`.
 #[derive(Clone, Debug)]
 pub struct Timing {
-    /// How long the runner waits for more work after its last session. If absent it never exits, and
-    /// suspends idle sessions to make room.
+    /// How long the runner waits for more work after its last session. If absent it never exits,
+    /// and suspends idle sessions to make room.
     pub drain_grace: Option<Duration>,
     /// How long the runner waits for its first session.
     pub exit_if_unused: Option<Duration>,

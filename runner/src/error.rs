@@ -2,6 +2,7 @@
 
 use berth_protocol::client::ClientError;
 use berth_protocol::{ErrorCode, Failure, Invalid, error_chain};
+use berth_sandbox::SandboxError;
 
 /// A failure, with a message for the session's owner or the operator.
 ///
@@ -45,10 +46,12 @@ macro_rules! from_causes {
     };
 }
 
-from_causes!(
-    std::io::Error,
-    ClientError,
-    Invalid,
-    berth_sandbox::SandboxError,
-    berth_proxy::ProxyError
-);
+from_causes!(std::io::Error, ClientError, Invalid, berth_proxy::ProxyError);
+
+impl From<SandboxError> for RunnerError {
+    fn from(error: SandboxError) -> Self {
+        // Whatever the step, it is not at fault if the sandbox or its supervisor has gone.
+        let has_exited = !matches!(error, SandboxError::Other(_));
+        Self { code: has_exited.then_some(ErrorCode::SandboxFailed), message: error_chain(&error) }
+    }
+}

@@ -13,7 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
-mod backend;
+pub mod backend;
 mod config;
 mod error;
 mod git;
@@ -29,9 +29,6 @@ mod status;
 mod turns;
 
 pub use agent::find_claude;
-pub use backend::AnyBackend;
-pub use backend::process::{BaseDir, Processes};
-pub use backend::sandbox::Sandboxes;
 pub use config::{RunnerConfig, Timing};
 pub use error::RunnerError;
 pub use runner::{Exit, Runner};

@@ -136,7 +136,8 @@ impl Runner {
             let left = timeout(LEAVE_TIMEOUT, self.client.deregister()).await;
             if !matches!(left, Ok(Ok(()))) {
                 tracing::warn!(
-                    "cannot tell the server that this runner has stopped, so any leases are left to expire"
+                    "cannot tell the server that this runner has stopped, so any leases are left \
+                     to expire"
                 );
             }
         }

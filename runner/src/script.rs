@@ -62,7 +62,8 @@ pub(crate) struct Script<'a> {
     pub(crate) text: &'a str,
     pub(crate) arguments: Vec<String>,
     pub(crate) timeout: Duration,
-    /// Whether a line such as `::progress 40 Label`, `::notice Text` or `::result Text` is an instruction to berth.
+    /// Whether a line such as `::progress 40 Label`, `::notice Text` or `::result Text` is an
+    /// instruction to berth.
     pub(crate) directives: bool,
 }
 

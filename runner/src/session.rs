@@ -68,8 +68,8 @@ pub(crate) async fn run(runner: Arc<Runner>, assignment: Assignment, claimed_at:
     run_in_span(&runner, assignment, claimed_at).instrument(span).await
 }
 
-/// The lease is renewed until the session has been torn down. If the lease ends first, the session's
-/// work is dropped and its network is closed.
+/// The lease is renewed until the session has been torn down. If the lease ends first, the
+/// session's work is dropped and its network is closed.
 async fn run_in_span(runner: &Runner, assignment: Assignment, claimed_at: Instant) {
     let Assignment { lease, lease_period_ms, plan, title, url, checkpoint, inbox: waiting } =
         assignment;
@@ -191,7 +191,8 @@ impl<'a> Session<'a> {
         LeaseEnd::Withdrawn
     }
 
-    /// Stops the machine and cleans up, after the last checkpoint. Returns the session's last event.
+    /// Stops the machine and cleans up, after the last checkpoint. Returns the session's last
+    /// event.
     async fn tear_down(&self, allocation: &dyn Allocation, reason: &StopReason) -> Event {
         let crash = allocation.explain_crash(self, reason).await;
         let last_event = crash.unwrap_or_else(|| reason.last_event());

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use berth_protocol::pool::Isolation;
 use berth_proxy::Upstream;
+use berth_runner::backend::sandbox;
 use berth_sandbox::{Accelerator, Driver, Enforcement, Engine, EngineConfig, Microvm};
 
 use crate::data_dir::DataDir;
@@ -142,7 +143,7 @@ impl Sandboxes {
         is_shared: bool,
         folder: &DataDir,
         upstream: Arc<Upstream>,
-    ) -> Result<berth_runner::Sandboxes> {
+    ) -> Result<sandbox::Sandboxes> {
         let engine = match isolation {
             Isolation::Sidecar => Engine::in_pod(&folder.sandboxes()).await?,
             _ => {
@@ -155,7 +156,7 @@ impl Sandboxes {
         }
         let (cache_limit, warm) =
             (self.cache_limit.unwrap_or(DEFAULT_CACHE_LIMIT), self.warm.unwrap_or(0).into());
-        Ok(berth_runner::Sandboxes { engine, upstream, cache_limit, warm })
+        Ok(sandbox::Sandboxes { engine, upstream, cache_limit, warm })
     }
 }
 

@@ -54,7 +54,8 @@ pub(crate) struct Claude<'a> {
 }
 
 impl<'a> Claude<'a> {
-    /// Sets Claude Code's variables. With the relay, an operator's wrapper gets them whatever the agent is.
+    /// Sets Claude Code's variables. With the relay, an operator's wrapper gets them whatever the
+    /// agent is.
     pub(crate) fn add_variables(
         session: &Session<'_>,
         config: &str,
@@ -131,8 +132,9 @@ impl<'a> Claude<'a> {
 
     pub(crate) fn arguments(session: &Session<'_>, machine: &Machine) -> Vec<String> {
         let plan = session.plan;
-        let protocol = "-p --input-format stream-json --output-format stream-json --verbose --replay-user-messages \
-            --include-partial-messages --permission-prompt-tool stdio";
+        let protocol = "-p --input-format stream-json --output-format stream-json --verbose \
+                        --replay-user-messages --include-partial-messages \
+                        --permission-prompt-tool stdio";
         // A sandbox's proxy judges each fetch, and neither it nor the relay opens a route for
         // WebFetch's own check.
         let settings = json!({"enableAllProjectMcpServers": true, "skipWebFetchPreflight": true});
@@ -203,7 +205,8 @@ impl<'a> Claude<'a> {
         };
         let timed_out = |_| {
             RunnerError::new(
-                "Claude Code did not become ready in time (see --setup-timeout). A SessionStart hook may be stuck",
+                "Claude Code did not become ready in time (see --setup-timeout). A SessionStart \
+                 hook may be stuck",
             )
         };
         tokio::time::timeout(session.script_timeout(), ready).await.map_err(timed_out)??;

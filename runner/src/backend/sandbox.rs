@@ -75,10 +75,12 @@ impl SandboxBackend {
     fn check_isolation(&self, image: &ImageContent) -> Result<()> {
         let message = match (self.is_sidecar(), image.layers.is_empty()) {
             (true, false) => {
-                "the session needs a berth image, but a runner with the isolation sidecar can use only its pod's image. Use a pool with another isolation"
+                "the session needs a berth image, but a runner with the isolation sidecar can use \
+                 only its pod's image. Use a pool with another isolation"
             }
             (false, true) => {
-                "the session began in a sidecar pod, so it needs a runner with the isolation sidecar"
+                "the session began in a sidecar pod, so it needs a runner with the isolation \
+                 sidecar"
             }
             _ => return Ok(()),
         };

@@ -41,7 +41,8 @@ impl Machine {
                 names.dedup();
                 let (names, seconds) = (names.join(", "), GRACE.as_secs());
                 let notice = format!(
-                    "Still running {seconds} seconds after SIGTERM, and about to be killed: {names:.300}"
+                    "Still running {seconds} seconds after SIGTERM, and about to be killed: \
+                     {names:.300}"
                 );
                 session.reporter.notice(notice).await;
                 break;

@@ -1,7 +1,7 @@
 //! Passing on the variables that setup and start scripts set.
 //!
-//! The setup script's are computed once, when it ends, and stored in the snapshot. Only what changed is
-//! stored, so a later session keeps its own id and tokens.
+//! The setup script's are computed once, when it ends, and stored in the snapshot. Only what
+//! changed is stored, so a later session keeps its own id and tokens.
 
 use std::time::Duration;
 
@@ -23,8 +23,9 @@ const STARTUP_FILES_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_FILE_BYTES: usize = 1 << 20;
 
 /// These describe one shell, its user, or a process that ends with setup.
-const SHELL_VARIABLES: &str = "_ BASHOPTS COLUMNS DBUS_SESSION_BUS_ADDRESS GPG_TTY HISTFILE HOME LINES LOGNAME OLDPWD \
-    PROMPT_COMMAND PS1 PS2 PS4 PWD SHELLOPTS SHLVL TERM USER";
+const SHELL_VARIABLES: &str = "_ BASHOPTS COLUMNS DBUS_SESSION_BUS_ADDRESS GPG_TTY HISTFILE HOME \
+                               LINES LOGNAME OLDPWD PROMPT_COMMAND PS1 PS2 PS4 PWD SHELLOPTS \
+                               SHLVL TERM USER";
 const RESERVED_PREFIXES: [&str; 4] =
     ["__berth_", "BERTH_ENV", "CLAUDE_CODE_REMOTE", "CLAUDE_CODE_SESSION_"];
 
@@ -64,8 +65,8 @@ impl Machine {
         self.read_exports(&Variables::new(), &Variables::new()).await.map(drop)
     }
 
-    /// Reads what [`Self::run_setup_script`] stored. A file that a turn has damaged must not keep the
-    /// session from resuming.
+    /// Reads what [`Self::run_setup_script`] stored. A file that a turn has damaged must not keep
+    /// the session from resuming.
     pub(crate) async fn load_setup_variables(&self, session: &Session<'_>) -> Variables {
         let path = self.setup_variables_file();
         let parse = |json: &[u8]| {
@@ -177,7 +178,8 @@ impl Machine {
             let waiting = self.guest().foreground(&process);
             drop(process);
             return Err(RunnerError::new(format!(
-                "a shell could not finish reading /etc/profile and ~/.bashrc. Remove `{}` from its startup files",
+                "a shell could not finish reading /etc/profile and ~/.bashrc. Remove `{}` from \
+                 its startup files",
                 waiting.await?
             )));
         }

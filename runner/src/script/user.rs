@@ -98,9 +98,9 @@ fn wait_notice(command: &str, session: &str) -> String {
         format!(", and is waiting for `{command}`")
     };
     format!(
-        "The start script is still running{waiting}. The agent starts when the script ends. If that command is a \
-         server, put `&` after it, and store the script again with `berth env update`. Then run: berth session interrupt {session} && berth session retry \
-         {session}"
+        "The start script is still running{waiting}. The agent starts when the script ends. If \
+         that command is a server, put `&` after it, and store the script again with `berth env \
+         update`. Then run: berth session interrupt {session} && berth session retry {session}"
     )
 }
 

@@ -53,8 +53,9 @@ impl<'a> Checkpointer<'a> {
         let started_at = Instant::now();
         let instance = &self.machine.instance;
         let mut chain = self.chain.lock().await;
-        // A retry sends the same layer, which spares the sandbox another pause. For a new trigger the
-        // files are packed again, because a turn may have removed what the server refused.
+        // A retry sends the same layer, which spares the sandbox another pause. For a new trigger
+        // the files are packed again, because a turn may have removed what the server
+        // refused.
         chain.pending.take_if(|(_, earlier)| *earlier != trigger || trigger == Trigger::Interim);
         chain.is_refused = false;
         let mut bytes = self.upload_pending(&mut chain).await?;
@@ -81,8 +82,8 @@ impl<'a> Checkpointer<'a> {
         self.chain.lock().await.is_refused
     }
 
-    /// For a machine that cannot be kept. A failed upload is retried for a while, because the server
-    /// may be restarting too.
+    /// For a machine that cannot be kept. A failed upload is retried for a while, because the
+    /// server may be restarting too.
     pub(crate) async fn save_final(&self) -> Result<()> {
         let deadline = Instant::now() + self.session.runner.config.final_upload_timeout();
         let mut back_off = back_off();

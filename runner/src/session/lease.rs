@@ -30,7 +30,8 @@ pub(crate) struct LeaseHandle {
     safe_for: Duration,
     /// `None` until the first fetch, and while the lease is in doubt.
     policy: watch::Sender<Option<Arc<Policy>>>,
-    /// Held during a fetch, so that an older policy never lands after a newer one. It holds the time at which the next is due.
+    /// Held during a fetch, so that an older policy never lands after a newer one. It holds the
+    /// time at which the next is due.
     fetching: Mutex<Option<Instant>>,
     safe_until: watch::Sender<Instant>,
 }

@@ -1,7 +1,7 @@
 //! Sending a session's events and egress decisions to the control plane, in order and once.
 //!
-//! What arrives while one batch is being stored forms the next. Only the start and end of a step, and
-//! a flood of output, are ever delayed on purpose.
+//! What arrives while one batch is being stored forms the next. Only the start and end of a step,
+//! and a flood of output, are ever delayed on purpose.
 
 mod refusal;
 
@@ -20,19 +20,21 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::retry::retry;
 
-/// Measured as JSON. Other sessions' writes wait while a batch is stored, and many proxies refuse a request
-/// over 1 MiB.
+/// Measured as JSON. Other sessions' writes wait while a batch is stored, and many proxies refuse a
+/// request over 1 MiB.
 const MAX_BATCH_BYTES: usize = 256 << 10;
 
 /// Pieces of output are joined up to this size.
 const MAX_JOINED_OUTPUT_BYTES: usize = 64 << 10;
 
 /// After this many batches in a row that left more waiting, each is followed by a pause as long as
-/// it took. So a flood uses the database for at most half of the time, and the full channels slow its writer down.
+/// it took. So a flood uses the database for at most half of the time, and the full channels slow
+/// its writer down.
 const FLOOD_BATCHES: u32 = 4;
 const MAX_FLOOD_PAUSE: Duration = Duration::from_millis(200);
 
-/// A quick start's steps share one commit with its first turn, which would otherwise wait for their commits.
+/// A quick start's steps share one commit with its first turn, which would otherwise wait for their
+/// commits.
 const STEP_BATCH_DELAY: Duration = Duration::from_millis(100);
 
 /// Further denials of one turn are only in the list of decisions.

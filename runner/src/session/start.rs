@@ -21,8 +21,8 @@ use crate::self_hosted::settings_guard;
 use crate::self_hosted::signer::Signer;
 use crate::turns;
 
-/// Starts the session, and runs it until it must stop. Returns `None` for a session that only builds
-/// an image or a snapshot.
+/// Starts the session, and runs it until it must stop. Returns `None` for a session that only
+/// builds an image or a snapshot.
 pub(super) async fn run(
     session: &Session<'_>,
     allocation: &dyn Allocation,

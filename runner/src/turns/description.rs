@@ -38,13 +38,14 @@ pub(super) fn question(pending: &Pending, notices: &[String], last_error: Option
         section("Why the last attempt was refused", last_error.unwrap_or_default()),
     ];
     format!(
-        "Your work in {} is about to be committed, pushed and proposed in a pull request. Describe it for a reviewer \
-         who has not seen this conversation. Answer with one JSON object and nothing else. It has three strings:\n\
-         - \"commit_message\": for the uncommitted changes only. A subject of at most 72 characters, and if it helps a \
-         blank line and a body that says why. Follow any rules that the repository has for messages.\n\
-         - \"title\": one line, for the whole branch.\n\
-         - \"body\": Markdown, for the whole branch as it is now: what changed, why, and how it was tested. If there is a \
-         template, fill it in and keep its headings. Claim only tests that were run, and include no secret.\n{}",
+        "Your work in {} is about to be committed, pushed and proposed in a pull request. \
+         Describe it for a reviewer who has not seen this conversation. Answer with one JSON \
+         object and nothing else. It has three strings:\n- \"commit_message\": for the \
+         uncommitted changes only. A subject of at most 72 characters, and if it helps a blank \
+         line and a body that says why. Follow any rules that the repository has for messages.\n- \
+         \"title\": one line, for the whole branch.\n- \"body\": Markdown, for the whole branch \
+         as it is now: what changed, why, and how it was tested. If there is a template, fill it \
+         in and keep its headings. Claim only tests that were run, and include no secret.\n{}",
         pending.directory,
         sections.concat()
     )
@@ -78,7 +79,8 @@ mod tests {
 
     #[test]
     fn the_answer_is_found_in_its_wrapping() {
-        let answer = "Here is {it}:\n```json\n{\"commit_message\": \" \", \"title\": \"One\\nTwo\", \"body\": \"a {b}\"}\n```";
+        let answer = "Here is {it}:\n```json\n{\"commit_message\": \" \", \"title\": \
+                      \"One\\nTwo\", \"body\": \"a {b}\"}\n```";
         let found = Description {
             commit_message: None,
             title: Some("One".into()),

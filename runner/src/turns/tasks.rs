@@ -33,9 +33,10 @@ const CANCEL_GRACE: Duration = Duration::from_secs(3);
 /// How long after a failed checkpoint the end of its machine may become known.
 const CRASH_DETECTION_DELAY: Duration = Duration::from_millis(100);
 
-const FIX_PROMPT: &str = "Your work could not be committed and pushed. The reason is in the data that came with this \
-    message. Fix its cause. Do not turn off or bypass a hook, and do not discard anyone else's changes. When you finish, \
-    your work is committed and pushed again.";
+const FIX_PROMPT: &str = "Your work could not be committed and pushed. The reason is in the data \
+                          that came with this message. Fix its cause. Do not turn off or bypass a \
+                          hook, and do not discard anyone else's changes. When you finish, your \
+                          work is committed and pushed again.";
 
 pub(super) enum TaskOutput {
     Done(Input),
@@ -229,7 +230,8 @@ impl<'a> Tasks<'a> {
             return self.ask_agent(FIX_PROMPT.into(), Some(messages), None);
         }
         let is_agents_fault = problems.iter().all(|problem| problem.fixable);
-        let advice = "The work is kept in the session. The next turn that succeeds pushes it, as does `berth session pr`.";
+        let advice = "The work is kept in the session. The next turn that succeeds pushes it, as \
+                      does `berth session pr`.";
         let is_interrupted = self.delivery.interrupted.is_set();
         TaskOutput::Done(Input::Delivered(TurnOutcome {
             exit_code: if is_agents_fault { 1 } else { TurnOutcome::BERTH_FAILED },

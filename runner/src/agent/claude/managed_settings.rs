@@ -1,6 +1,7 @@
 //! An organisation's managed settings, for a session whose model requests go through the server.
 //!
-//! Claude Code fetches them only when it talks to Anthropic's own address, and here it talks to the server's relay. So the runner fetches them, and passes them as the program that embeds
+//! Claude Code fetches them only when it talks to Anthropic's own address, and here it talks to the
+//! server's relay. So the runner fetches them, and passes them as the program that embeds
 //! Claude Code may.
 
 use berth_protocol::account::MANAGED_SETTINGS_ROUTE;
@@ -11,8 +12,8 @@ use serde_json::Value;
 use crate::machine::ModelRoute;
 use crate::session::Session;
 
-/// Claude Code's argument, if there are any settings. Like Claude Code, the session continues if the
-/// API is down.
+/// Claude Code's argument, if there are any settings. Like Claude Code, the session continues if
+/// the API is down.
 pub(super) async fn argument(session: &Session<'_>, route: ModelRoute) -> Option<String> {
     let policy = session.lease_handle.policy().borrow().clone();
     let is_bedrock = policy
@@ -33,7 +34,8 @@ pub(super) async fn argument(session: &Session<'_>, route: ModelRoute) -> Option
                 other => format!("failed: {}", error_chain(&other)),
             };
             let notice = format!(
-                "Claude Code starts without its organisation's managed settings: GET {MANAGED_SETTINGS_ROUTE} {cause}"
+                "Claude Code starts without its organisation's managed settings: GET \
+                 {MANAGED_SETTINGS_ROUTE} {cause}"
             );
             session.reporter.notice(notice).await;
             None

@@ -14,7 +14,8 @@ const ADVICE: &str =
 
 /// Returns the real path of `named`, or else of `claude` in `PATH`.
 ///
-/// To be mounted into a sandbox, it must be the native program, and any user must be able to run it.
+/// To be mounted into a sandbox, it must be the native program, and any user must be able to run
+/// it.
 pub fn find_claude(named: Option<&Path>, for_sandbox: bool) -> Result<PathBuf> {
     find(named, for_sandbox)
         .map_err(|message| RunnerError::new(message).with_code(ErrorCode::AgentNotFound))

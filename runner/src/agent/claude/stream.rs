@@ -207,7 +207,8 @@ impl Conversation {
             }
             // Claude Code would try a refused key ten times, over minutes.
             ("system", "api_retry") if record["error_status"] == 401 => {
-                let message = "the model API refused the key (401). Store a valid one with: berth model connect";
+                let message = "the model API refused the key (401). Store a valid one with: berth \
+                               model connect";
                 self.interrupt(Failure::new(ErrorCode::ModelKeyRefused, message));
             }
             ("system", "api_retry") => {
@@ -327,7 +328,8 @@ impl Conversation {
         self.needs_restart |= lacks_policy;
         let failure = error.map(|error| match (turn.interrupted, &self.policy_check_failure) {
             (Some(interruption), _) => interruption,
-            // Claude Code's own message names no cause, and always advises sending the message again.
+            // Claude Code's own message names no cause, and always advises sending the message
+            // again.
             (None, Some(cause)) if lacks_policy => Failure::new(
                 ErrorCode::AgentFailed,
                 format!("Claude Code refuses to work without its organisation's policy. {cause}"),

@@ -39,8 +39,9 @@ impl ShellOutput {
     /// Truncated text ends in a line that says so. In a binary file, nobody would see that line.
     pub(super) fn corruption(&self) -> Option<&'static str> {
         (self.is_binary && self.decoder.is_truncated()).then_some(
-            "the binary output is incomplete, because a turn keeps only 256 MiB. Fetch it in parts, such as with: \
-             berth send SESSION 'dd if=FILE bs=1M count=200 skip=0 status=none'",
+            "the binary output is incomplete, because a turn keeps only 256 MiB. Fetch it in \
+             parts, such as with: berth send SESSION 'dd if=FILE bs=1M count=200 skip=0 \
+             status=none'",
         )
     }
 }

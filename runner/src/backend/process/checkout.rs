@@ -72,7 +72,8 @@ async fn run_hook(
         Ok(())
     } else {
         Err(RunnerError::new(format!(
-            "the checkout hook left no checkout in {directory}. If the hook does not use git, set CLAUDE_RUNNER_SKIP_GIT_VERIFY=1 on the runner"
+            "the checkout hook left no checkout in {directory}. If the hook does not use git, set \
+             CLAUDE_RUNNER_SKIP_GIT_VERIFY=1 on the runner"
         )))
     }
 }

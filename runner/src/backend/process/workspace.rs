@@ -35,7 +35,8 @@ impl BaseDir {
     pub fn open(path: &Path) -> Result<Self> {
         let unusable = |cause: &dyn std::fmt::Display| {
             RunnerError::new(format!(
-                "cannot create or write to base directory {}: {cause}. Choose another with --base-dir",
+                "cannot create or write to base directory {}: {cause}. Choose another with \
+                 --base-dir",
                 path.display()
             ))
         };

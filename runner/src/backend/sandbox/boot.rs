@@ -163,7 +163,8 @@ fn base_variables() -> Variables {
     let plain = [
         (
             "PATH",
-            "/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+            "/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/\
+             sbin:/bin",
         ),
         ("HOME", "/root"),
         ("USER", "root"),

@@ -67,7 +67,8 @@ pub(super) async fn fetch_or_build(
     let built = build(backend, &session.with_plan(&plan), from, recipe, steps).await;
     let image = match (built, fallback) {
         (Err(error), Some(old)) => {
-            let warning = "Warning: the new default image could not be built, so sessions use the old one. berth tries again in a day. To try now, run: berth image build";
+            let warning = "Warning: the new default image could not be built, so sessions use the \
+                           old one. berth tries again in a day. To try now, run: berth image build";
             steps.reporter.notice(format!("{warning}\n{error}")).await;
             fetch(backend, session, &old).await?;
             old
@@ -159,7 +160,8 @@ async fn find_registries(
             }
             _ => {
                 let notice = format!(
-                    "{tool} could not download a package, so the network level `trusted` does not include its hosts. The session's events have its output."
+                    "{tool} could not download a package, so the network level `trusted` does not \
+                     include its hosts. The session's events have its output."
                 );
                 steps.reporter.notice(notice).await;
             }
@@ -192,7 +194,8 @@ impl Builder {
         Ok(Self { booted, decisions, _policy: sender })
     }
 
-    /// Also returns the proxy's decisions while the script ran. Denials go to the session's log too.
+    /// Also returns the proxy's decisions while the script ran. Denials go to the session's log
+    /// too.
     async fn run(
         &mut self,
         script: Script<'_>,

@@ -58,17 +58,19 @@ fn describe(hit: LimitHit, requested_memory: u64) -> String {
     const STOPPED: &str = "so a write was stopped. Delete some files to go on";
     match hit {
         LimitHit::Memory(bytes) if bytes < requested_memory => format!(
-            "A process was killed for passing the memory limit of {}, which is three quarters of the host's memory. \
-             To raise it, use a larger host",
+            "A process was killed for passing the memory limit of {}, which is three quarters of \
+             the host's memory. To raise it, use a larger host",
             format_size(bytes)
         ),
         LimitHit::Memory(bytes) => format!(
-            "A process was killed for passing the environment's memory limit of {}. {RAISE} --memory SIZE",
+            "A process was killed for passing the environment's memory limit of {}. {RAISE} \
+             --memory SIZE",
             format_size(bytes)
         ),
         LimitHit::Processes(count) => {
             format!(
-                "The session's processes were killed for passing the limit of {count} processes and threads"
+                "The session's processes were killed for passing the limit of {count} processes \
+                 and threads"
             )
         }
         LimitHit::Disk(bytes) => {
@@ -78,12 +80,13 @@ fn describe(hit: LimitHit, requested_memory: u64) -> String {
             )
         }
         LimitHit::Files(count) => format!(
-            "The session reached its disk limit of {count} files, {STOPPED}. {RAISE} --disk SIZE, which allows a file \
-             for each 16KiB"
+            "The session reached its disk limit of {count} files, {STOPPED}. {RAISE} --disk SIZE, \
+             which allows a file for each 16KiB"
         ),
         LimitHit::HostDisk(bytes) => format!(
-            "The session reached its disk limit at {}, {STOPPED}. The host's disk is nearly full, so the limit is \
-             lower than the environment's --disk. To raise it, free some space on the host",
+            "The session reached its disk limit at {}, {STOPPED}. The host's disk is nearly full, \
+             so the limit is lower than the environment's --disk. To raise it, free some space on \
+             the host",
             format_size(bytes >> 20 << 20)
         ),
     }

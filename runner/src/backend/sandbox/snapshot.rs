@@ -145,7 +145,8 @@ async fn boot_in_phase(
 
 /// Returns the snapshot and the digest of the cache key files.
 ///
-/// The last step that has work is left unfinished, because saving the snapshot counts as part of it.
+/// The last step that has work is left unfinished, because saving the snapshot counts as part of
+/// it.
 async fn build(
     backend: &Arc<SandboxBackend>,
     session: &Session<'_>,

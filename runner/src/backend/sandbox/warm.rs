@@ -1,7 +1,7 @@
 //! Sandboxes that are started before their sessions exist.
 //!
-//! A warm sandbox has run only the guest. Nothing serves its gateway, and it knows no policy, variable or
-//! secret. It leaves the pool for one session, and never comes back.
+//! A warm sandbox has run only the guest. Nothing serves its gateway, and it knows no policy,
+//! variable or secret. It leaves the pool for one session, and never comes back.
 
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
@@ -57,8 +57,8 @@ impl FreshSandbox {
 #[derive(Clone, PartialEq)]
 struct Key {
     spec: SandboxSpec,
-    /// The inode and change time of the agent's program. An upgrade replaces the file that a sandbox
-    /// has mounted.
+    /// The inode and change time of the agent's program. An upgrade replaces the file that a
+    /// sandbox has mounted.
     agent_version: Option<(u64, i64, i64)>,
 }
 

@@ -112,7 +112,8 @@ impl TurnMachine {
             let advice = "They are still in the sandbox, and go into the next checkpoint";
             self.report(failure_event(&cause, advice));
         } else if turn.last_cause.as_ref() != Some(&cause) {
-            let advice = "berth keeps trying, and the turn finishes when it succeeds. To give up the turn, interrupt it";
+            let advice = "berth keeps trying, and the turn finishes when it succeeds. To give up \
+                          the turn, interrupt it";
             self.report(failure_event(&cause, advice));
         }
         turn.last_cause = Some(cause);

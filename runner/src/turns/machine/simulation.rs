@@ -1,7 +1,7 @@
 //! The turn machine against a model of the server, the driver and the agent.
 //!
-//! One test tries every order of actions up to a depth, from each phase of a turn. Another takes long
-//! seeded walks. Both then let the session finish, and check the guarantees in the machine's
+//! One test tries every order of actions up to a depth, from each phase of a turn. Another takes
+//! long seeded walks. Both then let the session finish, and check the guarantees in the machine's
 //! documentation. A failure prints the actions that led to it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use berth_protocol::Host;
 use berth_protocol::pool::Isolation;
-use berth_runner::{BaseDir, Confinement, HostConfig, Processes, Timing};
+use berth_runner::backend::process::{BaseDir, Processes};
+use berth_runner::{Confinement, HostConfig, Timing};
 use berth_worker::Hook;
 
 use super::common_flags::CommonFlags;

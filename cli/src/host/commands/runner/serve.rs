@@ -10,6 +10,7 @@ use berth_protocol::Secret;
 use berth_protocol::client::Client;
 use berth_protocol::lease::Registration;
 use berth_protocol::pool::{Isolation, is_work_order};
+use berth_runner::backend::process::Processes;
 use berth_runner::{Exit, Runner, RunnerConfig, SelfHosted};
 use rustix::process::DumpableBehavior;
 
@@ -51,7 +52,7 @@ fn create_private_dir(path: &Path) -> Result<()> {
 async fn run(
     flags: Flags,
     settings: Settings,
-    processes: Option<berth_runner::Processes>,
+    processes: Option<Processes>,
     (server, secret): (Client, Secret),
     context: &Context,
 ) -> Result<()> {
