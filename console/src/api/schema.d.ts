@@ -2510,7 +2510,6 @@ export interface components {
          *     - `server_stopping`: The server began to shut down during the request.
          *     - `stale_lease`: The runner's lease on the session has ended.
          *     - `pool_not_found`: There is no such pool.
-         *     - `pool_name_taken`: A pool or an environment already has the new pool's name.
          *     - `pool_secret_not_found`: The pool has no such secret.
          *     - `order_not_found`: The pool has no such work order.
          *     - `order_already_used`: The work order has already registered a runner.
@@ -2524,7 +2523,7 @@ export interface components {
          *     - `ceiling_exceeded`: A member's private environment exceeds one of the team's ceilings.
          *     - `image_not_found`: There is no such image, or it serves only another pool.
          *     - `credential_not_found`: The environment has no such credential.
-         *     - `name_taken`: An environment, credential, routine, webhook or user already has this name.
+         *     - `name_taken`: An environment, credential, routine, webhook, pool or user already has this name.
          *     - `owner_role_required`: Only a user with the role `owner` may do this.
          *     - `session_read_only`: The session is shared read-only, and only its owner may do this.
          *     - `user_not_found`: There is no such user.
@@ -2619,7 +2618,7 @@ export interface components {
          *     - `unknown`: A failure that berth 0.1.0 stored. It had no codes.
          * @enum {string}
          */
-        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "host_not_allowed" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "branch_not_allowed" | "pull_request_failed" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "stale_lease" | "pool_not_found" | "pool_name_taken" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
+        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "host_not_allowed" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "branch_not_allowed" | "pull_request_failed" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
         /**
          * @description The broad class of an API error. It determines the HTTP status.
          * @enum {string}
@@ -2703,10 +2702,13 @@ export interface components {
             turn?: number | null;
             /** @enum {string} */
             type: "forked";
-        } | (components["schemas"]["Failure"] & {
+        } | {
+            code: components["schemas"]["ErrorCode"];
+            /** @description What failed, why, and what to do next. */
+            message: string;
             /** @enum {string} */
             type: "failed";
-        }) | {
+        } | {
             /** @enum {string} */
             type: "retried";
         } | {
@@ -2715,10 +2717,13 @@ export interface components {
         } | {
             /** @enum {string} */
             type: "unarchived";
-        } | (components["schemas"]["Failure"] & {
+        } | {
+            code: components["schemas"]["ErrorCode"];
+            /** @description What failed, why, and what to do next. */
+            message: string;
             /** @enum {string} */
             type: "limit_reached";
-        }) | {
+        } | {
             code?: components["schemas"]["ErrorCode"] | null;
             message: string;
             on: boolean;
@@ -2779,10 +2784,13 @@ export interface components {
             ms: number;
             /** @enum {string} */
             type: "checkpointed";
-        } | (components["schemas"]["Failure"] & {
+        } | {
+            code: components["schemas"]["ErrorCode"];
+            /** @description What failed, why, and what to do next. */
+            message: string;
             /** @enum {string} */
             type: "checkpoint_failed";
-        }) | (components["schemas"]["TurnOutcome"] & {
+        } | (components["schemas"]["TurnOutcome"] & {
             /** @enum {string} */
             type: "turn_finished";
         }) | {
@@ -8288,10 +8296,13 @@ export interface operations {
                             turn?: number | null;
                             /** @enum {string} */
                             type: "forked";
-                        } | (components["schemas"]["Failure"] & {
+                        } | {
+                            code: components["schemas"]["ErrorCode"];
+                            /** @description What failed, why, and what to do next. */
+                            message: string;
                             /** @enum {string} */
                             type: "failed";
-                        }) | {
+                        } | {
                             /** @enum {string} */
                             type: "retried";
                         } | {
@@ -8300,10 +8311,13 @@ export interface operations {
                         } | {
                             /** @enum {string} */
                             type: "unarchived";
-                        } | (components["schemas"]["Failure"] & {
+                        } | {
+                            code: components["schemas"]["ErrorCode"];
+                            /** @description What failed, why, and what to do next. */
+                            message: string;
                             /** @enum {string} */
                             type: "limit_reached";
-                        }) | {
+                        } | {
                             code?: components["schemas"]["ErrorCode"] | null;
                             message: string;
                             on: boolean;
@@ -8364,10 +8378,13 @@ export interface operations {
                             ms: number;
                             /** @enum {string} */
                             type: "checkpointed";
-                        } | (components["schemas"]["Failure"] & {
+                        } | {
+                            code: components["schemas"]["ErrorCode"];
+                            /** @description What failed, why, and what to do next. */
+                            message: string;
                             /** @enum {string} */
                             type: "checkpoint_failed";
-                        }) | (components["schemas"]["TurnOutcome"] & {
+                        } | (components["schemas"]["TurnOutcome"] & {
                             /** @enum {string} */
                             type: "turn_finished";
                         }) | {
