@@ -397,4 +397,23 @@ mod tests {
         let code: ErrorCode = serde_json::from_str(r#""not_invented_yet""#).unwrap();
         assert_eq!(code, ErrorCode::Unknown);
     }
+
+    #[test]
+    fn every_code_in_the_manual_exists() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/errors.md");
+        let page = std::fs::read_to_string(path).unwrap();
+        let mut named = Vec::new();
+        for table in page.split("| Code | Cause | What to do |\n|---|---|---|\n").skip(1) {
+            for row in table.lines().take_while(|line| line.starts_with('|')) {
+                let first_cell = row.split('|').nth(1).unwrap();
+                named.extend(first_cell.split(',').map(|code| code.trim().trim_matches('`')));
+            }
+        }
+        assert!(named.len() > 50, "the page's tables were not found: {named:?}");
+        for example in page.split(r#""code": ""#).skip(1) {
+            named.push(example.split('"').next().unwrap());
+        }
+        named.retain(|name| ErrorCode::ALL.iter().all(|code| code.as_str() != *name));
+        assert!(named.is_empty(), "docs/errors.md names codes that do not exist: {named:?}");
+    }
 }
