@@ -244,10 +244,11 @@ impl Runner {
             sleep_or_forever((reason == ShutdownReason::Signalled).then(|| timing.release_grace()))
                 .await;
         };
+        let signals_to_drain = if reason == ShutdownReason::Signalled { 2 } else { 1 };
         tokio::select! {
             () = releasing => {}
             () = join_all(sessions) => {}
-            () = self.wait_for_signals(if reason == ShutdownReason::Signalled { 2 } else { 1 }) => {}
+            () = self.wait_for_signals(signals_to_drain) => {}
         }
     }
 

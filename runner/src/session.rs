@@ -107,8 +107,9 @@ async fn run_in_span(runner: &Runner, assignment: Assignment, claimed_at: Instan
         error
     };
     let mut lease_ended = pin!(lease_ended.fuse());
+    let running = start::run(&session, &*allocation, checkpoint, has_messages, inbox);
     let outcome = tokio::select! {
-        stopped = start::run(&session, &*allocation, checkpoint, has_messages, inbox) => Ok(stopped),
+        stopped = running => Ok(stopped),
         error = &mut lease_ended => Err(error),
     };
     let stopped = match outcome {

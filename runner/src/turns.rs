@@ -235,7 +235,8 @@ impl<'a, A: Agent> Driver<'a, A> {
         match event {
             Event::TurnFinished(outcome) => {
                 let code = outcome.code.map(|code| code.as_str());
-                tracing::info!(parent: parent, exit_code = outcome.exit_code, code, "turn finished");
+                let exit_code = outcome.exit_code;
+                tracing::info!(parent: parent, exit_code, code, "turn finished");
             }
             Event::TurnLost { code, .. } => tracing::warn!(parent: parent, %code, "turn lost"),
             Event::CheckpointFailed(_) => {

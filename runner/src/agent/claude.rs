@@ -38,7 +38,8 @@ const APPROVED_TOOLS: [&str; 7] = ["Bash", "Read", "Write", "Edit", "NotebookEdi
 const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// `--resume` fails without a transcript, and `--session-id` fails with one.
-const START_SCRIPT: &str = r#"if compgen -G "$CLAUDE_CONFIG_DIR/projects/*/$0.jsonl" >/dev/null; then how=--resume; else how=--session-id; fi
+const START_SCRIPT: &str = r#"how=--session-id
+if compgen -G "$CLAUDE_CONFIG_DIR/projects/*/$0.jsonl" >/dev/null; then how=--resume; fi
 exec "$@" "$how" "$0""#;
 
 pub(crate) struct Claude<'a> {

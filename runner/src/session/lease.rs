@@ -144,7 +144,7 @@ impl LeaseHandle {
                     never = close_if_late => match never {},
                 };
                 if let Err(error) = fetched {
-                    tracing::warn!(%error, "cannot fetch the network policy, so the network is closed");
+                    tracing::warn!(%error, "cannot fetch the policy, so the network is closed");
                 }
             }
             events.into_iter().for_each(|event| drop(inbox.send(event)));

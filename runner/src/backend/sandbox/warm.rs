@@ -114,7 +114,7 @@ impl WarmPool {
                 match (groups.iter().position(|group| group.key == key), started) {
                     (Some(at), Ok(sandbox)) => groups[at].ready.push(sandbox),
                     (Some(at), Err(error)) => {
-                        tracing::warn!(%error, "cannot start a warm sandbox, so the next session starts its own");
+                        tracing::warn!(%error, "cannot start a warm sandbox");
                         groups.remove(at);
                     }
                     (None, _) => {}
