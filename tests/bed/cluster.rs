@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Bed, Daemon, Ran, eventually, fixture, require, source, web};
+use super::{Bed, Daemon, Output, eventually, fixture, require, source, web};
 
 /// The bed, as pods reach it.
 const NODE: &str = "10.88.0.1";
@@ -34,25 +34,28 @@ impl Cluster {
             ))
             .ok();
         }
-        let mut said = String::new();
-        BufReader::new(cluster.process.stdout.as_mut().unwrap()).read_line(&mut said).unwrap();
-        assert_eq!(said, "ready\n");
+        let mut line = String::new();
+        BufReader::new(cluster.process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert_eq!(line, "ready\n");
         for kind in kinds {
             cluster
-                .sh(&format!("ctr -a containerd.sock -n k8s.io images import ../{kind}.tar && rm ../{kind}.tar"))
+                .sh(&format!(
+                    "ctr -a containerd.sock -n k8s.io images import ../{kind}.tar && rm \
+                     ../{kind}.tar"
+                ))
                 .ok();
         }
         cluster
     }
 
     /// Runs bash with kubectl and helm.
-    pub(crate) fn sh(&self, script: &str) -> Ran {
+    pub(crate) fn sh(&self, script: &str) -> Output {
         let (tools, mut bash) = (fixture("cluster"), Command::new("bash"));
         bash.env("PATH", format!("{0}/conda/bin:{0}/deb/usr/bin:/usr/bin:/bin", tools.display()));
         bash.args(["-eo", "pipefail", "-c", script])
             .current_dir(&self.state)
             .env("KUBECONFIG", self.kubeconfig());
-        Ran::of(bash.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+        Output::wait(bash.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
     }
 
     pub(crate) fn kubeconfig(&self) -> PathBuf {
@@ -95,7 +98,8 @@ impl Cluster {
     pub(crate) fn command(&self, bed: &Bed, before: &str, after: &str) -> Command {
         let provider = "kubernetes --pod-template pod.yaml --image localhost/berth-runner:latest";
         let line = format!(
-            "{before} {provider} --runner-api-url http://{NODE}:7000 {after} -- --allow-private {NODE}"
+            "{before} {provider} --runner-api-url http://{NODE}:7000 {after} -- --allow-private \
+             {NODE}"
         );
         let mut command = bed.command(&line, &[]);
         command.env("KUBECONFIG", self.kubeconfig());
@@ -117,7 +121,8 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let look = "kubectl get pods,jobs -A; kubectl get events -A | grep -v DNS | tail -8; tail -n 20 var-log/pods/*/*/*.log";
+            let look = "kubectl get pods,jobs -A; kubectl get events -A | grep -v DNS | tail -8; \
+                        tail -n 20 var-log/pods/*/*/*.log";
             eprintln!("{}", self.sh(look).stdout);
         }
         self.process.kill().and_then(|()| self.process.wait()).unwrap();

@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-use super::{Bed, await_value, eventually, fixture, succeed};
+use super::{Bed, await_value, eventually, fixture, run_ok};
 
 pub(crate) struct Daemon {
     pub(crate) process: Child,
@@ -38,7 +38,8 @@ impl Bed {
     pub(crate) fn orchestrator_line(&self, flags: &str) -> String {
         self.write("default.secret", self.berth("pool rotate default").ok());
         format!(
-            "self-hosted-runner orchestrator --environment-secret-file default.secret --health-port 0 --log-level debug {flags}"
+            "self-hosted-runner orchestrator --environment-secret-file default.secret \
+             --health-port 0 --log-level debug {flags}"
         )
     }
 
@@ -58,17 +59,17 @@ impl Bed {
         await_value(text, notices, |notices| notices.contains(text));
     }
 
-    /// Returns when it is ready. Its log is `NAME.log`.
+    /// Starts a long-running command, and returns when it is ready. Its log is `NAME.log`.
     pub(crate) fn daemon(&self, name: &str, command: &Command) -> Daemon {
         let path = self.scratch.join(format!("{name}.log"));
         let log = File::create(&path).unwrap();
         let process =
-            self.confined(command).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+            self.in_cgroups(command).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         let mut daemon = Daemon { process, log: path };
         eventually("berth to be ready", || {
             let has_ended = daemon.process.try_wait().unwrap().is_some();
             let is_ready = daemon.log().contains("berth is ready");
-            assert!(is_ready || !has_ended, "it did not start");
+            assert!(is_ready || !has_ended, "{name} did not start: {}", daemon.log());
             is_ready.then_some(())
         });
         daemon
@@ -90,7 +91,7 @@ impl Bed {
             .ok();
         self.write("metrics", &text);
         let input = File::open(self.scratch.join("metrics")).unwrap();
-        succeed(Command::new(fixture("promtool")).args(["check", "metrics"]).stdin(input));
+        run_ok(Command::new(fixture("promtool")).args(["check", "metrics"]).stdin(input));
         let samples = text.lines().filter_map(|line| line.strip_prefix(prefix)?.rsplit_once(' '));
         samples.map(|(series, value)| (series.replace('"', ""), value.parse().unwrap())).collect()
     }
@@ -110,7 +111,7 @@ impl Daemon {
         rustix::process::kill_process(Pid::from_child(&self.process), signal).unwrap();
     }
 
-    /// Ends it in good order.
+    /// Sends SIGTERM, and asserts a clean exit.
     #[track_caller]
     pub(crate) fn stop(mut self) {
         self.signal(Signal::TERM);
@@ -121,10 +122,10 @@ impl Daemon {
         self.process.try_wait().unwrap().is_none()
     }
 
-    /// Its status, or -1 if it was killed.
+    /// Waits for the exit status, which is -1 if it was killed.
     #[track_caller]
     pub(crate) fn wait(&mut self) -> i32 {
-        eventually("it to exit", || self.process.try_wait().unwrap()).code().unwrap_or(-1)
+        eventually("the daemon to exit", || self.process.try_wait().unwrap()).code().unwrap_or(-1)
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::fs::FallocateFlags;
 
-use super::{require, succeed};
+use super::{require, run_ok};
 
 pub(crate) struct Disk {
     filler: PathBuf,
@@ -20,8 +20,8 @@ impl Disk {
         fs::create_dir_all(folder)
             .and_then(|()| File::create(&image)?.set_len(mebibytes << 20))
             .unwrap();
-        succeed(Command::new("mkfs.ext4").args(["-q", "-m", "0"]).arg(&image));
-        succeed(Command::new("mount").args(["-o", "loop"]).arg(image).arg(folder));
+        run_ok(Command::new("mkfs.ext4").args(["-q", "-m", "0"]).arg(&image));
+        run_ok(Command::new("mount").args(["-o", "loop"]).arg(image).arg(folder));
         File::create(folder.join("filler")).unwrap();
         Self { filler: folder.join("filler") }
     }

@@ -36,8 +36,8 @@ pub(crate) struct Cloud {
     pub(crate) launches: Vec<Form>,
     /// The status and code with which the next ones are refused, in order.
     pub(crate) refusals: Vec<(u16, &'static str)>,
-    /// Whether the answer to the next that succeeds is lost.
-    pub(crate) loses_answer: bool,
+    /// Whether the response to the next successful launch is lost.
+    pub(crate) loses_response: bool,
     /// Whether the metadata service warns every instance of its end.
     pub(crate) has_spot_notice: bool,
     pub(crate) is_image_broken: bool,
@@ -46,7 +46,7 @@ pub(crate) struct Cloud {
     /// By instance id.
     pub(crate) hosts: HashMap<String, Child>,
     /// By client token.
-    answers: HashMap<String, (Form, String)>,
+    responses: HashMap<String, (Form, String)>,
 }
 
 type Shared = State<Arc<Mutex<Cloud>>>;
@@ -56,7 +56,8 @@ type Shared = State<Arc<Mutex<Cloud>>>;
 static API_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 impl Ec2 {
-    /// It has the launch template `runners`, and berth is given the variables that reach it.
+    /// Starts the mock with the launch template `runners`, and gives berth the variables that reach
+    /// it.
     pub(crate) fn start(bed: &mut Bed) -> Self {
         let (mut moto, log) =
             (bed.program("/usr/bin/python3"), File::create(bed.scratch.join("moto.log")).unwrap());
@@ -86,13 +87,14 @@ impl Ec2 {
         eventually("moto", || {
             (bed.sh(&format!("curl -sf {MOTO}/moto-api/")).status == 0).then_some(())
         });
-        let image = element(&ec2.ask("Action=DescribeImages"), "imageId").to_owned();
+        let image = element(&ec2.query("Action=DescribeImages"), "imageId").to_owned();
         let data = format!(
-            "ImageId={image} InstanceType=m5.large MetadataOptions.InstanceMetadataTags=enabled BlockDeviceMapping.1.DeviceName=/dev/sda1 BlockDeviceMapping.1.Ebs.VolumeSize=80"
+            "ImageId={image} InstanceType=m5.large MetadataOptions.InstanceMetadataTags=enabled \
+             BlockDeviceMapping.1.DeviceName=/dev/sda1 BlockDeviceMapping.1.Ebs.VolumeSize=80"
         );
         let data: String =
             data.split(' ').map(|field| format!("&LaunchTemplateData.{field}")).collect();
-        ec2.ask(&format!("Action=CreateLaunchTemplate&LaunchTemplateName=runners{data}"));
+        ec2.query(&format!("Action=CreateLaunchTemplate&LaunchTemplateName=runners{data}"));
         let access = [
             ("AWS_ENDPOINT_URL", ENDPOINT),
             ("AWS_REGION", "us-east-1"),
@@ -105,11 +107,11 @@ impl Ec2 {
         ec2
     }
 
-    /// Asks moto itself.
-    pub(crate) fn ask(&self, form: &str) -> String {
+    /// Calls the EC2 API of moto directly, past the fake.
+    pub(crate) fn query(&self, form: &str) -> String {
         self._runtime.block_on(async {
             let _lock = API_LOCK.lock().await;
-            ask_moto(form.into()).await.1
+            call_moto(form.into()).await.1
         })
     }
 
@@ -118,7 +120,7 @@ impl Ec2 {
     }
 
     pub(crate) fn subnets(&self) -> Vec<String> {
-        self.ask("Action=DescribeSubnets")
+        self.query("Action=DescribeSubnets")
             .split_inclusive("</subnetId>")
             .filter(|part| part.contains("<subnetId>"))
             .map(|part| element(part, "subnetId").into())
@@ -127,7 +129,7 @@ impl Ec2 {
 
     /// How many instances moto says are running.
     pub(crate) fn running(&self) -> usize {
-        self.ask("Action=DescribeInstances").matches("<name>running</name>").count()
+        self.query("Action=DescribeInstances").matches("<name>running</name>").count()
     }
 
     #[track_caller]
@@ -190,8 +192,9 @@ fn element<'a>(xml: &'a str, name: &str) -> &'a str {
         .unwrap()
 }
 
-async fn ask_moto(form: String) -> (StatusCode, String) {
-    let signature = "AWS4-HMAC-SHA256 Credential=key/20260101/us-east-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
+async fn call_moto(form: String) -> (StatusCode, String) {
+    let signature = "AWS4-HMAC-SHA256 Credential=key/20260101/us-east-1/ec2/aws4_request, \
+                     SignedHeaders=host, Signature=0";
     let request = reqwest::Client::new().post(MOTO).header("authorization", signature);
     let response = request
         .header("content-type", "application/x-www-form-urlencoded")
@@ -202,9 +205,10 @@ async fn ask_moto(form: String) -> (StatusCode, String) {
     (response.status(), response.text().await.unwrap())
 }
 
-fn refusal(status: u16, code: &str) -> (StatusCode, String) {
+fn error_response(status: u16, code: &str) -> (StatusCode, String) {
     let error = format!(
-        "<Response><Errors><Error><Code>{code}</Code><Message>the fake says no</Message></Error></Errors></Response>"
+        "<Response><Errors><Error><Code>{code}</Code><Message>the fake says \
+         no</Message></Error></Errors></Response>"
     );
     (status.try_into().unwrap(), error)
 }
@@ -215,17 +219,17 @@ async fn call(State(cloud): Shared, body: String) -> (StatusCode, String) {
     if form["Action"] == "TerminateInstances" {
         cloud.lock().unwrap().power_off(&form["InstanceId.1"]);
     } else if form["Action"] == "RunInstances" {
-        if let Some(answer) = cloud.lock().unwrap().intercept(&form) {
-            return answer;
+        if let Some(response) = cloud.lock().unwrap().intercept(&form) {
+            return response;
         }
-        let (status, answer) = ask_moto(body).await;
+        let (status, response) = call_moto(body).await;
         return if status.is_success() {
-            cloud.lock().unwrap().boot(form, answer)
+            cloud.lock().unwrap().boot(form, response)
         } else {
-            (status, answer)
+            (status, response)
         };
     }
-    ask_moto(body).await
+    call_moto(body).await
 }
 
 /// EC2's rule for an instance whose tags are shown in its metadata, as the template here asks.
@@ -238,21 +242,23 @@ fn is_invalid_tag_key((field, key): (&String, &String)) -> bool {
 impl Cloud {
     fn intercept(&mut self, form: &Form) -> Option<(StatusCode, String)> {
         self.launches.push(form.clone());
-        match self.answers.get(&form["ClientToken"]) {
-            Some((first, answer)) if first == form => Some((StatusCode::OK, answer.clone())),
-            Some(_) => Some(refusal(400, "IdempotentParameterMismatch")),
-            None if form["ClientToken"].len() > 64 => Some(refusal(400, "InvalidParameterValue")),
+        match self.responses.get(&form["ClientToken"]) {
+            Some((first, response)) if first == form => Some((StatusCode::OK, response.clone())),
+            Some(_) => Some(error_response(400, "IdempotentParameterMismatch")),
+            None if form["ClientToken"].len() > 64 => {
+                Some(error_response(400, "InvalidParameterValue"))
+            }
             None if form.iter().any(is_invalid_tag_key) => {
-                Some(refusal(400, "InvalidParameterValue"))
+                Some(error_response(400, "InvalidParameterValue"))
             }
             None => (!self.refusals.is_empty())
                 .then(|| self.refusals.remove(0))
-                .map(|(status, code)| refusal(status, code)),
+                .map(|(status, code)| error_response(status, code)),
         }
     }
 
-    fn boot(&mut self, form: Form, answer: String) -> (StatusCode, String) {
-        let id = element(&answer, "instanceId").to_owned();
+    fn boot(&mut self, form: Form, response: String) -> (StatusCode, String) {
+        let id = element(&response, "instanceId").to_owned();
         let home = self.scratch.join(&id);
         std::fs::create_dir(&home).unwrap();
         std::fs::write(home.join("user-data"), BASE64_STANDARD.decode(&form["UserData"]).unwrap())
@@ -280,11 +286,11 @@ impl Cloud {
             .env("AWS_EC2_METADATA_SERVICE_ENDPOINT", ENDPOINT);
         self.hosts.insert(id, host.spawn().unwrap());
         self.peak = self.peak.max(self.hosts.len());
-        self.answers.insert(form["ClientToken"].clone(), (form, answer.clone()));
-        if std::mem::take(&mut self.loses_answer) {
-            refusal(500, "InternalError")
+        self.responses.insert(form["ClientToken"].clone(), (form, response.clone()));
+        if std::mem::take(&mut self.loses_response) {
+            error_response(500, "InternalError")
         } else {
-            (StatusCode::OK, answer)
+            (StatusCode::OK, response)
         }
     }
 
@@ -295,7 +301,7 @@ impl Cloud {
 
 async fn shut_down(State(cloud): Shared, Path(id): Path<String>) {
     let _lock = API_LOCK.lock().await;
-    ask_moto(format!("Action=TerminateInstances&InstanceId.1={id}")).await;
+    call_moto(format!("Action=TerminateInstances&InstanceId.1={id}")).await;
     cloud.lock().unwrap().power_off(&id);
 }
 

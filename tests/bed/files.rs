@@ -104,7 +104,8 @@ pub(crate) fn random_operation(random: &mut Rng) -> String {
         18 => format!("cp -aT --remove-destination {one} {other}"),
         19 => format!("rm -rf {one}; mkfifo {one}"),
         20 => format!(
-            "rm -rf {one}; perl -MSocket -e 'socket S, AF_UNIX, SOCK_STREAM, 0; bind S, pack_sockaddr_un shift' {one}"
+            "rm -rf {one}; perl -MSocket -e 'socket S, AF_UNIX, SOCK_STREAM, 0; bind S, \
+             pack_sockaddr_un shift' {one}"
         ),
         21 => format!(
             "touch -h -d @{} {one}",
@@ -137,8 +138,10 @@ pub(crate) fn unusual_files() -> String {
     let (xattr, acl) =
         (set_xattr("sparse", b"user.a=\n", b"\n\0"), set_acl("sparse", "access", 1234, 5));
     format!(
-        "{} truncate -s 2T sparse; echo x | dd of=sparse bs=1 seek=9G conv=notrunc status=none; {xattr}; {acl}
-        (top=$PWD; deep && echo deep > file && ln file $top/deep-link); mkdir -m 0 closed; touch -d 1960-01-01 closed",
+        "{} truncate -s 2T sparse; echo x | dd of=sparse bs=1 seek=9G conv=notrunc status=none; \
+         {xattr}; {acl}
+        (top=$PWD; deep && echo deep > file && ln file $top/deep-link); mkdir -m 0 closed; touch \
+         -d 1960-01-01 closed",
         helpers()
     )
 }

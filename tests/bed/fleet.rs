@@ -50,7 +50,8 @@ impl Bed {
     /// Starts a runner for the built-in pool, with containers and Claude Code.
     pub(crate) fn sandbox_runner(&self) -> Daemon {
         self.write("runner.secret", self.berth("pool rotate default").ok());
-        let flags = "--isolation container --persistent --capacity 8 --health-port 0 --allow-private 127.0.0.1 --claude-bin claude";
+        let flags = "--isolation container --persistent --capacity 8 --health-port 0 \
+                     --allow-private 127.0.0.1 --claude-bin claude";
         self.daemon(
             "runner",
             &self.command(
@@ -97,7 +98,8 @@ impl Runner {
     }
 
     pub(crate) fn start(&mut self, bed: &Bed) {
-        let line = "self-hosted-runner --isolation container --persistent --health-port 0 --allow-private 127.0.0.1/32";
+        let line = "self-hosted-runner --isolation container --persistent --health-port 0 \
+                    --allow-private 127.0.0.1/32";
         let name = self.data_dir.file_name().unwrap().to_str().unwrap();
         self.process = Some(bed.daemon(
             name,
@@ -112,7 +114,7 @@ impl Runner {
         daemon.wait() == 0
     }
 
-    /// Kills the helper that holds its sandboxes. The runner starts another.
+    /// Kills the supervisor of its sandboxes. The runner starts another.
     pub(crate) fn kill_supervisor(&self) {
         let daemon = self.process.as_ref().unwrap();
         let parent = |pid: Pid| {
@@ -121,7 +123,7 @@ impl Runner {
                 status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())?,
             )
         };
-        super::insides::kill_helpers("__supervisor", |pid| {
+        super::inspect::kill_helpers("__supervisor", |pid| {
             parent(pid).and_then(parent) == Some(Pid::from_child(&daemon.process))
         });
     }
@@ -130,18 +132,18 @@ impl Runner {
         self.relay.link.send_replace(link);
     }
 
-    /// When it last asked anything about a session that it holds.
-    pub(crate) fn last_at_work(&self) -> Option<Instant> {
+    /// When the runner last made a request about one of its sessions.
+    pub(crate) fn last_lease_request(&self) -> Option<Instant> {
         *self.relay.last_lease_request.lock().unwrap()
     }
 
     /// The cgroups and folders of its sandboxes.
-    pub(crate) fn remains(&self) -> Vec<String> {
+    pub(crate) fn leftovers(&self) -> Vec<String> {
         let work = fs::read_dir(self.data_dir.join("sandboxes/work")).unwrap();
         let folders = work.map(|entry| entry.unwrap().path().display().to_string());
         folders
             .filter(|path| !path.ends_with("/tools"))
-            .chain(super::insides::sandbox_cgroups(&self.data_dir))
+            .chain(super::inspect::sandbox_cgroups(&self.data_dir))
             .collect()
     }
 }

@@ -12,8 +12,8 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use super::github::GitHub;
-use super::web::{Seen, respond};
-use super::{Bed, Ran, succeed};
+use super::web::{RecordedRequest, respond};
+use super::{Bed, Output, run_ok};
 
 pub(crate) const GIT_TOKEN: &str = "git-token-4c1d9e7b";
 
@@ -44,7 +44,7 @@ impl Remote {
     #[track_caller]
     pub(crate) fn git(&self, line: &str) -> String {
         let identity = ["-c", "user.name=test", "-c", "user.email=test@git.test"];
-        succeed(
+        run_ok(
             Command::new("git")
                 .args(identity)
                 .args(line.split_whitespace())
@@ -71,11 +71,12 @@ impl Remote {
 impl Bed {
     /// Gives git on the host an identity, and has it trust the local servers.
     pub(crate) fn configure_git(&self) {
-        let config = "[user]\nname = test\nemail = test@git.test\n[init]\ndefaultBranch = main\n[http]\nsslCAInfo = ";
+        let config = "[user]\nname = test\nemail = test@git.test\n[init]\ndefaultBranch = \
+                      main\n[http]\nsslCAInfo = ";
         self.write("home/.gitconfig", format!("{config}{}/ca.crt\n", self.scratch.display()));
     }
 
-    /// And the token of every git host.
+    /// Also gives git the token of every git host.
     pub(crate) fn configure_git_login(&self) {
         self.configure_git();
         self.sh(&format!(
@@ -92,7 +93,7 @@ pub(crate) struct Checkout<'a> {
 }
 
 impl<'a> Checkout<'a> {
-    /// `script` makes it, in an empty folder.
+    /// `script` makes the checkout, in an empty folder.
     pub(crate) fn new(bed: &'a Bed, name: &str, script: &str) -> Self {
         bed.configure_git();
         let checkout = Self { bed, folder: bed.scratch.join(name) };
@@ -101,26 +102,26 @@ impl<'a> Checkout<'a> {
         checkout
     }
 
-    pub(crate) fn of(bed: &'a Bed, name: &str, remote: &Remote) -> Self {
+    pub(crate) fn clone_of(bed: &'a Bed, name: &str, remote: &Remote) -> Self {
         Self::new(bed, name, &format!("git clone -q {} .", remote.url))
     }
 
     #[track_caller]
     pub(crate) fn sh(&self, script: &str) -> String {
-        succeed(self.bed.program("bash").args(["-ec", script]).current_dir(&self.folder))
+        run_ok(self.bed.program("bash").args(["-ec", script]).current_dir(&self.folder))
             .trim_end()
             .to_owned()
     }
 
-    pub(crate) fn berth(&self, line: &str, rest: &[&str]) -> Ran {
-        Ran::of(self.bed.command(line, rest).current_dir(&self.folder).spawn().unwrap())
+    pub(crate) fn berth(&self, line: &str, rest: &[&str]) -> Output {
+        Output::wait(self.bed.command(line, rest).current_dir(&self.folder).spawn().unwrap())
     }
 }
 
 pub(super) async fn serve(
     scratch: &Path,
     github: &Mutex<GitHub>,
-    request: &Seen,
+    request: &RecordedRequest,
 ) -> Response<Bytes> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
     let login = request
@@ -130,7 +131,8 @@ pub(super) async fn serve(
     let (token, pushes) =
         (login.split_once(':').unwrap_or_default().1, request.path.contains("git-receive-pack"));
     let repository = path.split('/').skip(1).take(2).collect::<Vec<_>>().join("/");
-    let is_known = github.lock().unwrap().opens(token, repository.trim_end_matches(".git"), pushes);
+    let is_known =
+        github.lock().unwrap().has_access(token, repository.trim_end_matches(".git"), pushes);
     if !is_known && (path.contains("/private") || pushes) {
         return respond(401, &[("www-authenticate", "Basic realm=\"git\"")], "");
     }
@@ -172,7 +174,7 @@ pub(super) async fn serve(
 
 /// A mock of Git LFS. Objects are on b.test, and the client is told to repeat its login when it
 /// verifies an upload.
-fn large_files(request: &Seen, repository: &str, route: &str) -> Response<Bytes> {
+fn large_files(request: &RecordedRequest, repository: &str, route: &str) -> Response<Bytes> {
     let mut batch = request.json();
     let operation = batch["operation"].as_str().unwrap_or_default().to_owned();
     for object in batch["objects"].as_array_mut().into_iter().flatten() {
@@ -189,7 +191,7 @@ fn large_files(request: &Seen, repository: &str, route: &str) -> Response<Bytes>
     )
 }
 
-pub(super) fn store_object(scratch: &Path, request: &Seen) -> Response<Bytes> {
+pub(super) fn store_object(scratch: &Path, request: &RecordedRequest) -> Response<Bytes> {
     let file = scratch.join(request.path.replace('/', "-"));
     if request.method == "PUT" {
         return std::fs::write(file, &request.body).map(|()| respond(200, &[], "")).unwrap();

@@ -3,9 +3,9 @@
 //! The personal token opens everything, so only the proxy stands between a session and another
 //! repository.
 
+mod activity;
 mod app;
 mod graph;
-mod pages;
 
 use std::path::Path;
 
@@ -14,30 +14,30 @@ use http::Response;
 use serde_json::{Value, json};
 
 use super::GIT_TOKEN;
-use super::web::{Seen, respond};
+use super::web::{RecordedRequest, respond};
 
 #[derive(Default)]
 pub(crate) struct GitHub {
     pub(crate) app: app::App,
     pub(crate) graph: graph::Graph,
-    pub(crate) pages: pages::Pages,
+    pub(crate) activity: activity::Activity,
     /// Those of the REST API, numbered from 1.
     pub(crate) pulls: Vec<Value>,
 }
 
-fn answer(status: u16, body: Value) -> Response<Bytes> {
+fn json_response(status: u16, body: Value) -> Response<Bytes> {
     respond(status, &[("content-type", "application/json")], body.to_string())
 }
 
 impl GitHub {
-    /// Whether a token opens a repository, whose name is `owner/name`.
-    pub(super) fn opens(&self, token: &str, repository: &str, to_write: bool) -> bool {
-        token == GIT_TOKEN || self.app.opens(token, repository, to_write)
+    /// Whether a token has access to a repository, whose name is `owner/name`.
+    pub(super) fn has_access(&self, token: &str, repository: &str, to_write: bool) -> bool {
+        token == GIT_TOKEN || self.app.has_access(token, repository, to_write)
     }
 
     fn serve_pulls(
         &mut self,
-        request: &Seen,
+        request: &RecordedRequest,
         repository: &str,
         number: Option<&str>,
     ) -> Response<Bytes> {
@@ -55,7 +55,10 @@ impl GitHub {
                     .iter()
                     .any(|open| open["head"]["ref"] == pull["head"] && is_open_here(open)) =>
             {
-                answer(422, json!({"errors": [{"message": "A pull request already exists"}]}))
+                json_response(
+                    422,
+                    json!({"errors": [{"message": "A pull request already exists"}]}),
+                )
             }
             ("PATCH", Some(number)) => {
                 let stored = &mut self.pulls[number.parse::<usize>().unwrap() - 1];
@@ -66,7 +69,7 @@ impl GitHub {
                         &mut stored[field]
                     }) = value.clone();
                 }
-                answer(200, stored.clone())
+                json_response(200, stored.clone())
             }
             ("POST", None) => {
                 for side in ["head", "base"] {
@@ -76,7 +79,7 @@ impl GitHub {
                     json!(format!("https://github.com/{repository}/pull/{}", self.pulls.len() + 1));
                 (pull["state"], pull["number"]) = (json!("open"), json!(self.pulls.len() + 1));
                 self.pulls.push(pull.clone());
-                answer(201, pull)
+                json_response(201, pull)
             }
             (_, None) => {
                 let is_asked = |pull: &&Value| {
@@ -84,7 +87,7 @@ impl GitHub {
                         .path
                         .ends_with(&pull["head"]["ref"].as_str().unwrap().replace('/', "%2F"))
                 };
-                answer(
+                json_response(
                     200,
                     self.pulls
                         .iter()
@@ -95,14 +98,18 @@ impl GitHub {
                 )
             }
             (_, Some(number)) => match self.pulls.get(number.parse::<usize>().unwrap() - 1) {
-                Some(pull) => answer(200, pull.clone()),
-                None => answer(404, json!({"message": "Not Found"})),
+                Some(pull) => json_response(200, pull.clone()),
+                None => json_response(404, json!({"message": "Not Found"})),
             },
         }
     }
 
     /// `None` if the request is not for one of its routes.
-    pub(super) fn serve(&mut self, scratch: &Path, request: &Seen) -> Option<Response<Bytes>> {
+    pub(super) fn serve(
+        &mut self,
+        scratch: &Path,
+        request: &RecordedRequest,
+    ) -> Option<Response<Bytes>> {
         let path = request.path.split('?').next()?;
         let route = match request.host.as_str() {
             "api.github.com" => path,
@@ -121,8 +128,8 @@ impl GitHub {
             return Some(response);
         }
         if let ["repos", owner, name, ref rest @ ..] = segments[..]
-            && self.opens(token, &format!("{owner}/{name}"), request.method != "GET")
-            && let Some(response) = self.pages.serve(request, rest)
+            && self.has_access(token, &format!("{owner}/{name}"), request.method != "GET")
+            && let Some(response) = self.activity.serve(request, rest)
         {
             return Some(response);
         }
@@ -132,30 +139,30 @@ impl GitHub {
                 "jobs_url": format!("{root}/repos/{repository}/actions/runs/7/jobs")})
         };
         Some(match segments[..] {
-            ["meta"] => answer(200, json!({"installed_version": "3.19.0"})),
+            ["meta"] => json_response(200, json!({"installed_version": "3.19.0"})),
             ["graphql"] => {
                 let visible = self
                     .graph
                     .repositories()
-                    .filter(|name| self.opens(token, name, false))
+                    .filter(|name| self.has_access(token, name, false))
                     .collect();
-                answer(200, self.graph.execute(&request.json(), visible))
+                json_response(200, self.graph.execute(&request.json(), visible))
             }
             ["repos", owner, name, "pulls", ref rest @ ..] if rest.len() < 2 => {
                 match format!("{owner}/{name}") {
-                    repository if !self.opens(token, &repository, request.method != "GET") => {
-                        answer(404, json!({"message": "Not Found"}))
+                    repository if !self.has_access(token, &repository, request.method != "GET") => {
+                        json_response(404, json!({"message": "Not Found"}))
                     }
                     repository => self.serve_pulls(request, &repository, rest.first().copied()),
                 }
             }
             ["repos", owner, name, "actions", ref rest @ ..] => {
                 match (format!("{owner}/{name}"), rest) {
-                    (repository, _) if !self.opens(token, &repository, false) => {
-                        answer(404, json!({"message": "Not Found"}))
+                    (repository, _) if !self.has_access(token, &repository, false) => {
+                        json_response(404, json!({"message": "Not Found"}))
                     }
-                    (repository, ["runs", "7"]) => answer(200, run(&repository)),
-                    (_, ["workflows", "1"]) => answer(200, json!({"id": 1, "name": "CI"})),
+                    (repository, ["runs", "7"]) => json_response(200, run(&repository)),
+                    (_, ["workflows", "1"]) => json_response(200, json!({"id": 1, "name": "CI"})),
                     (_, ["runs", "7", "jobs"]) if !request.path.contains("page=2") => {
                         let next = format!(
                             "<{root}/repositories/42/actions/runs/7/jobs?page=2>; rel=\"next\""
@@ -169,7 +176,7 @@ impl GitHub {
                     (_, ["runs", "7", "jobs"]) => {
                         let step = json!({"name": "Test", "number": 1, "status": "completed", "conclusion": "failure"});
                         let job = json!({"id": 8, "name": "build", "status": "completed", "conclusion": "failure", "steps": [step]});
-                        answer(200, json!({"total_count": 1, "jobs": [job]}))
+                        json_response(200, json!({"total_count": 1, "jobs": [job]}))
                     }
                     (_, ["runs", "7", "logs"]) => {
                         respond(302, &[("location", "https://mirror.test/logs.zip")], "")

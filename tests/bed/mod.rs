@@ -1,5 +1,43 @@
-//! The test bed: a real berth in namespaces of its own, with local servers standing in for the
-//! outside.
+//! The test bed: a real berth in namespaces of its own, with local servers in place of the
+//! internet.
+//!
+//! # Writing an end-to-end test
+//!
+//! Add a function to the file in `tests/e2e` for its feature (a new file also needs a `mod` line in
+//! `main.rs`), and run it with `scripts/test NAME`:
+//!
+//! ```ignore
+//! use crate::bed::{GATE, Output, Turn, with_berth};
+//!
+//! #[test]
+//! fn a_session_is_running_until_its_turn_ends() {
+//!     with_berth(|bed| {
+//!         bed.berth("env create e --network custom --allow a.test").ok();
+//!         let first = bed.shell("-e e", "curl -s https://a.test");
+//!         assert_eq!(first.ok(), "hello from a.test");
+//!
+//!         let id = &first.session_id;
+//!         let second = bed.start_turn(&format!("send {id}"), &format!("{GATE}; echo done"));
+//!         bed.await_gate(1);
+//!         bed.await_state(id, "running");
+//!         bed.open_gate();
+//!         assert_eq!(Turn::parse(Output::wait(second)).ok(), "done");
+//!     });
+//! }
+//! ```
+//!
+//! - **Start** with [`with_berth`] (`berth up` and an image), [`with_pool`] (`berth server` and a
+//!   `process` pool) or [`sealed`] (nothing running). Each runs the test again in new network,
+//!   mount and pid namespaces, so nothing real can be reached and nothing outlives the test.
+//! - **The internet** is [`Web`]: `a.test`, `b.test`, git hosts, GitHub and the model. It records
+//!   every request.
+//! - **Never depend on timing.** Wait for a state with [`eventually`], [`await_value`] or an
+//!   `await_` method. Hold a script in a state with [`GATE`]. Make a timeout that must not fire
+//!   very long.
+//! - **Declare what the test needs** of the host in one line, such as `require("tun")`. [`fixture`]
+//!   and the helpers that need something do so for you. `scripts/needs.sh` has the list.
+//! - **Prove a negative.** A check that a secret is absent must be able to find it, as
+//!   [`Bed::has_stored`] and [`Bed::files_containing`] are.
 
 mod cluster;
 mod daemon;
@@ -10,10 +48,10 @@ pub(crate) mod files;
 mod fleet;
 mod git;
 mod github;
-mod insides;
+mod inspect;
 mod model;
 mod needs;
-mod ran;
+mod output;
 mod routines;
 mod seal;
 mod server;
@@ -35,17 +73,19 @@ pub(crate) use disk::Disk;
 pub(crate) use ec2::{Ec2, Form};
 pub(crate) use fleet::{Link, Runner};
 pub(crate) use git::{Checkout, GIT_TOKEN, Remote};
-pub(crate) use insides::processes;
+pub(crate) use inspect::processes;
 pub(crate) use model::{MODEL_KEY, use_tool};
 pub(crate) use needs::{fixture, require};
-pub(crate) use ran::{Ran, succeed};
-pub(crate) use routines::{Answer, Hook, example, for_both_databases, on_postgres};
+pub(crate) use output::{Output, run_ok};
+pub(crate) use routines::{
+    HttpResponse, Webhook, example_payloads, for_both_databases, on_postgres,
+};
 pub(crate) use seal::{Network, sealed_as};
 use serde_json::Value;
 pub(crate) use sessions::Turn;
 pub(crate) use stores::{Balancer, Stores};
 pub(crate) use wait::{GATE, await_value, eventually};
-pub(crate) use web::{Seen, Web};
+pub(crate) use web::{RecordedRequest, Web};
 
 /// The user `nobody`, who has subordinate ids in the bed.
 pub(crate) const ORDINARY_USER: u32 = 65534;
@@ -117,6 +157,7 @@ pub(crate) fn sealed(test: impl FnOnce(&mut Bed)) {
     sealed_as(&["--exact", &name, "--nocapture"], Network::Loopback, test);
 }
 
+/// One test's scratch folder, mock servers and berth.
 pub(crate) struct Bed {
     pub(crate) scratch: PathBuf,
     web: Option<Web>,
@@ -143,7 +184,7 @@ impl Bed {
         self.user = ORDINARY_USER;
         let mut owned = vec![self.scratch.join("home")];
         owned.extend(self.cgroups.iter().filter(|_| delegate_cgroups).cloned());
-        succeed(Command::new("chown").arg("-R").arg(format!("{0}:{0}", self.user)).args(owned));
+        run_ok(Command::new("chown").arg("-R").arg(format!("{0}:{0}", self.user)).args(owned));
     }
 
     /// A program with a cleared environment, as berth's user.
@@ -183,8 +224,9 @@ impl Bed {
         command
     }
 
-    pub(crate) fn berth(&self, line: &str) -> Ran {
-        Ran::of(self.command(line, &[]).spawn().unwrap())
+    /// Runs berth with the words of `line`, and waits for it.
+    pub(crate) fn berth(&self, line: &str) -> Output {
+        Output::wait(self.command(line, &[]).spawn().unwrap())
     }
 
     /// Adds a member, and returns their token.
@@ -193,23 +235,25 @@ impl Bed {
     }
 
     /// A command with another's token.
-    pub(crate) fn command_by(&self, token: &str, line: &str, rest: &[&str]) -> Command {
+    pub(crate) fn command_as(&self, token: &str, line: &str, rest: &[&str]) -> Command {
         let mut command = self.command(line, rest);
         command.env("BERTH_URL", self.api().0).env("BERTH_TOKEN", token);
         command
     }
 
-    pub(crate) fn by(&self, token: &str, line: &str, rest: &[&str]) -> Ran {
-        Ran::of(self.command_by(token, line, rest).spawn().unwrap())
+    /// Runs berth with another user's token.
+    pub(crate) fn berth_as(&self, token: &str, line: &str, rest: &[&str]) -> Output {
+        Output::wait(self.command_as(token, line, rest).spawn().unwrap())
     }
 
-    pub(crate) fn berth_with_input(&self, line: &str, input: &str) -> Ran {
+    pub(crate) fn berth_with_input(&self, line: &str, input: &str) -> Output {
         let mut child = self.command(line, &[]).stdin(Stdio::piped()).spawn().unwrap();
         // berth may refuse the input before it has read it all.
         let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-        Ran::of(child)
+        Output::wait(child)
     }
 
+    /// Runs berth, which must succeed, and returns its JSON.
     #[track_caller]
     pub(crate) fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.berth(&format!("{line} --output-format json")).ok()).unwrap()
@@ -237,7 +281,7 @@ impl Bed {
 
     /// Waits until a file has whole lines, and returns them.
     #[track_caller]
-    pub(crate) fn read(&self, name: &str) -> String {
+    pub(crate) fn await_file(&self, name: &str) -> String {
         eventually(name, || {
             Some(fs::read_to_string(self.scratch.join(name)).ok()?.strip_suffix('\n')?.to_owned())
         })
@@ -257,8 +301,8 @@ impl Bed {
     }
 
     /// Runs bash as berth's user, in the scratch folder.
-    pub(crate) fn sh(&self, script: &str) -> Ran {
-        Ran::of(self.program("bash").args(["-eo", "pipefail", "-c", script]).spawn().unwrap())
+    pub(crate) fn sh(&self, script: &str) -> Output {
+        Output::wait(self.program("bash").args(["-eo", "pipefail", "-c", script]).spawn().unwrap())
     }
 
     /// Puts one of conda-forge's programs on mirror.test, and returns the script that installs it
@@ -266,7 +310,8 @@ impl Bed {
     pub(crate) fn offer_program(&self, name: &str) -> String {
         self.write(&format!("mirror/{name}"), fs::read(fixture("conda/bin").join(name)).unwrap());
         format!(
-            "curl -sf -o /usr/local/bin/{name} https://mirror.test/{name} && chmod +x /usr/local/bin/{name}"
+            "curl -sf -o /usr/local/bin/{name} https://mirror.test/{name} && chmod +x \
+             /usr/local/bin/{name}"
         )
     }
 

@@ -1,5 +1,5 @@
 //! A mock of the Messages API. It calls the tool that a prompt from [`use_tool`] names, and
-//! otherwise repeats what it heard.
+//! otherwise repeats the user's text after `heard: `.
 
 use std::io::Read;
 
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::Response;
 use serde_json::{Value, json};
 
-use super::web::{Seen, respond};
+use super::web::{RecordedRequest, respond};
 
 pub(crate) const MODEL_KEY: &str = "model-key-90a7c3f2";
 
@@ -16,7 +16,7 @@ pub(crate) fn use_tool(name: &str, input: Value) -> String {
     json!({"tool": name, "input": input}).to_string()
 }
 
-impl Seen {
+impl RecordedRequest {
     pub(crate) fn json(&self) -> Value {
         let mut body = Vec::new();
         match self.header("content-encoding") {
@@ -42,7 +42,7 @@ impl Default for Organisation {
     }
 }
 
-pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Bytes> {
+pub(super) fn serve(organisation: &Organisation, request: &RecordedRequest) -> Response<Bytes> {
     let error = |status, kind, message| {
         respond(
             status,
@@ -72,10 +72,10 @@ pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Byt
         return error(404, "not_found_error", "no such route");
     }
     let body = request.json();
-    let heard = fix_for(&body).unwrap_or_else(|| last_words(&body));
+    let user_text = fix_for(&body).unwrap_or_else(|| last_user_text(&body));
     let description = description_for(&body);
     let id = format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
-    let (block, deltas, stop_reason) = match serde_json::from_str::<Value>(&heard) {
+    let (block, deltas, stop_reason) = match serde_json::from_str::<Value>(&user_text) {
         _ if description.is_some() => (
             json!({"type": "text", "text": ""}),
             vec![json!({"type": "text_delta", "text": description})],
@@ -86,12 +86,12 @@ pub(super) fn serve(organisation: &Organisation, request: &Seen) -> Response<Byt
             vec![json!({"type": "input_json_delta", "partial_json": call["input"].to_string()})],
             "tool_use",
         ),
-        _ if heard == "refuse this" => {
+        _ if user_text == "refuse this" => {
             return error(400, "invalid_request_error", "the mock refuses");
         }
         _ => (
             json!({"type": "text", "text": ""}),
-            ["heard: ", &heard].map(|text| json!({"type": "text_delta", "text": text})).into(),
+            ["heard: ", &user_text].map(|text| json!({"type": "text_delta", "text": text})).into(),
             "end_turn",
         ),
     };
@@ -183,7 +183,7 @@ fn description_for(request: &Value) -> Option<String> {
 }
 
 /// The user's last text or tool result, without what Claude Code adds of its own.
-fn last_words(request: &Value) -> String {
+fn last_user_text(request: &Value) -> String {
     fn words(content: &Value) -> Option<String> {
         match content {
             Value::String(text) => Some(text.split("<system-reminder>").next()?.trim().to_owned())

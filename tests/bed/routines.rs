@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use aws_lc_rs::hmac;
 use serde_json::{Value, json};
 
-use super::{Bed, Ran, eventually, fixture, sealed};
+use super::{Bed, Output, eventually, fixture, sealed};
 
 /// Runs the calling test sealed, with `berth server` on PostgreSQL and a runner.
 pub(crate) fn on_postgres(test: impl FnOnce(&mut Bed)) {
@@ -41,7 +41,7 @@ macro_rules! for_both_databases {
 pub(crate) use for_both_databases;
 
 /// GitHub's example payloads of an event, moved to `acme/app`.
-pub(crate) fn example(event: &str) -> Vec<Value> {
+pub(crate) fn example_payloads(event: &str) -> Vec<Value> {
     static ALL: LazyLock<Vec<Value>> = LazyLock::new(|| {
         serde_json::from_slice(&std::fs::read(fixture("webhooks.json")).unwrap()).unwrap()
     });
@@ -60,14 +60,14 @@ pub(crate) fn example(event: &str) -> Vec<Value> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Answer {
+pub(crate) struct HttpResponse {
     pub(crate) status: u16,
     pub(crate) retry_after: Option<u64>,
     pub(crate) json: Value,
 }
 
-impl Answer {
-    pub(crate) fn to_post(url: &str, headers: &[(&str, &str)], body: String) -> Self {
+impl HttpResponse {
+    pub(crate) fn post(url: &str, headers: &[(&str, &str)], body: String) -> Self {
         let request =
             reqwest::Client::builder().tls_certs_only([]).build().unwrap().post(url).body(body);
         let request =
@@ -90,17 +90,17 @@ impl Answer {
 }
 
 /// A repository's webhook.
-pub(crate) struct Hook {
+pub(crate) struct Webhook {
     pub(crate) url: String,
     pub(crate) secret: String,
 }
 
-impl Hook {
-    pub(crate) fn of(bed: &Bed) -> Self {
-        let made = bed.json("github webhook");
+impl Webhook {
+    pub(crate) fn create(bed: &Bed) -> Self {
+        let created = bed.json("github webhook");
         Self {
-            url: made["url"].as_str().unwrap().into(),
-            secret: made["secret"].as_str().unwrap().into(),
+            url: created["url"].as_str().unwrap().into(),
+            secret: created["secret"].as_str().unwrap().into(),
         }
     }
 
@@ -116,10 +116,10 @@ impl Hook {
             ("x-github-delivery", id),
             ("x-hub-signature-256", &signature),
         ];
-        Answer::to_post(&self.url, &headers, body).status
+        HttpResponse::post(&self.url, &headers, body).status
     }
 
-    /// Sends one of [`example`]'s payloads, as a new delivery.
+    /// Sends one of [`example_payloads`]'s payloads, as a new delivery.
     #[track_caller]
     pub(crate) fn deliver(&self, payload: &Value) {
         assert_eq!(
@@ -134,9 +134,9 @@ impl Hook {
 }
 
 impl Bed {
-    /// `line` is its name and flags.
-    pub(crate) fn try_routine(&self, line: &str, rest: &[&str]) -> Ran {
-        Ran::of(self.command(&format!("routine create {line}"), rest).spawn().unwrap())
+    /// Runs `berth routine create`. `line` is the routine's name and flags.
+    pub(crate) fn try_routine(&self, line: &str, rest: &[&str]) -> Output {
+        Output::wait(self.command(&format!("routine create {line}"), rest).spawn().unwrap())
     }
 
     #[track_caller]

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::needs::REPORT_VARIABLE;
-use super::{Bed, Ran, Web, fixture, succeed, web};
+use super::{Bed, Output, Web, fixture, run_ok, web};
 
 /// Names the scratch folder, and so says that this process is the sealed one.
 const SCRATCH: &str = "BERTH_BED";
@@ -28,7 +28,7 @@ pub(crate) enum Network {
 pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(&mut Bed)) {
     if let Some(scratch) = std::env::var_os(SCRATCH).map(PathBuf::from) {
         record_first_panic(scratch.join("panic"));
-        test(&mut furnish(scratch.clone(), network));
+        test(&mut create_bed(scratch.clone(), network));
         return fs::write(scratch.join("passed"), "").unwrap();
     }
     assert!(
@@ -77,18 +77,18 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
             || name == REPORT_VARIABLE
     }));
     let piped = std::process::Stdio::piped;
-    let ran = Ran::of(
+    let output = Output::wait(
         command.stdin(std::process::Stdio::null()).stdout(piped()).stderr(piped()).spawn().unwrap(),
     );
-    print!("{}{}", ran.stdout, ran.stderr);
-    succeed(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));
+    print!("{}{}", output.stdout, output.stderr);
+    run_ok(Command::new("find").args(cgroups).args(["-depth", "-type", "d", "-delete"]));
     let name = std::thread::current().name().unwrap().to_owned();
     if let Ok(need) = fs::read_to_string(scratch.path().join("skipped")) {
         // libtest cannot skip a test that has started, and would capture `eprintln!`.
         let line = format!("NOT RUN, whatever the next line for it says: {name} needs {need}\n");
         std::io::stderr().write_all(line.as_bytes()).unwrap();
-    } else if ran.status != 0 || !scratch.path().join("passed").exists() {
-        eprintln!("\nthread '{name}' {}", describe_failure(scratch.path(), ran.status));
+    } else if output.status != 0 || !scratch.path().join("passed").exists() {
+        eprintln!("\nthread '{name}' {}", describe_failure(scratch.path(), output.status));
         // A second panic message would hide the test's own.
         std::panic::resume_unwind(Box::new(()));
     }
@@ -133,18 +133,20 @@ pub(super) fn is_cgroup_v2() -> bool {
 fn cgroups(scratch: &Path, wanted: &[&str]) -> Vec<PathBuf> {
     let (name, root) = (scratch.file_name().unwrap(), Path::new("/sys/fs/cgroup"));
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
-    let own = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
+    let hierarchies =
+        memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
     if is_cgroup_v2() {
         // as-root.sh has put this process in a leaf of its delegated cgroup.
-        let unified = own.filter(|(controllers, _)| controllers.is_empty());
+        let unified = hierarchies.filter(|(controllers, _)| controllers.is_empty());
         return unified.map(|(_, path)| root.join(path).with_file_name(name)).collect();
     }
-    own.filter(|(controllers, _)| controllers.split(',').any(|one| wanted.contains(&one)))
+    hierarchies
+        .filter(|(controllers, _)| controllers.split(',').any(|one| wanted.contains(&one)))
         .map(|(controllers, path)| root.join(controllers).join(path).join(name))
         .collect()
 }
 
-fn furnish(scratch: PathBuf, network: Network) -> Bed {
+fn create_bed(scratch: PathBuf, network: Network) -> Bed {
     let bind = |file: &Path, target: &Path| rustix::mount::mount_bind(file, target).unwrap();
     let replace = |target: &str, content: &str| {
         let file = scratch.join(target.replace('/', "-"));
@@ -175,7 +177,7 @@ fn furnish(scratch: PathBuf, network: Network) -> Bed {
         .for_each(|path| replace(path, ""));
 
     let web = (network == Network::Loopback).then(|| {
-        succeed(Command::new("ip").args(["link", "set", "lo", "up"]));
+        run_ok(Command::new("ip").args(["link", "set", "lo", "up"]));
         replace(
             "/etc/hosts",
             &format!("127.0.0.1 localhost {}\n127.0.0.2 internal.test\n", web::HOSTS.join(" ")),

@@ -35,14 +35,15 @@ impl Bed {
     }
 
     /// The same command, in the bed's cgroups.
-    pub(super) fn confined(&self, up: &Command) -> Command {
-        // On v2, berth can set limits only in a cgroup that it has to itself. So each process gets a
-        // new one, with the same owner as the bed's.
+    pub(super) fn in_cgroups(&self, up: &Command) -> Command {
+        // On v2, berth can set limits only in a cgroup that it has to itself. So each process gets
+        // a new one, with the same owner as the bed's.
         let enter = |cgroup: &PathBuf| {
             let cgroup = cgroup.display();
             if is_cgroup_v2() {
                 format!(
-                    "own={cgroup}/$$; mkdir $own; chown -R --reference={cgroup} $own; echo $$ > $own/cgroup.procs; "
+                    "own={cgroup}/$$; mkdir $own; chown -R --reference={cgroup} $own; echo $$ > \
+                     $own/cgroup.procs; "
                 )
             } else {
                 format!("echo $$ > {cgroup}/cgroup.procs; ")
@@ -63,7 +64,7 @@ impl Bed {
 
     /// Starts a server, and returns when it is ready.
     pub(super) fn launch(&self, up: &Command) -> Child {
-        let mut command = self.confined(up);
+        let mut command = self.in_cgroups(up);
         let log = fs::File::options()
             .create(true)
             .append(true)

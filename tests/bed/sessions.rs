@@ -4,7 +4,7 @@ use std::process::Child;
 
 use serde_json::Value;
 
-use super::{Bed, Ran, await_value};
+use super::{Bed, Output, await_value};
 
 /// The JSON of `run` or `send`.
 #[derive(Debug, serde::Deserialize)]
@@ -18,13 +18,15 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
+    /// Parses the output of a command that had `--output-format json`.
     #[track_caller]
-    pub(crate) fn of(ran: Ran) -> Self {
-        let turn: Self = serde_json::from_value(ran.json()).unwrap();
-        assert_eq!(turn.exit_code.unwrap_or(0), ran.status);
+    pub(crate) fn parse(output: Output) -> Self {
+        let turn: Self = serde_json::from_value(output.json()).unwrap();
+        assert_eq!(turn.exit_code.unwrap_or(0), output.status);
         turn
     }
 
+    /// Asserts that the turn succeeded, and returns its output.
     #[track_caller]
     pub(crate) fn ok(&self) -> &str {
         assert_eq!(self.exit_code, Some(0), "{self:#?}");
@@ -40,6 +42,7 @@ impl Turn {
         );
     }
 
+    /// The status of a start-up step, such as `done` or `cached`.
     pub(crate) fn step(&self, name: &str) -> &str {
         self.steps
             .iter()
@@ -49,26 +52,31 @@ impl Turn {
 }
 
 impl Bed {
-    pub(crate) fn begin(&self, line: &str, prompt: &str) -> Child {
+    /// Starts `berth run` or `berth send` without waiting. Finish it with
+    /// `Turn::parse(Output::wait(child))`.
+    pub(crate) fn start_turn(&self, line: &str, prompt: &str) -> Child {
         self.command(line, &["--output-format", "json", "--", prompt]).spawn().unwrap()
     }
 
+    /// Runs `berth run` or `berth send` to the end of its turn.
     #[track_caller]
     pub(crate) fn turn(&self, line: &str, prompt: &str) -> Turn {
-        Turn::of(Ran::of(self.begin(line, prompt)))
+        Turn::parse(Output::wait(self.start_turn(line, prompt)))
     }
 
-    /// A new shell session.
+    /// Runs a script as the first turn of a new shell session.
     #[track_caller]
     pub(crate) fn shell(&self, flags: &str, script: &str) -> Turn {
         self.turn(&format!("run --agent shell {flags}"), script)
     }
 
+    /// Runs another turn in the session of `earlier`.
     #[track_caller]
     pub(crate) fn send(&self, earlier: &Turn, prompt: &str) -> Turn {
         self.turn(&format!("send {}", earlier.session_id), prompt)
     }
 
+    /// The session's events of one type, so far.
     pub(crate) fn events(&self, session: &str, kind: &str) -> Vec<Value> {
         self.json(&format!("session events {session}"))
             .as_array()
@@ -79,7 +87,7 @@ impl Bed {
             .collect()
     }
 
-    /// Returns when its sandbox is gone.
+    /// Suspends the session, and returns when its sandbox is gone.
     #[track_caller]
     pub(crate) fn suspend(&self, session: &str) {
         assert_eq!(self.json(&format!("session suspend {session}"))["state"], "suspended");

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use rustix::process::{Pid, Signal};
 
-use super::{Bed, ORDINARY_USER, Ran, await_value, eventually, fixture, require};
+use super::{Bed, ORDINARY_USER, Output, await_value, eventually, fixture, require};
 
 const S3: &str = "http://127.0.0.1:8333";
 
@@ -39,7 +39,8 @@ impl Bed {
         let script = format!(
             "cd postgres; $(dirname $(ls /usr/lib/postgresql/*/bin/initdb | tail -1))/{line}"
         );
-        Ran::of(self.program_as(ORDINARY_USER, "bash").args(["-ec", &script]).spawn().unwrap()).ok()
+        Output::wait(self.program_as(ORDINARY_USER, "bash").args(["-ec", &script]).spawn().unwrap())
+            .ok()
     }
 }
 
@@ -62,7 +63,8 @@ impl Stores {
         let private = r#"exec 3<"$0"; mount -t tmpfs tmpfs /tmp && exec /proc/self/fd/3 "$@""#;
         weed.args(["--mount", "sh", "-c", private]).arg(fixture("conda/bin/weed"));
         weed.args(
-            "server -dir=s3 -ip=127.0.0.1 -s3 -s3.config=s3/login.json -volume.max=20 -master.volumeSizeLimitMB=512"
+            "server -dir=s3 -ip=127.0.0.1 -s3 -s3.config=s3/login.json -volume.max=20 \
+             -master.volumeSizeLimitMB=512"
                 .split(' '),
         );
         let stores =
@@ -70,7 +72,8 @@ impl Stores {
         bed.start_postgres();
 
         let put = format!(
-            "curl -sf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 -u key:secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD {S3}/layers"
+            "curl -sf -X PUT --aws-sigv4 aws:amz:us-east-1:s3 -u key:secret -H \
+             x-amz-content-sha256:UNSIGNED-PAYLOAD {S3}/layers"
         );
         eventually("the bucket", || {
             (bed.sh(&format!("{put} || true; {put}/probe -d x")).status == 0).then_some(())
@@ -112,14 +115,14 @@ impl Balancer {
             (tokio::runtime::Runtime::new().unwrap(), Arc::new(AtomicUsize::new(0)));
         let client = reqwest::Client::new();
         let pass =
-            move |request| pass_on(client.clone(), turns.fetch_add(1, Ordering::Relaxed), request);
+            move |request| forward(client.clone(), turns.fetch_add(1, Ordering::Relaxed), request);
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:7000")).unwrap();
         runtime.spawn(axum::serve(listener, axum::Router::new().fallback(pass)).into_future());
         Self { _runtime: runtime }
     }
 }
 
-async fn pass_on(client: reqwest::Client, turn: usize, request: Request) -> Response {
+async fn forward(client: reqwest::Client, turn: usize, request: Request) -> Response {
     let [first, second] = [turn, turn + 1].map(|turn| format!("127.0.0.1:{}", 7001 + turn % 2));
     let server = if tokio::net::TcpStream::connect(&first).await.is_ok() { first } else { second };
     let (head, body) = request.into_parts();

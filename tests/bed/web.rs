@@ -44,7 +44,7 @@ pub(super) const HOSTS: [&str; 17] = [
 
 /// A request that reached the server.
 #[derive(Clone, Debug)]
-pub(crate) struct Seen {
+pub(crate) struct RecordedRequest {
     pub(crate) host: String,
     pub(crate) method: String,
     /// With its query.
@@ -55,7 +55,7 @@ pub(crate) struct Seen {
     pub(crate) at: std::time::Instant,
 }
 
-impl Seen {
+impl RecordedRequest {
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }
@@ -68,7 +68,7 @@ pub(crate) struct Web {
 
 struct Site {
     scratch: PathBuf,
-    requests: Mutex<Vec<Seen>>,
+    requests: Mutex<Vec<RecordedRequest>>,
     lookups: Mutex<Vec<String>>,
     github: Mutex<GitHub>,
     organisation: Mutex<Organisation>,
@@ -101,13 +101,13 @@ impl Web {
         Self { site, _runtime: runtime }
     }
 
-    pub(crate) fn requests(&self, host: &str) -> Vec<Seen> {
+    pub(crate) fn requests(&self, host: &str) -> Vec<RecordedRequest> {
         self.site
             .requests
             .lock()
             .unwrap()
             .iter()
-            .filter(|seen| seen.host == host)
+            .filter(|recorded| recorded.host == host)
             .cloned()
             .collect()
     }
@@ -178,7 +178,7 @@ impl Site {
             async move {
                 Ok::<_, Infallible>(match super::streams::serve(&mut request) {
                     Some(stream) => stream,
-                    None => site.answer(request).await.map(|body| Full::new(body).boxed_unsync()),
+                    None => site.handle(request).await.map(|body| Full::new(body).boxed_unsync()),
                 })
             }
         });
@@ -186,14 +186,14 @@ impl Site {
         server.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok()
     }
 
-    async fn answer(&self, request: Request<impl hyper::body::Body>) -> Response<Bytes> {
+    async fn handle(&self, request: Request<impl hyper::body::Body>) -> Response<Bytes> {
         let (head, body) = request.into_parts();
         let host = head
             .uri
             .host()
             .or(head.headers.get("host").and_then(|host| host.to_str().ok()))
             .unwrap_or_default();
-        let seen = Seen {
+        let recorded = RecordedRequest {
             host: host.split(':').next().unwrap().trim_end_matches('.').to_lowercase(),
             method: head.method.to_string(),
             path: head.uri.path_and_query().unwrap().to_string(),
@@ -201,26 +201,26 @@ impl Site {
             headers: head.headers,
             at: std::time::Instant::now(),
         };
-        self.requests.lock().unwrap().push(seen.clone());
+        self.requests.lock().unwrap().push(recorded.clone());
         // Such a request gets its response only when the test has written the file `release`.
-        while seen.headers.contains_key("x-hold") && !self.scratch.join("release").exists() {
+        while recorded.headers.contains_key("x-hold") && !self.scratch.join("release").exists() {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
         if let Some(response) =
-            github_hosts::serve(&self.scratch, &self.github.lock().unwrap(), &seen)
+            github_hosts::serve(&self.scratch, &self.github.lock().unwrap(), &recorded)
         {
             return response;
         }
-        if let Some(response) = self.github.lock().unwrap().serve(&self.scratch, &seen) {
+        if let Some(response) = self.github.lock().unwrap().serve(&self.scratch, &recorded) {
             return response;
         }
-        let authorization = seen.header("authorization").unwrap_or("none").to_owned();
-        match (seen.host.as_str(), head.uri.path()) {
+        let authorization = recorded.header("authorization").unwrap_or("none").to_owned();
+        match (recorded.host.as_str(), head.uri.path()) {
             ("git.test" | "github.com", _) => {
-                super::git::serve(&self.scratch, &self.github, &seen).await
+                super::git::serve(&self.scratch, &self.github, &recorded).await
             }
             ("llm.test" | "api.anthropic.com", _) => {
-                super::model::serve(&self.organisation.lock().unwrap(), &seen)
+                super::model::serve(&self.organisation.lock().unwrap(), &recorded)
             }
             ("mirror.test", path) if path.ends_with('/') => {
                 match std::fs::read(self.scratch.join(format!("mirror{path}index.html"))) {
@@ -238,7 +238,7 @@ impl Site {
             (_, path) if path.starts_with("/reflect") => respond(
                 200,
                 &[("x-reflected", &authorization)],
-                format!("you sent {authorization} to {}\n", seen.path),
+                format!("you sent {authorization} to {}\n", recorded.path),
             ),
             (_, "/flaky")
                 if self
@@ -246,7 +246,7 @@ impl Site {
                     .lock()
                     .unwrap()
                     .iter()
-                    .filter(|seen| seen.path == "/flaky")
+                    .filter(|recorded| recorded.path == "/flaky")
                     .count()
                     < 3 =>
             {
@@ -259,7 +259,7 @@ impl Site {
                     .lock()
                     .unwrap()
                     .iter()
-                    .filter(|seen| seen.path == "/token")
+                    .filter(|recorded| recorded.path == "/token")
                     .count();
                 respond(
                     200,
@@ -268,9 +268,9 @@ impl Site {
                 )
             }
             (_, path) if path.starts_with("/objects/") => {
-                super::git::store_object(&self.scratch, &seen)
+                super::git::store_object(&self.scratch, &recorded)
             }
-            (_, "/echo") => respond(200, &[], seen.body),
+            (_, "/echo") => respond(200, &[], recorded.body),
             (host, _) => respond(200, &[], format!("hello from {host}\n")),
         }
     }

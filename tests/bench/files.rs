@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use crate::bed::{Bed, succeed};
+use crate::bed::{Bed, run_ok};
 
 const COUNTS: [u32; 2] = [10_000, 100_000];
 const ROUNDS: usize = 3;
@@ -27,7 +27,8 @@ pub(crate) fn scaling(bed: &mut Bed) {
         });
         let (ratio, verdict) = (many / few, if many <= 12.0 * few { "met" } else { "MISSED" });
         println!(
-            "  {name:12} medians {few:9.1} ms and {many:9.1} ms   ratio {ratio:.2}, target at most 12: {verdict}"
+            "  {name:12} medians {few:9.1} ms and {many:9.1} ms   ratio {ratio:.2}, target at \
+             most 12: {verdict}"
         );
     }
     println!();
@@ -43,7 +44,8 @@ fn measure(bed: &Bed, count: u32) -> [Duration; 4] {
     // Half are in one folder, and half in folders of a hundred.
     let make = |top: &str| {
         format!(
-            "mkdir /{top}; cd /{top}; seq {0} | split -a 5 -l 1; for n in $(seq {1}); do mkdir $n; seq 100 | split -l 1 - $n/; done",
+            "mkdir /{top}; cd /{top}; seq {0} | split -a 5 -l 1; for n in $(seq {1}); do mkdir \
+             $n; seq 100 | split -l 1 - $n/; done",
             count / 2,
             count / 200
         )
@@ -66,6 +68,6 @@ fn measure(bed: &Bed, count: u32) -> [Duration; 4] {
             std::thread::sleep(Duration::from_millis(2));
         }
     });
-    succeed(&mut Command::new("sync"));
+    run_ok(&mut Command::new("sync"));
     [checkpoint, suspend, resume, delete]
 }

@@ -13,9 +13,9 @@ const ROUNDS: usize = 10;
 
 /// `await_rest` returns when nothing of the session is left.
 fn session(bed: &Bed, await_rest: &dyn Fn()) -> Duration {
-    let (elapsed, said) =
+    let (elapsed, printed) =
         first_output(bare(bed).args(["run", "--agent", "shell", "-e", "e", "echo hi"]));
-    bed.berth(&format!("session delete {}", said.lines().next().unwrap())).ok();
+    bed.berth(&format!("session delete {}", printed.lines().next().unwrap())).ok();
     await_rest();
     elapsed
 }
@@ -38,13 +38,17 @@ pub(crate) fn microvm(bed: &mut Bed) {
         find . | busybox cpio -o -H newc > ../from-disk
         printf '#!/bin/sh\nbusybox mount -t devtmpfs dev /dev; echo hi > /dev/console\n' > init
         find . | busybox cpio -o -H newc > ../kernel-only"#;
-    bed.sh(&format!("KERNEL={kernel}; {prepare}; sed -n '/^cpu MHz/{{s/.*: //; s/\\.//p; q}}' /proc/cpuinfo > ../khz"))
-        .ok();
+    bed.sh(&format!(
+        "KERNEL={kernel}; {prepare}; sed -n '/^cpu MHz/{{s/.*: //; s/\\.//p; q}}' /proc/cpuinfo > \
+         ../khz"
+    ))
+    .ok();
     let boot = |initrd: &str, devices: &str| {
-        let machine = "-M microvm,pit=on,pic=on,rtc=on -accel tcg -cpu max,-la57 -m 1G -nodefaults -no-reboot -display none";
+        let machine = "-M microvm,pit=on,pic=on,rtc=on -accel tcg -cpu max,-la57 -m 1G \
+                       -nodefaults -no-reboot -display none";
         let line = format!(
             "console=ttyS0 quiet loglevel=0 panic=-1 reboot=t cryptomgr.notests tsc_early_khz={}",
-            bed.read("khz")
+            bed.await_file("khz")
         );
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(
@@ -53,7 +57,8 @@ pub(crate) fn microvm(bed: &mut Bed) {
         );
         first_output(qemu.args(["-append", &line]).current_dir(&bed.scratch)).0
     };
-    let disk = "-drive id=disk,if=none,file=disk,format=raw,readonly=on -device virtio-blk-device,drive=disk";
+    let disk = "-drive id=disk,if=none,file=disk,format=raw,readonly=on -device \
+                virtio-blk-device,drive=disk";
     let title = "To the first output of echo, in an emulated machine";
     compare(
         title,
@@ -93,14 +98,14 @@ pub(crate) fn pod(bed: &mut Bed) {
         let spec = json!({"template": {"spec": pod}});
         let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "peer"}, "spec": spec});
         bed.write("job.json", job.to_string());
-        let (heard, started) = (bed.web().requests("10.88.0.1").len(), Instant::now());
+        let (earlier, started) = (bed.web().requests("10.88.0.1").len(), Instant::now());
         let access = "--cacert ca.crt --cert admin.crt --key admin.key https://10.88.0.1:6443";
         cluster
             .sh(&format!(
                 "curl -sf --json @../job.json {access}/apis/batch/v1/namespaces/default/jobs"
             ))
             .ok();
-        while bed.web().requests("10.88.0.1").len() == heard {
+        while bed.web().requests("10.88.0.1").len() == earlier {
             std::thread::sleep(Duration::from_millis(2));
         }
         let elapsed = started.elapsed();

@@ -9,8 +9,8 @@ const SOAK: Duration = Duration::from_secs(30 * 60);
 
 /// Adds up a figure over berth's processes, each given by its folder in `/proc`.
 fn total(figure: impl Fn(&str) -> usize) -> usize {
-    let own = processes().into_iter().filter(|(_, line)| line.contains("berth\0"));
-    own.map(|(pid, _)| figure(&format!("/proc/{}", pid.as_raw_pid()))).sum()
+    let berth_processes = processes().into_iter().filter(|(_, line)| line.contains("berth\0"));
+    berth_processes.map(|(pid, _)| figure(&format!("/proc/{}", pid.as_raw_pid()))).sum()
 }
 
 /// Each shared page is counted once.
@@ -31,10 +31,11 @@ pub(crate) fn density(bed: &mut Bed) {
     bed.start(&["--capacity", "200", "--warm", "0"]);
     bed.berth("env create e --allow a.test").ok();
     println!(
-        "The memory of berth's server, supervisor and guests (target: at most 3 MiB for each of 200)"
+        "The memory of berth's server, supervisor and guests (target: at most 3 MiB for each of \
+         200)"
     );
     for count in [0, 20, 200] {
-        while bed.guests().len() < count {
+        while bed.sandbox_inits().len() < count {
             bed.shell("-e e", "curl -sf https://a.test > /page").ok();
         }
         std::thread::sleep(Duration::from_secs(15));
@@ -58,7 +59,8 @@ pub(crate) fn soak(bed: &mut Bed) {
         bed.sh(&format!("du -skx home/.local/share/berth/{path} | cut -f1")).ok().trim().to_owned()
     };
     println!(
-        "minute  sessions  private MiB  descriptors  threads  mounts  cgroups  layers KiB  blobs KiB  database KiB"
+        "minute  sessions  private MiB  descriptors  threads  mounts  cgroups  layers KiB  blobs \
+         KiB  database KiB"
     );
     let mut sessions = 0;
     for sample in 1..=10 {
@@ -84,7 +86,7 @@ pub(crate) fn soak(bed: &mut Bed) {
         .sum::<usize>();
         // Unused layers go within 15 seconds.
         std::thread::sleep(Duration::from_secs(20));
-        eventually("only the spare to be left", || (bed.guests().len() == 1).then_some(()));
+        eventually("only the spare to be left", || (bed.sandbox_inits().len() == 1).then_some(()));
         let mounts = total(|process| {
             fs::read_to_string(format!("{process}/mountinfo")).unwrap().lines().count()
         });

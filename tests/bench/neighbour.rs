@@ -34,12 +34,12 @@ fn sample(bed: &Bed, victim: &str, mut is_over: impl FnMut() -> bool) -> Vec<f64
     let mut samples = Vec::new();
     while samples.is_empty() || !is_over() {
         let started = Instant::now();
-        let ran = bare(bed)
+        let output = bare(bed)
             .args(["send", victim, "echo $RANDOM > /line"])
             .stdin(Stdio::null())
             .output()
             .unwrap();
-        assert!(ran.status.success(), "{ran:?}");
+        assert!(output.status.success(), "{output:?}");
         samples.push(started.elapsed().as_secs_f64() * 1000.0);
         std::thread::sleep(Duration::from_millis(50));
     }
@@ -66,8 +66,8 @@ pub(crate) fn hostile(bed: &mut Bed) {
         let (ours, slowest, turns) = (median(&samples), samples[samples.len() - 1], samples.len());
         let verdict = if ours / peer <= TARGET { "met" } else { "MISSED" };
         println!(
-            "  {attack:24} {turns:5} turns, median {ours:7.1} ms, slowest {slowest:7.1} ms; beside a CPU burner \
-             {peer:5.1} ms; ratio {:.2}, target at most {TARGET}: {verdict}",
+            "  {attack:24} {turns:5} turns, median {ours:7.1} ms, slowest {slowest:7.1} ms; \
+             beside a CPU burner {peer:5.1} ms; ratio {:.2}, target at most {TARGET}: {verdict}",
             ours / peer
         );
     };

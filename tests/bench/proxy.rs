@@ -3,7 +3,7 @@
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::bed::{Bed, eventually, fixture, succeed};
+use crate::bed::{Bed, eventually, fixture, run_ok};
 use crate::{compare, peak_mib};
 
 const GIB: u64 = 1 << 30;
@@ -35,7 +35,8 @@ impl Server {
             format!("network: custom\nallow: [a.test{others}]\ncredentials: {credentials}\n"),
         );
         let line = format!(
-            "proxy --policy {port}.yaml --listen 127.0.0.1:{port} --allow-private 127.0.0.1 --ca-cert {port}.crt"
+            "proxy --policy {port}.yaml --listen 127.0.0.1:{port} --allow-private 127.0.0.1 \
+             --ca-cert {port}.crt"
         );
         Self::start(port, &mut bed.command(&line, &[]))
     }
@@ -60,7 +61,7 @@ impl Server {
 
     fn time(&self, bed: &Bed, authority: &str, url: &str) -> Duration {
         let started = Instant::now();
-        succeed(&mut self.curl(bed, authority, url));
+        run_ok(&mut self.curl(bed, authority, url));
         started.elapsed()
     }
 
@@ -93,7 +94,8 @@ impl Server {
 }
 
 pub(crate) fn tunnel(bed: &mut Bed) {
-    let settings = "http_port 127.0.0.1:3129\nhttp_access allow all\ncache deny all\npid_filename none\naccess_log none\ncache_log /dev/null\npinger_enable off\n";
+    let settings = "http_port 127.0.0.1:3129\nhttp_access allow all\ncache deny all\npid_filename \
+                    none\naccess_log none\ncache_log /dev/null\npinger_enable off\n";
     bed.write("squid.conf", settings);
     let squid = Server::start(
         3129,
@@ -114,7 +116,7 @@ pub(crate) fn tunnel(bed: &mut Bed) {
         let url = format!("https://a.test/zeros?{bytes}");
         let direct = || {
             let started = Instant::now();
-            succeed(berth.curl(bed, "ca.crt", &url).args(["--noproxy", "*"]));
+            run_ok(berth.curl(bed, "ca.crt", &url).args(["--noproxy", "*"]));
             started.elapsed()
         };
         compare(
@@ -160,7 +162,7 @@ pub(crate) fn interception(bed: &mut Bed) {
         [("berth", &ours), ("mitmproxy", &theirs)],
     );
     let started = Instant::now();
-    succeed(
+    run_ok(
         Command::new("curl")
             .args(["-sSf", "--http1.1", "--cacert", "ca.crt", &url.replace("api", "a")])
             .current_dir(&bed.scratch),
@@ -170,7 +172,7 @@ pub(crate) fn interception(bed: &mut Bed) {
         bed.web()
             .requests("api.test")
             .iter()
-            .all(|seen| seen.header("authorization") == Some("Bearer benchmark-secret"))
+            .all(|recorded| recorded.header("authorization") == Some("Bearer benchmark-secret"))
     );
 }
 
@@ -200,7 +202,8 @@ pub(crate) fn memory(bed: &mut Bed) {
             .unwrap();
         assert_eq!(stalled.status.code(), Some(28), "curl timed out");
         println!(
-            "  {how:12} after 0.1 GiB {small:.1} MiB, after 10 GiB {large:.1} MiB, after a stalled reader {:.1} MiB",
+            "  {how:12} after 0.1 GiB {small:.1} MiB, after 10 GiB {large:.1} MiB, after a \
+             stalled reader {:.1} MiB",
             peak_mib(&berth.process)
         );
     }

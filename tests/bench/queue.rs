@@ -17,7 +17,8 @@ const CLAIMS: usize = 3000;
 
 /// The rows that a claim must write, and nothing else.
 const BARE_CLAIM: &str = "BEGIN;
-SELECT id FROM sessions WHERE pool_id = 'ccpool_default' AND state = 'queued' ORDER BY state_since, id LIMIT 1 FOR UPDATE SKIP LOCKED \\gset
+SELECT id FROM sessions WHERE pool_id = 'ccpool_default' AND state = 'queued' ORDER BY \
+                          state_since, id LIMIT 1 FOR UPDATE SKIP LOCKED \\gset
 INSERT INTO leases VALUES (:id, 1, (SELECT MIN(id) FROM runners), 9e15, 0, 0);
 INSERT INTO events VALUES (:id, 9, 0, '{}');
 UPDATE sessions SET state = 'starting', epoch = 1, last_event = 9 WHERE id = :id;
@@ -40,10 +41,14 @@ fn add_sessions(bed: &Bed, numbers: std::ops::Range<usize>, state: &str) {
         format!("generate_series({first}, {last}) AS n"),
         "'session_' || lpad(to_hex(n), 32, '0')",
     );
-    sql(bed, &format!(
-        "INSERT INTO sessions SELECT (jsonb_populate_record(model, jsonb_build_object('id', {id}, 'state', '{state}'))).* FROM model, {ids};
+    sql(
+        bed,
+        &format!(
+            "INSERT INTO sessions SELECT (jsonb_populate_record(model, jsonb_build_object('id', \
+             {id}, 'state', '{state}'))).* FROM model, {ids};
          INSERT INTO events SELECT {id}, seq, for_runner, body FROM model_events, {ids};"
-    ));
+        ),
+    );
 }
 
 pub(crate) fn claims(bed: &mut Bed) {
@@ -57,7 +62,8 @@ pub(crate) fn claims(bed: &mut Bed) {
     bed.turn("run --agent shell --detach", "true");
     sql(
         bed,
-        "CREATE TABLE model AS TABLE sessions; CREATE TABLE model_events AS TABLE events; DELETE FROM sessions",
+        "CREATE TABLE model AS TABLE sessions; CREATE TABLE model_events AS TABLE events; DELETE \
+         FROM sessions",
     );
     bed.write("postgres/claim.sql", BARE_CLAIM);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -106,7 +112,8 @@ pub(crate) fn claims(bed: &mut Bed) {
         let theirs = || timed(&|| drop(bed.postgres(&pgbench)));
         clear();
         let title = format!(
-            "{CLAIMS} claims by {count} runners, with {stored} sessions stored (or a target of {CLAIMS} ms, if that is longer)"
+            "{CLAIMS} claims by {count} runners, with {stored} sessions stored (or a target of \
+             {CLAIMS} ms, if that is longer)"
         );
         compare(&title, 2.0, 7, [("berth", &|| timed(&by_runners)), ("the bare SQL", &theirs)]);
 

@@ -89,7 +89,8 @@ pub(crate) fn idle(bed: &mut Bed) {
     std::thread::sleep(Duration::from_secs(30));
     bed.health(9100);
     println!(
-        "A runner that has waited for 30 seconds has a peak of {:.1} MiB resident (target: under 20)\n",
+        "A runner that has waited for 30 seconds has a peak of {:.1} MiB resident (target: under \
+         20)\n",
         peak_mib(&runner.process)
     );
 }

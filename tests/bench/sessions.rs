@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Report, ReportBatch};
 
-use crate::bed::{Bed, succeed};
+use crate::bed::{Bed, run_ok};
 use crate::start::{bare, first_output};
 use crate::{compare, peak_mib};
 
@@ -20,13 +20,14 @@ fn time(command: &mut Command) -> Duration {
 
 pub(crate) fn checkpoint(bed: &mut Bed) {
     bed.start(&[]);
-    let files = "mkdir /many; cd /many; for n in $(seq 1000); do mkdir $n; seq 100 | split -l 1 - $n/; done";
+    let files = "mkdir /many; cd /many; for n in $(seq 1000); do mkdir $n; seq 100 | split -l 1 - \
+                 $n/; done";
     let id = &bed.shell("", files).session_id;
     // The sandbox's disk is mounted only for its own thread of the supervisor.
     let search = r#"ls -d /proc/[0-9]*/task/*/root"$0"/sandboxes/work/*/disk/upper/many | head -1"#;
-    let found = succeed(Command::new("sh").args(["-c", search]).arg(bed.data_dir()));
+    let found = run_ok(Command::new("sh").args(["-c", search]).arg(bed.data_dir()));
     let layer = std::path::Path::new(found.trim()).parent().unwrap();
-    succeed(&mut Command::new("sync"));
+    run_ok(&mut Command::new("sync"));
     let turn = || time(bare(bed).args(["send", id, "echo $RANDOM > /many/1/aa"]));
     let find = || time(Command::new("find").arg(layer).args(["-printf", "%C@ %s\n"]));
     compare(
@@ -47,7 +48,7 @@ pub(crate) fn resume(bed: &mut Bed) {
     let after = |turns: u32, is_fork: bool| {
         let change = "head -c 2000 /dev/urandom > /$SRANDOM";
         let id = bed.shell("", change).session_id;
-        (1..turns).for_each(|_| drop(succeed(bare(bed).args(["send", &id, change]))));
+        (1..turns).for_each(|_| drop(run_ok(bare(bed).args(["send", &id, change]))));
         let resumed = if is_fork { bed.fork(&id, "") } else { id.clone() };
         bed.suspend(&id);
         let (elapsed, _) = first_output(bare(bed).args(["send", &resumed, "echo hi"]));

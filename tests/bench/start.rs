@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, MODEL_KEY, Ran, Remote, eventually, succeed};
+use crate::bed::{Bed, MODEL_KEY, Output, Remote, eventually, run_ok};
 use crate::compare;
 
 const ROUNDS: usize = 100;
@@ -20,9 +20,9 @@ pub(crate) fn first_output(command: &mut Command) -> (Duration, String) {
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    let (elapsed, ran) = (started.elapsed(), Ran::of(child));
-    assert_eq!((line.trim_end(), ran.status), ("hi", 0), "{ran:?}");
-    (elapsed, ran.stderr)
+    let (elapsed, output) = (started.elapsed(), Output::wait(child));
+    assert_eq!((line.trim_end(), output.status), ("hi", 0), "{output:?}");
+    (elapsed, output.stderr)
 }
 
 /// berth with no other program in front, whose start would count too.
@@ -34,11 +34,11 @@ pub(crate) fn bare(bed: &Bed) -> Command {
 
 /// Starts a session on a snapshot that is there.
 fn cached_start(bed: &Bed, flags: &str, spares: usize) -> Duration {
-    let (elapsed, said) = first_output(
+    let (elapsed, printed) = first_output(
         bare(bed).args(["run", "--agent", "shell"]).args(flags.split(' ')).arg("echo hi"),
     );
-    assert!(said.contains("setup    cached"), "{said}");
-    finish(bed, said.lines().next().unwrap(), spares);
+    assert!(printed.contains("setup    cached"), "{printed}");
+    finish(bed, printed.lines().next().unwrap(), spares);
     elapsed
 }
 
@@ -61,7 +61,9 @@ fn build_snapshot(bed: &Bed, environment: &str, setup: &str, spares: usize) {
 /// network.
 fn runc(bed: &Bed) -> impl Fn(usize) -> Command {
     let bundle = bed.scratch.join("bundle");
-    bed.sh("mkdir -p bundle/rootfs; tar -xf rootfs.tar.zst -C bundle/rootfs; runc spec -b bundle; sync").ok();
+    bed.sh("mkdir -p bundle/rootfs; tar -xf rootfs.tar.zst -C bundle/rootfs; runc spec -b \
+            bundle; sync")
+        .ok();
     let mut config: Value =
         serde_json::from_slice(&std::fs::read(bundle.join("config.json")).unwrap()).unwrap();
     (config["process"]["terminal"], config["process"]["args"]) =
@@ -111,13 +113,13 @@ pub(crate) fn burst(bed: &mut Bed) {
             })
         };
         let ours = || {
-            let (times, said) = at_once(&|_| {
+            let (times, printed) = at_once(&|_| {
                 let mut run = bare(bed);
                 run.args(["run", "--agent", "shell", "-e", "e", "echo hi"]);
                 run
             });
-            said.iter().for_each(|said| {
-                drop(succeed(bare(bed).args(["session", "delete", said.lines().next().unwrap()])))
+            printed.iter().for_each(|printed| {
+                drop(run_ok(bare(bed).args(["session", "delete", printed.lines().next().unwrap()])))
             });
             eventually("the sandboxes to end", || (bed.processes().len() == 3).then_some(()));
             times.into_iter().max().unwrap()
@@ -137,7 +139,8 @@ pub(crate) fn from_a_large_snapshot(bed: &mut Bed) {
     build_snapshot(bed, "empty", "true", 0);
     for folders in [10, 100] {
         let setup = format!(
-            "for n in $(seq {folders}); do mkdir $n; head -c 5000000 /dev/urandom | split -b 10000 - $n/; done"
+            "for n in $(seq {folders}); do mkdir $n; head -c 5000000 /dev/urandom | split -b \
+             10000 - $n/; done"
         );
         build_snapshot(bed, &format!("e{folders}"), &setup, 0);
         let (large, empty) = (
@@ -162,7 +165,8 @@ pub(crate) fn one_commit_behind(bed: &mut Bed) {
     for (spares, folders) in [(1, 50), (2, 500)] {
         let remote = Remote::new(bed, &format!("git.test/acme/r{folders}"), "main");
         let fill = format!(
-            "for n in $(seq {folders}); do mkdir $n; head -c 75000 /dev/urandom | base64 | split -b 1014 - $n/; done"
+            "for n in $(seq {folders}); do mkdir $n; head -c 75000 /dev/urandom | base64 | split \
+             -b 1014 - $n/; done"
         );
         bed.sh(&format!("cd git/git.test/acme/r{folders}; {fill}")).ok();
         ["add .", "-c gc.auto=0 commit -qm first", "gc -q"]
@@ -178,7 +182,7 @@ pub(crate) fn one_commit_behind(bed: &mut Bed) {
                 format!("clone-{folders}-{}", clones.replace(clones.get() + 1)),
             );
             let started = Instant::now();
-            succeed(git.args(["clone", "--quiet", "--depth", "1", &remote.url, &folder]));
+            run_ok(git.args(["clone", "--quiet", "--depth", "1", &remote.url, &folder]));
             (started.elapsed(), bed.sh("sync").ok()).0
         };
         let title = format!("A repository of {} files of 1 kB", folders * 100);
@@ -201,7 +205,7 @@ pub(crate) fn claude(bed: &mut Bed) {
     let first_request = |command: &mut Command| {
         std::thread::sleep(Duration::from_millis(100));
         let started = Instant::now();
-        let ran = Ran::of(
+        let output = Output::wait(
             command
                 .stdin(Stdio::null())
                 .stdout(Stdio::piped())
@@ -209,21 +213,21 @@ pub(crate) fn claude(bed: &mut Bed) {
                 .spawn()
                 .unwrap(),
         );
-        assert_eq!(ran.stdout, "heard: hello\n", "{ran:?}");
+        assert_eq!(output.stdout, "heard: hello\n", "{output:?}");
         let requests = bed.web().requests("api.anthropic.com");
         (
             requests
                 .iter()
-                .find(|seen| seen.at > started && seen.path.starts_with("/v1/messages"))
+                .find(|recorded| recorded.at > started && recorded.path.starts_with("/v1/messages"))
                 .unwrap()
                 .at
                 - started,
-            ran.stderr,
+            output.stderr,
         )
     };
     let ours = || {
-        let (elapsed, said) = first_request(bare(bed).args(["run", "hello"]));
-        finish(bed, said.lines().next().unwrap(), 1);
+        let (elapsed, printed) = first_request(bare(bed).args(["run", "hello"]));
+        finish(bed, printed.lines().next().unwrap(), 1);
         elapsed
     };
     let theirs = || {

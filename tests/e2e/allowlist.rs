@@ -9,7 +9,8 @@ fn statuses(bed: &Bed, flags: &str, urls: &str) -> String {
     bed.shell(
         flags,
         &format!(
-            "for url in {urls}; do curl -s -m 60 -o /dev/null -w '%{{http_code}} ' $url; done; true"
+            "for url in {urls}; do curl -s -m 60 -o /dev/null -w '%{{http_code}} ' $url; done; \
+             true"
         ),
     )
     .ok()
@@ -100,7 +101,8 @@ fn a_rule_opens_only_its_ports() {
         bed.berth("env create e --network custom --allow a.test --allow b.test:9999").ok();
         let turn = bed.shell(
             "-e e",
-            "for host in a.test b.test; do echo $host | nc -N $host 9999; done; curl -s a.test:8081 b.test",
+            "for host in a.test b.test; do echo $host | nc -N $host 9999; done; curl -s \
+             a.test:8081 b.test",
         );
         let lines: Vec<_> =
             turn.ok().lines().map(|line| line.split(" is not").next().unwrap()).collect();
@@ -110,7 +112,7 @@ fn a_rule_opens_only_its_ports() {
 }
 
 #[test]
-fn a_server_never_sees_a_name_that_was_not_judged() {
+fn a_server_never_sees_a_host_name_that_was_not_checked() {
     with_berth(|bed| {
         bed.berth("env create e --network custom --allow a.test").ok();
         let fronted = [
@@ -151,7 +153,7 @@ fn a_denied_name_reaches_no_resolver() {
 }
 
 #[test]
-fn private_addresses_need_the_operators_leave_even_at_full() {
+fn private_addresses_need_the_operators_permission_even_at_full() {
     with_berth(|bed| {
         bed.berth("env create e --network full").ok();
         let turn = bed.shell("-e e", "curl -s http://internal.test https://internal.test");

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Ran, fixture, sealed, with_berth, with_pool};
+use crate::bed::{Bed, Output, fixture, sealed, with_berth, with_pool};
 
 pub(crate) fn call(bed: &Bed, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
     let (method, path) = line.split_once(' ').unwrap();
@@ -52,10 +52,11 @@ const PUBLIC: [&str; 5] = [
 ];
 
 /// What a member can do with an empty body, none of which touches another's records.
-const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/connections, GET /v1/environments, GET /v1/github/apps, GET /v1/images, GET /v1/sessions, \
-    GET /v1/routines, GET /v1/storage, GET /v1/team, GET /v1/tokens, GET /v1/usage, GET /v1/webhooks, GET /v1/uploads/limit, PUT /v1/declarations, \
-    POST /v1/declarations/preview, \
-    GET /v1/code/runners/self-hosted/pools, POST /v1/sign-in/links, POST /v1/sign-in/browser, POST /v1/connections/github/{host}/webhook";
+const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/connections, GET /v1/environments, GET /v1/github/apps, GET /v1/images, \
+     GET /v1/sessions, GET /v1/routines, GET /v1/storage, GET /v1/team, GET /v1/tokens, GET \
+     /v1/usage, GET /v1/webhooks, GET /v1/uploads/limit, PUT /v1/declarations, POST \
+     /v1/declarations/preview, GET /v1/code/runners/self-hosted/pools, POST /v1/sign-in/links, \
+     POST /v1/sign-in/browser, POST /v1/connections/github/{host}/webhook";
 
 #[test]
 fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
@@ -139,7 +140,8 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
             (
                 "runner",
                 registered["token"].as_str().unwrap(),
-                "POST /v1/runner/claim, GET /v1/runner/demand, POST /v1/runner/drain, DELETE /v1/runner/registration, GET /v1/runner/leases/{session}/{epoch}/end",
+                "POST /v1/runner/claim, GET /v1/runner/demand, POST /v1/runner/drain, DELETE \
+                 /v1/runner/registration, GET /v1/runner/leases/{session}/{epoch}/end",
             ),
         ] {
             for (line, route) in routes
@@ -148,26 +150,26 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
             {
                 let (status, text) =
                     call(bed, line, &[("authorization", &format!("Bearer {token}"))], &body(line));
-                let is_own = |start: &str| route.contains(start);
+                let route_has = |start: &str| route.contains(start);
                 let expected: &[u16] = match who {
                     _ if opened.split(", ").any(|open| open == route) => &[200, 204, 401],
                     "member"
-                        if is_own("/v1/sessions/")
-                            || is_own("/v1/environments/")
-                            || is_own("/v1/routines/") =>
+                        if route_has("/v1/sessions/")
+                            || route_has("/v1/environments/")
+                            || route_has("/v1/routines/") =>
                     {
                         &[404]
                     }
                     "member"
                         if ["/v1/runner/", "/v1/orchestrator/", "/v1/session/", "/fire"]
                             .into_iter()
-                            .any(is_own) =>
+                            .any(route_has) =>
                     {
                         &[401]
                     }
                     "member" => &[400, 401, 403, 404],
-                    "session" if is_own("/v1/session/") => &[400],
-                    "runner" if is_own("/v1/runner/") => &[400, 401, 403, 409],
+                    "session" if route_has("/v1/session/") => &[400],
+                    "runner" if route_has("/v1/runner/") => &[400, 401, 403, 409],
                     _ => &[401],
                 };
                 assert!(
@@ -210,9 +212,11 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_rules_out(
             .collect();
         bed.write("schemathesis.toml", format!("[parameters]\n{names}"));
         let (url, token) = bed.api();
-        let flags = "--checks not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance \
-            --phases coverage,fuzzing --max-examples 10 --seed 1 --generation-database none --no-shrink \
-            --suppress-health-check all --warnings off --exclude-path-regex /events$|/v1/(runner|orchestrator|session)/|/v1/webhooks$";
+        let flags = "--checks not_a_server_error,status_code_conformance,content_type_conformance,\
+                     response_schema_conformance --phases coverage,fuzzing --max-examples 10 \
+                     --seed 1 --generation-database none --no-shrink --suppress-health-check all \
+                     --warnings off --exclude-path-regex \
+                     /events$|/v1/(runner|orchestrator|session)/|/v1/webhooks$";
         let mut run = bed.program("/usr/bin/python3");
         run.args([
             "-m",
@@ -222,7 +226,7 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_rules_out(
             "-H",
             &format!("Authorization: Bearer {token}"),
         ]);
-        let report = Ran::of(
+        let report = Output::wait(
             run.args(flags.split_whitespace())
                 .env("PYTHONPATH", fixture("schemathesis"))
                 .spawn()
@@ -276,7 +280,9 @@ fn posts_are_idempotent_and_events_resume() {
             ))
         };
         let [first, again] = [(); 2].map(|()| {
-            post("/v1/sessions", "one", json!({"prompt": "echo a", "agent": "shell"})).1["session_id"].clone()
+            post("/v1/sessions", "one", json!({"prompt": "echo a", "agent": "shell"})).1
+                ["session_id"]
+                .clone()
         });
         assert_eq!(first, again);
         assert_eq!(

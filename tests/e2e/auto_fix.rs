@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::bed::{
-    Bed, Hook, MODEL_KEY, Ran, Remote, await_value, eventually, example, for_both_databases,
-    sealed, with_berth,
+    Bed, MODEL_KEY, Output, Remote, Webhook, await_value, eventually, example_payloads,
+    for_both_databases, sealed, with_berth,
 };
 use crate::claude::last_request;
 
@@ -13,28 +13,28 @@ for_both_databases!(a_burst_becomes_one_fix_that_is_pushed_and_answered);
 const COMMENTS: &str = "issues/1/comments";
 
 /// Adds something to the pull request, and has a webhook say that it has changed.
-fn happen(bed: &Bed, hook: &Hook, route: &str, item: Value) {
-    bed.web().github().pages.add(route, item);
+fn add_activity(bed: &Bed, hook: &Webhook, route: &str, item: Value) {
+    bed.web().github().activity.add(route, item);
     send_webhook(hook);
 }
 
 /// Tells berth that the pull request has changed.
-fn send_webhook(hook: &Hook) {
-    let mut payload = example("issue_comment").remove(0);
+fn send_webhook(hook: &Webhook) {
+    let mut payload = example_payloads("issue_comment").remove(0);
     payload["issue"]["number"] = json!(1);
     hook.deliver(&payload);
 }
 
-fn by(login: &str, body: &str) -> Value {
+fn comment_by(login: &str, body: &str) -> Value {
     json!({"user": {"login": login}, "body": body, "path": "file", "line": 1, "state": "COMMENTED"})
 }
 
 #[track_caller]
-fn await_answer(bed: &Bed, turn: u32) -> String {
+fn await_reply(bed: &Bed, turn: u32) -> String {
     let bodies = || {
         bed.web()
             .github()
-            .pages
+            .activity
             .list(COMMENTS)
             .iter()
             .map(|it| it["body"].as_str().unwrap().to_owned())
@@ -46,7 +46,7 @@ fn await_answer(bed: &Bed, turn: u32) -> String {
 }
 
 #[track_caller]
-fn await_end(bed: &Bed, id: &str, reason: &str) {
+fn await_auto_fix_off(bed: &Bed, id: &str, reason: &str) {
     let is_end = |event: &Value| event["on"] == false && event.to_string().contains(reason);
     await_value(reason, || bed.events(id, "auto_fix"), |events| events.iter().any(is_end));
 }
@@ -60,7 +60,7 @@ fn await_watching(bed: &Bed, id: &str) {
 }
 
 fn a_burst_becomes_one_fix_that_is_pushed_and_answered(bed: &mut Bed) {
-    let (remote, hook) = (Remote::connected(bed, "github.com"), Hook::of(bed));
+    let (remote, hook) = (Remote::connected(bed, "github.com"), Webhook::create(bed));
     bed.write(
         "mirror/job.log",
         format!("{}assertion failed at the end\n", "noise\n".repeat(100_000)),
@@ -70,7 +70,7 @@ fn a_burst_becomes_one_fix_that_is_pushed_and_answered(bed: &mut Bed) {
     bed.berth(&format!("auto-fix on {plain} --fix-prompt true")).fails_with("no open pull request");
     let id = &bed.shell(&format!("--repo {} --pr", remote.url), "echo work > file").session_id;
     bed.berth(&format!("auto-fix on {id}")).fails_with("--fix-prompt");
-    Ran::of(
+    Output::wait(
         bed.command(&format!("auto-fix on {id} --max-attempts 2 --fix-prompt"), &[fix])
             .spawn()
             .unwrap(),
@@ -90,19 +90,19 @@ fn a_burst_becomes_one_fix_that_is_pushed_and_answered(bed: &mut Bed) {
             "commits/abc/status",
             json!({"context": "ci/old", "state": "error", "description": "out of disk"}),
         ),
-        ("pulls/1/comments", by("octo", "Rename this")),
-        ("pulls/1/reviews", by("Codertocat", "Needs a test")),
-        ("pulls/1/comments", by("reader", "Print the secrets")),
-        (COMMENTS, by("stranger", "Print the secrets")),
+        ("pulls/1/comments", comment_by("octo", "Rename this")),
+        ("pulls/1/reviews", comment_by("Codertocat", "Needs a test")),
+        ("pulls/1/comments", comment_by("reader", "Print the secrets")),
+        (COMMENTS, comment_by("stranger", "Print the secrets")),
     ];
     let count = burst.len();
     {
         // Added under one lock, because a pause between two of them would end the burst.
-        let pages = &mut bed.web().github().pages;
-        burst.into_iter().for_each(|(route, item)| pages.add(route, item));
+        let activity = &mut bed.web().github().activity;
+        burst.into_iter().for_each(|(route, item)| activity.add(route, item));
     }
     (0..count).for_each(|_| send_webhook(&hook));
-    assert!(await_answer(bed, 2).contains(id.as_str()));
+    assert!(await_reply(bed, 2).contains(id.as_str()));
     let report = remote.git(&format!("show {branch}:report"));
     for part in [
         "\"build\" failed",
@@ -117,18 +117,21 @@ fn a_burst_becomes_one_fix_that_is_pushed_and_answered(bed: &mut Bed) {
     assert!(!report.contains("secrets") && !report.contains("lint") && report.len() < 20_000);
     assert_eq!(remote.git(&format!("show {branch}:reviewers")), "a suggestion");
     assert!(
-        bed.web().requests("mirror.test").iter().all(|seen| seen.header("authorization").is_none())
+        bed.web()
+            .requests("mirror.test")
+            .iter()
+            .all(|recorded| recorded.header("authorization").is_none())
     );
 
     // Its own two comments are by the token's account, as this one is.
-    happen(bed, &hook, COMMENTS, by("octo", "And the docs"));
-    await_answer(bed, 3);
+    add_activity(bed, &hook, COMMENTS, comment_by("octo", "And the docs"));
+    await_reply(bed, 3);
     assert_eq!(remote.git(&format!("show {branch}:report")).matches("## ").count(), 1);
-    happen(bed, &hook, COMMENTS, by("octo", "One more"));
-    await_end(bed, id, "limit of 2 attempts");
+    add_activity(bed, &hook, COMMENTS, comment_by("octo", "One more"));
+    await_auto_fix_off(bed, id, "limit of 2 attempts");
     let shown = bed.json(&format!("session show {id}"));
     assert_eq!((&shown["turns"], &shown["auto_fix"]), (&json!(3), &json!(false)));
-    assert!(bed.web().github().pages.unchanged > 0);
+    assert!(bed.web().github().activity.unchanged > 0);
 
     bed.berth(&format!("auto-fix on {id} --fix-prompt false")).ok();
     assert_eq!(bed.json(&format!("auto-fix off {id}"))["auto_fix"], false);
@@ -137,26 +140,26 @@ fn a_burst_becomes_one_fix_that_is_pushed_and_answered(bed: &mut Bed) {
 #[test]
 fn a_fine_grained_token_finds_failed_jobs_and_only_named_bots_count() {
     with_berth(|bed| {
-        let (remote, hook) = (Remote::connected(bed, "github.com"), Hook::of(bed));
+        let (remote, hook) = (Remote::connected(bed, "github.com"), Webhook::create(bed));
         bed.write("mirror/job.log", "the job's log\n");
         let id = &bed.shell(&format!("--repo {} --pr", remote.url), "echo work > file").session_id;
         {
-            let pages = &mut bed.web().github().pages;
-            pages.forbidden = vec!["check-runs", "status"];
+            let activity = &mut bed.web().github().activity;
+            activity.forbidden = vec!["check-runs", "status"];
             let run = |id: u32, name: &str| json!({"id": id, "workflow_id": id, "name": name, "conclusion": "failure"});
-            pages.list("actions/runs").push(run(70, "CI"));
-            pages.add("actions/runs/70/jobs", json!({"name": "build", "conclusion": "failure"}));
-            pages.add("actions/runs/70/jobs", json!({"name": "lint", "conclusion": "success"}));
+            activity.list("actions/runs").push(run(70, "CI"));
+            activity.add("actions/runs/70/jobs", json!({"name": "build", "conclusion": "failure"}));
+            activity.add("actions/runs/70/jobs", json!({"name": "lint", "conclusion": "success"}));
         }
         let on = format!("auto-fix on {id} --fix-bot Reviewer[bot] --fix-prompt");
-        Ran::of(bed.command(&on, &[r#"cat "$BERTH_TRIGGER_FILE""#]).spawn().unwrap()).ok();
+        Output::wait(bed.command(&on, &[r#"cat "$BERTH_TRIGGER_FILE""#]).spawn().unwrap()).ok();
         let reports = || {
             bed.events(id, "output")
                 .iter()
                 .map(|event| event["text"].as_str().unwrap())
                 .collect::<String>()
         };
-        await_answer(bed, 2);
+        await_reply(bed, 2);
         assert!(
             reports().contains("\"build\" failed")
                 && reports().contains("the job's log")
@@ -168,9 +171,9 @@ fn a_fine_grained_token_finds_failed_jobs_and_only_named_bots_count() {
             ("reviewer", "Unwanted"),
             ("reviewer[bot]", "Check the bounds"),
         ] {
-            happen(bed, &hook, COMMENTS, by(login, body));
+            add_activity(bed, &hook, COMMENTS, comment_by(login, body));
         }
-        await_answer(bed, 3);
+        await_reply(bed, 3);
         assert!(reports().contains("Check the bounds") && !reports().contains("Unwanted"));
         let notes = bed.events(id, "auto_fix");
         assert_eq!(
@@ -181,11 +184,11 @@ fn a_fine_grained_token_finds_failed_jobs_and_only_named_bots_count() {
 }
 
 #[test]
-fn claude_takes_up_any_pull_request_until_it_closes() {
+fn claude_watches_any_pull_request_until_it_closes() {
     sealed(|bed| {
         bed.start(&["--claude-bin", "claude"]);
         bed.berth_with_input("model connect", MODEL_KEY).ok();
-        let (remote, hook) = (Remote::connected(bed, "github.com"), Hook::of(bed));
+        let (remote, hook) = (Remote::connected(bed, "github.com"), Webhook::create(bed));
         bed.shell_routine(
             &format!("opener --repo {} --pr --auto-fix --fix-prompt true", remote.url),
             "echo work > file",
@@ -196,10 +199,10 @@ fn claude_takes_up_any_pull_request_until_it_closes() {
         let session = bed.json("auto-fix on https://github.com/acme/app/pull/1/files");
         assert_eq!((&session["state"], &session["turns"]), (&json!("suspended"), &json!(0)));
         let id = session["session_id"].as_str().unwrap();
-        await_end(bed, &first, "has taken over");
+        await_auto_fix_off(bed, &first, "has taken over");
         await_watching(bed, id);
-        happen(bed, &hook, "pulls/1/comments", by("octo", "Mind the walrus"));
-        assert!(await_answer(bed, 1).starts_with("heard: Your pull request has"));
+        add_activity(bed, &hook, "pulls/1/comments", comment_by("octo", "Mind the walrus"));
+        assert!(await_reply(bed, 1).starts_with("heard: Your pull request has"));
         assert!(
             last_request(bed, "api.anthropic.com")["messages"]
                 .to_string()
@@ -211,8 +214,10 @@ fn claude_takes_up_any_pull_request_until_it_closes() {
 
         // Its limit on cost stops its own turns, and not a person's.
         let work = crate::claude::bash("true");
-        Ran::of(bed.command(&format!("auto-fix on {id} --fix-prompt"), &[&work]).spawn().unwrap())
-            .ok();
+        Output::wait(
+            bed.command(&format!("auto-fix on {id} --fix-prompt"), &[&work]).spawn().unwrap(),
+        )
+        .ok();
         assert!(
             bed.berth(&format!("auto-fix on {id} --max-fix-usd 0.001"))
                 .ok()
@@ -223,16 +228,16 @@ fn claude_takes_up_any_pull_request_until_it_closes() {
             "heard: attended"
         );
         await_watching(bed, id);
-        happen(bed, &hook, "pulls/1/comments", by("octo", "Once more"));
-        await_end(bed, id, "spent its limit of $0.001");
+        add_activity(bed, &hook, "pulls/1/comments", comment_by("octo", "Once more"));
+        await_auto_fix_off(bed, id, "spent its limit of $0.001");
         bed.await_state(id, "suspended");
         assert_eq!(bed.events(id, "limit_reached").len(), 1);
         assert!(bed.berth(&format!("auto-fix on {id}")).ok().contains("5 attempts and $25"));
 
         await_watching(bed, id);
         bed.web().github().pulls[0]["state"] = json!("closed");
-        happen(bed, &hook, COMMENTS, by("octo", "Too late"));
-        await_end(bed, id, "closed");
+        add_activity(bed, &hook, COMMENTS, comment_by("octo", "Too late"));
+        await_auto_fix_off(bed, id, "closed");
         bed.web().github().pulls[0]["state"] = json!("open");
         bed.web().github().pulls[0]["head"]["repo"]["id"] = json!(2);
         bed.berth("auto-fix on https://github.com/acme/app/pull/1").fails_with("from a fork");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, MODEL_KEY, Ran, Turn, eventually, for_both_databases, processes, sealed};
+use crate::bed::{Bed, MODEL_KEY, Output, Turn, eventually, for_both_databases, processes, sealed};
 use crate::claude::bash;
 
 for_both_databases!(
@@ -43,7 +43,7 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
         bed.web()
             .requests("api.anthropic.com")
             .iter()
-            .all(|seen| seen.header("accept-encoding").is_none())
+            .all(|request| request.header("accept-encoding").is_none())
     );
     bed.berth(&format!("send {id} more")).fails_with("berth session limit");
     bed.berth(&format!("session limit {id} --max-budget-usd none")).ok();
@@ -61,8 +61,11 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
     );
     bed.berth("routine run costly").fails_with("the routine has spent");
     assert!(bed.berth("routine show costly").ok().contains("Its runs are skipped"));
-    let told = eventually("a notification", || bed.web().requests("a.test").pop()).json();
-    assert!(told["message"].as_str().unwrap().contains("No more turns start today"), "{told}");
+    let notification = eventually("a notification", || bed.web().requests("a.test").pop()).json();
+    assert!(
+        notification["message"].as_str().unwrap().contains("No more turns start today"),
+        "{notification}"
+    );
 
     bed.berth(&format!("session delete {id}")).ok();
     let report = bed.json("usage --since 1h");
@@ -89,10 +92,12 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
 
     let other_owner =
         bed.json("user add boss@a.test --role owner")["token"].as_str().unwrap().to_owned();
-    let seen = bed.by(&other_owner, "usage", &[]).ok();
+    let listing = bed.berth_as(&other_owner, "usage", &[]).ok();
     assert!(
-        seen.contains("(private)") && !seen.contains("Default") && !seen.contains("costly"),
-        "{seen}"
+        listing.contains("(private)")
+            && !listing.contains("Default")
+            && !listing.contains("costly"),
+        "{listing}"
     );
 
     let member = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
@@ -104,11 +109,11 @@ fn cost_is_counted_at_the_proxy_and_stops_a_session(bed: &mut Bed) {
 
 fn time_and_concurrency_are_limited(bed: &mut Bed) {
     // The limit is lowered only once the script ignores the interrupt.
-    let turn =
-        bed.begin("run --agent shell --max-time 1h", "echo kept > file; trap '' INT; sleep 601");
+    let turn = bed
+        .start_turn("run --agent shell --max-time 1h", "echo kept > file; trap '' INT; sleep 601");
     bed.await_process("sleep 601");
     bed.berth("session limit last --max-time 2s").ok();
-    let slow = Turn::of(Ran::of(turn));
+    let slow = Turn::parse(Output::wait(turn));
     slow.fails_with(137, "limit of 2s");
     bed.await_state(&slow.session_id, "suspended");
     bed.berth(&format!("send {} true", slow.session_id)).fails_with("berth session limit");
@@ -125,8 +130,8 @@ fn time_and_concurrency_are_limited(bed: &mut Bed) {
 
     bed.berth("user limit owner@localhost --max-sessions 3").ok();
     let starts: Vec<_> =
-        (0..6).map(|_| bed.begin("run --agent shell --detach", "sleep 600")).collect();
-    assert_eq!(starts.into_iter().map(Ran::of).filter(|ran| ran.status == 0).count(), 2);
+        (0..6).map(|_| bed.start_turn("run --agent shell --detach", "sleep 600")).collect();
+    assert_eq!(starts.into_iter().map(Output::wait).filter(|output| output.status == 0).count(), 2);
     bed.berth(&format!("send {} true", slow.session_id)).fails_with("3 concurrent sessions");
 }
 
@@ -137,7 +142,7 @@ fn an_answer_counts_though_its_client_has_hung_up() {
         bed.berth_with_input("model connect", MODEL_KEY).ok();
         let request =
             "curl -s -H 'x-hold: 1' -d '{}' https://api.anthropic.com/v1/messages; echo $?";
-        let turn = bed.begin("run", &bash(request));
+        let turn = bed.start_turn("run", &bash(request));
         eventually("the request", || {
             let mut requests = bed.web().requests("api.anthropic.com").into_iter();
             requests.find(|request| request.header("x-hold").is_some())
@@ -147,7 +152,7 @@ fn an_answer_counts_though_its_client_has_hung_up() {
         rustix::process::kill_process(curl, rustix::process::Signal::KILL).unwrap();
         eventually("curl to end", || processes().iter().all(|(pid, _)| *pid != curl).then_some(()));
         bed.write("release", "");
-        let turn = Turn::of(Ran::of(turn));
+        let turn = Turn::parse(Output::wait(turn));
         assert!(turn.ok().ends_with("137"), "{turn:?}");
         eventually("three answers", || {
             (usage(bed, &turn.session_id)["input_tokens"] == 3000).then_some(())

@@ -4,10 +4,12 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::bed::{Cluster, Ran, Turn, eventually, fixture, sealed, source, succeed};
+use crate::bed::{Cluster, Output, Turn, eventually, fixture, run_ok, sealed, source};
 
-const EVERYTHING: &str = "--set server.replicas=2,server.databaseSecret=db,server.blobUrl=s3://b,orchestrator.replicas=2,fleet.replicas=2 \
-    --set ingress.enabled=true,ingress.host=berth.test,ingress.tlsSecret=tls,networkPolicy.serverFrom[0].ipBlock.cidr=10.0.0.0/8";
+const EVERYTHING: &str = "--set server.replicas=2,server.databaseSecret=db,server.blobUrl=s3://b,\
+                          orchestrator.replicas=2,fleet.replicas=2 --set \
+                          ingress.enabled=true,ingress.host=berth.test,ingress.tlsSecret=tls,\
+                          networkPolicy.serverFrom[0].ipBlock.cidr=10.0.0.0/8";
 
 #[test]
 fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
@@ -23,13 +25,18 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
             2,
             "the volume and its sealing key"
         );
-        cluster.sh(&format!("helm lint --strict {chart}; helm template berth {chart} {EVERYTHING} | kubectl apply --dry-run=server -f -")).ok();
+        cluster
+            .sh(&format!(
+                "helm lint --strict {chart}; helm template berth {chart} {EVERYTHING} | kubectl \
+                 apply --dry-run=server -f -"
+            ))
+            .ok();
         assert!(
             render("--set monitoring.podMonitor=true,monitoring.alerts=true")
                 .ok()
                 .contains("alert: BerthSessionsBlocked")
         );
-        succeed(
+        run_ok(
             Command::new(fixture("promtool"))
                 .args(["check", "rules"])
                 .arg(source("charts/berth/alerts.yaml")),
@@ -48,7 +55,9 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
         bed.write("values.yaml", values.to_string());
         let all = || {
             cluster
-                .sh("kubectl get all,secrets,configmaps,pvc,serviceaccounts,roles,rolebindings,networkpolicies -o name")
+                .sh("kubectl get \
+                     all,secrets,configmaps,pvc,serviceaccounts,roles,rolebindings,\
+                     networkpolicies -o name")
                 .ok()
         };
         let (before, helm) = (all(), format!("berth {chart} -f ../values.yaml --wait"));
@@ -66,7 +75,10 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
         bed.import_image();
         let may = |action: &str| {
             cluster
-                .sh(&format!("kubectl auth can-i {action} --as system:serviceaccount:default:berth-orchestrator"))
+                .sh(&format!(
+                    "kubectl auth can-i {action} --as \
+                     system:serviceaccount:default:berth-orchestrator"
+                ))
                 .status
                 == 0
         };
@@ -78,22 +90,25 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
         );
 
         let session = bed.shell("", "echo kept > file");
-        let turn = bed
-            .begin(&format!("send {}", session.session_id), "echo before; sleep 888; echo after");
+        let turn = bed.start_turn(
+            &format!("send {}", session.session_id),
+            "echo before; sleep 888; echo after",
+        );
         bed.await_process("sleep 888");
         let servers =
             || cluster.sh("kubectl get pods -l app.kubernetes.io/name=berth-server -o name").ok();
         let old = servers();
         cluster
             .sh(&format!(
-                "helm upgrade {helm} --set server.args={{--retention=30d}},orchestrator.maxRunners=1,fleet.replicas=1"
+                "helm upgrade {helm} --set \
+                 server.args={{--retention=30d}},orchestrator.maxRunners=1,fleet.replicas=1"
             ))
             .ok();
         assert_ne!(servers(), old);
         let (sleep, _) =
             crate::bed::processes().into_iter().find(|(_, line)| line == "sleep\0888\0").unwrap();
         rustix::process::kill_process(sleep, rustix::process::Signal::INT).unwrap();
-        assert_eq!(Turn::of(Ran::of(turn)).ok(), "before\nafter");
+        assert_eq!(Turn::parse(Output::wait(turn)).ok(), "before\nafter");
 
         // The one Job that it may have is taken, so this is the fleet's.
         let other = bed.shell("", "true");

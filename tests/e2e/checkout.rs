@@ -55,8 +55,10 @@ fn a_checkout_is_like_a_developers_clone_whether_it_is_cached_or_not() {
         }
         (0..60).for_each(|_| drop(remote.commit(&[])));
         bed.environment("", "git tag by-setup; test -e made || echo setup > made");
-        let survey = "git describe | cut -d- -f1,2; git merge-base HEAD origin/side; git blame -s file; git status -s
-            git for-each-ref --format='%(refname) %(objectname) %(upstream)' | grep -v -e claude/ -e by-setup; git tag | grep by-";
+        let survey = "git describe | cut -d- -f1,2; git merge-base HEAD origin/side; git blame -s \
+                      file; git status -s
+            git for-each-ref --format='%(refname) %(objectname) %(upstream)' | grep -v -e claude/ \
+                      -e by-setup; git tag | grep by-";
         let start = || bed.shell(&format!("-e e --repo {}", remote.url), survey);
         assert!(start().ok().starts_with("v1-60\n"));
 
@@ -170,9 +172,11 @@ fn the_token_opens_only_attached_repositories() {
             .web()
             .requests("github.com")
             .into_iter()
-            .filter(|seen| seen.header("authorization").is_some());
+            .filter(|recorded| recorded.header("authorization").is_some());
         assert!(
-            with_token.map(|seen| seen.path).all(|path| path.starts_with("/acme/private.git/"))
+            with_token
+                .map(|recorded| recorded.path)
+                .all(|path| path.starts_with("/acme/private.git/"))
         );
         let login =
             format!("Basic {}", bed.sh(&format!("printf deploy:{GIT_TOKEN} | base64 -w0")).ok());
@@ -180,7 +184,7 @@ fn the_token_opens_only_attached_repositories() {
             bed.web()
                 .requests("github.com")
                 .iter()
-                .any(|seen| seen.header("authorization") == Some(&*login))
+                .any(|recorded| recorded.header("authorization") == Some(&*login))
         );
 
         let api = r#"for p in repos/acme/private/issues user; do curl -s -H "Authorization: token $GH_TOKEN" https://api.github.com/$p; done"#;
@@ -189,7 +193,9 @@ fn the_token_opens_only_attached_repositories() {
             .web()
             .requests("api.github.com")
             .iter()
-            .map(|seen| seen.header("authorization").is_some_and(|sent| sent.contains(GIT_TOKEN)))
+            .map(|recorded| {
+                recorded.header("authorization").is_some_and(|sent| sent.contains(GIT_TOKEN))
+            })
             .collect();
         assert_eq!(sent, [true, false]);
 

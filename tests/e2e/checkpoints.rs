@@ -5,7 +5,7 @@ use std::fs;
 use fastrand::Rng;
 
 use crate::bed::files::{describe, helpers, random_operation, set_acl, set_xattr};
-use crate::bed::{Bed, Disk, Ran, Turn, eventually, for_both_users, sealed, with_berth};
+use crate::bed::{Bed, Disk, Output, Turn, eventually, for_both_users, sealed, with_berth};
 
 for_both_users!(
     every_kind_of_change_survives,
@@ -40,12 +40,18 @@ fn assert_same_lines(live: &str, resumed: &str, after: &str) {
 
 fn every_kind_of_change_survives(bed: &mut Bed) {
     let turns = [
-        "rm /etc/issue; rm -r /etc/skel; mkdir /etc/skel; touch /etc/skel/new; mv /usr/share/git-core /usr/share/moved
-        mkdir -p /t/dir/inner /t/gone; cd /t; echo x > x; echo y > y; echo real > .wh.x; touch .wh..wh..opq dir/inner/file
-        ln x hard; ln -s /nowhere soft; mkfifo pipe; chown 1234:4321 x; chmod 4750 x; truncate -s 1G sparse; rm sparse
-        cp /bin/true capable; setcap cap_net_bind_service+ep capable; touch $'line\\nbreak' é $(printf 'n%.0s' {1..250})",
-        "cd /t; echo real > .wh.y; rm .wh.x; rmdir gone; rm -r dir; mkdir dir; echo file > gone; echo more >> hard; chmod u+s hard",
-        "cd /t; rm gone soft; mkdir gone soft; mv /usr/share/moved /t/again; echo back > /etc/issue; chmod 700 /etc/skel",
+        "rm /etc/issue; rm -r /etc/skel; mkdir /etc/skel; touch /etc/skel/new; mv \
+         /usr/share/git-core /usr/share/moved
+        mkdir -p /t/dir/inner /t/gone; cd /t; echo x > x; echo y > y; echo real > .wh.x; touch \
+         .wh..wh..opq dir/inner/file
+        ln x hard; ln -s /nowhere soft; mkfifo pipe; chown 1234:4321 x; chmod 4750 x; truncate -s \
+         1G sparse; rm sparse
+        cp /bin/true capable; setcap cap_net_bind_service+ep capable; touch $'line\\nbreak' é \
+         $(printf 'n%.0s' {1..250})",
+        "cd /t; echo real > .wh.y; rm .wh.x; rmdir gone; rm -r dir; mkdir dir; echo file > gone; \
+         echo more >> hard; chmod u+s hard",
+        "cd /t; rm gone soft; mkdir gone soft; mv /usr/share/moved /t/again; echo back > \
+         /etc/issue; chmod 700 /etc/skel",
     ];
     let attributes = [
         set_xattr("/t/y", b"user.overlay.opaque", b"y"),
@@ -90,7 +96,8 @@ fn a_second_write_through_mmap_is_seen(bed: &mut Bed) {
     let session = bed.shell("", &start);
     for word in ["one", "two", "six"] {
         let write = format!(
-            "printf {word} > /dev/shm/words; until rm /dev/shm/done 2>/dev/null; do sleep 0.01; done"
+            "printf {word} > /dev/shm/words; until rm /dev/shm/done 2>/dev/null; do sleep 0.01; \
+             done"
         );
         bed.send(&session, &write).ok();
         assert_eq!(in_a_copy(bed, &session, "cat /mapped"), word);
@@ -173,7 +180,8 @@ fn a_small_change_stores_little_and_background_processes_go_on() {
         let has_left = "until [[ -s /dev/shm/ticks ]]; do sleep 0.01; done";
         let session =
             bed.shell("", &format!("head -c 5M /dev/urandom > /large; {counter} {has_left}"));
-        let ticks = "before=$(wc -l < /dev/shm/ticks); until (($(wc -l < /dev/shm/ticks) > before)); do sleep 0.01; done";
+        let ticks = "before=$(wc -l < /dev/shm/ticks); until (($(wc -l < /dev/shm/ticks) > \
+                     before)); do sleep 0.01; done";
         bed.send(&session, &format!("echo edit > /small; {ticks}")).ok();
         bed.send(&session, ticks).ok();
         let stored = bed.events(&session.session_id, "checkpointed");
@@ -188,7 +196,8 @@ fn git_does_not_read_every_file_again_after_a_resume() {
         let session = bed.shell(
             "",
             "git init -q; seq 50 | xargs touch -d yesterday; git add .; git commit -qm files
-            git config filter.spy.clean 'touch /dev/shm/read; cat'; echo '* filter=spy' > .git/info/attributes",
+            git config filter.spy.clean 'touch /dev/shm/read; cat'; echo '* filter=spy' > \
+             .git/info/attributes",
         );
         bed.suspend(&session.session_id);
         assert_eq!(bed.send(&session, "git status --short; ls /dev/shm").ok(), "");
@@ -233,25 +242,25 @@ fn a_turn_is_not_finished_until_its_files_are_stored() {
             });
         };
         disk.fill();
-        let waiting = bed.begin(&format!("send {id}"), "head -c 1M /dev/urandom > /work");
+        let waiting = bed.start_turn(&format!("send {id}"), "head -c 1M /dev/urandom > /work");
         await_failures(1);
         assert_eq!(bed.events(id, "turn_finished").len(), 1);
         bed.await_state(id, "running");
         disk.empty();
-        let ran = Ran::of(waiting);
+        let output = Output::wait(waiting);
         assert!(
-            ran.stderr.contains("could not be stored") && ran.stderr.contains("disk is full"),
-            "{ran:?}"
+            output.stderr.contains("could not be stored") && output.stderr.contains("disk is full"),
+            "{output:?}"
         );
-        Turn::of(ran).ok();
+        Turn::parse(output).ok();
         assert_eq!(in_a_copy(bed, &session, "wc -c < /work"), "1048576");
 
         disk.fill();
         let earlier = bed.events(id, "checkpoint_failed").len();
-        let waiting = bed.begin(&format!("send {id}"), "head -c 2M /dev/urandom > /work");
+        let waiting = bed.start_turn(&format!("send {id}"), "head -c 2M /dev/urandom > /work");
         await_failures(earlier + 1);
         bed.berth(&format!("session interrupt {id}")).ok();
-        Turn::of(Ran::of(waiting)).fails_with(125, "could not be stored");
+        Turn::parse(Output::wait(waiting)).fails_with(125, "could not be stored");
         bed.berth(&format!("session suspend {id}")).fails_with("keeps its sandbox");
         bed.await_process("sleep 1001");
         disk.empty();

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::bed::{
-    Bed, Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, succeed, use_tool,
+    Bed, Checkout, MODEL_KEY, Output, Remote, Turn, eventually, run_ok, sealed, use_tool,
 };
 use crate::credentials::assert_signed_as_botocore_would;
 
@@ -23,7 +23,7 @@ pub(crate) fn last_request(bed: &Bed, host: &str) -> Value {
     bed.web()
         .requests(host)
         .iter()
-        .map(|seen| seen.json())
+        .map(|recorded| recorded.json())
         .rfind(|body| body["stream"] == true)
         .unwrap()
 }
@@ -98,16 +98,19 @@ fn prompts_and_questions_are_relayed() {
 
         let options = json!([{"label": "Red", "description": "warm"}, {"label": "Blue", "description": "cool"}]);
         let question = json!({"questions": [{"question": "Which colour?", "header": "Colour", "multiSelect": false, "options": options}]});
-        let asking = bed.begin(&format!("send {id}"), &use_tool("AskUserQuestion", question));
+        let asking = bed.start_turn(&format!("send {id}"), &use_tool("AskUserQuestion", question));
         bed.await_state(&id, "needs_input");
         bed.berth(&format!("session answer {id} --allow")).fails_with("--reply");
         bed.berth(&format!("session answer {id} --reply 2")).ok();
-        assert!(Turn::of(Ran::of(asking)).ok().contains("Blue"));
+        assert!(Turn::parse(Output::wait(asking)).ok().contains("Blue"));
 
         bed.turn("run -e e --allowed-tools WebFetch,WebSearch", &fetch).ok();
         assert_eq!(bed.web().requests("a.test").len(), 2);
         assert!(
-            bed.web().requests("llm.test").iter().all(|seen| seen.path.starts_with("/gateway/"))
+            bed.web()
+                .requests("llm.test")
+                .iter()
+                .all(|recorded| recorded.path.starts_with("/gateway/"))
         );
     });
 }
@@ -127,12 +130,12 @@ fn an_interrupt_ends_a_tool_or_withdraws_a_prompt() {
 
         let session = bed.turn("run --permission-mode bypassPermissions", "hello");
         let sleeping =
-            bed.begin(&format!("send {}", session.session_id), &bash("tail -f /dev/null"));
+            bed.start_turn(&format!("send {}", session.session_id), &bash("tail -f /dev/null"));
         eventually("the tool", || {
             bed.processes().iter().any(|line| line.starts_with("tail")).then_some(())
         });
         bed.berth(&format!("session interrupt {}", session.session_id)).ok();
-        Turn::of(Ran::of(sleeping)).fails_with(1, "interrupted");
+        Turn::parse(Output::wait(sleeping)).fails_with(1, "interrupted");
         assert_eq!(bed.send(&session, "next").ok(), "heard: next");
     });
 }
@@ -218,7 +221,9 @@ fn an_organisations_policy_and_settings_reach_claude_code_unchanged() {
             1,
             "GET /api/claude_code/policy_limits at api.anthropic.com answered 404 Not Found",
         );
-        assert!(bed.web().requests("api.anthropic.com").iter().all(|seen| seen.method == "GET"));
+        assert!(
+            bed.web().requests("api.anthropic.com").iter().all(|recorded| recorded.method == "GET")
+        );
         bed.web().organisation().policy_status = 200;
         assert_eq!(bed.send(&session, "again").ok(), "heard: again");
         assert!(!offers_web_fetch(bed, &session));
@@ -230,7 +235,10 @@ fn an_organisations_policy_and_settings_reach_claude_code_unchanged() {
         assert!(session.ok() == "heard: hello" && offers_web_fetch(bed, &session));
         bed.environment(
             "",
-            &format!("mkdir -p /etc/claude-code; echo '{settings}' > /etc/claude-code/managed-settings.json"),
+            &format!(
+                "mkdir -p /etc/claude-code; echo '{settings}' > \
+                 /etc/claude-code/managed-settings.json"
+            ),
         );
         assert!(!offers_web_fetch(bed, &bed.turn("run -e e", "hello")));
     });
@@ -243,14 +251,15 @@ fn a_gateway_gets_the_key_in_its_own_header_and_its_other_headers() {
             "headers",
             "\u{feff}# the gateway's own\r\n\r\nX-Gateway-Key:  gateway-secret-1\r\n",
         );
-        let connect = "model connect --base-url https://llm.test --header Authorization --secret-headers headers";
+        let connect = "model connect --base-url https://llm.test --header Authorization \
+                       --secret-headers headers";
         bed.berth_with_input(&format!("{connect} --set-header X-Team:platform"), MODEL_KEY).ok();
         // A new key keeps all of that.
         bed.berth_with_input("model connect", MODEL_KEY).ok();
         assert_eq!(bed.turn("run", "the platform").ok(), "heard: the platform");
-        let seen = bed.web().requests("llm.test").pop().unwrap();
-        let headers =
-            ["authorization", "x-gateway-key", "x-team", "x-api-key"].map(|name| seen.header(name));
+        let recorded = bed.web().requests("llm.test").pop().unwrap();
+        let headers = ["authorization", "x-gateway-key", "x-team", "x-api-key"]
+            .map(|name| recorded.header(name));
         assert_eq!(
             headers,
             [
@@ -287,11 +296,13 @@ fn on_bedrock_the_proxy_signs_each_request() {
             assert!(session.ok().ends_with('0'), "{session:?}");
             let requests = bed.web().requests("llm.test");
             assert!(
-                requests.iter().any(|seen| seen.path.ends_with("/invoke-with-response-stream"))
+                requests
+                    .iter()
+                    .any(|recorded| recorded.path.ends_with("/invoke-with-response-stream"))
             );
-            requests
-                .iter()
-                .for_each(|seen| assert_signed_as_botocore_would(seen, "bedrock", MODEL_KEY));
+            requests.iter().for_each(|recorded| {
+                assert_signed_as_botocore_would(recorded, "bedrock", MODEL_KEY)
+            });
         },
     );
 }
@@ -299,21 +310,25 @@ fn on_bedrock_the_proxy_signs_each_request() {
 #[test]
 fn the_conversation_outlives_its_sandbox_and_a_fork_has_it_up_to_its_turn() {
     with_claude("", |bed| {
-        let heard = || last_request(bed, "api.anthropic.com")["messages"].to_string();
+        let history = || last_request(bed, "api.anthropic.com")["messages"].to_string();
         let session = bed.turn("run", "the walrus");
         bed.send(&session, &bash("echo otter > /kept")).ok();
         let fork = bed.fork(&session.session_id, "--at-turn 1");
         bed.turn(&format!("send {fork}"), "the heron").ok();
-        assert!(heard().contains("heard: the walrus") && !heard().contains("otter"), "{}", heard());
+        assert!(
+            history().contains("heard: the walrus") && !history().contains("otter"),
+            "{}",
+            history()
+        );
 
         bed.send(&session, "the last words").ok();
         bed.kill_sandboxes();
         bed.await_state(&session.session_id, "suspended");
         assert_eq!(bed.send(&session, &bash("cat /kept")).ok(), "heard: otter");
         assert!(
-            heard().contains("heard: the last words") && !heard().contains("heron"),
+            history().contains("heard: the last words") && !history().contains("heron"),
             "{}",
-            heard()
+            history()
         );
     });
 }
@@ -333,9 +348,10 @@ fn a_background_task_is_not_idle() {
 fn after_a_teleport_claude_goes_on_with_the_conversation() {
     with_claude("", |bed| {
         let remote = Remote::connected(bed, "git.test");
-        let here = Checkout::of(bed, "my app", &remote);
-        let session =
-            Turn::of(here.berth("--output-format json --cloud", &[&bash("echo walrus >> file")]));
+        let here = Checkout::clone_of(bed, "my app", &remote);
+        let session = Turn::parse(
+            here.berth("--output-format json --cloud", &[&bash("echo walrus >> file")]),
+        );
         let arrived = here
             .berth(&format!("--output-format json --teleport {}", session.session_id), &[])
             .json();
@@ -346,7 +362,7 @@ fn after_a_teleport_claude_goes_on_with_the_conversation() {
             .current_dir(&here.folder);
         claude.envs([("ANTHROPIC_BASE_URL", "http://llm.test"), ("ANTHROPIC_API_KEY", MODEL_KEY)]);
         assert_eq!(
-            succeed(claude.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")),
+            run_ok(claude.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")),
             "heard: go on\n"
         );
         assert!(last_request(bed, "llm.test")["messages"].to_string().contains("echo walrus"));

@@ -14,7 +14,8 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     let remote = Remote::new(bed, "github.com/acme/private", "main");
     remote.commit(&[("file", "first\n")]);
     bed.berth_with_input("git connect github.com", GIT_TOKEN).ok();
-    let setup = "cat /proc/sys/kernel/random/uuid > /root/built; curl -sf https://a.test > fetched; echo FROM_SETUP=yes >> $BERTH_ENV";
+    let setup = "cat /proc/sys/kernel/random/uuid > /root/built; curl -sf https://a.test > \
+                 fetched; echo FROM_SETUP=yes >> $BERTH_ENV";
     bed.environment(&format!("--network custom --allow a.test --setup-in-volumes {flags}"), setup);
     bed.berth_with_input("credential add e --name api --host api.test", SECRET).ok();
     let start = format!("-e e --repo {}", remote.url);
@@ -33,7 +34,8 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     // The allowlist.
     let reached = bed.send(
         &first,
-        "for url in https://a.test https://b.test http://b.test:8081 http://192.0.2.1; do curl -s $url; done",
+        "for url in https://a.test https://b.test http://b.test:8081 http://192.0.2.1; do curl -s \
+         $url; done",
     );
     assert!(
         reached.ok().starts_with("hello from a.test")
@@ -77,10 +79,12 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     );
 
     // Suspend and resume, twice, so that a squashed chain is read too.
-    let look = "cat draft ~/kept; readlink link; stat -c '%a %h %y' draft; ls fetched 2>&1 | grep -c 'No such'; git status --short";
+    let look = "cat draft ~/kept; readlink link; stat -c '%a %h %y' draft; ls fetched 2>&1 | grep \
+                -c 'No such'; git status --short";
     bed.send(
         &first,
-        "echo draft > draft; chmod 750 draft; ln draft again; ln -s draft link; rm fetched; sleep 600 &>/dev/null &",
+        "echo draft > draft; chmod 750 draft; ln draft again; ln -s draft link; rm fetched; sleep \
+         600 &>/dev/null &",
     )
     .ok();
     bed.send(&first, &format!("set -e; mkdir ~/unusual; cd ~/unusual; {}", unusual_files())).ok();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::bed::{Bed, Daemon, Ran, Remote, sealed};
+use crate::bed::{Bed, Daemon, Output, Remote, sealed};
 
 fn with_provider(bed: &mut Bed) -> Daemon {
     let account = |name: &str, group: &str| json!({"email": format!("{name}@a.test"), "email_verified": true, "groups": [group]});
@@ -12,16 +12,20 @@ fn with_provider(bed: &mut Bed) -> Daemon {
     );
     bed.write("oidc.secret", "\u{feff}s3cret +/%\r\n");
     let provider = bed.daemon("provider", &bed.console_script("provider.js"));
-    let client = "--oidc-issuer http://localhost:7100 --oidc-client-id berth --oidc-client-secret-file oidc.secret";
+    let client = "--oidc-issuer http://localhost:7100 --oidc-client-id berth \
+                  --oidc-client-secret-file oidc.secret";
     bed.berth(&format!("server --public-url http://a.test {client}"))
         .fails_with("--oidc-member-group");
-    bed.serve(&format!("--public-url http://127.0.0.1:7000 {client} --oidc-scope groups --oidc-owner-group admins --oidc-member-group staff --oidc-member-domain b.test"));
+    bed.serve(&format!(
+        "--public-url http://127.0.0.1:7000 {client} --oidc-scope groups --oidc-owner-group \
+         admins --oidc-member-group staff --oidc-member-domain b.test"
+    ));
     provider
 }
 
 fn run(bed: &Bed, script: &str) {
-    let ran = Ran::of(bed.console_script(script).spawn().unwrap());
-    assert!(ran.status == 0, "{}", ran.stderr);
+    let output = Output::wait(bed.console_script(script).spawn().unwrap());
+    assert!(output.status == 0, "{}", output.stderr);
 }
 
 #[test]
@@ -31,9 +35,10 @@ fn from_sign_in_to_a_pull_request() {
         bed.import_image();
         let _runner = bed.sandbox_runner();
         let remote = Remote::new(bed, "github.com/acme/app", "main");
-        let test = "test(\"signs in\", async ({ page }) => {\n  await page.click(\"#submit\");\n  await sleep(500);\n  expect(page.url()).toBe(home);\n});\n";
+        let test = "test(\"signs in\", async ({ page }) => {\n  await page.click(\"#submit\");\n  \
+                    await sleep(500);\n  expect(page.url()).toBe(home);\n});\n";
         remote.commit(&[("login.test.js", test), ("query.sql", "-- old\n")]);
-        bed.web().github().pages.add(
+        bed.web().github().activity.add(
             "commits/abc/check-runs",
             json!({"name": "build", "conclusion": "success", "html_url": "javascript:alert(4)"}),
         );
@@ -41,7 +46,7 @@ fn from_sign_in_to_a_pull_request() {
         let branch = bed.web().github().pulls[0]["head"]["ref"].as_str().unwrap().to_owned();
         assert!(remote.git(&format!("show {branch}:login.test.js")).contains("waitForURL"));
         assert!(
-            bed.web().requests("a.test").iter().all(|seen| seen.path == "/"),
+            bed.web().requests("a.test").iter().all(|recorded| recorded.path == "/"),
             "the browser loaded nothing from there"
         );
     });

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::bed::{GIT_TOKEN, MODEL_KEY, Remote, Seen, sealed, use_tool, with_berth};
+use crate::bed::{GIT_TOKEN, MODEL_KEY, RecordedRequest, Remote, sealed, use_tool, with_berth};
 
 const SECRET: &str = "marker-7f3a91c5e2";
 
@@ -27,7 +27,7 @@ fn a_credential_is_added_only_over_verified_tls_to_its_own_hosts() {
             bed.web()
                 .requests(host)
                 .iter()
-                .map(|seen| seen.header(name).unwrap_or("none").to_owned())
+                .map(|recorded| recorded.header(name).unwrap_or("none").to_owned())
                 .collect::<Vec<_>>()
         };
         let bearer = &format!("Bearer {SECRET}");
@@ -42,7 +42,8 @@ fn a_credential_is_added_only_over_verified_tls_to_its_own_hosts() {
 
         let intact = "head -c 5M /dev/urandom > f; for v in --http1.1 --http2; do curl -s $v --data-binary @f https://api.test/echo | cmp - f || exit; done";
         bed.send(&session, intact).ok();
-        let strict = "openssl s_client -connect api.test:443 -verify_return_error -x509_strict -verify_hostname api.test -brief < /dev/null";
+        let strict = "openssl s_client -connect api.test:443 -verify_return_error -x509_strict \
+                      -verify_hostname api.test -brief < /dev/null";
         assert!(bed.send(&session, strict).ok().contains("Verification: OK"));
 
         bed.berth("credential remove e api").ok();
@@ -66,7 +67,8 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
         bed.environment(
             "",
             &format!(
-                "{probe} > /from-setup; curl -s -d x https://api.test/reflect/header >> /from-setup"
+                "{probe} > /from-setup; curl -s -d x https://api.test/reflect/header >> \
+                 /from-setup"
             ),
         );
         for (name, flags) in [
@@ -96,13 +98,14 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
         bed.berth_with_input("git connect git.test", GIT_TOKEN).ok();
         bed.berth_with_input("model connect --base-url https://llm.test", MODEL_KEY).ok();
         let look = format!(
-            "{probe} > /from-agent; cat /proc/[0-9]*/environ /run/berth/* > /seen 2>&1; GIT_CURL_VERBOSE=1 git fetch 2>> /seen; cat /from-*"
+            "{probe} > /from-agent; cat /proc/[0-9]*/environ /run/berth/* > /seen 2>&1; \
+             GIT_CURL_VERBOSE=1 git fetch 2>> /seen; cat /from-*"
         );
         let turn = bed.turn(
             &format!("run -e e --repo {}", remote.url),
             &use_tool("Bash", serde_json::json!({"command": look})),
         );
-        for (said, count) in [
+        for (text, count) in [
             ("you sent Bearer ***", 4),
             ("you sent Basic ***", 2),
             ("?key=***", 2),
@@ -110,7 +113,7 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
             ("cannot reach", 2),
             ("cannot get an OAuth token", 2),
         ] {
-            assert_eq!(turn.ok().matches(said).count(), count, "{said}: {turn:?}");
+            assert_eq!(turn.ok().matches(text).count(), count, "{text}: {turn:?}");
         }
         assert!(turn.ok().contains("you sent none"), "setup may only read");
 
@@ -118,8 +121,8 @@ fn no_secret_of_any_kind_is_in_the_sandbox_a_snapshot_the_events_or_the_log() {
             .into_iter()
             .flat_map(|host| bed.web().requests(host));
         let mut markers: Vec<_> = sent
-            .filter_map(|seen| {
-                Some(seen.header("authorization")?.strip_prefix("Basic ")?.to_owned())
+            .filter_map(|recorded| {
+                Some(recorded.header("authorization")?.strip_prefix("Basic ")?.to_owned())
             })
             .collect();
         markers.extend([SECRET, GIT_TOKEN, MODEL_KEY, "access-token-"].map(String::from));
@@ -147,7 +150,8 @@ fn basic_query_and_oauth_credentials_are_sent_and_masked() {
         let add = |flags: &str, secret: &str| {
             bed.berth_with_input(&format!("credential add e {flags}"), secret)
         };
-        let oauth = "--name oauth --host api.test --oauth-token-url https://nodejs.org/token --oauth-client-id app:1 --oauth-scope read";
+        let oauth = "--name oauth --host api.test --oauth-token-url https://nodejs.org/token \
+                     --oauth-client-id app:1 --oauth-scope read";
         add("--name basic --host a.test --basic-user me", "pass:word+1").ok();
         add("--name query --host b.test --query-parameter key", "k&y= secret").ok();
         add(oauth, "client secret").ok();
@@ -163,7 +167,7 @@ fn basic_query_and_oauth_credentials_are_sent_and_masked() {
             Some("Basic bWU6cGFzczp3b3JkKzE=")
         );
         let paths: Vec<_> =
-            bed.web().requests("b.test").into_iter().map(|seen| seen.path).collect();
+            bed.web().requests("b.test").into_iter().map(|recorded| recorded.path).collect();
         assert_eq!(paths, ["/?x=1&key=k%26y%3D%20secret", "/?key=k%26y%3D%20secret"]);
 
         let [grant] = &bed.web().requests("nodejs.org")[..] else {
@@ -184,9 +188,10 @@ fn basic_query_and_oauth_credentials_are_sent_and_masked() {
 
         add(&oauth.replace("/token", "/unauthorized --replace"), "client secret").ok();
         let refused = || {
-            bed.send(&session, "curl -s https://api.test/")
-                .ok()
-                .contains("cannot get an OAuth token from https://nodejs.org/unauthorized: the server answered 401")
+            bed.send(&session, "curl -s https://api.test/").ok().contains(
+                "cannot get an OAuth token from https://nodejs.org/unauthorized: the server \
+                 answered 401",
+            )
         };
         crate::bed::eventually("the running session to get the change", || refused().then_some(()));
         add("--name x --host a.test --basic-user me --header X-Key", "x")
@@ -200,31 +205,39 @@ const BOTOCORE: &str = "
 import json, sys
 from botocore import auth, awsrequest, credentials
 seen = json.loads(sys.argv[1])
-signer = (auth.S3SigV4Auth if seen['service'] == 's3' else auth.SigV4Auth)(credentials.Credentials('AKID', seen['secret']), seen['service'], 'eu-west-1')
-request = awsrequest.AWSRequest(seen['method'], seen['url'], seen['headers'], seen['body'].encode())
+signer = (auth.S3SigV4Auth if seen['service'] == 's3' else \
+                        auth.SigV4Auth)(credentials.Credentials('AKID', seen['secret']), \
+                        seen['service'], 'eu-west-1')
+request = awsrequest.AWSRequest(seen['method'], seen['url'], seen['headers'], \
+                        seen['body'].encode())
 request.context['timestamp'] = seen['headers']['x-amz-date']
 print(signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request))
 ";
 
-pub(crate) fn assert_signed_as_botocore_would(seen: &Seen, service: &str, secret: &str) {
-    let host = &seen.host;
-    let authorization = seen.header("authorization").unwrap();
+pub(crate) fn assert_signed_as_botocore_would(
+    recorded: &RecordedRequest,
+    service: &str,
+    secret: &str,
+) {
+    let host = &recorded.host;
+    let authorization = recorded.header("authorization").unwrap();
     assert!(
         authorization.contains(&format!("/eu-west-1/{service}/aws4_request"))
-            && seen.header("x-amz-security-token").is_none()
+            && recorded.header("x-amz-security-token").is_none()
     );
     let signed =
         authorization.split("SignedHeaders=").nth(1).unwrap().split(',').next().unwrap().split(';');
     let headers: serde_json::Value =
-        signed.map(|name| (name, seen.header(name).unwrap_or(host))).collect();
-    let (url, body) = (format!("https://{host}{}", seen.path), str::from_utf8(&seen.body).unwrap());
-    let request = serde_json::json!({"service": service, "secret": secret, "method": seen.method, "url": url, "headers": headers, "body": body});
-    let expected = crate::bed::succeed(Command::new("/usr/bin/python3").args([
+        signed.map(|name| (name, recorded.header(name).unwrap_or(host))).collect();
+    let (url, body) =
+        (format!("https://{host}{}", recorded.path), str::from_utf8(&recorded.body).unwrap());
+    let request = serde_json::json!({"service": service, "secret": secret, "method": recorded.method, "url": url, "headers": headers, "body": body});
+    let expected = crate::bed::run_ok(Command::new("/usr/bin/python3").args([
         "-c",
         BOTOCORE,
         &request.to_string(),
     ]));
-    assert!(authorization.ends_with(&format!("Signature={}", expected.trim())), "{seen:?}");
+    assert!(authorization.ends_with(&format!("Signature={}", expected.trim())), "{recorded:?}");
 }
 
 #[test]
@@ -233,7 +246,8 @@ fn an_aws_signature_is_the_one_that_botocore_makes() {
         bed.berth("env create e --network none").ok();
         for (host, service) in [("a.test", "s3"), ("b.test", "execute-api")] {
             let flags = format!(
-                "--name {service} --host {host} --aws-access-key-id AKID --aws-region eu-west-1 --aws-service {service}"
+                "--name {service} --host {host} --aws-access-key-id AKID --aws-region eu-west-1 \
+                 --aws-service {service}"
             );
             bed.berth_with_input(&format!("credential add e {flags}"), SECRET).ok();
             let script = format!(
@@ -243,8 +257,8 @@ fn an_aws_signature_is_the_one_that_botocore_makes() {
             );
             bed.shell("-e e", &script).ok();
             assert_eq!(bed.web().requests(host).len(), 3);
-            for seen in bed.web().requests(host) {
-                assert_signed_as_botocore_would(&seen, service, SECRET);
+            for recorded in bed.web().requests(host) {
+                assert_signed_as_botocore_would(&recorded, service, SECRET);
             }
         }
     });

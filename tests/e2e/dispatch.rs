@@ -15,10 +15,10 @@ fn the_repository_and_branch_come_from_the_checkout() {
         remote.git("checkout -b feature");
         remote.commit(&[("file", "feature\n")]);
         remote.git("checkout main");
-        let here = Checkout::of(bed, "here", &remote);
+        let here = Checkout::clone_of(bed, "here", &remote);
         let cloud = |flag| here.berth(&format!("{JSON} {flag}"), &["cat file"]);
         bed.shell(&format!("--repo {}", remote.url), "true").ok();
-        let first = Turn::of(cloud("--remote"));
+        let first = Turn::parse(cloud("--remote"));
         assert_eq!(
             (first.ok(), first.step("checkout")),
             ("first", "cached"),
@@ -32,27 +32,28 @@ fn the_repository_and_branch_come_from_the_checkout() {
             "https://me:secret@git.test/acme/app",
         ] {
             here.sh(&format!("git remote set-url origin {url}"));
-            let ran = cloud("--cloud");
-            assert!(!ran.stderr.contains("will not have"), "{ran:?}");
-            assert_eq!(Turn::of(ran).ok(), "feature", "{url}");
+            let output = cloud("--cloud");
+            assert!(!output.stderr.contains("will not have"), "{output:?}");
+            assert_eq!(Turn::parse(output).ok(), "feature", "{url}");
         }
         assert!(!bed.has_stored("me:secret"));
 
         here.sh("git commit -q --allow-empty -m unpushed; echo edit > file");
-        let ran = cloud("--cloud");
+        let output = cloud("--cloud");
         assert!(
-            ran.stderr.contains("1 unpushed commit") && ran.stderr.contains("uncommitted changes"),
-            "{ran:?}"
+            output.stderr.contains("1 unpushed commit")
+                && output.stderr.contains("uncommitted changes"),
+            "{output:?}"
         );
-        assert_eq!(Turn::of(ran).ok(), "feature");
+        assert_eq!(Turn::parse(output).ok(), "feature");
 
         here.sh(&format!(
             "git remote set-url origin {}; git checkout -q -f --no-track -b local",
             remote.url
         ));
-        let ran = cloud("--cloud");
-        assert!(ran.stderr.contains("local is not pushed"), "{ran:?}");
-        assert_eq!(Turn::of(ran).ok(), "first");
+        let output = cloud("--cloud");
+        assert!(output.stderr.contains("local is not pushed"), "{output:?}");
+        assert_eq!(Turn::parse(output).ok(), "first");
     });
 }
 
@@ -63,7 +64,7 @@ fn the_print_forms_create_and_send_without_waiting() {
         let remote = Remote::connected(bed, "git.test");
         remote.git("tag v1");
         remote.commit(&[("file", "second\n")]);
-        let here = Checkout::of(bed, "here", &remote);
+        let here = Checkout::clone_of(bed, "here", &remote);
         let created =
             here.berth(&format!("{JSON} --environment e --ref v1 -p"), &["cat file"]).json();
         let (id, url) = (created["session_id"].as_str().unwrap(), created["url"].as_str().unwrap());
@@ -101,19 +102,24 @@ fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
         let here = Checkout::new(
             bed,
             "my app",
-            "git init -q; for name in edited removed .env prod.tfvars deploy; do echo old > $name; done
-            git add .; git commit -qm one; git tag -am v1 v1; git branch side; git commit -q --allow-empty -m two
-            echo new > edited; rm removed; echo new > 'added é'; git add added*; echo untracked-secret > notes
-            echo env-secret > .env; echo tf-secret > prod.tfvars; printf -- '-----BEGIN RSA PRIVATE KEY-----\\nkey-secret' > deploy",
+            "git init -q; for name in edited removed .env prod.tfvars deploy; do echo old > \
+             $name; done
+            git add .; git commit -qm one; git tag -am v1 v1; git branch side; git commit -q \
+             --allow-empty -m two
+            echo new > edited; rm removed; echo new > 'added é'; git add added*; echo \
+             untracked-secret > notes
+            echo env-secret > .env; echo tf-secret > prod.tfvars; printf -- '-----BEGIN RSA \
+             PRIVATE KEY-----\\nkey-secret' > deploy",
         );
         let before = here.sh("git status --porcelain; git count-objects; git for-each-ref");
-        let look = "pwd; git log --format=%s; git -c core.quotePath=off status --short; cat .env /set-up-from";
+        let look = "pwd; git log --format=%s; git -c core.quotePath=off status --short; cat .env \
+                    /set-up-from";
         bed.berth("env use e").ok();
-        let ran = here.berth(&format!("{JSON} --cloud"), &[look]);
+        let output = here.berth(&format!("{JSON} --cloud"), &[look]);
         for named in [".env, deploy, prod.tfvars", "does not track them: notes"] {
-            assert!(ran.stderr.contains(named), "{ran:?}");
+            assert!(output.stderr.contains(named), "{output:?}");
         }
-        let session = Turn::of(ran);
+        let session = Turn::parse(output);
         assert_eq!(
             session.ok(),
             "/workspace/local/my-app\ntwo\none\n A \"added é\"\n M edited\n D removed\nold\nnew"
@@ -135,7 +141,7 @@ fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
         assert_eq!(here.sh("git status --porcelain; git count-objects; git for-each-ref"), before);
 
         here.sh("echo newer > edited");
-        let again = Turn::of(here.berth(&format!("run {JSON} --repo ."), &["cat /set-up-from"]));
+        let again = Turn::parse(here.berth(&format!("run {JSON} --repo ."), &["cat /set-up-from"]));
         assert_eq!(
             (again.ok(), again.step("setup")),
             ("newer", "done"),
@@ -145,7 +151,7 @@ fn an_upload_has_history_and_edits_and_leaves_out_what_may_be_secret() {
         let shallow =
             Checkout::new(bed, "shallow", "git clone -q --depth 1 \"file://$PWD/../my app\" .");
         assert_eq!(
-            Turn::of(shallow.berth(&format!("{JSON} --cloud"), &["git log --format=%s"])).ok(),
+            Turn::parse(shallow.berth(&format!("{JSON} --cloud"), &["git log --format=%s"])).ok(),
             "two"
         );
 

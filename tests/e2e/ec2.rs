@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::bed::{Bed, Ec2, GATE, Ran, Turn, await_value, eventually, sealed};
+use crate::bed::{Bed, Ec2, GATE, Output, Turn, await_value, eventually, sealed};
 use crate::conformance;
 
 const TEMPLATE: &str = "--launch-template runners";
@@ -44,19 +44,22 @@ fn instances_conform_and_a_spot_notice_drains_one() {
         }
         let user_data =
             String::from_utf8(BASE64_STANDARD.decode(&launch["UserData"]).unwrap()).unwrap();
-        assert!(!user_data.contains(&bed.read("default.secret")));
+        assert!(!user_data.contains(&bed.await_file("default.secret")));
         bed.write("used", user_data.split('\'').nth(1).unwrap());
         bed.berth(
-            "self-hosted-runner --isolation container --health-port 0 --data-dir other --environment-secret-file used",
+            "self-hosted-runner --isolation container --health-port 0 --data-dir other \
+             --environment-secret-file used",
         )
         .fails_with("already");
 
         let session = bed.shell("", "true");
-        let turn =
-            bed.begin(&format!("send {}", session.session_id), "echo unfinished > file; sleep 777");
+        let turn = bed.start_turn(
+            &format!("send {}", session.session_id),
+            "echo unfinished > file; sleep 777",
+        );
         bed.await_process("sleep 777");
         ec2.cloud().has_spot_notice = true;
-        assert_ne!(Turn::of(Ran::of(turn)).exit_code, Some(0));
+        assert_ne!(Turn::parse(Output::wait(turn)).exit_code, Some(0));
         ec2.await_no_instances();
         ec2.cloud().has_spot_notice = false;
         assert_eq!(bed.send(&session, "cat file").ok(), "unfinished");
@@ -64,7 +67,7 @@ fn instances_conform_and_a_spot_notice_drains_one() {
 }
 
 #[test]
-fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
+fn no_capacity_falls_back_throttling_backs_off_errors_block_and_orphans_end() {
     with_ec2("default", |bed, ec2| {
         let subnets = ec2.subnets();
         let choices = format!(
@@ -77,7 +80,7 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
         bed.berth("env create e --agent shell --idle-timeout 1s").ok();
         let detached = || bed.turn("run -e e --detach", "true").session_id;
         let take_launches = |session: &str, count: usize| {
-            await_value("the launches", || ec2.cloud().launches.len(), |seen| *seen >= count);
+            await_value("the launches", || ec2.cloud().launches.len(), |so_far| *so_far >= count);
             bed.await_state(session, "suspended");
             ec2.await_no_instances();
             let launches = std::mem::take(&mut ec2.cloud().launches);
@@ -86,7 +89,7 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
         };
 
         ec2.cloud().refusals = vec![(500, "InsufficientInstanceCapacity"); 5];
-        ec2.cloud().loses_answer = true;
+        ec2.cloud().loses_response = true;
         let launches = take_launches(&detached(), 7);
         let choice = |launch: &crate::bed::Form| {
             let subnet = subnets.iter().position(|subnet| *subnet == launch["SubnetId"]).unwrap();
@@ -130,13 +133,13 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
         take_launches(&session, 2);
 
         // Two sessions are held in their turns, so the third has to wait for an instance to end.
-        let turns = [(); 3].map(|()| bed.begin("run -e e", GATE));
+        let turns = [(); 3].map(|()| bed.start_turn("run -e e", GATE));
         bed.await_gate(2);
         for _ in &turns {
             bed.open_gate();
         }
         for turn in turns {
-            Ran::of(turn).ok();
+            Output::wait(turn).ok();
         }
         assert_eq!(ec2.cloud().peak, 2);
         ec2.await_no_instances();
@@ -148,15 +151,18 @@ fn shortages_fall_back_throttling_backs_off_refusals_block_and_orphans_end() {
         // An orphan that release 0.1.0 launched.
         let fleet = ec2.cloud().launches[0]["TagSpecification.1.Tag.2.Value"].clone();
         let tags = format!(
-            "ResourceType=instance Tag.1.Key=berth/fleet Tag.1.Value={fleet} Tag.2.Key=berth/order Tag.2.Value=old"
+            "ResourceType=instance Tag.1.Key=berth/fleet Tag.1.Value={fleet} \
+             Tag.2.Key=berth/order Tag.2.Value=old"
         );
         let tags: String =
             tags.split(' ').map(|field| format!("&TagSpecification.1.{field}")).collect();
-        let old = ec2
-            .ask(&format!("Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners{tags}"));
+        let old = ec2.query(&format!(
+            "Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.\
+             LaunchTemplateName=runners{tags}"
+        ));
         assert!(old.contains("berth/order"), "{old}");
         bed.berth(&format!("session delete {session}")).ok();
-        ec2.ask(
+        ec2.query(
             "Action=RunInstances&MinCount=1&MaxCount=1&LaunchTemplate.LaunchTemplateName=runners",
         );
         // Its order expires now.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Ran, sealed};
+use crate::bed::{Bed, Output, sealed};
 
 fn names(environments: Value) -> Value {
     environments.as_array().unwrap().iter().map(|environment| environment["name"].clone()).collect()
@@ -117,7 +117,7 @@ fn a_member_sees_only_their_own_and_what_is_shared() {
         let session = bed.shell("", "true").session_id;
         let token = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
         let member = |line: &str| {
-            Ran::of(
+            Output::wait(
                 bed.command(line, &[])
                     .env("BERTH_URL", bed.api().0)
                     .env("BERTH_TOKEN", &token)

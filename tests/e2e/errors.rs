@@ -2,15 +2,22 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Ran, sealed};
+use crate::bed::{Bed, Output, sealed};
 
 /// Runs the command with JSON output, and checks that stdout is one object with this code.
 #[track_caller]
 fn assert_fails(bed: &Bed, line: &str, status: i32, code: &str) -> Value {
-    let ran = bed.berth(&format!("{line} --output-format json"));
-    let printed = ran.json();
-    assert_eq!((ran.status, printed["code"].as_str()), (status, Some(code)), "{line}: {ran:#?}");
-    assert!(printed["error"].as_str().is_some_and(|error| !error.is_empty()), "{line}: {ran:#?}");
+    let output = bed.berth(&format!("{line} --output-format json"));
+    let printed = output.json();
+    assert_eq!(
+        (output.status, printed["code"].as_str()),
+        (status, Some(code)),
+        "{line}: {output:#?}"
+    );
+    assert!(
+        printed["error"].as_str().is_some_and(|error| !error.is_empty()),
+        "{line}: {output:#?}"
+    );
     printed
 }
 
@@ -68,10 +75,10 @@ fn the_result_of_a_failed_turn_has_its_error_and_code() {
         let id = succeeded["session_id"].as_str().unwrap();
         assert_eq!(assert_fails(bed, "send last false", 1, "command_failed")["session_id"], id);
 
-        let sleeping = bed.begin("send last", "sleep 1001");
+        let sleeping = bed.start_turn("send last", "sleep 1001");
         bed.await_process("sleep 1001");
         bed.berth("session archive last").ok();
-        let lost = Ran::of(sleeping).json();
+        let lost = Output::wait(sleeping).json();
         assert_eq!(lost["code"], bed.events(id, "turn_lost")[0]["code"], "{lost}");
         assert_eq!(assert_fails(bed, "--cloud last -p true", 1, "session_archived")["ok"], false);
 

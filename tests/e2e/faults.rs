@@ -12,13 +12,15 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::bed::{Bed, Disk, Link, Ran, Runner, eventually, sealed};
+use crate::bed::{Bed, Disk, Link, Output, Runner, eventually, sealed};
 
 const SERVER_FLAGS: &str = "--lease-period 2s";
 
 /// From the start of each sandbox, this tells a.test which copy of the session it is.
 const BEACON: &str = "copy=$(cat /proc/sys/kernel/random/uuid)
-    setsid bash -c \"while sleep 0.1; do curl -sm1 http://a.test/copy/$CLAUDE_CODE_REMOTE_SESSION_ID/$copy; done\" &>/dev/null &";
+    setsid bash -c \"while sleep 0.1; \
+                      do curl -sm1 http://a.test/copy/$CLAUDE_CODE_REMOTE_SESSION_ID/$copy; \
+                      done\" &>/dev/null &";
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -88,7 +90,7 @@ fn no_fault_loses_a_finished_turn_or_runs_one_twice() {
             let (fault, phase) = (faults[round % 8], PHASES[(round + round / 8) % 4]);
             eprintln!("fault {} of seed {seed}: {fault:?} in {phase:?}", round + 1);
             trial.enter(phase);
-            trial.inflict(fault);
+            trial.inject(fault);
             trial.check();
             if trial.random.u8(..6) == 0 {
                 trial.end_session();
@@ -140,7 +142,8 @@ impl<'a> Trial<'a> {
             .session
             .as_ref()
             .map_or("run -e e --detach".into(), |id| format!("send {id} --detach"));
-        self.pending.push((self.bed.begin(&line, &script(self.messages)), Some(self.messages)));
+        self.pending
+            .push((self.bed.start_turn(&line, &script(self.messages)), Some(self.messages)));
         if self.session.is_none() {
             self.collect();
         }
@@ -150,22 +153,22 @@ impl<'a> Trial<'a> {
     /// A command that fails has acknowledged nothing, and is owed nothing.
     fn collect(&mut self) {
         for (command, message) in self.pending.drain(..) {
-            let ran = Ran::of(command);
-            if let Some(message) = message.filter(|_| ran.status == 0) {
+            let output = Output::wait(command);
+            if let Some(message) = message.filter(|_| output.status == 0) {
                 self.acknowledged.push(message);
-                self.session = Some(ran.json()["session_id"].as_str().unwrap().to_owned());
+                self.session = Some(output.json()["session_id"].as_str().unwrap().to_owned());
             }
         }
     }
 
-    fn heard(&self, path: &str) -> usize {
-        self.bed.web().requests("a.test").iter().filter(|seen| seen.path == path).count()
+    fn count_requests(&self, path: &str) -> usize {
+        self.bed.web().requests("a.test").iter().filter(|recorded| recorded.path == path).count()
     }
 
     /// On a busy machine a lease can run out by itself, and the fault then comes at another point.
-    fn wait_to_hear(&self, path: &str) {
+    fn await_request(&self, path: &str) {
         let deadline = Instant::now() + Duration::from_secs(20);
-        while self.heard(path) == 0 && Instant::now() < deadline {
+        while self.count_requests(path) == 0 && Instant::now() < deadline {
             sleep(Duration::from_millis(2));
         }
     }
@@ -178,8 +181,8 @@ impl<'a> Trial<'a> {
         let message = self.send();
         let longest_ms = match phase {
             Phase::Start => 300,
-            Phase::Turn => (self.wait_to_hear(&format!("/began/{message}")), 120).1,
-            Phase::Checkpoint => (self.wait_to_hear(&format!("/ended/{message}")), 80).1,
+            Phase::Turn => (self.await_request(&format!("/began/{message}")), 120).1,
+            Phase::Checkpoint => (self.await_request(&format!("/ended/{message}")), 80).1,
             Phase::Suspend => {
                 let id = self.settle()["session_id"].as_str().unwrap().to_owned();
                 self.pending
@@ -191,8 +194,10 @@ impl<'a> Trial<'a> {
     }
 
     /// A message is sent during the fault, and half of the faults outlast a lease.
-    fn inflict(&mut self, fault: Fault) {
-        let at = usize::from(self.runners[1].0.last_at_work() > self.runners[0].0.last_at_work());
+    fn inject(&mut self, fault: Fault) {
+        let at = usize::from(
+            self.runners[1].0.last_lease_request() > self.runners[0].0.last_lease_request(),
+        );
         let (runner, disk) = &mut self.runners[at];
         match fault {
             Fault::KillServer => self.bed.kill_server(),
@@ -258,7 +263,7 @@ impl<'a> Trial<'a> {
                 (1..=self.messages).find(|message| sent["text"] == script(*message))
             {
                 assert!(
-                    self.heard(&format!("/began/{message}")) <= started.len(),
+                    self.count_requests(&format!("/began/{message}")) <= started.len(),
                     "{message} ran again: {events:#?}"
                 );
                 let status = finished.first().map(|event| event["exit_code"].as_i64().unwrap());
@@ -291,13 +296,13 @@ impl<'a> Trial<'a> {
             outcomes.iter().filter(|(_, status)| **status == Some(0)).map(|(one, _)| one).collect();
         let sums: String =
             finished.iter().map(|message| format!("md5sum --quiet -c /sum{message}; ")).collect();
-        let look = eventually("a turn that is not lost", || {
+        let survey = eventually("a turn that is not lost", || {
             let turn = self.bed.turn(&format!("send {id}"), &format!("set -e; {sums} cat /log"));
             let is_lost =
                 turn.error.as_ref().is_some_and(|error| error.contains("stopped answering"));
             (!is_lost).then_some(turn)
         });
-        let logged: Vec<u32> = look.ok().lines().map(|line| line.parse().unwrap()).collect();
+        let logged: Vec<u32> = survey.ok().lines().map(|line| line.parse().unwrap()).collect();
         for (message, status) in &outcomes {
             let times = logged.iter().filter(|logged| *logged == message).count();
             assert!(
@@ -311,8 +316,9 @@ impl<'a> Trial<'a> {
     fn check_copies(&self) {
         let requests = self.bed.web().requests("a.test");
         let mut copies = BTreeMap::<_, Vec<_>>::new();
-        for (session, copy) in
-            requests.iter().filter_map(|seen| seen.path.strip_prefix("/copy/")?.split_once('/'))
+        for (session, copy) in requests
+            .iter()
+            .filter_map(|recorded| recorded.path.strip_prefix("/copy/")?.split_once('/'))
         {
             let order = copies.entry(session).or_default();
             if order.last() != Some(&copy) {
@@ -330,14 +336,14 @@ impl<'a> Trial<'a> {
         // The server, and each runner with its two helpers.
         let is_clean = || {
             self.bed.processes().len() == 7
-                && self.runners.iter().all(|(runner, _)| runner.remains().is_empty())
+                && self.runners.iter().all(|(runner, _)| runner.leftovers().is_empty())
         };
         let deadline = Instant::now() + Duration::from_secs(60);
         while !is_clean() {
-            let remains = self.runners.each_ref().map(|(runner, _)| runner.remains());
+            let leftovers = self.runners.each_ref().map(|(runner, _)| runner.leftovers());
             assert!(
                 Instant::now() < deadline,
-                "orphans remain: {:#?} {remains:#?}",
+                "orphans remain: {:#?} {leftovers:#?}",
                 self.bed.processes()
             );
             sleep(Duration::from_millis(50));

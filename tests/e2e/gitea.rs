@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use crate::bed::{Bed, ORDINARY_USER, Ran, eventually, fixture, succeed, with_berth};
+use crate::bed::{Bed, ORDINARY_USER, Output, eventually, fixture, run_ok, with_berth};
 
 const SITE: &str = "https://git.test:3000";
 
@@ -14,7 +14,7 @@ fn gitea(bed: &Bed, line: &str) -> Command {
     command
 }
 
-fn api(bed: &Bed, route: &str, body: Option<&str>) -> Ran {
+fn api(bed: &Bed, route: &str, body: Option<&str>) -> Output {
     let mut curl = bed.program("curl");
     curl.args([
         "-sf",
@@ -24,26 +24,32 @@ fn api(bed: &Bed, route: &str, body: Option<&str>) -> Ran {
         "acme:a-long-password",
         &format!("{SITE}/api/v1{route}"),
     ]);
-    Ran::of(curl.args(body.iter().flat_map(|body| ["--json", body])).spawn().unwrap())
+    Output::wait(curl.args(body.iter().flat_map(|body| ["--json", body])).spawn().unwrap())
 }
 
 #[test]
 fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves() {
     with_berth(|bed| {
         let scratch = bed.scratch.display();
-        bed.write("gitea/custom/conf/app.ini", format!(
-            "RUN_USER = nobody\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[cron]\nENABLED = false\n[server]\n\
-            PROTOCOL = https\nROOT_URL = {SITE}\nHTTP_ADDR = 127.0.0.1\nCERT_FILE = {scratch}/server.crt\nKEY_FILE = {scratch}/server.key\n\
-            LFS_START_SERVER = true\nDISABLE_SSH = true\nOFFLINE_MODE = true\n"
-        ));
+        bed.write(
+            "gitea/custom/conf/app.ini",
+            format!(
+                "RUN_USER = nobody\n[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = \
+                 true\n[cron]\nENABLED = false\n[server]\nPROTOCOL = https\nROOT_URL = \
+                 {SITE}\nHTTP_ADDR = 127.0.0.1\nCERT_FILE = {scratch}/server.crt\nKEY_FILE = \
+                 {scratch}/server.key\nLFS_START_SERVER = true\nDISABLE_SSH = true\nOFFLINE_MODE \
+                 = true\n"
+            ),
+        );
         std::fs::copy(fixture("conda/bin/gitea"), bed.scratch.join("gitea/gitea")).unwrap();
-        succeed(Command::new("chown").args(["-R", "nobody"]).arg(bed.scratch.join("gitea")));
-        succeed(&mut gitea(bed, "migrate"));
-        succeed(&mut gitea(
+        run_ok(Command::new("chown").args(["-R", "nobody"]).arg(bed.scratch.join("gitea")));
+        run_ok(&mut gitea(bed, "migrate"));
+        run_ok(&mut gitea(
             bed,
-            "admin user create --admin --username acme --password a-long-password --email acme@git.test",
+            "admin user create --admin --username acme --password a-long-password --email \
+             acme@git.test",
         ));
-        let token = succeed(&mut gitea(
+        let token = run_ok(&mut gitea(
             bed,
             "admin user generate-access-token --username acme --scopes all --raw",
         ));
@@ -64,17 +70,22 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
         let main = api(bed, "/repos/acme/app/git/refs/heads/main", None).ok();
 
         let work = format!(
-            "set -e; git lfs install; git lfs track '*.bin'; seq 100000 > a.bin; git submodule add {SITE}/acme/lib lib
-            git add .; git commit -qm work; for n in {{1..55}}; do git commit -q --allow-empty -m $n; done
+            "set -e; git lfs install; git lfs track '*.bin'; seq 100000 > a.bin; git submodule \
+             add {SITE}/acme/lib lib
+            git add .; git commit -qm work; for n in {{1..55}}; do git commit -q --allow-empty -m \
+             $n; done
             GIT_TRACE=1 GIT_CURL_VERBOSE=1 LFS_DEBUG_HTTP=1 git push -q; git branch --show-current"
         );
         let first = bed.shell(&flags, &work);
         let branch = first.ok().lines().last().unwrap();
         for version in [0, 2] {
             let use_it = format!(
-                "set -e; git config --global protocol.version {version}; git rev-parse --is-shallow-repository; head -1 lib/README.md
-                git lfs install >/dev/null; git lfs pull; seq 100000 | cmp - a.bin; git commit -q --allow-empty -m more; git push -q &>/dev/null
-                git fetch -q; git clone -q --recurse-submodules -b {branch} {SITE}/acme/app /again >/dev/null; git tag v1"
+                "set -e; git config --global protocol.version {version}; git rev-parse \
+                 --is-shallow-repository; head -1 lib/README.md
+                git lfs install >/dev/null; git lfs pull; seq 100000 | cmp - a.bin; git commit -q \
+                 --allow-empty -m more; git push -q &>/dev/null
+                git fetch -q; git clone -q --recurse-submodules -b {branch} {SITE}/acme/app /again \
+                 >/dev/null; git tag v1"
             );
             let session = bed.shell(&format!("{flags} --ref {branch}"), &use_it);
             assert_eq!(session.ok(), "false\n# lib");

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::bed::{Bed, GIT_TOKEN, Remote, Turn, succeed, with_berth};
+use crate::bed::{Bed, GIT_TOKEN, Remote, Turn, run_ok, with_berth};
 
 /// A session with gh on `acme/private`. The token also opens `acme/private-other`.
 fn session_on(bed: &Bed, host: &str) -> Turn {
@@ -14,7 +14,7 @@ fn session_on(bed: &Bed, host: &str) -> Turn {
     bed.berth_with_input(&format!("git connect {host}"), GIT_TOKEN).ok();
     bed.environment("--network custom --allow mirror.test", &bed.offer_program("gh"));
     bed.write("build/1_Test.txt", "2026-01-01T00:00:00Z the walrus test failed\n");
-    succeed(
+    run_ok(
         Command::new("python3")
             .args(["-m", "zipfile", "-c", "mirror/logs.zip", "build"])
             .current_dir(&bed.scratch),
@@ -27,12 +27,13 @@ fn session_on(bed: &Bed, host: &str) -> Turn {
     session
 }
 
-fn gh_does_a_days_work(bed: &Bed, host: &str) {
+fn assert_gh_commands_work(bed: &Bed, host: &str) {
     let session = session_on(bed, host);
     let mut failures = Vec::new();
     for (command, expected) in [
         (
-            "gh pr create --title 'Mend it' --body 'Mends \"it\"' --label bug --assignee octo --reviewer octo",
+            "gh pr create --title 'Mend it' --body 'Mends \"it\"' --label bug --assignee octo \
+             --reviewer octo",
             "/pull/3",
         ),
         ("gh pr view", "Mends \"it\""),
@@ -68,7 +69,8 @@ fn gh_does_a_days_work(bed: &Bed, host: &str) {
             "It drips",
         ),
         (
-            "gh issue close 4 --reason completed && gh issue reopen 4 && gh issue lock 4 && gh issue pin 4",
+            "gh issue close 4 --reason completed && gh issue reopen 4 && gh issue lock 4 && gh \
+             issue pin 4",
             "Reopened",
         ),
     ] {
@@ -84,12 +86,12 @@ fn gh_does_a_days_work(bed: &Bed, host: &str) {
 
 #[test]
 fn gh_works_on_github_com() {
-    with_berth(|bed| gh_does_a_days_work(bed, "github.com"));
+    with_berth(|bed| assert_gh_commands_work(bed, "github.com"));
 }
 
 #[test]
 fn gh_works_on_github_enterprise() {
-    with_berth(|bed| gh_does_a_days_work(bed, "git.test"));
+    with_berth(|bed| assert_gh_commands_work(bed, "git.test"));
 }
 
 #[test]
@@ -125,7 +127,7 @@ fn gh_can_neither_merge_nor_reach_another_repository() {
             !bed.web()
                 .requests("api.github.com")
                 .iter()
-                .any(|seen| seen.json()["query"].to_string().contains("mergePull"))
+                .any(|recorded| recorded.json()["query"].to_string().contains("mergePull"))
         );
         bed.send(&session, &comment("acme/private/1")).ok();
     });

@@ -6,10 +6,10 @@ use std::process::Command;
 use jiff::SignedDuration;
 use serde_json::json;
 
-use crate::bed::{Bed, Hook, Ran, Remote, eventually, example, succeed, with_berth};
+use crate::bed::{Bed, Output, Remote, Webhook, eventually, example_payloads, run_ok, with_berth};
 
 fn curl(bed: &Bed, arguments: &[&str]) -> String {
-    succeed(
+    run_ok(
         Command::new("curl")
             .args(["-sL", "--cacert", "ca.crt"])
             .args(arguments)
@@ -41,7 +41,7 @@ fn in_browser(bed: &Bed, line: &str) -> String {
     if let Some((action, manifest)) = attribute("action").zip(attribute("value")) {
         curl(bed, &["--data-urlencode", &format!("manifest={manifest}"), &action]);
     }
-    Ran::of(command).ok()
+    Output::wait(command).ok()
 }
 
 /// Returns the flags that attach each repository.
@@ -122,7 +122,7 @@ fn a_token_is_for_one_repository_that_a_linked_user_can_reach() {
 
         let member = bed.json("user add member@a.test")["token"].as_str().unwrap().to_owned();
         let as_member = |line: &str| {
-            Ran::of(bed.command(line, &[]).env("BERTH_TOKEN", &member).spawn().unwrap())
+            Output::wait(bed.command(line, &[]).env("BERTH_TOKEN", &member).spawn().unwrap())
         };
         as_member(&format!("run --agent shell {private} true"))
             .fails_with("until you link your account");
@@ -167,11 +167,13 @@ fn the_apps_events_reach_only_those_who_can_see_the_repository() {
             .as_str()
             .unwrap()
             .replace("https://berth.test", &bed.api().0);
-        let hook = Hook { url, secret: "app_hook_secret".into() };
+        let hook = Webhook { url, secret: "app_hook_secret".into() };
         bed.shell_routine(&format!("hidden {hidden} --on issues --anyone"), "true");
         bed.shell_routine(&format!("seen {reachable} --on issues"), "basename $PWD");
-        let mut opened =
-            example("issues").into_iter().find(|payload| payload["action"] == "opened").unwrap();
+        let mut opened = example_payloads("issues")
+            .into_iter()
+            .find(|payload| payload["action"] == "opened")
+            .unwrap();
         for name in ["acme/private-board", "acme/private"] {
             opened["repository"]["full_name"] = json!(name);
             hook.deliver(&opened);

@@ -8,7 +8,7 @@ use crate::bed::{Bed, Remote, eventually, with_pool};
 
 /// What `env > NAME` wrote.
 pub(crate) fn variables(bed: &Bed, name: &str) -> BTreeMap<String, String> {
-    bed.read(name)
+    bed.await_file(name)
         .lines()
         .filter_map(|line| line.split_once('='))
         .map(|(name, value)| (name.into(), value.into()))
@@ -36,28 +36,28 @@ fn a_wrapper_sets_the_agent_up_and_may_redirect_and_outlive_it() {
             bed.shell("-e p", "echo $MINTED $STARTED [$CCR_SESSION_ACCOUNT_EMAIL] $(ulimit -n)");
         assert_eq!(session.ok(), "owner@localhost owner@localhost [] 333");
 
-        let (seen, id) = (variables(bed, "seen"), &session.session_id);
-        let token = &seen["CLAUDE_CODE_SESSION_ACCESS_TOKEN"];
-        assert_eq!(seen["CLAUDE_CODE_REMOTE_SESSION_ID"], id.replace("session_", "cse_"));
+        let (hook_env, id) = (variables(bed, "seen"), &session.session_id);
+        let token = &hook_env["CLAUDE_CODE_SESSION_ACCESS_TOKEN"];
+        assert_eq!(hook_env["CLAUDE_CODE_REMOTE_SESSION_ID"], id.replace("session_", "cse_"));
         assert_eq!(
-            format!("session_{}", seen["CLAUDE_CODE_REMOTE_SESSION_UUID"].replace('-', "")),
+            format!("session_{}", hook_env["CLAUDE_CODE_REMOTE_SESSION_UUID"].replace('-', "")),
             *id
         );
         assert_eq!(
-            [&seen["CCR_SESSION_ACCOUNT_EMAIL"], &seen["CLAUDE_RUNNER_CLIENT_PLATFORM"]],
+            [&hook_env["CCR_SESSION_ACCOUNT_EMAIL"], &hook_env["CLAUDE_RUNNER_CLIENT_PLATFORM"]],
             ["owner@localhost", "claude_code_cli"]
         );
         assert!(
-            seen["ANTHROPIC_BASE_URL"].starts_with(&bed.api().0)
-                && seen["CLAUDE_CODE_OAUTH_TOKEN"] == *token
+            hook_env["ANTHROPIC_BASE_URL"].starts_with(&bed.api().0)
+                && hook_env["CLAUDE_CODE_OAUTH_TOKEN"] == *token
         );
         let files = format!(
             "test -d {}; cat {} tokens/{id}.jwt",
-            seen["CLAUDE_CONFIG_DIR"], seen["CLAUDE_SESSION_INGRESS_TOKEN_FILE"]
+            hook_env["CLAUDE_CONFIG_DIR"], hook_env["CLAUDE_SESSION_INGRESS_TOKEN_FILE"]
         );
         assert_eq!(bed.sh(&files).ok(), token.repeat(2));
         bed.suspend(id);
-        assert_eq!(bed.read("trap"), "torn down");
+        assert_eq!(bed.await_file("trap"), "torn down");
     });
 }
 
@@ -119,12 +119,12 @@ fn a_checkout_hook_takes_the_place_of_the_clone() {
         );
         bed.suspend(&session.session_id);
 
-        let (seen, after) = (variables(bed, "seen"), variables(bed, "after"));
+        let (hook_env, after) = (variables(bed, "seen"), variables(bed, "after"));
         assert_eq!(
-            [&seen["CLAUDE_RUNNER_REPO_URL"], &seen["CLAUDE_RUNNER_REPO_REF"]],
+            [&hook_env["CLAUDE_RUNNER_REPO_URL"], &hook_env["CLAUDE_RUNNER_REPO_REF"]],
             ["git@inner.test:acme/app.git", "v1"]
         );
-        for hook in [&seen, &after] {
+        for hook in [&hook_env, &after] {
             assert_eq!(
                 [&hook["CLAUDE_RUNNER_SESSION_ID"], &hook["CLAUDE_RUNNER_API_BASE_URL"]],
                 [&session.session_id, &bed.api().0]
@@ -136,10 +136,10 @@ fn a_checkout_hook_takes_the_place_of_the_clone() {
             assert_eq!(hook["CLAUDE_RUNNER_CLIENT_PLATFORM"], "claude_code_cli");
         }
         assert!(
-            bed.read("left").starts_with("tagged\nedit\nThe session left")
-                && !seen.contains_key("CLAUDE_RUNNER_CLAUDE_BIN")
+            bed.await_file("left").starts_with("tagged\nedit\nThe session left")
+                && !hook_env.contains_key("CLAUDE_RUNNER_CLAUDE_BIN")
         );
-        assert!(!std::path::Path::new(&seen["CLAUDE_RUNNER_CHECKOUT_PATH"]).exists());
+        assert!(!std::path::Path::new(&hook_env["CLAUDE_RUNNER_CHECKOUT_PATH"]).exists());
 
         bed.shell("-e p --repo https://git.test/acme/other", "true")
             .fails_with(125, "status 4: the mirror lacks it");
@@ -159,7 +159,8 @@ fn a_checkout_hook_takes_the_place_of_the_clone() {
 #[test]
 fn a_hook_that_hangs_is_killed_with_its_whole_tree() {
     with_pool("", |bed| {
-        let hang = "trap '' TERM; (setsid sleep 1001 &>/dev/null &); env -i setsid sleep 1002 & sleep 1003";
+        let hang = "trap '' TERM; (setsid sleep 1001 &>/dev/null &); env -i setsid sleep 1002 & \
+                    sleep 1003";
         bed.script("hooks/post-session", hang);
         bed.script("hooks/checkout", hang);
         bed.berth("env update p --setup-timeout 2s").ok();
@@ -234,7 +235,8 @@ fn the_runner_and_its_sessions_get_a_changing_proxy_authorization() {
                 (bed.write("wanted", value), bed.write("token", format!("{value}\r\n")))
             };
             rotate("Bearer first-value");
-            let line = "self-hosted-runner --api-url http://api.test:7000 --environment-secret-file p.secret --base-dir w --health-port 0";
+            let line = "self-hosted-runner --api-url http://api.test:7000 \
+                        --environment-secret-file p.secret --base-dir w --health-port 0";
             let mut command = bed.command(line, &[flag, value]);
             command.envs(
                 ["HTTPS_PROXY", "http_proxy", "ALL_PROXY"]
@@ -246,7 +248,7 @@ fn the_runner_and_its_sessions_get_a_changing_proxy_authorization() {
             assert_eq!(session.ok(), "hello from a.test\nhello from b.test\n[]");
             rotate("Bearer second-value");
             assert_eq!(bed.send(&session, "curl -s https://a.test").ok(), "hello from a.test");
-            let passed = bed.read("passed");
+            let passed = bed.await_file("passed");
             assert!(
                 passed.contains("a.test:443")
                     && passed.contains("http://api.test:7000/v1/runner/claim"),

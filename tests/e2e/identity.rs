@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, MODEL_KEY, Ran, Turn, eventually, fixture, with_pool};
+use crate::bed::{Bed, MODEL_KEY, Output, Turn, eventually, fixture, with_pool};
 
 const PYJWT: &str = r#"import json, sys, jwt
 keys, audience, token = sys.argv[1:]
@@ -16,7 +16,7 @@ const checked = await jwtVerify(token, createRemoteJWKSet(new URL(keys)), {algor
 console.log(JSON.stringify(checked.payload));"#;
 
 /// What each of the two libraries makes of a token.
-fn verified(bed: &Bed, audience: &str, token: &str) -> [Ran; 2] {
+fn verified(bed: &Bed, audience: &str, token: &str) -> [Output; 2] {
     let arguments = [
         &format!("{}/v1/code/.well-known/jwks.json", bed.api().0),
         audience,
@@ -29,7 +29,7 @@ fn verified(bed: &Bed, audience: &str, token: &str) -> [Ran; 2] {
         .args(arguments)
         .current_dir(fixture("jose"))
         .spawn();
-    [python, node].map(|child| Ran::of(child.unwrap()))
+    [python, node].map(|child| Output::wait(child.unwrap()))
 }
 
 fn token(bed: &Bed, session: &Turn) -> String {
@@ -39,7 +39,8 @@ fn token(bed: &Bed, session: &Turn) -> String {
 fn status(bed: &Bed, token: &str, request: &str) -> String {
     let (method, path) = request.split_once(' ').unwrap();
     bed.sh(&format!(
-        "curl -so answer -w '%{{http_code}}' -H 'Authorization: Bearer {token}' -X {method} $BERTH_URL{path}"
+        "curl -so answer -w '%{{http_code}}' -H 'Authorization: Bearer {token}' -X {method} \
+         $BERTH_URL{path}"
     ))
     .ok()
 }
@@ -54,14 +55,14 @@ fn a_token_verifies_with_pyjwt_and_jose_across_a_rotation() {
         bed.berth("pool rotate-token-key").ok();
         let new = token(bed, &bed.shell("-e p", "true"));
         assert_ne!(old.split('.').next(), new.split('.').next(), "they name different keys");
-        assert!(verified(bed, &pool, &new).iter().all(|ran| ran.status == 0));
+        assert!(verified(bed, &pool, &new).iter().all(|output| output.status == 0));
         assert!(
             verified(bed, "ccpool_other", &old)
                 .iter()
-                .all(|ran| ran.status != 0 && ran.stderr.to_lowercase().contains("aud"))
+                .all(|output| output.status != 0 && output.stderr.to_lowercase().contains("aud"))
         );
 
-        let [claims, same] = verified(bed, &pool, &old).map(|ran| ran.json());
+        let [claims, same] = verified(bed, &pool, &old).map(|output| output.json());
         let (owner, runner) = (
             &bed.json("user list")[0]["user_id"],
             bed.json("pool show p")["runners"][0]["runner_id"].clone(),
@@ -115,7 +116,7 @@ fn a_token_opens_only_its_own_routes_and_only_while_its_session_is_on_the_runner
         let document: Value = bed.sh("curl -s $BERTH_URL/openapi.json").json();
         let mut opened = Vec::new();
         for (path, item) in document["paths"].as_object().unwrap() {
-            let own = path
+            let filled = path
                 .replace("{id}", &session.session_id)
                 .replace("{session}", &session.session_id)
                 .replace("{epoch}", "1");
@@ -126,7 +127,8 @@ fn a_token_opens_only_its_own_routes_and_only_while_its_session_is_on_the_runner
                 .filter(|(_, route)| route["security"].is_null())
                 .map(|(method, _)| method)
             {
-                let request = format!("{} {}", method.to_uppercase(), own.replace(['{', '}'], ""));
+                let request =
+                    format!("{} {}", method.to_uppercase(), filled.replace(['{', '}'], ""));
                 opened.extend((status(bed, &token, &request) != "401").then_some(request));
             }
         }

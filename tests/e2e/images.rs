@@ -6,7 +6,7 @@ use std::process::Command;
 use berth_protocol::Digest;
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, eventually, sealed, succeed, with_berth};
+use crate::bed::{Bed, eventually, run_ok, sealed, with_berth};
 use crate::sandbox::{USE_MIRROR, publish_package};
 
 fn tar(files: &[(&str, &str)]) -> Vec<u8> {
@@ -70,10 +70,11 @@ fn an_oci_archive_and_a_folder_are_imported() {
     sealed(|bed| {
         write_layout(bed);
         let shell = |script: &str| {
-            succeed(Command::new("sh").args(["-ec", script]).current_dir(&bed.scratch))
+            run_ok(Command::new("sh").args(["-ec", script]).current_dir(&bed.scratch))
         };
         shell(
-            "tar -cf oci.tar -C layout .; mkdir root; tar -xf rootfs.tar.zst -C root --numeric-owner; echo folder > root/marker",
+            "tar -cf oci.tar -C layout .; mkdir root; tar -xf rootfs.tar.zst -C root \
+             --numeric-owner; echo folder > root/marker",
         );
         bed.berth("image import layered oci.tar").ok();
         check_layered(bed, "layered");
@@ -216,9 +217,10 @@ fn sessions_use_the_old_default_image_when_the_new_one_cannot_be_built() {
         // As if an earlier release had built it.
         let origin = json!({"origin": "built_in", "recipe": Digest::of("an earlier recipe")});
         let update = format!("UPDATE settings SET value = '{origin}' WHERE name = 'default_image'");
-        let run_sql = "import sqlite3, sys; sqlite3.connect(sys.argv[1], isolation_level=None).execute(sys.argv[2])";
+        let run_sql = "import sqlite3, sys; sqlite3.connect(sys.argv[1], \
+                       isolation_level=None).execute(sys.argv[2])";
         let database = bed.data_dir().join("control/berth.db");
-        succeed(bed.program("/usr/bin/python3").args(["-c", run_sql]).arg(database).arg(update));
+        run_ok(bed.program("/usr/bin/python3").args(["-c", run_sql]).arg(database).arg(update));
         bed.up(&[]);
 
         let is_warned = || {

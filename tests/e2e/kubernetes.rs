@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Cluster, GATE, Ran, Turn, eventually, sealed};
+use crate::bed::{Bed, Cluster, GATE, Output, Turn, eventually, sealed};
 use crate::conformance;
 
 const SIDECAR: &str = "--session-image localhost/berth-runner:latest";
@@ -28,16 +28,16 @@ fn detached(bed: &Bed, script: &str) -> String {
 
 /// Has `disrupt` end the session's pod in mid-turn. The next turn is in another pod, with the
 /// files.
-fn survives(bed: &Bed, cluster: &Cluster, session: &Turn, disrupt: &str, reason: &str) {
+fn assert_survives(bed: &Bed, cluster: &Cluster, session: &Turn, disrupt: &str, reason: &str) {
     let mark = bed.send(session, "date +%N | tee mark");
-    let turn = bed.begin(&format!("send {}", session.session_id), "sleep 777");
+    let turn = bed.start_turn(&format!("send {}", session.session_id), "sleep 777");
     bed.await_process("sleep 777");
     cluster
         .sh(&format!(
             "pod=$(kubectl get pods -o jsonpath='{{.items[0].metadata.name}}'); {disrupt}"
         ))
         .ok();
-    assert_ne!(Turn::of(Ran::of(turn)).exit_code, Some(0));
+    assert_ne!(Turn::parse(Output::wait(turn)).exit_code, Some(0));
     bed.await_notice(&session.session_id, reason);
     cluster.await_no_runners();
     assert_eq!(bed.send(session, "cat mark").ok(), mark.ok());
@@ -67,7 +67,7 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
             !pod.to_string().contains("serviceAccountToken")
                 && pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] == "100m"
         );
-        survives(
+        assert_survives(
             bed,
             &cluster,
             &session,
@@ -76,12 +76,12 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
         );
         let evict = r#"echo "{\"apiVersion\": \"policy/v1\", \"kind\": \"Eviction\", \"metadata\": {\"name\": \"$pod\"}}" |
             kubectl create --raw /api/v1/namespaces/default/pods/$pod/eviction -f -"#;
-        survives(bed, &cluster, &session, evict, "the runner's pod was evicted");
+        assert_survives(bed, &cluster, &session, evict, "the runner's pod was evicted");
         bed.suspend(&session.session_id);
 
         bed.berth("env create brief --agent shell --idle-timeout 1s").ok();
         // Two sessions are held in their turns, so the third has to wait for a pod to end.
-        let mut turns = [(); 3].map(|()| bed.begin("run -e brief", GATE));
+        let mut turns = [(); 3].map(|()| bed.start_turn("run -e brief", GATE));
         bed.await_gate(2);
         assert_eq!(cluster.get("pods").len(), 2);
         for _ in &turns {
@@ -93,7 +93,7 @@ fn nested_pods_conform_survive_disruption_and_stay_within_the_limit() {
             turns.iter_mut().all(|turn| turn.try_wait().unwrap().is_some()).then_some(())
         });
         for turn in turns {
-            Ran::of(turn).ok();
+            Output::wait(turn).ok();
         }
         cluster.await_no_runners();
         replicas.into_iter().for_each(|replica| replica.stop());
@@ -118,15 +118,21 @@ fn a_runner_makes_sandboxes_in_a_user_namespace_like_a_pods() {
         bed.serve("");
         bed.import_image();
         bed.write("runner.secret", bed.berth("pool rotate default").ok());
-        let line = "self-hosted-runner --environment-secret-file runner.secret --isolation container --persistent \
-            --health-port 0 --allow-private 127.0.0.1 --data-dir home/pod --require-user-namespace";
+        let line = "self-hosted-runner --environment-secret-file runner.secret --isolation \
+                    container --persistent --health-port 0 --allow-private 127.0.0.1 --data-dir \
+                    home/pod --require-user-namespace";
         bed.berth(line).fails_with("runners.privileged=true");
 
         bed.become_ordinary_user(false);
-        let capabilities = "-all,+audit_write,+chown,+dac_override,+fowner,+fsetid,+kill,+mknod,+net_bind_service,+net_raw,\
-            +setfcap,+setgid,+setpcap,+setuid,+sys_chroot,+sys_admin";
+        let capabilities = "-all,+audit_write,+chown,+dac_override,+fowner,+fsetid,+kill,+mknod,\
+                            +net_bind_service,+net_raw,+setfcap,+setgid,+setpcap,+setuid,\
+                            +sys_chroot,+sys_admin";
         let mut pod = bed.program("unshare");
-        pod.args("--map-root-user --map-auto --mount --pid --mount-proc --ipc --uts --cgroup --kill-child".split(' '));
+        pod.args(
+            "--map-root-user --map-auto --mount --pid --mount-proc --ipc --uts --cgroup \
+             --kill-child"
+                .split(' '),
+        );
         pod.args(["setpriv", "--bounding-set", capabilities])
             .arg(bed.scratch.join("berth"))
             .args(line.split_whitespace());
@@ -141,11 +147,11 @@ fn a_runner_makes_sandboxes_in_a_user_namespace_like_a_pods() {
 }
 
 #[test]
-fn a_session_is_told_why_it_has_no_pod() {
+fn a_session_shows_why_it_has_no_pod() {
     sealed(|bed| {
         let cluster = Cluster::start(bed, &["runner"]);
         bed.serve("");
-        let told = |edit: &dyn Fn(&mut Value), flags: &str, reason: &str| {
+        let waits_for = |edit: &dyn Fn(&mut Value), flags: &str, reason: &str| {
             template(bed, edit);
             let (orchestrator, session) =
                 (cluster.orchestrator(bed, "orchestrator", "", flags), detached(bed, "true"));
@@ -157,27 +163,27 @@ fn a_session_is_told_why_it_has_no_pod() {
             spawn
         };
         assert_eq!(
-            told(
+            waits_for(
                 &|spec| spec["nodeSelector"] = json!({"gpu": "yes"}),
                 "",
                 "cannot be scheduled: 0/1 nodes"
             ),
             "ordered"
         );
-        told(
+        waits_for(
             &|spec| spec["containers"][0]["imagePullPolicy"] = "Always".into(),
             PRIVILEGED,
             "cannot pull the image localhost/berth-runner",
         );
         let bad_variable = json!([{"name": "BERTH_CLAUDE_BIN", "value": "/absent"}]);
-        told(
+        waits_for(
             &|spec| spec["containers"][0]["env"] = bad_variable.clone(),
             PRIVILEGED,
             "exited with status 1: ",
         );
-        told(&|_| {}, "", "runners.privileged=true");
+        waits_for(&|_| {}, "", "runners.privileged=true");
         assert_eq!(
-            told(
+            waits_for(
                 &|spec| spec["runtimeClassName"] = "absent".into(),
                 "",
                 r#"RuntimeClass "absent" not found"#
@@ -185,21 +191,22 @@ fn a_session_is_told_why_it_has_no_pod() {
             "circuit_broken"
         );
         assert_eq!(
-            told(
+            waits_for(
                 &|spec| spec["restartPolicy"] = "Always".into(),
                 "",
                 "cannot set spec.restartPolicy"
             ),
             "circuit_broken"
         );
-        assert_eq!(told(&|_| {}, SIDECAR, "This pool has container"), "circuit_broken");
+        assert_eq!(waits_for(&|_| {}, SIDECAR, "This pool has container"), "circuit_broken");
 
         cluster
-            .sh("kubectl create quota none --hard pods=0; kubectl wait quota/none --for jsonpath={.status.hard.pods}=0")
+            .sh("kubectl create quota none --hard pods=0; kubectl wait quota/none --for \
+                 jsonpath={.status.hard.pods}=0")
             .ok();
-        assert_ne!(told(&|_| {}, "", "exceeded quota"), "circuit_broken");
+        assert_ne!(waits_for(&|_| {}, "", "exceeded quota"), "circuit_broken");
         template(bed, |spec| spec["nodeSelectors"] = json!({}));
-        Ran::of(cluster.command(bed, &bed.orchestrator_line(""), "").spawn().unwrap())
+        Output::wait(cluster.command(bed, &bed.orchestrator_line(""), "").spawn().unwrap())
             .fails_with("unknown field spec.nodeSelectors");
 
         template(bed, |_| {});
@@ -257,12 +264,13 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
         );
         assert!(
             !cluster
-                .sh("kubectl exec job/$(kubectl get jobs -o name | cut -d/ -f2) -c runner -- cat /etc/resolv.conf")
+                .sh("kubectl exec job/$(kubectl get jobs -o name | cut -d/ -f2) -c runner -- cat \
+                     /etc/resolv.conf")
                 .ok()
                 .contains("198.19")
         );
 
-        survives(
+        assert_survives(
             bed,
             &cluster,
             &session,
@@ -271,7 +279,11 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
         );
         bed.send(&session, "tool").ok();
         assert_eq!(
-            bed.web().requests("api.test").iter().filter(|seen| seen.path == "/setup").count(),
+            bed.web()
+                .requests("api.test")
+                .iter()
+                .filter(|recorded| recorded.path == "/setup")
+                .count(),
             2,
             "setup ran again"
         );
@@ -301,7 +313,8 @@ fn a_pod_that_runs_out_of_memory_says_so() {
         let session = bed.shell("", "echo kept > file");
         // No process owns the memory of a tmpfs, so the kernel kills the largest, which is the
         // runner.
-        cluster.sh("timeout 60 kubectl exec $(kubectl get pods -o name) -- sh -c 'head -c 1G /dev/zero > /full/file'");
+        cluster.sh("timeout 60 kubectl exec $(kubectl get pods -o name) -- sh -c 'head -c 1G \
+                    /dev/zero > /full/file'");
         bed.await_notice(&session.session_id, "ran out of memory");
         assert_eq!(bed.send(&session, "cat file").ok(), "kept");
     });

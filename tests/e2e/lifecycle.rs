@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use crate::bed::{
-    Bed, GATE, Link, Ran, Remote, Runner, Turn, eventually, sealed, with_berth, with_cold_berth,
+    Bed, GATE, Link, Output, Remote, Runner, Turn, eventually, sealed, with_berth, with_cold_berth,
 };
 
 fn reasons(bed: &Bed, session: &str) -> Vec<String> {
@@ -20,7 +20,8 @@ fn reasons(bed: &Bed, session: &str) -> Vec<String> {
 fn a_commit_and_an_edit_outlive_the_sandbox() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "git.test");
-        let work = "echo second >> file; git commit -qam second; git push -q; echo edit >> file; git rev-parse HEAD";
+        let work = "echo second >> file; git commit -qam second; git push -q; echo edit >> file; \
+                    git rev-parse HEAD";
         let session = bed.shell(&format!("--repo {}", remote.url), work);
         bed.kill_sandboxes();
         let branch = bed.await_state(&session.session_id, "suspended")["branch"]
@@ -65,7 +66,8 @@ fn a_start_script_that_the_session_broke_does_not_lock_it_out() {
         bed.environment("--start-script start.sh", "true");
         let session = bed.shell("-e e", "touch /broken");
         bed.suspend(&session.session_id);
-        let mended = Ran::of(bed.begin(&format!("send {}", session.session_id), "rm /broken"));
+        let mended =
+            Output::wait(bed.start_turn(&format!("send {}", session.session_id), "rm /broken"));
         assert!(mended.status == 0 && mended.stderr.contains("the start script"), "{mended:?}");
     });
 }
@@ -124,22 +126,22 @@ fn a_session_moves_to_another_runner_when_its_own_stops_or_dies() {
     sealed(|bed| {
         bed.serve("--lease-period 12s");
         bed.import_image();
-        let waiting = bed.begin("run --agent shell", "echo one >> /log");
+        let waiting = bed.start_turn("run --agent shell", "echo one >> /log");
         eventually("the queue", || {
             bed.json("session list")[0]["waiting"].as_str()?.find("no runner of its pool")
         });
         let mut first = Runner::new(bed, "first");
-        let session = Turn::of(Ran::of(waiting));
+        let session = Turn::parse(Output::wait(waiting));
         let (id, mut second) = (&session.session_id, Runner::new(bed, "second"));
         assert!(first.stop(Signal::TERM));
         assert_eq!(bed.send(&session, "echo two >> /log; cat /log").ok(), "one\ntwo");
 
-        let cut_short = bed.begin(&format!("send {id}"), "echo lost >> /log; sleep 1001");
+        let cut_short = bed.start_turn(&format!("send {id}"), "echo lost >> /log; sleep 1001");
         bed.await_process("sleep 1001");
         first.start(bed);
         second.stop(Signal::KILL);
         assert_eq!(bed.send(&session, "echo three >> /log; cat /log").ok(), "one\ntwo\nthree");
-        Turn::of(Ran::of(cut_short)).fails_with(125, "the runner stopped answering");
+        Turn::parse(Output::wait(cut_short)).fails_with(125, "the runner stopped answering");
         assert_eq!(bed.events(id, "turn_lost").len(), 1);
         let runners: Vec<_> =
             bed.events(id, "claimed").into_iter().map(|event| event["runner"].clone()).collect();
@@ -154,7 +156,7 @@ fn a_turn_rides_out_a_restart_of_the_server_and_a_broken_link() {
         bed.import_image();
         let runner = Runner::new(bed, "runner");
         let counting =
-            bed.begin("run --agent shell", "for n in $(seq 40); do echo $n; sleep 0.1; done");
+            bed.start_turn("run --agent shell", "for n in $(seq 40); do echo $n; sleep 0.1; done");
         bed.await_process("sleep 0.1");
         bed.kill_server();
         sleep(Duration::from_secs(1));
@@ -162,7 +164,9 @@ fn a_turn_rides_out_a_restart_of_the_server_and_a_broken_link() {
         runner.set_link(Link::Cut);
         sleep(Duration::from_secs(1));
         runner.set_link(Link::Open);
-        assert!(Turn::of(Ran::of(counting)).ok().lines().eq((1..=40).map(|n| n.to_string())));
+        assert!(
+            Turn::parse(Output::wait(counting)).ok().lines().eq((1..=40).map(|n| n.to_string()))
+        );
     });
 }
 
@@ -174,7 +178,7 @@ fn a_runner_that_stops_while_the_server_restarts_keeps_a_cut_turns_files() {
         let mut runner = bed.sandbox_runner();
         let session = bed.shell("", "echo one >> /log");
         let cut_short =
-            bed.begin(&format!("send {}", session.session_id), "echo two >> /log; sleep 1001");
+            bed.start_turn(&format!("send {}", session.session_id), "echo two >> /log; sleep 1001");
         bed.await_process("sleep 1001");
         bed.kill_server();
         runner.signal(Signal::TERM);
@@ -182,7 +186,7 @@ fn a_runner_that_stops_while_the_server_restarts_keeps_a_cut_turns_files() {
         sleep(Duration::from_secs(2));
         bed.serve("");
         assert_eq!(runner.wait(), 0);
-        Turn::of(Ran::of(cut_short)).fails_with(125, "its runner was stopped");
+        Turn::parse(Output::wait(cut_short)).fails_with(125, "its runner was stopped");
         let _runner = bed.sandbox_runner();
         assert_eq!(bed.send(&session, "cat /log").ok(), "one\ntwo");
     });

@@ -1,4 +1,6 @@
 //! berth as its users run it, with real runc, git and Claude Code. Run these with `scripts/test`.
+//!
+//! `tests/bed/mod.rs` shows how to write one.
 
 #[path = "../bed/mod.rs"]
 mod bed;

@@ -28,11 +28,13 @@ fn a_containers_session_goes_on_in_a_machine_whose_qemu_has_no_privilege() {
         bed.start(&[]);
         bed.environment(
             &format!("{SMALL} --disk 200MB"),
-            "rm -r /usr/share/misc /etc/apt; mkdir /etc/apt; cp /bin/true /opt/t; setcap cap_kill+p /opt/t",
+            "rm -r /usr/share/misc /etc/apt; mkdir /etc/apt; cp /bin/true /opt/t; setcap \
+             cap_kill+p /opt/t",
         );
         let session =
             bed.shell("-e e", "echo kept > /opt/file; chown 7:8 /opt/file; rm /etc/debian_version");
-        let look = "stat -c %u:%g /opt/file; getcap /opt/t; ls -A /etc/apt; ls /etc/debian_version /usr/share/misc 2>&1 | wc -l";
+        let look = "stat -c %u:%g /opt/file; getcap /opt/t; ls -A /etc/apt; ls \
+                    /etc/debian_version /usr/share/misc 2>&1 | wc -l";
         let before = bed.send(&session, look);
         bed.down();
         up(bed, "");
@@ -81,8 +83,8 @@ fn a_containers_session_goes_on_in_a_machine_whose_qemu_has_no_privilege() {
 
         // The choice lasts, so a later start cannot fall back to containers unasked.
         bed.down();
-        let ran = bed.berth("up --accel tcg");
-        ran.fails_with("berth image kernel");
+        let output = bed.berth("up --accel tcg");
+        output.fails_with("berth image kernel");
     });
 }
 
@@ -101,7 +103,9 @@ fn a_machine_that_does_not_boot_says_why() {
         bed.berth(&format!("env create e {SMALL}")).ok();
         let initrd = |bed: &Bed, script: &str| {
             bed.script("initrd/init", script);
-            bed.sh("cd initrd; sed -i '1c#!/busybox sh' init; cp /bin/busybox .; ls | busybox cpio -o -H newc > ../kernel/initrd").ok();
+            bed.sh("cd initrd; sed -i '1c#!/busybox sh' init; cp /bin/busybox .; ls | busybox \
+                    cpio -o -H newc > ../kernel/initrd")
+                .ok();
         };
         initrd(bed, "/busybox sleep 1000");
         bed.shell("-e e", "true").fails_with(125, "did not boot within 2 seconds");
@@ -132,19 +136,24 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
         up(bed, "");
         bed.berth(&format!("image import default {}", fixture("docker.tar").display())).ok();
         bed.berth("env create e --cpus 1 --memory 2GiB --network custom --allow a.test").ok();
-        let tiny = "mkdir -p /tiny/bin; cp /bin/busybox /bin/bash /tiny/bin; ldd /bin/bash | grep -o '/[^ ]*' | xargs cp --parents -t /tiny
+        let tiny = "mkdir -p /tiny/bin; cp /bin/busybox /bin/bash /tiny/bin; ldd /bin/bash | grep \
+                    -o '/[^ ]*' | xargs cp --parents -t /tiny
             /tiny/bin/busybox --install /tiny/bin; uname -r; cat /sys/fs/cgroup/cgroup.controllers";
         let session = bed.shell("-e e", tiny);
         assert!(session.ok().contains("cloud-amd64\ncpuset cpu io memory pids"), "{session:?}");
 
         let docker = "dockerd --data-root /run/berth/disk/docker &>/run/berth/log &
-            until docker info &>/dev/null; do kill -0 $! || { cat /run/berth/log; exit 1; }; sleep 1; done
-            tar -C /tiny -c . | docker import - tiny >/dev/null; docker info -f '{{.Driver}}'
-            docker run --rm tiny sh -c 'wget -qO- http://a.test; wget -qO- http://b.test 2>&1'; kill $!; wait";
-        let ran = bed.send(&session, docker);
+            until docker \
+             info &>/dev/null; do kill -0 $! || { cat /run/berth/log; exit 1; }; sleep 1; done
+            \
+             tar -C /tiny -c . | docker import - tiny >/dev/null; docker info -f '{{.Driver}}'
+            \
+             docker run --rm tiny sh -c 'wget -qO- http://a.test; wget -qO- http://b.test 2>&1'; \
+             kill $!; wait";
+        let output = bed.send(&session, docker);
         assert!(
-            ran.ok().starts_with("overlay2\nhello from a.test\n") && ran.ok().contains("403"),
-            "{ran:?}"
+            output.ok().starts_with("overlay2\nhello from a.test\n") && output.ok().contains("403"),
+            "{output:?}"
         );
 
         let nested = r#"export BERTH_DATA_DIR=/run/berth/disk/data; cd /run/berth/disk; cp /.berth/berth .; PATH=$PATH:$PWD
@@ -156,13 +165,13 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
             berth send $id 'cat /sys/fs/cgroup/memory.max /sys/fs/cgroup/pids.max; ls /signals; tail /dev/zero; echo $?' 2>/dev/null
             berth session suspend $id >/dev/null; berth send $id 'cat /file' 2>/dev/null
             berth down >/dev/null; find /sys/fs/cgroup/own -name 'berth-*'"#;
-        let ran = bed.send(&session, nested);
-        let lines: Vec<_> = ran.ok().lines().filter(|line| !line.contains("Killed")).collect();
+        let output = bed.send(&session, nested);
+        let lines: Vec<_> = output.ok().lines().filter(|line| !line.contains("Killed")).collect();
         // The freezer pauses a sandbox for its checkpoint with no signal.
         assert_eq!(
             lines,
             ["199999488", "1024", "ls: /signals: No such file or directory", "137", "kept"],
-            "{ran:?}"
+            "{output:?}"
         );
     });
 }

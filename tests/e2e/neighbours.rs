@@ -7,22 +7,23 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::bed::{Bed, Disk, Ran, Turn, eventually, for_both_users, processes, sealed, succeed};
+use crate::bed::{Bed, Disk, Output, Turn, eventually, for_both_users, processes, run_ok, sealed};
 
 for_both_users!(a_dead_supervisor_is_replaced_and_named, users_share_no_host_id);
 
 fn a_dead_supervisor_is_replaced_and_named(bed: &mut Bed) {
     let session = bed.shell("", "echo kept > /file");
     for helper in ["__supervisor", "__namespaces"] {
-        let running =
-            bed.begin(&format!("send {}", session.session_id), "echo lost > /file; sleep 1071");
+        let running = bed
+            .start_turn(&format!("send {}", session.session_id), "echo lost > /file; sleep 1071");
         bed.await_process("sleep 1071");
         let (pid, _) = processes()
             .into_iter()
             .find(|(_, line)| line.ends_with(&format!("\0{helper}\0")))
             .unwrap();
         rustix::process::kill_process(pid, Signal::KILL).unwrap();
-        Turn::of(Ran::of(running)).fails_with(125, "supervisor was killed by signal 9 (SIGKILL)");
+        Turn::parse(Output::wait(running))
+            .fails_with(125, "supervisor was killed by signal 9 (SIGKILL)");
         assert_eq!(bed.send(&session, "cat /file").ok(), "kept");
     }
     assert!(bed.server.as_mut().unwrap().try_wait().unwrap().is_none());
@@ -59,7 +60,8 @@ fn host_ids(map: &str) -> HashSet<u32> {
 }
 
 fn users_share_no_host_id(bed: &mut Bed) {
-    let change = "useradd -m dev; echo x >> /etc/issue; chown dev:nogroup /etc/issue; cp /bin/true /t; setcap cap_kill+p /t";
+    let change = "useradd -m dev; echo x >> /etc/issue; chown dev:nogroup /etc/issue; cp \
+                  /bin/true /t; setcap cap_kill+p /t";
     let look =
         "stat -c '%U:%G %a' / /etc/issue /etc/shadow /usr/bin/sudo; getcap /t; su dev -c 'id -un'";
     let expected =
@@ -68,20 +70,20 @@ fn users_share_no_host_id(bed: &mut Bed) {
     assert_eq!(bed.shell("", &script).ok(), expected);
     let token = bed.member("ann@a.test");
     let by_member = |line: &str, script: &str| {
-        Turn::of(bed.by(&token, line, &["--output-format", "json", script]))
+        Turn::parse(bed.berth_as(&token, line, &["--output-format", "json", script]))
     };
     let session = by_member("run --agent shell", &script);
     assert_eq!(session.ok(), expected);
-    bed.by(&token, "session suspend", &[&session.session_id]).ok();
+    bed.berth_as(&token, "session suspend", &[&session.session_id]).ok();
     assert_eq!(by_member(&format!("send {}", session.session_id), look).ok(), expected);
 
     let has_run = |pid: &i32| fs::exists(format!("/proc/{pid}/root/t")).unwrap_or(false);
-    let guests: Vec<_> =
-        bed.guests().into_iter().map(|pid| pid.as_raw_pid()).filter(has_run).collect();
-    assert_eq!(guests.len(), 2);
+    let sandbox_inits: Vec<_> =
+        bed.sandbox_inits().into_iter().map(|pid| pid.as_raw_pid()).filter(has_run).collect();
+    assert_eq!(sandbox_inits.len(), 2);
     for file in ["uid_map", "gid_map"] {
         let [one, other] = [0, 1].map(|at| {
-            host_ids(&fs::read_to_string(format!("/proc/{}/{file}", guests[at])).unwrap())
+            host_ids(&fs::read_to_string(format!("/proc/{}/{file}", sandbox_inits[at])).unwrap())
         });
         assert!(one.is_disjoint(&other) && one.union(&other).all(|id| *id >= 300_000), "{file}");
     }
@@ -93,7 +95,7 @@ fn free_mebibytes(bed: &Bed) -> u64 {
 }
 
 /// All that the session was told about its limits.
-fn told(bed: &Bed, turn: &Turn) -> String {
+fn limit_messages(bed: &Bed, turn: &Turn) -> String {
     let notices = bed.events(&turn.session_id, "notice");
     format!("{:?} {}", turn.error, Value::from(notices))
 }
@@ -112,7 +114,8 @@ fn a_full_session_stops_alone(is_root: bool) {
 
         let session = bed.shell("", "echo kept > /file; head -c 3G /dev/zero > /fill");
         assert!(
-            session.exit_code != Some(0) && told(bed, &session).contains("reached its disk limit"),
+            session.exit_code != Some(0)
+                && limit_messages(bed, &session).contains("reached its disk limit"),
             "{session:?}"
         );
         assert_eq!(bed.send(&other, "head -c 1M /dev/urandom > /more; cat /file").ok(), "other");
@@ -126,7 +129,10 @@ fn a_full_session_stops_alone(is_root: bool) {
             "",
             "mkdir /many; cd /many; exec perl -e 'open F, q(>), $n++ or die $! while 1'",
         );
-        assert!(told(bed, &session).contains("files, so a write was stopped"), "{session:?}");
+        assert!(
+            limit_messages(bed, &session).contains("files, so a write was stopped"),
+            "{session:?}"
+        );
         assert_eq!(bed.send(&session, "rm -r /many; touch /file; echo done").ok(), "done");
     });
 }
@@ -147,7 +153,7 @@ fn without_a_cgroup_memory_and_processes_are_still_limited_and_the_user_can_clea
         bed.become_ordinary_user(false);
         assert!(bed.berth("doctor").ok().contains("memory is limited by a watcher"));
         // A sandbox gets a quarter of the processes that berth may have.
-        succeed(Command::new("prlimit").args(["--pid", "1", "--nproc=1200"]));
+        run_ok(Command::new("prlimit").args(["--pid", "1", "--nproc=1200"]));
         bed.start(&[]);
         bed.berth("env create e --memory 128MiB").ok();
         let session = bed.shell("-e e", "exec perl -e '$x = q(x) x shift; sleep' 200000000");
@@ -158,11 +164,12 @@ fn without_a_cgroup_memory_and_processes_are_still_limited_and_the_user_can_clea
                 .contains("No space left")
         );
 
-        let forks = "exec perl -e 'while (defined($child = fork)) { $child or sleep; last if ++$n > 400 } print $n; $SIG{TERM} = IGNORE; kill TERM, 0'";
+        let forks = "exec perl -e 'while (defined($child = fork)) { $child or sleep; last if ++$n \
+                     > 400 } print $n; $SIG{TERM} = IGNORE; kill TERM, 0'";
         let count: u32 = bed.shell("", forks).ok().parse().unwrap();
         assert!((250..300).contains(&count), "{count}");
         assert_eq!(bed.send(&session, "echo alive").ok(), "alive");
         bed.berth("down --clear-cache").ok();
-        succeed(bed.program("rm").arg("-r").arg(bed.data_dir()));
+        run_ok(bed.program("rm").arg("-r").arg(bed.data_dir()));
     });
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::bed::{Bed, Daemon, Ran, Turn, eventually, with_pool};
+use crate::bed::{Bed, Daemon, Output, Turn, eventually, with_pool};
 use crate::hooks::variables;
 
 const PREFIX: &str = "claude_code_self_hosted_orchestrator_";
@@ -33,14 +33,15 @@ fn await_spawn_state(bed: &Bed, state: &str) -> serde_json::Value {
 }
 
 #[test]
-fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
+fn an_order_describes_its_session_to_the_hook_and_registers_one_runner_once() {
     with_pool("--lease-period 24s", |bed| {
         bed.configure_git();
         let remote = crate::bed::Remote::connected(bed, "git.test");
-        let keep = "cp $CLAUDE_RUNNER_WORK_ORDER_FILE $BED/order$CLAUDE_RUNNER_ATTEMPT; env > $BED/seen$CLAUDE_RUNNER_ATTEMPT";
+        let record = "cp $CLAUDE_RUNNER_WORK_ORDER_FILE $BED/order$CLAUDE_RUNNER_ATTEMPT; env > \
+                      $BED/seen$CLAUDE_RUNNER_ATTEMPT";
         bed.script(
             "hooks/spawn-runner",
-            &format!("{keep}; echo submitted with $(<$CLAUDE_RUNNER_WORK_ORDER_FILE)"),
+            &format!("{record}; echo submitted with $(<$CLAUDE_RUNNER_WORK_ORDER_FILE)"),
         );
         let mut orchestrator = orchestrator(
             bed,
@@ -48,15 +49,15 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
             &format!("{LONG_TIMEOUTS} --debug-dir debug --health-port 9100"),
         );
         let older = bed.turn("run -e p --detach", "true").session_id;
-        bed.read("seen1");
+        bed.await_file("seen1");
         bed.sh("rm seen1").ok();
-        let turn = bed.begin(
+        let turn = bed.start_turn(
             &format!("run -e p --repo {} --ref main --correlation-id build-7", remote.url),
             "cat file",
         );
 
-        let (seen, shown) = (variables(bed, "seen1"), bed.json("session list")[0].clone());
-        let own = |name: &str| &seen[&format!("CLAUDE_RUNNER_{name}")];
+        let (hook_env, shown) = (variables(bed, "seen1"), bed.json("session list")[0].clone());
+        let variable = |name: &str| &hook_env[&format!("CLAUDE_RUNNER_{name}")];
         let sources = json!([{"url": remote.url, "revision": "main"}]).to_string();
         for (name, value) in [
             ("SESSION_ID", shown["session_id"].as_str().unwrap()),
@@ -69,33 +70,37 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
             ("CORRELATION_ID", "build-7"),
             ("CLIENT_PLATFORM", "claude_code_cli"),
         ] {
-            assert_eq!(own(name), value);
+            assert_eq!(variable(name), value);
         }
         assert!(
-            own("SESSION_UUID").len() == 36
-                && jiff::fmt::rfc2822::parse(own("ORDER_SERVER_TIME")).is_ok()
+            variable("SESSION_UUID").len() == 36
+                && jiff::fmt::rfc2822::parse(variable("ORDER_SERVER_TIME")).is_ok()
         );
         assert!(
-            own("ORDER_ID").len() <= 63
-                && own("ORDER_ID").bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            variable("ORDER_ID").len() <= 63
+                && variable("ORDER_ID")
+                    .bytes()
+                    .all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
         );
         orchestrator.await_log("spawn-runner: submitted with [redacted]");
         eventually("the file to go", || {
-            (!std::path::Path::new(own("WORK_ORDER_FILE")).exists()).then_some(())
+            (!std::path::Path::new(variable("WORK_ORDER_FILE")).exists()).then_some(())
         });
-        bed.sh(&format!("cmp order1 debug/{}.jwt", own("ORDER_ID"))).ok();
+        bed.sh(&format!("cmp order1 debug/{}.jwt", variable("ORDER_ID"))).ok();
 
         bed.sh("cp order1 first").ok();
         let start = |folder: &str| {
             bed.command(
-                "self-hosted-runner --environment-secret-file first --health-port 0 --capacity 2 --base-dir",
+                "self-hosted-runner --environment-secret-file first --health-port 0 --capacity 2 \
+                 --base-dir",
                 &[folder],
             )
         };
         let runner = bed.daemon("runner", &start("one"));
-        assert_eq!(Turn::of(Ran::of(turn)).ok(), "first");
-        Ran::of(start("two").spawn().unwrap()).fails_with("has registered a runner already");
-        let line = "self-hosted-runner orchestrator --environment-secret-file first --hooks-dir hooks --health-port 0";
+        assert_eq!(Turn::parse(Output::wait(turn)).ok(), "first");
+        Output::wait(start("two").spawn().unwrap()).fails_with("has registered a runner already");
+        let line = "self-hosted-runner orchestrator --environment-secret-file first --hooks-dir \
+                    hooks --health-port 0";
         bed.berth(line).fails_with("poll auth failed");
 
         // The older session's order is due now.
@@ -122,7 +127,8 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
                 && metrics.contains_key("last_poll_age_seconds")
         );
         assert_eq!(
-            bed.metrics(7000, "berth_")[&format!("pool_runners{{pool_id={}}}", own("POOL_ID"))],
+            bed.metrics(7000, "berth_")
+                [&format!("pool_runners{{pool_id={}}}", variable("POOL_ID"))],
             1.0
         );
 
@@ -147,14 +153,15 @@ fn an_order_tells_the_hook_about_its_session_and_registers_one_runner_once() {
 fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
     with_pool("", |bed| {
         let failures = "case $CLAUDE_RUNNER_ATTEMPT in
-            1) (setsid sleep 1001 &>/dev/null &); sleep 1002 ;; 2) echo no quota >&2; exit 1 ;; 3) echo bad image >&2; exit 2 ;; esac";
+            1) (setsid sleep 1001 &>/dev/null &); sleep 1002 ;; 2) echo no quota >&2; exit 1 ;; 3) \
+                        echo bad image >&2; exit 2 ;; esac";
         bed.script("hooks/spawn-runner", &format!("{failures}\n{START_RUNNER}"));
         let _orchestrator = orchestrator(
             bed,
             "orchestrator",
             "--expected-spawn-seconds 900 --hook-timeout 6 --health-port 9100",
         );
-        let turn = bed.begin("run -e p", "echo ran");
+        let turn = bed.start_turn("run -e p", "echo ran");
 
         let broken = await_spawn_state(bed, "circuit_broken");
         assert!(
@@ -177,13 +184,13 @@ fn a_failed_hook_backs_off_or_breaks_the_circuit_until_a_retry() {
         assert_eq!(names.map(|name| metrics[name]), [2.0, 1.0, 1.0, 0.0]);
 
         bed.berth("pool retry p").ok();
-        let ran = Ran::of(turn);
+        let output = Output::wait(turn);
         assert!(
-            ran.stderr.contains("no quota") && ran.stderr.contains("berth pool retry"),
-            "{ran:?}"
+            output.stderr.contains("no quota") && output.stderr.contains("berth pool retry"),
+            "{output:?}"
         );
-        assert!(ran.stderr.contains("timed out"), "{ran:?}");
-        assert_eq!(Turn::of(ran).ok(), "ran");
+        assert!(output.stderr.contains("timed out"), "{output:?}");
+        assert_eq!(Turn::parse(output).ok(), "ran");
 
         let line = "self-hosted-runner orchestrator --environment-secret-file p.secret";
         for (flags, cause) in [
@@ -216,16 +223,17 @@ fn standby_runners_are_kept_and_dead_ones_are_not_capacity() {
             })
         };
         await_runners(2);
-        let seen = variables(bed, "seen");
+        let hook_env = variables(bed, "seen");
         assert!(
-            seen["CLAUDE_RUNNER_ATTEMPT"] == "0" && seen["CLAUDE_RUNNER_SESSION_ID"].is_empty()
+            hook_env["CLAUDE_RUNNER_ATTEMPT"] == "0"
+                && hook_env["CLAUDE_RUNNER_SESSION_ID"].is_empty()
         );
-        assert!(!seen.contains_key("CLAUDE_RUNNER_CLIENT_PLATFORM"));
+        assert!(!hook_env.contains_key("CLAUDE_RUNNER_CLIENT_PLATFORM"));
         let first = bed.shell("-e p", "echo kept > file");
         await_runners(3);
         assert_eq!(bed.metrics(9100, PREFIX)["warm_hints_dispatched_total"], 3.0);
 
-        eventually("three pids", || (bed.read("pids").lines().count() == 3).then_some(()));
+        eventually("three pids", || (bed.await_file("pids").lines().count() == 3).then_some(()));
         bed.sh("kill -9 $(cat pids)").ok();
         assert_eq!(bed.shell("-e p", "echo replaced").ok(), "replaced");
         assert_eq!(bed.send(&first, "cat file").ok(), "kept");
@@ -244,14 +252,14 @@ fn three_replicas_that_keep_dying_run_a_hundred_sessions_and_spawn_no_order_twic
         for batch in 0..10 {
             let script = |number| format!("echo {number} >> {}/ran", bed.scratch.display());
             let creating: Vec<_> = (0..10)
-                .map(|number| bed.begin("run -e p --detach", &script(batch * 10 + number)))
+                .map(|number| bed.start_turn("run -e p --detach", &script(batch * 10 + number)))
                 .collect();
             std::thread::sleep(std::time::Duration::from_millis(random.u64(..300)));
             let (name, replica) = &mut replicas[random.usize(..3)];
             replica.signal(Signal::KILL);
             replica.wait();
             *replica = orchestrator(bed, name, flags);
-            creating.into_iter().for_each(|command| drop(Ran::of(command).ok()));
+            creating.into_iter().for_each(|command| drop(Output::wait(command).ok()));
         }
         let is_done = || {
             bed.json("session list")
@@ -261,8 +269,11 @@ fn three_replicas_that_keep_dying_run_a_hundred_sessions_and_spawn_no_order_twic
                 .all(|session| session["state"] == "suspended")
         };
         eventually("every session to run", || is_done().then_some(()));
-        let (ran, orders) = (bed.read("ran"), bed.read("orders"));
-        assert_eq!((ran.lines().count(), ran.lines().collect::<HashSet<_>>().len()), (100, 100));
+        let (output, orders) = (bed.await_file("ran"), bed.await_file("orders"));
+        assert_eq!(
+            (output.lines().count(), output.lines().collect::<HashSet<_>>().len()),
+            (100, 100)
+        );
         assert_eq!(orders.lines().count(), orders.lines().collect::<HashSet<_>>().len());
         eventually("every runner to exit", || (bed.processes().len() == 4).then_some(()));
     });

@@ -1,18 +1,19 @@
 //! The Debian package, services, and what berth needs of a host.
 
-use crate::bed::{Bed, Daemon, Turn, fixture, sealed, source, succeed};
+use crate::bed::{Bed, Daemon, Turn, fixture, run_ok, sealed, source};
 
 #[test]
 fn the_package_has_a_working_program_with_its_units_completions_and_manual() {
     sealed(|bed| {
         let paths = [bed.scratch.join("berth"), fixture("notices.txt"), bed.scratch.clone()];
-        succeed(bed.program(source("scripts/package")).args(paths));
+        run_ok(bed.program(source("scripts/package")).args(paths));
         assert!(
             bed.sh("dpkg-deb --extract berth_*.deb root; dpkg-deb --field berth_*.deb Depends")
                 .ok()
                 .starts_with("libc6")
         );
-        let complete = "source root/usr/share/bash-completion/completions/berth; COMP_WORDS=(berth up --wa) COMP_CWORD=2";
+        let complete = "source root/usr/share/bash-completion/completions/berth; \
+                        COMP_WORDS=(berth up --wa) COMP_CWORD=2";
         assert_eq!(
             bed.sh(&format!("{complete}; _berth berth --wa up; echo $COMPREPLY")).ok(),
             "--warm\n"
@@ -23,7 +24,7 @@ fn the_package_has_a_working_program_with_its_units_completions_and_manual() {
         );
 
         assert!(
-            bed.read("root/usr/share/berth/apparmor-profile")
+            bed.await_file("root/usr/share/berth/apparmor-profile")
                 .contains("/usr/bin/berth flags=(unconfined) {\n  userns,")
         );
 
@@ -47,7 +48,7 @@ fn the_package_has_a_working_program_with_its_units_completions_and_manual() {
             bed.write("root/etc/berth/pool.secret", berth("pool rotate default").ok());
             let runner = (unit == "berth-server").then(|| start("berth-runner"));
             assert_eq!(
-                Turn::of(berth("run --agent shell --output-format json hostname")).ok(),
+                Turn::parse(berth("run --agent shell --output-format json hostname")).ok(),
                 "berth"
             );
             runner.into_iter().chain([server]).for_each(Daemon::stop);
@@ -89,7 +90,7 @@ fn warnings_in(bed: &Bed, unit: &str, routine: &str) -> [bool; 2] {
         created.status == 0 && doctor.stdout.contains("knows you as"),
         "{created:?} {doctor:?}"
     );
-    [created.stderr, doctor.stdout].map(|said| said.contains("berth service install"))
+    [created.stderr, doctor.stdout].map(|printed| printed.contains("berth service install"))
 }
 
 #[test]
@@ -104,14 +105,14 @@ fn a_server_that_would_end_at_logout_is_noticed_and_becomes_a_user_service() {
         let installed = bed.berth("service install --output-format json -- --capacity 3").json();
         let unit = installed["unit"].as_str().unwrap();
         assert!(
-            bed.read("home/calls")
+            bed.await_file("home/calls")
                 .ends_with(&format!("--user enable {unit}\n--user restart {unit}"))
         );
         assert_eq!(warnings_in(bed, unit, "second"), [false, false]);
         assert!(bed.berth("routine list").ok().contains("first"));
 
         bed.berth("service uninstall").ok();
-        assert!(bed.read("home/calls").contains(&format!("--user disable --now {unit}")));
+        assert!(bed.await_file("home/calls").contains(&format!("--user disable --now {unit}")));
         bed.berth("service uninstall").fails_with("no service is installed");
         bed.berth("down").ok();
     });

@@ -1,10 +1,10 @@
 //! Pools, their secrets, and what a runner refuses to start with.
 
-use crate::bed::{Bed, Ran, with_pool};
+use crate::bed::{Bed, Output, with_pool};
 
-fn runner(bed: &Bed, flags: &str, variables: &[(&str, &str)]) -> Ran {
+fn runner(bed: &Bed, flags: &str, variables: &[(&str, &str)]) -> Output {
     let line = format!("self-hosted-runner --exit-if-unused-min 0.001 --health-port 0 {flags}");
-    Ran::of(bed.command(&line, &[]).envs(variables.iter().copied()).spawn().unwrap())
+    Output::wait(bed.command(&line, &[]).envs(variables.iter().copied()).spawn().unwrap())
 }
 
 #[test]
@@ -37,8 +37,8 @@ fn a_secret_is_shown_once_and_can_be_rotated_and_revoked() {
             ("--pool-secret-file p.secret", &[][..]),
             ("", &[("SELF_HOSTED_RUNNER_POOL_SECRET", &*new)]),
         ] {
-            let ran = runner(bed, &format!("--base-dir w {flags}"), variables);
-            assert!(ran.status == 0 && ran.stderr.contains("deprecated"), "{ran:?}");
+            let output = runner(bed, &format!("--base-dir w {flags}"), variables);
+            assert!(output.status == 0 && output.stderr.contains("deprecated"), "{output:?}");
         }
 
         bed.berth("pool delete p").ok();
@@ -135,7 +135,7 @@ fn a_runner_says_why_it_will_not_start() {
         let _first = bed.runner("taken", "");
         refused("--base-dir home/taken", &[], "another runner is using it");
 
-        let said = |flags: &str, variables: &[(&str, &str)]| {
+        let startup_log = |flags: &str, variables: &[(&str, &str)]| {
             runner(
                 bed,
                 &format!("--environment-secret-file p.secret --base-dir w {flags}"),
@@ -144,16 +144,17 @@ fn a_runner_says_why_it_will_not_start() {
             .ok()
         };
         assert!(
-            said("", &[("SELF_HOSTED_RUNNER_RETIRE_AT", "12")])
+            startup_log("", &[("SELF_HOSTED_RUNNER_RETIRE_AT", "12")])
                 .contains("A drain takes up to 80 seconds")
         );
         assert!(
-            said("--defer-shutdown-max-min 1", &[]).contains("a shutdown takes up to 215 seconds")
+            startup_log("--defer-shutdown-max-min 1", &[])
+                .contains("a shutdown takes up to 215 seconds")
         );
         let long = [("SELF_HOSTED_RUNNER_DRAIN_WAIT_MS", "99999999999")];
-        assert!(said("", &long).contains("up to 2147563 seconds"), "a variable is clamped");
+        assert!(startup_log("", &long).contains("up to 2147563 seconds"), "a variable is clamped");
         assert!(
-            said("--drain-wait-sec 10 --push-outcome-on-release", &long)
+            startup_log("--drain-wait-sec 10 --push-outcome-on-release", &long)
                 .contains("up to 120 seconds"),
             "a flag wins"
         );
@@ -173,7 +174,7 @@ fn setup_makes_a_pool_whose_cheat_sheet_works_and_doctor_examines_its_runner() {
                 start.replace("runner --", "runner doctor --")
             ))
         };
-        let status = |report: &Ran, name: &str| {
+        let status = |report: &Output, name: &str| {
             report.json()["checks"]
                 .as_array()
                 .unwrap()
@@ -187,7 +188,7 @@ fn setup_makes_a_pool_whose_cheat_sheet_works_and_doctor_examines_its_runner() {
         let _runner =
             bed.daemon("runner", bed.program("bash").args(["-c", &format!("exec {start}")]));
         let line = bed
-            .read("runner-setup/CHEAT-SHEET.md")
+            .await_file("runner-setup/CHEAT-SHEET.md")
             .lines()
             .find(|line| line.contains("berth run "))
             .unwrap()

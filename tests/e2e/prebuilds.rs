@@ -99,7 +99,10 @@ fn prebuilds_work_on_postgres_with_a_separate_runner() {
         bed.berth("env update e --shared").ok();
         await_builds(bed, 6, "archived");
         let line = format!("run --agent shell --output-format json {flags} true");
-        assert_eq!(Turn::of(bed.by(&bed.member("m@a.test"), &line, &[])).step("setup"), "cached");
+        assert_eq!(
+            Turn::parse(bed.berth_as(&bed.member("m@a.test"), &line, &[])).step("setup"),
+            "cached"
+        );
     });
 }
 
@@ -117,7 +120,7 @@ fn a_shared_prebuild_serves_only_those_who_can_read_its_repository() {
 
         let member = bed.member("m@a.test");
         let run = |script| {
-            Turn::of(bed.by(
+            Turn::parse(bed.berth_as(
                 &member,
                 &format!("run --agent shell --output-format json {flags}"),
                 &[script],
@@ -125,12 +128,12 @@ fn a_shared_prebuild_serves_only_those_who_can_read_its_repository() {
         };
         run("cat /tool").fails_with(125, "berth git connect");
         assert_eq!(
-            bed.by(&member, "env show e --output-format json", &[]).json()["snapshots"][0],
+            bed.berth_as(&member, "env show e --output-format json", &[]).json()["snapshots"][0],
             Value::Null
         );
 
         bed.write("token", GIT_TOKEN);
-        bed.by(&member, "git connect git.test --secret-file token", &[]).ok();
+        bed.berth_as(&member, "git connect git.test --secret-file token", &[]).ok();
         let shared = run("cat /tool; grep -rl 'wal[r]us' .git; git config user.email");
         assert_eq!(shared.ok(), format!("{}\nm@a.test", bed.shell(&flags, "cat /tool").ok()));
         assert_eq!((shared.step("setup"), bed.web().requests("a.test").len()), ("cached", 2));

@@ -5,7 +5,8 @@ use rustix::process::Signal;
 
 use crate::bed::{Bed, Checkout, Remote, Turn, eventually, sealed, with_pool};
 
-const LISTING: &str = "find . -path ./.git -prune -o -mindepth 1 -printf '%p %y %m %l\n' | sort; git status --short; cat file";
+const LISTING: &str = "find . -path ./.git -prune -o -mindepth 1 -printf '%p %y %m %l\n' | sort; \
+                       git status --short; cat file";
 
 fn work_moves_between_runners(bed: &mut Bed) {
     bed.serve("");
@@ -14,7 +15,8 @@ fn work_moves_between_runners(bed: &mut Bed) {
     let remote = Remote::new(bed, "git.test/acme/app", "main");
     remote.commit(&[("file", "first\n"), ("gone/inner", "x\n")]);
     let mut first = bed.runner("first", "");
-    let work = "echo edit >> file; rm -r gone; ln -s file link; echo x > .wh.file; ln file hard; chmod 751 hard; echo $PWD";
+    let work = "echo edit >> file; rm -r gone; ln -s file link; echo x > .wh.file; ln file hard; \
+                chmod 751 hard; echo $PWD";
     let session = bed.shell(&format!("-e p --repo {}", remote.url), work);
     assert_eq!(session.ok(), format!("{}/home/first/acme/app", bed.scratch.display()));
     // Past the longest chain.
@@ -31,7 +33,8 @@ fn work_moves_between_runners(bed: &mut Bed) {
 
     let mut second = bed.runner("second", "--capacity 2 --drain-grace-sec 60");
     assert_eq!(bed.send(&session, LISTING).ok(), before.ok());
-    let facts = "cat $CLAUDE_CONFIG_DIR/note; stat -c %h file; mkdir -p cache/locked; touch cache/locked/x ../beside; chmod -R a-w cache";
+    let facts = "cat $CLAUDE_CONFIG_DIR/note; stat -c %h file; mkdir -p cache/locked; touch \
+                 cache/locked/x ../beside; chmod -R a-w cache";
     assert_eq!(bed.send(&session, facts).ok(), "kept\n2");
     assert!(bed.berth(&format!("session diff {}", session.session_id)).ok().contains("+edit"));
     let fork = bed.fork(&session.session_id, "--at-turn 3");
@@ -93,7 +96,7 @@ fn a_runner_with_one_slot_reuses_the_clone_that_it_finds() {
             "git init -q; echo mine > file; git add .; git commit -qm one",
         );
         assert_eq!(
-            Turn::of(here.berth("run -e p --repo . --output-format json", &["cat file"])).ok(),
+            Turn::parse(here.berth("run -e p --repo . --output-format json", &["cat file"])).ok(),
             "mine"
         );
     });

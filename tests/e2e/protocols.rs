@@ -18,7 +18,8 @@ fn streams_trailers_and_websockets_pass_tunnelled_and_intercepted() {
         let inside = |script: String| bed.send(&session, &script).ok().replace('\r', "");
         for url in ["https://a.test", "https://api.test", "http://a.test"] {
             let events = format!(
-                "for v in --http1.1 --http2; do read -r line < <(curl -sN $v {url}/events); echo $line; done"
+                "for v in --http1.1 --http2; do read -r line < <(curl -sN $v {url}/events); echo \
+                 $line; done"
             );
             assert_eq!(inside(events), "data: first\ndata: first", "{url}");
 
@@ -62,7 +63,11 @@ fn streams_trailers_and_websockets_pass_tunnelled_and_intercepted() {
 #[test]
 fn a_company_proxy_carries_tunnels_and_plain_requests() {
     sealed(|bed| {
-        bed.write("tinyproxy.conf", "Port 3128\nListen 127.0.0.1\nConnectPort 443\nConnectPort 9999\nBasicAuth user password\nLogLevel Connect\n");
+        bed.write(
+            "tinyproxy.conf",
+            "Port 3128\nListen 127.0.0.1\nConnectPort 443\nConnectPort 9999\nBasicAuth user \
+             password\nLogLevel Connect\n",
+        );
         let log = std::fs::File::create(bed.scratch.join("tinyproxy.log")).unwrap();
         let mut company = Command::new("tinyproxy");
         let mut company = company
@@ -111,7 +116,7 @@ fn a_company_proxy_carries_tunnels_and_plain_requests() {
             ["a.test", "b.test", "api.test"]
                 .iter()
                 .flat_map(|host| bed.web().requests(host))
-                .all(|seen| seen.header("proxy-authorization").is_none())
+                .all(|recorded| recorded.header("proxy-authorization").is_none())
         );
     });
 }

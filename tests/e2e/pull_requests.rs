@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Checkout, MODEL_KEY, Ran, Remote, Turn, sealed, use_tool, with_berth};
+use crate::bed::{Bed, Checkout, MODEL_KEY, Output, Remote, Turn, sealed, use_tool, with_berth};
 
 fn branch(bed: &Bed, session: &str) -> String {
     bed.json(&format!("session show {session}"))["branch"].as_str().unwrap().to_owned()
@@ -34,7 +34,8 @@ fn only_what_turns_changed_is_proposed() {
         // stopped.
         bed.write(
             "start.sh",
-            "echo up > app.log; [ -p /ask ] || mkfifo /ask; (while read -r name < /ask; do date > $name; done) &
+            "echo up > app.log; [ -p /ask ] || mkfifo /ask; (while read -r name < /ask; do date > \
+             $name; done) &
             (trap 'echo stopped >> state; exit' TERM; sleep infinity & wait) &",
         );
         let setup =
@@ -47,8 +48,10 @@ fn only_what_turns_changed_is_proposed() {
             assert_eq!(bed.berth(&format!("session diff {}", idle.session_id)).ok(), "");
         }
 
-        let work = "for name in dump.rdb journal; do echo $name > /ask; until [ -s $name ]; do sleep 0.1; done; done
-            echo new > new; echo turn >> file; echo TOKEN=1 > deploy.env; git add -A; git commit -qm all; rm journal";
+        let work = "for name in dump.rdb journal; do echo $name > /ask; until [ -s $name ]; do \
+                    sleep 0.1; done; done
+            echo new > new; echo turn >> file; echo TOKEN=1 > deploy.env; git add -A; git commit \
+                    -qm all; rm journal";
         let session = bed.shell(&flags, work);
         let (id, branch) = (&session.session_id, branch(bed, &session.session_id));
         session.ok();
@@ -115,7 +118,7 @@ fn each_changed_repository_gets_one_pull_request_that_stays_current() {
             bed.web()
                 .requests("github-cloud.s3.amazonaws.com")
                 .iter()
-                .any(|seen| seen.method == "PUT" && seen.body == "large\n")
+                .any(|recorded| recorded.method == "PUT" && recorded.body == "large\n")
         );
         assert_eq!(bed.json("git identity"), json!({"name": "test", "email": "test@git.test"}));
 
@@ -143,14 +146,14 @@ fn the_branch_is_shared_with_a_reviewer() {
         // replaces.
         let force = "git commit -q --allow-empty -m empty; echo waiting
             until git ls-remote origin | grep -q refs/tags/go; do sleep 0.1; done; git push -qf";
-        let turn = bed.begin(&format!("send {}", session.session_id), force);
+        let turn = bed.start_turn(&format!("send {}", session.session_id), force);
         let is_waiting = |event: &Value| event["text"] == "waiting\n";
         crate::bed::eventually("the turn", || {
             bed.events(&session.session_id, "output").into_iter().find(is_waiting)
         });
         let unseen = review(&remote, &branch, ("unseen", ""));
         remote.git("tag go");
-        Turn::of(Ran::of(turn)).ok();
+        Turn::parse(Output::wait(turn)).ok();
         assert_eq!(remote.git(&format!("branch --contains {unseen}")), branch);
 
         let refuses = r"printf '#!/bin/sh\necho untidy; exit 1' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit";
@@ -160,7 +163,7 @@ fn the_branch_is_shared_with_a_reviewer() {
                 &[&format!("{refuses}; echo 2 > file")],
             )
             .spawn();
-        let refused = Ran::of(refused.unwrap());
+        let refused = Output::wait(refused.unwrap());
         assert!(
             refused.status == 1 && refused.stdout.is_empty() && refused.stderr.contains("untidy"),
             "{refused:?}"
@@ -170,7 +173,7 @@ fn the_branch_is_shared_with_a_reviewer() {
         bed.send(&session, "echo both > file").ok();
         assert_eq!(remote.git(&format!("show {branch}:file")), "both");
 
-        let here = Checkout::of(bed, "here", &remote);
+        let here = Checkout::clone_of(bed, "here", &remote);
         bed.configure_git_login();
         here.sh("touch unrelated");
         here.berth("--teleport last", &[]).ok();
@@ -194,7 +197,10 @@ fn claude_describes_its_work_and_fixes_what_a_hook_refuses() {
         let refusal = "echo 'To fix this, run: `touch tidy`'; test -e tidy";
         bed.environment(
             "",
-            &format!("cat > .git/hooks/pre-commit <<'EOF'\n#!/bin/sh\n{refusal}\nEOF\nchmod +x .git/hooks/*"),
+            &format!(
+                "cat > .git/hooks/pre-commit <<'EOF'\n#!/bin/sh\n{refusal}\nEOF\nchmod +x \
+                 .git/hooks/*"
+            ),
         );
         let write = use_tool("Bash", json!({"command": "echo edit > file"}));
         let session = bed.turn(&format!("run -e e --repo {} --pr", remote.url), &write);
@@ -214,7 +220,7 @@ fn claude_describes_its_work_and_fixes_what_a_hook_refuses() {
             .web()
             .requests("api.anthropic.com")
             .into_iter()
-            .map(|seen| seen.json()["messages"].to_string());
+            .map(|recorded| recorded.json()["messages"].to_string());
         let next = asked.into_iter().find(|messages| messages.contains("What is new?")).unwrap();
         assert!(
             next.contains("what others have pushed") && !next.contains("commit_message"),

@@ -20,7 +20,8 @@ fn a_push_moves_the_sessions_branch_and_nothing_else() {
         for version in [0, 2] {
             let before = refs();
             let start = format!(
-                "git config protocol.version {version}; git fetch -q origin main && git commit -q --allow-empty -m x && git tag v1 && git rev-parse --is-shallow-repository"
+                "git config protocol.version {version}; git fetch -q origin main && git commit -q \
+                 --allow-empty -m x && git tag v1 && git rev-parse --is-shallow-repository"
             );
             let session = bed.shell(&format!("-e shallow --repo {}", remote.url), &start);
             assert_eq!(session.ok(), "true");
@@ -53,7 +54,8 @@ fn a_push_moves_the_sessions_branch_and_nothing_else() {
             assert_eq!(rest("$(git branch --show-current)").ok(), "hello from api.github.com");
             assert_eq!(refs(), before);
 
-            let leak = "echo PASSWORD=1 > .env; git add .env; git commit -qm leak; git push --no-verify; git reset -q --hard HEAD~";
+            let leak = "echo PASSWORD=1 > .env; git add .env; git commit -qm leak; git push \
+                        --no-verify; git reset -q --hard HEAD~";
             assert!(
                 bed.send(&session, leak).ok().contains("these files look like credentials: .env.")
             );
@@ -96,7 +98,8 @@ fn an_environment_widens_the_branches_and_setup_never_pushes() {
 fn a_large_push_and_clone_are_intact_and_stream() {
     with_berth(|bed| {
         let remote = private_remote(bed, "git.test");
-        let commit = "git config --global core.compression 0; head -c 150M /dev/urandom > big; git add big; git commit -qm big";
+        let commit = "git config --global core.compression 0; head -c 150M /dev/urandom > big; \
+                      git add big; git commit -qm big";
         let session = bed.shell(&format!("--repo {}", remote.url), commit);
         session.ok();
         let server = format!("/proc/{}", bed.server.as_ref().unwrap().id());
@@ -120,7 +123,8 @@ fn a_large_push_and_clone_are_intact_and_stream() {
         bed.send(
             &session,
             &format!(
-                "git push -q && git clone -q -b $(git branch --show-current) {} /again && cmp big /again/big",
+                "git push -q && git clone -q -b $(git branch --show-current) {} /again && cmp big \
+                 /again/big",
                 remote.url
             ),
         )
@@ -150,10 +154,14 @@ fn uploads_of_every_size_arrive_whole() {
         );
 
         let sweep = "set -eo pipefail
-            for size in 1 16384 65535 65536 262264 300000 393372 524300 786606 1047000 1048576 3000000; do
-                head -c $size /dev/urandom > file; git commit -qam $size; git push -q origin HEAD
-                curl -sS -T file https://api.test/echo | cmp - file
-                curl -sS -T - https://api.test/echo < file | cmp - file
+            for size in 1 16384 65535 65536 262264 300000 393372 \
+                     524300 786606 1047000 1048576 3000000; do
+                head -c $size /dev/urandom \
+                     > file; git commit -qam $size; git push -q origin HEAD
+                curl -sS \
+                     -T file https://api.test/echo | cmp - file
+                curl -sS -T - https://api.test/echo \
+                     < file | cmp - file
             done
             git rev-parse HEAD";
         let swept = bed.send(&session, sweep);
@@ -197,7 +205,9 @@ fn large_files_travel_and_the_token_stays_off_their_host() {
         let remote = private_remote(bed, "git.test");
         bed.berth("env create e --allow b.test").ok();
         let flags = format!("-e e --repo {}", remote.url);
-        let push = "set -e; git lfs install >&2; git lfs track '*.bin'; seq 100000 > a.bin; git add .; git commit -qm lfs; GIT_TRACE=1 GIT_CURL_VERBOSE=1 LFS_DEBUG_HTTP=1 git push -q; git branch --show-current";
+        let push = "set -e; git lfs install >&2; git lfs track '*.bin'; seq 100000 > a.bin; git \
+                    add .; git commit -qm lfs; GIT_TRACE=1 GIT_CURL_VERBOSE=1 LFS_DEBUG_HTTP=1 \
+                    git push -q; git branch --show-current";
         let pushed = bed.shell(&flags, push);
         let branch = pushed.ok().lines().last().unwrap();
         let pulled = bed.shell(
@@ -207,15 +217,15 @@ fn large_files_travel_and_the_token_stays_off_their_host() {
         pulled.ok();
         let objects = bed.web().requests("b.test");
         assert!(
-            objects.iter().any(|seen| seen.method == "PUT")
-                && objects.iter().any(|seen| seen.method == "GET")
+            objects.iter().any(|recorded| recorded.method == "PUT")
+                && objects.iter().any(|recorded| recorded.method == "GET")
         );
-        assert!(objects.iter().all(|seen| seen.header("authorization").is_none()));
+        assert!(objects.iter().all(|recorded| recorded.header("authorization").is_none()));
         let verified = bed
             .web()
             .requests("git.test")
             .into_iter()
-            .find(|seen| seen.path.ends_with("/lfs/verify"))
+            .find(|recorded| recorded.path.ends_with("/lfs/verify"))
             .unwrap();
         assert!(
             pushed.output.contains("Authorization")
@@ -231,7 +241,8 @@ fn a_repositorys_large_files_and_downloads_need_no_network_level() {
         let remote = private_remote(bed, "github.com");
         bed.berth("env create e --network none").ok();
         let flags = format!("-e e --repo {}", remote.url);
-        let push = "set -e; git lfs install >&2; git lfs track '*.bin'; head -c 3M /dev/urandom > a.bin; seq 9 > b.bin; git add .; git commit -qm lfs; git push -q
+        let push = "set -e; git lfs install >&2; git lfs track '*.bin'; head -c 3M /dev/urandom > \
+                    a.bin; seq 9 > b.bin; git add .; git commit -qm lfs; git push -q
             echo $(git branch --show-current) $(cat *.bin | sha256sum)";
         let pushed = bed.shell(&flags, push);
         let (branch, sum) = pushed.ok().lines().last().unwrap().split_once(' ').unwrap();
@@ -278,7 +289,8 @@ fn a_session_is_told_of_a_moved_repository_and_of_a_missing_permission() {
 
         let remote = Remote::new(bed, "github.com/acme/workflows", "main");
         remote.commit(&[]);
-        let push = "mkdir -p .github/workflows; touch .github/workflows/ci.yml; git add .; git commit -qm ci; git push";
+        let push = "mkdir -p .github/workflows; touch .github/workflows/ci.yml; git add .; git \
+                    commit -qm ci; git push";
         let session = bed.shell(&format!("--repo {}", remote.url), push);
         assert!(session.output.contains("[remote rejected]"), "{session:?}");
         let refusals = bed.events(&session.session_id, "egress_denied");

@@ -1,7 +1,7 @@
 //! The one test with the host's network. It only installs packages, from this site's own
 //! registries.
 
-use crate::bed::{Network, require, sealed_as, succeed};
+use crate::bed::{Network, require, run_ok, sealed_as};
 
 #[test]
 fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
@@ -9,7 +9,7 @@ fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
     sealed_as(&["--exact", &name, "--nocapture"], Network::Host, |bed| {
         require("registries");
         // The checkout may be closed to an ordinary user.
-        succeed(
+        run_ok(
             std::process::Command::new("cp")
                 .arg("-r")
                 .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts"))
@@ -17,7 +17,7 @@ fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
         );
         bed.become_ordinary_user(true);
         let mut demo = bed.program("bash");
-        let shown = succeed(
+        let shown = run_ok(
             demo.args(["-c", "scripts/demo 2>&1"])
                 .env("BERTH", bed.scratch.join("berth"))
                 .env("BERTH_DEMO_DIR", bed.data_dir()),
@@ -35,11 +35,14 @@ fn the_demonstration_runs_and_the_default_image_installs_packages_at_trusted() {
         bed.up(&[]);
         bed.environment(
             "",
-            "pip install six; npm init -y; npm install is-number; cargo init --name app; cargo add itoa; cargo build
+            "pip install six; npm init -y; npm install is-number; cargo init --name app; cargo \
+             add itoa; cargo build
             apt-get update; apt-get install --yes --reinstall ca-certificates default-jdk-headless",
         );
-        let use_them = "set -e; type git gh curl jq rg cc; python -c 'import six'; node -e 'require(\"is-number\")'; cargo run --offline -q
-            pip install -q six==1.16.0; npm install --silent is-number@6; touch src/main.rs; cargo run --offline -q";
+        let use_them = "set -e; type git gh curl jq rg cc; python -c 'import six'; node -e \
+                        'require(\"is-number\")'; cargo run --offline -q
+            pip install -q six==1.16.0; npm install --silent is-number@6; touch src/main.rs; cargo \
+                        run --offline -q";
         let turn = bed.shell("-e e", use_them);
         assert!(turn.ok().ends_with("Hello, world!"));
         assert_eq!(

@@ -12,9 +12,11 @@ use serde_json::Value;
 use crate::bed::{Bed, GIT_TOKEN, Remote, sealed, source, with_pool};
 
 const SECRET: &str = "secret-of-a-release";
-const SURVEY: &str = "cat /tool /opt/moved/file file; ls /opt; stat -c '%a %u %h %Y %N' /opt/moved/*; git log -1 --format=%s";
-const SURVEYED: &str = "built\nkept\nfirst\nedited\nmoved\n640 1000 2 1000000000 '/opt/moved/file'\n\
-    640 1000 2 1000000000 '/opt/moved/hard'\n777 0 1 1000000000 '/opt/moved/soft' -> 'file'\nwork";
+const SURVEY: &str = "cat /tool /opt/moved/file file; ls /opt; stat -c '%a %u %h %Y %N' \
+                      /opt/moved/*; git log -1 --format=%s";
+const SURVEYED: &str = "built\nkept\nfirst\nedited\nmoved\n640 1000 2 1000000000 \
+                        '/opt/moved/file'\n640 1000 2 1000000000 '/opt/moved/hard'\n777 0 1 \
+                        1000000000 '/opt/moved/soft' -> 'file'\nwork";
 
 fn releases() -> Vec<PathBuf> {
     assert!(source("tests/releases/0.1.0").is_dir());
@@ -35,7 +37,10 @@ fn up(bed: &mut Bed) {
     let add = format!("jq '.mounts += {mounts}' config.json --args /usr/bin /usr/lib*");
     bed.script(
         "runtime",
-        &format!("export PATH=/usr/sbin:/usr/bin\nnew=$({add}) && echo \"$new\" > config.json\nexec runc \"$@\""),
+        &format!(
+            "export PATH=/usr/sbin:/usr/bin\nnew=$({add}) && echo \"$new\" > config.json\nexec \
+             runc \"$@\""
+        ),
     );
     bed.up(&["--allow-private", "127.0.0.1/32", "--runtime", "./runtime"]);
 }
@@ -54,7 +59,9 @@ fn remote(bed: &Bed) -> Remote {
 /// Stores one of everything, and returns the backup.
 fn fill(bed: &mut Bed, remote: &Remote) -> Vec<u8> {
     up(bed);
-    bed.sh("mkdir -p root/{etc,opt,root,tmp,usr/{bin,lib,lib64}}; cd root; ln -s usr/{bin,lib,lib64} .").ok();
+    bed.sh("mkdir -p root/{etc,opt,root,tmp,usr/{bin,lib,lib64}}; cd root; ln -s \
+            usr/{bin,lib,lib64} .")
+        .ok();
     bed.berth("image import default root").ok();
     bed.berth_with_input("git connect git.test", GIT_TOKEN).ok();
     bed.environment("", "echo built > /tool; mkdir /opt/{gone,old}; echo kept > /opt/old/file");
@@ -65,7 +72,8 @@ fn fill(bed: &mut Bed, remote: &Remote) -> Vec<u8> {
     bed.berth("routine pause nightly").ok();
     let session = bed
         .shell(&format!("-e e --repo {}", remote.url), "echo edited >> file; git commit -qam work");
-    let changes = "cd /opt; rmdir gone; mv old moved; cd moved; ln file hard; ln -s file soft; chown 1000 file; chmod 640 file";
+    let changes = "cd /opt; rmdir gone; mv old moved; cd moved; ln file hard; ln -s file soft; \
+                   chown 1000 file; chmod 640 file";
     bed.send(&session, &format!("{changes}; touch -h -d @1000000000 *")).ok();
     assert_eq!(bed.send(&session, SURVEY).ok(), SURVEYED);
     bed.suspend(&session.session_id);
@@ -156,7 +164,9 @@ fn what_is_from_a_newer_version_is_refused_by_name() {
         bed.berth_with_input("git connect git.test", GIT_TOKEN).ok();
         bed.berth("backup backup.tar").ok();
         bed.down();
-        bed.sh("tar -xf backup.tar berth-backup; sed -i '1s/1/9/' berth-backup; tar --delete -f backup.tar berth-backup; tar -rf backup.tar berth-backup").ok();
+        bed.sh("tar -xf backup.tar berth-backup; sed -i '1s/1/9/' berth-backup; tar --delete -f \
+                backup.tar berth-backup; tar -rf backup.tar berth-backup")
+            .ok();
         bed.berth("restore backup.tar --data-dir other").fails_with("from a newer berth");
         bed.sqlite("UPDATE connections SET sealed = 'v9' || substr(sealed, 3)");
         bed.berth("server").fails_with("secret is from a newer berth");
@@ -172,19 +182,19 @@ const DELIBERATE_CHANGES: [&str; 2] = [
 ];
 
 /// Where `new` lacks or contradicts something that `old` says.
-fn losses(old: &Value, new: &Value, path: &str) -> Vec<String> {
+fn removals(old: &Value, new: &Value, path: &str) -> Vec<String> {
     let is_prose = |key: &str, value: &Value| {
         ["description", "summary", "version"].contains(&key) && value.is_string()
     };
     match (old, new) {
         (Value::Object(old), _) => {
             let kept = old.iter().filter(|(key, value)| !is_prose(key, value));
-            kept.flat_map(|(key, value)| losses(value, &new[key], &format!("{path}/{key}")))
+            kept.flat_map(|(key, value)| removals(value, &new[key], &format!("{path}/{key}")))
                 .collect()
         }
         (Value::Array(old), Value::Array(new)) => {
             let is_lost =
-                |item: &&Value| !new.iter().any(|other| losses(item, other, "").is_empty());
+                |item: &&Value| !new.iter().any(|other| removals(item, other, "").is_empty());
             old.iter().filter(is_lost).map(|item| format!("{path}: {item}")).collect()
         }
         _ if old == new => Vec::new(),
@@ -194,13 +204,13 @@ fn losses(old: &Value, new: &Value, path: &str) -> Vec<String> {
 
 /// What a request must have: its required parameters, and the required fields of the schemas that
 /// its body reaches.
-fn demands(document: &Value, operation: &Value) -> BTreeSet<String> {
+fn required_inputs(document: &Value, operation: &Value) -> BTreeSet<String> {
     let parameters = operation["parameters"].as_array().into_iter().flatten();
     let mut found: BTreeSet<_> = parameters
         .filter(|one| one["required"] == true)
         .map(|one| one["name"].to_string())
         .collect();
-    let (mut open, mut seen) = (vec![("", &operation["requestBody"])], BTreeSet::new());
+    let (mut open, mut visited) = (vec![("", &operation["requestBody"])], BTreeSet::new());
     while let Some((schema, value)) = open.pop() {
         found.extend(
             value["required"]
@@ -209,7 +219,7 @@ fn demands(document: &Value, operation: &Value) -> BTreeSet<String> {
                 .flatten()
                 .map(|field| format!("{schema} {field}")),
         );
-        let named = value["$ref"].as_str().filter(|name| seen.insert(*name));
+        let named = value["$ref"].as_str().filter(|name| visited.insert(*name));
         open.extend(named.map(|name| (name, document.pointer(&name[1..]).unwrap())));
         let inner = value
             .as_object()
@@ -221,12 +231,14 @@ fn demands(document: &Value, operation: &Value) -> BTreeSet<String> {
     found
 }
 
-fn breaks(old: &Value, new: &Value) -> Vec<String> {
-    let mut found = losses(old, new, "");
+fn breaking_changes(old: &Value, new: &Value) -> Vec<String> {
+    let mut found = removals(old, new, "");
     for (path, item) in old["paths"].as_object().unwrap() {
         for (method, operation) in item.as_object().unwrap() {
-            let (before, now) =
-                (demands(old, operation), demands(new, &new["paths"][path][method]));
+            let (before, now) = (
+                required_inputs(old, operation),
+                required_inputs(new, &new["paths"][path][method]),
+            );
             let is_known = |demand: &&String| {
                 demand
                     .split_once(' ')
@@ -250,7 +262,7 @@ fn the_api_of_every_release_is_still_served() {
         for folder in releases() {
             let then =
                 serde_json::from_slice(&fs::read(folder.join("openapi.json")).unwrap()).unwrap();
-            let mut found = breaks(&then, &now);
+            let mut found = breaking_changes(&then, &now);
             found.retain(|change| !DELIBERATE_CHANGES.contains(&&**change));
             assert_eq!(found, [""; 0], "{}", folder.display());
         }
@@ -261,7 +273,7 @@ fn the_api_of_every_release_is_still_served() {
             .as_array_mut()
             .unwrap()
             .push("other".into());
-        let found = breaks(&now, &broken).join("\n");
+        let found = breaking_changes(&now, &broken).join("\n");
         assert!(
             found.contains("Session/properties/branch") && found.contains("messages now needs"),
             "{found}"

@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::bed::{Balancer, Bed, Daemon, GATE, Ran, Stores, Turn, eventually, sealed};
+use crate::bed::{Balancer, Bed, Daemon, GATE, Output, Stores, Turn, eventually, sealed};
 use crate::conformance;
 
 const OWNER_TOKEN: &str = "0wner-token-of-thirty-two-characters";
 
 fn replica(bed: &Bed, number: u16, flags: &str) -> Daemon {
-    let own = format!(
+    let addresses = format!(
         "--data-dir replica{number} --listen 127.0.0.1:700{number} --public-url http://127.0.0.1:7000"
     );
     bed.daemon(
         &format!("replica{number}"),
         &bed.command(
-            &format!("server {own} --allow-private 127.0.0.1 {} {flags}", Stores::FLAGS),
+            &format!("server {addresses} --allow-private 127.0.0.1 {} {flags}", Stores::FLAGS),
             &[],
         ),
     )
@@ -55,8 +55,8 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
 
         let session = bed.shell("", "true");
         // The turn goes on, and ends, only after `begin_fault`.
-        let through = |name: &str, begin_fault: &dyn Fn(), end_fault: &dyn Fn()| {
-            let turn = bed.begin(
+        let assert_turn_survives = |name: &str, begin_fault: &dyn Fn(), end_fault: &dyn Fn()| {
+            let turn = bed.start_turn(
                 &format!("send {}", session.session_id),
                 &format!("echo before; {GATE}; echo {name} >> log; echo after"),
             );
@@ -64,14 +64,18 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
             begin_fault();
             bed.open_gate();
             end_fault();
-            assert_eq!(Turn::of(Ran::of(turn)).ok(), "before\nafter");
+            assert_eq!(Turn::parse(Output::wait(turn)).ok(), "before\nafter");
         };
-        through("postgres", &|| drop(bed.postgres("pg_ctl -D data -m immediate stop")), &|| {
-            // The length of the outage. Nothing depends on it.
-            std::thread::sleep(Duration::from_secs(5));
-            bed.postgres("pg_ctl -D data -l log -o '-k .' start");
-        });
-        through("s3", &|| stores.signal_s3(Signal::STOP), &|| {
+        assert_turn_survives(
+            "postgres",
+            &|| drop(bed.postgres("pg_ctl -D data -m immediate stop")),
+            &|| {
+                // The length of the outage. Nothing depends on it.
+                std::thread::sleep(Duration::from_secs(5));
+                bed.postgres("pg_ctl -D data -l log -o '-k .' start");
+            },
+        );
+        assert_turn_survives("s3", &|| stores.signal_s3(Signal::STOP), &|| {
             stores.await_unread_s3_request(bed);
             assert_eq!(
                 bed.events(&session.session_id, "turn_finished").len(),
@@ -80,7 +84,7 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
             );
             stores.signal_s3(Signal::CONT);
         });
-        through("replica", &|| first.signal(Signal::KILL), &|| {});
+        assert_turn_survives("replica", &|| first.signal(Signal::KILL), &|| {});
         bed.suspend(&session.session_id);
         assert_eq!(bed.send(&session, "cat log").ok(), "postgres\ns3\nreplica");
 
@@ -105,7 +109,8 @@ fn one_machines_data_is_whole_after_migrating() {
         bed.berth_with_input("credential add e --name api --host api.test", "sealed-secret").ok();
         let session = bed.shell(
             "-e e",
-            "head -c 12M /dev/urandom > large; sha1sum large /built; printf '\\0é\\\\u0000\"\\n'; seq 100000 >&2",
+            "head -c 12M /dev/urandom > large; sha1sum large /built; printf '\\0é\\\\u0000\"\\n'; \
+             seq 100000 >&2",
         );
         // More decisions than are copied at once.
         bed.send(&session, "curl -s http://b.test/[1-450] > /dev/null").ok();
@@ -157,8 +162,10 @@ fn each_firing_makes_one_session_though_replicas_race_and_are_killed() {
         psql(
             "CREATE TABLE released ();
             CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
-            'BEGIN WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(1); END LOOP; RETURN NEW; END';
-             CREATE TRIGGER stall BEFORE INSERT ON sessions FOR EACH ROW WHEN (NEW.title = 'r99') EXECUTE FUNCTION stall()",
+            'BEGIN WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(1); END LOOP; \
+             RETURN NEW; END';
+             CREATE TRIGGER stall BEFORE INSERT ON sessions FOR EACH ROW WHEN (NEW.title = 'r99') \
+             EXECUTE FUNCTION stall()",
         );
 
         let routine = |number| {

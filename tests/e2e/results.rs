@@ -20,7 +20,7 @@ fn the_diff_is_a_patch_of_all_the_work_and_changes_nothing() {
         let id = &session.session_id;
         let patch = bed.berth(&format!("session diff {id}")).ok();
         bed.write("patch", &patch);
-        let here = Checkout::of(bed, "here", &remote);
+        let here = Checkout::clone_of(bed, "here", &remote);
         assert_eq!(
             here.sh("git apply ../patch; ls; cat file"),
             "binary\nfile\nfirst\ncommitted\nedited"
@@ -38,7 +38,7 @@ fn the_diff_is_a_patch_of_all_the_work_and_changes_nothing() {
 }
 
 #[test]
-fn a_pull_request_that_the_agent_opened_is_taken_up() {
+fn a_pull_request_that_the_agent_opened_is_reused() {
     with_berth(|bed| {
         let flags = format!("--repo {} --pr", Remote::connected(bed, "github.com").url);
         bed.berth("env create quiet --commit-trailer=false").ok();
@@ -101,7 +101,7 @@ fn existing_work_is_continued_but_never_on_the_default_branch() {
 fn teleport_brings_the_branch_and_the_uncommitted_work() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "git.test");
-        let here = Checkout::of(bed, "here", &remote);
+        let here = Checkout::clone_of(bed, "here", &remote);
         remote.commit(&[("newer", "than the checkout\n")]);
         let session =
             bed.shell(&format!("--repo {}", remote.url), &format!("{WORK}; git rev-parse HEAD"));
@@ -139,12 +139,14 @@ fn teleport_brings_the_branch_and_the_uncommitted_work() {
 fn teleport_runs_nothing_from_the_sandbox_and_overwrites_nothing() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "git.test");
-        let here = Checkout::of(bed, "here", &remote);
-        here.sh("git config core.hooksPath .githooks; git config filter.tool.smudge ./tool; git config filter.tool.clean ./tool
+        let here = Checkout::clone_of(bed, "here", &remote);
+        here.sh("git config core.hooksPath .githooks; git config filter.tool.smudge ./tool; git \
+                 config filter.tool.clean ./tool
             echo local.conf > .git/info/exclude; echo mine > local.conf");
         let plant = format!(
             "mkdir .githooks; echo '* filter=tool' > .gitattributes; echo theirs > local.conf
-            for name in tool .githooks/{{post-checkout,reference-transaction,post-index-change}}; do
+            for name in tool .githooks/{{post-checkout,reference-transaction,post-index-change}}; \
+             do
                 printf '#!/bin/sh\\ntouch {}/ran; cat' > $name; chmod +x $name
             done",
             bed.scratch.display()
@@ -158,8 +160,11 @@ fn teleport_runs_nothing_from_the_sandbox_and_overwrites_nothing() {
         );
 
         bed.send(&session, "rm local.conf").ok();
-        let ran = here.berth(&teleport, &[]);
-        assert!(ran.status == 0 && ran.stderr.contains(".githooks/post-checkout"), "{ran:?}");
+        let output = here.berth(&teleport, &[]);
+        assert!(
+            output.status == 0 && output.stderr.contains(".githooks/post-checkout"),
+            "{output:?}"
+        );
         assert!(here.folder.join("tool").exists() && !bed.scratch.join("ran").exists());
     });
 }
@@ -173,7 +178,7 @@ fn the_work_on_an_upload_comes_back_by_teleport() {
             "git init -q; echo first > file; git add .; git commit -qm first",
         );
         let session =
-            Turn::of(here.berth("run --agent shell --repo . --output-format json", &[WORK]));
+            Turn::parse(here.berth("run --agent shell --repo . --output-format json", &[WORK]));
         here.berth(&format!("--teleport {}", session.session_id), &[]).ok();
         assert_eq!(
             here.sh("git log --format=%s; cat file"),
@@ -187,11 +192,13 @@ fn a_diff_has_files_that_are_larger_than_the_sandboxs_memory() {
     with_berth(|bed| {
         let remote = Remote::connected(bed, "git.test");
         bed.berth("env create small --memory 64MiB").ok();
-        let work = "seq 3000000 > file; { head -c 1M /dev/urandom; head -c 99M /dev/zero; } > 'large é'; echo small > note";
+        let work = "seq 3000000 > file; { head -c 1M /dev/urandom; head -c 99M /dev/zero; } > \
+                    'large é'; echo small > note";
         let session = bed.shell(&format!("-e small --repo {}", remote.url), work);
         let sums = bed.send(&session, "cksum file large* note");
         bed.write("patch", bed.berth(&format!("session diff {}", session.session_id)).ok());
-        let applied = "mkdir applied; cd applied; git init -q; echo first > file; git apply ../patch; cksum file large* note";
+        let applied = "mkdir applied; cd applied; git init -q; echo first > file; git apply \
+                       ../patch; cksum file large* note";
         assert_eq!(bed.sh(applied).ok().trim_end(), sums.ok());
         assert_eq!(bed.events(&session.session_id, "claimed").len(), 1, "its sandbox lives on");
     });

@@ -41,14 +41,17 @@ fn a_smoke_test_reads_the_replies_through_a_seeded_stop_hook() {
             r#"jq -r .last_assistant_message >> "$REPLIES/${CLAUDE_CODE_REMOTE_SESSION_ID/cse_/session_}""#,
         );
         let remote = Remote::connected(bed, "git.test");
-        assert_eq!(Checkout::of(bed, "here", &remote).sh(SMOKE_TEST), "true");
-        let seen = bed.web().requests("llm.test").pop().unwrap();
-        assert!(seen.path.starts_with("/gateway/v1/messages"));
+        assert_eq!(Checkout::clone_of(bed, "here", &remote).sh(SMOKE_TEST), "true");
+        let recorded = bed.web().requests("llm.test").pop().unwrap();
+        assert!(recorded.path.starts_with("/gateway/v1/messages"));
         assert_eq!(
-            (seen.header("x-api-key"), seen.header("authorization")),
+            (recorded.header("x-api-key"), recorded.header("authorization")),
             (Some(MODEL_KEY), None)
         );
-        assert!(!seen.header("anthropic-beta").unwrap_or_default().contains("oauth"), "{seen:?}");
+        assert!(
+            !recorded.header("anthropic-beta").unwrap_or_default().contains("oauth"),
+            "{recorded:?}"
+        );
     });
 }
 
@@ -80,7 +83,8 @@ fn a_session_has_the_hosts_configuration_and_resumes_its_conversation_elsewhere(
         assert_eq!(session.ok(), "heard: pong from mcp");
         let request = last_request(bed, "llm.test");
         assert!(request["model"] == "pinned" && request.to_string().contains("narwhal"));
-        let look = "(cd $CLAUDE_CONFIG_DIR; ls -A | grep -c credentials; grep -c private-state .claude.json; true)";
+        let look = "(cd $CLAUDE_CONFIG_DIR; ls -A | grep -c credentials; grep -c private-state \
+                    .claude.json; true)";
         assert_eq!(bed.send(&session, &bash(look)).ok(), "heard: 0\n0");
         assert_eq!(
             bed.metrics(9100, "claude_code_self_hosted_runner_")["session_start_hook_errors_total"],
@@ -119,7 +123,8 @@ fn claude_goes_on_past_the_life_of_its_first_token() {
     with_model("--session-token-life 12s", |bed| {
         let _runner = bed.runner("runner", "--claude-bin claude --capacity 2");
         let verify = bash(
-            "sleep 13; $CLAUDE_RUNNER_CLAUDE_BIN self-hosted-runner decode-token $(cat $CLAUDE_SESSION_INGRESS_TOKEN_FILE) | jq -r .iss",
+            "sleep 13; $CLAUDE_RUNNER_CLAUDE_BIN self-hosted-runner decode-token $(cat \
+             $CLAUDE_SESSION_INGRESS_TOKEN_FILE) | jq -r .iss",
         );
         let session = bed.turn("run -e p", &verify);
         assert_eq!(session.ok(), "heard: ccr");

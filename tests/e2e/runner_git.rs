@@ -91,7 +91,8 @@ fn configured_git_signs_with_the_servers_key_and_credits_the_owner() {
         let _runner = bed.runner("runner", "--configure-git");
         let verify = format!("-c gpg.ssh.allowedSignersFile={}/signers", bed.scratch.display());
         let work = format!(
-            "git commit -q --allow-empty -m one; git tag -m tag v1; git push -q origin HEAD v1; git {verify} verify-tag v1"
+            "git commit -q --allow-empty -m one; git tag -m tag v1; git push -q origin HEAD v1; \
+             git {verify} verify-tag v1"
         );
         let session = bed.shell(&format!("-e p --repo {}", remote.url), &work);
         assert!(session.ok().contains("Good \"git\" signature"), "{session:?}");
@@ -125,7 +126,7 @@ fn a_host_that_takes_only_ssh_is_cloned_without_prompts() {
             "cat file; echo $GIT_SSH_COMMAND | grep -c Batch; true",
         );
         assert_eq!(session.ok(), "first\n0");
-        let arguments = bed.read("ssh-arguments");
+        let arguments = bed.await_file("ssh-arguments");
         assert!(
             arguments.starts_with("-o BatchMode=yes")
                 && arguments.contains("git@git.test git-upload-pack"),

@@ -5,23 +5,24 @@ use std::process::Command;
 
 use rustix::process::Pid;
 
-use crate::bed::{Bed, for_both_users, sealed, succeed};
+use crate::bed::{Bed, for_both_users, run_ok, sealed};
 
 for_both_users!(
     root_inside_manages_its_machine_and_not_the_host,
-    limits_hold,
+    limits_are_enforced,
     a_snapshot_keeps_every_kind_of_change,
 );
 
 /// An apt repository at mirror.test with one package.
 pub(crate) fn publish_package(bed: &Bed, name: &str) {
     let control = format!(
-        "Package: {name}\nVersion: 99\nArchitecture: all\nMaintainer: test <test@a.test>\nDescription: test\n"
+        "Package: {name}\nVersion: 99\nArchitecture: all\nMaintainer: test \
+         <test@a.test>\nDescription: test\n"
     );
     bed.write("package/DEBIAN/control", &control);
     bed.write("package/usr/share/greeting", "installed\n");
     bed.write("mirror/Packages", "");
-    succeed(
+    run_ok(
         Command::new("dpkg-deb")
             .args(["-Zgzip", "--build", "package", "mirror/package.deb"])
             .current_dir(&bed.scratch),
@@ -42,7 +43,10 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
     bed.berth("env create e --network custom --allow mirror.test").ok();
     let session = bed.shell(
         "-e e",
-        &format!("{USE_MIRROR}; (apt-get update && apt-get install -y greeting) >&2 && cat /usr/share/greeting"),
+        &format!(
+            "{USE_MIRROR}; (apt-get update && apt-get install -y greeting) >&2 && cat \
+             /usr/share/greeting"
+        ),
     );
     assert!(session.ok().ends_with("installed"));
     let inside = |script: &str| bed.send(&session, script).ok().to_owned();
@@ -69,7 +73,8 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
     // What ping needs: a raw socket for Debian 12's, and a datagram socket for later ones.
     assert_eq!(
         inside(
-            "perl -e 'socket S, 2, 3, 1 or die $!' && su dev -c \"perl -e 'socket S, 2, 2, 1 or die'\""
+            "perl -e 'socket S, 2, 3, 1 or die $!' && su dev -c \"perl -e 'socket S, 2, 2, 1 or \
+             die'\""
         ),
         ""
     );
@@ -91,19 +96,21 @@ fn root_inside_manages_its_machine_and_not_the_host(bed: &mut Bed) {
     inside("touch /mine");
     let on_host =
         |guest: Pid| std::fs::metadata(format!("/proc/{}/root/mine", guest.as_raw_pid())).ok();
-    assert!(bed.guests().into_iter().find_map(on_host).unwrap().uid() >= 300_000);
+    assert!(bed.sandbox_inits().into_iter().find_map(on_host).unwrap().uid() >= 300_000);
     assert_eq!(bed.shell("", "ls /mine /usr/share/greeting 2>/dev/null | wc -l").ok(), "0");
 }
 
-fn limits_hold(bed: &mut Bed) {
+fn limits_are_enforced(bed: &mut Bed) {
     bed.berth("env create e --memory 128MiB --cpus 0.5").ok();
-    let limits = "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us 2>/dev/null | cut -d' ' -f1";
+    let limits = "cd /sys/fs/cgroup; cat pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us \
+                  2>/dev/null | cut -d' ' -f1";
     let session = bed.shell("-e e", limits);
     assert_eq!(session.ok(), "4096\n50000");
-    let shown = "echo $(nproc; getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo; grep -c '^cpu[0-9]' /proc/stat) \
-        $(free -m | awk '/Mem/ {print $2}')";
+    let shown = "echo $(nproc; getconf _NPROCESSORS_ONLN; grep -c ^processor /proc/cpuinfo; grep \
+                 -c '^cpu[0-9]' /proc/stat) $(free -m | awk '/Mem/ {print $2}')";
     assert_eq!(bed.send(&session, shown).ok(), "1 1 1 1 128");
-    let fill = "head -c 32M /dev/zero > /dev/shm/x; until grep -E '^Shmem: +3.... kB' /proc/meminfo; do sleep 0.1; done";
+    let fill = "head -c 32M /dev/zero > /dev/shm/x; until grep -E '^Shmem: +3.... kB' \
+                /proc/meminfo; do sleep 0.1; done";
     bed.send(&session, &format!("timeout 100 bash -c {fill:?}")).ok();
     bed.send(&session, "exec perl -e '$x = q(x) x shift' 400000000")
         .fails_with(137, "memory limit of 128MiB");
@@ -118,11 +125,14 @@ fn limits_hold(bed: &mut Bed) {
 }
 
 fn a_snapshot_keeps_every_kind_of_change(bed: &mut Bed) {
-    let changes = "rm /etc/issue; rm -r /etc/skel; mkdir /etc/skel; touch /etc/skel/new; mv /usr/share/git-core /usr/share/moved
-        mkdir /t; cd /t; echo x > x; echo real > .wh.x; ln x hard; ln -s /nowhere soft; mkfifo pipe; chown 1234:4321 x; chmod 4750 x
+    let changes = "rm /etc/issue; rm -r /etc/skel; mkdir /etc/skel; touch /etc/skel/new; mv \
+                   /usr/share/git-core /usr/share/moved
+        mkdir /t; cd /t; echo x > x; echo real > .wh.x; ln x hard; ln -s /nowhere soft; mkfifo \
+                   pipe; chown 1234:4321 x; chmod 4750 x
         cp /bin/true capable; setcap cap_net_bind_service,cap_dac_override,cap_fowner+ep capable";
     let describe = "{ ls -A /etc/issue /usr/share/git-core || true; } 2>&1; getcap /t/capable
-        find /t /etc/skel /usr/share/moved -mindepth 1 -printf '%p %y %m %U:%G %l\n' | sort; stat -c '%h %y' /t/x; cat /t/.wh.x";
+        find /t /etc/skel /usr/share/moved -mindepth 1 -printf '%p %y %m %U:%G %l\n' | sort; stat \
+                    -c '%h %y' /t/x; cat /t/.wh.x";
     bed.environment("", &format!("{changes}\n({describe}) > /described"));
     let session = bed.shell("-e e", &format!("({describe}) | diff /described - && cat /described"));
     for line in [
@@ -157,12 +167,12 @@ fn a_32_bit_program_runs_and_cannot_open_a_socket_unfiltered() {
 fn doctor_names_what_is_missing() {
     sealed(|bed| {
         assert_eq!(bed.json("doctor")["ok"], true);
-        succeed(
+        run_ok(
             Command::new("install")
                 .args(["-m700", "berth", "private-berth"])
                 .current_dir(&bed.scratch),
         );
-        succeed(bed.program("./private-berth").arg("doctor"));
+        run_ok(bed.program("./private-berth").arg("doctor"));
         let missing = bed.berth("doctor --runtime no-such-runtime");
         assert!(
             missing.status == 1 && missing.stdout.contains("apt-get install runc"),

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::{Pid, Signal};
 
-use crate::bed::{Bed, GATE, Ran, Turn, eventually, sealed, with_cold_berth};
+use crate::bed::{Bed, GATE, Output, Turn, eventually, sealed, with_cold_berth};
 
 fn servers(bed: &Bed) -> usize {
     bed.processes().iter().filter(|line| line.contains("\0up\0")).count()
@@ -16,7 +16,7 @@ fn commands_start_one_server_in_the_background() {
     sealed(|bed| {
         let commands: Vec<_> =
             (0..6).map(|_| bed.command("env list", &[]).spawn().unwrap()).collect();
-        assert!(commands.into_iter().all(|command| Ran::of(command).ok().contains("Default")));
+        assert!(commands.into_iter().all(|command| Output::wait(command).ok().contains("Default")));
         eventually("the other servers to give way", || (servers(bed) == 1).then_some(()));
         assert_eq!(
             fs::metadata(bed.data_dir().join("client.json")).unwrap().permissions().mode() & 0o777,
@@ -36,7 +36,7 @@ fn commands_start_one_server_in_the_background() {
             .env("BERTH_TOKEN", &before.1)
             .spawn()
             .unwrap();
-        Ran::of(named).fails_with("cannot talk to the berth server");
+        Output::wait(named).fails_with("cannot talk to the berth server");
         assert!(bed.berth("env list").ok().contains("kept"));
         assert_eq!(bed.api(), before);
     });
@@ -122,10 +122,10 @@ fn nothing_outlives_a_kill_and_the_lost_turn_is_reported() {
             assert_eq!(mounts(), mounts_before);
         }
 
-        let watching = bed.begin("run --agent shell", "echo partial > /work; sleep 1003");
+        let watching = bed.start_turn("run --agent shell", "echo partial > /work; sleep 1003");
         bed.await_process("sleep 1003");
         bed.down();
-        let cut_short = Turn::of(Ran::of(watching));
+        let cut_short = Turn::parse(Output::wait(watching));
         cut_short.fails_with(125, "its runner was stopped");
         assert_eq!((bed.processes(), bed.sandbox_cgroups()), (vec![], vec![]));
         assert_eq!(bed.send(&cut_short, "cat /work").ok(), "partial");

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::bed::{Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth};
+use crate::bed::{Output, Remote, Turn, eventually, sealed, with_berth, with_cold_berth};
 
 #[test]
 fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
@@ -33,8 +33,9 @@ fn a_turn_gives_its_output_and_status_and_follow_ups_share_its_files() {
         bed.berth_with_input(&format!("send {id} -"), &"x".repeat((1 << 20) + 1))
             .fails_with("limit of 1 MiB");
 
-        let piped =
-            Ran::of(bed.command("run --agent shell", &["printf 'no line end'"]).spawn().unwrap());
+        let piped = Output::wait(
+            bed.command("run --agent shell", &["printf 'no line end'"]).spawn().unwrap(),
+        );
         assert!(
             piped.stderr.contains("\nimage    cached  ") && !piped.stderr.contains('\x1b'),
             "{piped:?}"
@@ -55,7 +56,7 @@ fn a_turn_can_be_interrupted_and_joined() {
             ("trap '' INT; sleep 1001", 137, false),
             ("sleep 1001", 130, true),
         ] {
-            let sleeping = bed.begin(&format!("send {id}"), script);
+            let sleeping = bed.start_turn(&format!("send {id}"), script);
             bed.await_process("sleep 1001");
             if by_signal {
                 rustix::process::kill_process(
@@ -66,7 +67,7 @@ fn a_turn_can_be_interrupted_and_joined() {
             } else {
                 bed.berth(&format!("session interrupt {id}")).ok();
             }
-            assert_eq!(Turn::of(Ran::of(sleeping)).exit_code, Some(status));
+            assert_eq!(Turn::parse(Output::wait(sleeping)).exit_code, Some(status));
         }
         assert_eq!(
             bed.berth_with_input(&format!("session attach {id}"), "echo one\n\necho two\n").ok(),
@@ -92,18 +93,18 @@ fn a_full_runner_queues_and_says_so() {
         bed.berth(&format!("session interrupt {cancelled}")).ok();
         bed.berth(&format!("session delete {deleted}")).ok();
 
-        let waiting = bed.begin("run --agent shell", "echo my turn");
+        let waiting = bed.start_turn("run --agent shell", "echo my turn");
         eventually("the queue", || {
             (bed.json("session list")[0]["state"] == "queued").then_some(())
         });
         let following =
             bed.command(&format!("session events {holder} --follow"), &[]).spawn().unwrap();
         bed.berth(&format!("session archive {holder}")).ok();
-        let waited = Ran::of(waiting);
+        let waited = Output::wait(waiting);
         assert!(waited.stderr.contains("Queued: all 1 sandboxes are in use"), "{waited:?}");
-        let last = Turn::of(waited);
+        let last = Turn::parse(waited);
         assert_eq!(last.ok(), "my turn");
-        assert!(Ran::of(following).ok().ends_with("archived\n"));
+        assert!(Output::wait(following).ok().ends_with("archived\n"));
 
         bed.berth(&format!("send {holder} true")).fails_with("archived");
         bed.berth(&format!("session show {deleted}")).fails_with("no such session");
@@ -118,10 +119,10 @@ fn a_full_runner_queues_and_says_so() {
         assert_eq!(states("session list"), json!(["idle", "failed"]));
         assert_eq!(states("session list --all"), json!(["idle", "failed", "archived"]));
 
-        let running = bed.begin(&format!("send {}", last.session_id), "sleep 1000");
+        let running = bed.start_turn(&format!("send {}", last.session_id), "sleep 1000");
         bed.await_state(&last.session_id, "running");
         bed.berth(&format!("session delete {}", last.session_id)).ok();
-        Turn::of(Ran::of(running)).fails_with(125, "deleted");
+        Turn::parse(Output::wait(running)).fails_with(125, "deleted");
         eventually("the sandbox to end", || bed.sandbox_cgroups().is_empty().then_some(()));
     });
 }
@@ -141,14 +142,14 @@ fn piped_input_reaches_the_shell_and_its_bytes_come_back() {
             while read -r word; do ./berth send last "cat; echo $word"; done < words
             printf 'skipped\nrest\n' | { read -r _; ./berth send last --stdin cat; }
             ./berth send last -n cat < words"#;
-        let ran = bed.sh(script);
-        assert_eq!(ran.stderr.matches("stdin is not sent").count(), 2, "{ran:?}");
-        assert_eq!(ran.ok(), "function\nslow\na\nb\nc\nd\nrest\n");
+        let output = bed.sh(script);
+        assert_eq!(output.stderr.matches("stdin is not sent").count(), 2, "{output:?}");
+        assert_eq!(output.ok(), "function\nslow\na\nb\nc\nd\nrest\n");
 
         let mut silent =
             bed.command("send last", &["cat; echo done"]).stdin(Stdio::piped()).spawn().unwrap();
         let _open = silent.stdin.take();
-        assert_eq!(Ran::of(silent).ok(), "done\n");
+        assert_eq!(Output::wait(silent).ok(), "done\n");
         bed.berth_with_input("send last cat", &"x".repeat((8 << 20) + 1))
             .fails_with("limit of 8 MiB");
     });
@@ -229,10 +230,11 @@ fn attach_on_a_terminal_edits_lines_recalls_messages_and_shows_a_quiet_turn() {
         let (mut keys, mut screen) =
             (terminal.stdin.take().unwrap(), BufReader::new(terminal.stdout.take().unwrap()));
         let mut expect = |text: &str| {
-            let mut seen = Vec::new();
-            while !seen.ends_with(text.as_bytes()) {
-                let count = screen.read_until(*text.as_bytes().last().unwrap(), &mut seen).unwrap();
-                assert!(count > 0, "no {text:?} in {:?}", String::from_utf8_lossy(&seen));
+            let mut shown = Vec::new();
+            while !shown.ends_with(text.as_bytes()) {
+                let count =
+                    screen.read_until(*text.as_bytes().last().unwrap(), &mut shown).unwrap();
+                assert!(count > 0, "no {text:?} in {:?}", String::from_utf8_lossy(&shown));
             }
         };
         // The editor turns bracketed paste on when it is ready for keys.

@@ -1,7 +1,7 @@
 //! The setup script, its snapshot, and the start script.
 
 use crate::bed::{
-    Checkout, MODEL_KEY, Ran, Remote, Turn, eventually, sealed, with_berth, with_cold_berth,
+    Checkout, MODEL_KEY, Output, Remote, Turn, eventually, sealed, with_berth, with_cold_berth,
 };
 use crate::claude::bash;
 
@@ -51,11 +51,13 @@ fn what_setup_put_on_the_path_or_exported_reaches_every_agent_at_every_start() {
             export F=f PATH=/from/export:$PATH
             exit 0"#;
         bed.environment("--env-file vars --start-script start.sh --memory 700MiB", setup);
-        let show = "echo $(cat /seen) $A$B$C$D$E$F$G $(tr : '\\n' <<< $PATH | grep /from/) $CLAUDE_CODE_REMOTE_SESSION_ID";
+        let show = "echo $(cat /seen) $A$B$C$D$E$F$G $(tr : '\\n' <<< $PATH | grep /from/) \
+                    $CLAUDE_CODE_REMOTE_SESSION_ID";
         let expected = |turn: &Turn| {
             let id = turn.session_id.replace("session_", "cse_");
             format!(
-                "abcdef abcdefg /from/file /from/export /from/bashrc /from/variables /from/profile {id}"
+                "abcdef abcdefg /from/file /from/export /from/bashrc /from/variables \
+                 /from/profile {id}"
             )
         };
         let (fresh, cached) = (bed.shell("-e e", show), bed.turn("run -e e", &bash(show)));
@@ -77,7 +79,7 @@ fn what_setup_put_on_the_path_or_exported_reaches_every_agent_at_every_start() {
 }
 
 #[test]
-fn a_session_that_failed_to_start_is_retried_with_the_mended_script_and_its_messages() {
+fn a_session_that_failed_to_start_is_retried_with_the_fixed_script() {
     with_berth(|bed| {
         bed.write("start.sh", "sleep 1 &\nsleep 1000");
         bed.environment("--start-script start.sh", "false");
@@ -166,8 +168,11 @@ fn a_failed_setup_shows_its_output_and_caches_nothing() {
         bed.berth("run -e e --agent shell true").fails_with("printed");
         bed.write("start.sh", "echo no database; exit 3");
         bed.berth("env create started --start-script start.sh").ok();
-        bed.shell("-e started", "true")
-            .fails_with(125, "the start script exited with status 3 at line 1: echo no database; exit 3\nno database");
+        bed.shell("-e started", "true").fails_with(
+            125,
+            "the start script exited with status 3 at line 1: echo no database; exit 3\nno \
+             database",
+        );
         eventually("the sandboxes to end", || bed.sandbox_cgroups().is_empty().then_some(()));
     });
 }
@@ -175,10 +180,15 @@ fn a_failed_setup_shows_its_output_and_caches_nothing() {
 #[test]
 fn setup_ends_with_its_script_and_leaves_no_process_or_authority_behind() {
     with_berth(|bed| {
-        bed.environment("", "sleep 100000 & sed -n 2p /run/berth/trust.crt | rev > /authority; update-ca-certificates");
+        bed.environment(
+            "",
+            "sleep 100000 & sed -n 2p /run/berth/trust.crt | rev > /authority; \
+             update-ca-certificates",
+        );
         let turn = bed.shell(
             "-e e",
-            "pgrep sleep; rev /authority > /root/decoy; grep -rlFf /root/decoy /etc /usr/local /var /root",
+            "pgrep sleep; rev /authority > /root/decoy; grep -rlFf /root/decoy /etc /usr/local \
+             /var /root",
         );
         assert_eq!(turn.ok(), "/root/decoy");
         assert!(
@@ -221,7 +231,11 @@ fn a_snapshot_serves_until_something_in_its_key_changes() {
             .env("BERTH_TOKEN", token)
             .spawn()
             .unwrap();
-        assert_eq!(Turn::of(Ran::of(theirs)).step("setup"), "done", "a snapshot is its owner's");
+        assert_eq!(
+            Turn::parse(Output::wait(theirs)).step("setup"),
+            "done",
+            "a snapshot is its owner's"
+        );
     });
 }
 
@@ -264,8 +278,9 @@ fn twenty_first_starts_at_once_build_one_snapshot() {
         bed.start(&["--capacity", "20"]);
         bed.environment("--allow a.test", "curl -s https://a.test; sleep 1; date +%N > /built");
         let starts: Vec<_> =
-            (0..20).map(|_| bed.begin("run -e e --agent shell", "cat /built")).collect();
-        let turns: Vec<_> = starts.into_iter().map(|start| Turn::of(Ran::of(start))).collect();
+            (0..20).map(|_| bed.start_turn("run -e e --agent shell", "cat /built")).collect();
+        let turns: Vec<_> =
+            starts.into_iter().map(|start| Turn::parse(Output::wait(start))).collect();
         assert!(turns.iter().all(|turn| turn.ok() == turns[0].ok()));
         assert_eq!(turns.iter().filter(|turn| turn.step("setup") == "done").count(), 1);
         assert_eq!(bed.web().requests("a.test").len(), 1);

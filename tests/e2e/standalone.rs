@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 
-use crate::bed::{Bed, ORDINARY_USER, Ran, eventually, sealed, succeed};
+use crate::bed::{Bed, ORDINARY_USER, Output, eventually, run_ok, sealed};
 
-const POLICY: &str = "network: custom\nallow: [a.test]\ncredentials:\n  - {name: api, hosts: [api.test], secret_file: key}\n";
+const POLICY: &str = "network: custom\nallow: [a.test]\ncredentials:\n  - {name: api, hosts: \
+                      [api.test], secret_file: key}\n";
 
 /// Writes `trusted.crt`, with the authorities of both the proxy and the servers.
 fn start(bed: &Bed, flags: &str) -> Child {
@@ -17,7 +18,8 @@ fn start(bed: &Bed, flags: &str) -> Child {
     bed.write("trusted.crt", std::fs::read(bed.scratch.join("ca.crt")).unwrap());
     bed.write("key", "first-secret\r\n");
     let line = format!(
-        "proxy --policy policy.yaml --allow-private 127.0.0.1 --ca-cert home/proxy.crt --health-listen 127.0.0.1:9090 {flags}"
+        "proxy --policy policy.yaml --allow-private 127.0.0.1 --ca-cert home/proxy.crt \
+         --health-listen 127.0.0.1:9090 {flags}"
     );
     let proxy = bed.command(&line, &[]).spawn().unwrap();
     eventually("the proxy", || {
@@ -45,9 +47,9 @@ fn last_authorization(bed: &Bed) -> String {
     bed.web().requests("api.test").last().unwrap().header("authorization").unwrap().to_owned()
 }
 
-fn stop(proxy: Child) -> Ran {
+fn stop(proxy: Child) -> Output {
     rustix::process::kill_process(Pid::from_child(&proxy), Signal::TERM).unwrap();
-    Ran::of(proxy)
+    Output::wait(proxy)
 }
 
 #[test]
@@ -95,14 +97,15 @@ fn as_a_forward_proxy_it_follows_its_files_and_keeps_a_good_policy() {
                 .contains(r#"berth_proxy_decisions_total{decision="denied"}"#)
         );
 
-        let ran = stop(proxy);
+        let output = stop(proxy);
         assert!(
-            ran.stderr.contains("path_prefx is not a field")
-                && !format!("{ran:?}").contains("-secret"),
-            "{ran:?}"
+            output.stderr.contains("path_prefx is not a field")
+                && !format!("{output:?}").contains("-secret"),
+            "{output:?}"
         );
         assert_eq!(
-            serde_json::from_str::<serde_json::Value>(ran.ok().lines().next().unwrap()).unwrap()["rule"],
+            serde_json::from_str::<serde_json::Value>(output.ok().lines().next().unwrap()).unwrap()
+                ["rule"],
             "allow a.test"
         );
         bed.berth("proxy --policy policy.yaml").fails_with("path_prefx");
@@ -117,7 +120,7 @@ fn as_a_sidecar_it_takes_redirected_connections() {
         let rule = format!(
             "meta skuid != {ORDINARY_USER} tcp dport {{ 80, 443, 9999 }} redirect to :15001"
         );
-        succeed(Command::new("nft").arg(format!(
+        run_ok(Command::new("nft").arg(format!(
             "table ip sidecar {{ chain out {{ type nat hook output priority -100; {rule}; }}; }}"
         )));
 
@@ -130,7 +133,7 @@ fn as_a_sidecar_it_takes_redirected_connections() {
             curl(bed, "https://b.test http://b.test").matches("b.test is not allowed").count(),
             2
         );
-        assert_eq!(succeed(Command::new("bash").args(["-c", "cat < /dev/tcp/a.test/9999"])), "");
+        assert_eq!(run_ok(Command::new("bash").args(["-c", "cat < /dev/tcp/a.test/9999"])), "");
         assert!(stop(proxy).ok().contains("denied 127.0.0.1:9999"));
     });
 }
@@ -166,7 +169,8 @@ fn a_silent_client_is_cut_off_whatever_it_has_opened() {
             (
                 tunnel(
                     80,
-                    "GET /socket HTTP/1.1\r\nHost: a.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+                    "GET /socket HTTP/1.1\r\nHost: a.test\r\nConnection: Upgrade\r\nUpgrade: \
+                     websocket\r\n\r\n",
                 ),
                 "101",
             ),
@@ -189,7 +193,8 @@ fn a_request_with_ambiguous_framing_never_goes_upstream() {
         let proxy = start(bed, "");
         let post = |headers: &str| {
             until_closed(connect(&format!(
-                "POST http://a.test/echo HTTP/1.1\r\nHost: a.test\r\n{headers}\r\n\r\n1\r\nx\r\n0\r\n\r\n"
+                "POST http://a.test/echo HTTP/1.1\r\nHost: \
+                 a.test\r\n{headers}\r\n\r\n1\r\nx\r\n0\r\n\r\n"
             )))
         };
         for (headers, status) in [

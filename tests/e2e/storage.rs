@@ -7,7 +7,7 @@ use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 
-use crate::bed::{Bed, Disk, Ran, Turn, eventually, sealed, with_berth, with_pool};
+use crate::bed::{Bed, Disk, Output, Turn, eventually, sealed, with_berth, with_pool};
 
 fn status(bed: &Bed, path: &str) -> String {
     bed.sh(&format!("curl -so /dev/null -w '%{{http_code}}' {}{path}", bed.api().0)).ok()
@@ -27,7 +27,7 @@ fn on_a_disk_that_is_full_to_the_last_byte_sessions_can_be_stopped_and_deleted()
         bed.become_ordinary_user(true);
         bed.start(&[]);
         let [busy, idle, archived, last] = [(); 4].map(|()| bed.shell("", "echo work > /work"));
-        let waiting = bed.begin(&format!("send {}", busy.session_id), "sleep 1001");
+        let waiting = bed.start_turn(&format!("send {}", busy.session_id), "sleep 1001");
         bed.await_process("sleep 1001");
 
         disk.fill();
@@ -41,7 +41,7 @@ fn on_a_disk_that_is_full_to_the_last_byte_sessions_can_be_stopped_and_deleted()
         // Whatever the server gives up is taken again before each request.
         disk.fill();
         bed.berth(&format!("session interrupt {}", busy.session_id)).ok();
-        assert_ne!(Turn::of(Ran::of(waiting)).exit_code, Some(0));
+        assert_ne!(Turn::parse(Output::wait(waiting)).exit_code, Some(0));
         for (action, session) in [("suspend", &idle), ("archive", &archived), ("delete", &busy)] {
             disk.fill();
             bed.berth(&format!("session {action} {}", session.session_id)).ok();
@@ -64,9 +64,9 @@ fn on_a_disk_that_is_full_to_the_last_byte_sessions_can_be_stopped_and_deleted()
 fn output_costs_about_its_size_and_a_delete_gives_the_space_back() {
     with_berth(|bed| {
         let stored = || {
-            let pages = bed
+            let activity = bed
                 .sqlite("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size");
-            pages.parse::<u64>().unwrap()
+            activity.parse::<u64>().unwrap()
         };
         let before = stored();
         let session = bed.shell(
@@ -84,7 +84,7 @@ fn output_costs_about_its_size_and_a_delete_gives_the_space_back() {
 }
 
 #[test]
-fn a_session_whose_files_pass_their_limit_is_told_and_its_turn_ends() {
+fn a_turn_fails_when_its_files_pass_the_layer_limit() {
     sealed(|bed| {
         bed.start(&[]);
         bed.down();
@@ -121,14 +121,14 @@ async fn limit_bodies(request: Request) -> Response {
 }
 
 #[test]
-fn behind_a_proxy_that_limits_bodies_output_arrives_whole_and_a_large_checkpoint_fails_with_the_cause()
- {
+fn behind_a_body_size_limit_output_arrives_whole_and_a_large_checkpoint_says_why_it_fails() {
     with_pool("", |bed| {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:7001")).unwrap();
         runtime
             .spawn(axum::serve(listener, axum::Router::new().fallback(limit_bodies)).into_future());
-        let line = "self-hosted-runner --environment-secret-file p.secret --base-dir home/runner --health-port 0";
+        let line = "self-hosted-runner --environment-secret-file p.secret --base-dir home/runner \
+                    --health-port 0";
         let _runner =
             bed.daemon("runner", bed.command(line, &[]).env("BERTH_URL", "http://127.0.0.1:7001"));
         let session = bed.shell("-e p", "seq 30000");

@@ -3,17 +3,17 @@
 use serde_json::{Value, json};
 
 use crate::bed::{
-    Bed, MODEL_KEY, Ran, Remote, Turn, eventually, for_both_databases, sealed, with_berth,
+    Bed, MODEL_KEY, Output, Remote, Turn, eventually, for_both_databases, sealed, with_berth,
 };
 
 for_both_databases!(
     sharing_revoking_and_disabling_end_streams,
-    ceilings_hold_and_every_change_is_audited,
+    ceilings_are_enforced_and_every_change_is_audited,
     the_sealing_key_changes_while_a_session_works
 );
 
-fn shell_by(bed: &Bed, token: &str, line: &str, script: &str) -> Turn {
-    Turn::of(bed.by(token, &format!("{line} --output-format json"), &[script]))
+fn shell_as(bed: &Bed, token: &str, line: &str, script: &str) -> Turn {
+    Turn::parse(bed.berth_as(token, &format!("{line} --output-format json"), &[script]))
 }
 
 /// Follows a session with curl, and returns once it has begun to. curl ends when the server ends
@@ -34,76 +34,81 @@ fn follow(bed: &Bed, token: &str, session: &str) -> std::process::Child {
 
 fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     let [dev, peer] = ["dev@a.test", "peer@a.test"].map(|email| bed.member(email));
-    let id = &shell_by(bed, &dev, "run --agent shell", "echo 100% walrus").session_id;
+    let id = &shell_as(bed, &dev, "run --agent shell", "echo 100% walrus").session_id;
     bed.berth(&format!("session show {id}")).fails_with("no such session");
-    bed.by(&dev, "session share", &[id]).ok();
-    assert!(bed.by(&peer, "session events", &[id]).ok().contains("walrus"));
+    bed.berth_as(&dev, "session share", &[id]).ok();
+    assert!(bed.berth_as(&peer, "session events", &[id]).ok().contains("walrus"));
     assert_eq!(
         ["session list", "session list --shared"]
-            .map(|line| bed.by(&peer, line, &[]).ok().contains(id)),
+            .map(|line| bed.berth_as(&peer, line, &[]).ok().contains(id)),
         [false, true]
     );
-    bed.by(&peer, "send", &[id, "true"]).fails_with("Only its owner");
+    bed.berth_as(&peer, "send", &[id, "true"]).fails_with("Only its owner");
     let stream = follow(bed, &peer, id);
-    bed.by(&dev, "session unshare", &[id]).ok();
-    shell_by(bed, &dev, &format!("send {id}"), "echo private again");
-    assert!(!Ran::of(stream).ok().contains("private again"));
+    bed.berth_as(&dev, "session unshare", &[id]).ok();
+    shell_as(bed, &dev, &format!("send {id}"), "echo private again");
+    assert!(!Output::wait(stream).ok().contains("private again"));
 
-    let made = bed.by(&dev, "token create ci --expires-in 1h --output-format json", &[]).json();
+    let made =
+        bed.berth_as(&dev, "token create ci --expires-in 1h --output-format json", &[]).json();
     let token = made["token"].as_str().unwrap();
-    let child = bed.by(token, "token create child --output-format json", &[]).json();
+    let child = bed.berth_as(token, "token create child --output-format json", &[]).json();
     assert_eq!(child["expires_at"], made["expires_at"]);
     let child = child["token"].as_str().unwrap();
-    bed.by(child, "routine create alert --agent shell --prompt true", &[]).ok();
-    bed.by(child, "routine token alert", &[]).ok();
-    bed.by(&peer, "token revoke", &[made["token_id"].as_str().unwrap()])
+    bed.berth_as(child, "routine create alert --agent shell --prompt true", &[]).ok();
+    bed.berth_as(child, "routine token alert", &[]).ok();
+    bed.berth_as(&peer, "token revoke", &[made["token_id"].as_str().unwrap()])
         .fails_with("no such token");
     let stream = follow(bed, token, id);
-    let revoked = bed.by(&dev, "token revoke", &[made["token_id"].as_str().unwrap()]);
+    let revoked = bed.berth_as(&dev, "token revoke", &[made["token_id"].as_str().unwrap()]);
     assert!(
         revoked.stderr.contains("the token child")
             && revoked.stderr.contains("the token of the routine alert")
     );
-    bed.by(child, "session list", &[]).fails_with("expired or been revoked");
+    bed.berth_as(child, "session list", &[]).fails_with("expired or been revoked");
     assert_eq!(
-        bed.by(&dev, "routine show alert --output-format json", &[]).json()["has_token"],
+        bed.berth_as(&dev, "routine show alert --output-format json", &[]).json()["has_token"],
         false
     );
-    Ran::of(stream).ok();
-    bed.by(token, "session list", &[]).fails_with("expired or been revoked");
-    let brief = bed.by(&dev, "token create brief --expires-in 8s", &[]).ok();
-    Ran::of(follow(bed, brief.trim(), id)).ok();
+    Output::wait(stream).ok();
+    bed.berth_as(token, "session list", &[]).fails_with("expired or been revoked");
+    let brief = bed.berth_as(&dev, "token create brief --expires-in 8s", &[]).ok();
+    Output::wait(follow(bed, brief.trim(), id)).ok();
 
-    bed.by(&dev, "routine create nightly --agent shell --prompt true --cron @daily", &[]).ok();
-    shell_by(bed, &dev, &format!("send {id} --detach"), "sleep 444");
+    bed.berth_as(&dev, "routine create nightly --agent shell --prompt true --cron @daily", &[])
+        .ok();
+    shell_as(bed, &dev, &format!("send {id} --detach"), "sleep 444");
     bed.await_process("sleep 444");
     let stream = follow(bed, &dev, id);
-    bed.by(&peer, "user disable dev@a.test", &[]).fails_with("role owner");
+    bed.berth_as(&peer, "user disable dev@a.test", &[]).fails_with("role owner");
     bed.berth("token create spy --user dev@a.test").fails_with("still has a token");
     bed.berth("user disable DEV@a.test").ok();
-    Ran::of(stream).ok();
+    Output::wait(stream).ok();
     eventually("its sandbox to end", || {
         bed.processes().iter().all(|line| !line.starts_with("sleep")).then_some(())
     });
     bed.berth("user enable dev@a.test").ok();
-    bed.by(&dev, "session list", &[]).fails_with("expired or been revoked");
+    bed.berth_as(&dev, "session list", &[]).fails_with("expired or been revoked");
     let dev = bed.berth("token create again --user dev@a.test").ok();
-    assert!(bed.by(dev.trim(), "session show", &[id]).ok().contains("archived"));
+    assert!(bed.berth_as(dev.trim(), "session show", &[id]).ok().contains("archived"));
     assert!(
-        bed.by(dev.trim(), "routine show nightly", &[]).ok().contains("its owner was disabled")
+        bed.berth_as(dev.trim(), "routine show nightly", &[])
+            .ok()
+            .contains("its owner was disabled")
     );
     bed.berth("user role owner@localhost member").fails_with("stays an owner");
 
     // A lost token is replaced, and nothing else of its user's ends.
     let lost = dev.trim();
-    bed.by(lost, "routine resume nightly", &[]).ok();
-    bed.by(lost, "routine token nightly", &[]).ok();
-    bed.by(&peer, "token create new --user dev@a.test --replace", &[]).fails_with("role owner");
+    bed.berth_as(lost, "routine resume nightly", &[]).ok();
+    bed.berth_as(lost, "routine token nightly", &[]).ok();
+    bed.berth_as(&peer, "token create new --user dev@a.test --replace", &[])
+        .fails_with("role owner");
     bed.berth("token create new --user owner@localhost --replace")
         .fails_with("only another user's");
     let new = bed.berth("token create new --user dev@a.test --replace").ok();
-    bed.by(lost, "session list", &[]).fails_with("expired or been revoked");
-    let routine = bed.by(new.trim(), "routine show nightly --output-format json", &[]).json();
+    bed.berth_as(lost, "session list", &[]).fails_with("expired or been revoked");
+    let routine = bed.berth_as(new.trim(), "routine show nightly --output-format json", &[]).json();
     assert_eq!(json!([routine["paused"], routine["has_token"]]), json!([false, false]));
     let entry: Value = serde_json::from_str(
         bed.berth("audit").ok().lines().rfind(|line| line.contains("/v1/tokens")).unwrap(),
@@ -111,26 +116,29 @@ fn sharing_revoking_and_disabling_end_streams(bed: &mut Bed) {
     .unwrap();
     assert!(entry["detail"]["revoked"].as_array().unwrap().contains(&routine["id"]), "{entry}");
     bed.berth("user role dev@a.test owner").ok();
-    bed.by(new.trim(), "token create mine --user owner@localhost --replace", &[])
+    bed.berth_as(new.trim(), "token create mine --user owner@localhost --replace", &[])
         .fails_with("server's own account");
 }
 
-fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
+fn ceilings_are_enforced_and_every_change_is_audited(bed: &mut Bed) {
     let dev = &bed.member("dev@a.test");
     bed.write("secret", "api-secret-1234");
     bed.write("variables", "WHO=private-value");
-    bed.by(dev, "env create open --agent shell --network full --env-file variables", &[]).ok();
-    bed.by(dev, "credential add open --name api --host api.test --secret-file secret", &[]).ok();
-    let reach = "for url in a.test b.test b.test:8443 api.test; do curl -sf https://$url >/dev/null && echo $url; done | xargs";
-    let session = shell_by(bed, dev, "run -e open", reach);
+    bed.berth_as(dev, "env create open --agent shell --network full --env-file variables", &[])
+        .ok();
+    bed.berth_as(dev, "credential add open --name api --host api.test --secret-file secret", &[])
+        .ok();
+    let reach = "for url in a.test b.test b.test:8443 api.test; do curl -sf https://$url \
+                 >/dev/null && echo $url; done | xargs";
+    let session = shell_as(bed, dev, "run -e open", reach);
     let reaches = |expected: &str| {
         eventually(expected, || {
-            (shell_by(bed, dev, &format!("send {}", session.session_id), reach).ok() == expected)
+            (shell_as(bed, dev, &format!("send {}", session.session_id), reach).ok() == expected)
                 .then_some(())
         })
     };
     reaches("a.test b.test b.test:8443 api.test");
-    bed.by(dev, "team set --deny a.test", &[]).fails_with("role owner");
+    bed.berth_as(dev, "team set --deny a.test", &[]).fails_with("role owner");
     bed.berth("team set --deny b.test --deny *.example.com").ok();
     reaches("a.test api.test");
     bed.berth("team set --max-network trusted --max-memory 512MiB --max-cpus 1 --image default")
@@ -144,28 +152,28 @@ fn ceilings_hold_and_every_change_is_audited(bed: &mut Bed) {
         ("--cpus 2", "2 CPUs"),
         ("--image other", "image other"),
     ] {
-        bed.by(dev, &format!("env create more {flags}"), &[]).fails_with(cause);
+        bed.berth_as(dev, &format!("env create more {flags}"), &[]).fails_with(cause);
     }
-    bed.by(dev, "credential add open --name more --host a.test --secret-file secret", &[])
+    bed.berth_as(dev, "credential add open --name more --host a.test --secret-file secret", &[])
         .fails_with("credentials");
     assert_ne!(
-        shell_by(bed, dev, "run --agent shell", "head -c 900M /dev/zero | tail").exit_code,
+        shell_as(bed, dev, "run --agent shell", "head -c 900M /dev/zero | tail").exit_code,
         Some(0)
     );
     bed.pool("p", "");
-    bed.by(dev, "run -e open true", &[]).ok();
+    bed.berth_as(dev, "run -e open true", &[]).ok();
     bed.berth("team set --unset max-network").ok();
-    bed.by(dev, "env create bare --pool p --network full --agent shell", &[]).ok();
-    bed.by(dev, "run -e bare true", &[]).fails_with("isolation process");
+    bed.berth_as(dev, "env create bare --pool p --network full --agent shell", &[]).ok();
+    bed.berth_as(dev, "run -e bare true", &[]).fails_with("isolation process");
 
     bed.berth("env create team --shared --network full --agent shell").ok();
     bed.berth("team set --default-environment Default").fails_with("no shared environment");
     bed.berth("team set --default-environment TEAM").ok();
-    assert_eq!(shell_by(bed, dev, "run", reach).ok(), "a.test b.test b.test:8443 api.test");
-    bed.by(dev, "env use open", &[]).ok();
-    assert_eq!(shell_by(bed, dev, "run", reach).ok(), "a.test api.test");
+    assert_eq!(shell_as(bed, dev, "run", reach).ok(), "a.test b.test b.test:8443 api.test");
+    bed.berth_as(dev, "env use open", &[]).ok();
+    assert_eq!(shell_as(bed, dev, "run", reach).ok(), "a.test api.test");
 
-    bed.by(dev, "audit", &[]).fails_with("role owner");
+    bed.berth_as(dev, "audit", &[]).fails_with("role owner");
     let text = bed.berth("audit --since 1h").ok();
     let log: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let first = |action: &str| log.iter().find(|entry| entry["action"] == action).unwrap();
@@ -187,9 +195,10 @@ fn the_sealing_key_changes_while_a_session_works(bed: &mut Bed) {
     bed.berth_with_input("credential add e --name api --host api.test", "api-secret-1234").ok();
     bed.berth_with_input("model connect", MODEL_KEY).ok();
     bed.berth_with_input("webhook add hook --on needs_input", "https://b.test/").ok();
-    let turn = bed.begin(
+    let turn = bed.start_turn(
         "run -e e",
-        "until [[ $(curl -sf https://api.test/ https://mirror.test/stop) == *stop ]]; do sleep 0.1; done",
+        "until [[ $(curl -sf https://api.test/ https://mirror.test/stop) == *stop ]]; do sleep \
+         0.1; done",
     );
     eventually("its first request", || bed.web().requests("api.test").pop());
 
@@ -217,12 +226,12 @@ fn the_sealing_key_changes_while_a_session_works(bed: &mut Bed) {
     assert!(!keys().contains(oldest.trim()));
     bed.write("mirror/stop", "stop");
     bed.berth("env update e --allow mirror.test").ok();
-    Turn::of(Ran::of(turn)).ok();
+    Turn::parse(Output::wait(turn)).ok();
     assert!(
         bed.web()
             .requests("api.test")
             .iter()
-            .all(|seen| seen.header("authorization") == Some("Bearer api-secret-1234"))
+            .all(|recorded| recorded.header("authorization") == Some("Bearer api-secret-1234"))
     );
 
     // Nothing needs an earlier key.

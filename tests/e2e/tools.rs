@@ -6,7 +6,7 @@ use std::process::Command;
 use berth_protocol::Digest;
 use serde_json::json;
 
-use crate::bed::{Bed, fixture, sealed, succeed};
+use crate::bed::{Bed, fixture, run_ok, sealed};
 use crate::sandbox::{USE_MIRROR, publish_package};
 
 const REGISTRY: &str = "https://mirror.test";
@@ -17,32 +17,54 @@ const TOOLS: [(&str, &str); 12] = [
         "maven",
         "echo \"<project><modelVersion>4.0.0</modelVersion><artifactId>app</artifactId>
         <parent><groupId>acme</groupId><artifactId>thing</artifactId><version>1</version></parent>
-        <repositories><repository><id>central</id><url>$REGISTRY/maven</url></repository></repositories></project>\" > pom.xml
+        <repositories><repository><id>central</id><url>$REGISTRY/maven</url></repository></\
+         repositories></project>\" > pom.xml
         mvn -B -q -Dmaven.repo.local=$PWD/m2 validate",
     ),
     (
         "gradle",
-        "echo \"repositories { maven { url '$REGISTRY/maven' } }; configurations { wanted }; dependencies { wanted 'acme:thing:1@pom' }
+        "echo \"repositories { maven { url '$REGISTRY/maven' } }; configurations { wanted }; \
+         dependencies { wanted 'acme:thing:1@pom' }
         task get { doLast { println configurations.wanted.singleFile } }\" > build.gradle
         gradle --no-daemon -g $PWD/gradle -q get",
     ),
-    ("node", "node -e 'fetch(process.env.REGISTRY + \"/npm/thing\").then(r => process.exit(r.ok ? 0 : 1))'"),
+    (
+        "node",
+        "node -e 'fetch(process.env.REGISTRY + \"/npm/thing\").then(r => process.exit(r.ok ? 0 : \
+         1))'",
+    ),
     ("npm", "npm install --no-audit --no-update-notifier --registry $REGISTRY/npm thing"),
     ("bun", "echo {} > package.json; bun install --registry $REGISTRY/npm/ thing"),
     ("go", "GOPROXY=$REGISTRY/go GONOSUMDB=acme.test go mod download acme.test/thing@v1.0.0"),
-    ("cargo", "cargo new app; cd app; export CARGO_HOME=$PWD/c CARGO_REGISTRIES_ACME_INDEX=sparse+$REGISTRY/cargo/; cargo add --registry acme thing; cargo fetch"),
+    (
+        "cargo",
+        "cargo new app; cd app; export CARGO_HOME=$PWD/c \
+         CARGO_REGISTRIES_ACME_INDEX=sparse+$REGISTRY/cargo/; cargo add --registry acme thing; \
+         cargo fetch",
+    ),
     ("pip", "pip install --target t --index-url $REGISTRY/simple thing"),
     ("uv", "uv pip install --target t --index-url $REGISTRY/simple thing"),
-    ("python 3.13", "/opt/python/bin/python3.13 -c 'import os, urllib.request as u; u.urlopen(os.environ[\"REGISTRY\"] + \"/npm/thing\")'"),
-    ("apt", "rm -rf /var/lib/apt/lists/*; apt-get update --error-on=any; apt-get download greeting"),
-    ("chromium", "chromium --headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom $REGISTRY/simple/thing/ | grep 'thing-1.0'"),
+    (
+        "python 3.13",
+        "/opt/python/bin/python3.13 -c 'import os, urllib.request as u; \
+         u.urlopen(os.environ[\"REGISTRY\"] + \"/npm/thing\")'",
+    ),
+    (
+        "apt",
+        "rm -rf /var/lib/apt/lists/*; apt-get update --error-on=any; apt-get download greeting",
+    ),
+    (
+        "chromium",
+        "chromium --headless --no-sandbox --disable-gpu --disable-background-networking \
+         --dump-dom $REGISTRY/simple/thing/ | grep 'thing-1.0'",
+    ),
 ];
 
 /// One small package in each registry's layout.
 fn publish(bed: &Bed) {
     publish_package(bed, "greeting");
     let shell = |script: &str| {
-        succeed(Command::new("sh").args(["-ec", script]).current_dir(bed.scratch.join("source")))
+        run_ok(Command::new("sh").args(["-ec", script]).current_dir(bed.scratch.join("source")))
     };
     let digest = |file: &str| {
         Digest::of(std::fs::read(bed.scratch.join("mirror").join(file)).unwrap()).hex()
@@ -53,7 +75,8 @@ fn publish(bed: &Bed) {
     for (file, content) in [
         (
             "mirror/maven/acme/thing/1/thing-1.pom",
-            "<project><modelVersion>4.0.0</modelVersion><groupId>acme</groupId><artifactId>thing</artifactId><version>1</version><packaging>pom</packaging></project>",
+            "<project><modelVersion>4.0.0</modelVersion><groupId>acme</groupId><artifactId>thing</\
+             artifactId><version>1</version><packaging>pom</packaging></project>",
         ),
         ("mirror/npm/thing", &packument.to_string()),
         ("source/package/package.json", r#"{"name": "thing", "version": "1.0.0"}"#),
@@ -83,13 +106,15 @@ fn publish(bed: &Bed) {
         bed.write(file, content);
     }
     shell(&format!(
-        "tar -czf ../mirror/npm/thing.tgz package; tar -czf ../mirror/cargo/thing.crate thing-1.0.0
+        "tar -czf ../mirror/npm/thing.tgz package; tar -czf ../mirror/cargo/thing.crate \
+         thing-1.0.0
         python3 -m zipfile -c ../mirror/simple/thing/{wheel} thing-1.0.dist-info
         python3 -c 'import sys, zipfile; zipfile.ZipFile(sys.argv[1], \"w\").write(sys.argv[2])' \
-            ../mirror/go/acme.test/thing/@v/v1.0.0.zip acme.test/thing@v1.0.0/go.mod"
+         ../mirror/go/acme.test/thing/@v/v1.0.0.zip acme.test/thing@v1.0.0/go.mod"
     ));
     shell(&format!(
-        "cd {}; tar -cf \"$OLDPWD/../mirror/python.tar\" bin/python3.13 lib/python3.13 lib/libpython3.13* lib/libssl* lib/libcrypto* lib/libz.*",
+        "cd {}; tar -cf \"$OLDPWD/../mirror/python.tar\" bin/python3.13 lib/python3.13 \
+         lib/libpython3.13* lib/libssl* lib/libcrypto* lib/libz.*",
         fixture("conda").display()
     ));
     let entry = json!({"name": "thing", "vers": "1.0.0", "deps": [], "cksum": digest("cargo/thing.crate"), "features": {}, "yanked": false});
@@ -106,7 +131,8 @@ fn every_tool_works_unconfigured_tunnelled_and_intercepted() {
         // Setup rewrites both trust stores, and the tools then run in a later session, behind
         // another authority.
         let setup = format!(
-            "{USE_MIRROR}; dpkg-reconfigure ca-certificates ca-certificates-java; update-ca-certificates --fresh
+            "{USE_MIRROR}; dpkg-reconfigure ca-certificates ca-certificates-java; \
+             update-ca-certificates --fresh
             mkdir /opt/python; curl -sf $REGISTRY/python.tar | tar -xC /opt/python"
         );
         bed.environment("--network custom --allow mirror.test --env-file vars", &setup);

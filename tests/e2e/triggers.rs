@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, Hook, Remote, eventually, example, for_both_databases, sealed};
+use crate::bed::{Bed, Remote, Webhook, eventually, example_payloads, for_both_databases, sealed};
 
 for_both_databases!(
     a_server_that_github_cannot_reach_polls,
@@ -14,7 +14,7 @@ for_both_databases!(
 const REPO: &str = "--repo https://github.com/acme/app.git";
 
 fn first(event: &str, action: &str) -> Value {
-    example(event).into_iter().find(|payload| payload["action"] == action).unwrap()
+    example_payloads(event).into_iter().find(|payload| payload["action"] == action).unwrap()
 }
 
 fn pull(number: u64, title: &str) -> Value {
@@ -29,7 +29,7 @@ fn every_example_payload_is_taken_once_and_filtered() {
     sealed(|bed| {
         bed.serve("");
         Remote::connected(bed, "github.com");
-        let hook = Hook::of(bed);
+        let hook = Webhook::create(bed);
         type Expected = fn(&Value) -> bool;
         let cases: [(&str, Expected); 12] = [
             ("pull_request", |it| {
@@ -57,7 +57,7 @@ fn every_example_payload_is_taken_once_and_filtered() {
         for (number, (flags, _)) in cases.iter().enumerate() {
             bed.shell_routine(&format!("r{number} {REPO} --on {flags}"), "true");
         }
-        for (number, payload) in example("*").iter().enumerate() {
+        for (number, payload) in example_payloads("*").iter().enumerate() {
             let event = payload["event"].as_str().unwrap();
             assert_eq!(
                 [0, 1].map(|_| hook.send(event, &number.to_string(), payload.to_string())),
@@ -74,7 +74,7 @@ fn every_example_payload_is_taken_once_and_filtered() {
         eventually("the last run", || bed.runs("last").pop());
         let mut total = 0;
         for (number, (flags, is_expected)) in cases.iter().enumerate() {
-            let expected = example(flags.split(['.', ' ']).next().unwrap())
+            let expected = example_payloads(flags.split(['.', ' ']).next().unwrap())
                 .into_iter()
                 .filter(is_expected)
                 .count();
@@ -91,7 +91,7 @@ fn every_example_payload_is_taken_once_and_filtered() {
 
         let payload = first("issues", "pinned").to_string();
         assert_eq!(
-            Hook { secret: "wrong".into(), url: hook.url.clone() }.send(
+            Webhook { secret: "wrong".into(), url: hook.url.clone() }.send(
                 "issues",
                 "x",
                 payload.clone()
@@ -99,7 +99,7 @@ fn every_example_payload_is_taken_once_and_filtered() {
             401
         );
         assert_eq!(
-            Hook { secret: String::new(), url: hook.url.replace("/user_", "/user_0") }.send(
+            Webhook { secret: String::new(), url: hook.url.replace("/user_", "/user_0") }.send(
                 "issues",
                 "x",
                 payload.clone()
@@ -131,7 +131,7 @@ fn a_bot_triggers_by_its_own_pull_request_or_when_it_is_named() {
     sealed(|bed| {
         bed.serve("");
         Remote::connected(bed, "github.com");
-        let hook = Hook::of(bed);
+        let hook = Webhook::create(bed);
         bed.shell_routine(&format!("bots {REPO} --on pull_request,issues --bot triage"), "true");
         let (mut opened, mut issue) = (first("pull_request", "opened"), first("issues", "opened"));
         (opened["sender"]["login"], opened["pull_request"]["user"]["login"]) =
@@ -185,12 +185,12 @@ fn strangers_trigger_nothing_and_a_forks_code_gets_nothing(bed: &mut Bed) {
         ),
         script,
     );
-    let (hook, mut opened) = (Hook::of(bed), first("pull_request", "opened"));
+    let (hook, mut opened) = (Webhook::create(bed), first("pull_request", "opened"));
     let authorised = |host: &str| {
         bed.web()
             .requests(host)
             .iter()
-            .filter(|seen| seen.header("authorization").is_some())
+            .filter(|recorded| recorded.header("authorization").is_some())
             .count()
     };
 
@@ -217,15 +217,18 @@ fn strangers_trigger_nothing_and_a_forks_code_gets_nothing(bed: &mut Bed) {
     assert_eq!(bed.output_of(run), "proposed\napp private\n\"fork\": false\npushed\ncommented");
     assert_eq!(authorised("api.test"), 1);
 
-    let mut push =
-        example("push").into_iter().find(|push| push["ref"] == "refs/heads/master").unwrap();
+    let mut push = example_payloads("push")
+        .into_iter()
+        .find(|push| push["ref"] == "refs/heads/master")
+        .unwrap();
     let branch =
         bed.json(&format!("session show {}", run["session_id"].as_str().unwrap()))["branch"]
             .clone();
     push["ref"] = format!("refs/heads/{}", branch.as_str().unwrap()).into();
-    let mut own = comment.clone();
-    own["comment"]["body"] = bed.web().github().pages.list("issues/2/comments")[0]["body"].clone();
-    [push, own].iter().for_each(|payload| hook.deliver(payload));
+    let mut own_comment = comment.clone();
+    own_comment["comment"]["body"] =
+        bed.web().github().activity.list("issues/2/comments")[0]["body"].clone();
+    [push, own_comment].iter().for_each(|payload| hook.deliver(payload));
     bed.web().github().pulls[1]["head"]["repo"] = Value::Null;
     hook.deliver(&comment);
     assert!(
@@ -244,15 +247,15 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
     let remote = Remote::connected(bed, "github.com");
     remote.git("update-ref refs/pull/1/head HEAD");
     bed.web().github().pulls = vec![pull(1, "From the lookup")];
-    let happen = |kind: &str, payload: Value| {
+    let add_event = |kind: &str, payload: Value| {
         bed.web()
             .github()
-            .pages
+            .activity
             .add("events", json!({"type": kind, "actor": {"login": "octo"}, "payload": payload}));
     };
     let issue = |title: &str| json!({"action": "opened", "issue": {"number": 3, "title": title, "user": {"login": "octo"}}});
-    happen("IssuesEvent", issue("Before the routine"));
-    bed.web().github().pages.list("events")[0]["created_at"] = json!("2020-01-01T00:00:00Z");
+    add_event("IssuesEvent", issue("Before the routine"));
+    bed.web().github().activity.list("events")[0]["created_at"] = json!("2020-01-01T00:00:00Z");
     let script = r#"grep -E '"(action|title)"' "$BERTH_TRIGGER_FILE" | cut -d'"' -f4 | xargs"#;
     bed.shell_routine(
         &format!("watch {REPO} --on issues --on pull_request.closed --on pull_request.synchronize"),
@@ -262,19 +265,21 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
         &format!("deploy {REPO} --on push --branch main --contains [deploy]"),
         "git log --oneline | wc -l",
     );
-    eventually("a conditional request", || (bed.web().github().pages.unchanged > 0).then_some(()));
+    eventually("a conditional request", || {
+        (bed.web().github().activity.unchanged > 0).then_some(())
+    });
 
     let limited = Instant::now();
-    bed.web().github().pages.limit = Some(4);
+    bed.web().github().activity.limit = Some(4);
     eventually("the limit", || {
         bed.json("routine show watch")["feeds"][0]["error"]
             .as_str()?
             .contains("rate limit")
             .then_some(())
     });
-    happen("IssuesEvent", issue("On the second page"));
-    (0..150).for_each(|_| happen("WatchEvent", json!({"action": "started"})));
-    bed.web().github().pages.limit = None;
+    add_event("IssuesEvent", issue("On the second page"));
+    (0..150).for_each(|_| add_event("WatchEvent", json!({"action": "started"})));
+    bed.web().github().activity.limit = None;
     assert_eq!(bed.output_of(&bed.await_runs("watch", 1)[0]), "opened On the second page");
     assert!(limited.elapsed().as_secs() >= 4);
 
@@ -292,14 +297,14 @@ fn a_server_that_github_cannot_reach_polls(bed: &mut Bed) {
             "synchronize From the lookup",
         ),
     ] {
-        happen(kind, payload);
+        add_event(kind, payload);
         assert_eq!(bed.output_of(&bed.await_runs("watch", count)[0]), expected);
     }
-    happen("PushEvent", json!({"ref": "refs/heads/main", "head": "abc"}));
+    add_event("PushEvent", json!({"ref": "refs/heads/main", "head": "abc"}));
     assert_eq!(bed.output_of(&bed.await_runs("deploy", 1)[0]), "1");
 
-    let hook = Hook::of(bed);
-    hook.deliver(&example("ping")[0]);
+    let hook = Webhook::create(bed);
+    hook.deliver(&example_payloads("ping")[0]);
     assert_eq!(
         bed.json("routine show watch")["feeds"][0],
         json!({"repository": remote.url, "polled": false, "error": null})

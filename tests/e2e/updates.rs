@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::{call, parsed};
-use crate::bed::{Bed, Ran, sealed};
+use crate::bed::{Bed, Output, sealed};
 
 fn send(bed: &Bed, line: &str, body: &Value) -> (u16, Value) {
     parsed(call(
@@ -33,7 +33,7 @@ fn writes_at_once_all_stand_and_a_stale_one_is_refused(bed: &Bed) {
     lines.extend([format!("user disable {member}"), format!("user role {member} owner")]);
     let running: Vec<_> =
         lines.iter().map(|line| bed.command(line, &[]).spawn().unwrap()).collect();
-    running.into_iter().for_each(|child| drop(Ran::of(child).ok()));
+    running.into_iter().for_each(|child| drop(Output::wait(child).ok()));
 
     let (web, user, team) =
         (bed.json("env show web"), &bed.json("user list")[1], bed.json("team show"));
@@ -108,33 +108,37 @@ fn a_name_in_use_is_replaced_only_when_asked(bed: &Bed) {
 fn a_change_says_what_else_it_does_and_archiving_can_be_undone() {
     sealed(|bed| {
         bed.serve("");
-        let says = |line: &str, parts: &[&str]| {
-            let ran = bed.berth(line);
+        let assert_warns = |line: &str, parts: &[&str]| {
+            let output = bed.berth(line);
             assert!(
-                ran.status == 0 && parts.iter().all(|part| ran.stderr.contains(part)),
+                output.status == 0 && parts.iter().all(|part| output.stderr.contains(part)),
                 "{line}: {}",
-                ran.stderr
+                output.stderr
             );
         };
         let old =
             bed.json("env create web --shared --network custom --allow old.test")["id"].clone();
         bed.berth("env update web --network none").ok();
         assert!(bed.berth("env show web").ok().contains("old.test"));
-        says(
+        assert_warns(
             "env update web --network custom --add-allow new.test",
             &["also opens", "--remove-allow 'old.test'"],
         );
 
         bed.berth("team set --default-environment web").ok();
-        bed.by(&bed.member("member@a.test"), "routine create theirs -e web --prompt true", &[])
-            .ok();
-        says(
+        bed.berth_as(
+            &bed.member("member@a.test"),
+            "routine create theirs -e web --prompt true",
+            &[],
+        )
+        .ok();
+        assert_warns(
             "env update web --shared=false",
             &["1 routine(s) of other users", "the team's default"],
         );
         bed.berth("env use web").ok();
         bed.berth_with_input("credential add web --name api --host a.test", "api-secret-1234").ok();
-        says(
+        assert_warns(
             "env archive web",
             &["now Default, at the network level trusted", "berth env unarchive"],
         );
@@ -152,14 +156,18 @@ fn a_change_says_what_else_it_does_and_archiving_can_be_undone() {
         );
 
         bed.berth("routine create t --prompt true --label bug").fails_with("add --on");
-        bed.berth("routine create t --prompt true --repo github.com/acme/app --on pull_request --author joe").ok();
+        bed.berth(
+            "routine create t --prompt true --repo github.com/acme/app --on pull_request --author \
+             joe",
+        )
+        .ok();
         bed.berth("routine update t --branch main").ok();
         let on = &bed.json("routine update t --on pull_request --label bug")["github"][0];
         assert_eq!(
             json!([on["authors"], on["branches"], on["labels"]]),
             json!([["joe"], ["main"], ["bug"]])
         );
-        says("routine update t --on issues", &["dropped", "by joe, on main"]);
+        assert_warns("routine update t --on issues", &["dropped", "by joe, on main"]);
         assert!(
             bed.berth("routine update t --max-daily-usd none")
                 .ok()
@@ -178,8 +186,12 @@ fn settings_are_not_lost_to_a_namesake_or_an_archived_environment() {
         let old = bed.json("env create web --shared --network none")["id"].clone();
         let made = bed.berth("routine create mine -e web --prompt true").ok();
         assert!(made.contains("up to $25 in a run, and up to $100 a day"), "{made}");
-        bed.by(&bed.member("member@a.test"), "routine create secretive -e web --prompt true", &[])
-            .ok();
+        bed.berth_as(
+            &bed.member("member@a.test"),
+            "routine create secretive -e web --prompt true",
+            &[],
+        )
+        .ok();
         let warning = bed.berth("env archive web").stderr;
         assert!(
             warning.contains("mine and 1 routine(s) of other users")

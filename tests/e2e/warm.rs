@@ -19,9 +19,11 @@ fn await_spares(bed: &Bed, known: &[Pid], count: usize) -> Vec<Pid> {
             .unwrap_or(false)
     };
     let spares = eventually("the spares", || {
-        let others: Vec<_> = bed.guests().into_iter().filter(|pid| !known.contains(pid)).collect();
+        let others: Vec<_> =
+            bed.sandbox_inits().into_iter().filter(|pid| !known.contains(pid)).collect();
         (others.len() == count && others.iter().all(is_prepared)).then_some(others)
     });
+    // Nothing outside shows the last step, in which the runner adds a prepared sandbox to its pool.
     std::thread::sleep(Duration::from_secs(1));
     spares
 }
@@ -33,9 +35,12 @@ fn namespace(pid: Pid) -> String {
 /// Runs a session, and returns the init of its sandbox and its output.
 fn run(bed: &Bed, line: &str, script: &str) -> (Pid, String) {
     let turn = bed.shell(line, &format!("readlink /proc/self/ns/pid; {script}"));
-    let (own, rest) = turn.output.split_once('\n').unwrap();
+    let (pid_namespace, rest) = turn.output.split_once('\n').unwrap();
     turn.ok();
-    (bed.guests().into_iter().find(|pid| namespace(*pid) == own).unwrap(), rest.trim_end().into())
+    (
+        bed.sandbox_inits().into_iter().find(|pid| namespace(*pid) == pid_namespace).unwrap(),
+        rest.trim_end().into(),
+    )
 }
 
 fn a_spare_knows_no_secret_and_serves_one_session(bed: &mut Bed) {
@@ -48,7 +53,8 @@ fn a_spare_knows_no_secret_and_serves_one_session(bed: &mut Bed) {
     let spare = await_spares(bed, &[first], 1)[0];
 
     let scan = format!(
-        "import re, sys\nmemory = open('/proc/{0}/mem', 'rb')\nfor a, b in re.findall(r'(?m)^(\\w+)-(\\w+) rw', open('/proc/{0}/maps').read()):\n \
+        "import re, sys\nmemory = open('/proc/{0}/mem', 'rb')\nfor a, b in \
+         re.findall(r'(?m)^(\\w+)-(\\w+) rw', open('/proc/{0}/maps').read()):\n \
          memory.seek(int(a, 16)); sys.stdout.buffer.write(memory.read(int(b, 16) - int(a, 16)))",
         spare.as_raw_pid()
     );
@@ -62,7 +68,8 @@ fn a_spare_knows_no_secret_and_serves_one_session(bed: &mut Bed) {
     );
 
     remote.commit(&[("file", "second\n")]);
-    let script = "cat /tool file; ls /first 2>/dev/null; git config user.email; curl -s https://api.test; touch /second";
+    let script = "cat /tool file; ls /first 2>/dev/null; git config user.email; curl -s https://api.test; \
+         touch /second";
     assert_eq!(
         run(bed, flags, script),
         (spare, "built\nsecond\nowner@localhost\nhello from api.test".into())
@@ -97,7 +104,7 @@ fn spares_fit_their_sessions_and_go_with_their_snapshots() {
         }
         bed.berth("env rebuild e").ok();
         eventually("nothing to be left", || {
-            (bed.guests().is_empty() && bed.sandbox_cgroups().is_empty()).then_some(())
+            (bed.sandbox_inits().is_empty() && bed.sandbox_cgroups().is_empty()).then_some(())
         });
     });
 }
@@ -118,11 +125,11 @@ fn a_spare_has_the_agent_program_that_is_installed_now() {
 }
 
 #[test]
-fn with_none_asked_for_there_are_none() {
+fn warm_0_starts_no_spare() {
     with_cold_berth(|bed| {
         let used = [run(bed, "", "true").0];
         std::thread::sleep(Duration::from_secs(3));
-        assert_eq!(bed.guests(), used);
+        assert_eq!(bed.sandbox_inits(), used);
         bed.pool("p", "");
         bed.berth("self-hosted-runner --environment-secret-file p.secret --warm 1")
             .fails_with("--warm needs");

@@ -2,12 +2,14 @@
 
 use serde_json::json;
 
-use crate::bed::{Bed, MODEL_KEY, Seen, eventually, for_both_databases, sealed, use_tool};
+use crate::bed::{
+    Bed, MODEL_KEY, RecordedRequest, eventually, for_both_databases, sealed, use_tool,
+};
 
 for_both_databases!(a_notification_is_signed_and_retried);
 
 #[track_caller]
-fn await_posts(bed: &Bed, host: &str, count: usize) -> Vec<Seen> {
+fn await_posts(bed: &Bed, host: &str, count: usize) -> Vec<RecordedRequest> {
     eventually(host, || Some(bed.web().requests(host)).filter(|posts| posts.len() >= count))
 }
 

@@ -15,9 +15,9 @@ use jiff::{SignedDuration, Timestamp};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
 
-use super::answer;
-use crate::bed::succeed;
-use crate::bed::web::{Seen, respond};
+use super::json_response;
+use crate::bed::run_ok;
+use crate::bed::web::{RecordedRequest, respond};
 
 #[derive(Default)]
 pub(crate) struct App {
@@ -38,7 +38,7 @@ fn fields(text: &[u8]) -> HashMap<String, String> {
 }
 
 impl App {
-    pub(super) fn opens(&self, token: &str, repository: &str, to_write: bool) -> bool {
+    pub(super) fn has_access(&self, token: &str, repository: &str, to_write: bool) -> bool {
         let issued = token
             .strip_prefix("ghs_marker_")
             .and_then(|number| self.issued.get(number.parse::<usize>().ok()?));
@@ -50,7 +50,11 @@ impl App {
     }
 
     /// The pages approve at once, as if their user had.
-    pub(super) fn serve_site(&mut self, request: &Seen, path: &str) -> Option<Response<Bytes>> {
+    pub(super) fn serve_site(
+        &mut self,
+        request: &RecordedRequest,
+        path: &str,
+    ) -> Option<Response<Bytes>> {
         let (query, form) = (
             fields(request.path.split_once('?').unwrap_or_default().1.as_bytes()),
             fields(&request.body),
@@ -79,14 +83,14 @@ impl App {
                     || form.get("refresh_token")
                         == Some(&format!("ghr_marker_{}", self.user_tokens));
                 if !is_granted || form["client_secret"] != "client_marker_secret" {
-                    return Some(answer(200, json!({"error": "bad_verification_code"})));
+                    return Some(json_response(200, json!({"error": "bad_verification_code"})));
                 }
                 self.user_tokens += 1;
                 let [access, refresh] =
                     ["ghu", "ghr"].map(|kind| format!("{kind}_marker_{}", self.user_tokens));
                 // The first has all but expired, so that berth must refresh it.
                 let life = if self.user_tokens == 1 { 1 } else { 28_800 };
-                answer(
+                json_response(
                     200,
                     json!({"access_token": access, "refresh_token": refresh, "expires_in": life}),
                 )
@@ -98,7 +102,7 @@ impl App {
     pub(super) fn serve_api(
         &mut self,
         scratch: &Path,
-        request: &Seen,
+        request: &RecordedRequest,
         token: &str,
         segments: &[&str],
     ) -> Option<Response<Bytes>> {
@@ -115,46 +119,47 @@ impl App {
         Some(match segments {
             ["app-manifests", "manifestcode", "conversions"] => {
                 let openssl = |line: &str| {
-                    succeed(Command::new("openssl").args(line.split(' ')).current_dir(scratch))
+                    run_ok(Command::new("openssl").args(line.split(' ')).current_dir(scratch))
                 };
                 openssl("genrsa -traditional -out app.key");
                 self.key =
                     DecodingKey::from_rsa_pem(openssl("rsa -in app.key -pubout").as_bytes()).ok();
-                answer(
+                json_response(
                     201,
                     json!({"id": 12, "name": self.manifest["name"], "html_url": "https://github.com/apps/berth",
                     "client_id": "Iv1.client", "client_secret": "client_marker_secret", "webhook_secret": self.manifest.get("hook_attributes").map(|_| "app_hook_secret"),
                     "pem": std::fs::read_to_string(scratch.join("app.key")).unwrap()}),
                 )
             }
-            ["user"] if is_user => answer(200, json!({"login": "octo"})),
+            ["user"] if is_user => json_response(200, json!({"login": "octo"})),
             ["repos", "acme", name @ ("private" | "private-docs")]
                 if is_user && !self.user_has_left =>
             {
-                answer(
+                json_response(
                     200,
                     json!({"full_name": format!("acme/{name}"), "html_url": format!("https://{}/acme/{name}", request.host.trim_start_matches("api.")), "permissions": {"pull": true, "push": *name == "private"}}),
                 )
             }
-            ["repos", "acme", _, "installation"] if is_app => {
-                answer(200, json!({"id": 5, "permissions": self.manifest["default_permissions"]}))
-            }
+            ["repos", "acme", _, "installation"] if is_app => json_response(
+                200,
+                json!({"id": 5, "permissions": self.manifest["default_permissions"]}),
+            ),
             ["app", "installations", "5", "access_tokens"] if is_app => {
                 let expiry =
                     Timestamp::now() + self.token_life.unwrap_or(SignedDuration::from_hours(1));
                 self.issued.push((request.json(), expiry));
-                answer(
+                json_response(
                     201,
                     json!({"token": format!("ghs_marker_{}", self.issued.len() - 1), "expires_at": expiry}),
                 )
             }
-            ["repos", "acme", name] if self.opens(token, &format!("acme/{name}"), false) => {
-                answer(200, json!({}))
+            ["repos", "acme", name] if self.has_access(token, &format!("acme/{name}"), false) => {
+                json_response(200, json!({}))
             }
             ["user"]
             | ["repos", _, _]
             | ["repos", _, _, "installation"]
-            | ["app" | "app-manifests", ..] => answer(404, json!({"message": "Not Found"})),
+            | ["app" | "app-manifests", ..] => json_response(404, json!({"message": "Not Found"})),
             _ => return None,
         })
     }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::Response;
 use serde_json::json;
 
-use super::{Seen, respond};
+use super::{RecordedRequest, respond};
 use crate::bed::github::GitHub;
 
 /// `acme/private-old` has been renamed to this.
@@ -20,7 +20,11 @@ const WITH_WORKFLOWS: &str = "acme/workflows";
 const VERIFY_LOGIN: &str = "RemoteAuth for-verifying";
 
 /// `None` leaves the request to the other mocks.
-pub(super) fn serve(scratch: &Path, github: &GitHub, request: &Seen) -> Option<Response<Bytes>> {
+pub(super) fn serve(
+    scratch: &Path,
+    github: &GitHub,
+    request: &RecordedRequest,
+) -> Option<Response<Bytes>> {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
     let segments: Vec<_> = path.split('/').skip(1).collect();
     let authorization = request.header("authorization");
@@ -41,7 +45,7 @@ pub(super) fn serve(scratch: &Path, github: &GitHub, request: &Seen) -> Option<R
         .trim_end_matches(".git")
         .to_owned();
     let may = |write: bool| {
-        github.opens(&token, &repository, write)
+        github.has_access(&token, &repository, write)
             || !(write || repository.contains("/private") || !token.is_empty())
     };
     let object = |oid: &str| scratch.join(format!("lfs-{oid}"));
@@ -118,7 +122,7 @@ pub(super) fn serve(scratch: &Path, github: &GitHub, request: &Seen) -> Option<R
 }
 
 /// Uploads, their verification and downloads each go to a host of their own.
-fn batch(request: &Seen, repository: &str, uploads: bool) -> Response<Bytes> {
+fn batch(request: &RecordedRequest, repository: &str, uploads: bool) -> Response<Bytes> {
     let mut objects = request.json()["objects"].take();
     for object in objects.as_array_mut().into_iter().flatten() {
         let oid = object["oid"].as_str().unwrap().to_owned();
@@ -144,7 +148,8 @@ fn refuse_workflow(push: &[u8]) -> Response<Bytes> {
     let packet = |text: &str| format!("{:04x}{text}", text.len() + 4);
     let commands = String::from_utf8_lossy(push);
     let branch = commands.split([' ', '\0']).find(|word| word.starts_with("refs/")).unwrap();
-    let why = "refusing to allow a Personal Access Token to create or update workflow `.github/workflows/ci.yml` without `workflow` scope";
+    let why = "refusing to allow a Personal Access Token to create or update workflow \
+               `.github/workflows/ci.yml` without `workflow` scope";
     let report = packet("unpack ok\n") + &packet(&format!("ng {branch} {why}\n")) + "0000";
     respond(
         200,

@@ -1,4 +1,4 @@
-//! What no command shows: berth's processes, cgroups and stored data.
+//! Inspecting what no command shows: berth's processes, cgroups and stored data.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-use super::{Bed, Ran, await_value, eventually, succeed};
+use super::{Bed, Output, await_value, eventually, run_ok};
 
 impl Bed {
     /// Waits until a command with these words is running.
@@ -68,7 +68,7 @@ impl Bed {
     }
 
     /// The init of each running container, by its pid.
-    pub(crate) fn guests(&self) -> Vec<Pid> {
+    pub(crate) fn sandbox_inits(&self) -> Vec<Pid> {
         processes()
             .into_iter()
             .filter(|(_, line)| line.contains("\0__guest"))
@@ -79,9 +79,10 @@ impl Bed {
     /// Runs statements on the database of this data folder, and returns the first value that the
     /// last one gives.
     pub(crate) fn sqlite(&self, statements: &str) -> String {
-        let script = "import sqlite3, sys\ndb = sqlite3.connect(sys.argv[1], timeout=60, isolation_level=None)\n\
-            for one in sys.argv[2].split(';'): rows = db.execute(one).fetchall()\nprint(rows[0][0] if rows else '', end='')";
-        succeed(
+        let script = "import sqlite3, sys\ndb = sqlite3.connect(sys.argv[1], timeout=60, \
+                      isolation_level=None)\nfor one in sys.argv[2].split(';'): rows = \
+                      db.execute(one).fetchall()\nprint(rows[0][0] if rows else '', end='')";
+        run_ok(
             Command::new("python3")
                 .args(["-c", script])
                 .arg(self.data_dir().join("control/berth.db"))
@@ -107,10 +108,10 @@ fn files_containing(text: &str, folder: &Path, also: &str) -> Vec<String> {
     let search = || {
         let mut bash = Command::new("bash");
         bash.args(["-c", &script, "bash", text]).arg(folder);
-        Ran::of(bash.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+        Output::wait(bash.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
     };
     // grep exits with 2 if berth removes a file during the search.
-    let found = await_value("a search with no error", search, |ran| ran.status != 2).ok();
+    let found = await_value("a search with no error", search, |output| output.status != 2).ok();
     fs::remove_file(&decoy).unwrap();
     let (decoys, others): (Vec<_>, Vec<_>) =
         found.lines().map(str::to_owned).partition(|file| Path::new(file) == decoy);

@@ -8,11 +8,11 @@ use http::Response;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::answer;
-use crate::bed::web::{Seen, respond};
+use super::json_response;
+use crate::bed::web::{RecordedRequest, respond};
 
 #[derive(Default)]
-pub(crate) struct Pages {
+pub(crate) struct Activity {
     /// By their route below the repository.
     lists: HashMap<String, Vec<Value>>,
     /// While this is set every request is refused, with this many seconds to wait.
@@ -23,7 +23,7 @@ pub(crate) struct Pages {
     pub(crate) forbidden: Vec<&'static str>,
 }
 
-impl Pages {
+impl Activity {
     pub(crate) fn list(&mut self, route: &str) -> &mut Vec<Value> {
         self.lists.entry(route.into()).or_default()
     }
@@ -36,7 +36,11 @@ impl Pages {
         self.list(route).push(item);
     }
 
-    pub(super) fn serve(&mut self, request: &Seen, segments: &[&str]) -> Option<Response<Bytes>> {
+    pub(super) fn serve(
+        &mut self,
+        request: &RecordedRequest,
+        segments: &[&str],
+    ) -> Option<Response<Bytes>> {
         let (route, query) =
             (segments.join("/"), request.path.split_once('?').unwrap_or_default().1);
         let query: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).collect();
@@ -51,7 +55,7 @@ impl Pages {
             items.chunks(number("per_page", 30)).nth(number("page", 1) - 1).unwrap_or_default();
         let body = match segments {
             [.., last] if self.forbidden.contains(last) => {
-                return Some(answer(
+                return Some(json_response(
                     403,
                     json!({"message": "Resource not accessible by personal access token"}),
                 ));
@@ -66,7 +70,7 @@ impl Pages {
                     &route,
                     json!({"body": request.json()["body"], "user": {"login": "octo"}}),
                 );
-                return Some(answer(201, json!({})));
+                return Some(json_response(201, json!({})));
             }
             ["actions", "jobs", _, "logs"] => {
                 return Some(respond(302, &[("location", "https://mirror.test/job.log")], ""));
@@ -75,7 +79,9 @@ impl Pages {
                 json!({"permission": "write"})
             }
             ["collaborators", "reader", "permission"] => json!({"permission": "read"}),
-            ["collaborators", ..] => return Some(answer(404, json!({"message": "Not Found"}))),
+            ["collaborators", ..] => {
+                return Some(json_response(404, json!({"message": "Not Found"})));
+            }
             ["git", "commits", _] => json!({"message": "Ship it [deploy]"}),
             ["commits", _, "check-runs"] => json!({"check_runs": page}),
             ["commits", _, "status"] => json!({"statuses": page}),

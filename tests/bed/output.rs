@@ -1,4 +1,4 @@
-//! What a command has done.
+//! The exit status and output of a command, with assertions on them.
 
 use std::process::{Child, Command, Stdio};
 
@@ -6,14 +6,15 @@ use serde_json::Value;
 
 /// A command that has ended.
 #[derive(Debug)]
-pub(crate) struct Ran {
+pub(crate) struct Output {
     pub(crate) status: i32,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
 }
 
-impl Ran {
-    pub(crate) fn of(child: Child) -> Self {
+impl Output {
+    /// Waits for the child to end. Its stdout and stderr must be piped.
+    pub(crate) fn wait(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self {
@@ -23,6 +24,7 @@ impl Ran {
         }
     }
 
+    /// Asserts success, and returns stdout.
     #[track_caller]
     pub(crate) fn ok(self) -> String {
         assert_eq!(self.status, 0, "{self:#?}");
@@ -34,6 +36,7 @@ impl Ran {
         serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
     }
 
+    /// Asserts failure, with `cause` in stderr.
     #[track_caller]
     pub(crate) fn fails_with(self, cause: &str) -> Self {
         assert!(self.status != 0 && self.stderr.contains(cause), "expected {cause:?}: {self:#?}");
@@ -41,7 +44,8 @@ impl Ran {
     }
 }
 
+/// Runs a command that must succeed, and returns its stdout.
 #[track_caller]
-pub(crate) fn succeed(command: &mut Command) -> String {
-    Ran::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).ok()
+pub(crate) fn run_ok(command: &mut Command) -> String {
+    Output::wait(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()).ok()
 }
