@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use berth_protocol::client::Client;
 use berth_protocol::error_chain;
-use berth_protocol::pool::{Census, MachineState};
+use berth_protocol::pool::{Inventory, MachineState};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
@@ -53,9 +53,9 @@ async fn reconcile(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let started = Instant::now();
     let machines = fleet.list().await?;
-    let inventory = Census { machines, age_ms: started.elapsed().as_millis() as u32 };
+    let inventory = Inventory { machines, age_ms: started.elapsed().as_millis() as u32 };
     tracing::debug!("The pool's machines: {:?}", inventory.machines);
-    let orphans = client.report_census(&inventory).await?.order_ids;
+    let orphans = client.report_inventory(&inventory).await?.order_ids;
     orphaned_at.retain(|order_id, _| orphans.contains(order_id));
     for machine in inventory.machines.iter().filter(|machine| orphans.contains(&machine.order_id)) {
         let order_id = &machine.order_id;

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::order::{
-    Census, Machine, MachineState, Order, OrderQuery, OrderedSession, Orders, Orphans, QueueCounts,
-    SpawnFailure, is_work_order,
+    Inventory, Machine, MachineState, Order, OrderQuery, OrderedSession, Orders, Orphans,
+    QueueCounts, SpawnFailure, is_work_order,
 };
 use crate::{EnvironmentId, PoolId, Secret, SecretId, SessionId, UserId};
 

@@ -215,7 +215,7 @@ fn runs_classify_faults_and_reuse_one_pull_request(bed: &mut Bed) {
         "flaky --pause-after-failures 2 --cron @yearly",
         "curl -s https://a.test; exit 3",
     );
-    assert_eq!(fault("flaky"), "agent it exited with status 3");
+    assert_eq!(fault("flaky"), "agent the turn exited with status 3");
     assert!(bed.berth("routine runs flaky").ok().contains("refused a.test"));
     assert_eq!(bed.json("routine show flaky")["paused"], false);
     fault("flaky");

@@ -7,7 +7,7 @@ use reqwest::Method;
 use super::{Client, Result, json, segment};
 use crate::identity::{KEY_SET_PATH, SigningKey};
 use crate::pool::{
-    Census, NewPool, OrderQuery, Orders, Orphans, Pool, PoolDetail, PoolWithSecret, SpawnFailure,
+    Inventory, NewPool, OrderQuery, Orders, Orphans, Pool, PoolDetail, PoolWithSecret, SpawnFailure,
 };
 use crate::{SecretId, SessionId};
 
@@ -72,8 +72,8 @@ impl Client {
     }
 
     /// Reports the machines that a provider has, and returns those to remove.
-    pub async fn report_census(&self, census: &Census) -> Result<Orphans> {
-        self.call(Method::POST, "/v1/orchestrator/census", census).await
+    pub async fn report_inventory(&self, inventory: &Inventory) -> Result<Orphans> {
+        self.call(Method::POST, "/v1/orchestrator/census", inventory).await
     }
 
     /// Reports that the runner for a work order could not be started.

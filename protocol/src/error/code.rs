@@ -79,7 +79,7 @@ error_codes! {
     /// The request's body is not well-formed JSON.
     InvalidJson = "invalid_json" => InvalidRequest,
     /// The server does not answer to the host name in the request.
-    HostNotAllowed = "host_not_allowed" => Permission,
+    UnknownServerName = "unknown_server_name" => Permission,
     /// The record changed after it was read, so nothing was saved. Read it and try again.
     VersionConflict = "version_conflict" => Conflict,
 
@@ -174,7 +174,7 @@ error_codes! {
     FirstOwnerProtected = "first_owner_protected" => Conflict,
     /// The caller has no such token.
     TokenNotFound = "token_not_found" => NotFound,
-    /// The token ends a chain of 32 tokens, each made with the one before, and can make no more.
+    /// The token is at the end of the longest allowed chain of tokens, and can make no more.
     TokenChainTooLong = "token_chain_too_long" => Conflict,
     /// There is no such git token, model key, GitHub link or webhook secret to remove.
     ConnectionNotFound = "connection_not_found" => NotFound,

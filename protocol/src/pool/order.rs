@@ -19,7 +19,7 @@ pub struct OrderQuery {
     /// How many free slots the pool should have.
     pub min_idle: u32,
     /// The maximum number of machines in the pool. An orchestrator that sets this must regularly
-    /// send a `Census`.
+    /// send a `Inventory`.
     pub max_machines: Option<u32>,
     /// If present, the server delays its response until there is an order, or the counts differ
     /// from these.
@@ -104,7 +104,7 @@ keywords!(
     Running = "running",
     /// Nothing runs on it any more.
     Ended = "ended",
-    /// Removed since the last census. It is listed only to report its `reason`.
+    /// Removed since the last inventory. It is listed only to report its `reason`.
     Gone = "gone",
 });
 
@@ -121,7 +121,8 @@ pub struct Machine {
 /// The list of all machines that a provider has for a pool.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Census {
+#[schema(as = Census)]
+pub struct Inventory {
     pub machines: Vec<Machine>,
     /// How long ago the list was fetched from the provider.
     pub age_ms: u32,

@@ -46,8 +46,8 @@ pub(crate) async fn token_ancestry(
     ancestors.push(&parent);
     if ancestors.len() > MAX_ANCESTORS {
         let message = format!(
-            "this token ends a chain of {MAX_ANCESTORS} tokens, each made with the one before, \
-             which is the limit. Use an earlier token"
+            "this token comes after a chain of {MAX_ANCESTORS} tokens, each made with the one \
+             before, which is the limit. Use an earlier token"
         );
         return Err(ControlError::new(ErrorCode::TokenChainTooLong, message));
     }

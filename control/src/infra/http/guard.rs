@@ -44,7 +44,7 @@ fn check_host(control: &App, request: &Request) -> Result<()> {
     }
     let message = "this server does not answer to that host name. Its operator can add it with \
                    --public-url or --allow-host";
-    Err(ControlError::new(ErrorCode::HostNotAllowed, message))
+    Err(ControlError::new(ErrorCode::UnknownServerName, message))
 }
 
 /// Refuses a newer runner or orchestrator, which could store data that this server cannot read.

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use berth_protocol::event::Event;
-use berth_protocol::pool::{Census, Machine, MachineState, SpawnFailure};
+use berth_protocol::pool::{Inventory, Machine, MachineState, SpawnFailure};
 use berth_protocol::session::State;
 use berth_protocol::{PoolId, SessionId};
 use jiff::{SignedDuration, Timestamp};
@@ -77,7 +77,7 @@ impl Store {
     pub(in crate::scheduling) async fn apply_inventory(
         &self,
         pool: &PoolId,
-        inventory: &Census,
+        inventory: &Inventory,
         now: Timestamp,
     ) -> Result<Vec<String>> {
         let listed: HashMap<_, _> =

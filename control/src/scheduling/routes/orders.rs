@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use berth_protocol::pool::{
-    Census, Order, OrderQuery, OrderedSession, Orders, Orphans, QueuedSession, SpawnFailure,
+    Inventory, Order, OrderQuery, OrderedSession, Orders, Orphans, QueuedSession, SpawnFailure,
 };
 use berth_protocol::{ErrorCode, limits};
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(take_orders))
         .routes(routes!(report_failure))
-        .routes(routes!(report_census))
+        .routes(routes!(report_inventory))
 }
 
 /// Takes orders for the runners that the pool lacks. It waits up to a sixth of the lease period.
@@ -95,13 +95,18 @@ impl Control {
 }
 
 /// Lists the pool's pods or instances, and answers with those to remove.
-#[utoipa::path(post, path = "/v1/orchestrator/census", responses((status = OK, body = Orphans)))]
-async fn report_census(
+#[utoipa::path(
+    post,
+    path = "/v1/orchestrator/census",
+    operation_id = "report_census",
+    responses((status = OK, body = Orphans)),
+)]
+async fn report_inventory(
     control: App,
     PoolAuth(access): PoolAuth,
-    Json(census): Json<Census>,
+    Json(inventory): Json<Inventory>,
 ) -> Result<Json<Orphans>> {
-    for machine in &census.machines {
+    for machine in &inventory.machines {
         limits::check_name("an order", &machine.order_id)?;
         limits::check_size(
             "a reason",
@@ -110,7 +115,7 @@ async fn report_census(
         )?;
     }
     let order_ids =
-        control.store.apply_inventory(&access.pool.pool_id, &census, Timestamp::now()).await?;
+        control.store.apply_inventory(&access.pool.pool_id, &inventory, Timestamp::now()).await?;
     Ok(Json(Orphans { order_ids }))
 }
 

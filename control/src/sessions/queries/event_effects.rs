@@ -59,7 +59,7 @@ impl Log<'_> {
                     *turn,
                     fault,
                     code.unwrap_or_default(),
-                    &error.clone().unwrap_or(format!("it exited with status {exit_code}")),
+                    &error.clone().unwrap_or(format!("the turn exited with status {exit_code}")),
                 )
                 .await
             }
