@@ -27,7 +27,7 @@ use crate::prompts::OpenPrompts;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::Args)]
 pub(crate) struct Verbosity {
-    /// Show the full output of the start steps and of the agent's tools
+    /// Show the full output of the start-up steps and of the agent's tools
     #[arg(short, long)]
     verbose: bool,
 }

@@ -12,7 +12,7 @@ CREATE TABLE deleted_sessions (
 --sqlite:     WHERE type = 'table' AND name IN ('events', 'decisions');
 --sqlite: PRAGMA writable_schema = RESET;
 
--- The compressed part of a large event. See store/packing.rs.
+-- The compressed part of a large event.
 ALTER TABLE events ADD COLUMN packed BYTEA;
 -- What counts against the limits on its log, as JSON.
 ALTER TABLE sessions ADD COLUMN log_size TEXT NOT NULL DEFAULT '{}';

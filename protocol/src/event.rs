@@ -13,7 +13,6 @@ use crate::{Binary, Digest, ErrorCode, Failure, Host, SessionId};
 /// know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Event {
     /// A user's message. The turn with this number answers it.
     Message {

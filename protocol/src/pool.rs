@@ -29,7 +29,10 @@ keywords!(
 impl Isolation {
     /// Whether such a runner unpacks layers and starts its own sandboxes from them.
     pub fn makes_sandboxes(self) -> bool {
-        matches!(self, Self::Container | Self::Microvm)
+        match self {
+            Self::Container | Self::Microvm => true,
+            Self::Process | Self::Sidecar => false,
+        }
     }
 }
 

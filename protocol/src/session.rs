@@ -42,7 +42,7 @@ impl State {
 
 keywords!(
     /// A step in starting a session.
-    StepName, "a start step" {
+    StepName, "a start-up step" {
     Image = "image",
     Checkout = "checkout",
     Setup = "setup",

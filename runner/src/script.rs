@@ -1,4 +1,4 @@
-//! Running a bash script as part of a start step, with its output in the session's log.
+//! Running a bash script as part of a start-up step, with its output in the session's log.
 
 mod user;
 

@@ -8,7 +8,9 @@
 //!
 //! To add an isolation that runs on this host, implement [`Runtime`], call [`local::open`] from
 //! the new `open`, and add a variant to [`Driver`]. The compiler then asks for the two lines
-//! below. Only an isolation whose supervisor runs elsewhere, as a pod's does, implements
+//! below. If it starts helper processes, list it in [`run_helper`] too.
+//!
+//! Only an isolation whose supervisor runs elsewhere, as a pod's does, implements
 //! [`Isolation`] itself.
 
 mod container;

@@ -39,7 +39,7 @@ pub(crate) enum Command {
     /// List your sessions, newest first
     #[command(alias = "ls", after_help = super::examples::SESSION_LIST)]
     List(list::List),
-    /// Show a session's state, branch and start steps
+    /// Show a session's state, branch and start-up steps
     #[command(alias = "view")]
     Show(SessionArg),
     /// Change a session's title

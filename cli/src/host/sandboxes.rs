@@ -92,9 +92,9 @@ impl Drivers {
                 },
                 boot_timeout: self.boot_timeout.unwrap_or(DEFAULT_BOOT_TIMEOUT),
             }),
-            other => fail!(
+            Isolation::Process | Isolation::Sidecar => fail!(
                 InvalidArguments,
-                "this command needs --isolation container or microvm, not {other}"
+                "this command needs --isolation container or microvm, not {isolation}"
             ),
         })
     }

@@ -1,4 +1,4 @@
-//! Drawing a session's events and the progress of its start steps.
+//! Drawing a session's events and the progress of its start-up steps.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};

@@ -105,13 +105,9 @@ impl Store {
                 other => ControlError::internal("migrate the database", &other),
             }
         })?;
-        let sample: Option<String> = sqlx::query_scalar(
-            "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections
-                 UNION ALL SELECT sealed FROM signing_keys UNION ALL SELECT sealed
-                 FROM webhooks LIMIT 1",
-        )
-        .fetch_optional(&reader)
-        .await?;
+        let selects = resealing::SEALED.map(|(table, _)| format!("SELECT sealed FROM {table}"));
+        let any_sealed = sqlx::AssertSqlSafe(format!("{} LIMIT 1", selects.join(" UNION ALL ")));
+        let sample: Option<String> = sqlx::query_scalar(any_sealed).fetch_optional(&reader).await?;
         let sample =
             sample.or(settings::read(&mut *reader.acquire().await?, Setting::SealingKey).await?);
         let keys = KeyRing::open(key_file, sample.as_deref())?;

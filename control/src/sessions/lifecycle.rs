@@ -1,15 +1,16 @@
 //! The session state machine. A session's state is a pure function of its events.
 
+mod author;
 mod endings;
 
-use berth_protocol::{ErrorCode, Failure};
 use std::time::Duration;
 
-use berth_protocol::SessionId;
 use berth_protocol::event::Event;
 use berth_protocol::session::{Prompt, State, Step};
+use berth_protocol::{ErrorCode, Failure, SessionId};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::author::{Author, author};
 use crate::infra::error::{ControlError, Result};
 
 /// How long a session may stay in each temporary state, and the code with which it then fails. The
@@ -123,38 +124,6 @@ impl Default for Progress {
 /// Whether a session in this state is leased to a runner.
 pub(crate) fn has_lease(state: State) -> bool {
     matches!(state, State::Starting | State::Running | State::NeedsInput | State::Idle)
-}
-
-/// Who may add an event to a log.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Author {
-    /// A user, or the server on a user's behalf. The runner acts on these events.
-    User,
-    Control,
-    Runner,
-}
-
-/// Returns who may add this event to a log. A runner may also end a session that it has leased.
-pub(crate) fn author(event: &Event) -> Author {
-    match event {
-        Event::Message { .. }
-        | Event::Interrupt { .. }
-        | Event::Answer(_)
-        | Event::Suspend
-        | Event::Yield { .. }
-        | Event::Stopping { .. }
-        | Event::Export { .. } => Author::User,
-        Event::Waiting { .. }
-        | Event::Claimed { .. }
-        | Event::Requeued { .. }
-        | Event::Forked { .. }
-        | Event::Unarchived
-        | Event::Retried
-        | Event::LimitReached(_)
-        | Event::AutoFix { .. }
-        | Event::Unknown => Author::Control,
-        _ => Author::Runner,
-    }
 }
 
 impl Progress {

@@ -378,24 +378,26 @@ pub(crate) fn snapshot_keys(
     environment: &EnvironmentRecord,
     credentials: &[Credential],
 ) -> SnapshotKeys {
-    let (fixed, live) = (&plan.environment, &environment.spec);
+    // A session keeps the settings that it started with, except for the network's.
+    let (at_start, current) = (&plan.environment, &environment.spec);
     let for_setup: Vec<_> = credentials.iter().filter(|credential| credential.setup).collect();
     let key = |owner: Option<&UserId>| {
         let mut parts = json!([
-            [environment.id, environment.generation, owner, fixed.pool],
+            [environment.id, environment.generation, owner, at_start.pool],
             [image.layers, image.variables],
-            [fixed.setup_script, fixed.variables, fixed.cache_key_files],
-            [live.network, live.allow, live.uses_trusted_list(), for_setup],
+            [at_start.setup_script, at_start.variables, at_start.cache_key_files],
+            [current.network, current.allow, current.uses_trusted_list(), for_setup],
             [plan.repositories, plan.git_ref, plan.is_unvetted().then_some(id)],
         ]);
-        if let (Some(parts), Some(depth)) = (parts.as_array_mut(), fixed.clone_depth) {
+        // A newer setting is added only when it is set, so that older snapshots keep their keys.
+        if let (Some(parts), Some(depth)) = (parts.as_array_mut(), at_start.clone_depth) {
             parts.push(json!(depth));
         }
         Digest::of(parts.to_string())
     };
     SnapshotKeys {
         own: key(Some(owner)),
-        common: (live.shared && !plan.is_unvetted()).then(|| key(None)),
+        common: (current.shared && !plan.is_unvetted()).then(|| key(None)),
     }
 }
 

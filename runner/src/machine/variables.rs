@@ -1,4 +1,5 @@
-//! Passing on the variables that setup and start scripts set.
+//! Passing on the variables that setup and start scripts set. Each back end chooses those that a
+//! machine starts with, and `Machine::new` adds those that every machine has.
 //!
 //! The setup script's are computed once, when it ends, and stored in the snapshot. Only what
 //! changed is stored, so a later session keeps its own id and tokens.

@@ -8,7 +8,7 @@ use super::settings::Setting;
 use crate::infra::error::{ControlError, Result};
 
 /// Each table with sealed values, and the SQL for a row's record name.
-const SEALED: [(&str, &str); 4] = [
+pub(super) const SEALED: [(&str, &str); 4] = [
     ("credentials", "environment_id || ' ' || settings"),
     ("connections", "holder || ' ' || service"),
     ("signing_keys", "'signing key ' || id"),

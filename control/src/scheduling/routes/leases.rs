@@ -46,7 +46,7 @@ fn require_sandbox(runner: &Runner) -> Result<()> {
             ErrorCode::Forbidden,
             "the isolation process has no images or snapshots",
         )),
-        _ => Ok(()),
+        Isolation::Container | Isolation::Microvm | Isolation::Sidecar => Ok(()),
     }
 }
 
@@ -115,7 +115,9 @@ async fn read_policy(
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
     match runner.isolation {
         Isolation::Process => control.policy_without_secrets(&session).await.map(Json),
-        _ => control.session_policy(&session).await.map(Json),
+        Isolation::Container | Isolation::Microvm | Isolation::Sidecar => {
+            control.session_policy(&session).await.map(Json)
+        }
     }
 }
 

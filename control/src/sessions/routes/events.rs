@@ -88,7 +88,7 @@ async fn stream_events(
 struct HistoryQuery {
     /// The number of the event to stop short of. Without it, the list ends with the newest.
     before: Option<u64>,
-    /// Whether to list only the output of start steps.
+    /// Whether to list only the output of start-up steps.
     #[serde(default)]
     steps: bool,
 }
