@@ -21,7 +21,11 @@ impl Checkout {
     pub(crate) fn find(dir: &Path) -> Result<Self> {
         let command = Self { root: dir.to_owned() }.git(["rev-parse", "--show-toplevel"]);
         let root = run_text(command).with_context(|| {
-            failure!(NotAGitCheckout, "{} is not in a git checkout", dir.display())
+            failure!(
+                NotAGitCheckout,
+                "{} is not in a git checkout. Run this in your repository",
+                dir.display()
+            )
         })?;
         Ok(Self { root: root.into() })
     }

@@ -77,13 +77,13 @@ struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Start a session with a task, and show its first turn
+    /// Start a session with a task, and show the reply
     #[command(after_help = examples::RUN)]
     Run(Box<run::Run>),
     /// Send a message to a session, and show the reply
     #[command(after_help = examples::SEND)]
     Send(run::Send),
-    /// List, inspect and stop sessions
+    /// List, inspect, interrupt and archive sessions
     #[command(subcommand, after_help = examples::SESSION)]
     Session(session::Command),
     /// Run saved tasks on a schedule, an API call or a GitHub event

@@ -6,6 +6,7 @@ use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
 use berth_protocol::Failure;
+pub(crate) use berth_protocol::quote_name;
 use console::{measure_text_width, style};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -124,11 +125,6 @@ pub(crate) fn fields(fields: impl IntoIterator<Item = (&'static str, String)>) -
 /// Joins any values that can be displayed.
 pub(crate) fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
-}
-
-/// A name as one word of a shell command. Spaces are the only special characters that names allow.
-pub(crate) fn quote_name(name: &str) -> String {
-    if name.contains(' ') { format!("'{name}'") } else { name.to_owned() }
 }
 
 /// Formats milliseconds, such as `250 ms` or `1 min 15 s`.

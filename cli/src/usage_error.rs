@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use berth_protocol::Failure;
 use clap::CommandFactory;
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 
 use crate::output::Format;
 use crate::{BERTH_FAILED, Cli, error};
@@ -22,7 +22,16 @@ pub(crate) fn report(error: &clap::Error) -> ExitCode {
     let matches = Cli::command().ignore_errors(true).try_get_matches();
     let is_turn =
         matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "send")));
+    if is_turn && is_extra_word(error) {
+        crate::output::note("If the prompt has spaces, put it in quotes.");
+    }
     ExitCode::from(if is_turn { BERTH_FAILED } else { error.exit_code() as u8 })
+}
+
+/// Whether the mistake is an unexpected argument that is not a flag.
+fn is_extra_word(error: &clap::Error) -> bool {
+    let argument = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    error.kind() == ErrorKind::UnknownArgument && argument.is_some_and(|it| !it.starts_with('-'))
 }
 
 /// Takes the first paragraph of clap's text, which says what is wrong. Tips and the usage follow
@@ -71,6 +80,13 @@ mod tests {
             let format = requested_format(line.split(' ').map(OsString::from));
             assert_eq!(format == Format::Json, is_json, "{line}");
         }
+    }
+
+    #[test]
+    fn an_unquoted_prompt_is_told_from_a_wrong_flag() {
+        let is_word =
+            |line: &str| is_extra_word(&Cli::try_parse_from(line.split(' ')).err().unwrap());
+        assert!(is_word("berth run Fix the bug") && !is_word("berth run --wrong x"));
     }
 
     #[test]

@@ -137,7 +137,13 @@ async fn send(request: RequestBuilder) -> Result<Response> {
 
 /// The server's URL for an error message. It has no user name, password or query.
 fn origin(response: &Response) -> String {
-    response.url().origin().ascii_serialization()
+    base_url(response.url())
+}
+
+/// What comes before the API's own path in a request's URL.
+fn base_url(url: &Url) -> String {
+    let prefix = url.path().split_once("/v1/").map_or("", |(prefix, _)| prefix);
+    url.origin().ascii_serialization() + prefix
 }
 
 /// Escapes a user's text, so that it stays one segment of a path.

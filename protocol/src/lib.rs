@@ -57,4 +57,4 @@ pub use id::{
 };
 pub use repository::Repository;
 pub use secret::Secret;
-pub use text::{clean_text, matches_pattern};
+pub use text::{clean_text, matches_pattern, quote_name};

@@ -17,6 +17,12 @@ pub fn matches_pattern(pattern: &str, name: &str) -> bool {
         .is_some()
 }
 
+/// The name of an environment, routine or pool as one word of a shell command. Such a name has no
+/// quotes in it.
+pub fn quote_name(name: &str) -> String {
+    if name.contains(' ') { format!("'{name}'") } else { name.to_owned() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -19,12 +19,12 @@ use crate::{Context, error};
 #[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "From the current checkout, with no command")]
 pub(crate) struct Dispatch {
-    /// With a task, start a session on this checkout's branch and show its first turn. With a
+    /// With a task, start a session on this checkout's branch and show the reply. With a
     /// session, attach to it
     #[arg(long, visible_alias = "remote", value_name = "TASK|SESSION", num_args = 0..=1)]
     cloud: Option<Option<String>>,
-    /// Start this task (with -e ENV) or send this message (with --cloud SESSION), and do not wait
-    /// for the reply
+    /// Print the session, and do not wait for the reply. With -e ENV, start this task. With
+    /// --cloud SESSION, send this message
     #[arg(short, long, value_name = "TEXT", num_args = 0..=1, default_missing_value = "-")]
     print: Option<String>,
     /// Bring a session's branch, uncommitted work and conversation into this checkout

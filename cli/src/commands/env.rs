@@ -91,7 +91,10 @@ impl Command {
                 let change = format!("is created, at the network level {}", created.spec.network);
                 confirm(created, &change)
             }
-            Self::Update(update) => confirm(update.execute(&client().await?).await?, "is updated"),
+            Self::Update(update) => {
+                let (environment, has_changed) = update.execute(&client().await?).await?;
+                confirm(environment, if has_changed { "is updated" } else { "is unchanged" })
+            }
             Self::Apply(apply) => apply.execute(context).await,
             Self::List { archived: true } => {
                 let environments = client().await?.archived_environments().await?;

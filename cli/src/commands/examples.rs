@@ -9,7 +9,7 @@ Examples:
   berth session diff last
 
 --cloud and -p also accept the flags of `berth run`.
-For the flags and examples of a command: berth COMMAND --help";
+For the flags of a command: berth COMMAND --help";
 
 pub(crate) const RUN: &str = "\
 Examples:

@@ -37,7 +37,8 @@ fn parse_count(text: &str) -> Result<Limit<u32>, String> {
 
 #[derive(Default, PartialEq, clap::Args)]
 pub(crate) struct BudgetFlags {
-    /// Stop a session when its model cost reaches this many US dollars [default for a routine: 25]
+    /// Stop a session when its model cost reaches this many US dollars [default: none, but 25
+    /// for a routine]
     #[arg(long, value_name = "N|none", value_parser = parse_dollars)]
     max_budget_usd: Option<Limit<f64>>,
     /// Stop a session when the total time of its turns reaches this

@@ -58,7 +58,7 @@ pub(crate) struct Task {
     fix: FixFlags,
     #[command(flatten)]
     budget: BudgetFlags,
-    /// Any text of yours. berth passes it to the pool's spawn-runner hook
+    /// Your own id for this session. berth passes it to the hook that starts a runner for it
     #[arg(long, value_name = "ID")]
     correlation_id: Option<String>,
 }

@@ -99,7 +99,7 @@ impl TurnFlags {
             }
         }
         if result.state == State::Failed {
-            suggest_retry(client, &sent.session_id).await;
+            suggest_next_step(client, &sent.session_id, result.code).await;
         }
         context.format.print(&result, |_| String::new())?;
         Ok(ExitCode::from(result.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
@@ -137,8 +137,15 @@ impl TurnFlags {
             {
                 // The session's new state is only in the next event.
                 result.state = client.session(id).await.map_or(state, |session| session.state);
-                let more = if has_started { ". berth will not run this turn again" } else { "" };
-                return Err(Failure::new(*code, format!("{reason}{more}")).into());
+                let message = match code {
+                    _ if !has_started => reason.clone(),
+                    ErrorCode::SandboxStopped => format!(
+                        "the session stopped during the turn: {reason}. berth will not run this \
+                         turn again. To continue, send another message: berth send {id} MESSAGE"
+                    ),
+                    _ => format!("{reason}. berth will not run this turn again"),
+                };
+                return Err(Failure::new(*code, message).into());
             }
             let is_reply = matches!(
                 event,
@@ -151,7 +158,12 @@ impl TurnFlags {
                 has_started = turn == sent.turn;
             }
             match event {
-                Event::TurnFinished(outcome) if outcome.turn == sent.turn => return Ok(outcome),
+                Event::TurnFinished(outcome) if outcome.turn == sent.turn => {
+                    if outcome.code == Some(ErrorCode::Interrupted) && outcome.error.is_none() {
+                        view.note("Interrupted.");
+                    }
+                    return Ok(outcome);
+                }
                 Event::Output { .. } if !has_started => {}
                 // Text has been printed already, and collecting it would only use memory.
                 event if format == Format::Json => result.record(event),
@@ -191,13 +203,30 @@ impl TurnFlags {
     }
 }
 
-async fn suggest_retry(client: &Client, id: &SessionId) {
+async fn suggest_next_step(client: &Client, id: &SessionId, code: Option<ErrorCode>) {
     let session = client.session(id).await;
     let environment = session.map_or("ENV".into(), |it| output::quote_name(&it.environment));
-    output::note(format_args!(
-        "Fix the cause, then run: berth session retry {id}\nIf you edit a script, first store it \
-         again with `berth env update {environment}` and --setup-script or --start-script."
-    ));
+    output::note(next_step(id, &environment, code));
+}
+
+/// What to do about a session that failed to start.
+fn next_step(id: &SessionId, environment: &str, code: Option<ErrorCode>) -> String {
+    let retry = format!("berth session retry {id}");
+    let store_script = |flag| {
+        format!(
+            "Fix the script, and store it with: berth env update {environment} {flag} FILE\n\
+             Then run: {retry}"
+        )
+    };
+    match code {
+        Some(ErrorCode::SetupScriptFailed) => store_script("--setup-script"),
+        Some(ErrorCode::StartScriptFailed) => store_script("--start-script"),
+        Some(ErrorCode::CheckoutFailed) => format!(
+            "If --repo, --ref or --base is wrong, start a new session.\n\
+             Otherwise fix the cause, and run: {retry}"
+        ),
+        _ => format!("Fix the cause, then run: {retry}"),
+    }
 }
 
 /// Why a finished turn failed, or `None` if it succeeded.
@@ -336,6 +365,15 @@ mod tests {
             let result = result_of(Vec::new(), outcome);
             assert_eq!(json!([result["error"], result["code"]]), expected);
         }
+    }
+
+    #[test]
+    fn the_advice_after_a_failed_start_fits_its_cause() {
+        let advice = |code| next_step(&SessionId::generate(), "web", Some(code));
+        assert!(advice(ErrorCode::SetupScriptFailed).contains("env update web --setup-script"));
+        assert!(advice(ErrorCode::StartScriptFailed).contains("env update web --start-script"));
+        assert!(advice(ErrorCode::CheckoutFailed).contains("start a new session"));
+        assert!(!advice(ErrorCode::ImageFailed).contains("script"));
     }
 
     #[test]

@@ -23,7 +23,7 @@ use crate::error::OrCode;
 pub(crate) enum Command {
     /// Run the server with a local runner. Other commands start this in the background when needed
     Up(Box<up::Up>),
-    /// Stop this data folder's server. Its local runner suspends its sessions first
+    /// Stop the server on this machine, after suspending its sessions
     Down(down::Down),
     /// Run the server with systemd, so that it survives logouts and reboots
     #[command(subcommand)]
@@ -39,7 +39,7 @@ pub(crate) enum Command {
     Backup(backup::Archive),
     /// Restore a backup into an empty data folder
     Restore(backup::Archive),
-    /// Copy this data folder's records to PostgreSQL, and its layers to a blob store
+    /// Copy this machine's database to PostgreSQL, and its stored files to a blob store
     Migrate(server::Stores),
     /// Run only the egress proxy, as a forward proxy or a sidecar
     Proxy(proxy::ProxyFlags),

@@ -63,6 +63,11 @@ impl ControlError {
         Self { message: format!("{what}: {}", self.message), ..self }
     }
 
+    /// Adds text to the end of the message.
+    pub(crate) fn followed_by(self, text: impl std::fmt::Display) -> Self {
+        Self { message: format!("{}{text}", self.message), ..self }
+    }
+
     pub(crate) fn limited(message: impl Into<String>, retry_at: Timestamp) -> Self {
         Self::new(ErrorCode::RateLimited, message).with_retry_at(retry_at)
     }

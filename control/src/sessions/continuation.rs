@@ -31,8 +31,8 @@ impl Control {
         if let Some(number) = request.from_pr {
             let url = Api::of(first.host(), first.port())
                 .url(&format!("/repos/{}/pulls/{number}", first.name()));
-            let pull: Value =
-                serde_json::from_slice(&remotes.read(first, &url).await?).unwrap_or_default();
+            let body = remotes.read_pull_request(first, number, &url).await?;
+            let pull: Value = serde_json::from_slice(&body).unwrap_or_default();
             if pull["state"] != "open" {
                 return Err(ControlError::new(
                     ErrorCode::BranchNotAllowed,

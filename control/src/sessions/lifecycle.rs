@@ -146,7 +146,7 @@ impl Progress {
             (Archived, _) if self.has_begun => {
                 return Err(ControlError::new(
                     ErrorCode::SessionArchived,
-                    "the session is archived. Bring it back with: berth session unarchive",
+                    "the session is archived",
                 ));
             }
             (Archived, _) => {
@@ -180,14 +180,9 @@ impl Progress {
             }
             (Failed, _) => {
                 let cause = self.error.as_deref().unwrap_or_default();
-                let advice = if self.has_begun {
-                    "Send a message to start it again"
-                } else {
-                    "Try it again with: berth session retry"
-                };
                 return Err(ControlError::new(
                     ErrorCode::SessionFailed,
-                    format!("the session has failed ({cause}). {advice}"),
+                    format!("the session has failed: {cause}"),
                 ));
             }
             (_, Event::Failed(Failure { code, message })) => {

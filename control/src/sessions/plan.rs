@@ -292,10 +292,14 @@ fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
         )))
     } else if starts > 1 {
         Err(Invalid::new("give only one of a ref, a branch and a pull request to start from"))
-    } else if (starts == 1 || *pr) && (repositories.is_empty() || upload.is_some()) {
+    } else if (starts == 1 || *pr) && upload.is_some() {
         Err(Invalid::new(
-            "a ref, a branch or a pull request needs a repository on a git host: add --repo URL, \
-             and no upload",
+            "a ref, a branch or a pull request needs a repository on a git host, and this is an \
+             upload. Use --repo with the repository's URL",
+        ))
+    } else if (starts == 1 || *pr) && repositories.is_empty() {
+        Err(Invalid::new(
+            "a ref, a branch or a pull request needs a repository. Name one (--repo URL)",
         ))
     } else if request.auto_fix.is_some() && !pr && from_pr.is_none() && branch.is_none() {
         Err(Invalid::new("auto-fix needs a pull request: add --pr, or --from-pr N"))

@@ -12,8 +12,8 @@ pub enum ClientError {
     #[error(transparent)]
     Api(#[from] ApiError),
     /// The connection failed or timed out.
-    #[error("cannot talk to the berth server (check that it is running, and check its URL)")]
-    Transport(#[from] reqwest::Error),
+    #[error("{}", transport_message(.0))]
+    Transport(reqwest::Error),
     /// The response had a success status, but its body could not be parsed.
     #[error(
         "{url} did not answer like a berth server ({cause}). Check BERTH_URL, and that the server \
@@ -23,6 +23,23 @@ pub enum ClientError {
     /// An error status without berth's error body, usually from a proxy in front of the server.
     #[error("{}", status_message(url, *status))]
     Status { url: String, status: StatusCode },
+}
+
+impl From<reqwest::Error> for ClientError {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Transport(error)
+    }
+}
+
+/// Gives only the innermost cause. The others name the HTTP library's layers.
+fn transport_message(error: &reqwest::Error) -> String {
+    let first: &dyn std::error::Error = error;
+    let cause = std::iter::successors(Some(first), |error| error.source()).last().unwrap_or(first);
+    let at = error.url().map(|url| format!(" at {}", super::base_url(url))).unwrap_or_default();
+    format!(
+        "cannot talk to the berth server{at}: {cause}. Check BERTH_URL, and that the server is \
+         running"
+    )
 }
 
 fn status_message(url: &str, status: StatusCode) -> String {

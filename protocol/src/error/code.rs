@@ -110,6 +110,8 @@ error_codes! {
     ModelKeyMissing = "model_key_missing" => InvalidRequest,
     /// The git host did not let the server read the repository.
     RepositoryUnreadable = "repository_unreadable" => InvalidRequest,
+    /// The repository can be read, but the pull request cannot.
+    PullRequestUnreadable = "pull_request_unreadable" => InvalidRequest,
     /// A session cannot push to this branch or pull request.
     BranchNotAllowed = "branch_not_allowed" => InvalidRequest,
     /// The git host did not open the pull request.

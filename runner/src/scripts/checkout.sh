@@ -27,7 +27,7 @@ contact() {
     said=$("$@" 2>&1) && return
     case $said in
     *"could not read Username"* | *"Authentication failed"* | *"not found"* | *"error: 40"[134]*)
-        said+=$'\n'"The clone was refused. Check the URL; for a private repository, $advice"
+        said+=$'\n'"The clone was refused. Check the URL. If the repository is private, or its token is wrong or expired, $advice"
         ;;
     esac
     return 1

@@ -121,7 +121,8 @@ impl<'a> Delivery<'a> {
         let session = self.git.session;
         let mut problems = Vec::new();
         for (checkout, description) in checkouts {
-            self.has_had_work.fetch_or(has_work(&checkout), Ordering::Relaxed);
+            let has_work = has_work(&checkout);
+            self.has_had_work.fetch_or(has_work, Ordering::Relaxed);
             let first_title =
                 session.pull_request_options().title.filter(|_| checkout.commits.is_empty());
             let message =
@@ -130,9 +131,15 @@ impl<'a> Delivery<'a> {
             let findings = self.run(deliver, session.script_timeout()).await;
             problems.extend(findings.problems);
             let Some(delivered) = findings.delivered else { continue };
+            let earlier_url =
+                delivered.url.clone().filter(|_| has_work && purpose == Purpose::PullRequest);
             match self.open_pull_request(purpose, checkout.repository, delivered, description).await
             {
                 Ok(url) => {
+                    // A new pull request has an event of its own.
+                    if let Some(url) = url.as_ref().filter(|_| url == earlier_url) {
+                        session.reporter.notice(format!("Pushed to the pull request: {url}")).await;
+                    }
                     let mark = Operation::MarkProposed { directory: checkout.directory, url };
                     problems.extend(self.run(mark, SYNC_TIMEOUT).await.problems);
                 }

@@ -30,8 +30,8 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "LEVEL")]
     #[serde(deserialize_with = "network_level")]
     network: Option<NetworkLevel>,
-    /// A host to allow at the level custom, or in addition to the trusted hosts at the level
-    /// trusted. *.example.com matches its subdomains. Repeatable
+    /// A host to allow, with --network trusted or custom. *.example.com matches its subdomains.
+    /// Repeatable
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     #[serde(deserialize_with = "values::list")]
     pub(super) allow: Vec<HostRule>,
@@ -39,10 +39,12 @@ pub(crate) struct Settings {
     #[arg(long, switch())]
     #[serde(deserialize_with = "values::optional")]
     pub(super) include_trusted: Option<bool>,
-    /// Which TLS connections the proxy decrypts: needed or all [default: needed]
+    /// Which TLS connections the proxy decrypts: `all`, or only those `needed` to add a credential
+    /// or check a request [default: needed]
     #[arg(long, value_name = "WHICH")]
     inspect: Option<Inspect>,
-    /// Let the agent ask the model's servers to fetch URLs, even if the network level is not full
+    /// Allow the model's own web fetch tool, which bypasses the allowlist. --network full always
+    /// allows it
     #[arg(long, switch())]
     #[serde(deserialize_with = "values::optional")]
     allow_model_fetch: Option<bool>,
@@ -87,7 +89,7 @@ pub(crate) struct Settings {
     #[arg(long, switch())]
     #[serde(deserialize_with = "values::optional")]
     setup_in_volumes: Option<bool>,
-    /// Add a trailer to each commit message that links to the session [default: true]
+    /// Add a link to the session at the end of each commit message [default: true]
     #[arg(long, switch())]
     #[serde(deserialize_with = "values::optional")]
     commit_trailer: Option<bool>,

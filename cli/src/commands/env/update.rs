@@ -32,8 +32,8 @@ pub(crate) struct Update {
 }
 
 impl Update {
-    /// Updates the environment, and warns of each side effect.
-    pub(super) async fn execute(self, client: &Client) -> Result<Environment> {
+    /// Updates the environment, and warns of each side effect. Also returns whether it changed.
+    pub(super) async fn execute(self, client: &Client) -> Result<(Environment, bool)> {
         let Environment { id, spec: old, .. } = client.environment(&self.name).await?.environment;
         let replaces_hosts = !self.settings.allow.is_empty();
         let given_hosts = [&self.settings.allow[..], &self.add_allow[..]].concat();
@@ -57,7 +57,8 @@ impl Update {
                  others, use --add-allow."
             ));
         }
-        Ok(updated)
+        let has_changed = updated.spec != old;
+        Ok((updated, has_changed))
     }
 
     fn into_patch(self, old: &EnvironmentSpec) -> Result<Patch> {

@@ -102,7 +102,7 @@ struct GitHubFlags {
     /// Repeatable
     #[arg(long, value_name = "EVENT[.ACTION]", value_parser = parse_event, value_delimiter = ',')]
     on: Vec<(GitHubEvent, Option<String>)>,
-    /// Run only for what this GitHub account wrote or pushed. Repeatable
+    /// Run only for events whose author is this GitHub account. Repeatable
     #[arg(long, value_name = "LOGIN")]
     author: Vec<String>,
     /// Run only if the base, pushed or released branch matches. * matches any characters.

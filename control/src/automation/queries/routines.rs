@@ -144,7 +144,8 @@ impl Store {
                 return Ok(false);
             }
             let taken = format!(
-                "a routine named {name} exists already. Change it with: berth routine update"
+                "a routine named {name} exists already. Change it with: berth routine update {}",
+                berth_protocol::quote_name(name)
             );
             sqlx::query(
                 "INSERT INTO routines (id, owner_id, environment_id, name_key, spec, next_at, \

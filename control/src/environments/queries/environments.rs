@@ -290,8 +290,10 @@ pub(crate) async fn save_environment(
     record: &EnvironmentRecord,
 ) -> Result<bool> {
     let name = &record.spec.name;
-    let taken =
-        format!("an environment named {name} exists already. Change it with: berth env update");
+    let taken = format!(
+        "an environment named {name} exists already. Change it with: berth env update {}",
+        berth_protocol::quote_name(name)
+    );
     let saved = sqlx::query(
         "INSERT INTO environments (id, owner_id, name_key, shared, archived, spec, generation,
          created_at)

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
@@ -232,17 +231,43 @@ pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
 }
 
 fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    axum::Json::from_bytes(body).map(|value| value.0).map_err(|rejection| {
-        let code = match rejection {
-            JsonRejection::JsonSyntaxError(_) => ErrorCode::InvalidJson,
-            _ => ErrorCode::InvalidRequest,
-        };
-        ControlError::new(code, rejection.body_text())
-    })
+    let not_json = |error| {
+        ControlError::new(ErrorCode::InvalidJson, format!("the request is not JSON: {error}"))
+    };
+    let mut deserializer = serde_json::Deserializer::from_slice(body);
+    let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+        let inner = error.inner();
+        if !inner.is_data() {
+            return not_json(error.into_inner());
+        }
+        // The path says where the mistake is, and a form's user has never seen the lines.
+        let position = format!(" at line {} column {}", inner.line(), inner.column());
+        ControlError::invalid(error.to_string().trim_end_matches(&position))
+    })?;
+    deserializer.end().map_err(not_json)?;
+    Ok(value)
 }
 
 impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
         axum::Json(self.0).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_protocol::session::NewSession;
+
+    use super::*;
+
+    #[test]
+    fn a_bad_body_names_its_field_or_says_that_it_is_not_json() {
+        let error = |body: &str| parse_json::<NewSession>(body.as_bytes()).err().unwrap();
+        let message = error(r#"{"prompt": "hi", "repositories": ["app"]}"#).to_string();
+        assert!(message.starts_with("repositories[0]: the repository URL"), "{message}");
+        assert!(message.ends_with("https://host/owner/name"), "{message}");
+        for body in ["", "{", r#"{"prompt": "hi"} more"#] {
+            assert_eq!(error(body).code, ErrorCode::InvalidJson, "{body}");
+        }
     }
 }

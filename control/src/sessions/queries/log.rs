@@ -155,7 +155,9 @@ impl<'a> Log<'a> {
     /// Appends an event with no limits and no effects, and returns it.
     pub(crate) async fn append_raw(&mut self, event: Event) -> Result<Event> {
         let session = &mut self.session;
-        session.progress.apply(&event)?;
+        if let Err(error) = session.progress.apply(&event) {
+            return Err(add_next_step(error, session));
+        }
         session.last_event += 1;
         let for_runner = author(&event) == Author::User;
         self.wakes_runner |= for_runner;
@@ -301,5 +303,20 @@ impl<'a> Log<'a> {
         let moves_demand = self.state_before == State::Queued || !session.progress.has_lease();
         topics.extend(moves_demand.then_some(Topic::Demand(pool)));
         self.store.commit(self.transaction, topics).await.map(|()| session)
+    }
+}
+
+/// The state machine does not know the session's id, so it cannot say which command to run.
+fn add_next_step(error: ControlError, session: &SessionRecord) -> ControlError {
+    let id = &session.id;
+    match (error.code, session.progress.has_begun) {
+        (ErrorCode::SessionArchived, true) => {
+            error.followed_by(format!(". Bring it back with: berth session unarchive {id}"))
+        }
+        (ErrorCode::SessionFailed, true) => error.followed_by("\nSend a message to start it again"),
+        (ErrorCode::SessionFailed, false) => {
+            error.followed_by(format!("\nTry it again with: berth session retry {id}"))
+        }
+        _ => error,
     }
 }

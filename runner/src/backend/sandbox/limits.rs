@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use berth_protocol::lease::Plan;
-use berth_protocol::{ErrorCode, Failure};
+use berth_protocol::{ErrorCode, Failure, quote_name};
 use berth_sandbox::{Engine, LimitHit, Limits, Sandbox};
 
 const MAX_PROCESSES: u32 = 4096;
@@ -19,6 +19,8 @@ pub(super) fn requested(Plan { environment, .. }: &Plan) -> Limits {
 }
 
 pub(super) struct LimitWatcher {
+    /// The name of the environment, as a word of a command.
+    environment: String,
     requested_memory: u64,
     /// Less than was requested, on a small host.
     granted_memory: u64,
@@ -29,6 +31,7 @@ pub(super) struct LimitWatcher {
 impl LimitWatcher {
     pub(super) fn new(engine: &Engine, plan: &Plan) -> Self {
         Self {
+            environment: quote_name(&plan.environment.name),
             requested_memory: plan.environment.memory_bytes,
             granted_memory: engine.fit(requested(plan)).memory_bytes,
             reported_kills: AtomicU64::new(0),
@@ -47,14 +50,16 @@ impl LimitWatcher {
             LimitHit::Memory(_) => ErrorCode::OutOfMemory,
             _ => ErrorCode::SandboxLimitReached,
         };
-        let messages: Vec<_> =
-            hits.into_iter().map(|hit| describe(hit, self.requested_memory)).collect();
+        let messages: Vec<_> = hits
+            .into_iter()
+            .map(|hit| describe(hit, &self.environment, self.requested_memory))
+            .collect();
         Some(Failure::new(code, messages.join("\n")))
     }
 }
 
-fn describe(hit: LimitHit, requested_memory: u64) -> String {
-    const RAISE: &str = "To raise it for new sessions: berth env update ENV";
+fn describe(hit: LimitHit, environment: &str, requested_memory: u64) -> String {
+    let raise = format!("To raise it for new sessions: berth env update {environment}");
     const STOPPED: &str = "so a write was stopped. Delete some files to go on";
     match hit {
         LimitHit::Memory(bytes) if bytes < requested_memory => format!(
@@ -63,7 +68,7 @@ fn describe(hit: LimitHit, requested_memory: u64) -> String {
             format_size(bytes)
         ),
         LimitHit::Memory(bytes) => format!(
-            "A process was killed for passing the environment's memory limit of {}. {RAISE} \
+            "A process was killed for passing the environment's memory limit of {}. {raise} \
              --memory SIZE",
             format_size(bytes)
         ),
@@ -75,12 +80,12 @@ fn describe(hit: LimitHit, requested_memory: u64) -> String {
         }
         LimitHit::Disk(bytes) => {
             format!(
-                "The session reached its disk limit of {}, {STOPPED}. {RAISE} --disk SIZE",
+                "The session reached its disk limit of {}, {STOPPED}. {raise} --disk SIZE",
                 format_size(bytes)
             )
         }
         LimitHit::Files(count) => format!(
-            "The session reached its disk limit of {count} files, {STOPPED}. {RAISE} --disk SIZE, \
+            "The session reached its disk limit of {count} files, {STOPPED}. {raise} --disk SIZE, \
              which allows a file for each 16KiB"
         ),
         LimitHit::HostDisk(bytes) => format!(
