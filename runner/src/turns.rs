@@ -223,25 +223,29 @@ impl<'a, A: Agent> Driver<'a, A> {
                 self.exports.clear();
                 self.limit_checks.clear();
             }
-            Effect::Exit(exit) => return Some(exit),
+            Effect::Exit(exit) => {
+                // Only a turn that has not ended still has its span.
+                if self.span != *self.session.span {
+                    tracing::warn!(parent: &self.span, reason = %exit.reason, "turn lost");
+                }
+                return Some(exit);
+            }
         }
         None
     }
 
-    /// Logs how a turn ended, and closes its span. Messages may quote the session's output, so only
-    /// codes are logged.
+    /// Logs how a turn ended, and closes its span. A turn's error may quote the session's output,
+    /// so only its code is logged.
     fn log(&mut self, event: &Event) {
         let parent = &self.span;
         match event {
             Event::TurnFinished(outcome) => {
-                let code = outcome.code.map(|code| code.as_str());
+                let code = outcome.code.map(tracing::field::display);
                 let exit_code = outcome.exit_code;
                 tracing::info!(parent: parent, exit_code, code, "turn finished");
             }
             Event::TurnLost { code, .. } => tracing::warn!(parent: parent, %code, "turn lost"),
-            Event::CheckpointFailed(_) => {
-                return tracing::warn!(parent: parent, "cannot store the session's files");
-            }
+            Event::CheckpointFailed(failure) => return tracing::warn!(parent: parent, "{failure}"),
             _ => return,
         }
         self.span = self.session.span.clone();

@@ -2487,7 +2487,7 @@ export interface components {
          *     - `route_not_found`: The API has no route with this path.
          *     - `method_not_allowed`: The route does not take this HTTP method.
          *     - `invalid_json`: The request's body is not well-formed JSON.
-         *     - `host_not_allowed`: The server does not answer to the host name in the request.
+         *     - `unknown_server_name`: The server does not answer to the host name in the request.
          *     - `version_conflict`: The record changed after it was read, so nothing was saved. Read it and try again.
          *     - `session_archived`: The session was archived.
          *     - `session_not_found`: There is no such session, or it is private to another user.
@@ -2502,6 +2502,7 @@ export interface components {
          *     - `idempotency_key_reused`: The `Idempotency-Key` was already used for a different request.
          *     - `model_key_missing`: The agent needs a model key, and none is stored.
          *     - `repository_unreadable`: The git host did not let the server read the repository.
+         *     - `pull_request_unreadable`: The repository can be read, but the pull request cannot.
          *     - `branch_not_allowed`: A session cannot push to this branch or pull request.
          *     - `pull_request_failed`: The git host did not open the pull request.
          *     - `upload_missing`: The request names an upload that was never stored, or has expired.
@@ -2531,7 +2532,7 @@ export interface components {
          *     - `user_has_tokens`: The other user still has a token, so a new one must replace it.
          *     - `first_owner_protected`: The first owner cannot be demoted or disabled, or have their tokens replaced.
          *     - `token_not_found`: The caller has no such token.
-         *     - `token_chain_too_long`: The token ends a chain of 32 tokens, each made with the one before, and can make no more.
+         *     - `token_chain_too_long`: The token is at the end of the longest allowed chain of tokens, and can make no more.
          *     - `connection_not_found`: There is no such git token, model key, GitHub link or webhook secret to remove.
          *     - `routine_not_found`: There is no such routine, or it belongs to another user.
          *     - `routine_paused`: The routine is paused.
@@ -2618,7 +2619,7 @@ export interface components {
          *     - `unknown`: A failure that berth 0.1.0 stored. It had no codes.
          * @enum {string}
          */
-        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "host_not_allowed" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "branch_not_allowed" | "pull_request_failed" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
+        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "unknown_server_name" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "pull_request_unreadable" | "branch_not_allowed" | "pull_request_failed" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
         /**
          * @description The broad class of an API error. It determines the HTTP status.
          * @enum {string}
@@ -3277,7 +3278,7 @@ export interface components {
             /**
              * Format: int32
              * @description The maximum number of machines in the pool. An orchestrator that sets this must regularly
-             *     send a `Census`.
+             *     send a `Inventory`.
              */
             max_machines?: number | null;
             /**
@@ -9499,7 +9500,7 @@ export interface operations {
             query?: {
                 /** @description The number of the event to stop short of. Without it, the list ends with the newest. */
                 before?: number | null;
-                /** @description Whether to list only the output of start steps. */
+                /** @description Whether to list only the output of start-up steps. */
                 steps?: boolean;
             };
             header?: never;

@@ -69,6 +69,8 @@ pub(super) struct TurnMachine {
     turn: u32,
     /// A later turn that an interrupt named before it started.
     interrupted_early: Option<u32>,
+    /// Whether the user or a limit has interrupted the latest turn.
+    is_interrupted: bool,
     cancel: Cancellations,
     running_exports: usize,
     /// Whether background work has ended since the latest checkpoint began.
@@ -95,6 +97,7 @@ impl TurnMachine {
             queue: VecDeque::new(),
             turn: 0,
             interrupted_early: None,
+            is_interrupted: false,
             cancel: Cancellations::default(),
             running_exports: 0,
             has_unsaved_work: false,
@@ -187,8 +190,12 @@ impl TurnMachine {
                 self.cancel.checkpoint |= !is_in_turn;
             }
             (Some(turn), _) if turn < self.turn || !is_in_turn => {}
-            (_, Phase::Agent) => self.effects.push(Effect::InterruptAgent),
+            (_, Phase::Agent) => {
+                self.is_interrupted = true;
+                self.effects.push(Effect::InterruptAgent);
+            }
             _ if is_in_turn => {
+                self.is_interrupted = true;
                 self.cancel.git = true;
                 // An interrupt that names no turn comes from a limit, which waits for the files.
                 self.cancel.checkpoint |= turn.is_some();
@@ -317,7 +324,8 @@ impl TurnMachine {
 
     fn start_turn(&mut self, message: UserMessage) {
         self.turn = message.turn;
-        self.cancel.git = self.interrupted_early == Some(self.turn);
+        self.is_interrupted = self.interrupted_early == Some(self.turn);
+        self.cancel.git = self.is_interrupted;
         self.has_unsaved_work = false;
         // The session is in use again, so only an explicit request to suspend it still stands.
         self.release.take_if(|reason| *reason != StopReason::Requested);

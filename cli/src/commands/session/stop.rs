@@ -51,7 +51,7 @@ pub(super) async fn suspend(client: &Client, id: &SessionId) -> Result<Session> 
     match session.state {
         State::Suspended => return Ok(session),
         State::Queued => fail!(
-            Conflict,
+            InvalidSessionState,
             "cannot suspend the session, because it is still queued and has no sandbox"
         ),
         _ if session.current_turn.is_none() => {}
@@ -69,13 +69,14 @@ pub(super) async fn suspend(client: &Client, id: &SessionId) -> Result<Session> 
         match follower.next().await?.event {
             Event::Suspended { .. } => return Ok(client.session(id).await?),
             Event::CheckpointFailed(failure) | Event::Failed(failure) => return Err(failure.into()),
-            Event::Archived | Event::Requeued { .. } => {
-                fail!(
-                    SandboxStopped,
-                    "the session was archived or queued again before it could be suspended. See: \
-                     berth session show {id}"
-                )
+            Event::Archived => {
+                fail!(SessionArchived, "the session was archived before it could be suspended")
             }
+            Event::Requeued { .. } => fail!(
+                InvalidSessionState,
+                "the session went back to the queue before it could be suspended. Once it has \
+                 started, run again: berth session suspend {id}"
+            ),
             _ => {}
         }
     }

@@ -17,9 +17,16 @@ use crate::infra::error::Result;
 const MIN_OUTPUT_BYTES: usize = 64;
 const MIN_JSON_BYTES: usize = 1024;
 
-/// The types of event that always have a `code`.
-const EVENTS_WITH_CODES: [&str; 5] =
-    ["failed", "turn_lost", "limit_reached", "checkpoint_failed", "egress_denied"];
+/// The types of event that 0.1.0 may have stored as failures without a `code`.
+const EVENTS_WITH_CODES: [&str; 7] = [
+    "failed",
+    "turn_lost",
+    "limit_reached",
+    "checkpoint_failed",
+    "egress_denied",
+    "turn_finished",
+    "exported",
+];
 
 /// An event in its stored form.
 #[derive(FromRow)]
@@ -99,7 +106,16 @@ fn with_code(json: String) -> String {
     if !kind.is_some_and(|kind| EVENTS_WITH_CODES.contains(&kind)) {
         return json;
     }
-    serde_json::from_str::<StoredEvent>(&json).map_or(json, |stored| to_json(&stored))
+    let Ok(mut stored) = serde_json::from_str::<StoredEvent>(&json) else { return json };
+    let optional_code = match &mut stored.event {
+        Event::TurnFinished(outcome) if outcome.exit_code != 0 => Some(&mut outcome.code),
+        Event::Exported { error: Some(_), code, .. } => Some(code),
+        _ => None,
+    };
+    if let Some(code) = optional_code {
+        code.get_or_insert_default();
+    }
+    to_json(&stored)
 }
 
 #[cfg(test)]
@@ -113,6 +129,11 @@ mod tests {
     fn a_failure_that_the_first_release_stored_is_served_with_a_code() {
         for fields in [
             r#""type":"failed","message":"why""#,
+            r#""type":"exported","id":1,"digest":null,"error":"why""#,
+            concat!(
+                r#""type":"turn_finished","turn":1,"exit_code":4,"reply":null,"error":null,"#,
+                r#""total_cost_usd":null"#
+            ),
             r#""type":"limit_reached","message":"why""#,
             r#""type":"checkpoint_failed","message":"why""#,
             r#""type":"turn_lost","turn":1,"reason":"why""#,

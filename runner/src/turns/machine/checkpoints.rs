@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::{CheckpointError, Effect, Exit, Phase, Stored, Task, TurnMachine};
 use crate::session::checkpoint::{Trigger, failure_event};
+use crate::session::stop::StopReason;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -24,7 +25,20 @@ pub(super) struct TurnCheckpoint {
 }
 
 impl TurnMachine {
-    pub(super) fn store_turn(&mut self, outcome: TurnOutcome) {
+    pub(super) fn store_turn(&mut self, mut outcome: TurnOutcome) {
+        // Stopping the session cancels git just as an interrupt does, but nobody asked for that.
+        if let Some(exit) = &self.exit
+            && outcome.code == Some(ErrorCode::Interrupted)
+            && !self.is_interrupted
+        {
+            outcome.code = Some(match exit.reason {
+                StopReason::Archived => ErrorCode::SessionArchived,
+                _ => ErrorCode::SandboxStopped,
+            });
+            let error = outcome.error.unwrap_or_default();
+            outcome.error =
+                Some(format!("the session stopped during the turn: {}\n{error}", exit.reason));
+        }
         let checkpoint = TurnCheckpoint {
             outcome,
             retry_at: None,

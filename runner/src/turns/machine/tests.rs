@@ -116,6 +116,31 @@ fn an_interrupt_that_overtakes_its_message_keeps_it_from_the_agent() {
 }
 
 #[test]
+fn a_push_that_a_stop_cancels_is_not_reported_as_interrupted() {
+    for (is_interrupted, expected) in
+        [(false, ErrorCode::SessionArchived), (true, ErrorCode::Interrupted)]
+    {
+        let mut fixture = Fixture::new();
+        fixture.run_agent(1);
+        if is_interrupted {
+            fixture.step(Input::Inbox(Event::Interrupt { turn: Some(1) }));
+        }
+        let reason = "archived".into();
+        fixture.step(Input::Inbox(Event::Stopping {
+            reason,
+            becomes: State::Archived,
+            code: None,
+        }));
+        let code = Some(ErrorCode::Interrupted);
+        fixture.step(Input::Delivered(TurnOutcome { exit_code: 125, code, ..success(1) }));
+        let Effect::Report(Event::TurnFinished(outcome)) = &fixture.step(stored())[0] else {
+            panic!("the turn did not finish");
+        };
+        assert_eq!(outcome.code, Some(expected));
+    }
+}
+
+#[test]
 fn a_late_interrupt_does_not_end_the_next_turn() {
     let mut fixture = Fixture::idle_after_first_turn();
     fixture.step(Input::Inbox(message(2)));
