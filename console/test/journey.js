@@ -48,7 +48,7 @@ await page.press("Add a variable");
 await page.enter("Name of variable 1", "NODE_ENV");
 await page.enter("Value of variable 1", "test");
 await page.press("Save");
-await page.see("Saved.");
+await page.see(/^Saved\./);
 for (const [label, text] of Object.entries({
   Name: "payments",
   Hosts: "api.test",
@@ -78,7 +78,7 @@ const url = page.url();
 await page.go("Edit the environment");
 await page.enter("Setup script", "echo Installing 214 packages");
 await page.press("Save");
-await page.see("Saved.");
+await page.see(/^Saved\./);
 await page.goto(url);
 await page.press("Retry");
 await page.see("heard: Fix the flaky login test");
@@ -224,14 +224,14 @@ await page.press("Run now");
 await page.see("succeeded");
 await page.enter("Cost limit per run (USD)", "2");
 await page.press("Save");
-await page.see("Saved.");
+await page.see(/^Saved\./);
 assert.equal(await page.getByRole("listitem").filter({ hasText: "9:30" }).count(), 5);
 await inspect(page, "routine");
 
 await page.go("Team");
 await page.enter("Denied hosts", "pastebin.example");
 await page.press("Save");
-await page.see("Saved.");
+await page.see(/^Saved\./);
 await page
   .getByRole("row", { name: "dev@a.test member" })
   .getByRole("button", { name: "Disable" })

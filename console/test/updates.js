@@ -10,7 +10,8 @@ const value = (label) => page.getByLabel(label, { exact: true }).inputValue();
 const asked = [];
 page.on("dialog", (dialog) => asked.push(dialog.message()));
 
-async function save(outcome = "Saved.") {
+// Text matches in any case and as a part, so a plain "Saved." would match the host saved.test.
+async function save(outcome = /^Saved\./) {
   await page.press("Save");
   await page.see(outcome);
 }
