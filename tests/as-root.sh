@@ -4,7 +4,7 @@
 set -euo pipefail
 
 if [[ $EUID != 0 ]]; then
-    kept=BERTH_TEST_REPORT,BERTH_NEW_RELEASE,BERTH_SCREENSHOTS,BERTH_FAULTS,BERTH_FAULT_SEED
+    kept=BERTH_TEST_REPORT,BERTH_NEW_RELEASE,BERTH_SCREENSHOTS,BERTH_CONSOLE_DIST,BERTH_FAULTS,BERTH_FAULT_SEED
     exec sudo --preserve-env="$kept,RUST_BACKTRACE,RUST_TEST_THREADS,SSL_CERT_FILE,http_proxy,https_proxy" "$0" "$@"
 elif [[ ! -e /sys/fs/cgroup/cgroup.controllers ]]; then
     exec "$@"

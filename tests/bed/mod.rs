@@ -294,9 +294,9 @@ impl Bed {
         node.arg(source("console/test").join(name))
             .env("MODEL_KEY", MODEL_KEY)
             .env("GIT_TOKEN", GIT_TOKEN);
-        node.envs(
-            std::env::var_os("BERTH_SCREENSHOTS").map(|folder| ("BERTH_SCREENSHOTS", folder)),
-        );
+        for name in ["BERTH_SCREENSHOTS", "BERTH_CONSOLE_DIST"] {
+            node.envs(std::env::var_os(name).map(|folder| (name, folder)));
+        }
         node
     }
 

@@ -1,7 +1,11 @@
 //! A mock of the Messages API. It calls the tool that a prompt from [`use_tool`] names, and
 //! otherwise repeats the user's text after `heard: `.
+//!
+//! A test can also script whole turns, in the file `replies.json` of the scratch folder. It maps a
+//! prompt to the model's responses, in order. Each has `text`, or `tool` and `input`, or all three.
 
 use std::io::Read;
+use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -42,7 +46,11 @@ impl Default for Organisation {
     }
 }
 
-pub(super) fn serve(organisation: &Organisation, request: &RecordedRequest) -> Response<Bytes> {
+pub(super) fn serve(
+    scratch: &Path,
+    organisation: &Organisation,
+    request: &RecordedRequest,
+) -> Response<Bytes> {
     let error = |status, kind, message| {
         respond(
             status,
@@ -73,28 +81,17 @@ pub(super) fn serve(organisation: &Organisation, request: &RecordedRequest) -> R
     }
     let body = request.json();
     let user_text = fix_for(&body).unwrap_or_else(|| last_user_text(&body));
-    let description = description_for(&body);
     let id = format!("{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
-    let (block, deltas, stop_reason) = match serde_json::from_str::<Value>(&user_text) {
-        _ if description.is_some() => (
-            json!({"type": "text", "text": ""}),
-            vec![json!({"type": "text_delta", "text": description})],
-            "end_turn",
-        ),
-        Ok(call) if call["tool"].is_string() => (
-            json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": call["tool"], "input": {}}),
-            vec![json!({"type": "input_json_delta", "partial_json": call["input"].to_string()})],
-            "tool_use",
-        ),
-        _ if user_text == "refuse this" => {
+    let call = serde_json::from_str::<Value>(&user_text).ok().filter(|it| it["tool"].is_string());
+    let description = description_for(&body).map(|text| json!({"text": text}));
+    let reply = match description.or_else(|| scripted_reply(scratch, &body)).or(call) {
+        Some(reply) => reply,
+        None if user_text == "refuse this" => {
             return error(400, "invalid_request_error", "the mock refuses");
         }
-        _ => (
-            json!({"type": "text", "text": ""}),
-            ["heard: ", &user_text].map(|text| json!({"type": "text_delta", "text": text})).into(),
-            "end_turn",
-        ),
+        None => json!({"text": format!("heard: {user_text}")}),
     };
+    let stop_reason = if reply["tool"].is_string() { "tool_use" } else { "end_turn" };
     let usage = json!({"input_tokens": 1000, "output_tokens": 100});
     let mut message = json!({"id": format!("msg_{id}"), "type": "message", "role": "assistant", "model": body["model"].as_str().or(request.path.split('/').nth(2)), "content": [], "usage": usage});
     if body["stream"] != true && !request.path.ends_with("-stream") {
@@ -102,16 +99,13 @@ pub(super) fn serve(organisation: &Organisation, request: &RecordedRequest) -> R
             (json!([{"type": "text", "text": "heard"}]), json!("end_turn"));
         return respond(200, &[("content-type", "application/json")], message.to_string());
     }
-    let mut events = vec![
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-    ];
-    events.extend(
-        deltas
-            .into_iter()
-            .map(|delta| json!({"type": "content_block_delta", "index": 0, "delta": delta})),
-    );
-    events.push(json!({"type": "content_block_stop", "index": 0}));
+    let mut events = vec![json!({"type": "message_start", "message": message})];
+    for (index, (block, deltas)) in content_blocks(&reply, &id).into_iter().enumerate() {
+        events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
+        let event = |delta| json!({"type": "content_block_delta", "index": index, "delta": delta});
+        events.extend(deltas.into_iter().map(event));
+        events.push(json!({"type": "content_block_stop", "index": index}));
+    }
     events.push(
         json!({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage}),
     );
@@ -125,6 +119,38 @@ pub(super) fn serve(organisation: &Organisation, request: &RecordedRequest) -> R
         .map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
         .collect();
     respond(200, &[("content-type", "text/event-stream")], stream)
+}
+
+/// Each block of a reply, with its deltas. Text comes in two parts, so that a reader must join them.
+fn content_blocks(reply: &Value, id: &str) -> Vec<(Value, Vec<Value>)> {
+    let text = reply["text"].as_str().map(|text| {
+        let (start, rest) = text.split_at(text.find(' ').map_or(0, |space| space + 1));
+        let parts = [start, rest].into_iter().filter(|part| !part.is_empty());
+        let deltas = parts.map(|text| json!({"type": "text_delta", "text": text}));
+        (json!({"type": "text", "text": ""}), deltas.collect())
+    });
+    let call = reply["tool"].as_str().map(|name| {
+        (
+            json!({"type": "tool_use", "id": format!("toolu_{id}"), "name": name, "input": {}}),
+            vec![json!({"type": "input_json_delta", "partial_json": reply["input"].to_string()})],
+        )
+    });
+    text.into_iter().chain(call).collect()
+}
+
+/// The next response that `replies.json` has for the user's latest prompt.
+fn scripted_reply(scratch: &Path, request: &Value) -> Option<Value> {
+    let file = std::fs::read(scratch.join("replies.json")).ok()?;
+    let scripts: Value = serde_json::from_slice(&file).unwrap();
+    let messages = request["messages"].as_array()?;
+    let has_result = |message: &Value| {
+        let mut blocks = message["content"].as_array().into_iter().flatten();
+        blocks.any(|block| block["type"] == "tool_result")
+    };
+    let prompt = messages.iter().rposition(|it| it["role"] == "user" && !has_result(it))?;
+    let responses = messages[prompt..].iter().filter(|it| it["role"] == "assistant").count();
+    let script = scripts.get(last_user_text(&json!({"messages": [messages[prompt]]})))?;
+    script.get(responses).cloned()
 }
 
 /// One message of AWS's event stream format.

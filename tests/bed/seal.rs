@@ -73,6 +73,7 @@ pub(crate) fn sealed_as(arguments: &[&str], network: Network, test: impl FnOnce(
     command.envs(std::env::vars_os().filter(|(name, _)| {
         name.as_encoded_bytes().starts_with(b"BERTH_FAULT")
             || name == "BERTH_SCREENSHOTS"
+            || name == "BERTH_CONSOLE_DIST"
             || name == "BERTH_NEW_RELEASE"
             || name == REPORT_VARIABLE
     }));

@@ -220,7 +220,7 @@ impl Site {
                 super::git::serve(&self.scratch, &self.github, &recorded).await
             }
             ("llm.test" | "api.anthropic.com", _) => {
-                super::model::serve(&self.organisation.lock().unwrap(), &recorded)
+                super::model::serve(&self.scratch, &self.organisation.lock().unwrap(), &recorded)
             }
             ("mirror.test", path) if path.ends_with('/') => {
                 match std::fs::read(self.scratch.join(format!("mirror{path}index.html"))) {

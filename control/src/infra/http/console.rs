@@ -10,41 +10,46 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use berth_protocol::Digest;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-                      connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors \
-                      'none'; require-trusted-types-for 'script'";
+/// An image from a session is fetched with the console's key, and shown from a `blob:` URL.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; \
+                      img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action \
+                      'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const PAGE: &[u8] = include_bytes!("../../../../console/dist/index.html");
-const ASSETS: [(&str, &str, &[u8]); 3] = [
-    (
-        "/assets/console.js",
-        "text/javascript; charset=utf-8",
-        include_bytes!("../../../../console/dist/console.js"),
-    ),
-    (
-        "/assets/console.css",
-        "text/css; charset=utf-8",
-        include_bytes!("../../../../console/dist/console.css"),
-    ),
-    ("/assets/icon.svg", "image/svg+xml", include_bytes!("../../../../console/dist/icon.svg")),
-];
+/// The name and content of each file in `console/dist`. `build.rs` writes the list.
+static FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console_files.rs"));
+
+const PAGE: &str = "index.html";
 
 /// The first path segments that serve the console's page. Its own router handles the rest.
 const SECTIONS: [&str; 8] =
     ["sessions", "environments", "routines", "pools", "usage", "team", "settings", "login"];
 
+/// A file whose name starts with this also has a hash of its content in its name.
+const HASHED_PREFIX: &str = "part-";
+
+/// The other files name the hashed ones, so this changes whenever any file does.
 static BUNDLE_ETAG: LazyLock<String> = LazyLock::new(|| {
-    format!("\"{:.16}\"", Digest::of([PAGE, ASSETS[0].2, ASSETS[1].2, ASSETS[2].2].concat()).hex())
+    let unhashed = FILES.iter().filter(|(name, _)| !name.starts_with(HASHED_PREFIX));
+    let contents: Vec<_> = unhashed.map(|(_, content)| *content).collect();
+    format!("\"{:.16}\"", Digest::of(contents.concat()).hex())
 });
 
-fn serve(
-    request_headers: &HeaderMap,
-    content_type: &'static str,
-    content: &'static [u8],
-) -> Response {
+fn content_type(name: &str) -> &'static str {
+    match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        Some("woff2") => "font/woff2",
+        _ => "text/plain; charset=utf-8",
+    }
+}
+
+fn serve(request_headers: &HeaderMap, name: &str, content: &'static [u8]) -> Response {
+    let is_hashed = name.starts_with(HASHED_PREFIX);
     let headers = [
-        (CONTENT_TYPE, content_type),
-        (CACHE_CONTROL, "no-cache"),
+        (CONTENT_TYPE, content_type(name)),
+        (CACHE_CONTROL, if is_hashed { "max-age=31536000, immutable" } else { "no-cache" }),
         (ETAG, &BUNDLE_ETAG),
         (CONTENT_SECURITY_POLICY, POLICY),
     ];
@@ -55,21 +60,23 @@ fn serve(
     }
 }
 
+/// The paths that serve a file.
+fn paths(name: &str) -> Vec<String> {
+    if name != PAGE {
+        return vec![format!("/assets/{name}")];
+    }
+    let pages = SECTIONS.map(|section| [format!("/{section}"), format!("/{section}/{{*rest}}")]);
+    pages.into_iter().flatten().chain(["/".into()]).collect()
+}
+
 /// Routes for the console's page and its assets.
 pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> axum::Router<S> {
-    let pages = SECTIONS
-        .into_iter()
-        .flat_map(|section| [format!("/{section}"), format!("/{section}/{{*rest}}")])
-        .chain(["/".into()]);
-    let files = pages
-        .map(|path| (path, "text/html; charset=utf-8", PAGE))
-        .chain(ASSETS.map(|(path, content_type, content)| (path.into(), content_type, content)));
-    files.fold(axum::Router::new(), |router, (path, content_type, content)| {
-        router.route(
-            &path,
-            get(async move |request_headers: HeaderMap| {
-                serve(&request_headers, content_type, content)
-            }),
-        )
-    })
+    let mut router = axum::Router::new();
+    for &(name, content) in FILES {
+        for path in paths(name) {
+            let handler = async move |headers: HeaderMap| serve(&headers, name, content);
+            router = router.route(&path, get(handler));
+        }
+    }
+    router
 }
