@@ -1,16 +1,8 @@
-// Bundles src/ into dist/. dist/ is committed, so that building berth does not need Node.
+// Bundles src/ into dist/, or into the folder that the first argument names. dist/ is committed, so
+// that building berth does not need Node.
 import { build } from "esbuild";
-import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-
-/**
- * The server embeds dist/, so rewriting an unchanged file would make cargo rebuild it.
- *
- * @param {string} path
- * @param {string} text
- */
-function writeIfChanged(path, text) {
-  if (!existsSync(path) || readFileSync(path, "utf8") !== text) writeFileSync(path, text);
-}
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
 
 /** @param {string} dir A package's directory. */
 function licenseNotice(dir) {
@@ -20,23 +12,47 @@ function licenseNotice(dir) {
   return `${name} ${version} (${license})\n\n${text}\n`;
 }
 
+const outdir = process.argv[2] ?? "dist";
+
 const { metafile, outputFiles } = await build({
   entryPoints: { console: "src/main.tsx" },
-  outdir: "dist",
+  outdir,
+  publicPath: "/assets",
+  // The server lets browsers keep a file whose name starts with "part-" for ever.
+  chunkNames: "part-[name]-[hash]",
+  assetNames: "part-[name]-[hash]",
+  loader: { ".woff2": "file" },
   bundle: true,
+  splitting: true,
   minify: true,
   format: "esm",
   target: "es2022",
   metafile: true,
   write: false,
 });
-for (const { path, text } of outputFiles) writeIfChanged(path, text);
-for (const name of ["index.html", "icon.svg"]) {
-  writeIfChanged(`dist/${name}`, readFileSync(`src/${name}`, "utf8"));
+
+const packageDirs = Object.values(metafile.outputs)
+  .flatMap(({ inputs }) => Object.keys(inputs))
+  .flatMap((path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? []);
+const notices = [...new Set(packageDirs)].sort().map(licenseNotice);
+
+/** @type {Map<string, Uint8Array>} */
+const files = new Map([
+  ["LICENSES.txt", Buffer.from(notices.join("\n\n"))],
+  ["index.html", readFileSync("src/index.html")],
+  ["icon.svg", readFileSync("src/icon.svg")],
+]);
+for (const { path, contents } of outputFiles) {
+  // console.css already has the styles of the parts that load on demand.
+  if (!/^part-.*\.css$/.test(basename(path))) files.set(basename(path), contents);
 }
 
-const packageDirs = Object.keys(metafile.inputs).flatMap(
-  (path) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(path)?.[0] ?? [],
-);
-const notices = [...new Set(packageDirs)].sort().map(licenseNotice);
-writeIfChanged("dist/LICENSES.txt", notices.join("\n\n"));
+mkdirSync(outdir, { recursive: true });
+for (const name of readdirSync(outdir)) {
+  if (name.startsWith("part-") && !files.has(name)) rmSync(join(outdir, name));
+}
+for (const [name, contents] of files) {
+  const path = join(outdir, name);
+  // The server embeds dist/, so rewriting an unchanged file would make cargo rebuild it.
+  if (!existsSync(path) || !readFileSync(path).equals(contents)) writeFileSync(path, contents);
+}

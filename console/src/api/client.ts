@@ -10,6 +10,8 @@ export class ApiError extends Error {
     readonly code: ErrorCode,
     /** The HTTP status, if there was a response. */
     readonly status?: number,
+    /** The path of the request's field that was refused, such as `allow[2]`. */
+    readonly field?: string,
   ) {
     super(message);
   }
@@ -20,6 +22,9 @@ export const hasCode = (error: unknown, code: ErrorCode): error is ApiError =>
 
 /** The event that is dispatched on `window` when the sign-in has expired or been revoked. */
 export const SIGNED_OUT = "berth-signed-out";
+
+/** The event that is dispatched on `window` after each request that has changed something. */
+export const CHANGED = "berth-changed";
 
 /**
  * The name of the console's key, both as a header and in localStorage. Browsers send a cookie to
@@ -113,6 +118,7 @@ async function send(method: Method, url: string, options: unknown, parseAs: "jso
   const init = { params: { path, query, header }, body, signal, headers, parseAs };
   const { data, error, response } = await client.request(method, url as never, init as never);
   if (!response.ok) throw responseError(response.status, error);
+  if (method !== "get") dispatchEvent(new Event(CHANGED));
   return { data, response };
 }
 

@@ -1,6 +1,6 @@
 // Checks that calls which do not match the OpenAPI document fail to compile. `tsc` is the test:
 // this file is never bundled or run.
-import { useGet } from "../hooks";
+import { useGet } from "./queries";
 import { api, postOnce } from "./client";
 
 const path = { id: "session_1" };

@@ -1,192 +1,151 @@
-// Buttons, forms and fields. Each button and form shows its own progress and errors.
-import type { ComponentChildren, JSX } from "preact";
-import { useId, useState } from "preact/hooks";
-import { type Children, ErrorMessage } from "./layout";
+// Forms. What is typed is kept until it is saved or discarded, and an error stands by its field.
+import { Check } from "lucide-react";
+import { type FormEvent, type KeyboardEvent, type ReactNode, useEffect, useRef } from "react";
+import { useStored } from "../storage";
+import { useAction } from "./action";
+import { Button } from "./button";
+import { ErrorMessage } from "./error";
 
-/** Returns a form field's value by name. An unchecked checkbox gives an empty string. */
-export type FieldReader = (name: string) => string;
-
-/** Tracks an async action, and ignores a second start while it is running. */
-function useAction() {
-  const [state, setState] = useState<{ busy?: boolean; done?: boolean; error?: Error }>({});
-  const run = async (perform: () => Promise<unknown>) => {
-    if (state.busy) return;
-    setState({ busy: true });
-    await perform().then(
-      () => setState({ done: true }),
-      (error: Error) => setState({ error }),
-    );
-  };
-  return { ...state, run, clearDone: () => state.done && setState({}) };
+/** Refuses a field's value. The server's refusals are `ApiError`s, which also have `field`. */
+export class FieldError extends Error {
+  constructor(
+    readonly field: string,
+    message: string,
+  ) {
+    super(message);
+  }
 }
 
-interface ActionProps extends Children {
-  run: () => Promise<unknown>;
-  kind?: "primary" | "danger";
-  /** A question that the user must confirm first. */
-  confirmation?: string;
-  /** The name for screen readers, if the caption alone is not clear. */
-  label?: string;
+/** Connects a control to a form. */
+export interface Binding<T> {
+  name: string;
+  value: T;
+  onChange: (value: T) => void;
+  error?: Error;
 }
 
-export function ActionButton({ run, kind, confirmation, label, children }: ActionProps) {
+export type FormState<T> = ReturnType<typeof useForm<T & object>>;
+
+const isSame = (one: unknown, other: unknown) => JSON.stringify(one) === JSON.stringify(other);
+
+/** The form's field that is, or contains, the refused one: `allow` contains `allow[2]`. */
+function fieldOf(error: Error | undefined, names: string[]) {
+  const path = error && "field" in error ? String(error.field) : "";
+  return names.find((name) => [".", "["].some((next) => `${path}.`.startsWith(name + next)));
+}
+
+/**
+ * Keeps a form's edits under `key`. Fields that were not edited follow `saved`. Name each field
+ * after its path in the request, such as `resources.cpus`, and the server's errors will find it.
+ */
+export function useForm<T extends object>(key: string, saved: T, secrets: (keyof T)[] = []) {
+  const [plain, setPlain] = useStored<Partial<T>>(`form ${key}`, {});
+  const [hidden, setHidden] = useStored<Partial<T>>(`secrets ${key}`, {}, { isSecret: true });
   const action = useAction();
-  return (
-    <>
-      <button
-        type="button"
-        class={kind}
-        aria-label={label}
-        aria-busy={action.busy}
-        // Ignore the second click of a double click: by then, the button may apply to the next
-        // turn or row.
-        onClick={(event) =>
-          event.detail < 2 && (!confirmation || confirm(confirmation)) && action.run(run)
-        }
-      >
-        {children}
-      </button>
-      <ErrorMessage error={action.error} />
-    </>
-  );
+  const edits = { ...plain, ...hidden };
+  const values: T = { ...saved, ...edits };
+  const refused = fieldOf(action.error, Object.keys(values));
+  const keep = (isKept: (name: keyof T, value: unknown) => boolean) => (old: Partial<T>) => {
+    const kept = Object.entries(old).filter(([name, value]) => isKept(name as keyof T, value));
+    return kept.length > 0 ? (Object.fromEntries(kept) as Partial<T>) : null;
+  };
+  const set = <K extends keyof T>(name: K, value: T[K]) => {
+    const withoutUndone = keep((other) => other !== name || !isSame(value, saved[name]));
+    const store = secrets.includes(name) ? setHidden : setPlain;
+    store((old) => withoutUndone({ ...old, [name]: value }));
+    if (!refused || refused === name) action.clear();
+  };
+  const drop = (update: ReturnType<typeof keep>) => [setPlain, setHidden].map((it) => it(update));
+  return {
+    values,
+    /** Only the fields that the user has edited. */
+    edits,
+    isDirty: Object.entries(edits).some(([name, value]) => !isSame(value, saved[name as keyof T])),
+    isBusy: action.isBusy,
+    isDone: action.isDone,
+    error: action.error,
+    /** The field that `error` is about. */
+    refused,
+    set,
+    field: <K extends keyof T & string>(name: K): Binding<T[K]> => ({
+      name,
+      value: values[name],
+      onChange: (value) => set(name, value),
+      error: refused === name ? action.error : undefined,
+    }),
+    discard: () => {
+      drop(() => null);
+      action.clear();
+    },
+    /** Forgets the edits once `perform` has succeeded, apart from any made in the meantime. */
+    submit: (perform: (values: T) => unknown) =>
+      action.run(async () => {
+        await perform(values);
+        drop(keep((name, value) => !isSame(value, values[name])));
+      }),
+  };
 }
 
-interface FormProps extends Children {
-  submit: (field: FieldReader) => Promise<unknown>;
+interface FormProps<T> {
+  form: FormState<T>;
+  /** If the form shows saved values, this should resolve only once they have been fetched again. */
+  submit: (values: T) => unknown;
   /** The caption of the submit button. */
   button: string;
-  /** The text to show after a successful submit. */
+  /** Shown after a successful submit. A form with this also offers to discard unsaved edits. */
   done?: string;
-  resetOnSuccess?: boolean;
   /** Controls to show next to the submit button. */
-  beside?: ComponentChildren;
+  beside?: ReactNode;
+  /** Keeps the buttons in view while a long form has unsaved edits. */
+  sticky?: boolean;
+  children: ReactNode;
 }
 
-export function fieldReader(form: HTMLFormElement): FieldReader {
-  const data = new FormData(form);
-  return (name) => data.getAll(name).join(", ");
-}
-
-export function Form({ submit, button, done, resetOnSuccess, beside, children }: FormProps) {
-  const action = useAction();
-  const onSubmit = (event: JSX.TargetedSubmitEvent<HTMLFormElement>) => {
+export function Form<T>({ form, submit, button, done, beside, sticky, children }: FormProps<T>) {
+  const element = useRef<HTMLFormElement>(null);
+  useEffect(() => {
+    const refused = element.current?.querySelector<HTMLElement>("[aria-invalid=true]");
+    refused?.closest("details")?.setAttribute("open", "");
+    refused?.focus();
+  }, [form.error]);
+  const onSubmit = (event: FormEvent) => {
     event.preventDefault();
-    const form = event.currentTarget;
-    const field = fieldReader(form);
-    action.run(async () => {
-      await submit(field);
-      if (resetOnSuccess) form.reset();
-    });
+    // React would pass the event from a dialog's form to the form that opened the dialog.
+    event.stopPropagation();
+    form.submit(submit);
   };
-  const onKeyDown = (event: JSX.TargetedKeyboardEvent<HTMLFormElement>) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey))
-      event.currentTarget.requestSubmit();
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    element.current?.requestSubmit();
   };
   return (
-    <form onSubmit={onSubmit} onKeyDown={onKeyDown} onInput={action.clearDone}>
+    <form className="form" ref={element} onSubmit={onSubmit} onKeyDown={onKeyDown}>
       {children}
-      <ErrorMessage error={action.error} />
-      <div class="row">
-        <button class="primary" aria-busy={action.busy}>
-          {button}
-        </button>
-        {beside}
-        {done && (
-          <span class="muted" role="status">
-            {action.done && done}
+      <div className={sticky && form.isDirty ? "form-footer sticky" : "form-footer"}>
+        {!form.refused && <ErrorMessage error={form.error} />}
+        <div className="row">
+          <Button
+            type="submit"
+            kind="primary"
+            aria-busy={form.isBusy}
+            onClick={(event) => event.detail > 1 && event.preventDefault()}
+          >
+            {button}
+          </Button>
+          {done && form.isDirty && <Button onClick={form.discard}>Discard changes</Button>}
+          {beside}
+          <span className="muted row" role="status">
+            {done && form.isDirty && "Unsaved changes"}
+            {done && !form.isDirty && form.isDone && (
+              <>
+                <Check aria-hidden /> {done}
+              </>
+            )}
           </span>
-        )}
+        </div>
       </div>
     </form>
-  );
-}
-
-interface FieldProps {
-  label: string;
-  name: string;
-  hint?: ComponentChildren;
-  initial?: string | number | null;
-  type?: "password" | "number" | "email";
-  /** Makes the field a text area. */
-  rows?: number;
-  /** Uses a monospace font. */
-  code?: boolean;
-  /** Makes the field a drop-down list. Each option is a value and its label. */
-  options?: (readonly [string, string])[];
-  suggestions?: string[];
-  required?: boolean;
-  placeholder?: string;
-}
-
-export function Field({
-  label,
-  hint,
-  initial,
-  type,
-  rows,
-  code,
-  options,
-  suggestions,
-  ...rest
-}: FieldProps) {
-  const id = useId();
-  const shared = {
-    ...rest,
-    id,
-    class: code ? "code" : undefined,
-    "aria-describedby": hint ? `${id}-hint` : undefined,
-  };
-  const textProps = {
-    ...shared,
-    defaultValue: String(initial ?? ""),
-    spellcheck: !code && !!rows,
-    autocapitalize: "off" as const,
-  };
-  return (
-    <div class="field">
-      <label for={id}>{label}</label>
-      {options ? (
-        <select {...shared}>
-          {options.map(([value, text]) => (
-            <option key={value} value={value} selected={value === initial}>
-              {text}
-            </option>
-          ))}
-        </select>
-      ) : rows ? (
-        <textarea {...textProps} rows={rows} />
-      ) : (
-        <input
-          {...textProps}
-          type={type}
-          step={type === "number" ? "any" : undefined}
-          autocomplete="off"
-          list={suggestions && `${id}-list`}
-        />
-      )}
-      {suggestions && (
-        <datalist id={`${id}-list`}>
-          {suggestions.map((value) => (
-            <option key={value} value={value} />
-          ))}
-        </datalist>
-      )}
-      {hint && <small id={`${id}-hint`}>{hint}</small>}
-    </div>
-  );
-}
-
-/** Options for a `Field` whose labels are the same as their values. */
-export const choices = (...values: string[]) => values.map((value) => [value, value] as const);
-
-export function Checkbox({
-  name,
-  initial,
-  children,
-}: { name: string; initial?: boolean } & Children) {
-  return (
-    <label class="checkbox">
-      <input type="checkbox" name={name} defaultChecked={initial} /> {children}
-    </label>
   );
 }

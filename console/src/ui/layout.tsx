@@ -1,79 +1,111 @@
-// The components that display things: pages, cards, tables, badges and errors.
-import type { ComponentChildren } from "preact";
-import { useEffect } from "preact/hooks";
-import { ApiError } from "../api/client";
-import type { ErrorCode } from "../api/types";
+// The components that lay things out: pages, cards, badges and empty states.
+import type { UseQueryResult } from "@tanstack/react-query";
+import { ChevronRight, type LucideIcon } from "lucide-react";
+import { type ReactNode, Suspense, useId } from "react";
+import { Link } from "wouter";
 import { words } from "../format";
-import type { Loading } from "../hooks";
+import { useTitle } from "../shell/title";
+import { ErrorBoundary, ErrorMessage } from "./error";
 
-export type Children = { children?: ComponentChildren };
+export type Children = { children?: ReactNode };
 
-export function Page({
-  title,
-  actions,
-  children,
-}: { title: string; actions?: ComponentChildren } & Children) {
-  useEffect(() => void (document.title = `${title} · berth`), [title]);
+interface PageProps extends Children {
+  title: string;
+  description?: ReactNode;
+  /** The list that this page is an item of. */
+  parent?: { title: string; href: string };
+  actions?: ReactNode;
+}
+
+/** A page that scrolls as a whole. */
+export function Page({ title, description, parent, actions, children }: PageProps) {
+  useTitle(title);
   return (
-    <>
-      <div class="title">
-        <h1>{title}</h1>
-        {actions && <div class="row">{actions}</div>}
+    <div className="page">
+      <div className="page-body">
+        <header className="page-header">
+          <div>
+            {parent && (
+              <Link className="parent" href={parent.href}>
+                {parent.title} <ChevronRight aria-hidden />
+              </Link>
+            )}
+            <h1>{title}</h1>
+            {description && <div className="muted">{description}</div>}
+          </div>
+          {actions && <div className="row">{actions}</div>}
+        </header>
+        {children}
       </div>
-      {children}
-    </>
+    </div>
   );
 }
 
-export function Card({ title, children }: { title: string } & Children) {
+interface CardProps extends Children {
+  title: string;
+  description?: ReactNode;
+  actions?: ReactNode;
+  id?: string;
+}
+
+export function Card({ title, description, actions, id, children }: CardProps) {
+  const heading = useId();
   return (
-    <section class="card">
-      <h2>{title}</h2>
+    <section className="card" id={id} aria-labelledby={heading}>
+      <header>
+        <div>
+          <h2 id={heading}>{title}</h2>
+          {description && <div className="muted">{description}</div>}
+        </div>
+        {actions && <div className="row">{actions}</div>}
+      </header>
       {children}
     </section>
   );
 }
 
-/** A failure's code, shown beside its message so that it can be looked up in the manual. */
-export function Code({ code }: { code?: ErrorCode | null }) {
-  return code && code !== "unknown" ? <code class="error-code">{code}</code> : null;
-}
+export const Spinner = () => <span className="spinner" aria-hidden />;
 
-export function ErrorMessage({ error, retry }: { error?: Error; retry?: () => void }) {
-  if (!error) return null;
-  return (
-    <p class="error" role="alert">
-      {error.message} {error instanceof ApiError && <Code code={error.code} />}{" "}
-      {retry && <button onClick={retry}>Try again</button>}
-    </p>
-  );
-}
+export const Loading = () => (
+  <p className="loading" role="status">
+    <Spinner /> Loading…
+  </p>
+);
 
 /** Renders `children` once the data has loaded, and the error if loading failed. */
-export function Loaded<T>({
-  from,
-  children,
-}: {
-  from: Loading<T>;
-  children: (data: T) => ComponentChildren;
-}) {
+export function Loaded<T>(props: { from: UseQueryResult<T>; children: (data: T) => ReactNode }) {
+  const { data, error, refetch } = props.from;
   return (
     <>
-      <ErrorMessage error={from.error} retry={from.reload} />
-      {from.data !== undefined
-        ? children(from.data)
-        : !from.error && (
-            <p class="empty" role="status">
-              Loading…
-            </p>
-          )}
+      <ErrorMessage error={error} retry={refetch} />
+      {data !== undefined ? props.children(data) : !error && <Loading />}
     </>
   );
 }
 
-export const Empty = ({ children }: Children) => <p class="empty">{children}</p>;
+/** Wraps a component that is loaded with `lazy`. */
+export const OnDemand = ({ children }: Children) => (
+  <ErrorBoundary>
+    <Suspense fallback={<Loading />}>{children}</Suspense>
+  </ErrorBoundary>
+);
 
-/** The statuses that get each badge colour. */
+interface EmptyProps extends Children {
+  icon?: LucideIcon;
+  title?: string;
+  action?: ReactNode;
+}
+
+export const Empty = ({ icon: Icon, title, action, children }: EmptyProps) => (
+  <div className="empty">
+    {Icon && <Icon aria-hidden />}
+    {title && <strong>{title}</strong>}
+    {children && <div>{children}</div>}
+    {action}
+  </div>
+);
+
+/** The statuses that get each colour. */
 const TONES = {
   good: "succeeded success done cached allowed open merged placed",
   busy: "running starting queued in_progress pending ordered",
@@ -81,55 +113,18 @@ const TONES = {
   bad: "failed failure error timed_out denied circuit_broken disabled",
 };
 
-export function Badge({ status, children }: { status: string } & Children) {
-  const tone =
-    Object.entries(TONES).find(([, states]) => states.split(" ").includes(status))?.[0] ?? "";
-  return <span class={`badge ${tone}`}>{children ?? words(status)}</span>;
+export type Tone = keyof typeof TONES;
+
+export const toneOf = (status: string) =>
+  (Object.keys(TONES) as Tone[]).find((tone) => TONES[tone].split(" ").includes(status));
+
+export function Badge({ status, tone, children }: { status?: string; tone?: Tone } & Children) {
+  const colour = tone ?? toneOf(status ?? "") ?? "";
+  return <span className={`badge ${colour}`}>{children ?? words(status ?? "")}</span>;
 }
 
 /** A link to an untrusted URL. Anything but http and https is shown as plain text. */
-export function ExternalLink({ href, children }: { href: string } & Children) {
-  if (!/^https?:\/\//i.test(href)) return <>{children}</>;
-  return (
-    <a href={href} target="_blank" rel="noopener noreferrer">
-      {children}
-    </a>
-  );
-}
-
-/** On a phone, each row becomes a block with the column's name before each cell. */
-export function Table({
-  head,
-  rows,
-  empty,
-}: {
-  head: string[];
-  rows: ComponentChildren[][];
-  empty: ComponentChildren;
-}) {
-  if (rows.length === 0) return <Empty>{empty}</Empty>;
-  return (
-    <table class="list">
-      <thead>
-        <tr>
-          {head.map((name) => (
-            <th key={name} scope="col">
-              {name || <span class="visually-hidden">Actions</span>}
-            </th>
-          ))}
-        </tr>
-      </thead>
-      <tbody>
-        {rows.map((cells, index) => (
-          <tr key={index}>
-            {cells.map((cell, index) => (
-              <td key={index} data-name={head[index]}>
-                {cell}
-              </td>
-            ))}
-          </tr>
-        ))}
-      </tbody>
-    </table>
-  );
+export function ExternalLink(props: { href: string; className?: string } & Children) {
+  if (!/^https?:\/\//i.test(props.href)) return props.children;
+  return <a {...props} target="_blank" rel="noopener noreferrer" />;
 }

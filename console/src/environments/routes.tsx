@@ -1,0 +1,5 @@
+import { Page } from "../ui/layout";
+
+export default function Routes() {
+  return <Page title="Environments" />;
+}

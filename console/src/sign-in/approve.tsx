@@ -1,0 +1,3 @@
+export default function Approve({ digest }: { digest: string }) {
+  return digest;
+}
