@@ -102,8 +102,11 @@ function responseError(status: number, body?: Partial<Schemas["ErrorBody"]>): Ap
     const message = `${location.origin} did not answer like a berth server (HTTP ${status}).`;
     return new ApiError(`${message} Try again in a moment.`, "unexpected_response", status);
   }
-  const { message, code } = body.error;
-  return new ApiError(message.charAt(0).toUpperCase() + message.slice(1), code, status);
+  const { code, field } = body.error as Schemas["ApiError"] & { field?: string };
+  // The error is shown by its field, so it need not start with the field's path.
+  const prefix = field && body.error.message.startsWith(`${field}: `) ? `${field}: ` : "";
+  const message = body.error.message.slice(prefix.length);
+  return new ApiError(message.charAt(0).toUpperCase() + message.slice(1), code, status, field);
 }
 
 /**

@@ -1,5 +1,6 @@
 // Finds what a form changed in a record, and merges that with other people's concurrent changes.
-import { size, words } from "../format";
+import { words } from "../format";
+import { formatDuration, formatSize } from "./units";
 
 export type Fields = Record<string, unknown>;
 
@@ -49,28 +50,35 @@ const LABELS: Record<string, string> = {
 
 function describeConflict(path: string, value: unknown): string {
   const label =
-    LABELS[path] ?? (path.startsWith("variables.") ? path.replace("s.", " ") : words(path));
+    LABELS[path] ??
+    (path.startsWith("variables.")
+      ? path.replace("s.", " ")
+      : words(path.replace(/^.*\.|_(bytes|secs)$/g, "")));
   const items = [value ?? []]
     .flat()
     .map((item) => (isObject(item) ? JSON.stringify(item) : String(item)));
-  const text =
-    typeof value === "number" && path.endsWith("_bytes") ? size(value) : items.join(", ");
+  const format = path.endsWith("_bytes") ? formatSize : path.endsWith("_secs") && formatDuration;
+  const whole = typeof value === "number" && format ? format(value) : items.join(", ");
+  const text = whole.length > 300 ? `${whole.slice(0, 300)}…` : whole;
   return `${label.charAt(0).toUpperCase()}${label.slice(1)} is now: ${text || "empty"}`;
 }
 
-/** Returns the `changes` that still apply to `current`, and a message for each conflict. */
+/**
+ * Returns the `changes` that still apply to `current`, and a message for each conflict. With
+ * `isForced`, a change that conflicts applies too.
+ */
 export function rebase(
   old: Fields,
   changes: Fields,
   current: Fields,
-  parent = "",
+  { parent = "", isForced = false } = {},
 ): [Fields, string[]] {
   const applicable: [string, unknown][] = [];
   const conflicts: string[] = [];
   for (const [key, to] of Object.entries(changes)) {
     const [from, now] = [valueOf(old, key), valueOf(current, key)];
     if (isObject(from) && isObject(to) && isObject(now)) {
-      const [inner, lines] = rebase(from, to, now, `${parent}${key}.`);
+      const [inner, lines] = rebase(from, to, now, { parent: `${parent}${key}.`, isForced });
       applicable.push([key, inner]);
       conflicts.push(...lines);
     } else if (isSame(from, now) || isSame(to, now)) {
@@ -81,6 +89,8 @@ export function rebase(
       const remaining = theirs.filter((item) => to.includes(item) || !before.includes(item));
       const added = to.filter((item) => !before.includes(item));
       applicable.push([key, [...new Set([...remaining, ...added])]]);
+    } else if (isForced) {
+      applicable.push([key, to]);
     } else {
       conflicts.push(describeConflict(parent + key, now));
     }
