@@ -6,7 +6,7 @@ export interface Command {
   title: string;
   /** The heading that it is listed under, such as "Session". */
   group: string;
-  /** In react-hotkeys-hook's notation, such as `j`, `mod+k` or `g>e`. */
+  /** Such as `j`, `shift+v`, `mod+k` or `g>e`. Only those with `mod` work while typing. */
   keys?: string;
   /** A failure is shown as a toast. */
   run: () => unknown;
