@@ -198,6 +198,8 @@ pub enum Report {
         turn: Option<u32>,
         checkpoint: Box<Checkpoint>,
     },
+    /// An uploaded export of the changes, made after the session's last checkpoint.
+    Changes(Digest),
 }
 
 /// Reports, in the order in which they happened.

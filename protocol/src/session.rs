@@ -153,6 +153,8 @@ pub const BUNDLE_REF: &str = "refs/berth/work";
 pub enum Export {
     /// A patch of all the session's work, committed or not.
     Diff,
+    /// The same work, file by file. The request is dropped if the sandbox stops first.
+    Changes,
     /// A git bundle of one checkout. Checkouts are numbered from 0: first the upload, if there is
     /// one, and then the repositories.
     Bundle { checkout: usize },

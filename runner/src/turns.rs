@@ -39,8 +39,9 @@ pub(crate) async fn run<A: Agent>(
     let tasks = Tasks::new(session, machine, A::HAS_MODEL);
     let mut driver = Driver::new(agent, session, machine, &tasks, inbox);
     let exit = driver.run().await;
-    if exit.needs_checkpoint {
-        tasks.store_before_exit(exit.is_quiet).await;
+    let is_stored = !exit.needs_checkpoint || tasks.store_before_exit(exit.is_quiet).await;
+    if is_stored && exit.is_quiet && exit.reason.is_unhurried() {
+        export::keep_changes(session, machine).await;
     }
     Stopped { reason: exit.reason, _eviction: driver.eviction.take() }
 }

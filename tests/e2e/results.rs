@@ -28,8 +28,13 @@ fn the_diff_is_a_patch_of_all_the_work_and_changes_nothing() {
         assert_eq!(bed.send(&session, "git status --short").ok(), session.ok());
 
         bed.suspend(id);
+        let listed = bed.json(&format!("session diff {id} --stat"));
+        assert_eq!(listed["files"][1]["patch"], "@@ -1 +1,3 @@\n first\n+committed\n+edited\n");
+        assert_eq!(bed.events(id, "claimed").len(), 1, "the changes were read as it stopped");
+        bed.berth(&format!("session archive {id}")).ok();
         assert_eq!(bed.json(&format!("session diff {id}"))["diff"], patch);
-        bed.await_state(id, "suspended");
+        bed.await_state(id, "archived");
+        bed.berth(&format!("session unarchive {id}")).ok();
         bed.send(&session, "rm -rf .git").ok();
         bed.berth(&format!("session diff {id}")).fails_with("is gone");
         bed.berth(&format!("session diff {}", bed.shell("", "true").session_id))

@@ -66,9 +66,33 @@ fn current_state(policy: &mut Policy) -> Result<(Option<String>, String)> {
 
 /// Prints a patch of the work in all checkouts.
 pub(crate) fn diff(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
+    for_each_repo(request, report, |repo| {
+        let Compared { trees, large } = compare(repo)?;
+        let prefixes =
+            [format!("--src-prefix=a/{}", repo.prefix), format!("--dst-prefix=b/{}", repo.prefix)];
+        repo.git
+            .command("diff-tree --patch --binary --find-renames")
+            .args(prefixes)
+            .args(trees)
+            .print()?;
+        large.iter().try_for_each(|file| large_patch::print(&repo.git, &repo.prefix, file))
+    })
+}
+
+/// Runs `export` on each checkout and submodule. The objects that it writes last until it returns.
+pub(crate) fn for_each_repo(
+    request: &Request,
+    report: &dyn Fn(Report),
+    mut export: impl FnMut(&Repo) -> Result<()>,
+) -> Result<()> {
     for checkout in &request.checkouts {
         match Repo::open(request, checkout, report) {
-            Ok(repo) => repo.with_submodules().into_iter().try_for_each(diff_repo)?,
+            Ok(repo) => {
+                for mut repo in repo.with_submodules() {
+                    let _objects = use_scratch_objects(&mut repo)?;
+                    export(&repo)?;
+                }
+            }
             Err(error) if checkout.directory == request.checkouts[0].directory => {
                 return Err(error);
             }
@@ -78,24 +102,25 @@ pub(crate) fn diff(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
     Ok(())
 }
 
-fn diff_repo(mut repo: Repo) -> Result<()> {
-    let _objects = use_scratch_objects(&mut repo)?;
-    let mut policy = Policy::new(&repo, Destination::User)?;
+/// The two sides of a checkout's diff.
+pub(crate) struct Compared {
+    /// Without the work and with it. Neither has the files of `large`.
+    pub(crate) trees: [String; 2],
+    /// The changes of files that git must not hold in memory, each with its new size.
+    pub(crate) large: Vec<(Change, u64)>,
+}
+
+/// Also reports what is left out.
+pub(crate) fn compare(repo: &Repo) -> Result<Compared> {
+    let mut policy = Policy::new(repo, Destination::User)?;
     let (head, files) = current_state(&mut policy)?;
-    let base = base_tree(&repo, head.as_deref())?;
+    let base = base_tree(repo, head.as_deref())?;
     let tree =
-        with_large_files(&repo, &base, policy.filter_tree(std::slice::from_ref(&base), &files)?)?;
-    policy.left_out.report(&repo);
-    let prefixes =
-        [format!("--src-prefix=a/{}", repo.prefix), format!("--dst-prefix=b/{}", repo.prefix)];
+        with_large_files(repo, &base, policy.filter_tree(std::slice::from_ref(&base), &files)?)?;
+    policy.left_out.report(repo);
     let large = large_patch::find(&repo.git, &base, &tree)?;
-    let trees = [without_files(&repo, &base, &large)?, without_files(&repo, &tree, &large)?];
-    repo.git
-        .command("diff-tree --patch --binary --find-renames")
-        .args(prefixes)
-        .args(trees)
-        .print()?;
-    large.iter().try_for_each(|file| large_patch::print(&repo.git, &repo.prefix, file))
+    let trees = [without_files(repo, &base, &large)?, without_files(repo, &tree, &large)?];
+    Ok(Compared { trees, large })
 }
 
 /// Returns `tree` without these files.

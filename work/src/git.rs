@@ -160,23 +160,50 @@ impl Git {
 
     /// The files that differ between two trees or commits. Renames are not detected.
     pub(crate) fn changes(&self, old: &str, new: &str) -> Result<Vec<Change>> {
-        let listing = self
-            .command("diff-tree -r -z --no-renames --ignore-submodules=none")
-            .args([old, new])
-            .run()?;
-        let fields: Vec<_> = listing.split(|byte| *byte == 0).collect();
-        let change = |pair: &[&[u8]]| {
+        let changes = self.diff_tree("--no-renames --ignore-submodules=none", old, new)?;
+        Ok(changes.into_iter().map(|(_, change)| change).collect())
+    }
+
+    /// The files that a patch would list, each with the path that it had in `old`.
+    pub(crate) fn changes_with_renames(
+        &self,
+        old: &str,
+        new: &str,
+    ) -> Result<Vec<(GitPath, Change)>> {
+        self.diff_tree("--find-renames", old, new)
+    }
+
+    fn diff_tree(&self, flags: &str, old: &str, new: &str) -> Result<Vec<(GitPath, Change)>> {
+        let command = self.command(&format!("diff-tree -r -z {flags}")).args([old, new]);
+        let mut fields = command.paths()?.into_iter();
+        let next = || {
+            let line = fields.next()?;
             let words: Vec<_> =
-                str::from_utf8(pair[0]).ok()?.strip_prefix(':')?.split(' ').collect();
+                str::from_utf8(&line.0).ok()?.strip_prefix(':')?.split(' ').collect();
             let entry = |at: usize| {
                 Some(Entry {
                     mode: u32::from_str_radix(words.get(at)?, 8).ok()?,
                     id: words.get(at + 2)?.to_string(),
                 })
             };
-            Some(Change { path: GitPath(pair[1].into()), old: entry(0)?, new: entry(1)? })
+            let old_path = fields.next()?;
+            let path =
+                if words.get(4)?.starts_with('R') { fields.next()? } else { old_path.clone() };
+            Some((old_path, Change { path, old: entry(0)?, new: entry(1)? }))
         };
-        Ok(fields.chunks_exact(2).filter_map(change).collect())
+        Ok(std::iter::from_fn(next).collect())
+    }
+
+    /// The old and new size of each file. A side that has no file has the size 0.
+    pub(crate) fn sizes<'a>(
+        &self,
+        changes: impl IntoIterator<Item = &'a Change>,
+    ) -> Result<Vec<[u64; 2]>> {
+        let ids = |change: &Change| format!("{}\n{}\n", change.old.id, change.new.id);
+        let ids: String = changes.into_iter().map(ids).collect();
+        let lines = self.command("cat-file --batch-check=%(objectsize)").input(ids).lines()?;
+        let size = |line: &String| line.parse().unwrap_or(0);
+        Ok(lines.chunks_exact(2).map(|pair| [size(&pair[0]), size(&pair[1])]).collect())
     }
 
     /// The index's entries, each with its stage: 0, or in a conflict 1 to 3.

@@ -22,12 +22,8 @@ pub(crate) fn find(git: &Git, old: &str, new: &str) -> Result<Vec<(Change, u64)>
     changes.retain(|change| {
         is_plain(&change.old) && is_plain(&change.new) && change.old.id != change.new.id
     });
-    let ids: String =
-        changes.iter().map(|change| format!("{}\n{}\n", change.old.id, change.new.id)).collect();
-    // The side that has no file is "missing".
-    let sizes = git.command("cat-file --batch-check=%(objectsize)").input(ids).lines()?;
-    let sizes: Vec<u64> = sizes.iter().map(|size| size.parse().unwrap_or(0)).collect();
-    let sized = changes.into_iter().zip(sizes.chunks_exact(2));
+    let sizes = git.sizes(&changes)?;
+    let sized = changes.into_iter().zip(sizes);
     let large = sized.filter(|(_, sizes)| sizes[0].max(sizes[1]) > *MAX_FILE_IN_MEMORY);
     Ok(large.map(|(change, sizes)| (change, sizes[1])).collect())
 }

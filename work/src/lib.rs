@@ -7,7 +7,8 @@
 //!
 //! `record` and `baseline` store what the setup and start scripts wrote, and `filter` hides those
 //! edits from git. `changes` and `policy` decide what is work. `export` writes the work as a patch
-//! or a bundle, `deliver` commits and pushes it, and `sync` merges what others have pushed.
+//! or a bundle, and `review` file by file. `deliver` commits and pushes it, and `sync` merges what
+//! others have pushed.
 
 #![forbid(unsafe_code)]
 
@@ -20,6 +21,7 @@ mod filter;
 mod force_push;
 mod git;
 mod history;
+mod hunks;
 mod large_patch;
 mod left_out;
 mod line_merge;
@@ -30,6 +32,7 @@ mod push_check;
 mod record;
 mod repo;
 mod request;
+mod review;
 mod rewrite;
 pub mod secrets;
 mod services;
@@ -98,6 +101,7 @@ fn serve(request: &Request, report: &dyn Fn(Report)) -> Result<()> {
         Operation::RefreshIndex => all().try_for_each(|repo| record::refresh_index(&repo)),
         Operation::Forget => all().try_for_each(|repo| record::clear(&repo)),
         Operation::Diff => export::diff(request, report),
+        Operation::Changes => review::print(request),
         Operation::Bundle { directory, name } => export::bundle(find(directory)?, name),
         Operation::Sync => for_each_remote(present(), sync::before_turn),
         Operation::Protect { replaced } => {

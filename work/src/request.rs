@@ -49,6 +49,8 @@ pub enum Operation {
     Forget,
     /// Writes a patch of the work.
     Diff,
+    /// Writes the same work file by file, with each file's content and the notices.
+    Changes,
     /// Writes a git bundle whose one ref, `name`, is a commit of the uncommitted work.
     Bundle { directory: String, name: String },
     /// Merges what others have pushed to the branch.

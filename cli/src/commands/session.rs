@@ -22,7 +22,7 @@ use serde_json::json;
 
 use self::answer::AnswerFlags;
 pub(super) use self::attach::attach;
-use self::diff::print_diff;
+use self::diff::{print_changed_files, print_diff};
 use self::events::print_events;
 use self::retry::Retry;
 use self::show::{describe, print_egress};
@@ -99,7 +99,13 @@ pub(crate) enum Command {
     /// List the connections that a session was allowed or refused
     Egress(SessionArg),
     /// Print all of a session's work as a patch, including uncommitted changes
-    Diff(SessionArg),
+    Diff {
+        #[command(flatten)]
+        session: SessionArg,
+        /// List the changed files, with the lines added and deleted in each
+        #[arg(long)]
+        stat: bool,
+    },
     /// Save a session's files and stop its sandbox, after any running turn. The next message
     /// resumes the session
     Suspend(SessionArg),
@@ -189,7 +195,12 @@ impl Command {
                 open_pull_request(client, &session.id(client).await?, flags, format).await
             }
             Self::Egress(session) => print_egress(client, &session.id(client).await?, format).await,
-            Self::Diff(session) => print_diff(client, &session.id(client).await?, format).await,
+            Self::Diff { session, stat: false } => {
+                print_diff(client, &session.id(client).await?, format).await
+            }
+            Self::Diff { session, stat: true } => {
+                print_changed_files(client, &session.id(client).await?, format).await
+            }
             Self::Suspend(session) => {
                 format.print(&suspend(client, &session.id(client).await?).await?, state)
             }

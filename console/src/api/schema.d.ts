@@ -1341,6 +1341,43 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sessions/{id}/changes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * The session's work, file by file. berth keeps the answer until the files change, and makes it
+         *     when the session is suspended or archived. So this seldom needs a sandbox.
+         */
+        get: operations["changes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/changes/{object}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The old or new content of a file in the session's latest changes, by its `object`. */
+        get: operations["changed_content"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/sessions/{id}/conversation": {
         parameters: {
             query?: never;
@@ -2200,6 +2237,28 @@ export interface components {
          * @enum {string}
          */
         Change: "created" | "updated" | "unchanged";
+        /** @description One file that the session added, changed, renamed or deleted. */
+        ChangedFile: {
+            /** Format: int32 */
+            additions: number;
+            /** Format: int32 */
+            deletions: number;
+            format: components["schemas"]["FileFormat"];
+            /** @description Whether git's attributes mark it `linguist-generated` or `-diff`. */
+            is_generated: boolean;
+            new: components["schemas"]["FileVersion"] | null;
+            old: components["schemas"]["FileVersion"] | null;
+            /** @description The hunks of a unified diff. Bytes that are not UTF-8 become U+FFFD. */
+            patch: string;
+        };
+        /** @description The same work as a session's diff. */
+        Changes: {
+            files: components["schemas"]["ChangedFile"][];
+            /** @description False if the files may have changed since they were read, or were never read. */
+            is_current: boolean;
+            /** @description One notice for each group of changes that is omitted, with the reason. */
+            left_out: string[];
+        };
         /** @description A CI check or commit status on a pull request. */
         Check: {
             name: string;
@@ -2849,6 +2908,9 @@ export interface components {
             /** @enum {string} */
             kind: "diff";
         } | {
+            /** @enum {string} */
+            kind: "changes";
+        } | {
             checkout: number;
             /** @enum {string} */
             kind: "bundle";
@@ -2874,6 +2936,32 @@ export interface components {
             /** @description Whether berth polls for events. It does until a webhook delivers one for this repository. */
             polled: boolean;
             repository: components["schemas"]["Repository"];
+        };
+        /**
+         * @description Whether a change can be shown line by line.
+         * @enum {string}
+         */
+        FileFormat: "text" | "binary" | "too_large";
+        /** @description A file before or after the session's work. */
+        FileVersion: {
+            /** Format: int64 */
+            bytes: number;
+            /** @description Whether `/v1/sessions/{id}/changes/{object}` has the content. */
+            has_content: boolean;
+            /**
+             * Format: int32
+             * @description 0 unless the file is text and its content changed.
+             */
+            lines: number;
+            /** @description Git's mode in octal: `100644`, `100755`, `120000` for a link or `160000` for a submodule. */
+            mode: string;
+            /** @description The id of git's blob, or of a submodule's commit. */
+            object: string;
+            /**
+             * @description With several repositories, it starts with `<owner>/<name>/`. A byte that is not UTF-8 is
+             *     written as `\xNN`.
+             */
+            path: string;
         };
         /** @description A request to start a run. */
         Fire: {
@@ -3711,6 +3799,9 @@ export interface components {
                 /** Format: int32 */
                 turn?: number | null;
             };
+        } | {
+            /** @description An uploaded export of the changes, made after the session's last checkpoint. */
+            changes: components["schemas"]["Digest"];
         };
         /** @description Reports, in the order in which they happened. */
         ReportBatch: {
@@ -8452,6 +8543,9 @@ export interface operations {
                             /** Format: int32 */
                             turn?: number | null;
                         };
+                    } | {
+                        /** @description An uploaded export of the changes, made after the session's last checkpoint. */
+                        changes: components["schemas"]["Digest"];
                     })[];
                 };
             };
@@ -9303,6 +9397,78 @@ export interface operations {
             header?: never;
             path: {
                 id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    changes: {
+        parameters: {
+            query?: {
+                /**
+                 * @description Whether a session with no sandbox may get one, if its files have changed since they were
+                 *     last read. Otherwise the answer is what was read before, and `is_current` is false.
+                 */
+                wake?: boolean;
+                /**
+                 * @description Reads a running sandbox again, even if no event says that its files have changed. It also
+                 *     repeats an attempt that failed.
+                 */
+                refresh?: boolean;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Changes"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    changed_content: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+                object: string;
             };
             cookie?: never;
         };

@@ -8,10 +8,11 @@ pub(crate) use self::queries::{
     release_unused_uploads,
 };
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream};
+use axum::body::{Body, BodyDataStream, Bytes};
 use berth_protocol::image::Layer;
 use berth_protocol::{Digest, ErrorCode, Hasher};
 use futures_util::{StreamExt, TryStreamExt};
@@ -177,6 +178,19 @@ impl Blobs {
             )),
             GetResultPayload::Stream(chunks) => Body::from_stream(chunks),
         })
+    }
+
+    pub(crate) async fn size(&self, digest: Digest) -> Result<u64> {
+        Ok(self.0.head(&path(digest)).await.map_err(|error| missing(digest, error))?.size)
+    }
+
+    /// Reads a part of a blob into memory.
+    pub(crate) async fn read(&self, digest: Digest, range: Range<u64>) -> Result<Bytes> {
+        // A store refuses an empty range.
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        self.0.get_range(&path(digest), range).await.map_err(|error| missing(digest, error))
     }
 
     pub(crate) async fn has(&self, digest: Digest) -> Result<bool> {

@@ -2,15 +2,17 @@
 
 mod author;
 mod endings;
+mod reading;
 
 use std::time::Duration;
 
 use berth_protocol::event::Event;
-use berth_protocol::session::{Prompt, State, Step};
+use berth_protocol::session::{Export, Prompt, State, Step};
 use berth_protocol::{ErrorCode, Failure, SessionId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::author::{Author, author};
+use self::reading::{Ending, KeptChanges};
 use crate::infra::error::{ControlError, Result};
 
 /// How long a session may stay in each temporary state, and the code with which it then fails. The
@@ -59,6 +61,11 @@ pub(crate) struct Progress {
     /// The ids of the pending exports.
     #[serde(default)]
     exports: Vec<u64>,
+    #[serde(default)]
+    pub(crate) changes: KeptChanges,
+    /// Present while a failed or archived session is awake only for exports.
+    #[serde(default)]
+    ending: Option<Ending>,
     /// The latest pull request in the first repository.
     pub(crate) pull_request: Option<String>,
     /// The latest pull request in each other repository, by position.
@@ -110,6 +117,8 @@ impl Default for Progress {
             has_begun: false,
             claims: 0,
             exports: Vec::new(),
+            changes: KeptChanges::default(),
+            ending: None,
             pull_request: None,
             other_pull_requests: Default::default(),
             unattended: Vec::new(),
@@ -137,13 +146,23 @@ impl Progress {
                 self.state = Suspended;
                 self.suspension = None;
             }
+            (_, Event::Unarchived) if self.ending.is_some() && self.is_archived() => {
+                self.ending = None
+            }
+            (Archived, Event::Export { id, export: export @ (Export::Diff | Export::Changes) })
+                if self.has_begun =>
+            {
+                self.start_export(*id, *export)
+            }
             (_, Event::Retried) => {
                 let done = self.turns_sent - self.check_retry()?;
                 self.turns_started = done;
                 self.turns_finished = done;
                 self.wake();
             }
-            (Archived, _) if self.has_begun => {
+            (state, _)
+                if self.has_begun && (state == Archived || self.is_refused_while_read(event)) =>
+            {
                 return Err(ControlError::new(
                     ErrorCode::SessionArchived,
                     "the session is archived",
@@ -174,9 +193,8 @@ impl Progress {
                 self.unattended.extend(origin.as_ref().map(|_| *turn));
                 self.wake();
             }
-            (state, Event::Export { id, .. }) if state != Failed || self.has_begun => {
-                self.exports.push(*id);
-                self.wake();
+            (state, Event::Export { id, export }) if state != Failed || self.has_begun => {
+                self.start_export(*id, *export)
             }
             (Failed, _) => {
                 let cause = self.error.as_deref().unwrap_or_default();
@@ -196,6 +214,7 @@ impl Progress {
             (_, Event::TurnLost { turn, .. })
                 if *turn == self.turns_finished + 1 && *turn <= self.turns_sent =>
             {
+                self.changes.version += u64::from(in_turn);
                 self.turns_never_started += u32::from(!in_turn && self.interrupted != Some(*turn));
                 self.turns_started = *turn;
                 self.turns_finished = *turn;
@@ -251,6 +270,7 @@ impl Progress {
             (_, Event::Suspended { reason }) if !in_turn => {
                 let jobs = if self.has_jobs { ". Its background jobs were ended" } else { "" };
                 self.suspension = Some(format!("{reason:.2000}{jobs}"));
+                self.drop_request_for_changes();
                 self.leave_runner(if self.pending_requests() > 0 { Queued } else { Suspended });
             }
             (_, Event::Exported { id, .. }) => {
@@ -304,6 +324,7 @@ impl Progress {
                 Idle
             };
         }
+        self.track_reading(event);
         Ok(())
     }
 
@@ -378,6 +399,7 @@ impl Progress {
 
     /// Queues a suspended or failed session.
     fn wake(&mut self) {
+        self.ending = None;
         if matches!(self.state, State::Suspended | State::Failed) {
             self.state = State::Queued;
             self.error = None;
@@ -399,6 +421,8 @@ impl Progress {
     }
 
     fn leave_runner(&mut self, state: State) {
+        // The files go back to the last checkpoint.
+        self.changes.version += u64::from(self.is_busy());
         self.state = state;
         self.prompts.clear();
         self.limit = None;

@@ -3,6 +3,7 @@
 pub(super) mod checkpoints;
 mod event_effects;
 mod event_encoding;
+mod exports;
 mod history;
 mod list;
 pub(super) mod log;

@@ -1,5 +1,6 @@
 //! The routes that users call about their sessions.
 
+mod changes;
 mod events;
 mod exports;
 mod retry;
@@ -9,6 +10,7 @@ use crate::infra::http::Routes;
 
 pub(crate) fn router() -> Routes {
     Routes::new()
+        .merge(changes::routes())
         .merge(events::routes())
         .merge(exports::routes())
         .merge(retry::routes())

@@ -11,6 +11,7 @@ on_both_databases!(
     an_idempotency_key_posts_once,
     a_stop_is_replaced_only_by_a_more_final_one,
     refusals_are_counted_by_the_rule_that_they_want,
+    a_session_holds_its_latest_changes_until_it_is_deleted,
     a_layer_is_collected_only_when_no_session_or_fork_holds_it,
 );
 
@@ -43,6 +44,25 @@ async fn an_idempotency_key_posts_once(site: Site) {
         );
     }
     assert_eq!(site.log(id).await, ["message", "message"]);
+}
+
+async fn a_session_holds_its_latest_changes_until_it_is_deleted(site: Site) {
+    let (store, lease) = (&site.store, site.lease().await);
+    let (id, digests) = (&lease.session_id, ["earlier", "latest"].map(Digest::of));
+    for digest in digests {
+        store.reference_upload(Referrer::Session(id), digest, 1, true).await.unwrap();
+    }
+    let reports = vec![
+        Report::Event(Event::TurnStarted { turn: 1 }),
+        Report::Changes(digests[0]),
+        Report::Changes(digests[1]),
+        Report::Event(Event::Archived),
+    ];
+    store.report(&site.runner, &lease, ReportBatch { offset: 0, reports }).await.unwrap();
+    store.expire_blobs(in_seconds(3600), u64::MAX).await.unwrap();
+    assert_eq!(site.collect().await, [digests[0]]);
+    store.delete_session(id).await.unwrap();
+    assert_eq!(site.collect().await, [digests[1]]);
 }
 
 async fn refusals_are_counted_by_the_rule_that_they_want(site: Site) {

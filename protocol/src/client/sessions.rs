@@ -5,6 +5,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, origin, send};
+use crate::changes::Changes;
 use crate::egress::EgressRecord;
 use crate::event::{Event, StoredEvent};
 use crate::session::{
@@ -119,6 +120,7 @@ impl Client {
     ) -> Result<(impl Stream<Item = Result<bytes::Bytes>> + use<>, Vec<String>)> {
         let route = match export {
             Export::Diff => "diff".into(),
+            Export::Changes => "changes?wake=true&refresh=true".into(),
             Export::Bundle { checkout } => format!("bundle?checkout={checkout}"),
             Export::Conversation => "conversation".into(),
         };
@@ -141,6 +143,16 @@ impl Client {
             _ => Vec::new(),
         };
         Ok((response.bytes_stream().map_err(ClientError::from), left_out))
+    }
+
+    /// Gets the session's work as it is now, file by file.
+    pub async fn changes(&self, id: &SessionId) -> Result<Changes> {
+        // A sandbox may have to start first, so this has no timeout.
+        let route = format!("/v1/sessions/{id}/changes?wake=true&refresh=true");
+        let response = send(self.request(Method::GET, &route)).await?;
+        let url = origin(&response);
+        serde_json::from_slice(&response.bytes().await?)
+            .map_err(|error| ClientError::unexpected(&url, error))
     }
 
     /// Gets the maximum size of an uploaded repository, in bytes.

@@ -1,10 +1,10 @@
-//! Answering a user who asks for a diff, a bundle or the conversation.
+//! Answering a user who asks for a diff, the changes, a bundle or the conversation.
 
 use std::time::Duration;
 
 use berth_protocol::event::Event;
 use berth_protocol::session::{BUNDLE_REF, Export};
-use berth_protocol::{Digest, ErrorCode, Hasher};
+use berth_protocol::{Digest, ErrorCode, Hasher, limits};
 use berth_work::{Operation, Report};
 use tokio::io::AsyncSeekExt;
 use tokio_util::io::InspectWriter;
@@ -20,6 +20,12 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// How long an export may continue after it is cancelled.
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
+
+/// How long a session's end may wait for its changes to be read.
+const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The server keeps the changes for as long as the session. The helper stays well below this.
+const MAX_CHANGES_BYTES: usize = 128 << 20;
 
 /// Makes and uploads one export, and reports how that went.
 pub(crate) async fn answer(
@@ -46,6 +52,18 @@ pub(crate) async fn answer(
         },
     };
     session.reporter.send(event).await;
+}
+
+/// Reads the changes of a session whose last checkpoint is stored, so that a review of it needs no
+/// sandbox. If that fails, the first review gets one.
+pub(crate) async fn keep_changes(session: &Session<'_>, machine: &Machine) {
+    if machine.paths.directories.is_empty() {
+        return;
+    }
+    let made = upload(session, machine, Export::Changes, tokio::time::sleep(PARTING_TIMEOUT));
+    if let Ok(Ok((digest, _))) = tokio::time::timeout(PARTING_TIMEOUT * 2, made).await {
+        session.reporter.changes(digest).await;
+    }
 }
 
 /// Answers the waiting exports of a session that was resumed only for them.
@@ -79,6 +97,7 @@ async fn upload(
     let git = GitHelper { session, machine };
     let reports = match export {
         Export::Diff => git.run(Operation::Diff, TIMEOUT, &mut out, aborted).await?,
+        Export::Changes => git.run(Operation::Changes, TIMEOUT, &mut out, aborted).await?,
         Export::Bundle { checkout } => {
             let directory = machine.paths.directories.get(checkout).cloned().unwrap_or_default();
             let bundle = Operation::Bundle { directory, name: BUNDLE_REF.into() };
@@ -92,6 +111,10 @@ async fn upload(
         }
     };
     let digest = hasher.finish();
+    if export == Export::Changes {
+        let bytes = file.stream_position().await? as usize;
+        limits::check_size("the list of changes", bytes, MAX_CHANGES_BYTES)?;
+    }
     file.rewind().await?;
     session.client().upload_layer(session.lease(), digest, file).await?;
     let notice = |report| if let Report::Notice(text) = report { Some(text) } else { None };

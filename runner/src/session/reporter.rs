@@ -14,7 +14,7 @@ use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
 use berth_protocol::lease::{Checkpoint, Lease, Report, ReportBatch};
 use berth_protocol::usage::ModelUsage;
-use berth_protocol::{Binary, Host};
+use berth_protocol::{Binary, Digest, Host};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
@@ -87,6 +87,10 @@ impl Reporter {
             .events
             .send((Report::Checkpoint { turn, checkpoint: checkpoint.into() }, None))
             .await;
+    }
+
+    pub(crate) async fn changes(&self, digest: Digest) {
+        let _ = self.events.send((Report::Changes(digest), None)).await;
     }
 
     pub(crate) async fn notice(&self, message: impl Into<String>) {

@@ -118,6 +118,14 @@ impl StopReason {
         )
     }
 
+    /// Whether the session still has its machine, and nobody is waiting for its slot or its runner.
+    pub(crate) fn is_unhurried(&self) -> bool {
+        matches!(
+            self,
+            Self::Requested | Self::Idle | Self::Archived | Self::Retired | Self::LifetimeReached
+        )
+    }
+
     /// The post-session hook's `CLAUDE_RUNNER_EXIT_REASON`.
     pub(crate) fn exit_reason(&self) -> &'static str {
         match self {

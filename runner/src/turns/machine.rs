@@ -80,6 +80,9 @@ pub(super) struct TurnMachine {
     /// Set when it must leave whatever happens. Only the running task is then waited for.
     exit: Option<Exit>,
     activity: Activity,
+    /// What `activity` would be with no export running.
+    own_activity: Activity,
+    /// When `own_activity` began. So reading a session's files does not put off its suspension.
     activity_since: Instant,
     /// Until when the agent counts as working because it is about to read a task's result.
     follow_up_deadline: Option<Instant>,
@@ -104,6 +107,7 @@ impl TurnMachine {
             release: None,
             exit: None,
             activity: Activity::Busy,
+            own_activity: Activity::Busy,
             activity_since: context.now,
             follow_up_deadline: None,
             has_reported_jobs: false,
@@ -351,16 +355,21 @@ impl TurnMachine {
 
         let activity = if agent.is_asking {
             Activity::Asking
-        } else if !is_idle || self.running_exports > 0 {
+        } else if !is_idle {
             Activity::Busy
         } else if self.is_working_in_background() {
             Activity::InBackground
         } else {
             Activity::Idle
         };
+        if activity != self.own_activity {
+            self.own_activity = activity;
+            self.activity_since = self.activity_since.max(now);
+        }
+        let is_exporting = self.running_exports > 0 && !agent.is_asking;
+        let activity = if is_exporting { Activity::Busy } else { activity };
         if activity != self.activity {
             self.activity = activity;
-            self.activity_since = self.activity_since.max(now);
             self.effects.push(Effect::SetActivity(activity));
         }
     }

@@ -292,7 +292,9 @@ impl<'a> Tasks<'a> {
     ///
     /// With `is_quiet`, only services can be writing in the checkouts. What they write as they stop
     /// is then recorded as theirs, and not as the session's work.
-    pub(super) async fn store_before_exit(&self, is_quiet: bool) {
+    ///
+    /// Returns whether the files are stored.
+    pub(super) async fn store_before_exit(&self, is_quiet: bool) -> bool {
         let (session, machine) = (self.session, self.machine);
         let git = GitHelper { session, machine };
         let is_recording = is_quiet
@@ -303,10 +305,12 @@ impl<'a> Tasks<'a> {
         if is_recording && let Err(error) = git.record(Operation::AfterScript).await {
             session.reporter.notice(format!("While the services stopped, berth {error}")).await;
         }
-        if let Err(error) = self.with_crash_cause(self.checkpointer.save_final().await).await {
+        let saved = self.with_crash_cause(self.checkpointer.save_final().await).await;
+        if let Err(error) = &saved {
             let consequence = "What changed since the last checkpoint is lost";
             session.reporter.send(failure_event(&error.to_string(), consequence)).await;
         }
+        saved.is_ok()
     }
 
     fn turn(&self) -> MutexGuard<'_, TurnProgress> {

@@ -3,4 +3,5 @@
 
 mod branch;
 mod contents;
+mod review;
 mod session;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use berth_protocol::SessionId;
+use berth_protocol::changes::ChangedFile;
 use berth_protocol::client::Client;
 use berth_protocol::session::Export;
 use futures_util::TryStreamExt;
@@ -31,4 +32,27 @@ pub(super) async fn print_diff(client: &Client, id: &SessionId, format: Format) 
             format.print(&result, |_| String::new())
         }
     }
+}
+
+pub(super) async fn print_changed_files(
+    client: &Client,
+    id: &SessionId,
+    format: Format,
+) -> Result<()> {
+    let changes = client.changes(id).await?;
+    changes.left_out.iter().for_each(|notice| output::warn(notice));
+    let row = |file: &ChangedFile| {
+        let (change, path) = match (&file.old, &file.new) {
+            (Some(old), Some(new)) if old.path != new.path => {
+                ("renamed", format!("{} => {}", old.path, new.path))
+            }
+            (Some(_), Some(new)) => ("changed", new.path.clone()),
+            (None, Some(new)) => ("added", new.path.clone()),
+            (old, None) => ("deleted", old.iter().map(|old| &*old.path).collect()),
+        };
+        [change.to_owned(), format!("+{} -{}", file.additions, file.deletions), path]
+    };
+    format.print(&changes, |changes| {
+        output::table(["CHANGE", "LINES", "FILE"], changes.files.iter().map(row), "No changes.")
+    })
 }

@@ -120,17 +120,21 @@ pub(crate) async fn release_soon(
     Ok(query.execute(connection).await.map(drop)?)
 }
 
-/// Makes a session's uploads expire if they are in no checkpoint. Call this when its lease ends.
+/// Makes a session's uploads expire if they are in no checkpoint, except for `kept`. Call this when
+/// its lease ends.
 pub(crate) async fn release_unused_uploads(
     connection: &mut AnyConnection,
     session: &SessionId,
+    kept: Option<Digest>,
 ) -> Result<()> {
     let query = sqlx::query(
         "UPDATE blob_uses SET expires_at = $2 WHERE holder = $1 AND bytes > 0
-         AND checkpoint_seq IS NULL AND expires_at IS NULL",
+         AND checkpoint_seq IS NULL AND expires_at IS NULL AND digest <> $3",
     );
-    let query =
-        query.bind(session.as_str()).bind((Timestamp::now() + RELEASE_DELAY).as_millisecond());
+    let query = query
+        .bind(session.as_str())
+        .bind((Timestamp::now() + RELEASE_DELAY).as_millisecond())
+        .bind(kept.map(|digest| digest.to_string()).unwrap_or_default());
     Ok(query.execute(connection).await.map(drop)?)
 }
 

@@ -9,8 +9,6 @@ use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
 
 use super::runners::Runner;
-use crate::infra::blobs;
-use crate::infra::blobs::Referrer;
 use crate::infra::db::{Count, FromRow, Parsed, Store, sql_int};
 use crate::infra::error::{ControlError, Result};
 use crate::sessions::{Author, DEADLINES, Log, SessionRecord, author, find_checkpoint};
@@ -209,15 +207,11 @@ impl Store {
                 Report::Checkpoint { turn, checkpoint } => {
                     log.add_checkpoint(turn, &checkpoint).await?
                 }
+                Report::Changes(digest) => log.keep_changes(digest).await?,
+                Report::Event(event @ Event::Exported { digest: Some(digest), .. }) => {
+                    log.finish_export(event, digest).await?
+                }
                 Report::Event(event) if author(&event) == Author::Runner => {
-                    if let Event::Exported { digest: Some(digest), .. } = event {
-                        blobs::release_soon(
-                            &mut log.transaction,
-                            Referrer::Session(&lease.session_id),
-                            digest,
-                        )
-                        .await?;
-                    }
                     log.append(event).await?
                 }
                 Report::Event(_) => {

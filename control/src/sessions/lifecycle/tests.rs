@@ -244,3 +244,63 @@ fn a_session_that_is_stopped_to_fail_has_that_code_until_it_wakes() {
     progress.apply(&message(2)).unwrap();
     assert_eq!(progress.error_code, None);
 }
+
+fn asked_for_changes(id: u64) -> Event {
+    Event::Export { id, export: Export::Changes }
+}
+
+fn exported(id: u64) -> Event {
+    let digest = Some(berth_protocol::Digest::of("changes"));
+    Event::Exported { id, digest, left_out: Vec::new(), error: None, code: None }
+}
+
+/// The session after its first turn and these events.
+fn after_a_turn(events: &[Event]) -> Progress {
+    let turn = [message(1), claimed(), Event::TurnStarted { turn: 1 }, finished(1)];
+    after(&[&turn[..], events].concat())
+}
+
+#[test]
+fn changes_are_kept_until_the_files_may_differ() {
+    let is_current = |events: &[Event]| {
+        let changes = after_a_turn(events).changes;
+        changes.has_read(changes.version)
+    };
+    let checkpointed = || Event::Checkpointed { bytes: 1, ms: 1 };
+    assert!(!is_current(&[]));
+    assert!(is_current(&[asked_for_changes(9), exported(9), message(2)]));
+    assert!(is_current(&[suspended(), asked_for_changes(9), claimed(), exported(9), suspended()]));
+    assert!(!is_current(&[asked_for_changes(9), exported(9), checkpointed()]));
+    assert!(!is_current(&[asked_for_changes(9), checkpointed(), exported(9)]));
+    let jobs = Event::BackgroundJobs { running: true };
+    assert!(!is_current(&[jobs, asked_for_changes(9), exported(9), suspended()]));
+}
+
+#[test]
+fn asking_for_changes_does_not_restart_a_session_that_is_leaving() {
+    let progress = after_a_turn(&[asked_for_changes(9), suspended()]);
+    assert_eq!((progress.state, progress.changes.pending), (State::Suspended, None));
+}
+
+#[test]
+fn a_session_that_has_ended_is_as_before_after_it_is_read() {
+    let failed = |message: &str| Event::Failed(Failure::new(ErrorCode::RunnerFailed, message));
+    let summary = |progress: Progress| {
+        (progress.state, progress.check_retry().ok(), progress.error_code, progress.error)
+    };
+    for ending in [vec![Event::Archived], vec![message(2), failed("first")]] {
+        for reading in [vec![exported(9), suspended()], vec![failed("second")]] {
+            let events = [ending.clone(), vec![asked_for_changes(9), claimed()], reading].concat();
+            assert_eq!(summary(after_a_turn(&events)), summary(after_a_turn(&ending)));
+        }
+    }
+
+    let mut archived = after_a_turn(&[Event::Archived, asked_for_changes(9), claimed()]);
+    assert_eq!(archived.apply(&message(2)).unwrap_err().code, ErrorCode::SessionArchived);
+    for event in [Event::Unarchived, exported(9), suspended()] {
+        archived.apply(&event).unwrap();
+    }
+    assert_eq!(archived.state, State::Suspended);
+    let resumed = [failed("first"), asked_for_changes(9), claimed(), message(2), exported(9)];
+    assert_eq!(after_a_turn(&[&resumed[..], &[suspended()]].concat()).state, State::Queued);
+}

@@ -280,7 +280,8 @@ impl<'a> Log<'a> {
                 .bind(session.id.as_str())
                 .execute(&mut *self.transaction)
                 .await?;
-            blobs::release_unused_uploads(&mut self.transaction, &session.id).await?;
+            let changes = session.progress.changes.digest;
+            blobs::release_unused_uploads(&mut self.transaction, &session.id, changes).await?;
             self.wakes_runner = true;
             topics.push(Topic::Builds);
         }

@@ -1,7 +1,7 @@
 //! Uploads for new sessions, and exports of a session's diff, bundle and conversation.
 //!
-//! Only a sandbox runs git on a workspace, so the session's runner makes each export. A suspended
-//! session gets a sandbox just for that, in which no start script or agent runs.
+//! Only a sandbox runs git on a workspace, so the session's runner makes each export. A session
+//! with no sandbox gets one just for that, in which no start script or agent runs.
 
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
@@ -23,6 +23,7 @@ use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::{App, Routes};
 use crate::infra::signals::Topic;
+use crate::sessions::SessionRecord;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
@@ -45,34 +46,12 @@ impl Control {
         // A bundle holds history that a reader of the session may have no right to.
         let action = if export == Export::Diff { Action::Use } else { Action::Change };
         let session = self.session_for(user, action, id).await?;
-        self.require_pool(&session.plan).await?;
-        let checkouts = session.plan.directories().len();
-        let missing = match export {
-            Export::Diff if checkouts == 0 => Some("repository"),
-            Export::Bundle { checkout } if checkout >= checkouts => Some("such repository"),
-            Export::Conversation if session.plan.agent != AgentKind::Claude => {
-                Some("conversation: its agent is the shell")
-            }
-            _ if session.progress.has_lease() || self.store.has_checkpoint(id).await? => None,
-            _ => Some("files yet"),
-        };
-        if let Some(missing) = missing {
-            return Err(ControlError::new(
-                ErrorCode::NothingToExport,
-                format!("the session has no {missing}"),
-            ));
-        }
+        self.check_export(user, &session, export).await?;
         let mut log = self.store.lock_session(id).await?;
-        let export_id = log.session.last_event + 1;
-        log.append(Event::Export { id: export_id, export }).await?;
+        let export_id = log.request_export(export).await?;
         log.commit().await?;
-        let answer = self.closing.run_until_cancelled(self.wait_for_export(id, export_id)).await;
-        let (digest, left_out_event) = answer.ok_or_else(|| {
-            ControlError::new(
-                ErrorCode::ServerStopping,
-                "berth was stopped before the export was ready. Try again",
-            )
-        })??;
+        let (digest, left_out_event) =
+            self.unless_closing(self.wait_for_export(id, export_id)).await?;
         if !self.store.may_read(Referrer::Session(id), digest).await? {
             return Err(ControlError::new(
                 ErrorCode::ExportFailed,
@@ -82,6 +61,48 @@ impl Control {
         let headers = [(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
         let left_out = left_out_event.map(|number| [(LEFT_OUT_HEADER, number.to_string())]);
         Ok((headers, left_out, self.blobs.get(digest).await?).into_response())
+    }
+
+    /// Fails unless a runner could make this export.
+    pub(super) async fn check_export(
+        &self,
+        user: &User,
+        session: &SessionRecord,
+        export: Export,
+    ) -> Result<()> {
+        if session.progress.is_archived() && user.user_id != session.owner {
+            return Err(ControlError::new(
+                ErrorCode::SessionArchived,
+                "the session is archived, and only its owner can start a sandbox to read it",
+            ));
+        }
+        self.require_pool(&session.plan).await?;
+        let checkouts = session.plan.directories().len();
+        let missing = match export {
+            Export::Diff | Export::Changes if checkouts == 0 => "repository",
+            Export::Bundle { checkout } if checkout >= checkouts => "such repository",
+            Export::Conversation if session.plan.agent != AgentKind::Claude => {
+                "conversation: its agent is the shell"
+            }
+            _ if session.progress.has_lease() || self.store.has_checkpoint(&session.id).await? => {
+                return Ok(());
+            }
+            _ => "files yet",
+        };
+        Err(ControlError::new(ErrorCode::NothingToExport, format!("the session has no {missing}")))
+    }
+
+    /// Waits for an export, unless the server stops first.
+    pub(super) async fn unless_closing<T>(
+        &self,
+        wait: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.closing.run_until_cancelled(wait).await.ok_or_else(|| {
+            ControlError::new(
+                ErrorCode::ServerStopping,
+                "berth was stopped before the export was ready. Try again",
+            )
+        })?
     }
 
     /// Waits for the runner to finish an export. Returns its digest and, if it leaves something

@@ -25,6 +25,7 @@ use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, OptionalJson, Path, Query};
 use crate::infra::http::{App, Routes};
 use crate::infra::signals::Topic;
+use crate::sessions::Progress;
 use crate::sessions::plan;
 use crate::sessions::queries::sessions::{Idempotency, SessionRecord, StoredMessage};
 
@@ -68,11 +69,11 @@ impl Control {
         &self,
         user: &User,
         id: &SessionId,
-        choose: impl FnOnce(State) -> Option<Event>,
+        choose: impl FnOnce(&Progress) -> Option<Event>,
     ) -> Result<Json<Session>> {
         self.session_for(user, Action::Change, id).await?;
         let mut log = self.store.lock_session(id).await?;
-        if let Some(event) = choose(log.session.progress.state) {
+        if let Some(event) = choose(&log.session.progress) {
             log.append(event).await?;
         }
         Ok(Json(self.present_session(log.commit().await?)))
@@ -282,8 +283,8 @@ async fn suspend_session(
     Path(id): Path<SessionId>,
 ) -> Result<Json<Session>> {
     control
-        .append_for_user(&user, &id, |state| {
-            (!matches!(state, State::Suspended | State::Queued)).then_some(Event::Suspend)
+        .append_for_user(&user, &id, |progress| {
+            (!matches!(progress.state, State::Suspended | State::Queued)).then_some(Event::Suspend)
         })
         .await
 }
@@ -318,9 +319,7 @@ async fn unarchive_session(
     Path(id): Path<SessionId>,
 ) -> Result<Json<Session>> {
     control
-        .append_for_user(&user, &id, |state| {
-            (state == State::Archived).then_some(Event::Unarchived)
-        })
+        .append_for_user(&user, &id, |progress| progress.is_archived().then_some(Event::Unarchived))
         .await
 }
 

@@ -240,6 +240,17 @@ fn a_suspension_on_a_retiring_runner_does_not_wait_for_a_message_that_cannot_sta
 }
 
 #[test]
+fn an_export_does_not_put_off_the_idle_timeout() {
+    let mut fixture = Fixture::idle_after_first_turn();
+    let timeout = fixture.machine.next_timer();
+    fixture.context.now += IDLE_TIMEOUT / 2;
+    fixture.step(Input::Inbox(Event::Export { id: 9, export: Export::Changes }));
+    assert_eq!(fixture.machine.next_timer(), None);
+    fixture.step(Input::ExportDone);
+    assert!(timeout.is_some() && fixture.machine.next_timer() == timeout);
+}
+
+#[test]
 fn a_suspension_cancels_a_running_export_and_waits_for_it() {
     let mut fixture = Fixture::idle_after_first_turn();
     fixture.step(Input::Inbox(Event::Export { id: 9, export: Export::Diff }));
