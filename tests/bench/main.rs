@@ -10,6 +10,7 @@ mod footprint;
 mod neighbour;
 mod proxy;
 mod queue;
+mod review;
 mod routines;
 mod runner;
 mod sessions;
@@ -21,7 +22,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 24] = [
+const BENCHMARKS: [Benchmark; 25] = [
     ("warm", start::warm),
     ("cold", start::cold),
     ("burst", start::burst),
@@ -35,6 +36,7 @@ const BENCHMARKS: [Benchmark; 24] = [
     ("files", files::scaling),
     ("replay", sessions::replay),
     ("console", sessions::console),
+    ("console-review", review::keystroke),
     ("neighbour", neighbour::hostile),
     ("claim", runner::claim),
     ("idle", runner::idle),

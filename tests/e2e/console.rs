@@ -75,3 +75,24 @@ fn a_stale_page_undoes_nothing() {
         run(bed, "updates.js");
     });
 }
+
+#[test]
+fn comments_follow_their_code_and_the_work_becomes_a_pull_request() {
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        let remote = Remote::connected(bed, "github.com");
+        let steps: String = (1..=60).map(|number| format!("  step({number});\n")).collect();
+        let code = format!("function signIn() {{\n{steps}  await sleep(500);\n}}\n");
+        let logo = r#"<svg xmlns="http://www.w3.org/2000/svg" width="40" height="20"/>"#;
+        remote.commit(&[("login.js", &code), ("logo.svg", logo)]);
+        bed.web().github().activity.add(
+            "commits/abc/check-runs",
+            json!({"name": "build", "conclusion": "success", "html_url": "javascript:alert(4)"}),
+        );
+        run(bed, "review.js");
+        let pull = bed.web().github().pulls[0].clone();
+        assert_eq!((&pull["title"], &pull["draft"]), (&json!("Wait for the page"), &json!(true)));
+    });
+}
