@@ -13,7 +13,7 @@ use crate::infra::error::ControlError;
 use crate::infra::http::{Routes, console, guard, openapi, trace};
 
 /// Every feature's routes, and the OpenAPI document that describes them.
-fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
+pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
     let (router, document) = Routes::with_openapi(openapi::base_document())
         .merge(crate::infra::router())
         .merge(crate::sessions::router())

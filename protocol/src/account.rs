@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::connection::{
-    Bedrock, Connections, GitLogin, MANAGED_SETTINGS_ROUTE, ModelKey, ModelKeyOptions, ModelLogin,
-    ModelScope,
+    Bedrock, Connections, GitHost, GitLogin, MANAGED_SETTINGS_ROUTE, ModelKey, ModelKeyOptions,
+    ModelLogin, ModelScope,
 };
 use crate::{Invalid, Secret, UserId};
 
@@ -118,6 +118,15 @@ pub struct Token {
     pub created_at: Timestamp,
     /// Absent if the token never expires.
     pub expires_at: Option<Timestamp>,
+    /// In a list: whether this is the token of the request.
+    #[serde(default)]
+    #[schema(required)]
+    pub current: bool,
+    /// In a list: whether the token of the request was made with this one, as a browser's is with
+    /// the terminal's that ran `berth open`.
+    #[serde(default)]
+    #[schema(required)]
+    pub made_current: bool,
     /// The secret value. It is returned only when the token is created.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<Secret>,
@@ -148,7 +157,7 @@ impl std::fmt::Display for Dependent {
         let Self { kind, id, name } = self;
         match kind {
             DependentKind::Api => write!(f, "the token {name} ({id})"),
-            DependentKind::Browser => write!(f, "a signed-in browser ({id})"),
+            DependentKind::Browser => write!(f, "a signed-in browser: {name} ({id})"),
             DependentKind::Link => write!(f, "an unused sign-in link"),
             DependentKind::RoutineToken => write!(f, "the token of the routine {name}"),
             DependentKind::PoolSecret => write!(f, "a secret of the pool {name} ({id})"),

@@ -1,7 +1,7 @@
 //! The API addresses of GitHub hosts, and the GitHub App from which sessions can get tokens.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::{Host, HostRule, Invalid, Repository, Secret};
 
@@ -193,6 +193,45 @@ pub struct Receiver {
     pub secret: Secret,
 }
 
+/// The choices for a new App.
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct AppOptions {
+    /// The organisation that will own the App. The default is the user's own account.
+    pub org: Option<String>,
+    /// The name to suggest for the App.
+    pub name: Option<String>,
+    /// Whether only the App's owner, or the members of `org`, may authorise it.
+    #[serde(default)]
+    pub private: bool,
+    /// A URL of this server that GitHub can reach. The App then sends its events there.
+    pub webhook: Option<String>,
+    /// Whether GitHub sends the browser back to the console, and not to `berth github`.
+    #[serde(default)]
+    pub console: bool,
+}
+
+/// The form that a browser posts to GitHub to create an App.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ManifestForm {
+    /// The form's action. The caller adds a `state` to its query.
+    pub url: String,
+    /// The value of the field `manifest`.
+    pub manifest: String,
+    /// Where GitHub sends the browser afterwards.
+    pub callback_url: String,
+}
+
+/// The start of a user's authorisation of an App from the console.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct AuthorisationRequest {
+    /// Where to send the browser. The caller adds a `state` to its query.
+    pub url: String,
+    pub code_verifier: Secret,
+    /// Where GitHub sends the browser afterwards. The App must list it as a callback URL.
+    pub callback_url: String,
+}
+
 /// The code that GitHub returns at the end of the App manifest flow.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -207,6 +246,9 @@ pub struct ManifestCode {
 pub struct Authorisation {
     pub code: Secret,
     pub code_verifier: Secret,
+    /// Whether GitHub sent the code to the console, and not to `berth github login`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub console: bool,
 }
 
 #[cfg(test)]

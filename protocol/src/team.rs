@@ -1,8 +1,10 @@
 //! The settings that owners choose for everyone, and the audit log.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use crate::environment::NetworkLevel;
 use crate::{HostRule, UserId};
@@ -58,6 +60,47 @@ pub struct AuditEntry {
     /// What the request created or set. It never includes a secret, a prompt, a script or a
     /// variable's value.
     pub detail: serde_json::Value,
+    /// The entry as a sentence, for people. Its wording may change.
+    #[serde(default)]
+    #[schema(required)]
+    pub summary: String,
+    /// The settings that the request changed, with the same omissions as `detail`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<AuditChange>,
+    /// The names that the ids in `path` and `changes` had at the time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub names: BTreeMap<String, String>,
+}
+
+/// One setting that a request changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AuditChange {
+    /// The setting's path, such as `ceilings.cpus`.
+    pub setting: String,
+    pub from: serde_json::Value,
+    pub to: serde_json::Value,
+}
+
+/// Selects entries of the audit log.
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct AuditFilter {
+    pub since: Option<Timestamp>,
+    /// The id of the last entry that the caller has.
+    pub after: Option<String>,
+    /// Only the entries before the one with this id. With `latest`, this gives the next page.
+    pub before: Option<String>,
+    /// Whether to return the latest 100 entries instead, newest first.
+    #[serde(default)]
+    pub latest: bool,
+    /// Only the requests of the user with this id or address.
+    pub user: Option<String>,
+    /// Only the entries with all of these words, in any letter case, in `summary`, `action`,
+    /// `path`, `via` or `detail`.
+    pub search: Option<String>,
+    /// Only the requests that were refused or failed.
+    #[serde(default)]
+    pub failed: bool,
 }
 
 /// The result of replacing the key that encrypts stored secrets.

@@ -157,8 +157,15 @@ fn the_token_opens_only_attached_repositories() {
         for remote in [&attached, &other, &public] {
             remote.commit(&[("file", "content")]);
         }
-        bed.berth_with_input("git connect github.com --username deploy", "an-old-token").ok();
+        for host in ["https://github.com", &attached.url] {
+            bed.berth_with_input(&format!("git connect {host}"), "a-wrong-token")
+                .fails_with("github.com refused this token");
+        }
+        bed.berth_with_input(&format!("git connect {} --username deploy", attached.url), GIT_TOKEN)
+            .ok();
         bed.berth_with_input("git connect GitHub.com", &format!("\u{feff}{GIT_TOKEN}\r\n")).ok();
+        let [site_checks, api_checks] =
+            ["github.com", "api.github.com"].map(|host| bed.web().requests(host).len());
         let flags = format!("--repo {}", attached.url);
         let session = bed.shell(&flags, "cat file; git fetch -q");
         assert_eq!(session.ok(), "content");
@@ -172,6 +179,7 @@ fn the_token_opens_only_attached_repositories() {
             .web()
             .requests("github.com")
             .into_iter()
+            .skip(site_checks)
             .filter(|recorded| recorded.header("authorization").is_some());
         assert!(
             with_token
@@ -184,6 +192,7 @@ fn the_token_opens_only_attached_repositories() {
             bed.web()
                 .requests("github.com")
                 .iter()
+                .skip(site_checks)
                 .any(|recorded| recorded.header("authorization") == Some(&*login))
         );
 
@@ -193,6 +202,7 @@ fn the_token_opens_only_attached_repositories() {
             .web()
             .requests("api.github.com")
             .iter()
+            .skip(api_checks)
             .map(|recorded| {
                 recorded.header("authorization").is_some_and(|sent| sent.contains(GIT_TOKEN))
             })

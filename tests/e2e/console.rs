@@ -96,3 +96,13 @@ fn comments_follow_their_code_and_the_work_becomes_a_pull_request() {
         assert_eq!((&pull["title"], &pull["draft"]), (&json!("Wait for the page"), &json!(true)));
     });
 }
+
+#[test]
+fn settings_the_team_and_pools_need_no_terminal() {
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        run(bed, "admin.js");
+    });
+}

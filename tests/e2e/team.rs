@@ -183,6 +183,13 @@ fn ceilings_are_enforced_and_every_change_is_audited(bed: &mut Bed) {
     );
     let detail = &first("POST /v1/environments")["detail"];
     assert_eq!(json!([detail["network"], detail["variables"]]), json!(["full", ["WHO"]]));
+    assert_eq!(
+        first("PATCH /v1/team")["summary"],
+        "dev@a.test tried to change the team's settings, which was not allowed"
+    );
+    let changed = bed.berth("audit --sentences --user owner@localhost --search DEFAULT").ok();
+    assert!(changed.contains("default environment from none to team"), "{changed}");
+    assert!(!changed.contains("dev@a.test tried"), "{changed}");
     assert_eq!(first("POST /v1/sessions")["detail"]["session_id"], *session.session_id);
     assert!(
         ["api-secret", "private-value", "curl", dev].iter().all(|secret| !text.contains(secret))

@@ -1,8 +1,8 @@
 //! `berth git`.
 
 use anyhow::Result;
-use berth_protocol::account::{GitIdentity, GitLogin};
-use berth_protocol::{Host, HostRule, Invalid};
+use berth_protocol::account::{GitHost, GitIdentity, GitLogin};
+use berth_protocol::{HostRule, Invalid};
 use serde_json::json;
 
 use crate::Context;
@@ -15,9 +15,9 @@ pub(crate) enum Command {
     /// Store your token for a git host, read from stdin. Each session can use it only for its own
     /// repositories
     Connect {
-        /// The git host, such as github.com or git.example.com:8443
-        #[arg(value_parser = git_host)]
-        host: HostRule,
+        /// The git host, such as github.com or git.example.com:8443. Give the URL of a private
+        /// repository instead, and the token is tried on it first
+        host: GitHost,
         /// The user name for the token, if the host needs one. '' removes it [default: the stored
         /// name, or x-access-token]
         #[arg(long)]
@@ -45,21 +45,19 @@ pub(crate) enum Command {
     },
 }
 
-/// Parses `HOST[:PORT]`, with or without `https://`.
 pub(super) fn git_host(text: &str) -> Result<HostRule, Invalid> {
-    let (host, port) =
-        Host::parse_authority(text.trim().trim_start_matches("https://").trim_end_matches('/'))?;
-    Ok(HostRule::for_destination(host, port.unwrap_or(443)))
+    text.parse().map(|given: GitHost| given.host)
 }
 
 impl Command {
     pub(crate) async fn execute(self, context: &Context) -> Result<()> {
         match self {
-            Self::Connect { host, username, secret } => {
+            Self::Connect { host: given, username, secret } => {
+                let host = &given.host;
                 let login =
                     GitLogin { username, token: secret.read(&format!("Token for {host}"))? };
                 let client = context.client().await?;
-                client.connect_git(&host.to_string(), &login).await?;
+                client.connect_git(&given, &login).await?;
                 let username = client.connections().await?.git_usernames.remove(&host.to_string());
                 context.format.print(
                     &json!({"host": host, "connected": true, "username": username}),

@@ -1,15 +1,15 @@
 //! `berth github`.
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use berth_protocol::account::Role;
 use berth_protocol::client::Client;
 use berth_protocol::github::{
-    APP_PERMISSIONS, App, Authorisation, ManifestCode, WEBHOOK_EVENTS, callback_url, webhook_path,
+    App, AppOptions, Authorisation, ManifestCode, WEBHOOK_EVENTS, callback_url,
 };
 use berth_protocol::{HostRule, Secret};
-use serde_json::{Value, json};
+use serde_json::json;
 use url::Url;
 
 use super::git::git_host;
@@ -186,31 +186,18 @@ impl Setup {
                 app.url
             );
         }
-        let mut url = Url::parse(&format!("https://{}", self.host))?;
-        let owner = self.org.iter().flat_map(|org| ["organizations", org]);
-        url.path_segments_mut()
-            .map_err(|()| anyhow!("the host has no paths"))?
-            .extend(owner.chain(["settings", "apps", "new"]));
-        let name = self.name.or(self.org.map(|org| format!("berth for {org}")));
-        let mut manifest = json!({
-            "name": name.unwrap_or("berth".into()),
-            "url": client.url(),
-            "public": self.public || !self.private,
-            "redirect_url": callback_url(),
-            "callback_urls": [callback_url()],
-            "default_permissions": APP_PERMISSIONS.into_iter().collect::<Value>(),
-        });
-        if let Some(server) = &self.webhook {
-            let url = format!(
-                "{}{}",
-                server.as_str().trim_end_matches('/'),
-                webhook_path(&self.host, None)
-            );
-            manifest["hook_attributes"] = json!({"url": url});
-            manifest["default_events"] = json!(WEBHOOK_EVENTS);
-        }
-        let code = browser::fetch_code(url, Some(("manifest", manifest.to_string()))).await?;
-        Ok(client.register_github_app(&self.host.to_string(), &ManifestCode { code }).await?)
+        let host = self.host.to_string();
+        let options = AppOptions {
+            org: self.org,
+            name: self.name,
+            private: self.private && !self.public,
+            webhook: self.webhook.map(String::from),
+            console: false,
+        };
+        let form = client.github_manifest(&host, &options).await?;
+        let code =
+            browser::fetch_code(form.url.parse()?, Some(("manifest", form.manifest))).await?;
+        Ok(client.register_github_app(&host, &ManifestCode { code }).await?)
     }
 }
 
@@ -234,7 +221,7 @@ async fn login(client: &Client, app: &App) -> Result<App> {
     Ok(client
         .link_github(
             &app.host.to_string(),
-            &Authorisation { code, code_verifier: Secret::new(verifier) },
+            &Authorisation { code, code_verifier: Secret::new(verifier), console: false },
         )
         .await?)
 }

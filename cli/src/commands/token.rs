@@ -103,11 +103,30 @@ impl Command {
                         token.name.clone(),
                         age(token.created_at),
                         expiry(token),
+                        format!(
+                            "{}{}",
+                            token.kind,
+                            if token.current { ", in use here" } else { "" }
+                        ),
                     ]
                 };
-                table(["TOKEN", "NAME", "MADE", "EXPIRES"], tokens.iter().map(row), "No tokens.")
+                table(
+                    ["TOKEN", "NAME", "MADE", "EXPIRES", "KIND"],
+                    tokens.iter().map(row),
+                    "No tokens.",
+                )
             }),
             Self::Revoke { id, revocation } => {
+                let is_named = |token: &Token| id == "current" || token.token_id == id;
+                if client.tokens().await?.iter().any(|token| token.current && is_named(token)) {
+                    output::warn("this terminal uses that token, and will be signed out");
+                    require!(
+                        revocation.yes || input::confirm("Revoke it?")?,
+                        Cancelled,
+                        "nothing was revoked. To create another token first, run: berth token \
+                         create NAME"
+                    );
+                }
                 let dependents = revocation.revoke(&client, &id).await?;
                 format.print(
                     &json!({"token_id": id, "revoked": true, "dependents": dependents}),

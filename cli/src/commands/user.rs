@@ -63,6 +63,13 @@ impl Command {
                      their webhooks removed.",
                 );
             }
+            if disabled == Some(false) {
+                output::note(format_args!(
+                    "Disabling revokes a user's tokens. To give them another: berth token create \
+                     NAME --user {}",
+                    user.email
+                ));
+            }
             if (disabled == Some(true) && user.role == Role::Owner) || role == Some(Role::Member) {
                 output::note(
                     "Any pool secrets that this user created are revoked. To create a new one: \

@@ -9,6 +9,7 @@ pub(crate) mod event;
 mod feed;
 pub(crate) mod fingerprint;
 mod installation_tokens;
+pub(crate) mod manifest;
 pub(crate) mod repository;
 mod triggers;
 

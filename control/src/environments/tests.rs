@@ -206,6 +206,9 @@ impl Site {
             path: path.into(),
             status: Some(status),
             detail: serde_json::Value::Null,
+            summary: String::new(),
+            changes: Vec::new(),
+            names: Default::default(),
         };
         self.store.put_audit(&entry).await.unwrap();
     }

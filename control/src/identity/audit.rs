@@ -4,6 +4,10 @@
 //! The entry is stored before the change is made, so no change can go unrecorded. The response's
 //! status is added afterwards.
 
+mod changes;
+mod reading;
+mod sentence;
+
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -54,10 +58,7 @@ pub(crate) async fn layer(
         })
         .await;
     if let Some(entry) = entry
-        && let Err(error) = control
-            .store
-            .put_audit(&AuditEntry { status: Some(response.status().as_u16()), ..entry })
-            .await
+        && let Err(error) = control.finish_audit(entry, response.status().as_u16()).await
     {
         tracing::error!(%error, "cannot add a request's outcome to the audit log");
     }
@@ -74,13 +75,36 @@ pub(crate) fn set_detail(detail: impl Serialize) {
     });
 }
 
+/// Records which settings the current request changed. Both values follow the rule for `detail`.
+pub(crate) fn set_changes(old: impl Serialize, new: impl Serialize) {
+    let _ = PENDING.try_with(|pending| {
+        if let Some(entry) = &mut pending.borrow_mut().entry {
+            entry.changes = changes::between(&serde_json::json!(old), &serde_json::json!(new));
+        }
+    });
+}
+
 impl Control {
+    async fn finish_audit(&self, mut entry: AuditEntry, status: u16) -> Result<()> {
+        let environments = entry.changes.iter().filter(|change| change.setting == "environment");
+        let ids = environments.flat_map(|change| [&change.from, &change.to]);
+        let ids: Vec<_> = ids.filter_map(Value::as_str).map(str::to_owned).collect();
+        entry.names.extend(self.store.names_of(&entry.user_id, ids).await?);
+        self.store.put_audit(&AuditEntry { status: Some(status), ..entry }).await
+    }
+
     /// Stores the current request's audit entry. `via` names the credential that the user
     /// presented.
     pub(crate) async fn begin_audit(&self, user: &User, via: &str) -> Result<()> {
         let (action, path) = PENDING
             .with(|pending| (pending.borrow().action.clone(), pending.borrow().path.clone()));
+        // The names are read first, because the request may delete or rename what they name.
+        let ids =
+            sentence::parameters(&action, &path).into_iter().map(|(_, value)| value).collect();
         let entry = AuditEntry {
+            names: self.store.names_of(&user.user_id, ids).await?,
+            summary: String::new(),
+            changes: Vec::new(),
             id: uuid::Uuid::now_v7().simple().to_string(),
             time: jiff::Timestamp::now(),
             user_id: user.user_id.clone(),

@@ -4,6 +4,7 @@ use berth_protocol::account::{ModelLogin, ModelScope, TokenKind};
 use berth_protocol::credential::{Credential, CredentialWithSecret};
 
 use super::Service;
+use super::queries::audit::AuditRange;
 use super::queries::signing_keys::Purpose;
 use crate::testing::*;
 
@@ -12,6 +13,8 @@ on_both_databases!(
     revoking_a_token_revokes_what_was_made_with_it,
     a_pool_secret_ends_when_its_maker_is_no_longer_an_owner,
     a_replaced_token_key_stays_for_a_while,
+    the_audit_log_is_read_by_user_and_in_pages,
+    ids_are_named_for_the_audit_log,
 );
 
 async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
@@ -165,4 +168,46 @@ async fn a_replaced_token_key_stays_for_a_while(Site { store, .. }: Site) {
         let keys = store.signing_keys(Purpose::Token).await.unwrap();
         assert_eq!((keys.len(), keys[0].id.as_str()), (left, "third"));
     }
+}
+
+async fn the_audit_log_is_read_by_user_and_in_pages(site: Site) {
+    let store = &site.store;
+    let users = [site.user.user_id.clone(), berth_protocol::UserId::generate()];
+    for number in 0..6 {
+        let entry = serde_json::json!({
+            "id": format!("f{number}"), "time": jiff::Timestamp::now(), "user_id": users[number % 2],
+            "user": "", "via": "", "action": "", "path": "", "detail": site.user,
+        });
+        store.put_audit(&serde_json::from_value(entry).unwrap()).await.unwrap();
+    }
+    let ids = async |before: Option<&str>, user: Option<usize>, newest_first| {
+        let range = AuditRange {
+            since: jiff::Timestamp::UNIX_EPOCH,
+            after: String::new(),
+            before: before.map(Into::into),
+            user: user.map(|index| users[index].clone()),
+            newest_first,
+        };
+        let entries = store.audit(&range, 2).await.unwrap();
+        entries.into_iter().map(|entry| entry.id).collect::<Vec<_>>()
+    };
+    assert_eq!(ids(None, None, false).await, ["f0", "f1"]);
+    assert_eq!(ids(None, None, true).await, ["f5", "f4"]);
+    assert_eq!(ids(Some("f4"), None, true).await, ["f3", "f2"]);
+    assert_eq!(ids(None, Some(0), true).await, ["f4", "f2"]);
+}
+
+async fn ids_are_named_for_the_audit_log(site: Site) {
+    let (store, owner) = (&site.store, &site.user.user_id);
+    let ids = vec![
+        store.default_environment(owner).await.unwrap().id.to_string(),
+        owner.to_string(),
+        "ccpool_default".into(),
+        store.tokens(owner).await.unwrap().remove(0).token_id,
+        "trig_gone".into(),
+        "web".into(),
+    ];
+    let names = store.names_of(owner, ids.clone()).await.unwrap();
+    let found: Vec<_> = ids.iter().filter_map(|id| names.get(id).map(String::as_str)).collect();
+    assert_eq!(found, ["Default", &site.user.email, "default", "first"]);
 }

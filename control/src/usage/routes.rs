@@ -130,7 +130,12 @@ impl Control {
         change: impl FnOnce(Budget) -> Result<Budget>,
     ) -> Result<Json<Session>> {
         self.session_for(user, Action::Change, id).await?;
-        let session = self.store.change_budget(id, |old| Ok(change(old)?.checked()?)).await?;
+        let checked = |old: Budget| -> Result<Budget> {
+            let new = change(old)?.checked()?;
+            audit::set_changes(old, new);
+            Ok(new)
+        };
+        let session = self.store.change_budget(id, checked).await?;
         audit::set_detail(session.plan.budget);
         Ok(Json(self.present_session(session)))
     }
@@ -146,7 +151,9 @@ impl Control {
         let user = self
             .store
             .change_user_settings(&id, |old| {
-                Ok(User { limits: change(old.limits)?.checked()?, ..old })
+                let limits = change(old.limits)?.checked()?;
+                audit::set_changes(old.limits, limits);
+                Ok(User { limits, ..old })
             })
             .await?;
         audit::set_detail(user.limits);

@@ -5,7 +5,35 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Secret;
+use crate::{Host, HostRule, Invalid, Repository, Secret};
+
+/// A git host as people write it: `HOST[:PORT]`, its URL, or a repository on it.
+#[derive(Clone, Debug)]
+pub struct GitHost {
+    pub host: HostRule,
+    pub repository: Option<Repository>,
+}
+
+impl std::str::FromStr for GitHost {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim().trim_end_matches('/');
+        let (scheme, rest) = text.split_once("://").unwrap_or(("https", text));
+        if rest.contains(['/', '@']) {
+            let repository: Repository = text.parse()?;
+            let host = HostRule::for_destination(repository.host().clone(), repository.port());
+            return Ok(Self { host, repository: Some(repository) });
+        }
+        let (host, port) = Host::parse_authority(rest)?;
+        let port = match scheme.to_lowercase().as_str() {
+            "https" => port.unwrap_or(443),
+            "http" => port.unwrap_or(80),
+            _ => return Err(Invalid::new("write a git host as its name, such as github.com")),
+        };
+        Ok(Self { host: HostRule::for_destination(host, port), repository: None })
+    }
+}
 
 /// A user's token for one git host.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -136,6 +164,8 @@ pub struct ModelKey {
     pub bedrock: Option<Bedrock>,
     /// The header that carries the key, if one was set.
     pub header: Option<String>,
+    /// The word before the key in that header, if one was set.
+    pub prefix: Option<String>,
     /// The names of the extra headers, including the secret ones.
     #[serde(default)]
     #[schema(required)]
@@ -165,6 +195,14 @@ pub struct Connections {
     #[serde(default)]
     #[schema(required)]
     pub model_keys: Vec<ModelKey>,
+    /// Whether the team has a model key, which serves users who have none.
+    #[serde(default)]
+    #[schema(required)]
+    pub has_team_model_key: bool,
+    /// The GitHub hosts for which the user has a webhook secret.
+    #[serde(default)]
+    #[schema(required)]
+    pub github_webhooks: Vec<String>,
 }
 
 #[cfg(test)]
@@ -176,6 +214,27 @@ mod tests {
     fn login(mut settings: Value, key: &str) -> ModelLogin {
         settings["key"] = key.into();
         serde_json::from_value(settings).unwrap()
+    }
+
+    #[test]
+    fn a_git_host_is_found_in_its_url_or_a_repository() {
+        let host = |text: &str| text.parse::<GitHost>().map(|given| given.host.to_string());
+        for text in [
+            " GitHub.com ",
+            "HTTPS://github.com/",
+            "https://github.com/acme/app.git",
+            "github.com/acme/app",
+            "git@github.com:acme/app.git",
+            "acme/app",
+        ] {
+            assert_eq!(host(text).unwrap(), "github.com", "{text}");
+        }
+        for text in ["git.test:3000", "http://git.test:3000", "https://git.test:3000/acme/app"] {
+            assert_eq!(host(text).unwrap(), "git.test:3000", "{text}");
+        }
+        for text in ["", "a b", "ftp://git.test", "https://me:hunter2@git.test"] {
+            assert!(!host(text).unwrap_err().to_string().contains("hunter2"), "{text}");
+        }
     }
 
     #[test]

@@ -2,9 +2,9 @@
 
 use reqwest::Method;
 
-use super::{Client, REQUEST_TIMEOUT, Result, segment, send};
-use crate::account::{Connections, GitLogin, ModelKeyOptions, ModelLogin, ModelScope};
-use crate::github::{App, Authorisation, ManifestCode};
+use super::{Client, REQUEST_TIMEOUT, Result, json, segment, send};
+use crate::account::{Connections, GitHost, GitLogin, ModelKeyOptions, ModelLogin, ModelScope};
+use crate::github::{App, AppOptions, Authorisation, ManifestCode, ManifestForm};
 
 impl Client {
     /// Lists the caller's git and model connections.
@@ -13,8 +13,10 @@ impl Client {
     }
 
     /// Stores the caller's token for a git host.
-    pub async fn connect_git(&self, host: &str, login: &GitLogin) -> Result<()> {
-        self.send_json(Method::PUT, &format!("/v1/connections/git/{}", segment(host)), login).await
+    pub async fn connect_git(&self, given: &GitHost, login: &GitLogin) -> Result<()> {
+        let path = format!("/v1/connections/git/{}", segment(&given.host.to_string()));
+        let request = self.request(Method::PUT, &path).query(&[("repository", &given.repository)]);
+        send(request.json(login).timeout(REQUEST_TIMEOUT)).await.map(drop)
     }
 
     /// Removes the caller's token for a git host.
@@ -44,6 +46,12 @@ impl Client {
     /// Lists the registered GitHub Apps.
     pub async fn github_apps(&self) -> Result<Vec<App>> {
         self.get("/v1/github/apps").await
+    }
+
+    /// Gets the form that creates an App on a GitHub host.
+    pub async fn github_manifest(&self, host: &str, options: &AppOptions) -> Result<ManifestForm> {
+        let path = format!("/v1/github/apps/{}/manifest", segment(host));
+        json(self.request(Method::GET, &path).query(options)).await
     }
 
     /// Registers the App that GitHub created from berth's manifest.

@@ -1,6 +1,5 @@
 //! Routes for users and tokens, and for the settings that owners manage.
 
-use jiff::Timestamp;
 use reqwest::Method;
 
 use super::{Client, ClientError, Result, json, origin, segment, send};
@@ -9,7 +8,7 @@ use crate::account::{
 };
 use crate::patch::Patch;
 use crate::storage::StorageStatus;
-use crate::team::{AuditEntry, KeyRotation, Team};
+use crate::team::{AuditEntry, AuditFilter, KeyRotation, Team};
 
 impl Client {
     /// Gets the user that the client's token belongs to.
@@ -84,15 +83,8 @@ impl Client {
     }
 
     /// Gets one page of the audit log, oldest first. An empty page marks the end.
-    pub async fn audit(
-        &self,
-        since: Option<Timestamp>,
-        after: Option<&str>,
-    ) -> Result<Vec<AuditEntry>> {
-        let request = self
-            .request(Method::GET, "/v1/audit")
-            .query(&[("since", since)])
-            .query(&[("after", after)]);
+    pub async fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
+        let request = self.request(Method::GET, "/v1/audit").query(filter);
         let response = send(request).await?;
         let url = origin(&response);
         let lines = response.bytes().await?;

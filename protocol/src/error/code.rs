@@ -178,6 +178,8 @@ error_codes! {
     TokenNotFound = "token_not_found" => NotFound,
     /// The token is at the end of the longest allowed chain of tokens, and can make no more.
     TokenChainTooLong = "token_chain_too_long" => Conflict,
+    /// The git host refused the token, so it was not stored.
+    GitTokenRefused = "git_token_refused" => InvalidRequest,
     /// There is no such git token, model key, GitHub link or webhook secret to remove.
     ConnectionNotFound = "connection_not_found" => NotFound,
 

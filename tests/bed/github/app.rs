@@ -16,14 +16,15 @@ use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
 
 use super::json_response;
-use crate::bed::run_ok;
 use crate::bed::web::{RecordedRequest, respond};
+use crate::bed::{GIT_TOKEN, run_ok};
 
 #[derive(Default)]
 pub(crate) struct App {
     pub(crate) manifest: Value,
     key: Option<DecodingKey>,
     challenge: String,
+    redirect_uri: String,
     /// Numbers the user's tokens. Only the newest pair works.
     pub(crate) user_tokens: u32,
     pub(crate) user_has_left: bool,
@@ -69,9 +70,12 @@ impl App {
             }
             "/login/oauth/authorize" if self.manifest["public"] != true => respond(404, &[], ""),
             "/login/oauth/authorize"
-                if json!([query["redirect_uri"]]) == self.manifest["callback_urls"] =>
+                if self.manifest["callback_urls"]
+                    .as_array()?
+                    .contains(&json!(query["redirect_uri"])) =>
             {
                 self.challenge = query["code_challenge"].clone();
+                self.redirect_uri = query["redirect_uri"].clone();
                 back(&query["redirect_uri"], "usercode")
             }
             "/login/oauth/access_token" => {
@@ -80,6 +84,7 @@ impl App {
                 });
                 let is_granted = proof
                     .is_some_and(|proof| BASE64_URL_SAFE_NO_PAD.encode(proof) == self.challenge)
+                    && form.get("redirect_uri") == Some(&self.redirect_uri)
                     || form.get("refresh_token")
                         == Some(&format!("ghr_marker_{}", self.user_tokens));
                 if !is_granted || form["client_secret"] != "client_marker_secret" {
@@ -131,7 +136,10 @@ impl App {
                     "pem": std::fs::read_to_string(scratch.join("app.key")).unwrap()}),
                 )
             }
-            ["user"] if is_user => json_response(200, json!({"login": "octo"})),
+            ["user"] if is_user || token == GIT_TOKEN => {
+                json_response(200, json!({"login": "octo"}))
+            }
+            ["user"] => json_response(401, json!({"message": "Bad credentials"})),
             ["repos", "acme", name @ ("private" | "private-docs")]
                 if is_user && !self.user_has_left =>
             {
@@ -156,10 +164,9 @@ impl App {
             ["repos", "acme", name] if self.has_access(token, &format!("acme/{name}"), false) => {
                 json_response(200, json!({}))
             }
-            ["user"]
-            | ["repos", _, _]
-            | ["repos", _, _, "installation"]
-            | ["app" | "app-manifests", ..] => json_response(404, json!({"message": "Not Found"})),
+            ["repos", _, _] | ["repos", _, _, "installation"] | ["app" | "app-manifests", ..] => {
+                json_response(404, json!({"message": "Not Found"}))
+            }
             _ => return None,
         })
     }

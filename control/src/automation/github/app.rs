@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_protocol::github::{
-    APP_PERMISSIONS, Api, Authorisation, WORKFLOWS_PERMISSION, callback_url, moved_message,
+    APP_PERMISSIONS, Api, Authorisation, WORKFLOWS_PERMISSION, moved_message,
 };
 use berth_protocol::{Repository, Secret, error_chain};
 use jiff::{SignedDuration, Timestamp};
@@ -103,16 +103,16 @@ impl GitHub {
         site: &Site,
         app: &AppRecord,
         given: &Authorisation,
+        callback_url: &str,
     ) -> Result<Link, GitHubError> {
         #[derive(Deserialize)]
         struct Account {
             login: String,
         }
-        let callback = callback_url();
         let grant = [
             ("code", given.code.expose()),
             ("code_verifier", given.code_verifier.expose()),
-            ("redirect_uri", &callback),
+            ("redirect_uri", callback_url),
         ];
         let token = self.user_token(site, app, &grant).await?;
         let request =

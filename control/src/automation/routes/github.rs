@@ -1,24 +1,33 @@
 //! The routes for GitHub Apps, and for users' links to them. Each flow starts in a browser and ends
-//! at the command line, which calls these routes.
+//! at the command line or in the console, which calls these routes.
 
+use aws_lc_rs::digest::{SHA256, digest};
 use axum::http::StatusCode;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use berth_protocol::ErrorCode;
 use berth_protocol::account::User;
-use berth_protocol::github::{App as GitHubApp, Authorisation, ManifestCode};
+use berth_protocol::github::{
+    App as GitHubApp, AppOptions, Authorisation, AuthorisationRequest, ManifestCode, ManifestForm,
+};
+use url::Url;
 use utoipa_axum::routes;
 
 use crate::Control;
+use crate::automation::github::manifest::{callback, manifest_form};
 use crate::automation::github::{AppRecord, GitHubError, Link, Site};
 use crate::identity::Service;
 use crate::identity::access::{Action, Resource, check};
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path};
+use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::{App, Routes};
+use crate::infra::sealing::new_token;
 
 pub(super) fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_apps))
         .routes(routes!(register_app, forget_app))
+        .routes(routes!(show_manifest))
+        .routes(routes!(begin_link))
         .routes(routes!(link, unlink))
 }
 
@@ -67,6 +76,23 @@ async fn list_apps(control: App, Caller(user): Caller) -> Result<Json<Vec<GitHub
     ))
 }
 
+/// Gives the form with which a browser starts GitHub's manifest flow. For owners.
+#[utoipa::path(
+    get,
+    path = "/v1/github/apps/{host}/manifest",
+    params(AppOptions),
+    responses((status = OK, body = ManifestForm)),
+)]
+async fn show_manifest(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+    Query(options): Query<AppOptions>,
+) -> Result<Json<ManifestForm>> {
+    check(&user, Action::Change, Resource::GitHubApps)?;
+    Ok(Json(manifest_form(&Site::parse(&host)?, &control.config.public_url, options)?))
+}
+
 /// Finishes the manifest flow, and stores the App in place of any for that host. For owners.
 #[utoipa::path(put, path = "/v1/github/apps/{host}", responses((status = OK, body = GitHubApp)))]
 async fn register_app(
@@ -99,6 +125,37 @@ async fn forget_app(
     })
 }
 
+/// Gives the address at which the caller authorises the App from the console, and a PKCE verifier.
+#[utoipa::path(
+    get,
+    path = "/v1/connections/github/{host}/authorisation",
+    responses((status = OK, body = AuthorisationRequest)),
+)]
+async fn begin_link(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<Json<AuthorisationRequest>> {
+    let site = Site::parse(&host)?;
+    let app = control.github_app(&user, &site).await?;
+    // A console that is served over plain HTTP cannot compute the challenge itself.
+    let code_verifier = new_token();
+    let challenge = digest(&SHA256, code_verifier.expose().as_bytes());
+    let callback_url = callback(&control.config.public_url, true);
+    let query = [
+        ("client_id", app.client_id),
+        ("redirect_uri", callback_url.clone()),
+        ("code_challenge", BASE64_URL_SAFE_NO_PAD.encode(challenge)),
+        ("code_challenge_method", "S256".into()),
+    ];
+    let url =
+        Url::parse_with_params(&format!("https://{}/login/oauth/authorize", site.name()), query)
+            .map_err(|error| {
+                ControlError::invalid(format!("{host} is not a GitHub host: {error}"))
+            })?;
+    Ok(Json(AuthorisationRequest { url: url.into(), code_verifier, callback_url }))
+}
+
 /// Links the caller to the GitHub account that has just authorised the App.
 #[utoipa::path(
     put,
@@ -113,7 +170,8 @@ async fn link(
 ) -> Result<Json<GitHubApp>> {
     let site = Site::parse(&host)?;
     let app = control.github_app(&user, &site).await?;
-    let link = control.github.link(&site, &app, &given).await?;
+    let callback_url = callback(&control.config.public_url, given.console);
+    let link = control.github.link(&site, &app, &given, &callback_url).await?;
     control.store.put_login(&user.user_id, Service::GitHubLink(&site), &link).await?;
     Ok(Json(to_response(&site, &app, Some(&link))))
 }

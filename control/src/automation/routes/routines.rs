@@ -113,8 +113,10 @@ impl Control {
         old: Option<RoutineRecord>,
         spec: RoutineSpec,
     ) -> Result<Option<Json<Routine>>> {
+        let before = old.as_ref().map(routine_audit_detail);
         let record = self.revise_routine(user, old, spec, &[]).await?;
         audit::set_detail(routine_audit_detail(&record));
+        audit::set_changes(before, routine_audit_detail(&record));
         if !self.store.save_declared(&[], std::slice::from_ref(&record)).await? {
             return Ok(None);
         }

@@ -54,11 +54,13 @@ impl Control {
         old: Option<EnvironmentRecord>,
         spec: EnvironmentSpec,
     ) -> Result<Option<Json<Environment>>> {
+        let before = old.as_ref().map(audit_detail);
         let record = self.revise_environment(user, old, spec).await?;
         if !self.store.save_declared(std::slice::from_ref(&record), &[]).await? {
             return Ok(None);
         }
         audit::set_detail(audit_detail(&record));
+        audit::set_changes(before, audit_detail(&record));
         Ok(Some(Json(self.environment_response(user, &record.id).await?)))
     }
 

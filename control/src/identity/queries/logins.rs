@@ -205,6 +205,16 @@ impl Store {
         Ok(logins)
     }
 
+    /// Lists the GitHub hosts for which the user has a webhook secret.
+    pub(crate) async fn receiver_hosts(&self, user: &UserId) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar::<_, String>(
+            "SELECT service FROM connections WHERE holder = $1 ORDER BY service",
+        );
+        let services = query.bind(user.as_str()).fetch_all(&self.reader).await?;
+        let hosts = services.iter().filter_map(|service| service.strip_prefix("github-receiver:"));
+        Ok(hosts.map(Into::into).collect())
+    }
+
     /// Returns the secret that signs a site's webhook deliveries: to this user, or with no user, to
     /// the App.
     pub(crate) async fn receiver_secret(

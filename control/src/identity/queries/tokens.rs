@@ -84,6 +84,8 @@ impl From<TokenRow> for Token {
             kind: row.kind.0,
             created_at: row.issued_at.0,
             expires_at: row.expires_at.map(|time| time.0),
+            current: false,
+            made_current: false,
             token: None,
         }
     }

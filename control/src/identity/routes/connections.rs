@@ -5,9 +5,12 @@ use axum::http::StatusCode;
 use berth_protocol::account::{
     Connections, GitLogin, ModelKey, ModelKeyOptions, ModelLogin, ModelScope, User,
 };
-use berth_protocol::{ErrorCode, Host, HostRule};
+use berth_protocol::{ErrorCode, Host, HostRule, Repository};
+use serde::Deserialize;
+use utoipa::IntoParams;
 use utoipa_axum::routes;
 
+use crate::automation::github::Site;
 use crate::identity::access::{Action, Resource, check};
 use crate::identity::audit;
 use crate::identity::queries::logins::Service;
@@ -45,6 +48,7 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
                 base_url: login.base_url,
                 bedrock: login.bedrock,
                 header: login.header,
+                prefix: login.prefix,
                 header_names: login
                     .headers
                     .into_keys()
@@ -53,7 +57,11 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
             });
         }
     }
+    let team_key = Service::Model(ModelScope::Org);
+    let team_key = control.store.stored_login::<ModelLogin>(&user.user_id, team_key).await?;
     Ok(Json(Connections {
+        has_team_model_key: team_key.login.is_some(),
+        github_webhooks: control.store.receiver_hosts(&user.user_id).await?,
         git_hosts,
         git_usernames,
         model: logins.model.map(|(scope, _)| scope),
@@ -61,13 +69,28 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
     }))
 }
 
+#[derive(Deserialize, IntoParams)]
+struct GitQuery {
+    /// The URL of a repository on the host, on which the token is tried first.
+    #[param(value_type = Option<String>)]
+    repository: Option<Repository>,
+}
+
 /// Stores the caller's token for a git host, given as `host` or `host:port`. The stored user name
 /// stays unless another is given. An empty one removes it.
-#[utoipa::path(put, path = "/v1/connections/git/{host}", responses((status = NO_CONTENT)))]
+///
+/// A token that the host is known to refuse is not stored.
+#[utoipa::path(
+    put,
+    path = "/v1/connections/git/{host}",
+    params(GitQuery),
+    responses((status = NO_CONTENT)),
+)]
 async fn connect_git(
     control: App,
     Caller(user): Caller,
     Path(host): Path<String>,
+    Query(GitQuery { repository }): Query<GitQuery>,
     Json(given): Json<GitLogin>,
 ) -> Result<StatusCode> {
     let (host, port) = Host::parse_authority(&host)?;
@@ -79,6 +102,10 @@ async fn connect_git(
             "a git user name must have at most 256 characters, and no colon",
         ));
     }
+    let site = Site { host: host.clone(), port: port.unwrap_or(443) };
+    if repository.as_ref().is_some_and(|repository| Site::of(repository) != site) {
+        return Err(ControlError::invalid(format!("the repository is not on {}", site.name())));
+    }
     for _ in 0..MAX_ATTEMPTS {
         let service = Service::Git(&host, port.unwrap_or(443));
         let stored = control.store.stored_login::<GitLogin>(&user.user_id, service).await?;
@@ -87,6 +114,7 @@ async fn connect_git(
             username: username.filter(|name| !name.is_empty()),
             token: given.token.clone(),
         };
+        control.check_git_token(&site, repository.as_ref(), &login).await?;
         if control.store.replace_login(stored, &login).await? {
             return Ok(StatusCode::NO_CONTENT);
         }

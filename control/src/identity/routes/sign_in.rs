@@ -5,7 +5,7 @@
 //! only the console's origin can read.
 
 use axum::http::HeaderMap;
-use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::http::header::{COOKIE, SET_COOKIE, USER_AGENT};
 use axum::response::{IntoResponse, Redirect, Response};
 use berth_protocol::account::{SignInOptions, Token, TokenKind, User};
 use berth_protocol::{Digest, ErrorCode, Secret};
@@ -16,6 +16,7 @@ use utoipa_axum::routes;
 
 use crate::Control;
 use crate::identity::audit;
+use crate::identity::browser_name::browser_name;
 use crate::identity::oidc::{Attempt, Denial, SignInError};
 use crate::identity::queries::tokens::{Login, TokenTerms};
 use crate::infra::error::{ControlError, Result};
@@ -159,11 +160,15 @@ async fn sign_in_browser(control: App, headers: HeaderMap) -> Result<Response> {
     let key = console_key(&headers).unwrap_or_else(new_token);
     let terms = login.terms_for_child(Some(BROWSER_TTL));
     let digest = Digest::of(join_halves(&cookie, &key).expose());
+    let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok());
+    let name = browser_name(agent.unwrap_or_default());
     let token = control
         .store
-        .add_token(&login.user.user_id, ("browser", TokenKind::Browser), terms, Some(digest))
+        .add_token(&login.user.user_id, (&name, TokenKind::Browser), terms, Some(digest))
         .await?;
-    audit::set_detail(serde_json::json!({"token_id": token.token_id, "role": login.user.role}));
+    audit::set_detail(
+        serde_json::json!({"token_id": token.token_id, "name": name, "role": login.user.role}),
+    );
     let cookie = control.set_cookie("berth", &cookie, "Strict", BROWSER_TTL.as_secs());
     Ok(([cookie], [(KEY_HEADER, key.expose())], Json(login.user)).into_response())
 }

@@ -4,15 +4,13 @@ use axum::response::IntoResponse;
 use berth_protocol::ErrorCode;
 use berth_protocol::account::User;
 use berth_protocol::patch::Patch;
-use berth_protocol::team::{AuditEntry, KeyRotation, Team};
-use jiff::Timestamp;
-use serde::Deserialize;
-use utoipa::IntoParams;
+use berth_protocol::team::{AuditEntry, AuditFilter, KeyRotation, Team};
 use utoipa_axum::routes;
 
 use crate::Control;
 use crate::identity::access::{Action, Resource, check};
 use crate::identity::audit;
+use crate::infra::db::to_json;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Query};
 use crate::infra::http::updates::{
@@ -79,7 +77,9 @@ impl Control {
             };
             audit::set_detail(&team);
             if self.store.set_team(&team, version).await? {
-                return self.team_response(team).await.map(Json);
+                let saved = self.team_response(team).await?;
+                audit::set_changes(&shown, &saved);
+                return Ok(Json(saved));
             }
         }
         Err(too_many_writers())
@@ -119,36 +119,23 @@ async fn patch_team(
     control.change_team(&user, |old| apply_patch(old, &patch)).await
 }
 
-#[derive(Deserialize, IntoParams)]
-struct AuditQuery {
-    since: Option<Timestamp>,
-    /// The id of the last entry that the caller has.
-    after: Option<String>,
-    /// Whether to return the latest 100 entries instead, newest first.
-    #[serde(default)]
-    latest: bool,
-}
-
 /// Returns up to 1,000 entries of the audit log as JSON lines, oldest first. For owners.
 #[utoipa::path(
     get,
     path = "/v1/audit",
-    params(AuditQuery),
+    params(AuditFilter),
     responses((status = OK, body = AuditEntry, content_type = "application/x-ndjson")),
 )]
 async fn export_audit(
     control: App,
     Caller(user): Caller,
-    Query(query): Query<AuditQuery>,
+    Query(filter): Query<AuditFilter>,
 ) -> Result<impl IntoResponse> {
     check(&user, Action::Change, Resource::Team)?;
-    let entries = control
-        .store
-        .audit(query.since.unwrap_or_default(), &query.after.unwrap_or_default(), query.latest)
-        .await?;
+    let entries = control.read_audit(&filter).await?;
     Ok((
         [("content-type", "application/x-ndjson")],
-        entries.into_iter().map(|entry| entry + "\n").collect::<String>(),
+        entries.iter().map(|entry| to_json(entry) + "\n").collect::<String>(),
     ))
 }
 

@@ -12,7 +12,7 @@ use crate::identity::access::{Action, Resource, check};
 use crate::identity::audit;
 use crate::identity::queries::tokens::Login;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path, Query};
+use crate::infra::http::extract::{Json, Path, Query};
 use crate::infra::http::{App, Routes};
 
 /// Ten years.
@@ -27,9 +27,14 @@ pub(super) fn routes() -> Routes {
 
 /// Lists the caller's tokens and signed-in browsers.
 #[utoipa::path(get, path = "/v1/tokens", responses((status = OK, body = Vec<Token>)))]
-async fn list_tokens(control: App, Caller(user): Caller) -> Result<Json<Vec<Token>>> {
-    let tokens = control.store.tokens(&user.user_id).await?;
-    Ok(Json(tokens.into_iter().filter(|token| token.kind != TokenKind::Link).collect()))
+async fn list_tokens(control: App, login: Login) -> Result<Json<Vec<Token>>> {
+    let mark = |token: Token| Token {
+        current: token.token_id == login.token.token_id,
+        made_current: login.made_with.split(' ').any(|hash| hash.starts_with(&token.token_id)),
+        ..token
+    };
+    let tokens = control.store.tokens(&login.user.user_id).await?.into_iter();
+    Ok(Json(tokens.filter(|token| token.kind != TokenKind::Link).map(mark).collect()))
 }
 
 /// Makes an API token, and shows it once.

@@ -116,11 +116,11 @@ async fn change_user(
     Json(change): Json<UserChange>,
 ) -> Result<Json<User>> {
     check(&caller, Action::Change, Resource::Users)?;
-    let user = control.require_user(&name).await?;
+    let old = control.require_user(&name).await?;
     let user = User {
-        role: change.role.unwrap_or(user.role),
-        disabled: change.disabled.unwrap_or(user.disabled),
-        ..user
+        role: change.role.unwrap_or(old.role),
+        disabled: change.disabled.unwrap_or(old.disabled),
+        ..old.clone()
     };
     if (user.role, user.disabled) != (Role::Owner, false)
         && user.user_id == control.store.first_user().await?.user_id
@@ -132,6 +132,7 @@ async fn change_user(
         ));
     }
     audit::set_detail(&user);
+    audit::set_changes(&old, &user);
     control.store.change_user(&user.user_id, change.role, change.disabled).await?;
     control.store.user(&user.user_id).await.map(Json)
 }

@@ -78,5 +78,23 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> axum::Router<S> {
             router = router.route(&path, get(handler));
         }
     }
+    if let Some(&(name, content)) = FILES.iter().find(|(name, _)| *name == PAGE) {
+        let handler = async move |headers: HeaderMap| allow_forms(serve(&headers, name, content));
+        router = router.route(GITHUB_FORM_PATH, get(handler));
+    }
     router
+}
+
+/// GitHub creates an App only from a form that the browser posts to it. The console loads this page
+/// just for that, so that no other page may send a form anywhere.
+const GITHUB_FORM_PATH: &str = "/settings/github/create";
+
+fn allow_forms(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    let policy = headers.get(CONTENT_SECURITY_POLICY).and_then(|policy| policy.to_str().ok());
+    let policy = policy.map(|it| it.replace("form-action 'none'", "form-action 'self' https:"));
+    if let Some(policy) = policy.and_then(|policy| policy.parse().ok()) {
+        headers.insert(CONTENT_SECURITY_POLICY, policy);
+    }
+    response
 }

@@ -240,6 +240,9 @@ async fn old_records_expire_and_a_session_that_someone_took_up_stays(site: Site)
         path: String::new(),
         status: None,
         detail: Default::default(),
+        summary: String::new(),
+        changes: Vec::new(),
+        names: Default::default(),
     };
     store.put_audit(&entry).await.unwrap();
     assert!(
