@@ -17,9 +17,10 @@ const me = (page) =>
 /** Signs in. Returns the resulting user and role, or the start of the error message. */
 async function attempt(account) {
   const page = await newPage(browser);
-  await page.goto("/");
+  await page.goto("/usage?days=7");
   await signInAs(page, account);
-  await page.locator("[role=alert], nav").waitFor();
+  await page.locator(".sign-in [role=alert], #main").waitFor();
+  assert.equal(page.url(), `${SERVER}/usage?days=7`);
   const { email, role } = await me(page);
   const outcome = email
     ? `${email} ${role}`
@@ -68,6 +69,7 @@ assert.equal(await attempt("lead"), "Your user is disabled. A");
 const page = await newPage(browser);
 await page.goto("/v1/sign-in/callback?code=planted&state=guess");
 await page.see("did not work");
+await inspect(page, "sign-in");
 
 const env = { HOME: `${process.cwd()}/terminal` };
 const login = spawn("./berth", ["login", SERVER], { env });
@@ -80,25 +82,59 @@ await inspect(page, "approve");
 await page.press("Approve");
 assert.deepEqual(await once(login, "exit"), [0, null]);
 const terminal = (...words) => execFileSync("./berth", words, { env, encoding: "utf8" });
-assert.match(terminal("token", "list"), /terminal[^]*browser/);
+assert.match(terminal("token", "list"), /terminal .*in use here\n.*Chrome on Linux .*browser/);
 
 const link = terminal("open").trim();
-for (const expected of ["Get started", "has been used"]) {
-  const other = await newPage(browser);
-  await other.goto(link);
-  await other.see(expected);
-  assert.equal(other.url(), `${SERVER}/`);
-  if (expected !== "Get started") continue;
-  await other.go("Settings");
-  await other.enter("Token name", "lasting");
-  await other.getByLabel("Expires after").selectOption("Never");
-  await other.press("Create token");
-  await other.getByRole("row", { name: /lasting.*in 29 days/ }).waitFor();
-}
+const linked = await newPage(browser);
+await linked.goto(link);
+await linked.locator("#main").waitFor();
+assert.equal(linked.url(), `${SERVER}/`);
+await linked.goto("/settings");
+await linked.press("New token");
+await linked.enter("Token name", "lasting");
+await linked.getByLabel("Expires after").selectOption("Never");
+await linked.press("Create token");
+await linked.see("It expires sooner than you asked");
+await linked
+  .getByRole("listitem")
+  .filter({ hasText: /lasting.*in 29 days/ })
+  .waitFor();
+
+const late = await newPage(browser);
+await late.goto(link);
+await late.see("has been used");
+assert.equal(late.url(), `${SERVER}/`);
+await late.context().close();
+
+// The sign-in ends while a secret is being typed.
+await linked.press("Connect a host");
+await linked.enter("Host", "git.test");
+await linked.enter("Access token", "typed-before");
 terminal("logout");
-await page.go("Settings");
-await page.see("Revoke");
-assert.equal(await page.getByRole("cell", { name: /^(terminal|lasting)$/ }).count(), 0);
+// The page may find out by itself, and so take the button away before it is pressed.
+await linked.keyboard.press("Enter");
+await linked.getByRole("heading", { name: "Sign in again" }).waitFor();
+await inspect(linked, "sign-in-again");
+await page.goto("/settings");
+await page.see("This browser");
+assert.equal(await page.getByRole("button", { name: /^Revoke/ }).count(), 0);
+await linked.enter("Token", "wröng");
+await linked.press("Sign in");
+await linked.see("This token is not valid here");
+const { token } = berth("token", "create", "again", "--user", "dev@a.test", "--replace");
+await linked.enter("Token", ` ${token} `);
+await linked.press("Sign in");
+await linked.getByRole("dialog").waitFor();
+assert.equal(await linked.getByLabel("Access token").inputValue(), "typed-before");
+await linked.press("Connect");
+await linked.see("git.test is connected.");
+await linked.context().close();
+
+await page.goto("/settings?from=here#tokens");
+await page.enter("Token", token);
+await page.press("Sign in");
+await page.getByRole("button", { name: "Revoke again" }).waitFor();
+assert.equal(page.url(), `${SERVER}/settings?from=here#tokens`);
 
 const tab = await page.context().newPage();
 await tab.goto(`${SERVER}/environments`);
@@ -140,12 +176,18 @@ assert.ok(
   String(statuses),
 );
 await page.goto("/environments");
-await page.see("Default");
+await page.locator("#main").getByText("Default").first().waitFor();
 assert.equal(await page.getByText("forged").count(), 0);
 
-await page.go("Settings");
-await page.press("Sign out");
+await page.goto("/settings");
+await page.enter("Your name", "a private draft");
+const drafts = () => page.evaluate(() => JSON.stringify({ ...localStorage }));
+assert.match(await drafts(), /a private draft/);
+await page.locator("#main").getByRole("button", { name: "Sign out", exact: true }).click();
+await page.getByRole("heading", { name: "Sign in to berth" }).waitFor();
+assert.doesNotMatch(await drafts(), /a private draft/);
 await page.enter("Token", process.env.BERTH_TOKEN);
 await page.press("Sign in");
-await page.see("owner@localhost");
+await page.locator("#main").waitFor();
+assert.equal((await me(page)).email, "owner@localhost");
 await browser.close();

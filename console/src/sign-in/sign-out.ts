@@ -2,10 +2,20 @@ import { api, CONSOLE_KEY, hasCode } from "../api/client";
 import { queryClient } from "../api/queries";
 import type { User } from "../api/types";
 import { forget } from "../storage";
+import { confirm } from "../ui/confirm";
+
+/** Asks first if the user would have nothing to sign in with again. */
+async function mayLeave() {
+  const [tokens, { oidc }] = await Promise.all([api.get("/v1/tokens"), api.get("/v1/sign-in")]);
+  if (oidc || tokens.some(({ kind }) => kind === "api")) return true;
+  const body = "You have no token to sign in with again. You can create one in Settings first.";
+  return confirm({ title: "Sign out with no way back?", body, action: "Sign out" });
+}
 
 /** Ends this browser's sign-in, and forgets its user's drafts. Tokens made here keep working. */
 export async function signOut() {
   const user = queryClient.getQueryData<{ user?: User }>(["user"])?.user;
+  if (!(await mayLeave())) return;
   await api
     .delete("/v1/tokens/{id}", { path: { id: "current" }, query: { keep_dependents: true } })
     .catch((error) => hasCode(error, "unauthenticated") || Promise.reject(error));
