@@ -4,14 +4,7 @@ import { execFileSync } from "node:child_process";
 import { berth, inspect, launch, signedInPage } from "./browser.js";
 
 const bash = (command) => JSON.stringify({ tool: "Bash", input: { command } });
-const eventsOf = (id, type) =>
-  execFileSync("./berth", ["--output-format", "json", "session", "events", id], {
-    encoding: "utf8",
-  })
-    .trim()
-    .split("\n")
-    .map((line) => JSON.parse(line))
-    .filter((event) => event.type === type);
+const eventsOf = (id, type) => berth("session", "events", id).filter((it) => it.type === type);
 
 execFileSync("./berth", ["model", "connect"], { input: process.env.MODEL_KEY });
 const work = `sed -i 's/sleep(500)/page.waitForURL(home)/' login.js; sed -i s/40/80/ logo.svg

@@ -31,6 +31,10 @@ fn the_diff_is_a_patch_of_all_the_work_and_changes_nothing() {
         let listed = bed.json(&format!("session diff {id} --stat"));
         assert_eq!(listed["files"][1]["patch"], "@@ -1 +1,3 @@\n first\n+committed\n+edited\n");
         assert_eq!(bed.events(id, "claimed").len(), 1, "the changes were read as it stopped");
+        let fork = bed.json(&format!("session fork {id}"));
+        let fork = fork["session_id"].as_str().unwrap();
+        assert_eq!(bed.json(&format!("session diff {fork} --stat")), listed);
+        assert!(bed.events(fork, "claimed").is_empty());
         bed.berth(&format!("session archive {id}")).ok();
         assert_eq!(bed.json(&format!("session diff {id}"))["diff"], patch);
         bed.await_state(id, "archived");

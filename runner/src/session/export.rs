@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 const CANCEL_GRACE: Duration = Duration::from_secs(10);
 
 /// How long a session's end may wait for its changes to be read.
-const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
+const PARTING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The server keeps the changes for as long as the session. The helper stays well below this.
 const MAX_CHANGES_BYTES: usize = 128 << 20;

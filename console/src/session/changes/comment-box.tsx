@@ -61,7 +61,7 @@ export const CommentBox = memo(function CommentBox({ comment, isByItsCode, onLea
     if (text.trim()) onLeave(id);
     else remove();
   };
-  const half = review.isSplit && isByItsCode ? sideOf(ranges!) : "";
+  const half = review.isSplit && isByItsCode && file?.old && file.new ? sideOf(ranges!) : "";
   return (
     <div className={`review-comment ${half}`}>
       <div className="review-comment-title">

@@ -12,7 +12,7 @@ import { size } from "../../format";
 import { Button } from "../../ui/button";
 import { CopyButton } from "../../ui/copy";
 import { count, describeMode, type File, reveal } from "./files";
-import { hasMoreLines, type Range } from "./lines";
+import type { Range } from "./lines";
 import type { GapRow } from "./rows";
 import { useReview } from "./use-review";
 
@@ -69,7 +69,7 @@ export const Header = memo(function Header({ file, isOpen }: { file: File; isOpe
       <Counts {...file} />
       <span className="review-header-tools">
         <CopyButton text={file.path} label={`the path ${path}`} />
-        {hasMoreLines(file) && (
+        {file.hasMoreLines && (
           <Button
             kind="ghost"
             small

@@ -9,6 +9,8 @@ export interface File extends Readonly<Schemas["ChangedFile"]> {
   status: Status;
   /** Differs whenever the file's diff does. */
   version: string;
+  /** Whether it has lines outside its hunks that can be fetched. */
+  hasMoreLines: boolean;
   /** Why its lines are hidden until they are asked for. */
   foldedBecause?: string;
 }
@@ -29,6 +31,9 @@ function foldReason(change: Schemas["ChangedFile"], path: string) {
   }
 }
 
+const linesShown = ({ additions, patch }: Schemas["ChangedFile"]) =>
+  additions + (patch.match(/\n /g)?.length ?? 0);
+
 function toFile(change: Schemas["ChangedFile"]): File {
   const [before, after] = [change.old, change.new];
   const path = (after ?? before)?.path ?? "";
@@ -38,6 +43,7 @@ function toFile(change: Schemas["ChangedFile"]): File {
     path,
     status: !before ? "added" : !after ? "deleted" : kept,
     version: [before, after].map((side) => `${side?.object.slice(0, 16)} ${side?.mode}`).join(),
+    hasMoreLines: !!change.patch && !!after?.has_content && after.lines > linesShown(change),
     foldedBecause: foldReason(change, path),
   };
 }

@@ -1,5 +1,5 @@
 // A row of code: one line in the unified view, and up to two in the split view.
-import { memo, useEffect, useState } from "react";
+import { type CSSProperties, memo, useEffect, useState } from "react";
 import { languageOf, Tokens, useHighlighter } from "../../ui/highlight";
 import { colour, knownColours } from "./colours";
 import { count, reveal } from "./files";
@@ -20,6 +20,9 @@ function endingNote({ ending, partner, kind }: Line, lines: Line[]) {
   return kind !== "same" && usual !== "none" && usual !== ending && ending;
 }
 
+/** A line wraps to just inside its own indentation. That would move the stops of tabs. */
+const hangOf = (text: string) => (text.includes("\t") ? 0 : /^ {0,16}/.exec(text)![0].length + 2);
+
 function Code({ row, line }: { row: LinesRow; line: Line }) {
   const { lines, file } = row;
   const highlight = useHighlighter(languageOf(file.path));
@@ -37,9 +40,10 @@ function Code({ row, line }: { row: LinesRow; line: Line }) {
     return () => clearTimeout(timer);
   }, [lines, line, highlight]);
   const rest = isWhole ? 0 : line.text.length - MAX_LENGTH_SHOWN;
-  const note = endingNote(line, lines);
+  const isLink = file[line.kind === "removed" ? "old" : "new"]?.mode === "120000";
+  const note = !isLink && endingNote(line, lines);
   return (
-    <code className="review-code">
+    <code className="review-code" style={{ "--hang": hangOf(line.text) } as CSSProperties}>
       {coloured.tokens && coloured.text === line.text ? (
         <Tokens tokens={coloured.tokens} />
       ) : (
@@ -68,9 +72,7 @@ function Cell({ row, line, column, isSelected }: CellProps) {
   if (!line) return <div className="review-cell filler" />;
   const side = column ?? (line.kind === "removed" ? "old" : "new");
   const numbers = (column ? [column] : (["old", "new"] as const)).map((shown) => (
-    <span key={shown} className={shown}>
-      {row[shown]?.[shown]}
-    </span>
+    <span key={shown} className={shown} data-number={row[shown]?.[shown]} />
   ));
   const which = line.kind === "removed" ? "removed " : side === "old" ? "old " : "";
   const state = isSelected ? "selected" : row.isCommented[side] ? "commented" : "";
@@ -98,7 +100,8 @@ function Cell({ row, line, column, isSelected }: CellProps) {
 /** `selected` is the column that is being selected, or true in the unified view. */
 export const LineRow = memo(function LineRow(props: { row: LinesRow; selected: Side | boolean }) {
   const { row, selected } = props;
-  if (!useReview().isSplit) {
+  // A new or deleted file would leave one half empty.
+  if (!useReview().isSplit || !row.file.old || !row.file.new) {
     return <Cell row={row} line={row.new ?? row.old} isSelected={!!selected} />;
   }
   return (

@@ -93,10 +93,6 @@ export function linesOf(file: File, content?: string): Line[] {
   return entry.lines;
 }
 
-/** Whether the file has lines outside its hunks that can be fetched. */
-export const hasMoreLines = (file: File) =>
-  !!file.patch && !!file.new?.has_content && file.new.lines > file.additions;
-
 /** Such as `@@ -0,0 +1,5 @@`, for lines that follow each other. */
 export function hunkHeader(run: Line[]): string {
   const place = (side: Side) => {

@@ -1,7 +1,6 @@
 // Moving through the diff by file, change and comment, and the keys for that.
 import { useCommands } from "../../ui/commands";
 import { WHOLE_FILE } from "./file-rows";
-import { hasMoreLines } from "./lines";
 import { headerKey, type Row } from "./rows";
 import type { ReviewState } from "./use-review";
 import type { Scroller } from "./use-scroller";
@@ -39,7 +38,7 @@ export function useNavigation({ rows, shown, comments, actions }: ReviewState, s
   };
   const toggleWholeFile = () => {
     if (actions.isExpanded(file!)) actions.contract(file!);
-    else if (hasMoreLines(file!)) return actions.expand(file!, WHOLE_FILE);
+    else if (file!.hasMoreLines) return actions.expand(file!, WHOLE_FILE);
   };
   const command = (title: string, keys: string, run: () => unknown) =>
     file && { group: "Review", title, keys, run };

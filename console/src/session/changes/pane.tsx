@@ -101,7 +101,7 @@ interface BodyProps {
 
 function Body({ state, hasTree, showTree, isTreeBeside, onSent }: BodyProps) {
   const { rows, actions } = state;
-  const scroller = useScroller(actions.id, rows);
+  const scroller = useScroller(actions.id, rows, !!state.filter);
   const { file, goToFile, stepComment } = useNavigation(state, scroller);
   const filterRef = useRef<HTMLInputElement>(null);
   const findFile = () => {

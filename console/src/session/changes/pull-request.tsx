@@ -156,7 +156,7 @@ export function PullRequest({ hasChanges, showTurn, ...props }: Props) {
           label={[title, summary].filter(Boolean).join(", ")}
           onClick={() => setOpen(true)}
         >
-          {numberOf(url)}
+          {numberOf(url)}{" "}
           {outcome && <outcome.icon aria-hidden className={`review-tone ${outcome.tone}`} />}
           <span className="review-roomy muted">{summary}</span>
         </Button>

@@ -1,7 +1,7 @@
 // Lays the whole diff out as one list of rows, of which only those near the view are rendered.
 import { covers, type Placed, sideOf } from "./anchor";
 import { type File, imageType } from "./files";
-import { hasMoreLines, hunkHeader, isNext, isOn, isWithin, type Line, type Range } from "./lines";
+import { hunkHeader, isNext, isOn, isWithin, type Line, type Range } from "./lines";
 
 export interface LinesRow {
   type: "lines";
@@ -75,7 +75,7 @@ function addLines(rows: Row[], file: File, comments: Placed[], layout: Layout): 
   const isShown = (line: Line) =>
     !line.isExtra || expanded.some((range) => isWithin(line.old, range)) || isCommented(line);
   const addGap = (start: number, end: number, header?: string) => {
-    const hidden = start <= end && hasMoreLines(file) ? ([start, end] as Range) : undefined;
+    const hidden = start <= end && file.hasMoreLines ? ([start, end] as Range) : undefined;
     const key = `gap\0${file.path}\0${header ? end : "end"}`;
     if (header || hidden) rows.push({ type: "gap", key, file, header, hidden });
   };

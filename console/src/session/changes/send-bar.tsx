@@ -45,6 +45,7 @@ export function SendBar({ comments, goToComment, onSent }: Props) {
   const written = comments.filter((comment) => texts[comment.id]?.trim());
   const gone = written.filter((comment) => !comment.ranges);
   const canSend = canComment && written.length > 0;
+  const status = canComment ? "Not sent yet" : "The session is archived";
   const send = () =>
     action.run(async () => {
       if (gone.length > 0 && !(await confirmGone(gone, texts))) return;
@@ -87,7 +88,7 @@ export function SendBar({ comments, goToComment, onSent }: Props) {
           onClick={() => goToComment(1)}
         />
         <span className={gone.length > 0 ? "truncate gone" : "truncate muted"} role="status">
-          {gone.length > 0 ? `${gone.length} on code that is gone` : "Not sent yet"}
+          {gone.length > 0 ? `${gone.length} on code that is gone` : status}
         </span>
         <Button
           type="submit"

@@ -7,7 +7,6 @@ import type { StoredEvent } from "../../api/types";
 import { useAction } from "../../ui/action";
 import type { SessionProps } from "../props";
 import { type File, toFiles } from "./files";
-import { hasMoreLines } from "./lines";
 
 /** Events that come together, such as a checkpoint and a turn's end, cause one request. */
 const SETTLE_MS = 200;
@@ -52,7 +51,7 @@ export function useChanges(
   const load = async (signal: AbortSignal, query = {}) => {
     const changes = await api.get("/v1/sessions/{id}/changes", { path: { id }, query, signal });
     if (changes.is_current) update.clear();
-    const files = wanted(toFiles(changes.files)).filter(hasMoreLines);
+    const files = wanted(toFiles(changes.files));
     await Promise.all(files.map((file) => queryClient.prefetchQuery(textQuery(id, file))));
     return changes;
   };

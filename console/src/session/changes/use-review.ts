@@ -6,7 +6,7 @@ import { showError } from "../../ui/toast";
 import type { SessionProps } from "../props";
 import { anchorTo, type Comment, fileOf, hashesOf, objectOf, place, sideOf } from "./anchor";
 import { type File, matcher } from "./files";
-import { hasMoreLines, type Line, linesOf, type Range, type Side } from "./lines";
+import { type Line, linesOf, type Range, type Side } from "./lines";
 import { layOut } from "./rows";
 import { textQuery, useChanges, useTexts } from "./use-changes";
 
@@ -43,7 +43,7 @@ export function useReviewState(props: SessionProps, isSplit: boolean) {
     () => (files: File[]) => {
       const commented = new Set(comments.map(({ anchor }) => fileOf(anchor, files)));
       const isNeeded = (file: File) => commented.has(file) || !!expanded.get(file.path)?.length;
-      return files.filter((file) => isNeeded(file) && hasMoreLines(file));
+      return files.filter((file) => isNeeded(file) && file.hasMoreLines);
     },
     [comments, expanded],
   );

@@ -24,7 +24,8 @@ const places = new Map<string, Place>();
 export const indexAt = (target: EventTarget | null) =>
   Number((target as Element | null)?.closest?.<HTMLElement>("[data-index]")?.dataset.index ?? -1);
 
-export function useScroller(id: string, rows: Row[]) {
+/** The top of a diff stays its top, unless a filter has hidden what is above. */
+export function useScroller(id: string, rows: Row[], isFiltered: boolean) {
   const element = useRef<HTMLDivElement>(null);
   const [focusedKey, setFocusedKey] = useState<string>();
   const [request, setRequest] = useState<{ key: string; stop?: string; isAtTop?: boolean }>();
@@ -65,7 +66,7 @@ export function useScroller(id: string, rows: Row[]) {
       rows[focused]?.type === "comment" && range.startIndex <= focused && focused <= range.endIndex;
     let index = isWriting ? focused : (virtualizer.getVirtualItemForOffset(top)?.index ?? 0);
     if (rows[index]?.type === "gap" && rows[index + 1]) index++;
-    if (top === 0 && !isWriting) places.delete(id);
+    if (top === 0 && !isWriting && !isFiltered) places.delete(id);
     else if (rows[index])
       places.set(id, { ...bookmarkOf(rows[index]!), offset: startOf(index) - top });
   };

@@ -56,6 +56,13 @@ impl Progress {
         self.has_unstored_work() && self.stopping.is_none() && !is_leaving
     }
 
+    /// The kept changes, if they are those of the latest checkpoint.
+    pub(crate) fn changes_at_checkpoint(&self) -> Option<Digest> {
+        let changes = &self.changes;
+        let is_current = changes.has_read(changes.version) && changes.error.is_none();
+        changes.digest.filter(|_| is_current && !self.is_busy() && self.checkpoint_error.is_none())
+    }
+
     /// An archived session takes no work while it is being read.
     pub(super) fn is_refused_while_read(&self, event: &Event) -> bool {
         self.is_archived()

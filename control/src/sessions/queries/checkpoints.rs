@@ -110,7 +110,8 @@ impl Store {
         turn: Option<u32>,
         fork: SessionRecord,
     ) -> Result<SessionRecord> {
-        let mut transaction = self.lock_session(parent).await?.transaction;
+        let Log { mut transaction, session: SessionRecord { progress, .. }, .. } =
+            self.lock_session(parent).await?;
         let checkpoint =
             find_checkpoint(&mut transaction, parent, turn).await?.ok_or_else(|| {
                 ControlError::new(
@@ -147,6 +148,13 @@ impl Store {
         }
         log.append(Event::Forked { from: parent.clone(), turn }).await?;
         log.add_checkpoint(None, &checkpoint).await?;
+        if let Some(digest) = progress.changes_at_checkpoint().filter(|_| turn.is_none())
+            && may_read(&mut log.transaction, Referrer::Session(parent), digest).await?
+        {
+            let fork = Referrer::Session(&log.session.id);
+            add_reference(&mut log.transaction, fork, digest, true).await?;
+            log.keep_changes(digest).await?;
+        }
         log.commit().await
     }
 }
