@@ -91,7 +91,7 @@ await page.getByLabel("Open it as a draft").check();
 await page.press("Create draft");
 await page.press("Pull request #1, 1 check passed");
 assert.equal(await page.getByRole("link", { name: "build" }).count(), 0, "its URL is a script");
-await page.enter("Most attempts", "3");
+await page.enter("Attempt limit", "3");
 await page.press("Turn on auto-fix");
 await page.getByText(/^It has made 0 of 3 attempts/).waitFor();
 await inspect(page, "pull-request");

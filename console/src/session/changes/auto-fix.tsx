@@ -37,7 +37,7 @@ function Settings({ session, current }: SessionProps & { current?: Schemas["Auto
   return (
     <Form
       {...{ form, submit }}
-      button={current ? "Save and count afresh" : "Turn on auto-fix"}
+      button={current ? "Save and reset the count" : "Turn on auto-fix"}
       done={current && "Saved."}
       beside={
         current && (
@@ -48,7 +48,7 @@ function Settings({ session, current }: SessionProps & { current?: Schemas["Auto
       }
     >
       <div className="review-pair">
-        <TextField label="Most attempts" inputMode="numeric" {...form.field("max_attempts")} />
+        <TextField label="Attempt limit" inputMode="numeric" {...form.field("max_attempts")} />
         <TextField
           label="Cost limit (USD)"
           inputMode="decimal"

@@ -5,7 +5,7 @@ import { reveal } from "./files";
 import { isNext, isOn, type Line } from "./lines";
 
 /** Syntax is worked out for this many lines at a time, when one of them comes near the view. */
-const BLOCK_LINES = 200;
+const BLOCK_LINES = 100;
 const MAX_COLOURED_LENGTH = 1000;
 
 /** Lines that have less in common are marked whole. */

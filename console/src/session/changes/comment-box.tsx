@@ -1,6 +1,6 @@
 // An unsent comment.
 import { ArrowDownToLine, ArrowUpToLine, Trash2, TriangleAlert } from "lucide-react";
-import { type KeyboardEvent, memo } from "react";
+import { type KeyboardEvent, memo, useLayoutEffect, useRef } from "react";
 import { Button } from "../../ui/button";
 import { confirm } from "../../ui/confirm";
 import { covers, type Placed, sideOf } from "./anchor";
@@ -33,6 +33,11 @@ export const CommentBox = memo(function CommentBox({ comment, isByItsCode, onLea
   const [texts, setTexts] = useCommentTexts(review.id);
   const { id, file, ranges } = comment;
   const text = texts[id] ?? "";
+  // React would replace a controlled text area's child at each key, and so restyle the whole diff.
+  const area = useRef<HTMLTextAreaElement>(null);
+  useLayoutEffect(() => {
+    if (area.current!.value !== text) area.current!.value = text;
+  }, [text]);
   const where = ranges ? describeLines(ranges) : "code that is gone";
 
   const remove = async () => {
@@ -105,7 +110,7 @@ export const CommentBox = memo(function CommentBox({ comment, isByItsCode, onLea
         aria-label={`Your comment on ${pathOf(comment)}, ${where}`}
         placeholder="What should change here?"
         rows={2}
-        value={text}
+        ref={area}
         onChange={({ target: { value } }) => setTexts((old) => ({ ...old, [id]: value }))}
         onKeyDown={onKeyDown}
       />

@@ -20,6 +20,8 @@ export interface Line {
   partner?: Line;
   /** Present on the first line of a hunk: the function that it is in, or nothing. */
   heading?: string;
+  /** Its row's key, which is kept because a long list is laid out again for each comment. */
+  key?: string;
   /** Whether it is outside the hunks. */
   isExtra?: boolean;
 }

@@ -81,7 +81,7 @@ export function List({ state, scroller }: { state: ReviewState; scroller: Scroll
             key={key}
             ref={virtualizer.measureElement}
             data-index={index}
-            className={`review-row ${index === sticky ? "sticky" : ""}`}
+            className={`review-row ${rows[index]!.type} ${index === sticky ? "sticky" : ""}`}
             style={{ top: index === sticky ? 0 : start }}
           >
             {render(rows[index]!, index)}

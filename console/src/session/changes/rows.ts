@@ -93,7 +93,7 @@ function addLines(rows: Row[], file: File, comments: Placed[], layout: Layout): 
         old,
         new: isOn(line, "new") ? line : layout.isSplit ? line.partner : undefined,
       };
-      const key = `line\0${file.path}\0${line.old}\0${additions}`;
+      const key = (line.key ??= `line\0${file.path}\0${line.old}\0${additions}`);
       const marks = { old: isCommented(old), new: isCommented(sides.new) };
       rows.push({ type: "lines", key, file, lines, ...sides, isCommented: marks });
       if (waiting.length === 0) continue;

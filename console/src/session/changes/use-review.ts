@@ -1,5 +1,5 @@
 // The state of a review: what is shown, folded and viewed, and the unsent comments.
-import { createContext, use, useEffect, useMemo } from "react";
+import { createContext, use, useEffect, useMemo, useRef } from "react";
 import { queryClient } from "../../api/queries";
 import { useStored } from "../../storage";
 import { showError } from "../../ui/toast";
@@ -70,10 +70,13 @@ export function useReviewState(props: SessionProps, isSplit: boolean) {
     if (!isSame) setHashes(comments.length > 0 ? recorded : null);
   }, [comments, files, lines, hashes, setHashes]);
 
+  // The hashes matter only once a file has changed, and by then they were recorded long ago.
+  const latestHashes = useRef(hashes);
+  latestHashes.current = hashes;
   const placed = useMemo(() => {
-    const sources = { files, linesOf: lines, hashes: (it: string) => hashes[it]?.split(",") };
-    return comments.map((comment) => place(comment, sources));
-  }, [comments, files, lines, hashes]);
+    const recorded = (object: string) => latestHashes.current[object]?.split(",");
+    return comments.map((comment) => place(comment, { files, linesOf: lines, hashes: recorded }));
+  }, [comments, files, lines]);
 
   const shown = useMemo(() => {
     const matches = matcher(filter);
