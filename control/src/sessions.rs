@@ -3,6 +3,7 @@
 //! `plan` turns a request into what a session will run. `lifecycle` is the state machine, and
 //! `queries::log` is the only way to change a session.
 
+mod attention;
 mod continuation;
 mod egress_policy;
 pub(crate) mod lifecycle;
@@ -13,6 +14,7 @@ mod queries;
 mod remotes;
 mod responses;
 mod routes;
+mod search;
 #[cfg(test)]
 mod tests;
 

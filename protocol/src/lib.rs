@@ -26,6 +26,7 @@ pub mod identity;
 pub mod image;
 pub mod lease;
 pub mod limits;
+pub mod overview;
 pub mod patch;
 pub mod pod;
 pub mod pool;

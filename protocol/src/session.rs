@@ -242,6 +242,13 @@ pub struct Session {
     pub error: Option<String>,
     /// The code of `error`.
     pub code: Option<crate::ErrorCode>,
+    /// Whether the session has run a turn or is a fork. Only then can it be forked or unarchived.
+    #[serde(default)]
+    #[schema(required)]
+    pub has_begun: bool,
+    /// In the results of a search, where its words were found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub matches: Vec<crate::session_list::SearchMatch>,
     /// The number of the newest event.
     pub last_event: u64,
     pub created_at: Timestamp,

@@ -13,6 +13,7 @@ mod queue;
 mod review;
 mod routines;
 mod runner;
+mod search;
 mod sessions;
 mod start;
 
@@ -22,7 +23,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 25] = [
+const BENCHMARKS: [Benchmark; 26] = [
     ("warm", start::warm),
     ("cold", start::cold),
     ("burst", start::burst),
@@ -37,6 +38,7 @@ const BENCHMARKS: [Benchmark; 25] = [
     ("replay", sessions::replay),
     ("console", sessions::console),
     ("console-review", review::keystroke),
+    ("console-search", search::in_console),
     ("neighbour", neighbour::hostile),
     ("claim", runner::claim),
     ("idle", runner::idle),

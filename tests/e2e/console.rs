@@ -29,26 +29,13 @@ fn run(bed: &Bed, script: &str) {
 }
 
 #[test]
-fn from_sign_in_to_a_pull_request() {
+fn the_workbench_starts_finds_and_manages_sessions() {
     sealed(|bed| {
-        let _provider = with_provider(bed);
+        bed.serve("--public-url http://127.0.0.1:7000");
         bed.import_image();
         let _runner = bed.sandbox_runner();
-        let remote = Remote::new(bed, "github.com/acme/app", "main");
-        let test = "test(\"signs in\", async ({ page }) => {\n  await page.click(\"#submit\");\n  \
-                    await sleep(500);\n  expect(page.url()).toBe(home);\n});\n";
-        remote.commit(&[("login.test.js", test), ("query.sql", "-- old\n")]);
-        bed.web().github().activity.add(
-            "commits/abc/check-runs",
-            json!({"name": "build", "conclusion": "success", "html_url": "javascript:alert(4)"}),
-        );
-        run(bed, "journey.js");
-        let branch = bed.web().github().pulls[0]["head"]["ref"].as_str().unwrap().to_owned();
-        assert!(remote.git(&format!("show {branch}:login.test.js")).contains("waitForURL"));
-        assert!(
-            bed.web().requests("a.test").iter().all(|recorded| recorded.path == "/"),
-            "the browser loaded nothing from there"
-        );
+        Remote::new(bed, "github.com/acme/app", "main").commit(&[("README.md", "An app\n")]);
+        run(bed, "workbench.js");
     });
 }
 

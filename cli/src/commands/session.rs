@@ -13,6 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use berth_protocol::client::Client;
+use berth_protocol::overview::Seen;
 use berth_protocol::patch::Patch;
 use berth_protocol::session::{Fork, Session};
 use berth_protocol::session_list::SessionUpdate;
@@ -78,6 +79,12 @@ pub(crate) enum Command {
     /// Start a failed session again. It uses the environment's current settings, and runs the
     /// messages that were waiting
     Retry(Retry),
+    /// Mark sessions' results as seen, so that the console stops pointing them out
+    MarkSeen {
+        /// The sessions [default: all of yours]
+        #[arg(value_name = "SESSION")]
+        sessions: Vec<SessionRef>,
+    },
     /// Let every user read a session
     Share(SessionArg),
     /// Make a shared session private again
@@ -182,6 +189,15 @@ impl Command {
                 let old = client.session(&id).await?.budget;
                 let patch = Patch::between(&old, &budget.apply_to(old));
                 format.print(&client.update_budget(&id, &patch).await?, describe)
+            }
+            Self::MarkSeen { sessions } => {
+                let ids = resolve_all(client, &sessions).await?;
+                for session_id in
+                    ids.iter().cloned().map(Some).chain(ids.is_empty().then_some(None))
+                {
+                    client.mark_seen(&Seen { session_id, through: None }).await?;
+                }
+                format.print(&json!({"seen": true}), |_| "Marked as seen.".into())
             }
             Self::Share(session) => format
                 .print(&client.share_session(&session.id(client).await?, true).await?, |session| {

@@ -56,6 +56,7 @@ impl Control {
             self.on_garbage(|| self.expire_records(Timestamp::now())),
             self.on_garbage(|| self.free_blobs(Timestamp::now())),
             self.on_garbage(|| self.free_database()),
+            self.on_garbage(|| self.update_search_index()),
             self.watch_disk(),
         );
     }
@@ -113,6 +114,12 @@ impl Control {
             Ok(())
         };
         log_failure("remove unused layers", collect.await);
+    }
+
+    async fn update_search_index(&self) {
+        if !self.store.disk.is_low() {
+            log_failure("update the search index", in_steps(|| self.store.index_step()).await);
+        }
     }
 
     async fn free_database(&self) {

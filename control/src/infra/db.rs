@@ -34,7 +34,7 @@ use super::signals::{Signals, Topic};
 /// A released migration is never edited: its checksum is in every database.
 ///
 /// A line that starts with `--sqlite:` or `--postgres:` runs only on that database.
-pub(crate) const MIGRATIONS: [(&str, &str); 12] = [
+pub(crate) const MIGRATIONS: [(&str, &str); 13] = [
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../../migrations/0003_pools.sql")),
@@ -47,6 +47,7 @@ pub(crate) const MIGRATIONS: [(&str, &str); 12] = [
     ("versions and limits", include_str!("../../migrations/0010_versions_and_limits.sql")),
     ("storage", include_str!("../../migrations/0011_storage.sql")),
     ("fair queue", include_str!("../../migrations/0012_fair_queue.sql")),
+    ("search and overview", include_str!("../../migrations/0013_search_and_overview.sql")),
 ];
 
 pub(crate) type Transaction = sqlx::Transaction<'static, Any>;

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use berth_protocol::{PoolId, SessionId};
+use berth_protocol::{PoolId, SessionId, UserId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
@@ -25,6 +25,8 @@ pub(crate) enum Topic {
     Events(SessionId),
     /// The session's runner has something to fetch.
     Inbox(SessionId),
+    /// The user's overview of their sessions may have changed.
+    Overview(UserId),
     /// A routine may be due sooner.
     Schedule,
     /// Someone may have lost the right to read a stream.

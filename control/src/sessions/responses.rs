@@ -62,6 +62,8 @@ impl Control {
             waiting: progress.waiting,
             code: progress.error.as_ref().map(|_| progress.error_code.unwrap_or_default()),
             error: progress.error,
+            has_begun: progress.has_begun,
+            matches: Vec::new(),
             last_event,
             created_at,
         }

@@ -3,6 +3,7 @@
 mod changes;
 mod events;
 mod exports;
+mod overview;
 mod retry;
 mod sessions;
 
@@ -13,6 +14,7 @@ pub(crate) fn router() -> Routes {
         .merge(changes::routes())
         .merge(events::routes())
         .merge(exports::routes())
+        .merge(overview::routes())
         .merge(retry::routes())
         .merge(sessions::routes())
 }

@@ -1,5 +1,6 @@
 //! Tests of the queries in this folder, on SQLite and on PostgreSQL.
 
+mod search;
 mod storage;
 
 use berth_protocol::lease::Checkpoint;

@@ -43,6 +43,11 @@ impl Client {
         json(self.request(Method::GET, "/v1/sessions").query(filter)).await
     }
 
+    /// Records that the caller has seen how sessions' latest turns ended.
+    pub async fn mark_seen(&self, seen: &crate::overview::Seen) -> Result<()> {
+        self.send_json(Method::POST, "/v1/overview/seen", seen).await
+    }
+
     /// Changes a session's title.
     pub async fn update_session(&self, id: &SessionId, update: &SessionUpdate) -> Result<Session> {
         self.call(Method::PATCH, &format!("/v1/sessions/{id}"), update).await

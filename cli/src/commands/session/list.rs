@@ -29,8 +29,8 @@ pub(crate) struct List {
     /// List only sessions in this environment
     #[arg(short, long, value_name = "ENV")]
     environment: Option<String>,
-    /// List only sessions that have all these words in their title, id, repository, branch or pull
-    /// request
+    /// List only sessions that have all these words in their title, prompts, id, repository, branch
+    /// or pull request
     #[arg(short = 'S', long, value_name = "WORDS")]
     search: Option<String>,
     /// The maximum number of sessions to list

@@ -26,6 +26,10 @@ const MAX_BODY_BYTES: usize = 32 << 20;
 /// The authenticated user.
 pub(crate) struct Caller(pub(crate) User);
 
+/// The authenticated user of a request that only records what they have read. Reading is not in the
+/// audit log.
+pub(crate) struct UnauditedCaller(pub(crate) User);
+
 /// A caller with a pool's secret.
 pub(crate) struct PoolAuth(pub(crate) PoolAccess);
 
@@ -90,6 +94,14 @@ impl FromRequestParts<Arc<Control>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
         Login::from_request_parts(parts, control).await.map(|login| Self(login.user))
+    }
+}
+
+impl FromRequestParts<Arc<Control>> for UnauditedCaller {
+    type Rejection = ControlError;
+
+    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self> {
+        control.authenticate(&parts.headers).await.map(|login| Self(login.user))
     }
 }
 

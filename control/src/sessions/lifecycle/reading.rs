@@ -50,6 +50,11 @@ impl Progress {
         self.ending.as_ref().map_or(self.state, |ending| ending.state) == State::Archived
     }
 
+    /// Whether the session has failed, though it may have a sandbox for an export.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.ending.as_ref().map_or(self.state, |ending| ending.state) == State::Failed
+    }
+
     /// Whether an export would be answered by a sandbox that the session has anyway.
     pub(crate) fn can_be_read_in_place(&self) -> bool {
         let is_leaving = (self.is_suspending || self.is_yielding) && !self.is_busy();

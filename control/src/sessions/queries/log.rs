@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use sqlx::AssertSqlSafe;
 
 use super::event_encoding::{Packed, pack};
+use super::overview::ListChanges;
 use super::sessions::SessionRecord;
 use crate::identity::access::no_such_session;
 use crate::infra::blobs;
@@ -34,6 +35,7 @@ pub(crate) struct Log<'a> {
     pub(crate) session: SessionRecord,
     pub(crate) state_before: State,
     wakes_runner: bool,
+    pub(super) list_changes: ListChanges,
     /// New egress decisions, each as its number, wanted rule and JSON. They are inserted together,
     /// at the commit.
     decisions: Vec<(u64, Option<String>, String)>,
@@ -70,6 +72,7 @@ impl<'a> Log<'a> {
             store,
             transaction,
             state_before: session.progress.state,
+            list_changes: ListChanges::new(&session),
             session,
             wakes_runner: false,
             decisions: Vec::new(),
@@ -159,6 +162,7 @@ impl<'a> Log<'a> {
             return Err(add_next_step(error, session));
         }
         session.last_event += 1;
+        self.list_changes.observe(&event);
         let for_runner = author(&event) == Author::User;
         self.wakes_runner |= for_runner;
         let stored = StoredEvent {
@@ -250,6 +254,7 @@ impl<'a> Log<'a> {
     /// loses it in the same transaction.
     pub(crate) async fn commit(mut self) -> Result<SessionRecord> {
         self.insert_decisions().await?;
+        self.update_lists().await?;
         let state = self.session.progress.state;
         if state != self.state_before {
             self.charge_elapsed_time(Timestamp::now()).await?;

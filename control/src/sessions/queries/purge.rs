@@ -53,6 +53,7 @@ impl Store {
             }
             return Ok(transaction.commit().await.map(|()| Some(bytes))?);
         }
+        self.remove_from_index(&id).await?;
         sqlx::query("DELETE FROM deleted_sessions WHERE id = $1")
             .bind(&id)
             .execute(&self.writer)

@@ -321,6 +321,7 @@ impl Store {
         let query = sqlx::query("UPDATE sessions SET title = $2 WHERE id = $1");
         query.bind(id.as_str()).bind(&title).execute(&mut *log.transaction).await?;
         log.session.title = title;
+        log.list_changes.has_new_text = true;
         log.commit().await
     }
 
@@ -382,7 +383,7 @@ impl Store {
     async fn delete(&self, mut log: Log<'_>) -> Result<()> {
         log.charge_elapsed_time(Timestamp::now()).await?;
         log.cancel_run(ErrorCode::SessionDeleted, "its session was deleted").await?;
-        let Log { mut transaction, session: SessionRecord { id, plan, .. }, .. } = log;
+        let Log { mut transaction, session: SessionRecord { id, owner, plan, .. }, .. } = log;
         sqlx::query("DELETE FROM sessions WHERE id = $1")
             .bind(id.as_str())
             .execute(&mut *transaction)
@@ -400,6 +401,7 @@ impl Store {
                 Topic::Inbox(id),
                 Topic::Builds,
                 Topic::Garbage,
+                Topic::Overview(owner),
                 demand,
             ],
         )

@@ -26,8 +26,8 @@ use crate::infra::http::extract::{Caller, Json, OptionalJson, Path, Query};
 use crate::infra::http::{App, Routes};
 use crate::infra::signals::Topic;
 use crate::sessions::Progress;
-use crate::sessions::plan;
 use crate::sessions::queries::sessions::{Idempotency, SessionRecord, StoredMessage};
+use crate::sessions::{plan, search};
 
 /// How long a request waits for a session's files to be stored. Proxies often give up after a
 /// minute.
@@ -160,8 +160,16 @@ async fn list_sessions(
         filter.environment =
             Some(control.environment_for(&user, Action::Use, name).await?.id.to_string());
     }
-    let sessions = control.store.sessions(&user.user_id, &filter).await?;
-    Ok(Json(sessions.into_iter().map(|record| control.present_session(record)).collect()))
+    let query = search::Query::parse(filter.search.as_deref().unwrap_or_default())?;
+    let mut sessions = Vec::new();
+    for record in control.store.sessions(&user.user_id, &filter).await? {
+        let matches = match &query {
+            Some(query) => control.store.explain_match(&record, query).await?,
+            None => Vec::new(),
+        };
+        sessions.push(Session { matches, ..control.present_session(record) });
+    }
+    Ok(Json(sessions))
 }
 
 /// Shows a session.
