@@ -85,19 +85,19 @@ export function imageType(path: string) {
   return type && `image/${type}`;
 }
 
-const MODES: Record<string, string> = {
-  "100644": "Regular file",
-  "100755": "Executable",
-  "120000": "Symbolic link",
-  "160000": "Submodule",
+const MODES: Record<number, string> = {
+  100644: "Regular file",
+  100755: "Executable",
+  120000: "Symbolic link",
+  160000: "Submodule",
 };
 
 /** What kind of file it is, if that is unusual or has changed. */
 export function describeMode(file: File) {
-  const [before, after] = [file.old, file.new].map((side) => side && MODES[side.mode]);
+  const [before, after] = [file.old, file.new].map((side) => side && MODES[Number(side.mode)]);
   if (before && after && before !== after) return `${before} → ${after.toLowerCase()}`;
   const mode = after ?? before;
-  const isUsual = mode === MODES["100644"] || (mode === MODES["100755"] && before);
+  const isUsual = mode === MODES[100644] || (mode === MODES[100755] && before);
   return isUsual ? undefined : (mode ?? undefined);
 }
 

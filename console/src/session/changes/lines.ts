@@ -38,6 +38,9 @@ export const isNext = (line: Line, next: Line) => next.old === line.old + Number
 const SIGNS = { added: "+", removed: "-", same: " " };
 export const signOf = (line: Line) => SIGNS[line.kind];
 
+/** A sandbox wrote the patch, and no file that has one has more lines than these digits count. */
+const HEADER = /^@@ -(\d{1,7})(,\d+)? \+(\d{1,7})(,\d+)? @@ ?(.*)/s;
+
 /** `content` is the whole new file. With it, the lines between the hunks are there too. */
 function parse(patch: string, content?: string): Line[] {
   const lines: Line[] = [];
@@ -61,7 +64,7 @@ function parse(patch: string, content?: string): Line[] {
   let removed: Line[] = [];
   let paired = 0;
   for (const raw of patch.split("\n")) {
-    const header = raw[0] === "@" && /^@@ -(\d+)(,\d+)? \+(\d+)(,\d+)? @@ ?(.*)/s.exec(raw);
+    const header = raw[0] === "@" && HEADER.exec(raw);
     if (header) {
       // An empty range is named by the line above it.
       const first = (at: number) => Number(header[at]) + Number(header[at + 1] === ",0");
