@@ -41,13 +41,14 @@ impl StdinFlags {
                 "the prompt - is read from stdin, so it cannot be used with --no-stdin. Give the \
                  prompt as an argument"
             );
-            return Ok(NewMessage { text: input::read_prompt(prompt)?, stdin: None });
+            return Ok(NewMessage { text: input::read_prompt(prompt)?, ..NewMessage::default() });
         }
         let file = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         let is_wanted = self.stdin || (!self.no_stdin && is_for_berth(&file)?);
         Ok(NewMessage {
             text: prompt.to_owned(),
             stdin: if is_wanted { read(file).await? } else { None },
+            ..NewMessage::default()
         })
     }
 }

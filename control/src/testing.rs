@@ -187,6 +187,7 @@ impl Site {
                 },
             )
             .await
+            .map(drop)
     }
 
     /// The types of a session's events, which must be numbered from 1 without a gap.

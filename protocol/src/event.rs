@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::session::{Answer, Export, Prompt, State, Step, StepName};
+use crate::session::{AgentSettings, Answer, Export, Prompt, State, Step, StepName};
 use crate::trigger::Origin;
 use crate::{Binary, Digest, ErrorCode, Failure, Host, SessionId};
 
@@ -25,7 +25,16 @@ pub enum Event {
         /// Input that was piped in with the text, in base64.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stdin: Option<Binary>,
+        /// What the session changes to when this turn starts.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        settings: Option<AgentSettings>,
     },
+    /// The user replaced the text of a message whose turn had not started.
+    MessageEdited { turn: u32, text: String },
+    /// The user took back a message whose turn had not started. No turn will have this number.
+    MessageWithdrawn { turn: u32 },
+    /// The user changed the model or the permission mode, for the turns that start after this.
+    SettingsChanged { settings: AgentSettings },
     /// The user asked to interrupt a turn.
     Interrupt {
         /// The turn to end. If absent, whatever the agent or berth is doing between turns is
@@ -76,7 +85,13 @@ pub enum Event {
     Suspended { reason: String },
     /// The session starts with a copy of another session's files and conversation, as they were
     /// after `turn`. Without `turn`, the latest are used.
-    Forked { from: SessionId, turn: Option<u32> },
+    Forked {
+        from: SessionId,
+        turn: Option<u32>,
+        /// The number of the last event of `from` that is part of this session's history.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        last_event: Option<u64>,
+    },
     /// The session failed.
     Failed(Failure),
     /// The failed session is queued again. Turns that were lost before they started will run, with
@@ -115,8 +130,19 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         bytes: Option<Binary>,
     },
+    /// The model's reasoning before a reply or a tool call.
+    Thinking { text: String },
+    /// The agent changed its own permission mode, as it does when its plan is approved.
+    ModeChanged { permission_mode: String },
     /// The agent called a tool.
-    ToolUse { id: String, tool: String, input: Value },
+    ToolUse {
+        id: String,
+        tool: String,
+        input: Value,
+        /// For a subagent's call, the `id` of the call that started the subagent.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        parent: Option<String>,
+    },
     /// The result of the tool call with this `id`.
     ToolResult { id: String, text: String, is_error: bool },
     /// The agent is waiting for permission, or for an answer to a question.

@@ -12,6 +12,7 @@ use crate::egress::EgressRecord;
 use crate::event::Event;
 use crate::image::{ImageContent, Layer};
 use crate::pool::{Isolation, Pool};
+use crate::session::AgentSettings;
 use crate::usage::ModelUsage;
 use crate::{Digest, PoolId, Secret, SessionId};
 
@@ -192,6 +193,11 @@ pub enum Report {
     Event(Event),
     Egress(EgressRecord),
     Usage(ModelUsage),
+    /// A request to start this turn. The server stores `turn_started` and answers with a
+    /// `TurnStart`, unless the message was withdrawn.
+    Start {
+        turn: u32,
+    },
     /// A checkpoint whose layers are uploaded. With `turn`, it has the files at the end of that
     /// turn.
     Checkpoint {
@@ -200,6 +206,14 @@ pub enum Report {
     },
     /// An uploaded export of the changes, made after the session's last checkpoint.
     Changes(Digest),
+}
+
+/// What a turn starts with. Its message can no longer change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TurnStart {
+    /// The message's text, if it was edited.
+    pub text: Option<String>,
+    pub settings: AgentSettings,
 }
 
 /// Reports, in the order in which they happened.

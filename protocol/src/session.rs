@@ -196,6 +196,14 @@ pub struct Session {
     /// The environment's name.
     pub environment: String,
     pub agent: AgentKind,
+    /// The model of the next turn, if one was chosen.
+    #[serde(default)]
+    #[schema(required)]
+    pub model: Option<String>,
+    /// The permission mode of the next turn. The shell agent has none.
+    #[serde(default)]
+    #[schema(required)]
+    pub permission_mode: Option<String>,
     pub repositories: Vec<Repository>,
     /// The branch, tag or commit that the session started from, if one was chosen.
     #[serde(rename = "ref")]
@@ -224,6 +232,10 @@ pub struct Session {
     pub turns: u32,
     /// The oldest turn that has not finished.
     pub current_turn: Option<u32>,
+    /// The turns whose messages are waiting to start.
+    #[serde(default)]
+    #[schema(required)]
+    pub queued_turns: Vec<u32>,
     /// Whether the session is still `running` because of background jobs from finished turns.
     #[serde(default)]
     #[schema(required)]
@@ -255,18 +267,51 @@ pub struct Session {
 }
 
 /// A message to send to a session.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewMessage {
     pub text: String,
     /// Up to 8 MiB of input for the turn, in base64: the shell's stdin, or context for Claude.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stdin: Option<Binary>,
+    /// The model for this turn and those after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The permission mode for this turn and those after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Option<String>,
 }
 
 impl From<&str> for NewMessage {
     fn from(text: &str) -> Self {
-        Self { text: text.to_owned(), stdin: None }
+        Self { text: text.to_owned(), ..Self::default() }
+    }
+}
+
+/// A change to a message whose turn has not started.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MessageEdit {
+    /// The text that replaces the message's own.
+    pub text: String,
+}
+
+/// The settings of the claude agent that can change between turns. An omitted one stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AgentSettings {
+    /// A model's name or alias. `default` is the model that Claude Code chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Claude Code's permission mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permission_mode: Option<String>,
+}
+
+impl AgentSettings {
+    /// Whether it names no setting.
+    pub fn is_empty(&self) -> bool {
+        self.model.is_none() && self.permission_mode.is_none()
     }
 }
 

@@ -4,7 +4,7 @@ mod claude;
 mod shell;
 
 use berth_protocol::event::Event;
-use berth_protocol::session::Answer;
+use berth_protocol::session::{AgentSettings, Answer};
 use berth_protocol::{Binary, Secret};
 pub(crate) use claude::Claude;
 pub use claude::find_claude;
@@ -41,6 +41,9 @@ pub(crate) struct AgentStatus {
 pub(crate) trait Agent: Send {
     /// Whether a model answers. A model can describe its work, and fix what prevents a push.
     const HAS_MODEL: bool;
+
+    /// Gives it the model and the permission mode for its next message.
+    fn configure(&mut self, _: AgentSettings) {}
 
     /// Starts on a message. The agent has finished the last one.
     fn start_turn(&mut self, turn: u32, message: Message);

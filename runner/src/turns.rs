@@ -165,6 +165,10 @@ impl<'a, A: Agent> Driver<'a, A> {
     fn on_task_output(&mut self, output: TaskOutput) -> Input {
         self.task = None;
         match output {
+            TaskOutput::Done(Input::Withdrawn) => {
+                self.span = self.session.span.clone();
+                Input::Withdrawn
+            }
             TaskOutput::Done(input) => input,
             TaskOutput::NeedsDescriptions(questions, push) => {
                 let ask = |question| {
@@ -208,6 +212,7 @@ impl<'a, A: Agent> Driver<'a, A> {
             Effect::StartAgent { turn, message } => {
                 self.with_agent(|agent| agent.start_turn(turn, message))
             }
+            Effect::ConfigureAgent(settings) => self.with_agent(|agent| agent.configure(settings)),
             Effect::InterruptAgent => self.with_agent(A::interrupt),
             Effect::AnswerAgent(answer) => self.with_agent(|agent| agent.answer(answer)),
             Effect::StartExport { id, export } => {

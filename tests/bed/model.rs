@@ -2,7 +2,8 @@
 //! otherwise repeats the user's text after `heard: `.
 //!
 //! A test can also script whole turns, in the file `replies.json` of the scratch folder. It maps a
-//! prompt to the model's responses, in order. Each has `text`, or `tool` and `input`, or all three.
+//! prompt to the model's responses, in order. Each has `text`, or `tool` and `input`, or all three,
+//! and may have `thinking`.
 
 use std::io::Read;
 use std::path::Path;
@@ -135,7 +136,14 @@ fn content_blocks(reply: &Value, id: &str) -> Vec<(Value, Vec<Value>)> {
             vec![json!({"type": "input_json_delta", "partial_json": reply["input"].to_string()})],
         )
     });
-    text.into_iter().chain(call).collect()
+    let thinking = reply["thinking"].as_str().map(|thinking| {
+        let deltas = vec![
+            json!({"type": "thinking_delta", "thinking": thinking}),
+            json!({"type": "signature_delta", "signature": id}),
+        ];
+        (json!({"type": "thinking", "thinking": "", "signature": ""}), deltas)
+    });
+    thinking.into_iter().chain(text).chain(call).collect()
 }
 
 /// The next response that `replies.json` has for the user's latest prompt.

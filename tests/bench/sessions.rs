@@ -104,6 +104,7 @@ pub(crate) fn console(bed: &mut Bed) {
         let event = |at: usize| match at % 5 {
             0 => Event::ToolUse {
                 id: at.to_string(),
+                parent: None,
                 tool: "Bash".into(),
                 input: serde_json::json!({"command": "make test"}),
             },

@@ -88,6 +88,7 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
             ("id", &*session.session_id),
             ("session", &session.session_id),
             ("epoch", "1"),
+            ("turn", "1"),
             ("environment", &environment),
             ("routine", &routine),
             ("name", "secretive"),

@@ -79,6 +79,50 @@ fn a_conversation_streams_uses_tools_and_never_holds_the_key() {
 }
 
 #[test]
+fn queued_messages_the_model_and_the_mode_change_between_turns() {
+    with_claude("", |bed| {
+        let request = || last_request(bed, "api.anthropic.com");
+        let show = |id: &str| bed.json(&format!("session show {id}"));
+        let fetch = use_tool("WebFetch", json!({"url": "https://a.test/", "prompt": "what"}));
+        let id = &bed.turn("run --detach --model claude-test-1", &fetch).session_id;
+        bed.await_state(id, "needs_input");
+        bed.berth(&format!("session edit {id} --turn 1 late")).fails_with("has started");
+        let withdrawn = bed.start_turn(&format!("send {id}"), "regretted");
+        eventually("the message is queued", || {
+            (show(id)["queued_turns"] == json!([2])).then_some(())
+        });
+        bed.turn(&format!("send {id} --detach --model claude-test-2"), "misspelt");
+        bed.berth(&format!("session withdraw {id} --turn 2")).ok();
+        Turn::parse(Output::wait(withdrawn)).fails_with(125, "withdrawn");
+        bed.berth(&format!("session edit {id} corrected")).ok();
+        bed.berth(&format!("session answer {id} --deny")).ok();
+        assert_eq!(bed.await_state(id, "idle")["model"], "claude-test-2");
+        let messages = request()["messages"].to_string();
+        assert!(messages.contains("corrected"), "{messages}");
+        assert!(!messages.contains("misspelt") && !messages.contains("regretted"));
+        assert_eq!(request()["model"], "claude-test-2");
+
+        let plan = use_tool("ExitPlanMode", json!({}));
+        bed.turn(&format!("send {id} --detach --permission-mode plan"), &plan);
+        assert_eq!(bed.await_state(id, "needs_input")["permission_mode"], "plan");
+        assert!(request()["messages"].to_string().contains("Plan mode is active"));
+        bed.berth(&format!("session answer {id} --allow")).ok();
+        assert_eq!(bed.await_state(id, "idle")["permission_mode"], "default");
+
+        // In this mode, the fetch that asked above does not ask.
+        let bypass = "--model claude-test-3 --permission-mode bypassPermissions";
+        bed.berth(&format!("session set {id} {bypass}")).ok();
+        for id in [id, &bed.fork(id, "")] {
+            bed.turn(&format!("send {id}"), &fetch).ok();
+            assert_eq!(show(id)["permission_mode"], "bypassPermissions");
+            assert_eq!(request()["model"], "claude-test-3");
+        }
+        bed.turn(&format!("send {id} --model default"), "hello").ok();
+        assert!(!request()["model"].as_str().unwrap().contains("test"));
+    });
+}
+
+#[test]
 fn prompts_and_questions_are_relayed() {
     with_claude("--base-url https://llm.test/gateway --org", |bed| {
         bed.berth("env create e --allow a.test").ok();

@@ -25,6 +25,12 @@ pub(crate) struct Run {
 pub(crate) struct Send {
     /// The session: its id, the start of its id, its URL, or `last`
     session: SessionRef,
+    /// The model for this turn and those after it, or `default`
+    #[arg(long)]
+    model: Option<String>,
+    /// Claude Code's permission mode for this turn and those after it, such as plan or default
+    #[arg(long, value_name = "MODE")]
+    permission_mode: Option<String>,
     #[command(flatten)]
     turn: TurnFlags,
     /// The message, or - to read it from stdin
@@ -68,7 +74,9 @@ impl Send {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let client = context.client().await?;
         let id = resolve(&client, &self.session).await?;
-        let sent = client.send_message(&id, &self.turn.stdin.message(&self.prompt).await?).await?;
+        let mut message = self.turn.stdin.message(&self.prompt).await?;
+        (message.model, message.permission_mode) = (self.model, self.permission_mode);
+        let sent = client.send_message(&id, &message).await?;
         self.turn.wait_and_print(context, &client, sent).await
     }
 }

@@ -5,6 +5,7 @@ mod attach;
 mod diff;
 mod events;
 mod list;
+mod next_turns;
 mod retry;
 mod show;
 mod stop;
@@ -25,6 +26,7 @@ use self::answer::AnswerFlags;
 pub(super) use self::attach::attach;
 use self::diff::{print_changed_files, print_diff};
 use self::events::print_events;
+use self::next_turns::{QueuedMessage, Set};
 use self::retry::Retry;
 use self::show::{describe, print_egress};
 use self::stop::{archive, interrupt, suspend};
@@ -68,6 +70,17 @@ pub(crate) enum Command {
     },
     /// Answer a session's question or permission request
     Answer(AnswerFlags),
+    /// Replace the text of a message whose turn has not started
+    Edit {
+        #[command(flatten)]
+        message: QueuedMessage,
+        /// The new text, or - to read it from stdin
+        text: String,
+    },
+    /// Take back a message whose turn has not started
+    Withdraw(QueuedMessage),
+    /// Change the model or the permission mode, from the next turn on
+    Set(Set),
     /// Interrupt the running turn
     Interrupt {
         #[command(flatten)]
@@ -181,6 +194,9 @@ impl Command {
                 attach(client, &session.id(client).await?, format, verbosity).await
             }
             Self::Answer(flags) => format.print(&flags.send(client).await?, state),
+            Self::Edit { message, text } => message.edit(client, &text, format).await,
+            Self::Withdraw(message) => message.withdraw(client, format).await,
+            Self::Set(set) => set.execute(client, format).await,
             Self::Interrupt { session, turn } => {
                 interrupt(client, &session.id(client).await?, turn, format).await
             }

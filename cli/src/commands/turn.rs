@@ -147,6 +147,11 @@ impl TurnFlags {
                 };
                 return Err(Failure::new(*code, message).into());
             }
+            require!(
+                event != Event::MessageWithdrawn { turn: sent.turn },
+                MessageWithdrawn,
+                "the message was withdrawn before its turn started"
+            );
             let is_reply = matches!(
                 event,
                 Event::Output { .. } | Event::ToolUse { .. } | Event::ToolResult { .. }
@@ -195,7 +200,7 @@ impl TurnFlags {
                 current.is_none_or(|current| current >= turn),
                 Cancelled,
                 "stopped waiting. Your message is queued behind another turn, and will still run. \
-                 Once it has started, stop it with: berth session interrupt {id} --turn {turn}"
+                 To take it back: berth session withdraw {id} --turn {turn}"
             );
         }
         client.interrupt(id, turn).await?;

@@ -22,7 +22,7 @@ impl Activity {
     pub(super) fn observe(&mut self, event: &Event, at: Instant) {
         match event {
             Event::TurnStarted { .. } | Event::BackgroundStarted => self.turn = Some(at),
-            Event::ToolUse { id, tool, input } => self.tools.push((
+            Event::ToolUse { id, tool, input, .. } => self.tools.push((
                 id.clone(),
                 format!("{} {}", sanitize(tool), tool_summary(input)),
                 at,
@@ -85,6 +85,7 @@ mod tests {
         activity.observe(&Event::TurnStarted { turn: 1 }, start);
         activity.observe(
             &Event::ToolUse {
+                parent: None,
                 id: "1".into(),
                 tool: "Bash".into(),
                 input: json!({"command": "make"}),

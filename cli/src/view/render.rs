@@ -69,6 +69,15 @@ impl View<'_> {
                 self.note(dim(sanitize(text.strip_suffix('\n').unwrap_or(text))))
             }
             Event::PullRequest { url, .. } => self.note(format!("Pull request: {}", sanitize(url))),
+            Event::MessageEdited { turn, text } => {
+                self.note(format!("The message of turn {turn} was edited: {}", excerpt(text, 200)))
+            }
+            Event::MessageWithdrawn { turn } => {
+                self.note(format!("The message of turn {turn} was withdrawn."))
+            }
+            Event::ModeChanged { permission_mode } => {
+                self.note(dim(format!("Permission mode: {}", sanitize(permission_mode))))
+            }
             Event::Retried => self.note("Trying again."),
             Event::TurnLost { turn, reason, .. } => {
                 self.warn(&format!("Turn {turn} did not finish: {reason}"))

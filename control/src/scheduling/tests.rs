@@ -78,7 +78,13 @@ async fn a_repeated_batch_is_stored_once(site: Site) {
             2,
             &[
                 notice(),
-                Event::Message { turn: 2, text: "forged".into(), origin: None, stdin: None }
+                Event::Message {
+                    turn: 2,
+                    text: "forged".into(),
+                    origin: None,
+                    stdin: None,
+                    settings: None
+                }
             ]
         )
         .await
@@ -106,7 +112,13 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
     let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();
     assert_eq!(
         claim.inbox.events,
-        [Event::Message { turn: 2, text: "next".into(), origin: None, stdin: None }]
+        [Event::Message {
+            turn: 2,
+            text: "next".into(),
+            origin: None,
+            stdin: None,
+            settings: None
+        }]
     );
     assert!(site.claim().await.is_none());
 }

@@ -2,6 +2,7 @@
 
 mod author;
 mod endings;
+mod queue;
 mod reading;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use berth_protocol::{ErrorCode, Failure, SessionId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::author::{Author, author};
+use self::queue::Changes;
 use self::reading::{Ending, KeptChanges};
 use crate::infra::error::{ControlError, Result};
 
@@ -33,6 +35,8 @@ pub(crate) struct Progress {
     /// How many of the latest turns were lost before they started. A retry runs them.
     #[serde(default)]
     turns_never_started: u32,
+    #[serde(default)]
+    pub(crate) queue: Changes,
     in_background: bool,
     #[serde(default)]
     pub(crate) has_jobs: bool,
@@ -101,6 +105,7 @@ impl Default for Progress {
             turns_started: 0,
             turns_finished: 0,
             turns_never_started: 0,
+            queue: Changes::default(),
             in_background: false,
             has_jobs: false,
             interrupted: None,
@@ -142,6 +147,9 @@ impl Progress {
         let in_turn = self.turns_started > self.turns_finished;
         match (self.state, event) {
             (_, Event::AutoFix { on, .. }) => self.auto_fix = *on,
+            (_, Event::MessageEdited { turn, .. } | Event::MessageWithdrawn { turn }) => {
+                self.check_queued(*turn)?
+            }
             (Archived, Event::Unarchived) if self.has_begun => {
                 self.state = Suspended;
                 self.suspension = None;
@@ -175,6 +183,7 @@ impl Progress {
                 ));
             }
             (_, Event::Archived) => self.end(Archived),
+            (_, Event::SettingsChanged { .. }) => {}
             (_, Event::Message { .. } | Event::Export { .. })
                 if self.stopping.as_ref().is_some_and(|stopping| stopping.becomes.has_ended()) =>
             {
@@ -308,6 +317,8 @@ impl Progress {
             (
                 _,
                 Event::Output { .. }
+                | Event::Thinking { .. }
+                | Event::ModeChanged { .. }
                 | Event::ToolUse { .. }
                 | Event::ToolResult { .. }
                 | Event::Agent { .. },
@@ -315,6 +326,8 @@ impl Progress {
             (_, Event::EgressDenied { .. } | Event::GitOutput { .. }) => {}
             _ => return Err(self.not_allowed()),
         }
+        self.queue.record(event);
+        self.skip_withdrawn_turns();
         if matches!(self.state, Running | NeedsInput | Idle) {
             self.state = if !self.prompts.is_empty() {
                 NeedsInput
@@ -347,7 +360,7 @@ impl Progress {
     /// Whether `event` is a message whose turn has not started, or an export that is not done.
     pub(crate) fn is_pending(&self, event: &Event) -> bool {
         match event {
-            Event::Message { turn, .. } => *turn > self.turns_started,
+            Event::Message { turn, .. } => self.is_queued(*turn),
             Event::Export { id, .. } => self.exports.contains(id),
             _ => false,
         }
@@ -355,12 +368,12 @@ impl Progress {
 
     /// How many messages and exports are [pending](Self::is_pending).
     pub(crate) fn pending_requests(&self) -> usize {
-        (self.turns_sent - self.turns_started) as usize + self.exports.len()
+        self.queued_turns().count() + self.exports.len()
     }
 
     /// How many messages are pending, and how many exports.
     pub(crate) fn pending_counts(&self) -> (u32, usize) {
-        (self.turns_sent - self.turns_started, self.exports.len())
+        (self.queued_turns().count() as u32, self.exports.len())
     }
 
     /// Whether nobody can answer a prompt in the latest turn, or in its background work.
@@ -378,7 +391,7 @@ impl Progress {
     }
 
     pub(crate) fn open_turns(&self) -> u32 {
-        self.turns_sent - self.turns_finished
+        self.turns_started - self.turns_finished + self.queued_turns().count() as u32
     }
 
     /// The oldest turn that has not finished.

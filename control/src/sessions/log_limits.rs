@@ -116,14 +116,16 @@ impl LogSize {
                 self.turn.is_dropping_output = false;
                 self.turn.other_bytes = 0;
             }
-            (Event::Message { .. } | Event::Export { .. }, Some(limit)) => {
-                self.admit_request(event, limit)?
-            }
+            (
+                Event::Message { .. } | Event::MessageEdited { .. } | Event::Export { .. },
+                Some(limit),
+            ) => self.admit_request(event, limit)?,
             (
                 Event::Output { .. }
                 | Event::StepOutput { .. }
                 | Event::StepProgress { .. }
                 | Event::GitOutput { .. }
+                | Event::Thinking { .. }
                 | Event::ToolUse { .. }
                 | Event::ToolResult { .. }
                 | Event::Agent { .. },
@@ -134,6 +136,7 @@ impl LogSize {
             (
                 Event::Prompt(_)
                 | Event::PromptWithdrawn { .. }
+                | Event::ModeChanged { .. }
                 | Event::BackgroundStarted
                 | Event::BackgroundFinished
                 | Event::BackgroundJobs { .. }
@@ -281,8 +284,13 @@ mod tests {
     #[test]
     fn short_messages_are_taken_until_the_log_is_far_past_its_limit() {
         let send = |bytes, length| {
-            let mut message =
-                Event::Message { turn: 1, text: "a".repeat(length), origin: None, stdin: None };
+            let mut message = Event::Message {
+                turn: 1,
+                text: "a".repeat(length),
+                origin: None,
+                stdin: None,
+                settings: None,
+            };
             LogSize { bytes, ..Default::default() }
                 .admit(&mut message, Some(Limit::Log(1000)))
                 .is_ok()

@@ -6,7 +6,7 @@ use berth_protocol::credential::Credential;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{AutoFix, NewSession, PullRequestOptions, Upload};
+use berth_protocol::session::{AgentSettings, AutoFix, NewSession, PullRequestOptions, Upload};
 use berth_protocol::{Binary, Digest, Invalid, Repository, SessionId, UserId, limits};
 use serde_json::json;
 
@@ -40,6 +40,33 @@ pub(crate) fn check_stdin(stdin: Option<&Binary>) -> Result<(), Invalid> {
     limits::check_size("stdin", stdin.map_or(0, |stdin| stdin.0.len()), limits::MAX_STDIN_BYTES)
 }
 
+/// Checks a model and a permission mode, and returns them as Claude Code spells them.
+pub(crate) fn check_settings(
+    agent: AgentKind,
+    settings: AgentSettings,
+) -> Result<AgentSettings, Invalid> {
+    if agent == AgentKind::Shell && !settings.is_empty() {
+        return Err(Invalid::new("a model and a permission mode apply only to the claude agent"));
+    } else if let Some(bad) = settings.model.as_ref().filter(|model| !is_word(model)) {
+        return Err(Invalid::new(format!("{bad:?} is not the name of a model")));
+    }
+    let permission_mode = settings.permission_mode.as_deref().map(known_mode).transpose()?;
+    Ok(AgentSettings { permission_mode, ..settings })
+}
+
+/// Whether `text` is safe as the value of one of Claude Code's flags.
+fn is_word(text: &str) -> bool {
+    (1..=1024).contains(&text.len()) && !text.starts_with('-') && !text.contains(char::is_control)
+}
+
+pub(crate) fn known_mode(mode: &str) -> Result<String, Invalid> {
+    let known = PERMISSION_MODES.into_iter().find(|known| known.eq_ignore_ascii_case(mode));
+    known.map(str::to_owned).ok_or_else(|| {
+        let modes = PERMISSION_MODES.join(", ");
+        Invalid::new(format!("{mode:?} is not a permission mode: use {modes}"))
+    })
+}
+
 /// Checks a request for a new session, and returns its plan.
 pub(crate) fn for_task(
     id: &SessionId,
@@ -69,28 +96,11 @@ pub(crate) fn for_task(
             "a model, a permission mode and allowed tools apply only to the claude agent",
         ));
     }
-    let is_word = |text: &String| {
-        (1..=1024).contains(&text.len())
-            && !text.starts_with('-')
-            && !text.contains(char::is_control)
-    };
     if let Some(bad) =
         request.model.iter().chain(&request.allowed_tools).find(|text| !is_word(text))
     {
         return Err(Invalid::new(format!("{bad:?} is not the name of a model or a tool")));
     }
-    let known_mode = |mode: &String| {
-        let known = PERMISSION_MODES
-            .into_iter()
-            .find(|known| known.eq_ignore_ascii_case(mode))
-            .map(str::to_owned);
-        known.ok_or_else(|| {
-            Invalid::new(format!(
-                "{mode:?} is not a permission mode: use {}",
-                PERMISSION_MODES.join(", ")
-            ))
-        })
-    };
     if request
         .correlation_id
         .as_ref()
@@ -117,7 +127,7 @@ pub(crate) fn for_task(
             .or(options.base.as_ref().map(|base| format!("refs/heads/{base}"))),
         branch: branch(id, &request.prompt),
         model: request.model.clone(),
-        permission_mode: request.permission_mode.as_ref().map(known_mode).transpose()?,
+        permission_mode: request.permission_mode.as_deref().map(known_mode).transpose()?,
         allowed_tools: request.allowed_tools.clone(),
         upload: request.upload.clone(),
         variables: request.variables.clone(),

@@ -7,6 +7,7 @@ mod exports;
 mod history;
 mod list;
 pub(super) mod log;
+mod messages;
 mod overview;
 mod purge;
 mod retention;

@@ -1,6 +1,7 @@
 //! How the API shows a session.
 
 use berth_protocol::SessionId;
+use berth_protocol::environment::AgentKind;
 use berth_protocol::session::{Session, State};
 
 use super::SessionRecord;
@@ -28,11 +29,14 @@ impl Control {
             shared,
             ..
         } = record;
+        let queued_turns = progress.queued_turns().collect();
+        let default_mode = (plan.agent == AgentKind::Claude).then(|| "default".to_owned());
         Session {
             url: self.session_url(&id),
             session_id: id,
             state: progress.state,
             current_turn: progress.current_turn(),
+            queued_turns,
             background_jobs: progress.has_jobs,
             becomes: progress.stopping.map(|stopping| stopping.becomes),
             checkpoint_error: progress.checkpoint_error,
@@ -43,6 +47,8 @@ impl Control {
             environment_id,
             environment: plan.environment.name,
             agent: plan.agent,
+            model: plan.model,
+            permission_mode: plan.permission_mode.or(default_mode),
             repositories: plan.repositories,
             git_ref: plan.git_ref,
             branch: plan.branch,

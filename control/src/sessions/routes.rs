@@ -3,6 +3,7 @@
 mod changes;
 mod events;
 mod exports;
+mod messages;
 mod overview;
 mod retry;
 mod sessions;
@@ -15,6 +16,7 @@ pub(crate) fn router() -> Routes {
         .merge(events::routes())
         .merge(exports::routes())
         .merge(overview::routes())
+        .merge(messages::routes())
         .merge(retry::routes())
         .merge(sessions::routes())
 }

@@ -1,5 +1,6 @@
 //! Tests of the queries in this folder, on SQLite and on PostgreSQL.
 
+mod messages;
 mod search;
 mod storage;
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use reqwest::Method;
 
-use super::{Client, ClientError, Result, json, origin, send};
+use super::{Client, ClientError, REQUEST_TIMEOUT, Result, json, origin, send};
 use crate::Digest;
 use crate::account::MANAGED_SETTINGS_ROUTE;
 use crate::egress::Policy;
@@ -12,7 +12,7 @@ use crate::identity::{MODEL_RELAY_PATH, SessionToken, Signable, Signature};
 use crate::image::{ImageContent, Layer};
 use crate::lease::{
     Admission, Assignment, ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, PullRequestSpec,
-    Registered, Registration, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery,
+    Registered, Registration, ReportBatch, Snapshot, SnapshotGrant, SnapshotQuery, TurnStart,
 };
 
 impl Client {
@@ -103,9 +103,16 @@ impl Client {
         self.call(Method::POST, &lease_path(lease, "pull-request"), spec).await
     }
 
-    /// Sends a batch of the session's events and other reports.
-    pub async fn report(&self, lease: &Lease, batch: &ReportBatch) -> Result<()> {
-        self.send_json(Method::POST, &lease_path(lease, "reports"), batch).await
+    /// Sends a batch of the session's events and other reports. Returns the turn that it started.
+    pub async fn report(&self, lease: &Lease, batch: &ReportBatch) -> Result<Option<TurnStart>> {
+        let request = self.request(Method::POST, &lease_path(lease, "reports")).json(batch);
+        let response = send(request.timeout(REQUEST_TIMEOUT)).await?;
+        if response.status() == reqwest::StatusCode::NO_CONTENT {
+            return Ok(None);
+        }
+        let url = origin(&response);
+        serde_json::from_slice(&response.bytes().await?)
+            .map_err(|error| ClientError::unexpected(&url, error))
     }
 
     /// Gets the session's image, or the right to build it. With `wait`, the server delays its

@@ -9,8 +9,8 @@ use crate::changes::Changes;
 use crate::egress::EgressRecord;
 use crate::event::{Event, StoredEvent};
 use crate::session::{
-    Answer, Export, Fork, Interrupt, LEFT_OUT_HEADER, NewMessage, NewSession, PullRequestOptions,
-    Sent, Session,
+    AgentSettings, Answer, Export, Fork, Interrupt, LEFT_OUT_HEADER, MessageEdit, NewMessage,
+    NewSession, PullRequestOptions, Sent, Session,
 };
 use crate::session_list::{SessionFilter, SessionUpdate};
 use crate::{Digest, SessionId};
@@ -82,6 +82,22 @@ impl Client {
     /// Sends a message, which starts a turn or waits for the current one.
     pub async fn send_message(&self, id: &SessionId, message: &NewMessage) -> Result<Sent> {
         self.call(Method::POST, &format!("/v1/sessions/{id}/messages"), message).await
+    }
+
+    /// Replaces the text of a message whose turn has not started.
+    pub async fn edit_message(&self, id: &SessionId, turn: u32, text: String) -> Result<Session> {
+        let path = format!("/v1/sessions/{id}/messages/{turn}");
+        self.call(Method::PATCH, &path, &MessageEdit { text }).await
+    }
+
+    /// Takes back a message whose turn has not started.
+    pub async fn withdraw_message(&self, id: &SessionId, turn: u32) -> Result<Session> {
+        json(self.request(Method::DELETE, &format!("/v1/sessions/{id}/messages/{turn}"))).await
+    }
+
+    /// Changes the model or the permission mode of the turns that have not started.
+    pub async fn change_settings(&self, id: &SessionId, change: &AgentSettings) -> Result<Session> {
+        self.call(Method::PATCH, &format!("/v1/sessions/{id}/settings"), change).await
     }
 
     /// Answers a permission prompt or a question from the agent.

@@ -98,6 +98,9 @@ error_codes! {
     SessionQueueFull = "session_queue_full" => Conflict,
     /// The turn does not exist, or is waiting behind another turn.
     TurnNotCurrent = "turn_not_current" => Conflict,
+    /// The message cannot be edited or withdrawn: its turn has started, it was withdrawn, or no
+    /// person sent it.
+    MessageNotQueued = "message_not_queued" => Conflict,
     /// The agent's prompt has already been answered or withdrawn.
     PromptNotOpen = "prompt_not_open" => Conflict,
     /// The session has no checkpoint for this turn.
@@ -282,6 +285,8 @@ error_codes! {
     Interrupted = "interrupted",
     /// The turn was interrupted before it started.
     InterruptedBeforeStart = "interrupted_before_start",
+    /// The message was withdrawn before its turn started.
+    MessageWithdrawn = "message_withdrawn",
     /// The shell command exited with a status other than 0.
     CommandFailed = "command_failed",
     /// The agent reported an error, or exited during the turn.

@@ -11,7 +11,7 @@ use crate::usage::Budget;
 use crate::{Repository, RoutineId, SessionId};
 
 /// What a session runs. It is fixed when the session is created. Only the network policy follows
-/// later edits to the environment.
+/// later edits to the environment. The model and the permission mode follow the session's events.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub environment: EnvironmentSpec,

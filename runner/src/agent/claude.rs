@@ -4,6 +4,7 @@
 mod context;
 mod managed_settings;
 mod program;
+mod settings;
 mod stream;
 
 use berth_protocol::account::ModelLogin;
@@ -11,7 +12,7 @@ use berth_protocol::egress::PLACEHOLDER;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::identity::MODEL_RELAY_PATH;
-use berth_protocol::session::Answer;
+use berth_protocol::session::{AgentSettings, Answer};
 use berth_protocol::variables::Variables;
 use berth_protocol::{Binary, ErrorCode, Failure, Secret};
 use berth_sandbox::{Command, Output, Process};
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
 pub use self::program::find_claude;
+use self::settings::{Arguments, Settings, Switch};
 use self::stream::Conversation;
 use super::{Agent, AgentStatus, Message};
 use crate::error::{Result, RunnerError};
@@ -44,7 +46,11 @@ exec "$@" "$how" "$0""#;
 
 pub(crate) struct Claude<'a> {
     machine: &'a Machine,
+    /// It lacks `arguments`.
     command: Command,
+    arguments: Arguments,
+    /// The settings for the next message.
+    wanted: AgentSettings,
     /// After it has ended, the next message starts it again on the same conversation.
     process: Option<Process>,
     conversation: Conversation,
@@ -146,11 +152,7 @@ impl<'a> Claude<'a> {
         arguments.extend(
             APPROVED_TOOLS.map(String::from).into_iter().chain(plan.allowed_tools.iter().cloned()),
         );
-        arguments.push(format!(
-            "--permission-mode={}",
-            plan.permission_mode.as_deref().unwrap_or("default")
-        ));
-        arguments.extend(plan.model.iter().map(|model| format!("--model={model}")));
+        arguments.extend(Self::first_settings(session).arguments());
         arguments.extend(
             machine
                 .paths
@@ -164,11 +166,15 @@ impl<'a> Claude<'a> {
         arguments
     }
 
+    fn first_settings(session: &Session<'_>) -> Settings {
+        Settings::new(session.plan.model.clone(), session.plan.permission_mode.clone())
+    }
+
     /// Returns when Claude Code is ready, which is after the repository's SessionStart hooks.
     pub(crate) async fn start(
         session: &Session<'_>,
         machine: &'a Machine,
-        arguments: Vec<String>,
+        mut arguments: Vec<String>,
     ) -> Result<Self> {
         let [_, conversation] = Self::transcript(session, machine);
         let mut command = machine.command([
@@ -178,20 +184,20 @@ impl<'a> Claude<'a> {
             &conversation,
             &machine.paths.agent_program,
         ]);
-        command.argv.extend(arguments);
-        command
-            .argv
-            .extend(managed_settings::argument(session, machine.settings.model_route).await);
+        arguments.extend(managed_settings::argument(session, machine.settings.model_route).await);
         command.piped = true;
         // The second puts a turn in the transcript by the time of its checkpoint.
         let needed = ["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "CLAUDE_CODE_EAGER_FLUSH"];
         command.variables.extend(needed.map(|name| (name.into(), "1".into())));
 
+        let settings = Self::first_settings(session);
         let mut claude = Self {
             machine,
             command,
+            arguments: Arguments::new(arguments, &settings),
+            wanted: AgentSettings::default(),
             process: None,
-            conversation: Conversation::default(),
+            conversation: Conversation::new(settings),
             stdout: BytesMut::new(),
             lines: line_codec(),
             stderr: Vec::new(),
@@ -230,9 +236,18 @@ impl<'a> Claude<'a> {
         self.stderr.clear();
         self.lines = line_codec();
         self.exit_status = None;
-        self.process = Some(self.machine.spawn(self.command.clone()));
+        let mut command = self.command.clone();
+        command.argv.extend(self.arguments.with(&self.conversation.settings));
+        self.process = Some(self.machine.spawn(command));
         self.conversation.initialize();
         self.flush();
+    }
+
+    /// Starts a new process on the same conversation.
+    fn restart(&mut self) {
+        self.process.take().inspect(|process| process.kill());
+        self.conversation.handle_restart();
+        self.launch();
     }
 
     fn flush(&mut self) {
@@ -264,6 +279,9 @@ impl<'a> Claude<'a> {
                 self.conversation.handle_record(record);
             }
         }
+        if self.conversation.was_switch_refused() {
+            self.restart();
+        }
         self.flush();
         Ok(())
     }
@@ -287,12 +305,20 @@ impl Agent for Claude<'_> {
         }
     }
 
+    fn configure(&mut self, settings: AgentSettings) {
+        self.wanted = settings;
+    }
+
     fn start_turn(&mut self, turn: u32, Message { text, data, stdin, notices }: Message) {
-        if std::mem::take(&mut self.conversation.needs_restart) {
-            self.process.take().inspect(|process| process.kill());
-        }
-        if self.process.is_none() {
-            self.launch();
+        let is_usable =
+            !std::mem::take(&mut self.conversation.needs_restart) && self.process.is_some();
+        match self.conversation.settings.switch_to(std::mem::take(&mut self.wanted)) {
+            Switch::Requests(requests)
+                if is_usable && (requests.is_empty() || !self.arguments.are_overridden()) =>
+            {
+                self.conversation.switch(requests)
+            }
+            _ => self.restart(),
         }
         let uuid = uuid::Uuid::new_v4().to_string();
         let mut blocks =

@@ -12,7 +12,7 @@ use std::time::Duration;
 use berth_protocol::client::{Client, ClientError};
 use berth_protocol::egress::EgressRecord;
 use berth_protocol::event::Event;
-use berth_protocol::lease::{Checkpoint, Lease, Report, ReportBatch};
+use berth_protocol::lease::{Checkpoint, Lease, Report, ReportBatch, TurnStart};
 use berth_protocol::usage::ModelUsage;
 use berth_protocol::{Binary, Digest, Host};
 use tokio::sync::{mpsc, oneshot};
@@ -41,7 +41,10 @@ const STEP_BATCH_DELAY: Duration = Duration::from_millis(100);
 const MAX_DENIALS_PER_TURN: usize = 100;
 
 /// A report, and who is waiting for it to be stored.
-type Item = (Report, Option<oneshot::Sender<()>>);
+type Item = (Report, Option<Waiter>);
+
+/// Gets the turn that the report's batch started.
+type Waiter = oneshot::Sender<Option<TurnStart>>;
 
 /// Sending waits while the control plane is behind. If the lease ends, the session is dropped, so
 /// nothing here fails.
@@ -75,10 +78,21 @@ impl Reporter {
 
     /// Returns when this event, and all before it, are stored.
     pub(crate) async fn store(&self, event: Event) {
+        self.send_and_wait(Report::Event(event)).await;
+    }
+
+    /// Returns when the server has stored the turn's start, or with `None` if its message was
+    /// withdrawn.
+    pub(crate) async fn start_turn(&self, turn: u32) -> Option<TurnStart> {
+        self.send_and_wait(Report::Start { turn }).await
+    }
+
+    async fn send_and_wait(&self, report: Report) -> Option<TurnStart> {
         let (stored, wait) = oneshot::channel();
-        let _ = self.events.send((Report::Event(event), Some(stored))).await;
-        if wait.await.is_err() {
-            std::future::pending().await
+        let _ = self.events.send((report, Some(stored))).await;
+        match wait.await {
+            Ok(start) => start,
+            Err(_) => std::future::pending().await,
         }
     }
 
@@ -141,11 +155,11 @@ impl Outbox {
                 }
             }
             let sent_at = Instant::now();
-            if let Err(error) =
-                send(client, lease, &mut offset, std::mem::take(&mut batch.reports)).await
-            {
-                return error;
-            }
+            let reports = std::mem::take(&mut batch.reports);
+            let start = match send(client, lease, &mut offset, reports).await {
+                Ok(start) => start,
+                Err(error) => return error,
+            };
             let has_more = !self.events.is_empty() || !self.decisions.is_empty();
             backlogged = if has_more && batch.waiters.is_empty() {
                 FLOOD_BATCHES.min(backlogged + 1)
@@ -153,7 +167,7 @@ impl Outbox {
                 0
             };
             batch.bytes = 0;
-            batch.waiters.drain(..).for_each(|stored| stored.send(()).unwrap_or_default());
+            batch.waiters.drain(..).for_each(|stored| drop(stored.send(start.clone())));
             if backlogged == FLOOD_BATCHES {
                 tokio::time::sleep(sent_at.elapsed().min(MAX_FLOOD_PAUSE)).await;
             }
@@ -168,12 +182,13 @@ async fn send(
     lease: &Lease,
     offset: &mut u64,
     reports: Vec<Report>,
-) -> Result<(), ClientError> {
-    let mut waiting = vec![reports];
+) -> Result<Option<TurnStart>, ClientError> {
+    let (mut waiting, mut start) = (vec![reports], None);
     while let Some(reports) = waiting.pop() {
         let batch = ReportBatch { offset: *offset, reports };
         let error = match retry(|| client.report(lease, &batch)).await {
-            Ok(()) => {
+            Ok(started) => {
+                start = start.or(started);
                 *offset += batch.reports.len() as u64;
                 continue;
             }
@@ -198,7 +213,7 @@ async fn send(
             }
         }
     }
-    Ok(())
+    Ok(start)
 }
 
 /// An upper bound on the length of `text` as a JSON string.
@@ -210,7 +225,7 @@ fn escaped_len(text: &str) -> usize {
 struct Batcher {
     reports: Vec<Report>,
     bytes: usize,
-    waiters: Vec<oneshot::Sender<()>>,
+    waiters: Vec<Waiter>,
     denied_this_turn: HashSet<(Host, u16, String)>,
 }
 
@@ -240,6 +255,9 @@ impl Batcher {
 
     fn add_event(&mut self, (report, stored): Item) {
         self.waiters.extend(stored);
+        if let Report::Start { .. } = report {
+            self.denied_this_turn.clear();
+        }
         let Report::Event(event) = report else { return self.reports.push(report) };
         self.bytes += match &event {
             Event::Output { text, bytes: None } | Event::StepOutput { text, .. } => {
@@ -250,9 +268,6 @@ impl Batcher {
             }
             other => serde_json::to_string(other).map_or(0, |json| json.len()),
         };
-        if let Event::TurnStarted { .. } = event {
-            self.denied_this_turn.clear();
-        }
         match (self.reports.last_mut(), event) {
             (
                 Some(Report::Event(Event::Output { text: last, bytes: None })),

@@ -11,6 +11,8 @@
 //!
 //! - A message reaches the agent only after the server has stored `turn_started`. So no runner runs
 //!   it again, even after a crash.
+//! - The agent gets the message as the server had it at that moment: with its latest text, or not
+//!   at all if it was withdrawn.
 //! - Messages run one at a time, in order. One that does not run here stays in the server's queue.
 //! - `turn_finished` follows the turn's checkpoint. If the server refuses that checkpoint for good,
 //!   the turn is reported as failed.
@@ -29,6 +31,7 @@ use std::collections::VecDeque;
 
 use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
+use berth_protocol::lease::TurnStart;
 use berth_protocol::session::State;
 use tokio::time::Instant;
 
@@ -126,7 +129,8 @@ impl TurnMachine {
             Input::Timer => self.on_timer(),
             Input::Inbox(event) => self.on_inbox(event),
             Input::Agent(event) => self.on_agent_event(event),
-            Input::StartStored => self.on_start_stored(),
+            Input::StartStored(start) => self.on_start_stored(start),
+            Input::Withdrawn => self.phase = Phase::Idle,
             Input::NeedsAgent(message) => self.on_needs_agent(message),
             Input::Delivered(outcome) => self.store_turn(outcome),
             Input::Checkpointed(result) => self.on_checkpoint(result),
@@ -167,9 +171,10 @@ impl TurnMachine {
 
     fn on_inbox(&mut self, event: Event) {
         match event {
-            Event::Message { turn, text, origin, stdin } => {
+            Event::Message { turn, text, origin, stdin, .. } => {
                 self.queue.push_back(UserMessage { turn, text, origin, stdin })
             }
+            Event::MessageWithdrawn { turn } => self.queue.retain(|queued| queued.turn != turn),
             Event::Interrupt { turn } => self.on_interrupt(turn),
             Event::Answer(answer) => self.effects.push(Effect::AnswerAgent(answer)),
             Event::Suspend => self.release = Some(StopReason::Requested),
@@ -232,10 +237,17 @@ impl TurnMachine {
         self.has_unsaved_work |= !matches!(self.phase, Phase::Agent);
     }
 
-    fn on_start_stored(&mut self) {
-        let Phase::StoringStart(message) = std::mem::replace(&mut self.phase, Phase::Git) else {
+    fn on_start_stored(&mut self, TurnStart { text, settings }: TurnStart) {
+        let Phase::StoringStart(mut message) = std::mem::replace(&mut self.phase, Phase::Git)
+        else {
             unreachable!("only a starting turn stores its start");
         };
+        message.text = text.unwrap_or(message.text);
+        // The turn's own checkpoint will have it.
+        self.has_unsaved_work = false;
+        if !settings.is_empty() {
+            self.effects.push(Effect::ConfigureAgent(settings));
+        }
         if self.cancel.git {
             self.store_turn(self.interrupted_outcome());
         } else {
@@ -330,7 +342,6 @@ impl TurnMachine {
         self.turn = message.turn;
         self.is_interrupted = self.interrupted_early == Some(self.turn);
         self.cancel.git = self.is_interrupted;
-        self.has_unsaved_work = false;
         // The session is in use again, so only an explicit request to suspend it still stands.
         self.release.take_if(|reason| *reason != StopReason::Requested);
         self.start_task(Phase::StoringStart(message), Task::StoreStart(self.turn));

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::ErrorCode;
-use berth_protocol::event::{Event, TurnOutcome};
+use berth_protocol::event::TurnOutcome;
 use berth_protocol::trigger::Source;
 use berth_work::{Operation, Pending, Problem};
 use tokio::sync::oneshot;
@@ -102,8 +102,8 @@ impl<'a> Tasks<'a> {
     pub(super) async fn run(&self, task: Task) -> TaskOutput {
         match task {
             Task::StoreStart(turn) => {
-                self.session.reporter.store(Event::TurnStarted { turn }).await;
-                TaskOutput::Done(Input::StartStored)
+                let start = self.session.reporter.start_turn(turn).await;
+                TaskOutput::Done(start.map_or(Input::Withdrawn, Input::StartStored))
             }
             Task::Prepare(message) => self.prepare(message).await,
             Task::Deliver(outcome) => self.deliver(outcome).await,

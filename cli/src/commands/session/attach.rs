@@ -1,5 +1,6 @@
 //! `berth session attach`.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use anyhow::Result;
@@ -114,8 +115,7 @@ pub(crate) async fn attach(
 /// keeps a session `running` and may never end.
 #[derive(Default)]
 struct TurnTracker {
-    last_sent: u32,
-    last_ended: u32,
+    open: BTreeSet<u32>,
     has_jobs: bool,
     is_agent_busy: bool,
 }
@@ -123,10 +123,10 @@ struct TurnTracker {
 impl TurnTracker {
     fn observe(&mut self, event: &Event) {
         match event {
-            Event::Message { turn, .. } => self.last_sent = *turn,
-            Event::TurnFinished(TurnOutcome { turn, .. }) | Event::TurnLost { turn, .. } => {
-                self.last_ended = *turn;
-            }
+            Event::Message { turn, .. } => drop(self.open.insert(*turn)),
+            Event::TurnFinished(TurnOutcome { turn, .. })
+            | Event::TurnLost { turn, .. }
+            | Event::MessageWithdrawn { turn } => drop(self.open.remove(turn)),
             Event::BackgroundJobs { running } => self.has_jobs = *running,
             Event::BackgroundStarted => self.is_agent_busy = true,
             Event::BackgroundFinished => self.is_agent_busy = false,
@@ -141,9 +141,7 @@ impl TurnTracker {
     fn is_waiting_for_user(&self, state: State) -> bool {
         match state {
             State::Idle | State::Suspended => true,
-            State::Running => {
-                self.has_jobs && !self.is_agent_busy && self.last_sent == self.last_ended
-            }
+            State::Running => self.has_jobs && !self.is_agent_busy && self.open.is_empty(),
             _ => false,
         }
     }
@@ -157,7 +155,16 @@ mod tests {
     fn a_session_that_runs_only_background_jobs_takes_input() {
         let mut turns = TurnTracker::default();
         for (event, is_waiting) in [
-            (Event::Message { turn: 1, text: String::new(), origin: None, stdin: None }, false),
+            (
+                Event::Message {
+                    turn: 1,
+                    text: String::new(),
+                    origin: None,
+                    stdin: None,
+                    settings: None,
+                },
+                false,
+            ),
             (Event::BackgroundJobs { running: true }, false),
             (Event::TurnFinished(TurnOutcome { turn: 1, ..Default::default() }), true),
             (Event::BackgroundStarted, false),

@@ -71,6 +71,7 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         }
         Event::Message { text, .. }
         | Event::ToolResult { text, .. }
+        | Event::Thinking { text }
         | Event::GitOutput { text } => text.clone(),
         Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => {
             reason.clone()
@@ -89,12 +90,17 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         Event::StepFinished(step) => {
             format!("{} {} in {}", step.name, step.status, output::duration(step.ms))
         }
-        Event::TurnStarted { turn } => turn.to_string(),
+        Event::TurnStarted { turn } | Event::MessageWithdrawn { turn } => turn.to_string(),
+        Event::MessageEdited { turn, text } => format!("{turn}: {text}"),
+        Event::SettingsChanged { settings } => {
+            join(settings.model.iter().chain(&settings.permission_mode), ", ")
+        }
+        Event::ModeChanged { permission_mode } => permission_mode.clone(),
         Event::TurnLost { turn, reason, .. } => format!("{turn}: {reason}"),
         Event::Checkpointed { bytes, ms } => {
             format!("{} in {}", size(*bytes), output::duration(*ms))
         }
-        Event::Forked { from, turn } => {
+        Event::Forked { from, turn, .. } => {
             format!("from {from} {}", turn.map_or(String::new(), |turn| format!("at turn {turn}")))
         }
         Event::PullRequest { url, .. } => url.clone(),

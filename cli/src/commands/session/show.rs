@@ -42,6 +42,8 @@ pub(super) fn describe(session: &Session) -> String {
         ("Prompts", join(session.prompts.iter().map(prompts::describe), "\n")),
         ("Environment", session.environment.clone()),
         ("Agent", session.agent.to_string()),
+        ("Model", join(&session.model, "")),
+        ("Mode", join(&session.permission_mode, "")),
         ("Repositories", join(&session.repositories, "\n")),
         ("Upload", session.upload.as_ref().map_or(String::new(), |upload| upload.name.clone())),
         ("Ref", session.git_ref.clone().unwrap_or_default()),
@@ -58,6 +60,7 @@ pub(super) fn describe(session: &Session) -> String {
         ("Limits", describe_budget(session.budget)),
         ("Steps", join(steps, "\n")),
         ("Turns", session.turns.to_string()),
+        ("Queued turns", join(&session.queued_turns, ", ")),
         ("Started", age(session.created_at)),
         ("URL", session.url.clone()),
     ])

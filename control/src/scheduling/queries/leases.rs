@@ -2,7 +2,9 @@
 //! other epoch is refused.
 
 use berth_protocol::event::Event;
-use berth_protocol::lease::{Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch};
+use berth_protocol::lease::{
+    Checkpoint, Inbox, InboxCursor, Lease, LeaseEnd, Report, ReportBatch, TurnStart,
+};
 use berth_protocol::session::State;
 use berth_protocol::{ErrorCode, Failure, PoolId, SessionId, UserId};
 use jiff::{SignedDuration, Timestamp};
@@ -185,13 +187,14 @@ impl Store {
         Ok(log)
     }
 
-    /// Stores the reports of a batch that are not stored yet, in one transaction.
+    /// Stores the reports of a batch that are not stored yet, in one transaction. Returns the turn
+    /// that the batch started, even if it is a repeat.
     pub(crate) async fn report(
         &self,
         runner: &Runner,
         lease: &Lease,
         batch: ReportBatch,
-    ) -> Result<()> {
+    ) -> Result<Option<TurnStart>> {
         let mut log = self.lock_leased(runner, lease).await?;
         let stored = current_lease(&mut log.transaction, runner, lease).await?.reports.0;
         let repeated = stored.checked_sub(batch.offset).ok_or_else(|| {
@@ -200,8 +203,26 @@ impl Store {
             )
         })?;
         let total = stored.max(batch.offset + batch.reports.len() as u64);
+        let starting = batch.reports.iter().find_map(|report| match report {
+            Report::Start { turn } => Some(*turn),
+            _ => None,
+        });
         for report in batch.reports.into_iter().skip(repeated as usize) {
             match report {
+                Report::Start { turn } => log.start_turn(turn).await?,
+                // A runner that does not ask would miss the changes. Its next claim has them.
+                Report::Event(Event::TurnStarted { turn }) => {
+                    log.adopt_settings(turn).await?;
+                    if log.session.progress.queue.since_claim {
+                        let cause = "its runner is too old to take a changed message or setting";
+                        log.lose_runner(cause).await?;
+                        return log.commit().await.and(Err(stale()));
+                    }
+                    log.append(Event::TurnStarted { turn }).await?
+                }
+                Report::Event(Event::ModeChanged { permission_mode }) => {
+                    log.follow_mode(&permission_mode).await?
+                }
                 Report::Egress(record) => log.append_decision(&record).await?,
                 Report::Usage(usage) => log.charge_for_model(usage).await?,
                 Report::Checkpoint { turn, checkpoint } => {
@@ -228,7 +249,11 @@ impl Store {
             .bind(sql_int(total))
             .execute(&mut *log.transaction)
             .await?;
-        log.commit().await.map(drop)
+        let start = match starting {
+            Some(turn) => log.turn_start(turn).await?,
+            None => None,
+        };
+        log.commit().await.map(|_| start)
     }
 
     /// The runner that has this lease, if the lease is current.
@@ -350,10 +375,7 @@ impl Store {
         {
             return Ok(());
         }
-        if log.session.progress.is_busy() {
-            log.report_lost_files(cause).await?;
-        }
-        log.append(log.session.progress.after_losing_runner(cause)).await?;
+        log.lose_runner(cause).await?;
         log.commit().await.map(drop)
     }
 }

@@ -3,12 +3,13 @@
 
 use axum::body::Body;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use berth_protocol::egress::Policy;
 use berth_protocol::identity::SessionToken;
 use berth_protocol::image::{DEFAULT_IMAGE, ImageBuild, ImageContent, Layer};
 use berth_protocol::lease::{
     ImageGrant, Inbox, InboxCursor, Lease, LeaseEnd, PullRequestSpec, ReportBatch, Snapshot,
-    SnapshotGrant, SnapshotQuery,
+    SnapshotGrant, SnapshotQuery, TurnStart,
 };
 use berth_protocol::pool::Isolation;
 use berth_protocol::{Digest, ErrorCode, SessionId};
@@ -176,23 +177,22 @@ async fn open_pull_request(
         .map_err(|error| ControlError::new(ErrorCode::PullRequestFailed, error.to_string()))
 }
 
-/// Stores events and egress decisions.
+/// Stores events and egress decisions. The answer has a body if the batch started a turn.
 #[utoipa::path(
     post,
     path = "/v1/runner/leases/{session}/{epoch}/reports",
-    responses((status = NO_CONTENT)),
+    responses((status = OK, body = TurnStart), (status = NO_CONTENT)),
 )]
 async fn report(
     control: App,
     runner: Runner,
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(batch): Json<ReportBatch>,
-) -> Result<StatusCode> {
-    control
-        .store
-        .report(&runner, &lease(session, epoch), batch)
-        .await
-        .map(|()| StatusCode::NO_CONTENT)
+) -> Result<Response> {
+    Ok(match control.store.report(&runner, &lease(session, epoch), batch).await? {
+        Some(start) => Json(start).into_response(),
+        None => StatusCode::NO_CONTENT.into_response(),
+    })
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -15,6 +15,8 @@ pub(crate) enum Author {
 pub(crate) fn author(event: &Event) -> Author {
     match event {
         Event::Message { .. }
+        | Event::MessageEdited { .. }
+        | Event::MessageWithdrawn { .. }
         | Event::Interrupt { .. }
         | Event::Answer(_)
         | Event::Suspend
@@ -25,6 +27,7 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::Claimed { .. }
         | Event::Requeued { .. }
         | Event::Forked { .. }
+        | Event::SettingsChanged { .. }
         | Event::Unarchived
         | Event::Retried
         | Event::LimitReached(_)
@@ -40,6 +43,8 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::StepFinished(_)
         | Event::TurnStarted { .. }
         | Event::Output { .. }
+        | Event::Thinking { .. }
+        | Event::ModeChanged { .. }
         | Event::ToolUse { .. }
         | Event::ToolResult { .. }
         | Event::Prompt(_)

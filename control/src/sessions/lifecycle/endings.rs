@@ -17,7 +17,9 @@ impl Progress {
     pub(crate) fn interrupt_events(&self, turn: Option<u32>) -> Result<Vec<Event>> {
         let current = self.current_turn();
         match turn {
-            Some(turn) if turn <= self.turns_finished => return Ok(Vec::new()),
+            Some(turn) if turn <= self.turns_finished || self.queue.is_withdrawn(turn) => {
+                return Ok(Vec::new());
+            }
             Some(turn) if turn > self.turns_sent => {
                 return Err(ControlError::new(
                     ErrorCode::TurnNotCurrent,
@@ -108,6 +110,7 @@ impl Progress {
             _ => return Vec::new(),
         };
         (self.turns_finished + 1..=last)
+            .filter(|turn| !self.queue.is_withdrawn(*turn))
             .map(|turn| Event::TurnLost { turn, reason: reason.to_owned(), code })
             .collect()
     }

@@ -7,7 +7,7 @@ use berth_protocol::{ErrorCode, Failure};
 use super::*;
 
 fn message(turn: u32) -> Event {
-    Event::Message { turn, text: "hi".into(), origin: None, stdin: None }
+    Event::Message { turn, text: "hi".into(), origin: None, stdin: None, settings: None }
 }
 
 fn claimed() -> Event {

@@ -1,11 +1,12 @@
 //! Checkpoints, and the sessions that are forked from them.
 
-use berth_protocol::event::Event;
+use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::lease::Checkpoint;
 use berth_protocol::{ErrorCode, SessionId};
 use bytesize::ByteSize;
 use sqlx::AnyConnection;
 
+use super::event_encoding::Packed;
 use super::log::Log;
 use super::sessions::SessionRecord;
 use crate::infra::blobs::{Referrer, add_reference, may_read};
@@ -28,6 +29,34 @@ pub(crate) async fn find_checkpoint(
     .fetch_optional(connection)
     .await?;
     Ok(found.map(|checkpoint| checkpoint.0))
+}
+
+/// The number of the last event that led to the checkpoint that [`find_checkpoint`] finds.
+async fn last_event_of_checkpoint(
+    connection: &mut AnyConnection,
+    id: &SessionId,
+    turn: Option<u32>,
+) -> Result<u64> {
+    let query = sqlx::query_scalar(
+        "SELECT MAX(seq) FROM checkpoints WHERE session_id = $1 AND ($2 < 0 OR turn = $2)",
+    );
+    let query = query.bind(id.as_str()).bind(turn.map_or(-1, i64::from));
+    let Count(seq) = query.fetch_one(&mut *connection).await?;
+    // A turn finishes just after its checkpoint.
+    let query = sqlx::query_as::<_, Packed>(
+        "SELECT body, packed FROM events WHERE session_id = $1 AND seq > $2 ORDER BY seq LIMIT 16",
+    );
+    for row in query.bind(id.as_str()).bind(sql_int(seq)).fetch_all(connection).await? {
+        match serde_json::from_str(&row.into_json()?) {
+            Ok(StoredEvent { seq, event: Event::TurnFinished(_), .. }) => return Ok(seq),
+            Ok(StoredEvent {
+                event: Event::TurnStarted { .. } | Event::Output { .. } | Event::ToolUse { .. },
+                ..
+            }) => break,
+            _ => {}
+        }
+    }
+    Ok(seq)
 }
 
 impl Log<'_> {
@@ -129,6 +158,7 @@ impl Store {
                     },
                 )
             })?;
+        let last_event = Some(last_event_of_checkpoint(&mut transaction, parent, turn).await?);
         let mut log = self.insert_session(transaction, fork).await?;
         for layer in checkpoint.stack() {
             // A runner wrote this list, so it must not grant a blob that the parent cannot read.
@@ -146,7 +176,7 @@ impl Store {
             )
             .await?;
         }
-        log.append(Event::Forked { from: parent.clone(), turn }).await?;
+        log.append(Event::Forked { from: parent.clone(), turn, last_event }).await?;
         log.add_checkpoint(None, &checkpoint).await?;
         if let Some(digest) = progress.changes_at_checkpoint().filter(|_| turn.is_none())
             && may_read(&mut log.transaction, Referrer::Session(parent), digest).await?

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use sqlx::AssertSqlSafe;
 
 use super::event_encoding::{Packed, pack};
+use super::messages::Revisions;
 use super::overview::ListChanges;
 use super::sessions::SessionRecord;
 use crate::identity::access::no_such_session;
@@ -194,10 +195,11 @@ impl<'a> Log<'a> {
             "SELECT body FROM events WHERE session_id = $1 AND for_runner = 1 ORDER BY seq DESC",
         );
         let mut rows = query.bind(self.session.id.as_str()).fetch(&mut *self.transaction);
-        while found.len() < progress.pending_requests()
-            && let Some(Json(stored)) = rows.try_next().await?
+        let (count, mut revisions) = (progress.pending_requests(), Revisions::default());
+        while found.len() < count
+            && let Some(Json(mut stored)) = rows.try_next().await?
         {
-            if progress.is_pending(&stored.event) {
+            if revisions.apply(&mut stored.event) && progress.is_pending(&stored.event) {
                 found.push(stored.event);
             }
         }

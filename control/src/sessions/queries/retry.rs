@@ -38,7 +38,9 @@ impl Store {
             .await?;
         crate::usage::check_limits(&mut log.transaction, &log.session, Timestamp::now()).await?;
         log.append(Event::Retried).await?;
-        let (turn, seq) = (log.session.progress.turns_sent, log.session.last_event);
+        let progress = &log.session.progress;
+        let turn = progress.queued_turns().last().unwrap_or(progress.turns_sent);
+        let seq = log.session.last_event;
         log.explain_wait().await?;
         Ok(StoredMessage { session: log.commit().await?, turn, seq })
     }

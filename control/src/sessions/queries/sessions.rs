@@ -2,7 +2,7 @@
 
 use berth_protocol::event::Event;
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{AutoFix, NewMessage, PullRequestOptions, State};
+use berth_protocol::session::{AgentSettings, AutoFix, NewMessage, PullRequestOptions, State};
 use berth_protocol::trigger::{Origin, Source};
 use berth_protocol::usage::Usage;
 use berth_protocol::{Digest, EnvironmentId, ErrorCode, SessionId, UserId};
@@ -153,6 +153,7 @@ impl Log<'_> {
             text,
             origin,
             stdin: None,
+            settings: None,
         })
         .await
     }
@@ -273,10 +274,13 @@ impl Store {
                 return self.earlier_message(&owner, idempotency).await;
             }
         }
-        if let Some(NewMessage { text, stdin }) = message {
+        if let Some(NewMessage { text, stdin, model, permission_mode }) = message {
+            let settings = AgentSettings { model, permission_mode };
+            let settings = crate::sessions::plan::check_settings(log.session.plan.agent, settings)?;
+            let settings = Some(settings).filter(|settings| !settings.is_empty());
             crate::usage::check_limits(&mut log.transaction, &log.session, Timestamp::now())
                 .await?;
-            log.append(Event::Message { turn, text, origin: None, stdin }).await?;
+            log.append(Event::Message { turn, text, origin: None, stdin, settings }).await?;
         }
         log.explain_wait().await?;
         Ok(StoredMessage { session: log.commit().await?, turn, seq })

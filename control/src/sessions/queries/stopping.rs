@@ -64,6 +64,14 @@ impl Log<'_> {
         self.append(Event::Suspended { reason }).await
     }
 
+    /// Takes the session from its runner at once.
+    pub(crate) async fn lose_runner(&mut self, cause: &str) -> Result<()> {
+        if self.session.progress.is_busy() {
+            self.report_lost_files(cause).await?;
+        }
+        self.append(self.session.progress.after_losing_runner(cause)).await
+    }
+
     /// Records that the session leaves its runner without a last checkpoint.
     pub(crate) async fn report_lost_files(&mut self, cause: &str) -> Result<()> {
         let message = format!(

@@ -12,9 +12,11 @@ use berth_protocol::{ErrorCode, Failure};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
+use super::settings::Settings;
 use crate::agent::AgentStatus;
 
 const INITIALIZE_ID: &str = "initialise";
+const SWITCH_ID: &str = "switch-";
 const MAX_PROMPTS: usize = 32;
 const MAX_TOOL_RESULT_BYTES: usize = 64 << 10;
 
@@ -25,6 +27,12 @@ pub(super) struct Conversation {
     /// Whether it has refused a turn because it lacks that policy. Only a new process asks for the
     /// policy again.
     pub(super) needs_restart: bool,
+    pub(super) settings: Settings,
+    /// How many requests to change a setting it has not yet accepted.
+    switches: usize,
+    was_switch_refused: bool,
+    /// The turn's message, while it waits for those.
+    held: Option<Value>,
     ready: bool,
     turn: Option<Turn>,
     in_background: bool,
@@ -58,7 +66,35 @@ fn denial(message: &str) -> Value {
     json!({"behavior": "deny", "message": message})
 }
 
+fn truncated(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(MAX_TOOL_RESULT_BYTES));
+    text
+}
+
 impl Conversation {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    /// Sends requests that change its settings. The next message waits until they are accepted.
+    pub(super) fn switch(&mut self, requests: Vec<Value>) {
+        for request in requests {
+            self.switches += 1;
+            self.request(&format!("{SWITCH_ID}{}", uuid::Uuid::new_v4()), request);
+        }
+    }
+
+    /// If so, only a new process can take the settings.
+    pub(super) fn was_switch_refused(&self) -> bool {
+        self.was_switch_refused
+    }
+
+    fn release_message(&mut self) {
+        if self.switches == 0 {
+            self.input.extend(self.held.take());
+        }
+    }
+
     pub(super) fn is_ready(&self) -> bool {
         self.ready
     }
@@ -92,6 +128,7 @@ impl Conversation {
 
     pub(super) fn initialize(&mut self) {
         self.request(INITIALIZE_ID, json!({"subtype": "initialize"}));
+        self.release_message();
     }
 
     /// Each piece of `context` gets a block before the text, because Claude Code expands commands
@@ -103,9 +140,10 @@ impl Conversation {
             .chain([text])
             .map(|text| json!({"type": "text", "text": text}));
         let content = if context.is_empty() { json!(text) } else { blocks.collect() };
-        self.input.push(
+        self.held = Some(
             json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}}),
         );
+        self.release_message();
         self.turn = Some(Turn { number, uuid, has_started: false, interrupted: None });
     }
 
@@ -128,6 +166,9 @@ impl Conversation {
             turn.interrupted.get_or_insert(reason);
         }
         self.request("interrupt", json!({"subtype": "interrupt"}));
+        if self.held.is_some() {
+            self.finish(&Value::Null, Some(String::new()));
+        }
     }
 
     pub(super) fn answer(&mut self, answer: Answer) {
@@ -143,11 +184,26 @@ impl Conversation {
         self.respond(&answer.request_id, response);
     }
 
-    pub(super) fn handle_exit(&mut self, cause: String) {
+    fn forget_process(&mut self) {
         self.questions.clear();
+        self.input.clear();
         self.withdraw_prompts();
         self.set_background(false);
         (self.tasks, self.expects_follow_up) = (0, false);
+        (self.switches, self.was_switch_refused) = (0, false);
+    }
+
+    pub(super) fn handle_restart(&mut self) {
+        if self.tasks > 0 {
+            let message = "Claude Code had to start again, and no longer follows its background \
+                           jobs.";
+            self.events.push_back(Event::Notice { message: message.into() });
+        }
+        self.forget_process();
+    }
+
+    pub(super) fn handle_exit(&mut self, cause: String) {
+        self.forget_process();
         match self.turn {
             Some(_) => self.finish(&Value::Null, Some(cause)),
             None => self.events.push_back(Event::Notice {
@@ -157,6 +213,13 @@ impl Conversation {
     }
 
     pub(super) fn handle_record(&mut self, record: Value) {
+        if let Some(mode) = record["permissionMode"].as_str()
+            && record["type"] == "system"
+            && self.switches == 0
+            && self.settings.set_mode(mode)
+        {
+            self.events.push_back(Event::ModeChanged { permission_mode: mode.into() });
+        }
         let is_ours = |uuid: &Value| self.turn.as_ref().is_some_and(|turn| *uuid == turn.uuid);
         match (
             record["type"].as_str().unwrap_or_default(),
@@ -195,6 +258,12 @@ impl Conversation {
             ("control_response", _) => {
                 let response = &record["response"];
                 self.ready |= response["request_id"] == INITIALIZE_ID;
+                if self.switches > 0 && text(&response["request_id"]).starts_with(SWITCH_ID) {
+                    let is_accepted = response["subtype"] == "success";
+                    self.was_switch_refused |= !is_accepted;
+                    self.switches -= usize::from(is_accepted);
+                    self.release_message();
+                }
                 let answer = self.questions.remove(&text(&response["request_id"]));
                 answer.map(|answer| answer.send(text(&response["response"]["response"])));
             }
@@ -257,7 +326,11 @@ impl Conversation {
                     id: text(&block["id"]),
                     tool: text(&block["name"]),
                     input: limit_depth(&block["input"]),
+                    parent: record["parent_tool_use_id"].as_str().map(str::to_owned),
                 });
+            } else if block["type"] == "thinking" && record["parent_tool_use_id"].is_null() {
+                let text = Some(truncated(text(&block["thinking"]))).filter(|it| !it.is_empty());
+                self.events.extend(text.map(|text| Event::Thinking { text }));
             } else if block["type"] == "text" && is_reply {
                 self.emit_text(text(&block["text"]));
                 self.end_line();
@@ -272,7 +345,7 @@ impl Conversation {
             .flatten()
             .filter(|block| block["type"] == "tool_result")
         {
-            let mut result = match block["content"].as_array() {
+            let result = match block["content"].as_array() {
                 Some(parts) => parts
                     .iter()
                     .filter_map(|part| part["text"].as_str())
@@ -280,10 +353,9 @@ impl Conversation {
                     .join("\n"),
                 None => text(&block["content"]),
             };
-            result.truncate(result.floor_char_boundary(MAX_TOOL_RESULT_BYTES));
             self.events.push_back(Event::ToolResult {
                 id: text(&block["tool_use_id"]),
-                text: result,
+                text: truncated(result),
                 is_error: block["is_error"] == true,
             });
         }
@@ -321,6 +393,7 @@ impl Conversation {
 
     fn finish(&mut self, result: &Value, error: Option<String>) {
         let Some(turn) = self.turn.take() else { return };
+        self.held = None;
         self.end_line();
         // Claude Code gives this failure no type of its own.
         let lacks_policy =
@@ -443,6 +516,20 @@ mod tests {
             events(&mut conversation, json!([])),
             [Event::PromptWithdrawn { request_id: "7".into() }, Event::TurnFinished(outcome)]
         );
+    }
+
+    #[test]
+    fn a_message_waits_until_claude_code_has_accepted_its_settings() {
+        for (subtype, sent) in [("success", 1), ("error", 0)] {
+            let mut conversation = Conversation::default();
+            conversation.switch(vec![json!({"subtype": "set_model"})]);
+            conversation.start_turn(1, "mine".into(), "hi", &[]);
+            let [request] = &conversation.take_input()[..] else { panic!("the message was sent") };
+            let response = json!({"subtype": subtype, "request_id": request["request_id"]});
+            conversation.handle_record(json!({"type": "control_response", "response": response}));
+            assert_eq!(conversation.take_input().len(), sent);
+            assert_eq!(conversation.was_switch_refused(), sent == 0);
+        }
     }
 
     #[test]

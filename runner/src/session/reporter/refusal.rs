@@ -29,7 +29,7 @@ pub(super) fn replace(mut reports: Vec<Report>, error: &ClientError) -> Option<V
                 Event::Output { .. } | Event::StepOutput { .. } | Event::GitOutput { .. } => {
                     vec![notice("Some output")]
                 }
-                Event::ToolUse { .. } | Event::Agent { .. } => {
+                Event::Thinking { .. } | Event::ToolUse { .. } | Event::Agent { .. } => {
                     vec![notice("One of the agent's steps")]
                 }
                 Event::ToolResult { id, text, is_error } if !text.is_empty() => {

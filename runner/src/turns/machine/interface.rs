@@ -2,7 +2,8 @@
 
 use berth_protocol::Binary;
 use berth_protocol::event::{Event, TurnOutcome};
-use berth_protocol::session::{Answer, Export};
+use berth_protocol::lease::TurnStart;
+use berth_protocol::session::{AgentSettings, Answer, Export};
 use berth_protocol::trigger::Origin;
 use tokio::time::Instant;
 
@@ -38,8 +39,10 @@ pub(crate) enum Input {
     Inbox(Event),
     /// An event from the agent.
     Agent(Event),
-    /// The result of [`Task::StoreStart`].
-    StartStored,
+    /// A result of [`Task::StoreStart`].
+    StartStored(TurnStart),
+    /// Its other result: the user withdrew the message first.
+    Withdrawn,
     /// A result of [`Task::Prepare`] or [`Task::Deliver`]: the agent must answer this message.
     NeedsAgent(Message),
     /// Their other result: only the turn's checkpoint is left.
@@ -76,6 +79,8 @@ pub(crate) enum Effect {
     Report(Event),
     /// No other task is running.
     StartTask(Task),
+    /// The agent takes these with its next message.
+    ConfigureAgent(AgentSettings),
     StartAgent {
         turn: u32,
         message: Message,
@@ -96,7 +101,7 @@ pub(crate) enum Effect {
 /// Slow work, whose result comes back as an [`Input`].
 #[derive(Debug, PartialEq)]
 pub(crate) enum Task {
-    /// Report `turn_started`, and wait until the server has stored it.
+    /// Ask the server to store `turn_started`, and wait for its answer.
     StoreStart(u32),
     /// Update the checkouts, and make the agent's message.
     Prepare(UserMessage),

@@ -19,6 +19,10 @@ use crate::session::stop::ShutdownStage;
 enum Action {
     // The user and the server.
     SendMessage,
+    /// These two change the oldest message that is waiting, which the runner may be starting.
+    EditMessage,
+    WithdrawMessage,
+    WithdrawLastMessage,
     Interrupt,
     InterruptForLimit,
     AnswerPrompt,
@@ -52,8 +56,9 @@ enum Action {
 use Action::*;
 
 /// What is tried in every order. The walks use the rest too.
-const CORE_ACTIONS: [Action; 13] = [
+const CORE_ACTIONS: [Action; 14] = [
     SendMessage,
+    WithdrawMessage,
     Interrupt,
     Prompt,
     AnswerPrompt,
@@ -68,7 +73,9 @@ const CORE_ACTIONS: [Action; 13] = [
     ExitAgent,
 ];
 
-const OTHER_ACTIONS: [Action; 11] = [
+const OTHER_ACTIONS: [Action; 13] = [
+    EditMessage,
+    WithdrawLastMessage,
     InterruptForLimit,
     Yield,
     AskForExport,
@@ -91,10 +98,11 @@ enum Report {
 }
 
 /// How a turn ended, as the server has it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
     Finished,
     Lost,
+    Withdrawn,
 }
 
 #[derive(Default)]
@@ -103,6 +111,8 @@ struct Server {
     started: u32,
     ended: Vec<Ending>,
     interrupted: Option<u32>,
+    edits: BTreeMap<u32, String>,
+    withdrawn: BTreeSet<u32>,
     /// The turns whose checkpoints are stored.
     stored: BTreeSet<u32>,
     /// Whether a failed checkpoint was reported in the running turn.
@@ -114,8 +124,26 @@ impl Server {
         Some(self.ended.len() as u32 + 1).filter(|turn| *turn <= self.sent)
     }
 
+    fn queued(&self) -> impl DoubleEndedIterator<Item = u32> {
+        (self.started + 1..=self.sent).filter(|turn| !self.withdrawn.contains(turn))
+    }
+
+    fn text(&self, turn: u32) -> String {
+        self.edits.get(&turn).cloned().unwrap_or(format!("message {turn}"))
+    }
+
+    fn skip_withdrawn(&mut self) {
+        while self.ended.len() as u32 == self.started
+            && self.withdrawn.contains(&(self.started + 1))
+        {
+            self.started += 1;
+            self.ended.push(Ending::Withdrawn);
+        }
+    }
+
     fn store(&mut self, report: Report) {
         match report {
+            Report::Started(turn) if self.withdrawn.contains(&turn) => {}
             Report::Started(turn) => {
                 assert_eq!(self.ended.len() as u32, self.started, "two turns ran at once");
                 assert_eq!(turn, self.started + 1, "a message was skipped or started twice");
@@ -141,6 +169,7 @@ impl Server {
     fn end(&mut self, turn: u32, ending: Ending) {
         assert_eq!((Some(turn), turn), (self.open_turn(), self.started), "the wrong turn ended");
         self.ended.push(ending);
+        self.skip_withdrawn();
     }
 }
 
@@ -186,13 +215,12 @@ impl Drop for World {
 
 impl Lease {
     fn new(server: &Server, stops_with_agent: bool, now: Instant) -> Self {
-        let waiting = server.started + 1..=server.sent;
-        let interrupt = server.interrupted.filter(|turn| waiting.contains(turn));
+        let interrupt = server.interrupted.filter(|turn| *turn > server.started);
         let interrupt = interrupt.map(|turn| Event::Interrupt { turn: Some(turn) });
         Self {
             machine: new_machine(Timing::default(), stops_with_agent, now),
             stage: ShutdownStage::Serving,
-            inbox: interrupt.into_iter().chain(waiting.map(message)).collect(),
+            inbox: interrupt.into_iter().chain(server.queued().map(message)).collect(),
             outbox: Vec::new(),
             task: None,
             exports: 0,
@@ -235,6 +263,9 @@ impl World {
             SendMessage | InterruptForLimit | Suspend | Yield | Stop | AskForExport | LoseLease => {
                 true
             }
+            EditMessage | WithdrawMessage | WithdrawLastMessage => {
+                self.server.queued().next().is_some()
+            }
             Interrupt => self.server.open_turn().is_some(),
             AnswerPrompt => has_agent && lease.agent.is_asking,
             Receive => has_agent && !lease.inbox.is_empty(),
@@ -270,6 +301,21 @@ impl World {
             SendMessage => {
                 self.server.sent += 1;
                 lease.inbox.push_back(message(self.server.sent));
+            }
+            EditMessage => {
+                let turn = self.server.queued().next().unwrap();
+                let text = format!("edit {}", self.history.len());
+                self.server.edits.insert(turn, text.clone());
+                lease.inbox.push_back(Event::MessageEdited { turn, text });
+            }
+            WithdrawMessage | WithdrawLastMessage => {
+                let turn = match action {
+                    WithdrawMessage => self.server.queued().next().unwrap(),
+                    _ => self.server.queued().next_back().unwrap(),
+                };
+                self.server.withdrawn.insert(turn);
+                self.server.skip_withdrawn();
+                lease.inbox.push_back(Event::MessageWithdrawn { turn });
             }
             // These overtake messages, as they do in `LeaseHandle`.
             Interrupt => {
@@ -371,9 +417,14 @@ impl World {
     fn finish_task(&mut self, action: Action) {
         let lease = &mut self.lease;
         let input = match (lease.task.take().unwrap(), action) {
-            (Task::StoreStart(_), _) => {
+            (Task::StoreStart(turn), _) => {
                 self.store_reports();
-                Input::StartStored
+                if self.server.withdrawn.contains(&turn) {
+                    Input::Withdrawn
+                } else {
+                    let text = self.server.edits.get(&turn).cloned();
+                    Input::StartStored(TurnStart { text, ..TurnStart::default() })
+                }
             }
             (Task::Prepare(message), _) => {
                 Input::NeedsAgent(Message { text: message.text, ..Message::default() })
@@ -433,7 +484,8 @@ impl World {
                 assert!(!lease.is_agent_stopped && lease.agent_turn.is_none());
                 assert_eq!(self.server.started, turn, "a message ran before its start was stored");
                 if message.text != "fix" {
-                    assert_eq!(message.text, format!("message {turn}"));
+                    assert!(!self.server.withdrawn.contains(&turn), "a withdrawn message ran");
+                    assert_eq!(message.text, self.server.text(turn), "an old text ran");
                     let runs = self.runs.entry(turn).or_default();
                     *runs += 1;
                     assert_eq!(*runs, 1, "a message ran twice");
@@ -454,7 +506,7 @@ impl World {
                 lease.is_agent_stopped = true;
                 lease.exports = 0;
             }
-            Effect::SetActivity(_) => {}
+            Effect::SetActivity(_) | Effect::ConfigureAgent(_) => {}
             Effect::Exit(_) => unreachable!("`step` handles it"),
         }
     }
@@ -479,7 +531,8 @@ impl World {
         }
         assert_eq!(self.server.ended.len() as u32, self.server.sent, "a message was dropped");
         if !self.is_disturbed {
-            assert_eq!(self.runs.len() as u32, self.server.sent, "a message never ran");
+            let settled = self.runs.len() + self.server.withdrawn.len();
+            assert_eq!(settled as u32, self.server.sent, "a message never ran");
             assert!(!self.server.ended.contains(&Ending::Lost), "a turn was lost for no reason");
         }
     }
@@ -522,7 +575,7 @@ fn no_order_of_five_actions_from_any_phase_repeats_or_drops_a_message() {
 #[test]
 fn no_long_seeded_walk_repeats_or_drops_a_message() {
     let progress = [Receive, Receive, FinishTask, FinishTask, FinishTurn];
-    let mut endings = [0, 0];
+    let mut endings = [0, 0, 0];
     for seed in 0..3000 {
         let mut random = fastrand::Rng::with_seed(seed);
         // Each walk leaves out about half of the actions, so that some walks have no crash in them.
@@ -538,7 +591,7 @@ fn no_long_seeded_walk_repeats_or_drops_a_message() {
             }
         }
         for ending in &world.server.ended {
-            endings[usize::from(*ending == Ending::Lost)] += 1;
+            endings[*ending as usize] += 1;
         }
         world.finish();
     }

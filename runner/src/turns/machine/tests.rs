@@ -18,11 +18,21 @@ pub(super) fn new_machine(timing: Timing, stops_with_agent: bool, now: Instant) 
 }
 
 pub(super) fn message(turn: u32) -> Event {
-    Event::Message { turn, text: format!("message {turn}"), origin: None, stdin: None }
+    Event::Message {
+        turn,
+        text: format!("message {turn}"),
+        origin: None,
+        stdin: None,
+        settings: None,
+    }
 }
 
 fn success(turn: u32) -> TurnOutcome {
     TurnOutcome { turn, ..TurnOutcome::default() }
+}
+
+fn started() -> Input {
+    Input::StartStored(TurnStart::default())
 }
 
 fn stored() -> Input {
@@ -64,7 +74,7 @@ impl Fixture {
 
     fn run_agent(&mut self, turn: u32) {
         self.step(Input::Inbox(message(turn)));
-        self.step(Input::StartStored);
+        self.step(started());
         self.step(Input::NeedsAgent(Message::default()));
         self.step(Input::Agent(Event::TurnFinished(success(turn))));
     }
@@ -90,7 +100,7 @@ fn exit(reason: StopReason, needs_checkpoint: bool) -> Vec<Effect> {
 fn a_turn_is_stored_as_started_then_runs_and_finishes_after_its_checkpoint() {
     let mut fixture = Fixture::new();
     assert_eq!(fixture.step(Input::Inbox(message(1))), [Effect::StartTask(Task::StoreStart(1))]);
-    assert!(matches!(fixture.step(Input::StartStored)[..], [Effect::StartTask(Task::Prepare(_))]));
+    assert!(matches!(fixture.step(started())[..], [Effect::StartTask(Task::Prepare(_))]));
     assert_eq!(
         fixture.step(Input::NeedsAgent(Message::default())),
         [Effect::StartAgent { turn: 1, message: Message::default() }]
@@ -108,7 +118,7 @@ fn an_interrupt_that_overtakes_its_message_keeps_it_from_the_agent() {
     let mut fixture = Fixture::new();
     fixture.step(Input::Inbox(Event::Interrupt { turn: Some(1) }));
     fixture.step(Input::Inbox(message(1)));
-    assert_eq!(fixture.step(Input::StartStored), [checkpoint(Trigger::TurnEnd(1))]);
+    assert_eq!(fixture.step(started()), [checkpoint(Trigger::TurnEnd(1))]);
     let [Effect::Report(Event::TurnFinished(outcome))] = &fixture.step(stored())[..] else {
         panic!("the turn did not finish");
     };
