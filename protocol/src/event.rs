@@ -149,6 +149,8 @@ pub enum Event {
     Prompt(Prompt),
     /// The agent no longer needs an answer to this prompt.
     PromptWithdrawn { request_id: String },
+    /// The session's files are being stored, and that is taking a while.
+    Checkpointing,
     /// The session's files were stored. `bytes` is the size that this checkpoint added.
     Checkpointed { bytes: u64, ms: u64 },
     /// The session's files could not be stored. The sandbox keeps running.

@@ -261,6 +261,10 @@ pub struct Session {
     /// In the results of a search, where its words were found.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub matches: Vec<crate::session_list::SearchMatch>,
+    /// Whether the session has failed with messages that a retry would run.
+    #[serde(default)]
+    #[schema(required)]
+    pub can_retry: bool,
     /// The number of the newest event.
     pub last_event: u64,
     pub created_at: Timestamp,

@@ -317,6 +317,7 @@ impl Progress {
             (
                 _,
                 Event::Output { .. }
+                | Event::Checkpointing
                 | Event::Thinking { .. }
                 | Event::ModeChanged { .. }
                 | Event::ToolUse { .. }

@@ -125,6 +125,7 @@ impl LogSize {
                 | Event::StepOutput { .. }
                 | Event::StepProgress { .. }
                 | Event::GitOutput { .. }
+                | Event::Checkpointing
                 | Event::Thinking { .. }
                 | Event::ToolUse { .. }
                 | Event::ToolResult { .. }

@@ -30,6 +30,7 @@ impl Control {
             ..
         } = record;
         let queued_turns = progress.queued_turns().collect();
+        let can_retry = progress.check_retry().is_ok();
         let default_mode = (plan.agent == AgentKind::Claude).then(|| "default".to_owned());
         Session {
             url: self.session_url(&id),
@@ -70,6 +71,7 @@ impl Control {
             error: progress.error,
             has_begun: progress.has_begun,
             matches: Vec::new(),
+            can_retry,
             last_event,
             created_at,
         }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::ErrorCode;
-use berth_protocol::event::TurnOutcome;
+use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::trigger::Source;
 use berth_work::{Operation, Pending, Problem};
 use tokio::sync::oneshot;
@@ -29,6 +29,9 @@ const DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a checkpoint may continue after an interrupt. Most finish in this time, and their turn
 /// with them.
 const CANCEL_GRACE: Duration = Duration::from_secs(3);
+
+/// A checkpoint is announced only after this long, so that a quick one costs no extra report.
+const SLOW_CHECKPOINT: Duration = Duration::from_secs(1);
 
 /// How long after a failed checkpoint the end of its machine may become known.
 const CRASH_DETECTION_DELAY: Duration = Duration::from_millis(100);
@@ -268,8 +271,14 @@ impl<'a> Tasks<'a> {
     }
 
     async fn checkpoint(&self, trigger: Trigger) -> Result<()> {
+        let announce = async {
+            tokio::time::sleep(SLOW_CHECKPOINT).await;
+            self.session.reporter.send(Event::Checkpointing).await;
+            std::future::pending::<std::convert::Infallible>().await
+        };
         tokio::select! {
             saved = self.checkpointer.save(trigger) => self.with_crash_cause(saved).await,
+            never = announce => match never {},
             () = self.cancel_checkpoint.wait_with_grace(CANCEL_GRACE) => {
                 Err(RunnerError::new("the checkpoint was interrupted"))
             }

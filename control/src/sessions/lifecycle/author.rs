@@ -49,6 +49,7 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::ToolResult { .. }
         | Event::Prompt(_)
         | Event::PromptWithdrawn { .. }
+        | Event::Checkpointing
         | Event::Checkpointed { .. }
         | Event::CheckpointFailed(_)
         | Event::TurnFinished(_)
