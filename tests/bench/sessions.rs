@@ -5,8 +5,11 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use berth_protocol::event::Event;
-use berth_protocol::lease::{Report, ReportBatch};
+use berth_protocol::Secret;
+use berth_protocol::client::Client;
+use berth_protocol::event::{Event, TurnOutcome};
+use berth_protocol::lease::{InboxCursor, Report, ReportBatch};
+use serde_json::json;
 
 use crate::bed::{Bed, run_ok};
 use crate::start::{bare, first_output};
@@ -93,34 +96,14 @@ pub(crate) fn replay(bed: &mut Bed) {
     println!();
 }
 
-/// From asking for the page to the frame that shows its last event. Each five events are a tool's
-/// use and a reply.
+/// From asking for the page to the frame that shows its last reply.
 pub(crate) fn console(bed: &mut Bed) {
     bed.serve("");
     bed.pool("p", "");
     bed.berth("env update p --agent claude").ok();
     bed.berth_with_input("model connect", "key").ok();
-    let [long, short] = [50_000, 50].map(|count| {
-        let event = |at: usize| match at % 5 {
-            0 => Event::ToolUse {
-                id: at.to_string(),
-                parent: None,
-                tool: "Bash".into(),
-                input: serde_json::json!({"command": "make test"}),
-            },
-            1 => Event::ToolResult {
-                id: (at - 1).to_string(),
-                text: "ok\n".repeat(100),
-                is_error: false,
-            },
-            _ => Event::Output {
-                text: if at + 1 == count { "The end" } else { "Some **words** of a `reply`. " }
-                    .into(),
-                bytes: None,
-            },
-        };
-        tokio::runtime::Runtime::new().unwrap().block_on(with_events(bed, count, event))
-    });
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let [long, short] = [1000, 1].map(|turns| runtime.block_on(with_turns(bed, turns)));
     let mut browser = bed
         .console_script("open.js")
         .stdin(Stdio::piped())
@@ -138,7 +121,7 @@ pub(crate) fn console(bed: &mut Bed) {
     };
     compare(
         "Opening a session in Chromium",
-        2.0,
+        1.5,
         21,
         [("of 50,000 events", &|| open(&long)), ("of 50", &|| open(&short))],
     );
@@ -155,6 +138,60 @@ async fn with_events(bed: &Bed, count: usize, event: impl Fn(usize) -> Event) ->
         let reports =
             (offset..count.min(offset + 1000)).map(|at| Report::Event(event(at))).collect();
         runner.report(&lease, &ReportBatch { offset: offset as u64, reports }).await.unwrap();
+    }
+    id
+}
+
+/// What Claude does in a turn: it reads, edits and tests, and streams a reply. With the message and
+/// the turn's start, that makes 50 events.
+fn turn_events(turn: u32, ending: &str) -> Vec<Event> {
+    let code = "export function total(items: Item[]) {\n  return sum(items);\n}\n".repeat(4);
+    let file = |name: &str| format!("/workspace/acme/app/src/{name}.ts");
+    let edit = json!({"file_path": file("cart"), "old_string": code, "new_string": code.replace("sum", "add")});
+    let calls = [
+        ("Grep", json!({"pattern": "total"}), "src/cart.ts\n".into()),
+        ("Read", json!({"file_path": file("cart")}), code.repeat(10)),
+        ("Read", json!({"file_path": file("cart.test")}), code.repeat(10)),
+        ("Edit", edit, "The file has been updated.".into()),
+        ("Bash", json!({"command": "npm test"}), "\x1b[32m✓\x1b[0m adds an item\n".repeat(100)),
+    ];
+    let mut events = vec![Event::Thinking { text: "The total ignores discounts. ".repeat(10) }];
+    for (at, (tool, input, text)) in calls.into_iter().enumerate() {
+        let id = format!("{turn}-{at}");
+        events.push(Event::ToolUse { id: id.clone(), tool: tool.into(), input, parent: None });
+        events.push(Event::ToolResult { id, text, is_error: false });
+    }
+    let reply = ["- The **total** ", "now uses `add`, ", "so discounts count.\n"].repeat(11);
+    let fence = format!("\n```ts\n{code}```\n\n");
+    let pieces = reply.into_iter().chain([&*fence, ending]);
+    events.extend(pieces.map(|text| Event::Output { text: text.into(), bytes: None }));
+    events.push(Event::Checkpointed { bytes: 4096, ms: 20 });
+    events.push(Event::TurnFinished(TurnOutcome { turn, ..TurnOutcome::default() }));
+    events
+}
+
+/// Makes a session of this many turns, and reports them as a runner would.
+async fn with_turns(bed: &Bed, turns: u32) -> String {
+    const MESSAGE: &str = "Make the cart's total count discounts";
+    let id = bed.turn("run -e p --detach", MESSAGE).session_id;
+    let (url, token) = bed.api();
+    let user = Client::new(&url, Secret::new(token)).unwrap();
+    let runner = crate::runner::register(bed, &id).await;
+    let lease = runner.claim().await.unwrap().unwrap().lease;
+    let mut offset = 0;
+    for turn in 1..=turns {
+        if turn > 1 {
+            user.send_message(&lease.session_id, &MESSAGE.into()).await.unwrap();
+        }
+        let events = turn_events(turn, if turn == turns { "The end" } else { "Done." });
+        let reports =
+            [Report::Start { turn }].into_iter().chain(events.into_iter().map(Report::Event));
+        let batch = ReportBatch { offset, reports: reports.collect() };
+        offset += batch.reports.len() as u64;
+        runner.report(&lease, &batch).await.unwrap();
+        if turn % 50 == 0 {
+            runner.inbox(&lease, InboxCursor::default()).await.unwrap();
+        }
     }
     id
 }

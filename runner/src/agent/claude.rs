@@ -80,6 +80,8 @@ impl<'a> Claude<'a> {
             )
         });
         variables.entry("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into()).or_insert("1".into());
+        // Without this, some models keep no to-do list, and that list is how a user follows a task.
+        variables.entry("CLAUDE_CODE_ENABLE_TODO_TOOLS".into()).or_insert("1".into());
         let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
         set("CLAUDE_CONFIG_DIR", config);
         set("DISABLE_AUTOUPDATER", "1");
