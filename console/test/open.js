@@ -1,16 +1,14 @@
 // Used by the benchmark. For each session id on stdin, opens the session and prints how many
-// milliseconds pass until its last event is shown.
+// milliseconds pass until its last reply is shown.
 import { createInterface } from "node:readline";
-import { berth, launch, newPage } from "./browser.js";
+import { launch, signedInPage } from "./browser.js";
 
 const browser = await launch();
-const page = await newPage(browser);
-await page.goto(berth("open").url);
-await page.see("Sessions");
+const page = await signedInPage(browser);
 await page.addInitScript(() => {
   window.shown = new Promise((resolve) => {
     const look = () =>
-      document.querySelector(".conversation")?.textContent.includes("The end") &&
+      document.querySelector(".turn:last-of-type")?.textContent.includes("The end") &&
       requestAnimationFrame(() => resolve(performance.now()));
     new MutationObserver(look).observe(document, { childList: true, subtree: true });
   });

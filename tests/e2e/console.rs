@@ -93,3 +93,14 @@ fn settings_the_team_and_pools_need_no_terminal() {
         run(bed, "admin.js");
     });
 }
+
+#[test]
+fn a_conversation_is_read_and_steered() {
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        bed.berth_with_input("model connect", crate::bed::MODEL_KEY).ok();
+        run(bed, "conversation.js");
+    });
+}

@@ -1,0 +1,171 @@
+// Where the user answers the agent: a plan, a request for permission, or questions.
+import { type ReactNode, useId, useMemo } from "react";
+import { api } from "../../api/client";
+import type { Schemas } from "../../api/types";
+import { useStored } from "../../storage";
+import { useAction } from "../../ui/action";
+import { Button } from "../../ui/button";
+import { ErrorMessage } from "../../ui/error";
+import { Markdown } from "../../ui/markdown";
+import { EDIT_TOOLS } from "./call";
+import { Command, EditDiff, Fields } from "./call-bodies";
+import { editLines } from "./edit-diff";
+import { answerText, clip, type Question, questionsOf, textOf, toolName } from "./input";
+import { TextBox } from "./text-box";
+
+interface Props {
+  id: string;
+  prompt: Schemas["Prompt"];
+  isMine: boolean;
+}
+
+interface Draft {
+  reason?: string;
+  ticked?: Record<number, string[]>;
+  typed?: Record<number, string>;
+}
+
+function useAnswer({ id, prompt: { request_id } }: Props) {
+  const [draft, setDraft] = useStored<Draft>(`answer ${id} ${request_id}`, {});
+  const action = useAction();
+  const send = (fields: () => Omit<Schemas["Answer"], "request_id">) =>
+    action.run(async () => {
+      await api.post("/v1/sessions/{id}/answers", { path: { id }, body: { request_id, ...fields() } });
+      setDraft(null);
+    });
+  return { draft, setDraft, send, error: action.error };
+}
+
+/** By the second click of a double click, the button may belong to the next prompt. */
+const once = (run: () => unknown) => (event: { detail: number }) => event.detail < 2 && run();
+
+const Card = ({ title, children }: { title?: string; children: ReactNode }) => (
+  <section className="ask" aria-label="The agent asks">
+    {title && <h2>{title}</h2>}
+    {children}
+  </section>
+);
+
+/** All of the input is shown, since all of it is what the user allows. */
+function Request({ tool, input }: Schemas["Prompt"]) {
+  const lines = useMemo(() => (EDIT_TOOLS.includes(tool) ? editLines(input) : []), [tool, input]);
+  const command = tool === "Bash" && textOf(input, "command");
+  const shown = command ? ["command"] : ["old_string", "new_string", "content", "new_source"];
+  const others = Object.entries(Object(input)).filter(([name]) => !shown.includes(name));
+  return (
+    <>
+      <div className="call-panel">
+        {command && <Command text={command} isWhole />}
+        <Fields input={command || lines[0] ? Object.fromEntries(others) : input} />
+      </div>
+      {lines[0] && <EditDiff lines={lines} path={textOf(input, "file_path")} />}
+    </>
+  );
+}
+
+function Approval(props: Props) {
+  const { prompt, isMine } = props;
+  const { draft, setDraft, send, error } = useAnswer(props);
+  const isPlan = prompt.tool === "ExitPlanMode";
+  const reason = draft.reason ?? "";
+  const deny = () => send(() => ({ allow: false, message: reason.trim() || undefined }));
+  // An approval carries no text, so what is typed makes the other button the likely one.
+  const hasReason = !!reason.trim();
+  return (
+    <Card title={isPlan ? "Go ahead with this plan?" : `Allow ${toolName(prompt.tool)}?`}>
+      {isPlan ? (
+        <Markdown text={textOf(prompt.input, "plan") || "The agent has written no plan."} />
+      ) : (
+        <Request {...prompt} />
+      )}
+      <ErrorMessage error={error} />
+      {isMine && (
+        <div className="ask-actions">
+          <TextBox
+            aria-label={isPlan ? "What to change" : "Reason to deny"}
+            placeholder={isPlan ? "Or say what to change" : "Or say what to do instead"}
+            value={reason}
+            onChange={(reason) => setDraft({ reason })}
+            onSubmit={() => hasReason && deny()}
+          />
+          <Button kind={hasReason ? "primary" : undefined} onClick={once(deny)}>
+            {isPlan ? "Send back" : "Deny"}
+          </Button>
+          <Button
+            kind={hasReason ? undefined : "primary"}
+            onClick={once(() => send(() => ({ allow: true })))}
+          >
+            {isPlan ? "Approve" : "Allow"}
+          </Button>
+        </div>
+      )}
+    </Card>
+  );
+}
+
+function Questions({ questions, ...props }: Props & { questions: Question[] }) {
+  const { draft, setDraft, send, error } = useAnswer(props);
+  const { ticked = {}, typed = {} } = draft;
+  const group = useId();
+  const toggle = (index: number, label: string) => {
+    const old = ticked[index] ?? [];
+    const added = questions[index]!.multiSelect ? [...old, label] : [label];
+    const next = old.includes(label) ? old.filter((other) => other !== label) : added;
+    setDraft({ typed, ticked: { ...ticked, [index]: next } });
+  };
+  const submit = () =>
+    send(() => {
+      const answers = questions.map((it, index) => [it.question, answerText(ticked[index], typed[index])]);
+      if (answers.some(([, text]) => !text))
+        throw new Error("Choose an answer to each question, or write one.");
+      return { allow: true, answers: Object.fromEntries(answers) };
+    });
+  return (
+    <Card>
+      {questions.map(({ question, options, multiSelect }, index) => (
+        <fieldset key={index} disabled={!props.isMine}>
+          <legend>{clip(question, 4000)}</legend>
+          {options.map(({ label, description }, position) => (
+            <label key={position} className="ask-option">
+              <input
+                type={multiSelect ? "checkbox" : "radio"}
+                name={`${group}-${index}`}
+                checked={ticked[index]?.includes(label) ?? false}
+                // A click also clears a radio button, for an answer in the user's words alone.
+                onClick={() => toggle(index, label)}
+                readOnly
+              />
+              <span>
+                {clip(label, 500)} <small>{clip(description, 2000)}</small>
+              </span>
+            </label>
+          ))}
+          {props.isMine && (
+            <TextBox
+              aria-label={`Your own words for question ${index + 1}`}
+              placeholder={ticked[index]?.[0] ? "Add your own words" : "Or answer in your own words"}
+              value={typed[index] ?? ""}
+              onChange={(text) => setDraft({ ticked, typed: { ...typed, [index]: text } })}
+              onSubmit={submit}
+            />
+          )}
+        </fieldset>
+      ))}
+      <ErrorMessage error={error} />
+      {props.isMine && (
+        <div className="row end">
+          <Button onClick={once(() => send(() => ({ allow: false })))}>Decline</Button>
+          <Button kind="primary" onClick={once(submit)}>
+            Answer
+          </Button>
+        </div>
+      )}
+    </Card>
+  );
+}
+
+export function PromptCard(props: Props) {
+  const { tool, input } = props.prompt;
+  const questions = tool === "AskUserQuestion" ? questionsOf(input) : [];
+  return questions[0] ? <Questions {...props} questions={questions} /> : <Approval {...props} />;
+}
