@@ -9,13 +9,23 @@ const call = (tool, input) => ({ tool, input });
 const options = ["Retry", "Wait"].map((label) => ({ label, description: `${label} for the page` }));
 const replies = {
   "Fix the flaky login test": [
-    { text: "I'll start with the test.", ...call("TaskCreate", { subject: "Find the race", description: "" }) },
+    {
+      text: "I'll start with the test.",
+      ...call("TaskCreate", { subject: "Find the race", description: "" }),
+    },
     call("TaskUpdate", { taskId: "1", status: "in_progress" }),
     call("Write", { file_path: FILE, content: "await click();\nawait sleep(500);\n" }),
     call("Read", { file_path: FILE }),
     call("Grep", { pattern: "sleep" }),
-    call("Edit", { file_path: FILE, old_string: "await sleep(500);", new_string: "await waitForURL(home);" }),
-    call("Bash", { command: String.raw`printf '10%%\r100%%\n\033[32mpassed\033[0m\n'`, description: "the tests" }),
+    call("Edit", {
+      file_path: FILE,
+      old_string: "await sleep(500);",
+      new_string: "await waitForURL(home);",
+    }),
+    call("Bash", {
+      command: String.raw`printf '10%%\r100%%\n\033[32mpassed\033[0m\n'`,
+      description: "the tests",
+    }),
     {
       text:
         `**Fixed.** ${HOSTILE} ![picture](https://a.test/leak) [link](javascript:alert(3))\n\n` +
@@ -23,7 +33,12 @@ const replies = {
     },
   ],
   "Ask me": [
-    { text: "First half.", ...call("AskUserQuestion", { questions: [{ question: "Which fix?", header: "Fix", multiSelect: true, options }] }) },
+    {
+      text: "First half.",
+      ...call("AskUserQuestion", {
+        questions: [{ question: "Which fix?", header: "Fix", multiSelect: true, options }],
+      }),
+    },
   ],
   Fetch: [call("WebFetch", { url: "https://b.test", prompt: "read" })],
   Hang: [call("Bash", { command: "sleep 777" })],
@@ -33,7 +48,13 @@ const replies = {
 const script = (more) => writeFileSync("replies.json", JSON.stringify({ ...replies, ...more }));
 script();
 
-berth("env", "create", "talk", "--setup-script", (writeFileSync("bad.sh", "echo Installing\nno-such-installer"), "bad.sh"));
+berth(
+  "env",
+  "create",
+  "talk",
+  "--setup-script",
+  (writeFileSync("bad.sh", "echo Installing\nno-such-installer"), "bad.sh"),
+);
 const { session_id: id } = berth("run", "-e", "talk", "--detach", "Fix the flaky login test");
 const browser = await launch();
 const page = await signedInPage(browser);
@@ -86,7 +107,9 @@ await page.keyboard.press("Enter");
 await queued("corrected").getByRole("button", { name: "Withdraw" }).waitFor();
 await box.fill("half a thought");
 await press("Withdraw", queued("regretted"));
-await page.waitForFunction(() => document.getElementById("message-box").value.endsWith("regretted"));
+await page.waitForFunction(() =>
+  document.getElementById("message-box").value.endsWith("regretted"),
+);
 await talk.getByLabel("Your own words for question 1").fill("then log it");
 await page.reload();
 await queued("corrected").waitFor();
@@ -113,7 +136,13 @@ await send("Where do plans go?");
 await ended(6);
 const file_path = /\/\S+\/plans\/\S+\.md/.exec(await turn(6).innerText())[0];
 const propose = call("ExitPlanMode", {});
-script({ Plan: [call("Write", { file_path, content: "## Steps\n\n1. Add an **index**" }), propose, propose] });
+script({
+  Plan: [
+    call("Write", { file_path, content: "## Steps\n\n1. Add an **index**" }),
+    propose,
+    propose,
+  ],
+});
 await send("Plan");
 await hasText(talk.locator(".ask strong"), "index");
 await talk.getByLabel("What to change").fill("Say which column");
@@ -143,13 +172,17 @@ await hasText(turn(2), "Wait, then log it");
 assert.equal(await turn(4).count(), 0);
 
 // A long turn opens at its end. Earlier output loads above it without moving it.
-const count = "for n in $(seq 500); do seq -f \"line $n.%g\" 20; sleep 0.01; done; echo finished; exit 3";
+const count =
+  'for n in $(seq 500); do seq -f "line $n.%g" 20; sleep 0.01; done; echo finished; exit 3';
 const shell = berth("run", "--agent", "shell", "--detach", count).session_id;
 await page.goto(`/sessions/${shell}`);
 await turn(1).getByText("Exit status 3", { exact: true }).waitFor();
 await page.reload();
 await hasText(turn(1).locator(".message"), "seq 500");
-await page.waitForFunction((it) => it.scrollHeight - it.scrollTop - it.clientHeight < 2, await scroller.elementHandle());
+await page.waitForFunction(
+  (it) => it.scrollHeight - it.scrollTop - it.clientHeight < 2,
+  await scroller.elementHandle(),
+);
 await inspect(page, "conversation-shell");
 for (;;) {
   const jump = await scroller.evaluate(async (it) => {
@@ -158,7 +191,8 @@ for (;;) {
     it.scrollTop = 0;
     const row = (second ?? first).getBoundingClientRect.bind(second ?? first);
     const before = row().bottom;
-    while (it.scrollTop === 0 && it.querySelector(".talk-edge")) await new Promise(requestAnimationFrame);
+    while (it.scrollTop === 0 && it.querySelector(".talk-edge"))
+      await new Promise(requestAnimationFrame);
     return second ? row().bottom - before : 0;
   });
   if (jump === undefined) break;

@@ -30,7 +30,13 @@ export const EDIT_TOOLS = ["Edit", "MultiEdit", "Write", "NotebookEdit"];
 function Status({ call: { status, ms = 0 } }: Props) {
   if (status === "running") return <Spinner />;
   if (status === "done") return ms >= 2000 && <span className="call-status">{elapsed(ms)}</span>;
-  const text = { background: "In the background", asking: "Waiting", failed: "Failed", denied: "Denied", stopped: "Stopped" };
+  const text = {
+    background: "In the background",
+    asking: "Waiting",
+    failed: "Failed",
+    denied: "Denied",
+    stopped: "Stopped",
+  };
   return <span className={`call-status ${status}`}>{text[status]}</span>;
 }
 
@@ -75,7 +81,9 @@ function EditCall({ call }: Props) {
         <>
           {count("+") > 0 && <span className="call-status added">+{count("+")}</span>}
           {count("-") > 0 && <span className="call-status failed">−{count("-")}</span>}
-          {Object(call.input).replace_all === true && <span className="call-status">everywhere</span>}
+          {Object(call.input).replace_all === true && (
+            <span className="call-status">everywhere</span>
+          )}
           <Status call={call} />
         </>
       }
@@ -92,7 +100,11 @@ function PlanCall({ call }: Props) {
   const verdict = call.answer && (call.answer.allow ? "Approved the plan" : "Sent the plan back");
   return (
     <>
-      <Disclosure icon={ClipboardList} title={verdict ?? "Plan"} aside={!verdict && <Status call={call} />}>
+      <Disclosure
+        icon={ClipboardList}
+        title={verdict ?? "Plan"}
+        aside={!verdict && <Status call={call} />}
+      >
         {textOf(call.input, "plan") ? (
           <Markdown text={textOf(call.input, "plan")} />
         ) : (
@@ -205,7 +217,8 @@ export function Lookups({ calls }: { calls: Call[] }) {
     files.size > 0 && `Read ${plural(files.size, "file")}`,
     searches > 0 && `${files.size > 0 ? "ran" : "Ran"} ${plural(searches, "search", "searches")}`,
   ];
-  const notable = calls.find((it) => it.status === "running") ?? calls.find((it) => it.status === "failed");
+  const notable =
+    calls.find((it) => it.status === "running") ?? calls.find((it) => it.status === "failed");
   return (
     <Disclosure
       icon={Search}

@@ -100,7 +100,8 @@ export class Calls {
   /** Takes Claude Code's record of a subagent's end. */
   report({ data, time }: EventOf<"agent">) {
     const placed = this.placed.get(textOf(data, "tool_use_id"));
-    if (placed?.call.status !== "background" || textOf(data, "subtype") !== "task_notification") return;
+    if (placed?.call.status !== "background" || textOf(data, "subtype") !== "task_notification")
+      return;
     const outcome = textOf(data, "status");
     const status = outcome === "completed" ? "done" : outcome === "failed" ? "failed" : "stopped";
     const ms = Date.parse(time) - Date.parse(placed.call.time);

@@ -26,7 +26,9 @@ function Stop({ session, turns }: Omit<Props, "onSend">) {
   const [isPaused, setPaused] = useState(false);
   // An interrupt names the turn that the page shows, so a late click cannot end the next one.
   const turn = turns.running ?? turns.queued[0];
-  const isOffered = !session.becomes && (turn !== undefined || session.state === "running" || session.state === "needs_input");
+  const isOffered =
+    !session.becomes &&
+    (turn !== undefined || session.state === "running" || session.state === "needs_input");
   const hasOnlyJobs = turn === undefined && session.background_jobs;
   const interrupt = async () => {
     setPaused(true);
@@ -37,7 +39,12 @@ function Stop({ session, turns }: Omit<Props, "onSend">) {
   useCommands([
     isOffered &&
       !hasOnlyJobs &&
-      !isPaused && { title: "Interrupt the turn", group: "Conversation", keys: "mod+.", run: interrupt },
+      !isPaused && {
+        title: "Interrupt the turn",
+        group: "Conversation",
+        keys: "mod+.",
+        run: interrupt,
+      },
   ]);
   if (!isOffered) return null;
   return hasOnlyJobs ? (
@@ -45,7 +52,13 @@ function Stop({ session, turns }: Omit<Props, "onSend">) {
       Stop jobs and suspend
     </ActionButton>
   ) : (
-    <ActionButton className="composer-stop" icon={Square} label="Interrupt" disabled={isPaused} run={interrupt} />
+    <ActionButton
+      className="composer-stop"
+      icon={Square}
+      label="Interrupt"
+      disabled={isPaused}
+      run={interrupt}
+    />
   );
 }
 
@@ -67,7 +80,9 @@ export function Composer({ session, turns, onSend }: Props) {
       set((now) => (now.startsWith(text) ? now.slice(text.length) || null : now));
       onSend();
     });
-  useCommands([{ title: "Write a message", group: "Conversation", keys: "r", run: focusMessageBox }]);
+  useCommands([
+    { title: "Write a message", group: "Conversation", keys: "r", run: focusMessageBox },
+  ]);
   const isBusy = turns.running !== undefined || turns.queued.length > 0;
   const noun = isShell ? "a command" : "a message";
   return (
@@ -78,7 +93,12 @@ export function Composer({ session, turns, onSend }: Props) {
           id={MESSAGE_BOX_ID}
           aria-label="Message"
           placeholder={`${isBusy ? "Queue" : isShell ? "Run" : "Write"} ${noun}`}
-          {...(isShell && { className: "code", spellCheck: false, autoCapitalize: "off", autoCorrect: "off" })}
+          {...(isShell && {
+            className: "code",
+            spellCheck: false,
+            autoCapitalize: "off",
+            autoCorrect: "off",
+          })}
           value={text}
           onChange={(next) => {
             set(next || null);

@@ -41,17 +41,28 @@ function Blocks({ history, turns, ...props }: SessionProps & { history: History;
   );
   const queued = useMessages(id, log.events ?? NO_EVENTS, turns.queued);
   const waiting = (turn: number) =>
-    queued.has(turn) && <QueuedMessage key={turn} {...{ id, isMine }} message={queued.get(turn)!} />;
+    queued.has(turn) && (
+      <QueuedMessage key={turn} {...{ id, isMine }} message={queued.get(turn)!} />
+    );
   const isStarting = state === "queued" || state === "starting";
 
   return (
     <>
       {blocks.map((block, index) => {
-        const isNext = index === blocks.length - 1 && !block.source && block.turn === next && !!next;
-        const message = block.message ?? (block.source === source ? older.get(block.turn!) : undefined);
+        const isNext =
+          index === blocks.length - 1 && !block.source && block.turn === next && !!next;
+        const message =
+          block.message ?? (block.source === source ? older.get(block.turn!) : undefined);
         // An idle session starts its next turn at once, so that message is not shown as queued.
-        const heading = isNext && isStarting ? waiting(next) : message && <MessageView message={message} />;
-        return <BlockView key={block.key} {...{ block, heading, isShell }} forkable={isMine ? id : undefined} />;
+        const heading =
+          isNext && isStarting ? waiting(next) : message && <MessageView message={message} />;
+        return (
+          <BlockView
+            key={block.key}
+            {...{ block, heading, isShell }}
+            forkable={isMine ? id : undefined}
+          />
+        );
       })}
       {!hasLater && (
         <>
@@ -80,7 +91,9 @@ export function Conversation(props: SessionProps) {
         {log.events ? <Blocks {...props} {...{ history, turns }} /> : !log.error && <Loading />}
       </Scroller>
       <Dock {...props} turns={turns} onSend={follow} />
-      {isMine && log.events && <EditRescue id={session.session_id} queued={turns.queued} events={events} />}
+      {isMine && log.events && (
+        <EditRescue id={session.session_id} queued={turns.queued} events={events} />
+      )}
     </div>
   );
 }

@@ -27,8 +27,7 @@ export function Disclosure({ icon: Icon, title, subject, aside, children, ...pro
       >
         <Icon aria-hidden />
         <span className="fold-title">{title}</span>{" "}
-        {subject && <span className="truncate">{subject}</span>}{" "}
-        {aside}
+        {subject && <span className="truncate">{subject}</span>} {aside}
         <ChevronRight className="fold-arrow" aria-hidden />
       </button>
       {isOpen && <div className="fold-body">{children}</div>}

@@ -24,7 +24,9 @@ const ActivityLine = ({ activity }: { activity?: Activity }) => (
       {activity?.title}
     </span>
     {activity?.detail && (
-      <span className={activity.title === "Queued" ? undefined : "truncate"}>{activity.detail}</span>
+      <span className={activity.title === "Queued" ? undefined : "truncate"}>
+        {activity.detail}
+      </span>
     )}
     {activity?.since && <Timer since={activity.since} />}
   </div>
@@ -42,7 +44,9 @@ export function Failure({ session, isMine }: SessionProps) {
       {!isInterrupted && (
         <div className="callout bad" role="alert">
           <CircleAlert aria-hidden />
-          <ErrorText error={new ApiError(clip(session.error ?? "", 8000), session.code ?? "unknown")} />
+          <ErrorText
+            error={new ApiError(clip(session.error ?? "", 8000), session.code ?? "unknown")}
+          />
         </div>
       )}
       {isMine && (
@@ -69,7 +73,11 @@ interface Props extends SessionProps {
 function NextStep({ session, isMine, turns, onSend }: Props) {
   const path = { id: session.session_id };
   if (!isMine)
-    return <p className="talk-closed">You can read this session. Only {session.owner} can send messages.</p>;
+    return (
+      <p className="talk-closed">
+        You can read this session. Only {session.owner} can send messages.
+      </p>
+    );
   if (session.state === "archived")
     return (
       <p className="talk-closed">

@@ -66,7 +66,10 @@ export function useHistory(id: string, tail: StoredEvent[], isFollowing: boolean
   const fork = first?.type === "forked" && first.last_event && !isParentGone ? first : undefined;
   const hasEarlier = !!first && !!(segmentAt(first.seq)!.offset < first.seq - 1 || fork);
 
-  const load = async (read: () => Promise<Entry[]>, add: (old: Entry[], page: Entry[]) => Entry[]) => {
+  const load = async (
+    read: () => Promise<Entry[]>,
+    add: (old: Entry[], page: Entry[]) => Entry[],
+  ) => {
     if (isLoading.current) return;
     isLoading.current = true;
     try {
@@ -86,7 +89,8 @@ export function useHistory(id: string, tail: StoredEvent[], isFollowing: boolean
   const loadEarlier = (mayDrop: boolean) => {
     if (!first || !hasEarlier) return;
     const end = first.seq - 1;
-    if (fork && !segmentAt(end)) segments.push({ id: fork.from, offset: end - fork.last_event!, end });
+    if (fork && !segmentAt(end))
+      segments.push({ id: fork.from, offset: end - fork.last_event!, end });
     return load(
       () => pageBefore(segmentAt(end)!, first.seq),
       (old, page) => {

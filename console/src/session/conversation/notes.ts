@@ -37,5 +37,11 @@ export function endingOf(event: EventOf<"turn_finished" | "turn_lost">): Ending 
   if (event.type === "turn_lost")
     return { kind: "failed", text: `The turn did not finish: ${event.reason}`, code };
   if (event.exit_code === 0) return { kind: "done", canFork };
-  return { kind: "failed", text: event.error ?? undefined, code, exitCode: event.exit_code, canFork };
+  return {
+    kind: "failed",
+    text: event.error ?? undefined,
+    code,
+    exitCode: event.exit_code,
+    canFork,
+  };
 }

@@ -23,14 +23,21 @@ interface PickerProps {
 function Picker({ label, title, value, choices, onChange, children }: PickerProps) {
   return (
     <Menu.Root>
-      <Menu.Trigger render={<Button kind="ghost" small className="picker" label={`${label}: ${title}`}>
+      <Menu.Trigger
+        render={
+          <Button kind="ghost" small className="picker" label={`${label}: ${title}`}>
             <span className="truncate">{title}</span>
             <ChevronDown aria-hidden />
-          </Button>} />
+          </Button>
+        }
+      />
       <Menu.Portal>
         <Menu.Positioner className="positioner" side="top" align="start" sideOffset={4}>
           <Menu.Popup className="popup">
-            <Menu.RadioGroup value={value} onValueChange={(next) => onChange(next).catch(showError)}>
+            <Menu.RadioGroup
+              value={value}
+              onValueChange={(next) => onChange(next).catch(showError)}
+            >
               {choices.map((choice) => (
                 <Menu.RadioItem
                   key={choice.value}
@@ -59,8 +66,18 @@ function OtherModel({ change, onClose }: { change: Change; onClose: () => void }
   const form = useForm("other model", { model: "" });
   return (
     <Dialog title="Use another model" isOpen onClose={onClose}>
-      <Form form={form} button="Use it" submit={({ model }) => change({ model: model.trim() }).then(onClose)}>
-        <TextField label="Model" hint="Its id at your provider." code required {...form.field("model")} />
+      <Form
+        form={form}
+        button="Use it"
+        submit={({ model }) => change({ model: model.trim() }).then(onClose)}
+      >
+        <TextField
+          label="Model"
+          hint="Its id at your provider."
+          code
+          required
+          {...form.field("model")}
+        />
       </Form>
     </Dialog>
   );

@@ -74,7 +74,11 @@ function workOf(events: StoredEvent[], isShell: boolean): Activity {
   const call = [...open.values()].at(-1);
   if (!call) return work;
   const detail = textOf(call.input, "description").slice(0, 300) || subjectOf(call.input);
-  return { title: VERBS.get(call.tool) ?? `Using ${toolName(call.tool)}`, detail, since: call.time };
+  return {
+    title: VERBS.get(call.tool) ?? `Using ${toolName(call.tool)}`,
+    detail,
+    since: call.time,
+  };
 }
 
 export function activityOf(

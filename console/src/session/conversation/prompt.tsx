@@ -30,7 +30,10 @@ function useAnswer({ id, prompt: { request_id } }: Props) {
   const action = useAction();
   const send = (fields: () => Omit<Schemas["Answer"], "request_id">) =>
     action.run(async () => {
-      await api.post("/v1/sessions/{id}/answers", { path: { id }, body: { request_id, ...fields() } });
+      await api.post("/v1/sessions/{id}/answers", {
+        path: { id },
+        body: { request_id, ...fields() },
+      });
       setDraft(null);
     });
   return { draft, setDraft, send, error: action.error };
@@ -115,7 +118,10 @@ function Questions({ questions, ...props }: Props & { questions: Question[] }) {
   };
   const submit = () =>
     send(() => {
-      const answers = questions.map((it, index) => [it.question, answerText(ticked[index], typed[index])]);
+      const answers = questions.map((it, index) => [
+        it.question,
+        answerText(ticked[index], typed[index]),
+      ]);
       if (answers.some(([, text]) => !text))
         throw new Error("Choose an answer to each question, or write one.");
       return { allow: true, answers: Object.fromEntries(answers) };
@@ -143,7 +149,9 @@ function Questions({ questions, ...props }: Props & { questions: Question[] }) {
           {props.isMine && (
             <TextBox
               aria-label={`Your own words for question ${index + 1}`}
-              placeholder={ticked[index]?.[0] ? "Add your own words" : "Or answer in your own words"}
+              placeholder={
+                ticked[index]?.[0] ? "Add your own words" : "Or answer in your own words"
+              }
               value={typed[index] ?? ""}
               onChange={(text) => setDraft({ ticked, typed: { ...typed, [index]: text } })}
               onSubmit={submit}

@@ -43,7 +43,15 @@ export function EditRescue({ id, queued, events }: Props) {
   return null;
 }
 
-export function QueuedMessage({ id, message, isMine }: { id: string; message: Message; isMine: boolean }) {
+export function QueuedMessage({
+  id,
+  message,
+  isMine,
+}: {
+  id: string;
+  message: Message;
+  isMine: boolean;
+}) {
   const { turn, text } = message;
   const [edits, setEdits] = useEdits(id);
   const draft = useDraft(id);

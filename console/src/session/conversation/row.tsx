@@ -32,7 +32,12 @@ import type { Row, RowOf, StartStep, Todo } from "./rows";
 function Todos({ todos }: { todos: Todo[] }) {
   const done = todos.filter((todo) => todo.status === "completed").length;
   return (
-    <Disclosure icon={ListTodo} title="To-do list" subject={`${done} of ${todos.length} done`} isOpen>
+    <Disclosure
+      icon={ListTodo}
+      title="To-do list"
+      subject={`${done} of ${todos.length} done`}
+      isOpen
+    >
       <ul className="todos">
         {todos.map(({ text, status }, index) => {
           const [Icon, name] =
@@ -172,5 +177,6 @@ export const RowView = memo(
     </div>
   ),
   // A to-do list also changes when earlier events are loaded.
-  ({ row: old }, { row }) => old.version === row.version && old.kind === row.kind && row.kind !== "todos",
+  ({ row: old }, { row }) =>
+    old.version === row.version && old.kind === row.kind && row.kind !== "todos",
 );

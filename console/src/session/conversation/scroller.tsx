@@ -66,7 +66,8 @@ export class Scroller extends Component<Props> {
       })[0];
       const hasGrownUp = this.props.history.events[0] !== before.history.events[0];
       if (moved) box.scrollTop += moved;
-      else if (moved === undefined && hasGrownUp) box.scrollTop = box.scrollHeight - snapshot.fromEnd;
+      else if (moved === undefined && hasGrownUp)
+        box.scrollTop = box.scrollHeight - snapshot.fromEnd;
     }
     this.settle();
   }

@@ -17,10 +17,26 @@ const log = (...events: object[]) =>
 
 const message = (turn: number, text: string) => ({ type: "message", turn, text });
 const started = (turn: number) => ({ type: "turn_started", turn });
-const finished = (turn: number, more = {}) => ({ type: "turn_finished", turn, exit_code: 0, ...more });
+const finished = (turn: number, more = {}) => ({
+  type: "turn_finished",
+  turn,
+  exit_code: 0,
+  ...more,
+});
 const output = (text: string) => ({ type: "output", text });
-const use = (id: string, tool: string, input: unknown = {}, parent?: string) => ({ type: "tool_use", id, tool, input, parent });
-const result = (id: string, text = "", is_error = false) => ({ type: "tool_result", id, text, is_error });
+const use = (id: string, tool: string, input: unknown = {}, parent?: string) => ({
+  type: "tool_use",
+  id,
+  tool,
+  input,
+  parent,
+});
+const result = (id: string, text = "", is_error = false) => ({
+  type: "tool_result",
+  id,
+  text,
+  is_error,
+});
 
 const blocks = (events: Entry[], options: Partial<Options> = {}) =>
   toBlocks(events, { isShell: false, ...options });
@@ -28,7 +44,11 @@ const blocks = (events: Entry[], options: Partial<Options> = {}) =>
 /** Each block as its message, its rows and its ending. */
 const outline = (events: Entry[], options?: Partial<Options>) =>
   blocks(events, options).map(({ message, turn, rows, ending }) =>
-    [message?.text ?? turn, ...rows.map((row) => ("text" in row ? row.text : row.kind)), ending?.kind]
+    [
+      message?.text ?? turn,
+      ...rows.map((row) => ("text" in row ? row.text : row.kind)),
+      ending?.kind,
+    ]
       .filter(Boolean)
       .join(" | "),
   );
@@ -36,7 +56,10 @@ const outline = (events: Entry[], options?: Partial<Options>) =>
 test("a queued message does not cut a reply, and runs with its last text", () => {
   const events = log(
     ...[message(1, "a"), started(1), output("one "), message(2, "b"), message(3, "c")],
-    ...[{ type: "message_withdrawn", turn: 2 }, { type: "message_edited", turn: 3, text: "d" }],
+    ...[
+      { type: "message_withdrawn", turn: 2 },
+      { type: "message_edited", turn: 3, text: "d" },
+    ],
     ...[output("reply"), finished(1), started(3), output("next")],
   );
   expect(outline(events)).toEqual(["a | one reply | done", "d | next"]);
@@ -49,7 +72,13 @@ test("events that begin in mid-turn belong to that turn", () => {
 
 test("an interrupt is no failure, of the turn or of its tool", () => {
   const end = finished(1, { exit_code: 1, code: "interrupted", error: "the turn was interrupted" });
-  const events = log(started(1), use("t", "Bash"), { type: "interrupt" }, result("t", "", true), end);
+  const events = log(
+    started(1),
+    use("t", "Bash"),
+    { type: "interrupt" },
+    result("t", "", true),
+    end,
+  );
   expect(blocks(events)).toMatchObject([
     { rows: [{ call: { status: "stopped" } }], ending: { kind: "interrupted" } },
   ]);
@@ -70,12 +99,24 @@ test("a failed start has its error once, and a retry leaves one turn", () => {
 });
 
 test("reads share a row, tasks make a list, and a subagent keeps its calls", () => {
-  const report = { subtype: "task_notification", tool_use_id: "s", status: "completed", summary: "found" };
+  const report = {
+    subtype: "task_notification",
+    tool_use_id: "s",
+    status: "completed",
+    summary: "found",
+  };
   const events = log(
     ...[started(1), use("1", "Read"), result("1"), use("2", "Grep"), result("2")],
-    ...[use("3", "TaskCreate", { subject: "One" }), result("3", "Task #1 created successfully: One")],
+    ...[
+      use("3", "TaskCreate", { subject: "One" }),
+      result("3", "Task #1 created successfully: One"),
+    ],
     ...[use("4", "TaskUpdate", { taskId: "1", status: "in_progress" }), result("4")],
-    ...[use("s", "Agent"), result("s", "Async agent launched successfully."), use("5", "Bash", {}, "s")],
+    ...[
+      use("s", "Agent"),
+      result("s", "Async agent launched successfully."),
+      use("5", "Bash", {}, "s"),
+    ],
     ...[finished(1), result("5"), { type: "agent", data: report }],
   );
   expect(blocks(events)[0]!.rows).toMatchObject([
@@ -103,7 +144,13 @@ test("a window stays small and never has a gap", () => {
 
 test("input of any shape is read without an error", () => {
   const odd = { toString: 1, valueOf: 1 };
-  for (const input of [null, 7, "x", [], { questions: [null, { question: odd, options: [odd] }], edits: [3], command: odd }]) {
+  for (const input of [
+    null,
+    7,
+    "x",
+    [],
+    { questions: [null, { question: odd, options: [odd] }], edits: [3], command: odd },
+  ]) {
     expect(subjectOf(input)).toBe("");
     expect(editLines(input)).toEqual([]);
     expect(questionsOf(input).every((it) => it.question === "")).toBe(true);
@@ -117,10 +164,22 @@ test("typed text adds to ticked options", () => {
 test("the queue and the activity follow the log while the record is behind", () => {
   const record = { state: "running", last_event: 2, current_turn: 1, queued_turns: [] as number[] };
   const session = record as Session;
-  const first = [message(1, "a"), started(1), message(2, "b"), use("t", "Bash", { command: "make" })];
+  const first = [
+    message(1, "a"),
+    started(1),
+    message(2, "b"),
+    use("t", "Bash", { command: "make" }),
+  ];
   const now = (events: Entry[]) => activityOf(session, events, turnsOf(session, events));
   expect(turnsOf(session, log(...first))).toEqual({ running: 1, queued: [2] });
-  expect(turnsOf(session, log(...first, finished(1), started(2)))).toEqual({ running: 2, queued: [] });
-  expect(now(log(...first))).toEqual({ title: "Running", detail: "make", since: new Date(3000).toISOString() });
+  expect(turnsOf(session, log(...first, finished(1), started(2)))).toEqual({
+    running: 2,
+    queued: [],
+  });
+  expect(now(log(...first))).toEqual({
+    title: "Running",
+    detail: "make",
+    since: new Date(3000).toISOString(),
+  });
   expect(now(log(...first, result("t"), { type: "checkpointing" }))?.title).toBe("Storing files");
 });

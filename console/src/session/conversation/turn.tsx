@@ -85,7 +85,13 @@ const Footer = memo(
           <span className="turn-extras">
             {reply && <CopyButton text={reply} label={`the reply of turn ${turn}`} />}
             {id && canFork && (
-              <ActionButton kind="ghost" small icon={GitFork} label={`Fork after turn ${turn}`} run={fork} />
+              <ActionButton
+                kind="ghost"
+                small
+                icon={GitFork}
+                label={`Fork after turn ${turn}`}
+                run={fork}
+              />
             )}
             {ms !== undefined && <span>{ms < 10_000 ? duration(ms) : elapsed(ms)}</span>}
           </span>
@@ -93,7 +99,9 @@ const Footer = memo(
       </>
     );
   },
-  (old, next) => JSON.stringify({ ...old, reply: old.reply.length }) === JSON.stringify({ ...next, reply: next.reply.length }),
+  (old, next) =>
+    JSON.stringify({ ...old, reply: old.reply.length }) ===
+    JSON.stringify({ ...next, reply: next.reply.length }),
 );
 
 interface Props {
