@@ -12,6 +12,8 @@ const RECONNECT_MS = 1500;
 
 /** The least time between two updates of the page, however fast events arrive. */
 const UPDATE_MS = 80;
+/** The same, while each update replaces all of the events. Nobody can read that fast. */
+const FLOOD_UPDATE_MS = 400;
 const KEPT_WEIGHT = 600;
 
 /** The events that never change the session's record. */
@@ -78,10 +80,11 @@ function watch(id: string, onLog: (log: Log, hasChanged: boolean) => void) {
   const report = () => {
     timer = undefined;
     if (!isOpen || log === reported) return;
+    const isFlood = (log.events?.[0]?.seq ?? 0) > (reported.events?.at(-1)?.seq ?? Infinity);
     reported = log;
     onLog(log, hasChanged);
     hasChanged = false;
-    timer = setTimeout(report, UPDATE_MS);
+    timer = setTimeout(report, isFlood ? FLOOD_UPDATE_MS : UPDATE_MS);
   };
   const update = (next: Log) => {
     log = next;

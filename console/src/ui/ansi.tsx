@@ -30,10 +30,13 @@ interface Props {
 
 export function Output({ text, lines, keep = "end" }: Props) {
   const [added, setAdded] = useState(0);
-  const all = useMemo(() => screenLines(text), [text]);
+  const all = useMemo(() => (text.endsWith("\n") ? text.slice(0, -1) : text).split("\n"), [text]);
   // A button in place of a line or two would save no room.
   const limit = added + (all.length <= lines + 2 ? lines + 2 : lines);
-  const kept = (keep === "end" ? all.slice(-limit) : all.slice(0, limit)).join("\n");
+  const kept = useMemo(() => {
+    const part = keep === "end" ? all.slice(-limit) : all.slice(0, limit);
+    return screenLines(`${part.join("\n")}\n`).join("\n");
+  }, [all, keep, limit]);
   const room = limit * CHARACTERS_PER_LINE;
   const shown = keep === "end" ? kept.slice(-room) : kept.slice(0, room);
   const hidden = all.length - limit;

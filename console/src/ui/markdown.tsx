@@ -17,7 +17,7 @@ type Token = ReturnType<typeof parser.parse>[number];
 
 const CodeBlock = memo(({ text, language }: { text: string; language?: string }) => (
   <div className="markdown-code">
-    <pre>
+    <pre tabIndex={0}>
       <Highlighted text={text} language={language} />
     </pre>
     <CopyButton text={text} label="the code" />

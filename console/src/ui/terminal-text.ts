@@ -6,7 +6,6 @@ const COLOUR = /\x1b\[[\d;:]{0,64}m/g;
 /** Titles and links, cursor movement, and the control characters that print nothing. */
 const UNPRINTED =
   /\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b\[[0-?]*[ -/]*[@-ln-~]|\x1b[()][0-B]|\x1b(?!\[)[0-~]?|[\0-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f]/g;
-/** Stands for an erased line. It is one of the characters that `UNPRINTED` removes. */
 const ERASED = "\x1b[K";
 
 function applyBackspaces(text: string): string {

@@ -46,7 +46,7 @@ export function Command({ text, isWhole }: { text: string; isWhole?: boolean }) 
   const isShort = text.length <= lines * 160 && text.split("\n").length <= lines;
   return (
     <div className="call-command">
-      {isShort ? (
+      {isShort && text === visible(text) ? (
         <pre>
           <Highlighted text={text} language="bash" />
         </pre>

@@ -12,14 +12,14 @@ import {
   SquareTerminal,
   Wrench,
 } from "lucide-react";
-import { useMemo, useState } from "react";
+import { use, useMemo, useState } from "react";
 import { Output } from "../../ui/ansi";
 import { Spinner } from "../../ui/layout";
 import { Markdown } from "../../ui/markdown";
 import { Command, EditDiff, Fields } from "./call-bodies";
 import { Disclosure } from "./disclosure";
 import { editLines } from "./edit-diff";
-import { clip, questionsOf, subjectOf, textOf, toolName } from "./input";
+import { clip, questionsOf, Root, subjectOf, textOf, toolName } from "./input";
 import { elapsed } from "./progress";
 import type { Call } from "./rows";
 
@@ -76,7 +76,7 @@ function EditCall({ call }: Props) {
     <Disclosure
       icon={isWrite ? FilePlus : FilePen}
       title={isWrite ? (isDone ? "Wrote" : "Write") : isDone ? "Edited" : "Edit"}
-      subject={<code>{subjectOf(call.input)}</code>}
+      subject={<code>{subjectOf(call.input, use(Root))}</code>}
       aside={
         <>
           {count("+") > 0 && <span className="call-status added">+{count("+")}</span>}
@@ -177,7 +177,7 @@ const OTHERS = new Map<string, [LucideIcon, string]>([
 
 function OtherCall({ call }: Props) {
   const [icon, title] = OTHERS.get(call.tool) ?? [Wrench, toolName(call.tool)];
-  const subject = subjectOf(call.input);
+  const subject = subjectOf(call.input, use(Root));
   return (
     <Disclosure
       {...{ icon, title }}

@@ -9,6 +9,7 @@ import "./calls.css";
 import "./composer.css";
 import { Dock, Failure } from "./dock";
 import { type History, useHistory } from "./history";
+import { Root, rootOf } from "./input";
 import { useMessages } from "./messages";
 import { type Turns, turnsOf } from "./progress";
 import { PromptCard } from "./prompt";
@@ -88,7 +89,9 @@ export function Conversation(props: SessionProps) {
   return (
     <div className={session.agent === "shell" ? "talk talk-shell" : "talk"}>
       <Scroller {...{ history, isFollowing, setFollowing }}>
-        {log.events ? <Blocks {...props} {...{ history, turns }} /> : !log.error && <Loading />}
+        <Root value={rootOf(session)}>
+          {log.events ? <Blocks {...props} {...{ history, turns }} /> : !log.error && <Loading />}
+        </Root>
       </Scroller>
       <Dock {...props} turns={turns} onSend={follow} />
       {isMine && log.events && (

@@ -1,4 +1,6 @@
 // Reads a tool's input. It comes from the sandbox, so it may have any shape.
+import { createContext } from "react";
+import type { Session } from "../../api/types";
 
 /** A field, if it is text. */
 export function textOf(input: unknown, key: string): string {
@@ -15,14 +17,25 @@ export function listOf(input: unknown, key: string): unknown[] {
 export const clip = (text: string, length: number) =>
   text.length > length ? `${text.slice(0, length)}…` : text;
 
-/** A path without the checkout's own folder. */
-export const shortPath = (path: string) => path.replace(/^\/workspace\/([^/]+\/[^/]+\/)?/, "");
+/** The folder that the agent starts in. Paths are shown relative to it. */
+export function rootOf({ upload, repositories: [first] }: Session): string {
+  if (upload) return `/workspace/local/${upload.name}/`;
+  const name = first
+    ?.replace(/\.git$/, "")
+    .split("/")
+    .slice(-2)
+    .join("/");
+  return name ? `/workspace/${name}/` : "/workspace/";
+}
+
+export const Root = createContext("/workspace/");
 
 const SUBJECTS = ["command", "pattern", "url", "query", "skill", "description", "subject"];
 
 /** The argument that best describes a call, as one line. */
-export function subjectOf(input: unknown): string {
-  const path = shortPath(textOf(input, "file_path") || textOf(input, "notebook_path"));
+export function subjectOf(input: unknown, root = ""): string {
+  const full = textOf(input, "file_path") || textOf(input, "notebook_path");
+  const path = full.startsWith(root) ? full.slice(root.length) : full;
   const subject = path || SUBJECTS.map((key) => textOf(input, key)).find(Boolean);
   return clip(subject ?? "", 300).replace(/\s+/g, " ");
 }

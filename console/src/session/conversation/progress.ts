@@ -1,6 +1,6 @@
 // Where a session is now: which turn is running, which are queued, and what the agent is doing.
 import type { Schemas, Session, StoredEvent } from "../../api/types";
-import { subjectOf, textOf, toolName } from "./input";
+import { rootOf, subjectOf, textOf, toolName } from "./input";
 import type { EventOf } from "./rows";
 
 export interface Turns {
@@ -57,7 +57,8 @@ const VERBS = new Map([
 ]);
 
 /** What the events since the turn's start say that the agent is doing. */
-function workOf(events: StoredEvent[], isShell: boolean): Activity {
+function workOf(events: StoredEvent[], session: Session): Activity {
+  const isShell = session.agent === "shell";
   const open = new Map<string, EventOf<"tool_use">>();
   let work: Activity = { title: isShell ? "Running" : "Thinking", since: events[0]?.time };
   for (const event of events) {
@@ -73,7 +74,8 @@ function workOf(events: StoredEvent[], isShell: boolean): Activity {
   }
   const call = [...open.values()].at(-1);
   if (!call) return work;
-  const detail = textOf(call.input, "description").slice(0, 300) || subjectOf(call.input);
+  const detail =
+    textOf(call.input, "description").slice(0, 300) || subjectOf(call.input, rootOf(session));
   return {
     title: VERBS.get(call.tool) ?? `Using ${toolName(call.tool)}`,
     detail,
@@ -112,7 +114,7 @@ export function activityOf(
   if (running || isInBackground) {
     const from = (running ? latest("turn_started") : began)?.seq ?? 0;
     const work = events.filter((event) => event.seq >= from);
-    return workOf(work, session.agent === "shell");
+    return workOf(work, session);
   }
   if (queued.length > 0) return { title: "Starting the turn", since: latest("message")?.time };
   if (session.background_jobs)

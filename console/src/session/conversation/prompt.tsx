@@ -91,15 +91,17 @@ function Approval(props: Props) {
             onChange={(reason) => setDraft({ reason })}
             onSubmit={() => hasReason && deny()}
           />
-          <Button kind={hasReason ? "primary" : undefined} onClick={once(deny)}>
-            {isPlan ? "Send back" : "Deny"}
-          </Button>
-          <Button
-            kind={hasReason ? undefined : "primary"}
-            onClick={once(() => send(() => ({ allow: true })))}
-          >
-            {isPlan ? "Approve" : "Allow"}
-          </Button>
+          <div className="row">
+            <Button kind={hasReason ? "primary" : undefined} onClick={once(deny)}>
+              {isPlan ? "Send back" : "Deny"}
+            </Button>
+            <Button
+              kind={hasReason ? undefined : "primary"}
+              onClick={once(() => send(() => ({ allow: true })))}
+            >
+              {isPlan ? "Approve" : "Allow"}
+            </Button>
+          </div>
         </div>
       )}
     </Card>

@@ -163,7 +163,7 @@ test("typed text adds to ticked options", () => {
 
 test("the queue and the activity follow the log while the record is behind", () => {
   const record = { state: "running", last_event: 2, current_turn: 1, queued_turns: [] as number[] };
-  const session = record as Session;
+  const session = { ...record, repositories: [] as string[] } as Session;
   const first = [
     message(1, "a"),
     started(1),
