@@ -106,7 +106,7 @@ mod tests {
     use super::*;
 
     fn api_error(code: ErrorCode) -> anyhow::Error {
-        let error = ApiError { kind: code.kind(), code, message: "refused".into() };
+        let error = ApiError { kind: code.kind(), code, message: "refused".into(), field: None };
         ClientError::from(error).into()
     }
 

@@ -10,7 +10,7 @@ pub use self::connection::{
     Bedrock, Connections, GitHost, GitLogin, MANAGED_SETTINGS_ROUTE, ModelKey, ModelKeyOptions,
     ModelLogin, ModelScope,
 };
-use crate::{Invalid, Secret, UserId};
+use crate::{AtField, Invalid, Secret, UserId};
 
 keywords!(
     /// What a user is allowed to do.
@@ -57,11 +57,13 @@ impl GitIdentity {
                 && !text.contains(|c: char| c.is_control() || "<>".contains(c))
         };
         let trimmed = Self { name: self.name.trim().into(), email: self.email.trim().into() };
-        if !is_valid(&trimmed.name) || !is_valid(&trimmed.email) {
+        let fields = [("name", &trimmed.name), ("email", &trimmed.email)];
+        if let Some((field, _)) = fields.into_iter().find(|(_, text)| !is_valid(text)) {
             return Err(Invalid::new(
                 "a git name and email address must each be one line of up to 256 bytes, with a \
                  letter or digit and no < or >",
-            ));
+            )
+            .at(field));
         }
         Ok(trimmed)
     }

@@ -1,12 +1,15 @@
 //! Environments: what a session starts from, and what it may reach.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::credential::Credential;
+use crate::team::Ceilings;
 use crate::variables::{self, Variables};
-use crate::{EnvironmentId, Host, HostRule, Invalid, PoolId, UserId, clean_text, limits};
+use crate::{AtField, EnvironmentId, Host, HostRule, Invalid, PoolId, UserId, clean_text, limits};
 
 /// The longest idle timeout: seven days.
 pub const MAX_IDLE_TIMEOUT_SECS: u64 = 7 * 86_400;
@@ -57,7 +60,7 @@ pub struct EnvironmentSpec {
     /// Patterns for branches that a session may push besides its own. `*` matches any characters.
     pub push_branches: Vec<String>,
     /// Environment variables for the sandbox.
-    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    #[schema(value_type = BTreeMap<String, String>)]
     pub variables: Variables,
     /// A bash script that runs after checkout. Its result is cached as a snapshot.
     pub setup_script: Option<String>,
@@ -140,52 +143,63 @@ impl EnvironmentSpec {
     /// Validates every field, and returns a canonical form so that equal configurations compare
     /// equal.
     pub fn normalised(mut self) -> Result<Self, Invalid> {
-        let require =
-            |is_ok: bool, message: &str| if is_ok { Ok(()) } else { Err(Invalid::new(message)) };
-        limits::check_name("an environment", &self.name)?;
+        let require = |is_ok: bool, message: &str| {
+            if is_ok { Ok(()) } else { Err(Invalid::new(message)) }
+        };
+        limits::check_name("an environment", &self.name).at("name")?;
         let is_like_id =
             ["env_", "ccpool_"].iter().any(|prefix| self.name.to_lowercase().starts_with(prefix));
         require(
             !is_like_id,
             "an environment's name cannot start with env_ or ccpool_, because ids start that way",
-        )?;
-        limits::check_name("an image", &self.image)?;
+        )
+        .at("name")?;
+        limits::check_name("an image", &self.image).at("image")?;
         self.image = self.image.to_lowercase();
         require(
             self.allow.len() <= limits::MAX_HOST_RULES,
             "too many host rules: the limit is 10,000",
-        )?;
+        )
+        .at("allow")?;
         self.allow.sort();
         self.allow.dedup();
-        check_branch_patterns(&self.push_branches)?;
-        variables::validate(&self.variables)?;
-        self.setup_script = clean_script("the setup script", self.setup_script)?;
-        self.start_script = clean_script("the start script", self.start_script)?;
-        require(self.cache_key_files.len() <= 100, "too many cache key files: the limit is 100")?;
-        for path in &self.cache_key_files {
+        check_branch_patterns(&self.push_branches).at("push_branches")?;
+        variables::validate(&self.variables).at("variables")?;
+        self.setup_script =
+            clean_script("the setup script", self.setup_script).at("setup_script")?;
+        self.start_script =
+            clean_script("the start script", self.start_script).at("start_script")?;
+        require(self.cache_key_files.len() <= 100, "too many cache key files: the limit is 100")
+            .at("cache_key_files")?;
+        for (index, path) in self.cache_key_files.iter().enumerate() {
             let outside = path.starts_with('/') || path.split('/').any(|segment| segment == "..");
             if outside || !(1..=1024).contains(&path.len()) || path.contains(char::is_control) {
                 return Err(Invalid::new(format!(
                     "the cache key file {path:?} must be a path inside the repository, such as \
                      package-lock.json"
-                )));
+                ))
+                .at(format_args!("cache_key_files[{index}]")));
             }
         }
         require(
             (1..=7200).contains(&self.setup_timeout_secs),
             "the setup timeout must be from 1 second to 2 hours",
-        )?;
+        )
+        .at("setup_timeout_secs")?;
         require(
             (1..=MAX_IDLE_TIMEOUT_SECS).contains(&self.idle_timeout_secs),
             "the idle timeout must be from 1 second to 168 hours",
-        )?;
-        require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")?;
+        )
+        .at("idle_timeout_secs")?;
+        require((0.01..=4096.0).contains(&self.cpus), "cpus must be from 0.01 to 4096")
+            .at("cpus")?;
         require(
             (16 << 20..1 << 50).contains(&self.memory_bytes),
             "memory must be from 16MiB to 1PiB, such as 4GiB",
-        )?;
+        )
+        .at("memory_bytes")?;
         let is_disk_ok = self.disk_bytes.is_none_or(|bytes| (16 << 20..1 << 44).contains(&bytes));
-        require(is_disk_ok, "disk must be from 16MiB to 16TiB, such as 30GiB")?;
+        require(is_disk_ok, "disk must be from 16MiB to 16TiB, such as 30GiB").at("disk_bytes")?;
         Ok(self)
     }
 }
@@ -235,7 +249,28 @@ pub struct Environment {
     /// The routines that use this environment. Omitted in lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_by: Option<UsedBy>,
+    /// What sessions really get. Present if the team's ceilings apply to this environment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effective: Option<Effective>,
     pub created_at: Timestamp,
+}
+
+/// The settings that the team's ceilings can lower, as they apply to one environment.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Effective {
+    pub ceilings: Ceilings,
+    pub network: NetworkLevel,
+    /// The rules of `allow` that no ceiling overrides.
+    pub allow: Vec<HostRule>,
+    pub allow_model_fetch: bool,
+    pub cpus: f64,
+    pub memory_bytes: u64,
+    pub disk_bytes: Option<u64>,
+    /// Whether the environment may name its own hosts, in `allow` or in a credential. If it may
+    /// not, its credentials are not used.
+    pub allows_custom_hosts: bool,
+    /// Why a setting does not apply as it was saved, by the setting's name.
+    pub reasons: BTreeMap<String, String>,
 }
 
 /// The routines that run in an environment.
@@ -336,6 +371,11 @@ pub struct RefusedHost {
     pub host: HostRule,
     /// How many times the host was denied.
     pub count: u64,
+    /// Whether the caller may add the rule. That takes the right to change the environment, and
+    /// ceilings that permit it.
+    #[serde(default)]
+    #[schema(required)]
+    pub can_allow: bool,
 }
 
 #[cfg(test)]
@@ -385,6 +425,19 @@ mod tests {
     }
 
     #[test]
+    fn an_error_names_the_field_that_is_invalid() {
+        for (json, field) in [
+            (r#"{"name": "env_1"}"#, "name"),
+            (r#"{"name": "a", "memory_bytes": 1}"#, "memory_bytes"),
+            (r#"{"name": "a", "variables": {"1A": ""}}"#, "variables.1A"),
+            (r#"{"name": "a", "cache_key_files": ["a", "/b"]}"#, "cache_key_files[1]"),
+        ] {
+            let spec: EnvironmentSpec = serde_json::from_str(json).unwrap();
+            assert_eq!(spec.normalised().unwrap_err().field(), Some(field));
+        }
+    }
+
+    #[test]
     fn a_branch_pattern_is_a_branch_name_with_stars() {
         assert_eq!(check_branch_patterns(&["release".into(), "fix/*".into()]), Ok(()));
         for bad in ["", "refs/heads/main", "a b", "a:b", "a\nb"] {
@@ -401,6 +454,7 @@ mod tests {
             default: true,
             archived: false,
             used_by: None,
+            effective: None,
             created_at: Timestamp::UNIX_EPOCH,
         };
         let detail = EnvironmentDetail {

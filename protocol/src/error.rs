@@ -2,6 +2,8 @@
 
 mod code;
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -9,13 +11,46 @@ pub use self::code::ErrorCode;
 
 /// Invalid input. The message gives the reason, and says what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(String);
+#[error("{message}")]
+pub struct Invalid {
+    message: String,
+    field: Option<String>,
+}
 
 impl Invalid {
     /// Creates the error from its message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self { message: message.into(), field: None }
+    }
+
+    /// The path of the field that is invalid, if the error is about one field.
+    pub fn field(&self) -> Option<&str> {
+        self.field.as_deref()
+    }
+}
+
+/// Says which field of a request an error is about.
+pub trait AtField {
+    /// Names the field. If the error already names one, that one is inside `field`.
+    #[must_use]
+    fn at(self, field: impl Display) -> Self;
+}
+
+impl AtField for Option<String> {
+    fn at(self, field: impl Display) -> Self {
+        Some(self.map_or_else(|| field.to_string(), |inner| format!("{field}.{inner}")))
+    }
+}
+
+impl AtField for Invalid {
+    fn at(self, field: impl Display) -> Self {
+        Self { field: self.field.at(field), ..self }
+    }
+}
+
+impl<T, E: AtField> AtField for Result<T, E> {
+    fn at(self, field: impl Display) -> Self {
+        self.map_err(|error| error.at(field))
     }
 }
 
@@ -61,6 +96,11 @@ pub struct ApiError {
     /// What failed, why, and what to do next. The wording can change, so programs should use
     /// `code`.
     pub message: String,
+    /// The path of the request's field that was refused, such as `allow[2]` or
+    /// `budget.max_cost_usd`. Absent if the error is not about one field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub field: Option<String>,
 }
 
 /// Why a session, turn or command failed: a code for programs, and a message for people.

@@ -52,7 +52,9 @@ mod text;
 
 pub use binary::Binary;
 pub use digest::{Digest, Hasher};
-pub use error::{ApiError, ErrorBody, ErrorCode, ErrorKind, Failure, Invalid, error_chain};
+pub use error::{
+    ApiError, AtField, ErrorBody, ErrorCode, ErrorKind, Failure, Invalid, error_chain,
+};
 pub use host::{Host, HostPattern, HostRule};
 pub use id::{
     EnvironmentId, PoolId, RoutineId, RunId, RunnerId, SecretId, SessionId, SessionRef, UserId,

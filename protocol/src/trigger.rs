@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Invalid;
 use crate::github::Bots;
+use crate::{AtField, Invalid};
 
 /// The variable that gives the shell agent the path of a file with the trigger's text.
 pub const TEXT_VARIABLE: &str = "BERTH_TRIGGER_FILE";
@@ -126,17 +126,20 @@ impl GitHubTrigger {
             } else {
                 format!("use {}", known.join(", "))
             };
-            return Err(Invalid::new(format!("{action:?} is not an action of {event}: {advice}")));
+            return Err(Invalid::new(format!("{action:?} is not an action of {event}: {advice}"))
+                .at("actions"));
         } else if self.actions.is_empty() {
             self.actions = defaults.split_whitespace().map(String::from).collect();
         }
         let unsupported = [
-            ("branch", !self.branches.is_empty() && event == Issues),
-            ("label", !self.labels.is_empty() && matches!(event, Push | Release)),
-            ("draft state", self.draft.is_some() && matches!(event, Push | Issues)),
+            ("branches", "branch", !self.branches.is_empty() && event == Issues),
+            ("labels", "label", !self.labels.is_empty() && matches!(event, Push | Release)),
+            ("draft", "draft state", self.draft.is_some() && matches!(event, Push | Issues)),
         ];
-        if let Some((what, _)) = unsupported.into_iter().find(|(_, is_used)| *is_used) {
-            return Err(Invalid::new(format!("the event {event} has no {what} to filter by")));
+        if let Some((field, what, _)) = unsupported.into_iter().find(|(.., is_used)| *is_used) {
+            return Err(
+                Invalid::new(format!("the event {event} has no {what} to filter by")).at(field)
+            );
         }
         let filters: Vec<_> = self
             .authors

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{EnvironmentId, Invalid, RoutineId, UserId};
+use crate::{AtField, EnvironmentId, Invalid, RoutineId, UserId};
 
 /// The default cost limit for one run of a routine.
 pub const DEFAULT_RUN_USD: f64 = 25.0;
@@ -107,8 +107,13 @@ impl Budget {
     /// Returns the budget if both limits are in range.
     pub fn checked(self) -> Result<Self, Invalid> {
         match self.max_time_secs {
-            None | Some(1..=31_536_000) => check_cost(self.max_cost_usd).map(|()| self),
-            Some(_) => Err(Invalid::new("a time limit must be from 1 second to 365 days")),
+            None | Some(1..=31_536_000) => {
+                check_cost(self.max_cost_usd).at("max_cost_usd").map(|()| self)
+            }
+            Some(_) => {
+                Err(Invalid::new("a time limit must be from 1 second to 365 days")
+                    .at("max_time_secs"))
+            }
         }
     }
 }
@@ -127,8 +132,9 @@ impl Limits {
     /// Returns the limits if both are in range.
     pub fn checked(self) -> Result<Self, Invalid> {
         match self.max_sessions {
-            Some(0) => Err(Invalid::new("a limit on concurrent sessions must be at least 1")),
-            _ => check_cost(self.max_daily_cost_usd).map(|()| self),
+            Some(0) => Err(Invalid::new("a limit on concurrent sessions must be at least 1")
+                .at("max_sessions")),
+            _ => check_cost(self.max_daily_cost_usd).at("max_daily_cost_usd").map(|()| self),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 pub use self::file::{parse, parse_unique};
 pub use self::references::{expand, join_path};
-use crate::{Invalid, limits};
+use crate::{AtField, Invalid, limits};
 
 /// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
@@ -42,15 +42,18 @@ pub fn validate(variables: &Variables) -> Result<(), Invalid> {
             return Err(Invalid::new(format!(
                 "{key:?} cannot name a variable: use letters, digits and _, and do not start with \
                  a digit"
-            )));
+            ))
+            .at(key));
         } else if value.contains('\0') {
             return Err(Invalid::new(format!(
                 "the variable {key} contains a NUL character. Remove that character"
-            )));
+            ))
+            .at(key));
         } else if key.len() + value.len() > MAX_VARIABLE_BYTES {
             return Err(Invalid::new(format!(
                 "the variable {key} is larger than Linux's limit of 128 KiB for one variable"
-            )));
+            ))
+            .at(key));
         }
     }
     Ok(())

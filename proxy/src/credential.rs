@@ -2,7 +2,7 @@
 
 use berth_protocol::credential::{CredentialKind, CredentialWithSecret};
 use berth_protocol::egress::Policy;
-use berth_protocol::{HostPattern, Invalid, Secret, limits};
+use berth_protocol::{AtField, HostPattern, Invalid, Secret, limits};
 use http::request::Parts;
 use http::{HeaderName, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -135,25 +135,30 @@ pub(crate) fn check_kind(kind: &CredentialKind) -> Result<(), Invalid> {
     };
     match kind {
         CredentialKind::Header { header, prefix } => {
-            header_name(header).and(printable("a prefix", prefix, 0, b""))
+            header_name(header).at("header").and(printable("a prefix", prefix, 0, b"").at("prefix"))
         }
-        CredentialKind::Basic { username } => printable("a user name", username, 0, b":"),
-        CredentialKind::Query { parameter } => printable("a query parameter", parameter, 1, b""),
+        CredentialKind::Basic { username } => {
+            printable("a user name", username, 0, b":").at("username")
+        }
+        CredentialKind::Query { parameter } => {
+            printable("a query parameter", parameter, 1, b"").at("parameter")
+        }
         CredentialKind::OAuth2(client) => match client.token_url.parse::<http::Uri>() {
             Ok(url) if url.scheme_str() == Some("https") && !client.token_url.contains('@') => {
-                printable("a client id", &client.client_id, 1, b"")
+                printable("a client id", &client.client_id, 1, b"").at("client_id")
             }
             _ => Err(Invalid::new(
                 "the token URL must start with https://, and have no user name or password",
-            )),
+            )
+            .at("token_url")),
         },
         CredentialKind::SigV4(key) => [
-            ("an access key id", &key.access_key_id),
-            ("a region", &key.region),
-            ("a service", &key.service),
+            ("access_key_id", "an access key id", &key.access_key_id),
+            ("region", "a region", &key.region),
+            ("service", "a service", &key.service),
         ]
         .into_iter()
-        .try_for_each(|(what, text)| printable(what, text, 1, b" /,")),
+        .try_for_each(|(field, what, text)| printable(what, text, 1, b" /,").at(field)),
     }
 }
 
@@ -173,8 +178,8 @@ pub(crate) fn header_name(text: &str) -> Result<HeaderName, Invalid> {
 /// never send.
 pub fn check_credential(entry: &CredentialWithSecret, policy: Policy) -> Result<(), Invalid> {
     let CredentialWithSecret { credential, secret } = entry;
-    limits::check_name("a credential", &credential.name)?;
-    secret.validate()?;
+    limits::check_name("a credential", &credential.name).at("name")?;
+    secret.validate().at("secret")?;
     check_kind(&credential.kind)?;
     if let Some(prefix) = credential
         .path_prefix
@@ -183,13 +188,14 @@ pub fn check_credential(entry: &CredentialWithSecret, policy: Policy) -> Result<
     {
         return Err(Invalid::new(format!(
             "the path prefix {prefix:?} must be a plain path, such as /v1/billing"
-        )));
+        ))
+        .at("path_prefix"));
     }
     if !(1..=100).contains(&credential.hosts.len()) {
-        return Err(Invalid::new("a credential needs from 1 to 100 hosts"));
+        return Err(Invalid::new("a credential needs from 1 to 100 hosts").at("hosts"));
     }
     let rules = Rules::new(policy, Phase::Agent);
-    for rule in &credential.hosts {
+    for (index, rule) in credential.hosts.iter().enumerate() {
         if let HostPattern::Exact(host) = rule.pattern()
             && let Some(why) = rules.never_gets_credentials(&Destination {
                 host: host.clone(),
@@ -198,7 +204,8 @@ pub fn check_credential(entry: &CredentialWithSecret, policy: Policy) -> Result<
         {
             return Err(Invalid::new(format!(
                 "{rule} never gets a credential, because it is {why}"
-            )));
+            ))
+            .at(format_args!("hosts[{index}]")));
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use berth_protocol::account::{MANAGED_SETTINGS_ROUTE, ModelLogin};
 use berth_protocol::credential::{AwsKey, CredentialKind, default_prefix};
-use berth_protocol::{Host, Invalid, Secret};
+use berth_protocol::{AtField, Host, Invalid, Secret};
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
@@ -58,6 +58,7 @@ impl ModelApi {
             Invalid::new(format!(
                 "the model's base URL {why}. Example: https://llm.example.com/anthropic"
             ))
+            .at("base_url")
         };
         let url = url::Url::parse(&login.base_url()).ok().filter(|url| url.scheme() == "https");
         let url = url.ok_or_else(|| invalid("must start with https://"))?;
@@ -68,7 +69,7 @@ impl ModelApi {
         {
             return Err(invalid("must have no user, query or fragment"));
         }
-        let host: Host = url.host_str().unwrap_or_default().parse()?;
+        let host = url.host_str().unwrap_or_default().parse::<Host>().at("base_url")?;
         if host.name() == Some("localhost")
             || host.address().is_some_and(|address| address.is_loopback())
         {
@@ -79,7 +80,8 @@ impl ModelApi {
         let destination = Destination { host, port: url.port().unwrap_or(443) };
 
         let secrets: Vec<_> = login.secret_headers.values().chain([&login.key]).cloned().collect();
-        secrets.iter().try_for_each(Secret::validate)?;
+        login.key.validate().at("key")?;
+        login.secret_headers.values().try_for_each(Secret::validate).at("secret_headers")?;
         let has_subscription_token = (secrets.iter().map(Secret::expose))
             .chain(login.headers.values().map(String::as_str))
             .any(|text| SUBSCRIPTION_PREFIXES.iter().any(|prefix| text.contains(prefix)));
@@ -87,41 +89,44 @@ impl ModelApi {
         lines.extend(
             login.secret_headers.into_iter().map(|(name, value)| (name, value.expose().to_owned())),
         );
-        let bedrock = match login.bedrock {
-            Some(_) if login.header.is_some() || login.prefix.is_some() => {
-                return Err(Invalid::new(
+        let bedrock =
+            match login.bedrock {
+                Some(_) if login.header.is_some() || login.prefix.is_some() => {
+                    return Err(Invalid::new(
                     "a Bedrock key signs requests and is not sent in a header. Remove the header \
                      and prefix settings",
-                ));
-            }
-            Some(bedrock) => {
-                let key = AwsKey {
-                    access_key_id: bedrock.access_key_id,
-                    region: bedrock.region,
-                    service: "bedrock".into(),
-                };
-                check_kind(&CredentialKind::SigV4(key.clone()))?;
-                Some((key, login.key))
-            }
-            None => {
-                let name = login.header.unwrap_or(API_KEY_HEADER.into());
-                if lines.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
-                    return Err(Invalid::new(format!(
-                        "the header {name} carries the key, so it cannot also be an extra header"
-                    )));
+                ).at("header"));
                 }
-                let prefix = login.prefix.as_deref().unwrap_or(default_prefix(&name));
-                lines.insert(name, format!("{} {}", prefix.trim(), login.key.expose()));
-                None
-            }
-        };
+                Some(bedrock) => {
+                    let key = AwsKey {
+                        access_key_id: bedrock.access_key_id,
+                        region: bedrock.region,
+                        service: "bedrock".into(),
+                    };
+                    check_kind(&CredentialKind::SigV4(key.clone())).at("bedrock")?;
+                    Some((key, login.key))
+                }
+                None => {
+                    let name = login.header.unwrap_or(API_KEY_HEADER.into());
+                    header_name(&name).at("header")?;
+                    if lines.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
+                        return Err(Invalid::new(format!(
+                        "the header {name} carries the key, so it cannot also be an extra header"
+                    )).at("headers"));
+                    }
+                    let prefix = login.prefix.as_deref().unwrap_or(default_prefix(&name));
+                    lines.insert(name, format!("{} {}", prefix.trim(), login.key.expose()));
+                    None
+                }
+            };
         let header = |(name, value): (String, String)| {
             let mut value = HeaderValue::from_str(value.trim())
                 .map_err(|_| Invalid::new(format!("the header {name} must be one line of text")))?;
             value.set_sensitive(true);
             Ok((header_name(&name)?, value))
         };
-        let headers = lines.into_iter().map(header).collect::<Result<_, Invalid>>()?;
+        let headers =
+            lines.into_iter().map(header).collect::<Result<_, Invalid>>().at("headers")?;
         Ok(Self {
             destination,
             base_path: url.path().to_owned(),
@@ -193,7 +198,7 @@ impl ModelApi {
 /// Validates a model key and its base URL before they are stored.
 pub fn check_model_login(login: &ModelLogin) -> Result<(), Invalid> {
     if ModelApi::new(login.clone(), false, Budget::default())?.has_subscription_token {
-        return Err(Invalid::new(SUBSCRIPTION_MESSAGE));
+        return Err(Invalid::new(SUBSCRIPTION_MESSAGE).at("key"));
     }
     Ok(())
 }

@@ -67,7 +67,7 @@ fn a_redirect_to_an_unlisted_host_is_refused_readably_and_logged() {
         );
 
         let suggested = bed.json("env suggest e");
-        assert_eq!(suggested["hosts"], json!([{"host": "b.test", "count": 1}]));
+        assert_eq!(suggested["hosts"], json!([{"host": "b.test", "count": 1, "can_allow": true}]));
         assert_eq!(suggested["command"], "berth env update e --add-allow b.test");
         bed.berth(turn.ok().rsplit_once("To allow it: berth ").unwrap().1).ok();
         assert_eq!(statuses(bed, "-e e", "https://a.test https://b.test"), "200 200");

@@ -322,3 +322,44 @@ fn posts_are_idempotent_and_events_resume() {
         assert_eq!(whole.matches(r#""type":"output""#).count(), 2);
     });
 }
+
+#[test]
+fn an_error_names_the_field_of_the_request_that_it_is_about() {
+    with_berth(|bed| {
+        let token = format!("Bearer {}", bed.api().1);
+        let send = |line: &str, body: &Value| {
+            parsed(call(bed, line, &[("authorization", &token)], &body.to_string())).1
+        };
+        send("POST /v1/environments", &json!({"name": "e"}));
+        let credential = |hosts: &str, header: &str| json!({"name": "c", "hosts": [hosts], "kind": "header", "header": header, "secret": "s"});
+        let routine = |key: &str, value: Value| json!({"name": "r", "prompt": "p", key: value});
+        for (line, body, field) in [
+            ("POST /v1/environments", json!({"name": "e"}), "name"),
+            ("PATCH /v1/environments/e", json!({"allow": ["a.test", "b/"]}), "allow[1]"),
+            ("PATCH /v1/environments/e", json!({"image": "missing"}), "image"),
+            ("PATCH /v1/environments/e", json!({"pool": "missing"}), "pool"),
+            ("POST /v1/environments/e/credentials", credential("a/", "X-Key"), "hosts[0]"),
+            ("POST /v1/environments/e/credentials", credential("a.test", "Host"), "header"),
+            ("POST /v1/variables/parse", json!({"text": "A=1\nB"}), "text"),
+            ("POST /v1/routines", routine("cron", json!(["@daily", "x"])), "cron[1]"),
+            ("POST /v1/routines", routine("environment", json!("missing")), "environment"),
+            (
+                "POST /v1/routines",
+                routine("budget", json!({"max_cost_usd": 0})),
+                "budget.max_cost_usd",
+            ),
+            ("POST /v1/schedules/preview", json!({"cron": [], "timezone": "x"}), "timezone"),
+            ("POST /v1/sessions", json!({"prompt": " "}), "prompt"),
+            ("PATCH /v1/team", json!({"ceilings": {"cpus": 0}}), "ceilings.cpus"),
+            ("POST /v1/users", json!({"email": "x", "role": "member"}), "email"),
+            ("POST /v1/tokens", json!({"name": "-"}), "name"),
+            ("PUT /v1/connections/git/a.test", json!({"token": ""}), "token"),
+            ("PUT /v1/connections/model/user", json!({"key": "k", "base_url": "x"}), "base_url"),
+            ("POST /v1/webhooks", json!({"name": "w", "url": "x"}), "url"),
+            ("POST /v1/code/runners/self-hosted/pools", json!({"name": "-"}), "name"),
+        ] {
+            let answer = send(line, &body);
+            assert_eq!(answer["error"]["field"], field, "{line} {body}: {answer}");
+        }
+    });
+}

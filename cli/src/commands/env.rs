@@ -156,20 +156,22 @@ async fn delete(client: &Client, name: &str, yes: bool, format: Format) -> Resul
 async fn suggest(client: &Client, name: &str, format: Format) -> Result<()> {
     let spec = client.environment(name).await?.environment.spec;
     let refused = client.refused_hosts(name).await?;
-    let command = (!refused.is_empty()).then(|| allow_command(&spec, &refused));
+    let allowable: Vec<_> = refused.iter().filter(|it| it.can_allow).collect();
+    let command = (!allowable.is_empty()).then(|| allow_command(&spec, &allowable));
     format.print(&json!({"hosts": refused, "command": command}), |_| {
         let rows = refused.iter().map(|it| [it.host.to_string(), it.count.to_string()]);
         let empty = "No hosts to suggest: none was refused, or all of them are allowed now.";
         let hosts = table(["HOST", "REFUSALS"], rows, empty);
         match &command {
             Some(command) => format!("{hosts}\nAllow only the hosts that you expect:\n{command}"),
-            None => hosts,
+            None if refused.is_empty() => hosts,
+            None => format!("{hosts}\nYou may not allow these in this environment. Ask an owner."),
         }
     })
 }
 
 /// A host rule has no character that needs quoting in a shell.
-fn allow_command(spec: &EnvironmentSpec, refused: &[RefusedHost]) -> String {
+fn allow_command(spec: &EnvironmentSpec, refused: &[&RefusedHost]) -> String {
     let level = if spec.network == NetworkLevel::None { " --network custom" } else { "" };
     let hosts = join(refused.iter().map(|it| &it.host), ",");
     format!("berth env update {}{level} --add-allow {hosts}", quote_name(&spec.name))

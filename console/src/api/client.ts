@@ -78,6 +78,12 @@ interface AnyOptions {
   token?: string;
 }
 
+/** The routes that take a body and change nothing. */
+const READ_ONLY_POSTS: string[] = [
+  "/v1/schedules/preview",
+  "/v1/variables/parse",
+] satisfies Path<"post">[];
+
 const client = createClient<paths>();
 
 client.use({
@@ -102,7 +108,7 @@ function responseError(status: number, body?: Partial<Schemas["ErrorBody"]>): Ap
     const message = `${location.origin} did not answer like a berth server (HTTP ${status}).`;
     return new ApiError(`${message} Try again in a moment.`, "unexpected_response", status);
   }
-  const { code, field } = body.error as Schemas["ApiError"] & { field?: string };
+  const { code, field } = body.error;
   // The error is shown by its field, so it need not start with the field's path.
   const prefix = field && body.error.message.startsWith(`${field}: `) ? `${field}: ` : "";
   const message = body.error.message.slice(prefix.length);
@@ -121,7 +127,7 @@ async function send(method: Method, url: string, options: unknown, parseAs: "jso
   const init = { params: { path, query, header }, body, signal, headers, parseAs };
   const { data, error, response } = await client.request(method, url as never, init as never);
   if (!response.ok) throw responseError(response.status, error);
-  if (method !== "get") dispatchEvent(new Event(CHANGED));
+  if (method !== "get" && !READ_ONLY_POSTS.includes(url)) dispatchEvent(new Event(CHANGED));
   return { data, response };
 }
 

@@ -6,6 +6,7 @@ mod github;
 mod pull_requests;
 pub(super) mod routines;
 mod runs;
+mod schedules;
 mod webhooks;
 
 use crate::infra::http::Routes;
@@ -18,5 +19,6 @@ pub(crate) fn router() -> Routes {
         .merge(pull_requests::routes())
         .merge(routines::routes())
         .merge(runs::routes())
+        .merge(schedules::routes())
         .merge(webhooks::routes())
 }

@@ -3,7 +3,7 @@
 use berth_protocol::account::User;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::NewSession;
-use berth_protocol::{Invalid, SessionId, clean_text, limits};
+use berth_protocol::{AtField, Invalid, SessionId, clean_text, limits};
 use jiff::{SignedDuration, Timestamp};
 
 use super::queries::routines::RoutineRecord;
@@ -11,7 +11,7 @@ use super::schedule::Schedule;
 use crate::environments::EnvironmentRecord;
 use crate::sessions::plan;
 
-const MAX_TRIGGERS: usize = 100;
+pub(super) const MAX_TRIGGERS: usize = 100;
 
 /// The request that starts one run of the routine.
 pub(crate) fn session_request(spec: &RoutineSpec) -> NewSession {
@@ -43,22 +43,26 @@ pub(crate) fn revise(
     let require = |condition: bool, message: &str| {
         if condition { Ok(()) } else { Err(Invalid::new(message)) }
     };
-    limits::check_name("a routine", &spec.name)?;
+    limits::check_name("a routine", &spec.name).at("name")?;
     require(
         !spec.name.to_lowercase().starts_with("trig_"),
         "a routine's name cannot start with trig_, because ids do",
-    )?;
+    )
+    .at("name")?;
     let triggers = spec.cron.len() + spec.at.len() + spec.github.len();
     require(triggers <= MAX_TRIGGERS, "a routine can have at most 100 triggers")?;
     require(
         spec.github.is_empty() || !spec.repositories.is_empty(),
         "a GitHub trigger needs a repository: add --repo URL",
-    )?;
-    require(spec.max_runs_per_hour > 0, "the limit on runs in an hour must be at least 1")?;
+    )
+    .at("repositories")?;
+    require(spec.max_runs_per_hour > 0, "the limit on runs in an hour must be at least 1")
+        .at("max_runs_per_hour")?;
     spec.prompt = clean_text(&spec.prompt);
-    spec.limits = spec.limits.checked()?;
-    spec.github =
-        spec.github.into_iter().map(|trigger| trigger.normalised()).collect::<Result<_, _>>()?;
+    spec.limits = spec.limits.checked().at("limits")?;
+    for (index, trigger) in spec.github.iter_mut().enumerate() {
+        *trigger = trigger.clone().normalised().at(format_args!("github[{index}]"))?;
+    }
     // Planning a session now finds the mistakes that would otherwise fail every run.
     plan::for_task(&SessionId::generate(), user, &environment.spec, &session_request(&spec))?;
 
@@ -73,7 +77,8 @@ pub(crate) fn revise(
         let example = (now + SignedDuration::from_hours(24)).strftime("%Y-%m-%dT09:00:00Z");
         return Err(Invalid::new(format!(
             "{past} is in the past. Give a future time, such as {example}"
-        )));
+        ))
+        .at("at"));
     }
     let schedule = Schedule::of(&spec)?;
     spec.timezone = schedule.zone_name().into();

@@ -1,7 +1,7 @@
 //! A routine's schedule: its cron expressions and one-off times, in its time zone.
 
-use berth_protocol::Invalid;
 use berth_protocol::routine::RoutineSpec;
+use berth_protocol::{AtField, Invalid};
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::Timestamp;
@@ -36,6 +36,7 @@ impl Schedule {
                     "{:?} is not a time zone. Give an IANA name, such as Europe/Paris or UTC",
                     spec.timezone
                 ))
+                .at("timezone")
             })?;
         // With this rule, a job at a fixed time of day runs exactly once when daylight saving
         // skips or repeats its hour.
@@ -66,7 +67,12 @@ impl Schedule {
             first.map(|_| cron).map_err(|_| invalid(&"it would never be due"))
         };
         Ok(Self {
-            crons: spec.cron.iter().map(parse).collect::<Result<_, _>>()?,
+            crons: spec
+                .cron
+                .iter()
+                .enumerate()
+                .map(|(index, text)| parse(text).at(format_args!("cron[{index}]")))
+                .collect::<Result<_, _>>()?,
             zone,
             once: spec.at.clone(),
         })

@@ -1,5 +1,6 @@
 //! Tests of the queries in this folder, on SQLite and on PostgreSQL.
 
+use berth_protocol::RunId;
 use berth_protocol::routine::{Fault, RoutineSpec, Run, RunStatus};
 use berth_protocol::session::AutoFix;
 use berth_protocol::trigger::{GitHubEvent, Origin, Source};
@@ -20,6 +21,7 @@ use crate::testing::*;
 on_both_databases!(
     a_failed_run_and_its_notification_carry_the_code,
     a_run_is_refused_with_the_code_of_its_limit,
+    pages_of_runs_leave_none_out_even_within_one_millisecond,
     copies_of_an_event_from_two_channels_share_an_id,
     auto_fix_stores_its_turn_and_ends_with_a_code,
 );
@@ -89,13 +91,32 @@ async fn a_failed_run_and_its_notification_carry_the_code(site: Site) {
     let failed = Err(NotStarted::Failed(Fault::Setup, error));
     let event = firing(Source::GitHub, "1", "");
     store.fire(&routine.id, event, failed, Timestamp::now()).await.unwrap();
-    let run = store.runs(&routine.id, 10).await.unwrap().remove(0);
+    let run = store.runs(&routine.id, None, 10).await.unwrap().remove(0);
     assert_eq!((run.status, run.code), (RunStatus::Failed, Some(ErrorCode::EnvironmentArchived)));
     assert_eq!(site.notified_codes().await, [Some(ErrorCode::EnvironmentArchived)]);
 
     assert_eq!(store.next_routine_time().await.unwrap(), None);
     let refused = site.start_routine(&routine, firing(Source::Api, "2", "")).await;
     assert_eq!(refused.unwrap_err().code, ErrorCode::RoutinePaused);
+}
+
+async fn pages_of_runs_leave_none_out_even_within_one_millisecond(site: Site) {
+    let (store, now) = (&site.store, Timestamp::now());
+    let spec = RoutineSpec { pause_after_failures: 0, ..Default::default() };
+    let routine = site.add_routine(spec).await.id;
+    for key in 0..5 {
+        let failed = Err(NotStarted::Failed(Fault::Setup, ControlError::conflict("no")));
+        let event = firing(Source::GitHub, &key.to_string(), "");
+        store.fire(&routine, event, failed, now).await.unwrap();
+    }
+    let page = async |before: Option<&RunId>, limit| {
+        let runs = store.runs(&routine, before, limit).await.unwrap();
+        runs.into_iter().map(|run| run.run_id).collect::<Vec<_>>()
+    };
+    let all = page(None, 10).await;
+    assert_eq!(all.len(), 5);
+    assert_eq!(page(Some(&all[1]), 2).await, all[2..4]);
+    assert_eq!(page(Some(&all[3]), 2).await, all[4..]);
 }
 
 async fn a_run_is_refused_with_the_code_of_its_limit(site: Site) {

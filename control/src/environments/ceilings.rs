@@ -4,10 +4,10 @@
 //! lowered is clamped each time it is used.
 
 use berth_protocol::account::{Role, User};
-use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
+use berth_protocol::environment::{Effective, EnvironmentSpec, NetworkLevel};
 use berth_protocol::pool::Isolation;
 use berth_protocol::team::Ceilings;
-use berth_protocol::{EnvironmentId, ErrorCode, Invalid};
+use berth_protocol::{AtField, EnvironmentId, ErrorCode, HostPattern, HostRule, Invalid};
 
 use super::queries::environments::EnvironmentRecord;
 use crate::Control;
@@ -51,16 +51,18 @@ pub(crate) fn validate_ceilings(mut ceilings: Ceilings) -> Result<Ceilings, Inva
     let defaults = EnvironmentSpec::default();
     let at_ceilings = EnvironmentSpec {
         name: "ceilings".into(),
-        allow: ceilings.denied_hosts.clone(),
         cpus: ceilings.cpus.unwrap_or(defaults.cpus),
         memory_bytes: ceilings.memory_bytes.unwrap_or(defaults.memory_bytes),
         disk_bytes: ceilings.disk_bytes,
         ..defaults
     };
     at_ceilings.normalised()?;
+    if ceilings.denied_hosts.len() > berth_protocol::limits::MAX_HOST_RULES {
+        return Err(Invalid::new("too many host rules: the limit is 10,000").at("denied_hosts"));
+    }
     for image in &mut ceilings.images {
         *image = image.to_lowercase();
-        berth_protocol::limits::check_name("an image", image)?;
+        berth_protocol::limits::check_name("an image", image).at("images")?;
     }
     Ok(ceilings)
 }
@@ -87,6 +89,71 @@ pub(crate) fn clamp_to_ceilings(mut spec: EnvironmentSpec, ceilings: &Ceilings) 
     spec
 }
 
+/// Whether the ceilings deny all that `rule` would allow.
+pub(super) fn denies(ceilings: &Ceilings, rule: &HostRule) -> bool {
+    let covers = |denied: &HostPattern| match (denied, rule.pattern()) {
+        (denied, allowed) if denied == allowed => true,
+        (
+            HostPattern::Subdomains(parent),
+            HostPattern::Exact(host) | HostPattern::Subdomains(host),
+        ) => {
+            let rest =
+                host.name().zip(parent.name()).and_then(|(host, parent)| host.strip_suffix(parent));
+            rest.is_some_and(|rest| rest.ends_with('.'))
+        }
+        (HostPattern::Exact(_), _) => false,
+    };
+    !allows_custom_hosts(ceilings)
+        || ceilings.denied_hosts.iter().any(|denied| {
+            (denied.port().is_none() || denied.port() == rule.port()) && covers(denied.pattern())
+        })
+}
+
+/// What sessions get from `spec`, and why it differs. Returns `None` if there are no ceilings.
+pub(super) fn effective(spec: &EnvironmentSpec, ceilings: Ceilings) -> Option<Effective> {
+    if ceilings == Ceilings::default() {
+        return None;
+    }
+    let mut max = clamp_to_ceilings(spec.clone(), &ceilings);
+    max.allow.retain(|rule| !denies(&ceilings, rule));
+    let widest = ceilings.network.unwrap_or(NetworkLevel::Full);
+    let level = format!("the team allows no wider network level than {widest}");
+    let hosts = if allows_custom_hosts(&ceilings) {
+        "the team denies some of these hosts"
+    } else {
+        "the team does not let members allow hosts"
+    };
+    let reasons = [
+        ("network", max.network != spec.network, level.as_str()),
+        ("allow", max.allow != spec.allow, hosts),
+        (
+            "allow_model_fetch",
+            max.allow_model_fetch != spec.allow_model_fetch,
+            "the team limits the network, and the model's servers would fetch from any host",
+        ),
+        ("cpus", max.cpus < spec.cpus, "the team allows fewer CPUs"),
+        ("memory_bytes", max.memory_bytes < spec.memory_bytes, "the team allows less memory"),
+        ("disk_bytes", max.disk_bytes != spec.disk_bytes, "the team limits the disk"),
+        (
+            "image",
+            check_image(&spec.image, &ceilings).is_err(),
+            "the team does not allow this image, so no session can start",
+        ),
+    ];
+    let reasons = reasons.into_iter().filter(|(_, is_lowered, _)| *is_lowered);
+    Some(Effective {
+        reasons: reasons.map(|(name, _, reason)| (name.into(), reason.into())).collect(),
+        allows_custom_hosts: allows_custom_hosts(&ceilings),
+        ceilings,
+        network: max.network,
+        allow: max.allow,
+        allow_model_fetch: max.allow_model_fetch,
+        cpus: max.cpus,
+        memory_bytes: max.memory_bytes,
+        disk_bytes: max.disk_bytes,
+    })
+}
+
 fn check_image(image: &str, ceilings: &Ceilings) -> Result<()> {
     let is_allowed =
         ceilings.images.is_empty() || ceilings.images.iter().any(|allowed| allowed == image);
@@ -101,28 +168,30 @@ pub(super) fn check(
 ) -> Result<()> {
     let max = clamp_to_ceilings(spec.clone(), ceilings);
     if spec.network != max.network && spec.network != before.network {
-        return Err(exceeded(format_args!("the network level {}", spec.network)));
+        return Err(exceeded(format_args!("the network level {}", spec.network)).at("network"));
     }
     if spec.allow_model_fetch && !max.allow_model_fetch && !before.allow_model_fetch {
-        return Err(exceeded("--allow-model-fetch"));
+        return Err(exceeded("--allow-model-fetch").at("allow_model_fetch"));
     }
     if spec.cpus > max.cpus && spec.cpus != before.cpus {
-        return Err(exceeded(format_args!("{} CPUs (the maximum is {})", spec.cpus, max.cpus)));
+        return Err(
+            exceeded(format_args!("{} CPUs (the maximum is {})", spec.cpus, max.cpus)).at("cpus")
+        );
     }
     if spec.memory_bytes > max.memory_bytes && spec.memory_bytes != before.memory_bytes {
-        return Err(exceeded("that much memory"));
+        return Err(exceeded("that much memory").at("memory_bytes"));
     }
     if spec.disk_bytes > max.disk_bytes && spec.disk_bytes != before.disk_bytes {
-        return Err(exceeded("that much disk"));
+        return Err(exceeded("that much disk").at("disk_bytes"));
     }
     let mut new_rules = spec.allow.iter().filter(|rule| !before.allow.contains(rule));
     if let Some(rule) =
         new_rules.find(|rule| !max.allow.contains(rule) || ceilings.denied_hosts.contains(rule))
     {
-        return Err(exceeded(format_args!("the host {rule}")));
+        return Err(exceeded(format_args!("the host {rule}")).at("allow"));
     }
     if spec.image != before.image {
-        check_image(&spec.image, ceilings)?;
+        check_image(&spec.image, ceilings).at("image")?;
     }
     Ok(())
 }
@@ -168,6 +237,30 @@ mod tests {
         let with_cpus = |cpus| EnvironmentSpec { cpus, ..Default::default() };
         let code = |cpus| check(&with_cpus(cpus), &with_cpus(8.0), &ceilings).err().map(|e| e.code);
         assert_eq!([2.0, 8.0, 4.0].map(code), [None, None, Some(ErrorCode::CeilingExceeded)]);
+    }
+
+    #[test]
+    fn what_applies_is_reported_with_a_reason_for_each_lowered_setting() {
+        let rules = |text: &str| {
+            text.split(' ').map(|rule| rule.parse().unwrap()).collect::<Vec<HostRule>>()
+        };
+        let spec = EnvironmentSpec {
+            network: NetworkLevel::Full,
+            allow: rules("a.test x.a.test *.y.a.test:22 xa.test b.test:22 b.test"),
+            ..Default::default()
+        };
+        assert!(effective(&spec, Ceilings::default()).is_none());
+        let ceilings = Ceilings {
+            network: Some(NetworkLevel::Custom),
+            denied_hosts: rules("*.a.test b.test:22"),
+            cpus: Some(2.0),
+            memory_bytes: Some(1 << 40),
+            ..Default::default()
+        };
+        let applied = effective(&spec, ceilings).unwrap();
+        assert_eq!((applied.network, applied.cpus), (NetworkLevel::Trusted, 2.0));
+        assert_eq!(applied.allow, rules("a.test xa.test b.test"));
+        assert_eq!(applied.reasons.into_keys().collect::<Vec<_>>(), ["allow", "cpus", "network"]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod credentials;
 mod declarations;
 mod environments;
 mod images;
+mod variables;
 
 use crate::infra::http::Routes;
 
@@ -13,4 +14,5 @@ pub(crate) fn router() -> Routes {
         .merge(declarations::routes())
         .merge(environments::routes())
         .merge(images::routes())
+        .merge(variables::routes())
 }

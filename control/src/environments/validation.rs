@@ -3,7 +3,7 @@
 use berth_protocol::account::User;
 use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::image::DEFAULT_IMAGE;
-use berth_protocol::{ErrorCode, PoolId};
+use berth_protocol::{AtField, ErrorCode, PoolId};
 
 use super::{EnvironmentRecord, ceilings};
 use crate::Control;
@@ -70,7 +70,7 @@ impl Control {
             self.refuse_pool_environment(old, "it must stay shared, and on that pool").await?;
         }
         if spec.image != DEFAULT_IMAGE {
-            self.require_image(&spec.image, &pool).await?;
+            self.require_image(&spec.image, &pool).await.at("image")?;
         }
         let before = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
         let record = match old {

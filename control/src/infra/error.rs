@@ -7,7 +7,9 @@ use std::io;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use berth_protocol::{ApiError, ErrorBody, ErrorCode, ErrorKind, Failure, Invalid, error_chain};
+use berth_protocol::{
+    ApiError, AtField, ErrorBody, ErrorCode, ErrorKind, Failure, Invalid, error_chain,
+};
 use jiff::Timestamp;
 
 use super::disk;
@@ -24,6 +26,8 @@ pub struct ControlError {
     /// The code's own kind, except for [`Self::session_failure`].
     kind: ErrorKind,
     message: String,
+    /// The path of the request's field that was refused.
+    pub(crate) field: Option<String>,
     /// When to try again.
     pub(crate) retry_at: Option<Timestamp>,
     /// Whether a full disk caused this internal error. It is the one cause that a caller sees.
@@ -38,6 +42,7 @@ impl ControlError {
             code,
             kind: code.kind(),
             message: message.into(),
+            field: None,
             retry_at: None,
             is_disk_full: false,
         }
@@ -60,7 +65,12 @@ impl ControlError {
 
     /// Prefixes the message with `what`, to say which of several things failed.
     pub(crate) fn about(self, what: impl std::fmt::Display) -> Self {
-        Self { message: format!("{what}: {}", self.message), ..self }
+        Self { message: format!("{what}: {}", self.message), ..self }.without_field()
+    }
+
+    /// For an error about something other than the request, such as a stored record.
+    pub(crate) fn without_field(self) -> Self {
+        Self { field: None, ..self }
     }
 
     /// Adds text to the end of the message.
@@ -119,18 +129,18 @@ impl ControlError {
 
     /// What the caller may see of this error.
     fn into_public(self) -> ApiError {
-        let Self { code, kind, message, .. } = self;
+        let Self { code, kind, message, field, .. } = self;
         if kind != ErrorKind::Internal {
-            return ApiError { kind, code, message };
+            return ApiError { kind, code, message, field };
         }
         let id = request_id().map(|id| format!(" (request id {id})")).unwrap_or_default();
         if self.is_disk_full {
             let message = format!("the berth server's disk is full. {}{id}", disk::ADVICE);
-            return ApiError { kind, code: ErrorCode::ServerDiskFull, message };
+            return ApiError { kind, code: ErrorCode::ServerDiskFull, message, field: None };
         }
         let message =
             format!("the berth server failed to handle this request. Its log has the cause{id}");
-        ApiError { kind, code, message }
+        ApiError { kind, code, message, field: None }
     }
 }
 
@@ -147,9 +157,15 @@ fn is_disk_full(error: &(dyn Error + 'static)) -> bool {
     }
 }
 
+impl AtField for ControlError {
+    fn at(self, field: impl std::fmt::Display) -> Self {
+        Self { field: self.field.at(field), ..self }
+    }
+}
+
 impl From<Invalid> for ControlError {
     fn from(error: Invalid) -> Self {
-        Self::invalid(error.to_string())
+        Self { field: error.field().map(Into::into), ..Self::invalid(error.to_string()) }
     }
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod console;
 pub(crate) mod extract;
 pub(crate) mod guard;
 pub(crate) mod openapi;
+mod parse_errors;
 pub(crate) mod trace;
 pub(crate) mod updates;
 

@@ -2,7 +2,7 @@
 
 use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
 use berth_protocol::pool::{Isolation, Pool};
-use berth_protocol::{ErrorCode, PoolId};
+use berth_protocol::{AtField, ErrorCode, PoolId};
 
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
@@ -16,9 +16,13 @@ impl Control {
         spec: &EnvironmentSpec,
         has_credentials: bool,
     ) -> Result<Pool> {
-        let pool =
-            self.store.pool(spec.pool.as_deref().unwrap_or(PoolId::built_in().as_str())).await?;
-        let Some((setting, reason)) = unsupported_setting(pool.isolation, spec, has_credentials)
+        let pool = self
+            .store
+            .pool(spec.pool.as_deref().unwrap_or(PoolId::built_in().as_str()))
+            .await
+            .at("pool")?;
+        let Some((field, setting, reason)) =
+            unsupported_setting(pool.isolation, spec, has_credentials)
         else {
             return Ok(pool);
         };
@@ -26,41 +30,46 @@ impl Control {
             "the pool {} has the isolation {}, so its environments cannot have {setting}: {reason}",
             pool.name, pool.isolation
         );
-        Err(ControlError::new(ErrorCode::UnsupportedIsolation, message))
+        Err(ControlError::new(ErrorCode::UnsupportedIsolation, message).at(field))
     }
 }
 
-/// The first setting of `spec` that this isolation does not support, and the reason.
+/// The first setting of `spec` that this isolation does not support: its field, its name in
+/// words, and the reason.
 fn unsupported_setting(
     isolation: Isolation,
     spec: &EnvironmentSpec,
     has_credentials: bool,
-) -> Option<(&'static str, &'static str)> {
+) -> Option<(&'static str, &'static str, &'static str)> {
     let limits = |spec: &EnvironmentSpec| (spec.cpus, spec.memory_bytes, spec.disk_bytes);
     let default = EnvironmentSpec::default();
     let has_image = spec.image != default.image;
     let has_limits = limits(spec) != limits(&default);
     Some(match isolation {
         Isolation::Process if has_credentials => {
-            ("credentials", "there is no proxy between a session and the network")
+            ("pool", "credentials", "there is no proxy between a session and the network")
         }
-        Isolation::Process if spec.network != NetworkLevel::Full => {
-            ("a network level below full", "nothing could enforce it. Add --network full")
-        }
+        Isolation::Process if spec.network != NetworkLevel::Full => (
+            "network",
+            "a network level below full",
+            "nothing could enforce it. Add --network full",
+        ),
         Isolation::Process if spec.setup_script.is_some() => {
-            ("a setup script", "there is no snapshot to store its result in")
+            ("setup_script", "a setup script", "there is no snapshot to store its result in")
         }
         Isolation::Process if has_image => {
-            ("an image", "a session runs on the runner's own filesystem")
+            ("image", "an image", "a session runs on the runner's own filesystem")
         }
         Isolation::Process if has_limits => {
-            (LIMITS, "a session has no cgroup. Set them on the runner, or in a wrapper")
+            ("pool", LIMITS, "a session has no cgroup. Set them on the runner, or in a wrapper")
         }
         Isolation::Sidecar if has_image => (
+            "image",
             "an image",
             "a session uses its pod's image. Set it with the orchestrator's --session-image",
         ),
         Isolation::Sidecar if has_limits => (
+            "pool",
             LIMITS,
             "a session has its pod's limits. Set them in the orchestrator's --pod-template",
         ),

@@ -7,7 +7,7 @@ use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
 use berth_protocol::session::{AgentSettings, AutoFix, NewSession, PullRequestOptions, Upload};
-use berth_protocol::{Binary, Digest, Invalid, Repository, SessionId, UserId, limits};
+use berth_protocol::{AtField, Binary, Digest, Invalid, Repository, SessionId, UserId, limits};
 use serde_json::json;
 
 use super::queries::sessions::SessionRecord;
@@ -48,7 +48,7 @@ pub(crate) fn check_settings(
     if agent == AgentKind::Shell && !settings.is_empty() {
         return Err(Invalid::new("a model and a permission mode apply only to the claude agent"));
     } else if let Some(bad) = settings.model.as_ref().filter(|model| !is_word(model)) {
-        return Err(Invalid::new(format!("{bad:?} is not the name of a model")));
+        return Err(Invalid::new(format!("{bad:?} is not the name of a model")).at("model"));
     }
     let permission_mode = settings.permission_mode.as_deref().map(known_mode).transpose()?;
     Ok(AgentSettings { permission_mode, ..settings })
@@ -64,6 +64,7 @@ pub(crate) fn known_mode(mode: &str) -> Result<String, Invalid> {
     known.map(str::to_owned).ok_or_else(|| {
         let modes = PERMISSION_MODES.join(", ");
         Invalid::new(format!("{mode:?} is not a permission mode: use {modes}"))
+            .at("permission_mode")
     })
 }
 
@@ -75,17 +76,17 @@ pub(crate) fn for_task(
     request: &NewSession,
 ) -> Result<Plan, Invalid> {
     if !only_watches(request) {
-        check_message(&request.prompt)?;
+        check_message(&request.prompt).at("prompt")?;
     } else if request.stdin.is_some() {
         return Err(Invalid::new("stdin cannot be sent without a prompt"));
     }
-    check_stdin(request.stdin.as_ref())?;
+    check_stdin(request.stdin.as_ref()).at("stdin")?;
     let mut environment = environment.clone();
     environment.variables.extend(request.variables.clone());
-    berth_protocol::variables::validate(&environment.variables)?;
+    berth_protocol::variables::validate(&environment.variables).at("variables")?;
     let agent = request.agent.unwrap_or(environment.agent);
     if let Some(settings) = &request.auto_fix {
-        check_auto_fix(settings, agent, &request.repositories)?;
+        check_auto_fix(settings, agent, &request.repositories).at("auto_fix")?;
     }
     if agent == AgentKind::Shell
         && (request.model.is_some()
@@ -94,30 +95,35 @@ pub(crate) fn for_task(
     {
         return Err(Invalid::new(
             "a model, a permission mode and allowed tools apply only to the claude agent",
-        ));
+        )
+        .at("agent"));
     }
-    if let Some(bad) =
-        request.model.iter().chain(&request.allowed_tools).find(|text| !is_word(text))
-    {
-        return Err(Invalid::new(format!("{bad:?} is not the name of a model or a tool")));
+    let tools = request.allowed_tools.iter().map(|tool| ("allowed_tools", tool));
+    let mut words = request.model.iter().map(|model| ("model", model)).chain(tools);
+    if let Some((field, bad)) = words.find(|(_, text)| !is_word(text)) {
+        return Err(Invalid::new(format!("{bad:?} is not the name of a model or a tool")).at(field));
     }
     if request
         .correlation_id
         .as_ref()
         .is_some_and(|id| id.chars().count() > 256 || id.contains(char::is_control))
     {
-        return Err(Invalid::new("a correlation id must be one line of up to 256 characters"));
+        return Err(Invalid::new("a correlation id must be one line of up to 256 characters")
+            .at("correlation_id"));
     }
     check_repositories(request)?;
-    let options = check_pull_request(request.pull_request.clone())?;
+    let options = check_pull_request(request.pull_request.clone()).at("pull_request")?;
     if !request.pr && options != PullRequestOptions::default() {
-        return Err(Invalid::new("--draft, --title and --base describe a pull request: add --pr"));
+        return Err(
+            Invalid::new("--draft, --title and --base describe a pull request: add --pr").at("pr")
+        );
     } else if options.draft && request.from_pr.is_some() {
         return Err(Invalid::new(
             "that pull request is already open. To make it a draft, run: gh pr ready --undo",
-        ));
+        )
+        .at("pull_request.draft"));
     }
-    request.upload.as_ref().map(check_upload).transpose()?;
+    request.upload.as_ref().map(check_upload).transpose().at("upload")?;
     let plan = Plan {
         agent,
         repositories: request.repositories.clone(),
@@ -137,14 +143,15 @@ pub(crate) fn for_task(
             .git_identity
             .clone()
             .map(GitIdentity::checked)
-            .transpose()?
+            .transpose()
+            .at("git_identity")?
             .or(user.git_identity.clone()),
         client_platform: request
             .client_platform
             .clone()
             .filter(|name| CLIENT_PLATFORMS.contains(&name.as_str())),
         correlation_id: request.correlation_id.clone(),
-        budget: request.budget.checked()?,
+        budget: request.budget.checked().at("budget")?,
         ..base_plan(user, environment)
     };
     let directories = plan.directories();
@@ -152,7 +159,8 @@ pub(crate) fn for_task(
         Some(at) => Err(Invalid::new(format!(
             "two repositories would both be checked out in {}",
             directories[at]
-        ))),
+        ))
+        .at(format_args!("repositories[{at}]"))),
         None => Ok(plan),
     }
 }
@@ -167,9 +175,10 @@ pub(crate) fn check_pull_request(
     if title.as_ref().is_some_and(|title| {
         !(1..=256).contains(&title.chars().count()) || title.contains(char::is_control)
     }) {
-        return Err(Invalid::new("a pull request's title must be one line of 1 to 256 characters"));
+        return Err(Invalid::new("a pull request's title must be one line of 1 to 256 characters")
+            .at("title"));
     } else if let Some(base) = base.as_ref().filter(|base| !is_ref(base)) {
-        return Err(Invalid::new(format!("{base:?} is not the name of a branch")));
+        return Err(Invalid::new(format!("{base:?} is not the name of a branch")).at("base"));
     }
     Ok(PullRequestOptions { title, base, ..options })
 }
@@ -184,16 +193,17 @@ pub(crate) fn check_auto_fix(
     agent: AgentKind,
     repositories: &[Repository],
 ) -> Result<(), Invalid> {
-    berth_protocol::usage::check_cost(settings.max_cost_usd)?;
+    berth_protocol::usage::check_cost(settings.max_cost_usd).at("max_cost_usd")?;
     match &settings.prompt {
         _ if repositories.is_empty() => Err(Invalid::new("auto-fix needs a repository on GitHub")),
         _ if !(1..=100).contains(&settings.max_attempts) => {
-            Err(Invalid::new("auto-fix takes from 1 to 100 attempts"))
+            Err(Invalid::new("auto-fix takes from 1 to 100 attempts").at("max_attempts"))
         }
         None if agent == AgentKind::Shell => Err(Invalid::new(
             "with the shell agent, auto-fix needs a command to run: add --fix-prompt",
-        )),
-        prompt => prompt.as_deref().map_or(Ok(()), check_message),
+        )
+        .at("prompt")),
+        prompt => prompt.as_deref().map_or(Ok(()), check_message).at("prompt"),
     }
 }
 
@@ -299,7 +309,8 @@ fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
     if repositories.len() > MAX_REPOSITORIES {
         Err(Invalid::new(format!(
             "the request has more than the limit of {MAX_REPOSITORIES} repositories"
-        )))
+        ))
+        .at("repositories"))
     } else if starts > 1 {
         Err(Invalid::new("give only one of a ref, a branch and a pull request to start from"))
     } else if (starts == 1 || *pr) && upload.is_some() {
@@ -310,11 +321,14 @@ fn check_repositories(request: &NewSession) -> Result<(), Invalid> {
     } else if (starts == 1 || *pr) && repositories.is_empty() {
         Err(Invalid::new(
             "a ref, a branch or a pull request needs a repository. Name one (--repo URL)",
-        ))
+        )
+        .at("repositories"))
     } else if request.auto_fix.is_some() && !pr && from_pr.is_none() && branch.is_none() {
-        Err(Invalid::new("auto-fix needs a pull request: add --pr, or --from-pr N"))
+        Err(Invalid::new("auto-fix needs a pull request: add --pr, or --from-pr N").at("auto_fix"))
     } else if let Some(name) = git_ref.iter().chain(branch).find(|name| !is_ref(name)) {
-        Err(Invalid::new(format!("{name:?} is not the name of a branch, a tag or a commit")))
+        let field = if git_ref.is_some() { "ref" } else { "branch" };
+        Err(Invalid::new(format!("{name:?} is not the name of a branch, a tag or a commit"))
+            .at(field))
     } else {
         Ok(())
     }
@@ -356,7 +370,7 @@ pub(crate) fn branch(id: &SessionId, prompt: &str) -> String {
 pub(crate) fn checked_title(title: &str) -> Result<String, Invalid> {
     let title = title.trim();
     if !(1..=200).contains(&title.chars().count()) || title.contains(char::is_control) {
-        return Err(Invalid::new("a title must be one line of 1 to 200 characters"));
+        return Err(Invalid::new("a title must be one line of 1 to 200 characters").at("title"));
     }
     Ok(title.to_owned())
 }

@@ -112,7 +112,7 @@ mod tests {
     }
 
     fn from_server(code: ErrorCode) -> ClientError {
-        ApiError { kind: code.kind(), code, message: String::new() }.into()
+        ApiError { kind: code.kind(), code, message: String::new(), field: None }.into()
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The text of `berth env show` and `berth env list`.
 
-use berth_protocol::environment::{Environment, EnvironmentDetail, TrustedHosts};
+use berth_protocol::environment::{Effective, Environment, EnvironmentDetail, TrustedHosts};
 
 use super::settings;
 use crate::output::{age, fields, join, size, table};
@@ -26,10 +26,29 @@ pub(super) fn describe(detail: &EnvironmentDetail, all: bool) -> String {
 
     let mut rows = vec![("Name", name), ("Id", environment.id.to_string())];
     rows.extend(settings::describe(&environment.spec, detail.default_disk_bytes));
+    rows.extend(environment.effective.as_ref().map(|it| ("Ceilings", describe_lowered(it))));
     rows.extend(detail.trusted.iter().flat_map(|trusted| describe_trusted(trusted, all)));
     rows.push(("Credentials", join(credentials, "\n")));
     rows.push(("Snapshots", join(snapshots, "\n")));
     fields(rows.into_iter().map(|(label, value)| (label, if all { value } else { shorten(value) })))
+}
+
+/// Each setting that the team's ceilings lower, with the value that sessions get.
+fn describe_lowered(effective: &Effective) -> String {
+    let lines = effective.reasons.iter().map(|(setting, reason)| {
+        let applies = match setting.as_str() {
+            "network" => format!("the level {}", effective.network),
+            "allow" if effective.allow.is_empty() => "none of the allowed hosts".into(),
+            "allow" => format!("the hosts {}", join(&effective.allow, ", ")),
+            "allow_model_fetch" => "no model fetch".into(),
+            "cpus" => format!("{} CPUs", effective.cpus),
+            "memory_bytes" => format!("{} of memory", size(effective.memory_bytes)),
+            "disk_bytes" => format!("{} of disk", size(effective.disk_bytes.unwrap_or_default())),
+            _ => return reason.clone(),
+        };
+        format!("sessions get {applies}, because {reason}")
+    });
+    join(lines, "\n")
 }
 
 fn shorten(text: String) -> String {
@@ -61,13 +80,13 @@ fn describe_trusted(trusted: &TrustedHosts, all: bool) -> Vec<(&'static str, Str
 }
 
 pub(super) fn active_table(environments: &[Environment]) -> String {
-    let row = |Environment { spec, default, .. }: &Environment| {
+    let row = |Environment { spec, default, effective, .. }: &Environment| {
         let notes = [default.then_some("default"), spec.shared.then_some("shared")];
         [
             spec.name.clone(),
             spec.image.clone(),
             spec.agent.to_string(),
-            spec.network.to_string(),
+            effective.as_ref().map_or(spec.network, |it| it.network).to_string(),
             join(notes.into_iter().flatten(), ", "),
         ]
     };

@@ -1,7 +1,7 @@
 //! Routines, and saving them together with environments.
 
 use berth_protocol::routine::RoutineSpec;
-use berth_protocol::{EnvironmentId, ErrorCode, RoutineId, Secret, UserId};
+use berth_protocol::{AtField, EnvironmentId, ErrorCode, RoutineId, Secret, UserId};
 use jiff::Timestamp;
 use sqlx::AnyConnection;
 
@@ -167,7 +167,8 @@ impl Store {
             .bind(i64::from(routine.is_rescheduled))
             .execute(&mut *transaction)
             .await
-            .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
+            .map_err(on_duplicate(ErrorCode::NameTaken, taken))
+            .at("name")?;
             feeds::subscribe(&mut transaction, routine).await?;
         }
         self.commit_policy_change(transaction).await?;

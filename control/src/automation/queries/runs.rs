@@ -143,17 +143,23 @@ impl Store {
         log.commit().await.map(drop)
     }
 
-    /// Lists a routine's runs, newest first.
-    pub(crate) async fn runs(&self, routine: &RoutineId, limit: u32) -> Result<Vec<Run>> {
+    /// Lists a routine's runs, newest first, from the one after `before`.
+    pub(crate) async fn runs(
+        &self,
+        routine: &RoutineId,
+        before: Option<&RunId>,
+        limit: u32,
+    ) -> Result<Vec<Run>> {
         let query = sqlx::query_as::<_, RunRow>(
             "SELECT body, (SELECT CAST(COALESCE(SUM(cost), 0) AS BIGINT) FROM charges
- WHERE session_id = runs.session_id) AS cost
-             FROM runs WHERE routine_id = $1 ORDER BY created_at DESC, id DESC LIMIT $2",
+                           WHERE session_id = runs.session_id) AS cost
+             FROM runs WHERE routine_id = $1 AND ($3 = '' OR (created_at, id) <
+                 (SELECT created_at, id FROM runs WHERE routine_id = $1 AND id = $3))
+             ORDER BY created_at DESC, id DESC LIMIT $2",
         );
+        let query = query.bind(routine.as_str()).bind(i64::from(limit));
         let mut runs = Vec::new();
-        for row in
-            query.bind(routine.as_str()).bind(i64::from(limit)).fetch_all(&self.reader).await?
-        {
+        for row in query.bind(before.map_or("", RunId::as_str)).fetch_all(&self.reader).await? {
             let run = row.body.0;
             let hosts = sqlx::query_scalar(
                 "SELECT DISTINCT wanted_rule FROM decisions

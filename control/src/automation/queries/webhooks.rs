@@ -1,7 +1,7 @@
 //! Users' outgoing webhooks, and the notifications that wait for them.
 
 use berth_protocol::webhook::{Notification, Webhook, WebhookEvent, WebhookSettings};
-use berth_protocol::{ErrorCode, HostRule, Secret, UserId};
+use berth_protocol::{AtField, ErrorCode, HostRule, Secret, UserId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
@@ -149,7 +149,8 @@ impl Store {
                      (--replace)",
                     settings.name
                 ),
-            )),
+            )
+            .at("name")),
             _ => Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use berth_protocol::account::User;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::patch::Patch;
 use berth_protocol::routine::{Routine, RoutineSpec, RoutineToken};
-use berth_protocol::{Digest, ErrorCode, RoutineId};
+use berth_protocol::{AtField, Digest, ErrorCode, RoutineId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -94,9 +94,16 @@ impl Control {
                 match unsaved.iter().find(|new| new.spec.name.to_lowercase() == name.to_lowercase())
                 {
                     Some(new) => new.clone(),
-                    None => match self.environment_for(user, Action::Use, name).await? {
+                    None => match self
+                        .environment_for(user, Action::Use, name)
+                        .await
+                        .at("environment")?
+                    {
                         found if Some(&found.id) == current => found,
-                        found => self.active_environment(user, found.id.as_str()).await?,
+                        found => self
+                            .active_environment(user, found.id.as_str())
+                            .await
+                            .at("environment")?,
                     },
                 }
             }

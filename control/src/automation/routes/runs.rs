@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::http::HeaderMap;
 use berth_protocol::routine::{Fire, Fired, Run};
 use berth_protocol::trigger::{Origin, Source};
-use berth_protocol::{Digest, ErrorCode, RunId, limits};
+use berth_protocol::{AtField, Digest, ErrorCode, RunId, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -18,7 +18,7 @@ use crate::automation::queries::runs::Firing;
 use crate::identity::access::Action;
 use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path, Query, bearer};
+use crate::infra::http::extract::{Caller, Json, Path, Query, bearer, parse_json};
 use crate::infra::http::{App, Routes};
 
 /// Large enough for the longest text, even with every character escaped.
@@ -29,7 +29,7 @@ pub(super) fn routes() -> Routes {
 }
 
 fn text_too_long() -> ControlError {
-    ControlError::invalid("the text is longer than the limit of 65,536 characters")
+    ControlError::invalid("the text is longer than the limit of 65,536 characters").at("text")
 }
 
 impl Control {
@@ -66,6 +66,9 @@ impl Control {
 struct RunsQuery {
     /// How many runs to list. The default is 20.
     limit: Option<u32>,
+    /// Lists the runs that are older than this one. Give the last `run_id` of a page to get the
+    /// next page.
+    before: Option<RunId>,
 }
 
 /// Lists a routine's runs, newest first.
@@ -82,7 +85,7 @@ async fn list_runs(
     Query(query): Query<RunsQuery>,
 ) -> Result<Json<Vec<Run>>> {
     let id = control.routine_for(&user, Action::Use, &name).await?.id;
-    let runs = control.store.runs(&id, query.limit.unwrap_or(20)).await?;
+    let runs = control.store.runs(&id, query.before.as_ref(), query.limit.unwrap_or(20)).await?;
     Ok(Json(runs.into_iter().map(|run| control.run_response(run)).collect()))
 }
 
@@ -137,11 +140,7 @@ async fn fire_routine(
     let body = axum::body::to_bytes(body, MAX_FIRE_BYTES).await.map_err(|_| text_too_long())?;
     let fire = match body.trim_ascii() {
         [] => Fire::default(),
-        json => {
-            axum::Json::from_bytes(json)
-                .map_err(|rejection| ControlError::invalid(rejection.body_text()))?
-                .0
-        }
+        json => parse_json(json).map_err(|error| ControlError::invalid(error.to_string()))?,
     };
     let Run { session_id, url, .. } =
         control.fire_now(&routine, Source::Api, &headers, fire).await?;

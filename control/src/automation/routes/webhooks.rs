@@ -1,6 +1,7 @@
 //! The routes for the caller's outgoing webhooks.
 
 use axum::http::StatusCode;
+use berth_protocol::AtField;
 use berth_protocol::limits;
 use berth_protocol::webhook::{NewWebhook, Notification, Webhook, WebhookEvent};
 use utoipa_axum::routes;
@@ -39,13 +40,13 @@ async fn put_webhook(
     Query(Replace { replace }): Query<Replace>,
     Json(NewWebhook { mut settings, url }): Json<NewWebhook>,
 ) -> Result<Json<Webhook>> {
-    limits::check_name("a webhook", &settings.name)?;
-    url.validate()?;
+    limits::check_name("a webhook", &settings.name).at("name")?;
+    url.validate().at("url")?;
     let host = control
         .caller
         .check(url.expose())
         .await
-        .map_err(|error| ControlError::invalid(error.to_string()))?;
+        .map_err(|error| ControlError::invalid(error.to_string()).at("url"))?;
     let wanted = |event_type: &WebhookEvent| {
         settings.events.is_empty() || settings.events.contains(event_type)
     };

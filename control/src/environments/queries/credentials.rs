@@ -1,7 +1,7 @@
 //! Environments' credentials. Each has public settings and a sealed secret.
 
 use berth_protocol::credential::{Credential, CredentialWithSecret};
-use berth_protocol::{EnvironmentId, ErrorCode, UserId};
+use berth_protocol::{AtField, EnvironmentId, ErrorCode, UserId};
 
 use super::prebuilds;
 use crate::infra::db::{FromRow, Json, Store, to_json};
@@ -56,7 +56,8 @@ impl Store {
                      it (--replace)",
                     entry.credential.name
                 ),
-            ));
+            )
+            .at("name"));
         }
         prebuilds::schedule_checks(&mut transaction, Some(environment)).await?;
         self.commit_policy_change(transaction).await

@@ -3,7 +3,7 @@
 
 use berth_protocol::environment::{EnvironmentSpec, NetworkLevel, UsedBy};
 use berth_protocol::routine::RoutineSpec;
-use berth_protocol::{EnvironmentId, ErrorCode, UserId};
+use berth_protocol::{AtField, EnvironmentId, ErrorCode, UserId};
 use jiff::Timestamp;
 use sqlx::AnyConnection;
 
@@ -179,7 +179,8 @@ impl Store {
             .bind(record.id.as_str())
             .execute(&mut *transaction)
             .await
-            .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
+            .map_err(on_duplicate(ErrorCode::NameTaken, taken))
+            .at("name")?;
         prebuilds::schedule_checks(&mut transaction, Some(&record.id)).await?;
         Ok(transaction.commit().await?)
     }
@@ -311,7 +312,8 @@ pub(crate) async fn save_environment(
     .bind(sql_int(record.version))
     .execute(&mut *connection)
     .await
-    .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
+    .map_err(on_duplicate(ErrorCode::NameTaken, taken))
+    .at("name")?;
     if saved.rows_affected() == 0 {
         return Ok(false);
     }

@@ -1,5 +1,6 @@
 //! The routes for an environment's credentials.
 
+use axum::extract::Request;
 use axum::http::StatusCode;
 use berth_protocol::credential::{Credential, CredentialWithSecret};
 use berth_protocol::{ErrorCode, limits};
@@ -9,7 +10,7 @@ use crate::environments::ceilings;
 use crate::identity::access::Action;
 use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
-use crate::infra::http::extract::{Caller, Json, Path, Query};
+use crate::infra::http::extract::{Caller, Json, Path, Query, parse_json, read_body};
 use crate::infra::http::updates::Replace;
 use crate::infra::http::{App, Routes};
 
@@ -39,6 +40,7 @@ async fn list_credentials(
     post,
     path = "/v1/environments/{environment}/credentials",
     params(Replace),
+    request_body = CredentialWithSecret,
     responses((status = OK, body = Credential)),
 )]
 async fn put_credential(
@@ -46,10 +48,14 @@ async fn put_credential(
     Caller(user): Caller,
     Path(environment): Path<String>,
     Query(Replace { replace }): Query<Replace>,
-    Json(entry): Json<CredentialWithSecret>,
+    request: Request,
 ) -> Result<Json<Credential>> {
+    let body = read_body(request).await?;
+    // serde cannot say where a mistake is inside a flattened struct, so that part is read first.
+    parse_json::<Credential>(&body)?;
+    let entry: CredentialWithSecret = parse_json(&body)?;
     let record = control.environment_for(&user, Action::Change, &environment).await?;
-    control.check_pool(&record.spec, true).await?;
+    control.check_pool(&record.spec, true).await.map_err(ControlError::without_field)?;
     if !ceilings::allows_custom_hosts(&control.ceilings_of(&record).await?) {
         return Err(ceilings::exceeded("credentials"));
     }

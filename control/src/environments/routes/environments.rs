@@ -13,8 +13,9 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use crate::Control;
+use crate::environments::ceilings::{self, clamp_to_ceilings};
 use crate::environments::queries::environments::EnvironmentRecord;
-use crate::identity::access::Action;
+use crate::identity::access::{Action, check};
 use crate::identity::audit;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path, Query};
@@ -44,7 +45,27 @@ impl Control {
     async fn environment_response(&self, user: &User, id: &EnvironmentId) -> Result<Environment> {
         let default = self.store.default_environment(&user.user_id).await?.id;
         let used_by = Some(self.store.routines_in(id, &user.user_id).await?);
-        Ok(Environment { used_by, ..to_response(self.store.environment(id).await?, &default) })
+        let record = self.store.environment(id).await?;
+        Ok(Environment { used_by, ..self.present_environment(record, &default).await? })
+    }
+
+    async fn present_environment(
+        &self,
+        record: EnvironmentRecord,
+        default: &EnvironmentId,
+    ) -> Result<Environment> {
+        let effective = ceilings::effective(&record.spec, self.ceilings_of(&record).await?);
+        let EnvironmentRecord { id, owner, spec, version, archived, created_at, .. } = record;
+        Ok(Environment {
+            default: id == *default,
+            id,
+            owner_id: owner,
+            spec: EnvironmentSpec { version: Some(version), ..spec },
+            archived,
+            used_by: None,
+            effective,
+            created_at,
+        })
     }
 
     /// Validates and stores `spec`. Returns `None` if another request changed `old` first.
@@ -104,20 +125,6 @@ pub(super) fn audit_detail(record: &EnvironmentRecord) -> serde_json::Value {
     json
 }
 
-fn to_response(record: EnvironmentRecord, default: &EnvironmentId) -> Environment {
-    let EnvironmentRecord { id, owner, spec, version, archived, created_at, .. } = record;
-    let spec = EnvironmentSpec { version: Some(version), ..spec };
-    Environment {
-        default: id == *default,
-        id,
-        owner_id: owner,
-        spec,
-        archived,
-        used_by: None,
-        created_at,
-    }
-}
-
 #[derive(Deserialize, IntoParams)]
 struct ListQuery {
     /// Whether to list the archived ones instead.
@@ -143,7 +150,11 @@ async fn list_environments(
     } else {
         control.store.environments(&user.user_id).await?
     };
-    Ok(Json(records.into_iter().map(|record| to_response(record, &default)).collect()))
+    let mut environments = Vec::new();
+    for record in records {
+        environments.push(control.present_environment(record, &default).await?);
+    }
+    Ok(Json(environments))
 }
 
 /// Creates an environment.
@@ -192,6 +203,7 @@ async fn show_environment(
     Path(environment): Path<String>,
 ) -> Result<Json<EnvironmentDetail>> {
     let record = control.environment_for(&user, Action::Use, &environment).await?;
+    let applied = clamp_to_ceilings(record.spec.clone(), &control.ceilings_of(&record).await?);
     let registries = control.registries(&record.spec.pool_id()).await?;
     let trusted = TrustedHosts {
         built_in: berth_proxy::trusted_hosts(),
@@ -210,7 +222,7 @@ async fn show_environment(
             .get()
             .copied()
             .filter(|_| record.spec.pool_id() == PoolId::built_in()),
-        trusted: record.spec.uses_trusted_list().then_some(trusted),
+        trusted: applied.uses_trusted_list().then_some(trusted),
     }))
 }
 
@@ -304,7 +316,8 @@ async fn unarchive_environment(
     // Its pool may have been deleted meanwhile.
     control
         .check_pool(&record.spec, !control.store.credentials(&record.id).await?.is_empty())
-        .await?;
+        .await
+        .map_err(ControlError::without_field)?;
     control.store.unarchive_environment(&record).await?;
     control.environment_response(&user, &record.id).await.map(Json)
 }
@@ -354,11 +367,17 @@ async fn list_refused_hosts(
     let record = control.environment_for(&user, Action::Use, &environment).await?;
     let mut refused = control.store.refused_hosts(&record.id, &user.user_id).await?;
     let logins = control.store.logins(&user.user_id).await?;
+    let ceilings = control.ceilings_of(&record).await?;
+    let applied = clamp_to_ceilings(record.spec.clone(), &ceilings);
     let is_unlisted =
-        berth_proxy::unlisted_filter(control.base_policy(&logins, &record.spec, &[]).await?);
+        berth_proxy::unlisted_filter(control.base_policy(&logins, &applied, &[]).await?);
     refused.retain(|refusal| match refusal.host.pattern() {
         HostPattern::Exact(host) => is_unlisted(host, refusal.host.port().unwrap_or(443)),
         _ => false,
     });
+    let may_change = !record.archived && check(&user, Action::Change, record.resource()).is_ok();
+    for refusal in &mut refused {
+        refusal.can_allow = may_change && !ceilings::denies(&ceilings, &refusal.host);
+    }
     Ok(Json(refused))
 }

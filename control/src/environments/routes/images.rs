@@ -6,7 +6,7 @@ use berth_protocol::environment::clean_script;
 use berth_protocol::image::{DEFAULT_IMAGE, Image, ImageBuild, ImageContent};
 use berth_protocol::pool::{Isolation, Pool};
 use berth_protocol::session::Session;
-use berth_protocol::{Digest, ErrorCode, PoolId, SessionId, limits};
+use berth_protocol::{AtField, Digest, ErrorCode, PoolId, SessionId, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -123,23 +123,28 @@ async fn build_image(
     Json(build): Json<ImageBuild>,
 ) -> Result<Json<Session>> {
     check(&user, Action::Change, Resource::Images)?;
-    let name = image_name(&name)?;
+    let name = image_name(&name).at("name")?;
     let Pool { pool_id, isolation, .. } =
-        control.store.pool(query.pool.as_deref().unwrap_or("default")).await?;
+        control.store.pool(query.pool.as_deref().unwrap_or("default")).await.at("pool")?;
     if isolation == Isolation::Process {
         return Err(ControlError::invalid(
             "a pool with the isolation process has no images. Choose another with --pool",
-        ));
+        )
+        .at("pool"));
     }
-    let mut build = ImageBuild { recipe: clean_script("the recipe", build.recipe)?, ..build };
+    let mut build =
+        ImageBuild { recipe: clean_script("the recipe", build.recipe).at("recipe")?, ..build };
     match &build.from {
-        Some(from) => build.from = Some(control.require_image(from, &pool_id).await?.name),
+        Some(from) => {
+            build.from = Some(control.require_image(from, &pool_id).await.at("from")?.name)
+        }
         None if build.recipe.is_some() => {}
         None if name == DEFAULT_IMAGE => build.recipe = Some(Store::DEFAULT_RECIPE.into()),
         None => {
             return Err(ControlError::invalid(format!(
                 "the image {name} needs a recipe: berth image build {name} RECIPE.sh"
-            )));
+            ))
+            .at("recipe"));
         }
     }
     let environment = control.store.default_environment(&user.user_id).await?.id;

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use berth_protocol::account::{
     Connections, GitLogin, ModelKey, ModelKeyOptions, ModelLogin, ModelScope, User,
 };
-use berth_protocol::{ErrorCode, Host, HostRule, Repository};
+use berth_protocol::{AtField, ErrorCode, Host, HostRule, Repository};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -93,18 +93,20 @@ async fn connect_git(
     Query(GitQuery { repository }): Query<GitQuery>,
     Json(given): Json<GitLogin>,
 ) -> Result<StatusCode> {
-    let (host, port) = Host::parse_authority(&host)?;
-    given.token.validate()?;
+    let (host, port) = Host::parse_authority(&host).at("host")?;
+    given.token.validate().at("token")?;
     let is_invalid =
         |name: &String| name.len() > 256 || name.contains(|c: char| c == ':' || c.is_control());
     if given.username.as_ref().is_some_and(is_invalid) {
         return Err(ControlError::invalid(
             "a git user name must have at most 256 characters, and no colon",
-        ));
+        )
+        .at("username"));
     }
     let site = Site { host: host.clone(), port: port.unwrap_or(443) };
     if repository.as_ref().is_some_and(|repository| Site::of(repository) != site) {
-        return Err(ControlError::invalid(format!("the repository is not on {}", site.name())));
+        return Err(ControlError::invalid(format!("the repository is not on {}", site.name()))
+            .at("repository"));
     }
     for _ in 0..MAX_ATTEMPTS {
         let service = Service::Git(&host, port.unwrap_or(443));

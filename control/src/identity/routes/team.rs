@@ -1,10 +1,10 @@
 //! The routes for the team's settings, its audit log and its sealing key.
 
 use axum::response::IntoResponse;
-use berth_protocol::ErrorCode;
 use berth_protocol::account::User;
 use berth_protocol::patch::Patch;
 use berth_protocol::team::{AuditEntry, AuditFilter, KeyRotation, Team};
+use berth_protocol::{AtField, ErrorCode};
 use utoipa_axum::routes;
 
 use crate::Control;
@@ -67,12 +67,14 @@ impl Control {
             let new = change(&shown)?;
             check_version("the team's settings", new.version, version)?;
             let default_environment = match &new.default_environment {
-                Some(name) => Some(self.shared_environment_id(user, name).await?),
+                Some(name) => {
+                    Some(self.shared_environment_id(user, name).await.at("default_environment")?)
+                }
                 None => None,
             };
             let team = Team {
                 default_environment,
-                ceilings: crate::environments::validate_ceilings(new.ceilings)?,
+                ceilings: crate::environments::validate_ceilings(new.ceilings).at("ceilings")?,
                 version: Some(version + 1),
             };
             audit::set_detail(&team);

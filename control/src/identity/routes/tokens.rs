@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use berth_protocol::account::{Dependent, NewToken, Token, TokenKind};
-use berth_protocol::{ErrorCode, limits};
+use berth_protocol::{AtField, ErrorCode, limits};
 use jiff::SignedDuration;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -44,20 +44,21 @@ async fn create_token(
     login: Login,
     Json(new): Json<NewToken>,
 ) -> Result<Json<Token>> {
-    limits::check_name("a token", &new.name)?;
+    limits::check_name("a token", &new.name).at("name")?;
     let ttl = match new.expires_in_secs {
         Some(seconds @ 1..=MAX_TTL_SECS) => Some(SignedDuration::from_secs(seconds as i64)),
         Some(_) => {
             return Err(ControlError::invalid(
                 "a token's expiry must be from one second to ten years",
-            ));
+            )
+            .at("expires_in_secs"));
         }
         None => None,
     };
     let user = match &new.user {
         Some(name) => {
             check(&login.user, Action::Change, Resource::Users)?;
-            control.require_user(name).await?
+            control.require_user(name).await.at("user")?
         }
         None => login.user.clone(),
     };

@@ -2,7 +2,7 @@
 
 use berth_protocol::account::{CreatedUser, GitIdentity, NewUser, Role, User, UserChange};
 use berth_protocol::patch::Patch;
-use berth_protocol::{ErrorCode, Host};
+use berth_protocol::{AtField, ErrorCode, Host};
 use utoipa_axum::routes;
 
 use crate::Control;
@@ -102,9 +102,9 @@ async fn add_user(
 ) -> Result<Json<CreatedUser>> {
     check(&user, Action::Change, Resource::Users)?;
     let email = new.email.trim();
-    check_email(email)?;
+    check_email(email).at("email")?;
     audit::set_detail(serde_json::json!({"email": email, "role": new.role}));
-    control.store.add_user(email, new.role).await.map(Json)
+    control.store.add_user(email, new.role).await.at("email").map(Json)
 }
 
 /// Changes the role of the user with this id or address, or disables or enables them. For owners.

@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::parse_errors;
 use crate::Control;
 use crate::identity::{Expiry, Login};
 use crate::infra::error::{ControlError, Result};
@@ -26,8 +27,8 @@ const MAX_BODY_BYTES: usize = 32 << 20;
 /// The authenticated user.
 pub(crate) struct Caller(pub(crate) User);
 
-/// The authenticated user of a request that only records what they have read. Reading is not in the
-/// audit log.
+/// The authenticated user of a request that changes nothing, or only records what they have read.
+/// Reading is not in the audit log.
 pub(crate) struct UnauditedCaller(pub(crate) User);
 
 /// A caller with a pool's secret.
@@ -190,7 +191,7 @@ impl SessionAuth {
 }
 
 macro_rules! from_parts {
-    ($name:ident) => {
+    ($name:ident, $describe:path) => {
         pub(crate) struct $name<T>(pub(crate) T);
 
         impl<T: DeserializeOwned + Send, S: Sync + Send> FromRequestParts<S> for $name<T> {
@@ -200,14 +201,14 @@ macro_rules! from_parts {
                 let extracted = axum::extract::$name::from_request_parts(parts, state).await;
                 extracted
                     .map(|value| Self(value.0))
-                    .map_err(|rejection| ControlError::invalid(rejection.body_text()))
+                    .map_err(|rejection| $describe(&rejection.body_text()))
             }
         }
     };
 }
 
-from_parts!(Path);
-from_parts!(Query);
+from_parts!(Path, parse_errors::in_path);
+from_parts!(Query, parse_errors::in_query);
 
 /// A JSON request or response body.
 pub(crate) struct Json<T>(pub(crate) T);
@@ -234,7 +235,7 @@ impl<T: DeserializeOwned + Default, S: Sync> FromRequest<S> for OptionalJson<T> 
 }
 
 /// Reads the whole body, up to [`MAX_BODY_BYTES`].
-pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
+pub(crate) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
     axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES).await.map_err(|_| {
         let message = "the request is cut short or over 32 MiB. A prompt may be 1 MiB; a script \
                        and the variables, 256 KiB each";
@@ -242,19 +243,23 @@ pub(super) async fn read_body(request: Request) -> Result<axum::body::Bytes> {
     })
 }
 
-fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    let not_json = |error| {
-        ControlError::new(ErrorCode::InvalidJson, format!("the request is not JSON: {error}"))
-    };
+pub(super) fn not_json(error: serde_json::Error) -> ControlError {
+    let message = format!(
+        "the request is not JSON. The mistake is at line {}, column {}",
+        error.line(),
+        error.column()
+    );
+    ControlError::new(ErrorCode::InvalidJson, message)
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let mut deserializer = serde_json::Deserializer::from_slice(body);
     let value = serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
-        let inner = error.inner();
-        if !inner.is_data() {
-            return not_json(error.into_inner());
+        if error.inner().is_data() {
+            parse_errors::in_body(&error)
+        } else {
+            not_json(error.into_inner())
         }
-        // The path says where the mistake is, and a form's user has never seen the lines.
-        let position = format!(" at line {} column {}", inner.line(), inner.column());
-        ControlError::invalid(error.to_string().trim_end_matches(&position))
     })?;
     deserializer.end().map_err(not_json)?;
     Ok(value)

@@ -8,14 +8,15 @@ use std::collections::HashSet;
 use std::fmt;
 
 use axum::extract::{FromRequest, Request};
-use berth_protocol::ErrorCode;
 use berth_protocol::patch::{Patch, PatchError};
+use berth_protocol::{AtField, ErrorCode};
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Value, json};
 use utoipa::IntoParams;
 
-use super::extract::read_body;
+use super::extract::{not_json, read_body};
+use super::parse_errors;
 use crate::infra::error::{ControlError, Result};
 
 /// How often a handler retries its update. An attempt fails only because another write succeeded,
@@ -23,7 +24,7 @@ use crate::infra::error::{ControlError, Result};
 pub(crate) const MAX_ATTEMPTS: usize = 100;
 
 /// Fields of responses that are not settings.
-const READ_ONLY: [&str; 18] = [
+const READ_ONLY: [&str; 19] = [
     "id",
     "owner_id",
     "created_at",
@@ -33,6 +34,7 @@ const READ_ONLY: [&str; 18] = [
     "snapshots",
     "trusted",
     "used_by",
+    "effective",
     "default_disk_bytes",
     "environment_id",
     "paused",
@@ -72,15 +74,18 @@ pub(crate) fn check_version(
 
 /// Returns `record` with `patch` applied.
 pub(crate) fn apply_patch<T: Serialize + DeserializeOwned>(record: &T, patch: &Patch) -> Result<T> {
-    from_value(patch.apply(json!(record)).map_err(|error| match error {
-        PatchError::Stale(_) => ControlError::new(ErrorCode::VersionConflict, error.to_string()),
-        _ => ControlError::invalid(error.to_string()),
+    from_value(patch.apply(json!(record)).map_err(|error| match &error {
+        PatchError::Stale(path) => {
+            ControlError::new(ErrorCode::VersionConflict, error.to_string()).at(path)
+        }
+        PatchError::NotAList(list) | PatchError::NotListed { list, .. } => {
+            ControlError::invalid(error.to_string()).at(list)
+        }
     })?)
 }
 
 fn from_value<T: DeserializeOwned>(value: Value) -> Result<T> {
-    serde_path_to_error::deserialize(value)
-        .map_err(|error| ControlError::invalid(error.to_string()))
+    serde_path_to_error::deserialize(value).map_err(|error| parse_errors::in_body(&error))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -107,10 +112,10 @@ fn parse_settings<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let parsed =
         serde_json::from_slice::<UniqueKeys>(body).and_then(|_| serde_json::from_slice(body));
     let mut value = parsed.map_err(|error| {
-        ControlError::new(
-            ErrorCode::InvalidJson,
-            format!("cannot read the request's JSON: {error}"),
-        )
+        if !error.is_data() {
+            return not_json(error);
+        }
+        ControlError::new(ErrorCode::InvalidJson, format!("in the request's JSON, {error}"))
     })?;
     drop_read_only(&mut value);
     from_value(value)
@@ -193,7 +198,7 @@ mod tests {
                 .unwrap_err()
                 .contains(r#""A" is given twice"#)
         );
-        assert!(parse(r#"{"archived": true}"#).unwrap_err().contains("unknown field"));
+        assert!(parse(r#"{"archived": true}"#).unwrap_err().contains("there is no field"));
         let read =
             parse(r#"{"version": 2, "archived": false, "variables": {"id": "1", "version": "3"}}"#)
                 .unwrap();

@@ -3,7 +3,7 @@
 use berth_protocol::event::Event;
 use berth_protocol::pool::{Isolation, Pool, PoolDetail, PoolSecret, PoolWithSecret};
 use berth_protocol::{
-    EnvironmentId, ErrorCode, Failure, PoolId, Secret, SecretId, SessionId, UserId,
+    AtField, EnvironmentId, ErrorCode, Failure, PoolId, Secret, SecretId, SessionId, UserId,
 };
 use jiff::{SignedDuration, Timestamp};
 use sqlx::AnyConnection;
@@ -166,7 +166,7 @@ impl Store {
         );
         let saved = crate::environments::save_environment(&mut transaction, environment).await;
         saved.map_err(|error| match error.code {
-            ErrorCode::NameTaken => ControlError::new(ErrorCode::NameTaken, &taken),
+            ErrorCode::NameTaken => ControlError::new(ErrorCode::NameTaken, &taken).at("name"),
             _ => error,
         })?;
         sqlx::query(
@@ -183,7 +183,8 @@ impl Store {
         .bind(pool.created_at.as_millisecond())
         .execute(&mut *transaction)
         .await
-        .map_err(on_duplicate(ErrorCode::NameTaken, taken))?;
+        .map_err(on_duplicate(ErrorCode::NameTaken, taken))
+        .at("name")?;
         let created = insert_secret(&mut transaction, pool, maker).await?;
         Ok(transaction.commit().await.map(|()| created)?)
     }

@@ -107,8 +107,11 @@ impl Store {
         .bind(owner.as_str())
         .fetch_all(&self.reader)
         .await?;
-        let refused =
-            |row: RefusalRow| RefusedHost { host: row.wanted_rule.0, count: row.refusals.0 };
+        let refused = |row: RefusalRow| RefusedHost {
+            host: row.wanted_rule.0,
+            count: row.refusals.0,
+            can_allow: false,
+        };
         Ok(rows.into_iter().map(refused).collect())
     }
 

@@ -10,7 +10,7 @@ use berth_protocol::session::{
     Answer, Fork, Interrupt, NewMessage, NewSession, Sent, Session, State,
 };
 use berth_protocol::session_list::{SessionFilter, SessionUpdate};
-use berth_protocol::{Digest, ErrorCode, SessionId, limits};
+use berth_protocol::{AtField, Digest, ErrorCode, SessionId, limits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::Instant;
@@ -103,12 +103,12 @@ async fn create_session(
     Json(request): Json<NewSession>,
 ) -> Result<Json<Session>> {
     let environment = match &request.environment {
-        Some(name) => control.active_environment(&user, name).await?,
+        Some(name) => control.active_environment(&user, name).await.at("environment")?,
         None => control.store.default_environment(&user.user_id).await?,
     };
     let id = SessionId::generate();
     let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
-    control.apply_ceilings(&environment.id, &mut plan.environment).await?;
+    control.apply_ceilings(&environment.id, &mut plan.environment).await.at("environment")?;
     control.check_can_start(&user, &plan).await?;
     if let (None, Some(identity)) = (&user.git_identity, &plan.git_identity) {
         control.store.set_git_identity(&user.user_id, identity).await?;
