@@ -4,7 +4,7 @@ import { Component, type ReactNode } from "react";
 import { Link } from "wouter";
 import { ApiError } from "../api/client";
 import type { ErrorCode } from "../api/types";
-import { REMEDIES } from "./remedies";
+import { remedyFor } from "./remedies";
 
 /** A failure's code, shown beside its message so that it can be looked up in the manual. */
 export function Code({ code }: { code?: ErrorCode | null }) {
@@ -14,13 +14,13 @@ export function Code({ code }: { code?: ErrorCode | null }) {
 /** The console's own remedy takes the place of the command that the server's message names. */
 export function ErrorText({ error }: { error: Error }) {
   const code = error instanceof ApiError ? error.code : undefined;
-  const remedy = code && REMEDIES[code];
+  const { message, link } = remedyFor(error.message, code);
   return (
     <span className="error-text">
-      {remedy?.message ?? error.message} <Code code={code} />{" "}
-      {remedy?.link && (
-        <Link className="button small" href={remedy.link.href}>
-          {remedy.link.title}
+      {message} <Code code={code} />{" "}
+      {link && (
+        <Link className="button small" href={link.href}>
+          {link.title}
         </Link>
       )}
     </span>

@@ -35,6 +35,11 @@ export const setting = {
   flag: { show: (value?: boolean) => !!value, read: (value: boolean) => value },
   /** One item on each line. */
   list: { show: (items?: string[] | null) => (items ?? []).join("\n"), read: lines },
+  /** Items that have no spaces, such as hosts. */
+  words: {
+    show: (items?: string[] | null) => (items ?? []).join(", "),
+    read: (text: string): string[] => text.match(/[^\s,]+/g) ?? [],
+  },
   number: typed(units.parseNumber),
   wholeNumber: typed(units.parseWholeNumber),
   dollars: typed(units.parseDollars),
@@ -68,7 +73,8 @@ export async function readSettings<S extends Settings>(settings: S, values: Part
     try {
       if (path in values) entries.push([path, await read(values[path])]);
     } catch (error) {
-      throw Object.assign(error as Error, { field: path });
+      const { field } = error as { field?: string };
+      throw Object.assign(error as Error, { field: field ? `${path}.${field}` : path });
     }
   }
   return nest(entries);
