@@ -57,9 +57,17 @@ fn groups_decide_who_signs_in_and_other_sites_get_nothing() {
 fn a_stale_page_undoes_nothing() {
     sealed(|bed| {
         bed.serve("--public-url http://127.0.0.1:7000");
+        run(bed, "updates.js");
+    });
+}
+
+#[test]
+fn an_environment_and_a_routine_are_set_up_without_the_terminal() {
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
         bed.import_image();
         let _runner = bed.sandbox_runner();
-        run(bed, "updates.js");
+        run(bed, "environments.js");
     });
 }
 
