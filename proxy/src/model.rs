@@ -89,36 +89,35 @@ impl ModelApi {
         lines.extend(
             login.secret_headers.into_iter().map(|(name, value)| (name, value.expose().to_owned())),
         );
-        let bedrock =
-            match login.bedrock {
-                Some(_) if login.header.is_some() || login.prefix.is_some() => {
-                    return Err(Invalid::new(
-                    "a Bedrock key signs requests and is not sent in a header. Remove the header \
-                     and prefix settings",
-                ).at("header"));
-                }
-                Some(bedrock) => {
-                    let key = AwsKey {
-                        access_key_id: bedrock.access_key_id,
-                        region: bedrock.region,
-                        service: "bedrock".into(),
-                    };
-                    check_kind(&CredentialKind::SigV4(key.clone())).at("bedrock")?;
-                    Some((key, login.key))
-                }
-                None => {
-                    let name = login.header.unwrap_or(API_KEY_HEADER.into());
-                    header_name(&name).at("header")?;
-                    if lines.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
-                        return Err(Invalid::new(format!(
+        let bedrock = match login.bedrock {
+            Some(_) if login.header.is_some() || login.prefix.is_some() => {
+                let message = "a Bedrock key signs requests and is not sent in a header. Remove \
+                               the header and prefix settings";
+                return Err(Invalid::new(message).at("header"));
+            }
+            Some(bedrock) => {
+                let key = AwsKey {
+                    access_key_id: bedrock.access_key_id,
+                    region: bedrock.region,
+                    service: "bedrock".into(),
+                };
+                check_kind(&CredentialKind::SigV4(key.clone())).at("bedrock")?;
+                Some((key, login.key))
+            }
+            None => {
+                let name = login.header.unwrap_or(API_KEY_HEADER.into());
+                header_name(&name).at("header")?;
+                if lines.keys().any(|other| other.eq_ignore_ascii_case(&name)) {
+                    let message = format!(
                         "the header {name} carries the key, so it cannot also be an extra header"
-                    )).at("headers"));
-                    }
-                    let prefix = login.prefix.as_deref().unwrap_or(default_prefix(&name));
-                    lines.insert(name, format!("{} {}", prefix.trim(), login.key.expose()));
-                    None
+                    );
+                    return Err(Invalid::new(message).at("headers"));
                 }
-            };
+                let prefix = login.prefix.as_deref().unwrap_or(default_prefix(&name));
+                lines.insert(name, format!("{} {}", prefix.trim(), login.key.expose()));
+                None
+            }
+        };
         let header = |(name, value): (String, String)| {
             let mut value = HeaderValue::from_str(value.trim())
                 .map_err(|_| Invalid::new(format!("the header {name} must be one line of text")))?;

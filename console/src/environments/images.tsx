@@ -72,7 +72,7 @@ function BuildForm({ images }: { images: Image[] }) {
         label="Recipe"
         language="shell"
         rows={8}
-        placeholder="apt-get update && apt-get install -y postgresql"
+        placeholder="Such as: apt-get update && apt-get install -y postgresql"
         hint="A bash script that runs as root. Leave it empty to build the image named default from berth's own recipe."
       />
     </Form>

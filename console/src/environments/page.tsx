@@ -5,6 +5,7 @@ import { Redirect } from "wouter";
 import { navigate } from "wouter/use-browser-location";
 import { api, hasCode } from "../api/client";
 import { useGet } from "../api/queries";
+import { ErrorMessage } from "../ui/error";
 import { Badge, Loaded, Page } from "../ui/layout";
 import { Tabs, useTab } from "../ui/sections";
 import { SettingsForm, useSettingsForm } from "../ui/settings-form";
@@ -42,7 +43,7 @@ const TABS = [
   { name: "general", title: "General", Fields: GeneralTab },
 ];
 
-function Environment({ environment }: { environment: Detail }) {
+function Environment({ environment, error }: { environment: Detail; error: Error | null }) {
   const { id, name, archived, shared } = environment;
   const path = { environment: id };
   const mayManage = useCurrentUser().role === "owner" || !shared;
@@ -93,6 +94,7 @@ function Environment({ environment }: { environment: Detail }) {
       description={description}
       actions={<Actions environment={environment} mayManage={mayManage} />}
     >
+      <ErrorMessage error={error} />
       {!mayEdit && (
         <p className="callout">
           {archived ? <Archive aria-hidden /> : <Lock aria-hidden />}
@@ -143,6 +145,6 @@ export function EnvironmentPage({ id }: { id: string }) {
       </Page>
     );
   }
-  if (environment.id === id) return <Environment environment={environment} />;
+  if (environment.id === id) return <Environment environment={environment} error={error} />;
   return <Redirect href={`/environments/${environment.id}${location.hash}`} replace />;
 }

@@ -53,7 +53,7 @@ export function SetupTab(props: TabProps) {
         language="shell"
         rows={8}
         readOnly={!mayEdit}
-        placeholder="npm ci"
+        placeholder="Such as: npm ci"
         hint="Runs once as root, after checkout. The result is cached as a snapshot."
       />
       <CodeField
@@ -62,7 +62,7 @@ export function SetupTab(props: TabProps) {
         language="shell"
         rows={3}
         readOnly={!mayEdit}
-        placeholder="service postgresql start"
+        placeholder="Such as: service postgresql start"
         hint="Runs each time a sandbox starts. Put & after a command that does not end."
       />
       <Fold title="Caching and timeout" startsOpen={!!form.values.cache_key_files}>

@@ -26,7 +26,7 @@ export function VariablesField({ value, onChange, ...props }: Props) {
         {...props}
         label="Variables"
         language="variables"
-        placeholder="NODE_ENV=test"
+        placeholder="Such as: NODE_ENV=test"
         value={value.text}
         onChange={(text) => onChange({ ...value, text })}
         onFile={onFile}

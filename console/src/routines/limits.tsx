@@ -20,7 +20,7 @@ export function LimitsSection({ form }: SectionProps) {
           label="Cost limit per day (USD)"
           inputMode="decimal"
           placeholder="No limit"
-          hint="After that, runs are skipped until 00:00 UTC."
+          hint="Then no run starts until 00:00 UTC."
         />
         <TextField
           {...form.field("budget.max_time_secs")}

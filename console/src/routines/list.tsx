@@ -7,12 +7,13 @@ import { dateTime } from "../format";
 import { useCommands } from "../ui/commands";
 import { Badge, Empty, Loaded, Page } from "../ui/layout";
 import { type Column, Table } from "../ui/table";
+import { describeCron } from "./cron";
 import { EVENTS } from "./github";
 import { knownZone } from "./zones";
 
 export function triggersOf({ cron, at, github, has_token }: Routine): string {
   const triggers = [
-    ...cron,
+    ...cron.map(describeCron),
     at.length > 0 && "Set times",
     ...new Set(github.map(({ event }) => EVENTS[event].title)),
     has_token && "API",

@@ -84,7 +84,7 @@ export function Runs({ routine }: { routine: Routine }) {
   ];
   const empty = (
     <Empty icon={History} title={cursors.length > 0 ? "No older runs" : "No runs yet"}>
-      Choose Run now to try the routine.
+      {cursors.length === 0 && "Choose Run now to try the routine."}
     </Empty>
   );
   return (

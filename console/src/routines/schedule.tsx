@@ -114,7 +114,7 @@ export function ScheduleSection({ form, routine }: SectionProps) {
             rows={1}
             code
             placeholder="30 9 * * 1-5"
-            hint="One cron expression on each line: minute, hour, day, month and weekday."
+            hint="Cron, one on each line: minute, hour, day, month, weekday."
           />
           <OneOffTimes form={form} />
           <TextField

@@ -70,6 +70,7 @@ const PHRASES: [RegExp, string][] = [
   [/: add --(repo URL|fix-prompt)|\. Name one \(--repo URL\)| \(name a branch with --ref\)/, ""],
   [/(needs a recipe): berth image build .*/, "$1"],
   [/See yours with `berth env list`, or make one with/, "Choose or make one with"],
+  [/(cannot have) --allow-model-fetch/, "$1 the model's web fetch"],
   [/Add --network full/, "Choose the level Full"],
   [/add --bot (\S+)/, "add $1 to the trigger's bots"],
   [/use --allowed-tools/, "add it to the approved tools"],

@@ -76,7 +76,12 @@ export function TextField(props: TextProps) {
     <Field {...{ label, hint, remedy, error }}>
       {(control) =>
         rows ? (
-          <textarea {...shared} {...control} rows={rows} style={{ minHeight: `${rows + 1}lh` }} />
+          <textarea
+            {...shared}
+            {...control}
+            rows={rows}
+            style={rows > 1 ? { minHeight: `${rows + 1}lh` } : { paddingBlock: "0.28rem" }}
+          />
         ) : (
           <>
             <input {...shared} {...control} list={suggestions && `${control.id}-list`} />
