@@ -71,6 +71,8 @@ fn find_code(error: &anyhow::Error) -> Option<ErrorCode> {
             Some(failure.code)
         } else if let Some(error) = cause.downcast_ref::<ClientError>() {
             Some(error.code())
+        } else if let Some(error) = cause.downcast_ref::<std::io::Error>() {
+            berth_protocol::tunnel::failure_of(error).map(|failure| failure.code)
         } else {
             cause.is::<Invalid>().then_some(ErrorCode::InvalidRequest)
         }

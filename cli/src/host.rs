@@ -11,6 +11,7 @@ mod log;
 mod oidc;
 mod policy_file;
 mod process;
+mod replica_address;
 mod sandboxes;
 mod service;
 mod storage;

@@ -23,6 +23,7 @@ use crate::infra::error::{ControlError, Result};
 use crate::infra::jobs::job_span;
 use crate::infra::storage::Storage;
 use crate::scheduling::{ClaimLimiter, Relays};
+use crate::tunnel::Tunnel;
 
 /// The operator's settings for a control plane.
 pub struct ControlConfig {
@@ -30,6 +31,8 @@ pub struct ControlConfig {
     pub storage: Storage,
     /// The address that links to sessions start with.
     pub public_url: String,
+    /// Where other replicas reach this one, if there may be any.
+    pub replica_url: Option<String>,
     /// The names that users reach the server by, besides `localhost`.
     pub hosts: Vec<Host>,
     /// Sign-in with OpenID Connect, if it is set up.
@@ -66,6 +69,7 @@ pub struct Control {
     pub(crate) github: GitHub,
     pub(crate) installation_tokens: TokenCache,
     pub(crate) relays: Relays,
+    pub(crate) tunnel: Tunnel,
     pub(crate) caller: GuardedClient,
     pub(crate) github_cache: ResponseCache,
     pub(crate) claim_limiter: ClaimLimiter,
@@ -100,6 +104,7 @@ impl Control {
             github: GitHub::default(),
             installation_tokens: TokenCache::default(),
             relays: Relays::default(),
+            tunnel: Tunnel::new(config.replica_url.clone())?,
             caller: GuardedClient::new(config.upstream.clone()),
             github_cache: ResponseCache::default(),
             claim_limiter: ClaimLimiter::default(),
@@ -187,10 +192,12 @@ impl Control {
         crate::router::router(self.clone())
     }
 
-    /// Whether a session of the built-in pool waits for a runner, or something may start one
-    /// without a person.
+    /// Whether someone is in a session, a session of the built-in pool waits for a runner, or
+    /// something may start one without a person.
     pub async fn has_work(&self) -> Result<bool> {
-        Ok(self.store.has_queue(&PoolId::built_in()).await? || self.store.has_triggers().await?)
+        Ok(self.tunnel.is_in_use()
+            || self.store.has_queue(&PoolId::built_in()).await?
+            || self.store.has_triggers().await?)
     }
 
     /// Enforces deadlines, frees storage, fires routines and runs jobs until [`Self::close`].

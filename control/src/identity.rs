@@ -19,4 +19,5 @@ pub(crate) use self::queries::logins::{Logins, Service};
 pub(crate) use self::queries::revocation::token_ancestry;
 pub(crate) use self::queries::tokens::Login;
 pub(crate) use self::routes::router;
+pub(crate) use self::routes::sign_in::KEY_HEADER;
 pub(crate) use self::session_tokens::Expiry;

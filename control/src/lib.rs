@@ -11,6 +11,7 @@
 //! | `automation` | Routines, triggers, auto-fix, webhooks, GitHub |
 //! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
 //! | `usage` | Cost and time, and the limits on them |
+//! | `tunnel` | Streams into a session's sandbox: access, waking, links, other replicas |
 //! | `infra` | The database, blobs, background jobs, errors, HTTP plumbing |
 //!
 //! Start with [`Control`], then `sessions/lifecycle.rs` and `scheduling/queries/leases.rs`.
@@ -27,6 +28,7 @@ mod scheduling;
 mod sessions;
 #[cfg(test)]
 mod testing;
+mod tunnel;
 mod usage;
 
 pub use control::{Control, ControlConfig};

@@ -22,6 +22,7 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
         .merge(crate::automation::router())
         .merge(crate::identity::router())
         .merge(crate::usage::router())
+        .merge(crate::tunnel::router())
         .split_for_parts();
     (router, openapi::complete(document))
 }
@@ -32,6 +33,7 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
     let document = Arc::new(document);
     router
         .route("/openapi.json", get(move || openapi::describe(document)))
+        .route(crate::tunnel::REPLICA_ROUTE, get(crate::tunnel::accept_replica))
         .merge(console::router())
         .fallback(async || {
             let message = "there is no such route. /openapi.json lists them";

@@ -10,6 +10,6 @@ mod routes;
 mod tests;
 mod units;
 
-pub(crate) use self::queries::limits::check_limits;
+pub(crate) use self::queries::limits::{check_concurrency_limits, check_limits};
 pub(crate) use self::routes::router;
 pub(crate) use self::units::{to_dollars, to_nanodollars};

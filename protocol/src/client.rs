@@ -8,6 +8,7 @@ mod routines;
 mod runner;
 mod sessions;
 mod team;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use tokio_util::io::ReaderStream;
 use url::Url;
 
 pub use self::error::ClientError;
+pub use self::tunnel::{OpenOptions, open_websocket};
 use crate::{ErrorBody, Host, Invalid, Secret, version};
 
 type Result<T, E = ClientError> = std::result::Result<T, E>;
@@ -28,6 +30,8 @@ type Result<T, E = ClientError> = std::result::Result<T, E>;
 #[derive(Clone, Debug)]
 pub struct Client {
     http: reqwest::Client,
+    /// For WebSockets over TLS.
+    http1: Arc<tokio::sync::OnceCell<reqwest::Client>>,
     base: Arc<str>,
     token: Secret,
 }
@@ -40,21 +44,9 @@ impl Client {
             Invalid::new(format!("{url:?} is not an http:// or https:// address"))
         })?;
         token.validate()?;
-        let mut builder = reqwest::Client::builder()
-            .connect_timeout(Duration::from_secs(10))
-            .redirect(reqwest::redirect::Policy::none());
-        if parsed.scheme() == "http" {
-            // Loading the system's CA certificates takes longer than the rest of a local command.
-            builder = builder.tls_certs_only([]);
-        }
-        let host = parsed.host_str().and_then(|host| host.parse::<Host>().ok());
-        if host.is_some_and(|host| {
-            host.name() == Some("localhost") || host.address().is_some_and(|a| a.is_loopback())
-        }) {
-            builder = builder.no_proxy();
-        }
-        let http = builder.build().map_err(|error| Invalid::new(crate::error_chain(&error)))?;
-        Ok(Self { http, base: url.trim_end_matches('/').into(), token })
+        let http =
+            builder(&parsed).build().map_err(|error| Invalid::new(crate::error_chain(&error)))?;
+        Ok(Self { http, http1: Arc::default(), base: url.trim_end_matches('/').into(), token })
     }
 
     /// The server's URL, without a trailing slash.
@@ -108,6 +100,23 @@ impl Client {
             .await
             .map(drop)
     }
+}
+
+fn builder(url: &Url) -> reqwest::ClientBuilder {
+    let mut builder = reqwest::Client::builder()
+        .connect_timeout(Duration::from_secs(10))
+        .redirect(reqwest::redirect::Policy::none());
+    if url.scheme() == "http" {
+        // Loading the system's CA certificates takes longer than the rest of a local command.
+        builder = builder.tls_certs_only([]);
+    }
+    if is_local(url) { builder.no_proxy() } else { builder }
+}
+
+fn is_local(url: &Url) -> bool {
+    url.host_str().and_then(|host| host.parse::<Host>().ok()).is_some_and(|host| {
+        host.name() == Some("localhost") || host.address().is_some_and(|a| a.is_loopback())
+    })
 }
 
 /// Longer than any long poll. Blob transfers and event streams have no timeout.

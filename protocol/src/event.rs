@@ -60,6 +60,13 @@ pub enum Event {
     /// The user asked for an export of the session's files. `id` is this event's number.
     Export { id: u64, export: Export },
 
+    /// The session is queued with no message, because its owner wants to get into its sandbox.
+    Woken {
+        /// Whether the sandbox is the one that a failed setup script left. Nothing done there is
+        /// stored, and the session stays `failed`.
+        #[serde(default)]
+        failed_setup: bool,
+    },
     /// No runner can take the session yet.
     Waiting { reason: String },
     /// A runner took the session.
@@ -120,6 +127,16 @@ pub enum Event {
     StepOutput { name: StepName, text: String },
     /// A start-up step ended.
     StepFinished(Step),
+    /// The setup script failed, and what it left is being stored for `berth shell`.
+    FailedSetupKept,
+    /// The sandbox of a session that was woken has started.
+    Ready,
+    /// Files in the workspace changed while the owner was working in the sandbox. The agent is told
+    /// with its next message.
+    FilesChanged {
+        /// Up to 20 of them. A folder stands for files that were removed from it.
+        paths: Vec<String>,
+    },
     /// The agent began to work on a message.
     TurnStarted { turn: u32 },
     /// A chunk of the agent's reply, or of the shell's stdout and stderr.
@@ -202,6 +219,9 @@ pub enum Event {
     #[serde(other)]
     Unknown,
 }
+
+/// How many paths [`Event::FilesChanged`] names.
+pub const MAX_CHANGED_PATHS: usize = 20;
 
 /// How a turn ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

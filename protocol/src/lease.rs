@@ -232,6 +232,10 @@ pub struct InboxCursor {
     pub event: u64,
     /// Changes when the session's network policy does.
     pub policy_version: u64,
+    /// How many times the server has asked the runner to dial the session's link. A runner that has
+    /// no tunnel leaves it out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link_requests: Option<u64>,
 }
 
 /// The events that a runner must act on.

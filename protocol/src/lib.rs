@@ -36,6 +36,7 @@ pub mod session_list;
 pub mod storage;
 pub mod team;
 pub mod trigger;
+pub mod tunnel;
 pub mod usage;
 pub mod variables;
 pub mod version;

@@ -62,6 +62,9 @@ pub(crate) struct StartRequest {
     pub(crate) checkpoint: Option<Checkpoint>,
     /// The agent's program on the host, if it needs one.
     pub(crate) agent_program: Option<PathBuf>,
+    /// Whether the checkpoint is what a failed setup script left. The machine must then have no
+    /// more rights than that script had.
+    pub(crate) is_failed_setup: bool,
 }
 
 /// What a back end keeps for one session.

@@ -2,12 +2,15 @@
 
 pub(crate) mod checkpoint;
 pub(crate) mod export;
+mod failed_setup;
 mod lease;
 pub(crate) mod reporter;
 mod start;
 pub(crate) mod steps;
 pub(crate) mod stop;
 mod transfer;
+mod tunnel;
+pub(crate) mod visits;
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -26,7 +29,9 @@ use tracing::{Instrument, Span};
 
 use self::lease::LeaseHandle;
 use self::reporter::Reporter;
+use self::start::Purpose;
 use self::stop::{StopReason, Stopped};
+use self::visits::Visitors;
 use crate::backend::Allocation;
 use crate::machine::Machine;
 use crate::script::Script;
@@ -52,6 +57,7 @@ pub(crate) struct Session<'a> {
     pub(crate) reporter: &'a Reporter,
     pub(crate) tracker: &'a Tracker<'a>,
     pub(crate) identity: &'a Identity,
+    pub(crate) visitors: &'a Visitors,
     /// The parent of the spans of its steps and turns, and the span of tasks that outlive those.
     pub(crate) span: &'a Span,
     /// The plan's, until the owner chooses others with `berth session pr`.
@@ -78,7 +84,7 @@ async fn run_in_span(runner: &Runner, assignment: Assignment, claimed_at: Instan
     let lease_handle = LeaseHandle::new(runner.client.clone(), lease, period, claimed_at);
     let (reporter, outbox) = reporter::channel();
     let (to_inbox, inbox) = mpsc::unbounded_channel();
-    let has_messages = waiting.events.iter().any(|event| matches!(event, Event::Message { .. }));
+    let (purpose, visitors) = (Purpose::of(&waiting.events), Visitors::new(&waiting.events));
     for event in waiting.events {
         let _ = to_inbox.send(event);
     }
@@ -93,6 +99,7 @@ async fn run_in_span(runner: &Runner, assignment: Assignment, claimed_at: Instan
         reporter: &reporter,
         tracker: &tracker,
         identity: &identity,
+        visitors: &visitors,
         span: &Span::current(),
         pull_request_options: &Mutex::new(plan.pull_request_options.clone()),
         machine: &machine,
@@ -107,7 +114,7 @@ async fn run_in_span(runner: &Runner, assignment: Assignment, claimed_at: Instan
         error
     };
     let mut lease_ended = pin!(lease_ended.fuse());
-    let running = start::run(&session, &*allocation, checkpoint, has_messages, inbox);
+    let running = start::run(&session, &*allocation, checkpoint, purpose, inbox);
     let outcome = tokio::select! {
         stopped = running => Ok(stopped),
         error = &mut lease_ended => Err(error),

@@ -80,7 +80,8 @@ impl<'a, A: Agent> Driver<'a, A> {
             idle_timeout: Duration::from_secs(session.plan.environment.idle_timeout_secs),
         };
         let agent_status = agent.status();
-        let context = Context { now, stage: *session.runner.stage.borrow(), agent: agent_status };
+        let (stage, visits) = (*session.runner.stage.borrow(), session.visitors.current());
+        let context = Context { now, stage, agent: agent_status, visits };
         Self {
             session,
             machine,
@@ -100,12 +101,20 @@ impl<'a, A: Agent> Driver<'a, A> {
     async fn run(&mut self) -> Exit {
         let mut stage = self.session.runner.stage.subscribe();
         let mut token_renewals = self.session.identity.renewals();
+        let mut visits = self.session.visitors.watch();
         let mut input = Input::Refresh;
         loop {
             self.agent_status = self.current_agent_status();
             let now = Instant::now();
-            let context =
-                Context { now, stage: *stage.borrow_and_update(), agent: self.agent_status };
+            let context = Context {
+                now,
+                stage: *stage.borrow_and_update(),
+                agent: self.agent_status,
+                visits: *visits.borrow_and_update(),
+            };
+            if context.agent.is_working {
+                self.session.visitors.note_agent_at_work();
+            }
             let effects = self.state.step(input, context);
             self.tasks.set_cancellations(self.state.cancellations());
             if !self.state.is_being_evicted() {
@@ -131,6 +140,7 @@ impl<'a, A: Agent> Driver<'a, A> {
                     Input::Refresh
                 }
                 input = self.next_input().instrument(span) => input,
+                _ = visits.changed() => Input::Refresh,
             };
         }
     }
@@ -225,6 +235,7 @@ impl<'a, A: Agent> Driver<'a, A> {
                 self.session.tracker.set_idle(is_waiting.then(Instant::now));
             }
             Effect::StopAgent => {
+                self.session.visitors.close();
                 self.agent = None;
                 self.exports.clear();
                 self.limit_checks.clear();

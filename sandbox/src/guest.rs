@@ -4,14 +4,17 @@
 //! This file has the protocol, `client` has the runner's side, and `server` has the guest's side. A
 //! sandbox can take over its guest, so the client limits and distrusts everything that it reads.
 
+mod changed_files;
 mod client;
 mod prepare;
 mod relay;
 mod server;
 mod stale_locks;
+mod streams;
 mod trust;
 
 pub use berth_protocol::pod::SCRATCH_DIR;
+use berth_protocol::tunnel::StreamRequest;
 use berth_protocol::variables::Variables;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -61,6 +64,27 @@ pub struct Preparation {
     pub host_roots: Vec<Bytes>,
 }
 
+/// Where to look for the files that a stream's user has changed. See [`Guest::changed_files`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangeQuery {
+    /// The folders to search.
+    pub roots: Vec<String>,
+    /// Files of this group are a service's, and are left out.
+    pub service_group: Option<u32>,
+    /// Whether the agent has been at work since the last query. A file then counts only if it
+    /// changed just as a stream was in use.
+    pub is_shared: bool,
+}
+
+/// The first message of a stream: what it is for, and how the agent's commands run.
+#[derive(Serialize, Deserialize)]
+struct StreamHeader {
+    request: StreamRequest,
+    variables: Variables,
+    directory: String,
+    group: Option<u32>,
+}
+
 #[derive(Serialize, Deserialize)]
 enum Request {
     Prepare(Preparation),
@@ -89,6 +113,8 @@ enum Request {
     MemoryKills,
     /// Gets the limit that the root filesystem has reached, if any, in JSON.
     FullDisk,
+    /// Gets some of the paths that changed while streams were in use, in JSON.
+    ChangedFiles(ChangeQuery),
     Exit(u8),
 }
 
@@ -103,7 +129,7 @@ enum Reply {
     Exited(i32, bool),
 }
 
-/// Each frame is a call's id and a `Request` or `Reply`.
+/// Each frame is a call's id and a `Request` or `Reply`, or [`LINK_TAG`] and a chunk of the link.
 fn codec(max_bytes: usize) -> LengthDelimitedCodec {
     LengthDelimitedCodec::builder().max_frame_length(max_bytes).new_codec()
 }
@@ -113,4 +139,20 @@ const MAX_REPLY_BYTES: usize = 2 << 20;
 
 fn encode(id: u64, message: &impl Serialize) -> Bytes {
     postcard::to_stdvec(&(id, message)).expect("frames are plain data").into()
+}
+
+/// Starts a frame of the link that carries the tunnel's streams. Calls are numbered from 1, so no
+/// other frame starts with this byte.
+///
+/// The link has flow control of its own, and each side always takes what arrives for it. So it
+/// never holds up a command's output.
+const LINK_TAG: u8 = 0;
+
+fn encode_chunk(chunk: &[u8]) -> Bytes {
+    [&[LINK_TAG][..], chunk].concat().into()
+}
+
+/// The chunk of the link that is in this frame, if it is not a call's.
+fn decode_chunk(frame: &Bytes) -> Option<Bytes> {
+    (frame.first() == Some(&LINK_TAG)).then(|| frame.slice(1..))
 }

@@ -49,7 +49,8 @@ pub use error::SandboxError;
 pub use gateway::Gateway;
 use guest::GuestMode;
 pub use guest::{
-    Command, Guest, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR, TRUST_BUNDLE,
+    ChangeQuery, Command, Guest, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR,
+    TRUST_BUNDLE,
 };
 pub use host::launcher::LauncherSocket;
 pub use host::{HostSession, Root};

@@ -3,7 +3,7 @@
 //! cgroup v1's freezer is not used. A process that it has frozen cannot be killed, so a crash would
 //! leave that process behind.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -25,9 +25,9 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// Paused processes, which resume on drop.
 pub(crate) struct Paused {
     freezer: Option<PathBuf>,
-    /// The processes that got SIGSTOP. One that was stopped already is not listed, and so stays
-    /// stopped.
-    stopped: HashSet<Pid>,
+    /// The processes that got SIGSTOP, in order. One that was stopped already is not listed, and so
+    /// stays stopped.
+    stopped: Vec<Pid>,
     processes: Vec<Pid>,
 }
 
@@ -46,11 +46,11 @@ impl Paused {
 
     #[cfg(test)]
     pub(crate) fn nothing() -> Self {
-        Self { freezer: None, stopped: HashSet::new(), processes: Vec::new() }
+        Self { freezer: None, stopped: Vec::new(), processes: Vec::new() }
     }
 
     fn new(freezer: Option<PathBuf>, list: impl Fn() -> Vec<Pid>) -> io::Result<Self> {
-        let mut paused = Self { freezer, stopped: HashSet::new(), processes: Vec::new() };
+        let mut paused = Self { freezer, stopped: Vec::new(), processes: Vec::new() };
         let started = Instant::now();
         while !paused.try_pause(&list, started.elapsed())? {
             if started.elapsed() > PAUSE_TIMEOUT {
@@ -75,13 +75,21 @@ impl Paused {
         let earlier = std::mem::replace(&mut self.processes, list());
         // A process may have forked between being listed and being stopped.
         let mut is_paused = earlier == self.processes;
-        for process in &self.processes {
-            let states = procfs::thread_states(*process);
-            if states.iter().any(|state| !b"TtZX".contains(state)) {
+        let running: HashMap<_, _> = (self.processes.iter())
+            .map(|process| (*process, procfs::thread_states(*process)))
+            .filter(|(_, states)| states.iter().any(|state| !b"TtZX".contains(state)))
+            .collect();
+        for (process, states) in &running {
+            is_paused &= waited > SYSTEM_CALL_GRACE && !states.contains(&b'R');
+            // A shell that sees its job stop takes the terminal back from it. So on a terminal, a
+            // parent stops before its children, and continues after them.
+            let parent = procfs::parent_if_on_terminal(*process);
+            if waited > SYSTEM_CALL_GRACE || parent.is_none_or(|pid| !running.contains_key(&pid)) {
                 // The process may have exited since it was listed.
                 let _ = kill_process(*process, Signal::STOP);
-                self.stopped.insert(*process);
-                is_paused &= waited > SYSTEM_CALL_GRACE && !states.contains(&b'R');
+                if !self.stopped.contains(process) {
+                    self.stopped.push(*process);
+                }
             }
         }
         Ok(is_paused)
@@ -128,6 +136,7 @@ impl Drop for Paused {
         }
         self.stopped
             .iter()
+            .rev()
             .for_each(|process| kill_process(*process, Signal::CONT).unwrap_or_default());
     }
 }

@@ -61,6 +61,12 @@ pub(crate) fn children(root: Pid) -> Vec<Pid> {
         .collect()
 }
 
+/// The parent of a process that has a controlling terminal.
+pub(crate) fn parent_if_on_terminal(process: Pid) -> Option<Pid> {
+    stat_field(proc_dir(process), 4).filter(|terminal| terminal != "0")?;
+    parse_pid(&stat_field(proc_dir(process), 1)?)
+}
+
 /// A process's `comm`.
 pub(crate) fn name(process: Pid) -> String {
     String::from_utf8_lossy(&fs::read(proc_dir(process).join("comm")).unwrap_or_default())

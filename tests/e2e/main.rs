@@ -59,6 +59,7 @@ mod storage;
 mod team;
 mod tools;
 mod triggers;
+mod tunnel;
 mod updates;
 mod warm;
 mod webhooks;

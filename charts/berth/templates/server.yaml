@@ -96,6 +96,10 @@ spec:
             - name: BERTH_DATABASE_URL
               valueFrom:
                 secretKeyRef: { name: {{ quote . }}, key: url }
+            # Replicas pass each other the streams of `berth exec` and the like, on the same port.
+            - name: BERTH_REPLICA_ADDRESS
+              valueFrom:
+                fieldRef: { fieldPath: status.podIP }
             {{- end }}
             {{- range $server.env }}
             - {{ toJson . }}

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::data_dir::{ClientFile, DataDir};
 use crate::host::listen;
+use crate::host::replica_address::{ReplicaAddress, replica_url};
 use crate::input;
 use crate::output::Format;
 
@@ -36,6 +37,10 @@ pub(crate) struct Settings {
     /// Repeatable
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<Host>,
+    /// The address at which other replicas reach this one, with the port of --listen unless it has
+    /// its own [default: the address of --listen, or else this host's address towards PostgreSQL]
+    #[arg(long, value_name = "HOST[:PORT]", env = "BERTH_REPLICA_ADDRESS")]
+    replica_address: Option<ReplicaAddress>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -128,6 +133,13 @@ impl Service {
         let previous = data_dir.client_file();
         let listener = settings.bind(previous.as_ref()).await?;
         let local_url = local_url(listener.local_addr()?, tls.is_some());
+        let replica_url = match &storage.database_url {
+            Some(database) => {
+                let (chosen, bound) = (settings.replica_address, listener.local_addr()?);
+                Some(replica_url(chosen, bound, database, tls.is_some()).await)
+            }
+            None => None,
+        };
         let named = settings
             .public_url
             .iter()
@@ -144,6 +156,7 @@ impl Service {
         let control = Control::open(ControlConfig {
             storage,
             public_url: public_url.clone(),
+            replica_url,
             hosts,
             oidc: settings.oidc.config()?,
             operator_trusted: settings.trust,

@@ -1,7 +1,7 @@
 //! The HTTP routes for users, tokens, sign-in, connections and the team.
 
 mod connections;
-mod sign_in;
+pub(super) mod sign_in;
 mod team;
 mod tokens;
 pub(super) mod users;

@@ -4,7 +4,7 @@ mod queries;
 mod uploads;
 
 pub(crate) use self::queries::{
-    Referrer, add_reference, may_read, release_all, release_all_but, release_soon,
+    Referrer, add_reference, expire_all_but, may_read, release_all, release_all_but, release_soon,
     release_unused_uploads,
 };
 

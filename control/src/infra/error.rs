@@ -127,6 +127,14 @@ impl ControlError {
         }
     }
 
+    /// As [`Self::into_public`], and logs the cause that the caller does not see.
+    pub(crate) fn into_logged(self) -> ApiError {
+        if self.kind == ErrorKind::Internal {
+            tracing::error!("{self}");
+        }
+        self.into_public()
+    }
+
     /// What the caller may see of this error.
     fn into_public(self) -> ApiError {
         let Self { code, kind, message, field, .. } = self;
@@ -183,14 +191,11 @@ impl From<object_store::Error> for ControlError {
 
 impl IntoResponse for ControlError {
     fn into_response(self) -> Response {
-        if self.kind == ErrorKind::Internal {
-            tracing::error!("{self}");
-        }
         let retry_after = self.retry_at.map(|time| {
             [("retry-after", time.duration_since(Timestamp::now()).as_secs().max(0) + 1)]
         });
         let status = self.status();
-        let body = ErrorBody::Error { error: self.into_public() };
+        let body = ErrorBody::Error { error: self.into_logged() };
         (status, retry_after, axum::Json(body)).into_response()
     }
 }

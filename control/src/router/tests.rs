@@ -26,6 +26,7 @@ impl Server {
         let config = ControlConfig {
             storage: Storage::in_folder(folder.path().into()),
             public_url: "http://localhost".into(),
+            replica_url: None,
             hosts: Vec::new(),
             oidc: None,
             operator_trusted: Vec::new(),

@@ -37,6 +37,8 @@ pub(crate) enum Work {
     Stopping,
     /// Background jobs, with no turn.
     Background,
+    /// No turn, but its owner is working in it.
+    Visited,
     /// A turn that waits for its user's answer.
     NeedsInput,
     /// A turn with messages waiting behind it.
@@ -90,7 +92,9 @@ pub(crate) fn make_room(
             let is_over_share = busy[&slot.owner] >= waiter.busy + 2;
             match slot.work {
                 Work::Stopping => true,
-                Work::Background | Work::TurnWithBacklog => is_over_share || is_starved,
+                Work::Background | Work::Visited | Work::TurnWithBacklog => {
+                    is_over_share || is_starved
+                }
                 Work::NeedsInput => is_starved,
                 Work::Turn => is_over_share && is_starved,
                 Work::Starting => false,
@@ -113,7 +117,9 @@ pub(crate) fn make_room(
             Work::TurnWithBacklog if busy[&slot.owner] == 1 => {
                 (!slot.is_yielding).then_some(Request::Yield)
             }
-            Work::Background | Work::TurnWithBacklog if !slot.is_yielding => Some(Request::Yield),
+            Work::Background | Work::Visited | Work::TurnWithBacklog if !slot.is_yielding => {
+                Some(Request::Yield)
+            }
             _ => is_starved.then_some(Request::Stop),
         };
         requests.extend(request.map(|request| (slot.session, request)));
@@ -126,7 +132,7 @@ mod tests {
     use berth_protocol::pool::SpawnState;
 
     use super::Request::{Stop, Yield};
-    use super::Work::{Background, NeedsInput, Starting, Stopping, Turn, TurnWithBacklog};
+    use super::Work::{Background, NeedsInput, Starting, Stopping, Turn, TurnWithBacklog, Visited};
     use super::*;
 
     /// One user holds these, the oldest first. Returns the positions of those that are asked to go.
@@ -190,6 +196,14 @@ mod tests {
         assert_eq!(asked(&[TurnWithBacklog], true, &[(0, 60)]), []);
         assert_eq!(asked(&[Background], false, &[(0, 4)]), []);
         assert_eq!(asked(&[Background], false, &[(0, 5)]), [(0, Yield)]);
+    }
+
+    #[test]
+    fn a_shell_cannot_keep_a_sandbox_from_other_users() {
+        assert_eq!(asked(&[Visited, Background, Turn], false, &[(0, 0)]), [(1, Yield)]);
+        assert_eq!(asked(&[Visited, Visited], false, &[(0, 0)]), [(0, Yield)]);
+        assert_eq!(asked(&[Visited], false, &[(0, 4)]), []);
+        assert_eq!(asked(&[Visited], false, &[(0, 5)]), [(0, Yield)]);
     }
 
     #[test]

@@ -67,7 +67,7 @@ impl Control {
         if let Some(relay) = self.relays().get(&key) {
             return Ok(relay.clone());
         }
-        let version = self.store.policy_version(runner, lease).await?;
+        let version = self.store.lease_versions(runner, lease).await?.policy_version.0;
         let session = self.store.session(&lease.session_id).await?;
         let policy = PolicySender::new(Some(Arc::new(self.session_policy(&session).await?)));
         let (audit, decisions) = mpsc::channel(256);
@@ -116,7 +116,7 @@ impl Control {
         let mut subscription = self.store.signals.subscribe(Topic::Inbox(lease.session_id.clone()));
         let mut fetched = Instant::now();
         loop {
-            let latest = self.store.policy_version(runner, lease).await?;
+            let latest = self.store.lease_versions(runner, lease).await?.policy_version.0;
             let lifetime = policy.borrow().as_ref().and_then(|policy| policy.renew_in_secs);
             if latest != version
                 || lifetime.is_some_and(|seconds| fetched.elapsed().as_secs() >= seconds)

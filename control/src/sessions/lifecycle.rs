@@ -4,7 +4,9 @@ mod author;
 mod endings;
 mod queue;
 mod reading;
+mod visits;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_protocol::event::Event;
@@ -86,6 +88,18 @@ pub(crate) struct Progress {
     #[serde(default)]
     pub(crate) auto_fix: bool,
     pub(crate) forked_from: Option<SessionId>,
+    /// Whether the session is starting so that its owner can get into its sandbox.
+    #[serde(default)]
+    pub(crate) is_woken: bool,
+    /// Whether the session's checkpoint is what a failed setup script left.
+    #[serde(default)]
+    pub(crate) has_failed_setup: bool,
+    /// Whether the session has failed, and is queued or leased only to show that checkpoint.
+    #[serde(default)]
+    pub(crate) is_debugging: bool,
+    /// Some of the files that the owner has changed since the latest turn started.
+    #[serde(default)]
+    changed_files: BTreeSet<String>,
 }
 
 /// Why a session's runner is storing its files and leaving, and the state that follows.
@@ -131,6 +145,10 @@ impl Default for Progress {
             limit_code: ErrorCode::Unknown,
             auto_fix: false,
             forked_from: None,
+            is_woken: false,
+            has_failed_setup: false,
+            is_debugging: false,
+            changed_files: BTreeSet::new(),
         }
     }
 }
@@ -166,6 +184,7 @@ impl Progress {
                 let done = self.turns_sent - self.check_retry()?;
                 self.turns_started = done;
                 self.turns_finished = done;
+                self.end(Failed);
                 self.wake();
             }
             (state, _)
@@ -184,6 +203,15 @@ impl Progress {
             }
             (_, Event::Archived) => self.end(Archived),
             (_, Event::SettingsChanged { .. }) => {}
+            (_, Event::Message { .. } | Event::Export { .. }) if self.is_debugging => {
+                return Err(self.has_failed());
+            }
+            (_, Event::Suspended { .. } | Event::Failed(_)) if self.is_debugging => {
+                self.end(Failed)
+            }
+            (Suspended | Failed, Event::Woken { failed_setup }) => {
+                self.wake_for_visit(*failed_setup)?
+            }
             (_, Event::Message { .. } | Event::Export { .. })
                 if self.stopping.as_ref().is_some_and(|stopping| stopping.becomes.has_ended()) =>
             {
@@ -205,13 +233,7 @@ impl Progress {
             (state, Event::Export { id, export }) if state != Failed || self.has_begun => {
                 self.start_export(*id, *export)
             }
-            (Failed, _) => {
-                let cause = self.error.as_deref().unwrap_or_default();
-                return Err(ControlError::new(
-                    ErrorCode::SessionFailed,
-                    format!("the session has failed: {cause}"),
-                ));
-            }
+            (Failed, _) => return Err(self.has_failed()),
             (_, Event::Failed(Failure { code, message })) => {
                 self.end(Failed);
                 self.error = Some(message.clone());
@@ -249,12 +271,16 @@ impl Progress {
                 self.forked_from = Some(from.clone());
             }
             (Queued, Event::Suspended { .. }) if self.pending_requests() == 0 => {
-                self.state = Suspended
+                self.state = Suspended;
+                self.is_woken = false;
             }
             (Queued, Event::Claimed { .. }) => {
                 self.state = Starting;
                 self.waiting = None;
-                self.steps.clear();
+                if !self.is_debugging {
+                    self.steps.clear();
+                    self.has_failed_setup = false;
+                }
                 self.claims += 1;
             }
             (Queued, _) => return Err(self.not_allowed()),
@@ -263,7 +289,16 @@ impl Progress {
                 Starting,
                 Event::StepStarted { .. } | Event::StepProgress { .. } | Event::StepOutput { .. },
             ) => {}
+            (Starting, Event::StepFinished(_)) if self.is_debugging => {}
             (Starting, Event::StepFinished(step)) => self.steps.push(*step),
+            (Starting, Event::FailedSetupKept) if !self.has_begun => self.has_failed_setup = true,
+            (Starting, Event::Ready) if self.is_woken => {
+                self.state = Idle;
+                self.is_woken = false;
+                self.has_begun |= !self.is_debugging;
+                self.claims = 0;
+            }
+            (_, Event::FilesChanged { paths }) => self.add_changed_files(paths),
 
             (_, Event::TurnStarted { turn })
                 if !in_turn && *turn == self.turns_started + 1 && *turn <= self.turns_sent =>
@@ -272,6 +307,7 @@ impl Progress {
                 self.turns_started = *turn;
                 self.has_begun = true;
                 self.claims = 0;
+                self.changed_files.clear();
             }
             (_, Event::TurnFinished(outcome)) if in_turn && outcome.turn == self.turns_started => {
                 self.turns_finished = outcome.turn
@@ -280,6 +316,8 @@ impl Progress {
                 let jobs = if self.has_jobs { ". Its background jobs were ended" } else { "" };
                 self.suspension = Some(format!("{reason:.2000}{jobs}"));
                 self.drop_request_for_changes();
+                // Whoever woke it does so again, if they are still waiting.
+                self.is_woken = false;
                 self.leave_runner(if self.pending_requests() > 0 { Queued } else { Suspended });
             }
             (_, Event::Exported { id, .. }) => {
@@ -345,7 +383,7 @@ impl Progress {
     /// Returns how many messages a retry would run, or why a retry is not possible.
     pub(crate) fn check_retry(&self) -> Result<u32> {
         let turns = if self.has_begun { self.turns_never_started } else { self.turns_sent };
-        match (self.state, turns) {
+        match (self.shown_state(), turns) {
             (State::Failed, 0) => Err(ControlError::new(
                 ErrorCode::InvalidSessionState,
                 "the session has no message that is waiting to run",
@@ -432,6 +470,8 @@ impl Progress {
         self.exports.clear();
         self.claims = 0;
         self.interrupted = None;
+        self.is_woken = false;
+        self.is_debugging = false;
     }
 
     fn leave_runner(&mut self, state: State) {
@@ -445,6 +485,11 @@ impl Progress {
         self.has_jobs = false;
         self.is_suspending = false;
         self.is_yielding = false;
+    }
+
+    fn has_failed(&self) -> ControlError {
+        let cause = self.error.as_deref().unwrap_or_default();
+        ControlError::new(ErrorCode::SessionFailed, format!("the session has failed: {cause}"))
     }
 
     fn not_allowed(&self) -> ControlError {

@@ -142,6 +142,7 @@ impl LogSize {
                 | Event::BackgroundFinished
                 | Event::BackgroundJobs { .. }
                 | Event::Checkpointed { .. }
+                | Event::FilesChanged { .. }
                 | Event::Notice { .. },
                 Some(limit),
             ) => {

@@ -35,7 +35,7 @@ impl Control {
         Session {
             url: self.session_url(&id),
             session_id: id,
-            state: progress.state,
+            state: progress.shown_state(),
             current_turn: progress.current_turn(),
             queued_turns,
             background_jobs: progress.has_jobs,

@@ -175,6 +175,6 @@ impl Client {
     }
 }
 
-fn lease_path(lease: &Lease, rest: &str) -> String {
+pub(super) fn lease_path(lease: &Lease, rest: &str) -> String {
     format!("/v1/runner/leases/{}/{}/{rest}", lease.session_id, lease.epoch)
 }

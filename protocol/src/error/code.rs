@@ -128,6 +128,22 @@ error_codes! {
     /// The server began to shut down during the request.
     ServerStopping = "server_stopping" => Conflict,
 
+    // Streams into a session.
+    /// The request is not a WebSocket upgrade, usually because a proxy removed its headers.
+    UpgradeRequired = "upgrade_required" => InvalidRequest,
+    /// The session has no sandbox at the moment, and this request does not wake it.
+    SessionNotRunning = "session_not_running" => Conflict,
+    /// The server has no connection to the session's sandbox, and could not get one.
+    TunnelUnavailable = "tunnel_unavailable" => Conflict,
+    /// The session's runner is too old for this request.
+    RunnerTooOld = "runner_too_old" => Conflict,
+    /// The session or the user has too many open streams.
+    StreamLimitReached = "stream_limit_reached" => RateLimited,
+    /// The connection to the session was lost. Opening another may work.
+    StreamCut = "stream_cut" => Conflict,
+    /// Nothing in the sandbox accepts connections on this port.
+    PortNotListening = "port_not_listening" => Conflict,
+
     // Requests about runners, pools and the queue.
     /// The runner's lease on the session has ended.
     StaleLease = "stale_lease" => StaleLease,

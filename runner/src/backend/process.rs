@@ -121,7 +121,7 @@ impl ProcessAllocation {
         &self,
         session: &Session<'_>,
         workspace: &Workspace,
-        StartRequest { checkpoint, agent_program }: StartRequest,
+        StartRequest { checkpoint, agent_program, .. }: StartRequest,
     ) -> Result<Machine> {
         let config = &self.config;
         let scratch = workspace.scratch();

@@ -119,7 +119,7 @@ impl Allocation for SandboxAllocation {
     async fn provision(
         &self,
         session: &Session<'_>,
-        StartRequest { checkpoint, agent_program }: StartRequest,
+        StartRequest { checkpoint, agent_program, is_failed_setup }: StartRequest,
         steps: &mut Steps<'_>,
     ) -> Result<()> {
         let backend = &self.backend;
@@ -143,6 +143,14 @@ impl Allocation for SandboxAllocation {
             session.reporter.notice(notice).await;
         }
         let mut machine = match checkpoint {
+            Some(left) if is_failed_setup => {
+                let machine = snapshot::resume_failed_setup(backend, session, left, steps).await?;
+                session.machine.get_or_init(|| machine);
+                return Ok(());
+            }
+            None if is_failed_setup => {
+                return Err(RunnerError::new("what the setup script left is no longer stored"));
+            }
             Some(checkpoint) => {
                 snapshot::resume(backend, session, checkpoint, agent_program, steps).await?
             }

@@ -34,6 +34,7 @@ pub(crate) struct LeaseHandle {
     /// time at which the next is due.
     fetching: Mutex<Option<Instant>>,
     safe_until: watch::Sender<Instant>,
+    link_requests: watch::Sender<u64>,
 }
 
 impl LeaseHandle {
@@ -48,11 +49,17 @@ impl LeaseHandle {
             policy: watch::Sender::new(None),
             fetching: Mutex::new(None),
             safe_until,
+            link_requests: watch::Sender::new(0),
         }
     }
 
     pub(crate) fn policy(&self) -> watch::Receiver<Option<Arc<Policy>>> {
         self.policy.subscribe()
+    }
+
+    /// How many times the server has asked for a link.
+    pub(crate) fn link_requests(&self) -> watch::Receiver<u64> {
+        self.link_requests.subscribe()
     }
 
     pub(crate) async fn fetch_policy(&self) -> Result<Arc<Policy>, ClientError> {
@@ -117,6 +124,7 @@ impl LeaseHandle {
             let has_new_policy =
                 was_fenced || is_due || renewal.cursor.policy_version != cursor.policy_version;
             cursor = renewal.cursor;
+            self.link_requests.send_replace(cursor.link_requests.unwrap_or_default());
             let is_urgent =
                 |event: &Event| matches!(event, Event::Interrupt { .. } | Event::Stopping { .. });
             let (urgent, events): (Vec<_>, _) = renewal.events.into_iter().partition(is_urgent);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use berth_protocol::ErrorCode;
 use berth_protocol::environment::AgentKind;
+use berth_protocol::event::Event;
 use berth_protocol::lease::Checkpoint;
 use berth_protocol::session::{StepName, StepStatus};
 use berth_work::Operation;
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 
 use super::steps::{CurrentStep, Steps};
 use super::stop::{ShutdownStage, StopReason, Stopped};
-use super::{Inbox, Session, export};
+use super::{Inbox, Session, export, failed_setup, tunnel};
 use crate::agent::{self, Claude, Shell};
 use crate::backend::{Allocation, StartRequest};
 use crate::error::Result;
@@ -21,18 +22,49 @@ use crate::self_hosted::settings_guard;
 use crate::self_hosted::signer::Signer;
 use crate::turns;
 
+/// Why a session was claimed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Messages,
+    /// Its owner wants to get into its sandbox. It starts as it would for a message.
+    Visit,
+    /// Its owner wants to see what its failed setup script left.
+    FailedSetup,
+    /// It has only exports to make, or an image or a snapshot to build.
+    Other,
+}
+
+impl Purpose {
+    pub(super) fn of(waiting: &[Event]) -> Self {
+        if waiting.contains(&Event::Woken { failed_setup: true }) {
+            Self::FailedSetup
+        } else if waiting.contains(&Event::Woken { failed_setup: false }) {
+            Self::Visit
+        } else if waiting.iter().any(|event| matches!(event, Event::Message { .. })) {
+            Self::Messages
+        } else {
+            Self::Other
+        }
+    }
+
+    fn needs_agent(self) -> bool {
+        matches!(self, Self::Messages | Self::Visit)
+    }
+}
+
 /// Starts the session, and runs it until it must stop. Returns `None` for a session that only
 /// builds an image or a snapshot.
 pub(super) async fn run(
     session: &Session<'_>,
     allocation: &dyn Allocation,
     checkpoint: Option<Checkpoint>,
-    has_messages: bool,
+    purpose: Purpose,
     inbox: Inbox,
 ) -> Option<Stopped> {
     let mut steps = Steps::begin(session.reporter, session.span).await;
-    let start = Start { session, step: steps.current_step(), is_resuming: checkpoint.is_some() };
-    match start.run(allocation, checkpoint, has_messages, &mut steps, inbox).await {
+    let start =
+        Start { session, step: steps.current_step(), is_resuming: checkpoint.is_some(), purpose };
+    match start.run(allocation, checkpoint, &mut steps, inbox).await {
         Ok(stopped) => stopped,
         Err(reason) => {
             if reason != StopReason::Drained {
@@ -47,6 +79,7 @@ struct Start<'a> {
     session: &'a Session<'a>,
     step: CurrentStep,
     is_resuming: bool,
+    purpose: Purpose,
 }
 
 impl Start<'_> {
@@ -54,15 +87,17 @@ impl Start<'_> {
         &self,
         allocation: &dyn Allocation,
         checkpoint: Option<Checkpoint>,
-        has_messages: bool,
         steps: &mut Steps<'_>,
         inbox: Inbox,
     ) -> Result<Option<Stopped>, StopReason> {
         let session = self.session;
-        self.run_part(None, self.provision(allocation, checkpoint, has_messages, steps)).await?;
+        self.run_part(None, self.provision(allocation, checkpoint, steps)).await?;
         let Some(machine) = session.machine.get() else { return Ok(None) };
-        if !has_messages {
+        if !self.purpose.needs_agent() {
             steps.end(StepStatus::Skipped).await;
+            if self.purpose == Purpose::FailedSetup {
+                return Ok(Some(failed_setup::serve(session, machine, inbox).await));
+            }
             return Ok(Some(export::answer_all(session, machine, inbox).await.into()));
         }
         let signer = self.run_part(None, Signer::start(session, machine)).await?;
@@ -98,20 +133,21 @@ impl Start<'_> {
         &self,
         allocation: &dyn Allocation,
         checkpoint: Option<Checkpoint>,
-        has_messages: bool,
         steps: &mut Steps<'_>,
     ) -> Result<()> {
         let session = self.session;
         let config = &session.runner.config;
         let agent_program = match session.plan.agent {
-            AgentKind::Claude if has_messages => {
+            AgentKind::Claude if self.purpose.needs_agent() => {
                 let is_mounted = config.backend.0.mounts_agent();
                 Some(agent::find_claude(config.claude_bin.as_deref(), is_mounted)?)
             }
             _ => None,
         };
         session.identity.fetch_token(session).await?;
-        allocation.provision(session, StartRequest { checkpoint, agent_program }, steps).await
+        let is_failed_setup = self.purpose == Purpose::FailedSetup;
+        let request = StartRequest { checkpoint, agent_program, is_failed_setup };
+        allocation.provision(session, request, steps).await
     }
 
     async fn run_agent(
@@ -132,10 +168,20 @@ impl Start<'_> {
         }
         session.tracker.record_ready();
         steps.end(StepStatus::Done).await;
-        Ok(match claude {
-            Some(claude) => turns::run(claude, session, machine, inbox).await,
-            None => turns::run(Shell::new(machine), session, machine, inbox).await,
-        })
+        if self.purpose == Purpose::Visit {
+            session.visitors.expect_arrival();
+            session.reporter.send(Event::Ready).await;
+        }
+        let turns = async {
+            match claude {
+                Some(claude) => turns::run(claude, session, machine, inbox).await,
+                None => turns::run(Shell::new(machine), session, machine, inbox).await,
+            }
+        };
+        tokio::select! {
+            stopped = turns => Ok(stopped),
+            never = tunnel::serve(session, machine) => match never {},
+        }
     }
 
     /// Returns whether a script may write in the checkouts while the agent starts.

@@ -16,7 +16,8 @@
 //! - Messages run one at a time, in order. One that does not run here stays in the server's queue.
 //! - `turn_finished` follows the turn's checkpoint. If the server refuses that checkpoint for good,
 //!   the turn is reported as failed.
-//! - The session does not leave with files that it has not tried to store.
+//! - The session does not leave with files that it has not tried to store. That includes what a
+//!   person changes through the tunnel.
 //!
 //! A lost lease is not an input, because it drops the machine. `simulation` checks that too.
 
@@ -26,6 +27,7 @@ mod interface;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod visits;
 
 use std::collections::VecDeque;
 
@@ -78,6 +80,8 @@ pub(super) struct TurnMachine {
     running_exports: usize,
     /// Whether background work has ended since the latest checkpoint began.
     has_unsaved_work: bool,
+    /// When a person first used a stream that can change files, after the latest checkpoint began.
+    unsaved_since: Option<Instant>,
     /// Why the session should leave once it is idle. It stays if its files cannot be stored.
     release: Option<StopReason>,
     /// Set when it must leave whatever happens. Only the running task is then waited for.
@@ -107,6 +111,7 @@ impl TurnMachine {
             cancel: Cancellations::default(),
             running_exports: 0,
             has_unsaved_work: false,
+            unsaved_since: None,
             release: None,
             exit: None,
             activity: Activity::Busy,
@@ -119,9 +124,9 @@ impl TurnMachine {
     }
 
     pub(super) fn step(&mut self, input: Input, context: Context) -> Vec<Effect> {
-        let was_working = self.context.agent.is_working;
-        self.context = context;
-        if was_working && !context.agent.is_working {
+        let before = std::mem::replace(&mut self.context, context);
+        self.on_visits(before.visits);
+        if before.agent.is_working && !context.agent.is_working {
             self.on_background_work_ended();
         }
         match input {
@@ -152,7 +157,10 @@ impl TurnMachine {
             return None;
         }
         let deadline = self.deadline().map(|(at, _)| at);
-        [deadline, self.awaited_follow_up(), self.retry_time()].into_iter().flatten().min()
+        [deadline, self.awaited_follow_up(), self.retry_time(), self.save_time()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// From when the runner may ask for the session's slot. An export does not prevent that.
@@ -161,7 +169,7 @@ impl TurnMachine {
             && self.release.is_none()
             && !self.is_working_in_background()
             && !self.context.agent.is_asking;
-        is_idle.then_some(self.activity_since)
+        is_idle.then_some(self.context.visits.evictable_from(self.activity_since))
     }
 
     /// Whether the session is still trying to give up its slot after [`Input::Evicted`].
@@ -292,6 +300,7 @@ impl TurnMachine {
         }
         let is_quiet = matches!(self.phase, Phase::Idle)
             && !self.context.agent.is_working
+            && self.context.visits.writers == 0
             && reason != StopReason::MachineDied;
         self.exit = Some(Exit { reason, needs_checkpoint: true, is_quiet });
         self.cancel.git = true;
@@ -325,7 +334,9 @@ impl TurnMachine {
         } else if self.release.is_some() && self.running_exports == 0 {
             self.has_unsaved_work = false;
             self.start_task(Phase::ReleaseCheckpoint, Task::Checkpoint(Trigger::Release));
-        } else if std::mem::take(&mut self.has_unsaved_work) {
+        } else if std::mem::take(&mut self.has_unsaved_work)
+            || self.save_time().is_some_and(|at| at <= self.context.now)
+        {
             self.start_task(Phase::InterimCheckpoint, Task::Checkpoint(Trigger::Interim));
         }
     }
@@ -349,6 +360,9 @@ impl TurnMachine {
 
     fn start_task(&mut self, phase: Phase, task: Task) {
         self.phase = phase;
+        if matches!(task, Task::Checkpoint(_)) {
+            self.unsaved_since = None;
+        }
         self.effects.push(Effect::StartTask(task));
     }
 
@@ -401,7 +415,13 @@ impl TurnMachine {
     }
 
     fn deadline(&self) -> Option<(Instant, StopReason)> {
-        self.deadlines.next(self.context.stage, self.activity, self.activity_since)
+        let since = match self.activity {
+            Activity::Idle | Activity::Asking => {
+                self.context.visits.idle_since(self.activity_since)
+            }
+            Activity::Busy | Activity::InBackground => self.activity_since,
+        };
+        self.deadlines.next(self.context.stage, self.activity, since)
     }
 
     fn awaited_follow_up(&self) -> Option<Instant> {

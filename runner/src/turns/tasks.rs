@@ -105,12 +105,16 @@ impl<'a> Tasks<'a> {
     pub(super) async fn run(&self, task: Task) -> TaskOutput {
         match task {
             Task::StoreStart(turn) => {
+                // Before the turn starts, so that the server knows that the agent was told.
+                self.search_for_changes().await;
+                self.session.visitors.note_agent_at_work();
                 let start = self.session.reporter.start_turn(turn).await;
                 TaskOutput::Done(start.map_or(Input::Withdrawn, Input::StartStored))
             }
             Task::Prepare(message) => self.prepare(message).await,
             Task::Deliver(outcome) => self.deliver(outcome).await,
             Task::Checkpoint(trigger) => {
+                self.search_for_changes().await;
                 // Services keep running, in case the checkpoint fails and the session stays.
                 let had_services = trigger == Trigger::Release && self.machine.has_services().await;
                 TaskOutput::Done(Input::Checkpointed(match self.checkpoint(trigger).await {
@@ -122,6 +126,10 @@ impl<'a> Tasks<'a> {
                 }))
             }
         }
+    }
+
+    async fn search_for_changes(&self) {
+        self.session.visitors.search_for_changes(self.session, self.machine).await;
     }
 
     async fn prepare(&self, UserMessage { turn, text, origin, stdin }: UserMessage) -> TaskOutput {
@@ -149,7 +157,11 @@ impl<'a> Tasks<'a> {
     ) -> TaskOutput {
         // The agent will not get an interrupted message, so the notices wait for the next one.
         let is_interrupted = self.delivery.interrupted.is_set();
-        let notices = if is_interrupted { Vec::new() } else { self.delivery.take_notices() };
+        let mut notices = Vec::new();
+        if !is_interrupted {
+            notices = self.delivery.take_notices();
+            notices.extend(self.session.visitors.take_notice());
+        }
         TaskOutput::Done(Input::NeedsAgent(Message { text, data, stdin, notices }))
     }
 
@@ -306,6 +318,7 @@ impl<'a> Tasks<'a> {
     pub(super) async fn store_before_exit(&self, is_quiet: bool) -> bool {
         let (session, machine) = (self.session, self.machine);
         let git = GitHelper { session, machine };
+        self.search_for_changes().await;
         let is_recording = is_quiet
             && session.plan.environment.start_script.is_some()
             && machine.has_services().await

@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use berth_protocol::Failure;
+use berth_protocol::event::MAX_CHANGED_PATHS;
+use berth_protocol::tunnel::{Opener, Stream, StreamRequest};
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use rustix::process::Signal;
@@ -15,7 +18,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::{
-    Command, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Preparation, Reply, Request, codec, encode,
+    ChangeQuery, Command, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Preparation, Reply, Request,
+    StreamHeader, codec, decode_chunk, encode, encode_chunk,
 };
 use crate::error::{Result, SandboxError, Step};
 
@@ -30,6 +34,7 @@ pub struct Guest {
     requests: mpsc::UnboundedSender<Bytes>,
     calls: Calls,
     next_id: AtomicU64,
+    link: Opener,
     _pump: AbortOnDropHandle<()>,
 }
 
@@ -38,19 +43,37 @@ impl Guest {
         let (requests, mut outgoing) = mpsc::unbounded_channel::<Bytes>();
         let calls = Calls::new(Mutex::new(Some(HashMap::new())));
         let closer = CloseOnDrop(calls.clone());
+        let (to_link, link_input) = mpsc::channel(2);
+        let (link_output, mut from_link) = mpsc::channel::<Bytes>(2);
+        let link = Opener::new(Stream::over_channels(link_input, link_output));
         let pump = async move {
             let (reader, writer) = tokio::io::split(stream);
             let write = async {
                 let mut writer = FramedWrite::new(writer, codec(MAX_REQUEST_BYTES));
-                while let Some(frame) = outgoing.recv().await
-                    && writer.send(frame).await.is_ok()
-                {}
+                loop {
+                    let frame = tokio::select! {
+                        biased;
+                        frame = outgoing.recv() => frame,
+                        Some(chunk) = from_link.recv() => Some(encode_chunk(&chunk)),
+                    };
+                    let Some(frame) = frame else { break };
+                    if writer.send(frame).await.is_err() {
+                        break;
+                    }
+                }
             };
             let read = async {
                 let mut reader = FramedRead::new(reader, codec(MAX_REPLY_BYTES));
-                while let Some(Ok(frame)) = reader.next().await
-                    && let Ok((id, reply)) = postcard::from_bytes::<(u64, Reply)>(&frame)
-                {
+                while let Some(Ok(frame)) = reader.next().await {
+                    let frame = frame.freeze();
+                    if let Some(chunk) = decode_chunk(&frame) {
+                        // If the guest has broken the link, its commands still work.
+                        let _ = to_link.send(chunk).await;
+                        continue;
+                    }
+                    let Ok((id, reply)) = postcard::from_bytes::<(u64, Reply)>(&frame) else {
+                        break;
+                    };
                     let call = lock(&closer.0).as_ref().and_then(|calls| calls.get(&id).cloned());
                     if let Some(call) = call {
                         // The caller may have dropped the call.
@@ -61,7 +84,13 @@ impl Guest {
             tokio::select! { () = write => {}, () = read => {} }
         };
         let pump = tokio::spawn(pump.in_current_span());
-        Self { requests, calls, next_id: AtomicU64::new(0), _pump: AbortOnDropHandle::new(pump) }
+        Self {
+            requests,
+            calls,
+            next_id: AtomicU64::new(1),
+            link,
+            _pump: AbortOnDropHandle::new(pump),
+        }
     }
 
     pub(crate) fn over(stream: std::os::unix::net::UnixStream) -> Result<Self> {
@@ -78,6 +107,31 @@ impl Guest {
     /// Starts a command. If it cannot start, the first [`Process::next`] returns the error.
     pub fn spawn(&self, command: Command) -> Process {
         self.start_call(&Request::Spawn(command))
+    }
+
+    /// Opens one of the tunnel's streams. Its commands run with the variables, directory and group
+    /// of `like`.
+    pub fn open_stream(
+        &self,
+        request: StreamRequest,
+        like: Command,
+    ) -> impl Future<Output = std::result::Result<Stream, Failure>> + Send + use<> {
+        let Command { variables, directory, group, .. } = like;
+        let (link, header) =
+            (self.link.clone(), StreamHeader { request, variables, directory, group });
+        async move {
+            let opened = link.open(&header).await;
+            opened.map_err(|failure| Failure::new(failure.code, printable(&failure.message)))
+        }
+    }
+
+    /// Some of the paths that changed since the last call, while a stream that can change files was
+    /// in use.
+    pub async fn changed_files(&self, query: ChangeQuery) -> Result<Vec<String>> {
+        let json = self.call(&Request::ChangedFiles(query)).await?;
+        let paths: Vec<String> = serde_json::from_slice(&json).unwrap_or_default();
+        let shorten = |path: &String| format!("{:.300}", printable(path));
+        Ok(paths.iter().take(MAX_CHANGED_PATHS).map(shorten).collect())
     }
 
     pub(crate) async fn prepare(&self, preparation: Preparation) -> Result<()> {
@@ -181,6 +235,11 @@ impl Guest {
         process.send(request);
         process
     }
+}
+
+/// A guest's text reaches the user's terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 struct CloseOnDrop(Calls);

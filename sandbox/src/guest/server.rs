@@ -18,8 +18,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::relay::relay_output;
+use super::streams::Streams;
 use super::{
-    Command, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply, Request, codec, encode, prepare, trust,
+    Command, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply, Request, codec, decode_chunk, encode,
+    encode_chunk, prepare, trust,
 };
 use crate::error::{Result, SandboxError, Step};
 use crate::procfs;
@@ -35,6 +37,16 @@ pub(crate) enum GuestMode {
     /// As a command of a guest on the host. Its commands inherit its environment, and it adopts
     /// their orphans.
     Launcher,
+}
+
+impl GuestMode {
+    /// When a sandbox's memory runs out, the kernel must kill a command and not the guest.
+    pub(super) fn expose_to_oom_killer(self, command: Pid) {
+        if self == Self::Sandbox {
+            // The write fails if the command has exited already.
+            let _ = std::fs::write(format!("/proc/{}/oom_score_adj", command.as_raw_pid()), "1000");
+        }
+    }
 }
 
 /// Serves the stream on stdin until it closes. Returns the status to exit with.
@@ -82,11 +94,19 @@ async fn run(stream: OwnedFd, mode: GuestMode) -> io::Result<u8> {
     let reader = pipe::Receiver::from_owned_fd_unchecked(stream.try_clone()?)?;
     let writer = pipe::Sender::from_owned_fd_unchecked(stream)?;
     let (replies, mut outgoing) = mpsc::channel::<Bytes>(4);
+    let (link_output, mut from_link) = mpsc::channel::<Bytes>(2);
     tokio::spawn(async move {
         let mut writer = FramedWrite::new(writer, codec(MAX_REPLY_BYTES));
-        while let Some(frame) = outgoing.recv().await
-            && writer.send(frame).await.is_ok()
-        {}
+        loop {
+            let frame = tokio::select! {
+                Some(frame) = outgoing.recv() => frame,
+                Some(chunk) = from_link.recv() => encode_chunk(&chunk),
+                else => break,
+            };
+            if writer.send(frame).await.is_err() {
+                break;
+            }
+        }
     });
     // A signal that was ignored when berth started would stay ignored in every command. A signal
     // that has a handler is reset to its default for them.
@@ -105,13 +125,19 @@ async fn run(stream: OwnedFd, mode: GuestMode) -> io::Result<u8> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         inherited = procfs::children(rustix::process::getpid());
     }
-    let mut server = Server { mode, replies, children: HashMap::new(), inherited };
+    let streams = Streams::new(mode, link_output);
+    let mut server = Server { mode, replies, children: HashMap::new(), inherited, streams };
     loop {
         tokio::select! {
             _ = sigchld.recv() => server.reap(WaitOptions::NOHANG),
             frame = requests.next() => {
                 let Some(frame) = frame else { return Ok(1) };
-                let (id, request) = postcard::from_bytes(&frame?).map_err(io::Error::other)?;
+                let frame = frame?.freeze();
+                if let Some(chunk) = decode_chunk(&frame) {
+                    server.streams.receive(chunk).await;
+                    continue;
+                }
+                let (id, request) = postcard::from_bytes(&frame).map_err(io::Error::other)?;
                 if let Request::Exit(status) = request {
                     return Ok(status);
                 }
@@ -127,6 +153,7 @@ struct Server {
     children: HashMap<u64, Child>,
     /// The processes that a wrapper started before it became the launcher.
     inherited: Vec<Pid>,
+    streams: Streams,
 }
 
 struct Child {
@@ -207,6 +234,7 @@ impl Server {
                 let names: String =
                     services.iter().map(|service| procfs::name(*service) + "\n").collect();
                 if should_terminate {
+                    self.streams.hang_up();
                     terminate(&services);
                 }
                 Some(names.into())
@@ -216,6 +244,14 @@ impl Server {
                 Some(serde_json::json!(crate::disk::root_limit_hit()).to_string().into())
             }
             Request::MemoryKills => Some(memory_kills().into()),
+            Request::ChangedFiles(query) => {
+                let (search, replies) = (self.streams.changed_files(query), self.replies.clone());
+                tokio::spawn(async move {
+                    let json = serde_json::json!(search.await).to_string();
+                    replies.send(encode(id, &Reply::Done(json.into()))).await
+                });
+                None
+            }
             Request::Exit(_) => None,
         };
         Ok(reply)
@@ -281,11 +317,7 @@ impl Server {
         };
         let (pid, stdin, stdout, stderr) =
             start().step(format_args!("start {program} (it must be installed, and in PATH)"))?;
-        if self.mode == GuestMode::Sandbox {
-            // When memory runs out, the kernel must kill a command and not the guest. The write
-            // fails if the command has exited already.
-            let _ = std::fs::write(format!("/proc/{}/oom_score_adj", pid.as_raw_nonzero()), "1000");
-        }
+        self.mode.expose_to_oom_killer(pid);
         let (input, mut queued) = mpsc::unbounded_channel::<Bytes>();
         if let Some(mut stdin) = stdin {
             tokio::spawn(async move {
@@ -303,11 +335,12 @@ impl Server {
     /// Reaps every process that has exited, including orphans.
     fn reap(&mut self, options: WaitOptions) {
         while let Ok(Some((pid, status))) = rustix::process::wait(options) {
+            let status =
+                status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0));
             for (_, child) in self.children.extract_if(|_, child| child.pid == pid) {
-                let _ = child.exited.send(
-                    status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)),
-                );
+                let _ = child.exited.send(status);
             }
+            self.streams.on_exit(pid, status);
         }
     }
 }

@@ -147,14 +147,18 @@ impl Store {
 
     /// Authenticates a token of any kind. `None` if it is unknown or expired, or its user disabled.
     pub(crate) async fn login(&self, secret: &Secret) -> Result<Option<Login>> {
+        self.login_by_hash(Digest::of(secret.expose())).await
+    }
+
+    /// As [`Self::login`], to check that a token which was presented earlier still holds.
+    pub(crate) async fn login_by_hash(&self, hash: Digest) -> Result<Option<Login>> {
         let query = sqlx::query_as::<_, LoginRow>(
             "SELECT users.*, hash, name, kind, expires_at, bound_at, made_with, tokens.created_at \
              AS issued_at
              FROM tokens JOIN users ON id = owner_id
              WHERE hash = $1 AND disabled = 0 AND (expires_at IS NULL OR expires_at > $2)",
         );
-        let row =
-            query.bind(token_hash(secret)).bind(now_ms()).fetch_optional(&self.reader).await?;
+        let row = query.bind(hash.hex()).bind(now_ms()).fetch_optional(&self.reader).await?;
         let Some(row) = row else { return Ok(None) };
         Ok(Some(Login {
             hash: parse_hash(&row.token.hash)?,

@@ -28,7 +28,7 @@ const BROWSER_TTL: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LINK_TTL: SignedDuration = SignedDuration::from_mins(5);
 const ATTEMPT_TTL_SECS: i64 = 600;
 
-const KEY_HEADER: &str = "x-berth-console";
+pub(crate) const KEY_HEADER: &str = "x-berth-console";
 const KEY_LENGTHS: std::ops::RangeInclusive<usize> = 32..=128;
 
 pub(super) fn routes() -> Routes {

@@ -156,6 +156,22 @@ pub(crate) async fn release_all_but(
         .map(drop)?)
 }
 
+/// As [`release_all_but`], at a later time.
+pub(crate) async fn expire_all_but(
+    connection: &mut AnyConnection,
+    session: &SessionId,
+    kept: Option<Digest>,
+    time: Timestamp,
+) -> Result<()> {
+    Ok(sqlx::query("UPDATE blob_uses SET expires_at = $3 WHERE holder = $1 AND digest <> $2")
+        .bind(session.as_str())
+        .bind(kept.map(|digest| digest.to_string()).unwrap_or_default())
+        .bind(time.as_millisecond())
+        .execute(connection)
+        .await
+        .map(drop)?)
+}
+
 impl Store {
     /// Begins a transaction. For a session it also takes the lock, and so fails if that was
     /// deleted.

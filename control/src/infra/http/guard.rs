@@ -16,12 +16,13 @@ use crate::infra::error::{ControlError, Result};
 
 /// Routes that accept any Host header, because machines call them by whatever name their network
 /// gives the server. No cookie or user token can change anything through them.
-const MACHINE_ROUTES: [&str; 8] = [
+const MACHINE_ROUTES: [&str; 9] = [
     "/healthz",
     "/readyz",
     "/metrics",
     "/v1/runner/",
     "/v1/orchestrator/",
+    "/v1/replica/",
     "/v1/session/",
     "/v1/code/.well-known/",
     "/v1/github/webhooks/",

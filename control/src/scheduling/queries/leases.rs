@@ -38,10 +38,12 @@ struct ClaimRow {
 }
 
 #[derive(FromRow)]
-struct LeaseRow {
+pub(crate) struct LeaseRow {
     /// How many reports have been stored under this lease.
     reports: Count,
-    policy_version: Count,
+    /// Counts the changes that may have altered the session's policy during this lease.
+    pub(in crate::scheduling) policy_version: Count,
+    pub(in crate::scheduling) link_requests: Count,
 }
 
 #[derive(FromRow)]
@@ -128,14 +130,20 @@ impl Store {
         .bind(self.expiry(now))
         .execute(&mut *log.transaction)
         .await?;
+        if log.session.progress.has_failed_setup && !log.session.progress.is_debugging {
+            log.discard_failed_setup().await?;
+        }
         log.append(Event::Claimed { runner: runner.label.clone(), epoch: lease.epoch }).await?;
-        let cursor = InboxCursor { event: log.session.last_event, policy_version: 0 };
-        let waiting = log.pending_requests().await?;
-        let inbox = Inbox {
-            events: log.session.progress.waiting_interrupt().into_iter().chain(waiting).collect(),
-            cursor,
+        let cursor = InboxCursor {
+            event: log.session.last_event,
+            policy_version: 0,
+            link_requests: Some(0),
         };
-        let checkpoint = if log.session.progress.has_begun {
+        let waiting = log.pending_requests().await?;
+        let progress = &log.session.progress;
+        let earlier = progress.waiting_interrupt().into_iter().chain(progress.waiting_visit());
+        let inbox = Inbox { events: earlier.chain(waiting).collect(), cursor };
+        let checkpoint = if progress.has_begun || progress.is_debugging {
             find_checkpoint(&mut log.transaction, &lease.session_id, None).await?
         } else {
             None
@@ -161,13 +169,9 @@ impl Store {
         if query.execute(&self.writer).await?.rows_affected() == 1 { Ok(()) } else { Err(stale()) }
     }
 
-    /// Counts the changes that may have altered the session's policy during this lease.
-    pub(in crate::scheduling) async fn policy_version(
-        &self,
-        runner: &Runner,
-        lease: &Lease,
-    ) -> Result<u64> {
-        Ok(current_lease(&mut *self.reader.acquire().await?, runner, lease).await?.policy_version.0)
+    /// The lease's counters. Fails as stale unless the lease is current.
+    pub(crate) async fn lease_versions(&self, runner: &Runner, lease: &Lease) -> Result<LeaseRow> {
+        current_lease(&mut *self.reader.acquire().await?, runner, lease).await
     }
 
     /// The session, if the lease is current.
@@ -176,7 +180,7 @@ impl Store {
         runner: &Runner,
         lease: &Lease,
     ) -> Result<SessionRecord> {
-        self.policy_version(runner, lease).await?;
+        self.lease_versions(runner, lease).await?;
         self.session(&lease.session_id).await.map_err(deleted_is_stale)
     }
 

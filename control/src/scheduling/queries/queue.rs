@@ -150,6 +150,7 @@ fn slot(row: SlotRow) -> Slot {
         _ if progress.stopping.is_some() => Work::Stopping,
         (State::Starting, _) => Work::Starting,
         (State::NeedsInput, _) => Work::NeedsInput,
+        (State::Idle, _) => Work::Visited,
         (_, 0) => Work::Background,
         (_, 1) => Work::Turn,
         _ => Work::TurnWithBacklog,
@@ -286,10 +287,9 @@ impl Store {
              JOIN leases ON runner_id = runners.id
              JOIN sessions ON sessions.id = leases.session_id
              WHERE runners.pool_id = $1 AND alive = 1 AND capacity > 0 AND locks = 0
-             AND runners.session_id IS NULL
-             AND state <> 'idle'",
+             AND runners.session_id IS NULL",
         );
-        let slots = query
+        let mut slots = query
             .bind(pool.as_str())
             .fetch_all(&self.reader)
             .await?
@@ -299,11 +299,15 @@ impl Store {
         let mut waiters = self.waiters(pool).await?;
         if runners.iter().any(|runner| runner.active_sessions < runner.capacity) {
             return Ok(());
-        } else if (slots.len() as u64)
-            < runners.iter().map(|runner| u64::from(runner.capacity)).sum()
-        {
+        }
+        let busy = slots.iter().filter(|slot| slot.work != Work::Visited).count() as u64;
+        if busy < runners.iter().map(|runner| u64::from(runner.capacity)).sum() {
             waiters.retain(|waiter| now.duration_since(waiter.since) >= HANDOVER_TIME);
         }
+        // A runner hands over an idle sandbox by itself, unless someone is working in it.
+        slots.retain(|slot| {
+            slot.work != Work::Visited || now.duration_since(slot.since) >= HANDOVER_TIME
+        });
         for (id, request) in fairness::make_room(slots, &waiters, now) {
             let Some(mut log) = self.lock_if_present(&id).await? else { continue };
             if log.session.progress.has_unstored_work() {

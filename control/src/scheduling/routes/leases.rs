@@ -69,8 +69,8 @@ fn lease(session_id: SessionId, epoch: u64) -> Lease {
     Lease { session_id, epoch }
 }
 
-/// Renews the lease, and waits up to a sixth of its period for the user's next events or a change
-/// of policy.
+/// Renews the lease, and waits up to a sixth of its period for the user's next events, a change
+/// of policy, or a request for a link.
 #[utoipa::path(
     post,
     path = "/v1/runner/leases/{session}/{epoch}/inbox",
@@ -87,12 +87,19 @@ async fn read_inbox(
     let fetch = || async {
         let events = store.events_for_runner(&lease.session_id, seen.event).await?;
         // Read second, so that a message never arrives with an older policy version than its own.
-        let policy_version = store.policy_version(&runner, lease).await?;
+        let versions = store.lease_versions(&runner, lease).await?;
+        let (policy_version, link_requests) = (versions.policy_version.0, versions.link_requests.0);
+        if link_requests > 0 && seen.link_requests.is_none() {
+            store.record_runner_without_tunnel(lease).await?;
+        }
         let cursor = InboxCursor {
             event: events.last().map_or(seen.event, |event| event.seq),
             policy_version,
+            link_requests: Some(link_requests),
         };
-        let has_changed = !events.is_empty() || policy_version != seen.policy_version;
+        let has_changed = !events.is_empty()
+            || policy_version != seen.policy_version
+            || seen.link_requests.is_some_and(|seen| seen != link_requests);
         Ok(has_changed.then(|| Inbox {
             events: events.into_iter().map(|stored| stored.event).collect(),
             cursor,

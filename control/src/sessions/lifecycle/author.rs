@@ -24,6 +24,7 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::Stopping { .. }
         | Event::Export { .. } => Author::User,
         Event::Waiting { .. }
+        | Event::Woken { .. }
         | Event::Claimed { .. }
         | Event::Requeued { .. }
         | Event::Forked { .. }
@@ -41,6 +42,9 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::StepProgress { .. }
         | Event::StepOutput { .. }
         | Event::StepFinished(_)
+        | Event::FailedSetupKept
+        | Event::Ready
+        | Event::FilesChanged { .. }
         | Event::TurnStarted { .. }
         | Event::Output { .. }
         | Event::Thinking { .. }

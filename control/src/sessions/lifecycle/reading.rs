@@ -119,6 +119,7 @@ impl Progress {
             | Event::Output { .. }
             | Event::ToolResult { .. }
             | Event::GitOutput { .. }
+            | Event::FilesChanged { .. }
             | Event::Checkpointed { .. }
             | Event::CheckpointFailed(_) => changes.version += 1,
             Event::Exported { id, digest, error, .. } => {

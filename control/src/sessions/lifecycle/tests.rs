@@ -304,3 +304,45 @@ fn a_session_that_has_ended_is_as_before_after_it_is_read() {
     let resumed = [failed("first"), asked_for_changes(9), claimed(), message(2), exported(9)];
     assert_eq!(after_a_turn(&[&resumed[..], &[suspended()]].concat()).state, State::Queued);
 }
+
+#[test]
+fn a_woken_session_is_idle_and_its_next_runner_learns_what_the_owner_changed() {
+    let woken = Event::Woken { failed_setup: false };
+    let changed = Event::FilesChanged { paths: vec!["/workspace/a".into()] };
+    let mut events =
+        vec![message(1), claimed(), Event::TurnStarted { turn: 1 }, finished(1), suspended()];
+    events.extend([woken.clone(), claimed()]);
+    assert_eq!(Vec::from_iter(after(&events).waiting_visit()), [woken]);
+    let given_back = after(&[&events[..], &[suspended()]].concat());
+    assert_eq!((given_back.state, given_back.is_woken), (State::Suspended, false));
+
+    events.extend([Event::Ready, changed.clone()]);
+    assert_eq!(after(&events).state, State::Idle);
+    events.extend([suspended(), message(2), claimed()]);
+    assert_eq!(Vec::from_iter(after(&events).waiting_visit()), [changed]);
+    events.push(Event::TurnStarted { turn: 2 });
+    assert_eq!(after(&events).waiting_visit().count(), 0);
+}
+
+#[test]
+fn a_session_stays_failed_and_runs_no_message_while_its_setup_is_debugged() {
+    let failed = Event::Failed(Failure::new(ErrorCode::SetupScriptFailed, "status 1"));
+    let woken = Event::Woken { failed_setup: true };
+    let refusal = after(&[message(1), claimed(), failed.clone()]).apply(&woken).unwrap_err();
+    assert_eq!(refusal.code, ErrorCode::SessionFailed, "nothing was kept");
+
+    let mut events = vec![message(1), claimed(), Event::FailedSetupKept, failed];
+    let before = after(&events);
+    for event in [woken, claimed(), Event::Ready] {
+        events.push(event);
+        let mut progress = after(&events);
+        assert_eq!((progress.shown_state(), progress.has_begun), (State::Failed, false));
+        assert_eq!(progress.apply(&message(2)).unwrap_err().code, ErrorCode::SessionFailed);
+        for end in [suspended(), Event::Failed(Failure::new(ErrorCode::ResumeFailed, "gone"))] {
+            assert_eq!(after(&[&events[..], &[end]].concat()), before);
+        }
+        progress.apply(&Event::Retried).unwrap();
+        assert_eq!((progress.shown_state(), progress.pending_requests()), (State::Queued, 1));
+        assert_eq!(progress.waiting_visit().count(), 0);
+    }
+}

@@ -9,7 +9,7 @@ use sqlx::AnyConnection;
 use super::event_encoding::Packed;
 use super::log::Log;
 use super::sessions::SessionRecord;
-use crate::infra::blobs::{Referrer, add_reference, may_read};
+use crate::infra::blobs::{Referrer, add_reference, may_read, release_all_but};
 use crate::infra::db::{Count, Json, Store, sql_int, to_json};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::signals::Topic;
@@ -89,6 +89,14 @@ impl Log<'_> {
         self.trim_checkpoints(seq).await
     }
 
+    /// Forgets what a failed setup script left, so that a retry can never resume from it.
+    pub(crate) async fn discard_failed_setup(&mut self) -> Result<()> {
+        let (id, upload) = (&self.session.id, self.session.plan.upload.as_ref());
+        let query = sqlx::query("DELETE FROM checkpoints WHERE session_id = $1");
+        query.bind(id.as_str()).execute(&mut *self.transaction).await?;
+        release_all_but(&mut self.transaction, id, upload.map(|upload| upload.digest)).await
+    }
+
     /// Removes the oldest checkpoints, until the layers that the latest does not need are within
     /// their limit.
     async fn trim_checkpoints(&mut self, latest: i64) -> Result<()> {
@@ -141,23 +149,21 @@ impl Store {
     ) -> Result<SessionRecord> {
         let Log { mut transaction, session: SessionRecord { progress, .. }, .. } =
             self.lock_session(parent).await?;
-        let checkpoint =
-            find_checkpoint(&mut transaction, parent, turn).await?.ok_or_else(|| {
-                ControlError::new(
-                    ErrorCode::NoCheckpoint,
-                    match turn {
-                        Some(turn) => {
-                            format!(
-                                "the session has no finished turn {turn}, or no longer has that \
+        let found = find_checkpoint(&mut transaction, parent, turn).await?;
+        let checkpoint = found.filter(|_| !progress.has_failed_setup).ok_or_else(|| {
+            ControlError::new(
+                ErrorCode::NoCheckpoint,
+                match turn {
+                    Some(turn) => {
+                        format!(
+                            "the session has no finished turn {turn}, or no longer has that \
                                  turn's checkpoint"
-                            )
-                        }
-                        None => {
-                            "the session has finished no turn, so there is nothing to fork".into()
-                        }
-                    },
-                )
-            })?;
+                        )
+                    }
+                    None => "the session has finished no turn, so there is nothing to fork".into(),
+                },
+            )
+        })?;
         let last_event = Some(last_event_of_checkpoint(&mut transaction, parent, turn).await?);
         let mut log = self.insert_session(transaction, fork).await?;
         for layer in checkpoint.stack() {

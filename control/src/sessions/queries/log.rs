@@ -6,7 +6,7 @@ use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::State;
 use berth_protocol::{ErrorCode, Failure, HostRule, SessionId};
 use futures_util::TryStreamExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use sqlx::AssertSqlSafe;
 
 use super::event_encoding::{Packed, pack};
@@ -28,6 +28,9 @@ const MAX_OPEN_PROMPT_BYTES: usize = 8 << 20;
 const MAX_WAITING_EXPORTS: usize = 32;
 
 const DECISIONS_PER_INSERT: usize = 64;
+
+/// How long what a failed setup script left is kept, after the failure or the last look at it.
+const FAILED_SETUP_RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// A locked session. Dropping it without a commit undoes what was appended.
 pub(crate) struct Log<'a> {
@@ -169,7 +172,7 @@ impl<'a> Log<'a> {
         let stored = StoredEvent {
             seq: session.last_event,
             time: Timestamp::now(),
-            state: session.progress.state,
+            state: session.progress.shown_state(),
             event,
         };
         let row = if for_runner {
@@ -300,7 +303,12 @@ impl<'a> Log<'a> {
                 .as_ref()
                 .filter(|_| state == State::Failed)
                 .map(|upload| upload.digest);
-            blobs::release_all_but(&mut self.transaction, &session.id, upload).await?;
+            if state == State::Failed && session.progress.has_failed_setup {
+                let time = Timestamp::now() + FAILED_SETUP_RETENTION;
+                blobs::expire_all_but(&mut self.transaction, &session.id, upload, time).await?;
+            } else {
+                blobs::release_all_but(&mut self.transaction, &session.id, upload).await?;
+            }
         }
         topics.extend(self.wakes_runner.then(|| Topic::Inbox(session.id.clone())));
         let pool = session.plan.environment.pool_id();

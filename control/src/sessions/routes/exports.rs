@@ -84,6 +84,7 @@ impl Control {
             Export::Conversation if session.plan.agent != AgentKind::Claude => {
                 "conversation: its agent is the shell"
             }
+            _ if session.progress.has_failed_setup => "files yet",
             _ if session.progress.has_lease() || self.store.has_checkpoint(&session.id).await? => {
                 return Ok(());
             }

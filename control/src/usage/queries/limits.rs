@@ -123,6 +123,18 @@ pub(crate) async fn check_limits(
     Ok(())
 }
 
+/// Fails if a limit on concurrent sessions leaves no room for this one to start.
+pub(crate) async fn check_concurrency_limits(
+    connection: &mut AnyConnection,
+    session: &SessionRecord,
+    now: Timestamp,
+) -> Result<()> {
+    for scope in &session_scopes(connection, session).await? {
+        check_concurrency(connection, session, scope, now).await?;
+    }
+    Ok(())
+}
+
 async fn check_concurrency(
     connection: &mut AnyConnection,
     session: &SessionRecord,

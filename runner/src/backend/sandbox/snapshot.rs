@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_protocol::event::Event;
 use berth_protocol::image::ImageContent;
 use berth_protocol::lease::{Checkpoint, Snapshot, SnapshotGrant, SnapshotQuery};
 use berth_protocol::pod::IMAGE_VARIABLE;
@@ -16,7 +17,7 @@ use berth_work::Operation;
 use super::SandboxBackend;
 use super::boot::{self, BootRequest, Booted};
 use super::cache::store_layer;
-use crate::error::Result;
+use crate::error::{Result, RunnerError};
 use crate::git::{GitHelper, checkout};
 use crate::machine::Machine;
 use crate::retry::retry;
@@ -49,7 +50,7 @@ pub(super) async fn start(
         }
     }
     if repeats_setup(backend, session) {
-        let (packed, _) = build(backend, session, image, steps).await?;
+        let (packed, _) = build(backend, session, image, steps, true).await?;
         let layer = store_layer(backend.engine(), session, packed).await?;
         steps.end(StepStatus::Done).await;
         return boot_from(Some(layer)).await;
@@ -79,7 +80,7 @@ pub(super) async fn start(
                 return Ok(machine);
             }
             SnapshotGrant::Build { key } => {
-                let (packed, key_files) = build(backend, session, image, steps).await?;
+                let (packed, key_files) = build(backend, session, image, steps, true).await?;
                 let layer = store_layer(backend.engine(), session, packed).await?;
                 let snapshot = Snapshot { key, layer, key_files };
                 retry(|| client.store_snapshot(lease, &snapshot)).await?;
@@ -103,7 +104,7 @@ pub(super) async fn resume(
 ) -> Result<Machine> {
     if repeats_setup(backend, session) {
         // On a fresh checkout, because what the agent wrote must not run with setup's credentials.
-        build(backend, session, &checkpoint.image, steps).await?;
+        build(backend, session, &checkpoint.image, steps, false).await?;
         steps.end(StepStatus::Done).await;
         return boot_for_agent(backend, session, checkpoint, agent_program).await;
     }
@@ -111,6 +112,19 @@ pub(super) async fn resume(
     steps.end(cached_or_skipped(!session.plan.directories().is_empty())).await;
     steps.end(cached_or_skipped(session.plan.environment.setup_script.is_some())).await;
     Ok(machine)
+}
+
+/// Returns a machine with the files that a failed setup script left, and that script's network.
+pub(super) async fn resume_failed_setup(
+    backend: &Arc<SandboxBackend>,
+    session: &Session<'_>,
+    left: Checkpoint,
+    steps: &mut Steps<'_>,
+) -> Result<Machine> {
+    let booted = boot_in_phase(backend, session, left, Phase::Setup, None).await?;
+    steps.end(StepStatus::Skipped).await;
+    steps.end(StepStatus::Skipped).await;
+    Ok(booted.machine)
 }
 
 fn cached_or_skipped(has_work: bool) -> StepStatus {
@@ -152,6 +166,7 @@ async fn build(
     session: &Session<'_>,
     image: &ImageContent,
     steps: &mut Steps<'_>,
+    is_first_start: bool,
 ) -> Result<(PackedLayer, Digest)> {
     let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
     let booted = boot_in_phase(backend, session, origin, Phase::Setup, None).await?;
@@ -163,11 +178,47 @@ async fn build(
             steps.end(StepStatus::Done).await;
         }
         git.record(Operation::BeforeScript).await?;
-        let outcome = machine.run_setup_script(script, session, steps).await;
-        outcome.map_err(|error| error.with_code(ErrorCode::SetupScriptFailed))?;
+        if let Err(mut error) = machine.run_setup_script(script, session, steps).await {
+            // Nobody waits for a prebuild, and a later start has a checkpoint of its own.
+            if is_first_start && !session.plan.prebuild {
+                steps.progress(None, "Keeping what the script left").await;
+                error = keep_failed_setup(session, booted, error).await;
+            }
+            return Err(error.with_code(ErrorCode::SetupScriptFailed));
+        }
         git.record(Operation::AfterScript).await?;
     }
     steps.progress(None, "Saving the snapshot").await;
     git.record(Operation::RefreshIndex).await?;
     Ok((booted.pack().await?, key_files))
+}
+
+/// Stores the sandbox as this session's checkpoint, and never as a snapshot. So the session can give
+/// up its slot, and its owner can look later. Returns the script's error, with how to do that.
+async fn keep_failed_setup(
+    session: &Session<'_>,
+    booted: Booted,
+    error: RunnerError,
+) -> RunnerError {
+    let origin = booted.machine.origin.clone();
+    let keep = async {
+        let packed = booted.pack().await?;
+        session.upload(&packed).await??;
+        Ok::<_, RunnerError>(packed.layer)
+    };
+    match keep.await {
+        Ok(layer) => {
+            session.reporter.send(Event::FailedSetupKept).await;
+            session.reporter.checkpoint(None, Checkpoint { layers: vec![layer], ..origin }).await;
+            let id = session.id();
+            RunnerError::new(format!(
+                "{error}\nTo open a shell in the sandbox as the script left it: berth shell {id}"
+            ))
+        }
+        Err(cause) => {
+            let notice = format!("What the setup script left could not be kept: {cause}");
+            session.reporter.notice(notice).await;
+            error
+        }
+    }
 }

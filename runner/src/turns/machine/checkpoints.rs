@@ -142,9 +142,10 @@ impl TurnMachine {
             && !self.can_start_turn()
             && let Some(reason) = self.release.clone()
         {
-            let is_working = self.context.agent.is_working;
-            let needs_checkpoint = stored.had_services || self.has_unsaved_work;
-            self.exit = Some(Exit { reason, needs_checkpoint, is_quiet: !is_working });
+            let is_quiet = !self.context.agent.is_working && self.context.visits.writers == 0;
+            let needs_checkpoint =
+                stored.had_services || self.has_unsaved_work || self.has_unsaved_visit();
+            self.exit = Some(Exit { reason, needs_checkpoint, is_quiet });
             self.effects.push(Effect::StopAgent);
         }
     }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use crate::agent::{AgentStatus, Message};
 use crate::session::checkpoint::Trigger;
 use crate::session::stop::{ShutdownStage, StopReason};
+use crate::session::visits::Visits;
 use crate::turns::deadlines::Activity;
 
 /// What the driver sees at the moment of an input.
@@ -18,6 +19,7 @@ pub(crate) struct Context {
     pub(crate) now: Instant,
     pub(crate) stage: ShutdownStage,
     pub(crate) agent: AgentStatus,
+    pub(crate) visits: Visits,
 }
 
 /// A message that is waiting for its turn.
@@ -92,7 +94,7 @@ pub(crate) enum Effect {
         export: Export,
     },
     SetActivity(Activity),
-    /// Drop the agent and the exports. Only the running task is still waited for.
+    /// Drop the agent, the exports and the streams. Only the running task is still waited for.
     StopAgent,
     /// The last effect.
     Exit(Exit),

@@ -14,6 +14,7 @@ use super::*;
 use crate::Timing;
 use crate::agent::AgentStatus;
 use crate::session::stop::ShutdownStage;
+use crate::session::visits::Visits;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Action {
@@ -35,6 +36,12 @@ enum Action {
     /// The server stores what the runner has reported so far.
     StoreReports,
     LoseLease,
+    // A person in the sandbox.
+    OpenShell,
+    Type,
+    /// A command in their shell writes a file, and prints nothing.
+    WriteSilently,
+    CloseShell,
     // The agent.
     Prompt,
     FinishTurn,
@@ -73,9 +80,13 @@ const CORE_ACTIONS: [Action; 14] = [
     ExitAgent,
 ];
 
-const OTHER_ACTIONS: [Action; 13] = [
+const OTHER_ACTIONS: [Action; 17] = [
     EditMessage,
     WithdrawLastMessage,
+    OpenShell,
+    Type,
+    WriteSilently,
+    CloseShell,
     InterruptForLimit,
     Yield,
     AskForExport,
@@ -182,11 +193,12 @@ struct Lease {
     task: Option<Task>,
     exports: usize,
     agent: AgentStatus,
+    visits: Visits,
     /// The turn that the agent is running, and whether it has been interrupted.
     agent_turn: Option<(u32, bool)>,
     is_agent_stopped: bool,
     fixes: u32,
-    /// Whether the agent has changed files since a checkpoint began that then succeeded.
+    /// Whether anyone has changed files since a checkpoint began that then succeeded.
     is_dirty: bool,
     changed_during_checkpoint: bool,
 }
@@ -225,6 +237,7 @@ impl Lease {
             task: None,
             exports: 0,
             agent: AgentStatus::default(),
+            visits: Visits::default(),
             agent_turn: None,
             is_agent_stopped: false,
             fixes: 0,
@@ -286,7 +299,8 @@ impl World {
             Evict => lease.machine.evictable_from().is_some(),
             Retire => lease.stage == ShutdownStage::Serving,
             Drain => !matches!(lease.stage, ShutdownStage::Draining(_)),
-            KillMachine => has_agent,
+            KillMachine | OpenShell => has_agent,
+            Type | WriteSilently | CloseShell => has_agent && lease.visits.writers > 0,
         }
     }
 
@@ -337,6 +351,15 @@ impl World {
             Suspend => lease.inbox.push_back(Event::Suspend),
             Yield => lease.inbox.push_back(Event::Yield { reason: "fairness".into() }),
             AskForExport => lease.inbox.push_back(Event::Export { id: 1, export: Export::Diff }),
+            WriteSilently => lease.change_files(),
+            OpenShell | Type | CloseShell => {
+                lease.visits.writers += usize::from(action == OpenShell);
+                lease.visits.writers -= usize::from(action == CloseShell);
+                lease.visits.open = lease.visits.writers;
+                lease.visits.record_use(true, self.now);
+                lease.change_files();
+                self.step(Input::Refresh);
+            }
             Receive => self.receive(),
             StoreReports => self.store_reports(),
             LoseLease => self.claim_again(),
@@ -449,7 +472,8 @@ impl World {
 
     /// As the driver does, this steps again if an effect has changed the agent's status.
     fn step(&mut self, input: Input) {
-        let context = Context { now: self.now, stage: self.lease.stage, agent: self.lease.agent };
+        let Lease { stage, agent, visits, .. } = self.lease;
+        let context = Context { now: self.now, stage, agent, visits };
         for effect in self.lease.machine.step(input, context) {
             if let Effect::Exit(exit) = effect {
                 return self.exit(exit);
@@ -515,6 +539,10 @@ impl World {
         let lease = &self.lease;
         assert!(lease.is_agent_stopped && lease.task.is_none(), "{exit:?} left work running");
         assert!(exit.needs_checkpoint || !lease.is_dirty, "{exit:?} left files unstored");
+        if exit.reason == StopReason::Idle {
+            let is_in_use = |used| self.now < used + Duration::from_secs(60);
+            assert!(!lease.visits.last_use.is_some_and(is_in_use), "it left while in use");
+        }
         self.store_reports();
         self.claim_again();
     }

@@ -13,7 +13,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(super) fn new_machine(timing: Timing, stops_with_agent: bool, now: Instant) -> TurnMachine {
     let deadlines = Deadlines { timing, started_at: now, idle_timeout: IDLE_TIMEOUT };
-    let context = Context { now, stage: ShutdownStage::Serving, agent: AgentStatus::default() };
+    let (agent, visits) = (AgentStatus::default(), Default::default());
+    let context = Context { now, stage: ShutdownStage::Serving, agent, visits };
     TurnMachine::new(deadlines, stops_with_agent, context)
 }
 
@@ -84,6 +85,15 @@ impl Fixture {
         let mut effects = self.machine.step(input, self.context);
         effects.retain(|effect| !matches!(effect, Effect::SetActivity(_)));
         effects
+    }
+
+    /// A person uses a stream after `delay`, and leaves `open` streams open.
+    fn visit(&mut self, delay: Duration, is_writer: bool, open: usize) -> Vec<Effect> {
+        self.context.now += delay;
+        let visits = &mut self.context.visits;
+        (visits.open, visits.writers) = (open, if is_writer { open } else { 0 });
+        visits.record_use(is_writer, self.context.now);
+        self.step(Input::Refresh)
     }
 
     fn fire_timer(&mut self) -> Vec<Effect> {
@@ -295,4 +305,41 @@ fn only_a_self_hosted_session_stops_when_its_agent_exits() {
             if stops_with_agent { exit(StopReason::AgentExited(3), true) } else { vec![] };
         assert_eq!(fixture.step(Input::Refresh), expected);
     }
+}
+
+#[test]
+fn traffic_keeps_a_session_awake_and_a_silent_stream_does_not() {
+    let mut fixture = Fixture::idle_after_first_turn();
+    for _ in 0..3 {
+        assert_eq!(fixture.visit(IDLE_TIMEOUT / 2, false, 1), []);
+        assert_eq!(fixture.machine.next_timer(), Some(fixture.context.now + IDLE_TIMEOUT));
+        assert!(fixture.machine.evictable_from() > Some(fixture.context.now));
+    }
+    assert_eq!(fixture.fire_timer(), [checkpoint(Trigger::Release)]);
+    assert_eq!(fixture.step(stored()), exit(StopReason::Idle, false));
+}
+
+#[test]
+fn a_persons_work_is_stored_when_they_pause_and_at_times_if_they_never_do() {
+    let (mut fixture, second) = (Fixture::idle_after_first_turn(), Duration::from_secs(1));
+    assert_eq!(fixture.visit(second, true, 0), []);
+    assert_eq!(fixture.machine.next_timer(), Some(fixture.context.now + second));
+    assert_eq!(fixture.fire_timer(), [checkpoint(Trigger::Interim)]);
+    assert_eq!(fixture.step(stored()), []);
+    assert_eq!(fixture.machine.next_timer(), Some(fixture.context.now + IDLE_TIMEOUT));
+
+    let keystrokes = (0..1000).position(|_| !fixture.visit(second, true, 1).is_empty());
+    assert_eq!(keystrokes, Some(300));
+}
+
+#[test]
+fn a_visit_stops_an_idle_session_from_leaving_but_not_one_that_was_asked_to() {
+    let mut fixture = Fixture::idle_after_first_turn();
+    assert_eq!(fixture.fire_timer(), [checkpoint(Trigger::Release)]);
+    fixture.visit(Duration::ZERO, true, 0);
+    assert_eq!(fixture.step(stored()), []);
+
+    assert_eq!(fixture.step(Input::Inbox(Event::Suspend)), [checkpoint(Trigger::Release)]);
+    fixture.visit(Duration::from_secs(1), true, 0);
+    assert_eq!(fixture.step(stored()), exit(StopReason::Requested, true));
 }
