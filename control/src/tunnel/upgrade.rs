@@ -65,7 +65,7 @@ impl<S: Sync> FromRequestParts<S> for Upgrade {
 
 impl Upgrade {
     /// The response that switches protocols. `serve` then runs as a task of its own.
-    pub(super) fn respond<F: Future<Output = ()> + Send>(
+    pub(super) fn respond<F: Future<Output = ()> + Send + 'static>(
         self,
         serve: impl FnOnce(WebSocket) -> F + Send + 'static,
     ) -> Response {
@@ -105,7 +105,7 @@ impl Control {
         if headers.contains_key(AUTHORIZATION) {
             return self.authenticate(headers).await;
         }
-        let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or(""));
+        let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or(""));
         let config = &self.config;
         if text(ORIGIN)
             .is_some_and(|at| !is_console(at, text(HOST), &config.public_url, &config.hosts))

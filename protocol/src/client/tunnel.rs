@@ -77,7 +77,8 @@ impl Client {
         let request = self.request(Method::GET, path).build()?;
         let http = if request.url().scheme() == "https" {
             // HTTP/2 has no upgrade, and TLS could choose it.
-            let build = async || super::builder(request.url()).http1_only().build();
+            let url = request.url();
+            let build = || std::future::ready(super::builder(url).http1_only().build());
             self.http1.get_or_try_init(build).await?
         } else if let Some(connection) = connect_through_proxy(request.url()).await {
             return within_timeout(self.url(), upgrade_over(connection, request)).await;

@@ -130,7 +130,7 @@ impl Incoming {
     }
 
     /// Resolves if the opener gives up.
-    pub fn closed(&self) -> impl Future<Output = ()> + Send + 'static {
+    pub fn closed(&self) -> impl Future<Output = ()> + Send + use<> {
         self.0.closed()
     }
 

@@ -90,7 +90,7 @@ impl Stream {
     }
 
     /// Resolves when the stream was cut or both sides have ended, even if nobody is reading it.
-    pub fn closed(&self) -> impl Future<Output = ()> + Send + 'static {
+    pub fn closed(&self) -> impl Future<Output = ()> + Send + use<> {
         self.fate.dropped.clone().cancelled_owned()
     }
 

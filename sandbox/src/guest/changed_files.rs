@@ -127,12 +127,12 @@ async fn search(query: &ChangeQuery, periods: &[RangeInclusive<Time>]) -> Vec<St
     };
     let deadline = Instant::now() + SEARCH_TIMEOUT;
     let mut folders: Vec<_> = query.roots.iter().map(PathBuf::from).collect();
-    let (mut found, mut seen) = (Vec::new(), 0);
+    let (mut found, mut seen) = (Vec::new(), 0_usize);
     while let Some(folder) = folders.pop().filter(|_| !periods.is_empty()) {
         let mut has_changed_entry = false;
         for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
             seen += 1;
-            if seen % FILES_PER_STEP == 0 {
+            if seen.is_multiple_of(FILES_PER_STEP) {
                 tokio::task::yield_now().await;
             }
             if found.len() >= MAX_CHANGED_PATHS || Instant::now() > deadline {
@@ -178,7 +178,8 @@ mod tests {
         record.touch(10 * SECOND, 20 * SECOND);
         record.close(10 * SECOND, 21 * SECOND);
         record.open(30 * SECOND);
-        let busy = [10..=11, 19..=21, 30..=31].map(|at| at.start() * SECOND..=at.end() * SECOND);
+        let busy = [(10, 11), (19, 21), (30, 31)]
+            .map(|(from, to): (Time, Time)| from * SECOND..=to * SECOND);
         assert_eq!(record.take(true, 40 * SECOND), busy);
         assert_eq!(record.take(true, 50 * SECOND), [], "an open stream that is silent");
 

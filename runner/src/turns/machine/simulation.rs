@@ -540,7 +540,7 @@ impl World {
         assert!(lease.is_agent_stopped && lease.task.is_none(), "{exit:?} left work running");
         assert!(exit.needs_checkpoint || !lease.is_dirty, "{exit:?} left files unstored");
         if exit.reason == StopReason::Idle {
-            let is_in_use = |used| self.now < used + Duration::from_secs(60);
+            let is_in_use = |used: Instant| self.now < used + Duration::from_secs(60);
             assert!(!lease.visits.last_use.is_some_and(is_in_use), "it left while in use");
         }
         self.store_reports();
