@@ -55,7 +55,7 @@ take_from_debian() (
     apt-cache show "$1" 2>/dev/null | grep -c ^Filename >/dev/null || as_root apt-get update -qq
     apt-get download -qq "$1" 2>/dev/null
     dpkg-deb --extract "$1"_*.deb unpacked
-    mv "unpacked/usr/bin/$2" .
+    mv unpacked/usr/*bin/"$2" .
     rm -r "$1"_*.deb unpacked
 )
 

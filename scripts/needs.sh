@@ -112,4 +112,5 @@ provide_for_e2e_tests() {
     provide docker.tar make_root "$FIXTURES/docker.tar" "busybox-static docker.io iptables uidmap"
     provide docker-registry take_from_debian docker-registry docker-registry "$FIXTURES"
     provide promtool take_from_debian prometheus promtool "$FIXTURES"
+    provide nginx take_from_debian nginx nginx "$FIXTURES"
 }

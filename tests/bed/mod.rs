@@ -51,6 +51,7 @@ mod github;
 mod inspect;
 mod model;
 mod needs;
+mod nginx;
 mod output;
 mod routines;
 mod seal;
@@ -76,6 +77,7 @@ pub(crate) use git::{Checkout, GIT_TOKEN, Remote};
 pub(crate) use inspect::processes;
 pub(crate) use model::{MODEL_KEY, use_tool};
 pub(crate) use needs::{fixture, require};
+pub(crate) use nginx::Nginx;
 pub(crate) use output::{Output, run_ok};
 pub(crate) use routines::{
     HttpResponse, Webhook, example_payloads, for_both_databases, on_postgres,
@@ -83,7 +85,7 @@ pub(crate) use routines::{
 pub(crate) use seal::{Network, sealed_as};
 use serde_json::Value;
 pub(crate) use sessions::Turn;
-pub(crate) use stores::{Balancer, Stores};
+pub(crate) use stores::Stores;
 pub(crate) use wait::{GATE, await_value, eventually};
 pub(crate) use web::{RecordedRequest, Web};
 

@@ -1,14 +1,8 @@
-//! What replicas share: real PostgreSQL, a real S3 server, and one address.
+//! What replicas share: real PostgreSQL, and a real S3 server.
 
 use std::fs::File;
 use std::process::Child;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use axum::body::Body;
-use axum::extract::Request;
-use axum::response::{IntoResponse, Response};
-use http::StatusCode;
 use rustix::process::{Pid, Signal};
 
 use super::{Bed, ORDINARY_USER, Output, await_value, eventually, fixture, require};
@@ -100,42 +94,5 @@ impl Stores {
 
     pub(crate) fn signal_s3(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(&self.s3), signal).unwrap();
-    }
-}
-
-/// Sends each request on 127.0.0.1:7000 to the next of the servers on 7001 and 7002 that is
-/// listening.
-pub(crate) struct Balancer {
-    _runtime: tokio::runtime::Runtime,
-}
-
-impl Balancer {
-    pub(crate) fn start() -> Self {
-        let (runtime, turns) =
-            (tokio::runtime::Runtime::new().unwrap(), Arc::new(AtomicUsize::new(0)));
-        let client = reqwest::Client::new();
-        let pass =
-            move |request| forward(client.clone(), turns.fetch_add(1, Ordering::Relaxed), request);
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:7000")).unwrap();
-        runtime.spawn(axum::serve(listener, axum::Router::new().fallback(pass)).into_future());
-        Self { _runtime: runtime }
-    }
-}
-
-async fn forward(client: reqwest::Client, turn: usize, request: Request) -> Response {
-    let [first, second] = [turn, turn + 1].map(|turn| format!("127.0.0.1:{}", 7001 + turn % 2));
-    let server = if tokio::net::TcpStream::connect(&first).await.is_ok() { first } else { second };
-    let (head, body) = request.into_parts();
-    let request = client
-        .request(head.method.clone(), format!("http://{server}{}", head.uri))
-        .headers(head.headers);
-    let request = if head.method == "GET" {
-        request
-    } else {
-        request.body(reqwest::Body::wrap_stream(body.into_data_stream()))
-    };
-    match request.send().await {
-        Ok(response) => http::Response::from(response).map(Body::new),
-        Err(_) => StatusCode::BAD_GATEWAY.into_response(),
     }
 }

@@ -7,6 +7,7 @@ mod bed;
 mod files;
 mod fleet;
 mod footprint;
+mod inside;
 mod neighbour;
 mod proxy;
 mod queue;
@@ -23,7 +24,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 26] = [
+const BENCHMARKS: [Benchmark; 29] = [
     ("warm", start::warm),
     ("cold", start::cold),
     ("burst", start::burst),
@@ -39,6 +40,9 @@ const BENCHMARKS: [Benchmark; 26] = [
     ("console", sessions::console),
     ("console-review", review::keystroke),
     ("console-search", search::in_console),
+    ("exec", inside::exec),
+    ("copy", inside::copy),
+    ("keystroke", inside::keystroke),
     ("neighbour", neighbour::hostile),
     ("claim", runner::claim),
     ("idle", runner::idle),

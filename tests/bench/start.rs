@@ -59,7 +59,7 @@ fn build_snapshot(bed: &Bed, environment: &str, setup: &str, spares: usize) {
 
 /// runc's own default configuration on the same files: no user namespace, seccomp, overlay or
 /// network.
-fn runc(bed: &Bed) -> impl Fn(usize) -> Command {
+pub(crate) fn runc(bed: &Bed) -> impl Fn(usize) -> Command {
     let bundle = bed.scratch.join("bundle");
     bed.sh("mkdir -p bundle/rootfs; tar -xf rootfs.tar.zst -C bundle/rootfs; runc spec -b \
             bundle; sync")

@@ -1,7 +1,7 @@
 //! What holds on every back end. Each one's own file runs it there.
 
 use crate::bed::files::{describe, unusual_files};
-use crate::bed::{Bed, GIT_TOKEN, MODEL_KEY, Remote, eventually, sealed};
+use crate::bed::{Bed, GIT_TOKEN, MODEL_KEY, Output, Remote, eventually, sealed};
 use crate::claude::bash;
 
 const SECRET: &str = "marker-5be07d1c94";
@@ -93,6 +93,9 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
         let before = bed.send(&first, &format!("echo {round} >> ~/kept; {look}"));
         bed.suspend(id);
         await_nothing_left();
+        if round == "two" {
+            check_tunnel(bed, id);
+        }
         assert_eq!(bed.send(&first, look).ok(), before.ok());
     }
     bed.berth(&format!("session delete {id}")).ok();
@@ -112,6 +115,19 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     // Clean-up.
     bed.berth(&format!("session delete {}", second.session_id)).ok();
     await_nothing_left();
+}
+
+/// It wakes the session, has the agent's variables, folder and network, and carries more than its
+/// windows hold.
+fn check_tunnel(bed: &Bed, id: &str) {
+    let input: String = (0..400_000).map(|line| format!("{line}\n")).collect();
+    bed.write("input", &input);
+    let inside = "echo $FROM_SETUP $PWD; curl -s https://a.test; cat; exit 3";
+    let mut exec = bed.command(&format!("exec -i {id} -- bash -c"), &[inside]);
+    exec.stdin(std::fs::File::open(bed.scratch.join("input")).unwrap());
+    let ran = Output::wait(exec.spawn().unwrap());
+    let expected = format!("yes /workspace/acme/private\nhello from a.test\n{input}");
+    assert!(ran.status == 3 && ran.stdout == expected, "{:.200} {}", ran.stdout, ran.stderr);
 }
 
 /// For the runner of `berth up`.

@@ -61,5 +61,6 @@ mod tools;
 mod triggers;
 mod tunnel;
 mod updates;
+mod visits;
 mod warm;
 mod webhooks;

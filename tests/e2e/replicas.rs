@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::bed::{Balancer, Bed, Daemon, GATE, Output, Stores, Turn, eventually, sealed};
+use crate::bed::{Bed, Daemon, GATE, Nginx, Output, Stores, Turn, eventually, sealed};
 use crate::conformance;
+use crate::visits::Echo;
 
 const OWNER_TOKEN: &str = "0wner-token-of-thirty-two-characters";
 
@@ -25,7 +26,7 @@ fn replica(bed: &Bed, number: u16, flags: &str) -> Daemon {
 #[test]
 fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
     sealed(|bed| {
-        let (stores, _balancer) = (Stores::start(bed), Balancer::start());
+        let (stores, _balancer) = (Stores::start(bed), Nginx::balancer(bed));
         bed.write("token", format!("\u{feff}{OWNER_TOKEN}\r\n"));
         bed.sh("openssl rand -hex 32 > key").ok();
         // With the longest lease, a wake-up that did not cross replicas would cost each step twenty
@@ -54,6 +55,20 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
         assert_eq!(listening, "2\n");
 
         let session = bed.shell("", "true");
+        // The runner's link is on one replica, so one of these goes through the other.
+        let made = bed.json("token create laptop");
+        let echoes = [7001, 7002].map(|port| {
+            let mut exec = bed.command(&format!("exec -i {} -- cat", session.session_id), &[]);
+            exec.env("BERTH_URL", format!("http://127.0.0.1:{port}"));
+            exec.env("BERTH_TOKEN", made["token"].as_str().unwrap());
+            Echo::start(exec)
+        });
+        let dialled =
+            bed.postgres(r#"psql -h 127.0.0.1 -U berth postgres -Atc "SELECT link FROM leases""#);
+        assert!(dialled.contains("http://127.0.0.1:700"), "{dialled}");
+        bed.berth(&format!("token revoke {}", made["token_id"].as_str().unwrap())).ok();
+        echoes.into_iter().for_each(|echo| echo.is_cut_with("revoked"));
+
         // The turn goes on, and ends, only after `begin_fault`.
         let assert_turn_survives = |name: &str, begin_fault: &dyn Fn(), end_fault: &dyn Fn()| {
             let turn = bed.start_turn(
@@ -85,6 +100,10 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
             stores.signal_s3(Signal::CONT);
         });
         assert_turn_survives("replica", &|| first.signal(Signal::KILL), &|| {});
+        assert_eq!(
+            bed.berth(&format!("exec {} -- tail -1 log", session.session_id)).ok(),
+            "replica\n"
+        );
         bed.suspend(&session.session_id);
         assert_eq!(bed.send(&session, "cat log").ok(), "postgres\ns3\nreplica");
 
@@ -103,7 +122,7 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
 #[test]
 fn one_machines_data_is_whole_after_migrating() {
     sealed(|bed| {
-        let (_stores, _balancer) = (Stores::start(bed), Balancer::start());
+        let (_stores, _balancer) = (Stores::start(bed), Nginx::balancer(bed));
         bed.start(&[]);
         bed.environment("--network custom", "date +%N > /built");
         bed.berth_with_input("credential add e --name api --host api.test", "sealed-secret").ok();
@@ -146,7 +165,7 @@ fn one_machines_data_is_whole_after_migrating() {
 #[test]
 fn each_firing_makes_one_session_though_replicas_race_and_are_killed() {
     sealed(|bed| {
-        let (_stores, _balancer) = (Stores::start(bed), Balancer::start());
+        let (_stores, _balancer) = (Stores::start(bed), Nginx::balancer(bed));
         bed.write("token", OWNER_TOKEN);
         bed.sh("openssl rand -hex 32 > key").ok();
         let flags = "--sealing-key-file key --owner-token-file token";
