@@ -19,6 +19,8 @@ server:
   replicas: 1
   # The address in links to sessions. By default the ingress's.
   publicUrl: ""
+  # Previews are served at PORT-ID.DOMAIN, and the ingress gets a rule for *.DOMAIN. If it is empty, there are none.
+  previewDomain: ""
   # A Secret whose key url names a PostgreSQL database. If it is empty, records are in SQLite on the volume.
   databaseSecret: ""
   # s3://BUCKET[/PREFIX]. If it is empty, layers are on the volume.
@@ -84,6 +86,8 @@ ingress:
   host: ""
   className: ""
   tlsSecret: ""
+  # The certificate for *.server.previewDomain. By default tlsSecret, which must then cover it.
+  previewTlsSecret: ""
   # Layers are large, and events are streamed: the controller must neither limit nor buffer bodies.
   annotations: {}
 

@@ -6,10 +6,12 @@
 mod apply;
 pub(crate) mod audit;
 pub(crate) mod auto_fix;
+pub(crate) mod cp;
 pub(crate) mod credential;
 pub(crate) mod dispatch;
 pub(crate) mod env;
 pub(crate) mod examples;
+pub(crate) mod forward;
 pub(crate) mod git;
 pub(crate) mod github;
 pub(crate) mod help;

@@ -40,8 +40,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    audit, auto_fix, credential, dispatch, env, examples, git, github, help, image, login, model,
-    pool, routine, run, session, team, token, usage, user, webhook,
+    audit, auto_fix, cp, credential, dispatch, env, examples, forward, git, github, help, image,
+    login, model, pool, routine, run, session, team, token, usage, user, webhook,
 };
 use crate::data_dir::DataDir;
 use crate::output::Format;
@@ -83,6 +83,12 @@ enum Command {
     /// Send a message to a session, and show the reply
     #[command(after_help = examples::SEND)]
     Send(run::Send),
+    /// Copy files into or out of a session
+    #[command(after_help = examples::CP)]
+    Cp(cp::Cp),
+    /// Reach a session's TCP ports on this machine
+    #[command(after_help = examples::FORWARD)]
+    Forward(forward::Forward),
     /// List, inspect, interrupt and archive sessions
     #[command(subcommand, after_help = examples::SESSION)]
     Session(session::Command),
@@ -216,6 +222,8 @@ fn execute(
             Command::Run(command) => command.execute(context).await,
             Command::Send(command) => command.execute(context).await,
             Command::Session(command) => command.execute(context).await,
+            Command::Cp(command) => command.execute(context).await.map(succeeded),
+            Command::Forward(command) => command.execute(context).await.map(succeeded),
             Command::Routine(command) => command.execute(context).await.map(succeeded),
             Command::AutoFix(command) => command.execute(context).await.map(succeeded),
             Command::Usage(command) => command.execute(context).await.map(succeeded),

@@ -8,6 +8,8 @@ import { CSPProvider } from "@base-ui/react/csp-provider";
 import { QueryClientProvider } from "@tanstack/react-query";
 import { createRoot } from "react-dom/client";
 import { queryClient } from "./api/queries";
+import { EnterPreview } from "./session/preview/enter";
+import { tryOtherName, wantedPreview } from "./session/preview/ticket";
 import { Shell } from "./shell/shell";
 import { SignedIn } from "./sign-in/signed-in";
 import { ConfirmDialog } from "./ui/confirm";
@@ -16,14 +18,15 @@ import { Toasts } from "./ui/toast";
 const root = document.body.appendChild(
   Object.assign(document.createElement("div"), { id: "root" }),
 );
-createRoot(root).render(
+const page = (
   <QueryClientProvider client={queryClient}>
     <CSPProvider disableStyleElements>
       <SignedIn>
-        <Shell />
+        {wantedPreview ? <EnterPreview /> : <Shell />}
       </SignedIn>
       <ConfirmDialog />
       <Toasts />
     </CSPProvider>
-  </QueryClientProvider>,
+  </QueryClientProvider>
 );
+if (!tryOtherName()) createRoot(root).render(page);

@@ -22,6 +22,7 @@ use crate::infra::db::Store;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::jobs::job_span;
 use crate::infra::storage::Storage;
+use crate::previews::{Addresses, PreviewDomain};
 use crate::scheduling::{ClaimLimiter, Relays};
 use crate::tunnel::Tunnel;
 
@@ -35,6 +36,8 @@ pub struct ControlConfig {
     pub replica_url: Option<String>,
     /// The names that users reach the server by, besides `localhost`.
     pub hosts: Vec<Host>,
+    /// The domain of previews. On one machine they need none.
+    pub preview_domain: Option<PreviewDomain>,
     /// Sign-in with OpenID Connect, if it is set up.
     pub oidc: Option<OidcConfig>,
     /// The operator's additions to the `trusted` level.
@@ -68,6 +71,7 @@ pub struct Control {
     pub(crate) blobs: Blobs,
     pub(crate) github: GitHub,
     pub(crate) installation_tokens: TokenCache,
+    pub(crate) previews: Addresses,
     pub(crate) relays: Relays,
     pub(crate) tunnel: Tunnel,
     pub(crate) caller: GuardedClient,
@@ -86,6 +90,9 @@ pub struct Control {
 impl Control {
     /// Opens and migrates the store.
     pub async fn open(config: ControlConfig) -> Result<Arc<Self>> {
+        let console = config.public_url.parse().map_err(|error| {
+            ControlError::invalid(format!("the public URL is not valid: {error}"))
+        })?;
         let disk = Arc::new(config.storage.open_disk(config.disk_reserve)?);
         let (mut store, blobs) = config.storage.open(config.lease_period).await?;
         store.disk = disk;
@@ -103,6 +110,7 @@ impl Control {
             blobs,
             github: GitHub::default(),
             installation_tokens: TokenCache::default(),
+            previews: Addresses::new(console, config.preview_domain.clone(), &config.hosts),
             relays: Relays::default(),
             tunnel: Tunnel::new(config.replica_url.clone())?,
             caller: GuardedClient::new(config.upstream.clone()),

@@ -10,6 +10,7 @@
 //! | `environments` | Environments, images, snapshots, prebuilds, credentials |
 //! | `automation` | Routines, triggers, auto-fix, webhooks, GitHub |
 //! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
+//! | `previews` | A session's ports, their origins, tickets, sharing and the HTTP proxy |
 //! | `usage` | Cost and time, and the limits on them |
 //! | `tunnel` | Streams into a session's sandbox: access, waking, links, other replicas |
 //! | `infra` | The database, blobs, background jobs, errors, HTTP plumbing |
@@ -23,6 +24,7 @@ mod control;
 mod environments;
 mod identity;
 mod infra;
+mod previews;
 mod router;
 mod scheduling;
 mod sessions;
@@ -38,3 +40,4 @@ pub use infra::cleanup::Retention;
 pub use infra::error::ControlError;
 pub use infra::migrate::{Migrated, migrate};
 pub use infra::storage::Storage;
+pub use previews::PreviewDomain;

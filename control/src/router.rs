@@ -22,6 +22,7 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
         .merge(crate::automation::router())
         .merge(crate::identity::router())
         .merge(crate::usage::router())
+        .merge(crate::previews::router())
         .merge(crate::tunnel::router())
         .split_for_parts();
     (router, openapi::complete(document))
@@ -31,10 +32,10 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
 pub(crate) fn router(control: Arc<Control>) -> axum::Router {
     let (router, document) = api();
     let document = Arc::new(document);
-    router
+    let api = router
         .route("/openapi.json", get(move || openapi::describe(document)))
         .route(crate::tunnel::REPLICA_ROUTE, get(crate::tunnel::accept_replica))
-        .merge(console::router())
+        .merge(console::router(&control.previews.frame_source()))
         .fallback(async || {
             let message = "there is no such route. /openapi.json lists them";
             ControlError::new(ErrorCode::RouteNotFound, message)
@@ -47,7 +48,11 @@ pub(crate) fn router(control: Arc<Control>) -> axum::Router {
         .layer(from_fn_with_state(control.clone(), crate::identity::audit::layer))
         .layer(from_fn_with_state(control.clone(), guard::layer))
         .layer(from_fn(trace::layer))
-        .with_state(control)
+        .with_state(control.clone());
+    // A request for a preview is never routed, so no path there can reach the API.
+    axum::Router::new()
+        .fallback_service(api)
+        .layer(from_fn_with_state(control, crate::previews::layer))
 }
 
 #[cfg(test)]

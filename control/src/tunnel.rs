@@ -15,6 +15,7 @@ mod wake;
 use self::links::Links;
 pub(crate) use self::replicas::{REPLICA_ROUTE, accept_replica};
 pub(crate) use self::routes::router;
+pub(crate) use self::visit::Visitor;
 use crate::infra::error::Result;
 
 /// What one replica keeps for the tunnel.

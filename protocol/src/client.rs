@@ -4,6 +4,7 @@ mod connections;
 mod environments;
 mod error;
 mod pools;
+mod ports;
 mod routines;
 mod runner;
 mod sessions;

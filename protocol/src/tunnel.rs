@@ -8,7 +8,9 @@
 //! A *link* is one connection that carries all of a session's streams, each with its own flow
 //! control. Every hop sees a [`Stream`], and [`relay`] joins one hop to the next.
 
+mod files;
 mod link;
+mod ports;
 mod relay;
 mod stream;
 #[cfg(test)]
@@ -18,7 +20,12 @@ mod websocket;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::files::{
+    CopyIn, CopyOut, FileEntry, FileKind, FilePath, Frame, Layout, ListFiles, Listing,
+    MAX_LISTED_FILES, ReadFile, Skipped,
+};
 pub use self::link::{Incoming, Opener, accept_streams, read_message, write_message};
+pub use self::ports::{Listener, MAX_LISTED_PORTS, NewPreviewTicket, Port, PreviewTicket};
 pub use self::relay::relay;
 pub use self::stream::{CHUNK_BYTES, Stream, failure_of, sandbox_stopped};
 pub use self::websocket::{WebSocket, accept_key};
@@ -35,7 +42,19 @@ pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum StreamRequest {
     /// A TCP connection to a port on the sandbox's IPv4 or IPv6 loopback address.
-    Connect { port: u16 },
+    Connect {
+        port: u16,
+    },
+    /// A TCP connection to one of the session's own listening ports, on any of its addresses.
+    Preview {
+        port: u16,
+    },
+    /// One message that lists the session's own listening ports.
+    Ports,
+    CopyIn(CopyIn),
+    CopyOut(CopyOut),
+    ListFiles(ListFiles),
+    ReadFile(ReadFile),
 }
 
 impl StreamRequest {
@@ -43,6 +62,12 @@ impl StreamRequest {
     pub fn audit_summary(&self) -> Option<String> {
         match self {
             Self::Connect { port } => Some(format!("connect to port {port}")),
+            Self::Preview { port } => Some(format!("connect to port {port}")),
+            Self::Ports => None,
+            Self::CopyIn(copy) => Some(format!("copy to {:?}", copy.path.0)),
+            Self::CopyOut(copy) => Some(format!("copy from {:?}", copy.path.0)),
+            Self::ListFiles(list) => Some(format!("list {:?}", list.path.0)),
+            Self::ReadFile(read) => Some(format!("read {:?}", read.path.0)),
         }
     }
 
@@ -50,6 +75,9 @@ impl StreamRequest {
     pub fn can_change_files(&self) -> bool {
         match self {
             Self::Connect { .. } => false,
+            Self::CopyIn(_) => true,
+            Self::Preview { .. } | Self::Ports => false,
+            Self::CopyOut(_) | Self::ListFiles(_) | Self::ReadFile(_) => false,
         }
     }
 
@@ -58,6 +86,9 @@ impl StreamRequest {
     pub fn is_polling(&self) -> bool {
         match self {
             Self::Connect { .. } => false,
+            Self::Ports => true,
+            Self::Preview { .. } | Self::CopyIn(_) | Self::CopyOut(_) => false,
+            Self::ListFiles(_) | Self::ReadFile(_) => false,
         }
     }
 }

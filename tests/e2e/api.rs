@@ -89,6 +89,7 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
             ("session", &session.session_id),
             ("epoch", "1"),
             ("turn", "1"),
+            ("port", "3000"),
             ("environment", &environment),
             ("routine", &routine),
             ("name", "secretive"),
@@ -218,7 +219,7 @@ fn schemathesis_finds_no_server_error_and_no_answer_that_the_document_rules_out(
                      response_schema_conformance --phases coverage,fuzzing --max-examples 10 \
                      --seed 1 --generation-database none --no-shrink --suppress-health-check all \
                      --warnings off --exclude-path-regex \
-                     /events$|/v1/(runner|orchestrator|session)/|/v1/webhooks$";
+                     /events$|/fs/|/v1/(runner|orchestrator|session)/|/v1/webhooks$";
         let mut run = bed.program("/usr/bin/python3");
         run.args([
             "-m",

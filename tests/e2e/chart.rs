@@ -9,6 +9,7 @@ use crate::bed::{Cluster, Output, Turn, eventually, fixture, run_ok, sealed, sou
 const EVERYTHING: &str = "--set server.replicas=2,server.databaseSecret=db,server.blobUrl=s3://b,\
                           orchestrator.replicas=2,fleet.replicas=2 --set \
                           ingress.enabled=true,ingress.host=berth.test,ingress.tlsSecret=tls,\
+                          server.previewDomain=p.test,\
                           networkPolicy.serverFrom[0].ipBlock.cidr=10.0.0.0/8";
 
 #[test]
@@ -41,6 +42,10 @@ fn the_chart_installs_is_upgraded_under_a_working_session_and_leaves_nothing() {
                 .args(["check", "rules"])
                 .arg(source("charts/berth/alerts.yaml")),
         );
+        let everything = render(EVERYTHING).ok();
+        for part in [r#"--preview-domain=p.test""#, r#"host: "*.p.test""#, r#"["*.p.test"]"#] {
+            assert!(everything.contains(part), "{part}");
+        }
         assert!(!render("--set fleet.replicas=1").ok().contains("privileged"));
         render("--set server.replica=2").fails_with("replica");
         render("--set server.replicas=2").fails_with("needs server.databaseSecret");

@@ -112,3 +112,13 @@ fn a_conversation_is_read_and_steered() {
         run(bed, "conversation.js");
     });
 }
+
+#[test]
+fn vite_reloads_in_a_preview_that_reaches_no_other_login_and_files_can_be_browsed() {
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        run(bed, "previews.js");
+    });
+}

@@ -23,6 +23,7 @@ mod ending;
 mod environments;
 mod errors;
 mod faults;
+mod files;
 mod gitea;
 mod github;
 mod github_app;

@@ -7,6 +7,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
 
+/// The client-only build has this crate too, and runs on systems that have no `O_PATH`.
+#[cfg(not(target_os = "linux"))]
+pub(crate) const O_PATH: OFlags = OFlags::empty();
+#[cfg(target_os = "linux")]
+pub(crate) const O_PATH: OFlags = OFlags::PATH;
+
 const DIR_FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// The permissions that a cursor needs in the folders that it enters.
@@ -32,12 +38,12 @@ pub struct Cursor {
 
 struct Level {
     /// The folder's device and inode numbers.
-    file_id: (u64, u64),
+    file_id: (fs::Dev, u64),
     /// The mode to restore, if the cursor changed it.
     original_mode: Option<Mode>,
 }
 
-fn file_id(stat: &Stat) -> (u64, u64) {
+fn file_id(stat: &Stat) -> (fs::Dev, u64) {
     (stat.st_dev, stat.st_ino)
 }
 
@@ -93,7 +99,7 @@ impl Cursor {
         {
             return Err(io::Error::other(format!("{name:?} is not the name of a subfolder")));
         }
-        let handle = fs::openat(&self.dir, name, DIR_FLAGS | OFlags::PATH, Mode::empty())?;
+        let handle = fs::openat(&self.dir, name, DIR_FLAGS | O_PATH, Mode::empty())?;
         let (dir, level) = open_dir(handle.as_fd(), self.access)?;
         self.dir = dir;
         self.levels.push(level);

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::cursor::O_PATH;
 use crate::{Access, Cursor, for_each_name};
 
-const PATH_FLAGS: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+const PATH_FLAGS: OFlags = O_PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// Removes a file, a symlink, or a folder with its contents. A missing path is not an error.
 pub fn remove(path: impl AsRef<Path>) -> io::Result<()> {

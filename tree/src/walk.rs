@@ -2,11 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{self, RawDir, SeekFrom};
+use rustix::fs::{self, SeekFrom};
 
 use crate::Cursor;
 
@@ -16,8 +15,12 @@ pub fn for_each_name(
     mut visit: impl FnMut(&OsStr, u64) -> io::Result<()>,
 ) -> io::Result<()> {
     fs::seek(dir, SeekFrom::Start(0))?;
-    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
-    let mut entries = RawDir::new(dir, &mut buffer);
+    #[cfg(target_os = "linux")]
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
+    #[cfg(target_os = "linux")]
+    let mut entries = fs::RawDir::new(dir, &mut buffer);
+    #[cfg(not(target_os = "linux"))]
+    let mut entries = fs::Dir::read_from(dir)?;
     while let Some(entry) = entries.next().transpose()? {
         match entry.file_name().to_bytes() {
             b"." | b".." => {}

@@ -2,6 +2,8 @@
 {{- $server := include "berth.labels" (list . "server") }}
 {{- with .Values.ingress }}
 {{- if .enabled }}
+{{- $previews := empty $.Values.server.previewDomain | ternary "" (printf "*.%s" $.Values.server.previewDomain) }}
+{{- if and .previewTlsSecret (not .tlsSecret) }}{{ fail "ingress.previewTlsSecret needs ingress.tlsSecret" }}{{ end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
@@ -15,15 +17,20 @@ spec:
   {{- if .tlsSecret }}
   tls:
     - { hosts: [{{ quote .host }}], secretName: {{ quote .tlsSecret }} }
+    {{- if $previews }}
+    - { hosts: [{{ quote $previews }}], secretName: {{ .previewTlsSecret | default .tlsSecret | quote }} }
+    {{- end }}
   {{- end }}
   rules:
-    - host: {{ required "an ingress needs ingress.host" .host | quote }}
+    {{- range list (required "an ingress needs ingress.host" .host) $previews | compact }}
+    - host: {{ quote . }}
       http:
         paths:
           - path: /
             pathType: Prefix
             backend:
               service: { name: {{ $name }}, port: { name: http } }
+    {{- end }}
 {{- end }}
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}

@@ -85,6 +85,9 @@ spec:
             {{- if .Values.ingress.enabled }}
             - {{ ($ingressUrl | urlParse).hostname | printf "--allow-host=%s" | quote }}
             {{- end }}
+            {{- with $server.previewDomain }}
+            - {{ printf "--preview-domain=%s" . | quote }}
+            {{- end }}
             {{- with $server.blobUrl }}
             - {{ printf "--blob-url=%s" . | quote }}
             {{- end }}

@@ -26,6 +26,20 @@ Examples:
   cat build.log | berth send last 'Why does this fail?'
   berth send last - < long-prompt.md";
 
+pub(crate) const CP: &str = "\
+The rules are those of `docker cp`. A relative PATH starts in the session's workspace.
+
+Examples:
+  berth cp last:dist .
+  berth cp notes.md last:docs/
+  berth cp fixtures/. last:/srv/data           # the folder's contents
+  berth cp last:logs - | tar -t";
+
+pub(crate) const FORWARD: &str = "\
+Examples:
+  berth forward last 5432
+  berth forward last 8080:3000 0:9229";
+
 pub(crate) const SESSION: &str = "\
 A session can be given as its id, the start of its id, its URL, or `last`.
 

@@ -12,7 +12,7 @@ use crate::{Cli, Context};
 /// The headings of `berth --help`. A test checks that every command is here. A client-only build
 /// does not have all of them.
 pub(crate) const GROUPS: [(&str, &[&str]); 7] = [
-    ("Sessions", &["run", "send", "session", "open"]),
+    ("Sessions", &["run", "send", "session", "cp", "forward", "open"]),
     ("Setup", &["model", "git", "github", "env", "credential", "image"]),
     ("Automation", &["routine", "auto-fix", "webhook"]),
     ("Account and team", &["login", "logout", "token", "usage", "user", "team", "audit"]),

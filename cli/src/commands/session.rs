@@ -6,6 +6,7 @@ mod diff;
 mod events;
 mod list;
 mod next_turns;
+mod ports;
 mod retry;
 mod show;
 mod stop;
@@ -27,6 +28,7 @@ pub(super) use self::attach::attach;
 use self::diff::{print_changed_files, print_diff};
 use self::events::print_events;
 use self::next_turns::{QueuedMessage, Set};
+use self::ports::{open_preview, print_ports, share_preview};
 use self::retry::Retry;
 use self::show::{describe, print_egress};
 use self::stop::{archive, interrupt, suspend};
@@ -98,10 +100,22 @@ pub(crate) enum Command {
         #[arg(value_name = "SESSION")]
         sessions: Vec<SessionRef>,
     },
-    /// Let every user read a session
-    Share(SessionArg),
-    /// Make a shared session private again
-    Unshare(SessionArg),
+    /// Let every user read a session, or open one of its previews
+    Share(ShareArgs),
+    /// Make a shared session or preview private again
+    Unshare(ShareArgs),
+    /// List the ports on which a session listens, with the URLs of their previews
+    Ports(SessionArg),
+    /// Open a port's preview in your browser
+    Preview {
+        #[command(flatten)]
+        session: SessionArg,
+        /// The session's port
+        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        port: u16,
+        /// The path to open [default: /]
+        path: Option<String>,
+    },
     /// Push a session's work and open a pull request. Later turns then push too
     Pr {
         #[command(flatten)]
@@ -160,6 +174,15 @@ impl SessionArg {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct ShareArgs {
+    #[command(flatten)]
+    session: SessionArg,
+    /// Apply to the preview of this port, and not to the session
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct SessionArgs {
     /// The sessions. Each is an id, the start of an id, a URL, or `last`
     #[arg(required = true, value_name = "SESSION")]
@@ -215,11 +238,21 @@ impl Command {
                 }
                 format.print(&json!({"seen": true}), |_| "Marked as seen.".into())
             }
-            Self::Share(session) => format
+            Self::Ports(session) => print_ports(client, &session.id(client).await?, format).await,
+            Self::Preview { session, port, path } => {
+                open_preview(client, &session.id(client).await?, port, path, format).await
+            }
+            Self::Share(ShareArgs { session, port: Some(port) }) => {
+                share_preview(client, &session.id(client).await?, port, true, format).await
+            }
+            Self::Unshare(ShareArgs { session, port: Some(port) }) => {
+                share_preview(client, &session.id(client).await?, port, false, format).await
+            }
+            Self::Share(ShareArgs { session, port: None }) => format
                 .print(&client.share_session(&session.id(client).await?, true).await?, |session| {
                     session.url.clone()
                 }),
-            Self::Unshare(session) => format.print(
+            Self::Unshare(ShareArgs { session, port: None }) => format.print(
                 &client.share_session(&session.id(client).await?, false).await?,
                 |session| format!("{} is now private.", session.session_id),
             ),

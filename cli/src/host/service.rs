@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use berth_control::{Control, ControlConfig, Storage};
+use berth_control::{Control, ControlConfig, PreviewDomain, Storage};
 use berth_protocol::usage::Price;
 use berth_protocol::{Host, HostRule, Secret};
 use berth_proxy::Upstream;
@@ -41,6 +41,10 @@ pub(crate) struct Settings {
     /// its own [default: the address of --listen, or else this host's address towards PostgreSQL]
     #[arg(long, value_name = "HOST[:PORT]", env = "BERTH_REPLICA_ADDRESS")]
     replica_address: Option<ReplicaAddress>,
+    /// Serve previews at PORT-ID.DOMAIN, which wildcard DNS must send to this server. Use a domain
+    /// that nothing else uses [default: localhost, if the public URL is on loopback]
+    #[arg(long, value_name = "DOMAIN[:PORT]", env = "BERTH_PREVIEW_DOMAIN")]
+    preview_domain: Option<PreviewDomain>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -158,6 +162,7 @@ impl Service {
             public_url: public_url.clone(),
             replica_url,
             hosts,
+            preview_domain: settings.preview_domain,
             oidc: settings.oidc.config()?,
             operator_trusted: settings.trust,
             upstream,

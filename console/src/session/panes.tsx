@@ -1,6 +1,6 @@
 // The panes that can be shown beside a conversation. Each is loaded on demand, fills its box, and
 // scrolls by itself.
-import { FileDiff, Globe, type LucideIcon } from "lucide-react";
+import { AppWindow, FileDiff, FolderTree, Globe, type LucideIcon } from "lucide-react";
 import { type ComponentType, lazy } from "react";
 import type { Session } from "../api/types";
 import type { SessionProps } from "./props";
@@ -28,6 +28,21 @@ export const PANES: Pane[] = [
     keys: "g>d",
     Content: lazy(() => import("./changes/pane")),
     isOffered: ({ session }) => hasCheckout(session),
+  },
+  {
+    name: "files",
+    title: "Files",
+    icon: FolderTree,
+    keys: "g>f",
+    Content: lazy(() => import("./files/pane")),
+    isOffered: ({ isMine }) => isMine,
+  },
+  {
+    name: "preview",
+    title: "Preview",
+    icon: AppWindow,
+    keys: "g>w",
+    Content: lazy(() => import("./preview/pane")),
   },
   {
     name: "network",

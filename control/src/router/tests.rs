@@ -28,6 +28,7 @@ impl Server {
             public_url: "http://localhost".into(),
             replica_url: None,
             hosts: Vec::new(),
+            preview_domain: None,
             oidc: None,
             operator_trusted: Vec::new(),
             upstream: Arc::new(berth_proxy::Upstream::new(Vec::new(), Default::default())),

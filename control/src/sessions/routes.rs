@@ -3,6 +3,7 @@
 mod changes;
 mod events;
 mod exports;
+mod files;
 mod messages;
 mod overview;
 mod retry;
@@ -17,6 +18,7 @@ pub(crate) fn router() -> Routes {
         .merge(exports::routes())
         .merge(overview::routes())
         .merge(messages::routes())
+        .merge(files::routes())
         .merge(retry::routes())
         .merge(sessions::routes())
 }

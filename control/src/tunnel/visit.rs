@@ -31,11 +31,14 @@ pub(crate) struct Visitor {
     pub(crate) may_wake: bool,
     /// Gets a sentence each time that the reason for waiting changes.
     pub(crate) on_wait: Option<mpsc::UnboundedSender<String>>,
+    /// The port whose preview the visitor's browser has a cookie for. Sharing that preview lets
+    /// them in, and their ticket is their entry in the audit log.
+    pub(crate) preview: Option<u16>,
 }
 
 impl From<Login> for Visitor {
     fn from(login: Login) -> Self {
-        Self { login, may_wake: true, on_wait: None }
+        Self { login, may_wake: true, on_wait: None, preview: None }
     }
 }
 
@@ -48,7 +51,10 @@ impl Visitor {
                  with: berth login URL",
             )
         })?;
-        control.session_for(&login.user, Action::Change, id).await
+        match self.preview {
+            Some(port) => control.session_for_preview(&login.user, id, port).await,
+            None => control.session_for(&login.user, Action::Change, id).await,
+        }
     }
 }
 
@@ -106,7 +112,9 @@ impl Control {
         let mut access = self.store.signals.subscribe(Topic::Access);
         let session = visitor.check(self, id).await?;
         let counted = self.tunnel.streams.add(&visitor.login.user.user_id)?;
-        self.audit_stream(&visitor.login, id, request).await?;
+        if visitor.preview.is_none() {
+            self.audit_stream(&visitor.login, id, request).await?;
+        }
         let (guest, link) = tokio::select! {
             opened = self.reach_guest(&visitor, session, request) => opened?,
             error = self.wait_for_revocation(&visitor, id, &mut access) => return Err(error),

@@ -143,6 +143,14 @@ error_codes! {
     StreamCut = "stream_cut" => Conflict,
     /// Nothing in the sandbox accepts connections on this port.
     PortNotListening = "port_not_listening" => Conflict,
+    /// The file or folder does not exist.
+    FileNotFound = "file_not_found" => NotFound,
+    /// A file could not be read, listed or written. The message names it.
+    CopyFailed = "copy_failed" => Conflict,
+    /// There is no such preview, or it is private to another user.
+    PreviewNotFound = "preview_not_found" => NotFound,
+    /// The server has no domain for previews.
+    PreviewsNotSetUp = "previews_not_set_up" => Conflict,
 
     // Requests about runners, pools and the queue.
     /// The runner's lease on the session has ended.

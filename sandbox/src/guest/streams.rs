@@ -4,6 +4,8 @@
 //! share the guest's one thread, so none may block for long.
 
 mod connect;
+mod files;
+mod ports;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -24,6 +26,12 @@ use super::{ChangeQuery, GuestMode, StreamHeader};
 async fn dispatch(request: StreamRequest, incoming: Incoming, context: &Context) {
     match request {
         StreamRequest::Connect { port } => connect::serve(port, incoming, context).await,
+        StreamRequest::Preview { port } => ports::preview(port, incoming, context).await,
+        StreamRequest::Ports => ports::list(incoming, context).await,
+        StreamRequest::CopyIn(request) => files::copy_in(request, incoming, context).await,
+        StreamRequest::CopyOut(request) => files::copy_out(request, incoming, context).await,
+        StreamRequest::ListFiles(request) => files::list(request, incoming, context).await,
+        StreamRequest::ReadFile(request) => files::read(request, incoming, context).await,
     }
 }
 

@@ -21,8 +21,17 @@ static FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console_fil
 const PAGE: &str = "index.html";
 
 /// The first path segments that serve the console's page. Its own router handles the rest.
-const SECTIONS: [&str; 8] =
-    ["sessions", "environments", "routines", "pools", "usage", "team", "settings", "login"];
+const SECTIONS: [&str; 9] = [
+    "sessions",
+    "environments",
+    "routines",
+    "pools",
+    "usage",
+    "team",
+    "settings",
+    "login",
+    "previews",
+];
 
 /// A file whose name starts with this also has a hash of its content in its name.
 const HASHED_PREFIX: &str = "part-";
@@ -45,13 +54,18 @@ fn content_type(name: &str) -> &'static str {
     }
 }
 
-fn serve(request_headers: &HeaderMap, name: &str, content: &'static [u8]) -> Response {
+fn serve(
+    request_headers: &HeaderMap,
+    name: &str,
+    content: &'static [u8],
+    policy: &str,
+) -> Response {
     let is_hashed = name.starts_with(HASHED_PREFIX);
     let headers = [
         (CONTENT_TYPE, content_type(name)),
         (CACHE_CONTROL, if is_hashed { "max-age=31536000, immutable" } else { "no-cache" }),
         (ETAG, &BUNDLE_ETAG),
-        (CONTENT_SECURITY_POLICY, POLICY),
+        (CONTENT_SECURITY_POLICY, policy),
     ];
     if request_headers.get(IF_NONE_MATCH).is_some_and(|tag| *tag == **BUNDLE_ETAG) {
         (StatusCode::NOT_MODIFIED, headers).into_response()
@@ -69,12 +83,14 @@ fn paths(name: &str) -> Vec<String> {
     pages.into_iter().flatten().chain(["/".into()]).collect()
 }
 
-/// Routes for the console's page and its assets.
-pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> axum::Router<S> {
+/// Routes for the console's page and its assets. It may frame only `previews`.
+pub(crate) fn router<S: Clone + Send + Sync + 'static>(previews: &str) -> axum::Router<S> {
+    let policy = format!("{POLICY}; frame-src {previews}");
     let mut router = axum::Router::new();
     for &(name, content) in FILES {
         for path in paths(name) {
-            let handler = async move |headers: HeaderMap| serve(&headers, name, content);
+            let policy = policy.clone();
+            let handler = async move |headers: HeaderMap| serve(&headers, name, content, &policy);
             router = router.route(&path, get(handler));
         }
     }

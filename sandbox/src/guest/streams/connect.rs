@@ -14,7 +14,12 @@ use super::Context;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn serve(port: u16, incoming: Incoming, _: &Context) {
-    let mut socket = match connect(port).await {
+    carry(connect(port).await, incoming).await;
+}
+
+/// Joins the stream to the socket, or refuses it.
+pub(super) async fn carry(connected: Result<TcpStream, Failure>, incoming: Incoming) {
+    let mut socket = match connected {
         Ok(socket) => socket,
         Err(failure) => return incoming.refuse(failure),
     };
@@ -49,16 +54,20 @@ pub(super) async fn serve(port: u16, incoming: Incoming, _: &Context) {
 pub(super) async fn connect(port: u16) -> Result<TcpStream, Failure> {
     let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()]
         .map(|address| SocketAddr::new(address, port));
-    let problem =
-        match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await {
-            Ok(Ok(socket)) => {
-                // A socket that refuses this is about to fail anyway.
-                let _ = socket.set_nodelay(true);
-                return Ok(socket);
-            }
-            Ok(Err(_)) => "nothing in the sandbox listens on",
-            Err(_) => "the server in the sandbox accepts no connection on",
-        };
+    connect_to(&addresses, port).await
+}
+
+/// Tries each of these addresses of `port` in turn.
+pub(super) async fn connect_to(addresses: &[SocketAddr], port: u16) -> Result<TcpStream, Failure> {
+    let problem = match tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(addresses)).await {
+        Ok(Ok(socket)) => {
+            // A socket that refuses this is about to fail anyway.
+            let _ = socket.set_nodelay(true);
+            return Ok(socket);
+        }
+        Ok(Err(_)) => "nothing in the sandbox listens on",
+        Err(_) => "the server in the sandbox accepts no connection on",
+    };
     let message = format!("{problem} port {port}. Start a server there, on localhost or 0.0.0.0");
     Err(Failure::new(ErrorCode::PortNotListening, message))
 }
