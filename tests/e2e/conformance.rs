@@ -78,6 +78,14 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
             .contains("berth: this session may push only to")
     );
 
+    // Copies and ports. A pod's runner listens beside the session, and must not be listed.
+    bed.sh(&format!("seq 99999 >sent; ./berth cp sent {id}:/root; ./berth cp {id}:/root/sent back; cmp sent back")).ok();
+    let listen = "$s = IO::Socket::INET->new(LocalAddr => q(127.0.0.1:4000), Listen => 1) or die; \
+                  fork or sleep 600";
+    bed.send(&first, &format!("perl -MIO::Socket::INET -e '{listen}' &>/dev/null")).ok();
+    let ports = bed.json(&format!("session ports {id}"));
+    assert!(ports[0]["port"] == 4000 && ports[1].is_null(), "{ports}");
+
     // Suspend and resume, twice, so that a squashed chain is read too.
     let look = "cat draft ~/kept; readlink link; stat -c '%a %h %y' draft; ls fetched 2>&1 | grep \
                 -c 'No such'; git status --short";
