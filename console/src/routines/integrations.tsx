@@ -1,5 +1,4 @@
 // How another system starts a run, and how it hears that one has ended.
-import { useState } from "react";
 import { Link } from "wouter";
 import { api } from "../api/client";
 import { useGet } from "../api/queries";
@@ -8,16 +7,25 @@ import { words } from "../format";
 import { ActionButton } from "../ui/button";
 import { Copy } from "../ui/copy";
 import { Card, Loaded } from "../ui/layout";
+import { ShownOnce, useShownOnce } from "../ui/shown-once";
 import { Table } from "../ui/table";
 
 export function FireToken({ routine: { id, has_token, fire_url } }: { routine: Routine }) {
   const path = { routine: id };
-  const [token, setToken] = useState<string>();
-  const create = async () =>
-    setToken((await api.post("/v1/routines/{routine}/token", { path })).token);
+  const secrets = useShownOnce(`routine ${id}`);
+  const create = async () => {
+    const { token } = await api.post("/v1/routines/{routine}/token", { path });
+    const command = `curl -X POST -H 'Authorization: Bearer ${token}' ${fire_url}`;
+    secrets.show({
+      id,
+      label: "the token",
+      secret: token,
+      extras: { "A request with it": command },
+    });
+  };
   const revoke = async () => {
     await api.delete("/v1/routines/{routine}/token", { path });
-    setToken(undefined);
+    secrets.hide(id);
   };
   const body = "Whatever uses the current token can no longer start a run.";
   const actions = has_token ? (
@@ -45,18 +53,8 @@ export function FireToken({ routine: { id, has_token, fire_url } }: { routine: R
       description="A POST with this routine's token starts a run. The token can do nothing else."
       actions={actions}
     >
-      {token ? (
-        <div className="stack">
-          <p>Copy the token now. It is not shown again.</p>
-          <Copy label="the token" text={token} />
-          <Copy
-            label="the command"
-            text={`curl -X POST -H 'Authorization: Bearer ${token}' ${fire_url}`}
-          />
-        </div>
-      ) : (
-        has_token && <Copy label="the URL" text={fire_url} />
-      )}
+      <ShownOnce secrets={secrets} />
+      {has_token && secrets.all.length === 0 && <Copy label="the URL" text={fire_url} />}
     </Card>
   );
 }

@@ -104,11 +104,12 @@ function RoutineView({ routine, error }: { routine: Routine; error: Error | null
         </>
       )}
       {tab === "settings" && <RoutineSettings routine={routine} form={form} />}
-      {/* It stays mounted, because a new token is shown only once. */}
-      <div className="form" hidden={tab !== "integrations"}>
-        <FireToken routine={routine} />
-        <Notifications />
-      </div>
+      {tab === "integrations" && (
+        <>
+          <FireToken routine={routine} />
+          <Notifications />
+        </>
+      )}
     </Page>
   );
 }

@@ -1,20 +1,15 @@
 // What each run does, and where.
 import { useGet } from "../api/queries";
 import { AGENTS } from "../environments/general";
+import { MODELS, MODES, modeValue } from "../session/conversation/choices";
 import { SelectField, TextField } from "../ui/fields";
 import { Card } from "../ui/layout";
 import { Fold } from "../ui/sections";
 import type { SectionProps } from "./settings";
 
 const PERMISSION_MODES = [
-  { value: "", title: "berth's default" },
-  { value: "default", title: "Claude Code's default" },
-  { value: "manual", title: "Manual" },
-  { value: "acceptEdits", title: "Accept edits" },
-  { value: "plan", title: "Plan" },
-  { value: "auto", title: "Auto" },
-  { value: "dontAsk", title: "Don't ask" },
-  { value: "bypassPermissions", title: "Bypass permissions" },
+  { value: "", title: "The default" },
+  ...MODES.map(({ value, title }) => ({ value, title })),
 ];
 
 function EnvironmentField({ form, routine }: SectionProps) {
@@ -68,10 +63,11 @@ export function TaskSection(props: SectionProps) {
             {...form.field("model")}
             label="Model"
             placeholder="Claude Code's default"
-            suggestions={["opus", "sonnet", "haiku"]}
+            suggestions={MODELS.map(({ value }) => value)}
           />
           <SelectField
             {...form.field("permission_mode")}
+            value={permission_mode && modeValue(permission_mode)}
             label="Permission mode"
             options={PERMISSION_MODES}
           />
