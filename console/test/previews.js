@@ -127,6 +127,7 @@ async function reach({ other, server }) {
   const socket = new WebSocket(`${other.replace("http", "ws")}/secret`);
   await new Promise((done) => (socket.onclose = done));
   await Promise.all([load("img", `${other}/secret`), load("script", `${other}/secret`)]);
+  for (const path of ["/secret", "/.berth/entered?path=/secret"]) await load("iframe", other + path);
   const answers = await Promise.all([
     read(`${server}/v1/me`),
     read("/v1/me").then(() => fetch("/v1/me").then(async (it) => /user_id/.test(await it.text()))),

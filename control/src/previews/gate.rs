@@ -19,7 +19,7 @@ use url::Url;
 
 use super::address::Site;
 use super::headers::{self, Placement};
-use super::pages::Problem;
+use super::pages::{self, Problem};
 use super::queries::COOKIE_TTL;
 use crate::Control;
 use crate::identity::Login;
@@ -85,14 +85,14 @@ fn ask_for_ticket(site: &Site, head: &Parts) -> Response {
 impl Control {
     async fn serve_preview(self: &Arc<Self>, site: &Site, request: Request) -> Result<Response> {
         let (head, body) = request.into_parts();
-        if !headers::is_own_request(site, &head.method, &head.headers) {
-            return Ok(Problem::ForeignRequest.page(site));
-        }
-        if head.uri.path() == ENTER {
-            return self.enter_preview(site, &head).await;
+        match head.uri.path() {
+            ENTER => return self.enter_preview(site, &head).await,
+            ENTERED => {}
+            _ if headers::is_own_request(site, &head.method, &head.headers) => {}
+            _ => return Ok(Problem::ForeignRequest.page(site)),
         }
         match (self.preview_viewer(site, &head.headers).await?, head.uri.path()) {
-            (Some(_), ENTERED) => Ok(redirect(&site.url(&parameter(&head, "path")))),
+            (Some(_), ENTERED) => Ok(pages::continue_to(site, &parameter(&head, "path"))),
             (None, ENTERED) => Ok(Problem::CookieRefused.page(site)),
             (None, _) => Ok(ask_for_ticket(site, &head)),
             (Some((login, placement)), _) => {

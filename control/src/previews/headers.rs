@@ -104,14 +104,15 @@ fn is_berths(cookie: &[u8]) -> bool {
     name_of(cookie).trim_start_matches("__host-").starts_with(COOKIE_NAME)
 }
 
-/// Whether the preview's own page made the request, or someone is opening the preview.
+/// Whether the preview's own page made the request, or someone is opening it in a tab.
 ///
 /// Cookies cannot tell: the previews of a domain are one site, and those in the console's frames
 /// share a partition. So a browser would add this preview's cookie to another preview's requests.
 pub(super) fn is_own_request(site: &Site, method: &Method, request: &HeaderMap) -> bool {
     match text(request, "sec-fetch-site") {
-        Some("same-origin" | "none") => true,
-        Some(_) => method == Method::GET && text(request, "sec-fetch-mode") == Some("navigate"),
+        Some("same-origin") => true,
+        // Unlike a frame or a prefetch, a tab cannot be hidden from the user.
+        Some(_) => is_for_tab(method, request) && !request.contains_key("sec-purpose"),
         // A WebSocket, or a domain without HTTPS.
         None => text(request, "origin").is_none_or(|origin| origin == site.origin),
     }

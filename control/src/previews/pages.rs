@@ -113,15 +113,25 @@ impl Problem {
 <style>{STYLE}</style><main><h1>{heading}</h1><p>{advice}</p>
 <p><a href="{url}" target="_blank" rel="noopener">{label}</a></p></main></html>"#
         );
-        let policy = format!(
-            "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors {}",
-            site.frame_ancestors
-        );
-        let headers = [
-            (CACHE_CONTROL, "no-store"),
-            (REFERRER_POLICY, "no-referrer"),
-            (CONTENT_SECURITY_POLICY, &policy),
-        ];
-        (status, headers, is_passing.then_some([("refresh", "3")]), Html(page)).into_response()
+        (status, is_passing.then_some([("refresh", "3")]), respond(site, page)).into_response()
     }
+}
+
+/// A page that goes on to `path` by itself. After a redirect, the request would still count as the
+/// console's, which a preview cannot tell from another preview's.
+pub(super) fn continue_to(site: &Site, path: &str) -> Response {
+    let refresh = [("refresh", format!("0; url={}", site.url(path)))];
+    (refresh, respond(site, "<!doctype html><title>Preview</title>".into())).into_response()
+}
+
+fn respond(site: &Site, page: String) -> Response {
+    let ancestors = &site.frame_ancestors;
+    let policy =
+        format!("default-src 'none'; style-src 'unsafe-inline'; frame-ancestors {ancestors}");
+    let headers = [
+        (CACHE_CONTROL, "no-store"),
+        (REFERRER_POLICY, "no-referrer"),
+        (CONTENT_SECURITY_POLICY, &policy),
+    ];
+    (headers, Html(page)).into_response()
 }

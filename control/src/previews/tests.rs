@@ -51,13 +51,19 @@ fn parse(site: &PreviewSite, lines: &str) -> HeaderMap {
 }
 
 #[test]
-fn another_page_can_only_navigate_to_a_preview() {
+fn another_page_can_only_open_a_preview_in_a_tab() {
     let site = preview_site();
     for (method, lines, is_allowed) in [
         (Method::POST, "sec-fetch-site: same-origin\norigin: null", true),
-        (Method::GET, "sec-fetch-site: cross-site\nsec-fetch-mode: navigate", true),
-        (Method::POST, "sec-fetch-site: same-site\nsec-fetch-mode: navigate", false),
-        (Method::GET, "sec-fetch-site: same-site\nsec-fetch-mode: no-cors", false),
+        (Method::GET, "sec-fetch-site: cross-site\nsec-fetch-dest: document", true),
+        (Method::GET, "sec-fetch-site: same-site\nsec-fetch-dest: iframe", false),
+        (
+            Method::GET,
+            "sec-fetch-site: none\nsec-fetch-dest: document\nsec-purpose: prefetch",
+            false,
+        ),
+        (Method::POST, "sec-fetch-site: same-site\nsec-fetch-dest: document", false),
+        (Method::GET, "sec-fetch-site: same-site\nsec-fetch-dest: image", false),
         (Method::GET, "origin: OWN", true),
         (Method::GET, "origin: OWN.a.test", false),
         (Method::POST, "origin: null", false),

@@ -45,6 +45,9 @@ DELETE github/apps/{host}: remove the GitHub App of {host}
 PUT images/{name}: import the image {name}
 POST images/{name}/build: start a build of the image {name}
 PUT,PATCH me/git-identity: change their commit author
+PUT sessions/{id}/ports/{port}/shared: share the preview of port {port} in {id}
+DELETE sessions/{id}/ports/{port}/shared: stop sharing the preview of port {port} in {id}
+POST sessions/{id}/ports/{port}/tickets: open the preview of port {port} in {id}
 POST routines: create the routine[ {name}]
 PUT,PATCH routines/{routine}: change the routine {routine}
 POST routines/{routine}/resume: resume the routine {routine}
