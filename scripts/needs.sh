@@ -93,7 +93,7 @@ provide_for_e2e_tests() {
     provide namespaces check_namespaces
     provide cgroups check_cgroups cpu memory pids
     provide packages prepare_fixtures e2fsprogs=mkfs.ext4 socat=socat openssl=openssl curl=curl nftables=nft jq=jq \
-        openssh-client=ssh-keygen python3-cryptography python3-jwt python3-botocore python3-pip tinyproxy-bin
+        openssh-client=ssh-keygen rsync=rsync python3-cryptography python3-jwt python3-botocore python3-pip tinyproxy-bin
     if missing_for_every_e2e_test >/dev/null; then return; fi
 
     provide loop-devices check "the host has no free loop device" as_root env PATH="$PATH:/usr/sbin" losetup --find

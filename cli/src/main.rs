@@ -27,7 +27,10 @@ mod manifest;
 mod output;
 mod prompts;
 mod session_ref;
+mod signals;
 mod stdin;
+mod stdio;
+mod terminal;
 mod times;
 mod transcript;
 mod usage_error;
@@ -40,13 +43,14 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    audit, auto_fix, cp, credential, dispatch, env, examples, forward, git, github, help, image,
-    login, model, pool, routine, run, session, team, token, usage, user, webhook,
+    audit, auto_fix, cp, credential, dispatch, env, examples, exec, forward, git, github, help,
+    image, login, model, pool, routine, run, session, shell, ssh, team, token, usage, user,
+    webhook,
 };
 use crate::data_dir::DataDir;
 use crate::output::Format;
 
-/// The exit status of `run` and `send` when berth failed, and not the agent.
+/// The exit status when berth failed, for the commands that otherwise have a session's status.
 const BERTH_FAILED: u8 = 125;
 
 /// Runs coding agents in sandboxes on your own machines.
@@ -92,6 +96,17 @@ enum Command {
     /// List, inspect, interrupt and archive sessions
     #[command(subcommand, after_help = examples::SESSION)]
     Session(session::Command),
+    /// Run a command in a session
+    #[command(after_help = examples::EXEC)]
+    Exec(exec::Exec),
+    /// Open a shell in a session, or return to one
+    #[command(after_help = examples::SHELL)]
+    Shell(shell::Shell),
+    /// Print a block for ssh_config, after which `ssh SESSION.berth` works
+    #[command(after_help = examples::SSH_CONFIG)]
+    SshConfig,
+    /// Carry an SSH connection to a session. ssh runs this for you, as its ProxyCommand
+    SshProxy(ssh::Proxy),
     /// Run saved tasks on a schedule, an API call or a GitHub event
     #[command(subcommand, after_help = examples::ROUTINE)]
     Routine(routine::Command),
@@ -185,7 +200,10 @@ fn main() -> ExitCode {
             &Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message),
         );
     }
-    let failure_status = if matches!(cli.command, Some(Command::Run(_) | Command::Send(_))) {
+    let failure_status = if matches!(
+        cli.command,
+        Some(Command::Run(_) | Command::Send(_) | Command::Exec(_) | Command::Shell(_))
+    ) {
         BERTH_FAILED
     } else {
         1
@@ -224,6 +242,10 @@ fn execute(
             Command::Session(command) => command.execute(context).await,
             Command::Cp(command) => command.execute(context).await.map(succeeded),
             Command::Forward(command) => command.execute(context).await.map(succeeded),
+            Command::Exec(command) => command.execute(context).await,
+            Command::Shell(command) => command.execute(context).await,
+            Command::SshConfig => ssh::print_config(context).map(succeeded),
+            Command::SshProxy(command) => command.execute(context).await.map(succeeded),
             Command::Routine(command) => command.execute(context).await.map(succeeded),
             Command::AutoFix(command) => command.execute(context).await.map(succeeded),
             Command::Usage(command) => command.execute(context).await.map(succeeded),

@@ -17,15 +17,16 @@ pub(crate) fn report(error: &clap::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     error::print_json(&to_failure(error), requested_format(std::env::args_os()));
-    // `run` and `send` exit with the agent's status, so their usage errors must not look like a
+    // Some commands exit with a status from the session, so their usage errors must not look like a
     // shell's status 2.
     let matches = Cli::command().ignore_errors(true).try_get_matches();
-    let is_turn =
-        matches.is_ok_and(|matches| matches!(matches.subcommand_name(), Some("run" | "send")));
+    let name = matches.as_ref().ok().and_then(|matches| matches.subcommand_name());
+    let is_turn = matches!(name, Some("run" | "send"));
+    let has_foreign_status = is_turn || matches!(name, Some("exec" | "shell"));
     if is_turn && is_extra_word(error) {
         crate::output::note("If the prompt has spaces, put it in quotes.");
     }
-    ExitCode::from(if is_turn { BERTH_FAILED } else { error.exit_code() as u8 })
+    ExitCode::from(if has_foreign_status { BERTH_FAILED } else { error.exit_code() as u8 })
 }
 
 /// Whether the mistake is an unexpected argument that is not a flag.

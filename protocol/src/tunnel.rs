@@ -8,6 +8,7 @@
 //! A *link* is one connection that carries all of a session's streams, each with its own flow
 //! control. Every hop sees a [`Stream`], and [`relay`] joins one hop to the next.
 
+pub mod exec;
 mod files;
 mod link;
 mod ports;
@@ -55,6 +56,18 @@ pub enum StreamRequest {
     CopyOut(CopyOut),
     ListFiles(ListFiles),
     ReadFile(ReadFile),
+    /// Runs a command. The stream has frames, which "Inside a session" in the manual describes.
+    Exec(exec::Exec),
+    /// Joins or starts a shell. The stream has the same frames.
+    Shell(exec::JoinShell),
+    /// Lists the running shells, as JSON.
+    Shells,
+    /// Ends a shell, and all that runs in it.
+    EndShell {
+        number: u32,
+    },
+    /// A connection to the session's SSH server.
+    Ssh,
 }
 
 impl StreamRequest {
@@ -68,12 +81,22 @@ impl StreamRequest {
             Self::CopyOut(copy) => Some(format!("copy from {:?}", copy.path.0)),
             Self::ListFiles(list) => Some(format!("list {:?}", list.path.0)),
             Self::ReadFile(read) => Some(format!("read {:?}", read.path.0)),
+            // Its arguments may hold a secret.
+            Self::Exec(exec) => {
+                Some(format!("run {:.200}", exec.argv.first().map_or("a shell", String::as_str)))
+            }
+            Self::Shell(_) => Some("enter a shell".into()),
+            Self::Shells => None,
+            Self::EndShell { number } => Some(format!("end shell {number}")),
+            Self::Ssh => Some("connect with SSH".into()),
         }
     }
 
     /// Whether a checkpoint should follow the stream's use.
     pub fn can_change_files(&self) -> bool {
         match self {
+            Self::Exec(_) | Self::Shell(_) | Self::Ssh => true,
+            Self::Shells | Self::EndShell { .. } => false,
             Self::Connect { .. } => false,
             Self::CopyIn(_) => true,
             Self::Preview { .. } | Self::Ports => false,
@@ -85,6 +108,9 @@ impl StreamRequest {
     /// keeps one awake.
     pub fn is_polling(&self) -> bool {
         match self {
+            Self::Exec(_) | Self::Shell(_) | Self::Ssh => false,
+            // A session without a sandbox has no shell to end.
+            Self::Shells | Self::EndShell { .. } => true,
             Self::Connect { .. } => false,
             Self::Ports => true,
             Self::Preview { .. } | Self::CopyIn(_) | Self::CopyOut(_) => false,

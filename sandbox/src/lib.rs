@@ -32,6 +32,7 @@ mod pause;
 mod procfs;
 mod program;
 mod sandbox;
+mod sftp;
 mod state_dir;
 mod supervisor;
 mod syscalls;
@@ -73,6 +74,7 @@ pub fn run_helper() -> Option<ExitCode> {
         supervisor::ARGUMENT => supervisor::serve().map(|()| 0),
         guest::ARGUMENT => guest::serve(GuestMode::Sandbox),
         host::ARGUMENT => guest::serve(GuestMode::Host),
+        sftp::ARGUMENT => sftp::serve(),
         other => isolation::run_helper(other).or_else(host::launcher::serve)?,
     };
     Some(match result {

@@ -40,6 +40,12 @@ pub(crate) fn in_namespace_of(init: Pid) -> Vec<Pid> {
     })
 }
 
+/// The processes of the session that `leader` made, even if that has exited.
+pub(crate) fn in_session(leader: Pid) -> Vec<Pid> {
+    let session = |process| parse_pid(&stat_field(proc_dir(process), 3)?);
+    all_pids().filter(|process| session(*process) == Some(leader)).collect()
+}
+
 /// The processes in a cgroup and in the cgroups below it.
 pub(crate) fn in_cgroup(cgroup: &Path) -> Vec<Pid> {
     let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();

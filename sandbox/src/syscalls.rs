@@ -5,6 +5,8 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use rustix::thread::UnshareFlags;
 
@@ -14,6 +16,21 @@ pub(crate) fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
     // SAFETY: only unsharing the descriptor table can invalidate what other threads own, and that
     // is excluded above.
     unsafe { rustix::thread::unshare_unsafe(namespaces) }
+}
+
+/// Makes a command lead a session of its own. With `has_terminal`, its stdin becomes that session's
+/// controlling terminal.
+pub(crate) fn start_in_new_session(command: &mut Command, has_terminal: bool) {
+    let enter = move || {
+        rustix::process::setsid()?;
+        if has_terminal {
+            // SAFETY: the child's stdin has been set up by now, and nothing closes it.
+            rustix::process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?;
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec, this only makes system calls. It takes no lock and no memory.
+    unsafe { command.pre_exec(enter) };
 }
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {

@@ -53,6 +53,19 @@ pub fn sandbox_argv(argument: &str) -> Result<Vec<String>> {
     TOOLS.as_ref().map(|tools| tools.argv(argument)).map_err(Clone::clone)
 }
 
+/// The command by which a guest starts berth again with this argument, in a sandbox or on the host.
+pub(crate) fn own_argv(argument: &str) -> Vec<String> {
+    // In a sandbox, this process's program is the loader, and its words are those of `Tools::argv`.
+    let words = fs::read_to_string("/proc/self/cmdline").unwrap_or_default();
+    let mut argv: Vec<_> = words.split_terminator('\0').map(str::to_owned).collect();
+    if !words.starts_with(TOOLS_DIR) {
+        return vec!["/proc/self/exe".into(), argument.into()];
+    }
+    argv.pop();
+    argv.push(argument.into());
+    argv
+}
+
 /// Copies a program, and lets every user run the copy. A program that was built under a strict
 /// umask would be unusable for the sandbox's users.
 pub(crate) fn copy_program(from: &Path, to: &Path) -> Result<()> {

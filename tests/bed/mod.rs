@@ -59,6 +59,7 @@ mod server;
 mod sessions;
 mod stores;
 mod streams;
+mod terminal;
 mod wait;
 mod web;
 

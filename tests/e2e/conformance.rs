@@ -31,6 +31,9 @@ pub(crate) fn check(bed: &Bed, flags: &str, await_nothing_left: impl Fn()) {
     );
     let (id, built) = (&first.session_id, bed.send(&first, "cat /root/built").output);
 
+    // Commands, terminals and SSH.
+    crate::exec::check(bed, id);
+
     // The allowlist.
     let reached = bed.send(
         &first,

@@ -55,6 +55,28 @@ Examples:
   berth session list --all --search 'login test'
   berth session list --output-format json | jq -r '.[].branch'";
 
+pub(crate) const EXEC: &str = "\
+The exit status is the command's. It is 125 if berth failed, 126 if the command cannot be run, and
+127 if it was not found.
+
+Examples:
+  berth exec last -- git status
+  berth exec --workdir web last -- sh -c 'npm test 2>&1'
+  berth exec -i last -- psql < dump.sql
+  berth exec -it last -- top";
+
+pub(crate) const SHELL: &str = "\
+To leave a shell running, press Enter, ~ and . or close the terminal.
+
+Examples:
+  berth shell last
+  berth shell last --list
+  berth shell last --join 2";
+
+pub(crate) const SSH_CONFIG: &str = "\
+Add the block to ~/.ssh/config. ssh, scp, sftp, rsync and editors then know each session as
+SESSION.berth, where SESSION is its id, the start of its id, or `last`.";
+
 pub(crate) const ENV: &str = "\
 Examples:
   berth env create web --setup-script setup.sh --env NODE_ENV=test

@@ -11,8 +11,9 @@ use crate::{Cli, Context};
 
 /// The headings of `berth --help`. A test checks that every command is here. A client-only build
 /// does not have all of them.
-pub(crate) const GROUPS: [(&str, &[&str]); 7] = [
-    ("Sessions", &["run", "send", "session", "cp", "forward", "open"]),
+pub(crate) const GROUPS: [(&str, &[&str]); 8] = [
+    ("Sessions", &["run", "send", "session", "open"]),
+    ("Inside a session", &["exec", "shell", "cp", "forward", "ssh-config", "ssh-proxy"]),
     ("Setup", &["model", "git", "github", "env", "credential", "image"]),
     ("Automation", &["routine", "auto-fix", "webhook"]),
     ("Account and team", &["login", "logout", "token", "usage", "user", "team", "audit"]),

@@ -151,6 +151,14 @@ error_codes! {
     PreviewNotFound = "preview_not_found" => NotFound,
     /// The server has no domain for previews.
     PreviewsNotSetUp = "previews_not_set_up" => Conflict,
+    /// The command is not installed in the session, or is not in its `PATH`.
+    CommandNotFound = "command_not_found" => NotFound,
+    /// The command is in the session, but cannot be run.
+    CommandNotExecutable = "command_not_executable" => InvalidRequest,
+    /// The session has no such shell, or the shell has ended.
+    ShellNotFound = "shell_not_found" => NotFound,
+    /// The session has as many shells as it may.
+    ShellLimitReached = "shell_limit_reached" => Conflict,
 
     // Requests about runners, pools and the queue.
     /// The runner's lease on the session has ended.

@@ -22,6 +22,8 @@ const ARRIVAL_TIME: Duration = Duration::from_secs(10);
 const HOLD_TIME: Duration = Duration::from_secs(3);
 const OPEN_HOLD_TIME: Duration = Duration::from_secs(300);
 
+const NEVER: Duration = Duration::from_secs(3650 * 86_400);
+
 /// A busy stream wakes whoever watches it at most this often.
 const NOTIFY_PERIOD: Duration = Duration::from_millis(500);
 
@@ -30,6 +32,8 @@ const NOTIFY_PERIOD: Duration = Duration::from_millis(500);
 pub(crate) struct Visits {
     pub(crate) streams: usize,
     pub(crate) open: usize,
+    /// How many of them are commands with no terminal, which work however silent they are.
+    commands: usize,
     /// When one last opened, closed or moved data.
     pub(crate) last_use: Option<Instant>,
     /// How many of the open ones can change files.
@@ -43,6 +47,9 @@ pub(crate) struct Visits {
 impl Visits {
     /// When a session whose own work ended at `since` was last in use.
     pub(crate) fn idle_since(&self, since: Instant) -> Instant {
+        if self.commands > 0 {
+            return since + NEVER;
+        }
         self.last_use.map_or(since, |used| used.max(since))
     }
 
@@ -119,7 +126,8 @@ impl Visitors {
 
     pub(super) fn begin(&self, request: &StreamRequest) -> Visit {
         let (is_use, is_writer) = (!request.is_polling(), request.can_change_files());
-        let visit = Visit { visits: self.visits.clone(), is_use, is_writer };
+        let is_command = matches!(request, StreamRequest::Exec(exec) if exec.terminal.is_none());
+        let visit = Visit { visits: self.visits.clone(), is_use, is_writer, is_command };
         visit.count(|count, more| *count += more);
         visit
     }
@@ -183,6 +191,7 @@ pub(super) struct Visit {
     visits: watch::Sender<Visits>,
     is_use: bool,
     is_writer: bool,
+    is_command: bool,
 }
 
 impl Visit {
@@ -191,6 +200,7 @@ impl Visit {
             change(&mut visits.streams, 1);
             change(&mut visits.open, self.is_use.into());
             change(&mut visits.writers, self.is_writer.into());
+            change(&mut visits.commands, self.is_command.into());
             if self.is_use {
                 visits.record_use(self.is_writer, Instant::now());
             }

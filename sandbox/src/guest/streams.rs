@@ -4,8 +4,13 @@
 //! share the guest's one thread, so none may block for long.
 
 mod connect;
+mod exec;
 mod files;
 mod ports;
+mod process;
+mod pty;
+mod shell;
+mod ssh;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -32,6 +37,11 @@ async fn dispatch(request: StreamRequest, incoming: Incoming, context: &Context)
         StreamRequest::CopyOut(request) => files::copy_out(request, incoming, context).await,
         StreamRequest::ListFiles(request) => files::list(request, incoming, context).await,
         StreamRequest::ReadFile(request) => files::read(request, incoming, context).await,
+        StreamRequest::Exec(request) => exec::serve(request, incoming, context).await,
+        StreamRequest::Shell(request) => shell::serve(request, incoming, context).await,
+        StreamRequest::Shells => shell::list(incoming, context).await,
+        StreamRequest::EndShell { number } => shell::end(number, incoming, context).await,
+        StreamRequest::Ssh => ssh::serve(incoming, context).await,
     }
 }
 
@@ -41,6 +51,7 @@ struct Shared {
     /// Who waits for each process that a handler has started.
     children: Mutex<HashMap<Pid, oneshot::Sender<i32>>>,
     uses: Uses,
+    shells: shell::Shells,
 }
 
 impl Shared {
@@ -51,7 +62,6 @@ impl Shared {
 
 /// How the agent's commands run, so that a person's run in the same way.
 #[derive(Clone)]
-#[allow(dead_code, reason = "the handlers that run commands use the rest")]
 struct Context {
     /// The whole environment.
     variables: Variables,
@@ -61,7 +71,6 @@ struct Context {
     shared: Arc<Shared>,
 }
 
-#[allow(dead_code, reason = "the handlers that run commands use the rest")]
 impl Context {
     /// A command with the agent's variables, directory and group.
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
@@ -97,7 +106,12 @@ pub(super) struct Streams {
 impl Streams {
     pub(super) fn new(mode: GuestMode, output: mpsc::Sender<Bytes>) -> Self {
         let (input, received) = mpsc::channel(2);
-        let shared = Arc::new(Shared { mode, children: Mutex::default(), uses: Uses::default() });
+        let shared = Arc::new(Shared {
+            mode,
+            children: Mutex::default(),
+            uses: Uses::default(),
+            shells: Default::default(),
+        });
         Self { shared, input, unused: Some(Stream::over_channels(received, output)) }
     }
 
