@@ -3,6 +3,7 @@
 import { build } from "esbuild";
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
+import { xtermPlugin } from "./xterm-plugin.js";
 
 /** @param {string} dir A package's directory. */
 function licenseNotice(dir) {
@@ -22,6 +23,7 @@ const { metafile, outputFiles } = await build({
   chunkNames: "part-[name]-[hash]",
   assetNames: "part-[name]-[hash]",
   loader: { ".woff2": "file" },
+  plugins: [xtermPlugin],
   bundle: true,
   splitting: true,
   minify: true,

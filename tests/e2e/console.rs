@@ -122,3 +122,8 @@ fn vite_reloads_in_a_preview_that_reaches_no_other_login_and_files_can_be_browse
         run(bed, "previews.js");
     });
 }
+
+#[test]
+fn a_terminal_works_under_the_policy_and_wakes_nothing_by_itself() {
+    crate::bed::with_berth(|bed| run(bed, "terminal.js"));
+}

@@ -1,6 +1,6 @@
 // The panes that can be shown beside a conversation. Each is loaded on demand, fills its box, and
 // scrolls by itself.
-import { AppWindow, FileDiff, FolderTree, Globe, type LucideIcon } from "lucide-react";
+import { AppWindow, FileDiff, FolderTree, Globe, type LucideIcon, SquareTerminal } from "lucide-react";
 import { type ComponentType, lazy } from "react";
 import type { Session } from "../api/types";
 import type { SessionProps } from "./props";
@@ -43,6 +43,14 @@ export const PANES: Pane[] = [
     icon: AppWindow,
     keys: "g>w",
     Content: lazy(() => import("./preview/pane")),
+  },
+  {
+    name: "terminal",
+    title: "Terminal",
+    icon: SquareTerminal,
+    keys: "g>x",
+    Content: lazy(() => import("./terminal/pane")),
+    isOffered: ({ isMine }) => isMine,
   },
   {
     name: "network",
